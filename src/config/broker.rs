@@ -1,0 +1,133 @@
+//! The broker's settings, checked and typed.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::kind::list;
+use super::listeners::{self, Endpoint, Listener};
+use super::{Config, ConfigError, Origin, Values};
+
+/// The size of the kernel's CPU mask, as the C library declares it.
+const MAX_CPUS: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IoBackend {
+    Auto,
+    Uring,
+    Blocking,
+}
+
+/// `None` stands for a default that depends on the machine or on the data directory.
+#[derive(Clone)]
+pub struct BrokerConfig {
+    pub data_dir: PathBuf,
+    pub listeners: Vec<Listener>,
+    pub metrics_listen: Option<Endpoint>,
+    pub node_id: Option<i32>,
+    pub rack: Option<String>,
+    pub auto_create_topics: bool,
+    pub default_partitions: i32,
+    pub max_partitions: usize,
+    pub single_copy_accepted: bool,
+    pub max_request_bytes: usize,
+    pub max_fetch_bytes: usize,
+    pub max_expanded_bytes: usize,
+    pub max_connections: usize,
+    pub idle_timeout: Duration,
+    pub producer_expiry_ms: i64,
+    pub shards: Option<usize>,
+    pub cpus: Option<Vec<usize>>,
+    pub memory_bytes: Option<usize>,
+    pub journal_bytes: u64,
+    pub io_backend: IoBackend,
+    /// What was given, for the defaults of topic settings and for errors that name a source.
+    pub values: Values,
+}
+
+impl BrokerConfig {
+    /// Checks `config`. Whatever deserves a word but does not stop start-up goes to `warnings`.
+    pub fn check(config: &Config, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
+        let values = config.check(warnings)?;
+        let single_copy_accepted: bool = values.get("sapwood.single.copy.accepted");
+        if values.get::<i32>("default.replication.factor") > 1 && !single_copy_accepted {
+            let problem = "asks for more copies than one node keeps; set it to 1, or set \
+                           sapwood.single.copy.accepted=true";
+            return Err(values.error("default.replication.factor", problem));
+        }
+        let broker_id = values.optional("broker.id").filter(|id| *id >= 0);
+        Ok(Self {
+            data_dir: data_dir(&values)?,
+            listeners: listeners::resolve(&values, warnings)?,
+            metrics_listen: metrics_listen(&values)?,
+            node_id: values.optional("node.id").or(broker_id),
+            rack: values.optional("broker.rack").filter(|rack: &String| !rack.is_empty()),
+            auto_create_topics: values.get("auto.create.topics.enable"),
+            default_partitions: values.get("num.partitions"),
+            max_partitions: values.get("sapwood.partitions.max"),
+            single_copy_accepted,
+            max_request_bytes: values.get("socket.request.max.bytes"),
+            max_fetch_bytes: values.get("fetch.max.bytes"),
+            max_expanded_bytes: values.get("sapwood.batch.expanded.max.bytes"),
+            max_connections: values.get("max.connections"),
+            idle_timeout: u64::try_from(values.get::<i64>("connections.max.idle.ms"))
+                .map_or(Duration::MAX, Duration::from_millis),
+            producer_expiry_ms: values.get("producer.id.expiration.ms"),
+            shards: values.optional("sapwood.shards"),
+            cpus: cpus(&values)?,
+            memory_bytes: values.optional("sapwood.memory.bytes"),
+            journal_bytes: values.get("sapwood.journal.bytes"),
+            io_backend: match values.get::<String>("sapwood.io.backend").as_str() {
+                "uring" => IoBackend::Uring,
+                "blocking" => IoBackend::Blocking,
+                _ => IoBackend::Auto,
+            },
+            values,
+        })
+    }
+}
+
+fn data_dir(values: &Values) -> Result<PathBuf, ConfigError> {
+    let given = ["log.dirs", "log.dir"].into_iter().find_map(|key| Some((key, values.given(key)?)));
+    let Some((key, value)) = given else { return Ok("data".into()) };
+    if value.contains(char::is_control) {
+        return Err(values.error(key, r"has a control character; write \\ for a backslash"));
+    }
+    // The flag takes a path, not a list.
+    let literal = *values.origin(key) == Origin::Flag("--data-dir") && !value.is_empty();
+    match list(value).collect::<Vec<_>>()[..] {
+        _ if literal => Ok(value.into()),
+        [dir] => Ok(dir.into()),
+        [] => Err(values.error(key, "names no directory; give one, or remove the setting")),
+        _ => Err(values.error(
+            key,
+            "names several directories, and sapwood uses one. Join the disks with RAID or LVM, \
+             or run a daemon for each",
+        )),
+    }
+}
+
+fn metrics_listen(values: &Values) -> Result<Option<Endpoint>, ConfigError> {
+    const KEY: &str = "sapwood.metrics.listen";
+    let text = Some(values.get::<String>(KEY)).filter(|text| !text.is_empty());
+    let parsed = text.map(|text| text.parse()).transpose();
+    parsed.map_err(|why| values.error(KEY, format!("is not valid: {why}")))
+}
+
+fn cpus(values: &Values) -> Result<Option<Vec<usize>>, ConfigError> {
+    const KEY: &str = "sapwood.cpus";
+    let Some(text) = values.given(KEY).filter(|text| list(text).next().is_some()) else {
+        return Ok(None);
+    };
+    let number = |text: &str| text.trim().parse::<usize>().ok().filter(|cpu| *cpu < MAX_CPUS);
+    let mut cpus = Vec::new();
+    for item in list(text) {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        let range = number(first).zip(number(last)).filter(|(first, last)| first <= last);
+        let invalid = || values.error(KEY, "is not valid: expected a list such as 0-3,8");
+        let (first, last) = range.ok_or_else(invalid)?;
+        cpus.extend(first..=last);
+        cpus.sort_unstable();
+        cpus.dedup();
+    }
+    Ok(Some(cpus))
+}

@@ -1,0 +1,38 @@
+//! What can be wrong with a configuration.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::Origin;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read the settings file {path:?}: {error}")]
+    Unreadable { path: PathBuf, error: io::Error },
+    #[error("{origin}: {problem}")]
+    Syntax { origin: Origin, problem: &'static str },
+    #[error("{origin}: {key}={value:?} {problem}")]
+    BadValue { origin: Origin, key: String, value: String, problem: String },
+    /// The value is left out, since it may be a secret.
+    #[error(
+        "{origin}: {key:?} cannot be honoured: sapwood has no TLS, SASL, ACLs or policy plug-ins, \
+         so the port would be open to anyone who can reach it. Remove the setting if that is \
+         acceptable"
+    )]
+    Insecure { origin: Origin, key: String },
+    #[error("{origin}: {problem}")]
+    Unknown { origin: Origin, problem: String },
+}
+
+impl ConfigError {
+    /// Whether the mistake is on the command line rather than in a file or the environment.
+    pub fn is_usage(&self) -> bool {
+        match self {
+            Self::Unreadable { .. } => false,
+            Self::Syntax { origin, .. }
+            | Self::BadValue { origin, .. }
+            | Self::Insecure { origin, .. }
+            | Self::Unknown { origin, .. } => matches!(origin, Origin::Flag(_)),
+        }
+    }
+}

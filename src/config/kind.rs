@@ -1,0 +1,63 @@
+//! The kinds of value that a setting can take.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    Bool,
+    /// Kafka's 32-bit integer, with its least and greatest values.
+    Int(i32, i32),
+    /// Kafka's 64-bit integer, with its least value.
+    Long(i64),
+    /// A number from 0 to 1.
+    Ratio,
+    OneOf(&'static [&'static str]),
+    /// A comma-separated list, possibly empty.
+    AnyOf(&'static [&'static str]),
+    /// Checked by whoever reads it; described here in words.
+    Text(&'static str),
+}
+
+impl Kind {
+    /// The value as Kafka would print it, or `None` if it is not of this kind.
+    pub fn normalise(self, value: &str) -> Option<String> {
+        let value = value.trim();
+        match self {
+            Self::Bool => value.to_lowercase().parse::<bool>().ok().map(|it| it.to_string()),
+            Self::Int(min, max) => {
+                value.parse().ok().filter(|n| (min..=max).contains(n)).map(|n| n.to_string())
+            }
+            Self::Long(min) => value.parse().ok().filter(|n| min <= *n).map(|n| n.to_string()),
+            Self::Ratio => {
+                let ratio = value.parse::<f64>().ok().filter(|n| (0.0..=1.0).contains(n))?;
+                Some(format!("{ratio:?}"))
+            }
+            Self::OneOf(choices) => choices.contains(&value).then(|| value.to_owned()),
+            Self::AnyOf(choices) => {
+                let items: Vec<_> = list(value).collect();
+                items.iter().all(|item| choices.contains(item)).then(|| items.join(","))
+            }
+            Self::Text(_) => Some(value.to_owned()),
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Bool => write!(f, "true or false"),
+            Self::Int(min, max) => write!(f, "a whole number from {min} to {max}"),
+            Self::Long(i64::MIN) => write!(f, "a whole number"),
+            Self::Long(min) => write!(f, "a whole number, at least {min}"),
+            Self::Ratio => write!(f, "a number from 0 to 1"),
+            Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
+            Self::AnyOf(choices) => write!(f, "any of {}", choices.join(", ")),
+            Self::Text(description) => f.write_str(description),
+        }
+    }
+}
+
+/// The items of a comma-separated list, without stray spaces or empty ones.
+pub fn list(value: &str) -> impl Iterator<Item = &str> {
+    value.split(',').map(str::trim).filter(|item| !item.is_empty())
+}

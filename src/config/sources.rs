@@ -1,0 +1,187 @@
+//! Where settings come from, and which source wins.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use super::foreign::{self, Foreign};
+use super::{ConfigError, properties, table};
+
+const ENV_PREFIX: &str = "SAPWOOD_";
+/// Far beyond any real file; it keeps a mistaken `/dev/zero` from filling memory.
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    File { path: PathBuf, line: usize },
+    Environment(String),
+    Flag(&'static str),
+    Program,
+    Default,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File { path, line } => write!(f, "{} line {line}", path.display()),
+            Self::Environment(name) => write!(f, "${}", name.escape_debug()),
+            Self::Flag(flag) => f.write_str(flag),
+            Self::Program => f.write_str("Config::set"),
+            Self::Default => f.write_str("the default"),
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Entry {
+    value: String,
+    origin: Origin,
+}
+
+/// A broker's settings, by the names in `docs/configuration.md`. They are checked when the broker
+/// starts.
+#[derive(Clone, Default)]
+pub struct Config {
+    entries: BTreeMap<String, Entry>,
+}
+
+/// Names only: a value may be a secret.
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.entries.keys()).finish()
+    }
+}
+
+impl Config {
+    /// Every setting at its default.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets `key`, replacing any earlier value.
+    #[must_use]
+    pub fn set(mut self, key: &str, value: impl fmt::Display) -> Self {
+        self.insert(key, &value.to_string(), Origin::Program);
+        self
+    }
+
+    pub(crate) fn insert(&mut self, key: &str, value: &str, origin: Origin) {
+        self.entries.insert(key.trim().into(), Entry { value: value.trim().into(), origin });
+    }
+
+    pub(crate) fn read_file(&mut self, path: &Path) -> Result<(), ConfigError> {
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .and_then(|length| match length as u64 {
+                ..=MAX_FILE_BYTES => Ok(()),
+                _ => Err(std::io::Error::other("it is too large to be a properties file")),
+            })
+            .map_err(|error| ConfigError::Unreadable { path: path.into(), error })?;
+        let origin = |line| Origin::File { path: path.into(), line };
+        let properties = properties::parse(&bytes).map_err(|bad| ConfigError::Syntax {
+            origin: origin(bad.line),
+            problem: r"\u needs four hexadecimal digits; write \\ for a backslash",
+        })?;
+        properties.iter().for_each(|it| self.insert(&it.key, &it.value, origin(it.line)));
+        Ok(())
+    }
+
+    /// `SAPWOOD_LOG_DIRS` is `log.dirs`, and `SAPWOOD_SHARDS` is `sapwood.shards`.
+    pub(crate) fn read_environment(&mut self, variables: impl Iterator<Item = (String, String)>) {
+        for (name, value) in variables {
+            let Some(key) = name.strip_prefix(ENV_PREFIX) else { continue };
+            let key = key.to_lowercase().replace('_', ".");
+            let ours = format!("sapwood.{key}");
+            let key = if table::broker(&ours).is_some() { ours } else { key };
+            self.insert(&key, &value, Origin::Environment(name));
+        }
+    }
+
+    /// Checks each entry against the table. What is merely odd goes to `warnings`.
+    pub(super) fn check(&self, warnings: &mut Vec<String>) -> Result<Values, ConfigError> {
+        let mut values = Values::default();
+        let mut without_effect = Vec::new();
+        for (key, entry) in &self.entries {
+            let origin = entry.origin.clone();
+            let mut entry = entry.clone();
+            if let Some(setting) = table::broker(key) {
+                entry.value = setting.kind.normalise(&entry.value).ok_or_else(|| {
+                    let hint = if entry.value.contains('#') {
+                        " (a comment needs its own line)"
+                    } else {
+                        ""
+                    };
+                    entry.error(key, format!("is not valid: expected {}{hint}", setting.kind))
+                })?;
+                if setting.effect.is_none() {
+                    without_effect.push(key.as_str());
+                }
+            } else {
+                match foreign::classify(key, &entry.value) {
+                    Foreign::Meaningless => without_effect.push(key),
+                    Foreign::Security => {
+                        return Err(ConfigError::Insecure { origin, key: key.clone() });
+                    }
+                    // Kafka starts despite unknown keys, so a file that works there must work here.
+                    Foreign::Unknown(problem) => match origin {
+                        Origin::File { .. } | Origin::Environment(_) => {
+                            warnings.push(format!("{origin}: {problem}"));
+                            continue;
+                        }
+                        _ => return Err(ConfigError::Unknown { origin, problem }),
+                    },
+                }
+            }
+            values.entries.insert(key.clone(), entry);
+        }
+        if !without_effect.is_empty() {
+            let names = without_effect.join(", ");
+            warnings.push(format!("these settings have no effect here: {}", names.escape_debug()));
+        }
+        Ok(values)
+    }
+}
+
+impl Entry {
+    fn error(&self, key: &str, problem: String) -> ConfigError {
+        let Self { value, origin } = self.clone();
+        ConfigError::BadValue { origin, key: key.into(), value, problem }
+    }
+}
+
+/// The settings that were given, each known to be of its kind.
+#[derive(Clone, Default)]
+pub struct Values {
+    entries: BTreeMap<String, Entry>,
+}
+
+impl Values {
+    /// The value that was given, if any.
+    pub fn given(&self, key: &str) -> Option<&str> {
+        self.entries.get(key).map(|entry| entry.value.as_str())
+    }
+
+    /// The value that was given, else the default, if there is one.
+    pub(super) fn optional<T: FromStr>(&self, key: &str) -> Option<T> {
+        let setting = table::broker(key).expect("the name is in the table");
+        self.given(key).or(setting.default)?.parse().ok()
+    }
+
+    pub(super) fn get<T: FromStr>(&self, key: &str) -> T {
+        self.optional(key).expect("the setting has a default and was checked against its kind")
+    }
+
+    pub(super) fn origin(&self, key: &str) -> &Origin {
+        self.entries.get(key).map_or(&Origin::Default, |entry| &entry.origin)
+    }
+
+    /// An error that names `key`, its value and where it was set.
+    pub fn error(&self, key: &str, problem: impl Into<String>) -> ConfigError {
+        let value = self.given(key).map(Into::into).or_else(|| self.optional(key));
+        Entry { value: value.unwrap_or_default(), origin: self.origin(key).clone() }
+            .error(key, problem.into())
+    }
+}

@@ -1,0 +1,218 @@
+//! Every setting: its name, its kind, its default and what it does. `docs/configuration.md` is
+//! checked against this.
+
+use std::sync::LazyLock;
+
+use super::kind::Kind::{self, AnyOf, Bool, Int, Long, OneOf, Ratio, Text};
+
+#[derive(Clone, Debug)]
+pub struct Setting {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub default: Option<&'static str>,
+    /// `None` for a setting that is checked and stored, but changes nothing.
+    pub effect: Option<&'static str>,
+    /// For a topic setting, the broker settings that supply its default, strongest first.
+    pub synonyms: &'static [Synonym],
+}
+
+/// A broker-wide name for a topic setting.
+#[derive(Clone, Copy, Debug)]
+pub struct Synonym {
+    pub name: &'static str,
+    /// How many of the topic setting's units make one of this one's.
+    pub scale: i64,
+    /// In this one's units. The weakest synonym has the topic setting's own if this is `None`.
+    default: Option<&'static str>,
+}
+
+const HOUR_MS: i64 = 3_600_000;
+const FOREVER: &str = "9223372036854775807";
+const ANY: i64 = i64::MIN;
+const MAX: i32 = i32::MAX;
+
+const fn same(name: &'static str) -> Synonym {
+    Synonym { name, scale: 1, default: None }
+}
+
+const fn hours(name: &'static str, default: &'static str) -> Synonym {
+    Synonym { name, scale: HOUR_MS, default: Some(default) }
+}
+
+const fn minutes(name: &'static str) -> Synonym {
+    Synonym { name, scale: 60_000, default: None }
+}
+
+/// Rows read `name: kind = default, [synonyms] => effect;`, where only the first two are required.
+macro_rules! settings {
+    ($($name:literal: $kind:ident $(($($bound:expr),*))? $(= $default:tt)?
+        $(, [$($synonym:expr),*])? $(=> $effect:literal)?;)*) => {
+        &[$(Setting {
+            name: $name,
+            kind: $kind $(($($bound),*))?,
+            default: settings!(@maybe $($default)?),
+            effect: settings!(@maybe $($effect)?),
+            synonyms: &[$($($synonym),*)?],
+        },)*]
+    };
+    (@maybe) => { None };
+    (@maybe $value:expr) => { Some($value) };
+}
+
+pub const TOPIC: &[Setting] = settings! {
+    // Kafka 4.1 raised the minimum to 1 MiB. We keep the old one, for watching segments roll.
+    "segment.bytes": Int(14, MAX) = "1073741824", [same("log.segment.bytes")]
+        => "A segment closes before it would pass this size. A larger batch gets one of its own.";
+    "segment.ms": Long(1) = "604800000", [same("log.roll.ms"), hours("log.roll.hours", "168")]
+        => "A segment closes this long after its first append, or when its records' timestamps \
+            would span more.";
+    "segment.jitter.ms": Long(0) = "0",
+        [same("log.roll.jitter.ms"), hours("log.roll.jitter.hours", "0")]
+        => "Each segment's `segment.ms` is shortened by a random time up to this.";
+    "segment.index.bytes": Int(4, MAX) = "10485760", [same("log.index.size.max.bytes")]
+        => "A segment closes when one of its indexes reaches this size.";
+    "index.interval.bytes": Int(0, MAX) = "4096", [same("log.index.interval.bytes")]
+        => "A batch is indexed when more than this lies between it and the last indexed one.";
+    "max.message.bytes": Int(0, MAX) = "1048588", [same("message.max.bytes")]
+        => "The largest batch, as compressed. None may exceed 128 MiB.";
+    "max.decompressed.message.bytes": Int(1, MAX - 8) = "2147483639",
+        [same("max.decompressed.message.bytes")]
+        => "The largest record in a compressed batch.";
+    "message.timestamp.type": OneOf(&["CreateTime", "LogAppendTime"]) = "CreateTime",
+        [same("log.message.timestamp.type")]
+        => "Whether records carry the producer's time or the broker's.";
+    "message.timestamp.before.max.ms": Long(0) = FOREVER,
+        [same("log.message.timestamp.before.max.ms")]
+        => "Refuses a producer's timestamp that is further in the past.";
+    "message.timestamp.after.max.ms": Long(0) = "3600000",
+        [same("log.message.timestamp.after.max.ms")]
+        => "Refuses a producer's timestamp that is further in the future.";
+    "compression.type": OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"])
+        = "producer", [same("compression.type")]
+        => "The codec that batches are stored under. `producer` keeps each as it came.";
+    "compression.gzip.level": Int(-1, 9) = "-1", [same("compression.gzip.level")]
+        => "The level when `compression.type` recompresses to gzip; -1 is gzip's default.";
+    "compression.zstd.level": Int(-131072, 22) = "3", [same("compression.zstd.level")]
+        => "The level when `compression.type` recompresses to zstd.";
+    "cleanup.policy": AnyOf(&["compact", "delete"]) = "delete", [same("log.cleanup.policy")]
+        => "With `compact`, every record needs a key. No record is removed under either policy.";
+    "flush.messages": Long(1) = FOREVER, [same("log.flush.interval.messages")]
+        => "Always met: every acknowledged record is on disk.";
+    "flush.ms": Long(0) = FOREVER,
+        [same("log.flush.interval.ms"), same("log.flush.scheduler.interval.ms")]
+        => "Always met, likewise.";
+
+    "retention.ms": Long(-1) = "604800000", [
+        same("log.retention.ms"),
+        minutes("log.retention.minutes"),
+        hours("log.retention.hours", "168")
+    ];
+    "retention.bytes": Long(ANY) = "-1", [same("log.retention.bytes")];
+    "file.delete.delay.ms": Long(0) = "60000", [same("log.segment.delete.delay.ms")];
+    "delete.retention.ms": Long(0) = "86400000", [same("log.cleaner.delete.retention.ms")];
+    "min.compaction.lag.ms": Long(0) = "0", [same("log.cleaner.min.compaction.lag.ms")];
+    "max.compaction.lag.ms": Long(1) = FOREVER, [same("log.cleaner.max.compaction.lag.ms")];
+    "min.cleanable.dirty.ratio": Ratio = "0.5", [same("log.cleaner.min.cleanable.ratio")];
+    "min.insync.replicas": Int(1, MAX) = "1", [same("min.insync.replicas")];
+    "compression.lz4.level": Int(1, 17) = "9", [same("compression.lz4.level")];
+    "preallocate": Bool = "false", [same("log.preallocate")];
+    "unclean.leader.election.enable": Bool = "false", [same("unclean.leader.election.enable")];
+    "leader.replication.throttled.replicas": Text("`partition:broker` pairs, or `*`") = "";
+    "follower.replication.throttled.replicas": Text("`partition:broker` pairs, or `*`") = "";
+    "local.retention.bytes": Long(-2) = "-2", [same("log.local.retention.bytes")];
+    "local.retention.ms": Long(-2) = "-2", [same("log.local.retention.ms")];
+    "remote.storage.enable": Bool = "false";
+    "remote.log.copy.disable": Bool = "false";
+    "remote.log.delete.on.disable": Bool = "false";
+    "remote.copy.lag.bytes": Long(-1) = "-1", [same("log.remote.copy.lag.bytes")];
+    "remote.copy.lag.ms": Long(-1) = "0", [same("log.remote.copy.lag.ms")];
+    "errors.deadletterqueue.group.enable": Bool = "false";
+};
+
+/// The broker's settings, less the synonyms of topic settings.
+pub const BROKER: &[Setting] = settings! {
+    "log.dirs": Text("one directory")
+        => "The data directory; `./data` unless this or `log.dir` is set. Flag: `--data-dir`.";
+    "log.dir": Text("one directory") => "Stands in for `log.dirs`.";
+    "listeners": Text("a list of `NAME://host:port`") = "PLAINTEXT://localhost:9092"
+        => "Where clients connect. An empty host means every interface. Flag: `--listen`.";
+    "advertised.listeners": Text("a list of `NAME://host:port`")
+        => "The address that each listener gives to clients. By default its own or, on every \
+            interface, the one that the client reached. Flag: `--advertise`.";
+    "listener.security.protocol.map": Text("a list of `NAME:PROTOCOL`")
+        => "Each listener's protocol, which must be `PLAINTEXT`.";
+    "node.id": Int(0, MAX)
+        => "The broker's id; 1 unless set. Fixed when the data directory is first used.";
+    "broker.id": Int(-1, MAX) => "Stands in for `node.id`.";
+    "broker.rack": Text("text") => "The rack that Metadata reports.";
+    "auto.create.topics.enable": Bool = "true"
+        => "Whether a Metadata request may create the topics that it names.";
+    "num.partitions": Int(1, MAX) = "1" => "Partitions of a topic created without a count.";
+    "default.replication.factor": Int(1, 32767) = "1"
+        => "Above 1, needs `sapwood.single.copy.accepted`.";
+    "socket.request.max.bytes": Int(1, MAX) = "104857600"
+        => "The largest request. So is a quarter of a shard's memory, if that is less.";
+    "fetch.max.bytes": Int(1024, MAX) = "57671680"
+        => "The most that a Fetch returns, beyond its first batch.";
+    "connections.max.idle.ms": Long(-1) = "600000"
+        => "A silent connection is closed after this long; -1 never does.";
+    "max.connections": Int(0, MAX) = "2147483647"
+        => "Further connections are closed at once, as are those that the descriptor limit has \
+            no room for.";
+    "producer.id.expiration.ms": Int(1, MAX) = "86400000"
+        => "How long a partition remembers an idempotent producer after its last batch.";
+
+    "sapwood.shards": Int(1, 1024)
+        => "Threads that own partitions; by default one for each CPU that affinity and cgroup \
+            quota allow. May change between runs. Flag: `--shards`.";
+    "sapwood.cpus": Text("a list such as `0-3,8`")
+        => "The CPUs to pin shards to. By default the affinity mask, unless a quota allows fewer.";
+    "sapwood.memory.bytes": Long(16 << 20)
+        => "Memory for everything that grows with load, shared equally among the shards and \
+            taken on demand. By default 256 MiB a shard, up to a quarter of the machine or cgroup.";
+    "sapwood.journal.bytes": Long(1 << 20) = "268435456"
+        => "The most that each shard's journal grows to. It also bounds what recovery reads.";
+    "sapwood.io.backend": OneOf(&["auto", "uring", "blocking"]) = "auto"
+        => "`auto` uses io_uring and falls back to a thread pool; `uring` fails instead.";
+    "sapwood.metrics.listen": Text("`host:port`, or empty for none") = "127.0.0.1:9308"
+        => "Where `/metrics`, `/healthz` and `/readyz` are served. Flag: `--metrics-listen`.";
+    "sapwood.batch.expanded.max.bytes": Int(1024, MAX) = "33554432"
+        => "The most that a compressed batch may expand to. So is an eighth of a shard's memory, \
+            if that is less.";
+    "sapwood.partitions.max": Int(1, MAX) = "100000"
+        => "The most partitions that the broker takes, over all topics.";
+    "sapwood.single.copy.accepted": Bool = "false"
+        => "Accepts any replication factor, for tools that insist on 3. There is still one copy.";
+};
+
+/// Every name that the broker's configuration takes.
+pub static ALL_BROKER: LazyLock<Vec<Setting>> = LazyLock::new(|| {
+    let synonyms = TOPIC.iter().flat_map(|topic| {
+        topic.synonyms.iter().enumerate().map(move |(rank, synonym)| {
+            let weakest = rank + 1 == topic.synonyms.len();
+            let kind = match topic.kind {
+                Long(min) if synonym.scale > 1 => Int(min as i32, MAX),
+                kind => kind,
+            };
+            let default = synonym.default.or(topic.default).filter(|_| weakest);
+            Setting { name: synonym.name, kind, default, effect: topic.effect, synonyms: &[] }
+        })
+    });
+    BROKER.iter().cloned().chain(synonyms).collect()
+});
+
+pub fn topic(name: &str) -> Option<&'static Setting> {
+    TOPIC.iter().find(|setting| setting.name == name)
+}
+
+pub fn broker(name: &str) -> Option<&'static Setting> {
+    ALL_BROKER.iter().find(|setting| setting.name == name)
+}
+
+/// The candidate that `name` is most likely a slip for.
+pub fn closest<'a>(name: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    // No setting's name is longer, and the distance costs the product of the lengths.
+    let name = name.get(..name.len().min(80))?.to_lowercase().replace(['_', '-'], ".");
+    let scored = candidates.map(|it| (strsim::damerau_levenshtein(&name, it), it));
+    scored.min().filter(|(distance, _)| *distance <= (name.len() / 5).max(2)).map(|(_, it)| it)
+}

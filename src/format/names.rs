@@ -1,0 +1,46 @@
+//! What the files of a partition are called, and the two small text files among them.
+
+use super::{Offset, Uuid};
+
+pub const LOG: &str = "log";
+pub const INDEX: &str = "index";
+pub const TIME_INDEX: &str = "timeindex";
+pub const PARTITION_METADATA: &str = "partition.metadata";
+pub const LEADER_EPOCHS: &str = "leader-epoch-checkpoint";
+
+pub fn partition_dir(topic: &str, partition: i32) -> String {
+    format!("{topic}-{partition}")
+}
+
+pub fn segment_file(base: Offset, extension: &str) -> String {
+    format!("{:020}.{extension}", base.0)
+}
+
+/// The base offset in a file name, if it is a segment's file with this extension.
+pub fn segment_base(name: &str, extension: &str) -> Option<Offset> {
+    let digits = name.strip_suffix(extension)?.strip_suffix('.')?;
+    let plain = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+    digits.parse().ok().filter(|_| plain).map(Offset)
+}
+
+pub fn partition_metadata(topic: Uuid) -> String {
+    format!("version: 0\ntopic_id: {topic}")
+}
+
+/// The epoch file of a log that has had one leader since `start`.
+pub fn leader_epochs(epoch: i32, start: Offset) -> String {
+    format!("0\n1\n{epoch} {start}\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_twenty_digits_name_a_segment() {
+        assert_eq!(segment_base("00000000000000000042.log", LOG), Some(Offset(42)));
+        for stray in ["42.log", "+0000000000000000042.log", "00000000000000000042.log.bak"] {
+            assert_eq!(segment_base(stray, LOG), None);
+        }
+    }
+}

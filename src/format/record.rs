@@ -1,0 +1,151 @@
+//! The records inside a batch, once decompressed. Numbers and lengths are zigzag varints, and a
+//! length of −1 is null.
+//!
+//! ```text
+//! length, attributes (one byte), timestamp delta, offset delta, key, value,
+//! header count, then a key and a value for each header
+//! ```
+
+/// One record, borrowed from its batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub timestamp_delta: i64,
+    pub offset_delta: i32,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    /// The header count and the headers, still encoded.
+    pub headers: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    pub fn new(offset_delta: i32, key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Self {
+        Self { timestamp_delta: 0, offset_delta, key, value, headers: &[0] }
+    }
+
+    /// Takes one record off the front of `bytes`; `None` if it is malformed.
+    #[inline]
+    pub fn decode(bytes: &mut &'a [u8]) -> Option<Self> {
+        let mut body = take_nullable(bytes)??;
+        let _attributes = body.split_off_first()?;
+        let record = Self {
+            timestamp_delta: take_varint(&mut body)?,
+            offset_delta: take_varint(&mut body)?.try_into().ok()?,
+            key: take_nullable(&mut body)?,
+            value: take_nullable(&mut body)?,
+            headers: body,
+        };
+        for _ in 0..u32::try_from(take_varint(&mut body)?).ok()? {
+            take_header(&mut body)?;
+        }
+        body.is_empty().then_some(record)
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let nullable_size = |bytes: Option<&[u8]>| {
+            bytes.map_or(1, |bytes| varint_size(bytes.len() as i64) + bytes.len())
+        };
+        let size = 1
+            + varint_size(self.timestamp_delta)
+            + varint_size(self.offset_delta.into())
+            + nullable_size(self.key)
+            + nullable_size(self.value)
+            + self.headers.len();
+        put_varint(out, size as i64);
+        out.push(0);
+        put_varint(out, self.timestamp_delta);
+        put_varint(out, self.offset_delta.into());
+        for bytes in [self.key, self.value] {
+            put_varint(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
+            out.extend_from_slice(bytes.unwrap_or_default());
+        }
+        out.extend_from_slice(self.headers);
+    }
+
+    /// Each header's key and value, in order. Keys may repeat.
+    pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+        let mut bytes = self.headers;
+        take_varint(&mut bytes);
+        std::iter::from_fn(move || take_header(&mut bytes))
+    }
+}
+
+/// The records in `plain`, up to the first malformed one.
+pub fn iter(mut plain: &[u8]) -> impl Iterator<Item = Record<'_>> {
+    std::iter::from_fn(move || Record::decode(&mut plain))
+}
+
+fn take_header<'a>(bytes: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+    Some((take_nullable(bytes)??, take_nullable(bytes)?))
+}
+
+#[inline]
+fn take_nullable<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match usize::try_from(i32::try_from(take_varint(bytes)?).ok()?) {
+        Ok(length) => bytes.split_off(..length).map(Some),
+        Err(_) => Some(None),
+    }
+}
+
+#[inline]
+fn take_varint(bytes: &mut &[u8]) -> Option<i64> {
+    let mut zigzag = 0u64;
+    for shift in (0..64).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        zigzag |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+        }
+    }
+    None
+}
+
+fn zigzag(value: i64) -> u64 {
+    ((value << 1) ^ (value >> 63)) as u64
+}
+
+fn varint_size(value: i64) -> usize {
+    (zigzag(value) | 1).ilog2() as usize / 7 + 1
+}
+
+fn put_varint(out: &mut Vec<u8>, value: i64) {
+    let mut rest = zigzag(value);
+    while rest >= 0x80 {
+        out.push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    out.push(rest as u8);
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn repeated_header_keys_and_null_header_values_are_kept() {
+        let bytes = [26, 0, 0, 0, 1, 1, 4, 2, b'h', 2, b'a', 2, b'h', 1];
+        let record = Record::decode(&mut &bytes[..]).unwrap();
+        let headers: Vec<_> = record.headers().collect();
+        assert_eq!(headers, [(&b"h"[..], Some(&b"a"[..])), (&b"h"[..], None)]);
+    }
+
+    #[test]
+    fn a_null_header_key_and_surplus_bytes_are_malformed() {
+        assert_eq!(Record::decode(&mut &[16, 0, 0, 0, 1, 1, 2, 1, 1][..]), None);
+        assert_eq!(Record::decode(&mut &[14, 0, 0, 0, 1, 1, 0, 0][..]), None);
+    }
+
+    proptest! {
+        #[test]
+        fn records_round_trip(
+            timestamp_delta: i64, offset_delta: i32, key: Option<Vec<u8>>, value: Option<Vec<u8>>,
+        ) {
+            let record = Record::new(offset_delta, key.as_deref(), value.as_deref());
+            let record = Record { timestamp_delta, ..record };
+            let mut bytes = Vec::new();
+            record.encode(&mut bytes);
+            prop_assert_eq!(iter(&bytes).collect::<Vec<_>>(), [record]);
+        }
+    }
+}

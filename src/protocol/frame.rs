@@ -1,0 +1,84 @@
+//! Request and response headers, and the length that frames them.
+
+use bytes::Bytes;
+
+use super::messages::api_versions::ApiVersionsRequest;
+use super::wire::{DecodeError, Reader, Wire, Writer};
+
+/// One kind of request, and the versions of it that we speak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Api {
+    pub key: i16,
+    pub name: &'static str,
+    pub min_version: i16,
+    pub max_version: i16,
+    pub flexible_from: i16,
+}
+
+impl Api {
+    pub fn speaks(&self, version: i16) -> bool {
+        (self.min_version..=self.max_version).contains(&version)
+    }
+
+    /// ApiVersions always answers with the classic header, so that any client can read an error.
+    fn has_flexible_response_header(&self, version: i16) -> bool {
+        version >= self.flexible_from && self.key != ApiVersionsRequest::API.key
+    }
+}
+
+pub trait Request: Wire {
+    const API: Api;
+    type Response: Wire;
+
+    /// Decodes the rest of a frame whose [`RequestHeader`] has been read.
+    fn decode(reader: &mut Reader, version: i16) -> Result<Self, DecodeError> {
+        // The client id keeps its classic encoding in every version.
+        let _client_id: Option<String> = reader.read()?;
+        (reader.version, reader.flexible) = (version, version >= Self::API.flexible_from);
+        reader.skip_tags()?;
+        reader.read()
+    }
+}
+
+messages! {
+    /// The part of a request's header that is the same in every version.
+    #[derive(Copy)]
+    struct RequestHeader {
+        api_key: i16,
+        version: i16,
+        correlation_id: i32,
+    }
+}
+
+/// The frame that answers the request with `header`.
+pub fn encode_response<R: Request>(header: RequestHeader, response: &R::Response) -> Vec<Bytes> {
+    let mut writer = Writer::frame(header.version);
+    header.correlation_id.write(&mut writer);
+    writer.flexible = R::API.has_flexible_response_header(header.version);
+    writer.no_tags();
+    writer.flexible = header.version >= R::API.flexible_from;
+    response.write(&mut writer);
+    writer.finish()
+}
+
+pub fn encode_request<R: Request>(request: &R, version: i16, correlation_id: i32) -> Vec<Bytes> {
+    let mut writer = Writer::frame(version);
+    RequestHeader { api_key: R::API.key, version, correlation_id }.write(&mut writer);
+    String::from("sapwood").write(&mut writer);
+    writer.flexible = version >= R::API.flexible_from;
+    writer.no_tags();
+    request.write(&mut writer);
+    writer.finish()
+}
+
+/// Decodes a response frame, less its length, into its correlation id and its body.
+pub fn decode_response<R: Request>(
+    reader: &mut Reader,
+    version: i16,
+) -> Result<(i32, R::Response), DecodeError> {
+    let correlation_id = reader.read()?;
+    reader.flexible = R::API.has_flexible_response_header(version);
+    reader.skip_tags()?;
+    (reader.version, reader.flexible) = (version, version >= R::API.flexible_from);
+    Ok((correlation_id, reader.read()?))
+}

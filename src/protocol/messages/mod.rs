@@ -1,0 +1,47 @@
+//! A file per family of messages, and the table of their keys and versions.
+
+pub mod api_versions;
+pub mod coordinator;
+pub mod fetch;
+pub mod metadata;
+pub mod offsets;
+pub mod produce;
+pub mod topics;
+
+#[cfg(test)]
+mod tests;
+
+use super::{Api, Request};
+
+macro_rules! apis {
+    ($($key:literal $name:ident $min:literal..=$max:literal flexible $flexible:literal:
+        $module:ident::{$request:ident, $response:ident};)*) => {
+        /// Everything that we serve and advertise.
+        pub const APIS: &[Api] = &[$($module::$request::API,)*];
+
+        $(impl Request for $module::$request {
+            const API: Api = Api {
+                key: $key,
+                name: stringify!($name),
+                min_version: $min,
+                max_version: $max,
+                flexible_from: $flexible,
+            };
+            type Response = $module::$response;
+        })*
+    };
+}
+
+apis! {
+    // Produce 0 to 2 are listed but not served: librdkafka before 2.11.1 turns off gzip, snappy
+    // and lz4 without them.
+    0 Produce 0..=11 flexible 9: produce::{ProduceRequest, ProduceResponse};
+    1 Fetch 4..=17 flexible 12: fetch::{FetchRequest, FetchResponse};
+    2 ListOffsets 1..=10 flexible 6: offsets::{ListOffsetsRequest, ListOffsetsResponse};
+    3 Metadata 0..=13 flexible 9: metadata::{MetadataRequest, MetadataResponse};
+    10 FindCoordinator 0..=6 flexible 3: coordinator::{FindCoordinatorRequest, FindCoordinatorResponse};
+    18 ApiVersions 0..=4 flexible 3: api_versions::{ApiVersionsRequest, ApiVersionsResponse};
+    19 CreateTopics 2..=7 flexible 5: topics::{CreateTopicsRequest, CreateTopicsResponse};
+    22 InitProducerId 0..=5 flexible 2: produce::{InitProducerIdRequest, InitProducerIdResponse};
+    23 OffsetForLeaderEpoch 2..=4 flexible 4: offsets::{EpochEndRequest, EpochEndResponse};
+}

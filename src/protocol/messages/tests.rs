@@ -1,0 +1,164 @@
+//! Checks our codec against the `kafka-protocol` crate, which is generated from Kafka's schemas.
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::messages as theirs;
+use kafka_protocol::protocol::{Decodable, Encodable};
+use proptest::prelude::*;
+
+use super::api_versions::*;
+use super::coordinator::*;
+use super::fetch::*;
+use super::metadata::*;
+use super::offsets::*;
+use super::produce::*;
+use super::topics::*;
+use crate::protocol::wire::Writer;
+use crate::protocol::{Api, DecodeError, Reader, Records, Request, RequestHeader, Wire};
+
+fn encode(message: &impl Wire, api: Api, version: i16) -> Bytes {
+    let mut writer = Writer::frame(version);
+    writer.flexible = version >= api.flexible_from;
+    message.write(&mut writer);
+    Bytes::from(writer.finish().concat()).slice(4..)
+}
+
+/// In every version, they must read all that we write and write the same, and so must we.
+fn agree<Theirs: Decodable + Encodable, Ours: Wire>(api: Api, ours: Ours) {
+    let first = if api.key == 0 { SERVED_FROM } else { api.min_version };
+    for version in first..=api.max_version {
+        let place = format!("{} version {version}", std::any::type_name::<Ours>());
+        let bytes = encode(&ours, api, version);
+        let mut again = BytesMut::new();
+        let read = Theirs::decode(&mut bytes.clone(), version).expect(&place);
+        read.encode(&mut again, version).expect(&place);
+        assert_eq!(again, bytes, "{place}");
+
+        let mut reader = Reader::new(bytes.clone(), 1 << 20);
+        (reader.version, reader.flexible) = (version, version >= api.flexible_from);
+        assert_eq!(encode(&reader.read::<Ours>().expect(&place), api, version), bytes, "{place}");
+    }
+}
+
+/// A struct with the given fields, and defaults for the rest.
+macro_rules! with {
+    ($type:ident $(, $field:ident = $value:expr)*) => {
+        $type { $($field: $value,)* ..Default::default() }
+    };
+}
+
+fn one<T: Default>() -> Vec<T> {
+    vec![T::default()]
+}
+
+#[test]
+fn requests_match_an_independent_codec_in_every_version() {
+    fn check<Theirs: Decodable + Encodable, Ours: Request>(request: Ours) {
+        agree::<Theirs, Ours>(Ours::API, request);
+    }
+    let name = || "topic".to_owned();
+    let records = with!(ProducePartition, records = Some(vec![1; 5000].into()));
+    check::<theirs::ProduceRequest, _>(with!(
+        ProduceRequest,
+        topics = vec![ProduceTopic { name: name(), partitions: vec![records] }]
+    ));
+    check::<theirs::FetchRequest, _>(with!(
+        FetchRequest,
+        topics = vec![with!(FetchTopic, name = name(), partitions = one())],
+        forgotten_topics = vec![with!(ForgottenTopic, partitions = one())]
+    ));
+    check::<theirs::ListOffsetsRequest, _>(with!(
+        ListOffsetsRequest,
+        topics = vec![ListOffsetsTopic { name: name(), partitions: one() }]
+    ));
+    check::<theirs::OffsetForLeaderEpochRequest, _>(with!(
+        EpochEndRequest,
+        topics = vec![EpochQueryTopic { name: name(), partitions: one() }]
+    ));
+    check::<theirs::MetadataRequest, _>(with!(
+        MetadataRequest,
+        topics = Some(vec![with!(TopicQuery, name = Some(name()))])
+    ));
+    let assignments = vec![with!(ReplicaAssignment, brokers = one())];
+    check::<theirs::CreateTopicsRequest, _>(with!(
+        CreateTopicsRequest,
+        topics = vec![with!(NewTopic, assignments = assignments, configs = one())]
+    ));
+    check::<theirs::FindCoordinatorRequest, _>(with!(FindCoordinatorRequest, keys = vec![name()]));
+    check::<theirs::ApiVersionsRequest, _>(with!(ApiVersionsRequest));
+    check::<theirs::InitProducerIdRequest, _>(with!(InitProducerIdRequest));
+}
+
+#[test]
+fn responses_match_an_independent_codec_in_every_version() {
+    let produced = vec![with!(ProducedPartition, record_errors = one())];
+    agree::<theirs::ProduceResponse, _>(
+        ProduceRequest::API,
+        with!(ProduceResponse, topics = vec![with!(ProducedTopic, partitions = produced)]),
+    );
+    let records = Records(vec![vec![1; 10].into(), vec![2; 9000].into(), vec![3; 4000].into()]);
+    let fetched = with!(FetchedPartition, records = records, aborted_transactions = Some(one()));
+    agree::<theirs::FetchResponse, _>(
+        FetchRequest::API,
+        with!(FetchResponse, topics = vec![with!(FetchedTopic, partitions = vec![fetched; 2])]),
+    );
+    agree::<theirs::ListOffsetsResponse, _>(
+        ListOffsetsRequest::API,
+        with!(ListOffsetsResponse, topics = vec![with!(ListedTopic, partitions = one())]),
+    );
+    agree::<theirs::OffsetForLeaderEpochResponse, _>(
+        EpochEndRequest::API,
+        with!(EpochEndResponse, topics = vec![with!(EpochEndTopic, partitions = one())]),
+    );
+    let partitions = vec![with!(PartitionMetadata, replicas = one(), in_sync_replicas = one())];
+    let topics = vec![with!(TopicMetadata, name = Some("t".into()), partitions = partitions)];
+    agree::<theirs::MetadataResponse, _>(
+        MetadataRequest::API,
+        with!(MetadataResponse, brokers = one(), topics = topics),
+    );
+    agree::<theirs::CreateTopicsResponse, _>(
+        CreateTopicsRequest::API,
+        with!(CreateTopicsResponse, topics = vec![with!(CreatedTopic, configs = Some(one()))]),
+    );
+    agree::<theirs::FindCoordinatorResponse, _>(
+        FindCoordinatorRequest::API,
+        with!(FindCoordinatorResponse, coordinators = one()),
+    );
+    agree::<theirs::ApiVersionsResponse, _>(
+        ApiVersionsRequest::API,
+        with!(ApiVersionsResponse, apis = one()),
+    );
+    agree::<theirs::InitProducerIdResponse, _>(
+        InitProducerIdRequest::API,
+        with!(InitProducerIdResponse),
+    );
+}
+
+#[test]
+fn a_count_is_checked_against_the_frame_and_the_allowance_before_anything_is_allocated() {
+    let read = |bytes: Vec<u8>| Reader::new(bytes.into(), 1000).read::<Vec<String>>();
+    assert_eq!(read(vec![0x7f, 0xff, 0xff, 0xff, 0, 0]), Err(DecodeError::Truncated));
+    assert_eq!(read([&[0, 0, 0, 100][..], &[0; 200]].concat()), Err(DecodeError::TooManyElements));
+}
+
+proptest! {
+    #[test]
+    fn noise_is_decoded_or_refused_and_what_decodes_encodes_stably(
+        noise in prop::collection::vec(prop_oneof![0u8..4, any::<u8>()], 0..200),
+        version in 4i16..=11,
+    ) {
+        fn attempt<R: Request + PartialEq + std::fmt::Debug>(noise: &[u8], version: i16) {
+            let mut reader = Reader::new([&[0, 0], noise].concat().into(), 1 << 20);
+            if let Ok(request) = R::decode(&mut reader, version) {
+                let frame = crate::protocol::encode_request(&request, version, 1).concat();
+                let mut reader = Reader::new(Bytes::from(frame).slice(4..), 1 << 20);
+                reader.read::<RequestHeader>().unwrap();
+                assert_eq!(R::decode(&mut reader, version), Ok(request));
+            }
+        }
+        attempt::<ProduceRequest>(&noise, version);
+        attempt::<FetchRequest>(&noise, version);
+        attempt::<MetadataRequest>(&noise, version);
+        attempt::<ListOffsetsRequest>(&noise, version);
+        attempt::<CreateTopicsRequest>(&noise, version);
+    }
+}

@@ -1,0 +1,13 @@
+//! Kafka's bytes on the wire. Each message is declared once, with the versions of its fields, and
+//! both directions come from that declaration. Nothing here does I/O.
+
+#[macro_use]
+mod declare;
+mod error_code;
+mod frame;
+pub mod messages;
+mod wire;
+
+pub use error_code::ErrorCode;
+pub use frame::{Api, Request, RequestHeader, decode_response, encode_request, encode_response};
+pub use wire::{DecodeError, Reader, Records, Wire};
