@@ -1,0 +1,1 @@
+"""Brokers, clients and file readers for the interop tests."""

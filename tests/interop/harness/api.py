@@ -1,0 +1,156 @@
+"""Single-partition requests, for what no real client would send or would show."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+from uuid import UUID
+
+from harness.encoding import Writer
+from harness.errors import Error
+from harness.wire import Connection
+
+_PRODUCE, _FETCH, _LIST_OFFSETS, _METADATA, _CREATE_TOPICS = 0, 1, 2, 3, 19
+_TIMEOUT_MS = 30_000
+_NOT_A_REPLICA = -1
+
+# What ListOffsets takes in place of a time.
+LATEST, EARLIEST, MAX_TIMESTAMP, EARLIEST_LOCAL, LATEST_TIERED = -1, -2, -3, -4, -5
+
+
+class Produced(NamedTuple):
+    error: Error
+    offset: int
+
+
+class Fetched(NamedTuple):
+    error: Error
+    high_watermark: int
+    batches: bytes | None
+
+
+class Listed(NamedTuple):
+    error: Error
+    timestamp: int
+    offset: int
+    leader_epoch: int
+
+
+def produce(
+    connection: Connection,
+    topic: str,
+    batch: bytes,
+    *,
+    partition: int = 0,
+    acks: int = -1,
+    version: int = 9,
+) -> Produced:
+    request = Writer(flexible=version >= 9)
+    request.string(None)  # transactional id
+    request.ints("hi", acks, _TIMEOUT_MS)
+    _one_partition(request, topic, partition)
+    request.blob(batch)
+    request.end(3)
+
+    response = connection.call(_PRODUCE, version, request)
+    response.only_element()
+    response.string()
+    response.only_element()
+    _, error, offset = response.ints("ihq")
+    return Produced(Error(error), offset)
+
+
+def fetch(
+    connection: Connection,
+    topic: str | UUID,
+    offset: int,
+    *,
+    partition: int = 0,
+    max_bytes: int = 1 << 20,
+    leader_epoch: int = -1,
+    session: tuple[int, int] = (0, -1),
+) -> Fetched:
+    """Does not wait. Uses version 12 for a topic's name, and 13 for its id."""
+    by_id = isinstance(topic, UUID)
+    request = Writer(flexible=True)
+    request.ints("iiiibii", _NOT_A_REPLICA, 0, 1, max_bytes, 0, *session)
+    _one_partition(request, topic, partition)
+    request.ints("iqiqi", leader_epoch, offset, -1, -1, max_bytes)
+    request.end(2)
+    request.count(0)  # forgotten topics
+    request.string("")  # rack
+    request.end()
+
+    response = connection.call(_FETCH, 13 if by_id else 12, request)
+    _, error, _ = response.ints("ihi")
+    if error:
+        return Fetched(Error(error), -1, b"")
+    response.only_element()
+    _ = response.take(16) if by_id else response.string()
+    response.only_element()
+    _, error, high_watermark, _, _ = response.ints("ihqqq")
+    assert response.count() <= 0, "unexpected aborted transactions"
+    response.ints("i")  # preferred replica
+    return Fetched(Error(error), high_watermark, response.blob())
+
+
+def list_offset(
+    connection: Connection, topic: str, time: int, *, partition: int = 0, leader_epoch: int = -1
+) -> Listed:
+    request = Writer(flexible=True)
+    request.ints("ib", _NOT_A_REPLICA, 0)
+    _one_partition(request, topic, partition)
+    request.ints("iq", leader_epoch, time)
+    request.end(3)
+
+    response = connection.call(_LIST_OFFSETS, 9, request)
+    response.ints("i")  # throttle time
+    response.only_element()
+    response.string()
+    response.only_element()
+    _, error, timestamp, offset, epoch = response.ints("ihqqi")
+    return Listed(Error(error), timestamp, offset, epoch)
+
+
+def create_topic(
+    connection: Connection,
+    name: str,
+    *,
+    partitions: int = -1,
+    replicas: int = -1,
+    assignment: Mapping[int, Sequence[int]] | None = None,
+    configs: Mapping[str, object] | None = None,
+    validate_only: bool = False,
+) -> Error:
+    request = Writer()
+    request.count(1)
+    request.string(name)
+    request.ints("ih", partitions, replicas)
+    request.count(len(assignment or {}))
+    for partition, nodes in (assignment or {}).items():
+        request.ints(f"ii{len(nodes)}i", partition, len(nodes), *nodes)
+    request.count(len(configs or {}))
+    for key, value in (configs or {}).items():
+        request.string(key)
+        request.string(None if value is None else str(value))
+    request.ints("i?", _TIMEOUT_MS, validate_only)
+
+    response = connection.call(_CREATE_TOPICS, 4, request)
+    response.ints("i")  # throttle time
+    response.only_element()
+    response.string()
+    return Error(response.ints("h")[0])
+
+
+def broker_count(connection: Connection) -> int:
+    request = Writer()
+    request.count(0)  # no topics
+    return connection.call(_METADATA, 1, request).count()
+
+
+def _one_partition(request: Writer, topic: str | UUID, partition: int) -> None:
+    request.count(1)
+    if isinstance(topic, UUID):
+        request.data += topic.bytes
+    else:
+        request.string(topic)
+    request.count(1)
+    request.ints("i", partition)

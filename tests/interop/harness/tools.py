@@ -1,0 +1,38 @@
+"""Kafka's command-line tools, under the names of their scripts."""
+
+from harness.paths import PEERS
+from harness.process import Command, run
+
+_MAIN_CLASSES = {
+    "kafka-console-consumer": "consumer.ConsoleConsumer",
+    "kafka-console-producer": "ConsoleProducer",
+    "kafka-dump-log": "DumpLogSegments",
+    "kafka-get-offsets": "GetOffsetShell",
+    "kafka-producer-perf-test": "ProducerPerformance",
+    "kafka-topics": "TopicCommand",
+}
+
+
+def java(main_class: str) -> Command:
+    """A JVM that starts quickly and logs only trouble."""
+    return [
+        "java",
+        "-Xmx1g",
+        "-XX:+UseSerialGC",
+        "-XX:TieredStopAtLevel=1",
+        "-XX:-UsePerfData",
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+        "-cp",
+        f"{PEERS}/classes:{PEERS}/jars/*",
+        main_class,
+    ]
+
+
+def tool_command(name: str) -> Command:
+    return java(f"org.apache.kafka.tools.{_MAIN_CLASSES[name]}")
+
+
+def tool(name: str, bootstrap: str, arguments: str, stdin: str = "") -> str:
+    """Runs a tool against a broker, with arguments split at spaces, and returns its stdout."""
+    command = [*tool_command(name), "--bootstrap-server", bootstrap, *arguments.split()]
+    return run(command, stdin.encode()).stdout.decode()

@@ -1,0 +1,47 @@
+"""One connection that sends exactly the bytes it is given."""
+
+import socket
+import struct
+from typing import Self
+
+from harness.encoding import Reader, Writer
+from harness.process import PATIENCE_SECONDS
+
+HOST = "127.0.0.1"
+
+
+class Connection:
+    def __init__(self, port: int) -> None:
+        self._socket = socket.create_connection((HOST, port), timeout=PATIENCE_SECONDS)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._correlation_id = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._socket.close()
+
+    def call(self, key: int, version: int, body: Writer) -> Reader:
+        """Sends a request, and returns a reader at the start of the response's body."""
+        self._correlation_id += 1
+        header = Writer()
+        header.ints("hhi", key, version, self._correlation_id)
+        header.string("interop")
+        frame = header.data + (b"\0" if body.flexible else b"") + body.data
+        self._socket.sendall(struct.pack(">i", len(frame)) + frame)
+
+        (size,) = struct.unpack(">i", self._receive(4))
+        response = Reader(self._receive(size), flexible=body.flexible)
+        assert response.ints("i") == (self._correlation_id,), "wrong correlation id"
+        response.skip_tagged_fields()
+        return response
+
+    def _receive(self, length: int) -> bytes:
+        data = bytearray()
+        while len(data) < length:
+            chunk = self._socket.recv(length - len(data))
+            if not chunk:
+                raise ConnectionError("the broker closed the connection")
+            data += chunk
+        return bytes(data)

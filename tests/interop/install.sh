@@ -1,0 +1,79 @@
+# shellcheck shell=bash
+# Sourced by `run` and `lint`: installs the peers under target/interop.
+
+suite=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+repo=$(cd "$suite/../.." && pwd)
+peers=$repo/target/interop
+mkdir -p "$peers/stamps"
+export PYTHONPYCACHEPREFIX=$peers/pycache
+
+# apt_install COMMAND:PACKAGE...: installs each package whose command is missing.
+apt_install() {
+    local pair missing=()
+    for pair in "$@"; do
+        command -v "${pair%%:*}" >/dev/null || missing+=("${pair#*:}")
+    done
+    python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+    if ((${#missing[@]})); then
+        apt-get update -qq
+        DEBIAN_FRONTEND=noninteractive apt-get install -qq -y "${missing[@]}"
+    fi
+}
+
+# when_changed STEP INPUT...: runs the function STEP unless it last ran on the same inputs.
+when_changed() {
+    local step=$1 stamp=$peers/stamps/$1 digest
+    shift
+    digest=$(cd "$suite" && find install.sh "$@" -type f -exec sha256sum {} + | sort | sha256sum)
+    if [[ ! -f $stamp || $(<"$stamp") != "$digest" ]]; then
+        echo "interop: ${step//_/ }" >&2
+        rm -f "$stamp"
+        "$step"
+        echo "$digest" >"$stamp"
+    fi
+}
+
+install_python_packages() {
+    python3 -m venv "$peers/venv"
+    pip_install requirements.txt
+}
+
+pip_install() {
+    "$peers/venv/bin/pip" install --quiet --disable-pip-version-check -r "$suite/$1"
+}
+
+install_kafka_jars() {
+    rm -rf "$peers/jars"
+    mvn --batch-mode --quiet --file "$suite/java/pom.xml" \
+        dependency:copy-dependencies -DoutputDirectory="$peers/jars"
+}
+
+build_java_client() {
+    # Some of Kafka's dependencies name absent jars in their manifests, which -Xlint reports.
+    local jars=("$peers"/jars/{kafka-clients,jackson-{annotations,core,databind}}-[0-9]*.jar)
+    javac -Xlint:all -Werror -cp "$(IFS=: && echo "${jars[*]}")" -d "$peers/classes" \
+        "$suite"/java/*.java
+}
+
+build_go_clients() {
+    (cd "$suite/go" && go build -buildvcs=false -o "$peers/bin/" ./franz ./sarama)
+}
+
+# Node looks for packages beside the script, so the script goes to the packages.
+install_node_client() {
+    rm -rf "$peers/node"
+    cp -r "$suite/node" "$peers/node"
+    (cd "$peers/node" && npm ci --no-audit --no-fund --loglevel=error)
+}
+
+install_peers() (
+    # `run` and `lint` may start together.
+    exec 9>"$peers/lock"
+    flock 9
+    apt_install kcat:kcat javac:default-jdk-headless mvn:maven go:golang-go npm:npm mount:mount
+    when_changed install_python_packages requirements.txt
+    when_changed install_kafka_jars java/pom.xml
+    when_changed build_java_client java
+    when_changed build_go_clients go
+    when_changed install_node_client node
+)

@@ -1,0 +1,1 @@
+"""The client programs that are written in Python."""

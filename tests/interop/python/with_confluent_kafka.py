@@ -1,0 +1,66 @@
+"""confluent-kafka, which bundles a current librdkafka."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any, cast
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    TopicPartition,
+)
+
+from harness.records import Headers, Placed, Record
+from python.contract import Program, main
+
+
+class ConfluentKafka(Program):
+    def produce(self, records: list[Record], codec: str | None) -> None:
+        settings = {"compression.type": codec} if codec else {}
+        producer = Producer({"bootstrap.servers": self.bootstrap, **settings})
+        for key, value, headers in records:
+            producer.produce(self.topic, value, key, headers=list(headers), on_delivery=_check)
+        producer.flush()
+
+    def consume(self, partitions: int, count: int) -> Iterator[Placed]:
+        with closing(self._consumer()) as consumer:
+            consumer.assign(
+                [TopicPartition(self.topic, index, OFFSET_BEGINNING) for index in range(partitions)]
+            )
+            for message in consumer.consume(count):
+                _check(message.error(), message)
+                yield _placed(message)
+
+    def offset_at(self, millis: int) -> int:
+        with closing(self._consumer()) as consumer:
+            (found,) = consumer.offsets_for_times([TopicPartition(self.topic, 0, millis)])
+        if found.error:
+            raise KafkaException(found.error)
+        return found.offset
+
+    def _consumer(self) -> Consumer:
+        # The binding insists on a group id. With no commits and no subscription it is not used.
+        settings: dict[str, Any] = {"group.id": "unused", "enable.auto.commit": False}
+        return Consumer({"bootstrap.servers": self.bootstrap, **settings})
+
+
+def _check(error: KafkaError | None, _: Message) -> None:
+    if error:
+        raise KafkaException(error)
+
+
+def _placed(message: Message) -> Placed:
+    partition, offset = message.partition(), message.offset()
+    assert partition is not None
+    assert offset is not None
+    headers = cast(Headers, tuple(message.headers() or ()))
+    record = Record(message.key(), message.value(), headers)
+    return Placed(partition, offset, message.timestamp()[1], record)
+
+
+if __name__ == "__main__":
+    main(ConfluentKafka)
