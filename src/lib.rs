@@ -1,5 +1,48 @@
-//! x
-#![allow(dead_code, unused_imports)]
+//! A Kafka-compatible log broker that has every acknowledged record on disk.
+//!
+//! The library embeds the broker that `sapwood serve` runs, which suits tests:
+//!
+//! ```
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let dir = tempfile::tempdir()?;
+//! let config = sapwood::Config::new()
+//!     .set("log.dirs", dir.path().display())
+//!     .set("listeners", "127.0.0.1:0")
+//!     .set("sapwood.metrics.listen", "");
+//! let broker = sapwood::Broker::start(&config)?;
+//! std::net::TcpStream::connect(broker.address())?; // Or any Kafka client.
+//! broker.stop()?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod api;
+mod catalog;
+mod cli;
+mod client;
+mod clock;
 mod config;
+mod disk;
 mod format;
+mod http;
+mod memory;
+mod metrics;
 mod protocol;
+mod server;
+mod shard;
+mod storage;
+
+pub use config::Config;
+pub use server::{Broker, Error};
+
+/// For this package's own binary and benchmarks. It may change in any release.
+#[doc(hidden)]
+pub mod unstable {
+    pub use crate::cli::main;
+    pub use crate::client::Connection;
+    pub use crate::format::batch::{Batch, Producer};
+    pub use crate::format::compression::Codec;
+    pub use crate::format::record::Record;
+    pub use crate::format::{Offset, Timestamp};
+    pub use crate::protocol::messages;
+}

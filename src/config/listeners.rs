@@ -13,7 +13,7 @@ const PROTOCOLS: &str = "listener.security.protocol.map";
 const PLAINTEXT: &str = "PLAINTEXT";
 
 /// `host:port`. An empty host means every interface.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Endpoint {
     pub host: String,
     pub port: u16,

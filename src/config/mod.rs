@@ -18,6 +18,6 @@ mod tests;
 
 pub use broker::{BrokerConfig, IoBackend};
 pub use error::ConfigError;
-pub use listeners::{Endpoint, Listener};
-pub use log::{LogConfig, Overrides, Source, check_overrides, describe_topic};
+pub use listeners::Endpoint;
+pub use log::{LogConfig, Overrides, check_overrides, describe_topic};
 pub use sources::{Config, Origin, Values};

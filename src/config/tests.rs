@@ -26,7 +26,7 @@ fn refusal(text: &str) -> String {
 }
 
 fn listeners(config: &Config) -> Vec<String> {
-    let show = |it: &Listener| format!("{} as {}", it.bind, it.advertise);
+    let show = |it: &listeners::Listener| format!("{} as {}", it.bind, it.advertise);
     accepted(config).0.listeners.iter().map(show).collect()
 }
 

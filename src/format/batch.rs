@@ -20,8 +20,6 @@ use super::{Offset, Timestamp};
 pub const HEADER_BYTES: usize = 61;
 /// The base offset and the length, which the length does not count.
 pub const FRAMING_BYTES: usize = 12;
-/// The leading bytes that the CRC does not protect.
-pub const UNCHECKED_BYTES: usize = 17;
 pub const MAGIC_AT: usize = 16;
 pub const MAGIC: i8 = 2;
 /// No stored batch is larger, whatever the settings, so a larger length on disk is damage.

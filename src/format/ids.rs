@@ -62,6 +62,11 @@ impl Sub for Offset {
 
 impl Position {
     pub const START: Self = Self(0);
+
+    /// Rounds down to a multiple of `unit`.
+    pub fn floor(self, unit: usize) -> Self {
+        Self(self.0 - self.0 % unit as u32)
+    }
 }
 
 impl Add<usize> for Position {

@@ -10,4 +10,4 @@ mod wire;
 
 pub use error_code::ErrorCode;
 pub use frame::{Api, Request, RequestHeader, decode_response, encode_request, encode_response};
-pub use wire::{DecodeError, Reader, Records, Wire};
+pub use wire::{DecodeError, Reader, Records};

@@ -20,6 +20,8 @@ pub enum DecodeError {
     NotUtf8,
     #[error("it has too many elements to decode within the memory limit")]
     TooManyElements,
+    #[error("it answers a request that was not made")]
+    OutOfTurn,
 }
 
 impl From<bytes::TryGetError> for DecodeError {

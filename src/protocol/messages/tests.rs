@@ -13,7 +13,8 @@ use super::offsets::*;
 use super::produce::*;
 use super::topics::*;
 use crate::protocol::wire::Writer;
-use crate::protocol::{Api, DecodeError, Reader, Records, Request, RequestHeader, Wire};
+use crate::protocol::wire::Wire;
+use crate::protocol::{Api, DecodeError, Reader, Records, Request, RequestHeader};
 
 fn encode(message: &impl Wire, api: Api, version: i16) -> Bytes {
     let mut writer = Writer::frame(version);

@@ -1,0 +1,82 @@
+//! Our errors as Kafka's codes. No match has a `_` arm, so a new variant has to choose its code.
+
+use std::cmp::Ordering;
+
+use crate::catalog::TopicError;
+use crate::format::validate::BatchError;
+use crate::protocol::ErrorCode;
+use crate::storage::{AppendError, ReadError, SequenceError, StorageError};
+
+impl From<&BatchError> for ErrorCode {
+    fn from(error: &BatchError) -> Self {
+        match error {
+            BatchError::Corrupt(_) => Self::CORRUPT_MESSAGE,
+            BatchError::Invalid(_)
+            | BatchError::InvalidRecord { .. }
+            | BatchError::Expands { .. } => Self::INVALID_RECORD,
+            BatchError::TooLarge { .. } => Self::MESSAGE_TOO_LARGE,
+            BatchError::TimestampOutOfRange { .. } | BatchError::ClaimsLogAppendTime => {
+                Self::INVALID_TIMESTAMP
+            }
+            BatchError::ZstdTooEarly => Self::UNSUPPORTED_COMPRESSION_TYPE,
+            BatchError::Undecodable(_) => Self::UNKNOWN_SERVER_ERROR,
+            BatchError::Transactional => Self::INVALID_TXN_STATE,
+        }
+    }
+}
+
+impl From<&StorageError> for ErrorCode {
+    fn from(error: &StorageError) -> Self {
+        match error {
+            StorageError::Disk(_)
+            | StorageError::Damaged { .. }
+            | StorageError::Unexpected { .. } => Self::KAFKA_STORAGE_ERROR,
+            StorageError::Closed => Self::NOT_LEADER_OR_FOLLOWER,
+        }
+    }
+}
+
+impl From<&AppendError> for ErrorCode {
+    fn from(error: &AppendError) -> Self {
+        match error {
+            AppendError::Sequence(SequenceError::OutOfOrder { .. }) => {
+                Self::OUT_OF_ORDER_SEQUENCE_NUMBER
+            }
+            AppendError::Sequence(SequenceError::OldEpoch { .. }) => Self::INVALID_PRODUCER_EPOCH,
+            AppendError::Storage(error) => error.into(),
+            AppendError::NoPartition => Self::UNKNOWN_TOPIC_OR_PARTITION,
+        }
+    }
+}
+
+impl From<&ReadError> for ErrorCode {
+    fn from(error: &ReadError) -> Self {
+        match error {
+            ReadError::OutOfRange(_) => Self::OFFSET_OUT_OF_RANGE,
+            ReadError::Storage(error) => error.into(),
+        }
+    }
+}
+
+impl From<&TopicError> for ErrorCode {
+    fn from(error: &TopicError) -> Self {
+        match error {
+            TopicError::BadName
+            | TopicError::Reserved
+            | TopicError::Collides(_)
+            | TopicError::NameTooLongForCount => Self::INVALID_TOPIC_EXCEPTION,
+            TopicError::Exists(_) => Self::TOPIC_ALREADY_EXISTS,
+            TopicError::TooManyPartitions { .. } => Self::POLICY_VIOLATION,
+        }
+    }
+}
+
+/// Compares the leader epoch that a client believes in with the true one. −1 believes nothing.
+pub fn check_leader_epoch(believed: i32, actual: i32) -> Result<(), ErrorCode> {
+    match believed.cmp(&actual) {
+        _ if believed == -1 => Ok(()),
+        Ordering::Equal => Ok(()),
+        Ordering::Less => Err(ErrorCode::FENCED_LEADER_EPOCH),
+        Ordering::Greater => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
+    }
+}

@@ -1,0 +1,20 @@
+//! What a request can see of the broker and of its own connection.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::SetOnce;
+
+use crate::catalog::Catalog;
+use crate::config::{BrokerConfig, Endpoint};
+use crate::shard::Shard;
+
+pub struct Context {
+    pub shard: Rc<Shard>,
+    pub config: Arc<BrokerConfig>,
+    pub catalog: Catalog,
+    /// The address that this connection's client should use. It is never a wildcard.
+    pub advertised: Endpoint,
+    /// Set when no more requests will be read. Long polls then answer with what they have.
+    pub ending: SetOnce<()>,
+}

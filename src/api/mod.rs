@@ -1,0 +1,169 @@
+//! Kafka's requests, a file for each family.
+//!
+//! [`handle`] does at once whatever later requests of the connection must find done: it starts
+//! appends and creates topics. The rest waits in the [`Reply`], which is polled only when all
+//! earlier ones have been answered.
+
+mod codes;
+mod context;
+mod coordinator;
+mod fetch;
+mod metadata;
+mod offsets;
+mod produce;
+mod scatter;
+mod topics;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+
+pub use self::context::Context;
+use crate::memory::Charge;
+use crate::metrics::PartitionStats;
+use crate::protocol::messages::APIS;
+use crate::protocol::messages::api_versions::{ApiRange, ApiVersionsRequest, ApiVersionsResponse};
+use crate::protocol::messages::coordinator::FindCoordinatorRequest;
+use crate::protocol::messages::fetch::FetchRequest;
+use crate::protocol::messages::metadata::MetadataRequest;
+use crate::protocol::messages::offsets::{EpochEndRequest, ListOffsetsRequest};
+use crate::protocol::messages::produce::{InitProducerIdRequest, ProduceRequest, SERVED_FROM};
+use crate::protocol::messages::topics::CreateTopicsRequest;
+use crate::protocol::{
+    Api, DecodeError, ErrorCode, Reader, Request, RequestHeader, encode_response,
+};
+
+/// A request's decoded form, its routing and its response each take about as much as the first.
+const WORKING_COPIES: usize = 4;
+
+pub type Reply = LocalBoxFuture<'static, Result<Response, Hangup>>;
+
+#[derive(Default)]
+pub struct Response {
+    /// A whole frame, or nothing if the request gets no answer.
+    pub pieces: Vec<Bytes>,
+    /// To be counted once it has been sent.
+    pub egress: Vec<Egress>,
+}
+
+pub struct Egress {
+    stats: Arc<PartitionStats>,
+    bytes: u64,
+    records: u64,
+}
+
+impl Egress {
+    pub fn count(self) {
+        self.stats.egress_bytes.add(self.bytes);
+        self.stats.egress_records.add(self.records);
+    }
+}
+
+/// Why a connection is closed in place of an answer.
+#[derive(Debug, thiserror::Error)]
+pub enum Hangup {
+    #[error("a request is malformed: {0}")]
+    Malformed(#[from] DecodeError),
+    #[error("version {} of request {} is not served", .0.version, .0.api_key)]
+    Unsupported(RequestHeader),
+    #[error("a write with acks=0 failed with {0}, and there is no other way to say so")]
+    UnacknowledgedFailure(ErrorCode),
+}
+
+/// Takes one frame, less its length.
+pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
+    let mut reader = Reader::new(frame, cx.shard.memory.largest_decoded());
+    let header: RequestHeader = reader.read()?;
+    let (cx, version) = (cx.clone(), header.version);
+    let mut call = Call { header, reader, charge: cx.shard.memory.requests.charge(0) };
+    let api = APIS.iter().find(|api| api.key == header.api_key);
+    Ok(match (api.copied(), api.is_some_and(|api| api.speaks(version))) {
+        (Some(ProduceRequest::API), true) if version >= SERVED_FROM => {
+            let request: ProduceRequest = call.decode()?;
+            let wants_answer = request.acks != 0;
+            let produced = produce::start(&cx, request, version, &mut call.charge).await;
+            match wants_answer {
+                true => call.answer::<ProduceRequest>(produced),
+                false => call.finish(produced.map(produce::keep_silent)),
+            }
+        }
+        (Some(FetchRequest::API), true) => {
+            let fetching = fetch::fetch(cx, call.decode()?, version);
+            call.finish(fetching.map(move |(response, egress)| {
+                Ok(Response { pieces: encode_response::<FetchRequest>(header, &response), egress })
+            }))
+        }
+        (Some(ListOffsetsRequest::API), true) => {
+            let listing = offsets::list(cx, call.decode()?, version);
+            call.answer::<ListOffsetsRequest>(listing)
+        }
+        (Some(EpochEndRequest::API), true) => {
+            let ends = offsets::epoch_ends(cx, call.decode()?);
+            call.answer::<EpochEndRequest>(ends)
+        }
+        (Some(MetadataRequest::API), true) => {
+            let describing = metadata::start(cx, call.decode()?, version).await;
+            call.answer::<MetadataRequest>(describing)
+        }
+        (Some(CreateTopicsRequest::API), true) => {
+            let creating = topics::start_creating(cx, call.decode()?).await;
+            call.answer::<CreateTopicsRequest>(creating)
+        }
+        (Some(InitProducerIdRequest::API), true) => {
+            let initialising = produce::init_producer_id(cx, call.decode()?);
+            call.answer::<InitProducerIdRequest>(initialising)
+        }
+        (Some(FindCoordinatorRequest::API), true) => {
+            let found = coordinator::find(&cx, call.decode()?);
+            call.answer::<FindCoordinatorRequest>(async { found })
+        }
+        (Some(ApiVersionsRequest::API), true) => {
+            call.decode::<ApiVersionsRequest>()?;
+            call.answer::<ApiVersionsRequest>(async { api_versions(ErrorCode::NONE, APIS) })
+        }
+        (Some(api @ ApiVersionsRequest::API), false) => {
+            // Any client can read version 0, and learns from it which version to ask in.
+            call.header.version = 0;
+            let response = api_versions(ErrorCode::UNSUPPORTED_VERSION, &[api]);
+            call.answer::<ApiVersionsRequest>(async { response })
+        }
+        _ => return Err(Hangup::Unsupported(header)),
+    })
+}
+
+struct Call {
+    header: RequestHeader,
+    reader: Reader,
+    /// For what the request turns into, until it is answered.
+    charge: Charge,
+}
+
+impl Call {
+    fn decode<R: Request>(&mut self) -> Result<R, DecodeError> {
+        let allowance = self.reader.allowance();
+        let request = R::decode(&mut self.reader, self.header.version)?;
+        self.charge.grow((allowance - self.reader.allowance()) * WORKING_COPIES);
+        Ok(request)
+    }
+
+    fn answer<R: Request>(self, response: impl Future<Output = R::Response> + 'static) -> Reply {
+        let header = self.header;
+        self.finish(response.map(move |response| {
+            Ok(Response { pieces: encode_response::<R>(header, &response), egress: Vec::new() })
+        }))
+    }
+
+    fn finish(self, response: impl Future<Output = Result<Response, Hangup>> + 'static) -> Reply {
+        let charge = self.charge;
+        Box::pin(response.inspect(|_| drop(charge)))
+    }
+}
+
+fn api_versions(error: ErrorCode, apis: &[Api]) -> ApiVersionsResponse {
+    let range =
+        |&Api { key, min_version, max_version, .. }| ApiRange { key, min_version, max_version };
+    ApiVersionsResponse { error, apis: apis.iter().map(range).collect(), throttle_time_ms: 0 }
+}

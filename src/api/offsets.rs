@@ -1,0 +1,135 @@
+//! ListOffsets and OffsetForLeaderEpoch.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use futures_util::future::join_all;
+
+use super::Context;
+use super::scatter::{Part, Place, Route, Scatter, owned, route};
+use crate::format::{Offset, Timestamp};
+use crate::protocol::ErrorCode;
+use crate::protocol::messages::offsets::*;
+use crate::shard::Shard;
+use crate::storage::ReadError;
+
+/// A record's timestamp and offset, and its leader epoch.
+type Found = Result<Option<(Timestamp, Offset, i32)>, ErrorCode>;
+
+pub async fn list(
+    cx: Rc<Context>,
+    request: ListOffsetsRequest,
+    version: i16,
+) -> ListOffsetsResponse {
+    let (catalog, mut mentions) = (cx.shard.catalog(), HashMap::<_, usize>::new());
+    for topic in &request.topics {
+        topic
+            .partitions
+            .iter()
+            .for_each(|it| *mentions.entry((&topic.name, it.index)).or_default() += 1);
+    }
+    let (mut topics, mut queries) = (Vec::new(), Scatter::new());
+    for ListOffsetsTopic { name, partitions } in &request.topics {
+        let mut answers = Vec::new();
+        for &ListOffsetsPartition { index, current_leader_epoch, timestamp } in partitions {
+            let place = Place { topic: topics.len(), partition: answers.len() };
+            let mut answer = ListedOffset { index, ..Default::default() };
+            match route(&cx.shard, catalog.topic(name), index, current_leader_epoch) {
+                _ if mentions[&(name, index)] > 1 => answer.error = ErrorCode::INVALID_REQUEST,
+                _ if !is_known(timestamp, version) => answer.error = ErrorCode::UNSUPPORTED_VERSION,
+                Ok(route) => queries.push(route.owner, place, (route, timestamp)),
+                Err(error) => answer.error = error,
+            }
+            answers.push(answer);
+        }
+        topics.push(ListedTopic { name: name.clone(), partitions: answers });
+    }
+    for (place, found) in look_up_all(&cx, queries).await {
+        let answer = &mut topics[place.topic].partitions[place.partition];
+        match found {
+            Ok(Some(found)) => (answer.timestamp, answer.offset, answer.leader_epoch) = found,
+            Ok(None) => {}
+            Err(error) => answer.error = error,
+        }
+    }
+    ListOffsetsResponse { throttle_time_ms: 0, topics }
+}
+
+/// Whether a timestamp means anything in this version of the request.
+fn is_known(timestamp: Timestamp, version: i16) -> bool {
+    match timestamp {
+        MAX_TIMESTAMP => version >= 7,
+        EARLIEST_LOCAL => version >= 8,
+        LATEST_TIERED => version >= 9,
+        _ => timestamp >= EARLIEST,
+    }
+}
+
+pub async fn epoch_ends(cx: Rc<Context>, request: EpochEndRequest) -> EpochEndResponse {
+    let catalog = cx.shard.catalog();
+    let (mut topics, mut queries) = (Vec::new(), Scatter::new());
+    for EpochQueryTopic { name, partitions } in request.topics {
+        let mut answers = Vec::new();
+        for EpochQuery { index, current_leader_epoch, leader_epoch } in partitions {
+            let place = Place { topic: topics.len(), partition: answers.len() };
+            let mut answer = EpochEnd { index, ..Default::default() };
+            match route(&cx.shard, catalog.topic(&name), index, current_leader_epoch) {
+                // The log has had one leader, so any earlier epoch ended where it starts.
+                Ok(route) if (0..=route.leader_epoch).contains(&leader_epoch) => {
+                    answer.leader_epoch = leader_epoch;
+                    let end = if leader_epoch == route.leader_epoch { LATEST } else { EARLIEST };
+                    queries.push(route.owner, place, (route, end));
+                }
+                Ok(_) => {}
+                Err(error) => answer.error = error,
+            }
+            answers.push(answer);
+        }
+        topics.push(EpochEndTopic { name, partitions: answers });
+    }
+    for (place, found) in look_up_all(&cx, queries).await {
+        let answer = &mut topics[place.topic].partitions[place.partition];
+        match found {
+            Ok(found) => answer.end_offset = found.map_or(Offset(-1), |(_, offset, _)| offset),
+            Err(error) => (answer.error, answer.leader_epoch) = (error, -1),
+        }
+    }
+    EpochEndResponse { throttle_time_ms: 0, topics }
+}
+
+async fn look_up_all(cx: &Context, queries: Scatter<(Route, Timestamp)>) -> Vec<(Place, Found)> {
+    let parts = queries.0.into_iter().map(async |Part { owner, places, items }| {
+        let look_up_each = async move |shard: Rc<Shard>| {
+            let mut found = Vec::with_capacity(items.len());
+            for (route, timestamp) in items {
+                found.push(look_up(&shard, route, timestamp).await);
+            }
+            found
+        };
+        let found = cx.shard.ask(owner, look_up_each).await.into_iter().flatten();
+        places
+            .into_iter()
+            .zip(found.chain(std::iter::repeat(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))))
+    });
+    join_all(parts).await.into_iter().flatten().collect()
+}
+
+async fn look_up(shard: &Shard, route: Route, timestamp: Timestamp) -> Found {
+    let partition = owned(shard, route.id)?;
+    let found = async {
+        let bounds = partition.bounds()?;
+        let target = match timestamp {
+            LATEST => return Ok(Some((Timestamp::NONE, bounds.high_watermark))),
+            EARLIEST | EARLIEST_LOCAL => return Ok(Some((Timestamp::NONE, bounds.start))),
+            LATEST_TIERED => None,
+            MAX_TIMESTAMP => partition.max_timestamp(),
+            _ => Some(timestamp),
+        };
+        match target {
+            Some(target) => shard.store.find_time(&partition, target, &shard.decompressor).await,
+            None => Ok::<_, ReadError>(None),
+        }
+    };
+    let found = found.await.map_err(|error| ErrorCode::from(&error))?;
+    Ok(found.map(|(timestamp, offset)| (timestamp, offset, route.leader_epoch)))
+}

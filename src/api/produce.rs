@@ -1,0 +1,139 @@
+//! Produce and InitProducerId.
+
+use std::rc::Rc;
+
+use tokio::sync::oneshot;
+
+use super::scatter::{Part, Place, Scatter, route};
+use super::{Context, Hangup, Response};
+use crate::catalog::is_internal;
+use crate::format::validate::{self, BatchError, validate};
+use crate::memory::Charge;
+use crate::protocol::ErrorCode;
+use crate::protocol::messages::produce::*;
+use crate::storage::{Outcome, Receipts};
+
+/// Validates the batches here, and hands them to their shards. The future gives their outcomes.
+pub async fn start(
+    cx: &Context,
+    request: ProduceRequest,
+    version: i16,
+    charge: &mut Charge,
+) -> impl Future<Output = ProduceResponse> + use<> {
+    let (shard, catalog, now) = (&cx.shard, cx.shard.catalog(), cx.shard.clock.now());
+    let (mut topics, mut appends) = (Vec::with_capacity(request.topics.len()), Scatter::new());
+    let mut room_to_grow = shard.memory.largest_request();
+    for ProduceTopic { name, partitions } in request.topics {
+        let (topic, mut answers) = (catalog.topic(&name), Vec::with_capacity(partitions.len()));
+        for ProducePartition { index, records } in partitions {
+            // A request of many compressed batches must not keep the thread to itself.
+            tokio::task::coop::consume_budget().await;
+            let place = Place { topic: topics.len(), partition: answers.len() };
+            let mut answer = ProducedPartition { index, ..Default::default() };
+            match (route(shard, topic, index, -1), topic) {
+                _ if !(-1..=1).contains(&request.acks) => {
+                    answer.error = ErrorCode::INVALID_REQUIRED_ACKS;
+                }
+                _ if is_internal(&name) => answer.error = ErrorCode::INVALID_TOPIC_EXCEPTION,
+                (Ok(route), Some(topic)) => {
+                    let (records, config) = (records.unwrap_or_default(), &topic.config);
+                    let (sent, zstd_allowed) = (records.len(), version >= ZSTD_FROM);
+                    let context = validate::Context { config, now, zstd_allowed };
+                    match validate(records, context, &mut shard.decompressor.borrow_mut()) {
+                        // The topic's own codec can make a batch far larger than it came.
+                        Ok(batch) if batch.size() > sent + room_to_grow => {
+                            refuse(&mut answer, &BatchError::Expands { limit: room_to_grow });
+                        }
+                        Ok(batch) => {
+                            if batch.size() != sent {
+                                room_to_grow = room_to_grow.saturating_sub(batch.size());
+                                charge.grow(batch.size());
+                            }
+                            appends.push(route.owner, place, (route.id, batch));
+                        }
+                        Err(error) => refuse(&mut answer, &error),
+                    }
+                }
+                _ => answer.error = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            }
+            answers.push(answer);
+        }
+        topics.push(ProducedTopic { name, partitions: answers });
+    }
+
+    let mut pending = Vec::with_capacity(appends.0.len());
+    for Part { owner, places, items } in appends.0 {
+        let (reply, outcomes) = oneshot::channel();
+        pending.push((places, outcomes));
+        let appending = shard.tell(owner, move |shard| {
+            let (receipts, now) = (Receipts::new(items.len(), reply), shard.clock.now());
+            for (id, batch) in items {
+                shard.store.append(id, batch, now, receipts.issue());
+            }
+        });
+        appending.await;
+    }
+    async move {
+        for (places, outcomes) in pending {
+            let mut outcomes = outcomes.await.unwrap_or_default().into_iter();
+            for place in places {
+                settle(&mut topics[place.topic].partitions[place.partition], outcomes.next());
+            }
+        }
+        ProduceResponse { topics, throttle_time_ms: 0 }
+    }
+}
+
+fn refuse(answer: &mut ProducedPartition, error: &BatchError) {
+    (answer.error, answer.error_message) = (error.into(), Some(error.to_string()));
+    if let BatchError::InvalidRecord { index, .. } | BatchError::TimestampOutOfRange { index, .. } =
+        *error
+    {
+        answer.record_errors.push(RecordError { index, message: answer.error_message.clone() });
+    }
+}
+
+/// There is no outcome if the owner had stopped.
+fn settle(answer: &mut ProducedPartition, outcome: Option<Outcome>) {
+    match outcome {
+        Some(Ok(appended)) => {
+            answer.base_offset = appended.base_offset;
+            answer.log_append_time = appended.log_append_time;
+            answer.log_start_offset = appended.log_start;
+        }
+        Some(Err(error)) => {
+            (answer.error, answer.error_message) = ((&error).into(), Some(error.to_string()));
+        }
+        None => answer.error = ErrorCode::NOT_LEADER_OR_FOLLOWER,
+    }
+}
+
+/// With `acks=0`, a closed connection is the only sign of failure.
+pub fn keep_silent(response: ProduceResponse) -> Result<Response, Hangup> {
+    let mut errors = response.topics.iter().flat_map(|it| &it.partitions).map(|it| it.error);
+    match errors.find(|error| error.is_error()) {
+        Some(error) => Err(Hangup::UnacknowledgedFailure(error)),
+        None => Ok(Response::default()),
+    }
+}
+
+pub async fn init_producer_id(
+    cx: Rc<Context>,
+    request: InitProducerIdRequest,
+) -> InitProducerIdResponse {
+    let half_an_identity = (request.producer_id == -1) != (request.producer_epoch == -1);
+    let id = match request.transactional_id.as_deref() {
+        _ if half_an_identity => Err(ErrorCode::INVALID_REQUEST),
+        Some("") => Err(ErrorCode::INVALID_REQUEST),
+        Some(_) => Err(ErrorCode::UNSUPPORTED_VERSION),
+        None => {
+            cx.catalog.new_producer_id().await.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)
+        }
+    };
+    match id {
+        Ok(producer_id) => {
+            InitProducerIdResponse { producer_id, producer_epoch: 0, ..Default::default() }
+        }
+        Err(error) => InitProducerIdResponse { error, ..Default::default() },
+    }
+}

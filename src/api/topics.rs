@@ -1,0 +1,146 @@
+//! CreateTopics.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::Context;
+use crate::catalog::Draft;
+use crate::config::{BrokerConfig, Overrides, check_overrides, describe_topic};
+use crate::format::Uuid;
+use crate::protocol::ErrorCode;
+use crate::protocol::messages::topics::*;
+
+/// Each created topic is answered with all its settings, so the count bounds the response.
+const MAX_TOPICS_DESCRIBED: usize = 1000;
+
+type Refusal = (ErrorCode, String);
+
+struct Accepted {
+    id: Uuid,
+    partitions: usize,
+    overrides: Overrides,
+}
+
+/// Creates the topics. The future describes them.
+pub async fn start_creating(
+    cx: Rc<Context>,
+    request: CreateTopicsRequest,
+) -> impl Future<Output = CreateTopicsResponse> + use<> {
+    let node_id = cx.shard.catalog().node_id;
+    let mut checked = BTreeMap::new();
+    for topic in request.topics {
+        let verdict = match checked.contains_key(&topic.name) {
+            true => Err((ErrorCode::INVALID_REQUEST, "Duplicate topic name.".into())),
+            false => check(&topic, &cx.config, node_id),
+        };
+        checked.insert(topic.name, verdict);
+    }
+    let names: Vec<_> = checked.keys().cloned().collect();
+    let create = move |draft: &mut Draft<'_>| {
+        let create =
+            |(name, verdict): (String, _)| create(draft, &name, verdict, request.validate_only);
+        checked.into_iter().map(create).collect::<Vec<_>>()
+    };
+    let outcomes = cx.catalog.change(create).await.unwrap_or_else(|error| {
+        names.iter().map(|_| Err(((&error).into(), error.to_string()))).collect()
+    });
+    async move {
+        cx.shard.memory.responses.room().await;
+        let described = names.len() <= MAX_TOPICS_DESCRIBED;
+        let answer = |(name, outcome)| answer(name, outcome, described.then_some(&cx.config));
+        CreateTopicsResponse {
+            throttle_time_ms: 0,
+            topics: names.into_iter().zip(outcomes).map(answer).collect(),
+        }
+    }
+}
+
+/// The checks that need no catalog. Gives the partition count and the settings.
+fn check(
+    topic: &NewTopic,
+    config: &BrokerConfig,
+    node_id: i32,
+) -> Result<(usize, Overrides), Refusal> {
+    let given = topic.configs.iter().map(|it| (it.name.as_str(), it.value.as_deref()));
+    let overrides = check_overrides(given).map_err(|why| (ErrorCode::INVALID_CONFIG, why))?;
+    let refuse = |code, why: &str| Err((code, why.to_owned()));
+
+    if !topic.assignments.is_empty() {
+        let mut indexes: Vec<_> = topic.assignments.iter().map(|it| it.partition).collect();
+        indexes.sort_unstable();
+        return if (topic.partitions, topic.replication_factor) != (-1, -1) {
+            let why = "With an assignment, the partition count and replication factor must be -1.";
+            refuse(ErrorCode::INVALID_REQUEST, why)
+        } else if topic.assignments.iter().any(|it| it.brokers != [node_id]) {
+            let why = format!("Each partition must be assigned to broker {node_id} alone.");
+            refuse(ErrorCode::INVALID_REPLICA_ASSIGNMENT, &why)
+        } else if !indexes.iter().copied().eq(0..indexes.len() as i32) {
+            let why = "Partitions must be numbered from 0 without gaps or repeats.";
+            refuse(ErrorCode::INVALID_REPLICA_ASSIGNMENT, why)
+        } else {
+            Ok((indexes.len(), overrides))
+        };
+    }
+    match (topic.replication_factor, topic.partitions) {
+        (..=-2 | 0, _) => refuse(
+            ErrorCode::INVALID_REPLICATION_FACTOR,
+            "Replication factor must be larger than 0, or -1 to use the default value.",
+        ),
+        (_, ..=-2 | 0) => refuse(
+            ErrorCode::INVALID_PARTITIONS,
+            "Number of partitions must be larger than 0, or -1 to use the default value.",
+        ),
+        (2.., _) if !config.single_copy_accepted => refuse(
+            ErrorCode::INVALID_REPLICATION_FACTOR,
+            "One broker keeps one copy. Ask for a replication factor of 1, or set \
+             sapwood.single.copy.accepted=true on the broker to accept any and still keep one.",
+        ),
+        (_, -1) => Ok((config.default_partitions as usize, overrides)),
+        (_, partitions) => Ok((partitions as usize, overrides)),
+    }
+}
+
+fn create(
+    draft: &mut Draft<'_>,
+    name: &str,
+    verdict: Result<(usize, Overrides), Refusal>,
+    validate_only: bool,
+) -> Result<Accepted, Refusal> {
+    let refusal = |error| (ErrorCode::from(&error), format!("{error}"));
+    // As in Kafka, a bad or taken name is reported before anything else.
+    draft.check_new_topic(name, verdict.as_ref().map_or(0, |it| it.0)).map_err(refusal)?;
+    let (partitions, overrides) = verdict?;
+    let id = match validate_only {
+        true => Uuid::ZERO,
+        false => draft.create_topic(name, partitions, overrides.clone()).map_err(refusal)?,
+    };
+    Ok(Accepted { id, partitions, overrides })
+}
+
+fn answer(
+    name: String,
+    outcome: Result<Accepted, Refusal>,
+    config: Option<&BrokerConfig>,
+) -> CreatedTopic {
+    let Accepted { id, partitions, overrides } = match outcome {
+        Ok(accepted) => accepted,
+        Err((error, why)) => {
+            return CreatedTopic { name, error, error_message: Some(why), ..Default::default() };
+        }
+    };
+    let settings = config.into_iter().flat_map(|config| describe_topic(&overrides, &config.values));
+    let configs = settings.map(|(name, value, source)| CreatedTopicConfig {
+        name: name.into(),
+        value: Some(value),
+        source: source as i8,
+        ..Default::default()
+    });
+    CreatedTopic {
+        name,
+        id,
+        partitions: partitions as i32,
+        replication_factor: 1,
+        configs: Some(configs.collect()),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,14 @@
+//! What exists: the cluster's identity, its topics and their settings, and the producer ids that
+//! have been given out.
+//!
+//! It changes only by applying records. One [`Writer`] makes them durable, and then publishes an
+//! immutable [`Snapshot`] that every shard reads without a lock.
+
+mod draft;
+mod record;
+mod snapshot;
+mod writer;
+
+pub use draft::{Draft, TopicError, check_name, is_internal};
+pub use snapshot::{Snapshot, Topic};
+pub use writer::{Catalog, Writer};

@@ -1,0 +1,48 @@
+//! The `sapwood` command: a file for each subcommand, which parses, calls and prints.
+
+mod bootstrap;
+mod consume;
+mod failure;
+mod lines;
+mod produce;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::failure::Failure;
+
+/// A Kafka-compatible log broker that has every acknowledged record on disk
+#[derive(Parser)]
+#[command(name = "sapwood", version, max_term_width = 100)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(serve::Serve),
+    Produce(produce::Produce),
+    Consume(consume::Consume),
+}
+
+/// Exits 0 on success, 1 on failure and 2 on bad usage.
+pub fn main() -> ExitCode {
+    match run(Arguments::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}
+
+fn run(command: Command) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(Failure::new)?.block_on(async {
+        match command {
+            Command::Serve(serve) => serve.run().await,
+            Command::Produce(produce) => produce.run().await,
+            Command::Consume(consume) => consume.run().await,
+        }
+    })
+}

@@ -1,0 +1,64 @@
+//! `sapwood produce`.
+
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use tokio::sync::mpsc;
+
+use super::Failure;
+use super::bootstrap::Bootstrap;
+use super::lines::Lines;
+use crate::client::Producer;
+use crate::format::compression::Codec;
+
+/// Write each line of stdin to a topic as one record
+///
+/// Exits 0 once every line has been acknowledged.
+#[derive(clap::Args)]
+pub struct Produce {
+    /// Created if it is missing and the broker allows that
+    topic: String,
+    #[command(flatten)]
+    bootstrap: Bootstrap,
+    /// Split each line into key and value at the first SEPARATOR
+    #[arg(long, value_name = "SEPARATOR", value_parser = NonEmptyStringValueParser::new())]
+    key_separator: Option<String>,
+    /// Write to this partition [default: by key, as Kafka's Java client does]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Option<i32>,
+    /// Compress batches with this codec
+    #[arg(long, value_name = "CODEC", default_value = "none", value_parser = codecs())]
+    compression: Codec,
+}
+
+fn codecs() -> impl TypedValueParser<Value = Codec> {
+    PossibleValuesParser::new(["none", "gzip", "snappy", "lz4", "zstd"])
+        .try_map(|name| Codec::from_name(&name).ok_or("no such codec"))
+}
+
+impl Produce {
+    pub async fn run(self) -> Result<(), Failure> {
+        let Self { topic, bootstrap, key_separator, partition, compression } = self;
+        let mut producer =
+            Producer::connect(bootstrap.brokers, topic, partition, compression).await?;
+        let (sender, mut rounds) = mpsc::channel(1);
+        std::thread::spawn(move || {
+            let mut lines = Lines::new(std::io::stdin(), key_separator);
+            while let Some(round) = lines.next_round().transpose() {
+                if sender.blocking_send(round).is_err() {
+                    break;
+                }
+            }
+        });
+        let mut written = 0;
+        while let Some(round) = rounds.recv().await {
+            let sent = match round {
+                Ok(round) => {
+                    producer.send(&round).await.map(|()| round.len()).map_err(|it| it.to_string())
+                }
+                Err(problem) => Err(problem),
+            };
+            let so_far = |why| format!("{why}. The lines before line {} were written", written + 1);
+            written += sent.map_err(|why| Failure::new(so_far(why)))?;
+        }
+        Ok(())
+    }
+}

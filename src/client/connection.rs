@@ -1,0 +1,96 @@
+//! A connection to one broker, speaking the newest versions that both sides have.
+
+use std::io::{self, ErrorKind, IoSlice};
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::ClientError;
+use crate::config::Endpoint;
+use crate::protocol::messages::api_versions::{ApiRange, ApiVersionsRequest};
+use crate::protocol::{DecodeError, Reader, Request, decode_response, encode_request};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
+
+pub struct Connection {
+    broker: Endpoint,
+    stream: BufReader<TcpStream>,
+    apis: Vec<ApiRange>,
+    sent: i32,
+    received: i32,
+}
+
+impl Connection {
+    pub async fn open(broker: &Endpoint) -> Result<Self, ClientError> {
+        let connecting = TcpStream::connect((broker.host.as_str(), broker.port));
+        let stream = patiently(broker, connecting).await?;
+        let _ = stream.set_nodelay(true);
+        // Every broker has version 0.
+        let apis = vec![ApiRange { key: ApiVersionsRequest::API.key, ..Default::default() }];
+        let stream = BufReader::new(stream);
+        let mut connection = Self { broker: broker.clone(), stream, apis, sent: 0, received: 0 };
+        connection.apis = connection.call(&ApiVersionsRequest::default()).await?.apis;
+        Ok(connection)
+    }
+
+    pub async fn call<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
+        self.send(request).await?;
+        self.receive::<R>().await
+    }
+
+    /// Several requests may be sent before the first answer is received.
+    pub async fn send<R: Request>(&mut self, request: &R) -> Result<(), ClientError> {
+        self.sent = self.sent.wrapping_add(1);
+        let pieces = encode_request(request, self.version::<R>()?, self.sent);
+        let mut slices: Vec<_> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
+        let writing = async {
+            let mut rest = &mut slices[..];
+            while !rest.is_empty() {
+                let written = self.stream.write_vectored(rest).await?;
+                IoSlice::advance_slices(&mut rest, written);
+            }
+            Ok(())
+        };
+        patiently(&self.broker, writing).await
+    }
+
+    pub async fn receive<R: Request>(&mut self) -> Result<R::Response, ClientError> {
+        let (version, broker) = (self.version::<R>()?, &self.broker);
+        let not_kafka = |cause| ClientError::NotKafka { broker: broker.clone(), cause };
+        let len = patiently(broker, self.stream.read_u32()).await? as usize;
+        if len > MAX_RESPONSE_BYTES {
+            return Err(not_kafka(DecodeError::BadLength));
+        }
+        let mut frame = Vec::with_capacity(len).limit(len);
+        while frame.has_remaining_mut() {
+            if patiently(broker, self.stream.read_buf(&mut frame)).await? == 0 {
+                return patiently(broker, async { Err(ErrorKind::UnexpectedEof.into()) }).await;
+            }
+        }
+        let mut reader = Reader::new(Bytes::from(frame.into_inner()), MAX_RESPONSE_BYTES);
+        let (id, response) = decode_response::<R>(&mut reader, version).map_err(not_kafka)?;
+        self.received = self.received.wrapping_add(1);
+        if id == self.received { Ok(response) } else { Err(not_kafka(DecodeError::OutOfTurn)) }
+    }
+
+    fn version<R: Request>(&self) -> Result<i16, ClientError> {
+        let theirs = self.apis.iter().find(|api| api.key == R::API.key);
+        let newest = theirs.map(|api| (api.min_version, api.max_version.min(R::API.max_version)));
+        match newest {
+            Some((oldest, newest)) if oldest <= newest && R::API.speaks(newest) => Ok(newest),
+            _ => Err(ClientError::Unsupported { broker: self.broker.clone(), api: R::API.name }),
+        }
+    }
+}
+
+async fn patiently<T>(
+    broker: &Endpoint,
+    io: impl Future<Output = io::Result<T>>,
+) -> Result<T, ClientError> {
+    let result = timeout(PATIENCE, io).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    result.map_err(|cause| ClientError::Unreachable { broker: broker.clone(), cause })
+}

@@ -1,0 +1,13 @@
+//! The thin Kafka client behind the commands. It works with any Kafka-compatible broker.
+
+mod connection;
+mod consumer;
+mod error;
+mod leaders;
+mod partitioner;
+mod producer;
+
+pub use connection::Connection;
+pub use consumer::{Consumer, Start};
+pub use error::ClientError;
+pub use producer::{Message, Producer};

@@ -1,0 +1,104 @@
+//! An idempotent producer for one topic: a retry never repeats or reorders a record.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::ClientError;
+use super::leaders::Leaders;
+use super::partitioner::partition_of;
+use crate::clock::{Clock, SystemClock};
+use crate::config::Endpoint;
+use crate::format::batch::{self, Batch, advance_sequence};
+use crate::format::compression::Codec;
+use crate::format::record::Record;
+use crate::protocol::messages::produce::*;
+
+const ALL_REPLICAS: i16 = -1;
+const TIMEOUT_MS: i32 = 20_000;
+
+pub struct Message {
+    pub key: Option<Bytes>,
+    pub value: Bytes,
+}
+
+pub struct Producer {
+    leaders: Leaders,
+    codec: Codec,
+    /// Where every message goes, if the caller chose.
+    partition: Option<i32>,
+    /// Where those without a key go. It moves on with each call.
+    sticky: i32,
+    id: i64,
+    epoch: i16,
+    sequences: BTreeMap<i32, i32>,
+}
+
+impl Producer {
+    /// Creates the topic, if the broker does that on request.
+    pub async fn connect(
+        bootstrap: Vec<Endpoint>,
+        topic: String,
+        partition: Option<i32>,
+        codec: Codec,
+    ) -> Result<Self, ClientError> {
+        let mut leaders = Leaders::find(bootstrap, topic, true).await?;
+        partition.map_or(Ok(()), |index| leaders.check_partition(index))?;
+        let identity = leaders.retry(async |leaders| {
+            let answer = leaders.call_any(&InitProducerIdRequest::default()).await?;
+            ClientError::check(answer.error, None, || "a producer id".into())?;
+            Ok((answer.producer_id, answer.producer_epoch))
+        });
+        let (id, epoch) = identity.await?;
+        let sticky = fastrand::i32(0..leaders.partition_count());
+        Ok(Self { leaders, codec, partition, sticky, id, epoch, sequences: BTreeMap::new() })
+    }
+
+    /// Sends one batch to each partition concerned, and returns once all are acknowledged.
+    pub async fn send(&mut self, messages: &[Message]) -> Result<(), ClientError> {
+        let mut unsent = self.batches(messages);
+        let attempt = async |leaders: &mut Leaders| {
+            let mut result = Ok(());
+            for (broker, indexes) in leaders.group(unsent.keys().copied()) {
+                let partition =
+                    |index| ProducePartition { index, records: unsent.get(&index).cloned() };
+                let partitions = indexes.into_iter().map(partition).collect();
+                let request = ProduceRequest {
+                    transactional_id: None,
+                    acks: ALL_REPLICAS,
+                    timeout_ms: TIMEOUT_MS,
+                    topics: vec![ProduceTopic { name: leaders.topic.clone(), partitions }],
+                };
+                let response = leaders.call(&broker, &request).await?;
+                for answer in response.topics.into_iter().flat_map(|topic| topic.partitions) {
+                    let subject = || format!("partition {}", answer.index);
+                    match ClientError::check(answer.error, answer.error_message, subject) {
+                        Ok(()) => drop(unsent.remove(&answer.index)),
+                        refused => result = refused,
+                    }
+                }
+            }
+            result
+        };
+        self.leaders.retry(attempt).await
+    }
+
+    fn batches(&mut self, messages: &[Message]) -> BTreeMap<i32, Bytes> {
+        let count = self.leaders.partition_count();
+        self.sticky = (self.sticky + 1) % count;
+        let mut records = BTreeMap::<i32, Vec<Record<'_>>>::new();
+        for Message { key, value } in messages {
+            let by_key = || key.as_ref().map(|key| partition_of(key, count));
+            let batch =
+                records.entry(self.partition.or_else(by_key).unwrap_or(self.sticky)).or_default();
+            batch.push(Record::new(batch.len() as i32, key.as_deref(), Some(value)));
+        }
+        let encode = |(index, records): (i32, Vec<Record<'_>>)| {
+            let next = self.sequences.entry(index).or_default();
+            let producer = batch::Producer { id: self.id, epoch: self.epoch, base_sequence: *next };
+            *next = advance_sequence(*next, records.len() as i32);
+            (index, Batch::build(&records, SystemClock.now(), self.codec, producer).to_bytes())
+        };
+        records.into_iter().map(encode).collect()
+    }
+}

@@ -1,0 +1,40 @@
+//! An exclusive lock on a file, which the kernel lifts when its holder dies.
+
+use std::fs::{self, TryLockError};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+const RETRY_EVERY: Duration = Duration::from_millis(2);
+
+pub struct Lock(fs::File);
+
+impl Lock {
+    /// Blocks the thread for up to `patience`. `None` means that someone else still has it.
+    pub fn take(path: &Path, patience: Duration) -> io::Result<Option<Self>> {
+        let file = fs::File::options().append(true).create(true).open(path)?;
+        let deadline = Instant::now() + patience;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(Some(Self(file))),
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(TryLockError::WouldBlock) if Instant::now() >= deadline => return Ok(None),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(RETRY_EVERY),
+            }
+        }
+    }
+}
+
+impl AsFd for Lock {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Drop for Lock {
+    /// Closing is not enough: a ring that holds the file lets go of it only some time later.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}

@@ -1,0 +1,134 @@
+//! The simulated directory tree. Each change to it survives a power cut or not, on its own, until
+//! its directory is synced.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::rc::Rc;
+
+use fastrand::Rng;
+
+use super::contents::Contents;
+use crate::disk::Entry;
+
+type DirId = usize;
+const ROOT: DirId = 0;
+/// A name in a directory.
+type Link = (DirId, String);
+
+#[derive(Clone)]
+pub enum Node {
+    File(Rc<RefCell<Contents>>),
+    Dir(DirId),
+}
+
+#[derive(Default)]
+pub struct Names {
+    seen: BTreeMap<Link, Node>,
+    /// As of the last power cut.
+    stored: BTreeMap<Link, Node>,
+    changes: Vec<Change>,
+    dirs_made: DirId,
+}
+
+/// A rename has both parts, and they land together.
+struct Change {
+    unlink: Option<Link>,
+    link: Option<(Link, Node)>,
+    synced: bool,
+}
+
+impl Change {
+    fn apply(&self, tree: &mut BTreeMap<Link, Node>) {
+        self.unlink.iter().for_each(|link| drop(tree.remove(link)));
+        tree.extend(self.link.clone());
+    }
+}
+
+impl Names {
+    pub fn find(&self, path: &Path) -> io::Result<Node> {
+        if path.parent().is_none() {
+            return Ok(Node::Dir(ROOT));
+        }
+        self.seen.get(&self.link(path)?).cloned().ok_or(ErrorKind::NotFound.into())
+    }
+
+    fn dir(&self, path: &Path) -> io::Result<DirId> {
+        match self.find(path)? {
+            Node::Dir(dir) => Ok(dir),
+            Node::File(_) => Err(ErrorKind::NotADirectory.into()),
+        }
+    }
+
+    fn link(&self, path: &Path) -> io::Result<Link> {
+        let (dir, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
+        Ok((self.dir(dir)?, name.to_string_lossy().into()))
+    }
+
+    pub fn list(&self, path: &Path) -> io::Result<Vec<Entry>> {
+        let dir = self.dir(path)?;
+        let links = self.seen.range((dir, String::new())..(dir + 1, String::new()));
+        let len = |node: &Node| match node {
+            Node::File(contents) => Some(contents.borrow().bytes().len() as u64),
+            Node::Dir(_) => None,
+        };
+        Ok(links.map(|((_, name), node)| Entry { name: name.clone(), len: len(node) }).collect())
+    }
+
+    pub fn create(&mut self, path: &Path, node: Node) -> io::Result<()> {
+        if self.find(path).is_ok() {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        self.change(None, Some((self.link(path)?, node)));
+        Ok(())
+    }
+
+    pub fn create_dir(&mut self, path: &Path) -> io::Result<()> {
+        self.dirs_made += 1;
+        self.create(path, Node::Dir(self.dirs_made))
+    }
+
+    pub fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        self.change(Some(self.link(from)?), Some((self.link(to)?, self.find(from)?)));
+        Ok(())
+    }
+
+    pub fn remove(&mut self, path: &Path) -> io::Result<()> {
+        self.find(path)?;
+        self.change(Some(self.link(path)?), None);
+        Ok(())
+    }
+
+    fn change(&mut self, unlink: Option<Link>, link: Option<(Link, Node)>) {
+        let change = Change { unlink, link, synced: false };
+        change.apply(&mut self.seen);
+        self.changes.push(change);
+    }
+
+    pub fn changes_made(&self) -> usize {
+        self.changes.len()
+    }
+
+    /// Makes a directory's part of the first `count` changes durable.
+    pub fn sync(&mut self, path: &Path, count: usize) -> io::Result<()> {
+        let dir = self.dir(path)?;
+        for Change { unlink, link, synced } in &mut self.changes[..count] {
+            let mut links = unlink.iter().chain(link.iter().map(|(link, _)| link));
+            *synced |= links.any(|(parent, _)| *parent == dir);
+        }
+        Ok(())
+    }
+
+    pub fn cut_power(&mut self, rng: &mut Rng) {
+        for change in self.changes.drain(..).filter(|change| change.synced || rng.bool()) {
+            change.apply(&mut self.stored);
+        }
+        self.seen.clone_from(&self.stored);
+        for node in self.seen.values() {
+            if let Node::File(contents) = node {
+                contents.borrow_mut().cut_power(rng);
+            }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The back end that reads, writes, syncs and reserves through io_uring.
+//!
+//! Calls on names, and truncation, go to the thread pool: the kernel would hand them to a thread
+//! too, and older kernels lack their entries.
+
+#![allow(unsafe_code)]
+
+use std::io::{self, IoSlice};
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::slice;
+
+use bytes::Bytes;
+use io_uring::types::{Fd, FsyncFlags};
+use io_uring::{opcode, squeue};
+use rustix::fs::FallocateFlags;
+use rustix::io::ReadWriteFlags;
+
+use super::blocking::BlockingFile;
+use super::ring::Ring;
+use super::{AlignedBuf, Blocking, Disk, Entry, Handle, Lock, Mode, Pending};
+
+pub struct Uring {
+    ring: Rc<Ring>,
+    pool: Blocking,
+}
+
+impl Uring {
+    /// Starts a ring on this thread. `lock` stays held until the ring's last write has ended.
+    pub fn start(pool: Blocking, lock: Option<&Lock>) -> io::Result<Self> {
+        Ok(Self { ring: Ring::start(lock.map(AsFd::as_fd))?, pool })
+    }
+}
+
+impl Disk for Uring {
+    fn open(&self, path: PathBuf, mode: Mode) -> Pending<(Box<dyn Handle>, u64)> {
+        let (opening, ring) = (self.pool.open_file(path, mode), self.ring.clone());
+        Box::pin(async {
+            let (file, len) = opening.await?;
+            Ok((Box::new(UringFile { file, ring }) as _, len))
+        })
+    }
+
+    fn list(&self, dir: PathBuf) -> Pending<Vec<Entry>> {
+        self.pool.list(dir)
+    }
+
+    fn create_dir(&self, dir: PathBuf) -> Pending<()> {
+        self.pool.create_dir(dir)
+    }
+
+    fn sync_dir(&self, dir: PathBuf) -> Pending<()> {
+        self.pool.sync_dir(dir)
+    }
+
+    fn rename(&self, from: PathBuf, to: PathBuf) -> Pending<()> {
+        self.pool.rename(from, to)
+    }
+
+    fn remove(&self, file: PathBuf) -> Pending<()> {
+        self.pool.remove(file)
+    }
+}
+
+struct UringFile {
+    file: BlockingFile,
+    ring: Rc<Ring>,
+}
+
+impl UringFile {
+    fn fd(&self) -> Fd {
+        Fd(self.file.0.as_raw_fd())
+    }
+
+    /// # Safety
+    ///
+    /// `entry` must point to no memory, and name no descriptor but this file's.
+    unsafe fn run_plain(&self, entry: squeue::Entry) -> Pending<()> {
+        // SAFETY: the clone keeps the descriptor open, and the caller vouches for the rest.
+        let running = unsafe { self.ring.run(entry, self.file.0.clone()) };
+        Box::pin(async { running.await.map(drop) })
+    }
+}
+
+impl Handle for UringFile {
+    fn read(&self, at: u64, len: usize, mut buf: AlignedBuf) -> Pending<AlignedBuf> {
+        let into = buf.spare()[..len].as_mut_ptr().cast();
+        let entry = opcode::Read::new(self.fd(), into, len as u32).offset(at).build();
+        // SAFETY: the tuple keeps the descriptor open and owns the buffer, which is on the heap.
+        let running = unsafe { self.ring.run(entry, (self.file.0.clone(), buf)) };
+        Box::pin(async {
+            let (count, (_, mut buf)) = running.await?;
+            // SAFETY: the kernel wrote `count` bytes at the start of the spare room.
+            unsafe { buf.assume_filled(count) };
+            Ok(buf)
+        })
+    }
+
+    fn write(&self, at: u64, pieces: Vec<Bytes>, durable: bool) -> Pending<usize> {
+        // SAFETY: the slices go wherever `pieces` goes, and moving a `Bytes` leaves its bytes put.
+        let unbound = |piece: &Bytes| unsafe { slice::from_raw_parts(piece.as_ptr(), piece.len()) };
+        let slices: Vec<IoSlice<'static>> = pieces.iter().map(unbound).map(IoSlice::new).collect();
+        let flags = if durable { ReadWriteFlags::DSYNC } else { ReadWriteFlags::empty() };
+        // An `IoSlice` is guaranteed to be laid out as an `iovec`.
+        let entry = opcode::Writev::new(self.fd(), slices.as_ptr().cast(), slices.len() as u32);
+        let entry = entry.offset(at).rw_flags(flags.bits() as _).build();
+        // SAFETY: the tuple keeps the descriptor open and owns both the vector and its bytes.
+        let running = unsafe { self.ring.run(entry, (self.file.0.clone(), slices, pieces)) };
+        Box::pin(async { Ok(running.await?.0) })
+    }
+
+    fn sync(&self) -> Pending<()> {
+        // SAFETY: the entry has only our descriptor.
+        unsafe { self.run_plain(opcode::Fsync::new(self.fd()).flags(FsyncFlags::DATASYNC).build()) }
+    }
+
+    fn reserve(&self, Range { start, end }: Range<u64>) -> Pending<()> {
+        let entry = opcode::Fallocate::new(self.fd(), end - start).offset(start);
+        // SAFETY: the entry has only our descriptor.
+        unsafe { self.run_plain(entry.mode(FallocateFlags::KEEP_SIZE.bits() as i32).build()) }
+    }
+
+    fn set_len(&self, len: u64) -> Pending<()> {
+        self.file.set_len(len)
+    }
+}

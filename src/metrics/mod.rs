@@ -1,0 +1,45 @@
+//! Counters that the data path bumps and a scrape reads.
+//!
+//! Each partition owns plain atomics. The `prometheus` crate's vectors would cost a look-up, and
+//! they key on label values joined with no separator, which merges `orders`/11 with `orders1`/1.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+#[derive(Debug, Default)]
+pub struct Count(AtomicU64);
+
+impl Count {
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    pub fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct PartitionStats {
+    pub ingress_bytes: Count,
+    pub ingress_records: Count,
+    pub egress_bytes: Count,
+    pub egress_records: Count,
+    pub size_bytes: Count,
+    pub segments: Count,
+    /// 1 once any of it has been fenced.
+    pub offline: Count,
+}
+
+#[derive(Debug, Default)]
+pub struct ShardStats {
+    pub rolls_by_size: Count,
+    pub rolls_by_time: Count,
+    pub rolls_by_index: Count,
+    pub cache_hits: Count,
+    pub cache_misses: Count,
+}

@@ -1,0 +1,108 @@
+//! One client connection. Many requests are in progress at once, and are answered in order.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::poll_immediate;
+use tokio::net::TcpStream;
+use tokio::sync::{OwnedSemaphorePermit, SetOnce, mpsc};
+
+use super::requests::{Intake, ReadError, Requests};
+use super::responses::Responses;
+use crate::api::{self, Context, Hangup, Reply};
+use crate::catalog::Catalog;
+use crate::config::{BrokerConfig, Endpoint};
+use crate::shard::Shard;
+
+const MAX_REQUESTS_IN_PROGRESS: usize = 256;
+
+/// A connection on its way from the acceptor to its shard.
+pub struct Handover {
+    pub stream: std::net::TcpStream,
+    pub advertised: Endpoint,
+    pub config: Arc<BrokerConfig>,
+    pub catalog: Catalog,
+    pub intake: Arc<Intake>,
+    pub draining: Arc<SetOnce<()>>,
+    pub place: OwnedSemaphorePermit,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Ending {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    Hangup(#[from] Hangup),
+    #[error(transparent)]
+    Write(#[from] std::io::Error),
+}
+
+pub async fn serve(shard: Rc<Shard>, handover: Handover) {
+    let Handover { stream, advertised, config, catalog, intake, draining, place: _place } =
+        handover;
+    let Ok(mut stream) = TcpStream::from_std(stream) else { return };
+    let Ok(peer) = stream.peer_addr() else { return };
+    let cx = Rc::new(Context { shard, config, catalog, advertised, ending: SetOnce::new() });
+    let (input, output) = stream.split();
+    let (queue, replies) = mpsc::channel(MAX_REQUESTS_IN_PROGRESS);
+    let unanswered = Cell::new(0);
+
+    let requests = Requests::new(input, &intake, &cx, &unanswered);
+    let reading = async {
+        let ended = tokio::select! {
+            biased;
+            ended = read(&cx, requests, queue, &unanswered) => ended,
+            _ = draining.wait() => Ok(()),
+        };
+        // What was read before a bad request is still answered.
+        let _ = cx.ending.set(());
+        Ok(ended)
+    };
+    let answering =
+        answer(replies, Responses::new(output, &cx.shard.memory.responses), &unanswered);
+    match tokio::try_join!(reading, answering).and_then(|(ended, ())| ended) {
+        Ok(()) | Err(Ending::Read(ReadError::Gone)) => {}
+        Err(Ending::Write(error)) if error.kind() != std::io::ErrorKind::TimedOut => {}
+        Err(why) => tracing::warn!("closed the connection from {peer}: {why}"),
+    }
+}
+
+async fn read(
+    cx: &Rc<Context>,
+    mut requests: Requests<'_>,
+    queue: mpsc::Sender<Reply>,
+    unanswered: &Cell<usize>,
+) -> Result<(), Ending> {
+    while let Ok(slot) = queue.reserve().await {
+        slot.send(api::handle(cx, requests.next().await?).await?);
+        unanswered.update(|count| count + 1);
+    }
+    Ok(())
+}
+
+/// Answers that are ready together go out in one write.
+async fn answer(
+    mut replies: mpsc::Receiver<Reply>,
+    mut responses: Responses<'_>,
+    unanswered: &Cell<usize>,
+) -> Result<(), Ending> {
+    loop {
+        if replies.is_empty() || responses.is_full() {
+            responses.flush().await?;
+        }
+        let Some(mut reply) = replies.recv().await else { return Ok(()) };
+        let response = match poll_immediate(&mut reply).await {
+            Some(response) => response,
+            None => {
+                responses.flush().await?;
+                reply.await
+            }
+        };
+        unanswered.update(|count| count - 1);
+        match response {
+            Ok(response) => responses.push(response),
+            Err(hangup) => return responses.flush().await.map(|()| Err(hangup.into()))?,
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Taking the data directory: refusing what is not ours, locking it, and formatting a new one.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::error::Cause;
+use crate::catalog;
+use crate::config::BrokerConfig;
+use crate::disk::{Blocking, DiskError, Lock, Volume};
+use crate::storage::layout;
+
+/// Long enough for a process that has just been killed to be gone.
+const PROCESS_PATIENCE: Duration = Duration::from_secs(1);
+/// The kernel finishes a killed process's ring operations after the process itself.
+const RING_PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct DataDir {
+    pub path: PathBuf,
+    pub volume: Volume,
+    pub direct_io: bool,
+    _lock: Lock,
+}
+
+impl DataDir {
+    /// Also gives the lock that this run's rings are to hold.
+    pub async fn open(
+        config: &BrokerConfig,
+        rng: &mut fastrand::Rng,
+    ) -> Result<(Self, Lock), Cause> {
+        let path = std::path::absolute(&config.data_dir)
+            .map_err(|cause| DiskError::new("find", &config.data_dir, cause))?;
+        let volume = Volume::new(Rc::new(Blocking::new(false)), &path);
+        volume.create_root().await?;
+        volume.list("").await?;
+        // Nothing is added to a directory that is refused, not even a lock.
+        layout::is_formatted(&volume).await?;
+        volume.create_dir(layout::STATE_DIR).await?;
+
+        let take = |name, patience| {
+            let path = volume.path(name);
+            Lock::take(&path, patience).map_err(|cause| DiskError::new("lock", &path, cause))
+        };
+        let lock = take(layout::PROCESS_LOCK, PROCESS_PATIENCE)?;
+        let lock = lock.ok_or_else(|| Cause::InUse(path.clone()))?;
+        let io_lock = take(layout::IO_LOCK, RING_PATIENCE)?;
+        let io_lock = io_lock.ok_or_else(|| Cause::WritesInFlight(path.clone()))?;
+
+        if !layout::is_formatted(&volume).await? {
+            layout::format(&volume).await?;
+            catalog::Writer::format(&volume, config, rng).await?;
+            layout::mark_formatted(&volume).await?;
+        }
+        let probe = volume.path(layout::FORMAT);
+        let direct_io = Blocking::allows_direct(&probe)
+            .map_err(|cause| DiskError::new("read", &probe, cause))?;
+        if !direct_io {
+            tracing::warn!(
+                "the filesystem of {path:?} refuses O_DIRECT. Using the page cache, with every \
+                 sync kept. For full speed, put the data on ext4 or XFS"
+            );
+        }
+        Ok((Self { path, volume, direct_io, _lock: lock }, io_lock))
+    }
+}

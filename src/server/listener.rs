@@ -1,0 +1,147 @@
+//! Listening sockets. Accepted connections are dealt out to the shards in turn.
+
+use std::cell::Cell;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
+use tokio::sync::{Semaphore, SetOnce};
+use tokio::task::spawn_local;
+
+use super::connection::{self, Handover};
+use super::error::Cause;
+use super::requests::Intake;
+use crate::catalog::Catalog;
+use crate::config::{BrokerConfig, Endpoint};
+use crate::shard::{Inboxes, Shard};
+
+/// The kernel lowers this to `net.core.somaxconn`.
+const BACKLOG: u32 = 4096;
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
+
+pub struct Socket {
+    pub listener: TcpListener,
+    pub address: SocketAddr,
+}
+
+/// Binds each address that the host has here, since clients differ on which `localhost` to try.
+pub async fn bind(endpoint: &Endpoint, flag: &'static str) -> Result<Vec<Socket>, Cause> {
+    let failed = |cause| Cause::Listen { endpoint: endpoint.clone(), flag, cause };
+    let every_interface = endpoint.host.is_empty();
+    let mut addresses: Vec<SocketAddr> = match every_interface {
+        true => vec![(Ipv4Addr::UNSPECIFIED, 0).into(), (Ipv6Addr::UNSPECIFIED, 0).into()],
+        false => lookup_host((endpoint.host.as_str(), 0)).await.map_err(failed)?.collect(),
+    };
+    addresses.sort_unstable();
+    addresses.dedup();
+
+    let (mut sockets, mut absent) = (Vec::<Socket>::new(), io::ErrorKind::AddrNotAvailable.into());
+    for mut address in addresses {
+        address.set_port(sockets.first().map_or(endpoint.port, |first| first.address.port()));
+        match listen(address, every_interface) {
+            Ok(socket) => sockets.push(socket),
+            Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => return Err(failed(cause)),
+            // This machine may have no IPv6.
+            Err(cause) => absent = cause,
+        }
+    }
+    if sockets.is_empty() { Err(failed(absent)) } else { Ok(sockets) }
+}
+
+fn listen(address: SocketAddr, has_ipv4_twin: bool) -> io::Result<Socket> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    if address.is_ipv6() && has_ipv4_twin {
+        rustix::net::sockopt::set_ipv6_v6only(&socket, true)?;
+    }
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    let listener = socket.listen(BACKLOG)?;
+    Ok(Socket { address: listener.local_addr()?, listener })
+}
+
+pub struct Acceptor {
+    config: Arc<BrokerConfig>,
+    catalog: Catalog,
+    inboxes: Inboxes,
+    intakes: Vec<Arc<Intake>>,
+    next_shard: Cell<usize>,
+    limit: u32,
+    /// Each connection holds one.
+    places: Arc<Semaphore>,
+    draining: Arc<SetOnce<()>>,
+}
+
+impl Acceptor {
+    pub fn new(
+        config: Arc<BrokerConfig>,
+        catalog: Catalog,
+        inboxes: Inboxes,
+        limit: usize,
+    ) -> Self {
+        Self {
+            config,
+            catalog,
+            intakes: (0..inboxes.count()).map(|_| Arc::default()).collect(),
+            inboxes,
+            next_shard: Cell::new(0),
+            limit: limit as u32,
+            places: Arc::new(Semaphore::new(limit)),
+            draining: Arc::default(),
+        }
+    }
+
+    pub async fn accept(&self, socket: Socket, advertise: Endpoint) {
+        let mut complained = false;
+        loop {
+            let trouble = match socket.listener.accept().await {
+                Ok((stream, _)) => self.hand_over(stream, &advertise).await.err(),
+                Err(error) => {
+                    tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+                    Some(error)
+                }
+            };
+            if let Some(error) = trouble.as_ref().filter(|_| !complained) {
+                tracing::warn!("refusing connections to {}: {error}", socket.address);
+            }
+            complained = trouble.is_some();
+        }
+    }
+
+    async fn hand_over(&self, stream: TcpStream, advertise: &Endpoint) -> io::Result<()> {
+        let place = self.places.clone().try_acquire_owned().map_err(|_| {
+            let limit = self.limit;
+            io::Error::other(format!("{limit} are open; raise max.connections or ulimit -n"))
+        })?;
+        stream.set_nodelay(true)?;
+        let (reached, mut advertised) = (stream.local_addr()?, advertise.clone());
+        if advertised.host.is_empty() {
+            advertised.host = reached.ip().to_canonical().to_string();
+        }
+        if advertised.port == 0 {
+            advertised.port = reached.port();
+        }
+        let shard = self.next_shard.replace((self.next_shard.get() + 1) % self.inboxes.count());
+        let handover = Handover {
+            stream: stream.into_std()?,
+            advertised,
+            config: self.config.clone(),
+            catalog: self.catalog.clone(),
+            intake: self.intakes[shard].clone(),
+            draining: self.draining.clone(),
+            place,
+        };
+        let serve =
+            |shard: &Rc<Shard>| drop(spawn_local(connection::serve(shard.clone(), handover)));
+        self.inboxes.send(shard, serve).await;
+        Ok(())
+    }
+
+    /// Tells the connections to read no more, and waits until they have answered and closed.
+    pub async fn drain(&self) {
+        let _ = self.draining.set(());
+        let _ = self.places.acquire_many(self.limit).await;
+    }
+}

@@ -1,0 +1,175 @@
+//! Reading a connection's frames inside the shard's memory budget.
+//!
+//! Bytes are charged as they arrive, never as declared, and an idle connection holds no buffer.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
+use tokio::net::tcp::ReadHalf;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use super::patience::Patience;
+use crate::api::Context;
+use crate::memory::{Budget, Charge};
+
+const LENGTH_BYTES: usize = 4;
+const SCRATCH_BYTES: usize = 32 << 10;
+/// What a connection with nothing in progress may read even when memory has run out, so that
+/// small requests get through a crowd of large ones.
+const ALWAYS_READ_BYTES: usize = 2 << 10;
+/// The most that is allocated on a frame's word alone. It holds a default largest batch.
+const FIRST_ALLOCATION_BYTES: usize = (1 << 20) + (64 << 10);
+
+thread_local! {
+    static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; SCRATCH_BYTES]);
+}
+
+/// What a shard's connections share.
+pub struct Intake {
+    /// One frame at a time may pass the budget. Otherwise half-read ones could all wait for ever.
+    overdraft: Arc<Semaphore>,
+}
+
+impl Default for Intake {
+    fn default() -> Self {
+        Self { overdraft: Arc::new(Semaphore::new(1)) }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("the client has gone, or has been idle for connections.max.idle.ms")]
+    Gone,
+    #[error("it stopped in the middle of a request")]
+    Stalled,
+    #[error(
+        "a request declares {length} bytes, and the limit is {limit}. If this is a plaintext Kafka \
+         client, raise socket.request.max.bytes and sapwood.memory.bytes"
+    )]
+    BadLength { length: i32, limit: usize },
+}
+
+/// Bytes from a client, with what they hold of the budget.
+struct Received {
+    bytes: Vec<u8>,
+    charge: Charge,
+    overdraft: Option<OwnedSemaphorePermit>,
+}
+
+impl AsRef<[u8]> for Received {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+pub struct Requests<'a> {
+    input: ReadHalf<'a>,
+    /// Read, and not yet given out.
+    ahead: Bytes,
+    intake: &'a Intake,
+    budget: &'a Arc<Budget>,
+    limit: usize,
+    idle_timeout: Duration,
+    unanswered: &'a Cell<usize>,
+}
+
+impl<'a> Requests<'a> {
+    pub fn new(
+        input: ReadHalf<'a>,
+        intake: &'a Intake,
+        cx: &'a Context,
+        unanswered: &'a Cell<usize>,
+    ) -> Self {
+        Self {
+            input,
+            ahead: Bytes::new(),
+            intake,
+            budget: &cx.shard.memory.requests,
+            limit: cx.config.max_request_bytes.min(cx.shard.memory.largest_request()),
+            idle_timeout: cx.config.idle_timeout,
+            unanswered,
+        }
+    }
+
+    /// The next frame, less its length.
+    pub async fn next(&mut self) -> Result<Bytes, ReadError> {
+        // Decoding takes memory too, so even a frame that has been read waits for room.
+        while !self.budget.has_room() && self.unanswered.get() > 0 {
+            let _ = timeout(Duration::from_millis(5), self.budget.room()).await;
+        }
+        while self.ahead.len() < LENGTH_BYTES {
+            match timeout(self.idle_timeout, self.read_ahead()).await {
+                Ok(read) => read?,
+                Err(_) if self.unanswered.get() > 0 => {}
+                Err(_) => return Err(ReadError::Gone),
+            }
+        }
+        let (length, limit) = (self.ahead.get_i32(), self.limit);
+        let len = usize::try_from(length).ok().filter(|len| *len <= limit);
+        let len = len.ok_or(ReadError::BadLength { length, limit })?;
+        match len < self.ahead.len() {
+            true => Ok(self.ahead.split_to(len)),
+            false if len == self.ahead.len() => Ok(std::mem::take(&mut self.ahead)),
+            false => self.read_rest(len).await,
+        }
+    }
+
+    /// Takes whatever has arrived, which may be many small frames.
+    async fn read_ahead(&mut self) -> Result<(), ReadError> {
+        let bytes = poll_fn(|task| {
+            SCRATCH.with_borrow_mut(|scratch| {
+                let most = if self.budget.has_room() { SCRATCH_BYTES } else { ALWAYS_READ_BYTES };
+                let mut buf = ReadBuf::new(&mut scratch[..most]);
+                let read = ready!(Pin::new(&mut self.input).poll_read(task, &mut buf));
+                let arrived = read.is_ok() && !buf.filled().is_empty();
+                Poll::Ready(arrived.then(|| [&self.ahead[..], buf.filled()].concat()))
+            })
+        });
+        let bytes = bytes.await.ok_or(ReadError::Gone)?;
+        let charge = self.budget.charge(bytes.len());
+        self.ahead = Bytes::from_owner(Received { bytes, charge, overdraft: None });
+        Ok(())
+    }
+
+    /// Reads a frame of `len` bytes that begins with all that is ahead.
+    async fn read_rest(&mut self, len: usize) -> Result<Bytes, ReadError> {
+        let mut bytes = Vec::with_capacity(len.min(FIRST_ALLOCATION_BYTES));
+        bytes.extend_from_slice(&std::mem::take(&mut self.ahead));
+        let mut frame =
+            Received { charge: self.budget.charge(bytes.len()), bytes, overdraft: None };
+        while frame.bytes.len() < len {
+            if len > ALWAYS_READ_BYTES && frame.overdraft.is_none() && !self.budget.has_room() {
+                tokio::select! {
+                    biased;
+                    () = self.budget.room() => {}
+                    permit = self.intake.overdraft.clone().acquire_owned() => {
+                        frame.overdraft = permit.ok();
+                    }
+                }
+            }
+            let (had, missing) = (frame.bytes.len(), len - frame.bytes.len());
+            if had == frame.bytes.capacity() {
+                frame.bytes.reserve_exact(missing.min(3 * had));
+            }
+            let mut patience = Patience::new(self.budget);
+            let mut room = (&mut frame.bytes).limit(missing);
+            let count = loop {
+                match timeout(Patience::STEP, self.input.read_buf(&mut room)).await {
+                    Ok(Ok(0) | Err(_)) => return Err(ReadError::Gone),
+                    Ok(Ok(count)) => break count,
+                    Err(_) if patience.is_spent() => return Err(ReadError::Stalled),
+                    Err(_) => {}
+                }
+            };
+            frame.charge.grow(count);
+        }
+        Ok(Bytes::from_owner(frame))
+    }
+}

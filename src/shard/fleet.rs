@@ -1,0 +1,176 @@
+//! All the shards together: starting them in step, giving them the catalog, stopping them.
+
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use futures_util::future::join_all;
+use rustix::io::Errno;
+use tokio::sync::{mpsc, oneshot};
+
+use super::thread::{Seat, Step};
+use super::{Inboxes, Shard};
+use crate::catalog::Snapshot;
+use crate::config::{BrokerConfig, IoBackend};
+use crate::disk::{Lock, Volume};
+use crate::memory::Memory;
+use crate::metrics::ShardStats;
+use crate::storage::layout::Run;
+use crate::storage::{Recovered, StorageError};
+
+/// What every shard starts from.
+pub struct Plan {
+    pub config: Arc<BrokerConfig>,
+    pub catalog: Arc<Snapshot>,
+    pub data_dir: PathBuf,
+    pub last_run: Run,
+    pub shards: usize,
+    /// The CPUs to pin to, in turn.
+    pub cpus: Option<Vec<usize>>,
+    pub memory_each: usize,
+    pub descriptors_each: usize,
+    pub direct_io: bool,
+    /// Held by the rings too, so that the next run can wait for a killed one's last writes.
+    pub io_lock: Lock,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FleetError {
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    #[error("cannot start a shard's thread: {0}; lower --shards, or check sapwood.cpus")]
+    Thread(io::Error),
+    #[error("io_uring is refused: {0}. {remedy}, or set sapwood.io.backend=auto", remedy = ring_remedy(.0))]
+    Ring(io::Error),
+}
+
+fn ring_remedy(error: &io::Error) -> &'static str {
+    match Errno::from_io_error(error) {
+        Some(Errno::NOMEM) => "Raise the memlock limit (ulimit -l, or LimitMEMLOCK in systemd)",
+        Some(Errno::PERM | Errno::ACCESS | Errno::NOSYS) => {
+            "Allow io_uring_setup, io_uring_enter and io_uring_register in the container's seccomp \
+             profile, and set the sysctl kernel.io_uring_disabled to 0"
+        }
+        _ => "It needs Linux 5.6 or later",
+    }
+}
+
+pub struct Fleet {
+    pub inboxes: Inboxes,
+    pub gauges: Vec<(Arc<ShardStats>, Memory)>,
+    /// How many shards have a ring.
+    pub rings: usize,
+    _threads: Threads,
+}
+
+/// Dropping it stops the threads and waits for them.
+#[derive(Default)]
+struct Threads {
+    dismissals: Vec<oneshot::Sender<()>>,
+    handles: Vec<JoinHandle<()>>,
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.dismissals.clear();
+        self.handles.drain(..).for_each(|handle| drop(handle.join()));
+    }
+}
+
+impl Fleet {
+    /// Recovers the last run, deals its partitions out to the new shards, and begins the next.
+    pub async fn start(
+        plan: Plan,
+        volume: &Volume,
+        rng: &mut fastrand::Rng,
+    ) -> Result<Self, FleetError> {
+        // Declared first and so dropped last: on failure, the channels below release the threads.
+        let mut threads = Threads::default();
+        let plan = Arc::new(plan);
+        let (inboxes, receivers) = Inboxes::new(plan.shards);
+        let (step_sender, mut steps) = mpsc::channel(plan.shards);
+        let (mut gauges, mut assignments, mut signals) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, inbox) in receivers.into_iter().enumerate() {
+            let (assign, assigned) = oneshot::channel();
+            let (signal, run_begun) = oneshot::channel();
+            let (dismiss, dismissed) = oneshot::channel();
+            let (stats, memory) = (Arc::<ShardStats>::default(), Memory::new(plan.memory_each));
+            gauges.push((stats.clone(), memory.clone()));
+            assignments.push((assign, Vec::new()));
+            signals.push(signal);
+            threads.dismissals.push(dismiss);
+            let seat = Seat {
+                index,
+                plan: plan.clone(),
+                memory,
+                stats,
+                journal_id: rng.u64(..),
+                inboxes: inboxes.clone(),
+                inbox,
+                steps: step_sender.clone(),
+                assigned,
+                run_begun,
+                dismissed,
+            };
+            let thread = std::thread::Builder::new().name(format!("shard-{index}"));
+            threads.handles.push(thread.spawn(|| seat.run()).map_err(FleetError::Thread)?);
+        }
+        drop(step_sender);
+        let mut next_step = async || steps.recv().await.unwrap_or(Err(StorageError::Closed.into()));
+
+        let mut refusals = Vec::new();
+        for _ in 0..plan.shards {
+            if let Step::Recovered { partitions, ring_refused } = next_step().await? {
+                refusals.extend(ring_refused);
+                for partition in partitions {
+                    assignments[inboxes.owner(slot(&plan.catalog, &partition))].1.push(partition);
+                }
+            }
+        }
+        if let Some(error) = refusals.first() {
+            let remedy = ring_remedy(error);
+            tracing::warn!(
+                "io_uring is refused: {error}. Using threads, just as durably. {remedy}"
+            );
+        }
+        assignments.into_iter().for_each(|(assign, partitions)| drop(assign.send(partitions)));
+        for _ in 0..plan.shards {
+            next_step().await?;
+        }
+        plan.last_run.next(plan.shards).begin(volume).await?;
+        signals.into_iter().for_each(|signal| drop(signal.send(()).ok()));
+        let rings = match plan.config.io_backend {
+            IoBackend::Blocking => 0,
+            IoBackend::Auto | IoBackend::Uring => plan.shards - refusals.len(),
+        };
+        Ok(Self { inboxes, gauges, rings, _threads: threads })
+    }
+
+    /// Every owner takes on its new partitions before any shard can route a request to them.
+    pub async fn publish(&self, catalog: Arc<Snapshot>) {
+        let new = catalog.clone();
+        self.on_each(async move |shard| shard.adopt(&new, Some(&shard.catalog()))).await;
+        self.on_each(async move |shard| drop(shard.catalog.replace(catalog))).await;
+    }
+
+    /// Closes every store. Dropping the fleet then ends the threads.
+    pub async fn close(&self) -> Result<(), StorageError> {
+        let closed = self.on_each(async |shard| shard.store.close().await).await;
+        closed.into_iter().try_for_each(|it| it.unwrap_or(Err(StorageError::Closed)))
+    }
+
+    async fn on_each<T: Send + 'static>(
+        &self,
+        task: impl AsyncFnOnce(Rc<Shard>) -> T + Clone + Send + 'static,
+    ) -> Vec<Option<T>> {
+        join_all((0..self.inboxes.count()).map(|shard| self.inboxes.ask(shard, task.clone()))).await
+    }
+}
+
+fn slot(catalog: &Snapshot, recovered: &Recovered) -> usize {
+    let id = recovered.id();
+    let partition = catalog.topic_by_id(id.topic).and_then(|topic| topic.partition(id.index));
+    partition.expect("recovery found it in this catalog").slot
+}

@@ -1,0 +1,73 @@
+//! Shards. Each is a thread with its own ring, store and connections, and is the only one to touch
+//! its partitions. Others send it work through a bounded inbox.
+
+mod fleet;
+mod inbox;
+mod thread;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use self::fleet::{Fleet, FleetError, Plan};
+pub use self::inbox::Inboxes;
+use crate::catalog::{Snapshot, Topic};
+use crate::clock::Clock;
+use crate::format::compression::Decompressor;
+use crate::memory::Memory;
+use crate::storage::Store;
+
+pub struct Shard {
+    pub index: usize,
+    pub store: Rc<Store>,
+    pub memory: Memory,
+    pub clock: Rc<dyn Clock>,
+    pub decompressor: RefCell<Decompressor>,
+    catalog: RefCell<Arc<Snapshot>>,
+    inboxes: Inboxes,
+}
+
+impl Shard {
+    pub fn catalog(&self) -> Arc<Snapshot> {
+        self.catalog.borrow().clone()
+    }
+
+    /// The shard that owns the partition in this slot of the catalog.
+    pub fn owner(&self, slot: usize) -> usize {
+        self.inboxes.owner(slot)
+    }
+
+    /// Runs `job` on shard `owner`, after the jobs of earlier calls. A full inbox makes the caller
+    /// wait, and TCP then slows its client.
+    pub async fn tell(self: &Rc<Self>, owner: usize, job: impl FnOnce(&Rc<Self>) + Send + 'static) {
+        match owner == self.index {
+            true => job(self),
+            false => self.inboxes.send(owner, job).await,
+        }
+    }
+
+    /// Runs `task` on shard `owner`. `None` means that the shard has stopped.
+    pub async fn ask<T: Send + 'static>(
+        self: &Rc<Self>,
+        owner: usize,
+        task: impl AsyncFnOnce(Rc<Self>) -> T + Send + 'static,
+    ) -> Option<T> {
+        match owner == self.index {
+            true => Some(task(self.clone()).await),
+            false => self.inboxes.ask(owner, task).await,
+        }
+    }
+
+    /// Takes on those of the catalog's partitions that are its own and new to it.
+    fn adopt(&self, catalog: &Snapshot, known: Option<&Snapshot>) {
+        let is_known = |topic: &Arc<Topic>| {
+            let known = known.and_then(|known| known.topic_by_id(topic.id));
+            known.is_some_and(|known| Arc::ptr_eq(known, topic))
+        };
+        for topic in catalog.topics().filter(|topic| !is_known(topic)) {
+            let own =
+                (0..).zip(&topic.partitions).filter(|(_, it)| self.owner(it.slot) == self.index);
+            own.filter_map(|(index, _)| topic.spec(index)).for_each(|spec| self.store.add(spec));
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! What a shard gives its storage to work with.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::clock::Clock;
+use crate::disk::Volume;
+use crate::memory::Memory;
+use crate::metrics::ShardStats;
+
+#[derive(Clone)]
+pub struct Env {
+    pub volume: Volume,
+    pub clock: Rc<dyn Clock>,
+    pub memory: Memory,
+    pub stats: Arc<ShardStats>,
+    pub journal_bytes: u64,
+    /// The most that segments and indexes may have open.
+    pub descriptors: usize,
+    pub producer_expiry_ms: i64,
+}

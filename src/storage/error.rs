@@ -1,0 +1,48 @@
+//! What can go wrong in storage.
+
+use std::path::PathBuf;
+
+use super::log::SequenceError;
+use crate::disk::DiskError;
+use crate::format::Offset;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StorageError {
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    #[error("{path:?} is damaged at byte {position}: {what}")]
+    Damaged { path: PathBuf, position: u64, what: &'static str },
+    #[error("{path:?} {what}")]
+    Unexpected { path: PathBuf, what: &'static str },
+    #[error("the broker is shutting down")]
+    Closed,
+}
+
+impl StorageError {
+    /// Whether what is stored cannot be trusted, as opposed to being out of reach for now.
+    pub fn is_damage(&self) -> bool {
+        match self {
+            Self::Disk(error) => !error.is_shortage(),
+            Self::Damaged { .. } | Self::Unexpected { .. } => true,
+            Self::Closed => false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum AppendError {
+    #[error(transparent)]
+    Sequence(#[from] SequenceError),
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    #[error("there is no such partition")]
+    NoPartition,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("offset {0} is outside the log")]
+    OutOfRange(Offset),
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}

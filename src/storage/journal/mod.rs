@@ -1,0 +1,20 @@
+//! A shard's journal: one synchronous write makes small appends to many partitions durable.
+
+mod frame;
+mod reader;
+mod writer;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::frame::{ENTRY_HEADER_BYTES, Entry};
+pub use self::reader::JournalReader;
+pub use self::writer::{Journal, MAX_ENTRY_BYTES};
+
+/// Where recovery starts to read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JournalTail {
+    /// Random, and new in each run. It voids all that earlier runs left in the recycled files, and
+    /// no producer can guess it to forge a frame inside a record.
+    pub journal_id: u64,
+    pub sequence: u64,
+}

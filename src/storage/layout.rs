@@ -1,0 +1,137 @@
+//! Our own files under the data directory, and the manifest that says which of them count.
+//!
+//! Each start of the daemon is a *run*. It recovers the previous run's shards, writes a checkpoint
+//! for each of its own, and then switches the manifest, before it takes a single append.
+
+use serde::{Deserialize, Serialize};
+
+use super::StorageError;
+use super::record_log::{Ledger, RecordLog};
+use crate::disk::Volume;
+
+pub const STATE_DIR: &str = ".sapwood";
+pub const CATALOG: &str = ".sapwood/catalog";
+pub(super) const JOURNAL_DIR: &str = ".sapwood/journal";
+pub(super) const ASIDE_DIR: &str = ".sapwood/aside";
+const CHECKPOINT_DIR: &str = ".sapwood/checkpoints";
+const MANIFEST: &str = ".sapwood/run";
+pub const FORMAT: &str = ".sapwood/format";
+pub const PROCESS_LOCK: &str = ".sapwood/lock";
+pub const IO_LOCK: &str = ".sapwood/io.lock";
+const FORMAT_VERSION: u32 = 1;
+/// Kafka puts this in each of its log directories.
+const KAFKAS_MARK: &str = "meta.properties";
+
+/// Whether the directory is one of ours already. Changes nothing, so it needs no lock.
+pub async fn is_formatted(volume: &Volume) -> Result<bool, StorageError> {
+    let unexpected = |path, what| Err(StorageError::Unexpected { path: volume.path(path), what });
+    match volume.read(FORMAT).await {
+        Ok(text) => match str::from_utf8(&text).ok().and_then(|it| it.trim().parse::<u32>().ok()) {
+            Some(FORMAT_VERSION) => Ok(true),
+            Some(FORMAT_VERSION..) => {
+                unexpected(FORMAT, "names a newer format; run the sapwood that wrote it")
+            }
+            _ => unexpected(FORMAT, "does not hold a format version; restore it"),
+        },
+        Err(error) if !error.is_missing() => Err(error.into()),
+        Err(_) if volume.list("").await?.iter().any(|entry| entry.name == KAFKAS_MARK) => {
+            unexpected("", "is a Kafka broker's directory; give sapwood one of its own")
+        }
+        Err(_) => Ok(false),
+    }
+}
+
+/// Lays out a new directory. It is safe to repeat, and counts once [`mark_formatted`] is done.
+pub async fn format(volume: &Volume) -> Result<(), StorageError> {
+    for dir in [STATE_DIR, JOURNAL_DIR, CHECKPOINT_DIR] {
+        volume.create_dir(dir).await?;
+    }
+    volume.sync_dir("").await?;
+    if !volume.exists(MANIFEST).await? {
+        RecordLog::create(volume, MANIFEST, Run::default()).await?;
+    }
+    Ok(())
+}
+
+pub async fn mark_formatted(volume: &Volume) -> Result<(), StorageError> {
+    Ok(volume.replace(FORMAT, format!("{FORMAT_VERSION}\n").into()).await?)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub number: u64,
+    pub shards: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum ManifestRecord {
+    Run(Run),
+}
+
+impl Ledger for Run {
+    type Record = ManifestRecord;
+
+    fn apply(&mut self, ManifestRecord::Run(run): ManifestRecord) {
+        *self = run;
+    }
+
+    fn into_records(self) -> Vec<ManifestRecord> {
+        vec![ManifestRecord::Run(self)]
+    }
+}
+
+impl Run {
+    /// The last run that got as far as taking appends.
+    pub async fn last(volume: &Volume) -> Result<Self, StorageError> {
+        // A kill can leave a rename that is seen but not yet durable.
+        volume.sync_dir(STATE_DIR).await?;
+        RecordLog::load(volume, MANIFEST).await
+    }
+
+    pub fn next(self, shards: usize) -> Self {
+        Self { number: self.number + 1, shards }
+    }
+
+    /// Makes this the run that recovery will read, and removes what only earlier ones needed.
+    pub async fn begin(self, volume: &Volume) -> Result<(), StorageError> {
+        RecordLog::create(volume, MANIFEST, self).await?;
+        for entry in volume.list(CHECKPOINT_DIR).await? {
+            let name = entry.name.trim_end_matches(".tmp");
+            if number_pair(name).is_some_and(|(run, _)| run != self.number) {
+                volume.remove(&format!("{CHECKPOINT_DIR}/{}", entry.name)).await?;
+            }
+        }
+        for entry in volume.list(JOURNAL_DIR).await? {
+            if number_pair(&entry.name).is_some_and(|(shard, _)| shard >= self.shards as u64) {
+                volume.remove(&format!("{JOURNAL_DIR}/{}", entry.name)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn checkpoint(self, shard: usize) -> String {
+        format!("{CHECKPOINT_DIR}/{}-{shard}", self.number)
+    }
+}
+
+pub(super) fn journal_file(shard: usize, number: u64) -> String {
+    format!("{JOURNAL_DIR}/{shard}-{number}")
+}
+
+/// The numbers and lengths of a shard's journal files.
+pub(super) async fn journal_files(
+    volume: &Volume,
+    shard: usize,
+) -> Result<Vec<(u64, u64)>, StorageError> {
+    let entries = volume.list(JOURNAL_DIR).await?;
+    let ours = entries.iter().filter_map(|entry| {
+        let (owner, number) = number_pair(&entry.name)?;
+        (owner == shard as u64).then_some((number, entry.len?))
+    });
+    Ok(ours.collect())
+}
+
+fn number_pair(name: &str) -> Option<(u64, u64)> {
+    let (first, second) = name.split_once('-')?;
+    Some((first.parse().ok()?, second.parse().ok()?))
+}

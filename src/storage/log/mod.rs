@@ -1,0 +1,119 @@
+//! One partition's log as its shard knows it. Nothing here does I/O or reads a clock.
+
+mod active;
+mod marks;
+mod producers;
+mod segment;
+mod tail;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::active::{Active, RollReason};
+pub use self::marks::{End, Marks, Span};
+pub use self::producers::{Producers, SequenceError};
+pub use self::segment::{Digest, IndexKind, Segment};
+pub use self::tail::{ChunkSpan, Tail};
+use crate::config::LogConfig;
+use crate::format::batch::Header;
+use crate::format::{Offset, Timestamp};
+
+/// All that changes with each append. A checkpoint records it as of the segment's last sync.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub active: Active,
+    pub producers: Producers,
+}
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self { active: Active::new(Offset(0)), producers: Producers::default() }
+    }
+}
+
+pub struct Log {
+    pub config: Arc<LogConfig>,
+    /// Oldest first, without gaps.
+    pub closed: Vec<Segment>,
+    pub active: Active,
+    pub producers: Producers,
+    pub tail: Tail,
+    pub marks: Marks,
+}
+
+impl Log {
+    /// A log whose files hold all of this, synced.
+    pub fn new(config: Arc<LogConfig>, closed: Vec<Segment>, progress: Progress) -> Self {
+        let Progress { active, producers } = progress;
+        let marks = Marks::at(active.end());
+        Self { config, closed, active, producers, tail: Tail::default(), marks }
+    }
+
+    pub fn progress(&self) -> Progress {
+        Progress { active: self.active.clone(), producers: self.producers.clone() }
+    }
+
+    pub fn start(&self) -> Offset {
+        self.closed.first().unwrap_or(&self.active.segment).base
+    }
+
+    pub fn end(&self) -> End {
+        self.active.end()
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.segments().map(|segment| u64::from(segment.size)).sum()
+    }
+
+    pub fn segments(&self) -> impl Iterator<Item = &Segment> {
+        self.closed.iter().chain([&self.active.segment])
+    }
+
+    /// The base and the largest visible timestamp of each segment.
+    pub fn max_timestamps(&self) -> impl Iterator<Item = (Offset, Timestamp)> {
+        let closed = self.closed.iter().map(|segment| (segment.base, segment.max_timestamp));
+        closed.chain([(self.active.segment.base, self.marks.visible.max_timestamp)])
+    }
+
+    /// The segment that holds `offset`, or would.
+    pub fn segment_of(&self, offset: Offset) -> &Segment {
+        let index = self.closed.partition_point(|segment| segment.next <= offset);
+        self.closed.get(index).unwrap_or(&self.active.segment)
+    }
+
+    pub fn segment_of_mut(&mut self, offset: Offset) -> &mut Segment {
+        let index = self.closed.partition_point(|segment| segment.next <= offset);
+        self.closed.get_mut(index).unwrap_or(&mut self.active.segment)
+    }
+
+    /// Accounts for the next batch, whose bytes are already in the segment file.
+    pub fn adopt(&mut self, header: &Header, now: Timestamp) {
+        self.producers.record(header, now);
+        self.active.append(header, self.config.index_interval_bytes);
+    }
+
+    /// Appends the next batch to the tail. Gives the chunk that the tail took for it, if any.
+    pub fn append(
+        &mut self,
+        header: &Header,
+        records: &[u8],
+        now: Timestamp,
+        chunk_bytes: usize,
+    ) -> Option<ChunkSpan> {
+        let chunk = self.tail.append(&self.active.segment, header, records, chunk_bytes);
+        self.adopt(header, now);
+        chunk
+    }
+
+    /// Closes the active segment, all of which must be synced and indexed, and starts the next.
+    pub fn roll(&mut self) -> Segment {
+        let closed = self.active.segment;
+        debug_assert_eq!(self.marks.synced, closed.size);
+        self.closed.push(closed);
+        self.active = Active::new(closed.next);
+        self.tail = Tail::default();
+        self.marks = Marks::at(self.active.end());
+        closed
+    }
+}

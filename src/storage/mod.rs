@@ -1,0 +1,39 @@
+//! Partition logs on disk. Each shard has one [`Store`], which only its thread touches.
+//!
+//! An append is acknowledged, and shown to readers, once it and everything before it in its
+//! partition would survive a power cut. `docs/architecture.md` follows one through.
+
+mod checkpoint;
+mod env;
+mod error;
+mod files;
+mod indexes;
+mod journal;
+pub mod layout;
+mod lifecycle;
+mod log;
+mod partition;
+mod read;
+mod receipt;
+mod recent;
+pub mod record_log;
+mod recovery;
+mod scanner;
+mod store;
+mod tail_cache;
+mod watch;
+mod write;
+mod writer;
+
+#[cfg(test)]
+mod tests;
+
+pub use env::Env;
+pub use error::{AppendError, ReadError, StorageError};
+pub use log::SequenceError;
+pub use partition::{Bounds, Partition, PartitionId, Spec};
+pub use read::{Fetched, Limit};
+pub use receipt::{Appended, Outcome, Receipts};
+pub use recovery::{Recovered, recover_shard};
+pub use store::Store;
+pub use watch::Watcher;

@@ -1,0 +1,54 @@
+//! Finding a record by its timestamp: the segment by its record, the place by its time index.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Limit;
+use crate::format::batch::{self, HEADER_BYTES};
+use crate::format::compression::Decompressor;
+use crate::format::{Offset, Timestamp, index, names, record};
+use crate::storage::log::IndexKind;
+use crate::storage::{Partition, ReadError, StorageError, Store};
+
+const STEP: Limit = Limit { bytes: 128 << 10, at_least_one: true };
+const WAIT_FOR_MEMORY: Duration = Duration::from_millis(5);
+
+impl Store {
+    /// The first visible record whose timestamp is at or after `target`.
+    pub async fn find_time(
+        self: &Rc<Self>,
+        partition: &Rc<Partition>,
+        target: Timestamp,
+        decompressor: &RefCell<Decompressor>,
+    ) -> Result<Option<(Timestamp, Offset)>, ReadError> {
+        let end = partition.bounds()?.high_watermark;
+        let holder = partition.log.borrow().max_timestamps().find(|(_, max)| *max >= target);
+        let Some((base, _)) = holder else { return Ok(None) };
+        let floor = |entries: &[u8]| index::time_floor(entries, base, target);
+        let entry = self.search_index(partition, base, IndexKind::Time, floor).await?;
+
+        let mut next = entry.map_or(base, |(_, offset)| offset);
+        while next < end {
+            let fetched = self.read(partition, next, STEP).await?;
+            if fetched.bytes == 0 {
+                tokio::time::sleep(WAIT_FOR_MEMORY).await;
+            }
+            let (bytes, mut decompressor) = (fetched.pieces.concat(), decompressor.borrow_mut());
+            for (header, batch) in batch::split(&bytes).filter(|it| it.0.max_timestamp >= target) {
+                let plain = header.codec().map(|it| decompressor.plain(it, &batch[HEADER_BYTES..]));
+                let Some(Ok(plain)) = plain else {
+                    let path = self.env.volume.path(&partition.path(base, names::LOG));
+                    let what = "has a batch that expands beyond sapwood.batch.expanded.max.bytes";
+                    return Err(StorageError::Unexpected { path, what }.into());
+                };
+                let mut stamps = record::iter(plain).map(|it| (header.timestamp_of(&it), it));
+                if let Some((timestamp, record)) = stamps.find(|(stamp, _)| *stamp >= target) {
+                    return Ok(Some((timestamp, header.offset_of(&record))));
+                }
+            }
+            next = fetched.next;
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,43 @@
+//! A map that knows which of its values has gone unused longest, and for how long.
+
+use std::cell::RefCell;
+use std::hash::Hash;
+use std::time::Duration;
+
+use hashlink::LinkedHashMap;
+use tokio::time::Instant;
+
+pub struct Recent<K, V> {
+    entries: RefCell<LinkedHashMap<K, (V, Instant)>>,
+    capacity: usize,
+}
+
+impl<K: Hash + Eq, V> Recent<K, V> {
+    pub fn new(capacity: usize) -> Self {
+        Self { entries: RefCell::default(), capacity }
+    }
+
+    pub fn put(&self, key: K, value: V) {
+        let mut entries = self.entries.borrow_mut();
+        entries.insert(key, (value, Instant::now()));
+        if entries.len() > self.capacity {
+            entries.pop_front();
+        }
+    }
+
+    pub fn take(&self, key: &K) -> Option<V> {
+        self.entries.borrow_mut().remove(key).map(|(value, _)| value)
+    }
+
+    /// Says whether there was one.
+    pub fn drop_oldest(&self) -> bool {
+        self.entries.borrow_mut().pop_front().is_some()
+    }
+
+    pub fn drop_older_than(&self, age: Duration) {
+        let mut entries = self.entries.borrow_mut();
+        while entries.front().is_some_and(|(_, (_, since))| since.elapsed() > age) {
+            entries.pop_front();
+        }
+    }
+}

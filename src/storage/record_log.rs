@@ -1,0 +1,206 @@
+//! A small file of checksummed records that fold into a state. The catalog and the checkpoints
+//! are kept in these. Integers are little-endian.
+//!
+//! ```text
+//! header  magic "sapwood" 0x01, committed length u64, CRC-32 of those
+//! frame   length u32, CRC-32 of the length and the records, records in postcard
+//! ```
+//!
+//! A commit is one frame, so it is wholly there or not at all. The header trails the commits by
+//! one sync. A bad frame before the length that it gives is damage; one beyond it is a torn write.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+
+use bytes::{Buf, BufMut, Bytes};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
+
+use super::StorageError;
+use crate::disk::{File, Mode, Volume};
+
+const MAGIC: &[u8; 8] = b"sapwood\x01";
+const HEADER_BYTES: usize = 20;
+const FRAME_HEADER_BYTES: usize = 8;
+/// A file is folded and rewritten when it has grown fourfold, and by this much more.
+const SLACK_BYTES: u64 = 1 << 20;
+
+/// The state that a file's records add up to.
+pub trait Ledger: Default {
+    /// An enum, whose variant is the record's kind. A new layout is a new variant at the end.
+    type Record: Serialize + DeserializeOwned;
+
+    fn apply(&mut self, record: Self::Record);
+
+    /// The fewest records that add up to this.
+    fn into_records(self) -> Vec<Self::Record>;
+}
+
+pub struct RecordLog<L> {
+    volume: Volume,
+    path: String,
+    uncommitted: RefCell<Vec<u8>>,
+    stored: Mutex<Stored>,
+    ledger: PhantomData<L>,
+}
+
+struct Stored {
+    /// `None` after a failure: what lies past `len` is then unknown, and the file is rewritten.
+    file: Option<File>,
+    len: u64,
+    len_when_folded: u64,
+}
+
+impl<L: Ledger> RecordLog<L> {
+    /// Reads a file without changing it.
+    pub async fn load(volume: &Volume, path: &str) -> Result<L, StorageError> {
+        Ok(Self::fold(volume, path, &volume.read(path).await?)?.0)
+    }
+
+    /// Makes a file that holds `ledger`, replacing any other, durably.
+    pub async fn create(volume: &Volume, path: &str, ledger: L) -> Result<Self, StorageError> {
+        Ok(Self::new(volume, path, Self::store(volume, path, ledger).await?))
+    }
+
+    /// Opens a file to add to it. What it gives is durable, and a torn commit is gone for good.
+    pub async fn open(volume: &Volume, path: &str) -> Result<(Self, L), StorageError> {
+        let file = volume.open(path, Mode::BUFFERED).await?;
+        let (ledger, len) = Self::fold(volume, path, &file.read(0..file.opened_len()).await?)?;
+        if len < file.opened_len() {
+            file.set_len(len).await?;
+        }
+        file.sync().await?;
+        file.write(0, vec![header(len)]).await?;
+        Ok((
+            Self::new(volume, path, Stored { file: Some(file), len, len_when_folded: len }),
+            ledger,
+        ))
+    }
+
+    fn new(volume: &Volume, path: &str, stored: Stored) -> Self {
+        Self {
+            volume: volume.clone(),
+            path: path.into(),
+            uncommitted: RefCell::default(),
+            stored: Mutex::new(stored),
+            ledger: PhantomData,
+        }
+    }
+
+    /// Adds a record to the next commit. Records pushed with no wait between share their fate.
+    pub fn push(&self, record: &L::Record) {
+        self.uncommitted.replace(encode(record, self.uncommitted.take()));
+    }
+
+    /// Drops what a failed commit has left for the next.
+    pub fn abandon(&self) {
+        self.uncommitted.take();
+    }
+
+    /// Makes every record pushed so far durable. Callers that overlap share a sync.
+    pub async fn commit(&self) -> Result<(), StorageError> {
+        let mut stored = self.stored.lock().await;
+        let mut records = self.uncommitted.take();
+        if records.is_empty() {
+            return Ok(());
+        }
+        let result = self.append(&mut stored, &records).await;
+        if result.is_err() {
+            records.append(&mut self.uncommitted.borrow_mut());
+            self.uncommitted.replace(records);
+        }
+        result
+    }
+
+    async fn append(&self, stored: &mut Stored, records: &[u8]) -> Result<(), StorageError> {
+        let overgrown = stored.len > 4 * stored.len_when_folded + SLACK_BYTES;
+        let file = match stored.file.take().filter(|_| !overgrown) {
+            Some(file) => file,
+            None => {
+                let bytes = self.volume.read(&self.path).await?;
+                // A rewrite that failed late may have left the folded file in place.
+                let known = &bytes[..bytes.len().min(stored.len as usize)];
+                let (ledger, _) = Self::fold(&self.volume, &self.path, known)?;
+                *stored = Self::store(&self.volume, &self.path, ledger).await?;
+                stored.file.take().expect("it has just been opened")
+            }
+        };
+        let frame = frame(records);
+        let len = stored.len + frame.len() as u64;
+        file.write(stored.len, vec![frame]).await?;
+        file.sync().await?;
+        stored.len = len;
+        // The commit stands even if this fails.
+        stored.file = file.write(0, vec![header(len)]).await.is_ok().then_some(file);
+        Ok(())
+    }
+
+    async fn store(volume: &Volume, path: &str, ledger: L) -> Result<Stored, StorageError> {
+        let records = ledger.into_records().iter().fold(Vec::new(), |out, it| encode(it, out));
+        let frame = frame(&records);
+        let len = (HEADER_BYTES + frame.len()) as u64;
+        volume.replace(path, [header(len), frame].concat().into()).await?;
+        let file = Some(volume.open(path, Mode::BUFFERED).await?);
+        Ok(Stored { file, len, len_when_folded: len })
+    }
+
+    /// Also gives the length of the intact frames.
+    fn fold(volume: &Volume, path: &str, bytes: &[u8]) -> Result<(L, u64), StorageError> {
+        let damaged = |position: usize, what| StorageError::Damaged {
+            path: volume.path(path),
+            position: position as u64,
+            what,
+        };
+        let committed = parse_header(bytes).ok_or_else(|| damaged(0, "its header is not valid"))?;
+        let (mut ledger, mut at) = (L::default(), HEADER_BYTES);
+        while let Some(mut records) = parse_frame(&bytes[at..]) {
+            let next = at + FRAME_HEADER_BYTES + records.len();
+            while !records.is_empty() {
+                let (record, rest) = postcard::take_from_bytes(records)
+                    .map_err(|_| damaged(at, "a record is of no kind that this version knows"))?;
+                ledger.apply(record);
+                records = rest;
+            }
+            at = next;
+        }
+        match (at as u64) < committed {
+            true => Err(damaged(at, "a committed record is missing or fails its checksum")),
+            false => Ok((ledger, at as u64)),
+        }
+    }
+}
+
+fn encode(record: &impl Serialize, out: Vec<u8>) -> Vec<u8> {
+    postcard::to_extend(record, out).expect("records hold nothing that postcard cannot encode")
+}
+
+fn header(committed: u64) -> Bytes {
+    let mut header = MAGIC.to_vec();
+    header.put_u64_le(committed);
+    header.put_u32_le(crc32fast::hash(&header));
+    header.into()
+}
+
+fn parse_header(bytes: &[u8]) -> Option<u64> {
+    let found = bytes.get(..HEADER_BYTES)?;
+    let committed = (&found[MAGIC.len()..]).get_u64_le();
+    (header(committed) == found).then_some(committed)
+}
+
+fn frame_crc(records: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&(records.len() as u32).to_le_bytes());
+    hasher.update(records);
+    hasher.finalize()
+}
+
+fn frame(records: &[u8]) -> Bytes {
+    let (len, crc) = (records.len() as u32, frame_crc(records));
+    [&len.to_le_bytes(), &crc.to_le_bytes(), records].concat().into()
+}
+
+fn parse_frame(mut bytes: &[u8]) -> Option<&[u8]> {
+    let (len, crc) = (bytes.try_get_u32_le().ok()?, bytes.try_get_u32_le().ok()?);
+    bytes.get(..len as usize).filter(|records| frame_crc(records) == crc)
+}

@@ -1,0 +1,225 @@
+//! Recovering one shard of the last run, from its checkpoint, its journal, and whatever lies past
+//! each recorded end. No log is read from its start.
+//!
+//! It only ever adds what the journal holds and cuts what was never acknowledged, so a crash in
+//! the middle of it is harmless.
+
+mod survey;
+mod torn_end;
+
+use std::collections::BTreeMap;
+
+use futures_util::{StreamExt, stream};
+
+pub(super) use self::survey::Findings;
+use self::survey::Survey;
+use super::checkpoint::{Checkpoint, Held, Saved};
+use super::files::Files;
+use super::journal::{Entry, JournalReader};
+use super::layout::Run;
+use super::log::Tail;
+use super::partition::Phase;
+use super::record_log::RecordLog;
+use super::writer::Writer;
+use super::{Env, Partition, PartitionId, Spec, StorageError};
+use crate::format::batch::{self, HEADER_BYTES};
+use crate::format::{Timestamp, names};
+
+/// Nothing else is running, so many partitions can have the disk at once.
+const CONCURRENCY: usize = 32;
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// A partition on its way to the shard that owns it in the new run.
+pub struct Recovered {
+    pub(super) spec: Spec,
+    pub(super) saved: Saved,
+    pub(super) findings: Findings,
+}
+
+impl Recovered {
+    pub fn id(&self) -> PartitionId {
+        self.spec.id
+    }
+}
+
+struct Patient {
+    spec: Spec,
+    /// As the checkpoint has it. It stands if recovery fails.
+    saved: Saved,
+    partition: Partition,
+    survey: Survey,
+    /// The active segment's file has changed, or holds bytes that may not be synced.
+    needs_sync: bool,
+}
+
+pub async fn recover_shard(
+    env: &Env,
+    (run, shard): (Run, usize),
+    spec_of: impl Fn(PartitionId) -> Option<Spec>,
+) -> Result<Vec<Recovered>, StorageError> {
+    let path = run.checkpoint(shard);
+    let Checkpoint { journal, partitions } = RecordLog::load(&env.volume, &path).await?;
+    let unknown = |what| StorageError::Unexpected { path: env.volume.path(&path), what };
+    let recovery = Recovery { env, run, files: Files::new(env.volume.clone(), env.descriptors) };
+
+    let mut patients = BTreeMap::new();
+    for (id, saved) in partitions {
+        let spec = spec_of(id).ok_or_else(|| unknown("names a topic that the catalog lacks"))?;
+        patients.insert(id, Patient::new(spec, saved));
+    }
+    for_each(&mut patients, async |patient| recovery.examine(patient).await).await;
+
+    let mut unwritten_bytes = 0;
+    let mut reader = JournalReader::open(&env.volume, shard, journal).await?;
+    while let Some(entries) = reader.next().await? {
+        for entry in entries {
+            let patient = patients.get_mut(&entry.partition);
+            let patient = patient.ok_or_else(|| unknown("lacks a partition that is journaled"))?;
+            match recovery.replay(patient, &entry).await {
+                Ok(bytes) => unwritten_bytes += bytes,
+                Err(error) => patient.survey.findings.fatal = Some(error),
+            }
+        }
+        if unwritten_bytes > env.memory.tails.limit() {
+            for_each(&mut patients, async |patient| recovery.write_out(patient).await).await;
+            unwritten_bytes = 0;
+        }
+    }
+    for_each(&mut patients, async |patient| recovery.finish(patient).await).await;
+
+    // The journal is about to be recycled, and may be the only place that has these records.
+    if patients.values().any(Patient::has_failed) {
+        let mut reader = JournalReader::open(&env.volume, shard, journal).await?;
+        while let Some(entries) = reader.next().await? {
+            for Entry { partition, time, offset, batches } in entries {
+                if let Some(patient) = patients.get_mut(&partition).filter(|it| it.has_failed()) {
+                    patient.saved.held.push(Held {
+                        time,
+                        offset,
+                        batches: batches.to_vec().into(),
+                    });
+                }
+            }
+        }
+    }
+    Ok(patients.into_values().map(Patient::discharge).collect())
+}
+
+/// Runs `step` on every partition that has not failed. One's failure stops no other.
+async fn for_each(
+    patients: &mut BTreeMap<PartitionId, Patient>,
+    step: impl AsyncFn(&mut Patient) -> Result<(), StorageError>,
+) {
+    let step = &step;
+    stream::iter(patients.values_mut().filter(|patient| !patient.has_failed()))
+        .for_each_concurrent(CONCURRENCY, |patient| async move {
+            patient.survey.findings.fatal = step(patient).await.err();
+        })
+        .await;
+}
+
+struct Recovery<'a> {
+    env: &'a Env,
+    run: Run,
+    files: Files,
+}
+
+impl Recovery<'_> {
+    /// Compares the files with the checkpoint, and takes in the batches past its end.
+    async fn examine(&self, patient: &mut Patient) -> Result<(), StorageError> {
+        let partition = &patient.partition;
+        patient.survey = Survey::take(&self.env.volume, partition).await?;
+        let writer = Writer::lock(&self.files, partition).await?;
+        for (kind, len) in patient.survey.overlong_indexes.iter().copied() {
+            writer.cut(kind.extension(), len).await?;
+        }
+        if patient.survey.active_len > patient.saved.progress.active.segment.size.into() {
+            patient.needs_sync = true;
+            let len = patient.survey.active_len;
+            let end = torn_end::adopt_batches(self.env, &self.files, partition, len).await?;
+            if u64::from(end) < len {
+                torn_end::set_aside(&self.files, partition, self.run, len).await?;
+                writer.cut(names::LOG, end.into()).await?;
+            }
+        }
+        drop(writer);
+        for Held { time, offset, batches } in patient.saved.held.clone() {
+            self.replay(patient, &Entry { partition: patient.spec.id, time, offset, batches })
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Appends those of the entry's batches that come next. After a gap, none ever does.
+    /// Gives the memory that they took.
+    async fn replay(&self, patient: &mut Patient, entry: &Entry) -> Result<usize, StorageError> {
+        if patient.has_failed() {
+            return Ok(0);
+        }
+        let partition = &patient.partition;
+        let mut memory = 0;
+        for (header, bytes) in batch::split(&entry.batches) {
+            let end = partition.log.borrow().end();
+            if header.base_offset != end.offset {
+                continue;
+            }
+            let mut resumed = None;
+            if !partition.log.borrow().tail.can_append_at(end.position) {
+                resumed = Writer::lock(&self.files, partition).await?.resume_tail().await?;
+            }
+            let (mut log, records) = (partition.log.borrow_mut(), &bytes[HEADER_BYTES..]);
+            let grown = log.append(&header, records, entry.time, CHUNK_BYTES);
+            memory += resumed.iter().chain(&grown).map(|it| it.end - it.start).sum::<usize>();
+            patient.needs_sync = true;
+        }
+        let segment = &mut partition.log.borrow_mut().active.segment;
+        if (segment.base..segment.next).contains(&entry.offset) {
+            segment.note_append(entry.time);
+        }
+        Ok(memory)
+    }
+
+    async fn write_out(&self, patient: &Patient) -> Result<(), StorageError> {
+        Writer::lock(&self.files, &patient.partition).await?.write().await?;
+        patient.partition.log.borrow_mut().tail = Tail::default();
+        Ok(())
+    }
+
+    async fn finish(&self, patient: &mut Patient) -> Result<(), StorageError> {
+        let partition = &patient.partition;
+        if patient.needs_sync {
+            let writer = Writer::lock(&self.files, partition).await?;
+            writer.write().await?;
+            writer.trim().await?;
+            writer.sync().await?;
+        }
+        let mut log = partition.log.borrow_mut();
+        log.tail = Tail::default();
+        let segment = &mut log.active.segment;
+        if !segment.is_empty() && segment.first_append == Timestamp::NONE {
+            segment.note_append(self.env.clock.now());
+        }
+        patient.survey.judge_successor(&self.env.volume, partition, segment)
+    }
+}
+
+impl Patient {
+    fn new(spec: Spec, saved: Saved) -> Self {
+        let (closed, progress) = (saved.closed.clone(), saved.progress.clone());
+        let partition = Partition::new(spec.clone(), closed, progress, Phase::Ready);
+        Self { spec, saved, partition, survey: Survey::default(), needs_sync: false }
+    }
+
+    fn has_failed(&self) -> bool {
+        self.survey.findings.fatal.is_some()
+    }
+
+    fn discharge(self) -> Recovered {
+        let Self { spec, mut saved, partition, survey: Survey { findings, .. }, .. } = self;
+        if findings.fatal.is_none() {
+            saved.progress = partition.log.borrow().progress();
+            saved.held.clear();
+        }
+        Recovered { spec, saved, findings }
+    }
+}

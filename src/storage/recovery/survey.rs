@@ -1,0 +1,109 @@
+//! Compares a partition's directory with its checkpoint, by names and lengths alone.
+
+use crate::disk::Volume;
+use crate::format::{Offset, names};
+use crate::storage::log::{IndexKind, Segment};
+use crate::storage::writer::descriptions;
+use crate::storage::{Partition, StorageError};
+
+/// What the shard that takes the partition over must know.
+#[derive(Default)]
+pub struct Findings {
+    /// The end of the log is unknown, so nothing may be read or appended.
+    pub fatal: Option<StorageError>,
+    /// A closed segment is not whole.
+    pub damage: Option<StorageError>,
+    pub interrupted_roll: bool,
+    pub bad_indexes: Vec<Offset>,
+    /// A text file is missing or the wrong length.
+    pub undescribed: bool,
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub findings: Findings,
+    pub active_len: u64,
+    /// The active segment's indexes that run past the checkpoint, and their lengths by it.
+    pub overlong_indexes: Vec<(IndexKind, u64)>,
+    /// An empty segment that the checkpoint does not know.
+    successor: Option<Offset>,
+}
+
+impl Survey {
+    pub async fn take(volume: &Volume, partition: &Partition) -> Result<Self, StorageError> {
+        let entries = volume.list(&partition.name).await?;
+        let len_of = |name: &str| {
+            entries
+                .binary_search_by(|it| it.name.as_str().cmp(name))
+                .ok()
+                .and_then(|it| entries[it].len)
+        };
+        let len = |base, extension| len_of(&names::segment_file(base, extension));
+        let unexpected = |base, what| unexpected(volume, partition, base, what);
+        let mut survey = Self::default();
+        survey.findings.undescribed =
+            descriptions(partition).iter().any(|(name, it)| len_of(name) != Some(it.len() as u64));
+
+        let log = partition.log.borrow();
+        for segment in &log.closed {
+            let base = segment.base;
+            let index_len = |kind: &IndexKind| Some(segment.indexes[*kind as usize].bytes);
+            if len(base, names::LOG) != Some(segment.size.into()) {
+                let error = unexpected(base, "is missing, or is not the length that it closed at");
+                survey.findings.damage.get_or_insert(error);
+            } else if IndexKind::BOTH.iter().any(|it| len(base, it.extension()) != index_len(it)) {
+                survey.findings.bad_indexes.push(base);
+            }
+        }
+
+        let Segment { base, size, indexes, .. } = log.active.segment;
+        survey.active_len = len(base, names::LOG)
+            .filter(|len| *len >= size.into())
+            .ok_or_else(|| unexpected(base, "is missing, or is shorter than it was synced to"))?;
+        for (kind, digest) in IndexKind::BOTH.into_iter().zip(indexes) {
+            match len(base, kind.extension()) {
+                Some(len) if len == digest.bytes => {}
+                Some(len) if len > digest.bytes => {
+                    survey.overlong_indexes.push((kind, digest.bytes))
+                }
+                _ => survey.findings.bad_indexes.push(base),
+            }
+        }
+
+        for entry in &entries {
+            let Some(found) = names::segment_base(&entry.name, names::LOG) else { continue };
+            let is_successor = found > base && entry.len == Some(0) && survey.successor.is_none();
+            if is_successor {
+                survey.successor = Some(found);
+            } else if log.segment_of(found).base != found {
+                return Err(unexpected(found, NOT_OURS));
+            }
+        }
+        Ok(survey)
+    }
+
+    /// An empty segment right after the recovered one is what a crash in a roll leaves.
+    pub fn judge_successor(
+        &mut self,
+        volume: &Volume,
+        partition: &Partition,
+        recovered: &Segment,
+    ) -> Result<(), StorageError> {
+        if let Some(base) = self.successor.filter(|base| *base != recovered.next) {
+            return Err(unexpected(volume, partition, base, NOT_OURS));
+        }
+        self.findings.interrupted_roll = self.successor.is_some();
+        Ok(())
+    }
+}
+
+const NOT_OURS: &str = "is not a segment that this broker wrote; move it away";
+
+fn unexpected(
+    volume: &Volume,
+    partition: &Partition,
+    base: Offset,
+    what: &'static str,
+) -> StorageError {
+    StorageError::Unexpected { path: volume.path(&partition.path(base, names::LOG)), what }
+}

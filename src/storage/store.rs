@@ -1,0 +1,125 @@
+//! The state that a shard's partitions share. `write`, `read` and `lifecycle` give it its work.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use rustc_hash::FxHashMap;
+use tokio::sync::{Mutex, Notify, Semaphore};
+use tokio::task::JoinHandle;
+
+use super::checkpoint::Checkpoint;
+use super::files::Files;
+use super::journal::Journal;
+use super::log::{Digest, IndexKind};
+use super::recent::Recent;
+use super::record_log::RecordLog;
+use super::scanner::Scanner;
+use super::tail_cache::TailCache;
+use super::writer::Writer;
+use super::{Env, Partition, PartitionId, StorageError};
+use crate::format::Offset;
+use crate::memory::Charge;
+
+/// How many partitions each kind of background work takes on at a time. All at once, thousands
+/// of files would bury the commits.
+pub(super) const PACE: usize = 8;
+const MAX_CURSORS: usize = 4096;
+const MAX_CACHED_INDEXES: usize = 1024;
+
+pub struct Store {
+    pub(super) env: Env,
+    pub(super) partitions: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
+    pub(super) files: Files,
+    pub(super) tails: TailCache,
+    pub(super) journal: Journal,
+    pub(super) checkpoints: RecordLog<Checkpoint>,
+
+    /// Partitions with appends that no commit has claimed.
+    pub(super) uncommitted: RefCell<VecDeque<Rc<Partition>>>,
+    /// Partitions that have changed since their last checkpoint.
+    pub(super) unrecorded: RefCell<Vec<Rc<Partition>>>,
+    /// Bytes that have bypassed the journal since the last checkpoint.
+    pub(super) direct_bytes: Cell<u64>,
+    pub(super) due: Due,
+    pub(super) trouble: Trouble,
+    pub(super) closing: Cell<bool>,
+    pub(super) checkpointing: Mutex<()>,
+    pub(super) rebuilding: Mutex<()>,
+    /// Rolls have a deadline, so they do not queue behind other upkeep.
+    pub(super) roll_turns: Semaphore,
+    pub(super) upkeep_turns: Semaphore,
+
+    /// Where readers of old data left off, by the offset that they will ask for next.
+    pub(super) cursors: Recent<(PartitionId, Offset), JoinHandle<Scanner>>,
+    pub(super) indexes: Recent<(PartitionId, Offset, IndexKind), (Digest, Bytes, Charge)>,
+}
+
+/// Wakes the task that does each thing.
+#[derive(Default)]
+pub(super) struct Due {
+    pub commit: Notify,
+    pub checkpoint: Notify,
+    pub spare_journal_file: Notify,
+    pub sweep: Notify,
+}
+
+/// Reasons for commits to go straight to their segments rather than wait for the journal.
+#[derive(Default)]
+pub(super) struct Trouble {
+    /// A frame failed, so recovery would never read a later one.
+    pub journal_broken: Cell<bool>,
+    pub journal_cannot_grow: Cell<bool>,
+    pub checkpoint_failing: Cell<bool>,
+}
+
+impl Store {
+    pub(super) fn new(env: Env, journal: Journal, checkpoints: RecordLog<Checkpoint>) -> Self {
+        Self {
+            partitions: RefCell::default(),
+            files: Files::new(env.volume.clone(), env.descriptors),
+            tails: TailCache::new(env.memory.tails.clone()),
+            journal,
+            checkpoints,
+            uncommitted: RefCell::default(),
+            unrecorded: RefCell::default(),
+            direct_bytes: Cell::new(0),
+            due: Due::default(),
+            trouble: Trouble::default(),
+            closing: Cell::new(false),
+            checkpointing: Mutex::default(),
+            rebuilding: Mutex::default(),
+            roll_turns: Semaphore::new(PACE),
+            upkeep_turns: Semaphore::new(PACE),
+            cursors: Recent::new(MAX_CURSORS),
+            indexes: Recent::new(MAX_CACHED_INDEXES),
+            env,
+        }
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<Rc<Partition>> {
+        self.partitions.borrow().get(&id).cloned()
+    }
+
+    pub(super) async fn writer<'a>(
+        &'a self,
+        partition: &'a Partition,
+    ) -> Result<Writer<'a>, StorageError> {
+        Writer::lock(&self.files, partition).await
+    }
+
+    /// Puts the partition in the next checkpoint.
+    pub(super) fn mark_unrecorded(&self, partition: &Rc<Partition>) {
+        if !partition.flags.unrecorded.replace(true) {
+            self.unrecorded.borrow_mut().push(partition.clone());
+        }
+    }
+
+    /// Drops cursors, then indexes, until reads have memory again. Says whether they do.
+    pub(super) fn make_room_to_read(&self) -> bool {
+        let reads = &self.env.memory.reads;
+        while !reads.has_room() && (self.cursors.drop_oldest() || self.indexes.drop_oldest()) {}
+        reads.has_room()
+    }
+}

@@ -1,0 +1,208 @@
+//! Appending: at once when nothing is in the way, else through the partition's backlog.
+
+use std::rc::Rc;
+
+use tokio::task::spawn_local;
+
+use crate::format::batch::{Batch, Header};
+use crate::format::{Offset, Timestamp};
+use crate::storage::checkpoint::Record;
+use crate::storage::log::{ChunkSpan, RollReason};
+use crate::storage::partition::{Phase, Space};
+use crate::storage::receipt::Receipt;
+use crate::storage::{AppendError, Appended, Partition, PartitionId, StorageError, Store};
+
+enum Obstacle {
+    Files,
+    Space(usize),
+    Memory,
+    LastBlock,
+}
+
+enum Attempt {
+    /// To be acknowledged when every offset before this one is durable.
+    Stored(Offset, Appended),
+    Refused(AppendError),
+    Blocked(Obstacle),
+}
+
+impl Store {
+    /// Appends a validated batch, behind those of earlier calls.
+    pub fn append(
+        self: &Rc<Self>,
+        id: PartitionId,
+        mut batch: Batch,
+        now: Timestamp,
+        receipt: Receipt,
+    ) {
+        let Some(partition) = self.partition(id) else {
+            return receipt.settle(Err(AppendError::NoPartition));
+        };
+        if partition.backlog.borrow().is_empty() {
+            match self.attempt(&partition, &mut batch, now) {
+                Attempt::Stored(next, it) => return partition.acknowledge_at(next, it, receipt),
+                Attempt::Refused(error) => return receipt.settle(Err(error)),
+                Attempt::Blocked(_) => drop(spawn_local(self.clone().work_off(partition.clone()))),
+            }
+        }
+        partition.backlog.borrow_mut().push_back((batch, receipt));
+    }
+
+    /// Runs for as long as the backlog has anything in it.
+    async fn work_off(self: Rc<Self>, partition: Rc<Partition>) {
+        loop {
+            let attempt = match partition.backlog.borrow_mut().front_mut() {
+                Some((batch, _)) => self.attempt(&partition, batch, self.env.clock.now()),
+                None => break,
+            };
+            let outcome = match attempt {
+                Attempt::Stored(next, appended) => Ok((next, appended)),
+                Attempt::Refused(error) => Err(error),
+                Attempt::Blocked(obstacle) => match self.overcome(&partition, obstacle).await {
+                    Ok(()) => continue,
+                    Err(error) => {
+                        partition.complain(&error);
+                        Err(error.into())
+                    }
+                },
+            };
+            let Some((_, receipt)) = partition.backlog.borrow_mut().pop_front() else { break };
+            match outcome {
+                Ok((next, appended)) => partition.acknowledge_at(next, appended, receipt),
+                Err(error) => receipt.settle(Err(error)),
+            }
+        }
+        partition.backlog.take();
+    }
+
+    fn attempt(&self, partition: &Rc<Partition>, batch: &mut Batch, now: Timestamp) -> Attempt {
+        if self.closing.get() {
+            return Attempt::Refused(StorageError::Closed.into());
+        }
+        if let Err(error) = partition.check_appendable() {
+            return Attempt::Refused(error.into());
+        }
+        let mut log = partition.log.borrow_mut();
+        let (broker_time, log_start) = (log.config.log_append_time, log.start());
+        let appended = |base_offset, timestamp| Appended {
+            base_offset,
+            log_append_time: if broker_time { timestamp } else { Timestamp::NONE },
+            log_start,
+        };
+        match log.producers.check(&batch.header) {
+            Ok(None) => {}
+            Ok(Some(first)) => {
+                let appended = appended(first.base_offset, first.max_timestamp);
+                return Attempt::Stored(first.next_offset(), appended);
+            }
+            Err(error) => return Attempt::Refused(error.into()),
+        }
+        if broker_time {
+            batch.set_max_timestamp(now, true);
+        }
+
+        let end = log.end();
+        if partition.phase.get() == Phase::Ready
+            && let Some(why) =
+                log.active.must_roll(&batch.header, &log.config, now, partition.jitter_seed)
+        {
+            partition.phase.set(Phase::Closing(Some(why)));
+        }
+        if partition.phase.get() != Phase::Ready {
+            return Attempt::Blocked(Obstacle::Files);
+        } else if u64::from(end.position + batch.size()) > partition.space.get().reserved {
+            return Attempt::Blocked(Obstacle::Space(batch.size()));
+        } else if !self.tails.budget.has_room() {
+            return Attempt::Blocked(Obstacle::Memory);
+        } else if !log.tail.can_append_at(end.position) {
+            return Attempt::Blocked(Obstacle::LastBlock);
+        }
+
+        let leader_epoch = partition.leader_epoch;
+        let header = Header { base_offset: end.offset, leader_epoch, ..batch.header };
+        let chunk_bytes = self.tails.chunk_bytes(self.partitions.borrow().len());
+        let chunk = log.append(&header, &batch.records, now, chunk_bytes);
+        log.active.segment.note_append(now);
+        drop(log);
+        self.cache(partition, chunk);
+        self.note_append(partition, &header);
+        Attempt::Stored(header.last_offset().next(), appended(end.offset, now))
+    }
+
+    fn cache(&self, partition: &Rc<Partition>, chunk: Option<ChunkSpan>) {
+        if let Some(chunk) = chunk {
+            self.tails.add(partition, chunk);
+            if self.tails.is_crowded() {
+                self.due.sweep.notify_one();
+            }
+        }
+    }
+
+    fn note_append(&self, partition: &Rc<Partition>, header: &Header) {
+        partition.stats.ingress_bytes.add(header.size() as u64);
+        partition.stats.ingress_records.add(header.record_count as u64);
+        partition.stats.size_bytes.add(header.size() as u64);
+        partition.ticks_since_append.set(0);
+        partition.flags.complained.set(false);
+        self.mark_unrecorded(partition);
+        if !partition.flags.uncommitted.replace(true) {
+            self.uncommitted.borrow_mut().push_back(partition.clone());
+            self.due.commit.notify_one();
+        }
+    }
+
+    async fn overcome(
+        &self,
+        partition: &Rc<Partition>,
+        obstacle: Obstacle,
+    ) -> Result<(), StorageError> {
+        match obstacle {
+            Obstacle::Files => self.prepare_files(partition).await?,
+            Obstacle::Space(bytes) => self.writer(partition).await?.reserve(bytes).await?,
+            Obstacle::Memory => self.tails.budget.room().await,
+            Obstacle::LastBlock => {
+                self.cache(partition, self.writer(partition).await?.resume_tail().await?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Creates or rolls, and records that, so recovery knows which segment later appends are in.
+    pub(in crate::storage) async fn prepare_files(
+        &self,
+        partition: &Partition,
+    ) -> Result<(), StorageError> {
+        let writer = self.writer(partition).await?;
+        match partition.phase.get() {
+            Phase::Ready => return Ok(()),
+            Phase::Unrecorded => {}
+            Phase::Missing => writer.create_partition().await?,
+            Phase::Closing(reason) => {
+                partition.log.borrow_mut().active.index_max_timestamp();
+                writer.finish().await?;
+                let next = partition.log.borrow().end().offset;
+                writer.create_segment(next).await?;
+                self.roll(partition, reason);
+            }
+        }
+        self.checkpoints.push(&Record::Progress(partition.id, partition.log.borrow().progress()));
+        partition.phase.set(Phase::Unrecorded);
+        self.checkpoints.commit().await?;
+        partition.phase.set(Phase::Ready);
+        Ok(())
+    }
+
+    fn roll(&self, partition: &Partition, reason: Option<RollReason>) {
+        let closed = partition.log.borrow_mut().roll();
+        self.checkpoints.push(&Record::Closed(partition.id, closed));
+        self.files.close(partition, closed.base);
+        partition.space.set(Space::trimmed(partition.log.borrow().end().position));
+        partition.stats.segments.add(1);
+        match reason {
+            Some(RollReason::Size) => self.env.stats.rolls_by_size.add(1),
+            Some(RollReason::Time) => self.env.stats.rolls_by_time.add(1),
+            Some(RollReason::Index) => self.env.stats.rolls_by_index.add(1),
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Checkpoints: sync the segments that have changed, record their ends, and free the journal.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+
+use super::RETRY_AFTER;
+use crate::storage::checkpoint::Record;
+use crate::storage::store::PACE;
+use crate::storage::{Partition, StorageError, Store};
+
+/// A checkpoint also falls due by bytes: half the journal, or as much as all of it beside it.
+const AT_LEAST_EVERY: Duration = Duration::from_secs(10);
+/// Fewer pending index bytes than this go into the record, which is cheaper than two more syncs.
+const STORE_INDEXES_FROM_BYTES: usize = 2048;
+
+impl Store {
+    pub(in crate::storage) async fn checkpoint_forever(self: Rc<Self>) {
+        loop {
+            let timed_out = tokio::time::timeout(AT_LEAST_EVERY, self.due.checkpoint.notified());
+            let is_due = match timed_out.await {
+                Ok(()) => {
+                    self.journal.is_half_full() || self.direct_bytes.get() >= self.env.journal_bytes
+                }
+                Err(_) => true,
+            };
+            if !is_due {
+                continue;
+            }
+            let result = self.checkpoint().await;
+            let was_failing = self.trouble.checkpoint_failing.replace(result.is_err());
+            self.due.spare_journal_file.notify_one();
+            self.due.commit.notify_one();
+            if let Err(error) = result {
+                if !was_failing {
+                    tracing::warn!("the journal cannot be freed: {error}; trying again");
+                }
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+        }
+    }
+
+    pub(in crate::storage) async fn checkpoint(&self) -> Result<(), StorageError> {
+        let _alone = self.checkpointing.lock().await;
+        // While the file cannot be written, nothing more piles up for it.
+        self.checkpoints.commit().await?;
+
+        // Whatever these frames hold was appended by now, so its partition is on the list.
+        let (tail, partitions) = (self.journal.durable_end(), self.unrecorded.take());
+        if partitions.is_empty() && self.journal.is_released_to(tail) {
+            return Ok(());
+        }
+        self.direct_bytes.set(0);
+        let recording = stream::iter(partitions).map(async |partition| {
+            let error = self.record(&partition).await.err()?;
+            self.mark_unrecorded(&partition);
+            let marks = &partition.log.borrow().marks;
+            (marks.synced < marks.durable.position).then_some(error)
+        });
+        let needs_journal = recording.buffer_unordered(PACE).fold(None, async |a, b| a.or(b)).await;
+        if needs_journal.is_none() {
+            self.checkpoints.push(&Record::Journal(tail));
+        }
+        self.checkpoints.commit().await?;
+        needs_journal.map_or(Ok(()), Err)?;
+        self.journal.release(tail);
+        Ok(())
+    }
+
+    async fn record(&self, partition: &Partition) -> Result<(), StorageError> {
+        let writer = self.writer(partition).await;
+        partition.flags.unrecorded.set(false);
+        let writer = writer?;
+        if partition.log.borrow().active.pending_bytes() >= STORE_INDEXES_FROM_BYTES
+            && let Err(error) = writer.store_indexes().await
+        {
+            partition.complain(&error.into());
+        }
+        let progress = partition.log.borrow().progress();
+        writer.flush().await?;
+        self.checkpoints.push(&Record::Progress(partition.id, progress));
+        Ok(())
+    }
+}

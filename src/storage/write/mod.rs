@@ -1,0 +1,13 @@
+//! The write path. An append lands in its partition's tail; a commit makes it durable, through
+//! the journal or directly; write-behind moves it to the segment; a checkpoint frees the journal.
+
+mod append;
+mod checkpoints;
+mod commit;
+mod upkeep;
+mod write_behind;
+
+use std::time::Duration;
+
+/// How long background work waits after a failure.
+const RETRY_AFTER: Duration = Duration::from_secs(1);

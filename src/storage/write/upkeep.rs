@@ -1,0 +1,97 @@
+//! What happens to a partition with no request to cause it: rolling on time, settling when quiet.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::task::spawn_local;
+
+use super::RETRY_AFTER;
+use crate::format::Timestamp;
+use crate::storage::log::RollReason;
+use crate::storage::partition::Phase;
+use crate::storage::{Partition, StorageError, Store};
+
+const TICK: Duration = Duration::from_millis(250);
+/// A partition is quiet after about a second and a half without appends.
+const QUIET_TICKS: u8 = 6;
+const CURSORS_KEPT_FOR: Duration = Duration::from_secs(10);
+const INDEXES_KEPT_FOR: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+enum Chore {
+    PrepareFiles,
+    FlushAgain,
+    Settle,
+}
+
+impl Store {
+    pub(in crate::storage) async fn tick_forever(self: Rc<Self>) {
+        while !self.closing.get() {
+            let now = self.env.clock.now();
+            for partition in self.partitions.borrow().values() {
+                partition.ticks_since_append.update(|ticks| ticks.saturating_add(1));
+                self.keep_up(partition, now);
+            }
+            self.cursors.drop_older_than(CURSORS_KEPT_FOR);
+            self.indexes.drop_older_than(INDEXES_KEPT_FOR);
+            self.due.sweep.notify_one();
+            tokio::time::sleep(TICK).await;
+        }
+    }
+
+    /// Starts the chore that the partition needs, if any.
+    pub(in crate::storage) fn keep_up(self: &Rc<Self>, partition: &Rc<Partition>, now: Timestamp) {
+        if partition.check_unfenced().is_err() {
+            return;
+        }
+        let mut log = partition.log.borrow_mut();
+        log.producers.forget_silent_since(Timestamp(now.0 - self.env.producer_expiry_ms));
+        if partition.phase.get() == Phase::Ready
+            && log.active.is_too_old(&log.config, now, partition.jitter_seed)
+        {
+            partition.phase.set(Phase::Closing(Some(RollReason::Time)));
+        }
+        drop(log);
+        let chore = if partition.phase.get() != Phase::Ready {
+            Chore::PrepareFiles
+        } else if partition.is_stalled() {
+            Chore::FlushAgain
+        } else if partition.ticks_since_append.get() >= QUIET_TICKS && !partition.is_settled() {
+            Chore::Settle
+        } else {
+            return;
+        };
+        if partition.flags.in_upkeep.replace(true) {
+            return;
+        }
+        let (store, partition) = (self.clone(), partition.clone());
+        spawn_local(async move {
+            if let Err(error) = store.do_chore(&partition, chore).await {
+                partition.complain(&error);
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+            partition.flags.in_upkeep.set(false);
+        });
+    }
+
+    async fn do_chore(&self, partition: &Rc<Partition>, chore: Chore) -> Result<(), StorageError> {
+        let _turn = match partition.phase.get() {
+            Phase::Closing(_) => self.roll_turns.acquire().await,
+            _ => self.upkeep_turns.acquire().await,
+        };
+        match chore {
+            Chore::PrepareFiles => self.prepare_files(partition).await,
+            Chore::FlushAgain => self.writer(partition).await?.flush().await,
+            Chore::Settle => {
+                let writer = self.writer(partition).await?;
+                writer.write().await?;
+                writer.trim().await?;
+                if partition.log.borrow().active.pending_bytes() > 0 {
+                    writer.store_indexes().await?;
+                    self.mark_unrecorded(partition);
+                }
+                Ok(())
+            }
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Every change to a partition's files. There is one [`Writer`] for a partition at a time, so
+//! rewrites of the last block never overlap, and a cut never overlaps a write.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use tokio::sync::{MutexGuard, SemaphorePermit};
+
+use super::files::Files;
+use super::log::{ChunkSpan, IndexKind};
+use super::partition::{Health, Space};
+use super::{Partition, StorageError};
+use crate::disk::{BLOCK, DiskError, File, Mode};
+use crate::format::{Offset, names};
+
+/// The most space that is reserved beyond what an append needs.
+const MAX_RESERVED_AHEAD: u64 = 32 << 20;
+
+pub struct Writer<'a> {
+    files: &'a Files,
+    partition: &'a Partition,
+    _exclusive: MutexGuard<'a, ()>,
+    _turn: SemaphorePermit<'a>,
+}
+
+impl<'a> Writer<'a> {
+    pub async fn lock(files: &'a Files, partition: &'a Partition) -> Result<Self, StorageError> {
+        let exclusive = partition.files.lock().await;
+        let turn = files.turn_to_write().await;
+        partition.check_unfenced()?;
+        Ok(Self { files, partition, _exclusive: exclusive, _turn: turn })
+    }
+
+    /// Makes the directory and its first segment, durably.
+    pub async fn create_partition(&self) -> Result<(), StorageError> {
+        let (volume, dir) = (&self.files.volume, &self.partition.name);
+        volume.create_dir(dir).await?;
+        let entries = volume.list(dir).await?;
+        let is_log = |name| names::segment_base(name, names::LOG).is_some();
+        if entries.iter().any(|entry| is_log(&entry.name) && entry.len != Some(0)) {
+            let what = "holds records that are not this topic's; move the directory away";
+            let error = StorageError::Unexpected { path: volume.path(dir), what };
+            self.partition.set_health(Health::Offline(error.clone()));
+            return Err(error);
+        }
+        self.describe_partition().await?;
+        self.create_segment(Offset(0)).await?;
+        Ok(volume.sync_dir("").await?)
+    }
+
+    /// Writes the two text files that Kafka expects. Nothing here relies on them.
+    pub async fn describe_partition(&self) -> Result<(), DiskError> {
+        for (name, contents) in descriptions(self.partition) {
+            let path = format!("{}/{name}", self.partition.name);
+            self.files.volume.write(&path, contents.into()).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn create_segment(&self, base: Offset) -> Result<(), DiskError> {
+        for kind in IndexKind::BOTH {
+            let path = self.partition.path(base, kind.extension());
+            self.files.volume.write(&path, Bytes::new()).await?;
+        }
+        self.files.open_log(self.partition, base, Mode::DIRECT.or_create()).await?.sync().await?;
+        self.files.volume.sync_dir(&self.partition.name).await
+    }
+
+    /// Reserves room for `bytes` more, and as much again as has been appended since the last cut.
+    pub async fn reserve(&self, bytes: usize) -> Result<(), DiskError> {
+        let file = self.active_file().await?;
+        let space = self.partition.space.get();
+        let (size, segment_bytes) = {
+            let log = self.partition.log.borrow();
+            (log.end().position + bytes, log.config.segment_bytes as u64)
+        };
+        let blocks = |bytes: u64| bytes.next_multiple_of(BLOCK as u64);
+        let needed = blocks(size.into());
+        if needed <= space.reserved {
+            return Ok(());
+        }
+        let ahead = ((size - space.trimmed_at) as u64).min(MAX_RESERVED_AHEAD);
+        let mut reserved = blocks((u64::from(size) + ahead).min(segment_bytes)).max(needed);
+        if let Err(error) = file.reserve(space.reserved..reserved).await {
+            if !error.is_full() {
+                return Err(error);
+            }
+            reserved = needed;
+            file.reserve(space.reserved..reserved).await?;
+        }
+        self.partition.space.set(Space { reserved, ..space });
+        Ok(())
+    }
+
+    /// Reads the last block back into an empty tail. Gives the chunk that this takes.
+    pub async fn resume_tail(&self) -> Result<Option<ChunkSpan>, DiskError> {
+        let end = self.partition.log.borrow().end().position;
+        if self.partition.log.borrow().tail.can_append_at(end) {
+            return Ok(None);
+        }
+        let start = end.floor(BLOCK);
+        let last_block = self.active_file().await?.read(start.into()..end.into()).await?;
+        Ok(Some(self.partition.log.borrow_mut().tail.resume(start, &last_block)))
+    }
+
+    /// Writes all that has been appended to the segment file.
+    pub async fn write(&self) -> Result<(), StorageError> {
+        let (from, end, blocks) = {
+            let log = self.partition.log.borrow();
+            let (from, end) = (log.marks.written.position, log.end());
+            if from == end.position {
+                return Ok(());
+            }
+            (from, end, log.tail.blocks(from..end.position))
+        };
+        let written =
+            async { self.active_file().await?.write(from.floor(BLOCK).into(), blocks).await };
+        written.await.map_err(|error| self.fail(error))?;
+        self.partition.log.borrow_mut().marks.written = end;
+        Ok(())
+    }
+
+    /// Makes all that has been appended durable in the segment file.
+    pub async fn flush(&self) -> Result<(), StorageError> {
+        self.write().await?;
+        let unsynced = {
+            let marks = &self.partition.log.borrow().marks;
+            marks.synced < marks.written.position
+        };
+        if unsynced {
+            self.sync().await?;
+        }
+        self.partition.set_health(Health::Good);
+        Ok(())
+    }
+
+    /// Makes all that has been written durable.
+    pub async fn sync(&self) -> Result<(), StorageError> {
+        let file = self.active_file().await.map_err(|error| self.fail(error))?;
+        let written = self.partition.log.borrow().marks.written;
+        if let Err(error) = file.sync().await {
+            // The kernel may have dropped the data, and a second sync would still succeed.
+            self.partition.set_health(Health::Fenced(error.clone().into()));
+        }
+        // The journal may have failed meanwhile.
+        self.partition.check_unfenced()?;
+        self.partition.advance(|marks| marks.segment_synced(written));
+        Ok(())
+    }
+
+    /// Cuts off the padding and the reservation, unless appends are relying on them.
+    pub async fn trim(&self) -> Result<(), DiskError> {
+        let file = self.active_file().await?;
+        let (size, written) = {
+            let log = self.partition.log.borrow();
+            (log.end().position, log.marks.written.position)
+        };
+        if size != written {
+            return Ok(());
+        }
+        // Appends go on during the cut, and must already count the reservation as gone.
+        let (before, after) = (self.partition.space.get(), Space::trimmed(size));
+        self.partition.space.set(Space { trimmed_at: before.trimmed_at, ..after });
+        file.set_len(size.into()).await?;
+        self.partition.space.set(after);
+        Ok(())
+    }
+
+    /// Leaves the active segment's files complete, exact and durable. No append may be under way.
+    pub async fn finish(&self) -> Result<(), StorageError> {
+        self.write().await?;
+        self.trim().await?;
+        self.sync().await?;
+        self.partition.set_health(Health::Good);
+        Ok(self.store_indexes().await?)
+    }
+
+    /// Moves the pending index entries to their files, durably.
+    pub async fn store_indexes(&self) -> Result<(), DiskError> {
+        let (segment, entries) = {
+            let active = &self.partition.log.borrow().active;
+            (active.segment, active.pending.clone())
+        };
+        for kind in IndexKind::BOTH.into_iter().filter(|it| !entries[*it as usize].is_empty()) {
+            let path = self.partition.path(segment.base, kind.extension());
+            let file = self.files.volume.open(&path, Mode::BUFFERED.or_create()).await?;
+            let at = segment.indexes[kind as usize].bytes;
+            file.write_durably(at, vec![entries[kind as usize].clone().into()]).await?;
+        }
+        self.partition.log.borrow_mut().active.stored(&entries, segment.size);
+        Ok(())
+    }
+
+    /// Cuts one of the active segment's files to `len`.
+    pub async fn cut(&self, extension: &str, len: u64) -> Result<(), DiskError> {
+        let path = self.partition.path(self.active_base(), extension);
+        self.files.volume.open(&path, Mode::DIRECT).await?.set_len(len).await
+    }
+
+    fn active_base(&self) -> Offset {
+        self.partition.log.borrow().active.segment.base
+    }
+
+    async fn active_file(&self) -> Result<Rc<File>, DiskError> {
+        self.files.log(self.partition, self.active_base()).await
+    }
+
+    /// Appended bytes could not be put in the file.
+    fn fail(&self, error: DiskError) -> StorageError {
+        let health = if error.is_shortage() { Health::Stalled } else { Health::Fenced };
+        self.partition.set_health(health(error.clone().into()));
+        error.into()
+    }
+}
+
+/// The names and contents of a partition's text files.
+pub fn descriptions(partition: &Partition) -> [(&'static str, String); 2] {
+    let start = partition.log.borrow().start();
+    [
+        (names::PARTITION_METADATA, names::partition_metadata(partition.id.topic)),
+        (names::LEADER_EPOCHS, names::leader_epochs(partition.leader_epoch, start)),
+    ]
+}
