@@ -11,7 +11,6 @@ use crate::format::{Offset, Timestamp};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::offsets::*;
 use crate::shard::Shard;
-use crate::storage::ReadError;
 
 /// A record's timestamp and offset, and its leader epoch.
 type Found = Result<Option<(Timestamp, Offset, i32)>, ErrorCode>;
@@ -98,7 +97,7 @@ pub async fn epoch_ends(cx: Rc<Context>, request: EpochEndRequest) -> EpochEndRe
 }
 
 async fn look_up_all(cx: &Context, queries: Scatter<(Route, Timestamp)>) -> Vec<(Place, Found)> {
-    let parts = queries.0.into_iter().map(async |Part { owner, places, items }| {
+    let parts = queries.0.into_iter().map(|Part { owner, places, items }| async move {
         let look_up_each = async move |shard: Rc<Shard>| {
             let mut found = Vec::with_capacity(items.len());
             for (route, timestamp) in items {
@@ -121,14 +120,11 @@ async fn look_up(shard: &Shard, route: Route, timestamp: Timestamp) -> Found {
         let target = match timestamp {
             LATEST => return Ok(Some((Timestamp::NONE, bounds.high_watermark))),
             EARLIEST | EARLIEST_LOCAL => return Ok(Some((Timestamp::NONE, bounds.start))),
-            LATEST_TIERED => None,
+            LATEST_TIERED => return Ok(None),
             MAX_TIMESTAMP => partition.max_timestamp(),
-            _ => Some(timestamp),
+            _ => timestamp,
         };
-        match target {
-            Some(target) => shard.store.find_time(&partition, target, &shard.decompressor).await,
-            None => Ok::<_, ReadError>(None),
-        }
+        shard.store.find_time(&partition, target, &shard.decompressor).await
     };
     let found = found.await.map_err(|error| ErrorCode::from(&error))?;
     Ok(found.map(|(timestamp, offset)| (timestamp, offset, route.leader_epoch)))

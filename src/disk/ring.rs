@@ -142,5 +142,7 @@ impl Drop for State {
                 _ => self.reap(),
             }
         }
+        // Closing a ring lets go of its files only later, which would keep the filesystem busy.
+        let _ = self.ring.submitter().unregister_files();
     }
 }

@@ -39,7 +39,7 @@ impl Broker {
             let runtime = runtime.build_local(LocalOptions::default()).map_err(Cause::Thread)?;
             runtime.block_on(run::run(
                 config,
-                |addresses| drop(ready.send(addresses).ok()),
+                |addresses| ready.send(addresses).unwrap_or(()),
                 stopped,
             ))
         };

@@ -140,7 +140,7 @@ impl Fleet {
             next_step().await?;
         }
         plan.last_run.next(plan.shards).begin(volume).await?;
-        signals.into_iter().for_each(|signal| drop(signal.send(()).ok()));
+        signals.into_iter().for_each(|signal| signal.send(()).unwrap_or(()));
         let rings = match plan.config.io_backend {
             IoBackend::Blocking => 0,
             IoBackend::Auto | IoBackend::Uring => plan.shards - refusals.len(),

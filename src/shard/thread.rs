@@ -66,7 +66,7 @@ impl Seat {
             .max_blocking_threads(POOL_THREADS)
             .thread_name(format!("disk-{}", self.index))
             // The pool's threads would otherwise inherit the shard's one CPU.
-            .on_thread_start(move || drop(sched_setaffinity(None, &unpinned).ok()))
+            .on_thread_start(move || sched_setaffinity(None, &unpinned).unwrap_or(()))
             .build_local(LocalOptions::default())
     }
 

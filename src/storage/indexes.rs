@@ -51,7 +51,10 @@ impl Store {
         base: Offset,
         kind: IndexKind,
     ) -> Result<Option<Bytes>, StorageError> {
-        let digest = partition.log.borrow().segment_of(base).indexes[kind as usize];
+        let (digest, may_have_grown) = {
+            let log = partition.log.borrow();
+            (log.segment_of(base).indexes[kind as usize], log.active.segment.base == base)
+        };
         let key = (partition.id, base, kind);
         let cached = match self.indexes.take(&key).filter(|(known, ..)| *known == digest) {
             Some(cached) => cached,
@@ -60,7 +63,9 @@ impl Store {
                 let charge = self.env.memory.reads.charge(digest.bytes as usize);
                 let read = async {
                     let path = partition.path(base, kind.extension());
-                    self.env.volume.open(&path, Mode::BUFFERED).await?.read(0..digest.bytes).await
+                    let file = self.env.volume.open(&path, Mode::BUFFERED).await?;
+                    let is_too_long = file.opened_len() > digest.bytes && !may_have_grown;
+                    file.read(0..digest.bytes + u64::from(is_too_long)).await
                 };
                 match read.await {
                     Ok(entries) if Digest::of(&entries) == digest => (digest, entries, charge),

@@ -2,17 +2,16 @@
 
 use std::rc::Rc;
 
-use futures_util::{StreamExt, stream};
 use tokio::task::spawn_local;
 
 use super::checkpoint::Checkpoint;
 use super::journal::Journal;
 use super::layout::Run;
 use super::log::Progress;
+use super::pace::{FLAT_OUT, paced};
 use super::partition::{Health, Phase};
 use super::record_log::RecordLog;
 use super::recovery::Findings;
-use super::store::PACE;
 use super::{Env, Partition, Recovered, Spec, StorageError, Store};
 
 /// A store whose checkpoint is written. It may start once its run has begun.
@@ -61,7 +60,7 @@ impl Store {
         self.closing.set(true);
         let partitions: Vec<_> = self.partitions.borrow().values().cloned().collect();
         let healthy = partitions.into_iter().filter(|it| it.check_unfenced().is_ok());
-        let closing = stream::iter(healthy).map(async |partition| {
+        let close = async |partition: Rc<Partition>| {
             self.prepare_files(&partition).await?;
             let writer = self.writer(&partition).await?;
             partition.log.borrow_mut().active.index_max_timestamp();
@@ -70,9 +69,8 @@ impl Store {
                 writer.finish().await?;
             }
             Ok(())
-        });
-        let closed = closing.buffer_unordered(4 * PACE).fold(Ok(()), async |a, b| a.and(b)).await;
-        closed.and(self.checkpoint().await)
+        };
+        paced(FLAT_OUT, healthy, close).await.and(self.checkpoint().await)
     }
 
     /// Mends what recovery found and did not need to wait for.

@@ -12,6 +12,7 @@ mod journal;
 pub mod layout;
 mod lifecycle;
 mod log;
+mod pace;
 mod partition;
 mod read;
 mod receipt;

@@ -140,9 +140,9 @@ impl Partition {
         Ok(Bounds { start: log.start(), high_watermark: log.marks.visible.offset })
     }
 
-    /// The largest timestamp of any visible record, if one has a timestamp.
-    pub fn max_timestamp(&self) -> Option<Timestamp> {
-        self.log.borrow().max_timestamps().map(|(_, max)| max).max().filter(|max| max.0 >= 0)
+    /// The largest timestamp of any visible record.
+    pub fn max_timestamp(&self) -> Timestamp {
+        self.log.borrow().max_timestamps().map(|(_, max)| max).fold(Timestamp::NONE, Ord::max)
     }
 
     pub fn watch(&self, watcher: &Arc<Watcher>) {

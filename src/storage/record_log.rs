@@ -2,12 +2,13 @@
 //! are kept in these. Integers are little-endian.
 //!
 //! ```text
-//! header  magic "sapwood" 0x01, committed length u64, CRC-32 of those
-//! frame   length u32, CRC-32 of the length and the records, records in postcard
+//! header, twice  magic "sapwood" 0x01, committed length u64, CRC-32 of those
+//! frames         length u32, CRC-32 of the length and the records, records in postcard
 //! ```
 //!
-//! A commit is one frame, so it is wholly there or not at all. The header trails the commits by
-//! one sync. A bad frame before the length that it gives is damage; one beyond it is a torn write.
+//! A commit is one frame, so it is wholly there or not at all. The headers are rewritten in turn,
+//! each after a commit's sync. A bad frame before the greater of their lengths is damage; one
+//! beyond it is a torn write.
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
@@ -22,6 +23,7 @@ use crate::disk::{File, Mode, Volume};
 
 const MAGIC: &[u8; 8] = b"sapwood\x01";
 const HEADER_BYTES: usize = 20;
+const FRAMES_AT: usize = 2 * HEADER_BYTES;
 const FRAME_HEADER_BYTES: usize = 8;
 /// A file is folded and rewritten when it has grown fourfold, and by this much more.
 const SLACK_BYTES: u64 = 1 << 20;
@@ -50,6 +52,18 @@ struct Stored {
     file: Option<File>,
     len: u64,
     len_when_folded: u64,
+    /// The header to rewrite next. The other one is intact and synced by then.
+    stale_header: usize,
+}
+
+impl Stored {
+    /// Puts `len`, which is synced, in a header. The commit stands even if this fails.
+    async fn note_commit(&mut self, file: File) {
+        let written =
+            file.write((self.stale_header * HEADER_BYTES) as u64, vec![header(self.len)]).await;
+        self.stale_header ^= 1;
+        self.file = written.is_ok().then_some(file);
+    }
 }
 
 impl<L: Ledger> RecordLog<L> {
@@ -66,16 +80,17 @@ impl<L: Ledger> RecordLog<L> {
     /// Opens a file to add to it. What it gives is durable, and a torn commit is gone for good.
     pub async fn open(volume: &Volume, path: &str) -> Result<(Self, L), StorageError> {
         let file = volume.open(path, Mode::BUFFERED).await?;
-        let (ledger, len) = Self::fold(volume, path, &file.read(0..file.opened_len()).await?)?;
+        let bytes = file.read(0..file.opened_len()).await?;
+        let (ledger, len) = Self::fold(volume, path, &bytes)?;
         if len < file.opened_len() {
             file.set_len(len).await?;
         }
         file.sync().await?;
-        file.write(0, vec![header(len)]).await?;
-        Ok((
-            Self::new(volume, path, Stored { file: Some(file), len, len_when_folded: len }),
-            ledger,
-        ))
+        let [first, second] = committed_lengths(&bytes);
+        let stale_header = usize::from(second < first);
+        let mut stored = Stored { file: None, len, len_when_folded: len, stale_header };
+        stored.note_commit(file).await;
+        Ok((Self::new(volume, path, stored), ledger))
     }
 
     fn new(volume: &Volume, path: &str, stored: Stored) -> Self {
@@ -131,18 +146,17 @@ impl<L: Ledger> RecordLog<L> {
         file.write(stored.len, vec![frame]).await?;
         file.sync().await?;
         stored.len = len;
-        // The commit stands even if this fails.
-        stored.file = file.write(0, vec![header(len)]).await.is_ok().then_some(file);
+        stored.note_commit(file).await;
         Ok(())
     }
 
     async fn store(volume: &Volume, path: &str, ledger: L) -> Result<Stored, StorageError> {
         let records = ledger.into_records().iter().fold(Vec::new(), |out, it| encode(it, out));
         let frame = frame(&records);
-        let len = (HEADER_BYTES + frame.len()) as u64;
-        volume.replace(path, [header(len), frame].concat().into()).await?;
+        let len = (FRAMES_AT + frame.len()) as u64;
+        volume.replace(path, [header(len), header(len), frame].concat().into()).await?;
         let file = Some(volume.open(path, Mode::BUFFERED).await?);
-        Ok(Stored { file, len, len_when_folded: len })
+        Ok(Stored { file, len, len_when_folded: len, stale_header: 0 })
     }
 
     /// Also gives the length of the intact frames.
@@ -152,9 +166,10 @@ impl<L: Ledger> RecordLog<L> {
             position: position as u64,
             what,
         };
-        let committed = parse_header(bytes).ok_or_else(|| damaged(0, "its header is not valid"))?;
-        let (mut ledger, mut at) = (L::default(), HEADER_BYTES);
-        while let Some(mut records) = parse_frame(&bytes[at..]) {
+        let committed = committed_lengths(bytes).into_iter().max().flatten();
+        let committed = committed.ok_or_else(|| damaged(0, "neither header is valid"))?;
+        let (mut ledger, mut at) = (L::default(), FRAMES_AT);
+        while let Some(mut records) = bytes.get(at..).and_then(parse_frame) {
             let next = at + FRAME_HEADER_BYTES + records.len();
             while !records.is_empty() {
                 let (record, rest) = postcard::take_from_bytes(records)
@@ -182,10 +197,13 @@ fn header(committed: u64) -> Bytes {
     header.into()
 }
 
-fn parse_header(bytes: &[u8]) -> Option<u64> {
-    let found = bytes.get(..HEADER_BYTES)?;
-    let committed = (&found[MAGIC.len()..]).get_u64_le();
-    (header(committed) == found).then_some(committed)
+/// What each header says, if it is intact.
+fn committed_lengths(bytes: &[u8]) -> [Option<u64>; 2] {
+    [0, HEADER_BYTES].map(|at| {
+        let found = bytes.get(at..at + HEADER_BYTES)?;
+        let committed = (&found[MAGIC.len()..]).get_u64_le();
+        (header(committed) == found).then_some(committed)
+    })
 }
 
 fn frame_crc(records: &[u8]) -> u32 {

@@ -59,6 +59,10 @@ impl Scanner {
         self.window.get(self.at - self.window_start..).unwrap_or_default()
     }
 
+    pub fn is_loaded(&self) -> bool {
+        !self.window.is_empty()
+    }
+
     /// Gives its memory back, and keeps its place.
     pub fn unload(&mut self) {
         *self = Self::new(self.at, self.expected);

@@ -13,6 +13,7 @@ use super::checkpoint::Checkpoint;
 use super::files::Files;
 use super::journal::Journal;
 use super::log::{Digest, IndexKind};
+use super::pace::BACKGROUND;
 use super::recent::Recent;
 use super::record_log::RecordLog;
 use super::scanner::Scanner;
@@ -22,9 +23,6 @@ use super::{Env, Partition, PartitionId, StorageError};
 use crate::format::Offset;
 use crate::memory::Charge;
 
-/// How many partitions each kind of background work takes on at a time. All at once, thousands
-/// of files would bury the commits.
-pub(super) const PACE: usize = 8;
 const MAX_CURSORS: usize = 4096;
 const MAX_CACHED_INDEXES: usize = 1024;
 
@@ -90,8 +88,8 @@ impl Store {
             closing: Cell::new(false),
             checkpointing: Mutex::default(),
             rebuilding: Mutex::default(),
-            roll_turns: Semaphore::new(PACE),
-            upkeep_turns: Semaphore::new(PACE),
+            roll_turns: Semaphore::new(BACKGROUND),
+            upkeep_turns: Semaphore::new(BACKGROUND),
             cursors: Recent::new(MAX_CURSORS),
             indexes: Recent::new(MAX_CACHED_INDEXES),
             env,

@@ -12,8 +12,8 @@ use super::metadata::*;
 use super::offsets::*;
 use super::produce::*;
 use super::topics::*;
-use crate::protocol::wire::Writer;
 use crate::protocol::wire::Wire;
+use crate::protocol::wire::Writer;
 use crate::protocol::{Api, DecodeError, Reader, Records, Request, RequestHeader};
 
 fn encode(message: &impl Wire, api: Api, version: i16) -> Bytes {

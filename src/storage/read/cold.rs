@@ -45,7 +45,7 @@ impl Store {
                 fetched.pieces.push(scanner.behind(fetched.bytes - before));
             }
             let needed = match stop {
-                Ok(Stop::Needs(bytes)) if self.make_room_to_read() => bytes,
+                Ok(Stop::Needs(bytes)) => bytes,
                 // The next fetch starts at the damage, and reports it.
                 Err(_) if fetched.bytes > 0 => break,
                 Err(flaw) => {
@@ -53,9 +53,15 @@ impl Store {
                     let path = self.env.volume.path(&partition.path(base, names::LOG));
                     return Err(scanner.damage(&path, flaw));
                 }
-                Ok(_) => break,
+                Ok(Stop::Done) => break,
             };
             let wanted = limit.bytes.saturating_sub(fetched.bytes);
+            let _turn = self.files.turn_to_read().await;
+            // A reader that was given memory keeps it until it has a batch to show for it.
+            let only_swaps_buffers = fetched.bytes == 0 && scanner.is_loaded();
+            if !only_swaps_buffers && !self.make_room_to_read() {
+                break;
+            }
             match self.refill(partition, base, &mut scanner, needed.max(wanted)).await {
                 Ok(()) => {}
                 Err(_) if fetched.bytes > 0 => break,
@@ -84,6 +90,7 @@ impl Store {
         })
     }
 
+    /// The caller holds a turn to read.
     async fn refill(
         &self,
         partition: &Partition,
@@ -93,7 +100,6 @@ impl Store {
     ) -> Result<(), StorageError> {
         // One header more tells whether the following batch would fit, without another read.
         let bytes = (bytes + HEADER_BYTES).max(MIN_READ_BYTES);
-        let _turn = self.files.turn_to_read().await;
         let file = self.files.log(partition, base).await?;
         Ok(scanner.refill(&file, bytes, partition.extent(base).end, &self.env.memory.reads).await?)
     }
@@ -113,7 +119,7 @@ impl Store {
         }
         let (store, key, partition) = (self.clone(), (partition.id, next), partition.clone());
         let cursor = spawn_local(async move {
-            let reads = &store.env.memory.reads;
+            let (_turn, reads) = (store.files.turn_to_read().await, &store.env.memory.reads);
             if reads.used() > reads.limit() / 2 {
                 scanner.unload();
             } else if scanner.ahead().len() < bytes.min(unread) {

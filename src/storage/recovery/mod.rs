@@ -9,8 +9,6 @@ mod torn_end;
 
 use std::collections::BTreeMap;
 
-use futures_util::{StreamExt, stream};
-
 pub(super) use self::survey::Findings;
 use self::survey::Survey;
 use super::checkpoint::{Checkpoint, Held, Saved};
@@ -18,6 +16,7 @@ use super::files::Files;
 use super::journal::{Entry, JournalReader};
 use super::layout::Run;
 use super::log::Tail;
+use super::pace::{FLAT_OUT, paced};
 use super::partition::Phase;
 use super::record_log::RecordLog;
 use super::writer::Writer;
@@ -25,8 +24,6 @@ use super::{Env, Partition, PartitionId, Spec, StorageError};
 use crate::format::batch::{self, HEADER_BYTES};
 use crate::format::{Timestamp, names};
 
-/// Nothing else is running, so many partitions can have the disk at once.
-const CONCURRENCY: usize = 32;
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// A partition on its way to the shard that owns it in the new run.
@@ -110,12 +107,11 @@ async fn for_each(
     patients: &mut BTreeMap<PartitionId, Patient>,
     step: impl AsyncFn(&mut Patient) -> Result<(), StorageError>,
 ) {
-    let step = &step;
-    stream::iter(patients.values_mut().filter(|patient| !patient.has_failed()))
-        .for_each_concurrent(CONCURRENCY, |patient| async move {
-            patient.survey.findings.fatal = step(patient).await.err();
-        })
-        .await;
+    let step = async |patient: &mut Patient| {
+        patient.survey.findings.fatal = step(patient).await.err();
+        Ok(())
+    };
+    let _ = paced(FLAT_OUT, patients.values_mut().filter(|it| !it.has_failed()), step).await;
 }
 
 struct Recovery<'a> {

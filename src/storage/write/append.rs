@@ -89,6 +89,17 @@ impl Store {
             log_append_time: if broker_time { timestamp } else { Timestamp::NONE },
             log_start,
         };
+        if broker_time {
+            batch.set_max_timestamp(now, true);
+        }
+
+        // Before the sequence check, as in Kafka, where even a retry can close a segment.
+        if partition.phase.get() == Phase::Ready
+            && let Some(why) =
+                log.active.must_roll(&batch.header, &log.config, now, partition.jitter_seed)
+        {
+            partition.phase.set(Phase::Closing(Some(why)));
+        }
         match log.producers.check(&batch.header) {
             Ok(None) => {}
             Ok(Some(first)) => {
@@ -97,17 +108,8 @@ impl Store {
             }
             Err(error) => return Attempt::Refused(error.into()),
         }
-        if broker_time {
-            batch.set_max_timestamp(now, true);
-        }
 
         let end = log.end();
-        if partition.phase.get() == Phase::Ready
-            && let Some(why) =
-                log.active.must_roll(&batch.header, &log.config, now, partition.jitter_seed)
-        {
-            partition.phase.set(Phase::Closing(Some(why)));
-        }
         if partition.phase.get() != Phase::Ready {
             return Attempt::Blocked(Obstacle::Files);
         } else if u64::from(end.position + batch.size()) > partition.space.get().reserved {

@@ -3,11 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
-
 use super::RETRY_AFTER;
 use crate::storage::checkpoint::Record;
-use crate::storage::store::PACE;
+use crate::storage::pace::{BACKGROUND, paced};
 use crate::storage::{Partition, StorageError, Store};
 
 /// A checkpoint also falls due by bytes: half the journal, or as much as all of it beside it.
@@ -52,18 +50,18 @@ impl Store {
             return Ok(());
         }
         self.direct_bytes.set(0);
-        let recording = stream::iter(partitions).map(async |partition| {
-            let error = self.record(&partition).await.err()?;
+        let record = async |partition: Rc<Partition>| {
+            let Err(error) = self.record(&partition).await else { return Ok(()) };
             self.mark_unrecorded(&partition);
             let marks = &partition.log.borrow().marks;
-            (marks.synced < marks.durable.position).then_some(error)
-        });
-        let needs_journal = recording.buffer_unordered(PACE).fold(None, async |a, b| a.or(b)).await;
-        if needs_journal.is_none() {
+            let needs_journal = marks.synced < marks.durable.position;
+            if needs_journal { Err(error) } else { Ok(()) }
+        };
+        let covered = paced(BACKGROUND, partitions, record).await;
+        if covered.is_ok() {
             self.checkpoints.push(&Record::Journal(tail));
         }
-        self.checkpoints.commit().await?;
-        needs_journal.map_or(Ok(()), Err)?;
+        self.checkpoints.commit().await.and(covered)?;
         self.journal.release(tail);
         Ok(())
     }

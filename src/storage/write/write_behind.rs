@@ -3,10 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
 use tokio::task::spawn_local;
 
-use crate::storage::store::PACE;
+use crate::storage::pace::{BACKGROUND, paced};
 use crate::storage::{Partition, StorageError, Store};
 
 const WRITE_BEHIND_BYTES: usize = 256 << 10;
@@ -47,10 +46,8 @@ impl Store {
     pub(in crate::storage) async fn sweep_forever(self: Rc<Self>) {
         loop {
             while self.tails.evict() {
-                let dirty = stream::iter(self.tails.oldest_dirty(SWEEP_CHUNKS));
-                let writes = dirty.map(async |partition| self.write_out(&partition).await);
-                let failures = writes.buffer_unordered(PACE).filter_map(async |it| it.err());
-                if failures.count().await > 0 {
+                let write = async |partition: Rc<Partition>| self.write_out(&partition).await;
+                if paced(BACKGROUND, self.tails.oldest_dirty(SWEEP_CHUNKS), write).await.is_err() {
                     self.tails.pass_over_stalled();
                     tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
                 }

@@ -1,0 +1,172 @@
+//! Damaged files: what can be rebuilt is, and the rest is fenced and never cut.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::sleep;
+
+use super::rig::{Machine, Node, batch, fill};
+use crate::clock::SimulatedClock;
+use crate::config::LogConfig;
+use crate::disk::BLOCK;
+use crate::format::{Offset, Timestamp, names};
+use crate::storage::StorageError;
+
+const BATCHES: usize = 50;
+const BATCH_BYTES: usize = 1070;
+
+/// Two closed segments and an active one in partition 0, cleanly stopped.
+async fn stopped_machine() -> (Machine, Vec<u8>) {
+    let config = LogConfig::with(&[("segment.bytes", "20000")]);
+    let machine = Machine::new(1, [config.clone(), config]);
+    let life = machine.run(async |node| {
+        let log = fill(node, BATCHES, 1000).await;
+        node.close().await;
+        log
+    });
+    let log = life.await;
+    assert_eq!(log.len(), BATCHES * BATCH_BYTES);
+    (machine, log)
+}
+
+async fn contents(machine: &Machine, paths: &[String]) -> Vec<Bytes> {
+    futures_util::future::try_join_all(paths.iter().map(|it| machine.volume.read(it)))
+        .await
+        .unwrap()
+}
+
+async fn look_up_everything(node: &Node, log: &[u8]) {
+    for (offset, expected) in (0..).zip(log.chunks(BATCH_BYTES)).step_by(3) {
+        assert!(node.read(0, Offset(offset), 1).await.unwrap().pieces.concat() == expected);
+        let time = Timestamp(SimulatedClock::START.0 + offset);
+        assert_eq!(node.find_time(0, time).await, Some((time, Offset(offset))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn f08_indexes_that_are_missing_short_long_or_wrong_are_rebuilt_as_they_were() {
+    for harm in ["missing", "short", "long", "flipped"] {
+        let (machine, log) = stopped_machine().await;
+        let paths =
+            [machine.files(0, names::INDEX).await, machine.files(0, names::TIME_INDEX).await];
+        let (paths, volume) = (paths.concat(), &machine.volume);
+        let originals = contents(&machine, &paths).await;
+        for (path, original) in paths.iter().zip(&originals) {
+            match harm {
+                "missing" => volume.remove(path).await.unwrap(),
+                "short" => volume.replace(path, original.slice(..5)).await.unwrap(),
+                "long" => volume.replace(path, original.repeat(2).into()).await.unwrap(),
+                _ => machine.flip_bit(path, 7 * 8).await,
+            }
+        }
+        let life = machine.run(async |node| {
+            look_up_everything(node, &log).await;
+            sleep(Duration::from_secs(1)).await;
+            assert_eq!(contents(&machine, &paths).await, originals, "{harm}");
+        });
+        life.await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn f05_f06_no_flipped_bit_in_a_batch_is_served() {
+    let (machine, log) = stopped_machine().await;
+    let path = &machine.files(0, names::LOG).await[0];
+    let life = machine.run(async |node| {
+        for bit in (0..80 * 8).map(|bit| BATCH_BYTES * 8 + bit) {
+            machine.flip_bit(path, bit).await;
+            let before = node.read(0, Offset(0), 100_000).await.unwrap();
+            assert!(before.pieces.concat() == log[..BATCH_BYTES], "bit {bit}");
+            assert!(node.read(0, Offset(1), 100_000).await.is_err(), "bit {bit}");
+            machine.flip_bit(path, bit).await;
+        }
+        assert_eq!(node.specs[0].stats.offline.get(), 1);
+        assert!(node.read_all(0).await.unwrap() == log);
+    });
+    life.await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn f18_a_missing_closed_segment_is_not_skipped_and_the_rest_still_works() {
+    let (machine, _) = stopped_machine().await;
+    machine.volume.remove(&machine.files(0, names::LOG).await[1]).await.unwrap();
+    let life = machine.run(async |node| {
+        assert_eq!(node.specs[0].stats.offline.get(), 1);
+        assert!(node.read(0, Offset(20), 1000).await.is_err());
+        assert_eq!(node.read(0, Offset(40), 1000).await.unwrap().records, 1);
+        assert_eq!(node.append(0, batch(1, 10)).await.unwrap().base_offset, Offset(50));
+    });
+    life.await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn f18_journaled_records_wait_for_a_lost_segment_to_be_restored() {
+    let (machine, mut log) = stopped_machine().await;
+    log.extend(machine.run(async |node| fill(node, 3, 10).await).await);
+    let path = &machine.files(0, names::LOG).await[2];
+    let backup = machine.volume.read(path).await.unwrap();
+    machine.volume.remove(path).await.unwrap();
+    machine.volume.sync_dir("t-0").await.unwrap();
+    for _ in 0..2 {
+        let life = machine.run(async |node| {
+            assert!(node.partition(0).bounds().is_err());
+            assert!(node.append(0, batch(1, 10)).await.is_err());
+            // Enough to go round the journal.
+            for _ in 0..400 {
+                node.append(1, batch(1, 10)).await.unwrap();
+            }
+        });
+        life.await;
+    }
+    machine.volume.replace(path, backup).await.unwrap();
+    assert!(machine.run(async |node| node.read_all(0).await.unwrap()).await == log);
+}
+
+#[tokio::test(start_paused = true)]
+async fn f07_damage_inside_the_journal_stops_start_up_and_cuts_nothing() {
+    let machine = Machine::new(1, [LogConfig::with(&[])]);
+    let log = machine.run(async |node| fill(node, 10, 10).await).await;
+    for bit in [0, 60 * 8, (3 * BLOCK + 10) * 8, (3 * BLOCK + 100) * 8] {
+        machine.flip_bit(".sapwood/journal/0-0", bit).await;
+        let refusal = machine.until_killed(machine.boot(1)).await.err();
+        assert!(matches!(refusal, Some(StorageError::Damaged { .. })), "bit {bit}");
+        machine.flip_bit(".sapwood/journal/0-0", bit).await;
+    }
+    assert!(machine.run(async |node| node.read_all(0).await.unwrap()).await == log);
+}
+
+#[tokio::test(start_paused = true)]
+async fn f07_a_torn_end_is_cut_and_kept_aside() {
+    let (machine, log) = stopped_machine().await;
+    let path = &machine.files(0, names::LOG).await[2];
+    let whole = machine.volume.read(path).await.unwrap();
+    machine.volume.replace(path, [&whole, &b"torn"[..]].concat().into()).await.unwrap();
+    assert!(machine.run(async |node| node.read_all(0).await.unwrap()).await == log);
+    assert_eq!(machine.volume.read(path).await.unwrap(), whole);
+    let kept = &machine.volume.list(".sapwood/aside").await.unwrap()[0].name;
+    assert_eq!(machine.volume.read(&format!(".sapwood/aside/{kept}")).await.unwrap(), "torn");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_partition_never_takes_over_records_that_it_finds() {
+    let machine = Machine::new(1, [LogConfig::with(&[])]);
+    let path = "t-0/00000000000000000000.log";
+    machine.volume.create_dir("t-0").await.unwrap();
+    machine.volume.sync_dir("").await.unwrap();
+    machine.volume.replace(path, "someone's records".into()).await.unwrap();
+    assert!(machine.run(async |node| node.append(0, batch(1, 10)).await).await.is_err());
+    assert_eq!(machine.volume.read(path).await.unwrap(), "someone's records");
+}
+
+#[tokio::test(start_paused = true)]
+async fn f16_a_damaged_checkpoint_stops_start_up() {
+    let (machine, _) = stopped_machine().await;
+    let path = ".sapwood/checkpoints/1-0";
+    let len = machine.volume.read(path).await.unwrap().len();
+    // Each header stands in for the other, and they may not yet cover the last commit.
+    for bit in (40 * 8..len * 8 / 2).step_by(7) {
+        machine.flip_bit(path, bit).await;
+        assert!(machine.until_killed(machine.boot(1)).await.is_err(), "bit {bit}");
+        machine.flip_bit(path, bit).await;
+    }
+}

@@ -1,0 +1,203 @@
+//! A machine that can be booted, and have its power cut, again and again.
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+use tokio::task::LocalSet;
+
+use crate::clock::SimulatedClock;
+use crate::config::LogConfig;
+use crate::disk::{Mode, Simulated, Volume};
+use crate::format::batch::{Batch, Producer};
+use crate::format::compression::{Codec, Decompressor};
+use crate::format::record::Record;
+use crate::format::{Offset, Timestamp, Uuid, names};
+use crate::memory::Memory;
+use crate::storage::layout::{self, Run};
+use crate::storage::*;
+
+const TOPIC: Uuid = Uuid([7; 16]);
+
+pub struct Machine {
+    pub disk: Simulated,
+    pub volume: Volume,
+    pub clock: Rc<SimulatedClock>,
+    /// Those of partitions 0, 1 and so on, of the topic `t`.
+    pub configs: Vec<Arc<LogConfig>>,
+    pub memory_bytes: usize,
+    pub descriptors: usize,
+}
+
+pub struct Node {
+    stores: Vec<Rc<Store>>,
+    pub specs: Vec<Spec>,
+    pub envs: Vec<Env>,
+}
+
+impl Machine {
+    pub fn new(seed: u64, configs: impl IntoIterator<Item = LogConfig>) -> Self {
+        let disk = Simulated::new(seed);
+        Self {
+            volume: Volume::new(Rc::new(disk.clone()), Path::new(Simulated::ROOT)),
+            disk,
+            clock: Rc::new(SimulatedClock::new()),
+            configs: configs.into_iter().map(Arc::new).collect(),
+            memory_bytes: 8 << 20,
+            descriptors: 64,
+        }
+    }
+
+    /// Runs `life`, and then kills every task that it started.
+    pub async fn until_killed<T>(&self, life: impl Future<Output = T>) -> T {
+        LocalSet::new().run_until(life).await
+    }
+
+    /// Boots one shard, runs `life`, and cuts the power.
+    pub async fn run<T>(&self, life: impl AsyncFnOnce(&Node) -> T) -> T {
+        let result = self.until_killed(async { life(&self.boot(1).await.unwrap()).await }).await;
+        self.disk.cut_power();
+        result
+    }
+
+    /// The steps of the daemon's start, with the shards taking turns.
+    pub async fn boot(&self, shards: usize) -> Result<Node, StorageError> {
+        if !layout::is_formatted(&self.volume).await? {
+            layout::format(&self.volume).await?;
+            layout::mark_formatted(&self.volume).await?;
+        }
+        let spec = |(index, config): (i32, &Arc<LogConfig>)| Spec {
+            id: PartitionId { topic: TOPIC, index },
+            topic_name: "t".into(),
+            leader_epoch: 0,
+            config: config.clone(),
+            stats: Arc::default(),
+        };
+        let specs: Vec<_> = (0..).zip(&self.configs).map(spec).collect();
+        let envs: Vec<_> = (0..shards).map(|_| self.env()).collect();
+
+        let last = Run::last(&self.volume).await?;
+        let mut assigned: Vec<Vec<_>> = envs.iter().map(|_| Vec::new()).collect();
+        for shard in 0..last.shards {
+            let spec_of = |id: PartitionId| specs.get(id.index as usize).cloned();
+            for partition in recover_shard(&envs[0], (last, shard), spec_of).await? {
+                assigned[partition.id().index as usize % shards].push(partition);
+            }
+        }
+        let (run, mut opened) = (last.next(shards), Vec::new());
+        for (shard, (env, partitions)) in envs.iter().zip(assigned).enumerate() {
+            let journal_id = run.number << 8 | shard as u64;
+            opened.push(Store::open(env.clone(), (run, shard), journal_id, partitions).await?);
+        }
+        run.begin(&self.volume).await?;
+        let stores: Vec<_> = opened.into_iter().map(|it| it.start()).collect();
+        specs.iter().for_each(|it| stores[it.id.index as usize % shards].add(it.clone()));
+        Ok(Node { stores, specs, envs })
+    }
+
+    fn env(&self) -> Env {
+        Env {
+            volume: self.volume.clone(),
+            clock: self.clock.clone(),
+            memory: Memory::new(self.memory_bytes),
+            stats: Arc::default(),
+            journal_bytes: 1 << 20,
+            descriptors: self.descriptors,
+            producer_expiry_ms: 86_400_000,
+        }
+    }
+
+    /// The paths of a partition's files with this extension, in order.
+    pub async fn files(&self, partition: usize, extension: &str) -> Vec<String> {
+        let entries = self.volume.list(&format!("t-{partition}")).await.unwrap().into_iter();
+        let segments = entries.filter(|it| names::segment_base(&it.name, extension).is_some());
+        segments.map(|entry| format!("t-{partition}/{}", entry.name)).collect()
+    }
+
+    pub async fn flip_bit(&self, path: &str, bit: usize) {
+        let file = self.volume.open(path, Mode::BUFFERED).await.unwrap();
+        let at = bit as u64 / 8;
+        let byte = file.read(at..at + 1).await.unwrap()[0] ^ 1 << (bit % 8);
+        file.write_durably(at, vec![vec![byte].into()]).await.unwrap();
+    }
+}
+
+impl Node {
+    fn store(&self, partition: usize) -> &Rc<Store> {
+        &self.stores[partition % self.stores.len()]
+    }
+
+    pub fn partition(&self, index: usize) -> Rc<Partition> {
+        self.store(index).partition(self.specs[index].id).unwrap()
+    }
+
+    /// The append is made at once, and the future gives its outcome.
+    pub fn append(&self, partition: usize, batch: Batch) -> impl Future<Output = Outcome> + use<> {
+        let (reply, outcomes) = oneshot::channel();
+        let (id, now) = (self.specs[partition].id, self.envs[0].clock.now());
+        self.store(partition).append(id, batch, now, Receipts::new(1, reply).issue());
+        async { outcomes.await.unwrap().remove(0) }
+    }
+
+    pub async fn read(
+        &self,
+        index: usize,
+        from: Offset,
+        bytes: usize,
+    ) -> Result<Fetched, ReadError> {
+        let limit = Limit { bytes, at_least_one: true };
+        self.store(index).read(&self.partition(index), from, limit).await
+    }
+
+    pub async fn read_all(&self, partition: usize) -> Result<Vec<u8>, ReadError> {
+        let (mut next, mut all) = (Offset(0), Vec::new());
+        while next < self.partition(partition).bounds()?.high_watermark {
+            let fetched = self.read(partition, next, 100_000).await?;
+            all.extend(fetched.pieces.concat());
+            next = fetched.next;
+            if fetched.bytes == 0 {
+                tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+            }
+        }
+        Ok(all)
+    }
+
+    pub async fn find_time(&self, index: usize, time: Timestamp) -> Option<(Timestamp, Offset)> {
+        let decompressor = RefCell::new(Decompressor::new(1 << 20));
+        self.store(index).find_time(&self.partition(index), time, &decompressor).await.unwrap()
+    }
+
+    pub async fn close(&self) {
+        for store in &self.stores {
+            store.close().await.unwrap();
+        }
+    }
+}
+
+/// One record of `bytes` bytes, each of them `fill`.
+pub fn batch(fill: u8, bytes: usize) -> Batch {
+    let value = vec![fill; bytes];
+    let time = Timestamp(SimulatedClock::START.0 + i64::from(fill));
+    Batch::build(&[Record::new(0, None, Some(&value))], time, Codec::None, Producer::NONE)
+}
+
+/// The batch as the log holds it at `offset`.
+pub fn stored(batch: &Batch, offset: Offset) -> Bytes {
+    let mut batch = batch.clone();
+    (batch.header.base_offset, batch.header.leader_epoch) = (offset, 0);
+    batch.to_bytes()
+}
+
+/// Appends `count` batches to partition 0, one at a time. Gives the log that they should make.
+pub async fn fill(node: &Node, count: usize, bytes: usize) -> Vec<u8> {
+    let mut log = Vec::new();
+    for number in 0..count {
+        let batch = batch(number as u8, bytes);
+        let appended = node.append(0, batch.clone()).await.unwrap();
+        log.extend(stored(&batch, appended.base_offset));
+    }
+    log
+}
