@@ -40,9 +40,9 @@ pub use server::{Broker, Error};
 pub mod unstable {
     pub use crate::cli::main;
     pub use crate::client::Connection;
+    pub use crate::format::Timestamp;
     pub use crate::format::batch::{Batch, Producer};
     pub use crate::format::compression::Codec;
     pub use crate::format::record::Record;
-    pub use crate::format::{Offset, Timestamp};
     pub use crate::protocol::messages;
 }

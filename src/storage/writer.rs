@@ -191,10 +191,12 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// Cuts one of the active segment's files to `len`.
+    /// Cuts one of the active segment's files to `len`, durably.
     pub async fn cut(&self, extension: &str, len: u64) -> Result<(), DiskError> {
         let path = self.partition.path(self.active_base(), extension);
-        self.files.volume.open(&path, Mode::DIRECT).await?.set_len(len).await
+        let file = self.files.volume.open(&path, Mode::DIRECT).await?;
+        file.set_len(len).await?;
+        file.sync().await
     }
 
     fn active_base(&self) -> Offset {

@@ -1,1 +1,53 @@
+//! Our own files, as format version 1 has them. Stored data must open in every later release, so
+//! the files under `tests/data/format-1` never change.
 
+use std::path::Path;
+
+use super::rig::{Machine, batch, stored};
+use crate::config::LogConfig;
+use crate::disk::{Mode, Volume};
+use crate::format::Offset;
+use crate::format::batch::{Batch, Producer};
+
+/// The first two fill a segment. The last is only in the journal.
+fn batches() -> impl Iterator<Item = Batch> {
+    (0..4).map(|number| {
+        let mut batch = batch(number, 100);
+        batch.header.producer = Producer { id: 7, epoch: 0, base_sequence: number.into() };
+        batch.renew_crc();
+        batch
+    })
+}
+
+fn machine() -> Machine {
+    Machine::new(1, [LogConfig::with(&[("segment.bytes", "400"), ("index.interval.bytes", "0")])])
+}
+
+async fn copy_in(from: &Path, volume: &Volume, dir: &str) {
+    for entry in std::fs::read_dir(from.join(dir)).unwrap().map(Result::unwrap) {
+        let path = Path::new(dir).join(entry.file_name()).into_os_string().into_string().unwrap();
+        if entry.path().is_dir() {
+            volume.create_dir(&path).await.unwrap();
+            Box::pin(copy_in(from, volume, &path)).await;
+        } else {
+            let file = volume.open(&path, Mode::BUFFERED.or_create()).await.unwrap();
+            file.write(0, vec![std::fs::read(entry.path()).unwrap().into()]).await.unwrap();
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_directory_that_a_kill_left_in_format_1_opens_whole() {
+    let machine = machine();
+    let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/format-1");
+    copy_in(&files, &machine.volume, "").await;
+    let life = machine.run(async |node| {
+        let log: Vec<_> = (0..).zip(batches()).map(|(at, it)| stored(&it, Offset(at))).collect();
+        assert!(node.read_all(0).await.unwrap() == log.concat());
+        for (offset, retry) in (0..).zip(batches()) {
+            assert_eq!(node.append(0, retry).await.unwrap().base_offset, Offset(offset));
+        }
+        assert_eq!(node.specs[0].stats.offline.get(), 0);
+    });
+    life.await;
+}

@@ -1,0 +1,64 @@
+//! `sapwood produce` and `sapwood consume`.
+
+use std::fs;
+
+use crate::daemon::{Daemon, Home, outcome, sapwood};
+
+fn run(home: &Home, daemon: &Daemon, arguments: &[&str], input: &[u8]) -> (i32, String, String) {
+    fs::write(home.path("input"), input).unwrap();
+    let mut command = sapwood(arguments);
+    command.args(["--bootstrap", &daemon.address.to_string()]);
+    outcome(command.stdin(fs::File::open(home.path("input")).unwrap()).output())
+}
+
+const READ_ALL: &[&str] = &["consume", "t", "--from-beginning", "--exit-at-end"];
+
+#[test]
+fn lines_come_back_as_they_went_in_whatever_their_endings() {
+    let home = Home::new();
+    let daemon = home.start(&[]);
+    let many: String = (0..100_000).map(|n| format!("line {n}\n")).collect();
+    let input = format!("\u{feff}first\r\n\n spaces \n{many}last");
+    let silent = (0, String::new(), String::new());
+    assert_eq!(
+        run(&home, &daemon, &["produce", "t", "--compression", "lz4"], input.as_bytes()),
+        silent
+    );
+    assert!(run(&home, &daemon, READ_ALL, b"").1 == format!("first\n\n spaces \n{many}last\n"));
+}
+
+#[test]
+fn a_bad_line_is_named_and_those_before_it_are_written() {
+    let home = Home::new();
+    let daemon = home.start(&[]);
+    let (code, _, stderr) =
+        run(&home, &daemon, &["produce", "t", "--key-separator", "="], b"a=1\nb\nc=3\n");
+    assert!(code == 1 && stderr.contains(r#"line 2 has no "=""#), "{stderr}");
+
+    let input = [b"2\n", &vec![b'x'; 2 << 20][..]].concat();
+    let (code, _, stderr) = run(&home, &daemon, &["produce", "t"], &input);
+    assert!(
+        code == 1 && stderr.contains("max.message.bytes") && stderr.contains("line 2"),
+        "{stderr}"
+    );
+    assert_eq!(run(&home, &daemon, READ_ALL, b"").1, "1\n2\n");
+}
+
+#[test]
+fn mistakes_get_a_message_and_an_exit_code() {
+    let home = Home::new();
+    let daemon = home.start(&[]);
+    run(&home, &daemon, &["produce", "t"], b"x\n");
+    let cases: [(&[&str], _, _); 6] = [
+        (&["consume", "absent"], 1, "no topic \"absent\""),
+        (&["consume", "t", "--partition", "1"], 1, "no partition 1"),
+        (&["consume", "t", "--offset", "5"], 1, "runs from 0 to 1"),
+        (&["consume", "t", "--time", "2030-01-31 12:00"], 2, "with its zone"),
+        (&["consume", "t", "--offset", "0", "--from-beginning"], 2, "cannot be used with"),
+        (&["produce", "a b"], 1, "INVALID_TOPIC"),
+    ];
+    for (arguments, expected, words) in cases {
+        let (code, _, stderr) = run(&home, &daemon, arguments, b"");
+        assert!(code == expected && stderr.contains(words), "{arguments:?}: {code} {stderr}");
+    }
+}

@@ -1,0 +1,10 @@
+//! The real binary, on real files, through an independent implementation of the protocol.
+
+mod bad_input;
+mod client;
+mod commands;
+mod daemon;
+mod metrics;
+mod requests;
+mod restarts;
+mod start_up;
