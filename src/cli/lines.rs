@@ -13,10 +13,17 @@ const RECORD_FRAMING_BYTES: usize = 16;
 const MAX_LINE_BYTES: usize = 100 << 20;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
+pub struct Round {
+    pub first_line: usize,
+    pub messages: Vec<Message>,
+}
+
 pub struct Lines<R> {
     input: io::BufReader<R>,
     key_separator: Option<String>,
     count: usize,
+    /// What follows a lone CR, which ends a line here as it does in Kafka's console producer.
+    unsplit: Option<Bytes>,
     /// A line that was read for the last round, and belongs in the next.
     held: Option<Result<Message, String>>,
 }
@@ -24,55 +31,79 @@ pub struct Lines<R> {
 impl<R: Read> Lines<R> {
     pub fn new(input: R, key_separator: Option<String>) -> Self {
         let input = io::BufReader::with_capacity(ROUND_BYTES, input);
-        Self { input, key_separator, count: 0, held: None }
+        Self { input, key_separator, count: 0, unsplit: None, held: None }
     }
 
     /// Waits for one line, then takes those that are ready too, so a typed line goes at once.
-    pub fn next_round(&mut self) -> Result<Option<Vec<Message>>, String> {
+    pub fn next_round(&mut self) -> Result<Option<Round>, String> {
         let size = |it: &Message| {
             it.key.as_ref().map_or(0, Bytes::len) + it.value.len() + RECORD_FRAMING_BYTES
         };
-        let Some(first) = self.held.take().or_else(|| self.next_line()).transpose()? else {
-            return Ok(None);
+        let first = loop {
+            match self.held.take().transpose()? {
+                Some(message) => break message,
+                None if self.is_at_end() => return Ok(None),
+                None => self.held = self.next_message().transpose(),
+            }
         };
-        let (mut bytes, mut round) = (size(&first), vec![first]);
-        while self.held.is_none() && self.input.buffer().contains(&b'\n') {
-            match self.next_line() {
-                Some(Ok(message)) if bytes + size(&message) <= ROUND_BYTES => {
+        let (first_line, mut bytes, mut messages) = (self.count, size(&first), vec![first]);
+        while self.held.is_none() && self.has_line_ready() {
+            match self.next_message() {
+                Ok(Some(message)) if bytes + size(&message) <= ROUND_BYTES => {
                     bytes += size(&message);
-                    round.push(message);
+                    messages.push(message);
                 }
-                other => self.held = other,
+                other => self.held = other.transpose(),
             }
         }
-        Ok(Some(round))
+        Ok(Some(Round { first_line, messages }))
     }
 
-    fn next_line(&mut self) -> Option<Result<Message, String>> {
-        let mut line = Vec::new();
-        self.count += 1;
-        match (&mut self.input).take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line) {
-            Ok(0) => return None,
-            Ok(MAX_LINE_BYTES) => {
-                return Some(Err(format!("line {} is 100 MiB or more", self.count)));
+    fn has_line_ready(&self) -> bool {
+        self.unsplit.is_some() || self.input.buffer().contains(&b'\n')
+    }
+
+    fn is_at_end(&mut self) -> bool {
+        self.unsplit.is_none() && self.input.fill_buf().is_ok_and(<[u8]>::is_empty)
+    }
+
+    /// `None` for a blank line where a key is expected, since it holds nothing to write.
+    fn next_message(&mut self) -> Result<Option<Message>, String> {
+        let line = self.next_line()?;
+        let Some(separator) = &self.key_separator else {
+            return Ok(Some(Message { key: None, value: line }));
+        };
+        match line.windows(separator.len()).position(|it| it == separator.as_bytes()) {
+            Some(at) => {
+                let (key, value) = (Some(line.slice(..at)), line.slice(at + separator.len()..));
+                Ok(Some(Message { key, value }))
             }
-            Ok(_) => {}
-            Err(error) => return Some(Err(format!("cannot read stdin: {error}"))),
+            None if line.trim_ascii().is_empty() => Ok(None),
+            None => Err(format!("line {} has no {separator:?} after a key", self.count)),
+        }
+    }
+
+    fn next_line(&mut self) -> Result<Bytes, String> {
+        self.count += 1;
+        let text = match self.unsplit.take() {
+            Some(text) => text,
+            None => self.read_to_line_feed()?,
+        };
+        let end = text.iter().position(|byte| *byte == b'\r');
+        self.unsplit = end.map(|end| text.slice(end + 1..));
+        Ok(text.slice(..end.unwrap_or(text.len())))
+    }
+
+    fn read_to_line_feed(&mut self) -> Result<Bytes, String> {
+        let mut line = Vec::new();
+        let read = (&mut self.input).take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line);
+        if read.map_err(|error| format!("cannot read stdin: {error}"))? == MAX_LINE_BYTES {
+            return Err(format!("line {} is 100 MiB or more", self.count));
         }
         let line = Bytes::from(line);
         let text = line.strip_suffix(b"\n").unwrap_or(&line);
         let text = text.strip_suffix(b"\r").unwrap_or(text);
         let text = text.strip_prefix(BYTE_ORDER_MARK).filter(|_| self.count == 1).unwrap_or(text);
-        Some(self.split(line.slice_ref(text)))
-    }
-
-    fn split(&self, line: Bytes) -> Result<Message, String> {
-        let Some(separator) = &self.key_separator else {
-            return Ok(Message { key: None, value: line });
-        };
-        let at = line.windows(separator.len()).position(|it| it == separator.as_bytes());
-        let at =
-            at.ok_or_else(|| format!("line {} has no {separator:?} after a key", self.count))?;
-        Ok(Message { key: Some(line.slice(..at)), value: line.slice(at + separator.len()..) })
+        Ok(line.slice_ref(text))
     }
 }

@@ -1,11 +1,13 @@
 //! `sapwood produce`.
 
+use std::fmt::Display;
+
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use tokio::sync::mpsc;
 
 use super::Failure;
 use super::bootstrap::Bootstrap;
-use super::lines::Lines;
+use super::lines::{Lines, Round};
 use crate::client::Producer;
 use crate::format::compression::Codec;
 
@@ -48,16 +50,13 @@ impl Produce {
                 }
             }
         });
-        let mut written = 0;
+        let stopped = |why: &dyn Display, line: &dyn Display| {
+            Failure::new(format!("{why}. The lines before {line} were written"))
+        };
         while let Some(round) = rounds.recv().await {
-            let sent = match round {
-                Ok(round) => {
-                    producer.send(&round).await.map(|()| round.len()).map_err(|it| it.to_string())
-                }
-                Err(problem) => Err(problem),
-            };
-            let so_far = |why| format!("{why}. The lines before line {} were written", written + 1);
-            written += sent.map_err(|why| Failure::new(so_far(why)))?;
+            let Round { first_line, messages } = round.map_err(|why| stopped(&why, &"it"))?;
+            let sent = producer.send(&messages).await;
+            sent.map_err(|why| stopped(&why, &format!("line {first_line}")))?;
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ fn lines_come_back_as_they_went_in_whatever_their_endings() {
     let home = Home::new();
     let daemon = home.start(&[]);
     let many: String = (0..100_000).map(|n| format!("line {n}\n")).collect();
-    let input = format!("\u{feff}first\r\n\n spaces \n{many}last");
+    let input = format!("\u{feff}first\r\n\n spaces \r{many}last");
     let silent = (0, String::new(), String::new());
     assert_eq!(
         run(&home, &daemon, &["produce", "t", "--compression", "lz4"], input.as_bytes()),
@@ -32,8 +32,8 @@ fn a_bad_line_is_named_and_those_before_it_are_written() {
     let home = Home::new();
     let daemon = home.start(&[]);
     let (code, _, stderr) =
-        run(&home, &daemon, &["produce", "t", "--key-separator", "="], b"a=1\nb\nc=3\n");
-    assert!(code == 1 && stderr.contains(r#"line 2 has no "=""#), "{stderr}");
+        run(&home, &daemon, &["produce", "t", "--key-separator", "="], b"a=1\n \nb\nc=3\n");
+    assert!(code == 1 && stderr.contains(r#"line 3 has no "=""#), "{stderr}");
 
     let input = [b"2\n", &vec![b'x'; 2 << 20][..]].concat();
     let (code, _, stderr) = run(&home, &daemon, &["produce", "t"], &input);

@@ -184,8 +184,9 @@ async fn simulate(seed: u64, skipped_syncs: Option<&'static str>) -> Verdict {
     machine.memory_bytes = [256 << 10, 8 << 20][rng.usize(..2)];
     machine.descriptors = [8, 64][rng.usize(..2)];
     skipped_syncs.into_iter().for_each(|part| machine.disk.skip_syncs_of(part));
-    let model =
-        |index: usize| RefCell::new(Model { idempotent: index % 2 == 0, ..Model::default() });
+    let model = |index: usize| {
+        RefCell::new(Model { idempotent: index.is_multiple_of(2), ..Model::default() })
+    };
     let models: Vec<_> = (0..PARTITIONS).map(model).collect();
     let boot = async |shards| {
         let node = machine.boot(shards).await.map_err(|error| error.to_string())?;
