@@ -35,6 +35,9 @@ pub struct BrokerConfig {
     pub max_connections: usize,
     pub idle_timeout: Duration,
     pub producer_expiry_ms: i64,
+    pub retention_check_interval: Duration,
+    /// `None` if compaction is turned off.
+    pub cleaner_backoff: Option<Duration>,
     pub shards: Option<usize>,
     pub cpus: Option<Vec<usize>>,
     pub memory_bytes: Option<usize>,
@@ -54,6 +57,7 @@ impl BrokerConfig {
                            sapwood.single.copy.accepted=true";
             return Err(values.error("default.replication.factor", problem));
         }
+        let millis = |key| Duration::from_millis(values.get(key));
         let broker_id = values.optional("broker.id").filter(|id| *id >= 0);
         Ok(Self {
             data_dir: data_dir(&values)?,
@@ -72,6 +76,10 @@ impl BrokerConfig {
             idle_timeout: u64::try_from(values.get::<i64>("connections.max.idle.ms"))
                 .map_or(Duration::MAX, Duration::from_millis),
             producer_expiry_ms: values.get("producer.id.expiration.ms"),
+            retention_check_interval: millis("log.retention.check.interval.ms"),
+            cleaner_backoff: values
+                .get::<bool>("log.cleaner.enable")
+                .then(|| millis("log.cleaner.backoff.ms")),
             shards: values.optional("sapwood.shards"),
             cpus: cpus(&values)?,
             memory_bytes: values.optional("sapwood.memory.bytes"),

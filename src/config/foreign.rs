@@ -13,12 +13,12 @@ const MEANINGLESS: &str = "
     delete.topic.enable early.start.listeners fetch.purgatory.purge.interval.requests
     follower.fetch.last.tiered.offset.enable initial.broker.registration.timeout.ms
     inter.broker.listener.name inter.broker.protocol.version leader.imbalance.check.interval.seconds
-    leader.imbalance.per.broker.percentage log.cleaner.backoff.ms log.cleaner.dedupe.buffer.size
-    log.cleaner.enable log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size
+    leader.imbalance.per.broker.percentage log.cleaner.dedupe.buffer.size
+    log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size
     log.cleaner.io.max.bytes.per.second log.cleaner.threads log.dir.failure.timeout.ms
     log.flush.offset.checkpoint.interval.ms log.flush.start.offset.checkpoint.interval.ms
     log.initial.task.delay.ms log.message.downconversion.enable log.message.format.version
-    log.message.timestamp.difference.max.ms log.retention.check.interval.ms
+    log.message.timestamp.difference.max.ms
     max.connection.creation.rate max.connections.per.ip max.connections.per.ip.overrides
     max.incremental.fetch.session.cache.slots max.request.partition.size.limit metric.reporters
     num.io.threads num.network.threads num.recovery.threads.per.data.dir

@@ -36,11 +36,23 @@ pub struct LogConfig {
     pub gzip_level: i32,
     pub zstd_level: i32,
     pub compact: bool,
+    /// `None` if the policy is not `delete` or the limit is off, as for `retention_bytes`.
+    pub retention_ms: Option<i64>,
+    pub retention_bytes: Option<u64>,
+    pub file_delete_delay_ms: u64,
+    pub delete_retention_ms: i64,
+    pub min_compaction_lag_ms: i64,
+    pub max_compaction_lag_ms: i64,
+    pub min_dirty_ratio: f64,
+    /// Whether the policy includes `delete`.
+    pub delete: bool,
 }
 
 impl LogConfig {
     pub fn resolve(overrides: &Overrides, broker: &Values) -> Self {
         let topic = Resolver { overrides, broker };
+        let policy = |wanted| list(&topic.get::<String>("cleanup.policy")).any(|it| it == wanted);
+        let limit = |name| Some(topic.get::<i64>(name)).filter(|it| *it >= 0 && policy("delete"));
         Self {
             segment_bytes: topic.get("segment.bytes"),
             segment_ms: topic.get("segment.ms"),
@@ -55,7 +67,15 @@ impl LogConfig {
             compression: topic.choice("compression.type"),
             gzip_level: topic.get("compression.gzip.level"),
             zstd_level: topic.get("compression.zstd.level"),
-            compact: list(&topic.get::<String>("cleanup.policy")).any(|it| it == "compact"),
+            compact: policy("compact"),
+            retention_ms: limit("retention.ms"),
+            retention_bytes: limit("retention.bytes").map(i64::cast_unsigned),
+            file_delete_delay_ms: topic.get("file.delete.delay.ms"),
+            delete_retention_ms: topic.get("delete.retention.ms"),
+            min_compaction_lag_ms: topic.get("min.compaction.lag.ms"),
+            max_compaction_lag_ms: topic.get("max.compaction.lag.ms"),
+            min_dirty_ratio: topic.get("min.cleanable.dirty.ratio"),
+            delete: policy("delete"),
         }
     }
 

@@ -95,25 +95,32 @@ pub const TOPIC: &[Setting] = settings! {
     "compression.zstd.level": Int(-131072, 22) = "3", [same("compression.zstd.level")]
         => "The level when `compression.type` recompresses to zstd.";
     "cleanup.policy": AnyOf(&["compact", "delete"]) = "delete", [same("log.cleanup.policy")]
-        => "With `compact`, every record needs a key. No record is removed under either policy.";
+        => "`delete` removes old segments. `compact` keeps each key's latest record, and needs keys.";
     "flush.messages": Long(1) = FOREVER, [same("log.flush.interval.messages")]
         => "Always met: every acknowledged record is on disk.";
     "flush.ms": Long(0) = FOREVER,
         [same("log.flush.interval.ms"), same("log.flush.scheduler.interval.ms")]
         => "Always met, likewise.";
-
+    "min.insync.replicas": Int(1, MAX) = "1", [same("min.insync.replicas")]
+        => "Always met: as in Kafka, it is capped at the number of replicas.";
     "retention.ms": Long(-1) = "604800000", [
         same("log.retention.ms"),
         minutes("log.retention.minutes"),
         hours("log.retention.hours", "168")
-    ];
-    "retention.bytes": Long(ANY) = "-1", [same("log.retention.bytes")];
-    "file.delete.delay.ms": Long(0) = "60000", [same("log.segment.delete.delay.ms")];
-    "delete.retention.ms": Long(0) = "86400000", [same("log.cleaner.delete.retention.ms")];
-    "min.compaction.lag.ms": Long(0) = "0", [same("log.cleaner.min.compaction.lag.ms")];
-    "max.compaction.lag.ms": Long(1) = FOREVER, [same("log.cleaner.max.compaction.lag.ms")];
-    "min.cleanable.dirty.ratio": Ratio = "0.5", [same("log.cleaner.min.cleanable.ratio")];
-    "min.insync.replicas": Int(1, MAX) = "1", [same("min.insync.replicas")];
+    ] => "Under `delete`, a segment goes when its newest record is this old; -1 keeps it.";
+    "retention.bytes": Long(ANY) = "-1", [same("log.retention.bytes")]
+        => "Under `delete`, the oldest segment goes if the partition holds this much without it.";
+    "file.delete.delay.ms": Long(0) = "60000", [same("log.segment.delete.delay.ms")]
+        => "How long an expired segment's files stay, renamed to `.deleted`.";
+    "delete.retention.ms": Long(0) = "86400000", [same("log.cleaner.delete.retention.ms")]
+        => "How long a tombstone stays after compaction first passes it.";
+    "min.compaction.lag.ms": Long(0) = "0", [same("log.cleaner.min.compaction.lag.ms")]
+        => "A segment with a younger record is not compacted.";
+    "max.compaction.lag.ms": Long(1) = FOREVER, [same("log.cleaner.max.compaction.lag.ms")]
+        => "An older record is compacted whatever the ratio. Also caps `segment.ms`.";
+    "min.cleanable.dirty.ratio": Ratio = "0.5", [same("log.cleaner.min.cleanable.ratio")]
+        => "Compaction starts when more than this share of the closed segments is uncompacted.";
+
     "compression.lz4.level": Int(1, 17) = "9", [same("compression.lz4.level")];
     "preallocate": Bool = "false", [same("log.preallocate")];
     "unclean.leader.election.enable": Bool = "false", [same("unclean.leader.election.enable")];
@@ -161,6 +168,11 @@ pub const BROKER: &[Setting] = settings! {
             no room for.";
     "producer.id.expiration.ms": Int(1, MAX) = "86400000"
         => "How long a partition remembers an idempotent producer after its last batch.";
+    "log.retention.check.interval.ms": Long(1) = "300000"
+        => "How often expired segments are looked for.";
+    "log.cleaner.backoff.ms": Long(0) = "15000"
+        => "How often partitions are checked for compaction.";
+    "log.cleaner.enable": Bool = "true" => "Whether compaction runs at all.";
 
     "sapwood.shards": Int(1, 1024)
         => "Threads that own partitions; by default one for each CPU that affinity and cgroup \
