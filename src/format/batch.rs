@@ -30,6 +30,7 @@ const CODEC_BITS: i16 = 0b111;
 const LOG_APPEND_TIME_BIT: i16 = 1 << 3;
 const TRANSACTIONAL_BIT: i16 = 1 << 4;
 const CONTROL_BIT: i16 = 1 << 5;
+const DELETE_HORIZON_BIT: i16 = 1 << 6;
 
 /// The fields of a batch that stand before its records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +136,17 @@ impl Header {
 
     pub fn is_control(&self) -> bool {
         self.attributes & CONTROL_BIT != 0
+    }
+
+    /// When compaction may drop the batch's tombstones. It takes the base timestamp's place.
+    pub fn delete_horizon(&self) -> Option<Timestamp> {
+        (self.attributes & DELETE_HORIZON_BIT != 0).then_some(self.base_timestamp)
+    }
+
+    /// The records' timestamp deltas must be made anew to match.
+    pub fn set_delete_horizon(&mut self, horizon: Timestamp) {
+        self.attributes |= DELETE_HORIZON_BIT;
+        self.base_timestamp = horizon;
     }
 
     pub fn offset_of(&self, record: &Record<'_>) -> Offset {

@@ -1,8 +1,9 @@
-//! The entries of a segment's two sparse indexes. Offsets count from the segment's base.
+//! The entries of a segment's sparse indexes. Offsets count from the segment's base.
 //!
 //! ```text
 //! .index       last offset of a batch  i32   position of its first byte  i32
 //! .timeindex   largest timestamp so far  i64   last offset of the first batch to reach it  i32
+//! .gaps        the offset that follows a gap  i32   the position at which it does  i32
 //! ```
 
 use bytes::{Buf, BufMut};
@@ -27,6 +28,15 @@ pub fn offset_floor(index: &[u8], base: Offset, target: Offset) -> Option<(Offse
     floor::<OFFSET_ENTRY_BYTES, _, _>(index, target, |mut entry| {
         (base + entry.get_u32().into(), Position(entry.get_u32()))
     })
+}
+
+/// The offset with which the log goes on at `position`, if a gap lies before it.
+pub fn after_gap(gaps: &[u8], base: Offset, position: Position) -> Option<Offset> {
+    let entry = floor::<OFFSET_ENTRY_BYTES, _, _>(gaps, position, |mut entry| {
+        let offset = base + entry.get_u32().into();
+        (Position(entry.get_u32()), offset)
+    });
+    entry.filter(|(at, _)| *at == position).map(|(_, offset)| offset)
 }
 
 /// The last entry whose timestamp is at or before `target`.

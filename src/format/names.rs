@@ -5,6 +5,12 @@ use super::{Offset, Uuid};
 pub const LOG: &str = "log";
 pub const INDEX: &str = "index";
 pub const TIME_INDEX: &str = "timeindex";
+/// Ours alone: where a compacted segment's offsets skip. Kafka ignores the file.
+pub const GAPS: &str = "gaps";
+/// Added to the names of an expired segment's files.
+pub const DELETED: &str = "deleted";
+/// Added to the names of the files that compaction is writing.
+pub const CLEANED: &str = "cleaned";
 pub const PARTITION_METADATA: &str = "partition.metadata";
 pub const LEADER_EPOCHS: &str = "leader-epoch-checkpoint";
 
