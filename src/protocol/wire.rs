@@ -197,6 +197,7 @@ fixed_size! {
     bool: |bytes| bytes.try_get_u8()? != 0, |value, out| out.put_u8(value.into());
     i8: |bytes| bytes.try_get_i8()?, |value, out| out.put_i8(value);
     i16: |bytes| bytes.try_get_i16()?, |value, out| out.put_i16(value);
+    u16: |bytes| bytes.try_get_u16()?, |value, out| out.put_u16(value);
     i32: |bytes| bytes.try_get_i32()?, |value, out| out.put_i32(value);
     i64: |bytes| bytes.try_get_i64()?, |value, out| out.put_i64(value);
     Offset: |bytes| Offset(bytes.try_get_i64()?), |value, out| out.put_i64(value.0);

@@ -1,11 +1,16 @@
 //! A file per family of messages, and the table of their keys and versions.
 
 pub mod api_versions;
+pub mod cluster;
+pub mod configs;
 pub mod coordinator;
 pub mod fetch;
+pub mod log_dirs;
 pub mod metadata;
 pub mod offsets;
+pub mod partitions;
 pub mod produce;
+pub mod replicas;
 pub mod topics;
 
 #[cfg(test)]
@@ -42,6 +47,21 @@ apis! {
     10 FindCoordinator 0..=6 flexible 3: coordinator::{FindCoordinatorRequest, FindCoordinatorResponse};
     18 ApiVersions 0..=4 flexible 3: api_versions::{ApiVersionsRequest, ApiVersionsResponse};
     19 CreateTopics 2..=7 flexible 5: topics::{CreateTopicsRequest, CreateTopicsResponse};
+    20 DeleteTopics 1..=6 flexible 4: topics::{DeleteTopicsRequest, DeleteTopicsResponse};
+    21 DeleteRecords 0..=2 flexible 2: partitions::{DeleteRecordsRequest, DeleteRecordsResponse};
     22 InitProducerId 0..=5 flexible 2: produce::{InitProducerIdRequest, InitProducerIdResponse};
     23 OffsetForLeaderEpoch 2..=4 flexible 4: offsets::{EpochEndRequest, EpochEndResponse};
+    32 DescribeConfigs 1..=4 flexible 4: configs::{DescribeConfigsRequest, DescribeConfigsResponse};
+    33 AlterConfigs 0..=2 flexible 2: configs::{AlterConfigsRequest, AlterConfigsResponse};
+    34 AlterReplicaLogDirs 1..=2 flexible 2: log_dirs::{MoveReplicasRequest, MoveReplicasResponse};
+    35 DescribeLogDirs 1..=4 flexible 2: log_dirs::{DescribeLogDirsRequest, DescribeLogDirsResponse};
+    37 CreatePartitions 0..=3 flexible 2: topics::{CreatePartitionsRequest, CreatePartitionsResponse};
+    43 ElectLeaders 0..=2 flexible 2: replicas::{ElectLeadersRequest, ElectLeadersResponse};
+    44 IncrementalAlterConfigs 0..=1 flexible 1: configs::{IncrementalAlterConfigsRequest, AlterConfigsResponse};
+    45 AlterPartitionReassignments 0..=1 flexible 0: replicas::{ReassignRequest, ReassignResponse};
+    46 ListPartitionReassignments 0..=0 flexible 0: replicas::{ListReassignmentsRequest, ListReassignmentsResponse};
+    55 DescribeQuorum 0..=2 flexible 0: cluster::{DescribeQuorumRequest, DescribeQuorumResponse};
+    60 DescribeCluster 0..=2 flexible 0: cluster::{DescribeClusterRequest, DescribeClusterResponse};
+    74 ListConfigResources 0..=1 flexible 0: configs::{ListConfigResourcesRequest, ListConfigResourcesResponse};
+    75 DescribeTopicPartitions 0..=0 flexible 0: partitions::{DescribePartitionsRequest, DescribePartitionsResponse};
 }

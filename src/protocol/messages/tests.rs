@@ -6,11 +6,16 @@ use kafka_protocol::protocol::{Decodable, Encodable};
 use proptest::prelude::*;
 
 use super::api_versions::*;
+use super::cluster::*;
+use super::configs::*;
 use super::coordinator::*;
 use super::fetch::*;
+use super::log_dirs::*;
 use super::metadata::*;
 use super::offsets::*;
+use super::partitions::*;
 use super::produce::*;
+use super::replicas::*;
 use super::topics::*;
 use crate::protocol::wire::Wire;
 use crate::protocol::wire::Writer;
@@ -134,6 +139,88 @@ fn responses_match_an_independent_codec_in_every_version() {
     );
 }
 
+/// Checks a request and its response.
+macro_rules! exchange {
+    ($their_request:ident, $their_response:ident: $request:expr, $response:expr) => {{
+        fn api<R: Request>(_: &R) -> Api {
+            R::API
+        }
+        let request = $request;
+        agree::<theirs::$their_response, _>(api(&request), $response);
+        agree::<theirs::$their_request, _>(api(&request), request);
+    }};
+}
+
+#[test]
+fn topic_administration_matches_an_independent_codec_in_every_version() {
+    let name = || "topic".to_owned();
+    exchange!(DeleteTopicsRequest, DeleteTopicsResponse:
+        with!(DeleteTopicsRequest, topics = one(), names = one()),
+        with!(DeleteTopicsResponse, topics = vec![with!(DeletedTopic, name = Some(name()))]));
+    let assignments = Some(vec![NewReplicas { brokers: one() }]);
+    exchange!(CreatePartitionsRequest, CreatePartitionsResponse:
+        with!(CreatePartitionsRequest, topics = vec![with!(TopicToGrow, assignments = assignments)]),
+        with!(CreatePartitionsResponse, topics = one()));
+    exchange!(DeleteRecordsRequest, DeleteRecordsResponse:
+        with!(DeleteRecordsRequest, topics = vec![with!(TopicToTrim, partitions = one())]),
+        with!(DeleteRecordsResponse, topics = vec![with!(TrimmedTopic, partitions = one())]));
+    for cursor in [None, Some(Cursor { topic: name(), partition: 7 })] {
+        let topics = vec![with!(DescribedTopic, partitions = one())];
+        exchange!(DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse:
+            with!(DescribePartitionsRequest, topics = one(), cursor = cursor.clone()),
+            with!(DescribePartitionsResponse, topics = topics, next_cursor = cursor));
+    }
+}
+
+#[test]
+fn settings_match_an_independent_codec_in_every_version() {
+    let configs = vec![with!(DescribedConfig, synonyms = one())];
+    exchange!(DescribeConfigsRequest, DescribeConfigsResponse:
+        with!(DescribeConfigsRequest, resources = vec![with!(ConfigQuery, keys = Some(one()))]),
+        with!(DescribeConfigsResponse, resources = vec![with!(DescribedResource, configs = configs)]));
+    exchange!(AlterConfigsRequest, AlterConfigsResponse:
+        with!(AlterConfigsRequest, resources = vec![with!(ResourceConfigs, configs = one())]),
+        with!(AlterConfigsResponse, resources = one()));
+    let resources = vec![with!(ResourceEdits, edits = one())];
+    exchange!(IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse:
+        with!(IncrementalAlterConfigsRequest, resources = resources),
+        with!(AlterConfigsResponse, resources = one()));
+    exchange!(ListConfigResourcesRequest, ListConfigResourcesResponse:
+        with!(ListConfigResourcesRequest, resource_types = one()),
+        with!(ListConfigResourcesResponse, resources = one()));
+}
+
+#[test]
+fn cluster_administration_matches_an_independent_codec_in_every_version() {
+    let partitions = || vec![with!(TopicPartitions, partitions = one())];
+    let outcomes = || vec![with!(TopicOutcomes, partitions = one())];
+    exchange!(DescribeClusterRequest, DescribeClusterResponse:
+        with!(DescribeClusterRequest), with!(DescribeClusterResponse, brokers = one()));
+    let quorum = vec![with!(QuorumPartition, voters = one(), observers = one())];
+    let topics = vec![with!(QuorumTopic, partitions = quorum)];
+    let nodes = vec![with!(QuorumNode, listeners = one())];
+    exchange!(DescribeQuorumRequest, DescribeQuorumResponse:
+        with!(DescribeQuorumRequest, topics = vec![with!(QuorumQuery, partitions = one())]),
+        with!(DescribeQuorumResponse, topics = topics, nodes = nodes));
+    let topics = vec![with!(LogDirTopic, partitions = one())];
+    exchange!(DescribeLogDirsRequest, DescribeLogDirsResponse:
+        with!(DescribeLogDirsRequest, topics = Some(partitions())),
+        with!(DescribeLogDirsResponse, dirs = vec![with!(LogDir, topics = topics)]));
+    exchange!(AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse:
+        with!(MoveReplicasRequest, dirs = vec![with!(Destination, topics = partitions())]),
+        with!(MoveReplicasResponse, topics = vec![with!(MovedTopic, partitions = one())]));
+    exchange!(ElectLeadersRequest, ElectLeadersResponse:
+        with!(ElectLeadersRequest, topics = Some(partitions())),
+        with!(ElectLeadersResponse, topics = outcomes()));
+    exchange!(AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse:
+        with!(ReassignRequest, topics = vec![with!(TopicToReassign, partitions = one())]),
+        with!(ReassignResponse, topics = outcomes()));
+    let topics = vec![with!(ReassigningTopic, partitions = one())];
+    exchange!(ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse:
+        with!(ListReassignmentsRequest, topics = Some(partitions())),
+        with!(ListReassignmentsResponse, topics = topics));
+}
+
 #[test]
 fn a_count_is_checked_against_the_frame_and_the_allowance_before_anything_is_allocated() {
     let read = |bytes: Vec<u8>| Reader::new(bytes.into(), 1000).read::<Vec<String>>();
@@ -161,5 +248,8 @@ proptest! {
         attempt::<MetadataRequest>(&noise, version);
         attempt::<ListOffsetsRequest>(&noise, version);
         attempt::<CreateTopicsRequest>(&noise, version);
+        attempt::<DeleteTopicsRequest>(&noise, version);
+        attempt::<DescribePartitionsRequest>(&noise, version);
+        attempt::<IncrementalAlterConfigsRequest>(&noise, version);
     }
 }

@@ -1,4 +1,4 @@
-//! CreateTopics.
+//! CreateTopics, DeleteTopics and CreatePartitions.
 
 use crate::format::Uuid;
 use crate::protocol::ErrorCode;
@@ -50,5 +50,58 @@ messages! {
         read_only: bool,
         source: i8,
         is_sensitive: bool,
+    }
+
+    struct DeleteTopicsRequest {
+        topics: Vec<TopicToDelete> [6..],
+        names: Vec<String> [..=5],
+        timeout_ms: i32,
+    }
+
+    /// Has a name or an id, not both.
+    struct TopicToDelete {
+        name: Option<String>,
+        id: Uuid,
+    }
+
+    struct DeleteTopicsResponse {
+        throttle_time_ms: i32,
+        topics: Vec<DeletedTopic>,
+    }
+
+    struct DeletedTopic {
+        /// May be null from version 6.
+        name: Option<String>,
+        id: Uuid [6..],
+        error: ErrorCode,
+        error_message: Option<String> [5..],
+    }
+
+    struct CreatePartitionsRequest {
+        topics: Vec<TopicToGrow>,
+        timeout_ms: i32,
+        validate_only: bool,
+    }
+
+    struct TopicToGrow {
+        name: String,
+        /// The new total.
+        count: i32,
+        assignments: Option<Vec<NewReplicas>>,
+    }
+
+    struct NewReplicas {
+        brokers: Vec<i32>,
+    }
+
+    struct CreatePartitionsResponse {
+        throttle_time_ms: i32,
+        topics: Vec<GrownTopic>,
+    }
+
+    struct GrownTopic {
+        name: String,
+        error: ErrorCode,
+        error_message: Option<String>,
     }
 }

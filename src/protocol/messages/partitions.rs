@@ -1,0 +1,105 @@
+//! DescribeTopicPartitions and DeleteRecords.
+
+use super::metadata::NOT_ASKED;
+use crate::format::{Offset, Uuid};
+use crate::protocol::wire::{Wire, Writer};
+use crate::protocol::{DecodeError, ErrorCode, Reader};
+
+/// Asks DeleteRecords for everything.
+pub const HIGH_WATERMARK: Offset = Offset(-1);
+
+messages! {
+    /// How several requests name partitions.
+    struct TopicPartitions {
+        name: String,
+        partitions: Vec<i32>,
+    }
+
+    struct DescribePartitionsRequest {
+        /// Empty means all.
+        topics: Vec<TopicName>,
+        partition_limit: i32 = 2000,
+        cursor: Option<Cursor>,
+    }
+
+    struct TopicName {
+        name: String,
+    }
+
+    /// The first partition of a page.
+    struct Cursor {
+        topic: String,
+        partition: i32,
+    }
+
+    struct DescribePartitionsResponse {
+        throttle_time_ms: i32,
+        topics: Vec<DescribedTopic>,
+        next_cursor: Option<Cursor>,
+    }
+
+    struct DescribedTopic {
+        error: ErrorCode,
+        name: Option<String>,
+        id: Uuid,
+        is_internal: bool,
+        partitions: Vec<DescribedPartition>,
+        operations: i32 = NOT_ASKED,
+    }
+
+    struct DescribedPartition {
+        error: ErrorCode,
+        index: i32,
+        leader: i32,
+        leader_epoch: i32 = -1,
+        replicas: Vec<i32>,
+        in_sync_replicas: Vec<i32>,
+        eligible_leaders: Option<Vec<i32>> = Some(Vec::new()),
+        last_known_eligible_leaders: Option<Vec<i32>> = Some(Vec::new()),
+        offline_replicas: Vec<i32>,
+    }
+
+    struct DeleteRecordsRequest {
+        topics: Vec<TopicToTrim>,
+        timeout_ms: i32,
+    }
+
+    struct TopicToTrim {
+        name: String,
+        partitions: Vec<PartitionToTrim>,
+    }
+
+    struct PartitionToTrim {
+        index: i32,
+        /// The first offset to keep.
+        offset: Offset,
+    }
+
+    struct DeleteRecordsResponse {
+        throttle_time_ms: i32,
+        topics: Vec<TrimmedTopic>,
+    }
+
+    struct TrimmedTopic {
+        name: String,
+        partitions: Vec<TrimmedPartition>,
+    }
+
+    struct TrimmedPartition {
+        index: i32,
+        log_start: Offset = Offset(-1),
+        error: ErrorCode,
+    }
+}
+
+/// A nullable struct follows a byte that is negative for null.
+impl Wire for Option<Cursor> {
+    fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
+        (reader.read::<i8>()? >= 0).then(|| reader.read()).transpose()
+    }
+
+    fn write(&self, writer: &mut Writer) {
+        self.as_ref().map_or(-1i8, |_| 1).write(writer);
+        self.iter().for_each(|cursor| cursor.write(writer));
+    }
+}
