@@ -65,7 +65,8 @@ impl From<&TopicError> for ErrorCode {
             | TopicError::Reserved
             | TopicError::Collides(_)
             | TopicError::NameTooLongForCount => Self::INVALID_TOPIC_EXCEPTION,
-            TopicError::Exists(_) => Self::TOPIC_ALREADY_EXISTS,
+            TopicError::Exists(_) | TopicError::BeingDeleted(_) => Self::TOPIC_ALREADY_EXISTS,
+            TopicError::NoIncrease { .. } => Self::INVALID_PARTITIONS,
             TopicError::TooManyPartitions { .. } => Self::POLICY_VIOLATION,
         }
     }

@@ -78,7 +78,7 @@ async fn create_missing(cx: &Context, queries: &[TopicQuery]) -> BTreeMap<String
     let create = move |draft: &mut Draft<'_>| {
         let refusals = missing.into_iter().filter_map(|name| {
             match draft.create_topic(&name, partitions, Overrides::new()) {
-                Ok(_) | Err(TopicError::Exists(_)) => None,
+                Ok(_) | Err(TopicError::Exists(_) | TopicError::BeingDeleted(_)) => None,
                 Err(error) => Some((name, ErrorCode::from(&error))),
             }
         });

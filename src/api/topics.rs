@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::Context;
 use crate::catalog::Draft;
-use crate::config::{BrokerConfig, Overrides, check_overrides, describe_topic};
+use crate::config::{BrokerConfig, Defaults, Overrides, check_overrides, check_together, table};
 use crate::format::Uuid;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::topics::*;
@@ -47,7 +47,8 @@ pub async fn start_creating(
     async move {
         cx.shard.memory.responses.room().await;
         let described = names.len() <= MAX_TOPICS_DESCRIBED;
-        let answer = |(name, outcome)| answer(name, outcome, described.then_some(&cx.config));
+        let defaults = described.then(|| cx.shard.catalog().defaults.clone());
+        let answer = |(name, outcome)| answer(name, outcome, defaults.as_deref());
         CreateTopicsResponse {
             throttle_time_ms: 0,
             topics: names.into_iter().zip(outcomes).map(answer).collect(),
@@ -62,7 +63,8 @@ fn check(
     node_id: i32,
 ) -> Result<(usize, Overrides), Refusal> {
     let given = topic.configs.iter().map(|it| (it.name.as_str(), it.value.as_deref()));
-    let overrides = check_overrides(given).map_err(|why| (ErrorCode::INVALID_CONFIG, why))?;
+    let overrides =
+        check_overrides(given).map_err(|why| (ErrorCode::INVALID_CONFIG, why.to_string()))?;
     let refuse = |code, why: &str| Err((code, why.to_owned()));
 
     if !topic.assignments.is_empty() {
@@ -110,6 +112,8 @@ fn create(
     // As in Kafka, a bad or taken name is reported before anything else.
     draft.check_new_topic(name, verdict.as_ref().map_or(0, |it| it.0)).map_err(refusal)?;
     let (partitions, overrides) = verdict?;
+    check_together(&overrides, &draft.snapshot().defaults)
+        .map_err(|why| (ErrorCode::INVALID_CONFIG, why.to_string()))?;
     let id = match validate_only {
         true => Uuid::ZERO,
         false => draft.create_topic(name, partitions, overrides.clone()).map_err(refusal)?,
@@ -120,7 +124,7 @@ fn create(
 fn answer(
     name: String,
     outcome: Result<Accepted, Refusal>,
-    config: Option<&BrokerConfig>,
+    defaults: Option<&Defaults>,
 ) -> CreatedTopic {
     let Accepted { id, partitions, overrides } = match outcome {
         Ok(accepted) => accepted,
@@ -128,8 +132,10 @@ fn answer(
             return CreatedTopic { name, error, error_message: Some(why), ..Default::default() };
         }
     };
-    let settings = config.into_iter().flat_map(|config| describe_topic(&overrides, &config.values));
-    let configs = settings.map(|(name, value, source)| CreatedTopicConfig {
+    let settings = defaults.into_iter().flat_map(|defaults| {
+        table::TOPIC.iter().map(|setting| (setting.name, defaults.lookup(&overrides, setting)))
+    });
+    let configs = settings.map(|(name, (value, source))| CreatedTopicConfig {
         name: name.into(),
         value: Some(value),
         source: source as i8,

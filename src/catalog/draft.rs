@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::record::{Leadership, Record};
 use super::{Snapshot, Topic};
-use crate::config::{BrokerConfig, Overrides};
+use crate::config::{BrokerConfig, Overrides, Scope};
 use crate::format::{Uuid, names};
 
 const MAX_NAME_BYTES: usize = 249;
@@ -30,6 +30,10 @@ pub enum TopicError {
     Collides(Arc<str>),
     #[error("Topic '{0}' already exists.")]
     Exists(Arc<str>),
+    #[error("Topic '{0}' is marked for deletion. Try again once its files have been removed.")]
+    BeingDeleted(Arc<str>),
+    #[error("The topic has {has} partition(s); {asked} would not be an increase.")]
+    NoIncrease { has: usize, asked: i32 },
     #[error("The broker has room for {room} more partitions; raise sapwood.partitions.max.")]
     TooManyPartitions { room: usize },
     #[error("The name is too long for a directory of each of that many partitions.")]
@@ -59,6 +63,10 @@ pub struct Draft<'a> {
 }
 
 impl Draft<'_> {
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
     pub fn check_new_topic(&self, name: &str, partitions: usize) -> Result<(), TopicError> {
         check_name(name)?;
         if is_internal(name) {
@@ -75,8 +83,23 @@ impl Draft<'_> {
         {
             return Err(TopicError::Collides(other.name.clone()));
         }
+        if let Some(other) = self.snapshot.deleting().find(collides) {
+            return Err(TopicError::BeingDeleted(other.name.clone()));
+        }
+        self.check_room(name, 0, partitions)
+    }
+
+    /// Gives the number of partitions that `topic` lacks to have `count`.
+    pub fn check_growth(&self, topic: &Topic, count: i32) -> Result<usize, TopicError> {
+        let has = topic.partitions.len();
+        let total = usize::try_from(count).ok().filter(|total| *total > has);
+        let total = total.ok_or(TopicError::NoIncrease { has, asked: count })?;
+        self.check_room(&topic.name, has, total).map(|()| total - has)
+    }
+
+    fn check_room(&self, name: &str, has: usize, partitions: usize) -> Result<(), TopicError> {
         let room = self.config.max_partitions.saturating_sub(self.snapshot.partition_count);
-        if partitions > room {
+        if partitions - has > room {
             return Err(TopicError::TooManyPartitions { room });
         }
         match names::partition_dir(name, partitions as i32 - 1).len() > MAX_DIR_BYTES {
@@ -92,10 +115,37 @@ impl Draft<'_> {
         overrides: Overrides,
     ) -> Result<Uuid, TopicError> {
         self.check_new_topic(name, partitions)?;
-        let (id, leader) = (Uuid::random(self.rng), self.snapshot.node_id);
-        let partitions = vec![Leadership { replicas: vec![leader], leader, epoch: 0 }; partitions];
+        let (id, partitions) = (Uuid::random(self.rng), self.new_partitions(partitions));
         self.apply(Record::TopicCreated { name: name.into(), id, overrides, partitions });
         Ok(id)
+    }
+
+    pub fn grow_topic(&mut self, topic: &Topic, count: i32) -> Result<(), TopicError> {
+        let partitions = self.new_partitions(self.check_growth(topic, count)?);
+        self.apply(Record::PartitionsAdded { id: topic.id, partitions });
+        Ok(())
+    }
+
+    pub fn delete_topic(&mut self, id: Uuid) {
+        self.apply(Record::TopicDeleted { id });
+    }
+
+    pub fn configure_topic(&mut self, topic: &Topic, overrides: Overrides) {
+        if overrides != *topic.overrides {
+            self.apply(Record::TopicConfigured { id: topic.id, overrides });
+        }
+    }
+
+    pub fn configure_broker(&mut self, scope: Scope, overrides: Overrides) {
+        if overrides != *self.snapshot.defaults.dynamic(scope) {
+            let node_id = (scope == Scope::Broker).then_some(self.snapshot.node_id);
+            self.apply(Record::BrokerConfigured { node_id, overrides });
+        }
+    }
+
+    pub(super) fn purge_deleted(&mut self) {
+        let deleted: Vec<_> = self.snapshot.deleting().map(|topic| topic.id).collect();
+        deleted.into_iter().for_each(|id| self.apply(Record::TopicPurged { id }));
     }
 
     pub(super) fn reserve_producer_ids(&mut self) -> Range<i64> {
@@ -104,8 +154,13 @@ impl Draft<'_> {
         first..first + PRODUCER_ID_BLOCK
     }
 
+    fn new_partitions(&self, count: usize) -> Vec<Leadership> {
+        let leader = self.snapshot.node_id;
+        vec![Leadership { replicas: vec![leader], leader, epoch: 0 }; count]
+    }
+
     fn apply(&mut self, record: Record) {
-        self.snapshot.apply(record.clone(), &self.config.values);
+        self.snapshot.apply(record.clone());
         self.records.push(record);
     }
 }

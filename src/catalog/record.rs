@@ -1,5 +1,8 @@
 //! The catalog as it is stored.
 
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Overrides;
@@ -22,6 +25,28 @@ pub enum Record {
     ProducerIds {
         next: i64,
     },
+    /// Clients no longer see it. Its files may remain, so its name is still taken.
+    TopicDeleted {
+        id: Uuid,
+    },
+    /// Its files are durably gone.
+    TopicPurged {
+        id: Uuid,
+    },
+    PartitionsAdded {
+        id: Uuid,
+        partitions: Vec<Leadership>,
+    },
+    /// Replaces all of its own settings.
+    TopicConfigured {
+        id: Uuid,
+        overrides: Overrides,
+    },
+    /// Replaces all the dynamic settings of one node or, with none, the cluster's defaults.
+    BrokerConfigured {
+        node_id: Option<i32>,
+        overrides: Overrides,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,11 +56,29 @@ pub struct Leadership {
     pub epoch: i32,
 }
 
-/// The records that still matter, in order.
+/// The records that still matter. Changes to a topic are folded into its creation.
 #[derive(Default)]
 pub struct History {
-    records: Vec<Record>,
+    identity: Option<Record>,
     producer_ids: Option<Record>,
+    brokers: BTreeMap<Option<i32>, Record>,
+    topics: FxHashMap<Uuid, StoredTopic>,
+    topics_created: usize,
+}
+
+struct StoredTopic {
+    /// Its place in the order of creation, which deals partitions out evenly.
+    rank: usize,
+    name: String,
+    overrides: Overrides,
+    partitions: Vec<Leadership>,
+    deleted: bool,
+}
+
+impl History {
+    fn edit(&mut self, id: Uuid, edit: impl FnOnce(&mut StoredTopic)) {
+        self.topics.entry(id).and_modify(edit);
+    }
 }
 
 impl Ledger for History {
@@ -43,12 +86,71 @@ impl Ledger for History {
 
     fn apply(&mut self, record: Record) {
         match record {
+            Record::Identity { .. } => self.identity = Some(record),
             Record::ProducerIds { .. } => self.producer_ids = Some(record),
-            Record::Identity { .. } | Record::TopicCreated { .. } => self.records.push(record),
+            Record::BrokerConfigured { node_id, .. } => drop(self.brokers.insert(node_id, record)),
+            Record::TopicCreated { name, id, overrides, partitions } => {
+                let rank = self.topics_created;
+                self.topics_created += 1;
+                self.topics
+                    .insert(id, StoredTopic { rank, name, overrides, partitions, deleted: false });
+            }
+            Record::PartitionsAdded { id, partitions } => {
+                self.edit(id, |topic| topic.partitions.extend(partitions));
+            }
+            Record::TopicConfigured { id, overrides } => {
+                self.edit(id, |topic| topic.overrides = overrides);
+            }
+            Record::TopicDeleted { id } => self.edit(id, |topic| topic.deleted = true),
+            Record::TopicPurged { id } => drop(self.topics.remove(&id)),
         }
     }
 
     fn into_records(self) -> Vec<Record> {
-        self.records.into_iter().chain(self.producer_ids).collect()
+        let mut topics: Vec<_> = self.topics.into_iter().collect();
+        topics.sort_unstable_by_key(|(_, topic)| topic.rank);
+        let topics = topics.into_iter().flat_map(|(id, topic)| {
+            let StoredTopic { name, overrides, partitions, deleted, .. } = topic;
+            let created = Record::TopicCreated { name, id, overrides, partitions };
+            [created].into_iter().chain(deleted.then_some(Record::TopicDeleted { id }))
+        });
+        let brokers = self.brokers.into_values();
+        self.identity.into_iter().chain(brokers).chain(topics).chain(self.producer_ids).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn churn_leaves_only_what_exists_and_what_awaits_its_purge() {
+        let mut history = History::default();
+        let leadership = || vec![Leadership { replicas: vec![1], leader: 1, epoch: 0 }];
+        for round in 0..100 {
+            let (id, name) = (Uuid([round; 16]), format!("t{round}"));
+            let overrides = Overrides::from([("segment.ms".into(), round.to_string())]);
+            let records = [
+                Record::TopicCreated { name, id, overrides: [].into(), partitions: leadership() },
+                Record::PartitionsAdded { id, partitions: leadership() },
+                Record::TopicConfigured { id, overrides: overrides.clone() },
+                Record::BrokerConfigured { node_id: None, overrides },
+                Record::TopicDeleted { id },
+                Record::TopicPurged { id },
+            ];
+            let happened = if round == 7 { 5 } else { 6 };
+            records.into_iter().take(happened).for_each(|record| history.apply(record));
+        }
+        let records = history.into_records();
+        let [
+            Record::BrokerConfigured { overrides: defaults, .. },
+            Record::TopicCreated { name, overrides, partitions, .. },
+            Record::TopicDeleted { .. },
+        ] = &records[..]
+        else {
+            panic!("{records:?}")
+        };
+        assert_eq!((&**name, partitions.len()), ("t7", 2));
+        assert_eq!([&overrides["segment.ms"], &defaults["segment.ms"]], ["7", "99"]);
     }
 }

@@ -1,12 +1,13 @@
 //! The catalog at one moment.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::record::{Leadership, Record};
-use crate::config::{LogConfig, Values};
+use crate::config::{Defaults, LogConfig, Overrides, Scope, Values};
 use crate::format::Uuid;
 use crate::metrics::PartitionStats;
 use crate::storage::{PartitionId, Spec};
@@ -15,29 +16,49 @@ use crate::storage::{PartitionId, Spec};
 pub struct Snapshot {
     pub cluster_id: Uuid,
     pub node_id: i32,
+    pub defaults: Arc<Defaults>,
+    /// How many records it took to get here, counting from the folded file at start-up.
+    pub records_applied: i64,
     pub(super) next_producer_id: i64,
+    /// With those of topics that are being deleted.
     pub(super) partition_count: usize,
+    next_slot: usize,
     by_name: BTreeMap<Arc<str>, Arc<Topic>>,
     by_id: FxHashMap<Uuid, Arc<Topic>>,
+    deleting: FxHashMap<Uuid, Arc<Topic>>,
 }
 
+/// Any change to its partitions or to the settings in force makes a new one.
+#[derive(Clone)]
 pub struct Topic {
     pub name: Arc<str>,
     pub id: Uuid,
+    pub overrides: Arc<Overrides>,
     pub config: Arc<LogConfig>,
     pub partitions: Vec<TopicPartition>,
 }
 
+#[derive(Clone)]
 pub struct TopicPartition {
     pub leadership: Leadership,
     pub stats: Arc<PartitionStats>,
-    /// Its number among all partitions, which decides its shard. It is not stored.
+    /// Its number among all partitions, which decides its shard. It is fixed for a run, and is
+    /// not stored.
     pub slot: usize,
 }
 
 impl Snapshot {
+    pub(super) fn new(at_start: Values) -> Self {
+        Self { defaults: Arc::new(Defaults::new(at_start)), ..Self::default() }
+    }
+
+    /// In the order of their names.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.by_name.values()
+    }
+
+    pub fn topics_from(&self, name: &str) -> impl Iterator<Item = &Arc<Topic>> + use<'_> {
+        self.by_name.range::<str, _>((Bound::Included(name), Bound::Unbounded)).map(|it| it.1)
     }
 
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
@@ -48,29 +69,76 @@ impl Snapshot {
         self.by_id.get(&id)
     }
 
-    /// `broker` supplies the settings that a topic does not override.
-    pub(super) fn apply(&mut self, record: Record, broker: &Values) {
+    /// Deleted topics whose files may remain. No other method gives them.
+    pub fn deleting(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.deleting.values()
+    }
+
+    pub(super) fn apply(&mut self, record: Record) {
+        self.records_applied += 1;
         match record {
             Record::Identity { cluster_id, node_id } => {
                 (self.cluster_id, self.node_id) = (cluster_id, node_id);
             }
             Record::ProducerIds { next } => self.next_producer_id = next,
             Record::TopicCreated { name, id, overrides, partitions } => {
-                let partitions =
-                    partitions.into_iter().zip(self.partition_count..).map(|(leadership, slot)| {
-                        TopicPartition { leadership, stats: Arc::default(), slot }
-                    });
-                let topic = Arc::new(Topic {
-                    name: name.into(),
-                    id,
-                    config: Arc::new(LogConfig::resolve(&overrides, broker)),
-                    partitions: partitions.collect(),
-                });
-                self.partition_count += topic.partitions.len();
-                self.by_name.insert(topic.name.clone(), topic.clone());
-                self.by_id.insert(id, topic);
+                let config = Arc::new(LogConfig::resolve(&overrides, &self.defaults));
+                let (overrides, partitions) = (Arc::new(overrides), self.place(partitions));
+                self.put(Topic { name: name.into(), id, overrides, config, partitions });
+            }
+            Record::PartitionsAdded { id, partitions } => {
+                let Some(mut topic) = self.copy(id) else { return };
+                topic.partitions.extend(self.place(partitions));
+                self.put(topic);
+            }
+            Record::TopicConfigured { id, overrides } => {
+                let Some(topic) = self.copy(id) else { return };
+                let config = Arc::new(LogConfig::resolve(&overrides, &self.defaults));
+                self.put(Topic { overrides: Arc::new(overrides), config, ..topic });
+            }
+            Record::BrokerConfigured { node_id, overrides } => {
+                let scope = node_id.map_or(Scope::Cluster, |_| Scope::Broker);
+                self.defaults = Arc::new(Defaults::clone(&self.defaults).with(scope, overrides));
+                self.inherit_anew();
+            }
+            Record::TopicDeleted { id } => {
+                let Some(topic) = self.by_id.remove(&id) else { return };
+                self.by_name.remove(&topic.name);
+                self.deleting.insert(id, topic);
+            }
+            Record::TopicPurged { id } => {
+                let purged = self.deleting.remove(&id);
+                self.partition_count -= purged.map_or(0, |topic| topic.partitions.len());
             }
         }
+    }
+
+    /// Replaces only the topics whose settings change, so that shards leave the rest alone.
+    fn inherit_anew(&mut self) {
+        for topic in self.topics().cloned().collect::<Vec<_>>() {
+            let config = LogConfig::resolve(&topic.overrides, &self.defaults);
+            if config != *topic.config {
+                self.put(Topic { config: Arc::new(config), ..Topic::clone(&topic) });
+            }
+        }
+    }
+
+    fn place(&mut self, partitions: Vec<Leadership>) -> Vec<TopicPartition> {
+        let slots = self.next_slot..;
+        self.next_slot += partitions.len();
+        self.partition_count += partitions.len();
+        let place = |(leadership, slot)| TopicPartition { leadership, stats: Arc::default(), slot };
+        partitions.into_iter().zip(slots).map(place).collect()
+    }
+
+    fn copy(&self, id: Uuid) -> Option<Topic> {
+        self.topic_by_id(id).map(|topic| Topic::clone(topic))
+    }
+
+    fn put(&mut self, topic: Topic) {
+        let topic = Arc::new(topic);
+        self.by_name.insert(topic.name.clone(), topic.clone());
+        self.by_id.insert(topic.id, topic);
     }
 }
 

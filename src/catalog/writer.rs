@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
 
 use super::record::{History, Record};
 use super::{Draft, Snapshot};
@@ -16,10 +18,16 @@ use crate::storage::record_log::{Ledger, RecordLog};
 
 const DEFAULT_NODE_ID: i32 = 1;
 const QUEUED_CHANGES: usize = 64;
+const PURGE_RETRY: Duration = Duration::from_secs(1);
 
 /// Plans a change, and gives what to call with its fate.
 type Change = Box<dyn FnOnce(&mut Draft<'_>) -> Reply + Send>;
 type Reply = Box<dyn FnOnce(Result<(), StorageError>)>;
+
+/// Puts a snapshot in force, even if it fails. `Ok` says that the partitions of the topics being
+/// deleted are durably gone as well.
+pub trait Publish: AsyncFn(Arc<Snapshot>) -> Result<(), StorageError> {}
+impl<F: AsyncFn(Arc<Snapshot>) -> Result<(), StorageError>> Publish for F {}
 
 #[derive(Clone)]
 pub struct Catalog {
@@ -60,6 +68,8 @@ pub struct Writer {
     config: Arc<BrokerConfig>,
     rng: fastrand::Rng,
     changes: mpsc::Receiver<Change>,
+    /// When to try again to purge deleted topics.
+    retry_at: Option<Instant>,
 }
 
 impl Writer {
@@ -84,42 +94,83 @@ impl Writer {
         rng: fastrand::Rng,
     ) -> Result<(Self, Catalog), StorageError> {
         let (log, history) = RecordLog::<History>::open(volume, CATALOG).await?;
-        let mut snapshot = Snapshot::default();
-        history.into_records().into_iter().for_each(|it| snapshot.apply(it, &config.values));
+        let mut snapshot = Snapshot::new(config.values.clone());
+        history.into_records().into_iter().for_each(|record| snapshot.apply(record));
         let (sender, changes) = mpsc::channel(QUEUED_CHANGES);
         let catalog = Catalog { changes: sender, producer_ids: Arc::default() };
-        Ok((Self { log, snapshot: Arc::new(snapshot), config, rng, changes }, catalog))
+        let snapshot = Arc::new(snapshot);
+        Ok((Self { log, snapshot, config, rng, changes, retry_at: None }, catalog))
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshot.clone()
     }
 
-    /// Serves changes until every handle is gone. `publish` puts a snapshot in force.
-    pub async fn run(mut self, publish: impl AsyncFn(Arc<Snapshot>)) {
+    /// Serves changes until every handle is gone.
+    pub async fn run(mut self, publish: impl Publish) {
         let mut changes = Vec::new();
-        while self.changes.recv_many(&mut changes, QUEUED_CHANGES).await > 0 {
-            let mut draft = Draft {
-                snapshot: Snapshot::clone(&self.snapshot),
-                records: Vec::new(),
-                config: &self.config,
-                rng: &mut self.rng,
-            };
-            let replies: Vec<_> = changes.drain(..).map(|change| change(&mut draft)).collect();
-            draft.records.iter().for_each(|record| self.log.push(record));
-            let fate = self.log.commit().await;
-            match &fate {
-                Ok(()) if draft.records.is_empty() => {}
-                Ok(()) => {
-                    self.snapshot = Arc::new(draft.snapshot);
-                    publish(self.snapshot.clone()).await;
-                }
-                Err(error) => {
-                    self.log.abandon();
-                    tracing::error!("the catalog could not be changed: {error}");
-                }
-            }
-            replies.into_iter().for_each(|reply| reply(fate.clone()));
+        if self.is_deleting() {
+            self.put_in_force(&publish).await;
         }
+        loop {
+            let retry = sleep_until(self.retry_at.unwrap_or_else(Instant::now));
+            tokio::select! {
+                () = retry, if self.retry_at.is_some() => self.put_in_force(&publish).await,
+                count = self.changes.recv_many(&mut changes, QUEUED_CHANGES) => match count {
+                    0 => return,
+                    _ => self.serve(changes.drain(..), &publish).await,
+                },
+            }
+        }
+    }
+
+    async fn serve(&mut self, changes: impl Iterator<Item = Change>, publish: &impl Publish) {
+        let mut replies = Vec::new();
+        let fate = self.commit(|draft| replies.extend(changes.map(|change| change(draft)))).await;
+        match &fate {
+            Ok(true) => self.put_in_force(publish).await,
+            Ok(false) => {}
+            Err(error) => tracing::error!("the catalog could not be changed: {error}"),
+        }
+        replies.into_iter().for_each(|reply| reply(fate.clone().map(drop)));
+    }
+
+    /// Makes what `plan` drafts durable, and says whether there was anything.
+    async fn commit(&mut self, plan: impl FnOnce(&mut Draft<'_>)) -> Result<bool, StorageError> {
+        let mut draft = Draft {
+            snapshot: Snapshot::clone(&self.snapshot),
+            records: Vec::new(),
+            config: &self.config,
+            rng: &mut self.rng,
+        };
+        plan(&mut draft);
+        if draft.records.is_empty() {
+            return Ok(false);
+        }
+        draft.records.iter().for_each(|record| self.log.push(record));
+        self.log.commit().await.inspect_err(|_| self.log.abandon())?;
+        self.snapshot = Arc::new(draft.snapshot);
+        Ok(true)
+    }
+
+    /// A deletion stands once it is recorded, so a failure here fails no request.
+    async fn put_in_force(&mut self, publish: &impl Publish) {
+        let purged = async {
+            publish(self.snapshot.clone()).await?;
+            if self.is_deleting() {
+                self.commit(|draft| draft.purge_deleted()).await?;
+                publish(self.snapshot.clone()).await?;
+            }
+            Ok::<_, StorageError>(())
+        };
+        let purged = purged.await;
+        if let (Err(error), None) = (&purged, self.retry_at) {
+            tracing::error!("deleted topics keep their names until their files can go: {error}");
+        }
+        self.retry_at = self.is_deleting().then(|| Instant::now() + PURGE_RETRY);
+    }
+
+    fn is_deleting(&self) -> bool {
+        self.snapshot.deleting().next().is_some()
     }
 }

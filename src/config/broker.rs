@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::kind::list;
 use super::listeners::{self, Endpoint, Listener};
-use super::{Config, ConfigError, Origin, Values};
+use super::{Config, ConfigError, Defaults, Origin, Overrides, Values, check_together};
 
 /// The size of the kernel's CPU mask, as the C library declares it.
 const MAX_CPUS: usize = 1024;
@@ -26,6 +26,7 @@ pub struct BrokerConfig {
     pub node_id: Option<i32>,
     pub rack: Option<String>,
     pub auto_create_topics: bool,
+    pub delete_topics: bool,
     pub default_partitions: i32,
     pub max_partitions: usize,
     pub single_copy_accepted: bool,
@@ -57,6 +58,9 @@ impl BrokerConfig {
                            sapwood.single.copy.accepted=true";
             return Err(values.error("default.replication.factor", problem));
         }
+        check_together(&Overrides::new(), &Defaults::new(values.clone())).map_err(|why| {
+            values.error("log.cleaner.min.compaction.lag.ms", format!("is not valid: {why}"))
+        })?;
         let millis = |key| Duration::from_millis(values.get(key));
         let broker_id = values.optional("broker.id").filter(|id| *id >= 0);
         Ok(Self {
@@ -66,6 +70,7 @@ impl BrokerConfig {
             node_id: values.optional("node.id").or(broker_id),
             rack: values.optional("broker.rack").filter(|rack: &String| !rack.is_empty()),
             auto_create_topics: values.get("auto.create.topics.enable"),
+            delete_topics: values.get("delete.topic.enable"),
             default_partitions: values.get("num.partitions"),
             max_partitions: values.get("sapwood.partitions.max"),
             single_copy_accepted,

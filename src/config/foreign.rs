@@ -10,7 +10,7 @@ const MEANINGLESS: &str = "
     broker.id.generation.enable broker.session.timeout.ms client.quota.callback.class
     connection.failed.authentication.delay.ms connections.max.reauth.ms control.plane.listener.name
     controller.listener.names cordoned.log.dirs delete.records.purgatory.purge.interval.requests
-    delete.topic.enable early.start.listeners fetch.purgatory.purge.interval.requests
+    early.start.listeners fetch.purgatory.purge.interval.requests
     follower.fetch.last.tiered.offset.enable initial.broker.registration.timeout.ms
     inter.broker.listener.name inter.broker.protocol.version leader.imbalance.check.interval.seconds
     leader.imbalance.per.broker.percentage log.cleaner.dedupe.buffer.size
@@ -58,6 +58,11 @@ pub enum Foreign {
     Security,
     /// With a sentence that says so, and suggests what was meant.
     Unknown(String),
+}
+
+/// Whether `key` is one of Kafka's broker settings, as opposed to a mistake.
+pub fn is_kafkas(key: &str) -> bool {
+    !matches!(classify(key, ""), Foreign::Unknown(_))
 }
 
 pub fn classify(key: &str, value: &str) -> Foreign {

@@ -16,6 +16,8 @@ pub enum Kind {
     AnyOf(&'static [&'static str]),
     /// Checked by whoever reads it; described here in words.
     Text(&'static str),
+    /// Likewise, and comma-separated.
+    List(&'static str),
 }
 
 impl Kind {
@@ -37,8 +39,12 @@ impl Kind {
                 let items: Vec<_> = list(value).collect();
                 items.iter().all(|item| choices.contains(item)).then(|| items.join(","))
             }
-            Self::Text(_) => Some(value.to_owned()),
+            Self::Text(_) | Self::List(_) => Some(value.to_owned()),
         }
+    }
+
+    pub fn is_list(self) -> bool {
+        matches!(self, Self::AnyOf(_) | Self::List(_))
     }
 }
 
@@ -52,7 +58,7 @@ impl fmt::Display for Kind {
             Self::Ratio => write!(f, "a number from 0 to 1"),
             Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
             Self::AnyOf(choices) => write!(f, "any of {}", choices.join(", ")),
-            Self::Text(description) => f.write_str(description),
+            Self::Text(description) | Self::List(description) => f.write_str(description),
         }
     }
 }

@@ -1,22 +1,9 @@
 //! A topic's settings: its own overrides, else the broker's, else the defaults.
 
-use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use super::Values;
 use super::kind::{Kind, list};
-use super::table::{self, Setting};
-
-/// A topic's own settings, checked.
-pub type Overrides = BTreeMap<String, String>;
-
-/// Where a value comes from, numbered as in DescribeConfigs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    Topic = 1,
-    Static = 4,
-    Default = 5,
-}
+use super::{Defaults, Overrides, table};
 
 /// What a partition's log goes by.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,8 +36,8 @@ pub struct LogConfig {
 }
 
 impl LogConfig {
-    pub fn resolve(overrides: &Overrides, broker: &Values) -> Self {
-        let topic = Resolver { overrides, broker };
+    pub fn resolve(overrides: &Overrides, defaults: &Defaults) -> Self {
+        let topic = Resolver { overrides, defaults };
         let policy = |wanted| list(&topic.get::<String>("cleanup.policy")).any(|it| it == wanted);
         let limit = |name| Some(topic.get::<i64>(name)).filter(|it| *it >= 0 && policy("delete"));
         Self {
@@ -81,82 +68,21 @@ impl LogConfig {
 
     #[cfg(test)]
     pub fn with(settings: &[(&str, &str)]) -> Self {
-        let overrides = check_overrides(settings.iter().map(|&(key, value)| (key, Some(value))));
-        Self::resolve(&overrides.unwrap(), &Values::default())
-    }
-}
-
-/// Every topic setting with the value in force and its source.
-pub fn describe_topic<'a>(
-    overrides: &'a Overrides,
-    broker: &'a Values,
-) -> impl Iterator<Item = (&'static str, String, Source)> + 'a {
-    table::TOPIC.iter().map(move |setting| {
-        let (value, source) = Resolver { overrides, broker }.lookup(setting);
-        (setting.name, value, source)
-    })
-}
-
-/// Checks a topic's settings. The error is a sentence for whoever sent them.
-pub fn check_overrides<'a>(
-    given: impl Iterator<Item = (&'a str, Option<&'a str>)>,
-) -> Result<Overrides, String> {
-    let mut overrides = Overrides::new();
-    for (key, value) in given {
-        let setting = table::topic(key).ok_or_else(|| {
-            let meant = table::closest(key, table::TOPIC.iter().map(|setting| setting.name));
-            let hint = meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default();
-            format!("Unknown topic config name: {key}{hint}")
-        })?;
-        let value = value.ok_or_else(|| format!("Null value not supported for {key}"))?;
-        let normal = setting.kind.normalise(value).filter(|normal| fits(key, normal));
-        let normal = normal.ok_or_else(|| {
-            format!("Invalid value {value} for configuration {key}: expected {}", setting.kind)
-        })?;
-        if (key, normal.as_str()) == ("remote.storage.enable", "true") {
-            return Err(format!("{key} must be false: sapwood has no tiered storage"));
-        }
-        overrides.insert(key.into(), normal);
-    }
-    Ok(overrides)
-}
-
-/// The rules that a [`Kind`] cannot express.
-fn fits(key: &str, value: &str) -> bool {
-    let pair = |item: &str| {
-        item.split_once(':').is_some_and(|(a, b)| a.parse::<u32>().and(b.parse::<u32>()).is_ok())
-    };
-    match key {
-        "compression.gzip.level" => value != "0",
-        _ if key.ends_with("throttled.replicas") => value == "*" || list(value).all(pair),
-        _ => true,
+        let overrides =
+            super::check_overrides(settings.iter().map(|&(key, value)| (key, Some(value))));
+        Self::resolve(&overrides.unwrap(), &Defaults::default())
     }
 }
 
 struct Resolver<'a> {
     overrides: &'a Overrides,
-    broker: &'a Values,
+    defaults: &'a Defaults,
 }
 
 impl Resolver<'_> {
-    fn lookup(&self, setting: &Setting) -> (String, Source) {
-        if let Some(value) = self.overrides.get(setting.name) {
-            return (value.clone(), Source::Topic);
-        }
-        for synonym in setting.synonyms {
-            let Some(value) = self.broker.given(synonym.name) else { continue };
-            let value = match value.parse::<i64>() {
-                // A negative number means "no limit" in any unit.
-                Ok(number @ 0..) => number.saturating_mul(synonym.scale).to_string(),
-                _ => value.to_owned(),
-            };
-            return (value, Source::Static);
-        }
-        (setting.default.unwrap_or_default().to_owned(), Source::Default)
-    }
-
     fn get<T: FromStr>(&self, name: &str) -> T {
-        let (value, _) = self.lookup(table::topic(name).expect("the name is in the table"));
+        let setting = table::topic(name).expect("the name is in the table");
+        let (value, _) = self.defaults.lookup(self.overrides, setting);
         value.parse().ok().expect("the value was checked against its kind")
     }
 

@@ -1,9 +1,12 @@
 //! Settings: one table says what exists, and everything else is parsed and checked against it.
 //!
 //! A [`Config`] collects text from a file, the environment and flags. Checking it gives a
-//! [`BrokerConfig`]; that and a topic's overrides give a [`LogConfig`].
+//! [`BrokerConfig`]. That and what is set while running are the [`Defaults`], which with a topic's
+//! overrides give a [`LogConfig`].
 
 mod broker;
+mod change;
+mod defaults;
 mod error;
 mod foreign;
 mod kind;
@@ -17,7 +20,10 @@ pub mod table;
 mod tests;
 
 pub use broker::{BrokerConfig, IoBackend};
+pub use change::{ChangeError, Edit, Overrides, Subject, check_overrides, check_together};
+pub use defaults::{Defaults, Description, Scope};
 pub use error::ConfigError;
+pub use kind::Kind;
 pub use listeners::Endpoint;
-pub use log::{LogConfig, Overrides, check_overrides, describe_topic};
+pub use log::LogConfig;
 pub use sources::{Config, Origin, Values};

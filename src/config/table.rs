@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use super::kind::Kind::{self, AnyOf, Bool, Int, Long, OneOf, Ratio, Text};
+use super::kind::Kind::{self, AnyOf, Bool, Int, List, Long, OneOf, Ratio, Text};
 
 #[derive(Clone, Debug)]
 pub struct Setting {
@@ -124,8 +124,8 @@ pub const TOPIC: &[Setting] = settings! {
     "compression.lz4.level": Int(1, 17) = "9", [same("compression.lz4.level")];
     "preallocate": Bool = "false", [same("log.preallocate")];
     "unclean.leader.election.enable": Bool = "false", [same("unclean.leader.election.enable")];
-    "leader.replication.throttled.replicas": Text("`partition:broker` pairs, or `*`") = "";
-    "follower.replication.throttled.replicas": Text("`partition:broker` pairs, or `*`") = "";
+    "leader.replication.throttled.replicas": List("`partition:broker` pairs, or `*`") = "";
+    "follower.replication.throttled.replicas": List("`partition:broker` pairs, or `*`") = "";
     "local.retention.bytes": Long(-2) = "-2", [same("log.local.retention.bytes")];
     "local.retention.ms": Long(-2) = "-2", [same("log.local.retention.ms")];
     "remote.storage.enable": Bool = "false";
@@ -138,12 +138,12 @@ pub const TOPIC: &[Setting] = settings! {
 
 /// The broker's settings, less the synonyms of topic settings.
 pub const BROKER: &[Setting] = settings! {
-    "log.dirs": Text("one directory")
+    "log.dirs": List("one directory")
         => "The data directory; `./data` unless this or `log.dir` is set. Flag: `--data-dir`.";
-    "log.dir": Text("one directory") => "Stands in for `log.dirs`.";
-    "listeners": Text("a list of `NAME://host:port`") = "PLAINTEXT://localhost:9092"
+    "log.dir": List("one directory") => "Stands in for `log.dirs`.";
+    "listeners": List("a list of `NAME://host:port`") = "PLAINTEXT://localhost:9092"
         => "Where clients connect. An empty host means every interface. Flag: `--listen`.";
-    "advertised.listeners": Text("a list of `NAME://host:port`")
+    "advertised.listeners": List("a list of `NAME://host:port`")
         => "The address that each listener gives to clients. By default its own or, on every \
             interface, the one that the client reached. Flag: `--advertise`.";
     "listener.security.protocol.map": Text("a list of `NAME:PROTOCOL`")
@@ -154,6 +154,7 @@ pub const BROKER: &[Setting] = settings! {
     "broker.rack": Text("text") => "The rack that Metadata reports.";
     "auto.create.topics.enable": Bool = "true"
         => "Whether a Metadata request may create the topics that it names.";
+    "delete.topic.enable": Bool = "true" => "Whether DeleteTopics is served.";
     "num.partitions": Int(1, MAX) = "1" => "Partitions of a topic created without a count.";
     "default.replication.factor": Int(1, 32767) = "1"
         => "Above 1, needs `sapwood.single.copy.accepted`.";
@@ -197,6 +198,13 @@ pub const BROKER: &[Setting] = settings! {
         => "Accepts any replication factor, for tools that insist on 3. There is still one copy.";
 };
 
+/// `kafka-reassign-partitions --throttle` sets these. One node copies nothing, so they do nothing.
+const THROTTLES: &[Setting] = settings! {
+    "leader.replication.throttled.rate": Long(0);
+    "follower.replication.throttled.rate": Long(0);
+    "replica.alter.log.dirs.io.max.bytes.per.second": Long(0);
+};
+
 /// Every name that the broker's configuration takes.
 pub static ALL_BROKER: LazyLock<Vec<Setting>> = LazyLock::new(|| {
     let synonyms = TOPIC.iter().flat_map(|topic| {
@@ -210,7 +218,7 @@ pub static ALL_BROKER: LazyLock<Vec<Setting>> = LazyLock::new(|| {
             Setting { name: synonym.name, kind, default, effect: topic.effect, synonyms: &[] }
         })
     });
-    BROKER.iter().cloned().chain(synonyms).collect()
+    BROKER.iter().chain(THROTTLES).cloned().chain(synonyms).collect()
 });
 
 pub fn topic(name: &str) -> Option<&'static Setting> {
@@ -219,6 +227,17 @@ pub fn topic(name: &str) -> Option<&'static Setting> {
 
 pub fn broker(name: &str) -> Option<&'static Setting> {
     ALL_BROKER.iter().find(|setting| setting.name == name)
+}
+
+/// The topic setting that the broker setting `name` supplies a default for.
+pub fn topic_with_synonym(name: &str) -> Option<&'static Setting> {
+    TOPIC.iter().find(|topic| topic.synonyms.iter().any(|synonym| synonym.name == name))
+}
+
+/// Whether a broker setting may change while running. As in Kafka, coarser units may not.
+pub fn is_dynamic(name: &str) -> bool {
+    topic_with_synonym(name).is_some_and(|topic| topic.synonyms[0].name == name)
+        || THROTTLES.iter().any(|throttle| throttle.name == name)
 }
 
 /// The candidate that `name` is most likely a slip for.

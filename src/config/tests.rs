@@ -78,6 +78,10 @@ fn a_bad_value_is_named_with_its_key_and_line() {
         ("advertised.listeners=PLAINTEXT://0.0.0.0:9092", "wildcard"),
         ("advertised.listeners=PLAINTEXT://[::]:9092", "wildcard"),
         ("advertised.listeners=OTHER://host:9092", "not in listeners"),
+        (
+            "log.cleaner.min.compaction.lag.ms=2\nlog.cleaner.max.compaction.lag.ms=1",
+            "would exceed max.compaction.lag.ms (1)",
+        ),
         ("default.replication.factor=3", "sapwood.single.copy.accepted"),
     ] {
         assert!(refusal(text).contains(expected), "{}", refusal(text));
@@ -121,7 +125,8 @@ fn listen_and_advertise_flags_fit_in_with_a_file() {
 fn a_topic_overrides_the_broker_whose_finer_unit_wins() {
     let segment_ms = |file, overrides: &[(&str, Option<&str>)]| {
         let overrides = check_overrides(overrides.iter().copied()).unwrap();
-        LogConfig::resolve(&overrides, &accepted(&from_file(file)).0.values).segment_ms
+        let defaults = Defaults::new(accepted(&from_file(file)).0.values);
+        LogConfig::resolve(&overrides, &defaults).segment_ms
     };
     assert_eq!(segment_ms("", &[]), 7 * 24 * 3_600_000);
     assert_eq!(segment_ms("log.roll.hours=2", &[]), 7_200_000);

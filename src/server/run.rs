@@ -78,9 +78,10 @@ pub async fn run(
 
     let (shards, rings) = (fleet.gauges.clone(), fleet.rings);
     sources.send_replace(Some(Sources { catalog: snapshot, shards, rings, direct_io: *direct_io }));
-    let writing = writer.run(async |catalog| {
+    let writing = writer.run(async |catalog: Arc<catalog::Snapshot>| {
         fleet.publish(catalog.clone()).await;
         sources.send_modify(|it| it.iter_mut().for_each(|it| it.catalog = catalog.clone()));
+        Ok(())
     });
     let acceptor = Acceptor::new(config, catalog, fleet.inboxes.clone(), resources.connections);
     let clients = sockets[0].0.address;

@@ -1,0 +1,150 @@
+//! Settings that arrive in requests: which may be set, to what, and how lists are edited.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::kind::{Kind, list};
+use super::table::{self, Setting};
+use super::{Defaults, LogConfig, foreign};
+
+/// The longest string that a response can carry. Appending could otherwise go on without end.
+const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+
+/// The settings that a topic, a broker or the cluster has been given while running, checked.
+pub type Overrides = BTreeMap<String, String>;
+
+/// Which table a name is looked up in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Subject {
+    Topic,
+    Broker,
+}
+
+pub enum Edit {
+    Set(String),
+    Delete,
+    Append(String),
+    Subtract(String),
+}
+
+/// The text goes back to the client.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ChangeError {
+    #[error("Unknown {subject} config name: {key}{}", hint(*.meant))]
+    Unknown { subject: &'static str, key: String, meant: Option<&'static str> },
+    #[error("Null value not supported for {0}")]
+    Null(String),
+    #[error("Invalid value {value} for configuration {key}: expected {kind}")]
+    BadValue { key: &'static str, value: String, kind: Kind },
+    #[error("The value of {0} would be longer than {MAX_VALUE_BYTES} bytes")]
+    TooLong(&'static str),
+    #[error("remote.storage.enable must be false: sapwood has no tiered storage")]
+    RemoteStorage,
+    #[error(
+        "Cannot update these configs dynamically: [{0}]. Only the defaults of topic settings, \
+         under their first broker name, change while running"
+    )]
+    Static(String),
+    #[error("Cannot append to or subtract from {0}: it is not a list")]
+    NotAList(&'static str),
+    #[error(
+        "min.compaction.lag.ms ({min}) would exceed max.compaction.lag.ms ({max}); lower the one \
+         or raise the other"
+    )]
+    LagsCross { min: i64, max: i64 },
+}
+
+fn hint(meant: Option<&str>) -> String {
+    meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default()
+}
+
+/// Checks each of a new topic's settings.
+pub fn check_overrides<'a>(
+    given: impl Iterator<Item = (&'a str, Option<&'a str>)>,
+) -> Result<Overrides, ChangeError> {
+    let mut overrides = Overrides::new();
+    for (key, value) in given {
+        let value = value.ok_or_else(|| ChangeError::Null(key.into()))?;
+        Edit::Set(value.into()).apply(Subject::Topic, key, &mut overrides)?;
+    }
+    Ok(overrides)
+}
+
+/// The rules that span settings, for a topic with `overrides`.
+pub fn check_together(overrides: &Overrides, defaults: &Defaults) -> Result<(), ChangeError> {
+    let config = LogConfig::resolve(overrides, defaults);
+    let (min, max) = (config.min_compaction_lag_ms, config.max_compaction_lag_ms);
+    if min > max { Err(ChangeError::LagsCross { min, max }) } else { Ok(()) }
+}
+
+impl Edit {
+    pub fn apply(
+        &self,
+        subject: Subject,
+        key: &str,
+        overrides: &mut Overrides,
+    ) -> Result<(), ChangeError> {
+        let (Self::Set(operand) | Self::Append(operand) | Self::Subtract(operand)) = self else {
+            // Any name will do, as in Kafka: tools clear settings that they may never have set.
+            overrides.remove(key);
+            return Ok(());
+        };
+        let setting = subject.changeable(key)?;
+        // A list starts from the built-in default, not from the inherited value, as in Kafka.
+        let old = overrides.get(key).map(String::as_str).or(setting.default).unwrap_or_default();
+        let value = match self {
+            Self::Set(_) | Self::Delete => operand.clone(),
+            _ if !setting.kind.is_list() => return Err(ChangeError::NotAList(setting.name)),
+            Self::Append(_) => without(list(old).chain(list(operand)), BTreeSet::new()),
+            Self::Subtract(_) => without(list(old), list(operand).collect()),
+        };
+        overrides.insert(key.into(), check_value(setting, value)?);
+        Ok(())
+    }
+}
+
+impl Subject {
+    fn changeable(self, key: &str) -> Result<&'static Setting, ChangeError> {
+        let unknown = |subject, settings: &'static [Setting]| {
+            let synonym = table::topic(key).and_then(|topic| Some(topic.synonyms.first()?.name));
+            let meant = synonym.or_else(|| table::closest(key, settings.iter().map(|it| it.name)));
+            ChangeError::Unknown { subject, key: key.into(), meant }
+        };
+        match self {
+            Self::Topic => table::topic(key).ok_or_else(|| unknown("topic", table::TOPIC)),
+            Self::Broker => match table::broker(key) {
+                Some(setting) if table::is_dynamic(key) => Ok(setting),
+                None if !foreign::is_kafkas(key) => Err(unknown("broker", &table::ALL_BROKER)),
+                _ => Err(ChangeError::Static(key.into())),
+            },
+        }
+    }
+}
+
+/// Joins `items`, leaving out repeats and the `unwanted`.
+fn without<'a>(items: impl Iterator<Item = &'a str>, mut unwanted: BTreeSet<&'a str>) -> String {
+    items.filter(|item| unwanted.insert(item)).collect::<Vec<_>>().join(",")
+}
+
+fn check_value(setting: &Setting, value: String) -> Result<String, ChangeError> {
+    let &Setting { name: key, kind, .. } = setting;
+    match kind.normalise(&value).filter(|normal| fits(key, normal)) {
+        None => Err(ChangeError::BadValue { key, value, kind }),
+        Some(normal) if normal.len() > MAX_VALUE_BYTES => Err(ChangeError::TooLong(key)),
+        Some(normal) if (key, &*normal) == ("remote.storage.enable", "true") => {
+            Err(ChangeError::RemoteStorage)
+        }
+        Some(normal) => Ok(normal),
+    }
+}
+
+/// The rules that a [`Kind`] cannot express.
+fn fits(key: &str, value: &str) -> bool {
+    let pair = |item: &str| {
+        item.split_once(':').is_some_and(|(a, b)| a.parse::<u32>().and(b.parse::<u32>()).is_ok())
+    };
+    match key {
+        "compression.gzip.level" => value != "0",
+        _ if key.ends_with("throttled.replicas") => value == "*" || list(value).all(pair),
+        _ => true,
+    }
+}
