@@ -47,6 +47,11 @@ impl Memory {
         self.total / 16
     }
 
+    /// The most that compaction borrows from the tails.
+    pub fn largest_key_map(&self) -> usize {
+        self.total / 8
+    }
+
     pub fn largest_expansion(&self) -> usize {
         self.total / 8
     }

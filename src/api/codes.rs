@@ -32,6 +32,7 @@ impl From<&StorageError> for ErrorCode {
             | StorageError::Damaged { .. }
             | StorageError::Unexpected { .. } => Self::KAFKA_STORAGE_ERROR,
             StorageError::Closed => Self::NOT_LEADER_OR_FOLLOWER,
+            StorageError::Removed => Self::UNKNOWN_TOPIC_OR_PARTITION,
         }
     }
 }

@@ -74,6 +74,14 @@ impl Snapshot {
         self.deleting.values()
     }
 
+    /// A stored partition's slot and description, even if its topic is being deleted.
+    pub fn find_stored(&self, id: PartitionId) -> Option<(usize, Spec)> {
+        let deleted = self.deleting.get(&id.topic);
+        let topic = deleted.or_else(|| self.topic_by_id(id.topic))?;
+        let spec = Spec { is_deleted: deleted.is_some(), ..topic.spec(id.index)? };
+        Some((topic.partition(id.index)?.slot, spec))
+    }
+
     pub(super) fn apply(&mut self, record: Record) {
         self.records_applied += 1;
         match record {
@@ -154,6 +162,7 @@ impl Topic {
             leader_epoch: partition.leadership.epoch,
             config: self.config.clone(),
             stats: partition.stats.clone(),
+            is_deleted: false,
         })
     }
 }

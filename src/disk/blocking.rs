@@ -100,6 +100,10 @@ impl Disk for Blocking {
     fn remove(&self, file: PathBuf) -> Pending<()> {
         on_pool(|| fs::remove_file(file))
     }
+
+    fn remove_dir(&self, dir: PathBuf) -> Pending<()> {
+        on_pool(|| fs::remove_dir_all(dir))
+    }
 }
 
 pub(super) struct BlockingFile(pub Arc<fs::File>);

@@ -49,6 +49,8 @@ pub trait Disk {
     fn sync_dir(&self, dir: PathBuf) -> Pending<()>;
     fn rename(&self, from: PathBuf, to: PathBuf) -> Pending<()>;
     fn remove(&self, file: PathBuf) -> Pending<()>;
+    /// With all that is in it. A symbolic link is removed, not followed.
+    fn remove_dir(&self, dir: PathBuf) -> Pending<()>;
 }
 
 /// An open file. If it is direct, positions, lengths and addresses are multiples of [`BLOCK`].

@@ -64,6 +64,12 @@ async fn names_are_made_listed_replaced_and_removed(volume: Volume) {
     volume.remove("d/f").await.unwrap();
     volume.remove("d/f").await.unwrap();
     assert_eq!(volume.list("d").await.unwrap(), []);
+
+    volume.replace("d/f", "moved".into()).await.unwrap();
+    volume.rename("d", "e").await.unwrap();
+    assert_eq!(volume.read("e/f").await.unwrap(), "moved");
+    volume.remove_dir("e").await.unwrap();
+    assert_eq!(volume.list("").await.unwrap(), []);
 }
 
 async fn an_abandoned_read_harms_nothing(volume: Volume) {

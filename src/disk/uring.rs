@@ -62,6 +62,10 @@ impl Disk for Uring {
     fn remove(&self, file: PathBuf) -> Pending<()> {
         self.pool.remove(file)
     }
+
+    fn remove_dir(&self, dir: PathBuf) -> Pending<()> {
+        self.pool.remove_dir(dir)
+    }
 }
 
 struct UringFile {

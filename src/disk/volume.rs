@@ -35,10 +35,19 @@ impl DiskError {
         matches!(self.cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
     }
 
+    /// Such a sync must not be tried again: the kernel may have dropped what it could not write.
+    pub fn is_failed_sync(&self) -> bool {
+        // Syncing a directory opens it first.
+        self.action == "sync" && !matches!(self.errno(), Some(Errno::MFILE | Errno::NFILE))
+    }
+
     /// Whether space, descriptors or memory ran out, so that the same call may succeed later.
     pub fn is_shortage(&self) -> bool {
-        let errno = Errno::from_io_error(&self.cause);
-        self.is_full() || matches!(errno, Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM))
+        self.is_full() || matches!(self.errno(), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM))
+    }
+
+    fn errno(&self) -> Option<Errno> {
+        Errno::from_io_error(&self.cause)
     }
 }
 
@@ -115,6 +124,16 @@ impl Volume {
         tolerate(removed, ErrorKind::NotFound).map_err(self.failed("remove", file))
     }
 
+    /// With all that is in it. Succeeds if it is already gone.
+    pub async fn remove_dir(&self, dir: &str) -> Result<(), DiskError> {
+        let removed = self.disk.remove_dir(self.path(dir)).await;
+        tolerate(removed, ErrorKind::NotFound).map_err(self.failed("remove", dir))
+    }
+
+    pub async fn rename(&self, from: &str, to: &str) -> Result<(), DiskError> {
+        self.disk.rename(self.path(from), self.path(to)).await.map_err(self.failed("rename", from))
+    }
+
     /// The whole of a small file.
     pub async fn read(&self, path: &str) -> Result<Bytes, DiskError> {
         let file = self.open(path, Mode::BUFFERED).await?;
@@ -135,8 +154,7 @@ impl Volume {
     pub async fn replace(&self, path: &str, contents: Bytes) -> Result<(), DiskError> {
         let draft = format!("{path}.tmp");
         self.write(&draft, contents).await?.sync().await?;
-        let renamed = self.disk.rename(self.path(&draft), self.path(path)).await;
-        renamed.map_err(self.failed("rename", &draft))?;
+        self.rename(&draft, path).await?;
         self.sync_dir(path.rsplit_once('/').map_or("", |(dir, _)| dir)).await
     }
 

@@ -24,9 +24,14 @@ pub fn segment_file(base: Offset, extension: &str) -> String {
 
 /// The base offset in a file name, if it is a segment's file with this extension.
 pub fn segment_base(name: &str, extension: &str) -> Option<Offset> {
-    let digits = name.strip_suffix(extension)?.strip_suffix('.')?;
+    let digits = without_suffix(name, extension)?;
     let plain = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
     digits.parse().ok().filter(|_| plain).map(Offset)
+}
+
+/// `name` less a dot and `suffix`, if it ends in them.
+pub fn without_suffix<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
+    name.strip_suffix(suffix)?.strip_suffix('.')
 }
 
 pub fn partition_metadata(topic: Uuid) -> String {

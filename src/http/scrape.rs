@@ -77,18 +77,28 @@ impl Sources {
             )?;
         }
 
-        let rolls = |reason: &str, count: fn(&ShardStats) -> &Count| {
+        let by_reason = |reason: &str, count: fn(&ShardStats) -> &Count| {
             let total = self.shards.iter().map(|(stats, _)| count(stats).get()).sum();
             (vec![("reason", reason.to_owned())], total)
         };
         page.add(
             ("segment_rolls_total", COUNTER, "Segments closed, by the limit reached."),
             [
-                rolls("size", |it| &it.rolls_by_size),
-                rolls("time", |it| &it.rolls_by_time),
-                rolls("index", |it| &it.rolls_by_index),
+                by_reason("size", |it| &it.rolls_by_size),
+                by_reason("time", |it| &it.rolls_by_time),
+                by_reason("index", |it| &it.rolls_by_index),
             ],
         )?;
+        page.add(
+            ("segments_deleted_total", COUNTER, "Segments that retention has removed."),
+            [
+                by_reason("size", |it| &it.deleted_by_size),
+                by_reason("time", |it| &it.deleted_by_time),
+            ],
+        )?;
+        let set_aside = self.shards.iter().map(|(stats, _)| stats.bytes_set_aside.get()).sum();
+        let help = "Bytes of unfinished writes that start-up left out, and copied aside.";
+        page.add(("recovery_set_aside_bytes_total", COUNTER, help), [(Vec::new(), set_aside)])?;
         let offline = partitions().map(|(.., stats)| stats.offline.get()).sum();
         let help = "Partitions that are fenced, wholly or in part.";
         page.add(("partitions_offline", GAUGE, help), [(Vec::new(), offline)])?;

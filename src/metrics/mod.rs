@@ -40,6 +40,9 @@ pub struct ShardStats {
     pub rolls_by_size: Count,
     pub rolls_by_time: Count,
     pub rolls_by_index: Count,
+    pub deleted_by_size: Count,
+    pub deleted_by_time: Count,
+    pub bytes_set_aside: Count,
     pub cache_hits: Count,
     pub cache_misses: Count,
 }

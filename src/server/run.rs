@@ -17,7 +17,7 @@ use crate::catalog;
 use crate::config::BrokerConfig;
 use crate::http::{self, Sources};
 use crate::shard::{Fleet, Plan};
-use crate::storage::layout::Run;
+use crate::storage::layout::{self, Run};
 
 /// How long clients get to take their last answers.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
@@ -79,9 +79,12 @@ pub async fn run(
     let (shards, rings) = (fleet.gauges.clone(), fleet.rings);
     sources.send_replace(Some(Sources { catalog: snapshot, shards, rings, direct_io: *direct_io }));
     let writing = writer.run(async |catalog: Arc<catalog::Snapshot>| {
-        fleet.publish(catalog.clone()).await;
         sources.send_modify(|it| it.iter_mut().for_each(|it| it.catalog = catalog.clone()));
-        Ok(())
+        fleet.publish(catalog).await
+    });
+    let trash_volume = volume.clone();
+    spawn_local(async move {
+        layout::empty_trash(&trash_volume).await.unwrap_or_else(|error| tracing::warn!("{error}"));
     });
     let acceptor = Acceptor::new(config, catalog, fleet.inboxes.clone(), resources.connections);
     let clients = sockets[0].0.address;

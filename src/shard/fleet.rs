@@ -149,16 +149,25 @@ impl Fleet {
     }
 
     /// Every owner takes on its new partitions before any shard can route a request to them.
-    pub async fn publish(&self, catalog: Arc<Snapshot>) {
+    /// On `Ok`, the partitions of deleted topics are gone for good.
+    pub async fn publish(&self, catalog: Arc<Snapshot>) -> Result<(), StorageError> {
         let new = catalog.clone();
         self.on_each(async move |shard| shard.adopt(&new, Some(&shard.catalog()))).await;
         self.on_each(async move |shard| drop(shard.catalog.replace(catalog))).await;
+        self.try_on_each(async |shard| shard.remove_deleted().await).await
     }
 
     /// Closes every store. Dropping the fleet then ends the threads.
     pub async fn close(&self) -> Result<(), StorageError> {
-        let closed = self.on_each(async |shard| shard.store.close().await).await;
-        closed.into_iter().try_for_each(|it| it.unwrap_or(Err(StorageError::Closed)))
+        self.try_on_each(async |shard| shard.store.close().await).await
+    }
+
+    async fn try_on_each(
+        &self,
+        task: impl AsyncFnOnce(Rc<Shard>) -> Result<(), StorageError> + Clone + Send + 'static,
+    ) -> Result<(), StorageError> {
+        let results = self.on_each(task).await;
+        results.into_iter().try_for_each(|it| it.unwrap_or(Err(StorageError::Closed)))
     }
 
     async fn on_each<T: Send + 'static>(
@@ -170,7 +179,5 @@ impl Fleet {
 }
 
 fn slot(catalog: &Snapshot, recovered: &Recovered) -> usize {
-    let id = recovered.id();
-    let partition = catalog.topic_by_id(id.topic).and_then(|topic| topic.partition(id.index));
-    partition.expect("recovery found it in this catalog").slot
+    catalog.find_stored(recovered.id()).expect("recovery found it in this catalog").0
 }

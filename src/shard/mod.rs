@@ -15,7 +15,7 @@ use crate::catalog::{Snapshot, Topic};
 use crate::clock::Clock;
 use crate::format::compression::Decompressor;
 use crate::memory::Memory;
-use crate::storage::Store;
+use crate::storage::{Spec, StorageError, Store};
 
 pub struct Shard {
     pub index: usize,
@@ -58,16 +58,23 @@ impl Shard {
         }
     }
 
-    /// Takes on those of the catalog's partitions that are its own and new to it.
+    /// Takes on those of the catalog's partitions that are its own, and new or changed.
     fn adopt(&self, catalog: &Snapshot, known: Option<&Snapshot>) {
         let is_known = |topic: &Arc<Topic>| {
             let known = known.and_then(|known| known.topic_by_id(topic.id));
             known.is_some_and(|known| Arc::ptr_eq(known, topic))
         };
-        for topic in catalog.topics().filter(|topic| !is_known(topic)) {
-            let own =
-                (0..).zip(&topic.partitions).filter(|(_, it)| self.owner(it.slot) == self.index);
-            own.filter_map(|(index, _)| topic.spec(index)).for_each(|spec| self.store.add(spec));
-        }
+        let changed = catalog.topics().filter(|topic| !is_known(topic));
+        changed.flat_map(|topic| self.own_partitions(topic)).for_each(|spec| self.store.add(spec));
+    }
+
+    async fn remove_deleted(&self) -> Result<(), StorageError> {
+        let catalog = self.catalog();
+        self.store.remove(catalog.deleting().flat_map(|it| self.own_partitions(it)).collect()).await
+    }
+
+    fn own_partitions(&self, topic: &Topic) -> impl Iterator<Item = Spec> {
+        let own = (0..).zip(&topic.partitions).filter(|(_, it)| self.owner(it.slot) == self.index);
+        own.filter_map(|(index, _)| topic.spec(index))
     }
 }

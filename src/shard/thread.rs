@@ -17,7 +17,7 @@ use crate::disk::{Blocking, Disk, Uring, Volume};
 use crate::format::compression::Decompressor;
 use crate::memory::Memory;
 use crate::metrics::ShardStats;
-use crate::storage::{Env, PartitionId, Recovered, Store, recover_shard};
+use crate::storage::{Env, Recovered, Store, Worker, recover_shard};
 
 /// Enough for the turns that a shard's readers and writers can hold together.
 const POOL_THREADS: usize = 64;
@@ -47,8 +47,11 @@ pub(super) struct Seat {
 impl Seat {
     pub fn run(self) {
         let steps = self.steps.clone();
-        let result =
-            self.runtime().map_err(FleetError::Thread).and_then(|it| it.block_on(self.serve()));
+        // The worker starts first, so that it is not pinned.
+        let worker = Worker::start(format!("cleaner-{}", self.index));
+        let started =
+            worker.and_then(|worker| Ok((worker, self.runtime()?))).map_err(FleetError::Thread);
+        let result = started.and_then(|(worker, runtime)| runtime.block_on(self.serve(worker)));
         if let Err(error) = result {
             let _ = steps.try_send(Err(error));
         }
@@ -71,9 +74,10 @@ impl Seat {
     }
 
     /// Returns early, with `Ok`, if another shard has failed to start.
-    async fn serve(mut self) -> Result<(), FleetError> {
+    async fn serve(mut self, worker: Worker) -> Result<(), FleetError> {
         let plan = self.plan.clone();
         let (disk, ring_refused) = self.disk()?;
+        let expansion = plan.config.max_expanded_bytes.min(self.memory.largest_expansion());
         let env = Env {
             volume: Volume::new(disk, &plan.data_dir),
             clock: Rc::new(SystemClock),
@@ -82,9 +86,13 @@ impl Seat {
             journal_bytes: plan.config.journal_bytes,
             descriptors: plan.descriptors_each,
             producer_expiry_ms: plan.config.producer_expiry_ms,
+            retention_check_interval: plan.config.retention_check_interval,
+            cleaner_backoff: plan.config.cleaner_backoff,
+            max_expanded_bytes: expansion,
+            worker,
         };
 
-        let spec_of = |id: PartitionId| plan.catalog.topic_by_id(id.topic)?.spec(id.index);
+        let spec_of = |id| plan.catalog.find_stored(id).map(|(_, spec)| spec);
         let mut partitions = Vec::new();
         for old_shard in (self.index..plan.last_run.shards).step_by(plan.shards) {
             partitions.extend(recover_shard(&env, (plan.last_run, old_shard), spec_of).await?);
@@ -96,7 +104,6 @@ impl Seat {
         let _ = self.steps.send(Ok(Step::Opened)).await;
         let Ok(()) = self.run_begun.await else { return Ok(()) };
 
-        let expansion = plan.config.max_expanded_bytes.min(self.memory.largest_expansion());
         let shard = Rc::new(Shard {
             index: self.index,
             store: opened.start(),

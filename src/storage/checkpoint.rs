@@ -1,13 +1,14 @@
 //! What a shard records of its partitions, so that recovery reads only what came after.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::PartitionId;
 use super::journal::JournalTail;
-use super::log::{Progress, Segment};
+use super::log::{Digests, Progress, Segment};
 use super::record_log::Ledger;
 use crate::format::{Offset, Timestamp};
 
@@ -17,9 +18,20 @@ pub enum Record {
     Journal(JournalTail),
     /// The active segment is synced this far. A later record may move that back.
     Progress(PartitionId, Progress),
-    /// Replaces any earlier record of the segment with the same base.
     Closed(PartitionId, Segment),
     Held(PartitionId, Held),
+    /// The journal has a file with this number, so its absence is a loss.
+    JournalFile(u64),
+    /// The indexes of the closed segment with this base have been rebuilt.
+    Reindexed(PartitionId, Offset, Digests),
+    /// The log starts here or later, and segments that end by then are waste.
+    Start(PartitionId, Offset),
+    /// Compaction has passed all before this.
+    CleanBelow(PartitionId, Offset),
+    /// The segments with these offsets give way to the `Closed` ones that follow in this commit.
+    SwapBegun(PartitionId, Range<Offset>),
+    SwapDone(PartitionId),
+    Removed(PartitionId),
 }
 
 /// A journal entry for a partition that could not be recovered, kept until it can be.
@@ -34,13 +46,27 @@ pub struct Held {
 pub struct Saved {
     pub closed: Vec<Segment>,
     pub progress: Progress,
+    pub start: Offset,
+    pub clean_below: Offset,
+    /// The offsets whose files may still have their `.cleaned` names.
+    pub swapping: Option<Range<Offset>>,
     pub held: Vec<Held>,
 }
 
 #[derive(Default)]
 pub struct Checkpoint {
     pub journal: JournalTail,
+    pub journal_files: BTreeSet<u64>,
     pub partitions: BTreeMap<PartitionId, Saved>,
+}
+
+impl Checkpoint {
+    /// A record may trail its partition's removal, and must not bring it back.
+    fn change(&mut self, id: PartitionId, change: impl FnOnce(&mut Saved)) {
+        if let Some(saved) = self.partitions.get_mut(&id) {
+            change(saved);
+        }
+    }
 }
 
 impl Ledger for Checkpoint {
@@ -49,24 +75,46 @@ impl Ledger for Checkpoint {
     fn apply(&mut self, record: Record) {
         match record {
             Record::Journal(tail) => self.journal = tail,
+            Record::JournalFile(number) => drop(self.journal_files.insert(number)),
             Record::Progress(id, it) => self.partitions.entry(id).or_default().progress = it,
-            Record::Held(id, it) => self.partitions.entry(id).or_default().held.push(it),
-            Record::Closed(id, segment) => {
-                let closed = &mut self.partitions.entry(id).or_default().closed;
-                match closed.binary_search_by_key(&segment.base, |it| it.base) {
-                    Ok(index) => closed[index] = segment,
-                    Err(index) => closed.insert(index, segment),
+            Record::Removed(id) => drop(self.partitions.remove(&id)),
+            Record::Held(id, entry) => self.change(id, |it| it.held.push(entry)),
+            Record::CleanBelow(id, offset) => self.change(id, |it| it.clean_below = offset),
+            Record::SwapDone(id) => self.change(id, |it| it.swapping = None),
+            Record::Closed(id, segment) => self.change(id, |Saved { closed, start, .. }| {
+                if segment.next > *start {
+                    closed.insert(closed.partition_point(|it| it.base < segment.base), segment);
                 }
-            }
+            }),
+            Record::Reindexed(id, base, indexes) => self.change(id, |saved| {
+                // During a swap, it speaks of the segment that is on its way out.
+                if saved.swapping.as_ref().is_none_or(|offsets| !offsets.contains(&base)) {
+                    let segments = saved.closed.iter_mut().filter(|it| it.base == base);
+                    segments.for_each(|segment| segment.indexes = indexes);
+                }
+            }),
+            Record::Start(id, offset) => self.change(id, |Saved { closed, start, .. }| {
+                *start = offset.max(*start);
+                closed.drain(..closed.partition_point(|segment| segment.next <= offset));
+            }),
+            Record::SwapBegun(id, offsets) => self.change(id, |saved| {
+                saved.closed.retain(|segment| !offsets.contains(&segment.base));
+                saved.swapping = Some(offsets);
+            }),
         }
     }
 
     fn into_records(self) -> Vec<Record> {
         let mut records = vec![Record::Journal(self.journal)];
-        for (id, Saved { closed, progress, held }) in self.partitions {
-            records.extend(closed.into_iter().map(|segment| Record::Closed(id, segment)));
-            records.push(Record::Progress(id, progress));
-            records.extend(held.into_iter().map(|entry| Record::Held(id, entry)));
+        records.extend(self.journal_files.into_iter().map(Record::JournalFile));
+        for (id, saved) in self.partitions {
+            let nonzero = |offset: Offset| Some(offset).filter(|offset| offset.0 > 0);
+            records.push(Record::Progress(id, saved.progress));
+            records.extend(nonzero(saved.start).map(|it| Record::Start(id, it)));
+            records.extend(nonzero(saved.clean_below).map(|it| Record::CleanBelow(id, it)));
+            records.extend(saved.swapping.map(|offsets| Record::SwapBegun(id, offsets)));
+            records.extend(saved.closed.into_iter().map(|segment| Record::Closed(id, segment)));
+            records.extend(saved.held.into_iter().map(|entry| Record::Held(id, entry)));
         }
         records
     }

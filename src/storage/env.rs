@@ -2,7 +2,9 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::Worker;
 use crate::clock::Clock;
 use crate::disk::Volume;
 use crate::memory::Memory;
@@ -18,4 +20,9 @@ pub struct Env {
     /// The most that segments and indexes may have open.
     pub descriptors: usize,
     pub producer_expiry_ms: i64,
+    pub retention_check_interval: Duration,
+    /// `None` turns compaction off.
+    pub cleaner_backoff: Option<Duration>,
+    pub max_expanded_bytes: usize,
+    pub worker: Worker,
 }

@@ -16,6 +16,8 @@ pub enum StorageError {
     Unexpected { path: PathBuf, what: &'static str },
     #[error("the broker is shutting down")]
     Closed,
+    #[error("the topic has been deleted")]
+    Removed,
 }
 
 impl StorageError {
@@ -24,7 +26,7 @@ impl StorageError {
         match self {
             Self::Disk(error) => !error.is_shortage(),
             Self::Damaged { .. } | Self::Unexpected { .. } => true,
-            Self::Closed => false,
+            Self::Closed | Self::Removed => false,
         }
     }
 }

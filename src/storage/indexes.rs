@@ -1,5 +1,5 @@
-//! Looking things up in a segment's indexes, which are checked before they are believed and
-//! rebuilt from the log when they are wrong.
+//! A segment's indexes, which are checked before they are believed and rebuilt from the log when
+//! they are wrong. The caller keeps the segment from being swapped or deleted meanwhile.
 
 use std::rc::Rc;
 
@@ -7,10 +7,10 @@ use bytes::Bytes;
 
 use super::checkpoint::Record;
 use super::log::{Active, Digest, IndexKind};
-use super::scanner::{Expected, Scanner};
+use super::scanner::{Expected, Gaps, Scanner};
 use super::{Partition, StorageError, Store};
-use crate::disk::Mode;
-use crate::format::Offset;
+use crate::disk::{AlignedBuf, Mode};
+use crate::format::{Offset, Position, names};
 
 const SCAN_BYTES: usize = 1 << 20;
 
@@ -31,17 +31,47 @@ impl Store {
                 return Ok(Some(found));
             }
         }
-        if let Some(entries) = self.load_index(partition, base, kind).await? {
-            return Ok(search(&entries));
-        }
         // Without an index a search starts at the segment's first batch, and is only slower.
-        match self.rebuild_indexes(partition, base).await {
-            Ok(()) => Ok(self.load_index(partition, base, kind).await?.and_then(|it| search(&it))),
-            Err(error) => {
-                partition.complain(&error);
-                Ok(None)
-            }
+        let entries = self.index(partition, base, kind).await;
+        Ok(entries.inspect_err(|error| partition.complain(error)).ok().and_then(|it| search(&it)))
+    }
+
+    /// A scanner at `at` in the segment at `base`, which knows where its offsets skip.
+    pub(super) async fn scan(
+        &self,
+        partition: &Rc<Partition>,
+        base: Offset,
+        (at, expected): (Position, Expected),
+    ) -> Result<Scanner, StorageError> {
+        let entries = self.index(partition, base, IndexKind::Gaps).await?;
+        Ok(Scanner::new(at, expected, Gaps::Listed { base, entries }))
+    }
+
+    pub(super) async fn scan_from_start(
+        &self,
+        partition: &Rc<Partition>,
+        base: Offset,
+    ) -> Result<Scanner, StorageError> {
+        self.scan(partition, base, (Position::START, Expected::Base(base))).await
+    }
+
+    async fn index(
+        &self,
+        partition: &Rc<Partition>,
+        base: Offset,
+        kind: IndexKind,
+    ) -> Result<Bytes, StorageError> {
+        if partition.log.borrow().segment_of(base).indexes[kind as usize].bytes == 0 {
+            return Ok(Bytes::new());
         }
+        if let Some(entries) = self.load_index(partition, base, kind).await? {
+            return Ok(entries);
+        }
+        self.rebuild_indexes(partition, base).await?;
+        self.load_index(partition, base, kind).await?.ok_or_else(|| StorageError::Unexpected {
+            path: self.env.volume.path(&partition.path(base, kind.extension())),
+            what: "does not read back as it was written",
+        })
     }
 
     /// `None` if the file is not what was written to it.
@@ -56,38 +86,38 @@ impl Store {
             (log.segment_of(base).indexes[kind as usize], log.active.segment.base == base)
         };
         let key = (partition.id, base, kind);
-        let cached = match self.indexes.take(&key).filter(|(known, ..)| *known == digest) {
-            Some(cached) => cached,
+        let entries = match self.indexes.take(&key).filter(|(known, _)| *known == digest) {
+            Some((_, entries)) => entries,
             None => {
-                let _turn = self.files.turn_to_read().await;
-                let charge = self.env.memory.reads.charge(digest.bytes as usize);
+                let (_turn, len) = (self.files.turn_to_read().await, digest.bytes as usize);
+                let buf = AlignedBuf::charged(len, Some(self.env.memory.reads.charge(len)));
                 let read = async {
                     let path = partition.path(base, kind.extension());
                     let file = self.env.volume.open(&path, Mode::BUFFERED).await?;
-                    let is_too_long = file.opened_len() > digest.bytes && !may_have_grown;
-                    file.read(0..digest.bytes + u64::from(is_too_long)).await
+                    let fits = file.opened_len() == digest.bytes || may_have_grown;
+                    file.fill(buf, 0, len).await.map(|buf| (buf.share().slice(..len), fits))
                 };
                 match read.await {
-                    Ok(entries) if Digest::of(&entries) == digest => (digest, entries, charge),
+                    Ok((entries, true)) if Digest::of(&entries) == digest => entries,
                     Err(error) if error.is_shortage() => return Err(error.into()),
                     _ => return Ok(None),
                 }
             }
         };
-        let entries = cached.1.clone();
-        self.indexes.put(key, cached);
+        self.indexes.put(key, (digest, entries.clone()));
         Ok(Some(entries))
     }
 
-    /// Writes both indexes of the segment at `base` anew, unless both are right.
+    /// Writes the indexes of the segment at `base` anew, unless all are right.
     pub(super) async fn rebuild_indexes(
         &self,
         partition: &Rc<Partition>,
         base: Offset,
     ) -> Result<(), StorageError> {
         let _alone = self.rebuilding.lock().await;
+        let recorded = *partition.log.borrow().segment_of(base);
         let mut all_right = true;
-        for kind in IndexKind::BOTH {
+        for kind in recorded.index_kinds() {
             all_right &= self.load_index(partition, base, kind).await?.is_some();
         }
         if all_right {
@@ -99,34 +129,25 @@ impl Store {
         let writer = self.writer(partition).await?;
         writer.write().await?;
         self.index_batches(partition, &mut rebuilt).await?;
-        {
-            let active = &mut partition.log.borrow_mut().active;
-            if active.segment.base != base {
-                rebuilt.index_max_timestamp();
-            } else if active.pending[IndexKind::Time as usize].is_empty() {
-                rebuilt.index_max_timestamp();
-                active.follow(&rebuilt);
-            }
-        }
+        partition.log.borrow_mut().conclude(&mut rebuilt);
 
         let digests = rebuilt.pending.each_ref().map(|entries| Digest::of(entries));
-        for (kind, entries) in IndexKind::BOTH.into_iter().zip(rebuilt.pending) {
+        if digests[IndexKind::Gaps as usize] != recorded.indexes[IndexKind::Gaps as usize] {
+            let path = self.env.volume.path(&partition.path(base, names::LOG));
+            return Err(StorageError::Unexpected { path, what: "has a batch at the wrong offset" });
+        }
+        for kind in recorded.index_kinds() {
+            let entries = std::mem::take(&mut rebuilt.pending[kind as usize]);
             self.env
                 .volume
                 .replace(&partition.path(base, kind.extension()), entries.into())
                 .await?;
         }
         tracing::warn!("{}: rebuilt the indexes of the segment at offset {base}", partition.name);
-        {
-            let mut log = partition.log.borrow_mut();
-            log.segment_of_mut(base).indexes = digests;
-            match log.active.segment.base == base {
-                true => self.mark_unrecorded(partition),
-                false => {
-                    self.checkpoints.push(&Record::Closed(partition.id, *log.segment_of(base)))
-                }
-            }
-        }
+        partition.log.borrow_mut().segment_of_mut(base).indexes = digests;
+        self.checkpoints.push(&Record::Reindexed(partition.id, base, digests));
+        self.mark_unrecorded(partition);
+        drop(writer);
         self.checkpoints.commit().await
     }
 
@@ -138,16 +159,17 @@ impl Store {
     ) -> Result<(), StorageError> {
         let (base, from) = (rebuilt.segment.base, rebuilt.end());
         let mut extent = partition.extent(base);
-        let interval = {
+        let (gaps, interval) = {
             let log = partition.log.borrow();
             if log.active.segment.base == base {
                 extent.end = log.active.indexed_on_disk.min(log.marks.written.position);
             }
-            log.config.index_interval_bytes
+            let gaps = if log.segment_of(base).has_gaps() { Gaps::Unknown } else { Gaps::None };
+            (gaps, log.config.index_interval_bytes)
         };
         let _turn = self.files.turn_to_read().await;
         let file = self.files.log(partition, base).await?;
-        let mut scanner = Scanner::new(from.position, Expected::Base(from.offset));
+        let mut scanner = Scanner::new(from.position, Expected::Base(from.offset), gaps);
         let budget = &self.env.memory.reads;
         while let Some(header) = scanner.next(&file, extent, SCAN_BYTES, budget).await? {
             rebuilt.append(&header, interval);

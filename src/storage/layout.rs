@@ -3,16 +3,19 @@
 //! Each start of the daemon is a *run*. It recovers the previous run's shards, writes a checkpoint
 //! for each of its own, and then switches the manifest, before it takes a single append.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
-use super::StorageError;
 use super::record_log::{Ledger, RecordLog};
+use super::{PartitionId, StorageError};
 use crate::disk::Volume;
 
 pub const STATE_DIR: &str = ".sapwood";
 pub const CATALOG: &str = ".sapwood/catalog";
 pub(super) const JOURNAL_DIR: &str = ".sapwood/journal";
 pub(super) const ASIDE_DIR: &str = ".sapwood/aside";
+pub(super) const TRASH_DIR: &str = ".sapwood/trash";
 const CHECKPOINT_DIR: &str = ".sapwood/checkpoints";
 const MANIFEST: &str = ".sapwood/run";
 pub const FORMAT: &str = ".sapwood/format";
@@ -118,17 +121,31 @@ pub(super) fn journal_file(shard: usize, number: u64) -> String {
     format!("{JOURNAL_DIR}/{shard}-{number}")
 }
 
-/// The numbers and lengths of a shard's journal files.
+/// The numbers of a shard's journal files.
 pub(super) async fn journal_files(
     volume: &Volume,
     shard: usize,
-) -> Result<Vec<(u64, u64)>, StorageError> {
+) -> Result<BTreeSet<u64>, StorageError> {
     let entries = volume.list(JOURNAL_DIR).await?;
-    let ours = entries.iter().filter_map(|entry| {
-        let (owner, number) = number_pair(&entry.name)?;
-        (owner == shard as u64).then_some((number, entry.len?))
-    });
-    Ok(ours.collect())
+    let pairs = entries.iter().filter_map(|entry| number_pair(&entry.name));
+    Ok(pairs.filter(|(owner, _)| *owner == shard as u64).map(|(_, number)| number).collect())
+}
+
+/// Where a deleted partition's directory waits to be removed.
+pub(super) fn trashed(id: PartitionId) -> String {
+    format!("{TRASH_DIR}/{}-{}", id.topic, id.index)
+}
+
+/// Removes what an earlier run left in the trash.
+pub async fn empty_trash(volume: &Volume) -> Result<(), StorageError> {
+    let entries = match volume.list(TRASH_DIR).await {
+        Err(error) if error.is_missing() => Vec::new(),
+        entries => entries?,
+    };
+    for entry in entries {
+        volume.remove_dir(&format!("{TRASH_DIR}/{}", entry.name)).await?;
+    }
+    Ok(())
 }
 
 fn number_pair(name: &str) -> Option<(u64, u64)> {

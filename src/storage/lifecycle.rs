@@ -4,10 +4,9 @@ use std::rc::Rc;
 
 use tokio::task::spawn_local;
 
-use super::checkpoint::Checkpoint;
+use super::checkpoint::{Checkpoint, Saved};
 use super::journal::Journal;
 use super::layout::Run;
-use super::log::Progress;
 use super::pace::{FLAT_OUT, paced};
 use super::partition::{Health, Phase};
 use super::record_log::RecordLog;
@@ -30,22 +29,26 @@ impl Store {
     ) -> Result<Opened, StorageError> {
         let journal = Journal::new(env.volume.clone(), shard, journal_id, env.journal_bytes);
         let partitions = recovered.iter().map(|it| (it.spec.id, it.saved.clone())).collect();
-        let checkpoint = Checkpoint { journal: journal.durable_end(), partitions };
+        let checkpoint =
+            Checkpoint { journal: journal.durable_end(), partitions, ..Checkpoint::default() };
         let checkpoints =
             RecordLog::create(&env.volume, &run.checkpoint(shard), checkpoint).await?;
         let store = Rc::new(Self::new(env, journal, checkpoints));
         let adopt = |Recovered { spec, saved, findings }: Recovered| {
             let phase = if findings.interrupted_roll { Phase::Closing(None) } else { Phase::Ready };
-            (store.insert(Partition::new(spec, saved.closed, saved.progress, phase)), findings)
+            (store.insert(Partition::new(spec, saved, phase)), findings)
         };
         Ok(Opened { recovered: recovered.into_iter().map(adopt).collect(), store })
     }
 
-    /// Takes on a partition, unless it has it already. A new one's files follow in the background.
+    /// Takes on a partition, or its new settings. A new one's files follow in the background.
     pub fn add(self: &Rc<Self>, spec: Spec) {
-        if self.partition(spec.id).is_none() {
-            let partition = Partition::new(spec, Vec::new(), Progress::default(), Phase::Missing);
-            self.keep_up(&self.insert(partition), self.env.clock.now());
+        match self.partition(spec.id) {
+            Some(partition) => partition.log.borrow_mut().config = spec.config,
+            None => {
+                let partition = self.insert(Partition::new(spec, Saved::default(), Phase::Missing));
+                self.keep_up(&partition, self.env.clock.now());
+            }
         }
     }
 
@@ -58,8 +61,7 @@ impl Store {
     /// Refuses further appends, and leaves every file as Kafka's clean shutdown would.
     pub async fn close(&self) -> Result<(), StorageError> {
         self.closing.set(true);
-        let partitions: Vec<_> = self.partitions.borrow().values().cloned().collect();
-        let healthy = partitions.into_iter().filter(|it| it.check_unfenced().is_ok());
+        let healthy = self.partitions_where(|it| it.check_unfenced().is_ok());
         let close = async |partition: Rc<Partition>| {
             self.prepare_files(&partition).await?;
             let writer = self.writer(&partition).await?;
@@ -79,11 +81,20 @@ impl Store {
         partition: &Rc<Partition>,
         findings: Findings,
     ) -> Result<(), StorageError> {
+        let _alone = partition.maintenance.lock().await;
+        if partition.check_unfenced().is_err() {
+            return Ok(());
+        }
         if findings.undescribed {
             self.writer(partition).await?.describe_partition().await?;
         }
+        for name in findings.expired_files {
+            self.env.volume.remove(&format!("{}/{name}", partition.name)).await?;
+        }
         for base in findings.bad_indexes {
-            self.rebuild_indexes(partition, base).await?;
+            if partition.log.borrow().segment_of(base).base == base {
+                self.rebuild_indexes(partition, base).await?;
+            }
         }
         Ok(())
     }
@@ -104,11 +115,18 @@ impl Opened {
         spawn_local(store.clone().sweep_forever());
         spawn_local(store.clone().checkpoint_forever());
         spawn_local(store.clone().tick_forever());
+        spawn_local(store.clone().wipe_journal_forever());
+        spawn_local(store.clone().retain_forever());
+        if let Some(backoff) = store.env.cleaner_backoff {
+            spawn_local(store.clone().clean_forever(backoff));
+        }
         let mender = store.clone();
         spawn_local(async move {
             for (partition, findings) in recovered {
-                if let Err(error) = mender.mend(&partition, findings).await {
-                    partition.report_damage(&error);
+                match mender.mend(&partition, findings).await {
+                    Err(error) if error.is_damage() => partition.report_damage(&error),
+                    Err(error) => partition.complain(&error),
+                    Ok(()) => {}
                 }
             }
         });

@@ -4,6 +4,7 @@
 //! partition would survive a power cut. `docs/architecture.md` follows one through.
 
 mod checkpoint;
+mod cleaner;
 mod env;
 mod error;
 mod files;
@@ -19,10 +20,13 @@ mod receipt;
 mod recent;
 pub mod record_log;
 mod recovery;
+mod removal;
+mod retention;
 mod scanner;
 mod store;
 mod tail_cache;
 mod watch;
+mod worker;
 mod write;
 mod writer;
 
@@ -38,3 +42,4 @@ pub use receipt::{Appended, Outcome, Receipts};
 pub use recovery::{Recovered, recover_shard};
 pub use store::Store;
 pub use watch::Watcher;
+pub use worker::Worker;

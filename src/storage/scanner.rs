@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::StorageError;
 use crate::disk::{AlignedBuf, BLOCK, DiskError, File};
 use crate::format::batch::{self, HEADER_BYTES, Header, MAGIC};
-use crate::format::{Offset, Position};
+use crate::format::{Offset, Position, index};
 use crate::memory::Budget;
 
 /// What is known of the batches in a file.
@@ -26,6 +26,18 @@ pub enum Expected {
     Last(Offset),
 }
 
+/// Where the offsets may skip.
+#[derive(Clone)]
+pub enum Gaps {
+    None,
+    Listed {
+        base: Offset,
+        entries: Bytes,
+    },
+    /// Anywhere, for a caller that checks what it finds against a digest.
+    Unknown,
+}
+
 pub enum Peeked {
     /// Its framing is sound. Its CRC has not been checked.
     Batch(Header),
@@ -40,14 +52,15 @@ pub struct Flaw(pub &'static str);
 pub struct Scanner {
     at: Position,
     expected: Expected,
+    gaps: Gaps,
     /// Bytes of the file from `window_start`, which is on a block.
     window: Bytes,
     window_start: Position,
 }
 
 impl Scanner {
-    pub fn new(at: Position, expected: Expected) -> Self {
-        Self { at, expected, window: Bytes::new(), window_start: at.floor(BLOCK) }
+    pub fn new(at: Position, expected: Expected, gaps: Gaps) -> Self {
+        Self { at, expected, gaps, window: Bytes::new(), window_start: at.floor(BLOCK) }
     }
 
     pub fn position(&self) -> Position {
@@ -65,7 +78,15 @@ impl Scanner {
 
     /// Gives its memory back, and keeps its place.
     pub fn unload(&mut self) {
-        *self = Self::new(self.at, self.expected);
+        (self.window, self.window_start) = (Bytes::new(), self.at.floor(BLOCK));
+    }
+
+    /// The offset with which the log goes on, if there is a gap `bytes` further on.
+    pub fn gap_after(&self, bytes: usize) -> Option<Offset> {
+        match &self.gaps {
+            Gaps::Listed { base, entries } => index::after_gap(entries, *base, self.at + bytes),
+            Gaps::None | Gaps::Unknown => None,
+        }
     }
 
     pub fn peek(&self, extent: Extent) -> Result<Peeked, Flaw> {
@@ -78,7 +99,10 @@ impl Scanner {
         }
         let Some(header) = Header::parse(self.ahead()) else { return Ok(Peeked::Unread) };
         let in_place = match self.expected {
-            Expected::Base(offset) => header.base_offset == offset,
+            Expected::Base(offset) if matches!(self.gaps, Gaps::Unknown) => {
+                header.base_offset >= offset
+            }
+            Expected::Base(offset) => header.base_offset == self.gap_after(0).unwrap_or(offset),
             Expected::Last(offset) => header.last_offset() == offset,
         };
         if header.magic != MAGIC {
@@ -94,7 +118,8 @@ impl Scanner {
         }
     }
 
-    /// Steps over the peeked batch unread. The next one's offset vouches for its header.
+    /// Steps over the peeked batch unread. The next one's offset vouches for its header, unless a
+    /// gap lies between them.
     pub fn skip(&mut self, header: &Header) {
         self.at = self.at + header.size();
         self.expected = Expected::Base(header.last_offset().next());
@@ -153,6 +178,24 @@ impl Scanner {
             };
             self.refill(file, needed.max(step), extent.end, budget).await?;
         }
+    }
+
+    /// The next batch and those after it that are in memory, checked.
+    pub async fn next_chunk(
+        &mut self,
+        file: &File,
+        extent: Extent,
+        step: usize,
+        budget: &Arc<Budget>,
+    ) -> Result<Option<Bytes>, StorageError> {
+        let from = self.at;
+        self.next(file, extent, step, budget).await?;
+        // A flaw ends the chunk, and the next call reports it.
+        while let Ok(Peeked::Batch(header)) = self.peek(extent)
+            && header.size() <= self.ahead().len()
+            && self.accept(&header).is_ok()
+        {}
+        Ok((self.at > from).then(|| self.behind(self.at - from)))
     }
 
     pub fn damage(&self, path: &std::path::Path, Flaw(what): Flaw) -> StorageError {

@@ -21,7 +21,6 @@ use super::tail_cache::TailCache;
 use super::writer::Writer;
 use super::{Env, Partition, PartitionId, StorageError};
 use crate::format::Offset;
-use crate::memory::Charge;
 
 const MAX_CURSORS: usize = 4096;
 const MAX_CACHED_INDEXES: usize = 1024;
@@ -49,9 +48,9 @@ pub struct Store {
     pub(super) roll_turns: Semaphore,
     pub(super) upkeep_turns: Semaphore,
 
-    /// Where readers of old data left off, by the offset that they will ask for next.
-    pub(super) cursors: Recent<(PartitionId, Offset), JoinHandle<Scanner>>,
-    pub(super) indexes: Recent<(PartitionId, Offset, IndexKind), (Digest, Bytes, Charge)>,
+    /// Where readers of old data left off, by generation and the offset to be asked for next.
+    pub(super) cursors: Recent<(PartitionId, u64, Offset), JoinHandle<Scanner>>,
+    pub(super) indexes: Recent<(PartitionId, Offset, IndexKind), (Digest, Bytes)>,
 }
 
 /// Wakes the task that does each thing.
@@ -61,6 +60,7 @@ pub(super) struct Due {
     pub checkpoint: Notify,
     pub spare_journal_file: Notify,
     pub sweep: Notify,
+    pub wipe: Notify,
 }
 
 /// Reasons for commits to go straight to their segments rather than wait for the journal.
@@ -98,6 +98,10 @@ impl Store {
 
     pub fn partition(&self, id: PartitionId) -> Option<Rc<Partition>> {
         self.partitions.borrow().get(&id).cloned()
+    }
+
+    pub(super) fn partitions_where(&self, test: impl Fn(&Partition) -> bool) -> Vec<Rc<Partition>> {
+        self.partitions.borrow().values().filter(|partition| test(partition)).cloned().collect()
     }
 
     pub(super) async fn writer<'a>(

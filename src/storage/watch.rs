@@ -44,6 +44,10 @@ impl Watchers {
         self.0.push(Arc::downgrade(watcher));
     }
 
+    pub fn wake_all(&mut self) {
+        self.count(i32::MAX as usize);
+    }
+
     pub fn count(&mut self, bytes: usize) {
         self.0.retain(|watcher| watcher.upgrade().is_some_and(|watcher| watcher.count(bytes)));
     }

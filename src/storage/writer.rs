@@ -10,7 +10,7 @@ use super::files::Files;
 use super::log::{ChunkSpan, IndexKind};
 use super::partition::{Health, Space};
 use super::{Partition, StorageError};
-use crate::disk::{BLOCK, DiskError, File, Mode};
+use crate::disk::{BLOCK, DiskError, File, Mode, Volume};
 use crate::format::{Offset, names};
 
 /// The most space that is reserved beyond what an append needs.
@@ -35,9 +35,7 @@ impl<'a> Writer<'a> {
     pub async fn create_partition(&self) -> Result<(), StorageError> {
         let (volume, dir) = (&self.files.volume, &self.partition.name);
         volume.create_dir(dir).await?;
-        let entries = volume.list(dir).await?;
-        let is_log = |name| names::segment_base(name, names::LOG).is_some();
-        if entries.iter().any(|entry| is_log(&entry.name) && entry.len != Some(0)) {
+        if holds_records(volume, dir).await? {
             let what = "holds records that are not this topic's; move the directory away";
             let error = StorageError::Unexpected { path: volume.path(dir), what };
             self.partition.set_health(Health::Offline(error.clone()));
@@ -45,25 +43,37 @@ impl<'a> Writer<'a> {
         }
         self.describe_partition().await?;
         self.create_segment(Offset(0)).await?;
-        Ok(volume.sync_dir("").await?)
+        Ok(volume.sync_dir("").await.inspect_err(|error| self.fence_if_sync(error))?)
     }
 
     /// Writes the two text files that Kafka expects. Nothing here relies on them.
     pub async fn describe_partition(&self) -> Result<(), DiskError> {
-        for (name, contents) in descriptions(self.partition) {
-            let path = format!("{}/{name}", self.partition.name);
-            self.files.volume.write(&path, contents.into()).await?;
-        }
-        Ok(())
+        let [metadata, epochs] = descriptions(self.partition);
+        self.describe(metadata).await?;
+        self.describe(epochs).await
+    }
+
+    pub async fn describe_epochs(&self) -> Result<(), DiskError> {
+        let [_, epochs] = descriptions(self.partition);
+        self.describe(epochs).await
+    }
+
+    async fn describe(&self, (name, contents): (&str, String)) -> Result<(), DiskError> {
+        let path = format!("{}/{name}", self.partition.name);
+        self.files.volume.write(&path, contents.into()).await.map(drop)
     }
 
     pub async fn create_segment(&self, base: Offset) -> Result<(), DiskError> {
-        for kind in IndexKind::BOTH {
+        for kind in IndexKind::KAFKAS {
             let path = self.partition.path(base, kind.extension());
             self.files.volume.write(&path, Bytes::new()).await?;
         }
-        self.files.open_log(self.partition, base, Mode::DIRECT.or_create()).await?.sync().await?;
-        self.files.volume.sync_dir(&self.partition.name).await
+        let file = self.files.open_log(self.partition, base, Mode::DIRECT.or_create()).await?;
+        let synced = async {
+            file.sync().await?;
+            self.files.volume.sync_dir(&self.partition.name).await
+        };
+        synced.await.inspect_err(|error| self.fence_if_sync(error))
     }
 
     /// Reserves room for `bytes` more, and as much again as has been appended since the last cut.
@@ -138,10 +148,7 @@ impl<'a> Writer<'a> {
     pub async fn sync(&self) -> Result<(), StorageError> {
         let file = self.active_file().await.map_err(|error| self.fail(error))?;
         let written = self.partition.log.borrow().marks.written;
-        if let Err(error) = file.sync().await {
-            // The kernel may have dropped the data, and a second sync would still succeed.
-            self.partition.set_health(Health::Fenced(error.clone().into()));
-        }
+        file.sync().await.inspect_err(|error| self.fence_if_sync(error))?;
         // The journal may have failed meanwhile.
         self.partition.check_unfenced()?;
         self.partition.advance(|marks| marks.segment_synced(written));
@@ -181,7 +188,7 @@ impl<'a> Writer<'a> {
             let active = &self.partition.log.borrow().active;
             (active.segment, active.pending.clone())
         };
-        for kind in IndexKind::BOTH.into_iter().filter(|it| !entries[*it as usize].is_empty()) {
+        for kind in IndexKind::KAFKAS.into_iter().filter(|it| !entries[*it as usize].is_empty()) {
             let path = self.partition.path(segment.base, kind.extension());
             let file = self.files.volume.open(&path, Mode::BUFFERED.or_create()).await?;
             let at = segment.indexes[kind as usize].bytes;
@@ -207,6 +214,12 @@ impl<'a> Writer<'a> {
         self.files.log(self.partition, self.active_base()).await
     }
 
+    fn fence_if_sync(&self, error: &DiskError) {
+        if error.is_failed_sync() {
+            self.partition.set_health(Health::Fenced(error.clone().into()));
+        }
+    }
+
     /// Appended bytes could not be put in the file.
     fn fail(&self, error: DiskError) -> StorageError {
         let health = if error.is_shortage() { Health::Stalled } else { Health::Fenced };
@@ -217,9 +230,14 @@ impl<'a> Writer<'a> {
 
 /// The names and contents of a partition's text files.
 pub fn descriptions(partition: &Partition) -> [(&'static str, String); 2] {
-    let start = partition.log.borrow().start();
+    let start = partition.log.borrow().start;
     [
         (names::PARTITION_METADATA, names::partition_metadata(partition.id.topic)),
         (names::LEADER_EPOCHS, names::leader_epochs(partition.leader_epoch, start)),
     ]
+}
+
+pub async fn holds_records(volume: &Volume, dir: &str) -> Result<bool, DiskError> {
+    let is_log = |name: &str| names::segment_base(name, names::LOG).is_some();
+    Ok(volume.list(dir).await?.iter().any(|entry| is_log(&entry.name) && entry.len != Some(0)))
 }

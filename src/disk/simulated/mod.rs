@@ -115,6 +115,10 @@ impl Disk for Simulated {
     fn remove(&self, file: PathBuf) -> Pending<()> {
         self.run(move |state| state.names.remove(&file))
     }
+
+    fn remove_dir(&self, dir: PathBuf) -> Pending<()> {
+        self.remove(dir)
+    }
 }
 
 struct SimulatedFile {

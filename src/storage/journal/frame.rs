@@ -23,7 +23,7 @@ pub const FRAME_OVERHEAD_BYTES: usize = HEADER_BYTES + CRC_BYTES;
 pub const ENTRY_HEADER_BYTES: usize = 32;
 pub const MAX_FRAME_BYTES: usize = 1 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FrameHeader {
     pub journal_id: u64,
     pub sequence: u64,

@@ -1,6 +1,7 @@
 //! A shard's journal: one synchronous write makes small appends to many partitions durable.
 
 mod frame;
+mod pool;
 mod reader;
 mod writer;
 
@@ -9,6 +10,9 @@ use serde::{Deserialize, Serialize};
 pub use self::frame::{ENTRY_HEADER_BYTES, Entry};
 pub use self::reader::JournalReader;
 pub use self::writer::{Journal, MAX_ENTRY_BYTES};
+
+/// How often the journal dates a partition whose commits bypass it.
+pub const DATE_EVERY_MS: i64 = 1000;
 
 /// Where recovery starts to read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! Reads a past run's journal, from its checkpoint to the first frame that is not intact.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use bytes::{Buf, Bytes};
 
@@ -16,16 +16,20 @@ pub struct JournalReader {
     /// The files that may hold frames from `expected` on, in the order in which they were filled.
     paths: VecDeque<String>,
     current: Option<Frames>,
+    /// The frames that were in flight at the end, from the first that is not intact.
+    pub torn: Vec<Bytes>,
 }
 
 impl JournalReader {
+    /// `numbers` are the files that the checkpoint lists.
     pub async fn open(
         volume: &Volume,
         shard: usize,
+        numbers: &BTreeSet<u64>,
         tail: JournalTail,
     ) -> Result<Self, StorageError> {
         let mut files = Vec::new();
-        for (number, _) in layout::journal_files(volume, shard).await? {
+        for &number in numbers {
             let path = layout::journal_file(shard, number);
             let first = Frames::open(volume, &path).await?.next_header().await?;
             files.extend(first.filter(|it| it.journal_id == tail.journal_id).map(|it| (it, path)));
@@ -38,6 +42,7 @@ impl JournalReader {
             expected: tail.sequence,
             paths: files.drain(covered.saturating_sub(1)..).map(|(_, path)| path).collect(),
             current: None,
+            torn: Vec::new(),
         })
     }
 
@@ -62,12 +67,17 @@ impl JournalReader {
                 let (path, position) = (frames.file.path().into(), frames.at);
                 return Err(StorageError::Damaged { path, position, what });
             }
-            if is_ours && header.sequence == self.expected {
+            if is_ours && header.sequence >= self.expected {
                 frames.load(header.frame_bytes()).await?;
-                if let Some(entries) = header.entries(&frames.ahead) {
-                    frames.skip(header.frame_bytes());
-                    self.expected += 1;
-                    return Ok(Some(entries));
+                match header.entries(&frames.ahead).filter(|_| header.sequence == self.expected) {
+                    Some(entries) => {
+                        frames.skip(header.frame_bytes());
+                        self.expected += 1;
+                        return Ok(Some(entries));
+                    }
+                    None => self
+                        .torn
+                        .push(frames.ahead.slice(..header.frame_bytes().min(frames.ahead.len()))),
                 }
             }
             frames.skip(BLOCK);

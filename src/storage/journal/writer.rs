@@ -2,22 +2,30 @@
 //! since overwriting is about twice as fast as extending.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::JournalTail;
 use super::frame::{FRAME_OVERHEAD_BYTES, FrameBuilder, FrameHeader, MAX_FRAME_BYTES};
-use crate::disk::{BLOCK, DiskError, File, Mode, Volume};
+use super::pool::{Open, Pool, Slot};
+use crate::disk::{AlignedBuf, BLOCK, DiskError, File, Mode, Volume};
 use crate::format::Timestamp;
 use crate::storage::{StorageError, layout};
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
 /// So that half the journal can fill while a checkpoint frees the other half.
 const MIN_FILES: u64 = 4;
+const MAX_FILES: u64 = 4096;
 /// From this size on, a partition's commit is faster straight to its segment.
 pub const MAX_ENTRY_BYTES: usize = 128 << 10;
 /// A file with less room than this is left for the next.
 const MIN_ROOM_BYTES: usize = MAX_ENTRY_BYTES + BLOCK;
+/// A record that retention deletes must not live on in a recycled file.
+const WIPE_AFTER: Duration = Duration::from_secs(240);
+/// Small enough that a commit behind it is hardly delayed.
+const WIPE_STEP_BYTES: usize = 128 << 10;
 
 pub struct Journal {
     volume: Volume,
@@ -28,24 +36,7 @@ pub struct Journal {
     next_sequence: Cell<u64>,
     durable_below: Cell<u64>,
     released_below: Cell<u64>,
-    files: RefCell<Files>,
-}
-
-#[derive(Default)]
-struct Files {
-    current: Option<Open>,
-    spare: Option<Open>,
-    /// Each with the sequence that follows its last frame, oldest first.
-    full: VecDeque<(u64, u64)>,
-    free: Vec<u64>,
-    /// Files are numbered from 0, and this many exist.
-    count: u64,
-}
-
-struct Open {
-    number: u64,
-    file: Rc<File>,
-    used: u64,
+    pool: RefCell<Pool>,
 }
 
 impl Journal {
@@ -58,21 +49,26 @@ impl Journal {
             shard,
             id,
             file_bytes,
-            max_files: limit_bytes / file_bytes,
+            max_files: (limit_bytes / file_bytes).min(MAX_FILES),
             next_sequence: Cell::new(0),
             durable_below: Cell::new(0),
             released_below: Cell::new(0),
-            files: RefCell::default(),
+            pool: RefCell::default(),
         }
     }
 
     /// Takes over the files of earlier runs, and removes those beyond the limit.
     pub async fn reclaim(&self) -> Result<(), StorageError> {
-        for (number, _) in layout::journal_files(&self.volume, self.shard).await? {
-            if number >= self.max_files {
-                self.volume.remove(&layout::journal_file(self.shard, number)).await?;
-            }
+        let found = layout::journal_files(&self.volume, self.shard).await?;
+        for number in found.iter().filter(|number| **number >= self.max_files) {
+            self.volume.remove(&layout::journal_file(self.shard, *number)).await?;
         }
+        let slot = |number| Slot {
+            number,
+            wipe_at: found.contains(&number).then(Instant::now),
+            is_recorded: false,
+        };
+        self.pool.borrow_mut().free = (0..self.max_files).rev().map(slot).collect();
         Ok(())
     }
 
@@ -83,15 +79,13 @@ impl Journal {
 
     /// The most bytes of entries that the next frame can have, if there can be one now.
     pub fn room(&self) -> Option<usize> {
-        let files = &mut *self.files.borrow_mut();
+        let pool = &mut *self.pool.borrow_mut();
         let left = |open: &Open| (self.file_bytes - open.used) as usize;
-        if let Some(full) = files.current.take_if(|current| left(current) < MIN_ROOM_BYTES) {
-            files.full.push_back((full.number, self.next_sequence.get()));
+        pool.retire_current_if(self.next_sequence.get(), |open| left(open) < MIN_ROOM_BYTES);
+        if pool.current.is_none() {
+            pool.current = pool.spare.take();
         }
-        if files.current.is_none() {
-            files.current = files.spare.take();
-        }
-        Some(left(files.current.as_ref()?).min(MAX_FRAME_BYTES) - FRAME_OVERHEAD_BYTES)
+        Some(left(pool.current.as_ref()?).min(MAX_FRAME_BYTES) - FRAME_OVERHEAD_BYTES)
     }
 
     /// Starts the next frame, for entries that fit the [`room`](Self::room).
@@ -109,10 +103,11 @@ impl Journal {
         &self,
         frame: FrameBuilder,
     ) -> impl Future<Output = Result<(), DiskError>> + use<> {
-        let (frame, mut files) = (frame.finish(), self.files.borrow_mut());
-        let current = files.current.as_mut().expect("there was room");
+        let (frame, mut pool) = (frame.finish(), self.pool.borrow_mut());
+        let current = pool.current.as_mut().expect("there was room");
         let (file, at) = (current.file.clone(), current.used);
         current.used += frame.len() as u64;
+        current.slot.wipe_at.get_or_insert_with(|| Instant::now() + WIPE_AFTER);
         self.next_sequence.update(|sequence| sequence + 1);
         async move { file.write_durably(at, vec![frame]).await }
     }
@@ -124,52 +119,78 @@ impl Journal {
 
     /// Whether a checkpoint is needed to keep room for appends.
     pub fn is_half_full(&self) -> bool {
-        self.files.borrow().full.len() as u64 >= self.max_files / 2
+        self.pool.borrow().full.len() as u64 >= self.max_files / 2
     }
 
     /// Whether a checkpoint with this `tail` would free nothing new.
     pub fn is_released_to(&self, tail: JournalTail) -> bool {
-        let oldest_end = self.files.borrow().full.front().map(|(_, end)| *end);
+        let oldest_end = self.pool.borrow().full.front().map(|(_, end)| *end);
         self.released_below.get() == tail.sequence && oldest_end.is_none_or(|it| it > tail.sequence)
     }
 
     /// Frees the files that a checkpoint with this `tail` has made needless.
     pub fn release(&self, tail: JournalTail) {
         self.released_below.set(tail.sequence);
-        let files = &mut *self.files.borrow_mut();
-        while let Some((number, _)) = files.full.pop_front_if(|(_, end)| *end <= tail.sequence) {
-            files.free.push(number);
-        }
+        self.pool.borrow_mut().release(tail.sequence, Instant::now());
     }
 
     /// Whether [`prepare_spare`](Self::prepare_spare) has work that it can do.
     pub fn wants_spare(&self) -> bool {
-        let files = self.files.borrow();
-        files.spare.is_none()
-            && files.current.as_ref().is_none_or(|current| current.used >= self.file_bytes / 2)
-            && (!files.free.is_empty() || files.count < self.max_files)
+        let pool = self.pool.borrow();
+        pool.spare.is_none()
+            && pool.current.as_ref().is_none_or(|current| current.used >= self.file_bytes / 2)
+            && !pool.free.is_empty()
     }
 
-    pub async fn prepare_spare(&self) -> Result<(), DiskError> {
-        let (number, is_new) = {
-            let files = self.files.borrow();
-            files.free.last().map_or((files.count, true), |number| (*number, false))
+    /// `record` makes it durable that the file with this number is part of the journal.
+    pub async fn prepare_spare(
+        &self,
+        record: impl AsyncFnOnce(u64) -> Result<(), StorageError>,
+    ) -> Result<(), StorageError> {
+        let Some(slot) = self.pool.borrow_mut().free.pop() else { return Ok(()) };
+        let prepared = async {
+            let file = self.open(slot).await?;
+            if !slot.is_recorded {
+                file.sync().await?;
+                self.volume.sync_dir(layout::JOURNAL_DIR).await?;
+                record(slot.number).await?;
+            }
+            Ok(Open { slot: Slot { is_recorded: true, ..slot }, file: Rc::new(file), used: 0 })
         };
-        let path = layout::journal_file(self.shard, number);
+        let prepared = prepared.await.inspect_err(|_| self.pool.borrow_mut().free.push(slot));
+        prepared.map(|spare| self.pool.borrow_mut().spare = Some(spare))
+    }
+
+    async fn open(&self, slot: Slot) -> Result<File, DiskError> {
+        let path = layout::journal_file(self.shard, slot.number);
         let file = self.volume.open(&path, Mode::DIRECT.or_create()).await?;
         if file.opened_len() != self.file_bytes {
             file.reserve(0..self.file_bytes).await?;
             file.set_len(self.file_bytes).await?;
         }
-        // Also for a file that was found: the run that made it may have died before its syncs.
-        if is_new || file.opened_len() != self.file_bytes {
-            file.sync().await?;
-            self.volume.sync_dir(layout::JOURNAL_DIR).await?;
-        }
-        let files = &mut *self.files.borrow_mut();
-        files.free.retain(|free| *free != number);
-        files.count += u64::from(is_new);
-        files.spare = Some(Open { number, file: Rc::new(file), used: 0 });
-        Ok(())
+        Ok(file)
+    }
+
+    pub fn retire_overdue(&self) {
+        self.pool.borrow_mut().retire_overdue(self.next_sequence.get(), Instant::now());
+    }
+
+    /// Overwrites one file whose old records are overdue. Says whether there was one.
+    pub async fn wipe_one(&self) -> Result<bool, DiskError> {
+        let Some(slot) = self.pool.borrow_mut().stale.pop() else { return Ok(false) };
+        let wiped = async {
+            let (file, zeros) = (self.open(slot).await?, AlignedBuf::padded(&[0; WIPE_STEP_BYTES]));
+            // Recovery would search all of a file that does not start with a frame.
+            file.write(0, vec![FrameBuilder::new(FrameHeader::default()).finish()]).await?;
+            for at in (BLOCK as u64..self.file_bytes).step_by(WIPE_STEP_BYTES) {
+                let len = WIPE_STEP_BYTES.min((self.file_bytes - at) as usize);
+                file.write(at, vec![zeros.slice(..len)]).await?;
+            }
+            file.sync().await
+        };
+        let wiped = wiped.await;
+        let wipe_at = slot.wipe_at.filter(|_| wiped.is_err());
+        self.pool.borrow_mut().free.push(Slot { wipe_at, ..slot });
+        wiped.map(|()| true)
     }
 }

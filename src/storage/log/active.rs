@@ -8,6 +8,9 @@ use crate::format::batch::Header;
 use crate::format::index::{self, OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
 use crate::format::{Offset, Position, Timestamp};
 
+/// `retention.ms=0` is a common way to empty a topic, and should not cost a roll for each batch.
+const MIN_RETENTION_ROLL_MS: i64 = 100;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RollReason {
     Size,
@@ -19,7 +22,7 @@ pub enum RollReason {
 pub struct Active {
     pub segment: Segment,
     /// Index entries that follow those in the files, by [`IndexKind`].
-    pub pending: [Vec<u8>; 2],
+    pub pending: [Vec<u8>; 3],
     /// The index files cover the batches before this.
     pub indexed_on_disk: Position,
     last_indexed: Position,
@@ -48,6 +51,7 @@ impl Active {
     }
 
     pub fn append(&mut self, header: &Header, index_interval: usize) {
+        self.skip_to(header.base_offset);
         let (segment, last) = (&mut self.segment, header.last_offset());
         let at = segment.size;
         if segment.is_empty() {
@@ -67,6 +71,20 @@ impl Active {
         }
     }
 
+    /// Notes a gap, unless `offset` comes next anyway. Only compaction leaves one.
+    pub fn skip_to(&mut self, offset: Offset) {
+        let Segment { base, next, size, .. } = &mut self.segment;
+        if offset != *next {
+            index::put_offset_entry(
+                &mut self.pending[IndexKind::Gaps as usize],
+                *base,
+                offset,
+                *size,
+            );
+            *next = offset;
+        }
+    }
+
     /// Adds a time entry if the largest timestamp has grown. Closing does this once more.
     pub fn index_max_timestamp(&mut self) {
         let Segment { base, max_timestamp, .. } = self.segment;
@@ -82,7 +100,7 @@ impl Active {
     }
 
     /// Notes that the index files now end with `entries`, which were pending at size `through`.
-    pub fn stored(&mut self, entries: &[Vec<u8>; 2], through: Position) {
+    pub fn stored(&mut self, entries: &[Vec<u8>; 3], through: Position) {
         for (kind, entries) in entries.iter().enumerate() {
             self.segment.indexes[kind] = self.segment.indexes[kind].extended(entries);
             self.pending[kind] = self.pending[kind].split_off(entries.len());
@@ -129,18 +147,24 @@ impl Active {
         }
     }
 
-    /// Whether `segment.ms` has passed since the first append. `seed` spreads partitions' jitter.
+    /// Whether it has been open long enough since its first append. `seed` spreads the jitter.
     pub fn is_too_old(&self, config: &LogConfig, now: Timestamp, seed: u64) -> bool {
-        !self.segment.is_empty()
-            && now.since(self.segment.first_append) >= self.lifetime_ms(config, seed)
+        // A segment that spans no more than its retention is gone within twice that.
+        let for_retention =
+            config.retention_ms.map_or(i64::MAX, |it| it.max(MIN_RETENTION_ROLL_MS));
+        let lifetime = self.lifetime_ms(config, seed).min(for_retention);
+        !self.segment.is_empty() && now.since(self.segment.first_append) >= lifetime
     }
 
     fn lifetime_ms(&self, config: &LogConfig, seed: u64) -> i64 {
-        match config.segment_jitter_ms.min(config.segment_ms) {
-            0 => config.segment_ms,
+        let longest = match config.compact {
+            true => config.segment_ms.min(config.max_compaction_lag_ms),
+            false => config.segment_ms,
+        };
+        match config.segment_jitter_ms.min(longest) {
+            0 => longest,
             most => {
-                let mut rng = fastrand::Rng::with_seed(seed ^ self.segment.base.0 as u64);
-                config.segment_ms - rng.i64(0..most)
+                longest - fastrand::Rng::with_seed(seed ^ self.segment.base.0 as u64).i64(0..most)
             }
         }
     }

@@ -1,6 +1,7 @@
 //! One partition's log as its shard knows it. Nothing here does I/O or reads a clock.
 
 mod active;
+mod expiry;
 mod marks;
 mod producers;
 mod segment;
@@ -11,9 +12,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::active::{Active, RollReason};
+pub use self::expiry::{CompactionDue, ExpiryReason};
 pub use self::marks::{End, Marks, Span};
 pub use self::producers::{Producers, SequenceError};
-pub use self::segment::{Digest, IndexKind, Segment};
+pub use self::segment::{Digest, Digests, IndexKind, Segment};
 pub use self::tail::{ChunkSpan, Tail};
 use crate::config::LogConfig;
 use crate::format::batch::Header;
@@ -36,6 +38,10 @@ pub struct Log {
     pub config: Arc<LogConfig>,
     /// Oldest first, without gaps.
     pub closed: Vec<Segment>,
+    /// The first offset that may be read. It may lie inside a segment, or past a few.
+    pub start: Offset,
+    /// Compaction has passed all before this.
+    pub clean_below: Offset,
     pub active: Active,
     pub producers: Producers,
     pub tail: Tail,
@@ -47,15 +53,12 @@ impl Log {
     pub fn new(config: Arc<LogConfig>, closed: Vec<Segment>, progress: Progress) -> Self {
         let Progress { active, producers } = progress;
         let marks = Marks::at(active.end());
-        Self { config, closed, active, producers, tail: Tail::default(), marks }
+        let (start, clean_below) = Default::default();
+        Self { config, closed, start, clean_below, active, producers, tail: Tail::default(), marks }
     }
 
     pub fn progress(&self) -> Progress {
         Progress { active: self.active.clone(), producers: self.producers.clone() }
-    }
-
-    pub fn start(&self) -> Offset {
-        self.closed.first().unwrap_or(&self.active.segment).base
     }
 
     pub fn end(&self) -> End {
@@ -104,6 +107,17 @@ impl Log {
         let chunk = self.tail.append(&self.active.segment, header, records, chunk_bytes);
         self.adopt(header, now);
         chunk
+    }
+
+    /// Gives `rebuilt` the last entries that the indexes of its segment have.
+    pub fn conclude(&mut self, rebuilt: &mut Active) {
+        if rebuilt.segment.base != self.active.segment.base {
+            rebuilt.skip_to(self.segment_of(rebuilt.segment.base).next);
+            rebuilt.index_max_timestamp();
+        } else if self.active.pending[IndexKind::Time as usize].is_empty() {
+            rebuilt.index_max_timestamp();
+            self.active.follow(rebuilt);
+        }
     }
 
     /// Closes the active segment, all of which must be synced and indexed, and starts the next.

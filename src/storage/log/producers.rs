@@ -1,11 +1,11 @@
 //! What a partition remembers of idempotent producers, to tell a retry from a new batch.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use hashlink::LinkedHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::format::batch::{Header, advance_sequence};
+use crate::format::batch::{Header, Producer, advance_sequence};
 use crate::format::{Offset, Timestamp};
 
 /// As many as a producer may have in flight.
@@ -29,6 +29,7 @@ pub struct Producers(LinkedHashMap<i64, Known>);
 struct Known {
     epoch: i16,
     last_append: Timestamp,
+    next_sequence: i32,
     batches: VecDeque<Stored>,
 }
 
@@ -81,7 +82,7 @@ impl Producers {
                 {
                     return Ok(Some(*it));
                 }
-                known.batches.back().map_or(0, Stored::next_sequence)
+                known.next_sequence
             }
         };
         if found == expected {
@@ -109,10 +110,29 @@ impl Producers {
             known.batches.pop_front();
         }
         known.batches.push_back(Stored::of(header));
+        known.next_sequence = Stored::of(header).next_sequence();
         (known.epoch, known.last_append) = (producer.epoch, now);
         if self.0.len() > MAX_PRODUCERS {
             self.0.pop_front();
         }
+    }
+
+    /// The batch could not be stored. If it was its producer's first, no later one may pass it.
+    pub fn await_retry(&mut self, header: &Header, now: Timestamp) {
+        let Producer { id, epoch, base_sequence } = header.producer;
+        if header.producer.is_idempotent()
+            && !self.0.contains_key(&id)
+            && self.0.len() < MAX_PRODUCERS
+        {
+            let known =
+                Known { epoch, last_append: now, next_sequence: base_sequence, ..Known::default() };
+            self.0.insert(id, known);
+        }
+    }
+
+    /// The offset after each producer's last batch.
+    pub fn batch_ends(&self) -> BTreeSet<Offset> {
+        self.0.values().filter_map(|known| known.batches.back()).map(Stored::next_offset).collect()
     }
 
     pub fn forget_silent_since(&mut self, cutoff: Timestamp) {
@@ -125,7 +145,7 @@ impl Producers {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::batch::{Batch, Producer};
+    use crate::format::batch::Batch;
     use crate::format::compression::Codec;
     use crate::format::record::Record;
 
@@ -144,6 +164,15 @@ mod tests {
         assert_eq!(producers.check(&header(2, 9)), Ok(None));
         let gap = SequenceError::OutOfOrder { expected: 2, found: 9 };
         assert_eq!(producers.check(&header(1, 9)), Err(gap));
+    }
+
+    #[test]
+    fn no_batch_passes_a_first_one_that_could_not_be_stored() {
+        let mut producers = Producers::default();
+        (5..7).for_each(|sequence| producers.await_retry(&header(1, sequence), Timestamp(0)));
+        let gap = SequenceError::OutOfOrder { expected: 5, found: 6 };
+        assert_eq!(producers.check(&header(1, 6)), Err(gap));
+        assert_eq!(producers.check(&header(1, 5)), Ok(None));
     }
 
     #[test]

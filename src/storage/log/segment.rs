@@ -7,7 +7,7 @@ use crate::format::{Offset, Position, Timestamp, names};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Segment {
     pub base: Offset,
-    /// The offset after its last batch.
+    /// The base of its successor. Compaction may have removed the offsets just before it.
     pub next: Offset,
     pub size: Position,
     pub max_timestamp: Timestamp,
@@ -16,11 +16,15 @@ pub struct Segment {
     pub last_append: Timestamp,
     /// A longer length field is damage, and sizes no read.
     pub largest_batch: u32,
-    /// What its index files hold, by [`IndexKind`].
-    pub indexes: [Digest; 2],
+    pub indexes: Digests,
+    /// When compaction can first drop one of its tombstones.
+    pub tombstones_expire: Option<Timestamp>,
 }
 
 impl Segment {
+    pub const ALL_EXTENSIONS: [&str; 4] =
+        [names::LOG, names::INDEX, names::TIME_INDEX, names::GAPS];
+
     pub fn empty(base: Offset) -> Self {
         Self {
             base,
@@ -30,12 +34,32 @@ impl Segment {
             first_append: Timestamp::NONE,
             last_append: Timestamp::NONE,
             largest_batch: 0,
-            indexes: [Digest::default(); 2],
+            indexes: Digests::default(),
+            tombstones_expire: None,
         }
+    }
+
+    /// The base and the extension, if `name` is that of a segment's file.
+    pub fn parse_name(name: &str) -> Option<(Offset, &'static str)> {
+        Self::ALL_EXTENSIONS.into_iter().find_map(|it| Some((names::segment_base(name, it)?, it)))
     }
 
     pub fn is_empty(&self) -> bool {
         self.size == Position::START
+    }
+
+    pub fn has_gaps(&self) -> bool {
+        self.indexes[IndexKind::Gaps as usize].bytes > 0
+    }
+
+    /// The indexes that it has a file for.
+    pub fn index_kinds(&self) -> impl Iterator<Item = IndexKind> + use<> {
+        IndexKind::KAFKAS.into_iter().chain(self.has_gaps().then_some(IndexKind::Gaps))
+    }
+
+    /// Those of all its files.
+    pub fn extensions(&self) -> impl Iterator<Item = &'static str> + use<> {
+        [names::LOG].into_iter().chain(self.index_kinds().map(IndexKind::extension))
     }
 
     pub fn note_append(&mut self, time: Timestamp) {
@@ -44,24 +68,43 @@ impl Segment {
         }
         self.last_append = self.last_append.max(time);
     }
+
+    /// The time of its newest record. One dated in the future counts from its append.
+    pub fn newest(&self) -> Timestamp {
+        match self.max_timestamp {
+            Timestamp(0..) => self.max_timestamp.min(self.last_append),
+            _ => self.last_append,
+        }
+    }
+
+    /// No earlier than the time of its oldest record.
+    pub fn oldest(&self) -> Timestamp {
+        self.newest().min(self.first_append)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum IndexKind {
     Offset,
     Time,
+    /// Without it, a flipped bit in a compacted batch's offset would pass for a gap.
+    Gaps,
 }
 
 impl IndexKind {
-    pub const BOTH: [Self; 2] = [Self::Offset, Self::Time];
+    pub const KAFKAS: [Self; 2] = [Self::Offset, Self::Time];
 
     pub fn extension(self) -> &'static str {
         match self {
             Self::Offset => names::INDEX,
             Self::Time => names::TIME_INDEX,
+            Self::Gaps => names::GAPS,
         }
     }
 }
+
+/// What a segment's index files hold, by [`IndexKind`].
+pub type Digests = [Digest; 3];
 
 /// The length and CRC-32 of an append-only file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,10 +7,10 @@ use tokio::task::spawn_local;
 
 use super::{Fetched, Limit};
 use crate::format::batch::HEADER_BYTES;
-use crate::format::{Offset, Position, index, names};
+use crate::format::{Offset, index, names};
 use crate::storage::log::IndexKind;
 use crate::storage::scanner::{Expected, Extent, Flaw, Peeked, Scanner};
-use crate::storage::{Partition, StorageError, Store};
+use crate::storage::{Partition, ReadError, StorageError, Store};
 
 /// A smaller read costs the device about as much.
 const MIN_READ_BYTES: usize = 32 << 10;
@@ -27,16 +27,20 @@ impl Store {
         partition: &Rc<Partition>,
         offset: Offset,
         limit: Limit,
-    ) -> Result<Fetched, StorageError> {
+    ) -> Result<Fetched, ReadError> {
         let mut fetched = Fetched { next: offset, ..Fetched::default() };
-        let cursor = self.cursors.take(&(partition.id, offset));
-        if cursor.is_none() && !self.make_room_to_read() {
-            return Ok(fetched);
-        }
+        let generation = partition.generation.get();
+        let cursor = match self.cursors.take(&(partition.id, generation, offset)) {
+            Some(cursor) => cursor.await.ok(),
+            None if self.make_room_to_read() => None,
+            None => return Ok(fetched),
+        };
+        let _files_stay = partition.closed_files.read().await;
+        partition.bounds_around(offset)?;
         let base = partition.log.borrow().segment_of(offset).base;
-        let mut scanner = match cursor.filter(|_| offset != base) {
-            Some(cursor) => cursor.await.map_err(|_| StorageError::Closed)?,
-            None => self.seek(partition, base, offset).await?,
+        let mut scanner = match cursor {
+            Some(cursor) if offset != base && partition.generation.get() == generation => cursor,
+            _ => self.seek(partition, base, offset).await?,
         };
         loop {
             let (extent, before) = (partition.extent(base), fetched.bytes);
@@ -51,7 +55,7 @@ impl Store {
                 Err(flaw) => {
                     partition.check_unfenced()?;
                     let path = self.env.volume.path(&partition.path(base, names::LOG));
-                    return Err(scanner.damage(&path, flaw));
+                    return Err(scanner.damage(&path, flaw).into());
                 }
                 Ok(Stop::Done) => break,
             };
@@ -65,7 +69,7 @@ impl Store {
             match self.refill(partition, base, &mut scanner, needed.max(wanted)).await {
                 Ok(()) => {}
                 Err(_) if fetched.bytes > 0 => break,
-                Err(error) => return Err(error),
+                Err(error) => return Err(error.into()),
             }
         }
         self.keep_cursor(partition, base, scanner, fetched.next, limit.bytes);
@@ -84,10 +88,10 @@ impl Store {
             true => None,
             false => self.search_index(partition, base, IndexKind::Offset, floor).await?,
         };
-        Ok(match entry {
-            Some((last, position)) => Scanner::new(position, Expected::Last(last)),
-            None => Scanner::new(Position::START, Expected::Base(base)),
-        })
+        match entry {
+            Some((last, at)) => self.scan(partition, base, (at, Expected::Last(last))).await,
+            None => self.scan_from_start(partition, base).await,
+        }
     }
 
     /// The caller holds a turn to read.
@@ -117,10 +121,13 @@ impl Store {
         if unread == 0 {
             return;
         }
-        let (store, key, partition) = (self.clone(), (partition.id, next), partition.clone());
+        let (store, partition) = (self.clone(), partition.clone());
+        let key @ (_, generation, _) = (partition.id, partition.generation.get(), next);
         let cursor = spawn_local(async move {
+            let _files_stay = partition.closed_files.read().await;
             let (_turn, reads) = (store.files.turn_to_read().await, &store.env.memory.reads);
-            if reads.used() > reads.limit() / 2 {
+            let is_current = partition.generation.get() == generation && !partition.is_removed();
+            if !is_current || reads.used() > reads.limit() / 2 {
                 scanner.unload();
             } else if scanner.ahead().len() < bytes.min(unread) {
                 // A failure shows when the reader gets there.
@@ -146,18 +153,23 @@ fn gather(
                 return Ok(Stop::Needs(HEADER_BYTES));
             }
             Peeked::End if fetched.bytes == 0 => {
-                return Err(Flaw("it ends before an offset in it"));
+                let next = scanner.gap_after(0).filter(|next| *next > fetched.next);
+                fetched.next = next.ok_or(Flaw("it ends before an offset in it"))?;
+                return Ok(Stop::Done);
             }
             Peeked::Unread | Peeked::End => return Ok(Stop::Done),
         };
         let most =
             if fetched.bytes == 0 { limit.for_first_batch(header.size()) } else { limit.bytes };
-        if header.last_offset() < fetched.next {
+        let is_wanted = header.last_offset() >= fetched.next;
+        if !is_wanted && scanner.gap_after(header.size()).is_none() {
             scanner.skip(&header);
-        } else if fetched.bytes + header.size() > most {
+        } else if is_wanted && fetched.bytes + header.size() > most {
             return Ok(Stop::Done);
         } else if header.size() > scanner.ahead().len() {
             return Ok(Stop::Needs(header.size()));
+        } else if !is_wanted {
+            scanner.accept(&header)?;
         } else {
             scanner.accept(&header)?;
             fetched.bytes += header.size();

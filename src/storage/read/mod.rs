@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::{Partition, ReadError, Store};
+use super::{Bounds, Partition, ReadError, Store};
 use crate::format::Offset;
 
 /// How much a read may return.
@@ -36,17 +36,30 @@ pub struct Fetched {
 }
 
 impl Store {
-    /// Reads visible batches from the one that holds `offset`, within one segment.
+    /// Reads visible batches of one segment, from the one that holds `offset` or the next after it.
     pub async fn read(
+        self: &Rc<Self>,
+        partition: &Rc<Partition>,
+        mut offset: Offset,
+        limit: Limit,
+    ) -> Result<Fetched, ReadError> {
+        loop {
+            let fetched = self.read_segment(partition, offset, limit).await?;
+            // Compaction may have left nothing in the rest of the segment.
+            if fetched.bytes > 0 || fetched.next == offset {
+                return Ok(fetched);
+            }
+            offset = fetched.next;
+        }
+    }
+
+    async fn read_segment(
         self: &Rc<Self>,
         partition: &Rc<Partition>,
         offset: Offset,
         limit: Limit,
     ) -> Result<Fetched, ReadError> {
-        let bounds = partition.bounds()?;
-        if offset < bounds.start || offset > partition.log.borrow().end().offset {
-            return Err(ReadError::OutOfRange(offset));
-        }
+        let bounds = partition.bounds_around(offset)?;
         if offset >= bounds.high_watermark || (limit.bytes == 0 && !limit.at_least_one) {
             return Ok(Fetched { next: offset, ..Fetched::default() });
         }
@@ -65,11 +78,17 @@ impl Store {
             });
         }
         self.env.stats.cache_misses.add(1);
-        let read = self.read_from_disk(partition, offset, limit).await;
-        match &read {
-            Err(error) if error.is_damage() => partition.report_damage(error),
+        self.read_from_disk(partition, offset, limit).await.inspect_err(|error| match error {
+            ReadError::Storage(error) if error.is_damage() => partition.report_damage(error),
             _ => {}
-        }
-        Ok(read?)
+        })
+    }
+}
+
+impl Partition {
+    fn bounds_around(&self, offset: Offset) -> Result<Bounds, ReadError> {
+        let bounds = self.bounds()?;
+        let is_inside = (bounds.start..=self.log.borrow().end().offset).contains(&offset);
+        if is_inside { Ok(bounds) } else { Err(ReadError::OutOfRange(offset)) }
     }
 }

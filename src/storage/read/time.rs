@@ -22,15 +22,24 @@ impl Store {
         target: Timestamp,
         decompressor: &RefCell<Decompressor>,
     ) -> Result<Option<(Timestamp, Offset)>, ReadError> {
+        let files_stay = partition.closed_files.read().await;
         let end = partition.bounds()?.high_watermark;
         let holder = partition.log.borrow().max_timestamps().find(|(_, max)| *max >= target);
         let Some((base, _)) = holder else { return Ok(None) };
         let floor = |entries: &[u8]| index::time_floor(entries, base, target);
         let entry = self.search_index(partition, base, IndexKind::Time, floor).await?;
+        drop(files_stay);
 
+        // The entry gives the last offset of a batch, whose earlier records count too.
         let mut next = entry.map_or(base, |(_, offset)| offset);
         while next < end {
-            let fetched = self.read(partition, next, STEP).await?;
+            let start = partition.bounds()?.start;
+            next = next.max(start);
+            let fetched = match self.read(partition, next, STEP).await {
+                // Retention has overtaken the search.
+                Err(ReadError::OutOfRange(_)) => continue,
+                fetched => fetched?,
+            };
             if fetched.bytes == 0 {
                 tokio::time::sleep(WAIT_FOR_MEMORY).await;
             }
@@ -42,9 +51,12 @@ impl Store {
                     let what = "has a batch that expands beyond sapwood.batch.expanded.max.bytes";
                     return Err(StorageError::Unexpected { path, what }.into());
                 };
-                let mut stamps = record::iter(plain).map(|it| (header.timestamp_of(&it), it));
-                if let Some((timestamp, record)) = stamps.find(|(stamp, _)| *stamp >= target) {
-                    return Ok(Some((timestamp, header.offset_of(&record))));
+                let mut records =
+                    record::iter(plain).map(|it| (header.timestamp_of(&it), header.offset_of(&it)));
+                if let Some(found) =
+                    records.find(|(time, offset)| *time >= target && *offset >= start)
+                {
+                    return Ok(Some(found));
                 }
             }
             next = fetched.next;

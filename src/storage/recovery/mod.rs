@@ -4,16 +4,19 @@
 //! It only ever adds what the journal holds and cuts what was never acknowledged, so a crash in
 //! the middle of it is harmless.
 
+mod aside;
 mod survey;
+mod tidy;
 mod torn_end;
 
 use std::collections::BTreeMap;
 
+use self::aside::Aside;
 pub(super) use self::survey::Findings;
 use self::survey::Survey;
 use super::checkpoint::{Checkpoint, Held, Saved};
 use super::files::Files;
-use super::journal::{Entry, JournalReader};
+use super::journal::{DATE_EVERY_MS, Entry, JournalReader};
 use super::layout::Run;
 use super::log::Tail;
 use super::pace::{FLAT_OUT, paced};
@@ -47,6 +50,8 @@ struct Patient {
     survey: Survey,
     /// The active segment's file has changed, or holds bytes that may not be synced.
     needs_sync: bool,
+    /// Journal entries that lie behind a gap.
+    stranded: Aside,
 }
 
 pub async fn recover_shard(
@@ -55,23 +60,24 @@ pub async fn recover_shard(
     spec_of: impl Fn(PartitionId) -> Option<Spec>,
 ) -> Result<Vec<Recovered>, StorageError> {
     let path = run.checkpoint(shard);
-    let Checkpoint { journal, partitions } = RecordLog::load(&env.volume, &path).await?;
+    let Checkpoint { journal, journal_files, partitions } =
+        RecordLog::load(&env.volume, &path).await?;
     let unknown = |what| StorageError::Unexpected { path: env.volume.path(&path), what };
     let recovery = Recovery { env, run, files: Files::new(env.volume.clone(), env.descriptors) };
 
     let mut patients = BTreeMap::new();
     for (id, saved) in partitions {
         let spec = spec_of(id).ok_or_else(|| unknown("names a topic that the catalog lacks"))?;
-        patients.insert(id, Patient::new(spec, saved));
+        patients.insert(id, Patient::new(spec, saved, run));
     }
     for_each(&mut patients, async |patient| recovery.examine(patient).await).await;
 
     let mut unwritten_bytes = 0;
-    let mut reader = JournalReader::open(&env.volume, shard, journal).await?;
+    let mut reader = JournalReader::open(&env.volume, shard, &journal_files, journal).await?;
     while let Some(entries) = reader.next().await? {
         for entry in entries {
-            let patient = patients.get_mut(&entry.partition);
-            let patient = patient.ok_or_else(|| unknown("lacks a partition that is journaled"))?;
+            // Any other belongs to a partition that has been removed.
+            let Some(patient) = patients.get_mut(&entry.partition) else { continue };
             match recovery.replay(patient, &entry).await {
                 Ok(bytes) => unwritten_bytes += bytes,
                 Err(error) => patient.survey.findings.fatal = Some(error),
@@ -82,14 +88,19 @@ pub async fn recover_shard(
             unwritten_bytes = 0;
         }
     }
+    let mut torn = Aside::new(format_args!("{}-journal-{shard}", run.number));
+    for frame in reader.torn {
+        torn.keep(env, frame).await?;
+    }
     for_each(&mut patients, async |patient| recovery.finish(patient).await).await;
 
     // The journal is about to be recycled, and may be the only place that has these records.
-    if patients.values().any(Patient::has_failed) {
-        let mut reader = JournalReader::open(&env.volume, shard, journal).await?;
+    let needs_holding = |patient: &Patient| patient.has_failed() && !patient.spec.is_deleted;
+    if patients.values().any(needs_holding) {
+        let mut reader = JournalReader::open(&env.volume, shard, &journal_files, journal).await?;
         while let Some(entries) = reader.next().await? {
             for Entry { partition, time, offset, batches } in entries {
-                if let Some(patient) = patients.get_mut(&partition).filter(|it| it.has_failed()) {
+                if let Some(patient) = patients.get_mut(&partition).filter(|it| needs_holding(it)) {
                     patient.saved.held.push(Held {
                         time,
                         offset,
@@ -124,7 +135,12 @@ impl Recovery<'_> {
     /// Compares the files with the checkpoint, and takes in the batches past its end.
     async fn examine(&self, patient: &mut Patient) -> Result<(), StorageError> {
         let partition = &patient.partition;
-        patient.survey = Survey::take(&self.env.volume, partition).await?;
+        if patient.spec.is_deleted {
+            return Err(StorageError::Removed);
+        }
+        let entries = tidy::settle_swap(&self.env.volume, partition, &patient.saved).await?;
+        patient.saved.swapping = None;
+        patient.survey = Survey::take(&self.env.volume, partition, &entries)?;
         let writer = Writer::lock(&self.files, partition).await?;
         for (kind, len) in patient.survey.overlong_indexes.iter().copied() {
             writer.cut(kind.extension(), len).await?;
@@ -134,7 +150,7 @@ impl Recovery<'_> {
             let len = patient.survey.active_len;
             let end = torn_end::adopt_batches(self.env, &self.files, partition, len).await?;
             if u64::from(end) < len {
-                torn_end::set_aside(&self.files, partition, self.run, len).await?;
+                torn_end::set_aside(self.env, &self.files, partition, self.run, len).await?;
                 writer.cut(names::LOG, end.into()).await?;
             }
         }
@@ -156,7 +172,10 @@ impl Recovery<'_> {
         let mut memory = 0;
         for (header, bytes) in batch::split(&entry.batches) {
             let end = partition.log.borrow().end();
-            if header.base_offset != end.offset {
+            if header.base_offset > end.offset {
+                patient.stranded.keep(self.env, entry.batches.clone()).await?;
+                break;
+            } else if header.base_offset < end.offset {
                 continue;
             }
             let mut resumed = None;
@@ -191,19 +210,28 @@ impl Recovery<'_> {
         }
         let mut log = partition.log.borrow_mut();
         log.tail = Tail::default();
-        let segment = &mut log.active.segment;
+        let (segment, now) = (&mut log.active.segment, self.env.clock.now());
         if !segment.is_empty() && segment.first_append == Timestamp::NONE {
-            segment.note_append(self.env.clock.now());
+            segment.note_append(now);
+        } else if segment.next > patient.saved.progress.active.segment.next {
+            // Retention must not take the last appends, which may be undated, for older.
+            segment.note_append(now.min(Timestamp(segment.last_append.0 + DATE_EVERY_MS)));
         }
         patient.survey.judge_successor(&self.env.volume, partition, segment)
     }
 }
 
 impl Patient {
-    fn new(spec: Spec, saved: Saved) -> Self {
-        let (closed, progress) = (saved.closed.clone(), saved.progress.clone());
-        let partition = Partition::new(spec.clone(), closed, progress, Phase::Ready);
-        Self { spec, saved, partition, survey: Survey::default(), needs_sync: false }
+    fn new(spec: Spec, saved: Saved, run: Run) -> Self {
+        let PartitionId { topic, index } = spec.id;
+        Self {
+            partition: Partition::new(spec.clone(), saved.clone(), Phase::Ready),
+            spec,
+            saved,
+            survey: Survey::default(),
+            needs_sync: false,
+            stranded: Aside::new(format_args!("{}-{topic}-{index}.journaled", run.number)),
+        }
     }
 
     fn has_failed(&self) -> bool {

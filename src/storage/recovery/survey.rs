@@ -1,6 +1,6 @@
 //! Compares a partition's directory with its checkpoint, by names and lengths alone.
 
-use crate::disk::Volume;
+use crate::disk::{Entry, Volume};
 use crate::format::{Offset, names};
 use crate::storage::log::{IndexKind, Segment};
 use crate::storage::writer::descriptions;
@@ -15,6 +15,8 @@ pub struct Findings {
     pub damage: Option<StorageError>,
     pub interrupted_roll: bool,
     pub bad_indexes: Vec<Offset>,
+    /// Files that retention had not yet removed.
+    pub expired_files: Vec<String>,
     /// A text file is missing or the wrong length.
     pub undescribed: bool,
 }
@@ -30,8 +32,11 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub async fn take(volume: &Volume, partition: &Partition) -> Result<Self, StorageError> {
-        let entries = volume.list(&partition.name).await?;
+    pub fn take(
+        volume: &Volume,
+        partition: &Partition,
+        entries: &[Entry],
+    ) -> Result<Self, StorageError> {
         let len_of = |name: &str| {
             entries
                 .binary_search_by(|it| it.name.as_str().cmp(name))
@@ -47,11 +52,11 @@ impl Survey {
         let log = partition.log.borrow();
         for segment in &log.closed {
             let base = segment.base;
-            let index_len = |kind: &IndexKind| Some(segment.indexes[*kind as usize].bytes);
+            let index_len = |kind: IndexKind| Some(segment.indexes[kind as usize].bytes);
             if len(base, names::LOG) != Some(segment.size.into()) {
                 let error = unexpected(base, "is missing, or is not the length that it closed at");
                 survey.findings.damage.get_or_insert(error);
-            } else if IndexKind::BOTH.iter().any(|it| len(base, it.extension()) != index_len(it)) {
+            } else if segment.index_kinds().any(|it| len(base, it.extension()) != index_len(it)) {
                 survey.findings.bad_indexes.push(base);
             }
         }
@@ -60,7 +65,7 @@ impl Survey {
         survey.active_len = len(base, names::LOG)
             .filter(|len| *len >= size.into())
             .ok_or_else(|| unexpected(base, "is missing, or is shorter than it was synced to"))?;
-        for (kind, digest) in IndexKind::BOTH.into_iter().zip(indexes) {
+        for (kind, digest) in IndexKind::KAFKAS.into_iter().zip(indexes) {
             match len(base, kind.extension()) {
                 Some(len) if len == digest.bytes => {}
                 Some(len) if len > digest.bytes => {
@@ -70,7 +75,14 @@ impl Survey {
             }
         }
 
-        for entry in &entries {
+        let first_base = log.segment_of(Offset(0)).base;
+        for entry in entries {
+            let deleted = names::without_suffix(&entry.name, names::DELETED);
+            let file = Segment::parse_name(deleted.unwrap_or(&entry.name));
+            if file.is_some_and(|(base, _)| deleted.is_some() || base < first_base) {
+                survey.findings.expired_files.push(entry.name.clone());
+                continue;
+            }
             let Some(found) = names::segment_base(&entry.name, names::LOG) else { continue };
             let is_successor = found > base && entry.len == Some(0) && survey.successor.is_none();
             if is_successor {

@@ -136,6 +136,21 @@ async fn f07_damage_inside_the_journal_stops_start_up_and_cuts_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn f07_a_bad_last_frame_is_kept_aside_and_a_lost_journal_file_stops_start_up() {
+    let machine = Machine::new(1, [LogConfig::with(&[])]);
+    machine.run(async |node| fill(node, 3, 10).await).await;
+    let path = ".sapwood/journal/0-0";
+    machine.volume.rename(path, "elsewhere").await.unwrap();
+    assert!(machine.until_killed(machine.boot(1)).await.is_err());
+    machine.volume.rename("elsewhere", path).await.unwrap();
+
+    machine.flip_bit(path, (2 * BLOCK + 50) * 8).await;
+    let life = machine.run(async |node| node.envs[0].stats.bytes_set_aside.get());
+    assert_eq!(life.await, BLOCK as u64);
+    assert!(machine.holds(".sapwood/aside", &[2; 10]).await);
+}
+
+#[tokio::test(start_paused = true)]
 async fn f07_a_torn_end_is_cut_and_kept_aside() {
     let (machine, log) = stopped_machine().await;
     let path = &machine.files(0, names::LOG).await[2];

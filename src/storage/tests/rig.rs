@@ -4,8 +4,10 @@ use std::cell::RefCell;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use kafka_protocol::records::RecordBatchDecoder;
 use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 
@@ -20,6 +22,8 @@ use crate::memory::Memory;
 use crate::storage::layout::{self, Run};
 use crate::storage::*;
 
+/// Of both retention and compaction.
+pub const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 const TOPIC: Uuid = Uuid([7; 16]);
 
 pub struct Machine {
@@ -30,6 +34,8 @@ pub struct Machine {
     pub configs: Vec<Arc<LogConfig>>,
     pub memory_bytes: usize,
     pub descriptors: usize,
+    /// A partition that the catalog lists as deleted.
+    pub deleted: Option<i32>,
 }
 
 pub struct Node {
@@ -48,6 +54,7 @@ impl Machine {
             configs: configs.into_iter().map(Arc::new).collect(),
             memory_bytes: 8 << 20,
             descriptors: 64,
+            deleted: None,
         }
     }
 
@@ -75,6 +82,7 @@ impl Machine {
             leader_epoch: 0,
             config: config.clone(),
             stats: Arc::default(),
+            is_deleted: self.deleted == Some(index),
         };
         let specs: Vec<_> = (0..).zip(&self.configs).map(spec).collect();
         let envs: Vec<_> = (0..shards).map(|_| self.env()).collect();
@@ -94,7 +102,10 @@ impl Machine {
         }
         run.begin(&self.volume).await?;
         let stores: Vec<_> = opened.into_iter().map(|it| it.start()).collect();
-        specs.iter().for_each(|it| stores[it.id.index as usize % shards].add(it.clone()));
+        specs
+            .iter()
+            .filter(|it| !it.is_deleted)
+            .for_each(|it| stores[it.id.index as usize % shards].add(it.clone()));
         Ok(Node { stores, specs, envs })
     }
 
@@ -107,6 +118,10 @@ impl Machine {
             journal_bytes: 1 << 20,
             descriptors: self.descriptors,
             producer_expiry_ms: 86_400_000,
+            retention_check_interval: CHECK_INTERVAL,
+            cleaner_backoff: Some(CHECK_INTERVAL),
+            max_expanded_bytes: 1 << 20,
+            worker: Worker::default(),
         }
     }
 
@@ -115,6 +130,25 @@ impl Machine {
         let entries = self.volume.list(&format!("t-{partition}")).await.unwrap().into_iter();
         let segments = entries.filter(|it| names::segment_base(&it.name, extension).is_some());
         segments.map(|entry| format!("t-{partition}/{}", entry.name)).collect()
+    }
+
+    /// Whether any file under `dir` has `text` in it.
+    pub async fn holds(&self, dir: &str, text: &[u8]) -> bool {
+        for entry in self.volume.list(dir).await.unwrap() {
+            let path = Path::new(dir).join(entry.name).into_os_string().into_string().unwrap();
+            let found = match entry.len {
+                Some(_) => self
+                    .volume
+                    .read(&path)
+                    .await
+                    .is_ok_and(|it| it.windows(text.len()).any(|it| it == text)),
+                None => Box::pin(self.holds(&path, text)).await,
+            };
+            if found {
+                return true;
+            }
+        }
+        false
     }
 
     pub async fn flip_bit(&self, path: &str, bit: usize) {
@@ -134,10 +168,26 @@ impl Node {
         self.store(index).partition(self.specs[index].id).unwrap()
     }
 
+    pub fn now(&self) -> Timestamp {
+        self.envs[0].clock.now()
+    }
+
+    pub fn configure(&self, index: usize, config: LogConfig) {
+        self.store(index).add(Spec { config: Arc::new(config), ..self.specs[index].clone() });
+    }
+
+    pub async fn delete_before(&self, index: usize, offset: Offset) -> Offset {
+        self.store(index).delete_before(&self.partition(index), offset).await.unwrap()
+    }
+
+    pub async fn remove(&self, index: usize) {
+        self.store(index).remove(vec![self.specs[index].clone()]).await.unwrap();
+    }
+
     /// The append is made at once, and the future gives its outcome.
     pub fn append(&self, partition: usize, batch: Batch) -> impl Future<Output = Outcome> + use<> {
         let (reply, outcomes) = oneshot::channel();
-        let (id, now) = (self.specs[partition].id, self.envs[0].clock.now());
+        let (id, now) = (self.specs[partition].id, self.now());
         self.store(partition).append(id, batch, now, Receipts::new(1, reply).issue());
         async { outcomes.await.unwrap().remove(0) }
     }
@@ -153,13 +203,13 @@ impl Node {
     }
 
     pub async fn read_all(&self, partition: usize) -> Result<Vec<u8>, ReadError> {
-        let (mut next, mut all) = (Offset(0), Vec::new());
+        let (mut next, mut all) = (self.partition(partition).bounds()?.start, Vec::new());
         while next < self.partition(partition).bounds()?.high_watermark {
             let fetched = self.read(partition, next, 100_000).await?;
             all.extend(fetched.pieces.concat());
             next = fetched.next;
             if fetched.bytes == 0 {
-                tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+                tokio::time::sleep(Duration::from_millis(1)).await;
             }
         }
         Ok(all)
@@ -179,9 +229,32 @@ impl Node {
 
 /// One record of `bytes` bytes, each of them `fill`.
 pub fn batch(fill: u8, bytes: usize) -> Batch {
-    let value = vec![fill; bytes];
-    let time = Timestamp(SimulatedClock::START.0 + i64::from(fill));
-    Batch::build(&[Record::new(0, None, Some(&value))], time, Codec::None, Producer::NONE)
+    dated(&vec![fill; bytes], Timestamp(SimulatedClock::START.0 + i64::from(fill)))
+}
+
+pub fn dated(value: &[u8], time: Timestamp) -> Batch {
+    Batch::build(&[Record::new(0, None, Some(value))], time, Codec::None, Producer::NONE)
+}
+
+/// A record as a consumer sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plain {
+    pub offset: Offset,
+    pub timestamp: Timestamp,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+}
+
+/// With an independent decoder, which also checks each CRC and record count.
+pub fn decode(batches: &[u8]) -> Vec<Plain> {
+    let batches = RecordBatchDecoder::decode_all(&mut Bytes::copy_from_slice(batches)).unwrap();
+    let records = batches.into_iter().flat_map(|batch| batch.records).map(|record| Plain {
+        offset: Offset(record.offset),
+        timestamp: Timestamp(record.timestamp),
+        key: record.key.map(Vec::from),
+        value: record.value.map(Vec::from),
+    });
+    records.collect()
 }
 
 /// The batch as the log holds it at `offset`.

@@ -6,9 +6,8 @@ use tokio::task::spawn_local;
 
 use crate::format::batch::{Batch, Header};
 use crate::format::{Offset, Timestamp};
-use crate::storage::checkpoint::Record;
-use crate::storage::log::{ChunkSpan, RollReason};
-use crate::storage::partition::{Phase, Space};
+use crate::storage::log::ChunkSpan;
+use crate::storage::partition::Phase;
 use crate::storage::receipt::Receipt;
 use crate::storage::{AppendError, Appended, Partition, PartitionId, StorageError, Store};
 
@@ -41,7 +40,7 @@ impl Store {
         if partition.backlog.borrow().is_empty() {
             match self.attempt(&partition, &mut batch, now) {
                 Attempt::Stored(next, it) => return partition.acknowledge_at(next, it, receipt),
-                Attempt::Refused(error) => return receipt.settle(Err(error)),
+                Attempt::Refused(error) => return self.refuse(&partition, &batch, error, receipt),
                 Attempt::Blocked(_) => drop(spawn_local(self.clone().work_off(partition.clone()))),
             }
         }
@@ -66,10 +65,10 @@ impl Store {
                     }
                 },
             };
-            let Some((_, receipt)) = partition.backlog.borrow_mut().pop_front() else { break };
+            let Some((batch, receipt)) = partition.backlog.borrow_mut().pop_front() else { break };
             match outcome {
                 Ok((next, appended)) => partition.acknowledge_at(next, appended, receipt),
-                Err(error) => receipt.settle(Err(error)),
+                Err(error) => self.refuse(&partition, &batch, error, receipt),
             }
         }
         partition.backlog.take();
@@ -83,7 +82,7 @@ impl Store {
             return Attempt::Refused(error.into());
         }
         let mut log = partition.log.borrow_mut();
-        let (broker_time, log_start) = (log.config.log_append_time, log.start());
+        let (broker_time, log_start) = (log.config.log_append_time, log.start);
         let appended = |base_offset, timestamp| Appended {
             base_offset,
             log_append_time: if broker_time { timestamp } else { Timestamp::NONE },
@@ -169,42 +168,10 @@ impl Store {
         Ok(())
     }
 
-    /// Creates or rolls, and records that, so recovery knows which segment later appends are in.
-    pub(in crate::storage) async fn prepare_files(
-        &self,
-        partition: &Partition,
-    ) -> Result<(), StorageError> {
-        let writer = self.writer(partition).await?;
-        match partition.phase.get() {
-            Phase::Ready => return Ok(()),
-            Phase::Unrecorded => {}
-            Phase::Missing => writer.create_partition().await?,
-            Phase::Closing(reason) => {
-                partition.log.borrow_mut().active.index_max_timestamp();
-                writer.finish().await?;
-                let next = partition.log.borrow().end().offset;
-                writer.create_segment(next).await?;
-                self.roll(partition, reason);
-            }
+    fn refuse(&self, partition: &Partition, batch: &Batch, error: AppendError, receipt: Receipt) {
+        if let AppendError::Storage(_) = error {
+            partition.log.borrow_mut().producers.await_retry(&batch.header, self.env.clock.now());
         }
-        self.checkpoints.push(&Record::Progress(partition.id, partition.log.borrow().progress()));
-        partition.phase.set(Phase::Unrecorded);
-        self.checkpoints.commit().await?;
-        partition.phase.set(Phase::Ready);
-        Ok(())
-    }
-
-    fn roll(&self, partition: &Partition, reason: Option<RollReason>) {
-        let closed = partition.log.borrow_mut().roll();
-        self.checkpoints.push(&Record::Closed(partition.id, closed));
-        self.files.close(partition, closed.base);
-        partition.space.set(Space::trimmed(partition.log.borrow().end().position));
-        partition.stats.segments.add(1);
-        match reason {
-            Some(RollReason::Size) => self.env.stats.rolls_by_size.add(1),
-            Some(RollReason::Time) => self.env.stats.rolls_by_time.add(1),
-            Some(RollReason::Index) => self.env.stats.rolls_by_index.add(1),
-            None => {}
-        }
+        receipt.settle(Err(error));
     }
 }

@@ -29,6 +29,7 @@ impl Store {
             let result = self.checkpoint().await;
             let was_failing = self.trouble.checkpoint_failing.replace(result.is_err());
             self.due.spare_journal_file.notify_one();
+            self.due.wipe.notify_one();
             self.due.commit.notify_one();
             if let Err(error) = result {
                 if !was_failing {
@@ -52,6 +53,9 @@ impl Store {
         self.direct_bytes.set(0);
         let record = async |partition: Rc<Partition>| {
             let Err(error) = self.record(&partition).await else { return Ok(()) };
+            if partition.is_removed() {
+                return Ok(());
+            }
             self.mark_unrecorded(&partition);
             let marks = &partition.log.borrow().marks;
             let needs_journal = marks.synced < marks.durable.position;

@@ -6,17 +6,14 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio::task::spawn_local;
 
-use super::RETRY_AFTER;
 use crate::disk::DiskError;
 use crate::format::{Position, Timestamp};
-use crate::storage::journal::{ENTRY_HEADER_BYTES, MAX_ENTRY_BYTES};
+use crate::storage::journal::{DATE_EVERY_MS, ENTRY_HEADER_BYTES, MAX_ENTRY_BYTES};
 use crate::storage::log::Span;
 use crate::storage::partition::Health;
 use crate::storage::{Partition, Store};
 
 const FRAMES_IN_FLIGHT: usize = 3;
-/// How often the journal dates a partition whose commits bypass it.
-const DATE_EVERY_MS: i64 = 1000;
 
 /// One partition's part in a frame.
 struct Claim {
@@ -124,10 +121,8 @@ impl Store {
     }
 
     fn finish_frame(self: &Rc<Self>, claims: Vec<Claim>, written: Result<(), DiskError>) {
-        if let Err(error) = &written
-            && !self.trouble.journal_broken.replace(true)
-        {
-            tracing::error!("{error}; until a restart, each commit syncs its own segment");
+        if let Err(error) = &written {
+            self.give_up_journal(error);
         }
         let journaled = !self.trouble.journal_broken.get();
         if journaled {
@@ -164,26 +159,5 @@ impl Store {
                 let _ = writer.flush().await;
             }
         });
-    }
-
-    /// Has the journal's next file ready before the current one is full.
-    pub(in crate::storage) async fn supply_journal_forever(self: Rc<Self>) {
-        if let Err(error) = self.journal.reclaim().await {
-            tracing::warn!("{error}");
-        }
-        loop {
-            while self.journal.wants_spare() {
-                let prepared = self.journal.prepare_spare().await;
-                let was_failing = self.trouble.journal_cannot_grow.replace(prepared.is_err());
-                self.due.commit.notify_one();
-                if let Err(error) = prepared {
-                    if !was_failing {
-                        tracing::warn!("{error}; small appends are slower until there is space");
-                    }
-                    tokio::time::sleep(RETRY_AFTER).await;
-                }
-            }
-            self.due.spare_journal_file.notified().await;
-        }
     }
 }

@@ -4,6 +4,8 @@
 mod append;
 mod checkpoints;
 mod commit;
+mod journal_files;
+mod roll;
 mod upkeep;
 mod write_behind;
 

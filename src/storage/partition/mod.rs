@@ -1,14 +1,19 @@
 //! One partition on its shard: its log, its health, and who is waiting on it.
 
+mod health;
+
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, RwLock};
 
+pub(super) use self::health::Health;
 use super::StorageError;
-use super::log::{Log, Marks, Progress, RollReason, Segment};
+use super::checkpoint::Saved;
+use super::log::{Log, Marks, RollReason};
 use super::receipt::{Appended, Receipt};
 use super::scanner::Extent;
 use super::watch::{Watcher, Watchers};
@@ -32,6 +37,8 @@ pub struct Spec {
     pub leader_epoch: i32,
     pub config: Arc<LogConfig>,
     pub stats: Arc<PartitionStats>,
+    /// Its topic is deleted, and it only waits to be removed.
+    pub is_deleted: bool,
 }
 
 /// The offsets that a consumer can read.
@@ -50,17 +57,6 @@ pub(super) enum Phase {
     /// The active segment exists, and the checkpoint that says so is not yet durable.
     Unrecorded,
     Ready,
-}
-
-#[derive(Clone)]
-pub(super) enum Health {
-    Good,
-    /// Appended bytes could not be written, for want of space or descriptors. It is tried again.
-    Stalled(StorageError),
-    /// A write or a sync failed. Only recovery can tell what the device holds.
-    Fenced(StorageError),
-    /// Recovery failed, so even the end of the log is unknown.
-    Offline(StorageError),
 }
 
 /// The state of the active segment's file.
@@ -83,6 +79,15 @@ pub(super) struct Flags {
     pub complained: Cell<bool>,
 }
 
+/// What compaction has learnt of the partition in this run.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Cleaning {
+    pub no_tombstones_below: Offset,
+    /// The last pass ran out of memory for keys.
+    pub stopped_short: bool,
+    pub is_impossible: bool,
+}
+
 pub struct Partition {
     pub(super) id: PartitionId,
     /// Its directory, and its name in messages.
@@ -99,8 +104,16 @@ pub struct Partition {
     pub(super) last_dated: Cell<Timestamp>,
     /// Batches that wait for the files or for memory, in order of arrival.
     pub(super) backlog: RefCell<VecDeque<(Batch, Receipt)>>,
-    /// Held by whoever changes the files.
-    pub(super) files: tokio::sync::Mutex<()>,
+    pub(super) cleaning: Cell<Cleaning>,
+    /// Counts the changes to closed segments, so that a place kept in one is not used after it.
+    pub(super) generation: Cell<u64>,
+    // Locks are taken in this order. An append needs at most the last.
+    /// Held by retention or compaction, whichever is at work on the closed segments.
+    pub(super) maintenance: Mutex<()>,
+    /// Readers of the disk share it, and it is held alone while closed segments come and go.
+    pub(super) closed_files: RwLock<()>,
+    /// Held by whoever changes the active segment's files.
+    pub(super) files: Mutex<()>,
     health: RefCell<Health>,
     /// Appends to acknowledge, each once the high watermark has reached its offset.
     unacknowledged: RefCell<VecDeque<(Offset, Appended, Receipt)>>,
@@ -108,10 +121,10 @@ pub struct Partition {
 }
 
 impl Partition {
-    pub(super) fn new(spec: Spec, closed: Vec<Segment>, progress: Progress, phase: Phase) -> Self {
-        let log = Log::new(spec.config, closed, progress);
-        spec.stats.segments.set(log.segments().count() as u64);
-        spec.stats.size_bytes.set(log.size_bytes());
+    pub(super) fn new(spec: Spec, saved: Saved, phase: Phase) -> Self {
+        let Saved { closed, progress, start, clean_below, .. } = saved;
+        let log = Log { start, clean_below, ..Log::new(spec.config, closed, progress) };
+        count_segments(&log, &spec.stats);
         Self {
             id: spec.id,
             name: names::partition_dir(&spec.topic_name, spec.id.index),
@@ -125,7 +138,11 @@ impl Partition {
             ticks_since_append: Cell::new(0),
             last_dated: Cell::new(Timestamp::NONE),
             backlog: RefCell::default(),
-            files: tokio::sync::Mutex::default(),
+            cleaning: Cell::default(),
+            generation: Cell::new(0),
+            maintenance: Mutex::default(),
+            closed_files: RwLock::default(),
+            files: Mutex::default(),
             health: RefCell::new(Health::Good),
             unacknowledged: RefCell::default(),
             watchers: RefCell::default(),
@@ -137,7 +154,7 @@ impl Partition {
             return Err(error.clone());
         }
         let log = self.log.borrow();
-        Ok(Bounds { start: log.start(), high_watermark: log.marks.visible.offset })
+        Ok(Bounds { start: log.start, high_watermark: log.marks.visible.offset })
     }
 
     /// The largest timestamp of any visible record.
@@ -151,6 +168,18 @@ impl Partition {
 
     pub(super) fn path(&self, base: Offset, extension: &str) -> String {
         format!("{}/{}", self.name, names::segment_file(base, extension))
+    }
+
+    pub(super) fn cleaned_path(&self, base: Offset, extension: &str) -> String {
+        format!("{}.{}", self.path(base, extension), names::CLEANED)
+    }
+
+    /// The caller holds `closed_files` alone.
+    pub(super) fn change_closed(&self, change: impl FnOnce(&mut Log)) {
+        let mut log = self.log.borrow_mut();
+        change(&mut log);
+        self.generation.update(|generation| generation + 1);
+        count_segments(&log, &self.stats);
     }
 
     /// What can be read from the file of the segment at `base`.
@@ -199,65 +228,11 @@ impl Partition {
         }
         self.watchers.borrow_mut().count(after.position - before.position);
     }
+}
 
-    /// `Err` unless appends are being taken.
-    pub(super) fn check_appendable(&self) -> Result<(), StorageError> {
-        match &*self.health.borrow() {
-            Health::Good => Ok(()),
-            Health::Stalled(it) | Health::Fenced(it) | Health::Offline(it) => Err(it.clone()),
-        }
-    }
-
-    /// `Err` if the files must be left as they are.
-    pub(super) fn check_unfenced(&self) -> Result<(), StorageError> {
-        match &*self.health.borrow() {
-            Health::Good | Health::Stalled(_) => Ok(()),
-            Health::Fenced(error) | Health::Offline(error) => Err(error.clone()),
-        }
-    }
-
-    pub(super) fn is_stalled(&self) -> bool {
-        matches!(*self.health.borrow(), Health::Stalled(_))
-    }
-
-    /// Fails the waiting appends unless `health` is good. Nothing lifts a fence.
-    pub(super) fn set_health(&self, health: Health) {
-        if self.check_unfenced().is_err() {
-            return;
-        }
-        match &health {
-            Health::Good => {}
-            Health::Stalled(error) => self.complain(error),
-            Health::Fenced(error) | Health::Offline(error) => {
-                self.stats.offline.set(1);
-                tracing::error!(
-                    "{} is fenced until a restart: {error}. Check the disk, or restore the file",
-                    self.name
-                );
-            }
-        }
-        self.health.replace(health);
-        if let Err(error) = self.check_appendable() {
-            for (.., receipt) in self.unacknowledged.take() {
-                receipt.settle(Err(error.clone().into()));
-            }
-        }
-    }
-
-    /// Logs a failure that may pass, once until something succeeds.
-    pub(super) fn complain(&self, error: &StorageError) {
-        if self.check_unfenced().is_ok() && !self.flags.complained.replace(true) {
-            tracing::warn!("{}: {error}; trying again", self.name);
-        }
-    }
-
-    /// Logs the first damage that is found. Only reads that touch it fail.
-    pub(super) fn report_damage(&self, error: &StorageError) {
-        if self.stats.offline.get() == 0 {
-            self.stats.offline.set(1);
-            tracing::error!("part of {} cannot be read: {error}. Restore the file", self.name);
-        }
-    }
+fn count_segments(log: &Log, stats: &PartitionStats) {
+    stats.segments.set(log.closed.len() as u64 + 1);
+    stats.size_bytes.set(log.size_bytes());
 }
 
 impl Space {

@@ -1,0 +1,164 @@
+//! The segments that a pass writes, under names that end in `.cleaned` until they are swapped in.
+
+use std::sync::Arc;
+
+use crate::config::LogConfig;
+use crate::disk::{AlignedBuf, DiskError, File, Mode};
+use crate::format::batch::{self, Header};
+use crate::format::index::OFFSET_ENTRY_BYTES;
+use crate::format::{Offset, Timestamp, names};
+use crate::storage::log::{Active, Digest, IndexKind, Segment};
+use crate::storage::{Partition, StorageError, Store};
+
+/// Small, so that a commit never queues long behind one of compaction's writes.
+const WRITE_BYTES: usize = 128 << 10;
+/// A reader has a segment's whole list of gaps in memory.
+const MAX_GAPS: usize = 256 << 10;
+
+pub struct Output<'a> {
+    store: &'a Store,
+    partition: &'a Partition,
+    config: Arc<LogConfig>,
+    /// There is more than one segment only if the first had too many gaps.
+    finished: Vec<Segment>,
+    current: Active,
+    /// The offset after the inputs so far.
+    end: Offset,
+    /// Made only when there is something to write.
+    file: Option<File>,
+    unwritten: AlignedBuf,
+    written: u64,
+}
+
+impl<'a> Output<'a> {
+    pub fn new(
+        store: &'a Store,
+        partition: &'a Partition,
+        config: Arc<LogConfig>,
+        first: &Segment,
+    ) -> Self {
+        Self {
+            store,
+            partition,
+            config,
+            finished: Vec::new(),
+            current: Active::new(first.base),
+            end: first.base,
+            file: None,
+            unwritten: AlignedBuf::new(WRITE_BYTES),
+            written: 0,
+        }
+    }
+
+    /// Notes that the batches of `input` come next.
+    pub fn take_in(&mut self, input: &Segment) {
+        self.current.segment.note_append(input.first_append);
+        self.current.segment.note_append(input.last_append);
+        self.end = input.next;
+    }
+
+    /// Whether `input` fits in as well, even if it loses nothing.
+    pub fn can_merge(&self, input: &Segment) -> bool {
+        let (config, so_far) = (&self.config, &self.current.segment);
+        let index_fits = |kind: IndexKind| {
+            let bytes = self.current.pending[kind as usize].len();
+            bytes + input.indexes[kind as usize].bytes as usize <= config.segment_index_bytes
+        };
+        // Merging must not keep old records past their retention.
+        let span = input.last_append.since(so_far.first_append);
+        u64::from(so_far.size) + u64::from(input.size) <= config.segment_bytes as u64
+            && input.next - so_far.base <= i32::MAX.into()
+            && IndexKind::KAFKAS.into_iter().all(index_fits)
+            && config.retention_ms.is_none_or(|retention| span <= retention)
+    }
+
+    pub async fn append(
+        &mut self,
+        batches: &[u8],
+        tombstones_expire: Option<Timestamp>,
+    ) -> Result<(), StorageError> {
+        let note_tombstones = |segment: &mut Segment| {
+            segment.tombstones_expire =
+                segment.tombstones_expire.into_iter().chain(tombstones_expire).min();
+        };
+        for (header, mut bytes) in batch::split(batches) {
+            if self.is_full_before(&header) {
+                self.close_at(header.base_offset).await?;
+            }
+            note_tombstones(&mut self.current.segment);
+            self.current.append(&header, self.config.index_interval_bytes);
+            loop {
+                bytes = self.unwritten.extend(bytes);
+                if bytes.is_empty() {
+                    break;
+                }
+                self.write().await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_full_before(&self, header: &Header) -> bool {
+        self.current.pending[IndexKind::Gaps as usize].len() >= MAX_GAPS * OFFSET_ENTRY_BYTES
+            || (self.current.segment.size + header.size()).0 > i32::MAX as u32
+    }
+
+    async fn write(&mut self) -> Result<&File, DiskError> {
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => {
+                let path = self.path(self.current.segment.base, names::LOG);
+                self.store.env.volume.open(&path, Mode::DIRECT.or_create()).await?
+            }
+        };
+        let mut full = std::mem::replace(&mut self.unwritten, AlignedBuf::new(WRITE_BYTES));
+        let at = self.written;
+        self.written += full.len() as u64;
+        full.pad();
+        let file = self.file.insert(file);
+        file.write(at, vec![full.share()]).await?;
+        Ok(file)
+    }
+
+    async fn close_at(&mut self, next: Offset) -> Result<(), DiskError> {
+        self.current.skip_to(next);
+        self.current.index_max_timestamp();
+        let mut segment = self.current.segment;
+        let file = self.write().await?;
+        file.set_len(segment.size.into()).await?;
+        file.sync().await?;
+        let entries = std::mem::take(&mut self.current.pending);
+        segment.indexes = entries.each_ref().map(|entries| Digest::of(entries));
+        for kind in segment.index_kinds() {
+            let (path, entries) =
+                (self.path(segment.base, kind.extension()), &entries[kind as usize]);
+            self.store.env.volume.write(&path, entries.clone().into()).await?.sync().await?;
+        }
+        self.finished.push(segment);
+        (self.current, self.file, self.written) = (Active::new(next), None, 0);
+        self.current.segment.note_append(segment.first_append);
+        self.current.segment.note_append(segment.last_append);
+        Ok(())
+    }
+
+    /// Makes the files durable, names and all.
+    pub async fn finish(&mut self) -> Result<Vec<Segment>, StorageError> {
+        self.close_at(self.end).await?;
+        self.store.env.volume.sync_dir(&self.partition.name).await?;
+        Ok(self.finished.clone())
+    }
+
+    pub async fn abandon(mut self) -> Result<(), StorageError> {
+        let started = self.file.take().map(|_| self.current.segment.base);
+        for base in self.finished.iter().map(|segment| segment.base).chain(started) {
+            for extension in Segment::ALL_EXTENSIONS {
+                self.store.env.volume.remove(&self.path(base, extension)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn path(&self, base: Offset, extension: &str) -> String {
+        self.partition.cleaned_path(base, extension)
+    }
+}

@@ -1,0 +1,185 @@
+//! One pass over one partition.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::output::Output;
+use super::sieve::{Rules, Sieve, Unreadable};
+use crate::config::LogConfig;
+use crate::format::compression::Levels;
+use crate::format::{Offset, Timestamp, names};
+use crate::storage::checkpoint::Record;
+use crate::storage::log::Segment;
+use crate::storage::scanner::Scanner;
+use crate::storage::{Partition, StorageError, Store};
+
+/// Small, so that a commit never queues long behind one of compaction's reads.
+const READ_BYTES: usize = 128 << 10;
+/// Bounds how long one swap is in the making, and so how long retention can be kept waiting.
+const MAX_MERGED_INPUTS: usize = 256;
+
+pub struct Pass<'a> {
+    store: &'a Store,
+    partition: &'a Rc<Partition>,
+    config: Arc<LogConfig>,
+    /// `None` only while the worker has it.
+    sieve: Option<Box<Sieve>>,
+}
+
+type Search = fn(&mut Sieve, &[u8], Offset) -> Result<Option<Offset>, Unreadable>;
+
+impl<'a> Pass<'a> {
+    pub fn new(store: &'a Store, partition: &'a Rc<Partition>) -> Self {
+        let config = partition.log.borrow().config.clone();
+        let sieve = Sieve::new(&store.env.memory, store.env.max_expanded_bytes);
+        Self { store, partition, config, sieve: Some(Box::new(sieve)) }
+    }
+
+    pub async fn run(mut self, dirty: Range<Offset>) -> Result<(), StorageError> {
+        let mapped_below = self.search(dirty.clone(), Sieve::map_keys).await?.unwrap_or(dirty.end);
+        let (now, partition) = (self.store.env.clock.now(), self.partition);
+        let rules = {
+            let log = partition.log.borrow();
+            let mut last_batches = log.producers.batch_ends();
+            last_batches
+                .extend(log.closed.iter().rfind(|it| it.base < mapped_below).map(|it| it.next));
+            Arc::new(Rules {
+                mapped_below,
+                now,
+                horizon: Timestamp(now.0.saturating_add(self.config.delete_retention_ms)),
+                last_batches,
+                levels: Levels { gzip: self.config.gzip_level, zstd: self.config.zstd_level },
+            })
+        };
+        let mut next = Offset(0);
+        while let Some(end) = self.rewrite_from(next, &rules).await? {
+            next = end;
+        }
+        self.store.checkpoints.push(&Record::CleanBelow(partition.id, mapped_below));
+        partition.log.borrow_mut().clean_below = mapped_below;
+        partition.cleaning.update(|mut cleaning| {
+            cleaning.stopped_short = mapped_below < dirty.end;
+            cleaning
+        });
+        self.store.checkpoints.commit().await
+    }
+
+    /// The first closed segment that has offsets in `range`. Retention may have taken some.
+    fn segment_in(&self, range: Range<Offset>) -> Option<Segment> {
+        let log = self.partition.log.borrow();
+        let segment = log.segment_of(range.start.max(log.start));
+        let is_closed = segment.base < log.active.segment.base;
+        (is_closed && segment.base < range.end).then_some(*segment)
+    }
+
+    /// Gives `search` the batches of the segments in `range`, until it finds an offset.
+    pub async fn search(
+        &mut self,
+        Range { start, end }: Range<Offset>,
+        search: Search,
+    ) -> Result<Option<Offset>, StorageError> {
+        let mut next = start;
+        while next < end {
+            let _alone = self.partition.maintenance.lock().await;
+            let Some(segment) = self.segment_in(next..end) else { break };
+            let mut scanner = self.store.scan_from_start(self.partition, segment.base).await?;
+            while let Some(chunk) = self.read(&mut scanner, &segment).await? {
+                let found = self.sift(&segment, move |sieve| search(sieve, &chunk, start)).await?;
+                if found.is_some() {
+                    return Ok(found);
+                }
+            }
+            next = segment.next;
+        }
+        Ok(None)
+    }
+
+    /// Rewrites one segment, and as many after it as merge with it. Gives the offset after them.
+    async fn rewrite_from(
+        &mut self,
+        from: Offset,
+        rules: &Arc<Rules>,
+    ) -> Result<Option<Offset>, StorageError> {
+        let _alone = self.partition.maintenance.lock().await;
+        let Some(first) = self.segment_in(from..rules.mapped_below) else { return Ok(None) };
+        let mut output = Output::new(self.store, self.partition, self.config.clone(), &first);
+        let (mut inputs, mut changed) = (vec![first], false);
+        let written = async {
+            while let Some(&input) = inputs.last() {
+                changed |= self.rewrite(&input, rules, &mut output).await?;
+                let following = self.segment_in(input.next..rules.mapped_below);
+                match following
+                    .filter(|it| inputs.len() < MAX_MERGED_INPUTS && output.can_merge(it))
+                {
+                    Some(following) if following.base == input.next => inputs.push(following),
+                    _ => break,
+                }
+            }
+            match changed || inputs.len() > 1 {
+                true => output.finish().await.map(Some),
+                false => Ok(None),
+            }
+        };
+        let end = match written.await {
+            Ok(Some(outputs)) => self.store.swap(self.partition, &inputs, outputs).await,
+            unfinished => output.abandon().await.and(unfinished.map(drop)),
+        };
+        end.map(|()| inputs.last().map(|last| last.next))
+    }
+
+    /// Says whether it dropped or changed anything.
+    async fn rewrite(
+        &mut self,
+        input: &Segment,
+        rules: &Arc<Rules>,
+        output: &mut Output<'_>,
+    ) -> Result<bool, StorageError> {
+        output.take_in(input);
+        let mut scanner = self.store.scan_from_start(self.partition, input.base).await?;
+        let mut changed = false;
+        while let Some(mut chunk) = self.read(&mut scanner, input).await? {
+            while !chunk.is_empty() {
+                let (rules, batches) = (rules.clone(), chunk.clone());
+                let sifted = self.sift(input, move |sieve| sieve.sift(&batches, &rules)).await?;
+                chunk = chunk.slice(sifted.consumed..);
+                changed |= sifted.changed;
+                output.append(&sifted.batches, sifted.tombstones_expire).await?;
+            }
+        }
+        Ok(changed)
+    }
+
+    async fn read(
+        &self,
+        scanner: &mut Scanner,
+        segment: &Segment,
+    ) -> Result<Option<Bytes>, StorageError> {
+        self.partition.check_unfenced()?;
+        // The operator may have turned compaction off to stop it.
+        if self.store.closing.get() || !self.partition.log.borrow().config.compact {
+            return Err(StorageError::Closed);
+        }
+        let (files, budget) = (&self.store.files, &self.store.env.memory.reads);
+        let _turn = files.turn_to_read().await;
+        let file = files.log(self.partition, segment.base).await?;
+        scanner.next_chunk(&file, self.partition.extent(segment.base), READ_BYTES, budget).await
+    }
+
+    /// Lends the sieve to the worker for one job on batches of `segment`.
+    async fn sift<T: Send + 'static>(
+        &mut self,
+        segment: &Segment,
+        job: impl FnOnce(&mut Sieve) -> Result<T, Unreadable> + Send + 'static,
+    ) -> Result<T, StorageError> {
+        let mut sieve = self.sieve.take().ok_or(StorageError::Closed)?;
+        let (result, sieve) = self.store.env.worker.run(move || (job(&mut sieve), sieve)).await?;
+        self.sieve = Some(sieve);
+        result.map_err(|Unreadable| StorageError::Unexpected {
+            path: self.store.env.volume.path(&self.partition.path(segment.base, names::LOG)),
+            what: "has a batch that cannot be expanded; raise sapwood.batch.expanded.max.bytes",
+        })
+    }
+}

@@ -1,0 +1,174 @@
+//! Which records compaction keeps, by Kafka's rules. Bytes in, bytes out, and no I/O.
+
+use std::collections::BTreeSet;
+
+use super::keys::KeyMap;
+use crate::format::batch::{self, Batch, HEADER_BYTES, Header};
+use crate::format::compression::{Codec, Decompressor, Levels};
+use crate::format::record::{self, Record};
+use crate::format::{Offset, Timestamp};
+use crate::memory::Memory;
+
+/// A call returns once it has made this much, however well the rest was compressed.
+const MAX_OUTPUT_BYTES: usize = 256 << 10;
+
+/// A batch whose records cannot be had. Its keys are unknown, so nothing near it is safe to drop.
+pub struct Unreadable;
+
+pub struct Rules {
+    /// The keys of the dirty records below this are mapped. Later ones are left as they are.
+    pub mapped_below: Offset,
+    pub now: Timestamp,
+    /// When the tombstones that this pass is the first to see will expire.
+    pub horizon: Timestamp,
+    /// A batch that ends just before one of these stays even if it is empty: a producer's last,
+    /// which carries its sequence, and the pass's last, which takes consumers to the end.
+    pub last_batches: BTreeSet<Offset>,
+    pub levels: Levels,
+}
+
+#[derive(Default)]
+pub struct Sifted {
+    /// How much of the input this stands for.
+    pub consumed: usize,
+    pub batches: Vec<u8>,
+    pub changed: bool,
+    /// The earliest horizon among the batches that still have a tombstone.
+    pub tombstones_expire: Option<Timestamp>,
+}
+
+pub struct Sieve {
+    keys: KeyMap,
+    decompressor: Decompressor,
+}
+
+impl Sieve {
+    /// The keys borrow from the tails' budget, so the cache shrinks while a pass runs.
+    pub fn new(memory: &Memory, max_expanded_bytes: usize) -> Self {
+        let keys = KeyMap::new(&memory.tails, memory.largest_key_map());
+        Self { keys, decompressor: Decompressor::new(max_expanded_bytes) }
+    }
+
+    /// Maps the records from `from` on. Gives the first whose key has no room.
+    pub fn map_keys(&mut self, batches: &[u8], from: Offset) -> Result<Option<Offset>, Unreadable> {
+        let keys = &mut self.keys;
+        find(&mut self.decompressor, batches, from, |offset, record| {
+            record.key.is_some_and(|key| !keys.insert(key, offset))
+        })
+    }
+
+    /// It looks before the dirty range too, since a pass may have stopped inside a batch.
+    pub fn find_tombstone(
+        &mut self,
+        batches: &[u8],
+        _: Offset,
+    ) -> Result<Option<Offset>, Unreadable> {
+        find(&mut self.decompressor, batches, Offset(0), |_, record| record.value.is_none())
+    }
+
+    pub fn sift(&mut self, batches: &[u8], rules: &Rules) -> Result<Sifted, Unreadable> {
+        let mut sifted = Sifted::default();
+        for (header, bytes) in batch::split(batches) {
+            sifted.consumed += bytes.len();
+            match header.base_offset < rules.mapped_below {
+                true => self.sift_batch(&header, bytes, rules, &mut sifted)?,
+                false => sifted.batches.extend_from_slice(bytes),
+            }
+            if sifted.batches.len() >= MAX_OUTPUT_BYTES {
+                break;
+            }
+        }
+        Ok(sifted)
+    }
+
+    fn sift_batch(
+        &mut self,
+        header: &Header,
+        bytes: &[u8],
+        rules: &Rules,
+        sifted: &mut Sifted,
+    ) -> Result<(), Unreadable> {
+        let (codec, plain) = expand(&mut self.decompressor, header, bytes)?;
+        let has_expired = header.delete_horizon().is_some_and(|horizon| horizon <= rules.now);
+        let survives = |record: &Record<'_>| {
+            let offset = header.offset_of(record);
+            let is_latest = |key| self.keys.get(key).is_none_or(|latest| latest <= offset);
+            offset >= rules.mapped_below
+                || (record.key.is_some_and(is_latest) && (record.value.is_some() || !has_expired))
+        };
+        let (mut count, mut has_tombstone) = (0, false);
+        for record in record::iter(plain).filter(survives) {
+            count += 1;
+            has_tombstone |= record.value.is_none();
+        }
+
+        let mut kept = *header;
+        // A tombstone's time starts only once every record that it deletes has been passed.
+        if has_tombstone && header.last_offset() < rules.mapped_below {
+            let horizon = header.delete_horizon().unwrap_or(rules.horizon);
+            kept.set_delete_horizon(horizon);
+            sifted.tombstones_expire = sifted.tombstones_expire.into_iter().chain([horizon]).min();
+        }
+        if count == 0 && !rules.last_batches.contains(&header.last_offset().next()) {
+            sifted.changed = true;
+        } else if count == header.record_count && kept == *header {
+            sifted.batches.extend_from_slice(bytes);
+        } else {
+            let codec = if count == 0 { Codec::None } else { codec };
+            let batch = rebuild(header, kept, record::iter(plain).filter(survives), codec, rules);
+            sifted.batches.extend_from_slice(&batch.header.to_bytes());
+            sifted.batches.extend_from_slice(&batch.records);
+            sifted.changed = true;
+        }
+        Ok(())
+    }
+}
+
+/// The batch keeps its offsets and its producer's fields, whatever it loses.
+fn rebuild<'a>(
+    old: &Header,
+    mut new: Header,
+    records: impl Iterator<Item = Record<'a>>,
+    codec: Codec,
+    rules: &Rules,
+) -> Batch {
+    let (mut plain, mut max_timestamp) = (Vec::new(), None);
+    let shift = old.base_timestamp.0.wrapping_sub(new.base_timestamp.0);
+    new.record_count = 0;
+    for record in records {
+        max_timestamp = max_timestamp.max(Some(old.timestamp_of(&record)));
+        let timestamp_delta = record.timestamp_delta.wrapping_add(shift);
+        Record { timestamp_delta, ..record }.encode(&mut plain);
+        new.record_count += 1;
+    }
+    new.max_timestamp = max_timestamp.unwrap_or(old.max_timestamp);
+    Batch::compress(new, &plain, codec, rules.levels)
+}
+
+fn expand<'a>(
+    decompressor: &'a mut Decompressor,
+    header: &Header,
+    batch: &'a [u8],
+) -> Result<(Codec, &'a [u8]), Unreadable> {
+    let codec = header.codec().ok_or(Unreadable)?;
+    Ok((codec, decompressor.plain(codec, &batch[HEADER_BYTES..]).map_err(|_| Unreadable)?))
+}
+
+/// The offset of the first record from `from` on that passes `test`.
+fn find(
+    decompressor: &mut Decompressor,
+    batches: &[u8],
+    from: Offset,
+    mut test: impl FnMut(Offset, &Record<'_>) -> bool,
+) -> Result<Option<Offset>, Unreadable> {
+    for (header, bytes) in batch::split(batches).filter(|(header, _)| header.last_offset() >= from)
+    {
+        let (_, plain) = expand(decompressor, &header, bytes)?;
+        let mut records = record::iter(plain).map(|record| (header.offset_of(&record), record));
+        if let Some((offset, _)) = records.find(|(offset, it)| *offset >= from && test(*offset, it))
+        {
+            return Ok(Some(offset));
+        }
+    }
+    Ok(None)
+}

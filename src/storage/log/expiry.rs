@@ -1,0 +1,77 @@
+//! Which segments retention removes, and when compaction is due.
+
+use std::ops::Range;
+
+use super::{Log, Segment};
+use crate::format::{Offset, Timestamp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExpiryReason {
+    BeforeStart,
+    Size,
+    Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CompactionDue {
+    No,
+    /// These offsets are dirty, and may be compacted.
+    Yes(Range<Offset>),
+    /// They have waited as long as a tombstone may stay, which matters only if they hold one.
+    IfTombstones(Range<Offset>),
+}
+
+impl Log {
+    /// The oldest segments, as far as each has expired. The active one may be among them.
+    pub fn expired(&self, now: Timestamp) -> impl Iterator<Item = (&Segment, ExpiryReason)> {
+        let mut kept_bytes = self.size_bytes();
+        self.segments().map_while(move |segment| {
+            let is_active = segment.base == self.active.segment.base;
+            kept_bytes -= u64::from(segment.size);
+            let reason = if is_active && segment.is_empty() {
+                return None;
+            } else if !is_active && segment.next <= self.start {
+                ExpiryReason::BeforeStart
+            } else if self.config.retention_bytes.is_some_and(|limit| kept_bytes >= limit) {
+                ExpiryReason::Size
+            } else if self.config.retention_ms.is_some_and(|it| now.since(segment.newest()) > it) {
+                ExpiryReason::Time
+            } else {
+                return None;
+            };
+            Some((segment, reason))
+        })
+    }
+
+    pub fn compaction_due(&self, now: Timestamp) -> CompactionDue {
+        let config = &self.config;
+        if !config.compact {
+            return CompactionDue::No;
+        }
+        let first_dirty = self.clean_below.max(self.start);
+        let (clean, dirty) =
+            self.closed.split_at(self.closed.partition_point(|it| it.next <= first_dirty));
+        let is_old_enough = |segment: &&Segment| {
+            config.min_compaction_lag_ms == 0
+                || now.since(segment.newest()) >= config.min_compaction_lag_ms
+        };
+        let dirty = &dirty[..dirty.iter().take_while(is_old_enough).count()];
+        let range = first_dirty..dirty.last().map_or(first_dirty, |last| last.next);
+
+        let bytes =
+            |segments: &[Segment]| segments.iter().map(|it| f64::from(it.size.0)).sum::<f64>();
+        let has_waited = |millis| dirty.first().is_some_and(|it| now.since(it.oldest()) > millis);
+        let mut cleaned =
+            self.closed.iter().filter(|it| it.base < first_dirty && it.next > self.start);
+        if bytes(dirty) > config.min_dirty_ratio * (bytes(clean) + bytes(dirty))
+            || has_waited(config.max_compaction_lag_ms)
+            || cleaned.any(|it| it.tombstones_expire.is_some_and(|horizon| horizon <= now))
+        {
+            CompactionDue::Yes(range)
+        } else if has_waited(config.delete_retention_ms) {
+            CompactionDue::IfTombstones(range)
+        } else {
+            CompactionDue::No
+        }
+    }
+}

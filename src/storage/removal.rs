@@ -1,0 +1,76 @@
+//! Removing a deleted topic's partitions.
+//!
+//! A directory leaves in one rename. Only when that is durable does the checkpoint forget the
+//! partition, and only after that may the catalog give the name to another topic.
+
+use std::rc::Rc;
+
+use tokio::task::spawn_local;
+
+use super::checkpoint::Record;
+use super::layout::{STATE_DIR, TRASH_DIR, trashed};
+use super::pace::{BACKGROUND, paced};
+use super::partition::{Health, Phase};
+use super::writer::holds_records;
+use super::{Partition, Spec, StorageError, Store};
+use crate::disk::DiskError;
+use crate::format::names;
+
+impl Store {
+    /// On `Ok` the partitions are gone for good. It is safe to repeat.
+    pub async fn remove(self: &Rc<Self>, specs: Vec<Spec>) -> Result<(), StorageError> {
+        if specs.is_empty() {
+            return Ok(());
+        }
+        for partition in specs.iter().filter_map(|spec| self.partition(spec.id)) {
+            partition.set_health(Health::Offline(StorageError::Removed));
+        }
+        let volume = &self.env.volume;
+        volume.create_dir(TRASH_DIR).await?;
+        volume.sync_dir(STATE_DIR).await?;
+        paced(BACKGROUND, &specs, async |spec| self.move_to_trash(spec).await).await?;
+        volume.sync_dir(TRASH_DIR).await?;
+        volume.sync_dir("").await?;
+        specs.iter().for_each(|spec| self.checkpoints.push(&Record::Removed(spec.id)));
+        self.checkpoints.commit().await?;
+
+        specs.iter().for_each(|spec| drop(self.partitions.borrow_mut().remove(&spec.id)));
+        let volume = volume.clone();
+        spawn_local(async move {
+            for spec in specs {
+                let removed = volume.remove_dir(&trashed(spec.id)).await;
+                removed.unwrap_or_else(|error| tracing::warn!("{error}"));
+            }
+        });
+        Ok(())
+    }
+
+    async fn move_to_trash(&self, spec: &Spec) -> Result<(), StorageError> {
+        let (volume, dir) =
+            (&self.env.volume, names::partition_dir(&spec.topic_name, spec.id.index));
+        let partition = self.partition(spec.id);
+        if let Some(partition) = &partition {
+            self.let_go_of_files(partition).await;
+        }
+        let was_made = partition.is_some_and(|partition| partition.phase.get() != Phase::Missing);
+        let moved = async {
+            // Records in a directory that the partition never had are someone else's.
+            if was_made || !holds_records(volume, &dir).await? {
+                volume.rename(&dir, &trashed(spec.id)).await?;
+            }
+            Ok::<_, DiskError>(())
+        };
+        match moved.await {
+            Err(error) if !error.is_missing() => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits for whoever is using the files. Nobody can start to, since the partition is offline.
+    async fn let_go_of_files(&self, partition: &Partition) {
+        let _maintenance = partition.maintenance.lock().await;
+        let _readers = partition.closed_files.write().await;
+        let _writer = partition.files.lock().await;
+        partition.log.borrow().segments().for_each(|it| self.files.close(partition, it.base));
+    }
+}

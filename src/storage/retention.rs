@@ -1,0 +1,129 @@
+//! Moving a log's start: by request, and as its oldest segments expire.
+//!
+//! The new start is durable before it is shown and before any file goes, so it never falls, and
+//! what a crash leaves behind is known to be waste.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::task::spawn_local;
+use tokio::time::sleep;
+
+use super::checkpoint::Record;
+use super::log::{ExpiryReason, RollReason, Segment};
+use super::pace::{BACKGROUND, paced};
+use super::partition::Phase;
+use super::{Partition, ReadError, StorageError, Store};
+use crate::format::{Offset, names};
+
+/// As in Kafka, an operator has this long after a start to notice a wrong setting.
+const FIRST_CHECK_AFTER: Duration = Duration::from_secs(30);
+
+impl Store {
+    /// Raises the log start to `offset`, durably, and gives the start. Segments go at the next check.
+    pub async fn delete_before(
+        self: &Rc<Self>,
+        partition: &Rc<Partition>,
+        offset: Offset,
+    ) -> Result<Offset, ReadError> {
+        if !(Offset(0)..=partition.bounds()?.high_watermark).contains(&offset) {
+            return Err(ReadError::OutOfRange(offset));
+        }
+        self.raise_start(partition, offset).await?;
+        Ok(partition.bounds()?.start)
+    }
+
+    async fn raise_start(&self, partition: &Partition, start: Offset) -> Result<(), StorageError> {
+        if start <= partition.log.borrow().start {
+            return Ok(());
+        }
+        self.checkpoints.push(&Record::Start(partition.id, start));
+        self.checkpoints.commit().await?;
+        {
+            let mut log = partition.log.borrow_mut();
+            log.start = log.start.max(start);
+        }
+        // Only Kafka reads the epoch file, and the next start-up mends it.
+        if let Ok(writer) = self.writer(partition).await {
+            let _ = writer.describe_epochs().await;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn retain_forever(self: Rc<Self>) {
+        let interval = self.env.retention_check_interval;
+        sleep(interval.min(FIRST_CHECK_AFTER)).await;
+        while !self.closing.get() {
+            let (next_check, now) = (sleep(interval), self.env.clock.now());
+            let due = self.partitions_where(|it| it.log.borrow().expired(now).next().is_some());
+            let expire = async |partition: Rc<Partition>| {
+                self.expire(&partition).await.inspect_err(|error| partition.complain(error))
+            };
+            let _ = paced(BACKGROUND, due, expire).await;
+            next_check.await;
+        }
+    }
+
+    async fn expire(&self, partition: &Rc<Partition>) -> Result<(), StorageError> {
+        let _alone = partition.maintenance.lock().await;
+        partition.check_unfenced()?;
+        let expired = || {
+            let (log, now) = (partition.log.borrow(), self.env.clock.now());
+            log.expired(now).map(|(segment, reason)| (*segment, reason)).collect::<Vec<_>>()
+        };
+        let closed_count = || partition.log.borrow().closed.len();
+        if expired().len() > closed_count() {
+            // Offsets go on in the empty successor.
+            if partition.phase.get() == Phase::Ready {
+                partition.phase.set(Phase::Closing(Some(RollReason::Time)));
+            }
+            // On a full disk the closed segments must still go.
+            self.prepare_files(partition).await.unwrap_or_else(|error| partition.complain(&error));
+        }
+        let mut expired = expired();
+        expired.truncate(closed_count());
+        let Some((last, _)) = expired.last() else { return Ok(()) };
+        self.raise_start(partition, last.next).await?;
+
+        let readers_gone = partition.closed_files.write().await;
+        partition.change_closed(|log| drop(log.closed.drain(..expired.len())));
+        drop(readers_gone);
+        for (segment, reason) in &expired {
+            self.files.close(partition, segment.base);
+            match reason {
+                ExpiryReason::BeforeStart => {}
+                ExpiryReason::Size => self.env.stats.deleted_by_size.add(1),
+                ExpiryReason::Time => self.env.stats.deleted_by_time.add(1),
+            }
+        }
+        self.discard(partition, expired.iter().map(|(segment, _)| segment)).await
+    }
+
+    /// Renames the segments' files now, and removes them after `file.delete.delay.ms`.
+    async fn discard(
+        &self,
+        partition: &Partition,
+        segments: impl Iterator<Item = &Segment>,
+    ) -> Result<(), StorageError> {
+        let volume = self.env.volume.clone();
+        let delay = Duration::from_millis(partition.log.borrow().config.file_delete_delay_ms);
+        let (mut renamed, mut result) = (Vec::new(), Ok(()));
+        for segment in segments {
+            for path in segment.extensions().map(|it| partition.path(segment.base, it)) {
+                let deleted = format!("{path}.{}", names::DELETED);
+                match volume.rename(&path, &deleted).await {
+                    Ok(()) => renamed.push(deleted),
+                    // A full disk may have no room for the longer name.
+                    Err(_) => result = result.and(volume.remove(&path).await),
+                }
+            }
+        }
+        spawn_local(async move {
+            sleep(delay).await;
+            for path in renamed {
+                volume.remove(&path).await.unwrap_or_else(|error| tracing::warn!("{error}"));
+            }
+        });
+        Ok(result?)
+    }
+}
