@@ -25,6 +25,7 @@ mod config;
 mod disk;
 mod format;
 mod http;
+mod inspect;
 mod memory;
 mod metrics;
 mod protocol;

@@ -1,9 +1,9 @@
 //! `sapwood consume`.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 
-use super::Failure;
 use super::bootstrap::Bootstrap;
+use super::{Failure, values};
 use crate::client::{Consumer, Start};
 use crate::format::record::Record;
 use crate::format::{Offset, Timestamp};
@@ -27,7 +27,7 @@ pub struct Consume {
     #[arg(long, group = "start", value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
     offset: Option<i64>,
     /// Start at this time: 2030-01-31T12:00:00Z, or milliseconds since 1970
-    #[arg(long, group = "start", value_parser = timestamp)]
+    #[arg(long, group = "start", value_parser = values::timestamp)]
     time: Option<Timestamp>,
     /// Print each key, then SEPARATOR, then the value
     #[arg(long, value_name = "SEPARATOR")]
@@ -62,12 +62,7 @@ impl Consume {
                 }
             });
             more = polled.await?;
-            match printed.and_then(|()| out.flush()) {
-                Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
-                result => {
-                    result.map_err(|it| Failure::new(format!("cannot write stdout: {it}")))?
-                }
-            }
+            printed.and_then(|()| out.flush()).map_err(Failure::stdout)?;
         }
         Ok(())
     }
@@ -80,12 +75,4 @@ fn print(out: &mut impl Write, record: Record<'_>, key_separator: Option<&str>) 
     }
     out.write_all(record.value.unwrap_or(b"null"))?;
     out.write_all(b"\n")
-}
-
-fn timestamp(text: &str) -> Result<Timestamp, &'static str> {
-    let date = || text.trim().parse::<jiff::Timestamp>().ok().map(|it| it.as_millisecond());
-    let millis = text.trim().parse().ok().or_else(date).filter(|millis| *millis >= 0);
-    millis.map(Timestamp).ok_or(
-        "expected a time with its zone, such as 2030-01-31T12:00:00Z, or milliseconds since 1970",
-    )
 }

@@ -1,35 +1,68 @@
-//! How a command fails: one line on stderr, and an exit code.
+//! How a command fails: a line on stderr for each cause, and an exit code.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use crate::client::ClientError;
+use crate::inspect::InspectError;
 
 pub struct Failure {
-    message: String,
-    is_usage: bool,
+    messages: Vec<String>,
+    code: u8,
 }
 
 impl Failure {
     pub fn new(message: impl Display) -> Self {
-        Self { message: message.to_string(), is_usage: false }
+        Self { messages: vec![message.to_string()], code: 1 }
+    }
+
+    pub fn usage(message: impl Display) -> Self {
+        Self { code: 2, ..Self::new(message) }
+    }
+
+    /// For a command that carries on past its errors, if it met any.
+    pub fn of_each(errors: Vec<impl Display>) -> Result<(), Self> {
+        let messages: Vec<_> = errors.iter().map(ToString::to_string).collect();
+        if messages.is_empty() { Ok(()) } else { Err(Self { messages, code: 1 }) }
+    }
+
+    /// A reader that has seen enough, such as `head`, stops the command quietly.
+    pub fn stdout(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self { messages: Vec::new(), code: 0 },
+            _ => Self::new(format!("cannot write stdout: {error}")),
+        }
     }
 
     pub fn report(self) -> ExitCode {
-        let _ = writeln!(std::io::stderr(), "error: {}", self.message);
-        ExitCode::from(if self.is_usage { 2 } else { 1 })
+        for message in self.messages {
+            let _ = writeln!(io::stderr(), "error: {message}");
+        }
+        ExitCode::from(self.code)
     }
 }
 
 impl From<crate::Error> for Failure {
     fn from(error: crate::Error) -> Self {
-        Self { is_usage: error.is_usage(), ..Self::new(error) }
+        if error.is_usage() { Self::usage(error) } else { Self::new(error) }
     }
 }
 
 impl From<ClientError> for Failure {
     fn from(error: ClientError) -> Self {
         Self::new(error)
+    }
+}
+
+impl From<InspectError> for Failure {
+    fn from(error: InspectError) -> Self {
+        match error {
+            InspectError::DataDirectory(_) | InspectError::Unknown(_) => Self::usage(error),
+            _ if error.is_missing_file() => Self::new(format!(
+                "{error}; check the path, or try again if retention or compaction has just removed it"
+            )),
+            _ => Self::new(error),
+        }
     }
 }

@@ -1,11 +1,17 @@
 //! The `sapwood` command: a file for each subcommand, which parses, calls and prints.
 
 mod bootstrap;
+mod completions;
 mod consume;
 mod failure;
+mod inspect;
 mod lines;
+mod man;
 mod produce;
+mod report;
 mod serve;
+mod topic;
+mod values;
 
 use std::process::ExitCode;
 
@@ -24,8 +30,13 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Serve),
+    #[command(subcommand)]
+    Topic(topic::Topic),
     Produce(produce::Produce),
     Consume(consume::Consume),
+    Inspect(inspect::Inspect),
+    Completions(completions::Completions),
+    Man(man::Man),
 }
 
 /// Exits 0 on success, 1 on failure and 2 on bad usage.
@@ -41,8 +52,12 @@ fn run(command: Command) -> Result<(), Failure> {
     runtime.map_err(Failure::new)?.block_on(async {
         match command {
             Command::Serve(serve) => serve.run().await,
+            Command::Topic(topic) => topic.run().await,
             Command::Produce(produce) => produce.run().await,
             Command::Consume(consume) => consume.run().await,
+            Command::Inspect(inspect) => inspect.run(),
+            Command::Completions(completions) => completions.run(),
+            Command::Man(man) => man.run(),
         }
     })
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::Failure;
+use super::{Failure, values};
 use crate::config::{Config, ConfigError, Origin};
 use crate::{Broker, Error};
 
@@ -32,7 +32,7 @@ pub struct Serve {
     #[arg(long, value_name = "N")]
     shards: Option<String>,
     /// Any setting in docs/configuration.md; may be repeated
-    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = key_and_value)]
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = values::key_and_value)]
     settings: Vec<(String, String)>,
 }
 
@@ -79,9 +79,4 @@ impl Serve {
         }
         Ok(config)
     }
-}
-
-fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
-    Ok((key.into(), value.into()))
 }

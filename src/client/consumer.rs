@@ -105,7 +105,7 @@ async fn list_offsets(
             let partitions = indexes.into_iter().map(partition).collect();
             let topics = vec![ListOffsetsTopic { name: leaders.topic.clone(), partitions }];
             let request = ListOffsetsRequest { topics, timeout_ms: 20_000, ..Default::default() };
-            let response = leaders.call(&broker, &request).await?;
+            let response = leaders.brokers.call(&broker, &request).await?;
             for answer in response.topics.into_iter().flat_map(|topic| topic.partitions) {
                 ClientError::check(answer.error, None, || format!("partition {}", answer.index))?;
                 offsets.extend((answer.offset.0 >= 0).then_some((answer.index, answer.offset)));
@@ -136,7 +136,7 @@ async fn fetch(
             topics: vec![FetchTopic { name, id, partitions: partitions.collect() }],
             ..Default::default()
         };
-        let response = leaders.call(broker, &request).await?;
+        let response = leaders.brokers.call(broker, &request).await?;
         ClientError::check(response.error, None, || "a fetch".into())?;
         for answer in response.topics.into_iter().flat_map(|topic| topic.partitions) {
             ClientError::check(answer.error, None, || format!("partition {}", answer.index))?;

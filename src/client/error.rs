@@ -17,10 +17,14 @@ pub enum ClientError {
     NotKafka { broker: Endpoint, cause: DecodeError },
     #[error("{broker} has no version of {api} in common with this client")]
     Unsupported { broker: Endpoint, api: &'static str },
+    #[error("the broker's answer leaves out {0}")]
+    Unanswered(String),
     #[error("the broker answered {code} for {subject}{}", detail(.message))]
     Refused { subject: String, code: ErrorCode, message: Option<String> },
     #[error("there is no topic {0:?}; check the name, or create it")]
     NoTopic(String),
+    #[error("topic {0:?} already exists; choose another name, or pass --if-not-exists")]
+    TopicExists(String),
     #[error("there is no partition {index}; the topic has 0 to {}", .count - 1)]
     NoPartition { index: i32, count: i32 },
     #[error("offset {offset} is outside partition {index}, which runs from {} to {}", .range.start(), .range.end())]

@@ -1,16 +1,16 @@
 //! Which broker leads each partition of a topic, and finding out again when that changes.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{ClientError, Connection};
+use super::ClientError;
+use super::brokers::{Brokers, endpoint_of};
 use crate::config::Endpoint;
 use crate::format::Uuid;
+use crate::protocol::ErrorCode;
 use crate::protocol::messages::metadata::{MetadataRequest, TopicQuery};
-use crate::protocol::{ErrorCode, Request};
 
 /// Long enough for a broker to restart.
 const RETRY_FOR: Duration = Duration::from_secs(30);
@@ -19,10 +19,9 @@ const RETRY_EVERY: Duration = Duration::from_millis(100);
 pub struct Leaders {
     pub topic: String,
     pub topic_id: Uuid,
-    bootstrap: Vec<Endpoint>,
+    pub brokers: Brokers,
     may_create: bool,
     by_partition: Vec<Endpoint>,
-    connections: HashMap<Endpoint, Connection>,
     failing_since: Option<Instant>,
 }
 
@@ -35,10 +34,9 @@ impl Leaders {
         let mut leaders = Self {
             topic,
             topic_id: Uuid::ZERO,
-            bootstrap,
+            brokers: Brokers::new(bootstrap),
             may_create,
             by_partition: Vec::new(),
-            connections: HashMap::new(),
             failing_since: None,
         };
         match leaders.refresh().await {
@@ -65,31 +63,6 @@ impl Leaders {
             groups.entry(self.by_partition[index as usize].clone()).or_default().push(index);
         }
         groups
-    }
-
-    pub async fn call<R: Request>(
-        &mut self,
-        broker: &Endpoint,
-        request: &R,
-    ) -> Result<R::Response, ClientError> {
-        let connection = match self.connections.entry(broker.clone()) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Connection::open(broker).await?),
-        };
-        connection.call(request).await.inspect_err(|_| drop(self.connections.remove(broker)))
-    }
-
-    /// Asks the first bootstrap broker that can be reached.
-    pub async fn call_any<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
-        let mut index = 0;
-        loop {
-            match self.call(&self.bootstrap[index].clone(), request).await {
-                Err(ClientError::Unreachable { .. }) if index + 1 < self.bootstrap.len() => {
-                    index += 1
-                }
-                answer => return answer,
-            }
-        }
     }
 
     /// Runs `attempt` until it succeeds, fails for good, or has failed for too long.
@@ -129,16 +102,13 @@ impl Leaders {
             allow_auto_creation: self.may_create,
             ..Default::default()
         };
-        let mut response = self.call_any(&request).await?;
+        let mut response = self.brokers.call_any(&request).await?;
         let mut topic = response.topics.pop().unwrap_or_default();
         if topic.error == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION && !self.may_create {
             return Err(ClientError::NoTopic(self.topic.clone()));
         }
         topic.partitions.sort_by_key(|partition| partition.index);
-        let leaders = topic.partitions.iter().map(|partition| {
-            let broker = response.brokers.iter().find(|it| it.node_id == partition.leader)?;
-            Some(Endpoint { host: broker.host.clone(), port: broker.port.try_into().ok()? })
-        });
+        let leaders = topic.partitions.iter().map(|it| endpoint_of(it.leader, &response.brokers));
         let leaders = leaders.collect::<Option<Vec<_>>>().unwrap_or_default();
         if !topic.error.is_error() && leaders.len() < self.by_partition.len().max(1) {
             topic.error = ErrorCode::LEADER_NOT_AVAILABLE;

@@ -1,5 +1,7 @@
 //! The thin Kafka client behind the commands. It works with any Kafka-compatible broker.
 
+mod admin;
+mod brokers;
 mod connection;
 mod consumer;
 mod error;
@@ -7,6 +9,7 @@ mod leaders;
 mod partitioner;
 mod producer;
 
+pub use admin::{Admin, Change, source_name};
 pub use connection::Connection;
 pub use consumer::{Consumer, Start};
 pub use error::ClientError;

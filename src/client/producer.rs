@@ -45,7 +45,7 @@ impl Producer {
         let mut leaders = Leaders::find(bootstrap, topic, true).await?;
         partition.map_or(Ok(()), |index| leaders.check_partition(index))?;
         let identity = leaders.retry(async |leaders| {
-            let answer = leaders.call_any(&InitProducerIdRequest::default()).await?;
+            let answer = leaders.brokers.call_any(&InitProducerIdRequest::default()).await?;
             ClientError::check(answer.error, None, || "a producer id".into())?;
             Ok((answer.producer_id, answer.producer_epoch))
         });
@@ -69,7 +69,7 @@ impl Producer {
                     timeout_ms: TIMEOUT_MS,
                     topics: vec![ProduceTopic { name: leaders.topic.clone(), partitions }],
                 };
-                let response = leaders.call(&broker, &request).await?;
+                let response = leaders.brokers.call(&broker, &request).await?;
                 for answer in response.topics.into_iter().flat_map(|topic| topic.partitions) {
                     let subject = || format!("partition {}", answer.index);
                     match ClientError::check(answer.error, answer.error_message, subject) {

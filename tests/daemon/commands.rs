@@ -1,4 +1,4 @@
-//! `sapwood produce` and `sapwood consume`.
+//! `sapwood produce`, `consume`, `completions` and `man`.
 
 use std::fs;
 
@@ -61,4 +61,15 @@ fn mistakes_get_a_message_and_an_exit_code() {
         let (code, _, stderr) = run(&home, &daemon, arguments, b"");
         assert!(code == expected && stderr.contains(words), "{arguments:?}: {code} {stderr}");
     }
+}
+
+#[test]
+fn completions_and_the_man_page_reach_the_flags_of_nested_commands() {
+    for shell in ["bash", "zsh", "fish", "elvish", "powershell"] {
+        let (code, script, _) = outcome(sapwood(&["completions", shell]).output());
+        assert!(code == 0 && script.contains("delete-config"), "{shell}");
+    }
+    let (code, page, _) = outcome(sapwood(&["man"]).output());
+    let has = |text| page.contains(text);
+    assert!(code == 0 && has(".SS \"sapwood topic alter\"") && has(r"delete\-config"), "{page}");
 }

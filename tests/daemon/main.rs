@@ -4,6 +4,7 @@ mod bad_input;
 mod client;
 mod commands;
 mod daemon;
+mod inspect;
 mod metrics;
 mod requests;
 mod restarts;

@@ -1,0 +1,83 @@
+//! The fields that `sapwood inspect` prints for each thing.
+
+use crate::cli::report::{Cell, Field, field};
+use crate::format::compression::Codec;
+use crate::format::record::Record;
+use crate::inspect::{Entry, Kind, Segment, StoredBatch, Summary, control_type};
+
+pub fn segment(segment: &Segment, it: &Summary, failed: bool) -> Vec<Field<'static>> {
+    vec![
+        field("file", segment.file_name(Kind::Log)).json_only(),
+        field("base_offset", segment.base),
+        field("state", if failed { "damaged" } else { segment.state.name() }),
+        field("first_offset", it.first_offset),
+        field("last_offset", it.last_offset),
+        field("first_timestamp", it.first_timestamp),
+        field("max_timestamp", it.max_timestamp),
+        field("bytes", it.log_bytes),
+        field("index_entries", it.index_entries),
+        field("time_entries", it.time_index_entries),
+        field("gap_entries", it.gaps_entries).json_only(),
+    ]
+}
+
+pub fn batch(batch: &StoredBatch) -> Vec<Field<'static>> {
+    let (header, producer) = (&batch.header, &batch.header.producer);
+    let if_idempotent = |number: i64| producer.is_idempotent().then_some(number);
+    let horizon = header.delete_horizon();
+    let notes = [
+        header.is_transactional().then(|| "transactional".into()),
+        header.is_control().then(|| "control".into()),
+        header.has_log_append_time().then(|| "log_append_time".into()),
+        horizon.map(|time| format!("delete_horizon={}", Cell::Time(time))),
+    ];
+    vec![
+        field("position", batch.position),
+        field("bytes", header.size()),
+        field("base_offset", header.base_offset),
+        field("last_offset", header.last_offset()),
+        field("records", header.record_count),
+        field("max_timestamp", header.max_timestamp),
+        field("codec", header.codec().map(codec_name)),
+        field("producer_id", if_idempotent(producer.id)),
+        field("producer_epoch", if_idempotent(producer.epoch.into())).json_only(),
+        field("base_sequence", if_idempotent(producer.base_sequence.into())).json_only(),
+        field("leader_epoch", header.leader_epoch).json_only(),
+        field("crc", header.crc).json_only(),
+        field("transactional", header.is_transactional()).json_only(),
+        field("control", header.is_control()).json_only(),
+        field("log_append_time", header.has_log_append_time()).json_only(),
+        field("delete_horizon", horizon).json_only(),
+        Field::text_only("flags", notes.into_iter().flatten().collect::<Vec<_>>().join(",")),
+    ]
+}
+
+pub fn record<'a>(batch: &StoredBatch, record: Record<'a>) -> Vec<Field<'a>> {
+    vec![
+        field("offset", batch.header.offset_of(&record)),
+        field("timestamp", batch.header.timestamp_of(&record)),
+        field("batch_position", batch.position).json_only(),
+        field("marker", control_type(&batch.header, &record)),
+        field("headers", Cell::Headers(record)),
+        field("key", record.key),
+        field("value", record.value),
+    ]
+}
+
+pub fn entry(entry: &Entry) -> Vec<Field<'static>> {
+    let (number, offset) = (field("entry", entry.number), field("offset", entry.offset));
+    match entry.timestamp {
+        Some(timestamp) => vec![number, field("timestamp", timestamp), offset],
+        None => vec![number, offset, field("position", entry.position)],
+    }
+}
+
+fn codec_name(codec: Codec) -> &'static str {
+    match codec {
+        Codec::None => "none",
+        Codec::Gzip => "gzip",
+        Codec::Snappy => "snappy",
+        Codec::Lz4 => "lz4",
+        Codec::Zstd => "zstd",
+    }
+}

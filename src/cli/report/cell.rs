@@ -1,0 +1,150 @@
+//! One value in a report, and how it reads in a table and in JSON.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Serialize, Serializer};
+
+use crate::format::record::Record;
+use crate::format::{Offset, Position, Timestamp};
+
+/// How much of a key or a value a table shows, and how many of a record's headers.
+const SHOWN_BYTES: usize = 64;
+const SHOWN_HEADERS: usize = 4;
+
+pub enum Cell<'a> {
+    Null,
+    Bool(bool),
+    Number(i128),
+    Numbers(&'a [i32]),
+    Text(Cow<'a, str>),
+    /// Left out of JSON.
+    Digest(String),
+    /// A date in a table, and milliseconds in JSON.
+    Time(Timestamp),
+    /// A user's bytes. In JSON, `{"text": ...}` if they are UTF-8 and `{"base64": ...}` if not.
+    Bytes(&'a [u8]),
+    Headers(Record<'a>),
+}
+
+macro_rules! cells_from {
+    ($($type:ty: $value:ident => $cell:expr,)*) => {$(
+        impl<'a> From<$type> for Cell<'a> {
+            fn from($value: $type) -> Self {
+                $cell
+            }
+        }
+    )*};
+}
+
+cells_from! {
+    bool: it => Self::Bool(it),
+    i16: it => Self::Number(it.into()),
+    i32: it => Self::Number(it.into()),
+    u32: it => Self::Number(it.into()),
+    i64: it => Self::Number(it.into()),
+    u64: it => Self::Number(it.into()),
+    usize: it => Self::Number(it as i128),
+    Offset: it => it.0.into(),
+    Position: it => it.0.into(),
+    Timestamp: it => if it == Timestamp::NONE { Self::Null } else { Self::Time(it) },
+    &'a str: it => Self::Text(it.into()),
+    String: it => Self::Text(it.into()),
+    &'a [u8]: it => Self::Bytes(it),
+    &'a [i32]: it => Self::Numbers(it),
+}
+
+impl<'a, T: Into<Cell<'a>>> From<Option<T>> for Cell<'a> {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}
+
+/// Control characters, and those that reorder or hide text.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
+}
+
+fn write_escaped(f: &mut fmt::Formatter<'_>, bytes: &[u8], is_quoted: bool) -> fmt::Result {
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            match is_unprintable(c) || (is_quoted && matches!(c, '"' | '\\')) {
+                true => write!(f, "{}", c.escape_debug())?,
+                false => f.write_char(c)?,
+            }
+        }
+        write!(f, "{}", chunk.invalid().escape_ascii())?;
+    }
+    Ok(())
+}
+
+impl fmt::Display for Cell<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null | Self::Numbers([]) => f.write_str("-"),
+            Self::Bool(value) => f.write_str(if *value { "yes" } else { "no" }),
+            Self::Number(number) => write!(f, "{number}"),
+            Self::Numbers([first, rest @ ..]) => {
+                write!(f, "{first}")?;
+                rest.iter().try_for_each(|number| write!(f, ",{number}"))
+            }
+            Self::Text(text) if text.is_empty() => f.write_str("\"\""),
+            Self::Text(text) => write_escaped(f, text.as_bytes(), false),
+            Self::Digest(text) => f.write_str(if text.is_empty() { "-" } else { text }),
+            Self::Time(time) => match jiff::Timestamp::from_millisecond(time.0) {
+                Ok(date) => write!(f, "{date:.3}"),
+                Err(_) => write!(f, "{time}"),
+            },
+            Self::Bytes(bytes) => {
+                // A cut inside a character would make text look like binary.
+                let starts_a_character = |at: &usize| bytes.get(*at).is_none_or(|it| it >> 6 != 2);
+                let cut = (SHOWN_BYTES - 3..=SHOWN_BYTES).rfind(starts_a_character);
+                let shown = &bytes[..cut.unwrap_or(SHOWN_BYTES).min(bytes.len())];
+                f.write_char('"')?;
+                write_escaped(f, shown, true)?;
+                match shown.len() == bytes.len() {
+                    true => f.write_char('"'),
+                    false => write!(f, "\"...({} bytes)", bytes.len()),
+                }
+            }
+            Self::Headers(record) if record.headers().next().is_none() => f.write_str("-"),
+            Self::Headers(record) => {
+                let mut headers = record.headers();
+                for (index, (key, value)) in headers.by_ref().take(SHOWN_HEADERS).enumerate() {
+                    let comma = if index == 0 { "" } else { "," };
+                    write!(f, "{comma}{}:{}", Cell::Bytes(key), Cell::from(value))?;
+                }
+                f.write_str(if headers.next().is_some() { ",..." } else { "" })
+            }
+        }
+    }
+}
+
+impl Serialize for Cell<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Null | Self::Digest(_) => to.serialize_none(),
+            Self::Bool(value) => value.serialize(to),
+            Self::Number(number) => number.serialize(to),
+            Self::Numbers(numbers) => numbers.serialize(to),
+            Self::Text(text) => text.serialize(to),
+            Self::Time(time) => time.0.serialize(to),
+            Self::Bytes(bytes) => match str::from_utf8(bytes) {
+                Ok(text) => to.collect_map([("text", text)]),
+                Err(_) => to.collect_map([("base64", STANDARD.encode(bytes))]),
+            },
+            Self::Headers(record) => {
+                #[derive(Serialize)]
+                struct Header<'a> {
+                    key: Cell<'a>,
+                    value: Cell<'a>,
+                }
+                let headers = record.headers();
+                to.collect_seq(headers.map(|it| Header { key: it.0.into(), value: it.1.into() }))
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! A report as aligned tables, and a line of `name=value` for each object.
+
+use std::io::{self, Write};
+
+use super::{Cell, Field, Style};
+
+/// Columns are fitted to this many rows at a time, and only ever widen.
+const ROWS_HELD: usize = 1000;
+/// One long value does not push the rest of every row off the screen.
+const MAX_PADDED_WIDTH: usize = 64;
+
+#[derive(Default)]
+struct Column {
+    width: usize,
+    has_numbers: bool,
+}
+
+pub struct Text<W> {
+    out: W,
+    has_sections: bool,
+    table: Option<&'static str>,
+    columns: Vec<Column>,
+    held: Vec<Vec<String>>,
+}
+
+impl<W: Write> Text<W> {
+    pub fn new(out: W) -> Self {
+        Self { out, has_sections: false, table: None, columns: Vec::new(), held: Vec::new() }
+    }
+
+    fn hold(&mut self, row: Vec<String>) {
+        for (column, text) in self.columns.iter_mut().zip(&row) {
+            column.width = column.width.max(text.chars().count().min(MAX_PADDED_WIDTH));
+        }
+        self.held.push(row);
+    }
+
+    fn write_held(&mut self) -> io::Result<()> {
+        for row in self.held.drain(..) {
+            let padded = self.columns.iter().zip(row).map(|(column, text)| match *column {
+                Column { width, has_numbers: true } => format!("{text:>width$}  "),
+                Column { width, has_numbers: false } => format!("{text:width$}  "),
+            });
+            writeln!(self.out, "{}", padded.collect::<String>().trim_end())?;
+        }
+        Ok(())
+    }
+
+    fn end_table(&mut self) -> io::Result<()> {
+        self.write_held()?;
+        let was_empty = std::mem::take(&mut self.columns).is_empty();
+        match self.table.take() {
+            Some(name) if was_empty => writeln!(self.out, "no {name}"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl<W: Write> Style for Text<W> {
+    fn object(&mut self, name: &'static str, fields: Option<&[Field<'_>]>) -> io::Result<()> {
+        self.end_table()?;
+        self.has_sections = true;
+        write!(self.out, "{}:", name.replace('_', " "))?;
+        for Field { name, cell, .. } in fields.unwrap_or_default().iter().filter(|it| it.in_text) {
+            write!(self.out, " {name}={cell}")?;
+        }
+        writeln!(self.out, "{}", if fields.is_some() { "" } else { " none" })
+    }
+
+    fn table(&mut self, name: &'static str) -> io::Result<()> {
+        self.end_table()?;
+        self.table = Some(name);
+        if std::mem::replace(&mut self.has_sections, true) { writeln!(self.out) } else { Ok(()) }
+    }
+
+    fn row(&mut self, fields: &[Field<'_>]) -> io::Result<()> {
+        let shown = || fields.iter().filter(|it| it.in_text);
+        if self.columns.is_empty() {
+            self.columns = shown().map(|_| Column::default()).collect();
+            self.hold(shown().map(|it| it.name.to_uppercase()).collect());
+        }
+        for (column, field) in self.columns.iter_mut().zip(shown()) {
+            column.has_numbers |= matches!(field.cell, Cell::Number(_));
+        }
+        self.hold(shown().map(|it| it.cell.to_string()).collect());
+        if self.held.len() >= ROWS_HELD { self.write_held() } else { Ok(()) }
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        self.end_table()?;
+        self.out.flush()
+    }
+}

@@ -1,0 +1,41 @@
+//! `sapwood topic create`.
+
+use super::check_distinct;
+use crate::cli::bootstrap::Bootstrap;
+use crate::cli::{Failure, report, values};
+use crate::client::{Admin, ClientError};
+
+/// Create a topic
+#[derive(clap::Args)]
+pub struct Create {
+    /// The new topic's name
+    #[arg(value_parser = values::wire_text())]
+    topic: String,
+    #[command(flatten)]
+    bootstrap: Bootstrap,
+    /// How many partitions [default: the broker's num.partitions]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
+    partitions: Option<i32>,
+    /// How many copies of each [default: the broker's default.replication.factor]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i16).range(1..))]
+    replication_factor: Option<i16>,
+    /// A setting of the topic's own; may be repeated
+    #[arg(long = "config", value_name = "KEY=VALUE", value_parser = values::setting())]
+    settings: Vec<(String, String)>,
+    /// Succeed, changing nothing, if the topic is already there
+    #[arg(long)]
+    if_not_exists: bool,
+}
+
+impl Create {
+    pub async fn run(self) -> Result<(), Failure> {
+        let Self { topic, bootstrap, partitions, replication_factor, settings, .. } = self;
+        check_distinct(settings.iter().map(|(key, _)| key))?;
+        let mut admin = Admin::connect(bootstrap.brokers).await?;
+        match admin.create(&topic, partitions, replication_factor, settings).await {
+            Ok(()) => report::print(format!("created topic {topic:?}\n")),
+            Err(ClientError::TopicExists(_)) if self.if_not_exists => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! `sapwood topic describe`.
+
+use super::list;
+use crate::cli::bootstrap::Bootstrap;
+use crate::cli::report::{Format, field, note};
+use crate::cli::{Failure, values};
+use crate::client::{Admin, source_name};
+
+/// Show a topic's settings, and each partition's offsets and size
+///
+/// If a partition's leader does not answer, prints the rest and exits 1.
+#[derive(clap::Args)]
+pub struct Describe {
+    /// The topic to show
+    #[arg(value_parser = values::wire_text())]
+    topic: String,
+    #[command(flatten)]
+    bootstrap: Bootstrap,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Describe {
+    pub async fn run(self) -> Result<(), Failure> {
+        let mut admin = Admin::connect(self.bootstrap.brokers).await?;
+        let topic = admin.topic(&self.topic).await?;
+        let settings = admin.settings(&self.topic).await?;
+        let extents = admin.extents(&self.topic, &topic).await;
+        self.format.print(|report| {
+            report.object("topic", Some(&list::row(&topic)))?;
+            report.table("settings")?;
+            for setting in &settings {
+                report.row(&[
+                    field("name", &*setting.name),
+                    field("source", source_name(setting.source)),
+                    field("value", setting.value.as_deref()),
+                ])?;
+            }
+            report.table("partitions")?;
+            for partition in &topic.partitions {
+                let index = &partition.index;
+                report.row(&[
+                    field("partition", *index),
+                    field("leader", Some(partition.leader).filter(|node| *node >= 0)),
+                    field("replicas", &partition.replicas[..]),
+                    field("in_sync_replicas", &partition.in_sync_replicas[..]),
+                    field("start_offset", extents.start_offsets.get(index).copied()),
+                    field("end_offset", extents.end_offsets.get(index).copied()),
+                    field("bytes", extents.bytes.get(index).copied()),
+                ])?;
+            }
+            Ok(())
+        })?;
+        if let Some(error) = extents.size_error {
+            note(format_args!("sizes are missing: {error}"));
+        }
+        Failure::of_each(extents.errors)
+    }
+}

@@ -1,0 +1,41 @@
+//! `sapwood topic list`.
+
+use crate::cli::Failure;
+use crate::cli::bootstrap::Bootstrap;
+use crate::cli::report::{Field, Format, field};
+use crate::client::Admin;
+use crate::format::Uuid;
+use crate::protocol::messages::metadata::TopicMetadata;
+
+/// List the topics
+#[derive(clap::Args)]
+pub struct List {
+    #[command(flatten)]
+    bootstrap: Bootstrap,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl List {
+    pub async fn run(self) -> Result<(), Failure> {
+        let topics = Admin::connect(self.bootstrap.brokers).await?.topics().await?;
+        self.format.print(|report| {
+            report.table("topics")?;
+            topics.iter().try_for_each(|topic| report.row(&row(topic)))
+        })
+    }
+}
+
+pub fn row(topic: &TopicMetadata) -> [Field<'_>; 5] {
+    // A partition that is being moved has more replicas for a while.
+    let replication_factor = topic.partitions.iter().map(|it| it.replicas.len()).min();
+    // Kafka before 2.8 has no ids.
+    let id = (topic.id != Uuid::ZERO).then(|| topic.id.to_string());
+    [
+        field("name", topic.name.as_deref()),
+        field("partitions", topic.partitions.len()),
+        field("replication_factor", replication_factor),
+        field("internal", topic.is_internal),
+        field("id", id),
+    ]
+}

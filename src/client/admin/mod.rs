@@ -1,0 +1,103 @@
+//! Creates, describes, alters and deletes topics.
+
+mod partitions;
+mod settings;
+mod topics;
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub use self::settings::{Change, source_name};
+use super::ClientError;
+use super::brokers::{Brokers, endpoint_of};
+use crate::config::Endpoint;
+use crate::format::Uuid;
+use crate::protocol::messages::metadata::*;
+use crate::protocol::{ErrorCode, Request};
+
+/// How long a broker may work on a request: less than a connection waits for the answer.
+const TIMEOUT_MS: i32 = 25_000;
+/// Kafka's controller answers before its brokers have heard of a change.
+const SPREADS_WITHIN: Duration = Duration::from_secs(5);
+const ASK_EVERY: Duration = Duration::from_millis(50);
+
+pub struct Admin {
+    brokers: Brokers,
+    nodes: Vec<BrokerMetadata>,
+    controller_id: i32,
+}
+
+impl Admin {
+    pub async fn connect(bootstrap: Vec<Endpoint>) -> Result<Self, ClientError> {
+        let mut admin =
+            Self { brokers: Brokers::new(bootstrap), nodes: Vec::new(), controller_id: -1 };
+        admin.metadata(Some(Vec::new())).await?;
+        Ok(admin)
+    }
+
+    /// In order of name.
+    pub async fn topics(&mut self) -> Result<Vec<TopicMetadata>, ClientError> {
+        let mut topics = self.metadata(None).await?;
+        topics.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(topics)
+    }
+
+    /// With its partitions in order.
+    pub async fn topic(&mut self, name: &str) -> Result<TopicMetadata, ClientError> {
+        let query = TopicQuery { id: Uuid::ZERO, name: Some(name.into()) };
+        let mut topic = only(name, self.metadata(Some(vec![query])).await?)?;
+        check(name, topic.error, None)?;
+        topic.partitions.sort_by_key(|partition| partition.index);
+        Ok(topic)
+    }
+
+    async fn metadata(
+        &mut self,
+        topics: Option<Vec<TopicQuery>>,
+    ) -> Result<Vec<TopicMetadata>, ClientError> {
+        let request = MetadataRequest { topics, allow_auto_creation: false, ..Default::default() };
+        let response = self.brokers.call_any(&request).await?;
+        ClientError::check(response.error, None, || "the cluster's metadata".into())?;
+        (self.nodes, self.controller_id) = (response.brokers, response.controller_id);
+        Ok(response.topics)
+    }
+
+    /// Under ZooKeeper only the controller takes changes. A lone broker is asked at the address that
+    /// is known to work, whatever it advertises.
+    async fn call_controller<R: Request>(
+        &mut self,
+        request: &R,
+    ) -> Result<R::Response, ClientError> {
+        let controller =
+            endpoint_of(self.controller_id, &self.nodes).filter(|_| self.nodes.len() > 1);
+        match controller {
+            // KRaft names any broker, perhaps one that has just died. Any other will do as well.
+            Some(broker) if self.brokers.connect(&broker).await.is_ok() => {
+                self.brokers.call(&broker, request).await
+            }
+            _ => self.brokers.call_any(request).await,
+        }
+    }
+
+    /// Gives a change time to show, so that the next command sees it. It has been made either way.
+    async fn await_spread(&mut self, mut shows: impl AsyncFnMut(&mut Self) -> bool) {
+        let since = Instant::now();
+        while !shows(self).await && since.elapsed() < SPREADS_WITHIN {
+            tokio::time::sleep(ASK_EVERY).await;
+        }
+    }
+}
+
+/// The answer to a request about one topic.
+fn only<T>(topic: &str, mut answers: Vec<T>) -> Result<T, ClientError> {
+    answers.pop().ok_or_else(|| ClientError::Unanswered(format!("topic {topic:?}")))
+}
+
+fn check(topic: &str, code: ErrorCode, message: Option<String>) -> Result<(), ClientError> {
+    match code {
+        ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => Err(ClientError::NoTopic(topic.into())),
+        ErrorCode::TOPIC_ALREADY_EXISTS => Err(ClientError::TopicExists(topic.into())),
+        _ => ClientError::check(code, message, || format!("topic {topic:?}")),
+    }
+}

@@ -1,0 +1,69 @@
+//! Reading and changing a topic's settings.
+
+use super::{Admin, check, only};
+use crate::client::ClientError;
+use crate::protocol::messages::configs::*;
+
+const TOPIC_SOURCE: i8 = 1;
+
+/// A key, with its new value or `None` to go back to the broker's.
+pub type Change = (String, Option<String>);
+
+/// Where a setting's value comes from.
+pub fn source_name(source: i8) -> &'static str {
+    match source {
+        TOPIC_SOURCE => "topic",
+        2 => "dynamic_broker",
+        3 => "dynamic_cluster",
+        4 => "static_broker",
+        5 => "default",
+        _ => "unknown",
+    }
+}
+
+impl Admin {
+    /// In order of name.
+    pub async fn settings(&mut self, name: &str) -> Result<Vec<DescribedConfig>, ClientError> {
+        let resources =
+            vec![ConfigQuery { resource_type: resource::TOPIC, name: name.into(), keys: None }];
+        let request = DescribeConfigsRequest { resources, ..Default::default() };
+        let mut answer = only(name, self.brokers.call_any(&request).await?.resources)?;
+        check(name, answer.error, answer.error_message)?;
+        answer.configs.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(answer.configs)
+    }
+
+    /// Makes all of the changes, or none.
+    pub async fn change_settings(
+        &mut self,
+        name: &str,
+        changes: &[Change],
+    ) -> Result<(), ClientError> {
+        let edit = |(name, value): Change| {
+            let operation = if value.is_some() { operation::SET } else { operation::DELETE };
+            ConfigEdit { name, operation, value }
+        };
+        let edits = changes.iter().cloned().map(edit).collect();
+        let resources =
+            vec![ResourceEdits { resource_type: resource::TOPIC, name: name.into(), edits }];
+        let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
+        let answer = only(name, self.brokers.call_any(&request).await?.resources)?;
+        check(name, answer.error, answer.error_message)?;
+        let shows = async |admin: &mut Self| match admin.settings(name).await {
+            Ok(settings) => changes.iter().all(|change| is_made(change, &settings)),
+            Err(_) => true, // There is no telling.
+        };
+        self.await_spread(shows).await;
+        Ok(())
+    }
+}
+
+/// Brokers describe a value in their own spelling.
+fn is_made((key, wanted): &Change, settings: &[DescribedConfig]) -> bool {
+    let spelling = |text: &str| match text.trim().parse::<f64>() {
+        Ok(number) => number.to_string(),
+        Err(_) => text.replace(' ', "").to_lowercase(),
+    };
+    let own = settings.iter().find(|it| it.name == *key && it.source == TOPIC_SOURCE);
+    own.and_then(|it| it.value.as_deref()).map(spelling) == wanted.as_deref().map(spelling)
+}

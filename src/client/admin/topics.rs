@@ -1,0 +1,70 @@
+//! Creating, growing and deleting a topic.
+
+use super::{Admin, TIMEOUT_MS, check, only};
+use crate::client::ClientError;
+use crate::format::Uuid;
+use crate::protocol::messages::topics::*;
+
+impl Admin {
+    /// A count that is not given is the broker's default.
+    pub async fn create(
+        &mut self,
+        name: &str,
+        partitions: Option<i32>,
+        replication_factor: Option<i16>,
+        settings: Vec<(String, String)>,
+    ) -> Result<(), ClientError> {
+        let config = |(name, value)| NewTopicConfig { name, value: Some(value) };
+        let topics = vec![NewTopic {
+            name: name.into(),
+            partitions: partitions.unwrap_or(-1),
+            replication_factor: replication_factor.unwrap_or(-1),
+            assignments: Vec::new(),
+            configs: settings.into_iter().map(config).collect(),
+        }];
+        let request = CreateTopicsRequest { topics, timeout_ms: TIMEOUT_MS, validate_only: false };
+        let answer = only(name, self.call_controller(&request).await?.topics)?;
+        check(name, answer.error, answer.error_message)?;
+        self.await_partitions(name, 1).await;
+        Ok(())
+    }
+
+    /// Raises the number of partitions to `count`.
+    pub async fn grow(
+        &mut self,
+        name: &str,
+        count: i32,
+        validate_only: bool,
+    ) -> Result<(), ClientError> {
+        let topics = vec![TopicToGrow { name: name.into(), count, assignments: None }];
+        let request = CreatePartitionsRequest { topics, timeout_ms: TIMEOUT_MS, validate_only };
+        let answer = only(name, self.call_controller(&request).await?.topics)?;
+        check(name, answer.error, answer.error_message)?;
+        if !validate_only {
+            self.await_partitions(name, count as usize).await;
+        }
+        Ok(())
+    }
+
+    pub async fn delete(&mut self, name: &str) -> Result<(), ClientError> {
+        let request = DeleteTopicsRequest {
+            topics: vec![TopicToDelete { name: Some(name.into()), id: Uuid::ZERO }],
+            names: vec![name.into()],
+            timeout_ms: TIMEOUT_MS,
+        };
+        let answer = only(name, self.call_controller(&request).await?.topics)?;
+        check(name, answer.error, answer.error_message)?;
+        // Another id means that a producer has already made the topic anew.
+        let is_gone =
+            async |admin: &mut Self| !admin.topic(name).await.is_ok_and(|it| it.id == answer.id);
+        self.await_spread(is_gone).await;
+        Ok(())
+    }
+
+    async fn await_partitions(&mut self, name: &str, count: usize) {
+        let shows = async |admin: &mut Self| {
+            admin.topic(name).await.is_ok_and(|topic| topic.partitions.len() >= count)
+        };
+        self.await_spread(shows).await;
+    }
+}
