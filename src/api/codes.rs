@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use crate::catalog::TopicError;
+use crate::config::{ChangeError, Subject};
 use crate::format::validate::BatchError;
 use crate::protocol::ErrorCode;
 use crate::storage::{AppendError, ReadError, SequenceError, StorageError};
@@ -70,6 +71,22 @@ impl From<&TopicError> for ErrorCode {
             TopicError::NoIncrease { .. } => Self::INVALID_PARTITIONS,
             TopicError::TooManyPartitions { .. } => Self::POLICY_VIOLATION,
         }
+    }
+}
+
+/// Kafka calls a bad value for a broker a bad request, and one for a topic a bad setting.
+pub fn of_change(error: &ChangeError, subject: Subject) -> ErrorCode {
+    match error {
+        ChangeError::Unknown { .. } | ChangeError::NotAList(_) => ErrorCode::INVALID_CONFIG,
+        ChangeError::Null(_)
+        | ChangeError::BadValue { .. }
+        | ChangeError::TooLong(_)
+        | ChangeError::RemoteStorage
+        | ChangeError::Static(_)
+        | ChangeError::LagsCross { .. } => match subject {
+            Subject::Topic => ErrorCode::INVALID_CONFIG,
+            Subject::Broker => ErrorCode::INVALID_REQUEST,
+        },
     }
 }
 

@@ -11,8 +11,8 @@ use crate::protocol::ErrorCode;
 use crate::protocol::messages::metadata::*;
 
 /// With no ACLs everything is allowed. A bit for each of Kafka's operations on the resource.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 /// From this version on, a topic that is asked for by an unknown id has a null name.
 const NULL_NAMES_FROM: i16 = 12;
 

@@ -1,9 +1,10 @@
 //! Kafka's requests, a file for each family.
 //!
 //! [`handle`] does at once whatever later requests of the connection must find done: it starts
-//! appends and creates topics. The rest waits in the [`Reply`], which is polled only when all
+//! appends and changes topics. The rest waits in the [`Reply`], which is polled only when all
 //! earlier ones have been answered.
 
+mod admin;
 mod codes;
 mod context;
 mod coordinator;
@@ -12,7 +13,6 @@ mod metadata;
 mod offsets;
 mod produce;
 mod scatter;
-mod topics;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -31,7 +31,6 @@ use crate::protocol::messages::fetch::FetchRequest;
 use crate::protocol::messages::metadata::MetadataRequest;
 use crate::protocol::messages::offsets::{EpochEndRequest, ListOffsetsRequest};
 use crate::protocol::messages::produce::{InitProducerIdRequest, ProduceRequest, SERVED_FROM};
-use crate::protocol::messages::topics::CreateTopicsRequest;
 use crate::protocol::{
     Api, DecodeError, ErrorCode, Reader, Request, RequestHeader, encode_response,
 };
@@ -108,10 +107,6 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
             let describing = metadata::start(cx, call.decode()?, version).await;
             call.answer::<MetadataRequest>(describing)
         }
-        (Some(CreateTopicsRequest::API), true) => {
-            let creating = topics::start_creating(cx, call.decode()?).await;
-            call.answer::<CreateTopicsRequest>(creating)
-        }
         (Some(InitProducerIdRequest::API), true) => {
             let initialising = produce::init_producer_id(cx, call.decode()?);
             call.answer::<InitProducerIdRequest>(initialising)
@@ -130,6 +125,8 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
             let response = api_versions(ErrorCode::UNSUPPORTED_VERSION, &[api]);
             call.answer::<ApiVersionsRequest>(async { response })
         }
+        // Boxed, so that a connection which only produces does not carry its state.
+        (Some(api), true) => Box::pin(admin::handle(cx, api, call)).await?,
         _ => return Err(Hangup::Unsupported(header)),
     })
 }

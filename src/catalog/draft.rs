@@ -13,8 +13,8 @@ const MAX_NAME_BYTES: usize = 249;
 const MAX_DIR_BYTES: usize = 255;
 /// So that few InitProducerId requests wait for a sync.
 const PRODUCER_ID_BLOCK: i64 = 1000;
-const INTERNAL_TOPICS: [&str; 3] =
-    ["__consumer_offsets", "__transaction_state", "__cluster_metadata"];
+pub const METADATA_TOPIC: &str = "__cluster_metadata";
+const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", METADATA_TOPIC];
 
 /// The text goes back to the client.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

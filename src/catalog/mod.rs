@@ -9,6 +9,6 @@ mod record;
 mod snapshot;
 mod writer;
 
-pub use draft::{Draft, TopicError, check_name, is_internal};
+pub use draft::{Draft, METADATA_TOPIC, TopicError, check_name, is_internal};
 pub use snapshot::{Snapshot, Topic};
 pub use writer::{Catalog, Writer};

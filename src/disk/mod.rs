@@ -12,6 +12,7 @@ mod lock;
 mod ring;
 #[cfg(test)]
 mod simulated;
+mod space;
 mod uring;
 mod volume;
 
@@ -30,6 +31,7 @@ pub use blocking::Blocking;
 pub use lock::Lock;
 #[cfg(test)]
 pub use simulated::Simulated;
+pub use space::Space;
 pub use uring::Uring;
 pub use volume::{DiskError, File, Volume};
 

@@ -1,9 +1,8 @@
 //! CreateTopics.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::Context;
+use super::{Context, Refusal, change_each};
 use crate::catalog::Draft;
 use crate::config::{BrokerConfig, Defaults, Overrides, check_overrides, check_together, table};
 use crate::format::Uuid;
@@ -13,8 +12,6 @@ use crate::protocol::messages::topics::*;
 /// Each created topic is answered with all its settings, so the count bounds the response.
 const MAX_TOPICS_DESCRIBED: usize = 1000;
 
-type Refusal = (ErrorCode, String);
-
 struct Accepted {
     id: Uuid,
     partitions: usize,
@@ -22,36 +19,25 @@ struct Accepted {
 }
 
 /// Creates the topics. The future describes them.
-pub async fn start_creating(
+pub async fn start(
     cx: Rc<Context>,
     request: CreateTopicsRequest,
 ) -> impl Future<Output = CreateTopicsResponse> + use<> {
     let node_id = cx.shard.catalog().node_id;
-    let mut checked = BTreeMap::new();
-    for topic in request.topics {
-        let verdict = match checked.contains_key(&topic.name) {
-            true => Err((ErrorCode::INVALID_REQUEST, "Duplicate topic name.".into())),
-            false => check(&topic, &cx.config, node_id),
-        };
-        checked.insert(topic.name, verdict);
-    }
-    let names: Vec<_> = checked.keys().cloned().collect();
-    let create = move |draft: &mut Draft<'_>| {
-        let create =
-            |(name, verdict): (String, _)| create(draft, &name, verdict, request.validate_only);
-        checked.into_iter().map(create).collect::<Vec<_>>()
+    let check = |topic: NewTopic| (topic.name.clone(), check(&topic, &cx.config, node_id));
+    let create = move |draft: &mut Draft<'_>, name: &String, verdict| {
+        create(draft, name, verdict, request.validate_only)
     };
-    let outcomes = cx.catalog.change(create).await.unwrap_or_else(|error| {
-        names.iter().map(|_| Err(((&error).into(), error.to_string()))).collect()
-    });
+    let outcomes: Vec<_> =
+        change_each(&cx, request.topics.into_iter().map(check), create).await.collect();
     async move {
         cx.shard.memory.responses.room().await;
-        let described = names.len() <= MAX_TOPICS_DESCRIBED;
+        let described = outcomes.len() <= MAX_TOPICS_DESCRIBED;
         let defaults = described.then(|| cx.shard.catalog().defaults.clone());
         let answer = |(name, outcome)| answer(name, outcome, defaults.as_deref());
         CreateTopicsResponse {
             throttle_time_ms: 0,
-            topics: names.into_iter().zip(outcomes).map(answer).collect(),
+            topics: outcomes.into_iter().map(answer).collect(),
         }
     }
 }
@@ -64,8 +50,8 @@ fn check(
 ) -> Result<(usize, Overrides), Refusal> {
     let given = topic.configs.iter().map(|it| (it.name.as_str(), it.value.as_deref()));
     let overrides =
-        check_overrides(given).map_err(|why| (ErrorCode::INVALID_CONFIG, why.to_string()))?;
-    let refuse = |code, why: &str| Err((code, why.to_owned()));
+        check_overrides(given).map_err(|why| Refusal::new(ErrorCode::INVALID_CONFIG, why))?;
+    let refuse = |code, why: &str| Err(Refusal::new(code, why));
 
     if !topic.assignments.is_empty() {
         let mut indexes: Vec<_> = topic.assignments.iter().map(|it| it.partition).collect();
@@ -74,8 +60,7 @@ fn check(
             let why = "With an assignment, the partition count and replication factor must be -1.";
             refuse(ErrorCode::INVALID_REQUEST, why)
         } else if topic.assignments.iter().any(|it| it.brokers != [node_id]) {
-            let why = format!("Each partition must be assigned to broker {node_id} alone.");
-            refuse(ErrorCode::INVALID_REPLICA_ASSIGNMENT, &why)
+            Err(Refusal::not_alone_on(node_id))
         } else if !indexes.iter().copied().eq(0..indexes.len() as i32) {
             let why = "Partitions must be numbered from 0 without gaps or repeats.";
             refuse(ErrorCode::INVALID_REPLICA_ASSIGNMENT, why)
@@ -108,15 +93,14 @@ fn create(
     verdict: Result<(usize, Overrides), Refusal>,
     validate_only: bool,
 ) -> Result<Accepted, Refusal> {
-    let refusal = |error| (ErrorCode::from(&error), format!("{error}"));
     // As in Kafka, a bad or taken name is reported before anything else.
-    draft.check_new_topic(name, verdict.as_ref().map_or(0, |it| it.0)).map_err(refusal)?;
+    draft.check_new_topic(name, verdict.as_ref().map_or(0, |it| it.0))?;
     let (partitions, overrides) = verdict?;
     check_together(&overrides, &draft.snapshot().defaults)
-        .map_err(|why| (ErrorCode::INVALID_CONFIG, why.to_string()))?;
+        .map_err(|why| Refusal::new(ErrorCode::INVALID_CONFIG, why))?;
     let id = match validate_only {
         true => Uuid::ZERO,
-        false => draft.create_topic(name, partitions, overrides.clone()).map_err(refusal)?,
+        false => draft.create_topic(name, partitions, overrides.clone())?,
     };
     Ok(Accepted { id, partitions, overrides })
 }
@@ -128,7 +112,7 @@ fn answer(
 ) -> CreatedTopic {
     let Accepted { id, partitions, overrides } = match outcome {
         Ok(accepted) => accepted,
-        Err((error, why)) => {
+        Err(Refusal(error, why)) => {
             return CreatedTopic { name, error, error_message: Some(why), ..Default::default() };
         }
     };

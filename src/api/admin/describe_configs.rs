@@ -1,0 +1,100 @@
+//! DescribeConfigs.
+
+use std::collections::BTreeSet;
+
+use super::resources::Resource;
+use super::{Context, Refusal, code_and_message};
+use crate::catalog::Snapshot;
+use crate::config::{Description, Kind, table};
+use crate::protocol::ErrorCode;
+use crate::protocol::messages::configs::*;
+
+pub fn describe(cx: &Context, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+    let catalog = cx.shard.catalog();
+    // A few bytes of request stand for kilobytes of settings, so the total has a limit, and
+    // repeats are dropped. The default has room for 10,000 topics.
+    let mut room = cx.shard.memory.largest_request();
+    let mut seen = BTreeSet::new();
+    let queries = request.resources.iter();
+    let queries = queries.filter(|it| seen.insert((it.resource_type, &it.name, &it.keys)));
+    let resources = queries.map(|query| {
+        let mut outcome = match room {
+            0 => Err(Refusal::new(
+                ErrorCode::POLICY_VIOLATION,
+                "Describe fewer resources at a time, or raise sapwood.memory.bytes.",
+            )),
+            _ => settings(&catalog, query, &request),
+        };
+        let configs = outcome.as_mut().map(std::mem::take).unwrap_or_default();
+        room = room.saturating_sub(configs.iter().map(footprint).sum());
+        let (error, error_message) = code_and_message(outcome);
+        let (resource_type, name) = (query.resource_type, query.name.clone());
+        DescribedResource { error, error_message, resource_type, name, configs }
+    });
+    DescribeConfigsResponse { throttle_time_ms: 0, resources: resources.collect() }
+}
+
+fn settings(
+    catalog: &Snapshot,
+    ConfigQuery { resource_type, name, keys }: &ConfigQuery,
+    request: &DescribeConfigsRequest,
+) -> Result<Vec<DescribedConfig>, Refusal> {
+    let keys = keys.as_deref().unwrap_or_default();
+    let wanted = |it: &&table::Setting| keys.is_empty() || keys.iter().any(|key| key == it.name);
+    let (defaults, entry) = (&catalog.defaults, |it| entry(it, request));
+    Ok(match Resource::parse(*resource_type, name, catalog.node_id)? {
+        Resource::Topic => {
+            let topic = catalog.topic(name).ok_or_else(|| Refusal::no_topic(name))?;
+            let settings = table::TOPIC.iter().filter(wanted);
+            settings.map(|it| defaults.describe_topic(&topic.overrides, it)).map(entry).collect()
+        }
+        Resource::Broker(scope) => {
+            let settings = table::ALL_BROKER.iter().filter(wanted);
+            settings.filter_map(|it| defaults.describe_broker(scope, it)).map(entry).collect()
+        }
+        Resource::Bare(_) => Vec::new(),
+    })
+}
+
+fn entry(description: Description<'_>, request: &DescribeConfigsRequest) -> DescribedConfig {
+    let source = description.source() as i8;
+    let Description { setting, value, synonyms, read_only } = description;
+    let synonyms = synonyms.iter().filter(|_| request.include_synonyms).map(|it| ConfigSynonym {
+        name: it.name.into(),
+        value: Some(it.value.into()),
+        source: it.source as i8,
+    });
+    let effect = setting.effect.unwrap_or("Checked and stored, with no effect.");
+    DescribedConfig {
+        name: setting.name.into(),
+        value,
+        read_only,
+        source,
+        is_sensitive: false,
+        synonyms: synonyms.collect(),
+        config_type: type_number(setting.kind),
+        documentation: request.include_documentation.then(|| effect.into()),
+    }
+}
+
+/// As in Kafka's `ConfigType`.
+fn type_number(kind: Kind) -> i8 {
+    match kind {
+        Kind::Bool => 1,
+        Kind::OneOf(_) | Kind::Text(_) => 2,
+        Kind::Int(..) => 3,
+        Kind::Long(_) => 5,
+        Kind::Ratio => 6,
+        Kind::AnyOf(_) | Kind::List(_) => 7,
+    }
+}
+
+/// The memory that it takes.
+fn footprint(config: &DescribedConfig) -> usize {
+    let length = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+    let synonyms = config.synonyms.iter();
+    let synonyms: usize =
+        synonyms.map(|it| size_of_val(it) + it.name.len() + length(&it.value)).sum();
+    let texts = config.name.len() + length(&config.value) + length(&config.documentation);
+    size_of_val(config) + texts + synonyms
+}

@@ -1,0 +1,86 @@
+//! DescribeTopicPartitions: what Metadata says of topics, a page at a time.
+
+use std::collections::BTreeSet;
+
+use super::Context;
+use crate::api::metadata::TOPIC_OPERATIONS;
+use crate::catalog::{Snapshot, Topic, check_name, is_internal};
+use crate::protocol::ErrorCode;
+use crate::protocol::messages::partitions::*;
+
+/// The default of Kafka's `max.request.partition.size.limit`.
+const MAX_PAGE_PARTITIONS: i32 = 2000;
+
+pub fn describe(cx: &Context, request: DescribePartitionsRequest) -> DescribePartitionsResponse {
+    let names: BTreeSet<_> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
+    let strays = |it: &Cursor| !names.is_empty() && !names.contains(it.topic.as_str());
+    if request.cursor.as_ref().is_some_and(|cursor| cursor.partition < 0 || strays(cursor)) {
+        let topics = names.iter().map(|name| failed(name, ErrorCode::INVALID_REQUEST)).collect();
+        return DescribePartitionsResponse { topics, ..Default::default() };
+    }
+    let (catalog, cursor) = (cx.shard.catalog(), request.cursor.unwrap_or_default());
+    let limit = request.partition_limit.clamp(1, MAX_PAGE_PARTITIONS) as usize;
+    match names.is_empty() {
+        true => {
+            page(&catalog, catalog.topics_from(&cursor.topic).map(|it| &*it.name), &cursor, limit)
+        }
+        false => page(&catalog, names.range(cursor.topic.as_str()..).copied(), &cursor, limit),
+    }
+}
+
+fn page<'a>(
+    catalog: &Snapshot,
+    names: impl Iterator<Item = &'a str>,
+    cursor: &Cursor,
+    mut room: usize,
+) -> DescribePartitionsResponse {
+    let mut response = DescribePartitionsResponse::default();
+    let next = |name: &str, index| Some(Cursor { topic: name.into(), partition: index as i32 });
+    for name in names {
+        if room == 0 {
+            response.next_cursor = next(name, 0);
+            break;
+        }
+        let Some(topic) = catalog.topic(name) else {
+            let bad_name = check_name(name).err().map(|error| ErrorCode::from(&error));
+            response
+                .topics
+                .push(failed(name, bad_name.unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)));
+            continue;
+        };
+        let first = if name == cursor.topic { cursor.partition as usize } else { 0 };
+        let described = part_of(topic, first, room);
+        let end = first + described.partitions.len();
+        room -= described.partitions.len();
+        response.topics.push(described);
+        if end < topic.partitions.len() {
+            response.next_cursor = next(name, end);
+            break;
+        }
+    }
+    response
+}
+
+fn part_of(topic: &Topic, first: usize, count: usize) -> DescribedTopic {
+    let partitions = (0..).zip(&topic.partitions).skip(first).take(count);
+    let partitions = partitions.map(|(index, partition)| DescribedPartition {
+        index,
+        leader: partition.leadership.leader,
+        leader_epoch: partition.leadership.epoch,
+        replicas: partition.leadership.replicas.clone(),
+        in_sync_replicas: partition.leadership.replicas.clone(),
+        ..Default::default()
+    });
+    DescribedTopic {
+        error: ErrorCode::NONE,
+        name: Some(topic.name.to_string()),
+        id: topic.id,
+        is_internal: is_internal(&topic.name),
+        partitions: partitions.collect(),
+        operations: TOPIC_OPERATIONS,
+    }
+}
+
+fn failed(name: &str, error: ErrorCode) -> DescribedTopic {
+    DescribedTopic { error, name: Some(name.into()), ..Default::default() }
+}
