@@ -1,5 +1,6 @@
 //! The real binary, on real files, through an independent implementation of the protocol.
 
+mod admin;
 mod bad_input;
 mod client;
 mod commands;

@@ -28,8 +28,9 @@ def run(
     *,
     cwd: Path = SUITE,
     timeout: float = PATIENCE_SECONDS,
+    exit_code: int = 0,
 ) -> subprocess.CompletedProcess[bytes]:
-    """Runs a command that must succeed."""
+    """Runs a command that must end with `exit_code`."""
     words = [str(word) for word in command]
     try:
         done = subprocess.run(
@@ -37,7 +38,7 @@ def run(
         )
     except subprocess.TimeoutExpired as hung:
         raise AssertionError(_report(words, "hung", hung.stdout, hung.stderr)) from None
-    if done.returncode != 0:
+    if done.returncode != exit_code:
         raise AssertionError(_report(words, f"exited {done.returncode}", done.stdout, done.stderr))
     return done
 

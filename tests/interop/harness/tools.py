@@ -4,11 +4,18 @@ from harness.paths import PEERS
 from harness.process import Command, run
 
 _MAIN_CLASSES = {
+    "kafka-broker-api-versions": "BrokerApiVersionsCommand",
+    "kafka-configs": "ConfigCommand",
     "kafka-console-consumer": "consumer.ConsoleConsumer",
     "kafka-console-producer": "ConsoleProducer",
+    "kafka-delete-records": "DeleteRecordsCommand",
     "kafka-dump-log": "DumpLogSegments",
     "kafka-get-offsets": "GetOffsetShell",
+    "kafka-leader-election": "LeaderElectionCommand",
+    "kafka-log-dirs": "LogDirsCommand",
+    "kafka-metadata-quorum": "MetadataQuorumCommand",
     "kafka-producer-perf-test": "ProducerPerformance",
+    "kafka-reassign-partitions": "reassign.ReassignPartitionsCommand",
     "kafka-topics": "TopicCommand",
 }
 
@@ -36,3 +43,9 @@ def tool(name: str, bootstrap: str, arguments: str, stdin: str = "") -> str:
     """Runs a tool against a broker, with arguments split at spaces, and returns its stdout."""
     command = [*tool_command(name), "--bootstrap-server", bootstrap, *arguments.split()]
     return run(command, stdin.encode()).stdout.decode()
+
+
+def refusal(name: str, bootstrap: str, arguments: str) -> str:
+    """Runs a tool that must fail, and returns all that it printed."""
+    done = run([*tool_command(name), "--bootstrap-server", bootstrap, *arguments.split()], exit_code=1)
+    return (done.stdout + done.stderr).decode()
