@@ -4,6 +4,7 @@ mod alter_configs;
 mod cluster;
 mod create_partitions;
 mod create_topics;
+mod delete_records;
 mod delete_topics;
 mod describe_configs;
 mod describe_partitions;
@@ -34,6 +35,9 @@ pub(super) async fn handle(cx: Rc<Context>, api: Api, mut call: Call) -> Result<
         }
         DeleteTopicsRequest::API => {
             change(call, async |request| delete_topics::delete(&cx, request, version).await).await?
+        }
+        DeleteRecordsRequest::API => {
+            change(call, async |request| delete_records::delete(&cx, request).await).await?
         }
         CreatePartitionsRequest::API => {
             change(call, async |request| create_partitions::create(&cx, request).await).await?

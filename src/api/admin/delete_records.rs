@@ -1,0 +1,66 @@
+//! DeleteRecords.
+
+use std::rc::Rc;
+
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+
+use super::Context;
+use crate::api::scatter::{Part, Place, Scatter, owned, route};
+use crate::format::Offset;
+use crate::protocol::ErrorCode;
+use crate::protocol::messages::partitions::*;
+use crate::shard::Shard;
+use crate::storage::PartitionId;
+
+/// Partitions that are trimmed together share a sync.
+const AT_ONCE: usize = 32;
+
+pub async fn delete(cx: &Context, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+    let catalog = cx.shard.catalog();
+    let (mut topics, mut trims) = (Vec::new(), Scatter::new());
+    for TopicToTrim { name, partitions } in request.topics {
+        let (topic, mut answers) = (catalog.topic(&name), Vec::new());
+        // As in Kafka, an empty policy allows it.
+        let only_compacts = topic.is_some_and(|it| it.config.compact && !it.config.delete);
+        for PartitionToTrim { index, offset } in partitions {
+            let place = Place { topic: topics.len(), partition: answers.len() };
+            let mut answer = TrimmedPartition { index, ..Default::default() };
+            match route(&cx.shard, topic, index, -1) {
+                Ok(_) if only_compacts => answer.error = ErrorCode::POLICY_VIOLATION,
+                Ok(route) => trims.push(route.owner, place, (route.id, offset)),
+                Err(error) => answer.error = error,
+            }
+            answers.push(answer);
+        }
+        topics.push(TrimmedTopic { name, partitions: answers });
+    }
+    let parts = trims.0.into_iter().map(|Part { owner, places, items }| async move {
+        let trim_each = async move |shard: Rc<Shard>| {
+            let trims = stream::iter(items).map(|(id, offset)| trim(&shard, id, offset));
+            trims.buffered(AT_ONCE).collect::<Vec<_>>().await
+        };
+        let starts = cx.shard.ask(owner, trim_each).await.into_iter().flatten();
+        let stopped = std::iter::repeat(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+        places.into_iter().zip(starts.chain(stopped))
+    });
+    for (place, start) in join_all(parts).await.into_iter().flatten() {
+        let answer = &mut topics[place.topic].partitions[place.partition];
+        match start {
+            Ok(start) => answer.log_start = start,
+            Err(error) => answer.error = error,
+        }
+    }
+    DeleteRecordsResponse { throttle_time_ms: 0, topics }
+}
+
+/// Gives the new log start.
+async fn trim(shard: &Shard, id: PartitionId, offset: Offset) -> Result<Offset, ErrorCode> {
+    let partition = owned(shard, id)?;
+    let trimmed = async {
+        let end = partition.bounds()?.high_watermark;
+        let offset = if offset == HIGH_WATERMARK { end } else { offset };
+        shard.store.delete_before(&partition, offset).await
+    };
+    trimmed.await.map_err(|error| ErrorCode::from(&error))
+}
