@@ -25,6 +25,9 @@ use crate::format::Offset;
 const MAX_CURSORS: usize = 4096;
 const MAX_CACHED_INDEXES: usize = 1024;
 
+/// A partition, a segment by generation and base, and the offset that will be asked for next.
+type CursorKey = (PartitionId, (u64, Offset), Offset);
+
 pub struct Store {
     pub(super) env: Env,
     pub(super) partitions: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
@@ -48,8 +51,8 @@ pub struct Store {
     pub(super) roll_turns: Semaphore,
     pub(super) upkeep_turns: Semaphore,
 
-    /// Where readers of old data left off, by generation and the offset to be asked for next.
-    pub(super) cursors: Recent<(PartitionId, u64, Offset), JoinHandle<Scanner>>,
+    /// Where readers of old data left off.
+    pub(super) cursors: Recent<CursorKey, JoinHandle<Scanner>>,
     pub(super) indexes: Recent<(PartitionId, Offset, IndexKind), (Digest, Bytes)>,
 }
 

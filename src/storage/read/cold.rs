@@ -29,18 +29,19 @@ impl Store {
         limit: Limit,
     ) -> Result<Fetched, ReadError> {
         let mut fetched = Fetched { next: offset, ..Fetched::default() };
-        let generation = partition.generation.get();
-        let cursor = match self.cursors.take(&(partition.id, generation, offset)) {
+        let place = || (partition.generation.get(), partition.log.borrow().segment_of(offset).base);
+        let place_before = place();
+        let cursor = match self.cursors.take(&(partition.id, place_before, offset)) {
             Some(cursor) => cursor.await.ok(),
             None if self.make_room_to_read() => None,
             None => return Ok(fetched),
         };
         let _files_stay = partition.closed_files.read().await;
         partition.bounds_around(offset)?;
-        let base = partition.log.borrow().segment_of(offset).base;
-        let mut scanner = match cursor {
-            Some(cursor) if offset != base && partition.generation.get() == generation => cursor,
-            _ => self.seek(partition, base, offset).await?,
+        let (_, base) = place();
+        let mut scanner = match cursor.filter(|_| place() == place_before) {
+            Some(cursor) => cursor,
+            None => self.seek(partition, base, offset).await?,
         };
         loop {
             let (extent, before) = (partition.extent(base), fetched.bytes);
@@ -122,7 +123,8 @@ impl Store {
             return;
         }
         let (store, partition) = (self.clone(), partition.clone());
-        let key @ (_, generation, _) = (partition.id, partition.generation.get(), next);
+        let generation = partition.generation.get();
+        let key = (partition.id, (generation, base), next);
         let cursor = spawn_local(async move {
             let _files_stay = partition.closed_files.read().await;
             let (_turn, reads) = (store.files.turn_to_read().await, &store.env.memory.reads);

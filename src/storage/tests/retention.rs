@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::rig::{CHECK_INTERVAL, Machine, batch, dated, fill};
+use super::rig::{CHECK_INTERVAL, Machine, Node, batch, dated, fill};
 use crate::config::LogConfig;
 use crate::format::{Offset, Timestamp, names};
 use crate::storage::ReadError;
@@ -32,7 +32,6 @@ async fn f22_a_record_is_gone_by_its_deadline_despite_a_trickle_and_a_date_in_th
 
         let deadline = appended + 45 * SECOND + CHECK_INTERVAL;
         trickle_until(deadline).await;
-        assert!(machine.holds(".sapwood/journal", b"a secret").await);
         assert!(!machine.holds("t-0", b"a secret").await && !machine.holds("t-0", b"future").await);
         trickle_until(deadline + 600 * SECOND).await;
         assert!(!machine.holds("", b"a secret").await);
@@ -41,17 +40,27 @@ async fn f22_a_record_is_gone_by_its_deadline_despite_a_trickle_and_a_date_in_th
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_earlier_runs_journal_is_wiped_too_and_a_wiped_one_is_not_searched() {
+async fn a_quiet_journal_is_wiped_even_across_a_restart_and_is_then_not_searched() {
     let machine = Machine::new(1, [LogConfig::with(&[("retention.ms", "1000")])]);
-    let life = machine.run(async |node| {
+    let write_secret = async |node: &Node| {
         fill(node, 150, 10).await;
         node.append(0, dated(b"a secret", node.now())).await.unwrap();
+        sleep(100 * SECOND).await;
+        assert!(machine.holds(".sapwood/journal", b"a secret").await);
+    };
+    let outlive_secret = async |_: &Node| {
+        sleep(500 * SECOND).await;
+        assert!(!machine.holds("", b"a secret").await);
+    };
+    let life = machine.run(async |node| {
+        write_secret(node).await;
+        outlive_secret(node).await;
+        write_secret(node).await;
     });
     life.await;
-    machine.run(async |_| sleep(120 * SECOND).await).await;
-    assert!(!machine.holds("", b"a secret").await);
+    machine.run(outlive_secret).await;
     let before = machine.disk.bytes_read();
-    machine.run(async |node| assert_eq!(fill(node, 1, 10).await[..8], 151i64.to_be_bytes())).await;
+    machine.run(async |node| assert_eq!(fill(node, 1, 10).await[..8], 302i64.to_be_bytes())).await;
     assert!(machine.disk.bytes_read() - before < 100_000);
 }
 
