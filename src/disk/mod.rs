@@ -33,7 +33,7 @@ pub use lock::Lock;
 pub use simulated::Simulated;
 pub use space::Space;
 pub use uring::Uring;
-pub use volume::{DiskError, File, Volume};
+pub use volume::{DRAFT, DiskError, File, Volume};
 
 /// What a device writes atomically, at the least.
 const SECTOR: usize = 512;

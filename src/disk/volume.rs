@@ -11,6 +11,8 @@ use rustix::io::Errno;
 
 use super::{AlignedBuf, BLOCK, Disk, Entry, Handle, Mode, SECTOR};
 
+/// The suffix of a file that is about to replace another.
+pub const DRAFT: &str = "tmp";
 /// Linux's `IOV_MAX`.
 const MAX_PIECES: usize = 1024;
 
@@ -152,7 +154,7 @@ impl Volume {
 
     /// Replaces a file durably. A crash leaves all of the old contents or all of the new.
     pub async fn replace(&self, path: &str, contents: Bytes) -> Result<(), DiskError> {
-        let draft = format!("{path}.tmp");
+        let draft = format!("{path}.{DRAFT}");
         self.write(&draft, contents).await?.sync().await?;
         self.rename(&draft, path).await?;
         self.sync_dir(path.rsplit_once('/').map_or("", |(dir, _)| dir)).await

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::record_log::{Ledger, RecordLog};
 use super::{PartitionId, StorageError};
-use crate::disk::Volume;
+use crate::disk::{DRAFT, Volume};
+use crate::format::names;
 
 pub const STATE_DIR: &str = ".sapwood";
 pub const CATALOG: &str = ".sapwood/catalog";
@@ -99,7 +100,7 @@ impl Run {
     pub async fn begin(self, volume: &Volume) -> Result<(), StorageError> {
         RecordLog::create(volume, MANIFEST, self).await?;
         for entry in volume.list(CHECKPOINT_DIR).await? {
-            let name = entry.name.trim_end_matches(".tmp");
+            let name = names::without_suffix(&entry.name, DRAFT).unwrap_or(&entry.name);
             if number_pair(name).is_some_and(|(run, _)| run != self.number) {
                 volume.remove(&format!("{CHECKPOINT_DIR}/{}", entry.name)).await?;
             }

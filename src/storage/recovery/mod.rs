@@ -140,6 +140,7 @@ impl Recovery<'_> {
         }
         let entries = tidy::settle_swap(&self.env.volume, partition, &patient.saved).await?;
         patient.saved.swapping = None;
+        tidy::remove_orphans(&self.env.volume, partition, &entries).await?;
         patient.survey = Survey::take(&self.env.volume, partition, &entries)?;
         let writer = Writer::lock(&self.files, partition).await?;
         for (kind, len) in patient.survey.overlong_indexes.iter().copied() {

@@ -1,6 +1,6 @@
-//! Finishing or undoing what compaction was doing, so that the files match the checkpoint.
+//! Clearing up after a swap, a roll or a rebuild that a crash cut short.
 
-use crate::disk::{DiskError, Entry, Volume};
+use crate::disk::{DRAFT, DiskError, Entry, Volume};
 use crate::format::names;
 use crate::storage::Partition;
 use crate::storage::checkpoint::Saved;
@@ -40,4 +40,23 @@ pub async fn settle_swap(
     }
     volume.sync_dir(&partition.name).await?;
     volume.list(&partition.name).await
+}
+
+/// Removes the empty indexes of a segment that was never made, and drafts of rebuilt ones.
+pub async fn remove_orphans(
+    volume: &Volume,
+    partition: &Partition,
+    entries: &[Entry],
+) -> Result<(), DiskError> {
+    let active = partition.log.borrow().active.segment.base;
+    let has_log =
+        |base| entries.iter().any(|it| names::segment_base(&it.name, names::LOG) == Some(base));
+    for Entry { name, len } in entries {
+        let is_draft = names::without_suffix(name, DRAFT).and_then(Segment::parse_name).is_some();
+        let base = Segment::parse_name(name).map(|(base, _)| base);
+        if is_draft || (*len == Some(0) && base.is_some_and(|it| it > active && !has_log(it))) {
+            volume.remove(&format!("{}/{name}", partition.name)).await?;
+        }
+    }
+    Ok(())
 }

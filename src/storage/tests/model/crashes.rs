@@ -111,6 +111,8 @@ async fn check_files(machine: &Machine, index: usize, expected: &[u8]) -> Verdic
         ensure(found == entries.concat(), &format!("{path} is wrong"))?;
         logs.push(log);
     }
+    let files = machine.volume.list(&format!("t-{index}")).await.map_err(text)?;
+    ensure(files.len() == 3 * logs.len() + 2, "a file is left over")?;
     ensure(logs.concat() == expected, "the files are not the log")
 }
 
