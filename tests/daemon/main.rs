@@ -10,3 +10,4 @@ mod metrics;
 mod requests;
 mod restarts;
 mod start_up;
+mod topic_command;
