@@ -62,6 +62,10 @@ impl LogReader {
     pub fn seek(&mut self, entry: &Entry) -> Result<bool, InspectError> {
         let position = entry.position.map_or(0, u64::from);
         self.go_to(position);
+        // A gap that runs to the next segment has no batch after it.
+        if entry.kind == Kind::Gaps && position == self.window.len {
+            return Ok(true);
+        }
         let matches = |header: Header| match entry.kind {
             Kind::Gaps => header.base_offset == entry.offset,
             // Kafka before 4.0 made one entry for several batches that were appended together.

@@ -61,7 +61,7 @@ fn partition() -> Home {
         (LOG, log(&[100, 101, 105, 106])),
         (INDEX, entries(&[(1, BATCH), (6, 3 * BATCH)])),
         (TIME_INDEX, [time_entry(101_000, 1), time_entry(106_000, 6)].concat()),
-        ("t-0/00000000000000000100.gaps", entries(&[(5, 2 * BATCH)])),
+        ("t-0/00000000000000000100.gaps", entries(&[(5, 2 * BATCH), (10, 4 * BATCH)])),
         ("t-0/00000000000000000110.log", log(&[])),
         ("t-0/00000000000000000120.log", log(&[120])),
     ];
@@ -89,7 +89,7 @@ fn a_partition_is_a_table_of_its_segments_in_every_state() {
         "file": "00000000000000000100.log", "base_offset": 100, "state": "closed",
         "first_offset": 100, "last_offset": 106, "first_timestamp": 100_000,
         "max_timestamp": 106_000, "bytes": 4 * BATCH, "index_entries": 2, "time_entries": 2,
-        "gap_entries": 1,
+        "gap_entries": 2,
     });
     assert_eq!(segments[1], closed);
     assert_eq!((&segments[4]["bytes"], &segments[4]["last_offset"]), (&json!(0), &json!(null)));
@@ -107,7 +107,8 @@ fn each_index_lists_its_entries_but_not_kafkas_zero_fill() {
     let times = json(&home, &[TIME_INDEX]);
     assert_eq!(column(&times["entries"], "timestamp"), json!([101_000, 106_000]));
     let gaps = json(&home, &["t-0/00000000000000000100.gaps"]);
-    assert_eq!(gaps, json!({"entries": [{"entry": 0, "offset": 105, "position": 2 * BATCH}]}));
+    assert_eq!(column(&gaps["entries"], "offset"), json!([105, 110]));
+    assert_eq!(column(&gaps["entries"], "position"), json!([2 * BATCH, 4 * BATCH]));
 }
 
 #[test]
