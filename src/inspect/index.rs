@@ -49,24 +49,18 @@ impl IndexReader {
         Ok(Self { window: Window::open(segment.path(kind))?, kind, base: segment.base, last: None })
     }
 
-    /// Brokers rebuild a missing index, so the log is read without it.
-    pub(super) fn open_if_there(
-        segment: &Segment,
-        kind: Kind,
-    ) -> Result<Option<Self>, InspectError> {
-        match Self::open(segment, kind) {
-            Err(error) if error.is_missing_file() => Ok(None),
-            result => result.map(Some),
-        }
-    }
-
-    /// The last entry of those at the front that are `wanted`.
+    /// The last entry of those at the front that are `wanted`. Brokers do without an index that
+    /// is missing or outdated, so here it counts as empty.
     pub(super) fn last_where(
         segment: &Segment,
         kind: Kind,
         wanted: impl Fn(&Entry) -> bool,
     ) -> Result<Option<Entry>, InspectError> {
-        let Some(mut index) = Self::open_if_there(segment, kind)? else { return Ok(None) };
+        let mut index = match Self::open(segment, kind) {
+            _ if segment.is_outdated(kind) => return Ok(None),
+            Err(error) if error.is_missing_file() => return Ok(None),
+            opened => opened?,
+        };
         let mut found = None;
         while let Some(entry) = index.next()?.filter(&wanted) {
             found = Some(entry);

@@ -116,6 +116,15 @@ impl Segment {
         if self.state.is_live() { name } else { format!("{name}.{}", self.state.name()) }
     }
 
+    /// Whether compaction has replaced the log, but not yet this index. A stop can leave it so.
+    pub fn is_outdated(&self, index: Kind) -> bool {
+        let has_replacement = |kind| {
+            let exists = |state| Self { state, ..self.clone() }.path(kind).exists();
+            [State::Cleaned, State::Swap].into_iter().any(exists)
+        };
+        self.state.is_live() && has_replacement(index) && !has_replacement(Kind::Log)
+    }
+
     pub fn path(&self, kind: Kind) -> PathBuf {
         self.dir.join(self.file_name(kind))
     }

@@ -69,6 +69,7 @@ fn count(
     entries: &mut Option<u64>,
 ) -> Result<Option<Entry>, InspectError> {
     let last = IndexReader::last_where(segment, kind, |_| true)?;
-    *entries = last.map(|it| it.number + 1).or(segment.path(kind).exists().then_some(0));
+    let is_there = || segment.path(kind).exists() && !segment.is_outdated(kind);
+    *entries = last.map(|it| it.number + 1).or_else(|| is_there().then_some(0));
     Ok(last)
 }

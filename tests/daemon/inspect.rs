@@ -233,6 +233,18 @@ fn a_segment_that_is_gone_by_the_time_it_is_opened_is_left_out() {
 }
 
 #[test]
+fn a_swap_that_stopped_between_the_log_and_its_index_is_not_damage() {
+    let home = partition();
+    edit(&home, LOG, |bytes| *bytes = bytes.split_off(2 * BATCH));
+    fs::write(home.path(format!("{INDEX}.cleaned")), b"").unwrap();
+    let segment = &json(&home, &["t-0"])["segments"][0];
+    assert_eq!((&segment["last_offset"], &segment["index_entries"]), (&json!(106), &json!(null)));
+    assert_eq!(json(&home, &["t-0", "--offset", "105"])["batch"]["position"], 0);
+    let (code, _, stderr) = inspect(&home, &[INDEX]);
+    assert!(code == 0 && stderr.contains("has yet to replace"), "{stderr}");
+}
+
+#[test]
 fn a_wrong_path_is_told_what_to_pass() {
     let home = partition();
     fs::create_dir_all(home.path("data/.sapwood")).unwrap();

@@ -94,6 +94,10 @@ fn entries(report: &mut Report, segment: &Segment, kind: Kind) -> Result<(), Fai
     let mut index = IndexReader::open(segment, kind)?;
     // Positions are checked against the log, if it is there and has come that far.
     let mut log = LogReader::open(segment).ok().filter(|_| kind != Kind::TimeIndex);
+    if segment.is_outdated(kind) {
+        note("compaction has replaced the log, and has yet to replace this file");
+        log = None;
+    }
     report.table("entries")?;
     while let Some(entry) = index.next()? {
         report.row(&rows::entry(&entry))?;
