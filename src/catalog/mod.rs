@@ -9,6 +9,9 @@ mod record;
 mod snapshot;
 mod writer;
 
+#[cfg(test)]
+mod tests;
+
 pub use draft::{Draft, METADATA_TOPIC, TopicError, check_name, is_internal};
 pub use snapshot::{Snapshot, Topic};
 pub use writer::{Catalog, Writer};

@@ -58,7 +58,10 @@ def both(kafka, sapwood):
 def private(sapwood_type, tmp_path) -> Iterator[Both]:
     """Brokers whose defaults no other test depends on."""
     settings = {"log.retention.minutes": 90, "log.roll.hours": 5}
-    with Kafka(tmp_path / "kafka", settings) as kafka, sapwood_type(tmp_path / "ours", settings) as ours:
+    with (
+        Kafka(tmp_path / "kafka", settings) as kafka,
+        sapwood_type(tmp_path / "ours", settings) as ours,
+    ):
         yield Both(kafka, ours)
 
 
@@ -144,7 +147,9 @@ def test_records_are_deleted_and_offsets_follow(both, tmp_path):
     file.write_text(json.dumps({"version": 1, "partitions": partitions}))
     assert "low_watermark: 2" in both.agree("kafka-delete-records", f"--offset-json-file {file}")
     for time, offset in ("earliest", 2), ("latest", 3), (YESTERDAY, 2):
-        assert f"{topic}:1:{offset}\n" in both.agree("kafka-get-offsets", f"--topic {topic} --time {time}")
+        assert f"{topic}:1:{offset}\n" in both.agree(
+            "kafka-get-offsets", f"--topic {topic} --time {time}"
+        )
 
 
 @pytest.mark.quick
@@ -160,7 +165,10 @@ def test_log_dirs(both):
     outputs = both.outputs("kafka-log-dirs", f"--describe --topic-list {topic}")
     theirs, ours = map(parsed, both.brokers, outputs)
     assert ours == theirs
-    assert [it["size"] for it in ours[1]["brokers"][0]["logDirs"][0]["partitions"]] == [0, len(BATCH)]
+    assert [it["size"] for it in ours[1]["brokers"][0]["logDirs"][0]["partitions"]] == [
+        0,
+        len(BATCH),
+    ]
 
 
 def test_api_versions_are_among_kafkas(both):
@@ -181,7 +189,9 @@ def test_api_versions_are_among_kafkas(both):
 def test_leader_election_is_not_needed(both):
     arguments = f"--election-type preferred --topic {both.topic()} --partition 1"
     assert "Valid replica already elected" in both.agree("kafka-leader-election", arguments)
-    assert both.agree("kafka-leader-election", "--election-type unclean --all-topic-partitions") == ""
+    assert (
+        both.agree("kafka-leader-election", "--election-type unclean --all-topic-partitions") == ""
+    )
 
 
 def test_partitions_are_reassigned_to_where_they_are(both, tmp_path):
@@ -206,5 +216,7 @@ def test_the_node_is_the_whole_quorum(both):
     assert '[{"id": 1, "endpoints": [ENDPOINT]}]' in status
 
     end_offset_and_times = (r"(?<=AAAA\t)\d+ *|\d{13}", "?")
-    replication = both.agree("kafka-metadata-quorum", "describe --replication", end_offset_and_times)
+    replication = both.agree(
+        "kafka-metadata-quorum", "describe --replication", end_offset_and_times
+    )
     assert replication.splitlines()[1].split()[-1] == "Leader"

@@ -186,7 +186,7 @@ fn settings_match_an_independent_codec_in_every_version() {
         with!(IncrementalAlterConfigsRequest, resources = resources),
         with!(AlterConfigsResponse, resources = one()));
     exchange!(ListConfigResourcesRequest, ListConfigResourcesResponse:
-        with!(ListConfigResourcesRequest, resource_types = one()),
+        ListConfigResourcesRequest { resource_types: one() },
         with!(ListConfigResourcesResponse, resources = one()));
 }
 
@@ -200,14 +200,14 @@ fn cluster_administration_matches_an_independent_codec_in_every_version() {
     let topics = vec![with!(QuorumTopic, partitions = quorum)];
     let nodes = vec![with!(QuorumNode, listeners = one())];
     exchange!(DescribeQuorumRequest, DescribeQuorumResponse:
-        with!(DescribeQuorumRequest, topics = vec![with!(QuorumQuery, partitions = one())]),
+        DescribeQuorumRequest { topics: vec![with!(QuorumQuery, partitions = one())] },
         with!(DescribeQuorumResponse, topics = topics, nodes = nodes));
     let topics = vec![with!(LogDirTopic, partitions = one())];
     exchange!(DescribeLogDirsRequest, DescribeLogDirsResponse:
-        with!(DescribeLogDirsRequest, topics = Some(partitions())),
+        DescribeLogDirsRequest { topics: Some(partitions()) },
         with!(DescribeLogDirsResponse, dirs = vec![with!(LogDir, topics = topics)]));
     exchange!(AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse:
-        with!(MoveReplicasRequest, dirs = vec![with!(Destination, topics = partitions())]),
+        MoveReplicasRequest { dirs: vec![with!(Destination, topics = partitions())] },
         with!(MoveReplicasResponse, topics = vec![with!(MovedTopic, partitions = one())]));
     exchange!(ElectLeadersRequest, ElectLeadersResponse:
         with!(ElectLeadersRequest, topics = Some(partitions())),

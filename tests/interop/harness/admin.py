@@ -106,7 +106,7 @@ def delete_topics(connection: Connection, *names: str) -> list[Error]:
 
     response = connection.call(_DELETE_TOPICS, 3, request)
     response.ints("i")  # throttle time
-    answers = [(response.string(), *response.ints("h")) for _ in range(response.count())]
+    answers = [(response.string(), response.ints("h")[0]) for _ in range(response.count())]
     return [Error(error) for _, error in answers]
 
 

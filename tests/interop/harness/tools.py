@@ -47,5 +47,7 @@ def tool(name: str, bootstrap: str, arguments: str, stdin: str = "") -> str:
 
 def refusal(name: str, bootstrap: str, arguments: str) -> str:
     """Runs a tool that must fail, and returns all that it printed."""
-    done = run([*tool_command(name), "--bootstrap-server", bootstrap, *arguments.split()], exit_code=1)
+    done = run(
+        [*tool_command(name), "--bootstrap-server", bootstrap, *arguments.split()], exit_code=1
+    )
     return (done.stdout + done.stderr).decode()

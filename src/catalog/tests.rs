@@ -1,0 +1,92 @@
+//! Deletions whose files do not go at the first attempt.
+
+use std::cell::{Cell, RefCell};
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::LocalSet;
+
+use super::*;
+use crate::config::{BrokerConfig, Config, Overrides};
+use crate::disk::{Simulated, Volume};
+use crate::storage::{StorageError, layout};
+
+struct Rig {
+    disk: Simulated,
+    removal_fails: Cell<bool>,
+    /// The names of the topics being deleted, in each snapshot that was published.
+    published: RefCell<Vec<String>>,
+}
+
+impl Rig {
+    /// Starts with a topic `a.b` that is deleted, but whose files could not be removed.
+    async fn run(first: impl AsyncFnOnce(&Self, &Catalog)) -> Self {
+        let rig = Self {
+            disk: Simulated::new(1),
+            removal_fails: true.into(),
+            published: RefCell::default(),
+        };
+        rig.life(async |catalog| {
+            create(catalog, "a.b").await.unwrap();
+            let delete = |draft: &mut Draft<'_>| {
+                draft.delete_topic(draft.snapshot().topic("a.b").unwrap().id);
+            };
+            catalog.change(delete).await.unwrap();
+            first(&rig, catalog).await;
+        })
+        .await;
+        rig
+    }
+
+    /// Ends with a power cut.
+    async fn life(&self, life: impl AsyncFnOnce(&Catalog)) {
+        let volume = Volume::new(Rc::new(self.disk.clone()), Path::new(Simulated::ROOT));
+        let config = Arc::new(BrokerConfig::check(&Config::new(), &mut Vec::new()).unwrap());
+        let publish = async |snapshot: Arc<Snapshot>| {
+            self.published.borrow_mut().push(snapshot.deleting().map(|it| &*it.name).collect());
+            if self.removal_fails.get() { Err(StorageError::Closed) } else { Ok(()) }
+        };
+        let running = async {
+            let mut rng = fastrand::Rng::new();
+            layout::format(&volume).await.unwrap();
+            Writer::format(&volume, &config, &mut rng).await.unwrap();
+            let (writer, catalog) = Writer::open(&volume, config, rng).await.unwrap();
+            tokio::select! {
+                () = writer.run(publish) => unreachable!("a handle is alive"),
+                () = life(&catalog) => {}
+            }
+        };
+        LocalSet::new().run_until(running).await;
+        self.disk.cut_power();
+    }
+}
+
+async fn create(catalog: &Catalog, name: &'static str) -> Result<(), TopicError> {
+    let create = |draft: &mut Draft<'_>| draft.create_topic(name, 1, Overrides::new()).map(drop);
+    catalog.change(create).await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_and_its_look_alikes_stay_taken_until_a_retry_removes_the_files() {
+    Rig::run(async |rig, catalog| {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        for name in ["a.b", "a_b"] {
+            assert_eq!(create(catalog, name).await, Err(TopicError::BeingDeleted("a.b".into())));
+        }
+        rig.removal_fails.set(false);
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        assert_eq!(create(catalog, "a_b").await, Ok(()));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_that_a_power_cut_interrupted_ends_before_the_first_change() {
+    let rig = Rig::run(async |_, _| {}).await;
+    rig.published.take();
+    rig.removal_fails.set(false);
+    rig.life(async |catalog| assert_eq!(create(catalog, "a.b").await, Ok(()))).await;
+    assert_eq!(rig.published.take(), ["a.b", "", ""]);
+}
