@@ -1,6 +1,7 @@
 //! DescribeConfigs.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use super::resources::Resource;
 use super::{Context, Refusal, code_and_message};
@@ -9,15 +10,19 @@ use crate::config::{Description, Kind, table};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::configs::*;
 
-pub fn describe(cx: &Context, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
-    let catalog = cx.shard.catalog();
+/// Describing thousands at a stretch would hold up the shard's appends.
+const RESOURCES_PER_TURN: usize = 32;
+
+pub async fn describe(cx: Rc<Context>, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+    let budget = &cx.shard.memory.responses;
+    budget.room().await;
+    let (catalog, mut charge) = (cx.shard.catalog(), budget.charge(0));
     // A few bytes of request stand for kilobytes of settings, so the total has a limit, and
     // repeats are dropped. The default has room for 10,000 topics.
     let mut room = cx.shard.memory.largest_request();
-    let mut seen = BTreeSet::new();
+    let (mut seen, mut resources) = (BTreeSet::new(), Vec::new());
     let queries = request.resources.iter();
-    let queries = queries.filter(|it| seen.insert((it.resource_type, &it.name, &it.keys)));
-    let resources = queries.map(|query| {
+    for query in queries.filter(|it| seen.insert((it.resource_type, &it.name, &it.keys))) {
         let mut outcome = match room {
             0 => Err(Refusal::new(
                 ErrorCode::POLICY_VIOLATION,
@@ -26,12 +31,18 @@ pub fn describe(cx: &Context, request: DescribeConfigsRequest) -> DescribeConfig
             _ => settings(&catalog, query, &request),
         };
         let configs = outcome.as_mut().map(std::mem::take).unwrap_or_default();
-        room = room.saturating_sub(configs.iter().map(footprint).sum());
+        let bytes = configs.iter().map(footprint).sum();
+        room = room.saturating_sub(bytes);
+        charge.grow(bytes);
         let (error, error_message) = code_and_message(outcome);
         let (resource_type, name) = (query.resource_type, query.name.clone());
-        DescribedResource { error, error_message, resource_type, name, configs }
-    });
-    DescribeConfigsResponse { throttle_time_ms: 0, resources: resources.collect() }
+        resources.push(DescribedResource { error, error_message, resource_type, name, configs });
+        // Past the budget it runs to its end, so that only one response at a time is beyond it.
+        if resources.len() % RESOURCES_PER_TURN == 0 && budget.has_room() {
+            tokio::task::yield_now().await;
+        }
+    }
+    DescribeConfigsResponse { throttle_time_ms: 0, resources }
 }
 
 fn settings(

@@ -52,7 +52,10 @@ pub(super) async fn handle(cx: Rc<Context>, api: Api, mut call: Call) -> Result<
             let describing = log_dirs::describe(cx, call.decode()?);
             call.answer::<DescribeLogDirsRequest>(describing)
         }
-        DescribeConfigsRequest::API => query(cx, call, describe_configs::describe)?,
+        DescribeConfigsRequest::API => {
+            let describing = describe_configs::describe(cx, call.decode()?);
+            call.answer::<DescribeConfigsRequest>(describing)
+        }
         ListConfigResourcesRequest::API => query(cx, call, resources::list)?,
         DescribePartitionsRequest::API => query(cx, call, describe_partitions::describe)?,
         DescribeClusterRequest::API => query(cx, call, cluster::describe)?,
