@@ -1,6 +1,8 @@
-//! The release binary, with its default settings, in a new directory.
+//! The release binary, in a new directory.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -9,30 +11,45 @@ use tempfile::TempDir;
 
 use crate::Result;
 
+const BINARY: &str = env!("CARGO_BIN_EXE_sapwood");
+
 pub struct Daemon {
     child: Child,
     pub address: String,
+    metrics_address: String,
     /// From the start of the process until it serves.
     pub start_up: Duration,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Daemon {
-    pub fn start(scratch: &Path) -> Result<Self> {
+    /// Each of `settings` is `key=value`.
+    pub fn start(scratch: &Path, settings: &[&str]) -> Result<Self> {
+        Self::launch(Command::new(BINARY), scratch, settings)
+    }
+
+    pub fn with_descriptors(scratch: &Path, limit: u32) -> Result<Self> {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" "$@""#), BINARY]);
+        Self::launch(shell, scratch, &[])
+    }
+
+    fn launch(mut command: Command, scratch: &Path, settings: &[&str]) -> Result<Self> {
         let (dir, started) = (TempDir::new_in(scratch)?, Instant::now());
-        let mut child = Command::new(env!("CARGO_BIN_EXE_sapwood"))
-            .args(["serve", "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"])
-            .current_dir(&dir)
-            .stderr(Stdio::piped())
-            .spawn()?;
+        command.args(["serve", "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]);
+        command.args(settings.iter().flat_map(|setting| ["--set", setting]));
+        let mut child = command.current_dir(&dir).stderr(Stdio::piped()).spawn()?;
         let mut log = BufReader::new(child.stderr.take().ok_or("no stderr")?).lines();
-        let mut daemon =
-            Self { child, address: String::new(), start_up: Duration::ZERO, _dir: dir };
+        let (address, metrics_address, start_up) = Default::default();
+        let mut daemon = Self { child, address, metrics_address, start_up, dir };
         while daemon.address.is_empty() {
             let line = log.next().ok_or("the daemon did not start")??;
-            match line.split(' ').find(|word| word.starts_with("127.0.0.1:")) {
-                Some(address) => daemon.address = address.into(),
-                None => eprintln!("{line}"),
+            let addresses = line.split([' ', '/']).filter(|word| word.starts_with("127.0.0.1:"));
+            match addresses.collect::<Vec<_>>()[..] {
+                [clients, metrics] => {
+                    (daemon.address, daemon.metrics_address) = (clients.into(), metrics.into())
+                }
+                _ => eprintln!("{line}"),
             }
         }
         daemon.start_up = started.elapsed();
@@ -40,10 +57,35 @@ impl Daemon {
         Ok(daemon)
     }
 
-    pub fn resident_bytes(&self) -> Result<u64> {
+    /// `series` is as it stands on the page, less the prefix.
+    pub fn metric(&self, series: &str) -> Result<f64> {
+        let (mut stream, mut page) = (TcpStream::connect(&self.metrics_address)?, String::new());
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+        stream.read_to_string(&mut page)?;
+        let value =
+            page.lines().find_map(|line| line.strip_prefix("sapwood_")?.strip_prefix(series));
+        Ok(value.ok_or_else(|| format!("no metric {series}"))?.trim().parse()?)
+    }
+
+    /// A field of `/proc/PID/status`, such as `VmRSS`.
+    pub fn status_bytes(&self, field: &str) -> Result<u64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).ok_or("no VmRSS")?;
-        Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+        let line =
+            status.lines().find_map(|line| line.strip_prefix(field)).ok_or("no such field")?;
+        Ok(line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>()? * 1024)
+    }
+
+    /// As `du` counts them.
+    pub fn disk_bytes(&self) -> Result<u64> {
+        let (mut unvisited, mut bytes) = (vec![self.dir.path().to_owned()], 0);
+        while let Some(dir) = unvisited.pop() {
+            for entry in std::fs::read_dir(dir)? {
+                let (path, metadata) = entry.and_then(|it| Ok((it.path(), it.metadata()?)))?;
+                bytes += metadata.blocks() * 512;
+                unvisited.extend(metadata.is_dir().then_some(path));
+            }
+        }
+        Ok(bytes)
     }
 }
 

@@ -4,16 +4,14 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use futures_util::future::try_join_all;
 use hdrhistogram::Histogram;
+use sapwood::unstable::Connection;
 use sapwood::unstable::messages::offsets::*;
 use sapwood::unstable::messages::produce::*;
-use sapwood::unstable::messages::topics::*;
-use sapwood::unstable::{Batch, Codec, Connection, Producer, Record, Timestamp};
 
 use crate::daemon::Daemon;
-use crate::{Measured, Result};
+use crate::{Measured, Result, session};
 
 const TOPIC: &str = "bench";
 const RECORD_BYTES: usize = 1024;
@@ -31,14 +29,11 @@ pub struct Workload {
 
 /// Counts the bytes of the records' values, and checks that the log holds all that it counted.
 pub fn run(daemon: &Daemon, workload: Workload, turn: Duration) -> Result<Measured> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    session::runtime()?.block_on(async {
         let address = daemon.address.parse()?;
         let mut connections =
             try_join_all((0..workload.connections).map(|_| Connection::open(&address))).await?;
-        let (name, partitions) = (TOPIC.into(), workload.partitions);
-        let topics =
-            vec![NewTopic { name, partitions, replication_factor: 1, ..Default::default() }];
-        connections[0].call(&CreateTopicsRequest { topics, ..Default::default() }).await?;
+        session::create(&mut connections[0], TOPIC, workload.partitions, &[]).await?;
 
         let mut load = async |span| {
             let (micros, started) = (RefCell::new(Histogram::<u64>::new(3)?), Instant::now());
@@ -60,20 +55,16 @@ pub fn run(daemon: &Daemon, workload: Workload, turn: Duration) -> Result<Measur
     })
 }
 
-fn batch(records: usize) -> Bytes {
-    let value: Vec<_> = std::iter::repeat_with(|| fastrand::u8(..)).take(RECORD_BYTES).collect();
-    let records: Vec<_> =
-        (0..records as i32).map(|it| Record::new(it, None, Some(&value))).collect();
-    Batch::build(&records, Timestamp(0), Codec::None, Producer::NONE).to_bytes()
-}
-
 async fn produce(
     connection: &mut Connection,
     workload: Workload,
     until: Instant,
     micros: &RefCell<Histogram<u64>>,
 ) -> Result<()> {
-    let partition = ProducePartition { index: 0, records: Some(batch(workload.records_per_batch)) };
+    let partition = ProducePartition {
+        index: 0,
+        records: Some(session::batch(&vec![None; workload.records_per_batch], RECORD_BYTES)),
+    };
     let partitions = vec![partition; workload.batches_per_request];
     let topics = vec![ProduceTopic { name: TOPIC.into(), partitions }];
     let mut request = ProduceRequest { acks: -1, timeout_ms: 30_000, topics, ..Default::default() };
@@ -88,10 +79,7 @@ async fn produce(
             connection.send(&request).await?;
         }
         let Some(sent) = sent_at.pop_front() else { return Ok(()) };
-        let response = connection.receive::<ProduceRequest>().await?;
-        if let Some(failed) = response.topics[0].partitions.iter().find(|it| it.error.is_error()) {
-            return Err(format!("a write failed with {}", failed.error).into());
-        }
+        session::check(&connection.receive::<ProduceRequest>().await?)?;
         micros.borrow_mut().record(sent.elapsed().as_micros() as u64)?;
     }
 }

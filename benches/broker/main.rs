@@ -1,25 +1,22 @@
 //! Drives a real daemon over loopback TCP, beside `fio` on the same disk.
 //!
-//! `cargo bench -- [SECONDS]` sets how long each turn runs. The disk's speed drifts, so the cases
-//! take turns, and each figure is the median of its turns.
+//! `cargo bench -- [throughput] [maintenance] [partitions] [SECONDS]` picks the parts, and how long
+//! a turn runs. The disk's speed drifts, so cases take turns, and each figure is a median.
 
 mod daemon;
 mod fio;
 mod load;
+mod maintenance;
+mod partitions;
+mod session;
+mod throughput;
 
 use std::path::Path;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-use self::daemon::Daemon;
-use self::load::Workload;
-
 const TURNS: usize = 5;
-const BULK: Workload =
-    Workload { connections: 4, partitions: 16, batches_per_request: 1, records_per_batch: 250 };
-const KEYED: Workload =
-    Workload { connections: 50, partitions: 288, batches_per_request: 16, records_per_batch: 1 };
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -48,45 +45,20 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
 }
 
 fn main() -> Result<()> {
-    let seconds = std::env::args().skip(1).find_map(|it| it.parse().ok()).unwrap_or(3.0);
-    let (turn, scratch) =
-        (Duration::from_secs_f64(seconds), Path::new(env!("CARGO_TARGET_TMPDIR")));
-    let on_daemon = |workload: Workload| load::run(&Daemon::start(scratch)?, workload, turn);
-    let cases: [(&str, &dyn Fn() -> Result<Measured>); 4] = [
-        ("fio: 1 MiB direct writes, 8 deep", &|| fio::sequential(scratch, turn)),
-        ("fio: 4 KiB synced overwrites", &|| fio::synced(scratch, turn)),
-        ("sapwood: 250 KiB batches, 16 partitions", &|| on_daemon(BULK)),
-        ("sapwood: 1 KiB batches, 288 partitions", &|| on_daemon(KEYED)),
+    let arguments: Vec<_> = std::env::args().collect();
+    let turn =
+        Duration::from_secs_f64(arguments.iter().find_map(|it| it.parse().ok()).unwrap_or(3.0));
+    let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let parts: [(&str, &dyn Fn() -> Result<()>); 3] = [
+        ("throughput", &|| throughput::run(scratch, turn)),
+        ("maintenance", &|| maintenance::run(scratch, turn)),
+        ("partitions", &|| partitions::run(scratch)),
     ];
-    let mut turns = cases.map(|_| Vec::new());
-    for _ in 0..TURNS {
-        for ((_, case), measured) in cases.iter().zip(&mut turns) {
-            measured.push(case()?);
-        }
+    let is_named = |name| arguments.iter().any(|argument| argument == name);
+    let none_named = !parts.iter().any(|(name, _)| is_named(*name));
+    for (name, run) in parts.into_iter().filter(|(name, _)| none_named || is_named(*name)) {
+        println!("\n{name}\n");
+        run()?;
     }
-
-    println!("{:<42}{:>8}{:>14}{:>8}{:>9}{:>9}", "", "MB/s", "range", "of fio", "p50 ms", "p99 ms");
-    for ((name, _), measured) in cases.iter().zip(&turns) {
-        let rates = || measured.iter().map(|it| it.megabytes_per_second);
-        let range =
-            format!("{:.0}-{:.0}", rates().fold(f64::MAX, f64::min), rates().fold(0.0, f64::max));
-        let share =
-            median(rates().zip(&turns[0]).map(|(rate, fio)| rate / fio.megabytes_per_second));
-        let (p50, p99) = (
-            median(measured.iter().map(|it| it.p50_ms)),
-            median(measured.iter().map(|it| it.p99_ms)),
-        );
-        println!("{name:<42}{:>8.0}{range:>14}{share:>8.2}{p50:>9.2}{p99:>9.2}", median(rates()));
-    }
-
-    let idle = (0..TURNS).map(|_| {
-        let daemon = Daemon::start(scratch)?;
-        std::thread::sleep(Duration::from_millis(500));
-        Ok((daemon.start_up.as_secs_f64() * 1e3, daemon.resident_bytes()? as f64 / 1e6))
-    });
-    let idle = idle.collect::<Result<Vec<_>>>()?;
-    let (start_up, resident) =
-        (median(idle.iter().map(|it| it.0)), median(idle.iter().map(|it| it.1)));
-    println!("\nsapwood, idle: ready in {start_up:.0} ms, {resident:.1} MB resident");
     Ok(())
 }

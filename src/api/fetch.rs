@@ -17,6 +17,8 @@ use crate::shard::Shard;
 use crate::storage::{Bounds, Fetched, Limit, PartitionId, ReadError, Watcher};
 
 const READ_COMMITTED: i8 = 1;
+/// Beyond this, a long poll ends early if other requests need the memory that it holds.
+const ALWAYS_WAIT: Duration = Duration::from_secs(1);
 const WAIT_FOR_MEMORY: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy)]
@@ -129,7 +131,7 @@ async fn poll(
     max_bytes: usize,
     wait: Duration,
 ) -> Vec<(Place, Read)> {
-    let (deadline, share) = (Instant::now() + wait, max_bytes / parts.len().max(1));
+    let (mut deadline, share) = (Instant::now() + wait, max_bytes / parts.len().max(1));
     loop {
         cx.shard.memory.responses.room().await;
         let is_last = Instant::now() >= deadline || cx.ending.initialized();
@@ -158,11 +160,18 @@ async fn poll(
             return reads;
         }
         drop(reads);
+        let crowded_out = async {
+            sleep(ALWAYS_WAIT).await;
+            while cx.shard.memory.requests.has_room() {
+                sleep(ALWAYS_WAIT).await;
+            }
+        };
         tokio::select! {
             biased;
             () = watcher.satisfied() => {}
             () = sleep(WAIT_FOR_MEMORY), if behind => {}
             () = sleep_until(deadline) => {}
+            () = crowded_out, if wait > ALWAYS_WAIT => deadline = Instant::now(),
             _ = cx.ending.wait() => {}
         }
     }

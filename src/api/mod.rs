@@ -38,7 +38,11 @@ use crate::protocol::{
 /// A request's decoded form, its routing and its response each take about as much as the first.
 const WORKING_COPIES: usize = 4;
 
-pub type Reply = LocalBoxFuture<'static, Result<Response, Hangup>>;
+pub struct Reply {
+    pub response: LocalBoxFuture<'static, Result<Response, Hangup>>,
+    /// Polling it starts no work, so it may be left half-polled while a slow client reads.
+    pub only_waits: bool,
+}
 
 #[derive(Default)]
 pub struct Response {
@@ -74,16 +78,18 @@ pub enum Hangup {
 
 /// Takes one frame, less its length.
 pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
-    let mut reader = Reader::new(frame, cx.shard.memory.largest_decoded());
+    let mut reader = Reader::new(frame.clone(), cx.shard.memory.largest_decoded());
     let header: RequestHeader = reader.read()?;
     let (cx, version) = (cx.clone(), header.version);
-    let mut call = Call { header, reader, charge: cx.shard.memory.requests.charge(0) };
+    let mut call =
+        Call { header, reader, frame: Some(frame), charge: cx.shard.memory.requests.charge(0) };
     let api = APIS.iter().find(|api| api.key == header.api_key);
     Ok(match (api.copied(), api.is_some_and(|api| api.speaks(version))) {
         (Some(ProduceRequest::API), true) if version >= SERVED_FROM => {
             let request: ProduceRequest = call.decode()?;
             let wants_answer = request.acks != 0;
             let produced = produce::start(&cx, request, version, &mut call.charge).await;
+            call.frame = None;
             match wants_answer {
                 true => call.answer::<ProduceRequest>(produced),
                 false => call.finish(produced.map(produce::keep_silent)),
@@ -134,6 +140,8 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
 struct Call {
     header: RequestHeader,
     reader: Reader,
+    /// Kept, with any overdraft that let it in, unless the request's work is already under way.
+    frame: Option<Bytes>,
     /// For what the request turns into, until it is answered.
     charge: Charge,
 }
@@ -154,8 +162,8 @@ impl Call {
     }
 
     fn finish(self, response: impl Future<Output = Result<Response, Hangup>> + 'static) -> Reply {
-        let charge = self.charge;
-        Box::pin(response.inspect(|_| drop(charge)))
+        let (only_waits, held) = (self.frame.is_none(), (self.frame, self.charge));
+        Reply { response: Box::pin(response.inspect(|_| drop(held))), only_waits }
     }
 }
 

@@ -13,6 +13,8 @@ use crate::protocol::ErrorCode;
 use crate::protocol::messages::produce::*;
 use crate::storage::{Outcome, Receipts};
 
+const YIELD_AFTER_BYTES: usize = 1 << 20;
+
 /// Validates the batches here, and hands them to their shards. The future gives their outcomes.
 pub async fn start(
     cx: &Context,
@@ -27,7 +29,9 @@ pub async fn start(
         let (topic, mut answers) = (catalog.topic(&name), Vec::with_capacity(partitions.len()));
         for ProducePartition { index, records } in partitions {
             // A request of many compressed batches must not keep the thread to itself.
-            tokio::task::coop::consume_budget().await;
+            if shard.decompressor.borrow_mut().has_expanded(YIELD_AFTER_BYTES) {
+                tokio::task::yield_now().await;
+            }
             let place = Place { topic: topics.len(), partition: answers.len() };
             let mut answer = ProducedPartition { index, ..Default::default() };
             match (route(shard, topic, index, -1), topic) {

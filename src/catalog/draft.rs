@@ -75,16 +75,12 @@ impl Draft<'_> {
         if let Some(topic) = self.snapshot.topic(name) {
             return Err(TopicError::Exists(topic.name.clone()));
         }
-        let unify = |byte| if byte == b'.' { b'_' } else { byte };
-        let collides =
-            |other: &&Arc<Topic>| other.name.bytes().map(unify).eq(name.bytes().map(unify));
-        if name.contains(['.', '_'])
-            && let Some(other) = self.snapshot.topics().find(collides)
-        {
-            return Err(TopicError::Collides(other.name.clone()));
-        }
-        if let Some(other) = self.snapshot.deleting().find(collides) {
-            return Err(TopicError::BeingDeleted(other.name.clone()));
+        match self.snapshot.holder_of_name(name) {
+            Some(other) if self.snapshot.topic(other).is_some() => {
+                return Err(TopicError::Collides(other.clone()));
+            }
+            Some(other) => return Err(TopicError::BeingDeleted(other.clone())),
+            None => {}
         }
         self.check_room(name, 0, partitions)
     }

@@ -26,6 +26,8 @@ pub struct Snapshot {
     by_name: BTreeMap<Arc<str>, Arc<Topic>>,
     by_id: FxHashMap<Uuid, Arc<Topic>>,
     deleting: FxHashMap<Uuid, Arc<Topic>>,
+    /// The names of all of those, by their spelling with `_` for `.`.
+    taken_names: BTreeMap<Arc<str>, Arc<str>>,
 }
 
 /// Any change to its partitions or to the settings in force makes a new one.
@@ -74,6 +76,11 @@ impl Snapshot {
         self.deleting.values()
     }
 
+    /// The topic, perhaps a deleted one, whose name differs from this by `.` and `_` at most.
+    pub(super) fn holder_of_name(&self, name: &str) -> Option<&Arc<str>> {
+        self.taken_names.get(&unified(name))
+    }
+
     /// A stored partition's slot and description, even if its topic is being deleted.
     pub fn find_stored(&self, id: PartitionId) -> Option<(usize, Spec)> {
         let deleted = self.deleting.get(&id.topic);
@@ -92,7 +99,9 @@ impl Snapshot {
             Record::TopicCreated { name, id, overrides, partitions } => {
                 let config = Arc::new(LogConfig::resolve(&overrides, &self.defaults));
                 let (overrides, partitions) = (Arc::new(overrides), self.place(partitions));
-                self.put(Topic { name: name.into(), id, overrides, config, partitions });
+                let name = Arc::<str>::from(name);
+                self.taken_names.insert(unified(&name), name.clone());
+                self.put(Topic { name, id, overrides, config, partitions });
             }
             Record::PartitionsAdded { id, partitions } => {
                 let Some(mut topic) = self.copy(id) else { return };
@@ -115,8 +124,9 @@ impl Snapshot {
                 self.deleting.insert(id, topic);
             }
             Record::TopicPurged { id } => {
-                let purged = self.deleting.remove(&id);
-                self.partition_count -= purged.map_or(0, |topic| topic.partitions.len());
+                let Some(topic) = self.deleting.remove(&id) else { return };
+                self.taken_names.remove(&unified(&topic.name));
+                self.partition_count -= topic.partitions.len();
             }
         }
     }
@@ -148,6 +158,10 @@ impl Snapshot {
         self.by_name.insert(topic.name.clone(), topic.clone());
         self.by_id.insert(topic.id, topic);
     }
+}
+
+fn unified(name: &str) -> Arc<str> {
+    name.replace('.', "_").into()
 }
 
 impl Topic {

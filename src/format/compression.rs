@@ -103,13 +103,32 @@ impl Codec {
 pub struct Decompressor {
     limit: usize,
     scratch: Vec<u8>,
+    expanded: usize,
     zstd: Option<zstd::zstd_safe::DCtx<'static>>,
 }
 
 impl Decompressor {
     /// No batch will be expanded beyond `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self { limit, scratch: Vec::new(), zstd: None }
+        Self { limit, scratch: Vec::new(), expanded: 0, zstd: None }
+    }
+
+    /// Whether it has put out `bytes` since it last said so, for batches good or bad.
+    pub fn has_expanded(&mut self, bytes: usize) -> bool {
+        self.recycle();
+        let enough = self.expanded >= bytes;
+        if enough {
+            self.expanded = 0;
+        }
+        enough
+    }
+
+    fn recycle(&mut self) {
+        self.expanded = self.expanded.saturating_add(self.scratch.len());
+        if self.scratch.capacity() > SCRATCH_KEPT_BYTES {
+            (self.scratch, self.zstd) = (Vec::new(), None);
+        }
+        self.scratch.clear();
     }
 
     /// The plain form of a batch's `records`.
@@ -118,10 +137,7 @@ impl Decompressor {
         codec: Codec,
         records: &'a [u8],
     ) -> Result<&'a [u8], DecompressError> {
-        if self.scratch.capacity() > SCRATCH_KEPT_BYTES {
-            (self.scratch, self.zstd) = (Vec::new(), None);
-        }
-        self.scratch.clear();
+        self.recycle();
         let (out, limit) = (&mut self.scratch, self.limit);
         match codec {
             Codec::None => return Ok(records),

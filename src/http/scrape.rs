@@ -96,6 +96,9 @@ impl Sources {
                 by_reason("time", |it| &it.deleted_by_time),
             ],
         )?;
+        let passes = self.shards.iter().map(|(stats, _)| stats.compactions.get()).sum();
+        let help = "Passes of compaction that have been completed.";
+        page.add(("compactions_total", COUNTER, help), [(Vec::new(), passes)])?;
         let set_aside = self.shards.iter().map(|(stats, _)| stats.bytes_set_aside.get()).sum();
         let help = "Bytes of unfinished writes that start-up left out, and copied aside.";
         page.add(("recovery_set_aside_bytes_total", COUNTER, help), [(Vec::new(), set_aside)])?;

@@ -42,6 +42,7 @@ pub struct ShardStats {
     pub rolls_by_index: Count,
     pub deleted_by_size: Count,
     pub deleted_by_time: Count,
+    pub compactions: Count,
     pub bytes_set_aside: Count,
     pub cache_hits: Count,
     pub cache_misses: Count,

@@ -81,7 +81,7 @@ async fn read(
     Ok(())
 }
 
-/// Answers that are ready together go out in one write.
+/// Acknowledgements that are ready together go out in one write.
 async fn answer(
     mut replies: mpsc::Receiver<Reply>,
     mut responses: Responses<'_>,
@@ -91,8 +91,11 @@ async fn answer(
         if replies.is_empty() || responses.is_full() {
             responses.flush().await?;
         }
-        let Some(mut reply) = replies.recv().await else { return Ok(()) };
-        let response = match poll_immediate(&mut reply).await {
+        let Some(Reply { response: mut reply, only_waits }) = replies.recv().await else {
+            return Ok(());
+        };
+        let ready = if only_waits { poll_immediate(&mut reply).await } else { None };
+        let response = match ready {
             Some(response) => response,
             None => {
                 responses.flush().await?;

@@ -47,7 +47,7 @@ impl Default for Intake {
 pub enum ReadError {
     #[error("the client has gone, or has been idle for connections.max.idle.ms")]
     Gone,
-    #[error("it stopped in the middle of a request")]
+    #[error("it is too slow in sending a request")]
     Stalled,
     #[error(
         "a request declares {length} bytes, and the limit is {limit}. If this is a plaintext Kafka \
@@ -144,6 +144,7 @@ impl<'a> Requests<'a> {
         bytes.extend_from_slice(&std::mem::take(&mut self.ahead));
         let mut frame =
             Received { charge: self.budget.charge(bytes.len()), bytes, overdraft: None };
+        let mut patience = Patience::new(self.budget, len);
         while frame.bytes.len() < len {
             if len > ALWAYS_READ_BYTES && frame.overdraft.is_none() && !self.budget.has_room() {
                 tokio::select! {
@@ -153,21 +154,22 @@ impl<'a> Requests<'a> {
                         frame.overdraft = permit.ok();
                     }
                 }
+                // That wait was not the client's doing.
+                patience = Patience::new(self.budget, len);
             }
             let (had, missing) = (frame.bytes.len(), len - frame.bytes.len());
             if had == frame.bytes.capacity() {
                 frame.bytes.reserve_exact(missing.min(3 * had));
             }
-            let mut patience = Patience::new(self.budget);
             let mut room = (&mut frame.bytes).limit(missing);
-            let count = loop {
-                match timeout(Patience::STEP, self.input.read_buf(&mut room)).await {
-                    Ok(Ok(0) | Err(_)) => return Err(ReadError::Gone),
-                    Ok(Ok(count)) => break count,
-                    Err(_) if patience.is_spent() => return Err(ReadError::Stalled),
-                    Err(_) => {}
-                }
+            let count = match timeout(Patience::STEP, self.input.read_buf(&mut room)).await {
+                Ok(Ok(0) | Err(_)) => return Err(ReadError::Gone),
+                Ok(Ok(count)) => count,
+                Err(_) => 0,
             };
+            if count < missing && patience.is_spent(count) {
+                return Err(ReadError::Stalled);
+            }
             frame.charge.grow(count);
         }
         Ok(Bytes::from_owner(frame))

@@ -48,19 +48,15 @@ impl<'a> Responses<'a> {
         if self.pieces.is_empty() {
             return Ok(());
         }
-        let mut patience = Patience::new(self.budget);
+        let mut patience = Patience::new(self.budget, self.bytes);
         while !self.pieces.is_empty() {
             let slices = self.pieces.iter().take(PIECES_PER_WRITE).map(|piece| IoSlice::new(piece));
             let slices: Vec<_> = slices.collect();
-            match timeout(Patience::STEP, self.output.write_vectored(&slices)).await {
-                Ok(written) => {
-                    self.discard(written?);
-                    patience = Patience::new(self.budget);
-                }
-                Err(_) if patience.is_spent() => {
-                    return Err(io::Error::new(io::ErrorKind::TimedOut, "it stopped reading"));
-                }
-                Err(_) => {}
+            let written = timeout(Patience::STEP, self.output.write_vectored(&slices)).await;
+            let written = written.unwrap_or(Ok(0))?;
+            self.discard(written);
+            if !self.pieces.is_empty() && patience.is_spent(written) {
+                return Err(io::Error::new(io::ErrorKind::TimedOut, "it is too slow in reading"));
             }
         }
         self.egress.drain(..).for_each(Egress::count);

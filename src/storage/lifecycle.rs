@@ -63,6 +63,8 @@ impl Store {
         self.closing.set(true);
         let healthy = self.partitions_where(|it| it.check_unfenced().is_ok());
         let close = async |partition: Rc<Partition>| {
+            // Compaction gives up, unless it is in the middle of a swap.
+            let _alone = partition.maintenance.lock().await;
             self.prepare_files(&partition).await?;
             let writer = self.writer(&partition).await?;
             partition.log.borrow_mut().active.index_max_timestamp();

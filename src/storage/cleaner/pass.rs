@@ -64,6 +64,7 @@ impl<'a> Pass<'a> {
             cleaning.stopped_short = mapped_below < dirty.end;
             cleaning
         });
+        self.store.env.stats.compactions.add(1);
         self.store.checkpoints.commit().await
     }
 

@@ -65,6 +65,9 @@ impl Store {
     async fn commit_at_all_costs(&self, partition: &Partition) -> Result<(), StorageError> {
         while let Err(error) = self.checkpoints.commit().await {
             partition.check_unfenced()?;
+            if self.closing.get() {
+                return Err(error);
+            }
             partition.complain(&error);
             tokio::time::sleep(RETRY_AFTER).await;
         }

@@ -43,7 +43,7 @@ impl Model {
         let contents: Vec<_> = (0..rng.usize(1..8))
             .map(|_| {
                 let keys = pick(rng, &[4, 300]);
-                let key = vec![rng.u16(..keys).to_be_bytes(); 20].concat();
+                let key = [rng.u16(..keys).to_be_bytes(); 20].concat();
                 (key, (rng.u8(..5) > 0).then(|| rng.u32(..).to_be_bytes().repeat(rng.usize(..60))))
             })
             .collect();

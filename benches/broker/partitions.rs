@@ -1,0 +1,47 @@
+//! What many small partitions cost, with few descriptors.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use sapwood::unstable::Connection;
+
+use crate::daemon::Daemon;
+use crate::{Result, session};
+
+const PARTITIONS: i32 = 10_000;
+const DESCRIPTORS: u32 = 1024;
+const RECORD_BYTES: usize = 100;
+const PARTITIONS_PER_REQUEST: i32 = 1000;
+/// Past a checkpoint, and long enough for every segment to be trimmed.
+const SETTLE: Duration = Duration::from_secs(15);
+
+pub fn run(scratch: &Path) -> Result<()> {
+    let daemon = Daemon::with_descriptors(scratch, DESCRIPTORS)?;
+    let (created, written) = session::runtime()?.block_on(async {
+        let mut connection = Connection::open(&daemon.address.parse()?).await?;
+        let (started, batch) = (Instant::now(), session::batch(&[None], RECORD_BYTES));
+        session::create(&mut connection, "wide", PARTITIONS, &[]).await?;
+        let created = started.elapsed();
+        for first in (0..PARTITIONS).step_by(PARTITIONS_PER_REQUEST as usize) {
+            session::produce(
+                &mut connection,
+                "wide",
+                first..first + PARTITIONS_PER_REQUEST,
+                &batch,
+            )
+            .await?;
+        }
+        Result::Ok((created, started.elapsed()))
+    })?;
+    std::thread::sleep(SETTLE);
+    println!("{PARTITIONS} partitions, {DESCRIPTORS} descriptors, {RECORD_BYTES} bytes in each");
+    println!(
+        "created after {:.2} s, all written after {:.2} s",
+        created.as_secs_f64(),
+        written.as_secs_f64()
+    );
+    let (memory, disk) =
+        (daemon.status_bytes("VmHWM")? as f64 / 1e6, daemon.disk_bytes()? as f64 / 1e6);
+    println!("{memory:.0} MB resident at most, {disk:.0} MB on disk");
+    Ok(())
+}
