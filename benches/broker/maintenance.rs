@@ -42,9 +42,13 @@ fn measure(scratch: &Path, turn: Duration) -> Result<[f64; 4]> {
     let size =
         |topic| daemon.metric(&format!(r#"partition_size_bytes{{topic="{topic}",partition="0"}}"#));
     let dirty_bytes = size("compacted")?;
-    while_steady(&daemon, || Ok(std::thread::sleep(turn)))?;
-
-    let (quiet, _) = while_steady(&daemon, || Ok(std::thread::sleep(turn)))?;
+    let idle = || {
+        std::thread::sleep(turn);
+        Ok(())
+    };
+    // The first turn warms up.
+    while_steady(&daemon, idle)?;
+    let (quiet, _) = while_steady(&daemon, idle)?;
     let (busy, elapsed) = while_steady(&daemon, || {
         runtime.block_on(session::set(&mut admin, "compacted", "cleanup.policy", "compact"))?;
         runtime.block_on(session::set(&mut admin, "expiring", "retention.bytes", "0"))?;

@@ -6,6 +6,7 @@ mod client;
 mod commands;
 mod daemon;
 mod inspect;
+mod life_cycle;
 mod metrics;
 mod requests;
 mod restarts;
