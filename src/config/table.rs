@@ -181,7 +181,7 @@ pub const BROKER: &[Setting] = settings! {
     "sapwood.cpus": Text("a list such as `0-3,8`")
         => "The CPUs to pin shards to. By default the affinity mask, unless a quota allows fewer.";
     "sapwood.memory.bytes": Long(16 << 20)
-        => "Memory for everything that grows with load, shared equally among the shards and \
+        => "Memory for requests, responses, caches and compaction, shared equally among the shards and \
             taken on demand. By default 256 MiB a shard, up to a quarter of the machine or cgroup.";
     "sapwood.journal.bytes": Long(1 << 20) = "268435456"
         => "The most that each shard's journal grows to. It also bounds what recovery reads.";

@@ -157,6 +157,10 @@ impl Volume {
         let draft = format!("{path}.{DRAFT}");
         self.write(&draft, contents).await?.sync().await?;
         self.rename(&draft, path).await?;
+        self.sync_parent(path).await
+    }
+
+    pub async fn sync_parent(&self, path: &str) -> Result<(), DiskError> {
         self.sync_dir(path.rsplit_once('/').map_or("", |(dir, _)| dir)).await
     }
 

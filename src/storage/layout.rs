@@ -87,8 +87,6 @@ impl Ledger for Run {
 impl Run {
     /// The last run that got as far as taking appends.
     pub async fn last(volume: &Volume) -> Result<Self, StorageError> {
-        // A kill can leave a rename that is seen but not yet durable.
-        volume.sync_dir(STATE_DIR).await?;
         RecordLog::load(volume, MANIFEST).await
     }
 

@@ -67,9 +67,10 @@ impl Stored {
 }
 
 impl<L: Ledger> RecordLog<L> {
-    /// Reads a file without changing it.
+    /// Reads a file without changing it. What it gives is durable.
     pub async fn load(volume: &Volume, path: &str) -> Result<L, StorageError> {
-        Ok(Self::fold(volume, path, &volume.read(path).await?)?.0)
+        let (_, bytes) = read_durable(volume, path).await?;
+        Ok(Self::fold(volume, path, &bytes)?.0)
     }
 
     /// Makes a file that holds `ledger`, replacing any other, durably.
@@ -79,13 +80,12 @@ impl<L: Ledger> RecordLog<L> {
 
     /// Opens a file to add to it. What it gives is durable, and a torn commit is gone for good.
     pub async fn open(volume: &Volume, path: &str) -> Result<(Self, L), StorageError> {
-        let file = volume.open(path, Mode::BUFFERED).await?;
-        let bytes = file.read(0..file.opened_len()).await?;
+        let (file, bytes) = read_durable(volume, path).await?;
         let (ledger, len) = Self::fold(volume, path, &bytes)?;
         if len < file.opened_len() {
             file.set_len(len).await?;
+            file.sync().await?;
         }
-        file.sync().await?;
         let [first, second] = committed_lengths(&bytes);
         let stale_header = usize::from(second < first);
         let mut stored = Stored { file: None, len, len_when_folded: len, stale_header };
@@ -184,6 +184,15 @@ impl<L: Ledger> RecordLog<L> {
             false => Ok((ledger, at as u64)),
         }
     }
+}
+
+/// A kill can leave a commit, or a rename, that is seen and would not survive a power cut.
+async fn read_durable(volume: &Volume, path: &str) -> Result<(File, Bytes), StorageError> {
+    let file = volume.open(path, Mode::BUFFERED).await?;
+    file.sync().await?;
+    volume.sync_parent(path).await?;
+    let bytes = file.read(0..file.opened_len()).await?;
+    Ok((file, bytes))
 }
 
 fn encode(record: &impl Serialize, out: Vec<u8>) -> Vec<u8> {
