@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{self, IoSlice};
 use std::ops::Range;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -142,5 +142,9 @@ impl Handle for BlockingFile {
 
     fn set_len(&self, len: u64) -> Pending<()> {
         self.call(move |file| file.set_len(len))
+    }
+
+    fn is_nameless(&self) -> Pending<bool> {
+        self.call(|file| Ok(file.metadata()?.nlink() == 0))
     }
 }

@@ -67,6 +67,8 @@ pub trait Handle {
     fn reserve(&self, range: Range<u64>) -> Pending<()>;
     /// Also gives back what was reserved beyond `len`.
     fn set_len(&self, len: u64) -> Pending<()>;
+    /// Whether its last name has been removed.
+    fn is_nameless(&self) -> Pending<bool>;
 }
 
 #[derive(Clone, Copy, Debug)]

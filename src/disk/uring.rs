@@ -129,4 +129,8 @@ impl Handle for UringFile {
     fn set_len(&self, len: u64) -> Pending<()> {
         self.file.set_len(len)
     }
+
+    fn is_nameless(&self) -> Pending<bool> {
+        self.file.is_nameless()
+    }
 }

@@ -270,6 +270,10 @@ impl File {
         self.handle.set_len(len).await.map_err(self.failed("set the length of"))
     }
 
+    pub async fn is_nameless(&self) -> Result<bool, DiskError> {
+        self.handle.is_nameless().await.map_err(self.failed("examine"))
+    }
+
     fn failed(&self, action: &'static str) -> impl FnOnce(io::Error) -> DiskError {
         move |cause| DiskError::new(action, &self.path, cause)
     }

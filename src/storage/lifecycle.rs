@@ -11,6 +11,7 @@ use super::pace::{FLAT_OUT, paced};
 use super::partition::{Health, Phase};
 use super::record_log::RecordLog;
 use super::recovery::Findings;
+use super::shredder::Waste;
 use super::{Env, Partition, Recovered, Spec, StorageError, Store};
 
 /// A store whose checkpoint is written. It may start once its run has begun.
@@ -91,7 +92,7 @@ impl Store {
             self.writer(partition).await?.describe_partition().await?;
         }
         for name in findings.expired_files {
-            self.env.volume.remove(&format!("{}/{name}", partition.name)).await?;
+            self.shredder.push(Waste::File(format!("{}/{name}", partition.name)), 0);
         }
         for base in findings.bad_indexes {
             if partition.log.borrow().segment_of(base).base == base {
@@ -122,6 +123,8 @@ impl Opened {
         if let Some(backoff) = store.env.cleaner_backoff {
             spawn_local(store.clone().clean_forever(backoff));
         }
+        let (shredder, volume) = (store.shredder.clone(), store.env.volume.clone());
+        spawn_local(async move { shredder.run(&volume).await });
         let mender = store.clone();
         spawn_local(async move {
             for (partition, findings) in recovered {

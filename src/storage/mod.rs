@@ -23,6 +23,7 @@ mod recovery;
 mod removal;
 mod retention;
 mod scanner;
+mod shredder;
 mod store;
 mod tail_cache;
 mod watch;

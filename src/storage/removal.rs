@@ -5,12 +5,11 @@
 
 use std::rc::Rc;
 
-use tokio::task::spawn_local;
-
 use super::checkpoint::Record;
 use super::layout::{STATE_DIR, TRASH_DIR, trashed};
 use super::pace::{BACKGROUND, paced};
 use super::partition::{Health, Phase};
+use super::shredder::Waste;
 use super::writer::holds_records;
 use super::{Partition, Spec, StorageError, Store};
 use crate::disk::DiskError;
@@ -34,14 +33,10 @@ impl Store {
         specs.iter().for_each(|spec| self.checkpoints.push(&Record::Removed(spec.id)));
         self.checkpoints.commit().await?;
 
-        specs.iter().for_each(|spec| drop(self.partitions.borrow_mut().remove(&spec.id)));
-        let volume = volume.clone();
-        spawn_local(async move {
-            for spec in specs {
-                let removed = volume.remove_dir(&trashed(spec.id)).await;
-                removed.unwrap_or_else(|error| tracing::warn!("{error}"));
-            }
-        });
+        for spec in specs {
+            self.partitions.borrow_mut().remove(&spec.id);
+            self.shredder.push(Waste::Dir(trashed(spec.id)), spec.stats.size_bytes.get());
+        }
         Ok(())
     }
 

@@ -13,7 +13,9 @@ use super::checkpoint::Record;
 use super::log::{ExpiryReason, RollReason, Segment};
 use super::pace::{BACKGROUND, paced};
 use super::partition::Phase;
+use super::shredder::Waste;
 use super::{Partition, ReadError, StorageError, Store};
+use crate::disk::DiskError;
 use crate::format::{Offset, names};
 
 /// As in Kafka, an operator has this long after a start to notice a wrong setting.
@@ -96,34 +98,37 @@ impl Store {
                 ExpiryReason::Time => self.env.stats.deleted_by_time.add(1),
             }
         }
-        self.discard(partition, expired.iter().map(|(segment, _)| segment)).await
+        let delay = Duration::from_millis(partition.log.borrow().config.file_delete_delay_ms);
+        let mut result = Ok(());
+        for (segment, _) in &expired {
+            result = result.and(self.discard(partition, segment, delay).await);
+        }
+        Ok(result?)
     }
 
-    /// Renames the segments' files now, and removes them after `file.delete.delay.ms`.
-    async fn discard(
+    /// Renames the segment's files now, and removes them after `delay`.
+    pub(super) async fn discard(
         &self,
         partition: &Partition,
-        segments: impl Iterator<Item = &Segment>,
-    ) -> Result<(), StorageError> {
-        let volume = self.env.volume.clone();
-        let delay = Duration::from_millis(partition.log.borrow().config.file_delete_delay_ms);
-        let (mut renamed, mut result) = (Vec::new(), Ok(()));
-        for segment in segments {
-            for path in segment.extensions().map(|it| partition.path(segment.base, it)) {
-                let deleted = format!("{path}.{}", names::DELETED);
-                match volume.rename(&path, &deleted).await {
-                    Ok(()) => renamed.push(deleted),
-                    // A full disk may have no room for the longer name.
-                    Err(_) => result = result.and(volume.remove(&path).await),
-                }
+        segment: &Segment,
+        delay: Duration,
+    ) -> Result<(), DiskError> {
+        let (volume, mut renamed) = (&self.env.volume, Vec::new());
+        for extension in segment.extensions() {
+            let path = partition.path(segment.base, extension);
+            let deleted = format!("{path}.{}", names::DELETED);
+            let bytes = if extension == names::LOG { segment.size.into() } else { 0 };
+            match volume.rename(&path, &deleted).await {
+                Ok(()) => renamed.push((deleted, bytes)),
+                // A full disk may have no room for the longer name.
+                Err(_) => volume.remove(&path).await?,
             }
         }
+        let shredder = self.shredder.clone();
         spawn_local(async move {
             sleep(delay).await;
-            for path in renamed {
-                volume.remove(&path).await.unwrap_or_else(|error| tracing::warn!("{error}"));
-            }
+            renamed.into_iter().for_each(|(path, bytes)| shredder.push(Waste::File(path), bytes));
         });
-        Ok(result?)
+        Ok(())
     }
 }

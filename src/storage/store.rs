@@ -17,6 +17,7 @@ use super::pace::BACKGROUND;
 use super::recent::Recent;
 use super::record_log::RecordLog;
 use super::scanner::Scanner;
+use super::shredder::Shredder;
 use super::tail_cache::TailCache;
 use super::writer::Writer;
 use super::{Env, Partition, PartitionId, StorageError};
@@ -33,6 +34,7 @@ pub struct Store {
     pub(super) partitions: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
     pub(super) files: Files,
     pub(super) tails: TailCache,
+    pub(super) shredder: Rc<Shredder>,
     pub(super) journal: Journal,
     pub(super) checkpoints: RecordLog<Checkpoint>,
 
@@ -81,6 +83,7 @@ impl Store {
             partitions: RefCell::default(),
             files: Files::new(env.volume.clone(), env.descriptors),
             tails: TailCache::new(env.memory.tails.clone()),
+            shredder: Rc::default(),
             journal,
             checkpoints,
             uncommitted: RefCell::default(),

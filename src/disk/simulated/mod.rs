@@ -190,4 +190,9 @@ impl Handle for SimulatedFile {
             Ok(())
         })
     }
+
+    fn is_nameless(&self) -> Pending<bool> {
+        let contents = self.contents.clone();
+        self.disk.run(move |state| Ok(!state.names.has_name_for(&contents)))
+    }
 }

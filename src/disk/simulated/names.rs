@@ -76,6 +76,10 @@ impl Names {
         Ok(links.map(|((_, name), node)| Entry { name: name.clone(), len: len(node) }).collect())
     }
 
+    pub fn has_name_for(&self, contents: &Rc<RefCell<Contents>>) -> bool {
+        self.seen.values().any(|node| matches!(node, Node::File(it) if Rc::ptr_eq(it, contents)))
+    }
+
     pub fn create(&mut self, path: &Path, node: Node) -> io::Result<()> {
         if self.find(path).is_ok() {
             return Err(ErrorKind::AlreadyExists.into());

@@ -27,7 +27,10 @@ impl Store {
 
         let renamed = async {
             let readers_gone = partition.closed_files.write().await;
-            inputs.iter().for_each(|input| self.files.close(partition, input.base));
+            for input in inputs {
+                self.files.close(partition, input.base);
+                self.discard(partition, input, Duration::ZERO).await?;
+            }
             for output in &outputs {
                 for extension in output.extensions() {
                     let to = partition.path(output.base, extension);
@@ -42,15 +45,6 @@ impl Store {
                 log.closed.splice(first..first + inputs.len(), outputs.iter().copied());
             });
             drop(readers_gone);
-            for input in inputs {
-                let successor = outputs.iter().find(|output| output.base == input.base);
-                let is_reused = |extension: &&str| {
-                    successor.is_some_and(|it| it.extensions().any(|it| it == *extension))
-                };
-                for extension in input.extensions().filter(|it| !is_reused(it)) {
-                    self.env.volume.remove(&partition.path(input.base, extension)).await?;
-                }
-            }
             self.env.volume.sync_dir(&partition.name).await
         };
         if let Err(error) = renamed.await {
