@@ -47,13 +47,15 @@ impl Shard {
     }
 
     /// Runs `task` on shard `owner`. `None` means that the shard has stopped.
+    ///
+    /// It runs to its end even if the caller goes away, as storage needs.
     pub async fn ask<T: Send + 'static>(
         self: &Rc<Self>,
         owner: usize,
         task: impl AsyncFnOnce(Rc<Self>) -> T + Send + 'static,
     ) -> Option<T> {
         match owner == self.index {
-            true => Some(task(self.clone()).await),
+            true => tokio::task::spawn_local(task(self.clone())).await.ok(),
             false => self.inboxes.ask(owner, task).await,
         }
     }

@@ -47,7 +47,7 @@ pub async fn is_formatted(volume: &Volume) -> Result<bool, StorageError> {
 
 /// Lays out a new directory. It is safe to repeat, and counts once [`mark_formatted`] is done.
 pub async fn format(volume: &Volume) -> Result<(), StorageError> {
-    for dir in [STATE_DIR, JOURNAL_DIR, CHECKPOINT_DIR] {
+    for dir in [STATE_DIR, JOURNAL_DIR, CHECKPOINT_DIR, TRASH_DIR] {
         volume.create_dir(dir).await?;
     }
     volume.sync_dir("").await?;

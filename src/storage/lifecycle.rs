@@ -11,8 +11,8 @@ use super::pace::{FLAT_OUT, paced};
 use super::partition::{Health, Phase};
 use super::record_log::RecordLog;
 use super::recovery::Findings;
-use super::shredder::Waste;
 use super::{Env, Partition, Recovered, Spec, StorageError, Store};
+use crate::format::names;
 
 /// A store whose checkpoint is written. It may start once its run has begun.
 pub struct Opened {
@@ -92,7 +92,13 @@ impl Store {
             self.writer(partition).await?.describe_partition().await?;
         }
         for name in findings.expired_files {
-            self.shredder.push(Waste::File(format!("{}/{name}", partition.name)), 0);
+            // By its turn, a live name could be that of a new topic's segment.
+            let live = names::without_suffix(&name, names::DELETED).unwrap_or(&name);
+            let waste = format!("{}/{live}.{}", partition.name, names::DELETED);
+            if live == name {
+                self.env.volume.rename(&format!("{}/{name}", partition.name), &waste).await?;
+            }
+            self.shredder.push_file(waste, 0);
         }
         for base in findings.bad_indexes {
             if partition.log.borrow().segment_of(base).base == base {

@@ -2,6 +2,8 @@
 //!
 //! An append is acknowledged, and shown to readers, once it and everything before it in its
 //! partition would survive a power cut. `docs/architecture.md` follows one through.
+//!
+//! Run a store's futures to their end. Dropping one frees its locks while its writes go on.
 
 mod checkpoint;
 mod cleaner;

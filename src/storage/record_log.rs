@@ -27,6 +27,8 @@ const FRAMES_AT: usize = 2 * HEADER_BYTES;
 const FRAME_HEADER_BYTES: usize = 8;
 /// A file is folded and rewritten when it has grown fourfold, and by this much more.
 const SLACK_BYTES: u64 = 1 << 20;
+/// Kept ahead of the end, so that a full disk can still take the records that free it.
+const RESERVED_BYTES: u64 = 512 << 10;
 
 /// The state that a file's records add up to.
 pub trait Ledger: Default {
@@ -52,6 +54,7 @@ struct Stored {
     file: Option<File>,
     len: u64,
     len_when_folded: u64,
+    reserved: u64,
     /// The header to rewrite next. The other one is intact and synced by then.
     stale_header: usize,
 }
@@ -62,6 +65,10 @@ impl Stored {
         let written =
             file.write((self.stale_header * HEADER_BYTES) as u64, vec![header(self.len)]).await;
         self.stale_header ^= 1;
+        if self.reserved < self.len + RESERVED_BYTES / 2 {
+            let room = self.len..self.len + RESERVED_BYTES;
+            self.reserved = file.reserve(room.clone()).await.map_or(0, |()| room.end);
+        }
         self.file = written.is_ok().then_some(file);
     }
 }
@@ -88,7 +95,8 @@ impl<L: Ledger> RecordLog<L> {
         }
         let [first, second] = committed_lengths(&bytes);
         let stale_header = usize::from(second < first);
-        let mut stored = Stored { file: None, len, len_when_folded: len, stale_header };
+        let mut stored =
+            Stored { file: None, len, len_when_folded: len, reserved: 0, stale_header };
         stored.note_commit(file).await;
         Ok((Self::new(volume, path, stored), ledger))
     }
@@ -116,38 +124,51 @@ impl<L: Ledger> RecordLog<L> {
     /// Makes every record pushed so far durable. Callers that overlap share a sync.
     pub async fn commit(&self) -> Result<(), StorageError> {
         let mut stored = self.stored.lock().await;
-        let mut records = self.uncommitted.take();
-        if records.is_empty() {
+        if self.uncommitted.borrow().is_empty() {
             return Ok(());
         }
-        let result = self.append(&mut stored, &records).await;
-        if result.is_err() {
-            records.append(&mut self.uncommitted.borrow_mut());
-            self.uncommitted.replace(records);
-        }
-        result
-    }
-
-    async fn append(&self, stored: &mut Stored, records: &[u8]) -> Result<(), StorageError> {
-        let overgrown = stored.len > 4 * stored.len_when_folded + SLACK_BYTES;
-        let file = match stored.file.take().filter(|_| !overgrown) {
-            Some(file) => file,
-            None => {
-                let bytes = self.volume.read(&self.path).await?;
-                // A rewrite that failed late may have left the folded file in place.
-                let known = &bytes[..bytes.len().min(stored.len as usize)];
-                let (ledger, _) = Self::fold(&self.volume, &self.path, known)?;
-                *stored = Self::store(&self.volume, &self.path, ledger).await?;
-                stored.file.take().expect("it has just been opened")
-            }
+        let file = self.file_to_append_to(&mut stored).await?;
+        let frame = frame(&self.uncommitted.borrow());
+        let frame_bytes = frame.len();
+        let appended = async {
+            file.write(stored.len, vec![frame]).await?;
+            file.sync().await
         };
-        let frame = frame(records);
-        let len = stored.len + frame.len() as u64;
-        file.write(stored.len, vec![frame]).await?;
-        file.sync().await?;
-        stored.len = len;
+        if let Err(error) = appended.await {
+            // The next start must not find a commit that was reported as failed.
+            let is_cut = file.set_len(stored.len).await.is_ok();
+            stored.reserved = 0;
+            stored.file = (is_cut && error.is_full() && !error.is_failed_sync()).then_some(file);
+            return Err(error.into());
+        }
+        stored.len += frame_bytes as u64;
+        let later = self.uncommitted.borrow_mut().split_off(frame_bytes - FRAME_HEADER_BYTES);
+        self.uncommitted.replace(later);
         stored.note_commit(file).await;
         Ok(())
+    }
+
+    /// Rewrites the file first if it is overgrown, or in doubt after a failure.
+    async fn file_to_append_to(&self, stored: &mut Stored) -> Result<File, StorageError> {
+        let overgrown = stored.len > 4 * stored.len_when_folded + SLACK_BYTES;
+        if let Some(file) = stored.file.take_if(|_| !overgrown) {
+            return Ok(file);
+        }
+        let sound = stored.file.take();
+        let bytes = self.volume.read(&self.path).await?;
+        // A rewrite that failed late may have left the folded file in place.
+        let known = &bytes[..bytes.len().min(stored.len as usize)];
+        let (ledger, _) = Self::fold(&self.volume, &self.path, known)?;
+        match (Self::store(&self.volume, &self.path, ledger).await, sound) {
+            // With no room for the copy, nothing has been replaced.
+            (Err(StorageError::Disk(it)), Some(file)) if it.is_full() && !it.is_failed_sync() => {
+                Ok(file)
+            }
+            (rewritten, _) => {
+                *stored = rewritten?;
+                Ok(stored.file.take().expect("it has just been opened"))
+            }
+        }
     }
 
     async fn store(volume: &Volume, path: &str, ledger: L) -> Result<Stored, StorageError> {
@@ -156,7 +177,7 @@ impl<L: Ledger> RecordLog<L> {
         let len = (FRAMES_AT + frame.len()) as u64;
         volume.replace(path, [header(len), header(len), frame].concat().into()).await?;
         let file = Some(volume.open(path, Mode::BUFFERED).await?);
-        Ok(Stored { file, len, len_when_folded: len, stale_header: 0 })
+        Ok(Stored { file, len, len_when_folded: len, reserved: 0, stale_header: 0 })
     }
 
     /// Also gives the length of the intact frames.

@@ -9,7 +9,6 @@ use super::checkpoint::Record;
 use super::layout::{STATE_DIR, TRASH_DIR, trashed};
 use super::pace::{BACKGROUND, paced};
 use super::partition::{Health, Phase};
-use super::shredder::Waste;
 use super::writer::holds_records;
 use super::{Partition, Spec, StorageError, Store};
 use crate::disk::DiskError;
@@ -35,7 +34,7 @@ impl Store {
 
         for spec in specs {
             self.partitions.borrow_mut().remove(&spec.id);
-            self.shredder.push(Waste::Dir(trashed(spec.id)), spec.stats.size_bytes.get());
+            self.shredder.push_dir(trashed(spec.id), spec.stats.size_bytes.get());
         }
         Ok(())
     }

@@ -11,9 +11,7 @@ use tokio::time::sleep;
 
 use super::checkpoint::Record;
 use super::log::{ExpiryReason, RollReason, Segment};
-use super::pace::{BACKGROUND, paced};
 use super::partition::Phase;
-use super::shredder::Waste;
 use super::{Partition, ReadError, StorageError, Store};
 use crate::disk::DiskError;
 use crate::format::{Offset, names};
@@ -30,6 +28,10 @@ impl Store {
     ) -> Result<Offset, ReadError> {
         if !(Offset(0)..=partition.bounds()?.high_watermark).contains(&offset) {
             return Err(ReadError::OutOfRange(offset));
+        }
+        if offset > partition.log.borrow().active.segment.base {
+            // So that no loss at the journal's end can leave the start beyond the log.
+            self.writer(partition).await?.flush().await?;
         }
         self.raise_start(partition, offset).await?;
         Ok(partition.bounds()?.start)
@@ -57,17 +59,29 @@ impl Store {
         sleep(interval.min(FIRST_CHECK_AFTER)).await;
         while !self.closing.get() {
             let (next_check, now) = (sleep(interval), self.env.clock.now());
-            let due = self.partitions_where(|it| it.log.borrow().expired(now).next().is_some());
-            let expire = async |partition: Rc<Partition>| {
-                self.expire(&partition).await.inspect_err(|error| partition.complain(error))
-            };
-            let _ = paced(BACKGROUND, due, expire).await;
+            // A task for each, since one may have to wait for its compaction.
+            for partition in
+                self.partitions_where(|it| it.log.borrow().expired(now).next().is_some())
+            {
+                if partition.flags.expiring.replace(true) {
+                    continue;
+                }
+                let store = self.clone();
+                spawn_local(async move {
+                    store
+                        .expire(&partition)
+                        .await
+                        .unwrap_or_else(|error| partition.complain(&error));
+                    partition.flags.expiring.set(false);
+                });
+            }
             next_check.await;
         }
     }
 
     async fn expire(&self, partition: &Rc<Partition>) -> Result<(), StorageError> {
         let _alone = partition.maintenance.lock().await;
+        let _turn = self.expiry_turns.acquire().await;
         partition.check_unfenced()?;
         let expired = || {
             let (log, now) = (partition.log.borrow(), self.env.clock.now());
@@ -127,7 +141,7 @@ impl Store {
         let shredder = self.shredder.clone();
         spawn_local(async move {
             sleep(delay).await;
-            renamed.into_iter().for_each(|(path, bytes)| shredder.push(Waste::File(path), bytes));
+            renamed.into_iter().for_each(|(path, bytes)| shredder.push_file(path, bytes));
         });
         Ok(())
     }

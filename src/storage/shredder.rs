@@ -15,42 +15,48 @@ const MIN_STEP_BYTES: u64 = 1 << 20;
 /// Steps grow with the backlog, so that it cannot outgrow the shredder.
 const STEPS_PER_BACKLOG: u64 = 8192;
 
-pub enum Waste {
-    File(String),
-    /// With the files in it.
-    Dir(String),
-}
-
+/// Whatever a crash leaves of its work is found by the next start.
 #[derive(Default)]
 pub struct Shredder {
-    queue: RefCell<VecDeque<(Waste, u64)>>,
+    /// Expired files have a deadline, so they go before deleted topics. Each has its size.
+    files: RefCell<VecDeque<(String, u64)>>,
+    dirs: RefCell<VecDeque<(String, u64)>>,
     backlog_bytes: Cell<u64>,
     queued: Notify,
 }
 
 impl Shredder {
-    /// `bytes` is its size, if that is known. Whatever a crash leaves is found by the next start.
-    pub fn push(&self, waste: Waste, bytes: u64) {
-        self.queue.borrow_mut().push_back((waste, bytes));
+    /// `bytes` is 0 if the size is not known.
+    pub fn push_file(&self, path: String, bytes: u64) {
+        self.files.borrow_mut().push_back((path, bytes));
+        self.note(bytes);
+    }
+
+    pub fn push_dir(&self, path: String, bytes: u64) {
+        self.dirs.borrow_mut().push_back((path, bytes));
+        self.note(bytes);
+    }
+
+    fn note(&self, bytes: u64) {
         self.backlog_bytes.update(|backlog| backlog + bytes);
         self.queued.notify_one();
     }
 
     pub async fn run(&self, volume: &Volume) {
         loop {
-            let next = self.queue.borrow_mut().pop_front();
-            let Some((waste, bytes)) = next else {
-                self.queued.notified().await;
-                continue;
-            };
-            let shredded = match waste {
-                Waste::File(path) => self.shred(volume, &path).await,
-                Waste::Dir(path) => self.shred_dir(volume, &path).await,
-            };
-            if let Some(error) = shredded.err().filter(|error| !error.is_missing()) {
-                tracing::warn!("{error}; it is tried again at the next start");
+            self.shred_files(volume).await;
+            let next = self.dirs.borrow_mut().pop_front();
+            match next {
+                Some((dir, bytes)) => self.finish(self.shred_dir(volume, &dir).await, bytes),
+                None => self.queued.notified().await,
             }
-            self.backlog_bytes.update(|backlog| backlog - bytes);
+        }
+    }
+
+    async fn shred_files(&self, volume: &Volume) {
+        let next = || self.files.borrow_mut().pop_front();
+        while let Some((path, bytes)) = next() {
+            self.finish(self.shred(volume, &path).await, bytes);
         }
     }
 
@@ -58,9 +64,17 @@ impl Shredder {
         for entry in volume.list(dir).await? {
             if entry.len.is_some_and(|len| len > MIN_STEP_BYTES) {
                 self.shred(volume, &format!("{dir}/{}", entry.name)).await?;
+                self.shred_files(volume).await;
             }
         }
         volume.remove_dir(dir).await
+    }
+
+    fn finish(&self, result: Result<(), DiskError>, bytes: u64) {
+        if let Some(error) = result.err().filter(|error| !error.is_missing()) {
+            tracing::warn!("{error}; it is tried again at the next start");
+        }
+        self.backlog_bytes.update(|backlog| backlog - bytes);
     }
 
     async fn shred(&self, volume: &Volume, path: &str) -> Result<(), DiskError> {

@@ -52,6 +52,7 @@ pub struct Store {
     /// Rolls have a deadline, so they do not queue behind other upkeep.
     pub(super) roll_turns: Semaphore,
     pub(super) upkeep_turns: Semaphore,
+    pub(super) expiry_turns: Semaphore,
 
     /// Where readers of old data left off.
     pub(super) cursors: Recent<CursorKey, JoinHandle<Scanner>>,
@@ -96,6 +97,7 @@ impl Store {
             rebuilding: Mutex::default(),
             roll_turns: Semaphore::new(BACKGROUND),
             upkeep_turns: Semaphore::new(BACKGROUND),
+            expiry_turns: Semaphore::new(BACKGROUND),
             cursors: Recent::new(MAX_CURSORS),
             indexes: Recent::new(MAX_CACHED_INDEXES),
             env,

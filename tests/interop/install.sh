@@ -70,7 +70,8 @@ install_peers() (
     # `run` and `lint` may start together.
     exec 9>"$peers/lock"
     flock 9
-    apt_install kcat:kcat javac:default-jdk-headless mvn:maven go:golang-go npm:npm mount:mount
+    apt_install kcat:kcat javac:default-jdk-headless mvn:maven go:golang-go npm:npm mount:mount \
+        mkfs.ext4:e2fsprogs
     when_changed install_python_packages requirements.txt
     when_changed install_kafka_jars java/pom.xml
     when_changed build_java_client java

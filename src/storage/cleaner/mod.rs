@@ -24,24 +24,20 @@ const MIN_BACKOFF: Duration = Duration::from_millis(10);
 
 impl Store {
     pub(super) async fn clean_forever(self: Rc<Self>, backoff: Duration) {
+        let mut has_more = false;
         while !self.closing.get() {
-            tokio::time::sleep(backoff.max(MIN_BACKOFF)).await;
-            let mut due = self.partitions_where(|it| it.log.borrow().config.compact);
-            // A pass may stop short, so whatever has had one is looked at again at once.
-            while !due.is_empty() {
-                let mut cleaned = Vec::new();
-                for partition in due {
-                    match self.clean_if_due(&partition).await {
-                        Ok(had_pass) => cleaned.extend(had_pass.then_some(partition)),
-                        Err(error) => partition.give_up_cleaning(&error),
-                    }
+            tokio::time::sleep(if has_more { MIN_BACKOFF } else { backoff.max(MIN_BACKOFF) }).await;
+            has_more = false;
+            for partition in self.partitions_where(|it| it.log.borrow().config.compact) {
+                match self.clean_if_due(&partition).await {
+                    Ok(stopped_short) => has_more |= stopped_short,
+                    Err(error) => partition.give_up_cleaning(&error),
                 }
-                due = cleaned;
-                due.retain(|partition| partition.cleaning.get().stopped_short);
             }
         }
     }
 
+    /// Says whether a pass ran, and stopped short.
     async fn clean_if_due(&self, partition: &Rc<Partition>) -> Result<bool, StorageError> {
         if partition.cleaning.get().is_impossible || partition.check_unfenced().is_err() {
             return Ok(false);
@@ -54,7 +50,7 @@ impl Store {
             }
             CompactionDue::IfTombstones(_) | CompactionDue::No => return Ok(false),
         };
-        Pass::new(self, partition).run(dirty).await.map(|()| true)
+        Pass::new(self, partition).run(dirty).await
     }
 
     async fn has_tombstone(

@@ -57,6 +57,10 @@ impl<'a> Output<'a> {
         self.end = input.next;
     }
 
+    pub fn tombstones_expire(&self) -> Option<Timestamp> {
+        self.current.segment.tombstones_expire
+    }
+
     /// Whether `input` fits in as well, even if it loses nothing.
     pub fn can_merge(&self, input: &Segment) -> bool {
         let (config, so_far) = (&self.config, &self.current.segment);

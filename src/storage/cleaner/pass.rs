@@ -38,7 +38,8 @@ impl<'a> Pass<'a> {
         Self { store, partition, config, sieve: Some(Box::new(sieve)) }
     }
 
-    pub async fn run(mut self, dirty: Range<Offset>) -> Result<(), StorageError> {
+    /// Says whether it stopped short, for want of memory for keys.
+    pub async fn run(mut self, dirty: Range<Offset>) -> Result<bool, StorageError> {
         let mapped_below = self.search(dirty.clone(), Sieve::map_keys).await?.unwrap_or(dirty.end);
         let (now, partition) = (self.store.env.clock.now(), self.partition);
         let rules = {
@@ -60,12 +61,8 @@ impl<'a> Pass<'a> {
         }
         self.store.checkpoints.push(&Record::CleanBelow(partition.id, mapped_below));
         partition.log.borrow_mut().clean_below = mapped_below;
-        partition.cleaning.update(|mut cleaning| {
-            cleaning.stopped_short = mapped_below < dirty.end;
-            cleaning
-        });
         self.store.env.stats.compactions.add(1);
-        self.store.checkpoints.commit().await
+        self.store.checkpoints.commit().await.map(|()| mapped_below < dirty.end)
     }
 
     /// The first closed segment that has offsets in `range`. Retention may have taken some.
@@ -119,7 +116,10 @@ impl<'a> Pass<'a> {
                     _ => break,
                 }
             }
-            match changed || inputs.len() > 1 {
+            match changed
+                || inputs.len() > 1
+                || output.tombstones_expire() != first.tombstones_expire
+            {
                 true => output.finish().await.map(Some),
                 false => Ok(None),
             }
@@ -159,8 +159,11 @@ impl<'a> Pass<'a> {
         segment: &Segment,
     ) -> Result<Option<Bytes>, StorageError> {
         self.partition.check_unfenced()?;
-        // The operator may have turned compaction off to stop it.
-        if self.store.closing.get() || !self.partition.log.borrow().config.compact {
+        // The operator may have changed a setting to stop it.
+        let config = self.partition.log.borrow().config.clone();
+        let is_stopped =
+            !config.compact || config.min_compaction_lag_ms > self.config.min_compaction_lag_ms;
+        if is_stopped || self.store.closing.get() {
             return Err(StorageError::Closed);
         }
         let (files, budget) = (&self.store.files, &self.store.env.memory.reads);

@@ -23,21 +23,27 @@ impl Store {
         let offsets = inputs[0].base..inputs[inputs.len() - 1].next;
         self.checkpoints.push(&Record::SwapBegun(partition.id, offsets.clone()));
         outputs.iter().for_each(|it| self.checkpoints.push(&Record::Closed(partition.id, *it)));
-        self.commit_at_all_costs(partition).await?;
+        let commit = async || self.checkpoints.commit().await;
+        self.persist(partition, |_| true, commit).await?;
 
+        let (volume, is_shortage) = (
+            &self.env.volume,
+            |error: &StorageError| matches!(error, StorageError::Disk(it) if it.is_shortage() && !it.is_failed_sync()),
+        );
         let renamed = async {
             let readers_gone = partition.closed_files.write().await;
             for input in inputs {
                 self.files.close(partition, input.base);
                 self.discard(partition, input, Duration::ZERO).await?;
             }
-            for output in &outputs {
+            for output @ &Segment { base, .. } in &outputs {
                 for extension in output.extensions() {
-                    let to = partition.path(output.base, extension);
-                    self.env
-                        .volume
-                        .rename(&partition.cleaned_path(output.base, extension), &to)
-                        .await?;
+                    let (from, to) =
+                        (partition.cleaned_path(base, extension), partition.path(base, extension));
+                    self.persist(partition, is_shortage, async || {
+                        Ok(volume.rename(&from, &to).await?)
+                    })
+                    .await?;
                 }
             }
             partition.change_closed(|log| {
@@ -45,26 +51,31 @@ impl Store {
                 log.closed.splice(first..first + inputs.len(), outputs.iter().copied());
             });
             drop(readers_gone);
-            self.env.volume.sync_dir(&partition.name).await
+            self.persist(partition, is_shortage, async || {
+                Ok(volume.sync_dir(&partition.name).await?)
+            })
+            .await
         };
-        if let Err(error) = renamed.await {
-            partition.set_health(Health::Offline(error.clone().into()));
-            return Err(error.into());
-        }
+        renamed.await.inspect_err(|error| partition.set_health(Health::Offline(error.clone())))?;
         self.checkpoints.push(&Record::SwapDone(partition.id));
-        self.commit_at_all_costs(partition).await
+        self.persist(partition, |_| true, commit).await
     }
 
-    /// A record that has been pushed may become durable at any time, so there is no way back.
-    async fn commit_at_all_costs(&self, partition: &Partition) -> Result<(), StorageError> {
-        while let Err(error) = self.checkpoints.commit().await {
-            partition.check_unfenced()?;
-            if self.closing.get() {
-                return Err(error);
+    /// Repeats `step` while it fails in a way that `may_pass`. A record that has been pushed may
+    /// become durable at any time, so there is no way back.
+    async fn persist(
+        &self,
+        partition: &Partition,
+        may_pass: impl Fn(&StorageError) -> bool,
+        step: impl AsyncFn() -> Result<(), StorageError>,
+    ) -> Result<(), StorageError> {
+        loop {
+            match step().await {
+                Err(error) if may_pass(&error) && !self.closing.get() => partition.complain(&error),
+                result => return result,
             }
-            partition.complain(&error);
+            partition.check_unfenced()?;
             tokio::time::sleep(RETRY_AFTER).await;
         }
-        Ok(())
     }
 }

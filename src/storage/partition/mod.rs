@@ -75,6 +75,7 @@ pub(super) struct Flags {
     pub unrecorded: Cell<bool>,
     pub writing_behind: Cell<bool>,
     pub in_upkeep: Cell<bool>,
+    pub expiring: Cell<bool>,
     /// A failure has been logged, and nothing has succeeded since.
     pub complained: Cell<bool>,
 }
@@ -83,8 +84,6 @@ pub(super) struct Flags {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Cleaning {
     pub no_tombstones_below: Offset,
-    /// The last pass ran out of memory for keys.
-    pub stopped_short: bool,
     pub is_impossible: bool,
 }
 

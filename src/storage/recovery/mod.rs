@@ -211,6 +211,10 @@ impl Recovery<'_> {
         }
         let mut log = partition.log.borrow_mut();
         log.tail = Tail::default();
+        if log.start > log.end().offset {
+            let path = self.env.volume.path(&partition.name);
+            return Err(StorageError::Unexpected { path, what: "ends before its log start" });
+        }
         let (segment, now) = (&mut log.active.segment, self.env.clock.now());
         if !segment.is_empty() && segment.first_append == Timestamp::NONE {
             segment.note_append(now);

@@ -75,7 +75,7 @@ impl Survey {
             }
         }
 
-        let first_base = log.segment_of(Offset(0)).base;
+        let first_base = log.segment_of(Offset(0)).base.min(log.start);
         for entry in entries {
             let deleted = names::without_suffix(&entry.name, names::DELETED);
             let file = Segment::parse_name(deleted.unwrap_or(&entry.name));

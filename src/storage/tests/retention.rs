@@ -148,3 +148,21 @@ async fn f15_a_removal_that_a_power_cut_interrupts_is_finished_and_spares_its_ne
         life.await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn f15_what_an_old_topic_left_to_be_shredded_is_not_its_namesakes() {
+    let machine = Machine::new(1, [LogConfig::with(&[("segment.bytes", "14")])]);
+    let life = machine.run(async |node| {
+        fill(node, 40, 10).await;
+        node.delete_before(0, Offset(39)).await;
+    });
+    life.await;
+    let life = machine.run(async |node| {
+        node.remove(0).await;
+        node.configure(0, LogConfig::with(&[("segment.bytes", "14")]));
+        let log = fill(node, 40, 20).await;
+        sleep(10 * SECOND).await;
+        assert!(node.read_all(0).await.unwrap() == log);
+    });
+    life.await;
+}

@@ -209,13 +209,14 @@ impl Model {
 
     /// Left alone, a compacted log comes down to the last value of each key that has one.
     async fn check_convergence(&self, machine: &Machine, node: &Node, index: usize) -> Verdict {
-        let settings = [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1")];
-        let tombstone_ms = TOMBSTONE_MS.to_string();
+        let config = LogConfig::with(&[
+            ("cleanup.policy", "compact"),
+            ("max.compaction.lag.ms", "1"),
+            ("delete.retention.ms", &TOMBSTONE_MS.to_string()),
+            ("file.delete.delay.ms", "0"),
+        ]);
         self.was_compacted.set(true);
-        node.configure(
-            index,
-            LogConfig::with(&[settings[0], settings[1], ("delete.retention.ms", &tombstone_ms)]),
-        );
+        node.configure(index, config);
         sleep(Duration::from_secs(30)).await;
         let (found, range) = (
             self.check_all(node, index, Rng::with_seed(0)).await?,
