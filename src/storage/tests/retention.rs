@@ -151,18 +151,24 @@ async fn f15_a_removal_that_a_power_cut_interrupts_is_finished_and_spares_its_ne
 
 #[tokio::test(start_paused = true)]
 async fn f15_what_an_old_topic_left_to_be_shredded_is_not_its_namesakes() {
-    let machine = Machine::new(1, [LogConfig::with(&[("segment.bytes", "14")])]);
+    let config = LogConfig::with(&[("segment.bytes", "14")]);
+    let machine = Machine::new(1, [config.clone(), config.clone()]);
     let life = machine.run(async |node| {
-        fill(node, 40, 10).await;
-        node.delete_before(0, Offset(39)).await;
+        // Partition 0's waste keeps the shredder busy while partition 1 is replaced.
+        fill(node, 100, 10).await;
+        for _ in 0..2 {
+            node.append(1, batch(1, 10)).await.unwrap();
+        }
+        tokio::join!(node.delete_before(0, Offset(99)), node.delete_before(1, Offset(1)));
     });
     life.await;
     let life = machine.run(async |node| {
-        node.remove(0).await;
-        node.configure(0, LogConfig::with(&[("segment.bytes", "14")]));
-        let log = fill(node, 40, 20).await;
+        sleep(SECOND).await;
+        node.remove(1).await;
+        node.configure(1, config);
+        node.append(1, batch(2, 10)).await.unwrap();
         sleep(10 * SECOND).await;
-        assert!(node.read_all(0).await.unwrap() == log);
+        assert_eq!(machine.files(1, names::LOG).await.len(), 1);
     });
     life.await;
 }
