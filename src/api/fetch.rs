@@ -4,10 +4,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::scatter::{Part, Place, Scatter, owned, route};
+use super::scatter::{Part, Place, Scatter, gather, owned, route};
 use super::{Context, Egress};
 use crate::catalog::{Snapshot, Topic};
 use crate::format::Offset;
@@ -136,18 +135,10 @@ async fn poll(
         cx.shard.memory.responses.room().await;
         let is_last = Instant::now() >= deadline || cx.ending.initialized();
         let watcher = Watcher::new(min_bytes);
-        let asked = parts.iter().map(|part| {
-            let (wanted, watcher) = (part.items.clone(), (!is_last).then(|| watcher.clone()));
-            let read = async move |shard: Rc<Shard>| read_all(&shard, wanted, share, watcher).await;
-            cx.shard.ask(part.owner, read)
-        });
-        let mut reads = Vec::new();
-        for (part, answers) in parts.iter().zip(join_all(asked).await) {
-            let stopped = std::iter::repeat_with(|| Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
-            reads.extend(
-                part.places.iter().copied().zip(answers.into_iter().flatten().chain(stopped)),
-            );
-        }
+        let watching = (!is_last).then(|| watcher.clone());
+        let read =
+            async move |shard: &Shard, wanted| read_all(shard, wanted, share, watching).await;
+        let mut reads = gather(&cx.shard, parts, read).await;
 
         let total: usize = reads.iter().flat_map(|(_, read)| read).map(|(_, it)| it.bytes).sum();
         let failed = reads.iter().any(|(_, read)| read.is_err());

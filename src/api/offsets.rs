@@ -3,10 +3,8 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use futures_util::future::join_all;
-
 use super::Context;
-use super::scatter::{Part, Place, Route, Scatter, owned, route};
+use super::scatter::{Place, Route, Scatter, gather, owned, route};
 use crate::format::{Offset, Timestamp};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::offsets::*;
@@ -43,7 +41,7 @@ pub async fn list(
         }
         topics.push(ListedTopic { name: name.clone(), partitions: answers });
     }
-    for (place, found) in look_up_all(&cx, queries).await {
+    for (place, found) in gather(&cx.shard, &queries.0, look_up_all).await {
         let answer = &mut topics[place.topic].partitions[place.partition];
         match found {
             Ok(Some(found)) => (answer.timestamp, answer.offset, answer.leader_epoch) = found,
@@ -86,7 +84,7 @@ pub async fn epoch_ends(cx: Rc<Context>, request: EpochEndRequest) -> EpochEndRe
         }
         topics.push(EpochEndTopic { name, partitions: answers });
     }
-    for (place, found) in look_up_all(&cx, queries).await {
+    for (place, found) in gather(&cx.shard, &queries.0, look_up_all).await {
         let answer = &mut topics[place.topic].partitions[place.partition];
         match found {
             Ok(found) => answer.end_offset = found.map_or(Offset(-1), |(_, offset, _)| offset),
@@ -96,21 +94,12 @@ pub async fn epoch_ends(cx: Rc<Context>, request: EpochEndRequest) -> EpochEndRe
     EpochEndResponse { throttle_time_ms: 0, topics }
 }
 
-async fn look_up_all(cx: &Context, queries: Scatter<(Route, Timestamp)>) -> Vec<(Place, Found)> {
-    let parts = queries.0.into_iter().map(|Part { owner, places, items }| async move {
-        let look_up_each = async move |shard: Rc<Shard>| {
-            let mut found = Vec::with_capacity(items.len());
-            for (route, timestamp) in items {
-                found.push(look_up(&shard, route, timestamp).await);
-            }
-            found
-        };
-        let found = cx.shard.ask(owner, look_up_each).await.into_iter().flatten();
-        places
-            .into_iter()
-            .zip(found.chain(std::iter::repeat(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER))))
-    });
-    join_all(parts).await.into_iter().flatten().collect()
+async fn look_up_all(shard: &Shard, queries: Vec<(Route, Timestamp)>) -> Vec<Found> {
+    let mut found = Vec::with_capacity(queries.len());
+    for (route, timestamp) in queries {
+        found.push(look_up(shard, route, timestamp).await);
+    }
+    found
 }
 
 async fn look_up(shard: &Shard, route: Route, timestamp: Timestamp) -> Found {

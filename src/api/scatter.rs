@@ -3,6 +3,8 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
+
 use super::codes::check_leader_epoch;
 use crate::catalog::Topic;
 use crate::protocol::ErrorCode;
@@ -64,4 +66,21 @@ impl<T> Scatter<T> {
         self.0[index].places.push(place);
         self.0[index].items.push(item);
     }
+}
+
+/// Runs `answer` on each part's owner. The items of a shard that has stopped get a retriable error.
+pub async fn gather<T: Copy + Send + 'static, R: Send + 'static>(
+    shard: &Rc<Shard>,
+    parts: &[Part<T>],
+    answer: impl AsyncFnOnce(&Shard, Vec<T>) -> Vec<Result<R, ErrorCode>> + Clone + Send + 'static,
+) -> Vec<(Place, Result<R, ErrorCode>)> {
+    let asked = parts.iter().map(|part| {
+        let (answer, items) = (answer.clone(), part.items.clone());
+        shard.ask(part.owner, async move |owner: Rc<Shard>| answer(&owner, items).await)
+    });
+    let answered = parts.iter().zip(join_all(asked).await).flat_map(|(part, answers)| {
+        let stopped = std::iter::repeat_with(|| Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+        part.places.iter().copied().zip(answers.into_iter().flatten().chain(stopped))
+    });
+    answered.collect()
 }

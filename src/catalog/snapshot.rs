@@ -71,7 +71,7 @@ impl Snapshot {
         self.by_id.get(&id)
     }
 
-    /// Deleted topics whose files may remain. No other method gives them.
+    /// Deleted topics whose files may remain. Only [`Self::find_stored`] finds them too.
     pub fn deleting(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.deleting.values()
     }

@@ -32,7 +32,7 @@ pub struct Produce {
 }
 
 fn codecs() -> impl TypedValueParser<Value = Codec> {
-    PossibleValuesParser::new(["none", "gzip", "snappy", "lz4", "zstd"])
+    PossibleValuesParser::new(Codec::ALL.map(Codec::name))
         .try_map(|name| Codec::from_name(&name).ok_or("no such codec"))
 }
 

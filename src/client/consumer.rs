@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::ClientError;
 use super::leaders::Leaders;
 use crate::config::Endpoint;
-use crate::format::batch::{self, HEADER_BYTES};
+use crate::format::batch;
 use crate::format::compression::Decompressor;
 use crate::format::record::{self, Record};
 use crate::format::{Offset, Timestamp};
@@ -78,9 +78,9 @@ impl Consumer {
             let Some(next) = self.positions.get_mut(&answer.index) else { continue };
             let end = self.ends.get(&answer.index).copied().unwrap_or(Offset(i64::MAX));
             for (header, bytes) in answer.records.0.iter().flat_map(|piece| batch::split(piece)) {
-                let codec = header.codec().filter(|_| batch::crc_matches(&header, bytes));
+                let intact = batch::crc_matches(&header, bytes).then_some(bytes);
                 let plain =
-                    codec.and_then(|it| self.decompressor.plain(it, &bytes[HEADER_BYTES..]).ok());
+                    intact.and_then(|it| batch::expand(&header, it, &mut self.decompressor));
                 let (index, offset) = (answer.index, header.base_offset);
                 let records = record::iter(plain.ok_or(ClientError::BadBatch { index, offset })?);
                 let wanted = |it: &Record<'_>| (*next..end).contains(&header.offset_of(it));

@@ -13,7 +13,7 @@
 use bytes::{Buf, BufMut, Bytes};
 use crc_fast::{CrcAlgorithm, Digest};
 
-use super::compression::{Codec, Levels};
+use super::compression::{Codec, Decompressor, Levels};
 use super::record::Record;
 use super::{Offset, Timestamp};
 
@@ -165,6 +165,15 @@ impl Header {
 /// Whether `batch`, a whole one that begins with `header`, has the checksum that it claims.
 pub fn crc_matches(header: &Header, batch: &[u8]) -> bool {
     batch.len() >= HEADER_BYTES && crc_fast::crc32_iscsi(&batch[CRC_FROM..]) == header.crc
+}
+
+/// The records of `batch`, a whole one that begins with `header`, if they can be expanded.
+pub fn expand<'a>(
+    header: &Header,
+    batch: &'a [u8],
+    decompressor: &'a mut Decompressor,
+) -> Option<&'a [u8]> {
+    decompressor.plain(header.codec()?, &batch[HEADER_BYTES..]).ok()
 }
 
 /// The whole batches at the front of `bytes`, going by their length fields alone.

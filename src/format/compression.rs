@@ -53,15 +53,22 @@ impl Codec {
         Self::ALL.into_iter().find(|codec| *codec as i16 == id)
     }
 
+    /// As a producer's `compression.type` has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Gzip => "gzip",
+            Self::Snappy => "snappy",
+            Self::Lz4 => "lz4",
+            Self::Zstd => "zstd",
+        }
+    }
+
     /// Takes the producer's names, and the topic setting's `uncompressed`.
     pub fn from_name(name: &str) -> Option<Self> {
         match name {
-            "none" | "uncompressed" => Some(Self::None),
-            "gzip" => Some(Self::Gzip),
-            "snappy" => Some(Self::Snappy),
-            "lz4" => Some(Self::Lz4),
-            "zstd" => Some(Self::Zstd),
-            _ => None,
+            "uncompressed" => Some(Self::None),
+            _ => Self::ALL.into_iter().find(|codec| codec.name() == name),
         }
     }
 

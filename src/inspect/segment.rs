@@ -101,8 +101,7 @@ impl Segment {
 
     fn parse(path: &Path) -> Option<(Self, Kind)> {
         let name = path.file_name()?.to_str()?;
-        let strip =
-            |state: State| Some((name.strip_suffix(state.name())?.strip_suffix('.')?, state));
+        let strip = |state: State| Some((names::without_suffix(name, state.name())?, state));
         let transient = State::TRANSIENT.into_iter().find_map(strip);
         let (name, state) = transient.unwrap_or((name, State::Closed));
         let base = |kind: Kind| Some((names::segment_base(name, kind.extension())?, kind));

@@ -1,12 +1,9 @@
 //! DeleteRecords.
 
-use std::rc::Rc;
-
-use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
 use super::Context;
-use crate::api::scatter::{Part, Place, Scatter, owned, route};
+use crate::api::scatter::{Place, Scatter, gather, owned, route};
 use crate::format::Offset;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::partitions::*;
@@ -35,16 +32,7 @@ pub async fn delete(cx: &Context, request: DeleteRecordsRequest) -> DeleteRecord
         }
         topics.push(TrimmedTopic { name, partitions: answers });
     }
-    let parts = trims.0.into_iter().map(|Part { owner, places, items }| async move {
-        let trim_each = async move |shard: Rc<Shard>| {
-            let trims = stream::iter(items).map(|(id, offset)| trim(&shard, id, offset));
-            trims.buffered(AT_ONCE).collect::<Vec<_>>().await
-        };
-        let starts = cx.shard.ask(owner, trim_each).await.into_iter().flatten();
-        let stopped = std::iter::repeat(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
-        places.into_iter().zip(starts.chain(stopped))
-    });
-    for (place, start) in join_all(parts).await.into_iter().flatten() {
+    for (place, start) in gather(&cx.shard, &trims.0, trim_all).await {
         let answer = &mut topics[place.topic].partitions[place.partition];
         match start {
             Ok(start) => answer.log_start = start,
@@ -52,6 +40,17 @@ pub async fn delete(cx: &Context, request: DeleteRecordsRequest) -> DeleteRecord
         }
     }
     DeleteRecordsResponse { throttle_time_ms: 0, topics }
+}
+
+async fn trim_all(
+    shard: &Shard,
+    trims: Vec<(PartitionId, Offset)>,
+) -> Vec<Result<Offset, ErrorCode>> {
+    stream::iter(trims)
+        .map(|(id, offset)| trim(shard, id, offset))
+        .buffered(AT_ONCE)
+        .collect()
+        .await
 }
 
 /// Gives the new log start.

@@ -38,7 +38,7 @@ pub fn batch(batch: &StoredBatch) -> Vec<Field<'static>> {
         field("last_offset", header.last_offset()),
         field("records", header.record_count),
         field("max_timestamp", header.max_timestamp),
-        field("codec", header.codec().map(codec_name)),
+        field("codec", header.codec().map(Codec::name)),
         field("producer_id", if_idempotent(producer.id)),
         field("producer_epoch", if_idempotent(producer.epoch.into())).json_only(),
         field("base_sequence", if_idempotent(producer.base_sequence.into())).json_only(),
@@ -69,15 +69,5 @@ pub fn entry(entry: &Entry) -> Vec<Field<'static>> {
     match entry.timestamp {
         Some(timestamp) => vec![number, field("timestamp", timestamp), offset],
         None => vec![number, offset, field("position", entry.position)],
-    }
-}
-
-fn codec_name(codec: Codec) -> &'static str {
-    match codec {
-        Codec::None => "none",
-        Codec::Gzip => "gzip",
-        Codec::Snappy => "snappy",
-        Codec::Lz4 => "lz4",
-        Codec::Zstd => "zstd",
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::keys::KeyMap;
-use crate::format::batch::{self, Batch, HEADER_BYTES, Header};
+use crate::format::batch::{self, Batch, Header};
 use crate::format::compression::{Codec, Decompressor, Levels};
 use crate::format::record::{self, Record};
 use crate::format::{Offset, Timestamp};
@@ -88,7 +88,8 @@ impl Sieve {
         rules: &Rules,
         sifted: &mut Sifted,
     ) -> Result<(), Unreadable> {
-        let (codec, plain) = expand(&mut self.decompressor, header, bytes)?;
+        let codec = header.codec().ok_or(Unreadable)?;
+        let plain = batch::expand(header, bytes, &mut self.decompressor).ok_or(Unreadable)?;
         let has_expired = header.delete_horizon().is_some_and(|horizon| horizon <= rules.now);
         let survives = |record: &Record<'_>| {
             let offset = header.offset_of(record);
@@ -145,15 +146,6 @@ fn rebuild<'a>(
     Batch::compress(new, &plain, codec, rules.levels)
 }
 
-fn expand<'a>(
-    decompressor: &'a mut Decompressor,
-    header: &Header,
-    batch: &'a [u8],
-) -> Result<(Codec, &'a [u8]), Unreadable> {
-    let codec = header.codec().ok_or(Unreadable)?;
-    Ok((codec, decompressor.plain(codec, &batch[HEADER_BYTES..]).map_err(|_| Unreadable)?))
-}
-
 /// The offset of the first record from `from` on that passes `test`.
 fn find(
     decompressor: &mut Decompressor,
@@ -163,7 +155,7 @@ fn find(
 ) -> Result<Option<Offset>, Unreadable> {
     for (header, bytes) in batch::split(batches).filter(|(header, _)| header.last_offset() >= from)
     {
-        let (_, plain) = expand(decompressor, &header, bytes)?;
+        let plain = batch::expand(&header, bytes, decompressor).ok_or(Unreadable)?;
         let mut records = record::iter(plain).map(|record| (header.offset_of(&record), record));
         if let Some((offset, _)) = records.find(|(offset, it)| *offset >= from && test(*offset, it))
         {

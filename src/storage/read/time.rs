@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Limit;
-use crate::format::batch::{self, HEADER_BYTES};
+use crate::format::batch;
 use crate::format::compression::Decompressor;
 use crate::format::{Offset, Timestamp, index, names, record};
 use crate::storage::log::IndexKind;
@@ -45,8 +45,7 @@ impl Store {
             }
             let (bytes, mut decompressor) = (fetched.pieces.concat(), decompressor.borrow_mut());
             for (header, batch) in batch::split(&bytes).filter(|it| it.0.max_timestamp >= target) {
-                let plain = header.codec().map(|it| decompressor.plain(it, &batch[HEADER_BYTES..]));
-                let Some(Ok(plain)) = plain else {
+                let Some(plain) = batch::expand(&header, batch, &mut decompressor) else {
                     let path = self.env.volume.path(&partition.path(base, names::LOG));
                     let what = "has a batch that expands beyond sapwood.batch.expanded.max.bytes";
                     return Err(StorageError::Unexpected { path, what }.into());
