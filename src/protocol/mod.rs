@@ -5,9 +5,12 @@
 mod declare;
 mod error_code;
 mod frame;
+pub mod group_records;
 pub mod messages;
+mod versioned;
 mod wire;
 
 pub use error_code::ErrorCode;
 pub use frame::{Api, Request, RequestHeader, decode_response, encode_request, encode_response};
+pub use versioned::{Versioned, version_of};
 pub use wire::{DecodeError, Reader, Records};

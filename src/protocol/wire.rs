@@ -20,6 +20,8 @@ pub enum DecodeError {
     NotUtf8,
     #[error("it has too many elements to decode within the memory limit")]
     TooManyElements,
+    #[error("it has a negative version")]
+    BadVersion,
     #[error("it answers a request that was not made")]
     OutOfTurn,
 }
@@ -43,6 +45,7 @@ pub enum Prefix {
     Long,
 }
 
+#[derive(Clone)]
 pub struct Reader {
     bytes: Bytes,
     pub(super) version: i16,
@@ -65,7 +68,23 @@ impl Reader {
         T::read(self)
     }
 
-    /// Skips a struct's tagged fields. None of the optional ones matters to a single node.
+    /// Looks ahead for one of the tagged fields that come next.
+    pub(super) fn find_tag<T: Wire>(&mut self, wanted: u32) -> Result<Option<T>, DecodeError> {
+        let mut ahead = self.clone();
+        for _ in 0..if self.flexible { ahead.varint()? } else { 0 } {
+            let (tag, length) = (ahead.varint()?, ahead.varint()?);
+            let bytes = ahead.take(length as usize)?;
+            if tag == wanted {
+                let mut field = Self { bytes, ..ahead };
+                let value = field.read()?;
+                self.allowance = field.allowance;
+                return Ok(Some(value));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Skips a struct's tagged fields.
     pub(super) fn skip_tags(&mut self) -> Result<(), DecodeError> {
         if self.flexible {
             for _ in 0..self.varint()? {
@@ -124,11 +143,24 @@ pub struct Writer {
 }
 
 impl Writer {
+    pub(super) fn new(version: i16, flexible: bool) -> Self {
+        Self { done: Vec::new(), current: BytesMut::with_capacity(256), version, flexible }
+    }
+
     /// Starts a frame, leaving room for its length.
     pub(super) fn frame(version: i16) -> Self {
-        let mut current = BytesMut::with_capacity(256);
-        current.put_i32(0);
-        Self { done: Vec::new(), current, version, flexible: false }
+        let mut writer = Self::new(version, false);
+        writer.current.put_i32(0);
+        writer
+    }
+
+    /// All that was written, in one piece.
+    pub(super) fn into_bytes(mut self) -> Bytes {
+        if self.done.is_empty() {
+            return self.current.freeze();
+        }
+        self.done.push(self.current.freeze());
+        self.done.concat().into()
     }
 
     pub(super) fn finish(mut self) -> Vec<Bytes> {
@@ -148,17 +180,28 @@ impl Writer {
         }
     }
 
+    pub(super) fn one_tag(&mut self, tag: u32, value: &impl Wire) {
+        if self.flexible {
+            let mut field = Self::new(self.version, true);
+            value.write(&mut field);
+            let field = field.into_bytes();
+            [1, tag, field.len() as u32].into_iter().for_each(|number| self.varint(number));
+            self.share(&field);
+        }
+    }
+
+    fn varint(&mut self, mut rest: u32) {
+        while rest >= 0x80 {
+            self.current.put_u8(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        self.current.put_u8(rest as u8);
+    }
+
     fn length(&mut self, prefix: Prefix, length: Option<usize>) {
         let length = length.map_or(-1, |length| length as i32);
         match prefix {
-            _ if self.flexible => {
-                let mut rest = (length + 1) as u32;
-                while rest >= 0x80 {
-                    self.current.put_u8(rest as u8 | 0x80);
-                    rest >>= 7;
-                }
-                self.current.put_u8(rest as u8);
-            }
+            _ if self.flexible => self.varint((length + 1) as u32),
             Prefix::Short => self.current.put_i16(length as i16),
             Prefix::Long => self.current.put_i32(length),
         }

@@ -1,10 +1,14 @@
 //! A file per family of messages, and the table of their keys and versions.
 
 pub mod api_versions;
+pub mod classic_group;
 pub mod cluster;
+pub mod commits;
 pub mod configs;
+pub mod consumer_group;
 pub mod coordinator;
 pub mod fetch;
+pub mod groups;
 pub mod log_dirs;
 pub mod metadata;
 pub mod offsets;
@@ -44,7 +48,15 @@ apis! {
     1 Fetch 4..=17 flexible 12: fetch::{FetchRequest, FetchResponse};
     2 ListOffsets 1..=10 flexible 6: offsets::{ListOffsetsRequest, ListOffsetsResponse};
     3 Metadata 0..=13 flexible 9: metadata::{MetadataRequest, MetadataResponse};
+    8 OffsetCommit 2..=9 flexible 8: commits::{CommitRequest, CommitResponse};
+    9 OffsetFetch 1..=9 flexible 6: commits::{FetchCommitsRequest, FetchCommitsResponse};
     10 FindCoordinator 0..=6 flexible 3: coordinator::{FindCoordinatorRequest, FindCoordinatorResponse};
+    11 JoinGroup 0..=9 flexible 6: classic_group::{JoinRequest, JoinResponse};
+    12 Heartbeat 0..=4 flexible 4: classic_group::{HeartbeatRequest, HeartbeatResponse};
+    13 LeaveGroup 0..=5 flexible 4: classic_group::{LeaveRequest, LeaveResponse};
+    14 SyncGroup 0..=5 flexible 4: classic_group::{SyncRequest, SyncResponse};
+    15 DescribeGroups 0..=6 flexible 5: groups::{DescribeGroupsRequest, DescribeGroupsResponse};
+    16 ListGroups 0..=5 flexible 3: groups::{ListGroupsRequest, ListGroupsResponse};
     18 ApiVersions 0..=4 flexible 3: api_versions::{ApiVersionsRequest, ApiVersionsResponse};
     19 CreateTopics 2..=7 flexible 5: topics::{CreateTopicsRequest, CreateTopicsResponse};
     20 DeleteTopics 1..=6 flexible 4: topics::{DeleteTopicsRequest, DeleteTopicsResponse};
@@ -56,12 +68,16 @@ apis! {
     34 AlterReplicaLogDirs 1..=2 flexible 2: log_dirs::{MoveReplicasRequest, MoveReplicasResponse};
     35 DescribeLogDirs 1..=4 flexible 2: log_dirs::{DescribeLogDirsRequest, DescribeLogDirsResponse};
     37 CreatePartitions 0..=3 flexible 2: topics::{CreatePartitionsRequest, CreatePartitionsResponse};
+    42 DeleteGroups 0..=2 flexible 2: groups::{DeleteGroupsRequest, DeleteGroupsResponse};
     43 ElectLeaders 0..=2 flexible 2: replicas::{ElectLeadersRequest, ElectLeadersResponse};
     44 IncrementalAlterConfigs 0..=1 flexible 1: configs::{IncrementalAlterConfigsRequest, AlterConfigsResponse};
     45 AlterPartitionReassignments 0..=1 flexible 0: replicas::{ReassignRequest, ReassignResponse};
     46 ListPartitionReassignments 0..=0 flexible 0: replicas::{ListReassignmentsRequest, ListReassignmentsResponse};
+    47 OffsetDelete 0..=0 flexible 1: commits::{DeleteCommitsRequest, DeleteCommitsResponse};
     55 DescribeQuorum 0..=2 flexible 0: cluster::{DescribeQuorumRequest, DescribeQuorumResponse};
     60 DescribeCluster 0..=2 flexible 0: cluster::{DescribeClusterRequest, DescribeClusterResponse};
+    68 ConsumerGroupHeartbeat 0..=1 flexible 0: consumer_group::{ConsumerHeartbeatRequest, ConsumerHeartbeatResponse};
+    69 ConsumerGroupDescribe 0..=1 flexible 0: consumer_group::{DescribeConsumersRequest, DescribeConsumersResponse};
     74 ListConfigResources 0..=1 flexible 0: configs::{ListConfigResourcesRequest, ListConfigResourcesResponse};
     75 DescribeTopicPartitions 0..=0 flexible 0: partitions::{DescribePartitionsRequest, DescribePartitionsResponse};
 }

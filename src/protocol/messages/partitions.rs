@@ -2,8 +2,7 @@
 
 use super::metadata::NOT_ASKED;
 use crate::format::{Offset, Uuid};
-use crate::protocol::wire::{Wire, Writer};
-use crate::protocol::{DecodeError, ErrorCode, Reader};
+use crate::protocol::ErrorCode;
 
 /// Asks DeleteRecords for everything.
 pub const HIGH_WATERMARK: Offset = Offset(-1);
@@ -92,14 +91,4 @@ messages! {
     }
 }
 
-/// A nullable struct follows a byte that is negative for null.
-impl Wire for Option<Cursor> {
-    fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
-        (reader.read::<i8>()? >= 0).then(|| reader.read()).transpose()
-    }
-
-    fn write(&self, writer: &mut Writer) {
-        self.as_ref().map_or(-1i8, |_| 1).write(writer);
-        self.iter().for_each(|cursor| cursor.write(writer));
-    }
-}
+nullable!(Cursor, -1);

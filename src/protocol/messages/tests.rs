@@ -6,10 +6,14 @@ use kafka_protocol::protocol::{Decodable, Encodable};
 use proptest::prelude::*;
 
 use super::api_versions::*;
+use super::classic_group::*;
 use super::cluster::*;
+use super::commits::*;
 use super::configs::*;
+use super::consumer_group::*;
 use super::coordinator::*;
 use super::fetch::*;
+use super::groups::*;
 use super::log_dirs::*;
 use super::metadata::*;
 use super::offsets::*;
@@ -222,6 +226,52 @@ fn cluster_administration_matches_an_independent_codec_in_every_version() {
 }
 
 #[test]
+fn group_membership_matches_an_independent_codec_in_every_version() {
+    exchange!(JoinGroupRequest, JoinGroupResponse:
+        with!(JoinRequest, protocols = one()), with!(JoinResponse, members = one()));
+    exchange!(SyncGroupRequest, SyncGroupResponse:
+        with!(SyncRequest, assignments = one()), with!(SyncResponse));
+    exchange!(HeartbeatRequest, HeartbeatResponse: with!(HeartbeatRequest), with!(HeartbeatResponse));
+    exchange!(LeaveGroupRequest, LeaveGroupResponse:
+        with!(LeaveRequest, members = one()), with!(LeaveResponse, members = one()));
+    let partitions = || vec![with!(IdPartitions, partitions = one())];
+    for assignment in [None, Some(IdAssignment { topics: partitions() })] {
+        exchange!(ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse:
+            with!(ConsumerHeartbeatRequest, topics = Some(one()), owned = Some(partitions())),
+            with!(ConsumerHeartbeatResponse, assignment = assignment));
+    }
+}
+
+#[test]
+fn commits_and_group_administration_match_an_independent_codec_in_every_version() {
+    let errors = || vec![with!(TopicErrors, partitions = one())];
+    let partitions = || vec![with!(TopicPartitions, partitions = one())];
+    exchange!(OffsetCommitRequest, OffsetCommitResponse:
+        with!(CommitRequest, topics = vec![with!(TopicCommit, partitions = one())]),
+        with!(CommitResponse, topics = errors()));
+    let committed = || vec![with!(CommittedTopic, partitions = one())];
+    let asked = vec![with!(CommitsQuery, topics = Some(partitions()))];
+    let groups = vec![with!(CommittedGroup, topics = committed())];
+    exchange!(OffsetFetchRequest, OffsetFetchResponse:
+        with!(FetchCommitsRequest, topics = Some(partitions()), groups = asked),
+        with!(FetchCommitsResponse, topics = committed(), groups = groups));
+    exchange!(OffsetDeleteRequest, OffsetDeleteResponse:
+        with!(DeleteCommitsRequest, topics = partitions()),
+        with!(DeleteCommitsResponse, topics = errors()));
+    exchange!(ListGroupsRequest, ListGroupsResponse:
+        ListGroupsRequest { states: one(), types: one() }, with!(ListGroupsResponse, groups = one()));
+    exchange!(DescribeGroupsRequest, DescribeGroupsResponse:
+        with!(DescribeGroupsRequest, groups = one()),
+        with!(DescribeGroupsResponse, groups = vec![with!(DescribedGroup, members = one())]));
+    exchange!(DeleteGroupsRequest, DeleteGroupsResponse:
+        DeleteGroupsRequest { groups: one() }, with!(DeleteGroupsResponse, groups = one()));
+    let members = vec![with!(DescribedConsumer, target = NamedAssignment { topics: one() })];
+    exchange!(ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse:
+        with!(DescribeConsumersRequest, groups = one()),
+        with!(DescribeConsumersResponse, groups = vec![with!(DescribedConsumers, members = members)]));
+}
+
+#[test]
 fn a_count_is_checked_against_the_frame_and_the_allowance_before_anything_is_allocated() {
     let read = |bytes: Vec<u8>| Reader::new(bytes.into(), 1000).read::<Vec<String>>();
     assert_eq!(read(vec![0x7f, 0xff, 0xff, 0xff, 0, 0]), Err(DecodeError::Truncated));
@@ -250,6 +300,10 @@ proptest! {
         attempt::<CreateTopicsRequest>(&noise, version);
         attempt::<DeleteTopicsRequest>(&noise, version);
         attempt::<DescribePartitionsRequest>(&noise, version);
+        attempt::<JoinRequest>(&noise, version);
+        attempt::<CommitRequest>(&noise, version);
+        attempt::<FetchCommitsRequest>(&noise, version);
+        attempt::<ConsumerHeartbeatRequest>(&noise, version);
         attempt::<IncrementalAlterConfigsRequest>(&noise, version);
     }
 }

@@ -1,0 +1,100 @@
+//! OffsetCommit, OffsetFetch and OffsetDelete.
+
+use super::partitions::TopicPartitions;
+use crate::format::Offset;
+use crate::protocol::ErrorCode;
+
+pub const NOT_COMMITTED: Offset = Offset(-1);
+/// From this version on, OffsetFetch takes a list of groups.
+pub const FETCHES_MANY_FROM: i16 = 8;
+
+messages! {
+    struct CommitRequest {
+        group: String,
+        /// A classic member's generation. −1 from outside the group.
+        member_epoch: i32 = -1,
+        member_id: String,
+        instance_id: Option<String> [7..],
+        retention_ms: i64 [..=4] = -1,
+        topics: Vec<TopicCommit>,
+    }
+
+    struct TopicCommit {
+        name: String,
+        partitions: Vec<PartitionCommit>,
+    }
+
+    struct PartitionCommit {
+        index: i32,
+        offset: Offset,
+        leader_epoch: i32 [6..] = -1,
+        metadata: Option<String>,
+    }
+
+    struct CommitResponse {
+        throttle_time_ms: i32 [3..],
+        topics: Vec<TopicErrors>,
+    }
+
+    struct TopicErrors {
+        name: String,
+        partitions: Vec<PartitionError>,
+    }
+
+    struct PartitionError {
+        index: i32,
+        error: ErrorCode,
+    }
+
+    struct FetchCommitsRequest {
+        group: String [..=7],
+        topics: Option<Vec<TopicPartitions>> [..=7],
+        groups: Vec<CommitsQuery> [8..],
+        require_stable: bool [7..],
+    }
+
+    struct CommitsQuery {
+        group: String,
+        member_id: Option<String> [9..],
+        member_epoch: i32 [9..] = -1,
+        /// Null means all.
+        topics: Option<Vec<TopicPartitions>>,
+    }
+
+    struct FetchCommitsResponse {
+        throttle_time_ms: i32 [3..],
+        topics: Vec<CommittedTopic> [..=7],
+        error: ErrorCode [2..=7],
+        groups: Vec<CommittedGroup> [8..],
+    }
+
+    struct CommittedGroup {
+        group: String,
+        topics: Vec<CommittedTopic>,
+        error: ErrorCode,
+    }
+
+    struct CommittedTopic {
+        name: String,
+        partitions: Vec<CommittedPartition>,
+    }
+
+    struct CommittedPartition {
+        index: i32,
+        offset: Offset = NOT_COMMITTED,
+        leader_epoch: i32 [5..] = -1,
+        metadata: Option<String> = Some(String::new()),
+        error: ErrorCode,
+    }
+
+    struct DeleteCommitsRequest {
+        group: String,
+        topics: Vec<TopicPartitions>,
+    }
+
+    struct DeleteCommitsResponse {
+        error: ErrorCode,
+        throttle_time_ms: i32,
+        topics: Vec<TopicErrors>,
+    }
+}
