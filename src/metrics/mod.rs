@@ -31,6 +31,9 @@ pub struct PartitionStats {
     pub egress_records: Count,
     pub size_bytes: Count,
     pub segments: Count,
+    /// The partition's bounds, for those who are not on its shard.
+    pub high_watermark: Count,
+    pub log_start: Count,
     /// 1 once any of it has been fenced.
     pub offline: Count,
 }

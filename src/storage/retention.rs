@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use super::checkpoint::Record;
 use super::log::{ExpiryReason, RollReason, Segment};
 use super::partition::Phase;
+use super::shredder::MIN_STEP_BYTES;
 use super::{Partition, ReadError, StorageError, Store};
 use crate::disk::DiskError;
 use crate::format::{Offset, names};
@@ -43,10 +44,7 @@ impl Store {
         }
         self.checkpoints.push(&Record::Start(partition.id, start));
         self.checkpoints.commit().await?;
-        {
-            let mut log = partition.log.borrow_mut();
-            log.start = log.start.max(start);
-        }
+        partition.show_start(start);
         // Only Kafka reads the epoch file, and the next start-up mends it.
         if let Ok(writer) = self.writer(partition).await {
             let _ = writer.describe_epochs().await;
@@ -128,6 +126,13 @@ impl Store {
         delay: Duration,
     ) -> Result<(), DiskError> {
         let (volume, mut renamed) = (&self.env.volume, Vec::new());
+        if delay.is_zero() && u64::from(segment.size) <= MIN_STEP_BYTES {
+            // The shredder would do just this, but only after the large files before it.
+            for extension in segment.extensions() {
+                volume.remove(&partition.path(segment.base, extension)).await?;
+            }
+            return Ok(());
+        }
         for extension in segment.extensions() {
             let path = partition.path(segment.base, extension);
             let deleted = format!("{path}.{}", names::DELETED);

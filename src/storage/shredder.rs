@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::disk::{DiskError, Mode, Volume};
 
-const MIN_STEP_BYTES: u64 = 1 << 20;
+pub const MIN_STEP_BYTES: u64 = 1 << 20;
 /// Steps grow with the backlog, so that it cannot outgrow the shredder.
 const STEPS_PER_BACKLOG: u64 = 8192;
 

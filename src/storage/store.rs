@@ -49,6 +49,8 @@ pub struct Store {
     pub(super) closing: Cell<bool>,
     pub(super) checkpointing: Mutex<()>,
     pub(super) rebuilding: Mutex<()>,
+    /// One pass at a time may run beside the cleaner's, which bounds the memory for keys.
+    pub(super) compacting_on_demand: Mutex<()>,
     /// Rolls have a deadline, so they do not queue behind other upkeep.
     pub(super) roll_turns: Semaphore,
     pub(super) upkeep_turns: Semaphore,
@@ -95,6 +97,7 @@ impl Store {
             closing: Cell::new(false),
             checkpointing: Mutex::default(),
             rebuilding: Mutex::default(),
+            compacting_on_demand: Mutex::default(),
             roll_turns: Semaphore::new(BACKGROUND),
             upkeep_turns: Semaphore::new(BACKGROUND),
             expiry_turns: Semaphore::new(BACKGROUND),

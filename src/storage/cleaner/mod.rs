@@ -29,16 +29,36 @@ impl Store {
             tokio::time::sleep(if has_more { MIN_BACKOFF } else { backoff.max(MIN_BACKOFF) }).await;
             has_more = false;
             for partition in self.partitions_where(|it| it.log.borrow().config.compact) {
-                match self.clean_if_due(&partition).await {
-                    Ok(stopped_short) => has_more |= stopped_short,
-                    Err(error) => partition.give_up_cleaning(&error),
+                if let Ok(_alone) = partition.compacting.try_lock() {
+                    has_more |= self.clean(&partition, self.env.memory.largest_key_map()).await;
                 }
             }
         }
     }
 
-    /// Says whether a pass ran, and stopped short.
-    async fn clean_if_due(&self, partition: &Rc<Partition>) -> Result<bool, StorageError> {
+    /// Compacts the partition if that is due, whether the cleaner is busy elsewhere or turned off.
+    pub async fn compact_now(self: &Rc<Self>, partition: &Rc<Partition>) {
+        let _alone = partition.compacting.lock().await;
+        // With the cleaner's keys, this still leaves half of the tails' budget to appends.
+        let key_bytes = self.env.memory.largest_key_map() / 2;
+        let mut has_more = true;
+        while has_more {
+            let _turn = self.compacting_on_demand.lock().await;
+            has_more = self.clean(partition, key_bytes).await;
+        }
+    }
+
+    /// Says whether a pass ran, and stopped short. The caller holds `compacting`.
+    async fn clean(&self, partition: &Rc<Partition>, key_bytes: usize) -> bool {
+        let cleaned = self.clean_if_due(partition, key_bytes).await;
+        cleaned.inspect_err(|error| partition.give_up_cleaning(error)).unwrap_or(false)
+    }
+
+    async fn clean_if_due(
+        &self,
+        partition: &Rc<Partition>,
+        key_bytes: usize,
+    ) -> Result<bool, StorageError> {
         if partition.cleaning.get().is_impossible || partition.check_unfenced().is_err() {
             return Ok(false);
         }
@@ -50,7 +70,7 @@ impl Store {
             }
             CompactionDue::IfTombstones(_) | CompactionDue::No => return Ok(false),
         };
-        Pass::new(self, partition).run(dirty).await
+        Pass::new(self, partition, key_bytes).run(dirty).await
     }
 
     async fn has_tombstone(
@@ -62,7 +82,7 @@ impl Store {
         if unseen.is_empty() {
             return Ok(false);
         }
-        let found = Pass::new(self, partition).search(unseen, Sieve::find_tombstone).await?;
+        let found = Pass::new(self, partition, 0).search(unseen, Sieve::find_tombstone).await?;
         partition.cleaning.update(|mut cleaning| {
             cleaning.no_tombstones_below = found.unwrap_or(dirty.end);
             cleaning

@@ -32,9 +32,9 @@ pub struct Pass<'a> {
 type Search = fn(&mut Sieve, &[u8], Offset) -> Result<Option<Offset>, Unreadable>;
 
 impl<'a> Pass<'a> {
-    pub fn new(store: &'a Store, partition: &'a Rc<Partition>) -> Self {
+    pub fn new(store: &'a Store, partition: &'a Rc<Partition>, key_bytes: usize) -> Self {
         let config = partition.log.borrow().config.clone();
-        let sieve = Sieve::new(&store.env.memory, store.env.max_expanded_bytes);
+        let sieve = Sieve::new(&store.env.memory, key_bytes, store.env.max_expanded_bytes);
         Self { store, partition, config, sieve: Some(Box::new(sieve)) }
     }
 

@@ -44,8 +44,8 @@ pub struct Sieve {
 
 impl Sieve {
     /// The keys borrow from the tails' budget, so the cache shrinks while a pass runs.
-    pub fn new(memory: &Memory, max_expanded_bytes: usize) -> Self {
-        let keys = KeyMap::new(&memory.tails, memory.largest_key_map());
+    pub fn new(memory: &Memory, key_bytes: usize, max_expanded_bytes: usize) -> Self {
+        let keys = KeyMap::new(&memory.tails, key_bytes);
         Self { keys, decompressor: Decompressor::new(max_expanded_bytes) }
     }
 

@@ -107,6 +107,8 @@ pub struct Partition {
     /// Counts the changes to closed segments, so that a place kept in one is not used after it.
     pub(super) generation: Cell<u64>,
     // Locks are taken in this order. An append needs at most the last.
+    /// Held from the decision that a pass of compaction is due to its end.
+    pub(super) compacting: Mutex<()>,
     /// Held by retention or compaction, whichever is at work on the closed segments.
     pub(super) maintenance: Mutex<()>,
     /// Readers of the disk share it, and it is held alone while closed segments come and go.
@@ -124,6 +126,7 @@ impl Partition {
         let Saved { closed, progress, start, clean_below, .. } = saved;
         let log = Log { start, clean_below, ..Log::new(spec.config, closed, progress) };
         count_segments(&log, &spec.stats);
+        publish_bounds(&log, &spec.stats);
         Self {
             id: spec.id,
             name: names::partition_dir(&spec.topic_name, spec.id.index),
@@ -139,6 +142,7 @@ impl Partition {
             backlog: RefCell::default(),
             cleaning: Cell::default(),
             generation: Cell::new(0),
+            compacting: Mutex::default(),
             maintenance: Mutex::default(),
             closed_files: RwLock::default(),
             files: Mutex::default(),
@@ -161,6 +165,13 @@ impl Partition {
         self.log.borrow().max_timestamps().map(|(_, max)| max).fold(Timestamp::NONE, Ord::max)
     }
 
+    /// About when the broker appended the first readable record at or after `offset`, if any.
+    pub fn appended_at(&self, offset: Offset) -> Option<Timestamp> {
+        let Bounds { start, high_watermark } = self.bounds().ok()?;
+        let offset = Some(offset.max(start)).filter(|offset| *offset < high_watermark)?;
+        Some(self.log.borrow().segment_of(offset).first_append)
+    }
+
     pub fn watch(&self, watcher: &Arc<Watcher>) {
         self.watchers.borrow_mut().add(watcher);
     }
@@ -171,6 +182,13 @@ impl Partition {
 
     pub(super) fn cleaned_path(&self, base: Offset, extension: &str) -> String {
         format!("{}.{}", self.path(base, extension), names::CLEANED)
+    }
+
+    /// The caller has made `start` durable.
+    pub(super) fn show_start(&self, start: Offset) {
+        let mut log = self.log.borrow_mut();
+        log.start = log.start.max(start);
+        publish_bounds(&log, &self.stats);
     }
 
     /// The caller holds `closed_files` alone.
@@ -221,6 +239,7 @@ impl Partition {
         if after.offset == before.offset {
             return;
         }
+        publish_bounds(&self.log.borrow(), &self.stats);
         let mut waiting = self.unacknowledged.borrow_mut();
         while let Some((_, appended, receipt)) = waiting.pop_front_if(|it| it.0 <= after.offset) {
             receipt.settle(Ok(appended));
@@ -232,6 +251,11 @@ impl Partition {
 fn count_segments(log: &Log, stats: &PartitionStats) {
     stats.segments.set(log.closed.len() as u64 + 1);
     stats.size_bytes.set(log.size_bytes());
+}
+
+fn publish_bounds(log: &Log, stats: &PartitionStats) {
+    stats.high_watermark.set(log.marks.visible.offset.0 as u64);
+    stats.log_start.set(log.start.0 as u64);
 }
 
 impl Space {

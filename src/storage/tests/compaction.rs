@@ -185,3 +185,26 @@ async fn f05_f06_damage_in_a_compacted_segment_is_neither_served_nor_given_a_new
     });
     life.await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn compacting_after_each_roll_keeps_a_partition_small_with_or_without_the_cleaner() {
+    for backoff in [None, Some(Duration::ZERO)] {
+        let mut machine = machine(&[("segment.bytes", "1000")]);
+        machine.cleaner_backoff = backoff;
+        let life = machine.run(async |node| {
+            for round in 0..300 {
+                write(node, &format!("a={round} b={round}")).await;
+                tokio::join!(node.compact_now(0), node.compact_now(0));
+                let stats = &node.specs[0].stats;
+                assert!(stats.size_bytes.get() < 3000);
+                let files = machine.volume.list("t-0").await.unwrap();
+                assert!(files.iter().all(|file| !file.name.ends_with(names::DELETED)));
+            }
+            assert!(node.envs[0].stats.compactions.get() <= node.envs[0].stats.rolls_by_size.get());
+            contents(node).await
+        });
+        let before = life.await;
+        assert!(before.ends_with("598:a=299 599:b=299"));
+        assert_eq!(machine.run(contents).await, before);
+    }
+}

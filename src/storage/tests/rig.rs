@@ -34,6 +34,7 @@ pub struct Machine {
     pub configs: Vec<Arc<LogConfig>>,
     pub memory_bytes: usize,
     pub descriptors: usize,
+    pub cleaner_backoff: Option<Duration>,
     /// A partition that the catalog lists as deleted.
     pub deleted: Option<i32>,
 }
@@ -54,6 +55,7 @@ impl Machine {
             configs: configs.into_iter().map(Arc::new).collect(),
             memory_bytes: 8 << 20,
             descriptors: 64,
+            cleaner_backoff: Some(CHECK_INTERVAL),
             deleted: None,
         }
     }
@@ -119,7 +121,7 @@ impl Machine {
             descriptors: self.descriptors,
             producer_expiry_ms: 86_400_000,
             retention_check_interval: CHECK_INTERVAL,
-            cleaner_backoff: Some(CHECK_INTERVAL),
+            cleaner_backoff: self.cleaner_backoff,
             max_expanded_bytes: 1 << 20,
             worker: Worker::default(),
         }
@@ -180,6 +182,10 @@ impl Node {
         self.store(index).delete_before(&self.partition(index), offset).await.unwrap()
     }
 
+    pub async fn compact_now(&self, index: usize) {
+        self.store(index).compact_now(&self.partition(index)).await;
+    }
+
     pub async fn remove(&self, index: usize) {
         self.store(index).remove(vec![self.specs[index].clone()]).await.unwrap();
     }
@@ -202,8 +208,13 @@ impl Node {
         self.store(index).read(&self.partition(index), from, limit).await
     }
 
+    /// Also checks that the statistics show the partition's bounds.
     pub async fn read_all(&self, partition: usize) -> Result<Vec<u8>, ReadError> {
-        let (mut next, mut all) = (self.partition(partition).bounds()?.start, Vec::new());
+        let Bounds { start, high_watermark } = self.partition(partition).bounds()?;
+        let stats = &self.specs[partition].stats;
+        assert_eq!(stats.log_start.get(), start.0 as u64);
+        assert_eq!(stats.high_watermark.get(), high_watermark.0 as u64);
+        let (mut next, mut all) = (start, Vec::new());
         while next < self.partition(partition).bounds()?.high_watermark {
             let fetched = self.read(partition, next, 100_000).await?;
             all.extend(fetched.pieces.concat());
