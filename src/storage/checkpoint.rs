@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::PartitionId;
 use super::journal::JournalTail;
-use super::log::{Digests, Progress, Segment};
+use super::log::{Digests, Excerpt, Progress, Segment, Timeline};
 use super::record_log::Ledger;
 use crate::format::{Offset, Timestamp};
 
@@ -32,6 +32,8 @@ pub enum Record {
     SwapBegun(PartitionId, Range<Offset>),
     SwapDone(PartitionId),
     Removed(PartitionId),
+    /// When its latest records were appended. This may run ahead of what is synced.
+    Timeline(PartitionId, Excerpt),
 }
 
 /// A journal entry for a partition that could not be recovered, kept until it can be.
@@ -48,6 +50,7 @@ pub struct Saved {
     pub progress: Progress,
     pub start: Offset,
     pub clean_below: Offset,
+    pub timeline: Timeline,
     /// The offsets whose files may still have their `.cleaned` names.
     pub swapping: Option<Range<Offset>>,
     pub held: Vec<Held>,
@@ -80,6 +83,7 @@ impl Ledger for Checkpoint {
             Record::Removed(id) => drop(self.partitions.remove(&id)),
             Record::Held(id, entry) => self.change(id, |it| it.held.push(entry)),
             Record::CleanBelow(id, offset) => self.change(id, |it| it.clean_below = offset),
+            Record::Timeline(id, excerpt) => self.change(id, |it| it.timeline.apply(excerpt)),
             Record::SwapDone(id) => self.change(id, |it| it.swapping = None),
             Record::Closed(id, segment) => self.change(id, |Saved { closed, start, .. }| {
                 if segment.next > *start {
@@ -93,10 +97,13 @@ impl Ledger for Checkpoint {
                     segments.for_each(|segment| segment.indexes = indexes);
                 }
             }),
-            Record::Start(id, offset) => self.change(id, |Saved { closed, start, .. }| {
-                *start = offset.max(*start);
-                closed.drain(..closed.partition_point(|segment| segment.next <= offset));
-            }),
+            Record::Start(id, offset) => {
+                self.change(id, |Saved { closed, start, timeline, .. }| {
+                    *start = offset.max(*start);
+                    timeline.forget_before(offset);
+                    closed.drain(..closed.partition_point(|segment| segment.next <= offset));
+                })
+            }
             Record::SwapBegun(id, offsets) => self.change(id, |saved| {
                 saved.closed.retain(|segment| !offsets.contains(&segment.base));
                 saved.swapping = Some(offsets);
@@ -112,6 +119,7 @@ impl Ledger for Checkpoint {
             records.push(Record::Progress(id, saved.progress));
             records.extend(nonzero(saved.start).map(|it| Record::Start(id, it)));
             records.extend(nonzero(saved.clean_below).map(|it| Record::CleanBelow(id, it)));
+            records.extend(saved.timeline.excerpt(Offset(0)).map(|it| Record::Timeline(id, it)));
             records.extend(saved.swapping.map(|offsets| Record::SwapBegun(id, offsets)));
             records.extend(saved.closed.into_iter().map(|segment| Record::Closed(id, segment)));
             records.extend(saved.held.into_iter().map(|entry| Record::Held(id, entry)));

@@ -17,6 +17,7 @@ use bytes::{Buf, BufMut, Bytes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
+use tokio::task::coop::consume_budget;
 
 use super::StorageError;
 use crate::disk::{File, Mode, Volume};
@@ -77,7 +78,7 @@ impl<L: Ledger> RecordLog<L> {
     /// Reads a file without changing it. What it gives is durable.
     pub async fn load(volume: &Volume, path: &str) -> Result<L, StorageError> {
         let (_, bytes) = read_durable(volume, path).await?;
-        Ok(Self::fold(volume, path, &bytes)?.0)
+        Ok(Self::fold(volume, path, &bytes).await?.0)
     }
 
     /// Makes a file that holds `ledger`, replacing any other, durably.
@@ -88,7 +89,7 @@ impl<L: Ledger> RecordLog<L> {
     /// Opens a file to add to it. What it gives is durable, and a torn commit is gone for good.
     pub async fn open(volume: &Volume, path: &str) -> Result<(Self, L), StorageError> {
         let (file, bytes) = read_durable(volume, path).await?;
-        let (ledger, len) = Self::fold(volume, path, &bytes)?;
+        let (ledger, len) = Self::fold(volume, path, &bytes).await?;
         if len < file.opened_len() {
             file.set_len(len).await?;
             file.sync().await?;
@@ -158,7 +159,7 @@ impl<L: Ledger> RecordLog<L> {
         let bytes = self.volume.read(&self.path).await?;
         // A rewrite that failed late may have left the folded file in place.
         let known = &bytes[..bytes.len().min(stored.len as usize)];
-        let (ledger, _) = Self::fold(&self.volume, &self.path, known)?;
+        let (ledger, _) = Self::fold(&self.volume, &self.path, known).await?;
         match (Self::store(&self.volume, &self.path, ledger).await, sound) {
             // With no room for the copy, nothing has been replaced.
             (Err(StorageError::Disk(it)), Some(file)) if it.is_full() && !it.is_failed_sync() => {
@@ -180,8 +181,9 @@ impl<L: Ledger> RecordLog<L> {
         Ok(Stored { file, len, len_when_folded: len, reserved: 0, stale_header: 0 })
     }
 
-    /// Also gives the length of the intact frames.
-    fn fold(volume: &Volume, path: &str, bytes: &[u8]) -> Result<(L, u64), StorageError> {
+    /// Also gives the length of the intact frames. It gives way to appends, since a checkpoint of
+    /// many busy partitions runs to tens of megabytes.
+    async fn fold(volume: &Volume, path: &str, bytes: &[u8]) -> Result<(L, u64), StorageError> {
         let damaged = |position: usize, what| StorageError::Damaged {
             path: volume.path(path),
             position: position as u64,
@@ -197,6 +199,7 @@ impl<L: Ledger> RecordLog<L> {
                     .map_err(|_| damaged(at, "a record is of no kind that this version knows"))?;
                 ledger.apply(record);
                 records = rest;
+                consume_budget().await;
             }
             at = next;
         }

@@ -9,6 +9,7 @@ mod output;
 mod pass;
 mod sieve;
 mod swap;
+mod voids;
 
 use std::ops::Range;
 use std::rc::Rc;

@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::output::Output;
 use super::sieve::{Rules, Sieve, Unreadable};
+use super::voids::Voids;
 use crate::config::LogConfig;
 use crate::format::compression::Levels;
 use crate::format::{Offset, Timestamp, names};
@@ -27,6 +28,7 @@ pub struct Pass<'a> {
     config: Arc<LogConfig>,
     /// `None` only while the worker has it.
     sieve: Option<Box<Sieve>>,
+    voids: Voids,
 }
 
 type Search = fn(&mut Sieve, &[u8], Offset) -> Result<Option<Offset>, Unreadable>;
@@ -35,7 +37,8 @@ impl<'a> Pass<'a> {
     pub fn new(store: &'a Store, partition: &'a Rc<Partition>, key_bytes: usize) -> Self {
         let config = partition.log.borrow().config.clone();
         let sieve = Sieve::new(&store.env.memory, key_bytes, store.env.max_expanded_bytes);
-        Self { store, partition, config, sieve: Some(Box::new(sieve)) }
+        let voids = Voids::new(&partition.log.borrow().timeline);
+        Self { store, partition, config, sieve: Some(Box::new(sieve)), voids }
     }
 
     /// Says whether it stopped short, for want of memory for keys.
@@ -124,11 +127,26 @@ impl<'a> Pass<'a> {
                 false => Ok(None),
             }
         };
-        let end = match written.await {
+        let written = written.await;
+        let end = inputs[inputs.len() - 1].next;
+        if let Ok(outputs) = &written {
+            self.update_timeline(end, outputs.is_some());
+        }
+        let replaced = match written {
             Ok(Some(outputs)) => self.store.swap(self.partition, &inputs, outputs).await,
             unfinished => output.abandon().await.and(unfinished.map(drop)),
         };
-        end.map(|()| inputs.last().map(|last| last.next))
+        replaced.map(|()| Some(end))
+    }
+
+    /// For the records dropped before `end`. The change shares a commit with their swap.
+    fn update_timeline(&mut self, end: Offset, will_swap: bool) {
+        let changed = self.partition.log.borrow_mut().timeline.skip(&self.voids.take(end));
+        // The checkpoint's copy is merged differently, and may have a bucket that ends in a new void.
+        if changed || will_swap {
+            self.partition.timeline_recorded_below.set(Offset(0));
+            self.store.record_timeline(self.partition);
+        }
     }
 
     /// Says whether it dropped or changed anything.
@@ -147,6 +165,7 @@ impl<'a> Pass<'a> {
                 let sifted = self.sift(input, move |sieve| sieve.sift(&batches, &rules)).await?;
                 chunk = chunk.slice(sifted.consumed..);
                 changed |= sifted.changed;
+                sifted.kept.into_iter().for_each(|kept| self.voids.note_kept(kept));
                 output.append(&sifted.batches, sifted.tombstones_expire).await?;
             }
         }

@@ -1,6 +1,7 @@
 //! Which records compaction keeps, by Kafka's rules. Bytes in, bytes out, and no I/O.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use super::keys::KeyMap;
 use crate::format::batch::{self, Batch, Header};
@@ -33,6 +34,8 @@ pub struct Sifted {
     pub consumed: usize,
     pub batches: Vec<u8>,
     pub changed: bool,
+    /// For each batch that still has records: from its base to the last of them.
+    pub kept: Vec<Range<Offset>>,
     /// The earliest horizon among the batches that still have a tombstone.
     pub tombstones_expire: Option<Timestamp>,
 }
@@ -72,7 +75,10 @@ impl Sieve {
             sifted.consumed += bytes.len();
             match header.base_offset < rules.mapped_below {
                 true => self.sift_batch(&header, bytes, rules, &mut sifted)?,
-                false => sifted.batches.extend_from_slice(bytes),
+                false => {
+                    sifted.batches.extend_from_slice(bytes);
+                    sifted.kept.push(header.base_offset..header.last_offset().next());
+                }
             }
             if sifted.batches.len() >= MAX_OUTPUT_BYTES {
                 break;
@@ -97,11 +103,13 @@ impl Sieve {
             offset >= rules.mapped_below
                 || (record.key.is_some_and(is_latest) && (record.value.is_some() || !has_expired))
         };
-        let (mut count, mut has_tombstone) = (0, false);
+        let (mut count, mut has_tombstone, mut last) = (0, false, None);
         for record in record::iter(plain).filter(survives) {
             count += 1;
             has_tombstone |= record.value.is_none();
+            last = Some(header.offset_of(&record));
         }
+        sifted.kept.extend(last.map(|last| header.base_offset..last.next()));
 
         let mut kept = *header;
         // A tombstone's time starts only once every record that it deletes has been passed.

@@ -6,6 +6,7 @@ mod marks;
 mod producers;
 mod segment;
 mod tail;
+mod timeline;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ pub use self::marks::{End, Marks, Span};
 pub use self::producers::{Producers, SequenceError};
 pub use self::segment::{Digest, Digests, IndexKind, Segment};
 pub use self::tail::{ChunkSpan, Tail};
+pub use self::timeline::{Bucket, Excerpt, Timeline};
 use crate::config::LogConfig;
 use crate::format::batch::Header;
 use crate::format::{Offset, Timestamp};
@@ -46,6 +48,7 @@ pub struct Log {
     pub producers: Producers,
     pub tail: Tail,
     pub marks: Marks,
+    pub timeline: Timeline,
 }
 
 impl Log {
@@ -53,8 +56,8 @@ impl Log {
     pub fn new(config: Arc<LogConfig>, closed: Vec<Segment>, progress: Progress) -> Self {
         let Progress { active, producers } = progress;
         let marks = Marks::at(active.end());
-        let (start, clean_below) = Default::default();
-        Self { config, closed, start, clean_below, active, producers, tail: Tail::default(), marks }
+        let (start, clean_below, tail, timeline) = Default::default();
+        Self { config, closed, start, clean_below, active, producers, tail, marks, timeline }
     }
 
     pub fn progress(&self) -> Progress {

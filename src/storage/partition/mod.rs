@@ -101,6 +101,8 @@ pub struct Partition {
     pub(super) ticks_since_append: Cell<u8>,
     /// When the journal last dated one of its appends.
     pub(super) last_dated: Cell<Timestamp>,
+    /// The checkpoint has the timeline as far as this.
+    pub(super) timeline_recorded_below: Cell<Offset>,
     /// Batches that wait for the files or for memory, in order of arrival.
     pub(super) backlog: RefCell<VecDeque<(Batch, Receipt)>>,
     pub(super) cleaning: Cell<Cleaning>,
@@ -123,8 +125,8 @@ pub struct Partition {
 
 impl Partition {
     pub(super) fn new(spec: Spec, saved: Saved, phase: Phase) -> Self {
-        let Saved { closed, progress, start, clean_below, .. } = saved;
-        let log = Log { start, clean_below, ..Log::new(spec.config, closed, progress) };
+        let Saved { closed, progress, start, clean_below, timeline, .. } = saved;
+        let log = Log { start, clean_below, timeline, ..Log::new(spec.config, closed, progress) };
         count_segments(&log, &spec.stats);
         publish_bounds(&log, &spec.stats);
         Self {
@@ -134,6 +136,7 @@ impl Partition {
             stats: spec.stats,
             jitter_seed: rustc_hash::FxBuildHasher.hash_one(spec.id),
             space: Cell::new(Space::trimmed(log.end().position)),
+            timeline_recorded_below: Cell::new(log.timeline.end()),
             log: RefCell::new(log),
             phase: Cell::new(phase),
             flags: Flags::default(),
@@ -166,10 +169,11 @@ impl Partition {
     }
 
     /// About when the broker appended the first readable record at or after `offset`, if any.
+    /// It lies in the future if the clock has gone back since the last append.
     pub fn appended_at(&self, offset: Offset) -> Option<Timestamp> {
         let Bounds { start, high_watermark } = self.bounds().ok()?;
         let offset = Some(offset.max(start)).filter(|offset| *offset < high_watermark)?;
-        Some(self.log.borrow().segment_of(offset).first_append)
+        self.log.borrow().timeline.appended_at(offset)
     }
 
     pub fn watch(&self, watcher: &Arc<Watcher>) {
@@ -188,6 +192,7 @@ impl Partition {
     pub(super) fn show_start(&self, start: Offset) {
         let mut log = self.log.borrow_mut();
         log.start = log.start.max(start);
+        log.timeline.forget_before(start);
         publish_bounds(&log, &self.stats);
     }
 

@@ -5,6 +5,7 @@
 //! the middle of it is harmless.
 
 mod aside;
+mod dates;
 mod survey;
 mod tidy;
 mod torn_end;
@@ -138,6 +139,7 @@ impl Recovery<'_> {
         if patient.spec.is_deleted {
             return Err(StorageError::Removed);
         }
+        dates::begin(&mut partition.log.borrow_mut());
         let entries = tidy::settle_swap(&self.env.volume, partition, &patient.saved).await?;
         patient.saved.swapping = None;
         tidy::remove_orphans(&self.env.volume, partition, &entries).await?;
@@ -188,7 +190,9 @@ impl Recovery<'_> {
             memory += resumed.iter().chain(&grown).map(|it| it.end - it.start).sum::<usize>();
             patient.needs_sync = true;
         }
-        let segment = &mut partition.log.borrow_mut().active.segment;
+        let mut log = partition.log.borrow_mut();
+        dates::note_entry(&mut log.timeline, entry);
+        let segment = &mut log.active.segment;
         if (segment.base..segment.next).contains(&entry.offset) {
             segment.note_append(entry.time);
         }
@@ -215,7 +219,9 @@ impl Recovery<'_> {
             let path = self.env.volume.path(&partition.name);
             return Err(StorageError::Unexpected { path, what: "ends before its log start" });
         }
-        let (segment, now) = (&mut log.active.segment, self.env.clock.now());
+        let now = self.env.clock.now();
+        dates::finish(&mut log, now);
+        let segment = &mut log.active.segment;
         if !segment.is_empty() && segment.first_append == Timestamp::NONE {
             segment.note_append(now);
         } else if segment.next > patient.saved.progress.active.segment.next {
@@ -246,7 +252,8 @@ impl Patient {
     fn discharge(self) -> Recovered {
         let Self { spec, mut saved, partition, survey: Survey { findings, .. }, .. } = self;
         if findings.fatal.is_none() {
-            saved.progress = partition.log.borrow().progress();
+            let log = partition.log.into_inner();
+            (saved.progress, saved.timeline) = (log.progress(), log.timeline);
             saved.held.clear();
         }
         Recovered { spec, saved, findings }

@@ -4,6 +4,7 @@
 use std::path::Path;
 
 use super::rig::{Machine, batch, stored};
+use crate::clock::SimulatedClock;
 use crate::config::LogConfig;
 use crate::disk::{Mode, Volume};
 use crate::format::Offset;
@@ -46,6 +47,11 @@ async fn a_directory_that_a_kill_left_in_format_1_opens_whole() {
         assert!(node.read_all(0).await.unwrap() == log.concat());
         for (offset, retry) in (0..).zip(batches()) {
             assert_eq!(node.append(0, retry).await.unwrap().base_offset, Offset(offset));
+        }
+        // Its checkpoint has no timeline.
+        for (offset, millis) in (0..).zip([197, 200, 229, 11_230]) {
+            let appended_at = node.partition(0).appended_at(Offset(offset)).unwrap();
+            assert!((appended_at.since(SimulatedClock::START) - millis).abs() < 100);
         }
         assert_eq!(node.specs[0].stats.offline.get(), 0);
     });

@@ -1,5 +1,6 @@
 //! The real storage code on the simulated disk and clock.
 
+mod append_times;
 mod compaction;
 mod damage;
 mod formats;

@@ -6,7 +6,7 @@ use tokio::task::spawn_local;
 
 use crate::format::batch::{Batch, Header};
 use crate::format::{Offset, Timestamp};
-use crate::storage::log::ChunkSpan;
+use crate::storage::log::{Bucket, ChunkSpan};
 use crate::storage::partition::Phase;
 use crate::storage::receipt::Receipt;
 use crate::storage::{AppendError, Appended, Partition, PartitionId, StorageError, Store};
@@ -124,6 +124,7 @@ impl Store {
         let chunk_bytes = self.tails.chunk_bytes(self.partitions.borrow().len());
         let chunk = log.append(&header, &batch.records, now, chunk_bytes);
         log.active.segment.note_append(now);
+        log.timeline.add(Bucket::at(header.last_offset().next(), now));
         drop(log);
         self.cache(partition, chunk);
         self.note_append(partition, &header);

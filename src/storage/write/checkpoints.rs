@@ -82,6 +82,16 @@ impl Store {
         let progress = partition.log.borrow().progress();
         writer.flush().await?;
         self.checkpoints.push(&Record::Progress(partition.id, progress));
+        self.record_timeline(partition);
         Ok(())
+    }
+
+    /// Adds what the checkpoint lacks of the partition's timeline to its next commit.
+    pub(in crate::storage) fn record_timeline(&self, partition: &Partition) {
+        let timeline = &partition.log.borrow().timeline;
+        let known_below = partition.timeline_recorded_below.replace(timeline.end());
+        if let Some(excerpt) = timeline.excerpt(known_below) {
+            self.checkpoints.push(&Record::Timeline(partition.id, excerpt));
+        }
     }
 }

@@ -19,6 +19,7 @@ const FRAMES_IN_FLIGHT: usize = 3;
 struct Claim {
     partition: Rc<Partition>,
     span: Span,
+    time: Timestamp,
     /// If not, the entry only dates the span, and a direct commit follows it.
     carries_batches: bool,
 }
@@ -81,7 +82,6 @@ impl Store {
             let tail = &partition.log.borrow().tail;
             let batches = tail.slices(from.position..from.position + bytes);
             frame.add(partition.id, from.offset, bytes, batches);
-            partition.last_dated.set(now);
         }
         let writing = self.journal.write(frame);
         Some(async { (claims, writing.await) })
@@ -99,7 +99,7 @@ impl Store {
             };
             let needs_date = span.from.position == Position::START
                 || !(0..DATE_EVERY_MS).contains(&now.since(partition.last_dated.get()));
-            let claim = Claim { partition, span, carries_batches };
+            let claim = Claim { partition, span, time: now, carries_batches };
             let in_frame = span.bytes() > 0 && (carries_batches || needs_date);
             let room = room.as_mut().filter(|_| in_frame);
             let cost = ENTRY_HEADER_BYTES + claim.carried_bytes();
@@ -129,6 +129,8 @@ impl Store {
             self.journal.confirm();
         }
         for claim in claims {
+            // Not before now, or an undated commit could outlive the date that it relies on.
+            claim.partition.last_dated.set(claim.time);
             match &written {
                 Err(error) if claim.carries_batches && !error.is_shortage() => {
                     claim.partition.set_health(Health::Fenced(error.clone().into()));

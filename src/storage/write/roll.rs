@@ -35,6 +35,7 @@ impl Store {
 
     fn record_active(&self, partition: &Partition) {
         self.checkpoints.push(&Record::Progress(partition.id, partition.log.borrow().progress()));
+        self.record_timeline(partition);
         partition.phase.set(Phase::Unrecorded);
     }
 
