@@ -19,6 +19,7 @@ class Client:
     codecs: Sequence[str] = CODECS
     default_codec: str = "none"
     reads: bool = True
+    joins_groups: bool = True
     null_header_values: bool = True
 
     def produce(
@@ -49,7 +50,7 @@ CONFLUENT_KAFKA = Client("confluent-kafka", _python("with_confluent_kafka"))
 CLIENTS = (
     JAVA,
     CONFLUENT_KAFKA,
-    Client("kcat", _python("with_kcat")),
+    Client("kcat", _python("with_kcat"), joins_groups=False),
     Client("kafka-python", _python("with_kafka_python"), null_header_values=False),
     Client("franz-go", [PEERS / "bin/franz"], default_codec="snappy"),
     Client("sarama", [PEERS / "bin/sarama"]),

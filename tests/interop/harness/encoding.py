@@ -2,6 +2,10 @@
 
 import io
 import struct
+from collections.abc import Callable, Collection
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 def unsigned_varint(number: int) -> bytes:
@@ -44,6 +48,15 @@ class Writer:
     def blob(self, data: bytes) -> None:
         self.count(len(data))
         self.data += data
+
+    def strings(self, texts: Collection[str] | None) -> None:
+        self.count(-1 if texts is None else len(texts))
+        for text in texts or ():
+            self.string(text)
+
+    def numbers(self, numbers: Collection[int]) -> None:
+        self.count(len(numbers))
+        self.ints(f"{len(numbers)}i", *numbers)
 
     def end(self, structures: int = 1) -> None:
         """Closes that many nested structures, each with no tagged fields."""
@@ -93,6 +106,32 @@ class Reader:
 
     def string(self) -> bytes | None:
         return self._nullable(self.count("h"))
+
+    def nullable_text(self) -> str | None:
+        data = self.string()
+        return None if data is None else data.decode()
+
+    def text(self) -> str:
+        text = self.nullable_text()
+        assert text is not None, "expected a string, not null"
+        return text
+
+    def numbers(self) -> tuple[int, ...]:
+        return self.ints(f"{self.count()}i")
+
+    def structures(self, read: Callable[[], T]) -> list[T]:
+        """An array. `read` takes one element's fields, all but the tagged ones."""
+        elements = []
+        for _ in range(self.count()):
+            elements.append(read())
+            self.skip_tagged_fields()
+        return elements
+
+    def finish(self) -> None:
+        """Insists that only the response's tagged fields are left."""
+        self.skip_tagged_fields()
+        rest = self.rest()
+        assert not rest, f"{len(rest)} bytes follow the response"
 
     def blob(self) -> bytes | None:
         return self._nullable(self.count())

@@ -8,6 +8,8 @@ _MAIN_CLASSES = {
     "kafka-configs": "ConfigCommand",
     "kafka-console-consumer": "consumer.ConsoleConsumer",
     "kafka-console-producer": "ConsoleProducer",
+    "kafka-consumer-groups": "consumer.group.ConsumerGroupCommand",
+    "kafka-consumer-perf-test": "ConsumerPerformance",
     "kafka-delete-records": "DeleteRecordsCommand",
     "kafka-dump-log": "DumpLogSegments",
     "kafka-get-offsets": "GetOffsetShell",
@@ -50,4 +52,10 @@ def refusal(name: str, bootstrap: str, arguments: str) -> str:
     done = run(
         [*tool_command(name), "--bootstrap-server", bootstrap, *arguments.split()], exit_code=1
     )
+    return (done.stdout + done.stderr).decode()
+
+
+def transcript(name: str, bootstrap: str, arguments: str) -> str:
+    """As `tool`, followed by stderr, where some tools put notices and failures that exit 0."""
+    done = run([*tool_command(name), "--bootstrap-server", bootstrap, *arguments.split()])
     return (done.stdout + done.stderr).decode()

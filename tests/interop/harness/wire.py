@@ -1,5 +1,6 @@
 """One connection that sends exactly the bytes it is given."""
 
+import selectors
 import socket
 import struct
 from typing import Self
@@ -8,6 +9,7 @@ from harness.encoding import Reader, Writer
 from harness.process import PATIENCE_SECONDS
 
 HOST = "127.0.0.1"
+CLIENT_ID = "interop"
 
 
 class Connection:
@@ -20,19 +22,33 @@ class Connection:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._socket.close()
 
     def call(self, key: int, version: int, body: Writer) -> Reader:
         """Sends a request, and returns a reader at the start of the response's body."""
+        self.send(key, version, body)
+        return self.receive(flexible=body.flexible)
+
+    def send(self, key: int, version: int, body: Writer) -> None:
+        """For a request that the broker may hold. `receive` must come before the next one."""
         self._correlation_id += 1
         header = Writer()
         header.ints("hhi", key, version, self._correlation_id)
-        header.string("interop")
+        header.string(CLIENT_ID)
         frame = header.data + (b"\0" if body.flexible else b"") + body.data
         self._socket.sendall(struct.pack(">i", len(frame)) + frame)
 
+    def has_answer(self) -> bool:
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._socket, selectors.EVENT_READ)
+            return bool(selector.select(timeout=0))
+
+    def receive(self, *, flexible: bool) -> Reader:
         (size,) = struct.unpack(">i", self._receive(4))
-        response = Reader(self._receive(size), flexible=body.flexible)
+        response = Reader(self._receive(size), flexible=flexible)
         assert response.ints("i") == (self._correlation_id,), "wrong correlation id"
         response.skip_tagged_fields()
         return response

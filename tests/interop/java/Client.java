@@ -11,6 +11,7 @@ import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import java.util.stream.IntStream;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
+import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
@@ -43,6 +44,7 @@ public final class Client {
             case "produce" -> client.produce(args[3]);
             case "consume" -> client.consume(Integer.parseInt(args[3]), Integer.parseInt(args[4]));
             case "offsets-at" -> client.offsetsAt(Arrays.copyOfRange(args, 3, args.length));
+            case "group" -> client.group(args[3], Arrays.copyOfRange(args, 4, args.length));
             default -> throw new IllegalArgumentException("unknown command " + args[0]);
         }
     }
@@ -65,7 +67,7 @@ public final class Client {
         }
     }
 
-    private void consume(int partitionCount, int count) throws IOException {
+    private void consume(int partitionCount, int count) {
         var partitions =
                 IntStream.range(0, partitionCount).mapToObj(i -> new TopicPartition(topic, i)).toList();
         try (var consumer = consumer()) {
@@ -73,7 +75,7 @@ public final class Client {
             consumer.seekToBeginning(partitions);
             for (int seen = 0; seen < count; ) {
                 for (var record : consumer.poll(Duration.ofSeconds(1))) {
-                    System.out.println(JSON.writeValueAsString(output(record)));
+                    print(output(record));
                     seen++;
                 }
             }
@@ -90,12 +92,30 @@ public final class Client {
         }
     }
 
+    private void group(String group, String[] overrides) {
+        settings.put("group.id", group);
+        settings.put("auto.offset.reset", "earliest");
+        for (var override : overrides) {
+            var pair = override.split("=", 2);
+            settings.put(pair[0], pair[1]);
+        }
+        var assignor = settings.get("partition.assignment.strategy");
+        var cooperative = CooperativeStickyAssignor.class.getName().equals(assignor);
+        try (var consumer = consumer()) {
+            new Member(consumer, cooperative).readUntilStdinEnds(topic);
+        }
+    }
+
     private KafkaConsumer<byte[], byte[]> consumer() {
         var bytes = new ByteArrayDeserializer();
         return new KafkaConsumer<>(settings, bytes, bytes);
     }
 
-    private static Output output(ConsumerRecord<byte[], byte[]> record) {
+    static void print(Object line) {
+        System.out.println(JSON.valueToTree(line).toString());
+    }
+
+    static Output output(ConsumerRecord<byte[], byte[]> record) {
         var headers = new ArrayList<Header>();
         record.headers().forEach(header -> headers.add(new Header(header.key(), hex(header.value()))));
         return new Output(

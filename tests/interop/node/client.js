@@ -1,6 +1,7 @@
-// kafkajs behind the contract in README.md. It only writes: it cannot read without a group.
+// kafkajs behind the contract in README.md. It cannot read without a group.
 import { text } from "node:stream/consumers";
 import kafkajs from "kafkajs";
+import { group } from "./group.js";
 
 /**
  * @typedef {object} Input
@@ -34,14 +35,31 @@ function toMessage(input) {
   return { key: unhex(input.key), value: unhex(input.value), headers };
 }
 
-const [command, bootstrap, topic, codec] = process.argv.slice(2);
-if (command !== "produce" || !(codec in CODECS)) {
-  throw new Error(`kafkajs cannot ${command} with ${codec}`);
-}
-const lines = (await text(process.stdin)).trimEnd().split("\n");
-const messages = lines.map((line) => toMessage(JSON.parse(line)));
+/**
+ * @param {kafkajs.Kafka} kafka
+ * @param {string} topic
+ * @param {string} codec
+ */
+async function produce(kafka, topic, codec) {
+  const lines = (await text(process.stdin)).trimEnd().split("\n");
+  const messages = lines.map((line) => toMessage(JSON.parse(line)));
 
-const producer = new kafkajs.Kafka({ brokers: [bootstrap] }).producer();
-await producer.connect();
-await producer.send({ topic, messages, compression: CODECS[codec] });
-await producer.disconnect();
+  const producer = kafka.producer();
+  await producer.connect();
+  await producer.send({ topic, messages, compression: CODECS[codec] });
+  await producer.disconnect();
+}
+
+const [command, bootstrap, topic, argument, ...settings] = process.argv.slice(2);
+const kafka = new kafkajs.Kafka({
+  brokers: [bootstrap],
+  // The default logger writes to stdout, among the records.
+  logCreator: () => (entry) => process.stderr.write(`${JSON.stringify(entry.log)}\n`),
+});
+if (command === "produce" && argument in CODECS) {
+  await produce(kafka, topic, argument);
+} else if (command === "group") {
+  await group(kafka, topic, argument, settings);
+} else {
+  throw new Error(`kafkajs cannot ${command} with ${argument}`);
+}

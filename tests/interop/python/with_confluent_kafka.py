@@ -15,7 +15,7 @@ from confluent_kafka import (
 )
 
 from harness.records import Headers, Placed, Record
-from python.contract import Program, main
+from python.contract import POLL_SECONDS, Program, announce, main, stdin_is_open
 
 
 class ConfluentKafka(Program):
@@ -41,6 +41,19 @@ class ConfluentKafka(Program):
         if found.error:
             raise KafkaException(found.error)
         return found.offset
+
+    def group(self, name: str, settings: dict[str, str]) -> Iterator[Placed]:
+        base = {"bootstrap.servers": self.bootstrap, "auto.offset.reset": "earliest"}
+        with closing(Consumer({**base, "group.id": name, **settings})) as consumer:
+            consumer.subscribe(
+                [self.topic],
+                on_assign=lambda _, partitions: announce("assigned", partitions),
+                on_revoke=lambda _, partitions: announce("revoked", partitions),
+            )
+            while stdin_is_open():
+                if (message := consumer.poll(POLL_SECONDS)) is not None:
+                    _check(message.error(), message)
+                    yield _placed(message)
 
     def _consumer(self) -> Consumer:
         # The binding insists on a group id. With no commits and no subscription it is not used.

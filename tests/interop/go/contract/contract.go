@@ -2,6 +2,7 @@
 package contract
 
 import (
+	"context"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
@@ -15,6 +16,8 @@ type Client interface {
 	Produce(codec string, records []Record) error
 	Consume(partitions int32, count int, emit func(Record)) error
 	OffsetAt(millis int64) (int64, error)
+	// Group reads as a member of a group until ctx is done, and then commits and leaves.
+	Group(ctx context.Context, membership Membership) error
 }
 
 // Record is one line. Its place and timestamp are set only on output.
@@ -57,9 +60,9 @@ func Main(open func(bootstrap, topic string) Client) {
 	case "produce":
 		check(client.Produce(args[0], readRecords()))
 	case "consume":
-		out := json.NewEncoder(os.Stdout)
-		emit := func(record Record) { check(out.Encode(record)) }
-		check(client.Consume(int32(number(args[0])), int(number(args[1])), emit))
+		check(client.Consume(int32(number(args[0])), int(number(args[1])), Emit))
+	case "group":
+		check(client.Group(untilStdinEnds(), parseMembership(args[0], args[1:])))
 	case "offsets-at":
 		for _, millis := range args {
 			offset, err := client.OffsetAt(number(millis))
@@ -69,6 +72,18 @@ func Main(open func(bootstrap, topic string) Client) {
 	default:
 		log.Fatalf("unknown command %s", os.Args[1])
 	}
+}
+
+// Emit prints a record. Several goroutines may call it at once.
+func Emit(record Record) {
+	printLine(record)
+}
+
+func printLine(value any) {
+	line, err := json.Marshal(value)
+	check(err)
+	_, err = fmt.Printf("%s\n", line)
+	check(err)
 }
 
 func readRecords() (records []Record) {
