@@ -22,6 +22,7 @@ mod cli;
 mod client;
 mod clock;
 mod config;
+mod coordinator;
 mod disk;
 mod format;
 mod http;

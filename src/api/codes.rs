@@ -65,6 +65,7 @@ impl From<&TopicError> for ErrorCode {
         match error {
             TopicError::BadName
             | TopicError::Reserved
+            | TopicError::Internal
             | TopicError::Collides(_)
             | TopicError::NameTooLongForCount => Self::INVALID_TOPIC_EXCEPTION,
             TopicError::Exists(_) | TopicError::BeingDeleted(_) => Self::TOPIC_ALREADY_EXISTS,
@@ -83,8 +84,10 @@ pub fn of_change(error: &ChangeError, subject: Subject) -> ErrorCode {
         | ChangeError::TooLong(_)
         | ChangeError::RemoteStorage
         | ChangeError::Static(_)
-        | ChangeError::LagsCross { .. } => match subject {
-            Subject::Topic => ErrorCode::INVALID_CONFIG,
+        | ChangeError::LagsCross { .. }
+        | ChangeError::OutOfBounds { .. }
+        | ChangeError::SlowHeartbeat => match subject {
+            Subject::Topic | Subject::Group => ErrorCode::INVALID_CONFIG,
             Subject::Broker => ErrorCode::INVALID_REQUEST,
         },
     }

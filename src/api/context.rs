@@ -1,5 +1,6 @@
 //! What a request can see of the broker and of its own connection.
 
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ pub struct Context {
     pub shard: Rc<Shard>,
     pub config: Arc<BrokerConfig>,
     pub catalog: Catalog,
+    pub peer: IpAddr,
     /// The address that this connection's client should use. It is never a wildcard.
     pub advertised: Endpoint,
     /// Set when no more requests will be read. Long polls then answer with what they have.

@@ -9,6 +9,7 @@ mod codes;
 mod context;
 mod coordinator;
 mod fetch;
+mod groups;
 mod metadata;
 mod offsets;
 mod produce;
@@ -22,6 +23,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 pub use self::context::Context;
+use crate::coordinator::Client;
 use crate::memory::Charge;
 use crate::metrics::PartitionStats;
 use crate::protocol::messages::APIS;
@@ -89,7 +91,7 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
             let request: ProduceRequest = call.decode()?;
             let wants_answer = request.acks != 0;
             let produced = produce::start(&cx, request, version, &mut call.charge).await;
-            call.frame = None;
+            let call = call.under_way();
             match wants_answer {
                 true => call.answer::<ProduceRequest>(produced),
                 false => call.finish(produced.map(produce::keep_silent)),
@@ -118,7 +120,7 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
             call.answer::<InitProducerIdRequest>(initialising)
         }
         (Some(FindCoordinatorRequest::API), true) => {
-            let found = coordinator::find(&cx, call.decode()?);
+            let found = coordinator::find(&cx, call.decode()?).await;
             call.answer::<FindCoordinatorRequest>(async { found })
         }
         (Some(ApiVersionsRequest::API), true) => {
@@ -132,7 +134,7 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
             call.answer::<ApiVersionsRequest>(async { response })
         }
         // Boxed, so that a connection which only produces does not carry its state.
-        (Some(api), true) => Box::pin(admin::handle(cx, api, call)).await?,
+        (Some(api), true) => Box::pin(groups::handle(cx, api, call)).await?,
         _ => return Err(Hangup::Unsupported(header)),
     })
 }
@@ -152,6 +154,21 @@ impl Call {
         let request = R::decode(&mut self.reader, self.header.version)?;
         self.charge.grow((allowance - self.reader.allowance()) * WORKING_COPIES);
         Ok(request)
+    }
+
+    /// Who sent it. This must come before [`Self::decode`].
+    fn client(&self, cx: &Context) -> Result<Client, DecodeError> {
+        let id: Option<String> = self.reader.clone().read()?;
+        Ok(Client { id: id.unwrap_or_default(), host: format!("/{}", cx.peer) })
+    }
+
+    fn under_way(self) -> Self {
+        Self { frame: None, ..self }
+    }
+
+    /// It may wait for minutes, and what its group keeps of it is counted there.
+    fn parked(self, cx: &Context) -> Self {
+        Self { charge: cx.shard.memory.requests.charge(0), ..self.under_way() }
     }
 
     fn answer<R: Request>(self, response: impl Future<Output = R::Response> + 'static) -> Reply {

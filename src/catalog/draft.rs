@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::record::{Leadership, Record};
+use super::snapshot::unified;
 use super::{Snapshot, Topic};
 use crate::config::{BrokerConfig, Overrides, Scope};
 use crate::format::{Uuid, names};
@@ -14,7 +15,8 @@ const MAX_DIR_BYTES: usize = 255;
 /// So that few InitProducerId requests wait for a sync.
 const PRODUCER_ID_BLOCK: i64 = 1000;
 pub const METADATA_TOPIC: &str = "__cluster_metadata";
-const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", METADATA_TOPIC];
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, "__transaction_state", METADATA_TOPIC];
 
 /// The text goes back to the client.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,6 +28,8 @@ pub enum TopicError {
     BadName,
     #[error("That name is reserved for the broker's own use.")]
     Reserved,
+    #[error("The broker keeps its own state in that topic, which would be lost.")]
+    Internal,
     #[error("The name collides with topic '{0}': Kafka's metrics do not tell '.' from '_'.")]
     Collides(Arc<str>),
     #[error("Topic '{0}' already exists.")]
@@ -58,7 +62,7 @@ pub struct Draft<'a> {
     /// With the records so far applied.
     pub(super) snapshot: Snapshot,
     pub(super) records: Vec<Record>,
-    pub(super) config: &'a BrokerConfig,
+    pub config: &'a BrokerConfig,
     pub(super) rng: &'a mut fastrand::Rng,
 }
 
@@ -69,11 +73,11 @@ impl Draft<'_> {
 
     pub fn check_new_topic(&self, name: &str, partitions: usize) -> Result<(), TopicError> {
         check_name(name)?;
-        if is_internal(name) {
-            return Err(TopicError::Reserved);
-        }
         if let Some(topic) = self.snapshot.topic(name) {
             return Err(TopicError::Exists(topic.name.clone()));
+        }
+        if is_internal(&unified(name)) {
+            return Err(TopicError::Reserved);
         }
         match self.snapshot.holder_of_name(name) {
             Some(other) if self.snapshot.topic(other).is_some() => {
@@ -87,6 +91,7 @@ impl Draft<'_> {
 
     /// Gives the number of partitions that `topic` lacks to have `count`.
     pub fn check_growth(&self, topic: &Topic, count: i32) -> Result<usize, TopicError> {
+        topic.check_not_internal()?;
         let has = topic.partitions.len();
         let total = usize::try_from(count).ok().filter(|total| *total > has);
         let total = total.ok_or(TopicError::NoIncrease { has, asked: count })?;
@@ -116,14 +121,36 @@ impl Draft<'_> {
         Ok(id)
     }
 
+    /// Creates `__consumer_offsets` if it is missing, whatever the limit on partitions.
+    pub fn create_offsets_topic(&mut self) {
+        if self.snapshot.topic(OFFSETS_TOPIC).is_some() {
+            return;
+        }
+        let groups = &self.config.groups;
+        // The last two keep the broker's defaults from letting it grow.
+        let overrides = [
+            ("cleanup.policy", "compact"),
+            ("compression.type", "producer"),
+            ("segment.bytes", &groups.topic_segment_bytes.to_string()),
+            ("file.delete.delay.ms", "0"),
+            ("min.compaction.lag.ms", "0"),
+        ];
+        let overrides = overrides.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+        let (id, partitions) =
+            (Uuid::random(self.rng), self.new_partitions(groups.topic_partitions));
+        self.apply(Record::TopicCreated { name: OFFSETS_TOPIC.into(), id, overrides, partitions });
+    }
+
     pub fn grow_topic(&mut self, topic: &Topic, count: i32) -> Result<(), TopicError> {
         let partitions = self.new_partitions(self.check_growth(topic, count)?);
         self.apply(Record::PartitionsAdded { id: topic.id, partitions });
         Ok(())
     }
 
-    pub fn delete_topic(&mut self, id: Uuid) {
-        self.apply(Record::TopicDeleted { id });
+    pub fn delete_topic(&mut self, topic: &Topic) -> Result<(), TopicError> {
+        topic.check_not_internal()?;
+        self.apply(Record::TopicDeleted { id: topic.id });
+        Ok(())
     }
 
     pub fn configure_topic(&mut self, topic: &Topic, overrides: Overrides) {
@@ -136,6 +163,12 @@ impl Draft<'_> {
         if overrides != *self.snapshot.defaults.dynamic(scope) {
             let node_id = (scope == Scope::Broker).then_some(self.snapshot.node_id);
             self.apply(Record::BrokerConfigured { node_id, overrides });
+        }
+    }
+
+    pub fn configure_group(&mut self, group: &str, overrides: Overrides) {
+        if overrides != *self.snapshot.group_overrides(group) {
+            self.apply(Record::GroupConfigured { group: group.into(), overrides });
         }
     }
 
@@ -158,5 +191,24 @@ impl Draft<'_> {
     fn apply(&mut self, record: Record) {
         self.snapshot.apply(record.clone());
         self.records.push(record);
+    }
+}
+
+impl Topic {
+    fn check_not_internal(&self) -> Result<(), TopicError> {
+        if is_internal(&self.name) { Err(TopicError::Internal) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+impl Snapshot {
+    /// Makes a change in memory alone.
+    pub fn edit<T>(&mut self, config: &BrokerConfig, plan: impl FnOnce(&mut Draft<'_>) -> T) -> T {
+        let rng = &mut fastrand::Rng::with_seed(self.records_applied as u64);
+        let mut draft = Draft { snapshot: self.clone(), records: Vec::new(), config, rng };
+        let planned = plan(&mut draft);
+        draft.purge_deleted();
+        *self = draft.snapshot;
+        planned
     }
 }

@@ -1,5 +1,5 @@
-//! What exists: the cluster's identity, its topics and their settings, and the producer ids that
-//! have been given out.
+//! What exists: the cluster's identity, its topics, the settings of topics and groups, and the
+//! producer ids that have been given out.
 //!
 //! It changes only by applying records. One [`Writer`] makes them durable, and then publishes an
 //! immutable [`Snapshot`] that every shard reads without a lock.
@@ -12,6 +12,6 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
-pub use draft::{Draft, METADATA_TOPIC, TopicError, check_name, is_internal};
+pub use draft::{Draft, METADATA_TOPIC, OFFSETS_TOPIC, TopicError, check_name, is_internal};
 pub use snapshot::{Snapshot, Topic};
 pub use writer::{Catalog, Writer};

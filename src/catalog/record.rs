@@ -47,6 +47,11 @@ pub enum Record {
         node_id: Option<i32>,
         overrides: Overrides,
     },
+    /// Replaces all of its own settings. They do not depend on the group's existence.
+    GroupConfigured {
+        group: String,
+        overrides: Overrides,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +67,7 @@ pub struct History {
     identity: Option<Record>,
     producer_ids: Option<Record>,
     brokers: BTreeMap<Option<i32>, Record>,
+    groups: BTreeMap<String, Overrides>,
     topics: FxHashMap<Uuid, StoredTopic>,
     topics_created: usize,
 }
@@ -89,6 +95,10 @@ impl Ledger for History {
             Record::Identity { .. } => self.identity = Some(record),
             Record::ProducerIds { .. } => self.producer_ids = Some(record),
             Record::BrokerConfigured { node_id, .. } => drop(self.brokers.insert(node_id, record)),
+            Record::GroupConfigured { group, overrides } => match overrides.is_empty() {
+                true => drop(self.groups.remove(&group)),
+                false => drop(self.groups.insert(group, overrides)),
+            },
             Record::TopicCreated { name, id, overrides, partitions } => {
                 let rank = self.topics_created;
                 self.topics_created += 1;
@@ -114,8 +124,10 @@ impl Ledger for History {
             let created = Record::TopicCreated { name, id, overrides, partitions };
             [created].into_iter().chain(deleted.then_some(Record::TopicDeleted { id }))
         });
-        let brokers = self.brokers.into_values();
-        self.identity.into_iter().chain(brokers).chain(topics).chain(self.producer_ids).collect()
+        let groups = self.groups.into_iter();
+        let groups = groups.map(|(group, overrides)| Record::GroupConfigured { group, overrides });
+        let settings = self.brokers.into_values().chain(groups);
+        self.identity.into_iter().chain(settings).chain(topics).chain(self.producer_ids).collect()
     }
 }
 

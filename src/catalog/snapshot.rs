@@ -19,6 +19,9 @@ pub struct Snapshot {
     pub defaults: Arc<Defaults>,
     /// How many records it took to get here, counting from the folded file at start-up.
     pub records_applied: i64,
+    /// Rises whenever a topic comes, grows or goes.
+    pub topic_changes: u64,
+    pub topic_deletions: u64,
     pub(super) next_producer_id: i64,
     /// With those of topics that are being deleted.
     pub(super) partition_count: usize,
@@ -28,6 +31,7 @@ pub struct Snapshot {
     deleting: FxHashMap<Uuid, Arc<Topic>>,
     /// The names of all of those, by their spelling with `_` for `.`.
     taken_names: BTreeMap<Arc<str>, Arc<str>>,
+    group_overrides: Arc<BTreeMap<String, Overrides>>,
 }
 
 /// Any change to its partitions or to the settings in force makes a new one.
@@ -69,6 +73,15 @@ impl Snapshot {
 
     pub fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
         self.by_id.get(&id)
+    }
+
+    pub fn group_overrides(&self, group: &str) -> &Overrides {
+        static NONE: Overrides = Overrides::new();
+        self.group_overrides.get(group).unwrap_or(&NONE)
+    }
+
+    pub fn configured_groups(&self) -> impl ExactSizeIterator<Item = &String> {
+        self.group_overrides.keys()
     }
 
     /// Deleted topics whose files may remain. Only [`Self::find_stored`] finds them too.
@@ -118,8 +131,17 @@ impl Snapshot {
                 self.defaults = Arc::new(Defaults::clone(&self.defaults).with(scope, overrides));
                 self.inherit_anew();
             }
+            Record::GroupConfigured { group, overrides } => {
+                let groups = Arc::make_mut(&mut self.group_overrides);
+                match overrides.is_empty() {
+                    true => groups.remove(&group),
+                    false => groups.insert(group, overrides),
+                };
+            }
             Record::TopicDeleted { id } => {
                 let Some(topic) = self.by_id.remove(&id) else { return };
+                self.topic_changes += 1;
+                self.topic_deletions += 1;
                 self.by_name.remove(&topic.name);
                 self.deleting.insert(id, topic);
             }
@@ -143,6 +165,7 @@ impl Snapshot {
 
     fn place(&mut self, partitions: Vec<Leadership>) -> Vec<TopicPartition> {
         let slots = self.next_slot..;
+        self.topic_changes += 1;
         self.next_slot += partitions.len();
         self.partition_count += partitions.len();
         let place = |(leadership, slot)| TopicPartition { leadership, stats: Arc::default(), slot };
@@ -160,7 +183,7 @@ impl Snapshot {
     }
 }
 
-fn unified(name: &str) -> Arc<str> {
+pub(super) fn unified(name: &str) -> Arc<str> {
     name.replace('.', "_").into()
 }
 

@@ -31,7 +31,8 @@ impl Rig {
         rig.life(async |catalog| {
             create(catalog, "a.b").await.unwrap();
             let delete = |draft: &mut Draft<'_>| {
-                draft.delete_topic(draft.snapshot().topic("a.b").unwrap().id);
+                let topic = draft.snapshot().topic("a.b").unwrap().clone();
+                draft.delete_topic(&topic).unwrap();
             };
             catalog.change(delete).await.unwrap();
             first(&rig, catalog).await;

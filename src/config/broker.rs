@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::kind::list;
 use super::listeners::{self, Endpoint, Listener};
-use super::{Config, ConfigError, Defaults, Origin, Overrides, Values, check_together};
+use super::{
+    Config, ConfigError, Defaults, GroupsConfig, Origin, Overrides, Values, check_together,
+};
 
 /// The size of the kernel's CPU mask, as the C library declares it.
 const MAX_CPUS: usize = 1024;
@@ -39,6 +41,7 @@ pub struct BrokerConfig {
     pub retention_check_interval: Duration,
     /// `None` if compaction is turned off.
     pub cleaner_backoff: Option<Duration>,
+    pub groups: GroupsConfig,
     pub shards: Option<usize>,
     pub cpus: Option<Vec<usize>>,
     pub memory_bytes: Option<usize>,
@@ -85,6 +88,7 @@ impl BrokerConfig {
             cleaner_backoff: values
                 .get::<bool>("log.cleaner.enable")
                 .then(|| millis("log.cleaner.backoff.ms")),
+            groups: GroupsConfig::resolve(&values)?,
             shards: values.optional("sapwood.shards"),
             cpus: cpus(&values)?,
             memory_bytes: values.optional("sapwood.memory.bytes"),

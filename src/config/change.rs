@@ -1,6 +1,7 @@
 //! Settings that arrive in requests: which may be set, to what, and how lists are edited.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use super::kind::{Kind, list};
 use super::table::{self, Setting};
@@ -9,13 +10,14 @@ use super::{Defaults, LogConfig, foreign};
 /// The longest string that a response can carry. Appending could otherwise go on without end.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 
-/// The settings that a topic, a broker or the cluster has been given while running, checked.
+/// The settings that a topic, a group, a broker or the cluster has been given while running, checked.
 pub type Overrides = BTreeMap<String, String>;
 
 /// Which table a name is looked up in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Subject {
     Topic,
+    Group,
     Broker,
 }
 
@@ -51,6 +53,13 @@ pub enum ChangeError {
          or raise the other"
     )]
     LagsCross { min: i64, max: i64 },
+    #[error(
+        "{key} must be from {} to {}, as the broker's group.consumer.min and group.consumer.max \
+         settings have it", .bounds.start(), .bounds.end()
+    )]
+    OutOfBounds { key: &'static str, bounds: RangeInclusive<i32> },
+    #[error("consumer.heartbeat.interval.ms must be less than consumer.session.timeout.ms")]
+    SlowHeartbeat,
 }
 
 fn hint(meant: Option<&str>) -> String {
@@ -106,11 +115,16 @@ impl Subject {
     fn changeable(self, key: &str) -> Result<&'static Setting, ChangeError> {
         let unknown = |subject, settings: &'static [Setting]| {
             let synonym = table::topic(key).and_then(|topic| Some(topic.synonyms.first()?.name));
+            let synonym = synonym.filter(|_| self == Self::Broker);
             let meant = synonym.or_else(|| table::closest(key, settings.iter().map(|it| it.name)));
             ChangeError::Unknown { subject, key: key.into(), meant }
         };
         match self {
             Self::Topic => table::topic(key).ok_or_else(|| unknown("topic", table::TOPIC)),
+            Self::Group => {
+                let found = table::GROUP.iter().find(|it| it.name == key);
+                found.ok_or_else(|| unknown("group", table::GROUP))
+            }
             Self::Broker => match table::broker(key) {
                 Some(setting) if table::is_dynamic(key) => Ok(setting),
                 None if !foreign::is_kafkas(key) => Err(unknown("broker", &table::ALL_BROKER)),

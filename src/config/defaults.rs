@@ -3,7 +3,7 @@
 use super::table::{self, Setting};
 use super::{Overrides, Values};
 
-/// Where a value comes from, strongest first, numbered as in DescribeConfigs.
+/// Where a value comes from, numbered as in DescribeConfigs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic = 1,
@@ -11,6 +11,7 @@ pub enum Source {
     Cluster = 3,
     Static = 4,
     Default = 5,
+    Group = 8,
 }
 
 const BROKER_WIDE: [Source; 4] = [Source::Broker, Source::Cluster, Source::Static, Source::Default];
@@ -92,13 +93,15 @@ impl Defaults {
         (setting.default.unwrap_or_default().to_owned(), Source::Default)
     }
 
-    pub fn describe_topic<'a>(
+    /// A setting of a topic or a group, whichever `source` says has these `overrides`.
+    pub fn describe_own<'a>(
         &'a self,
+        source: Source,
         overrides: &'a Overrides,
         setting: &'static Setting,
     ) -> Description<'a> {
         let own = overrides.get(setting.name);
-        let own = own.map(|value| Layered { name: setting.name, value, source: Source::Topic });
+        let own = own.map(|value| Layered { name: setting.name, value, source });
         let inherited = setting.synonyms.first().map(|first| self.synonyms(first.name, setting));
         Description {
             setting,
@@ -136,7 +139,7 @@ impl Defaults {
 
     fn layer(&self, source: Source, name: &'static str) -> Option<Layered<'_>> {
         let value = match source {
-            Source::Topic => None,
+            Source::Topic | Source::Group => None,
             Source::Broker => self.broker.get(name).map(String::as_str),
             Source::Cluster => self.cluster.get(name).map(String::as_str),
             Source::Static => self.at_start.given(name),

@@ -22,7 +22,7 @@ const MEANINGLESS: &str = "
     max.connection.creation.rate max.connections.per.ip max.connections.per.ip.overrides
     max.incremental.fetch.session.cache.slots max.request.partition.size.limit metric.reporters
     num.io.threads num.network.threads num.recovery.threads.per.data.dir
-    num.replica.alter.log.dirs.threads num.replica.fetchers offset.metadata.max.bytes process.roles
+    num.replica.alter.log.dirs.threads num.replica.fetchers process.roles
     producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests
     queued.max.request.bytes queued.max.requests request.timeout.ms reserved.broker.max.id
     sasl.mechanism.controller.protocol server.max.startup.time.ms

@@ -1,7 +1,7 @@
 //! Where the broker listens, and what it tells clients to connect to.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use super::kind::list;
@@ -24,6 +24,15 @@ impl Endpoint {
         // The resolver takes `0` and `0.0` for 0.0.0.0 as well.
         self.host.bytes().all(|byte| matches!(byte, b'0' | b'.'))
             || self.host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_unspecified())
+    }
+
+    /// With what it leaves open taken from a socket's own address.
+    pub fn filled_from(&self, socket: SocketAddr) -> Self {
+        let host = match self.host.is_empty() {
+            true => socket.ip().to_canonical().to_string(),
+            false => self.host.clone(),
+        };
+        Self { host, port: if self.port == 0 { socket.port() } else { self.port } }
     }
 }
 

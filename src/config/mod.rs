@@ -9,6 +9,7 @@ mod change;
 mod defaults;
 mod error;
 mod foreign;
+mod groups;
 mod kind;
 mod listeners;
 mod log;
@@ -21,8 +22,9 @@ mod tests;
 
 pub use broker::{BrokerConfig, IoBackend};
 pub use change::{ChangeError, Edit, Overrides, Subject, check_overrides, check_together};
-pub use defaults::{Defaults, Description, Scope};
+pub use defaults::{Defaults, Description, Scope, Source};
 pub use error::ConfigError;
+pub use groups::{Assignor, GroupsConfig, Timeouts};
 pub use kind::Kind;
 pub use listeners::Endpoint;
 pub use log::LogConfig;

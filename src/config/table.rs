@@ -12,7 +12,7 @@ pub struct Setting {
     pub default: Option<&'static str>,
     /// `None` for a setting that is checked and stored, but changes nothing.
     pub effect: Option<&'static str>,
-    /// For a topic setting, the broker settings that supply its default, strongest first.
+    /// For a topic's or a group's setting, the broker settings that supply its default, strongest first.
     pub synonyms: &'static [Synonym],
 }
 
@@ -175,6 +175,38 @@ pub const BROKER: &[Setting] = settings! {
         => "How often partitions are checked for compaction.";
     "log.cleaner.enable": Bool = "true" => "Whether compaction runs at all.";
 
+    "group.min.session.timeout.ms": Int(0, MAX) = "6000"
+        => "The shortest session that a classic member may ask for.";
+    "group.max.session.timeout.ms": Int(0, MAX) = "1800000" => "The longest.";
+    "group.initial.rebalance.delay.ms": Int(0, MAX) = "3000"
+        => "An empty classic group's first rebalance ends when nobody has joined for this long.";
+    "group.max.size": Int(1, MAX) = "2147483647"
+        => "The most members of a classic group. None takes more than 10,000.";
+    "group.consumer.max.size": Int(1, MAX) = "2147483647" => "Likewise for a consumer group.";
+    "group.consumer.session.timeout.ms": Int(1, MAX) = "45000"
+        => "The default for a group's `consumer.session.timeout.ms`.";
+    "group.consumer.min.session.timeout.ms": Int(1, MAX) = "45000" => "Its least value.";
+    "group.consumer.max.session.timeout.ms": Int(1, MAX) = "60000" => "Its greatest value.";
+    "group.consumer.heartbeat.interval.ms": Int(1, MAX) = "5000"
+        => "The default for a group's `consumer.heartbeat.interval.ms`.";
+    "group.consumer.min.heartbeat.interval.ms": Int(1, MAX) = "5000" => "Its least value.";
+    "group.consumer.max.heartbeat.interval.ms": Int(1, MAX) = "15000" => "Its greatest value.";
+    "group.consumer.assignors": List("`uniform`, `range` or both") = "uniform,range"
+        => "The assignors that members may ask for. The first is the default.";
+    "group.consumer.migration.policy": OneOf(&["bidirectional", "upgrade", "downgrade", "disabled"])
+        = "bidirectional" => "Which way a live group may change between the two protocols.";
+    "offset.metadata.max.bytes": Int(0, MAX) = "4096"
+        => "The most characters of metadata in a committed offset.";
+    "offsets.retention.minutes": Int(1, MAX) = "10080"
+        => "How long offsets outlast their use; see [groups](groups.md#expiry).";
+    "offsets.retention.check.interval.ms": Long(1) = "600000"
+        => "How often expired offsets and groups are looked for.";
+    "offsets.topic.num.partitions": Int(1, 10000) = "50"
+        => "Partitions of `__consumer_offsets`, when it is created.";
+    // Kafka's 100 MiB would let the active segments alone take 5 GiB, all of it read at start-up.
+    "offsets.topic.segment.bytes": Int(1024, MAX) = "524288"
+        => "Its `segment.bytes`, likewise. Start-up reads about this much of each partition.";
+
     "sapwood.shards": Int(1, 1024)
         => "Threads that own partitions; by default one for each CPU that affinity and cgroup \
             quota allow. May change between runs. Flag: `--shards`.";
@@ -194,8 +226,22 @@ pub const BROKER: &[Setting] = settings! {
             if that is less.";
     "sapwood.partitions.max": Int(1, MAX) = "100000"
         => "The most partitions that the broker takes, over all topics.";
+    "sapwood.groups.max": Int(1, MAX) = "100000" => "The most groups that the broker takes.";
+    "sapwood.groups.memory.bytes": Long(1 << 20) = "268435456"
+        => "Memory for all groups, their members and their offsets, taken on demand. New groups \
+            are refused once three quarters are in use.";
     "sapwood.single.copy.accepted": Bool = "false"
         => "Accepts any replication factor, for tools that insist on 3. There is still one copy.";
+};
+
+/// What `kafka-configs` can set for one group. Classic members bring their own timeouts.
+pub const GROUP: &[Setting] = settings! {
+    "consumer.session.timeout.ms": Int(1, MAX) = "45000",
+        [same("group.consumer.session.timeout.ms")]
+        => "A member that is silent for this long is removed.";
+    "consumer.heartbeat.interval.ms": Int(1, MAX) = "5000",
+        [same("group.consumer.heartbeat.interval.ms")]
+        => "How often members are told to send a heartbeat.";
 };
 
 /// `kafka-reassign-partitions --throttle` sets these. One node copies nothing, so they do nothing.

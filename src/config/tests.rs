@@ -136,7 +136,7 @@ fn a_topic_overrides_the_broker_whose_finer_unit_wins() {
 
 #[test]
 fn every_default_is_of_its_kind() {
-    for setting in table::TOPIC.iter().chain(table::ALL_BROKER.iter()) {
+    for setting in table::TOPIC.iter().chain(table::GROUP).chain(table::ALL_BROKER.iter()) {
         let normal = setting.default.and_then(|default| setting.kind.normalise(default));
         assert_eq!(normal.as_deref(), setting.default, "{}", setting.name);
     }
@@ -157,7 +157,7 @@ fn the_manual_matches_the_table() {
         format!("| {name} | {} | {} |{effect}\n", default(setting), setting.kind)
     };
     let (working, inert): (Vec<_>, _) = table::TOPIC.iter().partition(|it| it.effect.is_some());
-    let tables = [table::BROKER.iter().collect(), working, inert];
+    let tables = [table::BROKER.iter().collect(), working, inert, table::GROUP.iter().collect()];
 
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/configuration.md");
     let manual = std::fs::read_to_string(&path).unwrap();

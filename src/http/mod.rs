@@ -1,5 +1,8 @@
 //! The HTTP routes: `/metrics`, `/healthz` and `/readyz`.
 
+mod groups;
+mod lag;
+mod page;
 mod scrape;
 
 use std::convert::Infallible;
@@ -74,7 +77,8 @@ impl Routes {
             }
             ("/metrics", Some(sources)) => {
                 let _alone = self.scraping.lock().await;
-                match spawn_blocking(move || sources.render()).await {
+                let groups = lag::survey(&sources.inboxes, &sources.catalog).await;
+                match spawn_blocking(move || sources.render(&groups)).await {
                     Ok(Ok(page)) => response(StatusCode::OK, EXPOSITION, page.into()),
                     _ => plain(StatusCode::INTERNAL_SERVER_ERROR, "the page could not be made\n"),
                 }

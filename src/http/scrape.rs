@@ -1,4 +1,4 @@
-//! The metrics page. It reads atomics and a catalog snapshot, and asks nothing of any shard.
+//! The metrics page. Apart from the groups, it is made from atomics and a catalog snapshot.
 
 use std::sync::Arc;
 
@@ -6,47 +6,51 @@ use prometheus::TextEncoder;
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
 use prometheus::proto::MetricType::{COUNTER, GAUGE};
-use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
+use super::lag::GroupLag;
+use super::page::{Family, Page};
 use crate::catalog::Snapshot;
+use crate::config::Endpoint;
 use crate::memory::Memory;
 use crate::metrics::{Count, PartitionStats, ShardStats};
+use crate::shard::Inboxes;
 
 #[derive(Clone)]
 pub struct Sources {
     pub catalog: Arc<Snapshot>,
+    pub inboxes: Inboxes,
+    pub advertised: Endpoint,
     pub shards: Vec<(Arc<ShardStats>, Memory)>,
     /// How many of the shards have a ring.
     pub rings: usize,
     pub direct_io: bool,
 }
 
-/// A name without its prefix, a type, and the help text.
-type Family = (&'static str, MetricType, &'static str);
-type Series = (Vec<(&'static str, String)>, u64);
 type OfPartition = fn(&PartitionStats) -> &Count;
 type OfShard = fn(&ShardStats, &Memory) -> u64;
 
 #[rustfmt::skip]
-const PER_PARTITION: [(Family, OfPartition); 6] = [
-    (("partition_ingress_bytes_total", COUNTER, "Bytes of batches appended, as stored."), |it| &it.ingress_bytes),
-    (("partition_ingress_records_total", COUNTER, "Records appended."), |it| &it.ingress_records),
-    (("partition_egress_bytes_total", COUNTER, "Bytes of batches sent in Fetch responses."), |it| &it.egress_bytes),
-    (("partition_egress_records_total", COUNTER, "Records sent in Fetch responses."), |it| &it.egress_records),
-    (("partition_size_bytes", GAUGE, "Bytes in the log, without reserved space."), |it| &it.size_bytes),
-    (("partition_segments", GAUGE, "Closed segments and the active one."), |it| &it.segments),
+const PER_PARTITION: [(Family, OfPartition); 8] = [
+    (("sapwood_partition_ingress_bytes_total", COUNTER, "Bytes of batches appended, as stored."), |it| &it.ingress_bytes),
+    (("sapwood_partition_ingress_records_total", COUNTER, "Records appended."), |it| &it.ingress_records),
+    (("sapwood_partition_egress_bytes_total", COUNTER, "Bytes of batches sent in Fetch responses."), |it| &it.egress_bytes),
+    (("sapwood_partition_egress_records_total", COUNTER, "Records sent in Fetch responses."), |it| &it.egress_records),
+    (("sapwood_partition_size_bytes", GAUGE, "Bytes in the log, without reserved space."), |it| &it.size_bytes),
+    (("sapwood_partition_segments", GAUGE, "Closed segments and the active one."), |it| &it.segments),
+    (("kafka_topic_partition_current_offset", GAUGE, "The high watermark."), |it| &it.high_watermark),
+    (("kafka_topic_partition_oldest_offset", GAUGE, "The first offset that can be read."), |it| &it.log_start),
 ];
 
 #[rustfmt::skip]
 const PER_SHARD: [(Family, OfShard); 4] = [
-    (("memory_used_bytes", GAUGE, "Memory in use for requests, responses and caches."), |_, it| it.used() as u64),
-    (("memory_budget_bytes", GAUGE, "The shard's share of sapwood.memory.bytes."), |_, it| it.total as u64),
-    (("cache_hits_total", COUNTER, "Reads served from a partition's tail in memory."), |it, _| it.cache_hits.get()),
-    (("cache_misses_total", COUNTER, "Reads served from disk."), |it, _| it.cache_misses.get()),
+    (("sapwood_memory_used_bytes", GAUGE, "Memory in use for requests, responses and caches."), |_, it| it.used() as u64),
+    (("sapwood_memory_budget_bytes", GAUGE, "The shard's share of sapwood.memory.bytes."), |_, it| it.total as u64),
+    (("sapwood_cache_hits_total", COUNTER, "Reads served from a partition's tail in memory."), |it, _| it.cache_hits.get()),
+    (("sapwood_cache_misses_total", COUNTER, "Reads served from disk."), |it, _| it.cache_misses.get()),
 ];
 
 impl Sources {
-    pub fn render(&self) -> prometheus::Result<String> {
+    pub fn render(&self, groups: &[GroupLag]) -> prometheus::Result<String> {
         let mut page = Page::default();
         let partitions = || {
             self.catalog.topics().flat_map(|topic| {
@@ -67,6 +71,16 @@ impl Sources {
                 }),
             )?;
         }
+        let topics = self.catalog.topics();
+        page.add(
+            ("kafka_topic_partitions", GAUGE, "Partitions of the topic."),
+            topics.map(|it| (vec![("topic", it.name.to_string())], it.partitions.len() as u64)),
+        )?;
+        super::groups::add_to(&mut page, groups)?;
+        page.add(("kafka_brokers", GAUGE, "Brokers in the cluster."), [(Vec::new(), 1)])?;
+        let (id, address) = (self.catalog.node_id.to_string(), self.advertised.to_string());
+        let broker = vec![("id", id), ("address", address)];
+        page.add(("kafka_broker_info", GAUGE, "This broker's id and address."), [(broker, 1)])?;
         for (family, value) in PER_SHARD {
             let shards = self.shards.iter().enumerate();
             page.add(
@@ -82,7 +96,7 @@ impl Sources {
             (vec![("reason", reason.to_owned())], total)
         };
         page.add(
-            ("segment_rolls_total", COUNTER, "Segments closed, by the limit reached."),
+            ("sapwood_segment_rolls_total", COUNTER, "Segments closed, by the limit reached."),
             [
                 by_reason("size", |it| &it.rolls_by_size),
                 by_reason("time", |it| &it.rolls_by_time),
@@ -90,7 +104,7 @@ impl Sources {
             ],
         )?;
         page.add(
-            ("segments_deleted_total", COUNTER, "Segments that retention has removed."),
+            ("sapwood_segments_deleted_total", COUNTER, "Segments that retention has removed."),
             [
                 by_reason("size", |it| &it.deleted_by_size),
                 by_reason("time", |it| &it.deleted_by_time),
@@ -98,64 +112,28 @@ impl Sources {
         )?;
         let passes = self.shards.iter().map(|(stats, _)| stats.compactions.get()).sum();
         let help = "Passes of compaction that have been completed.";
-        page.add(("compactions_total", COUNTER, help), [(Vec::new(), passes)])?;
+        page.add(("sapwood_compactions_total", COUNTER, help), [(Vec::new(), passes)])?;
         let set_aside = self.shards.iter().map(|(stats, _)| stats.bytes_set_aside.get()).sum();
         let help = "Bytes of unfinished writes that start-up left out, and copied aside.";
-        page.add(("recovery_set_aside_bytes_total", COUNTER, help), [(Vec::new(), set_aside)])?;
+        page.add(
+            ("sapwood_recovery_set_aside_bytes_total", COUNTER, help),
+            [(Vec::new(), set_aside)],
+        )?;
         let offline = partitions().map(|(.., stats)| stats.offline.get()).sum();
         let help = "Partitions that are fenced, wholly or in part.";
-        page.add(("partitions_offline", GAUGE, help), [(Vec::new(), offline)])?;
+        page.add(("sapwood_partitions_offline", GAUGE, help), [(Vec::new(), offline)])?;
 
         let backends = [("uring", self.rings), ("blocking", self.shards.len() - self.rings)];
         let running = backends.into_iter().filter(|(_, shards)| *shards > 0).map(|(name, _)| {
             (vec![("backend", name.to_owned()), ("direct", self.direct_io.to_string())], 1)
         });
-        page.add(("io_backend_info", GAUGE, "The disk back end that really runs."), running)?;
+        page.add(
+            ("sapwood_io_backend_info", GAUGE, "The disk back end that really runs."),
+            running,
+        )?;
         let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
-        page.add(("build_info", GAUGE, "The running version."), [(version, 1)])?;
+        page.add(("sapwood_build_info", GAUGE, "The running version."), [(version, 1)])?;
         TextEncoder::new().encode_utf8(&ProcessCollector::for_self().collect(), &mut page.0)?;
         Ok(page.0)
     }
-}
-
-#[derive(Default)]
-struct Page(String);
-
-impl Page {
-    fn add(
-        &mut self,
-        (name, kind, help): Family,
-        series: impl IntoIterator<Item = Series>,
-    ) -> prometheus::Result<()> {
-        let metrics: Vec<_> = series.into_iter().map(|series| metric(kind, series)).collect();
-        if metrics.is_empty() {
-            return Ok(());
-        }
-        let mut family = MetricFamily::default();
-        family.set_name(format!("sapwood_{name}"));
-        family.set_help(help.into());
-        family.set_field_type(kind);
-        family.set_metric(metrics);
-        TextEncoder::new().encode_utf8(&[family], &mut self.0)
-    }
-}
-
-fn metric(kind: MetricType, (labels, value): Series) -> Metric {
-    let pair = |(name, value): (&str, String)| {
-        let mut pair = LabelPair::default();
-        pair.set_name(name.into());
-        pair.set_value(value);
-        pair
-    };
-    let mut metric = Metric::from_label(labels.into_iter().map(pair).collect());
-    if kind == COUNTER {
-        let mut counter = Counter::default();
-        counter.set_value(value as f64);
-        metric.set_counter(counter);
-    } else {
-        let mut gauge = Gauge::default();
-        gauge.set_value(value as f64);
-        metric.set_gauge(gauge);
-    }
-    metric
 }

@@ -19,6 +19,9 @@ pub mod kind {
     pub const TARGET_EPOCH: i16 = 6;
     pub const TARGET: i16 = 7;
     pub const PROGRESS: i16 = 8;
+
+    pub const ALL: [i16; 8] =
+        [OLD_COMMIT, COMMIT, CLASSIC_GROUP, GROUP_EPOCH, MEMBER, TARGET_EPOCH, TARGET, PROGRESS];
 }
 
 /// The versions that Kafka 4.4 writes. Those of consumer groups are all 0.

@@ -116,13 +116,7 @@ impl Acceptor {
             io::Error::other(format!("{limit} are open; raise max.connections or ulimit -n"))
         })?;
         stream.set_nodelay(true)?;
-        let (reached, mut advertised) = (stream.local_addr()?, advertise.clone());
-        if advertised.host.is_empty() {
-            advertised.host = reached.ip().to_canonical().to_string();
-        }
-        if advertised.port == 0 {
-            advertised.port = reached.port();
-        }
+        let advertised = advertise.filled_from(stream.local_addr()?);
         let shard = self.next_shard.replace((self.next_shard.get() + 1) % self.inboxes.count());
         let handover = Handover {
             stream: stream.into_std()?,

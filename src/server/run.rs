@@ -76,8 +76,15 @@ pub async fn run(
     };
     let fleet = Fleet::start(plan, volume, &mut rng).await?;
 
-    let (shards, rings) = (fleet.gauges.clone(), fleet.rings);
-    sources.send_replace(Some(Sources { catalog: snapshot, shards, rings, direct_io: *direct_io }));
+    let (clients, advertise) = (sockets[0].0.address, &sockets[0].1);
+    sources.send_replace(Some(Sources {
+        catalog: snapshot,
+        inboxes: fleet.inboxes.clone(),
+        advertised: advertise.filled_from(clients),
+        shards: fleet.gauges.clone(),
+        rings: fleet.rings,
+        direct_io: *direct_io,
+    }));
     let writing = writer.run(async |catalog: Arc<catalog::Snapshot>| {
         sources.send_modify(|it| it.iter_mut().for_each(|it| it.catalog = catalog.clone()));
         fleet.publish(catalog).await
@@ -87,7 +94,6 @@ pub async fn run(
         layout::empty_trash(&trash_volume).await.unwrap_or_else(|error| tracing::warn!("{error}"));
     });
     let acceptor = Acceptor::new(config, catalog, fleet.inboxes.clone(), resources.connections);
-    let clients = sockets[0].0.address;
     let metrics_note = metrics.map(|it| format!(", metrics at http://{it}/metrics"));
     tracing::info!(
         "serving {path:?} on {clients} with {} shards{}",

@@ -10,6 +10,7 @@ use futures_util::future::join_all;
 use rustix::io::Errno;
 use tokio::sync::{mpsc, oneshot};
 
+use super::groups::GroupUsage;
 use super::thread::{Seat, Step};
 use super::{Inboxes, Shard};
 use crate::catalog::Snapshot;
@@ -92,6 +93,7 @@ impl Fleet {
         let (inboxes, receivers) = Inboxes::new(plan.shards);
         let (step_sender, mut steps) = mpsc::channel(plan.shards);
         let (mut gauges, mut assignments, mut signals) = (Vec::new(), Vec::new(), Vec::new());
+        let group_usage = Arc::<GroupUsage>::default();
         for (index, inbox) in receivers.into_iter().enumerate() {
             let (assign, assigned) = oneshot::channel();
             let (signal, run_begun) = oneshot::channel();
@@ -106,6 +108,7 @@ impl Fleet {
                 plan: plan.clone(),
                 memory,
                 stats,
+                group_usage: group_usage.clone(),
                 journal_id: rng.u64(..),
                 inboxes: inboxes.clone(),
                 inbox,
@@ -153,7 +156,7 @@ impl Fleet {
     pub async fn publish(&self, catalog: Arc<Snapshot>) -> Result<(), StorageError> {
         let new = catalog.clone();
         self.on_each(async move |shard| shard.adopt(&new, Some(&shard.catalog()))).await;
-        self.on_each(async move |shard| drop(shard.catalog.replace(catalog))).await;
+        self.on_each(async move |shard| shard.switch_to(catalog)).await;
         self.try_on_each(async |shard| shard.remove_deleted().await).await
     }
 

@@ -7,6 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 
 use super::Shard;
+use crate::coordinator::Groups;
 
 const INBOX_JOBS: usize = 1024;
 
@@ -28,7 +29,7 @@ impl Inboxes {
     }
 
     /// Partitions are dealt out in turn, so a topic's spread evenly.
-    pub(super) fn owner(&self, slot: usize) -> usize {
+    pub fn owner(&self, slot: usize) -> usize {
         slot % self.count()
     }
 
@@ -37,7 +38,7 @@ impl Inboxes {
         let _ = self.0[shard].send(Box::new(job)).await;
     }
 
-    pub(super) async fn ask<T: Send + 'static>(
+    pub async fn ask<T: Send + 'static>(
         &self,
         shard: usize,
         task: impl AsyncFnOnce(Rc<Shard>) -> T + Send + 'static,
@@ -49,5 +50,18 @@ impl Inboxes {
         })
         .await;
         receiver.await.ok()
+    }
+
+    /// An answer from each group coordinator. That of one which is unavailable is closed.
+    pub async fn ask_coordinators<T: Send + 'static>(
+        &self,
+        ask: fn(&Groups) -> T,
+    ) -> Vec<oneshot::Receiver<T>> {
+        let mut answers = Vec::new();
+        for shard in 0..self.count() {
+            let asked = self.ask(shard, async move |shard| shard.coordinators.ask_all(ask)).await;
+            answers.extend(asked.unwrap_or_else(|| vec![oneshot::channel().1]));
+        }
+        answers
     }
 }

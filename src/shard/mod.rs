@@ -2,6 +2,7 @@
 //! its partitions. Others send it work through a bounded inbox.
 
 mod fleet;
+mod groups;
 mod inbox;
 mod thread;
 
@@ -10,8 +11,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use self::fleet::{Fleet, FleetError, Plan};
+use self::groups::Coordinators;
 pub use self::inbox::Inboxes;
-use crate::catalog::{Snapshot, Topic};
+use crate::catalog::{OFFSETS_TOPIC, Snapshot, Topic};
 use crate::clock::Clock;
 use crate::format::compression::Decompressor;
 use crate::memory::Memory;
@@ -23,8 +25,9 @@ pub struct Shard {
     pub memory: Memory,
     pub clock: Rc<dyn Clock>,
     pub decompressor: RefCell<Decompressor>,
+    pub coordinators: Coordinators,
+    pub inboxes: Inboxes,
     catalog: RefCell<Arc<Snapshot>>,
-    inboxes: Inboxes,
 }
 
 impl Shard {
@@ -61,13 +64,25 @@ impl Shard {
     }
 
     /// Takes on those of the catalog's partitions that are its own, and new or changed.
-    fn adopt(&self, catalog: &Snapshot, known: Option<&Snapshot>) {
+    fn adopt(self: &Rc<Self>, catalog: &Snapshot, known: Option<&Snapshot>) {
         let is_known = |topic: &Arc<Topic>| {
             let known = known.and_then(|known| known.topic_by_id(topic.id));
             known.is_some_and(|known| Arc::ptr_eq(known, topic))
         };
         let changed = catalog.topics().filter(|topic| !is_known(topic));
-        changed.flat_map(|topic| self.own_partitions(topic)).for_each(|spec| self.store.add(spec));
+        for spec in changed.flat_map(|topic| self.own_partitions(topic)) {
+            if &*spec.topic_name == OFFSETS_TOPIC {
+                self.coordinators.start(self, &spec);
+            }
+            self.store.add(spec);
+        }
+    }
+
+    fn switch_to(&self, catalog: Arc<Snapshot>) {
+        let deletions = catalog.topic_deletions;
+        if self.catalog.replace(catalog).topic_deletions != deletions {
+            self.coordinators.wake();
+        }
     }
 
     async fn remove_deleted(&self) -> Result<(), StorageError> {

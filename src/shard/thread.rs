@@ -9,6 +9,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{mpsc, oneshot};
 
+use super::groups::{Coordinators, GroupUsage};
 use super::inbox::Inbox;
 use super::{FleetError, Inboxes, Plan, Shard};
 use crate::clock::SystemClock;
@@ -33,6 +34,7 @@ pub(super) struct Seat {
     pub plan: Arc<Plan>,
     pub memory: Memory,
     pub stats: Arc<ShardStats>,
+    pub group_usage: Arc<GroupUsage>,
     pub journal_id: u64,
     pub inboxes: Inboxes,
     pub inbox: Inbox,
@@ -110,6 +112,7 @@ impl Seat {
             memory: self.memory,
             clock,
             decompressor: RefCell::new(Decompressor::new(expansion)),
+            coordinators: Coordinators::new(plan.config.clone(), self.group_usage),
             catalog: RefCell::new(plan.catalog.clone()),
             inboxes: self.inboxes,
         });

@@ -5,10 +5,14 @@ use std::collections::BTreeMap;
 use super::resources::Resource;
 use super::{Context, Refusal, change_each, code_and_message};
 use crate::api::codes;
-use crate::catalog::Draft;
+use crate::catalog::{Draft, is_internal};
 use crate::config::{ChangeError, Defaults, Edit, Overrides, Scope, Subject, check_together};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::configs::*;
+
+/// Any name can be given settings, and they stay until they are removed.
+const MAX_CONFIGURED_GROUPS: usize = 10_000;
+const MAX_CONFIGURED_NAME_BYTES: usize = 1024;
 
 #[derive(Clone, Copy)]
 struct Manner {
@@ -43,6 +47,7 @@ async fn alter_all(
         let edits = parse(edits)?;
         match Resource::parse(*resource_type, name, draft.snapshot().node_id)? {
             Resource::Topic => alter_topic(draft, name, &edits, manner),
+            Resource::Group => alter_group(draft, name, &edits, manner),
             Resource::Broker(scope) => alter_broker(draft, scope, &edits, manner),
             Resource::Bare(kind) => {
                 let why = format!("sapwood has no settings for {kind}.");
@@ -86,8 +91,38 @@ fn alter_topic(
     let overrides = apply(Subject::Topic, old, edits)?;
     check_together(&overrides, &draft.snapshot().defaults).map_err(refuse(Subject::Topic))?;
     let topic = topic.ok_or_else(|| Refusal::no_topic(name))?;
+    if is_internal(name) && overrides.get("cleanup.policy").is_none_or(|it| it != "compact") {
+        let why = format!("{name} must keep cleanup.policy=compact, or its state would be lost.");
+        return Err(Refusal::new(ErrorCode::INVALID_CONFIG, why));
+    }
     if !manner.validate_only {
         draft.configure_topic(&topic, overrides);
+    }
+    Ok(())
+}
+
+fn alter_group(
+    draft: &mut Draft<'_>,
+    group: &str,
+    edits: &BTreeMap<String, Edit>,
+    manner: Manner,
+) -> Result<(), Refusal> {
+    let (catalog, config) = (draft.snapshot(), &draft.config.groups);
+    let old = catalog.group_overrides(group);
+    let overrides = apply(Subject::Group, manner.incremental.then_some(old), edits)?;
+    config.check_own(&overrides).map_err(refuse(Subject::Group))?;
+    if old.is_empty() && !overrides.is_empty() {
+        let names = catalog.configured_groups();
+        if names.len() >= MAX_CONFIGURED_GROUPS || group.len() > MAX_CONFIGURED_NAME_BYTES {
+            let why = format!(
+                "At most {MAX_CONFIGURED_GROUPS} groups, with names of up to \
+                 {MAX_CONFIGURED_NAME_BYTES} bytes, can have settings of their own."
+            );
+            return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, why));
+        }
+    }
+    if !manner.validate_only {
+        draft.configure_group(group, overrides);
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use futures_util::{StreamExt, stream};
 
 use super::Context;
 use crate::api::scatter::{Place, Scatter, gather, owned, route};
+use crate::catalog::is_internal;
 use crate::format::Offset;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::partitions::*;
@@ -24,6 +25,7 @@ pub async fn delete(cx: &Context, request: DeleteRecordsRequest) -> DeleteRecord
             let place = Place { topic: topics.len(), partition: answers.len() };
             let mut answer = TrimmedPartition { index, ..Default::default() };
             match route(&cx.shard, topic, index, -1) {
+                Ok(_) if is_internal(&name) => answer.error = ErrorCode::INVALID_TOPIC_EXCEPTION,
                 Ok(_) if only_compacts => answer.error = ErrorCode::POLICY_VIOLATION,
                 Ok(route) => trims.push(route.owner, place, (route.id, offset)),
                 Err(error) => answer.error = error,

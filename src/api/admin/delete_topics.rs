@@ -38,7 +38,7 @@ pub async fn delete(
         if names.iter().all(|name| all.contains(name)) {
             return Err(Refusal::invalid("The request has both the topic's name and its id."));
         }
-        draft.delete_topic(topic.id);
+        draft.delete_topic(&topic)?;
         Ok((Some(topic.name.to_string()), topic.id))
     };
     let outcomes = change_each(cx, subjects.into_iter().map(|it| (it, ())), delete).await;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::resources::Resource;
 use super::{Context, Refusal, code_and_message};
 use crate::catalog::Snapshot;
-use crate::config::{Description, Kind, table};
+use crate::config::{Description, Kind, Source, table};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::configs::*;
 
@@ -53,12 +53,16 @@ fn settings(
     let keys = keys.as_deref().unwrap_or_default();
     let wanted = |it: &&table::Setting| keys.is_empty() || keys.iter().any(|key| key == it.name);
     let (defaults, entry) = (&catalog.defaults, |it| entry(it, request));
+    let own = |source, overrides, settings: &'static [table::Setting]| {
+        let settings = settings.iter().filter(wanted);
+        settings.map(|it| defaults.describe_own(source, overrides, it)).map(entry).collect()
+    };
     Ok(match Resource::parse(*resource_type, name, catalog.node_id)? {
         Resource::Topic => {
             let topic = catalog.topic(name).ok_or_else(|| Refusal::no_topic(name))?;
-            let settings = table::TOPIC.iter().filter(wanted);
-            settings.map(|it| defaults.describe_topic(&topic.overrides, it)).map(entry).collect()
+            own(Source::Topic, &topic.overrides, table::TOPIC)
         }
+        Resource::Group => own(Source::Group, catalog.group_overrides(name), table::GROUP),
         Resource::Broker(scope) => {
             let settings = table::ALL_BROKER.iter().filter(wanted);
             settings.filter_map(|it| defaults.describe_broker(scope, it)).map(entry).collect()

@@ -14,6 +14,8 @@ const TYPES: [i8; 5] = [TOPIC, BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP];
 pub enum Resource {
     /// With a valid name. It may not exist.
     Topic,
+    /// It need not exist.
+    Group,
     Broker(Scope),
     /// One that has settings in Kafka and none here, and what to call its kind.
     Bare(&'static str),
@@ -33,7 +35,7 @@ impl Resource {
             }
             (TOPIC, _) => Ok(check_name(name).map(|()| Self::Topic)?),
             (CLIENT_METRICS, _) => Ok(Self::Bare("client metrics")),
-            (GROUP, _) => Ok(Self::Bare("groups")),
+            (GROUP, _) => Ok(Self::Group),
             _ => Err(Refusal::invalid(format!("Unknown resource type {resource_type}."))),
         }
     }
@@ -59,6 +61,7 @@ pub fn list(cx: &Context, request: ListConfigResourcesRequest) -> ListConfigReso
 fn names(catalog: &Snapshot, resource_type: i8) -> Vec<String> {
     match resource_type {
         TOPIC => catalog.topics().map(|topic| topic.name.to_string()).collect(),
+        GROUP => catalog.configured_groups().cloned().collect(),
         BROKER | BROKER_LOGGER => vec![catalog.node_id.to_string()],
         _ => Vec::new(),
     }

@@ -7,6 +7,8 @@ use crate::protocol::ErrorCode;
 pub const NOT_COMMITTED: Offset = Offset(-1);
 /// From this version on, OffsetFetch takes a list of groups.
 pub const FETCHES_MANY_FROM: i16 = 8;
+/// From this version on, OffsetCommit knows of the consumer protocol.
+pub const COMMITS_BY_EPOCH_FROM: i16 = 9;
 
 messages! {
     struct CommitRequest {

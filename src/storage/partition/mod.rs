@@ -176,6 +176,12 @@ impl Partition {
         self.log.borrow().timeline.appended_at(offset)
     }
 
+    /// Whether an append that has failed, or is not yet durable, may still become visible.
+    pub fn has_appends_in_doubt(&self) -> bool {
+        let log = self.log.borrow();
+        log.marks.visible.offset < log.end().offset
+    }
+
     pub fn watch(&self, watcher: &Arc<Watcher>) {
         self.watchers.borrow_mut().add(watcher);
     }

@@ -1,0 +1,93 @@
+//! ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::desk::ask_each;
+use crate::api::Context;
+use crate::protocol::ErrorCode;
+use crate::protocol::messages::consumer_group::*;
+use crate::protocol::messages::groups::*;
+use crate::protocol::messages::metadata::NOT_ASKED;
+
+/// With no ACLs everything is allowed. A bit for each of Kafka's operations on a group.
+const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
+/// Before this version, a group that does not exist is only said to be dead.
+const NOT_FOUND_FROM: i16 = 6;
+
+pub async fn list(cx: Rc<Context>, request: ListGroupsRequest) -> ListGroupsResponse {
+    cx.shard.memory.responses.room().await;
+    let filter = |wanted: Vec<String>| {
+        let wanted: BTreeSet<_> = wanted.iter().map(|it| it.trim().to_lowercase()).collect();
+        move |it: &str| wanted.is_empty() || wanted.contains(&it.to_lowercase())
+    };
+    let (has_state, has_type) = (filter(request.states), filter(request.types));
+    let mut groups = Vec::new();
+    for answer in cx.shard.inboxes.ask_coordinators(|it| it.list().collect::<Vec<_>>()).await {
+        let Ok(listed) = answer.await else {
+            let error = ErrorCode::COORDINATOR_NOT_AVAILABLE;
+            return ListGroupsResponse { error, ..Default::default() };
+        };
+        groups.extend(
+            listed.into_iter().filter(|it| has_state(&it.state) && has_type(&it.group_type)),
+        );
+    }
+    ListGroupsResponse { groups, ..Default::default() }
+}
+
+pub async fn describe_classic(
+    cx: Rc<Context>,
+    request: DescribeGroupsRequest,
+    version: i16,
+) -> DescribeGroupsResponse {
+    cx.shard.memory.responses.room().await;
+    let operations = if request.include_operations { GROUP_OPERATIONS } else { NOT_ASKED };
+    let names = request.groups.into_iter().map(|name| (name, ()));
+    let answers = ask_each(&cx, names, |groups, _, name, ()| groups.describe_classic(name)).await;
+    let dead = |group| DescribedGroup { group, state: "Dead".into(), ..Default::default() };
+    let groups = answers.map(|group, answer| match answer {
+        Ok(Ok(described)) => DescribedGroup { group, operations, ..described },
+        Ok(Err(_)) if version < NOT_FOUND_FROM => DescribedGroup { operations, ..dead(group) },
+        Ok(Err(why)) => DescribedGroup {
+            error: ErrorCode::GROUP_ID_NOT_FOUND,
+            error_message: Some(why),
+            ..dead(group)
+        },
+        Err(error) => DescribedGroup { group, error, ..Default::default() },
+    });
+    DescribeGroupsResponse { groups: groups.await, ..Default::default() }
+}
+
+pub async fn describe_consumers(
+    cx: Rc<Context>,
+    request: DescribeConsumersRequest,
+) -> DescribeConsumersResponse {
+    cx.shard.memory.responses.room().await;
+    let operations = if request.include_operations { GROUP_OPERATIONS } else { NOT_ASKED };
+    let names = request.groups.into_iter().map(|name| (name, ()));
+    let answers =
+        ask_each(&cx, names, |groups, scene, name, ()| groups.describe_consumers(scene, name))
+            .await;
+    let groups = answers.map(|group, answer| {
+        let (error, error_message) = match answer {
+            _ if group.is_empty() => (ErrorCode::INVALID_GROUP_ID, None),
+            Ok(Ok(described)) => return DescribedConsumers { group, operations, ..described },
+            Ok(Err(why)) => (ErrorCode::GROUP_ID_NOT_FOUND, Some(why)),
+            Err(error) => (error, None),
+        };
+        DescribedConsumers { group, error, error_message, ..Default::default() }
+    });
+    DescribeConsumersResponse { groups: groups.await, ..Default::default() }
+}
+
+pub async fn delete(
+    cx: &Context,
+    request: DeleteGroupsRequest,
+) -> impl Future<Output = DeleteGroupsResponse> + use<> {
+    let names = request.groups.into_iter().map(|name| (name, ()));
+    let answers = ask_each(cx, names, |groups, scene, name, ()| groups.delete(scene, name)).await;
+    async {
+        let groups = answers.map(|group, (Ok(error) | Err(error))| DeletedGroup { group, error });
+        DeleteGroupsResponse { groups: groups.await, ..Default::default() }
+    }
+}

@@ -1,0 +1,191 @@
+//! One group's committed offsets.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::limits::{ENTRY_BYTES, MAX_COMMIT_BYTES, TOPIC_BYTES};
+use super::turn::{Scene, Turn};
+use crate::catalog::Snapshot;
+use crate::format::{Offset, Timestamp, Uuid};
+use crate::protocol::group_records::*;
+use crate::protocol::messages::commits::*;
+use crate::protocol::messages::partitions::TopicPartitions;
+use crate::protocol::{ErrorCode, Versioned};
+
+#[derive(Default)]
+pub struct Commits {
+    by_topic: BTreeMap<Arc<str>, BTreeMap<i32, CommitValue>>,
+    count: usize,
+    /// Of their metadata and their topics' names.
+    text_bytes: usize,
+}
+
+/// An OffsetCommit, sorted into what may be stored and the answer if it is.
+pub struct Proposal {
+    pub commits: Vec<(Arc<str>, i32, CommitValue)>,
+    response: CommitResponse,
+}
+
+impl Proposal {
+    pub fn new(scene: Scene<'_>, topics: Vec<TopicCommit>, retention_ms: i64) -> Self {
+        let expires = match retention_ms {
+            -1 => Timestamp::NONE,
+            retention_ms => Timestamp(scene.time.0.saturating_add(retention_ms)),
+        };
+        let mut commits = Vec::new();
+        let answer = |TopicCommit { name, partitions }| {
+            let topic = scene.catalog.topic(&name);
+            let mut propose = |PartitionCommit { index, offset, leader_epoch, metadata }| {
+                let topic = topic.filter(|topic| topic.partition(index).is_some());
+                let topic = topic.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+                let metadata: String = Option::unwrap_or_default(metadata);
+                if metadata.encode_utf16().count() > scene.config.max_commit_metadata {
+                    return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
+                }
+                let (time, topic_id) = (scene.time, Some(topic.id));
+                let value = CommitValue { offset, leader_epoch, metadata, time, expires, topic_id };
+                commits.push((topic.name.clone(), index, value));
+                Ok(())
+            };
+            let partitions = Vec::into_iter(partitions).map(|it: PartitionCommit| PartitionError {
+                index: it.index,
+                error: propose(it).err().unwrap_or_default(),
+            });
+            TopicErrors { partitions: partitions.collect(), name }
+        };
+        let topics = topics.into_iter().map(answer).collect();
+        Self { commits, response: CommitResponse { topics, ..Default::default() } }
+    }
+
+    /// As in Kafka, the error replaces all but that of a partition which does not exist.
+    pub fn refuse(mut self, error: ErrorCode) -> CommitResponse {
+        let partitions = self.response.topics.iter_mut().flat_map(|it| &mut it.partitions);
+        let known = partitions.filter(|it| it.error != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+        known.for_each(|it| it.error = error);
+        self.response
+    }
+}
+
+impl Commits {
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// Each counts the group's name, which the record that deletes it will hold.
+    pub fn footprint(&self, group: &str) -> usize {
+        self.count * (ENTRY_BYTES + group.len())
+            + self.by_topic.len() * TOPIC_BYTES
+            + self.text_bytes
+    }
+
+    /// An offset that the group already has can be moved even when there is no room.
+    pub fn accept(&mut self, turn: &mut Turn<'_>, proposal: Proposal) -> CommitResponse {
+        let (mut bytes, mut growth) = (0, 0);
+        for (topic, partition, value) in &proposal.commits {
+            let whole = ENTRY_BYTES + turn.group.len() + topic.len() + value.metadata.len();
+            let old = self.get(topic, *partition).map(|it| it.metadata.len());
+            growth += old.map_or(whole, |old| value.metadata.len().saturating_sub(old));
+            bytes += whole;
+        }
+        if bytes > MAX_COMMIT_BYTES || growth > turn.scene.room.bytes {
+            return proposal.refuse(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
+        }
+        for (topic, partition, value) in proposal.commits {
+            let version = match value.expires {
+                Timestamp::NONE => COMMIT_VERSION,
+                _ => EXPIRING_COMMIT_VERSION,
+            };
+            turn.store_commit(&topic, partition, Some(value.encode(version)));
+            self.insert(topic, partition, value);
+        }
+        proposal.response
+    }
+
+    pub fn insert(&mut self, topic: Arc<str>, partition: i32, value: CommitValue) {
+        let name_bytes = topic.len();
+        self.count += 1;
+        self.text_bytes += name_bytes + value.metadata.len();
+        if let Some(old) = self.by_topic.entry(topic).or_default().insert(partition, value) {
+            self.count -= 1;
+            self.text_bytes -= name_bytes + old.metadata.len();
+        }
+    }
+
+    /// Tells if there was one.
+    pub fn forget(&mut self, topic: &str, partition: i32) -> bool {
+        let Some(partitions) = self.by_topic.get_mut(topic) else { return false };
+        let Some(old) = partitions.remove(&partition) else { return false };
+        if partitions.is_empty() {
+            self.by_topic.remove(topic);
+        }
+        self.count -= 1;
+        self.text_bytes -= topic.len() + old.metadata.len();
+        true
+    }
+
+    pub fn delete(&mut self, turn: &mut Turn<'_>, topic: &str, partition: i32) {
+        if self.forget(topic, partition) {
+            turn.store_commit(topic, partition, None);
+        }
+    }
+
+    pub fn delete_where(&mut self, turn: &mut Turn<'_>, test: impl Fn(&str, &CommitValue) -> bool) {
+        let doomed = self.iter().filter(|(topic, _, value)| test(topic, value));
+        let doomed: Vec<_> =
+            doomed.map(|(topic, partition, _)| (topic.clone(), partition)).collect();
+        doomed.into_iter().for_each(|(topic, partition)| self.delete(turn, &topic, partition));
+    }
+
+    /// The id tells a topic from a later one of the same name.
+    pub fn delete_orphans(&mut self, turn: &mut Turn<'_>) {
+        let catalog: &Snapshot = turn.scene.catalog;
+        self.delete_where(turn, |name, value| {
+            let id = value.topic_id.filter(|id| *id != Uuid::ZERO);
+            catalog.topic(name).is_none_or(|topic| id.is_some_and(|id| id != topic.id))
+        });
+    }
+
+    /// `None` asks for all. A partition is answered once, however often it is named.
+    pub fn fetch(&self, asked: Option<Vec<TopicPartitions>>) -> Vec<CommittedTopic> {
+        let describe = |index, value: Option<&CommitValue>| match value {
+            None => CommittedPartition { index, ..Default::default() },
+            Some(value) => CommittedPartition {
+                index,
+                offset: value.offset,
+                leader_epoch: value.leader_epoch,
+                metadata: Some(value.metadata.clone()),
+                ..Default::default()
+            },
+        };
+        let Some(asked) = asked else {
+            let topics = self.by_topic.iter().map(|(name, values)| CommittedTopic {
+                name: name.to_string(),
+                partitions: values.iter().map(|(&index, it)| describe(index, Some(it))).collect(),
+            });
+            return topics.collect();
+        };
+        let mut told = BTreeSet::new();
+        let topics = asked.into_iter().map(|TopicPartitions { name, partitions }| {
+            let (key, values) = self.by_topic.get_key_value(name.as_str()).unzip();
+            let partitions = partitions.into_iter().filter_map(|index| {
+                let value = values.and_then(|values| values.get(&index));
+                (value.is_none() || told.insert((key, index))).then(|| describe(index, value))
+            });
+            CommittedTopic { partitions: partitions.collect(), name }
+        });
+        topics.collect()
+    }
+
+    pub fn offsets(&self) -> impl Iterator<Item = (&Arc<str>, i32, Offset)> {
+        self.iter().map(|(topic, partition, value)| (topic, partition, value.offset))
+    }
+
+    fn get(&self, topic: &str, partition: i32) -> Option<&CommitValue> {
+        self.by_topic.get(topic)?.get(&partition)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&Arc<str>, i32, &CommitValue)> {
+        let topics = self.by_topic.iter();
+        topics.flat_map(|(topic, values)| values.iter().map(move |(&at, value)| (topic, at, value)))
+    }
+}

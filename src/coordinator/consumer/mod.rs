@@ -1,0 +1,260 @@
+//! A group of the consumer protocol, KIP-848. The coordinator assigns, and each member moves
+//! towards its share at its own pace, with no barrier.
+//!
+//! Three epochs follow one another. The group's rises when members, subscriptions or topics
+//! change. The target's catches up when the assignor runs. A member's catches up once it has given
+//! up what is no longer its own. Every step is stored.
+
+mod assignors;
+mod classic_members;
+mod heartbeat;
+mod migration;
+mod patterns;
+mod progress;
+mod stored;
+mod target;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tokio::time::Instant;
+
+pub use self::heartbeat::{Heartbeat, Refusal};
+use self::patterns::Patterns;
+use self::progress::{Holders, Progress, State};
+pub use self::stored::StoredConsumers;
+use super::limits::{ENTRY_BYTES, MEMBER_BYTES};
+use super::member::{MaybeStatic, protocols_bytes};
+use super::turn::Turn;
+use crate::catalog::Snapshot;
+use crate::config::GroupsConfig;
+use crate::format::Uuid;
+use crate::protocol::ErrorCode;
+use crate::protocol::group_records::MemberValue;
+use crate::protocol::messages::commits::COMMITS_BY_EPOCH_FROM;
+use crate::protocol::messages::consumer_group::*;
+
+/// A topic's id, and an index.
+pub type Partition = (Uuid, i32);
+
+#[derive(Default)]
+pub struct ConsumerGroup {
+    epoch: i32,
+    target_epoch: i32,
+    members: BTreeMap<String, Member>,
+    holders: Holders,
+    patterns: Patterns,
+    /// How many partitions of each topic the target shares out.
+    topics: BTreeMap<Uuid, usize>,
+    /// The catalog's count of topic changes when `topics` was last known to be right.
+    topics_seen: Option<u64>,
+    /// The assignor does not run again before this.
+    rests_until: Option<Instant>,
+}
+
+struct Member {
+    profile: MemberValue,
+    target: BTreeSet<Partition>,
+    progress: Progress,
+    session_ends: Instant,
+    /// It must have revoked by then or, if it is classic, have joined or synced.
+    act_by: Option<Instant>,
+}
+
+impl ConsumerGroup {
+    pub fn state(&self) -> &'static str {
+        let has_arrived = |it: &Member| it.progress.has_reached(self.target_epoch);
+        if self.members.is_empty() {
+            "Empty"
+        } else if self.epoch != self.target_epoch {
+            "Assigning"
+        } else if self.members.values().all(has_arrived) {
+            "Stable"
+        } else {
+            "Reconciling"
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.members.len()
+    }
+
+    pub fn footprint(&self) -> usize {
+        let profiles = self.members.iter().map(|(id, it)| id.len() + profile_bytes(&it.profile));
+        let held: usize = self.members.values().map(|it| it.progress.held_count()).sum();
+        let partitions = held.max(self.topics.values().sum());
+        profiles.sum::<usize>() + self.patterns.footprint() + partitions * ENTRY_BYTES
+    }
+
+    /// A member that is behind may still commit for partitions that it has held since its epoch.
+    pub fn admit_commit(
+        &self,
+        (member_id, epoch): (&str, i32),
+        version: i16,
+        mut partitions: impl Iterator<Item = Partition>,
+    ) -> Result<(), ErrorCode> {
+        let member = self.members.get(member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
+        if !member.is_classic() && version < COMMITS_BY_EPOCH_FROM {
+            return Err(ErrorCode::UNSUPPORTED_VERSION);
+        }
+        let progress = &member.progress;
+        let is_current = epoch == progress.epoch
+            || (epoch < progress.epoch && partitions.all(|it| progress.has_held_since(it, epoch)));
+        if is_current { Ok(()) } else { Err(member.wrong_epoch()) }
+    }
+
+    pub fn admit_fetch(&self, member_id: Option<&str>, epoch: i32) -> Result<(), ErrorCode> {
+        if member_id.is_none() && epoch < 0 {
+            return Ok(());
+        }
+        let member = member_id.and_then(|id| self.members.get(id));
+        let member = member.ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
+        if epoch == member.progress.epoch { Ok(()) } else { Err(member.wrong_epoch()) }
+    }
+
+    pub fn expire(&mut self, turn: &mut Turn<'_>) {
+        let is_overdue = |it: &Member| it.deadlines().any(|at| turn.has_passed(at));
+        let overdue = self.members.iter().filter(|(_, it)| is_overdue(it));
+        let overdue: Vec<_> = overdue.map(|(id, _)| id.clone()).collect();
+        overdue.iter().for_each(|id| self.remove(turn, id));
+        if !overdue.is_empty() {
+            self.bump_epoch(turn);
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.members.values().flat_map(Member::deadlines).min()
+    }
+
+    pub fn subscribed_topics(&mut self, catalog: &Snapshot) -> BTreeSet<String> {
+        self.patterns.refresh(catalog);
+        let named = self.members.values().flat_map(|it| it.profile.topics.iter().cloned());
+        named.chain(self.patterns.all_matches().map(String::from)).collect()
+    }
+
+    pub fn describe(&self, catalog: &Snapshot, config: &GroupsConfig) -> DescribedConsumers {
+        let members = self.members.iter().map(|(id, member)| {
+            let (profile, progress) = (member.profile.clone(), &member.progress);
+            DescribedConsumer {
+                member_id: id.clone(),
+                instance_id: profile.instance_id,
+                rack: profile.rack,
+                member_epoch: progress.epoch,
+                client_id: profile.client_id,
+                client_host: profile.client_host,
+                topics: profile.topics,
+                pattern: Some(profile.pattern.unwrap_or_default()),
+                assignment: named(catalog, progress.held().collect::<BTreeSet<_>>()),
+                target: named(catalog, member.target.iter().copied()),
+                member_type: if member.is_classic() { CLASSIC_MEMBER } else { CONSUMER_MEMBER },
+            }
+        });
+        DescribedConsumers {
+            state: self.state().into(),
+            epoch: self.epoch,
+            assignment_epoch: self.target_epoch,
+            assignor: self.elect_assignor(config).name().into(),
+            members: members.collect(),
+            ..Default::default()
+        }
+    }
+
+    /// Its partitions are free at once. The caller bumps the epoch.
+    fn remove(&mut self, turn: &mut Turn<'_>, id: &str) {
+        if let Some(member) = self.members.remove(id) {
+            self.holders.release(&member.progress);
+            Member::erase(turn, id);
+        }
+    }
+
+    fn bump_epoch(&mut self, turn: &mut Turn<'_>) {
+        self.epoch = self.epoch.checked_add(1).unwrap_or(1);
+        self.store_epoch(turn);
+        self.patterns.keep_only(self.members.values().filter_map(Member::pattern));
+        if self.members.is_empty() {
+            self.topics.clear();
+        }
+    }
+}
+
+impl Member {
+    fn new(turn: &mut Turn<'_>, profile: MemberValue) -> Self {
+        let (target, progress) = Default::default();
+        let session_ends = turn.scene.now;
+        let mut member = Self { profile, target, progress, session_ends, act_by: None };
+        member.renew_session(turn);
+        member
+    }
+
+    fn is_classic(&self) -> bool {
+        matches!(self.profile.classic, Some(Some(_)))
+    }
+
+    fn pattern(&self) -> Option<&str> {
+        self.profile.pattern.as_deref().filter(|it| !it.is_empty())
+    }
+
+    fn wrong_epoch(&self) -> ErrorCode {
+        if self.is_classic() {
+            ErrorCode::ILLEGAL_GENERATION
+        } else {
+            ErrorCode::STALE_MEMBER_EPOCH
+        }
+    }
+
+    fn renew_session(&mut self, turn: &mut Turn<'_>) {
+        self.session_ends = turn.deadline_ms(match &self.profile.classic {
+            Some(Some(classic)) => classic.session_timeout_ms,
+            _ => turn.timeouts().session_ms,
+        });
+    }
+
+    /// Starts its rebalance timeout, unless that is running.
+    fn hurry(&mut self, turn: &mut Turn<'_>) {
+        self.act_by.get_or_insert_with(|| turn.deadline_ms(self.profile.rebalance_timeout_ms));
+    }
+
+    fn deadlines(&self) -> impl Iterator<Item = Instant> + use<> {
+        self.act_by.into_iter().chain([self.session_ends])
+    }
+
+    fn must_revoke(&self) -> bool {
+        self.progress.state == State::Revoking
+    }
+}
+
+impl MaybeStatic for Member {
+    fn instance_id(&self) -> Option<&str> {
+        self.profile.instance_id.as_deref()
+    }
+}
+
+fn profile_bytes(profile: &MemberValue) -> usize {
+    let MemberValue { instance_id, rack, client_id, client_host, pattern, .. } = profile;
+    let names = [instance_id, rack, pattern].into_iter().flatten().chain([client_id, client_host]);
+    let topics = profile.topics.iter().map(|name| ENTRY_BYTES + name.len());
+    let protocols = profile.classic.iter().flatten().map(|it| protocols_bytes(&it.protocols));
+    MEMBER_BYTES + names.map(String::len).chain(topics).chain(protocols).sum::<usize>()
+}
+
+fn flatten(topics: &[IdPartitions]) -> impl Iterator<Item = Partition> + Clone {
+    topics.iter().flat_map(|it| it.partitions.iter().map(|&index| (it.topic, index)))
+}
+
+fn by_topic(sorted: impl IntoIterator<Item = Partition>) -> Vec<IdPartitions> {
+    let mut topics = Vec::<IdPartitions>::new();
+    for (topic, index) in sorted {
+        match topics.last_mut() {
+            Some(last) if last.topic == topic => last.partitions.push(index),
+            _ => topics.push(IdPartitions { topic, partitions: vec![index] }),
+        }
+    }
+    topics
+}
+
+/// Leaves out topics that have been deleted.
+fn named(catalog: &Snapshot, sorted: impl IntoIterator<Item = Partition>) -> NamedAssignment {
+    let name = |IdPartitions { topic: id, partitions }| {
+        Some(NamedPartitions { id, name: catalog.topic_by_id(id)?.name.to_string(), partitions })
+    };
+    NamedAssignment { topics: by_topic(sorted).into_iter().filter_map(name).collect() }
+}

@@ -1,0 +1,280 @@
+//! One group: its offsets, and its members under whichever protocol they speak.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::Reply;
+use super::classic::ClassicGroup;
+use super::commits::{Commits, Proposal};
+use super::consumer::{ConsumerGroup, Heartbeat, Refusal};
+use super::member::{Join, join_refusal, sync_refusal};
+use super::turn::Turn;
+use crate::catalog::Snapshot;
+use crate::format::{Offset, Timestamp};
+use crate::protocol::ErrorCode;
+use crate::protocol::messages::classic_group::*;
+use crate::protocol::messages::commits::*;
+use crate::protocol::messages::consumer_group::ConsumerHeartbeatResponse;
+use crate::protocol::messages::groups::ListedGroup;
+use crate::protocol::messages::partitions::TopicPartitions;
+
+#[derive(Default)]
+pub struct Group {
+    pub members: Members,
+    pub commits: Commits,
+}
+
+pub enum Members {
+    /// Also for a group that only keeps offsets.
+    Classic(ClassicGroup),
+    Consumer(ConsumerGroup),
+}
+
+impl Default for Members {
+    fn default() -> Self {
+        Self::Classic(ClassicGroup::default())
+    }
+}
+
+/// For the metrics.
+pub struct Report {
+    pub group: Arc<str>,
+    pub members: usize,
+    pub rebalances: u64,
+    pub offsets: Vec<(Arc<str>, i32, Offset)>,
+}
+
+impl Members {
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Classic(group) => group.members.len(),
+            Self::Consumer(group) => group.size(),
+        }
+    }
+
+    pub fn footprint(&self) -> usize {
+        match self {
+            Self::Classic(group) => group.footprint(),
+            Self::Consumer(group) => group.footprint(),
+        }
+    }
+
+    pub fn listed(&self, name: &str) -> ListedGroup {
+        let (group_type, protocol_type, state) = match self {
+            Self::Classic(group) => ("classic", group.protocol_type.as_str(), group.state()),
+            Self::Consumer(group) => ("consumer", CONSUMER_PROTOCOL, group.state()),
+        };
+        let [group, group_type, protocol_type, state] =
+            [name, group_type, protocol_type, state].map(String::from);
+        ListedGroup { group, protocol_type, state, group_type }
+    }
+
+    pub fn join(&mut self, turn: &mut Turn<'_>, mut join: Join, reply: Reply<JoinResponse>) {
+        let member_id = join.request.member_id.clone();
+        let response = match (join.prepare(turn), &mut *self) {
+            (Err(error), _) => Err(error),
+            (Ok(()), Self::Classic(group)) => return group.join(turn, join, reply),
+            (Ok(()), Self::Consumer(group)) if group.size() > 0 => group.classic_join(turn, join),
+            (Ok(()), Self::Consumer(empty)) => {
+                let mut group = ClassicGroup::default();
+                group.join(turn, join, reply);
+                if !group.is_vacant() {
+                    empty.erase(turn);
+                    *self = Self::Classic(group);
+                }
+                return;
+            }
+        };
+        self.downgrade_if_due(turn);
+        turn.reply(reply, response.unwrap_or_else(|error| join_refusal(error, &member_id)));
+    }
+
+    pub fn sync(&mut self, turn: &mut Turn<'_>, request: SyncRequest, reply: Reply<SyncResponse>) {
+        match self {
+            Self::Classic(group) => group.sync(turn, request, reply),
+            Self::Consumer(group) => {
+                let response = group.classic_sync(turn, request).unwrap_or_else(sync_refusal);
+                turn.reply(reply, response);
+            }
+        }
+    }
+
+    pub fn heartbeat(&mut self, turn: &mut Turn<'_>, request: &HeartbeatRequest) -> ErrorCode {
+        let outcome = match self {
+            Self::Classic(group) => group.heartbeat(turn, request),
+            Self::Consumer(group) => group.classic_heartbeat(turn, request),
+        };
+        outcome.err().unwrap_or_default()
+    }
+
+    pub fn leave(&mut self, turn: &mut Turn<'_>, leavers: &[LeavingMember]) -> Vec<ErrorCode> {
+        let errors = match self {
+            Self::Classic(group) => group.leave(turn, leavers),
+            Self::Consumer(group) => group.classic_leave(turn, leavers),
+        };
+        self.downgrade_if_due(turn);
+        errors
+    }
+
+    pub fn consumer_heartbeat(
+        &mut self,
+        turn: &mut Turn<'_>,
+        beat: &Heartbeat,
+    ) -> Result<ConsumerHeartbeatResponse, Refusal> {
+        beat.check(turn.scene.config)?;
+        let response = match self {
+            Self::Consumer(group) => group.heartbeat(turn, beat)?,
+            Self::Classic(_) if !beat.joins() => return Err(ErrorCode::GROUP_ID_NOT_FOUND.into()),
+            Self::Classic(old) => {
+                let mut group = ConsumerGroup::upgraded(turn, old)?;
+                let admission = group.admit(turn, beat)?;
+                for (id, member) in &mut old.members {
+                    member.dismiss(turn, id, ErrorCode::REBALANCE_IN_PROGRESS);
+                }
+                old.erase(turn);
+                group.establish(turn);
+                let response = group.answer(turn, beat, admission);
+                *self = Self::Consumer(group);
+                response
+            }
+        };
+        self.downgrade_if_due(turn);
+        Ok(response)
+    }
+
+    pub fn expire(&mut self, turn: &mut Turn<'_>) {
+        match self {
+            Self::Classic(group) => group.expire(turn),
+            Self::Consumer(group) => group.expire(turn),
+        }
+        self.downgrade_if_due(turn);
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        match self {
+            Self::Classic(group) => group.next_deadline(),
+            Self::Consumer(group) => group.next_deadline(),
+        }
+    }
+
+    fn downgrade_if_due(&mut self, turn: &mut Turn<'_>) {
+        if turn.resized
+            && let Self::Consumer(group) = self
+            && let Some(classic) = group.downgrade(turn)
+        {
+            *self = Self::Classic(classic);
+        }
+    }
+
+    /// `None` if the members' bytes do not say.
+    fn subscribed_topics(&mut self, catalog: &Snapshot) -> Option<BTreeSet<String>> {
+        match self {
+            Self::Classic(group) => group.subscribed_topics(),
+            Self::Consumer(group) => Some(group.subscribed_topics(catalog)),
+        }
+    }
+}
+
+impl Group {
+    /// Whether there is nothing to keep it for.
+    pub fn is_vacant(&self) -> bool {
+        self.commits.is_empty()
+            && match &self.members {
+                Members::Classic(group) => group.is_vacant(),
+                Members::Consumer(group) => group.size() == 0,
+            }
+    }
+
+    pub fn commit(
+        &mut self,
+        turn: &mut Turn<'_>,
+        request: &CommitRequest,
+        version: i16,
+        proposal: Proposal,
+    ) -> CommitResponse {
+        let (id, epoch) = (request.member_id.as_str(), request.member_epoch);
+        let admitted = match &mut self.members {
+            // A tool, or a consumer that picks its own partitions.
+            members if epoch < 0 && members.count() == 0 => Ok(()),
+            Members::Classic(group) => {
+                group.admit_commit(turn, id, request.instance_id.as_deref(), epoch)
+            }
+            Members::Consumer(group) => {
+                let commits = proposal.commits.iter();
+                let partitions = commits.map(|(_, at, it)| (it.topic_id.unwrap_or_default(), *at));
+                group.admit_commit((id, epoch), version, partitions)
+            }
+        };
+        match admitted {
+            Ok(()) => self.commits.accept(turn, proposal),
+            Err(error) => proposal.refuse(error),
+        }
+    }
+
+    pub fn fetch(&self, query: CommitsQuery) -> Result<Vec<CommittedTopic>, ErrorCode> {
+        if let Members::Consumer(group) = &self.members {
+            group.admit_fetch(query.member_id.as_deref(), query.member_epoch)?;
+        }
+        Ok(self.commits.fetch(query.topics))
+    }
+
+    pub fn delete_commits(
+        &mut self,
+        turn: &mut Turn<'_>,
+        topics: Vec<TopicPartitions>,
+    ) -> Result<Vec<TopicErrors>, ErrorCode> {
+        if let Members::Classic(group) = &self.members
+            && !group.members.is_empty()
+            && group.protocol_type != CONSUMER_PROTOCOL
+        {
+            return Err(ErrorCode::NON_EMPTY_GROUP);
+        }
+        let catalog = turn.scene.catalog;
+        let subscribed = self.members.subscribed_topics(catalog);
+        let delete = |TopicPartitions { name, partitions }| {
+            let is_read = subscribed.as_ref().is_none_or(|topics| topics.contains(&name));
+            let topic = catalog.topic(&name);
+            let partitions = Vec::into_iter(partitions).map(|index| {
+                let error = match topic.and_then(|topic| topic.partition(index)) {
+                    None => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+                    Some(_) if is_read => ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC,
+                    Some(_) => {
+                        self.commits.delete(turn, &name, index);
+                        ErrorCode::NONE
+                    }
+                };
+                PartitionError { index, error }
+            });
+            TopicErrors { partitions: partitions.collect(), name }
+        };
+        Ok(topics.into_iter().map(delete).collect())
+    }
+
+    /// The rules are in `docs/groups.md`.
+    pub fn expire_commits(&mut self, turn: &mut Turn<'_>) {
+        let unused_since = match &self.members {
+            Members::Classic(group) if !group.is_stable() => group.empty_since(),
+            _ => Some(Timestamp::NONE),
+        };
+        let Some(unused_since) = unused_since.filter(|_| !self.commits.is_empty()) else { return };
+        let Some(subscribed) = self.members.subscribed_topics(turn.scene.catalog) else { return };
+        let (now, retention_ms) = (turn.scene.time, turn.scene.config.retention_ms);
+        self.commits.delete_where(turn, |topic, commit| {
+            !subscribed.contains(topic)
+                && match commit.expires {
+                    Timestamp::NONE => now.since(commit.time.max(unused_since)) >= retention_ms,
+                    expires => now >= expires,
+                }
+        });
+    }
+
+    pub fn erase(&mut self, turn: &mut Turn<'_>) {
+        self.commits.delete_where(turn, |_, _| true);
+        match &self.members {
+            Members::Classic(group) => group.erase(turn),
+            Members::Consumer(group) => group.erase(turn),
+        }
+    }
+}

@@ -1,0 +1,282 @@
+//! The groups of one partition of `__consumer_offsets`: finding them, waking them, counting their
+//! memory, and letting them go.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::commits::{Commits, Proposal};
+use super::consumer::Heartbeat;
+use super::group::{Group, Members, Report};
+use super::limits::GROUP_BYTES;
+use super::turn::Turn;
+use super::{Join, Outbox, Reply, Room, Scene};
+use crate::protocol::ErrorCode;
+use crate::protocol::messages::classic_group::*;
+use crate::protocol::messages::commits::*;
+use crate::protocol::messages::consumer_group::{ConsumerHeartbeatResponse, DescribedConsumers};
+use crate::protocol::messages::groups::{DescribedGroup, ListedGroup};
+
+/// Kafka's rule, so that a group's records are where Kafka would look for them.
+pub fn partition_of(group: &str, partitions: usize) -> usize {
+    let hash = |hash: i32, unit| hash.wrapping_mul(31).wrapping_add(i32::from(unit));
+    group.encode_utf16().fold(0, hash).checked_abs().unwrap_or(0) as usize % partitions
+}
+
+pub struct Groups {
+    pub outbox: Outbox,
+    entries: BTreeMap<Arc<str>, Box<Entry>>,
+    /// A group is woken at its earliest deadline, even if that has been put off since. So a
+    /// heartbeat moves nothing here.
+    alarms: BTreeSet<(Instant, Arc<str>)>,
+    next_sweep: Instant,
+    /// The catalog's count when offsets were last checked against it.
+    topic_deletions: Option<u64>,
+    bytes: usize,
+    rng: fastrand::Rng,
+}
+
+#[derive(Default)]
+struct Entry {
+    name: Arc<str>,
+    group: Group,
+    alarm: Option<Instant>,
+    members_bytes: usize,
+    rebalances: u64,
+}
+
+impl Entry {
+    fn footprint(&self) -> usize {
+        GROUP_BYTES
+            + self.name.len()
+            + self.members_bytes
+            + self.group.commits.footprint(&self.name)
+    }
+}
+
+impl Groups {
+    pub(super) fn new(scene: Scene<'_>, rng: fastrand::Rng) -> Self {
+        let (outbox, entries, alarms) = Default::default();
+        let next_sweep = scene.now + scene.config.retention_check_interval;
+        Self { outbox, entries, alarms, next_sweep, topic_deletions: None, bytes: 0, rng }
+    }
+
+    /// How many groups there are, and their bytes.
+    pub fn usage(&self) -> (usize, usize) {
+        (self.entries.len(), self.bytes)
+    }
+
+    /// When [`Self::catch_up`] has something to do, unless the catalog changes first.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let sweep = (!self.entries.is_empty()).then_some(self.next_sweep);
+        self.alarms.first().map(|(at, _)| *at).into_iter().chain(sweep).min()
+    }
+
+    /// Follows time and the catalog. It comes before every request.
+    pub fn catch_up(&mut self, scene: Scene<'_>) {
+        let deletions = Some(scene.catalog.topic_deletions);
+        if std::mem::replace(&mut self.topic_deletions, deletions) != deletions {
+            for name in self.names() {
+                self.visit(scene, &name, |group, turn| group.commits.delete_orphans(turn));
+            }
+        }
+        while let Some((_, name)) = self.alarms.first().filter(|it| it.0 <= scene.now).cloned() {
+            self.alarms.pop_first();
+            self.entries.entry(name.clone()).and_modify(|entry| entry.alarm = None);
+            self.visit(scene, &name, |group, turn| {
+                group.members.expire(turn);
+                turn.wake_by = group.members.next_deadline();
+            });
+        }
+        if self.next_sweep <= scene.now {
+            self.next_sweep = scene.now + scene.config.retention_check_interval;
+            for name in self.names() {
+                self.visit(scene, &name, Group::expire_commits);
+                if self.find(&name).is_some_and(Group::is_vacant) {
+                    self.delete(scene, &name);
+                }
+            }
+        }
+    }
+
+    pub fn join(&mut self, scene: Scene<'_>, join: Join, reply: Reply<JoinResponse>) {
+        let name = join.request.group.clone();
+        self.visit(scene, &name, |group, turn| group.members.join(turn, join, reply));
+    }
+
+    pub fn sync(&mut self, scene: Scene<'_>, mut request: SyncRequest, reply: Reply<SyncResponse>) {
+        let name = std::mem::take(&mut request.group);
+        self.visit(scene, &name, |group, turn| group.members.sync(turn, request, reply));
+    }
+
+    pub fn heartbeat(&mut self, scene: Scene<'_>, request: &HeartbeatRequest) -> ErrorCode {
+        self.visit(scene, &request.group, |group, turn| group.members.heartbeat(turn, request))
+    }
+
+    pub fn leave(&mut self, scene: Scene<'_>, name: &str, who: &[LeavingMember]) -> Vec<ErrorCode> {
+        self.visit(scene, name, |group, turn| group.members.leave(turn, who))
+    }
+
+    pub fn consumer_heartbeat(
+        &mut self,
+        scene: Scene<'_>,
+        beat: &Heartbeat,
+    ) -> ConsumerHeartbeatResponse {
+        let name = &beat.request.group;
+        self.visit(scene, name, |group, turn| group.members.consumer_heartbeat(turn, beat))
+            .unwrap_or_else(Into::into)
+    }
+
+    pub fn commit(
+        &mut self,
+        scene: Scene<'_>,
+        mut request: CommitRequest,
+        version: i16,
+    ) -> CommitResponse {
+        let proposal =
+            Proposal::new(scene, std::mem::take(&mut request.topics), request.retention_ms);
+        if request.member_epoch >= 0 && self.find(&request.group).is_none() {
+            return proposal.refuse(match version {
+                COMMITS_BY_EPOCH_FROM.. => ErrorCode::GROUP_ID_NOT_FOUND,
+                _ => ErrorCode::ILLEGAL_GENERATION,
+            });
+        }
+        self.visit(scene, &request.group, |group, turn| {
+            group.commit(turn, &request, version, proposal)
+        })
+    }
+
+    pub fn fetch(&self, query: CommitsQuery) -> Result<Vec<CommittedTopic>, ErrorCode> {
+        match self.find(&query.group) {
+            Some(group) => group.fetch(query),
+            None => Ok(Commits::default().fetch(query.topics)),
+        }
+    }
+
+    pub fn delete_commits(
+        &mut self,
+        scene: Scene<'_>,
+        DeleteCommitsRequest { group: name, topics }: DeleteCommitsRequest,
+    ) -> Result<Vec<TopicErrors>, ErrorCode> {
+        self.find(&name).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;
+        self.visit(scene, &name, |group, turn| group.delete_commits(turn, topics))
+    }
+
+    pub fn delete(&mut self, scene: Scene<'_>, name: &str) -> ErrorCode {
+        match self.find(name) {
+            None => return ErrorCode::GROUP_ID_NOT_FOUND,
+            Some(group) if group.members.count() > 0 => return ErrorCode::NON_EMPTY_GROUP,
+            Some(_) => self.visit(scene, name, Group::erase),
+        }
+        if let Some(entry) = self.entries.remove(name) {
+            self.bytes -= entry.footprint();
+            entry.alarm.map(|at| self.alarms.remove(&(at, entry.name)));
+        }
+        ErrorCode::NONE
+    }
+
+    pub fn list(&self) -> impl Iterator<Item = ListedGroup> {
+        self.entries.iter().map(|(name, entry)| entry.group.members.listed(name))
+    }
+
+    pub fn describe_classic(&self, name: &str) -> Result<DescribedGroup, String> {
+        match self.find(name).map(|group| &group.members) {
+            Some(Members::Classic(group)) => Ok(group.describe()),
+            Some(Members::Consumer(_)) => Err(format!("Group {name} is not a classic group.")),
+            None => Err(not_found(name)),
+        }
+    }
+
+    pub fn describe_consumers(
+        &self,
+        scene: Scene<'_>,
+        name: &str,
+    ) -> Result<DescribedConsumers, String> {
+        match self.find(name).map(|group| &group.members) {
+            Some(Members::Consumer(group)) => Ok(group.describe(scene.catalog, scene.config)),
+            Some(Members::Classic(_)) => Err(format!("Group {name} is not a consumer group.")),
+            None => Err(not_found(name)),
+        }
+    }
+
+    pub fn reports(&self) -> impl Iterator<Item = Report> {
+        self.entries.values().map(|entry| {
+            let Entry { name, group, rebalances, .. } = &**entry;
+            let offsets = group.commits.offsets().map(|(topic, at, it)| (topic.clone(), at, it));
+            let (members, offsets) = (group.members.count(), offsets.collect());
+            Report { group: name.clone(), members, rebalances: *rebalances, offsets }
+        })
+    }
+
+    /// Adds a group that was stored, whatever the limits are now.
+    pub(super) fn restore(
+        &mut self,
+        scene: Scene<'_>,
+        name: &str,
+        build: impl FnOnce(&mut Turn<'_>) -> Group,
+    ) {
+        let entry = Box::new(Entry { name: name.into(), ..Entry::default() });
+        self.bytes += entry.footprint();
+        self.entries.insert(entry.name.clone(), entry);
+        self.visit(scene, name, |group, turn| {
+            *group = build(turn);
+            turn.resized = true;
+        });
+    }
+
+    /// A group that does not exist acts as an empty one, and is kept if that leaves it with a
+    /// member or an offset.
+    fn visit<T>(
+        &mut self,
+        mut scene: Scene<'_>,
+        name: &str,
+        act: impl FnOnce(&mut Group, &mut Turn<'_>) -> T,
+    ) -> T {
+        let mut blank = None;
+        let (entry, had) = match self.entries.get_mut(name) {
+            Some(entry) => {
+                let had = entry.footprint();
+                (entry, had)
+            }
+            None => {
+                if !scene.room.for_a_group {
+                    scene.room = Room::NONE;
+                }
+                (blank.insert(Box::new(Entry { name: name.into(), ..Entry::default() })), 0)
+            }
+        };
+        let mut turn = Turn::new(scene, name, &mut self.outbox, &mut self.rng);
+        let outcome = act(&mut entry.group, &mut turn);
+        if had == 0 && entry.group.is_vacant() {
+            return outcome;
+        }
+
+        entry.rebalances += turn.rebalances;
+        if turn.resized {
+            entry.members_bytes = entry.group.members.footprint();
+        }
+        self.bytes = self.bytes + entry.footprint() - had;
+        if let Some(at) = turn.wake_by.filter(|at| entry.alarm.is_none_or(|alarm| *at < alarm)) {
+            if let Some(later) = entry.alarm.replace(at) {
+                self.alarms.remove(&(later, entry.name.clone()));
+            }
+            self.alarms.insert((at, entry.name.clone()));
+        }
+        self.entries.extend(blank.map(|entry| (entry.name.clone(), entry)));
+        outcome
+    }
+
+    fn find(&self, name: &str) -> Option<&Group> {
+        self.entries.get(name).map(|entry| &entry.group)
+    }
+
+    fn names(&self) -> Vec<Arc<str>> {
+        self.entries.keys().cloned().collect()
+    }
+}
+
+/// In Kafka's words, which its tools print.
+fn not_found(group: &str) -> String {
+    format!("Group {group} not found.")
+}

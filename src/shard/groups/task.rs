@@ -1,0 +1,149 @@
+//! Drives one coordinator. It has one batch on its way to the disk at a time, and the requests that
+//! arrive meanwhile make up the next.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{Instant, timeout_at};
+
+use super::Job;
+use super::load::load;
+use crate::coordinator::{Groups, Room, Scene};
+use crate::format::batch::Batch;
+use crate::shard::Shard;
+use crate::storage::{AppendError, Partition, ReadError, Receipts, Spec, StorageError};
+
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+/// So that a run of large requests leaves the shard time for others.
+const TURN: Duration = Duration::from_millis(2);
+
+pub struct Task {
+    shard: Rc<Shard>,
+    spec: Spec,
+    partition: Rc<Partition>,
+    jobs: mpsc::UnboundedReceiver<Job>,
+    /// Its part of the broker's [`super::GroupUsage`].
+    usage: (usize, usize),
+    compaction: Option<JoinHandle<()>>,
+    segments_seen: u64,
+    has_complained: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    Write(#[from] AppendError),
+}
+
+impl Task {
+    pub async fn run(shard: Rc<Shard>, spec: Spec, jobs: mpsc::UnboundedReceiver<Job>) {
+        let Some(partition) = shard.store.partition(spec.id) else { return };
+        let (usage, compaction, segments_seen, has_complained) = Default::default();
+        let mut task =
+            Self { shard, spec, partition, jobs, usage, compaction, segments_seen, has_complained };
+        while let Err(failure) = task.serve().await {
+            task.count((0, 0));
+            if matches!(failure, Failure::Write(AppendError::Storage(StorageError::Closed))) {
+                return;
+            } else if !std::mem::replace(&mut task.has_complained, true) {
+                let name = format!("{}-{}", task.spec.topic_name, task.spec.id.index);
+                tracing::warn!("the groups in {name} are unavailable: {failure}; trying again");
+            }
+            task.stand_down().await;
+        }
+    }
+
+    /// After a failure its state is ahead of the log, so that is dropped and read again.
+    async fn serve(&mut self) -> Result<(), Failure> {
+        let loader = load(&self.shard, &self.spec, &self.partition).await?;
+        let mut groups = self.in_scene(|scene| loader.finish(scene, fastrand::Rng::new()));
+        self.take_turn(&mut groups, None);
+        loop {
+            while let Some(mut round) = groups.outbox.next_round() {
+                if let Some(batch) = round.take_batch(self.shard.clock.now()) {
+                    self.append(batch).await?;
+                }
+                round.release();
+            }
+            self.compact_if_rolled();
+
+            let next = match groups.next_deadline() {
+                Some(deadline) => timeout_at(deadline, self.jobs.recv()).await,
+                None => Ok(self.jobs.recv().await),
+            };
+            if matches!(next, Ok(None)) {
+                return Ok(());
+            }
+            let turn_ends = self.take_turn(&mut groups, next.ok().flatten()) + TURN;
+            while !groups.outbox.is_backed_up()
+                && let Ok(job) = self.jobs.try_recv()
+            {
+                if self.take_turn(&mut groups, Some(job)) > turn_ends {
+                    tokio::task::yield_now().await;
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Gives the time at which it began.
+    fn take_turn(&mut self, groups: &mut Groups, job: Option<Job>) -> Instant {
+        let began = self.in_scene(|scene| {
+            groups.catch_up(scene);
+            job.into_iter().for_each(|job| job(groups, scene));
+            scene.now
+        });
+        self.count(groups.usage());
+        began
+    }
+
+    fn in_scene<T>(&self, act: impl FnOnce(Scene<'_>) -> T) -> T {
+        let Shard { coordinators, catalog, clock, .. } = &*self.shard;
+        let (config, catalog) = (&coordinators.config.groups, &**catalog.borrow());
+        let room = Room::left(config, coordinators.usage.get());
+        act(Scene { now: Instant::now(), time: clock.now(), config, catalog, room })
+    }
+
+    fn count(&mut self, usage: (usize, usize)) {
+        self.shard.coordinators.usage.replace(std::mem::replace(&mut self.usage, usage), usage);
+    }
+
+    async fn append(&mut self, batch: Batch) -> Result<(), AppendError> {
+        let (reply, outcomes) = oneshot::channel();
+        let receipt = Receipts::new(1, reply).issue();
+        self.shard.store.append(self.spec.id, batch, self.shard.clock.now(), receipt);
+        outcomes.await.unwrap_or_default().pop().ok_or(StorageError::Closed)??;
+        self.has_complained = false;
+        Ok(())
+    }
+
+    /// The cleaner's own rounds are too far apart to keep up with commits.
+    fn compact_if_rolled(&mut self) {
+        let segments = self.spec.stats.segments.get();
+        if segments > self.segments_seen.max(1) {
+            if self.compaction.as_ref().is_some_and(|it| !it.is_finished()) {
+                return;
+            }
+            let (store, partition) = (self.shard.store.clone(), self.partition.clone());
+            self.compaction = Some(spawn_local(async move { store.compact_now(&partition).await }));
+        }
+        self.segments_seen = segments;
+    }
+
+    /// Refuses every request until the log is sure to hold no more than can be read from it.
+    async fn stand_down(&mut self) {
+        loop {
+            let until = Instant::now() + PAUSE_AFTER_FAILURE;
+            while Instant::now() < until
+                && let Ok(Some(_refused)) = timeout_at(until, self.jobs.recv()).await
+            {}
+            if !self.partition.has_appends_in_doubt() {
+                return;
+            }
+        }
+    }
+}
