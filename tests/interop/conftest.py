@@ -39,10 +39,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)
     for item in items:
-        # Appended, so a test's own timeout wins.
-        item.add_marker(
-            pytest.mark.timeout(QUICK_TIMEOUT_SECONDS if quick else FULL_TIMEOUT_SECONDS)
-        )
+        if not item.get_closest_marker("timeout"):
+            item.add_marker(
+                pytest.mark.timeout(QUICK_TIMEOUT_SECONDS if quick else FULL_TIMEOUT_SECONDS)
+            )
 
 
 @pytest.hookimpl(wrapper=True)

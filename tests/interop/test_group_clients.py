@@ -9,7 +9,7 @@ import pytest
 from harness.clients import CLIENTS, CONFLUENT_KAFKA, JAVA
 from harness.live_group import CLASSIC, CONSUMER, LiveGroup
 
-pytestmark = [pytest.mark.quick, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.timeout(600)
 
 # With --quick, so that a killed member is not waited for as long. The full run changes nothing.
 HURRIED_CLASSIC = {"session.timeout.ms": 10_000, "heartbeat.interval.ms": 1000}
@@ -96,6 +96,7 @@ def test_no_record_is_missed_when_members_join_leave_and_die(crowd):
     crowd.check()
 
 
+@pytest.mark.quick
 def test_no_record_is_missed_when_the_broker_dies_too(private, crowd):
     """The dead member's commits, and its session, must come back from the broker's log."""
     crowd.each(hand_over)

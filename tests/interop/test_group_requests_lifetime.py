@@ -25,9 +25,11 @@ from harness.process import wait_for
 
 RETENTION_SECONDS = 60
 EXPIRY = {"offsets.retention.minutes": 1, "offsets.retention.check.interval.ms": 100}
+# With --stand-in, Kafka's own turn would only repeat sapwood's.
+KAFKA = pytest.param("kafka", marks=pytest.mark.sapwood_only)
 # Kafka takes too long to start for its turn to be quick.
 ON_BOTH_QUICK_ON_OURS = pytest.mark.parametrize(
-    "start", ["kafka", pytest.param("sapwood", marks=pytest.mark.quick)], indirect=True
+    "start", [KAFKA, pytest.param("sapwood", marks=pytest.mark.quick)], indirect=True
 )
 
 
@@ -147,7 +149,7 @@ def test_an_old_commits_own_retention_time_is_honoured(start, new_group):
     assert group.offsets().keys() == {(topic, 0)}
 
 
-@pytest.mark.parametrize("start", ["kafka", "sapwood"], indirect=True)
+@pytest.mark.parametrize("start", [KAFKA, "sapwood"], indirect=True)
 def test_offsets_expire_once_nobody_reads_their_topic(start, new_group):
     await_coordinator(broker := start(SETTINGS | EXPIRY))
     read, unread = (broker.create_topic(), 0), (broker.create_topic(), 0)

@@ -1,7 +1,7 @@
 """`__consumer_offsets` looks as it does in Kafka, and clients cannot write to it.
 
-Kafka lets a client delete the topic or add partitions to it. sapwood refuses on purpose, so those
-are not compared.
+Kafka lets a client delete the topic or add partitions to it. sapwood refuses on purpose: see
+test_group_departures.py.
 """
 
 import struct
@@ -14,6 +14,7 @@ from harness.errors import Error
 from harness.groups_admin import OFFSETS_TOPIC
 from harness.groups_classic import Identity
 from harness.groups_fixtures import ON_GROUP_BROKERS
+from harness.kafka import Kafka
 from harness.records import Record
 
 pytest_plugins = ["harness.groups_fixtures"]
@@ -28,6 +29,12 @@ PARTITIONS = {
     # This one's hash is the least integer, which has no opposite.
     "polygenelubricants": 0,
 }
+KAFKAS_SIZING = {"segment.bytes": str(100 << 20)}
+SAPWOODS_SIZING = {
+    "segment.bytes": str(512 << 10),
+    "file.delete.delay.ms": "0",
+    "min.compaction.lag.ms": "0",
+}
 
 
 def test_it_is_internal_compacted_and_has_fifty_partitions(broker, group):
@@ -37,9 +44,9 @@ def test_it_is_internal_compacted_and_has_fifty_partitions(broker, group):
     assert not topics[ordinary].is_internal
     _, settings = admin.describe_configs(group.connection, (admin.TOPIC, OFFSETS_TOPIC))
     own = {name: it.value for name, it in settings.items() if it.source == admin.Source.TOPIC}
-    # sapwood's segments are smaller on purpose.
-    del own["segment.bytes"]
-    assert own == {"cleanup.policy": "compact", "compression.type": "producer"}
+    # sapwood keeps the topic small on purpose.
+    sizing = KAFKAS_SIZING if isinstance(broker, Kafka) else SAPWOODS_SIZING
+    assert own == {"cleanup.policy": "compact", "compression.type": "producer", **sizing}
 
 
 @pytest.mark.parametrize(("name", "partition"), PARTITIONS.items(), ids=range(len(PARTITIONS)))

@@ -9,7 +9,7 @@ from harness.broker import Broker
 from harness.errors import Error
 from harness.records import Record
 
-_ROUND_SECONDS = 0.1
+_ROUND_SECONDS = 0.25
 
 
 class Feed:

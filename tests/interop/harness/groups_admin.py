@@ -48,6 +48,14 @@ class Topic(NamedTuple):
     partitions: int
 
 
+def offsets_partition(group: str) -> int:
+    """Where a group with an ASCII name has its records: Java's hash code, made positive."""
+    code = 0
+    for byte in group.encode("ascii"):
+        code = (31 * code + byte + 2**31) % 2**32 - 2**31
+    return abs(code) % 2**31 % 50
+
+
 def find_coordinator(connection: Connection, group: str) -> tuple[Error, int]:
     """Also gives the coordinator's port."""
     request = Writer()

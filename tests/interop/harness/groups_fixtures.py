@@ -8,6 +8,7 @@ from harness import groups_admin
 from harness.broker import Broker
 from harness.errors import Error
 from harness.groups_members import Group
+from harness.groups_twins import Twins
 from harness.kafka import Kafka
 from harness.process import wait_for
 
@@ -77,3 +78,9 @@ def group_sapwood(
 def group(broker: Broker) -> Iterator[Group]:
     with Group(broker) as group:
         yield group
+
+
+@pytest.fixture
+def twins(group_kafka: Broker, group_sapwood: Broker) -> Iterator[Twins]:
+    with Twins(group_kafka, group_sapwood) as twins:
+        yield twins

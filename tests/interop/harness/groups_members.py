@@ -27,11 +27,11 @@ def partitions(topic: str, count: int) -> set[Partition]:
 
 
 class Group:
-    """A name that no test has used. Its connections last until the `with` block ends."""
+    """By default a name that no test has used. Its connections last until the `with` block ends."""
 
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: Broker, name: str | None = None) -> None:
         self.broker = broker
-        self.name = f"raw{next(_numbers)}"
+        self.name = name or f"raw{next(_numbers)}"
         self.outsider = Identity(self.name)
         self._connections = ExitStack()
         self.connection = self.connect()
