@@ -9,6 +9,8 @@ from harness.live_group import CLASSIC, CONSUMER, LiveGroup
 
 STRATEGY = "partition.assignment.strategy"
 JAVA_COOPERATIVE = {STRATEGY: "org.apache.kafka.clients.consumer.CooperativeStickyAssignor"}
+# By default Java forgets its metadata while no broker answers, and a leader then rejoins.
+KEEP_METADATA = {"metadata.recovery.strategy": "none"}
 PROTOCOLS = {"classic": CLASSIC, "consumer": CONSUMER}
 
 each_client = pytest.mark.parametrize("client", [JAVA, CONFLUENT_KAFKA], ids=lambda it: it.name)
@@ -63,7 +65,9 @@ def test_a_static_member_restarts_without_a_rebalance(sapwood, client, protocol)
 def test_stable_groups_carry_on_through_a_broker_restart(sapwood_type, tmp_path):
     with sapwood_type(tmp_path) as broker, ExitStack() as stack:
         groups = {
-            (client.name, protocol): stack.enter_context(LiveGroup(broker, client, settings))
+            (client.name, protocol): stack.enter_context(
+                LiveGroup(broker, client, {**settings, **KEEP_METADATA})
+            )
             for client in (JAVA, CONFLUENT_KAFKA)
             for protocol, settings in PROTOCOLS.items()
         }

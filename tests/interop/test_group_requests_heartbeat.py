@@ -111,7 +111,9 @@ def test_a_full_group_refuses_a_newcomer_but_not_a_member(group):
     newcomer.join()
 
 
-def test_an_unchanged_assignment_is_repeated_only_to_a_request_with_every_field(group, topic, owner):
+def test_an_unchanged_assignment_is_repeated_only_to_a_request_with_every_field(
+    group, topic, owner
+):
     assert owner.heartbeat() == (Error.NONE, None, owner.id, owner.epoch, HEARTBEAT_MS, None)
     full = {"rebalance_ms": NEVER_MS, "topics": [topic], "owned": owner.assignment}
     assert send(group, owner.who, **full).assignment == owner.assignment

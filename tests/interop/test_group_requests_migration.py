@@ -116,7 +116,9 @@ def test_a_classic_members_older_generation_only_commits_what_it_has_kept(group,
             assert [group.commit(who, it, version=version) for it in (kept, lost)] == errors
     for who in old, future:
         assert classic.heartbeat(group.connection, who) == illegal
-        assert classic.sync(group.connection, who, {}, "consumer", "range").answer().error == illegal
+        assert (
+            classic.sync(group.connection, who, {}, "consumer", "range").answer().error == illegal
+        )
         assert offsets.fetch(group.connection, who).error == illegal
 
 

@@ -35,7 +35,9 @@ def test_uniform_evens_out_partitions_and_range_pairs_them(broker, group, assign
 
 @pytest.mark.quick
 def test_the_assignor_that_most_members_name_is_used(group):
-    members = [Consumer(group, ["absent"], assignor=it).join() for it in ("uniform", "range", "range")]
+    members = [
+        Consumer(group, ["absent"], assignor=it).join() for it in ("uniform", "range", "range")
+    ]
     settle([], *members)
     assert group.describe_consumers().assignor == "range"
 

@@ -1,4 +1,4 @@
-"""Kafka's tools and kcat read through groups and manage them, and print the same for both brokers."""
+"""Kafka's tools and kcat read through groups and manage them alike on both brokers."""
 
 import csv
 import re
@@ -31,7 +31,10 @@ def rows(table):
     columns = list(re.finditer(r"\S+( \(ID\))? *", heading))
     ends = [*(column.end() for column in columns[:-1]), None]
     return [
-        {it[0].strip(): line[it.start() : end].strip() for it, end in zip(columns, ends, strict=True)}
+        {
+            it[0].strip(): line[it.start() : end].strip()
+            for it, end in zip(columns, ends, strict=True)
+        }
         for line in lines
     ]
 
@@ -68,7 +71,9 @@ def test_consumer_perf_test_reads_every_record(twins, protocol):
 
     def totals(group):
         for _ in range(20):
-            assert api.produce(group.connection, twins.topic, batch, partition=1).error == Error.NONE
+            assert (
+                api.produce(group.connection, twins.topic, batch, partition=1).error == Error.NONE
+            )
         output = tool("kafka-consumer-perf-test", group.broker.bootstrap, arguments)
         (report,) = csv.DictReader(output.splitlines(), skipinitialspace=True)
         return report["data.consumed.in.MB"], report["data.consumed.in.nMsg"]
@@ -174,7 +179,10 @@ def test_a_group_between_protocols_is_described(twins):
         return sorted(found, key=lambda row: row["CONSUMER-ID"])
 
     found = twins.same(members)
-    assert [(row["#PARTITIONS"], row["UPGRADED"]) for row in found] == [("2", "false"), ("0", "true")]
+    assert [(row["#PARTITIONS"], row["UPGRADED"]) for row in found] == [
+        ("2", "false"),
+        ("0", "true"),
+    ]
 
 
 def test_a_group_without_members_is_described(twins):
@@ -188,7 +196,9 @@ def test_an_unknown_group_is_not_described(twins):
     assert f"Group {twins.name} not found" in describe(twins)
 
 
-SECOND_RECORDS_TIME = datetime.fromtimestamp(TIMES[1] // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%S.000")
+SECOND_RECORDS_TIME = datetime.fromtimestamp(TIMES[1] // 1000, UTC).strftime(
+    "%Y-%m-%dT%H:%M:%S.000"
+)
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,9 @@ def heartbeat(connection: Connection, who: Identity, *, version: int = 4) -> Err
     return error
 
 
-def leave(connection: Connection, *leavers: Identity, version: int = 5) -> tuple[Error, list[Error]]:
+def leave(
+    connection: Connection, *leavers: Identity, version: int = 5
+) -> tuple[Error, list[Error]]:
     """The request's code and, from version 3, each leaver's."""
     request = Writer(flexible=version >= 4)
     request.string(leavers[0].group)

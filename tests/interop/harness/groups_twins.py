@@ -29,7 +29,7 @@ def without_uuids(text: str) -> str:
 
 
 class Twins:
-    """Runs inside a `with` block. The topic has `TREES` in partition 0, and an empty partition 1."""
+    """Runs inside a `with` block. The topic has `TREES` in partition 0, and nothing in 1."""
 
     def __init__(self, kafka: Broker, sapwood: Broker) -> None:
         theirs = Group(kafka)
