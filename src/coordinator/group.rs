@@ -128,14 +128,7 @@ impl Members {
             Self::Consumer(group) => group.heartbeat(turn, beat)?,
             Self::Classic(_) if !beat.joins() => return Err(ErrorCode::GROUP_ID_NOT_FOUND.into()),
             Self::Classic(old) => {
-                let mut group = ConsumerGroup::upgraded(turn, old)?;
-                let admission = group.admit(turn, beat)?;
-                for (id, member) in &mut old.members {
-                    member.dismiss(turn, id, ErrorCode::REBALANCE_IN_PROGRESS);
-                }
-                old.erase(turn);
-                group.establish(turn);
-                let response = group.answer(turn, beat, admission);
+                let (group, response) = ConsumerGroup::upgrade(turn, old, beat)?;
                 *self = Self::Consumer(group);
                 response
             }

@@ -16,6 +16,9 @@ mod member;
 mod outbox;
 mod turn;
 
+#[cfg(test)]
+mod tests;
+
 pub use consumer::{Heartbeat, Refusal};
 pub use group::Report;
 pub use groups::{Groups, partition_of};

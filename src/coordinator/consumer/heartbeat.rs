@@ -27,12 +27,12 @@ pub struct Heartbeat {
 pub struct Refusal(pub ErrorCode, pub String);
 
 /// What a member is to become, found to be allowed.
-pub struct Admission {
-    pub(super) id: String,
+pub(super) struct Admission {
+    pub id: String,
     /// The member whose place it takes: itself, or its static predecessor.
-    pub(super) former_id: Option<String>,
-    pub(super) profile: MemberValue,
-    pub(super) new_pattern: Option<Pattern>,
+    pub former_id: Option<String>,
+    pub profile: MemberValue,
+    pub new_pattern: Option<Pattern>,
 }
 
 impl Heartbeat {
@@ -123,7 +123,11 @@ impl ConsumerGroup {
         Ok(self.answer(turn, beat, admission))
     }
 
-    pub fn admit(&mut self, turn: &mut Turn<'_>, beat: &Heartbeat) -> Result<Admission, Refusal> {
+    pub(super) fn admit(
+        &mut self,
+        turn: &mut Turn<'_>,
+        beat: &Heartbeat,
+    ) -> Result<Admission, Refusal> {
         let former_id = self.find_former(beat)?;
         let former = former_id.as_ref().map(|id| self.members[id].profile.clone());
         let profile = beat.update(former.unwrap_or_default());
@@ -137,7 +141,7 @@ impl ConsumerGroup {
         Ok(admission)
     }
 
-    pub fn answer(
+    pub(super) fn answer(
         &mut self,
         turn: &mut Turn<'_>,
         beat: &Heartbeat,

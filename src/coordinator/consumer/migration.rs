@@ -2,17 +2,39 @@
 
 use super::classic_members::{by_id, classic_profile};
 use super::progress::{Held, Progress, State};
-use super::{ConsumerGroup, Member, Refusal, flatten, profile_bytes};
+use super::{ConsumerGroup, Heartbeat, Member, Refusal, flatten, profile_bytes};
 use crate::coordinator::classic::{self, ClassicGroup};
 use crate::coordinator::limits::ENTRY_BYTES;
 use crate::coordinator::turn::Turn;
 use crate::protocol::group_records::{ClassicDetails, ClassicMemberValue, MemberValue};
 use crate::protocol::messages::classic_group::Assignment;
+use crate::protocol::messages::consumer_group::ConsumerHeartbeatResponse;
 use crate::protocol::{ErrorCode, Versioned};
 
 impl ConsumerGroup {
-    /// What `old` would become. Nothing is changed or stored yet.
-    pub fn upgraded(turn: &mut Turn<'_>, old: &ClassicGroup) -> Result<Self, Refusal> {
+    /// Takes over from `old` as `beat` joins. A refusal leaves `old` as it was.
+    pub fn upgrade(
+        turn: &mut Turn<'_>,
+        old: &mut ClassicGroup,
+        beat: &Heartbeat,
+    ) -> Result<(Self, ConsumerHeartbeatResponse), Refusal> {
+        let mut group = Self::modelled_on(turn, old)?;
+        let admission = group.admit(turn, beat)?;
+        for (id, member) in &mut old.members {
+            member.dismiss(turn, id, ErrorCode::REBALANCE_IN_PROGRESS);
+        }
+        old.erase(turn);
+        group.store(turn);
+        let epoch = group.epoch;
+        let response = group.answer(turn, beat, admission);
+        // A rebalance that was under way is still owed, even if the newcomer asks for nothing new.
+        if group.epoch == epoch && !old.members.is_empty() && !old.is_stable() {
+            group.bump_epoch(turn);
+        }
+        Ok((group, response))
+    }
+
+    fn modelled_on(turn: &mut Turn<'_>, old: &ClassicGroup) -> Result<Self, Refusal> {
         let refuse = |why: &str| {
             let message = format!("the group is classic, and {why}; stop its members first");
             Refusal(ErrorCode::GROUP_ID_NOT_FOUND, message)

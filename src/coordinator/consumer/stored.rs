@@ -90,8 +90,7 @@ impl ConsumerGroup {
         }
     }
 
-    /// Stores a group that has been [`Self::upgraded`].
-    pub fn establish(&self, turn: &mut Turn<'_>) {
+    pub(super) fn store(&self, turn: &mut Turn<'_>) {
         self.store_epoch(turn);
         self.store_target_epoch(turn);
         self.members.iter().for_each(|(id, member)| member.store(turn, id));

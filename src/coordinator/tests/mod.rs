@@ -1,0 +1,4 @@
+mod limits;
+mod offsets;
+mod rig;
+mod simulation;

@@ -1,0 +1,124 @@
+//! The network between a seat and the broker. Any message may be lost or late, and a request may
+//! arrive long after its sender has given up on it. Like TCP, it keeps one seat's requests in
+//! order: neither protocol can tell an overtaken "I own nothing" from a fresh one.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use tokio::sync::oneshot;
+
+use super::{GROUP, SESSION};
+use crate::coordinator::tests::rig::Rig;
+use crate::coordinator::{Client, Groups, Heartbeat, Join, Reply, Scene};
+use crate::protocol::ErrorCode;
+use crate::protocol::messages::classic_group::*;
+use crate::protocol::messages::commits::CommitRequest;
+use crate::protocol::messages::consumer_group::*;
+
+#[derive(Debug)]
+pub enum Request {
+    Join(JoinRequest, i16),
+    Sync(SyncRequest),
+    Heartbeat(HeartbeatRequest),
+    Leave(LeavingMember),
+    Beat(ConsumerHeartbeatRequest),
+    Commit(CommitRequest),
+}
+
+#[derive(Debug)]
+pub enum Response {
+    Join(JoinResponse),
+    Sync(SyncResponse),
+    Heartbeat(ErrorCode),
+    Beat(ConsumerHeartbeatResponse),
+    /// With the request, if it was accepted.
+    Commit(Option<CommitRequest>),
+    Failed,
+}
+
+type Awaited = LocalBoxFuture<'static, Response>;
+
+/// Only the answer to the latest request is heard.
+#[derive(Default)]
+pub struct Link {
+    outgoing: VecDeque<Request>,
+    awaited: Option<Awaited>,
+    incoming: Option<Response>,
+    arrived: Option<Response>,
+    stalled_until: Duration,
+    cut_until: Duration,
+}
+
+impl Link {
+    pub fn send(&mut self, request: Request) {
+        (self.awaited, self.incoming, self.arrived) = (None, None, None);
+        self.outgoing.push_back(request);
+    }
+
+    pub fn receive(&mut self) -> Option<Response> {
+        self.arrived.take()
+    }
+
+    pub fn cut_until(&mut self, time: Duration) {
+        self.cut_until = time;
+    }
+
+    /// Moves one message one hop. It is sure to arrive unless there is a `storm`.
+    pub fn carry(&mut self, rig: &mut Rig, storm: Option<&mut Rng>) {
+        let now = rig.world.elapsed;
+        if let Some(response) = self.awaited.as_mut().and_then(FutureExt::now_or_never) {
+            (self.awaited, self.incoming) = (None, Some(response));
+        }
+        if now < self.stalled_until || (self.outgoing.is_empty() && self.incoming.is_none()) {
+            return;
+        }
+        let mut is_lost = now < self.cut_until;
+        if let Some(rng) = storm {
+            match rng.u32(..100) {
+                0 => return self.stalled_until = now + SESSION.mul_f64(rng.f64() * 1.5),
+                1..10 => return self.stalled_until = now + SESSION.mul_f64(rng.f64() / 10.0),
+                10..14 => is_lost = true,
+                _ => {}
+            }
+        }
+        match self.outgoing.pop_front() {
+            Some(request) if !is_lost => {
+                let awaited = rig.start(|groups, scene| deliver(groups, scene, request));
+                self.awaited = self.outgoing.is_empty().then_some(awaited);
+            }
+            Some(_) => {}
+            None => self.arrived = self.incoming.take().filter(|_| !is_lost),
+        }
+    }
+}
+
+fn deliver(groups: &mut Groups, scene: Scene<'_>, request: Request) -> Awaited {
+    fn later<T: 'static>(wrap: fn(T) -> Response, start: impl FnOnce(Reply<T>)) -> Awaited {
+        let (reply, answer) = oneshot::channel();
+        start(reply);
+        Box::pin(answer.map(move |answer| answer.map_or(Response::Failed, wrap)))
+    }
+    let client = Client::default();
+    let response = match request {
+        Request::Join(request, version) => {
+            let join = Join { request, version, client };
+            return later(Response::Join, |reply| groups.join(scene, join, reply));
+        }
+        Request::Sync(request) => {
+            return later(Response::Sync, |reply| groups.sync(scene, request, reply));
+        }
+        Request::Heartbeat(request) => Response::Heartbeat(groups.heartbeat(scene, &request)),
+        Request::Leave(leaver) => Response::Heartbeat(groups.leave(scene, GROUP, &[leaver])[0]),
+        Request::Beat(request) => Response::Beat(
+            groups.consumer_heartbeat(scene, &Heartbeat { request, version: 1, client }),
+        ),
+        Request::Commit(request) => {
+            let error = groups.commit(scene, request.clone(), 9).topics[0].partitions[0].error;
+            Response::Commit((!error.is_error()).then_some(request))
+        }
+    };
+    later(|it| it, |reply| groups.outbox.reply(reply, response))
+}
