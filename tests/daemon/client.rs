@@ -7,6 +7,7 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
+use kafka_protocol::messages::offset_commit_request::*;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
@@ -16,6 +17,7 @@ use crate::daemon::PATIENCE;
 
 pub const PRODUCE: i16 = 9;
 pub const FETCH: i16 = 12;
+pub const COMMIT: i16 = 9;
 
 pub struct Client {
     pub stream: TcpStream,
@@ -25,6 +27,10 @@ pub struct Client {
 
 pub fn name(topic: &str) -> TopicName {
     TopicName(StrBytes::from_string(topic.into()))
+}
+
+pub fn group_id(group: &str) -> GroupId {
+    GroupId(StrBytes::from_string(group.into()))
 }
 
 /// A batch of these values. `producer` is an id and a first sequence.
@@ -75,6 +81,22 @@ pub fn fetch_request(topic: &str, positions: &[(i32, i64)]) -> FetchRequest {
     let topic = FetchTopic::default().with_topic(name(topic));
     let topic = topic.with_partitions(positions.iter().map(partition).collect());
     FetchRequest::default().with_min_bytes(1).with_topics(vec![topic])
+}
+
+/// From outside the group.
+pub fn commit_request(
+    group: &str,
+    topic: &str,
+    positions: impl IntoIterator<Item = (i32, i64)>,
+) -> OffsetCommitRequest {
+    let partition = |(index, offset)| {
+        OffsetCommitRequestPartition::default()
+            .with_partition_index(index)
+            .with_committed_offset(offset)
+    };
+    let topic = OffsetCommitRequestTopic::default().with_name(name(topic));
+    let topic = topic.with_partitions(positions.into_iter().map(partition).collect());
+    OffsetCommitRequest::default().with_group_id(group_id(group)).with_topics(vec![topic])
 }
 
 pub fn values(partition: &PartitionData) -> Vec<Bytes> {
@@ -169,6 +191,28 @@ impl Client {
             if all.len() as i64 >= answer.high_watermark {
                 return all;
             }
+        }
+    }
+
+    /// Group requests are refused until some client has done this.
+    pub fn find_coordinator(&mut self) {
+        assert_eq!(self.call(&FindCoordinatorRequest::default(), 3).error_code, 0);
+    }
+
+    /// The error code.
+    pub fn commit(&mut self, group: &str, topic: &str, partition: i32, offset: i64) -> i16 {
+        let response = self.call(&commit_request(group, topic, [(partition, offset)]), COMMIT);
+        response.topics[0].partitions[0].error_code
+    }
+
+    /// All of the group's offsets, or the error code.
+    pub fn committed(&mut self, group: &str) -> Result<Vec<i64>, i16> {
+        let request = OffsetFetchRequest::default().with_group_id(group_id(group));
+        let response = self.call(&request.with_topics(None), 7);
+        let offsets = response.topics.iter().flat_map(|it| &it.partitions);
+        match response.error_code {
+            0 => Ok(offsets.map(|it| it.committed_offset).collect()),
+            error => Err(error),
         }
     }
 

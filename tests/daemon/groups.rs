@@ -1,0 +1,87 @@
+//! Committed offsets on a real disk. The interoperability suite has the group protocols.
+
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+use kafka_protocol::messages::*;
+
+use crate::client::*;
+use crate::daemon::{Home, eventually};
+
+const COORDINATOR_NOT_AVAILABLE: i16 = 15;
+const PARTITIONS: i32 = 20;
+
+fn commit_until_killed(mut client: Client, acknowledged: &AtomicI64) -> std::io::Result<()> {
+    loop {
+        let next = acknowledged.load(SeqCst) + 1;
+        client.try_send(&commit_request("g", "t", (0..PARTITIONS).map(|it| (it, next))), COMMIT)?;
+        let response = client.try_receive::<OffsetCommitRequest>(COMMIT)?;
+        assert!(response.topics[0].partitions.iter().all(|it| it.error_code == 0));
+        acknowledged.store(next, SeqCst);
+    }
+}
+
+#[test]
+fn kills_amid_rolls_and_compaction_lose_no_acknowledged_commit_and_the_log_stays_small() {
+    const SEGMENT: usize = 16 << 10;
+    let (home, acknowledged) = (Home::new(), AtomicI64::new(0));
+    let segment = format!("offsets.topic.segment.bytes={SEGMENT}");
+    let start = |shards| {
+        home.start(&["--shards", shards, "--set", &segment, "--set", "log.cleaner.enable=false"])
+    };
+    let mut daemon = start("1");
+    daemon.client().create("t", PARTITIONS, &[]);
+    daemon.client().find_coordinator();
+    for shards in ["3", "2", "1", "4", "2"] {
+        let (client, goal) = (daemon.client(), acknowledged.load(SeqCst) + 100);
+        std::thread::scope(|threads| {
+            threads.spawn(|| commit_until_killed(client, &acknowledged));
+            eventually("it is under way", || acknowledged.load(SeqCst) >= goal);
+            drop(daemon);
+        });
+        daemon = start(shards);
+        let (offsets, last) = (daemon.client().committed("g").unwrap(), acknowledged.load(SeqCst));
+        let is_whole = |offset| offsets == vec![offset; PARTITIONS as usize];
+        assert!(is_whole(last) || is_whole(last + 1), "{offsets:?} after {last}");
+    }
+    // Java's hash of `g` is 103.
+    let size = r#"sapwood_partition_size_bytes{topic="__consumer_offsets",partition="3"}"#;
+    eventually("it is compacted", || (1..3 * SEGMENT).contains(&(daemon.metric(size) as usize)));
+}
+
+#[test]
+fn a_commit_that_cannot_be_written_is_refused_and_never_seen_and_then_commits_resume() {
+    let home = Home::new();
+    let daemon = home.start(&[]);
+    let mut client = daemon.client();
+    client.create("t", 1, &[]);
+    client.find_coordinator();
+    let usual = daemon.limit_descriptors(Some(0));
+    assert_eq!(client.commit("g", "t", 0, 7), COORDINATOR_NOT_AVAILABLE);
+    daemon.limit_descriptors(usual);
+    eventually("it answers again", || client.committed("g").is_ok());
+    assert_eq!(client.committed("g"), Ok(vec![]));
+    assert_eq!(client.commit("g", "t", 0, 8), 0);
+    assert_eq!(client.committed("g"), Ok(vec![8]));
+    assert!(daemon.stop().contains("the groups in __consumer_offsets-3 are unavailable"));
+}
+
+#[test]
+fn a_stop_sends_a_waiting_member_to_look_for_its_coordinator() {
+    const NOT_COORDINATOR: i16 = 16;
+    let home = Home::new();
+    let daemon = home.start(&["--set", "group.initial.rebalance.delay.ms=600000"]);
+    let mut client = daemon.client();
+    client.find_coordinator();
+    let join = JoinGroupRequest::default()
+        .with_group_id(group_id("g"))
+        .with_session_timeout_ms(10_000)
+        .with_protocol_type("any".into())
+        .with_protocols(vec![JoinGroupRequestProtocol::default().with_name("any".into())]);
+    client.send(&join, 3);
+    let members = r#"kafka_consumergroup_members{consumergroup="g"} 1"#;
+    eventually("it waits", || daemon.get("/metrics").1.contains(members));
+    daemon.stop();
+    assert_eq!(client.receive::<JoinGroupRequest>(3).error_code, NOT_COORDINATOR);
+}
