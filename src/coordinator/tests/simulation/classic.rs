@@ -43,6 +43,7 @@ impl Member {
     pub fn classic_request(&mut self, ledger: &mut Ledger) -> Request {
         let (group, generation) = (GROUP.into(), self.epoch);
         let (member_id, instance_id) = (self.id.clone(), self.instance_id.clone());
+        self.revoke(ledger);
         let state = &mut self.classic;
         if let Some(joined) = state.joined.take() {
             let (assignments, is_whole) = assign(&joined.members, ledger);
@@ -66,7 +67,8 @@ impl Member {
         }
 
         if self.style == Style::Eager {
-            self.keep_only(&BTreeSet::new(), ledger);
+            self.assigned.clear();
+            self.revoke(ledger);
         }
         let (topics, owned) = (self.topics.clone(), list(&self.owned));
         let version = if instance_id.is_some() { 9 } else { self.classic.version };
@@ -109,7 +111,7 @@ impl Member {
                     self.take(&given, ledger);
                 }
                 self.classic.must_join |= self.owned != given;
-                self.keep_only(&given, ledger);
+                self.assigned = given;
                 return self.next_at = now + HEARTBEAT;
             }
             Response::Heartbeat(ErrorCode::NONE) => {

@@ -16,16 +16,14 @@ use crate::protocol::messages::consumer_group::*;
 pub struct State {
     /// Its last heartbeat was answered, so the next need only tell what has changed.
     pub is_in_step: bool,
-    assigned: BTreeSet<Partition>,
     told_topics: Vec<String>,
     told_owned: BTreeSet<Partition>,
 }
 
 impl Member {
     pub fn beat(&mut self, ledger: &mut Ledger, rng: &mut Rng) -> Request {
-        // Revoking takes a while.
         if rng.bool() {
-            self.keep_only(&self.consumer.assigned.clone(), ledger);
+            self.revoke(ledger);
         }
         let mut request = self.plain_beat(self.epoch);
         let state = &mut self.consumer;
@@ -95,7 +93,7 @@ impl Member {
             });
             let given = given.collect();
             self.take(&given, ledger);
-            self.consumer.assigned = given;
+            self.assigned = given;
         }
     }
 }

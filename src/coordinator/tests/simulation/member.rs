@@ -25,6 +25,8 @@ pub struct Member {
     pub instance_id: Option<String>,
     pub epoch: i32,
     pub topics: Vec<String>,
+    pub assigned: BTreeSet<Partition>,
+    /// It takes a while to give up what is no longer assigned.
     pub owned: BTreeSet<Partition>,
     /// It stops reading then, as the coordinator may have given up on it.
     lease_ends: Duration,
@@ -44,6 +46,7 @@ impl Member {
             instance_id: seat.is_multiple_of(3).then(|| format!("seat-{seat}")),
             epoch: 0,
             topics: Vec::new(),
+            assigned: BTreeSet::new(),
             owned: BTreeSet::new(),
             lease_ends: Duration::ZERO,
             call: None,
@@ -68,7 +71,8 @@ impl Member {
     }
 
     pub fn start_over(&mut self, ledger: &mut Ledger) {
-        self.keep_only(&BTreeSet::new(), ledger);
+        self.assigned.clear();
+        self.revoke(ledger);
         (self.classic.must_join, self.consumer.is_in_step) = (true, false);
     }
 
@@ -110,8 +114,10 @@ impl Member {
         now < self.lease_ends
     }
 
-    pub fn keep_only(&mut self, kept: &BTreeSet<Partition>, ledger: &mut Ledger) {
-        self.owned.extract_if(.., |it| !kept.contains(it)).for_each(|it| ledger.release(&it));
+    pub fn revoke(&mut self, ledger: &mut Ledger) {
+        self.owned
+            .extract_if(.., |it| !self.assigned.contains(it))
+            .for_each(|it| ledger.release(&it));
     }
 
     pub fn take(&mut self, given: &BTreeSet<Partition>, ledger: &mut Ledger) {

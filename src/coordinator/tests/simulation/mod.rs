@@ -118,6 +118,7 @@ impl Simulation {
                 let outage = REBALANCE.mul_f64(self.rng.f64() * 1.5);
                 self.seats[seat].0.cut_until(self.rig.world.elapsed + outage);
             }
+            (37..200, _) => self.ledger.check_committed(self.rig.committed(GROUP)),
             _ => {}
         }
     }
