@@ -27,6 +27,12 @@ impl Failure {
         if messages.is_empty() { Ok(()) } else { Err(Self { messages, code: 1 }) }
     }
 
+    /// Reports an earlier failure too.
+    pub fn after(mut self, earlier: Option<Self>) -> Self {
+        self.messages.splice(..0, earlier.into_iter().flat_map(|it| it.messages));
+        self
+    }
+
     /// A reader that has seen enough, such as `head`, stops the command quietly.
     pub fn stdout(error: io::Error) -> Self {
         match error.kind() {

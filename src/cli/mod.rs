@@ -4,12 +4,14 @@ mod bootstrap;
 mod completions;
 mod consume;
 mod failure;
+mod group;
 mod inspect;
 mod lines;
 mod man;
 mod produce;
 mod report;
 mod serve;
+mod signals;
 mod topic;
 mod values;
 
@@ -32,6 +34,8 @@ enum Command {
     Serve(serve::Serve),
     #[command(subcommand)]
     Topic(topic::Topic),
+    #[command(subcommand)]
+    Group(group::Group),
     Produce(produce::Produce),
     Consume(consume::Consume),
     Inspect(inspect::Inspect),
@@ -53,6 +57,7 @@ fn run(command: Command) -> Result<(), Failure> {
         match command {
             Command::Serve(serve) => serve.run().await,
             Command::Topic(topic) => topic.run().await,
+            Command::Group(group) => group.run().await,
             Command::Produce(produce) => produce.run().await,
             Command::Consume(consume) => consume.run().await,
             Command::Inspect(inspect) => inspect.run(),

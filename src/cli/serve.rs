@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use tokio::signal::unix::{SignalKind, signal};
-
+use super::signals::StopSignals;
 use super::{Failure, values};
 use crate::config::{Config, ConfigError, Origin};
 use crate::{Broker, Error};
@@ -42,14 +41,10 @@ impl Serve {
         let logs = tracing_subscriber::fmt().log_internal_errors(false);
         logs.with_writer(std::io::stderr).with_target(false).init();
         // Set up first, so that a signal during recovery also ends in a clean stop.
-        let mut terminate = signal(SignalKind::terminate()).map_err(Failure::new)?;
-        let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::new)?;
+        let mut stop = StopSignals::catch()?;
 
         let broker = Broker::start(&self.config().map_err(Error::new)?)?;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+        stop.received().await;
         broker.stop()?;
         tracing::info!("stopped");
         Ok(())

@@ -12,6 +12,16 @@ pub fn timestamp(text: &str) -> Result<Timestamp, &'static str> {
     )
 }
 
+/// In milliseconds. A day is 24 hours.
+pub fn duration(text: &str) -> Result<i64, &'static str> {
+    let days = jiff::SpanRelativeTo::days_are_24_hours();
+    let duration = text.trim().parse().and_then(|span: jiff::Span| span.to_duration(days));
+    let millis = duration.ok().and_then(|it| it.as_millis().try_into().ok());
+    millis
+        .filter(|millis| *millis >= 0)
+        .ok_or("expected a duration such as 90s, 2h30m, 7d or PT15M")
+}
+
 pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((key.into(), value.into()))

@@ -25,13 +25,19 @@ impl Brokers {
         })
     }
 
+    /// A call that fails or is dropped takes its connection with it, since an answer may yet come.
     pub async fn call<R: Request>(
         &mut self,
         broker: &Endpoint,
         request: &R,
     ) -> Result<R::Response, ClientError> {
-        let connection = self.connect(broker).await?;
-        connection.call(request).await.inspect_err(|_| drop(self.connections.remove(broker)))
+        let (broker, mut connection) = match self.connections.remove_entry(broker) {
+            Some(open) => open,
+            None => (broker.clone(), Connection::open(broker).await?),
+        };
+        let response = connection.call(request).await?;
+        self.connections.insert(broker, connection);
+        Ok(response)
     }
 
     /// Asks the first bootstrap broker that can be reached.

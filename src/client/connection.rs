@@ -4,16 +4,22 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use rustix::net::sockopt;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::ClientError;
 use crate::config::Endpoint;
 use crate::protocol::messages::api_versions::{ApiRange, ApiVersionsRequest};
-use crate::protocol::{DecodeError, Reader, Request, decode_response, encode_request};
+use crate::protocol::messages::classic_group::{JoinRequest, SyncRequest};
+use crate::protocol::{Api, DecodeError, Reader, Request, decode_response, encode_request};
 
 const PATIENCE: Duration = Duration::from_secs(30);
+/// These are answered when the rest of the group is ready, and its members choose how long that may
+/// take. Only TCP's probes can tell such a wait from a host that is gone.
+const PARKED: [Api; 2] = [JoinRequest::API, SyncRequest::API];
+const PROBE_EVERY: Duration = Duration::from_secs(10);
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
 pub struct Connection {
@@ -29,6 +35,9 @@ impl Connection {
         let connecting = TcpStream::connect((broker.host.as_str(), broker.port));
         let stream = patiently(broker, connecting).await?;
         let _ = stream.set_nodelay(true);
+        let _ = sockopt::set_socket_keepalive(&stream, true)
+            .and(sockopt::set_tcp_keepidle(&stream, PROBE_EVERY))
+            .and(sockopt::set_tcp_keepintvl(&stream, PROBE_EVERY));
         // Every broker has version 0.
         let apis = vec![ApiRange { key: ApiVersionsRequest::API.key, ..Default::default() }];
         let stream = BufReader::new(stream);
@@ -61,6 +70,10 @@ impl Connection {
     pub async fn receive<R: Request>(&mut self) -> Result<R::Response, ClientError> {
         let (version, broker) = (self.version::<R>()?, &self.broker);
         let not_kafka = |cause| ClientError::NotKafka { broker: broker.clone(), cause };
+        if PARKED.contains(&R::API) {
+            let unreachable = |cause| ClientError::Unreachable { broker: broker.clone(), cause };
+            self.stream.fill_buf().await.map_err(unreachable)?;
+        }
         let len = patiently(broker, self.stream.read_u32()).await? as usize;
         if len > MAX_RESPONSE_BYTES {
             return Err(not_kafka(DecodeError::BadLength));

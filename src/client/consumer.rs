@@ -1,21 +1,26 @@
-//! Reads a topic's partitions without a group.
+//! Reads the partitions of a topic that it is given.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 
-use super::ClientError;
+use bytes::Bytes;
+
 use super::leaders::Leaders;
+use super::{ClientError, Offsets};
 use crate::config::Endpoint;
-use crate::format::batch;
+use crate::format::batch::{self, Header};
 use crate::format::compression::Decompressor;
 use crate::format::record::{self, Record};
 use crate::format::{Offset, Timestamp};
 use crate::protocol::messages::fetch::*;
-use crate::protocol::messages::offsets::*;
+use crate::protocol::messages::offsets::{EARLIEST, LATEST};
+use crate::protocol::messages::partitions::TopicPartitions;
 
 const MAX_WAIT_MS: i32 = 500;
 const PARTITION_BYTES: i32 = 1 << 20;
 const FETCH_BYTES: i32 = 32 << 20;
 const MAX_EXPANDED_BYTES: usize = 256 << 20;
+/// A fetch may expand to far more than its size, so it is handed over in parts.
+const POLL_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Start {
@@ -27,89 +32,144 @@ pub enum Start {
 
 pub struct Consumer {
     leaders: Leaders,
-    /// The next offset of each partition that is still being read.
-    positions: BTreeMap<i32, Offset>,
-    /// Where each stops, if it does.
-    ends: BTreeMap<i32, Offset>,
+    start: Start,
+    /// The next offset of each partition.
+    positions: Offsets,
+    /// Where each stops, if they do.
+    ends: Option<Offsets>,
+    /// Batches that are yet to be visited, with their partitions.
+    fetched: VecDeque<(i32, Header, Bytes)>,
     decompressor: Decompressor,
 }
 
 impl Consumer {
-    /// With `stop_at_end`, it reads only what is there now.
+    /// With `stop_at_end`, it reads only what a partition holds when it is assigned.
     pub async fn connect(
         bootstrap: Vec<Endpoint>,
         topic: String,
-        partition: Option<i32>,
         start: Start,
         stop_at_end: bool,
     ) -> Result<Self, ClientError> {
-        let mut leaders = Leaders::find(bootstrap, topic, false).await?;
-        partition.map_or(Ok(()), |index| leaders.check_partition(index))?;
-        let indexes: Vec<_> = match partition {
-            Some(index) => vec![index],
-            None => (0..leaders.partition_count()).collect(),
-        };
-        let mut ends = list_offsets(&mut leaders, &indexes, LATEST).await?;
-        let mut positions = ends.clone();
-        match start {
-            Start::End => {}
-            Start::Beginning => positions = list_offsets(&mut leaders, &indexes, EARLIEST).await?,
-            Start::Time(time) => {
-                positions.extend(list_offsets(&mut leaders, &indexes, time).await?)
-            }
-            Start::Offset(offset) => {
-                for (index, first) in list_offsets(&mut leaders, &indexes, EARLIEST).await? {
-                    let range = first..=positions.insert(index, offset).unwrap_or(first);
-                    if !range.contains(&offset) {
-                        return Err(ClientError::OutOfRange { index, offset, range });
-                    }
-                }
-            }
-        }
-        ends.retain(|_, _| stop_at_end);
-        Ok(Self { leaders, positions, ends, decompressor: Decompressor::new(MAX_EXPANDED_BYTES) })
+        Ok(Self {
+            leaders: Leaders::find(bootstrap, topic, false).await?,
+            start,
+            positions: Offsets::new(),
+            ends: stop_at_end.then(Offsets::new),
+            fetched: VecDeque::new(),
+            decompressor: Decompressor::new(MAX_EXPANDED_BYTES),
+        })
     }
 
-    /// Fetches once and visits what came. Gives `false` if there is nothing left to read.
-    pub async fn poll(&mut self, mut visit: impl FnMut(Record<'_>)) -> Result<bool, ClientError> {
-        self.positions.retain(|index, next| self.ends.get(index).is_none_or(|end| *next < *end));
-        let positions = &self.positions;
-        for answer in self.leaders.retry(async |leaders| fetch(leaders, positions).await).await? {
-            let Some(next) = self.positions.get_mut(&answer.index) else { continue };
-            let end = self.ends.get(&answer.index).copied().unwrap_or(Offset(i64::MAX));
-            for (header, bytes) in answer.records.0.iter().flat_map(|piece| batch::split(piece)) {
-                let intact = batch::crc_matches(&header, bytes).then_some(bytes);
-                let plain =
-                    intact.and_then(|it| batch::expand(&header, it, &mut self.decompressor));
-                let (index, offset) = (answer.index, header.base_offset);
-                let records = record::iter(plain.ok_or(ClientError::BadBatch { index, offset })?);
-                let wanted = |it: &Record<'_>| (*next..end).contains(&header.offset_of(it));
-                records.filter(|_| !header.is_control()).filter(wanted).for_each(&mut visit);
-                *next = header.last_offset().next().max(*next);
+    /// For a consumer without a group: one partition, or all.
+    pub async fn choose(&mut self, partition: Option<i32>) -> Result<(), ClientError> {
+        partition.map_or(Ok(()), |index| self.leaders.check_partition(index))?;
+        let indexes: Vec<_> = match partition {
+            Some(index) => vec![index],
+            None => (0..self.leaders.partition_count()).collect(),
+        };
+        self.assign(&indexes, &Offsets::new()).await
+    }
+
+    /// Reads these partitions and no others. Those in `resume` go on from there, or from the nearest
+    /// offset that the log still has.
+    pub async fn assign(&mut self, indexes: &[i32], resume: &Offsets) -> Result<(), ClientError> {
+        let leaders = &mut self.leaders;
+        for &index in indexes {
+            leaders.await_partition(index).await?;
+        }
+        let firsts = list_offsets(leaders, indexes, EARLIEST).await?;
+        let ends = list_offsets(leaders, indexes, LATEST).await?;
+        let at_time = match self.start {
+            Start::Time(time) => list_offsets(leaders, indexes, time).await?,
+            _ => Offsets::new(),
+        };
+        self.fetched.clear();
+        self.positions.clear();
+        for (&index, &end) in &ends {
+            let first = firsts.get(&index).map_or(end, |first| end.min(*first));
+            let position = match (resume.get(&index), self.start) {
+                (Some(&offset), _) => offset.clamp(first, end),
+                (None, Start::Beginning) => first,
+                (None, Start::End) => end,
+                (None, Start::Time(_)) => at_time.get(&index).copied().unwrap_or(end),
+                (None, Start::Offset(offset)) if (first..=end).contains(&offset) => offset,
+                (None, Start::Offset(offset)) => {
+                    return Err(ClientError::OutOfRange { index, offset, range: first..=end });
+                }
+            };
+            self.positions.insert(index, position);
+        }
+        self.ends = self.ends.is_some().then_some(ends);
+        Ok(())
+    }
+
+    /// Past the records visited, and past any markers and gaps that follow them.
+    pub fn positions(&self) -> &Offsets {
+        &self.positions
+    }
+
+    /// Visits some records, with their partitions and offsets, after one fetch at most. Gives `false`
+    /// if there is nothing left to read.
+    pub async fn poll(
+        &mut self,
+        mut visit: impl FnMut(i32, Offset, Record<'_>),
+    ) -> Result<bool, ClientError> {
+        if self.fetched.is_empty() {
+            let mut unfinished = self.positions.clone();
+            unfinished.retain(|index, next| *next < self.end_of(*index));
+            match (unfinished.is_empty(), &self.ends) {
+                (true, Some(_)) => return Ok(false),
+                // A member of a group may have been given no partitions.
+                (true, None) => std::future::pending().await,
+                (false, _) => self.fetch_batches(&unfinished).await?,
             }
         }
-        Ok(!self.positions.is_empty())
+        let mut visited_bytes = 0;
+        while visited_bytes < POLL_BYTES
+            && let Some((index, header, bytes)) = self.fetched.pop_front()
+        {
+            let end = self.end_of(index);
+            let Some(next) = self.positions.get_mut(&index) else { continue };
+            let intact = batch::crc_matches(&header, &bytes).then_some(&bytes);
+            let plain = intact.and_then(|it| batch::expand(&header, it, &mut self.decompressor));
+            let plain = plain.ok_or(ClientError::BadBatch { index, offset: header.base_offset })?;
+            for record in record::iter(plain).filter(|_| !header.is_control()) {
+                let offset = header.offset_of(&record);
+                if (*next..end).contains(&offset) {
+                    visit(index, offset, record);
+                }
+            }
+            *next = header.last_offset().next().min(end).max(*next);
+            visited_bytes += plain.len();
+        }
+        Ok(true)
+    }
+
+    fn end_of(&self, index: i32) -> Offset {
+        self.ends.as_ref().and_then(|ends| ends.get(&index)).copied().unwrap_or(Offset(i64::MAX))
+    }
+
+    async fn fetch_batches(&mut self, positions: &Offsets) -> Result<(), ClientError> {
+        for answer in self.leaders.retry(async |leaders| fetch(leaders, positions).await).await? {
+            for piece in &answer.records.0 {
+                let own = |(header, bytes)| (answer.index, header, piece.slice_ref(bytes));
+                self.fetched.extend(batch::split(piece).map(own));
+            }
+        }
+        Ok(())
     }
 }
 
-/// Leaves out the partitions that have no record at or after `timestamp`.
 async fn list_offsets(
     leaders: &mut Leaders,
     indexes: &[i32],
     timestamp: Timestamp,
-) -> Result<BTreeMap<i32, Offset>, ClientError> {
+) -> Result<Offsets, ClientError> {
     let attempt = async |leaders: &mut Leaders| {
-        let mut offsets = BTreeMap::new();
-        for (broker, indexes) in leaders.group(indexes.iter().copied()) {
-            let partition = |index| ListOffsetsPartition { index, timestamp, ..Default::default() };
-            let partitions = indexes.into_iter().map(partition).collect();
-            let topics = vec![ListOffsetsTopic { name: leaders.topic.clone(), partitions }];
-            let request = ListOffsetsRequest { topics, timeout_ms: 20_000, ..Default::default() };
-            let response = leaders.brokers.call(&broker, &request).await?;
-            for answer in response.topics.into_iter().flat_map(|topic| topic.partitions) {
-                ClientError::check(answer.error, None, || format!("partition {}", answer.index))?;
-                offsets.extend((answer.offset.0 >= 0).then_some((answer.index, answer.offset)));
-            }
+        let mut offsets = Offsets::new();
+        for (broker, partitions) in leaders.group(indexes.iter().copied()) {
+            let led = TopicPartitions { name: leaders.topic.clone(), partitions };
+            leaders.brokers.list_offsets(&broker, &led, timestamp, &mut offsets).await?;
         }
         Ok(offsets)
     };
@@ -118,7 +178,7 @@ async fn list_offsets(
 
 async fn fetch(
     leaders: &mut Leaders,
-    positions: &BTreeMap<i32, Offset>,
+    positions: &Offsets,
 ) -> Result<Vec<FetchedPartition>, ClientError> {
     let (groups, mut answers) = (leaders.group(positions.keys().copied()), Vec::new());
     for (broker, indexes) in &groups {

@@ -31,6 +31,20 @@ pub enum ClientError {
     OutOfRange { index: i32, offset: Offset, range: RangeInclusive<Offset> },
     #[error("the batch at offset {offset} of partition {index} is damaged, or too large to expand")]
     BadBatch { index: i32, offset: Offset },
+    #[error("there is no consumer group {0:?}; check the name with `sapwood group list`")]
+    NoGroup(String),
+    #[error(
+        "group {0:?} has live members; stop them, and try again once `sapwood group describe` shows none"
+    )]
+    GroupInUse(String),
+    #[error("members of group {0:?} subscribe to the topic; stop or unsubscribe them first")]
+    TopicInUse(String),
+    #[error(
+        "the members of group {0:?} are not consumers that offer the range assignor; add it to their partition.assignment.strategy, or use another group"
+    )]
+    OtherAssignor(String),
+    #[error("the leader of group {0:?} sent an assignment that cannot be read; use another group")]
+    BadAssignment(String),
 }
 
 fn detail(message: &Option<String>) -> String {
@@ -47,6 +61,19 @@ impl ClientError {
             true => Err(Self::Refused { subject: subject(), code, message }),
             false => Ok(()),
         }
+    }
+
+    pub(super) fn code(&self) -> Option<ErrorCode> {
+        if let Self::Refused { code, .. } = self { Some(*code) } else { None }
+    }
+
+    /// Whether the sender is not a member of the group's present generation, or soon will not be.
+    pub fn demands_rejoin(&self) -> bool {
+        use ErrorCode as E;
+        matches!(
+            self.code(),
+            Some(E::REBALANCE_IN_PROGRESS | E::ILLEGAL_GENERATION | E::UNKNOWN_MEMBER_ID)
+        )
     }
 
     pub(super) fn is_retriable(&self) -> bool {

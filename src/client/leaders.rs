@@ -1,20 +1,14 @@
 //! Which broker leads each partition of a topic, and finding out again when that changes.
 
 use std::collections::HashMap;
-use std::time::Duration;
-
-use tokio::time::Instant;
 
 use super::ClientError;
 use super::brokers::{Brokers, endpoint_of};
+use super::retry::Retries;
 use crate::config::Endpoint;
 use crate::format::Uuid;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::metadata::{MetadataRequest, TopicQuery};
-
-/// Long enough for a broker to restart.
-const RETRY_FOR: Duration = Duration::from_secs(30);
-const RETRY_EVERY: Duration = Duration::from_millis(100);
 
 pub struct Leaders {
     pub topic: String,
@@ -22,7 +16,6 @@ pub struct Leaders {
     pub brokers: Brokers,
     may_create: bool,
     by_partition: Vec<Endpoint>,
-    failing_since: Option<Instant>,
 }
 
 impl Leaders {
@@ -37,11 +30,12 @@ impl Leaders {
             brokers: Brokers::new(bootstrap),
             may_create,
             by_partition: Vec::new(),
-            failing_since: None,
         };
         match leaders.refresh().await {
             // A new topic takes a moment to get its leaders. A wrong address should fail at once.
-            Err(error @ ClientError::Refused { .. }) => leaders.recover(error).await?,
+            Err(error @ ClientError::Refused { .. }) => {
+                leaders.recover(error, &mut Retries::default()).await?
+            }
             found => found?,
         }
         Ok(leaders)
@@ -54,6 +48,17 @@ impl Leaders {
     pub fn check_partition(&self, index: i32) -> Result<(), ClientError> {
         let count = self.partition_count();
         (0..count).contains(&index).then_some(()).ok_or(ClientError::NoPartition { index, count })
+    }
+
+    /// Waits for word of a partition that another client has seen, since the topic may have grown.
+    pub async fn await_partition(&mut self, index: i32) -> Result<(), ClientError> {
+        let is_known = async |leaders: &mut Self| match index < leaders.partition_count() {
+            true => leaders.check_partition(index),
+            false => ClientError::check(ErrorCode::LEADER_NOT_AVAILABLE, None, || {
+                format!("partition {index}")
+            }),
+        };
+        self.retry(is_known).await
     }
 
     /// These partitions, by the broker that leads them.
@@ -70,29 +75,31 @@ impl Leaders {
         &mut self,
         mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
-        self.failing_since = None;
+        let mut retries = Retries::default();
         loop {
             match attempt(self).await {
                 Ok(done) => return Ok(done),
-                Err(error) => self.recover(error).await?,
+                Err(error) => self.recover(error, &mut retries).await?,
             }
         }
     }
 
-    async fn recover(&mut self, mut error: ClientError) -> Result<(), ClientError> {
-        let since = *self.failing_since.get_or_insert_with(Instant::now);
-        while error.is_retriable() && since.elapsed() < RETRY_FOR {
-            tokio::time::sleep(RETRY_EVERY).await;
+    async fn recover(
+        &mut self,
+        mut error: ClientError,
+        retries: &mut Retries,
+    ) -> Result<(), ClientError> {
+        loop {
+            retries.pause(error).await.map_err(|last| match last.code() {
+                Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => {
+                    ClientError::NoTopic(self.topic.clone())
+                }
+                _ => last,
+            })?;
             match self.refresh().await {
                 Ok(()) => return Ok(()),
                 Err(again) => error = again,
             }
-        }
-        match error {
-            ClientError::Refused { code: ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, .. } => {
-                Err(ClientError::NoTopic(self.topic.clone()))
-            }
-            error => Err(error),
         }
     }
 

@@ -5,12 +5,17 @@ mod brokers;
 mod connection;
 mod consumer;
 mod error;
+mod group;
 mod leaders;
+mod offsets;
 mod partitioner;
 mod producer;
+mod retry;
 
-pub use admin::{Admin, Change, source_name};
+pub use admin::{Admin, Change, Summary, source_name};
 pub use connection::Connection;
 pub use consumer::{Consumer, Start};
 pub use error::ClientError;
+pub use group::{Commit, Description, Group, Member, MemberDescription, Partition};
+pub use offsets::Offsets;
 pub use producer::{Message, Producer};

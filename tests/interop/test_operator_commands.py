@@ -10,16 +10,15 @@ from confluent_kafka import Producer
 
 from harness import api
 from harness.batches import YESTERDAY, encode_batch
-from harness.broker import free_port, fresh_topic_name
+from harness.broker import fresh_topic_name
 from harness.compression import CODECS
 from harness.errors import Error
-from harness.kafka import Kafka
+from harness.kafka import Kafka, SecondNode
 from harness.paths import sapwood_binary
 from harness.process import PATIENCE_SECONDS, run, wait_for
 from harness.records import Record
 from harness.segments import segment_files
 from harness.tools import tool, tool_command
-from harness.wire import HOST
 
 pytestmark = pytest.mark.sapwood_only
 
@@ -188,25 +187,9 @@ def test_topic_takes_a_topic_through_its_life(broker):
     topic_command(at, f"delete {topic} --if-exists")
 
 
-class SecondNode(Kafka):
-    def __init__(self, home: Path, voters: str) -> None:
-        port = free_port()
-        settings = {"process.roles": "broker", "node.id": 2, "controller.quorum.voters": voters}
-        super().__init__(home, settings | {"listeners": f"PLAINTEXT://{HOST}:{port}"})
-        self.port, self.bootstrap = port, f"{HOST}:{port}"
-
-    def _is_ready(self) -> bool:
-        try:
-            with self.connect() as connection:
-                return api.broker_count(connection) == 2
-        except ConnectionError:
-            return False
-
-
 def test_topic_asks_each_leader_and_outlasts_the_loss_of_one(tmp_path):
     with Kafka(tmp_path / "first") as first:
-        voters = re.findall("voters=(.*)", (first.home / "server.properties").read_text())[0]
-        with SecondNode(tmp_path / "second", voters) as second:
+        with SecondNode(tmp_path / "second", first) as second:
             topic_command(second.bootstrap, "create copied --replication-factor 2")
             assert "ReplicationFactor: 2" in tool("kafka-topics", first.bootstrap, "--describe")
             topic_command(first.bootstrap, "create t --partitions 2")

@@ -1,5 +1,6 @@
-//! Creates, describes, alters and deletes topics.
+//! Creates, describes, alters and deletes topics, and lists groups.
 
+mod groups;
 mod partitions;
 mod settings;
 mod topics;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub use self::groups::Summary;
 pub use self::settings::{Change, source_name};
 use super::ClientError;
 use super::brokers::{Brokers, endpoint_of};

@@ -2,22 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use super::{Admin, TIMEOUT_MS};
-use crate::client::ClientError;
+use super::Admin;
 use crate::client::brokers::endpoint_of;
+use crate::client::{ClientError, Offsets};
 use crate::config::Endpoint;
-use crate::format::{Offset, Timestamp};
+use crate::format::Timestamp;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::log_dirs::DescribeLogDirsRequest;
 use crate::protocol::messages::metadata::TopicMetadata;
-use crate::protocol::messages::offsets::*;
+use crate::protocol::messages::offsets::{EARLIEST, LATEST};
 use crate::protocol::messages::partitions::TopicPartitions;
 
 /// By partition. A broker that is down takes only its own partitions' figures with it.
 #[derive(Default)]
 pub struct Extents {
-    pub start_offsets: BTreeMap<i32, Offset>,
-    pub end_offsets: BTreeMap<i32, Offset>,
+    pub start_offsets: Offsets,
+    pub end_offsets: Offsets,
     pub bytes: BTreeMap<i32, i64>,
     /// Why some offsets are missing.
     pub errors: Vec<ClientError>,
@@ -27,28 +27,14 @@ pub struct Extents {
 
 impl Admin {
     pub async fn extents(&mut self, name: &str, topic: &TopicMetadata) -> Extents {
-        let (mut extents, mut by_leader) = (Extents::default(), BTreeMap::<_, Vec<_>>::new());
-        for partition in &topic.partitions {
-            by_leader.entry(partition.leader).or_default().push(partition.index);
-        }
-        for (leader, indexes) in by_leader {
-            let Some(broker) = endpoint_of(leader, &self.nodes) else {
-                let (subject, code) =
-                    (format!("partitions {indexes:?}"), ErrorCode::LEADER_NOT_AVAILABLE);
-                extents.errors.push(ClientError::Refused { subject, code, message: None });
-                continue;
-            };
-            let led = TopicPartitions { name: name.into(), partitions: indexes };
-            let mut result = Ok(());
-            // A new partition's leader takes a moment to open it.
-            let answers = async |admin: &mut Self| {
-                result = admin.offsets(&broker, &led, EARLIEST, &mut extents.start_offsets).await;
-                !matches!(&result, Err(ClientError::Refused { code, .. }) if code.is_retriable())
-            };
-            self.await_spread(answers).await;
+        let mut extents = Extents::default();
+        for (broker, led) in self.by_leader(name, topic, &mut extents.errors) {
+            let mut result =
+                self.await_offsets(&broker, &led, EARLIEST, &mut extents.start_offsets).await;
             if !matches!(result, Err(ClientError::Unreachable { .. })) {
-                result =
-                    result.and(self.offsets(&broker, &led, LATEST, &mut extents.end_offsets).await);
+                let ends =
+                    self.brokers.list_offsets(&broker, &led, LATEST, &mut extents.end_offsets);
+                result = result.and(ends.await);
                 let sized = self.sizes(&broker, led, &mut extents.bytes).await;
                 extents.size_error = extents.size_error.or(sized.err());
             }
@@ -57,25 +43,61 @@ impl Admin {
         extents
     }
 
-    /// Keeps the answers that are good, and gives the first error among the rest.
-    async fn offsets(
+    /// The first offsets at or after `timestamp`, and why some are missing.
+    pub async fn offsets(
+        &mut self,
+        name: &str,
+        topic: &TopicMetadata,
+        timestamp: Timestamp,
+    ) -> (Offsets, Vec<ClientError>) {
+        let (mut offsets, mut errors) = Default::default();
+        for (broker, led) in self.by_leader(name, topic, &mut errors) {
+            let result = self.await_offsets(&broker, &led, timestamp, &mut offsets).await;
+            errors.extend(result.err());
+        }
+        (offsets, errors)
+    }
+
+    /// Partitions whose leader is down go to `errors`.
+    fn by_leader(
+        &self,
+        name: &str,
+        topic: &TopicMetadata,
+        errors: &mut Vec<ClientError>,
+    ) -> Vec<(Endpoint, TopicPartitions)> {
+        let (mut by_node, mut by_broker) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for partition in &topic.partitions {
+            by_node.entry(partition.leader).or_default().push(partition.index);
+        }
+        for (leader, partitions) in by_node {
+            match endpoint_of(leader, &self.nodes) {
+                Some(broker) => {
+                    by_broker.push((broker, TopicPartitions { name: name.into(), partitions }))
+                }
+                None => errors.push(ClientError::Refused {
+                    subject: format!("partitions {partitions:?} of {name:?}"),
+                    code: ErrorCode::LEADER_NOT_AVAILABLE,
+                    message: None,
+                }),
+            }
+        }
+        by_broker
+    }
+
+    /// A new partition's leader takes a moment to open it.
+    async fn await_offsets(
         &mut self,
         broker: &Endpoint,
         led: &TopicPartitions,
         timestamp: Timestamp,
-        offsets: &mut BTreeMap<i32, Offset>,
+        offsets: &mut Offsets,
     ) -> Result<(), ClientError> {
-        let partition = |&index| ListOffsetsPartition { index, timestamp, ..Default::default() };
-        let partitions = led.partitions.iter().map(partition).collect();
-        let topics = vec![ListOffsetsTopic { name: led.name.clone(), partitions }];
-        let request = ListOffsetsRequest { topics, timeout_ms: TIMEOUT_MS, ..Default::default() };
-        let (response, mut result) = (self.brokers.call(broker, &request).await?, Ok(()));
-        for answer in response.topics.into_iter().flat_map(|topic| topic.partitions) {
-            let checked =
-                ClientError::check(answer.error, None, || format!("partition {}", answer.index));
-            offsets.extend(checked.is_ok().then_some((answer.index, answer.offset)));
-            result = result.and(checked);
-        }
+        let mut result = Ok(());
+        let answers = async |admin: &mut Self| {
+            result = admin.brokers.list_offsets(broker, led, timestamp, offsets).await;
+            !matches!(&result, Err(ClientError::Refused { code, .. }) if code.is_retriable())
+        };
+        self.await_spread(answers).await;
         result
     }
 

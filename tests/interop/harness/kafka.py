@@ -16,14 +16,16 @@ _CLUSTER_ID = "c2Fwd29vZC1pbnRlcm9wIQ"
 class Kafka(Broker):
     CLEAN_EXIT_CODE = 128 + signal.SIGTERM
     MIN_SEGMENT_BYTES = 1 << 20
+    _NODES = 1
 
     def __init__(self, home: Path, settings: Mapping[str, object] | None = None) -> None:
         super().__init__(home, settings)
         controller = f"{HOST}:{free_port()}"
+        self.voters = f"1@{controller}"
         properties = {
             "process.roles": "broker,controller",
             "node.id": 1,
-            "controller.quorum.voters": f"1@{controller}",
+            "controller.quorum.voters": self.voters,
             "controller.listener.names": "CONTROLLER",
             "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controller}",
             "log.dirs": self.data_dir,
@@ -42,6 +44,25 @@ class Kafka(Broker):
     def _is_ready(self) -> bool:
         try:
             with self.connect() as connection:
-                return api.broker_count(connection) == 1
+                return api.broker_count(connection) == self._NODES
         except ConnectionError:
             return False
+
+
+class SecondNode(Kafka):
+    """A broker alone, in the cluster of `first`."""
+
+    _NODES = 2
+
+    def __init__(
+        self, home: Path, first: Kafka, settings: Mapping[str, object] | None = None
+    ) -> None:
+        port = free_port()
+        own = {
+            "process.roles": "broker",
+            "node.id": 2,
+            "controller.quorum.voters": first.voters,
+            "listeners": f"PLAINTEXT://{HOST}:{port}",
+        }
+        super().__init__(home, {**own, **(settings or {})})
+        self.port, self.bootstrap = port, f"{HOST}:{port}"

@@ -1,0 +1,140 @@
+//! `sapwood consume --group`. A record is committed only once it has been written, so a failure can
+//! repeat records but never skip them.
+
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::print_records;
+use super::printer::Printer;
+use crate::cli::Failure;
+use crate::cli::report::note;
+use crate::cli::signals::StopSignals;
+use crate::client::{ClientError, Consumer, Member, Offsets};
+
+/// From a signal to the exit. Docker sends SIGKILL after ten seconds.
+const STOP_WITHIN: Duration = Duration::from_secs(8);
+const LEAVE_WITHIN: Duration = Duration::from_secs(3);
+const REPEATS: &str = "the group may read the last records again";
+
+pub async fn run(member: Member, consumer: Consumer, printer: Printer) -> Result<(), Failure> {
+    let (stop, mut deadline) = (StopSignals::catch()?, StopSignals::catch()?);
+    let reader = Reader { member, consumer, printer, stop, committed: Offsets::new() };
+    let overdue = async {
+        deadline.received().await;
+        sleep(STOP_WITHIN).await;
+    };
+    tokio::select! {
+        result = reader.read_and_leave() => result,
+        () = overdue => Err(Failure::new(format!("stopped with the coordinator out of reach; {REPEATS}"))),
+    }
+}
+
+struct Reader {
+    member: Member,
+    consumer: Consumer,
+    printer: Printer,
+    stop: StopSignals,
+    /// What the group had for the printer's partitions, when last heard.
+    committed: Offsets,
+}
+
+enum Next {
+    Rejoin,
+    Exit,
+}
+
+impl Reader {
+    async fn read_and_leave(mut self) -> Result<(), Failure> {
+        let result = loop {
+            match self.generation().await {
+                Ok(Next::Rejoin) => {}
+                done => break done.map(drop),
+            }
+        };
+        if !matches!(timeout(LEAVE_WITHIN, self.member.leave()).await, Ok(Ok(()))) {
+            note("could not leave the group, which will wait for this member's session to end");
+        }
+        result
+    }
+
+    async fn generation(&mut self) -> Result<Next, Failure> {
+        let Self { member, consumer, printer, stop, committed } = self;
+        tokio::select! {
+            is_ready = take_partitions(member, consumer, printer, committed) => if !is_ready? {
+                return Ok(Next::Rejoin);
+            },
+            () = stop.received() => return Ok(Next::Exit),
+        }
+        let printing = async {
+            tokio::select! {
+                result = print_records(consumer, printer) => result,
+                () = stop.received() => Ok(()),
+            }
+        };
+        let chore = async |member: &mut Member| commit(member, printer, committed).await;
+        let printed = member.stay_during(printing, chore).await;
+        printer.interrupt().await;
+        match (printed?, commit(member, printer, committed).await) {
+            (None, Ok(())) => Ok(Next::Rejoin),
+            (Some(printed), Ok(())) => printed.map(|()| Next::Exit),
+            (None, Err(error)) if error.demands_rejoin() => {
+                note(format_args!("could not commit before a rebalance, so {REPEATS}: {error}"));
+                Ok(Next::Rejoin)
+            }
+            (printed, Err(error)) => {
+                let failure = Failure::new(format!("could not commit, so {REPEATS}: {error}"));
+                Err(failure.after(printed.and_then(Result::err)))
+            }
+        }
+    }
+}
+
+/// Joins, and finds where to go on from. Gives `false` if the next rebalance came first.
+async fn take_partitions(
+    member: &mut Member,
+    consumer: &mut Consumer,
+    printer: &Printer,
+    committed: &mut Offsets,
+) -> Result<bool, Failure> {
+    let partitions = member.join().await?;
+    let found = member.committed(&partitions).await?;
+    let seeking = async {
+        printer.finish().await?;
+        // What was printed but could not be committed is not repeated, unless another member has
+        // moved the partition on.
+        let is_untouched = |index: &i32| found.get(index) == committed.get(index);
+        let mut resume = found.clone();
+        resume.extend(printer.positions().into_iter().filter(|(index, _)| is_untouched(index)));
+        consumer.assign(&partitions, &resume).await?;
+        for (index, position) in consumer.positions() {
+            if let Some(offset) = resume.get(index).filter(|offset| *offset != position) {
+                note(format_args!(
+                    "partition {index} has no offset {offset}; going on from {position}"
+                ));
+            }
+        }
+        Ok::<_, Failure>(())
+    };
+    if member.stay_during(seeking, async |_| Ok(())).await?.transpose()?.is_none() {
+        return Ok(false);
+    }
+    // Starting points are committed too, or the next owner of a partition would start at a later end.
+    printer.start_from(consumer.positions());
+    *committed = found;
+    Ok(true)
+}
+
+async fn commit(
+    member: &mut Member,
+    printer: &Printer,
+    committed: &mut Offsets,
+) -> Result<(), ClientError> {
+    let mut moved = printer.positions();
+    moved.retain(|index, offset| committed.get(index) != Some(offset));
+    if !moved.is_empty() {
+        member.commit(&moved).await?;
+        committed.extend(moved);
+    }
+    Ok(())
+}

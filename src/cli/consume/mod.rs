@@ -1,0 +1,85 @@
+//! `sapwood consume`.
+
+mod in_group;
+mod page;
+mod printer;
+
+use self::printer::Printer;
+use super::bootstrap::Bootstrap;
+use super::{Failure, values};
+use crate::client::{Consumer, Group, Member, Start};
+use crate::format::{Offset, Timestamp};
+
+/// Print a topic's records, one a line
+///
+/// Starts at the end and waits for more, unless told otherwise. A null prints as `null`. With --group, the
+/// flags that say where to start apply only to partitions for which it has committed nothing.
+#[derive(clap::Args)]
+pub struct Consume {
+    /// The topic to read
+    topic: String,
+    #[command(flatten)]
+    bootstrap: Bootstrap,
+    /// Share the topic with this group's members, go on from its offsets, and commit what is printed
+    #[arg(long, conflicts_with = "partition", value_parser = values::wire_text())]
+    group: Option<String>,
+    /// Read only this partition
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Option<i32>,
+    /// Start at the oldest record
+    #[arg(long, group = "start")]
+    from_beginning: bool,
+    /// Start at this offset, in each partition that is read
+    #[arg(long, group = "start", value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
+    offset: Option<i64>,
+    /// Start at this time: 2030-01-31T12:00:00Z, or milliseconds since 1970
+    #[arg(long, group = "start", value_parser = values::timestamp)]
+    time: Option<Timestamp>,
+    /// Print each key, then SEPARATOR, then the value
+    #[arg(long, value_name = "SEPARATOR")]
+    key_separator: Option<String>,
+    /// Stop after this many records
+    #[arg(long, value_name = "N")]
+    max_records: Option<u64>,
+    /// Stop at the last record that is there now
+    #[arg(long)]
+    exit_at_end: bool,
+}
+
+impl Consume {
+    pub async fn run(self) -> Result<(), Failure> {
+        let start = match (self.offset, self.time) {
+            (Some(offset), _) => Start::Offset(Offset(offset)),
+            (_, Some(time)) => Start::Time(time),
+            _ if self.from_beginning => Start::Beginning,
+            _ => Start::End,
+        };
+        let Self { topic, bootstrap: Bootstrap { brokers }, key_separator, max_records, .. } = self;
+        let mut consumer =
+            Consumer::connect(brokers.clone(), topic.clone(), start, self.exit_at_end).await?;
+        let printer = Printer::start(key_separator, max_records.unwrap_or(u64::MAX));
+        match self.group {
+            Some(group) => {
+                let member = Member::new(Group::connect(brokers, group).await?, topic);
+                in_group::run(member, consumer, printer).await
+            }
+            None => {
+                consumer.choose(self.partition).await?;
+                print_records(&mut consumer, &printer).await
+            }
+        }
+    }
+}
+
+/// Until the consumer or the printer has come to its end.
+async fn print_records(consumer: &mut Consumer, printer: &Printer) -> Result<(), Failure> {
+    while let Some(mut page) = printer.new_page() {
+        let polled = consumer.poll(|index, offset, record| page.add(index, offset, record)).await;
+        // What came before a damaged batch is printed too.
+        printer.print(page, consumer.positions()).await?;
+        if !polled? {
+            break;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! `sapwood group delete`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::selection::{Indexes, Selection};
+use crate::cli::bootstrap::Bootstrap;
+use crate::cli::{Failure, report, values};
+use crate::client::Group;
+use crate::protocol::messages::partitions::TopicPartitions;
+
+/// Delete groups with their offsets or, with --topic, only those offsets
+///
+/// Carries on past a group that cannot be deleted, and then exits 1.
+#[derive(clap::Args)]
+pub struct Delete {
+    /// The groups' exact ids, not patterns
+    #[arg(required = true, value_name = "GROUP", value_parser = values::wire_text())]
+    groups: Vec<String>,
+    #[command(flatten)]
+    bootstrap: Bootstrap,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl Delete {
+    pub async fn run(self) -> Result<(), Failure> {
+        let (topics, mut failure) = (self.selection.merged(), None);
+        let mut done = String::new();
+        for id in BTreeSet::from_iter(self.groups) {
+            let mut group = match Group::connect(self.bootstrap.brokers.clone(), id.clone()).await {
+                Ok(group) => group,
+                // The rest would fail in the same way.
+                Err(error) => {
+                    failure = Some(Failure::new(error).after(failure));
+                    break;
+                }
+            };
+            match delete(&mut group, &id, &topics).await {
+                Ok(what) => done += &format!("deleted {what}\n"),
+                Err(error) => failure = Some(error.after(failure)),
+            }
+        }
+        // Printed last, so that a closed pipe does not spare the later groups.
+        let printed = report::print(done);
+        failure.map_or(printed, Err)
+    }
+}
+
+/// Says what it deleted.
+async fn delete(
+    group: &mut Group,
+    id: &str,
+    topics: &BTreeMap<String, Indexes>,
+) -> Result<String, Failure> {
+    if topics.is_empty() {
+        group.delete().await?;
+        return Ok(format!("group {id:?}"));
+    }
+    let (commits, mut doomed) = (group.commits().await?, Vec::new());
+    for (name, indexes) in topics {
+        let is_chosen = |index: &i32| indexes.as_ref().is_none_or(|it| it.contains(index));
+        let committed = commits.keys().filter(|(topic, _)| topic == name).map(|(_, index)| *index);
+        let partitions: Vec<_> = committed.filter(is_chosen).collect();
+        if partitions.is_empty() {
+            let part = if indexes.is_some() { "those partitions of " } else { "" };
+            return Err(Failure::new(format!(
+                "group {id:?} has no offsets for {part}topic {name:?}; `sapwood group describe` shows what it has"
+            )));
+        }
+        doomed.push(TopicPartitions { name: name.clone(), partitions });
+    }
+    let count: usize = doomed.iter().map(|topic| topic.partitions.len()).sum();
+    group.delete_commits(doomed).await?;
+    Ok(format!("{count} of the offsets of group {id:?}"))
+}

@@ -1,0 +1,55 @@
+//! `sapwood group list`.
+
+use super::if_any;
+use crate::cli::Failure;
+use crate::cli::bootstrap::Bootstrap;
+use crate::cli::report::{Format, field};
+use crate::client::{Admin, Summary};
+
+const STATES: [&str; 8] = [
+    "Empty",
+    "Stable",
+    "PreparingRebalance",
+    "CompletingRebalance",
+    "Assigning",
+    "Reconciling",
+    "NotReady",
+    "Dead",
+];
+
+/// List the groups
+///
+/// If a broker does not answer, prints the others' groups and exits 1.
+#[derive(clap::Args)]
+pub struct List {
+    #[command(flatten)]
+    bootstrap: Bootstrap,
+    /// Only the groups in these states, separated by commas
+    #[arg(long = "state", value_name = "STATE", value_delimiter = ',', ignore_case = true, value_parser = STATES)]
+    states: Vec<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl List {
+    pub async fn run(self) -> Result<(), Failure> {
+        let (groups, errors) = Admin::connect(self.bootstrap.brokers).await?.groups().await;
+        let is_wanted = |group: &Summary| {
+            self.states.is_empty()
+                || self.states.iter().any(|it| it.eq_ignore_ascii_case(&group.state))
+        };
+        self.format.print(|report| {
+            report.table("groups")?;
+            groups.iter().filter(|(_, group)| is_wanted(group)).try_for_each(|(id, group)| {
+                report.row(&[
+                    field("id", &**id),
+                    field("type", if_any(&group.group_type)),
+                    field("protocol_type", if_any(&group.protocol_type)),
+                    field("state", if_any(&group.state)),
+                    field("members", group.members),
+                ])
+            })
+        })?;
+        Failure::of_each(errors)
+    }
+}

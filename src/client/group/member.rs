@@ -1,0 +1,203 @@
+//! A member of a group under the classic protocol, which subscribes to one topic.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::commits::topic_commit;
+use super::range::{self, Counts};
+use super::{Group, first_error};
+use crate::client::retry::RETRY_EVERY;
+use crate::client::{ClientError, Offsets};
+use crate::format::Uuid;
+use crate::protocol::messages::classic_group::*;
+use crate::protocol::messages::commits::CommitRequest;
+use crate::protocol::messages::metadata::{MetadataRequest, TopicQuery};
+use crate::protocol::messages::partitions::TopicPartitions;
+use crate::protocol::{ErrorCode, Versioned};
+
+/// The Java client's default, which every broker allows.
+const SESSION_TIMEOUT_MS: i32 = 45_000;
+const REBALANCE_TIMEOUT_MS: i32 = 60_000;
+/// Only a heartbeat tells of a rebalance, and the whole group waits until one has.
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
+/// Only the leader can see that a topic has grown, and share it out again.
+const RECOUNT_EVERY: Duration = Duration::from_secs(5);
+
+pub struct Member {
+    group: Group,
+    topic: String,
+    /// Empty until the coordinator has given one.
+    id: String,
+    generation: i32,
+    /// What it shared out, if it leads this generation.
+    counts: Counts,
+    recount_at: Instant,
+}
+
+impl Member {
+    pub fn new(group: Group, topic: String) -> Self {
+        let (id, counts) = Default::default();
+        Self { group, topic, id, generation: -1, counts, recount_at: Instant::now() }
+    }
+
+    /// Takes part in a rebalance, and gives the partitions that are now this member's.
+    pub async fn join(&mut self) -> Result<Vec<i32>, ClientError> {
+        loop {
+            let error = match self.join_and_sync().await {
+                Err(error) if error.demands_rejoin() => error,
+                done => return done,
+            };
+            if error.code() == Some(ErrorCode::UNKNOWN_MEMBER_ID) {
+                self.id.clear();
+            }
+            sleep(RETRY_EVERY).await;
+        }
+    }
+
+    /// Where the group has got to, in those of `partitions` that have a commit.
+    pub async fn committed(&mut self, partitions: &[i32]) -> Result<Offsets, ClientError> {
+        let topic = TopicPartitions { name: self.topic.clone(), partitions: partitions.into() };
+        let commits = self.group.fetch_commits(Some(vec![topic]), true).await?;
+        Ok(commits.into_iter().map(|((_, index), commit)| (index, commit.offset)).collect())
+    }
+
+    pub async fn commit(&mut self, offsets: &Offsets) -> Result<(), ClientError> {
+        let request = CommitRequest {
+            group: self.group.id.clone(),
+            member_epoch: self.generation,
+            member_id: self.id.clone(),
+            topics: vec![topic_commit(&self.topic, offsets)],
+            ..Default::default()
+        };
+        self.group.commit(&request).await
+    }
+
+    /// Runs `work`, with a heartbeat and a call of `chore` each second. Gives `None`, and drops the
+    /// work, if it is time to join again.
+    ///
+    /// The work stands still during those requests, so it stops while the coordinator is out of
+    /// reach. And none of them is dropped half-way, when a commit might land after a later one.
+    pub async fn stay_during<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+        mut chore: impl AsyncFnMut(&mut Self) -> Result<(), ClientError>,
+    ) -> Result<Option<T>, ClientError> {
+        let mut work = pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                () = sleep(HEARTBEAT_EVERY) => {}
+                done = &mut work => return Ok(Some(done)),
+            }
+            let beat = async {
+                self.heartbeat().await?;
+                chore(self).await?;
+                self.topics_have_changed().await
+            };
+            match beat.await {
+                Ok(false) => {}
+                Err(error) if !error.demands_rejoin() => return Err(error),
+                _ => return Ok(None),
+            }
+        }
+    }
+
+    /// Spares the others the wait for this member's session to end.
+    pub async fn leave(self) -> Result<(), ClientError> {
+        let Self { mut group, id, .. } = self;
+        if id.is_empty() {
+            return Ok(());
+        }
+        let members = vec![LeavingMember { member_id: id.clone(), ..Default::default() }];
+        let request = LeaveRequest { group: group.id.clone(), member_id: id, members };
+        let error = |response: &LeaveResponse| {
+            first_error([response.error, first_error(response.members.iter().map(|it| it.error))])
+        };
+        match group.ask(&request, error).await {
+            Err(error) if !error.demands_rejoin() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn join_and_sync(&mut self) -> Result<Vec<i32>, ClientError> {
+        let mut joined = self.request_join().await?;
+        if joined.error == ErrorCode::MEMBER_ID_REQUIRED {
+            joined = self.request_join().await?;
+        }
+        self.generation = joined.generation;
+        // Followers are told of no members.
+        let topics = joined.members.iter().flat_map(range::topics_of);
+        self.counts = self.count_partitions(topics.map(|name| (name, 0)).collect()).await?;
+        let request = SyncRequest {
+            group: self.group.id.clone(),
+            generation: self.generation,
+            member_id: self.id.clone(),
+            instance_id: None,
+            protocol_type: Some(CONSUMER_PROTOCOL.into()),
+            protocol: Some(range::NAME.into()),
+            assignments: range::assign(joined.members, &self.counts),
+        };
+        let bytes = self.group.ask(&request, |response| response.error).await?.assignment;
+        let assignment = match Assignment::decode(&bytes) {
+            Err(_) if bytes.is_empty() => Assignment::default(),
+            decoded => decoded.map_err(|_| ClientError::BadAssignment(request.group))?,
+        };
+        let ours = assignment.topics.into_iter().filter(|topic| topic.name == self.topic);
+        Ok(ours.flat_map(|topic| topic.partitions).collect())
+    }
+
+    async fn request_join(&mut self) -> Result<JoinResponse, ClientError> {
+        let subscription = Subscription { topics: vec![self.topic.clone()], ..Default::default() };
+        let metadata = subscription.encode(range::VERSION);
+        let request = JoinRequest {
+            group: self.group.id.clone(),
+            session_timeout_ms: SESSION_TIMEOUT_MS,
+            rebalance_timeout_ms: REBALANCE_TIMEOUT_MS,
+            member_id: self.id.clone(),
+            protocol_type: CONSUMER_PROTOCOL.into(),
+            protocols: vec![Protocol { name: range::NAME.into(), metadata }],
+            ..Default::default()
+        };
+        let error = |response: &JoinResponse| match response.error {
+            ErrorCode::MEMBER_ID_REQUIRED if request.member_id.is_empty() => ErrorCode::NONE,
+            error => error,
+        };
+        let response = self.group.ask(&request, error).await?;
+        self.id.clone_from(&response.member_id);
+        Ok(response)
+    }
+
+    async fn heartbeat(&mut self) -> Result<(), ClientError> {
+        let request = HeartbeatRequest {
+            group: self.group.id.clone(),
+            generation: self.generation,
+            member_id: self.id.clone(),
+            instance_id: None,
+        };
+        self.group.ask(&request, |response| response.error).await.map(drop)
+    }
+
+    async fn topics_have_changed(&mut self) -> Result<bool, ClientError> {
+        let is_due = Instant::now() >= self.recount_at;
+        Ok(is_due && self.count_partitions(self.counts.clone()).await? != self.counts)
+    }
+
+    /// Brings `counts` up to date. A topic that does not exist has no partitions.
+    async fn count_partitions(&mut self, mut counts: Counts) -> Result<Counts, ClientError> {
+        self.recount_at = Instant::now() + RECOUNT_EVERY;
+        if counts.is_empty() {
+            return Ok(counts);
+        }
+        let query = |name: &String| TopicQuery { id: Uuid::ZERO, name: Some(name.clone()) };
+        let topics = Some(counts.keys().map(query).collect());
+        let request = MetadataRequest { topics, allow_auto_creation: false, ..Default::default() };
+        let response =
+            self.group.retry(async |group| group.brokers.call_any(&request).await).await?;
+        for topic in response.topics {
+            counts.extend(topic.name.map(|name| (name, topic.partitions.len() as i32)));
+        }
+        Ok(counts)
+    }
+}

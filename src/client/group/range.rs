@@ -1,0 +1,80 @@
+//! The `range` assignor, which Kafka's Java client and librdkafka both offer by default.
+
+use std::collections::BTreeMap;
+
+use crate::protocol::Versioned;
+use crate::protocol::messages::classic_group::*;
+use crate::protocol::messages::partitions::TopicPartitions;
+
+pub const NAME: &str = "range";
+/// Of subscriptions and assignments. Every client reads this one, and the assignor needs no more.
+pub const VERSION: i16 = 0;
+
+/// How many partitions each topic has.
+pub type Counts = BTreeMap<String, i32>;
+
+/// A member whose subscription cannot be read gets nothing, and the others are not held up.
+pub fn topics_of(member: &JoinedMember) -> Vec<String> {
+    Subscription::decode(&member.metadata).unwrap_or_default().topics
+}
+
+/// Cuts each topic into a run of partitions for each of its subscribers. The first runs are longest.
+pub fn assign(mut members: Vec<JoinedMember>, counts: &Counts) -> Vec<MemberAssignment> {
+    // Static members go by the ids that outlast their restarts, and so keep their partitions.
+    members.sort_by_cached_key(|it| {
+        (it.instance_id.is_none(), it.instance_id.clone(), it.member_id.clone())
+    });
+    let mut shares: Vec<_> =
+        members.iter().map(|it| (topics_of(it), Assignment::default())).collect();
+    for (name, &count) in counts {
+        let subscribers: Vec<_> = shares.iter_mut().filter(|it| it.0.contains(name)).collect();
+        let among = subscribers.len() as i32;
+        let start = |place: i32| place * (count / among) + place.min(count % among);
+        for (place, (_, share)) in (0..count).zip(subscribers) {
+            let partitions = (start(place)..start(place + 1)).collect();
+            share.topics.push(TopicPartitions { name: name.clone(), partitions });
+        }
+    }
+    let encode = |(member, (_, share)): (JoinedMember, (_, Assignment))| MemberAssignment {
+        member_id: member.member_id,
+        assignment: share.encode(VERSION),
+    };
+    members.into_iter().zip(shares).map(encode).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn member(id: &str, topics: &[&str]) -> JoinedMember {
+        let topics = topics.iter().map(|&it| it.into()).collect();
+        let metadata = Subscription { topics, ..Default::default() }.encode(3);
+        JoinedMember { member_id: id.into(), instance_id: None, metadata }
+    }
+
+    fn shares(members: Vec<JoinedMember>, counts: &[(&str, i32)]) -> Vec<String> {
+        let counts = counts.iter().map(|&(name, count)| (name.into(), count)).collect();
+        let show = |it: MemberAssignment| {
+            let topics = Assignment::decode(&it.assignment).unwrap().topics;
+            topics
+                .iter()
+                .fold(it.member_id, |text, it| format!("{text} {}{:?}", it.name, it.partitions))
+        };
+        assign(members, &counts).into_iter().map(show).collect()
+    }
+
+    #[test]
+    fn each_topic_is_shared_among_its_own_subscribers() {
+        let members = vec![member("c", &["t", "u"]), member("a", &["t"]), member("b", &["u", "t"])];
+        let expected = ["a t[0, 1]", "b t[2, 3] u[0]", "c t[4]"];
+        assert_eq!(shares(members, &[("t", 5), ("u", 1), ("unwanted", 2)]), expected);
+    }
+
+    #[test]
+    fn static_members_come_first_and_an_unreadable_one_gets_nothing() {
+        let fixed = JoinedMember { instance_id: Some("i".into()), ..member("z", &["t", "absent"]) };
+        let unreadable = JoinedMember { member_id: "a".into(), ..Default::default() };
+        let members = vec![unreadable, member("b", &["t"]), fixed];
+        assert_eq!(shares(members, &[("t", 3), ("absent", 0)]), ["z t[0, 1]", "a", "b t[2]"]);
+    }
+}

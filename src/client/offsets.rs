@@ -1,0 +1,43 @@
+//! Asks a leader where its partitions start, end, or reach a time.
+
+use std::collections::BTreeMap;
+
+use super::ClientError;
+use super::brokers::Brokers;
+use crate::config::Endpoint;
+use crate::format::{Offset, Timestamp};
+use crate::protocol::messages::offsets::*;
+use crate::protocol::messages::partitions::TopicPartitions;
+
+/// Less than a connection waits for the answer.
+const TIMEOUT_MS: i32 = 20_000;
+
+/// An offset for each of some partitions of one topic.
+pub type Offsets = BTreeMap<i32, Offset>;
+
+impl Brokers {
+    /// Adds the good answers to `offsets`, and gives the first error among the rest. A partition
+    /// with no record at or after `timestamp` is left out.
+    pub async fn list_offsets(
+        &mut self,
+        leader: &Endpoint,
+        led: &TopicPartitions,
+        timestamp: Timestamp,
+        offsets: &mut Offsets,
+    ) -> Result<(), ClientError> {
+        let partition = |&index| ListOffsetsPartition { index, timestamp, ..Default::default() };
+        let partitions = led.partitions.iter().map(partition).collect();
+        let topics = vec![ListOffsetsTopic { name: led.name.clone(), partitions }];
+        let request = ListOffsetsRequest { topics, timeout_ms: TIMEOUT_MS, ..Default::default() };
+        let (response, mut result) = (self.call(leader, &request).await?, Ok(()));
+        for answer in response.topics.into_iter().flat_map(|topic| topic.partitions) {
+            let subject = || format!("partition {} of {:?}", answer.index, led.name);
+            let checked = ClientError::check(answer.error, None, subject);
+            if checked.is_ok() && answer.offset.0 >= 0 {
+                offsets.insert(answer.index, answer.offset);
+            }
+            result = result.and(checked);
+        }
+        result
+    }
+}
