@@ -2,18 +2,19 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::Result;
+use crate::{Result, usage};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_sapwood");
 
 pub struct Daemon {
+    command: Command,
     child: Child,
     pub address: String,
     metrics_address: String,
@@ -35,26 +36,42 @@ impl Daemon {
     }
 
     fn launch(mut command: Command, scratch: &Path, settings: &[&str]) -> Result<Self> {
-        let (dir, started) = (TempDir::new_in(scratch)?, Instant::now());
+        let dir = TempDir::new_in(scratch)?;
         command.args(["serve", "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]);
         command.args(settings.iter().flat_map(|setting| ["--set", setting]));
-        let mut child = command.current_dir(&dir).stderr(Stdio::piped()).spawn()?;
-        let mut log = BufReader::new(child.stderr.take().ok_or("no stderr")?).lines();
+        command.current_dir(&dir).stderr(Stdio::piped());
+        let (started, child) = (Instant::now(), command.spawn()?);
         let (address, metrics_address, start_up) = Default::default();
-        let mut daemon = Self { child, address, metrics_address, start_up, dir };
-        while daemon.address.is_empty() {
+        let mut daemon = Self { command, child, address, metrics_address, start_up, dir };
+        daemon.await_addresses(started)?;
+        Ok(daemon)
+    }
+
+    /// On the same data, and new ports. Gives the time at which the new process was started.
+    pub fn restart(&mut self, signal: Signal) -> Result<Instant> {
+        kill_process(Pid::from_child(&self.child), signal)?;
+        let status = self.child.wait()?;
+        if signal != Signal::KILL && !status.success() {
+            return Err(format!("the daemon ended with {status}").into());
+        }
+        let started = Instant::now();
+        self.child = self.command.spawn()?;
+        self.await_addresses(started).map(|()| started)
+    }
+
+    fn await_addresses(&mut self, started: Instant) -> Result<()> {
+        let mut log = BufReader::new(self.child.stderr.take().ok_or("no stderr")?).lines();
+        (self.address, self.metrics_address) = loop {
             let line = log.next().ok_or("the daemon did not start")??;
             let addresses = line.split([' ', '/']).filter(|word| word.starts_with("127.0.0.1:"));
             match addresses.collect::<Vec<_>>()[..] {
-                [clients, metrics] => {
-                    (daemon.address, daemon.metrics_address) = (clients.into(), metrics.into())
-                }
+                [clients, metrics] => break (clients.into(), metrics.into()),
                 _ => eprintln!("{line}"),
             }
-        }
-        daemon.start_up = started.elapsed();
+        };
+        self.start_up = started.elapsed();
         std::thread::spawn(|| log.map_while(|line| line.ok()).for_each(|line| eprintln!("{line}")));
-        Ok(daemon)
+        Ok(())
     }
 
     /// `series` is as it stands on the page, less the prefix.
@@ -75,17 +92,12 @@ impl Daemon {
         Ok(line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>()? * 1024)
     }
 
-    /// As `du` counts them.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
     pub fn disk_bytes(&self) -> Result<u64> {
-        let (mut unvisited, mut bytes) = (vec![self.dir.path().to_owned()], 0);
-        while let Some(dir) = unvisited.pop() {
-            for entry in std::fs::read_dir(dir)? {
-                let (path, metadata) = entry.and_then(|it| Ok((it.path(), it.metadata()?)))?;
-                bytes += metadata.blocks() * 512;
-                unvisited.extend(metadata.is_dir().then_some(path));
-            }
-        }
-        Ok(bytes)
+        Ok(usage::bytes_under(self.dir(), "")?)
     }
 }
 

@@ -1,15 +1,19 @@
-//! Drives a real daemon over loopback TCP, beside `fio` on the same disk.
+//! Drives a real daemon over loopback TCP, beside `fio` on the same disk and beside Kafka.
 //!
-//! `cargo bench -- [throughput] [maintenance] [partitions] [SECONDS]` picks the parts, and how long
-//! a turn runs. The disk's speed drifts, so cases take turns, and each figure is a median.
+//! `cargo bench -- [throughput] [maintenance] [partitions] [groups] [SECONDS] [quick]` picks the
+//! parts, and how long a turn runs. `quick` cuts `groups` down to a check that it works. The disk's
+//! speed drifts, so cases take turns, and each figure is a median.
 
 mod daemon;
 mod fio;
+mod groups;
+mod kafka;
 mod load;
 mod maintenance;
 mod partitions;
 mod session;
 mod throughput;
+mod usage;
 
 use std::path::Path;
 use std::time::Duration;
@@ -17,6 +21,8 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 
 const TURNS: usize = 5;
+/// Only a bound on hangs.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -49,12 +55,14 @@ fn main() -> Result<()> {
     let turn =
         Duration::from_secs_f64(arguments.iter().find_map(|it| it.parse().ok()).unwrap_or(3.0));
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let parts: [(&str, &dyn Fn() -> Result<()>); 3] = [
+    let is_named = |name| arguments.iter().any(|argument| argument == name);
+    let scale = if is_named("quick") { groups::Scale::QUICK } else { groups::Scale::FULL };
+    let parts: [(&str, &dyn Fn() -> Result<()>); 4] = [
         ("throughput", &|| throughput::run(scratch, turn)),
         ("maintenance", &|| maintenance::run(scratch, turn)),
         ("partitions", &|| partitions::run(scratch)),
+        ("groups", &|| groups::run(scratch, turn, scale)),
     ];
-    let is_named = |name| arguments.iter().any(|argument| argument == name);
     let none_named = !parts.iter().any(|(name, _)| is_named(*name));
     for (name, run) in parts.into_iter().filter(|(name, _)| none_named || is_named(*name)) {
         println!("\n{name}\n");

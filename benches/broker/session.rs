@@ -40,7 +40,8 @@ pub async fn create(
     let (name, configs) = (topic.into(), settings.iter().map(setting).collect());
     let topics =
         vec![NewTopic { name, partitions, replication_factor: 1, configs, ..Default::default() }];
-    let response = connection.call(&CreateTopicsRequest { topics, ..Default::default() }).await?;
+    let request = CreateTopicsRequest { topics, timeout_ms: 25_000, validate_only: false };
+    let response = connection.call(&request).await?;
     response.topics[0].error_message.clone().map_or(Ok(()), |why| Err(why.into()))
 }
 

@@ -1,0 +1,82 @@
+//! A connection for one group, to a lone broker that is ready for it.
+
+use std::time::{Duration, Instant};
+
+use sapwood::unstable::Connection;
+use sapwood::unstable::messages::commits::*;
+use sapwood::unstable::messages::coordinator::FindCoordinatorRequest;
+use sapwood::unstable::messages::offsets::*;
+
+use super::TOPIC;
+use crate::{PATIENCE, Result, session};
+
+/// Short, because start-up is timed through this wait.
+const ASK_EVERY: Duration = Duration::from_millis(2);
+
+pub struct Client {
+    pub connection: Connection,
+    pub group: String,
+}
+
+impl Client {
+    pub async fn connect(address: &str, group: String) -> Result<Self> {
+        let mut connection = Connection::open(&address.parse()?).await?;
+        // The first of these has the offsets topic made.
+        let request = FindCoordinatorRequest { keys: vec![group.clone()], ..Default::default() };
+        until("a coordinator", async || {
+            let response = connection.call(&request).await?;
+            Ok((!response.coordinators[0].error.is_error()).then_some(()))
+        })
+        .await?;
+        committed(&mut connection, std::slice::from_ref(&group)).await?;
+        Ok(Self { connection, group })
+    }
+}
+
+/// The first offset of each group that has one, in no order. Waits while the broker loads them.
+pub async fn committed(
+    connection: &mut Connection,
+    groups: &[String],
+) -> Result<Vec<(String, i64)>> {
+    let query =
+        |group: &String| CommitsQuery { group: group.clone(), topics: None, ..Default::default() };
+    let request =
+        FetchCommitsRequest { groups: groups.iter().map(query).collect(), ..Default::default() };
+    let first =
+        |it: CommittedGroup| Some((it.group, it.topics.first()?.partitions.first()?.offset.0));
+    until("the groups to load", async || {
+        let groups = connection.call(&request).await?.groups;
+        match groups.iter().find(|it| it.error.is_error()) {
+            Some(it) if it.error.is_retriable() => Ok(None),
+            Some(it) => Err(format!("OffsetFetch failed with {}", it.error).into()),
+            None => Ok(Some(groups.into_iter().filter_map(first).collect())),
+        }
+    })
+    .await
+}
+
+/// Kafka answers before it has opened the partitions, which would then take from a turn.
+pub async fn create_topic(address: &str, partitions: i32) -> Result<()> {
+    let mut connection = Connection::open(&address.parse()?).await?;
+    session::create(&mut connection, TOPIC, partitions, &[]).await?;
+    let latest = |index| ListOffsetsPartition { index, timestamp: LATEST, ..Default::default() };
+    let partitions = (0..partitions).map(latest).collect();
+    let topics = vec![ListOffsetsTopic { name: TOPIC.into(), partitions }];
+    let request = ListOffsetsRequest { topics, ..Default::default() };
+    until("the topic's leaders", async || {
+        let response = connection.call(&request).await?;
+        Ok(response.topics[0].partitions.iter().all(|it| !it.error.is_error()).then_some(()))
+    })
+    .await
+}
+
+async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
+    let started = Instant::now();
+    while started.elapsed() < PATIENCE {
+        match probe().await? {
+            Some(found) => return Ok(found),
+            None => tokio::time::sleep(ASK_EVERY).await,
+        }
+    }
+    Err(format!("gave up waiting for {what}").into())
+}

@@ -1,0 +1,122 @@
+//! Commits and rebalances beside Kafka's, and the growth of the offsets topic.
+
+mod classic;
+mod client;
+mod commits;
+mod consumer;
+mod growth;
+mod owners;
+mod settle;
+
+use std::path::Path;
+use std::time::Duration;
+
+use self::commits::Committers;
+use self::settle::Protocol;
+use crate::daemon::Daemon;
+use crate::kafka::Kafka;
+use crate::{Result, TURNS, median, session};
+
+const TOPIC: &str = "bench";
+const PARTITIONS: i32 = 1000;
+const MEMBERS: usize = 100;
+const COMMITTERS: usize = 50;
+/// The timers that a rebalance waits for, at both brokers' defaults.
+const SETTINGS: [&str; 2] =
+    ["group.initial.rebalance.delay.ms=3000", "group.consumer.heartbeat.interval.ms=5000"];
+/// Kafka would otherwise wait a second between one target assignment and the next. Sapwood does not.
+const KAFKA_SETTINGS: [&str; 1] = ["group.consumer.assignment.interval.ms=0"];
+
+#[derive(Clone, Copy)]
+pub struct Scale {
+    turns: usize,
+    /// Of commits, for the JIT compiler.
+    warm_up: Duration,
+    /// Rebalances of each kind that are not counted.
+    rehearsals: usize,
+    /// What the offsets topic is given in all.
+    commits: u64,
+}
+
+impl Scale {
+    pub const FULL: Self =
+        Self { turns: TURNS, warm_up: Duration::from_secs(60), rehearsals: 1, commits: 5_000_000 };
+    /// Shows only that the benchmark works.
+    pub const QUICK: Self =
+        Self { turns: 1, warm_up: Duration::from_secs(1), rehearsals: 0, commits: 100_000 };
+}
+
+pub fn run(scratch: &Path, turn: Duration, scale: Scale) -> Result<()> {
+    session::runtime()?.block_on(async {
+        {
+            let kafka = Kafka::start(scratch, &[&SETTINGS[..], &KAFKA_SETTINGS].concat())?;
+            let daemon = Daemon::start(scratch, &SETTINGS)?;
+            let brokers = [("Kafka", &*kafka.address), ("sapwood", &*daemon.address)];
+            for (_, address) in brokers {
+                client::create_topic(address, PARTITIONS).await?;
+            }
+            compare_commits(brokers, turn, scale).await?;
+            compare_settling(brokers, scale).await?;
+        }
+        growth::run(scratch, scale).await
+    })
+}
+
+/// Names and addresses, with Kafka first.
+type Brokers<'a> = [(&'a str, &'a str); 2];
+
+async fn compare_commits(brokers: Brokers<'_>, turn: Duration, scale: Scale) -> Result<()> {
+    let mut cases = Vec::new();
+    for (name, address) in brokers {
+        let mut committers = Committers::connect(address, COMMITTERS).await?;
+        committers.commit_for(scale.warm_up).await?;
+        cases.push((name, committers, Vec::new()));
+    }
+    for _ in 0..scale.turns {
+        for (_, committers, turns) in &mut cases {
+            turns.push(committers.commit_for(turn).await?);
+            committers.verify().await?;
+        }
+    }
+    let title = format!("{COMMITTERS} clients");
+    println!(
+        "{title:<20}{:>10}{:>16}{:>10}{:>9}{:>9}",
+        "commits/s", "range", "of Kafka", "p50 ms", "p99 ms"
+    );
+    for (name, _, turns) in &cases {
+        let rates = || turns.iter().map(|it| it.per_second);
+        let share = median(rates().zip(&cases[0].2).map(|(rate, kafka)| rate / kafka.per_second));
+        let (rate, range) = (median(rates()), range(rates(), 0));
+        let p50 = median(turns.iter().map(|it| it.p50_ms));
+        let p99 = median(turns.iter().map(|it| it.p99_ms));
+        println!("{name:<20}{rate:>10.0}{range:>16}{share:>10.2}{p50:>9.2}{p99:>9.2}");
+    }
+    Ok(())
+}
+
+async fn compare_settling(brokers: Brokers<'_>, scale: Scale) -> Result<()> {
+    let title = format!("{MEMBERS} members settle");
+    println!("\n{title:<20}{:>10}{:>16}{:>10}", "seconds", "range", "of Kafka");
+    for (kind, protocol) in [("classic", Protocol::Classic), ("KIP-848", Protocol::Consumer)] {
+        let mut turns = brokers.map(|_| Vec::new());
+        for round in 0..scale.rehearsals + scale.turns {
+            for ((_, address), seconds) in brokers.iter().zip(&mut turns) {
+                let took = settle::measure(address, &format!("{kind}-{round}"), protocol).await?;
+                seconds.extend((round >= scale.rehearsals).then_some(took.as_secs_f64()));
+            }
+        }
+        for ((name, _), seconds) in brokers.iter().zip(&turns) {
+            let (name, seconds) = (format!("{name}, {kind}"), || seconds.iter().copied());
+            let share = median(seconds().zip(&turns[0]).map(|(own, kafka)| own / kafka));
+            let (middle, range) = (median(seconds()), range(seconds(), 2));
+            println!("{name:<20}{middle:>10.2}{range:>16}{share:>10.2}");
+        }
+    }
+    Ok(())
+}
+
+fn range(values: impl Iterator<Item = f64>, decimals: usize) -> String {
+    let (least, most) =
+        values.fold((f64::MAX, 0.0), |(least, most), it| (it.min(least), it.max(most)));
+    format!("{least:.decimals$}-{most:.decimals$}")
+}
