@@ -11,6 +11,7 @@ use crate::format::batch::{self, Header};
 use crate::format::compression::Decompressor;
 use crate::format::record::{self, Record};
 use crate::format::{Offset, Timestamp};
+use crate::protocol::ErrorCode;
 use crate::protocol::messages::fetch::*;
 use crate::protocol::messages::offsets::{EARLIEST, LATEST};
 use crate::protocol::messages::partitions::TopicPartitions;
@@ -199,7 +200,13 @@ async fn fetch(
         let response = leaders.brokers.call(broker, &request).await?;
         ClientError::check(response.error, None, || "a fetch".into())?;
         for answer in response.topics.into_iter().flat_map(|topic| topic.partitions) {
-            ClientError::check(answer.error, None, || format!("partition {}", answer.index))?;
+            let index = answer.index;
+            if let (ErrorCode::OFFSET_OUT_OF_RANGE, Some(&offset)) =
+                (answer.error, positions.get(&index))
+            {
+                return Err(ClientError::Overtaken { index, offset });
+            }
+            ClientError::check(answer.error, None, || format!("partition {index}"))?;
             answers.push(answer);
         }
     }

@@ -19,7 +19,7 @@ pub enum ClientError {
     Unsupported { broker: Endpoint, api: &'static str },
     #[error("the broker's answer leaves out {0}")]
     Unanswered(String),
-    #[error("the broker answered {code} for {subject}{}", detail(.message))]
+    #[error("the broker answered {code} for {subject}{}{}", detail(.message), remedy(*.code))]
     Refused { subject: String, code: ErrorCode, message: Option<String> },
     #[error("there is no topic {0:?}; check the name, or create it")]
     NoTopic(String),
@@ -29,6 +29,10 @@ pub enum ClientError {
     NoPartition { index: i32, count: i32 },
     #[error("offset {offset} is outside partition {index}, which runs from {} to {}", .range.start(), .range.end())]
     OutOfRange { index: i32, offset: Offset, range: RangeInclusive<Offset> },
+    #[error(
+        "partition {index} no longer has offset {offset}, since records were deleted before they were read; run again to go on with what is left"
+    )]
+    Overtaken { index: i32, offset: Offset },
     #[error("the batch at offset {offset} of partition {index} is damaged, or too large to expand")]
     BadBatch { index: i32, offset: Offset },
     #[error("there is no consumer group {0:?}; check the name with `sapwood group list`")]
@@ -37,8 +41,10 @@ pub enum ClientError {
         "group {0:?} has live members; stop them, and try again once `sapwood group describe` shows none"
     )]
     GroupInUse(String),
-    #[error("members of group {0:?} subscribe to the topic; stop or unsubscribe them first")]
-    TopicInUse(String),
+    #[error(
+        "members of group {group:?} subscribe to topic {topic:?}; stop or unsubscribe them first"
+    )]
+    TopicInUse { group: String, topic: String },
     #[error(
         "the members of group {0:?} are not consumers that offer the range assignor; add it to their partition.assignment.strategy, or use another group"
     )]
@@ -49,6 +55,23 @@ pub enum ClientError {
 
 fn detail(message: &Option<String>) -> String {
     message.iter().map(|text| format!(": {}", text.replace(char::is_control, " "))).collect()
+}
+
+/// For the codes that come without a message, and that the user can do something about.
+fn remedy(code: ErrorCode) -> &'static str {
+    match code {
+        ErrorCode::INVALID_GROUP_ID => "; give the group a name that is not empty",
+        ErrorCode::GROUP_MAX_SIZE_REACHED => {
+            "; stop another member, or raise the broker's group.max.size or group.consumer.max.size"
+        }
+        ErrorCode::INVALID_SESSION_TIMEOUT => {
+            "; the broker's group.min.session.timeout.ms and group.max.session.timeout.ms must allow 45000"
+        }
+        ErrorCode::COORDINATOR_NOT_AVAILABLE | ErrorCode::COORDINATOR_LOAD_IN_PROGRESS => {
+            "; try again, or look for the cause in the broker's log"
+        }
+        _ => "",
+    }
 }
 
 impl ClientError {

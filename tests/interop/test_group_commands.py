@@ -14,18 +14,21 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer
 
 from harness import admin, api
 from harness.batches import YESTERDAY, encode_batch
 from harness.broker import Broker
 from harness.errors import Error
+from harness.groups_classic import Identity
+from harness.groups_offsets import Committed, commit
 from harness.kafka import Kafka, SecondNode
 from harness.paths import sapwood_binary
 from harness.process import PATIENCE_SECONDS, Command, run, wait_for
 from harness.records import Record
 from harness.sapwood import Sapwood
 from harness.tools import tool, tool_command
+from harness.wire import HOST
 
 pytestmark = pytest.mark.sapwood_only
 
@@ -55,6 +58,18 @@ def column(broker: Broker, group: str, name: str) -> list[Any]:
     return [row[name] for row in report(broker, "describe", group)["partitions"]]
 
 
+def rows(table: Any, names: str) -> list[list[str]]:
+    """As Kafka's tool would show these columns."""
+    cells = ([row[name] for name in names.split()] for row in table)
+    return sorted(["-" if it is None else str(it) for it in row] for row in cells)
+
+
+def kafkas_rows(broker: Broker, group: str, arguments: str) -> list[list[str]]:
+    """Those that start with the group, less that column."""
+    printed = tool("kafka-consumer-groups", broker.bootstrap, arguments).replace(f"/{HOST}", HOST)
+    return sorted(it[1:] for it in map(str.split, printed.splitlines()) if it[:1] == [group])
+
+
 def fill(broker: Broker, topic: str, numbers: range, partition: int = 0) -> list[str]:
     """Record n is written n seconds after YESTERDAY."""
     lines = [f"{partition}:{n:09}" for n in numbers]
@@ -79,11 +94,14 @@ def await_members(broker: Broker, group: str, shares: list[int]) -> Any:
 
 
 @contextmanager
-def running(words: Command, output: Path | None = None) -> Iterator[subprocess.Popen[bytes]]:
+def running(
+    words: Command, output: Path | None = None, stderr: int | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
     """Without `output`, stdout is a pipe."""
     with ExitStack() as stack:
         stdout = stack.enter_context(output.open("wb")) if output else subprocess.PIPE
-        process = stack.enter_context(subprocess.Popen([*map(str, words)], stdout=stdout))
+        process = subprocess.Popen([*map(str, words)], stdout=stdout, stderr=stderr)
+        stack.enter_context(process)
         stack.callback(process.kill)
         yield process
 
@@ -93,18 +111,15 @@ def stop(process: subprocess.Popen[bytes], how: signal.Signals = signal.SIGTERM)
     assert process.wait(PATIENCE_SECONDS) == 0
 
 
-def librdkafka(broker: Broker, group: str, settings: dict[str, object]) -> Consumer:
-    common = {"bootstrap.servers": broker.bootstrap, "group.id": group, "client.id": "other"}
-    return Consumer(common | {"auto.offset.reset": "earliest"} | settings)
-
-
 @contextmanager
 def other_member(
     broker: Broker, group: str, topics: list[str], settings: dict[str, object] | None = None
 ) -> Iterator[list[str]]:
-    """Gives the lines that it has read so far."""
+    """A librdkafka consumer. Gives the lines that it has read so far."""
     lines: list[str] = []
-    consumer, done = librdkafka(broker, group, settings or {}), threading.Event()
+    common = {"bootstrap.servers": broker.bootstrap, "group.id": group, "client.id": "other"}
+    consumer = Consumer(common | {"auto.offset.reset": "earliest"} | (settings or {}))
+    done = threading.Event()
 
     def read() -> None:
         with closing(consumer):
@@ -163,9 +178,10 @@ def test_reset_plans_what_kafkas_tool_does(broker, group):
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
 def test_describe_agrees_with_kafkas_tool_and_live_members_are_spared(broker, group, protocol):
-    topic = broker.create_topic()
+    topic, unread = broker.create_topic(), broker.create_topic()
     fill(broker, topic, range(5))
-    report(broker, "reset", group, "--topic", topic, "--to-offset", 2, "--execute")
+    both = ["--topic", topic, "--topic", unread]
+    report(broker, "reset", group, *both, "--to-offset", 2, "--execute")
     settings = {"group.protocol": protocol, "enable.auto.commit": False}
     with (
         other_member(broker, group, [topic], settings),
@@ -175,20 +191,74 @@ def test_describe_agrees_with_kafkas_tool_and_live_members_are_spared(broker, gr
         assignor = {"classic": "range", "consumer": "uniform"}[protocol]
         assert (described["group"]["type"], described["group"]["assignor"]) == (protocol, assignor)
         names = "topic partition committed_offset end_offset lag member_id host client_id"
-        [ours] = [[str(row[name]) for name in names.split()] for row in described["partitions"]]
-        printed = tool("kafka-consumer-groups", broker.bootstrap, f"--describe --group {group}")
-        assert [group, *ours] in [line.replace(" /", " ").split() for line in printed.splitlines()]
+        theirs = kafkas_rows(broker, group, f"--describe --group {group}")
+        assert rows(described["partitions"], names) == theirs
+        theirs = kafkas_rows(broker, group, f"--describe --group {group} --members")
+        assert rows(described["members"], "member_id host client_id partitions") == theirs
+        [theirs] = kafkas_rows(broker, group, f"--describe --group {group} --state")
+        assert rows([described["group"]], "assignor state members") == [theirs[-3:]]
+        [[kind, state]] = kafkas_rows(broker, group, "--list --type --state")
+        listed = [it for it in report(broker, "list")["groups"] if it["id"] == group]
+        assert rows(listed, "type state members") == [[kind.lower(), state, "2"]]
 
         assert "live members" in refusal(broker, "group", "reset", group, "--to-latest")
         assert "live members" in refusal(broker, "group", "delete", group)
-        assert "subscribe" in refusal(broker, "group", "delete", group, "--topic", topic)
+        done = run(command(broker, "group", "delete", group, *both), exit_code=1)
+        assert f'subscribe to topic "{topic}"' in done.stderr.decode()
+        assert f'for topic "{unread}"' in done.stdout.decode()
+        assert column(broker, group, "topic") == [topic]
+
+
+def test_mistakes_are_told_their_cause_and_change_nothing(broker, group):
+    topic = broker.create_topic(partitions=2)
+    report(broker, "reset", group, "--topic", f"{topic}:0", "--to-latest", "--execute")
+    reset = ["group", "reset", group, "--execute", "--topic"]
+    cases: list[tuple[list[str], str]] = [
+        (["consume", topic, "--group", ""], "not empty"),
+        (["consume", "absent", "--group", group], 'no topic "absent"'),
+        (["group", "reset", "absent", "--to-latest"], 'no consumer group "absent"'),
+        (["group", "delete", "absent\x1b"], r'no consumer group "absent\u{1b}"'),
+        (
+            ["group", "delete", group, "--topic", topic, "--topic", "zz"],
+            'no offsets for topic "zz"',
+        ),
+        ([*reset, "absent", "--to-latest"], 'no topic "absent"'),
+        ([*reset, f"{topic}:1,2", "--to-latest"], "no partition 2"),
+        ([*reset, topic, "--shift-by", "1"], "no offset to shift"),
+    ]
+    for words, cause in cases:
+        assert cause in refusal(broker, *words), words
+    assert column(broker, group, "partition") == [0]
+    with other_member(broker, group, [topic], {"partition.assignment.strategy": "roundrobin"}):
+        await_members(broker, group, [2])
+        assert "range assignor" in refusal(broker, "consume", topic, "--group", group)
+
+
+def test_records_deleted_unread_stop_it_and_the_next_run_goes_on(broker, group):
+    topic = broker.create_topic()
+    lines = fill(broker, topic, range(30_000))
+    words = command(broker, "consume", topic, "--group", group, "--from-beginning")
+    with running(words, stderr=subprocess.PIPE) as ours:
+        # It now waits for the pipe, with the rest of its first fetch in hand.
+        ours.stdout.raw.read(1)
+        lines += fill(broker, topic, range(30_000, 30_010))
+        with broker.connect() as connection:
+            admin.delete_records(connection, topic, 30_005)
+        _, errors = ours.communicate(timeout=PATIENCE_SECONDS)
+        assert ours.returncode == 1
+        assert b"no longer has offset 30000" in errors
+    done = run([*words, "--exit-at-end"])
+    assert done.stdout.decode().split() == lines[30_005:]
+    assert b"no offset 30000; going on from 30005" in done.stderr
 
 
 def test_a_commit_past_the_end_has_no_lag_and_its_text_is_escaped(broker, group):
     topic, group, metadata = broker.create_topic(), f"{group}\x1b[2J", "größe\x9b\n"
     fill(broker, topic, range(3))
-    with closing(librdkafka(broker, group, {})) as consumer:
-        consumer.commit(offsets=[TopicPartition(topic, 0, 99, metadata)], asynchronous=False)
+    report(broker, "reset", group, "--topic", topic, "--to-latest", "--execute")
+    with broker.connect() as connection:
+        errors = commit(connection, Identity(group), {(topic, 0): Committed(99, metadata)})
+    assert errors == {(topic, 0): Error.NONE}
     [row] = report(broker, "describe", group)["partitions"]
     assert (row["committed_offset"], row["lag"], row["metadata"]) == (99, 0, metadata)
     for words in [["list"], ["describe", group], ["describe", group, "--json"]]:
@@ -227,6 +297,22 @@ def test_it_shares_a_group_that_the_java_client_began(broker, group, protocol, t
             shares = [fill(broker, topic, range(3), index) for index in range(2)]
             wait_for("both", lambda: sorted(it.read_text().split() for it in outputs) == shares)
             stop(ours)
+
+
+def test_it_stays_in_while_its_group_changes_protocol_and_back(broker, group, tmp_path):
+    topic, output = broker.create_topic(partitions=2), tmp_path / "out"
+    words = command(broker, "consume", topic, "--group", group, "--from-beginning")
+    with running(words, output) as ours:
+        await_members(broker, group, [2])
+        with other_member(broker, group, [topic], {"group.protocol": "consumer"}) as theirs:
+            assert await_members(broker, group, [1, 1])["group"]["type"] == "consumer"
+            lines = fill(broker, topic, range(3)) + fill(broker, topic, range(3), 1)
+            wait_for("every line", lambda: len(theirs + output.read_text().split()) >= len(lines))
+        assert await_members(broker, group, [2])["group"]["type"] == "classic"
+        lines += fill(broker, topic, range(3, 6)) + fill(broker, topic, range(3, 6), 1)
+        wait_for("the rest", lambda: len(theirs + output.read_text().split()) >= len(lines))
+        stop(ours)
+    assert sorted(theirs + output.read_text().split()) == sorted(lines)
 
 
 def test_a_blocked_stdout_holds_up_no_rebalance_and_only_what_it_took_is_committed(broker, group):

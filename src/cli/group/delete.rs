@@ -35,9 +35,8 @@ impl Delete {
                     break;
                 }
             };
-            match delete(&mut group, &id, &topics).await {
-                Ok(what) => done += &format!("deleted {what}\n"),
-                Err(error) => failure = Some(error.after(failure)),
+            if let Err(error) = delete(&mut group, &id, &topics, &mut done).await {
+                failure = Some(error.after(failure));
             }
         }
         // Printed last, so that a closed pipe does not spare the later groups.
@@ -46,15 +45,17 @@ impl Delete {
     }
 }
 
-/// Says what it deleted.
+/// Adds a line to `done` for each thing deleted.
 async fn delete(
     group: &mut Group,
     id: &str,
     topics: &BTreeMap<String, Indexes>,
-) -> Result<String, Failure> {
+    done: &mut String,
+) -> Result<(), Failure> {
     if topics.is_empty() {
         group.delete().await?;
-        return Ok(format!("group {id:?}"));
+        *done += &format!("deleted group {id:?}\n");
+        return Ok(());
     }
     let (commits, mut doomed) = (group.commits().await?, Vec::new());
     for (name, indexes) in topics {
@@ -69,7 +70,17 @@ async fn delete(
         }
         doomed.push(TopicPartitions { name: name.clone(), partitions });
     }
-    let count: usize = doomed.iter().map(|topic| topic.partitions.len()).sum();
-    group.delete_commits(doomed).await?;
-    Ok(format!("{count} of the offsets of group {id:?}"))
+    // One request for each topic, because the broker may refuse some and not others.
+    let mut errors = Vec::new();
+    for topic in doomed {
+        let (count, name) = (topic.partitions.len(), &topic.name);
+        match group.delete_commits(&topic).await {
+            Ok(()) => {
+                *done +=
+                    &format!("deleted {count} of the offsets of group {id:?} for topic {name:?}\n")
+            }
+            Err(error) => errors.push(error),
+        }
+    }
+    Failure::of_each(errors)
 }

@@ -63,14 +63,16 @@ impl Group {
         self.ask(request, |response| partition_error(&response.topics)).await.map(drop)
     }
 
-    pub async fn delete_commits(
-        &mut self,
-        topics: Vec<TopicPartitions>,
-    ) -> Result<(), ClientError> {
-        let request = DeleteCommitsRequest { group: self.id.clone(), topics };
+    pub async fn delete_commits(&mut self, topic: &TopicPartitions) -> Result<(), ClientError> {
+        let request = DeleteCommitsRequest { group: self.id.clone(), topics: vec![topic.clone()] };
         let error =
             |it: &DeleteCommitsResponse| first_error([it.error, partition_error(&it.topics)]);
-        self.ask(&request, error).await.map(drop)
+        self.ask(&request, error).await.map(drop).map_err(|error| match error.code() {
+            Some(ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC) => {
+                ClientError::TopicInUse { group: request.group, topic: topic.name.clone() }
+            }
+            _ => error,
+        })
     }
 }
 

@@ -96,7 +96,6 @@ fn check(group: &str, code: ErrorCode, message: Option<String>) -> Result<(), Cl
     match code {
         ErrorCode::GROUP_ID_NOT_FOUND => Err(ClientError::NoGroup(group.into())),
         ErrorCode::NON_EMPTY_GROUP => Err(ClientError::GroupInUse(group.into())),
-        ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC => Err(ClientError::TopicInUse(group.into())),
         ErrorCode::INCONSISTENT_GROUP_PROTOCOL => Err(ClientError::OtherAssignor(group.into())),
         _ => ClientError::check(code, message, || format!("group {group:?}")),
     }
