@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tokio::sync::SetOnce;
+use tokio::sync::{Mutex, SetOnce};
 
 use crate::catalog::Catalog;
 use crate::config::{BrokerConfig, Endpoint};
@@ -17,6 +17,8 @@ pub struct Context {
     pub peer: IpAddr,
     /// The address that this connection's client should use. It is never a wildcard.
     pub advertised: Endpoint,
+    /// Held by its one JoinGroup or SyncGroup in progress, whose answer may be large.
+    pub rebalancing: Arc<Mutex<()>>,
     /// Set when no more requests will be read. Long polls then answer with what they have.
     pub ending: SetOnce<()>,
 }

@@ -166,11 +166,6 @@ impl Call {
         Self { frame: None, ..self }
     }
 
-    /// It may wait for minutes, and what its group keeps of it is counted there.
-    fn parked(self, cx: &Context) -> Self {
-        Self { charge: cx.shard.memory.requests.charge(0), ..self.under_way() }
-    }
-
     fn answer<R: Request>(self, response: impl Future<Output = R::Response> + 'static) -> Reply {
         let header = self.header;
         self.finish(response.map(move |response| {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::Room;
 use super::limits::{ENTRY_BYTES, MAX_COMMIT_BYTES, TOPIC_BYTES};
 use super::turn::{Scene, Turn};
 use crate::catalog::Snapshot;
@@ -80,17 +81,28 @@ impl Commits {
 
     /// An offset that the group already has can be moved even when there is no room.
     pub fn accept(&mut self, turn: &mut Turn<'_>, proposal: Proposal) -> CommitResponse {
-        let (mut bytes, mut growth) = (0, 0);
-        for (topic, partition, value) in &proposal.commits {
-            let whole = ENTRY_BYTES + turn.group.len() + topic.len() + value.metadata.len();
-            let old = self.get(topic, *partition).map(|it| it.metadata.len());
-            growth += old.map_or(whole, |old| value.metadata.len().saturating_sub(old));
-            bytes += whole;
-        }
-        if bytes > MAX_COMMIT_BYTES || growth > turn.scene.room.bytes {
+        let (group, Room { for_newcomers, for_growth, .. }) = (turn.group, turn.scene.room);
+        let size = |topic: &str, it: &CommitValue| {
+            ENTRY_BYTES + group.len() + topic.len() + it.metadata.len()
+        };
+        if proposal.commits.iter().map(|(topic, _, it)| size(topic, it)).sum::<usize>()
+            > MAX_COMMIT_BYTES
+        {
             return proposal.refuse(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
         }
-        for (topic, partition, value) in proposal.commits {
+        let Proposal { commits, mut response } = proposal;
+        let answers = response.topics.iter_mut().flat_map(|it| &mut it.partitions);
+        let before = self.footprint(group);
+        for ((topic, partition, value), answer) in
+            commits.into_iter().zip(answers.filter(|it| !it.error.is_error()))
+        {
+            let had = self.get(&topic, partition).map(|old| size(&topic, old));
+            let growth = size(&topic, &value).saturating_sub(had.unwrap_or(0));
+            let room = if had.is_some() { for_growth } else { for_newcomers };
+            if growth > 0 && self.footprint(group) + growth > before + room {
+                answer.error = ErrorCode::INVALID_COMMIT_OFFSET_SIZE;
+                continue;
+            }
             let version = match value.expires {
                 Timestamp::NONE => COMMIT_VERSION,
                 _ => EXPIRING_COMMIT_VERSION,
@@ -98,7 +110,7 @@ impl Commits {
             turn.store_commit(&topic, partition, Some(value.encode(version)));
             self.insert(topic, partition, value);
         }
-        proposal.response
+        response
     }
 
     pub fn insert(&mut self, topic: Arc<str>, partition: i32, value: CommitValue) {

@@ -54,10 +54,10 @@ impl Members {
         }
     }
 
-    pub fn footprint(&self) -> usize {
+    pub fn footprint(&self, name: &str) -> usize {
         match self {
             Self::Classic(group) => group.footprint(),
-            Self::Consumer(group) => group.footprint(),
+            Self::Consumer(group) => group.footprint(name),
         }
     }
 

@@ -254,7 +254,7 @@ impl Groups {
 
         entry.rebalances += turn.rebalances;
         if turn.resized {
-            entry.members_bytes = entry.group.members.footprint();
+            entry.members_bytes = entry.group.members.footprint(name);
         }
         self.bytes = self.bytes + entry.footprint() - had;
         if let Some(at) = turn.wake_by.filter(|at| entry.alarm.is_none_or(|alarm| *at < alarm)) {

@@ -8,6 +8,8 @@ pub const MAX_MEMBERS: usize = 10_000;
 pub const MAX_INVITED: usize = 1024;
 /// Kafka's limit on a whole group, whose record must fit `message.max.bytes`.
 pub const MAX_MEMBER_BYTES: usize = 1 << 20;
+/// All of a member of a consumer group, which may be a classic one.
+pub const MAX_CONSUMER_BYTES: usize = 2 * MAX_MEMBER_BYTES;
 /// A group's members are stored as one batch, and sent to its leader in one response.
 pub const MAX_GROUP_BYTES: usize = 32 << 20;
 pub const MAX_PROTOCOLS: usize = 32;
@@ -15,8 +17,10 @@ pub const MAX_PROTOCOLS: usize = 32;
 pub const MAX_COMMIT_BYTES: usize = 16 << 20;
 /// Distinct ones in a group. Each is matched against every topic when the topics change.
 pub const MAX_PATTERNS: usize = 64;
-/// For each stage of compiling a pattern. It holds a list of some 200 names.
+/// It holds a list of some 150 names.
 pub const MAX_AUTOMATON_BYTES: usize = 2 << 20;
+/// Some tenths of a second, for a pattern that is made to be slow.
+pub const MAX_COMPILING_STEPS: usize = 50_000_000;
 /// Pairs of a member and a topic that it reads. The assignor takes time in proportion.
 pub const MAX_SUBSCRIPTIONS: usize = 2_000_000;
 
@@ -28,19 +32,32 @@ pub const TOPIC_BYTES: usize = 1024;
 /// An offset, a subscribed topic, an assigned partition or a protocol.
 pub const ENTRY_BYTES: usize = 128;
 
-/// What the broker's groups may still take, all together.
+/// What groups may still take. The newest things are refused first, so that the others carry on.
 #[derive(Clone, Copy)]
 pub struct Room {
     pub for_a_group: bool,
-    pub bytes: usize,
+    /// For more members, offsets and partitions.
+    pub for_newcomers: usize,
+    /// For those that are there to grow, as members do in a rebalance.
+    pub for_growth: usize,
 }
 
 impl Room {
-    pub const NONE: Self = Self { for_a_group: false, bytes: 0 };
+    pub const NONE: Self = Self { for_a_group: false, for_newcomers: 0, for_growth: 0 };
 
-    /// New groups are refused first, so that those that exist can still grow.
     pub fn left(config: &GroupsConfig, (groups, bytes): (usize, usize)) -> Self {
         let for_a_group = groups < config.max_groups && bytes < config.memory_bytes / 4 * 3;
-        Self { for_a_group, bytes: config.memory_bytes.saturating_sub(bytes) }
+        Self { for_a_group, for_newcomers: usize::MAX, for_growth: usize::MAX }
+            .within(config.memory_bytes, bytes)
+    }
+
+    /// Under a further limit, of which `used` is taken.
+    pub(super) fn within(self, limit: usize, used: usize) -> Self {
+        let for_newcomers = self.for_newcomers.min((limit / 8 * 7).saturating_sub(used));
+        Self { for_newcomers, for_growth: self.for_growth.min(limit.saturating_sub(used)), ..self }
+    }
+
+    pub(super) fn for_member(self, is_new: bool) -> usize {
+        if is_new { self.for_newcomers } else { self.for_growth }
     }
 }

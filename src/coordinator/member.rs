@@ -1,6 +1,6 @@
 //! What members of both kinds of group have in common.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
@@ -117,15 +117,24 @@ pub fn identify<'a, M: MaybeStatic>(
     members.get_mut(member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
 }
 
-/// The id of the member that is to go. An operator may name a static one by its instance id alone.
-pub fn identify_leaver<M: MaybeStatic>(
-    members: &mut BTreeMap<String, M>,
-    LeavingMember { member_id, instance_id, .. }: &LeavingMember,
-) -> Result<String, ErrorCode> {
-    match instance_id.as_deref() {
-        Some(instance_id) if member_id.is_empty() => {
-            holder_of(members, instance_id).cloned().ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
+/// The id of each member that is to go. An operator may name a static one by its instance id alone.
+pub fn identify_leavers<M: MaybeStatic>(
+    members: &BTreeMap<String, M>,
+    leavers: &[LeavingMember],
+) -> Vec<Result<String, ErrorCode>> {
+    let holders = members.iter().filter_map(|(id, it)| Some((it.instance_id()?, id)));
+    let (holders, mut gone): (BTreeMap<_, _>, _) = (holders.collect(), BTreeSet::new());
+    let identify = |LeavingMember { member_id, instance_id, .. }: &LeavingMember| {
+        let id = match instance_id {
+            Some(instance_id) => holders.get(instance_id.as_str()).copied(),
+            None => members.get_key_value(member_id).map(|(id, _)| id),
+        };
+        let id = id.filter(|id| !gone.contains(id)).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
+        if !member_id.is_empty() && member_id != id {
+            return Err(ErrorCode::FENCED_INSTANCE_ID);
         }
-        instance_id => identify(members, member_id, instance_id).map(|_| member_id.clone()),
-    }
+        gone.insert(id);
+        Ok(id.clone())
+    };
+    leavers.iter().map(identify).collect()
 }

@@ -64,8 +64,8 @@ impl<'a> Turn<'a> {
     }
 
     /// How much the members may grow, given what they take now.
-    pub fn room_beside(&self, footprint: usize) -> usize {
-        self.scene.room.bytes.min(MAX_GROUP_BYTES.saturating_sub(footprint))
+    pub fn room_beside(&self, footprint: usize) -> Room {
+        self.scene.room.within(MAX_GROUP_BYTES, footprint)
     }
 
     pub fn timeouts(&self) -> Timeouts {
@@ -87,11 +87,13 @@ impl<'a> Turn<'a> {
         self.resized = true;
     }
 
-    /// Each of these stands alone.
+    /// One request's commits are stored together. Deletions can be too many for that.
     pub fn store_commit(&mut self, topic: &str, partition: i32, value: Option<Bytes>) {
         let key =
             Key { group: self.group.into(), topic: topic.into(), partition, ..Key::default() };
+        if value.is_none() {
+            self.outbox.allow_break();
+        }
         self.outbox.store(key.encode(kind::COMMIT), value);
-        self.outbox.allow_break();
     }
 }

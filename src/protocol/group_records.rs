@@ -103,6 +103,13 @@ messages! {
     } + tag 0 since_epochs: Option<Vec<i32>>;
 }
 
+impl MemberValue {
+    /// Kafka writes the tag even for a member that has none, since it reads a missing one as empty.
+    pub fn classic_details(&self) -> Option<&ClassicDetails> {
+        self.classic.as_ref()?.as_ref()
+    }
+}
+
 pub type TargetValue = IdAssignment;
 
 nullable!(ClassicDetails, 0);

@@ -43,8 +43,8 @@ pub async fn serve(shard: Rc<Shard>, handover: Handover) {
         handover;
     let Ok(mut stream) = TcpStream::from_std(stream) else { return };
     let Ok(peer) = stream.peer_addr() else { return };
-    let (ip, ending) = (peer.ip().to_canonical(), SetOnce::new());
-    let cx = Rc::new(Context { shard, config, catalog, peer: ip, advertised, ending });
+    let (ip, rebalancing, ending) = (peer.ip().to_canonical(), Arc::default(), SetOnce::new());
+    let cx = Rc::new(Context { shard, config, catalog, peer: ip, advertised, rebalancing, ending });
     let (input, output) = stream.split();
     let (queue, replies) = mpsc::channel(MAX_REQUESTS_IN_PROGRESS);
     let unanswered = Cell::new(0);

@@ -43,7 +43,7 @@ pub async fn fetch(
     FetchCommitsRequest { group, topics, mut groups, .. }: FetchCommitsRequest,
     version: i16,
 ) -> FetchCommitsResponse {
-    cx.shard.memory.responses.room().await;
+    let _turn = cx.shard.coordinators.admit_query(&cx.shard.memory).await;
     let named = topics.as_ref().filter(|_| version < GROUP_ERROR_FROM).cloned().unwrap_or_default();
     if version < FETCHES_MANY_FROM {
         groups.push(CommitsQuery { group, topics, ..Default::default() });

@@ -16,7 +16,7 @@ const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 const NOT_FOUND_FROM: i16 = 6;
 
 pub async fn list(cx: Rc<Context>, request: ListGroupsRequest) -> ListGroupsResponse {
-    cx.shard.memory.responses.room().await;
+    let _turn = cx.shard.coordinators.admit_query(&cx.shard.memory).await;
     let filter = |wanted: Vec<String>| {
         let wanted: BTreeSet<_> = wanted.iter().map(|it| it.trim().to_lowercase()).collect();
         move |it: &str| wanted.is_empty() || wanted.contains(&it.to_lowercase())
@@ -40,7 +40,7 @@ pub async fn describe_classic(
     request: DescribeGroupsRequest,
     version: i16,
 ) -> DescribeGroupsResponse {
-    cx.shard.memory.responses.room().await;
+    let _turn = cx.shard.coordinators.admit_query(&cx.shard.memory).await;
     let operations = if request.include_operations { GROUP_OPERATIONS } else { NOT_ASKED };
     let names = request.groups.into_iter().map(|name| (name, ()));
     let answers = ask_each(&cx, names, |groups, _, name, ()| groups.describe_classic(name)).await;
@@ -62,7 +62,7 @@ pub async fn describe_consumers(
     cx: Rc<Context>,
     request: DescribeConsumersRequest,
 ) -> DescribeConsumersResponse {
-    cx.shard.memory.responses.room().await;
+    let _turn = cx.shard.coordinators.admit_query(&cx.shard.memory).await;
     let operations = if request.include_operations { GROUP_OPERATIONS } else { NOT_ASKED };
     let names = request.groups.into_iter().map(|name| (name, ()));
     let answers =

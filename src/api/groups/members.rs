@@ -2,9 +2,12 @@
 
 use std::rc::Rc;
 
+use tokio::sync::OwnedMutexGuard;
+
 use super::desk::{Desk, Pending};
 use crate::api::Context;
 use crate::coordinator::{Client, Heartbeat, Join, Refusal, join_refusal, sync_refusal};
+use crate::memory::Charge;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::classic_group::*;
 use crate::protocol::messages::consumer_group::*;
@@ -13,17 +16,29 @@ const NULL_PROTOCOL_FROM: i16 = 7;
 const SYNC_NAMES_PROTOCOL_FROM: i16 = 5;
 const MANY_LEAVE_FROM: i16 = 3;
 
+/// A request that may wait minutes for a rebalance.
+pub struct Parked {
+    pub cx: Rc<Context>,
+    pub place: OwnedMutexGuard<()>,
+    /// Given back when the coordinator takes the request, and counts what it keeps.
+    pub charge: Charge,
+}
+
 pub async fn join(
-    cx: Rc<Context>,
+    Parked { cx, place, charge }: Parked,
     request: JoinRequest,
     version: i16,
     client: Client,
 ) -> impl Future<Output = JoinResponse> + use<> {
     let (desk, member_id) = (Desk::of_named(&cx, &request.group), request.member_id.clone());
     let join = Join { request, version, client };
-    let pending = desk.post(|groups, scene, reply| groups.join(scene, join, reply)).await;
+    let pending = desk.post(|groups, scene, reply| {
+        groups.join(scene, join, reply);
+        drop(charge);
+    });
+    let pending = pending.await;
     async move {
-        let answer = until_ending(&cx, pending).await;
+        let answer = until_ending(&cx, place, pending).await;
         let mut response = answer.unwrap_or_else(|error| join_refusal(error, &member_id));
         if version < NULL_PROTOCOL_FROM {
             response.protocol.get_or_insert_default();
@@ -33,7 +48,7 @@ pub async fn join(
 }
 
 pub async fn sync(
-    cx: Rc<Context>,
+    Parked { cx, place, charge }: Parked,
     request: SyncRequest,
     version: i16,
 ) -> impl Future<Output = SyncResponse> + use<> {
@@ -42,12 +57,20 @@ pub async fn sync(
         version >= SYNC_NAMES_PROTOCOL_FROM && !names_protocol,
         ErrorCode::INCONSISTENT_GROUP_PROTOCOL,
     );
-    let pending = desk.post(|groups, scene, reply| groups.sync(scene, request, reply)).await;
-    async move { until_ending(&cx, pending).await.unwrap_or_else(sync_refusal) }
+    let pending = desk.post(|groups, scene, reply| {
+        groups.sync(scene, request, reply);
+        drop(charge);
+    });
+    let pending = pending.await;
+    async move { until_ending(&cx, place, pending).await.unwrap_or_else(sync_refusal) }
 }
 
 /// A rebalance can take minutes, and must hold up neither a shutdown nor a closed connection.
-async fn until_ending<T>(cx: &Context, pending: Pending<T>) -> Result<T, ErrorCode> {
+async fn until_ending<T>(
+    cx: &Context,
+    _place: OwnedMutexGuard<()>,
+    pending: Pending<T>,
+) -> Result<T, ErrorCode> {
     tokio::select! {
         biased;
         answer = pending.answer() => answer,

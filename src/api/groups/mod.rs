@@ -7,6 +7,7 @@ mod members;
 
 use std::rc::Rc;
 
+use self::members::Parked;
 use super::{Call, Context, Hangup, Reply, admin};
 use crate::protocol::messages::classic_group::*;
 use crate::protocol::messages::commits::*;
@@ -33,13 +34,14 @@ pub(super) async fn handle(cx: Rc<Context>, api: Api, mut call: Call) -> Result<
             call.under_way().answer::<ConsumerHeartbeatRequest>(beating)
         }
         JoinRequest::API => {
-            let client = call.client(&cx)?;
-            let joining = members::join(cx.clone(), call.decode()?, version, client).await;
-            call.parked(&cx).answer::<JoinRequest>(joining)
+            let (client, request) = (call.client(&cx)?, call.decode()?);
+            let joining = members::join(park(cx, &mut call).await, request, version, client).await;
+            call.under_way().answer::<JoinRequest>(joining)
         }
         SyncRequest::API => {
-            let syncing = members::sync(cx.clone(), call.decode()?, version).await;
-            call.parked(&cx).answer::<SyncRequest>(syncing)
+            let request = call.decode()?;
+            let syncing = members::sync(park(cx, &mut call).await, request, version).await;
+            call.under_way().answer::<SyncRequest>(syncing)
         }
         LeaveRequest::API => {
             let leaving = members::leave(&cx, call.decode()?, version).await;
@@ -71,4 +73,9 @@ pub(super) async fn handle(cx: Rc<Context>, api: Api, mut call: Call) -> Result<
         }
         _ => Box::pin(admin::handle(cx, api, call)).await?,
     })
+}
+
+async fn park(cx: Rc<Context>, call: &mut Call) -> Parked {
+    let charge = std::mem::replace(&mut call.charge, cx.shard.memory.requests.charge(0));
+    Parked { place: cx.rebalancing.clone().lock_owned().await, charge, cx }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{ClassicGroup, Member, Phase};
+use super::{ClassicGroup, Member, Phase, member_bytes};
 use crate::coordinator::Reply;
 use crate::coordinator::limits::*;
 use crate::coordinator::member::*;
@@ -90,18 +90,28 @@ impl ClassicGroup {
             }
         };
 
-        let former = former_id.as_ref().map(|id| &self.members[id]);
-        let had = former.map_or(0, |it| MEMBER_BYTES + protocols_bytes(&it.protocols));
-        let growth = (MEMBER_BYTES + protocols_bytes(protocols)).saturating_sub(had);
-        let max_size = turn.scene.config.classic_max_size.min(MAX_MEMBERS);
-        match (former.is_none() && self.members.len() >= max_size) || !self.can_grow(turn, growth) {
-            true => Err(ErrorCode::GROUP_MAX_SIZE_REACHED),
-            false => Ok(former_id),
-        }
+        self.check_room(turn, join, former_id.as_ref().map(|id| &self.members[id]))?;
+        Ok(former_id)
     }
 
-    pub(super) fn can_grow(&self, turn: &Turn<'_>, bytes: usize) -> bool {
-        bytes == 0 || bytes <= turn.room_beside(self.footprint())
+    fn check_room(
+        &self,
+        turn: &Turn<'_>,
+        Join { request, client, .. }: &Join,
+        former: Option<&Member>,
+    ) -> Result<(), ErrorCode> {
+        let had = self.protocol_type.len() + former.map_or(0, Member::footprint);
+        let instance_id = former.map_or(request.instance_id.as_deref(), Member::instance_id);
+        let bytes = request.protocol_type.len()
+            + member_bytes(client, instance_id, &request.protocols)
+            + former.map_or(0, |it| it.assignment.len());
+        let max_size = turn.scene.config.classic_max_size.min(MAX_MEMBERS);
+        if (former.is_none() && self.members.len() >= max_size)
+            || bytes > had + turn.room_beside(self.footprint()).for_member(former.is_none())
+        {
+            return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
+        }
+        Ok(())
     }
 
     /// For a member that may have missed the first. A stable group's leader means to rebalance.

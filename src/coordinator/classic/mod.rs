@@ -138,14 +138,12 @@ impl ClassicGroup {
 
     pub fn leave(&mut self, turn: &mut Turn<'_>, leavers: &[LeavingMember]) -> Vec<ErrorCode> {
         let before = self.members.len();
-        let mut leave = |leaver: &LeavingMember| {
-            if self.invited.remove(&leaver.member_id).is_none() {
-                let id = identify_leaver(&mut self.members, leaver)?;
-                self.remove(turn, &id);
-            }
-            Ok(())
-        };
-        let errors = leavers.iter().map(|it| leave(it).err().unwrap_or_default()).collect();
+        let found = identify_leavers(&self.members, leavers).into_iter().zip(leavers);
+        let errors = found.map(|(id, leaver)| match self.invited.remove(&leaver.member_id) {
+            Some(_) => ErrorCode::NONE,
+            None => id.map(|id| self.remove(turn, &id)).err().unwrap_or_default(),
+        });
+        let errors = errors.collect();
         self.carry_on(turn, before);
         errors
     }
@@ -236,9 +234,7 @@ impl ClassicGroup {
 
 impl Member {
     fn footprint(&self) -> usize {
-        let Client { id, host } = &self.client;
-        let names = id.len() + host.len() + self.instance_id().map_or(0, str::len);
-        MEMBER_BYTES + names + protocols_bytes(&self.protocols) + self.assignment.len()
+        member_bytes(&self.client, self.instance_id(), &self.protocols) + self.assignment.len()
     }
 
     fn protocol(&self, name: Option<&str>) -> Option<&Protocol> {
@@ -281,4 +277,9 @@ impl MaybeStatic for Member {
     fn instance_id(&self) -> Option<&str> {
         self.instance_id.as_deref()
     }
+}
+
+fn member_bytes(client: &Client, instance_id: Option<&str>, protocols: &[Protocol]) -> usize {
+    let names = client.id.len() + client.host.len() + instance_id.map_or(0, str::len);
+    MEMBER_BYTES + names + protocols_bytes(protocols)
 }

@@ -129,7 +129,7 @@ impl ClassicGroup {
         let assignment_of = |id: &String| given.get(id).map_or(&[][..], |bytes| bytes);
         let new: usize = self.members.keys().map(|id| assignment_of(id).len()).sum();
         let old: usize = self.members.values().map(|member| member.assignment.len()).sum();
-        if !self.can_grow(turn, new.saturating_sub(old)) {
+        if new > old + turn.room_beside(self.footprint()).for_growth {
             for member in self.members.values_mut() {
                 member.answer_sync(turn, sync_refusal(ErrorCode::MESSAGE_TOO_LARGE));
             }

@@ -123,9 +123,9 @@ impl ConsumerGroup {
     /// Operators remove members of either protocol with this.
     pub fn classic_leave(&mut self, turn: &mut Turn<'_>, who: &[LeavingMember]) -> Vec<ErrorCode> {
         let before = self.members.len();
-        let mut leave =
-            |leaver| identify_leaver(&mut self.members, leaver).map(|id| self.remove(turn, &id));
-        let errors = who.iter().map(|it| leave(it).err().unwrap_or_default()).collect();
+        let found = identify_leavers(&self.members, who).into_iter();
+        let errors = found.map(|id| id.map(|id| self.remove(turn, &id)).err().unwrap_or_default());
+        let errors = errors.collect();
         if self.members.len() < before {
             self.bump_epoch(turn);
         }
@@ -148,7 +148,7 @@ impl ConsumerGroup {
 
 impl Member {
     fn protocols(&self) -> Option<&[Protocol]> {
-        Some(&self.profile.classic.as_ref()?.as_ref()?.protocols)
+        Some(&self.profile.classic_details()?.protocols)
     }
 
     /// In the version of its subscription, which it is sure to understand.

@@ -3,10 +3,10 @@
 
 use super::patterns::Pattern;
 use super::progress::{Progress, State};
-use super::{ConsumerGroup, Member, by_topic, flatten, profile_bytes};
+use super::{ConsumerGroup, Member, by_topic, flatten, member_bytes};
 use crate::config::GroupsConfig;
 use crate::coordinator::Client;
-use crate::coordinator::limits::{MAX_MEMBER_BYTES, MAX_MEMBERS};
+use crate::coordinator::limits::{MAX_CONSUMER_BYTES, MAX_MEMBERS};
 use crate::coordinator::member::{holder_of, identify};
 use crate::coordinator::turn::Turn;
 use crate::protocol::ErrorCode;
@@ -191,21 +191,21 @@ impl ConsumerGroup {
     }
 
     pub(super) fn check_room(&self, turn: &Turn<'_>, new: &Admission) -> Result<(), ErrorCode> {
-        let bytes = new.id.len() + profile_bytes(&new.profile);
-        if bytes > MAX_MEMBER_BYTES * 2 {
+        let bytes = member_bytes(turn.group, &new.id, &new.profile);
+        if bytes > MAX_CONSUMER_BYTES {
             return Err(ErrorCode::MESSAGE_TOO_LARGE);
         }
         let former = new.former_id.as_ref();
-        let had = former.map_or(0, |id| id.len() + profile_bytes(&self.members[id].profile));
-        let pattern = new.new_pattern.as_ref().map_or(0, Pattern::footprint);
-        let growth = (bytes + pattern).saturating_sub(had);
+        let had = former.map_or(0, |id| member_bytes(turn.group, id, &self.members[id].profile));
+        let bytes = bytes + new.new_pattern.as_ref().map_or(0, Pattern::footprint);
+        let room = || turn.room_beside(self.footprint(turn.group)).for_member(former.is_none());
         let max_size = turn.scene.config.consumer_max_size.min(MAX_MEMBERS);
-        match (former.is_some() || self.members.len() < max_size)
-            && (growth == 0 || growth <= turn.room_beside(self.footprint()))
+        if (former.is_none() && self.members.len() >= max_size)
+            || (bytes > had && bytes - had > room())
         {
-            true => Ok(()),
-            false => Err(ErrorCode::GROUP_MAX_SIZE_REACHED),
+            return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
         }
+        Ok(())
     }
 
     /// Brings the group up to date, and the member a step on. Tells if its assignment changed.

@@ -2,7 +2,7 @@
 
 use super::classic_members::{by_id, classic_profile};
 use super::progress::{Held, Progress, State};
-use super::{ConsumerGroup, Heartbeat, Member, Refusal, flatten, profile_bytes};
+use super::{ConsumerGroup, Heartbeat, Member, Refusal, flatten, member_bytes};
 use crate::coordinator::classic::{self, ClassicGroup};
 use crate::coordinator::limits::ENTRY_BYTES;
 use crate::coordinator::turn::Turn;
@@ -47,11 +47,12 @@ impl ConsumerGroup {
         let epoch = old.generation.max(1);
         let mut group = Self { epoch, target_epoch: epoch, ..Self::default() };
         let had = old.footprint();
-        let mut room = had + turn.room_beside(had);
+        let mut room = had + turn.room_beside(had).for_growth;
         for (id, member) in &old.members {
             let member = Member::upgraded(turn, old, member);
             let member = member.ok_or_else(|| refuse("its members are not plain consumers"))?;
-            let bytes = profile_bytes(&member.profile) + member.progress.held_count() * ENTRY_BYTES;
+            let bytes = member_bytes(turn.group, id, &member.profile)
+                + member.progress.held_count() * ENTRY_BYTES;
             room = room.checked_sub(bytes).ok_or(ErrorCode::GROUP_MAX_SIZE_REACHED)?;
             group.members.insert(id.clone(), member);
         }

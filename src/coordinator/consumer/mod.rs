@@ -47,6 +47,8 @@ pub struct ConsumerGroup {
     topics: BTreeMap<Uuid, usize>,
     /// The catalog's count of topic changes when `topics` was last known to be right.
     topics_seen: Option<u64>,
+    /// The log has been told that some partitions do not fit.
+    is_short_of_room: bool,
     /// The assignor does not run again before this.
     rests_until: Option<Instant>,
 }
@@ -78,8 +80,8 @@ impl ConsumerGroup {
         self.members.len()
     }
 
-    pub fn footprint(&self) -> usize {
-        let profiles = self.members.iter().map(|(id, it)| id.len() + profile_bytes(&it.profile));
+    pub fn footprint(&self, group: &str) -> usize {
+        let profiles = self.members.iter().map(|(id, it)| member_bytes(group, id, &it.profile));
         let held: usize = self.members.values().map(|it| it.progress.held_count()).sum();
         let partitions = held.max(self.topics.values().sum());
         profiles.sum::<usize>() + self.patterns.footprint() + partitions * ENTRY_BYTES
@@ -186,7 +188,7 @@ impl Member {
     }
 
     fn is_classic(&self) -> bool {
-        matches!(self.profile.classic, Some(Some(_)))
+        self.profile.classic_details().is_some()
     }
 
     fn pattern(&self) -> Option<&str> {
@@ -202,9 +204,9 @@ impl Member {
     }
 
     fn renew_session(&mut self, turn: &mut Turn<'_>) {
-        self.session_ends = turn.deadline_ms(match &self.profile.classic {
-            Some(Some(classic)) => classic.session_timeout_ms,
-            _ => turn.timeouts().session_ms,
+        self.session_ends = turn.deadline_ms(match self.profile.classic_details() {
+            Some(classic) => classic.session_timeout_ms,
+            None => turn.timeouts().session_ms,
         });
     }
 
@@ -228,12 +230,14 @@ impl MaybeStatic for Member {
     }
 }
 
-fn profile_bytes(profile: &MemberValue) -> usize {
+/// With the keys of its three records, so that a change to all members still fits one batch.
+fn member_bytes(group: &str, id: &str, profile: &MemberValue) -> usize {
     let MemberValue { instance_id, rack, client_id, client_host, pattern, .. } = profile;
     let names = [instance_id, rack, pattern].into_iter().flatten().chain([client_id, client_host]);
     let topics = profile.topics.iter().map(|name| ENTRY_BYTES + name.len());
-    let protocols = profile.classic.iter().flatten().map(|it| protocols_bytes(&it.protocols));
-    MEMBER_BYTES + names.map(String::len).chain(topics).chain(protocols).sum::<usize>()
+    let protocols = profile.classic_details().map(|it| protocols_bytes(&it.protocols));
+    let keys = 3 * (group.len() + id.len());
+    MEMBER_BYTES + keys + names.map(String::len).chain(topics).chain(protocols).sum::<usize>()
 }
 
 fn flatten(topics: &[IdPartitions]) -> impl Iterator<Item = Partition> + Clone {

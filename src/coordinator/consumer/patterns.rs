@@ -12,7 +12,7 @@ use regex_automata::{Anchored, MatchKind};
 
 use super::Refusal;
 use crate::catalog::Snapshot;
-use crate::coordinator::limits::{MAX_AUTOMATON_BYTES, MAX_PATTERNS};
+use crate::coordinator::limits::{MAX_AUTOMATON_BYTES, MAX_COMPILING_STEPS, MAX_PATTERNS};
 use crate::protocol::ErrorCode;
 
 #[derive(Default)]
@@ -73,21 +73,8 @@ impl Patterns {
 
 impl Pattern {
     fn compile(text: &str) -> Result<Self, String> {
-        let limit = Some(MAX_AUTOMATON_BYTES);
-        let config = dense::Config::new()
-            .match_kind(MatchKind::All)
-            .start_kind(StartKind::Anchored)
-            .accelerate(false)
-            .dfa_size_limit(limit)
-            .determinize_size_limit(limit);
-        let built = dense::Builder::new()
-            .configure(config)
-            // Topics' names are ASCII.
-            .syntax(syntax::Config::new().unicode(false).utf8(false))
-            .thompson(thompson::Config::new().utf8(false).nfa_size_limit(limit))
-            .build(&unquote(text));
-        let automaton = built.map_err(|error| {
-            let causes = std::iter::successors(Some(&error as &dyn Error), |&it| it.source());
+        let automaton = build(&unquote(text)).map_err(|error| {
+            let causes = std::iter::successors(Some(&*error), |&it| it.source());
             // A syntax error begins with a picture of the pattern.
             let cause = causes.last().map(ToString::to_string).unwrap_or_default();
             let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
@@ -109,6 +96,33 @@ impl Pattern {
         let own = size_of::<Self>() + 2 * self.text.len();
         own + self.automaton.memory_usage() + size_of_val(&self.matches[..])
     }
+}
+
+/// Each transition that is worked out may follow every empty edge of the pattern, and so the more
+/// of those there are, the fewer transitions are allowed.
+fn build(text: &str) -> Result<dense::DFA<Vec<u32>>, Box<dyn Error>> {
+    let nfa = thompson::NFA::compiler()
+        // Topics' names are ASCII.
+        .syntax(syntax::Config::new().unicode(false).utf8(false))
+        .configure(
+            thompson::Config::new()
+                .utf8(false)
+                .which_captures(thompson::WhichCaptures::None)
+                .nfa_size_limit(Some(MAX_AUTOMATON_BYTES)),
+        )
+        .build(text)?;
+    let empty_edges = nfa.states().iter().map(|state| match state {
+        thompson::State::Union { alternates } => alternates.len(),
+        state => 2 * usize::from(state.is_epsilon()),
+    });
+    let transitions = MAX_COMPILING_STEPS / empty_edges.sum::<usize>().max(1);
+    let config = dense::Config::new()
+        .match_kind(MatchKind::All)
+        .start_kind(StartKind::Anchored)
+        .accelerate(false)
+        .dfa_size_limit(Some(MAX_AUTOMATON_BYTES.min(transitions * size_of::<u32>())))
+        .determinize_size_limit(Some(MAX_AUTOMATON_BYTES / 4));
+    Ok(dense::Builder::new().configure(config).build_from_nfa(&nfa)?)
 }
 
 /// Spells out `\Q…\E`, which Java's `Pattern.quote` writes and RE2 understands.
@@ -154,6 +168,13 @@ mod tests {
     }
 
     #[test]
+    fn a_long_list_of_names_fits() {
+        let names: Vec<_> = (0..150).map(|it| format!("{it}-billing.invoice-events.v1")).collect();
+        let compiled = Pattern::compile(&names.join("|")).unwrap();
+        assert!(names.iter().all(|name| compiled.is_match(name)));
+    }
+
+    #[test]
     fn a_broken_or_explosive_pattern_is_refused_with_its_cause() {
         let deep = format!("{}a{}", "(".repeat(10_000), ")".repeat(10_000));
         for (pattern, cause) in [
@@ -164,6 +185,8 @@ mod tests {
             (r"(a)\1", "backreferences"),
             ("((a{1000}){1000}){1000}", "limit"),
             ("[ab]*a[ab]{40}", "limit"),
+            ("[ab]*a[ab]{9}(?:c?){1000}", "limit"),
+            ("(?:(?:|b?){1000}[a-z]){9}", "limit"),
             (&deep, "nested"),
         ] {
             let message = Pattern::compile(pattern).err().unwrap();

@@ -68,7 +68,8 @@ impl ConsumerGroup {
     fn demands(&mut self, turn: &mut Turn<'_>) -> Vec<Demand> {
         let catalog = turn.scene.catalog;
         turn.resized |= self.patterns.refresh(catalog);
-        let mut spare_partitions = turn.room_beside(self.footprint()) / ENTRY_BYTES;
+        let mut spare_partitions =
+            turn.room_beside(self.footprint(turn.group)).for_newcomers / ENTRY_BYTES;
         let (mut demands, mut subscriptions, mut is_whole) = (Vec::new(), 0, true);
 
         let mut members: Vec<_> = self.members.values().collect();
@@ -111,7 +112,7 @@ impl ConsumerGroup {
             }
         }
 
-        if !is_whole && self.topics_seen.is_some() {
+        if !std::mem::replace(&mut self.is_short_of_room, !is_whole) && !is_whole {
             let group = turn.group;
             tracing::warn!(
                 ?group,

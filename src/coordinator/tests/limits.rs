@@ -2,10 +2,15 @@
 
 use std::time::Duration;
 
+use tokio::sync::oneshot;
+
 use super::rig::*;
 use crate::coordinator::limits::*;
+use crate::coordinator::{Client, Join};
+use crate::format::Timestamp;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::classic_group::*;
+use crate::protocol::messages::commits::PartitionCommit;
 use crate::protocol::messages::consumer_group::*;
 
 const MEMORY: usize = 1 << 20;
@@ -37,7 +42,7 @@ fn past_the_limit_on_groups_only_new_ones_are_refused() {
 }
 
 #[test]
-fn when_memory_is_full_members_still_beat_and_offsets_still_move() {
+fn when_memory_is_full_members_still_grow_and_offsets_still_move() {
     let mut rig = small_rig();
     rig.commit(commit_of("old", "t", 0, 1));
     let member_epoch = rig.beat(first_beat("live", "m", &["t"])).member_epoch;
@@ -45,13 +50,20 @@ fn when_memory_is_full_members_still_beat_and_offsets_still_move() {
         (0..).take_while(|it| !rig.commit(commit_of(&it.to_string(), "t", 0, 1)).is_error());
     assert!(groups.count() > 100);
     let joins = (0..).map(|it| rig.beat(first_beat("old", &it.to_string(), &[])).error);
-    assert!(joins.take_while(|error| !error.is_error()).count() > 100, "a quarter is kept back");
-    assert!((MEMORY - 2 * MEMBER_BYTES..=MEMORY).contains(&rig.groups.usage().1));
+    assert!(joins.take_while(|error| !error.is_error()).count() > 100, "an eighth is kept back");
+    assert!((MEMORY / 8 * 7).abs_diff(rig.groups.usage().1) < 2 * MEMBER_BYTES);
 
     let beat =
-        rig.beat(ConsumerHeartbeatRequest { member_epoch, ..first_beat("live", "m", &["t"]) });
+        rig.beat(ConsumerHeartbeatRequest { member_epoch, ..first_beat("live", "m", &["t", "u"]) });
     assert_eq!((beat.error, assigned(&beat)), (ErrorCode::NONE, 4));
-    assert_eq!(rig.commit(commit_of("0", "t", 0, 2)), ErrorCode::NONE);
+
+    let mut request = commit_of("0", "t", 0, 2);
+    let metadata = Some("m".repeat(4096));
+    request.topics[0].partitions.push(PartitionCommit { index: 1, metadata, ..Default::default() });
+    let response = rig.run(|groups, scene| groups.commit(scene, request, 9));
+    let errors: Vec<_> = response.topics[0].partitions.iter().map(|it| it.error).collect();
+    assert_eq!(errors, [ErrorCode::NONE, ErrorCode::INVALID_COMMIT_OFFSET_SIZE]);
+    assert_eq!(rig.committed("0"), [("t".into(), 0, 2)]);
 }
 
 #[test]
@@ -108,4 +120,44 @@ fn a_large_group_is_assigned_once_a_second_at_most() {
     rig.pass(Duration::from_secs(1));
     let later = rig.beat(ConsumerHeartbeatRequest { member_epoch: epoch, ..second });
     assert_eq!(later.member_epoch, epoch + 1);
+}
+
+#[test]
+fn members_that_expire_together_fit_one_batch_however_long_the_groups_name() {
+    let (mut rig, name) = (Rig::new(&[]), "g".repeat(i16::MAX as usize));
+    let joins = (0..1500).map(|it| rig.beat(first_beat(&name, &it.to_string(), &[])).error);
+    assert!(joins.take_while(|error| !error.is_error()).count() > 200);
+    rig.world.elapsed += Duration::from_secs(60);
+    let mut round = rig.start(|groups, _| groups.outbox.next_round()).unwrap();
+    assert!(round.take_batch(Timestamp(0)).unwrap().size() < MAX_GROUP_BYTES);
+}
+
+#[test]
+fn a_member_cannot_outgrow_the_limit_by_rejoining_under_a_longer_name() {
+    let mut rig = small_rig();
+    for client_id in [String::new(), "c".repeat(i16::MAX as usize)] {
+        for member in 0..100 {
+            let instance_id = Some(member.to_string());
+            let request = JoinRequest { instance_id, ..join_of("g", &Subscription::default()) };
+            let client = Client { id: client_id.clone(), ..Client::default() };
+            let (join, reply) = (Join { request, version: 9, client }, oneshot::channel().0);
+            rig.run(|groups, scene| groups.join(scene, join, reply));
+        }
+    }
+    assert!((MEMORY / 2..=MEMORY).contains(&rig.groups.usage().1));
+}
+
+#[test]
+fn a_large_commit_is_stored_whole_or_not_at_all() {
+    let mut rig = Rig::new(&[]);
+    rig.world.create_topic("t", 200);
+    let mut request = commit_of("g", "t", 0, 1);
+    let metadata = Some("m".repeat(4096));
+    let commit =
+        |index| PartitionCommit { index, metadata: metadata.clone(), ..Default::default() };
+    request.topics[0].partitions = (0..200).map(commit).collect();
+    rig.start(|groups, scene| groups.commit(scene, request, 9));
+    rig.store_round(false);
+    rig.restart();
+    assert_eq!(rig.committed("g").len(), 200);
 }

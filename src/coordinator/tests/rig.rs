@@ -57,7 +57,7 @@ impl World {
 
 impl Rig {
     pub fn new(settings: &[(&str, &str)]) -> Self {
-        let config = settings.iter().fold(Config::new(), |config, (key, it)| config.set(*key, it));
+        let config = settings.iter().fold(Config::new(), |config, (key, it)| config.set(key, it));
         let config = BrokerConfig::check(&config, &mut Vec::new()).unwrap();
         let (catalog, elapsed) = Default::default();
         let world = World { config, catalog, elapsed, started: Instant::now() };

@@ -17,6 +17,8 @@ pub async fn load(
     spec: &Spec,
     partition: &Rc<Partition>,
 ) -> Result<Loader, ReadError> {
+    // Otherwise a tombstone could go after its value has been read, and before it is reached.
+    let _paused = partition.pause_compaction().await;
     let Bounds { start: mut offset, high_watermark } = partition.bounds()?;
     let (mut loader, mut unreadable) = (Loader::default(), 0);
     while offset < high_watermark {

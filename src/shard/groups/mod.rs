@@ -9,13 +9,17 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
 
 use self::task::Task;
 use super::Shard;
 use crate::config::BrokerConfig;
 use crate::coordinator::{Groups, Scene};
+use crate::memory::Memory;
 use crate::storage::Spec;
+
+/// An answer counts against the budget for responses only once it has been made.
+const QUERIES_AT_ONCE: usize = 4;
 
 type Job = Box<dyn FnOnce(&mut Groups, Scene<'_>)>;
 
@@ -24,6 +28,7 @@ pub struct Coordinators {
     usage: Arc<GroupUsage>,
     /// Each job is a request in progress, and connections limit those.
     queues: RefCell<BTreeMap<i32, mpsc::UnboundedSender<Job>>>,
+    queries: Semaphore,
 }
 
 /// What all shards' groups take together. Shards may pass a limit by one request each.
@@ -35,7 +40,14 @@ pub struct GroupUsage {
 
 impl Coordinators {
     pub(super) fn new(config: Arc<BrokerConfig>, usage: Arc<GroupUsage>) -> Self {
-        Self { config, usage, queues: RefCell::default() }
+        Self { config, usage, queues: RefCell::default(), queries: Semaphore::new(QUERIES_AT_ONCE) }
+    }
+
+    /// To be held while a query whose answer may be large is under way.
+    pub async fn admit_query(&self, memory: &Memory) -> Option<SemaphorePermit<'_>> {
+        let permit = self.queries.acquire().await.ok();
+        memory.responses.room().await;
+        permit
     }
 
     /// Runs `job` after earlier ones, or drops it if the partition cannot be read or written.

@@ -11,13 +11,15 @@ use tokio::time::{Instant, timeout_at};
 use super::Job;
 use super::load::load;
 use crate::coordinator::{Groups, Room, Scene};
-use crate::format::batch::Batch;
+use crate::format::batch::{self, Batch};
 use crate::shard::Shard;
 use crate::storage::{AppendError, Partition, ReadError, Receipts, Spec, StorageError};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 /// So that a run of large requests leaves the shard time for others.
 const TURN: Duration = Duration::from_millis(2);
+/// Members cannot be heard while an append is under way. Beyond this, their timeouts stand still.
+const STALL: Duration = Duration::from_millis(100);
 
 pub struct Task {
     shard: Rc<Shard>,
@@ -29,6 +31,8 @@ pub struct Task {
     compaction: Option<JoinHandle<()>>,
     segments_seen: u64,
     has_complained: bool,
+    /// How far the coordinator's clock is behind.
+    stalled: Duration,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -37,14 +41,24 @@ enum Failure {
     Read(#[from] ReadError),
     #[error(transparent)]
     Write(#[from] AppendError),
+    #[error("a change of {0} bytes is too large to store")]
+    TooLarge(usize),
 }
 
 impl Task {
     pub async fn run(shard: Rc<Shard>, spec: Spec, jobs: mpsc::UnboundedReceiver<Job>) {
         let Some(partition) = shard.store.partition(spec.id) else { return };
-        let (usage, compaction, segments_seen, has_complained) = Default::default();
-        let mut task =
-            Self { shard, spec, partition, jobs, usage, compaction, segments_seen, has_complained };
+        let mut task = Self {
+            shard,
+            spec,
+            partition,
+            jobs,
+            usage: (0, 0),
+            compaction: None,
+            segments_seen: 0,
+            has_complained: false,
+            stalled: Duration::ZERO,
+        };
         while let Err(failure) = task.serve().await {
             task.count((0, 0));
             if matches!(failure, Failure::Write(AppendError::Storage(StorageError::Closed))) {
@@ -72,51 +86,54 @@ impl Task {
             self.compact_if_rolled();
 
             let next = match groups.next_deadline() {
-                Some(deadline) => timeout_at(deadline, self.jobs.recv()).await,
+                Some(deadline) => timeout_at(deadline + self.stalled, self.jobs.recv()).await,
                 None => Ok(self.jobs.recv().await),
             };
             if matches!(next, Ok(None)) {
                 return Ok(());
             }
-            let turn_ends = self.take_turn(&mut groups, next.ok().flatten()) + TURN;
-            while !groups.outbox.is_backed_up()
-                && let Ok(job) = self.jobs.try_recv()
-            {
-                if self.take_turn(&mut groups, Some(job)) > turn_ends {
-                    tokio::task::yield_now().await;
+            let (began, mut job) = (Instant::now(), next.ok().flatten());
+            loop {
+                self.take_turn(&mut groups, job);
+                if groups.outbox.is_backed_up() || self.jobs.is_empty() {
                     break;
+                } else if began.elapsed() > TURN {
+                    break tokio::task::yield_now().await;
                 }
+                job = self.jobs.try_recv().ok();
             }
         }
     }
 
-    /// Gives the time at which it began.
-    fn take_turn(&mut self, groups: &mut Groups, job: Option<Job>) -> Instant {
-        let began = self.in_scene(|scene| {
+    fn take_turn(&mut self, groups: &mut Groups, job: Option<Job>) {
+        self.in_scene(|scene| {
             groups.catch_up(scene);
             job.into_iter().for_each(|job| job(groups, scene));
-            scene.now
         });
         self.count(groups.usage());
-        began
     }
 
     fn in_scene<T>(&self, act: impl FnOnce(Scene<'_>) -> T) -> T {
         let Shard { coordinators, catalog, clock, .. } = &*self.shard;
         let (config, catalog) = (&coordinators.config.groups, &**catalog.borrow());
         let room = Room::left(config, coordinators.usage.get());
-        act(Scene { now: Instant::now(), time: clock.now(), config, catalog, room })
+        act(Scene { now: Instant::now() - self.stalled, time: clock.now(), config, catalog, room })
     }
 
     fn count(&mut self, usage: (usize, usize)) {
         self.shard.coordinators.usage.replace(std::mem::replace(&mut self.usage, usage), usage);
     }
 
-    async fn append(&mut self, batch: Batch) -> Result<(), AppendError> {
-        let (reply, outcomes) = oneshot::channel();
+    async fn append(&mut self, batch: Batch) -> Result<(), Failure> {
+        // The limits on groups keep batches well under this. Recovery would take one for damage.
+        if batch.size() > batch::MAX_BYTES {
+            return Err(Failure::TooLarge(batch.size()));
+        }
+        let ((reply, outcomes), began) = (oneshot::channel(), Instant::now());
         let receipt = Receipts::new(1, reply).issue();
         self.shard.store.append(self.spec.id, batch, self.shard.clock.now(), receipt);
-        outcomes.await.unwrap_or_default().pop().ok_or(StorageError::Closed)??;
+        outcomes.await.unwrap_or_default().pop().unwrap_or(Err(StorageError::Closed.into()))?;
+        self.stalled += began.elapsed().saturating_sub(STALL);
         self.has_complained = false;
         Ok(())
     }

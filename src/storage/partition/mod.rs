@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex, RwLock};
+use tokio::sync::{Mutex, MutexGuard, RwLock};
 
 pub(super) use self::health::Health;
 use super::StorageError;
@@ -180,6 +180,10 @@ impl Partition {
     pub fn has_appends_in_doubt(&self) -> bool {
         let log = self.log.borrow();
         log.marks.visible.offset < log.end().offset
+    }
+
+    pub async fn pause_compaction(&self) -> MutexGuard<'_, ()> {
+        self.compacting.lock().await
     }
 
     pub fn watch(&self, watcher: &Arc<Watcher>) {
