@@ -79,6 +79,8 @@ def test_the_broker_settings_that_both_have_are_described_alike(kafka, sapwood):
         *("listener.security.protocol.map", "log.dir"),
         # Kafka can change these while running.
         *("max.connections", "producer.id.expiration.ms", "log.cleaner.backoff.ms"),
+        # Smaller on purpose, so that there is little to read at start-up.
+        "offsets.topic.segment.bytes",
     }
 
 

@@ -70,4 +70,6 @@ export async function group(kafka, topic, groupId, settings) {
   await consumer.run({ eachMessage: printRecord });
   await text(process.stdin);
   await consumer.disconnect();
+  // After a failed reconnection kafkajs can lose track of a socket, which would keep Node running.
+  process.exit(0);
 }
