@@ -53,10 +53,14 @@ def test_the_offsets_topic_is_neither_deleted_nor_grown(group):
 
 
 def test_a_join_over_a_mebibyte_is_refused_and_disturbs_nobody(group):
-    form(leader := Member(group, protocols={"plain": bytes(1_000_000)}))
+    form(leader := Member(group))
     giant = Member(group, protocols={"plain": bytes((1 << 20) + 1)})
     assert giant.send_join(3).answer().error == Error.MESSAGE_TOO_LARGE
     assert leader.heartbeat() == Error.NONE
+    leader.leave()
+    large = Member(group, protocols={"plain": bytes(1_000_000)})
+    assert large.join().members == {large.id: (None, large.protocols["plain"])}
+    large.leave()
 
 
 def test_a_group_has_two_settings(group):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import time
 from base64 import urlsafe_b64decode
 from contextlib import suppress
@@ -74,18 +75,24 @@ def formatted(group, formatter):
 def dumped(group):
     directory = group.broker.partition_dir(OFFSETS_TOPIC, offsets_partition(group.name))
     end = end_offset(group)
+    # Another test's group may write to the partition while the tool runs.
+    copy = group.broker.home / f"{group.name}-up-to-{end}"
+    copy.mkdir()
 
-    def has_caught_up():
+    def copied_records():
+        for log in segment_files(directory, ".log"):
+            shutil.copy(log, copy)
         with suppress(ValueError):
-            return sum(len(batch.records) for batch in read_batches(directory)) == end
+            count = sum(len(batch.records) for batch in read_batches(copy))
+            return count if count >= end else None
 
-    wait_for("the files to hold every record and no padding", has_caught_up)
-    files = ",".join(map(str, segment_files(directory, ".log")))
+    count = wait_for("the files to hold every record and no padding", copied_records)
+    files = ",".join(map(str, segment_files(copy, ".log")))
     done = run([*tool_command("kafka-dump-log"), "--offsets-decoder", "--files", files])
     assert done.stderr == b""
     text, decode = without_uuids(done.stdout.decode()), decoder(group).decode
     records = re.findall(r" key: (.*) payload: (.*)", text.replace("<DELETE>", "null"))
-    assert len(records) == end
+    assert len(records) == count
     return live(group, [(decode(key), decode(value)) for key, value in records])
 
 

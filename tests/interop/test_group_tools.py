@@ -232,14 +232,19 @@ def test_a_reset_is_planned_and_then_makes_its_group(twins, tmp_path):
 
 
 @each_protocol
-def test_a_live_group_keeps_its_offsets(twins, protocol):
-    twins.add_member(protocol)
-    for command, complaint in [
-        (f"--reset-offsets --topic {twins.topic} --to-latest --execute", "current state is Stable"),
-        (f"--delete-offsets --topic {twins.topic}:0", "actively subscribed"),
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("--reset-offsets --topic {topic} --to-latest --execute", "current state is Stable"),
+        ("--delete-offsets --topic {topic}:0", "actively subscribed"),
         ("--delete", "GroupNotEmptyException"),
-    ]:
-        assert complaint in twins.printed(GROUPS, f"--group {twins.name} {command}")
+    ],
+    ids=["reset", "delete-offsets", "delete"],
+)
+def test_a_live_group_keeps_its_offsets(twins, protocol, command, complaint):
+    twins.add_member(protocol)
+    arguments = f"--group {twins.name} {command.format(topic=twins.topic)}"
+    assert complaint in twins.printed(GROUPS, arguments)
     assert twins.offsets() == {0: 1}
 
 
