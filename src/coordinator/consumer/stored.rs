@@ -120,7 +120,10 @@ impl Member {
     }
 
     pub(super) fn store_profile(&self, turn: &mut Turn<'_>, id: &str) {
-        turn.store(kind::MEMBER, id, Some(self.profile.encode(0)));
+        // Kafka writes an empty pattern for none.
+        let mut value = self.profile.clone();
+        value.pattern.get_or_insert_default();
+        turn.store(kind::MEMBER, id, Some(value.encode(0)));
     }
 
     pub(super) fn store_target(&self, turn: &mut Turn<'_>, id: &str) {
