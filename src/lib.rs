@@ -24,6 +24,7 @@ mod clock;
 mod config;
 mod coordinator;
 mod disk;
+mod doctor;
 mod format;
 mod http;
 mod inspect;

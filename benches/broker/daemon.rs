@@ -74,11 +74,19 @@ impl Daemon {
         Ok(())
     }
 
+    /// The body of the metrics page.
+    pub fn scrape(&self, encoding: &str) -> Result<Vec<u8>> {
+        let (mut stream, mut answer) = (TcpStream::connect(&self.metrics_address)?, Vec::new());
+        let request = format!("GET /metrics HTTP/1.0\r\nAccept-Encoding: {encoding}\r\n\r\n");
+        stream.write_all(request.as_bytes())?;
+        stream.read_to_end(&mut answer)?;
+        let head = answer.windows(4).position(|it| it == b"\r\n\r\n").ok_or("no answer")?;
+        Ok(answer.split_off(head + 4))
+    }
+
     /// `series` is as it stands on the page, less the prefix.
     pub fn metric(&self, series: &str) -> Result<f64> {
-        let (mut stream, mut page) = (TcpStream::connect(&self.metrics_address)?, String::new());
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
-        stream.read_to_string(&mut page)?;
+        let page = String::from_utf8(self.scrape("identity")?)?;
         let value =
             page.lines().find_map(|line| line.strip_prefix("sapwood_")?.strip_prefix(series));
         Ok(value.ok_or_else(|| format!("no metric {series}"))?.trim().parse()?)

@@ -1,8 +1,8 @@
 //! Drives a real daemon over loopback TCP, beside `fio` on the same disk and beside Kafka.
 //!
-//! `cargo bench -- [throughput] [maintenance] [partitions] [groups] [SECONDS] [quick]` picks the
-//! parts, and how long a turn runs. `quick` cuts `groups` down to a check that it works. The disk's
-//! speed drifts, so cases take turns, and each figure is a median.
+//! `cargo bench -- [throughput] [maintenance] [partitions] [groups] [scrape] [SECONDS] [quick]`
+//! picks the parts, and how long a turn runs. `quick` cuts `groups` down to a check that it works.
+//! The disk's speed drifts, so cases take turns, and each figure is a median.
 
 mod daemon;
 mod fio;
@@ -11,7 +11,9 @@ mod kafka;
 mod load;
 mod maintenance;
 mod partitions;
+mod scrape;
 mod session;
+mod steady;
 mod throughput;
 mod usage;
 
@@ -50,6 +52,15 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
     values[values.len() / 2]
 }
 
+fn print_spread<const N: usize>(names: [&str; N], turns: &[[f64; N]]) {
+    println!("{:<26}{:>10}{:>10}{:>10}", "", "median", "least", "most");
+    for (index, name) in names.iter().enumerate() {
+        let values = || turns.iter().map(|turn| turn[index]);
+        let (least, most) = (values().fold(f64::MAX, f64::min), values().fold(0.0, f64::max));
+        println!("{name:<26}{:>10.2}{least:>10.2}{most:>10.2}", median(values()));
+    }
+}
+
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().collect();
     let turn =
@@ -57,11 +68,12 @@ fn main() -> Result<()> {
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let is_named = |name| arguments.iter().any(|argument| argument == name);
     let scale = if is_named("quick") { groups::Scale::QUICK } else { groups::Scale::FULL };
-    let parts: [(&str, &dyn Fn() -> Result<()>); 4] = [
+    let parts: [(&str, &dyn Fn() -> Result<()>); 5] = [
         ("throughput", &|| throughput::run(scratch, turn)),
         ("maintenance", &|| maintenance::run(scratch, turn)),
         ("partitions", &|| partitions::run(scratch)),
         ("groups", &|| groups::run(scratch, turn, scale)),
+        ("scrape", &|| scrape::run(scratch, turn)),
     ];
     let none_named = !parts.iter().any(|(name, _)| is_named(*name));
     for (name, run) in parts.into_iter().filter(|(name, _)| none_named || is_named(*name)) {

@@ -1,22 +1,17 @@
 //! Compaction's speed, and what it and retention do to a steady producer's latency.
 
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use hdrhistogram::Histogram;
 use sapwood::unstable::Connection;
 
 use crate::daemon::Daemon;
-use crate::{Result, TURNS, median, session};
+use crate::{Result, TURNS, print_spread, session, steady};
 
 const RECORD_BYTES: usize = 1024;
 /// Each is written twice, in random order, so compaction keeps half.
 const KEYS: u128 = 256 << 10;
 const RECORDS_PER_BATCH: usize = 64;
-const STEADY_PARTITIONS: i32 = 16;
-const STEADY_INTERVAL: Duration = Duration::from_millis(2);
 const SETTINGS: [&str; 3] = [
     "log.retention.check.interval.ms=100",
     "log.cleaner.backoff.ms=10",
@@ -25,13 +20,10 @@ const SETTINGS: [&str; 3] = [
 
 pub fn run(scratch: &Path, turn: Duration) -> Result<()> {
     let turns = (0..TURNS).map(|_| measure(scratch, turn)).collect::<Result<Vec<_>>>()?;
-    let figures = ["compaction, MB/s of log", "p99 ms, quiet", "p99 ms, during both", "ratio"];
-    println!("{:<26}{:>10}{:>10}{:>10}", "", "median", "least", "most");
-    for (index, name) in figures.iter().enumerate() {
-        let values = || turns.iter().map(|turn| turn[index]);
-        let (least, most) = (values().fold(f64::MAX, f64::min), values().fold(0.0, f64::max));
-        println!("{name:<26}{:>10.2}{least:>10.2}{most:>10.2}", median(values()));
-    }
+    print_spread(
+        ["compaction, MB/s of log", "p99 ms, quiet", "p99 ms, during both", "ratio"],
+        &turns,
+    );
     Ok(())
 }
 
@@ -42,14 +34,11 @@ fn measure(scratch: &Path, turn: Duration) -> Result<[f64; 4]> {
     let size =
         |topic| daemon.metric(&format!(r#"partition_size_bytes{{topic="{topic}",partition="0"}}"#));
     let dirty_bytes = size("compacted")?;
-    let idle = || {
-        std::thread::sleep(turn);
-        Ok(())
-    };
+    let idle = || steady::idle(turn);
     // The first turn warms up.
-    while_steady(&daemon, idle)?;
-    let (quiet, _) = while_steady(&daemon, idle)?;
-    let (busy, elapsed) = while_steady(&daemon, || {
+    steady::beside(&daemon, idle)?;
+    let (quiet, _) = steady::beside(&daemon, idle)?;
+    let (busy, elapsed) = steady::beside(&daemon, || {
         runtime.block_on(session::set(&mut admin, "compacted", "cleanup.policy", "compact"))?;
         runtime.block_on(session::set(&mut admin, "expiring", "retention.bytes", "0"))?;
         while daemon.metric("compactions_total")? == 0.0 {
@@ -64,7 +53,7 @@ fn measure(scratch: &Path, turn: Duration) -> Result<[f64; 4]> {
 }
 
 async fn fill(connection: &mut Connection) -> Result<()> {
-    session::create(connection, "steady", STEADY_PARTITIONS, &[]).await?;
+    steady::create_topic(connection).await?;
     let mut keys: Vec<_> = (0..2 * KEYS).map(|it| Some((it % KEYS).to_be_bytes())).collect();
     fastrand::shuffle(&mut keys);
     for topic in ["compacted", "expiring"] {
@@ -76,37 +65,4 @@ async fn fill(connection: &mut Connection) -> Result<()> {
         session::set(connection, topic, "segment.ms", "1").await?;
     }
     Ok(())
-}
-
-/// Runs `work` beside a producer at a fixed rate. Gives its p99 in ms, and how long the work took.
-fn while_steady(daemon: &Daemon, work: impl FnOnce() -> Result<()>) -> Result<(f64, Duration)> {
-    let (done, address) = (AtomicBool::new(false), &daemon.address);
-    std::thread::scope(|threads| {
-        let producer =
-            threads.spawn(|| produce_steadily(address, &done).map_err(|it| it.to_string()));
-        let (started, worked) = (Instant::now(), work());
-        let elapsed = started.elapsed();
-        done.store(true, Relaxed);
-        let micros = producer.join().map_err(|_| "the producer panicked")??;
-        worked.map(|()| (micros.value_at_quantile(0.99) as f64 / 1e3, elapsed))
-    })
-}
-
-/// Latency counts from when a request was due, so a stall is charged to all that it delays.
-fn produce_steadily(address: &str, done: &AtomicBool) -> Result<Histogram<u64>> {
-    let (runtime, batch) = (session::runtime()?, session::batch(&[None], RECORD_BYTES));
-    let mut connection = runtime.block_on(Connection::open(&address.parse()?))?;
-    let (mut micros, mut due) = (Histogram::new(3)?, Instant::now());
-    while !done.load(Relaxed) {
-        due += STEADY_INTERVAL;
-        std::thread::sleep(due.saturating_duration_since(Instant::now()));
-        runtime.block_on(session::produce(
-            &mut connection,
-            "steady",
-            0..STEADY_PARTITIONS,
-            &batch,
-        ))?;
-        micros.record(due.elapsed().as_micros() as u64)?;
-    }
-    Ok(micros)
 }

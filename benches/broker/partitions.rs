@@ -8,33 +8,26 @@ use sapwood::unstable::Connection;
 use crate::daemon::Daemon;
 use crate::{Result, session};
 
-const PARTITIONS: i32 = 10_000;
+pub const TOPIC: &str = "wide";
+pub const COUNT: i32 = 10_000;
 const DESCRIPTORS: u32 = 1024;
 const RECORD_BYTES: usize = 100;
 const PARTITIONS_PER_REQUEST: i32 = 1000;
 /// Past a checkpoint, and long enough for every segment to be trimmed.
-const SETTLE: Duration = Duration::from_secs(15);
+pub const SETTLE: Duration = Duration::from_secs(15);
 
 pub fn run(scratch: &Path) -> Result<()> {
     let daemon = Daemon::with_descriptors(scratch, DESCRIPTORS)?;
     let (created, written) = session::runtime()?.block_on(async {
         let mut connection = Connection::open(&daemon.address.parse()?).await?;
-        let (started, batch) = (Instant::now(), session::batch(&[None], RECORD_BYTES));
-        session::create(&mut connection, "wide", PARTITIONS, &[]).await?;
+        let started = Instant::now();
+        session::create(&mut connection, TOPIC, COUNT, &[]).await?;
         let created = started.elapsed();
-        for first in (0..PARTITIONS).step_by(PARTITIONS_PER_REQUEST as usize) {
-            session::produce(
-                &mut connection,
-                "wide",
-                first..first + PARTITIONS_PER_REQUEST,
-                &batch,
-            )
-            .await?;
-        }
+        write_to_each(&mut connection).await?;
         Result::Ok((created, started.elapsed()))
     })?;
     std::thread::sleep(SETTLE);
-    println!("{PARTITIONS} partitions, {DESCRIPTORS} descriptors, {RECORD_BYTES} bytes in each");
+    println!("{COUNT} partitions, {DESCRIPTORS} descriptors, {RECORD_BYTES} bytes in each");
     println!(
         "created after {:.2} s, all written after {:.2} s",
         created.as_secs_f64(),
@@ -43,5 +36,13 @@ pub fn run(scratch: &Path) -> Result<()> {
     let (memory, disk) =
         (daemon.status_bytes("VmHWM")? as f64 / 1e6, daemon.disk_bytes()? as f64 / 1e6);
     println!("{memory:.0} MB resident at most, {disk:.0} MB on disk");
+    Ok(())
+}
+
+pub async fn write_to_each(connection: &mut Connection) -> Result<()> {
+    let batch = session::batch(&[None], RECORD_BYTES);
+    for first in (0..COUNT).step_by(PARTITIONS_PER_REQUEST as usize) {
+        session::produce(connection, TOPIC, first..first + PARTITIONS_PER_REQUEST, &batch).await?;
+    }
     Ok(())
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, SetOnce};
 
+use super::stopwatch::Stopwatch;
 use crate::catalog::Catalog;
 use crate::config::{BrokerConfig, Endpoint};
 use crate::shard::Shard;
@@ -21,4 +22,23 @@ pub struct Context {
     pub rebalancing: Arc<Mutex<()>>,
     /// Set when no more requests will be read. Long polls then answer with what they have.
     pub ending: SetOnce<()>,
+    pub stopwatch: Stopwatch,
+}
+
+impl Context {
+    pub fn new(
+        shard: Rc<Shard>,
+        (config, catalog): (Arc<BrokerConfig>, Catalog),
+        (peer, advertised): (IpAddr, Endpoint),
+    ) -> Self {
+        shard.stats.connections.add(1);
+        let (rebalancing, ending, stopwatch) = Default::default();
+        Self { shard, config, catalog, peer, advertised, rebalancing, ending, stopwatch }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.shard.stats.connections.subtract(1);
+    }
 }

@@ -157,14 +157,17 @@ async fn poll(
                 sleep(ALWAYS_WAIT).await;
             }
         };
-        tokio::select! {
-            biased;
-            () = watcher.satisfied() => {}
-            () = sleep(WAIT_FOR_MEMORY), if behind => {}
-            () = sleep_until(deadline) => {}
-            () = crowded_out, if wait > ALWAYS_WAIT => deadline = Instant::now(),
-            _ = cx.ending.wait() => {}
-        }
+        let waiting = async {
+            tokio::select! {
+                biased;
+                () = watcher.satisfied() => {}
+                () = sleep(WAIT_FOR_MEMORY), if behind => {}
+                () = sleep_until(deadline) => {}
+                () = crowded_out, if wait > ALWAYS_WAIT => deadline = Instant::now(),
+                _ = cx.ending.wait() => {}
+            }
+        };
+        if behind { waiting.await } else { cx.stopwatch.not_counting(waiting).await }
     }
 }
 

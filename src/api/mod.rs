@@ -14,6 +14,7 @@ mod metadata;
 mod offsets;
 mod produce;
 mod scatter;
+mod stopwatch;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use tokio::time::Instant;
 
 pub use self::context::Context;
 use crate::coordinator::Client;
@@ -44,6 +46,14 @@ pub struct Reply {
     pub response: LocalBoxFuture<'static, Result<Response, Hangup>>,
     /// Polling it starts no work, so it may be left half-polled while a slow client reads.
     pub only_waits: bool,
+    pub arrival: Arrival,
+}
+
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub api_key: i16,
+    /// By the connection's stopwatch.
+    pub at: Instant,
 }
 
 #[derive(Default)]
@@ -52,6 +62,14 @@ pub struct Response {
     pub pieces: Vec<Bytes>,
     /// To be counted once it has been sent.
     pub egress: Vec<Egress>,
+    pub errors: Vec<ErrorCode>,
+}
+
+impl Response {
+    fn to<R: Request>(header: RequestHeader, response: &R::Response) -> Self {
+        let (pieces, errors) = encode_response::<R>(header, response);
+        Self { pieces, errors, egress: Vec::new() }
+    }
 }
 
 pub struct Egress {
@@ -83,8 +101,8 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
     let mut reader = Reader::new(frame.clone(), cx.shard.memory.largest_decoded());
     let header: RequestHeader = reader.read()?;
     let (cx, version) = (cx.clone(), header.version);
-    let mut call =
-        Call { header, reader, frame: Some(frame), charge: cx.shard.memory.requests.charge(0) };
+    let (arrived_at, charge) = (cx.stopwatch.now(), cx.shard.memory.requests.charge(0));
+    let mut call = Call { header, arrived_at, reader, frame: Some(frame), charge };
     let api = APIS.iter().find(|api| api.key == header.api_key);
     Ok(match (api.copied(), api.is_some_and(|api| api.speaks(version))) {
         (Some(ProduceRequest::API), true) if version >= SERVED_FROM => {
@@ -100,7 +118,7 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
         (Some(FetchRequest::API), true) => {
             let fetching = fetch::fetch(cx, call.decode()?, version);
             call.finish(fetching.map(move |(response, egress)| {
-                Ok(Response { pieces: encode_response::<FetchRequest>(header, &response), egress })
+                Ok(Response { egress, ..Response::to::<FetchRequest>(header, &response) })
             }))
         }
         (Some(ListOffsetsRequest::API), true) => {
@@ -141,6 +159,7 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
 
 struct Call {
     header: RequestHeader,
+    arrived_at: Instant,
     reader: Reader,
     /// Kept, with any overdraft that let it in, unless the request's work is already under way.
     frame: Option<Bytes>,
@@ -168,14 +187,13 @@ impl Call {
 
     fn answer<R: Request>(self, response: impl Future<Output = R::Response> + 'static) -> Reply {
         let header = self.header;
-        self.finish(response.map(move |response| {
-            Ok(Response { pieces: encode_response::<R>(header, &response), egress: Vec::new() })
-        }))
+        self.finish(response.map(move |response| Ok(Response::to::<R>(header, &response))))
     }
 
     fn finish(self, response: impl Future<Output = Result<Response, Hangup>> + 'static) -> Reply {
+        let arrival = Arrival { api_key: self.header.api_key, at: self.arrived_at };
         let (only_waits, held) = (self.frame.is_none(), (self.frame, self.charge));
-        Reply { response: Box::pin(response.inspect(|_| drop(held))), only_waits }
+        Reply { response: Box::pin(response.inspect(|_| drop(held))), only_waits, arrival }
     }
 }
 

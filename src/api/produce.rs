@@ -53,6 +53,8 @@ pub async fn start(
                                 room_to_grow = room_to_grow.saturating_sub(batch.size());
                                 charge.grow(batch.size());
                             }
+                            shard.stats.batch_bytes.observe(batch.size() as u64);
+                            shard.stats.batch_records.observe(batch.header.record_count as u64);
                             appends.push(route.owner, place, (route.id, batch));
                         }
                         Err(error) => refuse(&mut answer, &error),

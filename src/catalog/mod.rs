@@ -13,5 +13,5 @@ mod writer;
 mod tests;
 
 pub use draft::{Draft, METADATA_TOPIC, OFFSETS_TOPIC, TopicError, check_name, is_internal};
-pub use snapshot::{Snapshot, Topic};
+pub use snapshot::{Snapshot, Topic, TopicPartition};
 pub use writer::{Catalog, Writer};

@@ -3,15 +3,19 @@
 mod bootstrap;
 mod completions;
 mod consume;
+mod doctor;
 mod failure;
 mod group;
 mod inspect;
 mod lines;
+mod logging;
 mod man;
 mod produce;
 mod report;
 mod serve;
+mod settings;
 mod signals;
+mod top;
 mod topic;
 mod values;
 
@@ -32,6 +36,8 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Serve),
+    Doctor(doctor::Doctor),
+    Top(top::Top),
     #[command(subcommand)]
     Topic(topic::Topic),
     #[command(subcommand)]
@@ -56,6 +62,8 @@ fn run(command: Command) -> Result<(), Failure> {
     runtime.map_err(Failure::new)?.block_on(async {
         match command {
             Command::Serve(serve) => serve.run().await,
+            Command::Doctor(doctor) => doctor.run().await,
+            Command::Top(top) => top.run().await,
             Command::Topic(topic) => topic.run().await,
             Command::Group(group) => group.run().await,
             Command::Produce(produce) => produce.run().await,

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::kind::list;
 use super::listeners::{self, Endpoint, Listener};
 use super::{
-    Config, ConfigError, Defaults, GroupsConfig, Origin, Overrides, Values, check_together,
+    Config, ConfigError, Defaults, GroupsConfig, LoggingConfig, MetricsConfig, Origin, Overrides,
+    Values, check_together,
 };
 
 /// The size of the kernel's CPU mask, as the C library declares it.
@@ -25,6 +26,8 @@ pub struct BrokerConfig {
     pub data_dir: PathBuf,
     pub listeners: Vec<Listener>,
     pub metrics_listen: Option<Endpoint>,
+    pub metrics: MetricsConfig,
+    pub logging: LoggingConfig,
     pub node_id: Option<i32>,
     pub rack: Option<String>,
     pub auto_create_topics: bool,
@@ -70,6 +73,8 @@ impl BrokerConfig {
             data_dir: data_dir(&values)?,
             listeners: listeners::resolve(&values, warnings)?,
             metrics_listen: metrics_listen(&values)?,
+            metrics: MetricsConfig::resolve(&values),
+            logging: LoggingConfig::resolve(&values),
             node_id: values.optional("node.id").or(broker_id),
             rack: values.optional("broker.rack").filter(|rack: &String| !rack.is_empty()),
             auto_create_topics: values.get("auto.create.topics.enable"),

@@ -221,6 +221,14 @@ pub const BROKER: &[Setting] = settings! {
         => "`auto` uses io_uring and falls back to a thread pool; `uring` fails instead.";
     "sapwood.metrics.listen": Text("`host:port`, or empty for none") = "127.0.0.1:9308"
         => "Where `/metrics`, `/healthz` and `/readyz` are served. Flag: `--metrics-listen`.";
+    "sapwood.metrics.detail": OneOf(&["partition", "topic"]) = "partition"
+        => "`topic` gives each topic one series in place of one for each partition.";
+    "sapwood.metrics.kafka.exporter": OneOf(&["basic", "full", "off"]) = "basic"
+        => "Which of [kafka_exporter's names](monitoring.md#kafka_exporters-names) are served.";
+    "sapwood.logging.format": OneOf(&["text", "json"]) = "text"
+        => "`json` writes the log as an object on each line. Flag: `--log-format`.";
+    "sapwood.logging.level": OneOf(&["error", "warn", "info"]) = "info"
+        => "The least that is logged.";
     "sapwood.batch.expanded.max.bytes": Int(1024, MAX) = "33554432"
         => "The most that a compressed batch may expand to. So is an eighth of a shard's memory, \
             if that is less.";

@@ -8,6 +8,7 @@
 
 mod aligned;
 mod blocking;
+mod error;
 mod lock;
 mod ring;
 #[cfg(test)]
@@ -28,12 +29,13 @@ use futures_util::future::LocalBoxFuture;
 
 pub use aligned::{AlignedBuf, BLOCK};
 pub use blocking::Blocking;
+pub use error::DiskError;
 pub use lock::Lock;
 #[cfg(test)]
 pub use simulated::Simulated;
 pub use space::Space;
 pub use uring::Uring;
-pub use volume::{DRAFT, DiskError, File, Volume};
+pub use volume::{DRAFT, File, Volume};
 
 /// What a device writes atomically, at the least.
 const SECTOR: usize = 512;

@@ -7,62 +7,31 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use rustix::io::Errno;
+use tokio::time::Instant;
 
-use super::{AlignedBuf, BLOCK, Disk, Entry, Handle, Mode, SECTOR};
+use super::{AlignedBuf, BLOCK, Disk, DiskError, Entry, Handle, Mode, SECTOR};
+use crate::metrics::DiskStats;
 
 /// The suffix of a file that is about to replace another.
 pub const DRAFT: &str = "tmp";
 /// Linux's `IOV_MAX`.
 const MAX_PIECES: usize = 1024;
 
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("cannot {action} {path:?}: {cause}")]
-pub struct DiskError {
-    action: &'static str,
-    path: PathBuf,
-    cause: Arc<io::Error>,
-}
-
-impl DiskError {
-    pub fn new(action: &'static str, path: &Path, cause: io::Error) -> Self {
-        Self { action, path: path.into(), cause: cause.into() }
-    }
-
-    pub fn is_missing(&self) -> bool {
-        self.cause.kind() == ErrorKind::NotFound
-    }
-
-    pub fn is_full(&self) -> bool {
-        matches!(self.cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
-    }
-
-    /// Such a sync must not be tried again: the kernel may have dropped what it could not write.
-    pub fn is_failed_sync(&self) -> bool {
-        // Syncing a directory opens it first.
-        self.action == "sync" && !matches!(self.errno(), Some(Errno::MFILE | Errno::NFILE))
-    }
-
-    /// Whether space, descriptors or memory ran out, so that the same call may succeed later.
-    pub fn is_shortage(&self) -> bool {
-        self.is_full() || matches!(self.errno(), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM))
-    }
-
-    fn errno(&self) -> Option<Errno> {
-        Errno::from_io_error(&self.cause)
-    }
-}
-
 /// A directory on a back end, given by its absolute path. Other paths are relative to it.
 #[derive(Clone)]
 pub struct Volume {
     disk: Rc<dyn Disk>,
     root: Rc<Path>,
+    stats: Arc<DiskStats>,
 }
 
 impl Volume {
     pub fn new(disk: Rc<dyn Disk>, root: &Path) -> Self {
-        Self { disk, root: root.into() }
+        Self { disk, root: root.into(), stats: Arc::default() }
+    }
+
+    pub fn counting_in(self, stats: Arc<DiskStats>) -> Self {
+        Self { stats, ..self }
     }
 
     /// The path as an operator would type it.
@@ -71,11 +40,10 @@ impl Volume {
     }
 
     pub async fn open(&self, path: &str, mode: Mode) -> Result<File, DiskError> {
-        let path = self.path(path);
-        match self.disk.open(path.clone(), mode).await {
-            Ok((handle, opened_len)) => Ok(File { handle, path, opened_len, direct: mode.direct }),
-            Err(cause) => Err(DiskError::new("open", &path, cause)),
-        }
+        let failed = self.failed(if mode.create { "create" } else { "open" }, path);
+        let (path, stats) = (self.path(path), self.stats.clone());
+        let (handle, opened_len) = self.disk.open(path.clone(), mode).await.map_err(failed)?;
+        Ok(File { handle, path, opened_len, direct: mode.direct, stats })
     }
 
     pub async fn exists(&self, file: &str) -> Result<bool, DiskError> {
@@ -117,7 +85,9 @@ impl Volume {
     }
 
     pub async fn sync_dir(&self, dir: &str) -> Result<(), DiskError> {
-        self.disk.sync_dir(self.path(dir)).await.map_err(self.failed("sync", dir))
+        timed(&self.stats, self.disk.sync_dir(self.path(dir)))
+            .await
+            .map_err(self.failed("sync", dir))
     }
 
     /// Succeeds if it is already gone.
@@ -165,8 +135,15 @@ impl Volume {
     }
 
     fn failed(&self, action: &'static str, path: &str) -> impl FnOnce(io::Error) -> DiskError {
-        move |cause| DiskError::new(action, &self.path(path), cause)
+        move |cause| DiskError::new(action, &self.path(path), cause).counted(&self.stats)
     }
+}
+
+async fn timed<T>(stats: &DiskStats, sync: impl Future<Output = T>) -> T {
+    let began = Instant::now();
+    let outcome = sync.await;
+    stats.syncs.observe_time(began.elapsed());
+    outcome
 }
 
 fn tolerate(result: io::Result<()>, harmless: ErrorKind) -> io::Result<()> {
@@ -178,6 +155,7 @@ pub struct File {
     path: PathBuf,
     opened_len: u64,
     direct: bool,
+    stats: Arc<DiskStats>,
 }
 
 impl File {
@@ -226,7 +204,7 @@ impl File {
 
     /// Writes all of `pieces`, and returns once they would survive a power cut.
     pub async fn write_durably(&self, at: u64, pieces: Vec<Bytes>) -> Result<(), DiskError> {
-        self.write_all(at, pieces, true).await
+        timed(&self.stats, self.write_all(at, pieces, true)).await
     }
 
     async fn write_all(
@@ -257,7 +235,7 @@ impl File {
     }
 
     pub async fn sync(&self) -> Result<(), DiskError> {
-        self.handle.sync().await.map_err(self.failed("sync"))
+        timed(&self.stats, self.handle.sync()).await.map_err(self.failed("sync"))
     }
 
     /// Sets space aside, where the filesystem can.
@@ -275,6 +253,6 @@ impl File {
     }
 
     fn failed(&self, action: &'static str) -> impl FnOnce(io::Error) -> DiskError {
-        move |cause| DiskError::new(action, &self.path, cause)
+        move |cause| DiskError::new(action, &self.path, cause).counted(&self.stats)
     }
 }

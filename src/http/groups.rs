@@ -1,68 +1,94 @@
 //! The metrics of consumer groups, under our names and kafka_exporter's.
 
-use prometheus::proto::MetricType::{COUNTER, GAUGE};
-
 use super::lag::{GroupLag, PartitionLag};
-use super::page::{Family, Labels, Page};
+use super::page::Kind::{Counter, Gauge};
+use super::page::{Family, Label, Page, Value};
+use crate::config::{ExporterNames, MetricsConfig};
 
-type OfPartition = fn(&PartitionLag) -> u64;
-type OfGroup = fn(&GroupLag) -> u64;
+/// Clients choose how many offsets there are, and how long their groups' names. Series stop here.
+const MAX_BYTES: usize = 128 << 20;
 
-const LAG: &str = "Records from the committed offset to the high watermark.";
-const SECONDS: Family = (
-    "sapwood_consumergroup_lag_seconds",
-    GAUGE,
-    "Time since the oldest uncommitted record was appended.",
-);
+/// One partition's value, or that of all of a topic's.
+type Column = (Family, fn(&[PartitionLag]) -> Option<Value<'static>>);
 
 #[rustfmt::skip]
-const PER_PARTITION: [(Family, OfPartition); 3] = [
-    (("sapwood_consumergroup_lag_records", GAUGE, LAG), |it| it.records),
-    (("kafka_consumergroup_lag", GAUGE, LAG), |it| it.records),
-    (("kafka_consumergroup_current_offset", GAUGE, "The committed offset."), |it| it.committed.0 as u64),
-];
+mod families {
+    use super::*;
 
-#[rustfmt::skip]
-const PER_TOPIC: [(Family, OfPartition); 2] = [
-    (("kafka_consumergroup_lag_sum", GAUGE, "The lag in records, over a topic's partitions."), |it| it.records),
-    (("kafka_consumergroup_current_offset_sum", GAUGE, "The sum of a topic's committed offsets."), |it| it.committed.0 as u64),
-];
+    const LAG: &str = "Records from the committed offset to the high watermark.";
+    pub const MEMBERS: Family = Family("kafka_consumergroup_members", Gauge, "Members of the group.");
+    pub const REBALANCES: Family = Family("sapwood_consumergroup_rebalances_total", Counter, "Assignments that have been made.");
 
-#[rustfmt::skip]
-const PER_GROUP: [(Family, OfGroup); 2] = [
-    (("kafka_consumergroup_members", GAUGE, "Members of the group."), |it| it.members as u64),
-    (("sapwood_consumergroup_rebalances_total", COUNTER, "Assignments that have been made."), |it| it.rebalances),
-];
+    pub const OURS: [Column; 2] = [
+        (Family("sapwood_consumergroup_lag_records", Gauge, LAG), records),
+        (Family("sapwood_consumergroup_lag_seconds", Gauge, "Time since the oldest uncommitted record was appended."), seconds),
+    ];
+    pub const EXPORTERS: [Column; 2] = [
+        (Family("kafka_consumergroup_lag", Gauge, LAG), records),
+        (Family("kafka_consumergroup_current_offset", Gauge, "The committed offset."), offsets),
+    ];
+    pub const SUMS: [Column; 2] = [
+        (Family("kafka_consumergroup_lag_sum", Gauge, "The lag in records, over a topic's partitions."), records),
+        (Family("kafka_consumergroup_current_offset_sum", Gauge, "The sum of a topic's committed offsets."), offsets),
+    ];
+}
+use families::*;
 
-pub fn add_to(page: &mut Page, groups: &[GroupLag]) -> prometheus::Result<()> {
-    let of_group = |group: &GroupLag| vec![("consumergroup", group.group.to_string())];
-    let of_topic = |group, lag: &PartitionLag| -> Labels {
-        [of_group(group), vec![("topic", lag.topic.to_string())]].concat()
+pub fn add_to(page: &mut Page, groups: &[GroupLag], config: MetricsConfig) {
+    let limit = page.size() + MAX_BYTES;
+    let mut add = |family, labels: &[Label<'_>], value| {
+        page.add(family, labels, value);
+        (page.size() < limit).then_some(())
     };
-    let partitions = || {
-        let all =
-            groups.iter().flat_map(|group| group.partitions.iter().map(move |it| (group, it)));
-        all.map(|(group, lag)| {
-            let mut labels = of_topic(group, lag);
-            labels.push(("partition", lag.index.to_string()));
-            (labels, lag)
-        })
-    };
-    for (family, value) in PER_PARTITION {
-        page.add(family, partitions().map(|(labels, lag)| (labels, value(lag))))?;
+    if add_all(&mut add, groups, config).is_none() {
+        tracing::warn!(
+            "the groups' metrics pass {MAX_BYTES} bytes, and the rest are left out; delete unused \
+             groups, or set sapwood.metrics.detail=topic"
+        );
     }
-    let seconds = partitions().filter_map(|(labels, lag)| Some((labels, lag.millis? as f64 / 1e3)));
-    page.add_fractions(SECONDS, seconds)?;
-    for (family, value) in PER_TOPIC {
-        let sums = groups.iter().flat_map(|group| {
-            group.partitions.chunk_by(|a, b| a.topic == b.topic).map(move |lags| {
-                (of_topic(group, &lags[0]), lags.iter().map(|it| value(it) as f64).sum())
-            })
-        });
-        page.add_fractions(family, sums)?;
+}
+
+fn add_all(
+    add: &mut impl FnMut(Family, &[Label<'_>], Value<'static>) -> Option<()>,
+    groups: &[GroupLag],
+    MetricsConfig { per_partition, exporter_names }: MetricsConfig,
+) -> Option<()> {
+    let has_exporters = exporter_names >= ExporterNames::Basic;
+    let named = || groups.iter().map(|it| (("consumergroup", (*it.group).into()), it));
+    for (name, group) in named() {
+        add(REBALANCES, &[name], group.rebalances.into())?;
     }
-    for (family, value) in PER_GROUP {
-        page.add(family, groups.iter().map(|group| (of_group(group), value(group))))?;
+    for (name, group) in named().filter(|_| has_exporters) {
+        add(MEMBERS, &[name], group.members.into())?;
     }
-    Ok(())
+
+    let exporters =
+        EXPORTERS.map(|it| (it, per_partition)).into_iter().chain(SUMS.map(|it| (it, false)));
+    let columns = OURS.map(|it| (it, per_partition)).into_iter();
+    for ((family, value), per_partition) in columns.chain(exporters.filter(|_| has_exporters)) {
+        for (name, group) in named() {
+            for lags in group.partitions.chunk_by(|a, b| !per_partition && a.topic == b.topic) {
+                let (Some(value), PartitionLag { topic, index, .. }) = (value(lags), &lags[0])
+                else {
+                    continue;
+                };
+                let labels =
+                    [name, ("topic", (**topic).into()), ("partition", (*index as u64).into())];
+                add(family, &labels[..if per_partition { 3 } else { 2 }], value)?;
+            }
+        }
+    }
+    Some(())
+}
+
+fn records(lags: &[PartitionLag]) -> Option<Value<'static>> {
+    Some(lags.iter().map(|it| it.records).sum::<u64>().into())
+}
+
+fn offsets(lags: &[PartitionLag]) -> Option<Value<'static>> {
+    Some(lags.iter().map(|it| it.committed.0 as u64).fold(0, u64::saturating_add).into())
+}
+
+fn seconds(lags: &[PartitionLag]) -> Option<Value<'static>> {
+    Some((lags.iter().filter_map(|it| it.millis).max()? as f64 / 1e3).into())
 }

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
+use super::scrape::PATIENCE;
 use crate::catalog::Snapshot;
 use crate::coordinator::Report;
 use crate::format::Offset;
 use crate::shard::Inboxes;
 use crate::storage::PartitionId;
 
-/// A coordinator that is loading or waits for a stuck disk is left out, and the page is still sent.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// A shard looks up this many at a time, and serves clients in between.
+const AGES_AT_ONCE: usize = 256;
 
 pub struct GroupLag {
     pub group: Arc<str>,
@@ -77,13 +77,17 @@ async fn ages_ms(
     shard: usize,
     offsets: Vec<(PartitionId, Offset)>,
 ) -> Vec<Option<u64>> {
-    let asking = inboxes.ask(shard, async |shard| {
-        let now = shard.clock.now();
-        let age = |(id, offset)| {
-            let partition = shard.store.partition(id).filter(|it| it.bounds().is_ok())?;
-            Some(partition.appended_at(offset).map_or(0, |then| now.since(then).max(0) as u64))
-        };
-        offsets.into_iter().map(age).collect()
+    let asking = inboxes.ask(shard, async move |shard| {
+        let mut ages = Vec::with_capacity(offsets.len());
+        for chunk in offsets.chunks(AGES_AT_ONCE) {
+            let now = shard.clock.now();
+            ages.extend(chunk.iter().map(|&(id, offset)| {
+                let partition = shard.store.partition(id).filter(|it| it.bounds().is_ok())?;
+                Some(partition.appended_at(offset).map_or(0, |then| now.since(then).max(0) as u64))
+            }));
+            tokio::task::yield_now().await;
+        }
+        ages
     });
     asking.await.unwrap_or_default()
 }

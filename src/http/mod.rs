@@ -1,9 +1,13 @@
 //! The HTTP routes: `/metrics`, `/healthz` and `/readyz`.
 
+mod broker;
 mod groups;
 mod lag;
 mod page;
+mod partitions;
+mod requests;
 mod scrape;
+mod visitors;
 
 use std::convert::Infallible;
 use std::rc::Rc;
@@ -13,18 +17,20 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::{
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue, VARY,
+};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
-use tokio::sync::{Mutex, Semaphore, watch};
-use tokio::task::{spawn_blocking, spawn_local};
+use tokio::sync::{Mutex, watch};
+use tokio::task::spawn_local;
 
 pub use self::scrape::Sources;
+use self::visitors::{Unsent, Visitors};
 
-const MAX_CONNECTIONS: usize = 16;
 /// A client that is silent for this long gives up its place.
 const HEADER_PATIENCE: Duration = Duration::from_secs(5);
 /// One answer ends a connection, so this bounds a client that does not read it.
@@ -36,25 +42,25 @@ const EXPOSITION: &str = "text/plain; version=0.0.4; charset=utf-8";
 struct Routes {
     /// `None` until recovery is done, and again during shutdown.
     sources: watch::Receiver<Option<Sources>>,
-    scraping: Mutex<()>,
+    scraping: Arc<Mutex<()>>,
+    visitors: Visitors,
 }
 
 pub async fn serve(listener: TcpListener, sources: watch::Receiver<Option<Sources>>) {
-    let routes = Rc::new(Routes { sources, scraping: Mutex::default() });
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
+    let routes =
+        Rc::new(Routes { sources, scraping: Arc::default(), visitors: Visitors::default() });
+    loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
             continue;
         };
-        let routes = routes.clone();
-        spawn_local(async move {
-            let service = service_fn(|request| routes.answer(request));
+        let shared = routes.clone();
+        routes.visitors.admit(|unsent| async move {
+            let service = service_fn(|request| shared.answer(request, &unsent));
             let mut http = http1::Builder::new();
             http.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE).keep_alive(false);
             let connection = http.serve_connection(TokioIo::new(stream), service);
             let _ = tokio::time::timeout(CONNECTION_PATIENCE, connection).await;
-            drop(place);
         });
     }
 }
@@ -63,29 +69,54 @@ impl Routes {
     async fn answer(
         &self,
         request: Request<Incoming>,
+        unsent: &Unsent,
     ) -> Result<Response<Full<Bytes>>, Infallible> {
-        let sources = self.sources.borrow().clone();
-        let plain = |status, text: &'static str| response(status, PLAIN_TEXT, text.into());
-        Ok(match (request.uri().path(), sources) {
+        Ok(match request.uri().path() {
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
                 plain(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served\n")
             }
-            ("/healthz", _) => plain(StatusCode::OK, "ok\n"),
-            ("/readyz", Some(_)) => plain(StatusCode::OK, "ready\n"),
-            ("/readyz" | "/metrics", None) => {
-                plain(StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n")
-            }
-            ("/metrics", Some(sources)) => {
-                let _alone = self.scraping.lock().await;
-                let groups = lag::survey(&sources.inboxes, &sources.catalog).await;
-                match spawn_blocking(move || sources.render(&groups)).await {
-                    Ok(Ok(page)) => response(StatusCode::OK, EXPOSITION, page.into()),
-                    _ => plain(StatusCode::INTERNAL_SERVER_ERROR, "the page could not be made\n"),
-                }
-            }
+            "/healthz" => plain(StatusCode::OK, "ok\n"),
+            "/readyz" if self.sources.borrow().is_some() => plain(StatusCode::OK, "ready\n"),
+            "/readyz" => not_ready(),
+            "/metrics" => self.metrics(accepts_gzip(request.headers()), unsent).await,
             _ => plain(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n"),
         })
     }
+
+    async fn metrics(&self, gzip: bool, unsent: &Unsent) -> Response<Full<Bytes>> {
+        let alone = self.scraping.clone().lock_owned().await;
+        let Some(sources) = self.sources.borrow().clone() else { return not_ready() };
+        // It keeps its turn to the end, even if its client goes away.
+        let scraping = spawn_local(async move { (sources.scrape(gzip).await, alone).0 });
+        let Ok(Ok(page)) = scraping.await else {
+            return plain(StatusCode::INTERNAL_SERVER_ERROR, "the page could not be made\n");
+        };
+        self.visitors.make_room(page.len());
+        unsent.set(page.len());
+        let mut response = response(StatusCode::OK, EXPOSITION, page.into());
+        response.headers_mut().insert(VARY, ACCEPT_ENCODING.into());
+        if gzip {
+            response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        response
+    }
+}
+
+fn accepts_gzip(headers: &HeaderMap) -> bool {
+    let lists = headers.get_all(ACCEPT_ENCODING).into_iter().filter_map(|it| it.to_str().ok());
+    lists.flat_map(|list| list.split(',')).any(|item| {
+        let (coding, weight) = item.split_once(';').unwrap_or((item, ""));
+        let weight = weight.split_once('=').and_then(|(_, it)| it.trim().parse::<f32>().ok());
+        coding.trim().eq_ignore_ascii_case("gzip") && weight != Some(0.0)
+    })
+}
+
+fn not_ready() -> Response<Full<Bytes>> {
+    plain(StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n")
+}
+
+fn plain(status: StatusCode, text: &'static str) -> Response<Full<Bytes>> {
+    response(status, PLAIN_TEXT, text.into())
 }
 
 fn response(status: StatusCode, content_type: &'static str, body: Bytes) -> Response<Full<Bytes>> {

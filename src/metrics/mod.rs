@@ -3,8 +3,19 @@
 //! Each partition owns plain atomics. The `prometheus` crate's vectors would cost a look-up, and
 //! they key on label values joined with no separator, which merges `orders`/11 with `orders1`/1.
 
+mod histogram;
+mod requests;
+pub mod units;
+
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::runtime::RuntimeMetrics;
+
+pub use self::histogram::{Amounts, Distribution, Latencies, Sizes};
+pub use self::requests::RequestStats;
 
 #[derive(Debug, Default)]
 pub struct Count(AtomicU64);
@@ -20,6 +31,10 @@ impl Count {
 
     pub fn add(&self, amount: u64) {
         self.0.fetch_add(amount, Relaxed);
+    }
+
+    pub fn subtract(&self, amount: u64) {
+        self.0.fetch_sub(amount, Relaxed);
     }
 }
 
@@ -49,4 +64,34 @@ pub struct ShardStats {
     pub bytes_set_aside: Count,
     pub cache_hits: Count,
     pub cache_misses: Count,
+    pub connections: Count,
+    pub batch_bytes: Sizes,
+    pub batch_records: Amounts,
+    pub requests: RequestStats,
+    pub disk: Arc<DiskStats>,
+    pub recovery: RecoveryStats,
+    pub runtime: OnceLock<RuntimeMetrics>,
+}
+
+impl ShardStats {
+    /// The time that its thread has spent in tasks, and so not waiting for the ring or a socket.
+    pub fn busy(&self) -> Duration {
+        self.runtime.get().map_or(Duration::ZERO, |it| it.worker_total_busy_duration(0))
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct DiskStats {
+    pub syncs: Latencies,
+    pub read_errors: Count,
+    pub write_errors: Count,
+    pub sync_errors: Count,
+}
+
+/// How far start-up has come.
+#[derive(Debug, Default)]
+pub struct RecoveryStats {
+    pub partitions_examined: Count,
+    pub journal_bytes_read: Count,
+    pub partitions_finished: Count,
 }

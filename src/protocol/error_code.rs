@@ -11,6 +11,7 @@ macro_rules! codes {
     ($($name:ident = $code:literal,)*) => {
         impl ErrorCode {
             $(pub const $name: Self = Self($code);)*
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
         }
 
         impl fmt::Display for ErrorCode {
@@ -127,6 +128,9 @@ impl Wire for ErrorCode {
     }
 
     fn write(&self, writer: &mut Writer) {
+        if self.is_error() && !writer.errors.contains(self) {
+            writer.errors.push(*self);
+        }
         self.0.write(writer);
     }
 }

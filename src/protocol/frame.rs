@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::ErrorCode;
 use super::messages::api_versions::ApiVersionsRequest;
 use super::wire::{DecodeError, Reader, Wire, Writer};
 
@@ -50,15 +51,19 @@ messages! {
     }
 }
 
-/// The frame that answers the request with `header`.
-pub fn encode_response<R: Request>(header: RequestHeader, response: &R::Response) -> Vec<Bytes> {
+/// The frame that answers the request with `header`, and the errors that it tells of.
+pub fn encode_response<R: Request>(
+    header: RequestHeader,
+    response: &R::Response,
+) -> (Vec<Bytes>, Vec<ErrorCode>) {
     let mut writer = Writer::frame(header.version);
     header.correlation_id.write(&mut writer);
     writer.flexible = R::API.has_flexible_response_header(header.version);
     writer.no_tags();
     writer.flexible = header.version >= R::API.flexible_from;
     response.write(&mut writer);
-    writer.finish()
+    let errors = std::mem::take(&mut writer.errors);
+    (writer.finish(), errors)
 }
 
 pub fn encode_request<R: Request>(request: &R, version: i16, correlation_id: i32) -> Vec<Bytes> {

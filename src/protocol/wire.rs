@@ -5,6 +5,7 @@
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
+use super::ErrorCode;
 use crate::format::{Offset, Timestamp, Uuid};
 
 /// Records shorter than this are copied into the response: an `iovec` of their own costs more.
@@ -140,11 +141,14 @@ pub struct Writer {
     current: BytesMut,
     pub(super) version: i16,
     pub(super) flexible: bool,
+    /// Each that has been written, once. No handler can forget to report one.
+    pub(super) errors: Vec<ErrorCode>,
 }
 
 impl Writer {
     pub(super) fn new(version: i16, flexible: bool) -> Self {
-        Self { done: Vec::new(), current: BytesMut::with_capacity(256), version, flexible }
+        let current = BytesMut::with_capacity(256);
+        Self { done: Vec::new(), current, version, flexible, errors: Vec::new() }
     }
 
     /// Starts a frame, leaving room for its length.

@@ -10,7 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, SetOnce, mpsc};
 
 use super::requests::{Intake, ReadError, Requests};
 use super::responses::Responses;
-use crate::api::{self, Context, Hangup, Reply};
+use crate::api::{self, Context, Hangup, Reply, Response};
 use crate::catalog::Catalog;
 use crate::config::{BrokerConfig, Endpoint};
 use crate::shard::Shard;
@@ -43,8 +43,8 @@ pub async fn serve(shard: Rc<Shard>, handover: Handover) {
         handover;
     let Ok(mut stream) = TcpStream::from_std(stream) else { return };
     let Ok(peer) = stream.peer_addr() else { return };
-    let (ip, rebalancing, ending) = (peer.ip().to_canonical(), Arc::default(), SetOnce::new());
-    let cx = Rc::new(Context { shard, config, catalog, peer: ip, advertised, rebalancing, ending });
+    let cx =
+        Rc::new(Context::new(shard, (config, catalog), (peer.ip().to_canonical(), advertised)));
     let (input, output) = stream.split();
     let (queue, replies) = mpsc::channel(MAX_REQUESTS_IN_PROGRESS);
     let unanswered = Cell::new(0);
@@ -60,8 +60,7 @@ pub async fn serve(shard: Rc<Shard>, handover: Handover) {
         let _ = cx.ending.set(());
         Ok(ended)
     };
-    let answering =
-        answer(replies, Responses::new(output, &cx.shard.memory.responses), &unanswered);
+    let answering = answer(replies, Responses::new(output, &cx), &unanswered);
     match tokio::try_join!(reading, answering).and_then(|(ended, ())| ended) {
         Ok(()) | Err(Ending::Read(ReadError::Gone)) => {}
         Err(Ending::Write(error)) if error.kind() != std::io::ErrorKind::TimedOut => {}
@@ -92,7 +91,7 @@ async fn answer(
         if replies.is_empty() || responses.is_full() {
             responses.flush().await?;
         }
-        let Some(Reply { response: mut reply, only_waits }) = replies.recv().await else {
+        let Some(Reply { response: mut reply, only_waits, arrival }) = replies.recv().await else {
             return Ok(());
         };
         let ready = if only_waits { poll_immediate(&mut reply).await } else { None };
@@ -105,8 +104,14 @@ async fn answer(
         };
         unanswered.update(|count| count - 1);
         match response {
-            Ok(response) => responses.push(response),
-            Err(hangup) => return responses.flush().await.map(|()| Err(hangup.into()))?,
+            Ok(response) => responses.push(arrival, response),
+            Err(hangup) => {
+                if let Hangup::UnacknowledgedFailure(error) = hangup {
+                    responses
+                        .push(arrival, Response { errors: vec![error], ..Response::default() });
+                }
+                return responses.flush().await.map(|()| Err(hangup.into()))?;
+            }
         }
     }
 }

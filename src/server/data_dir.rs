@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::Cause;
 use crate::catalog;
 use crate::config::BrokerConfig;
 use crate::disk::{Blocking, DiskError, Lock, Volume};
+use crate::metrics::DiskStats;
 use crate::storage::layout;
 
 /// Long enough for a process that has just been killed to be gone.
@@ -18,6 +20,7 @@ const RING_PATIENCE: Duration = Duration::from_secs(30);
 pub struct DataDir {
     pub path: PathBuf,
     pub volume: Volume,
+    pub stats: Arc<DiskStats>,
     pub direct_io: bool,
     _lock: Lock,
 }
@@ -30,7 +33,8 @@ impl DataDir {
     ) -> Result<(Self, Lock), Cause> {
         let path = std::path::absolute(&config.data_dir)
             .map_err(|cause| DiskError::new("find", &config.data_dir, cause))?;
-        let volume = Volume::new(Rc::new(Blocking::new(false)), &path);
+        let stats = Arc::<DiskStats>::default();
+        let volume = Volume::new(Rc::new(Blocking::new(false)), &path).counting_in(stats.clone());
         volume.create_root().await?;
         volume.list("").await?;
         // Nothing is added to a directory that is refused, not even a lock.
@@ -60,6 +64,6 @@ impl DataDir {
                  sync kept. For full speed, put the data on ext4 or XFS"
             );
         }
-        Ok((Self { path, volume, direct_io, _lock: lock }, io_lock))
+        Ok((Self { path, volume, stats, direct_io, _lock: lock }, io_lock))
     }
 }

@@ -19,6 +19,8 @@ const SHARD_DESCRIPTORS: usize = 12;
 const MAX_SEGMENT_DESCRIPTORS_EACH: usize = 16_384;
 
 pub struct Resources {
+    pub usable_cpus: usize,
+    pub descriptor_limit: usize,
     pub shards: usize,
     /// `None` if shards are not to be pinned.
     pub cpus: Option<Vec<usize>>,
@@ -52,10 +54,13 @@ impl Resources {
         }
 
         // Connections get only what storage leaves, so a roll or a sync never lacks a descriptor.
-        let spare = raise_descriptor_limit()
-            .saturating_sub(PROCESS_DESCRIPTORS + shards * SHARD_DESCRIPTORS);
+        let descriptor_limit = raise_descriptor_limit();
+        let spare =
+            descriptor_limit.saturating_sub(PROCESS_DESCRIPTORS + shards * SHARD_DESCRIPTORS);
         let descriptors_each = (spare / 2 / shards).min(MAX_SEGMENT_DESCRIPTORS_EACH);
         Ok(Self {
+            usable_cpus: usable,
+            descriptor_limit,
             shards,
             cpus: config.cpus.clone().or(own_cpus),
             memory_each,

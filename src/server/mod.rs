@@ -13,3 +13,4 @@ mod run;
 
 pub use broker::Broker;
 pub use error::Error;
+pub(crate) use host::Resources;

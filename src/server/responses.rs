@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
-use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use tokio::io::AsyncWriteExt;
@@ -10,8 +9,8 @@ use tokio::net::tcp::WriteHalf;
 use tokio::time::timeout;
 
 use super::patience::Patience;
-use crate::api::{Egress, Response};
-use crate::memory::{Budget, Charge};
+use crate::api::{Arrival, Context, Egress, Response};
+use crate::memory::Charge;
 
 /// With this much waiting, it is sent before the next response is made.
 const FULL_BYTES: usize = 64 << 10;
@@ -19,7 +18,8 @@ const PIECES_PER_WRITE: usize = 256;
 
 pub struct Responses<'a> {
     output: WriteHalf<'a>,
-    budget: &'a Arc<Budget>,
+    cx: &'a Context,
+    arrivals: Vec<Arrival>,
     pieces: VecDeque<Bytes>,
     egress: Vec<Egress>,
     bytes: usize,
@@ -27,16 +27,23 @@ pub struct Responses<'a> {
 }
 
 impl<'a> Responses<'a> {
-    pub fn new(output: WriteHalf<'a>, budget: &'a Arc<Budget>) -> Self {
-        let charge = budget.charge(0);
-        Self { output, budget, pieces: VecDeque::new(), egress: Vec::new(), bytes: 0, charge }
+    pub fn new(output: WriteHalf<'a>, cx: &'a Context) -> Self {
+        let (arrivals, pieces, egress) = Default::default();
+        let charge = cx.shard.memory.responses.charge(0);
+        Self { output, cx, arrivals, pieces, egress, bytes: 0, charge }
     }
 
     pub fn is_full(&self) -> bool {
         self.bytes >= FULL_BYTES
     }
 
-    pub fn push(&mut self, response: Response) {
+    pub fn push(&mut self, arrival: Arrival, response: Response) {
+        let stats = self.cx.shard.stats.requests.of(arrival.api_key);
+        response.errors.iter().for_each(|error| stats.errors(error.0).add(1));
+        match response.pieces.is_empty() {
+            true => stats.durations.observe_time(self.cx.stopwatch.now() - arrival.at),
+            false => self.arrivals.push(arrival),
+        }
         let bytes = response.pieces.iter().map(Bytes::len).sum();
         self.bytes += bytes;
         self.charge.grow(bytes);
@@ -48,7 +55,8 @@ impl<'a> Responses<'a> {
         if self.pieces.is_empty() {
             return Ok(());
         }
-        let mut patience = Patience::new(self.budget, self.bytes);
+        let Context { shard, stopwatch, .. } = self.cx;
+        let mut patience = Patience::new(&shard.memory.responses, self.bytes);
         while !self.pieces.is_empty() {
             let slices = self.pieces.iter().take(PIECES_PER_WRITE).map(|piece| IoSlice::new(piece));
             let slices: Vec<_> = slices.collect();
@@ -60,7 +68,11 @@ impl<'a> Responses<'a> {
             }
         }
         self.egress.drain(..).for_each(Egress::count);
-        (self.bytes, self.charge) = (0, self.budget.charge(0));
+        let now = stopwatch.now();
+        for Arrival { api_key, at } in self.arrivals.drain(..) {
+            shard.stats.requests.of(api_key).durations.observe_time(now - at);
+        }
+        (self.bytes, self.charge) = (0, shard.memory.responses.charge(0));
         Ok(())
     }
 

@@ -78,12 +78,15 @@ pub async fn run(
 
     let (clients, advertise) = (sockets[0].0.address, &sockets[0].1);
     sources.send_replace(Some(Sources {
+        config: config.metrics,
         catalog: snapshot,
         inboxes: fleet.inboxes.clone(),
         advertised: advertise.filled_from(clients),
         shards: fleet.gauges.clone(),
         rings: fleet.rings,
         direct_io: *direct_io,
+        data_dir: path.clone(),
+        control_disk: data_dir.stats.clone(),
     }));
     let writing = writer.run(async |catalog: Arc<catalog::Snapshot>| {
         sources.send_modify(|it| it.iter_mut().for_each(|it| it.catalog = catalog.clone()));

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use rustix::io::Errno;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::groups::GroupUsage;
 use super::thread::{Seat, Step};
@@ -17,9 +19,12 @@ use crate::catalog::Snapshot;
 use crate::config::{BrokerConfig, IoBackend};
 use crate::disk::{Lock, Volume};
 use crate::memory::Memory;
-use crate::metrics::ShardStats;
+use crate::metrics::{Count, RecoveryStats, ShardStats};
 use crate::storage::layout::Run;
 use crate::storage::{Recovered, StorageError};
+
+const FIRST_PROGRESS: Duration = Duration::from_secs(2);
+const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
 /// What every shard starts from.
 pub struct Plan {
@@ -47,12 +52,13 @@ pub enum FleetError {
     Ring(io::Error),
 }
 
-fn ring_remedy(error: &io::Error) -> &'static str {
+pub fn ring_remedy(error: &io::Error) -> &'static str {
     match Errno::from_io_error(error) {
         Some(Errno::NOMEM) => "Raise the memlock limit (ulimit -l, or LimitMEMLOCK in systemd)",
         Some(Errno::PERM | Errno::ACCESS | Errno::NOSYS) => {
-            "Allow io_uring_setup, io_uring_enter and io_uring_register in the container's seccomp \
-             profile, and set the sysctl kernel.io_uring_disabled to 0"
+            "In a container, use the seccomp profile in deploy/seccomp.json, which allows \
+             io_uring_setup, io_uring_enter and io_uring_register. On the host, set the sysctl \
+             kernel.io_uring_disabled to 0"
         }
         _ => "It needs Linux 5.6 or later",
     }
@@ -121,7 +127,14 @@ impl Fleet {
             threads.handles.push(thread.spawn(|| seat.run()).map_err(FleetError::Thread)?);
         }
         drop(step_sender);
-        let mut next_step = async || steps.recv().await.unwrap_or(Err(StorageError::Closed.into()));
+        let mut ticks = interval_at(Instant::now() + FIRST_PROGRESS, PROGRESS_EVERY);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut next_step = async || loop {
+            tokio::select! {
+                step = steps.recv() => break step.unwrap_or(Err(StorageError::Closed.into())),
+                _ = ticks.tick() => log_progress(&plan.catalog, &gauges),
+            }
+        };
 
         let mut refusals = Vec::new();
         for _ in 0..plan.shards {
@@ -179,6 +192,19 @@ impl Fleet {
     ) -> Vec<Option<T>> {
         join_all((0..self.inboxes.count()).map(|shard| self.inboxes.ask(shard, task.clone()))).await
     }
+}
+
+fn log_progress(catalog: &Snapshot, gauges: &[(Arc<ShardStats>, Memory)]) {
+    let total = |count: fn(&RecoveryStats) -> &Count| -> u64 {
+        gauges.iter().map(|(stats, _)| count(&stats.recovery).get()).sum()
+    };
+    tracing::info!(
+        "recovering {} partitions: {} examined, {} MB of journal replayed, {} finished",
+        catalog.topics().map(|topic| topic.partitions.len()).sum::<usize>(),
+        total(|it| &it.partitions_examined),
+        total(|it| &it.journal_bytes_read) / 1_000_000,
+        total(|it| &it.partitions_finished),
+    );
 }
 
 fn slot(catalog: &Snapshot, recovered: &Recovered) -> usize {

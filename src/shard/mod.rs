@@ -10,19 +10,21 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use self::fleet::{Fleet, FleetError, Plan};
+pub use self::fleet::{Fleet, FleetError, Plan, ring_remedy};
 use self::groups::Coordinators;
 pub use self::inbox::Inboxes;
 use crate::catalog::{OFFSETS_TOPIC, Snapshot, Topic};
 use crate::clock::Clock;
 use crate::format::compression::Decompressor;
 use crate::memory::Memory;
+use crate::metrics::ShardStats;
 use crate::storage::{Spec, StorageError, Store};
 
 pub struct Shard {
     pub index: usize,
     pub store: Rc<Store>,
     pub memory: Memory,
+    pub stats: Arc<ShardStats>,
     pub clock: Rc<dyn Clock>,
     pub decompressor: RefCell<Decompressor>,
     pub coordinators: Coordinators,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use tokio::runtime::{Builder, LocalOptions};
+use tokio::runtime::{Builder, Handle, LocalOptions};
 use tokio::sync::{mpsc, oneshot};
 
 use super::groups::{Coordinators, GroupUsage};
@@ -78,13 +78,14 @@ impl Seat {
     /// Returns early, with `Ok`, if another shard has failed to start.
     async fn serve(mut self, worker: Worker) -> Result<(), FleetError> {
         let plan = self.plan.clone();
+        self.stats.runtime.get_or_init(|| Handle::current().metrics());
         let (disk, ring_refused) = self.disk()?;
         let expansion = plan.config.max_expanded_bytes.min(self.memory.largest_expansion());
         let env = Env {
-            volume: Volume::new(disk, &plan.data_dir),
+            volume: Volume::new(disk, &plan.data_dir).counting_in(self.stats.disk.clone()),
             clock: Rc::new(SystemClock),
             memory: self.memory.clone(),
-            stats: self.stats,
+            stats: self.stats.clone(),
             journal_bytes: plan.config.journal_bytes,
             descriptors: plan.descriptors_each,
             producer_expiry_ms: plan.config.producer_expiry_ms,
@@ -110,6 +111,7 @@ impl Seat {
             index: self.index,
             store: opened.start(),
             memory: self.memory,
+            stats: self.stats,
             clock,
             decompressor: RefCell::new(Decompressor::new(expansion)),
             coordinators: Coordinators::new(plan.config.clone(), self.group_usage),

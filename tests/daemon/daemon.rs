@@ -21,7 +21,7 @@ pub struct Daemon {
     /// What it logged before it was ready.
     pub start_up_log: String,
     pub address: SocketAddr,
-    metrics_address: SocketAddr,
+    pub metrics_address: SocketAddr,
 }
 
 /// The binary, with no `SAPWOOD_*` variable of the caller's.
@@ -82,7 +82,7 @@ impl Daemon {
     pub fn start(mut command: Command) -> Self {
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let (mut stderr, mut log) = (BufReader::new(child.stderr.take().unwrap()), String::new());
-        while !log.contains("/metrics\n") {
+        while !log.contains("/metrics") {
             if stderr.read_line(&mut log).unwrap() == 0 {
                 panic!("the daemon ended with {}:\n{log}", child.wait().unwrap());
             }
@@ -116,11 +116,18 @@ impl Daemon {
 
     /// The status and the body.
     pub fn get(&self, path: &str) -> (u16, String) {
-        let (mut stream, mut text) =
-            (TcpStream::connect(self.metrics_address).unwrap(), String::new());
-        write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
-        stream.read_to_string(&mut text).unwrap();
-        (text[9..12].parse().unwrap(), text.split_once("\r\n\r\n").unwrap().1.into())
+        let (head, body) = self.exchange(path, "");
+        (head[9..12].parse().unwrap(), String::from_utf8(body).unwrap())
+    }
+
+    /// The head and the body.
+    pub fn exchange(&self, path: &str, headers: &str) -> (String, Vec<u8>) {
+        let (mut stream, mut head) =
+            (TcpStream::connect(self.metrics_address).unwrap(), Vec::new());
+        write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n").unwrap();
+        stream.read_to_end(&mut head).unwrap();
+        let body = head.split_off(head.windows(4).position(|it| it == b"\r\n\r\n").unwrap() + 4);
+        (String::from_utf8(head).unwrap(), body)
     }
 
     /// The value of a series, given as it stands on the page.

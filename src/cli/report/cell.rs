@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Serialize, Serializer};
 
+use super::Quantity;
 use crate::format::record::Record;
 use crate::format::{Offset, Position, Timestamp};
 
@@ -19,6 +20,7 @@ pub enum Cell<'a> {
     Bool(bool),
     Number(i128),
     Numbers(&'a [i32]),
+    Quantity(Quantity),
     Text(Cow<'a, str>),
     /// Left out of JSON.
     Digest(String),
@@ -47,6 +49,7 @@ cells_from! {
     i64: it => Self::Number(it.into()),
     u64: it => Self::Number(it.into()),
     usize: it => Self::Number(it as i128),
+    Quantity: it => Self::Quantity(it),
     Offset: it => it.0.into(),
     Position: it => it.0.into(),
     Timestamp: it => if it == Timestamp::NONE { Self::Null } else { Self::Time(it) },
@@ -87,6 +90,7 @@ impl fmt::Display for Cell<'_> {
             Self::Null | Self::Numbers([]) => f.write_str("-"),
             Self::Bool(value) => f.write_str(if *value { "yes" } else { "no" }),
             Self::Number(number) => write!(f, "{number}"),
+            Self::Quantity(quantity) => quantity.fmt(f),
             Self::Numbers([first, rest @ ..]) => {
                 write!(f, "{first}")?;
                 rest.iter().try_for_each(|number| write!(f, ",{number}"))
@@ -130,6 +134,7 @@ impl Serialize for Cell<'_> {
             Self::Bool(value) => value.serialize(to),
             Self::Number(number) => number.serialize(to),
             Self::Numbers(numbers) => numbers.serialize(to),
+            Self::Quantity(quantity) => quantity.serialize(to),
             Self::Text(text) => text.serialize(to),
             Self::Time(time) => time.0.serialize(to),
             Self::Bytes(bytes) => match str::from_utf8(bytes) {

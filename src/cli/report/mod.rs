@@ -5,21 +5,24 @@
 
 mod cell;
 mod json;
+mod quantity;
 mod text;
 
 use std::io::{self, BufWriter, Write};
 
 pub use self::cell::Cell;
+pub use self::quantity::Quantity;
 use super::Failure;
 
 pub struct Field<'a> {
     name: &'static str,
+    title: &'static str,
     cell: Cell<'a>,
     in_text: bool,
 }
 
 pub fn field<'a>(name: &'static str, cell: impl Into<Cell<'a>>) -> Field<'a> {
-    Field { name, cell: cell.into(), in_text: true }
+    Field { name, title: name, cell: cell.into(), in_text: true }
 }
 
 impl Field<'_> {
@@ -31,6 +34,11 @@ impl Field<'_> {
     /// The reverse, for a column that sums up such detail.
     pub fn text_only(name: &'static str, text: String) -> Self {
         field(name, Cell::Digest(text))
+    }
+
+    /// A shorter name for tables, where the value shows its unit.
+    pub fn titled(self, title: &'static str) -> Self {
+        Self { title, ..self }
     }
 }
 
@@ -50,6 +58,10 @@ pub struct Format {
 }
 
 impl Format {
+    pub fn is_json(&self) -> bool {
+        self.json
+    }
+
     /// What `fill` wrote before it failed is printed too, and is still whole JSON.
     pub fn print(
         &self,
@@ -65,9 +77,18 @@ impl Format {
     }
 }
 
-pub struct Report(Box<dyn Style>);
+/// The tables as text, for a screen.
+pub fn render(fill: impl FnOnce(&mut Report) -> Result<(), Failure>) -> Result<String, Failure> {
+    let mut text = Vec::new();
+    let mut report = Report(Box::new(text::Text::new(&mut text)));
+    fill(&mut report).and(report.0.finish().map_err(Failure::new))?;
+    drop(report);
+    Ok(String::from_utf8_lossy(&text).into_owned())
+}
 
-impl Report {
+pub struct Report<'a>(Box<dyn Style + 'a>);
+
+impl Report<'_> {
     /// A section that describes one thing, or says that there is none.
     pub fn object(
         &mut self,

@@ -61,8 +61,8 @@ impl<W: Write> Style for Text<W> {
         self.end_table()?;
         self.has_sections = true;
         write!(self.out, "{}:", name.replace('_', " "))?;
-        for Field { name, cell, .. } in fields.unwrap_or_default().iter().filter(|it| it.in_text) {
-            write!(self.out, " {name}={cell}")?;
+        for Field { title, cell, .. } in fields.unwrap_or_default().iter().filter(|it| it.in_text) {
+            write!(self.out, " {title}={cell}")?;
         }
         writeln!(self.out, "{}", if fields.is_some() { "" } else { " none" })
     }
@@ -77,10 +77,10 @@ impl<W: Write> Style for Text<W> {
         let shown = || fields.iter().filter(|it| it.in_text);
         if self.columns.is_empty() {
             self.columns = shown().map(|_| Column::default()).collect();
-            self.hold(shown().map(|it| it.name.to_uppercase()).collect());
+            self.hold(shown().map(|it| it.title.to_uppercase()).collect());
         }
         for (column, field) in self.columns.iter_mut().zip(shown()) {
-            column.has_numbers |= matches!(field.cell, Cell::Number(_));
+            column.has_numbers |= matches!(field.cell, Cell::Number(_) | Cell::Quantity(_));
         }
         self.hold(shown().map(|it| it.cell.to_string()).collect());
         if self.held.len() >= ROWS_HELD { self.write_held() } else { Ok(()) }

@@ -71,12 +71,17 @@ pub async fn recover_shard(
         let spec = spec_of(id).ok_or_else(|| unknown("names a topic that the catalog lacks"))?;
         patients.insert(id, Patient::new(spec, saved, run));
     }
-    for_each(&mut patients, async |patient| recovery.examine(patient).await).await;
+    let progress = &env.stats.recovery;
+    for_each(&mut patients, async |patient| {
+        recovery.examine(patient).await.inspect(|()| progress.partitions_examined.add(1))
+    })
+    .await;
 
     let mut unwritten_bytes = 0;
     let mut reader = JournalReader::open(&env.volume, shard, &journal_files, journal).await?;
     while let Some(entries) = reader.next().await? {
         for entry in entries {
+            progress.journal_bytes_read.add(entry.batches.len() as u64);
             // Any other belongs to a partition that has been removed.
             let Some(patient) = patients.get_mut(&entry.partition) else { continue };
             match recovery.replay(patient, &entry).await {
@@ -93,7 +98,10 @@ pub async fn recover_shard(
     for frame in reader.torn {
         torn.keep(env, frame).await?;
     }
-    for_each(&mut patients, async |patient| recovery.finish(patient).await).await;
+    for_each(&mut patients, async |patient| {
+        recovery.finish(patient).await.inspect(|()| progress.partitions_finished.add(1))
+    })
+    .await;
 
     // The journal is about to be recycled, and may be the only place that has these records.
     let needs_holding = |patient: &Patient| patient.has_failed() && !patient.spec.is_deleted;

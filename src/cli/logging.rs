@@ -1,0 +1,89 @@
+//! The daemon's log, on stderr. Repeats are counted rather than written.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tracing::callsite::Identifier;
+use tracing::field::Field;
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::layer::{Context, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Layer, fmt};
+
+use crate::config::LoggingConfig;
+
+const WINDOW: Duration = Duration::from_secs(60);
+/// From one place in the code, in a window.
+const MAX_WARNINGS: u64 = 20;
+/// Each names a different file to restore, and so few may be left out.
+const MAX_ERRORS: u64 = 1000;
+
+#[derive(Clone, Default)]
+pub struct Log(Arc<Mutex<HashMap<Identifier, Repeats>>>);
+
+#[derive(Default)]
+struct Repeats {
+    written: u64,
+    left_out: u64,
+    first_left_out: String,
+}
+
+impl Log {
+    pub fn start(LoggingConfig { json, level }: LoggingConfig) -> Self {
+        // A closed stderr must not take the broker down with it.
+        let lines = fmt::layer().log_internal_errors(false).with_writer(std::io::stderr);
+        let lines = match json {
+            true => lines.json().flatten_event(true).with_target(false).boxed(),
+            false => lines.with_target(false).boxed(),
+        };
+        let (log, level) = (Self::default(), LevelFilter::from_level(level));
+        tracing_subscriber::registry().with(lines).with(log.clone()).with(level).init();
+
+        let ticking = log.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(WINDOW).await;
+                ticking.end_window();
+            }
+        });
+        log
+    }
+
+    /// Tells of what has been left out.
+    pub fn end_window(&self) {
+        let places = self.0.lock().map(|mut it| std::mem::take(&mut *it)).unwrap_or_default();
+        for Repeats { left_out, first_left_out, .. } in places.into_values() {
+            if left_out > 0 {
+                tracing::warn!(left_out, "left out more like this: {first_left_out}");
+            }
+        }
+    }
+}
+
+impl<S: Subscriber> Layer<S> for Log {
+    fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
+        let most = match *event.metadata().level() {
+            _ if event.metadata().module_path() == Some(module_path!()) => return true,
+            Level::ERROR => MAX_ERRORS,
+            Level::WARN => MAX_WARNINGS,
+            _ => return true,
+        };
+        let Ok(mut places) = self.0.lock() else { return true };
+        let repeats = places.entry(event.metadata().callsite()).or_default();
+        if repeats.written < most {
+            repeats.written += 1;
+            return true;
+        }
+        repeats.left_out += 1;
+        if repeats.left_out == 1 {
+            event.record(&mut |field: &Field, value: &dyn std::fmt::Debug| {
+                if field.name() == "message" {
+                    repeats.first_left_out = format!("{value:?}");
+                }
+            });
+        }
+        false
+    }
+}

@@ -1,0 +1,30 @@
+//! Measurements: rounded and with their unit in a table, and plain numbers in JSON.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::metrics::units::{Bytes, Seconds};
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(untagged)]
+pub enum Quantity {
+    Bytes(u64),
+    Seconds(f64),
+    /// Of things in a second.
+    Rate(f64),
+    /// From 0 to 1.
+    Ratio(f64),
+}
+
+impl fmt::Display for Quantity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Bytes(bytes) => Bytes(bytes).fmt(f),
+            Self::Seconds(seconds) => Seconds(seconds).fmt(f),
+            Self::Rate(rate) if rate > 0.0 && rate < 10.0 => write!(f, "{rate:.1}"),
+            Self::Rate(rate) => write!(f, "{rate:.0}"),
+            Self::Ratio(ratio) => write!(f, "{:.0}%", ratio * 100.0),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! What happened between two readings. Its counters are rates, for one second.
+
+use std::collections::BTreeMap;
+
+use super::reading::{Broker, Lag, Reading, Shard, Traffic};
+use super::tables::Order;
+
+pub struct Activity {
+    pub broker: Broker,
+    pub seconds: f64,
+    pub shards: Vec<(usize, Shard)>,
+    pub topics: Vec<(String, Traffic)>,
+    pub partitions: Vec<((String, i32), Traffic)>,
+    /// The furthest behind come first.
+    pub groups: Vec<GroupActivity>,
+}
+
+pub struct GroupActivity {
+    pub group: String,
+    pub topic: String,
+    pub members: Option<u64>,
+    pub lag: Lag,
+}
+
+impl Activity {
+    pub fn between(then: &Reading, now: &Reading) -> Self {
+        let seconds = (now.at - then.at).as_secs_f64();
+        // A counter that has fallen has started again, with its topic or its broker.
+        let rate = |old: f64, new: f64| (if new < old { new } else { new - old }) / seconds;
+        let shards = now.shards.iter().map(|(&index, new)| {
+            let old = then.shards.get(&index).copied().unwrap_or_default();
+            let shard = Shard {
+                busy_seconds: rate(old.busy_seconds, new.busy_seconds).min(1.0),
+                syncs: rate(old.syncs, new.syncs),
+                sync_seconds: rate(old.sync_seconds, new.sync_seconds),
+                ..*new
+            };
+            (index, shard)
+        });
+
+        let (mut topics, mut partitions) = (BTreeMap::<_, Traffic>::new(), Vec::new());
+        for (key @ (topic, index), new) in &now.partitions {
+            let old = then.partitions.get(key).copied().unwrap_or_default();
+            let flows = std::array::from_fn(|at| rate(old.flows[at], new.flows[at]));
+            partitions
+                .extend(index.map(|index| ((topic.clone(), index), Traffic { flows, ..*new })));
+            let sum = topics.entry(topic.clone()).or_default();
+            sum.flows.iter_mut().zip(flows).for_each(|(sum, flow)| *sum += flow);
+            sum.size_bytes = sum.size_bytes.saturating_add(new.size_bytes);
+        }
+
+        let groups = now.lags.iter().map(|((group, topic), &lag)| {
+            let members = now.members.get(group).copied();
+            GroupActivity { group: group.clone(), topic: topic.clone(), members, lag }
+        });
+        let mut groups: Vec<_> = groups.collect();
+        groups.sort_by(|a, b| b.lag.seconds.total_cmp(&a.lag.seconds));
+        Self {
+            broker: now.broker.clone(),
+            seconds,
+            shards: shards.collect(),
+            topics: topics.into_iter().collect(),
+            partitions,
+            groups,
+        }
+    }
+
+    pub fn sort(&mut self, order: Order) {
+        let key = |traffic: &Traffic| match order {
+            Order::Ingress => traffic.flows[0],
+            Order::Egress => traffic.flows[2],
+            Order::Size => traffic.size_bytes as f64,
+        };
+        self.topics.sort_by(|a, b| key(&b.1).total_cmp(&key(&a.1)).then_with(|| a.0.cmp(&b.0)));
+        self.partitions.sort_by(|a, b| key(&b.1).total_cmp(&key(&a.1)).then_with(|| a.0.cmp(&b.0)));
+    }
+}

@@ -1,0 +1,79 @@
+//! `sapwood top`.
+
+mod activity;
+mod exposition;
+mod reading;
+mod screen;
+mod tables;
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use self::activity::Activity;
+use self::reading::Reading;
+use self::tables::{Order, Rows};
+use super::report::Format;
+use super::{Failure, values};
+use crate::client::Url;
+
+const SHORTEST_INTERVAL_MS: i64 = 100;
+
+/// Show a broker's traffic, lag, load and disk, live
+///
+/// Keys: i, o and s sort by ingress, egress and size; q quits. Without a terminal it prints once.
+#[derive(clap::Args)]
+pub struct Top {
+    /// The broker's metrics listener
+    #[arg(long, value_name = "http://HOST:PORT", default_value = "http://127.0.0.1:9308")]
+    url: Url,
+    /// The time that rates are taken over
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = interval)]
+    interval: Duration,
+    /// Only this topic, and the groups that read it
+    #[arg(long, value_name = "NAME")]
+    topic: Option<String>,
+    /// What topics and partitions are sorted by
+    #[arg(long, value_name = "COLUMN", default_value = "ingress", ignore_case = true)]
+    sort: Order,
+    /// The most rows in each table [default: what fits the terminal, or all with --once]
+    #[arg(long, value_name = "N")]
+    rows: Option<usize>,
+    /// Print one interval's figures and exit
+    #[arg(long)]
+    once: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    let millis = values::duration(text).ok().filter(|it| *it >= SHORTEST_INTERVAL_MS);
+    millis.map(|it| Duration::from_millis(it as u64)).ok_or("expected 100ms or more, such as 2s")
+}
+
+impl Top {
+    pub async fn run(self) -> Result<(), Failure> {
+        let first = self.read().await?;
+        if let Some(topic) = self.topic.as_ref().filter(|_| first.partitions.is_empty()) {
+            return Err(Failure::new(format!(
+                "there is no topic {topic:?}; see sapwood topic list"
+            )));
+        }
+        let has_terminal = std::io::stdout().is_terminal() && std::io::stdin().is_terminal();
+        if has_terminal && !self.once && !self.format.is_json() {
+            return screen::show(&self, first).await;
+        }
+        tokio::time::sleep(self.interval).await;
+        let mut activity = Activity::between(&first, &self.read().await?);
+        activity.sort(self.sort);
+        let rows = Rows::each(self.rows.unwrap_or(usize::MAX));
+        self.format.print(|report| tables::fill(report, &activity, rows))
+    }
+
+    async fn read(&self) -> Result<Reading, Failure> {
+        let page = self.url.get("/metrics").await.map_err(Failure::new)?;
+        Reading::of(&page, self.topic.as_deref()).ok_or_else(|| {
+            let url = &self.url;
+            Failure::new(format!("{url} is not sapwood; give --url its --metrics-listen address"))
+        })
+    }
+}

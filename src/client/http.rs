@@ -1,0 +1,106 @@
+//! Reads a page from a broker's HTTP listener.
+
+use std::fmt;
+use std::io::Read;
+use std::str::FromStr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use flate2::read::GzDecoder;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HOST};
+use hyper::{Request, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+
+use crate::config::Endpoint;
+
+const DEFAULT_PORT: u16 = 9308;
+const PATIENCE: Duration = Duration::from_secs(15);
+const MAX_PAGE_BYTES: usize = 1 << 30;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// The address of the listener that `--metrics-listen` opens.
+#[derive(Clone)]
+pub struct Url(Endpoint);
+
+#[derive(Debug, thiserror::Error)]
+pub enum HttpError {
+    #[error("the broker at {0} is starting or stopping; try again")]
+    NotReady(String),
+    #[error("cannot read {0}: {1}. Give --url the broker's --metrics-listen address")]
+    Failed(String, Cause),
+}
+
+impl FromStr for Url {
+    type Err = &'static str;
+
+    /// Takes what people paste: with or without the scheme, the port and `/metrics`.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const EXPECTED: &str = "expected http://host:port, such as http://127.0.0.1:9308";
+        let (scheme, rest) = text.trim().split_once("://").unwrap_or(("http", text.trim()));
+        let host = rest.trim_end_matches('/').trim_end_matches("/metrics");
+        let endpoint =
+            host.parse().or_else(|_| format!("{host}:{DEFAULT_PORT}").parse::<Endpoint>());
+        let is_usable = |it: &Endpoint| !it.host.is_empty() && scheme.eq_ignore_ascii_case("http");
+        endpoint.ok().filter(is_usable).map(Self).ok_or(EXPECTED)
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "http://{}", self.0)
+    }
+}
+
+impl Url {
+    pub async fn get(&self, path: &str) -> Result<String, HttpError> {
+        let failed = |cause| HttpError::Failed(format!("{self}{path}"), cause);
+        match tokio::time::timeout(PATIENCE, self.exchange(path)).await {
+            Ok(Ok((StatusCode::OK, page))) => Ok(page),
+            Ok(Ok((StatusCode::SERVICE_UNAVAILABLE, _))) => {
+                Err(HttpError::NotReady(self.to_string()))
+            }
+            Ok(Ok((status, _))) => Err(failed(format!("the answer was {status}").into())),
+            Ok(Err(cause)) => Err(failed(cause)),
+            Err(_) => Err(failed(format!("no answer in {PATIENCE:?}").into())),
+        }
+    }
+
+    async fn exchange(&self, path: &str) -> Result<(StatusCode, String), Cause> {
+        let stream = TcpStream::connect((self.0.host.as_str(), self.0.port)).await?;
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        let request = Request::get(path).header(HOST, self.0.to_string());
+        let request = request.header(ACCEPT_ENCODING, "gzip").body(Empty::<Bytes>::new())?;
+        let asking = async move {
+            let (head, body) = sender.send_request(request).await?.into_parts();
+            Ok::<_, Cause>((head, Limited::new(body, MAX_PAGE_BYTES).collect().await?.to_bytes()))
+        };
+        let ((head, body), mut page) = (tokio::join!(asking, connection).0?, String::new());
+        match head.headers.contains_key(CONTENT_ENCODING) {
+            true => GzDecoder::new(&body[..]).take(MAX_PAGE_BYTES as u64).read_to_string(&mut page),
+            false => (&body[..]).read_to_string(&mut page),
+        }?;
+        Ok((head.status, page))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_is_taken_as_people_paste_it() {
+        for text in
+            ["http://db1:9308", " HTTP://db1:9308/metrics/ ", "db1:9308", "db1", "http://db1/"]
+        {
+            assert_eq!(text.parse::<Url>().unwrap().to_string(), "http://db1:9308", "{text}");
+        }
+        assert_eq!("[::1]".parse::<Url>().unwrap().to_string(), "http://[::1]:9308");
+        for text in ["", "https://db1", "http://db1:port", "db1/other", "http://:9308", "a b"] {
+            assert!(text.parse::<Url>().is_err(), "{text}");
+        }
+    }
+}

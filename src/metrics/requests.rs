@@ -1,0 +1,45 @@
+//! How long requests take and how they fail, by API key.
+
+use std::sync::OnceLock;
+
+use super::{Count, Latencies};
+
+/// Beyond Kafka's highest API key and error code.
+const KEYS: usize = 128;
+const CODES: usize = 256;
+
+#[derive(Debug)]
+pub struct RequestStats([OnceLock<Box<ApiStats>>; KEYS]);
+
+#[derive(Debug)]
+pub struct ApiStats {
+    pub durations: Latencies,
+    errors: [Count; CODES],
+}
+
+impl RequestStats {
+    /// An API takes memory only once it has been used.
+    pub fn of(&self, key: i16) -> &ApiStats {
+        self.0[key as usize % KEYS].get_or_init(|| {
+            let errors = std::array::from_fn(|_| Count::default());
+            Box::new(ApiStats { durations: Latencies::default(), errors })
+        })
+    }
+
+    pub fn if_used(&self, key: i16) -> Option<&ApiStats> {
+        self.0[key as usize % KEYS].get().map(|it| &**it)
+    }
+}
+
+impl ApiStats {
+    /// Responses that had this error code anywhere in them.
+    pub fn errors(&self, code: i16) -> &Count {
+        &self.errors[code as usize % CODES]
+    }
+}
+
+impl Default for RequestStats {
+    fn default() -> Self {
+        Self([const { OnceLock::new() }; KEYS])
+    }
+}
