@@ -1,0 +1,184 @@
+# Each runbook is an entry in sapwood's docs/operations.md.
+groups:
+  - name: sapwood-health
+    rules:
+      - alert: SapwoodDown
+        # A target that service discovery has dropped has no `up` to be 0.
+        expr: up{job="sapwood"} == 0 or absent(up{job="sapwood"})
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ or $labels.instance "The job sapwood" }} is not being scraped'
+          action: Read the end of the broker's log, and let a recovery finish.
+          runbook: docs/operations.md#sapwooddown
+
+      - alert: SapwoodPartitionsOffline
+        expr: sapwood_partitions_offline > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Partitions offline on {{ $labels.instance }}: {{ $value }}"
+          action: Find the partition and the file in the broker's log.
+          runbook: docs/operations.md#sapwoodpartitionsoffline
+
+      - alert: SapwoodRequestsFailing
+        # The codes left out are steps of the protocols. The overview dashboard has the same list.
+        expr: |
+          sum by (job, instance) (rate(sapwood_request_errors_total{error!~"COORDINATOR_LOAD_IN_PROGRESS|ELECTION_NOT_NEEDED|FENCED_MEMBER_EPOCH|FETCH_SESSION_ID_NOT_FOUND|GROUP_ID_NOT_FOUND|ILLEGAL_GENERATION|MEMBER_ID_REQUIRED|NO_REASSIGNMENT_IN_PROGRESS|REBALANCE_IN_PROGRESS|STALE_MEMBER_EPOCH|TOPIC_ALREADY_EXISTS|UNKNOWN_MEMBER_ID|UNSUPPORTED_VERSION"}[5m]))
+            / sum by (job, instance) (rate(sapwood_request_duration_seconds_count[5m])) > 0.01
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.instance }} fail"
+          action: Find the API and the error under Failures on the overview dashboard.
+          runbook: docs/operations.md#sapwoodrequestsfailing
+
+      - alert: SapwoodProduceSlow
+        expr: |
+          histogram_quantile(0.99, sum by (job, instance, le) (
+            rate(sapwood_request_duration_seconds_bucket{api="Produce"}[5m])
+          )) > 0.5
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Produce p99 on {{ $labels.instance }} is {{ $value | humanizeDuration }}"
+          action: Compare it with sync p99 and the shards' busy share on the overview dashboard.
+          runbook: docs/operations.md#sapwoodproduceslow
+
+  - name: sapwood-disk
+    rules:
+      - alert: SapwoodDiskErrors
+        expr: increase(sapwood_disk_errors_total[10m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "A disk {{ $labels.op }} has failed on {{ $labels.instance }}"
+          action: Check free space, then the broker's log and the kernel's.
+          runbook: docs/operations.md#sapwooddiskerrors
+
+      - alert: SapwoodDiskAlmostFull
+        expr: sapwood_disk_free_bytes / sapwood_disk_size_bytes < 0.05
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.dir }} on {{ $labels.instance }} has {{ $value | humanizePercentage }} free"
+          action: Grow the volume, or lower the largest topic's retention. Remove no segment by hand.
+          runbook: docs/operations.md#sapwooddiskalmostfull
+
+      - alert: SapwoodDiskLow
+        expr: sapwood_disk_free_bytes / sapwood_disk_size_bytes < 0.15
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.dir }} on {{ $labels.instance }} has {{ $value | humanizePercentage }} free"
+          action: Check the retention of the largest topics on the topics dashboard.
+          runbook: docs/operations.md#sapwooddisklow
+
+      - alert: SapwoodDiskFilling
+        expr: predict_linear(sapwood_disk_free_bytes[1h], 6 * 3600) < 0
+        # A new series has too few samples for a trend.
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.dir }} on {{ $labels.instance }} will be full within 6 hours"
+          action: Find the topic that is growing on the topics dashboard.
+          runbook: docs/operations.md#sapwooddiskfilling
+
+      - alert: SapwoodSyncSlow
+        expr: |
+          max by (job, instance) (histogram_quantile(0.99, sum by (job, instance, shard, le) (
+            rate(sapwood_disk_sync_duration_seconds_bucket[5m])
+          ))) > 0.25
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Sync p99 on {{ $labels.instance }} is {{ $value | humanizeDuration }}"
+          action: Check whether the disk is at its limit, with iostat -x 1.
+          runbook: docs/operations.md#sapwoodsyncslow
+
+  - name: sapwood-groups
+    rules:
+      - alert: SapwoodGroupBehind
+        expr: max by (job, instance, consumergroup, topic) (sapwood_consumergroup_lag_seconds) > 300
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.consumergroup }} is {{ $value | humanizeDuration }} behind on {{ $labels.topic }}"
+          action: Compare its commit rate with the produce rate on the groups dashboard.
+          runbook: docs/operations.md#sapwoodgroupbehind
+
+      - alert: SapwoodGroupStalled
+        # One partition must wait the whole time. With `for`, brief waits on many would add up.
+        expr: |
+          sum by (job, instance, consumergroup, topic) (
+            sapwood_consumergroup_lag_records > 0
+              and sapwood_consumergroup_lag_records offset 10m > 0
+              and changes(kafka_consumergroup_current_offset[10m]) == 0
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.consumergroup }} has left records of {{ $labels.topic }} uncommitted for 10 minutes"
+          action: Run sapwood group describe, to see whether the partitions have an owner.
+          runbook: docs/operations.md#sapwoodgroupstalled
+
+  - name: sapwood-capacity
+    rules:
+      - alert: SapwoodShardBusy
+        expr: rate(sapwood_shard_busy_seconds_total[5m]) > 0.9
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} is {{ $value | humanizePercentage }} busy"
+          action: Run sapwood top, to see whether one shard is busy or all are.
+          runbook: docs/operations.md#sapwoodshardbusy
+
+      - alert: SapwoodMemoryHigh
+        expr: sapwood_memory_used_bytes / sapwood_memory_budget_bytes > 0.9
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} uses {{ $value | humanizePercentage }} of its memory"
+          action: Check sync p99. If the disk keeps up, raise sapwood.memory.bytes.
+          runbook: docs/operations.md#sapwoodmemoryhigh
+
+      - alert: SapwoodDescriptorsHigh
+        expr: process_open_fds{job="sapwood"} / process_max_fds{job="sapwood"} > 0.9
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its file descriptors"
+          action: Look for a client that leaks connections, or else raise the hard limit.
+          runbook: docs/operations.md#sapwooddescriptorshigh
+
+      - alert: SapwoodPartitionSkew
+        # Under 1 MB/s, an uneven topic does no harm.
+        expr: |
+          max by (job, instance, topic) (rate(sapwood_partition_ingress_bytes_total[5m]))
+            / avg by (job, instance, topic) (rate(sapwood_partition_ingress_bytes_total[5m])) > 2
+            and sum by (job, instance, topic) (rate(sapwood_partition_ingress_bytes_total[5m])) > 1e6
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: "A partition of {{ $labels.topic }} takes {{ $value | humanize }} times the mean"
+          action: Find the partition on the topics dashboard, and look for a hot key in it.
+          runbook: docs/operations.md#sapwoodpartitionskew
+
+      - alert: SapwoodNotOnIoUring
+        expr: sapwood_io_backend_info{backend!="uring"}
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.instance }} runs on the {{ $labels.backend }} I/O back end"
+          action: Run sapwood doctor where the broker runs, for the cause and its remedy.
+          runbook: docs/operations.md#sapwoodnotoniouring
