@@ -1,0 +1,39 @@
+"""The shipped dashboards, and their queries as Grafana would send them."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from harness.paths import REPO
+
+GRAFANA = REPO / "grafana"
+NAMES = ("groups", "overview", "topics")
+
+Json = dict[str, Any]
+
+
+def load(name: str) -> Json:
+    dashboard: Json = json.loads((GRAFANA / "dashboards" / f"{name}.json").read_text())
+    return dashboard
+
+
+def panels(dashboard: Json) -> Iterator[Json]:
+    """Without the rows, but with what a collapsed row holds."""
+    for panel in dashboard["panels"]:
+        yield from panel["panels"] if panel["type"] == "row" else [panel]
+
+
+def panel(name: str, title: str) -> Json:
+    (found,) = (it for it in panels(load(name)) if it["title"] == title)
+    return found
+
+
+def variables(dashboard: Json) -> dict[str, Json]:
+    return {variable["name"]: variable for variable in dashboard["templating"]["list"]}
+
+
+def substitute(query: str, values: Mapping[str, str]) -> str:
+    """A variable without a value is a KeyError."""
+    known = {"__rate_interval": "5m", "__range": "3600s", **values}
+    return re.sub(r"\$(\w+)", lambda match: known[match[1]], query)

@@ -1,0 +1,94 @@
+"""A real Prometheus on loopback, with the shipped configuration and rules."""
+
+import json
+import shutil
+import subprocess
+from collections.abc import Sequence
+from contextlib import closing
+from http import HTTPStatus
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+from urllib.parse import urlencode
+
+import yaml
+
+from harness.broker import free_port
+from harness.paths import REPO
+from harness.process import PATIENCE_SECONDS, wait_for
+from harness.wire import HOST
+
+SHIPPED = REPO / "deploy" / "prometheus"
+
+
+class Series(NamedTuple):
+    labels: dict[str, str]
+    value: float
+
+
+def read_yaml(path: Path) -> Any:
+    return yaml.safe_load(path.read_text())
+
+
+def shipped_alerts() -> dict[str, Any]:
+    groups = read_yaml(SHIPPED / "alerts.yml")["groups"]
+    return {rule["alert"]: rule for group in groups for rule in group["rules"]}
+
+
+class Prometheus:
+    """Runs inside a `with` block, and scrapes `targets` every second."""
+
+    def __init__(self, home: Path, targets: Sequence[str]) -> None:
+        self._home = home
+        self._port = free_port()
+        config = read_yaml(SHIPPED / "prometheus.yml")
+        config["global"] |= {"scrape_interval": "1s", "evaluation_interval": "1s"}
+        (job,) = config["scrape_configs"]
+        job["static_configs"] = [{"targets": list(targets)}]
+        (home / "prometheus.yml").write_text(yaml.safe_dump(config))
+        shutil.copy(SHIPPED / "alerts.yml", home)
+
+    def __enter__(self) -> Self:
+        command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+        command.append(f"--web.listen-address={HOST}:{self._port}")
+        with (self._home / "output.txt").open("wb") as log:
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=self._home
+            )
+        try:
+            wait_for("Prometheus", self._is_ready)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def query(self, expression: str, time: float | None = None) -> list[Series]:
+        data = self.api("query", {"query": expression} | ({"time": time} if time else {}))
+        assert data["resultType"] == "vector", expression
+        return [Series(it["metric"], float(it["value"][1])) for it in data["result"]]
+
+    def label_values(self, selector: str, label: str) -> list[str]:
+        values: list[str] = self.api(f"label/{label}/values", {"match[]": selector})
+        return values
+
+    def api(self, path: str, parameters: dict[str, Any]) -> Any:
+        status, body = self._get(f"/api/v1/{path}?{urlencode(parameters)}")
+        assert status == HTTPStatus.OK, f"{parameters}: {body}"
+        return json.loads(body)["data"]
+
+    def _is_ready(self) -> bool:
+        assert self._process.poll() is None, (self._home / "output.txt").read_text()
+        try:
+            return self._get("/-/ready")[0] == HTTPStatus.OK
+        except ConnectionError:
+            return False
+
+    def _get(self, path: str) -> tuple[int, str]:
+        with closing(HTTPConnection(HOST, self._port, timeout=PATIENCE_SECONDS)) as http:
+            http.request("GET", path)
+            response = http.getresponse()
+            return response.status, response.read().decode()

@@ -1,0 +1,137 @@
+"""The dashboards fit Grafana's schema, our conventions, and the files that provision them."""
+
+import json
+import re
+from itertools import product
+
+import pytest
+
+from harness import dashboards
+from harness.dashboards import GRAFANA, NAMES
+from harness.dashboards_schema import faults
+from harness.prometheus import SHIPPED, read_yaml
+
+pytestmark = [pytest.mark.quick, pytest.mark.sapwood_only]
+
+UNITS = {"Bps", "bytes", "s", "percentunit", "reqps", "short"}
+DATASOURCE = {"type": "prometheus", "uid": "${datasource}"}
+GRID_COLUMNS = 24
+
+
+@pytest.fixture(params=NAMES)
+def board(request):
+    return dashboards.load(request.param)
+
+
+def expressions(board):
+    return [target["expr"] for panel in dashboards.panels(board) for target in panel["targets"]]
+
+
+def test_every_file_is_checked_and_has_a_stable_uid():
+    assert sorted(path.stem for path in (GRAFANA / "dashboards").iterdir()) == list(NAMES)
+    for name in NAMES:
+        board = dashboards.load(name)
+        assert (board["uid"], board["id"]) == (f"sapwood-{name}", None)
+
+
+def test_fits_grafanas_schema(board):
+    assert faults(board) == []
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "place"),
+    [
+        ('"editable": true', '"__inputs": []', ".__inputs"),
+        ('"graphTooltip": 1', '"graphTooltip": 7', ".graphTooltip"),
+        ('"includeAll": true', '"includeAll": "yes"', ".includeAll"),
+        ('"collapsed": false', '"colapsed": false', ".colapsed"),
+        ('"type": "stat"', '"type": "singlestat"', ".type"),
+        ('"w": 24', '"w": "24"', ".gridPos.w"),
+        ('"legendFormat"', '"legend_format"', ".legend_format"),
+        ('"mode": "absolute"', '"mode": "relative"', ".thresholds.mode"),
+        ('"placement": "bottom"', '"placement": "under"', ".options.legend.placement"),
+        ('"showPoints": "never"', '"showPoints": false', ".custom.showPoints"),
+        ('"fill": "dash"', '"fill": "dashed"', ".overrides.lineStyle.fill"),
+    ],
+)
+def test_the_schema_refuses(right, wrong, place):
+    spoiled = json.dumps(dashboards.load("groups")).replace(right, wrong, 1)
+    (fault,) = faults(json.loads(spoiled))
+    assert fault.partition(":")[0].endswith(place)
+
+
+def test_panels_have_their_own_id_and_place(board):
+    ids = [panel["id"] for panel in board["panels"]]
+    assert len(set(ids)) == len(ids)
+    taken = set()
+    for panel in board["panels"]:
+        x, y, width, height = (panel["gridPos"][key] for key in "xywh")
+        cells = set(product(range(x, x + width), range(y, y + height)))
+        assert cells, panel["title"]
+        assert x + width <= GRID_COLUMNS, panel["title"]
+        assert not cells & taken, panel["title"]
+        taken |= cells
+
+
+def test_panels_have_a_description_a_unit_and_the_chosen_data_source(board):
+    for panel in dashboards.panels(board):
+        assert panel["description"], panel["title"]
+        assert panel["fieldConfig"]["defaults"]["unit"] in UNITS, panel["title"]
+        assert panel["datasource"] == DATASOURCE, panel["title"]
+        ids = [target["refId"] for target in panel["targets"]]
+        assert len(set(ids)) == len(ids) > 0, panel["title"]
+    source, *others = dashboards.variables(board).values()
+    assert (source["name"], source["type"]) == ("datasource", "datasource")
+    assert [variable["datasource"] for variable in others] == [DATASOURCE] * len(others)
+
+
+def test_a_single_figure_is_never_left_over_from_before_an_outage(board):
+    for panel in dashboards.panels(board):
+        for target in panel["targets"]:
+            assert target["instant"] == (panel["type"] != "timeseries"), panel["title"]
+
+
+def test_queries_keep_to_the_chosen_brokers(board):
+    for expression in expressions(board):
+        selectors = re.findall(r"\b(?:(?:sapwood|kafka|process)_\w+|up)\b(\{.*?\})?", expression)
+        assert selectors, expression
+        for matchers in selectors:
+            assert matchers.startswith('{job=~"$job", instance=~"$instance"'), expression
+        assert not re.search(r'(?<!=~")\$(?!__)', expression), expression
+
+
+def test_rates_follow_the_zoom_and_quantiles_sum_by_bucket(board):
+    for expression in expressions(board):
+        # The second ranks series over the whole range, so that a top 20 has 20 lines.
+        windows = set(re.findall(r"\brate\(.*?(\[.*?)\)", expression))
+        assert windows <= {"[$__rate_interval]", "[$__range] @ end("}, expression
+        if "histogram_quantile" in expression:
+            assert re.search(r"sum by \([\w, ]*\ble\)", expression), expression
+
+
+def test_links_lead_to_a_dashboard_and_its_variables(board):
+    (menu,) = board["links"]
+    assert menu["tags"] == board["tags"] == ["sapwood"]
+    links = re.findall(r'"url": "/d/sapwood-(\w+)\?(.*?)"', json.dumps(board))
+    assert len(links) == json.dumps(board).count('"url"') > 0
+    for name, query in links:
+        passed = set(re.findall(r"\$\{(\w+):queryparam\}", query))
+        assert {"datasource", "job", "instance"} <= passed <= set(dashboards.variables(board))
+        named = passed | set(re.findall(r"var-(\w+)=", query))
+        assert named <= set(dashboards.variables(dashboards.load(name)))
+
+
+def test_provisioning_agrees_with_prometheus_and_the_dashboards(board):
+    (source,) = read_yaml(GRAFANA / "provisioning/datasources/prometheus.yml")["datasources"]
+    interval = read_yaml(SHIPPED / "prometheus.yml")["global"]["scrape_interval"]
+    assert source["jsonData"]["timeInterval"] == interval
+    chosen = dashboards.variables(board)["datasource"]["current"]
+    assert chosen == {"text": source["name"], "value": source["uid"]}
+
+
+def test_the_manual_installs_what_provisioning_expects():
+    manual = (GRAFANA.parent / "docs/operations.md").read_text()
+    (provider,) = read_yaml(GRAFANA / "provisioning/dashboards/sapwood.yml")["providers"]
+    assert f" {provider['options']['path']} " in manual
+    (source,) = read_yaml(GRAFANA / "provisioning/datasources/prometheus.yml")["datasources"]
+    assert f" {source['url'].strip('${}')}=" in manual
