@@ -13,7 +13,7 @@ from harness.clients import CONFLUENT_KAFKA
 from harness.dashboards_load import BACKLOG, PARTITIONS, STUCK_AT, load
 from harness.errors import Error
 from harness.process import run, wait_for
-from harness.prometheus import Prometheus, shipped_alerts
+from harness.prometheus import PROMTOOL, Prometheus, shipped_alerts
 from harness.records import Record
 from harness.sapwood import Sapwood
 from harness.segments import settled_batches
@@ -128,7 +128,7 @@ def is_finite(found):
 
 
 def test_promtool_faults_only_the_two_sums_that_kafka_exporter_named(scrape):
-    done = run(["promtool", "check", "metrics"], scrape.broker.page(), exit_code=3)
+    done = run([PROMTOOL, "check", "metrics"], scrape.broker.page(), exit_code=3)
     complaint = 'non-histogram and non-summary metrics should not have "_sum" suffix'
     assert done.stderr.decode().splitlines() == [
         f"kafka_consumergroup_current_offset_sum {complaint}",

@@ -9,7 +9,7 @@ from harness import dashboards
 from harness.errors import Error
 from harness.paths import REPO
 from harness.process import run
-from harness.prometheus import SHIPPED, read_yaml, shipped_alerts
+from harness.prometheus import PROMTOOL, SHIPPED, read_yaml, shipped_alerts
 
 pytestmark = [pytest.mark.quick, pytest.mark.sapwood_only]
 
@@ -20,16 +20,16 @@ def manual_entries():
 
 
 def test_promtool_accepts_the_configuration_and_finds_the_rules():
-    done = run(["promtool", "check", "config", "prometheus.yml"], cwd=SHIPPED)
+    done = run([PROMTOOL, "check", "config", "prometheus.yml"], cwd=SHIPPED)
     assert f"{len(shipped_alerts())} rules found" in done.stdout.decode()
 
 
 def test_promtool_accepts_the_rules():
-    run(["promtool", "check", "rules", "--lint-fatal", "alerts.yml"], cwd=SHIPPED)
+    run([PROMTOOL, "check", "rules", "--lint-fatal", "alerts.yml"], cwd=SHIPPED)
 
 
 def test_alerts_fire_and_stay_quiet():
-    run(["promtool", "test", "rules", "alerts_test.yml"], cwd=SHIPPED)
+    run([PROMTOOL, "test", "rules", "alerts_test.yml"], cwd=SHIPPED)
     cases = {
         (case["alertname"], bool(case["exp_alerts"]))
         for test in read_yaml(SHIPPED / "alerts_test.yml")["tests"]

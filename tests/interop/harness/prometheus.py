@@ -14,11 +14,13 @@ from urllib.parse import urlencode
 import yaml
 
 from harness.broker import free_port
-from harness.paths import REPO
+from harness.paths import PEERS, REPO
 from harness.process import PATIENCE_SECONDS, wait_for
 from harness.wire import HOST
 
 SHIPPED = REPO / "deploy" / "prometheus"
+PROMTOOL = PEERS / "prometheus/usr/bin/promtool"
+_SERVER = PROMTOOL.with_name("prometheus")
 
 
 class Series(NamedTuple):
@@ -49,7 +51,7 @@ class Prometheus:
         shutil.copy(SHIPPED / "alerts.yml", home)
 
     def __enter__(self) -> Self:
-        command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+        command = [str(_SERVER), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
         command.append(f"--web.listen-address={HOST}:{self._port}")
         with (self._home / "output.txt").open("wb") as log:
             self._process = subprocess.Popen(

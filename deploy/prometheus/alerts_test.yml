@@ -1,0 +1,438 @@
+# promtool test rules alerts_test.yml
+# In most cases the broker `bad` is just past the threshold, and `good` just short of it.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a broker stops answering
+    interval: 1m
+    input_series:
+      - series: up{job="sapwood", instance="bad"}
+        values: 1 1 0 0 0
+      # One missed scrape.
+      - series: up{job="sapwood", instance="good"}
+        values: 1 1 0 1 1
+      - series: up{job="node", instance="other"}
+        values: 0x4
+    alert_rule_test:
+      - {eval_time: 2m, alertname: SapwoodDown, exp_alerts: []}
+      - eval_time: 3m
+        alertname: SapwoodDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: sapwood, instance: bad}
+            exp_annotations:
+              summary: bad is not being scraped
+              action: Read the end of the broker's log, and let a recovery finish.
+              runbook: docs/operations.md#sapwooddown
+
+  - name: the last target disappears
+    interval: 1m
+    input_series:
+      - series: up{job="sapwood", instance="bad"}
+        values: 1 1 stale
+    alert_rule_test:
+      - {eval_time: 2m, alertname: SapwoodDown, exp_alerts: []}
+      - eval_time: 3m
+        alertname: SapwoodDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: sapwood}
+            exp_annotations:
+              summary: The job sapwood is not being scraped
+              action: Read the end of the broker's log, and let a recovery finish.
+              runbook: docs/operations.md#sapwooddown
+
+  - name: a partition is fenced
+    interval: 1m
+    input_series:
+      - series: sapwood_partitions_offline{job="sapwood", instance="bad"}
+        values: 0 1
+      - series: sapwood_partitions_offline{job="sapwood", instance="good"}
+        values: 0 0
+    alert_rule_test:
+      - {eval_time: 0m, alertname: SapwoodPartitionsOffline, exp_alerts: []}
+      - eval_time: 1m
+        alertname: SapwoodPartitionsOffline
+        exp_alerts:
+          - exp_labels: {severity: critical, job: sapwood, instance: bad}
+            exp_annotations:
+              summary: "Partitions offline on bad: 1"
+              action: Find the partition and the file in the broker's log.
+              runbook: docs/operations.md#sapwoodpartitionsoffline
+
+  - name: requests fail
+    interval: 1m
+    input_series:
+      - series: sapwood_request_duration_seconds_count{job="sapwood", instance="bad", api="Produce"}
+        values: 0+400x20
+      - series: sapwood_request_duration_seconds_count{job="sapwood", instance="bad", api="Fetch"}
+        values: 0+600x20
+      - series: sapwood_request_errors_total{job="sapwood", instance="bad", api="Produce", error="KAFKA_STORAGE_ERROR"}
+        values: 0+11x20
+      - series: sapwood_request_duration_seconds_count{job="sapwood", instance="good", api="Produce"}
+        values: 0+1000x20
+      - series: sapwood_request_errors_total{job="sapwood", instance="good", api="Produce", error="KAFKA_STORAGE_ERROR"}
+        values: 0+9x20
+      # Any of these would take it past 1%, if it counted.
+      - series: sapwood_request_errors_total{job="sapwood", instance="good", api="Heartbeat", error="REBALANCE_IN_PROGRESS"}
+        values: 0+50x20
+      - series: sapwood_request_errors_total{job="sapwood", instance="good", api="JoinGroup", error="MEMBER_ID_REQUIRED"}
+        values: 0+50x20
+      - series: sapwood_request_errors_total{job="sapwood", instance="good", api="ApiVersions", error="UNSUPPORTED_VERSION"}
+        values: 0+50x20
+    alert_rule_test:
+      - {eval_time: 10m, alertname: SapwoodRequestsFailing, exp_alerts: []}
+      - eval_time: 11m
+        alertname: SapwoodRequestsFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad}
+            exp_annotations:
+              summary: 1.1% of requests to bad fail
+              action: Find the API and the error under Failures on the overview dashboard.
+              runbook: docs/operations.md#sapwoodrequestsfailing
+
+  - name: produce is slow
+    interval: 1m
+    input_series:
+      - series: sapwood_request_duration_seconds_bucket{job="sapwood", instance="bad", api="Produce", le="0.4096"}
+        values: 0+986x20
+      - series: sapwood_request_duration_seconds_bucket{job="sapwood", instance="bad", api="Produce", le="0.8192"}
+        values: 0+1000x20
+      - series: sapwood_request_duration_seconds_bucket{job="sapwood", instance="bad", api="Produce", le="+Inf"}
+        values: 0+1000x20
+      - series: sapwood_request_duration_seconds_bucket{job="sapwood", instance="good", api="Produce", le="0.4096"}
+        values: 0+988x20
+      - series: sapwood_request_duration_seconds_bucket{job="sapwood", instance="good", api="Produce", le="0.8192"}
+        values: 0+1000x20
+      - series: sapwood_request_duration_seconds_bucket{job="sapwood", instance="good", api="Produce", le="+Inf"}
+        values: 0+1000x20
+      # Waiting for other members is no fault.
+      - series: sapwood_request_duration_seconds_bucket{job="sapwood", instance="good", api="JoinGroup", le="0.4096"}
+        values: 0+0x20
+      - series: sapwood_request_duration_seconds_bucket{job="sapwood", instance="good", api="JoinGroup", le="0.8192"}
+        values: 0+1000x20
+      - series: sapwood_request_duration_seconds_bucket{job="sapwood", instance="good", api="JoinGroup", le="+Inf"}
+        values: 0+1000x20
+    alert_rule_test:
+      - {eval_time: 10m, alertname: SapwoodProduceSlow, exp_alerts: []}
+      - eval_time: 11m
+        alertname: SapwoodProduceSlow
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad}
+            exp_annotations:
+              summary: Produce p99 on bad is 526.6ms
+              action: Compare it with sync p99 and the shards' busy share on the overview dashboard.
+              runbook: docs/operations.md#sapwoodproduceslow
+
+  - name: one sync fails
+    interval: 1m
+    input_series:
+      - series: sapwood_disk_errors_total{job="sapwood", instance="bad", op="sync"}
+        values: 0 0 1x20
+      # A restart clears an old count.
+      - series: sapwood_disk_errors_total{job="sapwood", instance="good", op="sync"}
+        values: 3 3 0x20
+    alert_rule_test:
+      - {eval_time: 1m, alertname: SapwoodDiskErrors, exp_alerts: []}
+      - eval_time: 2m
+        alertname: SapwoodDiskErrors
+        exp_alerts:
+          - exp_labels: {severity: critical, job: sapwood, instance: bad, op: sync}
+            exp_annotations:
+              summary: A disk sync has failed on bad
+              action: Check free space, then the broker's log and the kernel's.
+              runbook: docs/operations.md#sapwooddiskerrors
+      - {eval_time: 13m, alertname: SapwoodDiskErrors, exp_alerts: []}
+
+  - name: the disk is almost full
+    interval: 1m
+    input_series:
+      - series: sapwood_disk_free_bytes{job="sapwood", instance="bad", dir="/data"}
+        values: 51 49
+      - series: sapwood_disk_size_bytes{job="sapwood", instance="bad", dir="/data"}
+        values: 1000 1000
+      - series: sapwood_disk_free_bytes{job="sapwood", instance="good", dir="/data"}
+        values: 51 51
+      - series: sapwood_disk_size_bytes{job="sapwood", instance="good", dir="/data"}
+        values: 1000 1000
+    alert_rule_test:
+      - {eval_time: 0m, alertname: SapwoodDiskAlmostFull, exp_alerts: []}
+      - eval_time: 1m
+        alertname: SapwoodDiskAlmostFull
+        exp_alerts:
+          - exp_labels: {severity: critical, job: sapwood, instance: bad, dir: /data}
+            exp_annotations:
+              summary: /data on bad has 4.9% free
+              action: Grow the volume, or lower the largest topic's retention. Remove no segment by hand.
+              runbook: docs/operations.md#sapwooddiskalmostfull
+
+  - name: the disk is low
+    interval: 1m
+    input_series:
+      - series: sapwood_disk_free_bytes{job="sapwood", instance="bad", dir="/data"}
+        values: 151 149
+      - series: sapwood_disk_size_bytes{job="sapwood", instance="bad", dir="/data"}
+        values: 1000 1000
+      - series: sapwood_disk_free_bytes{job="sapwood", instance="good", dir="/data"}
+        values: 151 151
+      - series: sapwood_disk_size_bytes{job="sapwood", instance="good", dir="/data"}
+        values: 1000 1000
+    alert_rule_test:
+      - {eval_time: 0m, alertname: SapwoodDiskLow, exp_alerts: []}
+      - eval_time: 1m
+        alertname: SapwoodDiskLow
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad, dir: /data}
+            exp_annotations:
+              summary: /data on bad has 14.9% free
+              action: Check the retention of the largest topics on the topics dashboard.
+              runbook: docs/operations.md#sapwooddisklow
+
+  - name: the disk is filling
+    interval: 1m
+    input_series:
+      - series: sapwood_disk_free_bytes{job="sapwood", instance="bad", dir="/data"}
+        values: 350-1x20
+      - series: sapwood_disk_free_bytes{job="sapwood", instance="good", dir="/data"}
+        values: 380-1x20
+    alert_rule_test:
+      - {eval_time: 10m, alertname: SapwoodDiskFilling, exp_alerts: []}
+      - eval_time: 11m
+        alertname: SapwoodDiskFilling
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad, dir: /data}
+            exp_annotations:
+              summary: /data on bad will be full within 6 hours
+              action: Find the topic that is growing on the topics dashboard.
+              runbook: docs/operations.md#sapwooddiskfilling
+
+  - name: one shard's syncs are slow
+    interval: 1m
+    input_series:
+      - series: sapwood_disk_sync_duration_seconds_bucket{job="sapwood", instance="bad", shard="0", le="0.2048"}
+        values: 0+986x20
+      - series: sapwood_disk_sync_duration_seconds_bucket{job="sapwood", instance="bad", shard="0", le="0.4096"}
+        values: 0+1000x20
+      - series: sapwood_disk_sync_duration_seconds_bucket{job="sapwood", instance="bad", shard="0", le="+Inf"}
+        values: 0+1000x20
+      # An idle shard has no quantile, and must not hide the other's.
+      - series: sapwood_disk_sync_duration_seconds_bucket{job="sapwood", instance="bad", shard="1", le="0.2048"}
+        values: 0x20
+      - series: sapwood_disk_sync_duration_seconds_bucket{job="sapwood", instance="bad", shard="1", le="+Inf"}
+        values: 0x20
+      - series: sapwood_disk_sync_duration_seconds_bucket{job="sapwood", instance="good", shard="0", le="0.2048"}
+        values: 0+988x20
+      - series: sapwood_disk_sync_duration_seconds_bucket{job="sapwood", instance="good", shard="0", le="0.4096"}
+        values: 0+1000x20
+      - series: sapwood_disk_sync_duration_seconds_bucket{job="sapwood", instance="good", shard="0", le="+Inf"}
+        values: 0+1000x20
+    alert_rule_test:
+      - {eval_time: 10m, alertname: SapwoodSyncSlow, exp_alerts: []}
+      - eval_time: 11m
+        alertname: SapwoodSyncSlow
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad}
+            exp_annotations:
+              summary: Sync p99 on bad is 263.3ms
+              action: Check whether the disk is at its limit, with iostat -x 1.
+              runbook: docs/operations.md#sapwoodsyncslow
+
+  - name: a group is behind
+    interval: 1m
+    input_series:
+      - series: sapwood_consumergroup_lag_seconds{job="sapwood", instance="bad", consumergroup="billing", topic="orders", partition="0"}
+        values: 301x20
+      - series: sapwood_consumergroup_lag_seconds{job="sapwood", instance="bad", consumergroup="billing", topic="orders", partition="1"}
+        values: 0x20
+      - series: sapwood_consumergroup_lag_seconds{job="sapwood", instance="good", consumergroup="billing", topic="orders", partition="0"}
+        values: 299x20
+      - series: sapwood_consumergroup_lag_seconds{job="sapwood", instance="good", consumergroup="billing", topic="orders", partition="1"}
+        values: 299x20
+    alert_rule_test:
+      - {eval_time: 9m, alertname: SapwoodGroupBehind, exp_alerts: []}
+      - eval_time: 10m
+        alertname: SapwoodGroupBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
+            exp_annotations:
+              summary: billing is 5m 1s behind on orders
+              action: Compare its commit rate with the produce rate on the groups dashboard.
+              runbook: docs/operations.md#sapwoodgroupbehind
+
+  - name: a group stalls on one partition
+    interval: 1m
+    input_series:
+      - series: sapwood_consumergroup_lag_records{job="sapwood", instance="bad", consumergroup="billing", topic="orders", partition="0"}
+        values: 5x20
+      - series: kafka_consumergroup_current_offset{job="sapwood", instance="bad", consumergroup="billing", topic="orders", partition="0"}
+        values: 70x20
+      - series: sapwood_consumergroup_lag_records{job="sapwood", instance="bad", consumergroup="billing", topic="orders", partition="1"}
+        values: 5x20
+      - series: kafka_consumergroup_current_offset{job="sapwood", instance="bad", consumergroup="billing", topic="orders", partition="1"}
+        values: 70+9x20
+      # Behind, but moving.
+      - series: sapwood_consumergroup_lag_records{job="sapwood", instance="good", consumergroup="billing", topic="orders", partition="0"}
+        values: 5x20
+      - series: kafka_consumergroup_current_offset{job="sapwood", instance="good", consumergroup="billing", topic="orders", partition="0"}
+        values: 70+1x20
+      # Idle.
+      - series: sapwood_consumergroup_lag_records{job="sapwood", instance="good", consumergroup="billing", topic="orders", partition="1"}
+        values: 0x20
+      - series: kafka_consumergroup_current_offset{job="sapwood", instance="good", consumergroup="billing", topic="orders", partition="1"}
+        values: 70x20
+      # Idle until a moment ago.
+      - series: sapwood_consumergroup_lag_records{job="sapwood", instance="good", consumergroup="billing", topic="orders", partition="2"}
+        values: 0x8 1x11
+      - series: kafka_consumergroup_current_offset{job="sapwood", instance="good", consumergroup="billing", topic="orders", partition="2"}
+        values: 70x20
+    alert_rule_test:
+      - {eval_time: 9m, alertname: SapwoodGroupStalled, exp_alerts: []}
+      - eval_time: 10m
+        alertname: SapwoodGroupStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
+            exp_annotations:
+              summary: billing has left records of orders uncommitted for 10 minutes
+              action: Run sapwood group describe, to see whether the partitions have an owner.
+              runbook: docs/operations.md#sapwoodgroupstalled
+
+  - name: a group stalls under sapwood.metrics.detail=topic
+    interval: 1m
+    input_series:
+      - series: sapwood_consumergroup_lag_records{job="sapwood", instance="bad", consumergroup="billing", topic="orders"}
+        values: 5x10 0
+      - series: kafka_consumergroup_current_offset{job="sapwood", instance="bad", consumergroup="billing", topic="orders"}
+        values: 70x10 75
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: SapwoodGroupStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
+            exp_annotations:
+              summary: billing has left records of orders uncommitted for 10 minutes
+              action: Run sapwood group describe, to see whether the partitions have an owner.
+              runbook: docs/operations.md#sapwoodgroupstalled
+      - {eval_time: 11m, alertname: SapwoodGroupStalled, exp_alerts: []}
+
+  - name: a shard is busy
+    interval: 1m
+    input_series:
+      - series: sapwood_shard_busy_seconds_total{job="sapwood", instance="bad", shard="0"}
+        values: 0+57x20
+      - series: sapwood_shard_busy_seconds_total{job="sapwood", instance="bad", shard="1"}
+        values: 0+1x20
+      - series: sapwood_shard_busy_seconds_total{job="sapwood", instance="good", shard="0"}
+        values: 0+53x20
+    alert_rule_test:
+      - {eval_time: 14m, alertname: SapwoodShardBusy, exp_alerts: []}
+      - eval_time: 15m
+        alertname: SapwoodShardBusy
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad, shard: "0"}
+            exp_annotations:
+              summary: Shard 0 of bad is 95% busy
+              action: Run sapwood top, to see whether one shard is busy or all are.
+              runbook: docs/operations.md#sapwoodshardbusy
+
+  - name: a shard's memory is nearly used up
+    interval: 1m
+    input_series:
+      - series: sapwood_memory_used_bytes{job="sapwood", instance="bad", shard="0"}
+        values: 91x20
+      - series: sapwood_memory_budget_bytes{job="sapwood", instance="bad", shard="0"}
+        values: 100x20
+      - series: sapwood_memory_used_bytes{job="sapwood", instance="good", shard="0"}
+        values: 89x20
+      - series: sapwood_memory_budget_bytes{job="sapwood", instance="good", shard="0"}
+        values: 100x20
+    alert_rule_test:
+      - {eval_time: 9m, alertname: SapwoodMemoryHigh, exp_alerts: []}
+      - eval_time: 10m
+        alertname: SapwoodMemoryHigh
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad, shard: "0"}
+            exp_annotations:
+              summary: Shard 0 of bad uses 91% of its memory
+              action: Check sync p99. If the disk keeps up, raise sapwood.memory.bytes.
+              runbook: docs/operations.md#sapwoodmemoryhigh
+
+  - name: descriptors are nearly used up
+    interval: 1m
+    input_series:
+      - series: process_open_fds{job="sapwood", instance="bad"}
+        values: 91x20
+      - series: process_max_fds{job="sapwood", instance="bad"}
+        values: 100x20
+      - series: process_open_fds{job="sapwood", instance="good"}
+        values: 89x20
+      - series: process_max_fds{job="sapwood", instance="good"}
+        values: 100x20
+      - series: process_open_fds{job="node", instance="other"}
+        values: 99x20
+      - series: process_max_fds{job="node", instance="other"}
+        values: 100x20
+    alert_rule_test:
+      - {eval_time: 9m, alertname: SapwoodDescriptorsHigh, exp_alerts: []}
+      - eval_time: 10m
+        alertname: SapwoodDescriptorsHigh
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad}
+            exp_annotations:
+              summary: bad uses 91% of its file descriptors
+              action: Look for a client that leaks connections, or else raise the hard limit.
+              runbook: docs/operations.md#sapwooddescriptorshigh
+
+  - name: a partition is hot
+    interval: 1m
+    input_series:
+      - series: sapwood_partition_ingress_bytes_total{job="sapwood", instance="bad", topic="orders", partition="0"}
+        values: 0+420000000x40
+      - series: sapwood_partition_ingress_bytes_total{job="sapwood", instance="bad", topic="orders", partition="1"}
+        values: 0+90000000x40
+      - series: sapwood_partition_ingress_bytes_total{job="sapwood", instance="bad", topic="orders", partition="2"}
+        values: 0+90000000x40
+      - series: sapwood_partition_ingress_bytes_total{job="sapwood", instance="good", topic="orders", partition="0"}
+        values: 0+380000000x40
+      - series: sapwood_partition_ingress_bytes_total{job="sapwood", instance="good", topic="orders", partition="1"}
+        values: 0+110000000x40
+      - series: sapwood_partition_ingress_bytes_total{job="sapwood", instance="good", topic="orders", partition="2"}
+        values: 0+110000000x40
+      # Skewed, but under 1 MB/s.
+      - series: sapwood_partition_ingress_bytes_total{job="sapwood", instance="good", topic="audit", partition="0"}
+        values: 0+59000000x40
+      - series: sapwood_partition_ingress_bytes_total{job="sapwood", instance="good", topic="audit", partition="1"}
+        values: 0+0x40
+      - series: sapwood_partition_ingress_bytes_total{job="sapwood", instance="good", topic="audit", partition="2"}
+        values: 0+0x40
+      # As under sapwood.metrics.detail=topic.
+      - series: sapwood_partition_ingress_bytes_total{job="sapwood", instance="good", topic="summed"}
+        values: 0+600000000x40
+    alert_rule_test:
+      - {eval_time: 30m, alertname: SapwoodPartitionSkew, exp_alerts: []}
+      - eval_time: 31m
+        alertname: SapwoodPartitionSkew
+        exp_alerts:
+          - exp_labels: {severity: info, job: sapwood, instance: bad, topic: orders}
+            exp_annotations:
+              summary: A partition of orders takes 2.1 times the mean
+              action: Find the partition on the topics dashboard, and look for a hot key in it.
+              runbook: docs/operations.md#sapwoodpartitionskew
+
+  - name: a broker comes back without io_uring
+    interval: 1m
+    input_series:
+      - series: sapwood_io_backend_info{job="sapwood", instance="bad", backend="uring", direct="true"}
+        values: 1 stale
+      - series: sapwood_io_backend_info{job="sapwood", instance="bad", backend="blocking", direct="true"}
+        values: _ 1
+      - series: sapwood_io_backend_info{job="sapwood", instance="good", backend="uring", direct="false"}
+        values: 1 1
+    alert_rule_test:
+      - {eval_time: 0m, alertname: SapwoodNotOnIoUring, exp_alerts: []}
+      - eval_time: 1m
+        alertname: SapwoodNotOnIoUring
+        exp_alerts:
+          - exp_labels: {severity: info, job: sapwood, instance: bad, backend: blocking, direct: "true"}
+            exp_annotations:
+              summary: bad runs on the blocking I/O back end
+              action: Run sapwood doctor where the broker runs, for the cause and its remedy.
+              runbook: docs/operations.md#sapwoodnotoniouring
