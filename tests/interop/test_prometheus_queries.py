@@ -171,10 +171,13 @@ def test_every_variable_offers_what_there_is(scrapes, scrape, name):
 @pytest.mark.parametrize("name", ["groups", "topics"])
 def test_a_choice_hides_the_other_topics_and_groups(scrape, name):
     chosen = {"topic": "backlog", "consumergroup": "slow"}
+    seen = set()
     for panel in dashboards.panels(dashboards.load(name)):
         for target in panel["targets"]:
             for labels, _ in scrape.query(scrape.substitute(name, target["expr"], **chosen)):
                 assert all(labels.get(key, it) == it for key, it in chosen.items()), panel["title"]
+                seen |= labels.keys()
+    assert "topic" in seen
 
 
 def test_the_groups_dashboard_tells_a_stuck_group_from_a_slow_one(scrape):
@@ -211,8 +214,7 @@ def test_a_dashboard_for_kafka_exporter_has_values(scrapes, query):
 
 def test_the_alerts_load_and_read_series_that_exist(scrape):
     """promtool's cases make up their series, so they would pass with a wrong name."""
-    groups = scrape.prometheus.api("rules", {})["groups"]
-    assert {rule["name"] for it in groups for rule in it["rules"]} == shipped_alerts().keys()
+    assert scrape.prometheus.rule_names() == shipped_alerts().keys()
     for name, rule in shipped_alerts().items():
         selectors = re.findall(r"\b((?:sapwood|kafka|process)_\w+|up)\b(\{.*?\})?", rule["expr"])
         assert selectors, name

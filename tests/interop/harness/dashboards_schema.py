@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from enum import Enum
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, cast, get_args, get_origin, get_type_hints
 
 from grafana_foundation_sdk.models import dashboard, prometheus, stat, table, timeseries
 
@@ -51,7 +51,7 @@ def _check_panel(panel: Json, path: str) -> Iterator[str]:
             yield from _check({name: it["value"]}, model, f"{path}.overrides")
 
 
-def _check(value: Any, kind: Any, path: str) -> Iterator[str]:
+def _check(value: object, kind: object, path: str) -> Iterator[str]:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):
         attempts = [list(_check(value, choice, path)) for choice in arguments]
@@ -64,7 +64,7 @@ def _check(value: Any, kind: Any, path: str) -> Iterator[str]:
     elif origin is dict and isinstance(value, dict):
         for key, item in value.items():
             yield from _check(item, arguments[1], f"{path}.{key}")
-    elif hasattr(kind, "to_json") and isinstance(value, dict):
+    elif isinstance(kind, type) and hasattr(kind, "to_json") and isinstance(value, dict):
         for key, item in value.items():
             if key in _fields(kind):
                 yield from _check(item, _fields(kind)[key], f"{path}.{key}")
@@ -74,7 +74,7 @@ def _check(value: Any, kind: Any, path: str) -> Iterator[str]:
         yield f"{path}: {value!r} is not a {kind}"
 
 
-def _is_scalar_of(value: Any, kind: Any) -> bool:
+def _is_scalar_of(value: object, kind: object) -> bool:
     if get_origin(kind) is Literal:
         return value in get_args(kind)
     if isinstance(kind, type) and issubclass(kind, Enum):
@@ -83,8 +83,8 @@ def _is_scalar_of(value: Any, kind: Any) -> bool:
 
 
 @cache
-def _fields(model: Any) -> dict[str, Any]:
+def _fields(model: type) -> dict[str, Any]:
     """By their names in JSON, which only `to_json` knows: it is given each type as the value."""
-    probe = model.__new__(model)
+    probe = cast(Any, object.__new__(model))
     vars(probe).update(get_type_hints(model))
     return dict(probe.to_json())

@@ -28,8 +28,8 @@ class Series(NamedTuple):
     value: float
 
 
-def read_yaml(path: Path) -> Any:
-    return yaml.safe_load(path.read_text())
+def read_yaml(path: Path) -> dict[str, Any]:
+    return dict(yaml.safe_load(path.read_text()))
 
 
 def shipped_alerts() -> dict[str, Any]:
@@ -69,18 +69,21 @@ class Prometheus:
         self._process.wait()
 
     def query(self, expression: str, time: float | None = None) -> list[Series]:
-        data = self.api("query", {"query": expression} | ({"time": time} if time else {}))
+        data = self._api("query", {"query": expression, "time": time or ""})["data"]
         assert data["resultType"] == "vector", expression
         return [Series(it["metric"], float(it["value"][1])) for it in data["result"]]
 
     def label_values(self, selector: str, label: str) -> list[str]:
-        values: list[str] = self.api(f"label/{label}/values", {"match[]": selector})
-        return values
+        return list(self._api(f"label/{label}/values", {"match[]": selector})["data"])
 
-    def api(self, path: str, parameters: dict[str, Any]) -> Any:
+    def rule_names(self) -> set[str]:
+        groups = self._api("rules", {})["data"]["groups"]
+        return {rule["name"] for group in groups for rule in group["rules"]}
+
+    def _api(self, path: str, parameters: dict[str, object]) -> dict[str, Any]:
         status, body = self._get(f"/api/v1/{path}?{urlencode(parameters)}")
         assert status == HTTPStatus.OK, f"{parameters}: {body}"
-        return json.loads(body)["data"]
+        return dict(json.loads(body))
 
     def _is_ready(self) -> bool:
         assert self._process.poll() is None, (self._home / "output.txt").read_text()
