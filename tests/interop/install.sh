@@ -66,6 +66,16 @@ install_node_client() {
     (cd "$peers/node" && npm ci --no-audit --no-fund --loglevel=error)
 }
 
+# Unpacked, because installing the package would start a service.
+unpack_prometheus() (
+    rm -rf "$peers/prometheus"
+    mkdir "$peers/prometheus"
+    cd "$peers/prometheus" || exit
+    apt-get download -qq prometheus || { apt-get update -qq && apt-get download -qq prometheus; }
+    dpkg-deb --extract prometheus_*.deb .
+    rm prometheus_*.deb
+)
+
 install_peers() (
     # `run` and `lint` may start together.
     exec 9>"$peers/lock"
@@ -77,4 +87,5 @@ install_peers() (
     when_changed build_java_client java
     when_changed build_go_clients go
     when_changed install_node_client node
+    when_changed unpack_prometheus
 )
