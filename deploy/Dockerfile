@@ -1,0 +1,33 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t sapwood .
+
+FROM rust:1.95.0-bookworm AS build
+WORKDIR /src
+COPY Cargo.toml Cargo.lock ./
+# Cargo refuses a manifest whose benchmark is missing.
+COPY benches benches
+COPY src src
+RUN cargo build --release --locked
+
+FROM debian:12-slim
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends curl \
+    && rm -rf /var/lib/apt/lists/* \
+    && groupadd --gid 10001 sapwood \
+    && useradd --uid 10001 --gid 10001 --home-dir /var/lib/sapwood --no-create-home sapwood \
+    && install -d -o sapwood -g sapwood -m 0750 /var/lib/sapwood
+COPY LICENSE deploy/seccomp.json /usr/share/sapwood/
+COPY --from=build /src/target/release/sapwood /usr/local/bin/
+
+ENV SAPWOOD_LOG_DIRS=/var/lib/sapwood
+ENV SAPWOOD_LISTENERS=PLAINTEXT://:9092
+ENV SAPWOOD_METRICS_LISTEN=:9308
+# A number, so that Kubernetes can tell that it is not root.
+USER 10001:10001
+VOLUME /var/lib/sapwood
+EXPOSE 9092 9308
+
+# The start period allows for recovery, and ends at the first success.
+HEALTHCHECK --interval=5s --timeout=5s --start-period=1h \
+    CMD ["curl", "--fail", "--silent", "--show-error", "--noproxy", "*", "http://127.0.0.1:9308/readyz"]
+ENTRYPOINT ["sapwood"]
+CMD ["serve"]
