@@ -1,0 +1,59 @@
+"""The files in deploy/, and a daemon that is started as they say."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from harness.broker import Broker
+from harness.paths import REPO
+from harness.process import Command, run
+
+DEPLOY = REPO / "deploy"
+
+
+def unit_setting(name: str) -> str:
+    lines = (DEPLOY / "sapwood.service").read_text().splitlines()
+    (value,) = (line.partition("=")[2] for line in lines if line.startswith(f"{name}="))
+    return value
+
+
+def image_instructions(name: str) -> list[str]:
+    lines = (DEPLOY / "Dockerfile").read_text().replace("\\\n", "").splitlines()
+    return [line.partition(" ")[2] for line in lines if line.startswith(f"{name} ")]
+
+
+def health_check() -> Command:
+    (instruction,) = image_instructions("HEALTHCHECK")
+    command: list[str] = json.loads(instruction.partition(" CMD ")[2])
+    return command
+
+
+class Shipped(Broker):
+    """Runs in the private namespace that `enter` leads to, so only `kcat` can reach it."""
+
+    CLEAN_EXIT_CODE = 0
+
+    def __init__(self, home: Path, enter: Command, command: Command) -> None:
+        super().__init__(home)
+        self._enter = enter
+        self._words = command
+
+    def _command(self) -> Command:
+        return self._words
+
+    def _is_ready(self) -> bool:
+        words = [str(word) for word in (*self._enter, *health_check())]
+        return subprocess.run(words, capture_output=True).returncode == 0
+
+    def kcat(self, address: str, *arguments: str, stdin: str = "") -> str:
+        return run([*self._enter, "kcat", "-b", address, *arguments], stdin.encode()).stdout.decode()
+
+    def advertised(self, address: str) -> str:
+        """What a client that connects to `address` is told."""
+        (broker,) = json.loads(self.kcat(address, "-L", "-J"))["brokers"]
+        return str(broker["name"])
+
+    def stop_quietly(self) -> None:
+        """Insists that it has logged no warning, in text or in JSON."""
+        self.stop()
+        assert [line for line in self.log().splitlines() if "INFO" not in line] == []
