@@ -17,7 +17,8 @@ from harness.wire import HOST
 
 pytestmark = [pytest.mark.quick, pytest.mark.sapwood_only]
 
-SIZES = {"acorns": 10, "oaks": 100_000}
+# Neither order below is that of the names, which breaks ties.
+SIZES = {"ashes": 100, "oaks": 500_000, "pines": 1}
 
 
 def write(daemon: Sapwood, topic: str, size: int) -> None:
@@ -50,12 +51,12 @@ def top(daemon: Sapwood) -> Iterator[Terminal]:
 def test_it_draws_and_sorts_on_a_key(daemon: Sapwood, top: Terminal) -> None:
     top.press("s")
     screen = top.await_screen("the order by size", lambda it: "by size" in it[0])
-    assert topics(screen) == ["oaks", "acorns"]
+    assert topics(screen) == ["oaks", "ashes", "pines"]
     assert "uring" in "".join(screen)
 
     def the_busy_topic_leads(screen: list[str]) -> bool:
-        write(daemon, "acorns", 1)
-        return "by ingress" in screen[0] and topics(screen) == ["acorns", "oaks"]
+        write(daemon, "pines", 1)
+        return "by ingress" in screen[0] and topics(screen) == ["pines", "ashes", "oaks"]
 
     top.press("i")
     top.await_screen("the order by ingress", the_busy_topic_leads)

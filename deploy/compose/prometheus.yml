@@ -1,0 +1,11 @@
+# ../prometheus/prometheus.yml, with the broker's name in the compose network.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files: [alerts.yml]
+
+scrape_configs:
+  - job_name: sapwood
+    static_configs:
+      - targets: ["sapwood:9308"]
