@@ -21,7 +21,7 @@ from harness.shipped import DEPLOY, Shipped, health_check, image_instructions
 pytestmark = [pytest.mark.quick, pytest.mark.sapwood_only]
 
 MANIFESTS = sorted((DEPLOY / "kubernetes").glob("*.yaml"))
-KUBERNETES_VALIDATE = [Path(sys.executable).with_name("kubernetes-validate"), "--strict"]
+KUBERNETES_VALIDATE = [sys.executable, "-m", "kubernetes_validate", "--strict"]
 # Only a listener on every interface answers here.
 OTHER_ADDRESS = "127.0.0.2"
 

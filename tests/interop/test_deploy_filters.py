@@ -31,7 +31,9 @@ def shipped_profile() -> Profile:
 
 
 def without_io_uring(profile: Profile) -> Profile:
-    rules = [rule | {"names": sorted({*rule["names"]} - RING_CALLS)} for rule in profile["syscalls"]]
+    rules = [
+        rule | {"names": sorted({*rule["names"]} - RING_CALLS)} for rule in profile["syscalls"]
+    ]
     return profile | {"syscalls": rules}
 
 

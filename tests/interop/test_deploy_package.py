@@ -41,7 +41,9 @@ def root(tmp_path: Path, enter: Command, package: Path) -> ScratchRoot:
     root = ScratchRoot(tmp_path, enter)
     shutil.copy(package, root.path / "sapwood.deb")
     root.run(*DPKG, "--purge", "sapwood")
-    root.run("sed", "-i", "/^sapwood:/d", "/etc/passwd", "/etc/group", "/etc/shadow", "/etc/gshadow")
+    root.run(
+        "sed", "-i", "/^sapwood:/d", "/etc/passwd", "/etc/group", "/etc/shadow", "/etc/gshadow"
+    )
     return root
 
 
@@ -109,7 +111,9 @@ def test_systemd_accepts_the_installed_unit(root: ScratchRoot) -> None:
     assert "not executable" in "".join(complaints(exit_code=1))
 
 
-def test_it_holds_the_manual_completions_dashboards_and_rules(tmp_path: Path, package: Path) -> None:
+def test_it_holds_the_manual_completions_dashboards_and_rules(
+    tmp_path: Path, package: Path
+) -> None:
     run(["dpkg-deb", "--extract", package, tmp_path])
     share = tmp_path / "usr/share"
     assert b".TH sapwood 1" in gzip.decompress((share / "man/man1/sapwood.1.gz").read_bytes())
@@ -128,5 +132,7 @@ def test_it_holds_the_manual_completions_dashboards_and_rules(tmp_path: Path, pa
 def test_the_build_refuses_bad_arguments(tmp_path: Path) -> None:
     assert b"Usage" in run([BUILD, "--binary"], exit_code=2).stderr
     for binary, complaint in ("/bin/true", b"is not sapwood"), (tmp_path, b"not an executable"):
-        assert complaint in run([BUILD, "--binary", binary, "--output", tmp_path], exit_code=1).stderr
+        assert (
+            complaint in run([BUILD, "--binary", binary, "--output", tmp_path], exit_code=1).stderr
+        )
     assert list(tmp_path.iterdir()) == []

@@ -31,14 +31,18 @@ def examine(
 
 def test_an_unprivileged_user_passes_and_nothing_is_left_behind(nobodys_home: Path) -> None:
     checks = examine([*AS_NOBODY, nobodys_home / "sapwood"], nobodys_home / "data")
-    assert {checks[name]["verdict"] for name in ("io_uring", "O_DIRECT", "data directory")} == {"ok"}
+    assert {checks[name]["verdict"] for name in ("io_uring", "O_DIRECT", "data directory")} == {
+        "ok"
+    }
     assert [path.name for path in nobodys_home.iterdir()] == ["sapwood"]
 
 
 @pytest.mark.parametrize(
     ("error", "remedy"), [(errno.EPERM, "deploy/seccomp.json"), (errno.ENOMEM, "memlock")]
 )
-def test_refused_io_uring_fails_only_if_insisted_on(tmp_path: Path, error: int, remedy: str) -> None:
+def test_refused_io_uring_fails_only_if_insisted_on(
+    tmp_path: Path, error: int, remedy: str
+) -> None:
     program = [*confined("--deny-io-uring", error), sapwood_binary()]
     lenient = examine(program, tmp_path)["io_uring"]
     strict = examine(program, tmp_path, "--set=sapwood.io.backend=uring", exit_code=1)["io_uring"]

@@ -3,7 +3,7 @@
 import fcntl
 import signal
 import socket
-import uuid
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -31,32 +31,43 @@ def leased(path: Path) -> Iterator[None]:
         yield
 
 
-def test_a_long_recovery_tells_its_progress_and_is_not_ready(tmp_path: Path) -> None:
-    name = uuid.uuid4().hex
+@pytest.fixture
+def systemd() -> Iterator[socket.socket]:
+    # pytest's own directory may be too long for a socket's address.
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener,
+    ):
+        listener.bind(f"{directory}/notify")
+        listener.settimeout(PATIENCE_SECONDS)
+        yield listener
+
+
+def test_a_long_recovery_tells_its_progress_and_is_not_ready(
+    tmp_path: Path, systemd: socket.socket
+) -> None:
     batch = encode_batch([Record(None, b"oak")])
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
-        systemd.bind(f"\0{name}")
+    launcher = ["env", f"NOTIFY_SOCKET={systemd.getsockname()}"]
+    with Sapwood(tmp_path, shards=1, launcher=launcher) as sapwood:
+        topic = sapwood.create_topic(partitions=3)
+        with sapwood.connect() as connection:
+            assert api.produce(connection, topic, batch) == (Error.NONE, 0)
+        sapwood.stop()
+        assert [systemd.recv(99).strip() for _ in range(2)] == [b"READY=1", b"STOPPING=1"]
+
+        (checkpoint,) = (sapwood.data_dir / ".sapwood/checkpoints").iterdir()
+        with leased(checkpoint):
+            sapwood.spawn()
+            wait_for("the progress", lambda: "recovering 3 partitions" in sapwood.log())
+            assert sapwood._get("/healthz")[0] == HTTPStatus.OK
+            assert sapwood._get("/readyz")[0] == HTTPStatus.SERVICE_UNAVAILABLE
+            systemd.setblocking(False)
+            with pytest.raises(BlockingIOError):
+                systemd.recv(99)
+
         systemd.settimeout(PATIENCE_SECONDS)
-        with Sapwood(tmp_path, shards=1, launcher=["env", f"NOTIFY_SOCKET=@{name}"]) as sapwood:
-            topic = sapwood.create_topic(partitions=3)
-            with sapwood.connect() as connection:
-                assert api.produce(connection, topic, batch) == (Error.NONE, 0)
-            sapwood.stop()
-            assert [systemd.recv(99).strip() for _ in range(2)] == [b"READY=1", b"STOPPING=1"]
-
-            (checkpoint,) = (sapwood.data_dir / ".sapwood/checkpoints").iterdir()
-            with leased(checkpoint):
-                sapwood.spawn()
-                wait_for("the progress", lambda: "recovering 3 partitions" in sapwood.log())
-                assert sapwood._get("/healthz")[0] == HTTPStatus.OK
-                assert sapwood._get("/readyz")[0] == HTTPStatus.SERVICE_UNAVAILABLE
-                systemd.setblocking(False)
-                with pytest.raises(BlockingIOError):
-                    systemd.recv(99)
-
-            systemd.settimeout(PATIENCE_SECONDS)
-            assert systemd.recv(99).strip() == b"READY=1"
-            assert sapwood._get("/readyz")[0] == HTTPStatus.OK
-            with sapwood.connect() as connection:
-                assert api.produce(connection, topic, batch) == (Error.NONE, 1)
-            sapwood.stop()
+        assert systemd.recv(99).strip() == b"READY=1"
+        assert sapwood._get("/readyz")[0] == HTTPStatus.OK
+        with sapwood.connect() as connection:
+            assert api.produce(connection, topic, batch) == (Error.NONE, 1)
+        sapwood.stop()

@@ -70,7 +70,9 @@ def _load(profile: Profile) -> None:
         for name in rule["names"]:
             call = library.seccomp_syscall_resolve_name(name.encode())
             if call != _UNKNOWN_CALL:
-                _check(library.seccomp_rule_add_array(context, action, call, len(tests), array), name)
+                _check(
+                    library.seccomp_rule_add_array(context, action, call, len(tests), array), name
+                )
     _check(library.seccomp_load(context), "the filter")
 
 

@@ -46,7 +46,9 @@ class Shipped(Broker):
         return subprocess.run(words, capture_output=True).returncode == 0
 
     def kcat(self, address: str, *arguments: str, stdin: str = "") -> str:
-        return run([*self._enter, "kcat", "-b", address, *arguments], stdin.encode()).stdout.decode()
+        return run(
+            [*self._enter, "kcat", "-b", address, *arguments], stdin.encode()
+        ).stdout.decode()
 
     def advertised(self, address: str) -> str:
         """What a client that connects to `address` is told."""
