@@ -119,7 +119,7 @@ def test_composes_settings_give_the_host_and_the_network_their_own_address(
 
 def test_the_manifests_fit_kubernetess_schema_and_a_broken_copy_does_not(tmp_path: Path) -> None:
     report = run([*KUBERNETES_VALIDATE, *MANIFESTS]).stdout.decode()
-    assert report.count("INFO  Validated") == len(MANIFESTS) == 3, report
+    assert report.count("passed for resource") == len(MANIFESTS) == 3, report
 
     original = DEPLOY / "kubernetes/statefulset.yaml"
     copy = broken_copy(original, tmp_path, "readinessProbe:", "readynessProbe:")

@@ -1,7 +1,7 @@
 """A root directory in which packages can be installed without touching the machine.
 
-It sees /etc, /usr and dpkg's database through overlays, and nothing else of /var or /run. So neither
-a real broker's data nor a running systemd is within its reach.
+It sees /etc, /usr and dpkg's database through overlays, and nothing else of /var or /run. So
+neither a real broker's data nor a running systemd is within its reach.
 """
 
 from pathlib import Path
