@@ -50,7 +50,7 @@ def top(daemon: Sapwood) -> Iterator[Terminal]:
 
 def test_it_draws_and_sorts_on_a_key(daemon: Sapwood, top: Terminal) -> None:
     top.press("s")
-    screen = top.await_screen("the order by size", lambda it: "by size" in it[0])
+    screen = top.await_screen("the order by size", lambda it: "by size" in it[0] and topics(it))
     assert topics(screen) == ["oaks", "ashes", "pines"]
     assert "uring" in "".join(screen)
 

@@ -35,6 +35,8 @@ class ScratchRoot:
         run([*enter, "mount", "-t", "proc", "proc", self.path / "proc"])
         (self.path / "dev/null").touch()
         run([*enter, "mount", "--bind", "/dev/null", self.path / "dev/null"])
+        # In a container the real one is a mount, which an overlay does not show.
+        self.write("/etc/hosts", "127.0.0.1 localhost\n")
 
     def run(self, *command: str | Path, stdin: str = "", exit_code: int = 0) -> str:
         return run([*self.enter, *command], stdin.encode(), exit_code=exit_code).stdout.decode()
