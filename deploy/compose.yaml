@@ -40,7 +40,7 @@ services:
     restart: unless-stopped
 
   grafana:
-    image: grafana/grafana:12.1.1
+    image: grafana/grafana:11.6.5
     environment:
       PROMETHEUS_URL: http://prometheus:9090
       GF_AUTH_ANONYMOUS_ENABLED: "true"

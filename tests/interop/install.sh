@@ -76,16 +76,25 @@ unpack_prometheus() (
     rm prometheus_*.deb
 )
 
+install_compose() {
+    rm -rf "$peers/compose"
+    micromamba create --quiet --yes --prefix "$peers/compose" -c conda-forge docker-compose=5.5.1
+}
+
 install_peers() (
     # `run` and `lint` may start together.
     exec 9>"$peers/lock"
     flock 9
     apt_install kcat:kcat javac:default-jdk-headless mvn:maven go:golang-go npm:npm mount:mount \
-        mkfs.ext4:e2fsprogs
+        mkfs.ext4:e2fsprogs curl:curl ip:iproute2 dpkg-shlibdeps:dpkg-dev systemd-analyze:systemd
     when_changed install_python_packages requirements.txt
     when_changed install_kafka_jars java/pom.xml
     when_changed build_java_client java
     when_changed build_go_clients go
     when_changed install_node_client node
     when_changed unpack_prometheus
+    # Without it, the tests use Docker's own plugin.
+    if command -v micromamba >/dev/null; then
+        when_changed install_compose
+    fi
 )

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import sys
 import tomllib
 from collections.abc import Iterator
@@ -28,8 +27,9 @@ OTHER_ADDRESS = "127.0.0.2"
 
 def compose_config(file: Path, exit_code: int = 0) -> str:
     """It needs no engine."""
-    program = shutil.which("docker-compose") or PEERS / "compose/bin/docker-compose"
-    done = run([program, "--file", file, "config", "--format", "json"], exit_code=exit_code)
+    installed = PEERS / "compose/bin/docker-compose"
+    program = [installed] if installed.exists() else ["docker", "compose"]
+    done = run([*program, "--file", file, "config", "--format", "json"], exit_code=exit_code)
     return (done.stderr if exit_code else done.stdout).decode()
 
 
