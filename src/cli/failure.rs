@@ -41,10 +41,6 @@ impl Failure {
         }
     }
 
-    pub fn text(&self) -> String {
-        self.messages.join("; ")
-    }
-
     /// Goes to the log in place of stderr's plain text.
     pub fn logged(mut self) -> Self {
         self.messages.drain(..).for_each(|message| tracing::error!("{message}"));

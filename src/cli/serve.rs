@@ -1,6 +1,7 @@
 //! `sapwood serve`.
 
-use sd_notify::NotifyState;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use super::Failure;
 use super::logging::Log;
@@ -38,15 +39,21 @@ impl Serve {
 
 async fn serve(config: &Config, mut stop: StopSignals) -> Result<(), Error> {
     let broker = Broker::start(config)?;
-    tell_systemd(NotifyState::Ready);
+    tell_systemd("READY=1");
     stop.received().await;
-    tell_systemd(NotifyState::Stopping);
+    tell_systemd("STOPPING=1");
     broker.stop()
 }
 
-/// Does nothing unless `NOTIFY_SOCKET` is set.
-fn tell_systemd(state: NotifyState<'_>) {
-    if let Err(error) = sd_notify::notify(&[state]) {
+/// By hand, since the `sd-notify` crate takes an abstract address for a path.
+fn tell_systemd(state: &str) {
+    let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return };
+    let address = match name.as_encoded_bytes() {
+        [b'@', name @ ..] => SocketAddr::from_abstract_name(name),
+        _ => SocketAddr::from_pathname(&name),
+    };
+    let sent = address.and_then(|it| UnixDatagram::unbound()?.send_to_addr(state.as_bytes(), &it));
+    if let Err(error) = sent {
         tracing::warn!("cannot reach systemd: {error}; check NOTIFY_SOCKET, or unset it");
     }
 }

@@ -27,9 +27,9 @@ pub struct Url(Endpoint);
 
 #[derive(Debug, thiserror::Error)]
 pub enum HttpError {
-    #[error("the broker at {0} is starting or stopping; try again")]
+    #[error("the broker at {0} is starting or stopping")]
     NotReady(String),
-    #[error("cannot read {0}: {1}. Give --url the broker's --metrics-listen address")]
+    #[error("cannot read {0}: {1}")]
     Failed(String, Cause),
 }
 

@@ -18,6 +18,6 @@ pub use connection::Connection;
 pub use consumer::{Consumer, Start};
 pub use error::ClientError;
 pub use group::{Commit, Description, Group, Member, MemberDescription, Partition};
-pub use http::Url;
+pub use http::{HttpError, Url};
 pub use offsets::Offsets;
 pub use producer::{Message, Producer};

@@ -12,6 +12,8 @@ pub enum Kind {
     /// A number from 0 to 1.
     Ratio,
     OneOf(&'static [&'static str]),
+    /// Likewise, in any case.
+    Word(&'static [&'static str]),
     /// A comma-separated list, possibly empty.
     AnyOf(&'static [&'static str]),
     /// Checked by whoever reads it; described here in words.
@@ -35,6 +37,7 @@ impl Kind {
                 Some(format!("{ratio:?}"))
             }
             Self::OneOf(choices) => choices.contains(&value).then(|| value.to_owned()),
+            Self::Word(choices) => Self::OneOf(choices).normalise(&value.to_ascii_lowercase()),
             Self::AnyOf(choices) => {
                 let items: Vec<_> = list(value).collect();
                 items.iter().all(|item| choices.contains(item)).then(|| items.join(","))
@@ -56,7 +59,9 @@ impl fmt::Display for Kind {
             Self::Long(i64::MIN) => write!(f, "a whole number"),
             Self::Long(min) => write!(f, "a whole number, at least {min}"),
             Self::Ratio => write!(f, "a number from 0 to 1"),
-            Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
+            Self::OneOf(choices) | Self::Word(choices) => {
+                write!(f, "one of {}", choices.join(", "))
+            }
             Self::AnyOf(choices) => write!(f, "any of {}", choices.join(", ")),
             Self::Text(description) | Self::List(description) => f.write_str(description),
         }

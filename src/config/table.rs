@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use super::kind::Kind::{self, AnyOf, Bool, Int, List, Long, OneOf, Ratio, Text};
+use super::kind::Kind::{self, AnyOf, Bool, Int, List, Long, OneOf, Ratio, Text, Word};
 
 #[derive(Clone, Debug)]
 pub struct Setting {
@@ -193,7 +193,7 @@ pub const BROKER: &[Setting] = settings! {
     "group.consumer.max.heartbeat.interval.ms": Int(1, MAX) = "15000" => "Its greatest value.";
     "group.consumer.assignors": List("`uniform`, `range` or both") = "uniform,range"
         => "The assignors that members may ask for. The first is the default.";
-    "group.consumer.migration.policy": OneOf(&["bidirectional", "upgrade", "downgrade", "disabled"])
+    "group.consumer.migration.policy": Word(&["bidirectional", "upgrade", "downgrade", "disabled"])
         = "bidirectional" => "Which way a live group may change between the two protocols.";
     "offset.metadata.max.bytes": Int(0, MAX) = "4096"
         => "The most characters of metadata in a committed offset.";
@@ -217,17 +217,17 @@ pub const BROKER: &[Setting] = settings! {
             taken on demand. By default 256 MiB a shard, up to a quarter of the machine or cgroup.";
     "sapwood.journal.bytes": Long(1 << 20) = "268435456"
         => "The most that each shard's journal grows to. It also bounds what recovery reads.";
-    "sapwood.io.backend": OneOf(&["auto", "uring", "blocking"]) = "auto"
+    "sapwood.io.backend": Word(&["auto", "uring", "blocking"]) = "auto"
         => "`auto` uses io_uring and falls back to a thread pool; `uring` fails instead.";
     "sapwood.metrics.listen": Text("`host:port`, or empty for none") = "127.0.0.1:9308"
         => "Where `/metrics`, `/healthz` and `/readyz` are served. Flag: `--metrics-listen`.";
-    "sapwood.metrics.detail": OneOf(&["partition", "topic"]) = "partition"
+    "sapwood.metrics.detail": Word(&["partition", "topic"]) = "partition"
         => "`topic` gives each topic one series in place of one for each partition.";
-    "sapwood.metrics.kafka.exporter": OneOf(&["basic", "full", "off"]) = "basic"
+    "sapwood.metrics.kafka.exporter": Word(&["basic", "full", "off"]) = "basic"
         => "Which of [kafka_exporter's names](monitoring.md#kafka_exporters-names) are served.";
-    "sapwood.logging.format": OneOf(&["text", "json"]) = "text"
+    "sapwood.logging.format": Word(&["text", "json"]) = "text"
         => "`json` writes the log as an object on each line. Flag: `--log-format`.";
-    "sapwood.logging.level": OneOf(&["error", "warn", "info"]) = "info"
+    "sapwood.logging.level": Word(&["error", "warn", "info"]) = "info"
         => "The least that is logged.";
     "sapwood.batch.expanded.max.bytes": Int(1024, MAX) = "33554432"
         => "The most that a compressed batch may expand to. So is an eighth of a shard's memory, \

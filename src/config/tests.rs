@@ -135,6 +135,13 @@ fn a_topic_overrides_the_broker_whose_finer_unit_wins() {
 }
 
 #[test]
+fn words_that_kafka_takes_in_any_case_are_taken_so_and_ours_too() {
+    let text = "group.consumer.migration.policy=UPGRADE\nsapwood.logging.format=Json";
+    let (config, _) = accepted(&from_file(text));
+    assert!(config.groups.upgrades && !config.groups.downgrades && config.logging.json);
+}
+
+#[test]
 fn every_default_is_of_its_kind() {
     for setting in table::TOPIC.iter().chain(table::GROUP).chain(table::ALL_BROKER.iter()) {
         let normal = setting.default.and_then(|default| setting.kind.normalise(default));

@@ -3,7 +3,7 @@
 use super::Finding;
 use crate::config::{BrokerConfig, IoBackend};
 use crate::disk::{Blocking, Uring};
-use crate::metrics::units::Bytes;
+use crate::metrics::units::Many;
 use crate::server::Resources;
 use crate::shard::ring_remedy;
 
@@ -49,7 +49,8 @@ fn ring(wanted: IoBackend) -> Finding {
 
 fn cpus(Resources { shards, usable_cpus, cpus, .. }: &Resources) -> Finding {
     let pinning = if cpus.is_some() { "pinned" } else { "not pinned, as a quota shares the CPUs" };
-    let finding = Finding::ok("cpus", format!("{usable_cpus} usable; {shards} shards, {pinning}"));
+    let finding =
+        Finding::ok("cpus", format!("{usable_cpus} usable; {}, {pinning}", Many(*shards, "shard")));
     if shards > usable_cpus {
         finding.warn(format!(
             "Lower --shards to {usable_cpus}: shards that share a CPU delay each other"
@@ -62,7 +63,7 @@ fn cpus(Resources { shards, usable_cpus, cpus, .. }: &Resources) -> Finding {
 }
 
 fn memory(Resources { memory_each, .. }: &Resources) -> Finding {
-    let finding = Finding::ok("memory", format!("{} for each shard", Bytes(*memory_each as u64)));
+    let finding = Finding::ok("memory", format!("{} MiB for each shard", memory_each >> 20));
     match *memory_each < AMPLE_MEMORY_EACH {
         true => finding.warn("Raise sapwood.memory.bytes or the cgroup's limit, or lower --shards"),
         false => finding,

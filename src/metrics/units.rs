@@ -1,4 +1,4 @@
-//! Sizes and times as people read them.
+//! Sizes, times and counts as people read them.
 
 use std::fmt;
 
@@ -6,6 +6,15 @@ use std::fmt;
 pub struct Bytes(pub u64);
 
 pub struct Seconds(pub f64);
+
+/// A count, and a noun that takes an `s`.
+pub struct Many(pub usize, pub &'static str);
+
+impl fmt::Display for Many {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}{}", self.0, self.1, if self.0 == 1 { "" } else { "s" })
+    }
+}
 
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

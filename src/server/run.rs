@@ -16,6 +16,7 @@ use super::listener::{Acceptor, bind};
 use crate::catalog;
 use crate::config::BrokerConfig;
 use crate::http::{self, Sources};
+use crate::metrics::units::Many;
 use crate::shard::{Fleet, Plan};
 use crate::storage::layout::{self, Run};
 
@@ -99,8 +100,8 @@ pub async fn run(
     let acceptor = Acceptor::new(config, catalog, fleet.inboxes.clone(), resources.connections);
     let metrics_note = metrics.map(|it| format!(", metrics at http://{it}/metrics"));
     tracing::info!(
-        "serving {path:?} on {clients} with {} shards{}",
-        resources.shards,
+        "serving {path:?} on {clients} with {}{}",
+        Many(resources.shards, "shard"),
         metrics_note.unwrap_or_default()
     );
     ready(Addresses { clients, metrics });

@@ -1,7 +1,8 @@
 //! The daemon's log, and what it tells systemd.
 
 use std::io::Write;
-use std::os::unix::net::UnixDatagram;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use serde_json::Value;
 
@@ -11,7 +12,8 @@ use crate::daemon::{Daemon, Home, PATIENCE, outcome};
 #[test]
 fn a_healthy_run_logs_its_start_and_its_end_and_tells_systemd_of_both() {
     let home = Home::new();
-    let systemd = UnixDatagram::bind(home.path("notify")).unwrap();
+    let name = format!("sapwood-test-{}", std::process::id());
+    let systemd = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
     systemd.set_read_timeout(Some(PATIENCE)).unwrap();
     let told = || {
         let mut message = [0; 64];
@@ -19,7 +21,7 @@ fn a_healthy_run_logs_its_start_and_its_end_and_tells_systemd_of_both() {
         String::from_utf8_lossy(&message[..length]).trim().to_owned()
     };
     let mut command = home.command(&["--shards", "1"]);
-    command.env("NOTIFY_SOCKET", home.path("notify"));
+    command.env("NOTIFY_SOCKET", format!("@{name}"));
     let daemon = Daemon::start(command);
     assert_eq!((told().as_str(), daemon.get("/readyz").0), ("READY=1", 200));
 

@@ -96,7 +96,7 @@ fn entry(description: Description<'_>, request: &DescribeConfigsRequest) -> Desc
 fn type_number(kind: Kind) -> i8 {
     match kind {
         Kind::Bool => 1,
-        Kind::OneOf(_) | Kind::Text(_) => 2,
+        Kind::OneOf(_) | Kind::Word(_) | Kind::Text(_) => 2,
         Kind::Int(..) => 3,
         Kind::Long(_) => 5,
         Kind::Ratio => 6,

@@ -65,13 +65,22 @@ impl Activity {
         }
     }
 
+    /// Of shards, topics, partitions and groups.
+    pub fn counts(&self) -> [usize; 4] {
+        [self.shards.len(), self.topics.len(), self.partitions.len(), self.groups.len()]
+    }
+
     pub fn sort(&mut self, order: Order) {
         let key = |traffic: &Traffic| match order {
             Order::Ingress => traffic.flows[0],
             Order::Egress => traffic.flows[2],
             Order::Size => traffic.size_bytes as f64,
         };
-        self.topics.sort_by(|a, b| key(&b.1).total_cmp(&key(&a.1)).then_with(|| a.0.cmp(&b.0)));
-        self.partitions.sort_by(|a, b| key(&b.1).total_cmp(&key(&a.1)).then_with(|| a.0.cmp(&b.0)));
+        // Among the idle, those that hold most come first.
+        let rank = |a: &Traffic, b: &Traffic| {
+            key(b).total_cmp(&key(a)).then(b.size_bytes.cmp(&a.size_bytes))
+        };
+        self.topics.sort_by(|a, b| rank(&a.1, &b.1).then_with(|| a.0.cmp(&b.0)));
+        self.partitions.sort_by(|a, b| rank(&a.1, &b.1).then_with(|| a.0.cmp(&b.0)));
     }
 }

@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use self::activity::Activity;
 use self::reading::Reading;
-use self::tables::{Order, Rows};
+use self::tables::{Layout, Order};
 use super::report::Format;
 use super::{Failure, values};
-use crate::client::Url;
+use crate::client::{HttpError, Url};
 
 const SHORTEST_INTERVAL_MS: i64 = 100;
 
@@ -52,7 +52,7 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 
 impl Top {
     pub async fn run(self) -> Result<(), Failure> {
-        let first = self.read().await?;
+        let first = self.read().await.map_err(with_remedy)?;
         if let Some(topic) = self.topic.as_ref().filter(|_| first.partitions.is_empty()) {
             return Err(Failure::new(format!(
                 "there is no topic {topic:?}; see sapwood topic list"
@@ -63,17 +63,24 @@ impl Top {
             return screen::show(&self, first).await;
         }
         tokio::time::sleep(self.interval).await;
-        let mut activity = Activity::between(&first, &self.read().await?);
+        let mut activity = Activity::between(&first, &self.read().await.map_err(with_remedy)?);
         activity.sort(self.sort);
-        let rows = Rows::each(self.rows.unwrap_or(usize::MAX));
-        self.format.print(|report| tables::fill(report, &activity, rows))
+        let layout = Layout::unbounded(self.rows.unwrap_or(usize::MAX));
+        self.format.print(|report| tables::fill(report, &activity, layout))
     }
 
-    async fn read(&self) -> Result<Reading, Failure> {
-        let page = self.url.get("/metrics").await.map_err(Failure::new)?;
-        Reading::of(&page, self.topic.as_deref()).ok_or_else(|| {
-            let url = &self.url;
-            Failure::new(format!("{url} is not sapwood; give --url its --metrics-listen address"))
-        })
+    async fn read(&self) -> Result<Reading, HttpError> {
+        let page = self.url.get("/metrics").await?;
+        let foreign = || HttpError::Failed(self.url.to_string(), "it is not sapwood".into());
+        Reading::of(&page, self.topic.as_deref()).ok_or_else(foreign)
     }
+}
+
+fn with_remedy(error: HttpError) -> Failure {
+    Failure::new(match error {
+        HttpError::NotReady(_) => format!("{error}; try again"),
+        HttpError::Failed(..) => {
+            format!("{error}. Give --url the broker's --metrics-listen address")
+        }
+    })
 }

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::pin::pin;
 
 use crossterm::event::{Event, EventStream, KeyCode, KeyEvent, KeyModifiers};
+use crossterm::style::{StyledContent, Stylize};
 use crossterm::terminal::{self, Clear, ClearType};
 use crossterm::{cursor, execute, queue};
 use futures_util::{StreamExt, stream};
@@ -11,13 +12,15 @@ use futures_util::{StreamExt, stream};
 use super::Top;
 use super::activity::Activity;
 use super::reading::Reading;
-use super::tables::{self, Order, Rows};
+use super::tables::{self, Layout, Order};
 use crate::cli::Failure;
 use crate::cli::report::{Cell, render};
 use crate::cli::signals::StopSignals;
 
 /// For a terminal that does not know its own.
 const USUAL_SIZE: (u16, u16) = (80, 24);
+
+type Line = StyledContent<String>;
 
 pub async fn show(top: &Top, mut last: Reading) -> Result<(), Failure> {
     let (mut stop, screen) = (StopSignals::catch()?, Screen::take().map_err(Failure::stdout)?);
@@ -26,22 +29,23 @@ pub async fn show(top: &Top, mut last: Reading) -> Result<(), Failure> {
         tokio::time::sleep(top.interval).await;
         top.read().await
     }));
-    let (mut order, mut shown) = (top.sort, Err("measuring...".to_owned()));
+    let (mut order, mut shown) = (top.sort, Err(vec!["measuring...".to_owned()]));
     loop {
         let sorted_by = ["ingress", "egress", "size"][order as usize];
         let title = format!("{}  by {sorted_by}  (i, o, s sort; q quits)", top.url);
         let size = terminal::size().ok().filter(|it| it.0 > 0 && it.1 > 0).unwrap_or(USUAL_SIZE);
-        let body = match &mut shown {
-            Ok(activity) => tabulate(activity, order, size.1.into(), top.rows)?,
-            Err(message) => wrap(message, size.0.into()),
-        };
-        screen.draw(&format!("{title}\n{body}"), size).map_err(Failure::stdout)?;
+        let mut lines = vec![title.reverse()];
+        match &mut shown {
+            Ok(activity) => lines.extend(tabulate(activity, order, size, top.rows)?),
+            Err(messages) => lines.extend(messages.iter().map(|it: &String| it.clone().stylize())),
+        }
+        screen.draw(lines, size).map_err(Failure::stdout)?;
         tokio::select! {
             () = stop.received() => return Ok(()),
             // It outlasts a restart of the broker, and shows no old figures meanwhile.
             Some(reading) = readings.next() => shown = match reading {
                 Ok(now) => Ok(Activity::between(&std::mem::replace(&mut last, now), &last)),
-                Err(failure) => Err(failure.text()),
+                Err(error) => Err(vec!["waiting for the broker".into(), Cell::from(error.to_string()).to_string()]),
             },
             event = events.next() => match event {
                 Some(Ok(Event::Key(KeyEvent { code, modifiers, .. }))) => match code {
@@ -62,17 +66,27 @@ pub async fn show(top: &Top, mut last: Reading) -> Result<(), Failure> {
 fn tabulate(
     activity: &mut Activity,
     order: Order,
-    height: usize,
+    (width, height): (u16, u16),
     most_rows: Option<usize>,
-) -> Result<String, Failure> {
+) -> Result<Vec<Line>, Failure> {
     activity.sort(order);
-    let rows = Rows::fitting(activity, height - 1, most_rows.unwrap_or(usize::MAX));
-    render(|report| tables::fill(report, activity, rows))
-}
+    let room = (width.into(), usize::from(height) - 1);
+    let layout = Layout::fitting(activity, room, most_rows.unwrap_or(usize::MAX));
+    let text = render(|report| tables::fill(report, activity, layout))?;
 
-fn wrap(message: &str, width: usize) -> String {
-    let characters: Vec<_> = Cell::from(message).to_string().chars().collect();
-    characters.chunks(width).flat_map(|line| line.iter().chain(&['\n'])).collect()
+    let mut sections = text.split("\n\n").map(|it| it.lines().map(String::from));
+    let alarms = [activity.broker.partitions_offline > 0, activity.broker.disk_errors > 0];
+    let summary = sections.next().into_iter().flatten().zip(alarms);
+    let mut lines: Vec<_> = summary
+        .map(|(line, alarm)| if alarm { line.red().bold() } else { line.stylize() })
+        .collect();
+    for ((mut table, count), shown) in sections.zip(activity.counts()).zip(layout.rows) {
+        let cut = if shown < count { format!("{shown} of {count}:") } else { String::new() };
+        lines.push(cut.dim());
+        lines.extend(table.next().map(Stylize::bold));
+        lines.extend(table.map(Stylize::stylize));
+    }
+    Ok(lines)
 }
 
 struct Screen;
@@ -91,13 +105,13 @@ impl Screen {
     }
 
     /// In one write, and over the old text, so that nothing flickers.
-    fn draw(&self, text: &str, (width, height): (u16, u16)) -> io::Result<()> {
-        let (mut frame, mut lines) = (Vec::new(), text.lines());
-        for row in 0..height {
-            let line: String =
-                lines.next().unwrap_or_default().chars().take(width.into()).collect();
+    fn draw(&self, mut lines: Vec<Line>, (width, height): (u16, u16)) -> io::Result<()> {
+        let mut frame = Vec::new();
+        lines.resize(height.into(), String::new().stylize());
+        for (row, line) in (0..).zip(lines) {
+            let text: String = line.content().chars().take(width.into()).collect();
             queue!(frame, cursor::MoveTo(0, row), Clear(ClearType::UntilNewLine))?;
-            frame.extend(line.bytes());
+            write!(frame, "{}", line.style().apply(text))?;
         }
         let mut out = io::stdout().lock();
         out.write_all(&frame).and_then(|()| out.flush())

@@ -7,6 +7,10 @@ use crate::cli::report::{Field, Quantity, Report, field};
 
 /// Two objects, and a blank line and a heading for each table.
 const OTHER_LINES: usize = 2 + 4 * 2;
+/// What the columns of figures take beside the names.
+const TRAFFIC_WIDTH: usize = 58;
+const LAG_WIDTH: usize = 34;
+const SHORTEST_NAME: usize = 9;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Order {
@@ -15,28 +19,42 @@ pub enum Order {
     Size,
 }
 
-/// The most rows of shards, topics, partitions and groups.
 #[derive(Clone, Copy)]
-pub struct Rows([usize; 4]);
+pub struct Layout {
+    /// The most of shards, topics, partitions and groups.
+    pub rows: [usize; 4],
+    width: usize,
+}
 
-impl Rows {
-    pub fn each(rows: usize) -> Self {
-        Self([rows; 4])
+impl Layout {
+    pub fn unbounded(most_rows: usize) -> Self {
+        Self { rows: [most_rows; 4], width: usize::MAX }
     }
 
     /// Deals the lines out in turn, so that what a short table leaves goes to the others.
-    pub fn fitting(activity: &Activity, lines: usize, most: usize) -> Self {
-        let Activity { shards, topics, partitions, groups, .. } = activity;
-        let wanted = [shards.len(), topics.len(), partitions.len(), groups.len()];
-        let turns = (0..lines.min(most)).flat_map(|row| (0..4).filter(move |&it| row < wanted[it]));
-        let mut rows = [0; 4];
+    pub fn fitting(activity: &Activity, (width, lines): (usize, usize), most_rows: usize) -> Self {
+        let (wanted, mut rows) = (activity.counts(), [0; 4]);
+        let turns =
+            (0..lines.min(most_rows)).flat_map(|row| (0..4).filter(move |&it| row < wanted[it]));
         turns.take(lines.saturating_sub(OTHER_LINES).max(4)).for_each(|table| rows[table] += 1);
-        Self(rows)
+        Self { rows, width }
     }
 }
 
-pub fn fill(report: &mut Report, activity: &Activity, rows: Rows) -> Result<(), Failure> {
-    let (broker, Rows([shards, topics, partitions, groups])) = (&activity.broker, rows);
+/// Names often differ only at their ends, so it is the middle that goes.
+fn shorten(name: &str, width: usize) -> String {
+    let (length, width) = (name.chars().count(), width.max(SHORTEST_NAME));
+    if length <= width {
+        return name.into();
+    }
+    let (start, end) = (name.chars().take(width / 2), name.chars().skip(length - (width - 1) / 2));
+    start.chain(['~']).chain(end).collect()
+}
+
+pub fn fill(report: &mut Report, activity: &Activity, layout: Layout) -> Result<(), Failure> {
+    let (broker, [shards, topics, partitions, groups]) = (&activity.broker, layout.rows);
+    let beside_traffic = |name| shorten(name, layout.width.saturating_sub(TRAFFIC_WIDTH));
+    let beside_lag = |name| shorten(name, layout.width.saturating_sub(LAG_WIDTH) / 2);
     let about = [
         field("version", &*broker.version),
         field("backend", &*broker.backend),
@@ -68,18 +86,19 @@ pub fn fill(report: &mut Report, activity: &Activity, rows: Rows) -> Result<(), 
     }
     report.table("topics")?;
     for (topic, traffic) in activity.topics.iter().take(topics) {
-        report.row(&with_traffic(vec![field("topic", &**topic)], traffic))?;
+        report.row(&with_traffic(vec![field("topic", beside_traffic(topic))], traffic))?;
     }
     report.table("partitions")?;
     for ((topic, index), traffic) in activity.partitions.iter().take(partitions) {
-        let name = vec![field("topic", &**topic), field("partition", *index).titled("part")];
+        let name =
+            vec![field("topic", beside_traffic(topic)), field("partition", *index).titled("part")];
         report.row(&with_traffic(name, traffic))?;
     }
     report.table("groups")?;
     for GroupActivity { group, topic, members, lag } in activity.groups.iter().take(groups) {
         report.row(&[
-            field("group", &**group),
-            field("topic", &**topic),
+            field("group", beside_lag(group)),
+            field("topic", beside_lag(topic)),
             field("members", *members),
             field("lag_records", lag.records).titled("lag"),
             field("lag_seconds", Quantity::Seconds(lag.seconds)).titled("behind"),
@@ -99,4 +118,15 @@ fn with_traffic<'a>(mut fields: Vec<Field<'a>>, traffic: &Traffic) -> Vec<Field<
         field("size_bytes", Quantity::Bytes(traffic.size_bytes)).titled("size"),
     ]);
     fields
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_name_keeps_both_ends() {
+        let names = [20, 12, 11, 0].map(|width| shorten("orders-eu-v2", width));
+        assert_eq!(names, ["orders-eu-v2", "orders-eu-v2", "order~eu-v2", "orde~u-v2"]);
+    }
 }
