@@ -25,7 +25,6 @@ services:
       - seccomp=./seccomp.json
     ulimits:
       nofile: 524288
-      memlock: 268435456
     stop_grace_period: 2m
     restart: unless-stopped
 

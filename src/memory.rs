@@ -56,6 +56,13 @@ impl Memory {
         self.total / 8
     }
 
+    /// Clients wait from 1 on. Caches are normally full, but when appends or reads must wait for
+    /// theirs, requests pile up.
+    pub fn pressure(&self) -> f64 {
+        let share = |budget: &Budget| budget.used() as f64 / budget.limit() as f64;
+        share(&self.requests).max(share(&self.responses))
+    }
+
     pub fn used(&self) -> usize {
         [&self.requests, &self.tails, &self.reads, &self.responses].map(|it| it.used()).iter().sum()
     }

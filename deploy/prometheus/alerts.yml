@@ -59,6 +59,15 @@ groups:
           action: Check free space, then the broker's log and the kernel's.
           runbook: docs/operations.md#sapwooddiskerrors
 
+      - alert: SapwoodDiskStalled
+        expr: sapwood_disk_stalled_seconds > 30
+        labels:
+          severity: critical
+        annotations:
+          summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} has waited {{ $value | humanizeDuration }} for its disk"
+          action: Read the kernel's log, and check the device or the volume's connection.
+          runbook: docs/operations.md#sapwooddiskstalled
+
       - alert: SapwoodDiskAlmostFull
         expr: sapwood_disk_free_bytes / sapwood_disk_size_bytes < 0.05
         labels:
@@ -103,6 +112,16 @@ groups:
 
   - name: sapwood-groups
     rules:
+      - alert: SapwoodGroupsUnavailable
+        expr: sapwood_coordinators_unavailable > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: Some groups on {{ $labels.instance }} cannot commit, and their lag is unknown
+          action: Check the disk's alerts, then find __consumer_offsets in the broker's log.
+          runbook: docs/operations.md#sapwoodgroupsunavailable
+
       - alert: SapwoodGroupBehind
         expr: max by (job, instance, consumergroup, topic) (sapwood_consumergroup_lag_seconds) > 300
         for: 10m
@@ -141,17 +160,20 @@ groups:
           runbook: docs/operations.md#sapwoodshardbusy
 
       - alert: SapwoodMemoryHigh
-        expr: sapwood_memory_used_bytes / sapwood_memory_budget_bytes > 0.9
+        expr: sapwood_memory_pressure_ratio > 0.9
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} uses {{ $value | humanizePercentage }} of its memory"
+          summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} uses {{ $value | humanizePercentage }} of its memory for requests or responses"
           action: Check sync p99. If the disk keeps up, raise sapwood.memory.bytes.
           runbook: docs/operations.md#sapwoodmemoryhigh
 
       - alert: SapwoodDescriptorsHigh
-        expr: process_open_fds{job="sapwood"} / process_max_fds{job="sapwood"} > 0.9
+        # Connections are refused well before the process's limit, part of which is for segments.
+        expr: |
+          process_open_fds{job="sapwood"} / process_max_fds{job="sapwood"} > 0.9
+            or sapwood_connections / sapwood_connections_max > 0.9
         for: 10m
         labels:
           severity: warning

@@ -336,14 +336,10 @@ tests:
   - name: a shard's memory is nearly used up
     interval: 1m
     input_series:
-      - series: sapwood_memory_used_bytes{job="sapwood", instance="bad", shard="0"}
-        values: 91x20
-      - series: sapwood_memory_budget_bytes{job="sapwood", instance="bad", shard="0"}
-        values: 100x20
-      - series: sapwood_memory_used_bytes{job="sapwood", instance="good", shard="0"}
-        values: 89x20
-      - series: sapwood_memory_budget_bytes{job="sapwood", instance="good", shard="0"}
-        values: 100x20
+      - series: sapwood_memory_pressure_ratio{job="sapwood", instance="bad", shard="0"}
+        values: 0.91x20
+      - series: sapwood_memory_pressure_ratio{job="sapwood", instance="good", shard="0"}
+        values: 0.89x20
     alert_rule_test:
       - {eval_time: 9m, alertname: SapwoodMemoryHigh, exp_alerts: []}
       - eval_time: 10m
@@ -351,9 +347,66 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: sapwood, instance: bad, shard: "0"}
             exp_annotations:
-              summary: Shard 0 of bad uses 91% of its memory
+              summary: Shard 0 of bad uses 91% of its memory for requests or responses
               action: Check sync p99. If the disk keeps up, raise sapwood.memory.bytes.
               runbook: docs/operations.md#sapwoodmemoryhigh
+
+  - name: connections near their limit
+    interval: 1m
+    input_series:
+      - series: sapwood_connections{job="sapwood", instance="bad"}
+        values: 91x20
+      - series: sapwood_connections_max{job="sapwood", instance="bad"}
+        values: 100x20
+      - series: sapwood_connections{job="sapwood", instance="good"}
+        values: 89x20
+      - series: sapwood_connections_max{job="sapwood", instance="good"}
+        values: 100x20
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: SapwoodDescriptorsHigh
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad}
+            exp_annotations:
+              summary: bad uses 91% of its file descriptors
+              action: Look for a client that leaks connections, or else raise the hard limit.
+              runbook: docs/operations.md#sapwooddescriptorshigh
+
+  - name: the disk hangs
+    interval: 1m
+    input_series:
+      - series: sapwood_disk_stalled_seconds{job="sapwood", instance="bad", shard="0"}
+        values: 0 45
+      - series: sapwood_disk_stalled_seconds{job="sapwood", instance="good", shard="0"}
+        values: 0 29
+    alert_rule_test:
+      - {eval_time: 0m, alertname: SapwoodDiskStalled, exp_alerts: []}
+      - eval_time: 1m
+        alertname: SapwoodDiskStalled
+        exp_alerts:
+          - exp_labels: {severity: critical, job: sapwood, instance: bad, shard: "0"}
+            exp_annotations:
+              summary: Shard 0 of bad has waited 45s for its disk
+              action: Read the kernel's log, and check the device or the volume's connection.
+              runbook: docs/operations.md#sapwooddiskstalled
+
+  - name: a coordinator stays silent
+    interval: 1m
+    input_series:
+      - series: sapwood_coordinators_unavailable{job="sapwood", instance="bad"}
+        values: 1x5
+      - series: sapwood_coordinators_unavailable{job="sapwood", instance="good"}
+        values: 9 0x4
+    alert_rule_test:
+      - {eval_time: 1m, alertname: SapwoodGroupsUnavailable, exp_alerts: []}
+      - eval_time: 2m
+        alertname: SapwoodGroupsUnavailable
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad}
+            exp_annotations:
+              summary: Some groups on bad cannot commit, and their lag is unknown
+              action: Check the disk's alerts, then find __consumer_offsets in the broker's log.
+              runbook: docs/operations.md#sapwoodgroupsunavailable
 
   - name: descriptors are nearly used up
     interval: 1m

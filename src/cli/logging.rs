@@ -42,9 +42,10 @@ impl Log {
         tracing_subscriber::registry().with(lines).with(log.clone()).with(level).init();
 
         let ticking = log.clone();
-        tokio::spawn(async move {
+        // Not a task, since recovery blocks the caller's runtime. Without it, a window never ends.
+        let _ = std::thread::Builder::new().name("log".into()).spawn(move || {
             loop {
-                tokio::time::sleep(WINDOW).await;
+                std::thread::sleep(WINDOW);
                 ticking.end_window();
             }
         });

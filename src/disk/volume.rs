@@ -140,7 +140,7 @@ impl Volume {
 }
 
 async fn timed<T>(stats: &DiskStats, sync: impl Future<Output = T>) -> T {
-    let began = Instant::now();
+    let (began, _pending) = (Instant::now(), stats.stall.begin());
     let outcome = sync.await;
     stats.syncs.observe_time(began.elapsed());
     outcome
@@ -199,6 +199,7 @@ impl File {
 
     /// Writes all of `pieces`, end to end.
     pub async fn write(&self, at: u64, pieces: Vec<Bytes>) -> Result<(), DiskError> {
+        let _pending = self.stats.stall.begin();
         self.write_all(at, pieces, false).await
     }
 

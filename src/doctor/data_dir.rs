@@ -7,7 +7,7 @@ use super::Finding;
 use crate::config::BrokerConfig;
 use crate::disk::{AlignedBuf, BLOCK, Blocking, DiskError, Mode, Space, Volume};
 use crate::metrics::units::{Bytes, Seconds};
-use crate::storage::layout;
+use crate::storage::{StorageError, layout};
 
 const SYNCS: usize = 200;
 const SYNCING_TIME: Duration = Duration::from_secs(2);
@@ -15,6 +15,8 @@ const SYNCING_TIME: Duration = Duration::from_secs(2);
 const SLOW_SYNC: Duration = Duration::from_millis(5);
 /// Room for the journal's first files and a checkpoint.
 const LEAST_FREE_BYTES: u64 = 64 << 20;
+const OWN_IT: &str = "Give the directory to the user who runs the broker, creating it if need be, \
+                      and check as that user; or pass another --data-dir";
 const GOOD_DISK: &str = "Put the data on ext4 or XFS, on a local SSD or a block volume";
 
 pub async fn examine(config: &BrokerConfig) -> Vec<Finding> {
@@ -31,6 +33,7 @@ pub async fn examine(config: &BrokerConfig) -> Vec<Finding> {
         Ok(true) => "holds sapwood's data",
         Ok(false) if dir == path => "has no data yet",
         Ok(false) => "will be created",
+        Err(error @ StorageError::Disk(_)) => return vec![of_dir(error.to_string()).fail(OWN_IT)],
         Err(error) => return vec![of_dir(error.to_string()).fail("Pass another --data-dir")],
     };
 
@@ -38,9 +41,7 @@ pub async fn examine(config: &BrokerConfig) -> Vec<Finding> {
     let _ = volume.remove(&probe).await;
     let mut findings = match probed {
         Ok([direct, syncs]) => vec![of_dir(format!("{path:?} {state}")), direct, syncs],
-        Err(error) => vec![of_dir(error.to_string()).fail(
-            "Give the directory to the user who runs the broker, or pass another --data-dir",
-        )],
+        Err(error) => vec![of_dir(error.to_string()).fail(OWN_IT)],
     };
     findings.extend(rustix::fs::statfs(dir).ok().map(|it| filesystem(it.f_type as u32)));
     findings.extend(Space::of(dir.into()).await.ok().map(free_space));

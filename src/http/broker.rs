@@ -20,6 +20,7 @@ mod families {
     pub const BROKERS: Family = Family("kafka_brokers", Gauge, "Brokers in the cluster.");
     pub const BROKER: Family = Family("kafka_broker_info", Gauge, "This broker's id and address.");
     pub const OFFLINE: Family = Family("sapwood_partitions_offline", Gauge, "Partitions that are fenced, wholly or in part.");
+    pub const MAX_CONNECTIONS: Family = Family("sapwood_connections_max", Gauge, "Further client connections are refused.");
     pub const FREE: Family = Family("sapwood_disk_free_bytes", Gauge, "Space that the broker may still use.");
     pub const SIZE: Family = Family("sapwood_disk_size_bytes", Gauge, "Size of the data directory's filesystem.");
     pub const SYNCS: Family = Family("sapwood_disk_sync_duration_seconds", Histogram, "Time for a sync, or a write that includes one.");
@@ -27,7 +28,9 @@ mod families {
     const ROLLS: Family = Family("sapwood_segment_rolls_total", Counter, "Segments closed, by the limit reached.");
     const DELETED: Family = Family("sapwood_segments_deleted_total", Counter, "Segments that retention has removed.");
 
-    pub const PER_SHARD: [(Family, OfShard); 5] = [
+    pub const PER_SHARD: [(Family, OfShard); 7] = [
+        (Family("sapwood_disk_stalled_seconds", Gauge, "Time that writes and syncs have waited with none ending."), |it, _| it.disk.stall.length().as_secs_f64()),
+        (Family("sapwood_memory_pressure_ratio", Gauge, "The fuller of the budgets for requests and for responses."), |_, it| it.pressure()),
         (Family("sapwood_shard_busy_seconds_total", Counter, "Time spent working rather than waiting."), |it, _| it.busy().as_secs_f64()),
         (Family("sapwood_memory_used_bytes", Gauge, "Memory in use for requests, responses and caches."), |_, it| it.used() as f64),
         (Family("sapwood_memory_budget_bytes", Gauge, "The shard's share of sapwood.memory.bytes."), |_, it| it.total as f64),
@@ -54,6 +57,7 @@ pub fn add_to(page: &mut Page, sources: &Sources, space: Option<Space>) {
     add_disk(page, sources, space);
     let partitions = sources.catalog.topics().flat_map(|topic| &topic.partitions);
     page.add(OFFLINE, &[], partitions.map(|it| it.stats.offline.get()).sum::<u64>());
+    page.add(MAX_CONNECTIONS, &[], sources.max_connections);
     for (family, value) in PER_SHARD {
         for (index, (stats, memory)) in sources.shards.iter().enumerate() {
             page.add(family, &[("shard", index.into())], value(stats, memory));

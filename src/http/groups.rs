@@ -1,6 +1,6 @@
 //! The metrics of consumer groups, under our names and kafka_exporter's.
 
-use super::lag::{GroupLag, PartitionLag};
+use super::lag::{GroupLag, PartitionLag, Survey};
 use super::page::Kind::{Counter, Gauge};
 use super::page::{Family, Label, Page, Value};
 use crate::config::{ExporterNames, MetricsConfig};
@@ -16,6 +16,7 @@ mod families {
     use super::*;
 
     const LAG: &str = "Records from the committed offset to the high watermark.";
+    pub const SILENT: Family = Family("sapwood_coordinators_unavailable", Gauge, "Coordinators whose groups are missing from this page.");
     pub const MEMBERS: Family = Family("kafka_consumergroup_members", Gauge, "Members of the group.");
     pub const REBALANCES: Family = Family("sapwood_consumergroup_rebalances_total", Counter, "Assignments that have been made.");
 
@@ -34,7 +35,8 @@ mod families {
 }
 use families::*;
 
-pub fn add_to(page: &mut Page, groups: &[GroupLag], config: MetricsConfig) {
+pub fn add_to(page: &mut Page, Survey { groups, silent }: &Survey, config: MetricsConfig) {
+    page.add(SILENT, &[], *silent);
     let limit = page.size() + MAX_BYTES;
     let mut add = |family, labels: &[Label<'_>], value| {
         page.add(family, labels, value);

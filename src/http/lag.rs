@@ -16,6 +16,12 @@ use crate::storage::PartitionId;
 /// A shard looks up this many at a time, and serves clients in between.
 const AGES_AT_ONCE: usize = 256;
 
+pub struct Survey {
+    pub groups: Vec<GroupLag>,
+    /// Coordinators that did not answer. A shard that did not counts as one.
+    pub silent: usize,
+}
+
 pub struct GroupLag {
     pub group: Arc<str>,
     pub members: usize,
@@ -33,13 +39,22 @@ pub struct PartitionLag {
     pub millis: Option<u64>,
 }
 
-pub async fn survey(inboxes: &Inboxes, catalog: &Snapshot) -> Vec<GroupLag> {
+pub async fn survey(inboxes: &Inboxes, catalog: &Snapshot) -> Survey {
     let deadline = Instant::now() + PATIENCE;
-    let asking = inboxes.ask_coordinators(|groups| groups.reports().collect::<Vec<_>>());
-    let mut groups = Vec::new();
-    for answer in timeout_at(deadline, asking).await.unwrap_or_default() {
-        if let Ok(Ok(reports)) = timeout_at(deadline, answer).await {
-            groups.extend(reports.into_iter().map(|report| count_records(catalog, report)));
+    let asking = (0..inboxes.count()).map(|shard| {
+        timeout_at(deadline, inboxes.ask_coordinators(shard, |it| it.reports().collect::<Vec<_>>()))
+    });
+    let (mut groups, mut silent) = (Vec::new(), 0);
+    for answers in join_all(asking).await {
+        let answers = answers.ok().flatten();
+        silent += usize::from(answers.is_none());
+        for answer in answers.unwrap_or_default() {
+            match timeout_at(deadline, answer).await {
+                Ok(Ok(reports)) => {
+                    groups.extend(reports.into_iter().map(|it| count_records(catalog, it)));
+                }
+                _ => silent += 1,
+            }
         }
     }
     groups.sort_unstable_by(|a, b| a.group.cmp(&b.group));
@@ -57,7 +72,7 @@ pub async fn survey(inboxes: &Inboxes, catalog: &Snapshot) -> Vec<GroupLag> {
         ages.into_iter().zip(found.unwrap_or_default()).for_each(|(age, found)| *age = found);
     });
     join_all(asking).await;
-    groups
+    Survey { groups, silent }
 }
 
 /// A negative offset is how clients say that they have committed nothing.

@@ -46,9 +46,16 @@ struct Routes {
     visitors: Visitors,
 }
 
-pub async fn serve(listener: TcpListener, sources: watch::Receiver<Option<Sources>>) {
+pub fn serve(
+    listeners: impl Iterator<Item = TcpListener>,
+    sources: watch::Receiver<Option<Sources>>,
+) {
     let routes =
         Rc::new(Routes { sources, scraping: Arc::default(), visitors: Visitors::default() });
+    listeners.for_each(|listener| drop(spawn_local(accept(listener, routes.clone()))));
+}
+
+async fn accept(listener: TcpListener, routes: Rc<Routes>) {
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;

@@ -34,6 +34,7 @@ pub struct Sources {
     pub shards: Vec<(Arc<ShardStats>, Memory)>,
     /// How many of the shards have a ring.
     pub rings: usize,
+    pub max_connections: usize,
     pub direct_io: bool,
     pub data_dir: PathBuf,
     /// Of the catalog's files.
@@ -42,7 +43,7 @@ pub struct Sources {
 
 impl Sources {
     pub async fn scrape(self, gzip: bool) -> io::Result<Vec<u8>> {
-        let (lags, space) = tokio::join!(
+        let (survey, space) = tokio::join!(
             lag::survey(&self.inboxes, &self.catalog),
             timeout(PATIENCE, Space::of(self.data_dir.clone()))
         );
@@ -58,7 +59,7 @@ impl Sources {
                 TextEncoder::new().encode_to_string(&ProcessCollector::for_self().collect());
             page.add_text(&process.unwrap_or_default());
             partitions::add_to(&mut page, &self.catalog, self.config);
-            groups::add_to(&mut page, &lags, self.config);
+            groups::add_to(&mut page, &survey, self.config);
             let _ = made.send(page.finish());
         })?;
         page.await.map_err(io::Error::other)

@@ -5,6 +5,7 @@
 
 mod histogram;
 mod requests;
+mod stall;
 pub mod units;
 
 use std::sync::atomic::AtomicU64;
@@ -16,6 +17,7 @@ use tokio::runtime::RuntimeMetrics;
 
 pub use self::histogram::{Amounts, Distribution, Latencies, Sizes};
 pub use self::requests::RequestStats;
+use self::stall::Stall;
 
 #[derive(Debug, Default)]
 pub struct Count(AtomicU64);
@@ -83,6 +85,8 @@ impl ShardStats {
 #[derive(Debug, Default)]
 pub struct DiskStats {
     pub syncs: Latencies,
+    /// Of writes and syncs.
+    pub stall: Stall,
     pub read_errors: Count,
     pub write_errors: Count,
     pub sync_errors: Count,

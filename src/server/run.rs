@@ -49,10 +49,9 @@ pub async fn run(
     let (sources, metrics_sources) = watch::channel(None);
     let mut metrics = None;
     if let Some(endpoint) = &config.metrics_listen {
-        for socket in bind(endpoint, "--metrics-listen").await? {
-            metrics = metrics.or(Some(socket.address));
-            spawn_local(http::serve(socket.listener, metrics_sources.clone()));
-        }
+        let bound = bind(endpoint, "--metrics-listen").await?;
+        metrics = bound.first().map(|socket| socket.address);
+        http::serve(bound.into_iter().map(|socket| socket.listener), metrics_sources);
     }
 
     let last_run = Run::last(volume).await?;
@@ -85,6 +84,7 @@ pub async fn run(
         advertised: advertise.filled_from(clients),
         shards: fleet.gauges.clone(),
         rings: fleet.rings,
+        max_connections: resources.connections,
         direct_io: *direct_io,
         data_dir: path.clone(),
         control_disk: data_dir.stats.clone(),
@@ -112,8 +112,8 @@ pub async fn run(
             _ = join_all(accepting) => {}
             _ = stop => {}
         }
-        let _ = tokio::time::timeout(DRAIN_PATIENCE, acceptor.drain()).await;
         sources.send_replace(None);
+        let _ = tokio::time::timeout(DRAIN_PATIENCE, acceptor.drain()).await;
     };
     tokio::select! {
         () = serving => {}

@@ -52,16 +52,12 @@ impl Inboxes {
         receiver.await.ok()
     }
 
-    /// An answer from each group coordinator. That of one which is unavailable is closed.
+    /// An answer from each of a shard's coordinators. That of one which is unavailable is closed.
     pub async fn ask_coordinators<T: Send + 'static>(
         &self,
+        shard: usize,
         ask: fn(&Groups) -> T,
-    ) -> Vec<oneshot::Receiver<T>> {
-        let mut answers = Vec::new();
-        for shard in 0..self.count() {
-            let asked = self.ask(shard, async move |shard| shard.coordinators.ask_all(ask)).await;
-            answers.extend(asked.unwrap_or_else(|| vec![oneshot::channel().1]));
-        }
-        answers
+    ) -> Option<Vec<oneshot::Receiver<T>>> {
+        self.ask(shard, async move |shard| shard.coordinators.ask_all(ask)).await
     }
 }

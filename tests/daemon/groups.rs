@@ -64,6 +64,7 @@ fn a_commit_that_cannot_be_written_is_refused_and_never_seen_and_then_commits_re
     assert_eq!(client.committed("g"), Ok(vec![]));
     assert_eq!(client.commit("g", "t", 0, 8), 0);
     assert_eq!(client.committed("g"), Ok(vec![8]));
+    assert_eq!(daemon.metric("sapwood_coordinators_unavailable"), 0.0);
     assert!(daemon.stop().contains("the groups in __consumer_offsets-3 are unavailable"));
 }
 

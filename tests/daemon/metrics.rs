@@ -168,6 +168,16 @@ fn a_failed_write_is_a_disk_error_and_a_recovery_is_not() {
 }
 
 #[test]
+fn groups_that_are_missing_from_the_page_are_owned_up_to() {
+    let home = Home::new();
+    busy_daemon(&home, &["offsets.topic.num.partitions=1"]).stop();
+    std::fs::remove_dir_all(home.path("data/__consumer_offsets-0")).unwrap();
+    let daemon = home.start(&["--set", "max.connections=7"]);
+    assert_eq!(daemon.metric("sapwood_coordinators_unavailable"), 1.0);
+    assert_eq!(daemon.metric("sapwood_connections_max"), 7.0);
+}
+
+#[test]
 fn the_page_is_compressed_for_those_who_ask() {
     let home = Home::new();
     let daemon = busy_daemon(&home, &[]);

@@ -9,6 +9,7 @@ use crate::protocol::ErrorCode;
 use crate::protocol::messages::consumer_group::*;
 use crate::protocol::messages::groups::*;
 use crate::protocol::messages::metadata::NOT_ASKED;
+use crate::shard::Inboxes;
 
 /// With no ACLs everything is allowed. A bit for each of Kafka's operations on a group.
 const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
@@ -22,17 +23,22 @@ pub async fn list(cx: Rc<Context>, request: ListGroupsRequest) -> ListGroupsResp
         move |it: &str| wanted.is_empty() || wanted.contains(&it.to_lowercase())
     };
     let (has_state, has_type) = (filter(request.states), filter(request.types));
-    let mut groups = Vec::new();
-    for answer in cx.shard.inboxes.ask_coordinators(|it| it.list().collect::<Vec<_>>()).await {
-        let Ok(listed) = answer.await else {
-            let error = ErrorCode::COORDINATOR_NOT_AVAILABLE;
-            return ListGroupsResponse { error, ..Default::default() };
-        };
-        groups.extend(
-            listed.into_iter().filter(|it| has_state(&it.state) && has_type(&it.group_type)),
-        );
-    }
+    let Some(mut groups) = all_groups(&cx.shard.inboxes).await else {
+        let error = ErrorCode::COORDINATOR_NOT_AVAILABLE;
+        return ListGroupsResponse { error, ..Default::default() };
+    };
+    groups.retain(|it| has_state(&it.state) && has_type(&it.group_type));
     ListGroupsResponse { groups, ..Default::default() }
+}
+
+async fn all_groups(inboxes: &Inboxes) -> Option<Vec<ListedGroup>> {
+    let mut groups = Vec::new();
+    for shard in 0..inboxes.count() {
+        for answer in inboxes.ask_coordinators(shard, |it| it.list().collect::<Vec<_>>()).await? {
+            groups.extend(answer.await.ok()?);
+        }
+    }
+    Some(groups)
 }
 
 pub async fn describe_classic(
