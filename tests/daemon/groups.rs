@@ -53,17 +53,19 @@ fn kills_amid_rolls_and_compaction_lose_no_acknowledged_commit_and_the_log_stays
 #[test]
 fn a_commit_that_cannot_be_written_is_refused_and_never_seen_and_then_commits_resume() {
     let home = Home::new();
-    let daemon = home.start(&[]);
+    let daemon = home.start(&["--set", "offsets.topic.segment.bytes=1024"]);
     let mut client = daemon.client();
-    client.create("t", 1, &[]);
+    client.create("t", PARTITIONS, &[]);
     client.find_coordinator();
+    // It fills a segment, so the next commit needs a new file.
+    client.call(&commit_request("g", "t", (0..PARTITIONS).map(|it| (it, 6))), COMMIT);
     let usual = daemon.limit_descriptors(Some(0));
     assert_eq!(client.commit("g", "t", 0, 7), COORDINATOR_NOT_AVAILABLE);
     daemon.limit_descriptors(usual);
     eventually("it answers again", || client.committed("g").is_ok());
-    assert_eq!(client.committed("g"), Ok(vec![]));
+    assert_eq!(client.committed("g"), Ok(vec![6; PARTITIONS as usize]));
     assert_eq!(client.commit("g", "t", 0, 8), 0);
-    assert_eq!(client.committed("g"), Ok(vec![8]));
+    assert_eq!(client.committed("g").unwrap()[..2], [8, 6]);
     assert_eq!(daemon.metric("sapwood_coordinators_unavailable"), 0.0);
     assert!(daemon.stop().contains("the groups in __consumer_offsets-3 are unavailable"));
 }
