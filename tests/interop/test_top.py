@@ -17,7 +17,7 @@ from harness.wire import HOST
 
 pytestmark = [pytest.mark.quick, pytest.mark.sapwood_only]
 
-# Neither order below is that of the names, which breaks ties.
+# Neither order below is that of the names. Idle topics go by their size.
 SIZES = {"ashes": 100, "oaks": 500_000, "pines": 1}
 
 
@@ -56,7 +56,7 @@ def test_it_draws_and_sorts_on_a_key(daemon: Sapwood, top: Terminal) -> None:
 
     def the_busy_topic_leads(screen: list[str]) -> bool:
         write(daemon, "pines", 1)
-        return "by ingress" in screen[0] and topics(screen) == ["pines", "ashes", "oaks"]
+        return "by ingress" in screen[0] and topics(screen) == ["pines", "oaks", "ashes"]
 
     top.press("i")
     top.await_screen("the order by ingress", the_busy_topic_leads)
