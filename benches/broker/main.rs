@@ -52,11 +52,20 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
     values[values.len() / 2]
 }
 
+fn extremes(values: impl Iterator<Item = f64>) -> (f64, f64) {
+    values.fold((f64::MAX, 0.0), |(least, most), it| (it.min(least), it.max(most)))
+}
+
+fn range(values: impl Iterator<Item = f64>, decimals: usize) -> String {
+    let (least, most) = extremes(values);
+    format!("{least:.decimals$}-{most:.decimals$}")
+}
+
 fn print_spread<const N: usize>(names: [&str; N], turns: &[[f64; N]]) {
     println!("{:<26}{:>10}{:>10}{:>10}", "", "median", "least", "most");
     for (index, name) in names.iter().enumerate() {
         let values = || turns.iter().map(|turn| turn[index]);
-        let (least, most) = (values().fold(f64::MAX, f64::min), values().fold(0.0, f64::max));
+        let (least, most) = extremes(values());
         println!("{name:<26}{:>10.2}{least:>10.2}{most:>10.2}", median(values()));
     }
 }

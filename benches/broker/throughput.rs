@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::daemon::Daemon;
 use crate::load::{self, Workload};
-use crate::{Measured, Result, TURNS, fio, median};
+use crate::{Measured, Result, TURNS, fio, median, range};
 
 const BULK: Workload =
     Workload { connections: 4, partitions: 16, batches_per_request: 1, records_per_batch: 250 };
@@ -30,8 +30,7 @@ pub fn run(scratch: &Path, turn: Duration) -> Result<()> {
     println!("{:<42}{:>8}{:>14}{:>8}{:>9}{:>9}", "", "MB/s", "range", "of fio", "p50 ms", "p99 ms");
     for ((name, _), measured) in cases.iter().zip(&turns) {
         let rates = || measured.iter().map(|it| it.megabytes_per_second);
-        let range =
-            format!("{:.0}-{:.0}", rates().fold(f64::MAX, f64::min), rates().fold(0.0, f64::max));
+        let range = range(rates(), 0);
         let share =
             median(rates().zip(&turns[0]).map(|(rate, fio)| rate / fio.megabytes_per_second));
         let (p50, p99) = (

@@ -15,7 +15,7 @@ use self::commits::Committers;
 use self::settle::Protocol;
 use crate::daemon::Daemon;
 use crate::kafka::Kafka;
-use crate::{Result, TURNS, median, session};
+use crate::{Result, TURNS, median, range, session};
 
 const TOPIC: &str = "bench";
 const PARTITIONS: i32 = 1000;
@@ -113,10 +113,4 @@ async fn compare_settling(brokers: Brokers<'_>, scale: Scale) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn range(values: impl Iterator<Item = f64>, decimals: usize) -> String {
-    let (least, most) =
-        values.fold((f64::MAX, 0.0), |(least, most), it| (it.min(least), it.max(most)));
-    format!("{least:.decimals$}-{most:.decimals$}")
 }

@@ -192,7 +192,7 @@ impl Member {
     }
 
     fn pattern(&self) -> Option<&str> {
-        self.profile.pattern.as_deref().filter(|it| !it.is_empty())
+        self.profile.pattern.as_deref()
     }
 
     fn wrong_epoch(&self) -> ErrorCode {

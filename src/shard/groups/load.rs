@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::coordinator::Loader;
-use crate::format::{batch, record};
+use crate::format::{batch, names, record};
 use crate::shard::Shard;
 use crate::storage::{Bounds, Limit, Partition, ReadError, Spec};
 
@@ -30,7 +30,7 @@ pub async fn load(
         unreadable += replay(shard, &mut loader, &fetched.pieces.concat());
     }
     if unreadable > 0 {
-        let name = format!("{}-{}", spec.topic_name, spec.id.index);
+        let name = names::partition_dir(&spec.topic_name, spec.id.index);
         tracing::warn!("passed over {unreadable} records in {name} that are in no known layout");
     }
     Ok(loader)

@@ -12,6 +12,7 @@ use super::Job;
 use super::load::load;
 use crate::coordinator::{Groups, Room, Scene};
 use crate::format::batch::{self, Batch};
+use crate::format::names;
 use crate::shard::Shard;
 use crate::storage::{AppendError, Partition, ReadError, Receipts, Spec, StorageError};
 
@@ -64,7 +65,7 @@ impl Task {
             if matches!(failure, Failure::Write(AppendError::Storage(StorageError::Closed))) {
                 return;
             } else if !std::mem::replace(&mut task.has_complained, true) {
-                let name = format!("{}-{}", task.spec.topic_name, task.spec.id.index);
+                let name = names::partition_dir(&task.spec.topic_name, task.spec.id.index);
                 tracing::warn!("the groups in {name} are unavailable: {failure}; trying again");
             }
             task.stand_down().await;
