@@ -15,6 +15,8 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! [`planner`] has the formula behind `sapwood plan`.
 
 mod api;
 mod catalog;
@@ -28,8 +30,11 @@ mod doctor;
 mod format;
 mod http;
 mod inspect;
+mod measure;
 mod memory;
 mod metrics;
+mod observer;
+pub mod planner;
 mod protocol;
 mod server;
 mod shard;

@@ -16,6 +16,8 @@ pub struct Context {
     pub config: Arc<BrokerConfig>,
     pub catalog: Catalog,
     pub peer: IpAddr,
+    /// Tells it from other connections.
+    pub id: u64,
     /// The address that this connection's client should use. It is never a wildcard.
     pub advertised: Endpoint,
     /// Held by its one JoinGroup or SyncGroup in progress, whose answer may be large.
@@ -33,7 +35,8 @@ impl Context {
     ) -> Self {
         shard.stats.connections.add(1);
         let (rebalancing, ending, stopwatch) = Default::default();
-        Self { shard, config, catalog, peer, advertised, rebalancing, ending, stopwatch }
+        let id = fastrand::u64(..);
+        Self { shard, config, catalog, peer, id, advertised, rebalancing, ending, stopwatch }
     }
 }
 

@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 
 use super::record::{Leadership, Record};
 use crate::config::{Defaults, LogConfig, Overrides, Scope, Values};
-use crate::format::Uuid;
+use crate::format::{Offset, Uuid};
 use crate::metrics::PartitionStats;
-use crate::storage::{PartitionId, Spec};
+use crate::storage::{Bounds, PartitionId, Spec};
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
@@ -185,6 +185,15 @@ impl Snapshot {
 
 pub(super) fn unified(name: &str) -> Arc<str> {
     name.replace('.', "_").into()
+}
+
+impl TopicPartition {
+    /// As its shard last published them.
+    pub fn bounds(&self) -> Bounds {
+        let [start, high_watermark] =
+            [&self.stats.log_start, &self.stats.high_watermark].map(|it| Offset(it.get() as i64));
+        Bounds { start, high_watermark }
+    }
 }
 
 impl Topic {

@@ -1,10 +1,13 @@
 //! How a command fails: a line on stderr for each cause, and an exit code.
 
+use std::error::Error;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use crate::client::ClientError;
+use clap::error::ContextKind;
+
+use crate::client::{ClientError, HttpError};
 use crate::inspect::InspectError;
 
 pub struct Failure {
@@ -19,6 +22,13 @@ impl Failure {
 
     pub fn usage(message: impl Display) -> Self {
         Self { code: 2, ..Self::new(message) }
+    }
+
+    /// A flag's bad value, on one line whatever was typed. `None` for clap's other errors.
+    pub fn of_value(error: &clap::Error) -> Option<Self> {
+        let flag = error.get(ContextKind::InvalidArg)?;
+        let (value, why) = (error.get(ContextKind::InvalidValue)?.to_string(), error.source()?);
+        Some(Self::usage(format!("invalid value '{}' for '{flag}': {why}", value.escape_debug())))
     }
 
     /// For a command that carries on past its errors, if it met any.
@@ -64,6 +74,18 @@ impl From<crate::Error> for Failure {
 impl From<ClientError> for Failure {
     fn from(error: ClientError) -> Self {
         Self::new(error)
+    }
+}
+
+impl From<HttpError> for Failure {
+    fn from(error: HttpError) -> Self {
+        Self::new(match error {
+            HttpError::NotReady(..) => format!("{error}; try again"),
+            HttpError::Refused(..) => error.to_string(),
+            HttpError::Failed(..) => {
+                format!("{error}. Give --url the broker's --metrics-listen address")
+            }
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! The `sapwood` command: a file for each subcommand, which parses, calls and prints.
 
+mod advise;
 mod bootstrap;
 mod completions;
 mod consume;
@@ -10,11 +11,14 @@ mod inspect;
 mod lines;
 mod logging;
 mod man;
+mod measure;
+mod plan;
 mod produce;
 mod report;
 mod serve;
 mod settings;
 mod signals;
+mod sizing;
 mod top;
 mod topic;
 mod values;
@@ -44,6 +48,10 @@ enum Command {
     Group(group::Group),
     Produce(produce::Produce),
     Consume(consume::Consume),
+    Plan(plan::Plan),
+    #[command(subcommand)]
+    Measure(measure::Measure),
+    Advise(advise::Advise),
     Inspect(inspect::Inspect),
     Completions(completions::Completions),
     Man(man::Man),
@@ -51,7 +59,9 @@ enum Command {
 
 /// Exits 0 on success, 1 on failure and 2 on bad usage.
 pub fn main() -> ExitCode {
-    match run(Arguments::parse().command) {
+    let arguments =
+        Arguments::try_parse().map_err(|it| Failure::of_value(&it).unwrap_or_else(|| it.exit()));
+    match arguments.and_then(|it| run(it.command)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
     }
@@ -68,6 +78,9 @@ fn run(command: Command) -> Result<(), Failure> {
             Command::Group(group) => group.run().await,
             Command::Produce(produce) => produce.run().await,
             Command::Consume(consume) => consume.run().await,
+            Command::Plan(plan) => plan.run(),
+            Command::Measure(measure) => measure.run().await,
+            Command::Advise(advise) => advise.run().await,
             Command::Inspect(inspect) => inspect.run(),
             Command::Completions(completions) => completions.run(),
             Command::Man(man) => man.run(),

@@ -1,28 +1,78 @@
 //! SIGTERM and Ctrl-C, for the commands that have something to finish first.
 
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::Duration;
+
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::Instant;
 
 use super::Failure;
 
+/// `timeout` and closing terminals send two signals at once, which is not insisting.
+const SAME_REQUEST_WITHIN: Duration = Duration::from_millis(500);
+
 pub struct StopSignals {
-    terminate: Signal,
-    interrupt: Signal,
+    signals: Vec<Signal>,
+    first_at: Option<Instant>,
+    /// [`Self::outlast`] has heard one that nobody has acted on.
+    is_pending: bool,
 }
 
 impl StopSignals {
     /// From here on neither ends the process. Every `StopSignals` hears of each.
     pub fn catch() -> Result<Self, Failure> {
-        let catch = |kind| signal(kind).map_err(Failure::new);
-        Ok(Self {
-            terminate: catch(SignalKind::terminate())?,
-            interrupt: catch(SignalKind::interrupt())?,
-        })
+        Self::of(&[SignalKind::terminate(), SignalKind::interrupt()])
+    }
+
+    /// Also the closing of the terminal, unless `nohup` has asked for that to be ignored.
+    pub fn catch_with_hang_up() -> Result<Self, Failure> {
+        match is_ignored(SignalKind::hangup()) {
+            Some(true) => Self::catch(),
+            _ => {
+                Self::of(&[SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()])
+            }
+        }
+    }
+
+    fn of(kinds: &[SignalKind]) -> Result<Self, Failure> {
+        let signals = kinds.iter().map(|kind| signal(*kind).map_err(Failure::new));
+        Ok(Self { signals: signals.collect::<Result<_, _>>()?, first_at: None, is_pending: false })
     }
 
     pub async fn received(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
+        if !std::mem::take(&mut self.is_pending) {
+            self.next().await;
         }
     }
+
+    /// Lets `work` finish, and keeps a signal for [`Self::received`]. Only a second request to stop
+    /// cuts it short.
+    pub async fn outlast<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        let insisting = async {
+            while self.next().await.elapsed() < SAME_REQUEST_WITHIN {
+                self.is_pending = true;
+            }
+        };
+        tokio::select! {
+            biased;
+            done = work => Some(done),
+            () = insisting => None,
+        }
+    }
+
+    /// Gives the time of the first.
+    async fn next(&mut self) -> Instant {
+        poll_fn(|cx| match self.signals.iter_mut().any(|it| it.poll_recv(cx).is_ready()) {
+            true => Poll::Ready(*self.first_at.get_or_insert_with(Instant::now)),
+            false => Poll::Pending,
+        })
+        .await
+    }
+}
+
+fn is_ignored(kind: SignalKind) -> Option<bool> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?;
+    Some(u64::from_str_radix(mask.trim(), 16).ok()? >> (kind.as_raw_value() - 1) & 1 == 1)
 }

@@ -1,8 +1,12 @@
 //! Parsers for the values that several commands take.
 
+use std::fmt;
+use std::time::Duration;
+
 use clap::builder::{StringValueParser, TypedValueParser};
 
 use crate::format::Timestamp;
+use crate::planner::{ParseError, syntax};
 
 pub fn timestamp(text: &str) -> Result<Timestamp, &'static str> {
     let date = || text.trim().parse::<jiff::Timestamp>().ok().map(|it| it.as_millisecond());
@@ -12,14 +16,34 @@ pub fn timestamp(text: &str) -> Result<Timestamp, &'static str> {
     )
 }
 
-/// In milliseconds. A day is 24 hours.
-pub fn duration(text: &str) -> Result<i64, &'static str> {
-    let days = jiff::SpanRelativeTo::days_are_24_hours();
-    let duration = text.trim().parse().and_then(|span: jiff::Span| span.to_duration(days));
-    let millis = duration.ok().and_then(|it| it.as_millis().try_into().ok());
-    millis
-        .filter(|millis| *millis >= 0)
-        .ok_or("expected a duration such as 90s, 2h30m, 7d or PT15M")
+/// In milliseconds. It also takes ISO 8601, as Kafka's tools do.
+pub fn duration(text: &str) -> Result<i64, ParseError> {
+    let iso = |span: jiff::Span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
+    let iso =
+        text.trim().parse().and_then(iso).ok().filter(|_| text.trim().starts_with(['P', 'p']));
+    let duration = iso.and_then(|it| Duration::try_from(it).ok());
+    Ok(duration.map_or_else(|| syntax::duration(text), Ok)?.as_millis() as i64)
+}
+
+/// A value, and the text that it was read from.
+#[derive(Clone)]
+pub struct Typed<T> {
+    pub value: T,
+    text: String,
+}
+
+pub fn typed<T>(
+    parse: fn(&str) -> Result<T, ParseError>,
+) -> impl Fn(&str) -> Result<Typed<T>, ParseError> + Clone {
+    move |text| {
+        Ok(Typed { value: parse(text)?, text: Vec::from_iter(text.split_whitespace()).join(" ") })
+    }
+}
+
+impl<T> fmt::Display for Typed<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text.fmt(f)
+    }
 }
 
 pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {

@@ -99,7 +99,7 @@ impl ClientError {
         )
     }
 
-    pub(super) fn is_retriable(&self) -> bool {
+    pub fn is_retriable(&self) -> bool {
         match self {
             Self::Unreachable { .. } => true,
             Self::Refused { code, .. } => code.is_retriable(),

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use crate::config::Endpoint;
 
 const DEFAULT_PORT: u16 = 9308;
-const PATIENCE: Duration = Duration::from_secs(15);
+const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_PAGE_BYTES: usize = 1 << 30;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -27,10 +27,18 @@ pub struct Url(Endpoint);
 
 #[derive(Debug, thiserror::Error)]
 pub enum HttpError {
-    #[error("the broker at {0} is starting or stopping")]
-    NotReady(String),
+    #[error("the broker at {0} is not ready: {1}")]
+    NotReady(String, String),
+    #[error("{0} answers: {1}")]
+    Refused(String, String),
     #[error("cannot read {0}: {1}")]
     Failed(String, Cause),
+}
+
+impl HttpError {
+    pub fn foreign(url: &Url) -> Self {
+        Self::Failed(url.to_string(), "it is not sapwood".into())
+    }
 }
 
 impl FromStr for Url {
@@ -55,12 +63,21 @@ impl fmt::Display for Url {
 }
 
 impl Url {
+    pub const DEFAULT: &str = "http://127.0.0.1:9308";
+
     pub async fn get(&self, path: &str) -> Result<String, HttpError> {
-        let failed = |cause| HttpError::Failed(format!("{self}{path}"), cause);
+        let route = path.split('?').next().unwrap_or(path);
+        let failed = |cause| HttpError::Failed(format!("{self}{route}"), cause);
+        // The broker gives its reasons in one line of text. A longer page is some other server's.
+        let is_reason =
+            |page: &str| page.strip_suffix('\n').is_some_and(|it| !it.contains(char::is_control));
         match tokio::time::timeout(PATIENCE, self.exchange(path)).await {
             Ok(Ok((StatusCode::OK, page))) => Ok(page),
-            Ok(Ok((StatusCode::SERVICE_UNAVAILABLE, _))) => {
-                Err(HttpError::NotReady(self.to_string()))
+            Ok(Ok((StatusCode::SERVICE_UNAVAILABLE, why))) if is_reason(&why) => {
+                Err(HttpError::NotReady(self.to_string(), why.trim_end().into()))
+            }
+            Ok(Ok((status, why))) if status.is_client_error() && is_reason(&why) => {
+                Err(HttpError::Refused(self.to_string(), why.trim_end().into()))
             }
             Ok(Ok((status, _))) => Err(failed(format!("the answer was {status}").into())),
             Ok(Err(cause)) => Err(failed(cause)),

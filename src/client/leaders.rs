@@ -41,6 +41,10 @@ impl Leaders {
         Ok(leaders)
     }
 
+    pub fn of(&self, index: i32) -> &Endpoint {
+        &self.by_partition[index as usize]
+    }
+
     pub fn partition_count(&self) -> i32 {
         self.by_partition.len() as i32
     }
@@ -65,7 +69,7 @@ impl Leaders {
     pub fn group(&self, partitions: impl Iterator<Item = i32>) -> HashMap<Endpoint, Vec<i32>> {
         let mut groups = HashMap::<_, Vec<_>>::new();
         for index in partitions {
-            groups.entry(self.by_partition[index as usize].clone()).or_default().push(index);
+            groups.entry(self.of(index).clone()).or_default().push(index);
         }
         groups
     }

@@ -10,6 +10,7 @@ mod http;
 mod leaders;
 mod offsets;
 mod partitioner;
+mod pipeline;
 mod producer;
 mod retry;
 
@@ -20,4 +21,6 @@ pub use error::ClientError;
 pub use group::{Commit, Description, Group, Member, MemberDescription, Partition};
 pub use http::{HttpError, Url};
 pub use offsets::Offsets;
+pub use pipeline::Pipeline;
 pub use producer::{Message, Producer};
+pub use retry::Retries;

@@ -14,8 +14,8 @@ use crate::format::compression::Codec;
 use crate::format::record::Record;
 use crate::protocol::messages::produce::*;
 
-const ALL_REPLICAS: i16 = -1;
-const TIMEOUT_MS: i32 = 20_000;
+pub(super) const ALL_REPLICAS: i16 = -1;
+pub(super) const TIMEOUT_MS: i32 = 20_000;
 
 pub struct Message {
     pub key: Option<Bytes>,

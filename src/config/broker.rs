@@ -7,7 +7,7 @@ use super::kind::list;
 use super::listeners::{self, Endpoint, Listener};
 use super::{
     Config, ConfigError, Defaults, GroupsConfig, LoggingConfig, MetricsConfig, Origin, Overrides,
-    Values, check_together,
+    PlannerConfig, Values, check_together,
 };
 
 /// The size of the kernel's CPU mask, as the C library declares it.
@@ -28,6 +28,7 @@ pub struct BrokerConfig {
     pub metrics_listen: Option<Endpoint>,
     pub metrics: MetricsConfig,
     pub logging: LoggingConfig,
+    pub planner: PlannerConfig,
     pub node_id: Option<i32>,
     pub rack: Option<String>,
     pub auto_create_topics: bool,
@@ -75,6 +76,7 @@ impl BrokerConfig {
             metrics_listen: metrics_listen(&values)?,
             metrics: MetricsConfig::resolve(&values),
             logging: LoggingConfig::resolve(&values),
+            planner: PlannerConfig::resolve(&values)?,
             node_id: values.optional("node.id").or(broker_id),
             rack: values.optional("broker.rack").filter(|rack: &String| !rack.is_empty()),
             auto_create_topics: values.get("auto.create.topics.enable"),

@@ -29,5 +29,5 @@ pub use groups::{Assignor, GroupsConfig, Timeouts};
 pub use kind::Kind;
 pub use listeners::Endpoint;
 pub use log::LogConfig;
-pub use monitoring::{ExporterNames, LoggingConfig, MetricsConfig};
+pub use monitoring::{ExporterNames, LoggingConfig, MetricsConfig, PlannerConfig};
 pub use sources::{Config, Origin, Values};

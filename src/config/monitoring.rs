@@ -1,8 +1,10 @@
-//! The settings of metrics and logs.
+//! The settings of metrics, logs and the planner.
+
+use std::time::Duration;
 
 use tracing::Level;
 
-use super::Values;
+use super::{ConfigError, Values};
 
 #[derive(Clone, Copy)]
 pub struct MetricsConfig {
@@ -23,6 +25,30 @@ pub enum ExporterNames {
 pub struct LoggingConfig {
     pub json: bool,
     pub level: Level,
+}
+
+#[derive(Clone, Copy)]
+pub struct PlannerConfig {
+    pub window: Duration,
+    pub history: Duration,
+}
+
+impl PlannerConfig {
+    /// With fewer, a rate cannot be called stable.
+    pub const MIN_WINDOWS: u32 = 5;
+
+    pub(super) fn resolve(values: &Values) -> Result<Self, ConfigError> {
+        const WINDOW: &str = "sapwood.planner.window.ms";
+        const HISTORY: &str = "sapwood.planner.history.ms";
+        let [window, history] = [WINDOW, HISTORY].map(|key| Duration::from_millis(values.get(key)));
+        if history >= window * Self::MIN_WINDOWS {
+            return Ok(Self { window, history });
+        }
+        let key = if values.given(HISTORY).is_some() { HISTORY } else { WINDOW };
+        let problem =
+            format!("leaves under five windows of history; raise {HISTORY}, or lower {WINDOW}");
+        Err(values.error(key, problem))
+    }
 }
 
 impl MetricsConfig {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Room;
 use super::limits::{ENTRY_BYTES, MAX_COMMIT_BYTES, TOPIC_BYTES};
+use super::pace::Step;
 use super::turn::{Scene, Turn};
 use crate::catalog::Snapshot;
 use crate::format::{Offset, Timestamp, Uuid};
@@ -12,6 +13,7 @@ use crate::protocol::group_records::*;
 use crate::protocol::messages::commits::*;
 use crate::protocol::messages::partitions::TopicPartitions;
 use crate::protocol::{ErrorCode, Versioned};
+use crate::storage::PartitionId;
 
 #[derive(Default)]
 pub struct Commits {
@@ -24,6 +26,8 @@ pub struct Commits {
 /// An OffsetCommit, sorted into what may be stored and the answer if it is.
 pub struct Proposal {
     pub commits: Vec<(Arc<str>, i32, CommitValue)>,
+    /// The same, as the planner sees them.
+    pub steps: Vec<Step>,
     response: CommitResponse,
 }
 
@@ -33,12 +37,12 @@ impl Proposal {
             -1 => Timestamp::NONE,
             retention_ms => Timestamp(scene.time.0.saturating_add(retention_ms)),
         };
-        let mut commits = Vec::new();
+        let (mut commits, mut steps) = (Vec::new(), Vec::new());
         let answer = |TopicCommit { name, partitions }| {
             let topic = scene.catalog.topic(&name);
             let mut propose = |PartitionCommit { index, offset, leader_epoch, metadata }| {
-                let topic = topic.filter(|topic| topic.partition(index).is_some());
-                let topic = topic.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+                let found = topic.and_then(|topic| Some((topic, topic.partition(index)?)));
+                let (topic, partition) = found.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
                 let metadata: String = Option::unwrap_or_default(metadata);
                 if metadata.encode_utf16().count() > scene.config.max_commit_metadata {
                     return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
@@ -46,6 +50,8 @@ impl Proposal {
                 let (time, topic_id) = (scene.time, Some(topic.id));
                 let value = CommitValue { offset, leader_epoch, metadata, time, expires, topic_id };
                 commits.push((topic.name.clone(), index, value));
+                let (id, bounds) = (PartitionId { topic: topic.id, index }, partition.bounds());
+                steps.extend((offset.0 >= 0).then_some(Step { partition: id, offset, bounds }));
                 Ok(())
             };
             let partitions = Vec::into_iter(partitions).map(|it: PartitionCommit| PartitionError {
@@ -55,7 +61,7 @@ impl Proposal {
             TopicErrors { partitions: partitions.collect(), name }
         };
         let topics = topics.into_iter().map(answer).collect();
-        Self { commits, response: CommitResponse { topics, ..Default::default() } }
+        Self { commits, steps, response: CommitResponse { topics, ..Default::default() } }
     }
 
     /// As in Kafka, the error replaces all but that of a partition which does not exist.
@@ -90,7 +96,7 @@ impl Commits {
         {
             return proposal.refuse(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
         }
-        let Proposal { commits, mut response } = proposal;
+        let Proposal { commits, mut response, .. } = proposal;
         let answers = response.topics.iter_mut().flat_map(|it| &mut it.partitions);
         let before = self.footprint(group);
         for ((topic, partition, value), answer) in

@@ -1,8 +1,10 @@
 //! One group: its offsets, and its members under whichever protocol they speak.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
+use rustc_hash::FxHashSet;
 use tokio::time::Instant;
 
 use super::Reply;
@@ -10,7 +12,8 @@ use super::classic::ClassicGroup;
 use super::commits::{Commits, Proposal};
 use super::consumer::{ConsumerGroup, Heartbeat, Refusal};
 use super::member::{Join, join_refusal, sync_refusal};
-use super::turn::Turn;
+use super::pace::{Committer, Effort, Pace};
+use super::turn::{Scene, Turn};
 use crate::catalog::Snapshot;
 use crate::format::{Offset, Timestamp};
 use crate::protocol::ErrorCode;
@@ -19,11 +22,13 @@ use crate::protocol::messages::commits::*;
 use crate::protocol::messages::consumer_group::ConsumerHeartbeatResponse;
 use crate::protocol::messages::groups::ListedGroup;
 use crate::protocol::messages::partitions::TopicPartitions;
+use crate::storage::PartitionId;
 
 #[derive(Default)]
 pub struct Group {
     pub members: Members,
     pub commits: Commits,
+    pub pace: Pace,
 }
 
 pub enum Members {
@@ -38,12 +43,14 @@ impl Default for Members {
     }
 }
 
-/// For the metrics.
+/// For the metrics and the planner.
 pub struct Report {
     pub group: Arc<str>,
     pub members: usize,
     pub rebalances: u64,
     pub offsets: Vec<(Arc<str>, i32, Offset)>,
+    /// How many consumers have a partition of each topic, if that was asked.
+    pub owners: BTreeMap<Arc<str>, usize>,
 }
 
 impl Members {
@@ -184,8 +191,8 @@ impl Group {
         &mut self,
         turn: &mut Turn<'_>,
         request: &CommitRequest,
-        version: i16,
-        proposal: Proposal,
+        (version, connection): (i16, Committer),
+        mut proposal: Proposal,
     ) -> CommitResponse {
         let (id, epoch) = (request.member_id.as_str(), request.member_epoch);
         let admitted = match &mut self.members {
@@ -200,10 +207,48 @@ impl Group {
                 group.admit_commit((id, epoch), version, partitions)
             }
         };
-        match admitted {
-            Ok(()) => self.commits.accept(turn, proposal),
-            Err(error) => proposal.refuse(error),
+        if let Err(error) = admitted {
+            return proposal.refuse(error);
         }
+        let steps = std::mem::take(&mut proposal.steps);
+        let response = self.commits.accept(turn, proposal);
+        if response.topics.iter().flat_map(|it| &it.partitions).all(|it| !it.error.is_error()) {
+            let committer = if epoch < 0 { connection } else { Committer::member(id) };
+            self.pace.note(turn.scene.now, (committer, epoch), &steps, turn.scene.room.for_a_group);
+        }
+        response
+    }
+
+    pub fn take_effort(&mut self, scene: Scene<'_>, at_least: Duration) -> Effort {
+        let members: FxHashSet<_> = match &self.members {
+            Members::Classic(group) => {
+                group.members.keys().map(|id| Committer::member(id)).collect()
+            }
+            Members::Consumer(group) => group.ids().map(Committer::member).collect(),
+        };
+        let exists = |id: PartitionId| scene.catalog.topic_by_id(id.topic).is_some();
+        self.pace.take((scene.now, at_least), &members, exists)
+    }
+
+    /// How many consumers have a partition of each topic.
+    pub fn owners(&self, catalog: &Snapshot) -> BTreeMap<Arc<str>, usize> {
+        let by_id = |(owner, id)| Some((owner, catalog.topic_by_id(id)?.name.clone()));
+        let pairs: BTreeSet<(Committer, Arc<str>)> = match &self.members {
+            members if members.count() == 0 => self.pace.standalone().filter_map(by_id).collect(),
+            Members::Classic(group) => {
+                let by_name = |(id, name): (_, String)| {
+                    Some((Committer::member(id), catalog.topic(&name)?.name.clone()))
+                };
+                group.assigned_topics().filter_map(by_name).collect()
+            }
+            Members::Consumer(group) => {
+                let held = group.held_topics().map(|(id, topic)| (Committer::member(id), topic));
+                held.filter_map(by_id).collect()
+            }
+        };
+        let mut owners = BTreeMap::new();
+        pairs.into_iter().for_each(|(_, topic)| *owners.entry(topic).or_default() += 1);
+        owners
     }
 
     pub fn fetch(&self, query: CommitsQuery) -> Result<Vec<CommittedTopic>, ErrorCode> {

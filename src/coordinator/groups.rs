@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -11,7 +12,8 @@ use super::consumer::Heartbeat;
 use super::group::{Group, Members, Report};
 use super::limits::GROUP_BYTES;
 use super::turn::Turn;
-use super::{Join, Outbox, Reply, Room, Scene};
+use super::{Committer, Effort, Join, Outbox, Reply, Room, Scene};
+use crate::catalog::Snapshot;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::classic_group::*;
 use crate::protocol::messages::commits::*;
@@ -52,6 +54,7 @@ impl Entry {
             + self.name.len()
             + self.members_bytes
             + self.group.commits.footprint(&self.name)
+            + self.group.pace.footprint()
     }
 }
 
@@ -128,11 +131,13 @@ impl Groups {
             .unwrap_or_else(Into::into)
     }
 
+    /// `connection` stands for a consumer that is no member.
     pub fn commit(
         &mut self,
         scene: Scene<'_>,
         mut request: CommitRequest,
         version: i16,
+        connection: Committer,
     ) -> CommitResponse {
         let proposal =
             Proposal::new(scene, std::mem::take(&mut request.topics), request.retention_ms);
@@ -143,7 +148,7 @@ impl Groups {
             });
         }
         self.visit(scene, &request.group, |group, turn| {
-            group.commit(turn, &request, version, proposal)
+            group.commit(turn, &request, (version, connection), proposal)
         })
     }
 
@@ -200,13 +205,30 @@ impl Groups {
         }
     }
 
-    pub fn reports(&self) -> impl Iterator<Item = Report> {
-        self.entries.values().map(|entry| {
+    /// They count each topic's owners only if they are given the catalog.
+    pub fn reports(&self, catalog: Option<&Snapshot>) -> impl Iterator<Item = Report> {
+        self.entries.values().map(move |entry| {
             let Entry { name, group, rebalances, .. } = &**entry;
             let offsets = group.commits.offsets().map(|(topic, at, it)| (topic.clone(), at, it));
             let (members, offsets) = (group.members.count(), offsets.collect());
-            Report { group: name.clone(), members, rebalances: *rebalances, offsets }
+            let owners = catalog.map(|it| group.owners(it)).unwrap_or_default();
+            Report { group: name.clone(), members, rebalances: *rebalances, offsets, owners }
         })
+    }
+
+    /// What each group has done since the last call. A shorter stretch is left to grow.
+    pub fn take_efforts(
+        &mut self,
+        scene: Scene<'_>,
+        at_least: Duration,
+    ) -> Vec<(Arc<str>, Effort)> {
+        let efforts = self.entries.values_mut().map(|entry| {
+            let had = entry.footprint();
+            let effort = entry.group.take_effort(scene, at_least);
+            self.bytes -= had - entry.footprint();
+            (entry.name.clone(), effort)
+        });
+        efforts.collect()
     }
 
     /// Adds a group that was stored, whatever the limits are now.

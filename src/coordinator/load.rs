@@ -67,7 +67,7 @@ impl Loader {
                     (None, Some(value)) => Members::Classic(ClassicGroup::restore(turn, value)),
                     (None, None) => Members::default(),
                 };
-                Group { members, commits }
+                Group { members, commits, ..Group::default() }
             });
         }
         groups

@@ -14,6 +14,7 @@ mod limits;
 mod load;
 mod member;
 mod outbox;
+mod pace;
 mod turn;
 
 #[cfg(test)]
@@ -26,4 +27,5 @@ pub use limits::Room;
 pub use load::Loader;
 pub use member::{Client, Join, join_refusal, sync_refusal};
 pub use outbox::{Outbox, Reply};
+pub use pace::{Committer, Effort, Stretch};
 pub use turn::Scene;

@@ -3,7 +3,9 @@
 use super::lag::{GroupLag, PartitionLag, Survey};
 use super::page::Kind::{Counter, Gauge};
 use super::page::{Family, Label, Page, Value};
+use super::planner;
 use crate::config::{ExporterNames, MetricsConfig};
+use crate::observer::Findings;
 
 /// Clients choose how many offsets there are, and how long their groups' names. Series stop here.
 const MAX_BYTES: usize = 128 << 20;
@@ -18,6 +20,7 @@ mod families {
     const LAG: &str = "Records from the committed offset to the high watermark.";
     pub const SILENT: Family = Family("sapwood_coordinators_unavailable", Gauge, "Coordinators whose groups are missing from this page.");
     pub const MEMBERS: Family = Family("kafka_consumergroup_members", Gauge, "Members of the group.");
+    pub const CAPACITY: Family = Family("sapwood_consumergroup_member_capacity_bytes_per_second", Gauge, "What the median member has processed under backlog.");
     pub const REBALANCES: Family = Family("sapwood_consumergroup_rebalances_total", Counter, "Assignments that have been made.");
 
     pub const OURS: [Column; 2] = [
@@ -35,14 +38,25 @@ mod families {
 }
 use families::*;
 
-pub fn add_to(page: &mut Page, Survey { groups, silent }: &Survey, config: MetricsConfig) {
-    page.add(SILENT, &[], *silent);
+pub fn add_to(page: &mut Page, survey: &Survey, findings: &Findings, config: MetricsConfig) {
+    page.add(SILENT, &[], survey.silent);
     let limit = page.size() + MAX_BYTES;
     let mut add = |family, labels: &[Label<'_>], value| {
         page.add(family, labels, value);
         (page.size() < limit).then_some(())
     };
-    if add_all(&mut add, groups, config).is_none() {
+    let mut measured = planner::readers(survey, findings)
+        .filter_map(|(topic, it)| Some((it.group, topic, it.capacity.ok()?.bytes_per_second)));
+    let added = add_all(&mut add, &survey.groups, config).and_then(|()| {
+        measured.try_for_each(|(group, topic, rate)| {
+            add(
+                CAPACITY,
+                &[("consumergroup", group.into()), ("topic", topic.into())],
+                rate.round().into(),
+            )
+        })
+    });
+    if added.is_none() {
         tracing::warn!(
             "the groups' metrics pass {MAX_BYTES} bytes, and the rest are left out; delete unused \
              groups, or set sapwood.metrics.detail=topic"
@@ -70,12 +84,11 @@ fn add_all(
     for ((family, value), per_partition) in columns.chain(exporters.filter(|_| has_exporters)) {
         for (name, group) in named() {
             for lags in group.partitions.chunk_by(|a, b| !per_partition && a.topic == b.topic) {
-                let (Some(value), PartitionLag { topic, index, .. }) = (value(lags), &lags[0])
-                else {
+                let (Some(value), PartitionLag { topic, id, .. }) = (value(lags), &lags[0]) else {
                     continue;
                 };
                 let labels =
-                    [name, ("topic", (**topic).into()), ("partition", (*index as u64).into())];
+                    [name, ("topic", (**topic).into()), ("partition", (id.index as u64).into())];
                 add(family, &labels[..if per_partition { 3 } else { 2 }], value)?;
             }
         }

@@ -1,10 +1,12 @@
-//! The HTTP routes: `/metrics`, `/healthz` and `/readyz`.
+//! The HTTP routes: `/metrics`, `/advice`, `/healthz` and `/readyz`.
 
+mod advice;
 mod broker;
 mod groups;
 mod lag;
 mod page;
 mod partitions;
+mod planner;
 mod requests;
 mod scrape;
 mod visitors;
@@ -19,6 +21,7 @@ use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{
     ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue, VARY,
+    X_CONTENT_TYPE_OPTIONS,
 };
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -28,6 +31,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{Mutex, watch};
 use tokio::task::spawn_local;
 
+use self::advice::Question;
 pub use self::scrape::Sources;
 use self::visitors::{Unsent, Visitors};
 
@@ -37,12 +41,17 @@ const HEADER_PATIENCE: Duration = Duration::from_secs(5);
 const CONNECTION_PATIENCE: Duration = Duration::from_secs(60);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
+const JSON: &str = "application/json";
 const EXPOSITION: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+type Answer = Response<Full<Bytes>>;
+/// A status, and a line of text.
+type Refusal = (StatusCode, String);
 
 struct Routes {
     /// `None` until recovery is done, and again during shutdown.
     sources: watch::Receiver<Option<Sources>>,
-    scraping: Arc<Mutex<()>>,
+    making: Arc<Mutex<()>>,
     visitors: Visitors,
 }
 
@@ -50,8 +59,7 @@ pub fn serve(
     listeners: impl Iterator<Item = TcpListener>,
     sources: watch::Receiver<Option<Sources>>,
 ) {
-    let routes =
-        Rc::new(Routes { sources, scraping: Arc::default(), visitors: Visitors::default() });
+    let routes = Rc::new(Routes { sources, making: Arc::default(), visitors: Visitors::default() });
     listeners.for_each(|listener| drop(spawn_local(accept(listener, routes.clone()))));
 }
 
@@ -77,35 +85,55 @@ impl Routes {
         &self,
         request: Request<Incoming>,
         unsent: &Unsent,
-    ) -> Result<Response<Full<Bytes>>, Infallible> {
-        Ok(match request.uri().path() {
+    ) -> Result<Answer, Infallible> {
+        let answer = match request.uri().path() {
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
-                plain(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served\n")
+                Err((StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served".into()))
             }
-            "/healthz" => plain(StatusCode::OK, "ok\n"),
-            "/readyz" if self.sources.borrow().is_some() => plain(StatusCode::OK, "ready\n"),
-            "/readyz" => not_ready(),
+            "/healthz" => Ok(plain(StatusCode::OK, "ok")),
+            "/readyz" if self.sources.borrow().is_some() => Ok(plain(StatusCode::OK, "ready")),
+            "/readyz" => Err(not_ready()),
             "/metrics" => self.metrics(accepts_gzip(request.headers()), unsent).await,
-            _ => plain(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n"),
-        })
+            "/advice" => self.advice(request.uri().query().unwrap_or_default(), unsent).await,
+            _ => Err((StatusCode::NOT_FOUND, "try /metrics, /advice, /healthz or /readyz".into())),
+        };
+        Ok(answer.unwrap_or_else(|(status, why)| plain(status, &why)))
     }
 
-    async fn metrics(&self, gzip: bool, unsent: &Unsent) -> Response<Full<Bytes>> {
-        let alone = self.scraping.clone().lock_owned().await;
-        let Some(sources) = self.sources.borrow().clone() else { return not_ready() };
-        // It keeps its turn to the end, even if its client goes away.
-        let scraping = spawn_local(async move { (sources.scrape(gzip).await, alone).0 });
-        let Ok(Ok(page)) = scraping.await else {
-            return plain(StatusCode::INTERNAL_SERVER_ERROR, "the page could not be made\n");
-        };
-        self.visitors.make_room(page.len());
-        unsent.set(page.len());
-        let mut response = response(StatusCode::OK, EXPOSITION, page.into());
+    async fn metrics(&self, gzip: bool, unsent: &Unsent) -> Result<Answer, Refusal> {
+        let page =
+            self.make(unsent, async move |it| it.scrape(gzip).await.map_err(not_made)).await?;
+        let mut response = response(StatusCode::OK, EXPOSITION, page);
         response.headers_mut().insert(VARY, ACCEPT_ENCODING.into());
         if gzip {
             response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
-        response
+        Ok(response)
+    }
+
+    async fn advice(&self, query: &str, unsent: &Unsent) -> Result<Answer, Refusal> {
+        let question = Question::parse(query)?;
+        Ok(response(
+            StatusCode::OK,
+            JSON,
+            self.make(unsent, async |it| it.advise(question).await).await?,
+        ))
+    }
+
+    /// One page at a time.
+    async fn make(
+        &self,
+        unsent: &Unsent,
+        make: impl AsyncFnOnce(Sources) -> Result<Vec<u8>, Refusal> + 'static,
+    ) -> Result<Bytes, Refusal> {
+        let alone = self.making.clone().lock_owned().await;
+        let sources = self.sources.borrow().clone().ok_or_else(not_ready)?;
+        // It keeps its turn to the end, even if its client goes away.
+        let making = spawn_local(async move { (make(sources).await, alone).0 });
+        let page = making.await.map_err(not_made)??;
+        self.visitors.make_room(page.len());
+        unsent.set(page.len());
+        Ok(page.into())
     }
 }
 
@@ -118,15 +146,22 @@ fn accepts_gzip(headers: &HeaderMap) -> bool {
     })
 }
 
-fn not_ready() -> Response<Full<Bytes>> {
-    plain(StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n")
+fn not_ready() -> Refusal {
+    (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping".into())
 }
 
-fn plain(status: StatusCode, text: &'static str) -> Response<Full<Bytes>> {
-    response(status, PLAIN_TEXT, text.into())
+fn not_made(cause: impl std::fmt::Display) -> Refusal {
+    (StatusCode::INTERNAL_SERVER_ERROR, format!("the page could not be made: {cause}"))
 }
 
-fn response(status: StatusCode, content_type: &'static str, body: Bytes) -> Response<Full<Bytes>> {
+fn plain(status: StatusCode, line: &str) -> Answer {
+    let mut response = response(status, PLAIN_TEXT, format!("{line}\n").into());
+    // It may quote the request, which no browser is to take for HTML.
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+fn response(status: StatusCode, content_type: &'static str, body: Bytes) -> Answer {
     let mut response = Response::new(Full::new(body));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));

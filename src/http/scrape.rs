@@ -3,25 +3,24 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use prometheus::TextEncoder;
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
+use super::lag::{self, Detail};
 use super::page::Page;
-use super::{broker, groups, lag, partitions, requests};
+use super::{broker, groups, partitions, planner, requests};
 use crate::catalog::Snapshot;
 use crate::config::{Endpoint, MetricsConfig};
 use crate::disk::Space;
 use crate::memory::Memory;
 use crate::metrics::{DiskStats, ShardStats};
+use crate::observer::Findings;
 use crate::shard::Inboxes;
 
-/// What a stuck disk or shard has not told by then is left out, and the page is still sent.
-pub const PATIENCE: Duration = Duration::from_secs(2);
 /// It shares a CPU with a shard, and gets a tenth of it while both want all.
 const NICENESS: i32 = 10;
 
@@ -39,19 +38,19 @@ pub struct Sources {
     pub data_dir: PathBuf,
     /// Of the catalog's files.
     pub control_disk: Arc<DiskStats>,
+    pub findings: watch::Receiver<Option<Arc<Findings>>>,
 }
 
 impl Sources {
+    /// What a stuck disk or shard has not told in time is left out, and the page is still made.
     pub async fn scrape(self, gzip: bool) -> io::Result<Vec<u8>> {
-        let (survey, space) = tokio::join!(
-            lag::survey(&self.inboxes, &self.catalog),
-            timeout(PATIENCE, Space::of(self.data_dir.clone()))
+        let (survey, space, findings) = tokio::join!(
+            lag::survey(&self.inboxes, &self.catalog, Detail::Metrics),
+            timeout(Inboxes::PATIENCE, Space::of(self.data_dir.clone())),
+            self.findings()
         );
-        let space = space.ok().and_then(Result::ok);
-        let (made, page) = oneshot::channel();
-        // A thread of its own, since one that has lowered its priority cannot raise it again.
-        std::thread::Builder::new().name("scrape".into()).spawn(move || {
-            let _ = rustix::process::nice(NICENESS);
+        let (space, findings) = (space.ok().and_then(Result::ok), findings.unwrap_or_default());
+        let making = in_the_background(move || {
             let mut page = Page::new(gzip);
             broker::add_to(&mut page, &self, space);
             requests::add_to(&mut page, &self);
@@ -59,13 +58,32 @@ impl Sources {
                 TextEncoder::new().encode_to_string(&ProcessCollector::for_self().collect());
             page.add_text(&process.unwrap_or_default());
             partitions::add_to(&mut page, &self.catalog, self.config);
-            groups::add_to(&mut page, &survey, self.config);
-            let _ = made.send(page.finish());
-        })?;
-        page.await.map_err(io::Error::other)
+            planner::add_to(&mut page, &self.catalog, &survey, &findings);
+            groups::add_to(&mut page, &survey, &findings, self.config);
+            page.finish()
+        });
+        making.await
+    }
+
+    /// Just after start-up, they may take a moment to be read.
+    pub(super) async fn findings(&self) -> Option<Arc<Findings>> {
+        let mut findings = self.findings.clone();
+        timeout(Inboxes::PATIENCE, findings.wait_for(Option::is_some)).await.ok()?.ok()?.clone()
     }
 
     pub fn stats(&self) -> impl Iterator<Item = &ShardStats> + Clone {
         self.shards.iter().map(|(stats, _)| &**stats)
     }
+}
+
+/// On a thread of its own, since one that has lowered its priority cannot raise it again.
+pub async fn in_the_background(
+    make: impl FnOnce() -> Vec<u8> + Send + 'static,
+) -> io::Result<Vec<u8>> {
+    let (made, page) = oneshot::channel();
+    std::thread::Builder::new().name("scrape".into()).spawn(move || {
+        let _ = rustix::process::nice(NICENESS);
+        let _ = made.send(make());
+    })?;
+    page.await.map_err(io::Error::other)
 }

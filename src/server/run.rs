@@ -1,5 +1,5 @@
-//! The control thread: it starts the shards, accepts connections, writes the catalog and serves
-//! HTTP. No record passes through it.
+//! The control thread: it starts the shards, accepts connections, writes the catalog, observes
+//! traffic for the planner and serves HTTP. No record passes through it.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use crate::catalog;
 use crate::config::BrokerConfig;
 use crate::http::{self, Sources};
 use crate::metrics::units::Many;
+use crate::observer;
 use crate::shard::{Fleet, Plan};
 use crate::storage::layout::{self, Run};
 
@@ -77,6 +78,10 @@ pub async fn run(
     let fleet = Fleet::start(plan, volume, &mut rng).await?;
 
     let (clients, advertise) = (sockets[0].0.address, &sockets[0].1);
+    let (catalogs, observed_catalog) = watch::channel(snapshot.clone());
+    let (found, findings) = watch::channel(None);
+    let observed = (volume.clone(), fleet.inboxes.clone());
+    let observing = observer::run(config.planner, observed, observed_catalog, found);
     sources.send_replace(Some(Sources {
         config: config.metrics,
         catalog: snapshot,
@@ -88,9 +93,11 @@ pub async fn run(
         direct_io: *direct_io,
         data_dir: path.clone(),
         control_disk: data_dir.stats.clone(),
+        findings,
     }));
     let writing = writer.run(async |catalog: Arc<catalog::Snapshot>| {
         sources.send_modify(|it| it.iter_mut().for_each(|it| it.catalog = catalog.clone()));
+        catalogs.send_replace(catalog.clone());
         fleet.publish(catalog).await
     });
     let trash_volume = volume.clone();
@@ -118,6 +125,7 @@ pub async fn run(
     tokio::select! {
         () = serving => {}
         () = writing => {}
+        () = observing => {}
     }
     Ok(fleet.close().await?)
 }

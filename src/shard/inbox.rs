@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 
 use super::Shard;
-use crate::coordinator::Groups;
+use crate::coordinator::{Groups, Scene};
 
 const INBOX_JOBS: usize = 1024;
 
@@ -56,7 +56,7 @@ impl Inboxes {
     pub async fn ask_coordinators<T: Send + 'static>(
         &self,
         shard: usize,
-        ask: fn(&Groups) -> T,
+        ask: impl Fn(&mut Groups, Scene<'_>) -> T + Copy + Send + 'static,
     ) -> Option<Vec<oneshot::Receiver<T>>> {
         self.ask(shard, async move |shard| shard.coordinators.ask_all(ask)).await
     }

@@ -4,6 +4,7 @@
 mod fleet;
 mod groups;
 mod inbox;
+mod survey;
 mod thread;
 
 use std::cell::RefCell;

@@ -14,6 +14,7 @@ use crate::format::names;
 
 pub const STATE_DIR: &str = ".sapwood";
 pub const CATALOG: &str = ".sapwood/catalog";
+pub const HISTORY: &str = ".sapwood/history";
 pub(super) const JOURNAL_DIR: &str = ".sapwood/journal";
 pub(super) const ASIDE_DIR: &str = ".sapwood/aside";
 pub(super) const TRASH_DIR: &str = ".sapwood/trash";

@@ -1,5 +1,5 @@
-//! A small file of checksummed records that fold into a state. The catalog and the checkpoints
-//! are kept in these. Integers are little-endian.
+//! A small file of checksummed records that fold into a state. The catalog, the checkpoints and
+//! the planner's history are kept in these. Integers are little-endian.
 //!
 //! ```text
 //! header, twice  magic "sapwood" 0x01, committed length u64, CRC-32 of those

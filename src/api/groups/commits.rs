@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::desk::{Desk, ask_each};
 use crate::api::Context;
+use crate::coordinator::Committer;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::commits::*;
 use crate::protocol::messages::partitions::TopicPartitions;
@@ -21,8 +22,9 @@ pub async fn commit(
         partitions: topic.partitions.iter().map(|it| it.index).collect(),
     });
     let named: Vec<_> = named.collect();
-    let desk = Desk::of(cx, &request.group);
-    let pending = desk.ask(move |groups, scene| groups.commit(scene, request, version)).await;
+    let (desk, connection) = (Desk::of(cx, &request.group), Committer(cx.id));
+    let pending =
+        desk.ask(move |groups, scene| groups.commit(scene, request, version, connection)).await;
     async move {
         pending.answer().await.unwrap_or_else(|error| {
             let topics =

@@ -34,7 +34,8 @@ pub async fn list(cx: Rc<Context>, request: ListGroupsRequest) -> ListGroupsResp
 async fn all_groups(inboxes: &Inboxes) -> Option<Vec<ListedGroup>> {
     let mut groups = Vec::new();
     for shard in 0..inboxes.count() {
-        for answer in inboxes.ask_coordinators(shard, |it| it.list().collect::<Vec<_>>()).await? {
+        for answer in inboxes.ask_coordinators(shard, |it, _| it.list().collect::<Vec<_>>()).await?
+        {
             groups.extend(answer.await.ok()?);
         }
     }

@@ -114,6 +114,11 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
     out.write_all(text.as_ref()).and_then(|()| out.flush()).map_err(Failure::stdout)
 }
 
+/// For results that nest.
+pub fn print_json(value: &serde_json::Value) -> Result<(), Failure> {
+    print(format!("{value}\n"))
+}
+
 /// A remark on stderr, beside the results.
 pub fn note(text: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "note: {text}");

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::metrics::units::{Bytes, Seconds};
+use crate::planner::figures::Figure;
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(untagged)]
@@ -15,6 +16,10 @@ pub enum Quantity {
     Rate(f64),
     /// From 0 to 1.
     Ratio(f64),
+    /// Likewise, and not shown as a percentage.
+    Fraction(f64),
+    /// Its column gives the unit.
+    Figure(f64),
 }
 
 impl fmt::Display for Quantity {
@@ -25,6 +30,8 @@ impl fmt::Display for Quantity {
             Self::Rate(rate) if rate > 0.0 && rate < 10.0 => write!(f, "{rate:.1}"),
             Self::Rate(rate) => write!(f, "{rate:.0}"),
             Self::Ratio(ratio) => write!(f, "{:.0}%", ratio * 100.0),
+            Self::Fraction(fraction) => write!(f, "{fraction:.2}"),
+            Self::Figure(figure) => Figure(figure).fmt(f),
         }
     }
 }

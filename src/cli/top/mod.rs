@@ -24,7 +24,7 @@ const SHORTEST_INTERVAL_MS: i64 = 100;
 #[derive(clap::Args)]
 pub struct Top {
     /// The broker's metrics listener
-    #[arg(long, value_name = "http://HOST:PORT", default_value = "http://127.0.0.1:9308")]
+    #[arg(long, value_name = "http://HOST:PORT", default_value = Url::DEFAULT)]
     url: Url,
     /// The time that rates are taken over
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = interval)]
@@ -52,7 +52,7 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 
 impl Top {
     pub async fn run(self) -> Result<(), Failure> {
-        let first = self.read().await.map_err(with_remedy)?;
+        let first = self.read().await?;
         if let Some(topic) = self.topic.as_ref().filter(|_| first.partitions.is_empty()) {
             return Err(Failure::new(format!(
                 "there is no topic {topic:?}; see sapwood topic list"
@@ -63,7 +63,7 @@ impl Top {
             return screen::show(&self, first).await;
         }
         tokio::time::sleep(self.interval).await;
-        let mut activity = Activity::between(&first, &self.read().await.map_err(with_remedy)?);
+        let mut activity = Activity::between(&first, &self.read().await?);
         activity.sort(self.sort);
         let layout = Layout::unbounded(self.rows.unwrap_or(usize::MAX));
         self.format.print(|report| tables::fill(report, &activity, layout))
@@ -71,16 +71,6 @@ impl Top {
 
     async fn read(&self) -> Result<Reading, HttpError> {
         let page = self.url.get("/metrics").await?;
-        let foreign = || HttpError::Failed(self.url.to_string(), "it is not sapwood".into());
-        Reading::of(&page, self.topic.as_deref()).ok_or_else(foreign)
+        Reading::of(&page, self.topic.as_deref()).ok_or_else(|| HttpError::foreign(&self.url))
     }
-}
-
-fn with_remedy(error: HttpError) -> Failure {
-    Failure::new(match error {
-        HttpError::NotReady(_) => format!("{error}; try again"),
-        HttpError::Failed(..) => {
-            format!("{error}. Give --url the broker's --metrics-listen address")
-        }
-    })
 }

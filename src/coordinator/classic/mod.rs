@@ -173,6 +173,18 @@ impl ClassicGroup {
         Some(topics)
     }
 
+    /// Each member's id, with each topic of which it has a partition.
+    pub fn assigned_topics(&self) -> impl Iterator<Item = (&str, String)> {
+        let members = self.members.iter().filter(|_| self.protocol_type == CONSUMER_PROTOCOL);
+        members.flat_map(|(id, member)| {
+            let topics = Assignment::decode(&member.assignment).unwrap_or_default().topics;
+            topics
+                .into_iter()
+                .filter(|it| !it.partitions.is_empty())
+                .map(|it| (id.as_str(), it.name))
+        })
+    }
+
     pub fn subscription(&self, member: &Member) -> Option<Subscription> {
         let protocol = member.protocol(self.protocol.as_deref()).or(member.protocols.first())?;
         let is_known = self.protocol_type == CONSUMER_PROTOCOL;

@@ -80,6 +80,16 @@ impl ConsumerGroup {
         self.members.len()
     }
 
+    pub fn ids(&self) -> impl Iterator<Item = &str> {
+        self.members.keys().map(String::as_str)
+    }
+
+    /// Each member's id, with the topic of each partition that it holds.
+    pub fn held_topics(&self) -> impl Iterator<Item = (&str, Uuid)> {
+        let members = self.members.iter();
+        members.flat_map(|(id, it)| it.progress.held().map(|(topic, _)| (id.as_str(), topic)))
+    }
+
     pub fn footprint(&self, group: &str) -> usize {
         let profiles = self.members.iter().map(|(id, it)| member_bytes(group, id, &it.profile));
         let held: usize = self.members.values().map(|it| it.progress.held_count()).sum();

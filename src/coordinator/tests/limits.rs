@@ -60,7 +60,7 @@ fn when_memory_is_full_members_still_grow_and_offsets_still_move() {
     let mut request = commit_of("0", "t", 0, 2);
     let metadata = Some("m".repeat(4096));
     request.topics[0].partitions.push(PartitionCommit { index: 1, metadata, ..Default::default() });
-    let response = rig.run(|groups, scene| groups.commit(scene, request, 9));
+    let response = rig.run(|groups, scene| groups.commit(scene, request, 9, Committer(0)));
     let errors: Vec<_> = response.topics[0].partitions.iter().map(|it| it.error).collect();
     assert_eq!(errors, [ErrorCode::NONE, ErrorCode::INVALID_COMMIT_OFFSET_SIZE]);
     assert_eq!(rig.committed("0"), [("t".into(), 0, 2)]);
@@ -156,7 +156,7 @@ fn a_large_commit_is_stored_whole_or_not_at_all() {
     let commit =
         |index| PartitionCommit { index, metadata: metadata.clone(), ..Default::default() };
     request.topics[0].partitions = (0..200).map(commit).collect();
-    rig.start(|groups, scene| groups.commit(scene, request, 9));
+    rig.start(|groups, scene| groups.commit(scene, request, 9, Committer(0)));
     rig.store_round(false);
     rig.restart();
     assert_eq!(rig.committed("g").len(), 200);

@@ -114,7 +114,7 @@ impl Rig {
     }
 
     pub fn commit(&mut self, request: CommitRequest) -> ErrorCode {
-        let response = self.run(|groups, scene| groups.commit(scene, request, 9));
+        let response = self.run(|groups, scene| groups.commit(scene, request, 9, Committer(0)));
         response.topics[0].partitions[0].error
     }
 

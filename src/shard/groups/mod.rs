@@ -58,11 +58,17 @@ impl Coordinators {
     }
 
     /// Asks each of them. An answer is sent once what it tells of is durable.
-    pub fn ask_all<T: 'static>(&self, ask: fn(&Groups) -> T) -> Vec<oneshot::Receiver<T>> {
+    pub fn ask_all<T: 'static>(
+        &self,
+        ask: impl Fn(&mut Groups, Scene<'_>) -> T + Copy + 'static,
+    ) -> Vec<oneshot::Receiver<T>> {
         let queues = self.queues.borrow();
         let answers = queues.keys().map(|&partition| {
             let (reply, answer) = oneshot::channel();
-            self.post(partition, move |groups, _| groups.outbox.reply(reply, ask(groups)));
+            self.post(partition, move |groups, scene| {
+                let answer = ask(groups, scene);
+                groups.outbox.reply(reply, answer);
+            });
             answer
         });
         answers.collect()
@@ -78,7 +84,7 @@ impl Coordinators {
 
     /// Has each of them look at the catalog.
     pub(super) fn wake(&self) {
-        self.ask_all(|_| ());
+        self.ask_all(|_, _| ());
     }
 }
 

@@ -8,6 +8,7 @@ mod segment;
 mod tail;
 mod timeline;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -70,6 +71,20 @@ impl Log {
 
     pub fn size_bytes(&self) -> u64 {
         self.segments().map(|segment| u64::from(segment.size)).sum()
+    }
+
+    /// Taking a segment's records to be all of one size. Those that retention has removed are taken
+    /// to have been like the first that are left.
+    pub fn bytes_in(&self, offsets: Range<Offset>) -> u64 {
+        let first = self.closed.partition_point(|segment| segment.next <= offsets.start);
+        let segments = self.closed[first..].iter().chain([&self.active.segment]);
+        let mut from = offsets.start;
+        let parts = segments.map_while(|Segment { base, next, size, .. }| {
+            let to = offsets.end.min(*next);
+            let records = u64::try_from(to - std::mem::replace(&mut from, *next)).ok()?;
+            Some(records.saturating_mul((*size).into()) / (*next - *base).max(1) as u64)
+        });
+        parts.sum()
     }
 
     pub fn segments(&self) -> impl Iterator<Item = &Segment> {

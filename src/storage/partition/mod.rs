@@ -5,6 +5,7 @@ mod health;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -174,6 +175,11 @@ impl Partition {
         let Bounds { start, high_watermark } = self.bounds().ok()?;
         let offset = Some(offset.max(start)).filter(|offset| *offset < high_watermark)?;
         self.log.borrow().timeline.appended_at(offset)
+    }
+
+    /// About how much the batches with these offsets take. It reads nothing.
+    pub fn bytes_in(&self, offsets: Range<Offset>) -> u64 {
+        self.log.borrow().bytes_in(offsets)
     }
 
     /// Whether an append that has failed, or is not yet durable, may still become visible.

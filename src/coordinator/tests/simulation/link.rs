@@ -11,6 +11,8 @@ use futures_util::future::LocalBoxFuture;
 use tokio::sync::oneshot;
 
 use super::{GROUP, SESSION};
+use crate::coordinator::Committer;
+use crate::coordinator::Committer;
 use crate::coordinator::tests::rig::Rig;
 use crate::coordinator::{Client, Groups, Heartbeat, Join, Reply, Scene};
 use crate::protocol::ErrorCode;
@@ -116,7 +118,9 @@ fn deliver(groups: &mut Groups, scene: Scene<'_>, request: Request) -> Awaited {
             groups.consumer_heartbeat(scene, &Heartbeat { request, version: 1, client }),
         ),
         Request::Commit(request) => {
-            let error = groups.commit(scene, request.clone(), 9).topics[0].partitions[0].error;
+            let error = groups.commit(scene, request.clone(), 9, Committer(0)).topics[0].partitions
+                [0]
+            .error;
             Response::Commit((!error.is_error()).then_some(request))
         }
     };

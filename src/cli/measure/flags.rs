@@ -1,0 +1,181 @@
+//! The experiments' flags, and their limits.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::cli::Failure;
+use crate::cli::report::Format;
+use crate::config::Endpoint;
+use crate::measure::{Experiment, Parallelism, Settings};
+use crate::planner::stability::MIN_WINDOWS;
+use crate::planner::{ParseError, syntax};
+
+/// Each takes a connection, or two, and the usual limit on descriptors is 1,024.
+const MAX_PARTITIONS: u32 = 256;
+const MAX_WORKERS: u32 = 10_000;
+const MAX_WINDOWS: u32 = 10_000;
+const MAX_BYTES: u64 = 16_000_000;
+const MIN_WINDOW: Duration = Duration::from_millis(100);
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// Find what one partition sustains, on any Kafka-compatible broker
+///
+/// Each step makes a topic named sapwood-measure-<random>, and deletes it however the step ends. A
+/// step counts only if its windows' rates have a coefficient of variation of 0.15 or less.
+#[derive(clap::Subcommand)]
+pub enum Measure {
+    /// The write rate: total throughput and latency, as partitions are added
+    ///
+    /// It writes as fast as the broker acknowledges, so use one that has disk space and speed to spare.
+    Ingress {
+        #[command(flatten)]
+        common: Common,
+        /// The partition counts to step through
+        #[arg(long, value_name = "N,...", default_value = "1,2,4,8,16", value_delimiter = ',', allow_hyphen_values = true, value_parser = partitions)]
+        partitions: Vec<u32>,
+        /// The most that a step's p99 may be
+        #[arg(long, value_name = "DURATION", default_value = "100ms", allow_hyphen_values = true, value_parser = syntax::nonzero_duration)]
+        max_latency: Duration,
+    },
+    /// The rate of one consumer on one partition, as its handler gets slower
+    Egress {
+        #[command(flatten)]
+        common: Common,
+        /// The times for each record to step through
+        #[arg(long, value_name = "DURATION,...", default_value = "0ms,1ms,10ms,50ms", value_delimiter = ',', allow_hyphen_values = true, value_parser = processing_time)]
+        processing_time: Vec<Duration>,
+    },
+    /// What parallel work adds to that
+    ///
+    /// The handler only waits, so real code does no better.
+    Scaling {
+        #[command(flatten)]
+        common: Common,
+        /// The time for each record
+        #[arg(long, value_name = "DURATION", default_value = "50ms", allow_hyphen_values = true, value_parser = processing_time)]
+        processing_time: Duration,
+        /// The numbers of workers in one consumer to step through [default: 1,2,4,8]
+        #[arg(long, value_name = "N,...", value_delimiter = ',', allow_hyphen_values = true, value_parser = workers)]
+        workers: Vec<u32>,
+        /// In place of that: the numbers of consumers, with a partition each
+        #[arg(long, value_name = "N,...", value_delimiter = ',', allow_hyphen_values = true, value_parser = partitions)]
+        members: Vec<u32>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// Brokers to ask first, separated by commas; required, since this loads them
+    #[arg(long, alias = "bootstrap-server", value_name = "HOST:PORT", value_delimiter = ',')]
+    bootstrap: Vec<Endpoint>,
+    /// The size of each record's value, which is random
+    #[arg(long, value_name = "SIZE", default_value = "5kB", allow_hyphen_values = true, value_parser = bytes)]
+    record_size: usize,
+    /// The most in a batch, unless one record is more
+    #[arg(long, value_name = "SIZE", default_value = "256kB", allow_hyphen_values = true, value_parser = bytes)]
+    batch_size: usize,
+    /// The length of each window; a shorter one is reported as non-standard
+    #[arg(long, value_name = "DURATION", default_value = "60s", allow_hyphen_values = true, value_parser = window)]
+    window: Duration,
+    /// The windows that count in each step, after one to warm up
+    #[arg(long, value_name = "N", default_value = "5", allow_hyphen_values = true, value_parser = windows)]
+    windows: u32,
+    /// Also draw the steps, as HTML or, if FILE ends in .svg, as SVG
+    #[arg(long, value_name = "FILE")]
+    pub plot: Option<PathBuf>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+impl Measure {
+    pub(super) fn experiment(self) -> Result<(Experiment, Common), Failure> {
+        Ok(match self {
+            Self::Ingress { common, partitions, max_latency } => {
+                (Experiment::Ingress { partitions: rising(partitions), max_latency }, common)
+            }
+            Self::Egress { common, processing_time } => {
+                (Experiment::Egress { processing_times: rising(processing_time) }, common)
+            }
+            Self::Scaling { common, processing_time, workers, members } => {
+                let (by, counts) = match (workers.is_empty(), members.is_empty()) {
+                    (true, true) => (Parallelism::Workers, vec![2, 4, 8]),
+                    (false, true) => (Parallelism::Workers, workers),
+                    (true, false) => (Parallelism::Members, members),
+                    (false, false) => {
+                        let why = "--workers cannot be used with --members; give one, such as --workers 1,2,4,8";
+                        return Err(Failure::usage(why));
+                    }
+                };
+                let counts = rising([vec![1], counts].concat());
+                (Experiment::Scaling { processing_time, by, counts }, common)
+            }
+        })
+    }
+}
+
+impl Common {
+    pub fn settings(&self) -> Result<Settings, Failure> {
+        if self.bootstrap.is_empty() {
+            let why = "--bootstrap is missing; name the broker to load, such as --bootstrap localhost:9092";
+            return Err(Failure::usage(why));
+        }
+        Ok(Settings {
+            bootstrap: self.bootstrap.clone(),
+            record_bytes: self.record_size,
+            batch_bytes: self.batch_size,
+            window: self.window,
+            windows: self.windows,
+        })
+    }
+}
+
+fn rising<T: Ord>(mut values: Vec<T>) -> Vec<T> {
+    values.sort();
+    values.dedup();
+    values
+}
+
+fn within<T: PartialOrd>(
+    parsed: Result<T, ParseError>,
+    range: RangeInclusive<T>,
+    expected: impl Display,
+) -> Result<T, String> {
+    let value = parsed.map_err(|why| why.to_string())?;
+    range.contains(&value).then_some(value).ok_or_else(|| format!("expected {expected}"))
+}
+
+fn partitions(text: &str) -> Result<u32, String> {
+    within(
+        syntax::count(text),
+        1..=MAX_PARTITIONS,
+        format_args!("up to {MAX_PARTITIONS}, such as 1,2,4,8"),
+    )
+}
+
+fn workers(text: &str) -> Result<u32, String> {
+    within(
+        syntax::count(text),
+        1..=MAX_WORKERS,
+        format_args!("up to {MAX_WORKERS}, such as 1,2,4,8"),
+    )
+}
+
+fn windows(text: &str) -> Result<u32, String> {
+    let expected = format_args!("{MIN_WINDOWS} to {MAX_WINDOWS}, such as 10");
+    within(syntax::count(text), MIN_WINDOWS..=MAX_WINDOWS, expected)
+}
+
+fn window(text: &str) -> Result<Duration, String> {
+    within(syntax::duration(text), MIN_WINDOW..=HOUR, "100ms to 1h, such as 60s")
+}
+
+fn processing_time(text: &str) -> Result<Duration, String> {
+    within(syntax::duration(text), Duration::ZERO..=HOUR, "up to 1h, such as 50ms")
+}
+
+fn bytes(text: &str) -> Result<usize, String> {
+    let whole = syntax::size(text).map(|it| it.whole().unwrap_or(0));
+    within(whole, 1..=MAX_BYTES, "whole bytes up to 16MB, such as 5kB").map(|it| it as usize)
+}

@@ -1,0 +1,177 @@
+//! An experiment as a picture that needs nothing else to be shown.
+
+use std::error::Error;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use plotters::coord::Shift;
+use plotters::element::DashedPathElement;
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
+use super::text;
+use crate::cli::Failure;
+use crate::measure::{Experiment, Outcome, Step};
+use crate::planner::figures::Figure;
+
+const WIDTH: u32 = 720;
+const HEAD_HEIGHT: u32 = 84;
+const PANEL_HEIGHT: u32 = 320;
+const FONT: &str = "sans-serif";
+const PASSED: RGBColor = RGBColor(0, 90, 160);
+const FAILED: RGBColor = RGBColor(200, 60, 0);
+const FAINT: RGBColor = RGBColor(225, 225, 225);
+
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+type Drawn = Result<(), Box<dyn Error>>;
+
+pub struct PlotFile<'a>(&'a Path);
+
+/// One measure, against the steps.
+struct Panel {
+    axis: &'static str,
+    value: fn(&Outcome<'_>, &Step) -> Option<f64>,
+    is_logarithmic: bool,
+    /// A level to compare with, and its name.
+    line: Option<(f64, &'static str)>,
+}
+
+impl<'a> PlotFile<'a> {
+    /// So that a wrong path shows before the experiment and not after. It leaves the file as it was.
+    pub fn check(path: &'a Path) -> Result<Self, Failure> {
+        let writable = match fs::File::create_new(path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                fs::File::options().append(true).open(path).map(drop)
+            }
+            created => created.and_then(|_| fs::remove_file(path)),
+        };
+        let refuse = |cause: io::Error| {
+            Failure::usage(format!(
+                "cannot write --plot {path:?}: {cause}; expected a file such as plot.html"
+            ))
+        };
+        writable.map(|()| Self(path)).map_err(refuse)
+    }
+
+    pub fn write(self, outcome: &Outcome<'_>) -> Result<(), Failure> {
+        let (mut page, title) =
+            (String::new(), format!("sapwood measure {}", outcome.experiment.name()));
+        draw(&mut page, &title, outcome).map_err(Failure::new)?;
+        if !self.0.extension().is_some_and(|it| it.eq_ignore_ascii_case("svg")) {
+            page = format!(
+                "<!DOCTYPE html>\n<html lang=\"en\">\n<head><meta charset=\"utf-8\"/><title>{title}</title></head>\n\
+                 <body>\n{page}</body>\n</html>\n"
+            );
+        }
+        fs::write(self.0, page)
+            .map_err(|cause| Failure::new(format!("cannot write {:?}: {cause}", self.0)))
+    }
+}
+
+fn panels(experiment: &Experiment) -> (&'static str, Vec<Panel>) {
+    let panel = |axis, value, line| Panel { axis, value, is_logarithmic: false, line };
+    let throughput = |axis| panel(axis, |_, step| Some(step.spread.mean / 1e6), None);
+    match experiment {
+        Experiment::Ingress { max_latency, .. } => {
+            let limit = Some((max_latency.as_secs_f64() * 1e3, "limit"));
+            let p99 =
+                panel("p99 latency, ms", |_, step| Some(step.p99?.as_secs_f64() * 1e3), limit);
+            ("partitions", vec![throughput("total throughput, MB/s"), p99])
+        }
+        Experiment::Egress { .. } => {
+            let egress = Panel { is_logarithmic: true, ..throughput("egress, MB/s (log scale)") };
+            ("processing time per record", vec![egress])
+        }
+        Experiment::Scaling { by, .. } => (
+            by.name(),
+            vec![panel("efficiency", |it, step| it.efficiency(step), Some((1.0, "ideal")))],
+        ),
+    }
+}
+
+fn draw(svg: &mut String, title: &str, outcome: &Outcome<'_>) -> Drawn {
+    let (x_axis, panels) = panels(outcome.experiment);
+    let size = (WIDTH, HEAD_HEIGHT + PANEL_HEIGHT * panels.len() as u32);
+    let whole = SVGBackend::with_string(svg, size).into_drawing_area();
+    whole.fill(&WHITE)?;
+    let (head, body) = whole.split_vertically(HEAD_HEIGHT);
+    head.draw_text(title, &(FONT, 22).into(), (20, 14))?;
+    for (line, y) in text::conditions(outcome).iter().zip([44, 62]) {
+        head.draw_text(line, &(FONT, 14).into(), (20, y))?;
+    }
+    for (area, panel) in body.split_evenly((panels.len(), 1)).iter().zip(&panels) {
+        panel.draw(area, x_axis, outcome)?;
+    }
+    Ok(whole.present()?)
+}
+
+impl Panel {
+    /// Steps are evenly spaced, since they mostly double and one may be zero.
+    fn draw(&self, area: &Area<'_>, x_axis: &str, outcome: &Outcome<'_>) -> Drawn {
+        let height = |value: f64| if self.is_logarithmic { value.log10() } else { value };
+        let points = outcome.steps.iter().enumerate().filter_map(|(at, step)| {
+            let value = (self.value)(outcome, step).filter(|it| height(*it).is_finite())?;
+            Some((step, value, (at as f64, height(value))))
+        });
+        let heights =
+            || points.clone().map(|(.., (_, y))| y).chain(self.line.map(|(level, _)| level));
+        let (lowest, highest) = (heights().reduce(f64::min), heights().reduce(f64::max));
+        let y_range = match (self.is_logarithmic, lowest.zip(highest)) {
+            (true, Some((lowest, highest))) => (lowest - 0.1).floor()..(highest + 0.5).ceil(),
+            (false, Some((_, highest))) if highest > 0.0 => 0.0..highest * 1.25,
+            _ => 0.0..1.0,
+        };
+        let y_ticks =
+            if self.is_logarithmic { (y_range.end - y_range.start) as usize + 1 } else { 8 };
+        let x_range = -0.5..outcome.steps.len() as f64 - 0.5;
+        let mut chart = ChartBuilder::on(area);
+        chart.margin(16).x_label_area_size(44).y_label_area_size(72);
+        let mut chart = chart.build_cartesian_2d(x_range.clone(), y_range)?;
+        let x_label = |x: &f64| {
+            let step = outcome.steps.get(*x as usize).filter(|_| x.fract() == 0.0);
+            step.map(|it| text::label(outcome.experiment, it)).unwrap_or_default()
+        };
+        let y_label =
+            |y: &f64| Figure(if self.is_logarithmic { 10_f64.powf(*y) } else { *y }).to_string();
+        let mut mesh = chart.configure_mesh();
+        mesh.disable_x_mesh().max_light_lines(0).bold_line_style(FAINT).label_style((FONT, 15));
+        mesh.x_desc(x_axis).x_labels(outcome.steps.len()).x_label_formatter(&x_label);
+        mesh.y_desc(self.axis).y_labels(y_ticks).y_label_formatter(&y_label).draw()?;
+
+        let font = |colour: &'static RGBColor, anchor| {
+            (FONT, 14).into_text_style(area).color(colour).pos(Pos::new(anchor, VPos::Bottom))
+        };
+        if let Some((level, name)) = self.line {
+            let ends = [(x_range.start, level), (x_range.end, level)];
+            chart.draw_series([DashedPathElement::new(ends, 6, 4, BLACK.mix(0.5))])?;
+            chart.draw_series([
+                EmptyElement::at(ends[1]) + Text::new(name, (0, -4), font(&BLACK, HPos::Right))
+            ])?;
+        }
+        chart.draw_series(LineSeries::new(
+            points.clone().map(|it| it.2),
+            PASSED.mix(0.4).stroke_width(2),
+        ))?;
+        for (step, value, at) in points {
+            let remark = outcome.flaw(step).or(outcome.is_chosen(step).then_some("chosen"));
+            let label = format!(
+                "{}{}",
+                Figure(value),
+                remark.map(|it| format!(", {it}")).unwrap_or_default()
+            );
+            let label = |colour| {
+                EmptyElement::at(at) + Text::new(label, (0, -10), font(colour, HPos::Center))
+            };
+            match outcome.flaw(step) {
+                None => {
+                    chart.draw_series([label(&PASSED) + Circle::new((0, 0), 5, PASSED.filled())])?
+                }
+                Some(_) => chart.draw_series([
+                    label(&FAILED) + Cross::new((0, 0), 5, FAILED.stroke_width(2))
+                ])?,
+            };
+        }
+        Ok(())
+    }
+}

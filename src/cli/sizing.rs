@@ -1,0 +1,45 @@
+//! The flags that `plan` and `advise` share.
+
+use std::time::Duration;
+
+use super::Failure;
+use super::values::{Typed, typed};
+use crate::planner::Multiplier;
+use crate::planner::syntax::{self, Flow};
+
+#[derive(clap::Args)]
+pub struct Sizing {
+    /// The write rate that one partition sustains [default: 6MB/s]
+    #[arg(long, value_name = "RATE", allow_hyphen_values = true, value_parser = typed(syntax::flow))]
+    pub ingress: Option<Typed<Flow>>,
+    /// The rate at which a consumer reads and processes one partition [default: 0.1MB/s]
+    #[arg(long, value_name = "RATE", allow_hyphen_values = true, value_parser = typed(syntax::flow))]
+    pub egress: Option<Typed<Flow>>,
+    /// The consumer outage to plan for [default: 4d]
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true, value_parser = typed(syntax::duration))]
+    pub downtime: Option<Typed<Duration>>,
+    /// The time allowed to clear its backlog [default: 1d]
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true, value_parser = typed(syntax::nonzero_duration))]
+    pub catch_up: Option<Typed<Duration>>,
+    /// In place of those two: 1 + downtime / catch-up
+    #[arg(long, value_name = "N", allow_hyphen_values = true, value_parser = typed(str::parse::<Multiplier>))]
+    pub multiplier: Option<Typed<Multiplier>>,
+}
+
+impl Sizing {
+    pub fn multiplier(&self) -> Result<Multiplier, Failure> {
+        let Self { downtime, catch_up, multiplier, .. } = self;
+        let outage = [("--downtime", downtime), ("--catch-up", catch_up)];
+        match (multiplier, outage.iter().find_map(|(flag, it)| Some((flag, it.as_ref()?)))) {
+            (Some(multiplier), Some((flag, value))) => Err(Failure::usage(format!(
+                "--multiplier {multiplier} cannot be used with {flag} {value}; give either \
+                 --multiplier 5 or --downtime 4d --catch-up 1d"
+            ))),
+            (Some(multiplier), None) => Ok(multiplier.value.clone()),
+            (None, _) => {
+                let [downtime, catch_up] = outage.map(|(_, it)| it.as_ref().map(|it| it.value));
+                Ok(Multiplier::or_default(downtime, catch_up))
+            }
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Writes to one partition with several requests in flight, for measuring. It retries nothing once
+//! it is under way, since a retry would hide what is being measured.
+
+use bytes::Bytes;
+
+use super::leaders::Leaders;
+use super::producer::{ALL_REPLICAS, TIMEOUT_MS};
+use super::{ClientError, Connection};
+use crate::config::Endpoint;
+use crate::protocol::messages::produce::*;
+
+pub struct Pipeline {
+    connection: Connection,
+    topic: String,
+    index: i32,
+}
+
+impl Pipeline {
+    /// One for each partition, once its leader has taken `first`, which a new one may not at once.
+    pub async fn open_all(
+        bootstrap: Vec<Endpoint>,
+        topic: &str,
+        first: &Bytes,
+    ) -> Result<Vec<Self>, ClientError> {
+        let mut leaders = Leaders::find(bootstrap, topic.into(), false).await?;
+        let mut pipelines = Vec::new();
+        for index in 0..leaders.partition_count() {
+            let open = async |leaders: &mut Leaders| {
+                let connection = Connection::open(leaders.of(index)).await?;
+                let mut pipeline = Self { connection, topic: topic.into(), index };
+                pipeline.send(first.clone()).await?;
+                pipeline.acknowledged().await.map(|()| pipeline)
+            };
+            pipelines.push(leaders.retry(open).await?);
+        }
+        Ok(pipelines)
+    }
+
+    pub async fn send(&mut self, batch: Bytes) -> Result<(), ClientError> {
+        let partitions = vec![ProducePartition { index: self.index, records: Some(batch) }];
+        let topics = vec![ProduceTopic { name: self.topic.clone(), partitions }];
+        let request = ProduceRequest {
+            transactional_id: None,
+            acks: ALL_REPLICAS,
+            timeout_ms: TIMEOUT_MS,
+            topics,
+        };
+        self.connection.send(&request).await
+    }
+
+    /// Waits for the oldest batch in flight.
+    pub async fn acknowledged(&mut self) -> Result<(), ClientError> {
+        let response = self.connection.receive::<ProduceRequest>().await?;
+        let subject = || format!("a batch for partition {} of {:?}", self.index, self.topic);
+        let answer = response.topics.into_iter().flat_map(|topic| topic.partitions).next();
+        let answer = answer.ok_or_else(|| ClientError::Unanswered(subject()))?;
+        ClientError::check(answer.error, answer.error_message, subject)
+    }
+}

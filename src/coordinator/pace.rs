@@ -1,0 +1,221 @@
+//! How fast each member of a group works, for the planner.
+//!
+//! Fetches run ahead of processing, and a consumer that has caught up only shows its producers'
+//! rate. So what counts is the way from one commit to the next, and only if the member had more to
+//! do all the while: one of its partitions is still short of where it ended at the earlier commit.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::time::Duration;
+
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use tokio::time::Instant;
+
+use super::limits::ENTRY_BYTES;
+use crate::format::{Offset, Uuid};
+use crate::storage::{Bounds, PartitionId};
+
+/// A consumer outside the group never says that it has left. This is Kafka's default
+/// `max.poll.interval.ms`.
+const STANDALONE_SILENCE: Duration = Duration::from_secs(300);
+
+/// Tells a group's consumers apart. Two that collide only spoil an estimate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Committer(pub u64);
+
+impl Committer {
+    pub fn member(id: &str) -> Self {
+        Self(FxBuildHasher.hash_one(id))
+    }
+}
+
+/// One partition's part of a commit.
+pub struct Step {
+    pub partition: PartitionId,
+    pub offset: Offset,
+    pub bounds: Bounds,
+}
+
+/// What a member did between two commits, all of it under backlog.
+#[derive(Debug, PartialEq)]
+pub struct Stretch {
+    pub time: Duration,
+    pub ranges: Vec<(PartitionId, Range<Offset>)>,
+}
+
+/// What a group has done since it was last asked.
+#[derive(Debug, Default, PartialEq)]
+pub struct Effort {
+    pub has_moved: bool,
+    /// Every member has run out of backlog since its last stretch.
+    pub keeps_up: bool,
+    pub members: Vec<(Committer, Option<Stretch>)>,
+}
+
+#[derive(Default)]
+pub struct Pace {
+    tracks: FxHashMap<Committer, Track>,
+    marks: FxHashMap<PartitionId, Mark>,
+    has_moved: bool,
+}
+
+/// A member, since the rebalance that gave it this epoch.
+struct Track {
+    epoch: i32,
+    /// Marks of an earlier stretch count for nothing in this one.
+    stretch: u64,
+    /// Under backlog, in this stretch.
+    time: Duration,
+    last_commit: Instant,
+    /// How many of its marks are.
+    behind: usize,
+    has_run_dry: bool,
+}
+
+/// A partition's last commit.
+struct Mark {
+    by: (Committer, i32),
+    offset: Offset,
+    high_watermark: Offset,
+    stretch: u64,
+    /// In that stretch.
+    records: i64,
+}
+
+/// What the time since a member's last commit is good for. The worst of its partitions decides.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Interval {
+    Counted,
+    /// A partition has no earlier commit to count from.
+    Skipped,
+    /// An offset was reset.
+    Broken,
+}
+
+impl Mark {
+    fn is_behind(&self) -> bool {
+        self.offset < self.high_watermark
+    }
+}
+
+impl Track {
+    fn new(epoch: i32, now: Instant) -> Self {
+        let (stretch, time, behind, has_run_dry) = Default::default();
+        Self { epoch, stretch, time, last_commit: now, behind, has_run_dry }
+    }
+
+    fn start_anew(&mut self) -> Duration {
+        self.stretch += 1;
+        std::mem::take(&mut self.time)
+    }
+}
+
+impl Pace {
+    pub fn footprint(&self) -> usize {
+        (self.tracks.len() + self.marks.len()) * ENTRY_BYTES
+    }
+
+    /// Takes time in proportion to the commit, however many partitions the member has. Without
+    /// `has_room`, it takes on no more members or partitions.
+    pub fn note(&mut self, now: Instant, by: (Committer, i32), steps: &[Step], has_room: bool) {
+        if !has_room && !self.tracks.contains_key(&by.0) {
+            return;
+        }
+        let track = self.tracks.entry(by.0).or_insert_with(|| Track::new(by.1, now));
+        if track.epoch != by.1 {
+            *track = Track::new(by.1, now);
+        }
+
+        let (mut interval, mut has_moved, mut has_backlog) = (Interval::Counted, false, false);
+        for Step { partition, offset, bounds } in steps {
+            let mark = self.marks.get(partition);
+            self.has_moved |= mark.is_none_or(|it| it.offset != *offset);
+            let Some(mark) = mark.filter(|it| it.by == by) else {
+                interval = interval.max(Interval::Skipped);
+                continue;
+            };
+            has_moved |= *offset != mark.offset;
+            has_backlog |= *offset < mark.high_watermark;
+            track.behind = track.behind.saturating_sub(mark.is_behind().into());
+            let is_overtaken = *offset != mark.offset && mark.offset < bounds.start;
+            if *offset < mark.offset || *offset > bounds.high_watermark || is_overtaken {
+                interval = Interval::Broken;
+            }
+        }
+        // What is left of the count are the partitions that this commit does not name.
+        has_backlog |= track.behind > 0;
+
+        match interval {
+            // The work under way will show in a later commit, so its time runs on.
+            Interval::Counted if has_backlog && !has_moved => {}
+            Interval::Counted if has_backlog => {
+                track.time += now - std::mem::replace(&mut track.last_commit, now);
+            }
+            Interval::Skipped => track.last_commit = now,
+            Interval::Counted | Interval::Broken => {
+                track.start_anew();
+                (track.last_commit, track.has_run_dry) = (now, interval == Interval::Counted);
+            }
+        }
+        let is_counted = interval == Interval::Counted && has_backlog;
+        for &Step { partition, offset, bounds: Bounds { high_watermark, .. } } in steps {
+            let old = self.marks.get(&partition);
+            if old.is_none() && !has_room {
+                continue;
+            }
+            let own = old.filter(|it| it.by == by);
+            let before = own.filter(|it| it.stretch == track.stretch).map_or(0, |it| it.records);
+            let more = own.filter(|_| is_counted).map_or(0, |it| (offset - it.offset).max(0));
+            let (stretch, records) = (track.stretch, before + more);
+            let mark = Mark { by, offset, high_watermark, stretch, records };
+            track.behind += usize::from(mark.is_behind());
+            self.marks.insert(partition, mark);
+        }
+    }
+
+    /// Hands over the stretches that have lasted `at_least`, and forgets who and what is gone.
+    pub fn take(
+        &mut self,
+        (now, at_least): (Instant, Duration),
+        members: &FxHashSet<Committer>,
+        exists: impl Fn(PartitionId) -> bool,
+    ) -> Effort {
+        self.tracks.retain(|committer, track| match track.epoch {
+            ..0 => members.is_empty() && now - track.last_commit < STANDALONE_SILENCE,
+            0.. => members.contains(committer),
+        });
+        let mut ranges = FxHashMap::<Committer, (usize, Vec<_>)>::default();
+        self.marks.retain(|&partition, mark| {
+            let track = self.tracks.get(&mark.by.0).filter(|it| it.epoch == mark.by.1);
+            let Some(track) = track.filter(|_| exists(partition)) else { return false };
+            let (behind, ranges) = ranges.entry(mark.by.0).or_default();
+            *behind += usize::from(mark.is_behind());
+            if mark.stretch == track.stretch && mark.records > 0 {
+                ranges.push((partition, mark.offset + -mark.records..mark.offset));
+            }
+            true
+        });
+        self.tracks.retain(|committer, _| ranges.contains_key(committer));
+        self.tracks.shrink_to(2 * self.tracks.len());
+        self.marks.shrink_to(2 * self.marks.len());
+
+        let members = self.tracks.iter_mut().map(|(committer, track)| {
+            let (behind, ranges) = ranges.remove(committer).unwrap_or_default();
+            track.behind = behind;
+            let is_ripe = track.time >= at_least && !ranges.is_empty();
+            track.has_run_dry &= !is_ripe;
+            (*committer, is_ripe.then(|| Stretch { time: track.start_anew(), ranges }))
+        });
+        let members: Vec<_> = members.collect();
+        let keeps_up = !members.is_empty() && self.tracks.values().all(|it| it.has_run_dry);
+        Effort { has_moved: std::mem::take(&mut self.has_moved), keeps_up, members }
+    }
+
+    /// The consumers outside the group, each with the topic of every partition that it has committed.
+    pub fn standalone(&self) -> impl Iterator<Item = (Committer, Uuid)> {
+        // A tool that resets offsets commits once.
+        let is_working = |it: &Track| it.epoch < 0 && (it.stretch > 0 || !it.time.is_zero());
+        let marks = self.marks.iter().map(|(partition, mark)| (mark.by.0, partition.topic));
+        marks.filter(move |(by, _)| self.tracks.get(by).is_some_and(is_working))
+    }
+}

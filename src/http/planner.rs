@@ -1,0 +1,65 @@
+//! Puts the groups' lag beside the observer's findings, for the planner and its metrics.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::lag::{PartitionLag, Survey};
+use super::page::Kind::Gauge;
+use super::page::{Family, Page};
+use crate::catalog::{self, Snapshot};
+use crate::observer::Findings;
+use crate::planner::advice::{Assumptions, Reader, Topic};
+
+#[rustfmt::skip]
+const RECOMMENDED: Family = Family("sapwood_topic_recommended_partitions", Gauge, "Partitions that the topic's neediest group needs, by the planner's defaults.");
+
+pub fn add_to(page: &mut Page, catalog: &Snapshot, survey: &Survey, findings: &Findings) {
+    let assumed = Assumptions::default();
+    for topic in topics(catalog.topics(), survey, findings) {
+        if let Some(Ok(best)) = topic.recommend(&assumed) {
+            let labels = [("topic", topic.name.into()), ("basis", best.basis().into())];
+            page.add(RECOMMENDED, &labels, u64::from(best.plan.partitions));
+        }
+    }
+}
+
+/// These topics, each with the groups that have an offset in it.
+pub fn topics<'a>(
+    wanted: impl Iterator<Item = &'a Arc<catalog::Topic>>,
+    survey: &'a Survey,
+    findings: &Findings,
+) -> impl Iterator<Item = Topic<'a>> {
+    let mut by_topic = BTreeMap::<&str, Vec<_>>::new();
+    readers(survey, findings).for_each(|(topic, it)| by_topic.entry(topic).or_default().push(it));
+    wanted.map(move |topic| Topic {
+        name: &topic.name,
+        partitions: topic.partitions.len() as u32,
+        traffic: findings.topics.get(&topic.id).copied().unwrap_or_default(),
+        readers: by_topic.remove(&*topic.name).unwrap_or_default(),
+    })
+}
+
+/// Each group's part in each topic.
+pub fn readers<'a>(
+    survey: &'a Survey,
+    findings: &Findings,
+) -> impl Iterator<Item = (&'a str, Reader<'a>)> {
+    survey.groups.iter().flat_map(|group| {
+        let standing = findings.groups.get(&group.group).copied().unwrap_or_default();
+        group.partitions.chunk_by(|a, b| a.topic == b.topic).map(move |lags| {
+            let (topic, sum) =
+                (&*lags[0].topic, |of: fn(&PartitionLag) -> u64| lags.iter().map(of).sum());
+            let waited =
+                lags.iter().filter(|it| it.records > 0).map(|it| it.millis.unwrap_or(0)).max();
+            let reader = Reader {
+                group: &group.group,
+                members: group.owners.get(topic).copied().unwrap_or(0),
+                lag_records: sum(|it| it.records),
+                lag_bytes: sum(|it| it.bytes),
+                capacity: standing.verdict(waited.map(Duration::from_millis), group.members > 0),
+            };
+            (topic, reader)
+        })
+    })
+}

@@ -1,0 +1,100 @@
+//! Reads a backlog, with a consumer for each partition and a handler that only waits.
+
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join_all};
+use tokio::sync::{Mutex, mpsc};
+use tokio::time::{Instant, sleep_until};
+
+use super::payload::Payload;
+use super::{Meter, Settings, ingress};
+use crate::client::{ClientError, Consumer, Pipeline, Start};
+
+/// For all partitions. A consumer that reaches the end starts again, so it never runs dry.
+const MAX_BACKLOG_BYTES: f64 = 128e6;
+/// Real clients, too, fetch while the application works.
+const FETCHES_AHEAD: usize = 2;
+
+/// Records that have been fetched, and when.
+struct Delivery {
+    records: u64,
+    at: Instant,
+}
+
+struct Queue {
+    current: Delivery,
+    later: mpsc::Receiver<Delivery>,
+}
+
+pub async fn run(
+    settings: &Settings,
+    topic: &str,
+    (workers, processing_time): (u32, Duration),
+    meter: &Meter,
+) -> Result<(), ClientError> {
+    let payload = &Payload::new(settings);
+    let mut pipelines =
+        Pipeline::open_all(settings.bootstrap.clone(), topic, &payload.batch()).await?;
+    let needed = settings.step_time().div_duration_f64(processing_time) * f64::from(workers);
+    let batch_bytes = payload.batch().len() as f64;
+    let most = MAX_BACKLOG_BYTES / batch_bytes / pipelines.len() as f64;
+    let batches = (needed / payload.records as f64).min(most).ceil() as u64;
+    try_join_all(pipelines.iter_mut().map(|it| ingress::write(it, payload, batches, drop))).await?;
+
+    let mut consumers = Vec::new();
+    for (index, _closed) in (0..).zip(pipelines) {
+        let (bootstrap, topic) = (settings.bootstrap.clone(), topic.into());
+        consumers.push((index, Consumer::connect(bootstrap, topic, Start::Beginning, true).await?));
+    }
+    let consuming = consumers.into_iter().map(async |(index, consumer)| {
+        let (deliveries, later) = mpsc::channel(FETCHES_AHEAD);
+        let queue =
+            Mutex::new(Queue { current: Delivery { records: 0, at: Instant::now() }, later });
+        tokio::select! {
+            failed = fetch(consumer, index, deliveries) => failed,
+            _ = join_all((0..workers).map(|_| work(&queue, processing_time, meter))) => Ok(()),
+        }
+    });
+    meter.over(try_join_all(consuming)).await
+}
+
+async fn fetch(
+    mut consumer: Consumer,
+    index: i32,
+    deliveries: mpsc::Sender<Delivery>,
+) -> Result<(), ClientError> {
+    while let Ok(room) = deliveries.reserve().await {
+        let mut records = 0;
+        if !consumer.poll(|_, _, _| records += 1).await? {
+            consumer.choose(Some(index)).await?;
+        }
+        room.send(Delivery { records, at: Instant::now() });
+    }
+    Ok(())
+}
+
+/// A record's time runs from when the last one was due to end, so a timer that fires late does not
+/// lengthen it. Time spent waiting for the broker is not made up.
+async fn work(queue: &Mutex<Queue>, processing_time: Duration, meter: &Meter) -> Option<()> {
+    let mut due = Instant::now();
+    loop {
+        let fetched_at = queue.lock().await.take().await?;
+        due = due.max(fetched_at) + processing_time;
+        // Even a sleep that is over takes until the timer's next millisecond.
+        if due > Instant::now() {
+            sleep_until(due).await;
+        }
+        meter.count(1, None);
+    }
+}
+
+impl Queue {
+    /// Takes a record, and gives the time when it was fetched.
+    async fn take(&mut self) -> Option<Instant> {
+        while self.current.records == 0 {
+            self.current = self.later.recv().await?;
+        }
+        self.current.records -= 1;
+        Some(self.current.at)
+    }
+}

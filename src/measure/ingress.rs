@@ -1,0 +1,44 @@
+//! Writes as fast as the broker acknowledges, with a producer for each partition.
+
+use std::collections::VecDeque;
+
+use futures_util::future::try_join_all;
+use tokio::time::Instant;
+
+use super::payload::Payload;
+use super::{Meter, Settings};
+use crate::client::{ClientError, Pipeline};
+
+/// The most that an idempotent producer may have.
+const IN_FLIGHT: usize = 5;
+
+pub async fn run(settings: &Settings, topic: &str, meter: &Meter) -> Result<(), ClientError> {
+    let payload = &Payload::new(settings);
+    let mut pipelines =
+        Pipeline::open_all(settings.bootstrap.clone(), topic, &payload.batch()).await?;
+    let count = |sent: Instant| meter.count(payload.records, Some(sent.elapsed()));
+    meter
+        .over(try_join_all(pipelines.iter_mut().map(|it| write(it, payload, u64::MAX, count))))
+        .await
+}
+
+/// Tells `acknowledged` when each batch was sent.
+pub async fn write(
+    pipeline: &mut Pipeline,
+    payload: &Payload,
+    mut batches: u64,
+    acknowledged: impl Fn(Instant),
+) -> Result<(), ClientError> {
+    let mut in_flight = VecDeque::new();
+    loop {
+        while in_flight.len() < IN_FLIGHT && batches > 0 {
+            let batch = payload.batch();
+            in_flight.push_back(Instant::now());
+            pipeline.send(batch).await?;
+            batches -= 1;
+        }
+        let Some(sent) = in_flight.pop_front() else { return Ok(()) };
+        pipeline.acknowledged().await?;
+        acknowledged(sent);
+    }
+}

@@ -1,0 +1,66 @@
+//! Counts a step's records and latencies, window by window.
+
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+use tokio::time::{Instant, timeout_at};
+
+use super::Settings;
+use crate::client::ClientError;
+
+pub struct Meter {
+    window: Duration,
+    began: Cell<Option<Instant>>,
+    /// The first is the warm-up's.
+    records: RefCell<Vec<u64>>,
+    micros: RefCell<Histogram<u64>>,
+}
+
+impl Meter {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            window: settings.window,
+            began: Cell::new(None),
+            records: RefCell::new(vec![0; settings.windows as usize + 1]),
+            micros: RefCell::new(Histogram::new(3).expect("it takes up to five digits")),
+        }
+    }
+
+    /// `None` while the step is being prepared.
+    pub fn elapsed(&self) -> Option<Duration> {
+        self.began.get().map(|it| it.elapsed())
+    }
+
+    /// Runs `work`, which ends only if it fails, through all the windows.
+    pub(super) async fn over<T>(
+        &self,
+        work: impl Future<Output = Result<T, ClientError>>,
+    ) -> Result<(), ClientError> {
+        let began = Instant::now();
+        self.began.set(Some(began));
+        let end = began + self.window * self.records.borrow().len() as u32;
+        timeout_at(end, work).await.map_or(Ok(()), |failed| failed.map(drop))
+    }
+
+    /// They belong to the window in which they were done.
+    pub(super) fn count(&self, records: u64, latency: Option<Duration>) {
+        let window = self.elapsed().unwrap_or_default().div_duration_f64(self.window) as usize;
+        let mut all = self.records.borrow_mut();
+        let Some(count) = all.get_mut(window).filter(|_| window > 0) else { return };
+        *count += records;
+        if let Some(latency) = latency {
+            // It grows to fit.
+            let _ = self.micros.borrow_mut().record(latency.as_micros() as u64);
+        }
+    }
+
+    pub(super) fn records_per_second(&self) -> Vec<f64> {
+        self.records.borrow()[1..].iter().map(|it| *it as f64 / self.window.as_secs_f64()).collect()
+    }
+
+    pub(super) fn latency(&self, quantile: f64) -> Option<Duration> {
+        let micros = self.micros.borrow();
+        (!micros.is_empty()).then(|| Duration::from_micros(micros.value_at_quantile(quantile)))
+    }
+}

@@ -1,0 +1,272 @@
+//! What a group's members can process, judged from what they did while they had a backlog.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::stability::{MIN_WINDOWS, Spread};
+use crate::format::Timestamp;
+
+/// A member's latest. An outlier, such as a seek, spoils the figure for no longer than this.
+const SAMPLES_KEPT: usize = 20;
+/// Commits may be many windows apart, and one or two such intervals say nothing of their spread.
+const MIN_SAMPLES: usize = 3;
+
+/// A member's work from one commit to a later one, all of it under backlog.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sample {
+    pub time: Duration,
+    pub records: u64,
+    pub bytes: u64,
+}
+
+/// What one group did in a window.
+#[derive(Default)]
+pub struct Round {
+    /// Whether any commit moved.
+    pub has_moved: bool,
+    /// Whether every member that commits has run out of backlog.
+    pub keeps_up: bool,
+    /// Those that commit, each by a name that lasts as long as it does.
+    pub members: Vec<(u64, Option<Sample>)>,
+}
+
+/// Of one member.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Capacity {
+    pub bytes_per_second: f64,
+    pub records_per_second: f64,
+    pub cv: f64,
+    pub windows: u64,
+    #[serde(rename = "measured_at_ms")]
+    pub measured_at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    #[serde(rename = "no backlog")]
+    NoBacklog,
+    #[serde(rename = "too few windows")]
+    TooFewWindows,
+    #[serde(rename = "unstable")]
+    Unstable,
+    #[serde(rename = "stalled")]
+    Stalled,
+}
+
+/// What is known of a group after the last window.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Standing {
+    /// Backlogs are rare, so it outlasts the one in which it was measured.
+    pub capacity: Option<Capacity>,
+    unstable_at: Option<Timestamp>,
+    keeps_up: bool,
+    /// Since a commit last moved.
+    still_for: Duration,
+    /// How long that may be before it counts as a stall.
+    patience: Duration,
+}
+
+#[derive(Default)]
+pub struct Gauge {
+    pub standing: Standing,
+    samples: BTreeMap<u64, VecDeque<Sample>>,
+}
+
+impl Capacity {
+    pub fn is_older_than(&self, history: Duration, now: Timestamp) -> bool {
+        is_old(self.measured_at, history, now)
+    }
+}
+
+fn is_old(then: Timestamp, history: Duration, now: Timestamp) -> bool {
+    now.since(then) >= history.as_millis() as i64
+}
+
+impl Gauge {
+    pub fn remembering(capacity: Capacity) -> Self {
+        Self {
+            standing: Standing { capacity: Some(capacity), ..Standing::default() },
+            ..Self::default()
+        }
+    }
+
+    pub fn add(&mut self, round: Round, window: Duration, now: Timestamp) {
+        let (mut known, mut is_news) = (std::mem::take(&mut self.samples), false);
+        for (member, sample) in round.members {
+            let mut samples = known.remove(&member).unwrap_or_default();
+            samples.extend(sample.inspect(|_| is_news = true));
+            samples.drain(..samples.len().saturating_sub(SAMPLES_KEPT));
+            self.samples.extend((!samples.is_empty()).then_some((member, samples)));
+        }
+        let longest = self.samples.values().flatten().map(|it| it.time).max().unwrap_or_default();
+        self.standing = Standing {
+            keeps_up: round.keeps_up,
+            still_for: if round.has_moved {
+                Duration::ZERO
+            } else {
+                self.standing.still_for + window
+            },
+            patience: (window * MIN_WINDOWS).max(longest * 2),
+            ..self.standing
+        };
+        if is_news {
+            self.judge(window, now);
+        }
+    }
+
+    pub fn expire(&mut self, now: Timestamp, history: Duration) {
+        self.standing.capacity.take_if(|it| it.is_older_than(history, now));
+        self.standing.unstable_at.take_if(|then| is_old(*then, history, now));
+    }
+
+    /// The median of the stable members, if they are at least half of those with enough to go on.
+    fn judge(&mut self, window: Duration, now: Timestamp) {
+        let judged: Vec<_> =
+            self.samples.values().filter_map(|it| rate_of(it, window, now)).collect();
+        if judged.is_empty() {
+            return;
+        }
+        let mut stable: Vec<_> = judged.iter().flatten().copied().collect();
+        stable.sort_by(|a, b| a.bytes_per_second.total_cmp(&b.bytes_per_second));
+        let median = (2 * stable.len() >= judged.len()).then(|| stable[(stable.len() - 1) / 2]);
+        (self.standing.capacity, self.standing.unstable_at) =
+            (median, median.is_none().then_some(now));
+    }
+}
+
+/// `None` if there is too little to go on, and `Some(None)` if it is unstable.
+fn rate_of(
+    samples: &VecDeque<Sample>,
+    window: Duration,
+    now: Timestamp,
+) -> Option<Option<Capacity>> {
+    let time: Duration = samples.iter().map(|it| it.time).sum();
+    let windows = time.div_duration_f64(window).round() as u64;
+    let rate =
+        |it: &Sample| (it.bytes as f64 / it.time.as_secs_f64(), it.time.div_duration_f64(window));
+    (windows >= MIN_WINDOWS.into() && samples.len() >= MIN_SAMPLES).then(|| {
+        let spread = Spread::of(samples.iter().map(rate));
+        Some(Capacity {
+            bytes_per_second: spread.mean,
+            records_per_second: samples.iter().map(|it| it.records as f64).sum::<f64>()
+                / time.as_secs_f64(),
+            cv: spread.cv.filter(|_| spread.is_stable())?,
+            windows,
+            measured_at: now,
+        })
+    })
+}
+
+impl Standing {
+    /// For one topic, given how long its oldest uncommitted record has waited, if there is one.
+    pub fn verdict(&self, waited: Option<Duration>, has_members: bool) -> Result<Capacity, Reason> {
+        let is_stalled = !self.still_for.is_zero()
+            && waited.is_some_and(|waited| waited.min(self.still_for) >= self.patience);
+        match self.capacity {
+            // A group that has been stopped will be as fast as it was.
+            Some(capacity) if !(is_stalled && has_members) => Ok(capacity),
+            _ if is_stalled => Err(Reason::Stalled),
+            _ if self.unstable_at.is_some() => Err(Reason::Unstable),
+            _ if self.keeps_up || waited.is_none() => Err(Reason::NoBacklog),
+            _ => Err(Reason::TooFewWindows),
+        }
+    }
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NoBacklog => "no backlog",
+            Self::TooFewWindows => "too few windows",
+            Self::Unstable => "unstable",
+            Self::Stalled => "stalled",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WINDOW: Duration = Duration::from_secs(60);
+    const LONG: Option<Duration> = Some(Duration::MAX);
+
+    /// Each member's records a second, over `windows` of them.
+    fn work(gauge: &mut Gauge, rates: &[u64], windows: u32) {
+        let time = WINDOW * windows;
+        let sample = |rate| Sample {
+            time,
+            records: rate * time.as_secs(),
+            bytes: 100 * rate * time.as_secs(),
+        };
+        let members =
+            (0..).zip(rates).map(|(member, rate)| (member, Some(sample(*rate)))).collect();
+        gauge.add(Round { has_moved: true, keeps_up: false, members }, WINDOW, Timestamp(0));
+    }
+
+    fn rest(gauge: &mut Gauge, windows: u32) {
+        for _ in 0..windows {
+            gauge.add(Round { members: vec![(0, None)], ..Round::default() }, WINDOW, Timestamp(0));
+        }
+    }
+
+    fn records(gauge: &Gauge) -> Result<f64, Reason> {
+        gauge.standing.verdict(LONG, true).map(|it| it.records_per_second)
+    }
+
+    #[test]
+    fn it_takes_five_windows_and_gives_the_median_member() {
+        let mut gauge = Gauge::default();
+        (0..4).for_each(|_| work(&mut gauge, &[90, 10, 50], 1));
+        assert_eq!(records(&gauge), Err(Reason::TooFewWindows));
+        assert_eq!(gauge.standing.verdict(None, true), Err(Reason::NoBacklog));
+        work(&mut gauge, &[90, 10, 50], 1);
+        let Capacity { bytes_per_second, records_per_second, cv, windows, .. } =
+            gauge.standing.verdict(None, true).unwrap();
+        assert_eq!((bytes_per_second, records_per_second, cv, windows), (5000.0, 50.0, 0.0, 5));
+    }
+
+    #[test]
+    fn one_long_interval_is_not_many_stable_windows_nor_is_the_next_a_stall() {
+        let mut gauge = Gauge::default();
+        work(&mut gauge, &[50], 10);
+        rest(&mut gauge, 9);
+        assert_eq!(records(&gauge), Err(Reason::TooFewWindows));
+        (0..2).for_each(|_| work(&mut gauge, &[50], 10));
+        assert_eq!(records(&gauge), Ok(50.0));
+    }
+
+    #[test]
+    fn a_change_of_speed_is_unstable_until_the_old_samples_are_gone() {
+        let mut gauge = Gauge::default();
+        (0..10).for_each(|_| work(&mut gauge, &[50], 1));
+        (0..10).for_each(|_| work(&mut gauge, &[20], 1));
+        assert_eq!(records(&gauge), Err(Reason::Unstable));
+        (0..10).for_each(|_| work(&mut gauge, &[20], 1));
+        assert_eq!(records(&gauge), Ok(20.0));
+    }
+
+    #[test]
+    fn one_steady_member_does_not_speak_for_two_that_are_not() {
+        let mut gauge = Gauge::default();
+        (1..=6).for_each(|swing| work(&mut gauge, &[50, 10 * swing, 20 * swing], 1));
+        assert_eq!(records(&gauge), Err(Reason::Unstable));
+    }
+
+    #[test]
+    fn a_stall_hides_the_figure_and_a_stop_keeps_it_until_it_is_old() {
+        let mut gauge = Gauge::default();
+        (0..5).for_each(|_| work(&mut gauge, &[50], 1));
+        rest(&mut gauge, 5);
+        assert_eq!(records(&gauge), Err(Reason::Stalled));
+        assert!(
+            gauge.standing.verdict(Some(WINDOW), true).is_ok(),
+            "an idle topic has just had a record"
+        );
+        assert!(gauge.standing.verdict(LONG, false).is_ok());
+        gauge.expire(Timestamp(60_000), WINDOW);
+        assert_eq!(gauge.standing.verdict(LONG, false), Err(Reason::Stalled));
+    }
+}

@@ -1,0 +1,154 @@
+//! What a count costs: keys that change partition, files and memory, and hosted capacity units.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::exact::Exact;
+use super::figures::Percent;
+use super::{Inputs, Plan, Rate};
+
+/// A `.log` and its two indexes, and the partition's `partition.metadata` and epoch file.
+const FILES_EACH: u64 = 5;
+/// These two are from the benchmark of 10,000 partitions in `docs/performance.md`, rounded up.
+const MEMORY_BYTES_EACH: u64 = 13_000;
+const DISK_BYTES_EACH: u64 = 20_000;
+const SERIES_EACH: u64 = 8;
+
+/// Of a topic whose partitions have one segment each, on sapwood, before its records.
+#[derive(Serialize)]
+pub struct Footprint {
+    pub files: u64,
+    pub memory_bytes: u64,
+    pub disk_bytes: u64,
+    pub metric_series: u64,
+}
+
+impl Footprint {
+    pub fn of(partitions: u32) -> Self {
+        let [files, memory_bytes, disk_bytes, metric_series] =
+            [FILES_EACH, MEMORY_BYTES_EACH, DISK_BYTES_EACH, SERIES_EACH]
+                .map(|each| each * u64::from(partitions));
+        Self { files, memory_bytes, disk_bytes, metric_series }
+    }
+}
+
+/// A rise in a topic's count, under a partitioner that takes a key's hash modulo the count.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Growth {
+    pub from: u32,
+    pub to: u32,
+    /// From 0 to 1.
+    pub keys_moved: f64,
+}
+
+impl Growth {
+    /// To `needed`, and to the next multiple of `current` if that moves fewer keys. A count cannot
+    /// fall, so there may be none.
+    pub fn options(current: u32, needed: u32) -> Vec<Self> {
+        let multiple = needed.next_multiple_of(current);
+        let mut options = vec![Self::new(current, needed), Self::new(current, multiple)];
+        options.dedup_by(|later, first| later.keys_moved >= first.keys_moved);
+        options.retain(|it| needed > current && i32::try_from(it.to).is_ok());
+        options
+    }
+
+    fn new(from: u32, to: u32) -> Self {
+        let (mut divisor, mut rest) = (from, to);
+        while rest > 0 {
+            (divisor, rest) = (rest, divisor % rest);
+        }
+        let most = from.max(to);
+        Self { from, to, keys_moved: f64::from(most - divisor) / f64::from(most) }
+    }
+}
+
+impl fmt::Display for Growth {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} -> {} moves {} of keys", self.from, self.to, Percent(self.keys_moved))
+    }
+}
+
+/// The limits of one capacity unit of a Confluent Cloud cluster.
+#[derive(Clone, Copy)]
+pub struct Tier {
+    pub name: &'static str,
+    pub unit: &'static str,
+    /// In MB/s, as is `egress`.
+    pub ingress: u64,
+    pub egress: u64,
+    pub partitions: u64,
+}
+
+/// The year in which Confluent published [`TIERS`].
+pub const TIERS_YEAR: u16 = 2026;
+
+pub const TIERS: [Tier; 5] = [
+    Tier { name: "basic", unit: "eCKU", ingress: 5, egress: 15, partitions: 30 },
+    Tier { name: "standard", unit: "eCKU", ingress: 25, egress: 75, partitions: 250 },
+    Tier { name: "enterprise", unit: "eCKU", ingress: 60, egress: 180, partitions: 3000 },
+    Tier { name: "freight", unit: "eCKU", ingress: 60, egress: 180, partitions: 3000 },
+    Tier { name: "dedicated", unit: "CKU", ingress: 60, egress: 180, partitions: 4500 },
+];
+
+pub struct Units {
+    pub needed: u64,
+    /// What is used of one unit's ingress, egress and partitions.
+    pub ratios: [f64; 3],
+    /// With consumers reading as fast as the plan lets them.
+    pub while_catching_up: u64,
+}
+
+impl Tier {
+    /// For one group, which reads what is written.
+    pub fn units(&self, inputs: &Inputs, plan: &Plan) -> Units {
+        let share = |rate: &Rate, megabytes: u64| &rate.0 / &(megabytes * 1_000_000).into();
+        let ratios = [
+            share(inputs.peak(), self.ingress),
+            share(inputs.peak(), self.egress),
+            Exact::ratio(plan.partitions.into(), self.partitions.into()),
+        ];
+        let needed = ratios.iter().map(Exact::ceil).fold(1, u64::max);
+        let while_catching_up = needed.max(share(&plan.consumer_requirement, self.egress).ceil());
+        Units { needed, ratios: ratios.map(|it| it.approximate()), while_catching_up }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::planner::plan;
+
+    #[test]
+    fn the_share_of_keys_that_move_is_what_counting_them_gives() {
+        for (from, to) in (1..30).flat_map(|from| (from + 1..110).map(move |to| (from, to))) {
+            let moved = (0..from * to).filter(|hash| hash % from != hash % to).count();
+            let counted = moved as f64 / f64::from(from * to);
+            assert!((Growth::new(from, to).keys_moved - counted).abs() < 1e-12, "{from} to {to}");
+        }
+    }
+
+    #[test]
+    fn a_multiple_is_offered_only_if_it_moves_fewer() {
+        let options =
+            |from, to| Vec::from_iter(Growth::options(from, to).iter().map(Growth::to_string));
+        assert_eq!(
+            options(24, 100),
+            ["24 -> 100 moves 96% of keys", "24 -> 120 moves 80% of keys"]
+        );
+        assert_eq!(options(12, 13), ["12 -> 13 moves 92% of keys", "12 -> 24 moves 50% of keys"]);
+        assert_eq!(options(12, 24), ["12 -> 24 moves 50% of keys"]);
+        assert!(options(12, 12).is_empty() && options(12, 5).is_empty());
+        assert_eq!(options(i32::MAX as u32 - 1, i32::MAX as u32).len(), 1);
+    }
+
+    #[test]
+    fn sixty_megabytes_at_the_defaults_just_fill_an_enterprise_unit() {
+        let units = |avg: &str, tier: usize| {
+            let inputs = Inputs::new(avg.parse().unwrap());
+            let units = TIERS[tier].units(&inputs, &plan(&inputs).unwrap());
+            (units.needed, units.while_catching_up)
+        };
+        assert_eq!([units("60", 2), units("60.01", 2), units("2", 0)], [(1, 2), (2, 2), (4, 4)]);
+    }
+}

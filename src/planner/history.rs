@@ -1,0 +1,185 @@
+//! A topic's ingress over time.
+//!
+//! Only the mean and the highest window are ever asked for, so windows are added up in a fixed
+//! number of periods, and age out a period at a time. The size depends on neither setting.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use crate::format::Timestamp;
+
+/// Six hours each, in the default week.
+const PERIODS: u64 = 28;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Window {
+    pub end: Timestamp,
+    /// How long it really lasted, by the monotonic clock.
+    pub millis: u64,
+    /// The settings when it closed.
+    pub planned_millis: u64,
+    pub history_millis: u64,
+}
+
+/// What a topic took in one window.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Intake {
+    pub records: u64,
+    /// By partition.
+    pub bytes: Vec<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct History(VecDeque<Period>);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Period {
+    /// The end of its first window.
+    since: Timestamp,
+    windows: u64,
+    millis: u64,
+    records: u64,
+    bytes: u64,
+    /// In bytes a second.
+    peak: u64,
+    /// Empty if nothing came, if there is one partition, or if there are more by now.
+    by_partition: Box<[u64]>,
+}
+
+/// A history, summed up. Time in which the broker was down is no part of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Traffic {
+    pub windows: u64,
+    pub millis: u64,
+    pub records: u64,
+    pub bytes: u64,
+    /// In bytes a second.
+    pub peak: u64,
+    /// The busiest partition's bytes over the mean, since the count last changed.
+    pub skew: Option<f64>,
+}
+
+impl History {
+    pub fn add(&mut self, window: Window, Intake { records, bytes }: Intake) {
+        let windows_each = window.history_millis.div_ceil(window.planned_millis * PERIODS);
+        let is_open = |last: &Period| {
+            let age = u64::try_from(window.end.since(last.since));
+            last.windows < windows_each
+                && age.is_ok_and(|age| age < windows_each * window.planned_millis)
+        };
+        // Half a window allows for a tick that comes a little early or late.
+        self.expire(window.end, window.history_millis.saturating_sub(window.planned_millis / 2));
+        if !self.0.back().is_some_and(is_open) {
+            // Only a clock that has gone back, or changed settings, make this drop one.
+            self.0.drain(..self.0.len().saturating_sub(PERIODS as usize - 1));
+            self.0.reserve_exact(1);
+            self.0.push_back(Period { since: window.end, ..Period::default() });
+        }
+        for period in self.0.iter_mut().filter(|it| it.by_partition.len() != bytes.len()) {
+            period.by_partition = Box::default();
+        }
+
+        let (period, total) = (self.0.back_mut().expect("one is open"), bytes.iter().sum::<u64>());
+        period.windows += 1;
+        period.millis += window.millis;
+        period.records += records;
+        period.bytes += total;
+        period.peak = period.peak.max(total.saturating_mul(1000).div_ceil(window.millis.max(1)));
+        if period.by_partition.is_empty() && total > 0 && bytes.len() > 1 {
+            period.by_partition = bytes.into();
+        } else {
+            period.by_partition.iter_mut().zip(bytes).for_each(|(sum, more)| *sum += more);
+        }
+    }
+
+    pub fn expire(&mut self, now: Timestamp, history_millis: u64) {
+        self.0.retain(|period| now.since(period.since) < history_millis as i64);
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        let sum = |value: fn(&Period) -> u64| self.0.iter().map(value).sum();
+        Traffic {
+            windows: sum(|it| it.windows),
+            millis: sum(|it| it.millis),
+            records: sum(|it| it.records),
+            bytes: sum(|it| it.bytes),
+            peak: self.0.iter().map(|it| it.peak).max().unwrap_or(0),
+            skew: self.skew(),
+        }
+    }
+
+    fn skew(&self) -> Option<f64> {
+        let mut sums = vec![0; self.0.iter().map(|it| it.by_partition.len()).max()?];
+        for period in &self.0 {
+            sums.iter_mut().zip(&period.by_partition).for_each(|(sum, more)| *sum += more);
+        }
+        Some(*sums.iter().max()? as f64 * sums.len() as f64 / sums.iter().sum::<u64>() as f64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const MINUTE: u64 = 60_000;
+    const WEEK: u64 = 7 * 24 * 60;
+
+    fn add(history: &mut History, minute: u64, kept: u64, bytes: &[u64]) {
+        let (end, history_millis) = (Timestamp((minute * MINUTE) as i64), kept * MINUTE);
+        let window = Window { end, millis: MINUTE, planned_millis: MINUTE, history_millis };
+        history.add(window, Intake { records: 1, bytes: bytes.into() });
+    }
+
+    #[test]
+    fn downtime_is_a_gap_and_an_idle_window_is_not() {
+        let mut history = History::default();
+        [(1, 600), (2, 0), (5000, 1200)]
+            .iter()
+            .for_each(|(at, bytes)| add(&mut history, *at, WEEK, &[*bytes]));
+        let Traffic { windows, millis, bytes, peak, .. } = history.traffic();
+        assert_eq!((windows, millis, bytes, peak), (3, 3 * MINUTE, 1800, 20));
+    }
+
+    #[test]
+    fn skew_starts_anew_when_the_topic_grows() {
+        let mut history = History::default();
+        add(&mut history, 1, WEEK, &[90, 10]);
+        add(&mut history, 1000, WEEK, &[60, 40]);
+        assert_eq!(history.traffic().skew, Some(1.5));
+        add(&mut history, 1001, WEEK, &[0, 0, 0]);
+        assert_eq!(history.traffic().skew, None);
+        add(&mut history, 1002, WEEK, &[5, 5, 5]);
+        assert_eq!((history.traffic().skew, history.traffic().bytes), (Some(1.0), 215));
+    }
+
+    #[test]
+    fn a_clock_that_keeps_going_back_does_not_make_it_grow() {
+        let mut history = History::default();
+        (0..100).rev().for_each(|minute| add(&mut history, minute, WEEK, &[1]));
+        assert_eq!((history.0.len() as u64, history.0.capacity() as u64), (PERIODS, PERIODS));
+    }
+
+    proptest! {
+        #[test]
+        fn it_holds_exactly_the_latest_windows_back_to_within_a_period_of_its_length(
+            kept in 5..300_u64,
+            steps in prop::collection::vec((prop_oneof![9 => Just(1), 1 => 1..50_u64], 0..1000_u64), 1..700),
+        ) {
+            let (mut history, mut all, mut now) = (History::default(), Vec::new(), 0);
+            for (step, rate) in steps {
+                now += step;
+                add(&mut history, now, kept, &[rate * 60]);
+                all.push((now, rate));
+            }
+            let traffic = history.traffic();
+            let (dropped, held) = all.split_at(all.len() - traffic.windows as usize);
+            prop_assert!(now - held[0].0 < kept);
+            prop_assert!(dropped.iter().all(|(at, _)| now - at > kept - kept.div_ceil(PERIODS)));
+            prop_assert_eq!(traffic.bytes, held.iter().map(|it| it.1 * 60).sum::<u64>());
+            prop_assert_eq!(Some(traffic.peak), held.iter().map(|it| it.1).max());
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Numbers, sizes, rates and durations as people type them. What could mean two things is refused.
+
+mod number;
+#[cfg(test)]
+mod tests;
+mod units;
+
+use std::time::Duration;
+
+use self::number::leading_number;
+use self::units::{Amount, amount, seconds_in};
+use super::exact::Exact;
+
+/// Why some text is not a rate, or whatever else it was meant to be. It shows a valid example.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{problem}; expected {expected}")]
+pub struct ParseError {
+    problem: Problem,
+    expected: &'static str,
+}
+
+type Problem = &'static str;
+
+const NO_SUCH_UNIT: Problem = "its unit is unknown";
+const TOO_LARGE: Problem = "it is too large";
+const ZERO: Problem = "it is zero";
+
+/// In a second.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Bytes(Exact),
+    Records(Exact),
+}
+
+impl Flow {
+    pub fn bytes(&self, record_bytes: &Exact) -> Exact {
+        match self {
+            Self::Bytes(bytes) => bytes.clone(),
+            Self::Records(records) => records * record_bytes,
+        }
+    }
+}
+
+/// A bare number is MB/s.
+pub fn flow(text: &str) -> Result<Flow, ParseError> {
+    expecting("a rate such as 2MB/s, 500kB/s or 400rec/s", || read_flow(text))
+}
+
+pub fn byte_rate(text: &str) -> Result<Exact, ParseError> {
+    expecting("a rate such as 2MB/s or 500kB/s", || match read_flow(text)? {
+        Flow::Bytes(bytes) => Ok(bytes),
+        Flow::Records(_) => Err("it counts records, whose size is not known"),
+    })
+}
+
+/// A bare number is bytes.
+pub fn size(text: &str) -> Result<Exact, ParseError> {
+    expecting("a size such as 5kB or 500B", || match above_zero(text)? {
+        (bytes, "") => Ok(bytes),
+        (count, unit) => match amount(unit)? {
+            Amount::Bytes(each) => Ok(count * &each),
+            Amount::Records(_) => Err(NO_SUCH_UNIT),
+        },
+    })
+}
+
+/// A day is 24 hours. Only zero needs no unit.
+pub fn duration(text: &str) -> Result<Duration, ParseError> {
+    expecting(A_DURATION, || read_duration(text))
+}
+
+pub fn nonzero_duration(text: &str) -> Result<Duration, ParseError> {
+    expecting(A_DURATION, || Some(read_duration(text)?).filter(|it| !it.is_zero()).ok_or(ZERO))
+}
+
+pub fn multiplier(text: &str) -> Result<Exact, ParseError> {
+    expecting("a number of 1 or more, such as 5", || match leading_number(text)? {
+        (number, _) if number < 1.into() => Err("it is below 1"),
+        (number, "" | "x" | "×") => Ok(number),
+        _ => Err("it takes no unit"),
+    })
+}
+
+pub fn efficiency(text: &str) -> Result<Exact, ParseError> {
+    expecting("a share such as 0.8 or 80%", || {
+        let share = match above_zero(text)? {
+            (share, "") => share,
+            (percent, "%") => percent / &100.into(),
+            _ => return Err(NO_SUCH_UNIT),
+        };
+        if share > 1.into() { Err("it is above 1") } else { Ok(share) }
+    })
+}
+
+/// No more than Kafka can number.
+pub fn count(text: &str) -> Result<u32, ParseError> {
+    expecting("a whole number such as 12", || match above_zero(text)? {
+        (number, "") if number > (i32::MAX as u64).into() => Err(TOO_LARGE),
+        (number, "") => number.whole().map(|it| it as u32).ok_or("it is not whole"),
+        _ => Err("it takes no unit"),
+    })
+}
+
+const A_DURATION: &str = "a duration such as 50ms, 1h30m or 4d";
+
+fn expecting<T>(
+    expected: &'static str,
+    read: impl FnOnce() -> Result<T, Problem>,
+) -> Result<T, ParseError> {
+    read().map_err(|problem| ParseError { problem, expected })
+}
+
+fn above_zero(text: &str) -> Result<(Exact, &str), Problem> {
+    Some(leading_number(text)?).filter(|(number, _)| !number.is_zero()).ok_or(ZERO)
+}
+
+fn read_flow(text: &str) -> Result<Flow, Problem> {
+    let (count, unit) = above_zero(text)?;
+    let unit = if unit.is_empty() { "MB/s" } else { unit };
+    let divided = unit.split_once('/').or_else(|| unit.split_once(" per "));
+    let Some((what, time)) = divided.or_else(|| Some((unit.strip_suffix("ps")?, "s"))) else {
+        return amount(unit).and(Err("it does not say in what time"));
+    };
+    if unit.ends_with("bps") {
+        return Err(units::BITS_OR_BYTES);
+    }
+    let (amount, each_second) = (amount(what)?, count / &seconds_in(time)?);
+    Ok(match amount {
+        Amount::Bytes(each) => Flow::Bytes(each_second * &each),
+        Amount::Records(each) => Flow::Records(each_second * &each),
+    })
+}
+
+fn read_duration(mut text: &str) -> Result<Duration, Problem> {
+    let (mut total, mut last_unit) = (Exact::from(0), None);
+    loop {
+        let (count, rest) = leading_number(text)?;
+        let (unit, rest) =
+            rest.split_at(rest.find(|c: char| !c.is_alphabetic()).unwrap_or(rest.len()));
+        let unit = match unit {
+            "" if count.is_zero() && rest.is_empty() => break,
+            "" => return Err("a number has no unit"),
+            unit => seconds_in(unit)?,
+        };
+        if last_unit.as_ref().is_some_and(|last| unit >= *last) {
+            return Err("its units are not in falling order");
+        }
+        (total, last_unit, text) = (total + &(count * &unit), Some(unit), rest);
+        if text.is_empty() {
+            break;
+        }
+    }
+    let nanos = total * &Exact::power_of_ten(9);
+    match nanos.ceil() {
+        u64::MAX => Err(TOO_LARGE),
+        _ => nanos.whole().map(Duration::from_nanos).ok_or("it is finer than a nanosecond"),
+    }
+}
