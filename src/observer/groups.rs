@@ -1,7 +1,7 @@
 //! Turns the offsets that members have got through into bytes, and has each group judged.
 
 use super::Observer;
-use super::diary::Record;
+use super::archive::Record;
 use crate::catalog::Snapshot;
 use crate::coordinator::{Effort, Stretch};
 use crate::format::Timestamp;
@@ -39,8 +39,8 @@ impl Observer {
         for (group, capacity) in
             self.gauges.iter().map(|(group, it)| (group, it.standing.capacity)).chain(gone)
         {
-            if self.diary.state.capacities.get(&**group) != capacity.as_ref() {
-                self.diary.add(Record::Capacity(group.to_string(), capacity));
+            if self.archive.state.capacities.get(&**group) != capacity.as_ref() {
+                self.archive.add(Record::Capacity(group.to_string(), capacity));
             }
         }
     }

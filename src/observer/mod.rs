@@ -4,7 +4,7 @@
 //! It runs on the control thread, so no append waits for it, and nothing that befalls it stops the
 //! broker.
 
-mod diary;
+mod archive;
 mod groups;
 
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use self::diary::{Diary, Record};
+use self::archive::{Archive, Record};
 use crate::catalog::{Snapshot, Topic};
 use crate::clock::{Clock, SystemClock};
 use crate::config::PlannerConfig;
@@ -34,7 +34,7 @@ pub struct Findings {
 struct Observer {
     config: PlannerConfig,
     inboxes: Inboxes,
-    diary: Diary,
+    archive: Archive,
     /// Each topic's counters at the end of the last window.
     counted: FxHashMap<Uuid, Intake>,
     gauges: BTreeMap<Arc<str>, Gauge>,
@@ -48,15 +48,15 @@ pub async fn run(
     findings: watch::Sender<Option<Arc<Findings>>>,
 ) {
     let mut began = Instant::now();
-    let mut diary = Diary::open(volume).await;
-    diary.state.expire(SystemClock.now(), config.history);
-    let gauges = diary
+    let mut archive = Archive::open(volume).await;
+    archive.state.expire(SystemClock.now(), config.history);
+    let gauges = archive
         .state
         .capacities
         .iter()
         .map(|(group, capacity)| (group.as_str().into(), Gauge::remembering(*capacity)));
     let (gauges, counted) = (gauges.collect(), FxHashMap::default());
-    let mut observer = Observer { config, inboxes, diary, counted, gauges };
+    let mut observer = Observer { config, inboxes, archive, counted, gauges };
     let mut ticks = interval_at(began + config.window, config.window);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -70,10 +70,10 @@ pub async fn run(
             history_millis: config.history.as_millis() as u64,
         };
         let intakes = observer.count(&catalog);
-        observer.diary.add(Record::Window(window, intakes));
+        observer.archive.add(Record::Window(window, intakes));
         observer.gauge_groups(&catalog, window.end).await;
         // Before it is shown, so that a crash takes back nothing that has been seen.
-        observer.diary.store().await;
+        observer.archive.store().await;
     }
 }
 
@@ -99,7 +99,7 @@ impl Observer {
 
     fn findings(&self) -> Findings {
         Findings {
-            topics: self.diary.state.topics.iter().map(|(id, it)| (*id, it.traffic())).collect(),
+            topics: self.archive.state.topics.iter().map(|(id, it)| (*id, it.traffic())).collect(),
             groups: self.gauges.iter().map(|(group, it)| (group.clone(), it.standing)).collect(),
         }
     }

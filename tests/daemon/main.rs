@@ -1,6 +1,7 @@
 //! The real binary, on real files, through an independent implementation of the protocol.
 
 mod admin;
+mod advise;
 mod bad_input;
 mod client;
 mod commands;
@@ -12,6 +13,7 @@ mod lag;
 mod life_cycle;
 mod logs;
 mod metrics;
+mod plan;
 mod requests;
 mod restarts;
 mod start_up;

@@ -104,8 +104,12 @@ impl Measure {
                     (false, true) => (Parallelism::Workers, workers),
                     (true, false) => (Parallelism::Members, members),
                     (false, false) => {
-                        let why = "--workers cannot be used with --members; give one, such as --workers 1,2,4,8";
-                        return Err(Failure::usage(why));
+                        let [workers, members] = [workers, members]
+                            .map(|it| Vec::from_iter(it.iter().map(u32::to_string)).join(","));
+                        return Err(Failure::usage(format!(
+                            "--workers {workers} cannot be used with --members {members}; give one, \
+                             such as --workers 1,2,4,8"
+                        )));
                     }
                 };
                 let counts = rising([vec![1], counts].concat());

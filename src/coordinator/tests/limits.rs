@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::rig::*;
+use crate::coordinator::Committer;
 use crate::coordinator::limits::*;
 use crate::coordinator::{Client, Join};
 use crate::format::Timestamp;

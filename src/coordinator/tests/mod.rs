@@ -1,4 +1,5 @@
 mod limits;
 mod offsets;
+mod pace;
 mod rig;
 mod simulation;

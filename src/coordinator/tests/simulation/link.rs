@@ -12,7 +12,6 @@ use tokio::sync::oneshot;
 
 use super::{GROUP, SESSION};
 use crate::coordinator::Committer;
-use crate::coordinator::Committer;
 use crate::coordinator::tests::rig::Rig;
 use crate::coordinator::{Client, Groups, Heartbeat, Join, Reply, Scene};
 use crate::protocol::ErrorCode;

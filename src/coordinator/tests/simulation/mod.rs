@@ -153,7 +153,7 @@ impl Simulation {
     /// Gives each member's id, epoch and partitions.
     fn check_settled(&mut self) -> Vec<String> {
         let members: Vec<_> = self.seats.iter().filter_map(|(_, it)| it.as_ref()).collect();
-        let report = self.rig.groups.reports().next();
+        let report = self.rig.groups.reports(None).next();
         assert_eq!(report.map_or(0, |it| it.members), members.len(), "members");
         let is_stable = self.rig.groups.list().all(|it| it.state == "Stable");
         assert!(is_stable || members.is_empty(), "{:?}", self.rig.groups.list().next());

@@ -66,7 +66,7 @@ impl State {
     }
 }
 
-pub struct Diary {
+pub struct Archive {
     pub state: State,
     volume: Volume,
     /// `None` if the file is to be written anew, from `state`.
@@ -75,7 +75,7 @@ pub struct Diary {
     has_complained: bool,
 }
 
-impl Diary {
+impl Archive {
     pub async fn open(volume: Volume) -> Self {
         let state = loop {
             match RecordLog::load(&volume, HISTORY).await {

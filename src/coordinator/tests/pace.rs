@@ -1,0 +1,132 @@
+//! Which of a member's commits count as work under backlog.
+
+use std::time::Duration;
+
+use super::rig::*;
+use crate::coordinator::{Committer, Effort};
+use crate::protocol::ErrorCode;
+use crate::protocol::messages::commits::CommitRequest;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Both partitions of topic `t` end at 1,000.
+fn rig() -> Rig {
+    let mut rig = Rig::new(&[]);
+    rig.world.create_topic("t", 2);
+    (0..2).for_each(|index| extend(&rig, index, 1000));
+    rig
+}
+
+fn extend(rig: &Rig, index: usize, end: u64) {
+    rig.world.catalog.topic("t").unwrap().partitions[index].stats.high_watermark.set(end);
+}
+
+/// A second apart, each a partition and an offset.
+fn commit_as(rig: &mut Rig, (member_id, member_epoch): (&str, i32), commits: &[(i32, i64)]) {
+    for &(index, offset) in commits {
+        rig.pass(SECOND);
+        let request = commit_of("g", "t", index, offset);
+        let request = CommitRequest { member_id: member_id.into(), member_epoch, ..request };
+        assert_eq!(rig.commit(request), ErrorCode::NONE);
+    }
+}
+
+fn commit(rig: &mut Rig, commits: &[(i32, i64)]) {
+    commit_as(rig, ("", -1), commits);
+}
+
+fn effort(rig: &mut Rig) -> Effort {
+    rig.run(|groups, scene| groups.take_efforts(scene, 2 * SECOND)).remove(0).1
+}
+
+/// The seconds and the records of each stretch.
+fn work(rig: &mut Rig) -> Vec<(u64, i64)> {
+    let stretches = effort(rig).members.into_iter().filter_map(|(_, it)| it);
+    let sum = stretches
+        .map(|it| (it.time.as_secs(), it.ranges.iter().map(|(_, it)| it.end - it.start).sum()));
+    sum.collect()
+}
+
+#[test]
+fn work_runs_from_commit_to_commit_and_a_short_stretch_is_left_to_grow() {
+    let mut rig = rig();
+    commit(&mut rig, &[(0, 100), (0, 150)]);
+    assert_eq!(work(&mut rig), []);
+    commit(&mut rig, &[(0, 200), (0, 250)]);
+    assert_eq!(work(&mut rig), [(3, 150)]);
+    commit(&mut rig, &[(0, 300), (0, 350)]);
+    assert_eq!(work(&mut rig), [(2, 100)]);
+}
+
+#[test]
+fn a_consumer_that_reaches_what_was_there_at_its_last_commit_shows_nothing() {
+    let mut rig = rig();
+    for end in (1000..1500).step_by(50) {
+        // It is never at the end when it commits, and still only follows its producers.
+        extend(&rig, 0, end + 50);
+        commit(&mut rig, &[(0, end as i64)]);
+    }
+    let Effort { has_moved, keeps_up, members } = effort(&mut rig);
+    assert!(has_moved && keeps_up && members == [(Committer(0), None)]);
+}
+
+#[test]
+fn backlog_on_one_partition_makes_work_on_all_count_even_if_they_are_committed_apart() {
+    let mut rig = rig();
+    commit(&mut rig, &[(0, 0), (1, 900), (1, 950), (1, 1000), (0, 50)]);
+    assert_eq!(work(&mut rig), [(3, 150)]);
+}
+
+#[test]
+fn a_commit_that_repeats_itself_leaves_its_time_to_the_next() {
+    let mut rig = rig();
+    commit(&mut rig, &[(0, 0), (0, 0), (0, 0), (0, 150), (0, 150)]);
+    assert_eq!(work(&mut rig), [(3, 150)]);
+    commit(&mut rig, &[(0, 150)]);
+    assert!(!effort(&mut rig).has_moved);
+}
+
+#[test]
+fn a_reset_drops_the_stretch_that_it_falls_in() {
+    let log_start = |rig: &Rig| {
+        rig.world.catalog.topic("t").unwrap().partitions[0].stats.log_start.set(500);
+    };
+    for (to, is_overtaken) in [(10, false), (2000, false), (600, true)] {
+        let mut rig = rig();
+        commit(&mut rig, &[(0, 0), (0, 50), (0, 100)]);
+        is_overtaken.then(|| log_start(&rig));
+        commit(&mut rig, &[(0, to)]);
+        assert_eq!(work(&mut rig), [], "to {to}");
+        extend(&rig, 0, 5000);
+        commit(&mut rig, &[(0, to), (0, to + 50), (0, to + 100)]);
+        assert!(matches!(work(&mut rig)[..], [(2 | 3, 100)]), "to {to}");
+    }
+}
+
+#[test]
+fn a_rebalance_or_a_restart_is_no_part_of_any_stretch() {
+    let mut rig = rig();
+    let first = rig.beat(first_beat("g", "a", &["t"])).member_epoch;
+    commit_as(&mut rig, ("a", first), &[(0, 0), (0, 50), (0, 100)]);
+    rig.world.create_topic("other", 1);
+    let mut beat = first_beat("g", "a", &["t", "other"]);
+    (beat.member_epoch, beat.owned) = (first, None);
+    let second = rig.beat(beat).member_epoch;
+    assert!(second > first);
+    commit_as(&mut rig, ("a", second), &[(0, 400), (0, 450), (0, 500)]);
+    assert_eq!(work(&mut rig), [(2, 100)]);
+
+    rig.restart();
+    commit_as(&mut rig, ("a", second), &[(0, 800), (0, 850), (0, 900)]);
+    assert_eq!(work(&mut rig), [(2, 100)]);
+}
+
+#[test]
+fn what_it_holds_of_a_consumer_goes_when_the_consumer_has_gone() {
+    let mut rig = rig();
+    commit(&mut rig, &[(0, 0), (1, 0)]);
+    let (_, before) = rig.groups.usage();
+    assert_eq!(effort(&mut rig).members.len(), 1);
+    rig.pass(300 * SECOND);
+    assert!(effort(&mut rig).members.is_empty() && rig.groups.usage().1 < before);
+}

@@ -1,0 +1,114 @@
+//! `sapwood plan`, and what all three of the planner's commands refuse.
+
+use serde_json::{Value, json};
+
+use crate::daemon::{outcome, sapwood};
+
+/// Arguments are separated by spaces, and `_` stands for a space inside one.
+fn run(line: &str) -> (i32, String, String) {
+    let words: Vec<_> = line.split(' ').map(|it| it.replace('_', " ")).collect();
+    outcome(sapwood(&Vec::from_iter(words.iter().map(String::as_str))).output())
+}
+
+fn plan(flags: &str) -> Value {
+    let (code, stdout, stderr) = run(&format!("plan --json {flags}"));
+    assert_eq!((code, &*stderr), (0, ""), "{flags}");
+    serde_json::from_str(&stdout).unwrap()
+}
+
+#[test]
+fn every_vector_holds_as_people_type_it() {
+    for (flags, partitions, warns) in [
+        ("--avg 2 --peak 6", 100, false),
+        ("--avg 10MB/s --peak 30_mb/s", 500, false),
+        ("--avg 2 --peak 20", 100, true),
+        ("--avg 2 --peak 20 --keep-up-at-peak", 200, false),
+        ("--avg 2 --peak 6 --downtime 1h30m --catch-up 6h", 25, true),
+        ("--avg 2 --peak 6 --multiplier 1.25 --keep-up-at-peak", 60, false),
+        ("--avg 2 --peak 6 --egress 20kB/s", 500, false),
+        ("--avg 2 --peak 6 --processing-time 5ms", 10, false),
+        ("--avg 40 --peak 120 --downtime 1d --catch-up 4d --egress 18", 20, false),
+        ("--avg 1.06", 53, false),
+        ("--avg 1,000_rec/s --egress 20rec/s", 250, false),
+        ("--avg 2 --record-size 500B --processing-time 50ms", 1000, false),
+        ("--avg 2 --workers 4 --efficiency 0.5", 50, false),
+        ("--avg 2 --downtime 0s", 20, false),
+        ("--avg 200.02", 10_001, true),
+    ] {
+        let plan = plan(flags);
+        assert_eq!(plan["partitions"], partitions, "{flags}");
+        assert_eq!(plan["warnings"] != json!([]), warns, "{flags}");
+    }
+}
+
+#[test]
+fn the_json_says_where_each_input_came_from_and_what_the_count_costs() {
+    let plan = plan("--avg 2 --peak 6 --current 24 --tier Standard");
+    for (pointer, value) in [
+        ("/limited_by", json!("consumer")),
+        ("/multiplier", json!(5.0)),
+        ("/producer_partitions", json!(1)),
+        ("/consumer_partitions", json!(100)),
+        ("/budget_seconds", json!(0.05)),
+        ("/inputs/avg", json!({ "value": 2e6, "unit": "bytes/s", "source": "given" })),
+        ("/inputs/downtime", json!({ "value": 345_600.0, "unit": "s", "source": "default" })),
+        ("/growth/1", json!({ "from": 24, "to": 120, "keys_moved": 0.8 })),
+        ("/cost/files", json!(500)),
+        ("/hosted/units", json!(1)),
+    ] {
+        assert_eq!(plan.pointer(pointer), Some(&value), "{pointer}");
+    }
+}
+
+#[test]
+fn the_manuals_examples_are_what_it_prints() {
+    let manual = include_str!("../../docs/partition-planning.md");
+    let examples: Vec<_> = manual.split("\n$ sapwood plan ").skip(1).collect();
+    assert!(examples.len() >= 2);
+    for example in examples {
+        let (flags, shown) = example.split("```").next().unwrap().split_once('\n').unwrap();
+        assert_eq!(run(&format!("plan {flags}")), (0, shown.into(), String::new()));
+    }
+}
+
+#[test]
+fn bad_input_gets_one_line_with_the_flag_and_the_value() {
+    let mut cases = vec![
+        ("plan".into(), vec!["--avg", "2MB/s"]),
+        ("plan --avg 2 --peak 1.9".into(), vec!["--peak 1.9", "--avg 2"]),
+        ("plan --avg 2 --egress 1 --processing-time 5ms".into(), vec!["--egress 1", "5ms"]),
+        ("plan --avg 2 --multiplier 3 --downtime 1d".into(), vec!["--multiplier 3", "1d"]),
+        ("advise --multiplier 3 --catch-up 1d".into(), vec!["--multiplier 3", "--catch-up 1d"]),
+        ("plan --avg 2 --workers 4".into(), vec!["--workers 4", "--efficiency"]),
+        ("plan --avg 2 --efficiency 0.5".into(), vec!["--efficiency 0.5", "--workers"]),
+        ("plan --avg 50000000".into(), vec!["--avg 50000000", "2,147,483,647"]),
+        ("measure egress".into(), vec!["--bootstrap", "localhost:9092"]),
+        ("measure scaling --workers 2,4 --members 3".into(), vec!["--workers 2,4", "--members 3"]),
+    ];
+    let rates = ["0", "-1", "NaN", "inf", "1e999", "2Mb/s", "1,5", "2_furlongs/s", "two"];
+    for (command, flag, values) in [
+        ("plan", "--avg", &rates[..]),
+        ("plan --avg 2", "--ingress", &rates[..2]),
+        ("advise", "--egress", &rates[..2]),
+        ("plan --avg 2", "--downtime", &["4", "-1d", "99999999999999999999999d"]),
+        ("plan --avg 2", "--catch-up", &["0s", "1fortnight"]),
+        ("plan --avg 2", "--processing-time", &["0ms"]),
+        ("plan --avg 2", "--record-size", &["0"]),
+        ("plan --avg 2", "--multiplier", &["0.99"]),
+        ("plan --avg 2 --workers 2", "--efficiency", &["0", "1.01"]),
+        ("plan --avg 2", "--current", &["0", "1.5", "2147483648"]),
+        ("plan --avg 2", "--tier", &["gold"]),
+        ("measure ingress", "--partitions", &["0", "257"]),
+        ("measure egress", "--windows", &["4"]),
+        ("measure egress", "--window", &["60", "0s"]),
+    ] {
+        let case = |value: &&'static str| (format!("{command} {flag} {value}"), vec![flag, value]);
+        cases.extend(values.iter().map(case));
+    }
+    for (line, named) in cases {
+        let (code, stdout, stderr) = run(&line);
+        assert_eq!((code, &*stdout, stderr.lines().count()), (2, "", 1), "{line}: {stderr}");
+        assert!(named.iter().all(|it| stderr.contains(&it.replace('_', " "))), "{line}: {stderr}");
+        assert!(stderr.contains("such as") || stderr.contains(" or "), "no example in {stderr}");
+    }
+}
