@@ -182,6 +182,19 @@ groups:
           action: Look for a client that leaks connections, or else raise the hard limit.
           runbook: docs/operations.md#sapwooddescriptorshigh
 
+      - alert: SapwoodTooFewPartitions
+        # A count that rests on the default egress is a guess. Internal topics must not grow.
+        expr: |
+          sapwood_topic_recommended_partitions{basis="measured", topic!~"__consumer_offsets|__transaction_state"}
+            > ignoring (basis) kafka_topic_partitions
+        for: 1h
+        labels:
+          severity: info
+        annotations:
+          summary: '{{ $labels.topic }} needs {{ $value | printf "%.0f" }} partitions, which is more than it has'
+          action: Run sapwood advise on the topic, to see which group sets the count.
+          runbook: docs/operations.md#sapwoodtoofewpartitions
+
       - alert: SapwoodPartitionSkew
         # Under 1 MB/s, an uneven topic does no harm.
         expr: |

@@ -434,6 +434,44 @@ tests:
               action: Look for a client that leaks connections, or else raise the hard limit.
               runbook: docs/operations.md#sapwooddescriptorshigh
 
+  - name: a topic has fewer partitions than a measured group needs
+    interval: 1m
+    input_series:
+      - series: sapwood_topic_recommended_partitions{job="sapwood", instance="bad", topic="orders", basis="measured"}
+        values: 25x61
+      - series: kafka_topic_partitions{job="sapwood", instance="bad", topic="orders"}
+        values: 24x60 48
+      - series: sapwood_topic_recommended_partitions{job="sapwood", instance="good", topic="orders", basis="measured"}
+        values: 24x61
+      - series: kafka_topic_partitions{job="sapwood", instance="good", topic="orders"}
+        values: 24x61
+      # No group of it has been measured.
+      - series: sapwood_topic_recommended_partitions{job="sapwood", instance="good", topic="guessed", basis="default"}
+        values: 100x61
+      - series: kafka_topic_partitions{job="sapwood", instance="good", topic="guessed"}
+        values: 24x61
+      # Enough for a minute.
+      - series: sapwood_topic_recommended_partitions{job="sapwood", instance="good", topic="brief", basis="measured"}
+        values: 25x29 24 25x30
+      - series: kafka_topic_partitions{job="sapwood", instance="good", topic="brief"}
+        values: 24x61
+      - series: sapwood_topic_recommended_partitions{job="sapwood", instance="good", topic="__consumer_offsets", basis="measured"}
+        values: 100x61
+      - series: kafka_topic_partitions{job="sapwood", instance="good", topic="__consumer_offsets"}
+        values: 50x61
+    alert_rule_test:
+      - {eval_time: 59m, alertname: SapwoodTooFewPartitions, exp_alerts: []}
+      - eval_time: 60m
+        alertname: SapwoodTooFewPartitions
+        exp_alerts:
+          - exp_labels: {severity: info, job: sapwood, instance: bad, topic: orders}
+            exp_annotations:
+              summary: orders needs 25 partitions, which is more than it has
+              action: Run sapwood advise on the topic, to see which group sets the count.
+              runbook: docs/operations.md#sapwoodtoofewpartitions
+      # It has been given more.
+      - {eval_time: 61m, alertname: SapwoodTooFewPartitions, exp_alerts: []}
+
   - name: a partition is hot
     interval: 1m
     input_series:

@@ -82,7 +82,27 @@ def test_panels_have_a_description_a_unit_and_the_chosen_data_source(board):
         assert len(set(ids)) == len(ids) > 0, panel["title"]
     source, *others = dashboards.variables(board).values()
     assert (source["name"], source["type"]) == ("datasource", "datasource")
-    assert [variable["datasource"] for variable in others] == [DATASOURCE] * len(others)
+    for variable in others:
+        if variable["name"] not in dashboards.inputs(board):
+            assert variable["datasource"] == DATASOURCE, variable["name"]
+
+
+def test_the_planning_inputs_start_at_the_planners_defaults() -> None:
+    board = dashboards.load("planning")
+    inputs = dashboards.inputs(board)
+    assert inputs == {"multiplier": "5", "ingress": "6", "egress": "0.1", "window": "1m"}
+    for name, value in inputs.items():
+        assert dashboards.variables(board)[name]["query"].split(",")[0] == value
+
+
+@pytest.mark.parametrize(
+    ("title", "limit"),
+    [("Variation of ingress", 0.15), ("Busiest partition against the baseline", 1)],
+)
+def test_a_planning_limit_has_its_line(title: str, limit: float) -> None:
+    config = dashboards.panel("planning", title)["fieldConfig"]["defaults"]
+    assert [step["value"] for step in config["thresholds"]["steps"]] == [None, limit]
+    assert config["custom"]["thresholdsStyle"] == {"mode": "dashed"}
 
 
 def test_a_single_figure_is_never_left_over_from_before_an_outage(board):
@@ -97,14 +117,17 @@ def test_queries_keep_to_the_chosen_brokers(board):
         assert selectors, expression
         for matchers in selectors:
             assert matchers.startswith('{job=~"$job", instance=~"$instance"'), expression
-        assert not re.search(r'(?<!=~")\$(?!__)', expression), expression
+        unmatched = set(re.findall(r'(?<!=~")\$(?!__)(\w*)', expression))
+        assert unmatched <= dashboards.inputs(board).keys(), expression
 
 
 def test_rates_follow_the_zoom_and_quantiles_sum_by_bucket(board):
+    # The planner's figures are defined over windows of one length.
+    usual = "[$window]" if board["uid"] == "sapwood-planning" else "[$__rate_interval]"
     for expression in expressions(board):
         # The second ranks series over the whole range, so that a top 20 has 20 lines.
         windows = set(re.findall(r"\brate\(.*?(\[.*?)\)", expression))
-        assert windows <= {"[$__rate_interval]", "[$__range] @ end("}, expression
+        assert windows <= {usual, "[$__range] @ end("}, expression
         if "histogram_quantile" in expression:
             assert re.search(r"sum by \([\w, ]*\ble\)", expression), expression
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.dashboards import NAMES
 from harness.namespace import private_namespace
 from harness.paths import REPO, sapwood_binary
 from harness.process import Command, run
@@ -125,6 +126,7 @@ def test_it_holds_the_manual_completions_dashboards_and_rules(
         assert "doctor" in (share / path).read_text()
     for directory in "dashboards", "provisioning":
         run(["diff", "-r", REPO / "grafana" / directory, share / "sapwood/grafana" / directory])
+    assert sorted(it.stem for it in (share / "sapwood/grafana/dashboards").iterdir()) == list(NAMES)
     run(["diff", DEPLOY / "prometheus/alerts.yml", share / "sapwood/prometheus/alerts.yml"])
     assert b"libc6 (>= " in run(["dpkg-deb", "--field", package, "Depends"]).stdout
 

@@ -2,7 +2,10 @@
 
 import math
 import re
+from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import accumulate
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -10,10 +13,10 @@ import pytest
 from harness import api, dashboards
 from harness.batches import encode_batch
 from harness.clients import CONFLUENT_KAFKA
-from harness.dashboards_load import BACKLOG, PARTITIONS, STUCK_AT, load
+from harness.dashboards_load import BACKLOG, PARTITIONS, SLOW_RECORDS_A_SECOND, STUCK_AT, load
 from harness.errors import Error
 from harness.process import run, wait_for
-from harness.prometheus import PROMTOOL, Prometheus, shipped_alerts
+from harness.prometheus import PROMTOOL, Prometheus, check_queries, shipped_alerts
 from harness.records import Record
 from harness.sapwood import Sapwood
 from harness.segments import settled_batches
@@ -24,7 +27,16 @@ pytestmark = [pytest.mark.quick, pytest.mark.sapwood_only, pytest.mark.timeout(3
 
 DETAILS = ("partition", "topic")
 
-EMPTY = {("topic", "Skew"): "a topic's sum says nothing of how its partitions differ"}
+EMPTY = {
+    ("topic", "Skew"): "a topic's sum says nothing of how its partitions differ",
+    ("topic", "Busiest partition against the baseline"): "nor of which is the busiest",
+}
+
+# For the planning dashboard's minute. It is the shortest that holds two scrapes.
+WINDOW = "2s"
+ORDERS_BY_WINDOW = (
+    f'sum(rate(sapwood_partition_ingress_bytes_total{{HERE, topic="orders"}}[{WINDOW}]))'
+)
 
 # Each must be true of one scrape. The queries are then put as of that scrape, so a later one that
 # times out on a busy machine changes nothing.
@@ -38,6 +50,10 @@ SIGNS_OF_LOAD = (
     'rate(sapwood_request_errors_total{HERE, api="CreateTopics"}[5m]) > 0',
     "min(rate(sapwood_disk_sync_duration_seconds_count{HERE}[5m])) > 0",
     "rate(sapwood_cache_hits_total{HERE}[5m]) > 0",
+    'sapwood_topic_recommended_partitions{HERE, topic="orders", basis="default"}',
+    'sapwood_topic_recommended_partitions{HERE, topic="backlog", basis="measured"}',
+    f"{ORDERS_BY_WINDOW} > 0",
+    f"count_over_time({ORDERS_BY_WINDOW}[5m:{WINDOW}]) >= 5",
 )
 
 # What a dashboard for kafka_exporter, such as 7589, asks.
@@ -76,14 +92,13 @@ class Scrape(NamedTuple):
 
     def substitute(self, name, query, **chosen):
         """A variable that is not chosen is at All."""
-        variables = dashboards.variables(dashboards.load(name))
-        values = {key: it["allValue"] for key, it in variables.items() if it.get("includeAll")}
+        values = dashboards.defaults(name) | {"window": WINDOW}
         values |= {"job": "sapwood", "instance": self.broker.instance, **chosen}
         return dashboards.substitute(query, values)
 
     def shown(self, name, title, label, *, target=0, **chosen):
         """A panel's values, by one of their labels."""
-        expression = dashboards.panel(name, title)["targets"][target]["expr"]
+        expression = dashboards.expression(name, title, target)
         found = self.query(self.substitute(name, expression, **chosen))
         return {series.labels.get(label): series.value for series in found}
 
@@ -107,6 +122,7 @@ def scrapes(tmp_path_factory):
         for detail in DETAILS:
             settings = {"sapwood.metrics.detail": detail, "group.initial.rebalance.delay.ms": 0}
             settings["offsets.topic.num.partitions"] = 2
+            settings["sapwood.planner.window.ms"] = 1000
             home = tmp_path_factory.mktemp(detail)
             brokers.append(stack.enter_context(Scraped(home, settings, shards=2)))
         home = tmp_path_factory.mktemp("prometheus")
@@ -160,15 +176,16 @@ def test_every_variable_offers_what_there_is(scrapes, scrape, name):
         "topic": {"orders", "backlog"},
         "consumergroup": {"live", "slow", "stuck"},
     }
-    _, *variables = dashboards.variables(dashboards.load(name)).values()
-    for variable in variables:
+    board = dashboards.load(name)
+    _, *variables = dashboards.variables(board).values()
+    for variable in (it for it in variables if it["name"] not in dashboards.inputs(board)):
         query = scrape.substitute(name, variable["query"])
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", query).groups()
         offered = set(scrape.prometheus.label_values(selector, label))
         assert offered - {"__consumer_offsets", "ledger"} == expected[variable["name"]]
 
 
-@pytest.mark.parametrize("name", ["groups", "topics"])
+@pytest.mark.parametrize("name", ["groups", "planning", "topics"])
 def test_a_choice_hides_the_other_topics_and_groups(scrape, name):
     chosen = {"topic": "backlog", "consumergroup": "slow"}
     seen = set()
@@ -200,6 +217,114 @@ def test_the_topics_dashboard_has_partitions_or_else_whole_topics(scrape):
     for title in ("Ingress by partition", "Egress by partition", "Offsets"):
         assert scrape.shown("topics", title, "partition", topic="orders").keys() == expected
     assert scrape.shown("topics", "Offsets", "topic", target=1)["backlog"] == BACKLOG
+
+
+def test_the_planning_dashboard_tells_a_measurement_from_a_default(scrape: Scrape) -> None:
+    def shown(title: str, label: str = "topic", **more: object) -> dict[str | None, float]:
+        return scrape.shown("planning", title, label, **more)
+
+    counts = "Current against recommended"
+    assert shown(counts, "basis", topic="orders") == {"default": 1}
+    assert shown(counts, "basis", topic="backlog").keys() == {"measured"}
+    assert shown(counts, target=1, topic="orders|backlog") == {"orders": PARTITIONS, "backlog": 1}
+    assert shown("Too few, as measured") == {None: 1}
+    assert shown("Too few, on a default") == {None: 0}
+    alerted = scrape.query(shipped_alerts()["SapwoodTooFewPartitions"]["expr"])
+    here = [it for it in alerted if it.labels["instance"] == scrape.broker.instance]
+    assert {it.labels["topic"]: it.value for it in here} == shown(counts, topic="backlog")
+
+    capacity = shown("Capacity per member", "consumergroup", topic="backlog")
+    (size,) = scrape.query('sapwood_partition_size_bytes{HERE, topic="backlog"}')
+    # Loosely, because a commit may be slow to arrive.
+    assert capacity["slow"] == pytest.approx(SLOW_RECORDS_A_SECOND * size.value / BACKLOG, rel=0.5)
+    column, *_ = dashboards.panel("planning", "Capacity per member")["fieldConfig"]["overrides"]
+    ((mapping,),) = (it["value"] for it in column["properties"] if it["id"] == "mappings")
+    assert mapping["options"][f"{capacity['stuck']:g}"] == {"text": "not measured"}
+
+
+def check_planning(
+    home: Path, rates: Sequence[float], expected: dict[str, float | None], **chosen: object
+) -> None:
+    """A topic takes each of `rates`, in MB/s, for a minute: a quarter on one of two partitions."""
+    interval, labels = 15, 'instance="broker", topic="orders"'
+    # The last scrape keeps the ends of the time range off the ends of the windows.
+    steps = [round(rate * 1e6 * interval / 4) for rate in rates for _ in range(60 // interval)]
+    series = {
+        f'sapwood_partition_ingress_bytes_total{{job="sapwood", {labels}, partition="{index}"}}': [
+            total * quarters for total in accumulate([0, *steps, steps[-1]])
+        ]
+        for index, quarters in enumerate((1, 3))
+    }
+    values = dashboards.defaults("planning") | {key: str(it) for key, it in chosen.items()}
+    values |= {"job": "sapwood", "instance": "broker", "__range": f"{len(rates)}m"}
+    answers = {
+        dashboards.substitute(query, values): {} if it is None else {f"{{{labels}}}": it}
+        for query, it in expected.items()
+    }
+    check_queries(home, series, answers, interval=interval)
+
+
+def minutes_with(avg: float, peak: float) -> list[float]:
+    others = [avg - (peak - avg) / 20] * 10
+    return [*others, peak, *others]
+
+
+@pytest.mark.parametrize(
+    ("avg", "peak", "chosen", "counts"),
+    [
+        # The count; what producers need, and consumers; and what keeps up at the peak.
+        (2, 6, {}, (100, 1, 100, 60)),
+        (10, 30, {}, (500, 5, 500, 300)),
+        (2, 20, {}, (100, 4, 100, 200)),
+        (2, 6, {"multiplier": 1.25}, (25, 1, 25, 60)),
+        (2, 6, {"egress": 0.02}, (500, 1, 500, 300)),
+        (2, 6, {"egress": 1}, (10, 1, 10, 6)),
+        (40, 120, {"multiplier": 1.25, "egress": 18}, (20, 20, 3, 7)),
+        (1.06, 1.06, {}, (53, 1, 53, 11)),
+        (1.060004, 1.060004, {}, (54, 1, 54, 11)),
+        (2, 6, {"ingress": 0.05}, (120, 120, 100, 60)),
+        (0, 0, {}, (1, 1, 1, 1)),
+    ],
+)
+def test_the_what_if_count_follows_the_formula(
+    tmp_path: Path, avg: float, peak: float, chosen: dict[str, float], counts: tuple[int, ...]
+) -> None:
+    expected: dict[str, float | None] = {
+        dashboards.expression("planning", "What-if count", target): count
+        for target, count in enumerate(counts)
+    }
+    for target, rate in enumerate((avg, peak)):
+        query = dashboards.expression("planning", "Average and peak ingress", target)
+        expected[f"round({query})"] = round(rate * 1e6)
+    check_planning(tmp_path, minutes_with(avg, peak), expected, **chosen)
+
+
+def test_the_what_if_count_would_be_one_too_many_without_its_allowance(tmp_path: Path) -> None:
+    query = dashboards.expression("planning", "What-if count")
+    check_planning(tmp_path, minutes_with(1.06, 1.06), {query.replace(" - 1e-9", ""): 54})
+
+
+@pytest.mark.parametrize(
+    ("rates", "thousandths"),
+    [
+        ([85, 85, 100, 115, 115], 150),
+        ([7] * 5, 0),
+        ([90] + [7] * 30, 0),
+        ([85, 85, 115, 115], None),
+        ([0] * 5, None),
+    ],
+)
+def test_variation_is_the_samples_over_at_least_five_windows(
+    tmp_path: Path, rates: list[float], thousandths: int | None
+) -> None:
+    query = dashboards.expression("planning", "Variation of ingress")
+    check_planning(tmp_path, rates, {f"round(1000 * ({query}))": thousandths})
+
+
+def test_the_busiest_partition_is_a_share_of_the_baseline(tmp_path: Path) -> None:
+    query = dashboards.expression("planning", "Busiest partition against the baseline")
+    check_planning(tmp_path, [4, 4], {f"round(100 * ({query}))": 50})
+    check_planning(tmp_path, [4, 4], {f"round(100 * ({query}))": 150}, ingress=2)
 
 
 def test_the_overview_tells_failures_from_routine_codes(scrape):

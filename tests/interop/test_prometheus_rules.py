@@ -60,6 +60,12 @@ def test_the_alert_the_dashboard_and_the_manual_agree_on_the_routine_codes():
     assert set(re.findall(r"`(\w+)`", table)) == codes
 
 
+def test_the_alert_and_the_dashboard_leave_out_the_same_topics() -> None:
+    (internal,) = re.findall(r'topic!~".*?"', shipped_alerts()["SapwoodTooFewPartitions"]["expr"])
+    for title in "Too few, as measured", "Too few, on a default":
+        assert internal in dashboards.expression("planning", title)
+
+
 def test_the_target_is_the_daemons_default():
     (job,) = read_yaml(SHIPPED / "prometheus.yml")["scrape_configs"]
     ((target,),) = (config["targets"] for config in job["static_configs"])

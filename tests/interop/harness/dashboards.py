@@ -8,7 +8,7 @@ from typing import Any
 from harness.paths import REPO
 
 GRAFANA = REPO / "grafana"
-NAMES = ("groups", "overview", "topics")
+NAMES = ("groups", "overview", "planning", "topics")
 
 Json = dict[str, Any]
 
@@ -31,6 +31,26 @@ def panel(name: str, title: str) -> Json:
 
 def variables(dashboard: Json) -> dict[str, Json]:
     return {variable["name"]: variable for variable in dashboard["templating"]["list"]}
+
+
+def inputs(dashboard: Json) -> dict[str, str]:
+    """The variables that hold a figure rather than a choice of series, with their defaults."""
+    return {
+        name: variable["current"]["value"]
+        for name, variable in variables(dashboard).items()
+        if variable["type"] in ("custom", "textbox")
+    }
+
+
+def expression(name: str, title: str, target: int = 0) -> str:
+    return str(panel(name, title)["targets"][target]["expr"])
+
+
+def defaults(name: str) -> dict[str, str]:
+    """A variable that has an All is at All."""
+    dashboard = load(name)
+    choices = variables(dashboard).items()
+    return inputs(dashboard) | {key: it["allValue"] for key, it in choices if it.get("includeAll")}
 
 
 def substitute(query: str, values: Mapping[str, str]) -> str:

@@ -1,6 +1,6 @@
 """Traffic that gives every panel something to show."""
 
-import itertools
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -20,8 +20,9 @@ from harness.records import Record
 from harness.wire import Connection
 
 PARTITIONS = 3
-BACKLOG = 5000
+BACKLOG = 20_000
 STUCK_AT = 1000
+SLOW_RECORDS_A_SECOND = 100
 _ROUND_SECONDS = 0.25
 
 
@@ -56,8 +57,10 @@ def _rounds(broker: Broker, stopping: Event) -> None:
     """Each has a commit, a failure, and an error that is routine."""
     batch = encode_batch([Record(None, b"astray")])
     with broker.connect() as connection:
-        for offset in itertools.count():
-            _commit(connection, "slow", offset)
+        began = time.monotonic()
+        while True:
+            # By the clock, so that the planner finds a steady rate however late a round is.
+            _commit(connection, "slow", int((time.monotonic() - began) * SLOW_RECORDS_A_SECOND))
             astray = api.produce(connection, "orders", batch, partition=PARTITIONS)
             assert astray.error == Error.UNKNOWN_TOPIC_OR_PARTITION
             assert api.create_topic(connection, "orders") == Error.TOPIC_ALREADY_EXISTS

@@ -3,7 +3,7 @@
 import json
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from http import HTTPStatus
 from http.client import HTTPConnection
@@ -15,7 +15,7 @@ import yaml
 
 from harness.broker import free_port
 from harness.paths import PEERS, REPO
-from harness.process import PATIENCE_SECONDS, wait_for
+from harness.process import PATIENCE_SECONDS, run, wait_for
 from harness.wire import HOST
 
 SHIPPED = REPO / "deploy" / "prometheus"
@@ -35,6 +35,37 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def shipped_alerts() -> dict[str, Any]:
     groups = read_yaml(SHIPPED / "alerts.yml")["groups"]
     return {rule["alert"]: rule for group in groups for rule in group["rules"]}
+
+
+def check_queries(
+    home: Path,
+    series: Mapping[str, Sequence[int]],
+    expected: Mapping[str, Mapping[str, float]],
+    *,
+    interval: int,
+) -> None:
+    """Has promtool put each query as of the last of these samples, `interval` seconds apart.
+
+    What a query must give is a value for each set of labels, written as in PromQL.
+    """
+    seconds = interval * (max(map(len, series.values())) - 1)
+    test = {
+        "interval": f"{interval}s",
+        "input_series": [
+            {"series": name, "values": " ".join(map(str, values))}
+            for name, values in series.items()
+        ],
+        "promql_expr_test": [
+            {
+                "expr": query,
+                "eval_time": f"{seconds}s",
+                "exp_samples": [{"labels": key, "value": it} for key, it in samples.items()],
+            }
+            for query, samples in expected.items()
+        ],
+    }
+    (home / "queries.yml").write_text(yaml.safe_dump({"tests": [test]}))
+    run([PROMTOOL, "test", "rules", "queries.yml"], cwd=home)
 
 
 class Prometheus:
