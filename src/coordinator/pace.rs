@@ -47,6 +47,7 @@ pub struct Stretch {
 #[derive(Debug, Default, PartialEq)]
 pub struct Effort {
     pub has_moved: bool,
+    pub has_members: bool,
     /// Every member has run out of backlog since its last stretch.
     pub keeps_up: bool,
     pub members: Vec<(Committer, Option<Stretch>)>,
@@ -199,6 +200,7 @@ impl Pace {
         self.tracks.shrink_to(2 * self.tracks.len());
         self.marks.shrink_to(2 * self.marks.len());
 
+        let has_members = !members.is_empty();
         let members = self.tracks.iter_mut().map(|(committer, track)| {
             let (behind, ranges) = ranges.remove(committer).unwrap_or_default();
             track.behind = behind;
@@ -208,7 +210,7 @@ impl Pace {
         });
         let members: Vec<_> = members.collect();
         let keeps_up = !members.is_empty() && self.tracks.values().all(|it| it.has_run_dry);
-        Effort { has_moved: std::mem::take(&mut self.has_moved), keeps_up, members }
+        Effort { has_moved: std::mem::take(&mut self.has_moved), has_members, keeps_up, members }
     }
 
     /// The consumers outside the group, each with the topic of every partition that it has committed.

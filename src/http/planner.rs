@@ -57,7 +57,7 @@ pub fn readers<'a>(
                 members: group.owners.get(topic).copied().unwrap_or(0),
                 lag_records: sum(|it| it.records),
                 lag_bytes: sum(|it| it.bytes),
-                capacity: standing.verdict(waited.map(Duration::from_millis), group.members > 0),
+                capacity: standing.verdict(waited.map(Duration::from_millis)),
             };
             (topic, reader)
         })

@@ -20,11 +20,11 @@ impl Observer {
         let mut sizes = asking.await.into_iter();
 
         let mut unheard = std::mem::take(&mut self.gauges);
-        for (group, Effort { has_moved, keeps_up, members }) in efforts {
+        for (group, Effort { has_moved, has_members, keeps_up, members }) in efforts {
             let members = members.into_iter().map(|(committer, stretch)| {
                 (committer.0, stretch.and_then(|it| sample(it, &mut sizes)))
             });
-            let round = Round { has_moved, keeps_up, members: members.collect() };
+            let round = Round { has_moved, has_members, keeps_up, members: members.collect() };
             let mut gauge = unheard.remove(&group).unwrap_or_default();
             gauge.add(round, self.config.window, now);
             self.gauges.insert(group, gauge);

@@ -26,6 +26,7 @@ pub struct Sample {
 pub struct Round {
     /// Whether any commit moved.
     pub has_moved: bool,
+    pub has_members: bool,
     /// Whether every member that commits has run out of backlog.
     pub keeps_up: bool,
     /// Those that commit, each by a name that lasts as long as it does.
@@ -64,6 +65,8 @@ pub struct Standing {
     keeps_up: bool,
     /// Since a commit last moved.
     still_for: Duration,
+    /// The end of that, for as long as it has had members.
+    stuck_for: Duration,
     /// How long that may be before it counts as a stall.
     patience: Duration,
 }
@@ -101,13 +104,11 @@ impl Gauge {
             self.samples.extend((!samples.is_empty()).then_some((member, samples)));
         }
         let longest = self.samples.values().flatten().map(|it| it.time).max().unwrap_or_default();
+        let run_on = |goes_on, time| if goes_on { time + window } else { Duration::ZERO };
         self.standing = Standing {
             keeps_up: round.keeps_up,
-            still_for: if round.has_moved {
-                Duration::ZERO
-            } else {
-                self.standing.still_for + window
-            },
+            still_for: run_on(!round.has_moved, self.standing.still_for),
+            stuck_for: run_on(!round.has_moved && round.has_members, self.standing.stuck_for),
             patience: (window * MIN_WINDOWS).max(longest * 2),
             ..self.standing
         };
@@ -161,13 +162,14 @@ fn rate_of(
 
 impl Standing {
     /// For one topic, given how long its oldest uncommitted record has waited, if there is one.
-    pub fn verdict(&self, waited: Option<Duration>, has_members: bool) -> Result<Capacity, Reason> {
-        let is_stalled = !self.still_for.is_zero()
-            && waited.is_some_and(|waited| waited.min(self.still_for) >= self.patience);
+    pub fn verdict(&self, waited: Option<Duration>) -> Result<Capacity, Reason> {
+        let is_stall = |time: Duration| {
+            !time.is_zero() && waited.is_some_and(|waited| waited.min(time) >= self.patience)
+        };
         match self.capacity {
             // A group that has been stopped will be as fast as it was.
-            Some(capacity) if !(is_stalled && has_members) => Ok(capacity),
-            _ if is_stalled => Err(Reason::Stalled),
+            Some(capacity) if !is_stall(self.stuck_for) => Ok(capacity),
+            _ if is_stall(self.still_for) => Err(Reason::Stalled),
             _ if self.unstable_at.is_some() => Err(Reason::Unstable),
             _ if self.keeps_up || waited.is_none() => Err(Reason::NoBacklog),
             _ => Err(Reason::TooFewWindows),
@@ -203,17 +205,25 @@ mod tests {
         };
         let members =
             (0..).zip(rates).map(|(member, rate)| (member, Some(sample(*rate)))).collect();
-        gauge.add(Round { has_moved: true, keeps_up: false, members }, WINDOW, Timestamp(0));
+        gauge.add(
+            Round { has_moved: true, has_members: true, keeps_up: false, members },
+            WINDOW,
+            Timestamp(0),
+        );
     }
 
-    fn rest(gauge: &mut Gauge, windows: u32) {
+    fn rest(gauge: &mut Gauge, windows: u32, has_members: bool) {
         for _ in 0..windows {
-            gauge.add(Round { members: vec![(0, None)], ..Round::default() }, WINDOW, Timestamp(0));
+            gauge.add(
+                Round { has_members, members: vec![(0, None)], ..Round::default() },
+                WINDOW,
+                Timestamp(0),
+            );
         }
     }
 
     fn records(gauge: &Gauge) -> Result<f64, Reason> {
-        gauge.standing.verdict(LONG, true).map(|it| it.records_per_second)
+        gauge.standing.verdict(LONG).map(|it| it.records_per_second)
     }
 
     #[test]
@@ -221,10 +231,10 @@ mod tests {
         let mut gauge = Gauge::default();
         (0..4).for_each(|_| work(&mut gauge, &[90, 10, 50], 1));
         assert_eq!(records(&gauge), Err(Reason::TooFewWindows));
-        assert_eq!(gauge.standing.verdict(None, true), Err(Reason::NoBacklog));
+        assert_eq!(gauge.standing.verdict(None), Err(Reason::NoBacklog));
         work(&mut gauge, &[90, 10, 50], 1);
         let Capacity { bytes_per_second, records_per_second, cv, windows, .. } =
-            gauge.standing.verdict(None, true).unwrap();
+            gauge.standing.verdict(None).unwrap();
         assert_eq!((bytes_per_second, records_per_second, cv, windows), (5000.0, 50.0, 0.0, 5));
     }
 
@@ -232,7 +242,7 @@ mod tests {
     fn one_long_interval_is_not_many_stable_windows_nor_is_the_next_a_stall() {
         let mut gauge = Gauge::default();
         work(&mut gauge, &[50], 10);
-        rest(&mut gauge, 9);
+        rest(&mut gauge, 9, true);
         assert_eq!(records(&gauge), Err(Reason::TooFewWindows));
         (0..2).for_each(|_| work(&mut gauge, &[50], 10));
         assert_eq!(records(&gauge), Ok(50.0));
@@ -259,14 +269,17 @@ mod tests {
     fn a_stall_hides_the_figure_and_a_stop_keeps_it_until_it_is_old() {
         let mut gauge = Gauge::default();
         (0..5).for_each(|_| work(&mut gauge, &[50], 1));
-        rest(&mut gauge, 5);
+        rest(&mut gauge, 5, true);
         assert_eq!(records(&gauge), Err(Reason::Stalled));
         assert!(
-            gauge.standing.verdict(Some(WINDOW), true).is_ok(),
+            gauge.standing.verdict(Some(WINDOW)).is_ok(),
             "an idle topic has just had a record"
         );
-        assert!(gauge.standing.verdict(LONG, false).is_ok());
+        rest(&mut gauge, 50, false);
+        assert_eq!(records(&gauge), Ok(50.0));
+        rest(&mut gauge, 4, true);
+        assert_eq!(records(&gauge), Ok(50.0), "a member that has come back gets time to commit");
         gauge.expire(Timestamp(60_000), WINDOW);
-        assert_eq!(gauge.standing.verdict(LONG, false), Err(Reason::Stalled));
+        assert_eq!(gauge.standing.verdict(LONG), Err(Reason::Stalled));
     }
 }

@@ -68,7 +68,15 @@ fn busy_daemon(home: &Home, settings: &[&str]) -> Daemon {
 #[test]
 fn the_manual_has_every_metric_with_its_type_and_labels_and_no_other() {
     let home = Home::new();
-    let (_, page) = busy_daemon(&home, &["sapwood.metrics.kafka.exporter=full"]).get("/metrics");
+    let settings = ["sapwood.metrics.kafka.exporter=full", "sapwood.planner.window.ms=100"];
+    let daemon = busy_daemon(&home, &settings);
+    let (mut client, mut page, began) = (daemon.client(), String::new(), Instant::now());
+    client.produce("b", 0, batch(&[&b""[..]; 61_000], None, Compression::None)).unwrap();
+    eventually("a record a millisecond is measured", || {
+        client.commit("g", "b", 0, began.elapsed().as_millis() as i64);
+        page = daemon.get("/metrics").1;
+        page.contains("capacity_bytes_per_second{")
+    });
     let (mut served, mut lines) = (BTreeSet::new(), page.lines());
     while let Some(family) = lines.find_map(|line| line.strip_prefix("# TYPE ")) {
         let labels = lines.next().unwrap().split(['{', ',']).skip(1);

@@ -66,7 +66,7 @@ fn a_consumer_that_reaches_what_was_there_at_its_last_commit_shows_nothing() {
         extend(&rig, 0, end + 50);
         commit(&mut rig, &[(0, end as i64)]);
     }
-    let Effort { has_moved, keeps_up, members } = effort(&mut rig);
+    let Effort { has_moved, keeps_up, members, .. } = effort(&mut rig);
     assert!(has_moved && keeps_up && members == [(Committer(0), None)]);
 }
 
