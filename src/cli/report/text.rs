@@ -77,7 +77,7 @@ impl<W: Write> Style for Text<W> {
         let shown = || fields.iter().filter(|it| it.in_text);
         if self.columns.is_empty() {
             self.columns = shown().map(|_| Column::default()).collect();
-            self.hold(shown().map(|it| it.title.to_uppercase()).collect());
+            self.hold(shown().map(|it| heading(it.title)).collect());
         }
         for (column, field) in self.columns.iter_mut().zip(shown()) {
             column.has_numbers |= matches!(field.cell, Cell::Number(_) | Cell::Quantity(_));
@@ -90,4 +90,13 @@ impl<W: Write> Style for Text<W> {
         self.end_table()?;
         self.out.flush()
     }
+}
+
+/// A word that has capitals already is a unit, whose case matters.
+fn heading(title: &str) -> String {
+    let shout = |word: &str| match word.contains(char::is_uppercase) {
+        true => word.into(),
+        false => word.to_uppercase(),
+    };
+    title.split(' ').map(shout).collect::<Vec<String>>().join(" ")
 }
