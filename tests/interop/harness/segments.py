@@ -1,9 +1,12 @@
-"""Reads a partition's files."""
+"""Reads a partition, from its files or from its broker."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
+from harness import api
 from harness.batches import Batch, decode_batches
 from harness.broker import Broker
+from harness.errors import Error
 from harness.process import wait_for
 from harness.records import Placed
 
@@ -17,6 +20,24 @@ def read_batches(directory: Path) -> list[Batch]:
     """Raises ValueError if a `.log` file holds anything but whole batches."""
     logs = segment_files(directory, ".log")
     return [batch for log in logs for batch in decode_batches(log.read_bytes())]
+
+
+def fetch_batches(broker: Broker, topic: str, partition: int = 0) -> Iterator[Batch]:
+    """From the log start to the high watermark of a log without gaps."""
+    with broker.connect() as connection:
+        start, end = (
+            api.list_offset(connection, topic, time, partition=partition)
+            for time in (api.EARLIEST, api.LATEST)
+        )
+        assert (start.error, end.error) == (Error.NONE, Error.NONE)
+        offset = start.offset
+        while offset < end.offset:
+            fetched = api.fetch(connection, topic, offset, partition=partition)
+            assert fetched.error == Error.NONE
+            assert fetched.batches, f"nothing at offset {offset}, which is below the end"
+            batches = decode_batches(fetched.batches, cut_tail=True)
+            yield from batches
+            offset = batches[-1].base_offset + len(batches[-1].records)
 
 
 def settled_batches(

@@ -1,92 +1,79 @@
-"""One idempotent producer that keeps writing while its broker comes and goes."""
+"""An idempotent producer that keeps writing while its broker comes and goes."""
 
 import random
-import threading
 from functools import partial
-from typing import Self
+from zlib import crc32
 
-from confluent_kafka import KafkaError, Message, Producer
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
+from harness.background import Background
+from harness.history import History, Sent
 from harness.process import PATIENCE_SECONDS
 
-_MAX_UNACKNOWLEDGED = 500
+# For librdkafka, whose own pauses would take longer than a restart.
+EAGER = {
+    "reconnect.backoff.ms": 10,
+    "reconnect.backoff.max.ms": 20,
+    "retry.backoff.ms": 10,
+    "retry.backoff.max.ms": 20,
+    "enable.sparse.connections": False,
+    "metadata.recovery.strategy": "none",
+    "log_level": 2,
+}
+IDEMPOTENT = {
+    "enable.idempotence": True,
+    # Fail on a gap in the sequence, rather than hide it under a new epoch.
+    "enable.gapless.guarantee": True,
+    "message.timeout.ms": 0,
+}
+
+_MAX_UNACKNOWLEDGED = 50
 # Either side of 128 KiB, from where a commit skips the journal.
-_SIZES, _WEIGHTS = (20, 900, 9000, 150_000), (60, 30, 7, 3)
+_SIZES, _WEIGHTS = (20, 900, 9000, 150_000), (60, 31, 7, 2)
 
 
-def value_of(number: int) -> bytes:
-    """The record that is sent with this number as its key."""
-    rng = random.Random(number)
-    return rng.randbytes(rng.choices(_SIZES, _WEIGHTS)[0])
+class SteadyProducer(Background):
+    """At the end of its `with` block, it waits for the last acknowledgements."""
 
-
-class SteadyProducer:
-    """Writes inside a `with` block, and at its end waits for the last acknowledgements."""
-
-    def __init__(self, bootstrap: str, topic: str, partitions: int, seed: int) -> None:
-        self.sent: list[list[int]] = [[] for _ in range(partitions)]
-        self.offsets: dict[int, int | None] = {}
-        self.errors: list[object] = []
+    def __init__(
+        self, bootstrap: str, topic: str, partitions: int, history: History, *, name: str, seed: int
+    ) -> None:
+        super().__init__(pause_seconds=0.002)
         self._topic = topic
-        self._rng = random.Random(seed)
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._write, daemon=True)
+        self._partitions = partitions
+        self._history = history
+        self._name = name
+        self._rng = random.Random(f"{seed} {name}")
+        self._sent = self._acknowledged = 0
         self._producer = Producer(
-            {
-                "bootstrap.servers": bootstrap,
-                "enable.idempotence": True,
-                # Fail on a gap in the sequence, rather than hide it under a new epoch.
-                "enable.gapless.guarantee": True,
-                "message.timeout.ms": 0,
-                "linger.ms": 1,
-                "reconnect.backoff.ms": 10,
-                "reconnect.backoff.max.ms": 50,
-                "retry.backoff.ms": 10,
-                "retry.backoff.max.ms": 50,
-                "log_level": 2,
-            }
+            {"bootstrap.servers": bootstrap, "linger.ms": 1, **IDEMPOTENT, **EAGER}
         )
 
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
+    def progress(self) -> int:
+        self.check()
+        return self._acknowledged
 
-    def __exit__(self, failure: object, *_: object) -> None:
-        self._stopping.set()
-        self._thread.join()
-        if failure:
+    def _step(self) -> None:
+        self._producer.poll(0)
+        for _ in range(min(3, _MAX_UNACKNOWLEDGED - len(self._producer))):
+            key = f"{self._name} {self._sent}".encode()
+            value = self._rng.randbytes(self._rng.choices(_SIZES, _WEIGHTS)[0])
+            partition = self._rng.randrange(self._partitions)
+            self._history.sent[key] = Sent(self._name, partition, crc32(value))
+            delivered = partial(self._delivered, key)
+            self._producer.produce(self._topic, value, key, partition, on_delivery=delivered)
+            self._sent += 1
+
+    def _finish(self, *, failed: bool) -> None:
+        if failed:
             self._producer.purge()
         else:
             assert self._producer.flush(PATIENCE_SECONDS) == 0, "records are unacknowledged"
 
-    def acknowledged(self) -> int:
-        assert not self.errors, self.errors[:3]
-        return len(self.offsets)
-
-    def _write(self) -> None:
-        number = 0
-        try:
-            while not self._stopping.wait(0.001):
-                self._producer.poll(0)
-                for _ in range(min(3, _MAX_UNACKNOWLEDGED - len(self._producer))):
-                    self._send(number)
-                    number += 1
-        except Exception as error:
-            self.errors.append(error)
-
-    def _send(self, number: int) -> None:
-        partition = self._rng.randrange(len(self.sent))
-        self._producer.produce(
-            self._topic,
-            value_of(number),
-            b"%d" % number,
-            partition,
-            on_delivery=partial(self._delivered, number),
-        )
-        self.sent[partition].append(number)
-
-    def _delivered(self, number: int, error: KafkaError | None, message: Message) -> None:
+    def _delivered(self, key: bytes, error: KafkaError | None, message: Message) -> None:
         if error:
-            self.errors.append(error)
-        else:
-            self.offsets[number] = message.offset()
+            raise KafkaException(error)
+        offset = message.offset()
+        assert offset is not None, f"{key!r} was acknowledged without an offset"
+        self._history.acknowledged[key] = offset
+        self._acknowledged += 1
