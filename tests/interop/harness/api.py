@@ -6,7 +6,7 @@ from uuid import UUID
 
 from harness.encoding import Writer
 from harness.errors import Error
-from harness.wire import Connection
+from harness.wire import Connection, frame
 
 _PRODUCE, _FETCH, _LIST_OFFSETS, _METADATA, _CREATE_TOPICS = 0, 1, 2, 3, 19
 _TIMEOUT_MS = 30_000
@@ -43,13 +43,7 @@ def produce(
     acks: int = -1,
     version: int = 9,
 ) -> Produced:
-    request = Writer(flexible=version >= 9)
-    request.string(None)  # transactional id
-    request.ints("hi", acks, _TIMEOUT_MS)
-    _one_partition(request, topic, partition)
-    request.blob(batch)
-    request.end(3)
-
+    request = _produce_request(topic, batch, partition, acks, version)
     response = connection.call(_PRODUCE, version, request)
     response.only_element()
     response.string()
@@ -70,15 +64,7 @@ def fetch(
 ) -> Fetched:
     """Does not wait. Uses version 12 for a topic's name, and 13 for its id."""
     by_id = isinstance(topic, UUID)
-    request = Writer(flexible=True)
-    request.ints("iiiibii", _NOT_A_REPLICA, 0, 1, max_bytes, 0, *session)
-    _one_partition(request, topic, partition)
-    request.ints("iqiqi", leader_epoch, offset, -1, -1, max_bytes)
-    request.end(2)
-    request.count(0)  # forgotten topics
-    request.string("")  # rack
-    request.end()
-
+    request = _fetch_request(topic, offset, partition, max_bytes, leader_epoch, session)
     response = connection.call(_FETCH, 13 if by_id else 12, request)
     _, error, _ = response.ints("ihi")
     if error:
@@ -144,6 +130,45 @@ def broker_count(connection: Connection) -> int:
     request = Writer()
     request.count(0)  # no topics
     return connection.call(_METADATA, 1, request).count()
+
+
+def produce_frame(topic: str, batch: bytes, *, partition: int = 0) -> bytes:
+    """For a client that will not read the answer."""
+    return frame(_PRODUCE, 9, _produce_request(topic, batch, partition, -1, 9))
+
+
+def fetch_frame(topic: str, offset: int, *, partition: int = 0, max_bytes: int = 1 << 20) -> bytes:
+    """Likewise."""
+    return frame(_FETCH, 12, _fetch_request(topic, offset, partition, max_bytes, -1, (0, -1)))
+
+
+def _produce_request(topic: str, batch: bytes, partition: int, acks: int, version: int) -> Writer:
+    request = Writer(flexible=version >= 9)
+    request.string(None)  # transactional id
+    request.ints("hi", acks, _TIMEOUT_MS)
+    _one_partition(request, topic, partition)
+    request.blob(batch)
+    request.end(3)
+    return request
+
+
+def _fetch_request(
+    topic: str | UUID,
+    offset: int,
+    partition: int,
+    max_bytes: int,
+    leader_epoch: int,
+    session: tuple[int, int],
+) -> Writer:
+    request = Writer(flexible=True)
+    request.ints("iiiibii", _NOT_A_REPLICA, 0, 1, max_bytes, 0, *session)
+    _one_partition(request, topic, partition)
+    request.ints("iqiqi", leader_epoch, offset, -1, -1, max_bytes)
+    request.end(2)
+    request.count(0)  # forgotten topics
+    request.string("")  # rack
+    request.end()
+    return request
 
 
 def _one_partition(request: Writer, topic: str | UUID, partition: int) -> None:

@@ -21,6 +21,11 @@ class Metrics:
     def series(self, name: str) -> list[Sample]:
         return [sample for sample in self._samples if sample.name == name]
 
+    def total(self, name: str) -> float:
+        series = self.series(name)
+        assert series, f"there is no {name}"
+        return sum(sample.value for sample in series)
+
     def value(self, name: str, **labels: object) -> float:
         """The value of the one series that has at least these labels."""
         wanted = {key: str(value) for key, value in labels.items()}

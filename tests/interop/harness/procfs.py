@@ -25,3 +25,26 @@ def threads(pid: int) -> list[tuple[str, set[int]]]:
             name = (task / "comm").read_text().strip()
             found.append((name, os.sched_getaffinity(int(task.name))))
     return found
+
+
+def descriptors(pid: int) -> int:
+    return sum(1 for _ in Path(f"/proc/{pid}/fd").iterdir())
+
+
+def resident_bytes(pid: int) -> int:
+    return _status_bytes(pid, "VmRSS:")
+
+
+def peak_resident_bytes(pid: int) -> int:
+    return _status_bytes(pid, "VmHWM:")
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads, in user mode and in the kernel."""
+    after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(after_name[11]) + int(after_name[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def _status_bytes(pid: int, field: str) -> int:
+    words = Path(f"/proc/{pid}/status").read_text().split()
+    return int(words[words.index(field) + 1]) << 10

@@ -49,6 +49,10 @@ class Sapwood(Broker):
         except ConnectionError:
             return False
 
+    @property
+    def metrics_port(self) -> int:
+        return self._metrics_port
+
     def metrics(self) -> Metrics:
         status, page = self._get("/metrics")
         assert status == HTTPStatus.OK, page

@@ -12,9 +12,17 @@ HOST = "127.0.0.1"
 CLIENT_ID = "interop"
 
 
+def frame(key: int, version: int, body: Writer, correlation_id: int = 0) -> bytes:
+    header = Writer()
+    header.ints("hhi", key, version, correlation_id)
+    header.string(CLIENT_ID)
+    request = header.data + (b"\0" if body.flexible else b"") + body.data
+    return struct.pack(">i", len(request)) + request
+
+
 class Connection:
-    def __init__(self, port: int) -> None:
-        self._socket = socket.create_connection((HOST, port), timeout=PATIENCE_SECONDS)
+    def __init__(self, port: int, timeout: float = PATIENCE_SECONDS) -> None:
+        self._socket = socket.create_connection((HOST, port), timeout=timeout)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._correlation_id = 0
 
@@ -35,11 +43,7 @@ class Connection:
     def send(self, key: int, version: int, body: Writer) -> None:
         """For a request that the broker may hold. `receive` must come before the next one."""
         self._correlation_id += 1
-        header = Writer()
-        header.ints("hhi", key, version, self._correlation_id)
-        header.string(CLIENT_ID)
-        frame = header.data + (b"\0" if body.flexible else b"") + body.data
-        self._socket.sendall(struct.pack(">i", len(frame)) + frame)
+        self._socket.sendall(frame(key, version, body, self._correlation_id))
 
     def has_answer(self) -> bool:
         with selectors.DefaultSelector() as selector:
