@@ -1,0 +1,1 @@
+"""Long runs that print figures. `tests/interop/run NAME` starts one."""
