@@ -22,8 +22,6 @@ from harness.steady_producer import SteadyProducer
 KILLS = int(os.environ.get("INTEROP_KILLS", 0))
 PARTITIONS = 5
 LARGE_BATCH_BYTES = 128 << 10
-# The offsets roll and are compacted between kills too.
-SETTINGS = {"offsets.topic.num.partitions": 3, "offsets.topic.segment.bytes": 8192}
 READY_LINE = "INFO serving"
 
 
@@ -101,8 +99,13 @@ def test_f01_f21_f25_what_was_acknowledged_or_shown_outlasts_every_kill(
     seed = int(os.environ.get("INTEROP_SEED", random.randrange(2**32)))
     print(f"seed {seed}")
     history = History()
+    settings = {
+        "offsets.topic.num.partitions": 3,
+        # So that the offsets roll and are compacted between kills too.
+        "offsets.topic.segment.bytes": max(8192, sapwood_type.MIN_SEGMENT_BYTES),
+    }
 
-    with sapwood_type(tmp_path, SETTINGS) as broker:
+    with sapwood_type(tmp_path, settings) as broker:
         configs = {"segment.bytes": max(256 << 10, broker.MIN_SEGMENT_BYTES)}
         topic = broker.create_topic(configs, partitions=PARTITIONS)
         target = (broker.bootstrap, topic, PARTITIONS, history)
