@@ -1,0 +1,250 @@
+"""`sapwood measure`, against both brokers. Nothing here depends on how fast the machine is."""
+
+import json
+import re
+import signal
+import statistics
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from xml.etree import ElementTree
+
+import pytest
+
+from harness import admin, api, groups_admin
+from harness.batches import decode_batches, encode_batch
+from harness.broker import fresh_topic_name
+from harness.errors import Error
+from harness.paths import sapwood_binary
+from harness.process import PATIENCE_SECONDS, environment, run, wait_for
+from harness.records import Record
+from harness.terminal import Terminal
+
+PREFIX = "sapwood-measure-"
+RECORD_BYTES = 5000
+KEPT = [Record(b"key", b"a bystander's record")]
+BAR = re.compile(r"\[[#-]{20}\] step \d/\d")
+SVG = "{http://www.w3.org/2000/svg}"
+QUICK_ON_SAPWOOD = pytest.mark.parametrize(
+    "broker", ["kafka", pytest.param("sapwood", marks=pytest.mark.quick)], indirect=True
+)
+
+
+def command(broker, arguments):
+    words = [sapwood_binary(), "measure", *arguments.split(), "--bootstrap", broker.bootstrap]
+    return ["env", "TERM=xterm", *map(str, words)]
+
+
+def topics(broker):
+    with broker.connect() as connection:
+        found = groups_admin.topics(connection)
+    return {name: topic for name, topic in found.items() if not topic.is_internal}
+
+
+@contextmanager
+def leaving_no_trace(broker):
+    """Gives the topics from before. One is a bystander, named like those that must be deleted."""
+    bystander = broker.create_topic(name=PREFIX + fresh_topic_name())
+    with broker.connect() as connection:
+        assert api.produce(connection, bystander, encode_batch(KEPT)).error == Error.NONE
+        before = topics(broker)
+        yield before
+        # Kafka answers DeleteTopics before its metadata shows the deletion.
+        wait_for("the run's topics to be gone", lambda: topics(broker).keys() <= before.keys())
+        assert topics(broker)[bystander] == before[bystander]
+        batches = decode_batches(api.fetch(connection, bystander, 0).batches)
+        assert [it.records for it in batches] == [KEPT]
+        assert admin.delete_topics(connection, bystander) == [Error.NONE]
+
+
+def await_writes(broker, before):
+    def has_records():
+        with broker.connect() as connection:
+            new = topics(broker).keys() - before.keys()
+            assert all(name.startswith(PREFIX) for name in new)
+            return any(api.list_offset(connection, it, api.LATEST).offset > 0 for it in new)
+
+    wait_for("the run's first records", has_records)
+
+
+def measure(broker, arguments):
+    """Checks what holds for every experiment, whether or not a step passes."""
+    with leaving_no_trace(broker):
+        done = subprocess.run(
+            command(broker, f"{arguments} --json"),
+            capture_output=True,
+            text=True,
+            env=environment(),
+            timeout=2 * PATIENCE_SECONDS,
+        )
+    assert done.stdout, done.stderr
+    report = json.loads(done.stdout)
+    assert done.returncode == (0 if report["result"] else 1), done.stderr
+    assert not BAR.search(done.stderr)
+    assert not set(done.stderr) & set("\r\x1b")
+    assert report["experiment"] == arguments.split()[0]
+    assert report["settings"]["standard"] is False
+    chosen = [it for it in report["steps"] if it["chosen"]]
+    assert chosen == ([report["result"]] if report["result"] else [])
+    assert bool(chosen) == any(it["passed"] for it in report["steps"])
+    for step in report["steps"]:
+        check_step(step)
+    return report
+
+
+def check_step(step):
+    mean = statistics.mean(step["windows"])
+    count = step.get("partitions") or step.get("workers") or step.get("members") or 1
+    assert len(step["windows"]) == 5
+    assert step["bytes_per_second"] == pytest.approx(mean)
+    assert step["bytes_per_second_each"] == pytest.approx(mean / count)
+    assert step["records_per_second"] == pytest.approx(mean / RECORD_BYTES)
+    cv = statistics.stdev(step["windows"]) / mean if mean else None
+    assert step["cv"] == pytest.approx(cv, abs=1e-9)
+    assert step["stable"] == (cv is not None and round(cv, 9) <= 0.15)
+    assert step["passed"] <= step["stable"]
+    assert step["chosen"] <= step["passed"]
+
+
+@pytest.mark.quick
+def test_egress_at_50_ms_and_5_kb_is_a_tenth_of_a_megabyte(kafka, sapwood):
+    arguments = "egress --processing-time 50ms --record-size 5kB --window 2s"
+    # Together, since they mostly wait.
+    with ThreadPoolExecutor() as pool:
+        reports = list(pool.map(lambda it: measure(it, arguments), (kafka, sapwood)))
+    for report in reports:
+        print(report["result"])
+        assert report["steps"] == [report["result"]]
+        assert report["result"]["processing_seconds"] == 0.05
+        assert report["result"]["bytes_per_second"] == pytest.approx(100_000, rel=0.05)
+
+
+def test_egress_has_no_end_of_backlog_and_no_handler_is_faster_than_its_time(broker):
+    steps = measure(broker, "egress --processing-time 0ms,1ms,10ms --window 500ms")["steps"]
+    assert [it["processing_seconds"] for it in steps] == [0, 0.001, 0.01]
+    for step in steps:
+        assert step["windows"][-1] > 0
+        # At worst the warm-up's work, too, is done late.
+        assert step["records_per_second"] * step["processing_seconds"] <= 6 / 5
+        assert step["passed"] == step["stable"]
+
+
+def test_ingress_chooses_the_last_passing_step_that_added_a_tenth(broker):
+    report = measure(broker, "ingress --partitions 1,2,4 --window 200ms --max-latency 500ms")
+    steps, expected = report["steps"], None
+    assert [it["partitions"] for it in steps] == [1, 2, 4]
+    assert any(it["bytes_per_second"] for it in steps)
+    for previous, step in zip([None, *steps], steps, strict=False):
+        if step["bytes_per_second"]:
+            assert 0 < step["p50_seconds"] <= step["p99_seconds"]
+        assert step["passed"] == (step["stable"] and step["p99_seconds"] <= 0.5)
+        if step["passed"] and (
+            not expected or step["bytes_per_second"] >= 1.1 * previous["bytes_per_second"]
+        ):
+            expected = step
+    assert report["result"] == expected
+    print([(it["bytes_per_second"], it["cv"], it["chosen"]) for it in steps])
+
+
+def test_ingress_has_no_result_if_no_step_is_within_the_latency(broker):
+    # No broker takes in five such batches within a millisecond.
+    arguments = "ingress --partitions 1 --window 200ms --batch-size 1MB --max-latency 1ms"
+    report = measure(broker, arguments)
+    assert report["result"] is None
+    assert [it["passed"] for it in report["steps"]] == [False]
+
+
+@pytest.mark.parametrize("by", ["workers", "members"])
+def test_scaling_compares_each_step_with_the_first(broker, by):
+    steps = measure(broker, f"scaling --processing-time 20ms --{by} 1,4 --window 1s")["steps"]
+    assert [it[by] for it in steps] == [1, 4]
+    for step in steps:
+        ideal = step[by] * steps[0]["bytes_per_second"]
+        assert step["efficiency"] == pytest.approx(step["bytes_per_second"] / ideal)
+        # The handler only waits, and keeps to deadlines.
+        assert step["bytes_per_second_each"] == pytest.approx(RECORD_BYTES / 0.02, rel=0.1)
+    print([it["efficiency"] for it in steps])
+
+
+@QUICK_ON_SAPWOOD
+@pytest.mark.parametrize(
+    ("stop", "arguments"),
+    [
+        (signal.SIGINT, "ingress --partitions 2"),
+        (signal.SIGTERM, "egress --processing-time 1s"),
+        (signal.SIGHUP, "scaling --processing-time 1s --members 2"),
+    ],
+    ids=["SIGINT", "SIGTERM", "SIGHUP"],
+)
+def test_a_signal_leaves_no_topic(broker, stop, arguments):
+    with leaving_no_trace(broker) as before:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with subprocess.Popen(command(broker, arguments), env=environment(), **pipes) as process:
+            try:
+                await_writes(broker, before)
+                process.send_signal(stop)
+                _, stderr = process.communicate(timeout=PATIENCE_SECONDS)
+            finally:
+                process.kill()
+        assert process.returncode == 1, stderr
+        assert b"interrupted" in stderr
+
+
+@QUICK_ON_SAPWOOD
+@pytest.mark.parametrize("experiment", ["ingress", "egress"])
+def test_a_refusal_is_named_and_leaves_no_topic(broker, experiment):
+    with leaving_no_trace(broker):
+        arguments = f"{experiment} --record-size 2MB --window 1s --json"
+        done = run(command(broker, arguments), exit_code=1)
+    assert done.stdout == b""
+    assert re.search(rb"(?i)too.large", done.stderr), done.stderr
+
+
+@QUICK_ON_SAPWOOD
+def test_a_terminal_shows_progress_and_ctrl_c_leaves_no_topic(broker):
+    """`measure` above checks that a pipe gets no bar."""
+    arguments = "egress --processing-time 50ms,1s --window 200ms --windows 1000"
+    with leaving_no_trace(broker), Terminal(command(broker, arguments)) as terminal:
+        counting = re.compile(BAR.pattern + r", window \d+/1000")
+        wait_for("the progress bar", lambda: counting.search(terminal._text()))
+        terminal.press("\x03")
+        assert terminal.await_exit() == 1
+        assert terminal.is_as_found()
+
+
+@pytest.mark.parametrize("suffix", ["html", "svg"])
+@pytest.mark.parametrize(
+    ("arguments", "names"),
+    [
+        ("ingress --partitions 1,2", ["partitions", "MB/s", "p99 latency, ms", "within 100ms"]),
+        ("egress --processing-time 5ms,20ms", ["processing time", "MB/s", "5ms", "20ms"]),
+        ("scaling --processing-time 5ms --workers 1,2", ["workers", "efficiency", "5ms"]),
+    ],
+    ids=["ingress", "egress", "scaling"],
+)
+def test_a_plot_stands_alone_and_says_what_it_shows(sapwood, tmp_path, arguments, names, suffix):
+    path = tmp_path / f"plot.{suffix}"
+    report = measure(sapwood, f"{arguments} --window 200ms --plot {path}")
+    page = path.read_text()
+    root = ElementTree.fromstring(page)
+    assert root.tag == {"html": "html", "svg": f"{SVG}svg"}[suffix]
+
+    loaders = {"script", "link", "img", "image", "iframe", "object", "embed", "foreignObject"}
+    for element in root.iter():
+        assert element.tag.removeprefix(SVG) not in loaders
+        assert not [it for it in element.attrib if it.endswith(("href", "src"))]
+    assert not re.search(r"url\(|@import|//", page.replace(SVG.strip("{}"), ""))
+    assert not re.search(r"\b(NaN|inf)\b", page)
+
+    text = "\n".join(it.text.strip() for it in root.iter(f"{SVG}text") if it.text)
+    settings = [sapwood.bootstrap, "5 kB records", "acks=all", "5 windows of 200ms", "non-standard"]
+    assert [it for it in names + settings if it not in text] == []
+    assert ("chosen" in text) == bool(report["result"])
+
+
+def test_a_plot_marks_an_unstable_step(sapwood, tmp_path):
+    # A record ends in two windows of every three.
+    path = tmp_path / "plot.svg"
+    report = measure(sapwood, f"egress --processing-time 300ms --window 200ms --plot {path}")
+    assert report["result"] is None
+    assert "unstable" in "".join(ElementTree.parse(path).getroot().itertext())
