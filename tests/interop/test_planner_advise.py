@@ -2,21 +2,25 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from harness import groups_offsets
 from harness.errors import Error
-from harness.groups_offsets import Committed, Identity
-from harness.planner_advice import BACKLOG_RECORD_BYTES, BACKLOG_RECORDS, Observed, Traffic
-from harness.planner_workers import RECORDS_PER_SECOND, Crew, Job, stop
+from harness.groups_members import Identity
+from harness.groups_offsets import Committed
+from harness.planner_advice import BACKLOG_RECORD_BYTES, BACKLOG_RECORDS, Json, Observed, Traffic
+from harness.planner_workers import RECORDS_PER_SECOND, Commits, Crew, Job, Library, Protocol, stop
 
 pytestmark = pytest.mark.sapwood_only
 
 # With their defaults, Java and kafka-python commit every 500 records, which is 10 s.
 PATIENCE_SECONDS = 150
-CLIENTS = [
+CLIENTS: list[tuple[Library, Protocol]] = [
     ("confluent-kafka", "classic"),
     ("confluent-kafka", "consumer"),
     ("kafka-python", "classic"),
@@ -30,33 +34,38 @@ SHAPES = {
     "three-members": (3, 3, False),
     "no-membership": (3, 1, True),
 }
-CASES = [
+CASES: list[tuple[str, Commits]] = [
     ("one-partition", "each-record"),
-    *((shape, commits) for shape in SHAPES for commits in ("each-batch", "automatically")),
+    *((shape, "each-batch") for shape in SHAPES),
+    *((shape, "automatically") for shape in SHAPES),
 ]
 # So that a member with several partitions goes from one to another.
 SMALL_FETCHES = {"max.partition.fetch.bytes": 8000}
 
+Figures = dict[tuple[str, Commits], list[Json]]
+
 
 @pytest.fixture
-def window_seconds():
+def window_seconds() -> int:
     """Long enough that a hiccup of the machine does not make a steady member unstable."""
     return 2
 
 
 @pytest.fixture
-def daemon(tmp_path, window_seconds):
+def daemon(tmp_path: Path, window_seconds: int) -> Iterator[Observed]:
     with Observed(tmp_path, window_seconds) as daemon:
         yield daemon
 
 
 @pytest.fixture
-def crew(daemon):
+def crew(daemon: Observed) -> Iterator[Crew]:
     with Crew(daemon) as crew:
         yield crew
 
 
-def readings(daemon, crew, seconds=PATIENCE_SECONDS):
+def readings(
+    daemon: Observed, crew: Crew, seconds: float = PATIENCE_SECONDS
+) -> Iterator[dict[str, Json]]:
     """What is said of the groups, a few times in each window."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
@@ -65,14 +74,14 @@ def readings(daemon, crew, seconds=PATIENCE_SECONDS):
         time.sleep(daemon.window_seconds / 4)
 
 
-def await_group(daemon, crew, name, **expected):
+def await_group(daemon: Observed, crew: Crew, name: str, **expected: object) -> Json:
     for groups in readings(daemon, crew):
         if expected.items() <= groups.get(name, {}).items():
             return groups[name]
     pytest.fail(f"{name} never had {expected}: {groups}")
 
 
-def assert_measured(group):
+def assert_measured(group: Json) -> None:
     assert (group["measured"], group["reason"]) == (True, None), group
     capacity = group["capacity"]
     assert capacity["records_per_second"] == pytest.approx(RECORDS_PER_SECOND, rel=0.15), group
@@ -83,14 +92,14 @@ def assert_measured(group):
     assert capacity["windows"] >= 5
 
 
-def assert_not_measured(group, reason):
+def assert_not_measured(group: Json, reason: str) -> None:
     assert (group["measured"], group["reason"], group["capacity"]) == (False, reason, None), group
     assert group["egress_bytes_per_second"] == 100_000
 
 
 @pytest.mark.quick
 @pytest.mark.parametrize("window_seconds", [1])
-def test_only_a_consumer_with_a_backlog_is_measured(daemon, crew):
+def test_only_a_consumer_with_a_backlog_is_measured(daemon: Observed, crew: Crew) -> None:
     backlog = daemon.create_backlog()
     crew.start(Job(backlog, "by-hand", protocol="consumer"))
     every_second = {"auto.commit.interval.ms": 1000}
@@ -100,14 +109,16 @@ def test_only_a_consumer_with_a_backlog_is_measured(daemon, crew):
     with Traffic(daemon, RECORDS_PER_SECOND / 10) as trickle:
         crew.start(Job(trickle.topic, "caught-up", protocol="consumer"))
         for name in ("by-hand", "automatic"):
-            assert_measured(await_group(daemon, crew, name, measured=True))
+            group = await_group(daemon, crew, name, measured=True)
+            assert_measured(group)
+            print(name, group["capacity"])
         # It has been committing for as long as those have, and records still arrive.
         group = await_group(daemon, crew, "caught-up", reason="no backlog", members=1)
         assert_not_measured(group, "no backlog")
 
 
 @pytest.fixture(scope="module", params=CLIENTS, ids="-".join)
-def figures(request, tmp_path_factory):
+def figures(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Figures:
     """Runs every case at once for one client. Gives all that was said of each case's group."""
     library, protocol = request.param
     with Observed(tmp_path_factory.mktemp("advise"), 2) as daemon, Crew(daemon) as crew:
@@ -120,7 +131,7 @@ def figures(request, tmp_path_factory):
             crew.start(replace(job, assigns=partitions * assigns, settings=settings), members)
             cases[job.group] = shape, commits
 
-        said = defaultdict(list)
+        said: Figures = defaultdict(list)
         for groups in readings(daemon, crew):
             for name, group in groups.items():
                 said[cases[name]].append(group)
@@ -130,7 +141,9 @@ def figures(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize(("shape", "commits"), CASES)
-def test_a_handler_of_20_ms_is_measured_at_50_records_a_second(figures, shape, commits):
+def test_a_handler_of_20_ms_is_measured_at_50_records_a_second(
+    figures: Figures, shape: str, commits: Commits
+) -> None:
     measured = [it for it in figures[shape, commits] if it["measured"]]
     assert measured, figures[shape, commits][-1:]
     for group in measured:
@@ -140,12 +153,14 @@ def test_a_handler_of_20_ms_is_measured_at_50_records_a_second(figures, shape, c
     print(f"{min(rates):.1f} to {max(rates):.1f} records/s")
 
 
-def test_a_consumer_that_keeps_up_is_never_measured_however_it_commits(daemon, crew):
+def test_a_consumer_that_keeps_up_is_never_measured_however_it_commits(
+    daemon: Observed, crew: Crew
+) -> None:
     with Traffic(daemon, RECORDS_PER_SECOND / 2, partitions=2) as traffic:
         jobs = [
             Job(traffic.topic, f"{library}.{commits}", commits, library)
-            for library in ("confluent-kafka", "kafka-python", "java")
-            for commits in ("each-record", "each-batch", "automatically")
+            for library in get_args(Library)
+            for commits in get_args(Commits)
         ]
         # From the end, or the time that joining takes would leave them a backlog.
         for job in jobs:
@@ -159,7 +174,9 @@ def test_a_consumer_that_keeps_up_is_never_measured_however_it_commits(daemon, c
             assert_not_measured(groups[job.group], "no backlog")
 
 
-def test_a_member_that_stops_committing_is_stalled_and_a_stopped_group_is_remembered(daemon, crew):
+def test_a_member_that_stops_committing_is_stalled_and_a_stopped_group_is_remembered(
+    daemon: Observed, crew: Crew
+) -> None:
     topic = daemon.create_backlog()
     (stuck,) = crew.start(Job(topic, "stuck"))
     (stopped,) = crew.start(Job(topic, "stopped"))
@@ -183,7 +200,7 @@ def test_a_member_that_stops_committing_is_stalled_and_a_stopped_group_is_rememb
     assert (group["members"], group["catch_up"]) == (0, "never")
 
 
-def test_a_member_whose_speed_swings_is_unstable(daemon, crew):
+def test_a_member_whose_speed_swings_is_unstable(daemon: Observed, crew: Crew) -> None:
     (worker,) = crew.start(Job(daemon.create_backlog(), "moody"))
     for groups in readings(daemon, crew):
         is_fast = time.monotonic() // (2 * daemon.window_seconds) % 2
@@ -194,7 +211,7 @@ def test_a_member_whose_speed_swings_is_unstable(daemon, crew):
     assert_not_measured(group, "unstable")
 
 
-def assert_stays_measured(daemon, crew, name):
+def assert_stays_measured(daemon: Observed, crew: Crew, name: str) -> Json:
     """Through enough windows for a new member to be judged, and too few to forget a bad sample."""
     seen = [groups[name] for groups in readings(daemon, crew, 9 * daemon.window_seconds)]
     for group in seen:
@@ -205,7 +222,9 @@ def assert_stays_measured(daemon, crew, name):
 
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
-def test_a_slow_rebalance_does_not_spoil_the_figure(daemon, crew, protocol):
+def test_a_slow_rebalance_does_not_spoil_the_figure(
+    daemon: Observed, crew: Crew, protocol: Protocol
+) -> None:
     job = Job(daemon.create_backlog(2), "growing", protocol=protocol)
     (first,) = crew.start(job)
     assert_measured(await_group(daemon, crew, job.group, measured=True))
@@ -218,7 +237,7 @@ def test_a_slow_rebalance_does_not_spoil_the_figure(daemon, crew, protocol):
     assert assert_stays_measured(daemon, crew, job.group)["members"] == 2
 
 
-def test_a_member_that_seeks_back_does_not_spoil_the_figure(daemon, crew):
+def test_a_member_that_seeks_back_does_not_spoil_the_figure(daemon: Observed, crew: Crew) -> None:
     (worker,) = crew.start(Job(daemon.create_backlog(), "replaying"))
     assert_measured(await_group(daemon, crew, "replaying", measured=True))
     worker.rewinds = True
@@ -227,7 +246,9 @@ def test_a_member_that_seeks_back_does_not_spoil_the_figure(daemon, crew):
 
 
 @pytest.mark.parametrize("assigns", [0, 1], ids=["member", "no-membership"])
-def test_offsets_that_are_reset_forwards_do_not_count_as_work(daemon, crew, assigns):
+def test_offsets_that_are_reset_forwards_do_not_count_as_work(
+    daemon: Observed, crew: Crew, assigns: int
+) -> None:
     job = Job(daemon.create_backlog(), "skipping", protocol="consumer", assigns=assigns)
     workers = crew.start(job)
     assert_measured(await_group(daemon, crew, job.group, measured=True))

@@ -5,19 +5,24 @@ import re
 import signal
 import statistics
 import subprocess
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 from harness import admin, api, groups_admin
 from harness.batches import decode_batches, encode_batch
-from harness.broker import fresh_topic_name
+from harness.broker import Broker, fresh_topic_name
 from harness.errors import Error
+from harness.groups_admin import Topic
 from harness.paths import sapwood_binary
+from harness.planner_advice import Json
 from harness.process import PATIENCE_SECONDS, environment, run, wait_for
 from harness.records import Record
+from harness.sapwood import Sapwood
 from harness.terminal import Terminal
 
 PREFIX = "sapwood-measure-"
@@ -30,19 +35,19 @@ QUICK_ON_SAPWOOD = pytest.mark.parametrize(
 )
 
 
-def command(broker, arguments):
+def command(broker: Broker, arguments: str) -> list[str]:
     words = [sapwood_binary(), "measure", *arguments.split(), "--bootstrap", broker.bootstrap]
     return ["env", "TERM=xterm", *map(str, words)]
 
 
-def topics(broker):
+def topics(broker: Broker) -> dict[str, Topic]:
     with broker.connect() as connection:
         found = groups_admin.topics(connection)
     return {name: topic for name, topic in found.items() if not topic.is_internal}
 
 
 @contextmanager
-def leaving_no_trace(broker):
+def leaving_no_trace(broker: Broker) -> Iterator[dict[str, Topic]]:
     """Gives the topics from before. One is a bystander, named like those that must be deleted."""
     bystander = broker.create_topic(name=PREFIX + fresh_topic_name())
     with broker.connect() as connection:
@@ -52,13 +57,13 @@ def leaving_no_trace(broker):
         # Kafka answers DeleteTopics before its metadata shows the deletion.
         wait_for("the run's topics to be gone", lambda: topics(broker).keys() <= before.keys())
         assert topics(broker)[bystander] == before[bystander]
-        batches = decode_batches(api.fetch(connection, bystander, 0).batches)
+        batches = decode_batches(api.fetch(connection, bystander, 0).batches or b"")
         assert [it.records for it in batches] == [KEPT]
         assert admin.delete_topics(connection, bystander) == [Error.NONE]
 
 
-def await_writes(broker, before):
-    def has_records():
+def await_writes(broker: Broker, before: dict[str, Topic]) -> None:
+    def has_records() -> bool:
         with broker.connect() as connection:
             new = topics(broker).keys() - before.keys()
             assert all(name.startswith(PREFIX) for name in new)
@@ -67,7 +72,22 @@ def await_writes(broker, before):
     wait_for("the run's first records", has_records)
 
 
-def measure(broker, arguments):
+@contextmanager
+def under_way(broker: Broker, arguments: str) -> Iterator[subprocess.Popen[bytes]]:
+    """A run that has written to its topic. The block must end it."""
+    words, pipe = command(broker, arguments), subprocess.PIPE
+    with (
+        leaving_no_trace(broker) as before,
+        subprocess.Popen(words, stdout=pipe, stderr=pipe, env=environment()) as process,
+    ):
+        try:
+            await_writes(broker, before)
+            yield process
+        finally:
+            process.kill()
+
+
+def measure(broker: Broker, arguments: str) -> Json:
     """Checks what holds for every experiment, whether or not a step passes."""
     with leaving_no_trace(broker):
         done = subprocess.run(
@@ -78,7 +98,7 @@ def measure(broker, arguments):
             timeout=2 * PATIENCE_SECONDS,
         )
     assert done.stdout, done.stderr
-    report = json.loads(done.stdout)
+    report: Json = json.loads(done.stdout)
     assert done.returncode == (0 if report["result"] else 1), done.stderr
     assert not BAR.search(done.stderr)
     assert not set(done.stderr) & set("\r\x1b")
@@ -92,7 +112,7 @@ def measure(broker, arguments):
     return report
 
 
-def check_step(step):
+def check_step(step: Json) -> None:
     mean = statistics.mean(step["windows"])
     count = step.get("partitions") or step.get("workers") or step.get("members") or 1
     assert len(step["windows"]) == 5
@@ -107,7 +127,7 @@ def check_step(step):
 
 
 @pytest.mark.quick
-def test_egress_at_50_ms_and_5_kb_is_a_tenth_of_a_megabyte(kafka, sapwood):
+def test_egress_at_50_ms_and_5_kb_is_a_tenth_of_a_megabyte(kafka: Broker, sapwood: Broker) -> None:
     arguments = "egress --processing-time 50ms --record-size 5kB --window 2s"
     # Together, since they mostly wait.
     with ThreadPoolExecutor() as pool:
@@ -119,7 +139,19 @@ def test_egress_at_50_ms_and_5_kb_is_a_tenth_of_a_megabyte(kafka, sapwood):
         assert report["result"]["bytes_per_second"] == pytest.approx(100_000, rel=0.05)
 
 
-def test_egress_has_no_end_of_backlog_and_no_handler_is_faster_than_its_time(broker):
+def test_the_command_that_it_suggests_plans_with_the_rate_found(sapwood: Broker) -> None:
+    with leaving_no_trace(sapwood):
+        text = run(command(sapwood, "egress --processing-time 50ms --window 2s")).stdout.decode()
+    assert "non-standard" in text
+    assert "stable, chosen" in text
+    (suggested,) = re.findall(r"^Use: sapwood (plan .*)$", text, re.MULTILINE)
+    done = run([sapwood_binary(), *suggested.replace("<rate>", "2").split(), "--json"])
+    assert json.loads(done.stdout)["partitions"] == pytest.approx(100, abs=6)
+
+
+def test_egress_has_no_end_of_backlog_and_no_handler_is_faster_than_its_time(
+    broker: Broker,
+) -> None:
     steps = measure(broker, "egress --processing-time 0ms,1ms,10ms --window 500ms")["steps"]
     assert [it["processing_seconds"] for it in steps] == [0, 0.001, 0.01]
     for step in steps:
@@ -127,14 +159,15 @@ def test_egress_has_no_end_of_backlog_and_no_handler_is_faster_than_its_time(bro
         # At worst the warm-up's work, too, is done late.
         assert step["records_per_second"] * step["processing_seconds"] <= 6 / 5
         assert step["passed"] == step["stable"]
+    print([(it["bytes_per_second"], it["cv"]) for it in steps])
 
 
-def test_ingress_chooses_the_last_passing_step_that_added_a_tenth(broker):
+def test_ingress_chooses_the_last_passing_step_that_added_a_tenth(broker: Broker) -> None:
     report = measure(broker, "ingress --partitions 1,2,4 --window 200ms --max-latency 500ms")
     steps, expected = report["steps"], None
     assert [it["partitions"] for it in steps] == [1, 2, 4]
     assert any(it["bytes_per_second"] for it in steps)
-    for previous, step in zip([None, *steps], steps, strict=False):
+    for previous, step in zip([steps[0], *steps], steps, strict=False):
         if step["bytes_per_second"]:
             assert 0 < step["p50_seconds"] <= step["p99_seconds"]
         assert step["passed"] == (step["stable"] and step["p99_seconds"] <= 0.5)
@@ -146,7 +179,7 @@ def test_ingress_chooses_the_last_passing_step_that_added_a_tenth(broker):
     print([(it["bytes_per_second"], it["cv"], it["chosen"]) for it in steps])
 
 
-def test_ingress_has_no_result_if_no_step_is_within_the_latency(broker):
+def test_ingress_has_no_result_if_no_step_is_within_the_latency(broker: Broker) -> None:
     # No broker takes in five such batches within a millisecond.
     arguments = "ingress --partitions 1 --window 200ms --batch-size 1MB --max-latency 1ms"
     report = measure(broker, arguments)
@@ -155,7 +188,7 @@ def test_ingress_has_no_result_if_no_step_is_within_the_latency(broker):
 
 
 @pytest.mark.parametrize("by", ["workers", "members"])
-def test_scaling_compares_each_step_with_the_first(broker, by):
+def test_scaling_compares_each_step_with_the_first(broker: Broker, by: str) -> None:
     steps = measure(broker, f"scaling --processing-time 20ms --{by} 1,4 --window 1s")["steps"]
     assert [it[by] for it in steps] == [1, 4]
     for step in steps:
@@ -163,7 +196,7 @@ def test_scaling_compares_each_step_with_the_first(broker, by):
         assert step["efficiency"] == pytest.approx(step["bytes_per_second"] / ideal)
         # The handler only waits, and keeps to deadlines.
         assert step["bytes_per_second_each"] == pytest.approx(RECORD_BYTES / 0.02, rel=0.1)
-    print([it["efficiency"] for it in steps])
+    print([(it["bytes_per_second"], it["efficiency"]) for it in steps])
 
 
 @QUICK_ON_SAPWOOD
@@ -176,23 +209,36 @@ def test_scaling_compares_each_step_with_the_first(broker, by):
     ],
     ids=["SIGINT", "SIGTERM", "SIGHUP"],
 )
-def test_a_signal_leaves_no_topic(broker, stop, arguments):
-    with leaving_no_trace(broker) as before:
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        with subprocess.Popen(command(broker, arguments), env=environment(), **pipes) as process:
-            try:
-                await_writes(broker, before)
-                process.send_signal(stop)
-                _, stderr = process.communicate(timeout=PATIENCE_SECONDS)
-            finally:
-                process.kill()
-        assert process.returncode == 1, stderr
-        assert b"interrupted" in stderr
+def test_a_signal_leaves_no_topic(broker: Broker, stop: signal.Signals, arguments: str) -> None:
+    with under_way(broker, arguments) as process:
+        process.send_signal(stop)
+        _, stderr = process.communicate(timeout=PATIENCE_SECONDS)
+    assert process.returncode == 1, stderr
+    assert b"interrupted" in stderr
+
+
+@pytest.mark.sapwood_only
+def test_a_broker_that_dies_and_comes_back_is_left_no_topic(tmp_path: Path) -> None:
+    with Sapwood(tmp_path) as broker, under_way(broker, "ingress --partitions 2") as process:
+        broker.kill()
+        broker.start()
+        stdout, stderr = process.communicate(timeout=PATIENCE_SECONDS)
+    assert (process.returncode, stdout) == (1, b""), stderr
+    assert broker.bootstrap.encode() in stderr
+
+
+def test_output_that_nobody_reads_leaves_no_topic(sapwood: Broker) -> None:
+    with under_way(sapwood, "egress --processing-time 10ms,20ms --window 200ms") as process:
+        assert process.stdout
+        assert process.stderr
+        process.stdout.close()
+        process.stderr.close()
+        assert process.wait(PATIENCE_SECONDS) in (0, 1)
 
 
 @QUICK_ON_SAPWOOD
 @pytest.mark.parametrize("experiment", ["ingress", "egress"])
-def test_a_refusal_is_named_and_leaves_no_topic(broker, experiment):
+def test_a_refusal_is_named_and_leaves_no_topic(broker: Broker, experiment: str) -> None:
     with leaving_no_trace(broker):
         arguments = f"{experiment} --record-size 2MB --window 1s --json"
         done = run(command(broker, arguments), exit_code=1)
@@ -201,7 +247,7 @@ def test_a_refusal_is_named_and_leaves_no_topic(broker, experiment):
 
 
 @QUICK_ON_SAPWOOD
-def test_a_terminal_shows_progress_and_ctrl_c_leaves_no_topic(broker):
+def test_a_terminal_shows_progress_and_ctrl_c_leaves_no_topic(broker: Broker) -> None:
     """`measure` above checks that a pipe gets no bar."""
     arguments = "egress --processing-time 50ms,1s --window 200ms --windows 1000"
     with leaving_no_trace(broker), Terminal(command(broker, arguments)) as terminal:
@@ -222,7 +268,9 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_no_topic(broker):
     ],
     ids=["ingress", "egress", "scaling"],
 )
-def test_a_plot_stands_alone_and_says_what_it_shows(sapwood, tmp_path, arguments, names, suffix):
+def test_a_plot_stands_alone_and_says_what_it_shows(
+    sapwood: Broker, tmp_path: Path, arguments: str, names: list[str], suffix: str
+) -> None:
     path = tmp_path / f"plot.{suffix}"
     report = measure(sapwood, f"{arguments} --window 200ms --plot {path}")
     page = path.read_text()
@@ -242,7 +290,7 @@ def test_a_plot_stands_alone_and_says_what_it_shows(sapwood, tmp_path, arguments
     assert ("chosen" in text) == bool(report["result"])
 
 
-def test_a_plot_marks_an_unstable_step(sapwood, tmp_path):
+def test_a_plot_marks_an_unstable_step(sapwood: Broker, tmp_path: Path) -> None:
     # A record ends in two windows of every three.
     path = tmp_path / "plot.svg"
     report = measure(sapwood, f"egress --processing-time 300ms --window 200ms --plot {path}")

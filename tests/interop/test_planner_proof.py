@@ -6,12 +6,13 @@ at 50 each, so 4. They should take 7.6 s, and 2 should take 24 s.
 
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from harness import api, groups_offsets
-from harness.planner_advice import Observed, Traffic
-from harness.planner_workers import RECORDS_PER_SECOND, Crew, Job, stop
+from harness.planner_advice import Json, Observed, Traffic
+from harness.planner_workers import RECORDS_PER_SECOND, Crew, Job, Worker, stop
 from harness.process import wait_for
 
 pytestmark = pytest.mark.sapwood_only
@@ -19,21 +20,24 @@ pytestmark = pytest.mark.sapwood_only
 WRITTEN_PER_SECOND = 55
 DOWNTIME, CATCH_UP = 20, 10
 GROUPS = ("advised", "halved")
+# The topic's first window is partly empty. Among this many, it lowers the mean by 5% at most.
+HISTORY_WINDOWS = 20
 # So that joining is over well within the downtime.
 SETTINGS = {"heartbeat.interval.ms": 500}
 
 
-def take_advice(daemon, crew):
+def take_advice(daemon: Observed, crew: Crew) -> int:
     """Both groups fall behind on one partition, and are measured there."""
     with Traffic(daemon, WRITTEN_PER_SECOND) as traffic:
 
-        def advise():
+        def advise() -> Json | None:
             crew.check_running()
             flags = ("--downtime", f"{DOWNTIME}s", "--catch-up", f"{CATCH_UP}s")
             advice = daemon.advise(traffic.topic, *flags)
             measured = [it for it in advice["groups"] if it["measured"]]
             time.sleep(0.2)
-            return len(measured) == len(GROUPS) and advice
+            is_ready = len(measured) == len(GROUPS) and advice["windows"] >= HISTORY_WINDOWS
+            return advice if is_ready else None
 
         workers = [it for group in GROUPS for it in crew.start(Job(traffic.topic, group))]
         advice = wait_for("both groups to be measured", advise)
@@ -42,20 +46,20 @@ def take_advice(daemon, crew):
     assert (advice["basis"], advice["current_partitions"]) == ("measured", 1)
     assert advice["set_by"] in GROUPS
     written = advice["avg_bytes_per_second"] / Traffic.RECORD_BYTES
-    assert written == pytest.approx(WRITTEN_PER_SECOND, rel=0.15)
-    for group in advice["groups"]:
-        assert group["capacity"]["records_per_second"] == pytest.approx(
-            RECORDS_PER_SECOND, rel=0.15
-        )
-    return advice["partitions"]
+    rates = [it["capacity"]["records_per_second"] for it in advice["groups"]]
+    print(f"records/s written: {written:.1f}; of each member: {rates}")
+    assert written == pytest.approx(WRITTEN_PER_SECOND, rel=0.1)
+    assert rates == pytest.approx([RECORDS_PER_SECOND] * len(GROUPS), rel=0.15)
+    return int(advice["partitions"])
 
 
-def times_caught_up(daemon, crew, traffics):
+def times_caught_up(daemon: Observed, crew: Crew, traffics: dict[str, Traffic]) -> dict[str, float]:
     """When each group had committed, on every partition, all that was there at the look before."""
     behind = {group: set(range(it.partitions)) for group, it in traffics.items()}
-    ends, times = {}, {}
+    ends: dict[tuple[str, int], int] = {}
+    times: dict[str, float] = {}
 
-    def look():
+    def look() -> bool:
         crew.check_running()
         for group in behind.keys() - times.keys():
             topic, committed = traffics[group].topic, groups_offsets.stored(connection, group)
@@ -74,7 +78,7 @@ def times_caught_up(daemon, crew, traffics):
     return times
 
 
-def start(crew, traffics, *, held):
+def start(crew: Crew, traffics: dict[str, Traffic], *, held: bool) -> list[Worker]:
     teams = [
         crew.start(Job(it.topic, group, settings=SETTINGS), it.partitions, held=held)
         for group, it in traffics.items()
@@ -84,7 +88,7 @@ def start(crew, traffics, *, held):
     return [worker for team in teams for worker in team]
 
 
-def test_the_advised_count_catches_up_in_time_and_half_of_it_does_not(tmp_path):
+def test_the_advised_count_catches_up_in_time_and_half_of_it_does_not(tmp_path: Path) -> None:
     with Observed(tmp_path, 1) as daemon, Crew(daemon) as crew, ExitStack() as stack:
         count = take_advice(daemon, crew)
         assert count == 4

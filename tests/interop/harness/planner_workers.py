@@ -29,7 +29,9 @@ _POLL_SECONDS = 0.05
 _BATCH_RECORDS = 10
 _STALE_MEMBER_EPOCH = 113
 
+Commits = Literal["each-record", "each-batch", "automatically"]
 Library = Literal["confluent-kafka", "kafka-python", "java"]
+Protocol = Literal["classic", "consumer"]
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,9 @@ class Job:
 
     topic: str
     group: str
-    commits: Literal["each-record", "each-batch", "automatically"] = "each-batch"
+    commits: Commits = "each-batch"
     library: Library = "confluent-kafka"
-    protocol: Literal["classic", "consumer"] = "classic"
+    protocol: Protocol = "classic"
     # If not 0, it assigns itself this many partitions and does not join the group.
     assigns: int = 0
     settings: Mapping[str, object] = field(default_factory=dict)
