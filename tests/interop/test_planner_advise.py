@@ -11,7 +11,7 @@ import pytest
 
 from harness import groups_offsets
 from harness.errors import Error
-from harness.groups_members import Identity
+from harness.groups_classic import Identity
 from harness.groups_offsets import Committed
 from harness.planner_advice import BACKLOG_RECORD_BYTES, BACKLOG_RECORDS, Json, Observed, Traffic
 from harness.planner_workers import RECORDS_PER_SECOND, Commits, Crew, Job, Library, Protocol, stop
