@@ -200,6 +200,21 @@ def test_a_member_that_stops_committing_is_stalled_and_a_stopped_group_is_rememb
     assert (group["members"], group["catch_up"]) == (0, "never")
 
 
+def test_a_group_that_comes_back_from_an_outage_is_not_stalled(
+    daemon: Observed, crew: Crew
+) -> None:
+    job = Job(daemon.create_backlog(), "returning", "automatically", protocol="consumer")
+    workers = crew.start(replace(job, commits="each-batch"))
+    assert_measured(await_group(daemon, crew, job.group, measured=True))
+    stop(workers)
+    # Longer than a member may go without a commit.
+    time.sleep(7 * daemon.window_seconds)
+    crew.start(job)
+    for groups in readings(daemon, crew, 4 * daemon.window_seconds):
+        assert_measured(groups[job.group])
+    assert (groups[job.group]["members"], groups[job.group]["catch_up"]) == (1, "expected")
+
+
 def test_a_member_whose_speed_swings_is_unstable(daemon: Observed, crew: Crew) -> None:
     (worker,) = crew.start(Job(daemon.create_backlog(), "moody"))
     for groups in readings(daemon, crew):

@@ -52,8 +52,9 @@ def leaving_no_trace(broker: Broker) -> Iterator[dict[str, Topic]]:
     bystander = broker.create_topic(name=PREFIX + fresh_topic_name())
     with broker.connect() as connection:
         assert api.produce(connection, bystander, encode_batch(KEPT)).error == Error.NONE
-        before = topics(broker)
-        yield before
+    before = topics(broker)
+    yield before
+    with broker.connect() as connection:
         # Kafka answers DeleteTopics before its metadata shows the deletion.
         wait_for("the run's topics to be gone", lambda: topics(broker).keys() <= before.keys())
         assert topics(broker)[bystander] == before[bystander]

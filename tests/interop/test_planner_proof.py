@@ -78,6 +78,23 @@ def times_caught_up(daemon: Observed, crew: Crew, traffics: dict[str, Traffic]) 
     return times
 
 
+def advice_on(daemon: Observed, traffic: Traffic) -> Json:
+    group: Json
+    (group,) = daemon.advise(traffic.topic)["groups"]
+    assert group["members"] == traffic.partitions
+    return group
+
+
+def time_forecast(daemon: Observed, traffic: Traffic) -> float:
+    """When the group should have caught up. While it is held it is stalled, and has no such time."""
+
+    def ask() -> float | None:
+        asked_at, group = time.monotonic(), advice_on(daemon, traffic)
+        return asked_at + group["catch_up_seconds"] if group["catch_up"] == "expected" else None
+
+    return wait_for("a time to catch up", ask)
+
+
 def start(crew: Crew, traffics: dict[str, Traffic], *, held: bool) -> list[Worker]:
     teams = [
         crew.start(Job(it.topic, group, settings=SETTINGS), it.partitions, held=held)
@@ -104,16 +121,14 @@ def test_the_advised_count_catches_up_in_time_and_half_of_it_does_not(tmp_path: 
         # Their successors join during the outage, and begin work as it ends.
         workers = start(crew, traffics, held=True)
         time.sleep(max(0, stopped_at + DOWNTIME - time.monotonic()))
-        forecasts = {group: daemon.advise(it.topic)["groups"] for group, it in traffics.items()}
+        lags = {group: advice_on(daemon, it)["lag_records"] for group, it in traffics.items()}
         began = time.monotonic()
         for worker in workers:
             worker.held = False
+        forecast = {group: time_forecast(daemon, it) - began for group, it in traffics.items()}
         took = {group: at - began for group, at in times_caught_up(daemon, crew, traffics).items()}
 
-    print(f"{count} partitions; seconds taken: {took}; forecasts: {forecasts}")
+    print(f"{count} partitions; lags {lags}; seconds taken {took}, and forecast {forecast}")
+    assert lags == pytest.approx(dict.fromkeys(GROUPS, WRITTEN_PER_SECOND * DOWNTIME), rel=0.1)
     assert took["advised"] <= CATCH_UP < took["halved"]
-    for group, (forecast,) in forecasts.items():
-        assert forecast["lag_records"] == pytest.approx(WRITTEN_PER_SECOND * DOWNTIME, rel=0.1)
-        assert forecast["members"] == traffics[group].partitions
-        assert forecast["catch_up"] == "expected", forecast
-        assert forecast["catch_up_seconds"] == pytest.approx(took[group], rel=0.15)
+    assert forecast == pytest.approx(took, rel=0.15)

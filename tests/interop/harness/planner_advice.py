@@ -91,11 +91,11 @@ class Traffic:
     def __exit__(self, failure: object, *_: object) -> None:
         self._stopping.set()
         self._thread.join()
-        if failure:
-            self._producer.purge()
-        else:
-            assert self._producer.flush(PATIENCE_SECONDS) == 0, "records are unacknowledged"
-            assert not self._errors, self._errors[:3]
+        unacknowledged = 0 if failure else self._producer.flush(PATIENCE_SECONDS)
+        # Or it would go on calling a port that a later test may take.
+        self._producer.purge()
+        self._producer.close()
+        assert failure or (unacknowledged, self._errors[:3]) == (0, [])
 
     def _write(self) -> None:
         began = time.monotonic()
