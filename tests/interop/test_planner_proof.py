@@ -86,7 +86,7 @@ def advice_on(daemon: Observed, traffic: Traffic) -> Json:
 
 
 def time_forecast(daemon: Observed, traffic: Traffic) -> float:
-    """When the group should have caught up. While it is held it is stalled, and has no such time."""
+    """When the group should have caught up. While held, it is stalled and has no such time."""
 
     def ask() -> float | None:
         asked_at, group = time.monotonic(), advice_on(daemon, traffic)
