@@ -41,6 +41,9 @@ CASES: list[tuple[str, Commits]] = [
 ]
 # So that a member with several partitions goes from one to another.
 SMALL_FETCHES = {"max.partition.fetch.bytes": 8000}
+# On KIP-848, Java's automatic commit may or may not include the records of the poll that makes it.
+# So its 500 shrink as the window does, from 60 s to 2 s.
+SMALL_POLLS = {"max.poll.records": 16}
 
 Figures = dict[tuple[str, Commits], list[Json]]
 
@@ -128,6 +131,8 @@ def figures(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFac
             partitions, members, assigns = SHAPES[shape]
             job = Job(topics[partitions], f"{shape}.{commits}", commits, library, protocol)
             settings = SMALL_FETCHES if partitions > members else {}
+            if (library, protocol, commits) == ("java", "consumer", "automatically"):
+                settings = settings | SMALL_POLLS
             crew.start(replace(job, assigns=partitions * assigns, settings=settings), members)
             cases[job.group] = shape, commits
 
@@ -151,6 +156,24 @@ def test_a_handler_of_20_ms_is_measured_at_50_records_a_second(
     assert measured[-1]["members"] == SHAPES[shape][1]
     rates = [it["capacity"]["records_per_second"] for it in measured]
     print(f"{min(rates):.1f} to {max(rates):.1f} records/s")
+
+
+def test_commits_that_are_out_by_a_poll_give_no_wrong_figure(daemon: Observed, crew: Crew) -> None:
+    """Java on KIP-848 without SMALL_POLLS. Which commits run ahead is a matter of chance."""
+    for partitions, settings in ((1, {}), (3, SMALL_FETCHES)):
+        topic = daemon.create_backlog(partitions)
+        crew.start(Job(topic, topic, "automatically", "java", "consumer", settings=settings))
+    judged: set[str] = set()
+    for groups in readings(daemon, crew):
+        for name, group in groups.items():
+            if group["measured"]:
+                assert_measured(group)
+            if group["measured"] or group["reason"] == "unstable":
+                judged.add(name)
+        if len(judged) == 2:
+            break
+    assert len(judged) == 2, groups
+    print([it["capacity"] or it["reason"] for it in groups.values()])
 
 
 def test_a_consumer_that_keeps_up_is_never_measured_however_it_commits(

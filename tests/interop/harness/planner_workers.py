@@ -7,6 +7,7 @@ was written if that is later. So a late timer or a slow commit does not lengthen
 import subprocess
 import threading
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -15,13 +16,16 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
 import confluent_kafka
-import kafka
 from confluent_kafka import KafkaError, KafkaException
-from kafka.errors import CommitFailedError, RebalanceInProgressError
 
 from harness.broker import Broker
 from harness.process import PATIENCE_SECONDS, environment, wait_for
 from harness.tools import java
+
+# It calls a deprecated function of importlib for each of its schemas.
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    import kafka
+    from kafka.errors import CommitFailedError, RebalanceInProgressError
 
 HANDLING_SECONDS = 0.02
 RECORDS_PER_SECOND = 1 / HANDLING_SECONDS
@@ -226,6 +230,8 @@ class _KafkaPython(Worker):
             self._consumer.assign([kafka.TopicPartition(self._job.topic, it) for it in self.owned])
         else:
             self._consumer.subscribe([self._job.topic], listener=_Listener(self))
+            # It may miss the topic's metadata otherwise, and then assigns nothing as the leader.
+            wait_for("the metadata", lambda: self._consumer.partitions_for_topic(self._job.topic))
 
     def _poll(self) -> list[_Fetched]:
         polled = self._consumer.poll(timeout_ms=_POLL_SECONDS * 1000).values()
