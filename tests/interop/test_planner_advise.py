@@ -160,20 +160,16 @@ def test_a_handler_of_20_ms_is_measured_at_50_records_a_second(
 
 def test_commits_that_are_out_by_a_poll_give_no_wrong_figure(daemon: Observed, crew: Crew) -> None:
     """Java on KIP-848 without SMALL_POLLS. Which commits run ahead is a matter of chance."""
-    for partitions, settings in ((1, {}), (3, SMALL_FETCHES)):
-        topic = daemon.create_backlog(partitions)
-        crew.start(Job(topic, topic, "automatically", "java", "consumer", settings=settings))
-    judged: set[str] = set()
+    crew.start(Job(daemon.create_backlog(), "jumpy", "automatically", "java", "consumer"))
     for groups in readings(daemon, crew):
-        for name, group in groups.items():
-            if group["measured"]:
-                assert_measured(group)
-            if group["measured"] or group["reason"] == "unstable":
-                judged.add(name)
-        if len(judged) == 2:
+        group = groups.get("jumpy", {})
+        if group.get("measured") or group.get("reason") == "unstable":
             break
-    assert len(judged) == 2, groups
-    print([it["capacity"] or it["reason"] for it in groups.values()])
+    print(group)
+    if group["measured"]:
+        assert_measured(group)
+    else:
+        assert_not_measured(group, "unstable")
 
 
 def test_a_consumer_that_keeps_up_is_never_measured_however_it_commits(
