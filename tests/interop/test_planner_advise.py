@@ -189,8 +189,26 @@ def test_a_consumer_that_keeps_up_is_never_measured_however_it_commits(
         # Five automatic commits.
         for groups in readings(daemon, crew, 25):
             assert not [it for it in groups.values() if it["measured"]]
+        # A hiccup of the machine is a true backlog for a moment.
         for job in jobs:
-            assert_not_measured(groups[job.group], "no backlog")
+            group = await_group(daemon, crew, job.group, reason="no backlog")
+            assert_not_measured(group, "no backlog")
+
+
+def test_a_consumer_that_fetches_late_but_keeps_up_is_not_measured(
+    daemon: Observed, crew: Crew
+) -> None:
+    """Each fetch waits 500 ms, so some partition always has a record that it has not seen."""
+    settings = {"auto.offset.reset": "latest", "fetch.min.bytes": 100_000}
+    with Traffic(daemon, RECORDS_PER_SECOND / 2, partitions=6) as traffic:
+        for library in ("confluent-kafka", "java"):
+            crew.start(Job(traffic.topic, library, "each-record", library, "consumer", 0, settings))
+        for library in ("confluent-kafka", "java"):
+            await_group(daemon, crew, library, members=1)
+        for groups in readings(daemon, crew, 12 * daemon.window_seconds):
+            assert not [it for it in groups.values() if it["measured"]]
+        for name in groups:
+            await_group(daemon, crew, name, reason="no backlog")
 
 
 def test_a_member_that_stops_committing_is_stalled_and_a_stopped_group_is_remembered(
