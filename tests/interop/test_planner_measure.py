@@ -164,13 +164,14 @@ def test_egress_has_no_end_of_backlog_and_no_handler_is_faster_than_its_time(
 
 
 def test_ingress_chooses_the_last_passing_step_that_added_a_tenth(broker: Broker) -> None:
-    report = measure(broker, "ingress --partitions 1,2,4 --window 200ms --max-latency 500ms")
+    # Small batches spare the disk. On a busy machine no step may be stable, which is allowed.
+    arguments = "ingress --partitions 1,2,4 --window 1s --batch-size 5kB --max-latency 500ms"
+    report = measure(broker, arguments)
     steps, expected = report["steps"], None
     assert [it["partitions"] for it in steps] == [1, 2, 4]
-    assert any(it["bytes_per_second"] for it in steps)
+    assert all(it["bytes_per_second"] for it in steps)
     for previous, step in zip([steps[0], *steps], steps, strict=False):
-        if step["bytes_per_second"]:
-            assert 0 < step["p50_seconds"] <= step["p99_seconds"]
+        assert 0 < step["p50_seconds"] <= step["p99_seconds"]
         assert step["passed"] == (step["stable"] and step["p99_seconds"] <= 0.5)
         if step["passed"] and (
             not expected or step["bytes_per_second"] >= 1.1 * previous["bytes_per_second"]
