@@ -17,24 +17,30 @@ impl Clock for SystemClock {
     }
 }
 
-/// A wall clock that follows tokio's time.
-#[cfg(test)]
+/// A wall clock that follows tokio's time, until it is set.
+#[cfg(any(test, fuzzing))]
 pub struct SimulatedClock {
     started: tokio::time::Instant,
+    error_ms: std::cell::Cell<i64>,
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 impl SimulatedClock {
     pub const START: Timestamp = Timestamp(1_800_000_000_000);
 
     pub fn new() -> Self {
-        Self { started: tokio::time::Instant::now() }
+        Self { started: tokio::time::Instant::now(), error_ms: 0.into() }
+    }
+
+    #[cfg(test)]
+    pub fn jump(&self, millis: i64) {
+        self.error_ms.update(|error| error + millis);
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 impl Clock for SimulatedClock {
     fn now(&self) -> Timestamp {
-        Timestamp(Self::START.0 + self.started.elapsed().as_millis() as i64)
+        Timestamp(Self::START.0 + self.started.elapsed().as_millis() as i64 + self.error_ms.get())
     }
 }

@@ -19,6 +19,7 @@
 //! [`planner`] has the formula behind `sapwood plan`.
 
 mod api;
+mod audit;
 mod catalog;
 mod cli;
 mod client;
@@ -38,6 +39,8 @@ pub mod planner;
 mod protocol;
 mod server;
 mod shard;
+#[cfg(any(test, fuzzing))]
+mod simulator;
 mod storage;
 
 pub use config::Config;

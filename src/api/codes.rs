@@ -46,6 +46,8 @@ impl From<&AppendError> for ErrorCode {
             }
             AppendError::Sequence(SequenceError::OldEpoch { .. }) => Self::INVALID_PRODUCER_EPOCH,
             AppendError::Storage(error) => error.into(),
+            // Not retriable, or a later batch could find room and pass this one.
+            AppendError::TooManyProducers { .. } => Self::POLICY_VIOLATION,
             AppendError::NoPartition => Self::UNKNOWN_TOPIC_OR_PARTITION,
         }
     }

@@ -10,6 +10,7 @@ use super::scatter::{Part, Place, Scatter, gather, owned, route};
 use super::{Context, Egress};
 use crate::catalog::{Snapshot, Topic};
 use crate::format::Offset;
+use crate::memory::{Budget, Charge};
 use crate::protocol::messages::fetch::*;
 use crate::protocol::{ErrorCode, Records};
 use crate::shard::Shard;
@@ -18,6 +19,7 @@ use crate::storage::{Bounds, Fetched, Limit, PartitionId, ReadError, Watcher};
 const READ_COMMITTED: i8 = 1;
 /// Beyond this, a long poll ends early if other requests need the memory that it holds.
 const ALWAYS_WAIT: Duration = Duration::from_secs(1);
+const CROWDED_BYTES: usize = 64 << 10;
 const WAIT_FOR_MEMORY: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy)]
@@ -27,7 +29,8 @@ struct Wanted {
     max_bytes: usize,
 }
 
-type Read = Result<(Bounds, Fetched), ErrorCode>;
+/// Its bytes count against the budget for responses from the moment that they are read.
+type Read = Result<(Bounds, Fetched, Option<Charge>), ErrorCode>;
 
 pub async fn fetch(
     cx: Rc<Context>,
@@ -51,7 +54,7 @@ pub async fn fetch(
     let (mut total, mut egress) = (0, Vec::new());
     for (place, read) in reads.await {
         let answer = &mut response.topics[place.topic].partitions[place.partition];
-        let (bounds, fetched) = match read {
+        let (bounds, fetched, _charge) = match read {
             Ok(read) => read,
             Err(error) => {
                 answer.error = error;
@@ -132,20 +135,27 @@ async fn poll(
 ) -> Vec<(Place, Read)> {
     let (mut deadline, share) = (Instant::now() + wait, max_bytes / parts.len().max(1));
     loop {
-        cx.shard.memory.responses.room().await;
+        let budget = cx.shard.memory.responses.clone();
+        let mut turn = None;
+        if !budget.has_room() || budget.turnstile.is_taken() {
+            turn = Some(budget.turnstile.enter().await);
+            budget.room().await;
+        }
         let is_last = Instant::now() >= deadline || cx.ending.initialized();
         let watcher = Watcher::new(min_bytes);
         let watching = (!is_last).then(|| watcher.clone());
-        let read =
-            async move |shard: &Shard, wanted| read_all(shard, wanted, share, watching).await;
+        let read = async move |shard: &Shard, wanted| {
+            read_all(shard, wanted, (share, &budget), watching).await
+        };
         let mut reads = gather(&cx.shard, parts, read).await;
+        drop(turn);
 
-        let total: usize = reads.iter().flat_map(|(_, read)| read).map(|(_, it)| it.bytes).sum();
+        let total: usize = reads.iter().flat_map(|(_, read)| read).map(|(_, it, _)| it.bytes).sum();
         let failed = reads.iter().any(|(_, read)| read.is_err());
         let behind = reads
             .iter()
             .flat_map(|(_, read)| read)
-            .any(|(bounds, fetched)| fetched.next < bounds.high_watermark);
+            .any(|(bounds, fetched, _)| fetched.next < bounds.high_watermark);
         if is_last || failed || total >= min_bytes || (behind && total > 0) {
             reads.sort_by_key(|(place, _)| *place);
             return reads;
@@ -175,13 +185,21 @@ async fn poll(
 async fn read_all(
     shard: &Shard,
     wanted: Vec<Wanted>,
-    max_bytes: usize,
+    (max_bytes, budget): (usize, &Arc<Budget>),
     mut watcher: Option<Arc<Watcher>>,
 ) -> Vec<Read> {
     let (mut reads, mut total) = (Vec::with_capacity(wanted.len()), 0);
+    // Responses shrink as they pile up, until a socket's own buffer can take the whole of one.
+    let max_bytes =
+        max_bytes.min((budget.limit().saturating_sub(budget.used()) / 2).max(CROWDED_BYTES));
     for Wanted { id, offset, max_bytes: own_max } in wanted {
-        let bytes = own_max.min(max_bytes.saturating_sub(total));
-        let limit = Limit { bytes, at_least_one: total == 0 };
+        let limit = match budget.has_room() {
+            true => Limit {
+                bytes: own_max.min(max_bytes.saturating_sub(total)),
+                at_least_one: total == 0,
+            },
+            false => Limit { bytes: 0, at_least_one: false },
+        };
         let read = async {
             let partition = owned(shard, id)?;
             let code = |error: ReadError| ErrorCode::from(&error);
@@ -189,7 +207,8 @@ async fn read_all(
             total += fetched.bytes;
             watcher.take_if(|watcher| fetched.bytes > 0 && !watcher.count(fetched.bytes));
             watcher.iter().for_each(|watcher| partition.watch(watcher));
-            Ok((partition.bounds().map_err(|error| code(error.into()))?, fetched))
+            let charge = (fetched.bytes > 0).then(|| budget.charge(fetched.bytes));
+            Ok((partition.bounds().map_err(|error| code(error.into()))?, fetched, charge))
         };
         reads.push(read.await);
     }

@@ -4,6 +4,7 @@
 //! It changes only by applying records. One [`Writer`] makes them durable, and then publishes an
 //! immutable [`Snapshot`] that every shard reads without a lock.
 
+mod copy;
 mod draft;
 mod record;
 mod snapshot;
@@ -13,5 +14,6 @@ mod writer;
 mod tests;
 
 pub use draft::{Draft, METADATA_TOPIC, OFFSETS_TOPIC, TopicError, check_name, is_internal};
+pub use record::History;
 pub use snapshot::{Snapshot, Topic, TopicPartition};
 pub use writer::{Catalog, Writer};

@@ -62,7 +62,7 @@ pub struct Leadership {
 }
 
 /// The records that still matter. Changes to a topic are folded into its creation.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct History {
     identity: Option<Record>,
     producer_ids: Option<Record>,
@@ -72,6 +72,7 @@ pub struct History {
     topics_created: usize,
 }
 
+#[derive(Clone)]
 struct StoredTopic {
     /// Its place in the order of creation, which deals partitions out evenly.
     rank: usize,

@@ -6,10 +6,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::record::{Leadership, Record};
+use super::is_internal;
+use super::record::{History, Leadership, Record};
 use crate::config::{Defaults, LogConfig, Overrides, Scope, Values};
+use crate::disk::Need;
 use crate::format::{Offset, Uuid};
 use crate::metrics::PartitionStats;
+use crate::storage::record_log::Ledger;
 use crate::storage::{Bounds, PartitionId, Spec};
 
 #[derive(Clone, Default)]
@@ -54,8 +57,10 @@ pub struct TopicPartition {
 }
 
 impl Snapshot {
-    pub(super) fn new(at_start: Values) -> Self {
-        Self { defaults: Arc::new(Defaults::new(at_start)), ..Self::default() }
+    pub fn of(history: History, at_start: Values) -> Self {
+        let mut snapshot = Self { defaults: Arc::new(Defaults::new(at_start)), ..Self::default() };
+        history.into_records().into_iter().for_each(|record| snapshot.apply(record));
+        snapshot
     }
 
     /// In the order of their names.
@@ -92,6 +97,15 @@ impl Snapshot {
     /// The topic, perhaps a deleted one, whose name differs from this by `.` and `_` at most.
     pub(super) fn holder_of_name(&self, name: &str) -> Option<&Arc<str>> {
         self.taken_names.get(&unified(name))
+    }
+
+    /// Every partition that may have files.
+    pub fn stored(&self) -> impl Iterator<Item = Spec> {
+        let topics = self.topics().chain(self.deleting());
+        let ids = topics.flat_map(|it| {
+            (0..it.partitions.len() as i32).map(|index| PartitionId { topic: it.id, index })
+        });
+        ids.filter_map(|id| Some(self.find_stored(id)?.1))
     }
 
     /// A stored partition's slot and description, even if its topic is being deleted.
@@ -209,6 +223,7 @@ impl Topic {
             config: self.config.clone(),
             stats: partition.stats.clone(),
             is_deleted: false,
+            need: if is_internal(&self.name) { Need::Upkeep } else { Need::Ordinary },
         })
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
+use super::copy::Copy;
 use super::record::{History, Record};
 use super::{Draft, Snapshot};
 use crate::config::BrokerConfig;
@@ -64,6 +65,7 @@ impl Catalog {
 
 pub struct Writer {
     log: RecordLog<History>,
+    copy: Copy,
     snapshot: Arc<Snapshot>,
     config: Arc<BrokerConfig>,
     rng: fastrand::Rng,
@@ -94,12 +96,11 @@ impl Writer {
         rng: fastrand::Rng,
     ) -> Result<(Self, Catalog), StorageError> {
         let (log, history) = RecordLog::<History>::open(volume, CATALOG).await?;
-        let mut snapshot = Snapshot::new(config.values.clone());
-        history.into_records().into_iter().for_each(|record| snapshot.apply(record));
+        let copy = Copy::of(volume, history.clone()).await;
+        let snapshot = Arc::new(Snapshot::of(history, config.values.clone()));
         let (sender, changes) = mpsc::channel(QUEUED_CHANGES);
         let catalog = Catalog { changes: sender, producer_ids: Arc::default() };
-        let snapshot = Arc::new(snapshot);
-        Ok((Self { log, snapshot, config, rng, changes, retry_at: None }, catalog))
+        Ok((Self { log, copy, snapshot, config, rng, changes, retry_at: None }, catalog))
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
@@ -115,6 +116,7 @@ impl Writer {
         loop {
             let retry = sleep_until(self.retry_at.unwrap_or_else(Instant::now));
             tokio::select! {
+                biased;
                 () = retry, if self.retry_at.is_some() => self.put_in_force(&publish).await,
                 count = self.changes.recv_many(&mut changes, QUEUED_CHANGES) => match count {
                     0 => return,
@@ -149,6 +151,7 @@ impl Writer {
         }
         draft.records.iter().for_each(|record| self.log.push(record));
         self.log.commit().await.inspect_err(|_| self.log.abandon())?;
+        self.copy.follow(&draft.records).await;
         self.snapshot = Arc::new(draft.snapshot);
         Ok(true)
     }

@@ -5,10 +5,12 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::error::ContextKind;
+use clap::error::{ContextKind, ErrorKind};
 
+use crate::audit::AuditError;
 use crate::client::{ClientError, HttpError};
 use crate::inspect::InspectError;
+use crate::planner::syntax::flow;
 
 pub struct Failure {
     messages: Vec<String>,
@@ -27,6 +29,12 @@ impl Failure {
     /// A flag's bad value, on one line whatever was typed. `None` for clap's other errors.
     pub fn of_value(error: &clap::Error) -> Option<Self> {
         let flag = error.get(ContextKind::InvalidArg)?;
+        let is_unit = |word: &str| !word.starts_with('-') && flow(&format!("1 {word}")).is_ok();
+        if error.kind() == ErrorKind::UnknownArgument && is_unit(&flag.to_string()) {
+            let why =
+                "is a unit on its own; join it to its number or quote both, such as --avg 2MB/s";
+            return Some(Self::usage(format!("'{}' {why}", flag.to_string().escape_debug())));
+        }
         let (value, why) = (error.get(ContextKind::InvalidValue)?.to_string(), error.source()?);
         Some(Self::usage(format!("invalid value '{}' for '{flag}': {why}", value.escape_debug())))
     }
@@ -68,6 +76,12 @@ impl Failure {
 impl From<crate::Error> for Failure {
     fn from(error: crate::Error) -> Self {
         if error.is_usage() { Self::usage(error) } else { Self::new(error) }
+    }
+}
+
+impl From<AuditError> for Failure {
+    fn from(error: AuditError) -> Self {
+        Self::new(error)
     }
 }
 

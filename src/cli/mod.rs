@@ -1,6 +1,7 @@
 //! The `sapwood` command: a file for each subcommand, which parses, calls and prints.
 
 mod advise;
+mod audit;
 mod bootstrap;
 mod completions;
 mod consume;
@@ -53,6 +54,8 @@ enum Command {
     Measure(measure::Measure),
     Advise(advise::Advise),
     Inspect(inspect::Inspect),
+    Verify(audit::Verify),
+    Repair(audit::Repair),
     Completions(completions::Completions),
     Man(man::Man),
 }
@@ -82,6 +85,8 @@ fn run(command: Command) -> Result<(), Failure> {
             Command::Measure(measure) => measure.run().await,
             Command::Advise(advise) => advise.run().await,
             Command::Inspect(inspect) => inspect.run(),
+            Command::Verify(verify) => verify.run().await,
+            Command::Repair(repair) => repair.run().await,
             Command::Completions(completions) => completions.run(),
             Command::Man(man) => man.run(),
         }

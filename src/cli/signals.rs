@@ -25,14 +25,11 @@ impl StopSignals {
         Self::of(&[SignalKind::terminate(), SignalKind::interrupt()])
     }
 
-    /// Also the closing of the terminal, unless `nohup` has asked for that to be ignored.
-    pub fn catch_with_hang_up() -> Result<Self, Failure> {
-        match is_ignored(SignalKind::hangup()) {
-            Some(true) => Self::catch(),
-            _ => {
-                Self::of(&[SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()])
-            }
-        }
+    /// Also Ctrl-\, and the closing of the terminal unless `nohup` has asked for that to be ignored.
+    pub fn catch_all() -> Result<Self, Failure> {
+        let mut kinds = vec![SignalKind::terminate(), SignalKind::interrupt(), SignalKind::quit()];
+        kinds.extend(Some(SignalKind::hangup()).filter(|it| is_ignored(*it) != Some(true)));
+        Self::of(&kinds)
     }
 
     fn of(kinds: &[SignalKind]) -> Result<Self, Failure> {

@@ -50,6 +50,7 @@ pub struct BrokerConfig {
     pub cpus: Option<Vec<usize>>,
     pub memory_bytes: Option<usize>,
     pub journal_bytes: u64,
+    pub ballast_bytes: u64,
     pub io_backend: IoBackend,
     /// What was given, for the defaults of topic settings and for errors that name a source.
     pub values: Values,
@@ -100,6 +101,7 @@ impl BrokerConfig {
             cpus: cpus(&values)?,
             memory_bytes: values.optional("sapwood.memory.bytes"),
             journal_bytes: values.get("sapwood.journal.bytes"),
+            ballast_bytes: values.get("sapwood.disk.ballast.bytes"),
             io_backend: match values.get::<String>("sapwood.io.backend").as_str() {
                 "uring" => IoBackend::Uring,
                 "blocking" => IoBackend::Blocking,

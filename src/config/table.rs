@@ -217,6 +217,9 @@ pub const BROKER: &[Setting] = settings! {
             taken on demand. By default 256 MiB a shard, up to a quarter of the machine or cgroup.";
     "sapwood.journal.bytes": Long(1 << 20) = "268435456"
         => "The most that each shard's journal grows to. It also bounds what recovery reads.";
+    "sapwood.disk.ballast.bytes": Long(0) = "67108864"
+        => "Space held back for what must work on a [full disk](durability.md#a-full-disk). At most an \
+            eighth of the filesystem.";
     "sapwood.io.backend": Word(&["auto", "uring", "blocking"]) = "auto"
         => "`auto` uses io_uring and falls back to a thread pool; `uring` fails instead.";
     "sapwood.metrics.listen": Text("`host:port`, or empty for none") = "127.0.0.1:9308"

@@ -3,6 +3,8 @@
 //! Fetches run ahead of processing, and a consumer that has caught up only shows its producers'
 //! rate. So what counts is the way from one commit to the next, and only if the member had more to
 //! do all the while: one of its partitions is still short of where it ended at the earlier commit.
+//! That must hold for each interval, and for the whole stretch that they are summed into: a member
+//! that commits its partitions in turn is always a few records behind on one of them.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -81,6 +83,16 @@ struct Mark {
     stretch: u64,
     /// In that stretch.
     records: i64,
+    /// Where the partition ended when that stretch began.
+    goal: Offset,
+}
+
+/// A member's marks, taken together.
+#[derive(Default)]
+struct Tally {
+    behind: usize,
+    has_had_backlog: bool,
+    ranges: Vec<(PartitionId, Range<Offset>)>,
 }
 
 /// What the time since a member's last commit is good for. The worst of its partitions decides.
@@ -94,6 +106,25 @@ enum Interval {
 }
 
 impl Mark {
+    fn after(
+        last: Option<&Self>,
+        &Step { offset, bounds: Bounds { high_watermark, .. }, .. }: &Step,
+        (by, stretch): ((Committer, i32), u64),
+        is_counted: bool,
+    ) -> Self {
+        let (records, goal) = match last {
+            Some(last) if last.stretch == stretch => (last.records, last.goal),
+            Some(last) if is_counted => (0, last.high_watermark),
+            _ => (0, high_watermark),
+        };
+        let more = last.filter(|_| is_counted).map_or(0, |last| (offset - last.offset).max(0));
+        Self { by, offset, high_watermark, stretch, records: records + more, goal }
+    }
+
+    fn has_been_behind_throughout(&self, stretch: u64) -> bool {
+        if self.stretch == stretch { self.offset < self.goal } else { self.is_behind() }
+    }
+
     fn is_behind(&self) -> bool {
         self.offset < self.high_watermark
     }
@@ -159,18 +190,15 @@ impl Pace {
             }
         }
         let is_counted = interval == Interval::Counted && has_backlog;
-        for &Step { partition, offset, bounds: Bounds { high_watermark, .. } } in steps {
-            let old = self.marks.get(&partition);
+        for step in steps {
+            let old = self.marks.get(&step.partition);
             if old.is_none() && !has_room {
                 continue;
             }
-            let own = old.filter(|it| it.by == by);
-            let before = own.filter(|it| it.stretch == track.stretch).map_or(0, |it| it.records);
-            let more = own.filter(|_| is_counted).map_or(0, |it| (offset - it.offset).max(0));
-            let (stretch, records) = (track.stretch, before + more);
-            let mark = Mark { by, offset, high_watermark, stretch, records };
+            let mark =
+                Mark::after(old.filter(|it| it.by == by), step, (by, track.stretch), is_counted);
             track.behind += usize::from(mark.is_behind());
-            self.marks.insert(partition, mark);
+            self.marks.insert(step.partition, mark);
         }
     }
 
@@ -185,28 +213,33 @@ impl Pace {
             ..0 => members.is_empty() && now - track.last_commit < STANDALONE_SILENCE,
             0.. => members.contains(committer),
         });
-        let mut ranges = FxHashMap::<Committer, (usize, Vec<_>)>::default();
+        let mut tallies = FxHashMap::<Committer, Tally>::default();
         self.marks.retain(|&partition, mark| {
             let track = self.tracks.get(&mark.by.0).filter(|it| it.epoch == mark.by.1);
             let Some(track) = track.filter(|_| exists(partition)) else { return false };
-            let (behind, ranges) = ranges.entry(mark.by.0).or_default();
-            *behind += usize::from(mark.is_behind());
+            let tally = tallies.entry(mark.by.0).or_default();
+            tally.behind += usize::from(mark.is_behind());
+            tally.has_had_backlog |= mark.has_been_behind_throughout(track.stretch);
             if mark.stretch == track.stretch && mark.records > 0 {
-                ranges.push((partition, mark.offset + -mark.records..mark.offset));
+                tally.ranges.push((partition, mark.offset + -mark.records..mark.offset));
             }
             true
         });
-        self.tracks.retain(|committer, _| ranges.contains_key(committer));
+        self.tracks.retain(|committer, _| tallies.contains_key(committer));
         self.tracks.shrink_to(2 * self.tracks.len());
         self.marks.shrink_to(2 * self.marks.len());
 
         let has_members = !members.is_empty();
         let members = self.tracks.iter_mut().map(|(committer, track)| {
-            let (behind, ranges) = ranges.remove(committer).unwrap_or_default();
+            let Tally { behind, has_had_backlog, ranges } =
+                tallies.remove(committer).unwrap_or_default();
             track.behind = behind;
-            let is_ripe = track.time >= at_least && !ranges.is_empty();
-            track.has_run_dry &= !is_ripe;
-            (*committer, is_ripe.then(|| Stretch { time: track.start_anew(), ranges }))
+            if track.time < at_least || ranges.is_empty() {
+                return (*committer, None);
+            }
+            track.has_run_dry = !has_had_backlog;
+            let time = track.start_anew();
+            (*committer, has_had_backlog.then_some(Stretch { time, ranges }))
         });
         let members: Vec<_> = members.collect();
         let keeps_up = !members.is_empty() && self.tracks.values().all(|it| it.has_run_dry);

@@ -17,11 +17,17 @@ use super::{AlignedBuf, Disk, Entry, Handle, Mode, Pending};
 pub struct Blocking {
     /// Whether files are opened with `O_DIRECT` when their mode asks for it.
     direct: bool,
+    writable: bool,
 }
 
 impl Blocking {
     pub fn new(direct: bool) -> Self {
-        Self { direct }
+        Self { direct, writable: true }
+    }
+
+    /// Its files cannot be written, and may be on a filesystem that is mounted read-only.
+    pub fn read_only() -> Self {
+        Self { direct: false, writable: false }
     }
 
     /// Whether the filesystem lets the existing `file` be read with `O_DIRECT` in our blocks.
@@ -43,7 +49,11 @@ impl Blocking {
     fn open_now(self, path: &Path, mode: Mode) -> io::Result<(BlockingFile, u64)> {
         let flags = if mode.direct && self.direct { OFlags::DIRECT } else { OFlags::empty() };
         let mut options = fs::File::options();
-        options.read(true).write(true).create(mode.create).custom_flags(flags.bits() as i32);
+        options
+            .read(true)
+            .write(self.writable)
+            .create(mode.create)
+            .custom_flags(flags.bits() as i32);
         let file = options.open(path)?;
         if mode.direct && !self.direct {
             // After a failed sync the cache can hold clean pages that never reached the device.

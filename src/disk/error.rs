@@ -21,12 +21,29 @@ impl DiskError {
         Self { action, path: path.into(), cause: cause.into() }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Without the file.
+    pub fn problem(&self) -> String {
+        format!("cannot {} it: {}", self.action, self.cause)
+    }
+
     pub fn is_missing(&self) -> bool {
         self.cause.kind() == ErrorKind::NotFound
     }
 
     pub fn is_full(&self) -> bool {
-        matches!(self.cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+        is_full(&self.cause)
+    }
+
+    /// Whether the device or the filesystem cannot give back what was stored.
+    pub fn is_bad_medium(&self) -> bool {
+        matches!(
+            self.errno(),
+            Some(Errno::IO | Errno::BADMSG | Errno::UCLEAN | Errno::NODATA | Errno::ILSEQ)
+        )
     }
 
     /// Such a sync must not be tried again: the kernel may have dropped what it could not write.
@@ -54,4 +71,8 @@ impl DiskError {
     fn errno(&self) -> Option<Errno> {
         Errno::from_io_error(&self.cause)
     }
+}
+
+pub(super) fn is_full(cause: &io::Error) -> bool {
+    matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }

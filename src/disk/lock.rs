@@ -14,6 +14,15 @@ impl Lock {
     /// Blocks the thread for up to `patience`. `None` means that someone else still has it.
     pub fn take(path: &Path, patience: Duration) -> io::Result<Option<Self>> {
         let file = fs::File::options().append(true).create(true).open(path)?;
+        Self::wait_for(file, patience)
+    }
+
+    /// The same, for a file that exists, and with no need to write it.
+    pub fn take_existing(path: &Path, patience: Duration) -> io::Result<Option<Self>> {
+        Self::wait_for(fs::File::open(path)?, patience)
+    }
+
+    fn wait_for(file: fs::File, patience: Duration) -> io::Result<Option<Self>> {
         let deadline = Instant::now() + patience;
         loop {
             match file.try_lock() {

@@ -7,11 +7,14 @@
 //! name by [`Disk::sync_dir`] on its directory.
 
 mod aligned;
+mod ballast;
+mod barrier;
 mod blocking;
 mod error;
+mod file;
 mod lock;
 mod ring;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod simulated;
 mod space;
 mod uring;
@@ -28,14 +31,17 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 
 pub use aligned::{AlignedBuf, BLOCK};
+pub use ballast::{Ballast, Need};
+pub use barrier::Barrier;
 pub use blocking::Blocking;
 pub use error::DiskError;
+pub use file::File;
 pub use lock::Lock;
-#[cfg(test)]
-pub use simulated::Simulated;
+#[cfg(any(test, fuzzing))]
+pub use simulated::{Call, Faults, Simulated};
 pub use space::Space;
 pub use uring::Uring;
-pub use volume::{DRAFT, File, Volume};
+pub use volume::{DRAFT, Volume};
 
 /// What a device writes atomically, at the least.
 const SECTOR: usize = 512;
@@ -55,6 +61,10 @@ pub trait Disk {
     fn remove(&self, file: PathBuf) -> Pending<()>;
     /// With all that is in it. A symbolic link is removed, not followed.
     fn remove_dir(&self, dir: PathBuf) -> Pending<()>;
+    /// Asked before each sync. Only the simulated disk ever says no.
+    fn heeds(&self, _: Barrier) -> bool {
+        true
+    }
 }
 
 /// An open file. If it is direct, positions, lengths and addresses are multiples of [`BLOCK`].

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Finding;
 use crate::config::BrokerConfig;
-use crate::disk::{AlignedBuf, BLOCK, Blocking, DiskError, Mode, Space, Volume};
+use crate::disk::{AlignedBuf, BLOCK, Barrier, Blocking, DiskError, Mode, Space, Volume};
 use crate::metrics::units::{Bytes, Seconds};
 use crate::storage::{StorageError, layout};
 
@@ -50,7 +50,7 @@ pub async fn examine(config: &BrokerConfig) -> Vec<Finding> {
 
 async fn probe_disk(volume: &Volume, name: &str) -> Result<[Finding; 2], DiskError> {
     let (path, block) = (volume.path(name), AlignedBuf::padded(&[1; BLOCK]));
-    volume.write(name, block.clone()).await?.sync().await?;
+    volume.write(name, block.clone()).await?.sync(Barrier::Probe).await?;
     let direct = Blocking::allows_direct(&path).map_err(|it| DiskError::new("read", &path, it))?;
     let direct_io = match direct {
         true => Finding::ok("O_DIRECT", "works"),
@@ -63,7 +63,7 @@ async fn probe_disk(volume: &Volume, name: &str) -> Result<[Finding; 2], DiskErr
     let mut times = Vec::new();
     while times.is_empty() || (times.len() < SYNCS && began.elapsed() < SYNCING_TIME) {
         let began = Instant::now();
-        file.write_durably(0, vec![block.clone()]).await?;
+        file.write_durably(0, vec![block.clone()], Barrier::Probe).await?;
         times.push(began.elapsed());
     }
     Ok([direct_io, sync_latency(times)])

@@ -43,6 +43,12 @@ pub fn leader_epochs(epoch: i32, start: Offset) -> String {
     format!("0\n1\n{epoch} {start}\n")
 }
 
+/// The offset at which the first epoch in such a file starts.
+pub fn first_epoch_start(file: &[u8]) -> Option<Offset> {
+    let (_, offset) = str::from_utf8(file).ok()?.lines().nth(2)?.split_once(' ')?;
+    offset.parse().ok().map(Offset)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -23,6 +23,7 @@ mod families {
     pub const MAX_CONNECTIONS: Family = Family("sapwood_connections_max", Gauge, "Further client connections are refused.");
     pub const FREE: Family = Family("sapwood_disk_free_bytes", Gauge, "Space that the broker may still use.");
     pub const SIZE: Family = Family("sapwood_disk_size_bytes", Gauge, "Size of the data directory's filesystem.");
+    pub const BALLAST: Family = Family("sapwood_disk_ballast_bytes", Gauge, "Space held back for commits, deletions and start-up on a full disk.");
     pub const SYNCS: Family = Family("sapwood_disk_sync_duration_seconds", Histogram, "Time for a sync, or a write that includes one.");
     pub const DISK_ERRORS: Family = Family("sapwood_disk_errors_total", Counter, "Disk operations that have failed.");
     const ROLLS: Family = Family("sapwood_segment_rolls_total", Counter, "Segments closed, by the limit reached.");
@@ -89,6 +90,7 @@ fn add_disk(page: &mut Page, sources: &Sources, space: Option<Space>) {
         page.add(FREE, &[("dir", (*dir).into())], usable_bytes);
         page.add(SIZE, &[("dir", (*dir).into())], total_bytes);
     }
+    page.add(BALLAST, &[], sources.ballast.bytes());
     for (index, stats) in sources.stats().enumerate() {
         let syncs = Latencies::merge([&stats.disk.syncs]);
         page.add_histogram(SYNCS, &[("shard", index.into())], (syncs, 1e9));

@@ -45,19 +45,28 @@ pub fn readers<'a>(
     survey: &'a Survey,
     findings: &Findings,
 ) -> impl Iterator<Item = (&'a str, Reader<'a>)> {
-    survey.groups.iter().flat_map(|group| {
+    survey.groups.iter().flat_map(move |group| {
         let standing = findings.groups.get(&group.group).copied().unwrap_or_default();
         group.partitions.chunk_by(|a, b| a.topic == b.topic).map(move |lags| {
             let (topic, sum) =
                 (&*lags[0].topic, |of: fn(&PartitionLag) -> u64| lags.iter().map(of).sum());
             let waited =
                 lags.iter().filter(|it| it.records > 0).map(|it| it.millis.unwrap_or(0)).max();
+            let mut capacity = standing.verdict(waited.map(Duration::from_millis));
+            // It may have been measured on the group's other topics.
+            let traffic = findings.topics.get(&lags[0].id.topic);
+            if let Some(it) =
+                traffic.filter(|it| it.records > 0 && lags.len() < group.partitions.len())
+            {
+                capacity =
+                    capacity.map(|own| own.for_records_of(it.bytes as f64 / it.records as f64));
+            }
             let reader = Reader {
                 group: &group.group,
                 members: group.owners.get(topic).copied().unwrap_or(0),
                 lag_records: sum(|it| it.records),
                 lag_bytes: sum(|it| it.bytes),
-                capacity: standing.verdict(waited.map(Duration::from_millis)),
+                capacity,
             };
             (topic, reader)
         })

@@ -15,7 +15,7 @@ use super::page::Page;
 use super::{broker, groups, partitions, planner, requests};
 use crate::catalog::Snapshot;
 use crate::config::{Endpoint, MetricsConfig};
-use crate::disk::Space;
+use crate::disk::{Ballast, Space};
 use crate::memory::Memory;
 use crate::metrics::{DiskStats, ShardStats};
 use crate::observer::Findings;
@@ -38,6 +38,7 @@ pub struct Sources {
     pub data_dir: PathBuf,
     /// Of the catalog's files.
     pub control_disk: Arc<DiskStats>,
+    pub ballast: Arc<Ballast>,
     pub findings: watch::Receiver<Option<Arc<Findings>>>,
 }
 

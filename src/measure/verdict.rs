@@ -58,15 +58,23 @@ impl Outcome<'_> {
         Some(step.rate_each() / alone.rate_each())
     }
 
+    pub fn is_complete(&self) -> bool {
+        self.steps.len() == self.experiment.loads().len()
+    }
+
     /// The last that passes. For ingress it must also have added enough, or be the first to pass.
+    /// A run that was cut short has none, since a later step might have been chosen.
     pub fn chosen(&self) -> Option<&Step> {
-        let passing = self.steps.iter().enumerate().filter(|(_, it)| self.flaw(it).is_none());
-        let counts = |&(passed_before, (at, step)): &(usize, (usize, &Step))| {
-            !matches!(self.experiment, Experiment::Ingress { .. })
-                || passed_before == 0
-                || step.spread.mean / self.steps[at - 1].spread.mean >= MIN_GAIN
-        };
-        passing.enumerate().filter(counts).last().map(|(_, (_, step))| step)
+        let must_gain = matches!(self.experiment, Experiment::Ingress { .. });
+        let (mut chosen, mut last_rate) = (None, 0.0);
+        for step in &self.steps {
+            let has_gained = step.spread.mean / last_rate >= MIN_GAIN;
+            if self.flaw(step).is_none() && (!must_gain || has_gained || chosen.is_none()) {
+                chosen = Some(step);
+            }
+            last_rate = step.spread.mean;
+        }
+        chosen.filter(|_| self.is_complete())
     }
 
     pub fn is_chosen(&self, step: &Step) -> bool {
@@ -110,6 +118,9 @@ mod tests {
                 "{last:?}"
             );
         }
+        assert_eq!(choice(&ingress, &rising), None, "it was cut short");
+        let ingress =
+            Experiment::Ingress { partitions: vec![1, 2], max_latency: Duration::from_millis(100) };
         assert_eq!(choice(&ingress, &[(40.0, 0.01, 6), (41.0, 0.01, 6)]), Some((1, 40.0)));
         assert_eq!(choice(&ingress, &[(40.0, 0.5, 6), (41.0, 0.01, 6)]), Some((2, 20.5)));
         assert_eq!(choice(&ingress, &[(40.0, 0.5, 6), (80.0, 0.01, 600)]), None);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{DRAFT, Volume};
+use crate::disk::{Need, Volume};
 use crate::format::{Timestamp, Uuid};
 use crate::planner::capacity::Capacity;
 use crate::planner::history::{History, Intake, Window};
@@ -77,6 +77,7 @@ pub struct Archive {
 
 impl Archive {
     pub async fn open(volume: Volume) -> Self {
+        let volume = volume.with(Need::Ordinary);
         let state = loop {
             match RecordLog::load(&volume, HISTORY).await {
                 Ok(state) => break state,
@@ -119,13 +120,10 @@ impl Archive {
             Some(log) => log.commit().await.map(|()| log),
             None => RecordLog::create(&self.volume, HISTORY, self.state.clone()).await,
         };
-        if let Err(error) = &stored {
-            let _ = self.volume.remove(&format!("{HISTORY}.{DRAFT}")).await;
-            if !self.has_complained {
-                tracing::warn!(
-                    "{error}. The planner's history is kept in memory until it can be written"
-                );
-            }
+        if let (Err(error), false) = (&stored, self.has_complained) {
+            tracing::warn!(
+                "{error}. The planner's history is kept in memory until it can be written"
+            );
         }
         (self.has_complained, self.has_news) = (stored.is_err(), stored.is_err());
         self.log = stored.ok();

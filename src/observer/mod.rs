@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
+pub use self::archive::State;
 use self::archive::{Archive, Record};
 use crate::catalog::{Snapshot, Topic};
 use crate::clock::{Clock, SystemClock};

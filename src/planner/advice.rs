@@ -128,7 +128,7 @@ impl Topic<'_> {
         let Traffic { windows, millis, peak, skew, .. } = self.traffic;
         let outcome = self.recommend(assumed);
         let mut warnings = match &outcome {
-            Some(Ok(it)) => it.plan.warnings(),
+            Some(Ok(it)) => it.plan.warnings(self.partitions, ""),
             Some(Err(error)) => vec![format!("there is no count: {error}")],
             None => vec![format!(
                 "there is no count before {MIN_WINDOWS} windows of history, and it has {windows}"

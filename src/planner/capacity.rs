@@ -78,6 +78,15 @@ pub struct Gauge {
 }
 
 impl Capacity {
+    /// It is not known whether records or bytes are what takes the time, so both limit it.
+    pub fn for_records_of(self, bytes: f64) -> Self {
+        Self {
+            bytes_per_second: self.bytes_per_second.min(self.records_per_second * bytes),
+            records_per_second: self.records_per_second.min(self.bytes_per_second / bytes),
+            ..self
+        }
+    }
+
     pub fn is_older_than(&self, history: Duration, now: Timestamp) -> bool {
         is_old(self.measured_at, history, now)
     }
@@ -97,6 +106,7 @@ impl Gauge {
 
     pub fn add(&mut self, round: Round, window: Duration, now: Timestamp) {
         let (mut known, mut is_news) = (std::mem::take(&mut self.samples), false);
+        let is_unheard = round.members.is_empty();
         for (member, sample) in round.members {
             let mut samples = known.remove(&member).unwrap_or_default();
             samples.extend(sample.inspect(|_| is_news = true));
@@ -106,7 +116,7 @@ impl Gauge {
         let longest = self.samples.values().flatten().map(|it| it.time).max().unwrap_or_default();
         let run_on = |goes_on, time| if goes_on { time + window } else { Duration::ZERO };
         self.standing = Standing {
-            keeps_up: round.keeps_up,
+            keeps_up: if is_unheard { self.standing.keeps_up } else { round.keeps_up },
             still_for: run_on(!round.has_moved, self.standing.still_for),
             stuck_for: run_on(!round.has_moved && round.has_members, self.standing.stuck_for),
             patience: (window * MIN_WINDOWS).max(longest * 2),
@@ -124,8 +134,8 @@ impl Gauge {
 
     /// The median of the stable members, if they are at least half of those with enough to go on.
     fn judge(&mut self, window: Duration, now: Timestamp) {
-        let judged: Vec<_> =
-            self.samples.values().filter_map(|it| rate_of(it, window, now)).collect();
+        let judged = self.samples.values().filter(|it| is_enough(it, window));
+        let judged: Vec<_> = judged.map(|it| stable_rate(it, window, now)).collect();
         if judged.is_empty() {
             return;
         }
@@ -137,26 +147,25 @@ impl Gauge {
     }
 }
 
-/// `None` if there is too little to go on, and `Some(None)` if it is unstable.
-fn rate_of(
-    samples: &VecDeque<Sample>,
-    window: Duration,
-    now: Timestamp,
-) -> Option<Option<Capacity>> {
-    let time: Duration = samples.iter().map(|it| it.time).sum();
-    let windows = time.div_duration_f64(window).round() as u64;
+fn windows_in(samples: &VecDeque<Sample>, window: Duration) -> u64 {
+    samples.iter().map(|it| it.time).sum::<Duration>().div_duration_f64(window).round() as u64
+}
+
+fn is_enough(samples: &VecDeque<Sample>, window: Duration) -> bool {
+    windows_in(samples, window) >= MIN_WINDOWS.into() && samples.len() >= MIN_SAMPLES
+}
+
+fn stable_rate(samples: &VecDeque<Sample>, window: Duration, now: Timestamp) -> Option<Capacity> {
+    let sum = |value: fn(&Sample) -> f64| samples.iter().map(value).sum::<f64>();
     let rate =
         |it: &Sample| (it.bytes as f64 / it.time.as_secs_f64(), it.time.div_duration_f64(window));
-    (windows >= MIN_WINDOWS.into() && samples.len() >= MIN_SAMPLES).then(|| {
-        let spread = Spread::of(samples.iter().map(rate));
-        Some(Capacity {
-            bytes_per_second: spread.mean,
-            records_per_second: samples.iter().map(|it| it.records as f64).sum::<f64>()
-                / time.as_secs_f64(),
-            cv: spread.cv.filter(|_| spread.is_stable())?,
-            windows,
-            measured_at: now,
-        })
+    let spread = Spread::of(samples.iter().map(rate));
+    Some(Capacity {
+        bytes_per_second: spread.mean,
+        records_per_second: sum(|it| it.records as f64) / sum(|it| it.time.as_secs_f64()),
+        cv: spread.cv.filter(|_| spread.is_stable())?,
+        windows: windows_in(samples, window),
+        measured_at: now,
     })
 }
 
@@ -236,6 +245,17 @@ mod tests {
         let Capacity { bytes_per_second, records_per_second, cv, windows, .. } =
             gauge.standing.verdict(None).unwrap();
         assert_eq!((bytes_per_second, records_per_second, cv, windows), (5000.0, 50.0, 0.0, 5));
+    }
+
+    #[test]
+    fn records_of_another_size_come_no_faster_in_bytes_or_in_number() {
+        let mut gauge = Gauge::default();
+        (0..5).for_each(|_| work(&mut gauge, &[50], 1));
+        let rates = [10.0, 1000.0].map(|bytes| {
+            let it = gauge.standing.capacity.unwrap().for_records_of(bytes);
+            (it.bytes_per_second, it.records_per_second)
+        });
+        assert_eq!(rates, [(500.0, 50.0), (5000.0, 5.0)]);
     }
 
     #[test]

@@ -101,12 +101,12 @@ pub struct Units {
 
 impl Tier {
     /// For one group, which reads what is written.
-    pub fn units(&self, inputs: &Inputs, plan: &Plan) -> Units {
+    pub fn units(&self, inputs: &Inputs, plan: &Plan, partitions: u32) -> Units {
         let share = |rate: &Rate, megabytes: u64| &rate.0 / &(megabytes * 1_000_000).into();
         let ratios = [
             share(inputs.peak(), self.ingress),
             share(inputs.peak(), self.egress),
-            Exact::ratio(plan.partitions.into(), self.partitions.into()),
+            Exact::ratio(partitions.into(), self.partitions.into()),
         ];
         let needed = ratios.iter().map(Exact::ceil).fold(1, u64::max);
         let while_catching_up = needed.max(share(&plan.consumer_requirement, self.egress).ceil());
@@ -146,7 +146,8 @@ mod tests {
     fn sixty_megabytes_at_the_defaults_just_fill_an_enterprise_unit() {
         let units = |avg: &str, tier: usize| {
             let inputs = Inputs::new(avg.parse().unwrap());
-            let units = TIERS[tier].units(&inputs, &plan(&inputs).unwrap());
+            let plan = plan(&inputs).unwrap();
+            let units = TIERS[tier].units(&inputs, &plan, plan.partitions);
             (units.needed, units.while_catching_up)
         };
         assert_eq!([units("60", 2), units("60.01", 2), units("2", 0)], [(1, 2), (2, 2), (4, 4)]);

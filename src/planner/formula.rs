@@ -126,9 +126,16 @@ impl Side {
 }
 
 impl Plan {
-    pub(crate) fn warnings(&self) -> Vec<String> {
-        let lag = self.partitions_to_keep_up.map(|count| {
-            format!("lag will grow during peaks; {count} partitions would keep up with them")
+    /// For a topic that has `current` partitions. `how` may say how to plan for keeping up.
+    pub(crate) fn warnings(&self, current: u32, how: &str) -> Vec<String> {
+        let to_keep_up = self.partitions_to_keep_up.filter(|count| *count > current.into());
+        let lag = to_keep_up.map(|count| match count {
+            ..=MAX_PARTITIONS => {
+                format!(
+                    "lag will grow during peaks; {count} partitions would keep up with them{how}"
+                )
+            }
+            _ => "lag will grow during peaks, whatever the count".into(),
         });
         let remedy = match self.limited_by {
             Side::Producer => "measure what one partition takes, which may be more than is assumed",

@@ -8,7 +8,7 @@ use futures_util::future::poll_immediate;
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, SetOnce, mpsc};
 
-use super::requests::{Intake, ReadError, Requests};
+use super::requests::{ReadError, Requests};
 use super::responses::Responses;
 use crate::api::{self, Context, Hangup, Reply, Response};
 use crate::catalog::Catalog;
@@ -23,7 +23,6 @@ pub struct Handover {
     pub advertised: Endpoint,
     pub config: Arc<BrokerConfig>,
     pub catalog: Catalog,
-    pub intake: Arc<Intake>,
     pub draining: Arc<SetOnce<()>>,
     pub place: OwnedSemaphorePermit,
 }
@@ -39,8 +38,7 @@ enum Ending {
 }
 
 pub async fn serve(shard: Rc<Shard>, handover: Handover) {
-    let Handover { stream, advertised, config, catalog, intake, draining, place: _place } =
-        handover;
+    let Handover { stream, advertised, config, catalog, draining, place: _place } = handover;
     let Ok(mut stream) = TcpStream::from_std(stream) else { return };
     let Ok(peer) = stream.peer_addr() else { return };
     let cx =
@@ -49,7 +47,7 @@ pub async fn serve(shard: Rc<Shard>, handover: Handover) {
     let (queue, replies) = mpsc::channel(MAX_REQUESTS_IN_PROGRESS);
     let unanswered = Cell::new(0);
 
-    let requests = Requests::new(input, &intake, &cx, &unanswered);
+    let requests = Requests::new(input, &cx, &unanswered);
     let reading = async {
         let ended = tokio::select! {
             biased;

@@ -1,4 +1,4 @@
-//! Taking the data directory: refusing what is not ours, locking it, and formatting a new one.
+//! Taking the data directory: refusing what is not ours, and locking it.
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::Cause;
-use crate::catalog;
 use crate::config::BrokerConfig;
 use crate::disk::{Blocking, DiskError, Lock, Volume};
 use crate::metrics::DiskStats;
@@ -27,10 +26,7 @@ pub struct DataDir {
 
 impl DataDir {
     /// Also gives the lock that this run's rings are to hold.
-    pub async fn open(
-        config: &BrokerConfig,
-        rng: &mut fastrand::Rng,
-    ) -> Result<(Self, Lock), Cause> {
+    pub async fn open(config: &BrokerConfig) -> Result<(Self, Lock), Cause> {
         let path = std::path::absolute(&config.data_dir)
             .map_err(|cause| DiskError::new("find", &config.data_dir, cause))?;
         let stats = Arc::<DiskStats>::default();
@@ -50,12 +46,7 @@ impl DataDir {
         let io_lock = take(layout::IO_LOCK, RING_PATIENCE)?;
         let io_lock = io_lock.ok_or_else(|| Cause::WritesInFlight(path.clone()))?;
 
-        if !layout::is_formatted(&volume).await? {
-            layout::format(&volume).await?;
-            catalog::Writer::format(&volume, config, rng).await?;
-            layout::mark_formatted(&volume).await?;
-        }
-        let probe = volume.path(layout::FORMAT);
+        let probe = volume.path(layout::IO_LOCK);
         let direct_io = Blocking::allows_direct(&probe)
             .map_err(|cause| DiskError::new("read", &probe, cause))?;
         if !direct_io {

@@ -19,7 +19,7 @@ pub(crate) enum Cause {
     Config(#[from] ConfigError),
     #[error(transparent)]
     Fleet(#[from] FleetError),
-    #[error(transparent)]
+    #[error("{0}{remedy}", remedy = .0.remedy())]
     Storage(#[from] StorageError),
     #[error("{0}; check the path and its owner, or pass another --data-dir")]
     DataDir(#[from] DiskError),

@@ -13,7 +13,6 @@ use tokio::task::spawn_local;
 
 use super::connection::{self, Handover};
 use super::error::Cause;
-use super::requests::Intake;
 use crate::catalog::Catalog;
 use crate::config::{BrokerConfig, Endpoint};
 use crate::shard::{Inboxes, Shard};
@@ -66,7 +65,6 @@ pub struct Acceptor {
     config: Arc<BrokerConfig>,
     catalog: Catalog,
     inboxes: Inboxes,
-    intakes: Vec<Arc<Intake>>,
     next_shard: Cell<usize>,
     limit: u32,
     /// Each connection holds one.
@@ -84,7 +82,6 @@ impl Acceptor {
         Self {
             config,
             catalog,
-            intakes: (0..inboxes.count()).map(|_| Arc::default()).collect(),
             inboxes,
             next_shard: Cell::new(0),
             limit: limit as u32,
@@ -123,7 +120,6 @@ impl Acceptor {
             advertised,
             config: self.config.clone(),
             catalog: self.catalog.clone(),
-            intake: self.intakes[shard].clone(),
             draining: self.draining.clone(),
             place,
         };

@@ -2,6 +2,7 @@
 
 mod broker;
 mod connection;
+pub(crate) mod core;
 mod data_dir;
 mod error;
 mod host;

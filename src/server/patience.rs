@@ -6,37 +6,45 @@ use tokio::time::Instant;
 
 use crate::memory::Budget;
 
-const MAX_SILENT_STEPS: u32 = 30;
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+/// Long enough for TCP to make up for a lost packet.
+const SILENCE_UNDER_PRESSURE: Duration = Duration::from_millis(500);
+const STEP: Duration = Duration::from_secs(1);
 /// While others wait for the memory, a transfer must keep a pace that ends it in this many steps.
 const STEPS_UNDER_PRESSURE: usize = 10;
 
 pub struct Patience<'a> {
     budget: &'a Budget,
     total_bytes: usize,
+    last_moved: Instant,
     step_began: Instant,
     bytes_in_step: usize,
-    silent_steps: u32,
 }
 
 impl<'a> Patience<'a> {
     /// No wait may be longer than this between calls to [`Self::is_spent`].
-    pub const STEP: Duration = Duration::from_secs(1);
+    pub const LOOK_EVERY: Duration = SILENCE_UNDER_PRESSURE;
 
     pub fn new(budget: &'a Budget, total_bytes: usize) -> Self {
-        Self { budget, total_bytes, step_began: Instant::now(), bytes_in_step: 0, silent_steps: 0 }
+        let now = Instant::now();
+        Self { budget, total_bytes, last_moved: now, step_began: now, bytes_in_step: 0 }
     }
 
     /// Notes that `bytes` more have been moved, which may be none.
     pub fn is_spent(&mut self, bytes: usize) -> bool {
-        self.bytes_in_step += bytes;
-        if self.step_began.elapsed() < Self::STEP {
-            return false;
+        let (now, mut is_slow) = (Instant::now(), false);
+        if bytes > 0 {
+            self.last_moved = now;
+            self.bytes_in_step += bytes;
         }
-        let moved = std::mem::take(&mut self.bytes_in_step);
-        self.step_began = Instant::now();
-        self.silent_steps = if moved == 0 { self.silent_steps + 1 } else { 0 };
-        self.silent_steps >= MAX_SILENT_STEPS
-            || (!self.budget.has_room() && moved <= self.total_bytes / STEPS_UNDER_PRESSURE)
+        if now - self.step_began >= STEP {
+            self.step_began = now;
+            is_slow =
+                std::mem::take(&mut self.bytes_in_step) <= self.total_bytes / STEPS_UNDER_PRESSURE;
+        }
+        let silence = now - self.last_moved;
+        silence >= LONGEST_SILENCE
+            || (!self.budget.has_room() && (is_slow || silence >= SILENCE_UNDER_PRESSURE))
     }
 }
 
@@ -50,7 +58,7 @@ mod tests {
         let budget = Memory::new(8000).requests;
         let mut patience = Patience::new(&budget, 1000);
         let mut step = async |bytes| {
-            tokio::time::sleep(Patience::STEP).await;
+            tokio::time::sleep(STEP).await;
             patience.is_spent(bytes)
         };
         assert!(!step(1).await && !step(0).await);

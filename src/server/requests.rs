@@ -4,7 +4,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
@@ -12,12 +12,11 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 use tokio::net::tcp::ReadHalf;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::patience::Patience;
 use crate::api::Context;
-use crate::memory::{Budget, Charge};
+use crate::memory::{Budget, Charge, Turn};
 
 const LENGTH_BYTES: usize = 4;
 const SCRATCH_BYTES: usize = 32 << 10;
@@ -29,18 +28,6 @@ const FIRST_ALLOCATION_BYTES: usize = (1 << 20) + (64 << 10);
 
 thread_local! {
     static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; SCRATCH_BYTES]);
-}
-
-/// What a shard's connections share.
-pub struct Intake {
-    /// One frame at a time may pass the budget. Otherwise half-read ones could all wait for ever.
-    overdraft: Arc<Semaphore>,
-}
-
-impl Default for Intake {
-    fn default() -> Self {
-        Self { overdraft: Arc::new(Semaphore::new(1)) }
-    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -60,7 +47,8 @@ pub enum ReadError {
 struct Received {
     bytes: Vec<u8>,
     charge: Charge,
-    overdraft: Option<OwnedSemaphorePermit>,
+    /// One frame at a time may pass the budget. Otherwise half-read ones could all wait for ever.
+    overdraft: Option<Turn>,
 }
 
 impl AsRef<[u8]> for Received {
@@ -73,7 +61,6 @@ pub struct Requests<'a> {
     input: ReadHalf<'a>,
     /// Read, and not yet given out.
     ahead: Bytes,
-    intake: &'a Intake,
     budget: &'a Arc<Budget>,
     limit: usize,
     idle_timeout: Duration,
@@ -81,16 +68,10 @@ pub struct Requests<'a> {
 }
 
 impl<'a> Requests<'a> {
-    pub fn new(
-        input: ReadHalf<'a>,
-        intake: &'a Intake,
-        cx: &'a Context,
-        unanswered: &'a Cell<usize>,
-    ) -> Self {
+    pub fn new(input: ReadHalf<'a>, cx: &'a Context, unanswered: &'a Cell<usize>) -> Self {
         Self {
             input,
             ahead: Bytes::new(),
-            intake,
             budget: &cx.shard.memory.requests,
             limit: cx.config.max_request_bytes.min(cx.shard.memory.largest_request()),
             idle_timeout: cx.config.idle_timeout,
@@ -145,14 +126,20 @@ impl<'a> Requests<'a> {
         let mut frame =
             Received { charge: self.budget.charge(bytes.len()), bytes, overdraft: None };
         let mut patience = Patience::new(self.budget, len);
+        let mut turn = pin!(self.budget.turnstile.enter());
         while frame.bytes.len() < len {
             if len > ALWAYS_READ_BYTES && frame.overdraft.is_none() && !self.budget.has_room() {
+                // One that has nothing more to say would otherwise pass for waiting on us.
+                if timeout(Patience::LOOK_EVERY, self.input.peek(&mut [0])).await.is_err() {
+                    match patience.is_spent(0) {
+                        true => return Err(ReadError::Stalled),
+                        false => continue,
+                    }
+                }
                 tokio::select! {
                     biased;
+                    turn = &mut turn => frame.overdraft = Some(turn),
                     () = self.budget.room() => {}
-                    permit = self.intake.overdraft.clone().acquire_owned() => {
-                        frame.overdraft = permit.ok();
-                    }
                 }
                 // That wait was not the client's doing.
                 patience = Patience::new(self.budget, len);
@@ -162,7 +149,7 @@ impl<'a> Requests<'a> {
                 frame.bytes.reserve_exact(missing.min(3 * had));
             }
             let mut room = (&mut frame.bytes).limit(missing);
-            let count = match timeout(Patience::STEP, self.input.read_buf(&mut room)).await {
+            let count = match timeout(Patience::LOOK_EVERY, self.input.read_buf(&mut room)).await {
                 Ok(Ok(0) | Err(_)) => return Err(ReadError::Gone),
                 Ok(Ok(count)) => count,
                 Err(_) => 0,

@@ -60,7 +60,7 @@ impl<'a> Responses<'a> {
         while !self.pieces.is_empty() {
             let slices = self.pieces.iter().take(PIECES_PER_WRITE).map(|piece| IoSlice::new(piece));
             let slices: Vec<_> = slices.collect();
-            let written = timeout(Patience::STEP, self.output.write_vectored(&slices)).await;
+            let written = timeout(Patience::LOOK_EVERY, self.output.write_vectored(&slices)).await;
             let written = written.unwrap_or(Ok(0))?;
             self.discard(written);
             if !self.pieces.is_empty() && patience.is_spent(written) {

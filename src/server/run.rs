@@ -7,22 +7,24 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::sync::{oneshot, watch};
-use tokio::task::spawn_local;
 
+use super::core::{Allowance, Core};
 use super::data_dir::DataDir;
 use super::error::Cause;
 use super::host::{self, Resources};
 use super::listener::{Acceptor, bind};
 use crate::catalog;
 use crate::config::BrokerConfig;
+use crate::disk::Space;
 use crate::http::{self, Sources};
 use crate::metrics::units::Many;
 use crate::observer;
-use crate::shard::{Fleet, Plan};
-use crate::storage::layout::{self, Run};
+use crate::shard::Hardware;
 
 /// How long clients get to take their last answers.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
+/// Of the filesystem, so that a small one is still of use.
+const MOST_BALLAST_ONE_IN: u64 = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Addresses {
@@ -38,7 +40,7 @@ pub async fn run(
 ) -> Result<(), Cause> {
     let (config, mut rng) = (Arc::new(config), host::random_source());
     let resources = Resources::decide(&config)?;
-    let (data_dir, io_lock) = DataDir::open(&config, &mut rng).await?;
+    let (data_dir, io_lock) = DataDir::open(&config).await?;
     let DataDir { volume, path, direct_io, .. } = &data_dir;
 
     // Bound before recovery, so that a taken port fails at once and `/healthz` answers meanwhile.
@@ -55,32 +57,23 @@ pub async fn run(
         http::serve(bound.into_iter().map(|socket| socket.listener), metrics_sources);
     }
 
-    let last_run = Run::last(volume).await?;
-    let (writer, catalog) = catalog::Writer::open(volume, config.clone(), rng.fork()).await?;
-    let snapshot = writer.snapshot();
-    if config.node_id.is_some_and(|id| id != snapshot.node_id) {
-        let key = if config.values.given("node.id").is_some() { "node.id" } else { "broker.id" };
-        let problem = format!("differs from {}, which {path:?} was made with", snapshot.node_id);
-        return Err(config.values.error(key, problem).into());
-    }
-    let plan = Plan {
-        config: config.clone(),
-        catalog: snapshot.clone(),
-        data_dir: path.clone(),
-        last_run,
+    let hardware = Arc::new(Hardware { cpus: resources.cpus, direct_io: *direct_io, io_lock });
+    let disk_bytes = Space::of(path.clone()).await.map_or(u64::MAX, |it| it.total_bytes);
+    let allowance = Allowance {
         shards: resources.shards,
-        cpus: resources.cpus,
         memory_each: resources.memory_each,
         descriptors_each: resources.descriptors_each,
-        direct_io: *direct_io,
-        io_lock,
+        ballast_bytes: config.ballast_bytes.min(disk_bytes / MOST_BALLAST_ONE_IN),
     };
-    let fleet = Fleet::start(plan, volume, &mut rng).await?;
+    let launch = move |seat| hardware.launch(seat).map(Some);
+    let Core { fleet, catalog, writer, ballast, volume } =
+        Core::start(&config, volume, allowance, launch, &mut rng).await?;
+    let snapshot = writer.snapshot();
 
     let (clients, advertise) = (sockets[0].0.address, &sockets[0].1);
     let (catalogs, observed_catalog) = watch::channel(snapshot.clone());
     let (found, findings) = watch::channel(None);
-    let observed = (volume.clone(), fleet.inboxes.clone());
+    let observed = (volume, fleet.inboxes.clone());
     let observing = observer::run(config.planner, observed, observed_catalog, found);
     sources.send_replace(Some(Sources {
         config: config.metrics,
@@ -93,16 +86,13 @@ pub async fn run(
         direct_io: *direct_io,
         data_dir: path.clone(),
         control_disk: data_dir.stats.clone(),
+        ballast,
         findings,
     }));
     let writing = writer.run(async |catalog: Arc<catalog::Snapshot>| {
         sources.send_modify(|it| it.iter_mut().for_each(|it| it.catalog = catalog.clone()));
         catalogs.send_replace(catalog.clone());
         fleet.publish(catalog).await
-    });
-    let trash_volume = volume.clone();
-    spawn_local(async move {
-        layout::empty_trash(&trash_volume).await.unwrap_or_else(|error| tracing::warn!("{error}"));
     });
     let acceptor = Acceptor::new(config, catalog, fleet.inboxes.clone(), resources.connections);
     let metrics_note = metrics.map(|it| format!(", metrics at http://{it}/metrics"));

@@ -13,11 +13,11 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::groups::GroupUsage;
-use super::thread::{Seat, Step};
+use super::seat::{Seat, Step};
 use super::{Inboxes, Shard};
 use crate::catalog::Snapshot;
 use crate::config::{BrokerConfig, IoBackend};
-use crate::disk::{Lock, Volume};
+use crate::disk::{Ballast, Volume};
 use crate::memory::Memory;
 use crate::metrics::{Count, RecoveryStats, ShardStats};
 use crate::storage::layout::Run;
@@ -33,18 +33,14 @@ pub struct Plan {
     pub data_dir: PathBuf,
     pub last_run: Run,
     pub shards: usize,
-    /// The CPUs to pin to, in turn.
-    pub cpus: Option<Vec<usize>>,
     pub memory_each: usize,
     pub descriptors_each: usize,
-    pub direct_io: bool,
-    /// Held by the rings too, so that the next run can wait for a killed one's last writes.
-    pub io_lock: Lock,
+    pub ballast: Arc<Ballast>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum FleetError {
-    #[error(transparent)]
+    #[error("{0}{remedy}", remedy = .0.remedy())]
     Storage(#[from] StorageError),
     #[error("cannot start a shard's thread: {0}; lower --shards, or check sapwood.cpus")]
     Thread(io::Error),
@@ -88,8 +84,10 @@ impl Drop for Threads {
 
 impl Fleet {
     /// Recovers the last run, deals its partitions out to the new shards, and begins the next.
+    /// `launch` gives each seat a thread, or in a simulation a task.
     pub async fn start(
         plan: Plan,
+        launch: impl Fn(Seat) -> io::Result<Option<JoinHandle<()>>>,
         volume: &Volume,
         rng: &mut fastrand::Rng,
     ) -> Result<Self, FleetError> {
@@ -123,14 +121,14 @@ impl Fleet {
                 run_begun,
                 dismissed,
             };
-            let thread = std::thread::Builder::new().name(format!("shard-{index}"));
-            threads.handles.push(thread.spawn(|| seat.run()).map_err(FleetError::Thread)?);
+            threads.handles.extend(launch(seat).map_err(FleetError::Thread)?);
         }
         drop(step_sender);
         let mut ticks = interval_at(Instant::now() + FIRST_PROGRESS, PROGRESS_EVERY);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut next_step = async || loop {
             tokio::select! {
+                biased;
                 step = steps.recv() => break step.unwrap_or(Err(StorageError::Closed.into())),
                 _ = ticks.tick() => log_progress(&plan.catalog, &gauges),
             }

@@ -4,6 +4,7 @@
 mod fleet;
 mod groups;
 mod inbox;
+mod seat;
 mod survey;
 mod thread;
 
@@ -14,6 +15,8 @@ use std::sync::Arc;
 pub use self::fleet::{Fleet, FleetError, Plan, ring_remedy};
 use self::groups::Coordinators;
 pub use self::inbox::Inboxes;
+pub use self::seat::{Seat, Site};
+pub use self::thread::Hardware;
 use crate::catalog::{OFFSETS_TOPIC, Snapshot, Topic};
 use crate::clock::Clock;
 use crate::format::compression::Decompressor;

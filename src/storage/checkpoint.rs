@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::PartitionId;
-use super::journal::JournalTail;
+use super::journal::{Entry, JournalTail};
 use super::log::{Digests, Excerpt, Progress, Segment, Timeline};
 use super::record_log::Ledger;
 use crate::format::{Offset, Timestamp};
@@ -34,6 +34,20 @@ pub enum Record {
     Removed(PartitionId),
     /// When its latest records were appended. This may run ahead of what is synced.
     Timeline(PartitionId, Excerpt),
+    /// It holds until the next `Progress`.
+    Ending(PartitionId, Ending),
+}
+
+/// What may lie past a log's recorded end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    /// Acknowledged records, in the segment or the journal.
+    #[default]
+    Open,
+    /// Nothing: the daemon was stopped.
+    Exact,
+    /// Acknowledged records that damage to the journal has taken. Their offsets must not be reused.
+    Lost,
 }
 
 /// A journal entry for a partition that could not be recovered, kept until it can be.
@@ -42,6 +56,13 @@ pub struct Held {
     pub time: Timestamp,
     pub offset: Offset,
     pub batches: Bytes,
+}
+
+impl Held {
+    /// A copy, which does not keep the rest of the journal's file in memory.
+    pub fn of(entry: &Entry) -> Self {
+        Self { time: entry.time, offset: entry.offset, batches: entry.batches.to_vec().into() }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -54,9 +75,10 @@ pub struct Saved {
     /// The offsets whose files may still have their `.cleaned` names.
     pub swapping: Option<Range<Offset>>,
     pub held: Vec<Held>,
+    pub ending: Ending,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Checkpoint {
     pub journal: JournalTail,
     pub journal_files: BTreeSet<u64>,
@@ -79,7 +101,11 @@ impl Ledger for Checkpoint {
         match record {
             Record::Journal(tail) => self.journal = tail,
             Record::JournalFile(number) => drop(self.journal_files.insert(number)),
-            Record::Progress(id, it) => self.partitions.entry(id).or_default().progress = it,
+            Record::Progress(id, it) => {
+                let saved = self.partitions.entry(id).or_default();
+                (saved.progress, saved.ending) = (it, Ending::Open);
+            }
+            Record::Ending(id, ending) => self.change(id, |it| it.ending = ending),
             Record::Removed(id) => drop(self.partitions.remove(&id)),
             Record::Held(id, entry) => self.change(id, |it| it.held.push(entry)),
             Record::CleanBelow(id, offset) => self.change(id, |it| it.clean_below = offset),
@@ -123,6 +149,8 @@ impl Ledger for Checkpoint {
             records.extend(saved.swapping.map(|offsets| Record::SwapBegun(id, offsets)));
             records.extend(saved.closed.into_iter().map(|segment| Record::Closed(id, segment)));
             records.extend(saved.held.into_iter().map(|entry| Record::Held(id, entry)));
+            records
+                .extend((saved.ending != Ending::Open).then_some(Record::Ending(id, saved.ending)));
         }
         records
     }

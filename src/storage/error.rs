@@ -21,6 +21,17 @@ pub enum StorageError {
 }
 
 impl StorageError {
+    /// What to add to its text when it has kept the daemon from starting.
+    pub fn remedy(&self) -> &'static str {
+        const RESTORE: &str = "; restore the file, or run `sapwood repair`";
+        match self {
+            Self::Damaged { .. } => RESTORE,
+            Self::Disk(error) if error.is_missing() => RESTORE,
+            Self::Disk(error) if error.is_full() => "; free some space",
+            _ => "",
+        }
+    }
+
     /// Whether what is stored cannot be trusted, as opposed to being out of reach for now.
     pub fn is_damage(&self) -> bool {
         match self {
@@ -39,6 +50,11 @@ pub enum AppendError {
     Storage(#[from] StorageError),
     #[error("there is no such partition")]
     NoPartition,
+    #[error(
+        "the partition's shard already follows {limit} pairs of a producer and a partition; reuse \
+         producers, or raise sapwood.memory.bytes"
+    )]
+    TooManyProducers { limit: usize },
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

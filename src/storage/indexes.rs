@@ -118,7 +118,14 @@ impl Store {
         let recorded = *partition.log.borrow().segment_of(base);
         let mut all_right = true;
         for kind in recorded.index_kinds() {
-            all_right &= self.load_index(partition, base, kind).await?.is_some();
+            match self.load_index(partition, base, kind).await? {
+                Some(_) => {}
+                // An empty one is never synced, so a power cut may well take it.
+                None if recorded.indexes[kind as usize].bytes == 0 => {
+                    self.writer(partition).await?.restore_empty_index(base, kind).await?;
+                }
+                None => all_right = false,
+            }
         }
         if all_right {
             return Ok(());

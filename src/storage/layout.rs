@@ -9,20 +9,23 @@ use serde::{Deserialize, Serialize};
 
 use super::record_log::{Ledger, RecordLog};
 use super::{PartitionId, StorageError};
-use crate::disk::{DRAFT, Volume};
+use crate::disk::{Barrier, DRAFT, Volume};
 use crate::format::names;
 
 pub const STATE_DIR: &str = ".sapwood";
 pub const CATALOG: &str = ".sapwood/catalog";
+pub const CATALOG_COPY: &str = ".sapwood/catalog.copy";
+pub const BALLAST: &str = ".sapwood/ballast";
 pub const HISTORY: &str = ".sapwood/history";
 pub(super) const JOURNAL_DIR: &str = ".sapwood/journal";
 pub(super) const ASIDE_DIR: &str = ".sapwood/aside";
 pub(super) const TRASH_DIR: &str = ".sapwood/trash";
 const CHECKPOINT_DIR: &str = ".sapwood/checkpoints";
-const MANIFEST: &str = ".sapwood/run";
+pub(super) const MANIFEST: &str = ".sapwood/run";
 pub const FORMAT: &str = ".sapwood/format";
 pub const PROCESS_LOCK: &str = ".sapwood/lock";
 pub const IO_LOCK: &str = ".sapwood/io.lock";
+const MOST_SHARDS: u64 = 1024;
 const FORMAT_VERSION: u32 = 1;
 /// Kafka puts this in each of its log directories.
 const KAFKAS_MARK: &str = "meta.properties";
@@ -51,7 +54,8 @@ pub async fn format(volume: &Volume) -> Result<(), StorageError> {
     for dir in [STATE_DIR, JOURNAL_DIR, CHECKPOINT_DIR, TRASH_DIR] {
         volume.create_dir(dir).await?;
     }
-    volume.sync_dir("").await?;
+    volume.sync_dir("", Barrier::StateName).await?;
+    volume.sync_root().await?;
     if !volume.exists(MANIFEST).await? {
         RecordLog::create(volume, MANIFEST, Run::default()).await?;
     }
@@ -89,6 +93,21 @@ impl Run {
     /// The last run that got as far as taking appends.
     pub async fn last(volume: &Volume) -> Result<Self, StorageError> {
         RecordLog::load(volume, MANIFEST).await
+    }
+
+    /// From the names of files, when the manifest is lost. Also says whether its checkpoints are
+    /// surely the ones that count, which they may not be if another run has left some too.
+    pub(super) async fn guess(volume: &Volume) -> Result<(Self, bool), StorageError> {
+        let pairs = async |dir| -> Result<BTreeSet<_>, StorageError> {
+            Ok(volume.list(dir).await?.iter().filter_map(|it| number_pair(&it.name)).collect())
+        };
+        let (checkpoints, journals) = (pairs(CHECKPOINT_DIR).await?, pairs(JOURNAL_DIR).await?);
+        let number = checkpoints.last().map_or(0, |(run, _)| *run);
+        let is_certain = checkpoints.first().is_some_and(|(run, _)| *run == number);
+        let others = journals.iter().map(|(shard, _)| *shard).filter(|_| !is_certain);
+        let last_shard = checkpoints.iter().map(|(_, shard)| *shard).chain(others).max();
+        let shards = last_shard.unwrap_or(0).min(MOST_SHARDS - 1) as usize + 1;
+        Ok((Self { number, shards }, is_certain))
     }
 
     pub fn next(self, shards: usize) -> Self {

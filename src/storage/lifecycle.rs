@@ -4,14 +4,16 @@ use std::rc::Rc;
 
 use tokio::task::spawn_local;
 
-use super::checkpoint::{Checkpoint, Saved};
+use super::checkpoint::{Checkpoint, Ending, Record, Saved};
 use super::journal::Journal;
 use super::layout::Run;
 use super::pace::{FLAT_OUT, paced};
 use super::partition::{Health, Phase};
 use super::record_log::RecordLog;
 use super::recovery::Findings;
+use super::writer::is_described;
 use super::{Env, Partition, Recovered, Spec, StorageError, Store};
+use crate::disk::Need;
 use crate::format::names;
 
 /// A store whose checkpoint is written. It may start once its run has begun.
@@ -33,7 +35,8 @@ impl Store {
         let checkpoint =
             Checkpoint { journal: journal.durable_end(), partitions, ..Checkpoint::default() };
         let checkpoints =
-            RecordLog::create(&env.volume, &run.checkpoint(shard), checkpoint).await?;
+            RecordLog::create(&env.volume.with(Need::Vital), &run.checkpoint(shard), checkpoint)
+                .await?;
         let store = Rc::new(Self::new(env, journal, checkpoints));
         let adopt = |Recovered { spec, saved, findings }: Recovered| {
             let phase = if findings.interrupted_roll { Phase::Closing(None) } else { Phase::Ready };
@@ -75,7 +78,16 @@ impl Store {
             }
             Ok(())
         };
-        paced(FLAT_OUT, healthy, close).await.and(self.checkpoint().await)
+        let closed = match paced(FLAT_OUT, healthy, close).await {
+            // What the files lack then is in the checkpoint.
+            Err(StorageError::Disk(error)) if error.is_full() && !error.is_failed_sync() => Ok(()),
+            closed => closed,
+        };
+        self.checkpoint().await?;
+        for partition in self.partitions_where(Partition::is_wholly_recorded) {
+            self.checkpoints.push(&Record::Ending(partition.id, Ending::Exact));
+        }
+        closed.and(self.checkpoints.commit().await)
     }
 
     /// Mends what recovery found and did not need to wait for.
@@ -87,9 +99,6 @@ impl Store {
         let _alone = partition.maintenance.lock().await;
         if partition.check_unfenced().is_err() {
             return Ok(());
-        }
-        if findings.undescribed {
-            self.writer(partition).await?.describe_partition().await?;
         }
         for name in findings.expired_files {
             // By its turn, a live name could be that of a new topic's segment.
@@ -104,6 +113,9 @@ impl Store {
             if partition.log.borrow().segment_of(base).base == base {
                 self.rebuild_indexes(partition, base).await?;
             }
+        }
+        if !is_described(&self.env.volume, partition).await {
+            self.writer(partition).await?.describe_partition().await?;
         }
         Ok(())
     }

@@ -5,6 +5,8 @@
 //!
 //! Run a store's futures to their end. Dropping one frees its locks while its writes go on.
 
+pub mod aside;
+pub mod audit;
 mod checkpoint;
 mod cleaner;
 mod env;

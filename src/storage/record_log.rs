@@ -20,7 +20,7 @@ use tokio::sync::Mutex;
 use tokio::task::coop::consume_budget;
 
 use super::StorageError;
-use crate::disk::{File, Mode, Volume};
+use crate::disk::{Barrier, DiskError, File, Mode, Need, Volume};
 
 const MAGIC: &[u8; 8] = b"sapwood\x01";
 const HEADER_BYTES: usize = 20;
@@ -68,7 +68,8 @@ impl Stored {
         self.stale_header ^= 1;
         if self.reserved < self.len + RESERVED_BYTES / 2 {
             let room = self.len..self.len + RESERVED_BYTES;
-            self.reserved = file.reserve(room.clone()).await.map_or(0, |()| room.end);
+            self.reserved =
+                file.reserve(room.clone(), Need::Ordinary).await.map_or(0, |()| room.end);
         }
         self.file = written.is_ok().then_some(file);
     }
@@ -79,6 +80,19 @@ impl<L: Ledger> RecordLog<L> {
     pub async fn load(volume: &Volume, path: &str) -> Result<L, StorageError> {
         let (_, bytes) = read_durable(volume, path).await?;
         Ok(Self::fold(volume, path, &bytes).await?.0)
+    }
+
+    /// The same, with no sync. Also gives damage that costs nothing: that of one header.
+    pub async fn check(
+        volume: &Volume,
+        path: &str,
+    ) -> Result<(L, Option<StorageError>), StorageError> {
+        let bytes = read_from_device(volume, path).await?;
+        let flaw = committed_lengths(&bytes).iter().position(Option::is_none).map(|header| {
+            let (path, position) = (volume.path(path), (header * HEADER_BYTES) as u64);
+            StorageError::Damaged { path, position, what: "a header fails its checksum" }
+        });
+        Ok((Self::fold(volume, path, &bytes).await?.0, flaw))
     }
 
     /// Makes a file that holds `ledger`, replacing any other, durably.
@@ -92,7 +106,7 @@ impl<L: Ledger> RecordLog<L> {
         let (ledger, len) = Self::fold(volume, path, &bytes).await?;
         if len < file.opened_len() {
             file.set_len(len).await?;
-            file.sync().await?;
+            file.sync(Barrier::RecordsCut).await?;
         }
         let [first, second] = committed_lengths(&bytes);
         let stale_header = usize::from(second < first);
@@ -133,7 +147,7 @@ impl<L: Ledger> RecordLog<L> {
         let frame_bytes = frame.len();
         let appended = async {
             file.write(stored.len, vec![frame]).await?;
-            file.sync().await
+            file.sync(Barrier::Records).await
         };
         if let Err(error) = appended.await {
             // The next start must not find a commit that was reported as failed.
@@ -213,10 +227,15 @@ impl<L: Ledger> RecordLog<L> {
 /// A kill can leave a commit, or a rename, that is seen and would not survive a power cut.
 async fn read_durable(volume: &Volume, path: &str) -> Result<(File, Bytes), StorageError> {
     let file = volume.open(path, Mode::BUFFERED).await?;
-    file.sync().await?;
-    volume.sync_parent(path).await?;
-    let bytes = file.read(0..file.opened_len()).await?;
-    Ok((file, bytes))
+    file.sync(Barrier::InheritedRecords).await?;
+    volume.sync_parent(path, Barrier::InheritedName).await?;
+    Ok((file, read_from_device(volume, path).await?))
+}
+
+/// After a failed sync, the page cache may show a commit that no later sync will store.
+async fn read_from_device(volume: &Volume, path: &str) -> Result<Bytes, DiskError> {
+    let file = volume.open(path, Mode::DIRECT).await?;
+    file.read(0..file.opened_len()).await
 }
 
 fn encode(record: &impl Serialize, out: Vec<u8>) -> Vec<u8> {

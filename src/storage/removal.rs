@@ -11,7 +11,7 @@ use super::pace::{BACKGROUND, paced};
 use super::partition::{Health, Phase};
 use super::writer::holds_records;
 use super::{Partition, Spec, StorageError, Store};
-use crate::disk::DiskError;
+use crate::disk::{Barrier, DiskError, Need};
 use crate::format::names;
 
 impl Store {
@@ -23,12 +23,12 @@ impl Store {
         for partition in specs.iter().filter_map(|spec| self.partition(spec.id)) {
             partition.set_health(Health::Offline(StorageError::Removed));
         }
-        let volume = &self.env.volume;
+        let volume = self.env.volume.with(Need::Vital);
         volume.create_dir(TRASH_DIR).await?;
-        volume.sync_dir(STATE_DIR).await?;
+        volume.sync_dir(STATE_DIR, Barrier::Trash).await?;
         paced(BACKGROUND, &specs, async |spec| self.move_to_trash(spec).await).await?;
-        volume.sync_dir(TRASH_DIR).await?;
-        volume.sync_dir("").await?;
+        volume.sync_dir(TRASH_DIR, Barrier::Trash).await?;
+        volume.sync_dir("", Barrier::Departure).await?;
         specs.iter().for_each(|spec| self.checkpoints.push(&Record::Removed(spec.id)));
         self.checkpoints.commit().await?;
 
@@ -40,8 +40,8 @@ impl Store {
     }
 
     async fn move_to_trash(&self, spec: &Spec) -> Result<(), StorageError> {
-        let (volume, dir) =
-            (&self.env.volume, names::partition_dir(&spec.topic_name, spec.id.index));
+        let volume = &self.env.volume.with(Need::Vital);
+        let dir = names::partition_dir(&spec.topic_name, spec.id.index);
         let partition = self.partition(spec.id);
         if let Some(partition) = &partition {
             self.let_go_of_files(partition).await;

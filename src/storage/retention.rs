@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::task::spawn_local;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::checkpoint::Record;
 use super::log::{ExpiryReason, RollReason, Segment};
@@ -55,8 +55,13 @@ impl Store {
     pub(super) async fn retain_forever(self: Rc<Self>) {
         let interval = self.env.retention_check_interval;
         sleep(interval.min(FIRST_CHECK_AFTER)).await;
+        let mut last_check = Instant::now();
         while !self.closing.get() {
             let (next_check, now) = (sleep(interval), self.env.clock.now());
+            let passed = std::mem::replace(&mut last_check, Instant::now()).elapsed();
+            for partition in self.partitions.borrow().values() {
+                partition.log.borrow_mut().grow_older(passed.as_millis() as i64);
+            }
             // A task for each, since one may have to wait for its compaction.
             for partition in
                 self.partitions_where(|it| it.log.borrow().expired(now).next().is_some())

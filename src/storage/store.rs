@@ -44,6 +44,8 @@ pub struct Store {
     pub(super) unrecorded: RefCell<Vec<Rc<Partition>>>,
     /// Bytes that have bypassed the journal since the last checkpoint.
     pub(super) direct_bytes: Cell<u64>,
+    /// Pairs of a producer and a partition, as of the last tick, and those added since.
+    pub(super) producers: Cell<usize>,
     pub(super) due: Due,
     pub(super) trouble: Trouble,
     pub(super) closing: Cell<bool>,
@@ -92,6 +94,7 @@ impl Store {
             uncommitted: RefCell::default(),
             unrecorded: RefCell::default(),
             direct_bytes: Cell::new(0),
+            producers: Cell::new(0),
             due: Due::default(),
             trouble: Trouble::default(),
             closing: Cell::new(false),

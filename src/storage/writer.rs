@@ -10,7 +10,7 @@ use super::files::Files;
 use super::log::{ChunkSpan, IndexKind};
 use super::partition::{Health, Space};
 use super::{Partition, StorageError};
-use crate::disk::{BLOCK, DiskError, File, Mode, Volume};
+use crate::disk::{BLOCK, Barrier, DiskError, File, Mode, Need, Volume};
 use crate::format::{Offset, names};
 
 /// The most space that is reserved beyond what an append needs.
@@ -33,7 +33,7 @@ impl<'a> Writer<'a> {
 
     /// Makes the directory and its first segment, durably.
     pub async fn create_partition(&self) -> Result<(), StorageError> {
-        let (volume, dir) = (&self.files.volume, &self.partition.name);
+        let (volume, dir) = (&self.files.volume.with(self.partition.need), &self.partition.name);
         volume.create_dir(dir).await?;
         if holds_records(volume, dir).await? {
             let what = "holds records that are not this topic's; move the directory away";
@@ -43,7 +43,8 @@ impl<'a> Writer<'a> {
         }
         self.describe_partition().await?;
         self.create_segment(Offset(0)).await?;
-        Ok(volume.sync_dir("").await.inspect_err(|error| self.fence_if_sync(error))?)
+        let synced = volume.sync_dir("", Barrier::PartitionName).await;
+        Ok(synced.inspect_err(|error| self.fence_if_sync(error))?)
     }
 
     /// Writes the two text files that Kafka expects. Nothing here relies on them.
@@ -60,7 +61,7 @@ impl<'a> Writer<'a> {
 
     async fn describe(&self, (name, contents): (&str, String)) -> Result<(), DiskError> {
         let path = format!("{}/{name}", self.partition.name);
-        self.files.volume.write(&path, contents.into()).await.map(drop)
+        self.files.volume.with(self.partition.need).write(&path, contents.into()).await.map(drop)
     }
 
     pub async fn create_segment(&self, base: Offset) -> Result<(), DiskError> {
@@ -70,10 +71,22 @@ impl<'a> Writer<'a> {
         }
         let file = self.files.open_log(self.partition, base, Mode::DIRECT.or_create()).await?;
         let synced = async {
-            file.sync().await?;
-            self.files.volume.sync_dir(&self.partition.name).await
+            file.sync(Barrier::SegmentFile).await?;
+            self.files.volume.sync_dir(&self.partition.name, Barrier::SegmentName).await
         };
         synced.await.inspect_err(|error| self.fence_if_sync(error))
+    }
+
+    pub async fn restore_empty_index(
+        &self,
+        base: Offset,
+        kind: IndexKind,
+    ) -> Result<(), DiskError> {
+        if self.partition.log.borrow().segment_of(base).indexes[kind as usize].bytes > 0 {
+            return Ok(());
+        }
+        let path = self.partition.path(base, kind.extension());
+        self.files.volume.replace(&path, Bytes::new()).await
     }
 
     /// Reserves room for `bytes` more, and as much again as has been appended since the last cut.
@@ -91,12 +104,12 @@ impl<'a> Writer<'a> {
         }
         let ahead = ((size - space.trimmed_at) as u64).min(MAX_RESERVED_AHEAD);
         let mut reserved = blocks((u64::from(size) + ahead).min(segment_bytes)).max(needed);
-        if let Err(error) = file.reserve(space.reserved..reserved).await {
+        if let Err(error) = file.reserve(space.reserved..reserved, Need::Ordinary).await {
             if !error.is_full() {
                 return Err(error);
             }
             reserved = needed;
-            file.reserve(space.reserved..reserved).await?;
+            file.reserve(space.reserved..reserved, self.partition.need).await?;
         }
         self.partition.space.set(Space { reserved, ..space });
         Ok(())
@@ -148,7 +161,7 @@ impl<'a> Writer<'a> {
     pub async fn sync(&self) -> Result<(), StorageError> {
         let file = self.active_file().await.map_err(|error| self.fail(error))?;
         let written = self.partition.log.borrow().marks.written;
-        file.sync().await.inspect_err(|error| self.fence_if_sync(error))?;
+        file.sync(Barrier::Segment).await.inspect_err(|error| self.fence_if_sync(error))?;
         // The journal may have failed meanwhile.
         self.partition.check_unfenced()?;
         self.partition.advance(|marks| marks.segment_synced(written));
@@ -179,20 +192,21 @@ impl<'a> Writer<'a> {
         self.trim().await?;
         self.sync().await?;
         self.partition.set_health(Health::Good);
-        Ok(self.store_indexes().await?)
+        Ok(self.store_indexes(Need::Upkeep).await?)
     }
 
     /// Moves the pending index entries to their files, durably.
-    pub async fn store_indexes(&self) -> Result<(), DiskError> {
+    pub async fn store_indexes(&self, need: Need) -> Result<(), DiskError> {
         let (segment, entries) = {
             let active = &self.partition.log.borrow().active;
             (active.segment, active.pending.clone())
         };
         for kind in IndexKind::KAFKAS.into_iter().filter(|it| !entries[*it as usize].is_empty()) {
             let path = self.partition.path(segment.base, kind.extension());
-            let file = self.files.volume.open(&path, Mode::BUFFERED.or_create()).await?;
+            let file = self.files.volume.with(need).open(&path, Mode::BUFFERED.or_create()).await?;
             let at = segment.indexes[kind as usize].bytes;
-            file.write_durably(at, vec![entries[kind as usize].clone().into()]).await?;
+            file.write_durably(at, vec![entries[kind as usize].clone().into()], Barrier::Index)
+                .await?;
         }
         self.partition.log.borrow_mut().active.stored(&entries, segment.size);
         Ok(())
@@ -203,7 +217,7 @@ impl<'a> Writer<'a> {
         let path = self.partition.path(self.active_base(), extension);
         let file = self.files.volume.open(&path, Mode::DIRECT).await?;
         file.set_len(len).await?;
-        file.sync().await
+        file.sync(Barrier::TornEnd).await
     }
 
     fn active_base(&self) -> Offset {
@@ -229,12 +243,23 @@ impl<'a> Writer<'a> {
 }
 
 /// The names and contents of a partition's text files.
-pub fn descriptions(partition: &Partition) -> [(&'static str, String); 2] {
+fn descriptions(partition: &Partition) -> [(&'static str, String); 2] {
     let start = partition.log.borrow().start;
     [
         (names::PARTITION_METADATA, names::partition_metadata(partition.id.topic)),
         (names::LEADER_EPOCHS, names::leader_epochs(partition.leader_epoch, start)),
     ]
+}
+
+/// The text files are never synced, so a power cut may leave anything in them.
+pub async fn is_described(volume: &Volume, partition: &Partition) -> bool {
+    for (name, contents) in descriptions(partition) {
+        if !volume.read(&format!("{}/{name}", partition.name)).await.is_ok_and(|it| it == contents)
+        {
+            return false;
+        }
+    }
+    true
 }
 
 pub async fn holds_records(volume: &Volume, dir: &str) -> Result<bool, DiskError> {

@@ -32,6 +32,7 @@ fn every_vector_holds_as_people_type_it() {
         ("--avg 1,000_rec/s --egress 20rec/s", 250, false),
         ("--avg 2 --record-size 500B --processing-time 50ms", 1000, false),
         ("--avg 2 --workers 4 --efficiency 0.5", 50, false),
+        ("--avg 2 --peak 20 --current 200", 100, false),
         ("--avg 2 --downtime 0s", 20, false),
         ("--avg 200.02", 10_001, true),
     ] {
@@ -43,6 +44,7 @@ fn every_vector_holds_as_people_type_it() {
 
 #[test]
 fn the_json_says_where_each_input_came_from_and_what_the_count_costs() {
+    assert_eq!(plan("--avg 2 --current 200 --tier basic")["hosted"]["units"], 7);
     let plan = plan("--avg 2 --peak 6 --current 24 --tier Standard");
     for (pointer, value) in [
         ("/limited_by", json!("consumer")),
@@ -82,6 +84,7 @@ fn bad_input_gets_one_line_with_the_flag_and_the_value() {
         ("plan --avg 2 --workers 4".into(), vec!["--workers 4", "--efficiency"]),
         ("plan --avg 2 --efficiency 0.5".into(), vec!["--efficiency 0.5", "--workers"]),
         ("plan --avg 50000000".into(), vec!["--avg 50000000", "2,147,483,647"]),
+        ("plan --avg 2 MB/s".into(), vec!["MB/s", "quote"]),
         ("measure egress".into(), vec!["--bootstrap", "localhost:9092"]),
         ("measure scaling --workers 2,4 --members 3".into(), vec!["--workers 2,4", "--members 3"]),
     ];
@@ -99,6 +102,7 @@ fn bad_input_gets_one_line_with_the_flag_and_the_value() {
         ("plan --avg 2", "--current", &["0", "1.5", "2147483648"]),
         ("plan --avg 2", "--tier", &["gold"]),
         ("measure ingress", "--partitions", &["0", "257"]),
+        ("measure egress", "--processing-time", &["0"]),
         ("measure egress", "--windows", &["4"]),
         ("measure egress", "--window", &["60", "0s"]),
     ] {

@@ -195,9 +195,6 @@ def test_a_consumer_that_keeps_up_is_never_measured_however_it_commits(
             assert_not_measured(group, "no backlog")
 
 
-@pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="the wait for a fetch is counted as backlog"
-)
 def test_a_consumer_that_fetches_late_but_keeps_up_is_not_measured(
     daemon: Observed, crew: Crew
 ) -> None:

@@ -176,6 +176,10 @@ fn window(text: &str) -> Result<Duration, String> {
 }
 
 fn processing_time(text: &str) -> Result<Duration, String> {
+    // In a list, `0,5ms` may have been meant as half a millisecond.
+    if text.trim() == "0" {
+        return Err("a number has no unit; expected a duration such as 0ms or 0.5ms".into());
+    }
     within(syntax::duration(text), Duration::ZERO..=HOUR, "up to 1h, such as 50ms")
 }
 

@@ -30,6 +30,7 @@ pub fn of(outcome: &Outcome<'_>) -> Value {
         "experiment": experiment.name(),
         "settings": settings,
         "steps": Vec::from_iter(steps.iter().map(|it| step(outcome, it))),
+        "complete": outcome.is_complete(),
         "result": outcome.chosen().map(|it| step(outcome, it)),
     })
 }

@@ -39,7 +39,7 @@ impl Measure {
 }
 
 async fn run_steps(outcome: &mut Outcome<'_>) -> Result<(), Failure> {
-    let (loads, mut signals) = (outcome.experiment.loads(), StopSignals::catch_with_hang_up()?);
+    let (loads, mut signals) = (outcome.experiment.loads(), StopSignals::catch_all()?);
     let progress = Progress::new(loads.len(), outcome.settings);
     for (index, load) in loads.into_iter().enumerate() {
         let (meter, mut topic) = (Meter::new(outcome.settings), Scratch::new(outcome.settings));
@@ -47,7 +47,7 @@ async fn run_steps(outcome: &mut Outcome<'_>) -> Result<(), Failure> {
             let measured =
                 measure(load, outcome.settings, &mut topic, (&meter, &mut signals)).await;
             let failure = measured.map(|step| outcome.steps.push(step)).err();
-            match remove(&topic, &mut signals).await {
+            match remove(&topic, outcome.settings, &mut signals).await {
                 Ok(()) => failure.map_or(Ok(()), Err),
                 Err(left) => Err(left.after(failure)),
             }
@@ -72,15 +72,19 @@ async fn measure(
     }
 }
 
-async fn remove(topic: &Scratch<'_>, signals: &mut StopSignals) -> Result<(), Failure> {
+async fn remove(
+    topic: &Scratch<'_>,
+    settings: &Settings,
+    signals: &mut StopSignals,
+) -> Result<(), Failure> {
     let why = match signals.outlast(topic.remove()).await {
         Some(Ok(())) => return Ok(()),
         Some(Err(error)) => error.to_string(),
         None => "interrupted again".into(),
     };
-    let name = &topic.name;
+    let (name, broker) = (&topic.name, &settings.bootstrap[0]);
     Err(Failure::new(format!(
-        "{why}. Topic {name} may be left; remove it with `sapwood topic delete {name}`"
+        "{why}. Topic {name} may be left; remove it with `sapwood topic delete {name} --bootstrap {broker}`"
     )))
 }
 

@@ -13,7 +13,7 @@ use crate::planner::terms::{DEFAULT_CATCH_UP, DEFAULT_DOWNTIME};
 pub fn of(working: &Working<'_>) -> Value {
     let Working { flags, inputs, plan, warnings, .. } = working;
     let hosted = flags.tier.map(|tier| {
-        let units = tier.units(inputs, plan);
+        let units = tier.units(inputs, plan, working.final_count());
         let [ingress, egress, partitions] = units.ratios;
         json!({
             "tier": tier.name,
@@ -33,7 +33,7 @@ pub fn of(working: &Working<'_>) -> Value {
         "budget_seconds": working.budget_seconds(),
         "inputs": inputs_of(working),
         "growth": working.growth(),
-        "cost": Footprint::of(plan.partitions),
+        "cost": Footprint::of(working.final_count()),
         "hosted": hosted,
         "warnings": warnings,
     })

@@ -106,10 +106,8 @@ impl Plan {
             keep_up_at_peak: self.keep_up_at_peak,
         };
         let plan = planner::plan(&inputs).map_err(|error| self.explain(error, &inputs))?;
-        let mut warnings = plan.warnings();
-        if let Some(lag) = warnings.first_mut().filter(|_| plan.partitions_to_keep_up.is_some()) {
-            lag.push_str(", and --keep-up-at-peak plans for that");
-        }
+        let warnings =
+            plan.warnings(self.current.unwrap_or(0), ", and --keep-up-at-peak plans for that");
         Ok(Working { flags: self, inputs, plan, record_bytes, sequential_egress, warnings })
     }
 
@@ -157,6 +155,11 @@ impl Working<'_> {
     /// The time that each worker has for a record.
     fn budget_seconds(&self) -> f64 {
         (&self.record_bytes / &self.sequential_egress.0).approximate()
+    }
+
+    /// What the topic will have, since a count cannot fall.
+    fn final_count(&self) -> u32 {
+        self.plan.partitions.max(self.flags.current.unwrap_or(0))
     }
 
     fn growth(&self) -> Vec<Growth> {

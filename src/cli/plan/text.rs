@@ -22,7 +22,7 @@ pub fn of(working: &Working<'_>) -> String {
         ("budget", working.budget()),
     ]);
     lines.extend(flags.current.map(|it| ("keys", working.keys(it))));
-    lines.push(("cost", cost(Footprint::of(plan.partitions))));
+    lines.push(("cost", cost(Footprint::of(working.final_count()))));
     lines.extend(flags.tier.map(|it| ("hosted", working.hosted(it))));
     lines.extend(warnings.iter().map(|it| ("warning", it.clone())));
 
@@ -122,7 +122,7 @@ impl Working<'_> {
     }
 
     fn hosted(&self, tier: Tier) -> String {
-        let units = tier.units(&self.inputs, &self.plan);
+        let units = tier.units(&self.inputs, &self.plan, self.final_count());
         let [ingress, egress, partitions] = units.ratios.map(Figure);
         let more = Some(units.while_catching_up).filter(|it| *it > units.needed);
         format!(

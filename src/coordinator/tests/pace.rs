@@ -71,6 +71,17 @@ fn a_consumer_that_reaches_what_was_there_at_its_last_commit_shows_nothing() {
 }
 
 #[test]
+fn nor_does_one_that_commits_its_partitions_in_turn_and_so_always_has_one_behind() {
+    let mut rig = rig();
+    for (end, index) in (1000..1500).step_by(50).zip([0, 1].into_iter().cycle()) {
+        extend(&rig, index, end + 10);
+        commit(&mut rig, &[(index as i32, end as i64)]);
+    }
+    let Effort { keeps_up, members, .. } = effort(&mut rig);
+    assert!(keeps_up && members == [(Committer(0), None)]);
+}
+
+#[test]
 fn backlog_on_one_partition_makes_work_on_all_count_even_if_they_are_committed_apart() {
     let mut rig = rig();
     commit(&mut rig, &[(0, 0), (1, 900), (1, 950), (1, 1000), (0, 50)]);

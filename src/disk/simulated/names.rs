@@ -32,7 +32,7 @@ pub struct Names {
     dirs_made: DirId,
 }
 
-/// A rename has both parts, and they land together.
+/// A rename within a directory has both parts, and they land together.
 struct Change {
     unlink: Option<Link>,
     link: Option<(Link, Node)>,
@@ -70,10 +70,18 @@ impl Names {
         let dir = self.dir(path)?;
         let links = self.seen.range((dir, String::new())..(dir + 1, String::new()));
         let len = |node: &Node| match node {
-            Node::File(contents) => Some(contents.borrow().bytes().len() as u64),
+            Node::File(contents) => Some(contents.borrow().len() as u64),
             Node::Dir(_) => None,
         };
         Ok(links.map(|((_, name), node)| Entry { name: name.clone(), len: len(node) }).collect())
+    }
+
+    pub fn files_under(&self, path: &Path) -> Vec<Rc<RefCell<Contents>>> {
+        if let Ok(Node::File(contents)) = self.find(path) {
+            return vec![contents];
+        }
+        let entries = self.list(path).unwrap_or_default().into_iter();
+        entries.flat_map(|entry| self.files_under(&path.join(entry.name))).collect()
     }
 
     pub fn has_name_for(&self, contents: &Rc<RefCell<Contents>>) -> bool {
@@ -94,7 +102,13 @@ impl Names {
     }
 
     pub fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
-        self.change(Some(self.link(from)?), Some((self.link(to)?, self.find(from)?)));
+        let (unlink, link) = (self.link(from)?, (self.link(to)?, self.find(from)?));
+        if unlink.0 == link.0.0 {
+            self.change(Some(unlink), Some(link));
+        } else {
+            self.change(None, Some(link));
+            self.change(Some(unlink), None);
+        }
         Ok(())
     }
 
@@ -124,15 +138,15 @@ impl Names {
         Ok(())
     }
 
-    pub fn cut_power(&mut self, rng: &mut Rng) {
-        for change in self.changes.drain(..).filter(|change| change.synced || rng.bool()) {
+    /// `loses` decides the fate of each thing that is not synced.
+    pub fn cut_power(&mut self, rng: &mut Rng, loses: impl Fn(&mut Rng) -> bool + Copy) {
+        for change in self.changes.drain(..).filter(|change| change.synced || !loses(rng)) {
             change.apply(&mut self.stored);
         }
+        self.stored.retain(|_, node| match node {
+            Node::File(contents) => contents.borrow_mut().cut_power(rng, loses),
+            Node::Dir(_) => true,
+        });
         self.seen.clone_from(&self.stored);
-        for node in self.seen.values() {
-            if let Node::File(contents) = node {
-                contents.borrow_mut().cut_power(rng);
-            }
-        }
     }
 }

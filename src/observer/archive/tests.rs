@@ -2,7 +2,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::*;
-use crate::disk::{Mode, Simulated};
+use crate::disk::{Barrier, Mode, Simulated};
 use crate::storage::layout::STATE_DIR;
 
 const HOUR_MS: u64 = 3_600_000;
@@ -11,7 +11,7 @@ async fn fresh(seed: u64) -> (Simulated, Volume) {
     let disk = Simulated::new(seed);
     let volume = Volume::new(Rc::new(disk.clone()), Path::new(Simulated::ROOT));
     volume.create_dir(STATE_DIR).await.unwrap();
-    volume.sync_parent(STATE_DIR).await.unwrap();
+    volume.sync_parent(STATE_DIR, Barrier::Probe).await.unwrap();
     (disk, volume)
 }
 

@@ -117,11 +117,13 @@ fn above_zero(text: &str) -> Result<(Exact, &str), Problem> {
 fn read_flow(text: &str) -> Result<Flow, Problem> {
     let (count, unit) = above_zero(text)?;
     let unit = if unit.is_empty() { "MB/s" } else { unit };
-    let divided = unit.split_once('/').or_else(|| unit.split_once(" per "));
-    let Some((what, time)) = divided.or_else(|| Some((unit.strip_suffix("ps")?, "s"))) else {
+    let lower = unit.to_ascii_lowercase();
+    let split_at = |word: &str| lower.find(word).map(|at| (&unit[..at], &unit[at + word.len()..]));
+    let per_second = || Some((&unit[..lower.strip_suffix("ps")?.len()], "s"));
+    let Some((what, time)) = split_at("/").or_else(|| split_at(" per ")).or_else(per_second) else {
         return amount(unit).and(Err("it does not say in what time"));
     };
-    if unit.ends_with("bps") {
+    if lower.ends_with("bps") && !unit.ends_with("Bps") {
         return Err(units::BITS_OR_BYTES);
     }
     let (amount, each_second) = (amount(what)?, count / &seconds_in(time)?);
@@ -145,6 +147,7 @@ fn read_duration(mut text: &str) -> Result<Duration, Problem> {
         if last_unit.as_ref().is_some_and(|last| unit >= *last) {
             return Err("its units are not in falling order");
         }
+        let rest = rest.strip_prefix(", ").unwrap_or(rest);
         (total, last_unit, text) = (total + &(count * &unit), Some(unit), rest);
         if text.is_empty() {
             break;

@@ -20,6 +20,7 @@ fn a_rate_is_read_however_it_is_written() {
         "2.",
         ".002GB/s",
         "2MBps",
+        "2 MB Per Second",
         "16 Mbit/s",
         "120 MB/min",
         "172.8GB/day",
@@ -37,7 +38,7 @@ fn a_rate_is_read_however_it_is_written() {
 
 #[test]
 fn what_could_mean_two_things_is_refused_as_such() {
-    for text in ["2Mb/s", "2 Gb/s", "2Kb/s", "2Mib/s", "2Mbps", "2mbps"] {
+    for text in ["2Mb/s", "2 Gb/s", "2Kb/s", "2Mib/s", "2Mbps", "2mbps", "2MBPS"] {
         assert!(problem(flow(text)).contains("bits or bytes"), "{text}");
     }
     for text in ["1,5", "0,500", "1,50", "1234,567", "1.000,5", "1,", ",5", "1,0000"] {
@@ -84,7 +85,16 @@ fn each_kind_of_mistake_is_named() {
 
 #[test]
 fn durations_sizes_and_shares_are_exact() {
-    for text in ["1h30m", "1h 30m", "1.5h", "90 min", "5400s", "5,400,000ms", "0.0625D"] {
+    for text in [
+        "1h30m",
+        "1h 30m",
+        "1 hour, 30 minutes",
+        "1.5h",
+        "90 min",
+        "5400s",
+        "5,400,000ms",
+        "0.0625D",
+    ] {
         assert_eq!(duration(text), Ok(Duration::from_secs(5400)), "{text}");
     }
     assert_eq!([duration("0"), duration("0ms")], [Ok(Duration::ZERO), Ok(Duration::ZERO)]);

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use crate::config::LogConfig;
-use crate::disk::{AlignedBuf, DiskError, File, Mode};
+use crate::disk::{AlignedBuf, Barrier, DiskError, File, Mode, Volume};
 use crate::format::batch::{self, Header};
 use crate::format::index::OFFSET_ENTRY_BYTES;
 use crate::format::{Offset, Timestamp, names};
 use crate::storage::log::{Active, Digest, IndexKind, Segment};
-use crate::storage::{Partition, StorageError, Store};
+use crate::storage::{Partition, StorageError};
 
 /// Small, so that a commit never queues long behind one of compaction's writes.
 const WRITE_BYTES: usize = 128 << 10;
@@ -16,7 +16,7 @@ const WRITE_BYTES: usize = 128 << 10;
 const MAX_GAPS: usize = 256 << 10;
 
 pub struct Output<'a> {
-    store: &'a Store,
+    volume: Volume,
     partition: &'a Partition,
     config: Arc<LogConfig>,
     /// There is more than one segment only if the first had too many gaps.
@@ -32,13 +32,13 @@ pub struct Output<'a> {
 
 impl<'a> Output<'a> {
     pub fn new(
-        store: &'a Store,
+        volume: &Volume,
         partition: &'a Partition,
         config: Arc<LogConfig>,
         first: &Segment,
     ) -> Self {
         Self {
-            store,
+            volume: volume.with(partition.need),
             partition,
             config,
             finished: Vec::new(),
@@ -112,7 +112,7 @@ impl<'a> Output<'a> {
             Some(file) => file,
             None => {
                 let path = self.path(self.current.segment.base, names::LOG);
-                self.store.env.volume.open(&path, Mode::DIRECT.or_create()).await?
+                self.volume.open(&path, Mode::DIRECT.or_create()).await?
             }
         };
         let mut full = std::mem::replace(&mut self.unwritten, AlignedBuf::new(WRITE_BYTES));
@@ -130,13 +130,17 @@ impl<'a> Output<'a> {
         let mut segment = self.current.segment;
         let file = self.write().await?;
         file.set_len(segment.size.into()).await?;
-        file.sync().await?;
+        file.sync(Barrier::Cleaned).await?;
         let entries = std::mem::take(&mut self.current.pending);
         segment.indexes = entries.each_ref().map(|entries| Digest::of(entries));
         for kind in segment.index_kinds() {
             let (path, entries) =
                 (self.path(segment.base, kind.extension()), &entries[kind as usize]);
-            self.store.env.volume.write(&path, entries.clone().into()).await?.sync().await?;
+            self.volume
+                .write(&path, entries.clone().into())
+                .await?
+                .sync(Barrier::CleanedIndex)
+                .await?;
         }
         self.finished.push(segment);
         (self.current, self.file, self.written) = (Active::new(next), None, 0);
@@ -148,7 +152,7 @@ impl<'a> Output<'a> {
     /// Makes the files durable, names and all.
     pub async fn finish(&mut self) -> Result<Vec<Segment>, StorageError> {
         self.close_at(self.end).await?;
-        self.store.env.volume.sync_dir(&self.partition.name).await?;
+        self.volume.sync_dir(&self.partition.name, Barrier::CleanedNames).await?;
         Ok(self.finished.clone())
     }
 
@@ -156,7 +160,7 @@ impl<'a> Output<'a> {
         let started = self.file.take().map(|_| self.current.segment.base);
         for base in self.finished.iter().map(|segment| segment.base).chain(started) {
             for extension in Segment::ALL_EXTENSIONS {
-                self.store.env.volume.remove(&self.path(base, extension)).await?;
+                self.volume.remove(&self.path(base, extension)).await?;
             }
         }
         Ok(())

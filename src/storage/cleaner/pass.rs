@@ -106,7 +106,8 @@ impl<'a> Pass<'a> {
     ) -> Result<Option<Offset>, StorageError> {
         let _alone = self.partition.maintenance.lock().await;
         let Some(first) = self.segment_in(from..rules.mapped_below) else { return Ok(None) };
-        let mut output = Output::new(self.store, self.partition, self.config.clone(), &first);
+        let mut output =
+            Output::new(&self.store.env.volume, self.partition, self.config.clone(), &first);
         let (mut inputs, mut changed) = (vec![first], false);
         let written = async {
             while let Some(&input) = inputs.last() {

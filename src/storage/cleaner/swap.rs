@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use crate::disk::Barrier;
 use crate::storage::checkpoint::Record;
 use crate::storage::log::Segment;
 use crate::storage::partition::Health;
@@ -52,7 +53,7 @@ impl Store {
             });
             drop(readers_gone);
             self.persist(partition, is_shortage, async || {
-                Ok(volume.sync_dir(&partition.name).await?)
+                Ok(volume.sync_dir(&partition.name, Barrier::Swapped).await?)
             })
             .await
         };

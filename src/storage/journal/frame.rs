@@ -16,6 +16,8 @@ use crate::format::{Offset, Timestamp, Uuid};
 use crate::storage::PartitionId;
 
 const MAGIC: &[u8; 4] = b"SWJ\x01";
+/// Of the twelve of the magic and the journal id.
+const RECOGNISED_BYTES: usize = 10;
 const FIELD_BYTES: usize = 40;
 const CRC_BYTES: usize = 4;
 const HEADER_BYTES: usize = FIELD_BYTES + CRC_BYTES;
@@ -45,6 +47,14 @@ impl FrameHeader {
             entry_bytes: fields.get_u32_le() as usize,
         };
         (header.to_bytes() == found && header.frame_bytes() <= MAX_FRAME_BYTES).then_some(header)
+    }
+
+    /// Whether `bytes`, which do not parse, were once a header of this journal. No crash tears a
+    /// sector, so they are damaged.
+    pub fn is_damaged(bytes: &[u8], journal_id: u64) -> bool {
+        let identity = MAGIC.iter().copied().chain(journal_id.to_le_bytes());
+        let agreeing = identity.zip(bytes).filter(|(expected, found)| expected == *found);
+        agreeing.count() >= RECOGNISED_BYTES
     }
 
     fn to_bytes(self) -> [u8; HEADER_BYTES] {

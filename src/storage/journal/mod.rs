@@ -8,7 +8,7 @@ mod writer;
 use serde::{Deserialize, Serialize};
 
 pub use self::frame::{ENTRY_HEADER_BYTES, Entry};
-pub use self::reader::JournalReader;
+pub use self::reader::{Found, JournalReader};
 pub use self::writer::{Journal, MAX_ENTRY_BYTES};
 
 /// How often the journal dates a partition whose commits bypass it.

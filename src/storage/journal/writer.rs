@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::JournalTail;
 use super::frame::{FRAME_OVERHEAD_BYTES, FrameBuilder, FrameHeader, MAX_FRAME_BYTES};
 use super::pool::{Open, Pool, Slot};
-use crate::disk::{AlignedBuf, BLOCK, DiskError, File, Mode, Volume};
+use crate::disk::{AlignedBuf, BLOCK, Barrier, DiskError, File, Mode, Need, Volume};
 use crate::format::Timestamp;
 use crate::storage::{StorageError, layout};
 
@@ -109,7 +109,7 @@ impl Journal {
         current.used += frame.len() as u64;
         current.slot.wipe_at.get_or_insert_with(|| Instant::now() + WIPE_AFTER);
         self.next_sequence.update(|sequence| sequence + 1);
-        async move { file.write_durably(at, vec![frame]).await }
+        async move { file.write_durably(at, vec![frame], Barrier::JournalFrame).await }
     }
 
     /// Notes that the oldest frame in flight is complete.
@@ -151,8 +151,8 @@ impl Journal {
         let prepared = async {
             let file = self.open(slot).await?;
             if !slot.is_recorded {
-                file.sync().await?;
-                self.volume.sync_dir(layout::JOURNAL_DIR).await?;
+                file.sync(Barrier::JournalFile).await?;
+                self.volume.sync_dir(layout::JOURNAL_DIR, Barrier::JournalName).await?;
                 record(slot.number).await?;
             }
             Ok(Open { slot: Slot { is_recorded: true, ..slot }, file: Rc::new(file), used: 0 })
@@ -165,7 +165,7 @@ impl Journal {
         let path = layout::journal_file(self.shard, slot.number);
         let file = self.volume.open(&path, Mode::DIRECT.or_create()).await?;
         if file.opened_len() != self.file_bytes {
-            file.reserve(0..self.file_bytes).await?;
+            file.reserve(0..self.file_bytes, Need::Ordinary).await?;
             file.set_len(self.file_bytes).await?;
         }
         Ok(file)
@@ -186,7 +186,7 @@ impl Journal {
                 let len = WIPE_STEP_BYTES.min((self.file_bytes - at) as usize);
                 file.write(at, vec![zeros.slice(..len)]).await?;
             }
-            file.sync().await
+            file.sync(Barrier::JournalWipe).await
         };
         let wiped = wiped.await;
         let wipe_at = slot.wipe_at.filter(|_| wiped.is_err());

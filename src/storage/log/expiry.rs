@@ -21,10 +21,32 @@ pub enum CompactionDue {
     IfTombstones(Range<Offset>),
 }
 
+/// The records before an offset are at least this old, by the monotonic clock. So a segment that
+/// was written while the wall clock ran years ahead still expires.
+#[derive(Clone, Copy, Default)]
+pub struct Aged {
+    below: Offset,
+    millis: i64,
+}
+
 impl Log {
+    /// Notes that `millis` have passed since the last call.
+    pub fn grow_older(&mut self, millis: i64) {
+        let is_any_left = self.aged.below > self.segment_of(self.start).base
+            && self.segment_of(self.start).next <= self.aged.below;
+        self.aged = match is_any_left {
+            true => Aged { millis: self.aged.millis + millis, ..self.aged },
+            false => Aged { below: self.end().offset, millis: 0 },
+        };
+    }
+
     /// The oldest segments, as far as each has expired. The active one may be among them.
     pub fn expired(&self, now: Timestamp) -> impl Iterator<Item = (&Segment, ExpiryReason)> {
         let mut kept_bytes = self.size_bytes();
+        let is_older_than = move |segment: &Segment, millis| {
+            now.since(segment.newest()) > millis
+                || (segment.next <= self.aged.below && self.aged.millis > millis)
+        };
         self.segments().map_while(move |segment| {
             let is_active = segment.base == self.active.segment.base;
             kept_bytes -= u64::from(segment.size);
@@ -34,7 +56,7 @@ impl Log {
                 ExpiryReason::BeforeStart
             } else if self.config.retention_bytes.is_some_and(|limit| kept_bytes >= limit) {
                 ExpiryReason::Size
-            } else if self.config.retention_ms.is_some_and(|it| now.since(segment.newest()) > it) {
+            } else if self.config.retention_ms.is_some_and(|it| is_older_than(segment, it)) {
                 ExpiryReason::Time
             } else {
                 return None;

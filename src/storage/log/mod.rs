@@ -14,6 +14,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::active::{Active, RollReason};
+use self::expiry::Aged;
 pub use self::expiry::{CompactionDue, ExpiryReason};
 pub use self::marks::{End, Marks, Span};
 pub use self::producers::{Producers, SequenceError};
@@ -50,6 +51,7 @@ pub struct Log {
     pub tail: Tail,
     pub marks: Marks,
     pub timeline: Timeline,
+    pub aged: Aged,
 }
 
 impl Log {
@@ -57,8 +59,8 @@ impl Log {
     pub fn new(config: Arc<LogConfig>, closed: Vec<Segment>, progress: Progress) -> Self {
         let Progress { active, producers } = progress;
         let marks = Marks::at(active.end());
-        let (start, clean_below, tail, timeline) = Default::default();
-        Self { config, closed, start, clean_below, active, producers, tail, marks, timeline }
+        let (start, clean_below, tail, timeline, aged) = Default::default();
+        Self { config, closed, start, clean_below, active, producers, tail, marks, timeline, aged }
     }
 
     pub fn progress(&self) -> Progress {

@@ -120,14 +120,22 @@ impl Producers {
     /// The batch could not be stored. If it was its producer's first, no later one may pass it.
     pub fn await_retry(&mut self, header: &Header, now: Timestamp) {
         let Producer { id, epoch, base_sequence } = header.producer;
-        if header.producer.is_idempotent()
-            && !self.0.contains_key(&id)
-            && self.0.len() < MAX_PRODUCERS
-        {
+        if self.is_new(header) {
             let known =
                 Known { epoch, last_append: now, next_sequence: base_sequence, ..Known::default() };
             self.0.insert(id, known);
         }
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether it would take more memory to remember this batch.
+    pub fn is_new(&self, header: &Header) -> bool {
+        header.producer.is_idempotent()
+            && self.0.len() < MAX_PRODUCERS
+            && !self.0.contains_key(&header.producer.id)
     }
 
     /// The offset after each producer's last batch.

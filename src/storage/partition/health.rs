@@ -3,6 +3,8 @@
 use super::{Cleaning, Partition};
 use crate::storage::StorageError;
 
+const RESTORE_OR_REPAIR: &str = "Stop the broker, and restore the file or run `sapwood repair`";
+
 #[derive(Clone)]
 pub enum Health {
     Good,
@@ -52,10 +54,11 @@ impl Partition {
             Health::Stalled(error) => self.complain(error),
             Health::Fenced(error) | Health::Offline(error) => {
                 self.stats.offline.set(1);
-                tracing::error!(
-                    "{} is fenced until a restart: {error}. Check the disk, or restore the file",
-                    self.name
-                );
+                let remedy = match error {
+                    StorageError::Disk(it) if !it.is_missing() => "Check the disk, and restart",
+                    _ => RESTORE_OR_REPAIR,
+                };
+                tracing::error!("{} is fenced: {error}. {remedy}", self.name);
             }
         }
         self.health.replace(health);
@@ -78,6 +81,9 @@ impl Partition {
         if error.is_damage() {
             self.cleaning.set(Cleaning { is_impossible: true, ..self.cleaning.get() });
             tracing::error!("{} is not compacted until a restart: {error}", self.name);
+            if matches!(error, StorageError::Damaged { .. }) {
+                self.report_damage(error);
+            }
         } else if !matches!(error, StorageError::Closed) {
             self.complain(error);
         }
@@ -87,7 +93,7 @@ impl Partition {
     pub(in crate::storage) fn report_damage(&self, error: &StorageError) {
         if self.stats.offline.get() == 0 {
             self.stats.offline.set(1);
-            tracing::error!("part of {} cannot be read: {error}. Restore the file", self.name);
+            tracing::error!("part of {} cannot be read: {error}. {RESTORE_OR_REPAIR}", self.name);
         }
     }
 }

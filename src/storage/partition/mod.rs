@@ -19,6 +19,7 @@ use super::receipt::{Appended, Receipt};
 use super::scanner::Extent;
 use super::watch::{Watcher, Watchers};
 use crate::config::LogConfig;
+use crate::disk::Need;
 use crate::format::batch::Batch;
 use crate::format::{Offset, Position, Timestamp, Uuid, names};
 use crate::metrics::PartitionStats;
@@ -40,6 +41,8 @@ pub struct Spec {
     pub stats: Arc<PartitionStats>,
     /// Its topic is deleted, and it only waits to be removed.
     pub is_deleted: bool,
+    /// Whether its appends go on when the disk is full.
+    pub need: Need,
 }
 
 /// The offsets that a consumer can read.
@@ -93,6 +96,7 @@ pub struct Partition {
     /// Its directory, and its name in messages.
     pub(super) name: String,
     pub(super) leader_epoch: i32,
+    pub(super) need: Need,
     pub(super) stats: Arc<PartitionStats>,
     pub(super) jitter_seed: u64,
     pub(super) log: RefCell<Log>,
@@ -134,6 +138,7 @@ impl Partition {
             id: spec.id,
             name: names::partition_dir(&spec.topic_name, spec.id.index),
             leader_epoch: spec.leader_epoch,
+            need: spec.need,
             stats: spec.stats,
             jitter_seed: rustc_hash::FxBuildHasher.hash_one(spec.id),
             space: Cell::new(Space::trimmed(log.end().position)),
@@ -236,6 +241,11 @@ impl Partition {
     pub(super) fn is_settled(&self) -> bool {
         let log = self.log.borrow();
         self.space.get().trimmed_at == log.end().position && log.active.pending_bytes() == 0
+    }
+
+    /// Whether the checkpoint has been told of all that has been appended.
+    pub(super) fn is_wholly_recorded(&self) -> bool {
+        self.check_appendable().is_ok() && !self.flags.unrecorded.get()
     }
 
     /// Settles `receipt` once every offset before `next` is durable.

@@ -4,7 +4,6 @@
 //! It only ever adds what the journal holds and cuts what was never acknowledged, so a crash in
 //! the middle of it is harmless.
 
-mod aside;
 mod dates;
 mod survey;
 mod tidy;
@@ -12,12 +11,13 @@ mod torn_end;
 
 use std::collections::BTreeMap;
 
-use self::aside::Aside;
 pub(super) use self::survey::Findings;
 use self::survey::Survey;
-use super::checkpoint::{Checkpoint, Held, Saved};
+pub(super) use self::tidy::settle_swap;
+use super::aside::Aside;
+use super::checkpoint::{Checkpoint, Ending, Held, Saved};
 use super::files::Files;
-use super::journal::{DATE_EVERY_MS, Entry, JournalReader};
+use super::journal::{DATE_EVERY_MS, Entry, Found, JournalReader};
 use super::layout::Run;
 use super::log::Tail;
 use super::pace::{FLAT_OUT, paced};
@@ -25,6 +25,7 @@ use super::partition::Phase;
 use super::record_log::RecordLog;
 use super::writer::Writer;
 use super::{Env, Partition, PartitionId, Spec, StorageError};
+use crate::disk::Need;
 use crate::format::batch::{self, HEADER_BYTES};
 use crate::format::{Timestamp, names};
 
@@ -53,6 +54,8 @@ struct Patient {
     needs_sync: bool,
     /// Journal entries that lie behind a gap.
     stranded: Aside,
+    /// A hole in the journal that may have had its records, unless a later entry follows on.
+    doubt: Option<StorageError>,
 }
 
 pub async fn recover_shard(
@@ -60,7 +63,8 @@ pub async fn recover_shard(
     (run, shard): (Run, usize),
     spec_of: impl Fn(PartitionId) -> Option<Spec>,
 ) -> Result<Vec<Recovered>, StorageError> {
-    let path = run.checkpoint(shard);
+    let (env, path) =
+        (&Env { volume: env.volume.with(Need::Vital), ..env.clone() }, run.checkpoint(shard));
     let Checkpoint { journal, journal_files, partitions } =
         RecordLog::load(&env.volume, &path).await?;
     let unknown = |what| StorageError::Unexpected { path: env.volume.path(&path), what };
@@ -77,25 +81,11 @@ pub async fn recover_shard(
     })
     .await;
 
-    let mut unwritten_bytes = 0;
-    let mut reader = JournalReader::open(&env.volume, shard, &journal_files, journal).await?;
-    while let Some(entries) = reader.next().await? {
-        for entry in entries {
-            progress.journal_bytes_read.add(entry.batches.len() as u64);
-            // Any other belongs to a partition that has been removed.
-            let Some(patient) = patients.get_mut(&entry.partition) else { continue };
-            match recovery.replay(patient, &entry).await {
-                Ok(bytes) => unwritten_bytes += bytes,
-                Err(error) => patient.survey.findings.fatal = Some(error),
-            }
-        }
-        if unwritten_bytes > env.memory.tails.limit() {
-            for_each(&mut patients, async |patient| recovery.write_out(patient).await).await;
-            unwritten_bytes = 0;
-        }
-    }
+    let open_journal = || JournalReader::open(&env.volume, shard, &journal_files, journal);
+    let mut reader = open_journal().await?;
+    recovery.replay_journal(&mut reader, &mut patients).await?;
     let mut torn = Aside::new(format_args!("{}-journal-{shard}", run.number));
-    for frame in reader.torn {
+    for frame in reader.left_out() {
         torn.keep(env, frame).await?;
     }
     for_each(&mut patients, async |patient| {
@@ -106,16 +96,12 @@ pub async fn recover_shard(
     // The journal is about to be recycled, and may be the only place that has these records.
     let needs_holding = |patient: &Patient| patient.has_failed() && !patient.spec.is_deleted;
     if patients.values().any(needs_holding) {
-        let mut reader = JournalReader::open(&env.volume, shard, &journal_files, journal).await?;
-        while let Some(entries) = reader.next().await? {
-            for Entry { partition, time, offset, batches } in entries {
-                if let Some(patient) = patients.get_mut(&partition).filter(|it| needs_holding(it)) {
-                    patient.saved.held.push(Held {
-                        time,
-                        offset,
-                        batches: batches.to_vec().into(),
-                    });
-                }
+        let mut reader = open_journal().await?;
+        while let Some(found) = reader.next().await? {
+            let Found::Frame(entries) = found else { continue };
+            for entry in entries {
+                let patient = patients.get_mut(&entry.partition).filter(|it| needs_holding(it));
+                patient.into_iter().for_each(|it| it.saved.held.push(Held::of(&entry)));
             }
         }
     }
@@ -141,14 +127,64 @@ struct Recovery<'a> {
 }
 
 impl Recovery<'_> {
+    async fn replay_journal(
+        &self,
+        reader: &mut JournalReader,
+        patients: &mut BTreeMap<PartitionId, Patient>,
+    ) -> Result<(), StorageError> {
+        let mut unwritten_bytes = 0;
+        while let Some(found) = reader.next().await? {
+            let entries = match found {
+                Found::Frame(entries) => entries,
+                Found::Hole(damage) => {
+                    let open = patients.values_mut().filter(|it| it.saved.ending == Ending::Open);
+                    open.for_each(|patient| patient.doubt = Some(damage.clone()));
+                    tracing::error!("{damage}. Partitions that it may have held are fenced");
+                    continue;
+                }
+            };
+            for entry in entries {
+                self.env.stats.recovery.journal_bytes_read.add(entry.batches.len() as u64);
+                // Any other belongs to a partition that has been removed.
+                let Some(patient) = patients.get_mut(&entry.partition) else { continue };
+                if entry.offset <= patient.partition.log.borrow().end().offset {
+                    patient.doubt = None;
+                } else if patient.doubt.is_some() {
+                    continue;
+                }
+                match self.replay(patient, &entry).await {
+                    Ok(bytes) => unwritten_bytes += bytes,
+                    Err(error) => patient.survey.findings.fatal = Some(error),
+                }
+            }
+            if unwritten_bytes > self.env.memory.tails.limit() {
+                for_each(patients, async |patient| self.write_out(patient).await).await;
+                unwritten_bytes = 0;
+            }
+        }
+        for patient in patients.values_mut().filter(|patient| patient.doubt.is_some()) {
+            patient.saved.ending = Ending::Lost;
+            let fatal = &mut patient.survey.findings.fatal;
+            *fatal = fatal.take().or(patient.doubt.take());
+        }
+        Ok(())
+    }
+
     /// Compares the files with the checkpoint, and takes in the batches past its end.
     async fn examine(&self, patient: &mut Patient) -> Result<(), StorageError> {
         let partition = &patient.partition;
         if patient.spec.is_deleted {
             return Err(StorageError::Removed);
         }
+        if patient.saved.ending == Ending::Lost {
+            let what = "may lack records that a damaged journal held";
+            return Err(StorageError::Unexpected {
+                path: self.env.volume.path(&partition.name),
+                what,
+            });
+        }
         dates::begin(&mut partition.log.borrow_mut());
-        let entries = tidy::settle_swap(&self.env.volume, partition, &patient.saved).await?;
+        let entries = settle_swap(&self.env.volume, partition, &patient.saved).await?;
         patient.saved.swapping = None;
         tidy::remove_orphans(&self.env.volume, partition, &entries).await?;
         patient.survey = Survey::take(&self.env.volume, partition, &entries)?;
@@ -250,6 +286,7 @@ impl Patient {
             survey: Survey::default(),
             needs_sync: false,
             stranded: Aside::new(format_args!("{}-{topic}-{index}.journaled", run.number)),
+            doubt: None,
         }
     }
 
@@ -262,7 +299,7 @@ impl Patient {
         if findings.fatal.is_none() {
             let log = partition.log.into_inner();
             (saved.progress, saved.timeline) = (log.progress(), log.timeline);
-            saved.held.clear();
+            (saved.held, saved.ending) = (Vec::new(), Ending::Open);
         }
         Recovered { spec, saved, findings }
     }

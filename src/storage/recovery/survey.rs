@@ -3,7 +3,6 @@
 use crate::disk::{Entry, Volume};
 use crate::format::{Offset, names};
 use crate::storage::log::{IndexKind, Segment};
-use crate::storage::writer::descriptions;
 use crate::storage::{Partition, StorageError};
 
 /// What the shard that takes the partition over must know.
@@ -17,8 +16,6 @@ pub struct Findings {
     pub bad_indexes: Vec<Offset>,
     /// Files that retention had not yet removed.
     pub expired_files: Vec<String>,
-    /// A text file is missing or the wrong length.
-    pub undescribed: bool,
 }
 
 #[derive(Default)]
@@ -46,9 +43,6 @@ impl Survey {
         let len = |base, extension| len_of(&names::segment_file(base, extension));
         let unexpected = |base, what| unexpected(volume, partition, base, what);
         let mut survey = Self::default();
-        survey.findings.undescribed =
-            descriptions(partition).iter().any(|(name, it)| len_of(name) != Some(it.len() as u64));
-
         let log = partition.log.borrow();
         for segment in &log.closed {
             let base = segment.base;

@@ -1,6 +1,6 @@
 //! Clearing up after a swap, a roll or a rebuild that a crash cut short.
 
-use crate::disk::{DRAFT, DiskError, Entry, Volume};
+use crate::disk::{Barrier, DRAFT, DiskError, Entry, Volume};
 use crate::format::names;
 use crate::storage::Partition;
 use crate::storage::checkpoint::Saved;
@@ -38,7 +38,7 @@ pub async fn settle_swap(
     if !changed {
         return Ok(entries);
     }
-    volume.sync_dir(&partition.name).await?;
+    volume.sync_dir(&partition.name, Barrier::SwapSettled).await?;
     volume.list(&partition.name).await
 }
 

@@ -1,9 +1,9 @@
 //! The bytes past a segment's recorded end: whole batches stay, and the rest is cut.
 
-use super::aside::Aside;
 use crate::disk::DiskError;
 use crate::format::Position;
 use crate::format::batch::MAX_BYTES;
+use crate::storage::aside::Aside;
 use crate::storage::files::Files;
 use crate::storage::layout::Run;
 use crate::storage::scanner::{Expected, Extent, Gaps, Scanner};

@@ -4,7 +4,6 @@ mod append_times;
 mod compaction;
 mod damage;
 mod formats;
-mod model;
 mod promises;
 mod retention;
 mod rig;

@@ -13,7 +13,7 @@ use tokio::task::LocalSet;
 
 use crate::clock::SimulatedClock;
 use crate::config::LogConfig;
-use crate::disk::{Mode, Simulated, Volume};
+use crate::disk::{Barrier, Mode, Need, Simulated, Volume};
 use crate::format::batch::{Batch, Producer};
 use crate::format::compression::{Codec, Decompressor};
 use crate::format::record::Record;
@@ -84,6 +84,7 @@ impl Machine {
             leader_epoch: 0,
             config: config.clone(),
             stats: Arc::default(),
+            need: Need::Ordinary,
             is_deleted: self.deleted == Some(index),
         };
         let specs: Vec<_> = (0..).zip(&self.configs).map(spec).collect();
@@ -157,7 +158,7 @@ impl Machine {
         let file = self.volume.open(path, Mode::BUFFERED).await.unwrap();
         let at = bit as u64 / 8;
         let byte = file.read(at..at + 1).await.unwrap()[0] ^ 1 << (bit % 8);
-        file.write_durably(at, vec![vec![byte].into()]).await.unwrap();
+        file.write_durably(at, vec![vec![byte].into()], Barrier::Probe).await.unwrap();
     }
 }
 

@@ -108,7 +108,11 @@ impl Store {
             Err(error) => return Attempt::Refused(error.into()),
         }
 
-        let end = log.end();
+        let (end, is_new) = (log.end(), log.producers.is_new(&batch.header));
+        if is_new && !self.has_room_for_producer() {
+            let limit = self.env.memory.most_producers();
+            return Attempt::Refused(AppendError::TooManyProducers { limit });
+        }
         if partition.phase.get() != Phase::Ready {
             return Attempt::Blocked(Obstacle::Files);
         } else if u64::from(end.position + batch.size()) > partition.space.get().reserved {
@@ -126,9 +130,14 @@ impl Store {
         log.active.segment.note_append(now);
         log.timeline.add(Bucket::at(header.last_offset().next(), now));
         drop(log);
+        self.producers.update(|count| count + usize::from(is_new));
         self.cache(partition, chunk);
         self.note_append(partition, &header);
         Attempt::Stored(header.last_offset().next(), appended(end.offset, now))
+    }
+
+    fn has_room_for_producer(&self) -> bool {
+        self.producers.get() < self.env.memory.most_producers()
     }
 
     fn cache(&self, partition: &Rc<Partition>, chunk: Option<ChunkSpan>) {
@@ -170,8 +179,13 @@ impl Store {
     }
 
     fn refuse(&self, partition: &Partition, batch: &Batch, error: AppendError, receipt: Receipt) {
-        if let AppendError::Storage(_) = error {
-            partition.log.borrow_mut().producers.await_retry(&batch.header, self.env.clock.now());
+        let producers = &mut partition.log.borrow_mut().producers;
+        if matches!(error, AppendError::Storage(_))
+            && producers.is_new(&batch.header)
+            && self.has_room_for_producer()
+        {
+            producers.await_retry(&batch.header, self.env.clock.now());
+            self.producers.update(|count| count + 1);
         }
         receipt.settle(Err(error));
     }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::RETRY_AFTER;
+use crate::disk::Need;
 use crate::storage::checkpoint::Record;
 use crate::storage::pace::{BACKGROUND, paced};
 use crate::storage::{Partition, StorageError, Store};
@@ -75,7 +76,7 @@ impl Store {
         partition.flags.unrecorded.set(false);
         let writer = writer?;
         if partition.log.borrow().active.pending_bytes() >= STORE_INDEXES_FROM_BYTES
-            && let Err(error) = writer.store_indexes().await
+            && let Err(error) = writer.store_indexes(Need::Ordinary).await
         {
             partition.complain(&error.into());
         }

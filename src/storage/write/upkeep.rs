@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::task::spawn_local;
 
 use super::RETRY_AFTER;
+use crate::disk::Need;
 use crate::format::Timestamp;
 use crate::storage::log::RollReason;
 use crate::storage::partition::Phase;
@@ -14,6 +15,8 @@ use crate::storage::{Partition, StorageError, Store};
 const TICK: Duration = Duration::from_millis(250);
 /// A partition is quiet after about a second and a half without appends.
 const QUIET_TICKS: u8 = 6;
+/// Three times the longest that a usual client retries for: librdkafka's five minutes.
+const SILENCE_WHEN_CROWDED_MS: i64 = 900_000;
 const CURSORS_KEPT_FOR: Duration = Duration::from_secs(10);
 const INDEXES_KEPT_FOR: Duration = Duration::from_secs(60);
 
@@ -32,6 +35,7 @@ impl Store {
                 partition.ticks_since_append.update(|ticks| ticks.saturating_add(1));
                 self.keep_up(partition, now);
             }
+            self.forget_silent_producers(now);
             self.cursors.drop_older_than(CURSORS_KEPT_FOR);
             self.indexes.drop_older_than(INDEXES_KEPT_FOR);
             self.due.sweep.notify_one();
@@ -39,13 +43,24 @@ impl Store {
         }
     }
 
+    fn forget_silent_producers(&self, now: Timestamp) {
+        let is_crowded = self.producers.get() > self.env.memory.most_producers() / 8 * 7;
+        let longest = if is_crowded { SILENCE_WHEN_CROWDED_MS } else { i64::MAX };
+        let cutoff = Timestamp(now.0 - self.env.producer_expiry_ms.min(longest));
+        let forget = |partition: &Rc<Partition>| {
+            let producers = &mut partition.log.borrow_mut().producers;
+            producers.forget_silent_since(cutoff);
+            producers.count()
+        };
+        self.producers.set(self.partitions.borrow().values().map(forget).sum());
+    }
+
     /// Starts the chore that the partition needs, if any.
     pub(in crate::storage) fn keep_up(self: &Rc<Self>, partition: &Rc<Partition>, now: Timestamp) {
         if partition.check_unfenced().is_err() {
             return;
         }
-        let mut log = partition.log.borrow_mut();
-        log.producers.forget_silent_since(Timestamp(now.0 - self.env.producer_expiry_ms));
+        let log = partition.log.borrow();
         if partition.phase.get() == Phase::Ready
             && log.active.is_too_old(&log.config, now, partition.jitter_seed)
         {
@@ -87,7 +102,7 @@ impl Store {
                 writer.write().await?;
                 writer.trim().await?;
                 if partition.log.borrow().active.pending_bytes() > 0 {
-                    writer.store_indexes().await?;
+                    writer.store_indexes(Need::Ordinary).await?;
                     self.mark_unrecorded(partition);
                 }
                 Ok(())

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::task::spawn_local;
 
+use crate::disk::Need;
 use crate::storage::pace::{BACKGROUND, paced};
 use crate::storage::{Partition, StorageError, Store};
 
@@ -35,7 +36,7 @@ impl Store {
         let writer = self.writer(partition).await?;
         writer.write().await?;
         if partition.log.borrow().active.pending_bytes() >= PENDING_INDEX_BYTES
-            && let Err(error) = writer.store_indexes().await
+            && let Err(error) = writer.store_indexes(Need::Ordinary).await
         {
             partition.complain(&error.into());
         }

@@ -1,10 +1,14 @@
 //! How a shard's share of `sapwood.memory.bytes` is divided, and how each part is counted.
 
+mod turnstile;
+
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use tokio::sync::Notify;
+
+pub use self::turnstile::{Turn, Turnstile};
 
 /// One shard's memory. Each use has a budget of its own, so none can starve another.
 #[derive(Clone)]
@@ -52,6 +56,11 @@ impl Memory {
         self.total / 8
     }
 
+    /// Pairs of a producer and a partition. Each takes about 300 bytes, outside the budgets.
+    pub fn most_producers(&self) -> usize {
+        self.total / 1024
+    }
+
     pub fn largest_expansion(&self) -> usize {
         self.total / 8
     }
@@ -74,11 +83,14 @@ pub struct Budget {
     limit: usize,
     used: AtomicUsize,
     freed: Notify,
+    /// For those that would each take much, and so must not all go on at once.
+    pub turnstile: Arc<Turnstile>,
 }
 
 impl Budget {
     fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, used: AtomicUsize::new(0), freed: Notify::new() })
+        let (used, freed, turnstile) = Default::default();
+        Arc::new(Self { limit, used, freed, turnstile })
     }
 
     pub fn limit(&self) -> usize {
@@ -125,7 +137,7 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        let Budget { limit, used, freed } = &*self.budget;
+        let Budget { limit, used, freed, .. } = &*self.budget;
         let before = used.fetch_sub(self.bytes, SeqCst);
         if before >= *limit && before - self.bytes < *limit {
             freed.notify_waiters();

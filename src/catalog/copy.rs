@@ -1,0 +1,46 @@
+//! A second copy of the catalog, from which `sapwood repair` restores a damaged one. Nothing else
+//! says how long a topic keeps its records.
+//!
+//! A change reaches it before it is in force. It is removed rather than left behind.
+
+use super::record::{History, Record};
+use crate::disk::Volume;
+use crate::storage::StorageError;
+use crate::storage::layout::{CATALOG, CATALOG_COPY};
+use crate::storage::record_log::RecordLog;
+
+pub struct Copy {
+    volume: Volume,
+    log: Option<RecordLog<History>>,
+}
+
+impl Copy {
+    pub async fn of(volume: &Volume, history: History) -> Self {
+        let mut copy = Self { volume: volume.clone(), log: None };
+        copy.settle(RecordLog::create(volume, CATALOG_COPY, history).await).await;
+        copy
+    }
+
+    /// The catalog itself has committed `records`.
+    pub async fn follow(&mut self, records: &[Record]) {
+        let (volume, log) = (&self.volume, self.log.take());
+        let followed = async {
+            let Some(log) = log else {
+                let (history, _) = RecordLog::check(volume, CATALOG).await?;
+                return RecordLog::create(volume, CATALOG_COPY, history).await;
+            };
+            records.iter().for_each(|record| log.push(record));
+            log.commit().await.map(|()| log)
+        };
+        let followed = followed.await;
+        self.settle(followed).await;
+    }
+
+    async fn settle(&mut self, outcome: Result<RecordLog<History>, StorageError>) {
+        if let Err(error) = &outcome {
+            tracing::warn!("{error}; the catalog has no copy until its next change");
+            let _ = self.volume.remove(CATALOG_COPY).await;
+        }
+        self.log = outcome.ok();
+    }
+}

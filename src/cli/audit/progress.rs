@@ -1,0 +1,27 @@
+//! The progress bar, which shows only if stderr is a terminal.
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::audit::Progress;
+
+const TEMPLATE: &str = "[{bar:20}] {msg} {decimal_bytes} of {decimal_total_bytes}, {eta} left";
+
+pub struct Bar(ProgressBar);
+
+impl Bar {
+    pub fn new(doing: &'static str) -> Self {
+        let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
+        let bar = ProgressBar::new(0).with_style(style.progress_chars("#-")).with_message(doing);
+        Self(bar.with_finish(ProgressFinish::AndClear))
+    }
+}
+
+impl Progress for Bar {
+    fn expect(&self, bytes: u64) {
+        self.0.inc_length(bytes);
+    }
+
+    fn advance(&self, bytes: u64) {
+        self.0.inc(bytes);
+    }
+}

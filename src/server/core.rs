@@ -1,0 +1,85 @@
+//! A broker without its sockets: the catalog and the shards. The simulator starts this too.
+
+use std::io;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use tokio::task::spawn_local;
+
+use super::error::Cause;
+use crate::catalog::{self, Catalog};
+use crate::config::BrokerConfig;
+use crate::disk::{Ballast, Need, Volume};
+use crate::shard::{Fleet, Plan, Seat};
+use crate::storage::layout::{self, Run};
+
+/// What the broker may use of the machine.
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    pub shards: usize,
+    pub memory_each: usize,
+    pub descriptors_each: usize,
+    pub ballast_bytes: u64,
+}
+
+pub struct Core {
+    pub fleet: Fleet,
+    pub catalog: Catalog,
+    /// The caller runs it, and has it publish to the fleet.
+    pub writer: catalog::Writer,
+    pub ballast: Arc<Ballast>,
+    /// The caller's, drawing on the ballast.
+    pub volume: Volume,
+}
+
+impl Core {
+    /// Formats the directory if it is new, and recovers it. The caller has locked it.
+    pub async fn start(
+        config: &Arc<BrokerConfig>,
+        volume: &Volume,
+        Allowance { shards, memory_each, descriptors_each, ballast_bytes }: Allowance,
+        launch: impl Fn(Seat) -> io::Result<Option<JoinHandle<()>>>,
+        rng: &mut fastrand::Rng,
+    ) -> Result<Self, Cause> {
+        if !layout::is_formatted(volume).await? {
+            layout::format(volume).await?;
+            catalog::Writer::format(volume, config, rng).await?;
+            layout::mark_formatted(volume).await?;
+        }
+        let ballast = Arc::new(Ballast::new(layout::BALLAST, ballast_bytes));
+        let volume = volume.with(Need::Vital).drawing_on(ballast.clone());
+        let last_run = Run::last(&volume).await?;
+        ballast.top_up(&volume).await;
+
+        let (writer, catalog) = catalog::Writer::open(&volume, config.clone(), rng.fork()).await?;
+        let (snapshot, data_dir) = (writer.snapshot(), volume.root().to_owned());
+        if config.node_id.is_some_and(|id| id != snapshot.node_id) {
+            let key =
+                if config.values.given("node.id").is_some() { "node.id" } else { "broker.id" };
+            let problem =
+                format!("differs from {}, which {data_dir:?} was made with", snapshot.node_id);
+            return Err(config.values.error(key, problem).into());
+        }
+        let plan = Plan {
+            config: config.clone(),
+            catalog: snapshot,
+            data_dir,
+            last_run,
+            shards,
+            memory_each,
+            descriptors_each,
+            ballast: ballast.clone(),
+        };
+        let fleet = Fleet::start(plan, launch, &volume, rng).await?;
+
+        let (own_volume, own_ballast) = (volume.clone(), ballast.clone());
+        spawn_local(async move { own_ballast.top_up_forever(&own_volume).await });
+        let own_volume = volume.clone();
+        spawn_local(async move {
+            layout::empty_trash(&own_volume)
+                .await
+                .unwrap_or_else(|error| tracing::warn!("{error}"));
+        });
+        Ok(Self { fleet, catalog, writer, ballast, volume })
+    }
+}

@@ -1,0 +1,115 @@
+//! One shard's life, from recovery to its last job.
+
+use std::cell::RefCell;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot};
+
+use super::groups::{Coordinators, GroupUsage};
+use super::inbox::Inbox;
+use super::{FleetError, Inboxes, Plan, Shard};
+use crate::clock::Clock;
+use crate::disk::{Disk, Volume};
+use crate::format::compression::Decompressor;
+use crate::memory::Memory;
+use crate::metrics::ShardStats;
+use crate::storage::{Env, Recovered, Store, Worker, recover_shard};
+
+/// What a shard is given of the world, which is real or simulated.
+pub struct Site {
+    pub disk: Rc<dyn Disk>,
+    pub ring_refused: Option<io::Error>,
+    pub clock: Rc<dyn Clock>,
+    pub worker: Worker,
+}
+
+/// What a shard reports after each step of its start.
+pub(super) enum Step {
+    Recovered { partitions: Vec<Recovered>, ring_refused: Option<io::Error> },
+    Opened,
+}
+
+pub struct Seat {
+    pub(super) index: usize,
+    pub(super) plan: Arc<Plan>,
+    pub(super) memory: Memory,
+    pub(super) stats: Arc<ShardStats>,
+    pub(super) group_usage: Arc<GroupUsage>,
+    pub(super) journal_id: u64,
+    pub(super) inboxes: Inboxes,
+    pub(super) inbox: Inbox,
+    pub(super) steps: mpsc::Sender<Result<Step, FleetError>>,
+    /// The partitions that are its own in this run.
+    pub(super) assigned: oneshot::Receiver<Vec<Recovered>>,
+    pub(super) run_begun: oneshot::Receiver<()>,
+    /// Dropped to stop the thread.
+    pub(super) dismissed: oneshot::Receiver<()>,
+}
+
+impl Seat {
+    /// A failure to start goes to the fleet.
+    pub async fn take(self, site: Result<Site, FleetError>) {
+        let steps = self.steps.clone();
+        if let Err(error) = async { self.serve(site?).await }.await {
+            let _ = steps.send(Err(error)).await;
+        }
+    }
+
+    /// Returns early, with `Ok`, if another shard has failed to start.
+    async fn serve(mut self, site: Site) -> Result<(), FleetError> {
+        let Site { disk, ring_refused, clock, worker } = site;
+        let plan = self.plan.clone();
+        self.stats.runtime.get_or_init(|| Handle::current().metrics());
+        let expansion = plan.config.max_expanded_bytes.min(self.memory.largest_expansion());
+        let env = Env {
+            volume: Volume::new(disk, &plan.data_dir)
+                .counting_in(self.stats.disk.clone())
+                .drawing_on(plan.ballast.clone()),
+            clock: clock.clone(),
+            memory: self.memory.clone(),
+            stats: self.stats.clone(),
+            journal_bytes: plan.config.journal_bytes,
+            descriptors: plan.descriptors_each,
+            producer_expiry_ms: plan.config.producer_expiry_ms,
+            retention_check_interval: plan.config.retention_check_interval,
+            cleaner_backoff: plan.config.cleaner_backoff,
+            max_expanded_bytes: expansion,
+            worker,
+        };
+
+        let spec_of = |id| plan.catalog.find_stored(id).map(|(_, spec)| spec);
+        let mut partitions = Vec::new();
+        for old_shard in (self.index..plan.last_run.shards).step_by(plan.shards) {
+            partitions.extend(recover_shard(&env, (plan.last_run, old_shard), spec_of).await?);
+        }
+        let _ = self.steps.send(Ok(Step::Recovered { partitions, ring_refused })).await;
+        let Ok(assigned) = self.assigned.await else { return Ok(()) };
+        let run = plan.last_run.next(plan.shards);
+        let opened = Store::open(env, (run, self.index), self.journal_id, assigned).await?;
+        let _ = self.steps.send(Ok(Step::Opened)).await;
+        let Ok(()) = self.run_begun.await else { return Ok(()) };
+
+        let shard = Rc::new(Shard {
+            index: self.index,
+            store: opened.start(),
+            memory: self.memory,
+            stats: self.stats,
+            clock,
+            decompressor: RefCell::new(Decompressor::new(expansion)),
+            coordinators: Coordinators::new(plan.config.clone(), self.group_usage),
+            catalog: RefCell::new(plan.catalog.clone()),
+            inboxes: self.inboxes,
+        });
+        shard.adopt(&plan.catalog, None);
+        tokio::task::spawn_local(async move {
+            while let Some(job) = self.inbox.recv().await {
+                job(&shard);
+            }
+        });
+        let _ = self.dismissed.await;
+        Ok(())
+    }
+}

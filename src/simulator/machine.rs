@@ -1,0 +1,140 @@
+//! A machine that can be booted, killed and have its power cut, again and again.
+
+// The fuzz targets use only a part of it.
+#![cfg_attr(not(test), allow(dead_code))]
+
+use std::cell::RefCell;
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use tokio::task::{LocalSet, spawn_local};
+
+use crate::api::{self, Context};
+use crate::catalog::Snapshot;
+use crate::clock::SimulatedClock;
+use crate::config::{BrokerConfig, Config, Endpoint};
+use crate::disk::{Simulated, Volume};
+use crate::protocol::{Reader, Request, decode_response, encode_request};
+use crate::server::core::{Allowance, Core};
+use crate::shard::{Fleet, Seat, Shard, Site};
+use crate::storage::Worker;
+
+thread_local! {
+    /// A shard answers only with what may cross threads, and here there is just the one.
+    static SHARDS: RefCell<Vec<Rc<Shard>>> = const { RefCell::new(Vec::new()) };
+}
+
+pub struct Machine {
+    pub disk: Simulated,
+    pub volume: Volume,
+    pub clock: Rc<SimulatedClock>,
+    pub allowance: Allowance,
+    config: Arc<BrokerConfig>,
+}
+
+/// A running broker, with a connection to each shard.
+pub struct Node {
+    pub fleet: Rc<Fleet>,
+    pub connections: Vec<Rc<Context>>,
+}
+
+/// On a runtime of its own, whose time passes only when all its tasks wait.
+pub fn run<T>(seed: u64, simulation: impl Future<Output = T>) -> T {
+    fastrand::seed(seed);
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_time().start_paused(true).build().unwrap().block_on(simulation)
+}
+
+impl Machine {
+    pub fn new(seed: u64, settings: &[(&str, &str)]) -> Self {
+        let config = settings.iter().fold(Config::new(), |config, (key, it)| config.set(key, it));
+        let config = BrokerConfig::check(&config, &mut Vec::new()).unwrap();
+        let (disk, ballast_bytes) = (Simulated::new(seed), config.ballast_bytes);
+        Self {
+            volume: Volume::new(
+                Rc::new(disk.clone()),
+                &Path::new(Simulated::ROOT).join("srv/data"),
+            ),
+            disk,
+            clock: Rc::new(SimulatedClock::new()),
+            allowance: Allowance {
+                shards: 1,
+                memory_each: 8 << 20,
+                descriptors_each: 64,
+                ballast_bytes,
+            },
+            config: Arc::new(config),
+        }
+    }
+
+    /// Runs `life`, and then kills every task that it started.
+    pub async fn until_killed<T>(&self, life: impl Future<Output = T>) -> T {
+        let outcome = LocalSet::new().run_until(life).await;
+        SHARDS.take();
+        outcome
+    }
+
+    pub async fn boot(&self, shards: usize) -> Result<Node, String> {
+        let launch = |seat: Seat| {
+            let (disk, clock) = (Rc::new(self.disk.clone()), self.clock.clone());
+            spawn_local(seat.take(Ok(Site {
+                disk,
+                ring_refused: None,
+                clock,
+                worker: Worker::default(),
+            })));
+            Ok(None)
+        };
+        let (allowance, mut rng) = (Allowance { shards, ..self.allowance }, fastrand::Rng::new());
+        self.volume.create_root().await.map_err(|error| error.to_string())?;
+        let started = Core::start(&self.config, &self.volume, allowance, launch, &mut rng).await;
+        let Core { fleet, catalog, writer, .. } = started.map_err(|error| error.to_string())?;
+        let (fleet, introduce) =
+            (Rc::new(fleet), async |it| SHARDS.with_borrow_mut(|all| all.push(it)));
+        join_all((0..shards).map(|shard| fleet.inboxes.ask(shard, introduce))).await;
+        let publisher = fleet.clone();
+        spawn_local(writer.run(async move |snapshot| publisher.publish(snapshot).await));
+
+        let connect = |shard| {
+            let ends =
+                (Ipv4Addr::LOCALHOST.into(), Endpoint { host: "localhost".into(), port: 9092 });
+            Rc::new(Context::new(shard, (self.config.clone(), catalog.clone()), ends))
+        };
+        Ok(Node { fleet, connections: SHARDS.take().into_iter().map(connect).collect() })
+    }
+}
+
+impl Node {
+    pub fn catalog(&self) -> Arc<Snapshot> {
+        self.connections[0].shard.catalog()
+    }
+
+    /// Returns when the broker has taken the request in. The future gives the answer.
+    pub async fn send<R: Request>(
+        &self,
+        connection: usize,
+        request: &R,
+    ) -> impl Future<Output = R::Response> + use<R> {
+        let (version, cx) =
+            (R::API.max_version, &self.connections[connection % self.connections.len()]);
+        let reply = api::handle(cx, body(encode_request(request, version, 0))).await.unwrap();
+        async move {
+            let mut reader = Reader::new(body(reply.response.await.unwrap().pieces), usize::MAX);
+            decode_response::<R>(&mut reader, version).unwrap().1
+        }
+    }
+
+    /// On any connection.
+    pub async fn call<R: Request>(&self, request: &R) -> R::Response {
+        self.send(fastrand::usize(..6), request).await.await
+    }
+}
+
+/// A frame, less its length.
+fn body(pieces: Vec<Bytes>) -> Bytes {
+    Bytes::from(pieces.concat()).slice(4..)
+}

@@ -1,0 +1,11 @@
+//! The real broker, less its sockets and threads, on a simulated disk and clock. Clients speak Kafka's
+//! protocol to it, faults and crashes strike, and a model says what must be left. All of it follows
+//! from a seed.
+//!
+//! `SEEDS=0..100000 cargo test --release --lib simulator` runs more seeds than the tests do.
+
+mod machine;
+#[cfg(test)]
+mod model;
+
+pub use self::machine::{Machine, Node, run};

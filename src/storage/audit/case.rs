@@ -1,0 +1,281 @@
+//! One partition: what is wrong with its files, and which of its segments must be written anew.
+
+use bytes::Bytes;
+
+use super::outline::{MOST_OFFSETS, Reach, Source};
+use super::salvage::Evidence;
+use super::tally::Tally;
+use super::{Progress, Report};
+use crate::disk::{Entry, Volume};
+use crate::format::{Offset, names};
+use crate::storage::checkpoint::{Ending, Saved};
+use crate::storage::log::{Digest, IndexKind, Segment};
+use crate::storage::partition::Phase;
+use crate::storage::scanner::Gaps;
+use crate::storage::{Partition, Spec, StorageError};
+
+pub struct Case {
+    /// For its names and settings.
+    pub(super) partition: Partition,
+    pub(super) jobs: Vec<Job>,
+    /// Segment files that are not part of the log.
+    pub(super) strays: Vec<String>,
+    /// Its checkpoint is lost, so the jobs are all its segments.
+    pub(super) is_guess: bool,
+}
+
+pub struct Job {
+    pub record: Segment,
+    pub source: Source,
+    pub len: u64,
+    /// If not, only its indexes are written.
+    pub changes_log: bool,
+}
+
+struct Examiner<'a> {
+    volume: &'a Volume,
+    partition: &'a Partition,
+    saved: &'a Saved,
+    entries: Vec<Entry>,
+    report: &'a mut Report,
+    progress: &'a dyn Progress,
+}
+
+impl Case {
+    /// `None` if there is nothing to repair.
+    pub async fn examine(
+        volume: &Volume,
+        (spec, saved, is_guess): (&Spec, Option<&Saved>, bool),
+        report: &mut Report,
+        progress: &dyn Progress,
+    ) -> Result<Option<Self>, StorageError> {
+        let (is_recorded, blank) = (saved.is_some(), Saved::default());
+        let saved = saved.unwrap_or(&blank);
+        let partition = Partition::new(spec.clone(), saved.clone(), Phase::Ready);
+        let entries = match volume.list(&partition.name).await {
+            Err(error) if error.is_missing() => Vec::new(),
+            entries => entries?,
+        };
+        let mut examiner =
+            Examiner { volume, partition: &partition, saved, entries, report, progress };
+        let (jobs, strays) = match (is_guess, is_recorded) {
+            (true, _) => (examiner.guess_segments().await?, Vec::new()),
+            (false, true) => (examiner.check_segments().await?, examiner.strays(true)?),
+            (false, false) => (Vec::new(), examiner.strays(false)?),
+        };
+        let has_work = is_guess || !jobs.is_empty() || !strays.is_empty();
+        Ok(has_work.then_some(Self { partition, jobs, strays, is_guess }))
+    }
+
+    pub fn bytes_to_read(&self) -> u64 {
+        self.jobs.iter().map(|job| job.len).sum()
+    }
+}
+
+impl Examiner<'_> {
+    async fn check_segments(&mut self) -> Result<Vec<Job>, StorageError> {
+        let (saved, mut jobs) = (self.saved, Vec::new());
+        for record in &saved.closed {
+            let (job, tally, is_sound) = self.check(record, Reach::Closed).await?;
+            self.report.losses.extend(tally.losses);
+            jobs.extend((!is_sound).then_some(job));
+        }
+        let record = &saved.progress.active.segment;
+        let (mut job, _, is_sound) = self.check(record, Reach::Synced).await?;
+        if saved.ending == Ending::Lost {
+            self.flag(&self.partition.name, None, "may lack records that a damaged journal held")?;
+        } else if is_sound {
+            return Ok(jobs);
+        }
+        let is_cut = self.len_of(&job.source.path) < Some(record.size.into());
+        job.source.evidence.limit = record.base + MOST_OFFSETS;
+        job.source.reach = match saved.ending {
+            Ending::Exact => Reach::Whole,
+            Ending::Open if !is_cut => Reach::Whole,
+            Ending::Open | Ending::Lost => Reach::Unbounded,
+        };
+        let tally = self.tally(&job.source, &()).await?;
+        self.report.losses.extend(tally.losses);
+        jobs.push(Job { changes_log: tally.changes_log, ..job });
+        Ok(jobs)
+    }
+
+    /// Also says whether all its files are as the checkpoint has them.
+    async fn check(
+        &mut self,
+        record: &Segment,
+        reach: Reach,
+    ) -> Result<(Job, Tally, bool), StorageError> {
+        let (known_damage, mut indexes) = (self.report.damage.len(), [None, None, None]);
+        for kind in record.index_kinds() {
+            indexes[kind as usize] = self.check_index(record, kind, reach).await?;
+        }
+        let [index, _, gaps] = indexes;
+        let gaps = match gaps {
+            Some(entries) => Gaps::Listed { base: record.base, entries },
+            None if record.has_gaps() => Gaps::Unknown,
+            None => Gaps::None,
+        };
+        let (base, size, leader_epoch) =
+            (record.base, record.size.into(), self.partition.leader_epoch);
+        let recorded_end = Some((size, record.next));
+        let evidence =
+            Evidence { base, recorded_end, limit: record.next, leader_epoch, gaps, index };
+        let source = Source { path: self.current_path(base, names::LOG), evidence, reach };
+
+        let (tally, len) = (self.tally(&source, self.progress).await?, self.len_of(&source.path));
+        match (len, tally.first_flaw) {
+            (None, _) => self.flag(&source.path, None, "is missing")?,
+            (Some(len), _) if len < size => {
+                self.flag(&source.path, Some(len), "it is cut short")?
+            }
+            (_, Some((at, flaw))) => self.flag(&source.path, Some(at), flaw)?,
+            (_, None) => {}
+        }
+        self.count(&tally, size);
+        let job =
+            Job { record: *record, source, len: len.unwrap_or(0), changes_log: tally.changes_log };
+        Ok((job, tally, self.report.damage.len() == known_damage))
+    }
+
+    /// Its entries, if they are right. The active segment's may run on.
+    async fn check_index(
+        &mut self,
+        record: &Segment,
+        kind: IndexKind,
+        reach: Reach,
+    ) -> Result<Option<Bytes>, StorageError> {
+        let (path, digest) =
+            (self.current_path(record.base, kind.extension()), record.indexes[kind as usize]);
+        let mut entries = match self.volume.read(&path).await {
+            Ok(entries) => entries,
+            // An empty one is never synced.
+            Err(error) if error.is_missing() && digest.bytes == 0 => Bytes::new(),
+            Err(error) => return self.report.note(error.into()).map(|()| None),
+        };
+        if reach != Reach::Closed {
+            entries.truncate(digest.bytes as usize);
+        }
+        if Digest::of(&entries) != digest {
+            return self.flag(&path, None, "does not match its checksum").map(|()| None);
+        }
+        Ok(Some(entries))
+    }
+
+    /// With no checkpoint, each file is taken to end where the next begins.
+    async fn guess_segments(&mut self) -> Result<Vec<Job>, StorageError> {
+        let bases = self.entries.iter().filter_map(|Entry { name, .. }| {
+            names::segment_base(
+                names::without_suffix(name, names::CLEANED).unwrap_or(name),
+                names::LOG,
+            )
+        });
+        let mut bases: Vec<_> = bases.collect();
+        bases.dedup();
+        if bases.is_empty() {
+            bases.extend(self.saved.held.first().map(|held| held.offset));
+        }
+        let mut jobs = Vec::new();
+        for (place, &base) in bases.iter().enumerate() {
+            let mut job = self.guess_segment(base, bases.get(place + 1).copied())?;
+            self.progress.expect(job.len);
+            let mut tally = self.tally(&job.source, self.progress).await?;
+            let is_cut = tally.first_flaw.is_some() || self.len_of(&job.source.path).is_none();
+            if job.source.reach == Reach::Whole && is_cut {
+                job.source.reach = Reach::Unbounded;
+                tally = self.tally(&job.source, &()).await?;
+            }
+            if let Some((at, flaw)) = tally.first_flaw {
+                self.flag(&job.source.path, Some(at), flaw)?;
+            }
+            self.count(&tally, job.len);
+            self.report.losses.extend(tally.losses);
+            jobs.push(Job { changes_log: tally.changes_log, ..job });
+        }
+        Ok(jobs)
+    }
+
+    fn guess_segment(&self, base: Offset, next: Option<Offset>) -> Result<Job, StorageError> {
+        let path_of = |extension| {
+            let paths = [
+                self.partition.path(base, extension),
+                self.partition.cleaned_path(base, extension),
+            ];
+            paths.into_iter().find(|path| self.len_of(path).is_some())
+        };
+        let path = path_of(names::LOG).unwrap_or_else(|| self.partition.path(base, names::LOG));
+        let limit = next.unwrap_or(base + MOST_OFFSETS);
+        if limit - base > MOST_OFFSETS {
+            let what = "is too far from the next segment; move one of them away";
+            return Err(StorageError::Unexpected { path: self.volume.path(&path), what });
+        }
+        let gaps = if path_of(names::GAPS).is_some() { Gaps::Unknown } else { Gaps::None };
+        let leader_epoch = self.partition.leader_epoch;
+        let evidence =
+            Evidence { base, recorded_end: None, limit, leader_epoch, gaps, index: None };
+        let (len, reach) =
+            (self.len_of(&path).unwrap_or(0), next.map_or(Reach::Whole, |_| Reach::Closed));
+        Ok(Job {
+            record: Segment::empty(base),
+            source: Source { path, evidence, reach },
+            len,
+            changes_log: true,
+        })
+    }
+
+    async fn tally(&self, source: &Source, progress: &dyn Progress) -> Result<Tally, StorageError> {
+        Ok(Tally::of(self.volume, (source, &self.saved.held), progress).await?)
+    }
+
+    /// Logs with records that are neither in the checkpoint nor on their way out.
+    fn strays(&mut self, is_recorded: bool) -> Result<Vec<String>, StorageError> {
+        let log = self.partition.log.borrow();
+        let first = log.segment_of(Offset(0)).base.min(log.start);
+        let is_ours = |base| {
+            let is_swapped = self.saved.swapping.as_ref().is_some_and(|it| it.contains(&base));
+            is_recorded && (base < first || is_swapped || log.segment_of(base).base == base)
+        };
+        let logs = self.entries.iter().filter(|entry| entry.len != Some(0));
+        let bases = logs.filter_map(|entry| names::segment_base(&entry.name, names::LOG));
+        let strays: Vec<_> = bases
+            .filter(|base| !is_ours(*base))
+            .map(|it| self.partition.path(it, names::LOG))
+            .collect();
+        for path in &strays {
+            self.flag(path, None, "is not a segment that this broker wrote")?;
+        }
+        Ok(strays)
+    }
+
+    /// A swap that has been decided may have yet to rename the file.
+    fn current_path(&self, base: Offset, extension: &str) -> String {
+        let is_swapped = self.saved.swapping.as_ref().is_some_and(|it| it.contains(&base));
+        Some(self.partition.cleaned_path(base, extension))
+            .filter(|cleaned| is_swapped && self.len_of(cleaned).is_some())
+            .unwrap_or_else(|| self.partition.path(base, extension))
+    }
+
+    fn len_of(&self, path: &str) -> Option<u64> {
+        let (_, name) = path.rsplit_once('/')?;
+        self.entries[self.entries.binary_search_by(|it| it.name.as_str().cmp(name)).ok()?].len
+    }
+
+    fn count(&mut self, tally: &Tally, bytes: u64) {
+        self.report.segments += 1;
+        self.report.batches += tally.batches;
+        self.report.bytes += bytes;
+    }
+
+    fn flag(
+        &mut self,
+        path: &str,
+        position: Option<u64>,
+        what: &'static str,
+    ) -> Result<(), StorageError> {
+        let path = self.volume.path(path);
+        self.report.note(match position {
+            Some(position) => StorageError::Damaged { path, position, what },
+            None => StorageError::Unexpected { path, what },
+        })
+    }
+}

@@ -1,0 +1,203 @@
+//! The manifest, the checkpoints and the journals, as far as they can be read.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+
+use super::Report;
+use crate::disk::Volume;
+use crate::format::{Offset, Timestamp, batch};
+use crate::storage::aside::Aside;
+use crate::storage::checkpoint::{Checkpoint, Ending, Held, Saved};
+use crate::storage::journal::{Found, JournalReader};
+use crate::storage::layout::{self, MANIFEST, Run};
+use crate::storage::record_log::RecordLog;
+use crate::storage::{PartitionId, Spec, StorageError};
+
+pub struct Ledgers {
+    pub run: Run,
+    is_manifest_damaged: bool,
+}
+
+#[derive(Default)]
+pub struct Shard {
+    index: usize,
+    pub checkpoint: Checkpoint,
+    /// Its checkpoint or its journal.
+    pub is_damaged: bool,
+    /// Partitions that were in a lost checkpoint, if in any. Only their files tell of them.
+    pub guessed: BTreeSet<PartitionId>,
+    /// Those that no checkpoint has, though none is lost. They have yet to be made.
+    pub unrecorded: Vec<PartitionId>,
+    /// The shards whose journals may have records of the guessed ones.
+    heir_of: Vec<usize>,
+    is_lost: bool,
+    broken_frames: Vec<Bytes>,
+}
+
+impl Ledgers {
+    pub async fn read(
+        volume: &Volume,
+        specs: &BTreeMap<PartitionId, Spec>,
+        report: &mut Report,
+    ) -> Result<(Self, Vec<Shard>), StorageError> {
+        let known_damage = report.damage.len();
+        let (run, is_certain) = match report.read::<Run>(volume, MANIFEST).await? {
+            Some(run) => (run, true),
+            None => Run::guess(volume).await?,
+        };
+        let ledgers = Self { run, is_manifest_damaged: report.damage.len() > known_damage };
+
+        let mut shards = Vec::new();
+        for index in 0..run.shards {
+            let (path, known_damage) = (run.checkpoint(index), report.damage.len());
+            let found = report.read::<Checkpoint>(volume, &path).await?.filter(|_| is_certain);
+            if found.iter().flat_map(|it| it.partitions.keys()).any(|id| !specs.contains_key(id)) {
+                let what = "names a topic that the catalog lacks; restore both from one backup";
+                return Err(StorageError::Unexpected { path: volume.path(&path), what });
+            }
+            let is_lost = found.is_none();
+            let is_damaged = is_lost || report.damage.len() > known_damage;
+            let checkpoint = found.unwrap_or_default();
+            shards.push(Shard { index, checkpoint, is_damaged, is_lost, ..Shard::default() });
+        }
+
+        let is_recorded = |id| shards.iter().any(|it| it.checkpoint.partitions.contains_key(id));
+        let unclaimed: Vec<_> = specs.keys().filter(|id| !is_recorded(id)).copied().collect();
+        let lost: Vec<_> = shards.iter().filter(|it| it.is_lost).map(|it| it.index).collect();
+        if let Some(heir) = shards.iter_mut().find(|it| it.is_lost) {
+            heir.checkpoint.partitions.extend(unclaimed.iter().map(|id| (*id, Saved::default())));
+            (heir.guessed, heir.heir_of) = (unclaimed.into_iter().collect(), lost);
+        } else if let Some(first) = shards.first_mut() {
+            first.unrecorded = unclaimed;
+        }
+        Ok((ledgers, shards))
+    }
+
+    pub async fn restore_manifest(&self, volume: &Volume) -> Result<(), StorageError> {
+        if self.is_manifest_damaged {
+            RecordLog::create(volume, MANIFEST, self.run).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Shard {
+    pub fn recorded_bytes(&self) -> u64 {
+        let partitions = self.checkpoint.partitions.values();
+        let segments =
+            partitions.flat_map(|it| it.closed.iter().chain([&it.progress.active.segment]));
+        segments.map(|segment| u64::from(segment.size)).sum()
+    }
+
+    /// Moves the journal's entries into the checkpoint, which then has no more need of it.
+    pub async fn drain_journal(
+        &mut self,
+        volume: &Volume,
+        report: &mut Report,
+    ) -> Result<(), StorageError> {
+        for &shard in &self.heir_of {
+            let partitions = &mut self.checkpoint.partitions;
+            let scavenging = JournalReader::scavenge(volume, shard, |entry| {
+                let saved = partitions.get_mut(&entry.partition);
+                saved.into_iter().for_each(|it| it.held.push(Held::of(&entry)));
+            });
+            scavenging.await?;
+        }
+        for id in &self.guessed {
+            // An older run may have left a batch that it never acknowledged.
+            let held = &mut self.checkpoint.partitions.get_mut(id).expect("it was added").held;
+            held.sort_by_key(|it| (it.offset, Reverse(it.time)));
+        }
+
+        let (known_damage, mut doubts) = (report.damage.len(), BTreeSet::new());
+        let Checkpoint { journal_files, partitions, .. } = &mut self.checkpoint;
+        let present = layout::journal_files(volume, self.index).await?;
+        let is_cut_short = !journal_files.is_subset(&present);
+        for missing in journal_files.extract_if(.., |number| !present.contains(number)) {
+            let path = volume.path(&layout::journal_file(self.index, missing));
+            report.note(StorageError::Unexpected { path, what: "is missing" })?;
+        }
+        let everyone = Vec::from_iter(partitions.keys().copied());
+        let read = self.read_journal(volume, report, &mut doubts).await;
+        if is_cut_short || read.is_err() {
+            read.or_else(|error| report.note(error))?;
+            doubts.extend(everyone);
+        }
+        for (_, saved) in
+            self.checkpoint.partitions.iter_mut().filter(|(id, _)| doubts.contains(id))
+        {
+            if saved.ending == Ending::Open {
+                saved.ending = Ending::Lost;
+            }
+        }
+        self.checkpoint.journal_files.clear();
+        self.is_damaged |= report.damage.len() > known_damage;
+        Ok(())
+    }
+
+    /// A hole casts doubt on each partition, until an entry of its own follows on from the last.
+    async fn read_journal(
+        &mut self,
+        volume: &Volume,
+        report: &mut Report,
+        doubts: &mut BTreeSet<PartitionId>,
+    ) -> Result<(), StorageError> {
+        let Checkpoint { journal, journal_files, partitions } = &mut self.checkpoint;
+        let mut reader = JournalReader::open(volume, self.index, journal_files, *journal).await?;
+        while let Some(found) = reader.next().await? {
+            let entries = match found {
+                Found::Frame(entries) => entries,
+                Found::Hole(damage) => {
+                    doubts.extend(partitions.keys());
+                    report.note(damage)?;
+                    continue;
+                }
+            };
+            for entry in entries {
+                let Some(saved) = partitions.get_mut(&entry.partition) else { continue };
+                if doubts.contains(&entry.partition) && entry.offset <= known_end(saved) {
+                    doubts.remove(&entry.partition);
+                }
+                saved.held.push(Held::of(&entry));
+            }
+        }
+        self.broken_frames = reader.left_out().collect();
+        Ok(())
+    }
+
+    pub async fn set_damage_aside(
+        &self,
+        volume: &Volume,
+        run: Run,
+        now: Timestamp,
+    ) -> Result<(), StorageError> {
+        let mut aside = Aside::new(format_args!("repair-{now}-journal-{}", self.index));
+        for frame in &self.broken_frames {
+            aside.add(volume, frame.clone()).await?;
+        }
+        if self.is_lost
+            && let Ok(bytes) = volume.read(&run.checkpoint(self.index)).await
+        {
+            Aside::new(format_args!("repair-{now}-checkpoint-{}", self.index))
+                .add(volume, bytes)
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn store(&self, volume: &Volume, run: Run) -> Result<(), StorageError> {
+        RecordLog::create(volume, &run.checkpoint(self.index), self.checkpoint.clone())
+            .await
+            .map(drop)
+    }
+}
+
+/// How far the checkpoint and the entries so far reach without a gap.
+fn known_end(saved: &Saved) -> Offset {
+    let headers = saved.held.iter().flat_map(|it| batch::split(&it.batches)).map(|(it, _)| it);
+    headers.fold(saved.progress.active.segment.next, |end, header| {
+        if header.base_offset == end { header.last_offset().next() } else { end }
+    })
+}

@@ -1,0 +1,222 @@
+//! Carrying out a case. Its segments are written under `.cleaned` names, the checkpoint records the
+//! swap, and then they are renamed.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::Progress;
+use super::case::{Case, Job};
+use super::outline::{Outline, Reach, Step};
+use super::window::{STEP_BYTES, parts};
+use crate::disk::{Barrier, DiskError, File, Mode, Volume};
+use crate::format::batch::{Batch, Header, Producer};
+use crate::format::compression::Codec;
+use crate::format::{Offset, Timestamp, names};
+use crate::storage::aside::{self, Aside};
+use crate::storage::checkpoint::{Checkpoint, Ending, Saved};
+use crate::storage::files::Files;
+use crate::storage::log::{Active, Digest, Segment};
+use crate::storage::recovery::settle_swap;
+use crate::storage::writer::Writer;
+use crate::storage::{PartitionId, StorageError};
+
+impl Case {
+    /// Leaves the directory with the log's own segments, under their own names.
+    pub async fn prepare(
+        &mut self,
+        volume: &Volume,
+        checkpoint: &mut Checkpoint,
+        now: Timestamp,
+    ) -> Result<(), StorageError> {
+        if self.is_guess && self.jobs.is_empty() {
+            checkpoint.partitions.remove(&self.partition.id);
+            return Ok(());
+        }
+        volume.create_dir(&self.partition.name).await?;
+        volume.sync_dir("", Barrier::PartitionName).await?;
+        for path in &self.strays {
+            let file = path.rsplit('/').next().unwrap_or_default();
+            aside::move_there(volume, path, format_args!("{}-{file}", self.aside_name(now)))
+                .await?;
+        }
+        for Job { record, source, .. } in &mut self.jobs {
+            let path = self.partition.path(record.base, names::LOG);
+            if self.is_guess && source.path != path {
+                volume.rename(&source.path, &path).await?;
+            }
+            source.path = path;
+        }
+        self.settle(volume, checkpoint).await
+    }
+
+    pub async fn settle(
+        &self,
+        volume: &Volume,
+        checkpoint: &mut Checkpoint,
+    ) -> Result<(), StorageError> {
+        if let Some(saved) = checkpoint.partitions.get_mut(&self.partition.id) {
+            settle_swap(volume, &self.partition, saved).await?;
+            saved.swapping = None;
+        }
+        Ok(())
+    }
+
+    /// Writes the drafts, and puts their swap in `checkpoint`.
+    pub async fn rewrite(
+        &self,
+        volume: &Volume,
+        checkpoint: &mut Checkpoint,
+        now: Timestamp,
+        progress: &dyn Progress,
+    ) -> Result<(), StorageError> {
+        let (Some(saved), Some(first)) =
+            (checkpoint.partitions.get_mut(&self.partition.id), self.jobs.first())
+        else {
+            return Ok(());
+        };
+        let mut swapped = first.record.base..first.record.base;
+        for job in &self.jobs {
+            let segment = self.rewrite_segment(volume, job, saved, now, progress).await?;
+            swapped.end = segment.next;
+            saved.closed.retain(|it| it.base != segment.base);
+            saved.closed.extend((segment.next > segment.base).then_some(segment));
+            saved.closed.sort_by_key(|it| it.base);
+            if job.source.reach != Reach::Closed {
+                self.start_segment(volume, segment.next).await?;
+                saved.progress.active = Active::new(segment.next);
+                (saved.held, saved.ending) = (Vec::new(), Ending::Exact);
+            }
+        }
+        if self.is_guess {
+            saved.start = self.guess_start(volume, swapped.clone()).await;
+        }
+        saved.swapping = Some(swapped);
+        Ok(volume.sync_dir(&self.partition.name, Barrier::CleanedNames).await?)
+    }
+
+    async fn rewrite_segment(
+        &self,
+        volume: &Volume,
+        Job { record, source, changes_log, .. }: &Job,
+        saved: &mut Saved,
+        now: Timestamp,
+        progress: &dyn Progress,
+    ) -> Result<Segment, DiskError> {
+        let (base, config) = (record.base, self.partition.log.borrow().config.clone());
+        let mut outline = Outline::of(volume, source, &saved.held).await?;
+        let mut aside = Aside::new(format_args!(
+            "{}-{}",
+            self.aside_name(now),
+            names::segment_file(base, "damaged")
+        ));
+        let path = self.partition.cleaned_path(base, names::LOG);
+        let mut draft = if *changes_log { Some(Draft::create(volume, &path).await?) } else { None };
+        let mut rebuilt = Active::new(base);
+        while let Some(step) = outline.next().await? {
+            let batch = match step {
+                Step::Keep(batch) | Step::Mend(batch) | Step::Replay(batch) => batch,
+                Step::Fill(offsets) | Step::Skip(offsets) => self.empty_batch(offsets),
+                Step::Drop { is_blank: true, .. } => continue,
+                Step::Drop { bytes, .. } => {
+                    for part in parts(bytes) {
+                        aside.add(volume, outline.salvage.window.read(part).await?).await?;
+                    }
+                    continue;
+                }
+            };
+            if batch.header.base_offset >= record.next {
+                saved.progress.producers.record(&batch.header, now);
+            }
+            rebuilt.append(&batch.header, config.index_interval_bytes);
+            progress.advance(batch.size() as u64);
+            if let Some(draft) = &mut draft {
+                draft.add(batch).await?;
+            }
+        }
+        if let Some(draft) = &mut draft {
+            draft.flush().await?;
+            draft.file.sync(Barrier::Cleaned).await?;
+        }
+        rebuilt.skip_to(outline.next);
+        rebuilt.index_max_timestamp();
+
+        let Active { mut segment, pending, .. } = rebuilt;
+        segment.indexes = pending.each_ref().map(|entries| Digest::of(entries));
+        for kind in segment.index_kinds() {
+            let (path, entries) =
+                (self.partition.cleaned_path(base, kind.extension()), &pending[kind as usize]);
+            volume.write(&path, entries.clone().into()).await?.sync(Barrier::CleanedIndex).await?;
+        }
+        // Records of unknown age count as new, so that a repair never hastens a deletion.
+        (segment.first_append, segment.last_append) = (record.first_append, record.last_append);
+        if segment.next > record.next {
+            segment.note_append(now);
+        }
+        Ok(Segment { tombstones_expire: record.tombstones_expire, ..segment })
+    }
+
+    /// As compaction leaves one. It takes consumers past the offsets, even at the log's end.
+    fn empty_batch(&self, offsets: Range<Offset>) -> Batch {
+        let mut batch = Batch::build(&[], Timestamp::NONE, Codec::None, Producer::NONE);
+        batch.header = Header {
+            base_offset: offsets.start,
+            last_offset_delta: (offsets.end - offsets.start - 1) as i32,
+            leader_epoch: self.partition.leader_epoch,
+            ..batch.header
+        };
+        batch.renew_crc();
+        batch
+    }
+
+    /// Also removes the empty successor that an interrupted roll or repair has left.
+    async fn start_segment(&self, volume: &Volume, base: Offset) -> Result<(), StorageError> {
+        let last = self.jobs.last().map(|job| job.record.base);
+        for entry in volume.list(&self.partition.name).await? {
+            if Segment::parse_name(&entry.name).is_some_and(|(it, _)| Some(it) > last) {
+                volume.remove(&format!("{}/{}", self.partition.name, entry.name)).await?;
+            }
+        }
+        // Whatever is left of a segment without offsets is aside by now.
+        volume.remove(&self.partition.path(base, names::LOG)).await?;
+        let files = Files::new(volume.clone(), 0);
+        Ok(Writer::lock(&files, &self.partition).await?.create_segment(base).await?)
+    }
+
+    /// Kafka's epoch file has it too, unless a crash has spoilt that.
+    async fn guess_start(&self, volume: &Volume, offsets: Range<Offset>) -> Offset {
+        let text = volume.read(&format!("{}/{}", self.partition.name, names::LEADER_EPOCHS)).await;
+        let start = text.ok().and_then(|text| names::first_epoch_start(&text));
+        start.filter(|it| (offsets.start..=offsets.end).contains(it)).unwrap_or(offsets.start)
+    }
+
+    fn aside_name(&self, now: Timestamp) -> String {
+        let PartitionId { topic, index } = self.partition.id;
+        format!("repair-{now}-{topic}-{index}")
+    }
+}
+
+struct Draft {
+    file: File,
+    written: u64,
+    unwritten: Vec<u8>,
+}
+
+impl Draft {
+    async fn create(volume: &Volume, path: &str) -> Result<Self, DiskError> {
+        let file = volume.open(path, Mode::BUFFERED.or_create()).await?;
+        Ok(Self { file, written: 0, unwritten: Vec::new() })
+    }
+
+    async fn add(&mut self, batch: Batch) -> Result<(), DiskError> {
+        self.unwritten.extend(batch.header.to_bytes());
+        self.unwritten.extend_from_slice(&batch.records);
+        if self.unwritten.len() as u64 >= STEP_BYTES { self.flush().await } else { Ok(()) }
+    }
+
+    async fn flush(&mut self) -> Result<(), DiskError> {
+        let (at, bytes) = (self.written, Bytes::from(std::mem::take(&mut self.unwritten)));
+        self.written += bytes.len() as u64;
+        self.file.write(at, vec![bytes]).await
+    }
+}

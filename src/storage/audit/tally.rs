@@ -1,0 +1,74 @@
+//! What the steps of an outline come to.
+
+use std::ops::Range;
+
+use super::outline::{Outline, Reach, Source, Step};
+use super::{Loss, Progress};
+use crate::disk::{DiskError, Volume};
+use crate::format::Offset;
+use crate::storage::checkpoint::Held;
+
+#[derive(Default)]
+pub struct Tally {
+    /// With its position.
+    pub first_flaw: Option<(u64, &'static str)>,
+    pub changes_log: bool,
+    pub losses: Vec<Loss>,
+    pub batches: u64,
+    position: u64,
+    /// Since the last loss.
+    dropped_bytes: u64,
+}
+
+impl Tally {
+    pub async fn of(
+        volume: &Volume,
+        (source, held): (&Source, &[Held]),
+        progress: &dyn Progress,
+    ) -> Result<Self, DiskError> {
+        let (mut outline, mut tally) = (Outline::of(volume, source, held).await?, Self::default());
+        while let Some(step) = outline.next().await? {
+            let before = tally.position;
+            tally.add(source, step);
+            progress.advance(tally.position - before);
+        }
+        if tally.dropped_bytes > 0 {
+            tally.lose(source, outline.next..outline.next, false);
+        }
+        tally.changes_log |= outline.salvage.window.len().is_none();
+        Ok(tally)
+    }
+
+    fn add(&mut self, source: &Source, step: Step) {
+        self.changes_log |= !matches!(step, Step::Keep(_));
+        let flaw = match &step {
+            Step::Keep(_) | Step::Replay(_) | Step::Skip(_) => None,
+            Step::Drop { is_blank: true, .. } if source.reach == Reach::Whole => None,
+            Step::Drop { .. } => Some("a batch does not match its checksum"),
+            Step::Mend(_) => {
+                Some("a batch has the wrong offset, length, leader epoch or magic byte")
+            }
+            Step::Fill(_) => Some("offsets are missing"),
+        };
+        self.first_flaw = self.first_flaw.or(flaw.map(|flaw| (self.position, flaw)));
+        match step {
+            Step::Keep(batch) | Step::Mend(batch) => {
+                self.position += batch.size() as u64;
+                self.batches += 1;
+            }
+            Step::Replay(_) => {}
+            Step::Drop { bytes, is_blank } => {
+                self.position = bytes.end;
+                self.dropped_bytes += if is_blank { 0 } else { bytes.end - bytes.start };
+            }
+            Step::Fill(offsets) => self.lose(source, offsets, false),
+            Step::Skip(offsets) => self.lose(source, offsets, true),
+        }
+    }
+
+    fn lose(&mut self, source: &Source, offsets: Range<Offset>, is_precaution: bool) {
+        let partition = source.path.split('/').next().unwrap_or_default().into();
+        let bytes = std::mem::take(&mut self.dropped_bytes);
+        self.losses.push(Loss { partition, offsets, bytes, is_precaution });
+    }
+}
