@@ -44,3 +44,11 @@ impl Clock for SimulatedClock {
         Timestamp(Self::START.0 + self.started.elapsed().as_millis() as i64 + self.error_ms.get())
     }
 }
+
+/// On a runtime of its own, whose time passes only when all its tasks wait.
+#[cfg(any(test, fuzzing))]
+pub fn in_simulated_time<T>(seed: u64, simulation: impl Future<Output = T>) -> T {
+    fastrand::seed(seed);
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_time().start_paused(true).build().unwrap().block_on(simulation)
+}

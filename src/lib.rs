@@ -29,6 +29,9 @@ mod coordinator;
 mod disk;
 mod doctor;
 mod format;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod http;
 mod inspect;
 mod measure;

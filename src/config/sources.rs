@@ -80,8 +80,12 @@ impl Config {
                 _ => Err(std::io::Error::other("it is too large to be a properties file")),
             })
             .map_err(|error| ConfigError::Unreadable { path: path.into(), error })?;
+        self.read_properties(&bytes, path)
+    }
+
+    pub(crate) fn read_properties(&mut self, bytes: &[u8], path: &Path) -> Result<(), ConfigError> {
         let origin = |line| Origin::File { path: path.into(), line };
-        let properties = properties::parse(&bytes).map_err(|bad| ConfigError::Syntax {
+        let properties = properties::parse(bytes).map_err(|bad| ConfigError::Syntax {
             origin: origin(bad.line),
             problem: r"\u needs four hexadecimal digits; write \\ for a backslash",
         })?;

@@ -38,7 +38,9 @@ pub use error::DiskError;
 pub use file::File;
 pub use lock::Lock;
 #[cfg(any(test, fuzzing))]
-pub use simulated::{Call, Faults, Simulated};
+pub use simulated::Simulated;
+#[cfg(test)]
+pub use simulated::{Call, Faults};
 pub use space::Space;
 pub use uring::Uring;
 pub use volume::{DRAFT, Volume};

@@ -42,13 +42,6 @@ pub struct Node {
     pub connections: Vec<Rc<Context>>,
 }
 
-/// On a runtime of its own, whose time passes only when all its tasks wait.
-pub fn run<T>(seed: u64, simulation: impl Future<Output = T>) -> T {
-    fastrand::seed(seed);
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    runtime.enable_time().start_paused(true).build().unwrap().block_on(simulation)
-}
-
 impl Machine {
     pub fn new(seed: u64, settings: &[(&str, &str)]) -> Self {
         let config = settings.iter().fold(Config::new(), |config, (key, it)| config.set(key, it));

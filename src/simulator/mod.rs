@@ -8,4 +8,6 @@ mod machine;
 #[cfg(test)]
 mod model;
 
-pub use self::machine::{Machine, Node, run};
+pub use self::machine::Machine;
+#[cfg(test)]
+use self::machine::Node;

@@ -12,6 +12,8 @@ mod cleaner;
 mod env;
 mod error;
 mod files;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod indexes;
 mod journal;
 pub mod layout;

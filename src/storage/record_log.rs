@@ -24,8 +24,8 @@ use crate::disk::{Barrier, DiskError, File, Mode, Need, Volume};
 
 const MAGIC: &[u8; 8] = b"sapwood\x01";
 const HEADER_BYTES: usize = 20;
-const FRAMES_AT: usize = 2 * HEADER_BYTES;
-const FRAME_HEADER_BYTES: usize = 8;
+pub(super) const FRAMES_AT: usize = 2 * HEADER_BYTES;
+pub(super) const FRAME_HEADER_BYTES: usize = 8;
 /// A file is folded and rewritten when it has grown fourfold, and by this much more.
 const SLACK_BYTES: u64 = 1 << 20;
 /// Kept ahead of the end, so that a full disk can still take the records that free it.
@@ -188,9 +188,9 @@ impl<L: Ledger> RecordLog<L> {
 
     async fn store(volume: &Volume, path: &str, ledger: L) -> Result<Stored, StorageError> {
         let records = ledger.into_records().iter().fold(Vec::new(), |out, it| encode(it, out));
-        let frame = frame(&records);
-        let len = (FRAMES_AT + frame.len()) as u64;
-        volume.replace(path, [header(len), header(len), frame].concat().into()).await?;
+        let contents = file_of(&records);
+        let len = contents.len() as u64;
+        volume.replace(path, contents).await?;
         let file = Some(volume.open(path, Mode::BUFFERED).await?);
         Ok(Stored { file, len, len_when_folded: len, reserved: 0, stale_header: 0 })
     }
@@ -242,6 +242,12 @@ fn encode(record: &impl Serialize, out: Vec<u8>) -> Vec<u8> {
     postcard::to_extend(record, out).expect("records hold nothing that postcard cannot encode")
 }
 
+pub(super) fn file_of(records: &[u8]) -> Bytes {
+    let frame = frame(records);
+    let header = header((FRAMES_AT + frame.len()) as u64);
+    [header.clone(), header, frame].concat().into()
+}
+
 fn header(committed: u64) -> Bytes {
     let mut header = MAGIC.to_vec();
     header.put_u64_le(committed);
@@ -270,7 +276,7 @@ fn frame(records: &[u8]) -> Bytes {
     [&len.to_le_bytes(), &crc.to_le_bytes(), records].concat().into()
 }
 
-fn parse_frame(mut bytes: &[u8]) -> Option<&[u8]> {
+pub(super) fn parse_frame(mut bytes: &[u8]) -> Option<&[u8]> {
     let (len, crc) = (bytes.try_get_u32_le().ok()?, bytes.try_get_u32_le().ok()?);
     bytes.get(..len as usize).filter(|records| frame_crc(records) == crc)
 }

@@ -22,11 +22,21 @@ mod tests;
 
 use super::{Api, Request};
 
+#[cfg(any(test, fuzzing))]
+pub trait RequestVisitor {
+    fn visit<R: Request + Default>(&mut self);
+}
+
 macro_rules! apis {
     ($($key:literal $name:ident $min:literal..=$max:literal flexible $flexible:literal:
         $module:ident::{$request:ident, $response:ident};)*) => {
         /// Everything that we serve and advertise.
         pub const APIS: &[Api] = &[$($module::$request::API,)*];
+
+        #[cfg(any(test, fuzzing))]
+        pub fn for_each_request(visitor: &mut impl RequestVisitor) {
+            $(visitor.visit::<$module::$request>();)*
+        }
 
         $(impl Request for $module::$request {
             const API: Api = Api {

@@ -83,8 +83,8 @@ impl Client<'_> {
         // Without sequences, a batch may pass one that has failed.
         let most = if is_idempotent || self.world.weather.get().is_calm() { IN_FLIGHT } else { 1 };
         let (connection, mut in_flight) = (fastrand::usize(..6), VecDeque::new());
-        let mut next =
-            self.log().acknowledged.saturating_sub(usize::from(is_idempotent && self.is_settled()));
+        let repeats = usize::from(is_idempotent && self.is_settled());
+        let mut next = self.log().acknowledged.saturating_sub(repeats);
         let mut has_failed = false;
         while !self.is_gone() {
             while in_flight.len() < fastrand::usize(1..=most) && !has_failed && !self.is_gone() {

@@ -211,6 +211,8 @@ impl World {
         damage.retain(|it| {
             !self.has_had_io_errors.get() || !it.path.to_string_lossy().ends_with(names::INDEX)
         });
+        // A short write may tear one header, which is why there are two.
+        damage.retain(|it| !it.problem.starts_with("a header"));
         ensure(damage.is_empty(), format_args!("verify found {damage:?}"))?;
         let aside = volume.list(".sapwood/aside").await.unwrap_or_default();
         let kept: u64 = aside.iter().filter_map(|entry| entry.len).sum();

@@ -6,8 +6,8 @@ use std::sync::Mutex;
 
 use super::Verdict;
 use super::lives::simulate;
+use crate::clock::in_simulated_time;
 use crate::disk::Barrier;
-use crate::simulator::run;
 
 /// Without these nothing that was acknowledged is lost, so the model has no quarrel with leaving
 /// them out. `Barrier` says what each is for.
@@ -21,7 +21,8 @@ fn seeds(usually: Range<u64>) -> Range<u64> {
 }
 
 fn try_seed(seed: u64, skipped: Option<Barrier>) -> Verdict<u64> {
-    catch_unwind(|| run(seed, simulate(seed, skipped))).unwrap_or(Err("it panicked".into()))
+    catch_unwind(|| in_simulated_time(seed, simulate(seed, skipped)))
+        .unwrap_or(Err("it panicked".into()))
 }
 
 /// Stops at about the `most`th.

@@ -148,7 +148,7 @@ impl Topic {
             ("retention.ms", if one_in(3) { "expiring" } else { "-1" }),
             ("retention.bytes", if one_in(16) { "10000" } else { "-1" }),
             ("file.delete.delay.ms", pick(&["0", "300"])),
-            ("min.cleanable.dirty.ratio", pick(&["0", "0.5"])),
+            ("min.cleanable.dirty.ratio", pick(&["0.0", "0.5"])),
             ("min.compaction.lag.ms", pick(&["0", "200"])),
         ]
     }

@@ -17,6 +17,8 @@ use std::path::PathBuf;
 
 use self::case::Case;
 use self::ledgers::{Ledgers, Shard};
+#[cfg(any(test, fuzzing))]
+pub(super) use self::{outline::*, salvage::Evidence};
 use super::checkpoint::Ending;
 use super::record_log::{Ledger, RecordLog};
 use super::{PartitionId, Spec, StorageError};

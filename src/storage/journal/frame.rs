@@ -149,3 +149,14 @@ impl FrameBuilder {
         self.buf.share()
     }
 }
+
+/// With sound checksums around any bytes.
+#[cfg(any(test, fuzzing))]
+pub fn sealed_frame(place: super::JournalTail, durable_below: u64, entries: &[u8]) -> Bytes {
+    let super::JournalTail { journal_id, sequence } = place;
+    let (time, entry_bytes) = (Timestamp(0), entries.len());
+    let mut frame =
+        FrameBuilder::new(FrameHeader { journal_id, sequence, durable_below, time, entry_bytes });
+    frame.buf.extend(entries);
+    frame.finish()
+}

@@ -7,6 +7,8 @@ mod writer;
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(any(test, fuzzing))]
+pub use self::frame::sealed_frame;
 pub use self::frame::{ENTRY_HEADER_BYTES, Entry};
 pub use self::reader::{Found, JournalReader};
 pub use self::writer::{Journal, MAX_ENTRY_BYTES};

@@ -10,7 +10,6 @@ use crate::clock::SimulatedClock;
 use crate::config::LogConfig;
 use crate::disk::{BLOCK, Barrier};
 use crate::format::{Offset, Timestamp, names};
-use crate::storage::StorageError;
 
 const BATCHES: usize = 50;
 const BATCH_BYTES: usize = 1070;
@@ -100,6 +99,18 @@ async fn f18_a_missing_closed_segment_is_not_skipped_and_the_rest_still_works() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn f18_a_lost_directory_is_not_made_anew() {
+    let (machine, _) = stopped_machine().await;
+    machine.volume.remove_dir("t-0").await.unwrap();
+    let life = machine.run(async |node| {
+        assert!(node.append(0, batch(1, 10)).await.is_err() && node.partition(0).bounds().is_err());
+        node.append(1, batch(1, 10)).await.unwrap();
+        assert!(machine.volume.list("t-0").await.is_err());
+    });
+    life.await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn f18_journaled_records_wait_for_a_lost_segment_to_be_restored() {
     let (machine, mut log) = stopped_machine().await;
     log.extend(machine.run(async |node| fill(node, 3, 10).await).await);
@@ -123,16 +134,29 @@ async fn f18_journaled_records_wait_for_a_lost_segment_to_be_restored() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn f07_damage_inside_the_journal_stops_start_up_and_cuts_nothing() {
-    let machine = Machine::new(1, [LogConfig::with(&[])]);
-    let log = machine.run(async |node| fill(node, 10, 10).await).await;
+async fn f07_damage_inside_the_journal_fences_the_partitions_that_it_may_have_held_for_good() {
     for bit in [0, 60 * 8, (3 * BLOCK + 10) * 8, (3 * BLOCK + 100) * 8] {
+        let machine = Machine::new(1, vec![LogConfig::with(&[]); 3]);
+        let life = machine.run(async |node| {
+            fill(node, 10, 10).await;
+            node.append(1, batch(1, 10)).await.unwrap();
+        });
+        life.await;
         machine.flip_bit(".sapwood/journal/0-0", bit).await;
-        let refusal = machine.until_killed(machine.boot(1)).await.err();
-        assert!(matches!(refusal, Some(StorageError::Damaged { .. })), "bit {bit}");
-        machine.flip_bit(".sapwood/journal/0-0", bit).await;
+        for _ in 0..2 {
+            let life = machine.run(async |node| {
+                // Nothing shows that the idle one had no part in the frame.
+                assert_eq!(
+                    [0, 1, 2].map(|it| node.partition(it).bounds().is_ok()),
+                    [false, true, false]
+                );
+                assert!(node.append(0, batch(1, 10)).await.is_err());
+                node.append(1, batch(1, 10)).await.unwrap();
+            });
+            life.await;
+        }
+        assert!(machine.holds(".sapwood/aside", &[(bit / 8 / BLOCK) as u8; 10]).await, "bit {bit}");
     }
-    assert!(machine.run(async |node| node.read_all(0).await.unwrap()).await == log);
 }
 
 #[tokio::test(start_paused = true)]

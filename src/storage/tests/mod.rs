@@ -3,6 +3,7 @@
 mod append_times;
 mod compaction;
 mod damage;
+mod faults;
 mod formats;
 mod promises;
 mod retention;
