@@ -11,7 +11,7 @@ from typing import ClassVar, Self
 
 from harness import api
 from harness.errors import Error
-from harness.process import PATIENCE_SECONDS, Command, environment, wait_for
+from harness.process import PATIENCE_SECONDS, Command, environment, run, wait_for
 from harness.wire import HOST, Connection
 
 # Below Linux's ephemeral range, so that no client socket takes a port while its broker is down.
@@ -86,6 +86,10 @@ class Broker(ABC):
     def start(self) -> None:
         self.spawn()
         wait_for(f"the broker in {self.home}", lambda: self._running() and self._is_ready())
+
+    def failed_start(self) -> str:
+        """Insists that start-up ends with exit code 1, and gives what it printed."""
+        return run(self._command(), cwd=self.home, exit_code=1).stderr.decode()
 
     def stop(self) -> None:
         """Sends SIGTERM, and insists on a clean exit."""
