@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Overrides;
+use super::draft::check_name;
+use crate::config::{Overrides, Subject};
 use crate::format::Uuid;
 use crate::storage::record_log::Ledger;
 
@@ -91,6 +92,18 @@ impl History {
 impl Ledger for History {
     type Record = Record;
 
+    fn is_sound(record: &Record) -> bool {
+        match record {
+            Record::TopicCreated { name, overrides, .. } => {
+                check_name(name).is_ok() && Subject::Topic.can_have(overrides)
+            }
+            Record::TopicConfigured { overrides, .. } => Subject::Topic.can_have(overrides),
+            Record::BrokerConfigured { overrides, .. } => Subject::Broker.can_have(overrides),
+            Record::GroupConfigured { overrides, .. } => Subject::Group.can_have(overrides),
+            _ => true,
+        }
+    }
+
     fn apply(&mut self, record: Record) {
         match record {
             Record::Identity { .. } => self.identity = Some(record),
@@ -135,6 +148,16 @@ impl Ledger for History {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_or_a_value_that_would_have_been_refused_is_not_sound() {
+        let is_sound = |name: &str, retention: &str| {
+            let overrides = [("retention.ms".into(), retention.into())].into();
+            let (name, id, partitions) = (name.into(), Uuid::ZERO, Vec::new());
+            History::is_sound(&Record::TopicCreated { name, id, overrides, partitions })
+        };
+        assert!(is_sound("t", "1") && !is_sound("../t", "1") && !is_sound("t", "1\x10"));
+    }
 
     #[test]
     fn churn_leaves_only_what_exists_and_what_awaits_its_purge() {

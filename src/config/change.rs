@@ -112,6 +112,13 @@ impl Edit {
 }
 
 impl Subject {
+    /// For what has been stored, so a later version must not narrow what a setting takes.
+    pub fn can_have(self, overrides: &Overrides) -> bool {
+        overrides.iter().all(|(key, value)| {
+            self.changeable(key).is_ok_and(|it| it.kind.normalise(value).as_ref() == Some(value))
+        })
+    }
+
     fn changeable(self, key: &str) -> Result<&'static Setting, ChangeError> {
         let unknown = |subject, settings: &'static [Setting]| {
             let synonym = table::topic(key).and_then(|topic| Some(topic.synonyms.first()?.name));

@@ -40,8 +40,10 @@ impl Turnstile {
     fn next_waiter(&self) -> Option<oneshot::Sender<Turn>> {
         let queue = &mut *self.queue();
         queue.favours_newest ^= true;
-        queue.is_taken = !queue.waiting.is_empty();
-        if queue.favours_newest { queue.waiting.pop_back() } else { queue.waiting.pop_front() }
+        let pop = if queue.favours_newest { VecDeque::pop_back } else { VecDeque::pop_front };
+        let waiter = std::iter::from_fn(|| pop(&mut queue.waiting)).find(|it| !it.is_closed());
+        queue.is_taken = waiter.is_some();
+        waiter
     }
 
     fn queue(&self) -> MutexGuard<'_, Queue> {
@@ -82,6 +84,6 @@ mod tests {
             assert!((0..2).all(|_| turnstile.enter().now_or_never().is_none()));
             drop(first);
         });
-        assert_eq!((order.take(), turnstile.is_taken()), (vec![0, 4, 1, 3, 2], false));
+        assert_eq!((order.take(), turnstile.is_taken()), (vec![4, 0, 3, 1, 2], false));
     }
 }

@@ -2,7 +2,7 @@
 //! protocol to it, faults and crashes strike, and a model says what must be left. All of it follows
 //! from a seed.
 //!
-//! `SEEDS=0..100000 cargo test --release --lib simulator` runs more seeds than the tests do.
+//! `SEEDS=0..100000 cargo simulate no_seed` runs more seeds than the tests do.
 
 mod machine;
 #[cfg(test)]

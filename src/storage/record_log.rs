@@ -36,6 +36,11 @@ pub trait Ledger: Default {
     /// An enum, whose variant is the record's kind. A new layout is a new variant at the end.
     type Record: Serialize + DeserializeOwned;
 
+    /// Whether it could have been written. A checksum shows only that it has not changed since.
+    fn is_sound(_record: &Self::Record) -> bool {
+        true
+    }
+
     fn apply(&mut self, record: Self::Record);
 
     /// The fewest records that add up to this.
@@ -210,7 +215,9 @@ impl<L: Ledger> RecordLog<L> {
             let next = at + FRAME_HEADER_BYTES + records.len();
             while !records.is_empty() {
                 let (record, rest) = postcard::take_from_bytes(records)
-                    .map_err(|_| damaged(at, "a record is of no kind that this version knows"))?;
+                    .ok()
+                    .filter(|(record, _)| L::is_sound(record))
+                    .ok_or_else(|| damaged(at, "a record makes no sense to this version"))?;
                 ledger.apply(record);
                 records = rest;
                 consume_budget().await;

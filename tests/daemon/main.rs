@@ -2,6 +2,7 @@
 
 mod admin;
 mod advise;
+mod audit;
 mod bad_input;
 mod client;
 mod commands;

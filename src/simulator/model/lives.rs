@@ -29,8 +29,16 @@ const SETTINGS: &[(&str, &str)] = &[
     ("offsets.topic.segment.bytes", "1024"),
 ];
 
+/// What a run of seeds is after.
+#[derive(Clone, Copy)]
+pub struct Trial<'a> {
+    /// The syncs near which lives end.
+    pub aims: &'a [Barrier],
+    pub skipped: Option<Barrier>,
+}
+
 /// Gives the disk's fingerprint.
-pub async fn simulate(seed: u64, skipped: Option<Barrier>) -> Verdict<u64> {
+pub async fn simulate(seed: u64, Trial { aims, skipped }: Trial<'_>) -> Verdict<u64> {
     let world = World::new(seed);
     world.machine.disk.skip(skipped);
     let climate =
@@ -38,7 +46,7 @@ pub async fn simulate(seed: u64, skipped: Option<Barrier>) -> Verdict<u64> {
     for life in 0..LIVES {
         world.weather.set(if one_in(4) { Weather::Calm } else { climate });
         world
-            .live()
+            .live(aims)
             .await
             .map_err(|why| format!("in life {life}, {:?}: {why}", world.weather.get()))?;
         world.clear_weather();
@@ -81,10 +89,10 @@ impl World {
     }
 
     /// It ends at any moment, during start-up too, and most often just after some sync.
-    async fn live(&self) -> Verdict {
+    async fn live(&self, aims: &[Barrier]) -> Verdict {
         let end = async {
             let at_a_sync = async {
-                let barrier = pick(Barrier::ALL);
+                let barrier = pick(aims);
                 for _ in 0..fastrand::u8(1..4) {
                     self.machine.disk.reached(barrier).await;
                 }

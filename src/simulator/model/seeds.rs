@@ -5,13 +5,14 @@ use std::panic::catch_unwind;
 use std::sync::Mutex;
 
 use super::Verdict;
-use super::lives::simulate;
+use super::lives::{Trial, simulate};
 use crate::clock::in_simulated_time;
-use crate::disk::Barrier;
+use crate::disk::Barrier::{self, *};
 
 /// Without these nothing that was acknowledged is lost, so the model has no quarrel with leaving
 /// them out. `Barrier` says what each is for.
-const NOT_FOR_SAFETY: &[Barrier] = &[Barrier::JournalWipe, Barrier::Trash, Barrier::Probe];
+const NOT_FOR_SAFETY: &[Barrier] = &[JournalWipe, Trash, Probe];
+const USUAL: Trial<'_> = Trial { aims: Barrier::ALL, skipped: None };
 
 fn seeds(usually: Range<u64>) -> Range<u64> {
     std::env::var("SEEDS").map_or(usually, |text| {
@@ -20,20 +21,20 @@ fn seeds(usually: Range<u64>) -> Range<u64> {
     })
 }
 
-fn try_seed(seed: u64, skipped: Option<Barrier>) -> Verdict<u64> {
-    catch_unwind(|| in_simulated_time(seed, simulate(seed, skipped)))
+fn try_seed(seed: u64, trial: Trial<'_>) -> Verdict<u64> {
+    catch_unwind(|| in_simulated_time(seed, simulate(seed, trial)))
         .unwrap_or(Err("it panicked".into()))
 }
 
 /// Stops at about the `most`th.
-fn failures(seeds: Range<u64>, skipped: Option<Barrier>, most: usize) -> Vec<String> {
+fn failures(seeds: Range<u64>, trial: Trial<'_>, most: usize) -> Vec<String> {
     let (seeds, failures) = (Mutex::new(seeds), Mutex::new(Vec::new()));
     let next = || seeds.lock().unwrap().next().filter(|_| failures.lock().unwrap().len() < most);
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
             scope.spawn(|| {
                 while let Some(seed) = next() {
-                    let failure = try_seed(seed, skipped).err();
+                    let failure = try_seed(seed, trial).err();
                     failures
                         .lock()
                         .unwrap()
@@ -45,20 +46,44 @@ fn failures(seeds: Range<u64>, skipped: Option<Barrier>, most: usize) -> Vec<Str
     failures.into_inner().unwrap()
 }
 
+fn passes(usual_seeds: Range<u64>, aims: &[Barrier]) {
+    let seeds = seeds(usual_seeds);
+    if seeds.end == seeds.start + 1 {
+        let _ = tracing_subscriber::fmt().without_time().with_test_writer().try_init();
+    }
+    let failures = failures(seeds, Trial { aims, ..USUAL }, 20);
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
 /// Faults F1, F2, F4 to F20, F22 and F25 of `docs/durability.md`, at random.
 #[test]
 fn no_seed_loses_repeats_or_invents_anything() {
-    let seeds = seeds(0..300);
-    if seeds.end == seeds.start + 1 {
-        tracing_subscriber::fmt().without_time().with_test_writer().init();
-    }
-    let failures = failures(seeds, None, 20);
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    passes(0..200, Barrier::ALL);
+}
+
+#[test]
+fn f02_a_power_cut_during_a_commit_takes_nothing_acknowledged() {
+    passes(1000..1020, &[JournalFrame, Segment, Records]);
+}
+
+#[test]
+fn f12_nothing_relies_on_a_name_that_a_power_cut_can_undo() {
+    passes(2000..2020, &[RootName, StateName, Replacement, JournalName, PartitionName, Departure]);
+}
+
+#[test]
+fn f13_a_crash_during_a_roll_or_retention_leaves_a_gapless_log() {
+    passes(3000..3020, &[SegmentFile, SegmentName, Index, Records]);
+}
+
+#[test]
+fn f14_a_crash_during_a_swap_leaves_it_all_old_or_all_new() {
+    passes(4000..4020, &[Cleaned, CleanedIndex, CleanedNames, Swapped, SwapSettled]);
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    let fingerprints = || Vec::from_iter((0..5).map(|seed| try_seed(seed, None)));
+    let fingerprints = || Vec::from_iter((0..5).map(|seed| try_seed(seed, USUAL)));
     let first = fingerprints();
     assert_eq!(first, std::thread::spawn(fingerprints).join().unwrap());
     assert_ne!(first[0], first[1]);
@@ -66,7 +91,8 @@ fn a_seed_replays_exactly() {
 
 fn unnoticed(barriers: impl Iterator<Item = Barrier>, seeds: Range<u64>) -> Vec<Barrier> {
     let is_unnoticed = |barrier: &Barrier| {
-        let found = failures(seeds.clone(), Some(*barrier), 1);
+        let aims = [Barrier::ALL, &[*barrier; 20]].concat();
+        let found = failures(seeds.clone(), Trial { aims: &aims, skipped: Some(*barrier) }, 1);
         println!("{barrier:?}: {:.150}", found.first().map_or("no seed fails", String::as_str));
         found.is_empty()
     };
@@ -75,14 +101,17 @@ fn unnoticed(barriers: impl Iterator<Item = Barrier>, seeds: Range<u64>) -> Vec<
 
 #[test]
 fn leaving_out_one_of_the_busiest_syncs_is_noticed() {
-    use Barrier::*;
     let barriers = [JournalFrame, Segment, Records, Cleaned, SegmentName, Draft];
     assert_eq!(unnoticed(barriers.into_iter(), 0..300), []);
 }
 
 #[test]
-#[ignore = "some take thousands of seeds; run it with --release"]
+#[ignore = "some take thousands of seeds; run it with `cargo simulate`"]
 fn leaving_out_any_required_sync_is_noticed() {
-    let required = Barrier::ALL.iter().copied().filter(|it| !NOT_FOR_SAFETY.contains(it));
-    assert_eq!(unnoticed(required, seeds(0..100_000)), []);
+    let chosen = std::env::var("SYNCS").ok();
+    let is_chosen = |barrier: &Barrier| match &chosen {
+        Some(names) => names.split(',').any(|name| name == format!("{barrier:?}")),
+        None => !NOT_FOR_SAFETY.contains(barrier),
+    };
+    assert_eq!(unnoticed(Barrier::ALL.iter().copied().filter(is_chosen), seeds(0..20_000)), []);
 }
