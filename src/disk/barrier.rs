@@ -53,6 +53,8 @@ barriers! {
     Segment,
     /// Index entries, before the checkpoint stops carrying them.
     Index,
+    /// Their file's name, likewise.
+    IndexName,
     /// The removal of a torn end, before new batches can make its remains fit.
     TornEnd,
 

@@ -119,7 +119,9 @@ impl Run {
         RecordLog::create(volume, MANIFEST, self).await?;
         for entry in volume.list(CHECKPOINT_DIR).await? {
             let name = names::without_suffix(&entry.name, DRAFT).unwrap_or(&entry.name);
-            if number_pair(name).is_some_and(|(run, _)| run != self.number) {
+            // A start that failed may have had this number, and more shards.
+            let is_stale = |(run, shard)| run != self.number || shard >= self.shards as u64;
+            if number_pair(name).is_some_and(is_stale) {
                 volume.remove(&format!("{CHECKPOINT_DIR}/{}", entry.name)).await?;
             }
         }

@@ -66,28 +66,31 @@ impl Store {
     pub async fn close(&self) -> Result<(), StorageError> {
         self.closing.set(true);
         let healthy = self.partitions_where(|it| it.check_unfenced().is_ok());
-        let close = async |partition: Rc<Partition>| {
-            // Compaction gives up, unless it is in the middle of a swap.
-            let _alone = partition.maintenance.lock().await;
-            self.prepare_files(&partition).await?;
-            let writer = self.writer(&partition).await?;
-            partition.log.borrow_mut().active.index_max_timestamp();
-            if !partition.is_settled() {
-                self.mark_unrecorded(&partition);
-                writer.finish().await?;
-            }
-            Ok(())
-        };
-        let closed = match paced(FLAT_OUT, healthy, close).await {
+        let close = async |partition: Rc<Partition>| match self.close_files(&partition).await {
+            Err(StorageError::Removed) => Ok(()),
             // What the files lack then is in the checkpoint.
             Err(StorageError::Disk(error)) if error.is_full() && !error.is_failed_sync() => Ok(()),
             closed => closed,
         };
+        let closed = paced(FLAT_OUT, healthy, close).await;
         self.checkpoint().await?;
         for partition in self.partitions_where(Partition::is_wholly_recorded) {
             self.checkpoints.push(&Record::Ending(partition.id, Ending::Exact));
         }
         closed.and(self.checkpoints.commit().await)
+    }
+
+    async fn close_files(&self, partition: &Rc<Partition>) -> Result<(), StorageError> {
+        // Compaction gives up, unless it is in the middle of a swap.
+        let _alone = partition.maintenance.lock().await;
+        self.prepare_files(partition).await?;
+        let writer = self.writer(partition).await?;
+        partition.log.borrow_mut().active.index_max_timestamp();
+        if !partition.is_settled() {
+            self.mark_unrecorded(partition);
+            writer.finish().await?;
+        }
+        Ok(())
     }
 
     /// Mends what recovery found and did not need to wait for.

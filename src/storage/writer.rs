@@ -201,12 +201,18 @@ impl<'a> Writer<'a> {
             let active = &self.partition.log.borrow().active;
             (active.segment, active.pending.clone())
         };
+        let mut has_begun_one = false;
         for kind in IndexKind::KAFKAS.into_iter().filter(|it| !entries[*it as usize].is_empty()) {
             let path = self.partition.path(segment.base, kind.extension());
             let file = self.files.volume.with(need).open(&path, Mode::BUFFERED.or_create()).await?;
             let at = segment.indexes[kind as usize].bytes;
             file.write_durably(at, vec![entries[kind as usize].clone().into()], Barrier::Index)
                 .await?;
+            has_begun_one |= at == 0;
+        }
+        // A power cut may have taken the empty file, and then its name is a new one.
+        if has_begun_one {
+            self.files.volume.sync_dir(&self.partition.name, Barrier::IndexName).await?;
         }
         self.partition.log.borrow_mut().active.stored(&entries, segment.size);
         Ok(())

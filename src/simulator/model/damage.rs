@@ -120,6 +120,9 @@ impl World {
             self.machine.until_killed(self.read_what_is_served()).await?;
             self.clear_weather();
         }
+        if path.contains("checkpoints") || path.ends_with("run") {
+            self.forget_what_only_checkpoints_say();
+        }
         if one_in(2) {
             let cut_short = std::time::Duration::from_millis(fastrand::u64(..1500));
             timeout(cut_short, self.repair()).await.unwrap_or(Ok(()))?;
@@ -155,6 +158,15 @@ impl World {
         let examination = Examination::of(volume, &()).await.map_err(text)?;
         self.forfeit(&examination.report);
         examination.repair(volume, now, &()).await.map_err(text)
+    }
+
+    /// Deleted records may come back, and so may a commit that was never acknowledged.
+    fn forget_what_only_checkpoints_say(&self) {
+        for partition in self.topics.iter().flat_map(|it| it.partitions.borrow().clone()) {
+            let mut log = partition.log.borrow_mut();
+            log.asked_to_delete = log.asked_to_delete.max(log.start);
+            (log.start, log.commits) = (Offset(0), Vec::new());
+        }
     }
 
     fn forfeit(&self, report: &Report) {

@@ -43,24 +43,32 @@ impl Ledgers {
         report: &mut Report,
     ) -> Result<(Self, Vec<Shard>), StorageError> {
         let known_damage = report.damage.len();
-        let (run, is_certain) = match report.read::<Run>(volume, MANIFEST).await? {
+        let manifest = report.read::<Run>(volume, MANIFEST).await?;
+        let (run, is_only_run) = match manifest {
             Some(run) => (run, true),
             None => Run::guess(volume).await?,
         };
         let ledgers = Self { run, is_manifest_damaged: report.damage.len() > known_damage };
 
-        let mut shards = Vec::new();
+        let (mut shards, mut claimed, mut do_agree) = (Vec::new(), BTreeSet::new(), is_only_run);
         for index in 0..run.shards {
             let (path, known_damage) = (run.checkpoint(index), report.damage.len());
-            let found = report.read::<Checkpoint>(volume, &path).await?.filter(|_| is_certain);
-            if found.iter().flat_map(|it| it.partitions.keys()).any(|id| !specs.contains_key(id)) {
-                let what = "names a topic that the catalog lacks; restore both from one backup";
+            let found = report.read::<Checkpoint>(volume, &path).await?;
+            let mut ids = found.iter().flat_map(|it| it.partitions.keys());
+            do_agree &= ids.all(|id| specs.contains_key(id) && claimed.insert(*id));
+            if !do_agree && manifest.is_some() {
+                let what = "does not agree with the catalog; restore both from one backup";
                 return Err(StorageError::Unexpected { path: volume.path(&path), what });
             }
             let is_lost = found.is_none();
             let is_damaged = is_lost || report.damage.len() > known_damage;
             let checkpoint = found.unwrap_or_default();
             shards.push(Shard { index, checkpoint, is_damaged, is_lost, ..Shard::default() });
+        }
+        // Some are left from another start, and nothing says which.
+        if !do_agree {
+            let lost = |index| Shard { index, is_damaged: true, is_lost: true, ..Shard::default() };
+            shards = (0..run.shards).map(lost).collect();
         }
 
         let is_recorded = |id| shards.iter().any(|it| it.checkpoint.partitions.contains_key(id));
