@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::catalog::{History, Snapshot};
+use crate::catalog::{History, Snapshot, check_not_behind};
 use crate::config::Values;
 use crate::disk::{Blocking, DiskError, Lock, Volume};
 use crate::format::Timestamp;
@@ -30,6 +30,11 @@ pub enum AuditError {
     InUse(PathBuf),
     #[error("the catalog and its copy are both damaged or missing; restore {0:?} from a backup")]
     NoCatalog(PathBuf),
+    #[error(
+        "{0:?} lies past the recorded end of its log. If it is this broker's, the checkpoints are \
+         out of date: remove the files in .sapwood/checkpoints, and repair. If not, move it away"
+    )]
+    Unexplained(PathBuf),
 }
 
 /// A data directory that no daemon can start on meanwhile.
@@ -71,8 +76,15 @@ impl Examination {
     pub async fn of(volume: &Volume, progress: &dyn Progress) -> Result<Self, AuditError> {
         let mut report = Report::default();
         let mut history = report.read::<History>(volume, CATALOG).await?;
-        if volume.exists(CATALOG_COPY).await? {
-            history = history.or(report.read(volume, CATALOG_COPY).await?);
+        if volume.exists(CATALOG_COPY).await?
+            && let Some(copy) = report.read(volume, CATALOG_COPY).await?
+        {
+            if let Some(Err(error)) = history.as_ref().map(|it| check_not_behind(volume, it, &copy))
+            {
+                report.note(error)?;
+                history = None;
+            }
+            history = history.or(Some(copy));
         }
         if volume.exists(HISTORY).await? {
             report.read::<observer::State>(volume, HISTORY).await?;
@@ -85,7 +97,11 @@ impl Examination {
     }
 
     pub fn check_repairable(&self, volume: &Volume) -> Result<(), AuditError> {
-        self.findings.as_ref().map(drop).ok_or_else(|| AuditError::NoCatalog(volume.path(CATALOG)))
+        match (&self.findings, &self.report.unexplained) {
+            (None, _) => Err(AuditError::NoCatalog(volume.path(CATALOG))),
+            (_, Some(path)) => Err(AuditError::Unexplained(path.clone())),
+            _ => Ok(()),
+        }
     }
 
     pub async fn repair(

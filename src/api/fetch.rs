@@ -138,8 +138,10 @@ async fn poll(
         let budget = cx.shard.memory.responses.clone();
         let mut turn = None;
         if !budget.has_room() || budget.turnstile.is_taken() {
-            turn = Some(budget.turnstile.enter().await);
+            turn = Some(budget.turnstile.enter(usize::MAX).await);
             budget.room().await;
+            // Or else a steady load would keep fetches in single file for ever.
+            turn.take_if(|_| budget.used() < budget.limit() / 4);
         }
         let is_last = Instant::now() >= deadline || cx.ending.initialized();
         let watcher = Watcher::new(min_bytes);

@@ -4,7 +4,7 @@
 //! A change reaches it before it is in force. It is removed rather than left behind.
 
 use super::record::{History, Record};
-use crate::disk::Volume;
+use crate::disk::{Barrier, Volume};
 use crate::storage::StorageError;
 use crate::storage::layout::{CATALOG, CATALOG_COPY};
 use crate::storage::record_log::RecordLog;
@@ -15,10 +15,14 @@ pub struct Copy {
 }
 
 impl Copy {
-    pub async fn of(volume: &Volume, history: History) -> Self {
+    /// Refuses a catalog that has been put back from a backup, while the copy is the newer.
+    pub async fn of(volume: &Volume, history: History) -> Result<Self, StorageError> {
+        if let Ok((found, _)) = RecordLog::<History>::check(volume, CATALOG_COPY).await {
+            check_not_behind(volume, &history, &found)?;
+        }
         let mut copy = Self { volume: volume.clone(), log: None };
         copy.settle(RecordLog::create(volume, CATALOG_COPY, history).await).await;
-        copy
+        Ok(copy)
     }
 
     /// The catalog itself has committed `records`.
@@ -40,7 +44,20 @@ impl Copy {
         if let Err(error) = &outcome {
             tracing::warn!("{error}; the catalog has no copy until its next change");
             let _ = self.volume.remove(CATALOG_COPY).await;
+            let _ = self.volume.sync_parent(CATALOG_COPY, Barrier::Replacement).await;
         }
         self.log = outcome.ok();
     }
+}
+
+pub fn check_not_behind(
+    volume: &Volume,
+    catalog: &History,
+    copy: &History,
+) -> Result<(), StorageError> {
+    if catalog.revision >= copy.revision {
+        return Ok(());
+    }
+    let what = "is older than catalog.copy; `sapwood repair` restores it from that";
+    Err(StorageError::Unexpected { path: volume.path(CATALOG), what })
 }

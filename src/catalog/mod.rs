@@ -13,6 +13,7 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
+pub use copy::check_not_behind;
 pub use draft::{Draft, METADATA_TOPIC, OFFSETS_TOPIC, TopicError, check_name, is_internal};
 pub use record::History;
 pub use snapshot::{Snapshot, Topic, TopicPartition};

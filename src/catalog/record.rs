@@ -53,6 +53,10 @@ pub enum Record {
         group: String,
         overrides: Overrides,
     },
+    /// Counts the commits, so that a catalog and its copy can be told apart.
+    Revision {
+        number: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +69,7 @@ pub struct Leadership {
 /// The records that still matter. Changes to a topic are folded into its creation.
 #[derive(Clone, Default)]
 pub struct History {
+    pub revision: u64,
     identity: Option<Record>,
     producer_ids: Option<Record>,
     brokers: BTreeMap<Option<i32>, Record>,
@@ -106,6 +111,7 @@ impl Ledger for History {
 
     fn apply(&mut self, record: Record) {
         match record {
+            Record::Revision { number } => self.revision = number,
             Record::Identity { .. } => self.identity = Some(record),
             Record::ProducerIds { .. } => self.producer_ids = Some(record),
             Record::BrokerConfigured { node_id, .. } => drop(self.brokers.insert(node_id, record)),
@@ -141,7 +147,9 @@ impl Ledger for History {
         let groups = self.groups.into_iter();
         let groups = groups.map(|(group, overrides)| Record::GroupConfigured { group, overrides });
         let settings = self.brokers.into_values().chain(groups);
-        self.identity.into_iter().chain(settings).chain(topics).chain(self.producer_ids).collect()
+        let revision = (self.revision > 0).then_some(Record::Revision { number: self.revision });
+        let counters = self.producer_ids.into_iter().chain(revision);
+        self.identity.into_iter().chain(settings).chain(topics).chain(counters).collect()
     }
 }
 

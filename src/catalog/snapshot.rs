@@ -122,6 +122,7 @@ impl Snapshot {
             Record::Identity { cluster_id, node_id } => {
                 (self.cluster_id, self.node_id) = (cluster_id, node_id);
             }
+            Record::Revision { .. } => {}
             Record::ProducerIds { next } => self.next_producer_id = next,
             Record::TopicCreated { name, id, overrides, partitions } => {
                 let config = Arc::new(LogConfig::resolve(&overrides, &self.defaults));

@@ -66,6 +66,7 @@ impl Catalog {
 pub struct Writer {
     log: RecordLog<History>,
     copy: Copy,
+    revision: u64,
     snapshot: Arc<Snapshot>,
     config: Arc<BrokerConfig>,
     rng: fastrand::Rng,
@@ -96,11 +97,11 @@ impl Writer {
         rng: fastrand::Rng,
     ) -> Result<(Self, Catalog), StorageError> {
         let (log, history) = RecordLog::<History>::open(volume, CATALOG).await?;
-        let copy = Copy::of(volume, history.clone()).await;
+        let (copy, revision) = (Copy::of(volume, history.clone()).await?, history.revision);
         let snapshot = Arc::new(Snapshot::of(history, config.values.clone()));
         let (sender, changes) = mpsc::channel(QUEUED_CHANGES);
         let catalog = Catalog { changes: sender, producer_ids: Arc::default() };
-        Ok((Self { log, copy, snapshot, config, rng, changes, retry_at: None }, catalog))
+        Ok((Self { log, copy, revision, snapshot, config, rng, changes, retry_at: None }, catalog))
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
@@ -149,6 +150,8 @@ impl Writer {
         if draft.records.is_empty() {
             return Ok(false);
         }
+        self.revision = self.revision.saturating_add(1);
+        draft.records.push(Record::Revision { number: self.revision });
         draft.records.iter().for_each(|record| self.log.push(record));
         self.log.commit().await.inspect_err(|_| self.log.abandon())?;
         self.copy.follow(&draft.records).await;

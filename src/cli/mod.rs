@@ -49,7 +49,7 @@ enum Command {
     Group(group::Group),
     Produce(produce::Produce),
     Consume(consume::Consume),
-    Plan(plan::Plan),
+    Plan(Box<plan::Plan>),
     #[command(subcommand)]
     Measure(measure::Measure),
     Advise(advise::Advise),

@@ -47,6 +47,25 @@ impl File {
         Ok(buf.share().slice(skip..len))
     }
 
+    /// The same, with zeros for each block that the device cannot read.
+    pub async fn read_what_is_left(&self, range: Range<u64>) -> Result<Bytes, DiskError> {
+        match self.read(range.clone()).await {
+            Err(error) if error.is_bad_medium() => {}
+            read => return read,
+        }
+        let mut bytes = Vec::new();
+        for at in range.clone().step_by(BLOCK) {
+            let end = range.end.min(at + BLOCK as u64);
+            match self.read(at..end).await {
+                Err(error) if error.is_bad_medium() => {
+                    bytes.resize((end - range.start) as usize, 0)
+                }
+                read => bytes.extend_from_slice(&read?),
+            }
+        }
+        Ok(bytes.into())
+    }
+
     /// Reads until `buf`, whose first byte stands for the one at `start`, holds at least `len`.
     /// It may go on to the end of that block.
     pub async fn fill(

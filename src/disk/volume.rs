@@ -70,6 +70,12 @@ impl Volume {
         Ok(File::new(self.clone(), (path, mode), handle, len))
     }
 
+    pub async fn list_if_there(&self, dir: &str) -> Result<Vec<Entry>, DiskError> {
+        self.list(dir)
+            .await
+            .or_else(|error| if error.is_missing() { Ok(Vec::new()) } else { Err(error) })
+    }
+
     pub async fn exists(&self, file: &str) -> Result<bool, DiskError> {
         match self.open(file, Mode::BUFFERED).await {
             Err(error) if error.is_missing() => Ok(false),

@@ -27,7 +27,7 @@ pub struct Memory {
 impl Memory {
     /// The eighth that no budget has is for decompression.
     pub fn new(total: usize) -> Self {
-        let eighths = |count| Budget::new(total / 8 * count);
+        let eighths = |count| Budget::new(total / 8 * count, total / 4);
         Self {
             total,
             requests: eighths(1),
@@ -88,9 +88,9 @@ pub struct Budget {
 }
 
 impl Budget {
-    fn new(limit: usize) -> Arc<Self> {
-        let (used, freed, turnstile) = Default::default();
-        Arc::new(Self { limit, used, freed, turnstile })
+    fn new(limit: usize, overdraft: usize) -> Arc<Self> {
+        let (used, freed) = Default::default();
+        Arc::new(Self { limit, used, freed, turnstile: Turnstile::new(overdraft) })
     }
 
     pub fn limit(&self) -> usize {
@@ -155,7 +155,7 @@ mod tests {
 
     #[test]
     fn a_waiter_goes_on_once_enough_is_given_back() {
-        let budget = Budget::new(100);
+        let budget = Budget::new(100, 0);
         let (small, large) = (budget.charge(10), budget.charge(500));
         let mut room = pin!(budget.room());
         assert_eq!(room.as_mut().now_or_never(), None);

@@ -51,7 +51,7 @@ fn sample(
     Stretch { time, ranges }: Stretch,
     sizes: &mut impl Iterator<Item = Option<u64>>,
 ) -> Option<Sample> {
-    let bytes = sizes.take(ranges.len()).fold(Some(0), |sum, more| Some(sum? + more?));
+    let bytes: Option<u64> = Vec::from_iter(sizes.take(ranges.len())).into_iter().sum();
     let records = ranges.iter().map(|(_, range)| (range.end - range.start) as u64).sum();
     Some(Sample { time, records, bytes: bytes.filter(|bytes| *bytes > 0)? })
 }

@@ -54,9 +54,12 @@ pub async fn serve(shard: Rc<Shard>, handover: Handover) {
             ended = read(&cx, requests, queue, &unanswered) => ended,
             _ = draining.wait() => Ok(()),
         };
-        // What was read before a bad request is still answered.
+        // What was read before a bad request is still answered, unless that keeps memory from others.
         let _ = cx.ending.set(());
-        Ok(ended)
+        match ended {
+            Err(why @ Ending::Read(ReadError::CrowdedOut)) => Err(why),
+            ended => Ok(ended),
+        }
     };
     let answering = answer(replies, Responses::new(output, &cx), &unanswered);
     match tokio::try_join!(reading, answering).and_then(|(ended, ())| ended) {
@@ -73,8 +76,13 @@ async fn read(
     unanswered: &Cell<usize>,
 ) -> Result<(), Ending> {
     while let Ok(slot) = queue.reserve().await {
-        slot.send(api::handle(cx, requests.next().await?).await?);
+        let reply = api::handle(cx, requests.next().await?).await?;
+        let keeps_its_frame = !reply.only_waits;
+        slot.send(reply);
         unanswered.update(|count| count + 1);
+        if keeps_its_frame {
+            requests.see_last_begun().await?;
+        }
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 use tokio::net::tcp::ReadHalf;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::patience::Patience;
 use crate::api::Context;
@@ -25,6 +25,10 @@ const SCRATCH_BYTES: usize = 32 << 10;
 const ALWAYS_READ_BYTES: usize = 2 << 10;
 /// The most that is allocated on a frame's word alone. It holds a default largest batch.
 const FIRST_ALLOCATION_BYTES: usize = (1 << 20) + (64 << 10);
+/// By then its client has given up. A crowd of stalled ones would take minutes to try in turn.
+const LARGE_FRAMES_WAIT: Duration = Duration::from_secs(30);
+const QUEUED_OVERDRAFTS_WAIT: Duration = Duration::from_secs(2);
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(5);
 
 thread_local! {
     static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; SCRATCH_BYTES]);
@@ -36,6 +40,8 @@ pub enum ReadError {
     Gone,
     #[error("it is too slow in sending a request")]
     Stalled,
+    #[error("its request has waited too long while memory is short; raise sapwood.memory.bytes")]
+    CrowdedOut,
     #[error(
         "a request declares {length} bytes, and the limit is {limit}. If this is a plaintext Kafka \
          client, raise socket.request.max.bytes and sapwood.memory.bytes"
@@ -47,7 +53,7 @@ pub enum ReadError {
 struct Received {
     bytes: Vec<u8>,
     charge: Charge,
-    /// One frame at a time may pass the budget. Otherwise half-read ones could all wait for ever.
+    /// A few frames may pass the budget. Otherwise half-read ones could all wait for ever.
     overdraft: Option<Turn>,
 }
 
@@ -65,6 +71,8 @@ pub struct Requests<'a> {
     limit: usize,
     idle_timeout: Duration,
     unanswered: &'a Cell<usize>,
+    /// The last frame has passed the budget.
+    is_overdrawn: bool,
 }
 
 impl<'a> Requests<'a> {
@@ -76,14 +84,16 @@ impl<'a> Requests<'a> {
             limit: cx.config.max_request_bytes.min(cx.shard.memory.largest_request()),
             idle_timeout: cx.config.idle_timeout,
             unanswered,
+            is_overdrawn: false,
         }
     }
 
     /// The next frame, less its length.
     pub async fn next(&mut self) -> Result<Bytes, ReadError> {
+        self.is_overdrawn = false;
         // Decoding takes memory too, so even a frame that has been read waits for room.
         while !self.budget.has_room() && self.unanswered.get() > 0 {
-            let _ = timeout(Duration::from_millis(5), self.budget.room()).await;
+            let _ = timeout(LOOK_AGAIN_AFTER, self.budget.room()).await;
         }
         while self.ahead.len() < LENGTH_BYTES {
             match timeout(self.idle_timeout, self.read_ahead()).await {
@@ -100,6 +110,19 @@ impl<'a> Requests<'a> {
             false if len == self.ahead.len() => Ok(std::mem::take(&mut self.ahead)),
             false => self.read_rest(len).await,
         }
+    }
+
+    /// For a frame that is kept until the requests before it are answered. Those may be long polls,
+    /// and an overdraft is not the client's to hold meanwhile.
+    pub async fn see_last_begun(&mut self) -> Result<(), ReadError> {
+        let queued_at = self.is_overdrawn.then(Instant::now);
+        while let Some(since) = queued_at.filter(|_| self.unanswered.get() > 1) {
+            if since.elapsed() > QUEUED_OVERDRAFTS_WAIT && !self.budget.has_room() {
+                return Err(ReadError::CrowdedOut);
+            }
+            sleep(LOOK_AGAIN_AFTER).await;
+        }
+        Ok(())
     }
 
     /// Takes whatever has arrived, which may be many small frames.
@@ -121,14 +144,23 @@ impl<'a> Requests<'a> {
 
     /// Reads a frame of `len` bytes that begins with all that is ahead.
     async fn read_rest(&mut self, len: usize) -> Result<Bytes, ReadError> {
-        let mut bytes = Vec::with_capacity(len.min(FIRST_ALLOCATION_BYTES));
-        bytes.extend_from_slice(&std::mem::take(&mut self.ahead));
-        let mut frame =
-            Received { charge: self.budget.charge(bytes.len()), bytes, overdraft: None };
-        let mut patience = Patience::new(self.budget, len);
-        let mut turn = pin!(self.budget.turnstile.enter());
+        let budget = self.budget;
+        let may_read = |frame: &Received| {
+            len <= ALWAYS_READ_BYTES || frame.overdraft.is_some() || budget.has_room()
+        };
+        let mut frame = Received {
+            charge: budget.charge(self.ahead.len()),
+            bytes: Vec::new(),
+            overdraft: None,
+        };
+        if may_read(&frame) {
+            frame.bytes.reserve_exact(len.min(FIRST_ALLOCATION_BYTES));
+        }
+        frame.bytes.extend_from_slice(&std::mem::take(&mut self.ahead));
+        let mut patience = Patience::new(budget, len);
+        let mut turn = pin!(budget.turnstile.enter(len));
         while frame.bytes.len() < len {
-            if len > ALWAYS_READ_BYTES && frame.overdraft.is_none() && !self.budget.has_room() {
+            if !may_read(&frame) {
                 // One that has nothing more to say would otherwise pass for waiting on us.
                 if timeout(Patience::LOOK_EVERY, self.input.peek(&mut [0])).await.is_err() {
                     match patience.is_spent(0) {
@@ -139,19 +171,33 @@ impl<'a> Requests<'a> {
                 tokio::select! {
                     biased;
                     turn = &mut turn => frame.overdraft = Some(turn),
-                    () = self.budget.room() => {}
+                    () = budget.room() => {}
+                    () = sleep(LARGE_FRAMES_WAIT), if len > FIRST_ALLOCATION_BYTES => {
+                        return Err(ReadError::CrowdedOut);
+                    }
                 }
                 // That wait was not the client's doing.
-                patience = Patience::new(self.budget, len);
+                patience = Patience::new(budget, len);
             }
             let (had, missing) = (frame.bytes.len(), len - frame.bytes.len());
             if had == frame.bytes.capacity() {
-                frame.bytes.reserve_exact(missing.min(3 * had));
+                let step = (3 * had).max(FIRST_ALLOCATION_BYTES);
+                frame
+                    .bytes
+                    .reserve_exact(frame.overdraft.as_ref().map_or(step, |_| len).min(missing));
             }
-            let mut room = (&mut frame.bytes).limit(missing);
-            let count = match timeout(Patience::LOOK_EVERY, self.input.read_buf(&mut room)).await {
-                Ok(Ok(0) | Err(_)) => return Err(ReadError::Gone),
-                Ok(Ok(count)) => count,
+            // The room may be gone by the time that the bytes come.
+            let reading = poll_fn(|task| match may_read(&frame) {
+                true => {
+                    let mut room = (&mut frame.bytes).limit(missing);
+                    pin!(self.input.read_buf(&mut room)).poll(task).map(Some)
+                }
+                false => Poll::Ready(None),
+            });
+            let count = match timeout(Patience::LOOK_EVERY, reading).await {
+                Ok(Some(Ok(0) | Err(_))) => return Err(ReadError::Gone),
+                Ok(Some(Ok(count))) => count,
+                Ok(None) => continue,
                 Err(_) => 0,
             };
             if count < missing && patience.is_spent(count) {
@@ -159,6 +205,7 @@ impl<'a> Requests<'a> {
             }
             frame.charge.grow(count);
         }
+        self.is_overdrawn = frame.overdraft.is_some();
         Ok(Bytes::from_owner(frame))
     }
 }

@@ -113,7 +113,7 @@ impl Fleet {
                 memory,
                 stats,
                 group_usage: group_usage.clone(),
-                journal_id: rng.u64(..),
+                random: rng.u64(..),
                 inboxes: inboxes.clone(),
                 inbox,
                 steps: step_sender.clone(),

@@ -38,7 +38,7 @@ pub struct Seat {
     pub(super) memory: Memory,
     pub(super) stats: Arc<ShardStats>,
     pub(super) group_usage: Arc<GroupUsage>,
-    pub(super) journal_id: u64,
+    pub(super) random: u64,
     pub(super) inboxes: Inboxes,
     pub(super) inbox: Inbox,
     pub(super) steps: mpsc::Sender<Result<Step, FleetError>>,
@@ -88,7 +88,7 @@ impl Seat {
         let _ = self.steps.send(Ok(Step::Recovered { partitions, ring_refused })).await;
         let Ok(assigned) = self.assigned.await else { return Ok(()) };
         let run = plan.last_run.next(plan.shards);
-        let opened = Store::open(env, (run, self.index), self.journal_id, assigned).await?;
+        let opened = Store::open(env, (run, self.index), self.random, assigned).await?;
         let _ = self.steps.send(Ok(Step::Opened)).await;
         let Ok(()) = self.run_begun.await else { return Ok(()) };
 

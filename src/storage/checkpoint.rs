@@ -1,13 +1,13 @@
 //! What a shard records of its partitions, so that recovery reads only what came after.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::PartitionId;
-use super::journal::{Entry, JournalTail};
+use super::journal::{Entry, JournalFiles, JournalTail};
 use super::log::{Digests, Excerpt, Progress, Segment, Timeline};
 use super::record_log::Ledger;
 use crate::format::{Offset, Timestamp};
@@ -36,6 +36,8 @@ pub enum Record {
     Timeline(PartitionId, Excerpt),
     /// It holds until the next `Progress`.
     Ending(PartitionId, Ending),
+    /// The length of each of the journal's files, so a shorter one is a loss too.
+    JournalFileBytes(u64),
 }
 
 /// What may lie past a log's recorded end.
@@ -81,7 +83,7 @@ pub struct Saved {
 #[derive(Clone, Default)]
 pub struct Checkpoint {
     pub journal: JournalTail,
-    pub journal_files: BTreeSet<u64>,
+    pub journal_files: JournalFiles,
     pub partitions: BTreeMap<PartitionId, Saved>,
 }
 
@@ -100,7 +102,8 @@ impl Ledger for Checkpoint {
     fn apply(&mut self, record: Record) {
         match record {
             Record::Journal(tail) => self.journal = tail,
-            Record::JournalFile(number) => drop(self.journal_files.insert(number)),
+            Record::JournalFile(number) => drop(self.journal_files.numbers.insert(number)),
+            Record::JournalFileBytes(bytes) => self.journal_files.bytes = bytes,
             Record::Progress(id, it) => {
                 let saved = self.partitions.entry(id).or_default();
                 (saved.progress, saved.ending) = (it, Ending::Open);
@@ -138,8 +141,9 @@ impl Ledger for Checkpoint {
     }
 
     fn into_records(self) -> Vec<Record> {
-        let mut records = vec![Record::Journal(self.journal)];
-        records.extend(self.journal_files.into_iter().map(Record::JournalFile));
+        let JournalFiles { numbers, bytes } = self.journal_files;
+        let mut records = vec![Record::Journal(self.journal), Record::JournalFileBytes(bytes)];
+        records.extend(numbers.into_iter().map(Record::JournalFile));
         for (id, saved) in self.partitions {
             let nonzero = |offset: Offset| Some(offset).filter(|offset| offset.0 > 0);
             records.push(Record::Progress(id, saved.progress));

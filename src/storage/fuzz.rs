@@ -1,6 +1,5 @@
 //! The fuzz targets that need storage's own parts. Each puts its input on a simulated disk.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -8,7 +7,7 @@ use bytes::Bytes;
 
 use super::audit::{Evidence, Outline, Reach, Source, Step};
 use super::checkpoint::Checkpoint;
-use super::journal::{Found, JournalReader, JournalTail, sealed_frame};
+use super::journal::{BadBlocks, Found, JournalFiles, JournalReader, JournalTail, sealed_frame};
 use super::layout;
 use super::log::{Active, IndexKind};
 use super::record_log::{self, Ledger, RecordLog};
@@ -160,15 +159,18 @@ pub fn journal(mut input: &[u8]) {
     }
     file.extend(input);
     on_disk(&layout::journal_file(0, 0), file, async |volume| {
-        let (tail, files) =
-            (JournalTail { journal_id: JOURNAL_ID, sequence: 0 }, BTreeSet::from([0]));
-        let mut reader = JournalReader::open(volume, 0, &files, tail).await.unwrap();
+        let (tail, files) = (
+            JournalTail { journal_id: JOURNAL_ID, sequence: 0 },
+            JournalFiles { numbers: [0].into(), bytes: 0 },
+        );
+        let mut reader =
+            JournalReader::open(volume, 0, (&files, tail), BadBlocks::Fail).await.unwrap();
         while let Some(found) = reader.next().await.unwrap() {
             if let Found::Frame(entries) = found {
                 entries.iter().for_each(|entry| batch::split(&entry.batches).for_each(drop));
             }
         }
-        JournalReader::scavenge(volume, 0, drop).await.unwrap();
+        JournalReader::scavenge(volume, (None, 0), drop).await.unwrap();
     });
 }
 

@@ -20,11 +20,12 @@ pub const HISTORY: &str = ".sapwood/history";
 pub(super) const JOURNAL_DIR: &str = ".sapwood/journal";
 pub(super) const ASIDE_DIR: &str = ".sapwood/aside";
 pub(super) const TRASH_DIR: &str = ".sapwood/trash";
-const CHECKPOINT_DIR: &str = ".sapwood/checkpoints";
+pub(super) const CHECKPOINT_DIR: &str = ".sapwood/checkpoints";
 pub(super) const MANIFEST: &str = ".sapwood/run";
 pub const FORMAT: &str = ".sapwood/format";
 pub const PROCESS_LOCK: &str = ".sapwood/lock";
 pub const IO_LOCK: &str = ".sapwood/io.lock";
+const RUN_BITS: u32 = 16;
 const MOST_SHARDS: u64 = 1024;
 const FORMAT_VERSION: u32 = 1;
 /// Kafka puts this in each of its log directories.
@@ -98,10 +99,8 @@ impl Run {
     /// From the names of files, when the manifest is lost. Also says whether its checkpoints are
     /// surely the ones that count, which they may not be if another run has left some too.
     pub(super) async fn guess(volume: &Volume) -> Result<(Self, bool), StorageError> {
-        let pairs = async |dir| -> Result<BTreeSet<_>, StorageError> {
-            Ok(volume.list(dir).await?.iter().filter_map(|it| number_pair(&it.name)).collect())
-        };
-        let (checkpoints, journals) = (pairs(CHECKPOINT_DIR).await?, pairs(JOURNAL_DIR).await?);
+        let checkpoints = number_pairs(volume, CHECKPOINT_DIR).await?;
+        let journals = number_pairs(volume, JOURNAL_DIR).await?;
         let number = checkpoints.last().map_or(0, |(run, _)| *run);
         let is_certain = checkpoints.first().is_some_and(|(run, _)| *run == number);
         let others = journals.iter().map(|(shard, _)| *shard).filter(|_| !is_certain);
@@ -112,6 +111,15 @@ impl Run {
 
     pub fn next(self, shards: usize) -> Self {
         Self { number: self.number + 1, shards }
+    }
+
+    /// It ends in the run's number, so its frames can be picked out even without a checkpoint.
+    pub fn journal_id(self, random: u64) -> u64 {
+        random << RUN_BITS | self.number % (1 << RUN_BITS)
+    }
+
+    pub(super) fn may_have_written(self, journal_id: u64) -> bool {
+        self.journal_id(journal_id >> RUN_BITS) == journal_id
     }
 
     /// Makes this the run that recovery will read, and removes what only earlier ones needed.
@@ -125,6 +133,7 @@ impl Run {
                 volume.remove(&format!("{CHECKPOINT_DIR}/{}", entry.name)).await?;
             }
         }
+        volume.sync_dir(CHECKPOINT_DIR, Barrier::Replacement).await?;
         for entry in volume.list(JOURNAL_DIR).await? {
             if number_pair(&entry.name).is_some_and(|(shard, _)| shard >= self.shards as u64) {
                 volume.remove(&format!("{JOURNAL_DIR}/{}", entry.name)).await?;
@@ -147,8 +156,7 @@ pub(super) async fn journal_files(
     volume: &Volume,
     shard: usize,
 ) -> Result<BTreeSet<u64>, StorageError> {
-    let entries = volume.list(JOURNAL_DIR).await?;
-    let pairs = entries.iter().filter_map(|entry| number_pair(&entry.name));
+    let pairs = number_pairs(volume, JOURNAL_DIR).await?.into_iter();
     Ok(pairs.filter(|(owner, _)| *owner == shard as u64).map(|(_, number)| number).collect())
 }
 
@@ -159,14 +167,14 @@ pub(super) fn trashed(id: PartitionId) -> String {
 
 /// Removes what an earlier run left in the trash.
 pub async fn empty_trash(volume: &Volume) -> Result<(), StorageError> {
-    let entries = match volume.list(TRASH_DIR).await {
-        Err(error) if error.is_missing() => Vec::new(),
-        entries => entries?,
-    };
-    for entry in entries {
+    for entry in volume.list_if_there(TRASH_DIR).await? {
         volume.remove_dir(&format!("{TRASH_DIR}/{}", entry.name)).await?;
     }
     Ok(())
+}
+
+async fn number_pairs(volume: &Volume, dir: &str) -> Result<BTreeSet<(u64, u64)>, StorageError> {
+    Ok(volume.list_if_there(dir).await?.iter().filter_map(|it| number_pair(&it.name)).collect())
 }
 
 fn number_pair(name: &str) -> Option<(u64, u64)> {

@@ -23,13 +23,14 @@ pub struct Opened {
 }
 
 impl Store {
-    /// Takes over recovered partitions, from any shard of the last run. `journal_id` is random.
+    /// Takes over recovered partitions, from any shard of the last run. `random` makes the journal's id.
     pub async fn open(
         env: Env,
         (run, shard): (Run, usize),
-        journal_id: u64,
+        random: u64,
         recovered: Vec<Recovered>,
     ) -> Result<Opened, StorageError> {
+        let journal_id = run.journal_id(random);
         let journal = Journal::new(env.volume.clone(), shard, journal_id, env.journal_bytes);
         let partitions = recovered.iter().map(|it| (it.spec.id, it.saved.clone())).collect();
         let checkpoint =

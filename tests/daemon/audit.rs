@@ -250,6 +250,44 @@ fn f16_a_lost_catalog_checkpoint_or_manifest_stops_start_up_until_it_is_repaired
 }
 
 #[test]
+fn f16_a_catalog_from_a_backup_is_not_believed_over_its_newer_copy() {
+    let (home, path) = (Home::new(), "data/.sapwood/catalog");
+    home.start(SETTINGS).stop();
+    let backup = fs::read(home.path(path)).unwrap();
+    filled(&home).stop();
+    fs::write(home.path(path), backup).unwrap();
+    let (code, _, stderr) = outcome(home.command(SETTINGS).output());
+    assert!(code == 1 && stderr.contains("older than catalog.copy"), "{stderr}");
+    assert_eq!(damaged_files(&home), [path]);
+    repair(&home);
+    assert_eq!(served(&home), (all_but([]), RECORDS));
+}
+
+#[test]
+fn segments_that_an_old_checkpoint_does_not_know_are_not_moved_aside() {
+    let (home, path) = (Home::new(), "data/.sapwood/checkpoints/1-0");
+    let daemon = filled(&home);
+    let backup = fs::read(home.path(path)).unwrap();
+    let later = RECORDS..2 * RECORDS;
+    for offset in later.clone() {
+        daemon.client().produce("t", 0, plain(&value(offset))).unwrap();
+    }
+    daemon.stop();
+    fs::write(home.path(path), backup).unwrap();
+    let before = files_under(&home.path("data"));
+    let (code, _, stderr) = run(&home, &["repair", "data", "--apply"]);
+    assert!(code == 1 && stderr.contains("remove the files in .sapwood/checkpoints"), "{stderr}");
+    assert!(files_under(&home.path("data")) == before);
+
+    for dir in ["checkpoints", "journal"] {
+        fs::remove_dir_all(home.path("data/.sapwood").join(dir)).unwrap();
+    }
+    repair(&home);
+    let all = Vec::from_iter((0..later.end).map(|it| (it, value(it))));
+    assert_eq!(served(&home), (all, later.end));
+}
+
+#[test]
 fn f16_without_either_catalog_nothing_is_guessed() {
     let home = stopped();
     for file in ["catalog", "catalog.copy"] {

@@ -153,8 +153,8 @@ def free_the_hog(sapwood, ledger, remedy):
 
     def has_gone():
         logs = segment_files(directory, ".log", ".deleted")
-        if remedy == "retention.bytes":
-            # An empty active segment does not hold the one byte.
+        if remedy in ("retention.bytes", "delete-records"):
+            # The active segment stays, as in Kafka. If it is empty, it does not hold the one byte.
             return len(logs) == 1 or (len(logs) == 2 and not logs[1].stat().st_size)
         is_empty = [int(log.name[:20]) for log in logs] == [len(ledger.records.get("hog", ()))]
         return (not directory.exists() and not any(trash.iterdir())) or is_empty

@@ -1,6 +1,7 @@
 //! What goes wrong with the simulated disk while the power is on.
 
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 
 use fastrand::Rng;
@@ -13,6 +14,8 @@ pub struct Faults {
     pub descriptor_shortages: u32,
     /// The next call of this kind on a path that contains this text fails.
     pub planted: Option<(Call, &'static str, Errno)>,
+    /// The byte at this position cannot be read, in any file whose path contains this text.
+    pub bad_sector: Option<(&'static str, u64)>,
     /// `None` if there is no end to them.
     pub free_blocks: Option<u64>,
 }
@@ -50,6 +53,11 @@ impl Faults {
             _ => return Ok(()),
         };
         Err(errno.into())
+    }
+
+    pub(super) fn check_readable(&self, path: &Path, bytes: Range<u64>) -> io::Result<()> {
+        let is_hit = |(part, at)| bytes.contains(&at) && path.to_string_lossy().contains(part);
+        if self.bad_sector.is_some_and(is_hit) { Err(Errno::IO.into()) } else { Ok(()) }
     }
 
     /// Raises a file's blocks to `wanted`. As on ext4, a failure keeps all that it could get.

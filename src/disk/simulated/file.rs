@@ -60,6 +60,7 @@ impl Handle for SimulatedFile {
         let direct = self.direct;
         self.run(move |state, path, contents| {
             state.strike(Call::Read, path)?;
+            state.faults.check_readable(path, at..at + len as u64)?;
             contents.read(at as usize, len, direct, &mut buf);
             state.bytes_read += len;
             Ok(buf)

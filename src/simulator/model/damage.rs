@@ -66,7 +66,7 @@ impl World {
         let (path, len) = (format!("{dir}/{}", file.name), file.len.unwrap_or(0));
         let (harm, at) = match dir.ends_with("journal") {
             true => (
-                pick(&[Harm::Flip, Harm::Flip, Harm::Removal]),
+                pick(&[Harm::Flip, Harm::Flip, Harm::Cut, Harm::Removal]),
                 fastrand::u64(..8) * 4096 + fastrand::u64(..200),
             ),
             false if is_killed && !dir.starts_with('.') => (Harm::Removal, 0),
@@ -121,7 +121,8 @@ impl World {
             self.clear_weather();
         }
         if path.contains("checkpoints") || path.ends_with("run") {
-            self.forget_what_only_checkpoints_say();
+            let partitions = self.topics.iter().flat_map(|it| it.partitions.borrow().clone());
+            partitions.for_each(|it| it.log.borrow_mut().forget_start());
         }
         if one_in(2) {
             let cut_short = std::time::Duration::from_millis(fastrand::u64(..1500));
@@ -158,15 +159,6 @@ impl World {
         let examination = Examination::of(volume, &()).await.map_err(text)?;
         self.forfeit(&examination.report);
         examination.repair(volume, now, &()).await.map_err(text)
-    }
-
-    /// Deleted records may come back, and so may a commit that was never acknowledged.
-    fn forget_what_only_checkpoints_say(&self) {
-        for partition in self.topics.iter().flat_map(|it| it.partitions.borrow().clone()) {
-            let mut log = partition.log.borrow_mut();
-            log.asked_to_delete = log.asked_to_delete.max(log.start);
-            (log.start, log.commits) = (Offset(0), Vec::new());
-        }
     }
 
     fn forfeit(&self, report: &Report) {

@@ -128,6 +128,13 @@ impl Log {
         Ok(())
     }
 
+    /// Only the checkpoint is sure to have it, so what lay before it may come back.
+    pub fn forget_start(&mut self) {
+        let start = std::mem::take(&mut self.start);
+        self.asked_to_delete = self.asked_to_delete.max(start);
+        self.records.iter_mut().take(start.0 as usize).for_each(|it| it.is_gone = false);
+    }
+
     /// `known` are the bounds that had been shown when these were asked for.
     pub fn check_bounds(
         &mut self,

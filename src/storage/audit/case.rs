@@ -30,6 +30,14 @@ pub struct Job {
     pub len: u64,
     /// If not, only its indexes are written.
     pub changes_log: bool,
+    /// The good ones in the file.
+    pub batches: u64,
+}
+
+impl Job {
+    fn after(self, tally: &Tally) -> Self {
+        Self { changes_log: tally.changes_log, batches: tally.batches, ..self }
+    }
 }
 
 struct Examiner<'a> {
@@ -52,10 +60,7 @@ impl Case {
         let (is_recorded, blank) = (saved.is_some(), Saved::default());
         let saved = saved.unwrap_or(&blank);
         let partition = Partition::new(spec.clone(), saved.clone(), Phase::Ready);
-        let entries = match volume.list(&partition.name).await {
-            Err(error) if error.is_missing() => Vec::new(),
-            entries => entries?,
-        };
+        let entries = volume.list_if_there(&partition.name).await?;
         let mut examiner =
             Examiner { volume, partition: &partition, saved, entries, report, progress };
         let (jobs, strays) = match (is_guess, is_recorded) {
@@ -81,7 +86,7 @@ impl Examiner<'_> {
             jobs.extend((!is_sound).then_some(job));
         }
         let record = &saved.progress.active.segment;
-        let (mut job, _, is_sound) = self.check(record, Reach::Synced).await?;
+        let (mut job, synced, is_sound) = self.check(record, Reach::Synced).await?;
         if saved.ending == Ending::Lost {
             self.flag(&self.partition.name, None, "may lack records that a damaged journal held")?;
         } else if is_sound {
@@ -94,9 +99,15 @@ impl Examiner<'_> {
             Ending::Open if !is_cut => Reach::Whole,
             Ending::Open | Ending::Lost => Reach::Unbounded,
         };
-        let tally = self.tally(&job.source, &()).await?;
+        let mut tally = self.tally(&job.source, &()).await?;
+        // Damage that may run on past the checkpoint cannot be taken for a torn write.
+        let runs_on = synced.first_flaw.is_some() && tally.dropped_to > record.size.into();
+        if saved.ending == Ending::Open && job.source.reach == Reach::Whole && runs_on {
+            job.source.reach = Reach::Unbounded;
+            tally = self.tally(&job.source, &()).await?;
+        }
+        jobs.push(job.after(&tally));
         self.report.losses.extend(tally.losses);
-        jobs.push(Job { changes_log: tally.changes_log, ..job });
         Ok(jobs)
     }
 
@@ -133,8 +144,8 @@ impl Examiner<'_> {
             (_, None) => {}
         }
         self.count(&tally, size);
-        let job =
-            Job { record: *record, source, len: len.unwrap_or(0), changes_log: tally.changes_log };
+        let Tally { changes_log, batches, .. } = tally;
+        let job = Job { record: *record, source, len: len.unwrap_or(0), changes_log, batches };
         Ok((job, tally, self.report.damage.len() == known_damage))
     }
 
@@ -189,8 +200,8 @@ impl Examiner<'_> {
                 self.flag(&job.source.path, Some(at), flaw)?;
             }
             self.count(&tally, job.len);
+            jobs.push(job.after(&tally));
             self.report.losses.extend(tally.losses);
-            jobs.push(Job { changes_log: tally.changes_log, ..job });
         }
         Ok(jobs)
     }
@@ -220,6 +231,7 @@ impl Examiner<'_> {
             source: Source { path, evidence, reach },
             len,
             changes_log: true,
+            batches: 0,
         })
     }
 
@@ -237,12 +249,14 @@ impl Examiner<'_> {
         };
         let logs = self.entries.iter().filter(|entry| entry.len != Some(0));
         let bases = logs.filter_map(|entry| names::segment_base(&entry.name, names::LOG));
-        let strays: Vec<_> = bases
-            .filter(|base| !is_ours(*base))
-            .map(|it| self.partition.path(it, names::LOG))
-            .collect();
-        for path in &strays {
-            self.flag(path, None, "is not a segment that this broker wrote")?;
+        let mut strays = Vec::new();
+        for base in Vec::from_iter(bases.filter(|base| !is_ours(*base))) {
+            let path = self.partition.path(base, names::LOG);
+            self.flag(&path, None, "is not a segment that the checkpoint knows of")?;
+            if base >= log.end().offset {
+                self.report.unexplained.get_or_insert(self.volume.path(&path));
+            }
+            strays.push(path);
         }
         Ok(strays)
     }

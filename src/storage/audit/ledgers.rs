@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 
 use super::Report;
-use crate::disk::Volume;
+use super::window::parts;
+use crate::disk::{Barrier, Mode, Volume};
 use crate::format::{Offset, Timestamp, batch};
 use crate::storage::aside::Aside;
 use crate::storage::checkpoint::{Checkpoint, Ending, Held, Saved};
-use crate::storage::journal::{Found, JournalReader};
+use crate::storage::journal::{BadBlocks, Found, JournalReader, check_length};
 use crate::storage::layout::{self, MANIFEST, Run};
 use crate::storage::record_log::RecordLog;
 use crate::storage::{PartitionId, Spec, StorageError};
@@ -18,6 +19,7 @@ use crate::storage::{PartitionId, Spec, StorageError};
 pub struct Ledgers {
     pub run: Run,
     is_manifest_damaged: bool,
+    lost_dirs: Vec<&'static str>,
 }
 
 #[derive(Default)]
@@ -32,6 +34,7 @@ pub struct Shard {
     pub unrecorded: Vec<PartitionId>,
     /// The shards whose journals may have records of the guessed ones.
     heir_of: Vec<usize>,
+    known_run: Option<Run>,
     is_lost: bool,
     broken_frames: Vec<Bytes>,
 }
@@ -42,13 +45,21 @@ impl Ledgers {
         specs: &BTreeMap<PartitionId, Spec>,
         report: &mut Report,
     ) -> Result<(Self, Vec<Shard>), StorageError> {
+        let mut lost_dirs = Vec::new();
+        for dir in [layout::JOURNAL_DIR, layout::CHECKPOINT_DIR] {
+            if let Err(error) = volume.list(dir).await {
+                report.note(error.into())?;
+                lost_dirs.push(dir);
+            }
+        }
         let known_damage = report.damage.len();
         let manifest = report.read::<Run>(volume, MANIFEST).await?;
         let (run, is_only_run) = match manifest {
             Some(run) => (run, true),
             None => Run::guess(volume).await?,
         };
-        let ledgers = Self { run, is_manifest_damaged: report.damage.len() > known_damage };
+        let ledgers =
+            Self { run, lost_dirs, is_manifest_damaged: report.damage.len() > known_damage };
 
         let (mut shards, mut claimed, mut do_agree) = (Vec::new(), BTreeSet::new(), is_only_run);
         for index in 0..run.shards {
@@ -77,10 +88,19 @@ impl Ledgers {
         if let Some(heir) = shards.iter_mut().find(|it| it.is_lost) {
             heir.checkpoint.partitions.extend(unclaimed.iter().map(|id| (*id, Saved::default())));
             (heir.guessed, heir.heir_of) = (unclaimed.into_iter().collect(), lost);
+            heir.known_run = is_only_run.then_some(run);
         } else if let Some(first) = shards.first_mut() {
             first.unrecorded = unclaimed;
         }
         Ok((ledgers, shards))
+    }
+
+    pub async fn restore_dirs(&self, volume: &Volume) -> Result<(), StorageError> {
+        for dir in &self.lost_dirs {
+            volume.create_dir(dir).await?;
+            volume.sync_parent(dir, Barrier::StateName).await?;
+        }
+        Ok(())
     }
 
     pub async fn restore_manifest(&self, volume: &Volume) -> Result<(), StorageError> {
@@ -107,9 +127,13 @@ impl Shard {
     ) -> Result<(), StorageError> {
         for &shard in &self.heir_of {
             let partitions = &mut self.checkpoint.partitions;
-            let scavenging = JournalReader::scavenge(volume, shard, |entry| {
-                let saved = partitions.get_mut(&entry.partition);
-                saved.into_iter().for_each(|it| it.held.push(Held::of(&entry)));
+            let scavenging = JournalReader::scavenge(volume, (self.known_run, shard), |entry| {
+                let Some(saved) = partitions.get_mut(&entry.partition) else { return };
+                saved.held.extend(batch::split(&entry.batches).map(|(header, bytes)| Held {
+                    time: entry.time,
+                    offset: header.base_offset,
+                    batches: Bytes::copy_from_slice(bytes),
+                }));
             });
             scavenging.await?;
         }
@@ -120,18 +144,10 @@ impl Shard {
         }
 
         let (known_damage, mut doubts) = (report.damage.len(), BTreeSet::new());
-        let Checkpoint { journal_files, partitions, .. } = &mut self.checkpoint;
-        let present = layout::journal_files(volume, self.index).await?;
-        let is_cut_short = !journal_files.is_subset(&present);
-        for missing in journal_files.extract_if(.., |number| !present.contains(number)) {
-            let path = volume.path(&layout::journal_file(self.index, missing));
-            report.note(StorageError::Unexpected { path, what: "is missing" })?;
-        }
-        let everyone = Vec::from_iter(partitions.keys().copied());
-        let read = self.read_journal(volume, report, &mut doubts).await;
-        if is_cut_short || read.is_err() {
-            read.or_else(|error| report.note(error))?;
-            doubts.extend(everyone);
+        let is_whole = self.check_journal_files(volume, report).await?;
+        self.read_journal(volume, report, &mut doubts).await?;
+        if !is_whole {
+            doubts.extend(self.checkpoint.partitions.keys());
         }
         for (_, saved) in
             self.checkpoint.partitions.iter_mut().filter(|(id, _)| doubts.contains(id))
@@ -140,9 +156,34 @@ impl Shard {
                 saved.ending = Ending::Lost;
             }
         }
-        self.checkpoint.journal_files.clear();
+        self.checkpoint.journal_files.numbers.clear();
         self.is_damaged |= report.damage.len() > known_damage;
         Ok(())
+    }
+
+    /// Says whether all of each can be read. Leaves the checkpoint listing what there is to read.
+    async fn check_journal_files(
+        &mut self,
+        volume: &Volume,
+        report: &mut Report,
+    ) -> Result<bool, StorageError> {
+        let (files, mut is_whole) = (std::mem::take(&mut self.checkpoint.journal_files), true);
+        for number in files.numbers {
+            let checked = async {
+                let path = layout::journal_file(self.index, number);
+                let file = volume.open(&path, Mode::DIRECT).await?;
+                self.checkpoint.journal_files.numbers.insert(number);
+                for part in parts(0..file.opened_len()) {
+                    file.read(part).await?;
+                }
+                check_length(&file, files.bytes)
+            };
+            if let Err(error) = checked.await {
+                report.note(error)?;
+                is_whole = false;
+            }
+        }
+        Ok(is_whole)
     }
 
     /// A hole casts doubt on each partition, until an entry of its own follows on from the last.
@@ -153,7 +194,9 @@ impl Shard {
         doubts: &mut BTreeSet<PartitionId>,
     ) -> Result<(), StorageError> {
         let Checkpoint { journal, journal_files, partitions } = &mut self.checkpoint;
-        let mut reader = JournalReader::open(volume, self.index, journal_files, *journal).await?;
+        let start = (&*journal_files, *journal);
+        let mut reader =
+            JournalReader::open(volume, self.index, start, BadBlocks::ReadAsZeros).await?;
         while let Some(found) = reader.next().await? {
             let entries = match found {
                 Found::Frame(entries) => entries,

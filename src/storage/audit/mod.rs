@@ -62,6 +62,8 @@ pub struct Report {
     pub bytes: u64,
     /// Those whose ends the next start has yet to recover.
     pub unclean_partitions: usize,
+    /// A segment that may hold the newest records, though no checkpoint knows of it.
+    pub unexplained: Option<PathBuf>,
 }
 
 pub struct Audit {
@@ -142,6 +144,7 @@ impl Audit {
     ) -> Result<(), StorageError> {
         let Self { ledgers, shards } = self;
         progress.expect(shards.iter().flat_map(|(_, cases)| cases).map(Case::bytes_to_read).sum());
+        ledgers.restore_dirs(volume).await?;
         for (mut shard, mut cases) in shards {
             shard.set_damage_aside(volume, ledgers.run, now).await?;
             // A swap that is still on record would take our drafts for its own.

@@ -98,11 +98,11 @@ impl Case {
     async fn rewrite_segment(
         &self,
         volume: &Volume,
-        Job { record, source, changes_log, .. }: &Job,
+        Job { record, source, changes_log, batches, .. }: &Job,
         saved: &mut Saved,
         now: Timestamp,
         progress: &dyn Progress,
-    ) -> Result<Segment, DiskError> {
+    ) -> Result<Segment, StorageError> {
         let (base, config) = (record.base, self.partition.log.borrow().config.clone());
         let mut outline = Outline::of(volume, source, &saved.held).await?;
         let mut aside = Aside::new(format_args!(
@@ -112,8 +112,9 @@ impl Case {
         ));
         let path = self.partition.cleaned_path(base, names::LOG);
         let mut draft = if *changes_log { Some(Draft::create(volume, &path).await?) } else { None };
-        let mut rebuilt = Active::new(base);
+        let (mut rebuilt, mut found) = (Active::new(base), 0);
         while let Some(step) = outline.next().await? {
+            found += u64::from(matches!(step, Step::Keep(_) | Step::Mend(_)));
             let batch = match step {
                 Step::Keep(batch) | Step::Mend(batch) | Step::Replay(batch) => batch,
                 Step::Fill(offsets) | Step::Skip(offsets) => self.empty_batch(offsets),
@@ -134,9 +135,14 @@ impl Case {
                 draft.add(batch).await?;
             }
         }
-        if let Some(draft) = &mut draft {
-            draft.flush().await?;
-            draft.file.sync(Barrier::Cleaned).await?;
+        if found != *batches {
+            let what = "does not read the same each time; copy the directory to a sound disk";
+            return Err(StorageError::Unexpected { path: volume.path(&source.path), what });
+        }
+        match &mut draft {
+            Some(draft) => draft.finish().await?,
+            // A kill may have left its end unsynced, and the journal is about to be given up.
+            None => volume.open(&source.path, Mode::DIRECT).await?.sync(Barrier::Cleaned).await?,
         }
         rebuilt.skip_to(outline.next);
         rebuilt.index_max_timestamp();
@@ -212,6 +218,11 @@ impl Draft {
         self.unwritten.extend(batch.header.to_bytes());
         self.unwritten.extend_from_slice(&batch.records);
         if self.unwritten.len() as u64 >= STEP_BYTES { self.flush().await } else { Ok(()) }
+    }
+
+    async fn finish(&mut self) -> Result<(), DiskError> {
+        self.flush().await?;
+        self.file.sync(Barrier::Cleaned).await
     }
 
     async fn flush(&mut self) -> Result<(), DiskError> {

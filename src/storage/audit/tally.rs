@@ -15,6 +15,8 @@ pub struct Tally {
     pub changes_log: bool,
     pub losses: Vec<Loss>,
     pub batches: u64,
+    /// Where the last bytes that are dropped end, unless they are zeros.
+    pub dropped_to: u64,
     position: u64,
     /// Since the last loss.
     dropped_bytes: u64,
@@ -59,7 +61,10 @@ impl Tally {
             Step::Replay(_) => {}
             Step::Drop { bytes, is_blank } => {
                 self.position = bytes.end;
-                self.dropped_bytes += if is_blank { 0 } else { bytes.end - bytes.start };
+                if !is_blank {
+                    self.dropped_bytes += bytes.end - bytes.start;
+                    self.dropped_to = bytes.end;
+                }
             }
             Step::Fill(offsets) => self.lose(source, offsets, false),
             Step::Skip(offsets) => self.lose(source, offsets, true),

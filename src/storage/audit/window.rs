@@ -40,7 +40,7 @@ impl Window {
         }
         if start < self.start || end > self.start + self.bytes.len() as u64 {
             let wanted = start - start % BLOCK as u64..len.min(end.max(start + STEP_BYTES));
-            (self.start, self.bytes) = (wanted.start, read_what_is_left(file, wanted).await?);
+            (self.start, self.bytes) = (wanted.start, file.read_what_is_left(wanted).await?);
         }
         Ok(self.bytes.slice((start - self.start) as usize..(end - self.start) as usize))
     }
@@ -58,20 +58,4 @@ impl Window {
 /// `range`, in pieces that are fit to read at once.
 pub fn parts(Range { start, end }: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     (start..end).step_by(STEP_BYTES as usize).map(move |at| at..end.min(at + STEP_BYTES))
-}
-
-async fn read_what_is_left(file: &File, range: Range<u64>) -> Result<Bytes, DiskError> {
-    match file.read(range.clone()).await {
-        Err(error) if error.is_bad_medium() => {}
-        read => return read,
-    }
-    let mut bytes = Vec::new();
-    for at in range.clone().step_by(BLOCK) {
-        let end = range.end.min(at + BLOCK as u64);
-        match file.read(at..end).await {
-            Err(error) if error.is_bad_medium() => bytes.resize((end - range.start) as usize, 0),
-            read => bytes.extend_from_slice(&read?),
-        }
-    }
-    Ok(bytes.into())
 }

@@ -1,14 +1,16 @@
 //! Reads a past run's journal, from its checkpoint to the first frame that was not complete.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 
-use super::JournalTail;
-use super::frame::{Entry, FrameHeader, MAX_FRAME_BYTES};
-use crate::disk::{BLOCK, DiskError, File, Mode, Volume};
-use crate::storage::{StorageError, layout};
+use super::blocks::{BadBlocks, Block, Frames};
+use super::frame::{Entry, MAX_FRAME_BYTES};
+use super::{JournalFiles, JournalTail};
+use crate::disk::{BLOCK, File, Volume};
+use crate::storage::StorageError;
+use crate::storage::layout::{self, Run};
 
 type Place = (PathBuf, u64);
 
@@ -20,6 +22,7 @@ pub enum Found {
 
 pub struct JournalReader {
     volume: Volume,
+    bad_blocks: BadBlocks,
     journal_id: u64,
     expected: u64,
     /// Some frame has said that all below this were complete.
@@ -38,17 +41,17 @@ pub struct JournalReader {
 }
 
 impl JournalReader {
-    /// `numbers` are the files that the checkpoint lists.
     pub async fn open(
         volume: &Volume,
         shard: usize,
-        numbers: &BTreeSet<u64>,
-        tail: JournalTail,
+        (JournalFiles { numbers, bytes }, tail): (&JournalFiles, JournalTail),
+        bad_blocks: BadBlocks,
     ) -> Result<Self, StorageError> {
         let mut files = Vec::new();
         for &number in numbers {
             let path = layout::journal_file(shard, number);
-            let mut frames = Frames::open(volume, &path).await?;
+            let mut frames = Frames::open(volume, &path, bad_blocks).await?;
+            check_length(&frames.file, *bytes)?;
             // A file whose only frame is damaged can only be the last.
             let mut first = None;
             while let Some(block) = frames.next_header(tail.journal_id).await? {
@@ -68,6 +71,7 @@ impl JournalReader {
         let covered = files.partition_point(|(first, _)| *first <= tail.sequence);
         Ok(Self {
             volume: volume.clone(),
+            bad_blocks,
             journal_id: tail.journal_id,
             expected: tail.sequence,
             complete_below: tail.sequence,
@@ -80,17 +84,23 @@ impl JournalReader {
         })
     }
 
-    /// The entries of every intact frame of any run, for a shard whose checkpoint is lost.
+    /// The entries of every intact frame that `run`, or with none any run, has written. It is for a
+    /// shard whose checkpoint is lost. A record can hold what looks like a frame, but not with the
+    /// id that its file starts with.
     pub async fn scavenge(
         volume: &Volume,
-        shard: usize,
+        (run, shard): (Option<Run>, usize),
         mut found: impl FnMut(Entry),
     ) -> Result<(), StorageError> {
         for number in layout::journal_files(volume, shard).await? {
-            let mut frames = Frames::open(volume, &layout::journal_file(shard, number)).await?;
+            let path = layout::journal_file(shard, number);
+            let (mut frames, mut id) =
+                (Frames::open(volume, &path, BadBlocks::ReadAsZeros).await?, None);
             while let Some(block) = frames.next_header(0).await? {
                 let mut step = BLOCK;
                 if let Block::Header(it) = block
+                    && it.journal_id == *id.get_or_insert(it.journal_id)
+                    && run.is_none_or(|run| run.may_have_written(it.journal_id))
                     && let Some(entries) = it.entries(&frames.take(it.frame_bytes()).await?)
                 {
                     entries.into_iter().for_each(&mut found);
@@ -137,7 +147,9 @@ impl JournalReader {
         let frames = match &mut self.current {
             Some(frames) => frames,
             None => match self.paths.pop_front() {
-                Some(path) => self.current.insert(Frames::open(&self.volume, &path).await?),
+                Some(path) => {
+                    self.current.insert(Frames::open(&self.volume, &path, self.bad_blocks).await?)
+                }
                 None => return Ok(false),
             },
         };
@@ -157,72 +169,26 @@ impl JournalReader {
                     self.waiting.insert(it.sequence, (frame, entries, place));
                     return Ok(true);
                 }
-                Some(frame)
+                Some(frames.copy(frame.len()).await?)
             }
             // Its length cannot be believed.
-            Block::Damaged => Some(frames.take(MAX_FRAME_BYTES).await?),
+            Block::Damaged => Some(frames.copy(MAX_FRAME_BYTES).await?),
             Block::Header(_) => None,
         };
         frames.skip(BLOCK);
         if let Some(frame) = broken {
             self.suspect.get_or_insert(place);
-            self.broken.push(frame);
+            self.broken.extend(Some(frame).filter(|it| !it.is_empty()));
         }
         Ok(true)
     }
 }
 
-enum Block {
-    /// Of any run.
-    Header(FrameHeader),
-    /// What is left of one of this run's.
-    Damaged,
-}
-
-/// One file, block by block.
-struct Frames {
-    file: File,
-    at: u64,
-    ahead: Bytes,
-}
-
-impl Frames {
-    async fn open(volume: &Volume, path: &str) -> Result<Self, DiskError> {
-        Ok(Self { file: volume.open(path, Mode::DIRECT).await?, at: 0, ahead: Bytes::new() })
-    }
-
-    /// Moves to the next block that starts with a header, or did.
-    async fn next_header(&mut self, journal_id: u64) -> Result<Option<Block>, DiskError> {
-        while self.at < self.file.opened_len() {
-            self.load(BLOCK).await?;
-            if let Some(header) = FrameHeader::parse(&self.ahead) {
-                return Ok(Some(Block::Header(header)));
-            } else if FrameHeader::is_damaged(&self.ahead, journal_id) {
-                return Ok(Some(Block::Damaged));
-            }
-            self.skip(BLOCK);
-        }
-        Ok(None)
-    }
-
-    /// The next `bytes`, or as many as there are.
-    async fn take(&mut self, bytes: usize) -> Result<Bytes, DiskError> {
-        self.load(bytes).await?;
-        Ok(self.ahead.slice(..bytes.min(self.ahead.len())))
-    }
-
-    async fn load(&mut self, bytes: usize) -> Result<(), DiskError> {
-        if self.ahead.len() < bytes {
-            // Most files are only glanced at.
-            let step = if self.at == 0 { bytes } else { MAX_FRAME_BYTES };
-            let end = self.file.opened_len().min(self.at + step as u64);
-            self.ahead = self.file.read(self.at..end).await?;
-        }
-        Ok(())
-    }
-
-    fn skip(&mut self, bytes: usize) {
-        self.at += bytes as u64;
-        self.ahead.advance(bytes.min(self.ahead.len()));
+/// The end of a file that has been cut would pass for the end of the journal.
+pub fn check_length(file: &File, bytes: u64) -> Result<(), StorageError> {
+    let (path, position) = (file.path().into(), file.opened_len());
+    match position < bytes {
+        true => Err(StorageError::Damaged { path, position, what: "it is cut short" }),
+        false => Ok(()),
     }
 }

@@ -31,7 +31,7 @@ pub struct Journal {
     volume: Volume,
     shard: usize,
     id: u64,
-    file_bytes: u64,
+    pub file_bytes: u64,
     max_files: u64,
     next_sequence: Cell<u64>,
     durable_below: Cell<u64>,

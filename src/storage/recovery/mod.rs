@@ -17,7 +17,7 @@ pub(super) use self::tidy::settle_swap;
 use super::aside::Aside;
 use super::checkpoint::{Checkpoint, Ending, Held, Saved};
 use super::files::Files;
-use super::journal::{DATE_EVERY_MS, Entry, Found, JournalReader};
+use super::journal::{BadBlocks, Entry, Found, JournalReader};
 use super::layout::Run;
 use super::log::Tail;
 use super::pace::{FLAT_OUT, paced};
@@ -27,7 +27,7 @@ use super::writer::Writer;
 use super::{Env, Partition, PartitionId, Spec, StorageError};
 use crate::disk::Need;
 use crate::format::batch::{self, HEADER_BYTES};
-use crate::format::{Timestamp, names};
+use crate::format::names;
 
 const CHUNK_BYTES: usize = 64 << 10;
 
@@ -81,7 +81,8 @@ pub async fn recover_shard(
     })
     .await;
 
-    let open_journal = || JournalReader::open(&env.volume, shard, &journal_files, journal);
+    let open_journal =
+        || JournalReader::open(&env.volume, shard, (&journal_files, journal), BadBlocks::Fail);
     let mut reader = open_journal().await?;
     recovery.replay_journal(&mut reader, &mut patients).await?;
     let mut torn = Aside::new(format_args!("{}-journal-{shard}", run.number));
@@ -266,11 +267,9 @@ impl Recovery<'_> {
         let now = self.env.clock.now();
         dates::finish(&mut log, now);
         let segment = &mut log.active.segment;
-        if !segment.is_empty() && segment.first_append == Timestamp::NONE {
+        if segment.next > patient.saved.progress.active.segment.next {
+            // The crash may have taken the entry that dated them, and they must not expire early.
             segment.note_append(now);
-        } else if segment.next > patient.saved.progress.active.segment.next {
-            // Retention must not take the last appends, which may be undated, for older.
-            segment.note_append(now.min(Timestamp(segment.last_append.0 + DATE_EVERY_MS)));
         }
         patient.survey.judge_successor(&self.env.volume, partition, segment)
     }

@@ -6,5 +6,6 @@ mod damage;
 mod faults;
 mod formats;
 mod promises;
+mod repair;
 mod retention;
 mod rig;

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use rustix::io::Errno;
 use tokio::time::{Instant, sleep};
 
 use super::rig::{CHECK_INTERVAL, Machine, Node, batch, dated, fill};
 use crate::config::LogConfig;
+use crate::disk::Call;
 use crate::format::{Offset, Timestamp, names};
 use crate::storage::ReadError;
 
@@ -62,6 +64,23 @@ async fn a_quiet_journal_is_wiped_even_across_a_restart_and_is_then_not_searched
     let before = machine.disk.bytes_read();
     machine.run(async |node| assert_eq!(fill(node, 1, 10).await[..8], 302i64.to_be_bytes())).await;
     assert!(machine.disk.bytes_read() - before < 100_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_whose_date_a_crash_has_taken_does_not_expire_with_its_older_neighbour() {
+    let machine = Machine::new(1, [LogConfig::with(&[("retention.ms", "60000")])]);
+    let life = machine.run(async |node| {
+        node.append(0, dated(b"old", node.now())).await.unwrap();
+        sleep(Duration::from_secs(50)).await;
+        machine.disk.faults().planted = Some((Call::Write, "journal/", Errno::IO));
+        node.append(0, dated(&[0; 200_000], node.now())).await.unwrap();
+    });
+    life.await;
+    let life = machine.run(async |node| {
+        sleep(Duration::from_secs(30)).await;
+        assert_eq!(node.partition(0).bounds().unwrap().start, Offset(0));
+    });
+    life.await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -100,8 +100,7 @@ impl Machine {
         }
         let (run, mut opened) = (last.next(shards), Vec::new());
         for (shard, (env, partitions)) in envs.iter().zip(assigned).enumerate() {
-            let journal_id = run.number << 8 | shard as u64;
-            opened.push(Store::open(env.clone(), (run, shard), journal_id, partitions).await?);
+            opened.push(Store::open(env.clone(), (run, shard), !shard as u64, partitions).await?);
         }
         run.begin(&self.volume).await?;
         let stores: Vec<_> = opened.into_iter().map(|it| it.start()).collect();

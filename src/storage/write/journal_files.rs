@@ -19,6 +19,7 @@ impl Store {
         loop {
             while self.journal.wants_spare() && !self.trouble.journal_broken.get() {
                 let record = async |number| {
+                    self.checkpoints.push(&Record::JournalFileBytes(self.journal.file_bytes));
                     self.checkpoints.push(&Record::JournalFile(number));
                     self.checkpoints.commit().await
                 };

@@ -1,0 +1,85 @@
+//! One file of the journal, block by block.
+
+use bytes::{Buf, Bytes};
+
+use super::frame::{FrameHeader, MAX_FRAME_BYTES};
+use crate::disk::{BLOCK, DiskError, File, Mode, Volume};
+
+/// What to make of those that the device cannot read.
+#[derive(Clone, Copy)]
+pub enum BadBlocks {
+    Fail,
+    ReadAsZeros,
+}
+
+pub enum Block {
+    /// Of any run.
+    Header(FrameHeader),
+    /// What is left of one of this run's.
+    Damaged,
+}
+
+pub struct Frames {
+    pub file: File,
+    pub at: u64,
+    ahead: Bytes,
+    copied_to: u64,
+    bad_blocks: BadBlocks,
+}
+
+impl Frames {
+    pub async fn open(
+        volume: &Volume,
+        path: &str,
+        bad_blocks: BadBlocks,
+    ) -> Result<Self, DiskError> {
+        let file = volume.open(path, Mode::DIRECT).await?;
+        Ok(Self { file, at: 0, ahead: Bytes::new(), copied_to: 0, bad_blocks })
+    }
+
+    /// Moves to the next block that starts with a header, or did.
+    pub async fn next_header(&mut self, journal_id: u64) -> Result<Option<Block>, DiskError> {
+        while self.at < self.file.opened_len() {
+            self.load(BLOCK).await?;
+            if let Some(header) = FrameHeader::parse(&self.ahead) {
+                return Ok(Some(Block::Header(header)));
+            } else if FrameHeader::is_damaged(&self.ahead, journal_id) {
+                return Ok(Some(Block::Damaged));
+            }
+            self.skip(BLOCK);
+        }
+        Ok(None)
+    }
+
+    /// The next `bytes`, or as many as there are.
+    pub async fn take(&mut self, bytes: usize) -> Result<Bytes, DiskError> {
+        self.load(bytes).await?;
+        Ok(self.ahead.slice(..bytes.min(self.ahead.len())))
+    }
+
+    /// The same, less what has been copied before, so that no byte of the file is kept twice.
+    pub async fn copy(&mut self, bytes: usize) -> Result<Bytes, DiskError> {
+        let found = self.take(bytes).await?;
+        let known = found.len().min(self.copied_to.saturating_sub(self.at) as usize);
+        self.copied_to = self.copied_to.max(self.at + found.len() as u64);
+        Ok(Bytes::copy_from_slice(&found[known..]))
+    }
+
+    async fn load(&mut self, bytes: usize) -> Result<(), DiskError> {
+        if self.ahead.len() < bytes {
+            // Most files are only glanced at.
+            let step = if self.at == 0 { bytes } else { MAX_FRAME_BYTES };
+            let end = self.file.opened_len().min(self.at + step as u64);
+            self.ahead = match self.bad_blocks {
+                BadBlocks::Fail => self.file.read(self.at..end).await?,
+                BadBlocks::ReadAsZeros => self.file.read_what_is_left(self.at..end).await?,
+            };
+        }
+        Ok(())
+    }
+
+    pub fn skip(&mut self, bytes: usize) {
+        self.at += bytes as u64;
+        self.ahead.advance(bytes.min(self.ahead.len()));
+    }
+}
