@@ -1,6 +1,7 @@
 //! Reading a connection's frames inside the shard's memory budget.
 //!
-//! Bytes are charged as they arrive, never as declared, and an idle connection holds no buffer.
+//! A frame's buffer grows with what has arrived, not with what is declared, unless memory is
+//! plentiful. An idle connection holds none.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -55,6 +56,23 @@ struct Received {
     charge: Charge,
     /// A few frames may pass the budget. Otherwise half-read ones could all wait for ever.
     overdraft: Option<Turn>,
+}
+
+impl Received {
+    /// Makes room for `arrived` bytes of a frame of `len`, and for more if they can be had.
+    fn grow(&mut self, arrived: usize, len: usize, budget: &Budget) {
+        let free = budget.limit().saturating_sub(budget.used());
+        let on_trust = if free > budget.limit() / 2 { FIRST_ALLOCATION_BYTES } else { 0 };
+        let wanted = match self.overdraft {
+            Some(_) => len,
+            None => {
+                (4 * arrived).max(on_trust).min(arrived + free).max(arrived + ALWAYS_READ_BYTES)
+            }
+        };
+        let before = self.bytes.capacity();
+        self.bytes.reserve_exact(wanted.min(len) - self.bytes.len());
+        self.charge.grow(self.bytes.capacity() - before);
+    }
 }
 
 impl AsRef<[u8]> for Received {
@@ -145,22 +163,14 @@ impl<'a> Requests<'a> {
     /// Reads a frame of `len` bytes that begins with all that is ahead.
     async fn read_rest(&mut self, len: usize) -> Result<Bytes, ReadError> {
         let budget = self.budget;
-        let may_read = |frame: &Received| {
-            len <= ALWAYS_READ_BYTES || frame.overdraft.is_some() || budget.has_room()
-        };
-        let mut frame = Received {
-            charge: budget.charge(self.ahead.len()),
-            bytes: Vec::new(),
-            overdraft: None,
-        };
-        if may_read(&frame) {
-            frame.bytes.reserve_exact(len.min(FIRST_ALLOCATION_BYTES));
-        }
+        let mut frame = Received { bytes: Vec::new(), charge: budget.charge(0), overdraft: None };
+        frame.grow(self.ahead.len(), len, budget);
         frame.bytes.extend_from_slice(&std::mem::take(&mut self.ahead));
         let mut patience = Patience::new(budget, len);
         let mut turn = pin!(budget.turnstile.enter(len));
         while frame.bytes.len() < len {
-            if !may_read(&frame) {
+            let (had, missing) = (frame.bytes.len(), len - frame.bytes.len());
+            if had == frame.bytes.capacity() && !budget.has_room() {
                 // One that has nothing more to say would otherwise pass for waiting on us.
                 if timeout(Patience::LOOK_EVERY, self.input.peek(&mut [0])).await.is_err() {
                     match patience.is_spent(0) {
@@ -179,31 +189,18 @@ impl<'a> Requests<'a> {
                 // That wait was not the client's doing.
                 patience = Patience::new(budget, len);
             }
-            let (had, missing) = (frame.bytes.len(), len - frame.bytes.len());
             if had == frame.bytes.capacity() {
-                let step = (3 * had).max(FIRST_ALLOCATION_BYTES);
-                frame
-                    .bytes
-                    .reserve_exact(frame.overdraft.as_ref().map_or(step, |_| len).min(missing));
+                frame.grow(had, len, budget);
             }
-            // The room may be gone by the time that the bytes come.
-            let reading = poll_fn(|task| match may_read(&frame) {
-                true => {
-                    let mut room = (&mut frame.bytes).limit(missing);
-                    pin!(self.input.read_buf(&mut room)).poll(task).map(Some)
-                }
-                false => Poll::Ready(None),
-            });
-            let count = match timeout(Patience::LOOK_EVERY, reading).await {
-                Ok(Some(Ok(0) | Err(_))) => return Err(ReadError::Gone),
-                Ok(Some(Ok(count))) => count,
-                Ok(None) => continue,
+            let mut room = (&mut frame.bytes).limit(missing);
+            let count = match timeout(Patience::LOOK_EVERY, self.input.read_buf(&mut room)).await {
+                Ok(Ok(0) | Err(_)) => return Err(ReadError::Gone),
+                Ok(Ok(count)) => count,
                 Err(_) => 0,
             };
             if count < missing && patience.is_spent(count) {
                 return Err(ReadError::Stalled);
             }
-            frame.charge.grow(count);
         }
         self.is_overdrawn = frame.overdraft.is_some();
         Ok(Bytes::from_owner(frame))

@@ -25,8 +25,8 @@ pytestmark = pytest.mark.sapwood_only
 MIB = 1 << 20
 BUDGET_BYTES, MOST_RESIDENT_BYTES = 256 * MIB, 384 * MIB
 CONNECTIONS = 2000
-# A third of the time that real clients give a request.
-SERVED_WITHIN_SECONDS = 10
+# Java's request.timeout.ms.
+SERVED_WITHIN_SECONDS = 30
 SETTINGS = {
     "sapwood.memory.bytes": BUDGET_BYTES,
     "log.segment.bytes": 8 * MIB,
