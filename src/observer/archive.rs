@@ -34,6 +34,16 @@ pub enum Record {
 impl Ledger for State {
     type Record = Record;
 
+    fn is_sound(record: &Record) -> bool {
+        match record {
+            Record::Window(window, intakes) => {
+                window.is_plausible() && intakes.iter().all(|(_, it)| it.is_plausible())
+            }
+            Record::Topic(_, history) => history.is_plausible(),
+            Record::Capacity(..) => true,
+        }
+    }
+
     fn apply(&mut self, record: Record) {
         match record {
             Record::Window(window, intakes) => {

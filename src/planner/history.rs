@@ -11,6 +11,8 @@ use crate::format::Timestamp;
 
 /// Six hours each, in the default week.
 const PERIODS: u64 = 28;
+/// Far beyond any real count, and small enough to add up.
+const MOST: u64 = 1 << 56;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Window {
@@ -60,7 +62,31 @@ pub struct Traffic {
     pub skew: Option<f64>,
 }
 
+impl Window {
+    pub fn is_plausible(&self) -> bool {
+        (1..MOST).contains(&self.planned_millis)
+            && self.millis < MOST
+            && i64::try_from(self.history_millis).is_ok()
+    }
+}
+
+impl Intake {
+    pub fn is_plausible(&self) -> bool {
+        are_few(self.bytes.iter().chain([&self.records]).copied())
+    }
+}
+
+fn are_few(counts: impl IntoIterator<Item = u64>) -> bool {
+    counts.into_iter().fold(0, u64::saturating_add) < MOST
+}
+
 impl History {
+    pub fn is_plausible(&self) -> bool {
+        are_few(self.0.iter().flat_map(|it| {
+            it.by_partition.iter().copied().chain([it.windows, it.millis, it.records, it.bytes])
+        }))
+    }
+
     pub fn add(&mut self, window: Window, Intake { records, bytes }: Intake) {
         let windows_each = window.history_millis.div_ceil(window.planned_millis * PERIODS);
         let is_open = |last: &Period| {

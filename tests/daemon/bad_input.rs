@@ -121,6 +121,23 @@ fn f24_half_sent_requests_stay_inside_the_budget_and_others_get_through() {
 }
 
 #[test]
+fn f24_a_large_request_may_not_hold_the_memory_behind_its_own_long_polls() {
+    let home = Home::new();
+    let daemon = home.start(&["--shards", "1", "--set", "sapwood.memory.bytes=16777216"]);
+    let (mut hoarder, mut client) = (daemon.client(), daemon.client());
+    client.create("t", 2, &[]);
+    let poll = fetch_request("t", &[(1, 0)]).with_max_wait_ms(900);
+    (0..200).for_each(|_| hoarder.send(&poll, FETCH));
+    let padded = [frame(&poll, FETCH, 200).split_off(4), vec![0; 3 << 20]].concat();
+    hoarder.stream.write_all(&framed(&padded)).unwrap();
+    let used = || daemon.metric(r#"sapwood_memory_used_bytes{shard="0"}"#);
+    eventually("the hoarder is closed", || daemon.metric("sapwood_connections") == 1.0);
+    assert!(used() < 1e6);
+    assert_eq!(client.produce("t", 0, plain(&[0; 900_000])), Ok(0));
+    assert!(daemon.stop().contains("waited too long while memory is short"));
+}
+
+#[test]
 fn connections_beyond_the_limit_are_closed_and_idle_ones_make_room() {
     let home = Home::new();
     let daemon = home.start(&["--set", "max.connections=1"]);

@@ -23,7 +23,15 @@ pub enum SequenceError {
 
 /// By producer id, the longest silent first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Vec<(i64, Known)>")]
 pub struct Producers(LinkedHashMap<i64, Known>);
+
+/// The map's own decoder allocates by a count that it has not checked.
+impl From<Vec<(i64, Known)>> for Producers {
+    fn from(known: Vec<(i64, Known)>) -> Self {
+        Self(known.into_iter().collect())
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Known {
@@ -160,6 +168,12 @@ mod tests {
     fn header(id: i64, base_sequence: i32) -> Header {
         let producer = Producer { id, epoch: 0, base_sequence };
         Batch::build(&[Record::new(0, None, None)], Timestamp(0), Codec::None, producer).header
+    }
+
+    #[test]
+    fn a_stored_count_sizes_no_allocation() {
+        let count = postcard::to_stdvec(&(1_u64 << 50)).unwrap();
+        assert!(postcard::from_bytes::<Producers>(&count).is_err());
     }
 
     #[test]
