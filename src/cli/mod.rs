@@ -52,7 +52,7 @@ enum Command {
     Plan(Box<plan::Plan>),
     #[command(subcommand)]
     Measure(measure::Measure),
-    Advise(advise::Advise),
+    Advise(Box<advise::Advise>),
     Inspect(inspect::Inspect),
     Verify(audit::Verify),
     Repair(audit::Repair),

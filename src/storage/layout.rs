@@ -115,7 +115,7 @@ impl Run {
 
     /// It ends in the run's number, so its frames can be picked out even without a checkpoint.
     pub fn journal_id(self, random: u64) -> u64 {
-        random << RUN_BITS | self.number % (1 << RUN_BITS)
+        (random << RUN_BITS) | (self.number % (1 << RUN_BITS))
     }
 
     pub(super) fn may_have_written(self, journal_id: u64) -> bool {
