@@ -54,9 +54,9 @@ pub use server::{Broker, Error};
 pub mod unstable {
     pub use crate::cli::main;
     pub use crate::client::Connection;
-    pub use crate::format::Timestamp;
-    pub use crate::format::batch::{Batch, Producer};
+    pub use crate::format::batch::{Batch, HEADER_BYTES, Producer, split as split_batches};
     pub use crate::format::compression::Codec;
     pub use crate::format::record::Record;
-    pub use crate::protocol::messages;
+    pub use crate::format::{Offset, Timestamp, Uuid};
+    pub use crate::protocol::{Reader, Request, decode_response, encode_request, messages};
 }

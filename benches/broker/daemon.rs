@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
+use crate::process::Process;
 use crate::{Result, usage};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_sapwood");
@@ -92,12 +93,8 @@ impl Daemon {
         Ok(value.ok_or_else(|| format!("no metric {series}"))?.trim().parse()?)
     }
 
-    /// A field of `/proc/PID/status`, such as `VmRSS`.
-    pub fn status_bytes(&self, field: &str) -> Result<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let line =
-            status.lines().find_map(|line| line.strip_prefix(field)).ok_or("no such field")?;
-        Ok(line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>()? * 1024)
+    pub fn process(&self) -> Process {
+        Process(self.child.id())
     }
 
     pub fn dir(&self) -> &Path {

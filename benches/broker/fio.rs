@@ -4,19 +4,21 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::{Measured, Result};
+use crate::Result;
 
-/// Direct writes to a new, preallocated file, synced at the end.
-pub fn sequential(scratch: &Path, turn: Duration) -> Result<Measured> {
-    run(scratch, turn, &["--bs=1M", "--iodepth=8", "--size=16G", "--end_fsync=1"])
+/// Direct writes to a new, preallocated file, synced at the end. Gives MB/s.
+pub fn sequential(scratch: &Path, turn: Duration) -> Result<f64> {
+    run(scratch, turn, "bw_bytes", &["--bs=1M", "--iodepth=8", "--size=16G", "--end_fsync=1"])
 }
 
-/// The least that a commit can cost.
-pub fn synced(scratch: &Path, turn: Duration) -> Result<Measured> {
-    run(scratch, turn, &["--bs=4k", "--sync=dsync", "--size=8M", "--overwrite=1", "--time_based"])
+/// The least that a commit can cost. Gives the median, in ms.
+pub fn synced(scratch: &Path, turn: Duration) -> Result<f64> {
+    let options = ["--bs=4k", "--sync=dsync", "--size=8M", "--overwrite=1", "--time_based"];
+    run(scratch, turn, "clat_ns/percentile/50.000000", &options)
 }
 
-fn run(scratch: &Path, turn: Duration, options: &[&str]) -> Result<Measured> {
+/// Gives a `field` of its report, in millions.
+fn run(scratch: &Path, turn: Duration, field: &str, options: &[&str]) -> Result<f64> {
     let dir = tempfile::tempdir_in(scratch)?;
     let output = Command::new("fio")
         .args(["--name=disk", "--rw=write", "--direct=1", "--ioengine=io_uring"])
@@ -29,13 +31,7 @@ fn run(scratch: &Path, turn: Duration, options: &[&str]) -> Result<Measured> {
         return Err(format!("fio failed: {}", String::from_utf8_lossy(&output.stderr)).into());
     }
     let report: serde_json::Value = serde_json::from_slice(&output.stdout)?;
-    let number = |path: &str| {
-        let value = report.pointer(&format!("/jobs/0/write/{path}"));
-        value.and_then(serde_json::Value::as_f64).ok_or(format!("fio's report lacks {path}"))
-    };
-    Ok(Measured {
-        megabytes_per_second: number("bw_bytes")? / 1e6,
-        p50_ms: number("clat_ns/percentile/50.000000")? / 1e6,
-        p99_ms: number("clat_ns/percentile/99.000000")? / 1e6,
-    })
+    let value = report.pointer(&format!("/jobs/0/write/{field}"));
+    Ok(value.and_then(serde_json::Value::as_f64).ok_or(format!("fio's report lacks {field}"))?
+        / 1e6)
 }

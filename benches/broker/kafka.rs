@@ -3,17 +3,20 @@
 use std::fs::File;
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
+use crate::java::Jdk;
+use crate::process::Process;
 use crate::{PATIENCE, Result};
 
-const JARS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/interop/jars");
+const LOG: &str = "output.txt";
 const CLUSTER_ID: &str = "c2Fwd29vZC1iZW5jaG1hcg";
-/// The heap and the collector that Kafka's start script chooses.
-const JVM_FLAGS: [&str; 6] = [
+/// The heap and the collector that Kafka's start script chooses, with the heap touched beforehand.
+const JVM_FLAGS: [&str; 7] = [
+    "-XX:+AlwaysPreTouch",
     "-Xms1G",
     "-Xmx1G",
     "-XX:+UseG1GC",
@@ -25,15 +28,12 @@ const JVM_FLAGS: [&str; 6] = [
 pub struct Kafka {
     child: Child,
     pub address: String,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Kafka {
     /// Each of `settings` is `key=value`.
     pub fn start(scratch: &Path, settings: &[&str]) -> Result<Self> {
-        if !Path::new(JARS).is_dir() {
-            return Err(format!("Kafka is not in {JARS}; tests/interop/run installs it").into());
-        }
         let (dir, [address, controller]) = (TempDir::new_in(scratch)?, free_addresses()?);
         let properties = format!(
             "process.roles=broker,controller
@@ -47,26 +47,40 @@ impl Kafka {
             settings.join("\n")
         );
         std::fs::write(dir.path().join("server.properties"), properties)?;
-        let log = dir.path().join("output.txt");
-        let failed = || match std::fs::read_to_string(&log) {
-            Ok(output) => Err(format!("Kafka did not start:\n{output}").into()),
-            Err(error) => Err(error.into()),
-        };
-
-        let format =
-            ["kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", "server.properties"];
-        if !java(dir.path(), &format, &log)?.wait()?.success() {
-            return failed();
+        let format = ["format", "-t", CLUSTER_ID, "-c", "server.properties"];
+        if !java(dir.path(), &[], "kafka.tools.StorageTool", &format)?.wait()?.success() {
+            return failed(dir.path());
         }
-        let child = java(dir.path(), &["kafka.Kafka", "server.properties"], &log)?;
-        let (mut kafka, started) = (Self { child, address, _dir: dir }, Instant::now());
-        while TcpStream::connect(&kafka.address).is_err() {
-            if kafka.child.try_wait()?.is_some() || started.elapsed() > PATIENCE {
-                return failed();
+        let mut kafka = Self { child: serve(dir.path())?, address, dir };
+        kafka.await_listener().map(|()| kafka)
+    }
+
+    /// Gives the time at which the new process was started.
+    pub fn kill_and_restart(&mut self) -> Result<Instant> {
+        self.child.kill()?;
+        self.child.wait()?;
+        let started = Instant::now();
+        self.child = serve(self.dir())?;
+        self.await_listener().map(|()| started)
+    }
+
+    fn await_listener(&mut self) -> Result<()> {
+        let started = Instant::now();
+        while TcpStream::connect(&self.address).is_err() {
+            if self.child.try_wait()?.is_some() || started.elapsed() > PATIENCE {
+                return failed(self.dir());
             }
             std::thread::sleep(Duration::from_millis(100));
         }
-        Ok(kafka)
+        Ok(())
+    }
+
+    pub fn process(&self) -> Process {
+        Process(self.child.id())
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
     }
 }
 
@@ -77,12 +91,19 @@ impl Drop for Kafka {
     }
 }
 
-fn java(dir: &Path, arguments: &[&str], log: &Path) -> Result<Child> {
-    let (mut command, log) = (Command::new("java"), File::create(log)?);
-    command.args(JVM_FLAGS).arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
-    command.args(["-cp", &format!("{JARS}/*")]).args(arguments);
-    let child = command.current_dir(dir).stdout(log.try_clone()?).stderr(log).spawn();
+fn serve(dir: &Path) -> Result<Child> {
+    java(dir, &JVM_FLAGS, "kafka.Kafka", &["server.properties"])
+}
+
+fn java(dir: &Path, flags: &[&str], class: &str, arguments: &[&str]) -> Result<Child> {
+    let (mut command, log) = (Jdk::newest().command(flags, class)?, File::create(dir.join(LOG))?);
+    let child =
+        command.args(arguments).current_dir(dir).stdout(log.try_clone()?).stderr(log).spawn();
     Ok(child.map_err(|error| format!("cannot run java ({error}); install JDK 17 or later"))?)
+}
+
+fn failed<T>(dir: &Path) -> Result<T> {
+    Err(format!("Kafka did not start:\n{}", std::fs::read_to_string(dir.join(LOG))?).into())
 }
 
 /// Kafka must be told its controller's port, so it cannot be left to choose.

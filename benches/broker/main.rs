@@ -1,50 +1,36 @@
 //! Drives a real daemon over loopback TCP, beside `fio` on the same disk and beside Kafka.
 //!
-//! `cargo bench -- [throughput] [maintenance] [partitions] [groups] [scrape] [SECONDS] [quick]`
-//! picks the parts, and how long a turn runs. `quick` cuts `groups` down to a check that it works.
-//! The disk's speed drifts, so cases take turns, and each figure is a median.
+//! `cargo bench -- [PART]... [SECONDS] [quick]` picks the parts, and how long a turn runs. `quick`
+//! cuts `versus`, `scaling` and `groups` down to a check that they work. `docs/performance.md` has
+//! the rest. The disk's speed drifts, so cases take turns, and each figure is a median.
 
 mod daemon;
 mod fio;
 mod groups;
+mod idle;
+mod java;
 mod kafka;
-mod load;
 mod maintenance;
 mod partitions;
+mod process;
 mod scrape;
 mod session;
 mod steady;
-mod throughput;
 mod usage;
+mod versus;
 
 use std::path::Path;
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
+/// The system's would map and fault in a new buffer for each large response.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const TURNS: usize = 5;
 /// Only a bound on hangs.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(300);
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
-
-/// One turn's figures.
-#[derive(Clone, Copy)]
-struct Measured {
-    megabytes_per_second: f64,
-    p50_ms: f64,
-    p99_ms: f64,
-}
-
-impl Measured {
-    fn new(bytes: u64, elapsed: Duration, micros: &Histogram<u64>) -> Self {
-        Self {
-            megabytes_per_second: bytes as f64 / 1e6 / elapsed.as_secs_f64(),
-            p50_ms: micros.value_at_quantile(0.5) as f64 / 1e3,
-            p99_ms: micros.value_at_quantile(0.99) as f64 / 1e3,
-        }
-    }
-}
 
 fn median(values: impl Iterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.collect();
@@ -75,17 +61,22 @@ fn main() -> Result<()> {
     let turn =
         Duration::from_secs_f64(arguments.iter().find_map(|it| it.parse().ok()).unwrap_or(3.0));
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let is_named = |name| arguments.iter().any(|argument| argument == name);
-    let scale = if is_named("quick") { groups::Scale::QUICK } else { groups::Scale::FULL };
-    let parts: [(&str, &dyn Fn() -> Result<()>); 5] = [
-        ("throughput", &|| throughput::run(scratch, turn)),
+    let is_named = |name: &str| arguments.iter().any(|argument| argument == name);
+    let (scale, size) = match is_named("quick") {
+        true => (groups::Scale::QUICK, versus::Scale::QUICK),
+        false => (groups::Scale::FULL, versus::Scale::full(turn)),
+    };
+    let parts: [(&str, &dyn Fn() -> Result<()>); 7] = [
+        ("versus", &|| versus::run(scratch, size, &is_named)),
+        ("scaling", &|| versus::run_scaling(scratch, size)),
+        ("idle", &|| idle::run(scratch)),
         ("maintenance", &|| maintenance::run(scratch, turn)),
         ("partitions", &|| partitions::run(scratch)),
         ("groups", &|| groups::run(scratch, turn, scale)),
         ("scrape", &|| scrape::run(scratch, turn)),
     ];
-    let none_named = !parts.iter().any(|(name, _)| is_named(*name));
-    for (name, run) in parts.into_iter().filter(|(name, _)| none_named || is_named(*name)) {
+    let none_named = !parts.iter().any(|(name, _)| is_named(name));
+    for (name, run) in parts.into_iter().filter(|(name, _)| none_named || is_named(name)) {
         println!("\n{name}\n");
         run()?;
     }

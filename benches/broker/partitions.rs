@@ -34,7 +34,7 @@ pub fn run(scratch: &Path) -> Result<()> {
         written.as_secs_f64()
     );
     let (memory, disk) =
-        (daemon.status_bytes("VmHWM")? as f64 / 1e6, daemon.disk_bytes()? as f64 / 1e6);
+        (daemon.process().status_bytes("VmHWM")? as f64 / 1e6, daemon.disk_bytes()? as f64 / 1e6);
     println!("{memory:.0} MB resident at most, {disk:.0} MB on disk");
     Ok(())
 }

@@ -1,15 +1,19 @@
 //! The requests that set a benchmark up.
 
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use sapwood::unstable::messages::configs::*;
+use sapwood::unstable::messages::offsets::*;
 use sapwood::unstable::messages::produce::*;
 use sapwood::unstable::messages::topics::*;
-use sapwood::unstable::{Batch, Codec, Connection, Producer, Record, Timestamp};
+use sapwood::unstable::{Batch, Codec, Connection, Producer, Record, Timestamp, Uuid};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::Result;
+use crate::{PATIENCE, Result};
+
+/// Short, because start-up is timed through this wait.
+const ASK_EVERY: Duration = Duration::from_millis(2);
 
 pub fn runtime() -> Result<Runtime> {
     Ok(Builder::new_current_thread().enable_all().build()?)
@@ -22,9 +26,16 @@ pub fn batch(keys: &[Option<[u8; 16]>], value_bytes: usize) -> Bytes {
     let records = (0..)
         .zip(keys)
         .map(|(delta, key)| Record::new(delta, key.as_ref().map(|it| &it[..]), Some(&value)));
+    build(records, Codec::None)
+}
+
+pub fn batch_of(values: &[Vec<u8>], codec: Codec) -> Bytes {
+    build((0..).zip(values).map(|(delta, value)| Record::new(delta, None, Some(value))), codec)
+}
+
+fn build<'a>(records: impl Iterator<Item = Record<'a>>, codec: Codec) -> Bytes {
     let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64);
-    Batch::build(&records.collect::<Vec<_>>(), Timestamp(now), Codec::None, Producer::NONE)
-        .to_bytes()
+    Batch::build(&Vec::from_iter(records), Timestamp(now), codec, Producer::NONE).to_bytes()
 }
 
 pub async fn create(
@@ -32,7 +43,7 @@ pub async fn create(
     topic: &str,
     partitions: i32,
     settings: &[(&str, &str)],
-) -> Result<()> {
+) -> Result<Uuid> {
     let setting = |&(name, value): &(&str, &str)| NewTopicConfig {
         name: name.into(),
         value: Some(value.into()),
@@ -42,7 +53,44 @@ pub async fn create(
         vec![NewTopic { name, partitions, replication_factor: 1, configs, ..Default::default() }];
     let request = CreateTopicsRequest { topics, timeout_ms: 25_000, validate_only: false };
     let response = connection.call(&request).await?;
-    response.topics[0].error_message.clone().map_or(Ok(()), |why| Err(why.into()))
+    let created = &response.topics[0];
+    created.error_message.clone().map_or(Ok(created.id), |why| Err(why.into()))
+}
+
+pub async fn delete(address: &str, id: Uuid) -> Result<()> {
+    let request = DeleteTopicsRequest {
+        topics: vec![TopicToDelete { name: None, id }],
+        timeout_ms: 25_000,
+        ..Default::default()
+    };
+    let error = Connection::open(&address.parse()?).await?.call(&request).await?.topics[0].error;
+    if error.is_error() { Err(format!("a deletion failed with {error}").into()) } else { Ok(()) }
+}
+
+/// Each partition's high watermark. Kafka answers before it has opened a topic's partitions, which
+/// would then take from a turn, so this waits for that.
+pub async fn ends(connection: &mut Connection, topic: &str, partitions: i32) -> Result<Vec<i64>> {
+    let latest = |index| ListOffsetsPartition { index, timestamp: LATEST, ..Default::default() };
+    let partitions = (0..partitions).map(latest).collect();
+    let topics = vec![ListOffsetsTopic { name: topic.into(), partitions }];
+    let request = ListOffsetsRequest { topics, ..Default::default() };
+    until("the topic's leaders", async || {
+        let mut found = connection.call(&request).await?.topics.remove(0).partitions;
+        found.sort_by_key(|it| it.index);
+        Ok(found.iter().map(|it| (!it.error.is_error()).then_some(it.offset.0)).collect())
+    })
+    .await
+}
+
+pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
+    let started = Instant::now();
+    while started.elapsed() < PATIENCE {
+        match probe().await? {
+            Some(found) => return Ok(found),
+            None => tokio::time::sleep(ASK_EVERY + started.elapsed() / 50).await,
+        }
+    }
+    Err(format!("gave up waiting for {what}").into())
 }
 
 pub async fn set(connection: &mut Connection, topic: &str, name: &str, value: &str) -> Result<()> {

@@ -16,7 +16,7 @@ const RECORD_BYTES: usize = 1024;
 const INTERVAL: Duration = Duration::from_millis(2);
 
 pub async fn create_topic(connection: &mut Connection) -> Result<()> {
-    session::create(connection, TOPIC, PARTITIONS, &[]).await
+    session::create(connection, TOPIC, PARTITIONS, &[]).await.map(drop)
 }
 
 pub fn idle(time: Duration) -> Result<()> {

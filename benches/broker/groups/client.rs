@@ -1,17 +1,12 @@
 //! A connection for one group, to a lone broker that is ready for it.
 
-use std::time::{Duration, Instant};
-
 use sapwood::unstable::Connection;
 use sapwood::unstable::messages::commits::*;
 use sapwood::unstable::messages::coordinator::FindCoordinatorRequest;
-use sapwood::unstable::messages::offsets::*;
 
 use super::TOPIC;
-use crate::{PATIENCE, Result, session};
-
-/// Short, because start-up is timed through this wait.
-const ASK_EVERY: Duration = Duration::from_millis(2);
+use crate::Result;
+use crate::session::{self, until};
 
 pub struct Client {
     pub connection: Connection,
@@ -55,28 +50,8 @@ pub async fn committed(
     .await
 }
 
-/// Kafka answers before it has opened the partitions, which would then take from a turn.
 pub async fn create_topic(address: &str, partitions: i32) -> Result<()> {
     let mut connection = Connection::open(&address.parse()?).await?;
     session::create(&mut connection, TOPIC, partitions, &[]).await?;
-    let latest = |index| ListOffsetsPartition { index, timestamp: LATEST, ..Default::default() };
-    let partitions = (0..partitions).map(latest).collect();
-    let topics = vec![ListOffsetsTopic { name: TOPIC.into(), partitions }];
-    let request = ListOffsetsRequest { topics, ..Default::default() };
-    until("the topic's leaders", async || {
-        let response = connection.call(&request).await?;
-        Ok(response.topics[0].partitions.iter().all(|it| !it.error.is_error()).then_some(()))
-    })
-    .await
-}
-
-async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
-    let started = Instant::now();
-    while started.elapsed() < PATIENCE {
-        match probe().await? {
-            Some(found) => return Ok(found),
-            None => tokio::time::sleep(ASK_EVERY).await,
-        }
-    }
-    Err(format!("gave up waiting for {what}").into())
+    session::ends(&mut connection, TOPIC, partitions).await.map(drop)
 }

@@ -1,0 +1,189 @@
+//! The brokers, up together, and the turns that they take.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use super::Scale;
+use super::results::{Figures, Measure, Results};
+use crate::daemon::Daemon;
+use crate::kafka::Kafka;
+use crate::process::{Pinned, Process, allowed_cpus};
+use crate::{Result, java};
+
+/// Retention frees space as it goes, so that Kafka reuses its page cache rather than touch more.
+pub const SETTINGS: [&str; 2] =
+    ["log.retention.check.interval.ms=1000", "log.segment.delete.delay.ms=0"];
+pub const SAPWOOD_MEMORY: &str = "sapwood.memory.bytes=268435456";
+const KAFKA_SETTINGS: [&str; 3] = [
+    "socket.send.buffer.bytes=-1",
+    "socket.receive.buffer.bytes=-1",
+    "log.initial.task.delay.ms=1000",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Placement {
+    /// The broker has one CPU, and the load another.
+    Apart,
+    /// Both have the same two.
+    Shared,
+}
+
+pub struct Field {
+    pub scale: Scale,
+    pub scratch: PathBuf,
+    /// In the order of [`Results::CONTENDERS`].
+    pub brokers: Vec<Broker>,
+    pub broker_cpus: Vec<usize>,
+    pub results: Results,
+    _load: Pinned,
+}
+
+pub enum Broker {
+    Kafka(Kafka),
+    Sapwood(Box<Daemon>),
+}
+
+impl Placement {
+    pub const ALL: [Self; 2] = [Self::Apart, Self::Shared];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Apart => "apart",
+            Self::Shared => "shared",
+        }
+    }
+
+    /// The broker's, and the load's.
+    pub fn cpus(self) -> Result<[Vec<usize>; 2]> {
+        let [first, second, ..] = allowed_cpus()?[..] else {
+            return Err("the benchmark needs two CPUs".into());
+        };
+        Ok(match self {
+            Self::Apart => [vec![first], vec![second]],
+            Self::Shared => [vec![first, second], vec![first, second]],
+        })
+    }
+}
+
+impl Field {
+    pub fn start(scratch: &Path, placement: Placement, scale: Scale) -> Result<Self> {
+        let [broker_cpus, load_cpus] = placement.cpus()?;
+        let brokers = {
+            let _pinned = Pinned::to(&broker_cpus)?;
+            let kafka =
+                |more| Kafka::start(scratch, &[&SETTINGS[..], &KAFKA_SETTINGS, more].concat());
+            let daemon = Daemon::start(scratch, &[&SETTINGS[..], &[SAPWOOD_MEMORY]].concat())?;
+            vec![
+                Broker::Kafka(kafka(&[])?),
+                Broker::Kafka(kafka(&["log.flush.interval.messages=1"])?),
+                Broker::Sapwood(Box::new(daemon)),
+            ]
+        };
+        let results = Results::new(placement.name(), java::Jdk::newest().version);
+        let (scratch, _load) = (scratch.into(), Pinned::to(&load_cpus)?);
+        Ok(Self { scale, scratch, brokers, broker_cpus, results, _load })
+    }
+
+    /// Gives each broker its turns at `case`, with its own one of `states`. The first is a rehearsal.
+    pub async fn compare<S>(
+        &mut self,
+        case: &'static str,
+        states: &mut [S],
+        turn: impl AsyncFn(&mut Broker, &mut S) -> Result<Figures>,
+    ) -> Result<()> {
+        eprintln!("{case}");
+        let rehearsals = usize::from(!self.scale.warm_up.is_zero() && case != "restart");
+        for round in 0..rehearsals + self.scale.turns {
+            for (contender, (broker, state)) in
+                self.brokers.iter_mut().zip(&mut *states).enumerate()
+            {
+                quieten(&self.scratch)?;
+                let figures = turn(broker, state).await?;
+                if round >= rehearsals {
+                    self.results.add(case, contender, figures);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// One for each broker.
+    pub async fn prepare<S>(&self, state: impl AsyncFn(&Broker) -> Result<S>) -> Result<Vec<S>> {
+        let mut states = Vec::new();
+        for broker in &self.brokers {
+            states.push(state(broker).await?);
+        }
+        Ok(states)
+    }
+}
+
+/// What one broker has left unwritten must not be written in the next one's turn.
+pub fn quieten(scratch: &Path) -> Result<()> {
+    Ok(rustix::fs::syncfs(File::open(scratch)?)?)
+}
+
+impl Broker {
+    pub fn address(&self) -> &str {
+        match self {
+            Self::Kafka(it) => &it.address,
+            Self::Sapwood(it) => &it.address,
+        }
+    }
+
+    pub fn process(&self) -> Process {
+        match self {
+            Self::Kafka(it) => it.process(),
+            Self::Sapwood(it) => it.process(),
+        }
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        match self {
+            Self::Kafka(it) => it.dir().join("data"),
+            Self::Sapwood(it) => it.dir().join("data"),
+        }
+    }
+
+    /// Gives the time at which the new process was started.
+    pub fn kill_and_restart(&mut self) -> Result<Instant> {
+        match self {
+            Self::Kafka(it) => it.kill_and_restart(),
+            Self::Sapwood(it) => it.restart(Signal::KILL),
+        }
+    }
+}
+
+/// The CPU time of a broker and of the load, from some moment on.
+pub struct Meter {
+    broker: Process,
+    began: Instant,
+    spent: [Duration; 2],
+}
+
+impl Meter {
+    pub fn start(broker: Process) -> Result<Self> {
+        let spent = [broker.cpu_time()?, Process::own().cpu_time()?];
+        Ok(Self { broker, began: Instant::now(), spent })
+    }
+
+    pub fn elapsed(&self) -> f64 {
+        self.began.elapsed().as_secs_f64()
+    }
+
+    pub fn broker_seconds(&self) -> Result<f64> {
+        Ok((self.broker.cpu_time()? - self.spent[0]).as_secs_f64())
+    }
+
+    /// For a turn that has moved `bytes` of values.
+    pub fn figures(&self, bytes: u64) -> Result<Figures> {
+        let (elapsed, load) = (self.elapsed(), Process::own().cpu_time()? - self.spent[1]);
+        Ok(vec![
+            (Measure::Throughput, bytes as f64 / 1e6 / elapsed),
+            (Measure::CpuPerGigabyte, self.broker_seconds()? / (bytes as f64 / 1e9)),
+            (Measure::LoadBusy, 100.0 * load.as_secs_f64() / elapsed),
+        ])
+    }
+}

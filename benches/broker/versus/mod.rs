@@ -1,0 +1,68 @@
+//! Sapwood, Kafka with its defaults, and Kafka that syncs, under the same loads.
+
+mod cases;
+mod field;
+mod metronome;
+mod plot;
+mod readers;
+mod results;
+mod scaling;
+mod tools;
+mod topic;
+mod writers;
+
+use std::path::Path;
+use std::time::Duration;
+
+use self::field::{Field, Placement};
+use crate::{Result, TURNS, session};
+
+#[derive(Clone, Copy)]
+pub struct Scale {
+    turns: usize,
+    turn: Duration,
+    /// For the JIT compiler.
+    warm_up: Duration,
+    /// Counts of partitions, records and bytes are divided by this.
+    divisor: i32,
+}
+
+impl Scale {
+    pub fn full(turn: Duration) -> Self {
+        Self { turns: TURNS, turn, warm_up: Duration::from_secs(60), divisor: 1 }
+    }
+
+    /// Shows only that the benchmark works.
+    pub const QUICK: Self =
+        Self { turns: 1, turn: Duration::from_millis(100), warm_up: Duration::ZERO, divisor: 100 };
+}
+
+/// Runs the cases and the placements that are named, or else all.
+pub fn run(scratch: &Path, scale: Scale, is_named: &dyn Fn(&str) -> bool) -> Result<()> {
+    let is_any_case_named = cases::NAMES.into_iter().any(is_named);
+    let is_any_placement_named = Placement::ALL.iter().any(|it| is_named(it.name()));
+    for placement in Placement::ALL {
+        if is_any_placement_named && !is_named(placement.name()) {
+            continue;
+        }
+        let is_chosen = |name: &str| match is_any_case_named {
+            true => is_named(name),
+            false => cases::is_usual(name, placement),
+        };
+        let results = session::runtime()?.block_on(async {
+            let mut field = Field::start(scratch, placement, scale)?;
+            cases::run(&mut field, &is_chosen).await?;
+            Result::Ok(field.results)
+        })?;
+        let path = scratch.join(format!("versus-{}", placement.name()));
+        std::fs::write(path.with_extension("json"), serde_json::to_string_pretty(&results)?)?;
+        std::fs::write(path.with_extension("md"), results.table())?;
+        plot::draw(&path.with_extension("svg"), &results)?;
+        println!("\n{}\nAlso in {}.{{md,json,svg}}", results.table(), path.display());
+    }
+    Ok(())
+}
+
+pub fn run_scaling(scratch: &Path, scale: Scale) -> Result<()> {
+    session::runtime()?.block_on(scaling::run(scratch, scale))
+}

@@ -1,0 +1,149 @@
+//! Every turn's figures, and what they come to.
+
+use serde::Serialize;
+
+use super::writers::Latencies;
+use crate::{extremes, median};
+
+/// From here on, the load generator and not the broker may be what limits a rate.
+const LOAD_IS_THE_LIMIT: f64 = 90.0;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+pub enum Measure {
+    #[serde(rename = "MB/s")]
+    Throughput,
+    #[serde(rename = "requests/s")]
+    Requests,
+    #[serde(rename = "records/s produced")]
+    Produced,
+    #[serde(rename = "records/s consumed")]
+    Consumed,
+    #[serde(rename = "CPU s/GB")]
+    CpuPerGigabyte,
+    #[serde(rename = "CPU %")]
+    BrokerBusy,
+    #[serde(rename = "load's CPU %")]
+    LoadBusy,
+    #[serde(rename = "p50 ms")]
+    P50,
+    #[serde(rename = "p99 ms")]
+    P99,
+    #[serde(rename = "p99.9 ms")]
+    P999,
+    #[serde(rename = "seconds")]
+    Seconds,
+    #[serde(rename = "peak MiB")]
+    Memory,
+}
+
+pub type Figures = Vec<(Measure, f64)>;
+
+#[derive(Serialize)]
+pub struct Results {
+    pub placement: &'static str,
+    java: u32,
+    contenders: [&'static str; 4],
+    pub rows: Vec<Row>,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    case: &'static str,
+    measure: Measure,
+    /// By contender.
+    turns: [Vec<f64>; 4],
+}
+
+pub fn percentiles(micros: &Latencies, measures: &[Measure]) -> Figures {
+    let quantile = |measure| match measure {
+        Measure::P50 => 0.5,
+        Measure::P99 => 0.99,
+        _ => 0.999,
+    };
+    measures.iter().map(|it| (*it, micros.value_at_quantile(quantile(*it)) as f64 / 1e3)).collect()
+}
+
+impl Measure {
+    fn is_rate(self) -> bool {
+        matches!(self, Self::Throughput | Self::Requests | Self::Produced | Self::Consumed)
+    }
+}
+
+impl Results {
+    pub const CONTENDERS: [&str; 4] = ["Kafka", "Kafka, synced", "sapwood", "fio"];
+    pub const KAFKA: usize = 0;
+    pub const SAPWOOD: usize = 2;
+    pub const FIO: usize = 3;
+
+    pub fn new(placement: &'static str, java: u32) -> Self {
+        Self { placement, java, contenders: Self::CONTENDERS, rows: Vec::new() }
+    }
+
+    pub fn add(&mut self, case: &'static str, contender: usize, figures: Figures) {
+        for (measure, value) in figures {
+            let place = self.rows.iter().position(|it| (it.case, it.measure) == (case, measure));
+            let place = place.unwrap_or_else(|| {
+                self.rows.push(Row { case, measure, turns: Default::default() });
+                self.rows.len() - 1
+            });
+            self.rows[place].turns[contender].push(value);
+        }
+    }
+
+    /// Those that compare the brokers.
+    pub fn comparisons(&self) -> impl Iterator<Item = &Row> {
+        self.rows.iter().filter(|row| row.measure != Measure::LoadBusy)
+    }
+
+    /// In Markdown.
+    pub fn table(&self) -> String {
+        let mut table = format!("| Case | {} | Of Kafka | Range |\n", Self::CONTENDERS.join(" | "));
+        table += "|---|---|---|---|---|---|---|\n";
+        for row in self.comparisons() {
+            let cell = |(contender, turns): (usize, &Vec<f64>)| match turns.is_empty() {
+                true => String::new(),
+                false if self.is_limited_by_load(row, contender) => {
+                    format!("{}†", rounded(median(turns.iter().copied())))
+                }
+                false => rounded(median(turns.iter().copied())),
+            };
+            let cells = Vec::from_iter(row.turns.iter().enumerate().map(cell)).join(" | ");
+            let (ratio, (least, most)) = (median(row.ratios()), extremes(row.ratios()));
+            let [ratio, least, most] = [ratio, least, most].map(rounded);
+            table += &format!("| {} | {cells} | {ratio} | {least}–{most} |\n", row.name());
+        }
+        table + "\n† The load generator was over 90% busy, and may have been the limit.\n"
+    }
+
+    fn is_limited_by_load(&self, row: &Row, contender: usize) -> bool {
+        let load =
+            self.rows.iter().find(|it| (it.case, it.measure) == (row.case, Measure::LoadBusy));
+        let busy = load.map(|it| &it.turns[contender]).filter(|it| !it.is_empty());
+        row.measure.is_rate()
+            && busy.is_some_and(|it| median(it.iter().copied()) > LOAD_IS_THE_LIMIT)
+    }
+}
+
+impl Row {
+    pub fn name(&self) -> String {
+        let measure = serde_json::to_value(self.measure).unwrap_or_default();
+        format!("{}, {}", self.case, measure.as_str().unwrap_or_default())
+    }
+
+    /// Sapwood's figure over default Kafka's, turn by turn.
+    fn ratios(&self) -> impl Iterator<Item = f64> {
+        let pairs = self.turns[Results::SAPWOOD].iter().zip(&self.turns[Results::KAFKA]);
+        pairs.map(|(sapwood, kafka)| sapwood / kafka)
+    }
+
+    /// The same, turned so that over 1 is better.
+    pub fn advantages(&self) -> impl Iterator<Item = f64> {
+        self.ratios().map(|ratio| if self.measure.is_rate() { ratio } else { 1.0 / ratio })
+    }
+}
+
+/// To about three figures.
+pub fn rounded(value: f64) -> String {
+    let decimals = [100.0, 10.0, 0.1].iter().filter(|bound| value < **bound).count();
+    format!("{value:.decimals$}")
+}

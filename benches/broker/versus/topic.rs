@@ -1,0 +1,108 @@
+//! A workload, and the topic that it writes.
+
+use bytes::Bytes;
+use sapwood::unstable::{Codec, Connection, Uuid};
+
+use crate::{Result, session};
+
+pub const BULK: Workload = Workload {
+    name: "bulk",
+    connections: 4,
+    in_flight: 5,
+    partitions: 16,
+    stride: 1,
+    batches_per_request: 1,
+    records_per_batch: 250,
+    record_bytes: 1024,
+    codec: Codec::None,
+    retention_bytes: Some(2 << 30),
+};
+pub const KEYED: Workload = Workload {
+    name: "keyed",
+    connections: 50,
+    partitions: 288,
+    batches_per_request: 16,
+    records_per_batch: 1,
+    retention_bytes: None,
+    ..BULK
+};
+
+#[derive(Clone, Copy)]
+pub struct Workload {
+    /// Its topic's too.
+    pub name: &'static str,
+    pub connections: usize,
+    pub in_flight: usize,
+    pub partitions: i32,
+    /// Only every so manyth partition is written.
+    pub stride: usize,
+    pub batches_per_request: usize,
+    pub records_per_batch: usize,
+    pub record_bytes: usize,
+    pub codec: Codec,
+    /// Of the whole topic. Half is in active segments.
+    pub retention_bytes: Option<i64>,
+}
+
+#[derive(Clone)]
+pub struct Topic {
+    pub workload: Workload,
+    pub id: Uuid,
+    /// Every batch that is written to it.
+    pub batch: Bytes,
+}
+
+impl Workload {
+    pub fn written_partitions(&self) -> impl Iterator<Item = i32> + Clone + use<> {
+        (0..self.partitions).step_by(self.stride)
+    }
+
+    pub fn records_per_request(&self) -> u64 {
+        (self.batches_per_request * self.records_per_batch) as u64
+    }
+
+    pub fn value_bytes(&self, records: u64) -> u64 {
+        records * self.record_bytes as u64
+    }
+}
+
+impl Topic {
+    pub async fn create(address: &str, workload: Workload) -> Result<Self> {
+        let mut connection = Connection::open(&address.parse()?).await?;
+        let written = workload.written_partitions().count() as i64;
+        let half = workload.retention_bytes.map(|it| (it / 2 / written).min(128 << 20).to_string());
+        let settings =
+            half.iter().flat_map(|it| [("segment.bytes", &**it), ("retention.bytes", it)]);
+        let Workload { name, partitions, .. } = workload;
+        let id =
+            session::create(&mut connection, name, partitions, &Vec::from_iter(settings)).await?;
+        session::ends(&mut connection, name, partitions).await?;
+        let values = (0..workload.records_per_batch).map(|_| value(&workload));
+        Ok(Self { workload, id, batch: session::batch_of(&Vec::from_iter(values), workload.codec) })
+    }
+
+    pub async fn ends(&self, address: &str) -> Result<Vec<i64>> {
+        let mut connection = Connection::open(&address.parse()?).await?;
+        session::ends(&mut connection, self.workload.name, self.workload.partitions).await
+    }
+}
+
+/// Random bytes or, for a codec, JSON that shrinks to about a third.
+fn value(workload: &Workload) -> Vec<u8> {
+    const STATES: [&str; 4] = ["created", "paid", "shipped", "delivered"];
+    let mut value = Vec::new();
+    while value.len() < workload.record_bytes {
+        match workload.codec {
+            Codec::None => value.push(fastrand::u8(..)),
+            _ => {
+                let (order, state) = (fastrand::u32(..), STATES[fastrand::usize(..STATES.len())]);
+                let cents = fastrand::u16(..);
+                value.extend(
+                    format!(r#"{{"order":{order},"state":"{state}","cents":{cents}}},"#).bytes(),
+                );
+            }
+        }
+    }
+    value.truncate(workload.record_bytes);
+    value
+}
