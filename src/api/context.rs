@@ -43,5 +43,6 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         self.shard.stats.connections.subtract(1);
+        self.shard.sessions.close(self.id);
     }
 }

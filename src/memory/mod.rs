@@ -22,6 +22,8 @@ pub struct Memory {
     pub reads: Arc<Budget>,
     /// Responses that a client has yet to take.
     pub responses: Arc<Budget>,
+    /// Fetch sessions, which come on top of the total.
+    pub sessions: Arc<Budget>,
 }
 
 impl Memory {
@@ -34,6 +36,7 @@ impl Memory {
             tails: eighths(3),
             reads: eighths(2),
             responses: eighths(1),
+            sessions: Budget::new(total / 16, 0),
         }
     }
 
@@ -133,15 +136,20 @@ impl Charge {
         self.bytes += bytes;
         self.budget.used.fetch_add(bytes, SeqCst);
     }
+
+    pub fn shrink(&mut self, bytes: usize) {
+        self.bytes -= bytes;
+        let Budget { limit, used, freed, .. } = &*self.budget;
+        let before = used.fetch_sub(bytes, SeqCst);
+        if before >= *limit && before - bytes < *limit {
+            freed.notify_waiters();
+        }
+    }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        let Budget { limit, used, freed, .. } = &*self.budget;
-        let before = used.fetch_sub(self.bytes, SeqCst);
-        if before >= *limit && before - self.bytes < *limit {
-            freed.notify_waiters();
-        }
+        self.shrink(self.bytes);
     }
 }
 

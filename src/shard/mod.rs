@@ -5,6 +5,7 @@ mod fleet;
 mod groups;
 mod inbox;
 mod seat;
+mod sessions;
 mod survey;
 mod thread;
 
@@ -16,6 +17,8 @@ pub use self::fleet::{Fleet, FleetError, Plan, ring_remedy};
 use self::groups::Coordinators;
 pub use self::inbox::Inboxes;
 pub use self::seat::{Seat, Site};
+pub use self::sessions::Session;
+use self::sessions::Sessions;
 pub use self::thread::Hardware;
 use crate::catalog::{OFFSETS_TOPIC, Snapshot, Topic};
 use crate::clock::Clock;
@@ -32,6 +35,7 @@ pub struct Shard {
     pub clock: Rc<dyn Clock>,
     pub decompressor: RefCell<Decompressor>,
     pub coordinators: Coordinators,
+    pub sessions: Sessions,
     pub inboxes: Inboxes,
     catalog: RefCell<Arc<Snapshot>>,
 }

@@ -95,6 +95,7 @@ impl Seat {
         let shard = Rc::new(Shard {
             index: self.index,
             store: opened.start(),
+            sessions: super::Sessions::new(self.memory.sessions.clone()),
             memory: self.memory,
             stats: self.stats,
             clock,

@@ -48,5 +48,5 @@ pub use read::{Fetched, Limit};
 pub use receipt::{Appended, Outcome, Receipts};
 pub use recovery::{Recovered, recover_shard};
 pub use store::Store;
-pub use watch::Watcher;
+pub use watch::{Chime, Watcher};
 pub use worker::Worker;

@@ -49,8 +49,7 @@ impl Partition {
             return;
         }
         match &health {
-            Health::Good => {}
-            Health::Offline(StorageError::Removed) => self.watchers.borrow_mut().wake_all(),
+            Health::Good | Health::Offline(StorageError::Removed) => {}
             Health::Stalled(error) => self.complain(error),
             Health::Fenced(error) | Health::Offline(error) => {
                 self.stats.offline.set(1);
@@ -60,6 +59,9 @@ impl Partition {
                 };
                 tracing::error!("{} is fenced: {error}. {remedy}", self.name);
             }
+        }
+        if matches!(health, Health::Offline(_)) {
+            self.watchers.borrow_mut().wake_all();
         }
         self.health.replace(health);
         if let Err(error) = self.check_appendable() {

@@ -215,6 +215,7 @@ impl Partition {
         log.start = log.start.max(start);
         log.timeline.forget_before(start);
         publish_bounds(&log, &self.stats);
+        self.watchers.borrow_mut().wake_all();
     }
 
     /// The caller holds `closed_files` alone.
