@@ -54,9 +54,12 @@ pub use server::{Broker, Error};
 pub mod unstable {
     pub use crate::cli::main;
     pub use crate::client::Connection;
+    pub use crate::config::LogConfig;
     pub use crate::format::batch::{Batch, HEADER_BYTES, Producer, split as split_batches};
-    pub use crate::format::compression::Codec;
+    pub use crate::format::compression::{Codec, Decompressor};
     pub use crate::format::record::Record;
-    pub use crate::format::{Offset, Timestamp, Uuid};
-    pub use crate::protocol::{Reader, Request, decode_response, encode_request, messages};
+    pub use crate::format::{Offset, Position, Timestamp, Uuid, index, validate};
+    pub use crate::protocol::{
+        Reader, Request, RequestHeader, decode_response, encode_request, encode_response, messages,
+    };
 }
