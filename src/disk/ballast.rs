@@ -107,11 +107,9 @@ impl Ballast {
             self.bytes.store(len, SeqCst);
             step = (2 * step).min(self.full_bytes - len);
         }
-        if file.opened_len() < self.full_bytes {
-            file.sync(Barrier::Ballast).await?;
-            volume.sync_parent(self.path, Barrier::Ballast).await?;
-        }
-        Ok(())
+        // Even if it has not grown: the run that made it may have been killed before this.
+        file.sync(Barrier::Ballast).await?;
+        volume.sync_parent(self.path, Barrier::Ballast).await
     }
 
     fn note_shortage(&self, volume: &Volume) {
@@ -121,6 +119,29 @@ impl Ballast {
                  topic, shorten a retention, or enlarge it",
                 volume.root()
             );
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::rc::Rc;
+
+    use super::*;
+    use crate::disk::Simulated;
+
+    #[tokio::test(start_paused = true)]
+    async fn one_that_a_killed_run_left_unsynced_outlasts_a_power_cut_in_the_next() {
+        for seed in 0..20 {
+            let disk = Simulated::new(seed);
+            let volume = Volume::new(Rc::new(disk.clone()), Path::new(Simulated::ROOT));
+            for skipped in [Some(Barrier::Ballast), None] {
+                disk.skip(skipped);
+                Ballast::new("ballast", 1 << 20).top_up(&volume).await;
+            }
+            disk.cut_power();
+            assert_eq!(volume.open("ballast", Mode::DIRECT).await.unwrap().opened_len(), 1 << 20);
         }
     }
 }

@@ -15,6 +15,7 @@ use crate::format::batch::{Batch, Producer};
 use crate::format::compression::Codec;
 use crate::format::record::Record;
 use crate::format::{Offset, names};
+use crate::storage::audit::Damage;
 
 const MOST_RECORDS_IN_A_BATCH: i64 = 4;
 
@@ -24,6 +25,11 @@ enum Harm {
     Garble,
     Cut,
     Removal,
+}
+
+/// A short write may tear one header, which is why there are two.
+pub fn is_torn_header(damage: &Damage) -> bool {
+    damage.problem.starts_with("a header")
 }
 
 impl World {
@@ -98,7 +104,9 @@ impl World {
     async fn get_over(&self, (path, harm): (&str, Harm), is_killed: bool) -> Verdict {
         let (volume, is_log) = (&self.machine.volume, path.ends_with(names::LOG));
         let report = Examination::of(volume, &()).await.map_err(text)?.report;
-        let named: Vec<&Path> = report.damage.iter().map(|it| &*it.path).collect();
+        let damage =
+            report.damage.iter().filter(|it| it.path.ends_with(path) || !is_torn_header(it));
+        let named: Vec<&Path> = damage.map(|it| &*it.path).collect();
         // What a kill has left may be of no more use, or not yet acknowledged.
         if is_killed && named.is_empty() {
             return self.machine.until_killed(self.check_whole_or_set_aside()).await;

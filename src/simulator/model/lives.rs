@@ -9,6 +9,7 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use super::clients::Client;
+use super::damage::is_torn_header;
 use super::topic::{MOST_PARTITIONS, Topic};
 use super::weather::Weather;
 use super::{Verdict, World, ensure, one_in, pause, pick, text};
@@ -219,8 +220,7 @@ impl World {
         damage.retain(|it| {
             !self.has_had_io_errors.get() || !it.path.to_string_lossy().ends_with(names::INDEX)
         });
-        // A short write may tear one header, which is why there are two.
-        damage.retain(|it| !it.problem.starts_with("a header"));
+        damage.retain(|it| !is_torn_header(it));
         ensure(damage.is_empty(), format_args!("verify found {damage:?}"))?;
         let aside = volume.list(".sapwood/aside").await.unwrap_or_default();
         let kept: u64 = aside.iter().filter_map(|entry| entry.len).sum();

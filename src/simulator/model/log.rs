@@ -142,7 +142,13 @@ impl Log {
         known: Range<Offset>,
         shown: Range<Offset>,
     ) -> Verdict {
-        ensure(shown.end >= known.end, "lost an acknowledged record")?;
+        ensure(
+            shown.end >= known.end,
+            format_args!(
+                "lost an acknowledged record: it ends at {}, not {}",
+                shown.end, known.end
+            ),
+        )?;
         ensure(shown.start >= known.start, "the log start fell")?;
         self.promised = self.promised.max(shown.end);
         let unasked = self.start.max(self.asked_to_delete);

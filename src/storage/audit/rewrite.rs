@@ -183,8 +183,9 @@ impl Case {
                 volume.remove(&format!("{}/{}", self.partition.name, entry.name)).await?;
             }
         }
-        // Whatever is left of a segment without offsets is aside by now.
-        volume.remove(&self.partition.path(base, names::LOG)).await?;
+        // Whatever is left of a segment without offsets is aside by now. Its name stays, since that
+        // may be all that tells where the log ends.
+        volume.write(&self.partition.path(base, names::LOG), Bytes::new()).await?;
         let files = Files::new(volume.clone(), 0);
         Ok(Writer::lock(&files, &self.partition).await?.create_segment(base).await?)
     }

@@ -1,13 +1,17 @@
 //! Repairs after a crash, and on a disk that cannot read.
 
 use std::ops::Range;
+use std::time::Duration;
 
-use super::rig::{Machine, decode, fill};
+use tokio::time::{sleep, timeout};
+
+use super::rig::{CHECK_INTERVAL, Machine, decode, fill};
 use crate::clock::Clock;
 use crate::config::LogConfig;
 use crate::disk::{Barrier, Mode};
 use crate::format::names;
 use crate::storage::audit::{Audit, Report};
+use crate::storage::layout::Run;
 use crate::storage::{Spec, StorageError};
 
 const LARGE: usize = 200_000;
@@ -106,4 +110,29 @@ async fn f18_a_journal_file_that_is_cut_short_stops_start_up() {
     assert!(matches!(refusal, StorageError::Damaged { position: 12_288, .. }), "{refusal}");
     scene.repair(scene.audit().await.0).await.unwrap();
     scene.check(15, 13..15).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repair_that_is_cut_short_keeps_the_end_of_an_empty_log_without_a_checkpoint() {
+    for millis in 0.. {
+        let scene = Scene::new(10, 0).await;
+        let Scene { machine, .. } = &scene;
+        let emptying = machine.until_killed(async {
+            let node = machine.boot(1).await.unwrap();
+            node.configure(0, LogConfig::with(&[("retention.ms", "0")]));
+            sleep(10 * CHECK_INTERVAL).await;
+            node.close().await;
+        });
+        emptying.await;
+        assert_eq!(machine.files(0, names::LOG).await, ["t-0/00000000000000000010.log"]);
+        let checkpoint = Run::last(&machine.volume).await.unwrap().checkpoint(0);
+        machine.volume.remove(&checkpoint).await.unwrap();
+        let audit = scene.audit().await.0;
+        let is_over = timeout(Duration::from_millis(millis), scene.repair(audit)).await.is_ok();
+        scene.repair(scene.audit().await.0).await.unwrap();
+        scene.check(10, 0..10).await;
+        if is_over {
+            break;
+        }
+    }
 }
