@@ -37,7 +37,8 @@ QUICK_ON_SAPWOOD = pytest.mark.parametrize(
 
 def command(broker: Broker, arguments: str) -> list[str]:
     words = [sapwood_binary(), "measure", *arguments.split(), "--bootstrap", broker.bootstrap]
-    return ["env", "TERM=xterm", *map(str, words)]
+    # Under `nohup` the command would rightly ignore SIGHUP.
+    return ["env", "--default-signal=HUP", "TERM=xterm", *map(str, words)]
 
 
 def topics(broker: Broker) -> dict[str, Topic]:
