@@ -41,7 +41,8 @@ fn validation(criterion: &mut Criterion) {
 /// A Produce request for sixteen partitions, and its response.
 fn codec(criterion: &mut Criterion) {
     let partition = |index| ProducePartition { index, records: Some(batch(1, Codec::None)) };
-    let topics = vec![ProduceTopic { name: "keyed".into(), partitions: (0..16).map(partition).collect() }];
+    let topics =
+        vec![ProduceTopic { name: "keyed".into(), partitions: (0..16).map(partition).collect() }];
     let (request, version) =
         (ProduceRequest { topics, ..Default::default() }, ProduceRequest::API.max_version);
     let frame = Bytes::from(encode_request(&request, version, 0).concat()).slice(4..);
@@ -52,7 +53,8 @@ fn codec(criterion: &mut Criterion) {
     };
     criterion.bench_function("decode a Produce request", |bencher| bencher.iter(decode));
 
-    let partitions = (0..16).map(|index| ProducedPartition { index, ..Default::default() }).collect();
+    let partitions =
+        (0..16).map(|index| ProducedPartition { index, ..Default::default() }).collect();
     let topics = vec![ProducedTopic { name: "keyed".into(), partitions }];
     let (response, (header, _)) = (ProduceResponse { topics, throttle_time_ms: 0 }, decode());
     criterion.bench_function("encode its response", |bencher| {
@@ -65,10 +67,17 @@ fn index_look_up(criterion: &mut Criterion) {
     const ENTRIES: u32 = 256 << 10;
     let (mut entries, base, mut rng) = (Vec::new(), Offset(0), fastrand::Rng::with_seed(0));
     for entry in 0..ENTRIES {
-        index::put_offset_entry(&mut entries, base, Offset((4 * entry).into()), Position(4096 * entry));
+        index::put_offset_entry(
+            &mut entries,
+            base,
+            Offset((4 * entry).into()),
+            Position(4096 * entry),
+        );
     }
     criterion.bench_function("look up an offset", |bencher| {
-        bencher.iter(|| index::offset_floor(&entries, base, Offset(rng.u32(..4 * ENTRIES).into())).unwrap());
+        bencher.iter(|| {
+            index::offset_floor(&entries, base, Offset(rng.u32(..4 * ENTRIES).into())).unwrap()
+        });
     });
 }
 

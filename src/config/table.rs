@@ -305,6 +305,8 @@ pub fn is_dynamic(name: &str) -> bool {
 pub fn closest<'a>(name: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     // No setting's name is longer, and the distance costs the product of the lengths.
     let name = name.get(..name.len().min(80))?.to_lowercase().replace(['_', '-'], ".");
-    let scored = candidates.map(|it| (strsim::damerau_levenshtein(&name, it), it));
-    scored.min().filter(|(distance, _)| *distance <= (name.len() / 5).max(2)).map(|(_, it)| it)
+    let (most, len) = ((name.len() / 5).max(2), name.chars().count());
+    let near = candidates.filter(|it| it.len().abs_diff(len) <= most);
+    let scored = near.map(|it| (strsim::damerau_levenshtein(&name, it), it));
+    scored.min().filter(|(distance, _)| *distance <= most).map(|(_, it)| it)
 }

@@ -127,6 +127,8 @@ impl World {
             self.weather.set(Weather::Damaged);
             self.machine.until_killed(self.read_what_is_served()).await?;
             self.clear_weather();
+            // It may have been in the middle of mending an index.
+            self.machine.disk.cut_power();
         }
         if path.contains("checkpoints") || path.ends_with("run") {
             let partitions = self.topics.iter().flat_map(|it| it.partitions.borrow().clone());

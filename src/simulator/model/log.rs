@@ -44,6 +44,8 @@ pub struct Log {
     pub commits: Vec<Option<i64>>,
     /// What a repair has said that it loses.
     pub forfeited: Vec<Range<Offset>>,
+    /// What lies before this had been deleted, so compaction did not keep it consistent.
+    forgotten_start: Offset,
     /// At the index of its offset.
     records: Vec<Sent>,
     last_of_key: BTreeMap<u16, usize>,
@@ -132,6 +134,7 @@ impl Log {
     pub fn forget_start(&mut self) {
         let start = std::mem::take(&mut self.start);
         self.asked_to_delete = self.asked_to_delete.max(start);
+        self.forgotten_start = self.asked_to_delete;
         self.records.iter_mut().take(start.0 as usize).for_each(|it| it.is_gone = false);
     }
 
@@ -217,7 +220,9 @@ impl Log {
     /// Compaction works from the oldest on, so no earlier value of its key may be seen again.
     fn note_gone(&mut self, index: usize) {
         let mut next = Some(index);
-        while let Some(record) = next.map(|it| &mut self.records[it]).filter(|it| !it.is_gone) {
+        while let Some(index) = next.filter(|it| *it as i64 >= self.forgotten_start.0)
+            && let record @ Sent { is_gone: false, .. } = &mut self.records[index]
+        {
             (record.is_gone, next) = (true, record.supersedes);
         }
     }

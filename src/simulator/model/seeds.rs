@@ -12,6 +12,8 @@ use crate::disk::Barrier::{self, *};
 /// Without these nothing that was acknowledged is lost, so the model has no quarrel with leaving
 /// them out. `Barrier` says what each is for.
 const NOT_FOR_SAFETY: &[Barrier] = &[JournalWipe, Trash, Probe];
+/// Random seeds hardly ever need these, so `storage/tests/syncs.rs` stages their crashes.
+const STAGED: &[Barrier] = &[InheritedName, RecordsCut, TornEnd];
 const USUAL: Trial<'_> = Trial { aims: Barrier::ALL, skipped: None };
 
 fn seeds(usually: Range<u64>) -> Range<u64> {
@@ -111,7 +113,7 @@ fn leaving_out_any_required_sync_is_noticed() {
     let chosen = std::env::var("SYNCS").ok();
     let is_chosen = |barrier: &Barrier| match &chosen {
         Some(names) => names.split(',').any(|name| name == format!("{barrier:?}")),
-        None => !NOT_FOR_SAFETY.contains(barrier),
+        None => !NOT_FOR_SAFETY.contains(barrier) && !STAGED.contains(barrier),
     };
     assert_eq!(unnoticed(Barrier::ALL.iter().copied().filter(is_chosen), seeds(0..20_000)), []);
 }

@@ -27,6 +27,8 @@ pub struct Case {
 pub struct Job {
     pub record: Segment,
     pub source: Source,
+    /// The file that says where a guessed segment's offsets skip.
+    pub gaps_path: Option<String>,
     pub len: u64,
     /// If not, only its indexes are written.
     pub changes_log: bool,
@@ -35,18 +37,18 @@ pub struct Job {
 }
 
 impl Job {
-    fn after(self, tally: &Tally) -> Self {
+    pub(super) fn after(self, tally: &Tally) -> Self {
         Self { changes_log: tally.changes_log, batches: tally.batches, ..self }
     }
 }
 
-struct Examiner<'a> {
-    volume: &'a Volume,
-    partition: &'a Partition,
-    saved: &'a Saved,
-    entries: Vec<Entry>,
-    report: &'a mut Report,
-    progress: &'a dyn Progress,
+pub(super) struct Examiner<'a> {
+    pub volume: &'a Volume,
+    pub partition: &'a Partition,
+    pub saved: &'a Saved,
+    pub entries: Vec<Entry>,
+    pub report: &'a mut Report,
+    pub progress: &'a dyn Progress,
 }
 
 impl Case {
@@ -64,7 +66,7 @@ impl Case {
         let mut examiner =
             Examiner { volume, partition: &partition, saved, entries, report, progress };
         let (jobs, strays) = match (is_guess, is_recorded) {
-            (true, _) => (examiner.guess_segments().await?, Vec::new()),
+            (true, _) => examiner.guess_segments().await?,
             (false, true) => (examiner.check_segments().await?, examiner.strays(true)?),
             (false, false) => (Vec::new(), examiner.strays(false)?),
         };
@@ -145,7 +147,8 @@ impl Examiner<'_> {
         }
         self.count(&tally, size);
         let Tally { changes_log, batches, .. } = tally;
-        let job = Job { record: *record, source, len: len.unwrap_or(0), changes_log, batches };
+        let len = len.unwrap_or(0);
+        let job = Job { record: *record, source, gaps_path: None, len, changes_log, batches };
         Ok((job, tally, self.report.damage.len() == known_damage))
     }
 
@@ -173,69 +176,11 @@ impl Examiner<'_> {
         Ok(Some(entries))
     }
 
-    /// With no checkpoint, each file is taken to end where the next begins.
-    async fn guess_segments(&mut self) -> Result<Vec<Job>, StorageError> {
-        let bases = self.entries.iter().filter_map(|Entry { name, .. }| {
-            names::segment_base(
-                names::without_suffix(name, names::CLEANED).unwrap_or(name),
-                names::LOG,
-            )
-        });
-        let mut bases: Vec<_> = bases.collect();
-        bases.dedup();
-        if bases.is_empty() {
-            bases.extend(self.saved.held.first().map(|held| held.offset));
-        }
-        let mut jobs = Vec::new();
-        for (place, &base) in bases.iter().enumerate() {
-            let mut job = self.guess_segment(base, bases.get(place + 1).copied())?;
-            self.progress.expect(job.len);
-            let mut tally = self.tally(&job.source, self.progress).await?;
-            let is_cut = tally.first_flaw.is_some() || self.len_of(&job.source.path).is_none();
-            if job.source.reach == Reach::Whole && is_cut {
-                job.source.reach = Reach::Unbounded;
-                tally = self.tally(&job.source, &()).await?;
-            }
-            if let Some((at, flaw)) = tally.first_flaw {
-                self.flag(&job.source.path, Some(at), flaw)?;
-            }
-            self.count(&tally, job.len);
-            jobs.push(job.after(&tally));
-            self.report.losses.extend(tally.losses);
-        }
-        Ok(jobs)
-    }
-
-    fn guess_segment(&self, base: Offset, next: Option<Offset>) -> Result<Job, StorageError> {
-        let path_of = |extension| {
-            let paths = [
-                self.partition.path(base, extension),
-                self.partition.cleaned_path(base, extension),
-            ];
-            paths.into_iter().find(|path| self.len_of(path).is_some())
-        };
-        let path = path_of(names::LOG).unwrap_or_else(|| self.partition.path(base, names::LOG));
-        let limit = next.unwrap_or(base + MOST_OFFSETS);
-        if limit - base > MOST_OFFSETS {
-            let what = "is too far from the next segment; move one of them away";
-            return Err(StorageError::Unexpected { path: self.volume.path(&path), what });
-        }
-        let gaps = if path_of(names::GAPS).is_some() { Gaps::Unknown } else { Gaps::None };
-        let leader_epoch = self.partition.leader_epoch;
-        let evidence =
-            Evidence { base, recorded_end: None, limit, leader_epoch, gaps, index: None };
-        let (len, reach) =
-            (self.len_of(&path).unwrap_or(0), next.map_or(Reach::Whole, |_| Reach::Closed));
-        Ok(Job {
-            record: Segment::empty(base),
-            source: Source { path, evidence, reach },
-            len,
-            changes_log: true,
-            batches: 0,
-        })
-    }
-
-    async fn tally(&self, source: &Source, progress: &dyn Progress) -> Result<Tally, StorageError> {
+    pub(super) async fn tally(
+        &self,
+        source: &Source,
+        progress: &dyn Progress,
+    ) -> Result<Tally, StorageError> {
         Ok(Tally::of(self.volume, (source, &self.saved.held), progress).await?)
     }
 
@@ -269,18 +214,18 @@ impl Examiner<'_> {
             .unwrap_or_else(|| self.partition.path(base, extension))
     }
 
-    fn len_of(&self, path: &str) -> Option<u64> {
+    pub(super) fn len_of(&self, path: &str) -> Option<u64> {
         let (_, name) = path.rsplit_once('/')?;
         self.entries[self.entries.binary_search_by(|it| it.name.as_str().cmp(name)).ok()?].len
     }
 
-    fn count(&mut self, tally: &Tally, bytes: u64) {
+    pub(super) fn count(&mut self, tally: &Tally, bytes: u64) {
         self.report.segments += 1;
         self.report.batches += tally.batches;
         self.report.bytes += bytes;
     }
 
-    fn flag(
+    pub(super) fn flag(
         &mut self,
         path: &str,
         position: Option<u64>,

@@ -4,6 +4,7 @@
 //! is decided as a compaction is, by one write of a checkpoint, so it may be cut short and run again.
 
 mod case;
+mod guess;
 mod ledgers;
 mod outline;
 mod rewrite;

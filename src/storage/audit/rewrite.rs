@@ -35,17 +35,20 @@ impl Case {
         }
         volume.create_dir(&self.partition.name).await?;
         volume.sync_dir("", Barrier::PartitionName).await?;
+        for job in &mut self.jobs {
+            let path = self.partition.path(job.record.base, names::LOG);
+            if self.is_guess {
+                promote(volume, &job.source.path).await?;
+            }
+            if let Some(gaps_path) = &job.gaps_path {
+                promote(volume, gaps_path).await?;
+            }
+            job.source.path = path;
+        }
         for path in &self.strays {
             let file = path.rsplit('/').next().unwrap_or_default();
             aside::move_there(volume, path, format_args!("{}-{file}", self.aside_name(now)))
                 .await?;
-        }
-        for Job { record, source, .. } in &mut self.jobs {
-            let path = self.partition.path(record.base, names::LOG);
-            if self.is_guess && source.path != path {
-                volume.rename(&source.path, &path).await?;
-            }
-            source.path = path;
         }
         self.settle(volume, checkpoint).await
     }
@@ -201,6 +204,14 @@ impl Case {
         let PartitionId { topic, index } = self.partition.id;
         format!("repair-{now}-{topic}-{index}")
     }
+}
+
+/// Gives a `.cleaned` file its proper name, durably.
+async fn promote(volume: &Volume, path: &str) -> Result<(), DiskError> {
+    let Some(proper) = names::without_suffix(path, names::CLEANED) else { return Ok(()) };
+    volume.open(path, Mode::BUFFERED).await?.sync(Barrier::Cleaned).await?;
+    volume.rename(path, proper).await?;
+    volume.sync_parent(path, Barrier::SwapSettled).await
 }
 
 struct Draft {

@@ -15,6 +15,7 @@ pub struct Tally {
     pub changes_log: bool,
     pub losses: Vec<Loss>,
     pub batches: u64,
+    pub end: Offset,
     /// Where the last bytes that are dropped end, unless they are zeros.
     pub dropped_to: u64,
     position: u64,
@@ -38,7 +39,7 @@ impl Tally {
             tally.lose(source, outline.next..outline.next, false);
         }
         tally.changes_log |= outline.salvage.window.len().is_none();
-        Ok(tally)
+        Ok(Self { end: outline.next, ..tally })
     }
 
     fn add(&mut self, source: &Source, step: Step) {

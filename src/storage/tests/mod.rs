@@ -9,3 +9,4 @@ mod promises;
 mod repair;
 mod retention;
 mod rig;
+mod syncs;

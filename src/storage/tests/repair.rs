@@ -9,7 +9,10 @@ use super::rig::{CHECK_INTERVAL, Machine, decode, fill};
 use crate::clock::Clock;
 use crate::config::LogConfig;
 use crate::disk::{Barrier, Mode};
+use crate::format::batch::{Batch, Producer};
+use crate::format::compression::Codec;
 use crate::format::names;
+use crate::format::record::Record;
 use crate::storage::audit::{Audit, Report};
 use crate::storage::layout::Run;
 use crate::storage::{Spec, StorageError};
@@ -35,6 +38,11 @@ impl Scene {
             machine.run(async |node| fill(node, later, bytes).await).await;
         }
         Self { machine, spec }
+    }
+
+    async fn lose_checkpoint(&self) {
+        let volume = &self.machine.volume;
+        volume.remove(&Run::last(volume).await.unwrap().checkpoint(0)).await.unwrap();
     }
 
     async fn audit(&self) -> (Audit, Report) {
@@ -125,8 +133,7 @@ async fn a_repair_that_is_cut_short_keeps_the_end_of_an_empty_log_without_a_chec
         });
         emptying.await;
         assert_eq!(machine.files(0, names::LOG).await, ["t-0/00000000000000000010.log"]);
-        let checkpoint = Run::last(&machine.volume).await.unwrap().checkpoint(0);
-        machine.volume.remove(&checkpoint).await.unwrap();
+        scene.lose_checkpoint().await;
         let audit = scene.audit().await.0;
         let is_over = timeout(Duration::from_millis(millis), scene.repair(audit)).await.is_ok();
         scene.repair(scene.audit().await.0).await.unwrap();
@@ -134,5 +141,41 @@ async fn a_repair_that_is_cut_short_keeps_the_end_of_an_empty_log_without_a_chec
         if is_over {
             break;
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_swap_that_a_power_cut_has_scrambled_loses_nothing_without_its_checkpoint() {
+    let settings = [("cleanup.policy", "compact"), ("segment.ms", "1000")];
+    for seed in 0..100 {
+        let mut machine = Machine::new(seed, [LogConfig::with(&settings)]);
+        machine.cleaner_backoff = None;
+        let life = machine.run(async |node| {
+            for keys in ["aab", "ccd", "eef"] {
+                for key in keys.as_bytes().chunks(1) {
+                    let records = [Record::new(0, Some(key), Some(key))];
+                    let batch = Batch::build(&records, node.now(), Codec::None, Producer::NONE);
+                    node.append(0, batch).await.unwrap();
+                }
+                sleep(Duration::from_secs(2)).await;
+                if keys == "aab" {
+                    node.compact_now(0).await;
+                }
+            }
+            tokio::select! {
+                biased;
+                () = machine.disk.reached(Barrier::Swapped) => node.specs[0].clone(),
+                () = node.compact_now(0) => panic!("nothing was swapped"),
+            }
+        });
+        let scene = Scene { spec: life.await, machine };
+        scene.lose_checkpoint().await;
+        let (audit, report) = scene.audit().await;
+        assert_eq!(report.losses, [], "seed {seed}");
+        scene.repair(audit).await.unwrap();
+        let found = scene.machine.run(async |node| decode(&node.read_all(0).await.unwrap())).await;
+        let mut keys = Vec::from_iter(found.into_iter().flat_map(|it| it.key).flatten());
+        keys.dedup();
+        assert_eq!(keys, b"abcdef", "seed {seed}");
     }
 }
