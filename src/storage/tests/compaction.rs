@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::rig::{Machine, Node, decode};
+use super::rig::{Machine, Node, decode, keyed, write};
 use crate::config::LogConfig;
-use crate::format::batch::{self, Batch, Producer};
+use crate::format::batch::{self, Producer};
 use crate::format::compression::Codec;
-use crate::format::record::Record;
-use crate::format::{Offset, Timestamp, names};
+use crate::format::{Offset, names};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -17,19 +16,6 @@ const SECOND: Duration = Duration::from_secs(1);
 fn machine(settings: &[(&str, &str)]) -> Machine {
     let usual = [("cleanup.policy", "compact"), ("segment.ms", "1000")];
     Machine::new(1, [LogConfig::with(&[&usual, settings].concat())])
-}
-
-/// `entries` reads like `a=1 b`, where a key alone is a tombstone.
-fn keyed(entries: &str, now: Timestamp, codec: Codec, producer: Producer) -> Batch {
-    let records = (0..).zip(entries.split(' ')).map(|(delta, entry)| {
-        let (key, value) = entry.split_once('=').map_or((entry, None), |(k, v)| (k, Some(v)));
-        Record::new(delta, Some(key.as_bytes()), value.map(str::as_bytes))
-    });
-    Batch::build(&records.collect::<Vec<_>>(), now, codec, producer)
-}
-
-async fn write(node: &Node, entries: &str) {
-    node.append(0, keyed(entries, node.now(), Codec::None, Producer::NONE)).await.unwrap();
 }
 
 /// The log's records, like `0:a=1 3:b`.

@@ -5,14 +5,11 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::rig::{CHECK_INTERVAL, Machine, decode, fill};
+use super::rig::{CHECK_INTERVAL, Machine, decode, fill, write};
 use crate::clock::Clock;
 use crate::config::LogConfig;
 use crate::disk::{Barrier, Mode};
-use crate::format::batch::{Batch, Producer};
-use crate::format::compression::Codec;
 use crate::format::names;
-use crate::format::record::Record;
 use crate::storage::audit::{Audit, Report};
 use crate::storage::layout::Run;
 use crate::storage::{Spec, StorageError};
@@ -152,10 +149,8 @@ async fn a_swap_that_a_power_cut_has_scrambled_loses_nothing_without_its_checkpo
         machine.cleaner_backoff = None;
         let life = machine.run(async |node| {
             for keys in ["aab", "ccd", "eef"] {
-                for key in keys.as_bytes().chunks(1) {
-                    let records = [Record::new(0, Some(key), Some(key))];
-                    let batch = Batch::build(&records, node.now(), Codec::None, Producer::NONE);
-                    node.append(0, batch).await.unwrap();
+                for key in keys.chars() {
+                    write(node, &format!("{key}={key}")).await;
                 }
                 sleep(Duration::from_secs(2)).await;
                 if keys == "aab" {

@@ -285,3 +285,16 @@ pub async fn fill(node: &Node, count: usize, bytes: usize) -> Vec<u8> {
     }
     log
 }
+
+/// `entries` reads like `a=1 b`, where a key alone is a tombstone.
+pub fn keyed(entries: &str, now: Timestamp, codec: Codec, producer: Producer) -> Batch {
+    let records = (0..).zip(entries.split(' ')).map(|(delta, entry)| {
+        let (key, value) = entry.split_once('=').map_or((entry, None), |(k, v)| (k, Some(v)));
+        Record::new(delta, Some(key.as_bytes()), value.map(str::as_bytes))
+    });
+    Batch::build(&records.collect::<Vec<_>>(), now, codec, producer)
+}
+
+pub async fn write(node: &Node, entries: &str) {
+    node.append(0, keyed(entries, node.now(), Codec::None, Producer::NONE)).await.unwrap();
+}
