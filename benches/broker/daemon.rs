@@ -36,7 +36,7 @@ impl Daemon {
         Self::launch(shell, scratch, &[])
     }
 
-    fn launch(mut command: Command, scratch: &Path, settings: &[&str]) -> Result<Self> {
+    pub fn launch(mut command: Command, scratch: &Path, settings: &[&str]) -> Result<Self> {
         let dir = TempDir::new_in(scratch)?;
         command.args(["serve", "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]);
         command.args(settings.iter().flat_map(|setting| ["--set", setting]));

@@ -306,7 +306,7 @@ async fn restart(field: &mut Field) -> Result<()> {
 async fn endure(field: &mut Field) -> Result<()> {
     let mut writers = writers(field, ENDURING).await?;
     let quarter = ENDURANCE_QUARTER / (field.scale.divisor as u32).pow(2);
-    for contender in [Results::KAFKA, Results::SAPWOOD] {
+    for contender in [Results::PEER, Results::SAPWOOD] {
         quieten(&field.scratch)?;
         let mut p99s = Vec::new();
         for _ in 0..4 {

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
@@ -17,6 +18,8 @@ use crate::{Result, java};
 pub const SETTINGS: [&str; 2] =
     ["log.retention.check.interval.ms=1000", "log.segment.delete.delay.ms=0"];
 pub const SAPWOOD_MEMORY: &str = "sapwood.memory.bytes=268435456";
+/// A variable that names another build of sapwood, to take the place of both Kafkas.
+const BASELINE: &str = "BASELINE";
 const KAFKA_SETTINGS: [&str; 3] = [
     "socket.send.buffer.bytes=-1",
     "socket.receive.buffer.bytes=-1",
@@ -34,7 +37,7 @@ pub enum Placement {
 pub struct Field {
     pub scale: Scale,
     pub scratch: PathBuf,
-    /// In the order of [`Results::CONTENDERS`].
+    /// In the order of the table's columns.
     pub brokers: Vec<Broker>,
     pub broker_cpus: Vec<usize>,
     pub results: Results,
@@ -71,18 +74,26 @@ impl Placement {
 impl Field {
     pub fn start(scratch: &Path, placement: Placement, scale: Scale) -> Result<Self> {
         let [broker_cpus, load_cpus] = placement.cpus()?;
-        let brokers = {
+        let (peer, brokers) = {
             let _pinned = Pinned::to(&broker_cpus)?;
-            let kafka =
-                |more| Kafka::start(scratch, &[&SETTINGS[..], &KAFKA_SETTINGS, more].concat());
-            let daemon = Daemon::start(scratch, &[&SETTINGS[..], &[SAPWOOD_MEMORY]].concat())?;
-            vec![
-                Broker::Kafka(kafka(&[])?),
-                Broker::Kafka(kafka(&["log.flush.interval.messages=1"])?),
-                Broker::Sapwood(Box::new(daemon)),
-            ]
+            let kafka = |more| {
+                Kafka::start(scratch, &[&SETTINGS[..], &KAFKA_SETTINGS, more].concat())
+                    .map(Broker::Kafka)
+            };
+            let settings = [&SETTINGS[..], &[SAPWOOD_MEMORY]].concat();
+            let sapwood = Broker::Sapwood(Daemon::start(scratch, &settings)?.into());
+            match std::env::var_os(BASELINE) {
+                Some(binary) => {
+                    let baseline = Daemon::launch(Command::new(binary), scratch, &settings)?;
+                    ("baseline", vec![sapwood, Broker::Sapwood(baseline.into())])
+                }
+                None => {
+                    let synced = ["log.flush.interval.messages=1"];
+                    ("Kafka", vec![sapwood, kafka(&[])?, kafka(&synced)?])
+                }
+            }
         };
-        let results = Results::new(placement.name(), java::Jdk::newest().version);
+        let results = Results::new(placement.name(), peer, java::Jdk::newest().version);
         let (scratch, _load) = (scratch.into(), Pinned::to(&load_cpus)?);
         Ok(Self { scale, scratch, brokers, broker_cpus, results, _load })
     }

@@ -21,7 +21,7 @@ pub fn draw(path: &Path, results: &Results) -> Result<()> {
     let area =
         SVGBackend::new(path, (820, 110 + ROW_HEIGHT * rows.len() as u32)).into_drawing_area();
     area.fill(&WHITE)?;
-    let title = format!("sapwood against default Kafka, CPUs {}", results.placement);
+    let title = format!("sapwood against {}, CPUs {}", results.peer(), results.placement);
     let mut chart = ChartBuilder::on(&area);
     chart.caption(title, (FONT, 20)).margin(16).margin_left(230).x_label_area_size(44);
     let mut chart = chart.build_cartesian_2d(AXIS, -(rows.len() as f64) + 0.5..0.5)?;

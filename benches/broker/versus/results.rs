@@ -70,13 +70,18 @@ impl Measure {
 }
 
 impl Results {
-    pub const CONTENDERS: [&str; 4] = ["Kafka", "Kafka, synced", "sapwood", "fio"];
-    pub const KAFKA: usize = 0;
-    pub const SAPWOOD: usize = 2;
+    pub const SAPWOOD: usize = 0;
+    /// Default Kafka, or another build of sapwood.
+    pub const PEER: usize = 1;
     pub const FIO: usize = 3;
 
-    pub fn new(placement: &'static str, java: u32) -> Self {
-        Self { placement, java, contenders: Self::CONTENDERS, rows: Vec::new() }
+    pub fn new(placement: &'static str, peer: &'static str, java: u32) -> Self {
+        let contenders = ["sapwood", peer, "Kafka, synced", "fio"];
+        Self { placement, java, contenders, rows: Vec::new() }
+    }
+
+    pub fn peer(&self) -> &'static str {
+        self.contenders[Self::PEER]
     }
 
     pub fn add(&mut self, case: &'static str, contender: usize, figures: Figures) {
@@ -97,7 +102,8 @@ impl Results {
 
     /// In Markdown.
     pub fn table(&self) -> String {
-        let mut table = format!("| Case | {} | Of Kafka | Range |\n", Self::CONTENDERS.join(" | "));
+        let mut table =
+            format!("| Case | {} | Of {} | Range |\n", self.contenders.join(" | "), self.peer());
         table += "|---|---|---|---|---|---|---|\n";
         for row in self.comparisons() {
             let cell = |(contender, turns): (usize, &Vec<f64>)| match turns.is_empty() {
@@ -130,9 +136,9 @@ impl Row {
         format!("{}, {}", self.case, measure.as_str().unwrap_or_default())
     }
 
-    /// Sapwood's figure over default Kafka's, turn by turn.
+    /// Sapwood's figure over the peer's, turn by turn.
     fn ratios(&self) -> impl Iterator<Item = f64> {
-        let pairs = self.turns[Results::SAPWOOD].iter().zip(&self.turns[Results::KAFKA]);
+        let pairs = self.turns[Results::SAPWOOD].iter().zip(&self.turns[Results::PEER]);
         pairs.map(|(sapwood, kafka)| sapwood / kafka)
     }
 
