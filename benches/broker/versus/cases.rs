@@ -10,8 +10,9 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use rustix::fs::{Advice, fadvise};
 use sapwood::unstable::{Codec, Connection};
+use tokio::task::spawn_blocking;
 
-use super::field::{Broker, Field, Meter, Placement, quieten};
+use super::field::{Broker, Field, Meter, Placement, quieten, without_synced_kafka};
 use super::metronome::Tempo;
 use super::readers::Readers;
 use super::results::{Figures, Measure, Results, percentiles};
@@ -87,7 +88,7 @@ pub fn is_usual(name: &str, placement: Placement) -> bool {
 }
 
 pub async fn run(field: &mut Field, is_chosen: &dyn Fn(&str) -> bool) -> Result<()> {
-    warm_up(field).await?;
+    warm_up(field, &field.brokers).await?;
     for workload in SATURATING.into_iter().filter(|it| is_chosen(it.name)) {
         saturate(field, workload).await?;
     }
@@ -110,7 +111,9 @@ pub async fn run(field: &mut Field, is_chosen: &dyn Fn(&str) -> bool) -> Result<
     // Those before it have left about 2,400 partitions, and these after it would add more.
     if is_chosen("restart") {
         restart(field).await?;
-        warm_up(field).await?;
+        if is_chosen(SPARSE.name) || is_chosen(ENDURING.name) {
+            warm_up(field, &field.brokers[..=Results::PEER]).await?;
+        }
     }
     if is_chosen(SPARSE.name) {
         tail(field, SPARSE, 1).await?;
@@ -135,9 +138,9 @@ async fn read_back(field: &Field, writers: &[Writers]) -> Result<()> {
 }
 
 /// Only the JVMs need it.
-async fn warm_up(field: &Field) -> Result<()> {
+async fn warm_up(field: &Field, brokers: &[Broker]) -> Result<()> {
     let workloads = [TINY, Workload { partitions: 16, ..KEYED }, BULK];
-    for broker in field.brokers.iter().filter(|it| matches!(it, Broker::Kafka(_))) {
+    for broker in brokers.iter().filter(|it| matches!(it, Broker::Kafka(_))) {
         for workload in workloads.into_iter().filter(|_| !field.scale.warm_up.is_zero()) {
             let workload = Workload { name: "warm-up", retention_bytes: Some(2 << 30), ..workload };
             let mut writers = Writers::create(broker.address(), workload).await?;
@@ -169,6 +172,8 @@ async fn saturate(field: &mut Field, workload: Workload) -> Result<()> {
 
     for _ in 0..field.scale.turns {
         quieten(&field.scratch)?;
+        // The disk's interrupts may be nearer to one CPU than to another.
+        let _in_the_brokers_place = Pinned::to(&field.broker_cpus)?;
         let figure = match workload.name {
             "bulk" => (Measure::Throughput, fio::sequential(&field.scratch, span)?),
             "lone" => (Measure::P50, fio::synced(&field.scratch, span)?),
@@ -263,12 +268,18 @@ async fn backlog(field: &mut Field, is_chosen: &dyn Fn(&str) -> bool) -> Result<
     Ok(())
 }
 
+/// On a thread of its own, or checking a large response would add to a producer's latency.
 async fn read_all(broker: &Broker, Writers { topic, .. }: &Writers) -> Result<Figures> {
-    let ends = topic.ends(broker.address()).await?;
-    let starts = vec![0; ends.len()];
-    let mut readers = Readers::connect(broker.address(), topic, BACKLOG_READERS, &starts).await?;
-    let meter = Meter::start(broker.process())?;
-    meter.figures(topic.workload.value_bytes(readers.read_to(&ends).await?))
+    let (address, process, topic) = (broker.address().to_owned(), broker.process(), topic.clone());
+    let reading = async move || {
+        let ends = topic.ends(&address).await?;
+        let starts = vec![0; ends.len()];
+        let mut readers = Readers::connect(&address, &topic, BACKLOG_READERS, &starts).await?;
+        let meter = Meter::start(process)?;
+        meter.figures(topic.workload.value_bytes(readers.read_to(&ends).await?))
+    };
+    let read = move || session::runtime().and_then(|runtime| runtime.block_on(reading()));
+    Ok(spawn_blocking(move || read().map_err(|error| error.to_string())).await??)
 }
 
 fn drop_from_page_cache(broker: &Broker) -> Result<()> {
@@ -299,7 +310,7 @@ async fn restart(field: &mut Field) -> Result<()> {
         session::delete(broker.address(), writers.topic.id).await?;
         Ok(vec![(Measure::Seconds, seconds)])
     };
-    field.compare("restart", &mut [(); 3], turn).await
+    field.compare("restart", &mut without_synced_kafka(), turn).await
 }
 
 /// Twenty minutes for each broker, with retention deleting. It is too long to take in turns.

@@ -105,7 +105,6 @@ impl Field {
         states: &mut [S],
         turn: impl AsyncFn(&mut Broker, &mut S) -> Result<Figures>,
     ) -> Result<()> {
-        eprintln!("{case}");
         let rehearsals = usize::from(!self.scale.warm_up.is_zero() && case != "restart");
         for round in 0..rehearsals + self.scale.turns {
             for (contender, (broker, state)) in
@@ -118,6 +117,7 @@ impl Field {
                 }
             }
         }
+        eprint!("{}", self.results.lines_of(case));
         Ok(())
     }
 
@@ -129,6 +129,11 @@ impl Field {
         }
         Ok(states)
     }
+}
+
+/// The states for a case in which the synced Kafka would only take long.
+pub fn without_synced_kafka() -> [(); 2] {
+    [(); 2]
 }
 
 /// What one broker has left unwritten must not be written in the next one's turn.

@@ -102,23 +102,31 @@ impl Results {
 
     /// In Markdown.
     pub fn table(&self) -> String {
-        let mut table =
-            format!("| Case | {} | Of {} | Range |\n", self.contenders.join(" | "), self.peer());
-        table += "|---|---|---|---|---|---|---|\n";
-        for row in self.comparisons() {
-            let cell = |(contender, turns): (usize, &Vec<f64>)| match turns.is_empty() {
+        format!(
+            "| Case | {} | Of {} | Range |\n|---|---|---|---|---|---|---|\n{}\n\
+             † The load generator was over 90% busy, and may have been the limit.\n",
+            self.contenders.join(" | "),
+            self.peer(),
+            String::from_iter(self.comparisons().map(|row| self.line(row))),
+        )
+    }
+
+    pub fn lines_of(&self, case: &str) -> String {
+        self.comparisons().filter(|row| row.case == case).map(|row| self.line(row)).collect()
+    }
+
+    fn line(&self, row: &Row) -> String {
+        let cell = |(contender, turns): (usize, &Vec<f64>)| {
+            let mark = if self.is_limited_by_load(row, contender) { "†" } else { "" };
+            match turns.is_empty() {
                 true => String::new(),
-                false if self.is_limited_by_load(row, contender) => {
-                    format!("{}†", rounded(median(turns.iter().copied())))
-                }
-                false => rounded(median(turns.iter().copied())),
-            };
-            let cells = Vec::from_iter(row.turns.iter().enumerate().map(cell)).join(" | ");
-            let (ratio, (least, most)) = (median(row.ratios()), extremes(row.ratios()));
-            let [ratio, least, most] = [ratio, least, most].map(rounded);
-            table += &format!("| {} | {cells} | {ratio} | {least}–{most} |\n", row.name());
-        }
-        table + "\n† The load generator was over 90% busy, and may have been the limit.\n"
+                false => rounded(median(turns.iter().copied())) + mark,
+            }
+        };
+        let cells = Vec::from_iter(row.turns.iter().enumerate().map(cell)).join(" | ");
+        let (ratio, (least, most)) = (median(row.ratios()), extremes(row.ratios()));
+        let [ratio, least, most] = [ratio, least, most].map(rounded);
+        format!("| {} | {cells} | {ratio} | {least}–{most} |\n", row.name())
     }
 
     fn is_limited_by_load(&self, row: &Row, contender: usize) -> bool {

@@ -1,6 +1,6 @@
 //! Kafka's own `kafka-producer-perf-test` and `kafka-consumer-perf-test`, with their defaults.
 
-use super::field::{Broker, Field};
+use super::field::{Broker, Field, without_synced_kafka};
 use super::results::Measure;
 use super::topic::{BULK, Topic, Workload};
 use crate::java::Jdk;
@@ -38,7 +38,7 @@ pub async fn compare(field: &mut Field) -> Result<()> {
             (Measure::Consumed, rate(column("fetch.nMsg.sec"))?),
         ])
     };
-    field.compare(WORKLOAD.name, &mut [(); 3], turn).await
+    field.compare(WORKLOAD.name, &mut without_synced_kafka(), turn).await
 }
 
 fn run(class: &str, arguments: &str) -> Result<String> {
