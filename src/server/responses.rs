@@ -58,14 +58,14 @@ impl<'a> Responses<'a> {
         let Context { shard, stopwatch, .. } = self.cx;
         let mut patience = Patience::new(&shard.memory.responses, self.bytes);
         while !self.pieces.is_empty() {
-            let slices = self.pieces.iter().take(PIECES_PER_WRITE).map(|piece| IoSlice::new(piece));
-            let slices: Vec<_> = slices.collect();
+            let slices = front(&self.pieces, shard.store.priority.stretch());
             let written = timeout(Patience::LOOK_EVERY, self.output.write_vectored(&slices)).await;
             let written = written.unwrap_or(Ok(0))?;
             self.discard(written);
             if !self.pieces.is_empty() && patience.is_spent(written) {
                 return Err(io::Error::new(io::ErrorKind::TimedOut, "it is too slow in reading"));
             }
+            shard.store.priority.give_way(written).await;
         }
         self.egress.drain(..).for_each(Egress::count);
         let now = stopwatch.now();
@@ -82,4 +82,14 @@ impl<'a> Responses<'a> {
         }
         self.pieces.front_mut().into_iter().for_each(|piece| piece.advance(written));
     }
+}
+
+/// As much of `pieces` as one write may take.
+fn front(pieces: &VecDeque<Bytes>, mut room: usize) -> Vec<IoSlice<'_>> {
+    let slices = pieces.iter().take(PIECES_PER_WRITE).map_while(|piece| {
+        let len = piece.len().min(room);
+        room -= len;
+        (len > 0).then(|| IoSlice::new(&piece[..len]))
+    });
+    slices.collect()
 }

@@ -21,6 +21,7 @@ mod lifecycle;
 mod log;
 mod pace;
 mod partition;
+mod priority;
 mod read;
 mod receipt;
 mod recent;

@@ -14,6 +14,7 @@ use super::files::Files;
 use super::journal::Journal;
 use super::log::{Digest, IndexKind};
 use super::pace::BACKGROUND;
+use super::priority::Priority;
 use super::recent::Recent;
 use super::record_log::RecordLog;
 use super::scanner::Scanner;
@@ -30,6 +31,7 @@ const MAX_CACHED_INDEXES: usize = 1024;
 type CursorKey = (PartitionId, (u64, Offset), Offset);
 
 pub struct Store {
+    pub priority: Priority,
     pub(super) env: Env,
     pub(super) partitions: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
     pub(super) files: Files,
@@ -85,6 +87,7 @@ pub(super) struct Trouble {
 impl Store {
     pub(super) fn new(env: Env, journal: Journal, checkpoints: RecordLog<Checkpoint>) -> Self {
         Self {
+            priority: Priority::new(),
             partitions: RefCell::default(),
             files: Files::new(env.volume.clone(), env.descriptors),
             tails: TailCache::new(env.memory.tails.clone()),

@@ -103,7 +103,9 @@ async fn read_all(
             }
             Ok(read)
         };
-        reads.push(read.await);
+        let read = read.await;
+        shard.store.priority.give_way(read.as_ref().map_or(0, |it| it.fetched.bytes)).await;
+        reads.push(read);
     }
     reads
 }

@@ -106,10 +106,11 @@ impl Store {
         // One header more tells whether the following batch would fit, without another read.
         let bytes = (bytes + HEADER_BYTES).max(MIN_READ_BYTES);
         let file = self.files.log(partition, base).await?;
+        let _room = self.priority.room_at_device(bytes).await;
         Ok(scanner.refill(&file, bytes, partition.extent(base).end, &self.env.memory.reads).await?)
     }
 
-    /// Keeps the reader's place, and reads `bytes` ahead while memory is plentiful.
+    /// Keeps the reader's place, and reads `bytes` ahead unless memory is nearly spent.
     fn keep_cursor(
         self: &Rc<Self>,
         partition: &Rc<Partition>,
@@ -129,7 +130,7 @@ impl Store {
             let _files_stay = partition.closed_files.read().await;
             let (_turn, reads) = (store.files.turn_to_read().await, &store.env.memory.reads);
             let is_current = partition.generation.get() == generation && !partition.is_removed();
-            if !is_current || reads.used() > reads.limit() / 2 {
+            if !is_current || reads.used() > reads.limit() / 8 * 7 {
                 scanner.unload();
             } else if scanner.ahead().len() < bytes.min(unread) {
                 // A failure shows when the reader gets there.

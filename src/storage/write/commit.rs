@@ -54,6 +54,7 @@ impl Store {
         if self.uncommitted.borrow().is_empty() {
             return None;
         }
+        self.priority.note_commit();
         let trouble = &self.trouble;
         let room = self.journal.room().filter(|_| !trouble.journal_broken.get());
         if self.journal.is_half_full() {
