@@ -175,7 +175,7 @@ async fn saturate(field: &mut Field, workload: Workload) -> Result<()> {
         // The disk's interrupts may be nearer to one CPU than to another.
         let _in_the_brokers_place = Pinned::to(&field.broker_cpus)?;
         let figure = match workload.name {
-            "bulk" => (Measure::Throughput, fio::sequential(&field.scratch, span)?),
+            "bulk" | "hot" => (Measure::Throughput, fio::sequential(&field.scratch, span)?),
             "lone" => (Measure::P50, fio::synced(&field.scratch, span)?),
             _ => break,
         };

@@ -111,7 +111,9 @@ impl Field {
                 self.brokers.iter_mut().zip(&mut *states).enumerate()
             {
                 quieten(&self.scratch)?;
-                let figures = turn(broker, state).await?;
+                let name = self.results.contenders[contender];
+                let figures =
+                    turn(broker, state).await.map_err(|why| format!("{case}, {name}: {why}"))?;
                 if round >= rehearsals {
                     self.results.add(case, contender, figures);
                 }

@@ -49,16 +49,16 @@ pub fn run(scratch: &Path, scale: Scale, is_named: &dyn Fn(&str) -> bool) -> Res
             true => is_named(name),
             false => cases::is_usual(name, placement),
         };
-        let results = session::runtime()?.block_on(async {
+        let (outcome, results) = session::runtime()?.block_on(async {
             let mut field = Field::start(scratch, placement, scale)?;
-            cases::run(&mut field, &is_chosen).await?;
-            Result::Ok(field.results)
+            Result::Ok((cases::run(&mut field, &is_chosen).await, field.results))
         })?;
         let path = scratch.join(format!("versus-{}", placement.name()));
         std::fs::write(path.with_extension("json"), serde_json::to_string_pretty(&results)?)?;
         std::fs::write(path.with_extension("md"), results.table())?;
         plot::draw(&path.with_extension("svg"), &results)?;
         println!("\n{}\nAlso in {}.{{md,json,svg}}", results.table(), path.display());
+        outcome?;
     }
     Ok(())
 }

@@ -42,7 +42,7 @@ pub type Figures = Vec<(Measure, f64)>;
 pub struct Results {
     pub placement: &'static str,
     java: u32,
-    contenders: [&'static str; 4],
+    pub contenders: [&'static str; 4],
     pub rows: Vec<Row>,
 }
 

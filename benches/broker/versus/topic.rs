@@ -76,7 +76,12 @@ impl Topic {
         let Workload { name, partitions, .. } = workload;
         let id =
             session::create(&mut connection, name, partitions, &Vec::from_iter(settings)).await?;
-        session::ends(&mut connection, name, partitions).await?;
+        // Kafka may still be serving a deleted namesake.
+        session::until("an empty topic", async || {
+            let ends = session::ends(&mut connection, name, partitions).await?;
+            Ok(ends.iter().all(|end| *end == 0).then_some(()))
+        })
+        .await?;
         let values = (0..workload.records_per_batch).map(|_| value(&workload));
         Ok(Self { workload, id, batch: session::batch_of(&Vec::from_iter(values), workload.codec) })
     }
