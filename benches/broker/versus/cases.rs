@@ -315,20 +315,19 @@ async fn restart(field: &mut Field) -> Result<()> {
 
 /// Twenty minutes for each broker, with retention deleting. It is too long to take in turns.
 async fn endure(field: &mut Field) -> Result<()> {
-    let mut writers = writers(field, ENDURING).await?;
     let quarter = ENDURANCE_QUARTER / (field.scale.divisor as u32).pow(2);
     for contender in [Results::PEER, Results::SAPWOOD] {
         quieten(&field.scratch)?;
-        let mut p99s = Vec::new();
+        // Not before its turn, or its connections would be closed as idle during the other's.
+        let address = field.brokers[contender].address();
+        let (mut writers, mut p99s) = (Writers::create(address, ENDURING).await?, Vec::new());
         for _ in 0..4 {
             let metronome = Tempo::per_second(2 * STEADY_RATE).for_span(quarter);
-            p99s.extend(percentiles(
-                &writers[contender].keep_time(metronome).await?,
-                &[Measure::P99],
-            ));
+            p99s.extend(percentiles(&writers.keep_time(metronome).await?, &[Measure::P99]));
         }
+        writers.read_back(address).await?;
         field.results.add("endurance, first quarter", contender, vec![p99s[0]]);
         field.results.add("endurance, last quarter", contender, vec![p99s[3]]);
     }
-    read_back(field, &writers).await
+    Ok(())
 }

@@ -95,9 +95,9 @@ impl Results {
         }
     }
 
-    /// Those that compare the brokers.
+    /// Those that compare the brokers. A case that has failed may lack one's figure.
     pub fn comparisons(&self) -> impl Iterator<Item = &Row> {
-        self.rows.iter().filter(|row| row.measure != Measure::LoadBusy)
+        self.rows.iter().filter(|row| row.measure != Measure::LoadBusy && row.ratios().count() > 0)
     }
 
     /// In Markdown.
