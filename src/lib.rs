@@ -60,6 +60,7 @@ pub mod unstable {
     pub use crate::format::record::Record;
     pub use crate::format::{Offset, Position, Timestamp, Uuid, index, validate};
     pub use crate::protocol::{
-        Reader, Request, RequestHeader, decode_response, encode_request, encode_response, messages,
+        ErrorCode, Reader, Request, RequestHeader, decode_response, encode_request,
+        encode_response, messages,
     };
 }

@@ -6,7 +6,8 @@ use crate::catalog::TopicError;
 use crate::config::{ChangeError, Subject};
 use crate::format::validate::BatchError;
 use crate::protocol::ErrorCode;
-use crate::storage::{AppendError, ReadError, SequenceError, StorageError};
+use crate::protocol::messages::fetch::READ_COMMITTED;
+use crate::storage::{AppendError, Isolation, ProducerError, ReadError, StorageError};
 
 impl From<&BatchError> for ErrorCode {
     fn from(error: &BatchError) -> Self {
@@ -21,7 +22,6 @@ impl From<&BatchError> for ErrorCode {
             }
             BatchError::ZstdTooEarly => Self::UNSUPPORTED_COMPRESSION_TYPE,
             BatchError::Undecodable(_) => Self::UNKNOWN_SERVER_ERROR,
-            BatchError::Transactional => Self::INVALID_TXN_STATE,
         }
     }
 }
@@ -41,10 +41,12 @@ impl From<&StorageError> for ErrorCode {
 impl From<&AppendError> for ErrorCode {
     fn from(error: &AppendError) -> Self {
         match error {
-            AppendError::Sequence(SequenceError::OutOfOrder { .. }) => {
+            AppendError::Producer(ProducerError::OutOfOrder { .. }) => {
                 Self::OUT_OF_ORDER_SEQUENCE_NUMBER
             }
-            AppendError::Sequence(SequenceError::OldEpoch { .. }) => Self::INVALID_PRODUCER_EPOCH,
+            AppendError::Producer(ProducerError::OldEpoch { .. }) => Self::INVALID_PRODUCER_EPOCH,
+            AppendError::Producer(ProducerError::NotInTransaction) => Self::TRANSACTION_ABORTABLE,
+            AppendError::Producer(ProducerError::TransactionOpen) => Self::INVALID_TXN_STATE,
             AppendError::Storage(error) => error.into(),
             // Not retriable, or a later batch could find room and pass this one.
             AppendError::TooManyProducers { .. } => Self::POLICY_VIOLATION,
@@ -93,6 +95,10 @@ pub fn of_change(error: &ChangeError, subject: Subject) -> ErrorCode {
             Subject::Broker => ErrorCode::INVALID_REQUEST,
         },
     }
+}
+
+pub fn isolation(level: i8) -> Isolation {
+    if level == READ_COMMITTED { Isolation::ReadCommitted } else { Isolation::ReadUncommitted }
 }
 
 /// Compares the leader epoch that a client believes in with the true one. −1 believes nothing.

@@ -1,5 +1,6 @@
 //! What a request can see of the broker and of its own connection.
 
+use std::cell::RefCell;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, SetOnce};
 
 use super::stopwatch::Stopwatch;
+use super::transactions::Admitted;
 use crate::catalog::Catalog;
 use crate::config::{BrokerConfig, Endpoint};
 use crate::shard::Shard;
@@ -25,6 +27,7 @@ pub struct Context {
     /// Set when no more requests will be read. Long polls then answer with what they have.
     pub ending: SetOnce<()>,
     pub stopwatch: Stopwatch,
+    pub(super) admitted: RefCell<Option<Admitted>>,
 }
 
 impl Context {
@@ -34,9 +37,20 @@ impl Context {
         (peer, advertised): (IpAddr, Endpoint),
     ) -> Self {
         shard.stats.connections.add(1);
-        let (rebalancing, ending, stopwatch) = Default::default();
+        let (rebalancing, ending, stopwatch, admitted) = Default::default();
         let id = fastrand::u64(..);
-        Self { shard, config, catalog, peer, id, advertised, rebalancing, ending, stopwatch }
+        Self {
+            shard,
+            config,
+            catalog,
+            peer,
+            id,
+            advertised,
+            rebalancing,
+            ending,
+            stopwatch,
+            admitted,
+        }
     }
 }
 

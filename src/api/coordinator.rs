@@ -1,7 +1,7 @@
 //! FindCoordinator. One node coordinates everything.
 
 use super::Context;
-use crate::catalog::{Draft, OFFSETS_TOPIC};
+use crate::catalog::{Draft, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::coordinator::*;
 
@@ -9,8 +9,9 @@ const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 
 pub async fn find(cx: &Context, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
+    let topic = if request.key_type == GROUP { OFFSETS_TOPIC } else { TRANSACTIONS_TOPIC };
     let found = match request.key_type {
-        GROUP if !has_offsets_topic(cx).await => {
+        GROUP | TRANSACTION if !has_topic(cx, topic).await => {
             Coordinator { error: ErrorCode::COORDINATOR_NOT_AVAILABLE, ..Default::default() }
         }
         GROUP | TRANSACTION => Coordinator {
@@ -32,8 +33,8 @@ pub async fn find(cx: &Context, request: FindCoordinatorRequest) -> FindCoordina
     }
 }
 
-/// It is made on first use, so that a broker without groups has none of its partitions.
-async fn has_offsets_topic(cx: &Context) -> bool {
-    cx.shard.catalog().topic(OFFSETS_TOPIC).is_some()
-        || cx.catalog.change(|draft: &mut Draft<'_>| draft.create_offsets_topic()).await.is_ok()
+/// Each is made on first use, so that a broker without groups or transactions has none of its partitions.
+pub async fn has_topic(cx: &Context, name: &'static str) -> bool {
+    let create = |draft: &mut Draft<'_>| draft.create_coordinators_topic(name);
+    cx.shard.catalog().topic(name).is_some() || cx.catalog.change(create).await.is_ok()
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::Context;
-use crate::catalog::{Draft, OFFSETS_TOPIC, Snapshot, Topic, TopicError, check_name, is_internal};
+use crate::catalog::{Draft, METADATA_TOPIC, Snapshot, Topic, TopicError, check_name, is_internal};
 use crate::config::Overrides;
 use crate::format::Uuid;
 use crate::protocol::ErrorCode;
@@ -68,8 +68,7 @@ pub async fn start(
 async fn create_missing(cx: &Context, queries: &[TopicQuery]) -> BTreeMap<String, ErrorCode> {
     let catalog = cx.shard.catalog();
     let names = queries.iter().filter(|it| it.id == Uuid::ZERO).filter_map(|it| it.name.as_ref());
-    let creatable =
-        |name: &&String| check_name(name).is_ok() && (!is_internal(name) || *name == OFFSETS_TOPIC);
+    let creatable = |name: &&String| check_name(name).is_ok() && *name != METADATA_TOPIC;
     let missing: Vec<_> =
         names.filter(|name| catalog.topic(name).is_none()).filter(creatable).cloned().collect();
     if missing.is_empty() {
@@ -78,9 +77,7 @@ async fn create_missing(cx: &Context, queries: &[TopicQuery]) -> BTreeMap<String
     let partitions = cx.config.default_partitions as usize;
     let create = move |draft: &mut Draft<'_>| {
         let refusals = missing.into_iter().filter_map(|name| {
-            if name == OFFSETS_TOPIC {
-                draft.create_offsets_topic();
-            }
+            draft.create_coordinators_topic(&name);
             match draft.create_topic(&name, partitions, Overrides::new()) {
                 Ok(_) | Err(TopicError::Exists(_) | TopicError::BeingDeleted(_)) => None,
                 Err(error) => Some((name, ErrorCode::from(&error))),

@@ -8,6 +8,7 @@ mod admin;
 mod codes;
 mod context;
 mod coordinator;
+mod desk;
 mod fetch;
 mod groups;
 mod metadata;
@@ -15,6 +16,7 @@ mod offsets;
 mod produce;
 mod scatter;
 mod stopwatch;
+mod transactions;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -26,15 +28,16 @@ use tokio::time::Instant;
 
 pub use self::context::Context;
 use crate::coordinator::Client;
+use crate::coordinator::transactions::Protocol;
 use crate::memory::Charge;
 use crate::metrics::PartitionStats;
 use crate::protocol::messages::APIS;
-use crate::protocol::messages::api_versions::{ApiRange, ApiVersionsRequest, ApiVersionsResponse};
+use crate::protocol::messages::api_versions::*;
 use crate::protocol::messages::coordinator::FindCoordinatorRequest;
 use crate::protocol::messages::fetch::FetchRequest;
 use crate::protocol::messages::metadata::MetadataRequest;
 use crate::protocol::messages::offsets::{EpochEndRequest, ListOffsetsRequest};
-use crate::protocol::messages::produce::{InitProducerIdRequest, ProduceRequest, SERVED_FROM};
+use crate::protocol::messages::produce::{ProduceRequest, SERVED_FROM};
 use crate::protocol::{
     Api, DecodeError, ErrorCode, Reader, Request, RequestHeader, encode_response,
 };
@@ -133,10 +136,6 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
             let describing = metadata::start(cx, call.decode()?, version).await;
             call.answer::<MetadataRequest>(describing)
         }
-        (Some(InitProducerIdRequest::API), true) => {
-            let initialising = produce::init_producer_id(cx, call.decode()?);
-            call.answer::<InitProducerIdRequest>(initialising)
-        }
         (Some(FindCoordinatorRequest::API), true) => {
             let found = coordinator::find(&cx, call.decode()?).await;
             call.answer::<FindCoordinatorRequest>(async { found })
@@ -181,6 +180,15 @@ impl Call {
         Ok(Client { id: id.unwrap_or_default(), host: format!("/{}", cx.peer) })
     }
 
+    /// Done before the connection's next request is read.
+    async fn change<R: Request<Response: 'static>>(
+        mut self,
+        make: impl AsyncFnOnce(R) -> R::Response,
+    ) -> Result<Reply, DecodeError> {
+        let response = make(self.decode()?).await;
+        Ok(self.answer::<R>(std::future::ready(response)))
+    }
+
     fn under_way(self) -> Self {
         Self { frame: None, ..self }
     }
@@ -200,5 +208,22 @@ impl Call {
 fn api_versions(error: ErrorCode, apis: &[Api]) -> ApiVersionsResponse {
     let range =
         |&Api { key, min_version, max_version, .. }| ApiRange { key, min_version, max_version };
-    ApiVersionsResponse { error, apis: apis.iter().map(range).collect(), throttle_time_ms: 0 }
+    let (name, level) = (|| "transaction.version".into(), Protocol::V2 as i16);
+    ApiVersionsResponse {
+        error,
+        apis: apis.iter().map(range).collect(),
+        throttle_time_ms: 0,
+        supported_features: Some(vec![SupportedFeature {
+            name: name(),
+            min_level: level,
+            max_level: level,
+        }]),
+        // The features never change while it runs.
+        features_epoch: Some(0),
+        finalized_features: Some(vec![FinalizedFeature {
+            name: name(),
+            max_level: level,
+            min_level: level,
+        }]),
+    }
 }

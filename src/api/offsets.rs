@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::Context;
+use super::codes::isolation;
 use super::scatter::{Place, Route, Scatter, gather, owned, route};
 use crate::format::{Offset, Timestamp};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::offsets::*;
 use crate::shard::Shard;
+use crate::storage::Isolation;
 
 /// A record's timestamp and offset, and its leader epoch.
 type Found = Result<Option<(Timestamp, Offset, i32)>, ErrorCode>;
@@ -34,7 +36,11 @@ pub async fn list(
             match route(&cx.shard, catalog.topic(name), index, current_leader_epoch) {
                 _ if mentions[&(name, index)] > 1 => answer.error = ErrorCode::INVALID_REQUEST,
                 _ if !is_known(timestamp, version) => answer.error = ErrorCode::UNSUPPORTED_VERSION,
-                Ok(route) => queries.push(route.owner, place, (route, timestamp)),
+                Ok(route) => queries.push(
+                    route.owner,
+                    place,
+                    (route, timestamp, isolation(request.isolation_level)),
+                ),
                 Err(error) => answer.error = error,
             }
             answers.push(answer);
@@ -75,7 +81,7 @@ pub async fn epoch_ends(cx: Rc<Context>, request: EpochEndRequest) -> EpochEndRe
                 Ok(route) if (0..=route.leader_epoch).contains(&leader_epoch) => {
                     answer.leader_epoch = leader_epoch;
                     let end = if leader_epoch == route.leader_epoch { LATEST } else { EARLIEST };
-                    queries.push(route.owner, place, (route, end));
+                    queries.push(route.owner, place, (route, end, Isolation::ReadUncommitted));
                 }
                 Ok(_) => {}
                 Err(error) => answer.error = error,
@@ -94,26 +100,28 @@ pub async fn epoch_ends(cx: Rc<Context>, request: EpochEndRequest) -> EpochEndRe
     EpochEndResponse { throttle_time_ms: 0, topics }
 }
 
-async fn look_up_all(shard: &Shard, queries: Vec<(Route, Timestamp)>) -> Vec<Found> {
+async fn look_up_all(shard: &Shard, queries: Vec<(Route, Timestamp, Isolation)>) -> Vec<Found> {
     let mut found = Vec::with_capacity(queries.len());
-    for (route, timestamp) in queries {
-        found.push(look_up(shard, route, timestamp).await);
+    for (route, timestamp, isolation) in queries {
+        found.push(look_up(shard, route, timestamp, isolation).await);
     }
     found
 }
 
-async fn look_up(shard: &Shard, route: Route, timestamp: Timestamp) -> Found {
+async fn look_up(shard: &Shard, route: Route, timestamp: Timestamp, isolation: Isolation) -> Found {
     let partition = owned(shard, route.id)?;
     let found = async {
         let bounds = partition.bounds()?;
+        let end = bounds.end_for(isolation);
         let target = match timestamp {
-            LATEST => return Ok(Some((Timestamp::NONE, bounds.high_watermark))),
+            LATEST => return Ok(Some((Timestamp::NONE, end))),
             EARLIEST | EARLIEST_LOCAL => return Ok(Some((Timestamp::NONE, bounds.start))),
             LATEST_TIERED => return Ok(None),
             MAX_TIMESTAMP => partition.max_timestamp(),
             _ => timestamp,
         };
-        shard.store.find_time(&partition, target, &shard.decompressor).await
+        let found = shard.store.find_time(&partition, target, &shard.decompressor).await;
+        found.map(|found| found.filter(|(_, offset)| *offset < end))
     };
     let found = found.await.map_err(|error| ErrorCode::from(&error))?;
     Ok(found.map(|(timestamp, offset)| (timestamp, offset, route.leader_epoch)))

@@ -1,10 +1,9 @@
-//! Produce and InitProducerId.
-
-use std::rc::Rc;
+//! Produce.
 
 use tokio::sync::oneshot;
 
 use super::scatter::{Part, Place, Scatter, route};
+use super::transactions::{self, Write, Writer};
 use super::{Context, Hangup, Response};
 use crate::catalog::is_internal;
 use crate::format::validate::{self, BatchError, validate};
@@ -24,7 +23,7 @@ pub async fn start(
 ) -> impl Future<Output = ProduceResponse> + use<> {
     let (shard, catalog, now) = (&cx.shard, cx.shard.catalog(), cx.shard.clock.now());
     let (mut topics, mut appends) = (Vec::with_capacity(request.topics.len()), Scatter::new());
-    let mut room_to_grow = shard.memory.largest_request();
+    let (mut room_to_grow, mut transactional) = (shard.memory.largest_request(), Vec::new());
     for ProduceTopic { name, partitions } in request.topics {
         let (topic, mut answers) = (catalog.topic(&name), Vec::with_capacity(partitions.len()));
         for ProducePartition { index, records } in partitions {
@@ -55,7 +54,10 @@ pub async fn start(
                             }
                             shard.stats.batch_bytes.observe(batch.size() as u64);
                             shard.stats.batch_records.observe(batch.header.record_count as u64);
-                            appends.push(route.owner, place, (route.id, batch));
+                            match batch.header.is_transactional() {
+                                true => transactional.push(Write { place, route, batch }),
+                                false => appends.push(route.owner, place, (route.id, batch)),
+                            }
                         }
                         Err(error) => refuse(&mut answer, &error),
                     }
@@ -65,6 +67,23 @@ pub async fn start(
             answers.push(answer);
         }
         topics.push(ProducedTopic { name, partitions: answers });
+    }
+
+    if !transactional.is_empty() {
+        // The connection's next request waits too, so that no batch passes these.
+        let asking = transactions::admit_writes(
+            cx,
+            (request.transactional_id, version),
+            &topics,
+            &transactional,
+        );
+        let admitted = Box::pin(asking).await;
+        for Write { place, route, batch } in transactional {
+            match admitted {
+                Ok(()) => appends.push(route.owner, place, (route.id, batch)),
+                Err(error) => topics[place.topic].partitions[place.partition].error = error,
+            }
+        }
     }
 
     let mut pending = Vec::with_capacity(appends.0.len());
@@ -83,7 +102,11 @@ pub async fn start(
         for (places, outcomes) in pending {
             let mut outcomes = outcomes.await.unwrap_or_default().into_iter();
             for place in places {
-                settle(&mut topics[place.topic].partitions[place.partition], outcomes.next());
+                settle(
+                    &mut topics[place.topic].partitions[place.partition],
+                    outcomes.next(),
+                    version,
+                );
             }
         }
         ProduceResponse { topics, throttle_time_ms: 0 }
@@ -100,7 +123,7 @@ fn refuse(answer: &mut ProducedPartition, error: &BatchError) {
 }
 
 /// There is no outcome if the owner had stopped.
-fn settle(answer: &mut ProducedPartition, outcome: Option<Outcome>) {
+fn settle(answer: &mut ProducedPartition, outcome: Option<Outcome>, version: i16) {
     match outcome {
         Some(Ok(appended)) => {
             answer.base_offset = appended.base_offset;
@@ -108,7 +131,8 @@ fn settle(answer: &mut ProducedPartition, outcome: Option<Outcome>) {
             answer.log_start_offset = appended.log_start;
         }
         Some(Err(error)) => {
-            (answer.error, answer.error_message) = ((&error).into(), Some(error.to_string()));
+            answer.error = Writer::Produce(version).code_for((&error).into());
+            answer.error_message = Some(error.to_string());
         }
         None => answer.error = ErrorCode::NOT_LEADER_OR_FOLLOWER,
     }
@@ -120,26 +144,5 @@ pub fn keep_silent(response: ProduceResponse) -> Result<Response, Hangup> {
     match errors.find(|error| error.is_error()) {
         Some(error) => Err(Hangup::UnacknowledgedFailure(error)),
         None => Ok(Response::default()),
-    }
-}
-
-pub async fn init_producer_id(
-    cx: Rc<Context>,
-    request: InitProducerIdRequest,
-) -> InitProducerIdResponse {
-    let half_an_identity = (request.producer_id == -1) != (request.producer_epoch == -1);
-    let id = match request.transactional_id.as_deref() {
-        _ if half_an_identity => Err(ErrorCode::INVALID_REQUEST),
-        Some("") => Err(ErrorCode::INVALID_REQUEST),
-        Some(_) => Err(ErrorCode::UNSUPPORTED_VERSION),
-        None => {
-            cx.catalog.new_producer_id().await.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)
-        }
-    };
-    match id {
-        Ok(producer_id) => {
-            InitProducerIdResponse { producer_id, producer_epoch: 0, ..Default::default() }
-        }
-        Err(error) => InitProducerIdResponse { error, ..Default::default() },
     }
 }

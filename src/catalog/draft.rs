@@ -16,7 +16,8 @@ const MAX_DIR_BYTES: usize = 255;
 const PRODUCER_ID_BLOCK: i64 = 1000;
 pub const METADATA_TOPIC: &str = "__cluster_metadata";
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
-const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, "__transaction_state", METADATA_TOPIC];
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, METADATA_TOPIC];
 
 /// The text goes back to the client.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -121,24 +122,26 @@ impl Draft<'_> {
         Ok(id)
     }
 
-    /// Creates `__consumer_offsets` if it is missing, whatever the limit on partitions.
-    pub fn create_offsets_topic(&mut self) {
-        if self.snapshot.topic(OFFSETS_TOPIC).is_some() {
-            return;
-        }
-        let groups = &self.config.groups;
+    /// Creates the topic if coordinators keep their state in it, whatever the limit on partitions.
+    pub fn create_coordinators_topic(&mut self, name: &str) {
+        let BrokerConfig { groups, transactions, .. } = self.config;
+        let (partitions, segment_bytes) = match name {
+            _ if self.snapshot.topic(name).is_some() => return,
+            OFFSETS_TOPIC => (groups.topic_partitions, groups.topic_segment_bytes),
+            TRANSACTIONS_TOPIC => (transactions.topic_partitions, transactions.topic_segment_bytes),
+            _ => return,
+        };
         // The last two keep the broker's defaults from letting it grow.
         let overrides = [
             ("cleanup.policy", "compact"),
             ("compression.type", "producer"),
-            ("segment.bytes", &groups.topic_segment_bytes.to_string()),
+            ("segment.bytes", &segment_bytes.to_string()),
             ("file.delete.delay.ms", "0"),
             ("min.compaction.lag.ms", "0"),
         ];
         let overrides = overrides.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
-        let (id, partitions) =
-            (Uuid::random(self.rng), self.new_partitions(groups.topic_partitions));
-        self.apply(Record::TopicCreated { name: OFFSETS_TOPIC.into(), id, overrides, partitions });
+        let (id, partitions) = (Uuid::random(self.rng), self.new_partitions(partitions));
+        self.apply(Record::TopicCreated { name: name.into(), id, overrides, partitions });
     }
 
     pub fn grow_topic(&mut self, topic: &Topic, count: i32) -> Result<(), TopicError> {

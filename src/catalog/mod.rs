@@ -14,7 +14,9 @@ mod writer;
 mod tests;
 
 pub use copy::check_not_behind;
-pub use draft::{Draft, METADATA_TOPIC, OFFSETS_TOPIC, TopicError, check_name, is_internal};
+pub use draft::{
+    Draft, METADATA_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicError, check_name, is_internal,
+};
 pub use record::History;
 pub use snapshot::{Snapshot, Topic, TopicPartition};
 pub use writer::{Catalog, Writer};

@@ -10,7 +10,7 @@ use super::is_internal;
 use super::record::{History, Leadership, Record};
 use crate::config::{Defaults, LogConfig, Overrides, Scope, Values};
 use crate::disk::Need;
-use crate::format::{Offset, Uuid};
+use crate::format::Uuid;
 use crate::metrics::PartitionStats;
 use crate::storage::record_log::Ledger;
 use crate::storage::{Bounds, PartitionId, Spec};
@@ -205,9 +205,7 @@ pub(super) fn unified(name: &str) -> Arc<str> {
 impl TopicPartition {
     /// As its shard last published them.
     pub fn bounds(&self) -> Bounds {
-        let [start, high_watermark] =
-            [&self.stats.log_start, &self.stats.high_watermark].map(|it| Offset(it.get() as i64));
-        Bounds { start, high_watermark }
+        Bounds::published_in(&self.stats)
     }
 }
 

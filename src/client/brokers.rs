@@ -9,13 +9,15 @@ use crate::protocol::Request;
 use crate::protocol::messages::metadata::BrokerMetadata;
 
 pub struct Brokers {
+    /// For fetches and look-ups of offsets.
+    pub isolation_level: i8,
     bootstrap: Vec<Endpoint>,
     connections: HashMap<Endpoint, Connection>,
 }
 
 impl Brokers {
     pub fn new(bootstrap: Vec<Endpoint>) -> Self {
-        Self { bootstrap, connections: HashMap::new() }
+        Self { isolation_level: 0, bootstrap, connections: HashMap::new() }
     }
 
     pub async fn connect(&mut self, broker: &Endpoint) -> Result<&mut Connection, ClientError> {

@@ -2,12 +2,11 @@
 
 use std::collections::VecDeque;
 
-use bytes::Bytes;
-
+use super::committed::{Received, batches_of};
 use super::leaders::Leaders;
 use super::{ClientError, Offsets};
 use crate::config::Endpoint;
-use crate::format::batch::{self, Header};
+use crate::format::batch;
 use crate::format::compression::Decompressor;
 use crate::format::record::{self, Record};
 use crate::format::{Offset, Timestamp};
@@ -39,7 +38,7 @@ pub struct Consumer {
     /// Where each stops, if they do.
     ends: Option<Offsets>,
     /// Batches that are yet to be visited, with their partitions.
-    fetched: VecDeque<(i32, Header, Bytes)>,
+    fetched: VecDeque<(i32, Received)>,
     decompressor: Decompressor,
 }
 
@@ -59,6 +58,11 @@ impl Consumer {
             fetched: VecDeque::new(),
             decompressor: Decompressor::new(MAX_EXPANDED_BYTES),
         })
+    }
+
+    /// Leaves out aborted records, and takes a log to end at its first open transaction.
+    pub fn read_committed(&mut self) {
+        self.leaders.brokers.isolation_level = READ_COMMITTED;
     }
 
     /// For a consumer without a group: one partition, or all.
@@ -127,14 +131,14 @@ impl Consumer {
         }
         let mut visited_bytes = 0;
         while visited_bytes < POLL_BYTES
-            && let Some((index, header, bytes)) = self.fetched.pop_front()
+            && let Some((index, Received { header, bytes, is_data })) = self.fetched.pop_front()
         {
             let end = self.end_of(index);
             let Some(next) = self.positions.get_mut(&index) else { continue };
             let intact = batch::crc_matches(&header, &bytes).then_some(&bytes);
             let plain = intact.and_then(|it| batch::expand(&header, it, &mut self.decompressor));
             let plain = plain.ok_or(ClientError::BadBatch { index, offset: header.base_offset })?;
-            for record in record::iter(plain).filter(|_| !header.is_control()) {
+            for record in record::iter(plain).filter(|_| is_data) {
                 let offset = header.offset_of(&record);
                 if (*next..end).contains(&offset) {
                     visit(index, offset, record);
@@ -147,15 +151,12 @@ impl Consumer {
     }
 
     fn end_of(&self, index: i32) -> Offset {
-        self.ends.as_ref().and_then(|ends| ends.get(&index)).copied().unwrap_or(Offset(i64::MAX))
+        self.ends.as_ref().and_then(|ends| ends.get(&index)).copied().unwrap_or(Offset::MAX)
     }
 
     async fn fetch_batches(&mut self, positions: &Offsets) -> Result<(), ClientError> {
         for answer in self.leaders.retry(async |leaders| fetch(leaders, positions).await).await? {
-            for piece in &answer.records.0 {
-                let own = |(header, bytes)| (answer.index, header, piece.slice_ref(bytes));
-                self.fetched.extend(batch::split(piece).map(own));
-            }
+            self.fetched.extend(batches_of(&answer).into_iter().map(|it| (answer.index, it)));
         }
         Ok(())
     }
@@ -193,6 +194,7 @@ async fn fetch(
         let request = FetchRequest {
             max_wait_ms: MAX_WAIT_MS / groups.len() as i32,
             min_bytes: 1,
+            isolation_level: leaders.brokers.isolation_level,
             max_bytes: FETCH_BYTES,
             topics: vec![FetchTopic { name, id, partitions: partitions.collect() }],
             ..Default::default()

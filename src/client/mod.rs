@@ -2,6 +2,7 @@
 
 mod admin;
 mod brokers;
+mod committed;
 mod connection;
 mod consumer;
 mod error;
@@ -15,6 +16,8 @@ mod producer;
 mod retry;
 
 pub use admin::{Admin, Change, Summary, source_name};
+#[cfg(test)]
+pub use committed::batches_of;
 pub use connection::Connection;
 pub use consumer::{Consumer, Start};
 pub use error::ClientError;

@@ -13,6 +13,7 @@ use crate::format::batch::{self, Batch, advance_sequence};
 use crate::format::compression::Codec;
 use crate::format::record::Record;
 use crate::protocol::messages::produce::*;
+use crate::protocol::messages::transactions::InitProducerIdRequest;
 
 pub(super) const ALL_REPLICAS: i16 = -1;
 pub(super) const TIMEOUT_MS: i32 = 20_000;

@@ -7,7 +7,7 @@ use super::kind::list;
 use super::listeners::{self, Endpoint, Listener};
 use super::{
     Config, ConfigError, Defaults, GroupsConfig, LoggingConfig, MetricsConfig, Origin, Overrides,
-    PlannerConfig, Values, check_together,
+    PlannerConfig, TransactionsConfig, Values, check_together,
 };
 
 /// The size of the kernel's CPU mask, as the C library declares it.
@@ -46,6 +46,7 @@ pub struct BrokerConfig {
     /// `None` if compaction is turned off.
     pub cleaner_backoff: Option<Duration>,
     pub groups: GroupsConfig,
+    pub transactions: TransactionsConfig,
     pub shards: Option<usize>,
     pub cpus: Option<Vec<usize>>,
     pub memory_bytes: Option<usize>,
@@ -97,6 +98,7 @@ impl BrokerConfig {
                 .get::<bool>("log.cleaner.enable")
                 .then(|| millis("log.cleaner.backoff.ms")),
             groups: GroupsConfig::resolve(&values)?,
+            transactions: TransactionsConfig::resolve(&values),
             shards: values.optional("sapwood.shards"),
             cpus: cpus(&values)?,
             memory_bytes: values.optional("sapwood.memory.bytes"),

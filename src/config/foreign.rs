@@ -28,7 +28,8 @@ const MEANINGLESS: &str = "
     sasl.mechanism.controller.protocol server.max.startup.time.ms
     socket.connection.setup.timeout.max.ms socket.connection.setup.timeout.ms
     socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes
-    telemetry.max.bytes transactional.id.expiration.ms unclean.leader.election.interval.ms
+    telemetry.max.bytes transaction.abort.timed.out.transaction.cleanup.interval.ms
+    unclean.leader.election.interval.ms
 ";
 
 /// Whole families of them.

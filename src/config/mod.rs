@@ -17,6 +17,7 @@ mod monitoring;
 mod properties;
 mod sources;
 pub mod table;
+mod transactions;
 
 #[cfg(test)]
 mod tests;
@@ -31,3 +32,4 @@ pub use listeners::Endpoint;
 pub use log::LogConfig;
 pub use monitoring::{ExporterNames, LoggingConfig, MetricsConfig, PlannerConfig};
 pub use sources::{Config, Origin, Values};
+pub use transactions::TransactionsConfig;

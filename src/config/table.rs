@@ -207,6 +207,17 @@ pub const BROKER: &[Setting] = settings! {
     "offsets.topic.segment.bytes": Int(1024, MAX) = "524288"
         => "Its `segment.bytes`, likewise. Start-up reads about this much of each partition.";
 
+    "transaction.max.timeout.ms": Int(1, MAX) = "900000"
+        => "The longest `transaction.timeout.ms` that a producer may ask for.";
+    "transactional.id.expiration.ms": Int(1, MAX) = "604800000"
+        => "A transactional id is forgotten this long after its last transaction.";
+    "transaction.remove.expired.transaction.cleanup.interval.ms": Int(1, MAX) = "3600000"
+        => "How often such ids are looked for.";
+    "transaction.state.log.num.partitions": Int(1, 10000) = "50"
+        => "Partitions of `__transaction_state`, when it is created.";
+    "transaction.state.log.segment.bytes": Int(1024, MAX) = "524288"
+        => "Its `segment.bytes`, likewise. Start-up reads about this much of each partition.";
+
     "sapwood.shards": Int(1, 1024)
         => "Threads that own partitions; by default one for each CPU that affinity and cgroup \
             quota allow. May change between runs. Flag: `--shards`.";
@@ -245,6 +256,9 @@ pub const BROKER: &[Setting] = settings! {
     "sapwood.groups.memory.bytes": Long(1 << 20) = "268435456"
         => "Memory for all groups, their members and their offsets, taken on demand. New groups \
             are refused once three quarters are in use.";
+    "sapwood.transactions.memory.bytes": Long(1 << 20) = "134217728"
+        => "Memory for all transactional ids and the partitions in their transactions, taken on \
+            demand. New ids are refused once three quarters are in use.";
     "sapwood.single.copy.accepted": Bool = "false"
         => "Accepts any replication factor, for tools that insist on 3. There is still one copy.";
 };

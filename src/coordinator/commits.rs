@@ -6,8 +6,10 @@ use std::sync::Arc;
 use super::Room;
 use super::limits::{ENTRY_BYTES, MAX_COMMIT_BYTES, TOPIC_BYTES};
 use super::pace::Step;
+use super::pending::Pending;
 use super::turn::{Scene, Turn};
 use crate::catalog::Snapshot;
+use crate::format::transaction::{Decision, Identity};
 use crate::format::{Offset, Timestamp, Uuid};
 use crate::protocol::group_records::*;
 use crate::protocol::messages::commits::*;
@@ -21,6 +23,7 @@ pub struct Commits {
     count: usize,
     /// Of their metadata and their topics' names.
     text_bytes: usize,
+    pub pending: Pending,
 }
 
 /// An OffsetCommit, sorted into what may be stored and the answer if it is.
@@ -28,11 +31,18 @@ pub struct Proposal {
     pub commits: Vec<(Arc<str>, i32, CommitValue)>,
     /// The same, as the planner sees them.
     pub steps: Vec<Step>,
+    /// The producer whose transaction they are in, if any.
+    pub producer: Option<Identity>,
     response: CommitResponse,
 }
 
 impl Proposal {
-    pub fn new(scene: Scene<'_>, topics: Vec<TopicCommit>, retention_ms: i64) -> Self {
+    pub fn new(
+        scene: Scene<'_>,
+        topics: Vec<TopicCommit>,
+        retention_ms: i64,
+        producer: Option<Identity>,
+    ) -> Self {
         let expires = match retention_ms {
             -1 => Timestamp::NONE,
             retention_ms => Timestamp(scene.time.0.saturating_add(retention_ms)),
@@ -61,7 +71,7 @@ impl Proposal {
             TopicErrors { partitions: partitions.collect(), name }
         };
         let topics = topics.into_iter().map(answer).collect();
-        Self { commits, steps, response: CommitResponse { topics, ..Default::default() } }
+        Self { commits, steps, producer, response: CommitResponse { topics, ..Default::default() } }
     }
 
     /// As in Kafka, the error replaces all but that of a partition which does not exist.
@@ -75,12 +85,13 @@ impl Proposal {
 
 impl Commits {
     pub fn is_empty(&self) -> bool {
-        self.count == 0
+        self.count + self.pending.count() == 0
     }
 
     /// Each counts the group's name, which the record that deletes it will hold.
     pub fn footprint(&self, group: &str) -> usize {
-        self.count * (ENTRY_BYTES + group.len())
+        (self.count + self.pending.count()) * (ENTRY_BYTES + group.len())
+            + self.pending.text_bytes()
             + self.by_topic.len() * TOPIC_BYTES
             + self.text_bytes
     }
@@ -96,14 +107,15 @@ impl Commits {
         {
             return proposal.refuse(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
         }
-        let Proposal { commits, mut response, .. } = proposal;
+        let Proposal { commits, mut response, producer, .. } = proposal;
         let answers = response.topics.iter_mut().flat_map(|it| &mut it.partitions);
-        let before = self.footprint(group);
+        let (before, mut transactional) = (self.footprint(group), Vec::new());
         for ((topic, partition, value), answer) in
             commits.into_iter().zip(answers.filter(|it| !it.error.is_error()))
         {
             let had = self.get(&topic, partition).map(|old| size(&topic, old));
-            let growth = size(&topic, &value).saturating_sub(had.unwrap_or(0));
+            let replaced = had.filter(|_| producer.is_none());
+            let growth = size(&topic, &value).saturating_sub(replaced.unwrap_or(0));
             let room = if had.is_some() { for_growth } else { for_newcomers };
             if growth > 0 && self.footprint(group) + growth > before + room {
                 answer.error = ErrorCode::INVALID_COMMIT_OFFSET_SIZE;
@@ -113,13 +125,43 @@ impl Commits {
                 Timestamp::NONE => COMMIT_VERSION,
                 _ => EXPIRING_COMMIT_VERSION,
             };
-            turn.store_commit(&topic, partition, Some(value.encode(version)));
-            self.insert(topic, partition, value);
+            let encoded = Some(value.encode(version));
+            match producer {
+                Some(_) => transactional.push((turn.commit_key(&topic, partition), encoded)),
+                None => turn.store_commit(&topic, partition, encoded),
+            }
+            self.insert(producer.map(|it| it.id), topic, partition, value);
+        }
+        if let Some(producer) = producer.filter(|_| !transactional.is_empty()) {
+            turn.store_in_transaction(producer, &transactional);
         }
         response
     }
 
-    pub fn insert(&mut self, topic: Arc<str>, partition: i32, value: CommitValue) {
+    /// With a producer's id, it counts only once that producer's transaction has committed.
+    pub fn insert(
+        &mut self,
+        producer_id: Option<i64>,
+        topic: Arc<str>,
+        partition: i32,
+        value: CommitValue,
+    ) {
+        match producer_id {
+            Some(id) => self.pending.add(id, topic, partition, value),
+            None => {
+                self.pending.forget(&topic, partition);
+                self.put(topic, partition, value);
+            }
+        }
+    }
+
+    pub fn settle(&mut self, producer_id: i64, decision: Decision) {
+        for (topic, partition, value) in self.pending.settle(producer_id, decision) {
+            self.put(topic, partition, value);
+        }
+    }
+
+    fn put(&mut self, topic: Arc<str>, partition: i32, value: CommitValue) {
         let name_bytes = topic.len();
         self.count += 1;
         self.text_bytes += name_bytes + value.metadata.len();
@@ -131,8 +173,9 @@ impl Commits {
 
     /// Tells if there was one.
     pub fn forget(&mut self, topic: &str, partition: i32) -> bool {
-        let Some(partitions) = self.by_topic.get_mut(topic) else { return false };
-        let Some(old) = partitions.remove(&partition) else { return false };
+        let was_pending = self.pending.forget(topic, partition);
+        let Some(partitions) = self.by_topic.get_mut(topic) else { return was_pending };
+        let Some(old) = partitions.remove(&partition) else { return was_pending };
         if partitions.is_empty() {
             self.by_topic.remove(topic);
         }
@@ -148,7 +191,8 @@ impl Commits {
     }
 
     pub fn delete_where(&mut self, turn: &mut Turn<'_>, test: impl Fn(&str, &CommitValue) -> bool) {
-        let doomed = self.iter().filter(|(topic, _, value)| test(topic, value));
+        let doomed =
+            self.iter().chain(self.pending.iter()).filter(|(topic, _, value)| test(topic, value));
         let doomed: Vec<_> =
             doomed.map(|(topic, partition, _)| (topic.clone(), partition)).collect();
         doomed.into_iter().for_each(|(topic, partition)| self.delete(turn, &topic, partition));
@@ -164,8 +208,17 @@ impl Commits {
     }
 
     /// `None` asks for all. A partition is answered once, however often it is named.
-    pub fn fetch(&self, asked: Option<Vec<TopicPartitions>>) -> Vec<CommittedTopic> {
-        let describe = |index, value: Option<&CommitValue>| match value {
+    pub fn fetch(
+        &self,
+        asked: Option<Vec<TopicPartitions>>,
+        must_be_stable: bool,
+    ) -> Vec<CommittedTopic> {
+        let describe = |topic: &str, index, value: Option<&CommitValue>| match value {
+            _ if must_be_stable && self.pending.has(topic, index) => CommittedPartition {
+                index,
+                error: ErrorCode::UNSTABLE_OFFSET_COMMIT,
+                ..Default::default()
+            },
             None => CommittedPartition { index, ..Default::default() },
             Some(value) => CommittedPartition {
                 index,
@@ -178,7 +231,10 @@ impl Commits {
         let Some(asked) = asked else {
             let topics = self.by_topic.iter().map(|(name, values)| CommittedTopic {
                 name: name.to_string(),
-                partitions: values.iter().map(|(&index, it)| describe(index, Some(it))).collect(),
+                partitions: values
+                    .iter()
+                    .map(|(&index, it)| describe(name, index, Some(it)))
+                    .collect(),
             });
             return topics.collect();
         };
@@ -187,7 +243,8 @@ impl Commits {
             let (key, values) = self.by_topic.get_key_value(name.as_str()).unzip();
             let partitions = partitions.into_iter().filter_map(|index| {
                 let value = values.and_then(|values| values.get(&index));
-                (value.is_none() || told.insert((key, index))).then(|| describe(index, value))
+                (value.is_none() || told.insert((key, index)))
+                    .then(|| describe(&name, index, value))
             });
             CommittedTopic { partitions: partitions.collect(), name }
         });

@@ -195,12 +195,17 @@ impl Group {
         mut proposal: Proposal,
     ) -> CommitResponse {
         let (id, epoch) = (request.member_id.as_str(), request.member_epoch);
+        let (instance_id, is_transactional) =
+            (request.instance_id.as_deref(), proposal.producer.is_some());
         let admitted = match &mut self.members {
             // A tool, or a consumer that picks its own partitions.
             members if epoch < 0 && members.count() == 0 => Ok(()),
-            Members::Classic(group) => {
-                group.admit_commit(turn, id, request.instance_id.as_deref(), epoch)
+            // Older producers cannot say which member they act for.
+            _ if is_transactional && (epoch, id, instance_id) == (-1, "", None) => Ok(()),
+            Members::Classic(group) if is_transactional => {
+                group.check_generation(id, instance_id, epoch)
             }
+            Members::Classic(group) => group.admit_commit(turn, id, instance_id, epoch),
             Members::Consumer(group) => {
                 let commits = proposal.commits.iter();
                 let partitions = commits.map(|(_, at, it)| (it.topic_id.unwrap_or_default(), *at));
@@ -214,7 +219,12 @@ impl Group {
         let response = self.commits.accept(turn, proposal);
         if response.topics.iter().flat_map(|it| &it.partitions).all(|it| !it.error.is_error()) {
             let committer = if epoch < 0 { connection } else { Committer::member(id) };
-            self.pace.note(turn.scene.now, (committer, epoch), &steps, turn.scene.room.for_a_group);
+            self.pace.note(
+                turn.scene.now,
+                (committer, epoch),
+                &steps,
+                turn.scene.room.for_one_more,
+            );
         }
         response
     }
@@ -251,11 +261,15 @@ impl Group {
         owners
     }
 
-    pub fn fetch(&self, query: CommitsQuery) -> Result<Vec<CommittedTopic>, ErrorCode> {
+    pub fn fetch(
+        &self,
+        query: CommitsQuery,
+        must_be_stable: bool,
+    ) -> Result<Vec<CommittedTopic>, ErrorCode> {
         if let Members::Consumer(group) = &self.members {
             group.admit_fetch(query.member_id.as_deref(), query.member_epoch)?;
         }
-        Ok(self.commits.fetch(query.topics))
+        Ok(self.commits.fetch(query.topics, must_be_stable))
     }
 
     pub fn delete_commits(
@@ -296,7 +310,8 @@ impl Group {
             Members::Classic(group) if !group.is_stable() => group.empty_since(),
             _ => Some(Timestamp::NONE),
         };
-        let Some(unused_since) = unused_since.filter(|_| !self.commits.is_empty()) else { return };
+        let is_settled = !self.commits.is_empty() && self.commits.pending.count() == 0;
+        let Some(unused_since) = unused_since.filter(|_| is_settled) else { return };
         let Some(subscribed) = self.members.subscribed_topics(turn.scene.catalog) else { return };
         let (now, retention_ms) = (turn.scene.time, turn.scene.config.retention_ms);
         self.commits.delete_where(turn, |topic, commit| {

@@ -10,21 +10,16 @@ use tokio::time::Instant;
 use super::commits::{Commits, Proposal};
 use super::consumer::Heartbeat;
 use super::group::{Group, Members, Report};
-use super::limits::GROUP_BYTES;
+use super::limits::{ENTRY_BYTES, GROUP_BYTES};
 use super::turn::Turn;
 use super::{Committer, Effort, Join, Outbox, Reply, Room, Scene};
 use crate::catalog::Snapshot;
+use crate::format::transaction::{Identity, Marker};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::classic_group::*;
 use crate::protocol::messages::commits::*;
 use crate::protocol::messages::consumer_group::{ConsumerHeartbeatResponse, DescribedConsumers};
 use crate::protocol::messages::groups::{DescribedGroup, ListedGroup};
-
-/// Kafka's rule, so that a group's records are where Kafka would look for them.
-pub fn partition_of(group: &str, partitions: usize) -> usize {
-    let hash = |hash: i32, unit| hash.wrapping_mul(31).wrapping_add(i32::from(unit));
-    group.encode_utf16().fold(0, hash).checked_abs().unwrap_or(0) as usize % partitions
-}
 
 pub struct Groups {
     pub outbox: Outbox,
@@ -33,6 +28,8 @@ pub struct Groups {
     /// heartbeat moves nothing here.
     alarms: BTreeSet<(Instant, Arc<str>)>,
     next_sweep: Instant,
+    /// The groups for which each producer's open transaction has offsets.
+    undecided: BTreeMap<i64, BTreeSet<Arc<str>>>,
     /// The catalog's count when offsets were last checked against it.
     topic_deletions: Option<u64>,
     bytes: usize,
@@ -60,9 +57,18 @@ impl Entry {
 
 impl Groups {
     pub(super) fn new(scene: Scene<'_>, rng: fastrand::Rng) -> Self {
-        let (outbox, entries, alarms) = Default::default();
+        let (outbox, entries, alarms, undecided) = Default::default();
         let next_sweep = scene.now + scene.config.retention_check_interval;
-        Self { outbox, entries, alarms, next_sweep, topic_deletions: None, bytes: 0, rng }
+        Self {
+            outbox,
+            entries,
+            alarms,
+            next_sweep,
+            undecided,
+            topic_deletions: None,
+            bytes: 0,
+            rng,
+        }
     }
 
     /// How many groups there are, and their bytes.
@@ -140,7 +146,7 @@ impl Groups {
         connection: Committer,
     ) -> CommitResponse {
         let proposal =
-            Proposal::new(scene, std::mem::take(&mut request.topics), request.retention_ms);
+            Proposal::new(scene, std::mem::take(&mut request.topics), request.retention_ms, None);
         if request.member_epoch >= 0 && self.find(&request.group).is_none() {
             return proposal.refuse(match version {
                 COMMITS_BY_EPOCH_FROM.. => ErrorCode::GROUP_ID_NOT_FOUND,
@@ -152,10 +158,59 @@ impl Groups {
         })
     }
 
-    pub fn fetch(&self, query: CommitsQuery) -> Result<Vec<CommittedTopic>, ErrorCode> {
+    /// The caller has made sure that the producer's marker is still to come.
+    pub fn commit_in_transaction(
+        &mut self,
+        scene: Scene<'_>,
+        mut request: CommitRequest,
+        producer: Identity,
+    ) -> CommitResponse {
+        let proposal =
+            Proposal::new(scene, std::mem::take(&mut request.topics), -1, Some(producer));
+        if request.member_epoch >= 0 && self.find(&request.group).is_none() {
+            return proposal.refuse(ErrorCode::ILLEGAL_GENERATION);
+        }
+        let sender = (COMMITS_BY_EPOCH_FROM, Committer(producer.id as u64));
+        let mut response = self.visit(scene, &request.group, |group, turn| {
+            group.commit(turn, &request, sender, proposal)
+        });
+        // Producers do not know the consumer protocol's code.
+        for answer in response.topics.iter_mut().flat_map(|topic| &mut topic.partitions) {
+            match answer.error {
+                ErrorCode::NONE => self.await_marker(producer.id, &request.group),
+                ErrorCode::STALE_MEMBER_EPOCH => answer.error = ErrorCode::ILLEGAL_GENERATION,
+                _ => {}
+            }
+        }
+        response
+    }
+
+    pub fn end_transaction(&mut self, scene: Scene<'_>, marker: Marker) {
+        let Marker { producer, decision, .. } = marker;
+        for name in self.undecided.remove(&producer.id).unwrap_or_default() {
+            self.bytes -= ENTRY_BYTES + name.len();
+            self.visit(scene, &name, |group, _| group.commits.settle(producer.id, decision));
+        }
+        self.outbox.store_transactional(marker.to_batch(scene.time));
+    }
+
+    pub(super) fn await_marker(&mut self, producer_id: i64, group: &str) {
+        let groups = self.undecided.entry(producer_id).or_default();
+        if !groups.contains(group) {
+            groups.insert(group.into());
+            self.bytes += ENTRY_BYTES + group.len();
+        }
+    }
+
+    /// With `must_be_stable`, an offset that a transaction may yet replace is not given.
+    pub fn fetch(
+        &self,
+        query: CommitsQuery,
+        must_be_stable: bool,
+    ) -> Result<Vec<CommittedTopic>, ErrorCode> {
         match self.find(&query.group) {
-            Some(group) => group.fetch(query),
-            None => Ok(Commits::default().fetch(query.topics)),
+            Some(group) => group.fetch(query, must_be_stable),
+            None => Ok(Commits::default().fetch(query.topics, must_be_stable)),
         }
     }
 
@@ -262,7 +317,7 @@ impl Groups {
                 (entry, had)
             }
             None => {
-                if !scene.room.for_a_group {
+                if !scene.room.for_one_more {
                     scene.room = Room::NONE;
                 }
                 (blank.insert(Box::new(Entry { name: name.into(), ..Entry::default() })), 0)

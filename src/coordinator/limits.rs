@@ -1,4 +1,5 @@
-//! What bounds the coordinators' memory and time. `docs/groups.md` states each limit.
+//! What bounds the coordinators' memory and time. `docs/groups.md` and `docs/transactions.md` state
+//! each limit.
 
 use crate::config::GroupsConfig;
 
@@ -29,13 +30,15 @@ pub const GROUP_BYTES: usize = 1024;
 pub const MEMBER_BYTES: usize = 1024;
 /// A topic for which a group has offsets.
 pub const TOPIC_BYTES: usize = 1024;
-/// An offset, a subscribed topic, an assigned partition or a protocol.
+pub const TRANSACTIONAL_ID_BYTES: usize = 512;
+/// An offset, a subscribed topic, a protocol, or a partition that is assigned or in a transaction.
 pub const ENTRY_BYTES: usize = 128;
 
-/// What groups may still take. The newest things are refused first, so that the others carry on.
+/// What coordinators may still take. The newest things are refused first, so that the others carry on.
 #[derive(Clone, Copy)]
 pub struct Room {
-    pub for_a_group: bool,
+    /// A group, or a transactional id.
+    pub for_one_more: bool,
     /// For more members, offsets and partitions.
     pub for_newcomers: usize,
     /// For those that are there to grow, as members do in a rebalance.
@@ -43,12 +46,20 @@ pub struct Room {
 }
 
 impl Room {
-    pub const NONE: Self = Self { for_a_group: false, for_newcomers: 0, for_growth: 0 };
+    pub const NONE: Self = Self { for_one_more: false, for_newcomers: 0, for_growth: 0 };
 
     pub fn left(config: &GroupsConfig, (groups, bytes): (usize, usize)) -> Self {
-        let for_a_group = groups < config.max_groups && bytes < config.memory_bytes / 4 * 3;
-        Self { for_a_group, for_newcomers: usize::MAX, for_growth: usize::MAX }
-            .within(config.memory_bytes, bytes)
+        let room = Self::of(config.memory_bytes, bytes);
+        Self { for_one_more: room.for_one_more && groups < config.max_groups, ..room }
+    }
+
+    pub fn of(limit: usize, used: usize) -> Self {
+        Self {
+            for_one_more: used < limit / 4 * 3,
+            for_newcomers: usize::MAX,
+            for_growth: usize::MAX,
+        }
+        .within(limit, used)
     }
 
     /// Under a further limit, of which `used` is taken.

@@ -26,8 +26,14 @@ struct Stored {
 }
 
 impl Loader {
-    /// Records of kinds that are not ours are passed over.
-    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError> {
+    /// Records of kinds that are not ours are passed over. One in a transaction that is still open comes
+    /// with its producer's id.
+    pub fn replay(
+        &mut self,
+        key: &[u8],
+        value: Option<&[u8]>,
+        open_for: Option<i64>,
+    ) -> Result<(), DecodeError> {
         let kind = version_of(key).ok_or(DecodeError::BadVersion)?;
         if !kind::ALL.contains(&kind) {
             return Ok(());
@@ -40,9 +46,8 @@ impl Loader {
         };
         let Stored { commits, classic, consumers } = entry.get_mut();
         let replayed = match (kind, value) {
-            (kind::OLD_COMMIT | kind::COMMIT, Some(value)) => {
-                CommitValue::decode(&value).map(|it| commits.insert(topic.into(), partition, it))
-            }
+            (kind::OLD_COMMIT | kind::COMMIT, Some(value)) => CommitValue::decode(&value)
+                .map(|it| commits.insert(open_for, topic.into(), partition, it)),
             (kind::OLD_COMMIT | kind::COMMIT, None) => {
                 commits.forget(&topic, partition);
                 Ok(())
@@ -61,6 +66,7 @@ impl Loader {
     pub fn finish(self, scene: Scene<'_>, rng: fastrand::Rng) -> Groups {
         let mut groups = Groups::new(scene, rng);
         for (name, Stored { commits, classic, consumers }) in self.0 {
+            commits.pending.producers().for_each(|id| groups.await_marker(id, &name));
             groups.restore(scene, &name, |turn| {
                 let members = match (consumers.restore(turn), classic) {
                     (Some(group), _) => Members::Consumer(group),

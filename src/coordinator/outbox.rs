@@ -16,25 +16,35 @@ const FULL_BYTES: usize = 256 << 10;
 /// Dropping it tells the client that the coordinator is not available.
 pub type Reply<T> = oneshot::Sender<T>;
 
-/// Records that are stored together or not at all.
+/// What goes to the disk at one time.
 #[derive(Default)]
 pub struct Round {
+    /// They are stored together or not at all.
     records: Vec<(Bytes, Option<Bytes>)>,
+    /// These follow the records, and are each sound without them and without one another.
+    transactional: Vec<Batch>,
     bytes: usize,
     replies: Vec<Box<dyn FnOnce()>>,
 }
 
+pub(super) fn batch_of(
+    entries: &[(Bytes, Option<Bytes>)],
+    time: Timestamp,
+    producer: Producer,
+) -> Batch {
+    let records =
+        (0..).zip(entries).map(|(at, (key, it))| Record::new(at, Some(key), it.as_deref()));
+    Batch::build(&Vec::from_iter(records), time, Codec::None, producer)
+}
+
 impl Round {
-    pub fn take_batch(&mut self, time: Timestamp) -> Option<Batch> {
-        let entries = std::mem::take(&mut self.records);
-        let records = (0..).zip(&entries);
-        let records: Vec<_> = records
-            .map(|(at, (key, value))| Record::new(at, Some(key), value.as_deref()))
-            .collect();
-        (!records.is_empty()).then(|| Batch::build(&records, time, Codec::None, Producer::NONE))
+    pub fn take_batches(&mut self, time: Timestamp) -> Vec<Batch> {
+        let records = std::mem::take(&mut self.records);
+        let plain = (!records.is_empty()).then(|| batch_of(&records, time, Producer::NONE));
+        plain.into_iter().chain(self.transactional.drain(..)).collect()
     }
 
-    /// To be called once its batch and all earlier ones are durable.
+    /// To be called once its batches and all earlier ones are durable.
     pub fn release(self) {
         self.replies.into_iter().for_each(|send| send());
     }
@@ -46,7 +56,12 @@ pub struct Outbox(VecDeque<Round>);
 impl Outbox {
     /// Even a reply that changes nothing waits, since it may tell of what is not yet durable.
     pub fn reply<T: 'static>(&mut self, to: Reply<T>, value: T) {
-        self.last().replies.push(Box::new(|| drop(to.send(value))));
+        self.then(|| drop(to.send(value)));
+    }
+
+    /// Runs `act` once all so far is durable, after those of earlier calls. If that fails, it never runs.
+    pub fn then(&mut self, act: impl FnOnce() + 'static) {
+        self.last().replies.push(Box::new(act));
     }
 
     pub fn next_round(&mut self) -> Option<Round> {
@@ -58,9 +73,20 @@ impl Outbox {
     }
 
     pub(super) fn store(&mut self, key: Bytes, value: Option<Bytes>) {
+        if let Some(round) = self.0.back_mut().filter(|round| !round.transactional.is_empty()) {
+            // The event under way may have replied already.
+            let replies = std::mem::take(&mut round.replies);
+            self.0.push_back(Round { replies, ..Round::default() });
+        }
         let round = self.last();
         round.bytes += key.len() + value.as_ref().map_or(0, Bytes::len);
         round.records.push((key, value));
+    }
+
+    pub(super) fn store_transactional(&mut self, batch: Batch) {
+        let round = self.last();
+        round.bytes += batch.size();
+        round.transactional.push(batch);
     }
 
     /// Marks a place where a crash may fall between the records.

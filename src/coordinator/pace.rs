@@ -79,7 +79,8 @@ struct Track {
 struct Mark {
     by: (Committer, i32),
     offset: Offset,
-    high_watermark: Offset,
+    /// Of what there was to read.
+    end: Offset,
     stretch: u64,
     /// In that stretch.
     records: i64,
@@ -108,17 +109,19 @@ enum Interval {
 impl Mark {
     fn after(
         last: Option<&Self>,
-        &Step { offset, bounds: Bounds { high_watermark, .. }, .. }: &Step,
+        &Step { offset, bounds, .. }: &Step,
         (by, stretch): ((Committer, i32), u64),
         is_counted: bool,
     ) -> Self {
+        // Markers are no backlog, and nor is what an open transaction holds back.
+        let end = bounds.records_end.min(bounds.last_stable);
         let (records, goal) = match last {
             Some(last) if last.stretch == stretch => (last.records, last.goal),
-            Some(last) if is_counted => (0, last.high_watermark),
-            _ => (0, high_watermark),
+            Some(last) if is_counted => (0, last.end),
+            _ => (0, end),
         };
         let more = last.filter(|_| is_counted).map_or(0, |last| (offset - last.offset).max(0));
-        Self { by, offset, high_watermark, stretch, records: records + more, goal }
+        Self { by, offset, end, stretch, records: records + more, goal }
     }
 
     fn has_been_behind_throughout(&self, stretch: u64) -> bool {
@@ -126,7 +129,7 @@ impl Mark {
     }
 
     fn is_behind(&self) -> bool {
-        self.offset < self.high_watermark
+        self.offset < self.end
     }
 }
 
@@ -167,7 +170,7 @@ impl Pace {
                 continue;
             };
             has_moved |= *offset != mark.offset;
-            has_backlog |= *offset < mark.high_watermark;
+            has_backlog |= *offset < mark.end;
             track.behind = track.behind.saturating_sub(mark.is_behind().into());
             let is_overtaken = *offset != mark.offset && mark.offset < bounds.start;
             if *offset < mark.offset || *offset > bounds.high_watermark || is_overtaken {

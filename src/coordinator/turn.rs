@@ -6,14 +6,16 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::limits::MAX_GROUP_BYTES;
+use super::outbox::batch_of;
 use super::{Outbox, Reply, Room};
 use crate::catalog::Snapshot;
 use crate::config::{GroupsConfig, Timeouts};
+use crate::format::transaction::Identity;
 use crate::format::{Timestamp, Uuid};
 use crate::protocol::Versioned;
 use crate::protocol::group_records::{Key, kind};
 
-/// All that the coordinator knows of the world outside.
+/// All that a coordinator knows of the world outside.
 #[derive(Clone, Copy)]
 pub struct Scene<'a> {
     /// For timeouts.
@@ -89,11 +91,20 @@ impl<'a> Turn<'a> {
 
     /// One request's commits are stored together. Deletions can be too many for that.
     pub fn store_commit(&mut self, topic: &str, partition: i32, value: Option<Bytes>) {
-        let key =
-            Key { group: self.group.into(), topic: topic.into(), partition, ..Key::default() };
         if value.is_none() {
             self.outbox.allow_break();
         }
-        self.outbox.store(key.encode(kind::COMMIT), value);
+        self.outbox.store(self.commit_key(topic, partition), value);
+    }
+
+    pub fn store_in_transaction(&mut self, producer: Identity, records: &[(Bytes, Option<Bytes>)]) {
+        let batch = batch_of(records, self.scene.time, producer.into());
+        self.outbox.store_transactional(batch.in_transaction());
+    }
+
+    pub fn commit_key(&self, topic: &str, partition: i32) -> Bytes {
+        let key =
+            Key { group: self.group.into(), topic: topic.into(), partition, ..Key::default() };
+        key.encode(kind::COMMIT)
     }
 }

@@ -15,6 +15,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 
 use super::compression::{Codec, Decompressor, Levels};
 use super::record::Record;
+use super::transaction::Identity;
 use super::{Offset, Timestamp};
 
 pub const HEADER_BYTES: usize = 61;
@@ -62,6 +63,21 @@ impl Producer {
     /// The id alone decides: kafkajs pairs id −1 with epoch 0.
     pub fn is_idempotent(&self) -> bool {
         self.id >= 0
+    }
+
+    /// What the broker writes on a producer's behalf is not: markers, and committed offsets.
+    pub fn is_sequenced(&self) -> bool {
+        self.is_idempotent() && self.base_sequence >= 0
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity { id: self.id, epoch: self.epoch }
+    }
+}
+
+impl From<Identity> for Producer {
+    fn from(Identity { id, epoch }: Identity) -> Self {
+        Self { id, epoch, ..Self::NONE }
     }
 }
 
@@ -218,6 +234,19 @@ impl Batch {
             record_count: records.len() as i32,
         };
         Self::compress(header, &plain, codec, Levels::default())
+    }
+
+    /// The same batch, as part of its producer's transaction.
+    pub fn in_transaction(mut self) -> Self {
+        self.header.attributes |= TRANSACTIONAL_BIT;
+        self.renew_crc();
+        self
+    }
+
+    pub(super) fn control(record: Record<'_>, time: Timestamp, producer: Identity) -> Self {
+        let mut batch = Self::build(&[record], time, Codec::None, producer.into());
+        batch.header.attributes |= CONTROL_BIT;
+        batch.in_transaction()
     }
 
     /// Puts `plain` records under `codec`, keeping the rest of `header`.

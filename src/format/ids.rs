@@ -38,6 +38,8 @@ number! {
 }
 
 impl Offset {
+    pub const MAX: Self = Self(i64::MAX);
+
     pub fn next(self) -> Self {
         self + 1
     }

@@ -6,6 +6,7 @@ mod ids;
 pub mod index;
 pub mod names;
 pub mod record;
+pub mod transaction;
 pub mod validate;
 
 pub use ids::{Offset, Position, Timestamp, Uuid};

@@ -5,6 +5,7 @@ use super::{Offset, Uuid};
 pub const LOG: &str = "log";
 pub const INDEX: &str = "index";
 pub const TIME_INDEX: &str = "timeindex";
+pub const TXN_INDEX: &str = "txnindex";
 /// Ours alone: where a compacted segment's offsets skip. Kafka ignores the file.
 pub const GAPS: &str = "gaps";
 /// Added to the names of an expired segment's files.

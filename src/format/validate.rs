@@ -35,8 +35,6 @@ pub enum BatchError {
     ZstdTooEarly,
     #[error("the batch cannot be decoded: {0}")]
     Undecodable(&'static str),
-    #[error("the batch is transactional, and this broker has no transactions")]
-    Transactional,
 }
 
 /// What is known about a batch besides its bytes.
@@ -129,9 +127,6 @@ fn check_header(header: &Header, config: &LogConfig) -> Result<(), BatchError> {
     }
     if header.producer.is_idempotent() && header.producer.base_sequence < 0 {
         return Err(Invalid("it has a producer id and a negative sequence"));
-    }
-    if header.is_transactional() {
-        return Err(BatchError::Transactional);
     }
     if header.has_log_append_time() && config.log_append_time {
         return Err(BatchError::ClaimsLogAppendTime);

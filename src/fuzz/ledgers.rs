@@ -1,10 +1,10 @@
-//! The files of records, and the records of `__consumer_offsets`. The first byte chooses which, and
+//! The files of records, and the coordinators' records. The first byte chooses which, and
 //! whether the rest is the whole file or the records of one sound frame.
 
 use crate::catalog::{History, Snapshot};
 use crate::clock::in_simulated_time;
 use crate::config::Values;
-use crate::coordinator::Loader;
+use crate::coordinator::{Loader, transactions};
 use crate::observer;
 use crate::protocol::messages::topics::{CreateTopicsRequest, NewTopic, NewTopicConfig};
 use crate::simulator::Machine;
@@ -23,7 +23,8 @@ pub fn run(input: &[u8]) {
         _ => {
             let Some((key_bytes, rest)) = bytes.split_first() else { return };
             let (key, value) = rest.split_at(rest.len().min((*key_bytes).into()));
-            let _ = Loader::default().replay(key, is_framed.then_some(value));
+            let _ = Loader::default().replay(key, is_framed.then_some(value), None);
+            let _ = transactions::Loader::default().replay(key, is_framed.then_some(value));
         }
     }
 }

@@ -1,4 +1,5 @@
-//! A request's frame. One that decodes is also served, by a broker with a topic and a record.
+//! A request's frame. One that decodes is also served, by a broker with a topic, a record and
+//! a transactional id.
 
 use std::time::Duration;
 
@@ -10,14 +11,19 @@ use crate::clock::in_simulated_time;
 use crate::protocol::messages::commits::*;
 use crate::protocol::messages::coordinator::FindCoordinatorRequest;
 use crate::protocol::messages::fetch::*;
+use crate::protocol::messages::partitions::TopicPartitions;
 use crate::protocol::messages::produce::*;
 use crate::protocol::messages::topics::*;
+use crate::protocol::messages::transactions::*;
 use crate::protocol::messages::{RequestVisitor, for_each_request};
 use crate::protocol::{Reader, Request, RequestHeader, decode_response, encode_request};
 use crate::simulator::Machine;
 
-const SETTINGS: &[(&str, &str)] =
-    &[("sapwood.partitions.max", "8"), ("offsets.topic.num.partitions", "1")];
+const SETTINGS: &[(&str, &str)] = &[
+    ("sapwood.partitions.max", "8"),
+    ("offsets.topic.num.partitions", "1"),
+    ("transaction.state.log.num.partitions", "1"),
+];
 const ALLOWANCE: usize = 256 << 10;
 
 pub fn run(frame: &[u8]) {
@@ -51,6 +57,8 @@ async fn answer(frame: Bytes) -> Option<Bytes> {
         node.call(&create()).await;
         node.call(&FindCoordinatorRequest { keys: vec!["g".into()], ..Default::default() }).await;
         node.call(&produce()).await;
+        node.call(&FindCoordinatorRequest { key_type: 1, ..Default::default() }).await;
+        node.call(&init()).await;
         let answering =
             async { api::handle(&node.connections[0], frame).await.ok()?.response.await.ok() };
         let pieces = timeout(Duration::from_secs(4), answering).await.ok()??.pieces;
@@ -77,6 +85,15 @@ fn produce() -> ProduceRequest {
     ProduceRequest {
         acks: -1,
         topics: vec![ProduceTopic { name: "t".into(), partitions }],
+        ..Default::default()
+    }
+}
+
+/// The first to ask gets producer id 0 at epoch 0, which are the other requests' defaults.
+fn init() -> InitProducerIdRequest {
+    InitProducerIdRequest {
+        transactional_id: Some("x".into()),
+        transaction_timeout_ms: 1000,
         ..Default::default()
     }
 }
@@ -111,5 +128,15 @@ pub fn samples() -> Vec<Vec<u8>> {
     samples.add(&FetchRequest { topics, ..Default::default() });
     let topics = vec![TopicCommit { name: "t".into(), partitions: vec![Default::default()] }];
     samples.add(&CommitRequest { group: "g".into(), topics, ..Default::default() });
+    samples.add(&init());
+    let (transactional_id, topics) =
+        ("x".into(), vec![TopicPartitions { name: "t".into(), partitions: vec![0] }]);
+    samples.add(&AddPartitionsRequest { transactional_id, topics, ..Default::default() });
+    let (transactional_id, topics) = (
+        "x".into(),
+        vec![TxnTopicCommit { name: "t".into(), partitions: vec![Default::default()] }],
+    );
+    samples.add(&TxnCommitRequest { transactional_id, topics, ..Default::default() });
+    samples.add(&EndTxnRequest { transactional_id: "x".into(), ..Default::default() });
     samples.0
 }

@@ -17,7 +17,7 @@ type Column = (Family, fn(&[PartitionLag]) -> Option<Value<'static>>);
 mod families {
     use super::*;
 
-    const LAG: &str = "Records from the committed offset to the high watermark.";
+    const LAG: &str = "Records from the committed offset to the last one that is neither a marker nor aborted.";
     pub const SILENT: Family = Family("sapwood_coordinators_unavailable", Gauge, "Coordinators whose groups are missing from this page.");
     pub const MEMBERS: Family = Family("kafka_consumergroup_members", Gauge, "Members of the group.");
     pub const CAPACITY: Family = Family("sapwood_consumergroup_member_capacity_bytes_per_second", Gauge, "What the median member has processed under backlog.");

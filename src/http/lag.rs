@@ -55,7 +55,7 @@ pub async fn survey(inboxes: &Inboxes, catalog: &Snapshot, detail: Detail) -> Su
     let offsets = behind.iter().map(|it| (it.id, it.committed));
     let look = move |partition: &Partition, offset| {
         let unread = partition.bounds().ok().filter(|_| detail == Detail::Advice);
-        let bytes = unread.map(|it| partition.bytes_in(it.start.max(offset)..it.high_watermark));
+        let bytes = unread.map(|it| partition.bytes_in(it.start.max(offset)..it.records_end));
         (partition.appended_at(offset), bytes.unwrap_or(0))
     };
     let (found, now) = (inboxes.survey_partitions(catalog, offsets, look).await, SystemClock.now());
@@ -72,8 +72,8 @@ fn count_records(catalog: &Snapshot, report: Report) -> GroupLag {
     let Report { group, members, rebalances, offsets, owners } = report;
     let partitions = offsets.into_iter().filter_map(|(topic, index, committed)| {
         let found = catalog.topic(&topic)?;
-        let high_watermark = found.partition(index)?.stats.high_watermark.get();
-        let records = high_watermark.saturating_sub(u64::try_from(committed.0).ok()?);
+        let end = found.partition(index)?.stats.records_end.get();
+        let records = end.saturating_sub(u64::try_from(committed.0).ok()?);
         let (id, millis) = (PartitionId { topic: found.id, index }, (records == 0).then_some(0));
         Some(PartitionLag { topic, id, committed, records, bytes: 0, millis })
     });

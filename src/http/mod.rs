@@ -9,6 +9,7 @@ mod partitions;
 mod planner;
 mod requests;
 mod scrape;
+mod transactions;
 mod visitors;
 
 use std::convert::Infallible;

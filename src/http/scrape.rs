@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::lag::{self, Detail};
 use super::page::Page;
-use super::{broker, groups, partitions, planner, requests};
+use super::{broker, groups, partitions, planner, requests, transactions};
 use crate::catalog::Snapshot;
 use crate::config::{Endpoint, MetricsConfig};
 use crate::disk::{Ballast, Space};
@@ -55,6 +55,7 @@ impl Sources {
             let mut page = Page::new(gzip);
             broker::add_to(&mut page, &self, space);
             requests::add_to(&mut page, &self);
+            transactions::add_to(&mut page, &self);
             let process =
                 TextEncoder::new().encode_to_string(&ProcessCollector::for_self().collect());
             page.add_text(&process.unwrap_or_default());

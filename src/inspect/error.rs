@@ -16,7 +16,7 @@ pub enum InspectError {
     DataDirectory(PathBuf),
     #[error(
         "{0:?} is not a partition or a segment's file; pass a directory such as data/orders-0, or \
-         a .log, .index, .timeindex or .gaps file under its own name of 20 digits"
+         a .log, .index, .timeindex, .txnindex or .gaps file under its own name of 20 digits"
     )]
     Unknown(PathBuf),
     #[error("{path:?} is damaged at byte {byte}: {damage}")]

@@ -1,4 +1,4 @@
-//! Streams the entries of an `.index`, a `.timeindex` or a `.gaps` file, checking their order.
+//! Streams the entries of one of a segment's indexes, checking their order.
 
 use bytes::Buf;
 
@@ -6,6 +6,7 @@ use super::error::{Damage, settled};
 use super::window::Window;
 use super::{InspectError, Kind, Segment};
 use crate::format::index::{OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
+use crate::format::transaction::{ABORTED_ENTRY_BYTES, Aborted};
 use crate::format::{Offset, Position, Timestamp};
 
 #[derive(Clone, Copy)]
@@ -14,10 +15,12 @@ pub struct Entry {
     /// Its place in its file, from 0.
     pub number: u64,
     pub offset: Offset,
-    /// In all but a time index.
+    /// In an `.index` or a `.gaps` file.
     pub position: Option<Position>,
     /// In a time index.
     pub timestamp: Option<Timestamp>,
+    /// In a `.txnindex`. The offset is then that of its marker.
+    pub aborted: Option<Aborted>,
 }
 
 impl Entry {
@@ -28,13 +31,18 @@ impl Entry {
     fn follows(&self, earlier: &Self) -> bool {
         match self.kind {
             Kind::TimeIndex => self.timestamp > earlier.timestamp && self.offset >= earlier.offset,
+            Kind::TxnIndex => self.offset > earlier.offset,
             _ => self.offset > earlier.offset && self.position > earlier.position,
         }
     }
 }
 
 fn entry_bytes(kind: Kind) -> usize {
-    if kind == Kind::TimeIndex { TIME_ENTRY_BYTES } else { OFFSET_ENTRY_BYTES }
+    match kind {
+        Kind::TimeIndex => TIME_ENTRY_BYTES,
+        Kind::TxnIndex => ABORTED_ENTRY_BYTES,
+        _ => OFFSET_ENTRY_BYTES,
+    }
 }
 
 pub struct IndexReader {
@@ -86,10 +94,13 @@ impl IndexReader {
             let damage = Damage::CutShort { what: "an entry", found: bytes.len() };
             return Err(self.window.damaged(at, damage));
         }
+        let aborted = bytes.first_chunk().filter(|_| kind == Kind::TxnIndex).map(Aborted::parse);
         let timestamp = (kind == Kind::TimeIndex).then(|| Timestamp(bytes.get_i64()));
-        let offset = self.base + bytes.get_i32().into();
-        let position = bytes.try_get_u32().ok().map(Position);
-        let entry = Entry { kind, number, offset, position, timestamp };
+        let (offset, position) = match aborted {
+            Some(aborted) => (aborted.marker, None),
+            None => (self.base + bytes.get_i32().into(), bytes.try_get_u32().ok().map(Position)),
+        };
+        let entry = Entry { kind, number, offset, position, timestamp, aborted };
         match offset >= self.base && self.last.is_none_or(|last| entry.follows(&last)) {
             true => Ok(Some(entry)),
             false => Err(self.window.damaged(at, Damage::EntryOrder)),
@@ -99,7 +110,7 @@ impl IndexReader {
     /// Kafka fills its active indexes with zeros. Only a record dated 1970 makes an entry of them.
     fn is_unused(&mut self, at: u64, size: usize) -> Result<bool, InspectError> {
         let is_only_time_entry = self.kind == Kind::TimeIndex && self.window.len == size as u64;
-        if is_only_time_entry || self.window.read(at, size)? != &[0; TIME_ENTRY_BYTES][..size] {
+        if is_only_time_entry || self.window.read(at, size)? != &[0; ABORTED_ENTRY_BYTES][..size] {
             return Ok(false);
         }
         let is_unused = self.window.is_zero_from(at)?;

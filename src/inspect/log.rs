@@ -7,6 +7,7 @@ use crate::format::Offset;
 use crate::format::batch::{self, HEADER_BYTES, Header, MAGIC, MAX_BYTES};
 use crate::format::compression::Decompressor;
 use crate::format::record::Record;
+use crate::format::transaction::Decision;
 
 /// Direct I/O pads the active segment to a multiple of this.
 const BLOCK_BYTES: u64 = 4096;
@@ -171,11 +172,11 @@ impl LogReader {
     }
 }
 
-/// What a control batch's record marks. Its key is a version and a type, each an i16.
+/// What a control batch's record marks.
 pub fn control_type(header: &Header, record: &Record<'_>) -> Option<&'static str> {
-    header.is_control().then(|| match record.key.and_then(|key| key.get(2..4)) {
-        Some([0, 0]) => "abort",
-        Some([0, 1]) => "commit",
-        _ => "other",
+    header.is_control().then(|| match Decision::of(record) {
+        Some(Decision::Abort) => "abort",
+        Some(Decision::Commit) => "commit",
+        None => "other",
     })
 }

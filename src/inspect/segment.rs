@@ -12,10 +12,11 @@ pub enum Kind {
     Index,
     TimeIndex,
     Gaps,
+    TxnIndex,
 }
 
 impl Kind {
-    const ALL: [Self; 4] = [Self::Log, Self::Index, Self::TimeIndex, Self::Gaps];
+    const ALL: [Self; 5] = [Self::Log, Self::Index, Self::TimeIndex, Self::Gaps, Self::TxnIndex];
 
     fn extension(self) -> &'static str {
         match self {
@@ -23,6 +24,7 @@ impl Kind {
             Self::Index => names::INDEX,
             Self::TimeIndex => names::TIME_INDEX,
             Self::Gaps => names::GAPS,
+            Self::TxnIndex => names::TXN_INDEX,
         }
     }
 }

@@ -50,7 +50,11 @@ pub struct PartitionStats {
     pub segments: Count,
     /// The partition's bounds, for those who are not on its shard.
     pub high_watermark: Count,
+    pub records_end: Count,
+    pub last_stable: Count,
     pub log_start: Count,
+    /// When its oldest open transaction first appended, or 0 if it has none.
+    pub open_since: Count,
     /// 1 once any of it has been fenced.
     pub offline: Count,
 }
@@ -64,6 +68,7 @@ pub struct ShardStats {
     pub deleted_by_time: Count,
     pub compactions: Count,
     pub bytes_set_aside: Count,
+    pub transactions: Arc<TransactionStats>,
     pub cache_hits: Count,
     pub cache_misses: Count,
     pub connections: Count,
@@ -80,6 +85,16 @@ impl ShardStats {
     pub fn busy(&self) -> Duration {
         self.runtime.get().map_or(Duration::ZERO, |it| it.worker_total_busy_duration(0))
     }
+}
+
+/// Of a shard's transaction coordinators.
+#[derive(Debug, Default)]
+pub struct TransactionStats {
+    /// From their first partition to their last marker.
+    pub open: Count,
+    pub committed: Count,
+    pub aborted: Count,
+    pub timed_out: Count,
 }
 
 #[derive(Debug, Default)]

@@ -3,26 +3,26 @@
 /// Declares structs whose fields read `name: Type [versions] = default`.
 ///
 /// Without `[versions]` a field is in every version. Outside its versions it is not written, and
-/// reads as its default. A struct may be followed by `+ tag 0 name: Type;`, a tagged field that is
-/// `None` when absent.
+/// reads as its default. A struct may be followed by `+ tag 0 name: Type;` for each tagged field, in
+/// rising order. Those are `None` when absent.
 macro_rules! messages {
     ($(
         $(#[$doc:meta])*
         struct $name:ident {
             $($(#[$field_doc:meta])* $field:ident: $type:ty $([$versions:expr])? $(= $default:expr)?,)*
         }
-        $(+ tag $tag:literal $tagged:ident: $tagged_type:ty;)?
+        $(+ tag $tag:literal $tagged:ident: $tagged_type:ty;)*
     )*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq)]
         pub struct $name {
             $($(#[$field_doc])* pub $field: $type,)*
-            $(pub $tagged: Option<$tagged_type>,)?
+            $(pub $tagged: Option<$tagged_type>,)*
         }
 
         impl Default for $name {
             fn default() -> Self {
-                Self { $($field: messages!(@default $($default)?),)* $($tagged: None,)? }
+                Self { $($field: messages!(@default $($default)?),)* $($tagged: None,)* }
             }
         }
 
@@ -35,7 +35,7 @@ macro_rules! messages {
                         true => reader.read()?,
                         false => messages!(@default $($default)?),
                     },)*
-                    $($tagged: reader.find_tag($tag)?,)?
+                    $($tagged: reader.find_tag($tag)?,)*
                 };
                 reader.skip_tags()?;
                 Ok(message)
@@ -45,10 +45,8 @@ macro_rules! messages {
                 $(if messages!(@has writer.version $(, $versions)?) {
                     self.$field.write(writer);
                 })*
-                $(if let Some(value) = &self.$tagged {
-                    return writer.one_tag($tag, value);
-                })?
-                writer.no_tags();
+                writer.count_tags(0 $(+ u32::from(self.$tagged.is_some()))*);
+                $(self.$tagged.iter().for_each(|value| writer.tag($tag, value));)*
             }
         }
     )*};

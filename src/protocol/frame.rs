@@ -59,7 +59,7 @@ pub fn encode_response<R: Request>(
     let mut writer = Writer::frame(header.version);
     header.correlation_id.write(&mut writer);
     writer.flexible = R::API.has_flexible_response_header(header.version);
-    writer.no_tags();
+    writer.count_tags(0);
     writer.flexible = header.version >= R::API.flexible_from;
     response.write(&mut writer);
     let errors = std::mem::take(&mut writer.errors);
@@ -71,7 +71,7 @@ pub fn encode_request<R: Request>(request: &R, version: i16, correlation_id: i32
     RequestHeader { api_key: R::API.key, version, correlation_id }.write(&mut writer);
     String::from("sapwood").write(&mut writer);
     writer.flexible = version >= R::API.flexible_from;
-    writer.no_tags();
+    writer.count_tags(0);
     request.write(&mut writer);
     writer.finish()
 }

@@ -178,18 +178,18 @@ impl Writer {
         self.done
     }
 
-    pub(super) fn no_tags(&mut self) {
+    pub(super) fn count_tags(&mut self, count: u32) {
         if self.flexible {
-            self.current.put_u8(0);
+            self.varint(count);
         }
     }
 
-    pub(super) fn one_tag(&mut self, tag: u32, value: &impl Wire) {
+    pub(super) fn tag(&mut self, tag: u32, value: &impl Wire) {
         if self.flexible {
             let mut field = Self::new(self.version, true);
             value.write(&mut field);
             let field = field.into_bytes();
-            [1, tag, field.len() as u32].into_iter().for_each(|number| self.varint(number));
+            [tag, field.len() as u32].into_iter().for_each(|number| self.varint(number));
             self.share(&field);
         }
     }

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use super::groups::GroupUsage;
+use super::coordinators::Usage;
 use super::seat::{Seat, Step};
 use super::{Inboxes, Shard};
 use crate::catalog::Snapshot;
@@ -97,7 +97,7 @@ impl Fleet {
         let (inboxes, receivers) = Inboxes::new(plan.shards);
         let (step_sender, mut steps) = mpsc::channel(plan.shards);
         let (mut gauges, mut assignments, mut signals) = (Vec::new(), Vec::new(), Vec::new());
-        let group_usage = Arc::<GroupUsage>::default();
+        let [group_usage, transaction_usage] = <[Arc<Usage>; 2]>::default();
         for (index, inbox) in receivers.into_iter().enumerate() {
             let (assign, assigned) = oneshot::channel();
             let (signal, run_begun) = oneshot::channel();
@@ -113,6 +113,7 @@ impl Fleet {
                 memory,
                 stats,
                 group_usage: group_usage.clone(),
+                transaction_usage: transaction_usage.clone(),
                 random: rng.u64(..),
                 inboxes: inboxes.clone(),
                 inbox,

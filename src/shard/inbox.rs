@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 
-use super::Shard;
-use crate::coordinator::{Groups, Scene};
+use super::{Coordinator, Shard};
+use crate::coordinator::Scene;
 
 const INBOX_JOBS: usize = 1024;
 
@@ -53,11 +53,31 @@ impl Inboxes {
     }
 
     /// An answer from each of a shard's coordinators. That of one which is unavailable is closed.
-    pub async fn ask_coordinators<T: Send + 'static>(
+    pub async fn ask_coordinators<C: Coordinator, T: Send + 'static>(
         &self,
         shard: usize,
-        ask: impl Fn(&mut Groups, Scene<'_>) -> T + Copy + Send + 'static,
+        ask: impl Fn(&mut C, Scene<'_>) -> T + Clone + Send + 'static,
     ) -> Option<Vec<oneshot::Receiver<T>>> {
-        self.ask(shard, async move |shard| shard.coordinators.ask_all(ask)).await
+        self.ask(shard, async move |shard| C::all_on(&shard).ask_all(ask)).await
+    }
+}
+
+/// Waits at full inboxes on its shard's behalf. It has at most a job for each request in progress, and
+/// one for each partition of a transaction that is being ended.
+pub(super) struct Courier(mpsc::UnboundedSender<(usize, Job)>);
+
+impl Courier {
+    pub fn start(inboxes: Inboxes) -> Self {
+        let (sender, mut jobs) = mpsc::unbounded_channel::<(usize, Job)>();
+        spawn_local(async move {
+            while let Some((shard, job)) = jobs.recv().await {
+                let _ = inboxes.0[shard].send(job).await;
+            }
+        });
+        Self(sender)
+    }
+
+    pub fn carry(&self, shard: usize, job: impl FnOnce(&Rc<Shard>) + Send + 'static) {
+        let _ = self.0.send((shard, Box::new(job)));
     }
 }

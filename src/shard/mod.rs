@@ -1,8 +1,8 @@
 //! Shards. Each is a thread with its own ring, store and connections, and is the only one to touch
 //! its partitions. Others send it work through a bounded inbox.
 
+mod coordinators;
 mod fleet;
-mod groups;
 mod inbox;
 mod seat;
 mod sessions;
@@ -13,15 +13,18 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use self::coordinators::Coordinator;
+use self::coordinators::Coordinators;
 pub use self::fleet::{Fleet, FleetError, Plan, ring_remedy};
-use self::groups::Coordinators;
+use self::inbox::Courier;
 pub use self::inbox::Inboxes;
 pub use self::seat::{Seat, Site};
 pub use self::sessions::Session;
 use self::sessions::Sessions;
 pub use self::thread::Hardware;
-use crate::catalog::{OFFSETS_TOPIC, Snapshot, Topic};
+use crate::catalog::{Snapshot, Topic};
 use crate::clock::Clock;
+use crate::coordinator::{Groups, Transactions};
 use crate::format::compression::Decompressor;
 use crate::memory::Memory;
 use crate::metrics::ShardStats;
@@ -34,9 +37,11 @@ pub struct Shard {
     pub stats: Arc<ShardStats>,
     pub clock: Rc<dyn Clock>,
     pub decompressor: RefCell<Decompressor>,
-    pub coordinators: Coordinators,
+    pub groups: Coordinators<Groups>,
+    pub transactions: Coordinators<Transactions>,
     pub sessions: Sessions,
     pub inboxes: Inboxes,
+    courier: Courier,
     catalog: RefCell<Arc<Snapshot>>,
 }
 
@@ -56,6 +61,14 @@ impl Shard {
         match owner == self.index {
             true => job(self),
             false => self.inboxes.send(owner, job).await,
+        }
+    }
+
+    /// As [`Self::tell`], for a caller that cannot wait. Its jobs keep their order among themselves.
+    pub fn forward(self: &Rc<Self>, owner: usize, job: impl FnOnce(&Rc<Self>) + Send + 'static) {
+        match owner == self.index {
+            true => job(self),
+            false => self.courier.carry(owner, job),
         }
     }
 
@@ -81,9 +94,8 @@ impl Shard {
         };
         let changed = catalog.topics().filter(|topic| !is_known(topic));
         for spec in changed.flat_map(|topic| self.own_partitions(topic)) {
-            if &*spec.topic_name == OFFSETS_TOPIC {
-                self.coordinators.start(self, &spec);
-            }
+            self.groups.start(self, &spec);
+            self.transactions.start(self, &spec);
             self.store.add(spec);
         }
     }
@@ -91,7 +103,7 @@ impl Shard {
     fn switch_to(&self, catalog: Arc<Snapshot>) {
         let deletions = catalog.topic_deletions;
         if self.catalog.replace(catalog).topic_deletions != deletions {
-            self.coordinators.wake();
+            self.groups.wake();
         }
     }
 

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
-use super::groups::{Coordinators, GroupUsage};
-use super::inbox::Inbox;
+use super::coordinators::{Coordinators, Usage};
+use super::inbox::{Courier, Inbox};
 use super::{FleetError, Inboxes, Plan, Shard};
 use crate::clock::Clock;
 use crate::disk::{Disk, Volume};
@@ -37,7 +37,8 @@ pub struct Seat {
     pub(super) plan: Arc<Plan>,
     pub(super) memory: Memory,
     pub(super) stats: Arc<ShardStats>,
-    pub(super) group_usage: Arc<GroupUsage>,
+    pub(super) group_usage: Arc<Usage>,
+    pub(super) transaction_usage: Arc<Usage>,
     pub(super) random: u64,
     pub(super) inboxes: Inboxes,
     pub(super) inbox: Inbox,
@@ -100,7 +101,9 @@ impl Seat {
             stats: self.stats,
             clock,
             decompressor: RefCell::new(Decompressor::new(expansion)),
-            coordinators: Coordinators::new(plan.config.clone(), self.group_usage),
+            groups: Coordinators::new(plan.config.clone(), self.group_usage),
+            transactions: Coordinators::new(plan.config.clone(), self.transaction_usage),
+            courier: Courier::start(self.inboxes.clone()),
             catalog: RefCell::new(plan.catalog.clone()),
             inboxes: self.inboxes,
         });

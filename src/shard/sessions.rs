@@ -49,8 +49,8 @@ struct Entry {
     asked: FetchPartition,
     is_due: bool,
     bell: Option<Arc<Watcher>>,
-    /// The log start and the high watermark that the consumer has.
-    told: Option<(Offset, Offset)>,
+    /// The log start, the last stable offset and the high watermark that the consumer has.
+    told: Option<[Offset; 3]>,
 }
 
 impl Sessions {
@@ -206,7 +206,8 @@ impl Session {
                 let (entry, has_records) = (&mut self.entries[slot], !answer.records.0.is_empty());
                 let line = if has_records { &mut served } else { &mut self.due };
                 line.extend(entry.is_due.then_some(slot));
-                let bounds = (answer.log_start_offset, answer.high_watermark);
+                let bounds =
+                    [answer.log_start_offset, answer.last_stable_offset, answer.high_watermark];
                 let told = std::mem::replace(
                     &mut entry.told,
                     (!answer.error.is_error()).then_some(bounds),

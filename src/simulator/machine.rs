@@ -112,8 +112,16 @@ impl Node {
         connection: usize,
         request: &R,
     ) -> impl Future<Output = R::Response> + use<R> {
-        let (version, cx) =
-            (R::API.max_version, &self.connections[connection % self.connections.len()]);
+        self.send_in(R::API.max_version, connection, request).await
+    }
+
+    async fn send_in<R: Request>(
+        &self,
+        version: i16,
+        connection: usize,
+        request: &R,
+    ) -> impl Future<Output = R::Response> + use<R> {
+        let cx = &self.connections[connection % self.connections.len()];
         let reply = api::handle(cx, body(encode_request(request, version, 0))).await.unwrap();
         async move {
             let mut reader = Reader::new(body(reply.response.await.unwrap().pieces), usize::MAX);
@@ -123,7 +131,11 @@ impl Node {
 
     /// On any connection.
     pub async fn call<R: Request>(&self, request: &R) -> R::Response {
-        self.send(fastrand::usize(..6), request).await.await
+        self.call_in(R::API.max_version, request).await
+    }
+
+    pub async fn call_in<R: Request>(&self, version: i16, request: &R) -> R::Response {
+        self.send_in(version, fastrand::usize(..6), request).await.await
     }
 }
 

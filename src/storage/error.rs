@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::log::SequenceError;
+use super::log::ProducerError;
 use crate::disk::DiskError;
 use crate::format::Offset;
 
@@ -45,7 +45,7 @@ impl StorageError {
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum AppendError {
     #[error(transparent)]
-    Sequence(#[from] SequenceError),
+    Producer(#[from] ProducerError),
     #[error(transparent)]
     Storage(#[from] StorageError),
     #[error("there is no such partition")]

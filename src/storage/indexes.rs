@@ -6,11 +6,12 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::checkpoint::Record;
-use super::log::{Active, Digest, IndexKind};
+use super::log::{Active, Digest, IndexKind, Segment, Transactions};
 use super::scanner::{Expected, Gaps, Scanner};
 use super::{Partition, StorageError, Store};
 use crate::disk::{AlignedBuf, Mode};
-use crate::format::{Offset, Position, names};
+use crate::format::transaction::Marker;
+use crate::format::{Offset, Position, Timestamp, names};
 
 const SCAN_BYTES: usize = 1 << 20;
 
@@ -55,7 +56,7 @@ impl Store {
         self.scan(partition, base, (Position::START, Expected::Base(base))).await
     }
 
-    async fn index(
+    pub(super) async fn index(
         &self,
         partition: &Rc<Partition>,
         base: Offset,
@@ -68,6 +69,10 @@ impl Store {
             return Ok(entries);
         }
         self.rebuild_indexes(partition, base).await?;
+        // The transactions that it listed may have lost all their records since.
+        if !partition.log.borrow().segment_of(base).has_index(kind) {
+            return Ok(Bytes::new());
+        }
         self.load_index(partition, base, kind).await?.ok_or_else(|| StorageError::Unexpected {
             path: self.env.volume.path(&partition.path(base, kind.extension())),
             what: "does not read back as it was written",
@@ -116,7 +121,7 @@ impl Store {
     ) -> Result<(), StorageError> {
         let _alone = self.rebuilding.lock().await;
         let recorded = *partition.log.borrow().segment_of(base);
-        let mut all_right = true;
+        let mut wrong = Vec::new();
         for kind in recorded.index_kinds() {
             match self.load_index(partition, base, kind).await? {
                 Some(_) => {}
@@ -124,31 +129,41 @@ impl Store {
                 None if recorded.indexes[kind as usize].bytes == 0 => {
                     self.writer(partition).await?.restore_empty_index(base, kind).await?;
                 }
-                None => all_right = false,
+                None => wrong.push(kind),
             }
         }
-        if all_right {
+        if wrong.is_empty() {
             return Ok(());
         }
+        // A sound `.txnindex` stays, since it may know of markers that a repair has lost.
+        let mut transactions = match wrong.contains(&IndexKind::Aborted) {
+            true => Some(self.transactions_before(partition, &recorded).await?),
+            false => None,
+        };
         // Most of the reading is done before appends are held up.
         let mut rebuilt = Active::new(base);
-        self.index_batches(partition, &mut rebuilt).await?;
+        self.index_batches(partition, &mut rebuilt, &mut transactions).await?;
         let writer = self.writer(partition).await?;
         writer.write().await?;
-        self.index_batches(partition, &mut rebuilt).await?;
+        self.index_batches(partition, &mut rebuilt, &mut transactions).await?;
         partition.log.borrow_mut().conclude(&mut rebuilt);
 
-        let digests = rebuilt.pending.each_ref().map(|entries| Digest::of(entries));
-        if digests[IndexKind::Gaps as usize] != recorded.indexes[IndexKind::Gaps as usize] {
+        let mut digests = partition.log.borrow().segment_of(base).indexes;
+        let gaps = IndexKind::Gaps as usize;
+        if Digest::of(&rebuilt.pending[gaps]) != digests[gaps] {
             let path = self.env.volume.path(&partition.path(base, names::LOG));
             return Err(StorageError::Unexpected { path, what: "has a batch at the wrong offset" });
         }
-        for kind in recorded.index_kinds() {
+        for kind in
+            recorded.index_kinds().filter(|it| *it != IndexKind::Aborted || wrong.contains(it))
+        {
             let entries = std::mem::take(&mut rebuilt.pending[kind as usize]);
-            self.env
-                .volume
-                .replace(&partition.path(base, kind.extension()), entries.into())
-                .await?;
+            let path = partition.path(base, kind.extension());
+            digests[kind as usize] = Digest::of(&entries);
+            match entries.is_empty() && !IndexKind::ALWAYS.contains(&kind) {
+                true => self.env.volume.remove(&path).await?,
+                false => self.env.volume.replace(&path, entries.into()).await?,
+            }
         }
         tracing::warn!("{}: rebuilt the indexes of the segment at offset {base}", partition.name);
         partition.log.borrow_mut().segment_of_mut(base).indexes = digests;
@@ -158,11 +173,28 @@ impl Store {
         self.checkpoints.commit().await
     }
 
+    /// Those that were open when `segment` began.
+    async fn transactions_before(
+        &self,
+        partition: &Partition,
+        segment: &Segment,
+    ) -> Result<Transactions, StorageError> {
+        let base_of = |offset| partition.log.borrow().segment_of(offset).base;
+        let (mut transactions, mut base) =
+            (Some(Transactions::default()), base_of(segment.open_from));
+        while base < segment.base {
+            self.index_batches(partition, &mut Active::new(base), &mut transactions).await?;
+            base = partition.log.borrow().segment_of(base).next;
+        }
+        Ok(transactions.unwrap_or_default())
+    }
+
     /// Feeds `rebuilt` the batches that it lacks, as far as the index files are meant to reach.
     async fn index_batches(
         &self,
         partition: &Partition,
         rebuilt: &mut Active,
+        transactions: &mut Option<Transactions>,
     ) -> Result<(), StorageError> {
         let (base, from) = (rebuilt.segment.base, rebuilt.end());
         let mut extent = partition.extent(base);
@@ -179,6 +211,10 @@ impl Store {
         let mut scanner = Scanner::new(from.position, Expected::Base(from.offset), gaps);
         let budget = &self.env.memory.reads;
         while let Some(header) = scanner.next(&file, extent, SCAN_BYTES, budget).await? {
+            if let Some(transactions) = transactions {
+                let marker = Marker::of(&header, &scanner.records_of(&header));
+                rebuilt.note_aborted(transactions.record(&header, marker, Timestamp::NONE));
+            }
             rebuilt.append(&header, interval);
         }
         Ok(())

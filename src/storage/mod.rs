@@ -43,8 +43,8 @@ mod tests;
 
 pub use env::Env;
 pub use error::{AppendError, ReadError, StorageError};
-pub use log::SequenceError;
-pub use partition::{Bounds, Partition, PartitionId, Spec};
+pub use log::{Enrolment, ProducerError, ProducerState};
+pub use partition::{Bounds, Isolation, Partition, PartitionId, Spec};
 pub use read::{Fetched, Limit};
 pub use receipt::{Appended, Outcome, Receipts};
 pub use recovery::{Recovered, recover_shard};

@@ -140,6 +140,11 @@ impl Scanner {
         self.window.slice(end - bytes..end)
     }
 
+    /// Those of the batch that has just been accepted.
+    pub fn records_of(&self, header: &Header) -> Bytes {
+        self.behind(header.size() - HEADER_BYTES)
+    }
+
     /// Brings `bytes` from the next batch on into memory, or all there are before `end`.
     pub async fn refill(
         &mut self,

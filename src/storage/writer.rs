@@ -65,7 +65,7 @@ impl<'a> Writer<'a> {
     }
 
     pub async fn create_segment(&self, base: Offset) -> Result<(), DiskError> {
-        for kind in IndexKind::KAFKAS {
+        for kind in IndexKind::ALWAYS {
             let path = self.partition.path(base, kind.extension());
             self.files.volume.write(&path, Bytes::new()).await?;
         }
@@ -90,7 +90,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Reserves room for `bytes` more, and as much again as has been appended since the last cut.
-    pub async fn reserve(&self, bytes: usize) -> Result<(), DiskError> {
+    pub async fn reserve(&self, bytes: usize, need: Need) -> Result<(), DiskError> {
         let file = self.active_file().await?;
         let space = self.partition.space.get();
         let (size, segment_bytes) = {
@@ -109,7 +109,7 @@ impl<'a> Writer<'a> {
                 return Err(error);
             }
             reserved = needed;
-            file.reserve(space.reserved..reserved, self.partition.need).await?;
+            file.reserve(space.reserved..reserved, need).await?;
         }
         self.partition.space.set(Space { reserved, ..space });
         Ok(())
@@ -202,7 +202,7 @@ impl<'a> Writer<'a> {
             (active.segment, active.pending.clone())
         };
         let mut has_begun_one = false;
-        for kind in IndexKind::KAFKAS.into_iter().filter(|it| !entries[*it as usize].is_empty()) {
+        for kind in IndexKind::ALL.into_iter().filter(|it| !entries[*it as usize].is_empty()) {
             let path = self.partition.path(segment.base, kind.extension());
             let file = self.files.volume.with(need).open(&path, Mode::BUFFERED.or_create()).await?;
             let at = segment.indexes[kind as usize].bytes;
@@ -210,7 +210,7 @@ impl<'a> Writer<'a> {
                 .await?;
             has_begun_one |= at == 0;
         }
-        // A power cut may have taken the empty file, and then its name is a new one.
+        // A `.txnindex` is new by then, and so is any empty file that a power cut has taken.
         if has_begun_one {
             self.files.volume.sync_dir(&self.partition.name, Barrier::IndexName).await?;
         }

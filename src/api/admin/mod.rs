@@ -13,7 +13,6 @@ mod replicas;
 mod resources;
 
 use std::collections::BTreeMap;
-use std::future::ready;
 use std::rc::Rc;
 
 use super::{Call, Context, Hangup, Reply};
@@ -34,19 +33,19 @@ pub(super) async fn handle(cx: Rc<Context>, api: Api, mut call: Call) -> Result<
             call.answer::<CreateTopicsRequest>(creating)
         }
         DeleteTopicsRequest::API => {
-            change(call, async |request| delete_topics::delete(&cx, request, version).await).await?
+            call.change(async |request| delete_topics::delete(&cx, request, version).await).await?
         }
         DeleteRecordsRequest::API => {
-            change(call, async |request| delete_records::delete(&cx, request).await).await?
+            call.change(async |request| delete_records::delete(&cx, request).await).await?
         }
         CreatePartitionsRequest::API => {
-            change(call, async |request| create_partitions::create(&cx, request).await).await?
+            call.change(async |request| create_partitions::create(&cx, request).await).await?
         }
         AlterConfigsRequest::API => {
-            change(call, async |request| alter_configs::replace(&cx, request).await).await?
+            call.change(async |request| alter_configs::replace(&cx, request).await).await?
         }
         IncrementalAlterConfigsRequest::API => {
-            change(call, async |request| alter_configs::edit(&cx, request).await).await?
+            call.change(async |request| alter_configs::edit(&cx, request).await).await?
         }
         DescribeLogDirsRequest::API => {
             let describing = log_dirs::describe(cx, call.decode()?);
@@ -66,15 +65,6 @@ pub(super) async fn handle(cx: Rc<Context>, api: Api, mut call: Call) -> Result<
         ListReassignmentsRequest::API => query(cx, call, replicas::list_reassignments)?,
         _ => return Err(Hangup::Unsupported(call.header)),
     })
-}
-
-/// Done before the connection's next request is read.
-async fn change<R: Request<Response: 'static>>(
-    mut call: Call,
-    make: impl AsyncFnOnce(R) -> R::Response,
-) -> Result<Reply, DecodeError> {
-    let response = make(call.decode()?).await;
-    Ok(call.answer::<R>(ready(response)))
 }
 
 /// Worked out when its turn comes and there is memory for the response.

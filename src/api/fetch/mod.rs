@@ -10,6 +10,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::read::{Listeners, Read, Wanted, read_parts, take_turn};
+use super::codes::isolation;
 use super::scatter::{Part, Place, Scatter, route};
 use super::{Context, Egress};
 use crate::catalog::{Snapshot, Topic};
@@ -18,7 +19,6 @@ use crate::protocol::{ErrorCode, Records};
 use crate::shard::Session;
 use crate::storage::{Chime, Watcher};
 
-const READ_COMMITTED: i8 = 1;
 /// Beyond this, a long poll ends early if other requests need the memory that it holds.
 const ALWAYS_WAIT: Duration = Duration::from_secs(1);
 const WAIT_FOR_MEMORY: Duration = Duration::from_millis(5);
@@ -83,7 +83,7 @@ impl Fetch<'_> {
 
             let reads = || round.reads.iter().flat_map(|(_, read)| read);
             let (total, is_behind) =
-                (reads().map(|it| it.fetched.bytes).sum::<usize>(), reads().any(Read::is_behind));
+                (reads().map(|it| it.fetched.bytes).sum::<usize>(), reads().any(|it| it.is_behind));
             let has_failed = reads().count() < round.reads.len();
             if is_last || has_failed || total >= min_bytes || (is_behind && total > 0) {
                 return round;
@@ -115,6 +115,7 @@ impl Fetch<'_> {
             (self.request.topics, slots) = (topics, Vec::from(due).into_iter());
         }
         let (catalog, mut parts) = (shard.catalog(), Scatter::new());
+        let isolation = isolation(self.request.isolation_level);
         let mut topics = Vec::with_capacity(self.request.topics.len());
         for asked in &self.request.topics {
             let (topic, mut answers) = (self.find(&catalog, asked), Vec::new());
@@ -126,8 +127,13 @@ impl Fetch<'_> {
                     (FetchedPartition { index, ..Default::default() }, slots.next().unwrap_or(0));
                 match route(shard, topic, index, current_leader_epoch.max(-1)) {
                     Ok(route) => {
-                        let wanted =
-                            Wanted { id: route.id, offset, max_bytes: size(max_bytes), slot };
+                        let wanted = Wanted {
+                            id: route.id,
+                            offset,
+                            max_bytes: size(max_bytes),
+                            isolation,
+                            slot,
+                        };
                         parts.push(route.owner, place, wanted);
                     }
                     Err(_) if topic.is_none() && self.uses_topic_ids => {
@@ -164,7 +170,7 @@ impl Fetch<'_> {
             };
             bells.extend(bell);
             answer.high_watermark = bounds.high_watermark;
-            answer.last_stable_offset = bounds.high_watermark;
+            answer.last_stable_offset = bounds.last_stable;
             answer.log_start_offset = bounds.start;
             answer.aborted_transactions =
                 (self.request.isolation_level == READ_COMMITTED).then(Vec::new);
@@ -174,6 +180,12 @@ impl Fetch<'_> {
             }
             total += fetched.bytes;
             answer.records = Records(fetched.pieces);
+            if let Some(listed) = &mut answer.aborted_transactions {
+                listed.extend(fetched.aborted.iter().map(|it| AbortedTransaction {
+                    producer_id: it.producer_id,
+                    first_offset: it.first,
+                }));
+            }
             let topic = self.find(&catalog, &self.request.topics[place.topic]);
             egress.extend(topic.and_then(|topic| topic.partition(answer.index)).map(|it| Egress {
                 stats: it.stats.clone(),

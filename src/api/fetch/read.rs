@@ -8,7 +8,7 @@ use crate::format::Offset;
 use crate::memory::{Budget, Charge, Turn};
 use crate::protocol::ErrorCode;
 use crate::shard::Shard;
-use crate::storage::{Bounds, Chime, Fetched, Limit, PartitionId, ReadError, Watcher};
+use crate::storage::{Bounds, Chime, Fetched, Isolation, Limit, PartitionId, ReadError, Watcher};
 
 const CROWDED_BYTES: usize = 64 << 10;
 
@@ -17,12 +17,15 @@ pub struct Wanted {
     pub id: PartitionId,
     pub offset: Offset,
     pub max_bytes: usize,
+    pub isolation: Isolation,
     /// In its session, if it has one.
     pub slot: usize,
 }
 
 pub struct Read {
     pub bounds: Bounds,
+    /// Whether there was more that it could have had.
+    pub is_behind: bool,
     pub fetched: Fetched,
     /// With its slot, if it is in a session and has nothing more.
     pub bell: Option<(usize, Arc<Watcher>)>,
@@ -35,12 +38,6 @@ pub struct Read {
 pub struct Listeners {
     pub watcher: Option<Arc<Watcher>>,
     pub chime: Option<Arc<Chime>>,
-}
-
-impl Read {
-    pub fn is_behind(&self) -> bool {
-        self.fetched.next < self.bounds.high_watermark
-    }
 }
 
 /// Waits until there is memory for a response.
@@ -78,7 +75,7 @@ async fn read_all(
     // Responses shrink as they pile up, until a socket's own buffer can take the whole of one.
     let max_bytes =
         max_bytes.min((budget.limit().saturating_sub(budget.used()) / 2).max(CROWDED_BYTES));
-    for Wanted { id, offset, max_bytes: own_max, slot } in wanted {
+    for Wanted { id, offset, max_bytes: own_max, isolation, slot } in wanted {
         let limit = match budget.has_room() {
             true => Limit {
                 bytes: own_max.min(max_bytes.saturating_sub(total)),
@@ -89,16 +86,21 @@ async fn read_all(
         let read = async {
             let partition = owned(shard, id)?;
             let code = |error: ReadError| ErrorCode::from(&error);
-            let fetched = shard.store.read(&partition, offset, limit).await.map_err(code)?;
+            let fetched = match isolation {
+                Isolation::ReadUncommitted => shard.store.read(&partition, offset, limit).await,
+                Isolation::ReadCommitted => {
+                    Box::pin(shard.store.read_committed(&partition, offset, limit)).await
+                }
+            };
+            let fetched = fetched.map_err(code)?;
             total += fetched.bytes;
             watcher.take_if(|watcher| fetched.bytes > 0 && !watcher.count(fetched.bytes));
             watcher.iter().for_each(|watcher| partition.watch(watcher));
             let _charge = (fetched.bytes > 0).then(|| budget.charge(fetched.bytes));
             let bounds = partition.bounds().map_err(|error| code(error.into()))?;
-            let mut read = Read { bounds, fetched, bell: None, _charge };
-            if let Some(chime) =
-                chime.as_ref().filter(|_| read.fetched.bytes == 0 && !read.is_behind())
-            {
+            let is_behind = fetched.next < bounds.end_for(isolation);
+            let mut read = Read { bounds, is_behind, fetched, bell: None, _charge };
+            if let Some(chime) = chime.as_ref().filter(|_| read.fetched.bytes == 0 && !is_behind) {
                 partition.watch(&read.bell.insert((slot, chime.bell(slot))).1);
             }
             Ok(read)

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use super::desk::{Desk, ask_each};
 use crate::api::Context;
-use crate::coordinator::Committer;
+use crate::api::desk::{Desk, ask_each};
+use crate::coordinator::{Committer, Groups};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::commits::*;
 use crate::protocol::messages::partitions::TopicPartitions;
@@ -17,41 +17,33 @@ pub async fn commit(
     version: i16,
 ) -> impl Future<Output = CommitResponse> + use<> {
     // In case the coordinator never answers.
-    let named = request.topics.iter().map(|topic| TopicPartitions {
-        name: topic.name.clone(),
-        partitions: topic.partitions.iter().map(|it| it.index).collect(),
-    });
-    let named: Vec<_> = named.collect();
-    let (desk, connection) = (Desk::of(cx, &request.group), Committer(cx.id));
+    let named = request.partitions();
+    let (desk, connection) = (Desk::<Groups>::of(cx, &request.group), Committer(cx.id));
     let pending =
         desk.ask(move |groups, scene| groups.commit(scene, request, version, connection)).await;
     async move {
-        pending.answer().await.unwrap_or_else(|error| {
-            let topics =
-                named.into_iter().map(|TopicPartitions { name, partitions }| TopicErrors {
-                    name,
-                    partitions: partitions
-                        .iter()
-                        .map(|&index| PartitionError { index, error })
-                        .collect(),
-                });
-            CommitResponse { topics: topics.collect(), ..Default::default() }
+        pending.answer().await.unwrap_or_else(|error| CommitResponse {
+            topics: TopicErrors::for_each(named, |_, _| error),
+            ..Default::default()
         })
     }
 }
 
 pub async fn fetch(
     cx: Rc<Context>,
-    FetchCommitsRequest { group, topics, mut groups, .. }: FetchCommitsRequest,
+    FetchCommitsRequest { group, topics, mut groups, require_stable }: FetchCommitsRequest,
     version: i16,
 ) -> FetchCommitsResponse {
-    let _turn = cx.shard.coordinators.admit_query(&cx.shard.memory).await;
+    let _turn = cx.shard.groups.admit_query(&cx.shard.memory).await;
     let named = topics.as_ref().filter(|_| version < GROUP_ERROR_FROM).cloned().unwrap_or_default();
     if version < FETCHES_MANY_FROM {
         groups.push(CommitsQuery { group, topics, ..Default::default() });
     }
-    let queries = groups.into_iter().map(|query| (query.group.clone(), query));
-    let answers = ask_each(&cx, queries, |groups, _, _, query| groups.fetch(query)).await;
+    let queries = groups.into_iter().map(|query| (query.group.clone(), (query, require_stable)));
+    let answers = ask_each::<Groups, _, _>(&cx, queries, |groups, _, _, (query, stable)| {
+        groups.fetch(query, stable)
+    })
+    .await;
     let groups = answers.map(|group, answer| match answer.flatten() {
         Ok(topics) => CommittedGroup { group, topics, ..Default::default() },
         Err(error) => CommittedGroup { group, topics: refuse_each(&named, error), error },

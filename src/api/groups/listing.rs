@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::desk::ask_each;
 use crate::api::Context;
+use crate::api::desk::{ask_all, ask_each};
+use crate::coordinator::Groups;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::consumer_group::*;
 use crate::protocol::messages::groups::*;
 use crate::protocol::messages::metadata::NOT_ASKED;
-use crate::shard::Inboxes;
 
 /// With no ACLs everything is allowed. A bit for each of Kafka's operations on a group.
 const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
@@ -17,29 +17,19 @@ const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 const NOT_FOUND_FROM: i16 = 6;
 
 pub async fn list(cx: Rc<Context>, request: ListGroupsRequest) -> ListGroupsResponse {
-    let _turn = cx.shard.coordinators.admit_query(&cx.shard.memory).await;
+    let _turn = cx.shard.groups.admit_query(&cx.shard.memory).await;
     let filter = |wanted: Vec<String>| {
         let wanted: BTreeSet<_> = wanted.iter().map(|it| it.trim().to_lowercase()).collect();
         move |it: &str| wanted.is_empty() || wanted.contains(&it.to_lowercase())
     };
     let (has_state, has_type) = (filter(request.states), filter(request.types));
-    let Some(mut groups) = all_groups(&cx.shard.inboxes).await else {
-        let error = ErrorCode::COORDINATOR_NOT_AVAILABLE;
-        return ListGroupsResponse { error, ..Default::default() };
-    };
+    let mut groups =
+        match ask_all(&cx.shard.inboxes, |it: &mut Groups, _| it.list().collect()).await {
+            Ok(groups) => groups,
+            Err(error) => return ListGroupsResponse { error, ..Default::default() },
+        };
     groups.retain(|it| has_state(&it.state) && has_type(&it.group_type));
     ListGroupsResponse { groups, ..Default::default() }
-}
-
-async fn all_groups(inboxes: &Inboxes) -> Option<Vec<ListedGroup>> {
-    let mut groups = Vec::new();
-    for shard in 0..inboxes.count() {
-        for answer in inboxes.ask_coordinators(shard, |it, _| it.list().collect::<Vec<_>>()).await?
-        {
-            groups.extend(answer.await.ok()?);
-        }
-    }
-    Some(groups)
 }
 
 pub async fn describe_classic(
@@ -47,10 +37,12 @@ pub async fn describe_classic(
     request: DescribeGroupsRequest,
     version: i16,
 ) -> DescribeGroupsResponse {
-    let _turn = cx.shard.coordinators.admit_query(&cx.shard.memory).await;
+    let _turn = cx.shard.groups.admit_query(&cx.shard.memory).await;
     let operations = if request.include_operations { GROUP_OPERATIONS } else { NOT_ASKED };
     let names = request.groups.into_iter().map(|name| (name, ()));
-    let answers = ask_each(&cx, names, |groups, _, name, ()| groups.describe_classic(name)).await;
+    let answers =
+        ask_each::<Groups, _, _>(&cx, names, |groups, _, name, ()| groups.describe_classic(name))
+            .await;
     let dead = |group| DescribedGroup { group, state: "Dead".into(), ..Default::default() };
     let groups = answers.map(|group, answer| match answer {
         Ok(Ok(described)) => DescribedGroup { group, operations, ..described },
@@ -69,12 +61,13 @@ pub async fn describe_consumers(
     cx: Rc<Context>,
     request: DescribeConsumersRequest,
 ) -> DescribeConsumersResponse {
-    let _turn = cx.shard.coordinators.admit_query(&cx.shard.memory).await;
+    let _turn = cx.shard.groups.admit_query(&cx.shard.memory).await;
     let operations = if request.include_operations { GROUP_OPERATIONS } else { NOT_ASKED };
     let names = request.groups.into_iter().map(|name| (name, ()));
-    let answers =
-        ask_each(&cx, names, |groups, scene, name, ()| groups.describe_consumers(scene, name))
-            .await;
+    let answers = ask_each::<Groups, _, _>(&cx, names, |groups, scene, name, ()| {
+        groups.describe_consumers(scene, name)
+    })
+    .await;
     let groups = answers.map(|group, answer| {
         let (error, error_message) = match answer {
             _ if group.is_empty() => (ErrorCode::INVALID_GROUP_ID, None),
@@ -92,7 +85,9 @@ pub async fn delete(
     request: DeleteGroupsRequest,
 ) -> impl Future<Output = DeleteGroupsResponse> + use<> {
     let names = request.groups.into_iter().map(|name| (name, ()));
-    let answers = ask_each(cx, names, |groups, scene, name, ()| groups.delete(scene, name)).await;
+    let answers =
+        ask_each::<Groups, _, _>(cx, names, |groups, scene, name, ()| groups.delete(scene, name))
+            .await;
     async {
         let groups = answers.map(|group, (Ok(error) | Err(error))| DeletedGroup { group, error });
         DeleteGroupsResponse { groups: groups.await, ..Default::default() }

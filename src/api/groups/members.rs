@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use tokio::sync::OwnedMutexGuard;
 
-use super::desk::{Desk, Pending};
 use crate::api::Context;
-use crate::coordinator::{Client, Heartbeat, Join, Refusal, join_refusal, sync_refusal};
+use crate::api::desk::{Desk, Pending};
+use crate::coordinator::{Client, Groups, Heartbeat, Join, Refusal, join_refusal, sync_refusal};
 use crate::memory::Charge;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::classic_group::*;
@@ -124,7 +124,7 @@ pub async fn consumer_heartbeat(
     version: i16,
     client: Client,
 ) -> impl Future<Output = ConsumerHeartbeatResponse> + use<> {
-    let desk = Desk::of(cx, &request.group);
+    let desk = Desk::<Groups>::of(cx, &request.group);
     let beat = Heartbeat { request, version, client };
     let pending = desk.ask(move |groups, scene| groups.consumer_heartbeat(scene, &beat)).await;
     async { pending.answer().await.unwrap_or_else(|error| Refusal::from(error).into()) }

@@ -1,14 +1,13 @@
 //! The requests of consumer groups. Each goes to the coordinator of its group.
 
 mod commits;
-mod desk;
 mod listing;
 mod members;
 
 use std::rc::Rc;
 
 use self::members::Parked;
-use super::{Call, Context, Hangup, Reply, admin};
+use super::{Call, Context, Hangup, Reply, transactions};
 use crate::protocol::messages::classic_group::*;
 use crate::protocol::messages::commits::*;
 use crate::protocol::messages::consumer_group::*;
@@ -71,7 +70,7 @@ pub(super) async fn handle(cx: Rc<Context>, api: Api, mut call: Call) -> Result<
             let describing = listing::describe_consumers(cx, call.decode()?);
             call.answer::<DescribeConsumersRequest>(describing)
         }
-        _ => Box::pin(admin::handle(cx, api, call)).await?,
+        _ => Box::pin(transactions::handle(cx, api, call)).await?,
     })
 }
 

@@ -44,6 +44,9 @@ pub struct Consume {
     /// Stop at the last record that is there now
     #[arg(long)]
     exit_at_end: bool,
+    /// Leave out aborted transactions, and wait for open ones
+    #[arg(long)]
+    read_committed: bool,
 }
 
 impl Consume {
@@ -57,6 +60,9 @@ impl Consume {
         let Self { topic, bootstrap: Bootstrap { brokers }, key_separator, max_records, .. } = self;
         let mut consumer =
             Consumer::connect(brokers.clone(), topic.clone(), start, self.exit_at_end).await?;
+        if self.read_committed {
+            consumer.read_committed();
+        }
         let printer = Printer::start(key_separator, max_records.unwrap_or(u64::MAX));
         match self.group {
             Some(group) => {

@@ -1,6 +1,7 @@
 //! `sapwood group describe`.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::if_any;
 use crate::cli::bootstrap::Bootstrap;
@@ -30,6 +31,8 @@ struct Row<'a> {
     commit: Option<Commit>,
     owner: Option<&'a MemberDescription>,
     end: Option<Offset>,
+    /// Only markers and aborted records follow the commit.
+    has_read_all: bool,
 }
 
 type Rows<'a> = BTreeMap<Partition, Row<'a>>;
@@ -37,7 +40,11 @@ type Rows<'a> = BTreeMap<Partition, Row<'a>>;
 impl Row<'_> {
     /// A client may commit any offset, even one past the end.
     fn lag(&self) -> Option<i64> {
-        Some((self.end?.0 - self.commit.as_ref()?.offset.0).max(0))
+        self.unread().map(|it| if self.has_read_all { 0 } else { (it.end - it.start).max(0) })
+    }
+
+    fn unread(&self) -> Option<Range<Offset>> {
+        Some(self.commit.as_ref()?.offset..self.end?)
     }
 }
 
@@ -64,13 +71,20 @@ async fn find_ends(admin: &mut Admin, rows: &mut Rows<'_>) -> Vec<ClientError> {
     let (mut rows, mut errors) = (Vec::from_iter(rows), Vec::new());
     for rows in rows.chunk_by_mut(|((a, _), _), ((b, _), _)| a == b) {
         let ((name, _), _) = rows[0];
-        let (ends, missing) = match admin.topic(name).await {
-            Ok(topic) => admin.offsets(name, &topic, LATEST).await,
+        let topic = match admin.topic(name).await {
+            Ok(topic) => topic,
             // A commit or an assignment can outlive its topic.
             Err(ClientError::NoTopic(_)) => continue,
-            Err(error) => (Default::default(), vec![error]),
+            Err(error) => {
+                errors.push(error);
+                continue;
+            }
         };
+        let (ends, missing) = admin.offsets(name, &topic, LATEST).await;
         rows.iter_mut().for_each(|((_, index), row)| row.end = ends.get(index).copied());
+        let unread = rows.iter().filter_map(|((_, index), row)| Some((*index, row.unread()?)));
+        let read = admin.without_records((name, &topic), unread.collect()).await;
+        rows.iter_mut().for_each(|((_, index), row)| row.has_read_all = read.contains(index));
         errors.extend(missing);
     }
     errors

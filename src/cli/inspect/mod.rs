@@ -15,7 +15,7 @@ use crate::inspect::{Goal, IndexReader, Kind, LogReader, Segment, Summary, Targe
 /// safe beside a running broker. Exits 1 at damage, and names the file and the byte.
 #[derive(clap::Args)]
 pub struct Inspect {
-    /// A partition's directory, or a .log, .index, .timeindex or .gaps file
+    /// A partition's directory, or a .log, .index, .timeindex, .txnindex or .gaps file
     path: PathBuf,
     /// List the records of the log, or of the whole partition
     #[arg(long, group = "view")]
@@ -93,7 +93,8 @@ fn records(report: &mut Report, segments: &[Segment]) -> Result<(), Failure> {
 fn entries(report: &mut Report, segment: &Segment, kind: Kind) -> Result<(), Failure> {
     let mut index = IndexReader::open(segment, kind)?;
     // Positions are checked against the log, if it is there and has come that far.
-    let mut log = LogReader::open(segment).ok().filter(|_| kind != Kind::TimeIndex);
+    let mut log =
+        LogReader::open(segment).ok().filter(|_| matches!(kind, Kind::Index | Kind::Gaps));
     if segment.is_outdated(kind) {
         note("compaction has replaced the log, and has yet to replace this file");
         log = None;

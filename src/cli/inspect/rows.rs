@@ -66,8 +66,15 @@ pub fn record<'a>(batch: &StoredBatch, record: Record<'a>) -> Vec<Field<'a>> {
 
 pub fn entry(entry: &Entry) -> Vec<Field<'static>> {
     let (number, offset) = (field("entry", entry.number), field("offset", entry.offset));
-    match entry.timestamp {
-        Some(timestamp) => vec![number, field("timestamp", timestamp), offset],
-        None => vec![number, offset, field("position", entry.position)],
+    match (entry.timestamp, entry.aborted) {
+        (Some(timestamp), _) => vec![number, field("timestamp", timestamp), offset],
+        (_, Some(aborted)) => vec![
+            number,
+            field("producer_id", aborted.producer_id),
+            field("first_offset", aborted.first),
+            offset,
+            field("last_stable_offset", aborted.stable),
+        ],
+        _ => vec![number, offset, field("position", entry.position)],
     }
 }

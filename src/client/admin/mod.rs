@@ -1,6 +1,7 @@
 //! Creates, describes, alters and deletes topics, and lists groups.
 
 mod groups;
+mod leftovers;
 mod partitions;
 mod settings;
 mod topics;

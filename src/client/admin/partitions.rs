@@ -59,7 +59,7 @@ impl Admin {
     }
 
     /// Partitions whose leader is down go to `errors`.
-    fn by_leader(
+    pub(super) fn by_leader(
         &self,
         name: &str,
         topic: &TopicMetadata,

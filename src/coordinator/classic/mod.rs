@@ -120,6 +120,16 @@ impl ClassicGroup {
     }
 
     /// Members commit while the group prepares, just before they give up their partitions.
+    /// All that a transaction's commit must pass, since it does not come from the member itself.
+    pub fn check_generation(
+        &mut self,
+        member_id: &str,
+        instance_id: Option<&str>,
+        generation: i32,
+    ) -> Result<(), ErrorCode> {
+        self.current_member(member_id, instance_id, generation).map(drop)
+    }
+
     pub fn admit_commit(
         &mut self,
         turn: &mut Turn<'_>,

@@ -130,7 +130,7 @@ fn members_that_expire_together_fit_one_batch_however_long_the_groups_name() {
     assert!(joins.take_while(|error| !error.is_error()).count() > 200);
     rig.world.elapsed += Duration::from_secs(60);
     let mut round = rig.start(|groups, _| groups.outbox.next_round()).unwrap();
-    assert!(round.take_batch(Timestamp(0)).unwrap().size() < MAX_GROUP_BYTES);
+    assert!(round.take_batches(Timestamp(0))[0].size() < MAX_GROUP_BYTES);
 }
 
 #[test]

@@ -3,3 +3,4 @@ mod offsets;
 mod pace;
 mod rig;
 mod simulation;
+mod transactions;

@@ -18,7 +18,10 @@ fn rig() -> Rig {
 }
 
 fn extend(rig: &Rig, index: usize, end: u64) {
-    rig.world.catalog.topic("t").unwrap().partitions[index].stats.high_watermark.set(end);
+    let stats = &rig.world.catalog.topic("t").unwrap().partitions[index].stats;
+    [&stats.high_watermark, &stats.last_stable, &stats.records_end]
+        .iter()
+        .for_each(|it| it.set(end));
 }
 
 /// A second apart, each a partition and an offset.

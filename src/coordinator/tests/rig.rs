@@ -29,7 +29,7 @@ pub struct World {
 }
 
 impl World {
-    fn scene(&self, usage: (usize, usize)) -> Scene<'_> {
+    pub fn scene(&self, usage: (usize, usize)) -> Scene<'_> {
         let (config, catalog) = (&self.config.groups, &self.catalog);
         let time = Timestamp(SimulatedClock::START.0 + self.elapsed.as_millis() as i64);
         let room = Room::left(config, usage);
@@ -81,7 +81,7 @@ impl Rig {
     /// Tells if there was one.
     pub fn store_round(&mut self, then_reply: bool) -> bool {
         let Some(mut round) = self.groups.outbox.next_round() else { return false };
-        if let Some(batch) = round.take_batch(Timestamp(0)) {
+        for batch in round.take_batches(Timestamp(0)) {
             let records = record::iter(&batch.records);
             self.log.extend(records.map(|it| (it.key.unwrap().into(), it.value.map(Vec::from))));
         }
@@ -99,7 +99,9 @@ impl Rig {
     /// Loses whatever has not been stored.
     pub fn restart(&mut self) {
         let mut loader = Loader::default();
-        self.log.iter().for_each(|(key, value)| loader.replay(key, value.as_deref()).unwrap());
+        self.log
+            .iter()
+            .for_each(|(key, value)| loader.replay(key, value.as_deref(), None).unwrap());
         let rng = fastrand::Rng::with_seed(self.world.elapsed.as_millis() as u64);
         self.groups = loader.finish(self.world.scene((0, 0)), rng);
     }
@@ -120,7 +122,7 @@ impl Rig {
 
     pub fn committed(&mut self, group: &str) -> Vec<(String, i32, i64)> {
         let query = CommitsQuery { group: group.into(), ..Default::default() };
-        let topics = self.start(|groups, _| groups.fetch(query)).unwrap().into_iter();
+        let topics = self.start(|groups, _| groups.fetch(query, false)).unwrap().into_iter();
         let offsets = topics.flat_map(|CommittedTopic { name, partitions }| {
             partitions.into_iter().map(move |it| (name.clone(), it.index, it.offset.0))
         });

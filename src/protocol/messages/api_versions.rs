@@ -12,6 +12,20 @@ messages! {
         error: ErrorCode,
         apis: Vec<ApiRange>,
         throttle_time_ms: i32 [1..],
+    } + tag 0 supported_features: Vec<SupportedFeature>;
+      + tag 1 features_epoch: i64;
+      + tag 2 finalized_features: Vec<FinalizedFeature>;
+
+    struct SupportedFeature {
+        name: String,
+        min_level: i16,
+        max_level: i16,
+    }
+
+    struct FinalizedFeature {
+        name: String,
+        max_level: i16,
+        min_level: i16,
     }
 
     struct ApiRange {

@@ -100,3 +100,26 @@ messages! {
         topics: Vec<TopicErrors>,
     }
 }
+
+impl CommitRequest {
+    pub fn partitions(&self) -> Vec<TopicPartitions> {
+        let named = self.topics.iter().map(|topic| TopicPartitions {
+            name: topic.name.clone(),
+            partitions: topic.partitions.iter().map(|it| it.index).collect(),
+        });
+        named.collect()
+    }
+}
+
+impl TopicErrors {
+    pub fn for_each(
+        named: Vec<TopicPartitions>,
+        mut error: impl FnMut(&str, i32) -> ErrorCode,
+    ) -> Vec<Self> {
+        let topics = named.into_iter().map(|TopicPartitions { name, partitions }| {
+            let answer = |index| PartitionError { index, error: error(&name, index) };
+            Self { partitions: partitions.into_iter().map(answer).collect(), name }
+        });
+        topics.collect()
+    }
+}

@@ -5,6 +5,8 @@ use crate::protocol::{ErrorCode, Records};
 
 /// From this version on, topics go by id alone.
 pub const TOPIC_IDS_FROM: i16 = 13;
+/// The isolation level, here and in ListOffsets, that leaves out what is not committed.
+pub const READ_COMMITTED: i8 = 1;
 
 messages! {
     struct FetchRequest {

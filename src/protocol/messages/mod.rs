@@ -16,6 +16,7 @@ pub mod partitions;
 pub mod produce;
 pub mod replicas;
 pub mod topics;
+pub mod transactions;
 
 #[cfg(test)]
 mod tests;
@@ -54,7 +55,7 @@ macro_rules! apis {
 apis! {
     // Produce 0 to 2 are listed but not served: librdkafka before 2.11.1 turns off gzip, snappy
     // and lz4 without them.
-    0 Produce 0..=11 flexible 9: produce::{ProduceRequest, ProduceResponse};
+    0 Produce 0..=12 flexible 9: produce::{ProduceRequest, ProduceResponse};
     1 Fetch 4..=17 flexible 12: fetch::{FetchRequest, FetchResponse};
     2 ListOffsets 1..=10 flexible 6: offsets::{ListOffsetsRequest, ListOffsetsResponse};
     3 Metadata 0..=13 flexible 9: metadata::{MetadataRequest, MetadataResponse};
@@ -71,8 +72,13 @@ apis! {
     19 CreateTopics 2..=7 flexible 5: topics::{CreateTopicsRequest, CreateTopicsResponse};
     20 DeleteTopics 1..=6 flexible 4: topics::{DeleteTopicsRequest, DeleteTopicsResponse};
     21 DeleteRecords 0..=2 flexible 2: partitions::{DeleteRecordsRequest, DeleteRecordsResponse};
-    22 InitProducerId 0..=5 flexible 2: produce::{InitProducerIdRequest, InitProducerIdResponse};
+    22 InitProducerId 0..=5 flexible 2: transactions::{InitProducerIdRequest, InitProducerIdResponse};
     23 OffsetForLeaderEpoch 2..=4 flexible 4: offsets::{EpochEndRequest, EpochEndResponse};
+    24 AddPartitionsToTxn 0..=3 flexible 3: transactions::{AddPartitionsRequest, PartitionErrorsResponse};
+    25 AddOffsetsToTxn 0..=4 flexible 3: transactions::{AddOffsetsRequest, AddOffsetsResponse};
+    26 EndTxn 0..=5 flexible 3: transactions::{EndTxnRequest, EndTxnResponse};
+    27 WriteTxnMarkers 1..=1 flexible 1: transactions::{WriteMarkersRequest, WriteMarkersResponse};
+    28 TxnOffsetCommit 0..=5 flexible 3: transactions::{TxnCommitRequest, PartitionErrorsResponse};
     32 DescribeConfigs 1..=4 flexible 4: configs::{DescribeConfigsRequest, DescribeConfigsResponse};
     33 AlterConfigs 0..=2 flexible 2: configs::{AlterConfigsRequest, AlterConfigsResponse};
     34 AlterReplicaLogDirs 1..=2 flexible 2: log_dirs::{MoveReplicasRequest, MoveReplicasResponse};
@@ -86,6 +92,9 @@ apis! {
     47 OffsetDelete 0..=0 flexible 1: commits::{DeleteCommitsRequest, DeleteCommitsResponse};
     55 DescribeQuorum 0..=2 flexible 0: cluster::{DescribeQuorumRequest, DescribeQuorumResponse};
     60 DescribeCluster 0..=2 flexible 0: cluster::{DescribeClusterRequest, DescribeClusterResponse};
+    61 DescribeProducers 0..=0 flexible 0: transactions::{DescribeProducersRequest, DescribeProducersResponse};
+    65 DescribeTransactions 0..=0 flexible 0: transactions::{DescribeTransactionsRequest, DescribeTransactionsResponse};
+    66 ListTransactions 0..=2 flexible 0: transactions::{ListTransactionsRequest, ListTransactionsResponse};
     68 ConsumerGroupHeartbeat 0..=1 flexible 0: consumer_group::{ConsumerHeartbeatRequest, ConsumerHeartbeatResponse};
     69 ConsumerGroupDescribe 0..=1 flexible 0: consumer_group::{DescribeConsumersRequest, DescribeConsumersResponse};
     74 ListConfigResources 0..=1 flexible 0: configs::{ListConfigResourcesRequest, ListConfigResourcesResponse};

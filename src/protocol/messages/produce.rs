@@ -1,4 +1,4 @@
-//! Produce and InitProducerId.
+//! Produce.
 
 use bytes::Bytes;
 
@@ -50,19 +50,5 @@ messages! {
     struct RecordError {
         index: i32,
         message: Option<String>,
-    }
-
-    struct InitProducerIdRequest {
-        transactional_id: Option<String>,
-        transaction_timeout_ms: i32,
-        producer_id: i64 [3..] = -1,
-        producer_epoch: i16 [3..] = -1,
-    }
-
-    struct InitProducerIdResponse {
-        throttle_time_ms: i32,
-        error: ErrorCode,
-        producer_id: i64 = -1,
-        producer_epoch: i16 = -1,
     }
 }

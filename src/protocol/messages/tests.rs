@@ -21,6 +21,7 @@ use super::partitions::*;
 use super::produce::*;
 use super::replicas::*;
 use super::topics::*;
+use super::transactions::*;
 use crate::protocol::wire::Wire;
 use crate::protocol::wire::Writer;
 use crate::protocol::{Api, DecodeError, Reader, Records, Request, RequestHeader};
@@ -135,7 +136,13 @@ fn responses_match_an_independent_codec_in_every_version() {
     );
     agree::<theirs::ApiVersionsResponse, _>(
         ApiVersionsRequest::API,
-        with!(ApiVersionsResponse, apis = one()),
+        with!(
+            ApiVersionsResponse,
+            apis = one(),
+            supported_features = Some(one()),
+            features_epoch = Some(1),
+            finalized_features = Some(one())
+        ),
     );
     agree::<theirs::InitProducerIdResponse, _>(
         InitProducerIdRequest::API,
@@ -269,6 +276,35 @@ fn commits_and_group_administration_match_an_independent_codec_in_every_version(
     exchange!(ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse:
         with!(DescribeConsumersRequest, groups = one()),
         with!(DescribeConsumersResponse, groups = vec![with!(DescribedConsumers, members = members)]));
+}
+
+#[test]
+fn transactions_match_an_independent_codec_in_every_version() {
+    let errors = || vec![with!(TopicErrors, partitions = one())];
+    let partitions = || vec![with!(TopicPartitions, partitions = one())];
+    exchange!(AddPartitionsToTxnRequest, AddPartitionsToTxnResponse:
+        with!(AddPartitionsRequest, topics = partitions()),
+        with!(PartitionErrorsResponse, topics = errors()));
+    exchange!(AddOffsetsToTxnRequest, AddOffsetsToTxnResponse:
+        with!(AddOffsetsRequest), with!(AddOffsetsResponse));
+    exchange!(EndTxnRequest, EndTxnResponse: with!(EndTxnRequest), with!(EndTxnResponse));
+    exchange!(TxnOffsetCommitRequest, TxnOffsetCommitResponse:
+        with!(TxnCommitRequest, topics = vec![with!(TxnTopicCommit, partitions = one())]),
+        with!(PartitionErrorsResponse, topics = errors()));
+    exchange!(WriteTxnMarkersRequest, WriteTxnMarkersResponse:
+        WriteMarkersRequest { markers: vec![with!(MarkerToWrite, topics = partitions())] },
+        WriteMarkersResponse { markers: vec![with!(WrittenMarker, topics = errors())] });
+    let producers = vec![with!(PartitionProducers, producers = one())];
+    exchange!(DescribeProducersRequest, DescribeProducersResponse:
+        DescribeProducersRequest { topics: partitions() },
+        with!(DescribeProducersResponse, topics = vec![with!(TopicProducers, partitions = producers)]));
+    let described = vec![with!(DescribedTransaction, topics = partitions())];
+    exchange!(DescribeTransactionsRequest, DescribeTransactionsResponse:
+        DescribeTransactionsRequest { ids: one() },
+        with!(DescribeTransactionsResponse, transactions = described));
+    exchange!(ListTransactionsRequest, ListTransactionsResponse:
+        with!(ListTransactionsRequest, states = one(), producer_ids = one()),
+        with!(ListTransactionsResponse, unknown_states = one(), transactions = one()));
 }
 
 #[test]

@@ -16,6 +16,7 @@ use crate::protocol::messages::fetch::*;
 use crate::protocol::messages::offsets::*;
 use crate::protocol::messages::partitions::*;
 use crate::protocol::messages::produce::*;
+use crate::protocol::messages::transactions::InitProducerIdRequest;
 use crate::simulator::Node;
 
 const IN_FLIGHT: usize = 5;

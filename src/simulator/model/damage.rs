@@ -63,7 +63,14 @@ impl World {
             _ => dirs[fastrand::usize(1..dirs.len())].name.clone(),
         };
         let mut files = volume.list(&dir).await.map_err(text)?;
-        let extension = pick(&[names::LOG, names::LOG, names::LOG, names::INDEX, names::GAPS]);
+        let extension = pick(&[
+            names::LOG,
+            names::LOG,
+            names::LOG,
+            names::INDEX,
+            names::GAPS,
+            names::TXN_INDEX,
+        ]);
         files.retain(|it| match &*dir {
             ".sapwood" => ["catalog", "run"].contains(&&*it.name),
             _ => it.len > Some(0) && (dir.starts_with('.') || it.name.ends_with(extension)),
@@ -125,7 +132,7 @@ impl World {
 
         if one_in(2) {
             self.weather.set(Weather::Damaged);
-            self.machine.until_killed(self.read_what_is_served()).await?;
+            self.machine.until_killed(self.read_what_is_served(is_killed)).await?;
             self.clear_weather();
             // It may have been in the middle of mending an index.
             self.machine.disk.cut_power();
@@ -136,10 +143,10 @@ impl World {
         }
         if one_in(2) {
             let cut_short = std::time::Duration::from_millis(fastrand::u64(..1500));
-            timeout(cut_short, self.repair()).await.unwrap_or(Ok(()))?;
+            timeout(cut_short, self.repair(is_killed)).await.unwrap_or(Ok(()))?;
             self.machine.disk.cut_power();
         }
-        self.repair().await?;
+        self.repair(is_killed).await?;
         self.machine.disk.cut_power();
         self.check_stored().await?;
         self.machine.until_killed(self.check_repaired()).await
@@ -155,19 +162,23 @@ impl World {
         if self.set_aside_bytes.get() > before { Ok(()) } else { verdict }
     }
 
-    async fn read_what_is_served(&self) -> Verdict {
+    async fn read_what_is_served(&self, was_killed: bool) -> Verdict {
         let Ok(node) = self.boot().await? else { return Ok(()) };
         self.for_each_partition(&node, async |it| {
             it.check_commit().await.and(it.read_all().await.map(drop))
         })
         .await?;
+        if !was_killed {
+            self.check_transactions(&node).await?;
+        }
         node.fleet.close().await.map_err(text)
     }
 
-    async fn repair(&self) -> Verdict {
+    async fn repair(&self, was_killed: bool) -> Verdict {
         let (volume, now) = (&self.machine.volume, self.machine.clock.now());
         let examination = Examination::of(volume, &()).await.map_err(text)?;
         self.forfeit(&examination.report);
+        self.forfeit_transactions(&examination.report, was_killed);
         examination.repair(volume, now, &()).await.map_err(text)
     }
 
@@ -188,6 +199,7 @@ impl World {
 
     async fn check_repaired(&self) -> Verdict {
         let node = self.boot().await??;
+        self.check_transactions(&node).await?;
         let batch = Batch::build(
             &[Record::new(0, None, None)],
             self.machine.clock.now(),

@@ -28,6 +28,8 @@ const SETTINGS: &[(&str, &str)] = &[
     ("log.cleaner.backoff.ms", "200"),
     ("offsets.topic.num.partitions", "2"),
     ("offsets.topic.segment.bytes", "1024"),
+    ("transaction.state.log.num.partitions", "2"),
+    ("transaction.state.log.segment.bytes", "2048"),
 ];
 
 /// What a run of seeds is after.
@@ -77,6 +79,8 @@ impl World {
                 Topic::new("compacted", &["compact"]),
                 Topic::new("mixed", &["compact,delete", "delete"]),
             ],
+            has_transactions: fastrand::bool(),
+            transactions: Default::default(),
             weather: Weather::Calm.into(),
             has_had_io_errors: Cell::default(),
             has_booted: Cell::default(),
@@ -159,9 +163,11 @@ impl World {
     pub async fn work(&self, node: &Node) -> Verdict {
         let partitions =
             self.topics.iter().flat_map(|topic| (0..MOST_PARTITIONS).map(move |it| (topic, it)));
-        try_join_all(partitions.map(|(topic, index)| topic.serve(self, node, index)))
-            .await
-            .map(drop)
+        let serving = try_join_all(partitions.map(|(topic, index)| topic.serve(self, node, index)));
+        let transacting = async {
+            if self.has_transactions { self.run_transactions(node).await } else { Ok(()) }
+        };
+        tokio::try_join!(biased; serving, transacting).map(drop)
     }
 
     /// The inner error is the broker's refusal to start.
@@ -258,6 +264,7 @@ impl World {
             it.check_commit().await.and(it.read_all().await.map(drop))
         })
         .await?;
+        self.check_transactions(&node).await?;
         let catalog = node.catalog();
         let is_fenced =
             catalog.topics().flat_map(|it| &it.partitions).any(|it| it.stats.offline.get() > 0);

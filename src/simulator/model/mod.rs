@@ -6,6 +6,7 @@ mod lives;
 mod log;
 mod seeds;
 mod topic;
+mod transactions;
 mod weather;
 
 use std::cell::{Cell, RefCell};
@@ -16,6 +17,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use self::topic::Topic;
+use self::transactions::Transactions;
 use self::weather::Weather;
 use super::Machine;
 use crate::protocol::ErrorCode;
@@ -25,6 +27,8 @@ type Verdict<T = ()> = Result<T, String>;
 struct World {
     machine: Machine,
     topics: [Topic; 3],
+    has_transactions: bool,
+    transactions: Transactions,
     /// Of the life under way.
     weather: Cell<Weather>,
     has_had_io_errors: Cell<bool>,

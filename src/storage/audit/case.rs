@@ -34,6 +34,8 @@ pub struct Job {
     pub changes_log: bool,
     /// The good ones in the file.
     pub batches: u64,
+    /// The entries of its `.txnindex` as far as the checkpoint has it, unless they are lost.
+    pub aborted: Option<Bytes>,
 }
 
 impl Job {
@@ -119,11 +121,16 @@ impl Examiner<'_> {
         record: &Segment,
         reach: Reach,
     ) -> Result<(Job, Tally, bool), StorageError> {
-        let (known_damage, mut indexes) = (self.report.damage.len(), [None, None, None]);
+        let (known_damage, mut indexes) =
+            (self.report.damage.len(), [const { None }; IndexKind::COUNT]);
         for kind in record.index_kinds() {
             indexes[kind as usize] = self.check_index(record, kind, reach).await?;
         }
-        let [index, _, gaps] = indexes;
+        let [index, _, gaps, aborted] = indexes;
+        let pending = &self.saved.progress.active.pending[IndexKind::Aborted as usize];
+        let pending = if reach == Reach::Closed { &[][..] } else { pending };
+        let aborted = aborted.or((!record.has_index(IndexKind::Aborted)).then(Bytes::new));
+        let aborted = aborted.map(|stored| [&stored, pending].concat().into());
         let gaps = match gaps {
             Some(entries) => Gaps::Listed { base: record.base, entries },
             None if record.has_gaps() => Gaps::Unknown,
@@ -148,7 +155,8 @@ impl Examiner<'_> {
         self.count(&tally, size);
         let Tally { changes_log, batches, .. } = tally;
         let len = len.unwrap_or(0);
-        let job = Job { record: *record, source, gaps_path: None, len, changes_log, batches };
+        let job =
+            Job { record: *record, source, gaps_path: None, len, changes_log, batches, aborted };
         Ok((job, tally, self.report.damage.len() == known_damage))
     }
 

@@ -125,7 +125,7 @@ impl Examiner<'_> {
         }
         let (record, len) = (Segment::empty(base), self.len_of(&path).unwrap_or(0));
         let source = self.source(base, next, path, gaps);
-        Ok(Job { record, source, gaps_path, len, changes_log: true, batches: 0 })
+        Ok(Job { record, source, gaps_path, len, changes_log: true, batches: 0, aborted: None })
     }
 
     async fn check_guess(&mut self, mut job: Job) -> Result<Job, StorageError> {

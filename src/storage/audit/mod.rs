@@ -3,6 +3,7 @@
 //! An [`Audit`] changes nothing. It lists the damage, and what a repair would lose by it. The repair
 //! is decided as a compaction is, by one write of a checkpoint, so it may be cut short and run again.
 
+mod aborts;
 mod case;
 mod guess;
 mod ledgers;

@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::Progress;
+use super::aborts::Witness;
 use super::case::{Case, Job};
 use super::outline::{Outline, Reach, Step};
 use super::window::{STEP_BYTES, parts};
@@ -87,7 +88,7 @@ impl Case {
             saved.closed.sort_by_key(|it| it.base);
             if job.source.reach != Reach::Closed {
                 self.start_segment(volume, segment.next).await?;
-                saved.progress.active = Active::new(segment.next);
+                saved.progress.active = Active::after(segment.next, &saved.progress.transactions);
                 (saved.held, saved.ending) = (Vec::new(), Ending::Exact);
             }
         }
@@ -101,7 +102,7 @@ impl Case {
     async fn rewrite_segment(
         &self,
         volume: &Volume,
-        Job { record, source, changes_log, batches, .. }: &Job,
+        job @ Job { record, source, changes_log, batches, .. }: &Job,
         saved: &mut Saved,
         now: Timestamp,
         progress: &dyn Progress,
@@ -115,12 +116,14 @@ impl Case {
         ));
         let path = self.partition.cleaned_path(base, names::LOG);
         let mut draft = if *changes_log { Some(Draft::create(volume, &path).await?) } else { None };
-        let (mut rebuilt, mut found) = (Active::new(base), 0);
+        let (mut rebuilt, mut found) = (Active::after(base, &saved.progress.transactions), 0);
+        rebuilt.segment.open_from = rebuilt.segment.open_from.min(record.open_from);
+        let mut witness = Witness::call(volume, self, job).await?;
         while let Some(step) = outline.next().await? {
             found += u64::from(matches!(step, Step::Keep(_) | Step::Mend(_)));
-            let batch = match step {
-                Step::Keep(batch) | Step::Mend(batch) | Step::Replay(batch) => batch,
-                Step::Fill(offsets) | Step::Skip(offsets) => self.empty_batch(offsets),
+            let batches = match step {
+                Step::Keep(batch) | Step::Mend(batch) | Step::Replay(batch) => vec![batch],
+                Step::Fill(offsets) | Step::Skip(offsets) => self.stand_ins(offsets, &witness),
                 Step::Drop { is_blank: true, .. } => continue,
                 Step::Drop { bytes, .. } => {
                     for part in parts(bytes) {
@@ -129,13 +132,18 @@ impl Case {
                     continue;
                 }
             };
-            if batch.header.base_offset >= record.next {
-                saved.progress.producers.record(&batch.header, now);
-            }
-            rebuilt.append(&batch.header, config.index_interval_bytes);
-            progress.advance(batch.size() as u64);
-            if let Some(draft) = &mut draft {
-                draft.add(batch).await?;
+            for batch in batches {
+                let (producers, transactions) =
+                    (&mut saved.progress.producers, &mut saved.progress.transactions);
+                rebuilt.note_aborted(match batch.header.base_offset < record.next {
+                    true => witness.follow(&batch),
+                    false => producers.follow(transactions, &batch.header, &batch.records, now),
+                });
+                rebuilt.append(&batch.header, config.index_interval_bytes);
+                progress.advance(batch.size() as u64);
+                if let Some(draft) = &mut draft {
+                    draft.add(batch).await?;
+                }
             }
         }
         if found != *batches {
@@ -165,17 +173,17 @@ impl Case {
         Ok(Segment { tombstones_expire: record.tombstones_expire, ..segment })
     }
 
-    /// As compaction leaves one. It takes consumers past the offsets, even at the log's end.
-    fn empty_batch(&self, offsets: Range<Offset>) -> Batch {
-        let mut batch = Batch::build(&[], Timestamp::NONE, Codec::None, Producer::NONE);
-        batch.header = Header {
-            base_offset: offsets.start,
-            last_offset_delta: (offsets.end - offsets.start - 1) as i32,
-            leader_epoch: self.partition.leader_epoch,
-            ..batch.header
-        };
-        batch.renew_crc();
-        batch
+    /// The batches that take the place of lost offsets.
+    fn stand_ins(&self, mut offsets: Range<Offset>, witness: &Witness) -> Vec<Batch> {
+        let mut batches = Vec::new();
+        while let Some(marker) = witness.lost_marker(offsets.clone()) {
+            batches.extend(empty_batch(offsets.start..marker.header.base_offset));
+            offsets.start = marker.header.base_offset.next();
+            batches.push(marker);
+        }
+        batches.extend(empty_batch(offsets));
+        batches.iter_mut().for_each(|it| it.header.leader_epoch = self.partition.leader_epoch);
+        batches
     }
 
     /// Also removes the empty successor that an interrupted roll or repair has left.
@@ -204,6 +212,15 @@ impl Case {
         let PartitionId { topic, index } = self.partition.id;
         format!("repair-{now}-{topic}-{index}")
     }
+}
+
+/// As compaction leaves one. It takes consumers past the offsets, even at the log's end.
+fn empty_batch(offsets: Range<Offset>) -> Option<Batch> {
+    let mut batch = Batch::build(&[], Timestamp::NONE, Codec::None, Producer::NONE);
+    let last_offset_delta = (offsets.end - offsets.start - 1) as i32;
+    batch.header = Header { base_offset: offsets.start, last_offset_delta, ..batch.header };
+    batch.renew_crc();
+    (!offsets.is_empty()).then_some(batch)
 }
 
 /// Gives a `.cleaned` file its proper name, durably.

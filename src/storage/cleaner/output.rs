@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::sieve::Sifted;
 use crate::config::LogConfig;
 use crate::disk::{AlignedBuf, Barrier, DiskError, File, Mode, Volume};
 use crate::format::batch::{self, Header};
 use crate::format::index::OFFSET_ENTRY_BYTES;
 use crate::format::{Offset, Timestamp, names};
-use crate::storage::log::{Active, Digest, IndexKind, Segment};
+use crate::storage::log::{Active, Digest, IndexKind, MAX_ABORTED_BYTES, Segment};
 use crate::storage::{Partition, StorageError};
 
 /// Small, so that a commit never queues long behind one of compaction's writes.
@@ -52,9 +53,15 @@ impl<'a> Output<'a> {
 
     /// Notes that the batches of `input` come next.
     pub fn take_in(&mut self, input: &Segment) {
-        self.current.segment.note_append(input.first_append);
-        self.current.segment.note_append(input.last_append);
+        self.inherit(input);
         self.end = input.next;
+    }
+
+    fn inherit(&mut self, from: &Segment) {
+        let segment = &mut self.current.segment;
+        segment.note_append(from.first_append);
+        segment.note_append(from.last_append);
+        segment.open_from = segment.open_from.min(from.open_from);
     }
 
     pub fn tombstones_expire(&self) -> Option<Timestamp> {
@@ -64,32 +71,30 @@ impl<'a> Output<'a> {
     /// Whether `input` fits in as well, even if it loses nothing.
     pub fn can_merge(&self, input: &Segment) -> bool {
         let (config, so_far) = (&self.config, &self.current.segment);
-        let index_fits = |kind: IndexKind| {
-            let bytes = self.current.pending[kind as usize].len();
-            bytes + input.indexes[kind as usize].bytes as usize <= config.segment_index_bytes
+        let index_fits = |kind: IndexKind, most| {
+            self.current.index_bytes(kind) + input.indexes[kind as usize].bytes as usize <= most
         };
         // Merging must not keep old records past their retention.
         let span = input.last_append.since(so_far.first_append);
         u64::from(so_far.size) + u64::from(input.size) <= config.segment_bytes as u64
             && input.next - so_far.base <= i32::MAX.into()
-            && IndexKind::KAFKAS.into_iter().all(index_fits)
+            && IndexKind::ALWAYS.into_iter().all(|it| index_fits(it, config.segment_index_bytes))
+            && index_fits(IndexKind::Aborted, MAX_ABORTED_BYTES)
             && config.retention_ms.is_none_or(|retention| span <= retention)
     }
 
-    pub async fn append(
-        &mut self,
-        batches: &[u8],
-        tombstones_expire: Option<Timestamp>,
-    ) -> Result<(), StorageError> {
+    pub async fn append(&mut self, sifted: &Sifted) -> Result<(), StorageError> {
+        let mut aborted = sifted.aborted.iter().copied().peekable();
         let note_tombstones = |segment: &mut Segment| {
             segment.tombstones_expire =
-                segment.tombstones_expire.into_iter().chain(tombstones_expire).min();
+                segment.tombstones_expire.into_iter().chain(sifted.tombstones_expire).min();
         };
-        for (header, mut bytes) in batch::split(batches) {
+        for (header, mut bytes) in batch::split(&sifted.batches) {
             if self.is_full_before(&header) {
                 self.close_at(header.base_offset).await?;
             }
             note_tombstones(&mut self.current.segment);
+            self.current.note_aborted(aborted.next_if(|it| it.marker == header.base_offset));
             self.current.append(&header, self.config.index_interval_bytes);
             loop {
                 bytes = self.unwritten.extend(bytes);
@@ -144,8 +149,7 @@ impl<'a> Output<'a> {
         }
         self.finished.push(segment);
         (self.current, self.file, self.written) = (Active::new(next), None, 0);
-        self.current.segment.note_append(segment.first_append);
-        self.current.segment.note_append(segment.last_append);
+        self.inherit(&segment);
         Ok(())
     }
 

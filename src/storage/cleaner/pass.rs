@@ -4,14 +4,13 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::output::Output;
-use super::sieve::{Rules, Sieve, Unreadable};
+use super::sieve::{Chunk, Rules, Sieve, Unreadable};
 use super::voids::Voids;
 use crate::config::LogConfig;
 use crate::format::compression::Levels;
-use crate::format::{Offset, Timestamp, names};
+use crate::format::transaction::Aborts;
+use crate::format::{Offset, Timestamp, batch, names};
 use crate::storage::checkpoint::Record;
 use crate::storage::log::Segment;
 use crate::storage::scanner::Scanner;
@@ -31,7 +30,7 @@ pub struct Pass<'a> {
     voids: Voids,
 }
 
-type Search = fn(&mut Sieve, &[u8], Offset) -> Result<Option<Offset>, Unreadable>;
+type Search = fn(&mut Sieve, &Chunk, Offset) -> Result<Option<Offset>, Unreadable>;
 
 impl<'a> Pass<'a> {
     pub fn new(store: &'a Store, partition: &'a Rc<Partition>, key_bytes: usize) -> Self {
@@ -161,13 +160,13 @@ impl<'a> Pass<'a> {
         let mut scanner = self.store.scan_from_start(self.partition, input.base).await?;
         let mut changed = false;
         while let Some(mut chunk) = self.read(&mut scanner, input).await? {
-            while !chunk.is_empty() {
-                let (rules, batches) = (rules.clone(), chunk.clone());
-                let sifted = self.sift(input, move |sieve| sieve.sift(&batches, &rules)).await?;
-                chunk = chunk.slice(sifted.consumed..);
+            while !chunk.batches.is_empty() {
+                let (rules, rest) = (rules.clone(), chunk.clone());
+                let sifted = self.sift(input, move |sieve| sieve.sift(&rest, &rules)).await?;
+                chunk.batches = chunk.batches.slice(sifted.consumed..);
                 changed |= sifted.changed;
+                output.append(&sifted).await?;
                 sifted.kept.into_iter().for_each(|kept| self.voids.note_kept(kept));
-                output.append(&sifted.batches, sifted.tombstones_expire).await?;
             }
         }
         Ok(changed)
@@ -177,7 +176,7 @@ impl<'a> Pass<'a> {
         &self,
         scanner: &mut Scanner,
         segment: &Segment,
-    ) -> Result<Option<Bytes>, StorageError> {
+    ) -> Result<Option<Chunk>, StorageError> {
         self.partition.check_unfenced()?;
         // The operator may have changed a setting to stop it.
         let config = self.partition.log.borrow().config.clone();
@@ -187,9 +186,20 @@ impl<'a> Pass<'a> {
             return Err(StorageError::Closed);
         }
         let (files, budget) = (&self.store.files, &self.store.env.memory.reads);
-        let _turn = files.turn_to_read().await;
-        let file = files.log(self.partition, segment.base).await?;
-        scanner.next_chunk(&file, self.partition.extent(segment.base), READ_BYTES, budget).await
+        let turn = files.turn_to_read().await;
+        let (file, extent) =
+            (files.log(self.partition, segment.base).await?, self.partition.extent(segment.base));
+        let Some(batches) = scanner.next_chunk(&file, extent, READ_BYTES, budget).await? else {
+            return Ok(None);
+        };
+        drop((file, turn));
+        let spans = batch::split(&batches).filter(|(header, _)| header.is_transactional());
+        let spans = spans.map(|(header, _)| header.base_offset..header.last_offset().next());
+        let aborted = match spans.reduce(|first, last| first.start..last.end) {
+            Some(offsets) => self.store.aborted_in(self.partition, offsets).await?,
+            None => Vec::new(),
+        };
+        Ok(Some(Chunk { batches, aborts: Arc::new(Aborts::new(aborted)) }))
     }
 
     /// Lends the sieve to the worker for one job on batches of `segment`.

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
 
 use super::keys::KeyMap;
 use crate::format::batch::{self, Batch, Header};
 use crate::format::compression::{Codec, Decompressor, Levels};
 use crate::format::record::{self, Record};
+use crate::format::transaction::{Aborted, Aborts};
 use crate::format::{Offset, Timestamp};
 use crate::memory::Memory;
 
@@ -15,6 +19,13 @@ const MAX_OUTPUT_BYTES: usize = 256 << 10;
 
 /// A batch whose records cannot be had. Its keys are unknown, so nothing near it is safe to drop.
 pub struct Unreadable;
+
+/// Whole batches, of transactions that have all been decided.
+#[derive(Clone)]
+pub struct Chunk {
+    pub batches: Bytes,
+    pub aborts: Arc<Aborts>,
+}
 
 pub struct Rules {
     /// The keys of the dirty records below this are mapped. Later ones are left as they are.
@@ -36,6 +47,8 @@ pub struct Sifted {
     pub changed: bool,
     /// For each batch that still has records: from its base to the last of them.
     pub kept: Vec<Range<Offset>>,
+    /// The index entries that the abort markers among them still need.
+    pub aborted: Vec<Aborted>,
     /// The earliest horizon among the batches that still have a tombstone.
     pub tombstones_expire: Option<Timestamp>,
 }
@@ -43,19 +56,25 @@ pub struct Sifted {
 pub struct Sieve {
     keys: KeyMap,
     decompressor: Decompressor,
+    /// The producers of whose transaction a batch has been kept, until its marker.
+    unmarked: BTreeSet<i64>,
 }
 
 impl Sieve {
     /// The keys borrow from the tails' budget, so the cache shrinks while a pass runs.
     pub fn new(memory: &Memory, key_bytes: usize, max_expanded_bytes: usize) -> Self {
         let keys = KeyMap::new(&memory.tails, key_bytes);
-        Self { keys, decompressor: Decompressor::new(max_expanded_bytes) }
+        Self {
+            keys,
+            decompressor: Decompressor::new(max_expanded_bytes),
+            unmarked: BTreeSet::new(),
+        }
     }
 
     /// Maps the records from `from` on. Gives the first whose key has no room.
-    pub fn map_keys(&mut self, batches: &[u8], from: Offset) -> Result<Option<Offset>, Unreadable> {
+    pub fn map_keys(&mut self, chunk: &Chunk, from: Offset) -> Result<Option<Offset>, Unreadable> {
         let keys = &mut self.keys;
-        find(&mut self.decompressor, batches, from, |offset, record| {
+        find(&mut self.decompressor, chunk, from, |offset, record| {
             record.key.is_some_and(|key| !keys.insert(key, offset))
         })
     }
@@ -63,20 +82,22 @@ impl Sieve {
     /// It looks before the dirty range too, since a pass may have stopped inside a batch.
     pub fn find_tombstone(
         &mut self,
-        batches: &[u8],
+        chunk: &Chunk,
         _: Offset,
     ) -> Result<Option<Offset>, Unreadable> {
-        find(&mut self.decompressor, batches, Offset(0), |_, record| record.value.is_none())
+        find(&mut self.decompressor, chunk, Offset(0), |_, record| record.value.is_none())
     }
 
-    pub fn sift(&mut self, batches: &[u8], rules: &Rules) -> Result<Sifted, Unreadable> {
+    pub fn sift(&mut self, chunk: &Chunk, rules: &Rules) -> Result<Sifted, Unreadable> {
         let mut sifted = Sifted::default();
-        for (header, bytes) in batch::split(batches) {
+        for (header, bytes) in batch::split(&chunk.batches) {
             sifted.consumed += bytes.len();
+            let aborted = chunk.aborts.of(&header).copied();
             match header.base_offset < rules.mapped_below {
-                true => self.sift_batch(&header, bytes, rules, &mut sifted)?,
+                true => self.sift_batch((&header, bytes), aborted, rules, &mut sifted)?,
                 false => {
                     sifted.batches.extend_from_slice(bytes);
+                    sifted.aborted.extend(aborted.filter(|_| header.is_control()));
                     sifted.kept.push(header.base_offset..header.last_offset().next());
                 }
             }
@@ -89,24 +110,32 @@ impl Sieve {
 
     fn sift_batch(
         &mut self,
-        header: &Header,
-        bytes: &[u8],
+        (header, bytes): (&Header, &[u8]),
+        aborted: Option<Aborted>,
         rules: &Rules,
         sifted: &mut Sifted,
     ) -> Result<(), Unreadable> {
         let codec = header.codec().ok_or(Unreadable)?;
         let plain = batch::expand(header, bytes, &mut self.decompressor).ok_or(Unreadable)?;
         let has_expired = header.delete_horizon().is_some_and(|horizon| horizon <= rules.now);
+        // A marker stays while a batch of its transaction does, and then ages as a tombstone.
+        let is_marker = header.is_control();
+        let is_needed = is_marker && self.unmarked.remove(&header.producer.id);
+        sifted.aborted.extend(aborted.filter(|_| is_needed));
         let survives = |record: &Record<'_>| {
             let offset = header.offset_of(record);
             let is_latest = |key| self.keys.get(key).is_none_or(|latest| latest <= offset);
-            offset >= rules.mapped_below
-                || (record.key.is_some_and(is_latest) && (record.value.is_some() || !has_expired))
+            match () {
+                () if is_marker => is_needed || !has_expired,
+                () if aborted.is_some() => false,
+                () if offset >= rules.mapped_below => true,
+                () => record.key.is_some_and(is_latest) && (record.value.is_some() || !has_expired),
+            }
         };
         let (mut count, mut has_tombstone, mut last) = (0, false, None);
         for record in record::iter(plain).filter(survives) {
             count += 1;
-            has_tombstone |= record.value.is_none();
+            has_tombstone |= record.value.is_none() || (is_marker && !is_needed);
             last = Some(header.offset_of(&record));
         }
         sifted.kept.extend(last.map(|last| header.base_offset..last.next()));
@@ -120,7 +149,12 @@ impl Sieve {
         }
         if count == 0 && !rules.last_batches.contains(&header.last_offset().next()) {
             sifted.changed = true;
-        } else if count == header.record_count && kept == *header {
+            return Ok(());
+        }
+        if header.is_transactional() && !is_marker {
+            self.unmarked.insert(header.producer.id);
+        }
+        if count == header.record_count && kept == *header {
             sifted.batches.extend_from_slice(bytes);
         } else {
             let codec = if count == 0 { Codec::None } else { codec };
@@ -154,15 +188,16 @@ fn rebuild<'a>(
     Batch::compress(new, &plain, codec, rules.levels)
 }
 
-/// The offset of the first record from `from` on that passes `test`.
+/// The offset of the first committed record from `from` on that passes `test`.
 fn find(
     decompressor: &mut Decompressor,
-    batches: &[u8],
+    Chunk { batches, aborts }: &Chunk,
     from: Offset,
     mut test: impl FnMut(Offset, &Record<'_>) -> bool,
 ) -> Result<Option<Offset>, Unreadable> {
-    for (header, bytes) in batch::split(batches).filter(|(header, _)| header.last_offset() >= from)
-    {
+    let counts =
+        |it: &Header| it.last_offset() >= from && !it.is_control() && aborts.of(it).is_none();
+    for (header, bytes) in batch::split(batches).filter(|(header, _)| counts(header)) {
         let plain = batch::expand(&header, bytes, decompressor).ok_or(Unreadable)?;
         let mut records = record::iter(plain).map(|record| (header.offset_of(&record), record));
         if let Some((offset, _)) = records.find(|(offset, it)| *offset >= from && test(*offset, it))

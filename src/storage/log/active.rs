@@ -2,14 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{End, IndexKind, Segment};
+use super::{End, IndexKind, Segment, Transactions};
 use crate::config::LogConfig;
 use crate::format::batch::Header;
 use crate::format::index::{self, OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
+use crate::format::transaction::Aborted;
 use crate::format::{Offset, Position, Timestamp};
 
 /// `retention.ms=0` is a common way to empty a topic, and should not cost a roll for each batch.
 const MIN_RETENTION_ROLL_MS: i64 = 100;
+/// A reader has a segment's whole list of aborted transactions in memory. Kafka sets no limit.
+pub const MAX_ABORTED_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RollReason {
@@ -22,7 +25,7 @@ pub enum RollReason {
 pub struct Active {
     pub segment: Segment,
     /// Index entries that follow those in the files, by [`IndexKind`].
-    pub pending: [Vec<u8>; 3],
+    pub pending: [Vec<u8>; IndexKind::COUNT],
     /// The index files cover the batches before this.
     pub indexed_on_disk: Position,
     last_indexed: Position,
@@ -43,6 +46,13 @@ impl Active {
             max_timestamp_at: base,
             first_batch_timestamp: Timestamp::NONE,
         }
+    }
+
+    /// For a segment that begins while `transactions` are open.
+    pub fn after(base: Offset, transactions: &Transactions) -> Self {
+        let mut active = Self::new(base);
+        active.segment.open_from = transactions.first_open().unwrap_or(base);
+        active
     }
 
     pub fn end(&self) -> End {
@@ -71,6 +81,10 @@ impl Active {
         }
     }
 
+    pub fn note_aborted(&mut self, aborted: impl IntoIterator<Item = Aborted>) {
+        aborted.into_iter().for_each(|it| it.put(&mut self.pending[IndexKind::Aborted as usize]));
+    }
+
     /// Notes a gap, unless `offset` comes next anyway. Only compaction leaves one.
     pub fn skip_to(&mut self, offset: Offset) {
         let Segment { base, next, size, .. } = &mut self.segment;
@@ -95,12 +109,17 @@ impl Active {
         }
     }
 
+    /// In its file, and pending.
+    pub fn index_bytes(&self, kind: IndexKind) -> usize {
+        self.segment.indexes[kind as usize].bytes as usize + self.pending[kind as usize].len()
+    }
+
     pub fn pending_bytes(&self) -> usize {
         self.pending.iter().map(Vec::len).sum()
     }
 
     /// Notes that the index files now end with `entries`, which were pending at size `through`.
-    pub fn stored(&mut self, entries: &[Vec<u8>; 3], through: Position) {
+    pub fn stored(&mut self, entries: &[Vec<u8>; IndexKind::COUNT], through: Position) {
         for (kind, entries) in entries.iter().enumerate() {
             self.segment.indexes[kind] = self.segment.indexes[kind].extended(entries);
             self.pending[kind] = self.pending[kind].split_off(entries.len());
@@ -122,10 +141,7 @@ impl Active {
         seed: u64,
     ) -> Option<RollReason> {
         let Segment { base, next, size, .. } = self.segment;
-        let entries = |kind: IndexKind, entry_bytes: usize| {
-            let stored = self.segment.indexes[kind as usize].bytes as usize;
-            (stored + self.pending[kind as usize].len()) / entry_bytes
-        };
+        let entries = |kind: IndexKind, entry_bytes: usize| self.index_bytes(kind) / entry_bytes;
         let fits = |entry_bytes| config.segment_index_bytes / entry_bytes;
         let record_age = header.max_timestamp.since(self.first_batch_timestamp);
         if self.segment.is_empty() {
@@ -139,6 +155,7 @@ impl Active {
         } else if entries(IndexKind::Offset, OFFSET_ENTRY_BYTES) >= fits(OFFSET_ENTRY_BYTES)
             // One slot is kept for the closing entry.
             || entries(IndexKind::Time, TIME_ENTRY_BYTES) + 1 >= fits(TIME_ENTRY_BYTES)
+            || self.index_bytes(IndexKind::Aborted) >= MAX_ABORTED_BYTES
             || next + header.last_offset_delta.into() - base > i32::MAX.into()
         {
             Some(RollReason::Index)

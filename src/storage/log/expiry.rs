@@ -42,7 +42,7 @@ impl Log {
 
     /// The oldest segments, as far as each has expired. The active one may be among them.
     pub fn expired(&self, now: Timestamp) -> impl Iterator<Item = (&Segment, ExpiryReason)> {
-        let mut kept_bytes = self.size_bytes();
+        let (mut kept_bytes, unstable) = (self.size_bytes(), self.first_unstable());
         let is_older_than = move |segment: &Segment, millis| {
             now.since(segment.newest()) > millis
                 || (segment.next <= self.aged.below && self.aged.millis > millis)
@@ -54,6 +54,9 @@ impl Log {
                 return None;
             } else if !is_active && segment.next <= self.start {
                 ExpiryReason::BeforeStart
+            } else if unstable.is_some_and(|first| first < segment.next) {
+                // Or a transaction could commit with only a part of it left.
+                return None;
             } else if self.config.retention_bytes.is_some_and(|limit| kept_bytes >= limit) {
                 ExpiryReason::Size
             } else if self.config.retention_ms.is_some_and(|it| is_older_than(segment, it)) {
@@ -77,7 +80,9 @@ impl Log {
             config.min_compaction_lag_ms == 0
                 || now.since(segment.newest()) >= config.min_compaction_lag_ms
         };
-        let dirty = &dirty[..dirty.iter().take_while(is_old_enough).count()];
+        let stable = self.last_stable();
+        let ready = dirty.iter().take_while(is_old_enough).take_while(|it| it.next <= stable);
+        let dirty = &dirty[..ready.count()];
         let range = first_dirty..dirty.last().map_or(first_dirty, |last| last.next);
 
         let bytes =

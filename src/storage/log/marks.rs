@@ -1,6 +1,7 @@
 //! How far the active segment's bytes have come on their way to the disk.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use crate::format::{Offset, Position, Timestamp};
 
@@ -39,6 +40,8 @@ pub struct Marks {
     pub visible: End,
     /// In the journal, but behind bytes that are not yet durable.
     stranded: VecDeque<Span>,
+    /// From a transaction's first offset to its marker, for each marker that is not yet visible.
+    being_ended: VecDeque<Range<Offset>>,
 }
 
 impl Marks {
@@ -50,7 +53,16 @@ impl Marks {
             durable: end,
             visible: end,
             stranded: VecDeque::new(),
+            being_ended: VecDeque::new(),
         }
+    }
+
+    pub fn await_marker(&mut self, first: Offset, marker: Offset) {
+        self.being_ended.push_back(first..marker);
+    }
+
+    pub fn first_being_ended(&self) -> Option<Offset> {
+        self.being_ended.iter().map(|it| it.start).min()
     }
 
     /// Spans must be reported in order.
@@ -74,6 +86,7 @@ impl Marks {
     fn reach(&mut self, end: End) {
         if end.offset > self.durable.offset {
             (self.durable, self.visible) = (end, end);
+            while self.being_ended.pop_front_if(|it| it.end < end.offset).is_some() {}
         }
         if end.offset > self.claimed.offset {
             self.claimed = end;

@@ -1,26 +1,31 @@
 //! One partition's log as its shard knows it. Nothing here does I/O or reads a clock.
 
 mod active;
+mod admission;
 mod expiry;
 mod marks;
 mod producers;
 mod segment;
 mod tail;
 mod timeline;
+mod transactions;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-pub use self::active::{Active, RollReason};
+pub use self::active::{Active, MAX_ABORTED_BYTES, RollReason};
+pub use self::admission::{Enrolment, ProducerError};
 use self::expiry::Aged;
 pub use self::expiry::{CompactionDue, ExpiryReason};
 pub use self::marks::{End, Marks, Span};
-pub use self::producers::{Producers, SequenceError};
+pub use self::producers::{ProducerState, Producers};
 pub use self::segment::{Digest, Digests, IndexKind, Segment};
 pub use self::tail::{ChunkSpan, Tail};
 pub use self::timeline::{Bucket, Excerpt, Timeline};
+pub use self::transactions::Transactions;
 use crate::config::LogConfig;
 use crate::format::batch::Header;
 use crate::format::{Offset, Timestamp};
@@ -30,11 +35,13 @@ use crate::format::{Offset, Timestamp};
 pub struct Progress {
     pub active: Active,
     pub producers: Producers,
+    pub transactions: Transactions,
 }
 
 impl Default for Progress {
     fn default() -> Self {
-        Self { active: Active::new(Offset(0)), producers: Producers::default() }
+        let (producers, transactions) = Default::default();
+        Self { active: Active::new(Offset(0)), producers, transactions }
     }
 }
 
@@ -48,6 +55,9 @@ pub struct Log {
     pub clean_below: Offset,
     pub active: Active,
     pub producers: Producers,
+    pub transactions: Transactions,
+    /// By producer id.
+    pub enrolled: FxHashMap<i64, Enrolment>,
     pub tail: Tail,
     pub marks: Marks,
     pub timeline: Timeline,
@@ -57,18 +67,54 @@ pub struct Log {
 impl Log {
     /// A log whose files hold all of this, synced.
     pub fn new(config: Arc<LogConfig>, closed: Vec<Segment>, progress: Progress) -> Self {
-        let Progress { active, producers } = progress;
+        let Progress { active, producers, transactions } = progress;
         let marks = Marks::at(active.end());
-        let (start, clean_below, tail, timeline, aged) = Default::default();
-        Self { config, closed, start, clean_below, active, producers, tail, marks, timeline, aged }
+        let (start, clean_below, enrolled, tail, timeline, aged) = Default::default();
+        Self {
+            config,
+            closed,
+            start,
+            clean_below,
+            active,
+            producers,
+            transactions,
+            enrolled,
+            tail,
+            marks,
+            timeline,
+            aged,
+        }
     }
 
     pub fn progress(&self) -> Progress {
-        Progress { active: self.active.clone(), producers: self.producers.clone() }
+        Progress {
+            active: self.active.clone(),
+            producers: self.producers.clone(),
+            transactions: self.transactions.clone(),
+        }
     }
 
     pub fn end(&self) -> End {
         self.active.end()
+    }
+
+    /// The first offset of the oldest transaction whose marker is not yet visible.
+    pub fn first_unstable(&self) -> Option<Offset> {
+        self.transactions.first_open().into_iter().chain(self.marks.first_being_ended()).min()
+    }
+
+    /// Every transaction that has records before this offset has been decided.
+    pub fn last_stable(&self) -> Offset {
+        self.first_unstable().unwrap_or(Offset::MAX).min(self.marks.visible.offset).max(self.start)
+    }
+
+    /// The base of the first segment from `offset` on that lists aborted transactions.
+    pub fn next_with_aborts(&self, offset: Offset) -> Option<Offset> {
+        let later = &self.closed[self.closed.partition_point(|it| it.next <= offset)..];
+        let closed = later.iter().find(|it| it.has_index(IndexKind::Aborted));
+        let active =
+            (self.active.index_bytes(IndexKind::Aborted) > 0).then_some(&self.active.segment);
+        closed.or(active).map(|segment| segment.base)
     }
 
     pub fn size_bytes(&self) -> u64 {
@@ -111,8 +157,16 @@ impl Log {
     }
 
     /// Accounts for the next batch, whose bytes are already in the segment file.
-    pub fn adopt(&mut self, header: &Header, now: Timestamp) {
-        self.producers.record(header, now);
+    pub fn adopt(&mut self, header: &Header, records: &[u8], now: Timestamp) {
+        if header.is_control() {
+            self.enrolled.remove(&header.producer.id);
+        }
+        self.active.note_aborted(self.producers.follow(
+            &mut self.transactions,
+            header,
+            records,
+            now,
+        ));
         self.active.append(header, self.config.index_interval_bytes);
     }
 
@@ -125,7 +179,7 @@ impl Log {
         chunk_bytes: usize,
     ) -> Option<ChunkSpan> {
         let chunk = self.tail.append(&self.active.segment, header, records, chunk_bytes);
-        self.adopt(header, now);
+        self.adopt(header, records, now);
         chunk
     }
 
@@ -145,7 +199,7 @@ impl Log {
         let closed = self.active.segment;
         debug_assert_eq!(self.marks.synced, closed.size);
         self.closed.push(closed);
-        self.active = Active::new(closed.next);
+        self.active = Active::after(closed.next, &self.transactions);
         self.tail = Tail::default();
         self.marks = Marks::at(self.active.end());
         closed

@@ -5,21 +5,15 @@ use std::collections::{BTreeSet, VecDeque};
 use hashlink::LinkedHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::{ProducerError, Transactions};
 use crate::format::batch::{Header, Producer, advance_sequence};
+use crate::format::transaction::{Aborted, Identity, Marker};
 use crate::format::{Offset, Timestamp};
 
 /// As many as a producer may have in flight.
 const REMEMBERED_BATCHES: usize = 5;
-/// Beyond this, the producer that has been silent longest is forgotten early.
+/// Beyond this, the longest silent producer without an open transaction is forgotten early.
 const MAX_PRODUCERS: usize = 10_000;
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum SequenceError {
-    #[error("the batch starts at sequence {found}, and {expected} is next")]
-    OutOfOrder { expected: i32, found: i32 },
-    #[error("the batch has producer epoch {found}, and {current} has replaced it")]
-    OldEpoch { current: i16, found: i16 },
-}
 
 /// By producer id, the longest silent first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,6 +33,18 @@ struct Known {
     last_append: Timestamp,
     next_sequence: i32,
     batches: VecDeque<Stored>,
+    /// Of its last marker.
+    coordinator_epoch: Option<i32>,
+}
+
+/// What DescribeProducers tells.
+pub struct ProducerState {
+    pub producer: Identity,
+    pub last_sequence: Option<i32>,
+    pub last_append: Timestamp,
+    pub coordinator_epoch: Option<i32>,
+    /// The first offset of its open transaction.
+    pub open_from: Option<Offset>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,20 +69,20 @@ impl Stored {
         (self.base_offset + self.last_offset_delta.into()).next()
     }
 
-    fn next_sequence(&self) -> i32 {
-        advance_sequence(advance_sequence(self.first_sequence, self.last_offset_delta), 1)
+    fn last_sequence(&self) -> i32 {
+        advance_sequence(self.first_sequence, self.last_offset_delta)
     }
 }
 
 impl Producers {
     /// Gives the stored batch if this one repeats it. An unknown producer may start anywhere.
-    pub fn check(&self, header: &Header) -> Result<Option<Stored>, SequenceError> {
+    pub fn check(&self, header: &Header) -> Result<Option<Stored>, ProducerError> {
         let producer = header.producer;
         let Some(known) = self.0.get(&producer.id) else { return Ok(None) };
         let found = producer.base_sequence;
         let expected = match producer.epoch.cmp(&known.epoch) {
             std::cmp::Ordering::Less => {
-                return Err(SequenceError::OldEpoch {
+                return Err(ProducerError::OldEpoch {
                     current: known.epoch,
                     found: producer.epoch,
                 });
@@ -96,14 +102,31 @@ impl Producers {
         if found == expected {
             Ok(None)
         } else {
-            Err(SequenceError::OutOfOrder { expected, found })
+            Err(ProducerError::OutOfOrder { expected, found })
         }
     }
 
-    /// Remembers a batch that has been given its offset.
-    pub fn record(&mut self, header: &Header, now: Timestamp) {
+    /// Remembers a batch that has been given its offset, and has `transactions` do so too. Gives the
+    /// index entry for a transaction that it aborts.
+    pub fn follow(
+        &mut self,
+        transactions: &mut Transactions,
+        header: &Header,
+        records: &[u8],
+        now: Timestamp,
+    ) -> Option<Aborted> {
+        let marker = Marker::of(header, records);
+        let aborted = transactions.record(header, marker, now);
+        match marker {
+            Some(marker) => self.record_marker(marker, now),
+            None => self.record(header, now, transactions),
+        }
+        aborted
+    }
+
+    fn record(&mut self, header: &Header, now: Timestamp, transactions: &Transactions) {
         let producer = header.producer;
-        if !producer.is_idempotent() {
+        if !producer.is_sequenced() {
             return;
         }
         // This also moves a known producer to the back.
@@ -118,11 +141,23 @@ impl Producers {
             known.batches.pop_front();
         }
         known.batches.push_back(Stored::of(header));
-        known.next_sequence = Stored::of(header).next_sequence();
+        known.next_sequence = advance_sequence(Stored::of(header).last_sequence(), 1);
         (known.epoch, known.last_append) = (producer.epoch, now);
-        if self.0.len() > MAX_PRODUCERS {
-            self.0.pop_front();
+        if self.0.len() > MAX_PRODUCERS
+            && let Some(id) = self.0.keys().copied().find(|id| transactions.of(*id).is_none())
+        {
+            self.0.remove(&id);
         }
+    }
+
+    /// A marker with a higher epoch shuts out the batches of lower ones.
+    fn record_marker(&mut self, marker: Marker, now: Timestamp) {
+        let Some(known) = self.0.to_back(&marker.producer.id) else { return };
+        if known.epoch < marker.producer.epoch {
+            (known.epoch, known.next_sequence) = (marker.producer.epoch, 0);
+            known.batches.clear();
+        }
+        (known.last_append, known.coordinator_epoch) = (now, Some(marker.coordinator_epoch));
     }
 
     /// The batch could not be stored. If it was its producer's first, no later one may pass it.
@@ -139,11 +174,15 @@ impl Producers {
         self.0.len()
     }
 
+    pub fn knows(&self, id: i64) -> bool {
+        self.0.contains_key(&id)
+    }
+
     /// Whether it would take more memory to remember this batch.
     pub fn is_new(&self, header: &Header) -> bool {
-        header.producer.is_idempotent()
+        header.producer.is_sequenced()
             && self.0.len() < MAX_PRODUCERS
-            && !self.0.contains_key(&header.producer.id)
+            && !self.knows(header.producer.id)
     }
 
     /// The offset after each producer's last batch.
@@ -151,10 +190,32 @@ impl Producers {
         self.0.values().filter_map(|known| known.batches.back()).map(Stored::next_offset).collect()
     }
 
-    pub fn forget_silent_since(&mut self, cutoff: Timestamp) {
-        while self.0.front().is_some_and(|(_, known)| known.last_append < cutoff) {
-            self.0.pop_front();
+    pub fn forget_silent_since(&mut self, cutoff: Timestamp, transactions: &Transactions) {
+        let silent = self.0.iter().take_while(|(_, known)| known.last_append < cutoff);
+        let idle = silent.map(|(id, _)| *id).filter(|id| transactions.of(*id).is_none());
+        for id in Vec::from_iter(idle) {
+            self.0.remove(&id);
         }
+    }
+
+    /// With those that have only committed offsets, in a transaction that is still open.
+    pub fn describe(&self, transactions: &Transactions) -> Vec<ProducerState> {
+        let known = self.0.iter().map(|(&id, known)| ProducerState {
+            producer: Identity { id, epoch: known.epoch },
+            last_sequence: known.batches.back().map(Stored::last_sequence),
+            last_append: known.last_append,
+            coordinator_epoch: known.coordinator_epoch,
+            open_from: transactions.of(id).map(|open| open.first),
+        });
+        let others = transactions.iter().filter(|(id, _)| !self.knows(*id));
+        let others = others.map(|(id, open)| ProducerState {
+            producer: Identity { id, epoch: open.epoch },
+            last_sequence: None,
+            last_append: open.since,
+            coordinator_epoch: None,
+            open_from: Some(open.first),
+        });
+        known.chain(others).collect()
     }
 }
 
@@ -166,8 +227,12 @@ mod tests {
     use crate::format::record::Record;
 
     fn header(id: i64, base_sequence: i32) -> Header {
+        batch(id, base_sequence).header
+    }
+
+    fn batch(id: i64, base_sequence: i32) -> Batch {
         let producer = Producer { id, epoch: 0, base_sequence };
-        Batch::build(&[Record::new(0, None, None)], Timestamp(0), Codec::None, producer).header
+        Batch::build(&[Record::new(0, None, None)], Timestamp(0), Codec::None, producer)
     }
 
     #[test]
@@ -180,11 +245,11 @@ mod tests {
     fn the_producer_that_has_been_silent_longest_is_forgotten_first() {
         let mut producers = Producers::default();
         for (time, header) in [header(1, 0), header(2, 0), header(1, 1)].iter().enumerate() {
-            producers.record(header, Timestamp(time as i64));
+            producers.record(header, Timestamp(time as i64), &Transactions::default());
         }
-        producers.forget_silent_since(Timestamp(2));
+        producers.forget_silent_since(Timestamp(2), &Transactions::default());
         assert_eq!(producers.check(&header(2, 9)), Ok(None));
-        let gap = SequenceError::OutOfOrder { expected: 2, found: 9 };
+        let gap = ProducerError::OutOfOrder { expected: 2, found: 9 };
         assert_eq!(producers.check(&header(1, 9)), Err(gap));
     }
 
@@ -192,7 +257,7 @@ mod tests {
     fn no_batch_passes_a_first_one_that_could_not_be_stored() {
         let mut producers = Producers::default();
         (5..7).for_each(|sequence| producers.await_retry(&header(1, sequence), Timestamp(0)));
-        let gap = SequenceError::OutOfOrder { expected: 5, found: 6 };
+        let gap = ProducerError::OutOfOrder { expected: 5, found: 6 };
         assert_eq!(producers.check(&header(1, 6)), Err(gap));
         assert_eq!(producers.check(&header(1, 5)), Ok(None));
     }
@@ -200,7 +265,17 @@ mod tests {
     #[test]
     fn made_up_ids_cannot_fill_memory() {
         let mut producers = Producers::default();
-        (0..20_000).for_each(|id| producers.record(&header(id, 0), Timestamp(0)));
+        let none = Transactions::default();
+        (0..20_000).for_each(|id| producers.record(&header(id, 0), Timestamp(0), &none));
         assert_eq!(producers.0.len(), MAX_PRODUCERS);
+    }
+
+    #[test]
+    fn a_producer_with_an_open_transaction_is_never_forgotten() {
+        let (mut producers, mut transactions) = (Producers::default(), Transactions::default());
+        transactions.record(&batch(0, 0).in_transaction().header, None, Timestamp(0));
+        (0..20_000).for_each(|id| producers.record(&header(id, 0), Timestamp(0), &transactions));
+        producers.forget_silent_since(Timestamp(1), &transactions);
+        assert!(producers.0.keys().eq([&0]));
     }
 }

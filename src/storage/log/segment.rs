@@ -19,11 +19,13 @@ pub struct Segment {
     pub indexes: Digests,
     /// When compaction can first drop one of its tombstones.
     pub tombstones_expire: Option<Timestamp>,
+    /// No transaction that it ends began before this, so its `.txnindex` can be rebuilt from here.
+    pub open_from: Offset,
 }
 
 impl Segment {
-    pub const ALL_EXTENSIONS: [&str; 4] =
-        [names::LOG, names::INDEX, names::TIME_INDEX, names::GAPS];
+    pub const ALL_EXTENSIONS: [&str; 5] =
+        [names::LOG, names::INDEX, names::TIME_INDEX, names::GAPS, names::TXN_INDEX];
 
     pub fn empty(base: Offset) -> Self {
         Self {
@@ -36,6 +38,7 @@ impl Segment {
             largest_batch: 0,
             indexes: Digests::default(),
             tombstones_expire: None,
+            open_from: base,
         }
     }
 
@@ -48,13 +51,17 @@ impl Segment {
         self.size == Position::START
     }
 
-    pub fn has_gaps(&self) -> bool {
-        self.indexes[IndexKind::Gaps as usize].bytes > 0
+    /// Whether it has a file for this index.
+    pub fn has_index(&self, kind: IndexKind) -> bool {
+        IndexKind::ALWAYS.contains(&kind) || self.indexes[kind as usize].bytes > 0
     }
 
-    /// The indexes that it has a file for.
+    pub fn has_gaps(&self) -> bool {
+        self.has_index(IndexKind::Gaps)
+    }
+
     pub fn index_kinds(&self) -> impl Iterator<Item = IndexKind> + use<> {
-        IndexKind::KAFKAS.into_iter().chain(self.has_gaps().then_some(IndexKind::Gaps))
+        IndexKind::ALL.map(|kind| self.has_index(kind).then_some(kind)).into_iter().flatten()
     }
 
     /// Those of all its files.
@@ -89,22 +96,27 @@ pub enum IndexKind {
     Time,
     /// Without it, a flipped bit in a compacted batch's offset would pass for a gap.
     Gaps,
+    Aborted,
 }
 
 impl IndexKind {
-    pub const KAFKAS: [Self; 2] = [Self::Offset, Self::Time];
+    pub const COUNT: usize = 4;
+    pub const ALL: [Self; Self::COUNT] = [Self::Offset, Self::Time, Self::Gaps, Self::Aborted];
+    /// The others have a file only once they have an entry.
+    pub const ALWAYS: [Self; 2] = [Self::Offset, Self::Time];
 
     pub fn extension(self) -> &'static str {
         match self {
             Self::Offset => names::INDEX,
             Self::Time => names::TIME_INDEX,
             Self::Gaps => names::GAPS,
+            Self::Aborted => names::TXN_INDEX,
         }
     }
 }
 
 /// What a segment's index files hold, by [`IndexKind`].
-pub type Digests = [Digest; 3];
+pub type Digests = [Digest; IndexKind::COUNT];
 
 /// The length and CRC-32 of an append-only file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -115,16 +115,21 @@ impl Tail {
         pieces
     }
 
-    /// The batches from the one that holds `offset` towards `end`, if that one is here.
-    /// `limit` is given that batch's size, and answers with the most bytes to take.
+    /// The batches from the one that holds `offsets.start` towards `offsets.end` or `end`, if that one
+    /// is here. `limit` is given that batch's size, and answers with the most bytes to take.
     pub fn read(
         &self,
         base: Offset,
-        offset: Offset,
-        end: End,
+        offsets: Range<Offset>,
+        mut end: End,
         limit: impl FnOnce(usize) -> usize,
     ) -> Option<Slice> {
-        let after = self.batches.partition_point(|(first, _)| base + (*first).into() <= offset);
+        let count_to = |offset| self.batches.partition_point(|it| base + it.0.into() <= offset);
+        if offsets.end < end.offset {
+            let (first, position) = self.batches[count_to(offsets.end).checked_sub(1)?];
+            (end.offset, end.position) = (base + first.into(), position);
+        }
+        let after = count_to(offsets.start);
         let place = |index: usize| match self.batches.get(index) {
             Some(&(first, at)) if at < end.position => (base + first.into(), at),
             _ => (end.offset, end.position),

@@ -1,5 +1,6 @@
 //! One partition on its shard: its log, its health, and who is waiting on it.
 
+mod bounds;
 mod health;
 
 use std::cell::{Cell, RefCell};
@@ -11,10 +12,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard, RwLock};
 
+use self::bounds::publish_bounds;
+pub use self::bounds::{Bounds, Isolation};
 pub(super) use self::health::Health;
 use super::StorageError;
 use super::checkpoint::Saved;
-use super::log::{Log, Marks, RollReason};
+use super::log::{Enrolment, Log, Marks, ProducerState, RollReason};
 use super::receipt::{Appended, Receipt};
 use super::scanner::Extent;
 use super::watch::{Watcher, Watchers};
@@ -43,13 +46,6 @@ pub struct Spec {
     pub is_deleted: bool,
     /// Whether its appends go on when the disk is full.
     pub need: Need,
-}
-
-/// The offsets that a consumer can read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Bounds {
-    pub start: Offset,
-    pub high_watermark: Offset,
 }
 
 /// What must happen to the files before the next append.
@@ -165,8 +161,22 @@ impl Partition {
         if let Health::Offline(error) = &*self.health.borrow() {
             return Err(error.clone());
         }
+        Ok(Bounds::of(&self.log.borrow()))
+    }
+
+    /// Lets the producer's transaction append, until its marker.
+    pub fn enrol(&self, enrolment: Enrolment) {
+        self.log.borrow_mut().enrolled.insert(enrolment.producer.id, enrolment);
+    }
+
+    /// The epoch and the first offset of the producer's open transaction.
+    pub fn open_transaction(&self, producer_id: i64) -> Option<(i16, Offset)> {
+        self.log.borrow().transactions.of(producer_id).map(|open| (open.epoch, open.first))
+    }
+
+    pub fn producers(&self) -> Vec<ProducerState> {
         let log = self.log.borrow();
-        Ok(Bounds { start: log.start, high_watermark: log.marks.visible.offset })
+        log.producers.describe(&log.transactions)
     }
 
     /// The largest timestamp of any visible record.
@@ -177,7 +187,7 @@ impl Partition {
     /// About when the broker appended the first readable record at or after `offset`, if any.
     /// It lies in the future if the clock has gone back since the last append.
     pub fn appended_at(&self, offset: Offset) -> Option<Timestamp> {
-        let Bounds { start, high_watermark } = self.bounds().ok()?;
+        let Bounds { start, high_watermark, .. } = self.bounds().ok()?;
         let offset = Some(offset.max(start)).filter(|offset| *offset < high_watermark)?;
         self.log.borrow().timeline.appended_at(offset)
     }
@@ -262,11 +272,11 @@ impl Partition {
 
     /// Moves the marks, then acknowledges and announces whatever became visible.
     pub(super) fn advance(&self, change: impl FnOnce(&mut Marks)) {
-        let (before, after) = {
+        let (before, after, has_ended_one) = {
             let marks = &mut self.log.borrow_mut().marks;
-            let before = marks.visible;
+            let (before, being_ended) = (marks.visible, marks.first_being_ended());
             change(marks);
-            (before, marks.visible)
+            (before, marks.visible, marks.first_being_ended() != being_ended)
         };
         if after.offset == before.offset {
             return;
@@ -276,18 +286,17 @@ impl Partition {
         while let Some((_, appended, receipt)) = waiting.pop_front_if(|it| it.0 <= after.offset) {
             receipt.settle(Ok(appended));
         }
-        self.watchers.borrow_mut().count(after.position - before.position);
+        match has_ended_one {
+            // A marker's few bytes may show any amount to readers of what is committed.
+            true => self.watchers.borrow_mut().wake_all(),
+            false => self.watchers.borrow_mut().count(after.position - before.position),
+        }
     }
 }
 
 fn count_segments(log: &Log, stats: &PartitionStats) {
     stats.segments.set(log.closed.len() as u64 + 1);
     stats.size_bytes.set(log.size_bytes());
-}
-
-fn publish_bounds(log: &Log, stats: &PartitionStats) {
-    stats.high_watermark.set(log.marks.visible.offset.0 as u64);
-    stats.log_start.set(log.start.0 as u64);
 }
 
 impl Space {

@@ -1,6 +1,7 @@
 //! Reading from a segment file. A reader that comes back finds its place kept and its next bytes
 //! on their way.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use tokio::task::spawn_local;
@@ -25,7 +26,7 @@ impl Store {
     pub(super) async fn read_from_disk(
         self: &Rc<Self>,
         partition: &Rc<Partition>,
-        offset: Offset,
+        Range { start: offset, end }: Range<Offset>,
         limit: Limit,
     ) -> Result<Fetched, ReadError> {
         let mut fetched = Fetched { next: offset, ..Fetched::default() };
@@ -45,7 +46,7 @@ impl Store {
         };
         loop {
             let (extent, before) = (partition.extent(base), fetched.bytes);
-            let stop = gather(&mut scanner, extent, limit, &mut fetched);
+            let stop = gather(&mut scanner, extent, (limit, end), &mut fetched);
             if fetched.bytes > before {
                 fetched.pieces.push(scanner.behind(fetched.bytes - before));
             }
@@ -146,11 +147,12 @@ impl Store {
 fn gather(
     scanner: &mut Scanner,
     extent: Extent,
-    limit: Limit,
+    (limit, end): (Limit, Offset),
     fetched: &mut Fetched,
 ) -> Result<Stop, Flaw> {
     loop {
         let header = match scanner.peek(extent)? {
+            Peeked::Batch(header) if header.base_offset >= end => return Ok(Stop::Done),
             Peeked::Batch(header) => header,
             Peeked::Unread if fetched.bytes == 0 || fetched.bytes + HEADER_BYTES < limit.bytes => {
                 return Ok(Stop::Needs(HEADER_BYTES));

@@ -1,14 +1,17 @@
 //! The read path: from the tail if the batches are there, else from disk.
 
 mod cold;
+mod committed;
 mod time;
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use bytes::Bytes;
 
 use super::{Bounds, Partition, ReadError, Store};
 use crate::format::Offset;
+use crate::format::transaction::Aborted;
 
 /// How much a read may return.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +36,8 @@ pub struct Fetched {
     pub records: u64,
     /// The offset to read from next.
     pub next: Offset,
+    /// Those that it has a part of, if it was read as committed.
+    pub aborted: Vec<Aborted>,
 }
 
 impl Store {
@@ -40,11 +45,21 @@ impl Store {
     pub async fn read(
         self: &Rc<Self>,
         partition: &Rc<Partition>,
-        mut offset: Offset,
+        offset: Offset,
+        limit: Limit,
+    ) -> Result<Fetched, ReadError> {
+        self.read_within(partition, offset..Offset::MAX, limit).await
+    }
+
+    /// No batch holds both `end` and the offset before it.
+    async fn read_within(
+        self: &Rc<Self>,
+        partition: &Rc<Partition>,
+        Range { start: mut offset, end }: Range<Offset>,
         limit: Limit,
     ) -> Result<Fetched, ReadError> {
         loop {
-            let fetched = self.read_segment(partition, offset, limit).await?;
+            let fetched = self.read_segment(partition, offset..end, limit).await?;
             // Compaction may have left nothing in the rest of the segment.
             if fetched.bytes > 0 || fetched.next == offset {
                 return Ok(fetched);
@@ -56,17 +71,19 @@ impl Store {
     async fn read_segment(
         self: &Rc<Self>,
         partition: &Rc<Partition>,
-        offset: Offset,
+        offsets: Range<Offset>,
         limit: Limit,
     ) -> Result<Fetched, ReadError> {
-        let bounds = partition.bounds_around(offset)?;
-        if offset >= bounds.high_watermark || (limit.bytes == 0 && !limit.at_least_one) {
+        let (offset, bounds) = (offsets.start, partition.bounds_around(offsets.start)?);
+        if offset >= bounds.high_watermark.min(offsets.end)
+            || (limit.bytes == 0 && !limit.at_least_one)
+        {
             return Ok(Fetched { next: offset, ..Fetched::default() });
         }
         let cached = {
             let log = partition.log.borrow();
             let (base, end) = (log.active.segment.base, log.marks.visible);
-            log.tail.read(base, offset, end, |size| limit.for_first_batch(size))
+            log.tail.read(base, offsets.clone(), end, |size| limit.for_first_batch(size))
         };
         if let Some(slice) = cached {
             self.env.stats.cache_hits.add(1);
@@ -75,17 +92,24 @@ impl Store {
                 pieces: slice.pieces,
                 records: (slice.offsets.end - slice.offsets.start) as u64,
                 next: slice.offsets.end.max(offset),
+                aborted: Vec::new(),
             });
         }
         self.env.stats.cache_misses.add(1);
-        self.read_from_disk(partition, offset, limit).await.inspect_err(|error| match error {
-            ReadError::Storage(error) if error.is_damage() => partition.report_damage(error),
-            _ => {}
-        })
+        self.read_from_disk(partition, offsets, limit)
+            .await
+            .inspect_err(|it| partition.note_failure(it))
     }
 }
 
 impl Partition {
+    fn note_failure(&self, error: &ReadError) {
+        match error {
+            ReadError::Storage(error) if error.is_damage() => self.report_damage(error),
+            _ => {}
+        }
+    }
+
     fn bounds_around(&self, offset: Offset) -> Result<Bounds, ReadError> {
         let bounds = self.bounds()?;
         let is_inside = (bounds.start..=self.log.borrow().end().offset).contains(&offset);

@@ -193,6 +193,9 @@ impl Recovery<'_> {
         for (kind, len) in patient.survey.overlong_indexes.iter().copied() {
             writer.cut(kind.extension(), len).await?;
         }
+        for path in &patient.survey.early_indexes {
+            self.env.volume.remove(path).await?;
+        }
         if patient.survey.active_len > patient.saved.progress.active.segment.size.into() {
             patient.needs_sync = true;
             let len = patient.survey.active_len;

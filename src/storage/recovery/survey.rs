@@ -24,6 +24,8 @@ pub struct Survey {
     pub active_len: u64,
     /// The active segment's indexes that run past the checkpoint, and their lengths by it.
     pub overlong_indexes: Vec<(IndexKind, u64)>,
+    /// The paths of those that the checkpoint does not know yet.
+    pub early_indexes: Vec<String>,
     /// An empty segment that the checkpoint does not know.
     successor: Option<Offset>,
 }
@@ -55,12 +57,15 @@ impl Survey {
             }
         }
 
-        let Segment { base, size, indexes, .. } = log.active.segment;
+        let active @ Segment { base, size, indexes, .. } = log.active.segment;
         survey.active_len = len(base, names::LOG)
             .filter(|len| *len >= size.into())
             .ok_or_else(|| unexpected(base, "is missing, or is shorter than it was synced to"))?;
-        for (kind, digest) in IndexKind::KAFKAS.into_iter().zip(indexes) {
+        for (kind, digest) in IndexKind::ALL.into_iter().zip(indexes) {
             match len(base, kind.extension()) {
+                found if !active.has_index(kind) => survey
+                    .early_indexes
+                    .extend(found.map(|_| partition.path(base, kind.extension()))),
                 Some(len) if len == digest.bytes => {}
                 Some(len) if len > digest.bytes => {
                     survey.overlong_indexes.push((kind, digest.bytes))

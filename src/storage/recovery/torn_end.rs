@@ -26,7 +26,9 @@ pub async fn adopt_batches(
     let now = env.clock.now();
     loop {
         match scanner.next(&file, extent, READ_BYTES, &env.memory.reads).await {
-            Ok(Some(header)) => partition.log.borrow_mut().adopt(&header, now),
+            Ok(Some(header)) => {
+                partition.log.borrow_mut().adopt(&header, &scanner.records_of(&header), now)
+            }
             Ok(None) | Err(StorageError::Damaged { .. }) => break,
             Err(error) => return Err(error),
         }

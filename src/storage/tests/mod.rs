@@ -10,3 +10,4 @@ mod repair;
 mod retention;
 mod rig;
 mod syncs;
+mod transactions;

@@ -208,9 +208,14 @@ impl Node {
         self.store(index).read(&self.partition(index), from, limit).await
     }
 
+    pub async fn read_committed(&self, index: usize, from: Offset) -> Fetched {
+        let limit = Limit { bytes: 1 << 20, at_least_one: true };
+        self.store(index).read_committed(&self.partition(index), from, limit).await.unwrap()
+    }
+
     /// Also checks that the statistics show the partition's bounds.
     pub async fn read_all(&self, partition: usize) -> Result<Vec<u8>, ReadError> {
-        let Bounds { start, high_watermark } = self.partition(partition).bounds()?;
+        let Bounds { start, high_watermark, .. } = self.partition(partition).bounds()?;
         let stats = &self.specs[partition].stats;
         assert_eq!(stats.log_start.get(), start.0 as u64);
         assert_eq!(stats.high_watermark.get(), high_watermark.0 as u64);

@@ -4,16 +4,17 @@ use std::rc::Rc;
 
 use tokio::task::spawn_local;
 
+use crate::disk::Need;
 use crate::format::batch::{Batch, Header};
 use crate::format::{Offset, Timestamp};
-use crate::storage::log::{Bucket, ChunkSpan};
+use crate::storage::log::{Bucket, ChunkSpan, Log};
 use crate::storage::partition::Phase;
 use crate::storage::receipt::Receipt;
 use crate::storage::{AppendError, Appended, Partition, PartitionId, StorageError, Store};
 
 enum Obstacle {
     Files,
-    Space(usize),
+    Space(usize, Need),
     Memory,
     LastBlock,
 }
@@ -99,7 +100,7 @@ impl Store {
         {
             partition.phase.set(Phase::Closing(Some(why)));
         }
-        match log.producers.check(&batch.header) {
+        match log.admit(&batch.header) {
             Ok(None) => {}
             Ok(Some(first)) => {
                 let appended = appended(first.base_offset, first.max_timestamp);
@@ -116,7 +117,9 @@ impl Store {
         if partition.phase.get() != Phase::Ready {
             return Attempt::Blocked(Obstacle::Files);
         } else if u64::from(end.position + batch.size()) > partition.space.get().reserved {
-            return Attempt::Blocked(Obstacle::Space(batch.size()));
+            // An open transaction holds back retention, so it must be able to end on a full disk.
+            let need = if batch.header.is_control() { Need::Upkeep } else { partition.need };
+            return Attempt::Blocked(Obstacle::Space(batch.size(), need));
         } else if !self.tails.budget.has_room() {
             return Attempt::Blocked(Obstacle::Memory);
         } else if !log.tail.can_append_at(end.position) {
@@ -126,6 +129,7 @@ impl Store {
         let leader_epoch = partition.leader_epoch;
         let header = Header { base_offset: end.offset, leader_epoch, ..batch.header };
         let chunk_bytes = self.tails.chunk_bytes(self.partitions.borrow().len());
+        mind_markers(partition, &mut log, &header, now);
         let chunk = log.append(&header, &batch.records, now, chunk_bytes);
         log.active.segment.note_append(now);
         log.timeline.add(Bucket::at(header.last_offset().next(), now));
@@ -169,7 +173,9 @@ impl Store {
     ) -> Result<(), StorageError> {
         match obstacle {
             Obstacle::Files => self.prepare_files(partition).await?,
-            Obstacle::Space(bytes) => self.writer(partition).await?.reserve(bytes).await?,
+            Obstacle::Space(bytes, need) => {
+                self.writer(partition).await?.reserve(bytes, need).await?
+            }
             Obstacle::Memory => self.tails.budget.room().await,
             Obstacle::LastBlock => {
                 self.cache(partition, self.writer(partition).await?.resume_tail().await?);
@@ -179,14 +185,32 @@ impl Store {
     }
 
     fn refuse(&self, partition: &Partition, batch: &Batch, error: AppendError, receipt: Receipt) {
-        let producers = &mut partition.log.borrow_mut().producers;
-        if matches!(error, AppendError::Storage(_))
-            && producers.is_new(&batch.header)
-            && self.has_room_for_producer()
-        {
-            producers.await_retry(&batch.header, self.env.clock.now());
-            self.producers.update(|count| count + 1);
+        if matches!(error, AppendError::Storage(_)) {
+            self.await_retry(partition, &batch.header);
         }
         receipt.settle(Err(error));
+    }
+
+    /// The batch has been refused for now. If it is its producer's first, no later one may pass it.
+    pub fn await_retry(&self, partition: &Partition, header: &Header) {
+        let producers = &mut partition.log.borrow_mut().producers;
+        if producers.is_new(header) && self.has_room_for_producer() {
+            producers.await_retry(header, self.env.clock.now());
+            self.producers.update(|count| count + 1);
+        }
+    }
+}
+
+/// What readers must be told of markers, before the batch with this header is appended.
+fn mind_markers(partition: &Partition, log: &mut Log, header: &Header, now: Timestamp) {
+    let records_end = log.transactions.records_end();
+    if !header.is_control() {
+        // A consumer that stands before markers and aborted records is only now falling behind.
+        if records_end < header.base_offset {
+            log.timeline.void_from(records_end, now);
+            partition.timeline_recorded_below.update(|below| below.min(log.timeline.end()));
+        }
+    } else if let Some(open) = log.transactions.of(header.producer.id) {
+        log.marks.await_marker(open.first, header.base_offset);
     }
 }

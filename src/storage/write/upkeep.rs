@@ -8,7 +8,7 @@ use tokio::task::spawn_local;
 use super::RETRY_AFTER;
 use crate::disk::Need;
 use crate::format::Timestamp;
-use crate::storage::log::RollReason;
+use crate::storage::log::{Log, RollReason};
 use crate::storage::partition::Phase;
 use crate::storage::{Partition, StorageError, Store};
 
@@ -48,8 +48,8 @@ impl Store {
         let longest = if is_crowded { SILENCE_WHEN_CROWDED_MS } else { i64::MAX };
         let cutoff = Timestamp(now.0 - self.env.producer_expiry_ms.min(longest));
         let forget = |partition: &Rc<Partition>| {
-            let producers = &mut partition.log.borrow_mut().producers;
-            producers.forget_silent_since(cutoff);
+            let Log { producers, transactions, .. } = &mut *partition.log.borrow_mut();
+            producers.forget_silent_since(cutoff, transactions);
             producers.count()
         };
         self.producers.set(self.partitions.borrow().values().map(forget).sum());

@@ -109,6 +109,14 @@ impl Timeline {
         }
     }
 
+    /// Leaves the offsets from `end` on, which have no records, to be dated by one appended `now`.
+    pub fn void_from(&mut self, end: Offset, now: Timestamp) {
+        let is_recent = self.newest.is_some_and(|newest| now.since(newest.first) <= WIDTH_MS);
+        if end < self.older.end || !is_recent {
+            self.cut_at(end);
+        }
+    }
+
     /// Gives the offsets in `voids`, which are in order and have no records, the date of the record
     /// that follows them. Says whether that changed anything.
     pub fn skip(&mut self, voids: &[Range<Offset>]) -> bool {

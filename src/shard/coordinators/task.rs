@@ -1,4 +1,4 @@
-//! Drives one coordinator. It has one batch on its way to the disk at a time, and the requests that
+//! Drives one coordinator. It has one round on its way to the disk at a time, and the requests that
 //! arrive meanwhile make up the next.
 
 use std::rc::Rc;
@@ -8,9 +8,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, timeout_at};
 
-use super::Job;
 use super::load::load;
-use crate::coordinator::{Groups, Room, Scene};
+use super::{Coordinator, Job};
+use crate::coordinator::Scene;
 use crate::format::batch::{self, Batch};
 use crate::format::names;
 use crate::shard::Shard;
@@ -22,12 +22,12 @@ const TURN: Duration = Duration::from_millis(2);
 /// Members cannot be heard while an append is under way. Beyond this, their timeouts stand still.
 const STALL: Duration = Duration::from_millis(100);
 
-pub struct Task {
+pub struct Task<C> {
     shard: Rc<Shard>,
     spec: Spec,
     partition: Rc<Partition>,
-    jobs: mpsc::UnboundedReceiver<Job>,
-    /// Its part of the broker's [`super::GroupUsage`].
+    jobs: mpsc::UnboundedReceiver<Job<C>>,
+    /// Its part of the broker's [`super::Usage`].
     usage: (usize, usize),
     compaction: Option<JoinHandle<()>>,
     segments_seen: u64,
@@ -46,8 +46,8 @@ enum Failure {
     TooLarge(usize),
 }
 
-impl Task {
-    pub async fn run(shard: Rc<Shard>, spec: Spec, jobs: mpsc::UnboundedReceiver<Job>) {
+impl<C: Coordinator> Task<C> {
+    pub async fn run(shard: Rc<Shard>, spec: Spec, jobs: mpsc::UnboundedReceiver<Job<C>>) {
         let Some(partition) = shard.store.partition(spec.id) else { return };
         let mut task = Self {
             shard,
@@ -66,7 +66,10 @@ impl Task {
                 return;
             } else if !std::mem::replace(&mut task.has_complained, true) {
                 let name = names::partition_dir(&task.spec.topic_name, task.spec.id.index);
-                tracing::warn!("the groups in {name} are unavailable: {failure}; trying again");
+                tracing::warn!(
+                    "the {} in {name} are unavailable: {failure}; trying again",
+                    C::KEEPS
+                );
             }
             task.stand_down().await;
         }
@@ -74,19 +77,17 @@ impl Task {
 
     /// After a failure its state is ahead of the log, so that is dropped and read again.
     async fn serve(&mut self) -> Result<(), Failure> {
-        let loader = load(&self.shard, &self.spec, &self.partition).await?;
-        let mut groups = self.in_scene(|scene| loader.finish(scene, fastrand::Rng::new()));
-        self.take_turn(&mut groups, None);
+        let loader = load::<C>(&self.shard, &self.spec, &self.partition).await?;
+        let mut coordinator = self.in_scene(|scene| C::finish(loader, scene, &self.shard));
+        self.take_turn(&mut coordinator, None);
         loop {
-            while let Some(mut round) = groups.outbox.next_round() {
-                if let Some(batch) = round.take_batch(self.shard.clock.now()) {
-                    self.append(batch).await?;
-                }
+            while let Some(mut round) = coordinator.outbox().next_round() {
+                self.append(round.take_batches(self.shard.clock.now())).await?;
                 round.release();
             }
             self.compact_if_rolled();
 
-            let next = match groups.next_deadline() {
+            let next = match coordinator.next_deadline() {
                 Some(deadline) => timeout_at(deadline + self.stalled, self.jobs.recv()).await,
                 None => Ok(self.jobs.recv().await),
             };
@@ -95,8 +96,8 @@ impl Task {
             }
             let (began, mut job) = (Instant::now(), next.ok().flatten());
             loop {
-                self.take_turn(&mut groups, job);
-                if groups.outbox.is_backed_up() || self.jobs.is_empty() {
+                self.take_turn(&mut coordinator, job);
+                if coordinator.outbox().is_backed_up() || self.jobs.is_empty() {
                     break;
                 } else if began.elapsed() > TURN {
                     break tokio::task::yield_now().await;
@@ -106,34 +107,41 @@ impl Task {
         }
     }
 
-    fn take_turn(&mut self, groups: &mut Groups, job: Option<Job>) {
+    fn take_turn(&mut self, coordinator: &mut C, job: Option<Job<C>>) {
         self.in_scene(|scene| {
-            groups.catch_up(scene);
-            job.into_iter().for_each(|job| job(groups, scene));
+            coordinator.catch_up(scene);
+            job.into_iter().for_each(|job| job(coordinator, scene));
         });
-        self.count(groups.usage());
+        coordinator.hand_over(&self.shard, &self.spec);
+        self.count(coordinator.usage());
     }
 
     fn in_scene<T>(&self, act: impl FnOnce(Scene<'_>) -> T) -> T {
-        let Shard { coordinators, catalog, clock, .. } = &*self.shard;
-        let (config, catalog) = (&coordinators.config.groups, &**catalog.borrow());
-        let room = Room::left(config, coordinators.usage.get());
+        let (Shard { catalog, clock, .. }, all) = (&*self.shard, C::all_on(&self.shard));
+        let (config, catalog) = (&all.config.groups, &**catalog.borrow());
+        let room = C::room(&all.config, all.usage.get());
         act(Scene { now: Instant::now() - self.stalled, time: clock.now(), config, catalog, room })
     }
 
     fn count(&mut self, usage: (usize, usize)) {
-        self.shard.coordinators.usage.replace(std::mem::replace(&mut self.usage, usage), usage);
+        C::all_on(&self.shard).usage.replace(std::mem::replace(&mut self.usage, usage), usage);
     }
 
-    async fn append(&mut self, batch: Batch) -> Result<(), Failure> {
-        // The limits on groups keep batches well under this. Recovery would take one for damage.
-        if batch.size() > batch::MAX_BYTES {
-            return Err(Failure::TooLarge(batch.size()));
+    async fn append(&mut self, batches: Vec<Batch>) -> Result<(), Failure> {
+        match batches.iter().map(Batch::size).max() {
+            None => return Ok(()),
+            // The coordinators' limits keep batches well under this. Recovery would take one for damage.
+            Some(size) if size > batch::MAX_BYTES => return Err(Failure::TooLarge(size)),
+            Some(_) => {}
         }
         let ((reply, outcomes), began) = (oneshot::channel(), Instant::now());
-        let receipt = Receipts::new(1, reply).issue();
-        self.shard.store.append(self.spec.id, batch, self.shard.clock.now(), receipt);
-        outcomes.await.unwrap_or_default().pop().unwrap_or(Err(StorageError::Closed.into()))?;
+        let (receipts, now) = (Receipts::new(batches.len(), reply), self.shard.clock.now());
+        batches
+            .into_iter()
+            .for_each(|it| self.shard.store.append(self.spec.id, it, now, receipts.issue()));
+        drop(receipts);
+        let outcomes = outcomes.await.map_err(|_| AppendError::from(StorageError::Closed))?;
+        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
         self.stalled += began.elapsed().saturating_sub(STALL);
         self.has_complained = false;
         Ok(())
