@@ -25,7 +25,7 @@ groups:
       - alert: SapwoodRequestsFailing
         # The codes left out are steps of the protocols. The overview dashboard has the same list.
         expr: |
-          sum by (job, instance) (rate(sapwood_request_errors_total{error!~"COORDINATOR_LOAD_IN_PROGRESS|ELECTION_NOT_NEEDED|FENCED_MEMBER_EPOCH|FETCH_SESSION_ID_NOT_FOUND|GROUP_ID_NOT_FOUND|ILLEGAL_GENERATION|MEMBER_ID_REQUIRED|NO_REASSIGNMENT_IN_PROGRESS|REBALANCE_IN_PROGRESS|STALE_MEMBER_EPOCH|TOPIC_ALREADY_EXISTS|UNKNOWN_MEMBER_ID|UNSUPPORTED_VERSION"}[5m]))
+          sum by (job, instance) (rate(sapwood_request_errors_total{error!~"CONCURRENT_TRANSACTIONS|COORDINATOR_LOAD_IN_PROGRESS|ELECTION_NOT_NEEDED|FENCED_MEMBER_EPOCH|FETCH_SESSION_ID_NOT_FOUND|GROUP_ID_NOT_FOUND|ILLEGAL_GENERATION|MEMBER_ID_REQUIRED|NO_REASSIGNMENT_IN_PROGRESS|REBALANCE_IN_PROGRESS|STALE_MEMBER_EPOCH|TOPIC_ALREADY_EXISTS|UNKNOWN_MEMBER_ID|UNSTABLE_OFFSET_COMMIT|UNSUPPORTED_VERSION"}[5m]))
             / sum by (job, instance) (rate(sapwood_request_duration_seconds_count[5m])) > 0.01
         for: 10m
         labels:
@@ -146,6 +146,16 @@ groups:
           summary: "{{ $labels.consumergroup }} has left records of {{ $labels.topic }} uncommitted for 10 minutes"
           action: Run sapwood group describe, to see whether the partitions have an owner.
           runbook: docs/operations.md#sapwoodgroupstalled
+
+      - alert: SapwoodTransactionHanging
+        # A third more than the default transaction.max.timeout.ms.
+        expr: sapwood_transaction_oldest_age_seconds > 1200
+        labels:
+          severity: critical
+        annotations:
+          summary: "A transaction on {{ $labels.instance }} has been open for {{ $value | humanizeDuration }}"
+          action: Check for offline partitions, then run kafka-transactions find-hanging.
+          runbook: docs/operations.md#sapwoodtransactionhanging
 
   - name: sapwood-capacity
     rules:

@@ -408,6 +408,24 @@ tests:
               action: Check the disk's alerts, then find __consumer_offsets in the broker's log.
               runbook: docs/operations.md#sapwoodgroupsunavailable
 
+  - name: a transaction outlasts the longest timeout
+    interval: 5m
+    input_series:
+      - series: sapwood_transaction_oldest_age_seconds{job="sapwood", instance="bad"}
+        values: 0+300x5
+      - series: sapwood_transaction_oldest_age_seconds{job="sapwood", instance="good"}
+        values: 0+300x3 0 300
+    alert_rule_test:
+      - {eval_time: 20m, alertname: SapwoodTransactionHanging, exp_alerts: []}
+      - eval_time: 25m
+        alertname: SapwoodTransactionHanging
+        exp_alerts:
+          - exp_labels: {severity: critical, job: sapwood, instance: bad}
+            exp_annotations:
+              summary: A transaction on bad has been open for 25m 0s
+              action: Check for offline partitions, then run kafka-transactions find-hanging.
+              runbook: docs/operations.md#sapwoodtransactionhanging
+
   - name: descriptors are nearly used up
     interval: 1m
     input_series:
