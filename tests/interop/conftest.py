@@ -75,7 +75,9 @@ def sapwood(
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
-    with Kafka(tmp_path_factory.mktemp("kafka")) as broker:
+    # Kafka would otherwise take up to ten seconds more to notice a transaction's timeout.
+    settings = {"transaction.abort.timed.out.transaction.cleanup.interval.ms": 500}
+    with Kafka(tmp_path_factory.mktemp("kafka"), settings) as broker:
         yield broker
 
 

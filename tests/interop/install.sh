@@ -42,15 +42,24 @@ pip_install() {
     "$peers/venv/bin/pip" install --quiet --disable-pip-version-check -r "$suite/$1"
 }
 
+# copy_jars POM DIRECTORY
+copy_jars() {
+    rm -rf "${peers:?}/$2"
+    mvn --batch-mode --quiet --file "$suite/java/$1" \
+        dependency:copy-dependencies -DoutputDirectory="$peers/$2"
+}
+
 install_kafka_jars() {
-    rm -rf "$peers/jars"
-    mvn --batch-mode --quiet --file "$suite/java/pom.xml" \
-        dependency:copy-dependencies -DoutputDirectory="$peers/jars"
+    copy_jars pom.xml jars
+}
+
+install_connect_jars() {
+    copy_jars connect.xml connect
 }
 
 build_java_client() {
     # Some of Kafka's dependencies name absent jars in their manifests, which -Xlint reports.
-    local jars=("$peers"/jars/{kafka-clients,jackson-{annotations,core,databind}}-[0-9]*.jar)
+    local jars=("$peers"/jars/{kafka-{clients,streams},jackson-{annotations,core,databind}}-[0-9]*.jar)
     javac -Xlint:all -Werror -cp "$(IFS=: && echo "${jars[*]}")" -d "$peers/classes" \
         "$suite"/java/*.java
 }
@@ -89,6 +98,7 @@ install_peers() (
         mkfs.ext4:e2fsprogs curl:curl ip:iproute2 dpkg-shlibdeps:dpkg-dev systemd-analyze:systemd
     when_changed install_python_packages requirements.txt
     when_changed install_kafka_jars java/pom.xml
+    when_changed install_connect_jars java/connect.xml
     when_changed build_java_client java
     when_changed build_go_clients go
     when_changed install_node_client node

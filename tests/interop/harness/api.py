@@ -27,6 +27,15 @@ class Fetched(NamedTuple):
     batches: bytes | None
 
 
+class Stable(NamedTuple):
+    """What a fetch of committed records gives. `aborted` has producer ids and first offsets."""
+
+    high_watermark: int
+    last_stable_offset: int
+    aborted: list[tuple[int, ...]]
+    batches: bytes
+
+
 class Listed(NamedTuple):
     error: Error
     timestamp: int
@@ -42,8 +51,9 @@ def produce(
     partition: int = 0,
     acks: int = -1,
     version: int = 9,
+    transactional_id: str | None = None,
 ) -> Produced:
-    request = _produce_request(topic, batch, partition, acks, version)
+    request = _produce_request(topic, batch, partition, acks, version, transactional_id)
     response = connection.call(_PRODUCE, version, request)
     response.only_element()
     response.string()
@@ -78,11 +88,33 @@ def fetch(
     return Fetched(Error(error), high_watermark, response.blob())
 
 
+def fetch_committed(
+    connection: Connection, topic: str, offset: int, *, partition: int = 0
+) -> Stable:
+    request = _fetch_request(topic, offset, partition, 1 << 20, -1, (0, -1), committed=True)
+    response = connection.call(_FETCH, 12, request)
+    response.ints("ihi")
+    response.only_element()
+    response.string()
+    response.only_element()
+    _, error, high_watermark, last_stable_offset, _ = response.ints("ihqqq")
+    assert error == Error.NONE
+    aborted = response.structures(lambda: response.ints("qq"))
+    response.ints("i")  # preferred replica
+    return Stable(high_watermark, last_stable_offset, aborted, response.blob() or b"")
+
+
 def list_offset(
-    connection: Connection, topic: str, time: int, *, partition: int = 0, leader_epoch: int = -1
+    connection: Connection,
+    topic: str,
+    time: int,
+    *,
+    partition: int = 0,
+    leader_epoch: int = -1,
+    committed: bool = False,
 ) -> Listed:
     request = Writer(flexible=True)
-    request.ints("ib", _NOT_A_REPLICA, 0)
+    request.ints("ib", _NOT_A_REPLICA, committed)
     _one_partition(request, topic, partition)
     request.ints("iq", leader_epoch, time)
     request.end(3)
@@ -142,9 +174,16 @@ def fetch_frame(topic: str, offset: int, *, partition: int = 0, max_bytes: int =
     return frame(_FETCH, 12, _fetch_request(topic, offset, partition, max_bytes, -1, (0, -1)))
 
 
-def _produce_request(topic: str, batch: bytes, partition: int, acks: int, version: int) -> Writer:
+def _produce_request(
+    topic: str,
+    batch: bytes,
+    partition: int,
+    acks: int,
+    version: int,
+    transactional_id: str | None = None,
+) -> Writer:
     request = Writer(flexible=version >= 9)
-    request.string(None)  # transactional id
+    request.string(transactional_id)
     request.ints("hi", acks, _TIMEOUT_MS)
     _one_partition(request, topic, partition)
     request.blob(batch)
@@ -159,9 +198,11 @@ def _fetch_request(
     max_bytes: int,
     leader_epoch: int,
     session: tuple[int, int],
+    *,
+    committed: bool = False,
 ) -> Writer:
     request = Writer(flexible=True)
-    request.ints("iiiibii", _NOT_A_REPLICA, 0, 1, max_bytes, 0, *session)
+    request.ints("iiiibii", _NOT_A_REPLICA, 0, 1, max_bytes, committed, *session)
     _one_partition(request, topic, partition)
     request.ints("iqiqi", leader_epoch, offset, -1, -1, max_bytes)
     request.end(2)

@@ -16,6 +16,7 @@ HOUR_MS = 3_600_000
 YESTERDAY = int(time.time()) * 1000 - 24 * HOUR_MS
 
 LOG_APPEND_TIME_BIT = 1 << 3
+TRANSACTIONAL_BIT = 1 << 4
 CONTROL_BIT = 1 << 5
 
 # Base offset, length, leader epoch, magic, CRC.

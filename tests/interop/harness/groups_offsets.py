@@ -63,7 +63,7 @@ def commit(
     response = connection.call(_COMMIT, version, request)
     if version >= 3:
         response.ints("i")  # throttle time
-    errors = _each_partition(response, lambda: _error(response))
+    errors = each_partition(response, lambda: _error(response))
     response.finish()
     return errors
 
@@ -134,7 +134,7 @@ def delete(
 
     response = connection.call(_DELETE, 0, request)
     error, _ = response.ints("hi")
-    errors = _each_partition(response, lambda: _error(response))
+    errors = each_partition(response, lambda: _error(response))
     response.finish()
     return Error(error), errors
 
@@ -164,11 +164,11 @@ def _offsets(response: Reader, version: int) -> Offsets:
             error=_error(response),
         )
 
-    partitions = _each_partition(response, committed)
+    partitions = each_partition(response, committed)
     return Offsets(_error(response) if version >= 2 else Error.NONE, partitions)
 
 
-def _each_partition(response: Reader, read: Callable[[], T]) -> dict[Partition, T]:
+def each_partition(response: Reader, read: Callable[[], T]) -> dict[Partition, T]:
     def topic() -> list[tuple[Partition, T]]:
         name = response.text()
         return response.structures(lambda: ((name, response.ints("i")[0]), read()))

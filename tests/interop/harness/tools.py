@@ -19,10 +19,11 @@ _MAIN_CLASSES = {
     "kafka-producer-perf-test": "ProducerPerformance",
     "kafka-reassign-partitions": "reassign.ReassignPartitionsCommand",
     "kafka-topics": "TopicCommand",
+    "kafka-transactions": "TransactionsCommand",
 }
 
 
-def java(main_class: str) -> Command:
+def java(main_class: str, jars: str = "jars") -> Command:
     """A JVM that starts quickly and logs only trouble."""
     return [
         "java",
@@ -32,7 +33,7 @@ def java(main_class: str) -> Command:
         "-XX:-UsePerfData",
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
         "-cp",
-        f"{PEERS}/classes:{PEERS}/jars/*",
+        f"{PEERS}/classes:{PEERS}/{jars}/*",
         main_class,
     ]
 

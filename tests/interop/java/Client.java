@@ -45,6 +45,7 @@ public final class Client {
             case "consume" -> client.consume(Integer.parseInt(args[3]), Integer.parseInt(args[4]));
             case "offsets-at" -> client.offsetsAt(Arrays.copyOfRange(args, 3, args.length));
             case "group" -> client.group(args[3], Arrays.copyOfRange(args, 4, args.length));
+            case "copy" -> Copier.run(client.settings, client.topic, args[3], args[4]);
             default -> throw new IllegalArgumentException("unknown command " + args[0]);
         }
     }

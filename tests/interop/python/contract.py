@@ -38,6 +38,10 @@ class Program(ABC):
         """Reads as a member until stdin ends, and then commits and leaves."""
         raise NotImplementedError
 
+    def copy(self, output: str, name: str) -> None:
+        """Copies the topic in transactions, until something fails."""
+        raise NotImplementedError
+
 
 def stdin_is_open() -> bool:
     """Nothing is written to a member, so its stdin becomes readable only by ending."""
@@ -70,5 +74,7 @@ def main(program_type: type[Program]) -> None:
         case "group", [name, *settings]:
             for placed in program.group(name, dict(it.split("=", 1) for it in settings)):
                 _print(placed.to_json())
+        case "copy", [output, name]:
+            program.copy(output, name)
         case _:
             sys.exit(f"unknown command {command} {arguments}")

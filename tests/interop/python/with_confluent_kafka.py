@@ -1,5 +1,6 @@
 """confluent-kafka, which bundles a current librdkafka."""
 
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, cast
@@ -16,6 +17,10 @@ from confluent_kafka import (
 
 from harness.records import Headers, Placed, Record
 from python.contract import POLL_SECONDS, Program, announce, main, stdin_is_open
+
+OPEN_SECONDS = 0.1
+# After a broker's restart, librdkafka can wait for ever for a connection that it has given up.
+OFFSETS_PATIENCE_SECONDS = 3
 
 
 class ConfluentKafka(Program):
@@ -54,6 +59,33 @@ class ConfluentKafka(Program):
                 if (message := consumer.poll(POLL_SECONDS)) is not None:
                     _check(message.error(), message)
                     yield _placed(message)
+
+    def copy(self, output: str, name: str) -> None:
+        producer = Producer({"bootstrap.servers": self.bootstrap, "transactional.id": name})
+        producer.init_transactions()
+        settings: dict[str, Any] = {"group.id": output, "group.instance.id": name}
+        settings |= {"enable.auto.commit": False, "auto.offset.reset": "earliest"}
+        consumer = Consumer({"bootstrap.servers": self.bootstrap, **settings})
+        consumer.subscribe([self.topic])
+        while True:
+            first = consumer.poll(POLL_SECONDS)
+            if first is None:
+                continue
+            # Taken now, so that the commit is refused if a rebalance comes during the next polls.
+            membership = consumer.consumer_group_metadata()
+            messages = [first, *iter(lambda: consumer.poll(0), None)]
+            records = [_placed(it) for it in messages if not it.error()]
+            if not records:
+                continue
+            producer.begin_transaction()
+            for placed in records:
+                producer.produce(output, placed.record.value, placed.record.key)
+            ends = {it.partition: it.offset + 1 for it in records}
+            offsets = [TopicPartition(self.topic, *end) for end in ends.items()]
+            producer.send_offsets_to_transaction(offsets, membership, OFFSETS_PATIENCE_SECONDS)
+            producer.flush()
+            time.sleep(OPEN_SECONDS)
+            producer.commit_transaction()
 
     def _consumer(self) -> Consumer:
         # The binding insists on a group id. With no commits and no subscription it is not used.

@@ -20,6 +20,11 @@ type Client interface {
 	Group(ctx context.Context, membership Membership) error
 }
 
+// Copier is a Client that can copy its topic in transactions. It returns only on a failure.
+type Copier interface {
+	Copy(output, id string) error
+}
+
 // Record is one line. Its place and timestamp are set only on output.
 type Record struct {
 	Partition int32    `json:"partition"`
@@ -63,6 +68,8 @@ func Main(open func(bootstrap, topic string) Client) {
 		check(client.Consume(int32(number(args[0])), int(number(args[1])), Emit))
 	case "group":
 		check(client.Group(untilStdinEnds(), parseMembership(args[0], args[1:])))
+	case "copy":
+		check(client.(Copier).Copy(args[0], args[1]))
 	case "offsets-at":
 		for _, millis := range args {
 			offset, err := client.OffsetAt(number(millis))
