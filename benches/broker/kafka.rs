@@ -43,6 +43,8 @@ impl Kafka {
             listeners=PLAINTEXT://{address},CONTROLLER://{controller}
             log.dirs=data
             offsets.topic.replication.factor=1
+            transaction.state.log.replication.factor=1
+            transaction.state.log.min.isr=1
             {}",
             settings.join("\n")
         );

@@ -1,9 +1,10 @@
 //! Drives a real daemon over loopback TCP, beside `fio` on the same disk and beside Kafka.
 //!
 //! `cargo bench -- [PART]... [SECONDS] [quick]` picks the parts, and how long a turn runs. `quick`
-//! cuts `versus`, `scaling` and `groups` down to a check that they work. `docs/performance.md` has
+//! cuts those beside a peer down to a check that they work. `docs/performance.md` has
 //! the rest. The disk's speed drifts, so cases take turns, and each figure is a median.
 
+mod closed_loop;
 mod daemon;
 mod fio;
 mod groups;
@@ -16,6 +17,7 @@ mod process;
 mod scrape;
 mod session;
 mod steady;
+mod transactions;
 mod usage;
 mod versus;
 
@@ -66,13 +68,14 @@ fn main() -> Result<()> {
         true => (groups::Scale::QUICK, versus::Scale::QUICK),
         false => (groups::Scale::FULL, versus::Scale::full(turn)),
     };
-    let parts: [(&str, &dyn Fn() -> Result<()>); 7] = [
+    let parts: [(&str, &dyn Fn() -> Result<()>); 8] = [
         ("versus", &|| versus::run(scratch, size, &is_named)),
         ("scaling", &|| versus::run_scaling(scratch, size)),
         ("idle", &|| idle::run(scratch)),
         ("maintenance", &|| maintenance::run(scratch, turn)),
         ("partitions", &|| partitions::run(scratch)),
         ("groups", &|| groups::run(scratch, turn, scale)),
+        ("transactions", &|| transactions::run(scratch, turn, scale)),
         ("scrape", &|| scrape::run(scratch, turn)),
     ];
     let none_named = !parts.iter().any(|(name, _)| is_named(name));

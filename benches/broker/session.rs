@@ -34,8 +34,11 @@ pub fn batch_of(values: &[Vec<u8>], codec: Codec) -> Bytes {
 }
 
 fn build<'a>(records: impl Iterator<Item = Record<'a>>, codec: Codec) -> Bytes {
-    let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64);
-    Batch::build(&Vec::from_iter(records), Timestamp(now), codec, Producer::NONE).to_bytes()
+    Batch::build(&Vec::from_iter(records), now(), codec, Producer::NONE).to_bytes()
+}
+
+pub fn now() -> Timestamp {
+    Timestamp(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64))
 }
 
 pub async fn create(

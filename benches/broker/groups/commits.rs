@@ -1,23 +1,15 @@
 //! Clients that each commit one offset at a time, for a group of their own, and wait for the answer.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use futures_util::future::try_join_all;
-use hdrhistogram::Histogram;
-use sapwood::unstable::Connection;
 use sapwood::unstable::messages::commits::*;
+use sapwood::unstable::{Connection, Offset};
 
 use super::TOPIC;
 use super::client::{self, Client};
 use crate::Result;
-
-pub struct Rate {
-    pub per_second: f64,
-    pub p50_ms: f64,
-    pub p99_ms: f64,
-}
+use crate::closed_loop::{self, Rate};
 
 pub struct Committers {
     connections: Vec<Connection>,
@@ -62,32 +54,23 @@ impl Committers {
     }
 
     async fn commit_while(&mut self, goes_on: impl Fn(i64) -> bool) -> Result<Rate> {
-        let (micros, started) = (RefCell::new(Histogram::<u64>::new(3)?), Instant::now());
+        let committers = self.connections.iter_mut().zip(&mut self.offsets);
         let commit =
-            async |(connection, (group, offset)): (&mut Connection, (&String, &mut i64))| {
-                let topics =
-                    vec![TopicCommit { name: TOPIC.into(), partitions: vec![Default::default()] }];
-                let mut request =
-                    CommitRequest { group: group.clone(), topics, ..Default::default() };
-                while goes_on(*offset) {
-                    request.topics[0].partitions[0].offset.0 = *offset + 1;
-                    let sent = Instant::now();
-                    let error = connection.call(&request).await?.topics[0].partitions[0].error;
-                    if error.is_error() {
-                        return Err(format!("a commit failed with {error}").into());
-                    }
-                    micros.borrow_mut().record(sent.elapsed().as_micros() as u64)?;
-                    *offset += 1;
+            async |(connection, (group, offset)): &mut (&mut Connection, (&String, &mut i64))| {
+                **offset += 1;
+                let partitions =
+                    vec![PartitionCommit { offset: Offset(**offset), ..Default::default() }];
+                let topics = vec![TopicCommit { name: TOPIC.into(), partitions }];
+                let request =
+                    CommitRequest { group: group.to_string(), topics, ..Default::default() };
+                let error = connection.call(&request).await?.topics[0].partitions[0].error;
+                if error.is_error() {
+                    Err(format!("a commit failed with {error}").into())
+                } else {
+                    Ok(())
                 }
-                Result::Ok(())
             };
-        try_join_all(self.connections.iter_mut().zip(&mut self.offsets).map(commit)).await?;
-        let micros = micros.into_inner();
-        Ok(Rate {
-            per_second: micros.len() as f64 / started.elapsed().as_secs_f64(),
-            p50_ms: micros.value_at_quantile(0.5) as f64 / 1e3,
-            p99_ms: micros.value_at_quantile(0.99) as f64 / 1e3,
-        })
+        closed_loop::run(committers, |(_, (_, offset))| goes_on(**offset), commit).await
     }
 }
 

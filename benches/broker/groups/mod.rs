@@ -15,7 +15,7 @@ use self::commits::Committers;
 use self::settle::Protocol;
 use crate::daemon::Daemon;
 use crate::kafka::Kafka;
-use crate::{Result, TURNS, median, range, session};
+use crate::{Result, TURNS, closed_loop, median, range, session};
 
 const TOPIC: &str = "bench";
 const PARTITIONS: i32 = 1000;
@@ -29,9 +29,9 @@ const KAFKA_SETTINGS: [&str; 1] = ["group.consumer.assignment.interval.ms=0"];
 
 #[derive(Clone, Copy)]
 pub struct Scale {
-    turns: usize,
-    /// Of commits, for the JIT compiler.
-    warm_up: Duration,
+    pub turns: usize,
+    /// For the JIT compiler.
+    pub warm_up: Duration,
     /// Rebalances of each kind that are not counted.
     rehearsals: usize,
     /// What the offsets topic is given in all.
@@ -78,19 +78,8 @@ async fn compare_commits(brokers: Brokers<'_>, turn: Duration, scale: Scale) -> 
             committers.verify().await?;
         }
     }
-    let title = format!("{COMMITTERS} clients");
-    println!(
-        "{title:<20}{:>10}{:>16}{:>10}{:>9}{:>9}",
-        "commits/s", "range", "of Kafka", "p50 ms", "p99 ms"
-    );
-    for (name, _, turns) in &cases {
-        let rates = || turns.iter().map(|it| it.per_second);
-        let share = median(rates().zip(&cases[0].2).map(|(rate, kafka)| rate / kafka.per_second));
-        let (rate, range) = (median(rates()), range(rates(), 0));
-        let p50 = median(turns.iter().map(|it| it.p50_ms));
-        let p99 = median(turns.iter().map(|it| it.p99_ms));
-        println!("{name:<20}{rate:>10.0}{range:>16}{share:>10.2}{p50:>9.2}{p99:>9.2}");
-    }
+    let cases = Vec::from_iter(cases.into_iter().map(|(name, _, turns)| (name, turns)));
+    closed_loop::print(&format!("{COMMITTERS} clients commit"), &cases);
     Ok(())
 }
 
