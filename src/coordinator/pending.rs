@@ -9,10 +9,12 @@ use std::sync::Arc;
 use crate::format::transaction::Decision;
 use crate::protocol::group_records::CommitValue;
 
+/// A partition's offsets, with their producers' ids, in the order of the log.
+type Queue = Vec<(i64, CommitValue)>;
+
 #[derive(Default)]
 pub struct Pending {
-    /// Each partition's, with their producers' ids, in the order of the log.
-    queues: BTreeMap<(Arc<str>, i32), Vec<(i64, CommitValue)>>,
+    queues: BTreeMap<(Arc<str>, i32), Queue>,
     count: usize,
     /// Of their metadata and their topics' names.
     text_bytes: usize,

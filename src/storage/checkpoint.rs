@@ -13,6 +13,7 @@ use super::record_log::Ledger;
 use crate::format::{Offset, Timestamp};
 
 #[derive(Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "each is encoded or applied as soon as it is made")]
 pub enum Record {
     /// Every frame before this is covered by the other records.
     Journal(JournalTail),
