@@ -19,8 +19,6 @@ from harness.records import Headers, Placed, Record
 from python.contract import POLL_SECONDS, Program, announce, main, stdin_is_open
 
 OPEN_SECONDS = 0.1
-# After a broker's restart, librdkafka can wait for ever for a connection that it has given up.
-OFFSETS_PATIENCE_SECONDS = 3
 
 
 class ConfluentKafka(Program):
@@ -61,7 +59,9 @@ class ConfluentKafka(Program):
                     yield _placed(message)
 
     def copy(self, output: str, name: str) -> None:
-        producer = Producer({"bootstrap.servers": self.bootstrap, "transactional.id": name})
+        # Otherwise, after a broker's restart, it may wait for ever to send its offsets.
+        writing = {"transactional.id": name, "metadata.recovery.strategy": "none"}
+        producer = Producer({"bootstrap.servers": self.bootstrap, **writing})
         producer.init_transactions()
         settings: dict[str, Any] = {"group.id": output, "group.instance.id": name}
         settings |= {"enable.auto.commit": False, "auto.offset.reset": "earliest"}
@@ -82,7 +82,7 @@ class ConfluentKafka(Program):
                 producer.produce(output, placed.record.value, placed.record.key)
             ends = {it.partition: it.offset + 1 for it in records}
             offsets = [TopicPartition(self.topic, *end) for end in ends.items()]
-            producer.send_offsets_to_transaction(offsets, membership, OFFSETS_PATIENCE_SECONDS)
+            producer.send_offsets_to_transaction(offsets, membership)
             producer.flush()
             time.sleep(OPEN_SECONDS)
             producer.commit_transaction()
