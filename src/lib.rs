@@ -40,6 +40,7 @@ mod metrics;
 mod observer;
 pub mod planner;
 mod protocol;
+mod security;
 mod server;
 mod shard;
 #[cfg(any(test, fuzzing))]
@@ -53,7 +54,7 @@ pub use server::{Broker, Error};
 #[doc(hidden)]
 pub mod unstable {
     pub use crate::cli::main;
-    pub use crate::client::Connection;
+    pub use crate::client::{Connection, Security};
     pub use crate::config::LogConfig;
     pub use crate::format::batch::{Batch, HEADER_BYTES, Producer, split as split_batches};
     pub use crate::format::compression::{Codec, Decompressor};
@@ -63,4 +64,5 @@ pub mod unstable {
         ErrorCode, Reader, Request, RequestHeader, decode_response, encode_request,
         encode_response, messages,
     };
+    pub use crate::security::Stream;
 }

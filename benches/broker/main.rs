@@ -17,6 +17,7 @@ mod process;
 mod scrape;
 mod session;
 mod steady;
+mod tls;
 mod transactions;
 mod usage;
 mod versus;

@@ -29,7 +29,7 @@ pub fn run(scratch: &Path, turn: Duration) -> Result<()> {
 
 fn measure(scratch: &Path, turn: Duration) -> Result<[f64; 4]> {
     let (daemon, runtime) = (Daemon::start(scratch, &SETTINGS)?, session::runtime()?);
-    let mut admin = runtime.block_on(Connection::open(&daemon.address.parse()?))?;
+    let mut admin = runtime.block_on(session::connect(&daemon.address))?;
     runtime.block_on(fill(&mut admin))?;
     let size =
         |topic| daemon.metric(&format!(r#"partition_size_bytes{{topic="{topic}",partition="0"}}"#));

@@ -19,7 +19,7 @@ pub const SETTLE: Duration = Duration::from_secs(15);
 pub fn run(scratch: &Path) -> Result<()> {
     let daemon = Daemon::with_descriptors(scratch, DESCRIPTORS)?;
     let (created, written) = session::runtime()?.block_on(async {
-        let mut connection = Connection::open(&daemon.address.parse()?).await?;
+        let mut connection = session::connect(&daemon.address).await?;
         let started = Instant::now();
         session::create(&mut connection, TOPIC, COUNT, &[]).await?;
         let created = started.elapsed();

@@ -5,7 +5,6 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use flate2::read::GzDecoder;
-use sapwood::unstable::Connection;
 use sapwood::unstable::messages::commits::*;
 use sapwood::unstable::messages::coordinator::FindCoordinatorRequest;
 
@@ -38,7 +37,7 @@ pub fn run(scratch: &Path, turn: Duration) -> Result<()> {
 }
 
 async fn fill(daemon: &Daemon) -> Result<()> {
-    let mut connection = Connection::open(&daemon.address.parse()?).await?;
+    let mut connection = session::connect(&daemon.address).await?;
     steady::create_topic(&mut connection).await?;
     session::create(&mut connection, partitions::TOPIC, partitions::COUNT, &[]).await?;
     partitions::write_to_each(&mut connection).await?;

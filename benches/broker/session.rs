@@ -7,16 +7,24 @@ use sapwood::unstable::messages::configs::*;
 use sapwood::unstable::messages::offsets::*;
 use sapwood::unstable::messages::produce::*;
 use sapwood::unstable::messages::topics::*;
-use sapwood::unstable::{Batch, Codec, Connection, Producer, Record, Timestamp, Uuid};
+use sapwood::unstable::{Batch, Codec, Connection, Producer, Record, Security, Timestamp, Uuid};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::{PATIENCE, Result};
+use crate::{PATIENCE, Result, tls};
 
 /// Short, because start-up is timed through this wait.
 const ASK_EVERY: Duration = Duration::from_millis(2);
 
 pub fn runtime() -> Result<Runtime> {
     Ok(Builder::new_current_thread().enable_all().build()?)
+}
+
+pub async fn connect(address: &str) -> Result<Connection> {
+    let (address, security) = match address.strip_prefix(tls::SCHEME) {
+        Some(address) => (address, tls::for_clients()?),
+        None => (address, Security::default()),
+    };
+    Ok(Connection::open(&address.parse()?, &security).await?)
 }
 
 /// A record for each of `keys`, with a random value.
@@ -66,7 +74,7 @@ pub async fn delete(address: &str, id: Uuid) -> Result<()> {
         timeout_ms: 25_000,
         ..Default::default()
     };
-    let error = Connection::open(&address.parse()?).await?.call(&request).await?.topics[0].error;
+    let error = connect(address).await?.call(&request).await?.topics[0].error;
     if error.is_error() { Err(format!("a deletion failed with {error}").into()) } else { Ok(()) }
 }
 

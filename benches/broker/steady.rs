@@ -41,7 +41,7 @@ pub fn beside(daemon: &Daemon, work: impl FnOnce() -> Result<()>) -> Result<(f64
 /// Latency counts from when a request was due, so a stall is charged to all that it delays.
 fn produce_steadily(address: &str, done: &AtomicBool) -> Result<Histogram<u64>> {
     let (runtime, batch) = (session::runtime()?, session::batch(&[None], RECORD_BYTES));
-    let mut connection = runtime.block_on(Connection::open(&address.parse()?))?;
+    let mut connection = runtime.block_on(session::connect(address))?;
     let (mut micros, mut due) = (Histogram::new(3)?, Instant::now());
     while !done.load(Relaxed) {
         due += INTERVAL;

@@ -65,8 +65,7 @@ pub fn run(scratch: &Path, turn: Duration, scale: Scale) -> Result<()> {
 async fn prepare(address: &str) -> Result<Vec<Client>> {
     let mut clients = Vec::new();
     for number in 0..PRODUCERS {
-        let (mut connection, id) =
-            (Connection::open(&address.parse()?).await?, format!("producer-{number}"));
+        let (mut connection, id) = (session::connect(address).await?, format!("producer-{number}"));
         if number == 0 {
             session::create(&mut connection, TOPIC, PARTITIONS, &[]).await?;
             session::ends(&mut connection, TOPIC, PARTITIONS).await?;

@@ -157,6 +157,15 @@ groups:
           action: Check for offline partitions, then run kafka-transactions find-hanging.
           runbook: docs/operations.md#sapwoodtransactionhanging
 
+      - alert: SapwoodCertificateExpiring
+        expr: sapwood_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        labels:
+          severity: warning
+        annotations:
+          summary: "The certificate of {{ $labels.listener }} on {{ $labels.instance }} has under a week left"
+          action: Replace its file. The broker reloads it by itself.
+          runbook: docs/operations.md#sapwoodcertificateexpiring
+
   - name: sapwood-capacity
     rules:
       - alert: SapwoodShardBusy

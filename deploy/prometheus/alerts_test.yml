@@ -426,6 +426,22 @@ tests:
               action: Check for offline partitions, then run kafka-transactions find-hanging.
               runbook: docs/operations.md#sapwoodtransactionhanging
 
+  - name: a certificate enters its last week
+    interval: 1m
+    input_series:
+      - series: sapwood_certificate_expiry_timestamp_seconds{job="sapwood", instance="bad", listener="SSL"}
+        values: 605100x10
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SapwoodCertificateExpiring, exp_alerts: []}
+      - eval_time: 6m
+        alertname: SapwoodCertificateExpiring
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad, listener: SSL}
+            exp_annotations:
+              summary: The certificate of SSL on bad has under a week left
+              action: Replace its file. The broker reloads it by itself.
+              runbook: docs/operations.md#sapwoodcertificateexpiring
+
   - name: descriptors are nearly used up
     interval: 1m
     input_series:

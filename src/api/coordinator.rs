@@ -5,9 +5,6 @@ use crate::catalog::{Draft, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::coordinator::*;
 
-const GROUP: i8 = 0;
-const TRANSACTION: i8 = 1;
-
 pub async fn find(cx: &Context, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let topic = if request.key_type == GROUP { OFFSETS_TOPIC } else { TRANSACTIONS_TOPIC };
     let found = match request.key_type {

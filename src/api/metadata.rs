@@ -9,12 +9,7 @@ use crate::config::Overrides;
 use crate::format::Uuid;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::metadata::*;
-
-/// With no ACLs everything is allowed. A bit for each of Kafka's operations on the resource.
-pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
-/// From this version on, a topic that is asked for by an unknown id has a null name.
-const NULL_NAMES_FROM: i16 = 12;
+use crate::security::acl::{Operation, Resource};
 
 /// Creates what is missing. The future describes the catalog as it is by then.
 pub async fn start(
@@ -42,7 +37,10 @@ pub async fn start(
             }
         };
         if request.include_topic_operations {
-            topics.iter_mut().for_each(|topic| topic.operations = TOPIC_OPERATIONS);
+            for topic in topics.iter_mut() {
+                topic.operations =
+                    topic.name.as_ref().map_or(NOT_ASKED, |it| cx.operations(Resource::Topic(it)));
+            }
         }
         let broker = BrokerMetadata {
             node_id: catalog.node_id,
@@ -55,12 +53,17 @@ pub async fn start(
             cluster_id: Some(catalog.cluster_id.to_string()),
             controller_id: catalog.node_id,
             topics,
-            cluster_operations: match request.include_cluster_operations {
-                true => CLUSTER_OPERATIONS,
-                false => NOT_ASKED,
-            },
+            cluster_operations: cluster_operations(&cx, request.include_cluster_operations),
             ..Default::default()
         }
+    }
+}
+
+pub fn cluster_operations(cx: &Context, is_asked: bool) -> i32 {
+    match is_asked {
+        true if cx.may(Operation::Describe, Resource::Cluster) => cx.operations(Resource::Cluster),
+        true => 0,
+        false => NOT_ASKED,
     }
 }
 

@@ -1,7 +1,9 @@
 //! Produce.
 
+use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
+use super::call::{Call, Served};
 use super::scatter::{Part, Place, Scatter, route};
 use super::transactions::{self, Write, Writer};
 use super::{Context, Hangup, Response};
@@ -10,17 +12,32 @@ use crate::format::validate::{self, BatchError, validate};
 use crate::memory::Charge;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::produce::*;
+use crate::security::quota::Traffic;
 use crate::storage::{Outcome, Receipts};
 
 const YIELD_AFTER_BYTES: usize = 1 << 20;
 
+pub async fn serve(call: Call<'_>) -> Served {
+    let (cx, version) = (call.cx, call.header.version);
+    cx.throttle.choose(cx, Traffic::Produce, || call.client_id());
+    let throttle_time_ms = cx.throttle.charge(Traffic::Produce, call.bytes());
+    let (request, mut open) = call.open::<ProduceRequest>()?;
+    let wants_answer = request.acks != 0;
+    let produced = start(cx, request, version, &mut open.charge).await;
+    let produced = produced.map(move |topics| (ProduceResponse { topics, throttle_time_ms }, ()));
+    Ok(open.under_way().finish(produced, move |header, response, ()| match wants_answer {
+        true => Response::to::<ProduceRequest>(header, &response),
+        false => keep_silent(response),
+    }))
+}
+
 /// Validates the batches here, and hands them to their shards. The future gives their outcomes.
-pub async fn start(
+async fn start(
     cx: &Context,
     request: ProduceRequest,
     version: i16,
     charge: &mut Charge,
-) -> impl Future<Output = ProduceResponse> + use<> {
+) -> impl Future<Output = Vec<ProducedTopic>> + use<> {
     let (shard, catalog, now) = (&cx.shard, cx.shard.catalog(), cx.shard.clock.now());
     let (mut topics, mut appends) = (Vec::with_capacity(request.topics.len()), Scatter::new());
     let (mut room_to_grow, mut transactional) = (shard.memory.largest_request(), Vec::new());
@@ -109,7 +126,7 @@ pub async fn start(
                 );
             }
         }
-        ProduceResponse { topics, throttle_time_ms: 0 }
+        topics
     }
 }
 
@@ -139,10 +156,12 @@ fn settle(answer: &mut ProducedPartition, outcome: Option<Outcome>, version: i16
 }
 
 /// With `acks=0`, a closed connection is the only sign of failure.
-pub fn keep_silent(response: ProduceResponse) -> Result<Response, Hangup> {
+fn keep_silent(response: ProduceResponse) -> Response {
     let mut errors = response.topics.iter().flat_map(|it| &it.partitions).map(|it| it.error);
-    match errors.find(|error| error.is_error()) {
-        Some(error) => Err(Hangup::UnacknowledgedFailure(error)),
-        None => Ok(Response::default()),
+    let error = errors.find(|error| error.is_error());
+    Response {
+        errors: Vec::from_iter(error),
+        hangup: error.map(Hangup::UnacknowledgedFailure),
+        ..Response::default()
     }
 }

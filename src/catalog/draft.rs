@@ -175,6 +175,12 @@ impl Draft<'_> {
         }
     }
 
+    pub fn renumber_unused_node(&mut self, node_id: i32) {
+        if self.snapshot.partition_count == 0 && self.snapshot.node_id != node_id {
+            self.apply(Record::Identity { cluster_id: self.snapshot.cluster_id, node_id });
+        }
+    }
+
     pub(super) fn purge_deleted(&mut self) {
         let deleted: Vec<_> = self.snapshot.deleting().map(|topic| topic.id).collect();
         deleted.into_iter().for_each(|id| self.apply(Record::TopicPurged { id }));
@@ -191,7 +197,7 @@ impl Draft<'_> {
         vec![Leadership { replicas: vec![leader], leader, epoch: 0 }; count]
     }
 
-    fn apply(&mut self, record: Record) {
+    pub(super) fn apply(&mut self, record: Record) {
         self.snapshot.apply(record.clone());
         self.records.push(record);
     }

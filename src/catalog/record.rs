@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::draft::check_name;
 use crate::config::{Overrides, Subject};
 use crate::format::Uuid;
+use crate::security::{Change, Policy};
 use crate::storage::record_log::Ledger;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,6 +58,7 @@ pub enum Record {
     Revision {
         number: u64,
     },
+    Security(Change),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +76,7 @@ pub struct History {
     producer_ids: Option<Record>,
     brokers: BTreeMap<Option<i32>, Record>,
     groups: BTreeMap<String, Overrides>,
+    policy: Policy,
     topics: FxHashMap<Uuid, StoredTopic>,
     topics_created: usize,
 }
@@ -105,6 +108,7 @@ impl Ledger for History {
             Record::TopicConfigured { overrides, .. } => Subject::Topic.can_have(overrides),
             Record::BrokerConfigured { overrides, .. } => Subject::Broker.can_have(overrides),
             Record::GroupConfigured { overrides, .. } => Subject::Group.can_have(overrides),
+            Record::Security(change) => change.is_sound(),
             _ => true,
         }
     }
@@ -112,6 +116,7 @@ impl Ledger for History {
     fn apply(&mut self, record: Record) {
         match record {
             Record::Revision { number } => self.revision = number,
+            Record::Security(change) => self.policy.apply(change),
             Record::Identity { .. } => self.identity = Some(record),
             Record::ProducerIds { .. } => self.producer_ids = Some(record),
             Record::BrokerConfigured { node_id, .. } => drop(self.brokers.insert(node_id, record)),
@@ -146,7 +151,11 @@ impl Ledger for History {
         });
         let groups = self.groups.into_iter();
         let groups = groups.map(|(group, overrides)| Record::GroupConfigured { group, overrides });
-        let settings = self.brokers.into_values().chain(groups);
+        let settings = self
+            .brokers
+            .into_values()
+            .chain(groups)
+            .chain(self.policy.changes().map(Record::Security));
         let revision = (self.revision > 0).then_some(Record::Revision { number: self.revision });
         let counters = self.producer_ids.into_iter().chain(revision);
         self.identity.into_iter().chain(settings).chain(topics).chain(counters).collect()

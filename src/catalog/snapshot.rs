@@ -12,6 +12,7 @@ use crate::config::{Defaults, LogConfig, Overrides, Scope, Values};
 use crate::disk::Need;
 use crate::format::Uuid;
 use crate::metrics::PartitionStats;
+use crate::security::Policy;
 use crate::storage::record_log::Ledger;
 use crate::storage::{Bounds, PartitionId, Spec};
 
@@ -20,6 +21,7 @@ pub struct Snapshot {
     pub cluster_id: Uuid,
     pub node_id: i32,
     pub defaults: Arc<Defaults>,
+    pub policy: Policy,
     /// How many records it took to get here, counting from the folded file at start-up.
     pub records_applied: i64,
     /// Rises whenever a topic comes, grows or goes.
@@ -123,6 +125,7 @@ impl Snapshot {
                 (self.cluster_id, self.node_id) = (cluster_id, node_id);
             }
             Record::Revision { .. } => {}
+            Record::Security(change) => self.policy.apply(change),
             Record::ProducerIds { next } => self.next_producer_id = next,
             Record::TopicCreated { name, id, overrides, partitions } => {
                 let config = Arc::new(LogConfig::resolve(&overrides, &self.defaults));

@@ -108,6 +108,16 @@ impl Writer {
         self.snapshot.clone()
     }
 
+    /// For when no shard is running.
+    pub async fn change_unpublished<T>(
+        &mut self,
+        plan: impl FnOnce(&mut Draft<'_>) -> T,
+    ) -> Result<T, StorageError> {
+        let mut planned = None;
+        self.commit(|draft| planned = Some(plan(draft))).await?;
+        Ok(planned.expect("a commit runs its plan"))
+    }
+
     /// Serves changes until every handle is gone.
     pub async fn run(mut self, publish: impl Publish) {
         let mut changes = Vec::new();

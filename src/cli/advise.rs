@@ -1,9 +1,10 @@
 //! `sapwood advise`.
 
 use super::report::{self, Cell, Format, field};
+use super::site::SiteFlags;
 use super::sizing::Sizing;
 use super::{Failure, values};
-use crate::client::{HttpError, Url};
+use crate::client::HttpError;
 use crate::clock::{Clock, SystemClock};
 use crate::metrics::units::{Bytes, Many};
 use crate::planner::advice::{Advice, GroupAdvice, Outlook, TopicAdvice};
@@ -22,9 +23,8 @@ pub struct Advise {
     /// Only this topic [default: all but the internal ones]
     #[arg(value_parser = values::wire_text())]
     topic: Option<String>,
-    /// The broker's metrics listener
-    #[arg(long, value_name = "http://HOST:PORT", default_value = Url::DEFAULT)]
-    url: Url,
+    #[command(flatten)]
+    site: SiteFlags,
     #[command(flatten)]
     sizing: Sizing,
     #[command(flatten)]
@@ -34,8 +34,9 @@ pub struct Advise {
 impl Advise {
     pub async fn run(self) -> Result<(), Failure> {
         self.sizing.multiplier()?;
-        let page = self.url.get(&format!("/advice?{}", self.query())).await?;
-        let foreign = |_| HttpError::foreign(&self.url);
+        let site = self.site.site()?;
+        let page = site.get(&format!("/advice?{}", self.query())).await?;
+        let foreign = |_| HttpError::foreign(&site.url);
         let advice: Advice = serde_json::from_str(&page).map_err(foreign)?;
         if self.format.is_json() {
             // As it came, since a newer broker may say more.

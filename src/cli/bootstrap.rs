@@ -1,5 +1,9 @@
-//! The flag that every client command takes.
+//! The flags that every client command takes.
 
+use std::path::PathBuf;
+
+use super::Failure;
+use crate::client::{Cluster, Security};
 use crate::config::Endpoint;
 
 #[derive(clap::Args)]
@@ -12,5 +16,27 @@ pub struct Bootstrap {
         value_delimiter = ',',
         default_value = "localhost:9092"
     )]
-    pub brokers: Vec<Endpoint>,
+    brokers: Vec<Endpoint>,
+    #[command(flatten)]
+    config: CommandConfig,
+}
+
+#[derive(clap::Args)]
+pub struct CommandConfig {
+    /// A Kafka client's properties, for TLS and SASL
+    #[arg(long, value_name = "FILE")]
+    command_config: Option<PathBuf>,
+}
+
+impl Bootstrap {
+    pub fn cluster(&self) -> Result<Cluster, Failure> {
+        self.config.cluster(&self.brokers)
+    }
+}
+
+impl CommandConfig {
+    pub fn cluster(&self, bootstrap: &[Endpoint]) -> Result<Cluster, Failure> {
+        let security = self.command_config.as_deref().map(Security::read).transpose()?;
+        Ok(Cluster { bootstrap: bootstrap.into(), security: security.unwrap_or_default() })
+    }
 }

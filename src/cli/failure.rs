@@ -9,6 +9,7 @@ use clap::error::{ContextKind, ErrorKind};
 
 use crate::audit::AuditError;
 use crate::client::{ClientError, HttpError};
+use crate::config::ConfigError;
 use crate::inspect::InspectError;
 use crate::planner::syntax::flow;
 
@@ -76,6 +77,12 @@ impl Failure {
 impl From<crate::Error> for Failure {
     fn from(error: crate::Error) -> Self {
         if error.is_usage() { Self::usage(error) } else { Self::new(error) }
+    }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        crate::Error::new(error).into()
     }
 }
 

@@ -19,9 +19,11 @@ mod report;
 mod serve;
 mod settings;
 mod signals;
+mod site;
 mod sizing;
 mod top;
 mod topic;
+mod user;
 mod values;
 
 use std::process::ExitCode;
@@ -47,6 +49,8 @@ enum Command {
     Topic(topic::Topic),
     #[command(subcommand)]
     Group(group::Group),
+    #[command(subcommand)]
+    User(user::User),
     Produce(produce::Produce),
     Consume(consume::Consume),
     Plan(Box<plan::Plan>),
@@ -79,6 +83,7 @@ fn run(command: Command) -> Result<(), Failure> {
             Command::Top(top) => top.run().await,
             Command::Topic(topic) => topic.run().await,
             Command::Group(group) => group.run().await,
+            Command::User(user) => user.run().await,
             Command::Produce(produce) => produce.run().await,
             Command::Consume(consume) => consume.run().await,
             Command::Plan(plan) => plan.run(),

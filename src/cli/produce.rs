@@ -40,7 +40,7 @@ impl Produce {
     pub async fn run(self) -> Result<(), Failure> {
         let Self { topic, bootstrap, key_separator, partition, compression } = self;
         let mut producer =
-            Producer::connect(bootstrap.brokers, topic, partition, compression).await?;
+            Producer::connect(bootstrap.cluster()?, topic, partition, compression).await?;
         let (sender, mut rounds) = mpsc::channel(1);
         std::thread::spawn(move || {
             let mut lines = Lines::new(std::io::stdin(), key_separator);

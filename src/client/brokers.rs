@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use super::{ClientError, Connection};
+use super::{ClientError, Cluster, Connection, Security};
 use crate::config::Endpoint;
 use crate::protocol::Request;
 use crate::protocol::messages::metadata::BrokerMetadata;
@@ -11,19 +11,20 @@ use crate::protocol::messages::metadata::BrokerMetadata;
 pub struct Brokers {
     /// For fetches and look-ups of offsets.
     pub isolation_level: i8,
+    pub security: Security,
     bootstrap: Vec<Endpoint>,
     connections: HashMap<Endpoint, Connection>,
 }
 
 impl Brokers {
-    pub fn new(bootstrap: Vec<Endpoint>) -> Self {
-        Self { isolation_level: 0, bootstrap, connections: HashMap::new() }
+    pub fn new(Cluster { bootstrap, security }: Cluster) -> Self {
+        Self { isolation_level: 0, security, bootstrap, connections: HashMap::new() }
     }
 
     pub async fn connect(&mut self, broker: &Endpoint) -> Result<&mut Connection, ClientError> {
         Ok(match self.connections.entry(broker.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Connection::open(broker).await?),
+            Entry::Vacant(entry) => entry.insert(Connection::open(broker, &self.security).await?),
         })
     }
 
@@ -35,7 +36,7 @@ impl Brokers {
     ) -> Result<R::Response, ClientError> {
         let (broker, mut connection) = match self.connections.remove_entry(broker) {
             Some(open) => open,
-            None => (broker.clone(), Connection::open(broker).await?),
+            None => (broker.clone(), Connection::open(broker, &self.security).await?),
         };
         let response = connection.call(request).await?;
         self.connections.insert(broker, connection);

@@ -9,11 +9,13 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::ClientError;
+use super::login::log_in;
+use super::{ClientError, Security};
 use crate::config::Endpoint;
 use crate::protocol::messages::api_versions::{ApiRange, ApiVersionsRequest};
 use crate::protocol::messages::classic_group::{JoinRequest, SyncRequest};
 use crate::protocol::{Api, DecodeError, Reader, Request, decode_response, encode_request};
+use crate::security::Stream;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// These are answered when the rest of the group is ready, and its members choose how long that may
@@ -24,14 +26,14 @@ const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
 pub struct Connection {
     broker: Endpoint,
-    stream: BufReader<TcpStream>,
+    stream: BufReader<Stream>,
     apis: Vec<ApiRange>,
     sent: i32,
     received: i32,
 }
 
 impl Connection {
-    pub async fn open(broker: &Endpoint) -> Result<Self, ClientError> {
+    pub async fn open(broker: &Endpoint, security: &Security) -> Result<Self, ClientError> {
         let connecting = TcpStream::connect((broker.host.as_str(), broker.port));
         let stream = patiently(broker, connecting).await?;
         let _ = stream.set_nodelay(true);
@@ -40,10 +42,30 @@ impl Connection {
             .and(sockopt::set_tcp_keepintvl(&stream, PROBE_EVERY));
         // Every broker has version 0.
         let apis = vec![ApiRange { key: ApiVersionsRequest::API.key, ..Default::default() }];
-        let stream = BufReader::new(stream);
+        let stream = BufReader::new(match &security.tls {
+            None => Stream::Plain(stream),
+            Some(tls) => {
+                patiently(broker, tls.connect(&broker.host, stream)).await.map_err(|error| {
+                    match error {
+                        ClientError::Unreachable { broker, cause } => {
+                            ClientError::Tls { broker, cause }
+                        }
+                        other => other,
+                    }
+                })?
+            }
+        });
         let mut connection = Self { broker: broker.clone(), stream, apis, sent: 0, received: 0 };
         connection.apis = connection.call(&ApiVersionsRequest::default()).await?.apis;
+        if let Some(login) = &security.login {
+            log_in(&mut connection, login).await?;
+        }
         Ok(connection)
+    }
+
+    /// For a benchmark that encodes its own requests.
+    pub fn into_stream(self) -> Stream {
+        self.stream.into_inner()
     }
 
     pub async fn call<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
@@ -62,7 +84,7 @@ impl Connection {
                 let written = self.stream.write_vectored(rest).await?;
                 IoSlice::advance_slices(&mut rest, written);
             }
-            Ok(())
+            self.stream.flush().await
         };
         patiently(&self.broker, writing).await
     }
@@ -71,10 +93,17 @@ impl Connection {
         let (version, broker) = (self.version::<R>()?, &self.broker);
         let not_kafka = |cause| ClientError::NotKafka { broker: broker.clone(), cause };
         if PARKED.contains(&R::API) {
-            let unreachable = |cause| ClientError::Unreachable { broker: broker.clone(), cause };
-            self.stream.fill_buf().await.map_err(unreachable)?;
+            self.stream.fill_buf().await.map_err(|cause| ClientError::of_io(broker, cause))?;
         }
-        let len = patiently(broker, self.stream.read_u32()).await? as usize;
+        let len = match patiently(broker, self.stream.read_u32()).await {
+            // ApiVersions alone has been answered, as on a listener that wants SASL.
+            Err(ClientError::Unreachable { cause, .. })
+                if self.received == 1 && cause.kind() == ErrorKind::UnexpectedEof =>
+            {
+                return Err(ClientError::TurnedAway(broker.clone()));
+            }
+            len => len? as usize,
+        };
         if len > MAX_RESPONSE_BYTES {
             return Err(not_kafka(DecodeError::BadLength));
         }
@@ -105,5 +134,5 @@ async fn patiently<T>(
     io: impl Future<Output = io::Result<T>>,
 ) -> Result<T, ClientError> {
     let result = timeout(PATIENCE, io).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
-    result.map_err(|cause| ClientError::Unreachable { broker: broker.clone(), cause })
+    result.map_err(|cause| ClientError::of_io(broker, cause))
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::committed::{Received, batches_of};
 use super::leaders::Leaders;
 use super::{ClientError, Offsets};
-use crate::config::Endpoint;
+use crate::client::Cluster;
 use crate::format::batch;
 use crate::format::compression::Decompressor;
 use crate::format::record::{self, Record};
@@ -45,13 +45,13 @@ pub struct Consumer {
 impl Consumer {
     /// With `stop_at_end`, it reads only what a partition holds when it is assigned.
     pub async fn connect(
-        bootstrap: Vec<Endpoint>,
+        cluster: Cluster,
         topic: String,
         start: Start,
         stop_at_end: bool,
     ) -> Result<Self, ClientError> {
         Ok(Self {
-            leaders: Leaders::find(bootstrap, topic, false).await?,
+            leaders: Leaders::find(cluster, topic, false).await?,
             start,
             positions: Offsets::new(),
             ends: stop_at_end.then(Offsets::new),

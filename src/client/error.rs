@@ -13,7 +13,17 @@ pub enum ClientError {
         "cannot reach a broker at {broker}: {cause}; check that it is running, and --bootstrap"
     )]
     Unreachable { broker: Endpoint, cause: io::Error },
-    #[error("{broker} is not a plaintext Kafka listener: {cause}")]
+    #[error(
+        "no TLS connection could be made to {broker}: {cause}; check security.protocol and the ssl settings in --command-config"
+    )]
+    Tls { broker: Endpoint, cause: io::Error },
+    #[error("{0} closed the connection; if it asks for a login, give one with --command-config")]
+    TurnedAway(Endpoint),
+    #[error("the broker could not show that it knows the password; check --bootstrap")]
+    Impostor,
+    #[error(
+        "{broker} is not a plaintext Kafka listener: {cause}; if it has TLS, pass --command-config"
+    )]
     NotKafka { broker: Endpoint, cause: DecodeError },
     #[error("{broker} has no version of {api} in common with this client")]
     Unsupported { broker: Endpoint, api: &'static str },
@@ -70,11 +80,27 @@ fn remedy(code: ErrorCode) -> &'static str {
         ErrorCode::COORDINATOR_NOT_AVAILABLE | ErrorCode::COORDINATOR_LOAD_IN_PROGRESS => {
             "; try again, or look for the cause in the broker's log"
         }
+        ErrorCode::SASL_AUTHENTICATION_FAILED
+        | ErrorCode::UNSUPPORTED_SASL_MECHANISM
+        | ErrorCode::ILLEGAL_SASL_STATE => "; check the file in --command-config",
+        ErrorCode::TOPIC_AUTHORIZATION_FAILED
+        | ErrorCode::GROUP_AUTHORIZATION_FAILED
+        | ErrorCode::CLUSTER_AUTHORIZATION_FAILED => {
+            "; grant the right with kafka-acls, or log in as another user with --command-config"
+        }
         _ => "",
     }
 }
 
 impl ClientError {
+    /// rustls reports a refusal as invalid data, and one of our certificate only at the next read.
+    pub(super) fn of_io(broker: &Endpoint, cause: io::Error) -> Self {
+        match cause.kind() {
+            io::ErrorKind::InvalidData => Self::Tls { broker: broker.clone(), cause },
+            _ => Self::Unreachable { broker: broker.clone(), cause },
+        }
+    }
+
     pub(super) fn check(
         code: ErrorCode,
         message: Option<String>,
@@ -101,7 +127,7 @@ impl ClientError {
 
     pub fn is_retriable(&self) -> bool {
         match self {
-            Self::Unreachable { .. } => true,
+            Self::Unreachable { .. } | Self::TurnedAway(_) => true,
             Self::Refused { code, .. } => code.is_retriable(),
             _ => false,
         }

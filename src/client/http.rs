@@ -8,12 +8,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use flate2::read::GzDecoder;
 use http_body_util::{BodyExt, Empty, Limited};
-use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HOST};
+use hyper::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, HOST};
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
 use crate::config::Endpoint;
+use crate::security::Stream;
+use crate::security::tls::Connector;
 
 const DEFAULT_PORT: u16 = 9308;
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -23,7 +25,17 @@ type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// The address of the listener that `--metrics-listen` opens.
 #[derive(Clone)]
-pub struct Url(Endpoint);
+pub struct Url {
+    endpoint: Endpoint,
+    pub has_tls: bool,
+}
+
+/// That listener, and what it takes to get in.
+pub struct Site {
+    pub url: Url,
+    pub tls: Option<Connector>,
+    pub token: Option<String>,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum HttpError {
@@ -51,33 +63,41 @@ impl FromStr for Url {
         let host = rest.trim_end_matches('/').trim_end_matches("/metrics");
         let endpoint =
             host.parse().or_else(|_| format!("{host}:{DEFAULT_PORT}").parse::<Endpoint>());
-        let is_usable = |it: &Endpoint| !it.host.is_empty() && scheme.eq_ignore_ascii_case("http");
-        endpoint.ok().filter(is_usable).map(Self).ok_or(EXPECTED)
+        let scheme = scheme.to_ascii_lowercase();
+        let is_usable =
+            |it: &Endpoint| !it.host.is_empty() && ["http", "https"].contains(&&*scheme);
+        endpoint
+            .ok()
+            .filter(is_usable)
+            .map(|endpoint| Self { endpoint, has_tls: scheme == "https" })
+            .ok_or(EXPECTED)
     }
 }
 
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "http://{}", self.0)
+        write!(f, "{}://{}", if self.has_tls { "https" } else { "http" }, self.endpoint)
     }
 }
 
 impl Url {
     pub const DEFAULT: &str = "http://127.0.0.1:9308";
+}
 
+impl Site {
     pub async fn get(&self, path: &str) -> Result<String, HttpError> {
         let route = path.split('?').next().unwrap_or(path);
-        let failed = |cause| HttpError::Failed(format!("{self}{route}"), cause);
+        let failed = |cause| HttpError::Failed(format!("{}{route}", self.url), cause);
         // The broker gives its reasons in one line of text. A longer page is some other server's.
         let is_reason =
             |page: &str| page.strip_suffix('\n').is_some_and(|it| !it.contains(char::is_control));
         match tokio::time::timeout(PATIENCE, self.exchange(path)).await {
             Ok(Ok((StatusCode::OK, page))) => Ok(page),
             Ok(Ok((StatusCode::SERVICE_UNAVAILABLE, why))) if is_reason(&why) => {
-                Err(HttpError::NotReady(self.to_string(), why.trim_end().into()))
+                Err(HttpError::NotReady(self.url.to_string(), why.trim_end().into()))
             }
             Ok(Ok((status, why))) if status.is_client_error() && is_reason(&why) => {
-                Err(HttpError::Refused(self.to_string(), why.trim_end().into()))
+                Err(HttpError::Refused(self.url.to_string(), why.trim_end().into()))
             }
             Ok(Ok((status, _))) => Err(failed(format!("the answer was {status}").into())),
             Ok(Err(cause)) => Err(failed(cause)),
@@ -86,10 +106,19 @@ impl Url {
     }
 
     async fn exchange(&self, path: &str) -> Result<(StatusCode, String), Cause> {
-        let stream = TcpStream::connect((self.0.host.as_str(), self.0.port)).await?;
+        let Endpoint { host, port } = &self.url.endpoint;
+        let socket = TcpStream::connect((host.as_str(), *port)).await?;
+        let stream = match &self.tls {
+            Some(tls) => tls.connect(host, socket).await?,
+            None => Stream::Plain(socket),
+        };
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        let request = Request::get(path).header(HOST, self.0.to_string());
+        let request = Request::get(path).header(HOST, self.url.endpoint.to_string());
+        let request = self
+            .token
+            .iter()
+            .fold(request, |it, token| it.header(AUTHORIZATION, format!("Bearer {token}")));
         let request = request.header(ACCEPT_ENCODING, "gzip").body(Empty::<Bytes>::new())?;
         let asking = async move {
             let (head, body) = sender.send_request(request).await?.into_parts();
@@ -116,7 +145,7 @@ mod tests {
             assert_eq!(text.parse::<Url>().unwrap().to_string(), "http://db1:9308", "{text}");
         }
         assert_eq!("[::1]".parse::<Url>().unwrap().to_string(), "http://[::1]:9308");
-        for text in ["", "https://db1", "http://db1:port", "db1/other", "http://:9308", "a b"] {
+        for text in ["", "ftp://db1", "http://db1:port", "db1/other", "http://:9308", "a b"] {
             assert!(text.parse::<Url>().is_err(), "{text}");
         }
     }

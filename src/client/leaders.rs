@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::ClientError;
 use super::brokers::{Brokers, endpoint_of};
 use super::retry::Retries;
+use crate::client::Cluster;
 use crate::config::Endpoint;
 use crate::format::Uuid;
 use crate::protocol::ErrorCode;
@@ -20,14 +21,14 @@ pub struct Leaders {
 
 impl Leaders {
     pub async fn find(
-        bootstrap: Vec<Endpoint>,
+        cluster: Cluster,
         topic: String,
         may_create: bool,
     ) -> Result<Self, ClientError> {
         let mut leaders = Self {
             topic,
             topic_id: Uuid::ZERO,
-            brokers: Brokers::new(bootstrap),
+            brokers: Brokers::new(cluster),
             may_create,
             by_partition: Vec::new(),
         };

@@ -2,6 +2,7 @@
 
 mod admin;
 mod brokers;
+mod cluster;
 mod committed;
 mod connection;
 mod consumer;
@@ -9,6 +10,7 @@ mod error;
 mod group;
 mod http;
 mod leaders;
+mod login;
 mod offsets;
 mod partitioner;
 mod pipeline;
@@ -16,13 +18,14 @@ mod producer;
 mod retry;
 
 pub use admin::{Admin, Change, Summary, source_name};
+pub use cluster::{Cluster, Security};
 #[cfg(test)]
 pub use committed::batches_of;
 pub use connection::Connection;
 pub use consumer::{Consumer, Start};
 pub use error::ClientError;
 pub use group::{Commit, Description, Group, Member, MemberDescription, Partition};
-pub use http::{HttpError, Url};
+pub use http::{HttpError, Site, Url};
 pub use offsets::Offsets;
 pub use pipeline::Pipeline;
 pub use producer::{Message, Producer};

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use super::leaders::Leaders;
 use super::producer::{ALL_REPLICAS, TIMEOUT_MS};
 use super::{ClientError, Connection};
-use crate::config::Endpoint;
+use crate::client::Cluster;
 use crate::protocol::messages::produce::*;
 
 pub struct Pipeline {
@@ -18,15 +18,16 @@ pub struct Pipeline {
 impl Pipeline {
     /// One for each partition, once its leader has taken `first`, which a new one may not at once.
     pub async fn open_all(
-        bootstrap: Vec<Endpoint>,
+        cluster: Cluster,
         topic: &str,
         first: &Bytes,
     ) -> Result<Vec<Self>, ClientError> {
-        let mut leaders = Leaders::find(bootstrap, topic.into(), false).await?;
+        let mut leaders = Leaders::find(cluster, topic.into(), false).await?;
         let mut pipelines = Vec::new();
         for index in 0..leaders.partition_count() {
             let open = async |leaders: &mut Leaders| {
-                let connection = Connection::open(leaders.of(index)).await?;
+                let connection =
+                    Connection::open(leaders.of(index), &leaders.brokers.security).await?;
                 let mut pipeline = Self { connection, topic: topic.into(), index };
                 pipeline.send(first.clone()).await?;
                 pipeline.acknowledged().await.map(|()| pipeline)

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use super::ClientError;
 use super::leaders::Leaders;
 use super::partitioner::partition_of;
+use crate::client::Cluster;
 use crate::clock::{Clock, SystemClock};
-use crate::config::Endpoint;
 use crate::format::batch::{self, Batch, advance_sequence};
 use crate::format::compression::Codec;
 use crate::format::record::Record;
@@ -38,12 +38,12 @@ pub struct Producer {
 impl Producer {
     /// Creates the topic, if the broker does that on request.
     pub async fn connect(
-        bootstrap: Vec<Endpoint>,
+        cluster: Cluster,
         topic: String,
         partition: Option<i32>,
         codec: Codec,
     ) -> Result<Self, ClientError> {
-        let mut leaders = Leaders::find(bootstrap, topic, true).await?;
+        let mut leaders = Leaders::find(cluster, topic, true).await?;
         partition.map_or(Ok(()), |index| leaders.check_partition(index))?;
         let identity = leaders.retry(async |leaders| {
             let answer = leaders.brokers.call_any(&InitProducerIdRequest::default()).await?;

@@ -7,7 +7,7 @@ use super::kind::list;
 use super::listeners::{self, Endpoint, Listener};
 use super::{
     Config, ConfigError, Defaults, GroupsConfig, LoggingConfig, MetricsConfig, Origin, Overrides,
-    PlannerConfig, TransactionsConfig, Values, check_together,
+    PlannerConfig, SecurityConfig, TransactionsConfig, Values, check_together,
 };
 
 /// The size of the kernel's CPU mask, as the C library declares it.
@@ -25,6 +25,7 @@ pub enum IoBackend {
 pub struct BrokerConfig {
     pub data_dir: PathBuf,
     pub listeners: Vec<Listener>,
+    pub security: SecurityConfig,
     pub metrics_listen: Option<Endpoint>,
     pub metrics: MetricsConfig,
     pub logging: LoggingConfig,
@@ -75,6 +76,7 @@ impl BrokerConfig {
         Ok(Self {
             data_dir: data_dir(&values)?,
             listeners: listeners::resolve(&values, warnings)?,
+            security: SecurityConfig::resolve(&values, warnings)?,
             metrics_listen: metrics_listen(&values)?,
             metrics: MetricsConfig::resolve(&values),
             logging: LoggingConfig::resolve(&values),

@@ -15,20 +15,23 @@ pub enum ConfigError {
     BadValue { origin: Origin, key: String, value: String, problem: String },
     /// The value is left out, since it may be a secret.
     #[error(
-        "{origin}: {key:?} cannot be honoured: sapwood has no TLS, SASL, ACLs or policy plug-ins, \
-         so the port would be open to anyone who can reach it. Remove the setting if that is \
-         acceptable"
+        "{origin}: {key:?} cannot be honoured: sapwood has no plug-ins, Kerberos, OAuth or delegation \
+         tokens, and would leave open what it is meant to close. See docs/security.md, and remove it"
     )]
     Insecure { origin: Origin, key: String },
     #[error("{origin}: {problem}")]
     Unknown { origin: Origin, problem: String },
+    #[error(
+        "this machine has no certificate authorities; set ssl.truststore.location in --command-config"
+    )]
+    NoRoots,
 }
 
 impl ConfigError {
     /// Whether the mistake is on the command line rather than in a file or the environment.
     pub fn is_usage(&self) -> bool {
         match self {
-            Self::Unreadable { .. } => false,
+            Self::Unreadable { .. } | Self::NoRoots => false,
             Self::Syntax { origin, .. }
             | Self::BadValue { origin, .. }
             | Self::Insecure { origin, .. }

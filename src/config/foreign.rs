@@ -8,7 +8,7 @@ const MEANINGLESS: &str = "
     alter.log.dirs.replication.quota.window.num alter.log.dirs.replication.quota.window.size.seconds
     auto.leader.rebalance.enable background.threads broker.heartbeat.interval.ms
     broker.id.generation.enable broker.session.timeout.ms client.quota.callback.class
-    connection.failed.authentication.delay.ms connections.max.reauth.ms control.plane.listener.name
+    control.plane.listener.name
     controller.listener.names cordoned.log.dirs delete.records.purgatory.purge.interval.requests
     early.start.listeners fetch.purgatory.purge.interval.requests
     follower.fetch.last.tiered.offset.enable initial.broker.registration.timeout.ms
@@ -25,7 +25,7 @@ const MEANINGLESS: &str = "
     num.replica.alter.log.dirs.threads num.replica.fetchers process.roles
     producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests
     queued.max.request.bytes queued.max.requests request.timeout.ms reserved.broker.max.id
-    sasl.mechanism.controller.protocol server.max.startup.time.ms
+    security.inter.broker.protocol server.max.startup.time.ms
     socket.connection.setup.timeout.max.ms socket.connection.setup.timeout.ms
     socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes
     telemetry.max.bytes transaction.abort.timed.out.transaction.cleanup.interval.ms
@@ -41,22 +41,42 @@ const MEANINGLESS_PREFIXES: &str = "
 
 /// Settings that guard a broker. Ignoring one would leave open what its author meant to close.
 const SECURITY: &str = "
-    allow.everyone.if.no.acl.found alter.config.policy.class.name authorizer.class.name
-    create.topic.policy.class.name principal.builder.class security.inter.broker.protocol
-    security.protocol security.providers super.users
+    alter.config.policy.class.name create.topic.policy.class.name principal.builder.class
+    security.protocol security.providers
 ";
 
-/// Values that turn a guard off, and so are honoured as things stand.
+/// Of Kafka's TLS and SASL settings, those that only Java's stores or a broker's own logins need.
+/// They may follow a listener's name.
+const HARMLESS_ENDINGS: &str = "
+    sasl.mechanism.controller.protocol sasl.mechanism.inter.broker.protocol
+    sasl.server.max.receive.size scram-sha-256.sasl.jaas.config scram-sha-512.sasl.jaas.config
+    scram.sha.256.sasl.jaas.config scram.sha.512.sasl.jaas.config ssl.allow.dn.changes
+    ssl.allow.san.changes ssl.endpoint.identification.algorithm ssl.key.password
+    ssl.keymanager.algorithm ssl.keystore.password ssl.keystore.type ssl.protocol
+    ssl.secure.random.implementation ssl.trustmanager.algorithm ssl.truststore.password
+    ssl.truststore.type
+";
+
+/// Ours. A slip in one of these names is not let pass either.
+const GUARDS: [&str; 3] =
+    ["authorizer.class.name", "sapwood.metrics.tls", "sapwood.metrics.token.file"];
+
+/// Values that ask for no more than there is.
 const GUARD_OFF: &[(&str, &str)] = &[
-    ("security.inter.broker.protocol", "PLAINTEXT"),
     ("security.protocol", "PLAINTEXT"),
-    ("ssl.client.auth", "none"),
-    ("allow.everyone.if.no.acl.found", "true"),
+    (
+        "principal.builder.class",
+        "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder",
+    ),
 ];
+
+const SHORTEST_SECRET: usize = 20;
 
 pub enum Foreign {
     Meaningless,
-    Security,
+    Security {
+        meant: Option<&'static str>,
+    },
     /// With a sentence that says so, and suggests what was meant.
     Unknown(String),
 }
@@ -68,17 +88,21 @@ pub fn is_kafkas(key: &str) -> bool {
 
 pub fn classify(key: &str, value: &str) -> Foreign {
     let listed = |names: &str| names.split_whitespace().any(|name| name == key);
-    if listed(MEANINGLESS) {
+    if listed(MEANINGLESS) || HARMLESS_ENDINGS.split_whitespace().any(|it| key.ends_with(it)) {
         return Foreign::Meaningless;
     }
     // `listener.name.internal.ssl.…` and `listener.name.internal.plain.sasl.…` count too.
-    let secures = key.split('.').any(|word| matches!(word, "ssl" | "sasl" | "delegation"));
-    if listed(SECURITY) || secures {
-        let off = |(name, off): &(&str, &str)| *name == key && off.eq_ignore_ascii_case(value);
+    let secures =
+        key.split('.').any(|word| matches!(word, "ssl" | "sasl" | "delegation" | "authorizer"));
+    let meant = table::closest(key, table::LISTENER.iter().map(|it| it.name).chain(GUARDS));
+    let meant = key.contains("metrics.token").then_some(GUARDS[2]).or(meant);
+    if secures || meant.is_some() || SECURITY.split_whitespace().any(|it| key.ends_with(it)) {
+        let off =
+            |(name, off): &(&str, &str)| key.ends_with(name) && off.eq_ignore_ascii_case(value);
         let elsewhere =
             key.starts_with("listener.name.controller.") || key.starts_with("zookeeper.");
         let harmless = value.is_empty() || elsewhere || GUARD_OFF.iter().any(off);
-        return if harmless { Foreign::Meaningless } else { Foreign::Security };
+        return if harmless { Foreign::Meaningless } else { Foreign::Security { meant } };
     }
     if let Some(synonym) = table::topic(key).and_then(|topic| topic.synonyms.first()) {
         let meant = synonym.name;
@@ -91,6 +115,10 @@ pub fn classify(key: &str, value: &str) -> Foreign {
         None if MEANINGLESS_PREFIXES.split_whitespace().any(|it| key.starts_with(it)) => {
             Foreign::Meaningless
         }
+        // It may be a line of a private key, and so is not quoted.
+        None if !key.contains('.') && key.len() >= SHORTEST_SECRET => Foreign::Unknown(
+            r"this is no setting; if it goes on with a value, end the line before it with \".into(),
+        ),
         None => Foreign::Unknown(format!("unknown setting {key:?}; see docs/configuration.md")),
     }
 }

@@ -5,7 +5,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use super::kind::list;
-use super::{ConfigError, Origin, Values};
+use super::security::Protocol;
+use super::sources::is_same_listener;
+use super::{
+    ConfigError, METRICS_LISTENER, Mechanism, Origin, SaslConfig, ServerTls, Values, table,
+};
 
 const LISTENERS: &str = "listeners";
 const ADVERTISED: &str = "advertised.listeners";
@@ -59,11 +63,27 @@ impl fmt::Display for Endpoint {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Listener {
+    pub name: String,
     pub bind: Endpoint,
     /// An empty host stands for the address that the client reached, and port 0 for the bound one.
     pub advertise: Endpoint,
+    pub tls: Option<ServerTls>,
+    pub sasl: Option<SaslConfig>,
+}
+
+impl Listener {
+    /// Whether a client gets in without showing who it is.
+    pub fn is_open(&self) -> bool {
+        let certificates = self.tls.as_ref().and_then(|it| it.clients.as_ref());
+        self.sasl.is_none() && certificates.is_none_or(|it| !it.is_required)
+    }
+
+    pub fn shows_passwords(&self) -> bool {
+        self.tls.is_none()
+            && self.sasl.as_ref().is_some_and(|it| it.mechanisms.contains(&Mechanism::Plain))
+    }
 }
 
 /// The listeners that serve clients. A KRaft controller's are left out.
@@ -107,13 +127,34 @@ pub(super) fn resolve(
         return Err(values.error(ADVERTISED, format!("names {name}, which is not in listeners")));
     }
 
+    let names = || {
+        bound
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .chain(list(&controllers))
+            .chain([METRICS_LISTENER])
+    };
+    let is_stray = |key| {
+        table::of_listener(key)
+            .is_some_and(|(named, _)| !names().any(|it| is_same_listener(it, named)))
+    };
+    if let Some(stray) = values.all().find(|it| is_stray(&it.key)) {
+        // A slip in the name would leave a listener without its guard.
+        return Err(stray
+            .error("is for a listener that is not in listeners; correct its name, or remove it"));
+    }
+
     let listeners = bound.iter().map(|(name, bind)| {
-        check_protocol(values, name)?;
+        let (Protocol { has_tls, has_sasl }, settings) =
+            (protocol(values, name)?, values.of_listener(name));
+        let tls =
+            ServerTls::resolve(settings, has_tls.then(|| values.setting(LISTENERS)), has_sasl)?;
+        let sasl = has_sasl.then(|| SaslConfig::resolve(settings)).transpose()?;
         let mut advertise = find(&advertised, name).unwrap_or(bind).clone();
         if advertise.is_wildcard() {
             advertise.host.clear();
         }
-        Ok(Listener { bind: bind.clone(), advertise })
+        Ok(Listener { name: name.clone(), bind: bind.clone(), advertise, tls, sasl })
     });
     listeners.collect()
 }
@@ -139,7 +180,7 @@ fn parse(values: &Values, key: &str) -> Result<Vec<(String, Endpoint)>, ConfigEr
     Ok(named)
 }
 
-fn check_protocol(values: &Values, name: &str) -> Result<(), ConfigError> {
+fn protocol(values: &Values, name: &str) -> Result<Protocol, ConfigError> {
     let map = values.given(PROTOCOLS).unwrap_or_default().to_uppercase();
     let mut mapped = None;
     for item in list(&map) {
@@ -147,15 +188,11 @@ fn check_protocol(values: &Values, name: &str) -> Result<(), ConfigError> {
         let (listener, protocol) = item.split_once(':').ok_or_else(malformed)?;
         mapped = mapped.or((listener.trim() == name).then(|| protocol.trim()));
     }
-    let problem = match mapped.unwrap_or(name) {
-        PLAINTEXT => return Ok(()),
-        secure @ ("SSL" | "SASL_PLAINTEXT" | "SASL_SSL") => format!(
-            "cannot be honoured: {name} is to use {secure}, and sapwood has only PLAINTEXT. \
-             Remove that listener, or make it PLAINTEXT on a network that you trust"
-        ),
-        _ => format!(
-            "has a listener {name} with no known protocol; map it to PLAINTEXT in {PROTOCOLS}"
-        ),
-    };
-    Err(values.error(LISTENERS, problem))
+    Protocol::named(mapped.unwrap_or(name)).ok_or_else(|| {
+        let problem = format!(
+            "has a listener {name} with no known protocol; in {PROTOCOLS}, map it to {}",
+            Protocol::NAMES
+        );
+        values.error(LISTENERS, problem)
+    })
 }

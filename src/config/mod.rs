@@ -6,17 +6,22 @@
 
 mod broker;
 mod change;
+mod client;
 mod defaults;
 mod error;
 mod foreign;
+mod given;
 mod groups;
+mod jaas;
 mod kind;
 mod listeners;
 mod log;
 mod monitoring;
 mod properties;
+mod security;
 mod sources;
 pub mod table;
+mod tls;
 mod transactions;
 
 #[cfg(test)]
@@ -24,12 +29,18 @@ mod tests;
 
 pub use broker::{BrokerConfig, IoBackend};
 pub use change::{ChangeError, Edit, Overrides, Subject, check_overrides, check_together};
+pub use client::{ClientConfig, Login};
 pub use defaults::{Defaults, Description, Scope, Source};
 pub use error::ConfigError;
+pub use given::{Given, is_secret};
 pub use groups::{Assignor, GroupsConfig, Timeouts};
 pub use kind::Kind;
 pub use listeners::Endpoint;
 pub use log::LogConfig;
 pub use monitoring::{ExporterNames, LoggingConfig, MetricsConfig, PlannerConfig};
+pub use security::{
+    AuthorizerConfig, Hash, METRICS_LISTENER, Mechanism, SaslConfig, SecurityConfig,
+};
 pub use sources::{Config, Origin, Values};
+pub use tls::{ClientTls, Identity, Pem, ServerTls, TlsConfig};
 pub use transactions::TransactionsConfig;

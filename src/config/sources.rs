@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use super::foreign::{self, Foreign};
-use super::{ConfigError, properties, table};
+use super::{ConfigError, Given, properties, table};
 
 const ENV_PREFIX: &str = "SAPWOOD_";
 /// Far beyond any real file; it keeps a mistaken `/dev/zero` from filling memory.
@@ -34,17 +34,11 @@ impl fmt::Display for Origin {
     }
 }
 
-#[derive(Clone)]
-struct Entry {
-    value: String,
-    origin: Origin,
-}
-
 /// A broker's settings, by the names in `docs/configuration.md`. They are checked when the broker
 /// starts.
 #[derive(Clone, Default)]
 pub struct Config {
-    entries: BTreeMap<String, Entry>,
+    entries: BTreeMap<String, Given>,
 }
 
 /// Names only: a value may be a secret.
@@ -68,7 +62,30 @@ impl Config {
     }
 
     pub(crate) fn insert(&mut self, key: &str, value: &str, origin: Origin) {
-        self.entries.insert(key.trim().into(), Entry { value: value.trim().into(), origin });
+        let (key, mut value) = (key.trim().to_owned(), value.trim().to_owned());
+        if origin == Origin::Flag("--listen") && !value.contains("://") {
+            // It moves a listener, and must not take its guards away.
+            value.insert_str(
+                0,
+                &self.first_listener().map(|name| format!("{name}://")).unwrap_or_default(),
+            );
+        }
+        if let Some((listener, setting)) = table::of_listener(&key) {
+            let is_same = |(other, it): (&str, &table::Setting)| {
+                it.name == setting.name && is_same_listener(other, listener)
+            };
+            self.entries.retain(|key, _| !table::of_listener(key).is_some_and(is_same));
+        }
+        self.entries.insert(key.clone(), Given { key, value, origin });
+    }
+
+    /// The name of the first that is for clients.
+    fn first_listener(&self) -> Option<&str> {
+        let items = |key| self.entries.get(key).into_iter().flat_map(Given::items);
+        let mut names = items("listeners").filter_map(|it| Some(it.split_once("://")?.0.trim()));
+        names.find(|name| {
+            !items("controller.listener.names").any(|it| it.eq_ignore_ascii_case(name))
+        })
     }
 
     pub(crate) fn read_file(&mut self, path: &Path) -> Result<(), ConfigError> {
@@ -104,6 +121,10 @@ impl Config {
         }
     }
 
+    pub(super) fn unchecked(self) -> Values {
+        Values { entries: self.entries }
+    }
+
     /// Checks each entry against the table. What is merely odd goes to `warnings`.
     pub(super) fn check(&self, warnings: &mut Vec<String>) -> Result<Values, ConfigError> {
         let mut values = Values::default();
@@ -111,14 +132,14 @@ impl Config {
         for (key, entry) in &self.entries {
             let origin = entry.origin.clone();
             let mut entry = entry.clone();
-            if let Some(setting) = table::broker(key) {
+            if let Some(setting) = table::broker(key).or_else(|| Some(table::of_listener(key)?.1)) {
                 entry.value = setting.kind.normalise(&entry.value).ok_or_else(|| {
                     let hint = if entry.value.contains('#') {
                         " (a comment needs its own line)"
                     } else {
                         ""
                     };
-                    entry.error(key, format!("is not valid: expected {}{hint}", setting.kind))
+                    entry.error(format!("is not valid: expected {}{hint}", setting.kind))
                 })?;
                 if setting.effect.is_none() {
                     without_effect.push(key.as_str());
@@ -126,7 +147,11 @@ impl Config {
             } else {
                 match foreign::classify(key, &entry.value) {
                     Foreign::Meaningless => without_effect.push(key),
-                    Foreign::Security => {
+                    Foreign::Security { meant: Some(meant) } => {
+                        let problem = format!("unknown setting {key:?}; did you mean {meant}?");
+                        return Err(ConfigError::Unknown { origin, problem });
+                    }
+                    Foreign::Security { meant: None } => {
                         return Err(ConfigError::Insecure { origin, key: key.clone() });
                     }
                     // Kafka starts despite unknown keys, so a file that works there must work here.
@@ -149,20 +174,59 @@ impl Config {
     }
 }
 
-impl Entry {
-    fn error(&self, key: &str, problem: String) -> ConfigError {
-        let Self { value, origin } = self.clone();
-        ConfigError::BadValue { origin, key: key.into(), value, problem }
-    }
-}
-
 /// The settings that were given, each known to be of its kind.
 #[derive(Clone, Default)]
 pub struct Values {
-    entries: BTreeMap<String, Entry>,
+    entries: BTreeMap<String, Given>,
+}
+
+/// The settings as one listener has them: its own, else the broker's.
+#[derive(Clone, Copy)]
+pub(super) struct Scoped<'a> {
+    pub values: &'a Values,
+    listener: &'a str,
+}
+
+impl Scoped<'_> {
+    pub fn is_own(key: &str) -> bool {
+        table::of_listener(key).is_some()
+    }
+
+    /// An empty value counts as none.
+    pub fn given(self, key: &str) -> Option<Given> {
+        let is_own = |it: &&Given| {
+            table::of_listener(&it.key).is_some_and(|(listener, it)| {
+                it.name == key && is_same_listener(listener, self.listener)
+            })
+        };
+        let found = self.values.all().find(is_own).or(self.values.entries.get(key));
+        found.filter(|it| !it.value.is_empty()).cloned()
+    }
+
+    pub fn or_default(self, key: &str) -> Given {
+        let default = table::broker(key).and_then(|it| it.default).unwrap_or_default();
+        self.given(key).unwrap_or(Given {
+            key: key.into(),
+            value: default.into(),
+            origin: Origin::Default,
+        })
+    }
+}
+
+/// A variable's name has `_` for whatever stands between the words.
+pub(super) fn is_same_listener(one: &str, other: &str) -> bool {
+    one.replace(['_', '-'], ".").eq_ignore_ascii_case(&other.replace(['_', '-'], "."))
 }
 
 impl Values {
+    pub(super) fn all(&self) -> impl Iterator<Item = &Given> {
+        self.entries.values()
+    }
+
+    pub(super) fn of_listener<'a>(&'a self, listener: &'a str) -> Scoped<'a> {
+        Scoped { values: self, listener }
+    }
+
     /// The value that was given, if any.
     pub fn given(&self, key: &str) -> Option<&str> {
         self.entries.get(key).map(|entry| entry.value.as_str())
@@ -184,8 +248,15 @@ impl Values {
 
     /// An error that names `key`, its value and where it was set.
     pub fn error(&self, key: &str, problem: impl Into<String>) -> ConfigError {
+        self.setting(key).error(problem)
+    }
+
+    pub(super) fn setting(&self, key: &str) -> Given {
         let value = self.given(key).map(Into::into).or_else(|| self.optional(key));
-        Entry { value: value.unwrap_or_default(), origin: self.origin(key).clone() }
-            .error(key, problem.into())
+        Given {
+            key: key.into(),
+            value: value.unwrap_or_default(),
+            origin: self.origin(key).clone(),
+        }
     }
 }

@@ -147,7 +147,14 @@ pub const BROKER: &[Setting] = settings! {
         => "The address that each listener gives to clients. By default its own or, on every \
             interface, the one that the client reached. Flag: `--advertise`.";
     "listener.security.protocol.map": Text("a list of `NAME:PROTOCOL`")
-        => "Each listener's protocol, which must be `PLAINTEXT`.";
+        => "Each listener's protocol, unless that is its name: `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or \
+            `SASL_SSL`. See [security](security.md).";
+    "authorizer.class.name": Text("a class's name")
+        => "`org.apache.kafka.metadata.authorizer.StandardAuthorizer` turns [ACLs](security.md#acls) on.";
+    "super.users": Text("a list such as `User:a;User:b`") => "Those whom no ACL binds.";
+    "allow.everyone.if.no.acl.found": Bool = "false" => "Whether a resource that has no ACL is open to all.";
+    "connection.failed.authentication.delay.ms": Int(0, MAX) = "100"
+        => "A failed SASL login is answered this long after its last message.";
     "node.id": Int(0, MAX)
         => "The broker's id; 1 unless set. Fixed when the data directory is first used.";
     "broker.id": Int(-1, MAX) => "Stands in for `node.id`.";
@@ -235,6 +242,12 @@ pub const BROKER: &[Setting] = settings! {
         => "`auto` uses io_uring and falls back to a thread pool; `uring` fails instead.";
     "sapwood.metrics.listen": Text("`host:port`, or empty for none") = "127.0.0.1:9308"
         => "Where `/metrics`, `/advice`, `/healthz` and `/readyz` are served. Flag: `--metrics-listen`.";
+    "sapwood.metrics.tls": Bool = "false"
+        => "Serves those over HTTPS, with the settings of a listener named `METRICS`.";
+    "sapwood.metrics.token.file": Text("a path")
+        => "Holds the bearer token that `/metrics` and `/advice` then need. It is read for each request.";
+    "sapwood.login.timeout.ms": Int(1, MAX) = "10000"
+        => "A connection that has not finished TLS's handshake and SASL's by then is closed.";
     "sapwood.metrics.detail": Word(&["partition", "topic"]) = "partition"
         => "`topic` gives each topic one series in place of one for each partition.";
     "sapwood.metrics.kafka.exporter": Word(&["basic", "full", "off"]) = "basic"
@@ -261,6 +274,30 @@ pub const BROKER: &[Setting] = settings! {
             demand. New ids are refused once three quarters are in use.";
     "sapwood.single.copy.accepted": Bool = "false"
         => "Accepts any replication factor, for tools that insist on 3. There is still one copy.";
+};
+
+/// Each may also be given for one listener, after `listener.name.NAME.`.
+pub const LISTENER: &[Setting] = settings! {
+    "ssl.keystore.location": Text("a path")
+        => "A PEM file with the key, its certificate and that one's issuers. It is reloaded when it changes.";
+    "sapwood.ssl.key.location": Text("a path") => "The key, if it has a file of its own.";
+    "ssl.keystore.key": Text("PEM") => "The key itself, in place of a file.";
+    "ssl.keystore.certificate.chain": Text("PEM") => "The certificates themselves.";
+    "ssl.client.auth": Word(&["none", "requested", "required"]) = "none"
+        => "Whether clients show a certificate. A `SASL_SSL` listener heeds only its own setting.";
+    "ssl.truststore.location": Text("a path")
+        => "A PEM file with the authorities of clients' certificates. It is reloaded too.";
+    "ssl.truststore.certificates": Text("PEM") => "Those certificates themselves.";
+    "ssl.principal.mapping.rules": Text("rules") = "DEFAULT"
+        => "How a certificate's subject becomes a [user's name](security.md#client-certificates).";
+    "ssl.enabled.protocols": List("`TLSv1.2`, `TLSv1.3` or both") = "TLSv1.2,TLSv1.3" => "The versions of TLS.";
+    "ssl.cipher.suites": List("Java's names of suites") => "Narrows the suites, which all have forward secrecy and AEAD.";
+    "sasl.enabled.mechanisms": List("any of `PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512`") = "SCRAM-SHA-256,SCRAM-SHA-512"
+        => "What a SASL listener offers.";
+    "plain.sasl.jaas.config": Text("a JAAS entry")
+        => "Its `user_NAME=\"PASSWORD\"` options are users of PLAIN, beside the stored ones.";
+    "connections.max.reauth.ms": Long(0) = "0"
+        => "A SASL client must log in again this often, on the same connection; 0 never asks.";
 };
 
 /// What `kafka-configs` can set for one group. Classic members bring their own timeouts.
@@ -293,7 +330,7 @@ pub static ALL_BROKER: LazyLock<Vec<Setting>> = LazyLock::new(|| {
             Setting { name: synonym.name, kind, default, effect: topic.effect, synonyms: &[] }
         })
     });
-    BROKER.iter().chain(THROTTLES).cloned().chain(synonyms).collect()
+    BROKER.iter().chain(LISTENER).chain(THROTTLES).cloned().chain(synonyms).collect()
 });
 
 pub fn topic(name: &str) -> Option<&'static Setting> {
@@ -302,6 +339,12 @@ pub fn topic(name: &str) -> Option<&'static Setting> {
 
 pub fn broker(name: &str) -> Option<&'static Setting> {
     ALL_BROKER.iter().find(|setting| setting.name == name)
+}
+
+/// Takes `listener.name.NAME.SETTING` apart.
+pub fn of_listener(key: &str) -> Option<(&str, &'static Setting)> {
+    let rest = key.strip_prefix("listener.name.")?;
+    LISTENER.iter().find_map(|it| Some((rest.strip_suffix(it.name)?.strip_suffix('.')?, it)))
 }
 
 /// The topic setting that the broker setting `name` supplies a default for.

@@ -90,23 +90,70 @@ fn a_bad_value_is_named_with_its_key_and_line() {
 
 #[test]
 fn security_that_cannot_be_honoured_stops_start_up_and_shows_no_secret() {
-    for text in [
-        "listeners=SSL://:9093",
-        "listeners=PLAINTEXT://:9092,sasl_ssl://:9093",
-        "listeners=A://:9092\nlistener.security.protocol.map=A:SASL_PLAINTEXT",
-        "listener.security.protocol.map=PLAINTEXT:SSL",
-        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-        "ssl.keystore.password=hunter2",
-        "listener.name.plaintext.plain.sasl.jaas.config=password=hunter2",
+    let sasl = "listeners=SASL_PLAINTEXT://:1\n";
+    for (text, expected) in [
+        ("listeners=SSL://:9093", "needs ssl.keystore.location"),
+        ("listener.security.protocol.map=PLAINTEXT:sasl_ssl", "needs ssl.keystore.location"),
+        (
+            "listeners=SSL://:1\nssl.keystore.location=k\nssl.client.auth=required",
+            "needs ssl.truststore",
+        ),
+        ("listeners=SSL://:1\nssl.keystore.key=hunter2", "needs its certificate"),
+        ("ssl.clientauth=required", "did you mean ssl.client.auth?"),
+        ("listener.name.plaintxt.ssl.client.auth=required", "not in listeners"),
+        ("authorizer.class.name=com.example.Authorizer", "cannot be honoured"),
+        ("principal.builder.class=com.example.Builder", "cannot be honoured"),
+        (
+            "listener.name.plaintext.principal.builder.class=com.example.Builder",
+            "cannot be honoured",
+        ),
+        (
+            "authoriser.class.name=kafka.security.authorizer.AclAuthorizer",
+            "did you mean authorizer",
+        ),
+        ("sapwood.metrics.token=hunter2", "did you mean sapwood.metrics.token.file?"),
+        ("sapwood.metrics.token.file=", "names no file"),
+        ("listener.name.plaintext.ssl.client.auth=required", "without TLS"),
+        ("listener.name.metrics.ssl.client.auth=required", "without TLS"),
+        (
+            &format!("{sasl}plain.sasl.jaas.config=M required user_a='${{env:hunter2}}';"),
+            "config.providers",
+        ),
+        ("delegation.token.secret.key=hunter2", "cannot be honoured"),
+        ("super.users=User:a,User:b", "User:alice;User:bob"),
+        (&format!("{sasl}sasl.enabled.mechanisms=PLAIN,GSSAPI"), "cannot be honoured"),
+        (
+            &format!("{sasl}listener.name.sasl_plaintext.plain.sasl.jaas.config=user_a=hunter2"),
+            "expected a login module",
+        ),
     ] {
         let message = refusal(text);
-        assert!(
-            message.contains("cannot be honoured") && !message.contains("hunter2"),
-            "{message}"
-        );
+        assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
     }
+    let (_, warnings) =
+        accepted(&from_file("MIIEvQIBADANBgkqhkiG9w0BAQEFAASC\nssl.key.password=MIIEv"));
+    assert!(warnings.len() == 2 && !warnings.concat().contains("MIIEv"), "{warnings:?}");
     let off = "authorizer.class.name=\nsecurity.inter.broker.protocol=PLAINTEXT";
     assert_eq!(accepted(&from_file(off)).1.len(), 1);
+}
+
+#[test]
+fn a_listeners_own_settings_beat_the_brokers() {
+    let mut config = from_file(
+        "listeners=SSL://:1,SASL_SSL://:2,MY_OWN://:3\nlistener.security.protocol.map=MY_OWN:SASL_SSL\n\
+         ssl.keystore.location=shared\nssl.truststore.location=t\nssl.client.auth=required\n\
+         listener.name.my_own.ssl.keystore.location=own\nlistener.name.MY_OWN.ssl.client.auth=none",
+    );
+    let variable = ("SAPWOOD_LISTENER_NAME_MY_OWN_SSL_CLIENT_AUTH".into(), "requested".into());
+    config.read_environment([variable].into_iter());
+    let (config, _) = accepted(&config);
+    let found = config.listeners.iter().filter_map(|it| it.tls.as_ref()).map(|tls| {
+        (&*tls.identity.key.setting().value, tls.clients.as_ref().map(|it| it.is_required))
+    });
+    assert_eq!(
+        Vec::from_iter(found),
+        [("shared", Some(true)), ("shared", None), ("own", Some(false))]
+    );
 }
 
 #[test]
@@ -119,6 +166,14 @@ fn listen_and_advertise_flags_fit_in_with_a_file() {
     assert_eq!(with("--listen", "listeners", "0.0.0.0:9092"), ["0.0.0.0:9092 as localhost:9092"]);
     assert_eq!(with("--listen", "listeners", "0.0.0.0:1234"), ["0.0.0.0:1234 as :1234"]);
     assert_eq!(with("--advertise", "advertised.listeners", "[::1]:1"), [":9092 as [::1]:1"]);
+}
+
+#[test]
+fn the_listen_flag_moves_a_listener_with_its_guards() {
+    let mut config = from_file("listeners=C://:1,SASL_PLAINTEXT://:2\ncontroller.listener.names=C");
+    config.insert("listeners", "0.0.0.0:3", Origin::Flag("--listen"));
+    let [listener] = &accepted(&config).0.listeners[..] else { panic!() };
+    assert_eq!((listener.bind.port, listener.is_open()), (3, false));
 }
 
 #[test]
@@ -164,7 +219,13 @@ fn the_manual_matches_the_table() {
         format!("| {name} | {} | {} |{effect}\n", default(setting), setting.kind)
     };
     let (working, inert): (Vec<_>, _) = table::TOPIC.iter().partition(|it| it.effect.is_some());
-    let tables = [table::BROKER.iter().collect(), working, inert, table::GROUP.iter().collect()];
+    let tables = [
+        table::BROKER.iter().collect(),
+        table::LISTENER.iter().collect(),
+        working,
+        inert,
+        table::GROUP.iter().collect(),
+    ];
 
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/configuration.md");
     let manual = std::fs::read_to_string(&path).unwrap();

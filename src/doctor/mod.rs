@@ -2,6 +2,7 @@
 
 mod data_dir;
 mod host;
+mod security;
 
 use crate::config::BrokerConfig;
 
@@ -45,6 +46,7 @@ impl Finding {
 pub async fn examine(config: &BrokerConfig, warnings: Vec<String>) -> Vec<Finding> {
     let settings = warnings.iter().map(|it| Finding::ok("settings", it).warn("Edit the settings"));
     let mut findings: Vec<_> = settings.collect();
+    findings.extend(security::examine(config));
     findings.extend(host::examine(config));
     findings.extend(data_dir::examine(config).await);
     findings

@@ -3,6 +3,7 @@
 
 mod batches;
 mod ledgers;
+mod logins;
 mod requests;
 mod texts;
 
@@ -15,13 +16,14 @@ pub struct Target {
     pub samples: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 7] = [
     Target { name: "requests", run: requests::run, samples: requests::samples },
     Target { name: "batches", run: batches::run, samples: batches::samples },
     Target { name: "indexes", run: storage::segment, samples: storage::segment_samples },
     Target { name: "journal", run: storage::journal, samples: storage::journal_samples },
     Target { name: "catalog", run: ledgers::run, samples: ledgers::samples },
     Target { name: "properties", run: texts::run, samples: texts::samples },
+    Target { name: "sasl", run: logins::run, samples: logins::samples },
 ];
 
 #[cfg(test)]

@@ -60,7 +60,7 @@ async fn answer(frame: Bytes) -> Option<Bytes> {
         node.call(&FindCoordinatorRequest { key_type: 1, ..Default::default() }).await;
         node.call(&init()).await;
         let answering =
-            async { api::handle(&node.connections[0], frame).await.ok()?.response.await.ok() };
+            async { Some(api::handle(&node.connections[0], frame).await.ok()?.response.await) };
         let pieces = timeout(Duration::from_secs(4), answering).await.ok()??.pieces;
         Some(Bytes::from(pieces.concat().get(4..)?.to_vec()))
     };

@@ -4,11 +4,13 @@ mod advice;
 mod broker;
 mod groups;
 mod lag;
+mod lock;
 mod page;
 mod partitions;
 mod planner;
 mod requests;
 mod scrape;
+mod security;
 mod transactions;
 mod visitors;
 
@@ -22,7 +24,7 @@ use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{
     ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue, VARY,
-    X_CONTENT_TYPE_OPTIONS,
+    WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
 };
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -31,10 +33,13 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, watch};
 use tokio::task::spawn_local;
+use tokio::time::timeout;
 
 use self::advice::Question;
+pub use self::lock::Lock;
 pub use self::scrape::Sources;
 use self::visitors::{Unsent, Visitors};
+use crate::config::METRICS_LISTENER;
 
 /// A client that is silent for this long gives up its place.
 const HEADER_PATIENCE: Duration = Duration::from_secs(5);
@@ -52,16 +57,24 @@ type Refusal = (StatusCode, String);
 struct Routes {
     /// `None` until recovery is done, and again during shutdown.
     sources: watch::Receiver<Option<Sources>>,
+    lock: Lock,
     making: Arc<Mutex<()>>,
     visitors: Visitors,
 }
 
 pub fn serve(
     listeners: impl Iterator<Item = TcpListener>,
+    lock: Lock,
     sources: watch::Receiver<Option<Sources>>,
 ) {
-    let routes = Rc::new(Routes { sources, making: Arc::default(), visitors: Visitors::default() });
+    let routes =
+        Rc::new(Routes { sources, lock, making: Arc::default(), visitors: Visitors::default() });
     listeners.for_each(|listener| drop(spawn_local(accept(listener, routes.clone()))));
+    spawn_local(async move {
+        if let Some(tls) = &routes.lock.tls {
+            tls.follow_files(METRICS_LISTENER).await;
+        }
+    });
 }
 
 async fn accept(listener: TcpListener, routes: Rc<Routes>) {
@@ -72,11 +85,14 @@ async fn accept(listener: TcpListener, routes: Rc<Routes>) {
         };
         let shared = routes.clone();
         routes.visitors.admit(|unsent| async move {
+            let Ok(Some(stream)) = timeout(HEADER_PATIENCE, shared.lock.open(stream)).await else {
+                return;
+            };
             let service = service_fn(|request| shared.answer(request, &unsent));
             let mut http = http1::Builder::new();
             http.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE).keep_alive(false);
             let connection = http.serve_connection(TokioIo::new(stream), service);
-            let _ = tokio::time::timeout(CONNECTION_PATIENCE, connection).await;
+            let _ = timeout(CONNECTION_PATIENCE, connection).await;
         });
     }
 }
@@ -87,18 +103,35 @@ impl Routes {
         request: Request<Incoming>,
         unsent: &Unsent,
     ) -> Result<Answer, Infallible> {
-        let answer = match request.uri().path() {
+        let answer = self.route(&request, unsent).await;
+        let mut answer = answer.unwrap_or_else(|(status, why)| plain(status, &why));
+        if answer.status() == StatusCode::UNAUTHORIZED {
+            answer.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        Ok(answer)
+    }
+
+    async fn route(&self, request: &Request<Incoming>, unsent: &Unsent) -> Result<Answer, Refusal> {
+        match request.uri().path() {
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
-                Err((StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served".into()))
+                return Err((
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    "only GET and HEAD are served".into(),
+                ));
             }
-            "/healthz" => Ok(plain(StatusCode::OK, "ok")),
-            "/readyz" if self.sources.borrow().is_some() => Ok(plain(StatusCode::OK, "ready")),
-            "/readyz" => Err(not_ready()),
+            // Probes have no token, and learn nothing.
+            "/healthz" => return Ok(plain(StatusCode::OK, "ok")),
+            "/readyz" if self.sources.borrow().is_some() => {
+                return Ok(plain(StatusCode::OK, "ready"));
+            }
+            "/readyz" => return Err(not_ready()),
+            _ => self.lock.check_token(request.headers()).await?,
+        }
+        match request.uri().path() {
             "/metrics" => self.metrics(accepts_gzip(request.headers()), unsent).await,
             "/advice" => self.advice(request.uri().query().unwrap_or_default(), unsent).await,
             _ => Err((StatusCode::NOT_FOUND, "try /metrics, /advice, /healthz or /readyz".into())),
-        };
-        Ok(answer.unwrap_or_else(|(status, why)| plain(status, &why)))
+        }
     }
 
     async fn metrics(&self, gzip: bool, unsent: &Unsent) -> Result<Answer, Refusal> {

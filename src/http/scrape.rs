@@ -12,12 +12,12 @@ use tokio::time::timeout;
 
 use super::lag::{self, Detail};
 use super::page::Page;
-use super::{broker, groups, partitions, planner, requests, transactions};
+use super::{broker, groups, partitions, planner, requests, security, transactions};
 use crate::catalog::Snapshot;
 use crate::config::{Endpoint, MetricsConfig};
 use crate::disk::{Ballast, Space};
 use crate::memory::Memory;
-use crate::metrics::{DiskStats, ShardStats};
+use crate::metrics::{Count, DiskStats, ShardStats};
 use crate::observer::Findings;
 use crate::shard::Inboxes;
 
@@ -40,6 +40,8 @@ pub struct Sources {
     pub control_disk: Arc<DiskStats>,
     pub ballast: Arc<Ballast>,
     pub findings: watch::Receiver<Option<Arc<Findings>>>,
+    /// Each listener that has one, and when it expires.
+    pub certificates: Vec<(String, Arc<Count>)>,
 }
 
 impl Sources {
@@ -55,6 +57,7 @@ impl Sources {
             let mut page = Page::new(gzip);
             broker::add_to(&mut page, &self, space);
             requests::add_to(&mut page, &self);
+            security::add_to(&mut page, &self);
             transactions::add_to(&mut page, &self);
             let process =
                 TextEncoder::new().encode_to_string(&ProcessCollector::for_self().collect());

@@ -34,7 +34,7 @@ pub async fn run(
 ) -> Result<(), ClientError> {
     let payload = &Payload::new(settings);
     let mut pipelines =
-        Pipeline::open_all(settings.bootstrap.clone(), topic, &payload.batch()).await?;
+        Pipeline::open_all(settings.cluster.clone(), topic, &payload.batch()).await?;
     let needed = settings.step_time().div_duration_f64(processing_time) * f64::from(workers);
     let batch_bytes = payload.batch().len() as f64;
     let most = MAX_BACKLOG_BYTES / batch_bytes / pipelines.len() as f64;
@@ -43,8 +43,8 @@ pub async fn run(
 
     let mut consumers = Vec::new();
     for (index, _closed) in (0..).zip(pipelines) {
-        let (bootstrap, topic) = (settings.bootstrap.clone(), topic.into());
-        consumers.push((index, Consumer::connect(bootstrap, topic, Start::Beginning, true).await?));
+        let (cluster, topic) = (settings.cluster.clone(), topic.into());
+        consumers.push((index, Consumer::connect(cluster, topic, Start::Beginning, true).await?));
     }
     let consuming = consumers.into_iter().map(async |(index, consumer)| {
         let (deliveries, later) = mpsc::channel(FETCHES_AHEAD);

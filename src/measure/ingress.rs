@@ -15,7 +15,7 @@ const IN_FLIGHT: usize = 5;
 pub async fn run(settings: &Settings, topic: &str, meter: &Meter) -> Result<(), ClientError> {
     let payload = &Payload::new(settings);
     let mut pipelines =
-        Pipeline::open_all(settings.bootstrap.clone(), topic, &payload.batch()).await?;
+        Pipeline::open_all(settings.cluster.clone(), topic, &payload.batch()).await?;
     let count = |sent: Instant| meter.count(payload.records, Some(sent.elapsed()));
     meter
         .over(try_join_all(pipelines.iter_mut().map(|it| write(it, payload, u64::MAX, count))))

@@ -16,12 +16,12 @@ pub use self::meter::Meter;
 pub use self::topic::{Scratch, check_reachable};
 pub use self::verdict::{Outcome, Step};
 use crate::client::ClientError;
-use crate::config::Endpoint;
+use crate::client::Cluster;
 
 pub const STANDARD_WINDOW: Duration = Duration::from_secs(60);
 
 pub struct Settings {
-    pub bootstrap: Vec<Endpoint>,
+    pub cluster: Cluster,
     pub record_bytes: usize,
     pub batch_bytes: usize,
     pub window: Duration,

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::Settings;
+use crate::client::Cluster;
 use crate::client::{Admin, ClientError, Retries};
-use crate::config::Endpoint;
 
 const PREFIX: &str = "sapwood-measure-";
 const REACH_WITHIN: Duration = Duration::from_secs(10);
@@ -18,11 +18,11 @@ const RETENTION_BYTES: u64 = 512 << 20;
 /// After the step, so that a topic that outlives a `kill -9` empties itself.
 const RETENTION: Duration = Duration::from_secs(3600);
 
-pub async fn check_reachable(bootstrap: &[Endpoint]) -> Result<(), ClientError> {
-    match timeout(REACH_WITHIN, Admin::connect(bootstrap.into())).await {
+pub async fn check_reachable(cluster: &Cluster) -> Result<(), ClientError> {
+    match timeout(REACH_WITHIN, Admin::connect(cluster.clone())).await {
         Ok(connected) => connected.map(drop),
         Err(_) => Err(ClientError::Unreachable {
-            broker: bootstrap[0].clone(),
+            broker: cluster.bootstrap[0].clone(),
             cause: ErrorKind::TimedOut.into(),
         }),
     }
@@ -47,7 +47,7 @@ impl<'a> Scratch<'a> {
             ("cleanup.policy", "delete".into()),
         ];
         let settings = settings.map(|(key, value)| (key.into(), value)).into();
-        let mut admin = Admin::connect(self.settings.bootstrap.clone()).await?;
+        let mut admin = Admin::connect(self.settings.cluster.clone()).await?;
         self.may_exist = true;
         let created = admin.create(&self.name, Some(partitions as i32), None, settings).await;
         // After a timeout or a lost answer, it may have been made all the same.
@@ -59,7 +59,7 @@ impl<'a> Scratch<'a> {
     pub async fn remove(&self) -> Result<(), ClientError> {
         let mut retries = Retries::default();
         let attempt = async || match self.may_exist {
-            true => Admin::connect(self.settings.bootstrap.clone()).await?.delete(&self.name).await,
+            true => Admin::connect(self.settings.cluster.clone()).await?.delete(&self.name).await,
             false => Ok(()),
         };
         loop {

@@ -89,8 +89,8 @@ mod tests {
 
     /// The count and rate each of the chosen one, from each step's rate, CV and p99 in milliseconds.
     fn choice(experiment: &Experiment, steps: &[(f64, f64, u64)]) -> Option<(u32, f64)> {
-        let (bootstrap, record_bytes, batch_bytes, window, windows) = Default::default();
-        let settings = &Settings { bootstrap, record_bytes, batch_bytes, window, windows };
+        let (cluster, record_bytes, batch_bytes, window, windows) = Default::default();
+        let settings = &Settings { cluster, record_bytes, batch_bytes, window, windows };
         let steps = experiment.loads().into_iter().zip(steps).map(|(load, &(mean, cv, p99))| {
             let (spread, p99) = (Spread { mean, cv: Some(cv) }, Some(Duration::from_millis(p99)));
             Step { load, windows: Vec::new(), spread, p50: None, p99 }

@@ -72,6 +72,11 @@ pub struct ShardStats {
     pub cache_hits: Count,
     pub cache_misses: Count,
     pub connections: Count,
+    pub failed_handshakes: Count,
+    pub failed_logins: Count,
+    pub denials: Count,
+    /// Of producers, and of consumers.
+    pub throttled: [Count; 2],
     pub batch_bytes: Sizes,
     pub batch_records: Amounts,
     pub requests: RequestStats,

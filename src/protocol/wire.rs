@@ -247,6 +247,7 @@ fixed_size! {
     u16: |bytes| bytes.try_get_u16()?, |value, out| out.put_u16(value);
     i32: |bytes| bytes.try_get_i32()?, |value, out| out.put_i32(value);
     i64: |bytes| bytes.try_get_i64()?, |value, out| out.put_i64(value);
+    f64: |bytes| bytes.try_get_f64()?, |value, out| out.put_f64(value);
     Offset: |bytes| Offset(bytes.try_get_i64()?), |value, out| out.put_i64(value.0);
     Timestamp: |bytes| Timestamp(bytes.try_get_i64()?), |value, out| out.put_i64(value.0);
     Uuid: |bytes| Uuid(bytes.try_get_u128()?.to_be_bytes()), |value, out| out.put_slice(&value.0);

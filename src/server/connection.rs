@@ -1,28 +1,32 @@
 //! One client connection. Many requests are in progress at once, and are answered in order.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::poll_immediate;
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, SetOnce, mpsc};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
+use super::half::Half;
 use super::requests::{ReadError, Requests};
 use super::responses::Responses;
-use crate::api::{self, Context, Hangup, Reply, Response};
-use crate::catalog::Catalog;
-use crate::config::{BrokerConfig, Endpoint};
+use crate::api::{self, Context, Hangup, Peer, Reply, Services};
+use crate::security::quota::Traffic;
+use crate::security::{Stream, tls};
 use crate::shard::Shard;
 
 const MAX_REQUESTS_IN_PROGRESS: usize = 256;
 
 /// A connection on its way from the acceptor to its shard.
 pub struct Handover {
-    pub stream: std::net::TcpStream,
-    pub advertised: Endpoint,
-    pub config: Arc<BrokerConfig>,
-    pub catalog: Catalog,
+    pub socket: std::net::TcpStream,
+    pub tls: Option<tls::Acceptor>,
+    pub peer: Peer,
+    pub services: Services,
     pub draining: Arc<SetOnce<()>>,
     pub place: OwnedSemaphorePermit,
 }
@@ -34,24 +38,87 @@ enum Ending {
     #[error(transparent)]
     Hangup(#[from] Hangup),
     #[error(transparent)]
-    Write(#[from] std::io::Error),
+    Write(#[from] io::Error),
+    #[error("its TLS handshake has failed: {0}")]
+    Handshake(String),
+    #[error("it has not logged in within sapwood.login.timeout.ms")]
+    Late,
 }
 
 pub async fn serve(shard: Rc<Shard>, handover: Handover) {
-    let Handover { stream, advertised, config, catalog, draining, place: _place } = handover;
-    let Ok(mut stream) = TcpStream::from_std(stream) else { return };
-    let Ok(peer) = stream.peer_addr() else { return };
-    let cx =
-        Rc::new(Context::new(shard, (config, catalog), (peer.ip().to_canonical(), advertised)));
-    let (input, output) = stream.split();
+    let Handover { socket, tls, mut peer, services, draining, place: _place } = handover;
+    let Ok(socket) = TcpStream::from_std(socket) else { return };
+    let Ok(address) = socket.peer_addr() else { return };
+    let log_in_by = Instant::now() + services.config.security.login_timeout;
+    let served = async {
+        let stream = match tls {
+            None => Stream::Plain(socket),
+            Some(tls) => {
+                let shaken = tokio::select! {
+                    shaken = Box::pin(timeout_at(log_in_by, shake_hands(tls, socket, &mut peer))) => shaken,
+                    _ = draining.wait() => return Ok(()),
+                };
+                let count =
+                    |why: &Ending| shard.stats.failed_handshakes.add(u64::from(!why.is_ordinary()));
+                shaken.unwrap_or(Err(Ending::Late)).inspect_err(count)?
+            }
+        };
+        let (cx, stream) = (Rc::new(Context::new(shard, services, peer)), RefCell::new(stream));
+        let ended = converse(&cx, Half(&stream), log_in_by, &draining).await;
+        // Tells a TLS client that nothing was cut off, if that takes no waiting.
+        poll_immediate(stream.into_inner().shutdown()).await;
+        if matches!(ended, Err(Ending::Late | Ending::Read(ReadError::LargeBeforeLogin(_)))) {
+            cx.shard.stats.failed_logins.add(1);
+        }
+        ended
+    };
+    match served.await {
+        Err(why) if !why.is_ordinary() => {
+            tracing::warn!("closed the connection from {address}: {why}")
+        }
+        _ => {}
+    }
+}
+
+impl Ending {
+    fn is_ordinary(&self) -> bool {
+        match self {
+            Self::Write(error) => error.kind() != io::ErrorKind::TimedOut,
+            _ => matches!(self, Self::Read(ReadError::Gone)),
+        }
+    }
+}
+
+async fn shake_hands(
+    tls: tls::Acceptor,
+    socket: TcpStream,
+    peer: &mut Peer,
+) -> Result<Stream, Ending> {
+    let stream = tls.accept(socket).await.map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => Ending::Handshake(error.to_string()),
+        // Such as a load balancer's probe.
+        _ => ReadError::Gone.into(),
+    })?;
+    if peer.sasl.is_none() {
+        peer.principal = tls.principal(&stream).map_err(Ending::Handshake)?;
+    }
+    Ok(stream)
+}
+
+async fn converse(
+    cx: &Rc<Context>,
+    stream: Half<'_>,
+    log_in_by: Instant,
+    draining: &SetOnce<()>,
+) -> Result<(), Ending> {
     let (queue, replies) = mpsc::channel(MAX_REQUESTS_IN_PROGRESS);
     let unanswered = Cell::new(0);
 
-    let requests = Requests::new(input, &cx, &unanswered);
+    let requests = Requests::new(stream, cx, &unanswered);
     let reading = async {
         let ended = tokio::select! {
             biased;
-            ended = read(&cx, requests, queue, &unanswered) => ended,
+            ended = read(cx, requests, queue, &unanswered) => ended,
             _ = draining.wait() => Ok(()),
         };
         // What was read before a bad request is still answered, unless that keeps memory from others.
@@ -61,11 +128,15 @@ pub async fn serve(shard: Rc<Shard>, handover: Handover) {
             ended => Ok(ended),
         }
     };
-    let answering = answer(replies, Responses::new(output, &cx), &unanswered);
-    match tokio::try_join!(reading, answering).and_then(|(ended, ())| ended) {
-        Ok(()) | Err(Ending::Read(ReadError::Gone)) => {}
-        Err(Ending::Write(error)) if error.kind() != std::io::ErrorKind::TimedOut => {}
-        Err(why) => tracing::warn!("closed the connection from {peer}: {why}"),
+    let answering = answer(replies, Responses::new(stream, cx), &unanswered);
+    let overdue = async {
+        sleep_until(log_in_by).await;
+        if cx.login.has_succeeded() { std::future::pending().await } else { Err(Ending::Late) }
+    };
+    tokio::select! {
+        biased;
+        ended = async { tokio::try_join!(reading, answering)?.0 } => ended,
+        late = overdue, if !cx.login.has_succeeded() => late,
     }
 }
 
@@ -75,7 +146,10 @@ async fn read(
     queue: mpsc::Sender<Reply>,
     unanswered: &Cell<usize>,
 ) -> Result<(), Ending> {
-    while let Ok(slot) = queue.reserve().await {
+    while let Ok(slot) = queue.reserve().await
+        && !cx.login.has_failed()
+    {
+        cx.throttle.wait(cx, Traffic::Produce).await;
         let reply = api::handle(cx, requests.next().await?).await?;
         let keeps_its_frame = !reply.only_waits;
         slot.send(reply);
@@ -101,7 +175,7 @@ async fn answer(
             return Ok(());
         };
         let ready = if only_waits { poll_immediate(&mut reply).await } else { None };
-        let response = match ready {
+        let mut response = match ready {
             Some(response) => response,
             None => {
                 responses.flush().await?;
@@ -109,15 +183,12 @@ async fn answer(
             }
         };
         unanswered.update(|count| count - 1);
-        match response {
-            Ok(response) => responses.push(arrival, response),
-            Err(hangup) => {
-                if let Hangup::UnacknowledgedFailure(error) = hangup {
-                    responses
-                        .push(arrival, Response { errors: vec![error], ..Response::default() });
-                }
-                return responses.flush().await.map(|()| Err(hangup.into()))?;
-            }
+        let hangup = response.hangup.take();
+        responses.push(arrival, response);
+        if let Some(hangup) = hangup {
+            // A client that has gone by now does not keep the reason out of the log.
+            let _ = responses.flush().await;
+            return Err(hangup.into());
         }
     }
 }

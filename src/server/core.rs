@@ -32,6 +32,19 @@ pub struct Core {
     pub volume: Volume,
 }
 
+pub async fn format_if_new(
+    volume: &Volume,
+    config: &BrokerConfig,
+    rng: &mut fastrand::Rng,
+) -> Result<(), Cause> {
+    if !layout::is_formatted(volume).await? {
+        layout::format(volume).await?;
+        catalog::Writer::format(volume, config, rng).await?;
+        layout::mark_formatted(volume).await?;
+    }
+    Ok(())
+}
+
 impl Core {
     /// Formats the directory if it is new, and recovers it. The caller has locked it.
     pub async fn start(
@@ -41,17 +54,18 @@ impl Core {
         launch: impl Fn(Seat) -> io::Result<Option<JoinHandle<()>>>,
         rng: &mut fastrand::Rng,
     ) -> Result<Self, Cause> {
-        if !layout::is_formatted(volume).await? {
-            layout::format(volume).await?;
-            catalog::Writer::format(volume, config, rng).await?;
-            layout::mark_formatted(volume).await?;
-        }
+        format_if_new(volume, config, rng).await?;
         let ballast = Arc::new(Ballast::new(layout::BALLAST, ballast_bytes));
         let volume = volume.with(Need::Vital).drawing_on(ballast.clone());
         let last_run = Run::last(&volume).await?;
         ballast.top_up(&volume).await;
 
-        let (writer, catalog) = catalog::Writer::open(&volume, config.clone(), rng.fork()).await?;
+        let (mut writer, catalog) =
+            catalog::Writer::open(&volume, config.clone(), rng.fork()).await?;
+        if let Some(node_id) = config.node_id.filter(|_| last_run.number == 0) {
+            // `sapwood user add` may have made the directory, without knowing the settings.
+            writer.change_unpublished(|draft| draft.renumber_unused_node(node_id)).await?;
+        }
         let (snapshot, data_dir) = (writer.snapshot(), volume.root().to_owned());
         if config.node_id.is_some_and(|id| id != snapshot.node_id) {
             let key =

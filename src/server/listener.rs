@@ -7,14 +7,17 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::{Semaphore, SetOnce};
 use tokio::task::spawn_local;
 
 use super::connection::{self, Handover};
 use super::error::Cause;
-use crate::catalog::Catalog;
+use crate::api::{Peer, Sasl, Services};
 use crate::config::{BrokerConfig, Endpoint};
+use crate::security::tls::Renewing;
+use crate::security::{Hasher, Principal};
 use crate::shard::{Inboxes, Shard};
 
 /// The kernel lowers this to `net.core.somaxconn`.
@@ -24,6 +27,48 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 pub struct Socket {
     pub listener: TcpListener,
     pub address: SocketAddr,
+}
+
+/// One of the settings' listeners, bound and with its certificates loaded.
+pub struct Door {
+    /// Its place in the settings.
+    pub index: usize,
+    pub sockets: Vec<Socket>,
+    pub tls: Option<Renewing>,
+    sasl: Option<Arc<Sasl>>,
+}
+
+impl Door {
+    pub async fn open_all(config: &BrokerConfig) -> Result<Vec<Self>, Cause> {
+        let has_sasl = config.listeners.iter().any(|it| it.sasl.is_some());
+        let (hasher, mut doors) =
+            (has_sasl.then(Hasher::start).transpose().map_err(Cause::Thread)?, Vec::new());
+        for (index, listener) in config.listeners.iter().enumerate() {
+            let tls = listener.tls.as_ref().map(Renewing::load).transpose()?;
+            let sasl = listener
+                .sasl
+                .clone()
+                .zip(hasher.clone())
+                .map(|(config, hasher)| Sasl { config, hasher }.into());
+            let sockets = bind(&listener.bind, "--listen").await?;
+            let name = &listener.name;
+            match sockets
+                .iter()
+                .map(|it| it.address)
+                .find(|it| !it.ip().to_canonical().is_loopback())
+            {
+                Some(address) if listener.is_open() => tracing::warn!(
+                    "listener {name} lets in anyone who can reach {address}; see docs/security.md"
+                ),
+                Some(_) if listener.shows_passwords() => tracing::warn!(
+                    "listener {name} takes PLAIN without TLS, so passwords cross the network as they are"
+                ),
+                _ => {}
+            }
+            doors.push(Self { index, sockets, tls, sasl });
+        }
+        Ok(doors)
+    }
 }
 
 /// Binds each address that the host has here, since clients differ on which `localhost` to try.
@@ -62,8 +107,7 @@ fn listen(address: SocketAddr, has_ipv4_twin: bool) -> io::Result<Socket> {
 }
 
 pub struct Acceptor {
-    config: Arc<BrokerConfig>,
-    catalog: Catalog,
+    services: Services,
     inboxes: Inboxes,
     next_shard: Cell<usize>,
     limit: u32,
@@ -73,15 +117,9 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    pub fn new(
-        config: Arc<BrokerConfig>,
-        catalog: Catalog,
-        inboxes: Inboxes,
-        limit: usize,
-    ) -> Self {
+    pub fn new(services: Services, inboxes: Inboxes, limit: usize) -> Self {
         Self {
-            config,
-            catalog,
+            services,
             inboxes,
             next_shard: Cell::new(0),
             limit: limit as u32,
@@ -90,11 +128,17 @@ impl Acceptor {
         }
     }
 
-    pub async fn accept(&self, socket: Socket, advertise: Endpoint) {
+    pub async fn attend(&self, door: Door) {
+        let name = &self.services.config.listeners[door.index].name;
+        let renewing = join_all(door.tls.iter().map(|it| it.follow_files(name)));
+        tokio::join!(join_all(door.sockets.iter().map(|it| self.accept(&door, it))), renewing);
+    }
+
+    async fn accept(&self, door: &Door, socket: &Socket) {
         let mut complained = false;
         loop {
             let trouble = match socket.listener.accept().await {
-                Ok((stream, _)) => self.hand_over(stream, &advertise).await.err(),
+                Ok((stream, from)) => self.hand_over(door, stream, from).await.err(),
                 Err(error) => {
                     tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
                     Some(error)
@@ -107,19 +151,27 @@ impl Acceptor {
         }
     }
 
-    async fn hand_over(&self, stream: TcpStream, advertise: &Endpoint) -> io::Result<()> {
+    async fn hand_over(&self, door: &Door, stream: TcpStream, from: SocketAddr) -> io::Result<()> {
         let place = self.places.clone().try_acquire_owned().map_err(|_| {
             let limit = self.limit;
             io::Error::other(format!("{limit} are open; raise max.connections or ulimit -n"))
         })?;
         stream.set_nodelay(true)?;
-        let advertised = advertise.filled_from(stream.local_addr()?);
+        let peer = Peer {
+            address: from.ip().to_canonical(),
+            listener: door.index,
+            advertised: self.services.config.listeners[door.index]
+                .advertise
+                .filled_from(stream.local_addr()?),
+            principal: Principal::anonymous(),
+            sasl: door.sasl.clone(),
+        };
         let shard = self.next_shard.replace((self.next_shard.get() + 1) % self.inboxes.count());
         let handover = Handover {
-            stream: stream.into_std()?,
-            advertised,
-            config: self.config.clone(),
-            catalog: self.catalog.clone(),
+            socket: stream.into_std()?,
+            tls: door.tls.as_ref().map(Renewing::current),
+            peer,
+            services: self.services.clone(),
             draining: self.draining.clone(),
             place,
         };

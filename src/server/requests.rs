@@ -12,11 +12,11 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
-use tokio::net::tcp::ReadHalf;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::half::Half;
 use super::patience::Patience;
-use crate::api::Context;
+use crate::api::{Context, MAX_LOGIN_BYTES};
 use crate::memory::{Budget, Charge, Turn};
 
 const LENGTH_BYTES: usize = 4;
@@ -44,10 +44,14 @@ pub enum ReadError {
     #[error("its request has waited too long while memory is short; raise sapwood.memory.bytes")]
     CrowdedOut,
     #[error(
-        "a request declares {length} bytes, and the limit is {limit}. If this is a plaintext Kafka \
+        "a request declares {length} bytes, and the limit is {limit}. If this is a Kafka \
          client, raise socket.request.max.bytes and sapwood.memory.bytes"
     )]
     BadLength { length: i32, limit: usize },
+    #[error("it sent a frame of {0} bytes before it had logged in; check its security.protocol")]
+    LargeBeforeLogin(i32),
+    #[error("it speaks TLS, and this listener does not; check its security.protocol")]
+    Tls,
 }
 
 /// Bytes from a client, with what they hold of the budget.
@@ -82,10 +86,11 @@ impl AsRef<[u8]> for Received {
 }
 
 pub struct Requests<'a> {
-    input: ReadHalf<'a>,
+    input: Half<'a>,
     /// Read, and not yet given out.
     ahead: Bytes,
     budget: &'a Arc<Budget>,
+    cx: &'a Context,
     limit: usize,
     idle_timeout: Duration,
     unanswered: &'a Cell<usize>,
@@ -94,11 +99,12 @@ pub struct Requests<'a> {
 }
 
 impl<'a> Requests<'a> {
-    pub fn new(input: ReadHalf<'a>, cx: &'a Context, unanswered: &'a Cell<usize>) -> Self {
+    pub fn new(input: Half<'a>, cx: &'a Context, unanswered: &'a Cell<usize>) -> Self {
         Self {
             input,
             ahead: Bytes::new(),
             budget: &cx.shard.memory.requests,
+            cx,
             limit: cx.config.max_request_bytes.min(cx.shard.memory.largest_request()),
             idle_timeout: cx.config.idle_timeout,
             unanswered,
@@ -120,14 +126,23 @@ impl<'a> Requests<'a> {
                 Err(_) => return Err(ReadError::Gone),
             }
         }
-        let (length, limit) = (self.ahead.get_i32(), self.limit);
-        let len = usize::try_from(length).ok().filter(|len| *len <= limit);
-        let len = len.ok_or(ReadError::BadLength { length, limit })?;
+        let length = self.ahead.get_i32();
+        let len = self.check(length)?;
         match len < self.ahead.len() {
             true => Ok(self.ahead.split_to(len)),
             false if len == self.ahead.len() => Ok(std::mem::take(&mut self.ahead)),
             false => self.read_rest(len).await,
         }
+    }
+
+    fn check(&self, length: i32) -> Result<usize, ReadError> {
+        let is_in = self.cx.login.has_succeeded();
+        let limit = if is_in { self.limit } else { MAX_LOGIN_BYTES };
+        usize::try_from(length).ok().filter(|len| *len <= limit).ok_or(match length.to_be_bytes() {
+            [0x16, 3, ..] => ReadError::Tls,
+            _ if is_in => ReadError::BadLength { length, limit },
+            _ => ReadError::LargeBeforeLogin(length),
+        })
     }
 
     /// For a frame that is kept until the requests before it are answered. Those may be long polls,
@@ -172,7 +187,7 @@ impl<'a> Requests<'a> {
             let (had, missing) = (frame.bytes.len(), len - frame.bytes.len());
             if had == frame.bytes.capacity() && !budget.has_room() {
                 // One that has nothing more to say would otherwise pass for waiting on us.
-                if timeout(Patience::LOOK_EVERY, self.input.peek(&mut [0])).await.is_err() {
+                if timeout(Patience::LOOK_EVERY, self.input.readable()).await.is_err() {
                     match patience.is_spent(0) {
                         true => return Err(ReadError::Stalled),
                         false => continue,

@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 
 use bytes::{Buf, Bytes};
-use tokio::io::AsyncWriteExt;
-use tokio::net::tcp::WriteHalf;
 use tokio::time::timeout;
 
+use super::half::Half;
 use super::patience::Patience;
 use crate::api::{Arrival, Context, Egress, Response};
 use crate::memory::Charge;
@@ -17,7 +16,7 @@ const FULL_BYTES: usize = 64 << 10;
 const PIECES_PER_WRITE: usize = 256;
 
 pub struct Responses<'a> {
-    output: WriteHalf<'a>,
+    output: Half<'a>,
     cx: &'a Context,
     arrivals: Vec<Arrival>,
     pieces: VecDeque<Bytes>,
@@ -27,7 +26,7 @@ pub struct Responses<'a> {
 }
 
 impl<'a> Responses<'a> {
-    pub fn new(output: WriteHalf<'a>, cx: &'a Context) -> Self {
+    pub fn new(output: Half<'a>, cx: &'a Context) -> Self {
         let (arrivals, pieces, egress) = Default::default();
         let charge = cx.shard.memory.responses.charge(0);
         Self { output, cx, arrivals, pieces, egress, bytes: 0, charge }
@@ -59,13 +58,19 @@ impl<'a> Responses<'a> {
         let mut patience = Patience::new(&shard.memory.responses, self.bytes);
         while !self.pieces.is_empty() {
             let slices = front(&self.pieces, shard.store.priority.stretch());
-            let written = timeout(Patience::LOOK_EVERY, self.output.write_vectored(&slices)).await;
+            let written = timeout(Patience::LOOK_EVERY, self.output.write(&slices)).await;
             let written = written.unwrap_or(Ok(0))?;
             self.discard(written);
             if !self.pieces.is_empty() && patience.is_spent(written) {
-                return Err(io::Error::new(io::ErrorKind::TimedOut, "it is too slow in reading"));
+                return Err(too_slow());
             }
             shard.store.priority.give_way(written).await;
+        }
+        // TLS may have kept the last of it.
+        while timeout(Patience::LOOK_EVERY, self.output.flush()).await.ok().transpose()?.is_none() {
+            if patience.is_spent(0) {
+                return Err(too_slow());
+            }
         }
         self.egress.drain(..).for_each(Egress::count);
         let now = stopwatch.now();
@@ -82,6 +87,10 @@ impl<'a> Responses<'a> {
         }
         self.pieces.front_mut().into_iter().for_each(|piece| piece.advance(written));
     }
+}
+
+fn too_slow() -> io::Error {
+    io::Error::new(io::ErrorKind::TimedOut, "it is too slow in reading")
 }
 
 /// As much of `pieces` as one write may take.

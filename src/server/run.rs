@@ -12,13 +12,15 @@ use super::core::{Allowance, Core};
 use super::data_dir::DataDir;
 use super::error::Cause;
 use super::host::{self, Resources};
-use super::listener::{Acceptor, bind};
+use super::listener::{Acceptor, Door, bind};
+use crate::api::Services;
 use crate::catalog;
-use crate::config::BrokerConfig;
+use crate::config::{BrokerConfig, METRICS_LISTENER};
 use crate::disk::Space;
 use crate::http::{self, Sources};
 use crate::metrics::units::Many;
 use crate::observer;
+use crate::security::tls::Renewing;
 use crate::shard::Hardware;
 
 /// How long clients get to take their last answers.
@@ -44,17 +46,19 @@ pub async fn run(
     let DataDir { volume, path, direct_io, .. } = &data_dir;
 
     // Bound before recovery, so that a taken port fails at once and `/healthz` answers meanwhile.
-    let mut sockets = Vec::new();
-    for listener in &config.listeners {
-        let bound = bind(&listener.bind, "--listen").await?;
-        sockets.extend(bound.into_iter().map(|socket| (socket, listener.advertise.clone())));
-    }
+    let doors = Door::open_all(&config).await?;
+    let lock = http::Lock::load(&config.security)?;
+    let expiry =
+        |(name, tls): (&str, &Option<Renewing>)| Some((name.into(), tls.as_ref()?.expiry.clone()));
+    let with_tls = doors.iter().map(|it| (config.listeners[it.index].name.as_str(), &it.tls));
+    let certificates = with_tls.chain([(METRICS_LISTENER, &lock.tls)]).filter_map(expiry).collect();
+    let scheme = if lock.tls.is_some() { "https" } else { "http" };
     let (sources, metrics_sources) = watch::channel(None);
     let mut metrics = None;
     if let Some(endpoint) = &config.metrics_listen {
         let bound = bind(endpoint, "--metrics-listen").await?;
         metrics = bound.first().map(|socket| socket.address);
-        http::serve(bound.into_iter().map(|socket| socket.listener), metrics_sources);
+        http::serve(bound.into_iter().map(|socket| socket.listener), lock, metrics_sources);
     }
 
     let hardware = Arc::new(Hardware { cpus: resources.cpus, direct_io: *direct_io, io_lock });
@@ -70,7 +74,7 @@ pub async fn run(
         Core::start(&config, volume, allowance, launch, &mut rng).await?;
     let snapshot = writer.snapshot();
 
-    let (clients, advertise) = (sockets[0].0.address, &sockets[0].1);
+    let (clients, advertise) = (doors[0].sockets[0].address, &config.listeners[0].advertise);
     let (catalogs, observed_catalog) = watch::channel(snapshot.clone());
     let (found, findings) = watch::channel(None);
     let observed = (volume, fleet.inboxes.clone());
@@ -88,14 +92,16 @@ pub async fn run(
         control_disk: data_dir.stats.clone(),
         ballast,
         findings,
+        certificates,
     }));
     let writing = writer.run(async |catalog: Arc<catalog::Snapshot>| {
         sources.send_modify(|it| it.iter_mut().for_each(|it| it.catalog = catalog.clone()));
         catalogs.send_replace(catalog.clone());
         fleet.publish(catalog).await
     });
-    let acceptor = Acceptor::new(config, catalog, fleet.inboxes.clone(), resources.connections);
-    let metrics_note = metrics.map(|it| format!(", metrics at http://{it}/metrics"));
+    let services = Services { config, catalog, buckets: Arc::default() };
+    let acceptor = Acceptor::new(services, fleet.inboxes.clone(), resources.connections);
+    let metrics_note = metrics.map(|it| format!(", metrics at {scheme}://{it}/metrics"));
     tracing::info!(
         "serving {path:?} on {clients} with {}{}",
         Many(resources.shards, "shard"),
@@ -104,7 +110,7 @@ pub async fn run(
     ready(Addresses { clients, metrics });
 
     let serving = async {
-        let accepting = sockets.into_iter().map(|(it, advertise)| acceptor.accept(it, advertise));
+        let accepting = doors.into_iter().map(|door| acceptor.attend(door));
         tokio::select! {
             _ = join_all(accepting) => {}
             _ = stop => {}

@@ -28,6 +28,7 @@ use crate::coordinator::{Groups, Transactions};
 use crate::format::compression::Decompressor;
 use crate::memory::Memory;
 use crate::metrics::ShardStats;
+use crate::security::quota::Quotas;
 use crate::storage::{Spec, StorageError, Store};
 
 pub struct Shard {
@@ -48,6 +49,11 @@ pub struct Shard {
 impl Shard {
     pub fn catalog(&self) -> Arc<Snapshot> {
         self.catalog.borrow().clone()
+    }
+
+    /// `None` if there are none, which is the cheaper to find out.
+    pub fn quotas(&self) -> Option<Arc<Quotas>> {
+        Some(&self.catalog.borrow().policy.quotas).filter(|it| it.iter().len() > 0).cloned()
     }
 
     /// The shard that owns the partition in this slot of the catalog.

@@ -13,12 +13,13 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use tokio::task::{LocalSet, spawn_local};
 
-use crate::api::{self, Context};
+use crate::api::{self, Context, Peer, Services};
 use crate::catalog::Snapshot;
 use crate::clock::SimulatedClock;
 use crate::config::{BrokerConfig, Config, Endpoint};
 use crate::disk::{Simulated, Volume};
 use crate::protocol::{Reader, Request, decode_response, encode_request};
+use crate::security::Principal;
 use crate::server::core::{Allowance, Core};
 use crate::shard::{Fleet, Seat, Shard, Site};
 use crate::storage::Worker;
@@ -92,10 +93,18 @@ impl Machine {
         let publisher = fleet.clone();
         spawn_local(writer.run(async move |snapshot| publisher.publish(snapshot).await));
 
+        let services = Services { config: self.config.clone(), catalog, buckets: Arc::default() };
         let connect = |shard| {
-            let ends =
+            let (address, advertised) =
                 (Ipv4Addr::LOCALHOST.into(), Endpoint { host: "localhost".into(), port: 9092 });
-            Rc::new(Context::new(shard, (self.config.clone(), catalog.clone()), ends))
+            let peer = Peer {
+                address,
+                listener: 0,
+                advertised,
+                principal: Principal::anonymous(),
+                sasl: None,
+            };
+            Rc::new(Context::new(shard, services.clone(), peer))
         };
         Ok(Node { fleet, connections: SHARDS.take().into_iter().map(connect).collect() })
     }
@@ -124,7 +133,7 @@ impl Node {
         let cx = &self.connections[connection % self.connections.len()];
         let reply = api::handle(cx, body(encode_request(request, version, 0))).await.unwrap();
         async move {
-            let mut reader = Reader::new(body(reply.response.await.unwrap().pieces), usize::MAX);
+            let mut reader = Reader::new(body(reply.response.await.pieces), usize::MAX);
             decode_response::<R>(&mut reader, version).unwrap().1
         }
     }

@@ -84,6 +84,8 @@ fn the_manual_has_every_metric_with_its_type_and_labels_and_no_other() {
         served.insert(format!("{family} {}", labels.collect::<Vec<_>>().join(", ")));
     }
     served.retain(|family| !family.starts_with("process_"));
+    // It needs a certificate, and so the interop suite checks it.
+    served.insert("sapwood_certificate_expiry_timestamp_seconds gauge listener".into());
 
     let rows = include_str!("../../docs/monitoring.md").lines();
     let rows = rows.filter(|row| row.starts_with("| `sapwood_") || row.starts_with("| `kafka_"));

@@ -15,7 +15,7 @@ pub struct Client {
 
 impl Client {
     pub async fn connect(address: &str, group: String) -> Result<Self> {
-        let mut connection = Connection::open(&address.parse()?).await?;
+        let mut connection = session::connect(address).await?;
         // The first of these has the offsets topic made.
         let request = FindCoordinatorRequest { keys: vec![group.clone()], ..Default::default() };
         until("a coordinator", async || {
@@ -51,7 +51,7 @@ pub async fn committed(
 }
 
 pub async fn create_topic(address: &str, partitions: i32) -> Result<()> {
-    let mut connection = Connection::open(&address.parse()?).await?;
+    let mut connection = session::connect(address).await?;
     session::create(&mut connection, TOPIC, partitions, &[]).await?;
     session::ends(&mut connection, TOPIC, partitions).await.map(drop)
 }

@@ -50,7 +50,7 @@ impl Committers {
 
     /// As `verify`, but over one new connection.
     pub async fn verify_at(&self, address: &str) -> Result<()> {
-        verify(&mut Connection::open(&address.parse()?).await?, &self.offsets).await
+        verify(&mut crate::session::connect(address).await?, &self.offsets).await
     }
 
     async fn commit_while(&mut self, goes_on: impl Fn(i64) -> bool) -> Result<Rate> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use rustix::fs::{Advice, fadvise};
-use sapwood::unstable::{Codec, Connection};
+use sapwood::unstable::Codec;
 use tokio::task::spawn_blocking;
 
 use super::field::{Broker, Field, Meter, Placement, quieten, without_synced_kafka};
@@ -83,6 +83,7 @@ pub const NAMES: [&str; 17] = [
 pub fn is_usual(name: &str, placement: Placement) -> bool {
     match placement {
         Placement::Apart => !["lopsided", "endurance"].contains(&name),
+        Placement::Tls => ["bulk", "keyed", "tiny", "cold"].contains(&name),
         Placement::Shared => name != LONE.name && SATURATING.iter().any(|it| it.name == name),
     }
 }
@@ -300,7 +301,7 @@ async fn restart(field: &mut Field) -> Result<()> {
         writers.saturate_for(span).await?;
         let started = Pinned::to(&cpus).and_then(|_pinned| broker.kill_and_restart())?;
         writers.topic.ends(broker.address()).await?;
-        let mut connection = Connection::open(&broker.address().parse()?).await?;
+        let mut connection = session::connect(broker.address()).await?;
         session::produce(&mut connection, workload.name, 0..16, &writers.topic.batch).await?;
         let seconds = started.elapsed().as_secs_f64();
         let stored: i64 = writers.topic.ends(broker.address()).await?.iter().sum();

@@ -12,7 +12,7 @@ use super::results::{Figures, Measure, Results};
 use crate::daemon::Daemon;
 use crate::kafka::Kafka;
 use crate::process::{Pinned, Process, allowed_cpus};
-use crate::{Result, java};
+use crate::{Result, java, tls};
 
 /// Retention frees space as it goes, so that Kafka reuses its page cache rather than touch more.
 pub const SETTINGS: [&str; 2] =
@@ -32,6 +32,8 @@ pub enum Placement {
     Apart,
     /// Both have the same two.
     Shared,
+    /// As `Apart`, with TLS.
+    Tls,
 }
 
 pub struct Field {
@@ -50,12 +52,13 @@ pub enum Broker {
 }
 
 impl Placement {
-    pub const ALL: [Self; 2] = [Self::Apart, Self::Shared];
+    pub const ALL: [Self; 3] = [Self::Apart, Self::Shared, Self::Tls];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Apart => "apart",
             Self::Shared => "shared",
+            Self::Tls => "tls",
         }
     }
 
@@ -65,7 +68,7 @@ impl Placement {
             return Err("the benchmark needs two CPUs".into());
         };
         Ok(match self {
-            Self::Apart => [vec![first], vec![second]],
+            Self::Apart | Self::Tls => [vec![first], vec![second]],
             Self::Shared => [vec![first, second], vec![first, second]],
         })
     }
@@ -74,13 +77,15 @@ impl Placement {
 impl Field {
     pub fn start(scratch: &Path, placement: Placement, scale: Scale) -> Result<Self> {
         let [broker_cpus, load_cpus] = placement.cpus()?;
-        let (peer, brokers) = {
+        let secure = if placement == Placement::Tls { tls::for_brokers()? } else { Vec::new() };
+        let common = Vec::from_iter(secure.iter().map(String::as_str).chain(SETTINGS));
+        let (peer, mut brokers) = {
             let _pinned = Pinned::to(&broker_cpus)?;
             let kafka = |more| {
-                Kafka::start(scratch, &[&SETTINGS[..], &KAFKA_SETTINGS, more].concat())
+                Kafka::start(scratch, &[&common[..], &KAFKA_SETTINGS, more].concat())
                     .map(Broker::Kafka)
             };
-            let settings = [&SETTINGS[..], &[SAPWOOD_MEMORY]].concat();
+            let settings = [&common[..], &[SAPWOOD_MEMORY]].concat();
             let sapwood = Broker::Sapwood(Daemon::start(scratch, &settings)?.into());
             match std::env::var_os(BASELINE) {
                 Some(binary) => {
@@ -93,6 +98,12 @@ impl Field {
                 }
             }
         };
+        for broker in brokers.iter_mut().filter(|_| placement == Placement::Tls) {
+            match broker {
+                Broker::Kafka(it) => it.address.insert_str(0, tls::SCHEME),
+                Broker::Sapwood(it) => it.address.insert_str(0, tls::SCHEME),
+            }
+        }
         let results = Results::new(placement.name(), peer, java::Jdk::newest().version);
         let (scratch, _load) = (scratch.into(), Pinned::to(&load_cpus)?);
         Ok(Self { scale, scratch, brokers, broker_cpus, results, _load })

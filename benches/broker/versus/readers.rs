@@ -37,7 +37,7 @@ impl Readers {
         let mut readers = Vec::new();
         for number in 0..count {
             let positions = (0..).zip(starts.iter().copied()).skip(number).step_by(count).collect();
-            let connection = Connection::open(&address.parse()?).await?;
+            let connection = crate::session::connect(address).await?;
             let (topic, moved) = (topic.clone(), Vec::new());
             readers.push(Reader { connection, topic, positions, moved, session: (0, 0) });
         }

@@ -1,7 +1,7 @@
 //! A workload, and the topic that it writes.
 
 use bytes::Bytes;
-use sapwood::unstable::{Codec, Connection, Uuid};
+use sapwood::unstable::{Codec, Uuid};
 
 use crate::{Result, session};
 
@@ -68,7 +68,7 @@ impl Workload {
 
 impl Topic {
     pub async fn create(address: &str, workload: Workload) -> Result<Self> {
-        let mut connection = Connection::open(&address.parse()?).await?;
+        let mut connection = session::connect(address).await?;
         let written = workload.written_partitions().count() as i64;
         let half = workload.retention_bytes.map(|it| (it / 2 / written).min(128 << 20).to_string());
         let settings =
@@ -87,7 +87,7 @@ impl Topic {
     }
 
     pub async fn ends(&self, address: &str) -> Result<Vec<i64>> {
-        let mut connection = Connection::open(&address.parse()?).await?;
+        let mut connection = session::connect(address).await?;
         session::ends(&mut connection, self.workload.name, self.workload.partitions).await
     }
 }

@@ -9,9 +9,8 @@ use bytes::{Buf, Bytes, BytesMut};
 use futures_util::future::try_join_all;
 use hdrhistogram::Histogram;
 use sapwood::unstable::messages::produce::*;
-use sapwood::unstable::{Reader, Request, decode_response, encode_request};
+use sapwood::unstable::{Reader, Request, Stream, decode_response, encode_request};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 
 use super::metronome::Metronome;
@@ -32,7 +31,7 @@ pub struct Writers {
 }
 
 struct Line {
-    stream: TcpStream,
+    stream: Stream,
     unread: BytesMut,
     next_frame: usize,
     acknowledged: u64,
@@ -60,8 +59,7 @@ impl Writers {
         }
         let mut lines = Vec::new();
         for number in 0..workload.connections {
-            let stream = TcpStream::connect(address).await?;
-            stream.set_nodelay(true)?;
+            let stream = session::connect(address).await?.into_stream();
             let next_frame = number * frames.len() / workload.connections;
             lines.push(Line { stream, unread: BytesMut::new(), next_frame, acknowledged: 0 });
         }
@@ -149,7 +147,7 @@ impl Line {
             let written = self.stream.write_vectored(rest).await?;
             IoSlice::advance_slices(&mut rest, written);
         }
-        Ok(())
+        Ok(self.stream.flush().await?)
     }
 
     /// Waits for an acknowledgement, and counts all that have come.

@@ -1,12 +1,11 @@
 //! DescribeCluster and DescribeQuorum. The node is its own controller, and the only voter.
 
 use super::Context;
-use crate::api::metadata::CLUSTER_OPERATIONS;
+use crate::api::metadata::cluster_operations;
 use crate::catalog::METADATA_TOPIC;
 use crate::format::Offset;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::cluster::*;
-use crate::protocol::messages::metadata::NOT_ASKED;
 
 pub fn describe(cx: &Context, request: DescribeClusterRequest) -> DescribeClusterResponse {
     if request.endpoint_type != BROKER_ENDPOINTS {
@@ -32,10 +31,7 @@ pub fn describe(cx: &Context, request: DescribeClusterRequest) -> DescribeCluste
             rack: cx.config.rack.clone(),
             is_fenced: false,
         }],
-        cluster_operations: match request.include_cluster_operations {
-            true => CLUSTER_OPERATIONS,
-            false => NOT_ASKED,
-        },
+        cluster_operations: cluster_operations(cx, request.include_cluster_operations),
         ..Default::default()
     }
 }
@@ -72,7 +68,8 @@ pub fn describe_quorum(cx: &Context, request: DescribeQuorumRequest) -> Describe
         ..Default::default()
     };
     let (host, port) = (cx.advertised.host.clone(), cx.advertised.port);
-    let listeners = vec![QuorumListener { name: "PLAINTEXT".into(), host, port }];
+    let listeners =
+        vec![QuorumListener { name: cx.config.listeners[cx.listener].name.clone(), host, port }];
     DescribeQuorumResponse {
         topics: vec![QuorumTopic { name: METADATA_TOPIC.into(), partitions: vec![quorum] }],
         nodes: vec![QuorumNode { node_id, listeners }],

@@ -6,12 +6,13 @@ use std::rc::Rc;
 use super::resources::Resource;
 use super::{Context, Refusal, code_and_message};
 use crate::catalog::Snapshot;
-use crate::config::{Description, Kind, Source, table};
+use crate::config::{Description, Kind, Source, is_secret, table};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::configs::*;
 
 /// Describing thousands at a stretch would hold up the shard's appends.
 const RESOURCES_PER_TURN: usize = 32;
+const PASSWORD_TYPE: i8 = 9;
 
 pub async fn describe(cx: Rc<Context>, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     let budget = &cx.shard.memory.responses;
@@ -74,20 +75,21 @@ fn settings(
 fn entry(description: Description<'_>, request: &DescribeConfigsRequest) -> DescribedConfig {
     let source = description.source() as i8;
     let Description { setting, value, synonyms, read_only } = description;
+    let is_sensitive = is_secret(setting.name);
     let synonyms = synonyms.iter().filter(|_| request.include_synonyms).map(|it| ConfigSynonym {
         name: it.name.into(),
-        value: Some(it.value.into()),
+        value: (!is_sensitive).then(|| it.value.into()),
         source: it.source as i8,
     });
     let effect = setting.effect.unwrap_or("Checked and stored, with no effect.");
     DescribedConfig {
         name: setting.name.into(),
-        value,
+        value: value.filter(|_| !is_sensitive),
         read_only,
         source,
-        is_sensitive: false,
+        is_sensitive,
         synonyms: synonyms.collect(),
-        config_type: type_number(setting.kind),
+        config_type: if is_sensitive { PASSWORD_TYPE } else { type_number(setting.kind) },
         documentation: request.include_documentation.then(|| effect.into()),
     }
 }

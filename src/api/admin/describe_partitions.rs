@@ -3,13 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::Context;
-use crate::api::metadata::TOPIC_OPERATIONS;
 use crate::catalog::{Snapshot, Topic, check_name, is_internal};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::partitions::*;
-
-/// The default of Kafka's `max.request.partition.size.limit`.
-const MAX_PAGE_PARTITIONS: i32 = 2000;
+use crate::security::acl::Resource;
 
 pub fn describe(cx: &Context, request: DescribePartitionsRequest) -> DescribePartitionsResponse {
     let names: BTreeSet<_> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
@@ -21,15 +18,20 @@ pub fn describe(cx: &Context, request: DescribePartitionsRequest) -> DescribePar
     let (catalog, cursor) = (cx.shard.catalog(), request.cursor.unwrap_or_default());
     let limit = request.partition_limit.clamp(1, MAX_PAGE_PARTITIONS) as usize;
     match names.is_empty() {
-        true => {
-            page(&catalog, catalog.topics_from(&cursor.topic).map(|it| &*it.name), &cursor, limit)
+        true => page(
+            (cx, &catalog),
+            catalog.topics_from(&cursor.topic).map(|it| &*it.name),
+            &cursor,
+            limit,
+        ),
+        false => {
+            page((cx, &catalog), names.range(cursor.topic.as_str()..).copied(), &cursor, limit)
         }
-        false => page(&catalog, names.range(cursor.topic.as_str()..).copied(), &cursor, limit),
     }
 }
 
 fn page<'a>(
-    catalog: &Snapshot,
+    (cx, catalog): (&Context, &Snapshot),
     names: impl Iterator<Item = &'a str>,
     cursor: &Cursor,
     mut room: usize,
@@ -43,13 +45,13 @@ fn page<'a>(
         }
         let Some(topic) = catalog.topic(name) else {
             let bad_name = check_name(name).err().map(|error| ErrorCode::from(&error));
-            response
-                .topics
-                .push(failed(name, bad_name.unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)));
+            let error = bad_name.unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+            let operations = cx.operations(Resource::Topic(name));
+            response.topics.push(DescribedTopic { operations, ..failed(name, error) });
             continue;
         };
         let first = if name == cursor.topic { cursor.partition as usize } else { 0 };
-        let described = part_of(topic, first, room);
+        let described = part_of(cx, topic, first, room);
         let end = first + described.partitions.len();
         room -= described.partitions.len();
         response.topics.push(described);
@@ -61,7 +63,7 @@ fn page<'a>(
     response
 }
 
-fn part_of(topic: &Topic, first: usize, count: usize) -> DescribedTopic {
+fn part_of(cx: &Context, topic: &Topic, first: usize, count: usize) -> DescribedTopic {
     let partitions = (0..).zip(&topic.partitions).skip(first).take(count);
     let partitions = partitions.map(|(index, partition)| DescribedPartition {
         index,
@@ -77,7 +79,7 @@ fn part_of(topic: &Topic, first: usize, count: usize) -> DescribedTopic {
         id: topic.id,
         is_internal: is_internal(&topic.name),
         partitions: partitions.collect(),
-        operations: TOPIC_OPERATIONS,
+        operations: cx.operations(Resource::Topic(&topic.name)),
     }
 }
 

@@ -1,84 +1,25 @@
 //! The requests of Kafka's admin client.
 
-mod alter_configs;
-mod cluster;
-mod create_partitions;
-mod create_topics;
-mod delete_records;
-mod delete_topics;
-mod describe_configs;
-mod describe_partitions;
-mod log_dirs;
-mod replicas;
-mod resources;
+pub mod acls;
+pub mod alter_configs;
+pub mod cluster;
+pub mod create_partitions;
+pub mod create_topics;
+pub mod delete_records;
+pub mod delete_topics;
+pub mod describe_configs;
+pub mod describe_partitions;
+pub mod log_dirs;
+pub mod quotas;
+pub mod replicas;
+pub mod resources;
+pub mod users;
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
-use super::{Call, Context, Hangup, Reply};
-use crate::catalog::{Draft, TopicError};
-use crate::protocol::messages::cluster::*;
-use crate::protocol::messages::configs::*;
-use crate::protocol::messages::log_dirs::*;
-use crate::protocol::messages::partitions::*;
-use crate::protocol::messages::replicas::*;
-use crate::protocol::messages::topics::*;
-use crate::protocol::{Api, DecodeError, ErrorCode, Request};
-
-pub(super) async fn handle(cx: Rc<Context>, api: Api, mut call: Call) -> Result<Reply, Hangup> {
-    let version = call.header.version;
-    Ok(match api {
-        CreateTopicsRequest::API => {
-            let creating = create_topics::start(cx, call.decode()?).await;
-            call.answer::<CreateTopicsRequest>(creating)
-        }
-        DeleteTopicsRequest::API => {
-            call.change(async |request| delete_topics::delete(&cx, request, version).await).await?
-        }
-        DeleteRecordsRequest::API => {
-            call.change(async |request| delete_records::delete(&cx, request).await).await?
-        }
-        CreatePartitionsRequest::API => {
-            call.change(async |request| create_partitions::create(&cx, request).await).await?
-        }
-        AlterConfigsRequest::API => {
-            call.change(async |request| alter_configs::replace(&cx, request).await).await?
-        }
-        IncrementalAlterConfigsRequest::API => {
-            call.change(async |request| alter_configs::edit(&cx, request).await).await?
-        }
-        DescribeLogDirsRequest::API => {
-            let describing = log_dirs::describe(cx, call.decode()?);
-            call.answer::<DescribeLogDirsRequest>(describing)
-        }
-        DescribeConfigsRequest::API => {
-            let describing = describe_configs::describe(cx, call.decode()?);
-            call.answer::<DescribeConfigsRequest>(describing)
-        }
-        ListConfigResourcesRequest::API => query(cx, call, resources::list)?,
-        DescribePartitionsRequest::API => query(cx, call, describe_partitions::describe)?,
-        DescribeClusterRequest::API => query(cx, call, cluster::describe)?,
-        DescribeQuorumRequest::API => query(cx, call, cluster::describe_quorum)?,
-        MoveReplicasRequest::API => query(cx, call, log_dirs::move_replicas)?,
-        ElectLeadersRequest::API => query(cx, call, replicas::elect)?,
-        ReassignRequest::API => query(cx, call, replicas::reassign)?,
-        ListReassignmentsRequest::API => query(cx, call, replicas::list_reassignments)?,
-        _ => return Err(Hangup::Unsupported(call.header)),
-    })
-}
-
-/// Worked out when its turn comes and there is memory for the response.
-fn query<R: Request + 'static>(
-    cx: Rc<Context>,
-    mut call: Call,
-    answer: fn(&Context, R) -> R::Response,
-) -> Result<Reply, DecodeError> {
-    let request = call.decode()?;
-    Ok(call.answer::<R>(async move {
-        cx.shard.memory.responses.room().await;
-        answer(&cx, request)
-    }))
-}
+use super::Context;
+use crate::catalog::{Draft, Full, TopicError};
+use crate::protocol::ErrorCode;
 
 /// Why one item of a request is not served.
 #[derive(Clone)]
@@ -109,6 +50,12 @@ impl From<TopicError> for Refusal {
     }
 }
 
+impl From<Full> for Refusal {
+    fn from(error: Full) -> Self {
+        Self::new(ErrorCode::POLICY_VIOLATION, error)
+    }
+}
+
 /// An outcome as a response has it.
 fn code_and_message<T>(outcome: Result<T, Refusal>) -> (ErrorCode, Option<String>) {
     outcome.err().map_or((ErrorCode::NONE, None), |Refusal(code, why)| (code, Some(why)))
@@ -136,8 +83,18 @@ where
             |(subject, item): (K, Option<I>)| plan(draft, &subject, item.ok_or_else(repeated)?);
         unique.into_iter().map(each).collect::<Vec<_>>()
     };
-    let outcomes = cx.catalog.change(plan_all).await.unwrap_or_else(|error| {
-        subjects.iter().map(|_| Err(Refusal::new((&error).into(), &error))).collect()
-    });
+    let outcomes = change_all(cx, subjects.len(), plan_all).await;
     subjects.into_iter().zip(outcomes)
+}
+
+/// `plan` gives `count` outcomes, which all fail if the commit does.
+async fn change_all<T: Send + 'static>(
+    cx: &Context,
+    count: usize,
+    plan: impl FnOnce(&mut Draft<'_>) -> Vec<Result<T, Refusal>> + Send + 'static,
+) -> Vec<Result<T, Refusal>> {
+    let outcomes = cx.catalog.change(plan).await;
+    outcomes.unwrap_or_else(|error| {
+        (0..count).map(|_| Err(Refusal::new((&error).into(), &error))).collect()
+    })
 }

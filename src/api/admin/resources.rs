@@ -11,7 +11,7 @@ use crate::protocol::messages::configs::*;
 
 const TYPES: [i8; 5] = [TOPIC, BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP];
 
-pub enum Resource {
+pub(super) enum Resource {
     /// With a valid name. It may not exist.
     Topic,
     /// It need not exist.
@@ -22,7 +22,7 @@ pub enum Resource {
 }
 
 impl Resource {
-    pub fn parse(resource_type: i8, name: &str, node_id: i32) -> Result<Self, Refusal> {
+    pub(super) fn parse(resource_type: i8, name: &str, node_id: i32) -> Result<Self, Refusal> {
         match (resource_type, name) {
             (BROKER, "") => Ok(Self::Broker(Scope::Cluster)),
             (BROKER | BROKER_LOGGER, _) if name != node_id.to_string() => Err(Refusal::invalid(

@@ -3,19 +3,21 @@
 mod read;
 
 use std::future::pending;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::read::{Listeners, Read, Wanted, read_parts, take_turn};
+use super::call::{Call, Served};
 use super::codes::isolation;
 use super::scatter::{Part, Place, Scatter, route};
-use super::{Context, Egress};
+use super::{Context, Egress, Response};
 use crate::catalog::{Snapshot, Topic};
 use crate::protocol::messages::fetch::*;
 use crate::protocol::{ErrorCode, Records};
+use crate::security::acl::{Operation, Resource};
+use crate::security::quota::Traffic;
 use crate::shard::Session;
 use crate::storage::{Chime, Watcher};
 
@@ -40,11 +42,31 @@ struct Round {
     reads: Vec<(Place, Result<Read, ErrorCode>)>,
 }
 
-pub async fn fetch(
-    cx: Rc<Context>,
-    request: FetchRequest,
-    version: i16,
-) -> (FetchResponse, Vec<Egress>) {
+pub fn serve(call: Call<'_>) -> Served {
+    let (cx, version) = (call.cx.clone(), call.header.version);
+    cx.throttle.choose(&cx, Traffic::Fetch, || call.client_id());
+    let (request, open) = call.open::<FetchRequest>()?;
+    let fetching = async move {
+        if !cx.throttle.wait(&cx, Traffic::Fetch).await {
+            return Default::default();
+        }
+        let (response, egress) = fetch(&cx, request, version).await;
+        let bytes = egress.iter().map(|it| it.bytes as usize).sum();
+        (
+            FetchResponse {
+                throttle_time_ms: cx.throttle.charge(Traffic::Fetch, bytes),
+                ..response
+            },
+            egress,
+        )
+    };
+    Ok(open.finish(fetching, |header, response, egress| Response {
+        egress,
+        ..Response::to::<FetchRequest>(header, &response)
+    }))
+}
+
+async fn fetch(cx: &Context, request: FetchRequest, version: i16) -> (FetchResponse, Vec<Egress>) {
     let uses_topic_ids = version >= TOPIC_IDS_FROM;
     let session = match cx.shard.sessions.take(cx.id, &request, uses_topic_ids) {
         Ok(session) => session,
@@ -52,7 +74,8 @@ pub async fn fetch(
     };
     let max_bytes =
         size(request.max_bytes).min(cx.config.max_fetch_bytes).min(cx.shard.memory.largest_fetch());
-    let mut fetch = Fetch { cx: &cx, request, session, uses_topic_ids, max_bytes };
+    let max_bytes = max_bytes.min(cx.throttle.most_at_once(Traffic::Fetch));
+    let mut fetch = Fetch { cx, request, session, uses_topic_ids, max_bytes };
     let round = fetch.poll().await;
     fetch.answer(round)
 }
@@ -119,6 +142,10 @@ impl Fetch<'_> {
         let mut topics = Vec::with_capacity(self.request.topics.len());
         for asked in &self.request.topics {
             let (topic, mut answers) = (self.find(&catalog, asked), Vec::new());
+            // Asked each round, since a session and a long poll outlast the request that named it.
+            let name = topic.map(|it| &*it.name).or((!self.uses_topic_ids).then_some(&asked.name));
+            let is_denied =
+                name.is_some_and(|it| self.cx.denies(Operation::Read, Resource::Topic(it)));
             for &FetchPartition { index, current_leader_epoch, offset, max_bytes, .. } in
                 &asked.partitions
             {
@@ -126,6 +153,7 @@ impl Fetch<'_> {
                 let (mut answer, slot) =
                     (FetchedPartition { index, ..Default::default() }, slots.next().unwrap_or(0));
                 match route(shard, topic, index, current_leader_epoch.max(-1)) {
+                    _ if is_denied => answer.error = ErrorCode::TOPIC_AUTHORIZATION_FAILED,
                     Ok(route) => {
                         let wanted = Wanted {
                             id: route.id,

@@ -5,11 +5,7 @@ use std::rc::Rc;
 use crate::api::Context;
 use crate::api::desk::{Desk, ask_each};
 use crate::coordinator::{Committer, Groups};
-use crate::protocol::ErrorCode;
 use crate::protocol::messages::commits::*;
-use crate::protocol::messages::partitions::TopicPartitions;
-
-const GROUP_ERROR_FROM: i16 = 2;
 
 pub async fn commit(
     cx: &Context,
@@ -46,21 +42,16 @@ pub async fn fetch(
     .await;
     let groups = answers.map(|group, answer| match answer.flatten() {
         Ok(topics) => CommittedGroup { group, topics, ..Default::default() },
-        Err(error) => CommittedGroup { group, topics: refuse_each(&named, error), error },
+        Err(error) => CommittedGroup {
+            group,
+            topics: named.iter().map(|it| CommittedTopic::refusing(it, error)).collect(),
+            error,
+        },
     });
     let mut groups = groups.await;
     let CommittedGroup { topics, error, .. } =
         groups.pop_if(|_| version < FETCHES_MANY_FROM).unwrap_or_default();
     FetchCommitsResponse { topics, error, groups, ..Default::default() }
-}
-
-fn refuse_each(topics: &[TopicPartitions], error: ErrorCode) -> Vec<CommittedTopic> {
-    let refuse = |&index| CommittedPartition { index, error, ..Default::default() };
-    let topics = topics.iter().map(|TopicPartitions { name, partitions }| CommittedTopic {
-        name: name.clone(),
-        partitions: partitions.iter().map(refuse).collect(),
-    });
-    topics.collect()
 }
 
 pub async fn delete(

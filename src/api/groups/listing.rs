@@ -10,9 +10,8 @@ use crate::protocol::ErrorCode;
 use crate::protocol::messages::consumer_group::*;
 use crate::protocol::messages::groups::*;
 use crate::protocol::messages::metadata::NOT_ASKED;
+use crate::security::acl::Resource;
 
-/// With no ACLs everything is allowed. A bit for each of Kafka's operations on a group.
-const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 /// Before this version, a group that does not exist is only said to be dead.
 const NOT_FOUND_FROM: i16 = 6;
 
@@ -32,21 +31,27 @@ pub async fn list(cx: Rc<Context>, request: ListGroupsRequest) -> ListGroupsResp
     ListGroupsResponse { groups, ..Default::default() }
 }
 
+fn operations(cx: &Context, group: &str, is_asked: bool) -> i32 {
+    if is_asked { cx.operations(Resource::Group(group)) } else { NOT_ASKED }
+}
+
 pub async fn describe_classic(
     cx: Rc<Context>,
     request: DescribeGroupsRequest,
     version: i16,
 ) -> DescribeGroupsResponse {
     let _turn = cx.shard.groups.admit_query(&cx.shard.memory).await;
-    let operations = if request.include_operations { GROUP_OPERATIONS } else { NOT_ASKED };
+    let operations = |group: &str| operations(&cx, group, request.include_operations);
     let names = request.groups.into_iter().map(|name| (name, ()));
     let answers =
         ask_each::<Groups, _, _>(&cx, names, |groups, _, name, ()| groups.describe_classic(name))
             .await;
     let dead = |group| DescribedGroup { group, state: "Dead".into(), ..Default::default() };
     let groups = answers.map(|group, answer| match answer {
-        Ok(Ok(described)) => DescribedGroup { group, operations, ..described },
-        Ok(Err(_)) if version < NOT_FOUND_FROM => DescribedGroup { operations, ..dead(group) },
+        Ok(Ok(described)) => DescribedGroup { operations: operations(&group), group, ..described },
+        Ok(Err(_)) if version < NOT_FOUND_FROM => {
+            DescribedGroup { operations: operations(&group), ..dead(group) }
+        }
         Ok(Err(why)) => DescribedGroup {
             error: ErrorCode::GROUP_ID_NOT_FOUND,
             error_message: Some(why),
@@ -62,7 +67,7 @@ pub async fn describe_consumers(
     request: DescribeConsumersRequest,
 ) -> DescribeConsumersResponse {
     let _turn = cx.shard.groups.admit_query(&cx.shard.memory).await;
-    let operations = if request.include_operations { GROUP_OPERATIONS } else { NOT_ASKED };
+    let operations = |group: &str| operations(&cx, group, request.include_operations);
     let names = request.groups.into_iter().map(|name| (name, ()));
     let answers = ask_each::<Groups, _, _>(&cx, names, |groups, scene, name, ()| {
         groups.describe_consumers(scene, name)
@@ -71,7 +76,9 @@ pub async fn describe_consumers(
     let groups = answers.map(|group, answer| {
         let (error, error_message) = match answer {
             _ if group.is_empty() => (ErrorCode::INVALID_GROUP_ID, None),
-            Ok(Ok(described)) => return DescribedConsumers { group, operations, ..described },
+            Ok(Ok(described)) => {
+                return DescribedConsumers { operations: operations(&group), group, ..described };
+            }
             Ok(Err(why)) => (ErrorCode::GROUP_ID_NOT_FOUND, Some(why)),
             Err(error) => (error, None),
         };

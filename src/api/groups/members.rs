@@ -1,35 +1,31 @@
 //! JoinGroup, SyncGroup, Heartbeat, LeaveGroup and ConsumerGroupHeartbeat.
 
-use std::rc::Rc;
-
 use tokio::sync::OwnedMutexGuard;
 
 use crate::api::Context;
+use crate::api::call::{Call, Open, Served};
 use crate::api::desk::{Desk, Pending};
-use crate::coordinator::{Client, Groups, Heartbeat, Join, Refusal, join_refusal, sync_refusal};
+use crate::coordinator::{Groups, Heartbeat, Join, Refusal, join_refusal, sync_refusal};
 use crate::memory::Charge;
-use crate::protocol::ErrorCode;
 use crate::protocol::messages::classic_group::*;
 use crate::protocol::messages::consumer_group::*;
+use crate::protocol::{ErrorCode, Request};
 
 const NULL_PROTOCOL_FROM: i16 = 7;
 const SYNC_NAMES_PROTOCOL_FROM: i16 = 5;
 const MANY_LEAVE_FROM: i16 = 3;
 
-/// A request that may wait minutes for a rebalance.
-pub struct Parked {
-    pub cx: Rc<Context>,
-    pub place: OwnedMutexGuard<()>,
-    /// Given back when the coordinator takes the request, and counts what it keeps.
-    pub charge: Charge,
+/// Waits for the connection's place for a request that may take minutes. The charge is given back
+/// when the coordinator takes the request, and counts what it keeps.
+async fn park<R: Request>(cx: &Context, open: &mut Open<R>) -> (OwnedMutexGuard<()>, Charge) {
+    let charge = std::mem::replace(&mut open.charge, cx.shard.memory.requests.charge(0));
+    (cx.rebalancing.clone().lock_owned().await, charge)
 }
 
-pub async fn join(
-    Parked { cx, place, charge }: Parked,
-    request: JoinRequest,
-    version: i16,
-    client: Client,
-) -> impl Future<Output = JoinResponse> + use<> {
+pub async fn join(call: Call<'_>) -> Served {
+    let (cx, version, client) = (call.cx.clone(), call.header.version, call.client());
+    let (request, mut open) = call.open::<JoinRequest>()?;
+    let (place, charge) = park(&cx, &mut open).await;
     let (desk, member_id) = (Desk::of_named(&cx, &request.group), request.member_id.clone());
     let join = Join { request, version, client };
     let pending = desk.post(|groups, scene, reply| {
@@ -37,21 +33,20 @@ pub async fn join(
         drop(charge);
     });
     let pending = pending.await;
-    async move {
+    Ok(open.under_way().answer(async move {
         let answer = until_ending(&cx, place, pending).await;
         let mut response = answer.unwrap_or_else(|error| join_refusal(error, &member_id));
         if version < NULL_PROTOCOL_FROM {
             response.protocol.get_or_insert_default();
         }
         response
-    }
+    }))
 }
 
-pub async fn sync(
-    Parked { cx, place, charge }: Parked,
-    request: SyncRequest,
-    version: i16,
-) -> impl Future<Output = SyncResponse> + use<> {
+pub async fn sync(call: Call<'_>) -> Served {
+    let (cx, version) = (call.cx.clone(), call.header.version);
+    let (request, mut open) = call.open::<SyncRequest>()?;
+    let (place, charge) = park(&cx, &mut open).await;
     let names_protocol = request.protocol_type.is_some() && request.protocol.is_some();
     let desk = Desk::of_named(&cx, &request.group).unless(
         version >= SYNC_NAMES_PROTOCOL_FROM && !names_protocol,
@@ -62,7 +57,9 @@ pub async fn sync(
         drop(charge);
     });
     let pending = pending.await;
-    async move { until_ending(&cx, place, pending).await.unwrap_or_else(sync_refusal) }
+    Ok(open.under_way().answer(async move {
+        until_ending(&cx, place, pending).await.unwrap_or_else(sync_refusal)
+    }))
 }
 
 /// A rebalance can take minutes, and must hold up neither a shutdown nor a closed connection.
@@ -118,14 +115,13 @@ pub async fn leave(
     }
 }
 
-pub async fn consumer_heartbeat(
-    cx: &Context,
-    request: ConsumerHeartbeatRequest,
-    version: i16,
-    client: Client,
-) -> impl Future<Output = ConsumerHeartbeatResponse> + use<> {
+pub async fn consumer_heartbeat(call: Call<'_>) -> Served {
+    let (cx, version, client) = (call.cx, call.header.version, call.client());
+    let (request, open) = call.open::<ConsumerHeartbeatRequest>()?;
     let desk = Desk::<Groups>::of(cx, &request.group);
     let beat = Heartbeat { request, version, client };
     let pending = desk.ask(move |groups, scene| groups.consumer_heartbeat(scene, &beat)).await;
-    async { pending.answer().await.unwrap_or_else(|error| Refusal::from(error).into()) }
+    let answer =
+        async { pending.answer().await.unwrap_or_else(|error| Refusal::from(error).into()) };
+    Ok(open.under_way().answer(answer))
 }

@@ -57,16 +57,17 @@ impl Consume {
             _ if self.from_beginning => Start::Beginning,
             _ => Start::End,
         };
-        let Self { topic, bootstrap: Bootstrap { brokers }, key_separator, max_records, .. } = self;
+        let cluster = self.bootstrap.cluster()?;
+        let Self { topic, key_separator, max_records, .. } = self;
         let mut consumer =
-            Consumer::connect(brokers.clone(), topic.clone(), start, self.exit_at_end).await?;
+            Consumer::connect(cluster.clone(), topic.clone(), start, self.exit_at_end).await?;
         if self.read_committed {
             consumer.read_committed();
         }
         let printer = Printer::start(key_separator, max_records.unwrap_or(u64::MAX));
         match self.group {
             Some(group) => {
-                let member = Member::new(Group::connect(brokers, group).await?, topic);
+                let member = Member::new(Group::connect(cluster, group).await?, topic);
                 in_group::run(member, consumer, printer).await
             }
             None => {

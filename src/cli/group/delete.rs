@@ -27,7 +27,7 @@ impl Delete {
         let (topics, mut failure) = (self.selection.merged(), None);
         let mut done = String::new();
         for id in BTreeSet::from_iter(self.groups) {
-            let mut group = match Group::connect(self.bootstrap.brokers.clone(), id.clone()).await {
+            let mut group = match Group::connect(self.bootstrap.cluster()?, id.clone()).await {
                 Ok(group) => group,
                 // The rest would fail in the same way.
                 Err(error) => {

@@ -33,7 +33,7 @@ pub struct List {
 
 impl List {
     pub async fn run(self) -> Result<(), Failure> {
-        let (groups, errors) = Admin::connect(self.bootstrap.brokers).await?.groups().await;
+        let (groups, errors) = Admin::connect(self.bootstrap.cluster()?).await?.groups().await;
         let is_wanted = |group: &Summary| {
             self.states.is_empty()
                 || self.states.iter().any(|it| it.eq_ignore_ascii_case(&group.state))

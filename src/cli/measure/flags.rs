@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::cli::Failure;
+use crate::cli::bootstrap::CommandConfig;
 use crate::cli::report::Format;
 use crate::config::Endpoint;
 use crate::measure::{Experiment, Parallelism, Settings};
@@ -70,6 +71,8 @@ pub struct Common {
     /// Brokers to ask first, separated by commas; required, since this loads them
     #[arg(long, alias = "bootstrap-server", value_name = "HOST:PORT", value_delimiter = ',')]
     bootstrap: Vec<Endpoint>,
+    #[command(flatten)]
+    config: CommandConfig,
     /// The size of each record's value, which is random
     #[arg(long, value_name = "SIZE", default_value = "5kB", allow_hyphen_values = true, value_parser = bytes)]
     record_size: usize,
@@ -126,7 +129,7 @@ impl Common {
             return Err(Failure::usage(why));
         }
         Ok(Settings {
-            bootstrap: self.bootstrap.clone(),
+            cluster: self.config.cluster(&self.bootstrap)?,
             record_bytes: self.record_size,
             batch_bytes: self.batch_size,
             window: self.window,

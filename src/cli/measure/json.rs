@@ -8,7 +8,7 @@ use crate::planner::stability::MAX_CV;
 pub fn of(outcome: &Outcome<'_>) -> Value {
     let Outcome { settings, experiment, steps } = outcome;
     let mut settings = json!({
-        "bootstrap": Vec::from_iter(settings.bootstrap.iter().map(ToString::to_string)),
+        "bootstrap": Vec::from_iter(settings.cluster.bootstrap.iter().map(ToString::to_string)),
         "record_bytes": settings.record_bytes,
         "batch_bytes": settings.batch_bytes,
         "acks": "all",

@@ -18,7 +18,7 @@ impl Measure {
         let (experiment, common) = self.experiment()?;
         let settings = common.settings()?;
         let plot = common.plot.as_deref().map(PlotFile::check).transpose()?;
-        check_reachable(&settings.bootstrap).await?;
+        check_reachable(&settings.cluster).await?;
         report::note(text::forecast(&experiment, &settings));
 
         let mut outcome =
@@ -82,7 +82,7 @@ async fn remove(
         Some(Err(error)) => error.to_string(),
         None => "interrupted again".into(),
     };
-    let (name, broker) = (&topic.name, &settings.bootstrap[0]);
+    let (name, broker) = (&topic.name, &settings.cluster.bootstrap[0]);
     Err(Failure::new(format!(
         "{why}. Topic {name} may be left; remove it with `sapwood topic delete {name} --bootstrap {broker}`"
     )))

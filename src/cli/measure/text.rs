@@ -34,13 +34,13 @@ pub fn conditions(Outcome { settings, experiment, .. }: &Outcome<'_>) -> [String
             format!(", {} for each record", span(*processing_time))
         }
     };
-    let Settings { bootstrap, record_bytes, batch_bytes, window, windows } = settings;
+    let Settings { cluster, record_bytes, batch_bytes, window, windows } = settings;
     let [record, batch] = [record_bytes, batch_bytes].map(|it| Figure(*it as f64 / 1e3));
     let standard = if settings.is_standard() { "" } else { " (non-standard: under 1m)" };
     [
         format!(
             "{}: {record} kB records in batches of up to {batch} kB, acks=all{own}",
-            bootstrap[0]
+            cluster.bootstrap[0]
         ),
         format!("{windows} windows of {}{standard}, after one to warm up", span(*window)),
     ]

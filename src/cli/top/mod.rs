@@ -13,8 +13,9 @@ use self::activity::Activity;
 use self::reading::Reading;
 use self::tables::{Layout, Order};
 use super::report::Format;
+use super::site::SiteFlags;
 use super::{Failure, values};
-use crate::client::{HttpError, Url};
+use crate::client::{HttpError, Site};
 
 const SHORTEST_INTERVAL_MS: i64 = 100;
 
@@ -23,9 +24,8 @@ const SHORTEST_INTERVAL_MS: i64 = 100;
 /// Keys: i, o and s sort by ingress, egress and size; q quits. Without a terminal it prints once.
 #[derive(clap::Args)]
 pub struct Top {
-    /// The broker's metrics listener
-    #[arg(long, value_name = "http://HOST:PORT", default_value = Url::DEFAULT)]
-    url: Url,
+    #[command(flatten)]
+    site: SiteFlags,
     /// The time that rates are taken over
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = interval)]
     interval: Duration,
@@ -52,7 +52,8 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 
 impl Top {
     pub async fn run(self) -> Result<(), Failure> {
-        let first = self.read().await?;
+        let site = self.site.site()?;
+        let first = self.read(&site).await?;
         if let Some(topic) = self.topic.as_ref().filter(|_| first.partitions.is_empty()) {
             return Err(Failure::new(format!(
                 "there is no topic {topic:?}; see sapwood topic list"
@@ -60,17 +61,17 @@ impl Top {
         }
         let has_terminal = std::io::stdout().is_terminal() && std::io::stdin().is_terminal();
         if has_terminal && !self.once && !self.format.is_json() {
-            return screen::show(&self, first).await;
+            return screen::show(&self, &site, first).await;
         }
         tokio::time::sleep(self.interval).await;
-        let mut activity = Activity::between(&first, &self.read().await?);
+        let mut activity = Activity::between(&first, &self.read(&site).await?);
         activity.sort(self.sort);
         let layout = Layout::unbounded(self.rows.unwrap_or(usize::MAX));
         self.format.print(|report| tables::fill(report, &activity, layout))
     }
 
-    async fn read(&self) -> Result<Reading, HttpError> {
-        let page = self.url.get("/metrics").await?;
-        Reading::of(&page, self.topic.as_deref()).ok_or_else(|| HttpError::foreign(&self.url))
+    async fn read(&self, site: &Site) -> Result<Reading, HttpError> {
+        let page = site.get("/metrics").await?;
+        Reading::of(&page, self.topic.as_deref()).ok_or_else(|| HttpError::foreign(&site.url))
     }
 }

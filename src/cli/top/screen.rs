@@ -16,23 +16,24 @@ use super::tables::{self, Layout, Order};
 use crate::cli::Failure;
 use crate::cli::report::{Cell, render};
 use crate::cli::signals::StopSignals;
+use crate::client::Site;
 
 /// For a terminal that does not know its own.
 const USUAL_SIZE: (u16, u16) = (80, 24);
 
 type Line = StyledContent<String>;
 
-pub async fn show(top: &Top, mut last: Reading) -> Result<(), Failure> {
+pub async fn show(top: &Top, site: &Site, mut last: Reading) -> Result<(), Failure> {
     let (mut stop, screen) = (StopSignals::catch()?, Screen::take().map_err(Failure::stdout)?);
     let mut events = EventStream::new();
     let mut readings = pin!(stream::repeat(()).then(|()| async {
         tokio::time::sleep(top.interval).await;
-        top.read().await
+        top.read(site).await
     }));
     let (mut order, mut shown) = (top.sort, Err(vec!["measuring...".to_owned()]));
     loop {
         let sorted_by = ["ingress", "egress", "size"][order as usize];
-        let title = format!("{}  by {sorted_by}  (i, o, s sort; q quits)", top.url);
+        let title = format!("{}  by {sorted_by}  (i, o, s sort; q quits)", site.url);
         let size = terminal::size().ok().filter(|it| it.0 > 0 && it.1 > 0).unwrap_or(USUAL_SIZE);
         let mut lines = vec![title.reverse()];
         match &mut shown {

@@ -38,7 +38,7 @@ impl Alter {
             settings.chain(deletions.into_iter().map(|key| (key, None))).collect();
         check_distinct(changes.iter().map(|(key, _)| key))?;
 
-        let mut admin = Admin::connect(bootstrap.brokers).await?;
+        let mut admin = Admin::connect(bootstrap.cluster()?).await?;
         let current = match admin.topic(&topic).await {
             Err(ClientError::NoTopic(_)) if if_exists => return Ok(()),
             result => result?,

@@ -31,7 +31,7 @@ impl Create {
     pub async fn run(self) -> Result<(), Failure> {
         let Self { topic, bootstrap, partitions, replication_factor, settings, .. } = self;
         check_distinct(settings.iter().map(|(key, _)| key))?;
-        let mut admin = Admin::connect(bootstrap.brokers).await?;
+        let mut admin = Admin::connect(bootstrap.cluster()?).await?;
         match admin.create(&topic, partitions, replication_factor, settings).await {
             Ok(()) => report::print(format!("created topic {topic:?}\n")),
             Err(ClientError::TopicExists(_)) if self.if_not_exists => Ok(()),

@@ -19,7 +19,7 @@ pub struct Delete {
 
 impl Delete {
     pub async fn run(self) -> Result<(), Failure> {
-        match Admin::connect(self.bootstrap.brokers).await?.delete(&self.topic).await {
+        match Admin::connect(self.bootstrap.cluster()?).await?.delete(&self.topic).await {
             Ok(()) => report::print(format!("deleted topic {:?}\n", self.topic)),
             Err(ClientError::NoTopic(_)) if self.if_exists => Ok(()),
             Err(error) => Err(error.into()),

@@ -22,7 +22,7 @@ pub struct Describe {
 
 impl Describe {
     pub async fn run(self) -> Result<(), Failure> {
-        let mut admin = Admin::connect(self.bootstrap.brokers).await?;
+        let mut admin = Admin::connect(self.bootstrap.cluster()?).await?;
         let topic = admin.topic(&self.topic).await?;
         let settings = admin.settings(&self.topic).await?;
         let extents = admin.extents(&self.topic, &topic).await;

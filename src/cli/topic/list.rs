@@ -18,7 +18,7 @@ pub struct List {
 
 impl List {
     pub async fn run(self) -> Result<(), Failure> {
-        let topics = Admin::connect(self.bootstrap.brokers).await?.topics().await?;
+        let topics = Admin::connect(self.bootstrap.cluster()?).await?.topics().await?;
         self.format.print(|report| {
             report.table("topics")?;
             topics.iter().try_for_each(|topic| report.row(&row(topic)))

@@ -5,6 +5,7 @@ mod leftovers;
 mod partitions;
 mod settings;
 mod topics;
+mod users;
 
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ pub use self::groups::Summary;
 pub use self::settings::{Change, source_name};
 use super::ClientError;
 use super::brokers::{Brokers, endpoint_of};
-use crate::config::Endpoint;
+use crate::client::Cluster;
 use crate::format::Uuid;
 use crate::protocol::messages::metadata::*;
 use crate::protocol::{ErrorCode, Request};
@@ -32,9 +33,9 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub async fn connect(bootstrap: Vec<Endpoint>) -> Result<Self, ClientError> {
+    pub async fn connect(cluster: Cluster) -> Result<Self, ClientError> {
         let mut admin =
-            Self { brokers: Brokers::new(bootstrap), nodes: Vec::new(), controller_id: -1 };
+            Self { brokers: Brokers::new(cluster), nodes: Vec::new(), controller_id: -1 };
         admin.metadata(Some(Vec::new())).await?;
         Ok(admin)
     }

@@ -12,6 +12,7 @@ pub use self::member::Member;
 use super::ClientError;
 use super::brokers::Brokers;
 use super::retry::Retries;
+use crate::client::Cluster;
 use crate::config::Endpoint;
 use crate::protocol::messages::coordinator::FindCoordinatorRequest;
 use crate::protocol::messages::groups::{DeleteGroupsRequest, DeleteGroupsResponse};
@@ -25,8 +26,8 @@ pub struct Group {
 
 impl Group {
     /// The group need not exist.
-    pub async fn connect(bootstrap: Vec<Endpoint>, id: String) -> Result<Self, ClientError> {
-        let mut group = Self { id, brokers: Brokers::new(bootstrap), coordinator: None };
+    pub async fn connect(cluster: Cluster, id: String) -> Result<Self, ClientError> {
+        let mut group = Self { id, brokers: Brokers::new(cluster), coordinator: None };
         match group.coordinator().await {
             // The first group of a cluster waits for its coordinator. A wrong address fails at once.
             Ok(_) | Err(ClientError::Refused { .. }) => Ok(group),

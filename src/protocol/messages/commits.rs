@@ -5,6 +5,8 @@ use crate::format::Offset;
 use crate::protocol::ErrorCode;
 
 pub const NOT_COMMITTED: Offset = Offset(-1);
+/// From this version on, OffsetFetch has an error for the whole group.
+pub const GROUP_ERROR_FROM: i16 = 2;
 /// From this version on, OffsetFetch takes a list of groups.
 pub const FETCHES_MANY_FROM: i16 = 8;
 /// From this version on, OffsetCommit knows of the consumer protocol.
@@ -108,6 +110,16 @@ impl CommitRequest {
             partitions: topic.partitions.iter().map(|it| it.index).collect(),
         });
         named.collect()
+    }
+}
+
+impl CommittedTopic {
+    pub fn refusing(
+        TopicPartitions { name, partitions }: &TopicPartitions,
+        error: ErrorCode,
+    ) -> Self {
+        let refuse = |&index| CommittedPartition { index, error, ..Default::default() };
+        Self { name: name.clone(), partitions: partitions.iter().map(refuse).collect() }
     }
 }
 

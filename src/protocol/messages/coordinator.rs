@@ -2,6 +2,12 @@
 
 use crate::protocol::ErrorCode;
 
+// The types of key.
+pub const GROUP: i8 = 0;
+pub const TRANSACTION: i8 = 1;
+/// From this version on, it takes a list of keys.
+pub const FINDS_MANY_FROM: i16 = 4;
+
 messages! {
     struct FindCoordinatorRequest {
         key: String [..=3],

@@ -5,6 +5,8 @@ use crate::protocol::ErrorCode;
 
 /// Stands for a set of authorized operations that the client did not ask for.
 pub const NOT_ASKED: i32 = i32::MIN;
+/// From this version on, a topic that is asked for by id may be answered with a null name.
+pub const NULL_NAMES_FROM: i16 = 12;
 
 messages! {
     struct MetadataRequest {

@@ -1,5 +1,6 @@
 //! A file per family of messages, and the table of their keys and versions.
 
+pub mod acls;
 pub mod api_versions;
 pub mod classic_group;
 pub mod cluster;
@@ -14,9 +15,12 @@ pub mod metadata;
 pub mod offsets;
 pub mod partitions;
 pub mod produce;
+pub mod quotas;
 pub mod replicas;
+pub mod sasl;
 pub mod topics;
 pub mod transactions;
+pub mod users;
 
 #[cfg(test)]
 mod tests;
@@ -68,6 +72,7 @@ apis! {
     14 SyncGroup 0..=5 flexible 4: classic_group::{SyncRequest, SyncResponse};
     15 DescribeGroups 0..=6 flexible 5: groups::{DescribeGroupsRequest, DescribeGroupsResponse};
     16 ListGroups 0..=5 flexible 3: groups::{ListGroupsRequest, ListGroupsResponse};
+    17 SaslHandshake 0..=1 flexible 2: sasl::{HandshakeRequest, HandshakeResponse};
     18 ApiVersions 0..=4 flexible 3: api_versions::{ApiVersionsRequest, ApiVersionsResponse};
     19 CreateTopics 2..=7 flexible 5: topics::{CreateTopicsRequest, CreateTopicsResponse};
     20 DeleteTopics 1..=6 flexible 4: topics::{DeleteTopicsRequest, DeleteTopicsResponse};
@@ -79,10 +84,14 @@ apis! {
     26 EndTxn 0..=5 flexible 3: transactions::{EndTxnRequest, EndTxnResponse};
     27 WriteTxnMarkers 1..=1 flexible 1: transactions::{WriteMarkersRequest, WriteMarkersResponse};
     28 TxnOffsetCommit 0..=5 flexible 3: transactions::{TxnCommitRequest, PartitionErrorsResponse};
+    29 DescribeAcls 1..=3 flexible 2: acls::{AclFilter, DescribeAclsResponse};
+    30 CreateAcls 1..=3 flexible 2: acls::{CreateAclsRequest, CreateAclsResponse};
+    31 DeleteAcls 1..=3 flexible 2: acls::{DeleteAclsRequest, DeleteAclsResponse};
     32 DescribeConfigs 1..=4 flexible 4: configs::{DescribeConfigsRequest, DescribeConfigsResponse};
     33 AlterConfigs 0..=2 flexible 2: configs::{AlterConfigsRequest, AlterConfigsResponse};
     34 AlterReplicaLogDirs 1..=2 flexible 2: log_dirs::{MoveReplicasRequest, MoveReplicasResponse};
     35 DescribeLogDirs 1..=4 flexible 2: log_dirs::{DescribeLogDirsRequest, DescribeLogDirsResponse};
+    36 SaslAuthenticate 0..=2 flexible 2: sasl::{AuthenticateRequest, AuthenticateResponse};
     37 CreatePartitions 0..=3 flexible 2: topics::{CreatePartitionsRequest, CreatePartitionsResponse};
     42 DeleteGroups 0..=2 flexible 2: groups::{DeleteGroupsRequest, DeleteGroupsResponse};
     43 ElectLeaders 0..=2 flexible 2: replicas::{ElectLeadersRequest, ElectLeadersResponse};
@@ -90,6 +99,10 @@ apis! {
     45 AlterPartitionReassignments 0..=1 flexible 0: replicas::{ReassignRequest, ReassignResponse};
     46 ListPartitionReassignments 0..=0 flexible 0: replicas::{ListReassignmentsRequest, ListReassignmentsResponse};
     47 OffsetDelete 0..=0 flexible 1: commits::{DeleteCommitsRequest, DeleteCommitsResponse};
+    48 DescribeClientQuotas 0..=1 flexible 1: quotas::{DescribeQuotasRequest, DescribeQuotasResponse};
+    49 AlterClientQuotas 0..=1 flexible 1: quotas::{AlterQuotasRequest, AlterQuotasResponse};
+    50 DescribeUserScramCredentials 0..=0 flexible 0: users::{DescribeUsersRequest, DescribeUsersResponse};
+    51 AlterUserScramCredentials 0..=0 flexible 0: users::{AlterUsersRequest, AlterUsersResponse};
     55 DescribeQuorum 0..=2 flexible 0: cluster::{DescribeQuorumRequest, DescribeQuorumResponse};
     60 DescribeCluster 0..=2 flexible 0: cluster::{DescribeClusterRequest, DescribeClusterResponse};
     61 DescribeProducers 0..=0 flexible 0: transactions::{DescribeProducersRequest, DescribeProducersResponse};

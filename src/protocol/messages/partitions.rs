@@ -6,6 +6,8 @@ use crate::protocol::ErrorCode;
 
 /// Asks DeleteRecords for everything.
 pub const HIGH_WATERMARK: Offset = Offset(-1);
+/// The default of Kafka's `max.request.partition.size.limit`.
+pub const MAX_PAGE_PARTITIONS: i32 = 2000;
 
 messages! {
     /// How several requests name partitions.

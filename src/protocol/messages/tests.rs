@@ -5,6 +5,7 @@ use kafka_protocol::messages as theirs;
 use kafka_protocol::protocol::{Decodable, Encodable};
 use proptest::prelude::*;
 
+use super::acls::*;
 use super::api_versions::*;
 use super::classic_group::*;
 use super::cluster::*;
@@ -19,9 +20,12 @@ use super::metadata::*;
 use super::offsets::*;
 use super::partitions::*;
 use super::produce::*;
+use super::quotas::*;
 use super::replicas::*;
+use super::sasl::*;
 use super::topics::*;
 use super::transactions::*;
+use super::users::*;
 use crate::protocol::wire::Wire;
 use crate::protocol::wire::Writer;
 use crate::protocol::{Api, DecodeError, Reader, Records, Request, RequestHeader};
@@ -305,6 +309,32 @@ fn transactions_match_an_independent_codec_in_every_version() {
     exchange!(ListTransactionsRequest, ListTransactionsResponse:
         with!(ListTransactionsRequest, states = one(), producer_ids = one()),
         with!(ListTransactionsResponse, unknown_states = one(), transactions = one()));
+}
+
+#[test]
+fn security_matches_an_independent_codec_in_every_version() {
+    exchange!(SaslHandshakeRequest, SaslHandshakeResponse:
+        with!(HandshakeRequest), with!(HandshakeResponse, mechanisms = one()));
+    exchange!(SaslAuthenticateRequest, SaslAuthenticateResponse:
+        with!(AuthenticateRequest), with!(AuthenticateResponse));
+    exchange!(DescribeAclsRequest, DescribeAclsResponse:
+        with!(AclFilter), with!(DescribeAclsResponse, resources = vec![with!(ResourceAcls, acls = one())]));
+    exchange!(CreateAclsRequest, CreateAclsResponse:
+        CreateAclsRequest { acls: one() }, with!(CreateAclsResponse, results = one()));
+    exchange!(DeleteAclsRequest, DeleteAclsResponse:
+        DeleteAclsRequest { filters: one() },
+        with!(DeleteAclsResponse, results = vec![with!(DeletedAcls, acls = one())]));
+    let entries = Some(vec![DescribedQuotas { entity: one(), values: one() }]);
+    exchange!(DescribeClientQuotasRequest, DescribeClientQuotasResponse:
+        with!(DescribeQuotasRequest, filters = one()), with!(DescribeQuotasResponse, entries = entries));
+    exchange!(AlterClientQuotasRequest, AlterClientQuotasResponse:
+        with!(AlterQuotasRequest, entries = vec![QuotaEdits { entity: one(), edits: one() }]),
+        with!(AlterQuotasResponse, entries = vec![with!(AlteredQuotas, entity = one())]));
+    exchange!(DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse:
+        DescribeUsersRequest { users: Some(one()) },
+        with!(DescribeUsersResponse, users = vec![with!(DescribedUser, credentials = one())]));
+    exchange!(AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse:
+        AlterUsersRequest { deletions: one(), upsertions: one() }, with!(AlterUsersResponse, users = one()));
 }
 
 #[test]

@@ -42,7 +42,7 @@ messages! {
         partitions: i32 [5..] = -1,
         replication_factor: i16 [5..] = -1,
         configs: Option<Vec<CreatedTopicConfig>> [5..] = Some(Vec::new()),
-    }
+    } + tag 0 configs_error: ErrorCode;
 
     struct CreatedTopicConfig {
         name: String,

@@ -1,0 +1,34 @@
+//! The flags of the commands that read the broker's HTTP listener.
+
+use std::path::PathBuf;
+
+use super::Failure;
+use crate::client::{Site, Url};
+use crate::config::{ClientConfig, Given, Origin};
+use crate::security::read_secret;
+use crate::security::tls::Connector;
+
+#[derive(clap::Args)]
+pub struct SiteFlags {
+    /// The broker's metrics listener
+    #[arg(long, value_name = "http[s]://HOST:PORT", default_value = Url::DEFAULT)]
+    url: Url,
+    /// A Kafka client's properties, whose ssl settings are used for https
+    #[arg(long, value_name = "FILE")]
+    command_config: Option<PathBuf>,
+    /// Holds the listener's bearer token
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<String>,
+}
+
+impl SiteFlags {
+    pub fn site(&self) -> Result<Site, Failure> {
+        let config =
+            self.command_config.as_deref().map(ClientConfig::read).transpose()?.unwrap_or_default();
+        let tls = self.url.has_tls.then(|| Connector::load(&config.tls()?)).transpose()?;
+        let file =
+            |value| Given { key: "file".into(), value, origin: Origin::Flag("--token-file") };
+        let token = self.token_file.clone().map(|path| read_secret(&file(path))).transpose()?;
+        Ok(Site { url: self.url.clone(), tls, token })
+    }
+}

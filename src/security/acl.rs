@@ -1,0 +1,198 @@
+//! One ACL, and a filter for finding some. The numbers are Kafka's.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+pub const WILDCARD: &str = "*";
+pub const CLUSTER_NAME: &str = "kafka-cluster";
+const MAX_TEXT_BYTES: usize = 1024;
+
+macro_rules! numbered {
+    ($($name:ident { $($variant:ident = $number:literal,)* })*) => {$(
+        /// Stored by its place in this list.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum $name {
+            $($variant = $number,)*
+        }
+
+        impl $name {
+            pub fn from_number(number: i8) -> Option<Self> {
+                [$(Self::$variant,)*].into_iter().find(|it| *it as i8 == number)
+            }
+        }
+    )*};
+}
+
+numbered! {
+    Kind { Topic = 2, Group = 3, Cluster = 4, TransactionalId = 5, DelegationToken = 6, User = 7, }
+    Pattern { Literal = 3, Prefixed = 4, }
+    Permission { Deny = 2, Allow = 3, }
+    Operation {
+        All = 2, Read = 3, Write = 4, Create = 5, Delete = 6, Alter = 7, Describe = 8,
+        ClusterAction = 9, DescribeConfigs = 10, AlterConfigs = 11, IdempotentWrite = 12,
+        CreateTokens = 13, DescribeTokens = 14, TwoPhaseCommit = 15,
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Resource<'a> {
+    Topic(&'a str),
+    Group(&'a str),
+    TransactionalId(&'a str),
+    Cluster,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Acl {
+    pub kind: Kind,
+    pub pattern: Pattern,
+    pub name: String,
+    /// Such as `User:alice`, or `User:*`.
+    pub principal: String,
+    pub rule: Rule,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Rule {
+    /// An address, a network such as `10.0.0.0/8`, or `*`.
+    pub host: String,
+    pub operation: Operation,
+    pub permission: Permission,
+}
+
+/// `None` matches anything.
+#[derive(Default)]
+pub struct Filter {
+    pub kind: Option<Kind>,
+    pub pattern: Option<Pattern>,
+    pub name: Option<String>,
+    /// Whether it also finds the wildcards and prefixes that cover `name`.
+    pub finds_covering: bool,
+    pub principal: Option<String>,
+    pub host: Option<String>,
+    pub operation: Option<Operation>,
+    pub permission: Option<Permission>,
+}
+
+impl<'a> Resource<'a> {
+    pub fn kind_and_name(self) -> (Kind, &'a str) {
+        match self {
+            Self::Topic(name) => (Kind::Topic, name),
+            Self::Group(name) => (Kind::Group, name),
+            Self::TransactionalId(name) => (Kind::TransactionalId, name),
+            Self::Cluster => (Kind::Cluster, CLUSTER_NAME),
+        }
+    }
+
+    /// Those that a response reports on.
+    pub fn operations(self) -> &'static [Operation] {
+        use Operation::*;
+        match self {
+            Self::Topic(_) => {
+                &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs]
+            }
+            Self::Group(_) => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
+            Self::TransactionalId(_) => &[Write, Describe],
+            Self::Cluster => &[
+                Create,
+                Alter,
+                Describe,
+                ClusterAction,
+                DescribeConfigs,
+                AlterConfigs,
+                IdempotentWrite,
+            ],
+        }
+    }
+}
+
+impl fmt::Display for Resource<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, name) = self.kind_and_name();
+        write!(f, "{kind:?} {:?}", &name[..name.floor_char_boundary(MAX_TEXT_BYTES)])
+    }
+}
+
+impl Acl {
+    /// The text goes back to the client.
+    pub fn check(&self) -> Result<(), &'static str> {
+        let Self { kind, name, principal, rule: Rule { host, .. }, .. } = self;
+        if name.is_empty() {
+            Err("The resource needs a name, or * for all.")
+        } else if *kind == Kind::Cluster && name != CLUSTER_NAME {
+            Err("The only name for the cluster is kafka-cluster.")
+        } else if !principal.contains(':') {
+            Err("A principal has a type and a name, such as User:alice.")
+        } else if host != WILDCARD && network(host).is_none() {
+            // Kafka would store it, and a denial would then never apply.
+            Err(
+                "A host is an IP address, a network such as 10.0.0.0/8, or *. Names are not resolved.",
+            )
+        } else if [name, principal, host].iter().any(|it| it.len() > MAX_TEXT_BYTES) {
+            Err("A name or a principal has at most 1,024 bytes.")
+        } else {
+            Ok(())
+        }
+    }
+
+    fn covers(&self, name: &str) -> bool {
+        match self.pattern {
+            Pattern::Literal => self.name == name || self.name == WILDCARD,
+            Pattern::Prefixed => name.starts_with(&self.name),
+        }
+    }
+}
+
+impl Rule {
+    pub(super) fn applies(&self, asked: Operation, address: IpAddr) -> bool {
+        use Operation::*;
+        let is_implied = matches!(
+            (self.operation, asked),
+            (Read | Write | Delete | Alter, Describe) | (AlterConfigs, DescribeConfigs)
+        );
+        let is_meant = [All, asked].contains(&self.operation)
+            || (is_implied && self.permission == Permission::Allow);
+        let is_within = |(base, ignored): (IpAddr, u32)| {
+            let prefix = |address| bits(address).checked_shr(ignored);
+            base.is_ipv4() == address.is_ipv4() && prefix(base) == prefix(address)
+        };
+        is_meant && (self.host == WILDCARD || network(&self.host).is_some_and(is_within))
+    }
+}
+
+/// An address, and how many of its last bits do not count.
+fn network(host: &str) -> Option<(IpAddr, u32)> {
+    let (address, length) = host.split_once('/').map_or((host, None), |it| (it.0, Some(it.1)));
+    let address: IpAddr = address.parse().ok()?;
+    let width: u32 = if address.is_ipv4() { 32 } else { 128 };
+    let ignored = length.map_or(Some(0), |it| width.checked_sub(it.parse().ok()?))?;
+    Some((if ignored <= 32 { address.to_canonical() } else { address }, ignored))
+}
+
+fn bits(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(it) => it.to_bits().into(),
+        IpAddr::V6(it) => it.to_bits(),
+    }
+}
+
+impl Filter {
+    pub fn matches(&self, acl: &Acl) -> bool {
+        fn is<T: PartialEq>(wanted: &Option<T>, found: &T) -> bool {
+            wanted.as_ref().is_none_or(|it| it == found)
+        }
+        let has_name = match &self.name {
+            Some(name) if self.finds_covering => acl.covers(name),
+            name => is(name, &acl.name),
+        };
+        has_name
+            && is(&self.kind, &acl.kind)
+            && is(&self.pattern, &acl.pattern)
+            && is(&self.principal, &acl.principal)
+            && is(&self.host, &acl.rule.host)
+            && is(&self.operation, &acl.rule.operation)
+            && is(&self.permission, &acl.rule.permission)
+    }
+}

@@ -1,0 +1,31 @@
+//! Who a client is, and what it may do: TLS, SASL, ACLs and quotas.
+
+pub mod acl;
+mod acls;
+mod hasher;
+mod pem;
+mod policy;
+mod principal;
+pub mod quota;
+pub mod sasl;
+pub mod scram;
+mod stream;
+pub mod tls;
+mod users;
+
+#[cfg(test)]
+mod tests;
+
+pub use acls::{Acls, Asker};
+pub use hasher::Hasher;
+pub use pem::read_secret;
+pub use policy::{Change, Policy};
+pub use principal::{Names, Principal};
+pub use stream::Stream;
+pub use users::{MAX_USER_BYTES, Users};
+
+/// From the operating system.
+pub fn random<const N: usize>() -> [u8; N] {
+    let random = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
+    random.expect("Linux has getrandom").expose()[..N].try_into().expect("at most 32 are asked for")
+}

@@ -1,0 +1,91 @@
+//! Keys and certificates in PEM, from a file or from a setting's own value.
+
+use std::io::{self, Read};
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use crate::config::{ConfigError, Given, Pem};
+
+/// Far beyond any bundle of certificates.
+const MAX_FILE_BYTES: u64 = 4 << 20;
+const DASHES: &str = "-----";
+const JAVA_STORE: &str = "is a Java keystore or other binary store, and sapwood reads PEM. For a PKCS #12 \
+    store, run `openssl pkcs12 -nodes -in STORE -out store.pem`. For a JKS one, first run `keytool \
+    -importkeystore -srckeystore STORE -destkeystore store.p12 -deststoretype PKCS12`";
+
+fn read_file(path: &str) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+fn read_named(setting: &Given) -> Result<Vec<u8>, ConfigError> {
+    read_file(&setting.value).map_err(|error| setting.error(format!("cannot be read: {error}")))
+}
+
+/// The one word in the file that `setting` names.
+pub fn read_secret(setting: &Given) -> Result<String, ConfigError> {
+    let text = String::from_utf8(read_named(setting)?).unwrap_or_default();
+    let word = text.trim_start_matches('\u{feff}').trim();
+    match !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_graphic()) {
+        true => Ok(word.into()),
+        false => {
+            Err(setting.error("must hold one word of ASCII, such as `openssl rand -hex 32` gives"))
+        }
+    }
+}
+
+/// With each marker on a line of its own, which a value in a properties file does not have.
+pub fn text(source: &Pem) -> Result<String, ConfigError> {
+    let bytes = match source {
+        Pem::File(setting) => read_named(setting)?,
+        Pem::Inline(setting) => setting.value.clone().into(),
+    };
+    let is_binary =
+        matches!(bytes[..], [0xfe, 0xed, ..] | [0xce, 0xce, ..] | [0x30, 0x80..=0xff, ..]);
+    if is_binary {
+        return Err(source.setting().error(JAVA_STORE));
+    }
+    let (text, mut tidy, mut is_inside) = (String::from_utf8_lossy(&bytes), String::new(), false);
+    for piece in text.split(DASHES) {
+        if piece.starts_with("BEGIN ") || piece.starts_with("END ") {
+            is_inside = piece.starts_with("BEGIN ");
+            tidy.extend(["\n", DASHES, piece, DASHES, "\n"]);
+        } else if is_inside {
+            tidy.extend(piece.split_whitespace());
+        }
+    }
+    Ok(tidy)
+}
+
+pub fn certificates(source: &Pem) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+    let (text, setting) = (text(source)?, source.setting());
+    let blocks = text.split_inclusive("END CERTIFICATE-----\n");
+    let blocks =
+        blocks.filter_map(|it| it.rfind("-----BEGIN CERTIFICATE-----").map(|at| &it[at..]));
+    // The parser's own errors may quote a key.
+    match blocks
+        .map(|it| CertificateDer::from_pem_slice(it.as_bytes()))
+        .collect::<Result<Vec<_>, _>>()
+    {
+        Ok(found) if found.is_empty() => {
+            Err(setting.error("has no BEGIN CERTIFICATE; give a PEM file that does"))
+        }
+        Ok(found) => Ok(found),
+        Err(_) => {
+            Err(setting.error("has a certificate that is cut short or damaged; copy it again"))
+        }
+    }
+}
+
+pub fn key(source: &Pem) -> Result<PrivateKeyDer<'static>, ConfigError> {
+    let text = text(source)?;
+    let problem = if text.contains("BEGIN ENCRYPTED") || text.contains("4,ENCRYPTED") {
+        "has an encrypted key. Decrypt it with `openssl pkey -in FILE`, and keep the result from other users"
+    } else if text.contains("PRIVATE KEY-----") {
+        "has a key that is cut short or damaged; copy it again"
+    } else {
+        "has no BEGIN PRIVATE KEY; put the key in it, or name its file in sapwood.ssl.key.location"
+    };
+    PrivateKeyDer::from_pem_slice(text.as_bytes()).map_err(|_| source.setting().error(problem))
+}

@@ -1,0 +1,127 @@
+//! The broker's end of TLS, and the renewal of its certificates.
+
+use std::cell::RefCell;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::ServerConfig;
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::sign::SingleCertAndKey;
+use tokio::net::TcpStream;
+use tokio::task::spawn_blocking;
+use tokio_rustls::TlsAcceptor;
+use x509_cert::der::Decode;
+
+use super::{builder, certified, roots};
+use crate::config::{ConfigError, ServerTls};
+use crate::metrics::Count;
+use crate::security::{Names, Principal, Stream, pem};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Acceptor {
+    tls: TlsAcceptor,
+    names: Arc<Names>,
+    /// In seconds since 1970.
+    expiry: u64,
+}
+
+/// A listener's acceptor, which follows its files. Open connections go on as they are.
+pub struct Renewing {
+    config: Arc<ServerTls>,
+    current: RefCell<Acceptor>,
+    loaded_from: Vec<Option<String>>,
+    /// Of the certificate in use, in seconds since 1970.
+    pub expiry: Arc<Count>,
+}
+
+impl Acceptor {
+    fn load(config: &ServerTls) -> Result<Self, ConfigError> {
+        let (builder, key) = (
+            builder(&config.tls, ServerConfig::builder_with_provider)?,
+            certified(&config.identity)?,
+        );
+        let verifier = match &config.clients {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(clients) => {
+                let provider = builder.crypto_provider().clone();
+                let verifier = WebPkiClientVerifier::builder_with_provider(
+                    roots(&clients.trust)?.into(),
+                    provider,
+                );
+                let verifier =
+                    if clients.is_required { verifier } else { verifier.allow_unauthenticated() };
+                verifier
+                    .build()
+                    .map_err(|why| clients.trust.setting().error(format!("is not usable: {why}")))?
+            }
+        };
+        let own = x509_cert::Certificate::from_der(&key.cert[0]).ok();
+        let expiry = own
+            .map_or(0, |it| it.tbs_certificate().validity().not_after.to_unix_duration().as_secs());
+        let mut tls = builder
+            .with_client_cert_verifier(verifier)
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(key)));
+        // A resumed session would skip the check of a client's certificate, which may have expired.
+        (tls.session_storage, tls.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        let names = Names::parse(&config.names.value)
+            .map_err(|why| config.names.error(format!("is not valid: {why}")))?;
+        Ok(Self { tls: Arc::new(tls).into(), names: names.into(), expiry })
+    }
+
+    pub async fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
+        Ok(Stream::Tls(Box::new(self.tls.accept(socket).await?.into())))
+    }
+
+    /// Whom the client's certificate names, if it has shown one.
+    pub fn principal(&self, stream: &Stream) -> Result<Principal, String> {
+        stream.certificate().map_or(Ok(Principal::anonymous()), |it| self.names.of_certificate(it))
+    }
+}
+
+impl Renewing {
+    pub fn load(config: &ServerTls) -> Result<Self, ConfigError> {
+        let (loaded_from, acceptor) = (texts(config), Acceptor::load(config)?);
+        let expiry = Arc::<Count>::default();
+        expiry.set(acceptor.expiry);
+        Ok(Self { config: config.clone().into(), current: acceptor.into(), loaded_from, expiry })
+    }
+
+    pub fn current(&self) -> Acceptor {
+        self.current.borrow().clone()
+    }
+
+    /// Compares contents, since a file's time does not show that a link to it has moved.
+    pub async fn follow_files(&self, listener: &str) {
+        let mut last = self.loaded_from.clone();
+        loop {
+            tokio::time::sleep(LOOK_EVERY).await;
+            let config = self.config.clone();
+            let look = spawn_blocking(move || {
+                let now = texts(&config);
+                ((now != last).then(|| Acceptor::load(&config)), now)
+            });
+            let Ok((loaded, now)) = look.await else { return };
+            last = now;
+            match loaded {
+                Some(Ok(acceptor)) => {
+                    self.expiry.set(acceptor.expiry);
+                    self.current.replace(acceptor);
+                    tracing::info!("listener {listener} has reloaded its certificates");
+                }
+                Some(Err(error)) => {
+                    tracing::warn!("listener {listener} keeps its old certificates: {error}")
+                }
+                None => {}
+            }
+        }
+    }
+}
+
+fn texts(ServerTls { identity, clients, .. }: &ServerTls) -> Vec<Option<String>> {
+    let sources =
+        [&identity.key, &identity.chain].into_iter().chain(clients.as_ref().map(|it| &it.trust));
+    sources.map(|it| pem::text(it).ok()).collect()
+}
