@@ -65,7 +65,7 @@ build_java_client() {
 }
 
 build_go_clients() {
-    (cd "$suite/go" && go build -buildvcs=false -o "$peers/bin/" ./franz ./sarama)
+    (cd "$suite/go" && go build -buildvcs=false -o "$peers/bin/" ./franz ./sarama ./visit)
 }
 
 # Node looks for packages beside the script, so the script goes to the packages.
@@ -95,7 +95,7 @@ install_peers() (
     exec 9>"$peers/lock"
     flock 9
     apt_install kcat:kcat javac:default-jdk-headless mvn:maven go:golang-go npm:npm mount:mount \
-        mkfs.ext4:e2fsprogs curl:curl ip:iproute2 dpkg-shlibdeps:dpkg-dev systemd-analyze:systemd
+        mkfs.ext4:e2fsprogs curl:curl openssl:openssl ip:iproute2 dpkg-shlibdeps:dpkg-dev systemd-analyze:systemd
     when_changed install_python_packages requirements.txt
     when_changed install_kafka_jars java/pom.xml
     when_changed install_connect_jars java/connect.xml

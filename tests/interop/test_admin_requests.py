@@ -77,10 +77,15 @@ def test_the_broker_settings_that_both_have_are_described_alike(kafka, sapwood):
         *("listeners", "log.dirs", "node.id", "broker.id", "min.insync.replicas"),
         # Kafka's defaults name its TLS protocols and /tmp.
         *("listener.security.protocol.map", "log.dir"),
+        # Kafka's defaults are empty, and GSSAPI.
+        *("authorizer.class.name", "sasl.enabled.mechanisms"),
         # Kafka can change these while running.
         *("max.connections", "producer.id.expiration.ms", "log.cleaner.backoff.ms"),
+        *("ssl.cipher.suites", "ssl.client.auth", "ssl.enabled.protocols"),
+        *("ssl.keystore.location", "ssl.keystore.key", "ssl.keystore.certificate.chain"),
+        *("ssl.truststore.location", "ssl.truststore.certificates"),
         # Smaller on purpose, so that there is little to read at start-up.
-        "offsets.topic.segment.bytes",
+        *("offsets.topic.segment.bytes", "transaction.state.log.segment.bytes"),
     }
 
 

@@ -58,7 +58,7 @@ def container(home: Path, variables: dict[str, str]) -> Iterator[Shipped]:
         with Shipped(home, enter, command) as sapwood:
             yield sapwood
             run([*enter, *(str(it).replace("127.0.0.1", OTHER_ADDRESS) for it in health_check())])
-            sapwood.stop_quietly()
+            sapwood.stop_quietly(is_open=True)
 
 
 def test_the_images_settings_serve_every_interface(tmp_path: Path) -> None:

@@ -26,4 +26,4 @@ def test_it_starts_with_no_warning(tmp_path: Path, examples: bool, advertised: s
         command = [*enter, sapwood_binary(), "serve", file, "--data-dir", tmp_path / "data"]
         with Shipped(tmp_path, enter, command) as sapwood:
             assert sapwood.advertised("127.0.0.1:9092") == advertised
-            sapwood.stop_quietly()
+            sapwood.stop_quietly(is_open=examples)

@@ -5,7 +5,7 @@ import random
 import socket
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -40,13 +40,22 @@ class Broker(ABC):
     CLEAN_EXIT_CODE: ClassVar[int]
     MIN_SEGMENT_BYTES: ClassVar[int]
 
-    def __init__(self, home: Path, settings: Mapping[str, object] | None = None) -> None:
+    def __init__(
+        self,
+        home: Path,
+        settings: Mapping[str, object] | None = None,
+        *,
+        protocols: Sequence[str] = (),
+    ) -> None:
+        """Each of `protocols` gets a listener, beside the PLAINTEXT one."""
         home.mkdir(exist_ok=True)
         self.home = home
         self.data_dir = home / "data"
         self.settings = dict(settings or {})
         self.port = free_port()
         self.bootstrap = f"{HOST}:{self.port}"
+        self.ports = {"PLAINTEXT": self.port} | {it: free_port() for it in protocols}
+        self._listeners = ",".join(f"{name}://{HOST}:{it}" for name, it in self.ports.items())
         self._log_path = home / "output.txt"
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -87,9 +96,9 @@ class Broker(ABC):
         self.spawn()
         wait_for(f"the broker in {self.home}", lambda: self._running() and self._is_ready())
 
-    def failed_start(self) -> str:
-        """Insists that start-up ends with exit code 1, and gives what it printed."""
-        return run(self._command(), cwd=self.home, exit_code=1).stderr.decode()
+    def failed_start(self, exit_code: int = 1) -> str:
+        """Insists that start-up ends with this exit code, and gives what it printed."""
+        return run(self._command(), cwd=self.home, exit_code=exit_code).stderr.decode()
 
     def stop(self) -> None:
         """Sends SIGTERM, and insists on a clean exit."""

@@ -1,7 +1,7 @@
 """A real Apache Kafka: one KRaft node that is both broker and controller."""
 
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from harness import api
@@ -18,8 +18,14 @@ class Kafka(Broker):
     MIN_SEGMENT_BYTES = 1 << 20
     _NODES = 1
 
-    def __init__(self, home: Path, settings: Mapping[str, object] | None = None) -> None:
-        super().__init__(home, settings)
+    def __init__(
+        self,
+        home: Path,
+        settings: Mapping[str, object] | None = None,
+        *,
+        protocols: Sequence[str] = (),
+    ) -> None:
+        super().__init__(home, settings, protocols=protocols)
         controller = f"{HOST}:{free_port()}"
         self.voters = f"1@{controller}"
         properties = {
@@ -27,7 +33,10 @@ class Kafka(Broker):
             "node.id": 1,
             "controller.quorum.voters": self.voters,
             "controller.listener.names": "CONTROLLER",
-            "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controller}",
+            "listeners": f"{self._listeners},CONTROLLER://{controller}",
+            "listener.security.protocol.map": ",".join(
+                ["CONTROLLER:PLAINTEXT", *(f"{it}:{it}" for it in self.ports)]
+            ),
             "log.dirs": self.data_dir,
             "offsets.topic.replication.factor": 1,
             "transaction.state.log.replication.factor": 1,

@@ -71,13 +71,13 @@ def check_queries(
 class Prometheus:
     """Runs inside a `with` block, and scrapes `targets` every second."""
 
-    def __init__(self, home: Path, targets: Sequence[str]) -> None:
+    def __init__(self, home: Path, targets: Sequence[str], **of_job: object) -> None:
         self._home = home
         self._port = free_port()
         config = read_yaml(SHIPPED / "prometheus.yml")
         config["global"] |= {"scrape_interval": "1s", "evaluation_interval": "1s"}
         (job,) = config["scrape_configs"]
-        job["static_configs"] = [{"targets": list(targets)}]
+        job |= {"static_configs": [{"targets": list(targets)}], **of_job}
         (home / "prometheus.yml").write_text(yaml.safe_dump(config))
         shutil.copy(SHIPPED / "alerts.yml", home)
 

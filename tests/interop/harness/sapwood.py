@@ -1,6 +1,6 @@
 """The daemon under test."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from http import HTTPStatus
 from http.client import HTTPConnection
@@ -24,11 +24,12 @@ class Sapwood(Broker):
         home: Path,
         settings: Mapping[str, object] | None = None,
         *,
+        protocols: Sequence[str] = (),
         shards: int | None = None,
         launcher: Command = (),
         binary: Path | None = None,
     ) -> None:
-        super().__init__(home, settings)
+        super().__init__(home, settings, protocols=protocols)
         self.shards = shards
         self._launcher = launcher
         self._binary = binary or sapwood_binary()
@@ -36,7 +37,7 @@ class Sapwood(Broker):
 
     def _command(self) -> Command:
         command = [*self._launcher, self._binary, "serve", "--data-dir", self.data_dir]
-        command += ["--listen", self.bootstrap, "--metrics-listen", f"{HOST}:{self._metrics_port}"]
+        command += ["--listen", self._listeners, "--metrics-listen", f"{HOST}:{self._metrics_port}"]
         if self.shards is not None:
             command += ["--shards", self.shards]
         for key, value in self.settings.items():
@@ -44,6 +45,8 @@ class Sapwood(Broker):
         return command
 
     def _is_ready(self) -> bool:
+        if self.settings.get("sapwood.metrics.tls"):
+            return "serving" in self.log()
         try:
             return self._get("/readyz")[0] == HTTPStatus.OK
         except ConnectionError:

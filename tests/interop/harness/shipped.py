@@ -55,7 +55,8 @@ class Shipped(Broker):
         (broker,) = json.loads(self.kcat(address, "-L", "-J"))["brokers"]
         return str(broker["name"])
 
-    def stop_quietly(self) -> None:
-        """Insists that it has logged no warning, in text or in JSON."""
+    def stop_quietly(self, *, is_open: bool = False) -> None:
+        """Insists on no warning, in text or in JSON, but one if it is open beyond loopback."""
         self.stop()
-        assert [line for line in self.log().splitlines() if "INFO" not in line] == []
+        warnings = [line for line in self.log().splitlines() if "INFO" not in line]
+        assert ["lets in anyone" in it for it in warnings] == [True] * is_open, warnings

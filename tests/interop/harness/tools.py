@@ -4,6 +4,7 @@ from harness.paths import PEERS
 from harness.process import Command, run
 
 _MAIN_CLASSES = {
+    "kafka-acls": "AclCommand",
     "kafka-broker-api-versions": "BrokerApiVersionsCommand",
     "kafka-configs": "ConfigCommand",
     "kafka-console-consumer": "consumer.ConsoleConsumer",

@@ -45,14 +45,23 @@ class Connection:
         self._correlation_id += 1
         self._socket.sendall(frame(key, version, body, self._correlation_id))
 
+    def send_bare(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
+    def stop_sending(self) -> None:
+        self._socket.shutdown(socket.SHUT_WR)
+
+    def receive_bare(self) -> bytes:
+        """A frame, less its length."""
+        return self._receive(struct.unpack(">i", self._receive(4))[0])
+
     def has_answer(self) -> bool:
         with selectors.DefaultSelector() as selector:
             selector.register(self._socket, selectors.EVENT_READ)
             return bool(selector.select(timeout=0))
 
     def receive(self, *, flexible: bool) -> Reader:
-        (size,) = struct.unpack(">i", self._receive(4))
-        response = Reader(self._receive(size), flexible=flexible)
+        response = Reader(self.receive_bare(), flexible=flexible)
         assert response.ints("i") == (self._correlation_id,), "wrong correlation id"
         response.skip_tagged_fields()
         return response
