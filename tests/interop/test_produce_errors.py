@@ -21,6 +21,7 @@ from harness.compression import CODECS, compress
 from harness.errors import Error
 from harness.kafka import Kafka
 from harness.records import Record
+from harness.transactions import Transactor
 
 pytestmark = pytest.mark.quick
 
@@ -157,7 +158,8 @@ def test_produce_does_not_create_a_topic(broker):
 
 
 def test_an_internal_topic_takes_no_writes(broker):
-    with broker.connect() as connection:
-        api.create_topic(connection, "__transaction_state", partitions=1)
+    with Transactor(broker, v2=True) as producer, broker.connect() as connection:
+        # This has the broker make the topic.
+        assert producer.init() == Error.NONE
         answer = api.produce(connection, "__transaction_state", GOOD)
     assert answer.error == Error.INVALID_TOPIC

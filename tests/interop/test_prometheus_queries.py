@@ -341,6 +341,8 @@ def test_the_alerts_load_and_read_series_that_exist(scrape):
     """promtool's cases make up their series, so they would pass with a wrong name."""
     assert scrape.prometheus.rule_names() == shipped_alerts().keys()
     for name, rule in shipped_alerts().items():
+        if name == "SapwoodCertificateExpiring":
+            continue  # test_tls.py has it fire, on a broker with a certificate.
         selectors = re.findall(r"\b((?:sapwood|kafka|process)_\w+|up)\b(\{.*?\})?", rule["expr"])
         assert selectors, name
         for metric, matchers in selectors:

@@ -11,7 +11,7 @@ import pytest
 from harness.certificates import Authority
 from harness.paths import REPO, sapwood_binary
 from harness.process import run, wait_for
-from harness.prometheus import Prometheus
+from harness.prometheus import Prometheus, shipped_alerts
 from harness.sapwood import Sapwood
 from harness.visits import VISITORS, Visit
 from harness.wire import HOST
@@ -202,8 +202,9 @@ def test_prometheus_and_the_commands_read_https_with_the_token_only(tmp_path, au
             "tls_config": {"ca_file": str(authority.certificate)},
             "authorization": {"credentials_file": str(token)},
         }
+        expiring = shipped_alerts()["SapwoodCertificateExpiring"]["expr"]
         with Prometheus(tmp_path, [target], **job) as prometheus:
-            wait_for("a scrape", lambda: prometheus.query("sapwood_build_info"))
+            wait_for("a scrape", lambda: prometheus.query(expiring))
         token.write_text("changed")
         assert status("/metrics", *right) == 401
 

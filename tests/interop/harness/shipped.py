@@ -56,7 +56,8 @@ class Shipped(Broker):
         return str(broker["name"])
 
     def stop_quietly(self, *, is_open: bool = False) -> None:
-        """Insists on no warning, in text or in JSON, but one if it is open beyond loopback."""
+        """Insists on no warning, in text or in JSON, but of listeners that are open to all."""
         self.stop()
         warnings = [line for line in self.log().splitlines() if "INFO" not in line]
-        assert ["lets in anyone" in it for it in warnings] == [True] * is_open, warnings
+        kinds = {"lets in anyone" in it for it in warnings}
+        assert kinds == ({True} if is_open else set()), warnings
