@@ -24,10 +24,11 @@ pub struct Delete {
 
 impl Delete {
     pub async fn run(self) -> Result<(), Failure> {
+        let cluster = self.bootstrap.cluster()?;
         let (topics, mut failure) = (self.selection.merged(), None);
         let mut done = String::new();
         for id in BTreeSet::from_iter(self.groups) {
-            let mut group = match Group::connect(self.bootstrap.cluster()?, id.clone()).await {
+            let mut group = match Group::connect(cluster.clone(), id.clone()).await {
                 Ok(group) => group,
                 // The rest would fail in the same way.
                 Err(error) => {

@@ -50,7 +50,8 @@ impl Row<'_> {
 
 impl Describe {
     pub async fn run(self) -> Result<(), Failure> {
-        let mut group = Group::connect(self.bootstrap.cluster()?, self.group.clone()).await?;
+        let cluster = self.bootstrap.cluster()?;
+        let mut group = Group::connect(cluster.clone(), self.group.clone()).await?;
         let (description, mut rows) = (group.describe().await?, Rows::new());
         for (partition, commit) in group.commits().await? {
             rows.entry(partition).or_default().commit = Some(commit);
@@ -60,8 +61,7 @@ impl Describe {
                 rows.entry(partition.clone()).or_default().owner = Some(member);
             }
         }
-        let errors =
-            find_ends(&mut Admin::connect(self.bootstrap.cluster()?).await?, &mut rows).await;
+        let errors = find_ends(&mut Admin::connect(cluster).await?, &mut rows).await;
         self.format.print(|report| print(report, &self.group, &description, &rows))?;
         Failure::of_each(errors)
     }

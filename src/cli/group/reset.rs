@@ -80,7 +80,8 @@ impl Reset {
     pub async fn run(self) -> Result<(), Failure> {
         let Self { group: id, bootstrap, selection, target, execute, format } = self;
         let (mut topics, target) = (selection.merged(), target.target());
-        let mut group = Group::connect(bootstrap.cluster()?, id.clone()).await?;
+        let cluster = bootstrap.cluster()?;
+        let mut group = Group::connect(cluster.clone(), id.clone()).await?;
         let mut old = BTreeMap::<_, Offsets>::new();
         match group.describe().await {
             Err(ClientError::NoGroup(_)) if !topics.is_empty() => {}
@@ -98,7 +99,7 @@ impl Reset {
             topics.extend(old.iter().map(|(name, offsets)| (name.clone(), indexes(offsets))));
         }
 
-        let (mut admin, mut new) = (Admin::connect(bootstrap.cluster()?).await?, BTreeMap::new());
+        let (mut admin, mut new) = (Admin::connect(cluster).await?, BTreeMap::new());
         for (name, indexes) in topics {
             match admin.topic(&name).await {
                 Err(ClientError::NoTopic(_)) if resets_all => {
