@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use super::foreign::{self, Foreign};
+use super::kind::list;
 use super::{ConfigError, Given, properties, table};
 
 const ENV_PREFIX: &str = "SAPWOOD_";
@@ -63,18 +64,16 @@ impl Config {
 
     pub(crate) fn insert(&mut self, key: &str, value: &str, origin: Origin) {
         let (key, mut value) = (key.trim().to_owned(), value.trim().to_owned());
-        if origin == Origin::Flag("--listen") && !value.contains("://") {
+        if origin == Origin::Flag("--listen")
+            && let Some(name) = self.first_listener()
+        {
             // It moves a listener, and must not take its guards away.
-            value.insert_str(
-                0,
-                &self.first_listener().map(|name| format!("{name}://")).unwrap_or_default(),
-            );
+            let named =
+                |it: &str| if it.contains("://") { it.into() } else { format!("{name}://{it}") };
+            value = Vec::from_iter(list(&value).map(named)).join(",");
         }
         if let Some((listener, setting)) = table::of_listener(&key) {
-            let is_same = |(other, it): (&str, &table::Setting)| {
-                it.name == setting.name && is_same_listener(other, listener)
-            };
-            self.entries.retain(|key, _| !table::of_listener(key).is_some_and(is_same));
+            self.entries.retain(|key, _| !names_own(key, listener, setting.name));
         }
         self.entries.insert(key.clone(), Given { key, value, origin });
     }
@@ -194,11 +193,7 @@ impl Scoped<'_> {
 
     /// An empty value counts as none.
     pub fn given(self, key: &str) -> Option<Given> {
-        let is_own = |it: &&Given| {
-            table::of_listener(&it.key).is_some_and(|(listener, it)| {
-                it.name == key && is_same_listener(listener, self.listener)
-            })
-        };
+        let is_own = |it: &&Given| names_own(&it.key, self.listener, key);
         let found = self.values.all().find(is_own).or(self.values.entries.get(key));
         found.filter(|it| !it.value.is_empty()).cloned()
     }
@@ -211,6 +206,12 @@ impl Scoped<'_> {
             origin: Origin::Default,
         })
     }
+}
+
+/// Whether `key` is this listener's own form of `setting`.
+fn names_own(key: &str, listener: &str, setting: &str) -> bool {
+    table::of_listener(key)
+        .is_some_and(|(named, it)| it.name == setting && is_same_listener(named, listener))
 }
 
 /// A variable's name has `_` for whatever stands between the words.

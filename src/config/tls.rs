@@ -68,7 +68,7 @@ impl Pem {
 }
 
 impl Identity {
-    /// The second and third names of each are librdkafka's.
+    /// `ssl.key.location` and `ssl.certificate.location` are librdkafka's, for a client's file.
     fn find(settings: Scoped<'_>) -> Result<Option<Self>, ConfigError> {
         const STORE: &str = "ssl.keystore.location";
         let key = Pem::find(
