@@ -55,7 +55,10 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
             ))
         }
         _ if !api.speaks(version) => return Err(Hangup::Unsupported(call.header)),
-        ProduceRequest::API if version >= SERVED_FROM => produce::serve(call).await,
+        ProduceRequest::API if version >= SERVED_FROM => match produce::serve(call) {
+            Ok(started) => return Ok(started.await),
+            Err(stop) => Err(stop),
+        },
         FetchRequest::API => fetch::serve(call),
         // Boxed, so that a connection which only produces does not carry its state.
         _ => Box::pin(serve(call, api, version)).await,

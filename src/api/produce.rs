@@ -1,15 +1,13 @@
 //! Produce.
 
-use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
-use super::call::{Call, Served};
+use super::call::{Call, Open, Stop};
 use super::scatter::{Part, Place, Scatter, route};
 use super::transactions::{self, Write, Writer};
-use super::{Context, Hangup, Response};
+use super::{Context, Hangup, Reply, Response};
 use crate::catalog::is_internal;
 use crate::format::validate::{self, BatchError, validate};
-use crate::memory::Charge;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::produce::*;
 use crate::security::quota::Traffic;
@@ -17,27 +15,22 @@ use crate::storage::{Outcome, Receipts};
 
 const YIELD_AFTER_BYTES: usize = 1 << 20;
 
-pub async fn serve(call: Call<'_>) -> Served {
+/// Not an `async fn`, which would move the call in and out of its future for each request.
+pub fn serve(call: Call<'_>) -> Result<impl Future<Output = Reply>, Stop> {
     let (cx, version) = (call.cx, call.header.version);
     cx.throttle.choose(cx, Traffic::Produce, || call.client_id());
     let throttle_time_ms = cx.throttle.charge(Traffic::Produce, call.bytes());
-    let (request, mut open) = call.open::<ProduceRequest>()?;
-    let wants_answer = request.acks != 0;
-    let produced = start(cx, request, version, &mut open.charge).await;
-    let produced = produced.map(move |topics| (ProduceResponse { topics, throttle_time_ms }, ()));
-    Ok(open.under_way().finish(produced, move |header, response, ()| match wants_answer {
-        true => Response::to::<ProduceRequest>(header, &response),
-        false => keep_silent(response),
-    }))
+    let (request, open) = call.open()?;
+    Ok(start(cx, request, open, (version, throttle_time_ms)))
 }
 
-/// Validates the batches here, and hands them to their shards. The future gives their outcomes.
+/// Validates the batches here, and hands them to their shards. The reply waits for their outcomes.
 async fn start(
     cx: &Context,
     request: ProduceRequest,
-    version: i16,
-    charge: &mut Charge,
-) -> impl Future<Output = Vec<ProducedTopic>> + use<> {
+    mut open: Open<ProduceRequest>,
+    (version, throttle_time_ms): (i16, i32),
+) -> Reply {
     let (shard, catalog, now) = (&cx.shard, cx.shard.catalog(), cx.shard.clock.now());
     let (mut topics, mut appends) = (Vec::with_capacity(request.topics.len()), Scatter::new());
     let (mut room_to_grow, mut transactional) = (shard.memory.largest_request(), Vec::new());
@@ -67,7 +60,7 @@ async fn start(
                         Ok(batch) => {
                             if batch.size() != sent {
                                 room_to_grow = room_to_grow.saturating_sub(batch.size());
-                                charge.grow(batch.size());
+                                open.charge.grow(batch.size());
                             }
                             shard.stats.batch_bytes.observe(batch.size() as u64);
                             shard.stats.batch_records.observe(batch.header.record_count as u64);
@@ -115,7 +108,7 @@ async fn start(
         });
         appending.await;
     }
-    async move {
+    let produced = async move {
         for (places, outcomes) in pending {
             let mut outcomes = outcomes.await.unwrap_or_default().into_iter();
             for place in places {
@@ -126,8 +119,13 @@ async fn start(
                 );
             }
         }
-        topics
-    }
+        (ProduceResponse { topics, throttle_time_ms }, ())
+    };
+    let wants_answer = request.acks != 0;
+    open.under_way().finish(produced, move |header, response, ()| match wants_answer {
+        true => Response::to::<ProduceRequest>(header, &response),
+        false => keep_silent(response),
+    })
 }
 
 fn refuse(answer: &mut ProducedPartition, error: &BatchError) {

@@ -19,6 +19,7 @@ mod log;
 mod monitoring;
 mod properties;
 mod security;
+mod small_file;
 mod sources;
 pub mod table;
 mod tls;
@@ -41,6 +42,7 @@ pub use monitoring::{ExporterNames, LoggingConfig, MetricsConfig, PlannerConfig}
 pub use security::{
     AuthorizerConfig, Hash, METRICS_LISTENER, Mechanism, SaslConfig, SecurityConfig,
 };
+pub use small_file::read_small_file;
 pub use sources::{Config, Origin, Values};
 pub use tls::{ClientTls, Identity, Pem, ServerTls, TlsConfig};
 pub use transactions::TransactionsConfig;

@@ -2,17 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use super::foreign::{self, Foreign};
 use super::kind::list;
-use super::{ConfigError, Given, properties, table};
+use super::{ConfigError, Given, properties, read_small_file, table};
 
 const ENV_PREFIX: &str = "SAPWOOD_";
-/// Far beyond any real file; it keeps a mistaken `/dev/zero` from filling memory.
-const MAX_FILE_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -88,13 +85,7 @@ impl Config {
     }
 
     pub(crate) fn read_file(&mut self, path: &Path) -> Result<(), ConfigError> {
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .and_then(|length| match length as u64 {
-                ..=MAX_FILE_BYTES => Ok(()),
-                _ => Err(std::io::Error::other("it is too large to be a properties file")),
-            })
+        let bytes = read_small_file(path)
             .map_err(|error| ConfigError::Unreadable { path: path.into(), error })?;
         self.read_properties(&bytes, path)
     }

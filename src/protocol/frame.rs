@@ -34,7 +34,7 @@ pub trait Request: Wire {
     /// Decodes the rest of a frame whose [`RequestHeader`] has been read.
     fn decode(reader: &mut Reader, version: i16) -> Result<Self, DecodeError> {
         // The client id keeps its classic encoding in every version.
-        let _client_id: Option<String> = reader.read()?;
+        reader.skip_string()?;
         (reader.version, reader.flexible) = (version, version >= Self::API.flexible_from);
         reader.skip_tags()?;
         reader.read()

@@ -85,6 +85,10 @@ impl Reader {
         Ok(None)
     }
 
+    pub(super) fn skip_string(&mut self) -> Result<(), DecodeError> {
+        self.length(Prefix::Short).map(|length| self.bytes.advance(length.unwrap_or(0)))
+    }
+
     /// Skips a struct's tagged fields.
     pub(super) fn skip_tags(&mut self) -> Result<(), DecodeError> {
         if self.flexible {

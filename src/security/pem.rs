@@ -1,26 +1,18 @@
 //! Keys and certificates in PEM, from a file or from a setting's own value.
 
-use std::io::{self, Read};
-
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::config::{ConfigError, Given, Pem};
+use crate::config::{ConfigError, Given, Pem, read_small_file};
 
-/// Far beyond any bundle of certificates.
-const MAX_FILE_BYTES: u64 = 4 << 20;
 const DASHES: &str = "-----";
 const JAVA_STORE: &str = "is a Java keystore or other binary store, and sapwood reads PEM. For a PKCS #12 \
     store, run `openssl pkcs12 -nodes -in STORE -out store.pem`. For a JKS one, first run `keytool \
     -importkeystore -srckeystore STORE -destkeystore store.p12 -deststoretype PKCS12`";
 
-fn read_file(path: &str) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes).map(|_| bytes)
-}
-
 fn read_named(setting: &Given) -> Result<Vec<u8>, ConfigError> {
-    read_file(&setting.value).map_err(|error| setting.error(format!("cannot be read: {error}")))
+    read_small_file(setting.value.as_ref())
+        .map_err(|error| setting.error(format!("cannot be read: {error}")))
 }
 
 /// The one word in the file that `setting` names.

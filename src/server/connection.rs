@@ -24,6 +24,7 @@ const MAX_REQUESTS_IN_PROGRESS: usize = 256;
 /// A connection on its way from the acceptor to its shard.
 pub struct Handover {
     pub socket: std::net::TcpStream,
+    pub address: std::net::SocketAddr,
     pub tls: Option<tls::Acceptor>,
     pub peer: Peer,
     pub services: Services,
@@ -46,9 +47,8 @@ enum Ending {
 }
 
 pub async fn serve(shard: Rc<Shard>, handover: Handover) {
-    let Handover { socket, tls, mut peer, services, draining, place: _place } = handover;
+    let Handover { socket, address, tls, mut peer, services, draining, place: _place } = handover;
     let Ok(socket) = TcpStream::from_std(socket) else { return };
-    let Ok(address) = socket.peer_addr() else { return };
     let log_in_by = Instant::now() + services.config.security.login_timeout;
     let served = async {
         let stream = match tls {

@@ -169,6 +169,7 @@ impl Acceptor {
         let shard = self.next_shard.replace((self.next_shard.get() + 1) % self.inboxes.count());
         let handover = Handover {
             socket: stream.into_std()?,
+            address: from,
             tls: door.tls.as_ref().map(Renewing::current),
             peer,
             services: self.services.clone(),

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 
 use bytes::{Buf, Bytes};
+use futures_util::future::poll_immediate;
 use tokio::time::timeout;
 
 use super::half::Half;
@@ -67,8 +68,9 @@ impl<'a> Responses<'a> {
             shard.store.priority.give_way(written).await;
         }
         // TLS may have kept the last of it.
-        while timeout(Patience::LOOK_EVERY, self.output.flush()).await.ok().transpose()?.is_none() {
-            if patience.is_spent(0) {
+        while poll_immediate(self.output.flush()).await.transpose()?.is_none() {
+            let flushed = timeout(Patience::LOOK_EVERY, self.output.flush()).await;
+            if flushed.ok().transpose()?.is_none() && patience.is_spent(0) {
                 return Err(too_slow());
             }
         }
