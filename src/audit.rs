@@ -1,12 +1,10 @@
 //! `verify` and `repair`, for a whole data directory: the catalog here, and the logs in storage.
 
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
-use std::time::Duration;
+use std::path::PathBuf;
 
 use crate::catalog::{History, Snapshot, check_not_behind};
 use crate::config::Values;
-use crate::disk::{Blocking, DiskError, Lock, Volume};
+use crate::disk::{DiskError, Volume};
 use crate::format::Timestamp;
 use crate::observer;
 use crate::storage::audit::Audit;
@@ -15,19 +13,12 @@ use crate::storage::layout::{self, CATALOG, CATALOG_COPY, HISTORY};
 use crate::storage::record_log::RecordLog;
 use crate::storage::{StorageError, aside};
 
-/// For a daemon that has just been killed, and its last writes.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
-
 #[derive(Debug, thiserror::Error)]
 pub enum AuditError {
     #[error(transparent)]
     Storage(#[from] StorageError),
     #[error("{0}; check the path and its owner")]
     Disk(#[from] DiskError),
-    #[error("{0:?} is not a data directory; give the one that has .sapwood in it")]
-    NotOurs(PathBuf),
-    #[error("a sapwood is using {0:?}; stop it first")]
-    InUse(PathBuf),
     #[error("the catalog and its copy are both damaged or missing; restore {0:?} from a backup")]
     NoCatalog(PathBuf),
     #[error(
@@ -37,38 +28,10 @@ pub enum AuditError {
     Unexplained(PathBuf),
 }
 
-/// A data directory that no daemon can start on meanwhile.
-pub struct Stopped {
-    pub volume: Volume,
-    _locks: Vec<Lock>,
-}
-
 pub struct Examination {
     pub report: Report,
     /// `None` if there is no catalog to go by.
     findings: Option<(History, Audit)>,
-}
-
-impl Stopped {
-    pub async fn open(path: &Path, is_writable: bool) -> Result<Self, AuditError> {
-        let disk = if is_writable { Blocking::new(false) } else { Blocking::read_only() };
-        let volume = Volume::new(Rc::new(disk), path);
-        volume.list("").await?;
-        if !layout::is_formatted(&volume).await? {
-            return Err(AuditError::NotOurs(path.into()));
-        }
-        let mut locks = Vec::new();
-        for name in [layout::PROCESS_LOCK, layout::IO_LOCK] {
-            let lock = volume.path(name);
-            let take = if is_writable { Lock::take } else { Lock::take_existing };
-            match take(&lock, LOCK_PATIENCE) {
-                Ok(taken) => locks.push(taken.ok_or_else(|| AuditError::InUse(path.into()))?),
-                Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {}
-                Err(cause) => return Err(DiskError::new("lock", &lock, cause).into()),
-            }
-        }
-        Ok(Self { volume, _locks: locks })
-    }
 }
 
 impl Examination {
@@ -117,7 +80,7 @@ impl Examination {
                 continue;
             }
             if let Ok(bytes) = volume.read(path).await {
-                let name = path.rsplit('/').next().unwrap_or_default();
+                let name = layout::file_name(path);
                 aside::Aside::new(format_args!("repair-{now}-{name}")).add(volume, bytes).await?;
             }
             match path {

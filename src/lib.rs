@@ -20,6 +20,7 @@
 
 mod api;
 mod audit;
+mod backup;
 mod catalog;
 mod cli;
 mod client;
@@ -37,6 +38,7 @@ mod inspect;
 mod measure;
 mod memory;
 mod metrics;
+mod migration;
 mod observer;
 pub mod planner;
 mod protocol;
@@ -45,6 +47,7 @@ mod server;
 mod shard;
 #[cfg(any(test, fuzzing))]
 mod simulator;
+mod stopped;
 mod storage;
 
 pub use config::Config;

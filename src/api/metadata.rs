@@ -50,7 +50,7 @@ pub async fn start(
         };
         MetadataResponse {
             brokers: vec![broker],
-            cluster_id: Some(catalog.cluster_id.to_string()),
+            cluster_id: Some(catalog.cluster_id.clone()),
             controller_id: catalog.node_id,
             topics,
             cluster_operations: cluster_operations(&cx, request.include_cluster_operations),
@@ -116,7 +116,7 @@ fn describe(topic: &Topic) -> TopicMetadata {
     let partitions = (0..).zip(&topic.partitions).map(|(index, partition)| PartitionMetadata {
         index,
         leader: partition.leadership.leader,
-        leader_epoch: partition.leadership.epoch,
+        leader_epoch: partition.leadership.epochs.current,
         replicas: partition.leadership.replicas.clone(),
         in_sync_replicas: partition.leadership.replicas.clone(),
         ..Default::default()

@@ -10,7 +10,7 @@ use crate::format::{Offset, Timestamp};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::offsets::*;
 use crate::shard::Shard;
-use crate::storage::Isolation;
+use crate::storage::{Isolation, ReadError};
 
 /// A record's timestamp and offset, and its leader epoch.
 type Found = Result<Option<(Timestamp, Offset, i32)>, ErrorCode>;
@@ -77,11 +77,8 @@ pub async fn epoch_ends(cx: Rc<Context>, request: EpochEndRequest) -> EpochEndRe
             let place = Place { topic: topics.len(), partition: answers.len() };
             let mut answer = EpochEnd { index, ..Default::default() };
             match route(&cx.shard, catalog.topic(&name), index, current_leader_epoch) {
-                // The log has had one leader, so any earlier epoch ended where it starts.
                 Ok(route) if (0..=route.leader_epoch).contains(&leader_epoch) => {
-                    answer.leader_epoch = leader_epoch;
-                    let end = if leader_epoch == route.leader_epoch { LATEST } else { EARLIEST };
-                    queries.push(route.owner, place, (route, end, Isolation::ReadUncommitted));
+                    queries.push(route.owner, place, (route, leader_epoch));
                 }
                 Ok(_) => {}
                 Err(error) => answer.error = error,
@@ -90,14 +87,27 @@ pub async fn epoch_ends(cx: Rc<Context>, request: EpochEndRequest) -> EpochEndRe
         }
         topics.push(EpochEndTopic { name, partitions: answers });
     }
-    for (place, found) in gather(&cx.shard, &queries.0, look_up_all).await {
+    let ends = async |shard: &Shard, queries: Vec<(Route, i32)>| {
+        queries.into_iter().map(|(route, epoch)| epoch_end(shard, route, epoch)).collect()
+    };
+    for (place, found) in gather(&cx.shard, &queries.0, ends).await {
         let answer = &mut topics[place.topic].partitions[place.partition];
         match found {
-            Ok(found) => answer.end_offset = found.map_or(Offset(-1), |(_, offset, _)| offset),
-            Err(error) => (answer.error, answer.leader_epoch) = (error, -1),
+            Ok(found) => (answer.leader_epoch, answer.end_offset) = found,
+            Err(error) => answer.error = error,
         }
     }
     EpochEndResponse { throttle_time_ms: 0, topics }
+}
+
+fn epoch_end(shard: &Shard, route: Route, asked: i32) -> Result<(i32, Offset), ErrorCode> {
+    let partition = owned(shard, route.id)?;
+    let bounds = partition.bounds().map_err(|error| ErrorCode::from(&ReadError::from(error)))?;
+    if asked == route.leader_epoch {
+        return Ok((asked, bounds.high_watermark));
+    }
+    let (epoch, end) = partition.epochs.end_of(asked);
+    Ok((epoch, end.max(bounds.start)))
 }
 
 async fn look_up_all(shard: &Shard, queries: Vec<(Route, Timestamp, Isolation)>) -> Vec<Found> {
@@ -124,5 +134,5 @@ async fn look_up(shard: &Shard, route: Route, timestamp: Timestamp, isolation: I
         found.map(|found| found.filter(|(_, offset)| *offset < end))
     };
     let found = found.await.map_err(|error| ErrorCode::from(&error))?;
-    Ok(found.map(|(timestamp, offset)| (timestamp, offset, route.leader_epoch)))
+    Ok(found.map(|(timestamp, offset)| (timestamp, offset, partition.epochs.at(offset))))
 }

@@ -34,7 +34,7 @@ pub fn route(
 ) -> Result<Route, ErrorCode> {
     let found = topic.and_then(|topic| Some((topic.id, topic.partition(index)?)));
     let (topic, partition) = found.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
-    let leader_epoch = partition.leadership.epoch;
+    let leader_epoch = partition.leadership.epochs.current;
     check_leader_epoch(believed_epoch, leader_epoch)?;
     Ok(Route { id: PartitionId { topic, index }, owner: shard.owner(partition.slot), leader_epoch })
 }

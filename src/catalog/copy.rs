@@ -61,3 +61,9 @@ pub fn check_not_behind(
     let what = "is older than catalog.copy; `sapwood repair` restores it from that";
     Err(StorageError::Unexpected { path: volume.path(CATALOG), what })
 }
+
+/// Gives a directory that is being made its catalog.
+pub async fn store_both(volume: &Volume, history: History) -> Result<(), StorageError> {
+    RecordLog::create(volume, CATALOG_COPY, history.clone()).await?;
+    RecordLog::create(volume, CATALOG, history).await.map(drop)
+}

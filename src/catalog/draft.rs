@@ -177,7 +177,7 @@ impl Draft<'_> {
 
     pub fn renumber_unused_node(&mut self, node_id: i32) {
         if self.snapshot.partition_count == 0 && self.snapshot.node_id != node_id {
-            self.apply(Record::Identity { cluster_id: self.snapshot.cluster_id, node_id });
+            self.apply(Record::Identity { cluster_id: self.snapshot.cluster_id.clone(), node_id });
         }
     }
 
@@ -187,14 +187,14 @@ impl Draft<'_> {
     }
 
     pub(super) fn reserve_producer_ids(&mut self) -> Range<i64> {
-        let first = self.snapshot.next_producer_id;
+        let first = self.snapshot.next_producer_id();
         self.apply(Record::ProducerIds { next: first + PRODUCER_ID_BLOCK });
         first..first + PRODUCER_ID_BLOCK
     }
 
     fn new_partitions(&self, count: usize) -> Vec<Leadership> {
         let leader = self.snapshot.node_id;
-        vec![Leadership { replicas: vec![leader], leader, epoch: 0 }; count]
+        vec![Leadership { replicas: vec![leader], leader, epochs: Default::default() }; count]
     }
 
     pub(super) fn apply(&mut self, record: Record) {

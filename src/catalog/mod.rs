@@ -14,11 +14,11 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
-pub use copy::check_not_behind;
+pub use copy::{check_not_behind, store_both};
 pub use draft::{
     Draft, METADATA_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicError, check_name, is_internal,
 };
 pub use policy::Full;
-pub use record::History;
+pub use record::{History, Leadership, Record};
 pub use snapshot::{Snapshot, Topic, TopicPartition};
 pub use writer::{Catalog, Writer};

@@ -6,15 +6,17 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::draft::check_name;
-use crate::config::{Overrides, Subject};
+use crate::config::{Overrides, Subject, can_inherit};
 use crate::format::Uuid;
+use crate::format::epochs::Epochs;
 use crate::security::{Change, Policy};
 use crate::storage::record_log::Ledger;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Record {
     Identity {
-        cluster_id: Uuid,
+        /// Kafka takes any text for one.
+        cluster_id: String,
         node_id: i32,
     },
     TopicCreated {
@@ -59,13 +61,18 @@ pub enum Record {
         number: u64,
     },
     Security(Change),
+    /// What the Kafka that this was imported from had in its file, of the settings that decide how
+    /// long things are kept. The broker's own win over them.
+    Inherited {
+        settings: Overrides,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Leadership {
     pub replicas: Vec<i32>,
     pub leader: i32,
-    pub epoch: i32,
+    pub epochs: Epochs,
 }
 
 /// The records that still matter. Changes to a topic are folded into its creation.
@@ -73,6 +80,7 @@ pub struct Leadership {
 pub struct History {
     pub revision: u64,
     identity: Option<Record>,
+    inherited: Option<Record>,
     producer_ids: Option<Record>,
     brokers: BTreeMap<Option<i32>, Record>,
     groups: BTreeMap<String, Overrides>,
@@ -108,6 +116,7 @@ impl Ledger for History {
             Record::TopicConfigured { overrides, .. } => Subject::Topic.can_have(overrides),
             Record::BrokerConfigured { overrides, .. } => Subject::Broker.can_have(overrides),
             Record::GroupConfigured { overrides, .. } => Subject::Group.can_have(overrides),
+            Record::Inherited { settings } => can_inherit(settings),
             Record::Security(change) => change.is_sound(),
             _ => true,
         }
@@ -118,6 +127,7 @@ impl Ledger for History {
             Record::Revision { number } => self.revision = number,
             Record::Security(change) => self.policy.apply(change),
             Record::Identity { .. } => self.identity = Some(record),
+            Record::Inherited { .. } => self.inherited = Some(record),
             Record::ProducerIds { .. } => self.producer_ids = Some(record),
             Record::BrokerConfigured { node_id, .. } => drop(self.brokers.insert(node_id, record)),
             Record::GroupConfigured { group, overrides } => match overrides.is_empty() {
@@ -158,7 +168,13 @@ impl Ledger for History {
             .chain(self.policy.changes().map(Record::Security));
         let revision = (self.revision > 0).then_some(Record::Revision { number: self.revision });
         let counters = self.producer_ids.into_iter().chain(revision);
-        self.identity.into_iter().chain(settings).chain(topics).chain(counters).collect()
+        self.identity
+            .into_iter()
+            .chain(self.inherited)
+            .chain(settings)
+            .chain(topics)
+            .chain(counters)
+            .collect()
     }
 }
 
@@ -179,7 +195,8 @@ mod tests {
     #[test]
     fn churn_leaves_only_what_exists_and_what_awaits_its_purge() {
         let mut history = History::default();
-        let leadership = || vec![Leadership { replicas: vec![1], leader: 1, epoch: 0 }];
+        let leadership =
+            || vec![Leadership { replicas: vec![1], leader: 1, epochs: Epochs::default() }];
         for round in 0..100 {
             let (id, name) = (Uuid([round; 16]), format!("t{round}"));
             let overrides = Overrides::from([("segment.ms".into(), round.to_string())]);

@@ -16,18 +16,22 @@ use crate::security::Policy;
 use crate::storage::record_log::Ledger;
 use crate::storage::{Bounds, PartitionId, Spec};
 
+/// Beyond any that a Kafka has given out, so that none is taken for another after a move.
+const FIRST_PRODUCER_ID: i64 = 1 << 40;
+
 #[derive(Clone, Default)]
 pub struct Snapshot {
-    pub cluster_id: Uuid,
+    pub cluster_id: String,
     pub node_id: i32,
     pub defaults: Arc<Defaults>,
+    pub inherited: Arc<Overrides>,
     pub policy: Policy,
     /// How many records it took to get here, counting from the folded file at start-up.
     pub records_applied: i64,
     /// Rises whenever a topic comes, grows or goes.
     pub topic_changes: u64,
     pub topic_deletions: u64,
-    pub(super) next_producer_id: i64,
+    next_producer_id: i64,
     /// With those of topics that are being deleted.
     pub(super) partition_count: usize,
     next_slot: usize,
@@ -63,6 +67,11 @@ impl Snapshot {
         let mut snapshot = Self { defaults: Arc::new(Defaults::new(at_start)), ..Self::default() };
         history.into_records().into_iter().for_each(|record| snapshot.apply(record));
         snapshot
+    }
+
+    /// The first that has not been given out.
+    pub fn next_producer_id(&self) -> i64 {
+        self.next_producer_id.max(FIRST_PRODUCER_ID)
     }
 
     /// In the order of their names.
@@ -110,6 +119,11 @@ impl Snapshot {
         ids.filter_map(|id| Some(self.find_stored(id)?.1))
     }
 
+    /// Those of the topics that clients see.
+    pub fn specs(&self) -> BTreeMap<PartitionId, Spec> {
+        self.stored().filter(|spec| !spec.is_deleted).map(|spec| (spec.id, spec)).collect()
+    }
+
     /// A stored partition's slot and description, even if its topic is being deleted.
     pub fn find_stored(&self, id: PartitionId) -> Option<(usize, Spec)> {
         let deleted = self.deleting.get(&id.topic);
@@ -147,6 +161,11 @@ impl Snapshot {
             Record::BrokerConfigured { node_id, overrides } => {
                 let scope = node_id.map_or(Scope::Cluster, |_| Scope::Broker);
                 self.defaults = Arc::new(Defaults::clone(&self.defaults).with(scope, overrides));
+                self.inherit_anew();
+            }
+            Record::Inherited { settings } => {
+                self.defaults = Arc::new(Defaults::clone(&self.defaults).inheriting(&settings));
+                self.inherited = Arc::new(settings);
                 self.inherit_anew();
             }
             Record::GroupConfigured { group, overrides } => {
@@ -221,7 +240,7 @@ impl Topic {
         self.partition(index).map(|partition| Spec {
             id: PartitionId { topic: self.id, index },
             topic_name: self.name.clone(),
-            leader_epoch: partition.leadership.epoch,
+            epochs: partition.leadership.epochs.clone(),
             config: self.config.clone(),
             stats: partition.stats.clone(),
             is_deleted: false,

@@ -85,7 +85,7 @@ impl Writer {
         if !volume.exists(CATALOG).await? {
             let mut history = History::default();
             let node_id = config.node_id.unwrap_or(DEFAULT_NODE_ID);
-            history.apply(Record::Identity { cluster_id: Uuid::random(rng), node_id });
+            history.apply(Record::Identity { cluster_id: Uuid::random(rng).to_string(), node_id });
             RecordLog::create(volume, CATALOG, history).await?;
         }
         Ok(())

@@ -8,10 +8,13 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ErrorKind};
 
 use crate::audit::AuditError;
+use crate::backup::BackupError;
 use crate::client::{ClientError, HttpError};
 use crate::config::ConfigError;
 use crate::inspect::InspectError;
+use crate::migration::MigrationError;
 use crate::planner::syntax::flow;
+use crate::stopped::TakeError;
 
 pub struct Failure {
     messages: Vec<String>,
@@ -86,17 +89,18 @@ impl From<ConfigError> for Failure {
     }
 }
 
-impl From<AuditError> for Failure {
-    fn from(error: AuditError) -> Self {
-        Self::new(error)
-    }
+/// Errors whose own text is all that there is to say.
+macro_rules! failures_from {
+    ($($error:ty),*) => {$(
+        impl From<$error> for Failure {
+            fn from(error: $error) -> Self {
+                Self::new(error)
+            }
+        }
+    )*};
 }
 
-impl From<ClientError> for Failure {
-    fn from(error: ClientError) -> Self {
-        Self::new(error)
-    }
-}
+failures_from!(AuditError, BackupError, ClientError, MigrationError, TakeError);
 
 impl From<HttpError> for Failure {
     fn from(error: HttpError) -> Self {

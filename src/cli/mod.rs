@@ -2,6 +2,7 @@
 
 mod advise;
 mod audit;
+mod backup;
 mod bootstrap;
 mod completions;
 mod consume;
@@ -13,8 +14,10 @@ mod lines;
 mod logging;
 mod man;
 mod measure;
+mod migration;
 mod plan;
 mod produce;
+mod progress;
 mod report;
 mod serve;
 mod settings;
@@ -60,6 +63,9 @@ enum Command {
     Inspect(inspect::Inspect),
     Verify(audit::Verify),
     Repair(audit::Repair),
+    Backup(backup::Backup),
+    Import(migration::Import),
+    Export(migration::Export),
     Completions(completions::Completions),
     Man(man::Man),
 }
@@ -92,6 +98,9 @@ fn run(command: Command) -> Result<(), Failure> {
             Command::Inspect(inspect) => inspect.run(),
             Command::Verify(verify) => verify.run().await,
             Command::Repair(repair) => repair.run().await,
+            Command::Backup(backup) => backup.run().await,
+            Command::Import(import) => import.run().await,
+            Command::Export(export) => export.run().await,
             Command::Completions(completions) => completions.run(),
             Command::Man(man) => man.run(),
         }

@@ -61,7 +61,15 @@ pub struct BrokerConfig {
 impl BrokerConfig {
     /// Checks `config`. Whatever deserves a word but does not stop start-up goes to `warnings`.
     pub fn check(config: &Config, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
-        let values = config.check(warnings)?;
+        Self::resolve(config.check(warnings)?, warnings)
+    }
+
+    /// With what an import has taken over from Kafka's file.
+    pub fn inheriting(&self, inherited: &Overrides) -> Result<Self, ConfigError> {
+        Self::resolve(self.values.inheriting(inherited), &mut Vec::new())
+    }
+
+    fn resolve(values: Values, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
         let single_copy_accepted: bool = values.get("sapwood.single.copy.accepted");
         if values.get::<i32>("default.replication.factor") > 1 && !single_copy_accepted {
             let problem = "asks for more copies than one node keeps; set it to 1, or set \

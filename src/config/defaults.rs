@@ -58,6 +58,10 @@ impl Defaults {
         Self { at_start, ..Self::default() }
     }
 
+    pub fn producer_expiry_ms(&self) -> i64 {
+        self.at_start.get("producer.id.expiration.ms")
+    }
+
     /// What has been set while running.
     pub fn dynamic(&self, scope: Scope) -> &Overrides {
         match scope {
@@ -73,6 +77,11 @@ impl Defaults {
             Scope::Cluster => self.cluster = overrides,
         }
         self
+    }
+
+    #[must_use]
+    pub fn inheriting(self, inherited: &Overrides) -> Self {
+        Self { at_start: self.at_start.inheriting(inherited), ..self }
     }
 
     /// The value in force for a setting of a topic that has `overrides`.

@@ -25,13 +25,15 @@ pub enum ConfigError {
         "this machine has no certificate authorities; set ssl.truststore.location in --command-config"
     )]
     NoRoots,
+    #[error("{0:?} has no log.dirs or node.id; give the server.properties that Kafka ran with")]
+    NotABrokers(PathBuf),
 }
 
 impl ConfigError {
     /// Whether the mistake is on the command line rather than in a file or the environment.
     pub fn is_usage(&self) -> bool {
         match self {
-            Self::Unreadable { .. } | Self::NoRoots => false,
+            Self::Unreadable { .. } | Self::NoRoots | Self::NotABrokers(_) => false,
             Self::Syntax { origin, .. }
             | Self::BadValue { origin, .. }
             | Self::Insecure { origin, .. }

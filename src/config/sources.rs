@@ -17,6 +17,7 @@ pub enum Origin {
     Environment(String),
     Flag(&'static str),
     Program,
+    Import,
     Default,
 }
 
@@ -27,6 +28,7 @@ impl fmt::Display for Origin {
             Self::Environment(name) => write!(f, "${}", name.escape_debug()),
             Self::Flag(flag) => f.write_str(flag),
             Self::Program => f.write_str("Config::set"),
+            Self::Import => f.write_str("the imported Kafka's file"),
             Self::Default => f.write_str("the default"),
         }
     }
@@ -213,6 +215,10 @@ pub(super) fn is_same_listener(one: &str, other: &str) -> bool {
 impl Values {
     pub(super) fn all(&self) -> impl Iterator<Item = &Given> {
         self.entries.values()
+    }
+
+    pub(super) fn add(&mut self, given: Given) {
+        self.entries.insert(given.key.clone(), given);
     }
 
     pub(super) fn of_listener<'a>(&'a self, listener: &'a str) -> Scoped<'a> {

@@ -82,6 +82,11 @@ barriers! {
     /// The ballast, which a start after a power cut may need.
     Ballast,
 
+    /// All that a backup, an import or an export has written, before it counts.
+    Staged,
+    /// Each step by which that takes the place of what was there, before the next.
+    Arrival,
+
     /// Nothing: `doctor` times it.
     Probe,
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use rustix::fs::{Advice, FallocateFlags, OFlags};
 use rustix::io::ReadWriteFlags;
 
-use super::{AlignedBuf, Disk, Entry, Handle, Mode, Pending};
+use super::{AlignedBuf, Disk, Entry, Handle, Mode, Pending, Sharing};
 
 #[derive(Clone, Copy)]
 pub struct Blocking {
@@ -30,12 +30,19 @@ impl Blocking {
         Self { direct: false, writable: false }
     }
 
+    /// Past the page cache, if the filesystem of the existing `file` allows that.
+    pub fn direct_beside(self, file: &Path) -> Self {
+        Self { direct: Self::allows_direct(file).unwrap_or(false), ..self }
+    }
+
     /// Whether the filesystem lets the existing `file` be read with `O_DIRECT` in our blocks.
     pub fn allows_direct(file: &Path) -> io::Result<bool> {
-        let read = Self::new(true).open_now(file, Mode::DIRECT).and_then(|(file, _)| {
-            let mut buf = AlignedBuf::new(1);
-            buf.read_from(&*file.0, 0, buf.capacity())
-        });
+        let read = Self { direct: true, writable: false }.open_now(file, Mode::DIRECT).and_then(
+            |(file, _)| {
+                let mut buf = AlignedBuf::new(1);
+                buf.read_from(&*file.0, 0, buf.capacity())
+            },
+        );
         match read {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(false),
             read => read.map(|()| true),
@@ -105,6 +112,21 @@ impl Disk for Blocking {
 
     fn rename(&self, from: PathBuf, to: PathBuf) -> Pending<()> {
         on_pool(|| fs::rename(from, to))
+    }
+
+    fn share(&self, sharing: Sharing, from: PathBuf, to: PathBuf) -> Pending<()> {
+        on_pool(move || match sharing {
+            // A link to a symbolic link would be only that.
+            Sharing::HardLink => fs::hard_link(fs::canonicalize(from)?, to),
+            Sharing::Reflink => {
+                let (from, to) = (fs::File::open(from)?, fs::File::create_new(to)?);
+                Ok(rustix::fs::ioctl_ficlone(to, from)?)
+            }
+        })
+    }
+
+    fn sync_all(&self, dir: PathBuf) -> Pending<()> {
+        on_pool(|| Ok(rustix::fs::syncfs(fs::File::open(dir)?)?))
     }
 
     fn remove(&self, file: PathBuf) -> Pending<()> {

@@ -46,6 +46,10 @@ impl DiskError {
         )
     }
 
+    pub fn is_failed_link(&self) -> bool {
+        self.action == "link"
+    }
+
     /// Such a sync must not be tried again: the kernel may have dropped what it could not write.
     pub fn is_failed_sync(&self) -> bool {
         // Syncing a directory opens it first.

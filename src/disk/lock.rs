@@ -1,10 +1,13 @@
-//! An exclusive lock on a file, which the kernel lifts when its holder dies.
+//! A lock on a file, which the kernel lifts when its holder dies.
 
 use std::fs::{self, TryLockError};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::time::{Duration, Instant};
+
+use rustix::fs::FlockOperation;
+use rustix::io::Errno;
 
 const RETRY_EVERY: Duration = Duration::from_millis(2);
 
@@ -20,6 +23,22 @@ impl Lock {
     /// The same, for a file that exists, and with no need to write it.
     pub fn take_existing(path: &Path, patience: Duration) -> io::Result<Option<Self>> {
         Self::wait_for(fs::File::open(path)?, patience)
+    }
+
+    /// A file that cannot be opened is not.
+    pub fn is_held(path: &Path) -> bool {
+        fs::File::open(path)
+            .is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// Keeps a Java program from locking the existing file. Its locks are of another kind.
+    pub fn keep_from_java(path: &Path) -> io::Result<Option<Self>> {
+        let file = fs::File::open(path)?;
+        match rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockShared) {
+            Ok(()) => Ok(Some(Self(file))),
+            Err(Errno::AGAIN | Errno::ACCESS) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
     }
 
     fn wait_for(file: fs::File, patience: Duration) -> io::Result<Option<Self>> {

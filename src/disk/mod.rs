@@ -60,6 +60,10 @@ pub trait Disk {
     fn create_dir(&self, dir: PathBuf) -> Pending<()>;
     fn sync_dir(&self, dir: PathBuf) -> Pending<()>;
     fn rename(&self, from: PathBuf, to: PathBuf) -> Pending<()>;
+    /// Makes the file `to`, which shares its blocks with `from`.
+    fn share(&self, sharing: Sharing, from: PathBuf, to: PathBuf) -> Pending<()>;
+    /// Syncs every file and name on the filesystem of `dir`.
+    fn sync_all(&self, dir: PathBuf) -> Pending<()>;
     fn remove(&self, file: PathBuf) -> Pending<()>;
     /// With all that is in it. A symbolic link is removed, not followed.
     fn remove_dir(&self, dir: PathBuf) -> Pending<()>;
@@ -83,6 +87,14 @@ pub trait Handle {
     fn set_len(&self, len: u64) -> Pending<()>;
     /// Whether its last name has been removed.
     fn is_nameless(&self) -> Pending<bool>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// Two names for one file.
+    HardLink,
+    /// Two files, until either is written.
+    Reflink,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -20,7 +20,7 @@ use rustix::io::ReadWriteFlags;
 
 use super::blocking::BlockingFile;
 use super::ring::Ring;
-use super::{AlignedBuf, Blocking, Disk, Entry, Handle, Lock, Mode, Pending};
+use super::{AlignedBuf, Blocking, Disk, Entry, Handle, Lock, Mode, Pending, Sharing};
 
 pub struct Uring {
     ring: Rc<Ring>,
@@ -57,6 +57,14 @@ impl Disk for Uring {
 
     fn rename(&self, from: PathBuf, to: PathBuf) -> Pending<()> {
         self.pool.rename(from, to)
+    }
+
+    fn share(&self, sharing: Sharing, from: PathBuf, to: PathBuf) -> Pending<()> {
+        self.pool.share(sharing, from, to)
+    }
+
+    fn sync_all(&self, dir: PathBuf) -> Pending<()> {
+        self.pool.sync_all(dir)
     }
 
     fn remove(&self, file: PathBuf) -> Pending<()> {

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use rustix::io::Errno;
 use tokio::time::Instant;
 
-use super::{BLOCK, Ballast, Barrier, Disk, DiskError, Entry, File, Mode, Need, Pending};
+use super::{BLOCK, Ballast, Barrier, Disk, DiskError, Entry, File, Mode, Need, Pending, Sharing};
 use crate::metrics::DiskStats;
 
 /// The suffix of a file that is about to replace another.
@@ -44,6 +44,11 @@ impl Volume {
 
     pub fn with(&self, need: Need) -> Self {
         Self { need, ..self.clone() }
+    }
+
+    /// With its root at `dir`.
+    pub fn within(&self, dir: &str) -> Self {
+        Self { root: self.path(dir).into(), ..self.clone() }
     }
 
     /// For the ballast's own file.
@@ -134,6 +139,20 @@ impl Volume {
         self.timed(self.disk.sync_dir(self.path(dir))).await.map_err(self.failed("sync", dir))
     }
 
+    /// Far cheaper than a sync of each of many small files.
+    pub async fn sync_all(&self, barrier: Barrier) -> Result<(), DiskError> {
+        if !self.disk.heeds(barrier) {
+            return Ok(());
+        }
+        self.disk.sync_all(self.path("")).await.map_err(self.failed("sync", ""))
+    }
+
+    pub async fn share(&self, sharing: Sharing, from: &Path, to: &str) -> Result<(), DiskError> {
+        let share = || self.disk.share(sharing, from.into(), self.path(to));
+        let failed = |cause| DiskError::new("link", from, cause).counted(&self.stats);
+        self.allocating(self.need, 0, share).await.map_err(failed)
+    }
+
     /// Succeeds if it is already gone.
     pub async fn remove(&self, file: &str) -> Result<(), DiskError> {
         let removed = self.disk.remove(self.path(file)).await;
@@ -155,6 +174,13 @@ impl Volume {
     pub async fn read(&self, path: &str) -> Result<Bytes, DiskError> {
         let file = self.open(path, Mode::BUFFERED).await?;
         file.read(0..file.opened_len()).await
+    }
+
+    pub async fn read_if_there(&self, path: &str) -> Result<Option<Bytes>, DiskError> {
+        match self.read(path).await {
+            Err(error) if error.is_missing() => Ok(None),
+            read => read.map(Some),
+        }
     }
 
     /// Gives a small file these contents, without syncing them.

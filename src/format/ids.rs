@@ -111,6 +111,10 @@ pub struct Uuid(pub [u8; 16]);
 impl Uuid {
     pub const ZERO: Self = Self([0; 16]);
 
+    pub fn parse(text: &str) -> Option<Self> {
+        URL_SAFE_NO_PAD.decode(text).ok()?.try_into().ok().map(Self)
+    }
+
     pub fn random(rng: &mut fastrand::Rng) -> Self {
         loop {
             let id = Self(rng.u128(2..).to_be_bytes()); // Kafka reserves 0 and 1.

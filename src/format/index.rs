@@ -12,6 +12,8 @@ use super::{Offset, Position, Timestamp};
 
 pub const OFFSET_ENTRY_BYTES: usize = 8;
 pub const TIME_ENTRY_BYTES: usize = 12;
+/// The whole `.gaps` of an imported segment whose offsets may skip anywhere.
+pub const UNLISTED_GAPS: &[u8] = &[0xff; OFFSET_ENTRY_BYTES];
 
 pub fn put_offset_entry(index: &mut Vec<u8>, base: Offset, last: Offset, position: Position) {
     index.put_u32((last - base) as u32);

@@ -2,11 +2,14 @@
 
 pub mod batch;
 pub mod compression;
+pub mod epochs;
 mod ids;
 pub mod index;
 pub mod names;
+pub mod producer_snapshot;
 pub mod record;
 pub mod transaction;
 pub mod validate;
+pub mod walker;
 
 pub use ids::{Offset, Position, Timestamp, Uuid};

@@ -19,8 +19,18 @@ pub fn partition_dir(topic: &str, partition: i32) -> String {
     format!("{topic}-{partition}")
 }
 
+/// The reverse.
+pub fn partition_of(dir: &str) -> Option<(&str, i32)> {
+    let (topic, index) = dir.rsplit_once('-')?;
+    Some((topic, index.parse().ok()?)).filter(|(topic, index)| partition_dir(topic, *index) == dir)
+}
+
 pub fn segment_file(base: Offset, extension: &str) -> String {
     format!("{:020}.{extension}", base.0)
+}
+
+pub fn segment_path(dir: &str, base: Offset, extension: &str) -> String {
+    format!("{dir}/{}", segment_file(base, extension))
 }
 
 /// The base offset in a file name, if it is a segment's file with this extension.
@@ -39,15 +49,10 @@ pub fn partition_metadata(topic: Uuid) -> String {
     format!("version: 0\ntopic_id: {topic}")
 }
 
-/// The epoch file of a log that has had one leader since `start`.
-pub fn leader_epochs(epoch: i32, start: Offset) -> String {
-    format!("0\n1\n{epoch} {start}\n")
-}
-
-/// The offset at which the first epoch in such a file starts.
-pub fn first_epoch_start(file: &[u8]) -> Option<Offset> {
-    let (_, offset) = str::from_utf8(file).ok()?.lines().nth(2)?.split_once(' ')?;
-    offset.parse().ok().map(Offset)
+/// The topic's id in such a file.
+pub fn topic_id_in(partition_metadata: &[u8]) -> Option<Uuid> {
+    let mut lines = str::from_utf8(partition_metadata).ok()?.lines();
+    Uuid::parse(lines.find_map(|line| line.strip_prefix("topic_id:"))?.trim())
 }
 
 #[cfg(test)]

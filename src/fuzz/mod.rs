@@ -2,6 +2,7 @@
 //! whatever its input. `tests/fuzz/run` drives them with libFuzzer, and the tests with a fixed seed.
 
 mod batches;
+mod kafkas;
 mod ledgers;
 mod logins;
 mod requests;
@@ -16,7 +17,7 @@ pub struct Target {
     pub samples: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 7] = [
+pub const TARGETS: [Target; 8] = [
     Target { name: "requests", run: requests::run, samples: requests::samples },
     Target { name: "batches", run: batches::run, samples: batches::samples },
     Target { name: "indexes", run: storage::segment, samples: storage::segment_samples },
@@ -24,6 +25,7 @@ pub const TARGETS: [Target; 7] = [
     Target { name: "catalog", run: ledgers::run, samples: ledgers::samples },
     Target { name: "properties", run: texts::run, samples: texts::samples },
     Target { name: "sasl", run: logins::run, samples: logins::samples },
+    Target { name: "kafka", run: kafkas::run, samples: kafkas::samples },
 ];
 
 #[cfg(test)]

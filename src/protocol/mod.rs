@@ -7,6 +7,7 @@ mod error_code;
 mod frame;
 pub mod group_records;
 pub mod messages;
+pub mod metadata_records;
 pub mod transaction_records;
 mod versioned;
 mod wire;

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::wire::{DecodeError, Reader, Wire, Writer};
 
 /// An element takes a byte on the wire at least, and no more than this in memory.
-const DECODED_PER_BYTE: usize = 64;
+pub(super) const DECODED_PER_BYTE: usize = 64;
 
 pub trait Versioned: Wire {
     const FLEXIBLE_FROM: i16 = i16::MAX;

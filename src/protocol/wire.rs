@@ -21,7 +21,7 @@ pub enum DecodeError {
     NotUtf8,
     #[error("it has too many elements to decode within the memory limit")]
     TooManyElements,
-    #[error("it has a negative version")]
+    #[error("it has a version that is not known")]
     BadVersion,
     #[error("it answers a request that was not made")]
     OutOfTurn,
@@ -101,7 +101,7 @@ impl Reader {
         Ok(())
     }
 
-    fn varint(&mut self) -> Result<u32, DecodeError> {
+    pub(super) fn varint(&mut self) -> Result<u32, DecodeError> {
         let mut value = 0;
         for shift in (0..32).step_by(7) {
             let byte = self.bytes.try_get_u8()?;

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::protocol::messages::acls::NewAcl;
+
 pub const WILDCARD: &str = "*";
 pub const CLUSTER_NAME: &str = "kafka-cluster";
 const MAX_TEXT_BYTES: usize = 1024;
@@ -115,7 +117,22 @@ impl fmt::Display for Resource<'_> {
     }
 }
 
+/// The error's text goes back to the client.
+pub fn known<T>(what: &str, number: i8, find: fn(i8) -> Option<T>) -> Result<T, String> {
+    find(number).ok_or_else(|| format!("Invalid {what} {number}."))
+}
+
 impl Acl {
+    pub fn from_wire(acl: NewAcl) -> Result<Self, String> {
+        let NewAcl { resource_type, name, pattern_type, principal, host, operation, permission } =
+            acl;
+        let kind = known("resource type", resource_type, Kind::from_number)?;
+        let pattern = known("pattern type", pattern_type, Pattern::from_number)?;
+        let operation = known("operation", operation, Operation::from_number)?;
+        let permission = known("permission type", permission, Permission::from_number)?;
+        Ok(Self { kind, pattern, name, principal, rule: Rule { host, operation, permission } })
+    }
+
     /// The text goes back to the client.
     pub fn check(&self) -> Result<(), &'static str> {
         let Self { kind, name, principal, rule: Rule { host, .. }, .. } = self;

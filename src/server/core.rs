@@ -75,7 +75,7 @@ impl Core {
             return Err(config.values.error(key, problem).into());
         }
         let plan = Plan {
-            config: config.clone(),
+            config: Arc::new(config.inheriting(&snapshot.inherited)?),
             catalog: snapshot,
             data_dir,
             last_run,

@@ -9,7 +9,7 @@ use super::error::Cause;
 use crate::config::BrokerConfig;
 use crate::disk::{Blocking, DiskError, Lock, Volume};
 use crate::metrics::DiskStats;
-use crate::storage::layout;
+use crate::storage::{layout, transfer};
 
 /// Long enough for a process that has just been killed to be gone.
 const PROCESS_PATIENCE: Duration = Duration::from_secs(1);
@@ -34,7 +34,9 @@ impl DataDir {
         volume.create_root().await?;
         volume.list("").await?;
         // Nothing is added to a directory that is refused, not even a lock.
-        layout::is_formatted(&volume).await?;
+        if layout::state(&volume).await? != layout::State::Arriving {
+            layout::is_formatted(&volume).await?;
+        }
         volume.create_dir(layout::STATE_DIR).await?;
 
         let take = |name, patience| {
@@ -45,6 +47,8 @@ impl DataDir {
         let lock = lock.ok_or_else(|| Cause::InUse(path.clone()))?;
         let io_lock = take(layout::IO_LOCK, RING_PATIENCE)?;
         let io_lock = io_lock.ok_or_else(|| Cause::WritesInFlight(path.clone()))?;
+
+        transfer::settle(&volume).await?;
 
         let probe = volume.path(layout::IO_LOCK);
         let direct_io = Blocking::allows_direct(&probe)

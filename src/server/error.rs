@@ -23,8 +23,6 @@ pub(crate) enum Cause {
     Storage(#[from] StorageError),
     #[error("{0}; check the path and its owner, or pass another --data-dir")]
     DataDir(#[from] DiskError),
-    #[error("{0:?} is not a data directory; give the one that has .sapwood in it")]
-    NotOurs(PathBuf),
     #[error("another sapwood is using {0:?}; stop it, or pass another --data-dir")]
     InUse(PathBuf),
     #[error("an earlier sapwood's writes to {0:?} have not ended; check the disk, and start again")]

@@ -1,5 +1,6 @@
 //! The broker as a whole: start-up, listeners, connections and shutdown.
 
+mod backups;
 mod broker;
 mod connection;
 pub(crate) mod core;

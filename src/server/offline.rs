@@ -8,6 +8,7 @@ use super::error::{Cause, Error};
 use super::host;
 use crate::catalog::{self, Draft, Snapshot};
 use crate::config::{BrokerConfig, Config, Origin};
+use crate::stopped;
 use crate::storage::layout;
 
 pub struct Offline {
@@ -21,13 +22,13 @@ impl Offline {
         config.insert("log.dirs", path, Origin::Flag("--data-dir"));
         let opening = async {
             let config = Arc::new(BrokerConfig::check(&config, &mut Vec::new())?);
-            if !may_create && !config.data_dir.join(layout::FORMAT).exists() {
-                return Err(Cause::NotOurs(config.data_dir.clone()));
+            if !may_create {
+                layout::expect_formatted(&stopped::for_reading(&config.data_dir)).await?;
             }
             let ((data_dir, _), mut rng) = (DataDir::open(&config).await?, host::random_source());
             format_if_new(&data_dir.volume, &config, &mut rng).await?;
             let (writer, _) = catalog::Writer::open(&data_dir.volume, config, rng).await?;
-            Ok(Self { writer, _data_dir: data_dir })
+            Ok::<_, Cause>(Self { writer, _data_dir: data_dir })
         };
         opening.await.map_err(Error::new)
     }

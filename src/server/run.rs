@@ -77,6 +77,7 @@ pub async fn run(
     let (clients, advertise) = (doors[0].sockets[0].address, &config.listeners[0].advertise);
     let (catalogs, observed_catalog) = watch::channel(snapshot.clone());
     let (found, findings) = watch::channel(None);
+    let backing_up = super::backups::attend(volume.clone(), fleet.inboxes.clone());
     let observed = (volume, fleet.inboxes.clone());
     let observing = observer::run(config.planner, observed, observed_catalog, found);
     sources.send_replace(Some(Sources {
@@ -122,6 +123,7 @@ pub async fn run(
         () = serving => {}
         () = writing => {}
         () = observing => {}
+        () = backing_up => {}
     }
     Ok(fleet.close().await?)
 }

@@ -4,6 +4,7 @@
 mod coordinators;
 mod fleet;
 mod inbox;
+mod pins;
 mod seat;
 mod sessions;
 mod survey;

@@ -51,6 +51,15 @@ pub enum Ending {
     Exact,
     /// Acknowledged records that damage to the journal has taken. Their offsets must not be reused.
     Lost,
+    /// This is a backup, and a later one that was not finished may have added to the file.
+    Copied,
+}
+
+impl Ending {
+    /// Whether the log ends where it is recorded to.
+    pub fn is_known(self) -> bool {
+        matches!(self, Self::Exact | Self::Copied)
+    }
 }
 
 /// A journal entry for a partition that could not be recovered, kept until it can be.
@@ -79,6 +88,16 @@ pub struct Saved {
     pub swapping: Option<Range<Offset>>,
     pub held: Vec<Held>,
     pub ending: Ending,
+}
+
+impl Saved {
+    pub fn segments(&self) -> impl Iterator<Item = &Segment> {
+        self.closed.iter().chain([&self.progress.active.segment])
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.segments().map(|segment| u64::from(segment.size)).sum()
+    }
 }
 
 #[derive(Clone, Default)]

@@ -81,7 +81,7 @@ pub fn segment(mut input: &[u8]) {
         base,
         recorded_end,
         limit,
-        leader_epoch: 0,
+        epochs: Default::default(),
         gaps: gaps.clone(),
         index: Some(entries),
     };
@@ -91,10 +91,11 @@ pub fn segment(mut input: &[u8]) {
         let (at, expected) = start.map_or((Position::START, Expected::Base(base)), |(last, at)| {
             (at, Expected::Last(last))
         });
-        let extent = Extent { end: Position::START + len, largest_batch: 1 << 20, leader_epoch: 0 };
+        let extent =
+            Extent { end: Position::START + len, largest_batch: 1 << 20, unlisted_to: None };
         let (file, budget) =
             (volume.open("log", Mode::DIRECT).await.unwrap(), Memory::new(1 << 20).reads);
-        let mut scanner = Scanner::new(at, expected, gaps);
+        let mut scanner = Scanner::new(at, expected, gaps, Default::default());
         while let Ok(Some(_)) = scanner.next(&file, extent, 1, &budget).await {}
 
         // A repair must leave sound batches, in order.

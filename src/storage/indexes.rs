@@ -11,7 +11,7 @@ use super::scanner::{Expected, Gaps, Scanner};
 use super::{Partition, StorageError, Store};
 use crate::disk::{AlignedBuf, Mode};
 use crate::format::transaction::Marker;
-use crate::format::{Offset, Position, Timestamp, names};
+use crate::format::{Offset, Position, Timestamp, index, names};
 
 const SCAN_BYTES: usize = 1 << 20;
 
@@ -45,7 +45,7 @@ impl Store {
         (at, expected): (Position, Expected),
     ) -> Result<Scanner, StorageError> {
         let entries = self.index(partition, base, IndexKind::Gaps).await?;
-        Ok(Scanner::new(at, expected, Gaps::Listed { base, entries }))
+        Ok(Scanner::new(at, expected, Gaps::of(base, entries), partition.epochs.clone()))
     }
 
     pub(super) async fn scan_from_start(
@@ -150,7 +150,9 @@ impl Store {
 
         let mut digests = partition.log.borrow().segment_of(base).indexes;
         let gaps = IndexKind::Gaps as usize;
-        if Digest::of(&rebuilt.pending[gaps]) != digests[gaps] {
+        if recorded.has_unlisted_gaps() {
+            rebuilt.pending[gaps] = index::UNLISTED_GAPS.into();
+        } else if Digest::of(&rebuilt.pending[gaps]) != digests[gaps] {
             let path = self.env.volume.path(&partition.path(base, names::LOG));
             return Err(StorageError::Unexpected { path, what: "has a batch at the wrong offset" });
         }
@@ -208,7 +210,12 @@ impl Store {
         };
         let _turn = self.files.turn_to_read().await;
         let file = self.files.log(partition, base).await?;
-        let mut scanner = Scanner::new(from.position, Expected::Base(from.offset), gaps);
+        let mut scanner = Scanner::new(
+            from.position,
+            Expected::Base(from.offset),
+            gaps,
+            partition.epochs.clone(),
+        );
         let budget = &self.env.memory.reads;
         while let Some(header) = scanner.next(&file, extent, SCAN_BYTES, budget).await? {
             if let Some(transactions) = transactions {

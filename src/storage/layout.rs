@@ -19,35 +19,85 @@ pub const BALLAST: &str = ".sapwood/ballast";
 pub const HISTORY: &str = ".sapwood/history";
 pub(super) const JOURNAL_DIR: &str = ".sapwood/journal";
 pub(super) const ASIDE_DIR: &str = ".sapwood/aside";
-pub(super) const TRASH_DIR: &str = ".sapwood/trash";
+pub const TRASH_DIR: &str = ".sapwood/trash";
 pub(super) const CHECKPOINT_DIR: &str = ".sapwood/checkpoints";
 pub(super) const MANIFEST: &str = ".sapwood/run";
 pub const FORMAT: &str = ".sapwood/format";
 pub const PROCESS_LOCK: &str = ".sapwood/lock";
 pub const IO_LOCK: &str = ".sapwood/io.lock";
+/// A backup holds this while it needs the daemon to keep its files.
+pub const BACKUP_LOCK: &str = ".sapwood/backup.lock";
+/// Where a backup or an import is put together. It is a data directory too, once it is whole.
+pub(super) const INCOMING_DIR: &str = ".sapwood/incoming";
 const RUN_BITS: u32 = 16;
 const MOST_SHARDS: u64 = 1024;
 const FORMAT_VERSION: u32 = 1;
 /// Kafka puts this in each of its log directories.
-const KAFKAS_MARK: &str = "meta.properties";
+pub const KAFKAS_MARK: &str = "meta.properties";
 
-/// Whether the directory is one of ours already. Changes nothing, so it needs no lock.
-pub async fn is_formatted(volume: &Volume) -> Result<bool, StorageError> {
-    let unexpected = |path, what| Err(StorageError::Unexpected { path: volume.path(path), what });
-    match volume.read(FORMAT).await {
-        Ok(text) => match str::from_utf8(&text).ok().and_then(|it| it.trim().parse::<u32>().ok()) {
-            Some(FORMAT_VERSION) => Ok(true),
-            Some(FORMAT_VERSION..) => {
-                unexpected(FORMAT, "names a newer format; run the sapwood that wrote it")
-            }
-            _ => unexpected(FORMAT, "does not hold a format version; restore it"),
-        },
-        Err(error) if !error.is_missing() => Err(error.into()),
-        Err(_) if volume.list("").await?.iter().any(|entry| entry.name == KAFKAS_MARK) => {
-            unexpected("", "is a Kafka broker's directory; give sapwood one of its own")
-        }
-        Err(_) => Ok(false),
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    New,
+    Formatted,
+    /// A first backup or an import has begun, and is not whole.
+    Unfinished,
+    /// A whole one is being moved into place.
+    Arriving,
+}
+
+/// Refuses a directory that is Kafka's, or of a newer format. Changes nothing, so it needs no lock.
+pub async fn state(volume: &Volume) -> Result<State, StorageError> {
+    let has = async |dir, name: &str| {
+        volume.list_if_there(dir).await.map(|all| all.iter().any(|it| it.name == name))
+    };
+    let is_ours = has_format(volume).await?;
+    if !is_ours && has("", KAFKAS_MARK).await? {
+        let what = "is a Kafka broker's directory. `sapwood import` copies its topics to a data \
+                    directory of sapwood's own";
+        return Err(StorageError::Unexpected { path: volume.root().into(), what });
     }
+    Ok(match is_ours {
+        _ if has_format(&volume.within(INCOMING_DIR)).await? => State::Arriving,
+        true => State::Formatted,
+        false if has(STATE_DIR, file_name(INCOMING_DIR)).await? => State::Unfinished,
+        false => State::New,
+    })
+}
+
+async fn has_format(volume: &Volume) -> Result<bool, StorageError> {
+    let Some(text) = volume.read_if_there(FORMAT).await? else { return Ok(false) };
+    let what = match str::from_utf8(&text).ok().and_then(|it| it.trim().parse::<u32>().ok()) {
+        Some(FORMAT_VERSION) => return Ok(true),
+        Some(FORMAT_VERSION..) => "names a newer format; run the sapwood that wrote it",
+        _ => "does not hold a format version; restore it",
+    };
+    Err(StorageError::Unexpected { path: volume.path(FORMAT), what })
+}
+
+/// Whether the directory is one of ours already, as opposed to one that may be made so.
+pub async fn is_formatted(volume: &Volume) -> Result<bool, StorageError> {
+    let what = match state(volume).await? {
+        State::New => return Ok(false),
+        State::Formatted => return Ok(true),
+        State::Unfinished => {
+            "holds a backup or an import that was not finished; run that again, or remove the directory"
+        }
+        State::Arriving => {
+            "holds a whole backup or import that was cut short at its last step; `sapwood repair \
+             --apply`, `serve` or another backup finishes that"
+        }
+    };
+    Err(StorageError::Unexpected { path: volume.root().into(), what })
+}
+
+pub async fn expect_formatted(volume: &Volume) -> Result<(), StorageError> {
+    let what = "is not a data directory; give the one that has .sapwood in it";
+    let not_ours = || StorageError::Unexpected { path: volume.root().into(), what };
+    is_formatted(volume).await?.then_some(()).ok_or_else(not_ours)
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// Lays out a new directory. It is safe to repeat, and counts once [`mark_formatted`] is done.

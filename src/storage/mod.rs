@@ -33,6 +33,7 @@ mod scanner;
 mod shredder;
 mod store;
 mod tail_cache;
+pub mod transfer;
 mod watch;
 mod worker;
 mod write;

@@ -12,7 +12,6 @@ use super::partition::{Health, Phase};
 use super::writer::holds_records;
 use super::{Partition, Spec, StorageError, Store};
 use crate::disk::{Barrier, DiskError, Need};
-use crate::format::names;
 
 impl Store {
     /// On `Ok` the partitions are gone for good. It is safe to repeat.
@@ -41,7 +40,7 @@ impl Store {
 
     async fn move_to_trash(&self, spec: &Spec) -> Result<(), StorageError> {
         let volume = &self.env.volume.with(Need::Vital);
-        let dir = names::partition_dir(&spec.topic_name, spec.id.index);
+        let dir = spec.name();
         let partition = self.partition(spec.id);
         if let Some(partition) = &partition {
             self.let_go_of_files(partition).await;

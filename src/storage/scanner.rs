@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::StorageError;
 use crate::disk::{AlignedBuf, BLOCK, DiskError, File};
 use crate::format::batch::{self, HEADER_BYTES, Header, MAGIC};
+use crate::format::epochs::Epochs;
 use crate::format::{Offset, Position, index};
 use crate::memory::Budget;
 
@@ -15,7 +16,8 @@ use crate::memory::Budget;
 pub struct Extent {
     pub end: Position,
     pub largest_batch: usize,
-    pub leader_epoch: i32,
+    /// The offset at which the segment ends, if its gaps are not listed.
+    pub unlisted_to: Option<Offset>,
 }
 
 /// The offset that the next batch must have. Its CRC does not cover it.
@@ -34,8 +36,15 @@ pub enum Gaps {
         base: Offset,
         entries: Bytes,
     },
-    /// Anywhere, for a caller that checks what it finds against a digest.
+    /// Anywhere: they were never listed, or the caller checks what it finds against a digest.
     Unknown,
+}
+
+impl Gaps {
+    /// As the `.gaps` of the segment at `base` has them.
+    pub fn of(base: Offset, entries: Bytes) -> Self {
+        if entries == index::UNLISTED_GAPS { Self::Unknown } else { Self::Listed { base, entries } }
+    }
 }
 
 pub enum Peeked {
@@ -53,14 +62,15 @@ pub struct Scanner {
     at: Position,
     expected: Expected,
     gaps: Gaps,
+    epochs: Epochs,
     /// Bytes of the file from `window_start`, which is on a block.
     window: Bytes,
     window_start: Position,
 }
 
 impl Scanner {
-    pub fn new(at: Position, expected: Expected, gaps: Gaps) -> Self {
-        Self { at, expected, gaps, window: Bytes::new(), window_start: at.floor(BLOCK) }
+    pub fn new(at: Position, expected: Expected, gaps: Gaps, epochs: Epochs) -> Self {
+        Self { at, expected, gaps, epochs, window: Bytes::new(), window_start: at.floor(BLOCK) }
     }
 
     pub fn position(&self) -> Position {
@@ -89,6 +99,10 @@ impl Scanner {
         }
     }
 
+    pub fn may_skip_after(&self, bytes: usize) -> bool {
+        matches!(self.gaps, Gaps::Unknown) || self.gap_after(bytes).is_some()
+    }
+
     pub fn peek(&self, extent: Extent) -> Result<Peeked, Flaw> {
         let left = extent.end - self.at;
         if left == 0 {
@@ -98,12 +112,15 @@ impl Scanner {
             return Err(Flaw("a batch is cut short"));
         }
         let Some(header) = Header::parse(self.ahead()) else { return Ok(Peeked::Unread) };
-        let in_place = match self.expected {
-            Expected::Base(offset) if matches!(self.gaps, Gaps::Unknown) => {
-                header.base_offset >= offset
+        let in_place = match (self.expected, &self.gaps) {
+            _ if extent.unlisted_to.is_some_and(|next| header.last_offset() >= next) => false,
+            (Expected::Base(offset), Gaps::Unknown) => header.base_offset >= offset,
+            (Expected::Base(offset), _) => {
+                header.base_offset == self.gap_after(0).unwrap_or(offset)
             }
-            Expected::Base(offset) => header.base_offset == self.gap_after(0).unwrap_or(offset),
-            Expected::Last(offset) => header.last_offset() == offset,
+            // Such a segment may have Kafka's own index, where an entry can stand for several batches.
+            (Expected::Last(offset), Gaps::Unknown) => header.last_offset() <= offset,
+            (Expected::Last(offset), _) => header.last_offset() == offset,
         };
         if header.magic != MAGIC {
             Err(Flaw("a batch has the wrong magic byte"))
@@ -111,7 +128,7 @@ impl Scanner {
             Err(Flaw("a batch has an impossible length"))
         } else if !in_place || header.last_offset_delta < 0 {
             Err(Flaw("a batch has the wrong offset"))
-        } else if header.leader_epoch != extent.leader_epoch {
+        } else if header.leader_epoch != self.epochs.at(header.base_offset) {
             Err(Flaw("a batch has the wrong leader epoch"))
         } else {
             Ok(Peeked::Batch(header))

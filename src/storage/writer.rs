@@ -9,8 +9,9 @@ use tokio::sync::{MutexGuard, SemaphorePermit};
 use super::files::Files;
 use super::log::{ChunkSpan, IndexKind};
 use super::partition::{Health, Space};
-use super::{Partition, StorageError};
+use super::{Partition, PartitionId, StorageError};
 use crate::disk::{BLOCK, Barrier, DiskError, File, Mode, Need, Volume};
+use crate::format::epochs::Epochs;
 use crate::format::{Offset, names};
 
 /// The most space that is reserved beyond what an append needs.
@@ -248,12 +249,15 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// The names and contents of a partition's text files.
 fn descriptions(partition: &Partition) -> [(&'static str, String); 2] {
-    let start = partition.log.borrow().start;
+    text_files(partition.id, &partition.epochs, partition.log.borrow().start)
+}
+
+/// The names and contents of a partition's text files.
+pub fn text_files(id: PartitionId, epochs: &Epochs, start: Offset) -> [(&'static str, String); 2] {
     [
-        (names::PARTITION_METADATA, names::partition_metadata(partition.id.topic)),
-        (names::LEADER_EPOCHS, names::leader_epochs(partition.leader_epoch, start)),
+        (names::PARTITION_METADATA, names::partition_metadata(id.topic)),
+        (names::LEADER_EPOCHS, epochs.file(start)),
     ]
 }
 

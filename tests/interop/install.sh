@@ -57,6 +57,10 @@ install_connect_jars() {
     copy_jars connect.xml connect
 }
 
+install_kafka3_jars() {
+    copy_jars kafka3.xml kafka3
+}
+
 build_java_client() {
     # Some of Kafka's dependencies name absent jars in their manifests, which -Xlint reports.
     local jars=("$peers"/jars/{kafka-{clients,streams},jackson-{annotations,core,databind}}-[0-9]*.jar)
@@ -95,10 +99,11 @@ install_peers() (
     exec 9>"$peers/lock"
     flock 9
     apt_install kcat:kcat javac:default-jdk-headless mvn:maven go:golang-go npm:npm mount:mount \
-        mkfs.ext4:e2fsprogs curl:curl openssl:openssl ip:iproute2 dpkg-shlibdeps:dpkg-dev systemd-analyze:systemd
+        mkfs.ext4:e2fsprogs mkfs.xfs:xfsprogs curl:curl openssl:openssl ip:iproute2 dpkg-shlibdeps:dpkg-dev systemd-analyze:systemd
     when_changed install_python_packages requirements.txt
     when_changed install_kafka_jars java/pom.xml
     when_changed install_connect_jars java/connect.xml
+    when_changed install_kafka3_jars java/kafka3.xml
     when_changed build_java_client java
     when_changed build_go_clients go
     when_changed install_node_client node

@@ -4,7 +4,7 @@ use super::{Context, Refusal, change_all, code_and_message};
 use crate::catalog::Draft;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::acls::*;
-use crate::security::acl::{Acl, Filter, Kind, Operation, Pattern, Permission, Rule};
+use crate::security::acl::{Acl, Filter, Kind, Operation, Pattern, Permission, known};
 
 /// Each is tried on every ACL, by the catalog's one writer.
 const MAX_FILTERS: usize = 1000;
@@ -91,18 +91,8 @@ fn check_enabled(cx: &Context) -> Result<(), Refusal> {
         .ok_or_else(|| Refusal::new(ErrorCode::SECURITY_DISABLED, why))
 }
 
-fn known<T>(what: &str, number: i8, find: fn(i8) -> Option<T>) -> Result<T, Refusal> {
-    find(number).ok_or_else(|| Refusal::invalid(format!("Invalid {what} {number}.")))
-}
-
-fn acl(
-    NewAcl { resource_type, name, pattern_type, principal, host, operation, permission }: NewAcl,
-) -> Result<Acl, Refusal> {
-    let kind = known("resource type", resource_type, Kind::from_number)?;
-    let pattern = known("pattern type", pattern_type, Pattern::from_number)?;
-    let operation = known("operation", operation, Operation::from_number)?;
-    let permission = known("permission type", permission, Permission::from_number)?;
-    let acl = Acl { kind, pattern, name, principal, rule: Rule { host, operation, permission } };
+fn acl(asked: NewAcl) -> Result<Acl, Refusal> {
+    let acl = Acl::from_wire(asked).map_err(Refusal::invalid)?;
     acl.check().map(|()| acl).map_err(Refusal::invalid)
 }
 
@@ -112,7 +102,7 @@ fn filter(asked: AclFilter) -> Result<Filter, Refusal> {
         number: i8,
         find: fn(i8) -> Option<T>,
     ) -> Result<Option<T>, Refusal> {
-        (number != ANY).then(|| known(what, number, find)).transpose()
+        (number != ANY).then(|| known(what, number, find)).transpose().map_err(Refusal::invalid)
     }
     let AclFilter { resource_type, name, pattern_type, principal, host, operation, permission } =
         asked;

@@ -22,7 +22,7 @@ pub fn describe(cx: &Context, request: DescribeClusterRequest) -> DescribeCluste
     }
     let catalog = cx.shard.catalog();
     DescribeClusterResponse {
-        cluster_id: catalog.cluster_id.to_string(),
+        cluster_id: catalog.cluster_id.clone(),
         controller_id: catalog.node_id,
         brokers: vec![ClusterBroker {
             node_id: catalog.node_id,

@@ -68,7 +68,7 @@ fn part_of(cx: &Context, topic: &Topic, first: usize, count: usize) -> Described
     let partitions = partitions.map(|(index, partition)| DescribedPartition {
         index,
         leader: partition.leadership.leader,
-        leader_epoch: partition.leadership.epoch,
+        leader_epoch: partition.leadership.epochs.current,
         replicas: partition.leadership.replicas.clone(),
         in_sync_replicas: partition.leadership.replicas.clone(),
         ..Default::default()

@@ -8,10 +8,8 @@ use crate::catalog::Draft;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::quotas::*;
 use crate::security::MAX_USER_BYTES;
-use crate::security::quota::{Entity, Name, Rates, Traffic};
+use crate::security::quota::{CLIENT, Entity, Name, Rates, Traffic, USER};
 
-const USER: &str = "user";
-const CLIENT: &str = "client-id";
 /// Kafka's third type of entity. None here has one, and tools ask all the same.
 const IP: &str = "ip";
 
@@ -86,7 +84,7 @@ fn edited(mut rates: Rates, edits: Vec<QuotaEdit>) -> Result<Rates, Refusal> {
                 "sapwood has only the quotas producer_byte_rate and consumer_byte_rate.",
             )
         };
-        let traffic = Traffic::ALL.into_iter().find(|it| it.key() == key).ok_or_else(unknown)?;
+        let traffic = Traffic::named(&key).ok_or_else(unknown)?;
         let rate =
             NonZero::new(value as u64).filter(|_| value.fract() == 0.0 && value <= i64::MAX as f64);
         if !removes && rate.is_none() {
@@ -103,21 +101,11 @@ fn edited(mut rates: Rates, edits: Vec<QuotaEdit>) -> Result<Rates, Refusal> {
 }
 
 fn entity(parts: &Parts) -> Result<Entity, Refusal> {
-    let (mut entity, invalid) = (Entity::default(), || {
-        Refusal::invalid("A quota is for a user, a client-id, or one of each.")
-    });
-    for (kind, name) in parts {
-        if name.as_ref().is_some_and(|it| it.len() > MAX_USER_BYTES) {
-            return Err(Refusal::invalid(format!("A name has at most {MAX_USER_BYTES} bytes.")));
-        }
-        let part = match kind.as_str() {
-            USER if entity.user.is_none() => &mut entity.user,
-            CLIENT if entity.client.is_none() => &mut entity.client,
-            _ => return Err(invalid()),
-        };
-        *part = Some(name.clone().map_or(Name::Default, Name::Exact));
+    if parts.iter().any(|(_, name)| name.as_ref().is_some_and(|it| it.len() > MAX_USER_BYTES)) {
+        return Err(Refusal::invalid(format!("A name has at most {MAX_USER_BYTES} bytes.")));
     }
-    if parts.is_empty() { Err(invalid()) } else { Ok(entity) }
+    let invalid = || Refusal::invalid("A quota is for a user, a client-id, or one of each.");
+    Entity::of_parts(parts.clone()).ok_or_else(invalid)
 }
 
 fn parts(Entity { user, client }: &Entity) -> Parts {

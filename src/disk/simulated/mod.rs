@@ -22,7 +22,7 @@ use tokio::sync::oneshot;
 pub use self::faults::{Call, Faults};
 use self::file::SimulatedFile;
 use self::names::{Names, Node};
-use super::{Barrier, Disk, Entry, Handle, Mode, Pending};
+use super::{Barrier, Disk, Entry, Handle, Mode, Pending, Sharing};
 
 #[derive(Clone)]
 pub struct Simulated(Rc<RefCell<State>>);
@@ -68,6 +68,11 @@ impl Simulated {
 
     pub fn faults(&self) -> RefMut<'_, Faults> {
         RefMut::map(self.0.borrow_mut(), |state| &mut state.faults)
+    }
+
+    /// As on a filesystem with a journal. The daemon does not rely on that, but a backup does.
+    pub fn make_moves_atomic(&self) {
+        self.0.borrow_mut().names.are_moves_atomic = true;
     }
 
     /// Behaves as if the code lacked this sync.
@@ -164,6 +169,20 @@ impl Disk for Simulated {
             state.release(&to);
             state.names.rename(&from, &to)
         })
+    }
+
+    fn share(&self, sharing: Sharing, from: PathBuf, to: PathBuf) -> Pending<()> {
+        self.run(move |state| {
+            state.strike(Call::Other, &to)?;
+            match sharing {
+                Sharing::HardLink => state.names.create(&to, state.names.find(&from)?),
+                Sharing::Reflink => Err(ErrorKind::Unsupported.into()),
+            }
+        })
+    }
+
+    fn sync_all(&self, dir: PathBuf) -> Pending<()> {
+        self.run(move |state| state.strike(Call::Sync, &dir).map(|()| state.names.sync_all()))
     }
 
     fn remove(&self, file: PathBuf) -> Pending<()> {

@@ -30,6 +30,8 @@ pub struct Names {
     stored: BTreeMap<Link, Node>,
     changes: Vec<Change>,
     dirs_made: DirId,
+    /// Whether a rename from one directory to another lands whole too.
+    pub are_moves_atomic: bool,
 }
 
 /// A rename within a directory has both parts, and they land together.
@@ -103,7 +105,7 @@ impl Names {
 
     pub fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
         let (unlink, link) = (self.link(from)?, (self.link(to)?, self.find(from)?));
-        if unlink.0 == link.0.0 {
+        if unlink.0 == link.0.0 || self.are_moves_atomic {
             self.change(Some(unlink), Some(link));
         } else {
             self.change(None, Some(link));
@@ -136,6 +138,14 @@ impl Names {
             *synced |= links.any(|(parent, _)| *parent == dir);
         }
         Ok(())
+    }
+
+    pub fn sync_all(&mut self) {
+        self.changes.iter_mut().for_each(|change| change.synced = true);
+        for contents in self.files_under(Path::new("/")) {
+            let changes = 0..contents.borrow().changes_made();
+            contents.borrow_mut().sync(changes);
+        }
     }
 
     /// `loses` decides the fate of each thing that is not synced.

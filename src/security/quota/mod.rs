@@ -9,6 +9,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::bucket::{Bucket, Buckets};
 
+/// Kafka's names for the parts of an entity.
+pub const USER: &str = "user";
+pub const CLIENT: &str = "client-id";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Traffic {
     Produce,
@@ -44,8 +48,28 @@ pub struct Share<'a> {
     pub client: Option<&'a str>,
 }
 
+impl Entity {
+    /// From each part's type, and its name unless it is the default.
+    pub fn of_parts(parts: impl IntoIterator<Item = (String, Option<String>)>) -> Option<Self> {
+        let mut entity = Self::default();
+        for (kind, name) in parts {
+            let part = match kind.as_str() {
+                USER if entity.user.is_none() => &mut entity.user,
+                CLIENT if entity.client.is_none() => &mut entity.client,
+                _ => return None,
+            };
+            *part = Some(name.map_or(Name::Default, Name::Exact));
+        }
+        Some(entity).filter(|it| *it != Self::default())
+    }
+}
+
 impl Traffic {
     pub const ALL: [Self; 2] = [Self::Produce, Self::Fetch];
+
+    pub fn named(key: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| it.key() == key)
+    }
 
     /// Its quota's name in Kafka.
     pub fn key(self) -> &'static str {

@@ -124,7 +124,7 @@ impl Coordinator for Transactions {
 
     fn hand_over(&mut self, shard: &Rc<Shard>, own: &Spec) {
         for verdict in self.take_verdicts() {
-            let (shard, own) = (shard.clone(), (own.id.index, own.leader_epoch));
+            let (shard, own) = (shard.clone(), (own.id.index, own.epochs.current));
             self.outbox.then(move || markers::carry_out(shard, own, verdict));
         }
     }

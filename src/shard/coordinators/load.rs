@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Coordinator;
 use crate::format::transaction::Aborts;
-use crate::format::{batch, names, record};
+use crate::format::{batch, record};
 use crate::shard::Shard;
 use crate::storage::{Bounds, Fetched, Limit, Partition, ReadError, Spec};
 
@@ -32,7 +32,7 @@ pub async fn load<C: Coordinator>(
         unreadable += replay::<C>(shard, partition, &mut loader, fetched);
     }
     if unreadable > 0 {
-        let name = names::partition_dir(&spec.topic_name, spec.id.index);
+        let name = spec.name();
         tracing::warn!("passed over {unreadable} records in {name} that are in no known layout");
     }
     Ok(loader)

@@ -12,8 +12,9 @@ use crate::disk::Barrier::{self, *};
 /// Without these nothing that was acknowledged is lost, so the model has no quarrel with leaving
 /// them out. `Barrier` says what each is for.
 const NOT_FOR_SAFETY: &[Barrier] = &[JournalWipe, Trash, Probe];
-/// Random seeds hardly ever need these, so `storage/tests/syncs.rs` stages their crashes.
-const STAGED: &[Barrier] = &[InheritedName, RecordsCut, TornEnd];
+/// Random seeds hardly ever need these, so `syncs.rs` and `backups.rs` in `storage/tests` stage their
+/// crashes.
+const STAGED: &[Barrier] = &[InheritedName, RecordsCut, TornEnd, Staged, Arrival];
 const USUAL: Trial<'_> = Trial { aims: Barrier::ALL, skipped: None };
 
 fn seeds(usually: Range<u64>) -> Range<u64> {

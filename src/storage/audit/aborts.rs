@@ -36,7 +36,7 @@ impl Witness {
                 base: segment.base,
                 recorded_end: Some((segment.size.into(), segment.next)),
                 limit: segment.next,
-                leader_epoch: case.partition.leader_epoch,
+                epochs: case.partition.epochs.clone(),
                 gaps: if segment.has_gaps() { Gaps::Unknown } else { Gaps::None },
                 index: None,
             };

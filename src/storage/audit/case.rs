@@ -99,7 +99,7 @@ impl Examiner<'_> {
         let is_cut = self.len_of(&job.source.path) < Some(record.size.into());
         job.source.evidence.limit = record.base + MOST_OFFSETS;
         job.source.reach = match saved.ending {
-            Ending::Exact => Reach::Whole,
+            Ending::Exact | Ending::Copied => Reach::Whole,
             Ending::Open if !is_cut => Reach::Whole,
             Ending::Open | Ending::Lost => Reach::Unbounded,
         };
@@ -132,15 +132,13 @@ impl Examiner<'_> {
         let aborted = aborted.or((!record.has_index(IndexKind::Aborted)).then(Bytes::new));
         let aborted = aborted.map(|stored| [&stored, pending].concat().into());
         let gaps = match gaps {
-            Some(entries) => Gaps::Listed { base: record.base, entries },
+            Some(entries) => Gaps::of(record.base, entries),
             None if record.has_gaps() => Gaps::Unknown,
             None => Gaps::None,
         };
-        let (base, size, leader_epoch) =
-            (record.base, record.size.into(), self.partition.leader_epoch);
+        let (base, size, epochs) = (record.base, record.size.into(), self.partition.epochs.clone());
         let recorded_end = Some((size, record.next));
-        let evidence =
-            Evidence { base, recorded_end, limit: record.next, leader_epoch, gaps, index };
+        let evidence = Evidence { base, recorded_end, limit: record.next, epochs, gaps, index };
         let source = Source { path: self.current_path(base, names::LOG), evidence, reach };
 
         let (tally, len) = (self.tally(&source, self.progress).await?, self.len_of(&source.path));

@@ -80,7 +80,7 @@ impl Examiner<'_> {
         let gaps = match &gaps_path {
             Some(path) => match self.volume.read(path).await {
                 Err(error) if error.is_bad_medium() => return Ok(None),
-                entries => Gaps::Listed { base, entries: entries? },
+                entries => Gaps::of(base, entries?),
             },
             None => Gaps::None,
         };
@@ -97,10 +97,8 @@ impl Examiner<'_> {
     }
 
     fn source(&self, base: Offset, next: Option<Offset>, path: String, gaps: Gaps) -> Source {
-        let (limit, leader_epoch) =
-            (next.unwrap_or(base + MOST_OFFSETS), self.partition.leader_epoch);
-        let evidence =
-            Evidence { base, recorded_end: None, limit, leader_epoch, gaps, index: None };
+        let (limit, epochs) = (next.unwrap_or(base + MOST_OFFSETS), self.partition.epochs.clone());
+        let evidence = Evidence { base, recorded_end: None, limit, epochs, gaps, index: None };
         Source { path, evidence, reach: next.map_or(Reach::Whole, |_| Reach::Closed) }
     }
 

@@ -113,10 +113,7 @@ impl Ledgers {
 
 impl Shard {
     pub fn recorded_bytes(&self) -> u64 {
-        let partitions = self.checkpoint.partitions.values();
-        let segments =
-            partitions.flat_map(|it| it.closed.iter().chain([&it.progress.active.segment]));
-        segments.map(|segment| u64::from(segment.size)).sum()
+        self.checkpoint.partitions.values().map(Saved::size_bytes).sum()
     }
 
     /// Moves the journal's entries into the checkpoint, which then has no more need of it.

@@ -21,7 +21,6 @@ use self::case::Case;
 use self::ledgers::{Ledgers, Shard};
 #[cfg(any(test, fuzzing))]
 pub(super) use self::{outline::*, salvage::Evidence};
-use super::checkpoint::Ending;
 use super::record_log::{Ledger, RecordLog};
 use super::{PartitionId, Spec, StorageError};
 use crate::disk::Volume;
@@ -125,7 +124,7 @@ impl Audit {
                 if !specs[id].is_deleted {
                     report.partitions += 1;
                     report.unclean_partitions +=
-                        usize::from(saved.is_some_and(|it| it.ending != Ending::Exact));
+                        usize::from(saved.is_some_and(|it| !it.ending.is_known()));
                     let case =
                         Case::examine(volume, (&specs[id], saved, is_guess), report, progress);
                     cases.extend(case.await?);

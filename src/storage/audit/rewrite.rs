@@ -13,14 +13,15 @@ use super::window::{STEP_BYTES, parts};
 use crate::disk::{Barrier, DiskError, File, Mode, Volume};
 use crate::format::batch::{Batch, Header, Producer};
 use crate::format::compression::Codec;
+use crate::format::epochs::Epochs;
 use crate::format::{Offset, Timestamp, names};
 use crate::storage::aside::{self, Aside};
 use crate::storage::checkpoint::{Checkpoint, Ending, Saved};
 use crate::storage::files::Files;
-use crate::storage::log::{Active, Digest, Segment};
+use crate::storage::log::{Active, Segment};
 use crate::storage::recovery::settle_swap;
 use crate::storage::writer::Writer;
-use crate::storage::{PartitionId, StorageError};
+use crate::storage::{PartitionId, StorageError, layout};
 
 impl Case {
     /// Leaves the directory with the log's own segments, under their own names.
@@ -47,7 +48,7 @@ impl Case {
             job.source.path = path;
         }
         for path in &self.strays {
-            let file = path.rsplit('/').next().unwrap_or_default();
+            let file = layout::file_name(path);
             aside::move_there(volume, path, format_args!("{}-{file}", self.aside_name(now)))
                 .await?;
         }
@@ -158,8 +159,7 @@ impl Case {
         rebuilt.skip_to(outline.next);
         rebuilt.index_max_timestamp();
 
-        let Active { mut segment, pending, .. } = rebuilt;
-        segment.indexes = pending.each_ref().map(|entries| Digest::of(entries));
+        let (pending, mut segment) = (rebuilt.store_all(), rebuilt.segment);
         for kind in segment.index_kinds() {
             let (path, entries) =
                 (self.partition.cleaned_path(base, kind.extension()), &pending[kind as usize]);
@@ -182,7 +182,9 @@ impl Case {
             batches.push(marker);
         }
         batches.extend(empty_batch(offsets));
-        batches.iter_mut().for_each(|it| it.header.leader_epoch = self.partition.leader_epoch);
+        for Batch { header, .. } in &mut batches {
+            header.leader_epoch = self.partition.epochs.at(header.base_offset);
+        }
         batches
     }
 
@@ -204,7 +206,7 @@ impl Case {
     /// Kafka's epoch file has it too, unless a crash has spoilt that.
     async fn guess_start(&self, volume: &Volume, offsets: Range<Offset>) -> Offset {
         let text = volume.read(&format!("{}/{}", self.partition.name, names::LEADER_EPOCHS)).await;
-        let start = text.ok().and_then(|text| names::first_epoch_start(&text));
+        let start = text.ok().and_then(|text| Epochs::start_in(&text));
         start.filter(|it| (offsets.start..=offsets.end).contains(it)).unwrap_or(offsets.start)
     }
 

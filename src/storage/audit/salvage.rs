@@ -11,6 +11,7 @@ use bytes::{Buf, Bytes};
 use super::window::{Window, parts};
 use crate::disk::DiskError;
 use crate::format::batch::{self, Batch, FRAMING_BYTES, HEADER_BYTES, Header, MAGIC, MAGIC_AT};
+use crate::format::epochs::Epochs;
 use crate::format::index::{self, OFFSET_ENTRY_BYTES};
 use crate::format::{Offset, Position};
 use crate::storage::scanner::Gaps;
@@ -22,7 +23,7 @@ pub struct Evidence {
     pub recorded_end: Option<(u64, Offset)>,
     /// No batch of it reaches this offset.
     pub limit: Offset,
-    pub leader_epoch: i32,
+    pub epochs: Epochs,
     pub gaps: Gaps,
     /// Its offset index, if that matches its checksum.
     pub index: Option<Bytes>,
@@ -81,7 +82,7 @@ impl<'a> Salvage<'a> {
         let Some(records) = self.records(at, &found, size).await? else { return Ok(None) };
         let Some(base_offset) = self.place(&found, at + size).await? else { return Ok(None) };
         let (length, leader_epoch) =
-            ((size as usize - FRAMING_BYTES) as i32, self.evidence.leader_epoch);
+            ((size as usize - FRAMING_BYTES) as i32, self.evidence.epochs.at(base_offset));
         let header = Header { base_offset, length, leader_epoch, magic: MAGIC, ..found };
         if header.last_offset() >= self.evidence.limit {
             return Ok(None);
@@ -187,7 +188,7 @@ impl<'a> Salvage<'a> {
     }
 
     fn is_framed(&self, at: u64, header: &Header) -> bool {
-        (header.magic, header.leader_epoch) == (MAGIC, self.evidence.leader_epoch)
+        (header.magic, header.leader_epoch) == (MAGIC, self.evidence.epochs.at(header.base_offset))
             && self.fits(at, header, header.size() as u64)
             && header.last_offset() < self.evidence.limit
     }

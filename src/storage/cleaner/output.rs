@@ -6,15 +6,12 @@ use super::sieve::Sifted;
 use crate::config::LogConfig;
 use crate::disk::{AlignedBuf, Barrier, DiskError, File, Mode, Volume};
 use crate::format::batch::{self, Header};
-use crate::format::index::OFFSET_ENTRY_BYTES;
 use crate::format::{Offset, Timestamp, names};
-use crate::storage::log::{Active, Digest, IndexKind, MAX_ABORTED_BYTES, Segment};
+use crate::storage::log::{Active, IndexKind, MAX_ABORTED_BYTES, Segment};
 use crate::storage::{Partition, StorageError};
 
 /// Small, so that a commit never queues long behind one of compaction's writes.
 const WRITE_BYTES: usize = 128 << 10;
-/// A reader has a segment's whole list of gaps in memory.
-const MAX_GAPS: usize = 256 << 10;
 
 pub struct Output<'a> {
     volume: Volume,
@@ -108,7 +105,7 @@ impl<'a> Output<'a> {
     }
 
     fn is_full_before(&self, header: &Header) -> bool {
-        self.current.pending[IndexKind::Gaps as usize].len() >= MAX_GAPS * OFFSET_ENTRY_BYTES
+        self.current.pending[IndexKind::Gaps as usize].len() >= Segment::MAX_GAPS_BYTES
             || (self.current.segment.size + header.size()).0 > i32::MAX as u32
     }
 
@@ -132,12 +129,10 @@ impl<'a> Output<'a> {
     async fn close_at(&mut self, next: Offset) -> Result<(), DiskError> {
         self.current.skip_to(next);
         self.current.index_max_timestamp();
-        let mut segment = self.current.segment;
+        let (entries, segment) = (self.current.store_all(), self.current.segment);
         let file = self.write().await?;
         file.set_len(segment.size.into()).await?;
         file.sync(Barrier::Cleaned).await?;
-        let entries = std::mem::take(&mut self.current.pending);
-        segment.indexes = entries.each_ref().map(|entries| Digest::of(entries));
         for kind in segment.index_kinds() {
             let (path, entries) =
                 (self.path(segment.base, kind.extension()), &entries[kind as usize]);

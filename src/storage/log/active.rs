@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{End, IndexKind, Segment, Transactions};
+use super::{Digest, End, IndexKind, Segment, Transactions};
 use crate::config::LogConfig;
 use crate::format::batch::Header;
 use crate::format::index::{self, OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
@@ -125,6 +125,14 @@ impl Active {
             self.pending[kind] = self.pending[kind].split_off(entries.len());
         }
         self.indexed_on_disk = through;
+    }
+
+    /// Notes that the index files hold all its entries, and gives those.
+    pub fn store_all(&mut self) -> [Vec<u8>; IndexKind::COUNT] {
+        let entries = std::mem::take(&mut self.pending);
+        self.segment.indexes = entries.each_ref().map(|entries| Digest::of(entries));
+        self.indexed_on_disk = self.segment.size;
+        entries
     }
 
     /// Keeps later time entries above those of `rebuilt`, which replaces the index files.

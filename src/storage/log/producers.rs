@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{ProducerError, Transactions};
 use crate::format::batch::{Header, Producer, advance_sequence};
 use crate::format::transaction::{Aborted, Identity, Marker};
-use crate::format::{Offset, Timestamp};
+use crate::format::{Offset, Timestamp, producer_snapshot};
 
 /// As many as a producer may have in flight.
 const REMEMBERED_BATCHES: usize = 5;
@@ -75,6 +75,32 @@ impl Stored {
 }
 
 impl Producers {
+    /// As Kafka knew them. None is taken to have written after `now`.
+    pub fn of_snapshot(entries: &[producer_snapshot::Entry], now: Timestamp) -> Self {
+        let mut entries = Vec::from_iter(entries);
+        entries.sort_by_key(|it| it.timestamp);
+        let known = entries[entries.len().saturating_sub(MAX_PRODUCERS)..].iter().map(|it| {
+            let last = (it.last_sequence >= 0).then(|| Stored {
+                first_sequence: advance_sequence(
+                    it.last_sequence,
+                    it.last_offset_delta.wrapping_neg(),
+                ),
+                last_offset_delta: it.last_offset_delta,
+                base_offset: it.last_offset + -i64::from(it.last_offset_delta),
+                max_timestamp: it.timestamp,
+            });
+            let known = Known {
+                epoch: it.producer.epoch,
+                last_append: it.timestamp.min(now),
+                next_sequence: advance_sequence(it.last_sequence, 1),
+                batches: last.into_iter().collect(),
+                coordinator_epoch: Some(it.coordinator_epoch).filter(|epoch| *epoch >= 0),
+            };
+            (it.producer.id, known)
+        });
+        Self(known.collect())
+    }
+
     /// Gives the stored batch if this one repeats it. An unknown producer may start anywhere.
     pub fn check(&self, header: &Header) -> Result<Option<Stored>, ProducerError> {
         let producer = header.producer;

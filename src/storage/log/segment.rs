@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::{Offset, Position, Timestamp, names};
+use crate::format::{Offset, Position, Timestamp, index, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Segment {
@@ -26,6 +26,9 @@ pub struct Segment {
 impl Segment {
     pub const ALL_EXTENSIONS: [&str; 5] =
         [names::LOG, names::INDEX, names::TIME_INDEX, names::GAPS, names::TXN_INDEX];
+
+    /// A reader has a segment's whole list of gaps in memory.
+    pub const MAX_GAPS_BYTES: usize = 2 << 20;
 
     pub fn empty(base: Offset) -> Self {
         Self {
@@ -58,6 +61,11 @@ impl Segment {
 
     pub fn has_gaps(&self) -> bool {
         self.has_index(IndexKind::Gaps)
+    }
+
+    pub fn has_unlisted_gaps(&self) -> bool {
+        self.has_gaps()
+            && self.indexes[IndexKind::Gaps as usize] == Digest::of(index::UNLISTED_GAPS)
     }
 
     pub fn index_kinds(&self) -> impl Iterator<Item = IndexKind> + use<> {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::batch::Header;
 use crate::format::transaction::{Aborted, Decision, Marker};
-use crate::format::{Offset, Timestamp};
+use crate::format::{Offset, Timestamp, producer_snapshot};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
@@ -54,6 +54,15 @@ impl From<Transactions> for Stored {
 }
 
 impl Transactions {
+    /// As Kafka knew them below `end`.
+    pub fn of_snapshot(entries: &[producer_snapshot::Entry], end: Offset, now: Timestamp) -> Self {
+        let open = entries.iter().filter(|it| it.open_from.0 >= 0).map(|it| {
+            let (epoch, first, since) = (it.producer.epoch, it.open_from, it.timestamp.min(now));
+            (it.producer.id, Open { epoch, first, since, end: it.last_offset.max(first).next() })
+        });
+        Stored { open: open.collect(), committed_end: end }.into()
+    }
+
     /// Follows the log's next batch. Gives the index entry for a transaction that it aborts.
     pub fn record(
         &mut self,

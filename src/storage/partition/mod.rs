@@ -24,6 +24,7 @@ use super::watch::{Watcher, Watchers};
 use crate::config::LogConfig;
 use crate::disk::Need;
 use crate::format::batch::Batch;
+use crate::format::epochs::Epochs;
 use crate::format::{Offset, Position, Timestamp, Uuid, names};
 use crate::metrics::PartitionStats;
 
@@ -39,13 +40,20 @@ pub struct PartitionId {
 pub struct Spec {
     pub id: PartitionId,
     pub topic_name: Arc<str>,
-    pub leader_epoch: i32,
+    pub epochs: Epochs,
     pub config: Arc<LogConfig>,
     pub stats: Arc<PartitionStats>,
     /// Its topic is deleted, and it only waits to be removed.
     pub is_deleted: bool,
     /// Whether its appends go on when the disk is full.
     pub need: Need,
+}
+
+impl Spec {
+    /// Its directory.
+    pub fn name(&self) -> String {
+        names::partition_dir(&self.topic_name, self.id.index)
+    }
 }
 
 /// What must happen to the files before the next append.
@@ -91,7 +99,7 @@ pub struct Partition {
     pub(super) id: PartitionId,
     /// Its directory, and its name in messages.
     pub(super) name: String,
-    pub(super) leader_epoch: i32,
+    pub epochs: Epochs,
     pub(super) need: Need,
     pub(super) stats: Arc<PartitionStats>,
     pub(super) jitter_seed: u64,
@@ -127,13 +135,14 @@ pub struct Partition {
 impl Partition {
     pub(super) fn new(spec: Spec, saved: Saved, phase: Phase) -> Self {
         let Saved { closed, progress, start, clean_below, timeline, .. } = saved;
-        let log = Log { start, clean_below, timeline, ..Log::new(spec.config, closed, progress) };
+        let log =
+            Log { start, clean_below, timeline, ..Log::new(spec.config.clone(), closed, progress) };
         count_segments(&log, &spec.stats);
         publish_bounds(&log, &spec.stats);
         Self {
             id: spec.id,
-            name: names::partition_dir(&spec.topic_name, spec.id.index),
-            leader_epoch: spec.leader_epoch,
+            name: spec.name(),
+            epochs: spec.epochs,
             need: spec.need,
             stats: spec.stats,
             jitter_seed: rustc_hash::FxBuildHasher.hash_one(spec.id),
@@ -212,7 +221,7 @@ impl Partition {
     }
 
     pub(super) fn path(&self, base: Offset, extension: &str) -> String {
-        format!("{}/{}", self.name, names::segment_file(base, extension))
+        names::segment_path(&self.name, base, extension)
     }
 
     pub(super) fn cleaned_path(&self, base: Offset, extension: &str) -> String {
@@ -245,7 +254,11 @@ impl Partition {
             false => segment.size,
         };
         let largest_batch = segment.largest_batch as usize;
-        Extent { end, largest_batch, leader_epoch: self.leader_epoch }
+        Extent {
+            end,
+            largest_batch,
+            unlisted_to: segment.has_unlisted_gaps().then_some(segment.next),
+        }
     }
 
     /// Whether its files hold all that has been appended, and nothing else.

@@ -158,7 +158,8 @@ fn gather(
                 return Ok(Stop::Needs(HEADER_BYTES));
             }
             Peeked::End if fetched.bytes == 0 => {
-                let next = scanner.gap_after(0).filter(|next| *next > fetched.next);
+                let next =
+                    scanner.gap_after(0).or(extent.unlisted_to).filter(|next| *next > fetched.next);
                 fetched.next = next.ok_or(Flaw("it ends before an offset in it"))?;
                 return Ok(Stop::Done);
             }
@@ -167,7 +168,7 @@ fn gather(
         let most =
             if fetched.bytes == 0 { limit.for_first_batch(header.size()) } else { limit.bytes };
         let is_wanted = header.last_offset() >= fetched.next;
-        if !is_wanted && scanner.gap_after(header.size()).is_none() {
+        if !is_wanted && !scanner.may_skip_after(header.size()) {
             scanner.skip(&header);
         } else if is_wanted && fetched.bytes + header.size() > most {
             return Ok(Stop::Done);

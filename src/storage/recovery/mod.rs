@@ -196,9 +196,12 @@ impl Recovery<'_> {
         for path in &patient.survey.early_indexes {
             self.env.volume.remove(path).await?;
         }
-        if patient.survey.active_len > patient.saved.progress.active.segment.size.into() {
+        let (len, recorded) =
+            (patient.survey.active_len, patient.saved.progress.active.segment.size.into());
+        if len > recorded && patient.saved.ending == Ending::Copied {
+            writer.cut(names::LOG, recorded).await?;
+        } else if len > recorded {
             patient.needs_sync = true;
-            let len = patient.survey.active_len;
             let end = torn_end::adopt_batches(self.env, &self.files, partition, len).await?;
             if u64::from(end) < len {
                 torn_end::set_aside(self.env, &self.files, partition, self.run, len).await?;

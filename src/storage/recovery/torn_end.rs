@@ -21,8 +21,13 @@ pub async fn adopt_batches(
     let segment = partition.log.borrow().active.segment;
     let file = files.log(partition, segment.base).await?;
     let end = Position::START + file_len.min(i32::MAX as u64) as usize;
-    let extent = Extent { end, largest_batch: MAX_BYTES, leader_epoch: partition.leader_epoch };
-    let mut scanner = Scanner::new(segment.size, Expected::Base(segment.next), Gaps::None);
+    let extent = Extent { end, largest_batch: MAX_BYTES, unlisted_to: None };
+    let mut scanner = Scanner::new(
+        segment.size,
+        Expected::Base(segment.next),
+        Gaps::None,
+        partition.epochs.clone(),
+    );
     let now = env.clock.now();
     loop {
         match scanner.next(&file, extent, READ_BYTES, &env.memory.reads).await {

@@ -81,7 +81,7 @@ impl Machine {
         let spec = |(index, config): (i32, &Arc<LogConfig>)| Spec {
             id: PartitionId { topic: TOPIC, index },
             topic_name: "t".into(),
-            leader_epoch: 0,
+            epochs: Default::default(),
             config: config.clone(),
             stats: Arc::default(),
             need: Need::Ordinary,

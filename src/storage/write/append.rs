@@ -126,7 +126,7 @@ impl Store {
             return Attempt::Blocked(Obstacle::LastBlock);
         }
 
-        let leader_epoch = partition.leader_epoch;
+        let leader_epoch = partition.epochs.current;
         let header = Header { base_offset: end.offset, leader_epoch, ..batch.header };
         let chunk_bytes = self.tails.chunk_bytes(self.partitions.borrow().len());
         mind_markers(partition, &mut log, &header, now);

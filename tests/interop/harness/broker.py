@@ -126,6 +126,11 @@ class Broker(ABC):
         """All that the broker has printed, in this run and earlier ones."""
         return self._log_path.read_text(errors="replace")
 
+    def take_port_of(self, other: "Broker") -> None:
+        """So that the other's clients come here."""
+        self._listeners = self._listeners.replace(self.bootstrap, other.bootstrap)
+        self.port, self.bootstrap, self.ports["PLAINTEXT"] = other.port, other.bootstrap, other.port
+
     def connect(self) -> Connection:
         return Connection(self.port)
 

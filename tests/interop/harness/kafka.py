@@ -1,8 +1,10 @@
 """A real Apache Kafka: one KRaft node that is both broker and controller."""
 
 import signal
+import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Self
 
 from harness import api
 from harness.broker import Broker, free_port
@@ -17,6 +19,7 @@ class Kafka(Broker):
     CLEAN_EXIT_CODE = 128 + signal.SIGTERM
     MIN_SEGMENT_BYTES = 1 << 20
     _NODES = 1
+    _JARS = "jars"
 
     def __init__(
         self,
@@ -43,12 +46,19 @@ class Kafka(Broker):
             "transaction.state.log.min.isr": 1,
             **self.settings,
         }
-        self._properties = home / "server.properties"
-        self._properties.write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
-        run([*java("kafka.tools.StorageTool"), "format", "-t", _CLUSTER_ID, "-c", self._properties])
+        self.properties = home / "server.properties"
+        self._prepare(properties)
+
+    def _prepare(self, properties: Mapping[str, object]) -> None:
+        self._write(properties)
+        formatter = java("kafka.tools.StorageTool", self._JARS)
+        run([*formatter, "format", "-t", _CLUSTER_ID, "-c", self.properties])
+
+    def _write(self, properties: Mapping[str, object]) -> None:
+        self.properties.write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
 
     def _command(self) -> Command:
-        return [*java("kafka.Kafka"), self._properties]
+        return [*java("kafka.Kafka", self._JARS), self.properties]
 
     def _is_ready(self) -> bool:
         try:
@@ -75,3 +85,37 @@ class SecondNode(Kafka):
         }
         super().__init__(home, {**own, **(settings or {})})
         self.port, self.bootstrap = port, f"{HOST}:{port}"
+
+
+class Kafka3(Kafka):
+    _JARS = "kafka3"
+
+
+class Kafka3OnZooKeeper(Kafka3):
+    """Its ZooKeeper runs for as long as the `with` block."""
+
+    def _prepare(self, properties: Mapping[str, object]) -> None:
+        self._zookeeper_port = free_port()
+        kraft = ("process.roles", "node.id", "controller.", "listener")
+        own = {
+            "broker.id": 1,
+            "listeners": self._listeners,
+            "zookeeper.connect": f"{HOST}:{self._zookeeper_port}",
+        }
+        self._write({k: v for k, v in properties.items() if not k.startswith(kraft)} | own)
+
+    def __enter__(self) -> Self:
+        settings = self.home / "zookeeper.properties"
+        settings.write_text(
+            f"dataDir={self.home / 'zookeeper'}\nclientPort={self._zookeeper_port}\n"
+            f"clientPortAddress={HOST}\nadmin.enableServer=false\n"
+        )
+        command = [*java("org.apache.zookeeper.server.ZooKeeperServerMain", self._JARS), settings]
+        with (self.home / "zookeeper.txt").open("wb") as log:
+            self._zookeeper = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)
+        return super().__enter__()
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        super().__exit__(failure)
+        self._zookeeper.kill()
+        self._zookeeper.wait()

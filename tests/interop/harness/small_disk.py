@@ -14,12 +14,15 @@ _BLOCK_BYTES = 4096
 
 
 @contextmanager
-def small_disk(home: Path, size_bytes: int) -> Iterator[Path]:
+def small_disk(home: Path, size_bytes: int, *, xfs: bool = False) -> Iterator[Path]:
     """Gives the mount point. No blocks are kept back for root."""
     assert os.geteuid() == 0, "this test needs root"
     image, mount = home / "image", home / "mount"
     mount.mkdir()
-    run(["mkfs.ext4", "-q", "-m", 0, "-b", _BLOCK_BYTES, image, f"{size_bytes >> 10}k"])
+    if xfs:
+        run(["mkfs.xfs", "-q", "-d", f"file,name={image},size={size_bytes}"])
+    else:
+        run(["mkfs.ext4", "-q", "-m", 0, "-b", _BLOCK_BYTES, image, f"{size_bytes >> 10}k"])
     run(["mount", "-o", "loop", image, mount])
     try:
         yield mount

@@ -1,15 +1,14 @@
 //! `sapwood verify` and `sapwood repair`.
 
-mod progress;
-
 use std::path::PathBuf;
 
-use self::progress::Bar;
 use super::Failure;
+use super::progress::Bar;
 use super::report::{self, Format, Report, field};
-use crate::audit::{self, Damage, Examination, Loss, Stopped};
+use crate::audit::{self, Damage, Examination, Loss};
 use crate::clock::{Clock, SystemClock};
 use crate::metrics::units::Many;
+use crate::stopped::Stopped;
 
 /// Check every checksum, offset, index and journal of a stopped broker's data
 ///

@@ -1,0 +1,138 @@
+//! `sapwood import` and `sapwood export`.
+
+use std::path::PathBuf;
+
+use super::Failure;
+use super::progress::Bar;
+use super::report::{self, Format, Report, field};
+use crate::clock::{Clock, SystemClock};
+use crate::disk::Sharing;
+use crate::migration::{self, Moved};
+
+/// Make a data directory from a stopped Kafka node's, with the same offsets
+///
+/// It takes topics, settings, producers, transactions, groups, users, ACLs and quotas, and never changes
+/// Kafka's files. If it is cut short, run it again.
+#[derive(clap::Args)]
+pub struct Import {
+    /// Each of the node's log.dirs, and its metadata.log.dir if it has one
+    #[arg(required = true, value_name = "KAFKA_LOG_DIR")]
+    log_dirs: Vec<PathBuf>,
+    /// The data directory to make
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// Kafka's server.properties, for its defaults. Without it, retention is off wherever a topic has no
+    /// setting of its own
+    #[arg(long, value_name = "FILE")]
+    source_config: Option<PathBuf>,
+    /// Share closed segments with Kafka's directory in place of copying them, and leave most of them unread
+    #[arg(long, value_name = "HOW")]
+    link: Option<Link>,
+    /// Read and check as much as an import would, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Link {
+    /// On XFS or Btrfs. The files are separate, and share their blocks
+    Reflink,
+    /// On any filesystem. The files are the same ones, with one owner
+    Hard,
+}
+
+/// Put a stopped broker's topics in a stopped Kafka, with the same offsets
+///
+/// First create the topics in Kafka, by giving each line of --print-topics to `kafka-topics --create`.
+/// Committed offsets move with `kafka-consumer-groups`. If it is cut short, run it again.
+#[derive(clap::Args)]
+pub struct Export {
+    /// Each of the node's log.dirs, and its metadata.log.dir if it has one
+    #[arg(required_unless_present = "print_topics", value_name = "KAFKA_LOG_DIR")]
+    log_dirs: Vec<PathBuf>,
+    /// The broker's --data-dir, or a backup
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// Only print each topic's name, partition count and settings, as arguments of kafka-topics
+    #[arg(long, conflicts_with_all = ["log_dirs", "json"])]
+    print_topics: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Import {
+    pub async fn run(self) -> Result<(), Failure> {
+        let import = migration::Import {
+            log_dirs: &self.log_dirs,
+            data_dir: &self.data_dir,
+            source_config: self.source_config.as_deref(),
+            sharing: self.link.map(|link| match link {
+                Link::Reflink => Sharing::Reflink,
+                Link::Hard => Sharing::HardLink,
+            }),
+            is_dry_run: self.dry_run,
+            now: SystemClock.now(),
+        };
+        let imported =
+            import.run(&Bar::new(if self.dry_run { "checking" } else { "importing" })).await?;
+        let (partitions, catalog) = (&imported.partitions, &imported.catalog);
+        let summary = [
+            field("cluster_id", &*catalog.cluster_id).titled("cluster id"),
+            field("node_id", catalog.node_id).titled("node id"),
+            field("partitions", partitions.len()),
+            field("bytes", partitions.iter().map(|it| it.bytes).sum::<u64>()),
+            field("linked_bytes", partitions.iter().map(|it| it.linked_bytes).sum::<u64>())
+                .titled("bytes linked"),
+            field("users", catalog.policy.users.iter().len()),
+            field("acls", catalog.policy.acls.count()).titled("ACLs"),
+        ];
+        let printed = self.format.print(|out| {
+            print_partitions(out, partitions, self.format.is_json())?;
+            out.object("summary", Some(&summary))
+        });
+        imported.notes.iter().for_each(report::note);
+        if self.dry_run {
+            report::note("nothing was written");
+        }
+        printed
+    }
+}
+
+impl Export {
+    pub async fn run(self) -> Result<(), Failure> {
+        if self.print_topics {
+            let lines = migration::topics_to_create(&self.data_dir).await?;
+            return report::print(String::from_iter(lines.into_iter().map(|line| line + "\n")));
+        }
+        let moved =
+            migration::export(&self.data_dir, &self.log_dirs, &Bar::new("exporting")).await?;
+        self.format.print(|out| print_partitions(out, &moved, self.format.is_json()))
+    }
+}
+
+/// A table has a row for each topic, and JSON one for each partition too.
+fn print_partitions(out: &mut Report<'_>, all: &[Moved], in_full: bool) -> Result<(), Failure> {
+    out.table("topics")?;
+    all.chunk_by(|a, b| a.topic == b.topic).try_for_each(|topic| {
+        out.row(&[
+            field("topic", &*topic[0].topic),
+            field("partitions", topic.len()),
+            field("bytes", topic.iter().map(|it| it.bytes).sum::<u64>()),
+        ])
+    })?;
+    if !in_full {
+        return Ok(());
+    }
+    out.table("partitions")?;
+    all.iter().try_for_each(|it| {
+        out.row(&[
+            field("topic", &*it.topic),
+            field("partition", it.partition),
+            field("start_offset", it.offsets.start),
+            field("end_offset", it.offsets.end),
+            field("bytes", it.bytes),
+        ])
+    })
+}

@@ -1,0 +1,130 @@
+//! `export`: a stopped daemon's topics, into the empty ones of a stopped Kafka.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::checkpoint_file::{self, LOG_STARTS, Offsets, RECOVERY_POINTS};
+use super::image::TOPIC;
+use super::node::Node;
+use super::settings::RETENTION;
+use super::{MigrationError, Moved};
+use crate::audit::Progress;
+use crate::catalog::{Snapshot, Topic, is_internal};
+use crate::config::{Overrides, Source, table};
+use crate::disk::{Barrier, Blocking};
+use crate::stopped::{self, Stopped, TakeError, read_catalog};
+use crate::storage::transfer::{Export, KafkaLog, each_partition};
+use crate::storage::{Spec, layout};
+
+/// Kafka 4.1 takes no less.
+const MIN_SEGMENT_BYTES: usize = 1 << 20;
+
+/// For each topic, the arguments with which `kafka-topics --create` makes its like. The daemon may be running.
+pub async fn topics_to_create(data_dir: &Path) -> Result<Vec<String>, MigrationError> {
+    let volume = stopped::for_reading(data_dir);
+    layout::expect_formatted(&volume).await.map_err(TakeError::from)?;
+    let (_, catalog) = read_catalog(&volume).await?;
+    let line = |topic: &Topic| {
+        let settings = settings(&catalog, topic).into_iter();
+        let settings =
+            String::from_iter(settings.map(|(key, value)| format!(" --config {key}={value}")));
+        let (name, count) = (&topic.name, topic.partitions.len());
+        format!("--topic={name} --partitions {count} --replication-factor 1{settings}")
+    };
+    Ok(exported(&catalog).map(line).collect())
+}
+
+pub async fn export(
+    data_dir: &Path,
+    log_dirs: &[PathBuf],
+    progress: &dyn Progress,
+) -> Result<Vec<Moved>, MigrationError> {
+    let stopped = Stopped::open(data_dir, false).await?;
+    let (_, catalog) = read_catalog(&stopped.volume).await?;
+    let node = Node::open(log_dirs, Blocking::new(false)).await?;
+    let (pairs, export) =
+        (pair_up(&catalog, &node).await?, Export::of(&stopped.volume, progress).await?);
+    for (spec, kafkas) in &pairs {
+        export.check(spec, kafkas).await?;
+        progress.expect(export.size_bytes(spec.id));
+    }
+    let put = async |(spec, kafkas): &(Spec, KafkaLog)| {
+        let (topic, partition, bytes) =
+            (spec.topic_name.to_string(), spec.id.index, export.size_bytes(spec.id));
+        let offsets = export.put(spec, kafkas).await?;
+        Ok::<_, MigrationError>(Moved { topic, partition, offsets, bytes, linked_bytes: 0 })
+    };
+    let mut moved = each_partition(&pairs, put).await?;
+    moved.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
+
+    for (place, dir) in node.dirs.iter().enumerate() {
+        let keyed = moved.iter().map(|it| ((it.topic.clone(), it.partition), &it.offsets));
+        let here = keyed.filter(|(key, _)| node.partitions[key] == place);
+        let (starts, ends): (Offsets, Offsets) =
+            here.map(|(key, offsets)| ((key.clone(), offsets.start), (key, offsets.end))).unzip();
+        if !starts.is_empty() {
+            dir.volume.sync_all(Barrier::Staged).await?;
+            checkpoint_file::update(&dir.volume, LOG_STARTS, starts).await?;
+            checkpoint_file::update(&dir.volume, RECOVERY_POINTS, ends).await?;
+        }
+    }
+    node.check_still_stopped().map(|()| moved)
+}
+
+/// Groups and transactions stay behind, since their records name topics by id.
+fn exported(catalog: &Snapshot) -> impl Iterator<Item = &Topic> {
+    catalog.topics().map(|topic| &**topic).filter(|topic| !is_internal(&topic.name))
+}
+
+/// Its own, and those that it has from defaults which are kept in the data directory.
+fn settings(catalog: &Snapshot, topic: &Topic) -> Overrides {
+    let in_force = table::TOPIC.iter().filter(|it| it.effect.is_some()).filter_map(|setting| {
+        let (mut value, source) = catalog.defaults.lookup(&topic.overrides, setting);
+        if setting.name == "segment.bytes" {
+            value = topic.config.segment_bytes.max(MIN_SEGMENT_BYTES).to_string();
+        }
+        (source != Source::Default).then(|| (setting.name.to_owned(), value))
+    });
+    in_force.collect()
+}
+
+/// Each of our partitions with Kafka's.
+async fn pair_up(catalog: &Snapshot, node: &Node) -> Result<Vec<(Spec, KafkaLog)>, MigrationError> {
+    let image = node.image.as_ref().ok_or(MigrationError::ZooKeeper)?;
+    let theirs = BTreeMap::from_iter(image.topics.iter().map(|(id, it)| (&*it.name, (*id, it))));
+    let (mut pairs, mut uncreated, mut shared, mut missing) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for topic in exported(catalog) {
+        let (ours, set) = (settings(catalog, topic), image.settings_of(TOPIC, &topic.name));
+        let keeps_records =
+            RETENTION.iter().all(|key| set.contains_key(*key) || !ours.contains_key(*key));
+        let twin = theirs
+            .get(&*topic.name)
+            .filter(|(_, it)| it.partitions.len() == topic.partitions.len());
+        let Some((id, twin)) = twin.filter(|_| keeps_records) else {
+            uncreated.push(topic.name.to_string());
+            continue;
+        };
+        for (spec, record) in
+            (0..).map_while(|index| topic.spec(index)).zip(twin.partitions.values())
+        {
+            match node.log(&topic.name, spec.id.index).await? {
+                _ if record.replicas != [node.identity.node_id] => shared.push(spec.name()),
+                Some((log, found)) if found.is_none_or(|found| found == *id) => {
+                    let dir = &node.dirs[node.partitions[&(twin.name.clone(), spec.id.index)]];
+                    if !dir.is_clean {
+                        return Err(MigrationError::Unclean(dir.volume.root().into()));
+                    }
+                    pairs.push((spec, log));
+                }
+                _ => missing.push(spec.name()),
+            }
+        }
+    }
+    match () {
+        () if !uncreated.is_empty() => Err(MigrationError::Uncreated(uncreated)),
+        () if !shared.is_empty() => Err(MigrationError::NotOnlyHere(shared)),
+        () if !missing.is_empty() => Err(MigrationError::Missing(missing)),
+        () => Ok(pairs),
+    }
+}

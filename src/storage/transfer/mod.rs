@@ -1,0 +1,60 @@
+//! Logs that come in from Kafka, go to a backup, or go out to Kafka. Every batch that is copied is
+//! checked on its way.
+
+mod adopt;
+mod backup;
+mod export;
+mod kafka_log;
+mod pins;
+mod pump;
+mod staging;
+mod unread;
+
+use std::collections::BTreeMap;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+pub use self::adopt::{Adopted, Adoption};
+pub use self::backup::{Backup, Original};
+pub use self::export::Export;
+pub use self::kafka_log::KafkaLog;
+pub use self::pins::Pins;
+pub use self::pump::walk;
+pub use self::staging::{Staging, settle};
+use super::checkpoint::{Checkpoint, Saved};
+use super::layout::Run;
+use super::record_log::RecordLog;
+use super::{PartitionId, StorageError};
+use crate::disk::Volume;
+
+/// Each has a few MiB of buffers.
+const PARTITIONS_AT_ONCE: usize = 6;
+
+/// Gives the outcomes in any order, or the first failure.
+pub async fn each_partition<T, R, E>(
+    items: impl IntoIterator<Item = T>,
+    work: impl AsyncFn(T) -> Result<R, E>,
+) -> Result<Vec<R>, E> {
+    stream::iter(items).map(|it| work(it)).buffer_unordered(PARTITIONS_AT_ONCE).try_collect().await
+}
+
+/// Those of a stopped daemon, by shard.
+async fn checkpoints(volume: &Volume) -> Result<Vec<Checkpoint>, StorageError> {
+    let (run, _) = RecordLog::<Run>::check(volume, super::layout::MANIFEST).await?;
+    read_all(volume, (0..run.shards).map(|shard| run.checkpoint(shard))).await
+}
+
+async fn read_all(
+    volume: &Volume,
+    paths: impl Iterator<Item = String>,
+) -> Result<Vec<Checkpoint>, StorageError> {
+    let mut all = Vec::new();
+    for path in paths {
+        all.push(RecordLog::check(volume, &path).await?.0);
+    }
+    Ok(all)
+}
+
+async fn saved_logs(volume: &Volume) -> Result<BTreeMap<PartitionId, Saved>, StorageError> {
+    Ok(checkpoints(volume).await?.into_iter().flat_map(|it| it.partitions).collect())
+}

@@ -1,0 +1,107 @@
+//! Moving a file's bytes past a check: the next piece is read while the last is checked and written.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::disk::{AlignedBuf, BLOCK, Barrier, DiskError, File, Mode, Volume};
+use crate::format::batch::Header;
+use crate::format::walker::{Flaw, Walker};
+use crate::storage::StorageError;
+use crate::storage::audit::Progress;
+use crate::storage::log::{Digest, IndexKind, Segment};
+
+const PIECE_BYTES: u64 = 2 << 20;
+/// A smaller file goes through the page cache, and is left to the one sync at the end.
+const DIRECT_FROM_BYTES: u64 = 1 << 20;
+
+/// A file that is being filled with the same bytes as another, at the same positions.
+pub struct Twin {
+    file: File,
+    is_direct: bool,
+}
+
+impl Twin {
+    /// It keeps what it has. `bytes` are to be added.
+    pub async fn open(volume: &Volume, path: &str, bytes: u64) -> Result<Self, DiskError> {
+        let is_direct = bytes >= DIRECT_FROM_BYTES;
+        let mode = if is_direct { Mode::DIRECT } else { Mode::BUFFERED };
+        Ok(Self { file: volume.open(path, mode.or_create()).await?, is_direct })
+    }
+
+    pub async fn finish(self, len: u64) -> Result<(), DiskError> {
+        self.file.set_len(len).await?;
+        // An older kernel's `syncfs` reports no errors.
+        if self.is_direct { self.file.sync(Barrier::Staged).await } else { Ok(()) }
+    }
+}
+
+/// Shows `look` the bytes of `range` until it says no, and writes the blocks that hold them to `twin`.
+pub async fn pump(
+    (from, range): (&File, Range<u64>),
+    twin: Option<&Twin>,
+    mut look: impl FnMut(&[u8]) -> bool,
+) -> Result<(), DiskError> {
+    let read = async |at: u64| {
+        if at >= range.end {
+            return Ok(Bytes::new());
+        }
+        let len = (range.end - at).min(PIECE_BYTES) as usize;
+        let mut buf = from.fill(AlignedBuf::new(len), at, len).await?;
+        buf.pad();
+        Ok(buf.share())
+    };
+    let mut at = range.start - range.start % BLOCK as u64;
+    let mut piece = if range.is_empty() { Bytes::new() } else { read(at).await? };
+    while !piece.is_empty() {
+        let end = range.end.min(at + PIECE_BYTES);
+        let write = async {
+            let Some(twin) = twin else { return Ok(()) };
+            twin.file.write(at, vec![piece.clone()]).await
+        };
+        let wanted = range.start.saturating_sub(at) as usize..(end - at) as usize;
+        let (written, next, goes_on) =
+            tokio::join!(biased; write, read(end), async { look(&piece[wanted]) });
+        written?;
+        (at, piece) = (end, if goes_on { next? } else { Bytes::new() });
+    }
+    Ok(())
+}
+
+/// The same, from where `walker` stands to `end`, batch by batch. Gives the flaw that stopped it.
+pub async fn walk(
+    (from, end): (&File, u64),
+    twin: Option<&Twin>,
+    (walker, progress): (&mut Walker, &dyn Progress),
+    mut each: impl FnMut(&Header, &[u8]),
+) -> Result<Option<Flaw>, DiskError> {
+    let mut fed = Ok(());
+    let pumping = pump((from, walker.position..end), twin, |piece| {
+        progress.advance(piece.len() as u64);
+        fed = walker.feed(piece, &mut each);
+        fed.is_ok()
+    });
+    pumping.await?;
+    Ok(fed.and(walker.finish()).err())
+}
+
+pub fn damage(file: &File, walker: &Walker, flaw: Flaw) -> StorageError {
+    StorageError::Damaged { path: file.path().into(), position: walker.position, what: flaw.text() }
+}
+
+/// As much of one of our own index files as the segment's record vouches for.
+pub async fn read_index(
+    (volume, path): (&Volume, &str),
+    segment: &Segment,
+    kind: IndexKind,
+) -> Result<Bytes, StorageError> {
+    let digest = segment.indexes[kind as usize];
+    if digest.bytes == 0 {
+        return Ok(Bytes::new());
+    }
+    let mut entries = volume.read(path).await?;
+    entries.truncate(digest.bytes as usize);
+    let what = "does not match its checksum";
+    let wrong = || StorageError::Unexpected { path: volume.path(path), what };
+    (Digest::of(&entries) == digest).then_some(entries).ok_or_else(wrong)
+}
