@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::process::Process;
 use crate::{Result, usage};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_sapwood");
+pub const BINARY: &str = env!("CARGO_BIN_EXE_sapwood");
 
 pub struct Daemon {
     command: Command,

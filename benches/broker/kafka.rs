@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Child;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::java::Jdk;
@@ -64,6 +65,11 @@ impl Kafka {
         let started = Instant::now();
         self.child = serve(self.dir())?;
         self.await_listener().map(|()| started)
+    }
+
+    pub fn stop(&mut self) -> Result<()> {
+        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        Ok(self.child.wait().map(drop)?)
     }
 
     fn await_listener(&mut self) -> Result<()> {

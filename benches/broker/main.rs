@@ -19,6 +19,7 @@ mod session;
 mod steady;
 mod tls;
 mod transactions;
+mod transfer;
 mod usage;
 mod versus;
 
@@ -69,7 +70,7 @@ fn main() -> Result<()> {
         true => (groups::Scale::QUICK, versus::Scale::QUICK),
         false => (groups::Scale::FULL, versus::Scale::full(turn)),
     };
-    let parts: [(&str, &dyn Fn() -> Result<()>); 8] = [
+    let parts: [(&str, &dyn Fn() -> Result<()>); 9] = [
         ("versus", &|| versus::run(scratch, size, &is_named)),
         ("scaling", &|| versus::run_scaling(scratch, size)),
         ("idle", &|| idle::run(scratch)),
@@ -77,6 +78,7 @@ fn main() -> Result<()> {
         ("partitions", &|| partitions::run(scratch)),
         ("groups", &|| groups::run(scratch, turn, scale)),
         ("transactions", &|| transactions::run(scratch, turn, scale)),
+        ("transfer", &|| transfer::run(scratch, is_named("quick"))),
         ("scrape", &|| scrape::run(scratch, turn)),
     ];
     let none_named = !parts.iter().any(|(name, _)| is_named(name));

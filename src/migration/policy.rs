@@ -61,7 +61,7 @@ fn quotas(image: &Image, notes: &mut Vec<String>) -> Vec<Change> {
                 quotas.entry(entity).or_default()[traffic as usize] =
                     NonZero::new(value.ceil() as u64);
             }
-            _ => drop(left_out.insert(key.clone())),
+            _ => left_out.extend([key.clone()]),
         }
     }
     if !left_out.is_empty() {

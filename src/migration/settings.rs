@@ -105,7 +105,7 @@ impl<'a> Translator<'a> {
             match Edit::Set(value.clone()).apply(subject, key, &mut overrides) {
                 Ok(()) => {}
                 Err(ChangeError::Unknown { .. } | ChangeError::Static(_)) => {
-                    drop(self.left_out.insert(key.clone()))
+                    self.left_out.extend([key.clone()])
                 }
                 Err(ChangeError::RemoteStorage) => {
                     return Err(MigrationError::Tiered(owner.into()));

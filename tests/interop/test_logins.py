@@ -12,6 +12,7 @@ import pytest
 
 from harness import api
 from harness.certificates import Authority
+from harness.encoding import Writer
 from harness.errors import Error
 from harness.kafka import Kafka
 from harness.paths import sapwood_binary
@@ -266,6 +267,17 @@ def test_a_second_login_may_be_no_larger_than_the_first(world):
         call(connection, "SaslHandshake", 1, Mechanism="SCRAM-SHA-256")
         answer = say(connection, f"n,,n=filed,r={'x' * 100_000}")
         assert answer["ErrorCode"] == Error.SASL_AUTHENTICATION_FAILED
+
+
+@pytest.mark.sapwood_only
+def test_a_failed_login_is_logged_though_its_client_resets(world):
+    request = Writer()
+    request.blob(b"\0filed\0wrong")
+    with stranger(world.sapwood) as connection:
+        call(connection, "SaslHandshake", 1, Mechanism="PLAIN")
+        connection.send(36, 1, request)
+        closed = f"from 127.0.0.1:{connection.reset()}: its login has failed"
+    wait_for("the log", lambda: closed in world.sapwood.log())
 
 
 @pytest.mark.sapwood_only

@@ -14,6 +14,7 @@ mod writers;
 use std::path::Path;
 use std::time::Duration;
 
+pub use self::field::quieten;
 use self::field::{Field, Placement};
 use crate::{Result, TURNS, session};
 

@@ -1,14 +1,20 @@
 //! Our own files, as format version 1 has them. Stored data must open in every later release, so
-//! the files under `tests/data/format-1` never change.
+//! the files under `tests/data/format-1` and `tests/data/releases` never change.
 
+use std::collections::BTreeSet;
+use std::marker::PhantomData;
 use std::path::Path;
+use std::rc::Rc;
 
 use super::rig::{Machine, batch, stored};
 use crate::clock::SimulatedClock;
 use crate::config::LogConfig;
-use crate::disk::{Mode, Volume};
+use crate::disk::{Blocking, Mode, Volume};
 use crate::format::Offset;
 use crate::format::batch::{Batch, Producer};
+use crate::storage::checkpoint::Checkpoint;
+use crate::storage::layout;
+use crate::storage::record_log::{Ledger, RecordLog};
 
 /// The first two fill a segment. The last is only in the journal.
 fn batches() -> impl Iterator<Item = Batch> {
@@ -56,4 +62,39 @@ async fn a_directory_that_a_kill_left_in_format_1_opens_whole() {
         assert_eq!(node.specs[0].stats.offline.get(), 0);
     });
     life.await;
+}
+
+/// Notes the kind of each record.
+#[derive(Default)]
+struct Kinds<L>(BTreeSet<u8>, PhantomData<L>);
+
+impl<L: Ledger> Ledger for Kinds<L> {
+    type Record = L::Record;
+
+    fn apply(&mut self, record: L::Record) {
+        self.0.insert(postcard::to_stdvec(&record).unwrap()[0]);
+    }
+
+    fn into_records(self) -> Vec<L::Record> {
+        Vec::new()
+    }
+}
+
+/// `tests/interop/test_releases.py` serves the directory.
+#[tokio::test]
+async fn the_first_releases_directory_has_every_kind_of_record_that_it_knew() {
+    async fn kinds<L: Ledger>(volume: &Volume, path: &str) -> Vec<u8> {
+        RecordLog::<Kinds<L>>::check(volume, path).await.unwrap().0.0.into_iter().collect()
+    }
+    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/releases/0.1/data");
+    let volume = &Volume::new(Rc::new(Blocking::read_only()), &dir);
+    assert_eq!(
+        kinds::<crate::catalog::History>(volume, layout::CATALOG).await,
+        Vec::from_iter(0..12)
+    );
+    assert_eq!(
+        kinds::<Checkpoint>(volume, ".sapwood/checkpoints/2-0").await,
+        Vec::from_iter(0..14)
+    );
+    assert_eq!(kinds::<crate::observer::State>(volume, layout::HISTORY).await, [0, 1, 2]);
 }

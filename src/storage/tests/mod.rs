@@ -1,10 +1,12 @@
 //! The real storage code on the simulated disk and clock.
 
 mod append_times;
+mod backups;
 mod compaction;
 mod damage;
 mod faults;
 mod formats;
+mod imports;
 mod promises;
 mod repair;
 mod retention;

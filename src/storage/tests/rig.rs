@@ -16,6 +16,7 @@ use crate::config::LogConfig;
 use crate::disk::{Barrier, Mode, Need, Simulated, Volume};
 use crate::format::batch::{Batch, Producer};
 use crate::format::compression::{Codec, Decompressor};
+use crate::format::epochs::Epochs;
 use crate::format::record::Record;
 use crate::format::{Offset, Timestamp, Uuid, names};
 use crate::memory::Memory;
@@ -26,6 +27,7 @@ use crate::storage::*;
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 const TOPIC: Uuid = Uuid([7; 16]);
 
+#[derive(Clone)]
 pub struct Machine {
     pub disk: Simulated,
     pub volume: Volume,
@@ -37,6 +39,7 @@ pub struct Machine {
     pub cleaner_backoff: Option<Duration>,
     /// A partition that the catalog lists as deleted.
     pub deleted: Option<i32>,
+    pub epochs: Epochs,
 }
 
 pub struct Node {
@@ -57,6 +60,7 @@ impl Machine {
             descriptors: 64,
             cleaner_backoff: Some(CHECK_INTERVAL),
             deleted: None,
+            epochs: Epochs::default(),
         }
     }
 
@@ -78,16 +82,7 @@ impl Machine {
             layout::format(&self.volume).await?;
             layout::mark_formatted(&self.volume).await?;
         }
-        let spec = |(index, config): (i32, &Arc<LogConfig>)| Spec {
-            id: PartitionId { topic: TOPIC, index },
-            topic_name: "t".into(),
-            epochs: Default::default(),
-            config: config.clone(),
-            stats: Arc::default(),
-            need: Need::Ordinary,
-            is_deleted: self.deleted == Some(index),
-        };
-        let specs: Vec<_> = (0..).zip(&self.configs).map(spec).collect();
+        let specs = self.specs();
         let envs: Vec<_> = (0..shards).map(|_| self.env()).collect();
 
         let last = Run::last(&self.volume).await?;
@@ -109,6 +104,25 @@ impl Machine {
             .filter(|it| !it.is_deleted)
             .for_each(|it| stores[it.id.index as usize % shards].add(it.clone()));
         Ok(Node { stores, specs, envs })
+    }
+
+    pub fn specs(&self) -> Vec<Spec> {
+        let spec = |(index, config): (i32, &Arc<LogConfig>)| Spec {
+            id: PartitionId { topic: TOPIC, index },
+            topic_name: "t".into(),
+            epochs: self.epochs.clone(),
+            config: config.clone(),
+            stats: Arc::default(),
+            need: Need::Ordinary,
+            is_deleted: self.deleted == Some(index),
+        };
+        (0..).zip(&self.configs).map(spec).collect()
+    }
+
+    /// The same machine, with its data in the new directory `dir`.
+    pub async fn at(&self, dir: &str) -> Self {
+        self.volume.create_dir(dir).await.unwrap();
+        Self { volume: self.volume.within(dir), ..self.clone() }
     }
 
     fn env(&self) -> Env {
@@ -162,7 +176,7 @@ impl Machine {
 }
 
 impl Node {
-    fn store(&self, partition: usize) -> &Rc<Store> {
+    pub fn store(&self, partition: usize) -> &Rc<Store> {
         &self.stores[partition % self.stores.len()]
     }
 

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import random
 from collections.abc import Sequence
+from functools import partial
 
 from harness import admin, api, groups_offsets
 from harness.batches import HOUR_MS, YESTERDAY, Producer, encode_batch
@@ -29,6 +30,7 @@ BROKER_SETTINGS = {
     "log.flush.start.offset.checkpoint.interval.ms": 100,
     "log.flush.offset.checkpoint.interval.ms": 100,
     "log.initial.task.delay.ms": 100,
+    "log.retention.check.interval.ms": 100,
     "metadata.log.max.record.bytes.between.snapshots": 3000,
     "group.initial.rebalance.delay.ms": 0,
 }
@@ -102,7 +104,8 @@ def fill(broker: Broker, hours: Sequence[int], *, v2: bool = True) -> None:
             ]
             times = [time - rng.randrange(1000) for _ in records]
             write(broker, topic, encode_batch(records, times, codec=next(codecs)), partition)
-    write(broker, "preallocated", encode_batch([Record(None, b"before the zeros")]))
+    for _ in range(2):
+        write(broker, "preallocated", encode_batch([Record(None, b"before the zeros" * 40_000)]))
     with Transactor(broker, v2=v2) as one, Transactor(broker, v2=False) as other:
         assert (one.init(), other.init()) == (Error.NONE, Error.NONE)
         # They overlap, and span segments.
@@ -132,9 +135,8 @@ def settle(kafka: Broker) -> None:
 
     active = max(int(it.stem) for it in kafka.home.glob("*/compacted-0/*.log"))
     wait_for("compaction", lambda: is_recorded("cleaner-offset-checkpoint", f"compacted 0 {active}"))
-    wait_for("the log start", lambda: is_recorded("log-start-offset-checkpoint", f"trimmed 0 {start}"))
-    wait_for(
-        "the other log start",
-        lambda: is_recorded("log-start-offset-checkpoint", f"trimmed 1 {end}")
-        or min(int(it.stem) for it in kafka.home.glob("*/trimmed-1/*.log")) == end,
-    )
+    # Until then, Kafka finds no record at a time that lies in this segment.
+    wait_for("a deleted segment", lambda: list(kafka.home.glob("*/trimmed-0/*.log.deleted")))
+    for partition, offset in enumerate([start, end]):
+        line = f"trimmed {partition} {offset}"
+        wait_for("the log start", partial(is_recorded, "log-start-offset-checkpoint", line))

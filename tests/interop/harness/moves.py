@@ -79,7 +79,9 @@ def _log(connection: Connection, topic: str, partition: int) -> Log:
 
     start, end = look_up(api.EARLIEST).offset, look_up(api.LATEST).offset
     batches = list(_batches(connection, (topic, partition), start, end))
-    at_times = [(it.timestamp, it.offset) for it in map(look_up, [*TIMES, api.MAX_TIMESTAMP])]
+    # Kafka may give the largest timestamp of a record that has been deleted.
+    found = map(look_up, [*TIMES, api.MAX_TIMESTAMP])
+    at_times = [(it.timestamp, it.offset) if it.offset >= start else (-1, -1) for it in found]
     return Log(
         start,
         end,

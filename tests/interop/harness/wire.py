@@ -48,6 +48,13 @@ class Connection:
     def send_bare(self, data: bytes) -> None:
         self._socket.sendall(data)
 
+    def reset(self) -> int:
+        """Gives the port that it had."""
+        port: int = self._socket.getsockname()[1]
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.close()
+        return port
+
     def stop_sending(self) -> None:
         self._socket.shutdown(socket.SHUT_WR)
 

@@ -1,0 +1,202 @@
+//! Kafka's logs in states that a real Kafka is hard to leave in.
+
+use std::ops::Range;
+
+use super::rig::{Machine, batch, decode};
+use crate::clock::{Clock, SimulatedClock};
+use crate::config::LogConfig;
+use crate::disk::Sharing;
+use crate::format::{Offset, Position, Timestamp, index, names};
+use crate::storage::StorageError;
+use crate::storage::audit::{Audit, Report};
+use crate::storage::layout::{Run, STATE_DIR};
+use crate::storage::transfer::{Adoption, KafkaLog, Staging};
+
+const BATCH_BYTES: usize = 170;
+
+struct Scene {
+    kafka: Machine,
+    ours: Machine,
+}
+
+/// A batch of one record for each offset, whose leader epoch is its number of hundreds.
+fn batches(offsets: impl IntoIterator<Item = i64>) -> Vec<u8> {
+    let stamped = |offset: i64| {
+        let mut batch = batch(7, 100);
+        (batch.header.base_offset, batch.header.leader_epoch) =
+            (Offset(offset), (offset / 100 % 10) as i32);
+        batch.to_bytes()
+    };
+    offsets.into_iter().flat_map(stamped).collect()
+}
+
+impl Scene {
+    async fn new(files: &[(i64, &str, Vec<u8>)]) -> Self {
+        let machine = Machine::new(1, [LogConfig::with(&[("retention.ms", "-1")])]);
+        let (kafka, ours) = (machine.at("kafka").await, machine.at("ours").await);
+        kafka.volume.create_dir("t-0").await.unwrap();
+        ours.volume.create_dir(STATE_DIR).await.unwrap();
+        for (base, extension, contents) in files {
+            let path = names::segment_path("t-0", Offset(*base), extension);
+            kafka.volume.write(&path, contents.clone().into()).await.unwrap();
+        }
+        Self { kafka, ours }
+    }
+
+    async fn import(
+        &mut self,
+        edit: impl FnOnce(&mut KafkaLog),
+    ) -> Result<Range<i64>, StorageError> {
+        let mut log = KafkaLog::list(&self.kafka.volume, "t-0").await?;
+        edit(&mut log);
+        let (staging, spec) =
+            (Staging::begin(&self.ours.volume).await?, self.ours.specs().remove(0));
+        let adoption = Adoption {
+            staging: Some(&staging),
+            sharing: Some(Sharing::HardLink),
+            now: SimulatedClock::START,
+            producer_expiry_ms: 1,
+            progress: &(),
+        };
+        let adopted = adoption.adopt((&log, spec.id, &spec.config), |highest| highest + 1).await?;
+        let offsets = adopted.offsets();
+        self.ours.epochs = adopted.epochs.clone();
+        staging.commit_import(vec![adopted]).await?;
+        assert!(self.audit().await.1.damage.is_empty());
+        Ok(offsets.start.0..offsets.end.0)
+    }
+
+    async fn audit(&self) -> (Audit, Report) {
+        let (spec, mut report) = (self.ours.specs().remove(0), Report::default());
+        let specs = [(spec.id, spec)].into();
+        (Audit::take(&self.ours.volume, &specs, &mut report, &()).await.unwrap(), report)
+    }
+
+    async fn repair(&self) {
+        let (audit, report) = self.audit().await;
+        assert!(!report.damage.is_empty() && report.losses.is_empty(), "{:?}", report.losses);
+        audit.repair(&self.ours.volume, self.ours.clock.now(), &()).await.unwrap();
+    }
+
+    async fn offsets(&self) -> Vec<i64> {
+        let log = self.ours.run(async |node| node.read_all(0).await.unwrap()).await;
+        decode(&log).iter().map(|it| it.offset.0).collect()
+    }
+}
+
+fn stopped_cleanly(log: &mut KafkaLog) {
+    log.flushed_below = Offset::MAX;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_swap_counts_only_once_kafka_has_decided_it() {
+    let old = [(0, "log", batches(0..3)), (3, "log", batches(3..6)), (6, "log", batches(6..8))];
+    let swap = (0, "log.swap", batches([1, 5]));
+    let cases = [
+        (vec![swap.clone(), (0, "log.deleted", batches(0..3))], vec![1, 5, 6, 7]),
+        (
+            vec![(3, "log.swap", batches([5])), (0, "log.cleaned", batches([1]))],
+            Vec::from_iter(0..8),
+        ),
+        (vec![(0, "log.cleaned", vec![9; 5])], Vec::from_iter(0..8)),
+    ];
+    for (leftovers, expected) in cases {
+        let mut scene = Scene::new(&[&old[..], &leftovers].concat()).await;
+        assert_eq!(scene.import(stopped_cleanly).await.unwrap(), 0..8);
+        assert_eq!(scene.offsets().await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_last_batch_that_was_never_flushed_may_be_left_out() {
+    let whole = batches(0..3);
+    let torn = [&whole[..400], &[0; 5000]].concat();
+    let mut rotten = whole.clone();
+    rotten[300] ^= 1;
+    for (last, flushed_below, end) in
+        [(&whole[..400], 0, Some(2)), (&torn, 2, Some(2)), (&torn, 3, None), (&rotten, 0, None)]
+    {
+        let mut scene = Scene::new(&[(0, "log", last.to_vec())]).await;
+        let imported = scene.import(|log| log.flushed_below = Offset(flushed_below)).await;
+        assert_eq!(imported.ok().map(|offsets| offsets.end), end);
+    }
+    let mut scene = Scene::new(&[(0, "log", torn), (3, "log", batches([3]))]).await;
+    assert!(matches!(scene.import(|_| ()).await, Err(StorageError::Damaged { position: 340, .. })));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_log_start_and_the_end_survive_gaps_of_any_length() {
+    const FAR: i64 = 5 << 31;
+    let files =
+        [(0, "log", batches(0..2)), (2, "log", batches([2, 4])), (FAR, "log", batches([FAR + 1]))];
+    for (start, offsets, records) in [
+        (0, 0..FAR + 2, vec![0, 1, 2, 4, FAR + 1]),
+        (3, 3..FAR + 2, vec![4, FAR + 1]),
+        (FAR + 9, FAR + 9..FAR + 9, vec![]),
+    ] {
+        let mut scene = Scene::new(&files).await;
+        assert_eq!(scene.import(|log| log.start = Offset(start)).await.unwrap(), offsets);
+        assert_eq!(scene.offsets().await, records);
+        let appended =
+            scene.ours.run(async |node| node.append(0, batch(1, 1)).await.unwrap()).await;
+        assert_eq!(appended.base_offset.0, offsets.end);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wrong_leader_epoch_is_found_and_mended_among_several() {
+    let mut scene =
+        Scene::new(&[(98, "log", batches(98..103)), (103, "log", batches([103]))]).await;
+    scene.import(|_| ()).await.unwrap();
+    let path = &scene.ours.files(0, names::LOG).await[0];
+    scene.ours.flip_bit(path, (3 * BATCH_BYTES + 15) * 8).await;
+    assert!(scene.ours.run(async |node| node.read_all(0).await.is_err()).await);
+    scene.repair().await;
+    assert!(scene.ours.volume.read(path).await.unwrap() == batches(98..103));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unread_segment_may_have_gaps_and_a_followers_index() {
+    let offsets = [0, 1, 4, 5, 6, 8, 9];
+    let (mut entries, mut times) = (Vec::new(), Vec::new());
+    // The first stands for three batches that were appended together.
+    for (last, batch) in [(6, 2), (9, 6)] {
+        index::put_offset_entry(
+            &mut entries,
+            Offset(0),
+            Offset(last),
+            Position::START + batch * BATCH_BYTES,
+        );
+    }
+    index::put_time_entry(&mut times, Offset(0), Timestamp(SimulatedClock::START.0 + 7), Offset(0));
+    let no_producers =
+        [&[0, 1], &crc_fast::crc32_iscsi(&[0; 4]).to_be_bytes()[..], &[0; 4]].concat();
+    let mut scene = Scene::new(&[
+        (0, "log", batches(offsets)),
+        (0, "index", entries.clone()),
+        (0, "timeindex", times),
+        (10, "snapshot", no_producers),
+        (10, "log", batches([10])),
+    ])
+    .await;
+    scene.import(stopped_cleanly).await.unwrap();
+    let (ours, index) = (&scene.ours, names::segment_path("t-0", Offset(0), names::INDEX));
+    assert!(ours.volume.read(&index).await.unwrap() == entries);
+    let each_offset_is_found = async || {
+        let life = ours.run(async |node| {
+            for from in 0..=10 {
+                let first =
+                    decode(&node.read(0, Offset(from), 1).await.unwrap().pieces.concat())[0].offset;
+                assert_eq!(first.0, offsets.into_iter().find(|it| *it >= from).unwrap_or(10));
+            }
+        });
+        life.await
+    };
+    each_offset_is_found().await;
+    ours.flip_bit(&index, 3).await;
+    each_offset_is_found().await;
+    ours.run(async |node| node.close().await).await;
+    ours.volume.remove(&Run::last(&ours.volume).await.unwrap().checkpoint(0)).await.unwrap();
+    scene.repair().await;
+    each_offset_is_found().await;
+}
