@@ -13,12 +13,13 @@ use crate::stopped::{self, Stopped, TakeError, read_catalog};
 use crate::storage::StorageError;
 use crate::storage::layout::{self, BACKUP_LOCK, HISTORY, Run};
 use crate::storage::record_log::{Ledger, RecordLog};
-use crate::storage::transfer::{Backup, Original, Pins, Staging};
+use crate::storage::transfer::{AHEAD, Backup, Original, Pins, Staging};
 use crate::{observer, security};
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// For a daemon that is still recovering.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(60);
+const PIN_PATIENCE: Duration = Duration::from_secs(900);
 /// The daemon takes the lock for a moment, to see if anyone has it.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 /// The original goes on giving out ids, and a restored broker must not give out the same.
@@ -30,10 +31,12 @@ pub enum BackupError {
     Take(#[from] TakeError),
     #[error("{0}{remedy}", remedy = remedy(.0))]
     Storage(#[from] StorageError),
+    #[error("a sapwood is using the target {0:?}; the directory to back up goes in --data-dir")]
+    TargetInUse(PathBuf),
     #[error("another backup of {0:?} is under way; wait for it")]
     Busy(PathBuf),
     #[error(
-        "whatever has locked {0:?} does not answer; if that is a daemon, try again once it is serving"
+        "whatever has locked {0:?} does not answer; if that is a daemon, see its log, and try again once it is serving"
     )]
     Unanswered(PathBuf),
     #[error("the daemon cannot hold its logs still: {0}; see its log")]
@@ -82,7 +85,11 @@ pub async fn back_up(
     let volume = &stopped::for_reading(from);
     volume.list("").await.map_err(TakeError::from)?;
     layout::expect_formatted(volume).await.map_err(TakeError::from)?;
-    let (target, is_formatted) = Stopped::receive(to, &[from]).await?;
+    let (target, is_formatted) =
+        Stopped::receive(to, &[from]).await.map_err(|error| match error {
+            TakeError::InUse(path) => BackupError::TargetInUse(path),
+            error => error.into(),
+        })?;
     let hold = hold(volume).await?;
     let pinned = match hold {
         Hold::Stopped(_) => None,
@@ -92,7 +99,7 @@ pub async fn back_up(
         // After the logs are pinned, so it has every topic and producer id that they have.
         let (mut history, catalog) = read_live_catalog(volume).await?;
         let outgoing = match is_formatted {
-            true => partitions_to_replace(&target.volume, &catalog).await?,
+            true => partitions_to_replace(&target.volume, (&history, &catalog)).await?,
             false => BTreeSet::new(),
         };
         let staging = Staging::begin(&target.volume).await?;
@@ -120,37 +127,47 @@ pub async fn back_up(
 }
 
 async fn hold(volume: &Volume) -> Result<Hold, BackupError> {
-    let is_running = || Lock::is_held(&volume.path(layout::PROCESS_LOCK));
-    let (path, deadline) = (volume.path(BACKUP_LOCK), Instant::now() + ANSWER_PATIENCE);
-    let failed = |cause| TakeError::from(DiskError::new("write", &path, cause));
-    'asking: while is_running() {
-        let request = match Lock::take_existing(&path, LOCK_PATIENCE) {
-            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => None,
-            taken => Some(taken.map_err(failed)?.ok_or(BackupError::Busy(volume.root().into()))?),
-        };
-        let pins = Pins(u64::from_le_bytes(security::random()));
-        if request.is_some() {
-            std::fs::write(&path, pins.0.to_string()).map_err(failed)?;
-        }
-        let answer = loop {
-            sleep(LOOK_EVERY).await;
-            let is_taken = volume.list(&pins.dir()).await.is_ok();
-            match volume.read_if_there(&pins.answer()).await? {
-                Some(answer) => break String::from_utf8_lossy(&answer).into_owned(),
-                None if !is_taken && Instant::now() > deadline => {
-                    return Err(BackupError::Unanswered(volume.root().into()));
-                }
-                None if request.is_none() || !is_running() => continue 'asking,
-                None => {}
-            }
-        };
-        match (answer.parse(), request) {
-            (Ok(shards), Some(_request)) => return Ok(Hold::Pinned { pins, shards, _request }),
-            _ if answer.is_empty() => {}
-            _ => return Err(BackupError::Refused(answer)),
+    let started = Instant::now();
+    while Lock::is_held(&volume.path(layout::PROCESS_LOCK)) {
+        if let Some(pinned) = ask(volume, started).await? {
+            return Ok(pinned);
+        } else if started.elapsed() > PIN_PATIENCE {
+            return Err(BackupError::Refused("a compaction does not end".into()));
         }
     }
     Ok(Hold::Stopped(Stopped::open(volume.root(), false).await?))
+}
+
+/// `None` if the daemon is busy, has gone, or has only just come.
+async fn ask(volume: &Volume, since: Instant) -> Result<Option<Hold>, BackupError> {
+    let (path, pins) = (volume.path(BACKUP_LOCK), Pins(u64::from_le_bytes(security::random())));
+    let failed = |cause| TakeError::from(DiskError::new("write", &path, cause));
+    let request = match Lock::take_existing(&path, LOCK_PATIENCE) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => None,
+        taken => Some(taken.map_err(failed)?.ok_or(BackupError::Busy(volume.root().into()))?),
+    };
+    let (number, asked_at) =
+        (pins.0.to_string(), if request.is_some() { Instant::now() } else { since });
+    if request.is_some() {
+        std::fs::write(&path, &number).map_err(failed)?;
+    }
+    let answer = loop {
+        sleep(LOOK_EVERY).await;
+        if let Some(answer) = volume.read_if_there(&pins.answer()).await? {
+            break String::from_utf8_lossy(&answer).into_owned();
+        } else if asked_at.elapsed() > ANSWER_PATIENCE && volume.list(&pins.dir()).await.is_err() {
+            return Err(BackupError::Unanswered(volume.root().into()));
+        }
+        let stands = volume.read_if_there(BACKUP_LOCK).await?.is_some_and(|it| it == number);
+        if !stands || !Lock::is_held(&volume.path(layout::PROCESS_LOCK)) {
+            return Ok(None);
+        }
+    };
+    match (answer.parse(), request) {
+        (Ok(shards), Some(_request)) => Ok(Some(Hold::Pinned { pins, shards, _request })),
+        _ if answer.is_empty() => Ok(None),
+        _ => Err(BackupError::Refused(answer)),
+    }
 }
 
 /// A commit that lands during the read makes the file look cut short.
@@ -167,13 +184,15 @@ async fn read_live_catalog(volume: &Volume) -> Result<(History, Snapshot), Stora
 /// Refuses a directory that has anything which the original may lack.
 async fn partitions_to_replace(
     target: &Volume,
-    original: &Snapshot,
+    (history, original): (&History, &Snapshot),
 ) -> Result<BTreeSet<String>, BackupError> {
-    let (_, previous) = read_catalog(target).await?;
+    let (History { revision, .. }, previous) = read_catalog(target).await?;
     if Run::last(target).await?.number > 0 {
         return Err(BackupError::Served(target.root().into()));
     } else if previous.cluster_id != original.cluster_id {
         return Err(BackupError::Foreign(target.root().into(), previous.cluster_id));
+    } else if revision > history.revision {
+        return Err(StorageError::Unexpected { path: target.root().into(), what: AHEAD }.into());
     }
     Ok(previous.stored().map(|spec| spec.name()).collect())
 }

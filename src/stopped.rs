@@ -1,8 +1,12 @@
 //! A data directory that a command has taken, so that no daemon can start on it meanwhile.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
+
+use rustix::fs::Mode;
+use rustix::process::umask;
 
 use crate::catalog::{History, Snapshot};
 use crate::config::Values;
@@ -51,6 +55,7 @@ impl Stopped {
     pub async fn receive(path: &Path, sources: &[&Path]) -> Result<(Self, bool), TakeError> {
         let volume = Volume::new(Rc::new(Blocking::new(false)), &check_apart(path, sources)?);
         check_receptive(&volume).await?;
+        sources.iter().for_each(|source| keep_as_private_as(source));
         volume.create_root().await?;
         volume.create_dir(layout::STATE_DIR).await?;
         let mut taken = Self::take(volume, true).await?;
@@ -106,6 +111,12 @@ async fn check_receptive(volume: &Volume) -> Result<State, TakeError> {
         }
         state => Ok(state),
     }
+}
+
+/// From now on this process gives others no right that `dir` does not.
+fn keep_as_private_as(dir: &Path) {
+    let (others, granted) = (Mode::RWXG | Mode::RWXO, dir.metadata().map_or(0, |it| it.mode()));
+    umask(umask(others) | (others - Mode::from_raw_mode(granted)));
 }
 
 /// Gives `path`, which need not exist, as an absolute one.

@@ -1,6 +1,6 @@
 //! `sapwood verify` and `sapwood repair`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Failure;
 use super::progress::Bar;
@@ -15,8 +15,8 @@ use crate::stopped::Stopped;
 /// It changes nothing, and exits 1 if a file is damaged.
 #[derive(clap::Args)]
 pub struct Verify {
-    /// The broker's --data-dir
-    data_dir: PathBuf,
+    #[command(flatten)]
+    place: Place,
     #[command(flatten)]
     format: Format,
 }
@@ -27,18 +27,34 @@ pub struct Verify {
 /// ever given out again. Restoring the damaged files from a backup may lose less.
 #[derive(clap::Args)]
 pub struct Repair {
-    /// The broker's --data-dir
-    data_dir: PathBuf,
+    #[command(flatten)]
+    place: Place,
     /// Change the files
-    #[arg(long)]
+    #[arg(long, alias = "execute")]
     apply: bool,
     #[command(flatten)]
     format: Format,
 }
 
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+struct Place {
+    /// The broker's data directory
+    data_dir: Option<PathBuf>,
+    /// The same, as other commands take it
+    #[arg(long = "data-dir", value_name = "DIR")]
+    flagged: Option<PathBuf>,
+}
+
+impl Place {
+    fn path(&self) -> &Path {
+        self.data_dir.as_deref().or(self.flagged.as_deref()).expect("clap demands one")
+    }
+}
+
 impl Verify {
     pub async fn run(self) -> Result<(), Failure> {
-        let stopped = Stopped::open(&self.data_dir, false).await?;
+        let stopped = Stopped::open(self.place.path(), false).await?;
         let examination = Examination::of(&stopped.volume, &Bar::new("checking")).await?;
         let found = &examination.report;
         self.format
@@ -47,7 +63,7 @@ impl Verify {
         if found.damage.is_empty() {
             return Ok(());
         }
-        let (count, dir) = (Many(found.damage.len(), "damaged file"), &self.data_dir);
+        let (count, dir) = (Many(found.damage.len(), "damaged file"), self.place.path());
         Err(Failure::new(format!(
             "{count}; restore from a backup, or see what `sapwood repair {dir:?}` would do"
         )))
@@ -56,7 +72,7 @@ impl Verify {
 
 impl Repair {
     pub async fn run(self) -> Result<(), Failure> {
-        let stopped = Stopped::open(&self.data_dir, self.apply).await?;
+        let stopped = Stopped::open(self.place.path(), self.apply).await?;
         let examination = Examination::of(&stopped.volume, &Bar::new("checking")).await?;
         let found = &examination.report;
         let printed = self.format.print(|out| {
@@ -121,12 +137,11 @@ fn print_losses(out: &mut Report<'_>, losses: &[Loss]) -> Result<(), Failure> {
 fn print_summary(out: &mut Report<'_>, found: &audit::Report) -> Result<(), Failure> {
     let fields = [
         field("partitions", found.partitions),
-        field("partitions_to_recover", found.unclean_partitions)
-            .titled("to recover at the next start"),
+        field("partitions_to_recover", found.unclean_partitions),
         field("segments", found.segments),
         field("batches", found.batches),
         field("bytes", found.bytes),
-        field("damaged_files", found.damage.len()).titled("damaged files"),
+        field("damaged_files", found.damage.len()),
     ];
     out.object("summary", Some(&fields))
 }

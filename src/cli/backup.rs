@@ -29,7 +29,7 @@ impl Backup {
             field("broker", if summary.was_running { "running" } else { "stopped" }),
             field("partitions", summary.partitions),
             field("bytes", summary.bytes),
-            field("copied_bytes", summary.copied_bytes).titled("bytes copied"),
+            field("copied_bytes", summary.copied_bytes),
         ];
         self.format.print(|out| out.object("summary", Some(&fields)))
     }

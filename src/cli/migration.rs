@@ -25,7 +25,7 @@ pub struct Import {
     /// setting of its own
     #[arg(long, value_name = "FILE")]
     source_config: Option<PathBuf>,
-    /// Share closed segments with Kafka's directory in place of copying them, and leave most of them unread
+    /// Share closed segments with Kafka's directory, on the same mount, in place of copying them, and leave most of them unread
     #[arg(long, value_name = "HOW")]
     link: Option<Link>,
     /// Read and check as much as an import would, and write nothing
@@ -39,7 +39,7 @@ pub struct Import {
 enum Link {
     /// On XFS or Btrfs. The files are separate, and share their blocks
     Reflink,
-    /// On any filesystem. The files are the same ones, with one owner
+    /// Needs write access to Kafka's files. They are then the same ones, with one owner
     Hard,
 }
 
@@ -79,14 +79,13 @@ impl Import {
             import.run(&Bar::new(if self.dry_run { "checking" } else { "importing" })).await?;
         let (partitions, catalog) = (&imported.partitions, &imported.catalog);
         let summary = [
-            field("cluster_id", &*catalog.cluster_id).titled("cluster id"),
-            field("node_id", catalog.node_id).titled("node id"),
+            field("cluster_id", &*catalog.cluster_id),
+            field("node_id", catalog.node_id),
             field("partitions", partitions.len()),
             field("bytes", partitions.iter().map(|it| it.bytes).sum::<u64>()),
-            field("linked_bytes", partitions.iter().map(|it| it.linked_bytes).sum::<u64>())
-                .titled("bytes linked"),
+            field("linked_bytes", partitions.iter().map(|it| it.linked_bytes).sum::<u64>()),
             field("users", catalog.policy.users.iter().len()),
-            field("acls", catalog.policy.acls.count()).titled("ACLs"),
+            field("acls", catalog.policy.acls.count()),
         ];
         let printed = self.format.print(|out| {
             print_partitions(out, partitions, self.format.is_json())?;

@@ -28,7 +28,8 @@ impl SiteFlags {
         let tls = self.url.has_tls.then(|| Connector::load(&config.tls()?)).transpose()?;
         let file =
             |value| Given { key: "file".into(), value, origin: Origin::Flag("--token-file") };
-        let token = self.token_file.clone().map(|path| read_secret(&file(path))).transpose()?;
+        let token = self.token_file.clone().map(|path| read_secret(&file(path)));
+        let token = token.transpose().map_err(Failure::new)?;
         Ok(Site { url: self.url.clone(), tls, token })
     }
 }

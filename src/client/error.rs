@@ -71,6 +71,9 @@ fn detail(message: &Option<String>) -> String {
 fn remedy(code: ErrorCode) -> &'static str {
     match code {
         ErrorCode::INVALID_GROUP_ID => "; give the group a name that is not empty",
+        ErrorCode::INVALID_TOPIC_EXCEPTION => {
+            "; a topic's name has 1 to 249 ASCII letters, digits, '.', '_' or '-', and is not one of the broker's own"
+        }
         ErrorCode::GROUP_MAX_SIZE_REACHED => {
             "; stop another member, or raise the broker's group.max.size or group.consumer.max.size"
         }

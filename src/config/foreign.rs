@@ -104,6 +104,11 @@ pub fn classify(key: &str, value: &str) -> Foreign {
         let harmless = value.is_empty() || elsewhere || GUARD_OFF.iter().any(off);
         return if harmless { Foreign::Meaningless } else { Foreign::Security { meant } };
     }
+    if key == "data.dir" {
+        return Foreign::Unknown(
+            r#"unknown setting "data.dir"; did you mean log.dirs, or SAPWOOD_LOG_DIRS?"#.into(),
+        );
+    }
     if let Some(synonym) = table::topic(key).and_then(|topic| topic.synonyms.first()) {
         let meant = synonym.name;
         return Foreign::Unknown(format!("{key} is a topic's setting; did you mean {meant}?"));

@@ -23,6 +23,9 @@ pub async fn examine(config: &BrokerConfig) -> Vec<Finding> {
     let path = std::path::absolute(&config.data_dir).unwrap_or(config.data_dir.clone());
     let dir = path.ancestors().find(|it| it.exists()).unwrap_or(&path);
     let of_dir = |found: String| Finding::ok("data directory", found);
+    if !dir.is_dir() {
+        return vec![of_dir(format!("{dir:?} is not a directory")).fail("Pass another --data-dir")];
+    }
     let volume = Volume::new(Rc::new(Blocking::new(false)), dir);
     let probe = format!(".sapwood-doctor-{}", std::process::id());
     let is_formatted = match dir == path {

@@ -64,7 +64,7 @@ pub enum MigrationError {
     #[error("a setting of {0} cannot be taken over. {why}; change it in Kafka", why = .1.to_string().escape_debug())]
     Setting(String, ChangeError),
     #[error(
-        "topic {0:?} has been compacted with no cleanup.policy of its own, so Kafka's default was not \
+        "topic {0:?} looks compacted, and has no cleanup.policy of its own, so Kafka's default may not be \
          `delete`; give --source-config"
     )]
     UnknownPolicy(String),
@@ -76,7 +76,7 @@ pub enum MigrationError {
     #[error("export needs a Kafka in KRaft mode")]
     ZooKeeper,
     #[error(
-        "Kafka lacks {}, or has another partition count, or lacks a setting that keeps the records. \
+        "Kafka lacks {}, or has another partition count, or other settings of retention. \
          Create each as `sapwood export --print-topics` says",
         some_of(.0)
     )]

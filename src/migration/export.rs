@@ -96,8 +96,9 @@ async fn pair_up(catalog: &Snapshot, node: &Node) -> Result<Vec<(Spec, KafkaLog)
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for topic in exported(catalog) {
         let (ours, set) = (settings(catalog, topic), image.settings_of(TOPIC, &topic.name));
-        let keeps_records =
-            RETENTION.iter().all(|key| set.contains_key(*key) || !ours.contains_key(*key));
+        let keeps_records = RETENTION
+            .iter()
+            .all(|key| ours.get(*key).is_none_or(|value| set.get(*key) == Some(value)));
         let twin = theirs
             .get(&*topic.name)
             .filter(|(_, it)| it.partitions.len() == topic.partitions.len());

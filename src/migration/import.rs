@@ -15,7 +15,7 @@ use crate::format::{Timestamp, Uuid};
 use crate::stopped::Stopped;
 use crate::storage::PartitionId;
 use crate::storage::record_log::Ledger;
-use crate::storage::transfer::{Adopted, Adoption, Staging, each_partition};
+use crate::storage::transfer::{Adopted, Adoption, KafkaLog, Staging, each_partition};
 
 /// Past the last that is seen, since others may have been given out and not used.
 const PRODUCER_IDS_SKIPPED: i64 = 1 << 32;
@@ -74,12 +74,11 @@ impl Import<'_> {
                 if log.has_gaps() {
                     translator.check_compacted(&name, &overrides)?;
                 }
-                if log.torn_bytes > 0 {
-                    let (dir, bytes) = (kafkas.log.dir, log.torn_bytes);
-                    notes.push(format!(
-                        "{dir} ends in {bytes} bytes that are no whole batch; they were left out"
-                    ));
-                }
+                notes.extend(remarks(
+                    &kafkas.log,
+                    log,
+                    &LogConfig::resolve(&overrides, &so_far.defaults),
+                ));
                 let (topic, offsets, Adopted { bytes, linked_bytes, epochs, .. }) =
                     (name.clone(), log.offsets(), log);
                 partitions.push(Moved {
@@ -154,4 +153,17 @@ impl Import<'_> {
         let logs = each_partition(partitions, adopt).await.map_err(MigrationError::of_source)?;
         Ok(logs.into_iter().map(|log| (log.id, log)).collect())
     }
+}
+
+/// What is missing from a log, and should not be.
+fn remarks(kafkas: &KafkaLog, log: &Adopted, config: &LogConfig) -> impl Iterator<Item = String> {
+    let (dir, bytes) = (&kafkas.dir, log.torn_bytes);
+    let torn = (bytes > 0).then(|| {
+        format!("{dir} ends in {bytes} bytes that are no whole batch; they were left out")
+    });
+    let has_holes = log.has_gaps() && !config.compact && kafkas.clean_below.is_none();
+    let holes = has_holes.then(|| {
+        format!("{dir} skips offsets; unless it was once compacted, Kafka has lost records there")
+    });
+    torn.into_iter().chain(holes)
 }

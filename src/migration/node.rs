@@ -79,8 +79,13 @@ impl Node {
             None => return Err(MigrationError::NoMetadata),
             Some(place) => {
                 let dir = names::partition_dir(METADATA_TOPIC, 0);
-                let log = KafkaLog::list(&dirs[place].volume, &dir).await;
-                Some(Image::load(&log.map_err(MigrationError::of_source)?).await?)
+                let listed = KafkaLog::list(&dirs[place].volume, &dir).await;
+                let mut log = listed.map_err(MigrationError::of_source)?;
+                // A directory for the metadata alone has no mark of its own.
+                if dirs.iter().any(|dir| dir.is_clean) {
+                    log.flushed_below = Offset::MAX;
+                }
+                Some(Image::load(&log).await?)
             }
         };
         Ok(Self { identity, image, dirs, partitions })

@@ -22,12 +22,15 @@ pub struct Translator<'a> {
     node_id: i32,
     /// The topics that have been given no limit.
     kept_for_good: Vec<String>,
+    /// Those whose own limit is in force only if Kafka's default policy was ours.
+    presumed: Vec<String>,
     left_out: BTreeSet<String>,
 }
 
 impl<'a> Translator<'a> {
     pub fn new(image: Option<&'a Image>, config: Option<&'a KafkaConfig>, node_id: i32) -> Self {
-        Self { image, config, node_id, kept_for_good: Vec::new(), left_out: BTreeSet::new() }
+        let (kept_for_good, presumed, left_out) = Default::default();
+        Self { image, config, node_id, kept_for_good, presumed, left_out }
     }
 
     /// All but the topics' own.
@@ -68,30 +71,36 @@ impl<'a> Translator<'a> {
         if topic.partitions.iter().any(|it| it.log.clean_below.is_some()) {
             self.check_compacted(name, &own)?;
         }
-        if (self.image.is_none() || self.config.is_none())
-            && !is_internal(name)
-            && !own.contains_key(BY_TIME)
-        {
-            own.insert(BY_TIME.into(), OFF.into());
-            own.entry(BY_SIZE.into()).or_insert(OFF.into());
+        if (self.image.is_some() && self.config.is_some()) || is_internal(name) {
+            return Ok(own);
+        }
+        let has_limit =
+            [BY_TIME, BY_SIZE].iter().any(|key| own.get(*key).is_some_and(|it| it != OFF));
+        if has_limit && !self.knows_policy(&own) {
+            self.presumed.push(name.clone());
+        }
+        if !own.contains_key(BY_TIME) {
             self.kept_for_good.push(name.clone());
+        }
+        for key in [BY_TIME, BY_SIZE] {
+            own.entry(key.into()).or_insert(OFF.into());
         }
         Ok(own)
     }
 
     /// Our default policy would delete from a topic that Kafka's default only compacted.
     pub fn check_compacted(&self, name: &str, own: &Overrides) -> Result<(), MigrationError> {
+        self.knows_policy(own)
+            .then_some(())
+            .ok_or_else(|| MigrationError::UnknownPolicy(name.into()))
+    }
+
+    fn knows_policy(&self, own: &Overrides) -> bool {
         let is_dynamic = |image: &Image| {
             let scopes = [String::new(), self.node_id.to_string()];
             scopes.iter().any(|it| image.settings_of(BROKER, it).contains_key("log.cleanup.policy"))
         };
-        match own.contains_key(POLICY)
-            || self.config.is_some()
-            || self.image.is_some_and(is_dynamic)
-        {
-            true => Ok(()),
-            false => Err(MigrationError::UnknownPolicy(name.into())),
-        }
+        own.contains_key(POLICY) || self.config.is_some() || self.image.is_some_and(is_dynamic)
     }
 
     fn translate(
@@ -132,6 +141,13 @@ impl<'a> Translator<'a> {
                 "without --source-config, Kafka's default is unknown, so retention by time is off for {kept}; \
                  set it with `sapwood topic alter`"
             )),
+        }
+        if !self.presumed.is_empty() {
+            notes.push(format!(
+                "their own retention is in force for {}. If Kafka's log.cleanup.policy was not `delete`, it was \
+                 not there; in that case import again with --source-config, before serving",
+                some_of(&self.presumed)
+            ));
         }
         if self.config.is_none() {
             notes.push(format!(

@@ -14,6 +14,7 @@ use crate::storage::transfer::KafkaLog;
 const UNSEEN_EPOCHS: i32 = 1000;
 /// There are no share groups here.
 const SHARE_GROUPS_TOPIC: &str = "__share_group_state";
+const TIERS_TOPIC: &str = "__remote_log_metadata";
 
 pub struct Topic {
     pub name: String,
@@ -53,6 +54,10 @@ pub async fn gather(
 ) -> Result<Vec<Topic>, MigrationError> {
     let (mut topics, mut objections, own) =
         (Vec::new(), Objections::default(), node.identity.node_id);
+    // Which topics have it is in ZooKeeper.
+    if node.image.is_none() && node.partitions.contains_key(&(TIERS_TOPIC.into(), 0)) {
+        return Err(MigrationError::Tiered(format!("a topic that {TIERS_TOPIC} lists")));
+    }
     for (name, (mut id, expected)) in expected(node, config) {
         check_name(name).map_err(|_| MigrationError::BadName(name.into()))?;
         let mut partitions = Vec::new();

@@ -15,8 +15,12 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 const LONGEST_NUMBER: u64 = 20;
 
 pub async fn attend(volume: Volume, inboxes: Inboxes) {
-    // Made here, so that it is the daemon's user's whoever runs the first backup.
-    let _ = volume.open(BACKUP_LOCK, Mode::BUFFERED.or_create()).await;
+    // Made here, so that it is the daemon's user's. A number in it was for an earlier run, whose pins are gone.
+    let _ = volume.write(BACKUP_LOCK, Default::default()).await;
+    let release = async |pins: Pins| {
+        inboxes.unpin(pins).await;
+        let _ = volume.remove_dir(&pins.dir()).await;
+    };
     let mut serving = None;
     loop {
         sleep(LOOK_EVERY).await;
@@ -25,13 +29,13 @@ pub async fn attend(volume: Volume, inboxes: Inboxes) {
             continue;
         }
         if let Some(pins) = std::mem::replace(&mut serving, asked) {
-            inboxes.unpin(pins).await;
-            let _ = volume.remove_dir(&pins.dir()).await;
+            release(pins).await;
         }
         if let Some(pins) = asked
             && let Err(error) = answer(&volume, &inboxes, pins).await
         {
             tracing::warn!("a backup cannot be answered: {error}");
+            release(pins).await;
         }
     }
 }

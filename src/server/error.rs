@@ -25,6 +25,8 @@ pub(crate) enum Cause {
     DataDir(#[from] DiskError),
     #[error("another sapwood is using {0:?}; stop it, or pass another --data-dir")]
     InUse(PathBuf),
+    #[error("a broker is running on {0:?}; stop it, or give --bootstrap in place of --data-dir")]
+    Running(PathBuf),
     #[error("an earlier sapwood's writes to {0:?} have not ended; check the disk, and start again")]
     WritesInFlight(PathBuf),
     #[error("cannot listen on {endpoint}: {cause}; pass another address with {flag}")]

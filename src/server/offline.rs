@@ -25,7 +25,11 @@ impl Offline {
             if !may_create {
                 layout::expect_formatted(&stopped::for_reading(&config.data_dir)).await?;
             }
-            let ((data_dir, _), mut rng) = (DataDir::open(&config).await?, host::random_source());
+            let (data_dir, _) = DataDir::open(&config).await.map_err(|cause| match cause {
+                Cause::InUse(path) => Cause::Running(path),
+                cause => cause,
+            })?;
+            let mut rng = host::random_source();
             format_if_new(&data_dir.volume, &config, &mut rng).await?;
             let (writer, _) = catalog::Writer::open(&data_dir.volume, config, rng).await?;
             Ok::<_, Cause>(Self { writer, _data_dir: data_dir })

@@ -52,6 +52,8 @@ pub enum ReadError {
     LargeBeforeLogin(i32),
     #[error("it speaks TLS, and this listener does not; check its security.protocol")]
     Tls,
+    #[error("it speaks HTTP; that is served at --metrics-listen")]
+    Http,
 }
 
 /// Bytes from a client, with what they hold of the budget.
@@ -140,6 +142,7 @@ impl<'a> Requests<'a> {
         let limit = if is_in { self.limit } else { MAX_LOGIN_BYTES };
         usize::try_from(length).ok().filter(|len| *len <= limit).ok_or(match length.to_be_bytes() {
             [0x16, 3, ..] => ReadError::Tls,
+            [b'G', b'E', b'T', b' '] => ReadError::Http,
             _ if is_in => ReadError::BadLength { length, limit },
             _ => ReadError::LargeBeforeLogin(length),
         })

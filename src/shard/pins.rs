@@ -34,22 +34,25 @@ impl Inboxes {
     /// `false` means that it is to be [undone](Self::unpin), and tried again.
     pub async fn pin(&self, pins: Pins) -> Result<bool, StorageError> {
         let rendezvous = Arc::new(Rendezvous(Mutex::new(self.count()), Condvar::new()));
-        let ((ready, mut unready), (go, going)) = (mpsc::channel::<()>(1), watch::channel(false));
+        let ((ready, mut readied), (go, going)) =
+            (mpsc::unbounded_channel(), watch::channel(false));
         let pinning = Vec::from_iter((0..self.count()).map(|index| {
             let (rendezvous, ready, mut going) = (rendezvous.clone(), ready.clone(), going.clone());
             self.ask(index, async move |shard: Rc<Shard>| {
-                // By now it has waited out its compactions, which can take long.
+                // By now it has waited out its compactions, for which no other may stand still.
                 let instant = async {
-                    drop(ready);
+                    let _ = { ready }.send(());
                     going.wait_for(|go| *go).await.is_ok() && rendezvous.attend()
                 };
                 shard.store.pin((pins, index), instant).await
             })
         }));
         drop(ready);
-        let start = async {
-            unready.recv().await;
-            go.send_replace(true);
+        let start = async move {
+            for _ in 0..self.count() {
+                readied.recv().await?;
+            }
+            go.send(true).ok()
         };
         let (outcomes, _) = tokio::join!(join_all(pinning), start);
         let mut outcomes = outcomes.into_iter().map(|it| it.unwrap_or(Err(StorageError::Closed)));

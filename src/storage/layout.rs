@@ -77,7 +77,7 @@ async fn has_format(volume: &Volume) -> Result<bool, StorageError> {
 /// Whether the directory is one of ours already, as opposed to one that may be made so.
 pub async fn is_formatted(volume: &Volume) -> Result<bool, StorageError> {
     let what = match state(volume).await? {
-        State::New => return Ok(false),
+        State::New => return check_not_above_one(volume).await.map(|()| false),
         State::Formatted => return Ok(true),
         State::Unfinished => {
             "holds a backup or an import that was not finished; run that again, or remove the directory"
@@ -88,6 +88,19 @@ pub async fn is_formatted(volume: &Volume) -> Result<bool, StorageError> {
         }
     };
     Err(StorageError::Unexpected { path: volume.root().into(), what })
+}
+
+/// `cp -a backup DIR` puts the copy inside `DIR`, which would then be served as an empty broker.
+async fn check_not_above_one(volume: &Volume) -> Result<(), StorageError> {
+    for entry in
+        volume.list_if_there("").await?.iter().filter(|it| it.len.is_none() && it.name != STATE_DIR)
+    {
+        if volume.within(&entry.name).exists(FORMAT).await.unwrap_or(false) {
+            let what = "is a data directory, and the one that was given is not; give this one, or move its contents up";
+            return Err(StorageError::Unexpected { path: volume.path(&entry.name), what });
+        }
+    }
+    Ok(())
 }
 
 pub async fn expect_formatted(volume: &Volume) -> Result<(), StorageError> {

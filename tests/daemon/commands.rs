@@ -49,13 +49,19 @@ fn mistakes_get_a_message_and_an_exit_code() {
     let home = Home::new();
     let daemon = home.start(&[]);
     run(&home, &daemon, &["produce", "t"], b"x\n");
-    let cases: [(&[&str], _, _); 6] = [
+    let cases: [(&[&str], _, _); 8] = [
         (&["consume", "absent"], 1, "no topic \"absent\""),
         (&["consume", "t", "--partition", "1"], 1, "no partition 1"),
         (&["consume", "t", "--offset", "5"], 1, "runs from 0 to 1"),
         (&["consume", "t", "--time", "2030-01-31 12:00"], 2, "with its zone"),
         (&["consume", "t", "--offset", "0", "--from-beginning"], 2, "cannot be used with"),
-        (&["produce", "a b"], 1, "INVALID_TOPIC"),
+        (&["produce", "a b"], 1, "ASCII letters"),
+        (
+            &["topic", "alter", "t", "--delete-config", "retention.sm"],
+            1,
+            "did you mean retention.ms?",
+        ),
+        (&["topic", "create", "u", "--partitions", "-1"], 2, "is not in 1.."),
     ];
     for (arguments, expected, words) in cases {
         let (code, _, stderr) = run(&home, &daemon, arguments, b"");

@@ -39,7 +39,11 @@ BUSY = {
 TOPICS = {
     "kept": {"segment.bytes": 100_000},
     "expiring": {"segment.bytes": 10_000, "retention.bytes": 30_000},
-    "compacted": {"segment.bytes": 5000, "cleanup.policy": "compact", "min.cleanable.dirty.ratio": 0},
+    "compacted": {
+        "segment.bytes": 5000,
+        "cleanup.policy": "compact",
+        "min.cleanable.dirty.ratio": 0,
+    },
 }
 KEYS = 20
 PAIR = [("paired", 0), ("paired", 1)]
@@ -129,7 +133,12 @@ def test_backups_under_load_restore_with_nothing_acknowledged_missing(tmp_path, 
         writers["pairs"] = load.enter_context(Pairer(broker))
         acknowledged, summaries = dict.fromkeys(writers, 0), []
         for number in range(rounds):
-            wait_for("more", lambda had=acknowledged: all(it.acknowledged > had[name] + 30 for name, it in writers.items()))
+            wait_for(
+                "more",
+                lambda had=acknowledged: all(
+                    it.acknowledged > had[name] + 30 for name, it in writers.items()
+                ),
+            )
             acknowledged = {name: it.acknowledged for name, it in writers.items()}
             summaries.append(back_up(broker, target))
             with restored(target, tmp_path / str(number)) as copy:
@@ -155,7 +164,9 @@ def test_backups_under_load_restore_with_nothing_acknowledged_missing(tmp_path, 
 
 def test_a_later_backup_copies_only_what_is_new_and_has_all_the_rest(tmp_path):
     target, batch = tmp_path / "backup", encode_batch([Record(None, bytes(300_000))])
-    settings = {k: v for k, v in filled_kafka.BROKER_SETTINGS.items() if k.startswith(("auth", "super"))}
+    settings = {
+        k: v for k, v in filled_kafka.BROKER_SETTINGS.items() if k.startswith(("auth", "super"))
+    }
     with Sapwood(tmp_path / "live", settings) as broker:
         filled_kafka.create(broker)
         broker.create_topic({"segment.bytes": 3_000_000}, name="large")
@@ -167,16 +178,27 @@ def test_a_later_backup_copies_only_what_is_new_and_has_all_the_rest(tmp_path):
             assert admin.delete_topics(connection, "empty", "codecs") == [Error.NONE] * 2
             wait_for("the name", lambda: api.create_topic(connection, "codecs") == Error.NONE)
             given_out = call(connection, "InitProducerId", 1, TransactionalId=None)["ProducerId"]
-        expected = moves.logs(broker), moves.topics(broker).keys(), moves.settings(broker, "compacted")
+        expected = (
+            moves.logs(broker),
+            moves.topics(broker).keys(),
+            moves.settings(broker, "compacted"),
+        )
         broker.stop()
     min((target / "large-0").glob("*.log")).unlink()
     assert back_up(broker, target)["copied_bytes"] == 9 * len(batch)
     assert not (target / "empty-0").exists()
     with restored(target, tmp_path / "copy", settings) as copy, copy.connect() as connection:
-        assert (moves.logs(copy), moves.topics(copy).keys(), moves.settings(copy, "compacted")) == expected
+        assert (
+            moves.logs(copy),
+            moves.topics(copy).keys(),
+            moves.settings(copy, "compacted"),
+        ) == expected
         users = call(connection, "DescribeUserScramCredentials", 0, Users=None)["Results"]
         assert [it["User"] for it in users] == ["alice"]
-        assert call(connection, "InitProducerId", 1, TransactionalId=None)["ProducerId"] > given_out + 10**6
+        assert (
+            call(connection, "InitProducerId", 1, TransactionalId=None)["ProducerId"]
+            > given_out + 10**6
+        )
 
 
 def test_an_unfinished_backup_is_not_taken_for_one_and_spoils_none(tmp_path):
@@ -197,7 +219,9 @@ def test_an_unfinished_backup_is_not_taken_for_one_and_spoils_none(tmp_path):
 
         run_out_of_room()
         assert "was not finished" in refusal("verify", mount)
-        assert "was not finished" in refusal("serve", "--data-dir", mount, "--listen", "127.0.0.1:0")
+        assert "was not finished" in refusal(
+            "serve", "--data-dir", mount, "--listen", "127.0.0.1:0"
+        )
         sapwood(*command)
         expected = moves.logs(broker)
         run_out_of_room()
@@ -206,7 +230,9 @@ def test_an_unfinished_backup_is_not_taken_for_one_and_spoils_none(tmp_path):
 
         # Wherever a kill comes, it is the one backup or the other.
         for number in itertools.count():
-            with subprocess.Popen([sapwood_binary(), *command], stdout=subprocess.DEVNULL) as process:
+            with subprocess.Popen(
+                [sapwood_binary(), *command], stdout=subprocess.DEVNULL
+            ) as process:
                 try:
                     process.wait(0.03 * number)
                 except subprocess.TimeoutExpired:
@@ -227,16 +253,38 @@ def test_a_target_that_has_anything_of_its_own_is_refused(tmp_path):
         back_up(one, copy.data_dir)
         source = "--data-dir", one.data_dir
         assert "another broker" in refusal("backup", copy.data_dir, "--data-dir", other.data_dir)
-        assert "stop it first" in refusal("backup", other.data_dir, *source)
+        assert "goes in --data-dir" in refusal("backup", other.data_dir, *source)
         assert "has other things in it" in refusal("backup", other.home, *source)
         assert "overlap" in refusal("backup", one.data_dir / "inside", *source)
-        assert "not a data directory" in refusal("backup", tmp_path / "new", "--data-dir", one.home)
+        assert "not a data directory" in refusal("backup", tmp_path / "new", "--data-dir", tmp_path)
+        assert "move its contents up" in refusal(
+            "serve", "--data-dir", copy.home, "--listen", "127.0.0.1:0"
+        )
+        write(one, "t", encode_batch([Record(None, b"later")]))
+        one.data_dir.chmod(0o750)
+        back_up(one, tmp_path / "later/backup")
+        assert not any(it.stat().st_mode & 0o007 for it in (tmp_path / "later").rglob("*"))
+        assert "is ahead" in refusal(
+            "backup", tmp_path / "later/backup", "--data-dir", copy.data_dir
+        )
         with copy:
             copy.stop()
         assert "has been served" in refusal("backup", copy.data_dir, *source)
-        locked = run(["flock", one.data_dir / ".sapwood/backup.lock", sapwood_binary(), "backup", tmp_path / "new", *source], exit_code=1)
+        locked = run(
+            [
+                "flock",
+                one.data_dir / ".sapwood/backup.lock",
+                sapwood_binary(),
+                "backup",
+                tmp_path / "new",
+                *source,
+            ],
+            exit_code=1,
+        )
         assert b"another backup" in locked.stderr
         one.stop()
     log = one.partition_dir("t") / "00000000000000000000.log"
-    log.write_bytes(log.read_bytes()[:-2] + b"!!")
-    assert f'{log}" is damaged at byte 0' in refusal("backup", tmp_path / "new", *source)
+    sound = log.read_bytes()
+    for position in (15, 70):
+        log.write_bytes(sound[:position] + b"!" + sound[position + 1 :])
+        assert f'{log}" is damaged at byte 0' in refusal("backup", tmp_path / "new", *source)

@@ -25,7 +25,7 @@ from harness.process import run, wait_for
 from harness.records import Record
 from harness.sapwood import Sapwood
 from harness.schemas import call
-from harness.security import ANY_ACL, PASSWORD, guarded, stranger, say_password
+from harness.security import ANY_ACL, PASSWORD, guarded, say_password, stranger
 from harness.small_disk import small_disk
 from harness.tools import tool_command
 from harness.transactions import Transactor
@@ -40,6 +40,7 @@ def observe(broker):
     names = sorted(moves.topics(broker))
     logs = moves.logs(broker)
     with broker.connect() as connection:
+        users = call(connection, "DescribeUserScramCredentials", 0, Users=None)["Results"]
         return {
             "cluster": call(connection, "Metadata", 12, Topics=[])["ClusterId"],
             "topics": {
@@ -50,7 +51,7 @@ def observe(broker):
             "settings": {name: moves.settings(broker, name) for name in names},
             "committed": moves.committed_records(broker, "transactions"),
             "offsets": [offsets_of(connection, it) for it in ("by-hand", "readers")],
-            "users": call(connection, "DescribeUserScramCredentials", 0, Users=None)["Results"],
+            "users": {it["User"]: it["CredentialInfos"] for it in users},
             "acls": sorted(map(str, call(connection, "DescribeAcls", 3, **ANY_ACL)["Resources"])),
             "quotas": call(connection, "DescribeClientQuotas", 1)["Entries"],
             "epoch ends": [epoch_end(connection, it) for it in set(logs["codecs", 0].epochs)],
@@ -72,7 +73,11 @@ def epoch_end(connection, epoch):
 
 def leader_epochs(broker):
     topics = moves.topics(broker).items()
-    return {(name, it["PartitionIndex"]): it["LeaderEpoch"] for name, topic in topics for it in topic["Partitions"]}
+    return {
+        (name, it["PartitionIndex"]): it["LeaderEpoch"]
+        for name, topic in topics
+        for it in topic["Partitions"]
+    }
 
 
 def member(broker, topic, group, home):
@@ -88,8 +93,7 @@ def keep(kafka, name):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    """Kafka is killed and later stopped, and its directories are kept each time. A Java consumer that
-    it has served is still running."""
+    """Kafka's directories after a kill and after a stop, and a Java consumer that still runs."""
     home = tmp_path_factory.mktemp("source")
     log_dirs = {"log.dirs": ",".join(str(home / "kafka" / it) for it in LOG_DIRS)}
     with ExitStack() as stack:
@@ -147,7 +151,9 @@ def test_everything_is_the_same_and_goes_on_from_there(source, stop, flags, tmp_
     hurried = {"log.retention.check.interval.ms": 50, "log.cleaner.backoff.ms": 50}
     broker, outcome = imported(source, stop, tmp_path, *flags, settings=hurried)
     assert (outcome.report["summary"]["linked_bytes"] > 0) == bool(flags)
-    assert any(it.read_bytes() == b"\xff" * 8 for it in broker.data_dir.glob("*/*.gaps")) == bool(flags)
+    assert any(it.read_bytes() == b"\xff" * 8 for it in broker.data_dir.glob("*/*.gaps")) == bool(
+        flags
+    )
     assert ("preallocated-0 ends in" in outcome.notes) == (stop == "killed")
     assert len(set(expected["logs"]["codecs", 0].epochs)) > 1
     assert list(source.dirs[stop][0].glob("__cluster_metadata-0/*[1-9]*-*.checkpoint"))
@@ -162,7 +168,9 @@ def test_everything_is_the_same_and_goes_on_from_there(source, stop, flags, tmp_
         identity = source.transactor.epoch
         assert source.transactor.end(commits=True) == Error.NONE
         source.transactor.epoch = identity
-        assert sum("still open" in it for it in moves.committed_records(broker, "transactions")) == 1
+        assert (
+            sum("still open" in it for it in moves.committed_records(broker, "transactions")) == 1
+        )
         with stranger(broker) as alice:
             assert say_password(alice, "alice", PASSWORD)["ErrorCode"] == Error.NONE
             errors = [api.fetch(alice, it, 0).error for it in ("codecs", "compacted")]
@@ -170,9 +178,14 @@ def test_everything_is_the_same_and_goes_on_from_there(source, stop, flags, tmp_
 
         # Whatever becomes of the segments, Kafka's files stay as they are.
         with broker.connect() as connection:
-            for topic, edit in {"codecs": "cleanup.policy=compact", "trimmed": "retention.ms=1"}.items():
+            for topic, edit in {
+                "codecs": "cleanup.policy=compact",
+                "trimmed": "retention.ms=1",
+            }.items():
                 edits = [(admin.SET, *it.split("=")) for it in (edit, "file.delete.delay.ms=0")]
-                assert admin.edit_configs(connection, (admin.TOPIC, topic), *edits).error == Error.NONE
+                assert (
+                    admin.edit_configs(connection, (admin.TOPIC, topic), *edits).error == Error.NONE
+                )
             assert admin.delete_topics(connection, "transactions") == [Error.NONE]
         wait_for("compaction", lambda: broker.metrics().total("sapwood_compactions_total") >= 3)
         wait_for("the trash", lambda: not list(broker.data_dir.glob(".sapwood/trash/*")))
@@ -207,7 +220,10 @@ def test_groups_resume_and_kafka_then_serves_what_sapwood_went_on_to_write(sourc
         committed = moves.committed_records(broker, "transactions")
 
         # Nothing may be compacted after it has been compared.
-        kafka = Kafka(tmp_path / "kafka", {"log.cleaner.backoff.ms": 3_600_000, "offsets.topic.num.partitions": 1})
+        kafka = Kafka(
+            tmp_path / "kafka",
+            {"log.cleaner.backoff.ms": 3_600_000, "offsets.topic.num.partitions": 1},
+        )
         stack.enter_context(kafka)
         with_both, with_neither, with_kafka = the_way_back(tmp_path, broker, kafka)
         with_both()
@@ -216,7 +232,9 @@ def test_groups_resume_and_kafka_then_serves_what_sapwood_went_on_to_write(sourc
         broker.start()
         expected = moves.logs(broker)
         broker.stop()
-        assert "Kafka is running" in refusal("export", kafka.data_dir, "--data-dir", broker.data_dir)
+        assert "Kafka is running" in refusal(
+            "export", kafka.data_dir, "--data-dir", broker.data_dir
+        )
         kafka.stop()
         with_neither()
         with_neither()
@@ -224,12 +242,17 @@ def test_groups_resume_and_kafka_then_serves_what_sapwood_went_on_to_write(sourc
         found = moves.logs(kafka)
         with_kafka()
 
-        assert {key: it[:-1] for key, it in found.items()} == {key: it[:-1] for key, it in expected.items()}
+        assert {key: it[:-1] for key, it in found.items()} == {
+            key: it[:-1] for key, it in expected.items()
+        }
         assert moves.committed_records(kafka, "transactions") == committed
         assert moves.settings(kafka, "codecs")["retention.ms"] == str(720 * 3_600_000)
         with kafka.connect() as connection:
             assert groups_offsets.stored(connection, "readers") == offsets
-        # A new producer may get the id of an old one, and is not taken for it.
+        # A new producer may get the id of an old one, and is not taken for it even after a kill.
+        kafka.kill()
+        kafka.start()
+        kafka.await_topic("reborn")
         again = encode_batch([Record(None, b"new")], producer=Producer(filled_kafka.PRODUCER, 0, 0))
         assert write(kafka, "reborn", again) == expected["reborn", 0].end
         reader = member(kafka, "codecs", "readers", tmp_path)
@@ -240,6 +263,15 @@ def test_groups_resume_and_kafka_then_serves_what_sapwood_went_on_to_write(sourc
         assert len(reader.values) == unread
         kafka.stop()
         assert "has records" in refusal("export", kafka.data_dir, "--data-dir", broker.data_dir)
+        broker.start()
+        with broker.connect() as connection:
+            assert not admin.edit_configs(
+                connection, (admin.TOPIC, "trimmed"), (admin.SET, "retention.ms", -1)
+            ).error
+        broker.stop()
+        assert "Kafka lacks trimmed" in refusal(
+            "export", kafka.data_dir, "--data-dir", broker.data_dir
+        )
 
 
 def the_way_back(home, broker, kafka):
@@ -251,11 +283,18 @@ def the_way_back(home, broker, kafka):
         script = tools / f"{name}.sh"
         script.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, tool_command(name)))} "$@"\n')
         script.chmod(0o755)
-    names = {"SAPWOOD": broker.bootstrap, "KAFKA": kafka.bootstrap, "DATA_DIR": broker.data_dir, "LOG_DIR": kafka.data_dir}
+    names = {
+        "SAPWOOD": broker.bootstrap,
+        "KAFKA": kafka.bootstrap,
+        "DATA_DIR": broker.data_dir,
+        "LOG_DIR": kafka.data_dir,
+    }
     start = f"PATH={tools}:$PATH; " + "".join(f"{key}={value}; " for key, value in names.items())
     section = (REPO / "docs/migration.md").read_text().split("## The way back")[1]
     return [
-        lambda script=script: run(["bash", "-eo", "pipefail", "-c", start + script], cwd=home, timeout=200)
+        lambda script=script: run(
+            ["bash", "-eo", "pipefail", "-c", start + script], cwd=home, timeout=200
+        )
         for script in re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
     ]
 
@@ -263,7 +302,10 @@ def the_way_back(home, broker, kafka):
 def test_without_kafkas_file_nothing_can_expire(source, tmp_path):
     broker = Sapwood(tmp_path, {"log.retention.ms": 1, "log.retention.check.interval.ms": 10})
     notes = sapwood("import", *source.dirs["clean"], "--data-dir", broker.data_dir).notes
-    assert re.search("retention by time is off for codecs, compacted, empty, .*, transactions;", notes)
+    assert re.search(
+        "retention by time is off for codecs, compacted, empty, .*, transactions;", notes
+    )
+    assert "their own retention is in force for trimmed." in notes
     with broker:
         canary = broker.create_topic()
         write(broker, canary, encode_batch([Record(None, b"expires")]))
@@ -289,7 +331,9 @@ def test_a_dry_run_writes_nothing_and_an_import_that_was_killed_is_run_again(sou
     run(["mkfifo", index])
     stuck = [sapwood_binary(), "import", *dirs, "--data-dir", broker.data_dir, "--link", "hard"]
     with subprocess.Popen(stuck) as process:
-        wait_for("a segment", lambda: list(broker.data_dir.glob(".sapwood/incoming/codecs-0/*.log")))
+        wait_for(
+            "a segment", lambda: list(broker.data_dir.glob(".sapwood/incoming/codecs-0/*.log"))
+        )
         process.kill()
     assert process.returncode == -signal.SIGKILL
     assert "was not finished" in broker.failed_start()
@@ -324,13 +368,22 @@ def test_what_cannot_be_imported_whole_is_refused_by_name(source, tmp_path):
     assert "meta.properties" in refusal("import", tmp_path, *target)
     assert "overlap" in refusal("import", first, second, "--data-dir", first / "inside")
     (tmp_path / "other").write_text("node.id=2\n")
-    assert "is not node 1" in refusal("import", first, second, *target, "--source-config", tmp_path / "other")
+    assert "is not node 1" in refusal(
+        "import", first, second, *target, "--source-config", tmp_path / "other"
+    )
     assert not (tmp_path / "sapwood").exists()
 
     before = contents(first)
     assert "`sapwood import`" in Sapwood(tmp_path).failed_start()
     assert contents(first) == before
 
-    (log, *_) = sorted(tmp_path.glob("*data/codecs-1/*.log"))
+    (log, lost, *_) = sorted(tmp_path.glob("*data/codecs-1/*.log"))
+    lost.unlink()
+    assert "give --source-config" in refusal("import", first, second, *target, "--dry-run")
+    config = "--source-config", source.kafka.properties
+    assert (
+        "codecs-1 skips offsets"
+        in sapwood("import", first, second, *target, *config, "--dry-run").notes
+    )
     log.write_bytes(log.read_bytes()[:100] + b"!" + log.read_bytes()[101:])
     assert f'{log}" is damaged at byte 0' in refusal("import", first, second, *target)

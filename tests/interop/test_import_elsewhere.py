@@ -37,8 +37,13 @@ def test_kafka_3(kind, tmp_path):
         assert groups_offsets.stored(connection, "by-hand") == {("codecs", 1): 3}
         for name, found in moves.topics(broker).items():
             assert found["TopicId"] == topics[name]["TopicId"]
-            assert found["Partitions"][0]["LeaderEpoch"] > topics[name]["Partitions"][0]["LeaderEpoch"]
-        policies = [moves.settings(broker, it)["cleanup.policy"] for it in ("compacted", "__consumer_offsets")]
+            assert (
+                found["Partitions"][0]["LeaderEpoch"] > topics[name]["Partitions"][0]["LeaderEpoch"]
+            )
+        policies = [
+            moves.settings(broker, it)["cleanup.policy"]
+            for it in ("compacted", "__consumer_offsets")
+        ]
         assert policies == ["delete" if on_zookeeper else "compact", "compact"]
         retention = moves.settings(broker, "codecs")["retention.ms"]
         assert retention == ("-1" if on_zookeeper else str(720 * 3_600_000))

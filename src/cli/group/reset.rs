@@ -28,7 +28,7 @@ pub struct Reset {
     #[command(flatten)]
     target: TargetFlags,
     /// Commit the new offsets
-    #[arg(long)]
+    #[arg(long, alias = "apply")]
     execute: bool,
     #[command(flatten)]
     format: Format,
@@ -44,7 +44,7 @@ struct TargetFlags {
     #[arg(long)]
     to_latest: bool,
     /// To this offset
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(0..))]
     to_offset: Option<i64>,
     /// To the first record at or after this time: 2030-01-31T12:00:00Z, or milliseconds since 1970
     #[arg(long, value_name = "TIME", value_parser = values::timestamp)]

@@ -4,6 +4,8 @@ use super::check_distinct;
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::{Failure, report, values};
 use crate::client::{Admin, Change, ClientError};
+use crate::config::table;
+use crate::protocol::messages::configs::DescribedConfig;
 
 /// Change a topic's settings, or give it more partitions
 ///
@@ -17,7 +19,7 @@ pub struct Alter {
     #[command(flatten)]
     bootstrap: Bootstrap,
     /// Raise the number of partitions to N, which sends keys to other partitions than before
-    #[arg(long, group = "change", value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
+    #[arg(long, group = "change", value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i32).range(1..))]
     partitions: Option<i32>,
     /// Give the topic a setting of its own; may be repeated
     #[arg(long = "config", group = "change", value_name = "KEY=VALUE", value_parser = values::setting())]
@@ -43,6 +45,10 @@ impl Alter {
             Err(ClientError::NoTopic(_)) if if_exists => return Ok(()),
             result => result?,
         };
+        // Brokers take any name in a deletion, so a slip would pass for a success.
+        if changes.iter().any(|(_, value)| value.is_none()) {
+            check_known(&changes, &admin.settings(&topic).await?)?;
+        }
         // Brokers refuse the count that they already have, but a script should be able to run twice.
         let partitions = partitions.filter(|count| *count as usize != current.partitions.len());
         // These are two requests. Partitions cannot be taken back, so they are checked first and
@@ -61,4 +67,15 @@ impl Alter {
         }
         report::print(format!("altered topic {topic:?}\n"))
     }
+}
+
+fn check_known(changes: &[Change], settings: &[DescribedConfig]) -> Result<(), Failure> {
+    let names = || settings.iter().map(|it| &*it.name);
+    let mut deleted = changes.iter().filter(|(_, value)| value.is_none());
+    let Some((key, _)) = deleted.find(|(key, _)| names().all(|name| name != key)) else {
+        return Ok(());
+    };
+    let hint = table::closest(key, names()).map(|meant| format!("did you mean {meant}?"));
+    let hint = hint.unwrap_or("`sapwood topic describe` lists them".into());
+    Err(Failure::new(format!("a topic has no setting {key:?}; {hint}")))
 }

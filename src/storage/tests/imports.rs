@@ -113,9 +113,15 @@ async fn only_a_last_batch_that_was_never_flushed_may_be_left_out() {
     let torn = [&whole[..400], &[0; 5000]].concat();
     let mut rotten = whole.clone();
     rotten[300] ^= 1;
-    for (last, flushed_below, end) in
-        [(&whole[..400], 0, Some(2)), (&torn, 2, Some(2)), (&torn, 3, None), (&rotten, 0, None)]
-    {
+    let mut overlong = whole.clone();
+    overlong[BATCH_BYTES + 9] ^= 1;
+    for (last, flushed_below, end) in [
+        (&whole[..400], 0, Some(2)),
+        (&torn, 2, Some(2)),
+        (&torn, 3, None),
+        (&rotten, 0, None),
+        (&overlong, 0, None),
+    ] {
         let mut scene = Scene::new(&[(0, "log", last.to_vec())]).await;
         let imported = scene.import(|log| log.flushed_below = Offset(flushed_below)).await;
         assert_eq!(imported.ok().map(|offsets| offsets.end), end);

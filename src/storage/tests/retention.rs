@@ -94,8 +94,10 @@ async fn f19_offsets_go_on_after_everything_has_expired() {
         });
         life.await;
         let life = machine.run(async |node| {
-            assert_eq!(machine.files(0, names::LOG).await, ["t-0/00000000000000000003.log"]);
             assert!(matches!(node.read(0, Offset(2), 1).await, Err(ReadError::OutOfRange(_))));
+            // The power cut may have brought the file back, for start-up to remove.
+            sleep(SECOND).await;
+            assert_eq!(machine.files(0, names::LOG).await, ["t-0/00000000000000000003.log"]);
             assert_eq!(node.append(0, batch(1, 10)).await.unwrap().base_offset, Offset(3));
         });
         life.await;

@@ -88,7 +88,9 @@ impl Adoption<'_> {
         let saved = &mut adopted.saved;
         let active = saved.progress.active.segment;
         saved.start = log.start.max(saved.closed.first().unwrap_or(&active).base);
-        saved.clean_below = log.clean_below.unwrap_or_default().min(active.base);
+        // One past the end is left from another topic of this name.
+        saved.clean_below =
+            log.clean_below.filter(|it| *it <= active.next).unwrap_or_default().min(active.base);
         let progress = &mut saved.progress;
         let cutoff = Timestamp(self.now.0 - self.producer_expiry_ms);
         progress.producers.forget_silent_since(cutoff, &progress.transactions);

@@ -6,15 +6,20 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::pump::{Twin, damage, pump, read_index, walk};
+use super::pump::{Twin, pump, read_index, walk};
 use super::{Pins, Staging, checkpoints, each_partition, read_all, saved_logs};
 use crate::disk::{BLOCK, File, Mode, Sharing, Volume};
+use crate::format::batch::Header;
 use crate::format::walker::Walker;
 use crate::format::{Offset, names};
 use crate::storage::audit::Progress;
 use crate::storage::checkpoint::{Ending, Saved};
 use crate::storage::log::{IndexKind, Segment};
 use crate::storage::{PartitionId, Spec, StorageError, layout};
+
+/// Said of a target. The original may have been restored from an older backup.
+pub const AHEAD: &str =
+    "is ahead of the directory that is to be backed up; give an empty directory";
 
 /// The directory that is backed up.
 #[derive(Clone, Copy)]
@@ -69,6 +74,12 @@ impl<'a> Backup<'a> {
         };
         for checkpoint in &mut shards {
             checkpoint.partitions.retain(|id, _| specs.contains_key(id));
+            if let Some((id, _)) =
+                checkpoint.partitions.iter().find(|(id, it)| self.is_behind(id, it))
+            {
+                let path = self.target.path(&specs[id].name());
+                return Err(StorageError::Unexpected { path, what: AHEAD });
+            }
             self.partitions += checkpoint.partitions.len();
             self.bytes += checkpoint.partitions.values().map(Saved::size_bytes).sum::<u64>();
         }
@@ -97,6 +108,12 @@ impl<'a> Backup<'a> {
             }
         }
         staging.commit(shards, outgoing).await
+    }
+
+    /// After a crash, a log may go on past its recorded end.
+    fn is_behind(&self, id: &PartitionId, saved: &Saved) -> bool {
+        let end = |it: &Saved| it.progress.active.segment.next;
+        saved.ending.is_known() && self.previous.get(id).is_some_and(|it| end(it) > end(saved))
     }
 
     async fn copy_whole(&self, path: &str, staged: &Volume) -> Result<(), StorageError> {
@@ -181,14 +198,22 @@ impl<'a> Backup<'a> {
         }
         self.copied_bytes.update(|bytes| bytes + end - walker.position);
         let twin = Twin::open(log.staged, &path, end - walker.position).await?;
-        let walking =
-            walk((&from, size.into()), Some(&twin), (&mut walker, self.progress), |_, _| ());
-        if let Some(flaw) = walking.await? {
-            let mut error = damage(&from, &walker, flaw);
-            if let StorageError::Damaged { path: pinned, .. } = &mut error {
-                *pinned = self.original.volume.path(&path);
-            }
-            return Err(error);
+        let (mut position, mut misdated) = (walker.position, None);
+        let check_epoch = |header: &Header, _: &[u8]| {
+            let is_wrong = header.leader_epoch != log.spec.epochs.at(header.base_offset);
+            misdated = misdated.or(is_wrong.then_some(position));
+            position += header.size() as u64;
+        };
+        let flaw =
+            walk((&from, size.into()), Some(&twin), (&mut walker, self.progress), check_epoch)
+                .await?;
+        let misdated = misdated.map(|at| (at, "a batch has the wrong leader epoch"));
+        if let Some((position, what)) = misdated.or(flaw.map(|it| (walker.position, it.text()))) {
+            return Err(StorageError::Damaged {
+                path: self.original.volume.path(&path),
+                position,
+                what,
+            });
         }
         pump((&from, size.into()..end), Some(&twin), |_| true).await?;
         Ok(twin.finish(end).await?)

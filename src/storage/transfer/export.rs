@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::kafka_log::KafkaLog;
+use super::kafka_log::{KafkaLog, KafkaSegment};
 use super::pump::{damage, read_index};
 use super::saved_logs;
 use crate::disk::{Barrier, Mode, Volume};
@@ -50,19 +50,10 @@ impl<'a> Export<'a> {
                 "has an open transaction; run sapwood until that has ended or timed out",
             );
         }
-        // An export that was cut short has left some of ours.
-        for theirs in kafkas.segments.iter().filter(|it| it.len > 0) {
-            let is_ours =
-                saved.segments().any(|it| (it.base, it.size.into()) == (theirs.base, theirs.len))
-                    && first_header((&kafkas.volume, &theirs.path)).await?
-                        == first_header((
-                            self.volume,
-                            &names::segment_path(&kafkas.dir, theirs.base, names::LOG),
-                        ))
-                        .await?
-                        .map(restamped);
-            if !is_ours {
-                let what = "has records; export fills only topics that have just been made";
+        for theirs in &kafkas.segments {
+            if !self.is_spare((kafkas, theirs), saved).await? {
+                let what =
+                    "has records, or has had; export fills only topics that have just been made";
                 return Err(StorageError::Unexpected {
                     path: kafkas.volume.path(&theirs.path),
                     what,
@@ -70,6 +61,23 @@ impl<'a> Export<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Whether it is a new topic's segment, or one that an earlier export has left.
+    async fn is_spare(
+        &self,
+        (kafkas, theirs): (&KafkaLog, &KafkaSegment),
+        saved: &Saved,
+    ) -> Result<bool, StorageError> {
+        let &KafkaSegment { base, len, .. } = theirs;
+        let is_ours = saved.segments().any(|it| (it.base, it.size.into()) == (base, len));
+        if len == 0 || !is_ours {
+            return Ok(is_ours
+                || (len == 0 && [Offset(0), saved.progress.active.segment.next].contains(&base)));
+        }
+        let ours = first_header((self.volume, &names::segment_path(&kafkas.dir, base, names::LOG)))
+            .await?;
+        Ok(first_header((&kafkas.volume, &theirs.path)).await? == ours.map(restamped))
     }
 
     /// Gives its offsets. The caller has [checked](Self::check) it, and syncs the small files.
@@ -103,6 +111,15 @@ impl<'a> Export<'a> {
                 true => self.progress.advance(segment.size.into()),
                 false => self.copy(segment, kafkas).await?,
             }
+        }
+        // After a kill, Kafka would rebuild the old producers from its last segment.
+        for extension in [names::INDEX, names::TIME_INDEX, names::LOG] {
+            target
+                .write(
+                    &names::segment_path(dir, active.segment.next, extension),
+                    Default::default(),
+                )
+                .await?;
         }
         let epochs = Epochs::default().file(saved.start);
         target.write(&format!("{dir}/{}", names::LEADER_EPOCHS), epochs.into()).await?;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::pump::{damage, walk};
+use super::pump::{damage, pump, walk};
 use crate::disk::{DiskError, File, Mode, Volume};
+use crate::format::batch::{HEADER_BYTES, Header, MAGIC, MAGIC_AT};
 use crate::format::walker::Walker;
 use crate::format::{Offset, names};
 use crate::storage::StorageError;
@@ -85,14 +86,25 @@ impl KafkaLog {
         (file, walker): (&File, &Walker),
     ) -> Result<bool, DiskError> {
         let is_last = self.segments.iter().all(|it| it.base <= segment.base || it.len == 0);
-        let mut is_torn = is_last && walker.next >= self.flushed_below;
-        let rest = walker.position + walker.claimed_bytes as u64..segment.len;
+        let rest = segment.len.min(walker.position + walker.claimed_bytes as u64)..segment.len;
+        let claimed = file.read(walker.position..rest.start).await?;
+        let mut is_torn =
+            is_last && walker.next >= self.flushed_below && !holds_successor(&claimed);
         let blank = |piece: &[u8]| {
             is_torn &= piece.iter().all(|byte| *byte == 0);
             is_torn
         };
-        super::pump::pump((file, rest), None, blank).await.map(|()| is_torn)
+        pump((file, rest), None, blank).await.map(|()| is_torn)
     }
+}
+
+/// Whether the next batch begins inside what this one claims, so that it is only its length that is wrong.
+fn holds_successor(claimed: &[u8]) -> bool {
+    let Some(header) = Header::parse(claimed) else { return false };
+    let mut places = claimed[HEADER_BYTES..].windows(MAGIC_AT + 1);
+    places.any(|it| {
+        it[MAGIC_AT] as i8 == MAGIC && it.starts_with(&header.last_offset().next().0.to_be_bytes())
+    })
 }
 
 async fn end_of(volume: &Volume, segment: &KafkaSegment) -> Result<Offset, StorageError> {

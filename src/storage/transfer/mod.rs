@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 pub use self::adopt::{Adopted, Adoption};
-pub use self::backup::{Backup, Original};
+pub use self::backup::{AHEAD, Backup, Original};
 pub use self::export::Export;
 pub use self::kafka_log::KafkaLog;
 pub use self::pins::Pins;

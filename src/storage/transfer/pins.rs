@@ -6,8 +6,10 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::time::timeout;
 
 use crate::disk::{Need, Sharing};
 use crate::format::{Offset, names};
@@ -17,6 +19,9 @@ use crate::storage::pace::{BACKGROUND, paced};
 use crate::storage::partition::Phase;
 use crate::storage::record_log::RecordLog;
 use crate::storage::{Partition, PartitionId, StorageError, Store};
+
+/// Retention and deletions wait meanwhile, and a compaction may be waiting for the space that they free.
+const COMPACTION_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Where one backup's are, by a number of its own choosing.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,7 +60,7 @@ impl Pins {
 
 impl Store {
     /// Pins the logs as they are when `instant` ends. `false` means that it is to be tried again: `instant`
-    /// has said so, or a partition that has only just been made is busy.
+    /// has said so, or a partition is busy.
     pub async fn pin(
         &self,
         (pins, shard): (Pins, usize),
@@ -63,7 +68,8 @@ impl Store {
     ) -> Result<bool, StorageError> {
         let known = self.partitions_where(|_| true);
         let guards = join_all(known.iter().map(async |it| (it.id, it.maintenance.lock().await)));
-        let mut guards = BTreeMap::from_iter(guards.await);
+        let Ok(guards) = timeout(COMPACTION_PATIENCE, guards).await else { return Ok(false) };
+        let mut guards = BTreeMap::from_iter(guards);
         if !instant.await {
             return Ok(false);
         }

@@ -92,6 +92,6 @@ fn positions(index: &[u8], len: u64) -> Option<Vec<u64>> {
 
 fn largest_timestamp(index: &[u8]) -> Option<Timestamp> {
     let (entries, []) = index.as_chunks::<TIME_ENTRY_BYTES>() else { return None };
-    let times = entries.iter().map(|entry| Timestamp((&entry[..]).get_i64()));
-    times.clone().is_sorted_by(|a, b| a < b).then(|| times.last().unwrap_or(Timestamp::NONE))
+    let mut times = entries.iter().map(|entry| Timestamp((&entry[..]).get_i64()));
+    times.clone().is_sorted_by(|a, b| a < b).then(|| times.next_back().unwrap_or(Timestamp::NONE))
 }

@@ -127,14 +127,18 @@ def settle(kafka: Broker) -> None:
         commit = {("codecs", 1): groups_offsets.Committed(3, "a note")}
         wait_for(
             "a commit",
-            lambda: not any(groups_offsets.commit(connection, Identity("by-hand"), commit).values()),
+            lambda: (
+                not any(groups_offsets.commit(connection, Identity("by-hand"), commit).values())
+            ),
         )
 
     def is_recorded(file: str, line: str) -> bool:
         return any(line in it.read_text().splitlines() for it in kafka.home.glob(f"*/{file}"))
 
     active = max(int(it.stem) for it in kafka.home.glob("*/compacted-0/*.log"))
-    wait_for("compaction", lambda: is_recorded("cleaner-offset-checkpoint", f"compacted 0 {active}"))
+    wait_for(
+        "compaction", lambda: is_recorded("cleaner-offset-checkpoint", f"compacted 0 {active}")
+    )
     # Until then, Kafka finds no record at a time that lies in this segment.
     wait_for("a deleted segment", lambda: list(kafka.home.glob("*/trimmed-0/*.log.deleted")))
     for partition, offset in enumerate([start, end]):

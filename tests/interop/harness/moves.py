@@ -53,7 +53,7 @@ def logs(broker: Broker) -> dict[tuple[str, int], Log]:
     """Of every partition but the coordinators'."""
     counts = {name: len(it["Partitions"]) for name, it in topics(broker).items()}
     with broker.connect() as connection:
-        found = {}
+        found: dict[tuple[str, int], Log] = {}
         for name, count in counts.items():
             broker.await_topic(name, count)
             if not name.startswith("__"):
@@ -98,7 +98,8 @@ def _batches(
     while offset < end:
         fetched = api.fetch(connection, partition[0], offset, partition=partition[1])
         assert fetched.error == Error.NONE
-        assert (rest := fetched.batches), f"nothing at {offset} in {partition}"
+        rest = fetched.batches
+        assert rest, f"nothing at {offset} in {partition}"
         while len(rest) >= 27:
             base, length, last_delta = struct.unpack_from(">qi11xi", rest)
             if len(rest) < 12 + length:

@@ -35,7 +35,9 @@ def describe(broker: Broker) -> dict[str, Any]:
 
         (classic,) = loaded("DescribeGroups", 5, "Groups", Groups=["classic"])
         (modern,) = loaded("ConsumerGroupDescribe", 0, "Groups", GroupIds=["modern"])
-        (transaction,) = loaded("DescribeTransactions", 0, "TransactionStates", TransactionalIds=["t"])
+        (transaction,) = loaded(
+            "DescribeTransactions", 0, "TransactionStates", TransactionalIds=["t"]
+        )
         asked = [{"GroupId": it, "Topics": None} for it in GROUPS]
         return {
             "cluster": call(connection, "Metadata", 12, Topics=[])["ClusterId"],
@@ -45,7 +47,12 @@ def describe(broker: Broker) -> dict[str, Any]:
                     "offsets": [log.start, log.end],
                     "batches": [it.hex() for it in log.batches],
                     "epochs": log.epochs,
-                    "aborted": [list(it) for it in api.fetch_committed(connection, name, log.start, partition=index).aborted],
+                    "aborted": [
+                        list(it)
+                        for it in api.fetch_committed(
+                            connection, name, log.start, partition=index
+                        ).aborted
+                    ],
                 }
                 for (name, index), log in logs.items()
             },
@@ -53,7 +60,9 @@ def describe(broker: Broker) -> dict[str, Any]:
             "group settings": own_settings((admin.GROUP, "modern")),
             "offsets": loaded("OffsetFetch", 8, "Groups", Groups=asked),
             "members": [[it["MemberId"] for it in group["Members"]] for group in (classic, modern)],
-            "assignment": repr([classic["Members"][0]["MemberAssignment"], modern["Members"][0]["Assignment"]]),
+            "assignment": repr(
+                [classic["Members"][0]["MemberAssignment"], modern["Members"][0]["Assignment"]]
+            ),
             "transaction": transaction,
             "users": call(connection, "DescribeUserScramCredentials", 0, Users=None)["Results"],
             "acls": call(connection, "DescribeAcls", 3, **ANY_ACL)["Resources"],

@@ -23,7 +23,11 @@ from harness.schemas import call
 from harness.security import ANY_ACL, Acl, Kind, Operation, grant
 from harness.transactions import Transactor
 
-FOR_GOOD = {"transactional.id.expiration.ms": 2**31 - 1, "log.retention.ms": -1, "offsets.retention.minutes": 2**31 - 1}
+FOR_GOOD = {
+    "transactional.id.expiration.ms": 2**31 - 1,
+    "log.retention.ms": -1,
+    "offsets.retention.minutes": 2**31 - 1,
+}
 SMALL = stored.SETTINGS | {
     "log.cleaner.enable": "true",
     "log.cleaner.backoff.ms": 10,
@@ -36,7 +40,9 @@ SMALL = stored.SETTINGS | {
 }
 
 
-def put(broker: Broker, topic: str, key: str, value: str | None, hour: int = 0, codec: str = "none") -> None:
+def put(
+    broker: Broker, topic: str, key: str, value: str | None, hour: int = 0, codec: str = "none"
+) -> None:
     record = Record(key.encode(), value.encode() if value else None, (("header", b"1"),))
     write(broker, topic, encode_batch([record], [YESTERDAY + hour * (HOUR_MS + 1)], codec=codec))
 
@@ -56,14 +62,17 @@ def import_two_epochs(home: Path, data_dir: Path) -> None:
 
 def change_the_catalog(broker: Broker) -> None:
     for name in ("alice", "bob"):
-        add = [sapwood_binary(), "user", "add", name, "--bootstrap", broker.bootstrap]
-        run([*add, "--password-stdin"], b"a password")
+        flags = "--bootstrap", broker.bootstrap, "--password-stdin"
+        run([sapwood_binary(), "user", "add", name, *flags], b"a password")
     grant(broker, *(Acl(it, Operation.READ, Kind.TOPIC, "codecs") for it in ("alice", "bob")))
     broker.create_topic(name="deleted")
     put(broker, "deleted", "is", "gone")
     with broker.connect() as connection:
         call(connection, "DeleteAcls", 3, Filters=[ANY_ACL | {"PrincipalFilter": "User:bob"}])
-        entity, quota = [{"EntityType": "user", "EntityName": "alice"}], [{"Key": "consumer_byte_rate", "Value": 1e6}]
+        entity, quota = (
+            [{"EntityType": "user", "EntityName": "alice"}],
+            [{"Key": "consumer_byte_rate", "Value": 1e6}],
+        )
         call(connection, "AlterClientQuotas", 1, Entries=[{"Entity": entity, "Ops": quota}])
         assert admin.delete_topics(connection, "deleted") == [Error.NONE]
         assert not admin.create_partitions(connection, "codecs", 2).error
@@ -85,22 +94,44 @@ def form_groups(broker: Broker) -> None:
             assert not transactor.end(commits=commits)
     with broker.connect() as connection:
         joined = call(
-            connection, "JoinGroup", 3, GroupId="classic", SessionTimeoutMs=1_800_000,
-            RebalanceTimeoutMs=1000, ProtocolType="other", Protocols=[{"Name": "p", "Metadata": b"m"}],
+            connection,
+            "JoinGroup",
+            3,
+            GroupId="classic",
+            SessionTimeoutMs=1_800_000,
+            RebalanceTimeoutMs=1000,
+            ProtocolType="other",
+            Protocols=[{"Name": "p", "Metadata": b"m"}],
         )
         who = Identity("classic", joined["MemberId"], joined["GenerationId"])
         given = [{"MemberId": who.member, "Assignment": b"a"}]
-        call(connection, "SyncGroup", 2, GroupId="classic", GenerationId=who.generation, MemberId=who.member, Assignments=given)
+        call(
+            connection,
+            "SyncGroup",
+            2,
+            GroupId="classic",
+            GenerationId=who.generation,
+            MemberId=who.member,
+            Assignments=given,
+        )
         beat = call(
-            connection, "ConsumerGroupHeartbeat", 1, GroupId="modern", MemberId="member",
-            RebalanceTimeoutMs=1000, SubscribedTopicNames=["backlog"], TopicPartitions=[],
+            connection,
+            "ConsumerGroupHeartbeat",
+            1,
+            GroupId="modern",
+            MemberId="member",
+            RebalanceTimeoutMs=1000,
+            SubscribedTopicNames=["backlog"],
+            TopicPartitions=[],
         )
         expiring = {("codecs", 0): groups_offsets.Committed(2, "with a time of its own")}
         groups_offsets.commit(connection, who, expiring, retention_ms=1 << 60, version=4)
         # Works off a backlog, so that the planner measures it.
         who = Identity("modern", "member", beat["MemberEpoch"])
         for offset in range(1, 40):
-            errors = groups_offsets.commit(connection, who, {("backlog", 0): groups_offsets.Committed(offset * 5)})
+            errors = groups_offsets.commit(
+                connection, who, {("backlog", 0): groups_offsets.Committed(offset * 5)}
+            )
             assert not any(errors.values())
             time.sleep(0.1)
 
@@ -108,11 +139,21 @@ def form_groups(broker: Broker) -> None:
 def live(broker: Sapwood, home: Path) -> None:
     """Leaves the directory as a kill does."""
     with broker:
-        for name, hourly in {"codecs": 1, "compacted": 1, "held": 0, "absent": 0, "backlog": 0}.items():
-            broker.create_topic({"segment.ms": HOUR_MS, "index.interval.bytes": 0} if hourly else {}, name=name)
+        for name, hourly in {
+            "codecs": 1,
+            "compacted": 1,
+            "held": 0,
+            "absent": 0,
+            "backlog": 0,
+        }.items():
+            broker.create_topic(
+                {"segment.ms": HOUR_MS, "index.interval.bytes": 0} if hourly else {}, name=name
+            )
         for number, codec in enumerate(CODECS):
             put(broker, "codecs", codec, "value " * 9, hour=number // 2, codec=codec)
-        for hour, (key, value) in enumerate([("a", "1"), ("b", "1"), ("c", "1"), ("a", None), ("d", "1")]):
+        for hour, (key, value) in enumerate(
+            [("a", "1"), ("b", "1"), ("c", "1"), ("a", None), ("d", "1")]
+        ):
             put(broker, "compacted", key, value, hour=hour)
         put(broker, "absent", "was", "away")
         write(broker, "backlog", encode_batch([Record(None, b"")] * 3000, codec="zstd"))
@@ -121,7 +162,7 @@ def live(broker: Sapwood, home: Path) -> None:
         shutil.rmtree(broker.data_dir)
         (home / "backup").rename(broker.data_dir)
 
-        # A checkpoint keeps the ending, and the journal's entries, of a partition that it cannot find.
+        # A checkpoint keeps the ending and the journal's entries of a partition that is missing.
         broker.partition_dir("absent").rename(home / "absent-0")
         broker.start()
         put(broker, "held", "only in", "the checkpoint")
@@ -140,7 +181,9 @@ def live(broker: Sapwood, home: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tests/interop/run fixture", description=__doc__)
-    parser.add_argument("directory", type=Path, help="an absolute path, such as .../tests/data/releases/0.1")
+    parser.add_argument(
+        "directory", type=Path, help="an absolute path, such as .../tests/data/releases/0.1"
+    )
     directory = parser.parse_args().directory
     with TemporaryDirectory() as scratch:
         home = Path(scratch)
@@ -150,7 +193,9 @@ def main() -> None:
         shutil.copytree(broker.data_dir, directory / "data", ignore=shutil.ignore_patterns("*lock"))
         broker.settings = dict(stored.SETTINGS)
         with broker:
-            (directory / "contents.json").write_text(json.dumps(stored.describe(broker), indent=1) + "\n")
+            (directory / "contents.json").write_text(
+                json.dumps(stored.describe(broker), indent=1) + "\n"
+            )
 
 
 if __name__ == "__main__":
