@@ -10,18 +10,18 @@ use tokio::time::Instant;
 use super::Reply;
 use super::classic::ClassicGroup;
 use super::commits::{Commits, Proposal};
-use super::consumer::{ConsumerGroup, Heartbeat, Refusal};
+use super::consumer::{ConsumerGroup, Heartbeat};
 use super::member::{Join, join_refusal, sync_refusal};
 use super::pace::{Committer, Effort, Pace};
 use super::turn::{Scene, Turn};
 use crate::catalog::Snapshot;
 use crate::format::{Offset, Timestamp};
-use crate::protocol::ErrorCode;
 use crate::protocol::messages::classic_group::*;
 use crate::protocol::messages::commits::*;
 use crate::protocol::messages::consumer_group::ConsumerHeartbeatResponse;
 use crate::protocol::messages::groups::ListedGroup;
 use crate::protocol::messages::partitions::TopicPartitions;
+use crate::protocol::{ErrorCode, Refusal};
 use crate::storage::PartitionId;
 
 #[derive(Default)]

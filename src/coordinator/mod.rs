@@ -23,7 +23,7 @@ mod turn;
 #[cfg(test)]
 mod tests;
 
-pub use consumer::{Heartbeat, Refusal};
+pub use consumer::Heartbeat;
 pub use group::Report;
 pub use groups::Groups;
 pub use limits::Room;

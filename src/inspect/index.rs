@@ -5,7 +5,7 @@ use bytes::Buf;
 use super::error::{Damage, settled};
 use super::window::Window;
 use super::{InspectError, Kind, Segment};
-use crate::format::index::{OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
+use crate::format::index::{OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES, UNLISTED_GAPS};
 use crate::format::transaction::{ABORTED_ENTRY_BYTES, Aborted};
 use crate::format::{Offset, Position, Timestamp};
 
@@ -90,7 +90,9 @@ impl IndexReader {
             return Ok(None);
         }
         let mut bytes = self.window.read(at, size)?;
-        if bytes.len() < size {
+        if kind == Kind::Gaps && at == 0 && bytes == UNLISTED_GAPS {
+            return Ok(None);
+        } else if bytes.len() < size {
             let damage = Damage::CutShort { what: "an entry", found: bytes.len() };
             return Err(self.window.damaged(at, damage));
         }

@@ -8,11 +8,13 @@ mod frame;
 pub mod group_records;
 pub mod messages;
 pub mod metadata_records;
+mod refusal;
 pub mod transaction_records;
 mod versioned;
 mod wire;
 
 pub use error_code::ErrorCode;
 pub use frame::{Api, Request, RequestHeader, decode_response, encode_request, encode_response};
+pub use refusal::Refusal;
 pub use versioned::{Versioned, version_of};
 pub use wire::{DecodeError, Reader, Records};

@@ -33,3 +33,5 @@ def test_a_releases_directory_opens_whole(release, through_a_backup, tmp_path):
         broker.stop()
         assert all(" INFO " in line for line in broker.log().splitlines())
     run([sapwood_binary(), "verify", broker.data_dir])
+    for partition in broker.data_dir.glob("*-0"):
+        run([sapwood_binary(), "inspect", partition])

@@ -19,21 +19,9 @@ use std::collections::BTreeMap;
 
 use super::Context;
 use crate::catalog::{Draft, Full, TopicError};
-use crate::protocol::ErrorCode;
-
-/// Why one item of a request is not served.
-#[derive(Clone)]
-struct Refusal(ErrorCode, String);
+use crate::protocol::{ErrorCode, Refusal};
 
 impl Refusal {
-    fn new(code: ErrorCode, why: impl ToString) -> Self {
-        Self(code, why.to_string())
-    }
-
-    fn invalid(why: impl ToString) -> Self {
-        Self::new(ErrorCode::INVALID_REQUEST, why)
-    }
-
     fn no_topic(name: &str) -> Self {
         Self(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, format!("The topic '{name}' does not exist."))
     }

@@ -5,11 +5,11 @@ use tokio::sync::OwnedMutexGuard;
 use crate::api::Context;
 use crate::api::call::{Call, Open, Served};
 use crate::api::desk::{Desk, Pending};
-use crate::coordinator::{Groups, Heartbeat, Join, Refusal, join_refusal, sync_refusal};
+use crate::coordinator::{Groups, Heartbeat, Join, join_refusal, sync_refusal};
 use crate::memory::Charge;
 use crate::protocol::messages::classic_group::*;
 use crate::protocol::messages::consumer_group::*;
-use crate::protocol::{ErrorCode, Request};
+use crate::protocol::{ErrorCode, Refusal, Request};
 
 const NULL_PROTOCOL_FROM: i16 = 7;
 const SYNC_NAMES_PROTOCOL_FROM: i16 = 5;

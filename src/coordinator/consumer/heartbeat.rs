@@ -9,9 +9,9 @@ use crate::coordinator::Client;
 use crate::coordinator::limits::{MAX_CONSUMER_BYTES, MAX_MEMBERS};
 use crate::coordinator::member::{holder_of, identify};
 use crate::coordinator::turn::Turn;
-use crate::protocol::ErrorCode;
 use crate::protocol::group_records::MemberValue;
 use crate::protocol::messages::consumer_group::*;
+use crate::protocol::{ErrorCode, Refusal};
 
 /// Members of older versions are given their ids.
 const OWN_ID_FROM: i16 = 1;
@@ -23,8 +23,6 @@ pub struct Heartbeat {
     pub version: i16,
     pub client: Client,
 }
-
-pub struct Refusal(pub ErrorCode, pub String);
 
 /// What a member is to become, found to be allowed.
 pub(super) struct Admission {

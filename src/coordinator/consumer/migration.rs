@@ -2,14 +2,14 @@
 
 use super::classic_members::{by_id, classic_profile};
 use super::progress::{Held, Progress, State};
-use super::{ConsumerGroup, Heartbeat, Member, Refusal, flatten, member_bytes};
+use super::{ConsumerGroup, Heartbeat, Member, flatten, member_bytes};
 use crate::coordinator::classic::{self, ClassicGroup};
 use crate::coordinator::limits::ENTRY_BYTES;
 use crate::coordinator::turn::Turn;
 use crate::protocol::group_records::{ClassicDetails, ClassicMemberValue, MemberValue};
 use crate::protocol::messages::classic_group::Assignment;
 use crate::protocol::messages::consumer_group::ConsumerHeartbeatResponse;
-use crate::protocol::{ErrorCode, Versioned};
+use crate::protocol::{ErrorCode, Refusal, Versioned};
 
 impl ConsumerGroup {
     /// Takes over from `old` as `beat` joins. A refusal leaves `old` as it was.

@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
 
-pub use self::heartbeat::{Heartbeat, Refusal};
+pub use self::heartbeat::Heartbeat;
 use self::patterns::Patterns;
 use self::progress::{Holders, Progress, State};
 pub use self::stored::StoredConsumers;

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Refusal;
 use crate::catalog::Snapshot;
 use crate::coordinator::Regex;
 use crate::coordinator::limits::MAX_PATTERNS;
-use crate::protocol::ErrorCode;
+use crate::protocol::{ErrorCode, Refusal};
 
 #[derive(Default)]
 pub struct Patterns(BTreeMap<String, Pattern>);

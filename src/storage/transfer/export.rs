@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::kafka_log::{KafkaLog, KafkaSegment};
-use super::pump::{damage, read_index};
+use super::pump::{PIECE_BYTES, damage, read_index};
 use super::saved_logs;
 use crate::disk::{Barrier, Mode, Volume};
 use crate::format::batch::{HEADER_BYTES, Header};
@@ -19,8 +19,6 @@ use crate::storage::audit::Progress;
 use crate::storage::checkpoint::Saved;
 use crate::storage::log::{IndexKind, Segment};
 use crate::storage::{PartitionId, Spec, StorageError};
-
-const PIECE_BYTES: u64 = 2 << 20;
 
 pub struct Export<'a> {
     volume: &'a Volume,

@@ -28,7 +28,7 @@ use super::{PartitionId, StorageError};
 use crate::disk::Volume;
 
 /// Each has a few MiB of buffers.
-const PARTITIONS_AT_ONCE: usize = 6;
+const PARTITIONS_AT_ONCE: usize = 12;
 
 /// Gives the outcomes in any order, or the first failure.
 pub async fn each_partition<T, R, E>(

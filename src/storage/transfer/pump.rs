@@ -11,28 +11,32 @@ use crate::storage::StorageError;
 use crate::storage::audit::Progress;
 use crate::storage::log::{Digest, IndexKind, Segment};
 
-const PIECE_BYTES: u64 = 2 << 20;
-/// A smaller file goes through the page cache, and is left to the one sync at the end.
+pub const PIECE_BYTES: u64 = 1 << 20;
+/// A smaller file goes through the page cache.
 const DIRECT_FROM_BYTES: u64 = 1 << 20;
+/// A smaller one is left to the one sync at the end, since a flush of the device would cost more than its bytes.
+const SYNC_FROM_BYTES: u64 = 16 << 20;
 
 /// A file that is being filled with the same bytes as another, at the same positions.
 pub struct Twin {
     file: File,
-    is_direct: bool,
+    needs_sync: bool,
 }
 
 impl Twin {
     /// It keeps what it has. `bytes` are to be added.
     pub async fn open(volume: &Volume, path: &str, bytes: u64) -> Result<Self, DiskError> {
-        let is_direct = bytes >= DIRECT_FROM_BYTES;
-        let mode = if is_direct { Mode::DIRECT } else { Mode::BUFFERED };
-        Ok(Self { file: volume.open(path, mode.or_create()).await?, is_direct })
+        let mode = if bytes >= DIRECT_FROM_BYTES { Mode::DIRECT } else { Mode::BUFFERED };
+        Ok(Self {
+            file: volume.open(path, mode.or_create()).await?,
+            needs_sync: bytes >= SYNC_FROM_BYTES,
+        })
     }
 
     pub async fn finish(self, len: u64) -> Result<(), DiskError> {
         self.file.set_len(len).await?;
-        // An older kernel's `syncfs` reports no errors.
-        if self.is_direct { self.file.sync(Barrier::Staged).await } else { Ok(()) }
+        // Before Linux 5.8, `syncfs` reports no errors.
+        if self.needs_sync { self.file.sync(Barrier::Staged).await } else { Ok(()) }
     }
 }
 
