@@ -8,18 +8,17 @@ use std::sync::Arc;
 use futures_util::future::poll_immediate;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::sync::{OwnedSemaphorePermit, SetOnce, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::half::Half;
+use super::replies::Replies;
 use super::requests::{ReadError, Requests};
 use super::responses::Responses;
 use crate::api::{self, Context, Hangup, Peer, Reply, Services};
 use crate::security::quota::Traffic;
 use crate::security::{Stream, tls};
 use crate::shard::Shard;
-
-const MAX_REQUESTS_IN_PROGRESS: usize = 256;
 
 /// A connection on its way from the acceptor to its shard.
 pub struct Handover {
@@ -111,24 +110,24 @@ async fn converse(
     log_in_by: Instant,
     draining: &SetOnce<()>,
 ) -> Result<(), Ending> {
-    let (queue, replies) = mpsc::channel(MAX_REQUESTS_IN_PROGRESS);
-    let unanswered = Cell::new(0);
+    let (replies, unanswered) = (Replies::default(), Cell::new(0));
 
     let requests = Requests::new(stream, cx, &unanswered);
     let reading = async {
         let ended = tokio::select! {
             biased;
-            ended = read(cx, requests, queue, &unanswered) => ended,
+            ended = read(cx, requests, &replies, &unanswered) => ended,
             _ = draining.wait() => Ok(()),
         };
         // What was read before a bad request is still answered, unless that keeps memory from others.
+        replies.close();
         let _ = cx.ending.set(());
         match ended {
             Err(why @ Ending::Read(ReadError::CrowdedOut)) => Err(why),
             ended => Ok(ended),
         }
     };
-    let answering = answer(replies, Responses::new(stream, cx), &unanswered);
+    let answering = answer(&replies, Responses::new(stream, cx), &unanswered);
     let overdue = async {
         sleep_until(log_in_by).await;
         if cx.login.has_succeeded() { std::future::pending().await } else { Err(Ending::Late) }
@@ -143,27 +142,28 @@ async fn converse(
 async fn read(
     cx: &Rc<Context>,
     mut requests: Requests<'_>,
-    queue: mpsc::Sender<Reply>,
+    replies: &Replies,
     unanswered: &Cell<usize>,
 ) -> Result<(), Ending> {
-    while let Ok(slot) = queue.reserve().await
-        && !cx.login.has_failed()
-    {
+    loop {
+        replies.room().await;
+        if cx.login.has_failed() {
+            return Ok(());
+        }
         cx.throttle.wait(cx, Traffic::Produce).await;
         let reply = api::handle(cx, requests.next().await?).await?;
         let keeps_its_frame = !reply.only_waits;
-        slot.send(reply);
+        replies.push(reply);
         unanswered.update(|count| count + 1);
         if keeps_its_frame {
             requests.see_last_begun().await?;
         }
     }
-    Ok(())
 }
 
 /// Acknowledgements that are ready together go out in one write.
 async fn answer(
-    mut replies: mpsc::Receiver<Reply>,
+    replies: &Replies,
     mut responses: Responses<'_>,
     unanswered: &Cell<usize>,
 ) -> Result<(), Ending> {
@@ -171,7 +171,7 @@ async fn answer(
         if replies.is_empty() || responses.is_full() {
             responses.flush().await?;
         }
-        let Some(Reply { response: mut reply, only_waits, arrival }) = replies.recv().await else {
+        let Some(Reply { response: mut reply, only_waits, arrival }) = replies.pop().await else {
             return Ok(());
         };
         let ready = if only_waits { poll_immediate(&mut reply).await } else { None };

@@ -11,6 +11,7 @@ mod host;
 mod listener;
 mod offline;
 mod patience;
+mod replies;
 mod requests;
 mod responses;
 mod run;
