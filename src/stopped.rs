@@ -62,6 +62,10 @@ impl Stopped {
         let disk = Blocking::new(false).direct_beside(&taken.volume.path(layout::IO_LOCK));
         taken.volume = Volume::new(Rc::new(disk), taken.volume.root());
         let is_formatted = layout::state(&taken.volume).await? == State::Formatted;
+        if !is_formatted {
+            // From now on it cannot pass for an empty broker's.
+            taken.volume.create_dir(layout::INCOMING_DIR).await?;
+        }
         Ok((taken, is_formatted))
     }
 

@@ -28,7 +28,7 @@ pub const IO_LOCK: &str = ".sapwood/io.lock";
 /// A backup holds this while it needs the daemon to keep its files.
 pub const BACKUP_LOCK: &str = ".sapwood/backup.lock";
 /// Where a backup or an import is put together. It is a data directory too, once it is whole.
-pub(super) const INCOMING_DIR: &str = ".sapwood/incoming";
+pub const INCOMING_DIR: &str = ".sapwood/incoming";
 const RUN_BITS: u32 = 16;
 const MOST_SHARDS: u64 = 1024;
 const FORMAT_VERSION: u32 = 1;

@@ -282,6 +282,7 @@ def test_a_target_that_has_anything_of_its_own_is_refused(tmp_path):
             exit_code=1,
         )
         assert b"another backup" in locked.stderr
+        assert "was not finished" in refusal("verify", tmp_path / "new")
         one.stop()
     log = one.partition_dir("t") / "00000000000000000000.log"
     sound = log.read_bytes()

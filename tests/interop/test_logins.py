@@ -270,14 +270,16 @@ def test_a_second_login_may_be_no_larger_than_the_first(world):
 
 
 @pytest.mark.sapwood_only
-def test_a_failed_login_is_logged_though_its_client_resets(world):
+def test_a_failed_login_is_logged_though_its_client_resets(tmp_path):
     request = Writer()
-    request.blob(b"\0filed\0wrong")
-    with stranger(world.sapwood) as connection:
+    request.blob(b"\0a\0wrong")
+    # The shared broker has had so many failures that it only counts more.
+    with Sapwood(tmp_path, guarded(["a"]), protocols=["SASL_PLAINTEXT"]) as broker:
+        connection = stranger(broker)
         call(connection, "SaslHandshake", 1, Mechanism="PLAIN")
         connection.send(36, 1, request)
         closed = f"from 127.0.0.1:{connection.reset()}: its login has failed"
-    wait_for("the log", lambda: closed in world.sapwood.log())
+        wait_for("the log", lambda: closed in broker.log())
 
 
 @pytest.mark.sapwood_only

@@ -1,0 +1,46 @@
+//! Why a backup is refused, or fails.
+
+use std::path::PathBuf;
+
+use crate::disk::DiskError;
+use crate::stopped::TakeError;
+use crate::storage::StorageError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum BackupError {
+    #[error(transparent)]
+    Take(#[from] TakeError),
+    #[error("{0}{remedy}", remedy = remedy(.0))]
+    Storage(#[from] StorageError),
+    #[error("a sapwood is using the target {0:?}; the directory to back up goes in --data-dir")]
+    TargetInUse(PathBuf),
+    #[error("another backup of {0:?} is under way; wait for it")]
+    Busy(PathBuf),
+    #[error(
+        "whatever has locked {0:?} does not answer; if that is a daemon, see its log, and try again once it is serving"
+    )]
+    Unanswered(PathBuf),
+    #[error("the daemon cannot hold its logs still: {0}; see its log")]
+    Refused(String),
+    #[error("the daemon stopped during the backup; run it again")]
+    Interrupted,
+    #[error("{0:?} has been served, so it may have records of its own; give an empty directory")]
+    Served(PathBuf),
+    #[error("{0:?} is a backup of another broker, with cluster id {1:?}; give an empty directory")]
+    Foreign(PathBuf, String),
+}
+
+fn remedy(error: &StorageError) -> &'static str {
+    match error {
+        StorageError::Disk(it) if it.is_full() => "; free some space",
+        StorageError::Disk(it) if !it.is_missing() => "; check the disk, the path and its owner",
+        StorageError::Unexpected { what, .. } if what.contains([';', '`']) => "",
+        _ => "; `sapwood verify` lists what is damaged",
+    }
+}
+
+impl From<DiskError> for BackupError {
+    fn from(error: DiskError) -> Self {
+        StorageError::from(error).into()
+    }
+}
