@@ -41,7 +41,9 @@ def observe(broker):
     logs = moves.logs(broker)
     with broker.connect() as connection:
         users = call(connection, "DescribeUserScramCredentials", 0, Users=None)["Results"]
+        _, group_settings = admin.describe_configs(connection, (admin.GROUP, "consumer"))
         return {
+            "group's timeout": group_settings["consumer.session.timeout.ms"].value,
             "cluster": call(connection, "Metadata", 12, Topics=[])["ClusterId"],
             "topics": {
                 name: (it["TopicId"], len(it["Partitions"]))
@@ -80,9 +82,9 @@ def leader_epochs(broker):
     }
 
 
-def member(broker, topic, group, home):
+def member(broker, topic, group, home, protocol="classic"):
     command = [*JAVA.program, "group", broker.bootstrap, topic, group]
-    return Member(command, {}, home / f"{group}.txt")
+    return Member(command, {"group.protocol": protocol}, home / f"{group}.txt")
 
 
 def keep(kafka, name):
@@ -93,7 +95,7 @@ def keep(kafka, name):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    """Kafka's directories after a kill and after a stop, and a Java consumer that still runs."""
+    """Kafka's directories after a kill and after a stop, and Java consumers that still run."""
     home = tmp_path_factory.mktemp("source")
     log_dirs = {"log.dirs": ",".join(str(home / "kafka" / it) for it in LOG_DIRS)}
     with ExitStack() as stack:
@@ -121,9 +123,10 @@ def source(tmp_path_factory):
         dirs = {"killed": keep(kafka, "killed")}
         kafka.start()
         seen["clean"] = observe(kafka), leader_epochs(kafka)
-        stayer = member(kafka, "reborn", "stayers", home)
-        stack.callback(stayer.kill)
-        wait_for("the consumer that stays", lambda: len(stayer.values) == 3)
+        stayers = [member(kafka, "reborn", it, home, it) for it in ("classic", "consumer")]
+        for stayer in stayers:
+            stack.callback(stayer.kill)
+        wait_for("the consumers that stay", lambda: all(len(it.values) == 3 for it in stayers))
         kafka.stop()
         dirs["clean"] = keep(kafka, "clean")
         yield SimpleNamespace(**locals())
@@ -200,9 +203,12 @@ def test_groups_resume_and_kafka_then_serves_what_sapwood_went_on_to_write(sourc
     broker.take_port_of(source.kafka)
     with broker, ExitStack() as stack:
         write(broker, "reborn", encode_batch([Record(None, b"after the move")]))
-        wait_for("the consumer that stayed", lambda: b"after the move" in source.stayer.values)
-        source.stayer.close()
-        assert source.stayer.values == [b"0", b"1", b"2", b"after the move"]
+        for stayer in source.stayers:
+            wait_for("a consumer that stayed", lambda it=stayer: b"after the move" in it.values)
+            # A classic leader rejoins by itself when the topic's metadata changes.
+            assert stayer.name == "classic" or not stayer.revoked()
+            stayer.close()
+            assert stayer.values == [b"0", b"1", b"2", b"after the move"]
 
         reader = member(broker, "codecs", "readers", tmp_path)
         stack.callback(reader.kill)

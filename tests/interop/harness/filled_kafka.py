@@ -71,6 +71,7 @@ def create(kafka: Broker) -> None:
             kafka.create_topic(settings, name=name, partitions=partitions)
         edits = [
             ((admin.BROKER, ""), (admin.SET, "log.cleaner.delete.retention.ms", 5 * 24 * HOUR_MS)),
+            ((admin.GROUP, "consumer"), (admin.SET, "consumer.session.timeout.ms", 55_000)),
             ((admin.TOPIC, "empty"), (admin.SET, "compression.type", "zstd")),
             ((admin.TOPIC, "codecs"), (admin.DELETE, "max.message.bytes", None)),
         ]
