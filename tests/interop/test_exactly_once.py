@@ -145,6 +145,7 @@ def test_connect_in_distributed_mode_copies_a_file_through_a_topic(own_broker, t
         "value.converter": converter,
         "plugin.discovery": "service_load",
         "exactly.once.source.support": "enabled",
+        "consumer.isolation.level": "read_committed",
         **{f"{it}.storage.topic": f"connect-{it}" for it in ("config", "offset", "status")},
         **{f"{it}.storage.replication.factor": 1 for it in ("config", "offset", "status")},
     }

@@ -190,12 +190,17 @@ def test_every_command_connects_through_a_properties_file(world):
         ("consume piped --from-beginning --exit-at-end --group readers", lines),
         ("group describe readers", "5000"),
         ("user list", "alice"),
-        ("measure ingress --window 200ms --windows 5 --partitions 1 --json", visit.bootstrap),
     ]:
         assert (
             expected
             in run([sapwood_binary(), *words.split(), *flags], lines.encode()).stdout.decode()
         )
+    # Whether its rate is steady enough to count is up to the machine, and so is its exit code.
+    words = "measure ingress --window 200ms --windows 5 --partitions 1 --json"
+    measured = run(
+        ["sh", "-c", '"$@" || test $? = 1', "sh", sapwood_binary(), *words.split(), *flags]
+    )
+    assert json.loads(measured.stdout)["complete"]
     for protocol in "SASL_PLAINTEXT", "SSL":
         bare = [
             sapwood_binary(),
