@@ -33,6 +33,11 @@ pub fn segment_path(dir: &str, base: Offset, extension: &str) -> String {
     format!("{dir}/{}", segment_file(base, extension))
 }
 
+/// The name under which a segment's file is written, before it takes the place of `path`.
+pub fn cleaned(path: &str) -> String {
+    format!("{path}.{CLEANED}")
+}
+
 /// The base offset in a file name, if it is a segment's file with this extension.
 pub fn segment_base(name: &str, extension: &str) -> Option<Offset> {
     let digits = without_suffix(name, extension)?;

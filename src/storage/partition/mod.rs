@@ -225,7 +225,7 @@ impl Partition {
     }
 
     pub(super) fn cleaned_path(&self, base: Offset, extension: &str) -> String {
-        format!("{}.{}", self.path(base, extension), names::CLEANED)
+        names::cleaned(&self.path(base, extension))
     }
 
     /// The caller has made `start` durable.

@@ -267,7 +267,7 @@ impl<'a> Backup<'a> {
         }
         // A swap that has been decided may have yet to rename the file.
         let path = names::segment_path(&log.dir, base, extension);
-        let cleaned = format!("{path}.{}", names::CLEANED);
+        let cleaned = names::cleaned(&path);
         let is_swapped = log.saved.swapping.as_ref().is_some_and(|it| it.contains(&base));
         Ok(if is_swapped && self.original.volume.exists(&cleaned).await? { cleaned } else { path })
     }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::kafka_log::{KafkaLog, KafkaSegment};
-use super::pump::{PIECE_BYTES, damage, read_index};
+use super::pump::{PIECE_BYTES, damage, first_header, read_index};
 use super::saved_logs;
 use crate::disk::{Barrier, Mode, Volume};
 use crate::format::batch::{HEADER_BYTES, Header};
@@ -73,9 +73,9 @@ impl<'a> Export<'a> {
             return Ok(is_ours
                 || (len == 0 && [Offset(0), saved.progress.active.segment.next].contains(&base)));
         }
-        let ours = first_header((self.volume, &names::segment_path(&kafkas.dir, base, names::LOG)))
-            .await?;
-        Ok(first_header((&kafkas.volume, &theirs.path)).await? == ours.map(restamped))
+        let path = names::segment_path(&kafkas.dir, base, names::LOG);
+        let ours = first_header(&self.volume.open(&path, Mode::BUFFERED).await?).await?;
+        Ok(first_header(&kafkas.open(theirs).await?).await? == ours.map(restamped))
     }
 
     /// Gives its offsets. The caller has [checked](Self::check) it, and syncs the small files.
@@ -127,7 +127,7 @@ impl<'a> Export<'a> {
     async fn copy(&self, segment: &Segment, kafkas: &KafkaLog) -> Result<(), StorageError> {
         let path = names::segment_path(&kafkas.dir, segment.base, names::LOG);
         // Kafka removes such a file when it starts.
-        let (draft, size) = (format!("{path}.{}", names::CLEANED), u64::from(segment.size));
+        let (draft, size) = (names::cleaned(&path), u64::from(segment.size));
         let from = self.volume.open(&path, Mode::DIRECT).await?;
         let to = kafkas.volume.write(&draft, Default::default()).await?;
         let mut walker = Walker::new(0, segment.base..segment.next);
@@ -150,9 +150,4 @@ impl<'a> Export<'a> {
 
 fn restamped(header: Header) -> Header {
     Header { leader_epoch: 0, ..header }
-}
-
-async fn first_header((volume, path): (&Volume, &str)) -> Result<Option<Header>, StorageError> {
-    let file = volume.open(path, Mode::BUFFERED).await?;
-    Ok(Header::parse(&file.read(0..file.opened_len().min(HEADER_BYTES as u64)).await?))
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::disk::{AlignedBuf, BLOCK, Barrier, DiskError, File, Mode, Volume};
-use crate::format::batch::Header;
+use crate::format::batch::{HEADER_BYTES, Header};
 use crate::format::walker::{Flaw, Walker};
 use crate::storage::StorageError;
 use crate::storage::audit::Progress;
@@ -87,6 +87,10 @@ pub async fn walk(
     });
     pumping.await?;
     Ok(fed.and(walker.finish()).err())
+}
+
+pub async fn first_header(file: &File) -> Result<Option<Header>, DiskError> {
+    Ok(Header::parse(&file.read(0..file.opened_len().min(HEADER_BYTES as u64)).await?))
 }
 
 pub fn damage(file: &File, walker: &Walker, flaw: Flaw) -> StorageError {

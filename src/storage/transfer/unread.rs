@@ -4,7 +4,7 @@
 use bytes::{Buf, Bytes};
 
 use super::kafka_log::{KafkaLog, KafkaSegment};
-use super::pump::walk;
+use super::pump::{first_header, walk};
 use crate::disk::DiskError;
 use crate::format::batch::{self, HEADER_BYTES, Header, MAGIC};
 use crate::format::index::{OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES, UNLISTED_GAPS};
@@ -50,7 +50,7 @@ pub async fn survey(
     };
 
     let file = log.open(kafkas).await?;
-    let first = Header::parse(&file.read(0..HEADER_BYTES as u64).await?);
+    let first = first_header(&file).await?;
     let Some(first) = first.filter(|it| (it.base_offset, it.magic) == (base, MAGIC)) else {
         return Ok(None);
     };
