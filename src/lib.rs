@@ -35,6 +35,7 @@ mod format;
 pub mod fuzz;
 mod http;
 mod inspect;
+mod local_path;
 mod measure;
 mod memory;
 mod metrics;

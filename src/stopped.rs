@@ -69,7 +69,17 @@ impl Stopped {
         Ok((taken, is_formatted))
     }
 
-    /// The same checks, with no change.
+    /// The same, for a restore or an import. `None` if it is a data directory already, which is then left
+    /// untouched.
+    pub async fn receive_new(path: &Path, sources: &[&Path]) -> Result<Option<Self>, TakeError> {
+        if Self::could_receive(path, sources).await? {
+            return Ok(None);
+        }
+        let (taken, is_formatted) = Self::receive(path, sources).await?;
+        Ok((!is_formatted).then_some(taken))
+    }
+
+    /// The same checks as [`Self::receive`], with no change.
     pub async fn could_receive(path: &Path, sources: &[&Path]) -> Result<bool, TakeError> {
         let state = check_receptive(&for_reading(&check_apart(path, sources)?)).await?;
         Ok(matches!(state, State::Formatted | State::Arriving))

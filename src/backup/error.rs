@@ -1,4 +1,4 @@
-//! Why a backup is refused, or fails.
+//! Why a backup or a restore is refused, or fails.
 
 use std::path::PathBuf;
 
@@ -28,6 +28,18 @@ pub enum BackupError {
     Served(PathBuf),
     #[error("{0:?} is a backup of another broker, with cluster id {1:?}; give an empty directory")]
     Foreign(PathBuf, String),
+
+    #[error(
+        "{0:?} is a data directory already, and a restore replaces nothing; move it away, or give a new one"
+    )]
+    Occupied(PathBuf),
+    #[error("the backup has no generation {asked}; it has {held:?}")]
+    NoSuchGeneration { asked: u64, held: Vec<u64> },
+    #[error(
+        "{cause}. Restore another generation, or save the rest of this one: copy {dir:?} with `cp -a`, \
+         and run `sapwood repair` on the copy"
+    )]
+    DamagedBackup { cause: StorageError, dir: PathBuf },
 }
 
 fn remedy(error: &StorageError) -> &'static str {

@@ -31,9 +31,11 @@ mod values;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::builder::{PathBufValueParser, TypedValueParser, ValueParser};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::failure::Failure;
+use crate::local_path;
 
 /// A Kafka-compatible log broker that has every acknowledged record on disk
 #[derive(Parser)]
@@ -64,6 +66,7 @@ enum Command {
     Verify(audit::Verify),
     Repair(audit::Repair),
     Backup(backup::Backup),
+    Restore(backup::Restore),
     Import(migration::Import),
     Export(migration::Export),
     Completions(completions::Completions),
@@ -72,12 +75,28 @@ enum Command {
 
 /// Exits 0 on success, 1 on failure and 2 on bad usage.
 pub fn main() -> ExitCode {
-    let arguments =
-        Arguments::try_parse().map_err(|it| Failure::of_value(&it).unwrap_or_else(|| it.exit()));
+    let matches = with_local_paths(Arguments::command()).try_get_matches();
+    let arguments = matches.and_then(|matches| Arguments::from_arg_matches(&matches));
+    let arguments = arguments.map_err(|it| Failure::of_value(&it).unwrap_or_else(|| it.exit()));
     match arguments.and_then(|it| run(it.command)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
     }
+}
+
+/// Has every argument that is a path, in `command` and all below it, refuse a URL.
+fn with_local_paths(command: clap::Command) -> clap::Command {
+    let local = PathBufValueParser::new().try_map(|path| local_path::check(&path).map(|()| path));
+    let is_path = |argument: &clap::Arg| {
+        argument.get_value_parser().type_id() == ValueParser::path_buf().type_id()
+    };
+    command
+        .mut_args(
+            |argument| {
+                if is_path(&argument) { argument.value_parser(local.clone()) } else { argument }
+            },
+        )
+        .mut_subcommands(with_local_paths)
 }
 
 fn run(command: Command) -> Result<(), Failure> {
@@ -99,6 +118,7 @@ fn run(command: Command) -> Result<(), Failure> {
             Command::Verify(verify) => verify.run().await,
             Command::Repair(repair) => repair.run().await,
             Command::Backup(backup) => backup.run().await,
+            Command::Restore(restore) => restore.run().await,
             Command::Import(import) => import.run().await,
             Command::Export(export) => export.run().await,
             Command::Completions(completions) => completions.run(),

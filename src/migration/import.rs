@@ -113,13 +113,15 @@ impl Import<'_> {
     async fn take_target(&self) -> Result<Option<Stopped>, MigrationError> {
         let sources = Vec::from_iter(self.log_dirs.iter().map(PathBuf::as_path));
         let occupied = || MigrationError::Occupied(self.data_dir.into());
-        if Stopped::could_receive(self.data_dir, &sources).await? {
-            return Err(occupied());
-        } else if self.is_dry_run {
-            return Ok(None);
+        if !self.is_dry_run {
+            let target = Stopped::receive_new(self.data_dir, &sources).await?;
+            return target.map(Some).ok_or_else(occupied);
         }
-        let (target, is_formatted) = Stopped::receive(self.data_dir, &sources).await?;
-        if is_formatted { Err(occupied()) } else { Ok(Some(target)) }
+        if Stopped::could_receive(self.data_dir, &sources).await? {
+            Err(occupied())
+        } else {
+            Ok(None)
+        }
     }
 
     async fn adopt(

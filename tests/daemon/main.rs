@@ -3,6 +3,7 @@
 mod admin;
 mod advise;
 mod audit;
+mod backup;
 mod bad_input;
 mod client;
 mod commands;

@@ -7,9 +7,10 @@ use tokio::time::{sleep, timeout};
 use super::rig::{CHECK_INTERVAL, Machine, Node, decode, fill, write};
 use crate::config::LogConfig;
 use crate::disk::Barrier;
+use crate::format::Timestamp;
 use crate::storage::StorageError;
 use crate::storage::layout::{self, STATE_DIR, State};
-use crate::storage::transfer::{Backup, Original, Pins, Staging, settle};
+use crate::storage::transfer::{Backup, Generation, Original, Pins, Staging, settle};
 
 /// An original, and the directory of its backup.
 async fn machines(seed: u64, settings: &[(&str, &str)]) -> (Machine, Machine) {
@@ -17,19 +18,25 @@ async fn machines(seed: u64, settings: &[(&str, &str)]) -> (Machine, Machine) {
     machine.disk.make_moves_atomic();
     let (original, copy) = (machine.at("original").await, machine.at("copy").await);
     copy.volume.create_dir(STATE_DIR).await.unwrap();
-    copy.volume.sync_all(Barrier::Probe).await.unwrap();
+    copy.volume.sync_dir("", Barrier::Probe).await.unwrap();
+    copy.volume.sync_root().await.unwrap();
     (original, copy)
 }
 
+/// Keeps two generations. Gives the bytes that it has copied.
 async fn back_up(from: &Machine, to: &Machine, pins: Option<Pins>) -> Result<u64, StorageError> {
     settle(&to.volume).await?;
     let is_first = layout::state(&to.volume).await? != State::Formatted;
     let outgoing = (!is_first).then(|| "t-0".to_owned()).into_iter().collect();
     let specs = from.specs().into_iter().map(|spec| (spec.id, spec)).collect();
     let original = Original { volume: &from.volume, pinned: pins.map(|it| (it, 1)) };
-    let mut backup = Backup::new(original, &to.volume, &());
-    backup.take(&specs, (Staging::begin(&to.volume).await?, outgoing)).await?;
-    Ok(backup.copied_bytes.get())
+    let newest = if is_first { None } else { Generation::all_in(&to.volume).await?.pop() };
+    let previous = newest.map_or(0, |it| it.number);
+    let staging = Staging::begin(&to.volume).await?;
+    Generation::label(&staging.volume, previous + 1, Timestamp(0)).await?;
+    let copied = Backup::new(original, &to.volume, &()).take(&specs, (staging, outgoing)).await?;
+    Generation::remove_before(&to.volume, previous).await?;
+    Ok(copied.copied_bytes)
 }
 
 async fn restore(copy: &Machine) -> Option<Vec<u8>> {
@@ -49,32 +56,66 @@ async fn add(original: &Machine, batches: usize, stops: bool) -> Vec<u8> {
     life.await
 }
 
-/// How many seeds end with the earlier backup, with the later, and with neither.
-async fn cut_the_second_backup_short(skipped: Option<Barrier>) -> [u32; 3] {
+/// The number of each generation, and the log that a restore of it serves.
+async fn generations(copy: &Machine) -> Option<Vec<(u64, Vec<u8>)>> {
+    settle(&copy.volume).await.ok()?;
+    let mut all = Vec::new();
+    for Generation { number, volume, .. } in Generation::all_in(&copy.volume).await.ok()? {
+        let restored = copy.at(&format!("restored-{number}")).await;
+        restored.volume.create_dir(STATE_DIR).await.unwrap();
+        back_up(&Machine { volume, ..copy.clone() }, &restored, None).await.ok()?;
+        all.push((number, restore(&restored).await?));
+    }
+    Some(all)
+}
+
+/// How many seeds end with generations 1 and 2, with 2 and 3, and with anything else. The third backup
+/// moves the second out of its way, and removes the first.
+async fn cut_the_third_backup_short(skipped: Option<Barrier>) -> [u32; 3] {
     let mut counts = [0; 3];
     for seed in 0..150 {
         let (original, copy) = machines(seed, &[("segment.bytes", "5000")]).await;
-        let earlier = add(&original, 6, true).await;
-        back_up(&original, &copy, None).await.unwrap();
-        let later = add(&original, [1, 5][seed as usize % 2], true).await;
+        let mut logs = Vec::new();
+        for (number, batches) in [(1, 5), (2, 1)] {
+            logs.push((number, add(&original, batches, true).await));
+            back_up(&original, &copy, None).await.unwrap();
+        }
+        logs.push((3, add(&original, [1, 5][seed as usize % 2], true).await));
         copy.disk.skip(skipped);
         let is_done =
-            timeout(Duration::from_millis(seed * 3), back_up(&original, &copy, None)).await.is_ok();
+            timeout(Duration::from_millis(seed * 6), back_up(&original, &copy, None)).await.is_ok();
         copy.disk.cut_power();
         copy.disk.skip(None);
-        let restored = restore(&copy).await;
-        let outcomes = [restored == Some(earlier) && !is_done, restored == Some(later), true];
+        let found = generations(&copy).await.unwrap_or_default();
+        let outcomes = [found == logs[..2] && !is_done, found == logs || found == logs[1..], true];
         counts[outcomes.iter().position(|it| *it).unwrap()] += 1;
     }
     counts
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_power_cut_leaves_the_earlier_backup_or_the_later_and_only_by_its_syncs() {
-    let [earlier, later, neither] = cut_the_second_backup_short(None).await;
+async fn a_power_cut_leaves_every_generation_whole_and_only_by_its_syncs() {
+    let [earlier, later, neither] = cut_the_third_backup_short(None).await;
     assert!(earlier > 10 && later > 10 && neither == 0, "{earlier} {later} {neither}");
     for barrier in [Barrier::Staged, Barrier::Arrival] {
-        assert!(cut_the_second_backup_short(Some(barrier)).await[2] > 0, "{barrier:?}");
+        assert!(cut_the_third_backup_short(Some(barrier)).await[2] > 0, "{barrier:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flip_in_any_field_of_a_kept_batch_is_not_carried_into_the_next_backup() {
+    const HEADER_BITS: usize = 8 * 61;
+    for bit in (0..HEADER_BITS + 80).step_by(7) {
+        let (original, copy) = machines(bit as u64, &[("segment.bytes", "8000")]).await;
+        add(&original, 13, true).await;
+        back_up(&original, &copy, None).await.unwrap();
+        // One segment is closed, and the other is active.
+        for path in copy.files(0, "log").await {
+            copy.flip_bit(&path, bit).await;
+        }
+        let log = add(&original, 1, true).await;
+        assert_eq!(back_up(&original, &copy, None).await.unwrap(), log.len() as u64, "bit {bit}");
+        assert!(restore(&copy).await == Some(log), "bit {bit}");
     }
 }
 
@@ -84,7 +125,7 @@ async fn a_first_backup_that_a_power_cut_ends_is_whole_or_refused() {
         let (original, copy) = machines(seed, &[("segment.bytes", "5000")]).await;
         let log = add(&original, 6, seed % 2 == 0).await;
         let _ =
-            timeout(Duration::from_millis(30 + seed * 5), back_up(&original, &copy, None)).await;
+            timeout(Duration::from_millis(30 + seed * 8), back_up(&original, &copy, None)).await;
         copy.disk.cut_power();
         if layout::state(&copy.volume).await.unwrap() == State::Unfinished {
             assert!(restore(&copy).await.is_none());

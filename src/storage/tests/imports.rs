@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::rig::{Machine, batch, decode};
 use crate::clock::{Clock, SimulatedClock};
 use crate::config::LogConfig;
-use crate::disk::Sharing;
+use crate::disk::{Barrier, Sharing};
 use crate::format::{Offset, Position, Timestamp, index, names};
 use crate::storage::StorageError;
 use crate::storage::audit::{Audit, Report};
@@ -38,8 +38,13 @@ impl Scene {
         ours.volume.create_dir(STATE_DIR).await.unwrap();
         for (base, extension, contents) in files {
             let path = names::segment_path("t-0", Offset(*base), extension);
-            kafka.volume.write(&path, contents.clone().into()).await.unwrap();
+            let file = kafka.volume.write(&path, contents.clone().into()).await.unwrap();
+            file.sync(Barrier::Probe).await.unwrap();
         }
+        machine.disk.make_moves_atomic();
+        ours.volume.sync_dir("", Barrier::Probe).await.unwrap();
+        kafka.volume.sync_dir("", Barrier::Probe).await.unwrap();
+        kafka.volume.sync_dir("t-0", Barrier::Probe).await.unwrap();
         Self { kafka, ours }
     }
 
@@ -62,6 +67,7 @@ impl Scene {
         let offsets = adopted.offsets();
         self.ours.epochs = adopted.epochs.clone();
         staging.commit_import(vec![adopted]).await?;
+        self.ours.disk.cut_power();
         assert!(self.audit().await.1.damage.is_empty());
         Ok(offsets.start.0..offsets.end.0)
     }

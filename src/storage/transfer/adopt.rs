@@ -5,10 +5,10 @@ use bytes::Bytes;
 
 use super::Staging;
 use super::kafka_log::{KafkaLog, KafkaSegment};
-use super::pump::{Twin, damage, walk};
+use super::pump::{Twin, damage, walk, write_synced};
 use super::unread::{self, Unread};
 use crate::config::LogConfig;
-use crate::disk::Sharing;
+use crate::disk::{Barrier, Mode, Sharing};
 use crate::format::batch::{HEADER_BYTES, Header};
 use crate::format::epochs::{EpochStart, Epochs};
 use crate::format::index::UNLISTED_GAPS;
@@ -27,7 +27,7 @@ const MOST_FILLERS: i64 = 1024;
 const MOST_INDEX_ENTRIES: u64 = 1 << 20;
 const MOST_EPOCHS: usize = 100_000;
 /// A client can make up any producer id. No broker has given out one as high as this.
-const MADE_UP_IDS_FROM: i64 = 1 << 62;
+pub(super) const MADE_UP_IDS_FROM: i64 = 1 << 62;
 
 /// What all the partitions of an import share.
 pub struct Adoption<'a> {
@@ -98,7 +98,7 @@ impl Adoption<'_> {
         (adopted.epochs, adopted.bytes) =
             ((epochs, (current, active.next)).into(), saved.size_bytes());
         if let Some(staging) = self.staging {
-            staging.describe((&log.dir, id), (&adopted.epochs, saved.start)).await?;
+            staging.finish_partition((&log.dir, id), (&adopted.epochs, saved.start)).await?;
         }
         Ok(adopted)
     }
@@ -163,6 +163,8 @@ impl Intake<'_> {
             let (from, to) =
                 (self.log.volume.path(&segment.path), self.path(segment.base, names::LOG));
             staging.volume.share(sharing, &from, &to).await?;
+            // A reflink is a new file, and Kafka's own may have been put here by an unsynced copy.
+            staging.volume.open(&to, Mode::BUFFERED).await?.sync(Barrier::Staged).await?;
         }
         self.adopted.linked_bytes += segment.len;
         let is_plain = !self.config.compact
@@ -283,7 +285,7 @@ impl Intake<'_> {
     }
 
     async fn start_segment(&self, base: Offset) -> Result<Active, StorageError> {
-        self.write(base, names::LOG, Bytes::new()).await?;
+        self.write([(self.path(base, names::LOG), Bytes::new())]).await?;
         Ok(Active::after(base, &self.adopted.saved.progress.transactions))
     }
 
@@ -292,20 +294,18 @@ impl Intake<'_> {
         entries: &[Bytes; IndexKind::COUNT],
         segment: &Segment,
     ) -> Result<(), StorageError> {
-        for kind in segment.index_kinds() {
-            self.write(segment.base, kind.extension(), entries[kind as usize].clone()).await?;
-        }
-        Ok(())
+        let file = |kind: IndexKind| {
+            (self.path(segment.base, kind.extension()), entries[kind as usize].clone())
+        };
+        self.write(segment.index_kinds().map(file)).await
     }
 
     async fn write(
         &self,
-        base: Offset,
-        extension: &str,
-        contents: Bytes,
+        files: impl IntoIterator<Item = (String, Bytes)>,
     ) -> Result<(), StorageError> {
         if let Some(staging) = self.adoption.staging {
-            staging.volume.write(&self.path(base, extension), contents).await?;
+            write_synced(&staging.volume, files).await?;
         }
         Ok(())
     }

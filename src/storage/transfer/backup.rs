@@ -1,19 +1,23 @@
 //! Copying the logs of a data directory, less what the last backup has.
 //!
 //! A closed segment that has not changed is linked from that backup. So is its active one, which is
-//! then added to: its checkpoint says that whatever lies past its end is not its own.
+//! then added to: its checkpoint says that whatever lies past its end is not its own. Every file is
+//! checked before it is linked, and one that fails is copied anew.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::PathBuf;
 
-use super::pump::{Twin, pump, read_index, walk};
+use bytes::Bytes;
+
+use super::check::SegmentCheck;
+use super::pump::{Twin, pump, read_index, write_synced};
 use super::{Pins, Staging, checkpoints, each_partition, read_all, saved_logs};
 use crate::disk::{BLOCK, File, Mode, Sharing, Volume};
-use crate::format::batch::Header;
-use crate::format::walker::Walker;
 use crate::format::{Offset, names};
-use crate::storage::audit::Progress;
-use crate::storage::checkpoint::{Ending, Saved};
+use crate::storage::audit::{Audit, Progress, Report};
+use crate::storage::checkpoint::{Checkpoint, Ending, Saved};
 use crate::storage::log::{IndexKind, Segment};
 use crate::storage::{PartitionId, Spec, StorageError, layout};
 
@@ -34,11 +38,21 @@ pub struct Backup<'a> {
     target: &'a Volume,
     previous: BTreeMap<PartitionId, Saved>,
     progress: &'a dyn Progress,
+    copied: RefCell<Copied>,
+}
+
+/// What a backup has done.
+#[derive(Default)]
+pub struct Copied {
     pub partitions: usize,
     /// Of all its segments.
     pub bytes: u64,
     /// Of segments and journals.
-    pub copied_bytes: Cell<u64>,
+    pub copied_bytes: u64,
+    /// The offsets that the previous backup has, and that now lie before their log's start.
+    pub expired: BTreeMap<PartitionId, Range<Offset>>,
+    /// The files of the previous backup that are damaged or missing.
+    pub damaged: Vec<PathBuf>,
 }
 
 /// One partition on its way.
@@ -52,19 +66,19 @@ struct Log<'a> {
 
 impl<'a> Backup<'a> {
     pub fn new(original: Original<'a>, target: &'a Volume, progress: &'a dyn Progress) -> Self {
-        let (previous, partitions, bytes, copied_bytes) = Default::default();
-        Self { original, target, previous, progress, partitions, bytes, copied_bytes }
+        Self { original, target, previous: BTreeMap::new(), progress, copied: RefCell::default() }
     }
 
     /// Copies the partitions in `specs`, and puts `staging`, which has the catalog, in the place of the
     /// previous backup. `outgoing` are the directories of that one's partitions.
     pub async fn take(
-        &mut self,
+        mut self,
         specs: &BTreeMap<PartitionId, Spec>,
         (staging, outgoing): (Staging, BTreeSet<String>),
-    ) -> Result<(), StorageError> {
+    ) -> Result<Copied, StorageError> {
         if !outgoing.is_empty() {
-            self.previous = saved_logs(self.target).await?;
+            let previous = saved_logs(self.target).await;
+            self.previous = self.if_sound(previous)?.unwrap_or_default();
         }
         let mut shards = match self.original {
             Original { volume, pinned: None } => checkpoints(volume).await?,
@@ -74,27 +88,23 @@ impl<'a> Backup<'a> {
         };
         for checkpoint in &mut shards {
             checkpoint.partitions.retain(|id, _| specs.contains_key(id));
-            if let Some((id, _)) =
-                checkpoint.partitions.iter().find(|(id, it)| self.is_behind(id, it))
-            {
-                let path = self.target.path(&specs[id].name());
-                return Err(StorageError::Unexpected { path, what: AHEAD });
+            for (id, saved) in &checkpoint.partitions {
+                self.compare(&specs[id], saved)?;
             }
-            self.partitions += checkpoint.partitions.len();
-            self.bytes += checkpoint.partitions.values().map(Saved::size_bytes).sum::<u64>();
         }
-        self.progress.expect(self.bytes);
+        self.progress.expect(self.copied.borrow().bytes);
         let logs = shards.iter().enumerate().flat_map(|(shard, checkpoint)| {
             checkpoint.partitions.iter().map(move |(id, saved)| (shard, &specs[id], saved))
         });
         let copy = async |(shard, spec, saved): (usize, &Spec, &Saved)| {
             let log = Log { shard, spec, dir: spec.name(), saved, staged: &staging.volume };
             self.copy_log(&log).await?;
-            staging.describe((&log.dir, spec.id), (&spec.epochs, saved.start)).await
+            staging.finish_partition((&log.dir, spec.id), (&spec.epochs, saved.start)).await
         };
         each_partition(logs, copy).await?;
+        let needs_recovery = !shards.iter().all(ends_are_known);
         for (shard, checkpoint) in shards.iter_mut().enumerate() {
-            if checkpoint.partitions.values().all(|it| it.ending.is_known()) {
+            if ends_are_known(checkpoint) {
                 checkpoint.journal_files = Default::default();
             }
             for &number in &checkpoint.journal_files.numbers {
@@ -107,20 +117,67 @@ impl<'a> Backup<'a> {
                 }
             }
         }
-        staging.commit(shards, outgoing).await
+        staging.store_checkpoints(shards).await?;
+        if needs_recovery {
+            self.verify(&staging.volume, specs).await?;
+        }
+        staging.commit(outgoing).await?;
+        Ok(self.copied.into_inner())
     }
 
-    /// After a crash, a log may go on past its recorded end.
-    fn is_behind(&self, id: &PartitionId, saved: &Saved) -> bool {
+    /// Counts a log, and notes what it has lost since the previous backup.
+    fn compare(&self, spec: &Spec, saved: &Saved) -> Result<(), StorageError> {
+        let mut copied = self.copied.borrow_mut();
+        copied.partitions += 1;
+        copied.bytes += saved.size_bytes();
+        let Some(previous) = self.previous.get(&spec.id) else { return Ok(()) };
         let end = |it: &Saved| it.progress.active.segment.next;
-        saved.ending.is_known() && self.previous.get(id).is_some_and(|it| end(it) > end(saved))
+        // After a crash, a log may go on past its recorded end.
+        if saved.ending.is_known() && end(previous) > end(saved) {
+            return Err(StorageError::Unexpected {
+                path: self.target.path(&spec.name()),
+                what: AHEAD,
+            });
+        }
+        let expired = previous.start..saved.start.min(end(previous));
+        if !expired.is_empty() {
+            copied.expired.insert(spec.id, expired);
+        }
+        Ok(())
+    }
+
+    /// The journals of a killed broker, and the ends of its logs, are copied unchecked, since only
+    /// recovery can tell how much of them counts. So that copy gets the checks of `sapwood verify`.
+    async fn verify(
+        &self,
+        staged: &Volume,
+        specs: &BTreeMap<PartitionId, Spec>,
+    ) -> Result<(), StorageError> {
+        let mut report = Report::default();
+        Audit::take(staged, specs, &mut report, self.progress).await?;
+        let Some(damage) = report.damage.first() else { return Ok(()) };
+        let file = damage.path.strip_prefix(staged.root()).unwrap_or(&damage.path);
+        let path = self.original.volume.root().join(file);
+        Err(StorageError::Unexpected { path, what: "is damaged" })
+    }
+
+    /// Takes the outcome of reading the previous backup. Damage there is noted, and is no error.
+    fn if_sound<T>(&self, read: Result<T, StorageError>) -> Result<Option<T>, StorageError> {
+        let path = match read {
+            Ok(found) => return Ok(Some(found)),
+            Err(StorageError::Damaged { path, .. } | StorageError::Unexpected { path, .. }) => path,
+            Err(StorageError::Disk(error)) if !error.is_shortage() => error.path().into(),
+            Err(error) => return Err(error),
+        };
+        self.copied.borrow_mut().damaged.push(path);
+        Ok(None)
     }
 
     async fn copy_whole(&self, path: &str, staged: &Volume) -> Result<(), StorageError> {
         let from = self.original.volume.open(path, Mode::DIRECT).await?;
         let twin = Twin::open(staged, path, from.opened_len()).await?;
         pump((&from, 0..from.opened_len()), Some(&twin), |_| true).await?;
-        self.copied_bytes.update(|bytes| bytes + from.opened_len());
+        self.copied.borrow_mut().copied_bytes += from.opened_len();
         Ok(twin.finish(from.opened_len()).await?)
     }
 
@@ -133,121 +190,163 @@ impl<'a> Backup<'a> {
             });
         }
         log.staged.create_dir(&log.dir).await?;
-        let previous = self.previous.get(&log.spec.id);
-        let entries = match previous {
-            Some(_) => self.target.list_if_there(&log.dir).await?,
-            None => Vec::new(),
-        };
-        let len_before = |base, extension| {
-            let name = names::segment_file(base, extension);
-            entries[entries.binary_search_by(|it| it.name.cmp(&name)).ok()?].len
-        };
-        for segment @ &Segment { base, size, indexes, .. } in log.saved.segments() {
-            let is_unchanged = previous.is_some_and(|Saved { closed, .. }| {
-                closed
-                    .binary_search_by_key(&base, |it| it.base)
-                    .is_ok_and(|at| closed[at] == *segment)
-            });
-            let keep = async |extension, len| {
-                is_unchanged
-                    && len_before(base, extension) == Some(len)
-                    && self.link(log, base, extension).await
+        for segment in log.saved.segments() {
+            let check = SegmentCheck {
+                base: segment.base,
+                epochs: &log.spec.epochs,
+                gaps: self.read_index(log, segment, IndexKind::Gaps).await?,
+                progress: self.progress,
             };
-            if keep(names::LOG, size.into()).await {
-                self.progress.advance(size.into());
-            } else {
-                let front = previous.filter(|it| it.ending == Ending::Copied);
-                let front = front.map(|it| &it.progress.active.segment);
-                let is_whole = |it: &&Segment| len_before(base, names::LOG) >= Some(it.size.into());
-                self.copy_segment(log, segment, front.filter(is_whole)).await?;
+            let is_unchanged =
+                self.previous.get(&log.spec.id).is_some_and(|Saved { closed, .. }| {
+                    let found = closed.binary_search_by_key(&segment.base, |it| it.base);
+                    found.is_ok_and(|at| closed[at] == *segment)
+                });
+            if !(is_unchanged && self.keep_closed(log, segment, &check).await?) {
+                self.copy_segment(log, segment, &check).await?;
             }
+            let mut indexes = Vec::new();
             for kind in segment.index_kinds() {
-                if !keep(kind.extension(), indexes[kind as usize].bytes).await {
-                    self.copy_index(log, segment, kind).await?;
+                if !(is_unchanged && self.keep_index(log, segment, kind).await?) {
+                    let path = names::segment_path(&log.dir, segment.base, kind.extension());
+                    indexes.push((path, self.read_index(log, segment, kind).await?));
                 }
             }
+            write_synced(log.staged, indexes).await?;
         }
         Ok(())
     }
 
-    /// `before` is the active segment of the previous backup.
+    /// Links a closed segment of the previous backup, if that is sound. Says whether it has.
+    async fn keep_closed(
+        &self,
+        log: &Log<'_>,
+        segment: &Segment,
+        check: &SegmentCheck<'_>,
+    ) -> Result<bool, StorageError> {
+        let checked = async {
+            let kept = self.open_kept(log, segment.base, names::LOG, segment.size.into()).await?;
+            check.between(&kept, &Segment::empty(segment.base), segment, None).await
+        };
+        Ok(self.if_sound(checked.await)?.is_some()
+            && self.link(log, segment.base, names::LOG).await)
+    }
+
+    /// The same, for one of its indexes.
+    async fn keep_index(
+        &self,
+        log: &Log<'_>,
+        segment: &Segment,
+        kind: IndexKind,
+    ) -> Result<bool, StorageError> {
+        let (base, extension) = (segment.base, kind.extension());
+        let checked = async {
+            self.open_kept(log, base, extension, segment.indexes[kind as usize].bytes).await?;
+            read_index(
+                (self.target, &names::segment_path(&log.dir, base, extension)),
+                segment,
+                kind,
+            )
+            .await
+        };
+        Ok(self.if_sound(checked.await)?.is_some() && self.link(log, base, extension).await)
+    }
+
+    /// Opens a file of the previous backup that should be `len` bytes long.
+    async fn open_kept(
+        &self,
+        log: &Log<'_>,
+        base: Offset,
+        extension: &str,
+        len: u64,
+    ) -> Result<File, StorageError> {
+        let path = names::segment_path(&log.dir, base, extension);
+        let file = self.target.open(&path, Mode::DIRECT).await?;
+        if file.opened_len() != len {
+            return Err(StorageError::Unexpected {
+                path: file.path().into(),
+                what: "has the wrong length",
+            });
+        }
+        Ok(file)
+    }
+
+    /// Links the previous backup's active segment, if it is sound and `segment` has only grown since.
+    /// Gives the segment as it was then. `original` is its file.
+    async fn keep_front(
+        &self,
+        log: &Log<'_>,
+        (segment, original): (&Segment, &File),
+        check: &SegmentCheck<'_>,
+    ) -> Result<Option<Segment>, StorageError> {
+        let origin = |it: &Segment| (it.base, it.first_append, it.has_gaps(), it.tombstones_expire);
+        let previous = self.previous.get(&log.spec.id).filter(|it| it.ending == Ending::Copied);
+        let Some(before) = previous.map(|it| it.progress.active.segment) else { return Ok(None) };
+        if origin(&before) != origin(segment) || before.size > segment.size {
+            return Ok(None);
+        }
+        let end = u64::from(before.size);
+        let last = end.saturating_sub(u64::from(before.largest_batch).max(BLOCK as u64))..end;
+        let checked = async {
+            let path = names::segment_path(&log.dir, before.base, names::LOG);
+            let kept = self.target.open(&path, Mode::DIRECT).await?;
+            check.between(&kept, &Segment::empty(before.base), &before, None).await?;
+            Ok(kept.read(last.clone()).await?)
+        };
+        let Some(kept_end) = self.if_sound(checked.await)? else { return Ok(None) };
+        // Compaction, or a broker that was restored from an older backup, would not have left the same
+        // last batch at the same position.
+        let is_front = before == *segment || kept_end == original.read(last).await?;
+        Ok((is_front && self.link(log, before.base, names::LOG).await).then_some(before))
+    }
+
     async fn copy_segment(
         &self,
         log: &Log<'_>,
-        segment @ &Segment { base, next, size, .. }: &Segment,
-        before: Option<&Segment>,
+        segment @ &Segment { base, size, .. }: &Segment,
+        check: &SegmentCheck<'_>,
     ) -> Result<(), StorageError> {
         let path = names::segment_path(&log.dir, base, names::LOG);
+        // The operator knows the segment by its own name, and not by that of its pin.
+        let damaged = |position, what| StorageError::Damaged {
+            path: self.original.volume.path(&path),
+            position,
+            what,
+        };
         let from = self.source_of(log, base, names::LOG).await?;
         let from = self.original.volume.open(&from, Mode::DIRECT).await?;
         if from.opened_len() < size.into() {
-            let (path, position) = (from.path().into(), from.opened_len());
-            return Err(StorageError::Damaged { path, position, what: "it is cut short" });
+            return Err(damaged(from.opened_len(), "it is cut short"));
         }
         // After a crash, recovery has yet to say how much of the rest is the log's.
         let runs_on =
             base == log.saved.progress.active.segment.base && !log.saved.ending.is_known();
         let end = if runs_on { from.opened_len() } else { size.into() };
-        let mut walker = Walker::new(0, base..next);
-        if let Some(before) = before.filter(|_| !runs_on)
-            && self.is_front_of((before, &path), (segment, &from)).await?
-            && self.link(log, base, names::LOG).await
-        {
-            walker = Walker::new(before.size.into(), before.next..next);
-            self.progress.advance(walker.position);
-        }
-        self.copied_bytes.update(|bytes| bytes + end - walker.position);
-        let twin = Twin::open(log.staged, &path, end - walker.position).await?;
-        let (mut position, mut misdated) = (walker.position, None);
-        let check_epoch = |header: &Header, _: &[u8]| {
-            let is_wrong = header.leader_epoch != log.spec.epochs.at(header.base_offset);
-            misdated = misdated.or(is_wrong.then_some(position));
-            position += header.size() as u64;
-        };
-        let flaw =
-            walk((&from, size.into()), Some(&twin), (&mut walker, self.progress), check_epoch)
-                .await?;
-        let misdated = misdated.map(|at| (at, "a batch has the wrong leader epoch"));
-        if let Some((position, what)) = misdated.or(flaw.map(|it| (walker.position, it.text()))) {
-            return Err(StorageError::Damaged {
-                path: self.original.volume.path(&path),
-                position,
-                what,
-            });
+        let front =
+            if runs_on { None } else { self.keep_front(log, (segment, &from), check).await? };
+        let front = front.unwrap_or(Segment::empty(base));
+        let added_bytes = end - u64::from(front.size);
+        self.copied.borrow_mut().copied_bytes += added_bytes;
+        let twin = Twin::open(log.staged, &path, added_bytes).await?;
+        match check.between(&from, &front, segment, Some(&twin)).await {
+            Err(StorageError::Damaged { position, what, .. }) => {
+                return Err(damaged(position, what));
+            }
+            checked => checked?,
         }
         pump((&from, size.into()..end), Some(&twin), |_| true).await?;
         Ok(twin.finish(end).await?)
     }
 
-    /// Whether `segment` has only grown since it was `before`. Compaction, or a broker that was restored
-    /// from an older backup, would not have left the same last batch at the same position.
-    async fn is_front_of(
-        &self,
-        (before, path): (&Segment, &str),
-        (segment, file): (&Segment, &File),
-    ) -> Result<bool, StorageError> {
-        let origin = |it: &Segment| (it.base, it.first_append, it.has_gaps(), it.tombstones_expire);
-        if origin(before) != origin(segment) || before.size > segment.size {
-            return Ok(false);
-        } else if before == segment {
-            return Ok(true);
-        }
-        let end = u64::from(before.size);
-        let last = end.saturating_sub(u64::from(before.largest_batch).max(BLOCK as u64))..end;
-        let kept = self.target.open(path, Mode::DIRECT).await?.read(last.clone()).await?;
-        Ok(kept == file.read(last).await?)
-    }
-
-    async fn copy_index(
+    /// From the original.
+    async fn read_index(
         &self,
         log: &Log<'_>,
         segment: &Segment,
         kind: IndexKind,
-    ) -> Result<(), StorageError> {
+    ) -> Result<Bytes, StorageError> {
         let from = self.source_of(log, segment.base, kind.extension()).await?;
-        let entries = read_index((self.original.volume, &from), segment, kind).await?;
-        let path = names::segment_path(&log.dir, segment.base, kind.extension());
-        Ok(log.staged.write(&path, entries).await.map(drop)?)
+        read_index((self.original.volume, &from), segment, kind).await
     }
 
     /// Says whether it could. Some filesystems have no links.
@@ -271,4 +370,8 @@ impl<'a> Backup<'a> {
         let is_swapped = log.saved.swapping.as_ref().is_some_and(|it| it.contains(&base));
         Ok(if is_swapped && self.original.volume.exists(&cleaned).await? { cleaned } else { path })
     }
+}
+
+fn ends_are_known(checkpoint: &Checkpoint) -> bool {
+    checkpoint.partitions.values().all(|saved| saved.ending.is_known())
 }

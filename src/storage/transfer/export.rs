@@ -1,24 +1,35 @@
 //! Putting a log in one of Kafka's empty partitions, as Kafka's own clean stop would have left it.
 //!
-//! Every batch gets leader epoch 0, since Kafka's may be lower than ours, and a Java consumer that has
-//! seen a higher one stalls. With the indexes there and no snapshot, Kafka starts with no producers, so
-//! it cannot take a new one's batch for a retry by an old one that had the same id.
+//! Two things in a batch would mislead Kafka, and are rewritten:
+//!
+//! - Its leader epoch becomes 0. Kafka's may be lower than ours, and a Java consumer that has seen a
+//!   higher one stalls.
+//! - A producer id that Kafka could give out is moved to a range that no broker uses. Only imported
+//!   batches have such ids. A new replica learns its producers from the batches, and once it led, it
+//!   would take a new producer's first write for a retry by the old one.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use bytes::Bytes;
+
+use super::adopt::MADE_UP_IDS_FROM;
 use super::kafka_log::{KafkaLog, KafkaSegment};
-use super::pump::{PIECE_BYTES, damage, first_header, read_index};
+use super::pump::{PIECE_BYTES, damage, first_header, read_index, write_synced};
 use super::saved_logs;
 use crate::disk::{Barrier, Mode, Volume};
-use crate::format::batch::{HEADER_BYTES, Header};
+use crate::format::batch::{Batch, HEADER_BYTES, Header};
 use crate::format::epochs::Epochs;
+use crate::format::transaction::Aborted;
 use crate::format::walker::Walker;
 use crate::format::{Offset, names, producer_snapshot};
 use crate::storage::audit::Progress;
 use crate::storage::checkpoint::Saved;
 use crate::storage::log::{IndexKind, Segment};
 use crate::storage::{PartitionId, Spec, StorageError};
+
+/// Kafka counts its producer ids up from 0, and never gets this far. Ours begin here.
+const KAFKAS_IDS_BELOW: i64 = 1 << 40;
 
 pub struct Export<'a> {
     volume: &'a Volume,
@@ -75,10 +86,16 @@ impl<'a> Export<'a> {
         }
         let path = names::segment_path(&kafkas.dir, base, names::LOG);
         let ours = first_header(&self.volume.open(&path, Mode::BUFFERED).await?).await?;
-        Ok(first_header(&kafkas.open(theirs).await?).await? == ours.map(restamped))
+        let theirs = first_header(&kafkas.open(theirs).await?).await?;
+        Ok(ours.zip(theirs).is_some_and(|(ours, theirs)| {
+            let restamped = restamped(ours);
+            // With a new producer id comes a new CRC, which the header alone does not give.
+            let crc = if restamped.producer == ours.producer { ours.crc } else { theirs.crc };
+            theirs == Header { crc, ..restamped }
+        }))
     }
 
-    /// Gives its offsets. The caller has [checked](Self::check) it, and syncs the small files.
+    /// Gives its offsets. The caller has [checked](Self::check) it.
     pub async fn put(&self, spec: &Spec, kafkas: &KafkaLog) -> Result<Range<Offset>, StorageError> {
         let Some(saved) = self.logs.get(&spec.id) else { return Ok(Offset(0)..Offset(0)) };
         let KafkaLog { volume: target, dir, .. } = kafkas;
@@ -95,32 +112,34 @@ impl<'a> Export<'a> {
         let mut active = saved.progress.active.clone();
         active.index_max_timestamp();
         for segment in saved.segments() {
+            let mut indexes = Vec::new();
             for kind in [IndexKind::Offset, IndexKind::Time, IndexKind::Aborted] {
                 let path = names::segment_path(dir, segment.base, kind.extension());
                 let mut entries = Vec::from(read_index((self.volume, &path), segment, kind).await?);
                 if segment.base == active.segment.base {
                     entries.extend(&active.pending[kind as usize]);
                 }
+                if kind == IndexKind::Aborted {
+                    entries = restamped_aborts(&entries);
+                }
                 if !entries.is_empty() || IndexKind::ALWAYS.contains(&kind) {
-                    target.write(&path, entries.into()).await?;
+                    indexes.push((path, entries.into()));
                 }
             }
+            write_synced(target, indexes).await?;
             match is_done(segment.base) {
                 true => self.progress.advance(segment.size.into()),
                 false => self.copy(segment, kafkas).await?,
             }
         }
         // After a kill, Kafka would rebuild the old producers from its last segment.
-        for extension in [names::INDEX, names::TIME_INDEX, names::LOG] {
-            target
-                .write(
-                    &names::segment_path(dir, active.segment.next, extension),
-                    Default::default(),
-                )
-                .await?;
-        }
-        let epochs = Epochs::default().file(saved.start);
-        target.write(&format!("{dir}/{}", names::LEADER_EPOCHS), epochs.into()).await?;
+        let empty = [names::INDEX, names::TIME_INDEX, names::LOG].map(|extension| {
+            (names::segment_path(dir, active.segment.next, extension), Bytes::new())
+        });
+        let epochs =
+            (format!("{dir}/{}", names::LEADER_EPOCHS), Epochs::default().file(saved.start).into());
+        write_synced(target, empty.into_iter().chain([epochs])).await?;
+        target.sync_dir(dir, Barrier::Staged).await?;
         Ok(saved.start..active.segment.next)
     }
 
@@ -135,8 +154,16 @@ impl<'a> Export<'a> {
             let piece = from.read(at..size.min(at + PIECE_BYTES)).await?;
             let (position, mut batches) = (walker.position, Vec::with_capacity(piece.len()));
             let fed = walker.feed(&piece, |header, bytes| {
-                batches.extend(restamped(*header).to_bytes());
-                batches.extend_from_slice(&bytes[HEADER_BYTES..]);
+                let records = &bytes[HEADER_BYTES..];
+                let mut exported = restamped(*header);
+                if exported.producer != header.producer {
+                    let mut batch =
+                        Batch { header: exported, records: Bytes::copy_from_slice(records) };
+                    batch.renew_crc();
+                    exported = batch.header;
+                }
+                batches.extend(exported.to_bytes());
+                batches.extend_from_slice(records);
             });
             fed.map_err(|flaw| damage(&from, &walker, flaw))?;
             to.write(position, vec![batches.into()]).await?;
@@ -148,6 +175,26 @@ impl<'a> Export<'a> {
     }
 }
 
-fn restamped(header: Header) -> Header {
-    Header { leader_epoch: 0, ..header }
+/// The header as Kafka is to have it, but for its CRC.
+fn restamped(mut header: Header) -> Header {
+    header.leader_epoch = 0;
+    header.producer.id = retired(header.producer.id);
+    header
+}
+
+/// The same, for a segment's `.txnindex`.
+fn restamped_aborts(index: &[u8]) -> Vec<u8> {
+    let mut restamped = Vec::with_capacity(index.len());
+    for aborted in Aborted::all_from(index, Offset(0)) {
+        Aborted { producer_id: retired(aborted.producer_id), ..aborted }.put(&mut restamped);
+    }
+    restamped
+}
+
+fn retired(producer_id: i64) -> i64 {
+    if (0..KAFKAS_IDS_BELOW).contains(&producer_id) {
+        producer_id + MADE_UP_IDS_FROM
+    } else {
+        producer_id
+    }
 }

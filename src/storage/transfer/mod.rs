@@ -3,7 +3,9 @@
 
 mod adopt;
 mod backup;
+mod check;
 mod export;
+mod generations;
 mod kafka_log;
 mod pins;
 mod pump;
@@ -15,12 +17,13 @@ use std::collections::BTreeMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 pub use self::adopt::{Adopted, Adoption};
-pub use self::backup::{AHEAD, Backup, Original};
+pub use self::backup::{AHEAD, Backup, Copied, Original};
 pub use self::export::Export;
+pub use self::generations::Generation;
 pub use self::kafka_log::KafkaLog;
 pub use self::pins::Pins;
 pub use self::pump::walk;
-pub use self::staging::{Staging, settle};
+pub use self::staging::{Staging, has_been_served, settle};
 use super::checkpoint::{Checkpoint, Saved};
 use super::layout::Run;
 use super::record_log::RecordLog;

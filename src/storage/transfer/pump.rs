@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use futures_util::future::try_join_all;
 
 use crate::disk::{AlignedBuf, BLOCK, Barrier, DiskError, File, Mode, Volume};
 use crate::format::batch::{HEADER_BYTES, Header};
@@ -14,30 +15,38 @@ use crate::storage::log::{Digest, IndexKind, Segment};
 pub const PIECE_BYTES: u64 = 1 << 20;
 /// A smaller file goes through the page cache.
 const DIRECT_FROM_BYTES: u64 = 1 << 20;
-/// A smaller one is left to the one sync at the end, since a flush of the device would cost more than its bytes.
-const SYNC_FROM_BYTES: u64 = 16 << 20;
 
 /// A file that is being filled with the same bytes as another, at the same positions.
 pub struct Twin {
     file: File,
-    needs_sync: bool,
 }
 
 impl Twin {
     /// It keeps what it has. `bytes` are to be added.
     pub async fn open(volume: &Volume, path: &str, bytes: u64) -> Result<Self, DiskError> {
         let mode = if bytes >= DIRECT_FROM_BYTES { Mode::DIRECT } else { Mode::BUFFERED };
-        Ok(Self {
-            file: volume.open(path, mode.or_create()).await?,
-            needs_sync: bytes >= SYNC_FROM_BYTES,
-        })
+        Ok(Self { file: volume.open(path, mode.or_create()).await? })
     }
 
     pub async fn finish(self, len: u64) -> Result<(), DiskError> {
         self.file.set_len(len).await?;
-        // Before Linux 5.8, `syncfs` reports no errors.
-        if self.needs_sync { self.file.sync(Barrier::Staged).await } else { Ok(()) }
+        self.file.sync(Barrier::Staged).await
     }
+}
+
+/// Writes and syncs small files, given by path and contents. They go together so that a filesystem with
+/// a journal can cover them with one commit.
+///
+/// Each file has a sync of its own, on the descriptor that wrote it. One `syncfs` at the end would be
+/// quicker, but that does nothing on FUSE, and reports no errors before Linux 5.8.
+pub async fn write_synced(
+    volume: &Volume,
+    files: impl IntoIterator<Item = (String, Bytes)>,
+) -> Result<(), DiskError> {
+    let write = async |(path, contents): (String, Bytes)| {
+        volume.write(&path, contents).await?.sync(Barrier::Staged).await
+    };
+    try_join_all(files.into_iter().map(write)).await.map(drop)
 }
 
 /// Shows `look` the bytes of `range` until it says no, and writes the blocks that hold them to `twin`.
@@ -107,8 +116,8 @@ pub async fn read_index(
     if digest.bytes == 0 {
         return Ok(Bytes::new());
     }
-    let mut entries = volume.read(path).await?;
-    entries.truncate(digest.bytes as usize);
+    let file = volume.open(path, Mode::DIRECT).await?;
+    let entries = file.read(0..file.opened_len().min(digest.bytes)).await?;
     let what = "does not match its checksum";
     let wrong = || StorageError::Unexpected { path: volume.path(path), what };
     (Digest::of(&entries) == digest).then_some(entries).ok_or_else(wrong)

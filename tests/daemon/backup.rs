@@ -1,0 +1,279 @@
+//! `sapwood backup` and `sapwood restore`.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use bytes::Bytes;
+use kafka_protocol::messages::DeleteRecordsRequest;
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
+use serde_json::{Value, json};
+
+use crate::client::*;
+use crate::daemon::{Daemon, Home, outcome, sapwood};
+
+const SETTINGS: &[&str] =
+    &["--shards=1", "--set=sapwood.disk.ballast.bytes=0", "--set=sapwood.journal.bytes=1048576"];
+const BACK_UP: &str = "backup copy --data-dir data";
+
+fn value(number: usize) -> Bytes {
+    format!("{number:0>3000}").into()
+}
+
+fn records(count: usize) -> Vec<Bytes> {
+    (0..count).map(value).collect()
+}
+
+/// Each topic has a closed segment of five records, and an active one of three.
+fn filled(home: &Home, topics: &[&str]) -> Daemon {
+    let daemon = home.start(SETTINGS);
+    let mut client = daemon.client();
+    let segment_bytes = (5 * plain(&value(0)).len()).to_string();
+    for topic in topics {
+        client.create(topic, 1, &[("segment.bytes", &segment_bytes)]);
+        for record in records(8) {
+            client.produce(topic, 0, plain(&record)).unwrap();
+        }
+    }
+    daemon
+}
+
+fn run(home: &Home, line: &str) -> (i32, String, String) {
+    outcome(sapwood(&Vec::from_iter(line.split(' '))).current_dir(home.path("")).output())
+}
+
+/// The JSON and the notes of a command that succeeds.
+fn report(home: &Home, line: &str) -> (Value, String) {
+    let (code, stdout, stderr) = run(home, &format!("{line} --json"));
+    assert_eq!(code, 0, "{line}: {stdout}{stderr}");
+    (serde_json::from_str(&stdout).unwrap(), stderr)
+}
+
+fn refusal(home: &Home, line: &str) -> String {
+    let (code, stdout, stderr) = run(home, line);
+    assert_eq!(code, 1, "{line}: {stdout}{stderr}");
+    stderr
+}
+
+fn delete_topic(home: &Home, daemon: &Daemon, topic: &str) {
+    assert_eq!(run(home, &format!("topic delete {topic} --bootstrap {}", daemon.address)).0, 0);
+}
+
+fn generations(home: &Home) -> Vec<u64> {
+    let (listed, _) = report(home, "restore copy --list");
+    let rows = listed["generations"].as_array().unwrap().iter();
+    rows.map(|row| row["generation"].as_u64().unwrap()).collect()
+}
+
+fn serve(home: &Home, dir: &str) -> Daemon {
+    home.start(&[SETTINGS, &["--data-dir", dir]].concat())
+}
+
+fn copy_dir(from: impl AsRef<Path>, to: impl AsRef<Path>) {
+    assert!(
+        Command::new("cp").arg("-a").args([from.as_ref(), to.as_ref()]).status().unwrap().success()
+    );
+}
+
+fn flip(home: &Home, path: &str, position: usize) {
+    let mut bytes = fs::read(home.path(path)).unwrap();
+    bytes[position] ^= 1;
+    fs::write(home.path(path), bytes).unwrap();
+}
+
+#[test]
+fn a_topic_deleted_by_mistake_is_named_and_restored_from_the_generation_before() {
+    let home = Home::new();
+    let daemon = filled(&home, &["kept", "lost"]);
+    assert_eq!(report(&home, BACK_UP).0["dropped"], json!([]));
+    delete_topic(&home, &daemon, "lost");
+    daemon.client().produce("kept", 0, plain(&value(8))).unwrap();
+    let (second, notes) = report(&home, BACK_UP);
+    assert_eq!(second["dropped"], json!([{"kind": "topic", "name": "lost", "offsets": null}]));
+    assert_eq!(second["summary"]["copied_bytes"], plain(&value(8)).len());
+    assert!(notes.contains("--generation 1"), "{notes}");
+
+    report(&home, "restore copy --generation 1 --data-dir first");
+    let first = serve(&home, "first");
+    assert_eq!(first.client().read_all("lost", 0), records(8));
+    assert_eq!(first.client().read_all("kept", 0), records(8));
+    report(&home, "restore copy --data-dir newest");
+    copy_dir(home.path("copy"), home.path("copied"));
+    for dir in ["newest", "copied"] {
+        assert_eq!(serve(&home, dir).client().read_all("kept", 0), records(9));
+        assert!(!home.path(dir).join("lost-0").exists());
+    }
+
+    let (_, notes) = report(&home, BACK_UP);
+    assert!(
+        notes.contains("generation 1 is removed, and with it the last copy of lost"),
+        "{notes}"
+    );
+    assert!(
+        refusal(&home, "restore copy --generation 1 --data-dir gone").contains("it has [2, 3]")
+    );
+    assert!(!home.path("gone").exists());
+}
+
+#[test]
+fn deleted_records_and_a_topic_made_anew_are_named_too() {
+    let home = Home::new();
+    let daemon = filled(&home, &["reborn", "trimmed"]);
+    report(&home, BACK_UP);
+    let partitions = vec![DeleteRecordsPartition::default().with_offset(6)];
+    let topic =
+        DeleteRecordsTopic::default().with_name(name("trimmed")).with_partitions(partitions);
+    daemon.client().call(&DeleteRecordsRequest::default().with_topics(vec![topic]), 2);
+    delete_topic(&home, &daemon, "reborn");
+    let create = format!("topic create reborn --bootstrap {}", daemon.address);
+    crate::daemon::eventually("the name is free", || run(&home, &create).0 == 0);
+    let dropped = json!([
+        {"kind": "topic", "name": "reborn", "offsets": null},
+        {"kind": "records", "name": "trimmed", "offsets": 6},
+    ]);
+    assert_eq!(report(&home, BACK_UP).0["dropped"], dropped);
+    report(&home, "restore copy --generation 1 --data-dir first");
+    let first = serve(&home, "first");
+    for topic in ["reborn", "trimmed"] {
+        assert_eq!(first.client().read_all(topic, 0), records(8));
+    }
+}
+
+#[test]
+fn keep_says_how_many_generations_stay_and_a_run_without_it_removes_only_one() {
+    let home = Home::new();
+    filled(&home, &["t"]).stop();
+    for _ in 0..5 {
+        report(&home, &format!("{BACK_UP} --keep 4"));
+    }
+    assert_eq!(generations(&home), [2, 3, 4, 5]);
+    report(&home, BACK_UP);
+    assert_eq!(generations(&home), [3, 4, 5, 6]);
+    report(&home, &format!("{BACK_UP} --keep 1"));
+    assert_eq!(generations(&home), [7]);
+    assert_eq!(home.names("copy/.sapwood/generations", ""), [""; 0]);
+    assert_eq!(run(&home, &format!("{BACK_UP} --keep 0")).0, 2);
+}
+
+#[test]
+fn an_earlier_generation_can_be_verified_but_not_written_where_it_lies() {
+    let (home, earlier) = (Home::new(), "copy/.sapwood/generations/1");
+    let daemon = filled(&home, &["t"]);
+    report(&home, BACK_UP);
+    daemon.client().produce("t", 0, plain(&value(8))).unwrap();
+    report(&home, BACK_UP);
+    let (code, _, stderr) = outcome(home.command(&["--data-dir", earlier]).output());
+    assert!(code == 1 && stderr.contains("sapwood restore"), "{stderr}");
+    assert!(refusal(&home, &format!("repair {earlier} --apply")).contains("sapwood restore"));
+    assert!(
+        refusal(&home, &format!("backup {earlier} --data-dir data")).contains("sapwood restore")
+    );
+    for dir in [earlier, "copy"] {
+        report(&home, &format!("verify {dir}"));
+    }
+}
+
+#[test]
+fn whichever_file_of_the_target_is_damaged_the_next_backup_restores() {
+    let home = Home::new();
+    let daemon = filled(&home, &["t"]);
+    let files = [
+        ("t-0/00000000000000000005.log", 100),
+        ("t-0/00000000000000000000.log", 100),
+        ("t-0/00000000000000000000.index", 3),
+        (".sapwood/catalog", 50),
+        (".sapwood/checkpoints/0-0", 50),
+        (".sapwood/run", 48),
+        (".sapwood/generation", 50),
+    ];
+    report(&home, BACK_UP);
+    for (round, (file, position)) in files.into_iter().enumerate() {
+        flip(&home, &format!("copy/{file}"), position);
+        let (_, notes) = report(&home, BACK_UP);
+        assert!(file.starts_with('.') || notes.contains(file), "{file}: {notes}");
+        report(&home, "verify copy");
+        report(&home, &format!("restore copy --data-dir {round}"));
+        assert_eq!(serve(&home, &round.to_string()).client().read_all("t", 0), records(8));
+    }
+    assert_eq!(generations(&home), [7, 8]);
+    drop(daemon);
+}
+
+#[test]
+fn a_killed_broker_whose_journal_is_damaged_fails_the_backup() {
+    let home = Home::new();
+    drop(filled(&home, &["t"]));
+    report(&home, BACK_UP);
+    fs::File::create(
+        home.path("data/.sapwood/journal").join(&home.names("data/.sapwood/journal", "")[0]),
+    )
+    .unwrap();
+    assert!(refusal(&home, BACK_UP).contains("data/.sapwood/journal"));
+    report(&home, "restore copy --data-dir restored");
+    assert_eq!(serve(&home, "restored").client().read_all("t", 0), records(8));
+}
+
+#[test]
+fn a_restore_replaces_nothing_and_a_damaged_one_is_not_served() {
+    let home = Home::new();
+    filled(&home, &["t"]).stop();
+    report(&home, BACK_UP);
+    fs::create_dir(home.path("other")).unwrap();
+    fs::write(home.path("other/file"), "mine").unwrap();
+    for (dir, why) in
+        [("data", "replaces nothing"), ("other", "other things"), ("copy/in", "overlap")]
+    {
+        assert!(refusal(&home, &format!("restore copy --data-dir {dir}")).contains(why), "{dir}");
+    }
+    assert!(refusal(&home, "restore other --data-dir new").contains("not a data directory"));
+
+    let (segment, restore) = ("copy/t-0/00000000000000000000.log", "restore copy --data-dir new");
+    flip(&home, segment, 100);
+    let refused = refusal(&home, restore);
+    assert!(refused.contains(segment) && refused.contains("another generation"), "{refused}");
+    let (code, _, stderr) = outcome(home.command(&["--data-dir", "new"]).output());
+    assert!(code == 1 && stderr.contains("was not finished"), "{stderr}");
+    flip(&home, segment, 100);
+    report(&home, restore);
+    assert_eq!(serve(&home, "new").client().read_all("t", 0), records(8));
+}
+
+#[test]
+fn a_backup_made_by_the_first_release_is_a_source_and_a_target() {
+    let (home, release) =
+        (Home::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/releases/0.1"));
+    copy_dir(release.join("data"), home.path("data"));
+    copy_dir(release.join("backup"), home.path("copy"));
+    let (original, _) = report(&home, "verify data");
+    report(&home, "restore copy --data-dir before");
+    let (second, notes) = report(&home, BACK_UP);
+    assert_eq!((&second["summary"]["generation"], &*notes), (&json!(2), ""));
+    report(&home, "restore copy --generation 1 --data-dir first");
+    report(&home, "restore copy --generation 2 --data-dir second");
+    for dir in ["before", "first", "second"] {
+        assert_eq!(report(&home, &format!("verify {dir}")).0, original);
+    }
+}
+
+#[test]
+fn no_command_takes_a_url_for_a_directory() {
+    let home = Home::new();
+    let lines = [
+        "backup s3://bucket/x --data-dir data",
+        "backup me@host:copies --data-dir data",
+        "backup copy --data-dir file:///var/lib/sapwood",
+        "restore gs://bucket/x --data-dir data",
+        "restore copy --data-dir s3:/bucket",
+        "import kafka --data-dir hdfs://name/x",
+        "export nfs://server/kafka --data-dir data",
+        "verify s3://bucket/x",
+        "inspect s3://bucket/x",
+    ];
+    for line in lines {
+        let (code, _, stderr) = run(&home, line);
+        assert!(code == 2 && stderr.contains("only local ones"), "{line}: {stderr}");
+    }
+    assert_eq!(home.names("", ""), [""; 0]);
+}
