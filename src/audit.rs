@@ -75,6 +75,7 @@ impl Examination {
     ) -> Result<(), AuditError> {
         self.check_repairable(volume)?;
         let Self { report, findings: Some((history, audit)) } = self else { return Ok(()) };
+        layout::upgrade_format(volume).await?;
         for path in [CATALOG, CATALOG_COPY, HISTORY] {
             if !report.damage.iter().any(|damage| damage.path == volume.path(path)) {
                 continue;

@@ -3,10 +3,14 @@
 
 use std::time::SystemTime;
 
+use rustix::time::{ClockId, clock_gettime};
+
 use crate::format::Timestamp;
 
 pub trait Clock {
     fn now(&self) -> Timestamp;
+    /// Time that has really passed since some fixed moment. Setting the wall clock does not move it.
+    fn uptime_ms(&self) -> i64;
 }
 
 pub struct SystemClock;
@@ -14,6 +18,12 @@ pub struct SystemClock;
 impl Clock for SystemClock {
     fn now(&self) -> Timestamp {
         Timestamp(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64))
+    }
+
+    fn uptime_ms(&self) -> i64 {
+        // Unlike the monotonic clock, this one counts the time for which the machine was suspended.
+        let uptime = clock_gettime(ClockId::Boottime);
+        uptime.tv_sec * 1000 + uptime.tv_nsec / 1_000_000
     }
 }
 
@@ -41,7 +51,11 @@ impl SimulatedClock {
 #[cfg(any(test, fuzzing))]
 impl Clock for SimulatedClock {
     fn now(&self) -> Timestamp {
-        Timestamp(Self::START.0 + self.started.elapsed().as_millis() as i64 + self.error_ms.get())
+        Timestamp(Self::START.0 + self.uptime_ms() + self.error_ms.get())
+    }
+
+    fn uptime_ms(&self) -> i64 {
+        self.started.elapsed().as_millis() as i64
     }
 }
 

@@ -29,6 +29,7 @@ mod config;
 mod coordinator;
 mod disk;
 mod doctor;
+mod expiry;
 mod format;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]

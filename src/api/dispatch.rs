@@ -30,6 +30,7 @@ use crate::protocol::messages::partitions::*;
 use crate::protocol::messages::produce::*;
 use crate::protocol::messages::quotas::*;
 use crate::protocol::messages::replicas::*;
+use crate::protocol::messages::retention::*;
 use crate::protocol::messages::sasl::*;
 use crate::protocol::messages::topics::*;
 use crate::protocol::messages::transactions::*;
@@ -147,6 +148,7 @@ async fn administer(call: Call<'_>, api: Api, version: i16) -> Served {
         ElectLeadersRequest::API => call.look_up(replicas::elect),
         ReassignRequest::API => call.look_up(replicas::reassign),
         ListReassignmentsRequest::API => call.look_up(replicas::list_reassignments),
+        RetentionRequest::API => call.change(retention::answer).await,
 
         AclFilter::API => call.look_up(acls::describe),
         CreateAclsRequest::API => call.change(acls::create).await,

@@ -10,7 +10,7 @@ pub fn answer(error: ErrorCode, apis: &[Api]) -> ApiVersionsResponse {
     let (name, level) = (|| "transaction.version".into(), Protocol::V2 as i16);
     ApiVersionsResponse {
         error,
-        apis: apis.iter().map(range).collect(),
+        apis: apis.iter().filter(|api| api.is_kafkas()).map(range).collect(),
         throttle_time_ms: 0,
         supported_features: Some(vec![SupportedFeature {
             name: name(),

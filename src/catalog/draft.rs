@@ -1,19 +1,16 @@
 //! A change being planned: the rules that it must keep, and the records that it comes to.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::record::{Leadership, Record};
 use super::snapshot::unified;
 use super::{Snapshot, Topic};
 use crate::config::{BrokerConfig, Overrides, Scope};
-use crate::format::{Uuid, names};
+use crate::format::{Offset, Uuid, names};
 
 const MAX_NAME_BYTES: usize = 249;
 /// Linux's `NAME_MAX`, which a partition's directory must fit.
 const MAX_DIR_BYTES: usize = 255;
-/// So that few InitProducerId requests wait for a sync.
-const PRODUCER_ID_BLOCK: i64 = 1000;
 pub const METADATA_TOPIC: &str = "__cluster_metadata";
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
@@ -145,7 +142,11 @@ impl Draft<'_> {
     }
 
     pub fn grow_topic(&mut self, topic: &Topic, count: i32) -> Result<(), TopicError> {
-        let partitions = self.new_partitions(self.check_growth(topic, count)?);
+        let mut partitions = self.new_partitions(self.check_growth(topic, count)?);
+        // The topic keeps its id, and before a rollback it may have had these partitions already.
+        for partition in &mut partitions {
+            partition.epochs.begin(self.snapshot.leader_epoch, Offset(0)..Offset(0));
+        }
         self.apply(Record::PartitionsAdded { id: topic.id, partitions });
         Ok(())
     }
@@ -184,12 +185,6 @@ impl Draft<'_> {
     pub(super) fn purge_deleted(&mut self) {
         let deleted: Vec<_> = self.snapshot.deleting().map(|topic| topic.id).collect();
         deleted.into_iter().for_each(|id| self.apply(Record::TopicPurged { id }));
-    }
-
-    pub(super) fn reserve_producer_ids(&mut self) -> Range<i64> {
-        let first = self.snapshot.next_producer_id();
-        self.apply(Record::ProducerIds { next: first + PRODUCER_ID_BLOCK });
-        first..first + PRODUCER_ID_BLOCK
     }
 
     fn new_partitions(&self, count: usize) -> Vec<Leadership> {

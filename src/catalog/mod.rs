@@ -9,6 +9,7 @@ mod draft;
 mod policy;
 mod record;
 mod snapshot;
+mod start;
 mod writer;
 
 #[cfg(test)]
@@ -21,4 +22,5 @@ pub use draft::{
 pub use policy::Full;
 pub use record::{History, Leadership, Record};
 pub use snapshot::{Snapshot, Topic, TopicPartition};
+pub use start::{RecoveredLogs, time_left_in_epoch};
 pub use writer::{Catalog, Writer};

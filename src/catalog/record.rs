@@ -1,14 +1,16 @@
 //! The catalog as it is stored.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::draft::check_name;
 use crate::config::{Overrides, Subject, can_inherit};
-use crate::format::Uuid;
+use crate::expiry::ExpiryState;
 use crate::format::epochs::Epochs;
+use crate::format::{Offset, Uuid};
 use crate::security::{Change, Policy};
 use crate::storage::record_log::Ledger;
 
@@ -61,10 +63,24 @@ pub enum Record {
         number: u64,
     },
     Security(Change),
-    /// What the Kafka that this was imported from had in its file, of the settings that decide how
-    /// long things are kept. The broker's own win over them.
+    /// The settings that came with an import or a restore: those that decide how long things are
+    /// kept, and the other defaults of topics. The broker's own win over them.
     Inherited {
         settings: Overrides,
+    },
+    /// An import that does not know Kafka's settings writes this with `Hold::Import`.
+    Expiry(ExpiryState),
+    /// Every import writes this. Without it, a first start would take the directory for a restored
+    /// backup, and put a `Hold` on its expiry.
+    Imported,
+    /// The broker has started.
+    Started {
+        /// Those that it was given or has inherited, of the settings that can be inherited.
+        settings: Overrides,
+        leader_epoch: i32,
+        /// The offsets that each partition's segments span. The epoch begins at their end. A partition
+        /// that could not be recovered has none, and keeps its epoch.
+        logs: Vec<(Uuid, Vec<Option<Range<Offset>>>)>,
     },
 }
 
@@ -75,12 +91,28 @@ pub struct Leadership {
     pub epochs: Epochs,
 }
 
+/// Begins `epoch` in the partitions of one topic, as [`Record::Started`] lists them.
+pub(super) fn begin_epoch<'a>(
+    epoch: i32,
+    partitions: impl Iterator<Item = &'a mut Leadership>,
+    logs: Vec<Option<Range<Offset>>>,
+) {
+    for (partition, offsets) in partitions.zip(logs) {
+        if let Some(offsets) = offsets {
+            partition.epochs.begin(epoch, offsets);
+        }
+    }
+}
+
 /// The records that still matter. Changes to a topic are folded into its creation.
 #[derive(Clone, Default)]
 pub struct History {
     pub revision: u64,
     identity: Option<Record>,
     inherited: Option<Record>,
+    expiry: Option<Record>,
+    /// `Imported` or `Started`, whichever came last.
+    last_start: Option<Record>,
     producer_ids: Option<Record>,
     brokers: BTreeMap<Option<i32>, Record>,
     groups: BTreeMap<String, Overrides>,
@@ -116,7 +148,10 @@ impl Ledger for History {
             Record::TopicConfigured { overrides, .. } => Subject::Topic.can_have(overrides),
             Record::BrokerConfigured { overrides, .. } => Subject::Broker.can_have(overrides),
             Record::GroupConfigured { overrides, .. } => Subject::Group.can_have(overrides),
-            Record::Inherited { settings } => can_inherit(settings),
+            Record::Inherited { settings } | Record::Started { settings, .. } => {
+                can_inherit(settings)
+            }
+            Record::Expiry(state) => state.lag_ms >= 0,
             Record::Security(change) => change.is_sound(),
             _ => true,
         }
@@ -128,6 +163,15 @@ impl Ledger for History {
             Record::Security(change) => self.policy.apply(change),
             Record::Identity { .. } => self.identity = Some(record),
             Record::Inherited { .. } => self.inherited = Some(record),
+            Record::Expiry(_) => self.expiry = Some(record),
+            Record::Imported => self.last_start = Some(record),
+            Record::Started { settings, leader_epoch, logs } => {
+                for (id, logs) in logs {
+                    self.edit(id, |it| begin_epoch(leader_epoch, it.partitions.iter_mut(), logs));
+                }
+                self.last_start =
+                    Some(Record::Started { settings, leader_epoch, logs: Vec::new() });
+            }
             Record::ProducerIds { .. } => self.producer_ids = Some(record),
             Record::BrokerConfigured { node_id, .. } => drop(self.brokers.insert(node_id, record)),
             Record::GroupConfigured { group, overrides } => match overrides.is_empty() {
@@ -171,6 +215,8 @@ impl Ledger for History {
         self.identity
             .into_iter()
             .chain(self.inherited)
+            .chain(self.expiry)
+            .chain(self.last_start)
             .chain(settings)
             .chain(topics)
             .chain(counters)

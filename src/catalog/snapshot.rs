@@ -7,9 +7,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::is_internal;
-use super::record::{History, Leadership, Record};
+use super::record::{History, Leadership, Record, begin_epoch};
 use crate::config::{Defaults, LogConfig, Overrides, Scope, Values};
 use crate::disk::Need;
+use crate::expiry::ExpiryState;
 use crate::format::Uuid;
 use crate::metrics::PartitionStats;
 use crate::security::Policy;
@@ -17,7 +18,7 @@ use crate::storage::record_log::Ledger;
 use crate::storage::{Bounds, PartitionId, Spec};
 
 /// Beyond any that a Kafka has given out, so that none is taken for another after a move.
-const FIRST_PRODUCER_ID: i64 = 1 << 40;
+pub(super) const FIRST_PRODUCER_ID: i64 = 1 << 40;
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
@@ -25,6 +26,14 @@ pub struct Snapshot {
     pub node_id: i32,
     pub defaults: Arc<Defaults>,
     pub inherited: Arc<Overrides>,
+    /// The settings that the last start went by, of those that can be inherited.
+    pub last_settings: Arc<Overrides>,
+    /// As it was last stored. The running broker's is in its `ExpiryClock`.
+    pub expiry: ExpiryState,
+    /// Whether an import has made the directory, and it has not been served since.
+    pub is_new_import: bool,
+    /// The one that the last start began.
+    pub leader_epoch: i32,
     pub policy: Policy,
     /// How many records it took to get here, counting from the folded file at start-up.
     pub records_applied: i64,
@@ -167,6 +176,18 @@ impl Snapshot {
                 self.defaults = Arc::new(Defaults::clone(&self.defaults).inheriting(&settings));
                 self.inherited = Arc::new(settings);
                 self.inherit_anew();
+            }
+            Record::Expiry(state) => self.expiry = state,
+            Record::Imported => self.is_new_import = true,
+            Record::Started { settings, leader_epoch, logs } => {
+                self.last_settings = Arc::new(settings);
+                (self.leader_epoch, self.is_new_import) = (leader_epoch, false);
+                for (id, logs) in logs {
+                    let Some(mut topic) = self.copy(id) else { continue };
+                    let partitions = topic.partitions.iter_mut().map(|it| &mut it.leadership);
+                    begin_epoch(leader_epoch, partitions, logs);
+                    self.put(topic);
+                }
             }
             Record::GroupConfigured { group, overrides } => {
                 let groups = Arc::make_mut(&mut self.group_overrides);

@@ -51,13 +51,16 @@ impl Catalog {
         receiver.await.map_err(|_| StorageError::Closed)?
     }
 
-    /// An id that no producer has had, in this run or any other.
+    /// An id that no producer has had, in this run or any other, even one that a rollback has undone.
     pub async fn new_producer_id(&self) -> Result<i64, StorageError> {
         let mut ids = self.producer_ids.lock().await;
         loop {
             match ids.next() {
                 Some(id) => return Ok(id),
-                None => *ids = self.change(|draft| draft.reserve_producer_ids()).await?,
+                None => {
+                    let is_first = ids.end == 0;
+                    *ids = self.change(move |draft| draft.reserve_producer_ids(is_first)).await?;
+                }
             }
         }
     }

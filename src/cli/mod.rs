@@ -19,6 +19,7 @@ mod plan;
 mod produce;
 mod progress;
 mod report;
+mod retention;
 mod serve;
 mod settings;
 mod signals;
@@ -56,6 +57,8 @@ enum Command {
     Group(group::Group),
     #[command(subcommand)]
     User(user::User),
+    #[command(subcommand)]
+    Retention(retention::Retention),
     Produce(produce::Produce),
     Consume(consume::Consume),
     Plan(Box<plan::Plan>),
@@ -109,6 +112,7 @@ fn run(command: Command) -> Result<(), Failure> {
             Command::Topic(topic) => topic.run().await,
             Command::Group(group) => group.run().await,
             Command::User(user) => user.run().await,
+            Command::Retention(retention) => retention.run().await,
             Command::Produce(produce) => produce.run().await,
             Command::Consume(consume) => consume.run().await,
             Command::Plan(plan) => plan.run(),

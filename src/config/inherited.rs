@@ -1,9 +1,11 @@
-//! The settings that an import takes over from Kafka's file: those that decide how long things are
-//! kept, and the other defaults of topics.
+//! The settings that come with data, from Kafka's file in an import or from the catalog in a restore:
+//! those that decide how long things are kept, and the other defaults of topics.
 
 use std::path::Path;
 
-use super::{Config, ConfigError, Given, Origin, Overrides, Values, table};
+use super::{
+    BrokerConfig, Config, ConfigError, Defaults, Given, LogConfig, Origin, Overrides, Values, table,
+};
 
 /// Beside the defaults of topic settings.
 const LIFETIMES: [&str; 4] = [
@@ -62,6 +64,41 @@ pub fn can_inherit(settings: &Overrides) -> bool {
     settings.iter().all(|(key, value)| {
         setting(key).is_some_and(|it| it.kind.normalise(value).as_ref() == Some(value))
     })
+}
+
+impl BrokerConfig {
+    /// Its settings that travel with its data.
+    pub fn inheritable(&self) -> Overrides {
+        let normal = |Given { key, value, .. }: &Given| {
+            Some((key.clone(), setting(key)?.kind.normalise(value)?))
+        };
+        self.values.all().filter_map(normal).collect()
+    }
+
+    /// Whether one of the `last` start's settings is missing now, and what takes its place would
+    /// delete more. A setting that is given with another value is the operator's decision.
+    pub fn has_lost_retention(&self, inherited: &Overrides, last: &Overrides) -> bool {
+        let now = self.values.inheriting(inherited);
+        let before = self.values.inheriting(last).inheriting(inherited);
+        kept_for(now).into_iter().zip(kept_for(before)).any(|(now, before)| now < before)
+    }
+}
+
+/// How much each of the broker's defaults keeps. More is safer in each.
+fn kept_for(values: Values) -> [u64; 7] {
+    let [offsets, transactional_ids] =
+        ["offsets.retention.minutes", "transactional.id.expiration.ms"].map(|key| values.get(key));
+    let may_compact = values.get::<bool>("log.cleaner.enable");
+    let log = LogConfig::resolve(&Overrides::new(), &Defaults::new(values));
+    [
+        log.retention_ms.map_or(u64::MAX, i64::cast_unsigned),
+        log.retention_bytes.unwrap_or(u64::MAX),
+        log.delete_retention_ms.cast_unsigned(),
+        log.min_compaction_lag_ms.cast_unsigned(),
+        u64::from(!may_compact),
+        offsets,
+        transactional_ids,
+    ]
 }
 
 impl Values {

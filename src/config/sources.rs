@@ -28,7 +28,7 @@ impl fmt::Display for Origin {
             Self::Environment(name) => write!(f, "${}", name.escape_debug()),
             Self::Flag(flag) => f.write_str(flag),
             Self::Program => f.write_str("Config::set"),
-            Self::Import => f.write_str("the imported Kafka's file"),
+            Self::Import => f.write_str("the settings that came with the data"),
             Self::Default => f.write_str("the default"),
         }
     }

@@ -190,6 +190,10 @@ impl Commits {
         }
     }
 
+    pub fn count_where(&self, test: impl Fn(&str, &CommitValue) -> bool) -> usize {
+        self.iter().filter(|(topic, _, value)| test(topic, value)).count()
+    }
+
     pub fn delete_where(&mut self, turn: &mut Turn<'_>, test: impl Fn(&str, &CommitValue) -> bool) {
         let doomed =
             self.iter().chain(self.pending.iter()).filter(|(topic, _, value)| test(topic, value));

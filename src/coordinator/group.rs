@@ -16,6 +16,7 @@ use super::pace::{Committer, Effort, Pace};
 use super::turn::{Scene, Turn};
 use crate::catalog::Snapshot;
 use crate::format::{Offset, Timestamp};
+use crate::protocol::group_records::CommitValue;
 use crate::protocol::messages::classic_group::*;
 use crate::protocol::messages::commits::*;
 use crate::protocol::messages::consumer_group::ConsumerHeartbeatResponse;
@@ -304,23 +305,36 @@ impl Group {
         Ok(topics.into_iter().map(delete).collect())
     }
 
-    /// The rules are in `docs/groups.md`.
     pub fn expire_commits(&mut self, turn: &mut Turn<'_>) {
+        if let Some(has_expired) = self.expiry_rule(turn.scene) {
+            self.commits.delete_where(turn, has_expired);
+        }
+    }
+
+    pub fn count_expired_commits(&mut self, scene: Scene<'_>) -> usize {
+        self.expiry_rule(scene).map_or(0, |has_expired| self.commits.count_where(has_expired))
+    }
+
+    /// Tells whether a commit for a topic has expired. The rules are in `docs/groups.md`.
+    fn expiry_rule(
+        &mut self,
+        scene: Scene<'_>,
+    ) -> Option<impl Fn(&str, &CommitValue) -> bool + use<>> {
         let unused_since = match &self.members {
             Members::Classic(group) if !group.is_stable() => group.empty_since(),
             _ => Some(Timestamp::NONE),
         };
         let is_settled = !self.commits.is_empty() && self.commits.pending.count() == 0;
-        let Some(unused_since) = unused_since.filter(|_| is_settled) else { return };
-        let Some(subscribed) = self.members.subscribed_topics(turn.scene.catalog) else { return };
-        let (now, retention_ms) = (turn.scene.time, turn.scene.config.retention_ms);
-        self.commits.delete_where(turn, |topic, commit| {
+        let unused_since = unused_since.filter(|_| is_settled)?;
+        let subscribed = self.members.subscribed_topics(scene.catalog)?;
+        let (now, retention_ms) = (scene.expiry, scene.config.retention_ms);
+        Some(move |topic: &str, commit: &CommitValue| {
             !subscribed.contains(topic)
                 && match commit.expires {
-                    Timestamp::NONE => now.since(commit.time.max(unused_since)) >= retention_ms,
-                    expires => now >= expires,
+                    Timestamp::NONE => now.age_ms(commit.time.max(unused_since)) >= retention_ms,
+                    expires => now.has_reached(expires),
                 }
-        });
+        })
     }
 
     pub fn erase(&mut self, turn: &mut Turn<'_>) {

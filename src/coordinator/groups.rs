@@ -236,6 +236,15 @@ impl Groups {
         ErrorCode::NONE
     }
 
+    /// The groups that have expired offsets by `scene`'s expiry time, and how many each has.
+    pub fn expired_commits(&mut self, scene: Scene<'_>) -> Vec<(Arc<str>, usize)> {
+        let counts = self
+            .entries
+            .iter_mut()
+            .map(|(name, entry)| (name.clone(), entry.group.count_expired_commits(scene)));
+        counts.filter(|(_, count)| *count > 0).collect()
+    }
+
     pub fn list(&self) -> impl Iterator<Item = ListedGroup> {
         self.entries.iter().map(|(name, entry)| entry.group.members.listed(name))
     }

@@ -10,6 +10,7 @@ use super::outbox::batch_of;
 use super::{Outbox, Reply, Room};
 use crate::catalog::Snapshot;
 use crate::config::{GroupsConfig, Timeouts};
+use crate::expiry::ExpiryTime;
 use crate::format::transaction::Identity;
 use crate::format::{Timestamp, Uuid};
 use crate::protocol::Versioned;
@@ -20,8 +21,10 @@ use crate::protocol::group_records::{Key, kind};
 pub struct Scene<'a> {
     /// For timeouts.
     pub now: Instant,
-    /// For dates, and so for the expiry of offsets.
+    /// For dates.
     pub time: Timestamp,
+    /// For the expiry of offsets and of transactional ids.
+    pub expiry: ExpiryTime,
     pub config: &'a GroupsConfig,
     pub catalog: &'a Snapshot,
     pub room: Room,

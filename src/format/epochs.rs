@@ -1,6 +1,7 @@
-//! The leader epochs of a log's batches. Only a log that came from Kafka has more than one.
+//! The leader epochs of a log's batches. Each start of the broker begins a new one.
 
 use std::fmt::Write;
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,23 @@ impl Epochs {
         self.earlier.get(begun.saturating_sub(1)).map_or(self.current, |(epoch, _)| *epoch)
     }
 
+    /// Begins `epoch` at the end of a log whose segments span `offsets`. An epoch that has no batch
+    /// among them is forgotten.
+    pub fn begin(&mut self, epoch: i32, offsets: Range<Offset>) {
+        let all = self.earlier.iter().copied().chain([(self.current, self.since)]);
+        let begun = Vec::from_iter(all.filter(|(_, start)| *start < offsets.end));
+        let first = match offsets.is_empty() {
+            true => begun.len(),
+            false => begun.partition_point(|(_, start)| *start <= offsets.start).saturating_sub(1),
+        };
+        *self = (begun[first..].to_vec(), (epoch, offsets.end)).into();
+    }
+
+    /// The offset at which the current epoch began. The log had reached it by then.
+    pub fn current_since(&self) -> Offset {
+        self.since
+    }
+
     /// For an epoch before the current one: the last that is no later, and the offset after that.
     pub fn end_of(&self, asked: i32) -> (i32, Offset) {
         let found = self.earlier.iter().rposition(|(epoch, _)| *epoch <= asked);
@@ -80,5 +98,20 @@ mod tests {
         assert_eq!(ends, [(1, 10), (2, 20), (2, 20), (5, 30), (5, 30)]);
         assert_eq!(epochs.file(Offset(25)), "0\n2\n5 25\n9 30\n");
         assert_eq!(Epochs::default().file(Offset(7)), "0\n1\n0 7\n");
+    }
+
+    #[test]
+    fn a_new_epoch_ends_every_other_at_the_end_of_the_log_and_forgets_those_without_batches() {
+        let begun = |offsets: Range<i64>| {
+            let mut epochs =
+                Epochs::from((vec![(2, Offset(10)), (5, Offset(20))], (9, Offset(30))));
+            epochs.begin(50, Offset(offsets.start)..Offset(offsets.end));
+            epochs
+        };
+        assert_eq!(begun(10..40).file(Offset(10)), "0\n4\n2 10\n5 20\n9 30\n50 40\n");
+        assert_eq!(begun(20..30), Epochs::from((vec![(5, Offset(20))], (50, Offset(30)))));
+        assert_eq!(begun(40..40), Epochs::from((vec![], (50, Offset(40)))));
+        // The log has gone back, and a client has seen an epoch that it no longer knows of.
+        assert_eq!(begun(10..25).end_of(12), (5, Offset(25)));
     }
 }

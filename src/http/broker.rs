@@ -3,8 +3,10 @@
 use super::Sources;
 use super::page::Kind::{Counter, Gauge, Histogram};
 use super::page::{Family, Page};
+use crate::clock::SystemClock;
 use crate::config::ExporterNames;
 use crate::disk::Space;
+use crate::expiry::Hold;
 use crate::memory::Memory;
 use crate::metrics::{Count, DiskStats, Latencies, ShardStats};
 
@@ -20,6 +22,7 @@ mod families {
     pub const BROKERS: Family = Family("kafka_brokers", Gauge, "Brokers in the cluster.");
     pub const BROKER: Family = Family("kafka_broker_info", Gauge, "This broker's id and address.");
     pub const OFFLINE: Family = Family("sapwood_partitions_offline", Gauge, "Partitions that are fenced, wholly or in part.");
+    pub const HOLD: Family = Family("sapwood_retention_hold", Gauge, "1 while expiry is on hold for this reason.");
     pub const MAX_CONNECTIONS: Family = Family("sapwood_connections_max", Gauge, "Further client connections are refused.");
     pub const FREE: Family = Family("sapwood_disk_free_bytes", Gauge, "Space that the broker may still use.");
     pub const SIZE: Family = Family("sapwood_disk_size_bytes", Gauge, "Size of the data directory's filesystem.");
@@ -58,6 +61,10 @@ pub fn add_to(page: &mut Page, sources: &Sources, space: Option<Space>) {
     add_disk(page, sources, space);
     let partitions = sources.catalog.topics().flat_map(|topic| &topic.partitions);
     page.add(OFFLINE, &[], partitions.map(|it| it.stats.offline.get()).sum::<u64>());
+    let reason = sources.expiry.state(&SystemClock).reason();
+    for hold in Hold::ALL {
+        page.add(HOLD, &[("reason", hold.name().into())], u64::from(reason == Some(hold)));
+    }
     page.add(MAX_CONNECTIONS, &[], sources.max_connections);
     for (family, value) in PER_SHARD {
         for (index, (stats, memory)) in sources.shards.iter().enumerate() {

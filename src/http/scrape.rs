@@ -16,6 +16,7 @@ use super::{broker, groups, partitions, planner, requests, security, transaction
 use crate::catalog::Snapshot;
 use crate::config::{Endpoint, MetricsConfig};
 use crate::disk::{Ballast, Space};
+use crate::expiry::ExpiryClock;
 use crate::memory::Memory;
 use crate::metrics::{Count, DiskStats, ShardStats};
 use crate::observer::Findings;
@@ -39,6 +40,7 @@ pub struct Sources {
     /// Of the catalog's files.
     pub control_disk: Arc<DiskStats>,
     pub ballast: Arc<Ballast>,
+    pub expiry: Arc<ExpiryClock>,
     pub findings: watch::Receiver<Option<Arc<Findings>>>,
     /// Each listener that has one, and when it expires.
     pub certificates: Vec<(String, Arc<Count>)>,

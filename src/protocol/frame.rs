@@ -17,6 +17,11 @@ pub struct Api {
 }
 
 impl Api {
+    /// Our own requests are not advertised, so that Kafka's tools see only what they know.
+    pub fn is_kafkas(&self) -> bool {
+        self.key < 10_000
+    }
+
     pub fn speaks(&self, version: i16) -> bool {
         (self.min_version..=self.max_version).contains(&version)
     }

@@ -1,6 +1,7 @@
 //! A broker without its sockets: the catalog and the shards. The simulator starts this too.
 
 use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
@@ -8,8 +9,10 @@ use tokio::task::spawn_local;
 
 use super::error::Cause;
 use crate::catalog::{self, Catalog};
+use crate::clock::Clock;
 use crate::config::BrokerConfig;
 use crate::disk::{Ballast, Need, Volume};
+use crate::expiry::ExpiryClock;
 use crate::shard::{Fleet, Plan, Seat};
 use crate::storage::layout::{self, Run};
 
@@ -30,6 +33,7 @@ pub struct Core {
     pub ballast: Arc<Ballast>,
     /// The caller's, drawing on the ballast.
     pub volume: Volume,
+    pub expiry: Arc<ExpiryClock>,
 }
 
 pub async fn format_if_new(
@@ -49,11 +53,12 @@ impl Core {
     /// Formats the directory if it is new, and recovers it. The caller has locked it.
     pub async fn start(
         config: &Arc<BrokerConfig>,
-        volume: &Volume,
+        (volume, clock): (&Volume, Rc<dyn Clock>),
         Allowance { shards, memory_each, descriptors_each, ballast_bytes }: Allowance,
         launch: impl Fn(Seat) -> io::Result<Option<JoinHandle<()>>>,
         rng: &mut fastrand::Rng,
     ) -> Result<Self, Cause> {
+        let started_at = clock.now();
         format_if_new(volume, config, rng).await?;
         let ballast = Arc::new(Ballast::new(layout::BALLAST, ballast_bytes));
         let volume = volume.with(Need::Vital).drawing_on(ballast.clone());
@@ -74,8 +79,14 @@ impl Core {
                 format!("differs from {}, which {data_dir:?} was made with", snapshot.node_id);
             return Err(config.values.error(key, problem).into());
         }
+        layout::upgrade_format(&volume).await?;
+        let is_first_run = last_run.number == 0;
+        writer.change_unpublished(|draft| draft.prepare_expiry(is_first_run, clock.now())).await?;
+        let snapshot = writer.snapshot();
+        let expiry = Arc::new(ExpiryClock::new(snapshot.expiry, &*clock));
+        let config = Arc::new(config.inheriting(&snapshot.inherited)?);
         let plan = Plan {
-            config: Arc::new(config.inheriting(&snapshot.inherited)?),
+            config: config.clone(),
             catalog: snapshot,
             data_dir,
             last_run,
@@ -83,8 +94,15 @@ impl Core {
             memory_each,
             descriptors_each,
             ballast: ballast.clone(),
+            expiry: expiry.clone(),
         };
-        let fleet = Fleet::start(plan, launch, &volume, rng).await?;
+        let begin_epoch = async |logs| {
+            let run = (is_first_run, started_at);
+            writer.change_unpublished(|draft| draft.start(&config, run, &logs)).await?;
+            Ok(writer.snapshot())
+        };
+        let fleet = Fleet::start(plan, launch, begin_epoch, &volume, rng).await?;
+        spawn_local(super::expiry::watch_clock(expiry.clone(), clock, catalog.clone()));
 
         let (own_volume, own_ballast) = (volume.clone(), ballast.clone());
         spawn_local(async move { own_ballast.top_up_forever(&own_volume).await });
@@ -94,6 +112,6 @@ impl Core {
                 .await
                 .unwrap_or_else(|error| tracing::warn!("{error}"));
         });
-        Ok(Self { fleet, catalog, writer, ballast, volume })
+        Ok(Self { fleet, catalog, writer, ballast, volume, expiry })
     }
 }

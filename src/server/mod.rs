@@ -6,6 +6,7 @@ mod connection;
 pub(crate) mod core;
 mod data_dir;
 mod error;
+mod expiry;
 mod half;
 mod host;
 mod listener;

@@ -2,6 +2,7 @@
 //! traffic for the planner and serves HTTP. No record passes through it.
 
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use super::host::{self, Resources};
 use super::listener::{Acceptor, Door, bind};
 use crate::api::Services;
 use crate::catalog;
+use crate::clock::{Clock, SystemClock};
 use crate::config::{BrokerConfig, METRICS_LISTENER};
 use crate::disk::Space;
 use crate::http::{self, Sources};
@@ -70,9 +72,10 @@ pub async fn run(
         ballast_bytes: config.ballast_bytes.min(disk_bytes / MOST_BALLAST_ONE_IN),
     };
     let launch = move |seat| hardware.launch(seat).map(Some);
-    let Core { fleet, catalog, writer, ballast, volume } =
-        Core::start(&config, volume, allowance, launch, &mut rng).await?;
+    let Core { fleet, catalog, writer, ballast, volume, expiry } =
+        Core::start(&config, (volume, Rc::new(SystemClock)), allowance, launch, &mut rng).await?;
     let snapshot = writer.snapshot();
+    tokio::time::sleep(catalog::time_left_in_epoch(snapshot.leader_epoch, SystemClock.now())).await;
 
     let (clients, advertise) = (doors[0].sockets[0].address, &config.listeners[0].advertise);
     let (catalogs, observed_catalog) = watch::channel(snapshot.clone());
@@ -92,6 +95,7 @@ pub async fn run(
         data_dir: path.clone(),
         control_disk: data_dir.stats.clone(),
         ballast,
+        expiry,
         findings,
         certificates,
     }));

@@ -15,13 +15,14 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use super::coordinators::Usage;
 use super::seat::{Seat, Step};
 use super::{Inboxes, Shard};
-use crate::catalog::Snapshot;
+use crate::catalog::{RecoveredLogs, Snapshot};
 use crate::config::{BrokerConfig, IoBackend};
 use crate::disk::{Ballast, Volume};
+use crate::expiry::ExpiryClock;
 use crate::memory::Memory;
 use crate::metrics::{Count, RecoveryStats, ShardStats};
 use crate::storage::layout::Run;
-use crate::storage::{Recovered, StorageError};
+use crate::storage::{Recovered, Spec, StorageError};
 
 const FIRST_PROGRESS: Duration = Duration::from_secs(2);
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
@@ -36,6 +37,7 @@ pub struct Plan {
     pub memory_each: usize,
     pub descriptors_each: usize,
     pub ballast: Arc<Ballast>,
+    pub expiry: Arc<ExpiryClock>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -84,10 +86,12 @@ impl Drop for Threads {
 
 impl Fleet {
     /// Recovers the last run, deals its partitions out to the new shards, and begins the next.
-    /// `launch` gives each seat a thread, or in a simulation a task.
+    /// `launch` gives each seat a thread, or in a simulation a task. `begin_epoch` is told where
+    /// the logs end, and gives the catalog with which the shards start.
     pub async fn start(
         plan: Plan,
         launch: impl Fn(Seat) -> io::Result<Option<JoinHandle<()>>>,
+        begin_epoch: impl AsyncFnOnce(RecoveredLogs) -> Result<Arc<Snapshot>, StorageError>,
         volume: &Volume,
         rng: &mut fastrand::Rng,
     ) -> Result<Self, FleetError> {
@@ -135,12 +139,15 @@ impl Fleet {
             }
         };
 
-        let mut refusals = Vec::new();
+        let (mut refusals, mut logs) = (Vec::new(), RecoveredLogs::new());
         for _ in 0..plan.shards {
             if let Step::Recovered { partitions, ring_refused } = next_step().await? {
                 refusals.extend(ring_refused);
                 for partition in partitions {
-                    assignments[inboxes.owner(slot(&plan.catalog, &partition))].1.push(partition);
+                    logs.insert(partition.id(), partition.offsets());
+                    assignments[inboxes.owner(stored(&plan.catalog, &partition).0)]
+                        .1
+                        .push(partition);
                 }
             }
         }
@@ -150,7 +157,13 @@ impl Fleet {
                 "io_uring is refused: {error}. Using threads, just as durably. {remedy}"
             );
         }
-        assignments.into_iter().for_each(|(assign, partitions)| drop(assign.send(partitions)));
+        let catalog = begin_epoch(logs).await?;
+        for (assign, mut partitions) in assignments {
+            for partition in &mut partitions {
+                partition.take_spec(stored(&catalog, partition).1);
+            }
+            let _ = assign.send((catalog.clone(), partitions));
+        }
         for _ in 0..plan.shards {
             next_step().await?;
         }
@@ -206,6 +219,7 @@ fn log_progress(catalog: &Snapshot, gauges: &[(Arc<ShardStats>, Memory)]) {
     );
 }
 
-fn slot(catalog: &Snapshot, recovered: &Recovered) -> usize {
-    catalog.find_stored(recovered.id()).expect("recovery found it in this catalog").0
+/// The partition's slot and description.
+fn stored(catalog: &Snapshot, recovered: &Recovered) -> (usize, Spec) {
+    catalog.find_stored(recovered.id()).expect("recovery found it in this catalog")
 }

@@ -26,6 +26,7 @@ pub use self::thread::Hardware;
 use crate::catalog::{Snapshot, Topic};
 use crate::clock::Clock;
 use crate::coordinator::{Groups, Transactions};
+use crate::expiry::ExpiryClock;
 use crate::format::compression::Decompressor;
 use crate::memory::Memory;
 use crate::metrics::ShardStats;
@@ -38,6 +39,7 @@ pub struct Shard {
     pub memory: Memory,
     pub stats: Arc<ShardStats>,
     pub clock: Rc<dyn Clock>,
+    pub expiry: Arc<ExpiryClock>,
     pub decompressor: RefCell<Decompressor>,
     pub groups: Coordinators<Groups>,
     pub transactions: Coordinators<Transactions>,

@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::coordinators::{Coordinators, Usage};
 use super::inbox::{Courier, Inbox};
 use super::{FleetError, Inboxes, Plan, Shard};
+use crate::catalog::Snapshot;
 use crate::clock::Clock;
 use crate::disk::{Disk, Volume};
 use crate::format::compression::Decompressor;
@@ -43,8 +44,8 @@ pub struct Seat {
     pub(super) inboxes: Inboxes,
     pub(super) inbox: Inbox,
     pub(super) steps: mpsc::Sender<Result<Step, FleetError>>,
-    /// The partitions that are its own in this run.
-    pub(super) assigned: oneshot::Receiver<Vec<Recovered>>,
+    /// The catalog with this run's leader epoch, and the partitions that are its own in this run.
+    pub(super) assigned: oneshot::Receiver<(Arc<Snapshot>, Vec<Recovered>)>,
     pub(super) run_begun: oneshot::Receiver<()>,
     /// Dropped to stop the thread.
     pub(super) dismissed: oneshot::Receiver<()>,
@@ -70,6 +71,7 @@ impl Seat {
                 .counting_in(self.stats.disk.clone())
                 .drawing_on(plan.ballast.clone()),
             clock: clock.clone(),
+            expiry: plan.expiry.clone(),
             memory: self.memory.clone(),
             stats: self.stats.clone(),
             journal_bytes: plan.config.journal_bytes,
@@ -87,7 +89,7 @@ impl Seat {
             partitions.extend(recover_shard(&env, (plan.last_run, old_shard), spec_of).await?);
         }
         let _ = self.steps.send(Ok(Step::Recovered { partitions, ring_refused })).await;
-        let Ok(assigned) = self.assigned.await else { return Ok(()) };
+        let Ok((catalog, assigned)) = self.assigned.await else { return Ok(()) };
         let run = plan.last_run.next(plan.shards);
         let opened = Store::open(env, (run, self.index), self.random, assigned).await?;
         let _ = self.steps.send(Ok(Step::Opened)).await;
@@ -100,14 +102,15 @@ impl Seat {
             memory: self.memory,
             stats: self.stats,
             clock,
+            expiry: plan.expiry.clone(),
             decompressor: RefCell::new(Decompressor::new(expansion)),
             groups: Coordinators::new(plan.config.clone(), self.group_usage),
             transactions: Coordinators::new(plan.config.clone(), self.transaction_usage),
             courier: Courier::start(self.inboxes.clone()),
-            catalog: RefCell::new(plan.catalog.clone()),
+            catalog: RefCell::new(catalog.clone()),
             inboxes: self.inboxes,
         });
-        shard.adopt(&plan.catalog, None);
+        shard.adopt(&catalog, None);
         tokio::task::spawn_local(async move {
             while let Some(job) = self.inbox.recv().await {
                 job(&shard);

@@ -85,7 +85,14 @@ impl Machine {
         };
         let (allowance, mut rng) = (Allowance { shards, ..self.allowance }, fastrand::Rng::new());
         self.volume.create_root().await.map_err(|error| error.to_string())?;
-        let started = Core::start(&self.config, &self.volume, allowance, launch, &mut rng).await;
+        let started = Core::start(
+            &self.config,
+            (&self.volume, self.clock.clone()),
+            allowance,
+            launch,
+            &mut rng,
+        )
+        .await;
         let Core { fleet, catalog, writer, .. } = started.map_err(|error| error.to_string())?;
         let (fleet, introduce) =
             (Rc::new(fleet), async |it| SHARDS.with_borrow_mut(|all| all.push(it)));

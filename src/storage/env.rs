@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::Worker;
 use crate::clock::Clock;
 use crate::disk::Volume;
+use crate::expiry::{ExpiryClock, ExpiryTime};
 use crate::memory::Memory;
 use crate::metrics::ShardStats;
 
@@ -14,6 +15,7 @@ use crate::metrics::ShardStats;
 pub struct Env {
     pub volume: Volume,
     pub clock: Rc<dyn Clock>,
+    pub expiry: Arc<ExpiryClock>,
     pub memory: Memory,
     pub stats: Arc<ShardStats>,
     pub journal_bytes: u64,
@@ -25,4 +27,10 @@ pub struct Env {
     pub cleaner_backoff: Option<Duration>,
     pub max_expanded_bytes: usize,
     pub worker: Worker,
+}
+
+impl Env {
+    pub(super) fn expiry_time(&self) -> ExpiryTime {
+        self.expiry.now(&*self.clock)
+    }
 }

@@ -31,7 +31,8 @@ pub const BACKUP_LOCK: &str = ".sapwood/backup.lock";
 pub const INCOMING_DIR: &str = ".sapwood/incoming";
 const RUN_BITS: u32 = 16;
 const MOST_SHARDS: u64 = 1024;
-const FORMAT_VERSION: u32 = 1;
+/// Every earlier format is a part of this one, so an upgrade only changes the number.
+const FORMAT_VERSION: u32 = 2;
 /// Kafka puts this in each of its log directories.
 pub const KAFKAS_MARK: &str = "meta.properties";
 
@@ -67,8 +68,8 @@ pub async fn state(volume: &Volume) -> Result<State, StorageError> {
 async fn has_format(volume: &Volume) -> Result<bool, StorageError> {
     let Some(text) = volume.read_if_there(FORMAT).await? else { return Ok(false) };
     let what = match str::from_utf8(&text).ok().and_then(|it| it.trim().parse::<u32>().ok()) {
-        Some(FORMAT_VERSION) => return Ok(true),
-        Some(FORMAT_VERSION..) => "names a newer format; run the sapwood that wrote it",
+        Some(1..=FORMAT_VERSION) => return Ok(true),
+        Some(1..) => "names a newer format; run the sapwood that wrote it",
         _ => "does not hold a format version; restore it",
     };
     Err(StorageError::Unexpected { path: volume.path(FORMAT), what })
@@ -128,6 +129,15 @@ pub async fn format(volume: &Volume) -> Result<(), StorageError> {
 
 pub async fn mark_formatted(volume: &Volume) -> Result<(), StorageError> {
     Ok(volume.replace(FORMAT, format!("{FORMAT_VERSION}\n").into()).await?)
+}
+
+/// Keeps earlier releases out of a formatted directory, before anything is stored that they would
+/// misread.
+pub async fn upgrade_format(volume: &Volume) -> Result<(), StorageError> {
+    if volume.read(FORMAT).await?.trim_ascii() != FORMAT_VERSION.to_string().as_bytes() {
+        mark_formatted(volume).await?;
+    }
+    Ok(())
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

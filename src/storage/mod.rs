@@ -49,6 +49,7 @@ pub use partition::{Bounds, Isolation, Partition, PartitionId, Spec};
 pub use read::{Fetched, Limit};
 pub use receipt::{Appended, Outcome, Receipts};
 pub use recovery::{Recovered, recover_shard};
+pub use retention::Expiring;
 pub use store::Store;
 pub use watch::{Chime, Watcher};
 pub use worker::Worker;

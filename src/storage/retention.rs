@@ -15,10 +15,29 @@ use super::partition::Phase;
 use super::shredder::MIN_STEP_BYTES;
 use super::{Partition, ReadError, StorageError, Store};
 use crate::disk::DiskError;
+use crate::expiry::ExpiryTime;
 use crate::format::{Offset, names};
 
 /// As in Kafka, an operator has this long after a start to notice a wrong setting.
 const FIRST_CHECK_AFTER: Duration = Duration::from_secs(30);
+
+/// What retention would take from a partition.
+pub struct Expiring {
+    pub records: i64,
+    pub bytes: u64,
+    pub records_left: i64,
+}
+
+impl Partition {
+    pub fn expiring(&self, now: ExpiryTime) -> Expiring {
+        let log = self.log.borrow();
+        let expired = log.expired(now).filter(|(_, reason)| *reason != ExpiryReason::BeforeStart);
+        let (start, bytes) = expired.fold((log.start, 0), |(_, bytes), (segment, _)| {
+            (segment.next, bytes + u64::from(segment.size))
+        });
+        Expiring { records: start - log.start, bytes, records_left: log.end().offset - start }
+    }
+}
 
 impl Store {
     /// Raises the log start to `offset`, durably, and gives the start. Segments go at the next check.
@@ -57,7 +76,7 @@ impl Store {
         sleep(interval.min(FIRST_CHECK_AFTER)).await;
         let mut last_check = Instant::now();
         while !self.closing.get() {
-            let (next_check, now) = (sleep(interval), self.env.clock.now());
+            let (next_check, now) = (sleep(interval), self.env.expiry_time());
             let passed = std::mem::replace(&mut last_check, Instant::now()).elapsed();
             for partition in self.partitions.borrow().values() {
                 partition.log.borrow_mut().grow_older(passed.as_millis() as i64);
@@ -87,7 +106,7 @@ impl Store {
         let _turn = self.expiry_turns.acquire().await;
         partition.check_unfenced()?;
         let expired = || {
-            let (log, now) = (partition.log.borrow(), self.env.clock.now());
+            let (log, now) = (partition.log.borrow(), self.env.expiry_time());
             log.expired(now).map(|(segment, reason)| (*segment, reason)).collect::<Vec<_>>()
         };
         let closed_count = || partition.log.borrow().closed.len();

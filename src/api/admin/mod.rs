@@ -13,6 +13,7 @@ pub mod log_dirs;
 pub mod quotas;
 pub mod replicas;
 pub mod resources;
+pub mod retention;
 pub mod users;
 
 use std::collections::BTreeMap;

@@ -11,6 +11,7 @@ use crate::protocol::messages::log_dirs::*;
 use crate::protocol::messages::partitions::TopicPartitions;
 use crate::protocol::messages::quotas::*;
 use crate::protocol::messages::replicas::*;
+use crate::protocol::messages::retention::*;
 use crate::protocol::messages::sasl::*;
 use crate::protocol::messages::users::*;
 use crate::security::acl::Operation::*;
@@ -42,6 +43,8 @@ plain_rules! {
     AclFilter => DescribeAclsResponse needs Describe;
     DescribeUsersRequest => DescribeUsersResponse needs Describe;
     DescribeQuotasRequest => DescribeQuotasResponse needs DescribeConfigs;
+    // Even to ask, since the answer names topics and groups.
+    RetentionRequest => RetentionResponse needs AlterConfigs;
 }
 
 fn outcomes(name: String, indexes: impl Iterator<Item = i32>) -> TopicOutcomes {

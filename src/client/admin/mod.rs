@@ -3,6 +3,7 @@
 mod groups;
 mod leftovers;
 mod partitions;
+mod retention;
 mod settings;
 mod topics;
 mod users;

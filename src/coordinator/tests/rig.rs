@@ -33,7 +33,14 @@ impl World {
         let (config, catalog) = (&self.config.groups, &self.catalog);
         let time = Timestamp(SimulatedClock::START.0 + self.elapsed.as_millis() as i64);
         let room = Room::left(config, usage);
-        Scene { now: self.started + self.elapsed, time, config, catalog, room }
+        Scene {
+            now: self.started + self.elapsed,
+            time,
+            expiry: crate::expiry::ExpiryTime::at(time),
+            config,
+            catalog,
+            room,
+        }
     }
 
     pub fn create_topic(&mut self, name: &str, partitions: usize) -> Uuid {

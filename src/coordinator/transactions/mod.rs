@@ -142,7 +142,8 @@ impl Transactions {
             self.next_sweep = scene.now + self.config.expiry_check_interval;
             self.entries.retain(|id, entry| {
                 let Transaction { state, updated, .. } = entry.transaction;
-                let stays = state.is_open() || scene.time.since(updated) < self.config.id_expiry_ms;
+                let stays =
+                    state.is_open() || scene.expiry.age_ms(updated) < self.config.id_expiry_ms;
                 if !stays {
                     self.bytes -= entry.counted.1;
                     self.outbox.allow_break();

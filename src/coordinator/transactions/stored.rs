@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::transaction::{Protocol, State, Transaction};
+use super::transaction::{IdOrigin, Protocol, State, Transaction};
 use crate::coordinator::member::detach;
 use crate::format::transaction::Decision::{Abort, Commit};
 use crate::format::transaction::Identity;
@@ -85,6 +85,7 @@ impl Transaction {
         let last_id = value.previous_producer_id.unwrap_or(value.producer_id);
         let topics = value.topics.into_iter().flatten();
         Some(Self {
+            origin: IdOrigin::Loaded,
             producer: Identity { id: value.producer_id, epoch: value.producer_epoch },
             last: value.last_epoch.map(|epoch| Identity { id: last_id, epoch }),
             next_id: value.next_producer_id.filter(|id| *id >= 0),

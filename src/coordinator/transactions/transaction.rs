@@ -41,6 +41,17 @@ pub enum Protocol {
     V2 = 2,
 }
 
+/// Where a transactional id's producer id comes from. This is not stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IdOrigin {
+    New,
+    /// The log. If that has gone back in time, the next epochs of this producer id have been used
+    /// already, and their holders may be alive. So the next InitProducerId gives a new one.
+    Loaded,
+    /// It has replaced this loaded one, whose holders are fenced.
+    Replaced(i64),
+}
+
 pub struct Transaction {
     pub producer: Identity,
     /// Who it was before the last change of epoch, if that producer may not have heard of it.
@@ -53,6 +64,7 @@ pub struct Transaction {
     pub timeout_ms: i32,
     pub began: Timestamp,
     pub updated: Timestamp,
+    pub origin: IdOrigin,
 }
 
 impl Transaction {
@@ -67,6 +79,7 @@ impl Transaction {
             timeout_ms,
             began: Timestamp::NONE,
             updated: Timestamp::NONE,
+            origin: IdOrigin::New,
         }
     }
 
@@ -95,6 +108,11 @@ impl Transaction {
         }
         if !is_retry {
             (self.last, self.producer.epoch) = (holder, self.producer.epoch.saturating_add(1));
+            // The epoch goes on rising, since Flink takes epoch 0 for an id that was never used.
+            if self.origin == IdOrigin::Loaded {
+                self.origin =
+                    IdOrigin::Replaced(std::mem::replace(&mut self.producer.id, spare_id));
+            }
         }
         if self.producer.epoch == LAST_EPOCH {
             self.producer = Identity { id: spare_id, epoch: 0 };
@@ -106,7 +124,7 @@ impl Transaction {
     /// Whether `producer` may write in a transaction now.
     pub fn check_writer(&self, producer: Identity) -> Result<(), ErrorCode> {
         match self.state {
-            _ if producer.id != self.producer.id => Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING),
+            _ if !self.knows(producer.id) => Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING),
             _ if producer != self.producer || producer.epoch == LAST_EPOCH => {
                 Err(ErrorCode::PRODUCER_FENCED)
             }
@@ -143,7 +161,7 @@ impl Transaction {
     ) -> Result<Identity, ErrorCode> {
         let is_v2 = protocol == Protocol::V2;
         let is_retry = is_v2 && self.last == Some(producer) && self.state != State::Empty;
-        if !is_retry && producer.id != self.producer.id {
+        if !is_retry && !self.knows(producer.id) {
             return Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
         } else if !is_retry && (producer != self.producer || producer.epoch == LAST_EPOCH) {
             return Err(ErrorCode::PRODUCER_FENCED);
@@ -185,6 +203,10 @@ impl Transaction {
     pub fn complete(&mut self, decision: Decision) {
         self.producer = self.next_id.take().map_or(self.producer, |id| Identity { id, epoch: 0 });
         (self.state, self.topics) = (State::Complete(decision), BTreeMap::new());
+    }
+
+    fn knows(&self, producer_id: i64) -> bool {
+        producer_id == self.producer.id || self.origin == IdOrigin::Replaced(producer_id)
     }
 
     fn decide_and_fence(&mut self, decision: Decision, survivor: Option<Identity>) {

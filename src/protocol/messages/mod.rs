@@ -17,6 +17,7 @@ pub mod partitions;
 pub mod produce;
 pub mod quotas;
 pub mod replicas;
+pub mod retention;
 pub mod sasl;
 pub mod topics;
 pub mod transactions;
@@ -35,7 +36,7 @@ pub trait RequestVisitor {
 macro_rules! apis {
     ($($key:literal $name:ident $min:literal..=$max:literal flexible $flexible:literal:
         $module:ident::{$request:ident, $response:ident};)*) => {
-        /// Everything that we serve and advertise.
+        /// Everything that we serve.
         pub const APIS: &[Api] = &[$($module::$request::API,)*];
 
         #[cfg(any(test, fuzzing))]
@@ -112,4 +113,6 @@ apis! {
     69 ConsumerGroupDescribe 0..=1 flexible 0: consumer_group::{DescribeConsumersRequest, DescribeConsumersResponse};
     74 ListConfigResources 0..=1 flexible 0: configs::{ListConfigResourcesRequest, ListConfigResourcesResponse};
     75 DescribeTopicPartitions 0..=0 flexible 0: partitions::{DescribePartitionsRequest, DescribePartitionsResponse};
+    // Far above Kafka's keys, and clear of them in the metrics' table of 128.
+    10111 SapwoodRetention 0..=0 flexible 0: retention::{RetentionRequest, RetentionResponse};
 }

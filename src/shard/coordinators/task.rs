@@ -117,10 +117,11 @@ impl<C: Coordinator> Task<C> {
     }
 
     fn in_scene<T>(&self, act: impl FnOnce(Scene<'_>) -> T) -> T {
-        let (Shard { catalog, clock, .. }, all) = (&*self.shard, C::all_on(&self.shard));
+        let (Shard { catalog, clock, expiry, .. }, all) = (&*self.shard, C::all_on(&self.shard));
         let (config, catalog) = (&all.config.groups, &**catalog.borrow());
         let room = C::room(&all.config, all.usage.get());
-        act(Scene { now: Instant::now() - self.stalled, time: clock.now(), config, catalog, room })
+        let (time, expiry) = (clock.now(), expiry.now(&**clock));
+        act(Scene { now: Instant::now() - self.stalled, time, expiry, config, catalog, room })
     }
 
     fn count(&mut self, usage: (usize, usize)) {

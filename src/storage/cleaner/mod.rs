@@ -29,6 +29,9 @@ impl Store {
         while !self.closing.get() {
             tokio::time::sleep(if has_more { MIN_BACKOFF } else { backoff.max(MIN_BACKOFF) }).await;
             has_more = false;
+            if self.env.expiry_time().is_held() {
+                continue;
+            }
             for partition in self.partitions_where(|it| it.log.borrow().config.compact) {
                 if let Ok(_alone) = partition.compacting.try_lock() {
                     has_more |= self.clean(&partition, self.env.memory.largest_key_map()).await;
@@ -37,7 +40,8 @@ impl Store {
         }
     }
 
-    /// Compacts the partition if that is due, whether the cleaner is busy elsewhere or turned off.
+    /// Compacts the partition if that is due, whether the cleaner is busy elsewhere, on hold or
+    /// turned off. It is for the coordinators' own logs.
     pub async fn compact_now(self: &Rc<Self>, partition: &Rc<Partition>) {
         let _alone = partition.compacting.lock().await;
         // With the cleaner's keys, this still leaves half of the tails' budget to appends.
@@ -63,7 +67,7 @@ impl Store {
         if partition.cleaning.get().is_impossible || partition.check_unfenced().is_err() {
             return Ok(false);
         }
-        let due = partition.log.borrow().compaction_due(self.env.clock.now());
+        let due = partition.log.borrow().compaction_due(self.env.expiry_time());
         let dirty = match due {
             CompactionDue::Yes(dirty) => dirty,
             CompactionDue::IfTombstones(dirty) if self.has_tombstone(partition, &dirty).await? => {

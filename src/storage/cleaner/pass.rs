@@ -51,7 +51,7 @@ impl<'a> Pass<'a> {
                 .extend(log.closed.iter().rfind(|it| it.base < mapped_below).map(|it| it.next));
             Arc::new(Rules {
                 mapped_below,
-                now,
+                now: self.store.env.expiry_time(),
                 horizon: Timestamp(now.0.saturating_add(self.config.delete_retention_ms)),
                 last_batches,
                 levels: Levels { gzip: self.config.gzip_level, zstd: self.config.zstd_level },

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::keys::KeyMap;
+use crate::expiry::ExpiryTime;
 use crate::format::batch::{self, Batch, Header};
 use crate::format::compression::{Codec, Decompressor, Levels};
 use crate::format::record::{self, Record};
@@ -30,7 +31,7 @@ pub struct Chunk {
 pub struct Rules {
     /// The keys of the dirty records below this are mapped. Later ones are left as they are.
     pub mapped_below: Offset,
-    pub now: Timestamp,
+    pub now: ExpiryTime,
     /// When the tombstones that this pass is the first to see will expire.
     pub horizon: Timestamp,
     /// A batch that ends just before one of these stays even if it is empty: a producer's last,
@@ -117,7 +118,8 @@ impl Sieve {
     ) -> Result<(), Unreadable> {
         let codec = header.codec().ok_or(Unreadable)?;
         let plain = batch::expand(header, bytes, &mut self.decompressor).ok_or(Unreadable)?;
-        let has_expired = header.delete_horizon().is_some_and(|horizon| horizon <= rules.now);
+        let has_expired =
+            header.delete_horizon().is_some_and(|horizon| rules.now.has_reached(horizon));
         // A marker stays while a batch of its transaction does, and then ages as a tombstone.
         let is_marker = header.is_control();
         let is_needed = is_marker && self.unmarked.remove(&header.producer.id);

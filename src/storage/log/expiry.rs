@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::{Log, Segment};
-use crate::format::{Offset, Timestamp};
+use crate::expiry::ExpiryTime;
+use crate::format::Offset;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExpiryReason {
@@ -41,10 +42,10 @@ impl Log {
     }
 
     /// The oldest segments, as far as each has expired. The active one may be among them.
-    pub fn expired(&self, now: Timestamp) -> impl Iterator<Item = (&Segment, ExpiryReason)> {
+    pub fn expired(&self, now: ExpiryTime) -> impl Iterator<Item = (&Segment, ExpiryReason)> {
         let (mut kept_bytes, unstable) = (self.size_bytes(), self.first_unstable());
         let is_older_than = move |segment: &Segment, millis| {
-            now.since(segment.newest()) > millis
+            now.age_ms(segment.newest()) > millis
                 || (segment.next <= self.aged.below && self.aged.millis > millis)
         };
         self.segments().map_while(move |segment| {
@@ -54,6 +55,8 @@ impl Log {
                 return None;
             } else if !is_active && segment.next <= self.start {
                 ExpiryReason::BeforeStart
+            } else if now.is_held() {
+                return None;
             } else if unstable.is_some_and(|first| first < segment.next) {
                 // Or a transaction could commit with only a part of it left.
                 return None;
@@ -68,7 +71,7 @@ impl Log {
         })
     }
 
-    pub fn compaction_due(&self, now: Timestamp) -> CompactionDue {
+    pub fn compaction_due(&self, now: ExpiryTime) -> CompactionDue {
         let config = &self.config;
         if !config.compact {
             return CompactionDue::No;
@@ -78,7 +81,7 @@ impl Log {
             self.closed.split_at(self.closed.partition_point(|it| it.next <= first_dirty));
         let is_old_enough = |segment: &&Segment| {
             config.min_compaction_lag_ms == 0
-                || now.since(segment.newest()) >= config.min_compaction_lag_ms
+                || now.age_ms(segment.newest()) >= config.min_compaction_lag_ms
         };
         let stable = self.last_stable();
         let ready = dirty.iter().take_while(is_old_enough).take_while(|it| it.next <= stable);
@@ -87,12 +90,13 @@ impl Log {
 
         let bytes =
             |segments: &[Segment]| segments.iter().map(|it| f64::from(it.size.0)).sum::<f64>();
-        let has_waited = |millis| dirty.first().is_some_and(|it| now.since(it.oldest()) > millis);
+        let has_waited = |millis| dirty.first().is_some_and(|it| now.age_ms(it.oldest()) > millis);
         let mut cleaned =
             self.closed.iter().filter(|it| it.base < first_dirty && it.next > self.start);
         if bytes(dirty) > config.min_dirty_ratio * (bytes(clean) + bytes(dirty))
             || has_waited(config.max_compaction_lag_ms)
-            || cleaned.any(|it| it.tombstones_expire.is_some_and(|horizon| horizon <= now))
+            || cleaned
+                .any(|it| it.tombstones_expire.is_some_and(|horizon| now.has_reached(horizon)))
         {
             CompactionDue::Yes(range)
         } else if has_waited(config.delete_retention_ms) {

@@ -216,8 +216,12 @@ impl Producers {
         self.0.values().filter_map(|known| known.batches.back()).map(Stored::next_offset).collect()
     }
 
-    pub fn forget_silent_since(&mut self, cutoff: Timestamp, transactions: &Transactions) {
-        let silent = self.0.iter().take_while(|(_, known)| known.last_append < cutoff);
+    pub fn forget_silent(
+        &mut self,
+        is_silent: impl Fn(Timestamp) -> bool,
+        transactions: &Transactions,
+    ) {
+        let silent = self.0.iter().take_while(|(_, known)| is_silent(known.last_append));
         let idle = silent.map(|(id, _)| *id).filter(|id| transactions.of(*id).is_none());
         for id in Vec::from_iter(idle) {
             self.0.remove(&id);
@@ -273,7 +277,7 @@ mod tests {
         for (time, header) in [header(1, 0), header(2, 0), header(1, 1)].iter().enumerate() {
             producers.record(header, Timestamp(time as i64), &Transactions::default());
         }
-        producers.forget_silent_since(Timestamp(2), &Transactions::default());
+        producers.forget_silent(|last| last < Timestamp(2), &Transactions::default());
         assert_eq!(producers.check(&header(2, 9)), Ok(None));
         let gap = ProducerError::OutOfOrder { expected: 2, found: 9 };
         assert_eq!(producers.check(&header(1, 9)), Err(gap));
@@ -301,7 +305,7 @@ mod tests {
         let (mut producers, mut transactions) = (Producers::default(), Transactions::default());
         transactions.record(&batch(0, 0).in_transaction().header, None, Timestamp(0));
         (0..20_000).for_each(|id| producers.record(&header(id, 0), Timestamp(0), &transactions));
-        producers.forget_silent_since(Timestamp(1), &transactions);
+        producers.forget_silent(|last| last < Timestamp(1), &transactions);
         assert!(producers.0.keys().eq([&0]));
     }
 }

@@ -84,6 +84,14 @@ impl Segment {
         self.last_append = self.last_append.max(time);
     }
 
+    /// A segment that was begun while the clock ran ahead would never be old enough to roll. Says
+    /// whether its date has changed.
+    pub fn redate_if_begun_after(&mut self, now: Timestamp) -> bool {
+        let is_ahead = self.first_append > now;
+        self.first_append = self.first_append.min(now);
+        is_ahead
+    }
+
     /// The time of its newest record. One dated in the future counts from its append.
     pub fn newest(&self) -> Timestamp {
         match self.max_timestamp {

@@ -10,6 +10,7 @@ mod tidy;
 mod torn_end;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 pub(super) use self::survey::Findings;
 use self::survey::Survey;
@@ -27,7 +28,7 @@ use super::writer::Writer;
 use super::{Env, Partition, PartitionId, Spec, StorageError};
 use crate::disk::Need;
 use crate::format::batch::{self, HEADER_BYTES};
-use crate::format::names;
+use crate::format::{Offset, names};
 
 const CHUNK_BYTES: usize = 64 << 10;
 
@@ -41,6 +42,19 @@ pub struct Recovered {
 impl Recovered {
     pub fn id(&self) -> PartitionId {
         self.spec.id
+    }
+
+    /// Those that its segments span, unless recovery has failed to find its end.
+    pub fn offsets(&self) -> Option<Range<Offset>> {
+        let active = &self.saved.progress.active.segment;
+        let first = self.saved.closed.first().unwrap_or(active);
+        self.findings.fatal.is_none().then_some(first.base..active.next)
+    }
+
+    /// For the leader epoch that begins after recovery.
+    pub fn take_spec(&mut self, spec: Spec) {
+        assert_eq!(spec.id, self.spec.id);
+        self.spec = spec;
     }
 }
 

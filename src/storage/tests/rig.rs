@@ -14,6 +14,7 @@ use tokio::task::LocalSet;
 use crate::clock::SimulatedClock;
 use crate::config::LogConfig;
 use crate::disk::{Barrier, Mode, Need, Simulated, Volume};
+use crate::expiry::{ExpiryClock, ExpiryState};
 use crate::format::batch::{Batch, Producer};
 use crate::format::compression::{Codec, Decompressor};
 use crate::format::epochs::Epochs;
@@ -40,6 +41,7 @@ pub struct Machine {
     /// A partition that the catalog lists as deleted.
     pub deleted: Option<i32>,
     pub epochs: Epochs,
+    pub expiry: ExpiryState,
 }
 
 pub struct Node {
@@ -61,6 +63,7 @@ impl Machine {
             cleaner_backoff: Some(CHECK_INTERVAL),
             deleted: None,
             epochs: Epochs::default(),
+            expiry: ExpiryState::default(),
         }
     }
 
@@ -129,6 +132,7 @@ impl Machine {
         Env {
             volume: self.volume.clone(),
             clock: self.clock.clone(),
+            expiry: Arc::new(ExpiryClock::new(self.expiry, &*self.clock)),
             memory: Memory::new(self.memory_bytes),
             stats: Arc::default(),
             journal_bytes: 1 << 20,

@@ -93,7 +93,7 @@ impl Adoption<'_> {
             log.clean_below.filter(|it| *it <= active.next).unwrap_or_default().min(active.base);
         let progress = &mut saved.progress;
         let cutoff = Timestamp(self.now.0 - self.producer_expiry_ms);
-        progress.producers.forget_silent_since(cutoff, &progress.transactions);
+        progress.producers.forget_silent(|last| last < cutoff, &progress.transactions);
         let current = next_epoch(epochs.iter().map(|(epoch, _)| *epoch).max().unwrap_or(0));
         (adopted.epochs, adopted.bytes) =
             ((epochs, (current, active.next)).into(), saved.size_bytes());

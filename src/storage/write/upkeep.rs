@@ -45,11 +45,14 @@ impl Store {
 
     fn forget_silent_producers(&self, now: Timestamp) {
         let is_crowded = self.producers.get() > self.env.memory.most_producers() / 8 * 7;
-        let longest = if is_crowded { SILENCE_WHEN_CROWDED_MS } else { i64::MAX };
-        let cutoff = Timestamp(now.0 - self.env.producer_expiry_ms.min(longest));
+        let expiry = self.env.expiry_time();
+        let is_silent = |last_append| {
+            expiry.age_ms(last_append) > self.env.producer_expiry_ms
+                || (is_crowded && now.since(last_append) > SILENCE_WHEN_CROWDED_MS)
+        };
         let forget = |partition: &Rc<Partition>| {
             let Log { producers, transactions, .. } = &mut *partition.log.borrow_mut();
-            producers.forget_silent_since(cutoff, transactions);
+            producers.forget_silent(is_silent, transactions);
             producers.count()
         };
         self.producers.set(self.partitions.borrow().values().map(forget).sum());
@@ -59,6 +62,9 @@ impl Store {
     pub(in crate::storage) fn keep_up(self: &Rc<Self>, partition: &Rc<Partition>, now: Timestamp) {
         if partition.check_unfenced().is_err() {
             return;
+        }
+        if partition.log.borrow_mut().active.segment.redate_if_begun_after(now) {
+            self.mark_unrecorded(partition);
         }
         let log = partition.log.borrow();
         if partition.phase.get() == Phase::Ready

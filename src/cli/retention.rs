@@ -1,0 +1,98 @@
+//! `sapwood retention`.
+
+use std::io::{self, IsTerminal};
+
+use super::Failure;
+use super::bootstrap::Bootstrap;
+use super::report::{self, Format, Quantity, Report, field};
+use crate::client::Admin;
+use crate::metrics::units::Many;
+use crate::protocol::messages::retention::RetentionResponse;
+
+/// See or lift the hold on expiry
+///
+/// A broker holds expiry after a restore, an import with unknown settings, the loss of a retention
+/// setting, or a jump of the clock.
+#[derive(clap::Subcommand)]
+pub enum Retention {
+    /// Say whether expiry is on hold, and what would go without the hold
+    Status(Target),
+    /// Say what would go, and then lift the hold
+    ///
+    /// On a terminal, it asks first.
+    Resume {
+        #[command(flatten)]
+        target: Target,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    #[command(flatten)]
+    bootstrap: Bootstrap,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Retention {
+    pub async fn run(self) -> Result<(), Failure> {
+        let (Self::Status(target) | Self::Resume { target, .. }) = &self;
+        let mut admin = Admin::connect(target.bootstrap.cluster()?).await?;
+        let found = admin.retention(false).await?;
+        let printed = target.format.print(|out| print(out, &found));
+        if found.unanswered > 0 {
+            let count = Many(found.unanswered as usize, "partition");
+            report::note(format!("{count} did not answer, and may have more that would go"));
+        }
+        let Self::Resume { yes, .. } = self else { return printed };
+        // A reader such as `head` must not leave the exit code to say that it was done.
+        printed.map_err(|failure| Failure::new("the hold stays").after(Some(failure)))?;
+        if found.hold.is_none() {
+            report::note("expiry is not on hold");
+        } else if yes || !io::stdin().is_terminal() || is_confirmed()? {
+            admin.retention(true).await?;
+            report::note("the hold is lifted; what has expired goes at the next check");
+        } else {
+            return Err(Failure::new("the hold stays"));
+        }
+        Ok(())
+    }
+}
+
+fn is_confirmed() -> Result<bool, Failure> {
+    eprint!("Lift the hold? [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).map_err(Failure::new)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+fn print(out: &mut Report<'_>, found: &RetentionResponse) -> Result<(), Failure> {
+    let hold = found.hold.as_deref().map(|reason| {
+        [
+            field("reason", reason),
+            field("clock_lag_seconds", Quantity::Seconds(found.lag_ms as f64 / 1000.0))
+                .titled("clock lag"),
+            field("explanation", found.explanation.as_deref()),
+        ]
+    });
+    out.object("hold", hold.as_ref().map(|fields| &fields[..]))?;
+    out.table("topics")?;
+    for topic in &found.topics {
+        out.row(&[
+            field("topic", &*topic.name),
+            field("retention_ms", topic.retention_ms),
+            field("retention_bytes", topic.retention_bytes),
+            field("compacted", topic.is_compacted),
+            field("records_to_go", topic.records),
+            field("bytes_to_go", Quantity::Bytes(topic.bytes as u64)),
+            field("records_left", topic.records_left),
+        ])?;
+    }
+    out.table("groups")?;
+    found.groups.iter().try_for_each(|group| {
+        out.row(&[field("group", &*group.name), field("offsets_to_go", group.offsets)])
+    })
+}

@@ -1,0 +1,241 @@
+//! The time by which records, offsets and ids expire, and the hold that stops their expiry.
+//!
+//! Deletion cannot be undone, so it does not trust the wall clock. The expiry clock runs at the pace
+//! of real time, follows the wall clock when that is set back, and ignores it when it is set forward.
+//! The distance between the two is the *lag*.
+//!
+//! For example, the wall clock jumps from 12:00 to 15:00. The expiry clock stays at 12:00 with a lag of
+//! three hours, so a record of 11:30 that is kept for an hour still has its 30 minutes. If the wall
+//! clock is put back, the lag is gone. If 15:00 was right, `sapwood retention resume` clears the lag.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Clock;
+use crate::format::Timestamp;
+
+/// A smaller lag delays expiry too, but needs no operator: it is worked off.
+const TOLERATED_LAG_MS: i64 = 60_000;
+/// A stopped broker cannot tell time that has passed from a clock that has been set forward. It
+/// believes the clock up to this much.
+const BELIEVED_DOWNTIME_MS: i64 = 3_600_000;
+
+/// Why expiry waits for an operator. This is stored, so a new reason goes at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hold {
+    Restore,
+    Import,
+    Settings,
+    /// The only reason under which things still expire, by the time that has really passed.
+    Clock,
+}
+
+impl Hold {
+    pub const ALL: [Self; 4] = [Self::Restore, Self::Import, Self::Settings, Self::Clock];
+
+    /// As metrics and commands show it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Restore => "restore",
+            Self::Import => "import",
+            Self::Settings => "settings",
+            Self::Clock => "clock",
+        }
+    }
+
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Restore => {
+                "the data was restored from a backup, so nothing expires or is compacted"
+            }
+            Self::Import => {
+                "the data was imported without Kafka's settings, so nothing expires or is compacted"
+            }
+            Self::Settings => {
+                "a setting that kept data for longer is no longer given, so nothing expires or is \
+                 compacted"
+            }
+            Self::Clock => {
+                "the clock has jumped ahead, or the broker was stopped for over an hour, and that \
+                 time does not count towards expiry"
+            }
+        }
+    }
+}
+
+/// What one run of the broker leaves to the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExpiryState {
+    /// A hold that stops all expiry. That of the clock follows from `lag_ms`.
+    pub hold: Option<Hold>,
+    /// The wall clock when this was stored. It is `None` until the directory is served.
+    pub stored_at: Option<Timestamp>,
+    pub lag_ms: i64,
+}
+
+impl ExpiryState {
+    /// The state of a broker that starts when the wall clock shows `now`.
+    #[must_use]
+    pub fn at_start(self, now: Timestamp) -> Self {
+        let lag_ms = match self.stored_at.map_or(0, |stored_at| now.since(stored_at)) {
+            0..=BELIEVED_DOWNTIME_MS => self.lag_ms,
+            step => self.lag_ms.saturating_add(step).max(0),
+        };
+        Self { stored_at: Some(now), lag_ms, ..self }
+    }
+
+    pub fn reason(&self) -> Option<Hold> {
+        self.hold.or((self.lag_ms > TOLERATED_LAG_MS).then_some(Hold::Clock))
+    }
+}
+
+/// The time to compare dates with, when deciding what has expired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ExpiryTime(Timestamp);
+
+impl ExpiryTime {
+    /// Before every date, so that nothing is old.
+    const HELD: Self = Self(Timestamp(i64::MIN));
+
+    /// For a wall clock that is trusted.
+    pub fn at(now: Timestamp) -> Self {
+        Self(now)
+    }
+
+    /// Whether the rules that need no date, such as a limit on size, must wait too.
+    pub fn is_held(self) -> bool {
+        self == Self::HELD
+    }
+
+    pub fn age_ms(self, date: Timestamp) -> i64 {
+        self.0.since(date)
+    }
+
+    pub fn has_reached(self, deadline: Timestamp) -> bool {
+        self.0 >= deadline
+    }
+}
+
+/// One for the broker. Every shard reads it without a lock.
+pub struct ExpiryClock {
+    /// The expiry clock, less the uptime.
+    origin_ms: AtomicI64,
+    hold: Option<Hold>,
+    is_resumed: AtomicBool,
+}
+
+impl ExpiryClock {
+    pub fn new(state: ExpiryState, clock: &dyn Clock) -> Self {
+        let origin_ms = wall_origin_ms(clock).saturating_sub(state.lag_ms);
+        Self { origin_ms: origin_ms.into(), hold: state.hold, is_resumed: false.into() }
+    }
+
+    pub fn now(&self, clock: &dyn Clock) -> ExpiryTime {
+        let (now, lag_ms) = self.read(clock);
+        match self.hold() {
+            Some(_) => ExpiryTime::HELD,
+            None => ExpiryTime(Timestamp(now.0.saturating_sub(lag_ms))),
+        }
+    }
+
+    pub fn state(&self, clock: &dyn Clock) -> ExpiryState {
+        let (now, lag_ms) = self.read(clock);
+        ExpiryState { hold: self.hold(), stored_at: Some(now), lag_ms }
+    }
+
+    /// Lifts the hold, and accepts the wall clock as it stands.
+    pub fn resume(&self, clock: &dyn Clock) {
+        self.origin_ms.store(wall_origin_ms(clock), Relaxed);
+        self.is_resumed.store(true, Relaxed);
+    }
+
+    /// Takes up to `millis` off a tolerated lag, so that years of small corrections never add up to a
+    /// hold.
+    pub fn work_off_lag(&self, clock: &dyn Clock, millis: i64) {
+        if let (_, lag_ms @ ..=TOLERATED_LAG_MS) = self.read(clock) {
+            self.origin_ms.fetch_add(lag_ms.min(millis), Relaxed);
+        }
+    }
+
+    fn hold(&self) -> Option<Hold> {
+        self.hold.filter(|_| !self.is_resumed.load(Relaxed))
+    }
+
+    /// Gives the wall clock and the lag.
+    fn read(&self, clock: &dyn Clock) -> (Timestamp, i64) {
+        // In this order, a thread that is descheduled between the two cannot see the clock go back.
+        let uptime_ms = clock.uptime_ms();
+        let now = clock.now();
+        let (wall_origin_ms, origin_ms) = (now.0 - uptime_ms, self.origin_ms.load(Relaxed));
+        if wall_origin_ms < origin_ms {
+            self.origin_ms.fetch_min(wall_origin_ms, Relaxed);
+        }
+        (now, wall_origin_ms.saturating_sub(origin_ms).max(0))
+    }
+}
+
+/// What the wall clock would have shown at an uptime of zero. It changes only when the clock is set.
+pub fn wall_origin_ms(clock: &dyn Clock) -> i64 {
+    clock.now().0 - clock.uptime_ms()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::clock::SimulatedClock;
+
+    const HOUR_MS: i64 = 3_600_000;
+
+    fn age_of_start(expiry: &ExpiryClock, clock: &SimulatedClock) -> i64 {
+        expiry.now(clock).age_ms(SimulatedClock::START)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_jump_ahead_ages_nothing_and_its_hold_ends_when_the_clock_is_put_back() {
+        let clock = SimulatedClock::new();
+        let expiry = ExpiryClock::new(ExpiryState::default(), &clock);
+        clock.jump(3 * HOUR_MS);
+        tokio::time::sleep(Duration::from_secs(9)).await;
+        assert_eq!(age_of_start(&expiry, &clock), 9000);
+        assert_eq!(expiry.state(&clock).reason(), Some(Hold::Clock));
+        clock.jump(-3 * HOUR_MS);
+        assert_eq!(age_of_start(&expiry, &clock), 9000);
+        assert_eq!(expiry.state(&clock).reason(), None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn what_was_dated_while_the_clock_was_behind_does_not_age_when_it_is_corrected() {
+        let clock = SimulatedClock::new();
+        let expiry = ExpiryClock::new(ExpiryState::default(), &clock);
+        clock.jump(-3 * HOUR_MS);
+        let date = clock.now();
+        assert_eq!(expiry.state(&clock).reason(), None);
+        clock.jump(3 * HOUR_MS);
+        assert_eq!(expiry.now(&clock).age_ms(date), 0);
+        expiry.resume(&clock);
+        assert_eq!(expiry.now(&clock).age_ms(date), 3 * HOUR_MS);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_small_lag_is_worked_off() {
+        let clock = SimulatedClock::new();
+        let expiry = ExpiryClock::new(ExpiryState::default(), &clock);
+        clock.jump(500);
+        expiry.work_off_lag(&clock, 800);
+        assert_eq!(age_of_start(&expiry, &clock), 500);
+        clock.jump(HOUR_MS);
+        expiry.work_off_lag(&clock, 800);
+        assert_eq!(age_of_start(&expiry, &clock), 500);
+    }
+
+    #[test]
+    fn a_start_believes_a_short_stop_and_no_long_one() {
+        let stored = ExpiryState { hold: None, stored_at: Some(Timestamp(0)), lag_ms: 5000 };
+        let lag_at = |now| stored.at_start(Timestamp(now)).lag_ms;
+        assert_eq!([HOUR_MS, 2 * HOUR_MS, -2000, -HOUR_MS].map(lag_at), [5000, 7_205_000, 3000, 0]);
+    }
+}
