@@ -10,6 +10,8 @@
 //!
 //! The CRC covers byte 21 onwards, so whoever reads from disk checks the first four fields itself.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut, Bytes};
 use crc_fast::{CrcAlgorithm, Digest};
 
@@ -135,6 +137,10 @@ impl Header {
 
     pub fn last_offset(&self) -> Offset {
         self.base_offset + self.last_offset_delta.into()
+    }
+
+    pub fn offsets(&self) -> Range<Offset> {
+        self.base_offset..self.last_offset().next()
     }
 
     /// `None` for a codec that Kafka does not have.

@@ -7,6 +7,7 @@ mod ids;
 pub mod index;
 pub mod names;
 pub mod producer_snapshot;
+pub mod readability;
 pub mod record;
 pub mod transaction;
 pub mod validate;

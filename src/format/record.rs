@@ -6,6 +6,10 @@
 //! header count, then a key and a value for each header
 //! ```
 
+/// The most bytes that a varint of 32 bits needs, and that one of 64 bits does.
+const INT_BYTES: usize = 5;
+const LONG_BYTES: usize = 10;
+
 /// One record, borrowed from its batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
@@ -25,17 +29,30 @@ impl<'a> Record<'a> {
     /// Takes one record off the front of `bytes`; `None` if it is malformed.
     #[inline]
     pub fn decode(bytes: &mut &'a [u8]) -> Option<Self> {
-        let mut body = take_nullable(bytes)??;
+        Self::decode_with::<LONG_BYTES>(bytes)
+    }
+
+    /// As `decode`, but a 32-bit number that is padded beyond five bytes is malformed too, as it is
+    /// to Java. A log may hold such a record, so this is for judging records and not for reading them.
+    #[inline]
+    pub fn decode_as_java(bytes: &mut &'a [u8]) -> Option<Self> {
+        Self::decode_with::<INT_BYTES>(bytes)
+    }
+
+    /// A 32-bit number may take up to `MOST` bytes.
+    #[inline]
+    fn decode_with<const MOST: usize>(bytes: &mut &'a [u8]) -> Option<Self> {
+        let mut body = take_nullable::<MOST>(bytes)??;
         let _attributes = body.split_off_first()?;
         let record = Self {
-            timestamp_delta: take_varint(&mut body)?,
-            offset_delta: take_varint(&mut body)?.try_into().ok()?,
-            key: take_nullable(&mut body)?,
-            value: take_nullable(&mut body)?,
+            timestamp_delta: take_varint::<LONG_BYTES>(&mut body)?,
+            offset_delta: take_varint::<MOST>(&mut body)?.try_into().ok()?,
+            key: take_nullable::<MOST>(&mut body)?,
+            value: take_nullable::<MOST>(&mut body)?,
             headers: body,
         };
-        for _ in 0..u32::try_from(take_varint(&mut body)?).ok()? {
-            take_header(&mut body)?;
+        for _ in 0..u32::try_from(take_varint::<MOST>(&mut body)?).ok()? {
+            take_header::<MOST>(&mut body)?;
         }
         body.is_empty().then_some(record)
     }
@@ -54,18 +71,16 @@ impl<'a> Record<'a> {
         out.push(0);
         put_varint(out, self.timestamp_delta);
         put_varint(out, self.offset_delta.into());
-        for bytes in [self.key, self.value] {
-            put_varint(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
-            out.extend_from_slice(bytes.unwrap_or_default());
-        }
+        put_nullable(out, self.key);
+        put_nullable(out, self.value);
         out.extend_from_slice(self.headers);
     }
 
     /// Each header's key and value, in order. Keys may repeat.
     pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         let mut bytes = self.headers;
-        take_varint(&mut bytes);
-        std::iter::from_fn(move || take_header(&mut bytes))
+        take_varint::<LONG_BYTES>(&mut bytes);
+        std::iter::from_fn(move || take_header::<LONG_BYTES>(&mut bytes))
     }
 }
 
@@ -74,22 +89,38 @@ pub fn iter(mut plain: &[u8]) -> impl Iterator<Item = Record<'_>> {
     std::iter::from_fn(move || Record::decode(&mut plain))
 }
 
-fn take_header<'a>(bytes: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
-    Some((take_nullable(bytes)??, take_nullable(bytes)?))
+/// Keys and values, in the form that [`Record::headers`](Record#structfield.headers) has.
+pub fn encode_headers<'a>(
+    headers: impl IntoIterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+) -> Vec<u8> {
+    let (headers, mut out) = (Vec::from_iter(headers), Vec::new());
+    put_varint(&mut out, headers.len() as i64);
+    for (key, value) in headers {
+        put_nullable(&mut out, Some(key));
+        put_nullable(&mut out, value);
+    }
+    out
+}
+
+fn take_header<'a, const MOST: usize>(
+    bytes: &mut &'a [u8],
+) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+    Some((take_nullable::<MOST>(bytes)??, take_nullable::<MOST>(bytes)?))
 }
 
 #[inline]
-fn take_nullable<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    match usize::try_from(i32::try_from(take_varint(bytes)?).ok()?) {
+fn take_nullable<'a, const MOST: usize>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match usize::try_from(i32::try_from(take_varint::<MOST>(bytes)?).ok()?) {
         Ok(length) => bytes.split_off(..length).map(Some),
         Err(_) => Some(None),
     }
 }
 
+/// `None` if it does not end within `MOST` bytes.
 #[inline]
-fn take_varint(bytes: &mut &[u8]) -> Option<i64> {
+fn take_varint<const MOST: usize>(bytes: &mut &[u8]) -> Option<i64> {
     let mut zigzag = 0u64;
-    for shift in (0..64).step_by(7) {
+    for shift in (0..7 * MOST).step_by(7) {
         let byte = *bytes.split_off_first()?;
         zigzag |= u64::from(byte & 0x7f) << shift;
         if byte < 0x80 {
@@ -105,6 +136,11 @@ fn zigzag(value: i64) -> u64 {
 
 fn varint_size(value: i64) -> usize {
     (zigzag(value) | 1).ilog2() as usize / 7 + 1
+}
+
+fn put_nullable(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+    put_varint(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
+    out.extend_from_slice(bytes.unwrap_or_default());
 }
 
 fn put_varint(out: &mut Vec<u8>, value: i64) {

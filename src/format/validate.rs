@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes};
 
 use super::batch::{self, Batch, FRAMING_BYTES, HEADER_BYTES, Header, MAGIC, MAGIC_AT};
-use super::compression::{Codec, DecompressError, Decompressor, Levels};
+use super::compression::{Codec, DecompressError, Decompressor, Framing, Levels};
 use super::record::Record;
 use super::{Offset, Timestamp};
 use crate::config::LogConfig;
@@ -57,19 +57,23 @@ pub fn validate(
     check_header(&header, config)?;
 
     let records = bytes.slice(HEADER_BYTES..);
-    let plain = decompressor.plain(codec, &records).map_err(|error| match error {
-        DecompressError::TooLarge { limit } => BatchError::Expands { limit },
-        DecompressError::Undecodable => BatchError::Undecodable("its compressed stream is broken"),
-    })?;
+    let (plain, framing) = match decompressor.decode(codec, &records) {
+        Err(DecompressError::TooLarge { limit }) => return Err(BatchError::Expands { limit }),
+        Err(DecompressError::Undecodable) | Ok((_, Framing::Broken)) => {
+            return Err(BatchError::Undecodable("its compressed stream is broken"));
+        }
+        Ok(decoded) => decoded,
+    };
     let max_timestamp = check_records(&header, codec, plain, context)?;
 
-    let mut batch = match Codec::from_name(config.compression).filter(|wanted| *wanted != codec) {
-        Some(wanted) => {
-            header.max_timestamp = max_timestamp;
-            let levels = Levels { gzip: config.gzip_level, zstd: config.zstd_level };
-            Batch::compress(header, plain, wanted, levels)
-        }
-        None => Batch { header, records: records.clone() },
+    // A stream that only some clients can read is compressed anew, so that all can.
+    let wanted = Codec::from_name(config.compression).unwrap_or(codec);
+    let mut batch = if wanted == codec && framing == Framing::Standard {
+        Batch { header, records: records.clone() }
+    } else {
+        header.max_timestamp = max_timestamp;
+        let levels = Levels { gzip: config.gzip_level, zstd: config.zstd_level };
+        Batch::compress(header, plain, wanted, levels)
     };
     check_size(batch.size(), config)?;
     if !config.log_append_time {
@@ -146,7 +150,8 @@ fn check_records(
     for index in 0..header.record_count {
         let invalid = |why| BatchError::InvalidRecord { index, why };
         let before = plain.len();
-        let record = Record::decode(&mut plain).ok_or_else(|| invalid("it is malformed"))?;
+        let record =
+            Record::decode_as_java(&mut plain).ok_or_else(|| invalid("it is malformed"))?;
         if codec != Codec::None && before - plain.len() > config.max_decompressed_record_bytes {
             return Err(invalid("it is over the topic's max.decompressed.message.bytes"));
         }
@@ -227,6 +232,45 @@ mod tests {
         let settings = [("compression.type", "uncompressed"), ("max.message.bytes", "200")];
         let refused = check(sample(Codec::Zstd).to_bytes(), &settings).unwrap_err();
         assert_eq!(refused, BatchError::TooLarge { size: sample(Codec::None).size(), max: 200 });
+    }
+
+    /// The sample, with another stream in place of its own and a length and a CRC to match.
+    fn with_stream(codec: Codec, stream: &[u8]) -> Bytes {
+        let mut batch = Batch { records: Bytes::copy_from_slice(stream), ..sample(codec) };
+        batch.header.length = (batch.size() - FRAMING_BYTES) as i32;
+        batch.renew_crc();
+        batch.to_bytes()
+    }
+
+    #[test]
+    fn a_stream_that_is_cut_at_any_length_is_refused() {
+        for codec in Codec::ALL {
+            let stream = sample(codec).records;
+            for length in 0..stream.len() {
+                let outcome = check(with_stream(codec, &stream[..length]), &[]);
+                assert!(outcome.is_err(), "{codec:?} cut to {length} of {}", stream.len());
+            }
+        }
+    }
+
+    #[test]
+    fn padding_that_kafka_tolerates_is_not_stored() {
+        for codec in [Codec::Gzip, Codec::Snappy, Codec::Lz4] {
+            let padded = with_stream(codec, &[&sample(codec).records[..], &[0; 3]].concat());
+            assert_eq!(check(padded, &[]).unwrap().to_bytes(), sample(codec).to_bytes());
+        }
+    }
+
+    #[test]
+    fn a_length_may_be_padded_to_five_bytes_and_no_further() {
+        let plain = sample(Codec::None).records;
+        let padded_to = |bytes: usize| {
+            let length = [&[plain[0], plain[1] | 0x80][..], &vec![0x80; bytes - 3], &[0]].concat();
+            check(with_stream(Codec::None, &[&length, &plain[2..]].concat()), &[]).map(drop)
+        };
+        assert_eq!(padded_to(5), Ok(()));
+        let malformed = BatchError::InvalidRecord { index: 0, why: "it is malformed" };
+        assert_eq!(padded_to(6), Err(malformed));
     }
 
     proptest! {

@@ -14,6 +14,7 @@ use crate::disk::{Barrier, DiskError, File, Mode, Volume};
 use crate::format::batch::{Batch, Header, Producer};
 use crate::format::compression::Codec;
 use crate::format::epochs::Epochs;
+use crate::format::readability::{Readability, ReadabilityCheck};
 use crate::format::{Offset, Timestamp, names};
 use crate::storage::aside::{self, Aside};
 use crate::storage::checkpoint::{Checkpoint, Ending, Saved};
@@ -120,10 +121,23 @@ impl Case {
         let (mut rebuilt, mut found) = (Active::after(base, &saved.progress.transactions), 0);
         rebuilt.segment.open_from = rebuilt.segment.open_from.min(record.open_from);
         let mut witness = Witness::call(volume, self, job).await?;
+        let mut readability = ReadabilityCheck::default();
         while let Some(step) = outline.next().await? {
             found += u64::from(matches!(step, Step::Keep(_) | Step::Mend(_)));
             let batches = match step {
-                Step::Keep(batch) | Step::Mend(batch) | Step::Replay(batch) => vec![batch],
+                Step::Keep(batch) | Step::Mend(batch) | Step::Replay(batch) => {
+                    match readability.of(&batch) {
+                        Readability::Readable => vec![batch],
+                        Readability::Repackable(repacked) => {
+                            aside.add(volume, batch.to_bytes()).await?;
+                            vec![repacked]
+                        }
+                        Readability::Unreadable => {
+                            aside.add(volume, batch.to_bytes()).await?;
+                            self.stand_ins(batch.header.offsets(), &witness)
+                        }
+                    }
+                }
                 Step::Fill(offsets) | Step::Skip(offsets) => self.stand_ins(offsets, &witness),
                 Step::Drop { is_blank: true, .. } => continue,
                 Step::Drop { bytes, .. } => {

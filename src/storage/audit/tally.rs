@@ -6,6 +6,8 @@ use super::outline::{Outline, Reach, Source, Step};
 use super::{Loss, Progress};
 use crate::disk::{DiskError, Volume};
 use crate::format::Offset;
+use crate::format::batch::Batch;
+use crate::format::readability::{Readability, ReadabilityCheck};
 use crate::storage::checkpoint::Held;
 
 #[derive(Default)]
@@ -21,6 +23,7 @@ pub struct Tally {
     position: u64,
     /// Since the last loss.
     dropped_bytes: u64,
+    readability: ReadabilityCheck,
 }
 
 impl Tally {
@@ -56,10 +59,11 @@ impl Tally {
         self.first_flaw = self.first_flaw.or(flaw.map(|flaw| (self.position, flaw)));
         match step {
             Step::Keep(batch) | Step::Mend(batch) => {
+                self.check_readable(source, &batch);
                 self.position += batch.size() as u64;
                 self.batches += 1;
             }
-            Step::Replay(_) => {}
+            Step::Replay(batch) => self.check_readable(source, &batch),
             Step::Drop { bytes, is_blank } => {
                 self.position = bytes.end;
                 if !is_blank {
@@ -70,6 +74,20 @@ impl Tally {
             Step::Fill(offsets) => self.lose(source, offsets, false),
             Step::Skip(offsets) => self.lose(source, offsets, true),
         }
+    }
+
+    /// A batch that matches its checksum may still stop every consumer that comes to it.
+    fn check_readable(&mut self, source: &Source, batch: &Batch) {
+        match self.readability.of(batch) {
+            Readability::Readable => return,
+            Readability::Repackable(_) => {}
+            Readability::Unreadable => {
+                self.dropped_bytes += batch.size() as u64;
+                self.lose(source, batch.header.offsets(), false);
+            }
+        }
+        self.changes_log = true;
+        self.first_flaw.get_or_insert((self.position, "consumers cannot decode a batch's records"));
     }
 
     fn lose(&mut self, source: &Source, offsets: Range<Offset>, is_precaution: bool) {

@@ -13,3 +13,4 @@ mod retention;
 mod rig;
 mod syncs;
 mod transactions;
+mod unreadable_batches;

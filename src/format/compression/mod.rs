@@ -1,16 +1,12 @@
 //! The four codecs, in the framings that Kafka's clients use. Output is always capped.
 
-use std::io::{Read, Write};
+mod gzip;
+mod lz4;
+mod snappy;
+mod zstd;
 
-use bytes::{Buf, BufMut};
-use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
+use std::io::Read;
 
-/// Java frames snappy as this magic, two versions, then length-prefixed raw blocks.
-const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
-const XERIAL_VERSIONS: &[u8] = &[0, 0, 0, 1, 0, 0, 0, 1];
-const XERIAL_BLOCK_BYTES: usize = 32 << 10;
-/// In an lz4 frame's flag byte. Java cannot read a frame without it.
-const LZ4_INDEPENDENT_BLOCKS: u8 = 1 << 5;
 /// The most scratch memory that is kept between batches.
 const SCRATCH_KEPT_BYTES: usize = 2 << 20;
 
@@ -36,6 +32,17 @@ impl Default for Levels {
     fn default() -> Self {
         Self { gzip: -1, zstd: 3 }
     }
+}
+
+/// How well a stream that could be decoded keeps to its codec's format, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Framing {
+    Standard,
+    /// Kafka takes it and Java reads it, but other clients may not. Bytes after its end are such a
+    /// case.
+    Tolerated,
+    /// Java cannot read it, or it contradicts itself. An lz4 frame with no end mark is such a case.
+    Broken,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -79,29 +86,10 @@ impl Codec {
     fn try_compress(self, plain: &[u8], levels: Levels) -> std::io::Result<Vec<u8>> {
         match self {
             Self::None => Ok(plain.to_vec()),
-            Self::Gzip => {
-                let level = u32::try_from(levels.gzip).map(flate2::Compression::new);
-                let mut gzip = flate2::write::GzEncoder::new(Vec::new(), level.unwrap_or_default());
-                gzip.write_all(plain)?;
-                gzip.finish()
-            }
-            Self::Snappy => {
-                let mut out = [XERIAL_MAGIC, XERIAL_VERSIONS].concat();
-                let mut snappy = snap::raw::Encoder::new();
-                for block in plain.chunks(XERIAL_BLOCK_BYTES) {
-                    let block = snappy.compress_vec(block)?;
-                    out.put_u32(block.len() as u32);
-                    out.extend_from_slice(&block);
-                }
-                Ok(out)
-            }
-            Self::Lz4 => {
-                let frame = FrameInfo::new().block_size(BlockSize::Max64KB);
-                let mut lz4 = FrameEncoder::with_frame_info(frame, Vec::new());
-                lz4.write_all(plain)?;
-                Ok(lz4.finish()?)
-            }
-            Self::Zstd => zstd::bulk::compress(plain, levels.zstd),
+            Self::Gzip => gzip::compress(plain, levels.gzip),
+            Self::Snappy => snappy::compress(plain),
+            Self::Lz4 => lz4::compress(plain),
+            Self::Zstd => ::zstd::bulk::compress(plain, levels.zstd),
         }
     }
 }
@@ -111,13 +99,15 @@ pub struct Decompressor {
     limit: usize,
     scratch: Vec<u8>,
     expanded: usize,
-    zstd: Option<zstd::zstd_safe::DCtx<'static>>,
+    lz4: lz4::Decoder,
+    zstd: zstd::Decoder,
 }
 
 impl Decompressor {
     /// No batch will be expanded beyond `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self { limit, scratch: Vec::new(), expanded: 0, zstd: None }
+        let (scratch, lz4, zstd) = Default::default();
+        Self { limit, scratch, expanded: 0, lz4, zstd }
     }
 
     /// Whether it has put out `bytes` since it last said so, for batches good or bad.
@@ -133,76 +123,46 @@ impl Decompressor {
     fn recycle(&mut self) {
         self.expanded = self.expanded.saturating_add(self.scratch.len());
         if self.scratch.capacity() > SCRATCH_KEPT_BYTES {
-            (self.scratch, self.zstd) = (Vec::new(), None);
+            (self.scratch, self.lz4, self.zstd) = Default::default();
         }
         self.scratch.clear();
     }
 
-    /// The plain form of a batch's `records`.
+    /// The plain form of a batch's `records`, whatever their framing is like.
     pub fn plain<'a>(
         &'a mut self,
         codec: Codec,
         records: &'a [u8],
     ) -> Result<&'a [u8], DecompressError> {
+        self.decode(codec, records).map(|(plain, _)| plain)
+    }
+
+    /// The plain form of a batch's `records`, and how well they were framed.
+    pub fn decode<'a>(
+        &'a mut self,
+        codec: Codec,
+        records: &'a [u8],
+    ) -> Result<(&'a [u8], Framing), DecompressError> {
         self.recycle();
         let (out, limit) = (&mut self.scratch, self.limit);
-        match codec {
-            Codec::None => return Ok(records),
-            Codec::Gzip => read_capped(flate2::bufread::MultiGzDecoder::new(records), out, limit)?,
-            Codec::Snappy => snappy(records, out, limit)?,
-            Codec::Lz4 => {
-                if records.get(4).is_none_or(|flags| flags & LZ4_INDEPENDENT_BLOCKS == 0) {
-                    return Err(DecompressError::Undecodable);
-                }
-                read_capped(FrameDecoder::new(records), out, limit)?;
-            }
-            Codec::Zstd => {
-                // A context that failed is in no state to be used again.
-                let mut context = self.zstd.take().unwrap_or_default();
-                read_capped(zstd::Decoder::with_context(records, &mut context), out, limit)?;
-                self.zstd = Some(context);
-            }
-        }
-        Ok(&self.scratch)
+        let framing = match codec {
+            Codec::None => return Ok((records, Framing::Standard)),
+            Codec::Gzip => gzip::decompress(records, out, limit)?,
+            Codec::Snappy => snappy::decompress(records, out, limit)?,
+            Codec::Lz4 => self.lz4.decompress(records, out, limit)?,
+            Codec::Zstd => self.zstd.decompress(records, out, limit)?,
+        };
+        Ok((&self.scratch, framing))
     }
 }
 
+/// Appends all of `stream` to `out`, which may grow to `limit` bytes.
 fn read_capped(stream: impl Read, out: &mut Vec<u8>, limit: usize) -> Result<(), DecompressError> {
-    match stream.take(limit as u64 + 1).read_to_end(out) {
-        Ok(length) if length > limit => Err(DecompressError::TooLarge { limit }),
+    match stream.take((limit - out.len()) as u64 + 1).read_to_end(out) {
+        Ok(_) if out.len() > limit => Err(DecompressError::TooLarge { limit }),
         Ok(_) => Ok(()),
         Err(_) => Err(DecompressError::Undecodable),
     }
-}
-
-/// Either xerial's framing (Java) or one raw block (librdkafka).
-fn snappy(records: &[u8], out: &mut Vec<u8>, limit: usize) -> Result<(), DecompressError> {
-    use DecompressError::Undecodable;
-    let Some(mut blocks) = records.strip_prefix(XERIAL_MAGIC) else {
-        return snappy_block(records, out, limit);
-    };
-    blocks.split_off(..XERIAL_VERSIONS.len()).ok_or(Undecodable)?;
-    while !blocks.is_empty() {
-        let length = blocks.try_get_u32().map_err(|_| Undecodable)?;
-        snappy_block(blocks.split_off(..length as usize).ok_or(Undecodable)?, out, limit)?;
-    }
-    Ok(())
-}
-
-fn snappy_block(block: &[u8], out: &mut Vec<u8>, limit: usize) -> Result<(), DecompressError> {
-    /// A three-byte copy, snappy's densest element, yields at most 64 bytes.
-    const MAX_EXPANSION: usize = 22;
-    let start = out.len();
-    let length = snap::raw::decompress_len(block).map_err(|_| DecompressError::Undecodable)?;
-    if length > limit - start {
-        return Err(DecompressError::TooLarge { limit });
-    }
-    if length > block.len() * MAX_EXPANSION {
-        return Err(DecompressError::Undecodable);
-    }
-    out.resize(start + length, 0);
-    let written = snap::raw::Decoder::new().decompress(block, &mut out[start..]);
-    written.map(drop).map_err(|_| DecompressError::Undecodable)
 }
 
 #[cfg(test)]
@@ -231,6 +191,30 @@ mod tests {
             let cut = decompressor.plain(codec, &packed[..packed.len() / 2]);
             assert_eq!(cut, Err(DecompressError::Undecodable), "{codec:?}");
             assert_eq!(decompressor.plain(codec, &packed), Ok(&plain[..]));
+        }
+    }
+
+    #[test]
+    fn the_limit_covers_all_the_members_or_frames_of_a_stream() {
+        for codec in [Codec::Gzip, Codec::Snappy, Codec::Zstd] {
+            let twice = codec.compress(&[1; 600], Levels::default()).repeat(2);
+            assert_eq!(Decompressor::new(1200).plain(codec, &twice), Ok(&[1; 1200][..]));
+            let too_large = Err(DecompressError::TooLarge { limit: 1199 });
+            assert_eq!(Decompressor::new(1199).plain(codec, &twice), too_large, "{codec:?}");
+        }
+    }
+
+    #[test]
+    fn the_densest_lz4_blocks_are_read_at_every_block_size() {
+        use lz4_flex::frame::{BlockSize::*, FrameEncoder, FrameInfo};
+        let plain = vec![0; 5 << 20];
+        for size in [Max64KB, Max256KB, Max1MB, Max4MB] {
+            let frame = FrameInfo::new().block_size(size).content_checksum(true);
+            let mut encoder = FrameEncoder::with_frame_info(frame, Vec::new());
+            std::io::Write::write_all(&mut encoder, &plain).unwrap();
+            let (packed, mut decompressor) =
+                (encoder.finish().unwrap(), Decompressor::new(5 << 20));
+            assert!(decompressor.decode(Codec::Lz4, &packed) == Ok((&plain, Framing::Standard)));
         }
     }
 

@@ -1,0 +1,86 @@
+//! Stored batches that match their checksums, and that Java's consumer cannot get past.
+
+use bytes::Bytes;
+
+use super::rig::{Machine, decode, keyed};
+use crate::clock::{Clock, SimulatedClock};
+use crate::config::LogConfig;
+use crate::format::Offset;
+use crate::format::batch::{Batch, FRAMING_BYTES, Producer};
+use crate::format::compression::Codec;
+use crate::storage::audit::{Audit, Report};
+
+fn sound(codec: Codec) -> Batch {
+    keyed("a=1 b=2", SimulatedClock::START, codec, Producer::NONE)
+}
+
+fn spoiled(codec: Codec, spoil: impl FnOnce(&[u8]) -> Vec<u8>) -> Batch {
+    let mut batch = sound(codec);
+    batch.records = Bytes::from(spoil(&batch.records));
+    batch.header.length = (batch.size() - FRAMING_BYTES) as i32;
+    batch.renew_crc();
+    batch
+}
+
+async fn audit(machine: &Machine) -> (Audit, Report) {
+    let specs = machine.specs().into_iter().map(|spec| (spec.id, spec)).collect();
+    let mut report = Report::default();
+    (Audit::take(&machine.volume, &specs, &mut report, &()).await.unwrap(), report)
+}
+
+/// Stores `batch` between two sound ones, and repairs the log. Gives the report, and the offsets of
+/// the records that are then read.
+async fn repair_around(batch: Batch) -> (Report, Vec<i64>) {
+    let machine = Machine::new(1, [LogConfig::with(&[])]);
+    let life = machine.run(async |node| {
+        for batch in [sound(Codec::None), batch, sound(Codec::None)] {
+            node.append(0, batch).await.unwrap();
+        }
+        node.close().await;
+    });
+    life.await;
+    let (plan, report) = audit(&machine).await;
+    plan.repair(&machine.volume, machine.clock.now(), &()).await.unwrap();
+    assert!(audit(&machine).await.1.damage.is_empty());
+    let read = machine.run(async |node| node.read_all(0).await.unwrap()).await;
+    let records = decode(&read);
+    assert!(records.iter().all(|it| it.value == Some(vec![b'1' + it.offset.0 as u8 % 2])));
+    (report, records.iter().map(|it| it.offset.0).collect())
+}
+
+fn assert_names_the_second_batch(report: &Report) {
+    let [damage] = &report.damage[..] else { panic!("{:?}", report.damage) };
+    assert_eq!(damage.position, Some(sound(Codec::None).size() as u64));
+    assert_eq!(damage.problem, "consumers cannot decode a batch's records");
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_whose_records_can_be_recovered_is_named_and_repaired_without_loss() {
+    let no_end_mark = spoiled(Codec::Lz4, |frame| frame[..frame.len() - 4].to_vec());
+    let half_an_end_mark = spoiled(Codec::Lz4, |frame| frame[..frame.len() - 2].to_vec());
+    let padded_length = spoiled(Codec::None, |plain| {
+        [&[plain[0] | 0x80, 0x80, 0x80, 0x80, 0x80, 0], &plain[1..]].concat()
+    });
+    for batch in [no_end_mark, half_an_end_mark, padded_length] {
+        let (report, offsets) = repair_around(batch).await;
+        assert_names_the_second_batch(&report);
+        assert_eq!((report.losses, offsets), (vec![], Vec::from_iter(0..6)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_that_nobody_can_decode_is_named_and_costs_only_its_own_offsets() {
+    for codec in Codec::ALL {
+        let batch = spoiled(codec, |stream| stream[..stream.len() / 2].to_vec());
+        let (report, offsets) = repair_around(batch).await;
+        assert_names_the_second_batch(&report);
+        let lost = Vec::from_iter(report.losses.into_iter().map(|loss| loss.offsets));
+        assert_eq!((&lost[..], offsets), (&[Offset(2)..Offset(4)][..], vec![0, 1, 4, 5]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn padding_that_java_reads_is_no_damage() {
+    let (report, offsets) = repair_around(spoiled(Codec::Lz4, |it| [it, &[0; 3]].concat())).await;
+    assert_eq!((report.damage.len(), offsets), (0, Vec::from_iter(0..6)));
+}
