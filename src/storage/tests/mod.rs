@@ -12,5 +12,6 @@ mod repair;
 mod retention;
 mod rig;
 mod syncs;
+mod time_look_ups;
 mod transactions;
 mod unreadable_batches;
