@@ -3,15 +3,22 @@
 use std::fs;
 use std::io::{self, IoSlice};
 use std::ops::Range;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use rustix::fs::{Advice, FallocateFlags, OFlags};
-use rustix::io::ReadWriteFlags;
+use rustix::fs::{Advice, AtFlags, FallocateFlags, OFlags, StatxFlags};
+use rustix::io::{Errno, ReadWriteFlags};
 
-use super::{AlignedBuf, Disk, Entry, Handle, Mode, Pending, Sharing};
+use super::permissions::{DIR_MODE, FILE_MODE};
+use super::{AlignedBuf, BLOCK, Disk, Entry, Handle, Mode, Pending, Sharing};
+
+/// Well within the ten seconds after which tokio ends an idle thread of its pool.
+const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(2);
+/// The unit of `st_blocks`, on every filesystem.
+const STAT_BLOCK_BYTES: u64 = 512;
 
 #[derive(Clone, Copy)]
 pub struct Blocking {
@@ -37,15 +44,27 @@ impl Blocking {
 
     /// Whether the filesystem lets the existing `file` be read with `O_DIRECT` in our blocks.
     pub fn allows_direct(file: &Path) -> io::Result<bool> {
-        let read = Self { direct: true, writable: false }.open_now(file, Mode::DIRECT).and_then(
-            |(file, _)| {
-                let mut buf = AlignedBuf::new(1);
-                buf.read_from(&*file.0, 0, buf.capacity())
-            },
-        );
-        match read {
+        let probe = || {
+            let flags = OFlags::DIRECT.bits() as i32;
+            let file = fs::File::options().read(true).custom_flags(flags).open(file)?;
+            if !takes_our_blocks(&file)? {
+                return Ok(false);
+            }
+            // A filesystem that does not state its alignment shows it by refusing a read.
+            AlignedBuf::new(BLOCK).read_from(&file, 0, BLOCK).map(|()| true)
+        };
+        match probe() {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(false),
-            read => read.map(|()| true),
+            allowed => allowed,
+        }
+    }
+
+    /// Keeps the runtime's pool from losing its last thread, and never ends. At a limit on processes,
+    /// tokio queues work for the threads that it has, but panics if it has none.
+    pub async fn keep_a_thread() {
+        loop {
+            let _ = tokio::task::spawn_blocking(|| ()).await;
+            tokio::time::sleep(KEEP_ALIVE_EVERY).await;
         }
     }
 
@@ -54,20 +73,40 @@ impl Blocking {
     }
 
     fn open_now(self, path: &Path, mode: Mode) -> io::Result<(BlockingFile, u64)> {
-        let flags = if mode.direct && self.direct { OFlags::DIRECT } else { OFlags::empty() };
+        let mut is_direct = mode.direct && self.direct;
+        let flags = if is_direct { OFlags::DIRECT } else { OFlags::empty() };
         let mut options = fs::File::options();
         options
             .read(true)
             .write(self.writable)
             .create(mode.create)
+            .mode(FILE_MODE)
             .custom_flags(flags.bits() as i32);
         let file = options.open(path)?;
-        if mode.direct && !self.direct {
+        // A partition's directory may be a link to another filesystem than the one that was probed.
+        if is_direct && !takes_our_blocks(&file)? {
+            rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+            is_direct = false;
+        }
+        if mode.direct && !is_direct {
             // After a failed sync the cache can hold clean pages that never reached the device.
             let _ = rustix::fs::fadvise(&file, 0, None, Advice::DontNeed);
         }
         let len = file.metadata()?.len();
         Ok((BlockingFile(Arc::new(file)), len))
+    }
+}
+
+/// False if the kernel says that direct I/O on `file` is impossible, or needs a coarser alignment
+/// than [`BLOCK`], as on a device with 16 KiB sectors. Linux says so from 6.1, on most filesystems.
+fn takes_our_blocks(file: &fs::File) -> io::Result<bool> {
+    match rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN) {
+        Ok(stat) if stat.stx_mask & StatxFlags::DIOALIGN.bits() != 0 => {
+            let alignments = [stat.stx_dio_offset_align, stat.stx_dio_mem_align];
+            Ok(alignments.into_iter().all(|alignment| BLOCK.is_multiple_of(alignment as usize)))
+        }
+        Ok(_) | Err(Errno::NOSYS) => Ok(true),
+        Err(error) => Err(error.into()),
     }
 }
 
@@ -103,7 +142,7 @@ impl Disk for Blocking {
     }
 
     fn create_dir(&self, dir: PathBuf) -> Pending<()> {
-        on_pool(|| fs::create_dir(dir))
+        on_pool(|| fs::DirBuilder::new().mode(DIR_MODE).create(dir))
     }
 
     fn sync_dir(&self, dir: PathBuf) -> Pending<()> {
@@ -119,7 +158,9 @@ impl Disk for Blocking {
             // A link to a symbolic link would be only that.
             Sharing::HardLink => fs::hard_link(fs::canonicalize(from)?, to),
             Sharing::Reflink => {
-                let (from, to) = (fs::File::open(from)?, fs::File::create_new(to)?);
+                let from = fs::File::open(from)?;
+                let to =
+                    fs::File::options().write(true).create_new(true).mode(FILE_MODE).open(to)?;
                 Ok(rustix::fs::ioctl_ficlone(to, from)?)
             }
         })
@@ -138,6 +179,7 @@ impl Disk for Blocking {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct BlockingFile(pub Arc<fs::File>);
 
 impl BlockingFile {
@@ -174,6 +216,10 @@ impl Handle for BlockingFile {
 
     fn set_len(&self, len: u64) -> Pending<()> {
         self.call(move |file| file.set_len(len))
+    }
+
+    fn allocated_bytes(&self) -> Pending<u64> {
+        self.call(|file| Ok(file.metadata()?.blocks() * STAT_BLOCK_BYTES))
     }
 
     fn is_nameless(&self) -> Pending<bool> {

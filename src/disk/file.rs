@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use bytes::{Buf, Bytes};
 
-use super::volume::tolerate;
 use super::{AlignedBuf, BLOCK, Barrier, DiskError, Handle, Mode, Need, SECTOR, Volume};
 
 /// Linux's `IOV_MAX`.
@@ -150,14 +149,29 @@ impl File {
 
     /// Sets space aside, where the filesystem can.
     pub async fn reserve(&self, range: Range<u64>, need: Need) -> Result<(), DiskError> {
+        self.try_reserve(range, need).await.map(drop)
+    }
+
+    /// Also says whether the filesystem knows the request.
+    pub(super) async fn try_reserve(
+        &self,
+        range: Range<u64>,
+        need: Need,
+    ) -> Result<bool, DiskError> {
         let reserve = || self.handle.reserve(range.clone());
-        let reserved = loop {
+        loop {
             match self.volume.allocating(need, range.end - range.start, reserve).await {
+                Ok(()) => return Ok(true),
                 Err(error) if is_passing(&error) => {}
-                reserved => break reserved,
+                Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(false),
+                Err(error) => return Err(self.failed("reserve space in")(error)),
             }
-        };
-        tolerate(reserved, ErrorKind::Unsupported).map_err(self.failed("reserve space in"))
+        }
+    }
+
+    /// The space that it takes, with what is reserved and without its holes.
+    pub(super) async fn allocated_bytes(&self) -> Result<u64, DiskError> {
+        self.handle.allocated_bytes().await.map_err(self.failed("examine"))
     }
 
     pub async fn set_len(&self, len: u64) -> Result<(), DiskError> {

@@ -1,13 +1,19 @@
 //! A lock on a file, which the kernel lifts when its holder dies.
+//!
+//! NFS grants an exclusive lock only on a descriptor that can write, and a shared one only on a
+//! descriptor that can read.
 
 use std::fs::{self, TryLockError};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
+
+use super::permissions::FILE_MODE;
 
 const RETRY_EVERY: Duration = Duration::from_millis(2);
 
@@ -16,13 +22,20 @@ pub struct Lock(fs::File);
 impl Lock {
     /// Blocks the thread for up to `patience`. `None` means that someone else still has it.
     pub fn take(path: &Path, patience: Duration) -> io::Result<Option<Self>> {
-        let file = fs::File::options().append(true).create(true).open(path)?;
-        Self::wait_for(file, patience)
+        let file = fs::File::options().append(true).create(true).mode(FILE_MODE).open(path)?;
+        Self::wait_for(file, fs::File::try_lock, patience)
     }
 
-    /// The same, for a file that exists, and with no need to write it.
+    /// The same, for a file that exists. If that cannot be written, as on a read-only mount, the lock
+    /// is a shared one. That keeps out everyone who can write.
     pub fn take_existing(path: &Path, patience: Duration) -> io::Result<Option<Self>> {
-        Self::wait_for(fs::File::open(path)?, patience)
+        use ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
+        match fs::File::options().append(true).open(path) {
+            Err(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem) => {
+                Self::wait_for(fs::File::open(path)?, fs::File::try_lock_shared, patience)
+            }
+            opened => Self::wait_for(opened?, fs::File::try_lock, patience),
+        }
     }
 
     /// A file that cannot be opened is not.
@@ -41,10 +54,14 @@ impl Lock {
         }
     }
 
-    fn wait_for(file: fs::File, patience: Duration) -> io::Result<Option<Self>> {
+    fn wait_for(
+        file: fs::File,
+        try_lock: fn(&fs::File) -> Result<(), TryLockError>,
+        patience: Duration,
+    ) -> io::Result<Option<Self>> {
         let deadline = Instant::now() + patience;
         loop {
-            match file.try_lock() {
+            match try_lock(&file) {
                 Ok(()) => return Ok(Some(Self(file))),
                 Err(TryLockError::Error(error)) => return Err(error),
                 Err(TryLockError::WouldBlock) if Instant::now() >= deadline => return Ok(None),
@@ -64,5 +81,50 @@ impl Drop for Lock {
     /// Closing is not enough: a ring that holds the file lets go of it only some time later.
     fn drop(&mut self) {
         let _ = self.0.unlock();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use rustix::fs::OFlags;
+    use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+
+    use super::*;
+
+    /// Checks the rule of NFS on the lock's descriptor, and says whether the lock is exclusive.
+    fn is_exclusive(lock: &Lock, path: &Path) -> bool {
+        let access = rustix::fs::fcntl_getfl(lock).unwrap() & OFlags::RWMODE;
+        let is_exclusive = Lock::is_held(path);
+        assert_ne!(access, if is_exclusive { OFlags::RDONLY } else { OFlags::WRONLY });
+        is_exclusive
+    }
+
+    #[test]
+    fn an_exclusive_lock_is_on_a_descriptor_that_can_write() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for take in [Lock::take, Lock::take_existing] {
+            let lock = take(file.path(), Duration::ZERO).unwrap().unwrap();
+            assert!(is_exclusive(&lock, file.path()));
+        }
+    }
+
+    #[test]
+    fn one_who_may_only_read_takes_a_shared_lock_that_keeps_writers_out() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let set_mode = |mode| fs::set_permissions(&file, fs::Permissions::from_mode(mode)).unwrap();
+        set_mode(0o400);
+        let as_a_reader = || {
+            // Root may write anything, unless its thread gives that up.
+            let mut sets = capabilities(None).unwrap();
+            sets.effective = CapabilitySet::empty();
+            set_capabilities(None, sets).unwrap();
+            Lock::take_existing(file.path(), Duration::ZERO).unwrap().unwrap()
+        };
+        let lock = std::thread::scope(|scope| scope.spawn(as_a_reader).join().unwrap());
+        assert!(!is_exclusive(&lock, file.path()));
+        set_mode(0o600);
+        assert!(Lock::take(file.path(), Duration::ZERO).unwrap().is_none());
     }
 }

@@ -4,7 +4,7 @@
 //! [`Volume`] and [`File`], which finish short transfers and name the file in each error.
 //!
 //! Nothing is durable until it is synced: a file's bytes and length by [`Handle::sync`], and its
-//! name by [`Disk::sync_dir`] on its directory.
+//! name by [`Disk::sync_dir`] on its directory. Whatever is created is for its owner alone.
 
 mod aligned;
 mod ballast;
@@ -13,6 +13,7 @@ mod blocking;
 mod error;
 mod file;
 mod lock;
+mod permissions;
 mod ring;
 #[cfg(any(test, fuzzing))]
 mod simulated;
@@ -87,6 +88,8 @@ pub trait Handle {
     fn set_len(&self, len: u64) -> Pending<()>;
     /// Whether its last name has been removed.
     fn is_nameless(&self) -> Pending<bool>;
+    /// The space that it takes, with what is reserved and without its holes.
+    fn allocated_bytes(&self) -> Pending<u64>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

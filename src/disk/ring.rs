@@ -13,6 +13,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use io_uring::{IoUring, opcode, squeue};
+use rustix::io::Errno;
 use slab::Slab;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -67,7 +68,8 @@ impl Ring {
         Ok(ring)
     }
 
-    /// Runs `entry`, and gives `owned` back with the count that the kernel returned.
+    /// Runs `entry`, and gives `owned` back with the kernel's answer. The outer error is for a ring
+    /// that was closed first.
     ///
     /// # Safety
     ///
@@ -76,15 +78,15 @@ impl Ring {
         &self,
         entry: squeue::Entry,
         owned: T,
-    ) -> impl Future<Output = io::Result<(usize, T)>> + use<T> {
+    ) -> impl Future<Output = io::Result<(Result<usize, Errno>, T)>> + use<T> {
         let (sender, receiver) = oneshot::channel();
         let finish = Box::new(move |result: i32| {
-            let count = usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result));
-            let _ = sender.send(count.map(|count| (count, owned)));
+            let count = usize::try_from(result).map_err(|_| Errno::from_raw_os_error(-result));
+            let _ = sender.send((count, owned));
         });
         self.state.borrow_mut().waiting.push_back((entry, finish));
         self.queued.notify_one();
-        async { receiver.await.map_err(|_| io::Error::other("the ring was closed"))? }
+        async { receiver.await.map_err(|_| io::Error::other("the ring was closed")) }
     }
 
     async fn drive(self: Rc<Self>, completions: AsyncFd<OwnedFd>) {

@@ -7,6 +7,8 @@ use std::rc::Rc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
+use rustix::process::{Resource, Rlimit, Uid, getrlimit, setrlimit};
+use rustix::thread::set_thread_uid;
 use tokio::task::LocalSet;
 
 use super::*;
@@ -128,6 +130,38 @@ suite!(
     names_are_made_listed_replaced_and_removed,
     an_abandoned_read_harms_nothing
 );
+
+/// The limit binds no thread of root's, so the tests that run beside this one do not notice it.
+#[test]
+#[ignore = "needs io_uring and root; tests/interop/run runs it"]
+fn a_ring_that_can_start_no_thread_loses_no_work() {
+    const NOBODY: Uid = Uid::from_raw_unchecked(65534);
+    let work = async |volume: Volume| {
+        let direct = volume.open("direct", Mode::DIRECT.or_create()).await.unwrap();
+        let buffered = volume.open("buffered", Mode::BUFFERED.or_create()).await.unwrap();
+        set_thread_uid(NOBODY).expect("this test needs root");
+        let limit = getrlimit(Resource::Nproc);
+        setrlimit(Resource::Nproc, Rlimit { current: Some(0), ..limit }).unwrap();
+        assert!(std::thread::Builder::new().spawn(|| ()).is_err());
+        for file in [direct, buffered] {
+            file.reserve(0..1 << 20, Need::Ordinary).await.unwrap();
+            file.write(0, vec![blocks(1, 1)]).await.unwrap();
+            file.write_durably(BLOCK as u64, vec![blocks(2, 1)], Barrier::Probe).await.unwrap();
+            file.sync(Barrier::Probe).await.unwrap();
+            assert_eq!(file.read(4095..4097).await.unwrap()[..], [1, 2]);
+        }
+        setrlimit(Resource::Nproc, limit).unwrap();
+    };
+    let dir = tempfile::tempdir().unwrap();
+    let on_a_new_ring = || {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        LocalSet::new().block_on(&builder.enable_all().build().unwrap(), async {
+            let disk = Uring::start(Blocking::new(true), None).unwrap();
+            work(Volume::new(Rc::new(disk), dir.path())).await;
+        });
+    };
+    std::thread::scope(|scope| scope.spawn(on_a_new_ring).join().unwrap());
+}
 
 #[tokio::test(start_paused = true)]
 async fn a_power_cut_keeps_what_was_synced_and_any_part_of_the_rest() {

@@ -2,6 +2,10 @@
 //!
 //! Calls on names, and truncation, go to the thread pool: the kernel would hand them to a thread
 //! too, and older kernels lack their entries.
+//!
+//! The kernel cancels an entry that needs a worker thread when it cannot start one, as under a limit
+//! on processes. Nothing else cancels ours, so such an entry has not run, and not failed either. It
+//! is submitted again to the thread pool, which can go on with the threads that it has.
 
 #![allow(unsafe_code)]
 
@@ -16,7 +20,7 @@ use bytes::Bytes;
 use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{opcode, squeue};
 use rustix::fs::FallocateFlags;
-use rustix::io::ReadWriteFlags;
+use rustix::io::{Errno, ReadWriteFlags};
 
 use super::blocking::BlockingFile;
 use super::ring::Ring;
@@ -86,13 +90,24 @@ impl UringFile {
         Fd(self.file.0.as_raw_fd())
     }
 
+    /// Runs `entry`, or `on_pool` if the kernel cancels that.
+    ///
     /// # Safety
     ///
     /// `entry` must point to no memory, and name no descriptor but this file's.
-    unsafe fn run_plain(&self, entry: squeue::Entry) -> Pending<()> {
+    unsafe fn run_plain(
+        &self,
+        entry: squeue::Entry,
+        on_pool: impl FnOnce(&BlockingFile) -> Pending<()> + 'static,
+    ) -> Pending<()> {
         // SAFETY: the clone keeps the descriptor open, and the caller vouches for the rest.
-        let running = unsafe { self.ring.run(entry, self.file.0.clone()) };
-        Box::pin(async { running.await.map(drop) })
+        let running = unsafe { self.ring.run(entry, self.file.clone()) };
+        Box::pin(async {
+            match running.await? {
+                (Err(Errno::CANCELED), file) => on_pool(&file).await,
+                (outcome, _) => Ok(outcome.map(drop)?),
+            }
+        })
     }
 }
 
@@ -101,12 +116,16 @@ impl Handle for UringFile {
         let into = buf.spare()[..len].as_mut_ptr().cast();
         let entry = opcode::Read::new(self.fd(), into, len as u32).offset(at).build();
         // SAFETY: the tuple keeps the descriptor open and owns the buffer, which is on the heap.
-        let running = unsafe { self.ring.run(entry, (self.file.0.clone(), buf)) };
-        Box::pin(async {
-            let (count, (_, mut buf)) = running.await?;
-            // SAFETY: the kernel wrote `count` bytes at the start of the spare room.
-            unsafe { buf.assume_filled(count) };
-            Ok(buf)
+        let running = unsafe { self.ring.run(entry, (self.file.clone(), buf)) };
+        Box::pin(async move {
+            match running.await? {
+                (Err(Errno::CANCELED), (file, buf)) => file.read(at, len, buf).await,
+                (count, (_, mut buf)) => {
+                    // SAFETY: the kernel wrote `count` bytes at the start of the spare room.
+                    unsafe { buf.assume_filled(count?) };
+                    Ok(buf)
+                }
+            }
         })
     }
 
@@ -119,19 +138,30 @@ impl Handle for UringFile {
         let entry = opcode::Writev::new(self.fd(), slices.as_ptr().cast(), slices.len() as u32);
         let entry = entry.offset(at).rw_flags(flags.bits() as _).build();
         // SAFETY: the tuple keeps the descriptor open and owns both the vector and its bytes.
-        let running = unsafe { self.ring.run(entry, (self.file.0.clone(), slices, pieces)) };
-        Box::pin(async { Ok(running.await?.0) })
+        let running = unsafe { self.ring.run(entry, (self.file.clone(), slices, pieces)) };
+        Box::pin(async move {
+            match running.await? {
+                (Err(Errno::CANCELED), (file, _, pieces)) => file.write(at, pieces, durable).await,
+                (count, _) => Ok(count?),
+            }
+        })
     }
 
     fn sync(&self) -> Pending<()> {
+        let entry = opcode::Fsync::new(self.fd()).flags(FsyncFlags::DATASYNC).build();
         // SAFETY: the entry has only our descriptor.
-        unsafe { self.run_plain(opcode::Fsync::new(self.fd()).flags(FsyncFlags::DATASYNC).build()) }
+        unsafe { self.run_plain(entry, BlockingFile::sync) }
     }
 
     fn reserve(&self, Range { start, end }: Range<u64>) -> Pending<()> {
         let entry = opcode::Fallocate::new(self.fd(), end - start).offset(start);
+        let entry = entry.mode(FallocateFlags::KEEP_SIZE.bits() as i32).build();
         // SAFETY: the entry has only our descriptor.
-        unsafe { self.run_plain(entry.mode(FallocateFlags::KEEP_SIZE.bits() as i32).build()) }
+        unsafe { self.run_plain(entry, move |file| file.reserve(start..end)) }
+    }
+
+    fn allocated_bytes(&self) -> Pending<u64> {
+        self.file.allocated_bytes()
     }
 
     fn set_len(&self, len: u64) -> Pending<()> {

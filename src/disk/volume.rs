@@ -244,6 +244,6 @@ impl Volume {
     }
 }
 
-pub(super) fn tolerate(result: io::Result<()>, harmless: ErrorKind) -> io::Result<()> {
+fn tolerate(result: io::Result<()>, harmless: ErrorKind) -> io::Result<()> {
     result.or_else(|error| if error.kind() == harmless { Ok(()) } else { Err(error) })
 }

@@ -38,6 +38,7 @@ impl Hardware {
         match worker.and_then(|worker| Ok((worker, self.runtime(seat.index)?))) {
             Err(error) => seat.take(Err(FleetError::Thread(error))).now_or_never().unwrap_or(()),
             Ok((worker, runtime)) => runtime.block_on(async {
+                tokio::spawn(Blocking::keep_a_thread());
                 let site = self.disk(seat.plan.config.io_backend).map(|(disk, ring_refused)| {
                     Site { disk, ring_refused, clock: Rc::new(SystemClock), worker }
                 });

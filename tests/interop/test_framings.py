@@ -51,7 +51,9 @@ def everything_taken(sapwood):
 
 @pytest.mark.sapwood_only
 @pytest.mark.parametrize("client", [it for it in CLIENTS if it.reads], ids=lambda it: it.name)
-def test_every_client_reads_every_compressed_batch_that_was_taken(sapwood, everything_taken, client):
+def test_every_client_reads_every_compressed_batch_that_was_taken(
+    sapwood, everything_taken, client
+):
     topic, batches = everything_taken
     expected = [record.value for record in framings.RECORDS] * batches
     read = client.consume(sapwood, topic, count=len(expected))

@@ -18,6 +18,21 @@ pub struct Faults {
     pub bad_sector: Option<(&'static str, u64)>,
     /// `None` if there is no end to them.
     pub free_blocks: Option<u64>,
+    pub reservations: Reservations,
+}
+
+/// How a filesystem answers a request to set space aside.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reservations {
+    /// As on ext4.
+    #[default]
+    Granted,
+    /// As on XFS, which wants room for the whole range, even for a part that the file has.
+    NeedRoomForAll,
+    /// As on NFS before version 4.2.
+    Unsupported,
+    /// As on ZFS, which says yes and sets nothing aside.
+    Ignored,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +81,19 @@ impl Faults {
         self.free_blocks.iter_mut().for_each(|free| *free -= granted);
         *blocks += granted;
         if *blocks < wanted { Err(Errno::NOSPC.into()) } else { Ok(()) }
+    }
+
+    /// Sets aside the blocks with the numbers in `wanted`, for a file that has so many `blocks`.
+    pub(super) fn reserve(&mut self, blocks: &mut u64, wanted: Range<u64>) -> io::Result<()> {
+        let lacks_room = self.free_blocks.is_some_and(|free| free < wanted.end - wanted.start);
+        match self.reservations {
+            Reservations::NeedRoomForAll if lacks_room => Err(Errno::NOSPC.into()),
+            Reservations::Granted | Reservations::NeedRoomForAll => {
+                self.allocate(blocks, wanted.end)
+            }
+            Reservations::Unsupported => Err(Errno::OPNOTSUPP.into()),
+            Reservations::Ignored => Ok(()),
+        }
     }
 
     pub(super) fn release(&mut self, blocks: &mut u64, kept: u64) {

@@ -101,7 +101,9 @@ impl Handle for SimulatedFile {
     fn reserve(&self, range: Range<u64>) -> Pending<()> {
         self.run(move |state, path, contents| {
             state.strike(Call::Write, path)?;
-            state.faults.allocate(&mut contents.blocks, blocks(range.end))
+            state
+                .faults
+                .reserve(&mut contents.blocks, range.start / BLOCK as u64..blocks(range.end))
         })
     }
 
@@ -114,6 +116,10 @@ impl Handle for SimulatedFile {
             contents.set_len(len as usize);
             Ok(())
         })
+    }
+
+    fn allocated_bytes(&self) -> Pending<u64> {
+        self.run(|_, _, contents| Ok(contents.blocks * BLOCK as u64))
     }
 
     fn is_nameless(&self) -> Pending<bool> {

@@ -19,6 +19,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::sync::oneshot;
 
+#[cfg(test)]
+pub use self::faults::Reservations;
 pub use self::faults::{Call, Faults};
 use self::file::SimulatedFile;
 use self::names::{Names, Node};
