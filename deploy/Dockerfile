@@ -18,15 +18,19 @@ RUN apt-get update \
 COPY LICENSE deploy/seccomp.json /usr/share/sapwood/
 COPY --from=build /src/target/release/sapwood /usr/local/bin/
 
-ENV SAPWOOD_LOG_DIRS=/var/lib/sapwood
-ENV SAPWOOD_LISTENERS=PLAINTEXT://:9092
-ENV SAPWOOD_METRICS_LISTEN=:9308
+# Fallbacks, so that a mounted file and every other variable beat them.
+ENV SAPWOOD_FALLBACK_LOG_DIRS=/var/lib/sapwood
+ENV SAPWOOD_FALLBACK_LISTENERS=PLAINTEXT://:9092
+ENV SAPWOOD_FALLBACK_METRICS_LISTEN=:9308
+# A file written for Kafka may name a directory that is on no volume.
+ENV SAPWOOD_FALLBACK_TEMPORARY_STORAGE=refuse
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001:10001
 VOLUME /var/lib/sapwood
 EXPOSE 9092 9308
 
-# The start period allows for recovery, and ends at the first success.
+# The start period allows for recovery, and ends at the first success. The route answers plain HTTP
+# and needs no token, whatever guards the metrics.
 HEALTHCHECK --interval=5s --timeout=5s --start-period=1h \
     CMD ["curl", "--fail", "--silent", "--show-error", "--noproxy", "*", "http://127.0.0.1:9308/readyz"]
 ENTRYPOINT ["sapwood"]

@@ -18,7 +18,6 @@ spec:
         app.kubernetes.io/name: sapwood
     spec:
       automountServiceAccountToken: false
-      # Links to a Service named sapwood-* would be SAPWOOD_* variables, which are read as settings.
       enableServiceLinks: false
       # A stop trims the active segment of every partition.
       terminationGracePeriodSeconds: 120
@@ -39,16 +38,18 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
-            - name: SAPWOOD_ADVERTISED_LISTENERS
+            # Fallbacks, so that a mounted file beats them.
+            - name: SAPWOOD_FALLBACK_ADVERTISED_LISTENERS
               value: PLAINTEXT://$(POD_NAME).sapwood.$(POD_NAMESPACE).svc:9092
-            - name: SAPWOOD_LOGGING_FORMAT
+            - name: SAPWOOD_FALLBACK_LOGGING_FORMAT
               value: json
           ports:
             - name: kafka
               containerPort: 9092
             - name: metrics
               containerPort: 9308
-          # /healthz answers during recovery, so none is cut short however long it takes.
+          # /healthz answers during recovery, so none is cut short however long it takes. Both
+          # routes answer plain HTTP and need no token, whatever guards the metrics.
           startupProbe:
             httpGet:
               path: /healthz

@@ -15,8 +15,8 @@ use crate::protocol::messages::sasl::*;
 use crate::protocol::{Api, ErrorCode, Request};
 use crate::security::sasl::server::{Challenge, Password};
 use crate::security::sasl::{Refusal, new_nonce};
-use crate::security::scram::are_equal;
-use crate::security::{Hasher, Principal};
+use crate::security::scram::{Credential, are_equal};
+use crate::security::{Hasher, Principal, Users};
 
 /// Room for the longest name, salt and password.
 pub const MAX_LOGIN_BYTES: usize = 8 << 10;
@@ -31,10 +31,19 @@ pub struct Sasl {
 pub struct Login {
     sasl: Option<Arc<Sasl>>,
     principal: RefCell<Principal>,
+    /// The stored credential that it has proved. `None` for a user in the settings.
+    credential: RefCell<Option<Credential>>,
     has_succeeded: Cell<bool>,
     stage: Cell<Stage>,
     challenge: Cell<Option<Box<Challenge>>>,
     expires_at: Cell<Option<Instant>>,
+}
+
+/// A user whose password has been checked.
+struct Proved {
+    user: String,
+    /// As in [`Login`].
+    credential: Option<Credential>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,8 +57,15 @@ enum Stage {
 impl Login {
     pub(super) fn new(principal: Principal, sasl: Option<Arc<Sasl>>) -> Self {
         let stage = Cell::new(if sasl.is_some() { Stage::Stranger } else { Stage::In });
-        let (has_succeeded, (challenge, expires_at)) = (sasl.is_none().into(), Default::default());
-        Self { sasl, principal: principal.into(), has_succeeded, stage, challenge, expires_at }
+        Self {
+            has_succeeded: sasl.is_none().into(),
+            sasl,
+            principal: principal.into(),
+            credential: RefCell::default(),
+            stage,
+            challenge: Cell::default(),
+            expires_at: Cell::default(),
+        }
     }
 
     pub fn has_succeeded(&self) -> bool {
@@ -58,6 +74,12 @@ impl Login {
 
     pub fn has_failed(&self) -> bool {
         self.stage.get() == Stage::Failed
+    }
+
+    /// Whether it has logged in with a credential that its user no longer has.
+    pub fn is_revoked(&self, users: &Users) -> bool {
+        let is_gone = |it| !users.credentials(self.principal().user()).contains(it);
+        self.credential.borrow().as_ref().is_some_and(is_gone)
     }
 
     pub(super) fn principal(&self) -> std::cell::Ref<'_, Principal> {
@@ -174,11 +196,13 @@ async fn step(cx: &Context, message: &[u8]) -> Option<Result<String, Hangup>> {
         }
         (Mechanism::Scram(hash), None) => challenge(cx, hash, message).map(|answer| (None, answer)),
         (_, Some(challenge)) => {
-            challenge.verify(message).map(|(user, answer)| (Some(user), answer))
+            let credential = Some(challenge.credential().clone());
+            let verified = challenge.verify(message);
+            verified.map(|(user, answer)| (Some(Proved { user, credential }), answer))
         }
     };
     let outcome = outcome.and_then(|(user, answer)| {
-        user.map_or(Ok(()), |user| let_in(cx, sasl, &user)).map(|()| answer)
+        user.map_or(Ok(()), |user| let_in(cx, sasl, user)).map(|()| answer)
     });
     if outcome.is_err() {
         sleep_until(refuse_at).await;
@@ -186,13 +210,14 @@ async fn step(cx: &Context, message: &[u8]) -> Option<Result<String, Hangup>> {
     Some(outcome.map_err(|why| fail(cx, why)))
 }
 
-async fn check_password(cx: &Context, sasl: &Sasl, message: &[u8]) -> Result<String, Refusal> {
+async fn check_password(cx: &Context, sasl: &Sasl, message: &[u8]) -> Result<Proved, Refusal> {
     let claim = Password::parse(message, &cx.shard.catalog().policy.users)?;
     let (user, in_settings) = (claim.user().to_owned(), sasl.config.passwords.get(claim.user()));
     if in_settings.is_some_and(|it| are_equal(it.as_bytes(), claim.password.as_bytes())) {
-        return Ok(user);
+        return Ok(Proved { user, credential: None });
     }
-    let verdict = sasl.hasher.verify(claim).await;
+    let credential = Some(claim.credential().clone());
+    let verdict = sasl.hasher.verify(claim).await.map(|user| Proved { user, credential });
     verdict.map_err(|why| if in_settings.is_some() { Refusal::WrongPassword(user) } else { why })
 }
 
@@ -203,11 +228,18 @@ fn challenge(cx: &Context, hash: Hash, message: &[u8]) -> Result<String, Refusal
     Ok(answer)
 }
 
-fn let_in(Context { login, .. }: &Context, sasl: &Sasl, user: &str) -> Result<(), Refusal> {
+fn let_in(cx: &Context, sasl: &Sasl, Proved { user, credential }: Proved) -> Result<(), Refusal> {
+    let login = &cx.login;
+    // It may have been changed or deleted since the exchange began.
+    let catalog = cx.shard.catalog();
+    if credential.as_ref().is_some_and(|it| !catalog.policy.users.credentials(&user).contains(it)) {
+        return Err(Refusal::WrongPassword(user));
+    }
     if login.has_succeeded() && login.principal().user() != user {
         return Err(Refusal::Impersonation);
     }
-    login.principal.replace(Principal::new(user));
+    login.principal.replace(Principal::new(&user));
+    login.credential.replace(credential);
     login.expires_at.set(sasl.config.session.and_then(|it| Instant::now().checked_add(it)));
     login.has_succeeded.set(true);
     login.stage.set(Stage::In);

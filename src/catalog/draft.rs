@@ -182,6 +182,13 @@ impl Draft<'_> {
         }
     }
 
+    pub fn rename_unused_cluster(&mut self, cluster_id: &str) {
+        if self.snapshot.partition_count == 0 && self.snapshot.cluster_id != cluster_id {
+            let node_id = self.snapshot.node_id;
+            self.apply(Record::Identity { cluster_id: cluster_id.into(), node_id });
+        }
+    }
+
     pub(super) fn purge_deleted(&mut self) {
         let deleted: Vec<_> = self.snapshot.deleting().map(|topic| topic.id).collect();
         deleted.into_iter().for_each(|id| self.apply(Record::TopicPurged { id }));

@@ -12,7 +12,7 @@ use crate::{Broker, Error};
 
 /// Run the broker until SIGTERM or Ctrl-C
 ///
-/// Flags beat SAPWOOD_* variables, which beat the file.
+/// Flags beat SAPWOOD_* variables, which beat KAFKA_* ones, which beat the file.
 #[derive(clap::Args)]
 pub struct Serve {
     #[command(flatten)]

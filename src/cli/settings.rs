@@ -39,10 +39,7 @@ impl Settings {
         if let Some(file) = &self.file {
             config.read_file(file)?;
         }
-        let variables = std::env::vars_os();
-        config.read_environment(variables.map(|(name, value)| {
-            (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned())
-        }));
+        read_environment(&mut config)?;
         for (key, value) in &self.settings {
             config.insert(key, value, Origin::Flag("--set"));
         }
@@ -59,4 +56,11 @@ impl Settings {
         }
         Ok(config)
     }
+}
+
+/// Adds this process's variables to what `config` has from the file.
+pub fn read_environment(config: &mut Config) -> Result<(), ConfigError> {
+    config.read_environment(std::env::vars_os().map(|(name, value)| {
+        (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned())
+    }))
 }

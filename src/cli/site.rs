@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use super::Failure;
+use super::settings::read_environment;
 use crate::client::{Site, Url};
-use crate::config::{ClientConfig, Given, Origin};
+use crate::config::{ClientConfig, Config, Given, Origin};
 use crate::security::read_secret;
 use crate::security::tls::Connector;
 
@@ -16,7 +17,7 @@ pub struct SiteFlags {
     /// A Kafka client's properties, whose ssl settings are used for https
     #[arg(long, value_name = "FILE")]
     command_config: Option<PathBuf>,
-    /// Holds the listener's bearer token
+    /// Holds the listener's bearer token [default: on loopback, the one that `serve` would use here]
     #[arg(long, value_name = "FILE")]
     token_file: Option<String>,
 }
@@ -30,6 +31,15 @@ impl SiteFlags {
             |value| Given { key: "file".into(), value, origin: Origin::Flag("--token-file") };
         let token = self.token_file.clone().map(|path| read_secret(&file(path)));
         let token = token.transpose().map_err(Failure::new)?;
+        let token = token.or_else(|| self.url.is_loopback().then(local_token)?);
         Ok(Site { url: self.url.clone(), tls, token })
     }
+}
+
+/// The token of a broker that was started with this environment, as in the broker's container.
+/// Without one the request is made all the same, and the broker says if it needs one.
+fn local_token() -> Option<String> {
+    let mut config = Config::new();
+    read_environment(&mut config).ok()?;
+    read_secret(&config.metrics_token_file().ok()?).ok()
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::Read;
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -82,6 +83,11 @@ impl fmt::Display for Url {
 
 impl Url {
     pub const DEFAULT: &str = "http://127.0.0.1:9308";
+
+    pub fn is_loopback(&self) -> bool {
+        let host = &self.endpoint.host;
+        host == "localhost" || host.parse::<IpAddr>().is_ok_and(|it| it.is_loopback())
+    }
 }
 
 impl Site {

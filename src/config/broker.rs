@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::kind::list;
 use super::listeners::{self, Endpoint, Listener};
+use super::place::data_dir;
 use super::{
-    Config, ConfigError, Defaults, GroupsConfig, LoggingConfig, MetricsConfig, Origin, Overrides,
-    PlannerConfig, SecurityConfig, TransactionsConfig, Values, check_together,
+    Config, ConfigError, Defaults, GroupsConfig, LoggingConfig, MetricsConfig, Overrides,
+    PlaceConfig, PlannerConfig, SecurityConfig, TransactionsConfig, Values, check_together,
 };
 
 /// The size of the kernel's CPU mask, as the C library declares it.
@@ -24,6 +25,7 @@ pub enum IoBackend {
 #[derive(Clone)]
 pub struct BrokerConfig {
     pub data_dir: PathBuf,
+    pub place: PlaceConfig,
     pub listeners: Vec<Listener>,
     pub security: SecurityConfig,
     pub metrics_listen: Option<Endpoint>,
@@ -81,10 +83,13 @@ impl BrokerConfig {
         })?;
         let millis = |key| Duration::from_millis(values.get(key));
         let broker_id = values.optional("broker.id").filter(|id| *id >= 0);
+        let (data_dir, data_dir_setting) = data_dir(&values)?;
+        let listeners = listeners::resolve(&values, warnings)?;
         Ok(Self {
-            data_dir: data_dir(&values)?,
-            listeners: listeners::resolve(&values, warnings)?,
-            security: SecurityConfig::resolve(&values, warnings)?,
+            data_dir,
+            place: PlaceConfig::resolve(&values, data_dir_setting)?,
+            security: SecurityConfig::resolve(&values, &listeners, warnings)?,
+            listeners,
             metrics_listen: metrics_listen(&values)?,
             metrics: MetricsConfig::resolve(&values),
             logging: LoggingConfig::resolve(&values),
@@ -121,26 +126,6 @@ impl BrokerConfig {
             },
             values,
         })
-    }
-}
-
-fn data_dir(values: &Values) -> Result<PathBuf, ConfigError> {
-    let given = ["log.dirs", "log.dir"].into_iter().find_map(|key| Some((key, values.given(key)?)));
-    let Some((key, value)) = given else { return Ok("data".into()) };
-    if value.contains(char::is_control) {
-        return Err(values.error(key, r"has a control character; write \\ for a backslash"));
-    }
-    // The flag takes a path, not a list.
-    let literal = *values.origin(key) == Origin::Flag("--data-dir") && !value.is_empty();
-    match list(value).collect::<Vec<_>>()[..] {
-        _ if literal => Ok(value.into()),
-        [dir] => Ok(dir.into()),
-        [] => Err(values.error(key, "names no directory; give one, or remove the setting")),
-        _ => Err(values.error(
-            key,
-            "names several directories, and sapwood uses one. Join the disks with RAID or LVM, \
-             or run a daemon for each",
-        )),
     }
 }
 

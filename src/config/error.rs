@@ -15,8 +15,8 @@ pub enum ConfigError {
     BadValue { origin: Origin, key: String, value: String, problem: String },
     /// The value is left out, since it may be a secret.
     #[error(
-        "{origin}: {key:?} cannot be honoured: sapwood has no plug-ins, Kerberos, OAuth or delegation \
-         tokens, and would leave open what it is meant to close. See docs/security.md, and remove it"
+        "{origin}: {key:?} cannot be honoured: sapwood has no plug-ins, Kerberos, OAuth, delegation \
+         tokens or limits by address, and would leave open what it is meant to close. See docs/security.md, and remove it"
     )]
     Insecure { origin: Origin, key: String },
     #[error("{origin}: {problem}")]

@@ -108,6 +108,10 @@ pub(super) fn resolve(
         return Err(values.error(ADVERTISED, problem));
     }
 
+    if matches!(values.origin(ADVERTISED), Origin::Fallback(_)) {
+        // It was written for the fallback's listeners, and the operator may have given others.
+        advertised.retain(|(name, to)| find(&bound, name).is_some_and(|it| it.port == to.port));
+    }
     let from_flag = |key| matches!(values.origin(key), Origin::Flag("--listen" | "--advertise"));
     if from_flag(ADVERTISED) || from_flag(LISTENERS) {
         // A flag names no listener, so it goes with the first.

@@ -8,6 +8,7 @@ mod broker;
 mod change;
 mod client;
 mod defaults;
+mod environment;
 mod error;
 mod foreign;
 mod given;
@@ -18,6 +19,7 @@ mod kind;
 mod listeners;
 mod log;
 mod monitoring;
+mod place;
 pub mod properties;
 mod security;
 mod small_file;
@@ -27,7 +29,11 @@ mod tls;
 mod transactions;
 
 #[cfg(test)]
+mod mistake_tests;
+#[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod variable_tests;
 
 pub use broker::{BrokerConfig, IoBackend};
 pub use change::{ChangeError, Edit, Overrides, Subject, check_overrides, check_together};
@@ -41,8 +47,10 @@ pub use kind::Kind;
 pub use listeners::Endpoint;
 pub use log::LogConfig;
 pub use monitoring::{ExporterNames, LoggingConfig, MetricsConfig, PlannerConfig};
+pub use place::{ClusterId, PlaceConfig, TemporaryStorage};
 pub use security::{
-    AuthorizerConfig, Hash, METRICS_LISTENER, Mechanism, SaslConfig, SecurityConfig,
+    AuthorizerConfig, Hash, METRICS_LISTENER, Mechanism, MetricsAccess, OWN_TOKEN, SaslConfig,
+    SecurityConfig,
 };
 pub use small_file::read_small_file;
 pub use sources::{Config, Origin, Values};

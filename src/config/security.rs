@@ -5,11 +5,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::listeners::Listener;
+use super::place::data_dir;
 use super::sources::Scoped;
-use super::{ConfigError, Given, ServerTls, Values, jaas};
+use super::{Config, ConfigError, Given, Origin, ServerTls, Values, jaas};
 
 pub const METRICS_LISTENER: &str = "METRICS";
 const TOKEN_FILE: &str = "sapwood.metrics.token.file";
+/// In the data directory. The broker makes it if a token is needed and no file is set.
+pub const OWN_TOKEN: &str = ".sapwood/metrics.token";
 const AUTHORIZER: &str = "authorizer.class.name";
 /// KRaft's and ZooKeeper's, which decide alike.
 const AUTHORIZERS: [&str; 2] = [
@@ -43,7 +47,16 @@ pub struct SecurityConfig {
     pub failure_delay: Duration,
     pub login_timeout: Duration,
     pub metrics_tls: Option<ServerTls>,
-    pub metrics_token_file: Option<Given>,
+    pub metrics_access: MetricsAccess,
+    pub metrics_token_file: Given,
+}
+
+/// When the routes that name topics and groups need a token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MetricsAccess {
+    Open,
+    TokenBeyondLoopback,
+    Token,
 }
 
 #[derive(Clone, Default)]
@@ -105,21 +118,57 @@ impl Protocol {
 impl SecurityConfig {
     pub(super) fn resolve(
         values: &Values,
+        listeners: &[Listener],
         warnings: &mut Vec<String>,
     ) -> Result<Self, ConfigError> {
         let (metrics, millis) =
             (values.of_listener(METRICS_LISTENER), |key| Duration::from_millis(values.get(key)));
         let wish = metrics.given("sapwood.metrics.tls").filter(|it| it.value == "true");
-        if values.given(TOKEN_FILE) == Some("") {
-            return Err(values.error(TOKEN_FILE, "names no file; give one, or remove the setting"));
-        }
+        let authorizer = AuthorizerConfig::resolve(values, warnings)?;
+        let is_guarded = authorizer.is_some() || listeners.iter().any(|it| !it.is_open());
         Ok(Self {
-            authorizer: AuthorizerConfig::resolve(values, warnings)?,
+            authorizer,
+            metrics_access: MetricsAccess::resolve(values, is_guarded)?,
             failure_delay: millis("connection.failed.authentication.delay.ms"),
             login_timeout: millis("sapwood.login.timeout.ms"),
             metrics_tls: ServerTls::resolve(metrics, wish, true)?,
-            metrics_token_file: metrics.given(TOKEN_FILE),
+            metrics_token_file: token_file(values)?,
         })
+    }
+}
+
+impl Config {
+    /// The file that has the token of a broker with these settings. The others are not checked.
+    pub(crate) fn metrics_token_file(&self) -> Result<Given, ConfigError> {
+        token_file(&self.unchecked())
+    }
+}
+
+fn token_file(values: &Values) -> Result<Given, ConfigError> {
+    let setting = values.setting(TOKEN_FILE);
+    match values.given(TOKEN_FILE) {
+        Some("") => Err(setting.error("names no file; give one, or remove the setting")),
+        Some(_) => Ok(setting),
+        None => {
+            let (data_dir, _) = data_dir(values)?;
+            Ok(Given { value: data_dir.join(OWN_TOKEN).to_string_lossy().into(), ..setting })
+        }
+    }
+}
+
+impl MetricsAccess {
+    /// Unless the broker `is_guarded`, by a login or by ACLs, its clients can list the names anyway.
+    fn resolve(values: &Values, is_guarded: bool) -> Result<Self, ConfigError> {
+        const ACCESS: &str = "sapwood.metrics.access";
+        let has_file = !matches!(values.origin(TOKEN_FILE), Origin::Default | Origin::Fallback(_));
+        match values.given(ACCESS).unwrap_or(if has_file { "token" } else { "auto" }) {
+            "open" if has_file => {
+                Err(values.error(ACCESS, format!("contradicts {TOKEN_FILE}; remove one of them")))
+            }
+            "token" => Ok(Self::Token),
+            "auto" if is_guarded => Ok(Self::TokenBeyondLoopback),
+            _ => Ok(Self::Open),
+        }
     }
 }
 
@@ -140,8 +189,17 @@ impl AuthorizerConfig {
         }
         match values.given(AUTHORIZER).unwrap_or_default() {
             "" => {
-                if !super_users.is_empty() || values.given(OPEN) == Some("false") {
-                    warnings.push(format!("without {AUTHORIZER} everyone may do everything, whatever {USERS} and {OPEN} say"));
+                if values.given(OPEN) == Some("false") {
+                    let problem = format!(
+                        "closes nothing without an authorizer; set {AUTHORIZER}={}, or remove it",
+                        AUTHORIZERS[0]
+                    );
+                    return Err(values.error(OPEN, problem));
+                }
+                if !super_users.is_empty() {
+                    warnings.push(format!(
+                        "without {AUTHORIZER} everyone may do everything, not only {USERS}"
+                    ));
                 }
                 Ok(None)
             }

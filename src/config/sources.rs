@@ -1,6 +1,6 @@
 //! Where settings come from, and which source wins.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -9,12 +9,15 @@ use super::foreign::{self, Foreign};
 use super::kind::list;
 use super::{ConfigError, Given, properties, read_small_file, table};
 
-const ENV_PREFIX: &str = "SAPWOOD_";
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
-    File { path: PathBuf, line: usize },
+    File {
+        path: PathBuf,
+        line: usize,
+    },
     Environment(String),
+    /// A variable that counts only if nothing else gives the setting, such as the image's own.
+    Fallback(String),
     Flag(&'static str),
     Program,
     Import,
@@ -25,7 +28,7 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File { path, line } => write!(f, "{} line {line}", path.display()),
-            Self::Environment(name) => write!(f, "${}", name.escape_debug()),
+            Self::Environment(name) | Self::Fallback(name) => write!(f, "${}", name.escape_debug()),
             Self::Flag(flag) => f.write_str(flag),
             Self::Program => f.write_str("Config::set"),
             Self::Import => f.write_str("the settings that came with the data"),
@@ -102,29 +105,32 @@ impl Config {
         Ok(())
     }
 
-    /// `SAPWOOD_LOG_DIRS` is `log.dirs`, and `SAPWOOD_SHARDS` is `sapwood.shards`.
-    pub(crate) fn read_environment(&mut self, variables: impl Iterator<Item = (String, String)>) {
-        for (name, value) in variables {
-            let Some(key) = name.strip_prefix(ENV_PREFIX) else { continue };
-            let key = key.to_lowercase().replace('_', ".");
-            let ours = format!("sapwood.{key}");
-            let key = if table::broker(&ours).is_some() { ours } else { key };
-            self.insert(&key, &value, Origin::Environment(name));
-        }
+    pub(super) fn given(&self, key: &str) -> Option<&Given> {
+        self.entries.get(key)
     }
 
-    pub(super) fn unchecked(self) -> Values {
-        Values { entries: self.entries }
+    /// Whether `entry` is a fallback for a setting that is given under another of its names.
+    fn is_needless_fallback(&self, entry: &Given) -> bool {
+        let is_fallback = |it: &Given| matches!(it.origin, Origin::Fallback(_));
+        let names = table::names_of(&entry.key);
+        is_fallback(entry)
+            && names.iter().filter_map(|it| self.given(it)).any(|it| !is_fallback(it))
+    }
+
+    pub(super) fn unchecked(&self) -> Values {
+        let needed = self.entries.iter().filter(|(_, it)| !self.is_needless_fallback(it));
+        Values { entries: needed.map(|(key, it)| (key.clone(), it.clone())).collect() }
     }
 
     /// Checks each entry against the table. What is merely odd goes to `warnings`.
     pub(super) fn check(&self, warnings: &mut Vec<String>) -> Result<Values, ConfigError> {
         let mut values = Values::default();
         let mut without_effect = Vec::new();
-        for (key, entry) in &self.entries {
+        let given = self.unchecked();
+        for (key, entry) in &given.entries {
             let origin = entry.origin.clone();
             let mut entry = entry.clone();
-            if let Some(setting) = table::broker(key).or_else(|| Some(table::of_listener(key)?.1)) {
+            if let Some(setting) = table::find(key) {
                 entry.value = setting.kind.normalise(&entry.value).ok_or_else(|| {
                     let hint = if entry.value.contains('#') {
                         " (a comment needs its own line)"
@@ -139,21 +145,26 @@ impl Config {
             } else {
                 match foreign::classify(key, &entry.value) {
                     Foreign::Meaningless => without_effect.push(key),
-                    Foreign::Security { meant: Some(meant) } => {
-                        let problem = format!("unknown setting {key:?}; did you mean {meant}?");
-                        return Err(ConfigError::Unknown { origin, problem });
-                    }
-                    Foreign::Security { meant: None } => {
+                    Foreign::Insecure => {
                         return Err(ConfigError::Insecure { origin, key: key.clone() });
                     }
-                    // Kafka starts despite unknown keys, so a file that works there must work here.
-                    Foreign::Unknown(problem) => match origin {
-                        Origin::File { .. } | Origin::Environment(_) => {
-                            warnings.push(format!("{origin}: {problem}"));
-                            continue;
+                    Foreign::Misspelt { meant } => {
+                        let problem = foreign::describe_unknown(key, Some(meant));
+                        return Err(ConfigError::Unknown { origin, problem });
+                    }
+                    Foreign::OfTopic { meant } => {
+                        let problem = format!("{key} is a topic's setting; did you mean {meant}?");
+                        return Err(ConfigError::Unknown { origin, problem });
+                    }
+                    Foreign::Unknown { meant } => {
+                        let problem = foreign::describe_unknown(key, meant);
+                        if matches!(origin, Origin::Flag(_) | Origin::Program) {
+                            return Err(ConfigError::Unknown { origin, problem });
                         }
-                        _ => return Err(ConfigError::Unknown { origin, problem }),
-                    },
+                        // It may be a plug-in's, in a file that works on Kafka.
+                        warnings.push(format!("{origin}: {problem}"));
+                        continue;
+                    }
                 }
             }
             values.entries.insert(key.clone(), entry);
@@ -238,6 +249,16 @@ impl Values {
 
     pub(super) fn get<T: FromStr>(&self, key: &str) -> T {
         self.optional(key).expect("the setting has a default and was checked against its kind")
+    }
+
+    /// The names of the variables of Kafka's images that a setting was taken from.
+    pub fn kafka_variables(&self) -> BTreeSet<&str> {
+        let applied = self.all().filter(|it| table::find(&it.key).is_some());
+        let names = applied.filter_map(|it| match &it.origin {
+            Origin::Environment(name) if !name.starts_with("SAPWOOD_") => Some(name.as_str()),
+            _ => None,
+        });
+        names.collect()
     }
 
     pub(super) fn origin(&self, key: &str) -> &Origin {

@@ -141,11 +141,20 @@ pub const BROKER: &[Setting] = settings! {
     "log.dirs": List("one directory")
         => "The data directory; `./data` unless this or `log.dir` is set. Flag: `--data-dir`.";
     "log.dir": List("one directory") => "Stands in for `log.dirs`.";
+    "cluster.id": Text("an id")
+        => "Start-up stops unless the data directory [holds this cluster](deployment.md#a-missing-volume).";
+    "sapwood.cluster.id.file": Text("a path")
+        => "A file outside the data directory. The first start writes the cluster's id there, and \
+            later ones take it for `cluster.id`.";
+    "sapwood.initial.cluster.id": Text("an id")
+        => "The id that a new data directory gets; by default a random one. One in use must have it.";
+    "sapwood.temporary.storage": Word(&["auto", "accept", "refuse"]) = "auto"
+        => "Whether the data may be [where it will not last](deployment.md#temporary-storage).";
     "listeners": List("a list of `NAME://host:port`") = "PLAINTEXT://localhost:9092"
         => "Where clients connect. An empty host means every interface. Flag: `--listen`.";
     "advertised.listeners": List("a list of `NAME://host:port`")
         => "The address that each listener gives to clients. By default its own or, on every \
-            interface, the one that the client reached. Flag: `--advertise`.";
+            interface, the one that the client reached, or [a name in the certificate](security.md#tls). Flag: `--advertise`.";
     "listener.security.protocol.map": Text("a list of `NAME:PROTOCOL`")
         => "Each listener's protocol, unless that is its name: `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or \
             `SASL_SSL`. See [security](security.md).";
@@ -243,9 +252,14 @@ pub const BROKER: &[Setting] = settings! {
     "sapwood.metrics.listen": Text("`host:port`, or empty for none") = "127.0.0.1:9308"
         => "Where `/metrics`, `/advice`, `/healthz` and `/readyz` are served. Flag: `--metrics-listen`.";
     "sapwood.metrics.tls": Bool = "false"
-        => "Serves those over HTTPS, with the settings of a listener named `METRICS`.";
+        => "Serves those over HTTPS, with the settings of a listener named `METRICS`. `/healthz` and \
+            `/readyz` answer plain HTTP too.";
+    "sapwood.metrics.access": Word(&["auto", "token", "open"])
+        => "Whether `/metrics` and `/advice` [need a token](security.md#http). By default `token` if \
+            a token file is set, else `auto`.";
     "sapwood.metrics.token.file": Text("a path")
-        => "Holds the bearer token that `/metrics` and `/advice` then need. It is read for each request.";
+        => "Holds that bearer token, and is read for each request. By default the broker makes one, \
+            in `.sapwood/metrics.token`.";
     "sapwood.login.timeout.ms": Int(1, MAX) = "10000"
         => "A connection that has not finished TLS's handshake and SASL's by then is closed.";
     "sapwood.metrics.detail": Word(&["partition", "topic"]) = "partition"
@@ -339,6 +353,20 @@ pub fn topic(name: &str) -> Option<&'static Setting> {
 
 pub fn broker(name: &str) -> Option<&'static Setting> {
     ALL_BROKER.iter().find(|setting| setting.name == name)
+}
+
+/// A broker's setting, or one listener's form of it.
+pub fn find(key: &str) -> Option<&'static Setting> {
+    broker(key).or_else(|| Some(of_listener(key)?.1))
+}
+
+/// All the names of a broker setting that has more than one.
+pub fn names_of(name: &str) -> Vec<&'static str> {
+    match (name, topic_with_synonym(name)) {
+        ("log.dirs" | "log.dir", _) => vec!["log.dirs", "log.dir"],
+        ("node.id" | "broker.id", _) => vec!["node.id", "broker.id"],
+        (_, topic) => topic.iter().flat_map(|it| it.synonyms).map(|it| it.name).collect(),
+    }
 }
 
 /// Takes `listener.name.NAME.SETTING` apart.

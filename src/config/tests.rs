@@ -7,7 +7,7 @@ use super::*;
 /// The settings of the file that Kafka 4 ships for a combined KRaft node.
 const KRAFT: &str = include_str!("../../tests/data/kraft.properties");
 
-fn from_file(text: &str) -> Config {
+pub(super) fn from_file(text: &str) -> Config {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     let mut config = Config::new();
@@ -15,17 +15,17 @@ fn from_file(text: &str) -> Config {
     config
 }
 
-fn accepted(config: &Config) -> (BrokerConfig, Vec<String>) {
+pub(super) fn accepted(config: &Config) -> (BrokerConfig, Vec<String>) {
     let mut warnings = Vec::new();
     (BrokerConfig::check(config, &mut warnings).unwrap(), warnings)
 }
 
-fn refusal(text: &str) -> String {
+pub(super) fn refusal(text: &str) -> String {
     let checked = BrokerConfig::check(&from_file(text), &mut Vec::new());
     checked.err().unwrap_or_else(|| panic!("{text:?} was accepted")).to_string()
 }
 
-fn listeners(config: &Config) -> Vec<String> {
+pub(super) fn listeners(config: &Config) -> Vec<String> {
     let show = |it: &listeners::Listener| format!("{} as {}", it.bind, it.advertise);
     accepted(config).0.listeners.iter().map(show).collect()
 }
@@ -46,17 +46,18 @@ fn a_kraft_file_works_with_one_warning() {
 fn flags_beat_the_environment_which_beats_the_file() {
     let mut config = from_file("num.partitions=2\nsapwood.shards=2\nnode.id=2");
     let variables = [("SAPWOOD_NUM_PARTITIONS", "3"), ("SAPWOOD_SHARDS", "3"), ("NODE_ID", "3")];
-    config.read_environment(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
+    config
+        .read_environment(variables.into_iter().map(|(name, value)| (name.into(), value.into())))
+        .unwrap();
     config.insert("sapwood.shards", "4", Origin::Flag("--shards"));
     let (config, _) = accepted(&config);
     assert_eq!((config.node_id, config.default_partitions, config.shards), (Some(2), 3, Some(4)));
 }
 
 #[test]
-fn a_misspelt_name_gets_a_suggestion() {
+fn a_misspelt_name_that_guards_nothing_gets_a_suggestion() {
     for (typed, meant) in [
         ("log.segmnet.bytes", "log.segment.bytes"),
-        ("segment.bytes", "log.segment.bytes"),
         ("NUM_PARTITIONS", "num.partitions"),
         ("num.io.thread", "num.io.threads"),
     ] {
@@ -145,7 +146,7 @@ fn a_listeners_own_settings_beat_the_brokers() {
          listener.name.my_own.ssl.keystore.location=own\nlistener.name.MY_OWN.ssl.client.auth=none",
     );
     let variable = ("SAPWOOD_LISTENER_NAME_MY_OWN_SSL_CLIENT_AUTH".into(), "requested".into());
-    config.read_environment([variable].into_iter());
+    config.read_environment([variable].into_iter()).unwrap();
     let (config, _) = accepted(&config);
     let found = config.listeners.iter().filter_map(|it| it.tls.as_ref()).map(|tls| {
         (&*tls.identity.key.setting().value, tls.clients.as_ref().map(|it| it.is_required))

@@ -7,6 +7,7 @@ use super::Finding;
 use crate::config::BrokerConfig;
 use crate::disk::{AlignedBuf, BLOCK, Barrier, Blocking, DiskError, Mode, Space, Volume};
 use crate::metrics::units::{Bytes, Seconds};
+use crate::server::{Temporary, check_not_missing};
 use crate::storage::{StorageError, layout};
 
 const SYNCS: usize = 200;
@@ -32,6 +33,11 @@ pub async fn examine(config: &BrokerConfig) -> Vec<Finding> {
         true => layout::is_formatted(&volume).await,
         false => Ok(false),
     };
+    if let Err(error) = check_not_missing(config).await
+        && is_formatted.is_ok()
+    {
+        return vec![of_dir(error.to_string()).fail("Mount the volume, or edit the settings")];
+    }
     let state = match is_formatted {
         Ok(true) => "holds sapwood's data",
         Ok(false) if dir == path => "has no data yet",
@@ -46,7 +52,13 @@ pub async fn examine(config: &BrokerConfig) -> Vec<Finding> {
         Ok([direct, syncs]) => vec![of_dir(format!("{path:?} {state}")), direct, syncs],
         Err(error) => vec![of_dir(error.to_string()).fail(OWN_IT)],
     };
-    findings.extend(rustix::fs::statfs(dir).ok().map(|it| filesystem(it.f_type as u32)));
+    findings.extend(match Temporary::of(&path) {
+        Some(place) if place.is_refused(config.place.temporary_storage) => {
+            Some(Finding::ok("filesystem", place).fail(GOOD_DISK))
+        }
+        Some(place) => Some(Finding::ok("filesystem", place).warn(GOOD_DISK)),
+        None => rustix::fs::statfs(dir).ok().map(|it| filesystem(it.f_type as u32)),
+    });
     findings.extend(Space::of(dir.into()).await.ok().map(free_space));
     findings
 }
@@ -90,10 +102,6 @@ fn filesystem(magic: u32) -> Finding {
     match magic {
         0xef53 => finding("ext4"),
         0x5846_5342 => finding("XFS"),
-        0x0102_1994 | 0x8584_58f6 => {
-            finding("in memory: a reboot loses everything").fail(GOOD_DISK)
-        }
-        0x794c_7630 => finding("overlay: the data goes with the container").warn("Mount a volume"),
         0x6969 | 0xff53_4d42 | 0xfe53_4d42 | 0x6573_5546 | 0x0102_1997 => {
             finding("network or FUSE: its syncs and locks may not hold").warn(GOOD_DISK)
         }

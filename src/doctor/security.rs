@@ -1,7 +1,7 @@
 //! Whether the keys, the certificates and the token can be used.
 
 use super::Finding;
-use crate::config::{BrokerConfig, METRICS_LISTENER};
+use crate::config::{BrokerConfig, METRICS_LISTENER, MetricsAccess, Origin};
 use crate::security::read_secret;
 use crate::security::tls::Renewing;
 
@@ -20,7 +20,11 @@ pub fn examine(config: &BrokerConfig) -> impl Iterator<Item = Finding> {
             }
         })
     });
-    let token = config.security.metrics_token_file.iter().filter_map(|it| read_secret(it).err());
+    // The broker makes the default file itself.
+    let file = &config.security.metrics_token_file;
+    let is_read =
+        file.origin != Origin::Default && config.security.metrics_access != MetricsAccess::Open;
+    let token = is_read.then(|| read_secret(file).err()).flatten();
     certificates.chain(
         token.map(|error| Finding::ok("settings", error).fail("Mend the file or the setting")),
     )

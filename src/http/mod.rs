@@ -40,6 +40,7 @@ pub use self::lock::Lock;
 pub use self::scrape::Sources;
 use self::visitors::{Unsent, Visitors};
 use crate::config::METRICS_LISTENER;
+use crate::security::Stream;
 
 /// A client that is silent for this long gives up its place.
 const HEADER_PATIENCE: Duration = Duration::from_secs(5);
@@ -88,7 +89,8 @@ async fn accept(listener: TcpListener, routes: Rc<Routes>) {
             let Ok(Some(stream)) = timeout(HEADER_PATIENCE, shared.lock.open(stream)).await else {
                 return;
             };
-            let service = service_fn(|request| shared.answer(request, &unsent));
+            let has_tls = matches!(stream, Stream::Tls(_));
+            let service = service_fn(|request| shared.answer(request, has_tls, &unsent));
             let mut http = http1::Builder::new();
             http.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE).keep_alive(false);
             let connection = http.serve_connection(TokioIo::new(stream), service);
@@ -101,9 +103,10 @@ impl Routes {
     async fn answer(
         &self,
         request: Request<Incoming>,
+        has_tls: bool,
         unsent: &Unsent,
     ) -> Result<Answer, Infallible> {
-        let answer = self.route(&request, unsent).await;
+        let answer = self.route(&request, has_tls, unsent).await;
         let mut answer = answer.unwrap_or_else(|(status, why)| plain(status, &why));
         if answer.status() == StatusCode::UNAUTHORIZED {
             answer.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
@@ -111,7 +114,12 @@ impl Routes {
         Ok(answer)
     }
 
-    async fn route(&self, request: &Request<Incoming>, unsent: &Unsent) -> Result<Answer, Refusal> {
+    async fn route(
+        &self,
+        request: &Request<Incoming>,
+        has_tls: bool,
+        unsent: &Unsent,
+    ) -> Result<Answer, Refusal> {
         match request.uri().path() {
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
                 return Err((
@@ -125,7 +133,7 @@ impl Routes {
                 return Ok(plain(StatusCode::OK, "ready"));
             }
             "/readyz" => return Err(not_ready()),
-            _ => self.lock.check_token(request.headers()).await?,
+            _ => self.lock.check(has_tls, request.headers()).await?,
         }
         match request.uri().path() {
             "/metrics" => self.metrics(accepts_gzip(request.headers()), unsent).await,

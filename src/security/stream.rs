@@ -4,6 +4,7 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
@@ -31,10 +32,17 @@ impl Stream {
         }
     }
 
-    /// The other end's own, which has been verified.
-    pub(super) fn certificate(&self) -> Option<&[u8]> {
+    /// The other end's own, which has been verified, and then its issuers'.
+    pub(super) fn certificates(&self) -> &[CertificateDer<'static>] {
+        let Self::Tls(tls) = self else { return &[] };
+        tls.get_ref().1.peer_certificates().unwrap_or_default()
+    }
+
+    /// The host that the client has asked for in its handshake (SNI).
+    pub(super) fn server_name(&self) -> Option<&str> {
         let Self::Tls(tls) = self else { return None };
-        tls.get_ref().1.peer_certificates()?.first().map(AsRef::as_ref)
+        let TlsStream::Server(tls) = &**tls else { return None };
+        tls.get_ref().1.server_name()
     }
 }
 

@@ -8,23 +8,28 @@ use std::sync::Arc;
 use futures_util::future::poll_immediate;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::sync::{OwnedSemaphorePermit, SetOnce};
+use tokio::sync::{OwnedSemaphorePermit, SetOnce, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::half::Half;
 use super::replies::Replies;
 use super::requests::{ReadError, Requests};
 use super::responses::Responses;
+use super::revocation::{Grounds, Revoked};
 use crate::api::{self, Context, Hangup, Peer, Reply, Services};
+use crate::config::BrokerConfig;
 use crate::security::quota::Traffic;
-use crate::security::{Stream, tls};
+use crate::security::{Stream, Users, tls};
 use crate::shard::Shard;
 
 /// A connection on its way from the acceptor to its shard.
 pub struct Handover {
     pub socket: std::net::TcpStream,
     pub address: std::net::SocketAddr,
-    pub tls: Option<tls::Acceptor>,
+    /// The listener's certificates, as they are renewed.
+    pub tls: Option<watch::Receiver<tls::Acceptor>>,
+    /// On a SASL listener.
+    pub users: Option<watch::Receiver<Arc<Users>>>,
     pub peer: Peer,
     pub services: Services,
     pub draining: Arc<SetOnce<()>>,
@@ -39,6 +44,8 @@ enum Ending {
     Hangup(#[from] Hangup),
     #[error(transparent)]
     Write(#[from] io::Error),
+    #[error(transparent)]
+    Revoked(#[from] Revoked),
     #[error("its TLS handshake has failed: {0}")]
     Handshake(String),
     #[error("it has not logged in within sapwood.login.timeout.ms")]
@@ -46,15 +53,17 @@ enum Ending {
 }
 
 pub async fn serve(shard: Rc<Shard>, handover: Handover) {
-    let Handover { socket, address, tls, mut peer, services, draining, place: _place } = handover;
+    let Handover { socket, address, tls, users, mut peer, services, draining, place: _place } =
+        handover;
     let Ok(socket) = TcpStream::from_std(socket) else { return };
     let log_in_by = Instant::now() + services.config.security.login_timeout;
     let served = async {
-        let stream = match tls {
-            None => Stream::Plain(socket),
+        let (stream, chain) = match tls {
+            None => (Stream::Plain(socket), None),
             Some(tls) => {
+                let shaking = shake_hands(tls, socket, &mut peer, &services.config);
                 let shaken = tokio::select! {
-                    shaken = Box::pin(timeout_at(log_in_by, shake_hands(tls, socket, &mut peer))) => shaken,
+                    shaken = Box::pin(timeout_at(log_in_by, shaking)) => shaken,
                     _ = draining.wait() => return Ok(()),
                 };
                 let count =
@@ -63,7 +72,8 @@ pub async fn serve(shard: Rc<Shard>, handover: Handover) {
             }
         };
         let (cx, stream) = (Rc::new(Context::new(shard, services, peer)), RefCell::new(stream));
-        let ended = converse(&cx, Half(&stream), log_in_by, &draining).await;
+        let ended =
+            converse(&cx, Half(&stream), log_in_by, Grounds { users, chain }, &draining).await;
         // Tells a TLS client that nothing was cut off, if that takes no waiting.
         poll_immediate(stream.into_inner().shutdown()).await;
         if matches!(ended, Err(Ending::Late | Ending::Read(ReadError::LargeBeforeLogin(_)))) {
@@ -89,10 +99,12 @@ impl Ending {
 }
 
 async fn shake_hands(
-    tls: tls::Acceptor,
+    mut renewals: watch::Receiver<tls::Acceptor>,
     socket: TcpStream,
     peer: &mut Peer,
-) -> Result<Stream, Ending> {
+    config: &BrokerConfig,
+) -> Result<(Stream, Option<tls::ClientChain>), Ending> {
+    let tls = renewals.borrow_and_update().clone();
     let stream = tls.accept(socket).await.map_err(|error| match error.kind() {
         io::ErrorKind::InvalidData => Ending::Handshake(error.to_string()),
         // Such as a load balancer's probe.
@@ -101,13 +113,22 @@ async fn shake_hands(
     if peer.sasl.is_none() {
         peer.principal = tls.principal(&stream).map_err(Ending::Handshake)?;
     }
-    Ok(stream)
+    // No host is set to be advertised, so it is the address that the client reached.
+    if config.listeners[peer.listener].advertise.host.is_empty()
+        && let Ok(reached) = peer.advertised.host.parse()
+        && let Some(name) = tls.name_for(reached, &stream)
+    {
+        peer.advertised.host = name;
+    }
+    let chain = tls::ClientChain::of(&stream, renewals);
+    Ok((stream, chain))
 }
 
 async fn converse(
     cx: &Rc<Context>,
     stream: Half<'_>,
     log_in_by: Instant,
+    grounds: Grounds,
     draining: &SetOnce<()>,
 ) -> Result<(), Ending> {
     let (replies, unanswered) = (Replies::default(), Cell::new(0));
@@ -132,8 +153,11 @@ async fn converse(
         sleep_until(log_in_by).await;
         if cx.login.has_succeeded() { std::future::pending().await } else { Err(Ending::Late) }
     };
+    let can_be_revoked = grounds.can_be_revoked();
     tokio::select! {
         biased;
+        // First, so that a client that is never short of requests does not put it off.
+        why = grounds.revoked(cx), if can_be_revoked => Err(why.into()),
         ended = async { tokio::try_join!(reading, answering)?.0 } => ended,
         late = overdue, if !cx.login.has_succeeded() => late,
     }

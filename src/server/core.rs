@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 use tokio::task::spawn_local;
 
 use super::error::Cause;
+use super::identity;
 use crate::catalog::{self, Catalog};
 use crate::clock::Clock;
 use crate::config::BrokerConfig;
@@ -71,6 +72,7 @@ impl Core {
             // `sapwood user add` may have made the directory, without knowing the settings.
             writer.change_unpublished(|draft| draft.renumber_unused_node(node_id)).await?;
         }
+        identity::establish(config, &mut writer, last_run).await?;
         let (snapshot, data_dir) = (writer.snapshot(), volume.root().to_owned());
         if config.node_id.is_some_and(|id| id != snapshot.node_id) {
             let key =

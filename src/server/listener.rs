@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
-use tokio::sync::{Semaphore, SetOnce};
+use tokio::sync::{Semaphore, SetOnce, watch};
 use tokio::task::spawn_local;
 
 use super::connection::{self, Handover};
@@ -17,7 +17,7 @@ use super::error::Cause;
 use crate::api::{Peer, Sasl, Services};
 use crate::config::{BrokerConfig, Endpoint};
 use crate::security::tls::Renewing;
-use crate::security::{Hasher, Principal};
+use crate::security::{Hasher, Principal, Users};
 use crate::shard::{Inboxes, Shard};
 
 /// The kernel lowers this to `net.core.somaxconn`.
@@ -27,6 +27,13 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 pub struct Socket {
     pub listener: TcpListener,
     pub address: SocketAddr,
+}
+
+impl Socket {
+    /// Whether other machines may be able to reach it.
+    pub fn is_exposed(&self) -> bool {
+        !self.address.ip().to_canonical().is_loopback()
+    }
 }
 
 /// One of the settings' listeners, bound and with its certificates loaded.
@@ -52,11 +59,7 @@ impl Door {
                 .map(|(config, hasher)| Sasl { config, hasher }.into());
             let sockets = bind(&listener.bind, "--listen").await?;
             let name = &listener.name;
-            match sockets
-                .iter()
-                .map(|it| it.address)
-                .find(|it| !it.ip().to_canonical().is_loopback())
-            {
+            match sockets.iter().find(|it| it.is_exposed()).map(|it| it.address) {
                 Some(address) if listener.is_open() => tracing::warn!(
                     "listener {name} lets in anyone who can reach {address}; see docs/security.md"
                 ),
@@ -108,6 +111,7 @@ fn listen(address: SocketAddr, has_ipv4_twin: bool) -> io::Result<Socket> {
 
 pub struct Acceptor {
     services: Services,
+    users: watch::Receiver<Arc<Users>>,
     inboxes: Inboxes,
     next_shard: Cell<usize>,
     limit: u32,
@@ -117,9 +121,15 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    pub fn new(services: Services, inboxes: Inboxes, limit: usize) -> Self {
+    pub fn new(
+        services: Services,
+        users: watch::Receiver<Arc<Users>>,
+        inboxes: Inboxes,
+        limit: usize,
+    ) -> Self {
         Self {
             services,
+            users,
             inboxes,
             next_shard: Cell::new(0),
             limit: limit as u32,
@@ -170,7 +180,8 @@ impl Acceptor {
         let handover = Handover {
             socket: stream.into_std()?,
             address: from,
-            tls: door.tls.as_ref().map(Renewing::current),
+            tls: door.tls.as_ref().map(Renewing::subscribe),
+            users: door.sasl.as_ref().map(|_| self.users.clone()),
             peer,
             services: self.services.clone(),
             draining: self.draining.clone(),

@@ -13,7 +13,8 @@ use super::core::{Allowance, Core};
 use super::data_dir::DataDir;
 use super::error::Cause;
 use super::host::{self, Resources};
-use super::listener::{Acceptor, Door, bind};
+use super::listener::{Acceptor, Door, Socket, bind};
+use super::{identity, permanence};
 use crate::api::Services;
 use crate::catalog;
 use crate::clock::{Clock, SystemClock};
@@ -44,23 +45,32 @@ pub async fn run(
 ) -> Result<(), Cause> {
     let (config, mut rng) = (Arc::new(config), host::random_source());
     let resources = Resources::decide(&config)?;
+    let variables = Vec::from_iter(config.values.kafka_variables());
+    if !variables.is_empty() {
+        tracing::info!("taking settings from {}", variables.join(", ").escape_debug());
+    }
+    permanence::check(&config)?;
+    identity::check_not_missing(&config).await?;
     let (data_dir, io_lock) = DataDir::open(&config).await?;
     let DataDir { volume, path, direct_io, .. } = &data_dir;
 
     // Bound before recovery, so that a taken port fails at once and `/healthz` answers meanwhile.
     let doors = Door::open_all(&config).await?;
-    let lock = http::Lock::load(&config.security)?;
+    let http_sockets = match &config.metrics_listen {
+        Some(endpoint) => bind(endpoint, "--metrics-listen").await?,
+        None => Vec::new(),
+    };
+    let is_exposed = http_sockets.iter().any(Socket::is_exposed);
+    let lock = http::Lock::load::<Cause>(&config, volume, is_exposed).await?;
     let expiry =
         |(name, tls): (&str, &Option<Renewing>)| Some((name.into(), tls.as_ref()?.expiry.clone()));
     let with_tls = doors.iter().map(|it| (config.listeners[it.index].name.as_str(), &it.tls));
     let certificates = with_tls.chain([(METRICS_LISTENER, &lock.tls)]).filter_map(expiry).collect();
     let scheme = if lock.tls.is_some() { "https" } else { "http" };
     let (sources, metrics_sources) = watch::channel(None);
-    let mut metrics = None;
-    if let Some(endpoint) = &config.metrics_listen {
-        let bound = bind(endpoint, "--metrics-listen").await?;
-        metrics = bound.first().map(|socket| socket.address);
-        http::serve(bound.into_iter().map(|socket| socket.listener), lock, metrics_sources);
+    let metrics = http_sockets.first().map(|socket| socket.address);
+    if metrics.is_some() {
+        http::serve(http_sockets.into_iter().map(|socket| socket.listener), lock, metrics_sources);
     }
 
     let hardware = Arc::new(Hardware { cpus: resources.cpus, direct_io: *direct_io, io_lock });
@@ -76,10 +86,12 @@ pub async fn run(
         Core::start(&config, (volume, Rc::new(SystemClock)), allowance, launch, &mut rng).await?;
     let snapshot = writer.snapshot();
     tokio::time::sleep(catalog::time_left_in_epoch(snapshot.leader_epoch, SystemClock.now())).await;
+    let cluster_id = snapshot.cluster_id.escape_debug().to_string();
 
     let (clients, advertise) = (doors[0].sockets[0].address, &config.listeners[0].advertise);
     let (catalogs, observed_catalog) = watch::channel(snapshot.clone());
     let (found, findings) = watch::channel(None);
+    let (new_users, users) = watch::channel(snapshot.policy.users.clone());
     let backing_up = super::backups::attend(volume.clone(), fleet.inboxes.clone());
     let observed = (volume, fleet.inboxes.clone());
     let observing = observer::run(config.planner, observed, observed_catalog, found);
@@ -102,13 +114,18 @@ pub async fn run(
     let writing = writer.run(async |catalog: Arc<catalog::Snapshot>| {
         sources.send_modify(|it| it.iter_mut().for_each(|it| it.catalog = catalog.clone()));
         catalogs.send_replace(catalog.clone());
-        fleet.publish(catalog).await
+        let users = catalog.policy.users.clone();
+        let published = fleet.publish(catalog).await;
+        if !Arc::ptr_eq(&new_users.borrow(), &users) {
+            new_users.send_replace(users);
+        }
+        published
     });
     let services = Services { config, catalog, buckets: Arc::default() };
-    let acceptor = Acceptor::new(services, fleet.inboxes.clone(), resources.connections);
+    let acceptor = Acceptor::new(services, users, fleet.inboxes.clone(), resources.connections);
     let metrics_note = metrics.map(|it| format!(", metrics at {scheme}://{it}/metrics"));
     tracing::info!(
-        "serving {path:?} on {clients} with {}{}",
+        "serving {path:?} on {clients} with {} as cluster {cluster_id}{}",
         Many(resources.shards, "shard"),
         metrics_note.unwrap_or_default()
     );

@@ -8,7 +8,7 @@ use crate::client::plain;
 use crate::daemon::{Daemon, Home, outcome};
 
 /// Insists on exit code `code` and on each of `words` in the message.
-fn refused(home: &Home, arguments: &[&str], code: i32, words: &[&str]) {
+pub fn refused(home: &Home, arguments: &[&str], code: i32, words: &[&str]) {
     let (found, stdout, stderr) = outcome(home.command(arguments).output());
     assert_eq!((found, stdout.as_str()), (code, ""), "{stderr}");
     assert!(words.iter().all(|word| stderr.contains(word)), "{words:?} in {stderr}");

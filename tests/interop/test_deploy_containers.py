@@ -13,9 +13,9 @@ import pytest
 import yaml
 
 from harness.namespace import private_namespace
-from harness.paths import PEERS, REPO, sapwood_binary
+from harness.paths import PEERS, REPO
 from harness.process import run
-from harness.shipped import DEPLOY, Shipped, health_check, image_instructions
+from harness.shipped import DEPLOY, Shipped, health_check, image_instructions, in_image
 
 pytestmark = [pytest.mark.quick, pytest.mark.sapwood_only]
 
@@ -23,6 +23,7 @@ MANIFESTS = sorted((DEPLOY / "kubernetes").glob("*.yaml"))
 KUBERNETES_VALIDATE = [sys.executable, "-m", "kubernetes_validate", "--strict"]
 # Only a listener on every interface answers here.
 OTHER_ADDRESS = "127.0.0.2"
+AUTHORIZER = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
 
 
 def compose_config(file: Path, exit_code: int = 0) -> str:
@@ -51,10 +52,8 @@ def broken_copy(file: Path, directory: Path, right: str, wrong: str) -> Path:
 @contextmanager
 def container(home: Path, variables: dict[str, str]) -> Iterator[Shipped]:
     """The image's command and variables, with `variables` on top, until it is healthy."""
-    words = [*image_instructions("ENV"), *(f"{name}={it}" for name, it in variables.items())]
-    arguments = json.loads(image_instructions("CMD")[-1])
     with private_namespace() as enter:
-        command = [*enter, "env", *words, sapwood_binary(), *arguments, "--data-dir", home / "data"]
+        command = [*in_image(enter, home, variables), *json.loads(image_instructions("CMD")[-1])]
         with Shipped(home, enter, command) as sapwood:
             yield sapwood
             run([*enter, *(str(it).replace("127.0.0.1", OTHER_ADDRESS) for it in health_check())])
@@ -63,7 +62,7 @@ def container(home: Path, variables: dict[str, str]) -> Iterator[Shipped]:
 
 def test_the_images_settings_serve_every_interface(tmp_path: Path) -> None:
     assert image_instructions("VOLUME") == ["/var/lib/sapwood"]
-    assert "SAPWOOD_LOG_DIRS=/var/lib/sapwood" in image_instructions("ENV")
+    assert "SAPWOOD_FALLBACK_LOG_DIRS=/var/lib/sapwood" in image_instructions("ENV")
     with container(tmp_path, {}) as sapwood:
         assert sapwood.advertised(f"{OTHER_ADDRESS}:9092") == f"{OTHER_ADDRESS}:9092"
 
@@ -93,17 +92,37 @@ def test_compose_names_files_that_exist_and_publishes_on_loopback(services: dict
         (REPO / "grafana/provisioning/dashboards/sapwood.yml").read_text()
     )["providers"]
     assert provider["options"]["path"] == str(home.parent)
-    assert {it["host_ip"] for service in services.values() for it in service["ports"]} == {
-        "127.0.0.1"
-    }
+    ports = [it for service in services.values() for it in service.get("ports", [])]
+    assert {it["host_ip"] for it in ports} == {"127.0.0.1"}
 
 
-def test_composes_prometheus_differs_from_a_hosts_only_in_its_target() -> None:
+def test_composes_prometheus_differs_from_a_hosts_only_in_its_target_and_token() -> None:
     on_a_host = (DEPLOY / "prometheus/prometheus.yml").read_text()
-    in_compose = (DEPLOY / "compose/prometheus.yml").read_text()
-    assert yaml.safe_load(in_compose) == yaml.safe_load(
-        on_a_host.replace("127.0.0.1:9308", "sapwood:9308")
-    )
+    in_compose = yaml.safe_load((DEPLOY / "compose/prometheus.yml").read_text())
+    del in_compose["scrape_configs"][0]["authorization"]
+    assert in_compose == yaml.safe_load(on_a_host.replace("127.0.0.1:9308", "sapwood:9308"))
+
+
+def test_composes_prometheus_gets_the_token_that_a_guarded_broker_asks_for(
+    tmp_path: Path, services: dict[str, Any]
+) -> None:
+    (job,) = yaml.safe_load((DEPLOY / "compose/prometheus.yml").read_text())["scrape_configs"]
+    token, maker = Path(job["authorization"]["credentials_file"]), services["token"]
+    for name in "token", "sapwood", "prometheus":
+        mounts = {it["source"]: it["target"] for it in services[name]["volumes"]}
+        assert mounts["token"] == str(token.parent) == maker["working_dir"]
+
+    variables = services["sapwood"]["environment"] | {"KAFKA_AUTHORIZER_CLASS_NAME": AUTHORIZER}
+    with private_namespace() as enter:
+        run([*enter, "mount", "-t", "tmpfs", "tmpfs", token.parent.parent])
+        run([*enter, "mkdir", token.parent])
+        run([*enter, "env", "--chdir", token.parent, *maker["entrypoint"]])
+        secret = run([*enter, "cat", token]).stdout.decode()
+        program = in_image(enter, tmp_path, variables)
+        with Shipped(tmp_path, enter, [*program, "serve"]) as sapwood:
+            assert (sapwood.status("/metrics"), len(secret)) == (401, 64)
+            assert sapwood.status("/metrics", "--oauth2-bearer", secret) == 200
+            run([*program, "top", "--once", "--interval", "100ms"])
 
 
 def test_composes_settings_give_the_host_and_the_network_their_own_address(

@@ -22,6 +22,10 @@ UNIT = "/usr/lib/systemd/system/sapwood.service"
 # Other packages' triggers are slow, and slim images tell dpkg to leave out manuals.
 DPKG = ("dpkg", "--no-triggers", "--path-include=*")
 INSTALL = (*DPKG, "--install", "/sapwood.deb")
+SERVICE = (
+    *("setpriv", "--reuid", unit_setting("User"), "--regid", unit_setting("Group")),
+    *("--init-groups", "--no-new-privs", *unit_setting("ExecStart").split()),
+)
 
 
 @pytest.fixture(scope="module")
@@ -52,8 +56,7 @@ def test_it_serves_as_its_user_and_the_data_outlasts_a_purge(
     tmp_path: Path, enter: Command, root: ScratchRoot
 ) -> None:
     root.run(*INSTALL)
-    user = ["--reuid", unit_setting("User"), "--regid", unit_setting("Group"), "--init-groups"]
-    command = [*root.enter, "setpriv", *user, "--no-new-privs", *unit_setting("ExecStart").split()]
+    command = [*root.enter, *SERVICE]
     uid = int(root.run("id", "-u", "sapwood"))
     assert 0 < uid < 1000
 
@@ -61,7 +64,7 @@ def test_it_serves_as_its_user_and_the_data_outlasts_a_purge(
         assert f"Uid:\t{uid}\t{uid}\t" in Path(f"/proc/{sapwood.pid}/status").read_text()
         sapwood.kcat("localhost:9092", "-P", "-t", "trees", stdin="oak\nash\n")
         sapwood.stop_quietly()
-        log = root.path / "var/lib" / unit_setting("StateDirectory") / "trees-0" / f"{0:020}.log"
+        log = root.path / "var/lib/sapwood/trees-0" / f"{0:020}.log"
         assert log.stat().st_uid == uid
 
         root.run(*DPKG, "--remove", "sapwood")
@@ -73,6 +76,57 @@ def test_it_serves_as_its_user_and_the_data_outlasts_a_purge(
         sapwood.start()
         assert sapwood.kcat("localhost:9092", "-C", "-t", "trees", "-e") == "oak\nash\n"
         sapwood.stop_quietly()
+
+
+def test_the_service_refuses_to_start_anew_when_its_volume_is_missing(
+    tmp_path: Path, enter: Command, root: ScratchRoot
+) -> None:
+    root.run(*INSTALL)
+    writable = [f"/var/lib/{it}" for it in unit_setting("StateDirectory").split()]
+    assert str(Path(SERVICE[-1].partition("=")[2]).parent) in writable
+    with Shipped(tmp_path, enter, [*root.enter, *SERVICE]) as sapwood:
+        sapwood.kcat("localhost:9092", "-P", "-t", "trees", stdin="oak\n")
+        sapwood.stop()
+
+        root.run("mv", "/var/lib/sapwood", "/var/lib/volume")
+        # As systemd does for a StateDirectory.
+        root.run("install", "-d", "-o", "sapwood", "/var/lib/sapwood")
+        assert "holds no data" in sapwood.failed_start(exit_code=2)
+
+        root.run("mv", "--no-target-directory", "/var/lib/volume", "/var/lib/sapwood")
+        sapwood.start()
+        assert sapwood.kcat("localhost:9092", "-C", "-t", "trees", "-e") == "oak\n"
+
+
+@pytest.mark.parametrize("directory", ["/tmp", "/var/tmp"])
+def test_the_service_refuses_a_directory_that_systemd_empties_at_each_stop(
+    tmp_path: Path, enter: Command, root: ScratchRoot, directory: str
+) -> None:
+    root.run(*INSTALL)
+    # The mount that PrivateTmp makes.
+    private = tmp_path / "systemd-private-0123abcd-sapwood.service-Xy12Zq/tmp"
+    inside = root.path / directory.lstrip("/")
+    run(["install", "-d", "-m", "1777", private, inside])
+    run([*enter, "mount", "--bind", private, inside])
+    stock = (REPO / "tests/data/kraft.properties").read_text()
+    root.write(CONFFILE, stock.replace("=/tmp/", f"={directory}/"))
+    refusal = Shipped(tmp_path, enter, [*root.enter, *SERVICE]).failed_start()
+    assert "log.dirs" in refusal
+    assert "emptied at each stop" in refusal
+    assert list(private.iterdir()) == []
+
+
+def test_only_root_and_the_broker_can_read_the_settings(root: ScratchRoot) -> None:
+    def access() -> str:
+        return root.run("stat", "--format", "%a %U:%G", CONFFILE).strip()
+
+    root.run(*INSTALL)
+    assert access() == "640 root:sapwood"
+    # As an earlier release left it.
+    root.run("chown", "root:root", CONFFILE)
+    root.run("chmod", "644", CONFFILE)
+    root.run(*INSTALL)
+    assert access() == "640 root:sapwood"
 
 
 def test_an_upgrade_keeps_the_settings_and_restarts_and_a_removal_stops(root: ScratchRoot) -> None:

@@ -98,7 +98,7 @@ def test_a_filesystem_without_o_direct(ramfs):
     with pytest.raises(OSError, match="Invalid argument"):
         os.open(ramfs / "probe", os.O_CREAT | os.O_WRONLY | os.O_DIRECT)
 
-    labels, log = exercise(Sapwood(ramfs, shards=2))
+    labels, log = exercise(Sapwood(ramfs, {"sapwood.temporary.storage": "accept"}, shards=2))
     assert labels["direct"] == "false"
     assert sum("O_DIRECT" in line for line in log) == 1, log
 

@@ -10,7 +10,7 @@ import pytest
 
 from harness.certificates import Authority
 from harness.paths import REPO, sapwood_binary
-from harness.process import run, wait_for
+from harness.process import PATIENCE_SECONDS, run, wait_for
 from harness.prometheus import Prometheus, shipped_alerts
 from harness.sapwood import Sapwood
 from harness.visits import VISITORS, Visit
@@ -24,11 +24,14 @@ def authority(tmp_path):
     return Authority(tmp_path / "authority")
 
 
-def connect(authority, port, newest=ssl.TLSVersion.TLSv1_3):
+def connect(authority, port, newest=ssl.TLSVersion.TLSv1_3, own=None):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(authority.certificate)
     context.maximum_version = newest
-    return context.wrap_socket(socket.create_connection((HOST, port)), server_hostname=HOST)
+    if own:
+        context.load_cert_chain(own)
+    connection = socket.create_connection((HOST, port), PATIENCE_SECONDS)
+    return context.wrap_socket(connection, server_hostname=HOST)
 
 
 def shown_name(authority, port):
@@ -60,6 +63,32 @@ def test_a_certificate_is_renewed_without_a_restart_and_a_bad_one_is_passed_over
             "sapwood_certificate_expiry_timestamp_seconds", listener="SSL"
         )
         assert round((expiry - time.time()) / 86400) == 30
+
+
+def test_a_client_is_disconnected_when_its_authority_leaves_the_trust_store(tmp_path, authority):
+    other, trust = Authority(tmp_path / "other", "CN=other"), tmp_path / "trust.pem"
+    trust.write_bytes(authority.certificate.read_bytes() + other.certificate.read_bytes())
+    settings = {
+        "ssl.keystore.location": authority.issue("CN=broker").store,
+        "ssl.truststore.location": trust,
+        "ssl.client.auth": "required",
+    }
+
+    def is_answered(connection):
+        connection.sendall(bytes.fromhex("0000000a00120000000000070000"))
+        return connection.recv(1 << 16)[4:8] == bytes.fromhex("00000007")
+
+    with (
+        Sapwood(tmp_path / "broker", settings, protocols=["SSL"]) as broker,
+        connect(authority, broker.ports["SSL"], own=authority.issue("CN=a").store) as kept,
+        connect(authority, broker.ports["SSL"], own=other.issue("CN=b").store) as dropped,
+    ):
+        assert is_answered(kept)
+        assert is_answered(dropped)
+        (tmp_path / "new.pem").write_bytes(authority.certificate.read_bytes())
+        (tmp_path / "new.pem").replace(trust)
+        assert dropped.recv(1) == b""
+        assert is_answered(kept)
 
 
 def test_keys_may_be_in_the_settings_or_in_a_file_of_their_own(tmp_path, authority):

@@ -15,7 +15,7 @@ use crate::security::scram::{MAX_ITERATIONS, MIN_ITERATIONS, Salted};
 /// Add, list and delete the users who log in with a password
 #[derive(clap::Subcommand)]
 pub enum User {
-    /// Add a user, or change one's password
+    /// Add a user, or change one's password, which closes its connections
     Add {
         #[arg(value_parser = name)]
         name: String,
@@ -38,7 +38,7 @@ pub enum User {
         #[command(flatten)]
         format: Format,
     },
-    /// Delete a user. Its ACLs, quotas and open connections stay
+    /// Delete a user, and close its connections. Its ACLs and quotas stay
     Delete {
         #[arg(value_parser = name)]
         name: String,

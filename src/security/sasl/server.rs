@@ -67,6 +67,11 @@ impl Password {
         &self.claim.user
     }
 
+    /// What the password is checked against.
+    pub fn credential(&self) -> &Credential {
+        &self.claim.credential
+    }
+
     /// Gives the user. It takes milliseconds, for a stranger too.
     pub fn verify(self) -> Result<String, Refusal> {
         let is_proved = self.claim.credential.is_of(self.password.as_bytes());
@@ -106,6 +111,11 @@ impl Challenge {
             Self { claim, header: header.into(), nonce, transcript: format!("{bare},{answer}") },
             answer,
         ))
+    }
+
+    /// What the proof is checked against.
+    pub fn credential(&self) -> &Credential {
+        &self.claim.credential
     }
 
     /// Takes the client's last message. Gives the user, and the answer.

@@ -1,6 +1,7 @@
 //! From TLS settings to rustls's.
 
 mod client;
+mod hosts;
 mod server;
 
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use rustls::version::{TLS12, TLS13};
 use rustls::{ConfigBuilder, ConfigSide, RootCertStore, WantsVerifier, WantsVersions};
 
 pub use self::client::Connector;
-pub use self::server::{Acceptor, Renewing};
+pub use self::server::{Acceptor, ClientChain, Renewing};
 use super::pem;
 use crate::config::{ConfigError, Identity, Pem, TlsConfig};
 

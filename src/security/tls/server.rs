@@ -1,18 +1,22 @@
 //! The broker's end of TLS, and the renewal of its certificates.
 
-use std::cell::RefCell;
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::ServerConfig;
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::sign::SingleCertAndKey;
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio_rustls::TlsAcceptor;
 use x509_cert::der::Decode;
 
+use super::hosts::Hosts;
 use super::{builder, certified, roots};
 use crate::config::{ConfigError, ServerTls};
 use crate::metrics::Count;
@@ -23,15 +27,25 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Acceptor {
     tls: TlsAcceptor,
+    verifier: Arc<dyn ClientCertVerifier>,
     names: Arc<Names>,
+    hosts: Arc<Hosts>,
     /// In seconds since 1970.
     expiry: u64,
 }
 
-/// A listener's acceptor, which follows its files. Open connections go on as they are.
+/// The certificates that a client was let in with.
+pub struct ClientChain {
+    own: CertificateDer<'static>,
+    issuers: Vec<CertificateDer<'static>>,
+    verified_at: UnixTime,
+    renewals: watch::Receiver<Acceptor>,
+}
+
+/// A listener's acceptor, which follows its files.
 pub struct Renewing {
     config: Arc<ServerTls>,
-    current: RefCell<Acceptor>,
+    current: watch::Sender<Acceptor>,
     loaded_from: Vec<Option<String>>,
     /// Of the certificate in use, in seconds since 1970.
     pub expiry: Arc<Count>,
@@ -59,16 +73,17 @@ impl Acceptor {
             }
         };
         let own = x509_cert::Certificate::from_der(&key.cert[0]).ok();
+        let hosts = own.as_ref().map(Hosts::of).unwrap_or_default().into();
         let expiry = own
             .map_or(0, |it| it.tbs_certificate().validity().not_after.to_unix_duration().as_secs());
         let mut tls = builder
-            .with_client_cert_verifier(verifier)
+            .with_client_cert_verifier(verifier.clone())
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(key)));
         // A resumed session would skip the check of a client's certificate, which may have expired.
         (tls.session_storage, tls.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
         let names = Names::parse(&config.names.value)
             .map_err(|why| config.names.error(format!("is not valid: {why}")))?;
-        Ok(Self { tls: Arc::new(tls).into(), names: names.into(), expiry })
+        Ok(Self { tls: Arc::new(tls).into(), verifier, names: names.into(), hosts, expiry })
     }
 
     pub async fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
@@ -77,7 +92,35 @@ impl Acceptor {
 
     /// Whom the client's certificate names, if it has shown one.
     pub fn principal(&self, stream: &Stream) -> Result<Principal, String> {
-        stream.certificate().map_or(Ok(Principal::anonymous()), |it| self.names.of_certificate(it))
+        let own = stream.certificates().first();
+        own.map_or(Ok(Principal::anonymous()), |it| self.names.of_certificate(it))
+    }
+
+    /// The name to advertise in place of the address that the client has `reached`, if the
+    /// certificate is not valid for that address.
+    pub fn name_for(&self, reached: IpAddr, stream: &Stream) -> Option<String> {
+        self.hosts.name_for(reached, stream.server_name())
+    }
+}
+
+impl ClientChain {
+    /// `renewals` has seen the acceptor that verified `stream`, and no later one.
+    pub fn of(stream: &Stream, renewals: watch::Receiver<Acceptor>) -> Option<Self> {
+        let (own, issuers) = stream.certificates().split_first()?;
+        let verified_at = UnixTime::now();
+        Some(Self { own: own.clone(), issuers: issuers.into(), verified_at, renewals })
+    }
+
+    /// Ends when the listener has a trust store that would have refused these. It goes by the time
+    /// of the handshake, so that renewing the broker's own certificate closes no connection.
+    pub async fn distrusted(mut self) {
+        while self.renewals.changed().await.is_ok() {
+            let verifier = self.renewals.borrow().verifier.clone();
+            if verifier.verify_client_cert(&self.own, &self.issuers, self.verified_at).is_err() {
+                return;
+            }
+        }
+        std::future::pending().await
     }
 }
 
@@ -86,11 +129,16 @@ impl Renewing {
         let (loaded_from, acceptor) = (texts(config), Acceptor::load(config)?);
         let expiry = Arc::<Count>::default();
         expiry.set(acceptor.expiry);
-        Ok(Self { config: config.clone().into(), current: acceptor.into(), loaded_from, expiry })
+        let current = watch::Sender::new(acceptor);
+        Ok(Self { config: config.clone().into(), current, loaded_from, expiry })
     }
 
     pub fn current(&self) -> Acceptor {
         self.current.borrow().clone()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Acceptor> {
+        self.current.subscribe()
     }
 
     /// Compares contents, since a file's time does not show that a link to it has moved.
@@ -108,7 +156,7 @@ impl Renewing {
             match loaded {
                 Some(Ok(acceptor)) => {
                     self.expiry.set(acceptor.expiry);
-                    self.current.replace(acceptor);
+                    self.current.send_replace(acceptor);
                     tracing::info!("listener {listener} has reloaded its certificates");
                 }
                 Some(Err(error)) => {

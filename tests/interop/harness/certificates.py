@@ -32,7 +32,10 @@ class Authority:
     def issue(self, subject: str, *, days: int = 2, host: str = HOST) -> Issued:
         """With negative `days`, it has expired."""
         key, self._count = ec.generate_private_key(ec.SECP256R1()), self._count + 1
-        hosts = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(host))])
+        is_address = host[0].isdigit()
+        hosts = x509.SubjectAlternativeName(
+            [x509.IPAddress(ipaddress.ip_address(host)) if is_address else x509.DNSName(host)]
+        )
         certificate = self._sign(x509.Name.from_rfc4514_string(subject), key, days, hosts)
         secret = key.private_bytes(
             serialization.Encoding.PEM,

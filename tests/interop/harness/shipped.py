@@ -2,10 +2,11 @@
 
 import json
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from harness.broker import Broker
-from harness.paths import REPO
+from harness.paths import REPO, sapwood_binary
 from harness.process import Command, run
 
 DEPLOY = REPO / "deploy"
@@ -22,6 +23,13 @@ def image_instructions(name: str) -> list[str]:
     return [line.partition(" ")[2] for line in lines if line.startswith(f"{name} ")]
 
 
+def in_image(enter: Command, home: Path, variables: Mapping[str, str] | None = None) -> Command:
+    """The binary with the image's variables and `variables`. Its volume is `home / "data"`."""
+    words = [it.replace("/var/lib/sapwood", str(home / "data")) for it in image_instructions("ENV")]
+    words += [f"{name}={value}" for name, value in (variables or {}).items()]
+    return [*enter, "env", *words, sapwood_binary()]
+
+
 def health_check() -> Command:
     (instruction,) = image_instructions("HEALTHCHECK")
     command: list[str] = json.loads(instruction.partition(" CMD ")[2])
@@ -29,7 +37,7 @@ def health_check() -> Command:
 
 
 class Shipped(Broker):
-    """Runs in the private namespace that `enter` leads to, so only `kcat` can reach it."""
+    """Runs in the private namespace that `enter` leads to, where its methods reach it."""
 
     CLEAN_EXIT_CODE = 0
 
@@ -49,6 +57,11 @@ class Shipped(Broker):
         return run(
             [*self._enter, "kcat", "-b", address, *arguments], stdin.encode()
         ).stdout.decode()
+
+    def status(self, path: str, *flags: str | Path, site: str = "http://127.0.0.1:9308") -> int:
+        """Of the HTTP listener's answer to curl."""
+        curl = ["curl", "--silent", "--noproxy", "*", "--output", "/dev/null"]
+        return int(run([*self._enter, *curl, "-w", "%{http_code}", *flags, site + path]).stdout)
 
     def advertised(self, address: str) -> str:
         """What a client that connects to `address` is told."""
