@@ -16,6 +16,7 @@ mod lag;
 mod life_cycle;
 mod logs;
 mod metrics;
+mod old_clients;
 mod plan;
 mod requests;
 mod restarts;

@@ -24,6 +24,8 @@ use crate::storage::{Chime, Watcher};
 /// Beyond this, a long poll ends early if other requests need the memory that it holds.
 const ALWAYS_WAIT: Duration = Duration::from_secs(1);
 const WAIT_FOR_MEMORY: Duration = Duration::from_millis(5);
+/// Clients of earlier versions do not know KAFKA_STORAGE_ERROR, and would give up rather than retry.
+const STORAGE_ERROR_FROM: i16 = 6;
 
 struct Fetch<'a> {
     cx: &'a Context,
@@ -31,6 +33,7 @@ struct Fetch<'a> {
     request: FetchRequest,
     session: Option<Session>,
     uses_topic_ids: bool,
+    knows_storage_error: bool,
     max_bytes: usize,
 }
 
@@ -75,7 +78,8 @@ async fn fetch(cx: &Context, request: FetchRequest, version: i16) -> (FetchRespo
     let max_bytes =
         size(request.max_bytes).min(cx.config.max_fetch_bytes).min(cx.shard.memory.largest_fetch());
     let max_bytes = max_bytes.min(cx.throttle.most_at_once(Traffic::Fetch));
-    let mut fetch = Fetch { cx, request, session, uses_topic_ids, max_bytes };
+    let knows_storage_error = version >= STORAGE_ERROR_FROM;
+    let mut fetch = Fetch { cx, request, session, uses_topic_ids, knows_storage_error, max_bytes };
     let round = fetch.poll().await;
     fetch.answer(round)
 }
@@ -191,6 +195,10 @@ impl Fetch<'_> {
             let answer = &mut response.topics[place.topic].partitions[place.partition];
             let Read { bounds, fetched, bell, .. } = match read {
                 Ok(read) => read,
+                Err(ErrorCode::KAFKA_STORAGE_ERROR) if !self.knows_storage_error => {
+                    answer.error = ErrorCode::NOT_LEADER_OR_FOLLOWER;
+                    continue;
+                }
                 Err(error) => {
                     answer.error = error;
                     continue;

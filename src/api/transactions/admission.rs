@@ -43,6 +43,7 @@ impl Writer {
         use ErrorCode as Code;
         match (error, self) {
             (Code::PRODUCER_FENCED, _) => Code::INVALID_PRODUCER_EPOCH,
+            (Code::KAFKA_STORAGE_ERROR, Self::Produce(..4)) => Code::NOT_LEADER_OR_FOLLOWER,
             // No id has been given out, since there is no topic for them yet.
             (Code::NOT_COORDINATOR, _) => Code::INVALID_PRODUCER_ID_MAPPING,
             (Code::TRANSACTION_ABORTABLE, Self::Produce(..11) | Self::Commit(..4)) => {
