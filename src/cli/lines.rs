@@ -12,6 +12,8 @@ const RECORD_FRAMING_BYTES: usize = 16;
 /// No broker takes more with its default `socket.request.max.bytes`.
 const MAX_LINE_BYTES: usize = 100 << 20;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// Windows PowerShell starts a file with one. Cut at its LF bytes, such text would be garbage.
+const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 
 pub struct Round {
     pub first_line: usize,
@@ -22,8 +24,6 @@ pub struct Lines<R> {
     input: io::BufReader<R>,
     key_separator: Option<String>,
     count: usize,
-    /// What follows a lone CR, which ends a line here as it does in Kafka's console producer.
-    unsplit: Option<Bytes>,
     /// A line that was read for the last round, and belongs in the next.
     held: Option<Result<Message, String>>,
 }
@@ -31,7 +31,7 @@ pub struct Lines<R> {
 impl<R: Read> Lines<R> {
     pub fn new(input: R, key_separator: Option<String>) -> Self {
         let input = io::BufReader::with_capacity(ROUND_BYTES, input);
-        Self { input, key_separator, count: 0, unsplit: None, held: None }
+        Self { input, key_separator, count: 0, held: None }
     }
 
     /// Waits for one line, then takes those that are ready too, so a typed line goes at once.
@@ -60,11 +60,11 @@ impl<R: Read> Lines<R> {
     }
 
     fn has_line_ready(&self) -> bool {
-        self.unsplit.is_some() || self.input.buffer().contains(&b'\n')
+        self.input.buffer().contains(&b'\n')
     }
 
     fn is_at_end(&mut self) -> bool {
-        self.unsplit.is_none() && self.input.fill_buf().is_ok_and(<[u8]>::is_empty)
+        self.input.fill_buf().is_ok_and(<[u8]>::is_empty)
     }
 
     /// `None` for a blank line where a key is expected, since it holds nothing to write.
@@ -83,26 +83,20 @@ impl<R: Read> Lines<R> {
         }
     }
 
+    /// Only LF and CRLF end a line. Any other CR is data.
     fn next_line(&mut self) -> Result<Bytes, String> {
         self.count += 1;
-        let text = match self.unsplit.take() {
-            Some(text) => text,
-            None => self.read_to_line_feed()?,
-        };
-        let end = text.iter().position(|byte| *byte == b'\r');
-        self.unsplit = end.map(|end| text.slice(end + 1..));
-        Ok(text.slice(..end.unwrap_or(text.len())))
-    }
-
-    fn read_to_line_feed(&mut self) -> Result<Bytes, String> {
         let mut line = Vec::new();
         let read = (&mut self.input).take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line);
         if read.map_err(|error| format!("cannot read stdin: {error}"))? == MAX_LINE_BYTES {
             return Err(format!("line {} is 100 MiB or more", self.count));
         }
         let line = Bytes::from(line);
-        let text = line.strip_suffix(b"\n").unwrap_or(&line);
-        let text = text.strip_suffix(b"\r").unwrap_or(text);
+        if self.count == 1 && UTF16_MARKS.iter().any(|mark| line.starts_with(mark)) {
+            let remedy = "pipe the input through iconv -f UTF-16 -t UTF-8";
+            return Err(format!("line 1 starts with UTF-16's byte order mark; {remedy}"));
+        }
+        let text = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line);
         let text = text.strip_prefix(BYTE_ORDER_MARK).filter(|_| self.count == 1).unwrap_or(text);
         Ok(line.slice_ref(text))
     }

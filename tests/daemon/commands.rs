@@ -18,13 +18,33 @@ fn lines_come_back_as_they_went_in_whatever_their_endings() {
     let home = Home::new();
     let daemon = home.start(&[]);
     let many: String = (0..100_000).map(|n| format!("line {n}\n")).collect();
-    let input = format!("\u{feff}first\r\n\n spaces \r{many}last");
+    let input = format!("\u{feff}first\r\n\n spaces \n{many}last");
     let silent = (0, String::new(), String::new());
     assert_eq!(
         run(&home, &daemon, &["produce", "t", "--compression", "lz4"], input.as_bytes()),
         silent
     );
     assert!(run(&home, &daemon, READ_ALL, b"").1 == format!("first\n\n spaces \n{many}last\n"));
+}
+
+#[test]
+fn a_carriage_return_without_a_line_feed_is_data() {
+    let home = Home::new();
+    let daemon = home.start(&[]);
+    run(&home, &daemon, &["produce", "t"], b"a\rb\nc\r\r\n\rd\r");
+    run(&home, &daemon, &["produce", "t", "--key-separator", "="], b"k\r=e\rf\r\n");
+    assert_eq!(daemon.client().read_all("t", 0), ["a\rb", "c\r", "\rd\r", "e\rf"]);
+}
+
+#[test]
+fn utf16_is_refused_rather_than_cut_in_the_middle_of_its_characters() {
+    let home = Home::new();
+    let daemon = home.start(&[]);
+    for input in [b"\xff\xfea\0\n\0", b"\xfe\xff\0a\0\n"] {
+        let (code, _, stderr) = run(&home, &daemon, &["produce", "t"], input);
+        assert!(code == 1 && stderr.contains("iconv -f UTF-16"), "{stderr}");
+    }
+    assert_eq!(run(&home, &daemon, READ_ALL, b"").1, "");
 }
 
 #[test]
