@@ -17,6 +17,7 @@ mod life_cycle;
 mod logs;
 mod metrics;
 mod old_clients;
+mod pipes;
 mod plan;
 mod requests;
 mod restarts;

@@ -1,5 +1,5 @@
-//! `sapwood consume --group`. A record is committed only once it has been written, so a failure can
-//! repeat records but never skip them.
+//! `sapwood consume --group`. A record is committed only once the reader of stdout has had it, so a
+//! failure can repeat records but never skip them.
 
 use std::time::Duration;
 
@@ -105,7 +105,7 @@ async fn take_partitions(
         // moved the partition on.
         let is_untouched = |index: &i32| found.get(index) == committed.get(index);
         let mut resume = found.clone();
-        resume.extend(printer.positions().into_iter().filter(|(index, _)| is_untouched(index)));
+        resume.extend(printer.written().into_iter().filter(|(index, _)| is_untouched(index)));
         consumer.assign(&partitions, &resume).await?;
         for (index, position) in consumer.positions() {
             if let Some(offset) = resume.get(index).filter(|offset| *offset != position) {
@@ -130,7 +130,7 @@ async fn commit(
     printer: &Printer,
     committed: &mut Offsets,
 ) -> Result<(), ClientError> {
-    let mut moved = printer.positions();
+    let mut moved = printer.delivered();
     moved.retain(|index, offset| committed.get(index) != Some(offset));
     if !moved.is_empty() {
         member.commit(&moved).await?;

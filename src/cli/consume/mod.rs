@@ -1,8 +1,10 @@
 //! `sapwood consume`.
 
+mod delivery;
 mod in_group;
 mod page;
 mod printer;
+mod writer;
 
 use self::printer::Printer;
 use super::bootstrap::Bootstrap;
@@ -64,7 +66,8 @@ impl Consume {
         if self.read_committed {
             consumer.read_committed();
         }
-        let printer = Printer::start(key_separator, max_records.unwrap_or(u64::MAX));
+        let printer =
+            Printer::start(key_separator, max_records.unwrap_or(u64::MAX), self.group.is_some());
         match self.group {
             Some(group) => {
                 let member = Member::new(Group::connect(cluster, group).await?, topic);
@@ -81,9 +84,12 @@ impl Consume {
 /// Until the consumer or the printer has come to its end.
 async fn print_records(consumer: &mut Consumer, printer: &Printer) -> Result<(), Failure> {
     while let Some(mut page) = printer.new_page() {
-        let polled = consumer.poll(|index, offset, record| page.add(index, offset, record)).await;
+        let polled = tokio::select! {
+            polled = consumer.poll(|index, offset, record| page.add(index, offset, record)) => polled,
+            () = printer.closed() => return printer.finish().await,
+        };
         // What came before a damaged batch is printed too.
-        printer.print(page, consumer.positions()).await?;
+        printer.print(page.finish(consumer.positions())).await?;
         if !polled? {
             break;
         }

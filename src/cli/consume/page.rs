@@ -1,40 +1,37 @@
-//! Records as lines of text, cut into the pieces in which they are written.
+//! Records as lines of text.
 
 use crate::client::Offsets;
 use crate::format::Offset;
 use crate::format::record::Record;
 
-/// `PIPE_BUF`. A pipe takes this much whole or not at all, so a write that is still waiting when the
-/// command stops leaves no part of a line behind.
-const PIECE_BYTES: usize = 4096;
+/// Where a record came from, and how many bytes its line takes.
+#[derive(Clone, Copy)]
+pub struct Line {
+    pub partition: i32,
+    pub offset: Offset,
+    pub bytes: usize,
+}
 
-/// Whole lines: as many as fit `PIECE_BYTES`, or one that is longer.
+/// The records of one poll.
 #[derive(Default)]
-pub struct Piece {
+pub struct Page {
     pub text: Vec<u8>,
-    pub records: u64,
-    /// Where its partitions stand once it is written.
+    pub lines: Vec<Line>,
+    /// Where the partitions stand once all of it is written.
     pub positions: Offsets,
 }
 
-pub struct Page<'a> {
+pub struct PageBuilder<'a> {
     key_separator: Option<&'a str>,
     /// How many more records are wanted.
     room: u64,
     has_overflowed: bool,
-    full: Vec<Piece>,
-    last: Piece,
+    page: Page,
 }
 
-impl<'a> Page<'a> {
+impl<'a> PageBuilder<'a> {
     pub fn new(key_separator: Option<&'a str>, room: u64) -> Self {
-        Self {
-            key_separator,
-            room,
-            has_overflowed: false,
-            full: Vec::new(),
-            last: Piece::default(),
-        }
+        Self { key_separator, room, has_overflowed: false, page: Page::default() }
     }
 
     pub fn add(&mut self, partition: i32, offset: Offset, record: Record<'_>) {
@@ -43,28 +40,22 @@ impl<'a> Page<'a> {
             return;
         }
         self.room -= 1;
-        let (key, separator): (&[u8], &[u8]) = match self.key_separator {
-            Some(separator) => (record.key.unwrap_or(b"null"), separator.as_bytes()),
-            None => (b"", b""),
-        };
-        let line = [key, separator, record.value.unwrap_or(b"null"), b"\n"];
-        let length: usize = line.iter().map(|part| part.len()).sum();
-        if self.last.text.len() + length > PIECE_BYTES {
-            let next =
-                Piece { text: Vec::with_capacity(length.max(PIECE_BYTES)), ..Piece::default() };
-            self.full.push(std::mem::replace(&mut self.last, next));
+        let text = &mut self.page.text;
+        let start = text.len();
+        if let Some(separator) = self.key_separator {
+            text.extend_from_slice(record.key.unwrap_or(b"null"));
+            text.extend_from_slice(separator.as_bytes());
         }
-        line.iter().for_each(|part| self.last.text.extend_from_slice(part));
-        self.last.records += 1;
-        self.last.positions.insert(partition, offset.next());
+        text.extend_from_slice(record.value.unwrap_or(b"null"));
+        text.push(b'\n');
+        self.page.lines.push(Line { partition, offset, bytes: text.len() - start });
     }
 
     /// The consumer's `positions` are also past transaction markers, which would show as lag for ever.
-    pub fn into_pieces(mut self, positions: &Offsets) -> Vec<Piece> {
+    pub fn finish(mut self, positions: &Offsets) -> Page {
         if !self.has_overflowed {
-            self.last.positions.clone_from(positions);
+            self.page.positions.clone_from(positions);
         }
-        self.full.push(self.last);
-        self.full
+        self.page
     }
 }

@@ -1,0 +1,103 @@
+//! Works out which of the lines in a pipe its reader has really had.
+//!
+//! A pipe tells only how many bytes have been taken out of it. That is not enough: `head -1` takes
+//! thousands of bytes, prints one line and drops the rest. But a reader takes more only when it has
+//! used up the whole lines that it has, and wants another. So each read proves the delivery of the
+//! lines of the earlier reads, and of one line more.
+//!
+//! With lines of 10 bytes:
+//!
+//! | Bytes taken so far | Lines delivered | Lines that the reader may yet drop |
+//! |---|---|---|
+//! | 40 | 1 | 3 |
+//! | 90 | 5 | 4 |
+//! | 100 | 10 | 0 |
+//!
+//! The last row shows how to leave no doubt: write the last line alone, into an empty pipe.
+
+use std::collections::VecDeque;
+
+use super::page::Line;
+use crate::client::Offsets;
+
+#[derive(Default)]
+pub struct Delivery {
+    written_bytes: u64,
+    taken_bytes: u64,
+    /// Oldest first.
+    in_doubt: VecDeque<Written>,
+}
+
+struct Written {
+    line: Line,
+    /// The value of `written_bytes` at its end.
+    end: u64,
+    /// False once its partition has gone on without it. It still has its place in the pipe.
+    holds_back: bool,
+}
+
+impl Delivery {
+    pub fn note_written(&mut self, line: Line) {
+        self.written_bytes += line.bytes as u64;
+        self.in_doubt.push_back(Written { line, end: self.written_bytes, holds_back: true });
+    }
+
+    /// `unread_bytes` is what the pipe holds now. Several reads that are seen as one prove less than
+    /// they could, and never more.
+    pub fn note_unread(&mut self, unread_bytes: u64) {
+        let before = self.taken_bytes;
+        let now = self.written_bytes.saturating_sub(unread_bytes);
+        if now <= before {
+            return;
+        }
+        while self.in_doubt.pop_front_if(|it| it.end <= before).is_some() {}
+        self.in_doubt.pop_front_if(|it| it.end <= now);
+        self.taken_bytes = now;
+    }
+
+    /// Moves each partition back to its first line that may not have been delivered.
+    pub fn hold_back(&self, positions: &mut Offsets) {
+        for Written { line, .. } in self.in_doubt.iter().filter(|it| it.holds_back) {
+            positions.entry(line.partition).and_modify(|next| *next = line.offset.min(*next));
+        }
+    }
+
+    /// The lines written so far no longer hold back these partitions.
+    pub fn disown(&mut self, is_disowned: impl Fn(i32) -> bool) {
+        self.in_doubt.iter_mut().for_each(|it| it.holds_back &= !is_disowned(it.line.partition));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::Offset;
+
+    /// Ten lines of ten bytes, from two partitions in turn. Gives how many count as delivered.
+    fn delivered_after(reads: &[u64]) -> i64 {
+        let mut delivery = Delivery::default();
+        for number in 0..10 {
+            let offset = Offset(i64::from(number / 2));
+            delivery.note_written(Line { partition: number % 2, offset, bytes: 10 });
+        }
+        reads.iter().for_each(|taken| delivery.note_unread(100 - taken));
+        let mut positions = Offsets::from([(0, Offset(5)), (1, Offset(5))]);
+        delivery.hold_back(&mut positions);
+        positions.values().map(|next| next.0).sum()
+    }
+
+    #[test]
+    fn a_read_proves_the_earlier_reads_and_one_line_more() {
+        assert_eq!(delivered_after(&[0, 0]), 0);
+        assert_eq!(delivered_after(&[40, 40]), 1);
+        assert_eq!(delivered_after(&[40, 90]), 5);
+        assert_eq!(delivered_after(&[40, 90, 100]), 10);
+        assert_eq!(delivered_after(&[100]), 1);
+    }
+
+    #[test]
+    fn a_line_that_is_partly_read_is_not_delivered() {
+        assert_eq!(delivered_after(&[1, 9]), 0);
+        assert_eq!(delivered_after(&[35, 38]), 3);
+    }
+}

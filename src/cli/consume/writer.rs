@@ -1,0 +1,171 @@
+//! The thread that writes stdout. It keeps count of what has been written and delivered, and notices
+//! a reader that has gone even when there is nothing to write.
+
+use std::io::{self, ErrorKind, Write};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{FileType, fstat};
+use rustix::io::{ioctl_fionread, retry_on_intr};
+use tokio::sync::watch;
+
+use super::delivery::Delivery;
+use super::page::{Line, Page};
+use crate::client::Offsets;
+
+/// `PIPE_BUF`. A pipe takes this much whole or not at all, so a write that is still waiting when the
+/// command stops leaves no part of a line behind.
+const PIECE_BYTES: usize = 4096;
+/// No event tells that a pipe has become empty, so the thread looks, at pauses that grow between these.
+const SHORTEST_PAUSE: Duration = Duration::from_micros(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+
+/// What the thread shares with the [`super::printer::Printer`].
+#[derive(Default)]
+pub struct Progress {
+    pub records: u64,
+    /// For each partition, the offset before which all has been written.
+    pub written: Offsets,
+    pub delivery: Delivery,
+    pub is_busy: bool,
+    /// Set to have the page cut short. The thread stops waiting for the reader at this time.
+    pub stop_by: Option<Instant>,
+    pub error: Option<io::Error>,
+}
+
+pub struct Writer {
+    progress: watch::Sender<Progress>,
+    /// Stdout is a pipe, and it matters what its reader has had. Otherwise a write is a delivery.
+    tracks_delivery: bool,
+}
+
+/// What to wait for.
+#[derive(Clone, Copy)]
+enum Until {
+    Writable,
+    Empty,
+}
+
+impl Writer {
+    pub fn new(progress: watch::Sender<Progress>, is_in_group: bool) -> Self {
+        let is_pipe =
+            fstat(io::stdout()).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_fifo());
+        Self { progress, tracks_delivery: is_in_group && is_pipe }
+    }
+
+    pub fn run(self, pages: Receiver<Page>) {
+        loop {
+            match pages.recv_timeout(LONGEST_PAUSE) {
+                Ok(page) => {
+                    let error = self.write_page(page).err();
+                    self.progress.send_modify(|it| (it.is_busy, it.error) = (false, error));
+                }
+                Err(RecvTimeoutError::Timeout) => {
+                    if let Err(error) = self.look(Until::Empty, Duration::ZERO) {
+                        self.progress.send_modify(|it| _ = it.error.get_or_insert(error));
+                    }
+                }
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
+    /// The last line goes alone into an empty pipe, so that its read proves the delivery of all. If
+    /// the page is cut short, the next line serves as the last.
+    fn write_page(&self, page: Page) -> io::Result<()> {
+        let mut text = &page.text[..];
+        let mut lines = &page.lines[..];
+        while !lines.is_empty() {
+            let is_last = lines.len() == 1 || self.progress.borrow().stop_by.is_some();
+            let count = if is_last { 1 } else { lines_in_a_piece(&lines[..lines.len() - 1]) };
+            if (is_last && !self.wait(Until::Empty)?) || !self.wait(Until::Writable)? {
+                return Ok(());
+            }
+            let piece = lines.split_off(..count).expect("a piece is part of what is left");
+            self.write_piece(piece, &mut text)?;
+            if is_last {
+                break;
+            }
+        }
+        if lines.is_empty() {
+            self.update(|it| it.written.extend(page.positions));
+        }
+        self.wait(Until::Empty).map(drop)
+    }
+
+    /// Takes the lines' bytes from the front of `text`.
+    fn write_piece(&self, lines: &[Line], text: &mut &[u8]) -> io::Result<()> {
+        let bytes: usize = lines.iter().map(|line| line.bytes).sum();
+        let mut out = io::stdout().lock();
+        out.write_all(text.split_off(..bytes).expect("a page has the text of its lines"))?;
+        out.flush()?;
+        self.update(|progress| {
+            progress.records += lines.len() as u64;
+            for &line in lines {
+                progress.written.insert(line.partition, line.offset.next());
+                if self.tracks_delivery {
+                    progress.delivery.note_written(line);
+                }
+            }
+        });
+        Ok(())
+    }
+
+    /// Gives `false` if the time to stop came first.
+    fn wait(&self, until: Until) -> io::Result<bool> {
+        let mut pause = Duration::ZERO;
+        while !self.look(until, pause)? {
+            if self.progress.borrow().stop_by.is_some_and(|time| time <= Instant::now()) {
+                return Ok(false);
+            }
+            pause = (2 * pause).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        }
+        Ok(true)
+    }
+
+    /// Waits for `pause` at most, notes what the reader has taken, and tells whether `until` holds.
+    fn look(&self, until: Until, pause: Duration) -> io::Result<bool> {
+        let stdout = io::stdout();
+        let wanted = match until {
+            Until::Writable => PollFlags::OUT,
+            Until::Empty => PollFlags::empty(),
+        };
+        let mut watched = [PollFd::new(&stdout, wanted)];
+        let timeout = Timespec::try_from(pause).expect("pauses are short");
+        retry_on_intr(|| poll(&mut watched, Some(&timeout)))?;
+
+        // This comes after the poll, so that the last read of a reader that has gone is counted.
+        let mut unread_bytes = 0;
+        if self.tracks_delivery {
+            unread_bytes = ioctl_fionread(&stdout)?;
+            self.update(|it| it.delivery.note_unread(unread_bytes));
+        }
+        let events = watched[0].revents();
+        if events.intersects(PollFlags::ERR | PollFlags::HUP) {
+            return Err(ErrorKind::BrokenPipe.into());
+        }
+        Ok(match until {
+            Until::Writable => events.contains(PollFlags::OUT),
+            Until::Empty => unread_bytes == 0,
+        })
+    }
+
+    /// For changes that nobody waits for, so nobody is woken.
+    fn update(&self, change: impl FnOnce(&mut Progress)) {
+        self.progress.send_if_modified(|progress| {
+            change(progress);
+            false
+        });
+    }
+}
+
+/// As many as fit `PIECE_BYTES`, or one that is longer.
+fn lines_in_a_piece(lines: &[Line]) -> usize {
+    let mut bytes = 0;
+    let fitting = lines.iter().take_while(|line| {
+        bytes += line.bytes;
+        bytes <= PIECE_BYTES
+    });
+    fitting.count().max(1)
+}
