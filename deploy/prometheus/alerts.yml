@@ -147,6 +147,21 @@ groups:
           action: Run sapwood group describe, to see whether the partitions have an owner.
           runbook: docs/operations.md#sapwoodgroupstalled
 
+      - alert: SapwoodGroupLostRecords
+        # The second part is for a series that is above 0 from its first scrape, as after a long outage.
+        expr: |
+          increase(sapwood_consumergroup_lost_records_total[1h]) > 0
+            or (
+              sapwood_consumergroup_lost_records_total > 0
+                unless last_over_time(sapwood_consumergroup_lost_records_total[1h] offset 1h)
+            )
+        labels:
+          severity: critical
+        annotations:
+          summary: "Records of {{ $labels.topic }} were deleted before {{ $labels.consumergroup }} had committed them"
+          action: Raise the topic's retention so that no more go, then find why the group is behind.
+          runbook: docs/operations.md#sapwoodgrouplostrecords
+
       - alert: SapwoodTransactionHanging
         # A third more than the default transaction.max.timeout.ms.
         expr: sapwood_transaction_oldest_age_seconds > 1200

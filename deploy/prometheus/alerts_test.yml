@@ -313,6 +313,38 @@ tests:
               runbook: docs/operations.md#sapwoodgroupstalled
       - {eval_time: 11m, alertname: SapwoodGroupStalled, exp_alerts: []}
 
+  - name: records are deleted before a group has committed them
+    interval: 1m
+    input_series:
+      - series: sapwood_consumergroup_lost_records_total{job="sapwood", instance="bad", consumergroup="billing", topic="orders"}
+        values: 0x129 390x70
+      # An old loss, then a failed scrape, and then a restart.
+      - series: sapwood_consumergroup_lost_records_total{job="sapwood", instance="good", consumergroup="billing", topic="orders"}
+        values: 50x68 stale 50x70 0x60
+    alert_rule_test:
+      - {eval_time: 129m, alertname: SapwoodGroupLostRecords, exp_alerts: []}
+      - eval_time: 130m
+        alertname: SapwoodGroupLostRecords
+        exp_alerts: &lost
+          - exp_labels: {severity: critical, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
+            exp_annotations:
+              summary: Records of orders were deleted before billing had committed them
+              action: Raise the topic's retention so that no more go, then find why the group is behind.
+              runbook: docs/operations.md#sapwoodgrouplostrecords
+      - {eval_time: 185m, alertname: SapwoodGroupLostRecords, exp_alerts: *lost}
+      - {eval_time: 195m, alertname: SapwoodGroupLostRecords, exp_alerts: []}
+
+  - name: records are lost before a broker's first scrape
+    interval: 1m
+    input_series:
+      - series: sapwood_consumergroup_lost_records_total{job="sapwood", instance="bad", consumergroup="billing", topic="orders"}
+        values: _x10 390x80
+      - series: sapwood_consumergroup_lost_records_total{job="sapwood", instance="good", consumergroup="billing", topic="orders"}
+        values: _x10 0x80
+    alert_rule_test:
+      - {eval_time: 10m, alertname: SapwoodGroupLostRecords, exp_alerts: *lost}
+      - {eval_time: 75m, alertname: SapwoodGroupLostRecords, exp_alerts: []}
+
   - name: a shard is busy
     interval: 1m
     input_series:

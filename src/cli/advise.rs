@@ -7,7 +7,7 @@ use super::{Failure, values};
 use crate::client::HttpError;
 use crate::clock::{Clock, SystemClock};
 use crate::metrics::units::{Bytes, Many};
-use crate::planner::advice::{Advice, GroupAdvice, Outlook, TopicAdvice};
+use crate::planner::advice::{Advice, GroupAdvice, HOT_KEY, Outlook, TopicAdvice};
 use crate::planner::figures::{Span, Throughput};
 
 /// An older measurement is shown with its age.
@@ -16,8 +16,8 @@ const FRESH_MS: i64 = 3_600_000;
 /// Ask a running broker how many partitions its topics need
 ///
 /// It applies the formula of `sapwood plan` to each topic's history, and to what each group's members
-/// have processed under backlog. --egress stands in for a group that has not been measured. It
-/// changes nothing.
+/// have processed under backlog. --egress stands in for a group that has not been measured, unless a
+/// member has been seen to sustain more. It changes nothing.
 #[derive(clap::Args)]
 pub struct Advise {
     /// Only this topic [default: all but the internal ones]
@@ -100,21 +100,38 @@ fn headline(topic: &TopicAdvice, assumed: &str) -> String {
         Many(topic.current_partitions as usize, "partition")
     );
     let Some(recommended) = topic.partitions else { return format!("{has}, no recommendation") };
-    let is = |field: &Option<String>, word| field.as_deref() == Some(word);
+    let is = |field: &Option<String>, word: &str| field.as_deref() == Some(word);
+    if let Some(index) = topic.hot_partition.filter(|_| is(&topic.limited_by, HOT_KEY)) {
+        let purpose =
+            if recommended > topic.current_partitions { "for the other keys; " } else { "" };
+        let why = format!("{purpose}more will not help the hot key in partition {index}");
+        return format!("{has}, recommended {recommended} ({why})");
+    }
+    let setter = topic.groups.iter().find(|it| is(&topic.set_by, &it.group));
     let why = match topic.set_by.as_deref().map(Cell::from) {
         _ if is(&topic.limited_by, "producer") => "set by its producers".into(),
         Some(group) if is(&topic.basis, "measured") => format!("set by {group}, as measured"),
+        Some(group) if setter.is_some_and(rests_on_floor) => {
+            format!("set by {group}, on what it has sustained; fewer may do")
+        }
         Some(group) => format!("set by {group}, on the {assumed} egress"),
         None => format!("no group reads it, so on the {assumed} egress"),
     };
     format!("{has}, recommended {recommended} ({why})")
 }
 
+/// Whether a member has been seen to sustain more than was assumed.
+fn rests_on_floor(group: &GroupAdvice) -> bool {
+    let sustained = group.sustained_bytes_per_second.filter(|_| !group.measured);
+    sustained.is_some_and(|it| it.round() >= group.egress_bytes_per_second.round())
+}
+
 fn capacity(group: &GroupAdvice, assumed: &str) -> String {
     let egress = Throughput(group.egress_bytes_per_second);
     let Some(it) = group.capacity else {
         let reason = group.reason.map_or("", |it| it.name());
-        return format!("not measured ({reason}), {assumed} {egress}");
+        let source = if rests_on_floor(group) { "at least" } else { assumed };
+        return format!("not measured ({reason}), {source} {egress}");
     };
     let age = Some(SystemClock.now().since(it.measured_at)).filter(|age| *age >= FRESH_MS);
     let age = age.map(|it| format!(", {} ago", Span(it as f64 / 1e3))).unwrap_or_default();
@@ -126,7 +143,10 @@ fn catch_up(group: &GroupAdvice) -> String {
     match group.catch_up {
         Outlook::CaughtUp => "-".into(),
         Outlook::Expected => Span(group.catch_up_seconds.unwrap_or_default()).to_string(),
-        Outlook::Never => "never".into(),
+        Outlook::Never => match group.slowest_partition {
+            Some(index) => format!("never (partition {index})"),
+            None => "never".into(),
+        },
         Outlook::Unknown => "unknown".into(),
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Room;
 use super::limits::{ENTRY_BYTES, MAX_COMMIT_BYTES, TOPIC_BYTES};
+use super::losses::Losses;
 use super::pace::Step;
 use super::pending::Pending;
 use super::turn::{Scene, Turn};
@@ -24,6 +25,7 @@ pub struct Commits {
     /// Of their metadata and their topics' names.
     text_bytes: usize,
     pub pending: Pending,
+    pub losses: Losses,
 }
 
 /// An OffsetCommit, sorted into what may be stored and the answer if it is.
@@ -128,7 +130,10 @@ impl Commits {
             let encoded = Some(value.encode(version));
             match producer {
                 Some(_) => transactional.push((turn.commit_key(&topic, partition), encoded)),
-                None => turn.store_commit(&topic, partition, encoded),
+                None => {
+                    turn.store_commit(&topic, partition, encoded);
+                    self.note_move(turn.scene.catalog, &topic, partition, Some(value.offset));
+                }
             }
             self.insert(producer.map(|it| it.id), topic, partition, value);
         }
@@ -155,10 +160,17 @@ impl Commits {
         }
     }
 
-    pub fn settle(&mut self, producer_id: i64, decision: Decision) {
+    pub fn settle(&mut self, catalog: &Snapshot, producer_id: i64, decision: Decision) {
         for (topic, partition, value) in self.pending.settle(producer_id, decision) {
+            self.note_move(catalog, &topic, partition, Some(value.offset));
             self.put(topic, partition, value);
         }
+    }
+
+    /// Comes before the offset is changed or deleted.
+    fn note_move(&mut self, catalog: &Snapshot, topic: &str, partition: i32, to: Option<Offset>) {
+        let from = self.get(topic, partition).map(|it| it.offset);
+        self.losses.note_move(catalog, topic, partition, from, to);
     }
 
     fn put(&mut self, topic: Arc<str>, partition: i32, value: CommitValue) {
@@ -178,6 +190,7 @@ impl Commits {
         let Some(old) = partitions.remove(&partition) else { return was_pending };
         if partitions.is_empty() {
             self.by_topic.remove(topic);
+            self.losses.forget(topic);
         }
         self.count -= 1;
         self.text_bytes -= topic.len() + old.metadata.len();
@@ -185,6 +198,7 @@ impl Commits {
     }
 
     pub fn delete(&mut self, turn: &mut Turn<'_>, topic: &str, partition: i32) {
+        self.note_move(turn.scene.catalog, topic, partition, None);
         if self.forget(topic, partition) {
             turn.store_commit(topic, partition, None);
         }

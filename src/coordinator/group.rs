@@ -11,6 +11,7 @@ use super::Reply;
 use super::classic::ClassicGroup;
 use super::commits::{Commits, Proposal};
 use super::consumer::{ConsumerGroup, Heartbeat};
+use super::losses::Losses;
 use super::member::{Join, join_refusal, sync_refusal};
 use super::pace::{Committer, Effort, Pace};
 use super::turn::{Scene, Turn};
@@ -50,8 +51,9 @@ pub struct Report {
     pub members: usize,
     pub rebalances: u64,
     pub offsets: Vec<(Arc<str>, i32, Offset)>,
-    /// How many consumers have a partition of each topic, if that was asked.
-    pub owners: BTreeMap<Arc<str>, usize>,
+    /// The consumer that has each partition, if that was asked.
+    pub owners: BTreeMap<PartitionId, Committer>,
+    pub losses: Losses,
 }
 
 impl Members {
@@ -241,25 +243,29 @@ impl Group {
         self.pace.take((scene.now, at_least), &members, exists)
     }
 
-    /// How many consumers have a partition of each topic.
-    pub fn owners(&self, catalog: &Snapshot) -> BTreeMap<Arc<str>, usize> {
-        let by_id = |(owner, id)| Some((owner, catalog.topic_by_id(id)?.name.clone()));
-        let pairs: BTreeSet<(Committer, Arc<str>)> = match &self.members {
-            members if members.count() == 0 => self.pace.standalone().filter_map(by_id).collect(),
+    /// The consumer that has each partition.
+    pub fn owners(&self, catalog: &Snapshot) -> BTreeMap<PartitionId, Committer> {
+        match &self.members {
+            members if members.count() == 0 => self.pace.standalone().collect(),
             Members::Classic(group) => {
-                let by_name = |(id, name): (_, String)| {
-                    Some((Committer::member(id), catalog.topic(&name)?.name.clone()))
-                };
-                group.assigned_topics().filter_map(by_name).collect()
+                let mut owners = BTreeMap::new();
+                for (id, TopicPartitions { name, partitions }) in group.assigned_partitions() {
+                    let Some(topic) = catalog.topic(&name) else { continue };
+                    // A leader may assign anything, so only partitions that exist are kept.
+                    for index in partitions.into_iter().filter(|it| topic.partition(*it).is_some())
+                    {
+                        owners
+                            .insert(PartitionId { topic: topic.id, index }, Committer::member(id));
+                    }
+                }
+                owners
             }
             Members::Consumer(group) => {
-                let held = group.held_topics().map(|(id, topic)| (Committer::member(id), topic));
-                held.filter_map(by_id).collect()
+                let owner =
+                    |(id, (topic, index))| (PartitionId { topic, index }, Committer::member(id));
+                group.held_partitions().map(owner).collect()
             }
-        };
-        let mut owners = BTreeMap::new();
-        pairs.into_iter().for_each(|(_, topic)| *owners.entry(topic).or_default() += 1);
-        owners
+        }
     }
 
     pub fn fetch(

@@ -189,7 +189,9 @@ impl Groups {
         let Marker { producer, decision, .. } = marker;
         for name in self.undecided.remove(&producer.id).unwrap_or_default() {
             self.bytes -= ENTRY_BYTES + name.len();
-            self.visit(scene, &name, |group, _| group.commits.settle(producer.id, decision));
+            self.visit(scene, &name, |group, _| {
+                group.commits.settle(scene.catalog, producer.id, decision)
+            });
         }
         self.outbox.store_transactional(marker.to_batch(scene.time));
     }
@@ -269,14 +271,22 @@ impl Groups {
         }
     }
 
-    /// They count each topic's owners only if they are given the catalog.
+    /// They name each partition's owner only if they are given the catalog.
     pub fn reports(&self, catalog: Option<&Snapshot>) -> impl Iterator<Item = Report> {
         self.entries.values().map(move |entry| {
             let Entry { name, group, rebalances, .. } = &**entry;
             let offsets = group.commits.offsets().map(|(topic, at, it)| (topic.clone(), at, it));
             let (members, offsets) = (group.members.count(), offsets.collect());
             let owners = catalog.map(|it| group.owners(it)).unwrap_or_default();
-            Report { group: name.clone(), members, rebalances: *rebalances, offsets, owners }
+            let losses = group.commits.losses.clone();
+            Report {
+                group: name.clone(),
+                members,
+                rebalances: *rebalances,
+                offsets,
+                owners,
+                losses,
+            }
         })
     }
 

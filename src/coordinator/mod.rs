@@ -12,6 +12,7 @@ mod group;
 mod groups;
 mod limits;
 mod load;
+mod losses;
 mod member;
 mod outbox;
 mod pace;
@@ -23,11 +24,12 @@ mod turn;
 #[cfg(test)]
 mod tests;
 
-pub use consumer::Heartbeat;
+pub use consumer::{Heartbeat, Viewer};
 pub use group::Report;
 pub use groups::Groups;
 pub use limits::Room;
 pub use load::Loader;
+pub use losses::Losses;
 pub use member::{Client, Join, join_refusal, sync_refusal};
 pub use outbox::{Outbox, Reply};
 pub use pace::{Committer, Effort, Stretch};

@@ -5,6 +5,9 @@
 //! do all the while: one of its partitions is still short of where it ended at the earlier commit.
 //! That must hold for each interval, and for the whole stretch that they are summed into: a member
 //! that commits its partitions in turn is always a few records behind on one of them.
+//!
+//! Apart from that, all of a member's work is summed as its throughput, with or without a backlog.
+//! It shows the least that the member can do.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -14,7 +17,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use tokio::time::Instant;
 
 use super::limits::ENTRY_BYTES;
-use crate::format::{Offset, Uuid};
+use crate::format::Offset;
 use crate::storage::{Bounds, PartitionId};
 
 /// A consumer outside the group never says that it has left. This is Kafka's default
@@ -38,7 +41,7 @@ pub struct Step {
     pub bounds: Bounds,
 }
 
-/// What a member did between two commits, all of it under backlog.
+/// What a member did between two commits.
 #[derive(Debug, PartialEq)]
 pub struct Stretch {
     pub time: Duration,
@@ -52,7 +55,10 @@ pub struct Effort {
     pub has_members: bool,
     /// Every member has run out of backlog since its last stretch.
     pub keeps_up: bool,
+    /// Each member's work under backlog.
     pub members: Vec<(Committer, Option<Stretch>)>,
+    /// All of each member's work.
+    pub throughputs: Vec<(Committer, Option<Stretch>)>,
 }
 
 #[derive(Default)]
@@ -73,6 +79,8 @@ struct Track {
     /// How many of its marks are.
     behind: usize,
     has_run_dry: bool,
+    /// From the commit at which its throughput was last handed over to the last one that moved.
+    busy: Range<Instant>,
 }
 
 /// A partition's last commit.
@@ -86,6 +94,8 @@ struct Mark {
     records: i64,
     /// Where the partition ended when that stretch began.
     goal: Offset,
+    /// The records that led up to `offset` since its member's throughput was last handed over.
+    passed: i64,
 }
 
 /// A member's marks, taken together.
@@ -94,6 +104,7 @@ struct Tally {
     behind: usize,
     has_had_backlog: bool,
     ranges: Vec<(PartitionId, Range<Offset>)>,
+    passed: Vec<(PartitionId, Range<Offset>)>,
 }
 
 /// What the time since a member's last commit is good for. The worst of its partitions decides.
@@ -121,7 +132,7 @@ impl Mark {
             _ => (0, end),
         };
         let more = last.filter(|_| is_counted).map_or(0, |last| (offset - last.offset).max(0));
-        Self { by, offset, end, stretch, records: records + more, goal }
+        Self { by, offset, end, stretch, records: records + more, goal, passed: 0 }
     }
 
     fn has_been_behind_throughout(&self, stretch: u64) -> bool {
@@ -136,7 +147,11 @@ impl Mark {
 impl Track {
     fn new(epoch: i32, now: Instant) -> Self {
         let (stretch, time, behind, has_run_dry) = Default::default();
-        Self { epoch, stretch, time, last_commit: now, behind, has_run_dry }
+        Self { epoch, stretch, time, last_commit: now, behind, has_run_dry, busy: now..now }
+    }
+
+    fn busy_time(&self) -> Duration {
+        self.busy.end - self.busy.start
     }
 
     fn start_anew(&mut self) -> Duration {
@@ -192,14 +207,20 @@ impl Pace {
                 (track.last_commit, track.has_run_dry) = (now, interval == Interval::Counted);
             }
         }
+        if has_moved {
+            track.busy.end = now;
+        }
         let is_counted = interval == Interval::Counted && has_backlog;
         for step in steps {
             let old = self.marks.get(&step.partition);
             if old.is_none() && !has_room {
                 continue;
             }
-            let mark =
-                Mark::after(old.filter(|it| it.by == by), step, (by, track.stretch), is_counted);
+            let old = old.filter(|it| it.by == by);
+            let mut mark = Mark::after(old, step, (by, track.stretch), is_counted);
+            if let Some(old) = old.filter(|_| interval != Interval::Broken) {
+                mark.passed = old.passed + (step.offset - old.offset).max(0);
+            }
             track.behind += usize::from(mark.is_behind());
             self.marks.insert(step.partition, mark);
         }
@@ -226,6 +247,10 @@ impl Pace {
             if mark.stretch == track.stretch && mark.records > 0 {
                 tally.ranges.push((partition, mark.offset + -mark.records..mark.offset));
             }
+            if mark.passed > 0 && track.busy_time() >= at_least {
+                let passed = std::mem::take(&mut mark.passed);
+                tally.passed.push((partition, mark.offset + -passed..mark.offset));
+            }
             true
         });
         self.tracks.retain(|committer, _| tallies.contains_key(committer));
@@ -233,10 +258,19 @@ impl Pace {
         self.marks.shrink_to(2 * self.marks.len());
 
         let has_members = !members.is_empty();
+        let mut throughputs = Vec::new();
         let members = self.tracks.iter_mut().map(|(committer, track)| {
-            let Tally { behind, has_had_backlog, ranges } =
+            let Tally { behind, has_had_backlog, ranges, passed } =
                 tallies.remove(committer).unwrap_or_default();
             track.behind = behind;
+            let time = track.busy_time();
+            if time >= at_least {
+                track.busy.start = track.busy.end;
+            }
+            throughputs.push((
+                *committer,
+                (!passed.is_empty()).then_some(Stretch { time, ranges: passed }),
+            ));
             if track.time < at_least || ranges.is_empty() {
                 return (*committer, None);
             }
@@ -246,14 +280,20 @@ impl Pace {
         });
         let members: Vec<_> = members.collect();
         let keeps_up = !members.is_empty() && self.tracks.values().all(|it| it.has_run_dry);
-        Effort { has_moved: std::mem::take(&mut self.has_moved), has_members, keeps_up, members }
+        Effort {
+            has_moved: std::mem::take(&mut self.has_moved),
+            has_members,
+            keeps_up,
+            members,
+            throughputs,
+        }
     }
 
-    /// The consumers outside the group, each with the topic of every partition that it has committed.
-    pub fn standalone(&self) -> impl Iterator<Item = (Committer, Uuid)> {
+    /// Each partition whose last commit came from a consumer outside the group, with that consumer.
+    pub fn standalone(&self) -> impl Iterator<Item = (PartitionId, Committer)> {
         // A tool that resets offsets commits once.
         let is_working = |it: &Track| it.epoch < 0 && (it.stretch > 0 || !it.time.is_zero());
-        let marks = self.marks.iter().map(|(partition, mark)| (mark.by.0, partition.topic));
-        marks.filter(move |(by, _)| self.tracks.get(by).is_some_and(is_working))
+        let marks = self.marks.iter().map(|(partition, mark)| (*partition, mark.by.0));
+        marks.filter(move |(_, by)| self.tracks.get(by).is_some_and(is_working))
     }
 }

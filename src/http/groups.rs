@@ -21,6 +21,7 @@ mod families {
     pub const SILENT: Family = Family("sapwood_coordinators_unavailable", Gauge, "Coordinators whose groups are missing from this page.");
     pub const MEMBERS: Family = Family("kafka_consumergroup_members", Gauge, "Members of the group.");
     pub const CAPACITY: Family = Family("sapwood_consumergroup_member_capacity_bytes_per_second", Gauge, "What the median member has processed under backlog.");
+    pub const LOST: Family = Family("sapwood_consumergroup_lost_records_total", Counter, "Records that were deleted before the group had committed them.");
     pub const REBALANCES: Family = Family("sapwood_consumergroup_rebalances_total", Counter, "Assignments that have been made.");
 
     pub const OURS: [Column; 2] = [
@@ -76,6 +77,13 @@ fn add_all(
     }
     for (name, group) in named().filter(|_| has_exporters) {
         add(MEMBERS, &[name], group.members.into())?;
+    }
+    for (name, group) in named() {
+        for lags in group.partitions.chunk_by(|a, b| a.topic == b.topic) {
+            let topic = &*lags[0].topic;
+            let lost = group.losses.total(topic, lags.iter().map(|it| it.gap).sum());
+            add(LOST, &[name, ("topic", topic.into())], lost.into())?;
+        }
     }
 
     let exporters =

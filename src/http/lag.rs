@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::catalog::Snapshot;
 use crate::clock::{Clock, SystemClock};
-use crate::coordinator::Report;
+use crate::coordinator::{Committer, Losses, Report};
 use crate::format::Offset;
 use crate::shard::Inboxes;
 use crate::storage::{Partition, PartitionId};
@@ -13,7 +13,7 @@ use crate::storage::{Partition, PartitionId};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
     Metrics,
-    /// With lag in bytes, and each topic's owners.
+    /// With lag in bytes, and each partition's owner.
     Advice,
 }
 
@@ -27,7 +27,8 @@ pub struct GroupLag {
     pub group: Arc<str>,
     pub members: usize,
     pub rebalances: u64,
-    pub owners: BTreeMap<Arc<str>, usize>,
+    pub owners: BTreeMap<PartitionId, Committer>,
+    pub losses: Losses,
     /// By topic, then index.
     pub partitions: Vec<PartitionLag>,
 }
@@ -37,6 +38,8 @@ pub struct PartitionLag {
     pub id: PartitionId,
     pub committed: Offset,
     pub records: u64,
+    /// The part of `records` that has been deleted.
+    pub gap: i64,
     pub bytes: u64,
     /// `None` if the partition's shard has not said.
     pub millis: Option<u64>,
@@ -69,13 +72,15 @@ pub async fn survey(inboxes: &Inboxes, catalog: &Snapshot, detail: Detail) -> Su
 
 /// A negative offset is how clients say that they have committed nothing.
 fn count_records(catalog: &Snapshot, report: Report) -> GroupLag {
-    let Report { group, members, rebalances, offsets, owners } = report;
+    let Report { group, members, rebalances, offsets, owners, losses } = report;
     let partitions = offsets.into_iter().filter_map(|(topic, index, committed)| {
         let found = catalog.topic(&topic)?;
-        let end = found.partition(index)?.stats.records_end.get();
-        let records = end.saturating_sub(u64::try_from(committed.0).ok()?);
+        let bounds = found.partition(index)?.bounds();
+        let records =
+            (bounds.records_end.0 as u64).saturating_sub(u64::try_from(committed.0).ok()?);
+        let gap = Losses::gap(committed, bounds);
         let (id, millis) = (PartitionId { topic: found.id, index }, (records == 0).then_some(0));
-        Some(PartitionLag { topic, id, committed, records, bytes: 0, millis })
+        Some(PartitionLag { topic, id, committed, records, gap, bytes: 0, millis })
     });
-    GroupLag { group, members, rebalances, owners, partitions: partitions.collect() }
+    GroupLag { group, members, rebalances, owners, losses, partitions: partitions.collect() }
 }

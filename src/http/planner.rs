@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::lag::{PartitionLag, Survey};
+use super::lag::{GroupLag, PartitionLag, Survey};
 use super::page::Kind::Gauge;
 use super::page::{Family, Page};
 use crate::catalog::{self, Snapshot};
 use crate::observer::Findings;
 use crate::planner::advice::{Assumptions, Reader, Topic};
+use crate::planner::forecast::Backlog;
+use crate::storage::PartitionId;
 
 #[rustfmt::skip]
 const RECOMMENDED: Family = Family("sapwood_topic_recommended_partitions", Gauge, "Partitions that the topic's neediest group needs, by the planner's defaults.");
@@ -35,7 +37,8 @@ pub fn topics<'a>(
     wanted.map(move |topic| Topic {
         name: &topic.name,
         partitions: topic.partitions.len() as u32,
-        traffic: findings.topics.get(&topic.id).copied().unwrap_or_default(),
+        traffic: findings.topics.get(&topic.id).cloned().unwrap_or_default(),
+        present_inflows: findings.inflows.get(&topic.id).cloned().unwrap_or_default(),
         readers: by_topic.remove(&*topic.name).unwrap_or_default(),
     })
 }
@@ -48,27 +51,32 @@ pub fn readers<'a>(
     survey.groups.iter().flat_map(move |group| {
         let standing = findings.groups.get(&group.group).copied().unwrap_or_default();
         group.partitions.chunk_by(|a, b| a.topic == b.topic).map(move |lags| {
-            let (topic, sum) =
-                (&*lags[0].topic, |of: fn(&PartitionLag) -> u64| lags.iter().map(of).sum());
             let waited =
                 lags.iter().filter(|it| it.records > 0).map(|it| it.millis.unwrap_or(0)).max();
             let mut capacity = standing.verdict(waited.map(Duration::from_millis));
+            let mut floor = standing.floor;
             // It may have been measured on the group's other topics.
             let traffic = findings.topics.get(&lags[0].id.topic);
             if let Some(it) =
                 traffic.filter(|it| it.records > 0 && lags.len() < group.partitions.len())
             {
-                capacity =
-                    capacity.map(|own| own.for_records_of(it.bytes as f64 / it.records as f64));
+                let record_bytes = it.bytes as f64 / it.records as f64;
+                capacity = capacity.map(|own| own.for_records_of(record_bytes));
+                floor = floor.map(|own| own.for_records_of(record_bytes));
             }
-            let reader = Reader {
-                group: &group.group,
-                members: group.owners.get(topic).copied().unwrap_or(0),
-                lag_records: sum(|it| it.records),
-                lag_bytes: sum(|it| it.bytes),
-                capacity,
-            };
-            (topic, reader)
+            let backlogs = backlogs(group, lags);
+            (&*lags[0].topic, Reader { group: &group.group, backlogs, capacity, floor })
         })
     })
+}
+
+/// `lags` are the group's in one topic. A partition may have an owner and no offset yet.
+fn backlogs(group: &GroupLag, lags: &[PartitionLag]) -> BTreeMap<i32, Backlog> {
+    let backlog = |it: &PartitionLag| Backlog { owner: None, records: it.records, bytes: it.bytes };
+    let mut backlogs: BTreeMap<_, _> = lags.iter().map(|it| (it.id.index, backlog(it))).collect();
+    let id = |index| PartitionId { topic: lags[0].id.topic, index };
+    for (partition, owner) in group.owners.range(id(0)..=id(i32::MAX)) {
+        backlogs.entry(partition.index).or_default().owner = Some(owner.0);
+    }
+    backlogs
 }

@@ -1,5 +1,5 @@
-//! What outlasts a restart: each topic's history, and each group's capacity. Both can be observed
-//! again, so a file that is damaged or cannot be written is worth a warning and no more.
+//! What outlasts a restart: each topic's history, and each group's capacity and floor. All can be
+//! observed again, so a file that is damaged or cannot be written is worth a warning and no more.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::disk::{Need, Volume};
 use crate::format::{Timestamp, Uuid};
 use crate::planner::capacity::Capacity;
+use crate::planner::floor::Floor;
 use crate::planner::history::{History, Intake, Window};
 use crate::storage::StorageError;
 use crate::storage::layout::HISTORY;
@@ -20,6 +21,7 @@ const PAUSE_AFTER_SHORTAGE: Duration = Duration::from_secs(1);
 pub struct State {
     pub topics: BTreeMap<Uuid, History>,
     pub capacities: BTreeMap<String, Capacity>,
+    pub floors: BTreeMap<String, Floor>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -29,6 +31,7 @@ pub enum Record {
     /// What its windows have added up to.
     Topic(Uuid, History),
     Capacity(String, Option<Capacity>),
+    Floor(String, Option<Floor>),
 }
 
 impl Ledger for State {
@@ -40,7 +43,7 @@ impl Ledger for State {
                 window.is_plausible() && intakes.iter().all(|(_, it)| it.is_plausible())
             }
             Record::Topic(_, history) => history.is_plausible(),
-            Record::Capacity(..) => true,
+            Record::Capacity(..) | Record::Floor(..) => true,
         }
     }
 
@@ -57,6 +60,8 @@ impl Ledger for State {
             Record::Topic(id, history) => drop(self.topics.insert(id, history)),
             Record::Capacity(group, Some(it)) => drop(self.capacities.insert(group, it)),
             Record::Capacity(group, None) => drop(self.capacities.remove(&group)),
+            Record::Floor(group, Some(it)) => drop(self.floors.insert(group, it)),
+            Record::Floor(group, None) => drop(self.floors.remove(&group)),
         }
     }
 
@@ -64,7 +69,8 @@ impl Ledger for State {
         let topics = self.topics.into_iter().map(|(id, it)| Record::Topic(id, it));
         let capacities =
             self.capacities.into_iter().map(|(group, it)| Record::Capacity(group, Some(it)));
-        topics.chain(capacities).collect()
+        let floors = self.floors.into_iter().map(|(group, it)| Record::Floor(group, Some(it)));
+        topics.chain(capacities).chain(floors).collect()
     }
 }
 
@@ -73,6 +79,7 @@ impl State {
         let millis = history.as_millis() as u64;
         self.topics.values_mut().for_each(|it| it.expire(now, millis));
         self.capacities.retain(|_, it| !it.is_older_than(history, now));
+        self.floors.retain(|_, it| !it.is_older_than(history, now));
     }
 }
 

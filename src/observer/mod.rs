@@ -6,6 +6,7 @@
 
 mod archive;
 mod groups;
+mod inflows;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 pub use self::archive::State;
 use self::archive::{Archive, Record};
+use self::inflows::Inflows;
 use crate::catalog::{Snapshot, Topic};
 use crate::clock::{Clock, SystemClock};
 use crate::config::PlannerConfig;
@@ -29,6 +31,8 @@ use crate::shard::Inboxes;
 #[derive(Default)]
 pub struct Findings {
     pub topics: FxHashMap<Uuid, Traffic>,
+    /// Each partition's present rate, in bytes a second.
+    pub inflows: FxHashMap<Uuid, Vec<f64>>,
     pub groups: BTreeMap<Arc<str>, Standing>,
 }
 
@@ -38,6 +42,7 @@ struct Observer {
     archive: Archive,
     /// Each topic's counters at the end of the last window.
     counted: FxHashMap<Uuid, Intake>,
+    inflows: Inflows,
     gauges: BTreeMap<Arc<str>, Gauge>,
 }
 
@@ -51,13 +56,15 @@ pub async fn run(
     let mut began = Instant::now();
     let mut archive = Archive::open(volume).await;
     archive.state.expire(SystemClock.now(), config.history);
-    let gauges = archive
-        .state
-        .capacities
-        .iter()
-        .map(|(group, capacity)| (group.as_str().into(), Gauge::remembering(*capacity)));
-    let (gauges, counted) = (gauges.collect(), FxHashMap::default());
-    let mut observer = Observer { config, inboxes, archive, counted, gauges };
+    let mut gauges = BTreeMap::<Arc<str>, Gauge>::new();
+    for (group, capacity) in &archive.state.capacities {
+        gauges.entry(group.as_str().into()).or_default().standing.capacity = Some(*capacity);
+    }
+    for (group, floor) in &archive.state.floors {
+        gauges.entry(group.as_str().into()).or_default().standing.floor = Some(*floor);
+    }
+    let (counted, inflows) = Default::default();
+    let mut observer = Observer { config, inboxes, archive, counted, inflows, gauges };
     let mut ticks = interval_at(began + config.window, config.window);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -71,6 +78,7 @@ pub async fn run(
             history_millis: config.history.as_millis() as u64,
         };
         let intakes = observer.count(&catalog);
+        observer.inflows.add(&intakes, window.millis);
         observer.archive.add(Record::Window(window, intakes));
         observer.gauge_groups(&catalog, window.end).await;
         // Before it is shown, so that a crash takes back nothing that has been seen.
@@ -101,6 +109,7 @@ impl Observer {
     fn findings(&self) -> Findings {
         Findings {
             topics: self.archive.state.topics.iter().map(|(id, it)| (*id, it.traffic())).collect(),
+            inflows: self.inflows.present(),
             groups: self.gauges.iter().map(|(group, it)| (group.clone(), it.standing)).collect(),
         }
     }

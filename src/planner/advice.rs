@@ -1,19 +1,25 @@
 //! The formula, applied to what a broker has seen. These types are the JSON of `/advice` and of
 //! `sapwood advise`, which scripts rely on: add to them, never change them.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::capacity::{Capacity, Reason};
 use super::costs::Growth;
 use super::exact::Exact;
-use super::figures::Figure;
+use super::figures::{Figure, Percent, Throughput};
+use super::floor::Floor;
+use super::forecast::{Backlog, count_members, forecast};
 use super::history::Traffic;
+use super::hot_key::{HotKey, SkewedPlan};
 use super::stability::MIN_WINDOWS;
 use super::syntax::Flow;
 use super::terms::{DEFAULT_EGRESS, DEFAULT_INGRESS, DEFAULT_RECORD_BYTES};
 use super::{Inputs, Multiplier, Plan, PlanError, Rate, plan};
 
-const MAX_SKEW: f64 = 2.0;
+/// The value of `limited_by` if a hot key falls short at any count.
+pub const HOT_KEY: &str = "hot key";
 
 /// What a broker cannot measure. Rates in records are taken at each topic's own mean size.
 #[derive(Default)]
@@ -28,22 +34,25 @@ pub struct Topic<'a> {
     pub name: &'a str,
     pub partitions: u32,
     pub traffic: Traffic,
+    /// Each partition's bytes a second just now. Empty if it is idle.
+    pub present_inflows: Vec<f64>,
     pub readers: Vec<Reader<'a>>,
 }
 
 /// A group, as far as one topic goes.
 pub struct Reader<'a> {
     pub group: &'a str,
-    /// Those that own a partition of it.
-    pub members: usize,
-    pub lag_records: u64,
-    pub lag_bytes: u64,
+    /// Of the partitions for which it has an offset or an owner.
+    pub backlogs: BTreeMap<i32, Backlog>,
     pub capacity: Result<Capacity, Reason>,
+    pub floor: Option<Floor>,
 }
 
 /// The largest count that any group needs.
 pub struct Recommendation<'a> {
     pub plan: Plan,
+    /// A hot key falls short at any count, so the plan is for the other keys.
+    pub is_beyond_help: bool,
     /// `None` if no group reads the topic.
     pub set_by: Option<&'a Reader<'a>>,
 }
@@ -66,6 +75,7 @@ pub struct TopicAdvice {
     pub avg_bytes_per_second: Option<f64>,
     pub peak_bytes_per_second: Option<u64>,
     pub skew: Option<f64>,
+    pub hot_partition: Option<i32>,
     pub multiplier: f64,
     pub groups: Vec<GroupAdvice>,
     pub growth: Vec<Growth>,
@@ -79,12 +89,16 @@ pub struct GroupAdvice {
     pub measured: bool,
     pub reason: Option<Reason>,
     pub capacity: Option<Capacity>,
-    /// What its count rests on: the capacity, or else the assumption.
+    /// The most that a member has been seen to keep up.
+    pub sustained_bytes_per_second: Option<f64>,
+    /// What its count rests on: the capacity, or else the higher of that and the assumption.
     pub egress_bytes_per_second: f64,
     pub lag_records: u64,
     pub lag_bytes: u64,
     pub catch_up: Outlook,
     pub catch_up_seconds: Option<f64>,
+    /// The partition that holds the catch-up back most.
+    pub slowest_partition: Option<i32>,
     pub partitions: Option<u32>,
 }
 
@@ -103,6 +117,10 @@ impl Recommendation<'_> {
         if self.is_measured() { "measured" } else { "default" }
     }
 
+    fn limited_by(&self) -> &'static str {
+        if self.is_beyond_help { HOT_KEY } else { self.plan.limited_by.name() }
+    }
+
     fn is_measured(&self) -> bool {
         self.set_by.is_some_and(|it| it.capacity.is_ok())
     }
@@ -115,17 +133,23 @@ impl Topic<'_> {
         assumed: &Assumptions,
     ) -> Option<Result<Recommendation<'_>, PlanError>> {
         let unread = self.readers.is_empty().then_some(None);
-        let each = self.readers.iter().map(Some).chain(unread).map(|set_by| {
-            Some(self.plan_for(set_by, assumed)?.map(|plan| Recommendation { plan, set_by }))
-        });
-        each.flatten().max_by_key(|it| match it {
-            Ok(it) => (it.plan.partitions, it.plan.consumer_partitions, it.is_measured()),
-            Err(_) => (u32::MAX, 0, false),
-        })
+        let hot_key = self.hot_key();
+        let each = self.readers.iter().map(Some).chain(unread);
+        each.filter_map(|reader| self.plan_for(reader, hot_key, assumed)).max_by_key(
+            |it| match it {
+                Ok(it) => (
+                    it.plan.partitions,
+                    it.is_beyond_help,
+                    it.plan.consumer_partitions,
+                    it.is_measured(),
+                ),
+                Err(_) => (u32::MAX, false, 0, false),
+            },
+        )
     }
 
     pub fn advise(&self, assumed: &Assumptions) -> TopicAdvice {
-        let Traffic { windows, millis, peak, skew, .. } = self.traffic;
+        let Traffic { windows, millis, peak, .. } = self.traffic;
         let outcome = self.recommend(assumed);
         let mut warnings = match &outcome {
             Some(Ok(it)) => it.plan.warnings(self.partitions, ""),
@@ -134,10 +158,21 @@ impl Topic<'_> {
                 "there is no count before {MIN_WINDOWS} windows of history, and it has {windows}"
             )],
         };
-        warnings.extend(skew.filter(|skew| *skew > MAX_SKEW && outcome.is_some()).map(|skew| {
-            let skew = Figure((skew * 10.0).ceil() / 10.0);
-            format!("one partition takes {skew} times the mean, and more partitions will not split a hot key")
+        let hot_key = self.hot_key().filter(|_| outcome.is_some());
+        warnings.extend(hot_key.map(|it| {
+            format!(
+                "partition {} takes {} times the mean, as if a hot key brought {} of the traffic, \
+                 and more partitions will not split a hot key",
+                it.partition,
+                Figure((it.skew() * 10.0).ceil() / 10.0),
+                Percent(it.share),
+            )
         }));
+        let inflows = self.inflows();
+        let groups =
+            self.readers.iter().map(|it| self.advise_group(it, hot_key, &inflows, assumed));
+        let groups: Vec<_> = groups.collect();
+        warnings.extend(groups.iter().filter_map(|it| outrun_by_hot_key(it, &inflows)));
         let best = outcome.and_then(Result::ok);
         let partitions = best.as_ref().map(|it| it.plan.partitions);
         TopicAdvice {
@@ -145,54 +180,62 @@ impl Topic<'_> {
             current_partitions: self.partitions,
             partitions,
             basis: best.as_ref().map(|it| it.basis().into()),
-            limited_by: best.as_ref().map(|it| it.plan.limited_by.name().into()),
+            limited_by: best.as_ref().map(|it| it.limited_by().into()),
             set_by: best.and_then(|it| it.set_by).map(|it| it.group.into()),
             windows,
             observed_seconds: millis as f64 / 1e3,
             avg_bytes_per_second: self.avg().map(|it| it.bytes_per_second()),
             peak_bytes_per_second: (windows > 0).then_some(peak),
-            skew,
+            skew: self.traffic.skew(),
+            hot_partition: hot_key.map(|it| it.partition),
             multiplier: assumed.multiplier.value(),
-            groups: self.readers.iter().map(|it| self.advise_group(it, assumed)).collect(),
+            groups,
             growth: partitions.map_or(Vec::new(), |it| Growth::options(self.partitions, it)),
             warnings,
         }
     }
 
-    fn advise_group(&self, reader: &Reader<'_>, assumed: &Assumptions) -> GroupAdvice {
-        let Reader { group, members, lag_records, lag_bytes, capacity } = *reader;
-        let headway = capacity.ok().zip(self.avg()).map(|(capacity, avg)| {
-            members as f64 * capacity.bytes_per_second - avg.bytes_per_second()
-        });
-        let (catch_up, catch_up_seconds) = match headway {
+    fn advise_group(
+        &self,
+        reader: &Reader<'_>,
+        hot_key: Option<HotKey>,
+        inflows: &[f64],
+        assumed: &Assumptions,
+    ) -> GroupAdvice {
+        let Reader { group, backlogs, capacity, floor } = reader;
+        let lag_records = backlogs.values().map(|it| it.records).sum();
+        let measured = capacity.ok().filter(|_| lag_records > 0 && !inflows.is_empty());
+        let forecast = measured.map(|it| forecast(backlogs, inflows, it.bytes_per_second));
+        let (catch_up, catch_up_seconds) = match forecast {
             _ if lag_records == 0 => (Outlook::CaughtUp, Some(0.0)),
-            Some(headway) if headway > 0.0 => (Outlook::Expected, Some(lag_bytes as f64 / headway)),
+            Some(it) if it.seconds.is_finite() => (Outlook::Expected, Some(it.seconds)),
             Some(_) => (Outlook::Never, None),
             None => (Outlook::Unknown, None),
         };
+        let needs = self.plan_for(Some(reader), hot_key, assumed).and_then(Result::ok);
         GroupAdvice {
-            group: group.into(),
-            members,
+            group: group.to_string(),
+            members: count_members(backlogs),
             measured: capacity.is_ok(),
             reason: capacity.err(),
             capacity: capacity.ok(),
+            sustained_bytes_per_second: floor.map(|it| it.bytes_per_second),
             egress_bytes_per_second: self.egress(Some(reader), assumed).bytes_per_second(),
             lag_records,
-            lag_bytes,
+            lag_bytes: backlogs.values().map(|it| it.bytes).sum(),
             catch_up,
             catch_up_seconds,
-            partitions: self
-                .plan_for(Some(reader), assumed)
-                .and_then(Result::ok)
-                .map(|it| it.partitions),
+            slowest_partition: forecast.and_then(|it| it.partition),
+            partitions: needs.map(|it| it.plan.partitions),
         }
     }
 
-    fn plan_for(
+    fn plan_for<'a>(
         &self,
-        reader: Option<&Reader<'_>>,
+        reader: Option<&'a Reader<'a>>,
+        hot_key: Option<HotKey>,
         assumed: &Assumptions,
-    ) -> Option<Result<Plan, PlanError>> {
+    ) -> Option<Result<Recommendation<'a>, PlanError>> {
         let inputs = Inputs {
             avg: self.avg().filter(|_| self.traffic.windows >= MIN_WINDOWS.into())?,
             peak: Some(Rate::from_bytes_per_second(self.traffic.peak)),
@@ -201,7 +244,35 @@ impl Topic<'_> {
             multiplier: assumed.multiplier.clone(),
             keep_up_at_peak: false,
         };
-        Some(plan(&inputs))
+        let planned = match hot_key {
+            Some(hot_key) => hot_key.plan(&inputs, self.partitions),
+            None => plan(&inputs).map(|plan| SkewedPlan { plan, is_beyond_help: false }),
+        };
+        Some(planned.map(|SkewedPlan { plan, is_beyond_help }| Recommendation {
+            plan,
+            is_beyond_help,
+            set_by: reader,
+        }))
+    }
+
+    /// Shares from before the topic last grew say nothing of its partitions now.
+    fn shares(&self) -> Option<&[f64]> {
+        Some(&self.traffic.shares[..]).filter(|it| it.len() == self.partitions as usize)
+    }
+
+    fn hot_key(&self) -> Option<HotKey> {
+        HotKey::among(self.shares()?)
+    }
+
+    /// What each partition is expected to take while a group catches up, in bytes a second: its
+    /// mean, or its present rate if that is higher. Empty if there is no history.
+    fn inflows(&self) -> Vec<f64> {
+        let Some(avg) = self.avg().map(|it| it.bytes_per_second()) else { return Vec::new() };
+        let inflow = |index: usize| {
+            let share = self.shares().map_or(1.0 / f64::from(self.partitions), |it| it[index]);
+            (avg * share).max(self.present_inflows.get(index).copied().unwrap_or(0.0))
+        };
+        (0..self.partitions as usize).map(inflow).collect()
     }
 
     fn avg(&self) -> Option<Rate> {
@@ -210,10 +281,14 @@ impl Topic<'_> {
     }
 
     fn egress(&self, reader: Option<&Reader<'_>>, assumed: &Assumptions) -> Rate {
-        match reader.and_then(|it| it.capacity.ok()) {
-            Some(it) => Rate(Exact::ratio((it.bytes_per_second * 1e3).round() as u128, 1000)),
-            None => self.in_bytes(&assumed.egress, DEFAULT_EGRESS),
+        let rate = |bytes_per_second: f64| {
+            Rate(Exact::ratio((bytes_per_second * 1e3).round() as u128, 1000))
+        };
+        if let Some(capacity) = reader.and_then(|it| it.capacity.ok()) {
+            return rate(capacity.bytes_per_second);
         }
+        let floor = reader.and_then(|it| it.floor).map_or(0.0, |it| it.bytes_per_second);
+        self.in_bytes(&assumed.egress, DEFAULT_EGRESS).max(rate(floor))
     }
 
     fn in_bytes(&self, flow: &Option<Flow>, default: u64) -> Rate {
@@ -225,84 +300,22 @@ impl Topic<'_> {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::format::Timestamp;
-
-    fn reader(group: &str, members: usize, lag_bytes: u64, rate: Option<f64>) -> Reader<'_> {
-        let capacity = rate.ok_or(Reason::NoBacklog).map(|bytes_per_second| Capacity {
-            bytes_per_second,
-            records_per_second: bytes_per_second / 500.0,
-            cv: 0.06,
-            windows: 14,
-            measured_at: Timestamp(0),
-        });
-        Reader { group, members, lag_records: lag_bytes / 500, lag_bytes, capacity }
-    }
-
-    /// 2 MB/s of 500-byte records.
-    fn orders(windows: u64, readers: Vec<Reader<'_>>) -> Topic<'_> {
-        let (millis, bytes) = (windows * 60_000, windows * 120_000_000);
-        let traffic = Traffic {
-            windows,
-            millis,
-            records: bytes / 500,
-            bytes,
-            peak: 6_000_000,
-            skew: Some(1.3),
-        };
-        Topic { name: "orders", partitions: 24, traffic, readers }
-    }
-
-    #[test]
-    fn the_neediest_group_sets_the_count_and_its_basis() {
-        let billing = || reader("billing", 12, 900_000_000, Some(250_000.0));
-        let advice =
-            orders(5, vec![reader("audit", 4, 0, None), billing()]).advise(&Assumptions::default());
-        let summary = |it: &TopicAdvice| {
-            (it.partitions, it.set_by.clone().unwrap(), it.basis.clone().unwrap())
-        };
-        assert_eq!(summary(&advice), (Some(100), "audit".into(), "default".into()));
-        let groups =
-            advice.groups.iter().map(|it| (it.partitions, it.catch_up, it.catch_up_seconds));
-        assert!(groups.eq([
-            (Some(100), Outlook::CaughtUp, Some(0.0)),
-            (Some(40), Outlook::Expected, Some(900.0))
-        ]));
-        assert!(advice.warnings.is_empty() && advice.growth.iter().map(|it| it.to).eq([100, 120]));
-
-        let advice = orders(5, vec![billing()]).advise(&Assumptions::default());
-        assert_eq!(summary(&advice), (Some(40), "billing".into(), "measured".into()));
-    }
-
-    #[test]
-    fn catching_up_is_never_without_headway_and_unknown_without_a_capacity() {
-        let readers = vec![
-            reader("a", 8, 500, Some(250_000.0)),
-            reader("b", 0, 500, Some(1e9)),
-            reader("c", 9, 500, None),
-        ];
-        let advice = orders(5, readers).advise(&Assumptions::default());
-        let outlooks = advice.groups.iter().map(|it| it.catch_up);
-        assert!(outlooks.eq([Outlook::Never, Outlook::Never, Outlook::Unknown]));
-    }
-
-    #[test]
-    fn there_is_no_count_from_four_windows_and_a_hot_partition_is_named() {
-        let young = orders(4, vec![reader("a", 1, 0, None)]).advise(&Assumptions::default());
-        assert_eq!((young.partitions, young.groups[0].partitions), (None, None));
-        assert!(young.warnings[0].contains("it has 4"));
-
-        let mut hot = orders(5, Vec::new());
-        hot.traffic.skew = Some(2.01);
-        assert!(hot.advise(&Assumptions::default()).warnings[0].contains("2.1 times the mean"));
-    }
-
-    #[test]
-    fn a_rate_in_records_is_taken_at_the_topics_own_size() {
-        let assumed =
-            Assumptions { egress: Some(Flow::Records(20.into())), ..Assumptions::default() };
-        assert_eq!(orders(5, Vec::new()).advise(&assumed).partitions, Some(1000));
-    }
+/// A warning, if what keeps the group from catching up is one key that is too much for a member.
+fn outrun_by_hot_key(group: &GroupAdvice, inflows: &[f64]) -> Option<String> {
+    let capacity = group.capacity.filter(|_| group.catch_up == Outlook::Never)?.bytes_per_second;
+    let hot_key = HotKey::among(inflows)?;
+    let key_inflow = hot_key.share * inflows.iter().sum::<f64>();
+    (key_inflow >= capacity).then(|| {
+        format!(
+            "{} will never catch up: a hot key brings {} to partition {}, and a member manages {}. \
+             More partitions or members will not help; spread that key, or make the handler faster",
+            group.group,
+            Throughput(key_inflow),
+            hot_key.partition,
+            Throughput(capacity),
+        )
+    })
 }
+
+#[cfg(test)]
+mod tests;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::floor::{Floor, Throughputs};
 use super::stability::{MIN_WINDOWS, Spread};
 use crate::format::Timestamp;
 
@@ -13,7 +14,7 @@ const SAMPLES_KEPT: usize = 20;
 /// Commits may be many windows apart, and one or two such intervals say nothing of their spread.
 const MIN_SAMPLES: usize = 3;
 
-/// A member's work from one commit to a later one, all of it under backlog.
+/// A member's work from one commit to a later one.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sample {
     pub time: Duration,
@@ -29,8 +30,10 @@ pub struct Round {
     pub has_members: bool,
     /// Whether every member that commits has run out of backlog.
     pub keeps_up: bool,
-    /// Those that commit, each by a name that lasts as long as it does.
+    /// Those that commit, each by a name that lasts as long as it does, with its work under backlog.
     pub members: Vec<(u64, Option<Sample>)>,
+    /// The same members, with all their work.
+    pub throughputs: Vec<(u64, Option<Sample>)>,
 }
 
 /// Of one member.
@@ -61,6 +64,8 @@ pub enum Reason {
 pub struct Standing {
     /// Backlogs are rare, so it outlasts the one in which it was measured.
     pub capacity: Option<Capacity>,
+    /// The most that a member has sustained since the group was last judged under backlog.
+    pub floor: Option<Floor>,
     unstable_at: Option<Timestamp>,
     keeps_up: bool,
     /// Since a commit last moved.
@@ -75,6 +80,7 @@ pub struct Standing {
 pub struct Gauge {
     pub standing: Standing,
     samples: BTreeMap<u64, VecDeque<Sample>>,
+    throughputs: Throughputs,
 }
 
 impl Capacity {
@@ -92,18 +98,11 @@ impl Capacity {
     }
 }
 
-fn is_old(then: Timestamp, history: Duration, now: Timestamp) -> bool {
+pub(super) fn is_old(then: Timestamp, history: Duration, now: Timestamp) -> bool {
     now.since(then) >= history.as_millis() as i64
 }
 
 impl Gauge {
-    pub fn remembering(capacity: Capacity) -> Self {
-        Self {
-            standing: Standing { capacity: Some(capacity), ..Standing::default() },
-            ..Self::default()
-        }
-    }
-
     pub fn add(&mut self, round: Round, window: Duration, now: Timestamp) {
         let (mut known, mut is_news) = (std::mem::take(&mut self.samples), false);
         let is_unheard = round.members.is_empty();
@@ -125,20 +124,26 @@ impl Gauge {
         if is_news {
             self.judge(window, now);
         }
+        let sustained = self.throughputs.add(round.throughputs, window, now);
+        self.standing.floor =
+            self.standing.floor.into_iter().chain(sustained).reduce(Floor::higher);
     }
 
     pub fn expire(&mut self, now: Timestamp, history: Duration) {
         self.standing.capacity.take_if(|it| it.is_older_than(history, now));
+        self.standing.floor.take_if(|it| it.is_older_than(history, now));
         self.standing.unstable_at.take_if(|then| is_old(*then, history, now));
     }
 
     /// The median of the stable members, if they are at least half of those with enough to go on.
     fn judge(&mut self, window: Duration, now: Timestamp) {
-        let judged = self.samples.values().filter(|it| is_enough(it, window));
+        let judged = self.samples.values().filter(|it| is_enough(it.iter(), window));
         let judged: Vec<_> = judged.map(|it| stable_rate(it, window, now)).collect();
         if judged.is_empty() {
             return;
         }
+        // A backlog shows what the members can do today, which may be less than they once did.
+        self.standing.floor = None;
         let mut stable: Vec<_> = judged.iter().flatten().copied().collect();
         stable.sort_by(|a, b| a.bytes_per_second.total_cmp(&b.bytes_per_second));
         let median = (2 * stable.len() >= judged.len()).then(|| stable[(stable.len() - 1) / 2]);
@@ -147,12 +152,15 @@ impl Gauge {
     }
 }
 
-fn windows_in(samples: &VecDeque<Sample>, window: Duration) -> u64 {
-    samples.iter().map(|it| it.time).sum::<Duration>().div_duration_f64(window).round() as u64
+fn windows_in<'a>(samples: impl Iterator<Item = &'a Sample>, window: Duration) -> u64 {
+    samples.map(|it| it.time).sum::<Duration>().div_duration_f64(window).round() as u64
 }
 
-fn is_enough(samples: &VecDeque<Sample>, window: Duration) -> bool {
-    windows_in(samples, window) >= MIN_WINDOWS.into() && samples.len() >= MIN_SAMPLES
+pub(super) fn is_enough<'a>(
+    samples: impl ExactSizeIterator<Item = &'a Sample>,
+    window: Duration,
+) -> bool {
+    samples.len() >= MIN_SAMPLES && windows_in(samples, window) >= MIN_WINDOWS.into()
 }
 
 fn stable_rate(samples: &VecDeque<Sample>, window: Duration, now: Timestamp) -> Option<Capacity> {
@@ -164,7 +172,7 @@ fn stable_rate(samples: &VecDeque<Sample>, window: Duration, now: Timestamp) -> 
         bytes_per_second: spread.mean,
         records_per_second: sum(|it| it.records as f64) / sum(|it| it.time.as_secs_f64()),
         cv: spread.cv.filter(|_| spread.is_stable())?,
-        windows: windows_in(samples, window),
+        windows: windows_in(samples.iter(), window),
         measured_at: now,
     })
 }
@@ -212,10 +220,16 @@ mod tests {
             records: rate * time.as_secs(),
             bytes: 100 * rate * time.as_secs(),
         };
-        let members =
+        let members: Vec<_> =
             (0..).zip(rates).map(|(member, rate)| (member, Some(sample(*rate)))).collect();
         gauge.add(
-            Round { has_moved: true, has_members: true, keeps_up: false, members },
+            Round {
+                has_moved: true,
+                has_members: true,
+                keeps_up: false,
+                throughputs: members.clone(),
+                members,
+            },
             WINDOW,
             Timestamp(0),
         );
@@ -229,6 +243,43 @@ mod tests {
                 Timestamp(0),
             );
         }
+    }
+
+    /// One member's bytes a second in each window, without a backlog. Gives the floor afterwards.
+    fn keep_up(gauge: &mut Gauge, rates: &[u64]) -> Option<f64> {
+        for rate in rates {
+            let bytes = rate * WINDOW.as_secs();
+            let throughputs = vec![(0, Some(Sample { time: WINDOW, records: bytes / 100, bytes }))];
+            let round =
+                Round { keeps_up: true, members: vec![(0, None)], throughputs, ..Round::default() };
+            gauge.add(round, WINDOW, Timestamp(0));
+        }
+        gauge.standing.floor.map(|it| it.bytes_per_second)
+    }
+
+    #[test]
+    fn five_windows_of_keeping_up_set_a_floor_that_outlasts_a_lull_until_it_is_old() {
+        let mut gauge = Gauge::default();
+        assert_eq!(keep_up(&mut gauge, &[2000; 4]), None);
+        assert_eq!(keep_up(&mut gauge, &[2000]), Some(2000.0));
+        assert_eq!(keep_up(&mut gauge, &[100; 30]), Some(2000.0));
+        gauge.expire(Timestamp(60_000), WINDOW);
+        assert_eq!(keep_up(&mut gauge, &[100]), Some(100.0));
+    }
+
+    #[test]
+    fn a_seek_forward_does_not_raise_the_floor() {
+        let rates = [200, 200, 900_000, 200, 200, 900_000, 200, 200];
+        assert_eq!(keep_up(&mut Gauge::default(), &rates), Some(200.0));
+    }
+
+    #[test]
+    fn a_backlog_that_shows_a_slower_member_lowers_the_floor() {
+        let mut gauge = Gauge::default();
+        keep_up(&mut gauge, &[90_000; 5]);
+        (1..=5).for_each(|swing| work(&mut gauge, &[10 * swing], 1));
+        assert_eq!(records(&gauge), Err(Reason::Unstable));
+        assert_eq!(gauge.standing.floor.map(|it| it.records_per_second), Some(30.0));
     }
 
     fn records(gauge: &Gauge) -> Result<f64, Reason> {

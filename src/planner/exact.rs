@@ -1,6 +1,6 @@
 //! Numbers without rounding. In `f64`, 1.06 × 5 / 0.1 is a little over 53, and its ceiling is 54.
 
-use std::ops::{Add, Div, Mul};
+use std::ops::{Add, Div, Mul, Sub};
 use std::time::Duration;
 
 use num_rational::BigRational;
@@ -69,3 +69,12 @@ macro_rules! operators {
 }
 
 operators!(Add add, Mul mul, Div div);
+
+impl Sub<&Exact> for &Exact {
+    type Output = Exact;
+
+    fn sub(self, other: &Exact) -> Exact {
+        assert!(other <= self, "the difference would be negative");
+        Exact(&self.0 - &other.0)
+    }
+}

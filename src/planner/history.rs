@@ -50,7 +50,7 @@ struct Period {
 }
 
 /// A history, summed up. Time in which the broker was down is no part of it.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Traffic {
     pub windows: u64,
     pub millis: u64,
@@ -58,8 +58,17 @@ pub struct Traffic {
     pub bytes: u64,
     /// In bytes a second.
     pub peak: u64,
-    /// The busiest partition's bytes over the mean, since the count last changed.
-    pub skew: Option<f64>,
+    /// Each partition's share of the bytes since the count last changed. Empty if nothing has come
+    /// since, or if there is one partition.
+    pub shares: Vec<f64>,
+}
+
+impl Traffic {
+    /// The busiest partition's bytes over the mean.
+    pub fn skew(&self) -> Option<f64> {
+        let busiest = self.shares.iter().copied().reduce(f64::max)?;
+        Some(busiest * self.shares.len() as f64)
+    }
 }
 
 impl Window {
@@ -131,16 +140,17 @@ impl History {
             records: sum(|it| it.records),
             bytes: sum(|it| it.bytes),
             peak: self.0.iter().map(|it| it.peak).max().unwrap_or(0),
-            skew: self.skew(),
+            shares: self.shares(),
         }
     }
 
-    fn skew(&self) -> Option<f64> {
-        let mut sums = vec![0; self.0.iter().map(|it| it.by_partition.len()).max()?];
+    fn shares(&self) -> Vec<f64> {
+        let mut sums = vec![0; self.0.iter().map(|it| it.by_partition.len()).max().unwrap_or(0)];
         for period in &self.0 {
             sums.iter_mut().zip(&period.by_partition).for_each(|(sum, more)| *sum += more);
         }
-        Some(*sums.iter().max()? as f64 * sums.len() as f64 / sums.iter().sum::<u64>() as f64)
+        let total = sums.iter().sum::<u64>().max(1);
+        sums.into_iter().map(|sum| sum as f64 / total as f64).collect()
     }
 }
 
@@ -174,11 +184,11 @@ mod tests {
         let mut history = History::default();
         add(&mut history, 1, WEEK, &[90, 10]);
         add(&mut history, 1000, WEEK, &[60, 40]);
-        assert_eq!(history.traffic().skew, Some(1.5));
+        assert_eq!(history.traffic().skew(), Some(1.5));
         add(&mut history, 1001, WEEK, &[0, 0, 0]);
-        assert_eq!(history.traffic().skew, None);
+        assert_eq!(history.traffic().skew(), None);
         add(&mut history, 1002, WEEK, &[5, 5, 5]);
-        assert_eq!((history.traffic().skew, history.traffic().bytes), (Some(1.0), 215));
+        assert_eq!((history.traffic().skew(), history.traffic().bytes), (Some(1.0), 215));
     }
 
     #[test]

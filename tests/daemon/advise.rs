@@ -126,3 +126,36 @@ fn a_history_of_under_five_windows_is_refused() {
         "{stderr}"
     );
 }
+
+#[test]
+fn a_group_that_has_kept_up_is_credited_with_that_rate_and_still_is_after_a_restart() {
+    let home = Home::new();
+    let daemon = home.start(&QUICK);
+    let mut client = daemon.client();
+    client.create("t", 1, &[]);
+    client.find_coordinator();
+    let egress = |daemon: &Daemon| advice(daemon)["groups"][0]["egress_bytes_per_second"].as_f64();
+    let record = plain(&[0; 200_000]);
+    eventually("it is credited with more than the default", || {
+        let offset = client.produce("t", 0, record.clone()).unwrap();
+        client.commit("g", "t", 0, offset + 1);
+        egress(&daemon) > Some(100_000.0)
+    });
+    daemon.stop();
+
+    let daemon = home.start(&SLOW);
+    daemon.client().committed("g").unwrap();
+    assert!(egress(&daemon) > Some(100_000.0));
+    let text = advise(&daemon, &[]).1;
+    assert!(text.contains("not measured (no backlog), at least "), "{text}");
+    assert!(text.contains("set by g, on what it has sustained"), "{text}");
+}
+
+#[test]
+fn no_more_partitions_are_advised_for_traffic_that_all_has_one_key() {
+    let home = Home::new();
+    let (daemon, _) = observed(&home);
+    let text = advise(&daemon, &["t", "--egress", "1B/s"]).1;
+    let headline = "t: 4 partitions, recommended 4 (more will not help the hot key in partition 1)";
+    assert!(text.starts_with(headline), "{text}");
+}

@@ -15,6 +15,7 @@ mod inspect;
 mod lag;
 mod life_cycle;
 mod logs;
+mod lost_records;
 mod metrics;
 mod old_clients;
 mod pipes;

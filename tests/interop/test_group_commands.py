@@ -1,6 +1,5 @@
 """`sapwood group` and `sapwood consume --group` work on either broker, beside other clients."""
 
-import fcntl
 import json
 import re
 import signal
@@ -144,7 +143,12 @@ def test_a_group_is_read_reset_and_deleted(broker, group):
     assert lines_of(broker, *consume, "--from-beginning", "--max-records", 4) == lines[:4]
     described = report(broker, "describe", group)
     listed = {"id": group, "type": "classic", "protocol_type": "consumer", "state": "Empty"}
-    assert described["group"] == listed | {"members": 0, "assignor": None, "lag": 6}
+    assert described["group"] == listed | {
+        "members": 0,
+        "assignor": None,
+        "lag": 6,
+        "lost_records": 0,
+    }
     assert listed | {"members": 0} in report(broker, "list", "--state", "empty")["groups"]
 
     moved = {"topic": topic, "partition": 0, "old_offset": 4, "new_offset": 3}
@@ -247,6 +251,7 @@ def test_records_deleted_unread_stop_it_and_the_next_run_goes_on(broker, group):
         _, errors = ours.communicate(timeout=PATIENCE_SECONDS)
         assert ours.returncode == 1
         assert b"no longer has offset 30000" in errors
+    assert column(broker, group, "lost_records") == [5]
     done = run([*words, "--exit-at-end"])
     assert done.stdout.decode().split() == lines[30_005:]
     assert b"no offset 30000; going on from 30005" in done.stderr
@@ -315,7 +320,7 @@ def test_it_stays_in_while_its_group_changes_protocol_and_back(broker, group, tm
     assert sorted(theirs + output.read_text().split()) == sorted(lines)
 
 
-def test_a_blocked_stdout_holds_up_no_rebalance_and_only_what_it_took_is_committed(broker, group):
+def test_a_blocked_stdout_holds_up_no_rebalance_and_only_what_was_read_is_committed(broker, group):
     topic = broker.create_topic()
     lines = fill(broker, topic, range(30_000))
     with running(command(broker, "consume", topic, "--group", group, "--from-beginning")) as ours:
@@ -327,19 +332,18 @@ def test_a_blocked_stdout_holds_up_no_rebalance_and_only_what_it_took_is_committ
         stop(ours)
         printed = (taken + ours.stdout.read()).decode().splitlines()
     assert printed == lines[: len(printed)] != lines
-    assert column(broker, group, "committed_offset") == [len(printed)]
+    [committed] = column(broker, group, "committed_offset")
+    assert 0 < committed <= taken.count(b"\n") + 1
 
 
 def test_a_closed_pipe_ends_it_without_committing_the_rest(broker, group):
     topic = broker.create_topic()
     lines = fill(broker, topic, range(30_000))
     with running(command(broker, "consume", topic, "--group", group, "--from-beginning")) as ours:
-        capacity = fcntl.fcntl(ours.stdout, fcntl.F_GETPIPE_SZ)
-        ours.stdout.raw.read(1)
+        assert ours.stdout.readline().decode().strip() == lines[0]
         ours.stdout.close()
         assert ours.wait(PATIENCE_SECONDS) == 0
-    [committed] = column(broker, group, "committed_offset")
-    assert 0 < committed <= capacity / len(lines[0])
+    assert column(broker, group, "committed_offset") == [1]
     assert report(broker, "describe", group)["members"] == []
 
 

@@ -252,6 +252,22 @@ def test_a_group_that_comes_back_from_an_outage_is_not_stalled(
     assert groups[job.group]["members"] == 1
 
 
+@pytest.mark.parametrize("window_seconds", [1])
+def test_a_hot_key_is_never_caught_up_with_though_the_members_together_are_fast_enough(
+    daemon: Observed, crew: Crew
+) -> None:
+    """One key has 70% of the records, and so partition 3 has 75%."""
+    turns = [it for other in (0, 1, 2, 4, 5) for it in (other, 3, 3, 3)]
+    with Traffic(daemon, 1.8 * RECORDS_PER_SECOND, 6, turns) as traffic:
+        crew.start(Job(traffic.topic, "billing", protocol="consumer"), 2)
+        await_group(daemon, crew, "billing", measured=True, members=2)
+        advice = daemon.advise(traffic.topic)
+    (group,) = advice["groups"]
+    assert group["catch_up"] == "never"
+    assert group["slowest_partition"] == advice["hot_partition"] == 3
+    assert (advice["partitions"], advice["limited_by"]) == (6, "hot key")
+
+
 def test_a_member_whose_speed_swings_is_unstable(daemon: Observed, crew: Crew) -> None:
     (worker,) = crew.start(Job(daemon.create_backlog(), "moody"))
     for groups in readings(daemon, crew):

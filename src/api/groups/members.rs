@@ -5,7 +5,7 @@ use tokio::sync::OwnedMutexGuard;
 use crate::api::Context;
 use crate::api::call::{Call, Open, Served};
 use crate::api::desk::{Desk, Pending};
-use crate::coordinator::{Groups, Heartbeat, Join, join_refusal, sync_refusal};
+use crate::coordinator::{Groups, Heartbeat, Join, Viewer, join_refusal, sync_refusal};
 use crate::memory::Charge;
 use crate::protocol::messages::classic_group::*;
 use crate::protocol::messages::consumer_group::*;
@@ -119,7 +119,8 @@ pub async fn consumer_heartbeat(call: Call<'_>) -> Served {
     let (cx, version, client) = (call.cx, call.header.version, call.client());
     let (request, open) = call.open::<ConsumerHeartbeatRequest>()?;
     let desk = Desk::<Groups>::of(cx, &request.group);
-    let beat = Heartbeat { request, version, client };
+    let viewer = Viewer::new(cx.config.clone(), cx.login.principal().clone(), cx.peer);
+    let beat = Heartbeat { request, version, client, viewer };
     let pending = desk.ask(move |groups, scene| groups.consumer_heartbeat(scene, &beat)).await;
     let answer =
         async { pending.answer().await.unwrap_or_else(|error| Refusal::from(error).into()) };

@@ -84,14 +84,9 @@ impl Guarded for ConsumerHeartbeatRequest {
         if self.topics.iter().flatten().any(|it| cx.denies(Describe, Topic(it))) {
             return refuse(ON_TOPIC);
         }
-        // A pattern may have matched hidden topics.
-        Verdict::amend(|cx, response: &mut ConsumerHeartbeatResponse| {
-            let Some(IdAssignment { topics }) = &mut response.assignment else { return };
-            let catalog = cx.shard.catalog();
-            topics.retain(|it| {
-                catalog.topic_by_id(it.topic).is_none_or(|it| cx.may_see_topic(&it.name))
-            });
-        })
+        // The coordinator keeps hidden topics out of a pattern's matches. An assignment is never cut
+        // here, since the coordinator would take the member to have it, and not send it again.
+        Verdict::Pass
     }
 }
 

@@ -9,10 +9,11 @@ use crate::cli::report::{Format, Report, field};
 use crate::cli::{Failure, values};
 use crate::client::{Admin, ClientError, Commit, Description, Group, MemberDescription, Partition};
 use crate::format::Offset;
-use crate::protocol::messages::offsets::LATEST;
+use crate::protocol::messages::offsets::{EARLIEST, LATEST};
 
 /// Show a group's members, and each partition's offset, lag and owner
 ///
+/// LOST is the part of the lag that has been deleted, and that the group can no longer read.
 /// If a partition's leader does not answer, prints the rest and exits 1.
 #[derive(clap::Args)]
 pub struct Describe {
@@ -30,6 +31,7 @@ pub struct Describe {
 struct Row<'a> {
     commit: Option<Commit>,
     owner: Option<&'a MemberDescription>,
+    start: Option<Offset>,
     end: Option<Offset>,
     /// Only markers and aborted records follow the commit.
     has_read_all: bool,
@@ -41,6 +43,11 @@ impl Row<'_> {
     /// A client may commit any offset, even one past the end.
     fn lag(&self) -> Option<i64> {
         self.unread().map(|it| if self.has_read_all { 0 } else { (it.end - it.start).max(0) })
+    }
+
+    /// The offsets that were deleted before the group had committed them.
+    fn lost(&self) -> Option<i64> {
+        Some((self.start? - self.commit.as_ref()?.offset).max(0))
     }
 
     fn unread(&self) -> Option<Range<Offset>> {
@@ -61,14 +68,14 @@ impl Describe {
                 rows.entry(partition.clone()).or_default().owner = Some(member);
             }
         }
-        let errors = find_ends(&mut Admin::connect(cluster).await?, &mut rows).await;
+        let errors = find_bounds(&mut Admin::connect(cluster).await?, &mut rows).await;
         self.format.print(|report| print(report, &self.group, &description, &rows))?;
         Failure::of_each(errors)
     }
 }
 
 /// Gives the reasons for those that are missing.
-async fn find_ends(admin: &mut Admin, rows: &mut Rows<'_>) -> Vec<ClientError> {
+async fn find_bounds(admin: &mut Admin, rows: &mut Rows<'_>) -> Vec<ClientError> {
     let (mut rows, mut errors) = (Vec::from_iter(rows), Vec::new());
     for rows in rows.chunk_by_mut(|((a, _), _), ((b, _), _)| a == b) {
         let ((name, _), _) = rows[0];
@@ -81,12 +88,17 @@ async fn find_ends(admin: &mut Admin, rows: &mut Rows<'_>) -> Vec<ClientError> {
                 continue;
             }
         };
-        let (ends, missing) = admin.offsets(name, &topic, LATEST).await;
-        rows.iter_mut().for_each(|((_, index), row)| row.end = ends.get(index).copied());
+        let (starts, missing_starts) = admin.offsets(name, &topic, EARLIEST).await;
+        let (ends, missing_ends) = admin.offsets(name, &topic, LATEST).await;
+        for ((_, index), row) in rows.iter_mut() {
+            row.start = starts.get(index).copied();
+            row.end = ends.get(index).copied();
+        }
         let unread = rows.iter().filter_map(|((_, index), row)| Some((*index, row.unread()?)));
         let read = admin.without_records((name, &topic), unread.collect()).await;
         rows.iter_mut().for_each(|((_, index), row)| row.has_read_all = read.contains(index));
-        errors.extend(missing);
+        // A leader that is down is named once.
+        errors.extend(if missing_ends.is_empty() { missing_starts } else { missing_ends });
     }
     errors
 }
@@ -105,6 +117,8 @@ fn print(
         field("members", group.members.len()),
         field("assignor", if_any(&group.assignor)),
         field("lag", rows.values().filter_map(Row::lag).reduce(i64::saturating_add)),
+        field("lost_records", rows.values().filter_map(Row::lost).reduce(i64::saturating_add))
+            .titled("lost"),
     ];
     report.object("group", Some(&summary))?;
     report.table("partitions")?;
@@ -116,6 +130,8 @@ fn print(
             field("committed_offset", commit.map(|it| it.offset)),
             field("end_offset", row.end),
             field("lag", row.lag()),
+            field("lost_records", row.lost()).titled("lost"),
+            field("start_offset", row.start).json_only(),
             field("client_id", row.owner.map(|it| &*it.client_id)),
             field("host", row.owner.map(host)),
             field("member_id", row.owner.map(|it| &*it.id)),

@@ -11,7 +11,7 @@ pub struct Activity {
     pub shards: Vec<(usize, Shard)>,
     pub topics: Vec<(String, Traffic)>,
     pub partitions: Vec<((String, i32), Traffic)>,
-    /// The furthest behind come first.
+    /// Those that have lost records come first, and then the furthest behind.
     pub groups: Vec<GroupActivity>,
 }
 
@@ -54,7 +54,10 @@ impl Activity {
             GroupActivity { group: group.clone(), topic: topic.clone(), members, lag }
         });
         let mut groups: Vec<_> = groups.collect();
-        groups.sort_by(|a, b| b.lag.seconds.total_cmp(&a.lag.seconds));
+        groups.sort_by(|a, b| {
+            let has_lost = |group: &GroupActivity| group.lag.lost_records > 0;
+            has_lost(b).cmp(&has_lost(a)).then(b.lag.seconds.total_cmp(&a.lag.seconds))
+        });
         Self {
             broker: now.broker.clone(),
             seconds,

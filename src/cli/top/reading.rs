@@ -47,6 +47,7 @@ pub struct Traffic {
 #[derive(Clone, Copy, Default)]
 pub struct Lag {
     pub records: u64,
+    pub lost_records: u64,
     pub seconds: f64,
 }
 
@@ -78,11 +79,12 @@ impl Reading {
                 "size_bytes" => traffic.size_bytes = whole,
                 _ => {}
             }
-        } else if let Some(unit) = name.strip_prefix("consumergroup_lag_") {
+        } else if let Some(name) = name.strip_prefix("consumergroup_") {
             let lag = self.lags.entry((text("consumergroup")?, text("topic")?)).or_default();
-            match unit {
-                "records" => lag.records = lag.records.saturating_add(whole),
-                "seconds" => lag.seconds = lag.seconds.max(value),
+            match name {
+                "lag_records" => lag.records = lag.records.saturating_add(whole),
+                "lag_seconds" => lag.seconds = lag.seconds.max(value),
+                "lost_records_total" => lag.lost_records = whole,
                 _ => {}
             }
         } else if let Some(index) = sample.label("shard") {

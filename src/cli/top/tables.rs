@@ -9,7 +9,7 @@ use crate::cli::report::{Field, Quantity, Report, field};
 const OTHER_LINES: usize = 2 + 4 * 2;
 /// What the columns of figures take beside the names.
 const TRAFFIC_WIDTH: usize = 58;
-const LAG_WIDTH: usize = 34;
+const LAG_WIDTH: usize = 42;
 const SHORTEST_NAME: usize = 9;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -102,6 +102,7 @@ pub fn fill(report: &mut Report, activity: &Activity, layout: Layout) -> Result<
             field("members", *members),
             field("lag_records", lag.records).titled("lag"),
             field("lag_seconds", Quantity::Seconds(lag.seconds)).titled("behind"),
+            field("lost_records", lag.lost_records).titled("lost"),
         ])?;
     }
     Ok(())

@@ -27,6 +27,7 @@ use super::{Client, Reply};
 use crate::format::Timestamp;
 use crate::protocol::messages::classic_group::*;
 use crate::protocol::messages::groups::{DescribedGroup, DescribedMember};
+use crate::protocol::messages::partitions::TopicPartitions;
 use crate::protocol::{ErrorCode, Versioned};
 
 #[derive(Default)]
@@ -183,15 +184,12 @@ impl ClassicGroup {
         Some(topics)
     }
 
-    /// Each member's id, with each topic of which it has a partition.
-    pub fn assigned_topics(&self) -> impl Iterator<Item = (&str, String)> {
+    /// Each member's id, with its partitions of each topic.
+    pub fn assigned_partitions(&self) -> impl Iterator<Item = (&str, TopicPartitions)> {
         let members = self.members.iter().filter(|_| self.protocol_type == CONSUMER_PROTOCOL);
         members.flat_map(|(id, member)| {
             let topics = Assignment::decode(&member.assignment).unwrap_or_default().topics;
-            topics
-                .into_iter()
-                .filter(|it| !it.partitions.is_empty())
-                .map(|it| (id.as_str(), it.name))
+            topics.into_iter().map(|topic| (id.as_str(), topic))
         })
     }
 

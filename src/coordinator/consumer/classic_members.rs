@@ -43,7 +43,8 @@ impl ConsumerGroup {
         let details = ClassicDetails { session_timeout_ms, protocols: request.protocols };
         let profile = classic_profile(client, subscription, details);
         let profile = MemberValue { instance_id, rebalance_timeout_ms, ..profile };
-        let admission = Admission { id: id.clone(), former_id, profile, new_pattern: None };
+        let admission =
+            Admission { id: id.clone(), former_id, profile, new_pattern: None, viewer: None };
         self.check_room(turn, &admission)?;
         if needs_id_first {
             return Ok(join_refusal(ErrorCode::MEMBER_ID_REQUIRED, &id));

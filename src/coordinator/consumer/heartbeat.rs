@@ -3,7 +3,7 @@
 
 use super::patterns::Pattern;
 use super::progress::{Progress, State};
-use super::{ConsumerGroup, Member, by_topic, flatten, member_bytes};
+use super::{ConsumerGroup, Member, Viewer, by_topic, flatten, member_bytes};
 use crate::config::GroupsConfig;
 use crate::coordinator::Client;
 use crate::coordinator::limits::{MAX_CONSUMER_BYTES, MAX_MEMBERS};
@@ -22,6 +22,7 @@ pub struct Heartbeat {
     pub request: ConsumerHeartbeatRequest,
     pub version: i16,
     pub client: Client,
+    pub viewer: Viewer,
 }
 
 /// What a member is to become, found to be allowed.
@@ -31,6 +32,8 @@ pub(super) struct Admission {
     pub former_id: Option<String>,
     pub profile: MemberValue,
     pub new_pattern: Option<Pattern>,
+    /// Only a member with a pattern has one.
+    pub viewer: Option<Viewer>,
 }
 
 impl Heartbeat {
@@ -134,7 +137,8 @@ impl ConsumerGroup {
             "" => turn.random_id().to_string(),
             _ => beat.request.member_id.clone(),
         };
-        let admission = Admission { id, former_id, profile, new_pattern };
+        let viewer = profile.pattern.as_ref().map(|_| beat.viewer.clone());
+        let admission = Admission { id, former_id, profile, new_pattern, viewer };
         self.check_room(turn, &admission)?;
         Ok(admission)
     }
@@ -230,21 +234,28 @@ impl ConsumerGroup {
 
     /// Tells if the target is outdated by it.
     fn enrol(&mut self, turn: &mut Turn<'_>, admission: Admission) -> bool {
-        let Admission { id, former_id, profile, new_pattern } = admission;
+        let Admission { id, former_id, profile, new_pattern, viewer } = admission;
         let mut outdates = false;
         if let Some(former_id) = former_id.filter(|former_id| *former_id != id) {
             outdates = self.members.contains_key(&id);
             self.remove(turn, &id);
             self.rename(turn, &former_id, &id);
         }
-        if self.members.get(&id).is_some_and(|member| member.profile == profile) {
-            return outdates;
+        if let Some(member) = self.members.get_mut(&id) {
+            if member.viewer != viewer {
+                member.viewer.clone_from(&viewer);
+                self.catalog_seen = None;
+            }
+            if member.profile == profile {
+                return outdates;
+            }
         }
 
         new_pattern.into_iter().for_each(|pattern| self.patterns.insert(pattern));
         let assignor = self.elect_assignor(turn.scene.config);
         let member = self.members.entry(id.clone());
-        let member = member.or_insert_with(|| Member::new(turn, MemberValue::default()));
+        let member = member
+            .or_insert_with(|| Member { viewer, ..Member::new(turn, MemberValue::default()) });
         let old = std::mem::replace(&mut member.profile, profile);
         member.store_profile(turn, &id);
         outdates

@@ -13,6 +13,7 @@ mod patterns;
 mod progress;
 mod stored;
 mod target;
+mod viewer;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,6 +23,8 @@ pub use self::heartbeat::Heartbeat;
 use self::patterns::Patterns;
 use self::progress::{Holders, Progress, State};
 pub use self::stored::StoredConsumers;
+use self::target::CatalogVersion;
+pub use self::viewer::Viewer;
 use super::limits::{ENTRY_BYTES, MEMBER_BYTES};
 use super::member::{MaybeStatic, protocols_bytes};
 use super::turn::Turn;
@@ -45,8 +48,10 @@ pub struct ConsumerGroup {
     patterns: Patterns,
     /// How many partitions of each topic the target shares out.
     topics: BTreeMap<Uuid, usize>,
-    /// The catalog's count of topic changes when `topics` was last known to be right.
-    topics_seen: Option<u64>,
+    /// The target's [`target::Demands::exclusions`].
+    exclusions: u64,
+    /// The catalog for which `topics` and `exclusions` were last known to be right.
+    catalog_seen: Option<CatalogVersion>,
     /// The log has been told that some partitions do not fit.
     is_short_of_room: bool,
     /// The assignor does not run again before this.
@@ -55,6 +60,8 @@ pub struct ConsumerGroup {
 
 struct Member {
     profile: MemberValue,
+    /// It is not stored, so after a restart it is `None` until the member's first heartbeat.
+    viewer: Option<Viewer>,
     target: BTreeSet<Partition>,
     progress: Progress,
     session_ends: Instant,
@@ -84,10 +91,10 @@ impl ConsumerGroup {
         self.members.keys().map(String::as_str)
     }
 
-    /// Each member's id, with the topic of each partition that it holds.
-    pub fn held_topics(&self) -> impl Iterator<Item = (&str, Uuid)> {
+    /// Each partition that is held, after its member's id.
+    pub fn held_partitions(&self) -> impl Iterator<Item = (&str, Partition)> {
         let members = self.members.iter();
-        members.flat_map(|(id, it)| it.progress.held().map(|(topic, _)| (id.as_str(), topic)))
+        members.flat_map(|(id, it)| it.progress.held().map(|held| (id.as_str(), held)))
     }
 
     pub fn footprint(&self, group: &str) -> usize {
@@ -192,7 +199,8 @@ impl Member {
     fn new(turn: &mut Turn<'_>, profile: MemberValue) -> Self {
         let (target, progress) = Default::default();
         let session_ends = turn.scene.now;
-        let mut member = Self { profile, target, progress, session_ends, act_by: None };
+        let mut member =
+            Self { profile, viewer: None, target, progress, session_ends, act_by: None };
         member.renew_session(turn);
         member
     }

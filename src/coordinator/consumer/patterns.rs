@@ -29,6 +29,10 @@ impl Patterns {
         Pattern::compile(text).map(Some).map_err(refuse)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn insert(&mut self, pattern: Pattern) {
         self.0.insert(pattern.text.clone(), pattern);
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::rig::*;
-use crate::coordinator::{Committer, Effort};
+use crate::coordinator::{Committer, Effort, Stretch};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::commits::CommitRequest;
 
@@ -143,4 +143,34 @@ fn what_it_holds_of_a_consumer_goes_when_the_consumer_has_gone() {
     assert_eq!(effort(&mut rig).members.len(), 1);
     rig.pass(300 * SECOND);
     assert!(effort(&mut rig).members.is_empty() && rig.groups.usage().1 < before);
+}
+
+/// The seconds and the records of each member's throughput.
+fn throughput(rig: &mut Rig) -> Vec<(u64, i64)> {
+    let stretches = effort(rig).throughputs.into_iter().filter_map(|(_, it)| it);
+    let records = |it: &Stretch| it.ranges.iter().map(|(_, it)| it.end - it.start).sum();
+    stretches.map(|it| (it.time.as_secs(), records(&it))).collect()
+}
+
+#[test]
+fn throughput_counts_work_without_a_backlog_with_the_time_spent_waiting_for_it() {
+    let mut rig = rig();
+    commit(&mut rig, &[(0, 1000)]);
+    extend(&rig, 0, 1050);
+    commit(&mut rig, &[(0, 1050)]);
+    assert_eq!(throughput(&mut rig), []);
+    commit(&mut rig, &[(0, 1050), (0, 1050)]);
+    extend(&rig, 0, 1100);
+    commit(&mut rig, &[(0, 1100)]);
+    assert_eq!(throughput(&mut rig), [(4, 100)]);
+    assert_eq!(throughput(&mut rig), []);
+}
+
+#[test]
+fn throughput_leaves_out_records_that_were_deleted_under_the_member() {
+    let mut rig = rig();
+    commit(&mut rig, &[(0, 0), (0, 50)]);
+    rig.world.catalog.topic("t").unwrap().partitions[0].stats.log_start.set(500);
+    commit(&mut rig, &[(0, 550), (0, 600)]);
+    assert_eq!(throughput(&mut rig), [(3, 50)]);
 }

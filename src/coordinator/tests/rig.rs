@@ -1,6 +1,8 @@
 //! A coordinator with a clock, a catalog and a log of its own, all in memory.
 
 use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -14,6 +16,7 @@ use crate::protocol::messages::classic_group::*;
 use crate::protocol::messages::commits::*;
 use crate::protocol::messages::consumer_group::*;
 use crate::protocol::{ErrorCode, Versioned};
+use crate::security::Principal;
 
 pub struct Rig {
     pub world: World,
@@ -137,7 +140,15 @@ impl Rig {
     }
 
     pub fn beat(&mut self, request: ConsumerHeartbeatRequest) -> ConsumerHeartbeatResponse {
-        let beat = Heartbeat { request, version: 1, client: Client::default() };
+        self.beat_as(anyone(), request)
+    }
+
+    pub fn beat_as(
+        &mut self,
+        viewer: Viewer,
+        request: ConsumerHeartbeatRequest,
+    ) -> ConsumerHeartbeatResponse {
+        let beat = Heartbeat { request, version: 1, client: Client::default(), viewer };
         self.run(|groups, scene| groups.consumer_heartbeat(scene, &beat))
     }
 
@@ -148,6 +159,13 @@ impl Rig {
         self.run(|groups, scene| groups.join(scene, join, reply));
         answer.try_recv().ok()
     }
+}
+
+/// A client of a broker that has no authorizer.
+pub fn anyone() -> Viewer {
+    static CONFIG: LazyLock<Arc<BrokerConfig>> =
+        LazyLock::new(|| Rig::new(&[]).world.config.into());
+    Viewer::new(CONFIG.clone(), Principal::anonymous(), Ipv4Addr::LOCALHOST.into())
 }
 
 /// From outside the group.

@@ -52,7 +52,7 @@ async fn every_stored_window_survives_a_power_cut() {
             disk.cut_power();
         }
         let traffic = Archive::open(volume).await.state.topics[&topic(2)].traffic();
-        assert_eq!((traffic.bytes, traffic.skew), (12 * 40, Some(1.5)));
+        assert_eq!((traffic.bytes, traffic.skew()), (12 * 40, Some(1.5)));
     }
 }
 

@@ -4,6 +4,7 @@ import itertools
 import json
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -71,8 +72,16 @@ class Traffic:
     # As stored. Each has a batch to itself, so that a busy machine does not change this.
     RECORD_BYTES = len(encode_batch([Record(None, _VALUE)]))
 
-    def __init__(self, broker: Sapwood, records_per_second: float, partitions: int = 1) -> None:
+    def __init__(
+        self,
+        broker: Sapwood,
+        records_per_second: float,
+        partitions: int = 1,
+        turns: Sequence[int] = (),
+    ) -> None:
+        """`turns` is the order in which partitions are written to, if that is to be uneven."""
         self.partitions = partitions
+        self._turns = turns or range(partitions)
         self._records_per_second = records_per_second
         self._errors: list[object] = []
         self._stopping = threading.Event()
@@ -102,7 +111,7 @@ class Traffic:
         for number in itertools.count():
             if self._stopping.wait(began + number / self._records_per_second - time.monotonic()):
                 return
-            partition = number % self.partitions
+            partition = self._turns[number % len(self._turns)]
             self._producer.produce(self.topic, _VALUE, None, partition, on_delivery=self._delivered)
             self._producer.poll(0)
 

@@ -113,9 +113,15 @@ fn deliver(groups: &mut Groups, scene: Scene<'_>, request: Request) -> Awaited {
         }
         Request::Heartbeat(request) => Response::Heartbeat(groups.heartbeat(scene, &request)),
         Request::Leave(leaver) => Response::Heartbeat(groups.leave(scene, GROUP, &[leaver])[0]),
-        Request::Beat(request) => Response::Beat(
-            groups.consumer_heartbeat(scene, &Heartbeat { request, version: 1, client }),
-        ),
+        Request::Beat(request) => Response::Beat(groups.consumer_heartbeat(
+            scene,
+            &Heartbeat {
+                request,
+                version: 1,
+                client,
+                viewer: crate::coordinator::tests::rig::anyone(),
+            },
+        )),
         Request::Commit(request) => {
             let error = groups.commit(scene, request.clone(), 9, Committer(0)).topics[0].partitions
                 [0]
