@@ -20,6 +20,7 @@ use crate::audit::Progress;
 use crate::catalog::{self, History, Record, Snapshot};
 use crate::config::Values;
 use crate::disk::Volume;
+use crate::expiry::{self, ExpiryState};
 use crate::format::Timestamp;
 use crate::observer;
 use crate::stopped::{self, Stopped, TakeError, read_catalog};
@@ -29,8 +30,6 @@ use crate::storage::record_log::{Ledger, RecordLog};
 use crate::storage::transfer::{self, AHEAD, Backup, Copied, Generation, Original, Staging};
 
 const READ_AGAIN_AFTER: Duration = Duration::from_millis(10);
-/// The original goes on giving out ids, and a restored broker must not give out the same.
-const PRODUCER_IDS_SKIPPED: i64 = 1 << 32;
 /// The new backup, and the one before it.
 const DEFAULT_GENERATIONS: usize = 2;
 
@@ -81,8 +80,11 @@ pub async fn back_up(
             held = Generation::all_in(target).await?;
         }
         let generation = held.last().map_or(1, |newest| newest.number.saturating_add(1));
-        history
-            .apply(Record::ProducerIds { next: catalog.next_producer_id() + PRODUCER_IDS_SKIPPED });
+        if catalog.is_new_import {
+            // Its first start would take it for the import itself, and not for a restore.
+            let hold = catalog.expiry.hold.or(Some(expiry::Hold::Restore));
+            history.apply(Record::Expiry(ExpiryState { hold, ..catalog.expiry }));
+        }
         let staging = stage_catalog(volume, history, target).await?;
         Generation::label(&staging.volume, generation, request.now).await?;
         let outgoing = BTreeSet::from_iter(previous.stored().map(|spec| spec.name()));

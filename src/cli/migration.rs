@@ -7,7 +7,7 @@ use super::progress::Bar;
 use super::report::{self, Format, Report, field};
 use crate::clock::{Clock, SystemClock};
 use crate::disk::Sharing;
-use crate::migration::{self, Moved};
+use crate::migration::{self, Moved, TopicsToCreate};
 
 /// Make a data directory from a stopped Kafka node's, with the same offsets
 ///
@@ -21,10 +21,16 @@ pub struct Import {
     /// The data directory to make
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
-    /// Kafka's server.properties, for its defaults. Without it, retention is off wherever a topic has no
-    /// setting of its own
+    /// Kafka's server.properties, for its defaults. Without it, retention and compaction are off wherever
+    /// they depend on those
     #[arg(long, value_name = "FILE")]
     source_config: Option<PathBuf>,
+    /// For a cluster on ZooKeeper: the output of `kafka-topics --describe`, from just before the node stopped
+    #[arg(long, value_name = "FILE")]
+    source_topics: Option<PathBuf>,
+    /// Import these topics although the node may lack some of their records. A refusal lists the names
+    #[arg(long, value_name = "TOPIC,...", value_delimiter = ',')]
+    accept_loss: Vec<String>,
     /// Share closed segments with Kafka's directory, on the same mount, in place of copying them, and leave most of them unread
     #[arg(long, value_name = "HOW")]
     link: Option<Link>,
@@ -68,6 +74,8 @@ impl Import {
             log_dirs: &self.log_dirs,
             data_dir: &self.data_dir,
             source_config: self.source_config.as_deref(),
+            source_topics: self.source_topics.as_deref(),
+            accepted_losses: &self.accept_loss,
             sharing: self.link.map(|link| match link {
                 Link::Reflink => Sharing::Reflink,
                 Link::Hard => Sharing::HardLink,
@@ -102,7 +110,15 @@ impl Import {
 impl Export {
     pub async fn run(self) -> Result<(), Failure> {
         if self.print_topics {
-            let lines = migration::topics_to_create(&self.data_dir).await?;
+            let TopicsToCreate { lines, expire } =
+                migration::topics_to_create(&self.data_dir).await?;
+            if !expire {
+                report::note(
+                    "these topics have retention and compaction off, since the directory is a backup, has \
+                     its expiry on hold, or does not record the broker's settings. Set them in Kafka after \
+                     the export",
+                );
+            }
             return report::print(String::from_iter(lines.into_iter().map(|line| line + "\n")));
         }
         let moved =

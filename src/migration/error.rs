@@ -45,11 +45,19 @@ pub enum MigrationError {
     )]
     Elsewhere { partitions: Vec<String>, node: i32 },
     #[error(
-        "this node's copy is not in sync, and may lack records, for {}. Start it until it has caught \
-         up, and stop it after the other brokers",
+        "the import may be incomplete: {reasons}. {remedy}. Or accept the loss with --accept-loss={}",
+        names.join(",")
+    )]
+    Incomplete { reasons: String, remedy: &'static str, names: Vec<String> },
+    #[error("{0:?} is not the whole output of `kafka-topics --describe`: {1}")]
+    BadDescription(PathBuf, String),
+    #[error(
+        "--source-topics lacks {}, which the node holds. Describe all topics again, or move a deleted topic's directories away",
         some_of(.0)
     )]
-    Behind(Vec<String>),
+    Undescribed(Vec<String>),
+    #[error("this node is in KRaft mode, and knows its topics; leave out --source-topics")]
+    NeedlessDescription,
     #[error(
         "the directories given lack {}. Give all of log.dirs, and see that the node holds every partition",
         some_of(.0)

@@ -4,34 +4,42 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::checkpoint_file::{self, LOG_STARTS, Offsets, RECOVERY_POINTS};
+use super::export_settings::ExportSettings;
 use super::image::TOPIC;
 use super::node::Node;
-use super::settings::RETENTION;
 use super::{MigrationError, Moved};
 use crate::audit::Progress;
 use crate::catalog::{Snapshot, Topic, is_internal};
-use crate::config::{Overrides, Source, table};
 use crate::disk::{Barrier, Blocking};
 use crate::stopped::{self, Stopped, TakeError, read_catalog};
-use crate::storage::transfer::{Export, KafkaLog, each_partition};
+use crate::storage::transfer::{Export, KafkaLog, each_partition, has_been_served};
 use crate::storage::{Spec, layout};
 
-/// Kafka 4.1 takes no less.
-const MIN_SEGMENT_BYTES: usize = 1 << 20;
+/// Kafka does not start while a log directory holds a directory that is not a partition's. So with this
+/// one there, it cannot serve logs that are only partly filled, or give out their offsets again.
+const UNFINISHED: &str = "sapwood-export-is-unfinished";
 
-/// For each topic, the arguments with which `kafka-topics --create` makes its like. The daemon may be running.
-pub async fn topics_to_create(data_dir: &Path) -> Result<Vec<String>, MigrationError> {
+pub struct TopicsToCreate {
+    /// For each topic, the arguments with which `kafka-topics --create` makes its like.
+    pub lines: Vec<String>,
+    /// Whether they have the broker's retention and compaction, as opposed to none.
+    pub expire: bool,
+}
+
+/// The daemon may be running.
+pub async fn topics_to_create(data_dir: &Path) -> Result<TopicsToCreate, MigrationError> {
     let volume = stopped::for_reading(data_dir);
     layout::expect_formatted(&volume).await.map_err(TakeError::from)?;
     let (_, catalog) = read_catalog(&volume).await?;
+    let settings = ExportSettings::of(&catalog, has_been_served(&volume).await?);
     let line = |topic: &Topic| {
-        let settings = settings(&catalog, topic).into_iter();
+        let settings = settings.of_topic(topic).into_iter();
         let settings =
             String::from_iter(settings.map(|(key, value)| format!(" --config {key}={value}")));
         let (name, count) = (&topic.name, topic.partitions.len());
         format!("--topic={name} --partitions {count} --replication-factor 1{settings}")
     };
-    Ok(exported(&catalog).map(line).collect())
+    Ok(TopicsToCreate { lines: exported(&catalog).map(line).collect(), expire: settings.expires })
 }
 
 pub async fn export(
@@ -41,12 +49,17 @@ pub async fn export(
 ) -> Result<Vec<Moved>, MigrationError> {
     let stopped = Stopped::open(data_dir, false).await?;
     let (_, catalog) = read_catalog(&stopped.volume).await?;
+    let settings = ExportSettings::of(&catalog, has_been_served(&stopped.volume).await?);
     let node = Node::open(log_dirs, Blocking::new(false)).await?;
     let (pairs, export) =
-        (pair_up(&catalog, &node).await?, Export::of(&stopped.volume, progress).await?);
+        (pair_up(&catalog, &settings, &node).await?, Export::of(&stopped.volume, progress).await?);
     for (spec, kafkas) in &pairs {
         export.check(spec, kafkas).await?;
         progress.expect(export.size_bytes(spec.id));
+    }
+    for dir in &node.dirs {
+        dir.volume.create_dir(UNFINISHED).await?;
+        dir.volume.sync_dir("", Barrier::Staged).await?;
     }
     let put = async |(spec, kafkas): &(Spec, KafkaLog)| {
         let (topic, partition, bytes) =
@@ -68,6 +81,10 @@ pub async fn export(
             checkpoint_file::update(&dir.volume, RECOVERY_POINTS, ends).await?;
         }
     }
+    for dir in &node.dirs {
+        dir.volume.remove_dir(UNFINISHED).await?;
+        dir.volume.sync_dir("", Barrier::Staged).await?;
+    }
     node.check_still_stopped().map(|()| moved)
 }
 
@@ -76,29 +93,18 @@ fn exported(catalog: &Snapshot) -> impl Iterator<Item = &Topic> {
     catalog.topics().map(|topic| &**topic).filter(|topic| !is_internal(&topic.name))
 }
 
-/// Its own, and those that it has from defaults which are kept in the data directory.
-fn settings(catalog: &Snapshot, topic: &Topic) -> Overrides {
-    let in_force = table::TOPIC.iter().filter(|it| it.effect.is_some()).filter_map(|setting| {
-        let (mut value, source) = catalog.defaults.lookup(&topic.overrides, setting);
-        if setting.name == "segment.bytes" {
-            value = topic.config.segment_bytes.max(MIN_SEGMENT_BYTES).to_string();
-        }
-        (source != Source::Default).then(|| (setting.name.to_owned(), value))
-    });
-    in_force.collect()
-}
-
 /// Each of our partitions with Kafka's.
-async fn pair_up(catalog: &Snapshot, node: &Node) -> Result<Vec<(Spec, KafkaLog)>, MigrationError> {
+async fn pair_up(
+    catalog: &Snapshot,
+    settings: &ExportSettings,
+    node: &Node,
+) -> Result<Vec<(Spec, KafkaLog)>, MigrationError> {
     let image = node.image.as_ref().ok_or(MigrationError::ZooKeeper)?;
     let theirs = BTreeMap::from_iter(image.topics.iter().map(|(id, it)| (&*it.name, (*id, it))));
     let (mut pairs, mut uncreated, mut shared, mut missing) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for topic in exported(catalog) {
-        let (ours, set) = (settings(catalog, topic), image.settings_of(TOPIC, &topic.name));
-        let keeps_records = RETENTION
-            .iter()
-            .all(|key| ours.get(*key).is_none_or(|value| set.get(*key) == Some(value)));
+        let keeps_records = settings.is_kept_by(topic, image.settings_of(TOPIC, &topic.name));
         let twin = theirs
             .get(&*topic.name)
             .filter(|(_, it)| it.partitions.len() == topic.partitions.len());
@@ -113,7 +119,8 @@ async fn pair_up(catalog: &Snapshot, node: &Node) -> Result<Vec<(Spec, KafkaLog)
                 _ if record.replicas != [node.identity.node_id] => shared.push(spec.name()),
                 Some((log, found)) if found.is_none_or(|found| found == *id) => {
                     let dir = &node.dirs[node.partitions[&(twin.name.clone(), spec.id.index)]];
-                    if !dir.is_clean {
+                    // A start that an unfinished export has stopped takes the mark of the clean stop away.
+                    if !dir.is_clean && dir.volume.list(UNFINISHED).await.is_err() {
                         return Err(MigrationError::Unclean(dir.volume.root().into()));
                     }
                     pairs.push((spec, log));

@@ -7,6 +7,7 @@ use crate::config::Overrides;
 use crate::disk::Mode;
 use crate::format::batch::{self, Header};
 use crate::format::compression::Decompressor;
+use crate::format::record::Record;
 use crate::format::walker::Walker;
 use crate::format::{Offset, Uuid, names, record};
 use crate::protocol::DecodeError;
@@ -27,6 +28,7 @@ pub type QuotaKey = (BTreeMap<String, Option<String>>, String);
 
 #[derive(Default)]
 pub struct Image {
+    pub brokers: BTreeMap<i32, Broker>,
     pub topics: BTreeMap<Uuid, Topic>,
     pub settings: BTreeMap<(i8, String), Overrides>,
     pub users: BTreeMap<(String, i8), UserRecord>,
@@ -35,6 +37,20 @@ pub struct Image {
     pub next_producer_id: i64,
     /// The records of a transaction that has yet to end.
     undecided: Option<Vec<MetadataRecord>>,
+}
+
+pub struct Broker {
+    is_fenced: bool,
+    /// It has begun a controlled shutdown, and will lead nothing until it has been restarted.
+    is_stopping: bool,
+    /// The highest level of `metadata.version` that its release knows.
+    pub metadata_level: i16,
+}
+
+impl Broker {
+    pub fn is_running(&self) -> bool {
+        !self.is_fenced && !self.is_stopping
+    }
 }
 
 pub struct Topic {
@@ -85,14 +101,15 @@ impl Image {
     }
 
     fn replay(&mut self, header: &Header, bytes: &[u8], from: Offset) -> Result<(), DecodeError> {
-        if header.is_control() || header.last_offset() < from {
+        if header.last_offset() < from {
             return Ok(());
         }
-        let mut decompressor = Decompressor::new(batch::MAX_BYTES);
-        let plain =
-            batch::expand(header, bytes, &mut decompressor).ok_or(DecodeError::Truncated)?;
-        let mut records = record::iter(plain).filter(|it| header.offset_of(it) >= from);
-        records.try_for_each(|record| self.take(record.value.unwrap_or_default()))
+        each_record(header, bytes, |record| {
+            if header.offset_of(&record) < from {
+                return Ok(());
+            }
+            self.take(record.value.unwrap_or_default())
+        })
     }
 
     /// A record's value.
@@ -113,6 +130,18 @@ impl Image {
     fn apply(&mut self, record: MetadataRecord) {
         use MetadataRecord::*;
         match record {
+            Broker(BrokerRecord { id, features, is_fenced, is_stopping, .. }) => {
+                let metadata = features.iter().find(|it| it.name == "metadata.version");
+                let metadata_level = metadata.map_or(0, |it| it.max_level);
+                self.brokers.insert(id, self::Broker { is_fenced, is_stopping, metadata_level });
+            }
+            BrokerChanged(BrokerChange { id, fenced, stopping, .. }) => {
+                if let Some(broker) = self.brokers.get_mut(&id) {
+                    broker.is_fenced =
+                        fenced.filter(|it| *it != 0).map_or(broker.is_fenced, |it| it > 0);
+                    broker.is_stopping |= stopping == Some(1);
+                }
+            }
             Topic(TopicRecord { name, id }) => {
                 self.topics.insert(id, self::Topic { name, partitions: BTreeMap::new() });
             }
@@ -165,4 +194,18 @@ impl Image {
         static NONE: Overrides = Overrides::new();
         self.settings.get(&(kind, name.into())).unwrap_or(&NONE)
     }
+}
+
+/// Shows `take` the records of a whole batch, unless it is a control batch.
+pub fn each_record(
+    header: &Header,
+    bytes: &[u8],
+    take: impl FnMut(Record<'_>) -> Result<(), DecodeError>,
+) -> Result<(), DecodeError> {
+    if header.is_control() {
+        return Ok(());
+    }
+    let mut decompressor = Decompressor::new(batch::MAX_BYTES);
+    let plain = batch::expand(header, bytes, &mut decompressor).ok_or(DecodeError::Truncated)?;
+    record::iter(plain).try_for_each(take)
 }

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use super::node::Node;
 use super::settings::Translator;
 use super::topics::{self, Partition, Topic};
-use super::{MigrationError, Moved, policy};
+use super::{MigrationError, Moved, hanging, policy};
 use crate::audit::Progress;
 use crate::catalog::{self, History, Leadership, Record, Snapshot};
 use crate::config::{KafkaConfig, LogConfig, Overrides, Values};
 use crate::disk::{Blocking, Sharing};
+use crate::expiry::{ExpiryState, Hold};
 use crate::format::{Timestamp, Uuid};
 use crate::stopped::Stopped;
 use crate::storage::PartitionId;
@@ -24,6 +25,10 @@ pub struct Import<'a> {
     pub log_dirs: &'a [PathBuf],
     pub data_dir: &'a Path,
     pub source_config: Option<&'a Path>,
+    /// For a ZooKeeper cluster: the output of `kafka-topics --describe`.
+    pub source_topics: Option<&'a Path>,
+    /// The topics that may come in incomplete.
+    pub accepted_losses: &'a [String],
     pub sharing: Option<Sharing>,
     pub is_dry_run: bool,
     pub now: Timestamp,
@@ -38,16 +43,20 @@ pub struct Imported {
 
 impl Import<'_> {
     pub async fn run(&self, progress: &dyn Progress) -> Result<Imported, MigrationError> {
-        let node = Node::open(self.log_dirs, Blocking::read_only()).await?;
+        let mut node = Node::open(self.log_dirs, Blocking::read_only()).await?;
+        if let Some(path) = self.source_topics {
+            node.describe(path)?;
+        }
         let node_id = node.identity.node_id;
         let config = self.source_config.map(|path| KafkaConfig::read(path, node_id)).transpose()?;
         let (mut history, mut notes) = (History::default(), Vec::new());
-        let topics = topics::gather(&node, config.as_ref(), &mut notes).await?;
+        let topics =
+            topics::gather(&node, config.as_ref(), self.accepted_losses, &mut notes).await?;
 
         let random_id = || Uuid::random(&mut fastrand::Rng::new()).to_string();
         let cluster_id = node.identity.cluster_id.clone().unwrap_or_else(random_id);
         history.apply(Record::Identity { cluster_id, node_id });
-        let mut translator = Translator::new(node.image.as_ref(), config.as_ref(), node_id);
+        let mut translator = Translator::new(&node, config.as_ref());
         translator.broker_wide()?.into_iter().for_each(|record| history.apply(record));
         if let Some(image) = &node.image {
             policy::translate(image, &mut notes)?
@@ -64,6 +73,7 @@ impl Import<'_> {
         };
         let so_far = Snapshot::of(history.clone(), Values::default());
         let logs = self.adopt((&topics, &overrides), &so_far, staging.as_ref(), progress).await?;
+        notes.extend(hanging::notes(&topics, &logs).await?);
 
         let mut partitions = Vec::new();
         for (Topic { name, id, partitions: kafkas }, overrides) in topics.into_iter().zip(overrides)
@@ -99,7 +109,19 @@ impl Import<'_> {
         let seen = logs.values().map(|it| it.last_producer_id + PRODUCER_IDS_SKIPPED);
         let next = seen.chain(node.image.iter().map(|it| it.next_producer_id)).max().unwrap_or(0);
         history.apply(Record::ProducerIds { next });
+        history.apply(Record::Imported);
         notes.extend(translator.into_notes());
+        if config.is_none() || !node.identity.is_kraft {
+            history.apply(Record::Expiry(ExpiryState {
+                hold: Some(Hold::Import),
+                ..ExpiryState::default()
+            }));
+            notes.push(
+                "the broker will start with all expiry on hold. Check the settings of its topics, and then \
+                 run `sapwood retention resume`"
+                    .into(),
+            );
+        }
 
         node.check_still_stopped()?;
         if let Some(staging) = staging {

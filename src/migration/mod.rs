@@ -1,8 +1,12 @@
 //! Moving in from a stopped Kafka node, and out to one. The logs themselves are storage's work.
 
 mod checkpoint_file;
+mod completeness;
+mod described;
 mod error;
 mod export;
+mod export_settings;
+mod hanging;
 mod image;
 mod import;
 mod node;
@@ -11,7 +15,7 @@ mod settings;
 mod topics;
 
 pub use error::MigrationError;
-pub use export::{export, topics_to_create};
+pub use export::{TopicsToCreate, export, topics_to_create};
 #[cfg(any(test, fuzzing))]
 pub use image::Image;
 pub use import::Import;

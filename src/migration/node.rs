@@ -5,9 +5,9 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::MigrationError;
 use super::checkpoint_file::{self, CLEANED_BELOW, LOG_STARTS, Offsets, RECOVERY_POINTS};
 use super::image::Image;
+use super::{MigrationError, described};
 use crate::catalog::METADATA_TOPIC;
 use crate::config::properties;
 use crate::disk::{Blocking, DiskError, Lock, Volume};
@@ -17,10 +17,12 @@ use crate::storage::transfer::KafkaLog;
 
 const LOCK: &str = ".lock";
 const CLEAN_STOP: &str = ".kafka_cleanshutdown";
+/// The first level of `metadata.version` that Kafka 3 does not know.
+const KAFKA_4_METADATA_LEVEL: i16 = 22;
 
 pub struct Node {
     pub identity: Identity,
-    /// `None` if it is ZooKeeper that has it.
+    /// `None` if it is ZooKeeper that has it, and no [description](Self::describe) has been given.
     pub image: Option<Image>,
     pub dirs: Vec<LogDir>,
     /// By topic and index: its place in `dirs`. A directory that is on its way out has another name.
@@ -31,7 +33,7 @@ pub struct Node {
 pub struct Identity {
     pub node_id: i32,
     pub cluster_id: Option<String>,
-    is_kraft: bool,
+    pub is_kraft: bool,
 }
 
 pub struct LogDir {
@@ -89,6 +91,21 @@ impl Node {
             }
         };
         Ok(Self { identity, image, dirs, partitions })
+    }
+
+    /// Takes the topics of a ZooKeeper cluster from a file with the output of `kafka-topics --describe`.
+    pub fn describe(&mut self, path: &Path) -> Result<(), MigrationError> {
+        if self.identity.is_kraft {
+            return Err(MigrationError::NeedlessDescription);
+        }
+        self.image = Some(described::read(path)?);
+        Ok(())
+    }
+
+    pub fn is_before_kafka_4(&self) -> bool {
+        let broker = self.image.as_ref().and_then(|it| it.brokers.get(&self.identity.node_id));
+        !self.identity.is_kraft
+            || broker.is_some_and(|it| it.metadata_level < KAFKA_4_METADATA_LEVEL)
     }
 
     /// With its topic's id, if its directory has that. `None` if it is not here.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::completeness::Doubts;
 use super::node::Node;
 use super::{MigrationError, some_of};
 use crate::catalog::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_name};
@@ -42,18 +43,19 @@ type Expected<'a> = (i32, Option<&'a PartitionRecord>);
 #[derive(Default)]
 struct Objections {
     elsewhere: Vec<String>,
-    behind: Vec<String>,
     missing: Vec<String>,
 }
 
-/// Refuses a node that lacks a part of any.
+/// Refuses a node that lacks a part of any, or that may lack one whose loss is not `accepted`.
 pub async fn gather(
     node: &Node,
     config: Option<&KafkaConfig>,
+    accepted: &[String],
     notes: &mut Vec<String>,
 ) -> Result<Vec<Topic>, MigrationError> {
     let (mut topics, mut objections, own) =
         (Vec::new(), Objections::default(), node.identity.node_id);
+    let mut doubts = Doubts::about(node);
     // Which topics have it is in ZooKeeper.
     if node.image.is_none() && node.partitions.contains_key(&(TIERS_TOPIC.into(), 0)) {
         return Err(MigrationError::Tiered(format!("a topic that {TIERS_TOPIC} lists")));
@@ -63,25 +65,21 @@ pub async fn gather(
         let mut partitions = Vec::new();
         for (index, record) in expected {
             let dir = names::partition_dir(name, index);
-            let is_alone = record.is_some_and(|it| it.replicas == [own]);
-            let is_in_sync = |it: &PartitionRecord| {
-                it.in_sync.iter().chain(it.eligible.iter().flatten().flatten()).any(|it| *it == own)
-            };
             match node.log(name, index).await? {
                 _ if record.is_some_and(|it| !it.replicas.contains(&own)) => {
                     objections.elsewhere.push(dir)
                 }
-                _ if !is_alone && !record.is_none_or(is_in_sync) => objections.behind.push(dir),
                 // With another id, it is what is left of a deleted topic.
                 Some((log, found))
                     if found.is_none_or(|found| found == *id.get_or_insert(found)) =>
                 {
-                    let recorded = match record {
-                        Some(record) => record.leader_epoch,
-                        None => last_epoch_in_file(&log).await?,
+                    doubts.examine(name, index, record);
+                    let epoch = match record.filter(|_| node.identity.is_kraft) {
+                        Some(record) if record.replicas == [own] => (record.leader_epoch, 1),
+                        Some(record) => (record.leader_epoch, UNSEEN_EPOCHS),
+                        None => (last_epoch_in_file(&log).await?, UNSEEN_EPOCHS),
                     };
-                    let step = if is_alone { 1 } else { UNSEEN_EPOCHS };
-                    partitions.push(Partition { log, epoch: (recorded, step) });
+                    partitions.push(Partition { log, epoch });
                 }
                 _ => objections.missing.push(dir),
             }
@@ -96,10 +94,7 @@ pub async fn gather(
         Objections { missing, .. } if !missing.is_empty() => {
             return Err(MigrationError::Missing(missing));
         }
-        Objections { behind, .. } if !behind.is_empty() => {
-            return Err(MigrationError::Behind(behind));
-        }
-        _ => {}
+        _ => notes.extend(doubts.check_accepted(accepted)?),
     }
     let is_taken = |(name, index): &&(String, i32)| {
         let topic = topics.binary_search_by(|it| it.name.cmp(name));
@@ -108,6 +103,10 @@ pub async fn gather(
     let others = node.partitions.keys().filter(|key| !is_taken(key));
     let others = Vec::from_iter(others.map(|(name, index)| names::partition_dir(name, *index)));
     if !others.is_empty() {
+        // A description, unlike a metadata log, may be out of date or of only some topics.
+        if !node.identity.is_kraft && node.image.is_some() {
+            return Err(MigrationError::Undescribed(others));
+        }
         notes.push(format!(
             "left out, since they are of deleted topics or of share groups: {}",
             some_of(&others)

@@ -12,6 +12,39 @@ use crate::format::Uuid;
 const FRAME_VERSION: u32 = 1;
 
 messages! {
+    struct BrokerRecord {
+        id: i32,
+        is_migrating: bool [2..],
+        incarnation: Uuid,
+        epoch: i64,
+        listeners: Vec<BrokerListener>,
+        features: Vec<BrokerFeature>,
+        rack: Option<String>,
+        is_fenced: bool,
+        is_stopping: bool [1..],
+    }
+
+    struct BrokerListener {
+        name: String,
+        host: String,
+        port: u16,
+        protocol: i16,
+    }
+
+    /// The levels of a feature that the broker's release supports.
+    struct BrokerFeature {
+        name: String,
+        min_level: i16,
+        max_level: i16,
+    }
+
+    /// Each tag is 1 for yes, -1 for no and 0 for no change.
+    struct BrokerChange {
+        id: i32,
+        epoch: i64,
+    } + tag 0 fenced: i8;
+      + tag 1 stopping: i8;
+
     struct TopicRecord {
         name: String,
         id: Uuid,
@@ -80,6 +113,8 @@ messages! {
 }
 
 pub enum MetadataRecord {
+    Broker(BrokerRecord),
+    BrokerChanged(BrokerChange),
     Topic(TopicRecord),
     TopicRemoved(IdRecord),
     Partition(PartitionRecord),
@@ -103,6 +138,11 @@ impl MetadataRecord {
         let (frame, kind, version) = (reader.varint()?, reader.varint()?, reader.varint()?);
         (reader.version, reader.flexible) = (version as i16, true);
         let (record, newest) = match kind {
+            0 => (Self::Broker(reader.read()?), 4),
+            // A broker that is unregistered (1) serves no more than one that is fenced (7).
+            1 | 7 => (Self::BrokerChanged(BrokerChange { fenced: Some(1), ..reader.read()? }), 0),
+            8 => (Self::BrokerChanged(BrokerChange { fenced: Some(-1), ..reader.read()? }), 0),
+            17 => (Self::BrokerChanged(reader.read()?), 3),
             2 => (Self::Topic(reader.read()?), 0),
             3 => (Self::Partition(reader.read()?), 2),
             4 => (Self::Config(reader.read()?), 0),

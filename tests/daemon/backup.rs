@@ -12,7 +12,7 @@ use kafka_protocol::messages::delete_records_request::{
 use serde_json::{Value, json};
 
 use crate::client::*;
-use crate::daemon::{Daemon, Home, outcome, sapwood};
+use crate::daemon::{Daemon, Home, eventually, outcome, sapwood};
 
 const SETTINGS: &[&str] =
     &["--shards=1", "--set=sapwood.disk.ballast.bytes=0", "--set=sapwood.journal.bytes=1048576"];
@@ -128,7 +128,7 @@ fn deleted_records_and_a_topic_made_anew_are_named_too() {
     daemon.client().call(&DeleteRecordsRequest::default().with_topics(vec![topic]), 2);
     delete_topic(&home, &daemon, "reborn");
     let create = format!("topic create reborn --bootstrap {}", daemon.address);
-    crate::daemon::eventually("the name is free", || run(&home, &create).0 == 0);
+    eventually("the name is free", || run(&home, &create).0 == 0);
     let dropped = json!([
         {"kind": "topic", "name": "reborn", "offsets": null},
         {"kind": "records", "name": "trimmed", "offsets": 6},
@@ -139,6 +139,47 @@ fn deleted_records_and_a_topic_made_anew_are_named_too() {
     for topic in ["reborn", "trimmed"] {
         assert_eq!(first.client().read_all(topic, 0), records(8));
     }
+}
+
+#[test]
+fn either_way_of_restoring_holds_expiry_and_a_plain_copy_sheds_its_generations_on_resume() {
+    let home = Home::new();
+    filled(&home, &["t"]).stop();
+    report(&home, BACK_UP);
+    report(&home, BACK_UP);
+    report(&home, "restore copy --data-dir restored");
+    copy_dir(home.path("copy"), home.path("copied"));
+    let earlier = home.path("copied/.sapwood/generations/1");
+    for dir in ["restored", "copied"] {
+        let daemon = serve(&home, dir);
+        assert!(earlier.exists());
+        let (resumed, _) =
+            report(&home, &format!("retention resume --bootstrap {}", daemon.address));
+        assert_eq!(resumed["hold"]["reason"], "restore");
+        eventually("the generation goes", || dir == "restored" || !earlier.exists());
+        assert_eq!(daemon.client().read_all("t", 0), records(8));
+    }
+    assert_eq!(generations(&home), [1, 2]);
+}
+
+#[test]
+fn export_names_the_retention_that_was_in_force_and_none_where_that_would_be_held() {
+    let home = Home::new();
+    let daemon = home.start(&[SETTINGS, &["--set=log.retention.hours=8760"]].concat());
+    daemon.client().create("plain", 1, &[]);
+    daemon.client().create("table", 1, &[("cleanup.policy", "compact"), ("retention.ms", "5")]);
+    report(&home, BACK_UP);
+    let print = |dir| {
+        run(&home, &format!("export --data-dir {dir} --print-topics")).1.replace("--config ", "")
+    };
+    let (live, backed_up) = (print("data"), print("copy"));
+    assert!(
+        live.contains("cleanup.policy=delete retention.bytes=-1 retention.ms=31536000000"),
+        "{live}"
+    );
+    assert!(live.contains("min.compaction.lag.ms=0 retention.bytes=-1 retention.ms=5"), "{live}");
+    assert_eq!(backed_up.matches("retention.bytes=-1 retention.ms=-1").count(), 2, "{backed_up}");
+    assert!(backed_up.contains(&format!("min.compaction.lag.ms={}", i64::MAX)), "{backed_up}");
 }
 
 #[test]

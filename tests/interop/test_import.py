@@ -232,10 +232,10 @@ def test_groups_resume_and_kafka_then_serves_what_sapwood_went_on_to_write(sourc
         )
         stack.enter_context(kafka)
         with_both, with_neither, with_kafka = the_way_back(tmp_path, broker, kafka)
-        with_both()
         broker.stop()
         broker.settings["log.cleaner.enable"] = "false"
         broker.start()
+        with_both()
         expected = moves.logs(broker)
         broker.stop()
         assert "Kafka is running" in refusal(
@@ -248,8 +248,8 @@ def test_groups_resume_and_kafka_then_serves_what_sapwood_went_on_to_write(sourc
         found = moves.logs(kafka)
         with_kafka()
 
-        assert {key: it[:-1] for key, it in found.items()} == {
-            key: it[:-1] for key, it in expected.items()
+        assert {key: without_ids(it) for key, it in found.items()} == {
+            key: without_ids(it) for key, it in expected.items()
         }
         assert moves.committed_records(kafka, "transactions") == committed
         assert moves.settings(kafka, "codecs")["retention.ms"] == str(720 * 3_600_000)
@@ -278,6 +278,11 @@ def test_groups_resume_and_kafka_then_serves_what_sapwood_went_on_to_write(sourc
         assert "Kafka lacks trimmed" in refusal(
             "export", kafka.data_dir, "--data-dir", broker.data_dir
         )
+
+
+def without_ids(log):
+    """Less what an export changes: leader epochs, the top byte of a producer id, and so the CRC."""
+    return log._replace(batches=[it[:13] + it[17:39] + it[40:] for it in log.batches], epochs=[])
 
 
 def the_way_back(home, broker, kafka):
@@ -309,16 +314,18 @@ def test_without_kafkas_file_nothing_can_expire(source, tmp_path):
     broker = Sapwood(tmp_path, {"log.retention.ms": 1, "log.retention.check.interval.ms": 10})
     notes = sapwood("import", *source.dirs["clean"], "--data-dir", broker.data_dir).notes
     assert re.search(
-        "retention by time is off for codecs, compacted, empty, .*, transactions;", notes
+        "retention by time is off for codecs, compacted, empty, .*, transactions, trimmed;", notes
     )
-    assert "their own retention is in force for trimmed." in notes
+    assert f"`sapwood topic alter trimmed --config retention.ms={9 * 24 * 3_600_000}`" in notes
     with broker:
+        resumed = sapwood("retention", "resume", "--bootstrap", broker.bootstrap).report
+        assert resumed["hold"]["reason"] == "import"
         canary = broker.create_topic()
         write(broker, canary, encode_batch([Record(None, b"expires")]))
         wait_for("retention", lambda: moves.logs(broker)[canary, 0].start == 1)
         found = moves.logs(broker)
         assert all(found[key] == log for key, log in source.seen["clean"][0]["logs"].items())
-        assert moves.settings(broker, "trimmed")["retention.ms"] == str(9 * 24 * 3_600_000)
+        assert moves.settings(broker, "trimmed")["retention.ms"] == "-1"
         with broker.connect() as connection:
             _, settings = admin.describe_configs(connection, (admin.BROKER, "1"))
         assert settings["offsets.retention.minutes"].value == str(2**31 - 1)

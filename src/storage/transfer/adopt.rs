@@ -109,6 +109,11 @@ impl Adopted {
         self.saved.start..self.saved.progress.active.segment.next
     }
 
+    /// The producer id and the first offset of each.
+    pub fn open_transactions(&self) -> impl Iterator<Item = (i64, Offset)> {
+        self.saved.progress.transactions.iter().map(|(producer_id, open)| (producer_id, open.first))
+    }
+
     pub fn has_gaps(&self) -> bool {
         self.saved.segments().any(|it| it.has_gaps() && !it.has_unlisted_gaps())
     }

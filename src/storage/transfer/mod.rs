@@ -19,7 +19,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 pub use self::adopt::{Adopted, Adoption};
 pub use self::backup::{AHEAD, Backup, Copied, Original};
 pub use self::export::Export;
-pub use self::generations::Generation;
+pub use self::generations::{GENERATIONS_DIR, Generation};
 pub use self::kafka_log::KafkaLog;
 pub use self::pins::Pins;
 pub use self::pump::walk;
