@@ -22,6 +22,7 @@ from harness.process import run, wait_for
 from harness.records import Record
 from harness.sapwood import Sapwood
 from harness.schemas import call
+from harness.security import ANY_ACL
 from harness.small_disk import Squatter, small_disk
 from harness.transactions import Transactor, read_with_kcat
 
@@ -45,6 +46,7 @@ TOPICS = {
         "min.cleanable.dirty.ratio": 0,
     },
 }
+GUARDED = {k: v for k, v in filled_kafka.BROKER_SETTINGS.items() if k.startswith(("auth", "super"))}
 KEYS = 20
 PAIR = [("paired", 0), ("paired", 1)]
 
@@ -164,10 +166,7 @@ def test_backups_under_load_restore_with_nothing_acknowledged_missing(tmp_path, 
 
 def test_a_later_backup_copies_only_what_is_new_and_has_all_the_rest(tmp_path):
     target, batch = tmp_path / "backup", encode_batch([Record(None, bytes(300_000))])
-    settings = {
-        k: v for k, v in filled_kafka.BROKER_SETTINGS.items() if k.startswith(("auth", "super"))
-    }
-    with Sapwood(tmp_path / "live", settings) as broker:
+    with Sapwood(tmp_path / "live", GUARDED) as broker:
         filled_kafka.create(broker)
         broker.create_topic({"segment.bytes": 3_000_000}, name="large")
         for count in (25, 0, 1, 7):
@@ -187,7 +186,7 @@ def test_a_later_backup_copies_only_what_is_new_and_has_all_the_rest(tmp_path):
     min((target / "large-0").glob("*.log")).unlink()
     assert back_up(broker, target)["copied_bytes"] == 9 * len(batch)
     assert not (target / "empty-0").exists()
-    with restored(target, tmp_path / "copy", settings) as copy, copy.connect() as connection:
+    with restored(target, tmp_path / "copy", GUARDED) as copy, copy.connect() as connection:
         assert (
             moves.logs(copy),
             moves.topics(copy).keys(),
@@ -199,6 +198,22 @@ def test_a_later_backup_copies_only_what_is_new_and_has_all_the_rest(tmp_path):
             call(connection, "InitProducerId", 1, TransactionalId=None)["ProducerId"]
             > given_out + 10**6
         )
+
+
+def test_deleted_users_and_acls_are_named(tmp_path):
+    command = "backup", tmp_path / "backup", "--data-dir"
+    with Sapwood(tmp_path / "live", GUARDED) as broker, broker.connect() as connection:
+        filled_kafka.create(broker)
+        sapwood(*command, broker.data_dir)
+        alice = [{"Name": "alice", "Mechanism": 2}]
+        call(connection, "AlterUserScramCredentials", 0, Deletions=alice)
+        call(connection, "DeleteAcls", 3, Filters=[ANY_ACL])
+        dropped = sapwood(*command, broker.data_dir).report["dropped"]
+    assert sorted((it["kind"], it["name"]) for it in dropped) == [
+        ("acl", "Allow User:alice from * to Read Prefixed Topic co"),
+        ("acl", "Deny User:alice from * to All Literal Topic compacted"),
+        ("user", "alice"),
+    ]
 
 
 def test_an_unfinished_backup_is_not_taken_for_one_and_spoils_none(tmp_path):

@@ -31,7 +31,8 @@ def test_a_releases_directory_opens_whole(release, through_a_backup, tmp_path):
         with stranger(broker) as connection:
             assert say_password(connection, "alice", "a password")["ErrorCode"] == 0
         broker.stop()
-        assert all(" INFO " in line for line in broker.log().splitlines())
+        warnings = [line for line in broker.log().splitlines() if " INFO " not in line]
+        assert ["expiry is on hold" in it for it in warnings] == [True] * through_a_backup
     run([sapwood_binary(), "verify", broker.data_dir])
     for partition in broker.data_dir.glob("*-0"):
         run([sapwood_binary(), "inspect", partition])

@@ -1,4 +1,4 @@
-//! Backups that a crash cuts short, and pins that outlast retention and compaction.
+//! Backups and exports that a crash cuts short, and pins that outlast retention and compaction.
 
 use std::time::Duration;
 
@@ -10,7 +10,9 @@ use crate::disk::Barrier;
 use crate::format::Timestamp;
 use crate::storage::StorageError;
 use crate::storage::layout::{self, STATE_DIR, State};
-use crate::storage::transfer::{Backup, Generation, Original, Pins, Staging, settle};
+use crate::storage::transfer::{
+    Backup, Export, Generation, KafkaLog, Original, Pins, Staging, settle,
+};
 
 /// An original, and the directory of its backup.
 async fn machines(seed: u64, settings: &[(&str, &str)]) -> (Machine, Machine) {
@@ -133,6 +135,32 @@ async fn a_first_backup_that_a_power_cut_ends_is_whole_or_refused() {
         }
         let is_untouched = layout::state(&copy.volume).await.unwrap() == State::New;
         assert!(is_untouched || restore(&copy).await == Some(log), "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_file_of_an_exported_log_survives_a_power_cut() {
+    for seed in 0..20 {
+        let (original, kafka) = machines(seed, &[("segment.bytes", "8000")]).await;
+        add(&original, 13, true).await;
+        kafka.volume.create_dir("t-0").await.unwrap();
+        kafka.volume.sync_dir("", Barrier::Probe).await.unwrap();
+        let empty = KafkaLog::list(&kafka.volume, "t-0").await.unwrap();
+        let export = Export::of(&original.volume, &()).await.unwrap();
+        export.put(&original.specs()[0], &empty).await.unwrap();
+        let files = async || {
+            let mut files = Vec::new();
+            for entry in kafka.volume.list("t-0").await.unwrap() {
+                files.push((
+                    kafka.volume.read(&format!("t-0/{}", entry.name)).await.unwrap(),
+                    entry,
+                ));
+            }
+            files
+        };
+        let written = files().await;
+        kafka.disk.cut_power();
+        assert!(written.len() == 10 && files().await == written, "seed {seed}");
     }
 }
 
