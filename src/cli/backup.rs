@@ -92,7 +92,9 @@ impl Restore {
             field("partitions", copied.partitions),
             field("bytes", copied.bytes),
         ];
-        self.format.print(|out| out.object("summary", Some(&fields)))
+        let printed = self.format.print(|out| out.object("summary", Some(&fields)));
+        report::note("the broker will delete nothing until you run `sapwood retention resume`");
+        printed
     }
 }
 

@@ -39,7 +39,7 @@ fn parse(text: &str) -> Result<Image, String> {
         let fields = BTreeMap::from_iter(fields.map(|(name, value)| (name.trim(), value.trim())));
         let (name, unreadable) = (fields["Topic"], || format!("line {number} cannot be read"));
         if let Some(count) = fields.get("PartitionCount") {
-            let count: usize = count.parse().map_err(|_| unreadable())?;
+            let count: i32 = count.parse().map_err(|_| unreadable())?;
             let configs = fields.get("Configs").ok_or_else(unreadable)?;
             image.settings.insert((TOPIC, name.into()), settings(configs));
             let id = fields.get("TopicId").and_then(|id| Uuid::parse(id));
@@ -51,7 +51,7 @@ fn parse(text: &str) -> Result<Image, String> {
         }
     }
     for (name, (id, count, partitions)) in topics {
-        if partitions.len() != count {
+        if !partitions.keys().copied().eq(0..count) {
             return Err(format!(
                 "it has {} of the {count} partitions of {name:?}",
                 partitions.len()
