@@ -22,7 +22,7 @@ use crate::expiry::ExpiryClock;
 use crate::memory::Memory;
 use crate::metrics::{Count, RecoveryStats, ShardStats};
 use crate::storage::layout::Run;
-use crate::storage::{Recovered, Spec, StorageError};
+use crate::storage::{FormerProducers, Recovered, Spec, StorageError};
 
 const FIRST_PROGRESS: Duration = Duration::from_secs(2);
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
@@ -102,6 +102,7 @@ impl Fleet {
         let (step_sender, mut steps) = mpsc::channel(plan.shards);
         let (mut gauges, mut assignments, mut signals) = (Vec::new(), Vec::new(), Vec::new());
         let [group_usage, transaction_usage] = <[Arc<Usage>; 2]>::default();
+        let former_producers = Arc::<FormerProducers>::default();
         for (index, inbox) in receivers.into_iter().enumerate() {
             let (assign, assigned) = oneshot::channel();
             let (signal, run_begun) = oneshot::channel();
@@ -118,6 +119,7 @@ impl Fleet {
                 stats,
                 group_usage: group_usage.clone(),
                 transaction_usage: transaction_usage.clone(),
+                former_producers: former_producers.clone(),
                 random: rng.u64(..),
                 inboxes: inboxes.clone(),
                 inbox,

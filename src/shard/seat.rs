@@ -17,7 +17,7 @@ use crate::disk::{Disk, Volume};
 use crate::format::compression::Decompressor;
 use crate::memory::Memory;
 use crate::metrics::ShardStats;
-use crate::storage::{Env, Recovered, Store, Worker, recover_shard};
+use crate::storage::{Env, FormerProducers, Recovered, Store, Worker, recover_shard};
 
 /// What a shard is given of the world, which is real or simulated.
 pub struct Site {
@@ -40,6 +40,7 @@ pub struct Seat {
     pub(super) stats: Arc<ShardStats>,
     pub(super) group_usage: Arc<Usage>,
     pub(super) transaction_usage: Arc<Usage>,
+    pub(super) former_producers: Arc<FormerProducers>,
     pub(super) random: u64,
     pub(super) inboxes: Inboxes,
     pub(super) inbox: Inbox,
@@ -77,6 +78,7 @@ impl Seat {
             journal_bytes: plan.config.journal_bytes,
             descriptors: plan.descriptors_each,
             producer_expiry_ms: plan.config.producer_expiry_ms,
+            former_producers: self.former_producers.clone(),
             retention_check_interval: plan.config.retention_check_interval,
             cleaner_backoff: plan.config.cleaner_backoff,
             max_expanded_bytes: expansion,

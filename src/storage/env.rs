@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Worker;
+use super::{FormerProducers, Worker};
 use crate::clock::Clock;
 use crate::disk::Volume;
 use crate::expiry::{ExpiryClock, ExpiryTime};
@@ -22,6 +22,7 @@ pub struct Env {
     /// The most that segments and indexes may have open.
     pub descriptors: usize,
     pub producer_expiry_ms: i64,
+    pub former_producers: Arc<FormerProducers>,
     pub retention_check_interval: Duration,
     /// `None` turns compaction off.
     pub cleaner_backoff: Option<Duration>,

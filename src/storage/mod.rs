@@ -12,6 +12,7 @@ mod cleaner;
 mod env;
 mod error;
 mod files;
+mod former_producers;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod indexes;
@@ -44,6 +45,7 @@ mod tests;
 
 pub use env::Env;
 pub use error::{AppendError, ReadError, StorageError};
+pub use former_producers::FormerProducers;
 pub use log::{Enrolment, ProducerError, ProducerState};
 pub use partition::{Bounds, Isolation, Partition, PartitionId, Spec};
 pub use read::{Fetched, Limit};

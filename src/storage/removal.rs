@@ -21,6 +21,7 @@ impl Store {
         }
         for partition in specs.iter().filter_map(|spec| self.partition(spec.id)) {
             partition.set_health(Health::Offline(StorageError::Removed));
+            self.env.former_producers.remember(&partition.name, partition.producers());
         }
         let volume = self.env.volume.with(Need::Vital);
         volume.create_dir(TRASH_DIR).await?;

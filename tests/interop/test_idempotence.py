@@ -1,10 +1,12 @@
 """Sequence numbers and epochs are judged as Kafka judges them."""
 
+import confluent_kafka
 import pytest
 
-from harness import api
+from harness import admin, api
 from harness.batches import Producer, encode_batch
 from harness.errors import Error
+from harness.process import PATIENCE_SECONDS
 from harness.records import Record
 
 pytestmark = pytest.mark.quick
@@ -22,9 +24,12 @@ HISTORIES = {
     "a-lower-epoch": [(3, 0, 2, 0), (2, 2, 1, OLD_EPOCH), (3, 2, 1, 2)],
     "a-higher-epoch-starts-at-0": [(0, 0, 2, 0), (1, 2, 1, OUT_OF_ORDER), (1, 0, 2, 2)],
     "a-retry-from-an-old-epoch": [(0, 0, 2, 0), (1, 0, 1, 2), (0, 0, 2, OLD_EPOCH)],
-    "an-unknown-producer-starts-anywhere": [(0, 70, 2, 0), (0, 72, 1, 2)],
-    "wrapping-between-batches": [(0, LAST_SEQUENCE - 1, 2, 0), (0, 0, 1, 2)],
-    "wrapping-inside-a-batch": [(0, LAST_SEQUENCE, 3, 0), (0, LAST_SEQUENCE, 3, 0), (0, 2, 1, 3)],
+}
+# On a partition that another producer has written one record to.
+LATE_HISTORIES = {
+    "an-unknown-producer-starts-anywhere": [(0, 70, 2, 1), (0, 72, 1, 3)],
+    "wrapping-between-batches": [(0, LAST_SEQUENCE - 1, 2, 1), (0, 0, 1, 3)],
+    "wrapping-inside-a-batch": [(0, LAST_SEQUENCE, 3, 1), (0, LAST_SEQUENCE, 3, 1), (0, 2, 1, 4)],
 }
 
 
@@ -40,6 +45,53 @@ def play(broker, topic, history):
 @pytest.mark.parametrize("history", HISTORIES.values(), ids=HISTORIES)
 def test_each_batch_gets_its_offset_or_error(broker, history):
     play(broker, broker.create_topic(), history)
+
+
+@pytest.mark.parametrize("history", LATE_HISTORIES.values(), ids=LATE_HISTORIES)
+def test_a_partition_that_has_held_a_record_takes_any_first_sequence(broker, history):
+    topic = broker.create_topic()
+    with broker.connect() as connection:
+        api.produce(connection, topic, encode_batch([Record(None, b"x")]))
+        assert admin.delete_records(connection, topic, 1) == (Error.NONE, 1)
+    play(broker, topic, history)
+
+
+@pytest.mark.sapwood_only
+def test_a_partition_that_never_has_takes_only_sequence_0(sapwood):
+    """Kafka has this rule from 4.5."""
+    play(sapwood, sapwood.create_topic(), [(0, 5, 1, OUT_OF_ORDER), (0, 0, 5, 0), (0, 5, 1, 5)])
+
+
+def create_again(broker, topic):
+    with broker.connect() as connection:
+        assert admin.delete_topics(connection, topic) == [Error.NONE]
+        # A client's request for metadata may have created it already.
+        assert api.create_topic(connection, topic) in (Error.NONE, Error.TOPIC_ALREADY_EXISTS)
+    broker.await_topic(topic)
+
+
+@pytest.mark.sapwood_only
+def test_only_a_producer_of_the_deleted_topic_goes_on_in_its_namesake_and_in_order(sapwood):
+    topic = sapwood.create_topic()
+    play(sapwood, topic, [(0, 0, 5, 0)])
+    create_again(sapwood, topic)
+    with sapwood.connect() as connection:
+        strangers = encode_batch([Record(None, b"x")], producer=Producer(7, 0, 5))
+        assert api.produce(connection, topic, strangers).error == OUT_OF_ORDER
+    refused = [(0, 6, 1, OUT_OF_ORDER), (1, 5, 1, OUT_OF_ORDER)]
+    play(sapwood, topic, [*refused, (0, 5, 1, 0), (0, 6, 1, 1)])
+
+
+def test_librdkafka_writes_on_when_its_topic_is_created_again(broker):
+    """It takes a refusal of its sequence for fatal."""
+    topic, outcomes = broker.create_topic(), []
+    settings = {"bootstrap.servers": broker.bootstrap, "enable.idempotence": True}
+    producer = confluent_kafka.Producer(settings)
+    for _ in range(2):
+        producer.produce(topic, b"x", on_delivery=lambda e, it: outcomes.append((e, it.offset())))
+        assert producer.flush(PATIENCE_SECONDS) == 0
+        create_again(broker, topic)
+    assert outcomes == [(None, 0)] * 2
 
 
 @pytest.mark.sapwood_only

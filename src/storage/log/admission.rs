@@ -5,7 +5,8 @@
 
 use super::Log;
 use super::producers::Stored;
-use crate::format::batch::Header;
+use crate::format::Offset;
+use crate::format::batch::{Header, Producer};
 use crate::format::transaction::Identity;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -55,5 +56,15 @@ impl Log {
             }
             _ => in_sequence,
         }
+    }
+
+    /// Whether the batch comes later in its producer's sequence than one that this log never had.
+    ///
+    /// An unknown producer may usually start at any sequence, since its state may have expired. A
+    /// log that has never held a record has no state to lose. There, sequence 5 means that the batch
+    /// with sequence 0 was refused, perhaps while the topic was being created, and is yet to be sent
+    /// again. If 5 were taken, 0 could never be. Kafka has this rule from 4.5 (KAFKA-15591).
+    pub fn lacks_first_batch_of(&self, producer: Producer) -> bool {
+        self.end().offset == Offset(0) && producer.is_sequenced() && producer.base_sequence > 0
     }
 }

@@ -5,6 +5,7 @@ mod backups;
 mod compaction;
 mod damage;
 mod faults;
+mod first_sequences;
 mod formats;
 mod imports;
 mod promises;

@@ -138,6 +138,7 @@ impl Machine {
             journal_bytes: 1 << 20,
             descriptors: self.descriptors,
             producer_expiry_ms: 86_400_000,
+            former_producers: Arc::default(),
             retention_check_interval: CHECK_INTERVAL,
             cleaner_backoff: self.cleaner_backoff,
             max_expanded_bytes: 1 << 20,

@@ -7,7 +7,7 @@ use tokio::task::spawn_local;
 use crate::disk::Need;
 use crate::format::batch::{Batch, Header};
 use crate::format::{Offset, Timestamp};
-use crate::storage::log::{Bucket, ChunkSpan, Log};
+use crate::storage::log::{Bucket, ChunkSpan, Log, ProducerError};
 use crate::storage::partition::Phase;
 use crate::storage::receipt::Receipt;
 use crate::storage::{AppendError, Appended, Partition, PartitionId, StorageError, Store};
@@ -101,6 +101,10 @@ impl Store {
             partition.phase.set(Phase::Closing(Some(why)));
         }
         match log.admit(&batch.header) {
+            Ok(None) if self.has_overtaken_first(partition, &log, &batch.header) => {
+                let found = batch.header.producer.base_sequence;
+                return Attempt::Refused(ProducerError::OutOfOrder { expected: 0, found }.into());
+            }
             Ok(None) => {}
             Ok(Some(first)) => {
                 let appended = appended(first.base_offset, first.max_timestamp);
@@ -138,6 +142,12 @@ impl Store {
         self.cache(partition, chunk);
         self.note_append(partition, &header);
         Attempt::Stored(header.last_offset().next(), appended(end.offset, now))
+    }
+
+    /// Whether taking this batch would shut out an earlier one that its producer has yet to retry.
+    fn has_overtaken_first(&self, partition: &Partition, log: &Log, header: &Header) -> bool {
+        log.lacks_first_batch_of(header.producer)
+            && !self.env.former_producers.continues(&partition.name, header.producer)
     }
 
     fn has_room_for_producer(&self) -> bool {
@@ -193,9 +203,11 @@ impl Store {
 
     /// The batch has been refused for now. If it is its producer's first, no later one may pass it.
     pub fn await_retry(&self, partition: &Partition, header: &Header) {
-        let producers = &mut partition.log.borrow_mut().producers;
-        if producers.is_new(header) && self.has_room_for_producer() {
-            producers.await_retry(header, self.env.clock.now());
+        let mut log = partition.log.borrow_mut();
+        let is_first =
+            log.producers.is_new(header) && !self.has_overtaken_first(partition, &log, header);
+        if is_first && self.has_room_for_producer() {
+            log.producers.await_retry(header, self.env.clock.now());
             self.producers.update(|count| count + 1);
         }
     }
