@@ -82,7 +82,7 @@ impl Examination {
             }
             if let Ok(bytes) = volume.read(path).await {
                 let name = layout::file_name(path);
-                aside::Aside::new(format_args!("repair-{now}-{name}")).add(volume, bytes).await?;
+                aside::Aside::new(now, format_args!("repair-{name}")).add(volume, bytes).await?;
             }
             match path {
                 HISTORY => volume.remove(path).await?,

@@ -89,6 +89,19 @@ impl Repair {
             }
         })?;
         let (count, loses) = (Many(found.damage.len(), "damaged file"), !found.losses.is_empty());
+        if found.losses.iter().any(|loss| loss.aborts_open_transactions) {
+            report::note(
+                "a transaction's marker may be among the lost offsets, so a transaction that is open there \
+                 counts as aborted in that partition",
+            );
+        }
+        if found.guessed_partitions > 0 {
+            report::note(format!(
+                "the checkpoint of {} is lost. Each log ends where its files do, and nothing would show a \
+                 newest segment that is gone with its indexes",
+                Many(found.guessed_partitions, "partition")
+            ));
+        }
         let cost = if loses { "without the records listed" } else { "with no loss of records" };
         if found.damage.is_empty() {
             report::note("nothing is damaged");
@@ -117,21 +130,24 @@ fn print_damage(out: &mut Report<'_>, found: &audit::Report) -> Result<(), Failu
 
 fn print_losses(out: &mut Report<'_>, losses: &[Loss]) -> Result<(), Failure> {
     out.table("losses")?;
-    losses.iter().try_for_each(|Loss { partition, offsets, bytes, is_precaution }| {
-        let offset = |offset| (!offsets.is_empty()).then_some(offset);
-        let effect = match (is_precaution, offsets.is_empty()) {
-            (true, _) => "skipped, since the log's end is unknown",
-            (false, true) => "bytes that are no part of the log",
-            (false, false) => "lost",
-        };
-        out.row(&[
-            field("partition", &**partition),
-            field("first_offset", offset(offsets.start)).titled("first offset"),
-            field("last_offset", offset(offsets.end + -1)).titled("last offset"),
-            field("bytes_set_aside", *bytes).titled("bytes set aside"),
-            field("effect", effect),
-        ])
-    })
+    losses.iter().try_for_each(
+        |Loss { partition, offsets, bytes, is_precaution, aborts_open_transactions }| {
+            let offset = |offset| (!offsets.is_empty()).then_some(offset);
+            let effect = match (is_precaution, offsets.is_empty()) {
+                (true, _) => "skipped, since the log's end is unknown",
+                (false, true) => "bytes that are no part of the log",
+                (false, false) => "lost",
+            };
+            out.row(&[
+                field("partition", &**partition),
+                field("first_offset", offset(offsets.start)).titled("first offset"),
+                field("last_offset", offset(offsets.end + -1)).titled("last offset"),
+                field("bytes_set_aside", *bytes).titled("bytes set aside"),
+                field("effect", effect),
+                field("aborts_open_transactions", *aborts_open_transactions).json_only(),
+            ])
+        },
+    )
 }
 
 fn print_summary(out: &mut Report<'_>, found: &audit::Report) -> Result<(), Failure> {

@@ -242,6 +242,16 @@ impl Batch {
         Self::compress(header, &plain, codec, Levels::default())
     }
 
+    /// A batch without records that spans `offsets`, as compaction leaves one. It takes consumers past
+    /// them, even at the log's end.
+    pub fn empty(offsets: std::ops::Range<Offset>) -> Self {
+        let mut batch = Self::build(&[], Timestamp::NONE, Codec::None, Producer::NONE);
+        let last_offset_delta = (offsets.end - offsets.start - 1) as i32;
+        batch.header = Header { base_offset: offsets.start, last_offset_delta, ..batch.header };
+        batch.renew_crc();
+        batch
+    }
+
     /// The same batch, as part of its producer's transaction.
     pub fn in_transaction(mut self) -> Self {
         self.header.attributes |= TRANSACTIONAL_BIT;

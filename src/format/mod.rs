@@ -9,6 +9,7 @@ pub mod names;
 pub mod producer_snapshot;
 pub mod readability;
 pub mod record;
+pub mod trailer;
 pub mod transaction;
 pub mod validate;
 pub mod walker;

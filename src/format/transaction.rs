@@ -16,6 +16,8 @@ use super::record::{self, Record};
 use super::{Offset, Timestamp};
 
 pub const ABORTED_ENTRY_BYTES: usize = 34;
+/// The size of a batch that holds a marker.
+pub const MARKER_BATCH_BYTES: usize = 78;
 const VERSION: i16 = 0;
 
 /// A producer's id, and the epoch that tells it from earlier holders of that id.

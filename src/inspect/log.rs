@@ -131,8 +131,9 @@ impl LogReader {
         let front = self.window.read(position, HEADER_BYTES)?;
         let (header, found) = (Header::parse(front), front.len());
         let is_zero = front.iter().all(|byte| *byte == 0);
+        let may_be_padding = header.is_none_or(|header| header.length == 0);
         let damage = match header {
-            _ if found == 0 || (is_zero && self.is_padding(found)?) => return Ok(None),
+            _ if found == 0 || (may_be_padding && self.is_padding(found)?) => return Ok(None),
             None => Damage::CutShort { what: "a batch", found },
             Some(_) if is_zero => Damage::Zeros,
             Some(header) => match self.check(&header)? {
@@ -147,7 +148,7 @@ impl LogReader {
     fn is_padding(&mut self, zeros: usize) -> Result<bool, InspectError> {
         let is_plausible = zeros == HEADER_BYTES || self.window.len.is_multiple_of(BLOCK_BYTES);
         let is_allowed = is_plausible && !self.segment.state.is_sealed();
-        Ok(is_allowed && self.window.is_zero_from(self.position)?)
+        Ok(is_allowed && self.window.is_padding_from(self.position)?)
     }
 
     fn check(&mut self, header: &Header) -> Result<Option<Damage>, InspectError> {

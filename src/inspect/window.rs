@@ -2,10 +2,12 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::PathBuf;
 
 use super::InspectError;
 use super::error::Damage;
+use crate::format::trailer;
 
 const READ_AHEAD_BYTES: usize = 64 << 10;
 
@@ -48,15 +50,24 @@ impl Window {
         &bytes[..count.min(bytes.len())]
     }
 
-    pub fn is_zero_from(&mut self, mut at: u64) -> Result<bool, InspectError> {
+    pub fn is_zero_from(&mut self, at: u64) -> Result<bool, InspectError> {
+        self.is_zero(at..self.len)
+    }
+
+    /// Zeros, which may end in the trailer of a segment that is being written.
+    pub fn is_padding_from(&mut self, at: u64) -> Result<bool, InspectError> {
+        let last = self.len.saturating_sub(trailer::BYTES as u64).max(at);
+        Ok(self.is_zero(at..last)?
+            && trailer::is_padding(self.read(last, (self.len - last) as usize)?))
+    }
+
+    fn is_zero(&mut self, range: Range<u64>) -> Result<bool, InspectError> {
         static ZEROS: [u8; 4096] = [0; 4096];
-        while at < self.len {
-            let count = (self.len - at).min(ZEROS.len() as u64);
-            let bytes = self.read(at, count as usize)?;
-            if !ZEROS.starts_with(bytes) {
+        for at in range.clone().step_by(ZEROS.len()) {
+            let count = (range.end - at).min(ZEROS.len() as u64);
+            if !ZEROS.starts_with(self.read(at, count as usize)?) {
                 return Ok(false);
             }
-            at += count;
         }
         Ok(true)
     }

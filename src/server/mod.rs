@@ -1,5 +1,6 @@
 //! The broker as a whole: start-up, listeners, connections and shutdown.
 
+mod aside;
 mod backups;
 mod broker;
 mod connection;

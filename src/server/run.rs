@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::{oneshot, watch};
 
+use super::aside::AsideExpiry;
 use super::core::{Allowance, Core};
 use super::data_dir::DataDir;
 use super::error::Cause;
@@ -92,6 +93,13 @@ pub async fn run(
     let (catalogs, observed_catalog) = watch::channel(snapshot.clone());
     let (found, findings) = watch::channel(None);
     let (new_users, users) = watch::channel(snapshot.policy.users.clone());
+    let aside = AsideExpiry {
+        volume: volume.clone(),
+        catalog: catalog.clone(),
+        expiry: expiry.clone(),
+        clock: Rc::new(SystemClock),
+    };
+    tokio::task::spawn_local(aside.run(config.retention_check_interval));
     let backing_up = super::backups::attend(volume.clone(), fleet.inboxes.clone());
     let observed = (volume, fleet.inboxes.clone());
     let observing = observer::run(config.planner, observed, observed_catalog, found);

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::PartitionId;
-use super::journal::{Entry, JournalFiles, JournalTail};
+use super::journal::{Entry, JournalFiles, JournalFindings, JournalTail};
 use super::log::{Digests, Excerpt, Progress, Segment, Timeline};
 use super::record_log::Ledger;
 use crate::format::{Offset, Timestamp};
@@ -39,6 +39,8 @@ pub enum Record {
     Ending(PartitionId, Ending),
     /// The length of each of the journal's files, so a shorter one is a loss too.
     JournalFileBytes(u64),
+    /// The log reached this far, by a journal that is no longer read.
+    Acknowledged(PartitionId, Offset),
 }
 
 /// What may lie past a log's recorded end.
@@ -88,11 +90,26 @@ pub struct Saved {
     pub swapping: Option<Range<Offset>>,
     pub held: Vec<Held>,
     pub ending: Ending,
+    /// The log is known to have reached this offset, even if its files no longer do.
+    pub acknowledged: Offset,
 }
 
 impl Saved {
     pub fn segments(&self) -> impl Iterator<Item = &Segment> {
         self.closed.iter().chain([&self.progress.active.segment])
+    }
+
+    /// How far the log is known to reach, if that is past its recorded end.
+    pub fn unrecorded_end(&self) -> Option<Offset> {
+        Some(self.acknowledged).filter(|end| *end > self.progress.active.segment.next)
+    }
+
+    /// Takes in what the journal has shown of the partition `id`.
+    pub fn note_findings(&mut self, id: PartitionId, findings: &JournalFindings) {
+        self.acknowledged = self.acknowledged.max(findings.acknowledged(id));
+        if findings.doubt(id).is_some() {
+            self.ending = Ending::Lost;
+        }
     }
 
     pub fn size_bytes(&self) -> u64 {
@@ -108,6 +125,12 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
+    /// Before the journal is read.
+    pub fn journal_findings(&self) -> JournalFindings {
+        let open = self.partitions.iter().filter(|(_, saved)| saved.ending == Ending::Open);
+        JournalFindings::new(open.map(|(id, _)| *id))
+    }
+
     /// A record may trail its partition's removal, and must not bring it back.
     fn change(&mut self, id: PartitionId, change: impl FnOnce(&mut Saved)) {
         if let Some(saved) = self.partitions.get_mut(&id) {
@@ -129,6 +152,7 @@ impl Ledger for Checkpoint {
                 (saved.progress, saved.ending) = (it, Ending::Open);
             }
             Record::Ending(id, ending) => self.change(id, |it| it.ending = ending),
+            Record::Acknowledged(id, offset) => self.change(id, |it| it.acknowledged = offset),
             Record::Removed(id) => drop(self.partitions.remove(&id)),
             Record::Held(id, entry) => self.change(id, |it| it.held.push(entry)),
             Record::CleanBelow(id, offset) => self.change(id, |it| it.clean_below = offset),
@@ -166,7 +190,9 @@ impl Ledger for Checkpoint {
         records.extend(numbers.into_iter().map(Record::JournalFile));
         for (id, saved) in self.partitions {
             let nonzero = |offset: Offset| Some(offset).filter(|offset| offset.0 > 0);
+            let acknowledged = saved.unrecorded_end().map(|it| Record::Acknowledged(id, it));
             records.push(Record::Progress(id, saved.progress));
+            records.extend(acknowledged);
             records.extend(nonzero(saved.start).map(|it| Record::Start(id, it)));
             records.extend(nonzero(saved.clean_below).map(|it| Record::CleanBelow(id, it)));
             records.extend(saved.timeline.excerpt(Offset(0)).map(|it| Record::Timeline(id, it)));

@@ -17,6 +17,8 @@ const DESCRIPTORS_PER_TURN: usize = 4;
 
 pub struct Files {
     pub volume: Volume,
+    /// That of the running shard, which keys the trailers of its segments. Recovery writes none.
+    pub journal_id: Option<u64>,
     open: RefCell<LruCache<(PartitionId, Offset), Rc<File>>>,
     /// A file that is in use stays open after the cache drops it, so use is limited too.
     /// Readers have turns of their own, and so never hold up a commit.
@@ -30,10 +32,15 @@ impl Files {
         let cached = descriptors.saturating_sub(turns * DESCRIPTORS_PER_TURN).max(1);
         Self {
             volume,
+            journal_id: None,
             open: RefCell::new(LruCache::new(cached)),
             writers: Semaphore::new(turns),
             readers: Semaphore::new(turns),
         }
+    }
+
+    pub fn with_trailers(self, journal_id: u64) -> Self {
+        Self { journal_id: Some(journal_id), ..self }
     }
 
     pub async fn turn_to_write(&self) -> SemaphorePermit<'_> {

@@ -5,12 +5,13 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::audit::{Evidence, Outline, Reach, Source, Step};
+use super::audit::{Outline, Reach, Source, Step};
 use super::checkpoint::Checkpoint;
 use super::journal::{BadBlocks, Found, JournalFiles, JournalReader, JournalTail, sealed_frame};
 use super::layout;
 use super::log::{Active, IndexKind};
 use super::record_log::{self, Ledger, RecordLog};
+use super::salvage::Evidence;
 use super::scanner::{Expected, Extent, Gaps, Scanner};
 use crate::clock::in_simulated_time;
 use crate::disk::{Mode, Simulated, Volume};
@@ -85,7 +86,7 @@ pub fn segment(mut input: &[u8]) {
         gaps: gaps.clone(),
         index: Some(entries),
     };
-    let source = Source { path: "log".into(), evidence, reach };
+    let source = Source { path: "log".into(), evidence, reach, acknowledged: target };
 
     on_disk("log", input.into(), async |volume| {
         let (at, expected) = start.map_or((Position::START, Expected::Base(base)), |(last, at)| {
@@ -109,7 +110,7 @@ pub fn segment(mut input: &[u8]) {
                     );
                     it.header.base_offset..it.header.last_offset().next()
                 }
-                Step::Fill(offsets) | Step::Skip(offsets) => offsets,
+                Step::Fill { offsets, .. } | Step::Skip(offsets) => offsets,
                 Step::Drop { .. } => continue,
             };
             assert!(next <= offsets.start && !offsets.is_empty() && offsets.end <= limit);

@@ -19,7 +19,7 @@ use crate::expiry::ExpiryTime;
 use crate::format::{Offset, names};
 
 /// As in Kafka, an operator has this long after a start to notice a wrong setting.
-const FIRST_CHECK_AFTER: Duration = Duration::from_secs(30);
+pub const FIRST_CHECK_AFTER: Duration = Duration::from_secs(30);
 
 /// What retention would take from a partition.
 pub struct Expiring {
@@ -53,22 +53,32 @@ impl Store {
             // So that no loss at the journal's end can leave the start beyond the log.
             self.writer(partition).await?.flush().await?;
         }
-        self.raise_start(partition, offset).await?;
+        if self.raise_start(partition, offset).await? {
+            self.describe_start(partition).await;
+        }
         Ok(partition.bounds()?.start)
     }
 
-    async fn raise_start(&self, partition: &Partition, start: Offset) -> Result<(), StorageError> {
+    /// Says whether the start has moved.
+    async fn raise_start(
+        &self,
+        partition: &Partition,
+        start: Offset,
+    ) -> Result<bool, StorageError> {
         if start <= partition.log.borrow().start {
-            return Ok(());
+            return Ok(false);
         }
         self.checkpoints.push(&Record::Start(partition.id, start));
         self.checkpoints.commit().await?;
         partition.show_start(start);
-        // Only Kafka reads the epoch file, and the next start-up mends it.
+        Ok(true)
+    }
+
+    /// A failure must not keep a full disk from being freed. The next start-up mends the file.
+    async fn describe_start(&self, partition: &Partition) {
         if let Ok(writer) = self.writer(partition).await {
             let _ = writer.describe_epochs().await;
         }
-        Ok(())
     }
 
     pub(super) async fn retain_forever(self: Rc<Self>) {
@@ -121,11 +131,14 @@ impl Store {
         let mut expired = expired();
         expired.truncate(closed_count());
         let Some((last, _)) = expired.last() else { return Ok(()) };
-        self.raise_start(partition, last.next).await?;
+        let has_moved = self.raise_start(partition, last.next).await?;
 
         let readers_gone = partition.closed_files.write().await;
         partition.change_closed(|log| drop(log.closed.drain(..expired.len())));
         drop(readers_gone);
+        if has_moved {
+            self.describe_start(partition).await;
+        }
         for (segment, reason) in &expired {
             self.files.close(partition, segment.base);
             match reason {

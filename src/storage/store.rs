@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 
 use super::checkpoint::Checkpoint;
 use super::files::Files;
-use super::journal::Journal;
+use super::journal::{Confirmation, Journal};
 use super::log::{Digest, IndexKind};
 use super::pace::BACKGROUND;
 use super::priority::Priority;
@@ -48,6 +48,8 @@ pub struct Store {
     pub(super) direct_bytes: Cell<u64>,
     /// Pairs of a producer and a partition, as of the last tick, and those added since.
     pub(super) producers: Cell<usize>,
+    /// Waits for room in the journal.
+    pub(super) confirmation: RefCell<Option<Confirmation>>,
     pub(super) due: Due,
     pub(super) trouble: Trouble,
     pub(super) closing: Cell<bool>,
@@ -89,7 +91,8 @@ impl Store {
         Self {
             priority: Priority::new(),
             partitions: RefCell::default(),
-            files: Files::new(env.volume.clone(), env.descriptors),
+            files: Files::new(env.volume.clone(), env.descriptors)
+                .with_trailers(journal.durable_end().journal_id),
             tails: TailCache::new(env.memory.tails.clone()),
             shredder: Rc::default(),
             journal,
@@ -98,6 +101,7 @@ impl Store {
             unrecorded: RefCell::default(),
             direct_bytes: Cell::new(0),
             producers: Cell::new(0),
+            confirmation: RefCell::default(),
             due: Due::default(),
             trouble: Trouble::default(),
             closing: Cell::new(false),

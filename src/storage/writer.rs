@@ -9,10 +9,11 @@ use tokio::sync::{MutexGuard, SemaphorePermit};
 use super::files::Files;
 use super::log::{ChunkSpan, IndexKind};
 use super::partition::{Health, Space};
+use super::window::is_blank_file;
 use super::{Partition, PartitionId, StorageError};
-use crate::disk::{BLOCK, Barrier, DiskError, File, Mode, Need, Volume};
+use crate::disk::{BLOCK, Barrier, DiskError, Entry, File, Mode, Need, Volume};
 use crate::format::epochs::Epochs;
-use crate::format::{Offset, names};
+use crate::format::{Offset, names, trailer};
 
 /// The most space that is reserved beyond what an append needs.
 const MAX_RESERVED_AHEAD: u64 = 32 << 20;
@@ -48,16 +49,32 @@ impl<'a> Writer<'a> {
         Ok(synced.inspect_err(|error| self.fence_if_sync(error))?)
     }
 
-    /// Writes the two text files that Kafka expects. Nothing here relies on them.
+    /// Writes the two text files that Kafka expects.
     pub async fn describe_partition(&self) -> Result<(), DiskError> {
-        let [metadata, epochs] = descriptions(self.partition);
+        let [metadata, _] = descriptions(self.partition);
         self.describe(metadata).await?;
-        self.describe(epochs).await
+        self.describe_epochs().await
     }
 
+    /// The epoch file begins with the log start, and a repair takes that from it if the checkpoint is
+    /// lost. So it is synced while a segment that is kept has deleted records.
     pub async fn describe_epochs(&self) -> Result<(), DiskError> {
-        let [_, epochs] = descriptions(self.partition);
-        self.describe(epochs).await
+        let [_, (name, contents)] = descriptions(self.partition);
+        let starts_inside_a_segment = {
+            let log = self.partition.log.borrow();
+            log.segment_of(Offset(0)).base < log.start
+        };
+        if !starts_inside_a_segment {
+            return self.describe((name, contents)).await;
+        }
+        let (volume, path) =
+            (self.files.volume.with(Need::Upkeep), format!("{}/{name}", self.partition.name));
+        let replaced = volume.replace(&path, contents.into()).await;
+        if replaced.is_err() {
+            // A repair reports a missing file, and would believe an old one.
+            volume.remove(&path).await?;
+        }
+        replaced
     }
 
     async fn describe(&self, (name, contents): (&str, String)) -> Result<(), DiskError> {
@@ -135,7 +152,9 @@ impl<'a> Writer<'a> {
             if from == end.position {
                 return Ok(());
             }
-            (from, end, log.tail.blocks(from..end.position))
+            let key = self.files.journal_id.map(|id| self.partition.id.trailer_key(id));
+            let trailer = key.map(|key| trailer::encode(key, log.marks.durable.offset));
+            (from, end, log.tail.blocks(from..end.position, trailer.as_slice().as_flattened()))
         };
         let written =
             async { self.active_file().await?.write(from.floor(BLOCK).into(), blocks).await };
@@ -261,7 +280,7 @@ pub fn text_files(id: PartitionId, epochs: &Epochs, start: Offset) -> [(&'static
     ]
 }
 
-/// The text files are never synced, so a power cut may leave anything in them.
+/// The text files are seldom synced, so a power cut may leave anything in them.
 pub async fn is_described(volume: &Volume, partition: &Partition) -> bool {
     for (name, contents) in descriptions(partition) {
         if !volume.read(&format!("{}/{name}", partition.name)).await.is_ok_and(|it| it == contents)
@@ -273,6 +292,11 @@ pub async fn is_described(volume: &Volume, partition: &Partition) -> bool {
 }
 
 pub async fn holds_records(volume: &Volume, dir: &str) -> Result<bool, DiskError> {
-    let is_log = |name: &str| names::segment_base(name, names::LOG).is_some();
-    Ok(volume.list(dir).await?.iter().any(|entry| is_log(&entry.name) && entry.len != Some(0)))
+    for Entry { name, len } in volume.list(dir).await? {
+        let is_log = names::segment_base(&name, names::LOG).is_some();
+        if is_log && len != Some(0) && !is_blank_file(volume, &format!("{dir}/{name}")).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -322,7 +322,7 @@ fn a_directory_in_use_of_a_newer_format_or_not_ours_is_refused_untouched() {
     refused(&home, "data", "stop it first");
     daemon.stop();
 
-    fs::write(home.path("data/.sapwood/format"), "2\n").unwrap();
+    fs::write(home.path("data/.sapwood/format"), "3\n").unwrap();
     let before = files_under(&home.path(""));
     refused(&home, "data", "newer format");
     refused(&home, "data/t-0", "not a data directory");

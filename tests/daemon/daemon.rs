@@ -99,6 +99,11 @@ impl Daemon {
         Client::connect(self.address)
     }
 
+    /// Runs `session` on a connection, and then kills the daemon.
+    pub fn client_with<T>(self, session: impl FnOnce(&mut Client) -> T) -> T {
+        session(&mut self.client())
+    }
+
     /// Sends SIGTERM, insists on a clean exit, and gives the rest of the log.
     pub fn stop(mut self) -> String {
         kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();

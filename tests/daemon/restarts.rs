@@ -97,7 +97,10 @@ fn sigterm_answers_a_waiting_consumer_and_trims_the_segment() {
 fn identities_and_settings_survive_a_kill_and_producer_ids_are_never_reused() {
     let home = Home::new();
     let describe = |client: &mut Client| {
-        let response = client.call(&MetadataRequest::default().with_topics(None), 12);
+        let mut response = client.call(&MetadataRequest::default().with_topics(None), 12);
+        // Each start begins a new one.
+        let partitions = response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+        partitions.for_each(|partition| partition.leader_epoch = 0);
         (response.cluster_id, response.controller_id, response.topics)
     };
     let daemon = home.start(&["--set", "node.id=7"]);

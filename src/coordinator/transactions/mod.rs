@@ -309,7 +309,7 @@ impl Transactions {
         self.stats.open.add(u64::from(state.is_open()).wrapping_sub(was.is_open().into()));
         match state {
             State::Ongoing if was != state => {
-                let left = i64::from(timeout_ms).saturating_sub(scene.time.since(began).max(0));
+                let left = i64::from(timeout_ms).saturating_sub(scene.expiry.age_ms(began).max(0));
                 self.set_alarm(id, Some(scene.now + Duration::from_millis(left.max(0) as u64)));
             }
             State::Prepare(decision) => {

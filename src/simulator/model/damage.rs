@@ -18,6 +18,8 @@ use crate::format::{Offset, names};
 use crate::storage::audit::Damage;
 
 const MOST_RECORDS_IN_A_BATCH: i64 = 4;
+/// With the timeout of the transactions that are left open, and less than it takes to cut the padding.
+const CONFIRMED_WITHIN: std::time::Duration = std::time::Duration::from_millis(1100);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Harm {
@@ -35,25 +37,39 @@ pub fn is_torn_header(damage: &Damage) -> bool {
 impl World {
     pub async fn damage_and_repair(&self) -> Verdict {
         let is_killed = one_in(3);
+        let is_confirmed = is_killed && !one_in(3);
         if is_killed {
-            self.machine.until_killed(self.work_briefly()).await?;
+            self.machine.until_killed(self.work_briefly(is_confirmed)).await?;
         }
-        let Some((path, harm)) = self.harm_a_file(is_killed).await? else { return Ok(()) };
-        let verdict = self.get_over((&path, harm), is_killed).await;
-        verdict.map_err(|why| format!("after {harm:?} of {path}, killed {is_killed}: {why}"))
+        let Some((path, harm)) = self.harm_a_file(is_killed, is_confirmed).await? else {
+            return Ok(());
+        };
+        let verdict = self.get_over((&path, harm), is_killed, is_confirmed).await;
+        verdict.map_err(|why| {
+            format!("after {harm:?} of {path}, killed {is_killed}, confirmed {is_confirmed}: {why}")
+        })
     }
 
-    async fn work_briefly(&self) -> Verdict {
+    /// With `is_confirmed`, the broker then has time to confirm its last acknowledgements.
+    async fn work_briefly(&self, is_confirmed: bool) -> Verdict {
         let node = self.boot().await??;
         tokio::select! {
             biased;
-            verdict = self.work(&node) => verdict,
-            () = pause(300) => Ok(()),
+            verdict = self.work(&node) => verdict?,
+            () = pause(600) => {}
         }
+        if is_confirmed {
+            tokio::time::sleep(CONFIRMED_WITHIN).await;
+        }
+        Ok(())
     }
 
-    /// After a kill, only harm that cannot be taken for a torn write is of use here.
-    async fn harm_a_file(&self, is_killed: bool) -> Verdict<Option<(String, Harm)>> {
+    /// After a kill, harm to the last writes can be told from a tear only if they were confirmed.
+    async fn harm_a_file(
+        &self,
+        is_killed: bool,
+        is_confirmed: bool,
+    ) -> Verdict<Option<(String, Harm)>> {
         let volume = &self.machine.volume;
         let dirs = volume.list("").await.map_err(text)?;
         let dir = match fastrand::u8(..if is_killed { 4 } else { 8 }) {
@@ -75,14 +91,26 @@ impl World {
             ".sapwood" => ["catalog", "run"].contains(&&*it.name),
             _ => it.len > Some(0) && (dir.starts_with('.') || it.name.ends_with(extension)),
         });
+        if is_confirmed && !dir.starts_with('.') {
+            // The active segment, where the last writes are.
+            files = Vec::from_iter(
+                volume
+                    .list(&dir)
+                    .await
+                    .map_err(text)?
+                    .into_iter()
+                    .rfind(|it| it.name.ends_with(names::LOG)),
+            );
+            files.retain(|it| it.len > Some(0));
+        }
         let Some(file) = fastrand::choice(files) else { return Ok(None) };
         let (path, len) = (format!("{dir}/{}", file.name), file.len.unwrap_or(0));
         let (harm, at) = match dir.ends_with("journal") {
             true => (
                 pick(&[Harm::Flip, Harm::Flip, Harm::Cut, Harm::Removal]),
-                fastrand::u64(..8) * 4096 + fastrand::u64(..200),
+                fastrand::u64(..pick(&[8, 40])) * 4096 + fastrand::u64(..pick(&[200, 1000])),
             ),
-            false if is_killed && !dir.starts_with('.') => (Harm::Removal, 0),
+            false if is_killed && !is_confirmed && !dir.starts_with('.') => (Harm::Removal, 0),
             false => (
                 pick(&[Harm::Flip, Harm::Flip, Harm::Garble, Harm::Cut, Harm::Removal]),
                 fastrand::u64(..len),
@@ -108,7 +136,12 @@ impl World {
         Ok(Some((path, harm)))
     }
 
-    async fn get_over(&self, (path, harm): (&str, Harm), is_killed: bool) -> Verdict {
+    async fn get_over(
+        &self,
+        (path, harm): (&str, Harm),
+        is_killed: bool,
+        is_confirmed: bool,
+    ) -> Verdict {
         let (volume, is_log) = (&self.machine.volume, path.ends_with(names::LOG));
         let report = Examination::of(volume, &()).await.map_err(text)?.report;
         let damage =
@@ -116,7 +149,7 @@ impl World {
         let named: Vec<&Path> = damage.map(|it| &*it.path).collect();
         // What a kill has left may be of no more use, or not yet acknowledged.
         if is_killed && named.is_empty() {
-            return self.machine.until_killed(self.check_whole_or_set_aside()).await;
+            return self.machine.until_killed(self.check_whole_or_set_aside(is_confirmed)).await;
         }
         ensure(named.contains(&&*volume.path(path)), format_args!("verify named {named:?}"))?;
         let lost: i64 = report.losses.iter().map(|it| it.offsets.end - it.offsets.start).sum();
@@ -143,23 +176,23 @@ impl World {
         }
         if one_in(2) {
             let cut_short = std::time::Duration::from_millis(fastrand::u64(..1500));
-            timeout(cut_short, self.repair(is_killed)).await.unwrap_or(Ok(()))?;
+            timeout(cut_short, self.repair()).await.unwrap_or(Ok(()))?;
             self.machine.disk.cut_power();
         }
-        self.repair(is_killed).await?;
+        self.repair().await?;
         self.machine.disk.cut_power();
         self.check_stored().await?;
         self.machine.until_killed(self.check_repaired()).await
     }
 
-    async fn check_whole_or_set_aside(&self) -> Verdict {
+    async fn check_whole_or_set_aside(&self, is_confirmed: bool) -> Verdict {
         let before = self.set_aside_bytes.get();
         let verdict = async {
             let node = self.boot().await??;
             self.for_each_partition(&node, async |it| it.read_all().await.map(drop)).await
         };
         let verdict = verdict.await;
-        if self.set_aside_bytes.get() > before { Ok(()) } else { verdict }
+        if !is_confirmed && self.set_aside_bytes.get() > before { Ok(()) } else { verdict }
     }
 
     async fn read_what_is_served(&self, was_killed: bool) -> Verdict {
@@ -174,11 +207,11 @@ impl World {
         node.fleet.close().await.map_err(text)
     }
 
-    async fn repair(&self, was_killed: bool) -> Verdict {
+    async fn repair(&self) -> Verdict {
         let (volume, now) = (&self.machine.volume, self.machine.clock.now());
         let examination = Examination::of(volume, &()).await.map_err(text)?;
         self.forfeit(&examination.report);
-        self.forfeit_transactions(&examination.report, was_killed);
+        self.forfeit_transactions(&examination.report);
         examination.repair(volume, now, &()).await.map_err(text)
     }
 

@@ -26,6 +26,9 @@ const SETTINGS: &[(&str, &str)] = &[
     ("sapwood.journal.bytes", "1048576"),
     ("log.retention.check.interval.ms", "200"),
     ("log.cleaner.backoff.ms", "200"),
+    ("offsets.retention.check.interval.ms", "700"),
+    // A batch is sent again after the clock has leapt back.
+    ("log.message.timestamp.after.max.ms", "9223372036854775807"),
     ("offsets.topic.num.partitions", "2"),
     ("offsets.topic.segment.bytes", "1024"),
     ("transaction.state.log.num.partitions", "2"),
@@ -46,6 +49,7 @@ pub async fn simulate(seed: u64, Trial { aims, skipped }: Trial<'_>) -> Verdict<
     world.machine.disk.skip(skipped);
     let climate =
         pick(&[Weather::Calm, Weather::Calm, Weather::Full, Weather::Failing, Weather::Foul]);
+    let (snapshot_after, mut snapshot) = (fastrand::usize(..4 * LIVES), None);
     for life in 0..LIVES {
         world.weather.set(if one_in(4) { Weather::Calm } else { climate });
         world
@@ -56,6 +60,12 @@ pub async fn simulate(seed: u64, Trial { aims, skipped }: Trial<'_>) -> Verdict<
         if !one_in(3) {
             world.machine.disk.cut_power();
         }
+        if one_in(20) {
+            world.leap_the_clock();
+        }
+        if life == snapshot_after {
+            snapshot = Some(world.take_snapshot().await?);
+        }
         if one_in(4) {
             world.check_stored().await.map_err(|why| format!("after life {life}: {why}"))?;
         }
@@ -63,6 +73,9 @@ pub async fn simulate(seed: u64, Trial { aims, skipped }: Trial<'_>) -> Verdict<
     world.machine.until_killed(world.last_life()).await.map_err(|why| format!("at last: {why}"))?;
     if one_in(2) {
         world.damage_and_repair().await?;
+    }
+    if let Some(snapshot) = snapshot {
+        world.roll_back(snapshot).await.map_err(|why| format!("after a rollback: {why}"))?;
     }
     Ok(world.machine.disk.fingerprint())
 }
@@ -87,6 +100,10 @@ impl World {
             is_heavy: one_in(3),
             began: Instant::now(),
             gained_ms: Cell::default(),
+            has_leapt: Cell::default(),
+            may_leap: Cell::default(),
+            highest_leader_epoch: Cell::default(),
+            identities: Default::default(),
             producer_ids: Default::default(),
             set_aside_bytes: Cell::default(),
             serial: Cell::default(),
@@ -176,6 +193,8 @@ impl World {
             Ok(node) => node,
             refusal => return Ok(refusal),
         };
+        self.may_leap.set(true);
+        self.highest_leader_epoch.update(|epoch| epoch.max(node.catalog().leader_epoch));
         self.has_booted.update(|had| had || !self.weather.get().excuses_anything());
         if self.weather.get().is_calm() {
             let counted = node.fleet.gauges.iter().map(|(stats, _)| stats.bytes_set_aside.get());
@@ -235,7 +254,7 @@ impl World {
 
     async fn last_life(&self) -> Verdict {
         let node = self.boot().await??;
-        let must_converge = one_in(3);
+        let must_converge = one_in(3) && !self.has_leapt.get();
         if must_converge {
             let settings = [
                 ("cleanup.policy", "compact"),
@@ -244,8 +263,8 @@ impl World {
             ];
             try_join_all(self.topics[1..].iter().map(|it| it.configure(self, &node, &settings)))
                 .await?;
-            // Long enough for a clock that has gone back to pass the segments' dates.
-            sleep(Duration::from_millis(5000 + (self.age_ms() - self.wall_ms()) as u64)).await;
+            // Long enough for the expiry clock to pass the segments' dates, and then the tombstones'.
+            sleep(Duration::from_millis(5000 + 2 * self.clock_error_ms())).await;
             self.for_each_partition(&node, async |client| {
                 let (found, partition) = (client.read_all().await?, client.partition);
                 let is_done = found == Some(partition.log.borrow().live_records());
@@ -307,8 +326,10 @@ impl World {
         Ok(())
     }
 
-    fn wall_ms(&self) -> i64 {
-        self.machine.clock.now().since(SimulatedClock::START)
+    /// The sum of the clock's jumps, in both directions. It must not have leapt.
+    pub fn clock_error_ms(&self) -> u64 {
+        let lost_ms = self.age_ms() - self.machine.clock.now().since(SimulatedClock::START);
+        (self.gained_ms.get() + lost_ms) as u64
     }
 }
 

@@ -4,6 +4,7 @@ mod clients;
 mod damage;
 mod lives;
 mod log;
+mod rollback;
 mod seeds;
 mod topic;
 mod transactions;
@@ -36,8 +37,15 @@ struct World {
     /// Whether some batches are large enough to go straight to their segments.
     is_heavy: bool,
     began: Instant,
-    /// How far the wall clock has jumped ahead, not counting its jumps back.
+    /// How far the wall clock has jumped ahead by seconds, which a restart may take for downtime.
     gained_ms: Cell<i64>,
+    /// Whether it has ever leapt by hours or more, which must age nothing.
+    has_leapt: Cell<bool>,
+    /// A start stores the clock. Two leaps without one between them may cancel out unseen.
+    may_leap: Cell<bool>,
+    highest_leader_epoch: Cell<i32>,
+    /// With their epochs, those that transactional ids have had.
+    identities: RefCell<BTreeSet<(i64, i16)>>,
     producer_ids: RefCell<BTreeSet<i64>>,
     set_aside_bytes: Cell<u64>,
     serial: Cell<i64>,

@@ -79,8 +79,19 @@ impl World {
         Ok(())
     }
 
+    pub fn leap_the_clock(&self) {
+        const HOUR_MS: i64 = 3_600_000;
+        if self.may_leap.replace(false) {
+            self.has_leapt.set(true);
+            self.machine.clock.jump(pick(&[1, 1, -1]) * fastrand::i64(2 * HOUR_MS..9000 * HOUR_MS));
+        }
+    }
+
     pub async fn jolt_the_clock(&self) {
         pause(1500).await;
+        if one_in(3) {
+            return self.leap_the_clock();
+        }
         let jump = fastrand::i64(-5000..5000);
         self.machine.clock.jump(jump);
         self.gained_ms.update(|gained| gained + jump.max(0));

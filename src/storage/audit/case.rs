@@ -2,8 +2,7 @@
 
 use bytes::Bytes;
 
-use super::outline::{MOST_OFFSETS, Reach, Source};
-use super::salvage::Evidence;
+use super::outline::{Reach, Source};
 use super::tally::Tally;
 use super::{Progress, Report};
 use crate::disk::{Entry, Volume};
@@ -11,7 +10,9 @@ use crate::format::{Offset, names};
 use crate::storage::checkpoint::{Ending, Saved};
 use crate::storage::log::{Digest, IndexKind, Segment};
 use crate::storage::partition::Phase;
+use crate::storage::salvage::{Evidence, MOST_OFFSETS};
 use crate::storage::scanner::Gaps;
+use crate::storage::window::is_blank_file;
 use crate::storage::{Partition, Spec, StorageError};
 
 pub struct Case {
@@ -69,8 +70,8 @@ impl Case {
             Examiner { volume, partition: &partition, saved, entries, report, progress };
         let (jobs, strays) = match (is_guess, is_recorded) {
             (true, _) => examiner.guess_segments().await?,
-            (false, true) => (examiner.check_segments().await?, examiner.strays(true)?),
-            (false, false) => (Vec::new(), examiner.strays(false)?),
+            (false, true) => (examiner.check_segments().await?, examiner.strays(true).await?),
+            (false, false) => (Vec::new(), examiner.strays(false).await?),
         };
         let has_work = is_guess || !jobs.is_empty() || !strays.is_empty();
         Ok(has_work.then_some(Self { partition, jobs, strays, is_guess }))
@@ -86,14 +87,14 @@ impl Examiner<'_> {
         let (saved, mut jobs) = (self.saved, Vec::new());
         for record in &saved.closed {
             let (job, tally, is_sound) = self.check(record, Reach::Closed).await?;
-            self.report.losses.extend(tally.losses);
+            self.note_losses(&job, tally);
             jobs.extend((!is_sound).then_some(job));
         }
         let record = &saved.progress.active.segment;
         let (mut job, synced, is_sound) = self.check(record, Reach::Synced).await?;
         if saved.ending == Ending::Lost {
             self.flag(&self.partition.name, None, "may lack records that a damaged journal held")?;
-        } else if is_sound {
+        } else if is_sound && saved.unrecorded_end().is_none() {
             return Ok(jobs);
         }
         let is_cut = self.len_of(&job.source.path) < Some(record.size.into());
@@ -104,15 +105,36 @@ impl Examiner<'_> {
             Ending::Open | Ending::Lost => Reach::Unbounded,
         };
         let mut tally = self.tally(&job.source, &()).await?;
+        if is_sound && saved.ending != Ending::Lost {
+            // What is bad after the last acknowledged batch is a torn write, and recovery's to cut.
+            let Some(at) = tally.first_gap else { return Ok(jobs) };
+            self.flag(
+                &job.source.path,
+                Some(at),
+                "an acknowledged batch is missing or fails its checksum",
+            )?;
+        }
         // Damage that may run on past the checkpoint cannot be taken for a torn write.
-        let runs_on = synced.first_flaw.is_some() && tally.dropped_to > record.size.into();
+        let runs_on = synced.first_flaw.is_some()
+            && tally.dropped_to > record.size.into()
+            && saved.unrecorded_end().is_none();
         if saved.ending == Ending::Open && job.source.reach == Reach::Whole && runs_on {
             job.source.reach = Reach::Unbounded;
             tally = self.tally(&job.source, &()).await?;
         }
-        jobs.push(job.after(&tally));
-        self.report.losses.extend(tally.losses);
+        let job = job.after(&tally);
+        self.note_losses(&job, tally);
+        jobs.push(job);
         Ok(jobs)
+    }
+
+    pub(super) fn note_losses(&mut self, job: &Job, tally: Tally) {
+        for mut loss in tally.losses {
+            // As far as the checkpoint goes, a sound `.txnindex` knows every outcome.
+            loss.aborts_open_transactions &=
+                job.aborted.is_none() || loss.offsets.end > job.record.next;
+            self.report.losses.push(loss);
+        }
     }
 
     /// Also says whether all its files are as the checkpoint has them.
@@ -139,7 +161,12 @@ impl Examiner<'_> {
         let (base, size, epochs) = (record.base, record.size.into(), self.partition.epochs.clone());
         let recorded_end = Some((size, record.next));
         let evidence = Evidence { base, recorded_end, limit: record.next, epochs, gaps, index };
-        let source = Source { path: self.current_path(base, names::LOG), evidence, reach };
+        let source = Source {
+            path: self.current_path(base, names::LOG),
+            evidence,
+            reach,
+            acknowledged: self.saved.acknowledged,
+        };
 
         let (tally, len) = (self.tally(&source, self.progress).await?, self.len_of(&source.path));
         match (len, tally.first_flaw) {
@@ -191,20 +218,23 @@ impl Examiner<'_> {
     }
 
     /// Logs with records that are neither in the checkpoint nor on their way out.
-    fn strays(&mut self, is_recorded: bool) -> Result<Vec<String>, StorageError> {
-        let log = self.partition.log.borrow();
-        let first = log.segment_of(Offset(0)).base.min(log.start);
-        let is_ours = |base| {
-            let is_swapped = self.saved.swapping.as_ref().is_some_and(|it| it.contains(&base));
-            is_recorded && (base < first || is_swapped || log.segment_of(base).base == base)
+    async fn strays(&mut self, is_recorded: bool) -> Result<Vec<String>, StorageError> {
+        let (bases, end) = {
+            let log = self.partition.log.borrow();
+            let first = log.segment_of(Offset(0)).base.min(log.start);
+            let is_ours = |base| {
+                let is_swapped = self.saved.swapping.as_ref().is_some_and(|it| it.contains(&base));
+                is_recorded && (base < first || is_swapped || log.segment_of(base).base == base)
+            };
+            let logs = self.entries.iter().filter(|entry| entry.len != Some(0));
+            let bases = logs.filter_map(|entry| names::segment_base(&entry.name, names::LOG));
+            (Vec::from_iter(bases.filter(|base| !is_ours(*base))), log.end().offset)
         };
-        let logs = self.entries.iter().filter(|entry| entry.len != Some(0));
-        let bases = logs.filter_map(|entry| names::segment_base(&entry.name, names::LOG));
         let mut strays = Vec::new();
-        for base in Vec::from_iter(bases.filter(|base| !is_ours(*base))) {
+        for base in bases {
             let path = self.partition.path(base, names::LOG);
             self.flag(&path, None, "is not a segment that the checkpoint knows of")?;
-            if base >= log.end().offset {
+            if base >= end && !is_blank_file(self.volume, &path).await? {
                 self.report.unexplained.get_or_insert(self.volume.path(&path));
             }
             strays.push(path);

@@ -4,14 +4,15 @@
 //! where it ends, so the one that reaches furthest, and exactly to a later one, is taken.
 
 use super::case::{Examiner, Job};
-use super::outline::{MOST_OFFSETS, Reach, Source};
-use super::salvage::Evidence;
+use super::outline::{Reach, Source};
 use super::tally::Tally;
-use crate::disk::Entry;
+use crate::disk::{Entry, Volume};
+use crate::format::epochs::Epochs;
 use crate::format::{Offset, names};
-use crate::storage::StorageError;
 use crate::storage::log::Segment;
+use crate::storage::salvage::{Evidence, MOST_OFFSETS};
 use crate::storage::scanner::Gaps;
+use crate::storage::{Partition, StorageError};
 
 /// A `.log` that has no flaw when it is read with these gaps.
 struct Version {
@@ -19,6 +20,12 @@ struct Version {
     gaps: Gaps,
     gaps_path: Option<String>,
     end: Offset,
+}
+
+/// The log start as Kafka's epoch file has it, unless a crash has spoilt that.
+pub(super) async fn described_start(volume: &Volume, partition: &Partition) -> Option<Offset> {
+    let path = format!("{}/{}", partition.name, names::LEADER_EPOCHS);
+    Epochs::start_in(&volume.read(&path).await.ok()?)
 }
 
 impl Examiner<'_> {
@@ -30,6 +37,13 @@ impl Examiner<'_> {
         });
         let mut bases: Vec<_> = bases.collect();
         bases.dedup();
+        // Indexes after the last log are all that is left of the newest segment.
+        let indexed = self.entries.iter().filter_map(|entry| Segment::parse_name(&entry.name));
+        bases.extend(indexed.map(|(base, _)| base).max().filter(|base| Some(base) > bases.last()));
+        if !bases.is_empty() && described_start(self.volume, self.partition).await.is_none() {
+            let path = format!("{}/{}", self.partition.name, names::LEADER_EPOCHS);
+            self.flag(&path, None, "is lost too, so the log starts with its oldest segment")?;
+        }
         if bases.is_empty() {
             bases.extend(self.saved.held.first().map(|held| held.offset));
         }
@@ -99,7 +113,12 @@ impl Examiner<'_> {
     fn source(&self, base: Offset, next: Option<Offset>, path: String, gaps: Gaps) -> Source {
         let (limit, epochs) = (next.unwrap_or(base + MOST_OFFSETS), self.partition.epochs.clone());
         let evidence = Evidence { base, recorded_end: None, limit, epochs, gaps, index: None };
-        Source { path, evidence, reach: next.map_or(Reach::Whole, |_| Reach::Closed) }
+        Source {
+            path,
+            evidence,
+            reach: next.map_or(Reach::Whole, |_| Reach::Closed),
+            acknowledged: base,
+        }
     }
 
     fn job(
@@ -129,7 +148,14 @@ impl Examiner<'_> {
     async fn check_guess(&mut self, mut job: Job) -> Result<Job, StorageError> {
         self.progress.expect(job.len);
         let mut tally = self.tally(&job.source, self.progress).await?;
-        let is_cut = tally.first_flaw.is_some() || self.len_of(&job.source.path).is_none();
+        // The log had reached the start of its last leader epoch, and its own start.
+        let reached = described_start(self.volume, self.partition)
+            .await
+            .unwrap_or_default()
+            .max(self.partition.epochs.current_since());
+        let is_cut = tally.first_flaw.is_some()
+            || self.len_of(&job.source.path).is_none()
+            || tally.end < reached;
         if job.source.reach == Reach::Whole && is_cut {
             job.source.reach = Reach::Unbounded;
             tally = self.tally(&job.source, &()).await?;
@@ -139,7 +165,7 @@ impl Examiner<'_> {
         }
         self.count(&tally, job.len);
         let job = job.after(&tally);
-        self.report.losses.extend(tally.losses);
+        self.note_losses(&job, tally);
         Ok(job)
     }
 }

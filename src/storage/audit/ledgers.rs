@@ -6,14 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 
 use super::Report;
-use super::window::parts;
 use crate::disk::{Barrier, Mode, Volume};
-use crate::format::{Offset, Timestamp, batch};
+use crate::format::{Timestamp, batch, names};
 use crate::storage::aside::Aside;
 use crate::storage::checkpoint::{Checkpoint, Ending, Held, Saved};
 use crate::storage::journal::{BadBlocks, Found, JournalReader, check_length};
 use crate::storage::layout::{self, MANIFEST, Run};
 use crate::storage::record_log::RecordLog;
+use crate::storage::window::{Window, parts};
 use crate::storage::{PartitionId, Spec, StorageError};
 
 pub struct Ledgers {
@@ -140,16 +140,11 @@ impl Shard {
             held.sort_by_key(|it| (it.offset, Reverse(it.time)));
         }
 
-        let (known_damage, mut doubts) = (report.damage.len(), BTreeSet::new());
+        let known_damage = report.damage.len();
         let is_whole = self.check_journal_files(volume, report).await?;
-        self.read_journal(volume, report, &mut doubts).await?;
-        if !is_whole {
-            doubts.extend(self.checkpoint.partitions.keys());
-        }
-        for (_, saved) in
-            self.checkpoint.partitions.iter_mut().filter(|(id, _)| doubts.contains(id))
-        {
-            if saved.ending == Ending::Open {
+        self.read_journal(volume, report).await?;
+        for saved in self.checkpoint.partitions.values_mut() {
+            if !is_whole && saved.ending == Ending::Open {
                 saved.ending = Ending::Lost;
             }
         }
@@ -183,35 +178,52 @@ impl Shard {
         Ok(is_whole)
     }
 
-    /// A hole casts doubt on each partition, until an entry of its own follows on from the last.
     async fn read_journal(
         &mut self,
         volume: &Volume,
         report: &mut Report,
-        doubts: &mut BTreeSet<PartitionId>,
     ) -> Result<(), StorageError> {
+        let mut findings = self.checkpoint.journal_findings();
         let Checkpoint { journal, journal_files, partitions } = &mut self.checkpoint;
         let start = (&*journal_files, *journal);
         let mut reader =
             JournalReader::open(volume, self.index, start, BadBlocks::ReadAsZeros).await?;
         while let Some(found) = reader.next().await? {
-            let entries = match found {
-                Found::Frame(entries) => entries,
-                Found::Hole(damage) => {
-                    doubts.extend(partitions.keys());
-                    report.note(damage)?;
-                    continue;
+            findings.note(&found);
+            match found {
+                Found::Frame(entries) => {
+                    for entry in entries {
+                        partitions
+                            .entry(entry.partition)
+                            .and_modify(|it| it.held.push(Held::of(&entry)));
+                    }
                 }
-            };
-            for entry in entries {
-                let Some(saved) = partitions.get_mut(&entry.partition) else { continue };
-                if doubts.contains(&entry.partition) && entry.offset <= known_end(saved) {
-                    doubts.remove(&entry.partition);
-                }
-                saved.held.push(Held::of(&entry));
+                Found::Confirmation(_) => {}
+                Found::Hole(hole) => report.note(hole.damage)?,
             }
         }
+        partitions.iter_mut().for_each(|(id, saved)| saved.note_findings(*id, &findings));
         self.broken_frames = reader.left_out().collect();
+        Ok(())
+    }
+
+    /// Notes in the checkpoint what the trailer of each active segment says was acknowledged.
+    pub async fn read_trailers(
+        &mut self,
+        volume: &Volume,
+        specs: &BTreeMap<PartitionId, Spec>,
+    ) -> Result<(), StorageError> {
+        let Checkpoint { journal, partitions, .. } = &mut self.checkpoint;
+        for (id, saved) in partitions.iter_mut().filter(|(_, saved)| !saved.ending.is_known()) {
+            let path = names::segment_path(
+                &specs[id].name(),
+                saved.progress.active.segment.base,
+                names::LOG,
+            );
+            let mut window = Window::open(volume, &path).await?;
+            let durable = window.trailer(id.trailer_key(journal.journal_id)).await?;
+            saved.acknowledged = saved.acknowledged.max(durable.unwrap_or_default());
+        }
         Ok(())
     }
 
@@ -221,14 +233,14 @@ impl Shard {
         run: Run,
         now: Timestamp,
     ) -> Result<(), StorageError> {
-        let mut aside = Aside::new(format_args!("repair-{now}-journal-{}", self.index));
+        let mut aside = Aside::new(now, format_args!("repair-journal-{}", self.index));
         for frame in &self.broken_frames {
             aside.add(volume, frame.clone()).await?;
         }
         if self.is_lost
             && let Ok(bytes) = volume.read(&run.checkpoint(self.index)).await
         {
-            Aside::new(format_args!("repair-{now}-checkpoint-{}", self.index))
+            Aside::new(now, format_args!("repair-checkpoint-{}", self.index))
                 .add(volume, bytes)
                 .await?;
         }
@@ -240,12 +252,4 @@ impl Shard {
             .await
             .map(drop)
     }
-}
-
-/// How far the checkpoint and the entries so far reach without a gap.
-fn known_end(saved: &Saved) -> Offset {
-    let headers = saved.held.iter().flat_map(|it| batch::split(&it.batches)).map(|(it, _)| it);
-    headers.fold(saved.progress.active.segment.next, |end, header| {
-        if header.base_offset == end { header.last_offset().next() } else { end }
-    })
 }

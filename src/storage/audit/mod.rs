@@ -9,9 +9,7 @@ mod guess;
 mod ledgers;
 mod outline;
 mod rewrite;
-mod salvage;
 mod tally;
-mod window;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -20,7 +18,7 @@ use std::path::PathBuf;
 use self::case::Case;
 use self::ledgers::{Ledgers, Shard};
 #[cfg(any(test, fuzzing))]
-pub(super) use self::{outline::*, salvage::Evidence};
+pub(super) use self::outline::*;
 use super::record_log::{Ledger, RecordLog};
 use super::{PartitionId, Spec, StorageError};
 use crate::disk::Volume;
@@ -51,6 +49,8 @@ pub struct Loss {
     pub bytes: u64,
     /// The log's end is unknown, and few of these offsets, or none, were ever used.
     pub is_precaution: bool,
+    /// Nothing else says whether a marker was among them, so a transaction that is open there is aborted.
+    pub aborts_open_transactions: bool,
 }
 
 #[derive(Default)]
@@ -63,6 +63,8 @@ pub struct Report {
     pub bytes: u64,
     /// Those whose ends the next start has yet to recover.
     pub unclean_partitions: usize,
+    /// Those whose checkpoint is lost. Only their files say where they end.
+    pub guessed_partitions: usize,
     /// A segment that may hold the newest records, though no checkpoint knows of it.
     pub unexplained: Option<PathBuf>,
 }
@@ -117,12 +119,14 @@ impl Audit {
         let mut shards = Vec::new();
         for mut shard in all_shards {
             shard.drain_journal(volume, report).await?;
+            shard.read_trailers(volume, specs).await?;
             let mut cases = Vec::new();
             let recorded = shard.checkpoint.partitions.iter().map(|(id, it)| (id, Some(it)));
             for (id, saved) in recorded.chain(shard.unrecorded.iter().map(|id| (id, None))) {
                 let is_guess = shard.guessed.contains(id);
                 if !specs[id].is_deleted {
                     report.partitions += 1;
+                    report.guessed_partitions += usize::from(is_guess);
                     report.unclean_partitions +=
                         usize::from(saved.is_some_and(|it| !it.ending.is_known()));
                     let case =

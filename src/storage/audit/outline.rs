@@ -5,22 +5,20 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::salvage::{Evidence, Piece, Salvage};
-use super::window::Window;
 use crate::disk::{DiskError, Volume};
 use crate::format::Offset;
 use crate::format::batch::{self, Batch, HEADER_BYTES};
 use crate::storage::checkpoint::Held;
+use crate::storage::salvage::{Evidence, Piece, Salvage};
 use crate::storage::scanner::Gaps;
-
-/// Kafka's indexes let a segment have no more offsets, and no append goes to the next before the
-/// checkpoint knows of it.
-pub const MOST_OFFSETS: i64 = 1 << 31;
+use crate::storage::window::Window;
 
 pub struct Source {
     pub path: String,
     pub evidence: Evidence,
     pub reach: Reach,
+    /// The log is known to have reached this offset.
+    pub acknowledged: Offset,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +42,10 @@ pub enum Step {
         bytes: Range<u64>,
         is_blank: bool,
     },
-    Fill(Range<Offset>),
+    Fill {
+        offsets: Range<Offset>,
+        may_hold_marker: bool,
+    },
     /// As `Fill`, up to the limit.
     Skip(Range<Offset>),
 }
@@ -58,6 +59,8 @@ pub struct Outline<'a> {
     pub next: Offset,
     len: u64,
     follows_junk: bool,
+    /// The offsets that are missing before this are those of one damaged batch, which was no marker.
+    no_marker_below: Offset,
     is_done: bool,
 }
 
@@ -76,11 +79,17 @@ impl<'a> Outline<'a> {
         Ok(Self {
             source,
             salvage: Salvage::new(window, &source.evidence, len),
-            held: held.collect(),
+            // One of another epoch was left out by a recovery, and its offset is no longer its own.
+            held: held
+                .filter(|it| {
+                    it.header.leader_epoch == source.evidence.epochs.at(it.header.base_offset)
+                })
+                .collect(),
             steps: VecDeque::new(),
             next: source.evidence.base,
             len,
             follows_junk: false,
+            no_marker_below: source.evidence.base,
             is_done: false,
         })
     }
@@ -89,7 +98,12 @@ impl<'a> Outline<'a> {
         while self.steps.is_empty() && !self.is_done {
             match self.salvage.next().await? {
                 None => self.finish(),
-                Some(Piece::Junk(bytes)) => self.drop_bytes(bytes).await?,
+                Some(Piece::Junk(bytes)) => {
+                    if !self.follows_junk && !self.salvage.may_hold_marker(&bytes).await? {
+                        self.no_marker_below = self.salvage.next_offset();
+                    }
+                    self.drop_bytes(bytes).await?
+                }
                 Some(Piece::Batch { at, batch, .. })
                     if self.follows_junk && !self.bridge(batch.header.base_offset) =>
                 {
@@ -139,10 +153,12 @@ impl<'a> Outline<'a> {
 
     /// Every offset before this was acknowledged, or may have been.
     fn known_end(&self) -> Offset {
-        let Source { evidence, reach, .. } = self.source;
-        match (reach, evidence.recorded_end) {
-            (Reach::Closed, _) => evidence.limit,
-            (_, recorded) => recorded.map_or(evidence.base, |(_, offset)| offset),
+        let Source { evidence, reach, acknowledged, .. } = self.source;
+        let recorded = evidence.recorded_end.map_or(evidence.base, |(_, offset)| offset);
+        match reach {
+            Reach::Closed => evidence.limit,
+            Reach::Synced => recorded,
+            Reach::Whole | Reach::Unbounded => recorded.max(*acknowledged).min(evidence.limit),
         }
     }
 
@@ -165,7 +181,8 @@ impl<'a> Outline<'a> {
         if offset > self.next
             && (offset <= self.known_end() || self.source.reach == Reach::Unbounded)
         {
-            self.steps.push_back(Step::Fill(self.next..offset));
+            let may_hold_marker = offset > self.no_marker_below;
+            self.steps.push_back(Step::Fill { offsets: self.next..offset, may_hold_marker });
             self.next = offset;
         }
         self.next == offset

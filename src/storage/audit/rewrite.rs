@@ -1,26 +1,23 @@
 //! Carrying out a case. Its segments are written under `.cleaned` names, the checkpoint records the
 //! swap, and then they are renamed.
 
-use std::ops::Range;
-
 use bytes::Bytes;
 
 use super::Progress;
-use super::aborts::Witness;
+use super::aborts::{StandIns, Witness};
 use super::case::{Case, Job};
+use super::guess::described_start;
 use super::outline::{Outline, Reach, Step};
-use super::window::{STEP_BYTES, parts};
 use crate::disk::{Barrier, DiskError, File, Mode, Volume};
-use crate::format::batch::{Batch, Header, Producer};
-use crate::format::compression::Codec;
-use crate::format::epochs::Epochs;
+use crate::format::batch::Batch;
 use crate::format::readability::{Readability, ReadabilityCheck};
 use crate::format::{Offset, Timestamp, names};
-use crate::storage::aside::{self, Aside};
+use crate::storage::aside::Aside;
 use crate::storage::checkpoint::{Checkpoint, Ending, Saved};
 use crate::storage::files::Files;
 use crate::storage::log::{Active, Segment};
 use crate::storage::recovery::settle_swap;
+use crate::storage::window::{STEP_BYTES, parts};
 use crate::storage::writer::Writer;
 use crate::storage::{PartitionId, StorageError, layout};
 
@@ -49,9 +46,7 @@ impl Case {
             job.source.path = path;
         }
         for path in &self.strays {
-            let file = layout::file_name(path);
-            aside::move_there(volume, path, format_args!("{}-{file}", self.aside_name(now)))
-                .await?;
+            self.aside(now, layout::file_name(path)).move_there(volume, path).await?;
         }
         self.settle(volume, checkpoint).await
     }
@@ -95,7 +90,8 @@ impl Case {
             }
         }
         if self.is_guess {
-            saved.start = self.guess_start(volume, swapped.clone()).await;
+            let start = described_start(volume, &self.partition).await.unwrap_or_default();
+            saved.start = start.clamp(swapped.start, swapped.end);
         }
         saved.swapping = Some(swapped);
         Ok(volume.sync_dir(&self.partition.name, Barrier::CleanedNames).await?)
@@ -111,43 +107,50 @@ impl Case {
     ) -> Result<Segment, StorageError> {
         let (base, config) = (record.base, self.partition.log.borrow().config.clone());
         let mut outline = Outline::of(volume, source, &saved.held).await?;
-        let mut aside = Aside::new(format_args!(
-            "{}-{}",
-            self.aside_name(now),
-            names::segment_file(base, "damaged")
-        ));
+        let mut aside = self.aside(now, &names::segment_file(base, "damaged"));
         let path = self.partition.cleaned_path(base, names::LOG);
         let mut draft = if *changes_log { Some(Draft::create(volume, &path).await?) } else { None };
         let (mut rebuilt, mut found) = (Active::after(base, &saved.progress.transactions), 0);
         rebuilt.segment.open_from = rebuilt.segment.open_from.min(record.open_from);
         let mut witness = Witness::call(volume, self, job).await?;
         let mut readability = ReadabilityCheck::default();
-        while let Some(step) = outline.next().await? {
-            found += u64::from(matches!(step, Step::Keep(_) | Step::Mend(_)));
+        let (mut stand_ins, mut is_done) = (StandIns::new(record.next), false);
+        while !is_done {
+            let step = outline.next().await?;
+            is_done = step.is_none();
+            found += u64::from(matches!(step, Some(Step::Keep(_) | Step::Mend(_))));
+            let known = (&witness, &saved.progress.transactions);
             let batches = match step {
-                Step::Keep(batch) | Step::Mend(batch) | Step::Replay(batch) => {
+                Some(Step::Keep(batch) | Step::Mend(batch) | Step::Replay(batch)) => {
                     match readability.of(&batch) {
-                        Readability::Readable => vec![batch],
+                        Readability::Readable => vec![stand_ins.screen(batch)],
                         Readability::Repackable(repacked) => {
                             aside.add(volume, batch.to_bytes()).await?;
                             vec![repacked]
                         }
                         Readability::Unreadable => {
                             aside.add(volume, batch.to_bytes()).await?;
-                            self.stand_ins(batch.header.offsets(), &witness)
+                            stand_ins.fill(batch.header.offsets(), false, known)
                         }
                     }
                 }
-                Step::Fill(offsets) | Step::Skip(offsets) => self.stand_ins(offsets, &witness),
-                Step::Drop { is_blank: true, .. } => continue,
-                Step::Drop { bytes, .. } => {
+                Some(Step::Fill { offsets, may_hold_marker }) => {
+                    stand_ins.fill(offsets, may_hold_marker, known)
+                }
+                Some(Step::Skip(offsets)) => stand_ins.fill(offsets, true, known),
+                Some(Step::Drop { is_blank: true, .. }) => continue,
+                Some(Step::Drop { bytes, .. }) => {
                     for part in parts(bytes) {
                         aside.add(volume, outline.salvage.window.read(part).await?).await?;
                     }
                     continue;
                 }
+                // Only the end of the log has offsets to spare.
+                None if source.reach == Reach::Closed => break,
+                None => stand_ins.abort_doomed(outline.next),
             };
-            for batch in batches {
+            for mut batch in batches {
+                batch.header.leader_epoch = self.partition.epochs.at(batch.header.base_offset);
                 let (producers, transactions) =
                     (&mut saved.progress.producers, &mut saved.progress.transactions);
                 rebuilt.note_aborted(match batch.header.base_offset < record.next {
@@ -170,7 +173,7 @@ impl Case {
             // A kill may have left its end unsynced, and the journal is about to be given up.
             None => volume.open(&source.path, Mode::DIRECT).await?.sync(Barrier::Cleaned).await?,
         }
-        rebuilt.skip_to(outline.next);
+        rebuilt.skip_to(outline.next.max(rebuilt.segment.next));
         rebuilt.index_max_timestamp();
 
         let (pending, mut segment) = (rebuilt.store_all(), rebuilt.segment);
@@ -185,21 +188,6 @@ impl Case {
             segment.note_append(now);
         }
         Ok(Segment { tombstones_expire: record.tombstones_expire, ..segment })
-    }
-
-    /// The batches that take the place of lost offsets.
-    fn stand_ins(&self, mut offsets: Range<Offset>, witness: &Witness) -> Vec<Batch> {
-        let mut batches = Vec::new();
-        while let Some(marker) = witness.lost_marker(offsets.clone()) {
-            batches.extend(empty_batch(offsets.start..marker.header.base_offset));
-            offsets.start = marker.header.base_offset.next();
-            batches.push(marker);
-        }
-        batches.extend(empty_batch(offsets));
-        for Batch { header, .. } in &mut batches {
-            header.leader_epoch = self.partition.epochs.at(header.base_offset);
-        }
-        batches
     }
 
     /// Also removes the empty successor that an interrupted roll or repair has left.
@@ -217,26 +205,10 @@ impl Case {
         Ok(Writer::lock(&files, &self.partition).await?.create_segment(base).await?)
     }
 
-    /// Kafka's epoch file has it too, unless a crash has spoilt that.
-    async fn guess_start(&self, volume: &Volume, offsets: Range<Offset>) -> Offset {
-        let text = volume.read(&format!("{}/{}", self.partition.name, names::LEADER_EPOCHS)).await;
-        let start = text.ok().and_then(|text| Epochs::start_in(&text));
-        start.filter(|it| (offsets.start..=offsets.end).contains(it)).unwrap_or(offsets.start)
-    }
-
-    fn aside_name(&self, now: Timestamp) -> String {
+    fn aside(&self, now: Timestamp, file: &str) -> Aside {
         let PartitionId { topic, index } = self.partition.id;
-        format!("repair-{now}-{topic}-{index}")
+        Aside::new(now, format_args!("repair-{topic}-{index}-{file}"))
     }
-}
-
-/// As compaction leaves one. It takes consumers past the offsets, even at the log's end.
-fn empty_batch(offsets: Range<Offset>) -> Option<Batch> {
-    let mut batch = Batch::build(&[], Timestamp::NONE, Codec::None, Producer::NONE);
-    let last_offset_delta = (offsets.end - offsets.start - 1) as i32;
-    batch.header = Header { base_offset: offsets.start, last_offset_delta, ..batch.header };
-    batch.renew_crc();
-    (!offsets.is_empty()).then_some(batch)
 }
 
 /// Gives a `.cleaned` file its proper name, durably.

@@ -14,6 +14,8 @@ use crate::storage::checkpoint::Held;
 pub struct Tally {
     /// With its position.
     pub first_flaw: Option<(u64, &'static str)>,
+    /// The position at which offsets are first missing.
+    pub first_gap: Option<u64>,
     pub changes_log: bool,
     pub losses: Vec<Loss>,
     pub batches: u64,
@@ -39,7 +41,7 @@ impl Tally {
             progress.advance(tally.position - before);
         }
         if tally.dropped_bytes > 0 {
-            tally.lose(source, outline.next..outline.next, false);
+            tally.lose(source, outline.next..outline.next);
         }
         tally.changes_log |= outline.salvage.window.len().is_none();
         Ok(Self { end: outline.next, ..tally })
@@ -54,7 +56,7 @@ impl Tally {
             Step::Mend(_) => {
                 Some("a batch has the wrong offset, length, leader epoch or magic byte")
             }
-            Step::Fill(_) => Some("offsets are missing"),
+            Step::Fill { .. } => Some("offsets are missing"),
         };
         self.first_flaw = self.first_flaw.or(flaw.map(|flaw| (self.position, flaw)));
         match step {
@@ -71,8 +73,14 @@ impl Tally {
                     self.dropped_to = bytes.end;
                 }
             }
-            Step::Fill(offsets) => self.lose(source, offsets, false),
-            Step::Skip(offsets) => self.lose(source, offsets, true),
+            Step::Fill { offsets, may_hold_marker } => {
+                self.first_gap.get_or_insert(self.position - self.dropped_bytes.min(self.position));
+                self.lose(source, offsets).aborts_open_transactions = may_hold_marker;
+            }
+            Step::Skip(offsets) => {
+                let loss = self.lose(source, offsets);
+                (loss.is_precaution, loss.aborts_open_transactions) = (true, true);
+            }
         }
     }
 
@@ -83,16 +91,24 @@ impl Tally {
             Readability::Repackable(_) => {}
             Readability::Unreadable => {
                 self.dropped_bytes += batch.size() as u64;
-                self.lose(source, batch.header.offsets(), false);
+                self.lose(source, batch.header.offsets());
             }
         }
         self.changes_log = true;
         self.first_flaw.get_or_insert((self.position, "consumers cannot decode a batch's records"));
     }
 
-    fn lose(&mut self, source: &Source, offsets: Range<Offset>, is_precaution: bool) {
+    fn lose(&mut self, source: &Source, offsets: Range<Offset>) -> &mut Loss {
         let partition = source.path.split('/').next().unwrap_or_default().into();
         let bytes = std::mem::take(&mut self.dropped_bytes);
-        self.losses.push(Loss { partition, offsets, bytes, is_precaution });
+        let (is_precaution, aborts_open_transactions) = (false, false);
+        self.losses.push(Loss {
+            partition,
+            offsets,
+            bytes,
+            is_precaution,
+            aborts_open_transactions,
+        });
+        self.losses.last_mut().expect("it has just been pushed")
     }
 }

@@ -24,6 +24,8 @@ pub struct Frames {
     pub at: u64,
     ahead: Bytes,
     copied_to: u64,
+    /// Where the last search for a header began.
+    searched_from: u64,
     bad_blocks: BadBlocks,
 }
 
@@ -34,11 +36,12 @@ impl Frames {
         bad_blocks: BadBlocks,
     ) -> Result<Self, DiskError> {
         let file = volume.open(path, Mode::DIRECT).await?;
-        Ok(Self { file, at: 0, ahead: Bytes::new(), copied_to: 0, bad_blocks })
+        Ok(Self { file, at: 0, ahead: Bytes::new(), copied_to: 0, searched_from: 0, bad_blocks })
     }
 
     /// Moves to the next block that starts with a header, or did.
     pub async fn next_header(&mut self, journal_id: u64) -> Result<Option<Block>, DiskError> {
+        self.searched_from = self.at;
         while self.at < self.file.opened_len() {
             self.load(BLOCK).await?;
             if let Some(header) = FrameHeader::parse(&self.ahead) {
@@ -49,6 +52,15 @@ impl Frames {
             self.skip(BLOCK);
         }
         Ok(None)
+    }
+
+    /// After a search has found no header: the bytes with which it began, unless those are zeros.
+    pub async fn unrecognised(&mut self) -> Result<Option<Bytes>, DiskError> {
+        (self.at, self.ahead) = (self.searched_from, Bytes::new());
+        let bytes = self.take(MAX_FRAME_BYTES).await?;
+        let used = bytes.chunks(BLOCK).take_while(|block| block.iter().any(|byte| *byte != 0));
+        let len: usize = used.map(<[u8]>::len).sum();
+        Ok((len > 0).then(|| bytes.slice(..len)))
     }
 
     /// The next `bytes`, or as many as there are.

@@ -1,22 +1,24 @@
 //! One group commit, as it lies in a journal file. Integers are little-endian.
 //!
 //! ```text
-//! header   magic "SWJ" and kind 1, journal id u64, sequence u64, durable below u64, time i64,
+//! header   magic "SWJ" and the kind, journal id u64, sequence u64, durable below u64, time i64,
 //!          length of the entries u32, CRC-32 of those
 //! entries  topic id, partition i32, first offset i64, length u32, whole batches
 //! trailer  CRC-32 of the header's fields and the entries, then zeros to the end of the block
 //! ```
 //!
-//! An entry without batches only dates an append that went straight to its segment.
+//! An entry without batches only dates an append that went straight to its segment. That is
+//! kind 1. A frame of kind 2 has a [`Confirmation`] in postcard's encoding in place of entries.
 
 use bytes::{Buf, BufMut, Bytes};
 
+use super::Confirmation;
 use crate::disk::{AlignedBuf, BLOCK};
-use crate::format::{Offset, Timestamp, Uuid};
+use crate::format::{Offset, Timestamp, Uuid, batch};
 use crate::storage::PartitionId;
 
-const MAGIC: &[u8; 4] = b"SWJ\x01";
-/// Of the twelve of the magic and the journal id.
+const MAGIC: &[u8; 3] = b"SWJ";
+/// A damaged header is ours if this many of the 12 bytes of its magic, kind and journal id match.
 const RECOGNISED_BYTES: usize = 10;
 const FIELD_BYTES: usize = 40;
 const CRC_BYTES: usize = 4;
@@ -26,7 +28,21 @@ pub const ENTRY_HEADER_BYTES: usize = 32;
 pub const MAX_FRAME_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Entries = 1,
+    Confirmation = 2,
+}
+
+/// What an intact frame holds.
+pub enum Contents {
+    Entries(Vec<Entry>),
+    Confirmation(Confirmation),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FrameHeader {
+    pub kind: Kind,
     pub journal_id: u64,
     pub sequence: u64,
     /// Frames below this were complete when this one was made. It tells damage from a torn end.
@@ -40,6 +56,11 @@ impl FrameHeader {
         let found = bytes.get(..HEADER_BYTES)?;
         let mut fields = found.strip_prefix(MAGIC)?;
         let header = Self {
+            kind: if fields.get_u8() == Kind::Entries as u8 {
+                Kind::Entries
+            } else {
+                Kind::Confirmation
+            },
             journal_id: fields.get_u64_le(),
             sequence: fields.get_u64_le(),
             durable_below: fields.get_u64_le(),
@@ -52,7 +73,8 @@ impl FrameHeader {
     /// Whether `bytes`, which do not parse, were once a header of this journal. No crash tears a
     /// sector, so they are damaged.
     pub fn is_damaged(bytes: &[u8], journal_id: u64) -> bool {
-        let identity = MAGIC.iter().copied().chain(journal_id.to_le_bytes());
+        let identity =
+            MAGIC.iter().copied().chain([Kind::Entries as u8]).chain(journal_id.to_le_bytes());
         let agreeing = identity.zip(bytes).filter(|(expected, found)| expected == *found);
         agreeing.count() >= RECOGNISED_BYTES
     }
@@ -61,6 +83,7 @@ impl FrameHeader {
         let mut bytes = [0; HEADER_BYTES];
         let mut out = &mut bytes[..];
         out.put_slice(MAGIC);
+        out.put_u8(self.kind as u8);
         out.put_u64_le(self.journal_id);
         out.put_u64_le(self.sequence);
         out.put_u64_le(self.durable_below);
@@ -75,13 +98,34 @@ impl FrameHeader {
         (FRAME_OVERHEAD_BYTES + self.entry_bytes).next_multiple_of(BLOCK)
     }
 
-    /// The entries of `frame`, which begins with this header, if they are intact.
-    pub fn entries(&self, frame: &Bytes) -> Option<Vec<Entry>> {
+    /// Those of `frame`, which begins with this header, if they are intact.
+    pub fn contents(&self, frame: &Bytes) -> Option<Contents> {
         let end = HEADER_BYTES + self.entry_bytes;
         if frame.get(end..end + CRC_BYTES)? != trailer(&frame[..end]) {
             return None;
         }
-        let (mut rest, mut entries) = (frame.slice(HEADER_BYTES..end), Vec::new());
+        match self.kind {
+            Kind::Entries => self.parse_entries(frame).map(Contents::Entries),
+            Kind::Confirmation => {
+                postcard::from_bytes(&frame[HEADER_BYTES..end]).ok().map(Contents::Confirmation)
+            }
+        }
+    }
+
+    /// For a frame that fails its checksum because the batches of one entry fail theirs. Gives the other
+    /// entries, and the partition of that one.
+    pub fn salvage(&self, frame: &Bytes) -> Option<(Vec<Entry>, PartitionId)> {
+        let entries = self.parse_entries(frame).filter(|_| self.kind == Kind::Entries)?;
+        let (intact, damaged): (Vec<_>, Vec<_>) = entries.into_iter().partition(Entry::is_intact);
+        match &damaged[..] {
+            [entry] if entry.begins_as_labelled() => Some((intact, entry.partition)),
+            _ => None,
+        }
+    }
+
+    fn parse_entries(&self, frame: &Bytes) -> Option<Vec<Entry>> {
+        let body = frame.get(HEADER_BYTES..HEADER_BYTES + self.entry_bytes)?;
+        let (mut rest, mut entries) = (frame.slice_ref(body), Vec::new());
         while !rest.is_empty() {
             let topic = Uuid(rest.try_get_u128().ok()?.to_be_bytes());
             let partition = PartitionId { topic, index: rest.try_get_i32_le().ok()? };
@@ -110,6 +154,24 @@ pub struct Entry {
     pub batches: Bytes,
 }
 
+impl Entry {
+    fn is_intact(&self) -> bool {
+        let (mut next, mut bytes_left) = (self.offset, self.batches.len());
+        for (header, bytes) in batch::split(&self.batches) {
+            if header.base_offset != next || !batch::crc_matches(&header, bytes) {
+                return false;
+            }
+            (next, bytes_left) = (header.last_offset().next(), bytes_left - bytes.len());
+        }
+        bytes_left == 0
+    }
+
+    /// If not, the damage may have struck the name of its partition too.
+    fn begins_as_labelled(&self) -> bool {
+        self.batches.starts_with(&self.offset.0.to_be_bytes())
+    }
+}
+
 pub struct FrameBuilder {
     header: FrameHeader,
     buf: AlignedBuf,
@@ -120,6 +182,12 @@ impl FrameBuilder {
         let mut buf = AlignedBuf::new(header.frame_bytes());
         buf.extend(&header.to_bytes());
         Self { header, buf }
+    }
+
+    pub(super) fn with_body(header: FrameHeader, body: &[u8]) -> Self {
+        let mut frame = Self::new(FrameHeader { entry_bytes: body.len(), ..header });
+        frame.buf.extend(body);
+        frame
     }
 
     /// Adds an entry whose `batches` come to `len` bytes.
@@ -154,9 +222,6 @@ impl FrameBuilder {
 #[cfg(any(test, fuzzing))]
 pub fn sealed_frame(place: super::JournalTail, durable_below: u64, entries: &[u8]) -> Bytes {
     let super::JournalTail { journal_id, sequence } = place;
-    let (time, entry_bytes) = (Timestamp(0), entries.len());
-    let mut frame =
-        FrameBuilder::new(FrameHeader { journal_id, sequence, durable_below, time, entry_bytes });
-    frame.buf.extend(entries);
-    frame.finish()
+    let header = FrameHeader { journal_id, sequence, durable_below, ..FrameHeader::default() };
+    FrameBuilder::with_body(header, entries).finish()
 }

@@ -1,6 +1,8 @@
 //! A shard's journal: one synchronous write makes small appends to many partitions durable.
 
 mod blocks;
+mod confirmation;
+mod findings;
 mod frame;
 mod pool;
 mod reader;
@@ -11,10 +13,12 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 pub use self::blocks::BadBlocks;
+pub use self::confirmation::{Confirmation, Confirmed};
+pub use self::findings::JournalFindings;
 #[cfg(any(test, fuzzing))]
 pub use self::frame::sealed_frame;
-pub use self::frame::{ENTRY_HEADER_BYTES, Entry};
-pub use self::reader::{Found, JournalReader, check_length};
+pub use self::frame::{ENTRY_HEADER_BYTES, Entry, FrameBuilder};
+pub use self::reader::{Found, Hole, JournalReader, check_length};
 pub use self::writer::{Journal, MAX_ENTRY_BYTES};
 
 /// How often the journal dates a partition whose commits bypass it.

@@ -1,23 +1,32 @@
 //! Reads a past run's journal, from its checkpoint to the first frame that was not complete.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::path::PathBuf;
 
 use bytes::Bytes;
 
 use super::blocks::{BadBlocks, Block, Frames};
-use super::frame::{Entry, MAX_FRAME_BYTES};
-use super::{JournalFiles, JournalTail};
+use super::frame::{Contents, Entry, MAX_FRAME_BYTES};
+use super::{Confirmation, JournalFiles, JournalTail};
 use crate::disk::{BLOCK, File, Volume};
-use crate::storage::StorageError;
 use crate::storage::layout::{self, Run};
+use crate::storage::{PartitionId, StorageError};
 
 type Place = (PathBuf, u64);
 
 pub enum Found {
     Frame(Vec<Entry>),
-    /// One frame or more that is damaged, though a later one vouches that it was complete.
-    Hole(StorageError),
+    Confirmation(Confirmation),
+    Hole(Hole),
+}
+
+/// One frame or more that is damaged, though a later one vouches that it was complete.
+pub struct Hole {
+    pub frames: Range<u64>,
+    pub damage: StorageError,
+    /// The one partition that has lost an entry, if that is known. The frame's other entries come next.
+    pub struck: Option<PartitionId>,
 }
 
 pub struct JournalReader {
@@ -32,12 +41,20 @@ pub struct JournalReader {
     current: Option<Frames>,
     /// Where the last frame that was given out ends.
     last_end: Option<Place>,
-    /// Intact frames that have not been given out, each with its entries and its place.
-    waiting: BTreeMap<u64, (Bytes, Vec<Entry>, Place)>,
+    /// Intact frames that have not been given out, each with its contents and its place.
+    waiting: BTreeMap<u64, (Bytes, Contents, Place)>,
+    /// Frames with one damaged entry: their other entries, and its partition.
+    salvaged: BTreeMap<u64, (Vec<Entry>, PartitionId, Place)>,
+    /// The other entries of the hole that has just been given out.
+    after_hole: Option<Vec<Entry>>,
     /// Frames that are not intact.
     broken: Vec<Bytes>,
     /// Where the first of those since the last hole is.
     suspect: Option<Place>,
+    /// Whether the last block that was taken in began an intact frame.
+    is_at_frame_end: bool,
+    /// Bytes at the end that may have been a frame.
+    unexplained: Option<Bytes>,
 }
 
 impl JournalReader {
@@ -79,8 +96,12 @@ impl JournalReader {
             current: None,
             last_end: None,
             waiting: BTreeMap::new(),
+            salvaged: BTreeMap::new(),
+            after_hole: None,
             broken: Vec::new(),
             suspect: None,
+            is_at_frame_end: false,
+            unexplained: None,
         })
     }
 
@@ -101,9 +122,11 @@ impl JournalReader {
                 if let Block::Header(it) = block
                     && it.journal_id == *id.get_or_insert(it.journal_id)
                     && run.is_none_or(|run| run.may_have_written(it.journal_id))
-                    && let Some(entries) = it.entries(&frames.take(it.frame_bytes()).await?)
+                    && let Some(contents) = it.contents(&frames.take(it.frame_bytes()).await?)
                 {
-                    entries.into_iter().for_each(&mut found);
+                    if let Contents::Entries(entries) = contents {
+                        entries.into_iter().for_each(&mut found);
+                    }
                     step = it.frame_bytes();
                 }
                 frames.skip(step);
@@ -114,11 +137,17 @@ impl JournalReader {
 
     /// It looks past the end, to be sure that it is the end.
     pub async fn next(&mut self) -> Result<Option<Found>, StorageError> {
+        if let Some(entries) = self.after_hole.take() {
+            return Ok(Some(Found::Frame(entries)));
+        }
         loop {
-            if let Some((frame, entries, (path, at))) = self.waiting.remove(&self.expected) {
+            if let Some((frame, contents, (path, at))) = self.waiting.remove(&self.expected) {
                 self.expected = self.expected.saturating_add(1);
                 self.last_end = Some((path, at + frame.len() as u64));
-                return Ok(Some(Found::Frame(entries)));
+                return Ok(Some(match contents {
+                    Contents::Entries(entries) => Found::Frame(entries),
+                    Contents::Confirmation(confirmation) => Found::Confirmation(confirmation),
+                }));
             } else if self.expected < self.complete_below {
                 return Ok(Some(Found::Hole(self.step_over_hole())));
             } else if !self.read_on().await? {
@@ -129,17 +158,33 @@ impl JournalReader {
 
     /// The frames that were not given out: damaged ones, and those in flight at the end.
     pub fn left_out(self) -> impl Iterator<Item = Bytes> {
-        self.broken.into_iter().chain(self.waiting.into_values().map(|(frame, ..)| frame))
+        let waiting = self.waiting.into_values().map(|(frame, ..)| frame);
+        self.broken.into_iter().chain(waiting).chain(self.unexplained)
     }
 
-    fn step_over_hole(&mut self) -> StorageError {
-        let next_intact = self.waiting.keys().next().copied();
-        self.expected = next_intact.unwrap_or(u64::MAX).min(self.complete_below);
+    fn step_over_hole(&mut self) -> Hole {
+        let (first, mut struck) = (self.expected, None);
+        if let Some((entries, partition, place)) = self.salvaged.remove(&first) {
+            (self.after_hole, struck, self.suspect) = (Some(entries), Some(partition), Some(place));
+            self.expected += 1;
+        } else {
+            let known = self
+                .waiting
+                .keys()
+                .next()
+                .into_iter()
+                .chain(self.salvaged.range(first..).next().map(|it| it.0));
+            self.expected = known.copied().fold(self.complete_below, u64::min);
+        }
         let file_start = || Some((self.current.as_ref()?.file.path().into(), 0));
         let place = self.suspect.take().or(self.last_end.take()).or_else(file_start);
         let (path, position) = place.unwrap_or_default();
         let what = "an acknowledged commit is missing or fails its checksum";
-        StorageError::Damaged { path, position, what }
+        Hole {
+            frames: first..self.expected,
+            damage: StorageError::Damaged { path, position, what },
+            struck,
+        }
     }
 
     /// Takes in the next block that looks like the start of a frame. Says whether there is more.
@@ -154,20 +199,29 @@ impl JournalReader {
             },
         };
         let Some(block) = frames.next_header(self.journal_id).await? else {
+            // In a recycled file, the bytes after the last frame are an old frame's, and more of those
+            // follow. With none, they may be all that is left of the last commit.
+            if self.paths.is_empty() && self.is_at_frame_end {
+                self.unexplained = frames.unrecognised().await?;
+            }
             self.current = None;
             return Ok(true);
         };
         let place = (PathBuf::from(frames.file.path()), frames.at);
+        self.is_at_frame_end = false;
         let broken = match block {
             Block::Header(it)
                 if it.journal_id == self.journal_id && it.sequence >= self.expected =>
             {
                 self.complete_below = self.complete_below.max(it.durable_below.min(it.sequence));
                 let frame = frames.take(it.frame_bytes()).await?;
-                if let Some(entries) = it.entries(&frame) {
+                if let Some(contents) = it.contents(&frame) {
                     frames.skip(frame.len());
-                    self.waiting.insert(it.sequence, (frame, entries, place));
+                    self.waiting.insert(it.sequence, (frame, contents, place));
+                    self.is_at_frame_end = true;
                     return Ok(true);
+                } else if let Some((entries, struck)) = it.salvage(&frame) {
+                    self.salvaged.insert(it.sequence, (entries, struck, place.clone()));
                 }
                 Some(frames.copy(frame.len()).await?)
             }

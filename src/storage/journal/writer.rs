@@ -2,14 +2,15 @@
 //! since overwriting is about twice as fast as extending.
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::JournalTail;
-use super::frame::{FRAME_OVERHEAD_BYTES, FrameBuilder, FrameHeader, MAX_FRAME_BYTES};
+use super::frame::{FRAME_OVERHEAD_BYTES, FrameBuilder, FrameHeader, Kind, MAX_FRAME_BYTES};
 use super::pool::{Open, Pool, Slot};
+use super::{Confirmation, JournalTail};
 use crate::disk::{AlignedBuf, BLOCK, Barrier, DiskError, File, Mode, Need, Volume};
 use crate::format::Timestamp;
 use crate::storage::{StorageError, layout};
@@ -35,6 +36,7 @@ pub struct Journal {
     max_files: u64,
     next_sequence: Cell<u64>,
     durable_below: Cell<u64>,
+    confirmed_below: Cell<u64>,
     released_below: Cell<u64>,
     pool: RefCell<Pool>,
 }
@@ -52,6 +54,7 @@ impl Journal {
             max_files: (limit_bytes / file_bytes).min(MAX_FILES),
             next_sequence: Cell::new(0),
             durable_below: Cell::new(0),
+            confirmed_below: Cell::new(0),
             released_below: Cell::new(0),
             pool: RefCell::default(),
         }
@@ -90,13 +93,30 @@ impl Journal {
 
     /// Starts the next frame, for entries that fit the [`room`](Self::room).
     pub fn frame(&self, time: Timestamp, entry_bytes: usize) -> FrameBuilder {
-        FrameBuilder::new(FrameHeader {
+        FrameBuilder::new(FrameHeader { entry_bytes, ..self.next_header(Kind::Entries, time) })
+    }
+
+    /// The same for a confirmation.
+    pub fn confirmation_frame(&self, time: Timestamp, confirmation: &Confirmation) -> FrameBuilder {
+        let body = postcard::to_stdvec(confirmation)
+            .expect("it holds nothing that postcard cannot encode");
+        FrameBuilder::with_body(self.next_header(Kind::Confirmation, time), &body)
+    }
+
+    fn next_header(&self, kind: Kind, time: Timestamp) -> FrameHeader {
+        FrameHeader {
+            kind,
             journal_id: self.id,
             sequence: self.next_sequence.get(),
             durable_below: self.durable_below.get(),
             time,
-            entry_bytes,
-        })
+            entry_bytes: 0,
+        }
+    }
+
+    /// The frames that have become complete since the last call.
+    pub fn take_unconfirmed(&self) -> Range<u64> {
+        self.confirmed_below.replace(self.durable_below.get())..self.durable_below.get()
     }
 
     pub fn write(
@@ -113,7 +133,7 @@ impl Journal {
     }
 
     /// Notes that the oldest frame in flight is complete.
-    pub fn confirm(&self) {
+    pub fn complete(&self) {
         self.durable_below.update(|sequence| sequence + 1);
     }
 

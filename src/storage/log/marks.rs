@@ -65,6 +65,11 @@ impl Marks {
         self.being_ended.iter().map(|it| it.start).min()
     }
 
+    /// Whether the journal holds batches that wait for a direct commit before them.
+    pub fn has_stranded(&self) -> bool {
+        !self.stranded.is_empty()
+    }
+
     /// Spans must be reported in order.
     pub fn journaled(&mut self, span: Span) {
         match span.from.offset <= self.durable.offset {

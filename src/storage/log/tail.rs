@@ -107,11 +107,21 @@ impl Tail {
         })
     }
 
-    /// The whole blocks that cover `range`. The last is a padded copy, since appends go on in it.
-    pub fn blocks(&self, range: Range<Position>) -> Vec<Bytes> {
+    /// The whole blocks that cover `range`. The last is a padded copy, since appends go on in it, and
+    /// ends with `trailer`.
+    pub fn blocks(&self, range: Range<Position>, trailer: &[u8]) -> Vec<Bytes> {
         let last_block = range.end.floor(BLOCK);
         let mut pieces = self.share(range.start.floor(BLOCK)..last_block);
-        pieces.extend(self.slices(last_block..range.end).map(AlignedBuf::padded));
+        let filled = range.end - last_block + trailer.len();
+        if filled > 0 {
+            let mut last = AlignedBuf::new(filled);
+            for bytes in self.slices(last_block..range.end) {
+                last.extend(bytes);
+            }
+            last.extend(&[0; BLOCK][..filled.next_multiple_of(BLOCK) - filled]);
+            last.extend(trailer);
+            pieces.push(last.share());
+        }
         pieces
     }
 

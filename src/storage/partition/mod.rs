@@ -35,6 +35,17 @@ pub struct PartitionId {
     pub index: i32,
 }
 
+impl PartitionId {
+    /// Ties a segment's trailer to its partition, and to the run of the journal with this id.
+    pub(super) fn trailer_key(self, journal_id: u64) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(&journal_id.to_le_bytes());
+        hasher.update(&self.topic.0);
+        hasher.update(&self.index.to_le_bytes());
+        hasher.finalize()
+    }
+}
+
 /// What the catalog says of a partition.
 #[derive(Clone)]
 pub struct Spec {
@@ -110,6 +121,8 @@ pub struct Partition {
     pub(super) ticks_since_append: Cell<u8>,
     /// When the journal last dated one of its appends.
     pub(super) last_dated: Cell<Timestamp>,
+    /// The journal has been told that all before this is durable.
+    pub(super) confirmed: Cell<Offset>,
     /// The checkpoint has the timeline as far as this.
     pub(super) timeline_recorded_below: Cell<Offset>,
     /// Batches that wait for the files or for memory, in order of arrival.
@@ -148,6 +161,7 @@ impl Partition {
             jitter_seed: rustc_hash::FxBuildHasher.hash_one(spec.id),
             space: Cell::new(Space::trimmed(log.end().position)),
             timeline_recorded_below: Cell::new(log.timeline.end()),
+            confirmed: Cell::new(log.end().offset),
             log: RefCell::new(log),
             phase: Cell::new(phase),
             flags: Flags::default(),

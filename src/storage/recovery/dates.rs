@@ -17,7 +17,11 @@ pub fn begin(log: &mut Log) {
     }
 }
 
-pub fn note_entry(timeline: &mut Timeline, entry: &Entry) {
+pub fn note_entry(log: &mut Log, entry: &Entry) {
+    let (timeline, segment) = (&mut log.timeline, &mut log.active.segment);
+    if (segment.base..segment.next).contains(&entry.offset) {
+        segment.note_append(entry.time);
+    }
     note_undated(timeline, entry.offset, entry.time);
     let last = batch::split(&entry.batches).last().map(|(header, _)| header.last_offset());
     timeline.add(Bucket::at(last.unwrap_or(entry.offset).next(), entry.time));

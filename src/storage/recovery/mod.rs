@@ -1,8 +1,8 @@
 //! Recovering one shard of the last run, from its checkpoint, its journal, and whatever lies past
 //! each recorded end. No log is read from its start.
 //!
-//! It only ever adds what the journal holds and cuts what was never acknowledged, so a crash in
-//! the middle of it is harmless.
+//! It only ever adds what the journal holds, contains what is damaged, and cuts what may never have been
+//! acknowledged, so a crash in the middle of it is harmless.
 
 mod dates;
 mod survey;
@@ -15,10 +15,11 @@ use std::ops::Range;
 pub(super) use self::survey::Findings;
 use self::survey::Survey;
 pub(super) use self::tidy::settle_swap;
+use self::torn_end::SegmentEnd;
 use super::aside::Aside;
 use super::checkpoint::{Checkpoint, Ending, Held, Saved};
 use super::files::Files;
-use super::journal::{BadBlocks, Entry, Found, JournalReader};
+use super::journal::{BadBlocks, Entry, Found, JournalFindings, JournalReader};
 use super::layout::Run;
 use super::log::Tail;
 use super::pace::{FLAT_OUT, paced};
@@ -27,7 +28,7 @@ use super::record_log::RecordLog;
 use super::writer::Writer;
 use super::{Env, Partition, PartitionId, Spec, StorageError};
 use crate::disk::Need;
-use crate::format::batch::{self, HEADER_BYTES};
+use crate::format::batch::{self, HEADER_BYTES, Header};
 use crate::format::{Offset, names};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -66,10 +67,9 @@ struct Patient {
     survey: Survey,
     /// The active segment's file has changed, or holds bytes that may not be synced.
     needs_sync: bool,
-    /// Journal entries that lie behind a gap.
-    stranded: Aside,
-    /// A hole in the journal that may have had its records, unless a later entry follows on.
-    doubt: Option<StorageError>,
+    /// Once the log has run into a bad batch or a gap, its entries wait here. What the gap means is known
+    /// only when the whole journal has been read.
+    deferred: Option<Vec<Entry>>,
 }
 
 pub async fn recover_shard(
@@ -79,15 +79,17 @@ pub async fn recover_shard(
 ) -> Result<Vec<Recovered>, StorageError> {
     let (env, path) =
         (&Env { volume: env.volume.with(Need::Vital), ..env.clone() }, run.checkpoint(shard));
-    let Checkpoint { journal, journal_files, partitions } =
-        RecordLog::load(&env.volume, &path).await?;
+    let checkpoint: Checkpoint = RecordLog::load(&env.volume, &path).await?;
+    let mut findings = checkpoint.journal_findings();
+    let Checkpoint { journal, journal_files, partitions } = checkpoint;
     let unknown = |what| StorageError::Unexpected { path: env.volume.path(&path), what };
-    let recovery = Recovery { env, run, files: Files::new(env.volume.clone(), env.descriptors) };
+    let files = Files::new(env.volume.clone(), env.descriptors);
+    let recovery = Recovery { env, run, journal_id: journal.journal_id, files };
 
     let mut patients = BTreeMap::new();
     for (id, saved) in partitions {
         let spec = spec_of(id).ok_or_else(|| unknown("names a topic that the catalog lacks"))?;
-        patients.insert(id, Patient::new(spec, saved, run));
+        patients.insert(id, Patient::new(spec, saved));
     }
     let progress = &env.stats.recovery;
     for_each(&mut patients, async |patient| {
@@ -98,8 +100,8 @@ pub async fn recover_shard(
     let open_journal =
         || JournalReader::open(&env.volume, shard, (&journal_files, journal), BadBlocks::Fail);
     let mut reader = open_journal().await?;
-    recovery.replay_journal(&mut reader, &mut patients).await?;
-    let mut torn = Aside::new(format_args!("{}-journal-{shard}", run.number));
+    recovery.replay_journal(&mut reader, &mut findings, &mut patients).await?;
+    let mut torn = Aside::new(env.clock.now(), format_args!("{}-journal-{shard}", run.number));
     for frame in reader.left_out() {
         torn.keep(env, frame).await?;
     }
@@ -138,6 +140,7 @@ async fn for_each(
 struct Recovery<'a> {
     env: &'a Env,
     run: Run,
+    journal_id: u64,
     files: Files,
 }
 
@@ -145,16 +148,20 @@ impl Recovery<'_> {
     async fn replay_journal(
         &self,
         reader: &mut JournalReader,
+        findings: &mut JournalFindings,
         patients: &mut BTreeMap<PartitionId, Patient>,
     ) -> Result<(), StorageError> {
         let mut unwritten_bytes = 0;
         while let Some(found) = reader.next().await? {
+            findings.note(&found);
             let entries = match found {
                 Found::Frame(entries) => entries,
-                Found::Hole(damage) => {
-                    let open = patients.values_mut().filter(|it| it.saved.ending == Ending::Open);
-                    open.for_each(|patient| patient.doubt = Some(damage.clone()));
-                    tracing::error!("{damage}. Partitions that it may have held are fenced");
+                Found::Confirmation(_) => continue,
+                Found::Hole(hole) => {
+                    tracing::error!(
+                        "{}. Any partition that has lost records by it is named below",
+                        hole.damage
+                    );
                     continue;
                 }
             };
@@ -162,12 +169,7 @@ impl Recovery<'_> {
                 self.env.stats.recovery.journal_bytes_read.add(entry.batches.len() as u64);
                 // Any other belongs to a partition that has been removed.
                 let Some(patient) = patients.get_mut(&entry.partition) else { continue };
-                if entry.offset <= patient.partition.log.borrow().end().offset {
-                    patient.doubt = None;
-                } else if patient.doubt.is_some() {
-                    continue;
-                }
-                match self.replay(patient, &entry).await {
+                match self.replay(patient, entry).await {
                     Ok(bytes) => unwritten_bytes += bytes,
                     Err(error) => patient.survey.findings.fatal = Some(error),
                 }
@@ -177,10 +179,10 @@ impl Recovery<'_> {
                 unwritten_bytes = 0;
             }
         }
-        for patient in patients.values_mut().filter(|patient| patient.doubt.is_some()) {
-            patient.saved.ending = Ending::Lost;
+        for (id, patient) in patients {
+            patient.saved.note_findings(*id, findings);
             let fatal = &mut patient.survey.findings.fatal;
-            *fatal = fatal.take().or(patient.doubt.take());
+            *fatal = fatal.take().or(findings.doubt(*id).cloned());
         }
         Ok(())
     }
@@ -201,6 +203,7 @@ impl Recovery<'_> {
         dates::begin(&mut partition.log.borrow_mut());
         let entries = settle_swap(&self.env.volume, partition, &patient.saved).await?;
         patient.saved.swapping = None;
+        let entries = tidy::move_blank_strays(self.env, partition, self.run, entries).await?;
         tidy::remove_orphans(&self.env.volume, partition, &entries).await?;
         patient.survey = Survey::take(&self.env.volume, partition, &entries)?;
         let writer = Writer::lock(&self.files, partition).await?;
@@ -214,36 +217,55 @@ impl Recovery<'_> {
             (patient.survey.active_len, patient.saved.progress.active.segment.size.into());
         if len > recorded && patient.saved.ending == Ending::Copied {
             writer.cut(names::LOG, recorded).await?;
-        } else if len > recorded {
-            patient.needs_sync = true;
-            let end = torn_end::adopt_batches(self.env, &self.files, partition, len).await?;
-            if u64::from(end) < len {
-                torn_end::set_aside(self.env, &self.files, partition, self.run, len).await?;
-                writer.cut(names::LOG, end.into()).await?;
-            }
         }
         drop(writer);
+        if len > recorded && patient.saved.ending != Ending::Copied {
+            self.examine_end(patient, len).await?;
+        }
         for Held { time, offset, batches } in patient.saved.held.clone() {
-            self.replay(patient, &Entry { partition: patient.spec.id, time, offset, batches })
+            self.replay(patient, Entry { partition: patient.spec.id, time, offset, batches })
                 .await?;
         }
         Ok(())
     }
 
-    /// Appends those of the entry's batches that come next. After a gap, none ever does.
-    /// Gives the memory that they took.
-    async fn replay(&self, patient: &mut Patient, entry: &Entry) -> Result<usize, StorageError> {
+    /// Takes in the intact batches past the recorded end of a file of `len` bytes. It cuts what follows
+    /// them only if that is padding.
+    async fn examine_end(&self, patient: &mut Patient, len: u64) -> Result<(), StorageError> {
+        patient.needs_sync = true;
+        let segment = self.segment_end(&patient.partition);
+        segment.adopt_batches(len).await?;
+        let (at, next) = segment.end();
+        if at == len {
+            return Ok(());
+        }
+        let mut window = segment.window().await?;
+        let durable = window.trailer(patient.spec.id.trailer_key(self.journal_id)).await?;
+        patient.saved.acknowledged = patient.saved.acknowledged.max(durable.unwrap_or_default());
+        if next >= patient.saved.acknowledged && window.is_blank(at..len).await? {
+            return segment.cut().await;
+        }
+        // A segment is synced before its successor is made.
+        patient.saved.acknowledged =
+            patient.saved.acknowledged.max(patient.survey.successor.unwrap_or_default());
+        patient.deferred = Some(Vec::new());
+        Ok(())
+    }
+
+    /// Appends those of the entry's batches that come next, and gives the memory that they took.
+    async fn replay(&self, patient: &mut Patient, entry: Entry) -> Result<usize, StorageError> {
         if patient.has_failed() {
             return Ok(0);
         }
         let partition = &patient.partition;
+        if patient.deferred.is_some() || lies_behind_gap(partition, &entry) {
+            patient.deferred.get_or_insert_default().push(entry);
+            return Ok(0);
+        }
         let mut memory = 0;
         for (header, bytes) in batch::split(&entry.batches) {
             let end = partition.log.borrow().end();
-            if header.base_offset > end.offset {
-                patient.stranded.keep(self.env, entry.batches.clone()).await?;
-                break;
-            } else if header.base_offset < end.offset {
+            if header.base_offset != end.offset || !is_of_its_epoch(partition, &header) {
                 continue;
             }
             let mut resumed = None;
@@ -255,13 +277,42 @@ impl Recovery<'_> {
             memory += resumed.iter().chain(&grown).map(|it| it.end - it.start).sum::<usize>();
             patient.needs_sync = true;
         }
-        let mut log = partition.log.borrow_mut();
-        dates::note_entry(&mut log.timeline, entry);
-        let segment = &mut log.active.segment;
-        if (segment.base..segment.next).contains(&entry.offset) {
-            segment.note_append(entry.time);
-        }
+        dates::note_entry(&mut partition.log.borrow_mut(), &entry);
         Ok(memory)
+    }
+
+    /// Gets the log past a bad batch or a gap, as far as it can. Entries that still lie behind a gap were
+    /// never acknowledged.
+    async fn mend(&self, patient: &mut Patient) -> Result<(), StorageError> {
+        self.write_out(patient).await?;
+        patient.needs_sync = true;
+        let (partition, entries) =
+            (&patient.partition, patient.deferred.take().unwrap_or_default());
+        let batches = entries.iter().flat_map(|entry| batch::split(&entry.batches));
+        let journaled =
+            Vec::from_iter(batches.filter(|(header, _)| is_of_its_epoch(partition, header)));
+        let aside = |extension| {
+            let (run, PartitionId { topic, index }) = (self.run.number, partition.id);
+            Aside::new(self.env.clock.now(), format_args!("{run}-{topic}-{index}.{extension}"))
+        };
+        let segment = self.segment_end(partition);
+        let damage =
+            segment.mend(&journaled, patient.saved.acknowledged, &mut aside(names::LOG)).await?;
+        let findings = &mut patient.survey.findings;
+        findings.damage = findings.damage.take().or(damage);
+
+        let mut stranded = aside("journaled");
+        for entry in entries {
+            if lies_behind_gap(partition, &entry) {
+                stranded.keep(self.env, entry.batches.clone()).await?;
+            }
+            dates::note_entry(&mut partition.log.borrow_mut(), &entry);
+        }
+        Ok(())
+    }
+
+    fn segment_end<'a>(&'a self, partition: &'a Partition) -> SegmentEnd<'a> {
+        SegmentEnd { env: self.env, files: &self.files, partition }
     }
 
     async fn write_out(&self, patient: &Patient) -> Result<(), StorageError> {
@@ -271,12 +322,26 @@ impl Recovery<'_> {
     }
 
     async fn finish(&self, patient: &mut Patient) -> Result<(), StorageError> {
+        if patient.deferred.is_some()
+            || patient.partition.log.borrow().end().offset < patient.saved.acknowledged
+        {
+            self.mend(patient).await?;
+        }
         let partition = &patient.partition;
         if patient.needs_sync {
             let writer = Writer::lock(&self.files, partition).await?;
             writer.write().await?;
             writer.trim().await?;
             writer.sync().await?;
+        }
+        let recovered = partition.log.borrow().active.segment;
+        if let Some(base) = patient.survey.judge_successor(&recovered) {
+            let path = partition.path(base, names::LOG);
+            self.env.volume.remove(&path).await?;
+            tracing::warn!(
+                "removed {:?}, which was empty and not a segment",
+                self.env.volume.path(&path)
+            );
         }
         let mut log = partition.log.borrow_mut();
         log.tail = Tail::default();
@@ -291,21 +356,28 @@ impl Recovery<'_> {
             // The crash may have taken the entry that dated them, and they must not expire early.
             segment.note_append(now);
         }
-        patient.survey.judge_successor(&self.env.volume, partition, segment)
+        Ok(())
     }
 }
 
+fn lies_behind_gap(partition: &Partition, entry: &Entry) -> bool {
+    !entry.batches.is_empty() && entry.offset > partition.log.borrow().end().offset
+}
+
+/// A batch of another epoch was left out by an earlier recovery, and its offset is no longer its own.
+fn is_of_its_epoch(partition: &Partition, header: &Header) -> bool {
+    header.leader_epoch == partition.epochs.at(header.base_offset)
+}
+
 impl Patient {
-    fn new(spec: Spec, saved: Saved, run: Run) -> Self {
-        let PartitionId { topic, index } = spec.id;
+    fn new(spec: Spec, saved: Saved) -> Self {
         Self {
             partition: Partition::new(spec.clone(), saved.clone(), Phase::Ready),
             spec,
             saved,
             survey: Survey::default(),
             needs_sync: false,
-            stranded: Aside::new(format_args!("{}-{topic}-{index}.journaled", run.number)),
-            doubt: None,
+            deferred: None,
         }
     }
 

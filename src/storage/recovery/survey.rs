@@ -27,7 +27,7 @@ pub struct Survey {
     /// The paths of those that the checkpoint does not know yet.
     pub early_indexes: Vec<String>,
     /// An empty segment that the checkpoint does not know.
-    successor: Option<Offset>,
+    pub successor: Option<Offset>,
 }
 
 impl Survey {
@@ -93,18 +93,11 @@ impl Survey {
         Ok(survey)
     }
 
-    /// An empty segment right after the recovered one is what a crash in a roll leaves.
-    pub fn judge_successor(
-        &mut self,
-        volume: &Volume,
-        partition: &Partition,
-        recovered: &Segment,
-    ) -> Result<(), StorageError> {
-        if let Some(base) = self.successor.filter(|base| *base != recovered.next) {
-            return Err(unexpected(volume, partition, base, NOT_OURS));
-        }
-        self.findings.interrupted_roll = self.successor.is_some();
-        Ok(())
+    /// An empty segment right after the recovered one is what a crash in a roll leaves. Gives the base of
+    /// one that lies anywhere else.
+    pub fn judge_successor(&mut self, recovered: &Segment) -> Option<Offset> {
+        self.findings.interrupted_roll = self.successor == Some(recovered.next);
+        self.successor.filter(|base| *base != recovered.next)
     }
 }
 

@@ -1,10 +1,15 @@
 //! Clearing up after a swap, a roll or a rebuild that a crash cut short.
 
+use bytes::Bytes;
+
 use crate::disk::{Barrier, DRAFT, DiskError, Entry, Volume};
 use crate::format::names;
-use crate::storage::Partition;
+use crate::storage::aside::Aside;
 use crate::storage::checkpoint::Saved;
+use crate::storage::layout::Run;
 use crate::storage::log::Segment;
+use crate::storage::window::is_blank_file;
+use crate::storage::{Env, Partition, PartitionId};
 
 /// Lists the directory as it is afterwards.
 pub async fn settle_swap(
@@ -42,7 +47,47 @@ pub async fn settle_swap(
     volume.list(&partition.name).await
 }
 
-/// Removes the empty indexes of a segment that was never made, and drafts of rebuilt ones.
+/// Moves aside each `.log` of zeros that is no segment of the log, since it holds no record. One beyond
+/// the active segment becomes an empty file, which recovery then judges as it does a roll's. Lists the
+/// directory as it is afterwards.
+pub async fn move_blank_strays(
+    env: &Env,
+    partition: &Partition,
+    run: Run,
+    entries: Vec<Entry>,
+) -> Result<Vec<Entry>, DiskError> {
+    let (volume, mut changed) = (&env.volume, false);
+    for Entry { name, len } in &entries {
+        let Some(base) = names::segment_base(name, names::LOG) else { continue };
+        let (holder, active) = {
+            let log = partition.log.borrow();
+            (log.segment_of(base).base, log.active.segment.base)
+        };
+        let path = partition.path(base, names::LOG);
+        let may_be_successor = base > active && base >= partition.log.borrow().end().offset;
+        if holder >= base
+            || (may_be_successor && *len == Some(0))
+            || !is_blank_file(volume, &path).await?
+        {
+            continue;
+        }
+        let PartitionId { topic, index } = partition.id;
+        let aside =
+            Aside::new(env.clock.now(), format_args!("{}-{topic}-{index}-{name}", run.number));
+        aside.move_there(volume, &path).await?;
+        tracing::warn!(
+            "{:?} holds no records and is not a segment, so it is set aside",
+            volume.path(&path)
+        );
+        if may_be_successor {
+            volume.write(&path, Bytes::new()).await?;
+        }
+        changed = true;
+    }
+    if changed { volume.list(&partition.name).await } else { Ok(entries) }
+}
+
+/// Removes the empty indexes of a segment that was never made, and drafts of rebuilt files.
 pub async fn remove_orphans(
     volume: &Volume,
     partition: &Partition,
@@ -52,7 +97,9 @@ pub async fn remove_orphans(
     let has_log =
         |base| entries.iter().any(|it| names::segment_base(&it.name, names::LOG) == Some(base));
     for Entry { name, len } in entries {
-        let is_draft = names::without_suffix(name, DRAFT).and_then(Segment::parse_name).is_some();
+        let is_draft = names::without_suffix(name, DRAFT).is_some_and(|name| {
+            name == names::LEADER_EPOCHS || Segment::parse_name(name).is_some()
+        });
         let base = Segment::parse_name(name).map(|(base, _)| base);
         if is_draft || (*len == Some(0) && base.is_some_and(|it| it > active && !has_log(it))) {
             volume.remove(&format!("{}/{name}", partition.name)).await?;

@@ -1,64 +1,258 @@
-//! The bytes past a segment's recorded end: whole batches stay, and the rest is cut.
+//! The bytes past a segment's recorded end. Intact batches stay. A bad one is either damaged or torn.
+//!
+//! It is damaged if a later write shows that it was acknowledged: a trailer, or a frame of the journal.
+//! Then it costs only itself. For example, batch 1 of 20 is bad and the trailer says 19. Its bytes are
+//! copied aside and get a placeholder's header, reads of its offsets fail until a repair, and batches 2
+//! to 19 are served. With no such evidence it may never have been acknowledged, and nothing after it may
+//! survive it, so the rest of the file is copied aside and cut.
 
-use crate::disk::DiskError;
-use crate::format::Position;
-use crate::format::batch::MAX_BYTES;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::disk::{AlignedBuf, BLOCK, DiskError};
+use crate::format::batch::{self, Batch, FRAMING_BYTES, HEADER_BYTES, Header, MAX_BYTES};
+use crate::format::{Offset, Position, names};
 use crate::storage::aside::Aside;
 use crate::storage::files::Files;
-use crate::storage::layout::Run;
+use crate::storage::salvage::{Evidence, MOST_OFFSETS, Piece, Salvage};
 use crate::storage::scanner::{Expected, Extent, Gaps, Scanner};
+use crate::storage::window::{Window, parts};
+use crate::storage::writer::Writer;
 use crate::storage::{Env, Partition, StorageError};
 
 const READ_BYTES: usize = 256 << 10;
 
-/// Adds the intact batches at the end of the file to the log, and gives its new end.
-pub async fn adopt_batches(
-    env: &Env,
-    files: &Files,
-    partition: &Partition,
-    file_len: u64,
-) -> Result<Position, StorageError> {
-    let segment = partition.log.borrow().active.segment;
-    let file = files.log(partition, segment.base).await?;
-    let end = Position::START + file_len.min(i32::MAX as u64) as usize;
-    let extent = Extent { end, largest_batch: MAX_BYTES, unlisted_to: None };
-    let mut scanner = Scanner::new(
-        segment.size,
-        Expected::Base(segment.next),
-        Gaps::None,
-        partition.epochs.clone(),
-    );
-    let now = env.clock.now();
-    loop {
-        match scanner.next(&file, extent, READ_BYTES, &env.memory.reads).await {
-            Ok(Some(header)) => {
-                partition.log.borrow_mut().adopt(&header, &scanner.records_of(&header), now)
-            }
-            Ok(None) | Err(StorageError::Damaged { .. }) => break,
-            Err(error) => return Err(error),
-        }
-    }
-    let mut log = partition.log.borrow_mut();
-    log.marks.written = log.end();
-    Ok(log.end().position)
+/// The end of one partition's active segment.
+pub struct SegmentEnd<'a> {
+    pub env: &'a Env,
+    pub files: &'a Files,
+    pub partition: &'a Partition,
 }
 
-/// Keeps a copy of what follows the log's end, unless it is only padding.
-pub async fn set_aside(
-    env: &Env,
-    files: &Files,
-    partition: &Partition,
-    run: Run,
-    file_len: u64,
-) -> Result<(), DiskError> {
-    let (id, segment) = (partition.id, partition.log.borrow().active.segment);
-    let file = files.log(partition, segment.base).await?;
-    let mut aside = Aside::new(format_args!("{}-{}-{}.log", run.number, id.topic, id.index));
-    for at in (segment.size.into()..file_len).step_by(READ_BYTES) {
-        let bytes = file.read(at..file_len.min(at + READ_BYTES as u64)).await?;
-        if bytes.iter().any(|byte| *byte != 0) {
-            aside.keep(env, bytes).await?;
+/// What stands in the place of an acknowledged batch that cannot be read.
+enum Flaw {
+    /// A batch that can be put right, as this.
+    Mendable(Batch),
+    /// Damaged bytes, after which the log goes on with this offset.
+    Bytes(Range<u64>, Offset),
+    /// Nothing from here on can be placed.
+    Rest,
+}
+
+impl SegmentEnd<'_> {
+    /// Adds the intact batches that follow the log's end to it.
+    pub async fn adopt_batches(&self, file_len: u64) -> Result<(), StorageError> {
+        let Self { env, files, partition } = self;
+        let segment = partition.log.borrow().active.segment;
+        let file = files.log(partition, segment.base).await?;
+        let end = Position::START + file_len.min(i32::MAX as u64) as usize;
+        let extent = Extent { end, largest_batch: MAX_BYTES, unlisted_to: None };
+        let expected = Expected::Base(segment.next);
+        let mut scanner =
+            Scanner::new(segment.size, expected, Gaps::None, partition.epochs.clone());
+        loop {
+            match scanner.next(&file, extent, READ_BYTES, &env.memory.reads).await {
+                Ok(Some(header)) => self.adopt(&header, &scanner.records_of(&header)),
+                Ok(None) | Err(StorageError::Damaged { .. }) => return Ok(()),
+                Err(error) => return Err(error),
+            }
         }
     }
-    Ok(())
+
+    pub async fn window(&self) -> Result<Window, DiskError> {
+        Window::open(&self.env.volume, &self.path()).await.map(Window::strict)
+    }
+
+    /// Takes the log as far as its file and the `journaled` batches go, and at least to `acknowledged`.
+    /// Then it cuts the rest. Gives the first damage that has cost records.
+    pub async fn mend(
+        &self,
+        journaled: &[(Header, &[u8])],
+        acknowledged: Offset,
+        aside: &mut Aside,
+    ) -> Result<Option<StorageError>, StorageError> {
+        let (mut damage, mut last_end) = (None, None);
+        loop {
+            let file_len = self.file_len().await?;
+            self.adopt_batches(file_len).await?;
+            let (at, next) = self.end();
+            if last_end.replace(next) == Some(next) {
+                return Err(self.unexpected("does not read back as it was written"));
+            }
+            let from_journal = contiguous(journaled, next);
+            if !from_journal.is_empty() {
+                self.overwrite(at, &from_journal).await?;
+                continue;
+            } else if self.adopt_placeholder().await? {
+                damage.get_or_insert(self.damaged(at));
+                continue;
+            } else if next >= acknowledged {
+                self.set_aside(at..file_len, aside).await?;
+                return self.cut().await.map(|()| damage);
+            }
+            let (junk, resumes_at) = match self.find_flaw(acknowledged).await? {
+                Flaw::Mendable(batch) => {
+                    self.overwrite(at, &batch.to_bytes()).await?;
+                    tracing::warn!("mended the batch at offset {next} of {}", self.partition.name);
+                    continue;
+                }
+                Flaw::Bytes(junk, resumes_at) => (Some(junk), resumes_at),
+                Flaw::Rest => {
+                    let later = journaled.iter().map(|(header, _)| header.base_offset);
+                    (None, later.filter(|base| *base > next).fold(acknowledged, Offset::min))
+                }
+            };
+            self.set_aside(junk.clone().unwrap_or(at..file_len), aside).await?;
+            self.write_placeholder(junk, next..resumes_at).await?;
+            damage.get_or_insert(self.damaged(at));
+        }
+    }
+
+    async fn find_flaw(&self, acknowledged: Offset) -> Result<Flaw, StorageError> {
+        let (window, (at, next)) = (self.window().await?, self.end());
+        let (base, len) =
+            (self.partition.log.borrow().active.segment.base, window.len().unwrap_or(0));
+        let (limit, epochs) = (base + MOST_OFFSETS, self.partition.epochs.clone());
+        if acknowledged > limit {
+            return Err(self.unexpected("is said to have more offsets than a segment can"));
+        }
+        let evidence =
+            Evidence { base, recorded_end: None, limit, epochs, gaps: Gaps::None, index: None };
+        let mut salvage = Salvage::new(window, &evidence, len).from(at, next);
+        let (flaw, may_hold_marker) = match salvage.next().await? {
+            Some(Piece::Batch { batch, .. }) => (Flaw::Mendable(batch), false),
+            Some(Piece::Junk(junk))
+                if (next.next()..=acknowledged).contains(&salvage.next_offset())
+                    && (HEADER_BYTES as u64..=MAX_BYTES as u64).contains(&(junk.end - at)) =>
+            {
+                let may_hold_marker = salvage.may_hold_marker(&junk).await?;
+                (Flaw::Bytes(junk, salvage.next_offset()), may_hold_marker)
+            }
+            _ => (Flaw::Rest, true),
+        };
+        // The open transaction would share the outcome of its producer's next. A repair aborts it.
+        if may_hold_marker && self.partition.log.borrow().transactions.first_open().is_some() {
+            return Err(self.unexpected(
+                "has lost acknowledged batches, and perhaps the end of a transaction",
+            ));
+        }
+        Ok(flaw)
+    }
+
+    /// Puts a header on `junk` that takes readers past it. With none, the header is all there is.
+    async fn write_placeholder(
+        &self,
+        junk: Option<Range<u64>>,
+        offsets: Range<Offset>,
+    ) -> Result<(), StorageError> {
+        let mut batch = Batch::empty(offsets.clone());
+        if let Some(junk) = &junk {
+            batch.records =
+                self.window().await?.read(junk.start + HEADER_BYTES as u64..junk.end).await?;
+        }
+        batch.header.length = (batch.size() - FRAMING_BYTES) as i32;
+        batch.header.leader_epoch = self.partition.epochs.at(offsets.start);
+        batch.renew_crc();
+        // No reader takes it for good, and a recovery that is repeated knows it for what it is.
+        let header = Header { crc: !batch.header.crc, ..batch.header };
+        self.overwrite(self.end().0, &header.to_bytes()).await?;
+        self.adopt(&header, &[]);
+        tracing::error!(
+            "{}: the acknowledged records at offsets {} to {} are damaged. The others are served",
+            self.partition.name,
+            offsets.start,
+            header.last_offset(),
+        );
+        if junk.is_none() {
+            Writer::lock(self.files, self.partition).await?.sync().await?;
+            self.cut().await?;
+        }
+        Ok(())
+    }
+
+    /// Says whether a recovery that was cut short has left a placeholder at the log's end.
+    async fn adopt_placeholder(&self) -> Result<bool, DiskError> {
+        let (mut window, (at, next)) = (self.window().await?, self.end());
+        let header = Header::parse(&window.read(at..at + HEADER_BYTES as u64).await?);
+        let is_plausible = |it: &Header| {
+            (it.base_offset, it.record_count) == (next, 0)
+                && (HEADER_BYTES..=MAX_BYTES).contains(&it.size())
+        };
+        let Some(header) = header.filter(is_plausible) else { return Ok(false) };
+        let bytes = window.read(at..at + header.size() as u64).await?;
+        let is_placeholder = batch::crc_matches(&Header { crc: !header.crc, ..header }, &bytes);
+        if is_placeholder {
+            self.adopt(&header, &[]);
+        }
+        Ok(is_placeholder)
+    }
+
+    /// Leaves the other bytes of the blocks as they are.
+    async fn overwrite(&self, at: u64, bytes: &[u8]) -> Result<(), DiskError> {
+        let (start, end) = (at - at % BLOCK as u64, at + bytes.len() as u64);
+        let base = self.partition.log.borrow().active.segment.base;
+        let (file, mut window) =
+            (self.files.log(self.partition, base).await?, self.window().await?);
+        let before = window.read(start..at).await?;
+        let after = window.read(end..end.next_multiple_of(BLOCK as u64)).await?;
+        file.write(start, vec![AlignedBuf::padded(&[&before, bytes, &after].concat())]).await
+    }
+
+    /// Keeps a copy of these bytes, unless they are only padding.
+    async fn set_aside(&self, bytes: Range<u64>, aside: &mut Aside) -> Result<(), DiskError> {
+        let mut window = self.window().await?;
+        for part in parts(bytes) {
+            if !window.is_blank(part.clone()).await? {
+                aside.keep(self.env, window.read(part).await?).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Cuts the file at the log's end.
+    pub async fn cut(&self) -> Result<(), StorageError> {
+        Ok(Writer::lock(self.files, self.partition).await?.cut(names::LOG, self.end().0).await?)
+    }
+
+    fn adopt(&self, header: &Header, records: &[u8]) {
+        let mut log = self.partition.log.borrow_mut();
+        log.adopt(header, records, self.env.clock.now());
+        log.marks.written = log.end();
+    }
+
+    /// The position and the offset at which the log ends so far.
+    pub fn end(&self) -> (u64, Offset) {
+        let end = self.partition.log.borrow().end();
+        (end.position.into(), end.offset)
+    }
+
+    async fn file_len(&self) -> Result<u64, DiskError> {
+        Ok(self.window().await?.len().unwrap_or(0))
+    }
+
+    fn path(&self) -> String {
+        self.partition.path(self.partition.log.borrow().active.segment.base, names::LOG)
+    }
+
+    fn damaged(&self, position: u64) -> StorageError {
+        let what = "an acknowledged batch is missing or fails its checksum";
+        StorageError::Damaged { path: self.env.volume.path(&self.path()), position, what }
+    }
+
+    fn unexpected(&self, what: &'static str) -> StorageError {
+        StorageError::Unexpected { path: self.env.volume.path(&self.path()), what }
+    }
+}
+
+/// The bytes of those of `batches` that follow one another from `next` on.
+fn contiguous(batches: &[(Header, &[u8])], mut next: Offset) -> Bytes {
+    let mut found = Vec::new();
+    for (header, bytes) in batches {
+        if header.base_offset == next {
+            found.extend_from_slice(bytes);
+            next = header.last_offset().next();
+        }
+    }
+    found.into()
 }

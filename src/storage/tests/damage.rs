@@ -134,32 +134,6 @@ async fn f18_journaled_records_wait_for_a_lost_segment_to_be_restored() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn f07_damage_inside_the_journal_fences_the_partitions_that_it_may_have_held_for_good() {
-    for bit in [0, 60 * 8, (3 * BLOCK + 10) * 8, (3 * BLOCK + 100) * 8] {
-        let machine = Machine::new(1, vec![LogConfig::with(&[]); 3]);
-        let life = machine.run(async |node| {
-            fill(node, 10, 10).await;
-            node.append(1, batch(1, 10)).await.unwrap();
-        });
-        life.await;
-        machine.flip_bit(".sapwood/journal/0-0", bit).await;
-        for _ in 0..2 {
-            let life = machine.run(async |node| {
-                // Nothing shows that the idle one had no part in the frame.
-                assert_eq!(
-                    [0, 1, 2].map(|it| node.partition(it).bounds().is_ok()),
-                    [false, true, false]
-                );
-                assert!(node.append(0, batch(1, 10)).await.is_err());
-                node.append(1, batch(1, 10)).await.unwrap();
-            });
-            life.await;
-        }
-        assert!(machine.holds(".sapwood/aside", &[(bit / 8 / BLOCK) as u8; 10]).await, "bit {bit}");
-    }
-}
-
-#[tokio::test(start_paused = true)]
 async fn f07_a_bad_last_frame_is_kept_aside_and_a_lost_journal_file_stops_start_up() {
     let machine = Machine::new(1, [LogConfig::with(&[])]);
     machine.run(async |node| fill(node, 3, 10).await).await;
@@ -184,6 +158,23 @@ async fn f07_a_torn_end_is_cut_and_kept_aside() {
     assert_eq!(machine.volume.read(path).await.unwrap(), whole);
     let kept = &machine.volume.list(".sapwood/aside").await.unwrap()[0].name;
     assert_eq!(machine.volume.read(&format!(".sapwood/aside/{kept}")).await.unwrap(), "torn");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_log_file_of_zeros_costs_nothing_at_the_end_of_the_log_inside_it_or_beyond() {
+    for (offset, len) in [(53, 8192), (53, 100), (51, 4096), (7, 4096), (900, 4096), (900, 0)] {
+        let (machine, mut log) = stopped_machine().await;
+        log.extend(machine.run(async |node| fill(node, 3, 10).await).await);
+        let path = names::segment_path("t-0", Offset(offset), names::LOG);
+        machine.volume.replace(&path, vec![0; len].into()).await.unwrap();
+        for end in [53, 54] {
+            let life = machine.run(async |node| {
+                assert!(node.read_all(0).await.unwrap().starts_with(&log), "{offset}");
+                assert_eq!(node.append(0, batch(1, 10)).await.unwrap().base_offset, Offset(end));
+            });
+            life.await;
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,12 +2,14 @@
 
 mod append_times;
 mod backups;
+mod clock_jumps;
 mod compaction;
 mod damage;
 mod faults;
 mod first_sequences;
 mod formats;
 mod imports;
+mod last_writes;
 mod promises;
 mod repair;
 mod retention;

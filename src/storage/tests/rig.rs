@@ -11,7 +11,7 @@ use kafka_protocol::records::RecordBatchDecoder;
 use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 
-use crate::clock::SimulatedClock;
+use crate::clock::{Clock, SimulatedClock};
 use crate::config::LogConfig;
 use crate::disk::{Barrier, Mode, Need, Simulated, Volume};
 use crate::expiry::{ExpiryClock, ExpiryState};
@@ -170,6 +170,15 @@ impl Machine {
             }
         }
         false
+    }
+
+    /// Gives what it found.
+    pub async fn repair(&self) -> audit::Report {
+        let specs = self.specs().into_iter().map(|spec| (spec.id, spec)).collect();
+        let mut report = audit::Report::default();
+        let audit = audit::Audit::take(&self.volume, &specs, &mut report, &()).await.unwrap();
+        audit.repair(&self.volume, self.clock.now(), &()).await.unwrap();
+        report
     }
 
     pub async fn flip_bit(&self, path: &str, bit: usize) {

@@ -263,3 +263,48 @@ async fn a_repair_keeps_the_outcome_of_a_transaction_whose_marker_is_damaged() {
         machine.run(async |node| assert_eq!(committed(node).await, "plain committed")).await;
     }
 }
+
+/// Producers 1 and 2 have transactions open. The first aborts, and that marker is harmed before any
+/// checkpoint has it. Then the first commits another, and the second commits.
+async fn harm_an_abort_marker(harm: impl Fn(&mut [u8])) -> Machine {
+    const JOURNAL: &str = ".sapwood/journal/0-0";
+    let machine = machine(&[]);
+    let life = machine.run(async |node| {
+        let (mut first, mut second) = (Writer::new(node, 1), Writer::new(node, 2));
+        second.begin("b=second").await;
+        first.transact("a=aborted", Abort).await;
+        first.transact("a=next", Commit).await;
+        second.end(Commit).await.unwrap();
+        write(node, "c=plain").await;
+        sleep(2 * SECOND).await;
+    });
+    life.await;
+    let segment = machine.files(0, names::LOG).await.remove(0);
+    let log = machine.volume.read(&segment).await.unwrap();
+    let (_, marker) = batch::split(&log).nth(2).unwrap();
+    for path in [&*segment, JOURNAL] {
+        let mut bytes = machine.volume.read(path).await.unwrap().to_vec();
+        let at = bytes.windows(marker.len()).position(|it| it == marker).unwrap();
+        harm(&mut bytes[at..at + marker.len()]);
+        machine.volume.replace(path, bytes.into()).await.unwrap();
+    }
+    machine
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_flipped_bit_in_a_marker_costs_nothing() {
+    for byte in [18, 22, 50, 69] {
+        let machine = harm_an_abort_marker(|marker| marker[byte] ^= 1).await;
+        assert_eq!(machine.run(committed).await, "second next plain");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transaction_whose_marker_is_lost_never_shares_the_outcome_of_the_next() {
+    let machine = harm_an_abort_marker(|marker| marker[40..].fill(0xa5)).await;
+    assert!(machine.run(async |node| node.partition(0).bounds().is_err()).await);
+    let report = machine.repair().await;
+    assert!(report.losses.iter().any(|loss| loss.aborts_open_transactions));
+    // Nothing shows whose marker it was, so neither transaction may count as committed.
+    assert_eq!(machine.run(committed).await, "plain");
+}

@@ -6,8 +6,8 @@ use tokio::task::spawn_local;
 
 use crate::disk::Need;
 use crate::format::batch::{Batch, Header};
-use crate::format::{Offset, Timestamp};
 use crate::storage::log::{Bucket, ChunkSpan, Log, ProducerError};
+use crate::format::{Offset, Timestamp, trailer};
 use crate::storage::partition::Phase;
 use crate::storage::receipt::Receipt;
 use crate::storage::{AppendError, Appended, Partition, PartitionId, StorageError, Store};
@@ -118,12 +118,13 @@ impl Store {
             let limit = self.env.memory.most_producers();
             return Attempt::Refused(AppendError::TooManyProducers { limit });
         }
+        let bytes = batch.size() + trailer::BYTES;
         if partition.phase.get() != Phase::Ready {
             return Attempt::Blocked(Obstacle::Files);
-        } else if u64::from(end.position + batch.size()) > partition.space.get().reserved {
+        } else if u64::from(end.position + bytes) > partition.space.get().reserved {
             // An open transaction holds back retention, so it must be able to end on a full disk.
             let need = if batch.header.is_control() { Need::Upkeep } else { partition.need };
-            return Attempt::Blocked(Obstacle::Space(batch.size(), need));
+            return Attempt::Blocked(Obstacle::Space(bytes, need));
         } else if !self.tails.budget.has_room() {
             return Attempt::Blocked(Obstacle::Memory);
         } else if !log.tail.can_append_at(end.position) {

@@ -8,7 +8,7 @@ use tokio::task::spawn_local;
 
 use crate::disk::DiskError;
 use crate::format::{Position, Timestamp};
-use crate::storage::journal::{DATE_EVERY_MS, ENTRY_HEADER_BYTES, MAX_ENTRY_BYTES};
+use crate::storage::journal::{DATE_EVERY_MS, ENTRY_HEADER_BYTES, FrameBuilder, MAX_ENTRY_BYTES};
 use crate::storage::log::Span;
 use crate::storage::partition::Health;
 use crate::storage::{Partition, Store};
@@ -51,10 +51,12 @@ impl Store {
     fn start_frame(
         self: &Rc<Self>,
     ) -> Option<impl Future<Output = (Vec<Claim>, Result<(), DiskError>)> + use<>> {
-        if self.uncommitted.borrow().is_empty() {
+        let has_appends = !self.uncommitted.borrow().is_empty();
+        if has_appends {
+            self.priority.note_commit();
+        } else if self.confirmation.borrow().is_none() {
             return None;
         }
-        self.priority.note_commit();
         let trouble = &self.trouble;
         let room = self.journal.room().filter(|_| !trouble.journal_broken.get());
         if self.journal.is_half_full() {
@@ -71,6 +73,19 @@ impl Store {
         }
 
         let now = self.env.clock.now();
+        let (claims, frame) = match room.and_then(|room| self.confirmation_frame(room, now)) {
+            Some(frame) => (Vec::new(), frame),
+            None => self.entries_frame(room, now)?,
+        };
+        let writing = self.journal.write(frame);
+        Some(async { (claims, writing.await) })
+    }
+
+    fn entries_frame(
+        self: &Rc<Self>,
+        room: Option<usize>,
+        now: Timestamp,
+    ) -> Option<(Vec<Claim>, FrameBuilder)> {
         let claims = self.claim(room, now);
         if claims.is_empty() {
             return None;
@@ -84,8 +99,7 @@ impl Store {
             let batches = tail.slices(from.position..from.position + bytes);
             frame.add(partition.id, from.offset, bytes, batches);
         }
-        let writing = self.journal.write(frame);
-        Some(async { (claims, writing.await) })
+        Some((claims, frame))
     }
 
     /// Takes uncommitted partitions until `room` is used up. With none, all commit directly.
@@ -127,7 +141,7 @@ impl Store {
         }
         let journaled = !self.trouble.journal_broken.get();
         if journaled {
-            self.journal.confirm();
+            self.journal.complete();
         }
         for claim in claims {
             // Not before now, or an undated commit could outlive the date that it relies on.

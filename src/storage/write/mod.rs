@@ -4,6 +4,7 @@
 mod append;
 mod checkpoints;
 mod commit;
+mod confirm;
 mod journal_files;
 mod roll;
 mod upkeep;

@@ -35,6 +35,7 @@ impl Store {
                 partition.ticks_since_append.update(|ticks| ticks.saturating_add(1));
                 self.keep_up(partition, now);
             }
+            self.prepare_confirmation();
             self.forget_silent_producers(now);
             self.cursors.drop_older_than(CURSORS_KEPT_FOR);
             self.indexes.drop_older_than(INDEXES_KEPT_FOR);

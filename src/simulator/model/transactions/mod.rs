@@ -35,6 +35,10 @@ pub struct Transactions {
     are_spoilt: Cell<bool>,
 }
 
+pub fn transactional_id(index: usize) -> String {
+    format!("t{index}")
+}
+
 impl World {
     /// For ever, unless the disk keeps it from starting.
     pub async fn run_transactions(&self, node: &Node) -> Verdict {
@@ -169,22 +173,21 @@ impl World {
         checked.await.map(drop).map_err(|why| format!("transactions: {why}"))
     }
 
-    /// After a clean stop, a repair keeps the outcome of every transaction in a topic of ours.
-    pub fn forfeit_transactions(&self, report: &Report, was_killed: bool) {
+    /// A repair may abort the transactions of a partition if it says so, and never commits one.
+    pub fn forfeit_transactions(&self, report: &Report) {
         for loss in &report.losses {
             match PARTITIONS
                 .iter()
                 .position(|(name, it)| names::partition_dir(name, *it) == loss.partition)
             {
-                Some(partition) if !was_killed => {
-                    self.transactions
-                        .book
-                        .borrow_mut()
-                        .forfeited
-                        .push((partition, loss.offsets.clone()));
+                Some(partition) => {
+                    let is_exact = !loss.aborts_open_transactions;
+                    let offsets =
+                        if is_exact { loss.offsets.clone() } else { Offset(0)..Offset::MAX };
+                    self.transactions.book.borrow_mut().forfeited.push((partition, offsets));
                 }
                 None if !loss.partition.starts_with("__") => {}
-                _ => self.transactions.are_spoilt.set(true),
+                None => self.transactions.are_spoilt.set(true),
             }
         }
     }

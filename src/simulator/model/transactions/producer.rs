@@ -65,7 +65,7 @@ impl Producer<'_> {
     }
 
     fn id(&self) -> String {
-        format!("t{}", self.index)
+        super::transactional_id(self.index)
     }
 
     /// Besides a bad disk, only a timeout excuses a failure.
@@ -98,6 +98,7 @@ impl Producer<'_> {
         {
             return Ok(None);
         }
+        self.world.identities.borrow_mut().insert((id, epoch));
         self.world.check_offset_in_transaction(self.node, self.index).await?;
         let (identity, sequences) = (Identity { id, epoch }, Default::default());
         Ok(Some(State { identity, is_v2: fastrand::bool(), sequences, open: None, former: None }))

@@ -13,8 +13,13 @@ use crate::disk::DiskError;
 use crate::format::batch::{self, Batch, FRAMING_BYTES, HEADER_BYTES, Header, MAGIC, MAGIC_AT};
 use crate::format::epochs::Epochs;
 use crate::format::index::{self, OFFSET_ENTRY_BYTES};
+use crate::format::transaction::MARKER_BATCH_BYTES;
 use crate::format::{Offset, Position};
 use crate::storage::scanner::Gaps;
+
+/// Kafka's indexes let a segment have no more offsets, and no append goes to the next before the
+/// checkpoint knows of it.
+pub const MOST_OFFSETS: i64 = 1 << 31;
 
 /// What is known of a file apart from its own bytes.
 pub struct Evidence {
@@ -30,7 +35,7 @@ pub struct Evidence {
 }
 
 pub enum Piece {
-    /// `is_mended` if a field outside the CRC was wrong, and has been put right.
+    /// `is_mended` if a field outside the CRC, or one bit of a marker, was wrong and has been put right.
     Batch {
         batch: Batch,
         at: u64,
@@ -53,6 +58,19 @@ impl<'a> Salvage<'a> {
         Self { window, evidence, len, at: 0, next: evidence.base }
     }
 
+    /// Starts at a batch boundary, and not at the start of the file.
+    pub fn from(self, at: u64, next: Offset) -> Self {
+        Self { at, next, ..self }
+    }
+
+    /// Whether these bytes of junk may have held a transaction's marker. They did not if they are one
+    /// batch of another size.
+    pub async fn may_hold_marker(&mut self, junk: &Range<u64>) -> Result<bool, DiskError> {
+        let size = self.header(junk.start).await?.map(|header| header.size());
+        Ok(size
+            .is_none_or(|size| size as u64 != junk.end - junk.start || size == MARKER_BATCH_BYTES))
+    }
+
     /// The offset with which the log goes on, after all that has been given out.
     pub fn next_offset(&self) -> Offset {
         self.expected(self.at, self.next)
@@ -72,8 +90,31 @@ impl<'a> Salvage<'a> {
         if let Some(piece) = self.take(header, resume_at - at).await? {
             return Ok(Some(piece));
         }
+        let marker = self.mend_marker(at..resume_at).await?;
         (self.at, self.next) = (resume_at, next);
+        if let Some(batch) = marker {
+            self.next = batch.header.base_offset.next();
+            return Ok(Some(Piece::Batch { batch, at, is_mended: true }));
+        }
         Ok(Some(Piece::Junk(at..resume_at)))
+    }
+
+    /// A lost marker would cost a whole transaction, and a marker is so short that its CRC tells which
+    /// one bit has flipped.
+    async fn mend_marker(&mut self, junk: Range<u64>) -> Result<Option<Batch>, DiskError> {
+        if junk.end - junk.start != MARKER_BATCH_BYTES as u64 {
+            return Ok(None);
+        }
+        let (found, offset) = (self.window.read(junk.clone()).await?, self.next_offset());
+        let with_flip = |bit: usize| {
+            let mut bytes = found.to_vec();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            let header = Header::parse(&bytes).filter(|it| batch::crc_matches(it, &bytes))?;
+            let is_in_place = header.base_offset == offset && self.is_framed(junk.start, &header);
+            let records = Bytes::from(bytes).slice(HEADER_BYTES..);
+            (is_in_place && header.is_control()).then_some(Batch { header, records })
+        };
+        Ok((0..found.len() * 8).find_map(with_flip))
     }
 
     /// Steps over the next `size` bytes, if they are a batch that belongs here.
