@@ -1,19 +1,15 @@
 //! A data directory that a command has taken, so that no daemon can start on it meanwhile.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
-
-use rustix::fs::Mode;
-use rustix::process::umask;
 
 use crate::catalog::{History, Snapshot};
 use crate::config::Values;
 use crate::disk::{Blocking, DiskError, Lock, Volume};
 use crate::storage::layout::{self, State};
 use crate::storage::record_log::RecordLog;
-use crate::storage::{StorageError, transfer};
+use crate::storage::{StorageError, privacy, transfer};
 
 /// For a daemon that has just been killed, and its last writes.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -55,7 +51,6 @@ impl Stopped {
     pub async fn receive(path: &Path, sources: &[&Path]) -> Result<(Self, bool), TakeError> {
         let volume = Volume::new(Rc::new(Blocking::new(false)), &check_apart(path, sources)?);
         check_receptive(&volume).await?;
-        sources.iter().for_each(|source| keep_as_private_as(source));
         volume.create_root().await?;
         volume.create_dir(layout::STATE_DIR).await?;
         let mut taken = Self::take(volume, true).await?;
@@ -98,6 +93,7 @@ impl Stopped {
             }
         }
         if is_writable {
+            privacy::close_to_others(&volume).await?;
             transfer::settle(&volume).await?;
         }
         Ok(Self { volume, _locks: locks })
@@ -125,12 +121,6 @@ async fn check_receptive(volume: &Volume) -> Result<State, TakeError> {
         }
         state => Ok(state),
     }
-}
-
-/// From now on this process gives others no right that `dir` does not.
-fn keep_as_private_as(dir: &Path) {
-    let (others, granted) = (Mode::RWXG | Mode::RWXO, dir.metadata().map_or(0, |it| it.mode()));
-    umask(umask(others) | (others - Mode::from_raw_mode(granted)));
 }
 
 /// Gives `path`, which need not exist, as an absolute one.

@@ -123,14 +123,13 @@ async fn look_up(shard: &Shard, route: Route, timestamp: Timestamp, isolation: I
     let found = async {
         let bounds = partition.bounds()?;
         let end = bounds.end_for(isolation);
-        let target = match timestamp {
+        let found = match timestamp {
             LATEST => return Ok(Some((Timestamp::NONE, end))),
             EARLIEST | EARLIEST_LOCAL => return Ok(Some((Timestamp::NONE, bounds.start))),
             LATEST_TIERED => return Ok(None),
-            MAX_TIMESTAMP => partition.max_timestamp(),
-            _ => timestamp,
+            MAX_TIMESTAMP => shard.store.find_max_time(&partition, &shard.decompressor).await,
+            _ => shard.store.find_time(&partition, timestamp, &shard.decompressor).await,
         };
-        let found = shard.store.find_time(&partition, target, &shard.decompressor).await;
         found.map(|found| found.filter(|(_, offset)| *offset < end))
     };
     let found = found.await.map_err(|error| ErrorCode::from(&error))?;

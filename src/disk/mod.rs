@@ -13,7 +13,7 @@ mod blocking;
 mod error;
 mod file;
 mod lock;
-mod permissions;
+pub mod permissions;
 mod ring;
 #[cfg(any(test, fuzzing))]
 mod simulated;

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 use super::error::{Cause, Error};
 use super::run::{self, Addresses};
 use crate::config::{BrokerConfig, Config};
+use crate::disk::Blocking;
 
 type ControlThread = JoinHandle<Result<(), Cause>>;
 
@@ -37,6 +38,7 @@ impl Broker {
             let mut builder = Builder::new_current_thread();
             let runtime = builder.enable_all().thread_name("control-pool");
             let runtime = runtime.build_local(LocalOptions::default()).map_err(Cause::Thread)?;
+            runtime.spawn_local(Blocking::keep_a_thread());
             runtime.block_on(run::run(
                 config,
                 |addresses| ready.send(addresses).unwrap_or(()),

@@ -9,7 +9,7 @@ use super::error::Cause;
 use crate::config::BrokerConfig;
 use crate::disk::{Blocking, DiskError, Lock, Volume};
 use crate::metrics::DiskStats;
-use crate::storage::{layout, transfer};
+use crate::storage::{layout, privacy, transfer};
 
 /// Long enough for a process that has just been killed to be gone.
 const PROCESS_PATIENCE: Duration = Duration::from_secs(1);
@@ -48,6 +48,7 @@ impl DataDir {
         let io_lock = take(layout::IO_LOCK, RING_PATIENCE)?;
         let io_lock = io_lock.ok_or_else(|| Cause::WritesInFlight(path.clone()))?;
 
+        privacy::close_to_others(&volume).await?;
         transfer::settle(&volume).await?;
 
         let probe = volume.path(layout::IO_LOCK);
@@ -55,8 +56,9 @@ impl DataDir {
             .map_err(|cause| DiskError::new("read", &probe, cause))?;
         if !direct_io {
             tracing::warn!(
-                "the filesystem of {path:?} refuses O_DIRECT. Using the page cache, with every \
-                 sync kept. For full speed, put the data on ext4 or XFS"
+                "the filesystem of {path:?} refuses O_DIRECT in blocks of 4 KiB. Using the page \
+                 cache, with every sync kept. For full speed, put the data on ext4 or XFS, on a \
+                 device whose sectors are no larger"
             );
         }
         Ok((Self { path, volume, stats, direct_io, _lock: lock }, io_lock))

@@ -23,6 +23,7 @@ mod log;
 mod pace;
 mod partition;
 mod priority;
+pub mod privacy;
 mod read;
 mod receipt;
 mod recent;

@@ -20,6 +20,7 @@ mod metrics;
 mod old_clients;
 mod pipes;
 mod plan;
+mod privacy;
 mod requests;
 mod restarts;
 mod retention;

@@ -202,11 +202,6 @@ impl Partition {
         log.producers.describe(&log.transactions)
     }
 
-    /// The largest timestamp of any visible record.
-    pub fn max_timestamp(&self) -> Timestamp {
-        self.log.borrow().max_timestamps().map(|(_, max)| max).fold(Timestamp::NONE, Ord::max)
-    }
-
     /// About when the broker appended the first readable record at or after `offset`, if any.
     /// It lies in the future if the clock has gone back since the last append.
     pub fn appended_at(&self, offset: Offset) -> Option<Timestamp> {

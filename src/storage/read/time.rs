@@ -48,7 +48,6 @@ impl Store {
     }
 
     /// The first of the visible records that have the largest timestamp.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub async fn find_max_time(
         self: &Rc<Self>,
         partition: &Rc<Partition>,
