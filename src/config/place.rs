@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::kind::list;
 use super::{ConfigError, Given, Origin, Values};
+use crate::local_path;
 
 /// Kafka's own ids have 22 characters, but it takes any word.
 const MAX_CLUSTER_ID_BYTES: usize = 255;
@@ -82,6 +83,7 @@ pub(super) fn data_dir(values: &Values) -> Result<(PathBuf, Given), ConfigError>
     if value.contains(char::is_control) {
         return Err(values.error(key, r"has a control character; write \\ for a backslash"));
     }
+    local_path::check(value.as_ref()).map_err(|why| values.error(key, why.to_string()))?;
     // The flag takes a path, not a list.
     let literal = *values.origin(key) == Origin::Flag("--data-dir") && !value.is_empty();
     // Each of these would be a new directory beside the one that was meant.

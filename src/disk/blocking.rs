@@ -166,10 +166,6 @@ impl Disk for Blocking {
         })
     }
 
-    fn sync_all(&self, dir: PathBuf) -> Pending<()> {
-        on_pool(|| Ok(rustix::fs::syncfs(fs::File::open(dir)?)?))
-    }
-
     fn remove(&self, file: PathBuf) -> Pending<()> {
         on_pool(|| fs::remove_file(file))
     }

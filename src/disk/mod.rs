@@ -63,8 +63,6 @@ pub trait Disk {
     fn rename(&self, from: PathBuf, to: PathBuf) -> Pending<()>;
     /// Makes the file `to`, which shares its blocks with `from`.
     fn share(&self, sharing: Sharing, from: PathBuf, to: PathBuf) -> Pending<()>;
-    /// Syncs every file and name on the filesystem of `dir`.
-    fn sync_all(&self, dir: PathBuf) -> Pending<()>;
     fn remove(&self, file: PathBuf) -> Pending<()>;
     /// With all that is in it. A symbolic link is removed, not followed.
     fn remove_dir(&self, dir: PathBuf) -> Pending<()>;

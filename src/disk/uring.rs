@@ -67,10 +67,6 @@ impl Disk for Uring {
         self.pool.share(sharing, from, to)
     }
 
-    fn sync_all(&self, dir: PathBuf) -> Pending<()> {
-        self.pool.sync_all(dir)
-    }
-
     fn remove(&self, file: PathBuf) -> Pending<()> {
         self.pool.remove(file)
     }

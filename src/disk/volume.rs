@@ -139,14 +139,6 @@ impl Volume {
         self.timed(self.disk.sync_dir(self.path(dir))).await.map_err(self.failed("sync", dir))
     }
 
-    /// Far cheaper than a sync of each of many small files.
-    pub async fn sync_all(&self, barrier: Barrier) -> Result<(), DiskError> {
-        if !self.disk.heeds(barrier) {
-            return Ok(());
-        }
-        self.disk.sync_all(self.path("")).await.map_err(self.failed("sync", ""))
-    }
-
     pub async fn share(&self, sharing: Sharing, from: &Path, to: &str) -> Result<(), DiskError> {
         let share = || self.disk.share(sharing, from.into(), self.path(to));
         let failed = |cause| DiskError::new("link", from, cause).counted(&self.stats);

@@ -76,7 +76,6 @@ pub async fn export(
         let (starts, ends): (Offsets, Offsets) =
             here.map(|(key, offsets)| ((key.clone(), offsets.start), (key, offsets.end))).unzip();
         if !starts.is_empty() {
-            dir.volume.sync_all(Barrier::Staged).await?;
             checkpoint_file::update(&dir.volume, LOG_STARTS, starts).await?;
             checkpoint_file::update(&dir.volume, RECOVERY_POINTS, ends).await?;
         }

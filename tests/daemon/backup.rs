@@ -311,6 +311,8 @@ fn no_command_takes_a_url_for_a_directory() {
         "export nfs://server/kafka --data-dir data",
         "verify s3://bucket/x",
         "inspect s3://bucket/x",
+        "serve --data-dir s3://bucket/x --listen 127.0.0.1:0 --metrics-listen 127.0.0.1:0",
+        "serve --set log.dirs=file:///x --listen 127.0.0.1:0 --metrics-listen 127.0.0.1:0",
     ];
     for line in lines {
         let (code, _, stderr) = run(&home, line);

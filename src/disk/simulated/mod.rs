@@ -183,10 +183,6 @@ impl Disk for Simulated {
         })
     }
 
-    fn sync_all(&self, dir: PathBuf) -> Pending<()> {
-        self.run(move |state| state.strike(Call::Sync, &dir).map(|()| state.names.sync_all()))
-    }
-
     fn remove(&self, file: PathBuf) -> Pending<()> {
         self.run(move |state| {
             state.strike(Call::Other, &file)?;

@@ -140,14 +140,6 @@ impl Names {
         Ok(())
     }
 
-    pub fn sync_all(&mut self) {
-        self.changes.iter_mut().for_each(|change| change.synced = true);
-        for contents in self.files_under(Path::new("/")) {
-            let changes = 0..contents.borrow().changes_made();
-            contents.borrow_mut().sync(changes);
-        }
-    }
-
     /// `loses` decides the fate of each thing that is not synced.
     pub fn cut_power(&mut self, rng: &mut Rng, loses: impl Fn(&mut Rng) -> bool + Copy) {
         for change in self.changes.drain(..).filter(|change| change.synced || !loses(rng)) {
