@@ -22,6 +22,16 @@ groups:
           action: Find the partition and the file in the broker's log.
           runbook: docs/operations.md#sapwoodpartitionsoffline
 
+      - alert: SapwoodRetentionOnHold
+        expr: sapwood_retention_hold > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Expiry is on hold on {{ $labels.instance }}: {{ $labels.reason }}"
+          action: Run sapwood retention resume, which says first what would go.
+          runbook: docs/operations.md#sapwoodretentiononhold
+
       - alert: SapwoodRequestsFailing
         # The codes left out are steps of the protocols. The overview dashboard has the same list.
         expr: |

@@ -59,6 +59,24 @@ tests:
               action: Find the partition and the file in the broker's log.
               runbook: docs/operations.md#sapwoodpartitionsoffline
 
+  - name: expiry is on hold
+    interval: 1m
+    input_series:
+      - series: sapwood_retention_hold{job="sapwood", instance="bad", reason="restore"}
+        values: 1x10
+      - series: sapwood_retention_hold{job="sapwood", instance="good", reason="clock"}
+        values: 0 1 0x8
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SapwoodRetentionOnHold, exp_alerts: []}
+      - eval_time: 6m
+        alertname: SapwoodRetentionOnHold
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad, reason: restore}
+            exp_annotations:
+              summary: "Expiry is on hold on bad: restore"
+              action: Run sapwood retention resume, which says first what would go.
+              runbook: docs/operations.md#sapwoodretentiononhold
+
   - name: requests fail
     interval: 1m
     input_series:

@@ -6,6 +6,7 @@ use super::Failure;
 use super::bootstrap::Bootstrap;
 use super::report::{self, Format, Quantity, Report, field};
 use crate::client::Admin;
+use crate::expiry::Hold;
 use crate::metrics::units::Many;
 use crate::protocol::messages::retention::RetentionResponse;
 
@@ -46,6 +47,11 @@ impl Retention {
         if found.unanswered > 0 {
             let count = Many(found.unanswered as usize, "partition");
             report::note(format!("{count} did not answer, and may have more that would go"));
+        }
+        if found.hold.as_deref() == Some(Hold::Restore.name()) {
+            report::note(
+                "if the backup was restored by a plain copy, the earlier generations in that copy go too",
+            );
         }
         let Self::Resume { yes, .. } = self else { return printed };
         // A reader such as `head` must not leave the exit code to say that it was done.

@@ -208,6 +208,22 @@ impl Commits {
         self.iter().filter(|(topic, _, value)| test(topic, value)).count()
     }
 
+    /// Commits the same offsets again, with today's date.
+    pub fn renew_where(&mut self, turn: &mut Turn<'_>, test: impl Fn(&str, &CommitValue) -> bool) {
+        // A later commit would override one that is waiting in a transaction.
+        if self.pending.count() > 0 {
+            return;
+        }
+        for (topic, partitions) in &mut self.by_topic {
+            for (partition, value) in partitions {
+                if value.expires == Timestamp::NONE && test(topic, value) {
+                    value.time = turn.scene.time;
+                    turn.renew_commit(topic, *partition, value.encode(COMMIT_VERSION));
+                }
+            }
+        }
+    }
+
     pub fn delete_where(&mut self, turn: &mut Turn<'_>, test: impl Fn(&str, &CommitValue) -> bool) {
         let doomed =
             self.iter().chain(self.pending.iter()).filter(|(topic, _, value)| test(topic, value));

@@ -315,6 +315,17 @@ impl Group {
         if let Some(has_expired) = self.expiry_rule(turn.scene) {
             self.commits.delete_where(turn, has_expired);
         }
+        // A consumer group does not record when it became empty, so its offsets count from their commit.
+        // Without this, a reader of a topic that has been idle for a week would lose them in any short stop.
+        if let Members::Consumer(_) = self.members
+            && self.members.count() > 0
+            && let Some(subscribed) = self.members.subscribed_topics(turn.scene.catalog)
+        {
+            let (now, half_ms) = (turn.scene.expiry, turn.scene.config.retention_ms / 2);
+            self.commits.renew_where(turn, |topic, commit| {
+                subscribed.contains(topic) && now.age_ms(commit.time) >= half_ms
+            });
+        }
     }
 
     pub fn count_expired_commits(&mut self, scene: Scene<'_>) -> usize {

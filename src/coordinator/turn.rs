@@ -100,6 +100,12 @@ impl<'a> Turn<'a> {
         self.outbox.store(self.commit_key(topic, partition), value);
     }
 
+    /// It changes no offset, so it need not share a batch with any other.
+    pub fn renew_commit(&mut self, topic: &str, partition: i32, value: Bytes) {
+        self.outbox.allow_break();
+        self.store_commit(topic, partition, Some(value));
+    }
+
     pub fn store_in_transaction(&mut self, producer: Identity, records: &[(Bytes, Option<Bytes>)]) {
         let batch = batch_of(records, self.scene.time, producer.into());
         self.outbox.store_transactional(batch.in_transaction());

@@ -98,7 +98,7 @@ install_peers() (
     # `run` and `lint` may start together.
     exec 9>"$peers/lock"
     flock 9
-    apt_install kcat:kcat javac:default-jdk-headless mvn:maven go:golang-go npm:npm mount:mount \
+    apt_install kcat:kcat javac:default-jdk-headless mvn:maven go:golang-go npm:npm mount:mount faketime:faketime \
         mkfs.ext4:e2fsprogs mkfs.xfs:xfsprogs curl:curl openssl:openssl ip:iproute2 dpkg-shlibdeps:dpkg-dev systemd-analyze:systemd
     when_changed install_python_packages requirements.txt
     when_changed install_kafka_jars java/pom.xml

@@ -119,3 +119,16 @@ fn offsets_go_with_their_topic_even_if_a_crash_and_a_namesake_come_between() {
         assert_eq!((topics(&mut rig), rig.compact()), (vec!["read".into()], 1));
     }
 }
+
+#[test]
+fn the_reader_of_an_idle_topic_keeps_its_offsets_through_a_short_stop_and_a_restart() {
+    let mut rig = rig();
+    rig.beat(first_beat("g", "m", &["read"]));
+    (0..21).for_each(|_| rig.pass(MINUTE));
+    rig.beat(ConsumerHeartbeatRequest { member_epoch: -1, ..first_beat("g", "m", &["read"]) });
+    rig.restart();
+    rig.pass(4 * MINUTE);
+    assert_eq!(rig.committed("g"), [("read".into(), 0, 7)]);
+    rig.pass(6 * MINUTE);
+    assert_eq!(rig.committed("g"), []);
+}

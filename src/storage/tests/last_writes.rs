@@ -16,8 +16,9 @@ const SEGMENT: &str = "t-0/00000000000000000000.log";
 const JOURNAL: &str = ".sapwood/journal/0-0";
 const UNTIL_CONFIRMED: Duration = Duration::from_millis(400);
 
+/// No test writes enough to bring on a checkpoint.
 fn machine() -> Machine {
-    Machine::new(1, vec![LogConfig::with(&[]); 3])
+    Machine { journal_bytes: 5 << 20, ..Machine::new(1, vec![LogConfig::with(&[]); 3]) }
 }
 
 async fn overwrite(machine: &Machine, path: &str, at: usize, bytes: Vec<u8>) {

@@ -36,6 +36,7 @@ pub struct Machine {
     /// Those of partitions 0, 1 and so on, of the topic `t`.
     pub configs: Vec<Arc<LogConfig>>,
     pub memory_bytes: usize,
+    pub journal_bytes: u64,
     pub descriptors: usize,
     pub cleaner_backoff: Option<Duration>,
     /// A partition that the catalog lists as deleted.
@@ -59,6 +60,7 @@ impl Machine {
             clock: Rc::new(SimulatedClock::new()),
             configs: configs.into_iter().map(Arc::new).collect(),
             memory_bytes: 8 << 20,
+            journal_bytes: 1 << 20,
             descriptors: 64,
             cleaner_backoff: Some(CHECK_INTERVAL),
             deleted: None,
@@ -135,7 +137,7 @@ impl Machine {
             expiry: Arc::new(ExpiryClock::new(self.expiry, &*self.clock)),
             memory: Memory::new(self.memory_bytes),
             stats: Arc::default(),
-            journal_bytes: 1 << 20,
+            journal_bytes: self.journal_bytes,
             descriptors: self.descriptors,
             producer_expiry_ms: 86_400_000,
             former_producers: Arc::default(),

@@ -6,8 +6,8 @@ use tokio::task::spawn_local;
 
 use crate::disk::Need;
 use crate::format::batch::{Batch, Header};
-use crate::storage::log::{Bucket, ChunkSpan, Log, ProducerError};
 use crate::format::{Offset, Timestamp, trailer};
+use crate::storage::log::{Bucket, ChunkSpan, Log, ProducerError};
 use crate::storage::partition::Phase;
 use crate::storage::receipt::Receipt;
 use crate::storage::{AppendError, Appended, Partition, PartitionId, StorageError, Store};

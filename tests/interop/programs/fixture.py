@@ -165,6 +165,7 @@ def live(broker: Sapwood, home: Path) -> None:
         # A checkpoint keeps the ending and the journal's entries of a partition that is missing.
         broker.partition_dir("absent").rename(home / "absent-0")
         broker.start()
+        run([sapwood_binary(), "retention", "resume", "--bootstrap", broker.bootstrap])
         put(broker, "held", "only in", "the checkpoint")
         broker.kill()
         broker.partition_dir("held").rename(home / "held-0")
