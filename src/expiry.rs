@@ -12,10 +12,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use crate::clock::Clock;
 use crate::format::Timestamp;
 
+/// Less than this may be only the scheduler's delay between reading two clocks.
+pub const LEAST_JUMP_MS: i64 = 1000;
 /// A smaller lag delays expiry too, but needs no operator: it is worked off.
 const TOLERATED_LAG_MS: i64 = 60_000;
 /// A stopped broker cannot tell time that has passed from a clock that has been set forward. It
@@ -127,8 +130,9 @@ pub struct ExpiryClock {
 }
 
 impl ExpiryClock {
-    pub fn new(state: ExpiryState, clock: &dyn Clock) -> Self {
-        let origin_ms = wall_origin_ms(clock).saturating_sub(state.lag_ms);
+    /// `wall_origin_ms` is as it was when `state` was worked out, so that a jump since then is not missed.
+    pub fn new(state: ExpiryState, wall_origin_ms: i64) -> Self {
+        let origin_ms = wall_origin_ms.saturating_sub(state.lag_ms);
         Self { origin_ms: origin_ms.into(), hold: state.hold, is_resumed: false.into() }
     }
 
@@ -181,6 +185,31 @@ pub fn wall_origin_ms(clock: &dyn Clock) -> i64 {
     clock.now().0 - clock.uptime_ms()
 }
 
+/// Notices the wall clock's jumps, for a task that looks at it regularly.
+pub struct Steadiness {
+    wall_origin_ms: i64,
+    since: Instant,
+}
+
+impl Steadiness {
+    pub fn new(clock: &dyn Clock) -> Self {
+        Self { wall_origin_ms: wall_origin_ms(clock), since: Instant::now() }
+    }
+
+    /// Gives how far the clock has jumped ahead since the last look, if it has jumped either way.
+    pub fn look(&mut self, clock: &dyn Clock) -> Option<i64> {
+        let before = std::mem::replace(&mut self.wall_origin_ms, wall_origin_ms(clock));
+        let jump_ms = Some(self.wall_origin_ms - before).filter(|it| it.abs() >= LEAST_JUMP_MS)?;
+        self.since = Instant::now();
+        Some(jump_ms)
+    }
+
+    /// How long it has been watched without a jump.
+    pub fn steady_ms(&self) -> i64 {
+        self.since.elapsed().as_millis() as i64
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
@@ -197,7 +226,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_jump_ahead_ages_nothing_and_its_hold_ends_when_the_clock_is_put_back() {
         let clock = SimulatedClock::new();
-        let expiry = ExpiryClock::new(ExpiryState::default(), &clock);
+        let expiry = ExpiryClock::new(ExpiryState::default(), wall_origin_ms(&clock));
         clock.jump(3 * HOUR_MS);
         tokio::time::sleep(Duration::from_secs(9)).await;
         assert_eq!(age_of_start(&expiry, &clock), 9000);
@@ -210,7 +239,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn what_was_dated_while_the_clock_was_behind_does_not_age_when_it_is_corrected() {
         let clock = SimulatedClock::new();
-        let expiry = ExpiryClock::new(ExpiryState::default(), &clock);
+        let expiry = ExpiryClock::new(ExpiryState::default(), wall_origin_ms(&clock));
         clock.jump(-3 * HOUR_MS);
         let date = clock.now();
         assert_eq!(expiry.state(&clock).reason(), None);
@@ -223,7 +252,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn only_a_small_lag_is_worked_off() {
         let clock = SimulatedClock::new();
-        let expiry = ExpiryClock::new(ExpiryState::default(), &clock);
+        let expiry = ExpiryClock::new(ExpiryState::default(), wall_origin_ms(&clock));
         clock.jump(500);
         expiry.work_off_lag(&clock, 800);
         assert_eq!(age_of_start(&expiry, &clock), 500);

@@ -95,8 +95,17 @@ impl Ballast {
     async fn grow(&self, volume: &Volume) -> Result<(), DiskError> {
         let file = volume.open(self.path, Mode::BUFFERED.or_create()).await?;
         // A file that this run has not made may have holes, as a copy does. It is then begun anew.
-        let len = file.opened_len();
-        let is_solid = len == self.bytes() || file.allocated_bytes().await? >= len;
+        let mut len = file.opened_len();
+        let mut is_solid = len == self.bytes();
+        if !is_solid {
+            // A power cut may have undone the shortening of the file, and not the freeing of its end.
+            let allocated = file.allocated_bytes().await?;
+            if allocated < len {
+                len = allocated;
+                file.set_len(len).await?;
+            }
+            is_solid = file.allocated_bytes().await? >= len;
+        }
         self.bytes.store(if is_solid { len.min(self.full_bytes) } else { 0 }, SeqCst);
         if len > self.bytes() {
             file.set_len(self.bytes()).await?;

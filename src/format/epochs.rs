@@ -79,10 +79,16 @@ impl Epochs {
         })
     }
 
-    /// The offset at which the first epoch in such a file starts.
+    /// The offset at which the first epoch in such a file starts, if the file is whole.
     pub fn start_in(file: &[u8]) -> Option<Offset> {
-        let (_, offset) = str::from_utf8(file).ok()?.lines().nth(2)?.split_once(' ')?;
-        offset.parse().ok().map(Offset)
+        let text = str::from_utf8(file).ok()?.strip_prefix("0\n")?.strip_suffix('\n')?;
+        let (count, entries) = text.split_once('\n')?;
+        let start = |entry: &str| {
+            let (epoch, start) = entry.split_once(' ')?;
+            epoch.parse::<i32>().and(start.parse()).ok().map(Offset)
+        };
+        let starts: Vec<_> = entries.split('\n').map(start).collect::<Option<_>>()?;
+        (count.parse() == Ok(starts.len()) && starts.is_sorted()).then_some(starts[0])
     }
 }
 
@@ -98,6 +104,14 @@ mod tests {
         assert_eq!(ends, [(1, 10), (2, 20), (2, 20), (5, 30), (5, 30)]);
         assert_eq!(epochs.file(Offset(25)), "0\n2\n5 25\n9 30\n");
         assert_eq!(Epochs::default().file(Offset(7)), "0\n1\n0 7\n");
+    }
+
+    #[test]
+    fn a_torn_file_gives_no_start() {
+        assert_eq!(Epochs::start_in(b"0\n2\n5 25\n9 30\n"), Some(Offset(25)));
+        for torn in [&b"0\n2\n5 2"[..], b"0\n2\n5 25\n", b"\0\0\0\05 25\n7 28\n9 30\n", b""] {
+            assert_eq!(Epochs::start_in(torn), None);
+        }
     }
 
     #[test]

@@ -13,7 +13,7 @@ use crate::catalog::{self, Catalog};
 use crate::clock::Clock;
 use crate::config::BrokerConfig;
 use crate::disk::{Ballast, Need, Volume};
-use crate::expiry::ExpiryClock;
+use crate::expiry::{ExpiryClock, wall_origin_ms};
 use crate::shard::{Fleet, Plan, Seat};
 use crate::storage::layout::{self, Run};
 
@@ -83,9 +83,10 @@ impl Core {
         }
         layout::upgrade_format(&volume).await?;
         let is_first_run = last_run.number == 0;
-        writer.change_unpublished(|draft| draft.prepare_expiry(is_first_run, clock.now())).await?;
+        let (now, wall_origin_ms) = (clock.now(), wall_origin_ms(&*clock));
+        writer.change_unpublished(|draft| draft.prepare_expiry(is_first_run, now)).await?;
         let snapshot = writer.snapshot();
-        let expiry = Arc::new(ExpiryClock::new(snapshot.expiry, &*clock));
+        let expiry = Arc::new(ExpiryClock::new(snapshot.expiry, wall_origin_ms));
         let config = Arc::new(config.inheriting(&snapshot.inherited)?);
         let plan = Plan {
             config: config.clone(),

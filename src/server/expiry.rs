@@ -9,23 +9,20 @@ use tokio::time::{Instant, sleep};
 
 use crate::catalog::Catalog;
 use crate::clock::Clock;
-use crate::expiry::{ExpiryClock, Hold, wall_origin_ms};
+use crate::expiry::{ExpiryClock, Hold, LEAST_JUMP_MS, Steadiness};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// The next start takes the time since the last store for downtime.
 const STORE_EVERY: Duration = Duration::from_secs(600);
-/// Less than this may be only the scheduler's delay between reading two clocks.
-const LEAST_JUMP_MS: i64 = 1000;
 /// At each look. It comes to 86 seconds a day, which is more than any working clock drifts.
 const LAG_WORKED_OFF_MS: i64 = 1;
 
 pub async fn watch_clock(expiry: Arc<ExpiryClock>, clock: Rc<dyn Clock>, catalog: Catalog) {
-    let (mut origin_ms, mut reason) = (wall_origin_ms(&*clock), None);
+    let (mut steadiness, mut reason) = (Steadiness::new(&*clock), None);
     let mut stored_lag_ms = expiry.state(&*clock).lag_ms;
     let mut store_at = Instant::now() + STORE_EVERY;
     loop {
-        let jump_ms = -std::mem::replace(&mut origin_ms, wall_origin_ms(&*clock)) + origin_ms;
-        if jump_ms.abs() >= LEAST_JUMP_MS {
+        if let Some(jump_ms) = steadiness.look(&*clock) {
             let direction = if jump_ms > 0 { "ahead" } else { "back" };
             let seconds = (jump_ms.abs() + 500) / 1000;
             tracing::warn!(

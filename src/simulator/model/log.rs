@@ -116,7 +116,10 @@ impl Log {
     pub fn note_recovery(&mut self, end: Offset) -> Verdict {
         let kept = self.batches.partition_point(|(base, _)| *base < end);
         let boundary = self.batches.get(kept).map_or(self.end(), |(base, _)| *base);
-        ensure(end == boundary, "the log does not end with a batch that was sent")?;
+        ensure(
+            end == boundary,
+            format_args!("the log ends at {end}, and the batch that was sent at {boundary}"),
+        )?;
         if self.producer_id.is_none() {
             self.batches.truncate(kept);
             self.acknowledged = kept;
@@ -164,7 +167,10 @@ impl Log {
         let expired = self.records.get(unasked.0 as usize..shown.start.0 as usize);
         let are_due =
             self.licence.to_cut_to_size.get() || expired.unwrap_or_default().iter().all(is_due);
-        ensure(are_due, "a record expired early")
+        ensure(
+            are_due,
+            format_args!("a record between {unasked} and {} expired early", shown.start),
+        )
     }
 
     fn may_be_compacted(&self, world: &World, record: &Sent) -> bool {

@@ -58,7 +58,7 @@ fn passes(usual_seeds: Range<u64>, aims: &[Barrier]) {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
-/// Faults F1, F2, F4 to F20, F22 and F25 of `docs/durability.md`, at random.
+/// Faults F1, F2, F4 to F20, F22, F25 and F26 of `docs/durability.md`, at random.
 #[test]
 fn no_seed_loses_repeats_or_invents_anything() {
     passes(0..200, Barrier::ALL);

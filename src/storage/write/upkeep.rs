@@ -7,6 +7,7 @@ use tokio::task::spawn_local;
 
 use super::RETRY_AFTER;
 use crate::disk::Need;
+use crate::expiry::Steadiness;
 use crate::format::Timestamp;
 use crate::storage::log::{Log, RollReason};
 use crate::storage::partition::Phase;
@@ -29,14 +30,16 @@ enum Chore {
 
 impl Store {
     pub(in crate::storage) async fn tick_forever(self: Rc<Self>) {
+        let mut steadiness = Steadiness::new(&*self.env.clock);
         while !self.closing.get() {
             let now = self.env.clock.now();
+            steadiness.look(&*self.env.clock);
             for partition in self.partitions.borrow().values() {
                 partition.ticks_since_append.update(|ticks| ticks.saturating_add(1));
                 self.keep_up(partition, now);
             }
             self.prepare_confirmation();
-            self.forget_silent_producers(now);
+            self.forget_silent_producers(now, steadiness.steady_ms());
             self.cursors.drop_older_than(CURSORS_KEPT_FOR);
             self.indexes.drop_older_than(INDEXES_KEPT_FOR);
             self.due.sweep.notify_one();
@@ -44,12 +47,15 @@ impl Store {
         }
     }
 
-    fn forget_silent_producers(&self, now: Timestamp) {
+    /// Producers must go even while expiry is on hold, or new ones would be refused in the end. The wall
+    /// clock will do for that, once it has not jumped for as long as they are kept.
+    fn forget_silent_producers(&self, now: Timestamp, steady_ms: i64) {
         let is_crowded = self.producers.get() > self.env.memory.most_producers() / 8 * 7;
         let expiry = self.env.expiry_time();
+        let longest_ms = if is_crowded { SILENCE_WHEN_CROWDED_MS } else { i64::MAX };
         let is_silent = |last_append| {
-            expiry.age_ms(last_append) > self.env.producer_expiry_ms
-                || (is_crowded && now.since(last_append) > SILENCE_WHEN_CROWDED_MS)
+            let silent_ms = expiry.age_ms(last_append).max(now.since(last_append).min(steady_ms));
+            silent_ms > self.env.producer_expiry_ms.min(longest_ms)
         };
         let forget = |partition: &Rc<Partition>| {
             let Log { producers, transactions, .. } = &mut *partition.log.borrow_mut();

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import islice, repeat
 from typing import Any, cast
 
 from confluent_kafka import (
@@ -34,7 +35,9 @@ class ConfluentKafka(Program):
             consumer.assign(
                 [TopicPartition(self.topic, index, OFFSET_BEGINNING) for index in range(partitions)]
             )
-            for message in consumer.consume(count):
+            # One by one, since the batch call drops what it holds when it finds a truncation.
+            polled = (consumer.poll(POLL_SECONDS) for _ in repeat(None))
+            for message in islice((it for it in polled if it is not None), count):
                 _check(message.error(), message)
                 yield _placed(message)
 
