@@ -88,7 +88,11 @@ impl BrokerConfig {
         Ok(Self {
             data_dir,
             place: PlaceConfig::resolve(&values, data_dir_setting)?,
-            security: SecurityConfig::resolve(&values, &listeners, warnings)?,
+            security: SecurityConfig::resolve(
+                &values,
+                listeners.iter().any(|it| !it.is_open()),
+                warnings,
+            )?,
             listeners,
             metrics_listen: metrics_listen(&values)?,
             metrics: MetricsConfig::resolve(&values),

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::listeners::Listener;
 use super::place::data_dir;
 use super::sources::Scoped;
 use super::{Config, ConfigError, Given, Origin, ServerTls, Values, jaas};
@@ -118,14 +117,14 @@ impl Protocol {
 impl SecurityConfig {
     pub(super) fn resolve(
         values: &Values,
-        listeners: &[Listener],
+        has_guarded_listener: bool,
         warnings: &mut Vec<String>,
     ) -> Result<Self, ConfigError> {
         let (metrics, millis) =
             (values.of_listener(METRICS_LISTENER), |key| Duration::from_millis(values.get(key)));
         let wish = metrics.given("sapwood.metrics.tls").filter(|it| it.value == "true");
         let authorizer = AuthorizerConfig::resolve(values, warnings)?;
-        let is_guarded = authorizer.is_some() || listeners.iter().any(|it| !it.is_open());
+        let is_guarded = authorizer.is_some() || has_guarded_listener;
         Ok(Self {
             authorizer,
             metrics_access: MetricsAccess::resolve(values, is_guarded)?,

@@ -46,8 +46,10 @@ impl Epochs {
     /// Begins `epoch` at the end of a log whose segments span `offsets`. An epoch that has no batch
     /// among them is forgotten.
     pub fn begin(&mut self, epoch: i32, offsets: Range<Offset>) {
-        let all = self.earlier.iter().copied().chain([(self.current, self.since)]);
-        let begun = Vec::from_iter(all.filter(|(_, start)| *start < offsets.end));
+        let mut begun = [&self.earlier[..], &[(self.current, self.since)]].concat();
+        // The first epoch also stands for any batch before it, as a repair can bring back.
+        begun[0].1 = begun[0].1.min(offsets.start);
+        begun.retain(|(_, start)| *start < offsets.end);
         let first = match offsets.is_empty() {
             true => begun.len(),
             false => begun.partition_point(|(_, start)| *start <= offsets.start).saturating_sub(1),
@@ -109,7 +111,7 @@ mod tests {
     #[test]
     fn a_torn_file_gives_no_start() {
         assert_eq!(Epochs::start_in(b"0\n2\n5 25\n9 30\n"), Some(Offset(25)));
-        for torn in [&b"0\n2\n5 2"[..], b"0\n2\n5 25\n", b"\0\0\0\05 25\n7 28\n9 30\n", b""] {
+        for torn in [&b"0\n2\n5 2"[..], b"0\n2\n5 25\n", b"\x00\x005 25\n7 28\n9 30\n", b""] {
             assert_eq!(Epochs::start_in(torn), None);
         }
     }
@@ -125,6 +127,7 @@ mod tests {
         assert_eq!(begun(10..40).file(Offset(10)), "0\n4\n2 10\n5 20\n9 30\n50 40\n");
         assert_eq!(begun(20..30), Epochs::from((vec![(5, Offset(20))], (50, Offset(30)))));
         assert_eq!(begun(40..40), Epochs::from((vec![], (50, Offset(40)))));
+        assert_eq!(begun(0..10).at(Offset(0)), 2);
         // The log has gone back, and a client has seen an epoch that it no longer knows of.
         assert_eq!(begun(10..25).end_of(12), (5, Offset(25)));
     }

@@ -5,7 +5,8 @@ use super::archive::Record;
 use crate::catalog::Snapshot;
 use crate::coordinator::{Committer, Effort, Stretch};
 use crate::format::Timestamp;
-use crate::planner::capacity::{Round, Sample, Standing};
+use crate::planner::capacity::{Round, Standing};
+use crate::planner::sample::Sample;
 
 impl Observer {
     pub(super) async fn gauge_groups(&mut self, catalog: &Snapshot, now: Timestamp) {

@@ -6,22 +6,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::floor::{Floor, Throughputs};
+use super::sample::{Sample, is_enough, is_old, windows_in};
 use super::stability::{MIN_WINDOWS, Spread};
 use crate::format::Timestamp;
 
 /// A member's latest. An outlier, such as a seek, spoils the figure for no longer than this.
 const SAMPLES_KEPT: usize = 20;
-/// Commits may be many windows apart, and one or two such intervals say nothing of their spread.
-const MIN_SAMPLES: usize = 3;
-
-/// A member's work from one commit to a later one.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Sample {
-    pub time: Duration,
-    pub records: u64,
-    pub bytes: u64,
-}
-
 /// What one group did in a window.
 #[derive(Default)]
 pub struct Round {
@@ -98,10 +88,6 @@ impl Capacity {
     }
 }
 
-pub(super) fn is_old(then: Timestamp, history: Duration, now: Timestamp) -> bool {
-    now.since(then) >= history.as_millis() as i64
-}
-
 impl Gauge {
     pub fn add(&mut self, round: Round, window: Duration, now: Timestamp) {
         let (mut known, mut is_news) = (std::mem::take(&mut self.samples), false);
@@ -150,17 +136,6 @@ impl Gauge {
         (self.standing.capacity, self.standing.unstable_at) =
             (median, median.is_none().then_some(now));
     }
-}
-
-fn windows_in<'a>(samples: impl Iterator<Item = &'a Sample>, window: Duration) -> u64 {
-    samples.map(|it| it.time).sum::<Duration>().div_duration_f64(window).round() as u64
-}
-
-pub(super) fn is_enough<'a>(
-    samples: impl ExactSizeIterator<Item = &'a Sample>,
-    window: Duration,
-) -> bool {
-    samples.len() >= MIN_SAMPLES && windows_in(samples, window) >= MIN_WINDOWS.into()
 }
 
 fn stable_rate(samples: &VecDeque<Sample>, window: Duration, now: Timestamp) -> Option<Capacity> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::capacity::{Sample, is_enough, is_old};
+use super::sample::{Sample, is_enough, is_old};
 use crate::format::Timestamp;
 
 /// A rate that one member has sustained.

@@ -32,6 +32,7 @@ pub(crate) mod forecast;
 mod formula;
 pub(crate) mod history;
 mod hot_key;
+pub(crate) mod sample;
 pub(crate) mod stability;
 pub(crate) mod syntax;
 pub(crate) mod terms;

@@ -13,6 +13,7 @@ mod doctor;
 mod groups;
 mod inspect;
 mod lag;
+mod last_writes;
 mod life_cycle;
 mod logs;
 mod lost_records;

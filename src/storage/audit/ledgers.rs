@@ -37,6 +37,8 @@ pub struct Shard {
     known_run: Option<Run>,
     is_lost: bool,
     broken_frames: Vec<Bytes>,
+    /// Active segments with acknowledged batches past their recorded end.
+    unrecorded_ends: Vec<String>,
 }
 
 impl Ledgers {
@@ -223,6 +225,17 @@ impl Shard {
             let mut window = Window::open(volume, &path).await?;
             let durable = window.trailer(id.trailer_key(journal.journal_id)).await?;
             saved.acknowledged = saved.acknowledged.max(durable.unwrap_or_default());
+            if window.len().is_some() && saved.unrecorded_end().is_some() {
+                self.unrecorded_ends.push(path);
+            }
+        }
+        Ok(())
+    }
+
+    /// After a kill, an unsynced segment may have the only copy of what a damaged frame held.
+    pub async fn sync_unrecorded_ends(&self, volume: &Volume) -> Result<(), StorageError> {
+        for path in &self.unrecorded_ends {
+            volume.open(path, Mode::DIRECT).await?.sync(Barrier::Segment).await?;
         }
         Ok(())
     }

@@ -151,6 +151,7 @@ impl Audit {
         progress.expect(shards.iter().flat_map(|(_, cases)| cases).map(Case::bytes_to_read).sum());
         ledgers.restore_dirs(volume).await?;
         for (mut shard, mut cases) in shards {
+            shard.sync_unrecorded_ends(volume).await?;
             shard.set_damage_aside(volume, ledgers.run, now).await?;
             // A swap that is still on record would take our drafts for its own.
             for case in &mut cases {

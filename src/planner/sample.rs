@@ -1,0 +1,32 @@
+//! What a member of a group was seen to do, and when there is enough of that to judge by.
+
+use std::time::Duration;
+
+use super::stability::MIN_WINDOWS;
+use crate::format::Timestamp;
+
+/// Commits may be many windows apart, and one or two such intervals say nothing of their spread.
+const MIN_SAMPLES: usize = 3;
+
+/// A member's work from one commit to a later one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sample {
+    pub time: Duration,
+    pub records: u64,
+    pub bytes: u64,
+}
+
+pub(super) fn is_old(then: Timestamp, history: Duration, now: Timestamp) -> bool {
+    now.since(then) >= history.as_millis() as i64
+}
+
+pub(super) fn windows_in<'a>(samples: impl Iterator<Item = &'a Sample>, window: Duration) -> u64 {
+    samples.map(|it| it.time).sum::<Duration>().div_duration_f64(window).round() as u64
+}
+
+pub(super) fn is_enough<'a>(
+    samples: impl ExactSizeIterator<Item = &'a Sample>,
+    window: Duration,
+) -> bool {
+    samples.len() >= MIN_SAMPLES && windows_in(samples, window) >= MIN_WINDOWS.into()
+}
