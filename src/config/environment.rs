@@ -28,7 +28,8 @@ const OF_THE_IMAGE: &str = "
 /// What applications call their own Kafka settings, which a developer's shell may well have.
 const OF_A_CLIENT: &str = "
     sasl.jaas.config sasl.mechanism sasl.mechanisms sasl.password sasl.user sasl.username
-    security.protocol ssl.ca ssl.ca.location ssl.cafile ssl.certificate.location ssl.key.location
+    security.protocol ssl ssl.ca ssl.ca.cert ssl.ca.location ssl.cafile ssl.cert
+    ssl.certificate.location ssl.enabled ssl.key ssl.key.location tls tls.enabled topic.retention.ms
 ";
 
 impl Config {
@@ -79,6 +80,13 @@ impl Config {
         for (name, (key, value)) in settings {
             let is_a_clients = OF_A_CLIENT.split_whitespace().any(|it| it == key)
                 || matches!(foreign::classify(&key, &value), Foreign::Unknown { meant: None });
+            // Compose passes on an empty variable for one that the host has not set.
+            if value.is_empty() && self.given(&key).is_some_and(|it| !it.value.is_empty()) {
+                let problem = "it is empty, and would cancel the setting of the same name; give it \
+                               a value, or unset it";
+                let origin = Origin::Environment(name.clone());
+                return Err(ConfigError::Syntax { origin, problem });
+            }
             if is_for_a_broker || !is_a_clients {
                 self.insert(&key, &value, Origin::Environment(name.clone()));
             }

@@ -34,6 +34,10 @@ fn a_slip_in_a_guards_name_stops_start_up_and_names_the_guard() {
         ("listener.security.protocol.maps=A:SSL", "listener.security.protocol.map"),
         ("superusers=User:a", "super.users"),
         ("allow.everyone.if.no.acls.found=false", "allow.everyone.if.no.acl.found"),
+        ("allow.everyone=false", "allow.everyone.if.no.acl.found"),
+        ("log.cleanup=compact", "log.cleanup.policy"),
+        ("log.retain.days=30", "log.retention."),
+        ("sapwood.metrics.auth=token", "sapwood.metrics."),
         ("metrics.tls=true", "sapwood.metrics.tls"),
         ("sapwood.log.retention.ms=-1", "log.retention.ms"),
     ] {

@@ -24,6 +24,18 @@ pub enum Origin {
     Default,
 }
 
+impl Origin {
+    /// A stronger source beats a weaker one.
+    fn strength(&self) -> u8 {
+        match self {
+            Self::Default | Self::Import | Self::Fallback(_) => 0,
+            Self::File { .. } => 1,
+            Self::Environment(_) => 2,
+            Self::Flag(_) | Self::Program => 3,
+        }
+    }
+}
+
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -142,6 +154,7 @@ impl Config {
                 if setting.effect.is_none() {
                     without_effect.push(key.as_str());
                 }
+                given.check_not_shadowed(&entry)?;
             } else {
                 match foreign::classify(key, &entry.value) {
                     Foreign::Meaningless => without_effect.push(key),
@@ -226,6 +239,20 @@ pub(super) fn is_same_listener(one: &str, other: &str) -> bool {
 impl Values {
     pub(super) fn all(&self) -> impl Iterator<Item = &Given> {
         self.entries.values()
+    }
+
+    /// Of a setting's names the first that is given counts, as in Kafka, whichever source has it.
+    /// That would let a file quietly beat a variable or a flag.
+    fn check_not_shadowed(&self, entry: &Given) -> Result<(), ConfigError> {
+        match table::names_of(&entry.key).into_iter().find_map(|it| self.entries.get(it)) {
+            Some(Given { key, origin, .. }) if origin.strength() < entry.origin.strength() => {
+                Err(entry.error(format!(
+                    "would be overridden by {key} in {origin}; give it under that name, or remove \
+                     one of the two"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn add(&mut self, given: Given) {

@@ -85,6 +85,26 @@ fn a_variable_that_guards_and_cannot_be_applied_stops_start_up() {
 }
 
 #[test]
+fn a_variable_is_neither_overridden_by_the_file_nor_cancels_it_by_being_empty() {
+    let authorizer = format!("authorizer.class.name={AUTHORIZER}");
+    for (file, variable, expected) in [
+        ("log.retention.ms=1", "KAFKA_LOG_RETENTION_HOURS=720", "overridden by log.retention.ms"),
+        ("log.roll.ms=1", "SAPWOOD_LOG_ROLL_HOURS=1", "overridden by log.roll.ms"),
+        ("log.dirs=/a", "KAFKA_LOG_DIR=/b", "overridden by log.dirs"),
+        (&authorizer, "KAFKA_AUTHORIZER_CLASS_NAME=", "is empty"),
+        ("super.users=User:a", "KAFKA_CFG_SUPER_USERS=", "is empty"),
+    ] {
+        let checked = gather(file, variable).and_then(|it| BrokerConfig::check(&it, &mut vec![]));
+        let message = checked.err().expect(variable).to_string();
+        let (name, _) = variable.split_once('=').unwrap();
+        assert!(message.contains(name) && message.contains(expected), "{message}");
+    }
+    let finer = checked("log.retention.hours=1", "KAFKA_LOG_RETENTION_MS=5 KAFKA_SUPER_USERS=");
+    let log = LogConfig::resolve(&Overrides::new(), &Defaults::new(finer.values));
+    assert_eq!(log.retention_ms, Some(5));
+}
+
+#[test]
 fn variables_that_are_no_settings_are_left_alone() {
     let links = ["KAFKA", "SAPWOOD", "KAFKA_SSL", "SAPWOOD_METRICS", "KAFKA_RETENTION"].map(|it| {
         format!(
@@ -99,7 +119,7 @@ fn variables_that_are_no_settings_are_left_alone() {
         links.join(" ")
     );
     let of_a_shell = "KAFKA_BOOTSTRAP_SERVERS=a:1 KAFKA_TOPIC=t KAFKA_SECURITY_PROTOCOL=SASL_SSL \
-                      KAFKA_SASL_PASSWORD=p CLUSTER_ID=eu/1";
+                      KAFKA_SASL_PASSWORD=p KAFKA_SSL=true KAFKA_TLS_ENABLED=true CLUSTER_ID=eu/1";
     for (variables, count) in [(format!("{of_images} KAFKA_NODE_ID=1"), 1), (of_a_shell.into(), 0)]
     {
         let (config, warnings) = accepted(&gather("", &variables).unwrap());

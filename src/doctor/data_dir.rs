@@ -7,7 +7,8 @@ use super::Finding;
 use crate::config::BrokerConfig;
 use crate::disk::{AlignedBuf, BLOCK, Barrier, Blocking, DiskError, Mode, Space, Volume};
 use crate::metrics::units::{Bytes, Seconds};
-use crate::server::{Temporary, check_not_missing};
+use crate::server::{Temporary, check_cluster, check_not_missing};
+use crate::stopped::read_catalog;
 use crate::storage::{StorageError, layout};
 
 const SYNCS: usize = 200;
@@ -33,7 +34,11 @@ pub async fn examine(config: &BrokerConfig) -> Vec<Finding> {
         true => layout::is_formatted(&volume).await,
         false => Ok(false),
     };
-    if let Err(error) = check_not_missing(config).await
+    let identity = match read_catalog(&volume).await {
+        Ok((_, catalog)) if dir == path => check_cluster(config, &catalog.cluster_id),
+        _ => check_not_missing(config).await,
+    };
+    if let Err(error) = identity
         && is_formatted.is_ok()
     {
         return vec![of_dir(error.to_string()).fail("Mount the volume, or edit the settings")];

@@ -35,6 +35,10 @@ impl Expected {
         Self { id: id.as_str().into(), setting: id.setting().clone(), remedy: "remove the setting" }
     }
 
+    fn other_than(&self, found: &str, config: &BrokerConfig) -> Cause {
+        self.refusal(&config.data_dir, &format!("holds cluster {found}"))
+    }
+
     fn refusal(&self, data_dir: &Path, finding: &str) -> Cause {
         let Self { id, setting, remedy } = self;
         let id = id.escape_debug();
@@ -56,6 +60,14 @@ pub async fn check_not_missing(config: &BrokerConfig) -> Result<(), Cause> {
     Ok(())
 }
 
+/// Fails if another cluster than `found` is expected. It changes nothing.
+pub fn check_cluster(config: &BrokerConfig, found: &str) -> Result<(), Cause> {
+    match Expected::existing(config)?.into_iter().find(|it| it.id != found) {
+        Some(expected) => Err(expected.other_than(found, config)),
+        None => Ok(()),
+    }
+}
+
 /// Gives a new cluster its id, checks the id, and remembers it. It comes before recovery, so that
 /// another cluster's logs are not changed.
 pub async fn establish(
@@ -69,9 +81,9 @@ pub async fn establish(
         catalog.change_unpublished(|draft| draft.rename_unused_cluster(id.as_str())).await?;
     }
     let found = &catalog.snapshot().cluster_id;
-    let mut all = Expected::existing(config)?.into_iter().chain(initial.map(Expected::by_setting));
-    if let Some(expected) = all.find(|it| it.id != *found) {
-        return Err(expected.refusal(&config.data_dir, &format!("holds cluster {found}")));
+    check_cluster(config, found)?;
+    if let Some(expected) = initial.map(Expected::by_setting).filter(|it| it.id != *found) {
+        return Err(expected.other_than(found, config));
     }
     Ok(remember(config, found).await?)
 }

@@ -24,6 +24,6 @@ mod run;
 pub use broker::Broker;
 pub use error::Error;
 pub(crate) use host::Resources;
-pub(crate) use identity::check_not_missing;
+pub(crate) use identity::{check_cluster, check_not_missing};
 pub(crate) use offline::Offline;
 pub(crate) use permanence::Temporary;

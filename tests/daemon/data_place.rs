@@ -31,12 +31,15 @@ fn a_remembered_cluster_is_not_replaced_by_a_missing_empty_or_foreign_directory(
     fs::create_dir(home.path("data")).unwrap();
     refused(&home, &REMEMBER, 2, &["holds no data"]);
     assert_eq!(home.names("data", ""), [""; 0]);
-    let doctor = sapwood(&["doctor"]).args(REMEMBER).current_dir(home.path("")).output();
-    let (code, report, _) = outcome(doctor);
+    let doctor =
+        || outcome(sapwood(&["doctor"]).args(REMEMBER).current_dir(home.path("")).output());
+    let (code, report, _) = doctor();
     assert!(code == 1 && report.contains("holds no data"), "{report}");
 
     let other = cluster_id(&home.start(&[]));
     refused(&home, &REMEMBER, 2, &[&id, &format!("holds cluster {other}")]);
+    let (code, report, _) = doctor();
+    assert!(code == 1 && report.contains(&format!("holds cluster {other}")), "{report}");
 
     fs::remove_dir_all(home.path("data")).unwrap();
     fs::rename(home.path("volume"), home.path("data")).unwrap();
