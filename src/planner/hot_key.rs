@@ -10,7 +10,7 @@ use super::{Inputs, Plan, PlanError, Rate, plan};
 /// A partition is hot above this many times the mean of all.
 const MAX_SKEW: f64 = 2.0;
 /// Of two or three partitions, one can hardly take twice the mean. So it is also hot above this many
-/// times the mean of the others.
+/// times the median of the others, which a second hot key does not raise.
 const MAX_RATIO_TO_OTHERS: f64 = 3.0;
 /// As a key comes near to filling its partition, the count that makes room for the other keys grows
 /// without bound. From this percentage on, the key is taken to fill it.
@@ -42,10 +42,11 @@ impl HotKey {
         if traffic.len() == 1 || total == 0.0 {
             return None;
         }
-        let others_mean = (total - busiest) / (count - 1.0);
+        let mut sorted = traffic.to_vec();
+        let usual = *sorted.select_nth_unstable_by((traffic.len() - 2) / 2, f64::total_cmp).1;
         let skew = busiest * count / total;
-        let is_hot = skew > MAX_SKEW || busiest > MAX_RATIO_TO_OTHERS * others_mean;
-        is_hot.then(|| Self { partition, share: (busiest - others_mean) / total, skew })
+        let is_hot = skew > MAX_SKEW || busiest > MAX_RATIO_TO_OTHERS * usual;
+        is_hot.then(|| Self { partition, share: (busiest - usual) / total, skew })
     }
 
     pub fn skew(&self) -> f64 {
@@ -99,6 +100,7 @@ mod tests {
         let found = |traffic: &[f64]| HotKey::among(traffic).map(|it| (it.partition, it.share));
         assert_eq!(found(&[10.0, 10.0, 10.0, 150.0, 10.0, 10.0]), Some((3, 0.7)));
         assert_eq!(found(&[85.0, 15.0]), Some((0, 0.7)));
+        assert_eq!(found(&[10.0, 85.0, 10.0, 95.0]), Some((3, 0.425)));
         for even in [&[][..], &[9.0], &[0.0, 0.0], &[70.0, 30.0], &[13.0, 9.0, 9.0, 9.0]] {
             assert_eq!(found(even), None, "{even:?}");
         }
