@@ -18,7 +18,7 @@ use self::hold::{Hold, hold};
 pub use self::restore::{Listed, list, restore};
 use crate::audit::Progress;
 use crate::catalog::{self, History, Record, Snapshot};
-use crate::config::Values;
+use crate::config::{OWN_TOKEN, Values};
 use crate::disk::Volume;
 use crate::expiry::{self, ExpiryState};
 use crate::format::Timestamp;
@@ -122,6 +122,10 @@ async fn stage_catalog(
     catalog::store_both(&staging.volume, history).await?;
     if let Ok((state, _)) = RecordLog::<observer::State>::check(original, HISTORY).await {
         RecordLog::create(&staging.volume, HISTORY, state).await?;
+    }
+    // With a new one, a restored broker would shut out its Prometheus.
+    if let Some(token) = original.read_if_there(OWN_TOKEN).await? {
+        staging.volume.replace(OWN_TOKEN, token).await?;
     }
     Ok(staging)
 }

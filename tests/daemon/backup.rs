@@ -299,6 +299,17 @@ fn a_backup_made_by_the_first_release_is_a_source_and_a_target() {
 }
 
 #[test]
+fn the_token_that_the_broker_made_for_its_metrics_comes_back_either_way() {
+    let home = Home::new();
+    home.start(&["--set", "sapwood.metrics.access=token"]).stop();
+    report(&home, "backup backup --data-dir data");
+    report(&home, "backup backup --data-dir data");
+    report(&home, "restore backup --data-dir restored");
+    let token = |dir| fs::read(home.path(dir).join(".sapwood/metrics.token")).unwrap();
+    assert_eq!([token("backup"), token("restored")], [token("data"), token("data")]);
+}
+
+#[test]
 fn no_command_takes_a_url_for_a_directory() {
     let home = Home::new();
     let lines = [

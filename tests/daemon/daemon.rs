@@ -82,7 +82,7 @@ impl Daemon {
     pub fn start(mut command: Command) -> Self {
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let (mut stderr, mut log) = (BufReader::new(child.stderr.take().unwrap()), String::new());
-        while !log.contains("/metrics") {
+        while !log.contains("http://") {
             if stderr.read_line(&mut log).unwrap() == 0 {
                 panic!("the daemon ended with {}:\n{log}", child.wait().unwrap());
             }
