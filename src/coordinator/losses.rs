@@ -25,10 +25,10 @@ use crate::storage::Bounds;
 pub struct Losses(BTreeMap<Arc<str>, i64>);
 
 impl Losses {
-    /// The offsets from `committed` on that have been deleted. Markers and aborted records at the
-    /// end of the log are no loss, and a negative offset means that nothing is committed.
+    /// The offsets from `committed` on that have been deleted. Markers and aborted records at
+    /// their end are no loss, and a negative offset means that nothing is committed.
     pub fn gap(committed: Offset, bounds: Bounds) -> i64 {
-        if committed.0 < 0 { 0 } else { (bounds.start.min(bounds.records_end) - committed).max(0) }
+        if committed.0 < 0 { 0 } else { (bounds.deleted_end - committed).max(0) }
     }
 
     /// `gaps` is the sum of the present gaps of the topic's partitions.

@@ -53,6 +53,7 @@ pub struct PartitionStats {
     pub records_end: Count,
     pub last_stable: Count,
     pub log_start: Count,
+    pub deleted_end: Count,
     /// When its oldest open transaction first appended, or 0 if it has none.
     pub open_since: Count,
     /// 1 once any of it has been fenced.

@@ -27,6 +27,7 @@ from harness.process import PATIENCE_SECONDS, Command, run, wait_for
 from harness.records import Record
 from harness.sapwood import Sapwood
 from harness.tools import tool, tool_command
+from harness.transactions import Transactor
 from harness.wire import HOST
 
 pytestmark = pytest.mark.sapwood_only
@@ -388,3 +389,21 @@ def test_groups_are_found_on_each_of_two_kafka_nodes(tmp_path):
             assert [it["id"] for it in report(second, "list")["groups"]] == ["a", "b"]
         done = subprocess.run(command(first, "group", "list", "--json"), capture_output=True)
         assert len(json.loads(done.stdout)["groups"]) == 1
+
+
+def test_a_marker_that_is_deleted_unread_raises_no_alarm(sapwood, group):
+    broker, topic = sapwood, sapwood.create_topic()
+    with Transactor(broker, v2=False) as transactor:
+        assert not transactor.init()
+        transactor.send((topic, 0), b"read")
+        assert not transactor.end(commits=True)
+    lines_of(broker, "consume", topic, "--group", group, "--from-beginning", "--max-records", 1)
+    wait_for("the marker", lambda: column(broker, group, "end_offset") == [2])
+    # Where a client stands that commits the offset after the last record that it was given.
+    report(broker, "reset", group, "--to-offset", 1, "--execute")
+    assert column(broker, group, "committed_offset") == [1]
+    with broker.connect() as connection:
+        admin.delete_records(connection, topic, 2)
+    fill(broker, topic, range(3))
+    lost = "sapwood_consumergroup_lost_records_total"
+    assert broker.metrics().value(lost, consumergroup=group, topic=topic) == 0

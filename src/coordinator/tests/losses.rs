@@ -24,7 +24,9 @@ fn commit(rig: &mut Rig, index: i32, offset: i64) {
 }
 
 fn delete_before(rig: &Rig, index: usize, start: u64) {
-    rig.world.catalog.topic("t").unwrap().partitions[index].stats.log_start.set(start);
+    let stats = &rig.world.catalog.topic("t").unwrap().partitions[index].stats;
+    stats.log_start.set(start);
+    stats.deleted_end.set(start.min(stats.records_end.get()));
 }
 
 fn lost(rig: &Rig) -> u64 {

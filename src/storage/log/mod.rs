@@ -51,6 +51,8 @@ pub struct Log {
     pub closed: Vec<Segment>,
     /// The first offset that may be read. It may lie inside a segment, or past a few.
     pub start: Offset,
+    /// From here to `start`, only markers and aborted records are known to have been deleted.
+    pub deleted_end: Offset,
     /// Compaction has passed all before this.
     pub clean_below: Offset,
     pub active: Active,
@@ -69,11 +71,12 @@ impl Log {
     pub fn new(config: Arc<LogConfig>, closed: Vec<Segment>, progress: Progress) -> Self {
         let Progress { active, producers, transactions } = progress;
         let marks = Marks::at(active.end());
-        let (start, clean_below, enrolled, tail, timeline, aged) = Default::default();
+        let (start, deleted_end, clean_below, enrolled, tail, timeline, aged) = Default::default();
         Self {
             config,
             closed,
             start,
+            deleted_end,
             clean_below,
             active,
             producers,
@@ -83,6 +86,13 @@ impl Log {
             marks,
             timeline,
             aged,
+        }
+    }
+
+    pub fn advance_start(&mut self, start: Offset) {
+        if start > self.start {
+            self.start = start;
+            self.deleted_end = start.min(self.transactions.records_end());
         }
     }
 

@@ -148,8 +148,9 @@ pub struct Partition {
 impl Partition {
     pub(super) fn new(spec: Spec, saved: Saved, phase: Phase) -> Self {
         let Saved { closed, progress, start, clean_below, timeline, .. } = saved;
-        let log =
-            Log { start, clean_below, timeline, ..Log::new(spec.config.clone(), closed, progress) };
+        let mut log =
+            Log { clean_below, timeline, ..Log::new(spec.config.clone(), closed, progress) };
+        log.advance_start(start);
         count_segments(&log, &spec.stats);
         publish_bounds(&log, &spec.stats);
         Self {
@@ -240,7 +241,7 @@ impl Partition {
     /// The caller has made `start` durable.
     pub(super) fn show_start(&self, start: Offset) {
         let mut log = self.log.borrow_mut();
-        log.start = log.start.max(start);
+        log.advance_start(start);
         log.timeline.forget_before(start);
         publish_bounds(&log, &self.stats);
         self.watchers.borrow_mut().wake_all();
