@@ -1,6 +1,7 @@
 //! The wall clock, which is passed in so that tests can set it. It only dates things: timeouts and
 //! pacing use tokio's monotonic time, which tests can pause.
 
+use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -11,6 +12,10 @@ pub trait Clock {
     fn now(&self) -> Timestamp;
     /// Time that has really passed since some fixed moment. Setting the wall clock does not move it.
     fn uptime_ms(&self) -> i64;
+    /// Two uptimes can be compared only if they have the same one of these.
+    fn boot_id(&self) -> Option<u128> {
+        None
+    }
 }
 
 pub struct SystemClock;
@@ -24,6 +29,14 @@ impl Clock for SystemClock {
         // Unlike the monotonic clock, this one counts the time for which the machine was suspended.
         let uptime = clock_gettime(ClockId::Boottime);
         uptime.tv_sec * 1000 + uptime.tv_nsec / 1_000_000
+    }
+
+    fn boot_id(&self) -> Option<u128> {
+        static ID: LazyLock<Option<u128>> = LazyLock::new(|| {
+            let text = procfs::sys::kernel::random::boot_id().ok()?;
+            u128::from_str_radix(&text.trim().replace('-', ""), 16).ok()
+        });
+        *ID
     }
 }
 

@@ -21,9 +21,30 @@ use crate::format::Timestamp;
 pub const LEAST_JUMP_MS: i64 = 1000;
 /// A smaller lag delays expiry too, but needs no operator: it is worked off.
 const TOLERATED_LAG_MS: i64 = 60_000;
-/// A stopped broker cannot tell time that has passed from a clock that has been set forward. It
-/// believes the clock up to this much.
-const BELIEVED_DOWNTIME_MS: i64 = 3_600_000;
+/// A start cannot tell a long stop from an old snapshot, nor after a reboot from a clock that was set
+/// forward. This much is believed: an hour, and the ten minutes by which the stored time may be old.
+const BELIEVED_DOWNTIME_MS: i64 = 4_200_000;
+
+/// A reading of both clocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Moment {
+    pub wall: Timestamp,
+    uptime_ms: i64,
+    boot_id: Option<u128>,
+}
+
+impl Moment {
+    pub fn of(clock: &dyn Clock) -> Self {
+        // In this order, a thread that is descheduled between the two cannot see the clock go back.
+        let uptime_ms = clock.uptime_ms();
+        Self { wall: clock.now(), uptime_ms, boot_id: clock.boot_id() }
+    }
+
+    /// What the wall clock would have shown at an uptime of zero. It changes only when the clock is set.
+    fn wall_origin_ms(self) -> i64 {
+        self.wall.0.saturating_sub(self.uptime_ms)
+    }
+}
 
 /// Why expiry waits for an operator. This is stored, so a new reason goes at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,20 +94,26 @@ impl Hold {
 pub struct ExpiryState {
     /// A hold that stops all expiry. That of the clock follows from `lag_ms`.
     pub hold: Option<Hold>,
-    /// The wall clock when this was stored. It is `None` until the directory is served.
-    pub stored_at: Option<Timestamp>,
+    /// It is `None` until the directory is served.
+    pub stored_at: Option<Moment>,
     pub lag_ms: i64,
 }
 
 impl ExpiryState {
-    /// The state of a broker that starts when the wall clock shows `now`.
+    /// The state of a broker that starts `now`.
     #[must_use]
-    pub fn at_start(self, now: Timestamp) -> Self {
-        let lag_ms = match self.stored_at.map_or(0, |stored_at| now.since(stored_at)) {
-            0..=BELIEVED_DOWNTIME_MS => self.lag_ms,
-            step => self.lag_ms.saturating_add(step).max(0),
+    pub fn at_start(self, now: Moment) -> Self {
+        let then = self.stored_at.unwrap_or(now);
+        let is_same_boot =
+            now.boot_id.is_some() && now.boot_id == then.boot_id && now.uptime_ms >= then.uptime_ms;
+        let jump_ms = match now.wall.since(then.wall) {
+            ..=BELIEVED_DOWNTIME_MS if is_same_boot => {
+                now.wall_origin_ms().saturating_sub(then.wall_origin_ms())
+            }
+            0..=BELIEVED_DOWNTIME_MS => 0,
+            unexplained_ms => unexplained_ms,
         };
-        Self { stored_at: Some(now), lag_ms, ..self }
+        Self { stored_at: Some(now), lag_ms: self.lag_ms.saturating_add(jump_ms).max(0), ..self }
     }
 
     pub fn reason(&self) -> Option<Hold> {
@@ -130,9 +157,9 @@ pub struct ExpiryClock {
 }
 
 impl ExpiryClock {
-    /// `wall_origin_ms` is as it was when `state` was worked out, so that a jump since then is not missed.
-    pub fn new(state: ExpiryState, wall_origin_ms: i64) -> Self {
-        let origin_ms = wall_origin_ms.saturating_sub(state.lag_ms);
+    /// `at` is when `state` was worked out, so that a jump since then is not missed.
+    pub fn new(state: ExpiryState, at: Moment) -> Self {
+        let origin_ms = at.wall_origin_ms().saturating_sub(state.lag_ms);
         Self { origin_ms: origin_ms.into(), hold: state.hold, is_resumed: false.into() }
     }
 
@@ -140,7 +167,7 @@ impl ExpiryClock {
         let (now, lag_ms) = self.read(clock);
         match self.hold() {
             Some(_) => ExpiryTime::HELD,
-            None => ExpiryTime(Timestamp(now.0.saturating_sub(lag_ms))),
+            None => ExpiryTime(Timestamp(now.wall.0.saturating_sub(lag_ms))),
         }
     }
 
@@ -151,7 +178,7 @@ impl ExpiryClock {
 
     /// Lifts the hold, and accepts the wall clock as it stands.
     pub fn resume(&self, clock: &dyn Clock) {
-        self.origin_ms.store(wall_origin_ms(clock), Relaxed);
+        self.origin_ms.store(Moment::of(clock).wall_origin_ms(), Relaxed);
         self.is_resumed.store(true, Relaxed);
     }
 
@@ -167,22 +194,14 @@ impl ExpiryClock {
         self.hold.filter(|_| !self.is_resumed.load(Relaxed))
     }
 
-    /// Gives the wall clock and the lag.
-    fn read(&self, clock: &dyn Clock) -> (Timestamp, i64) {
-        // In this order, a thread that is descheduled between the two cannot see the clock go back.
-        let uptime_ms = clock.uptime_ms();
-        let now = clock.now();
-        let (wall_origin_ms, origin_ms) = (now.0 - uptime_ms, self.origin_ms.load(Relaxed));
-        if wall_origin_ms < origin_ms {
-            self.origin_ms.fetch_min(wall_origin_ms, Relaxed);
+    /// Also gives the lag.
+    fn read(&self, clock: &dyn Clock) -> (Moment, i64) {
+        let (now, origin_ms) = (Moment::of(clock), self.origin_ms.load(Relaxed));
+        if now.wall_origin_ms() < origin_ms {
+            self.origin_ms.fetch_min(now.wall_origin_ms(), Relaxed);
         }
-        (now, wall_origin_ms.saturating_sub(origin_ms).max(0))
+        (now, now.wall_origin_ms().saturating_sub(origin_ms).max(0))
     }
-}
-
-/// What the wall clock would have shown at an uptime of zero. It changes only when the clock is set.
-pub fn wall_origin_ms(clock: &dyn Clock) -> i64 {
-    clock.now().0 - clock.uptime_ms()
 }
 
 /// Notices the wall clock's jumps, for a task that looks at it regularly.
@@ -193,12 +212,13 @@ pub struct Steadiness {
 
 impl Steadiness {
     pub fn new(clock: &dyn Clock) -> Self {
-        Self { wall_origin_ms: wall_origin_ms(clock), since: Instant::now() }
+        Self { wall_origin_ms: Moment::of(clock).wall_origin_ms(), since: Instant::now() }
     }
 
     /// Gives how far the clock has jumped ahead since the last look, if it has jumped either way.
     pub fn look(&mut self, clock: &dyn Clock) -> Option<i64> {
-        let before = std::mem::replace(&mut self.wall_origin_ms, wall_origin_ms(clock));
+        let before =
+            std::mem::replace(&mut self.wall_origin_ms, Moment::of(clock).wall_origin_ms());
         let jump_ms = Some(self.wall_origin_ms - before).filter(|it| it.abs() >= LEAST_JUMP_MS)?;
         self.since = Instant::now();
         Some(jump_ms)
@@ -226,7 +246,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_jump_ahead_ages_nothing_and_its_hold_ends_when_the_clock_is_put_back() {
         let clock = SimulatedClock::new();
-        let expiry = ExpiryClock::new(ExpiryState::default(), wall_origin_ms(&clock));
+        let expiry = ExpiryClock::new(ExpiryState::default(), Moment::of(&clock));
         clock.jump(3 * HOUR_MS);
         tokio::time::sleep(Duration::from_secs(9)).await;
         assert_eq!(age_of_start(&expiry, &clock), 9000);
@@ -239,7 +259,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn what_was_dated_while_the_clock_was_behind_does_not_age_when_it_is_corrected() {
         let clock = SimulatedClock::new();
-        let expiry = ExpiryClock::new(ExpiryState::default(), wall_origin_ms(&clock));
+        let expiry = ExpiryClock::new(ExpiryState::default(), Moment::of(&clock));
         clock.jump(-3 * HOUR_MS);
         let date = clock.now();
         assert_eq!(expiry.state(&clock).reason(), None);
@@ -252,7 +272,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn only_a_small_lag_is_worked_off() {
         let clock = SimulatedClock::new();
-        let expiry = ExpiryClock::new(ExpiryState::default(), wall_origin_ms(&clock));
+        let expiry = ExpiryClock::new(ExpiryState::default(), Moment::of(&clock));
         clock.jump(500);
         expiry.work_off_lag(&clock, 800);
         assert_eq!(age_of_start(&expiry, &clock), 500);
@@ -262,9 +282,17 @@ mod tests {
     }
 
     #[test]
-    fn a_start_believes_a_short_stop_and_no_long_one() {
-        let stored = ExpiryState { hold: None, stored_at: Some(Timestamp(0)), lag_ms: 5000 };
-        let lag_at = |now| stored.at_start(Timestamp(now)).lag_ms;
-        assert_eq!([HOUR_MS, 2 * HOUR_MS, -2000, -HOUR_MS].map(lag_at), [5000, 7_205_000, 3000, 0]);
+    fn a_start_believes_a_short_stop_unless_the_uptime_knows_better_and_no_long_one() {
+        let moment = |wall, uptime_ms, boot| Moment {
+            wall: Timestamp(wall),
+            uptime_ms,
+            boot_id: Some(boot),
+        };
+        let stored = ExpiryState { hold: None, stored_at: Some(moment(0, 100, 1)), lag_ms: 5000 };
+        let after_a_reboot = |wall| stored.at_start(moment(wall, 50, 2)).lag_ms;
+        let lags = [HOUR_MS, 2 * HOUR_MS, -2000, -HOUR_MS].map(after_a_reboot);
+        assert_eq!(lags, [5000, 7_205_000, 3000, 0]);
+        let after_a_second = |wall| stored.at_start(moment(wall, 1100, 1)).lag_ms;
+        assert_eq!([1000, 601_000, 0].map(after_a_second), [5000, 605_000, 4000]);
     }
 }

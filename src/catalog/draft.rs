@@ -142,11 +142,7 @@ impl Draft<'_> {
     }
 
     pub fn grow_topic(&mut self, topic: &Topic, count: i32) -> Result<(), TopicError> {
-        let mut partitions = self.new_partitions(self.check_growth(topic, count)?);
-        // The topic keeps its id, and before a rollback it may have had these partitions already.
-        for partition in &mut partitions {
-            partition.epochs.begin(self.snapshot.leader_epoch, Offset(0)..Offset(0));
-        }
+        let partitions = self.new_partitions(self.check_growth(topic, count)?);
         self.apply(Record::PartitionsAdded { id: topic.id, partitions });
         Ok(())
     }
@@ -195,8 +191,10 @@ impl Draft<'_> {
     }
 
     fn new_partitions(&self, count: usize) -> Vec<Leadership> {
+        // Not epoch 0: before a rollback, clients may have read partitions of the same names.
+        let epochs = (Vec::new(), (self.snapshot.leader_epoch, Offset(0))).into();
         let leader = self.snapshot.node_id;
-        vec![Leadership { replicas: vec![leader], leader, epochs: Default::default() }; count]
+        vec![Leadership { replicas: vec![leader], leader, epochs }; count]
     }
 
     pub(super) fn apply(&mut self, record: Record) {

@@ -78,6 +78,8 @@ pub enum Record {
         /// Those that it was given or has inherited, of the settings that can be inherited.
         settings: Overrides,
         leader_epoch: i32,
+        /// How far that is ahead of the clock's, since the clock has gone back.
+        epoch_lead: i32,
         /// The offsets that each partition's segments span. The epoch begins at their end. A partition
         /// that could not be recovered has none, and keeps its epoch.
         logs: Vec<(Uuid, Vec<Option<Range<Offset>>>)>,
@@ -165,12 +167,12 @@ impl Ledger for History {
             Record::Inherited { .. } => self.inherited = Some(record),
             Record::Expiry(_) => self.expiry = Some(record),
             Record::Imported => self.last_start = Some(record),
-            Record::Started { settings, leader_epoch, logs } => {
+            Record::Started { settings, leader_epoch, epoch_lead, logs } => {
                 for (id, logs) in logs {
                     self.edit(id, |it| begin_epoch(leader_epoch, it.partitions.iter_mut(), logs));
                 }
                 self.last_start =
-                    Some(Record::Started { settings, leader_epoch, logs: Vec::new() });
+                    Some(Record::Started { settings, leader_epoch, epoch_lead, logs: Vec::new() });
             }
             Record::ProducerIds { .. } => self.producer_ids = Some(record),
             Record::BrokerConfigured { node_id, .. } => drop(self.brokers.insert(node_id, record)),

@@ -34,6 +34,7 @@ pub struct Snapshot {
     pub is_new_import: bool,
     /// The one that the last start began.
     pub leader_epoch: i32,
+    pub(super) epoch_lead: i32,
     pub policy: Policy,
     /// How many records it took to get here, counting from the folded file at start-up.
     pub records_applied: i64,
@@ -179,7 +180,8 @@ impl Snapshot {
             }
             Record::Expiry(state) => self.expiry = state,
             Record::Imported => self.is_new_import = true,
-            Record::Started { settings, leader_epoch, logs } => {
+            Record::Started { settings, leader_epoch, epoch_lead, logs } => {
+                self.epoch_lead = epoch_lead;
                 self.last_settings = Arc::new(settings);
                 (self.leader_epoch, self.is_new_import) = (leader_epoch, false);
                 for (id, logs) in logs {

@@ -12,7 +12,7 @@ use super::record::Record;
 use super::snapshot::FIRST_PRODUCER_ID;
 use super::{Draft, Topic};
 use crate::config::BrokerConfig;
-use crate::expiry::{ExpiryState, Hold};
+use crate::expiry::{ExpiryState, Hold, Moment};
 use crate::format::{Offset, Timestamp};
 use crate::storage::PartitionId;
 
@@ -31,19 +31,17 @@ const MOST_SKIPPED_PRODUCER_IDS: i64 = 1 << 42;
 /// The offsets that each recovered partition's segments span, or `None` if its end is unknown.
 pub type RecoveredLogs = BTreeMap<PartitionId, Option<Range<Offset>>>;
 
-/// How long to keep clients from seeing `epoch`, so that any later start has a greater one. A clock
-/// that is far behind the epoch is not waited for.
-pub fn time_left_in_epoch(epoch: i32, now: Timestamp) -> Duration {
-    match Timestamp(EPOCH_ORIGIN.0 + (i64::from(epoch) + 1) * EPOCH_MS).since(now) {
-        left if (0..=2 * EPOCH_MS).contains(&left) => Duration::from_millis(left as u64),
-        _ => Duration::ZERO,
-    }
+/// How long a broker that started at `started_at` must keep clients waiting, so that any later start has
+/// a greater leader epoch than they see.
+pub fn time_left_in_epoch(started_at: Timestamp, now: Timestamp) -> Duration {
+    let left_at_start = EPOCH_MS - started_at.since(EPOCH_ORIGIN).rem_euclid(EPOCH_MS);
+    Duration::from_millis((left_at_start - now.since(started_at)).clamp(0, EPOCH_MS) as u64)
 }
 
 impl Draft<'_> {
     /// Decides whether expiry is held in the run that is starting. `is_first_run` says that the
     /// directory has not been served since it was made, by whatever means.
-    pub fn prepare_expiry(&mut self, is_first_run: bool, now: Timestamp) {
+    pub fn prepare_expiry(&mut self, is_first_run: bool, now: Moment) {
         let snapshot = &self.snapshot;
         let (last_settings, has_topics) =
             (snapshot.last_settings.clone(), snapshot.partition_count > 0);
@@ -68,7 +66,7 @@ impl Draft<'_> {
         self.apply(Record::Expiry(ExpiryState { hold: self.snapshot.expiry.hold, ..state }));
     }
 
-    pub fn resume_expiry(&mut self, now: Timestamp) {
+    pub fn resume_expiry(&mut self, now: Moment) {
         self.apply(Record::Expiry(ExpiryState { hold: None, stored_at: Some(now), lag_ms: 0 }));
     }
 
@@ -82,9 +80,12 @@ impl Draft<'_> {
     ) {
         let partitions = self.snapshot.topics().flat_map(|topic| &topic.partitions);
         let highest = partitions.map(|it| it.leadership.epochs.current).max();
-        let leader_epoch = match highest {
-            None if is_first_run => 0,
-            _ => next_epoch(highest.unwrap_or(0).max(self.snapshot.leader_epoch), now),
+        let (leader_epoch, epoch_lead) = match highest {
+            None if is_first_run => (0, 0),
+            _ => {
+                let highest = highest.unwrap_or(0).max(self.snapshot.leader_epoch);
+                next_epoch(highest, self.snapshot.epoch_lead, now)
+            }
         };
         let logs_of = |topic: &Topic| {
             let ids = (0..topic.partitions.len() as i32)
@@ -94,7 +95,12 @@ impl Draft<'_> {
                 .collect()
         };
         let logs = self.snapshot.topics().map(|topic| (topic.id, logs_of(topic))).collect();
-        self.apply(Record::Started { settings: config.inheritable(), leader_epoch, logs });
+        self.apply(Record::Started {
+            settings: config.inheritable(),
+            leader_epoch,
+            epoch_lead,
+            logs,
+        });
     }
 
     pub(super) fn reserve_producer_ids(&mut self, is_first_of_run: bool) -> Range<i64> {
@@ -107,31 +113,50 @@ impl Draft<'_> {
     }
 }
 
-fn next_epoch(highest: i32, now: Timestamp) -> i32 {
-    let by_clock =
-        Some(now.since(EPOCH_ORIGIN) / EPOCH_MS).filter(|it| (0..=LAST_CLOCK_EPOCH).contains(it));
-    highest.saturating_add(1).max(by_clock.unwrap_or(0) as i32)
+/// Gives an epoch above `highest`, and its lead over the clock's.
+///
+/// Once a clock that ran ahead has been corrected, the stored epochs are above its own. Adding one would
+/// give the same epoch to every start from one snapshot, so they go on at the clock's pace, with a lead.
+fn next_epoch(highest: i32, lead: i32, now: Timestamp) -> (i32, i32) {
+    let (least, by_clock) = (highest.saturating_add(1), now.since(EPOCH_ORIGIN) / EPOCH_MS);
+    let lead_needed =
+        if by_clock >= least.into() { 0 } else { i64::from(lead).max(i64::from(least) - by_clock) };
+    match by_clock + lead_needed {
+        epoch @ ..=LAST_CLOCK_EPOCH if by_clock >= 0 => (epoch as i32, lead_needed as i32),
+        _ => (least, lead),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn at(millis: i64) -> Timestamp {
+        Timestamp(EPOCH_ORIGIN.0 + millis)
+    }
+
     #[test]
     fn a_start_that_follows_the_wait_has_a_greater_epoch_whatever_is_stored() {
-        for millis in [0, 1, 499, 500, 86_400_123] {
-            let now = Timestamp(EPOCH_ORIGIN.0 + 5000 + millis);
-            let epoch = next_epoch(3, now);
-            let later = Timestamp(now.0 + time_left_in_epoch(epoch, now).as_millis() as i64);
-            assert_eq!(next_epoch(3, later), epoch + 1);
+        for millis in [5000, 5001, 5499, 5500, 86_400_123] {
+            let later = millis + time_left_in_epoch(at(millis), at(millis)).as_millis() as i64;
+            assert_eq!(next_epoch(3, 0, at(later)).0, next_epoch(3, 0, at(millis)).0 + 1);
         }
+    }
+
+    #[test]
+    fn after_a_clock_that_ran_ahead_epochs_still_rise_with_time_and_a_slow_one_leaves_no_lead() {
+        let (ahead, _) = next_epoch(3, 0, at(1_000_000));
+        let (stored, lead) = next_epoch(ahead, 0, at(10_000));
+        let epochs = [11_000, 12_000].map(|millis| next_epoch(stored, lead, at(millis)).0);
+        assert_eq!((ahead, stored, epochs), (2000, 2001, [2003, 2005]));
+        assert_eq!(next_epoch(stored, lead, at(1_002_000)), (2004, 0));
     }
 
     #[test]
     fn a_wild_clock_neither_lowers_the_epoch_nor_uses_them_up_nor_holds_up_a_start() {
         for now in [Timestamp(0), Timestamp(EPOCH_ORIGIN.0 * 2)] {
-            assert_eq!(next_epoch(7000, now), 7001);
-            assert_eq!(time_left_in_epoch(7001, now), Duration::ZERO);
+            assert_eq!(next_epoch(7000, 0, now), (7001, 0));
+            assert!(time_left_in_epoch(at(0), now) <= Duration::from_millis(500));
         }
     }
 }

@@ -76,29 +76,45 @@ impl BrokerConfig {
     }
 
     /// Whether one of the `last` start's settings is missing now, and what takes its place would
-    /// delete more. A setting that is given with another value is the operator's decision.
+    /// delete more. A setting that is given with another value, under any of its names, is the operator's decision.
     pub fn has_lost_retention(&self, inherited: &Overrides, last: &Overrides) -> bool {
-        let now = self.values.inheriting(inherited);
-        let before = self.values.inheriting(last).inheriting(inherited);
-        kept_for(now).into_iter().zip(kept_for(before)).any(|(now, before)| now < before)
+        let (given, mut before) = (self.inheritable(), self.values.clone());
+        let is_new =
+            |name: &str| given.get(name).is_some_and(|value| last.get(name) != Some(value));
+        for (key, value) in last.iter().filter(|(key, _)| !given.contains_key(*key)) {
+            let synonyms = table::topic_with_synonym(key).map_or(&[][..], |topic| topic.synonyms);
+            if !synonyms.iter().any(|synonym| is_new(synonym.name)) {
+                before.add(Given {
+                    key: key.clone(),
+                    value: value.clone(),
+                    origin: Origin::Import,
+                });
+            }
+        }
+        let [now, before] = [&self.values, &before].map(|it| kept_for(it.inheriting(inherited)));
+        now.into_iter().zip(before).any(|(now, before)| now < before)
     }
 }
 
 /// How much each of the broker's defaults keeps. More is safer in each.
-fn kept_for(values: Values) -> [u64; 7] {
-    let [offsets, transactional_ids] =
-        ["offsets.retention.minutes", "transactional.id.expiration.ms"].map(|key| values.get(key));
-    let may_compact = values.get::<bool>("log.cleaner.enable");
-    let log = LogConfig::resolve(&Overrides::new(), &Defaults::new(values));
-    [
-        log.retention_ms.map_or(u64::MAX, i64::cast_unsigned),
-        log.retention_bytes.unwrap_or(u64::MAX),
-        log.delete_retention_ms.cast_unsigned(),
-        log.min_compaction_lag_ms.cast_unsigned(),
-        u64::from(!may_compact),
-        offsets,
-        transactional_ids,
-    ]
+fn kept_for(values: Values) -> Vec<u64> {
+    let mut kept = vec![
+        values.get("offsets.retention.minutes"),
+        values.get("transactional.id.expiration.ms"),
+        u64::from(!values.get::<bool>("log.cleaner.enable")),
+    ];
+    let defaults = Defaults::new(values);
+    // A topic may have its own policy, and still take its limits from the broker.
+    for overrides in [Overrides::new(), [("cleanup.policy".into(), "delete".into())].into()] {
+        let log = LogConfig::resolve(&overrides, &defaults);
+        kept.extend([
+            log.retention_ms.map_or(u64::MAX, i64::cast_unsigned),
+            log.retention_bytes.unwrap_or(u64::MAX),
+            log.delete_retention_ms.cast_unsigned(),
+            log.min_compaction_lag_ms.cast_unsigned(),
+        ]);
+    }
+    kept
 }
 
 impl Values {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::catalog::{Catalog, Snapshot};
 use crate::clock::Clock;
@@ -17,6 +17,9 @@ use crate::expiry::ExpiryClock;
 use crate::format::Uuid;
 use crate::metrics::units::Seconds;
 use crate::storage::{FIRST_CHECK_AFTER, StorageError, aside};
+
+/// The most for a file that names no topic which exists: it is garbled, or its topics have been deleted.
+const UNKNOWN_LIFETIME_MS: i64 = 7 * 86_400_000;
 
 pub struct AsideExpiry {
     pub volume: Volume,
@@ -44,7 +47,7 @@ impl AsideExpiry {
     /// Gives the number that there were.
     async fn check(
         &self,
-        topics_of: &mut BTreeMap<String, FxHashSet<Uuid>>,
+        topics_of: &mut BTreeMap<String, (FxHashSet<Uuid>, Instant)>,
     ) -> Result<usize, StorageError> {
         let files = aside::list(&self.volume, self.clock.now()).await?;
         if files.is_empty() {
@@ -53,8 +56,10 @@ impl AsideExpiry {
         let catalog = self.catalog.change(|draft| draft.snapshot().clone()).await?;
         for file in &files {
             let (path, now) = (self.volume.path(&file.path), self.expiry.now(&*self.clock));
-            if let Some(topics) = topics_of.get(&file.path) {
-                if lifetime_ms(&catalog, topics).is_some_and(|it| now.age_ms(file.date) > it) {
+            if let Some((topics, seen_at)) = topics_of.get(&file.path) {
+                // While the expiry clock lags, the time for which it has been watched still counts.
+                let age_ms = now.age_ms(file.date).max(seen_at.elapsed().as_millis() as i64);
+                if lifetime_ms(&catalog, topics).is_some_and(|it| !now.is_held() && age_ms > it) {
                     self.volume.remove(&file.path).await?;
                     tracing::info!("removed {path:?}, whose records have expired");
                 }
@@ -69,19 +74,19 @@ impl AsideExpiry {
                     "{path:?} expires with its topic's records, in {left}; copy it to keep it"
                 );
             }
-            topics_of.insert(file.path.clone(), topics);
+            topics_of.insert(file.path.clone(), (topics, Instant::now()));
         }
         Ok(files.len())
     }
 }
 
 /// The longest that any of `topics` keeps a record, or `None` if that is for ever. The broker's default
-/// stands for a compacted topic, whose deleted keys must go too, and for a file of no known topic.
+/// stands for a compacted topic, whose deleted keys must go too.
 fn lifetime_ms(catalog: &Snapshot, topics: &FxHashSet<Uuid>) -> Option<i64> {
     let with_deletion = Overrides::from([("cleanup.policy".into(), "delete".into())]);
     let default = LogConfig::resolve(&with_deletion, &catalog.defaults).retention_ms;
     if topics.is_empty() {
-        return default;
+        return Some(default.unwrap_or(i64::MAX).min(UNKNOWN_LIFETIME_MS));
     }
     let lifetimes = topics.iter().map(|id| match catalog.topic_by_id(*id) {
         Some(topic) if topic.config.delete => topic.config.retention_ms,

@@ -13,7 +13,8 @@ use crate::catalog::{self, Catalog};
 use crate::clock::Clock;
 use crate::config::BrokerConfig;
 use crate::disk::{Ballast, Need, Volume};
-use crate::expiry::{ExpiryClock, wall_origin_ms};
+use crate::expiry::{ExpiryClock, Moment};
+use crate::format::Timestamp;
 use crate::shard::{Fleet, Plan, Seat};
 use crate::storage::layout::{self, Run};
 
@@ -35,6 +36,8 @@ pub struct Core {
     /// The caller's, drawing on the ballast.
     pub volume: Volume,
     pub expiry: Arc<ExpiryClock>,
+    /// The time from which this run's leader epoch was taken.
+    pub started_at: Timestamp,
 }
 
 pub async fn format_if_new(
@@ -83,10 +86,10 @@ impl Core {
         }
         layout::upgrade_format(&volume).await?;
         let is_first_run = last_run.number == 0;
-        let (now, wall_origin_ms) = (clock.now(), wall_origin_ms(&*clock));
+        let now = Moment::of(&*clock);
         writer.change_unpublished(|draft| draft.prepare_expiry(is_first_run, now)).await?;
         let snapshot = writer.snapshot();
-        let expiry = Arc::new(ExpiryClock::new(snapshot.expiry, wall_origin_ms));
+        let expiry = Arc::new(ExpiryClock::new(snapshot.expiry, now));
         let config = Arc::new(config.inheriting(&snapshot.inherited)?);
         let plan = Plan {
             config: config.clone(),
@@ -115,6 +118,6 @@ impl Core {
                 .await
                 .unwrap_or_else(|error| tracing::warn!("{error}"));
         });
-        Ok(Self { fleet, catalog, writer, ballast, volume, expiry })
+        Ok(Self { fleet, catalog, writer, ballast, volume, expiry, started_at })
     }
 }

@@ -83,10 +83,12 @@ pub async fn run(
         ballast_bytes: config.ballast_bytes.min(disk_bytes / MOST_BALLAST_ONE_IN),
     };
     let launch = move |seat| hardware.launch(seat).map(Some);
-    let Core { fleet, catalog, writer, ballast, volume, expiry } =
+    let Core { fleet, catalog, writer, ballast, volume, expiry, started_at } =
         Core::start(&config, (volume, Rc::new(SystemClock)), allowance, launch, &mut rng).await?;
     let snapshot = writer.snapshot();
-    tokio::time::sleep(catalog::time_left_in_epoch(snapshot.leader_epoch, SystemClock.now())).await;
+    if snapshot.leader_epoch > 0 {
+        tokio::time::sleep(catalog::time_left_in_epoch(started_at, SystemClock.now())).await;
+    }
     let cluster_id = snapshot.cluster_id.escape_debug().to_string();
 
     let (clients, advertise) = (doors[0].sockets[0].address, &config.listeners[0].advertise);

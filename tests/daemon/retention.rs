@@ -116,6 +116,16 @@ fn a_start_without_a_setting_that_kept_more_holds_expiry_and_a_new_value_does_no
         assert_eq!((log_start(&daemon, "t"), hold(&daemon, "settings")), (0.0, 1.0), "{setting}");
     }
 
+    // What is still given hides what is lost.
+    for (stays, goes) in [
+        ("log.retention.hours=168", "log.retention.ms=-1"),
+        ("log.cleanup.policy=compact", "log.retention.hours=876000"),
+    ] {
+        let home = Home::new();
+        fill(&start(&home, &["--set", stays, "--set", goes]), "t", &[("cleanup.policy", "delete")]);
+        assert_eq!(hold(&start(&home, &["--set", stays]), "settings"), 1.0, "{goes}");
+    }
+
     let home = Home::new();
     fill(&start(&home, &["--set", "log.retention.ms=-1"]), "t", &[]);
     let daemon = start(&home, &["--set", "log.retention.hours=1"]);

@@ -70,9 +70,14 @@ fn each_start_from_one_snapshot_has_a_greater_leader_epoch_however_soon_it_comes
     let epochs = [(); 4].map(|()| {
         copy(&home, "snapshot", "data");
         home.start(&[]).client_with(|client| {
-            client.call(&MetadataRequest::default().with_topics(None), 12).topics[0].partitions[0]
-                .leader_epoch
+            // The snapshot has one of the two topics.
+            client.create("new", 1, &[]);
+            let topics = client.call(&MetadataRequest::default().with_topics(None), 12).topics;
+            [0, 1].map(|topic| topics[topic].partitions[0].leader_epoch)
         })
     });
-    assert!(epochs.is_sorted_by(|earlier, later| earlier < later), "{epochs:?}");
+    assert!(
+        epochs.is_sorted_by(|earlier, later| earlier[0] < later[0] && earlier[1] < later[1]),
+        "{epochs:?}"
+    );
 }

@@ -44,8 +44,8 @@ class Stepped(Sapwood):
             commit = {("t", 0): groups_offsets.Committed(1)}
             wait_for(
                 "the commit",
-                lambda: not any(
-                    groups_offsets.commit(connection, Identity("idle"), commit).values()
+                lambda: (
+                    not any(groups_offsets.commit(connection, Identity("idle"), commit).values())
                 ),
             )
 

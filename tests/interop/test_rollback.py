@@ -13,6 +13,7 @@ from harness.filled_kafka import write
 from harness.process import PATIENCE_SECONDS, environment, wait_for
 from harness.records import Placed, Record
 from harness.sapwood import Sapwood
+from harness.transactions import Transactor, read_with_kcat
 
 pytestmark = [pytest.mark.quick, pytest.mark.sapwood_only]
 
@@ -54,9 +55,13 @@ def test_consumers_that_had_read_past_the_end_miss_nothing_that_is_written_next(
         try:
             wait_for(
                 "both to read everything and wait for more",
-                lambda: broker.metrics().total("sapwood_partition_egress_records_total") >= 400
-                and broker.metrics().value("sapwood_request_duration_seconds_count", api="Fetch")
-                >= 8,
+                lambda: (
+                    broker.metrics().total("sapwood_partition_egress_records_total") >= 400
+                    and broker.metrics().value(
+                        "sapwood_request_duration_seconds_count", api="Fetch"
+                    )
+                    >= 8
+                ),
             )
             for consumer in consumers:
                 consumer.send_signal(signal.SIGSTOP)
@@ -78,3 +83,22 @@ def test_consumers_that_had_read_past_the_end_miss_nothing_that_is_written_next(
             for consumer in consumers:
                 consumer.kill()
                 consumer.wait()
+
+
+def test_a_transaction_that_was_open_in_a_backup_does_not_share_the_outcome_of_the_next(tmp_path):
+    with Sapwood(tmp_path / "broker") as broker:
+        broker.create_topic(name="t")
+        with Transactor(broker, v2=False, name="job") as transactor:
+            assert not transactor.init(timeout_ms=900_000)
+            transactor.send(("t", 0), b"aborted")
+            moves.sapwood("backup", tmp_path / "backup", "--data-dir", broker.data_dir)
+        broker.kill()
+        shutil.rmtree(broker.data_dir)
+        moves.sapwood("restore", tmp_path / "backup", "--data-dir", broker.data_dir)
+        broker.start()
+        wait_for(
+            "it to be aborted, long before its timeout",
+            lambda: broker.metrics().total("sapwood_transaction_timeouts_total"),
+        )
+        write(broker, "t", encode_batch([Record(None, b"plain")]))
+        assert read_with_kcat(broker, "t") == ["plain"]

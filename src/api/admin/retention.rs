@@ -3,15 +3,15 @@
 use super::{Context, code_and_message};
 use crate::catalog::{Snapshot, is_internal};
 use crate::coordinator::Scene;
-use crate::expiry::ExpiryTime;
+use crate::expiry::{ExpiryTime, Moment};
 use crate::protocol::Refusal;
 use crate::protocol::messages::retention::*;
 use crate::storage::{Expiring, PartitionId, StorageError};
 
 pub async fn answer(cx: &Context, request: RetentionRequest) -> RetentionResponse {
     let (shard, catalog) = (&cx.shard, cx.shard.catalog());
-    let (state, now) = (shard.expiry.state(&*shard.clock), shard.clock.now());
-    let expiry = ExpiryTime::at(now);
+    let (state, now) = (shard.expiry.state(&*shard.clock), Moment::of(&*shard.clock));
+    let expiry = ExpiryTime::at(now.wall);
     let (topics, silent_partitions) = expiring_topics(cx, &catalog, expiry).await;
     let asking = shard
         .inboxes

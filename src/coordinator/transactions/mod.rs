@@ -23,6 +23,7 @@ use super::limits::ENTRY_BYTES;
 use super::{Outbox, Reply, Scene};
 use crate::catalog::{OFFSETS_TOPIC, Snapshot};
 use crate::config::TransactionsConfig;
+use crate::expiry::Hold;
 use crate::format::transaction::{Decision, Identity};
 use crate::metrics::TransactionStats;
 use crate::protocol::ErrorCode;
@@ -108,9 +109,15 @@ impl Transactions {
         let next_sweep = scene.now + config.expiry_check_interval;
         let mut loaded =
             Self { outbox, config, entries, alarms, next_sweep, verdicts, bytes, stats, rng };
+        let is_restored = scene.catalog.expiry.hold == Some(Hold::Restore);
         for (id, transaction) in stored {
+            let is_ongoing = transaction.state == State::Ongoing;
             loaded.insert(&id, transaction);
             loaded.follow(scene, &id);
+            // Its producer may have ended it since the backup, and would take it for its next one.
+            if is_restored && is_ongoing {
+                loaded.set_alarm(&id, Some(scene.now));
+            }
         }
         loaded
     }
@@ -309,7 +316,7 @@ impl Transactions {
         self.stats.open.add(u64::from(state.is_open()).wrapping_sub(was.is_open().into()));
         match state {
             State::Ongoing if was != state => {
-                let left = i64::from(timeout_ms).saturating_sub(scene.expiry.age_ms(began).max(0));
+                let left = i64::from(timeout_ms).saturating_sub(scene.time.since(began).max(0));
                 self.set_alarm(id, Some(scene.now + Duration::from_millis(left.max(0) as u64)));
             }
             State::Prepare(decision) => {

@@ -99,9 +99,8 @@ impl Recovery<'_> {
         if next >= patient.saved.acknowledged && window.is_blank(at..len).await? {
             return segment.cut().await;
         }
-        // A segment is synced before its successor is made.
         patient.saved.acknowledged =
-            patient.saved.acknowledged.max(patient.survey.successor.unwrap_or_default());
+            patient.saved.acknowledged.max(patient.survey.rolled_at.unwrap_or_default());
         patient.deferred = Some(Vec::new());
         Ok(())
     }

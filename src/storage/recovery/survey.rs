@@ -27,7 +27,9 @@ pub struct Survey {
     /// The paths of those that the checkpoint does not know yet.
     pub early_indexes: Vec<String>,
     /// An empty segment that the checkpoint does not know.
-    pub successor: Option<Offset>,
+    successor: Option<Offset>,
+    /// Its base, if it has an index as a roll gives it. The log was synced that far.
+    pub rolled_at: Option<Offset>,
 }
 
 impl Survey {
@@ -86,6 +88,7 @@ impl Survey {
             let is_successor = found > base && entry.len == Some(0) && survey.successor.is_none();
             if is_successor {
                 survey.successor = Some(found);
+                survey.rolled_at = len(found, names::INDEX).map(|_| found);
             } else if log.segment_of(found).base != found {
                 return Err(unexpected(found, NOT_OURS));
             }

@@ -1,7 +1,5 @@
 //! Clearing up after a swap, a roll or a rebuild that a crash cut short.
 
-use bytes::Bytes;
-
 use crate::disk::{Barrier, DRAFT, DiskError, Entry, Volume};
 use crate::format::names;
 use crate::storage::aside::Aside;
@@ -47,9 +45,8 @@ pub async fn settle_swap(
     volume.list(&partition.name).await
 }
 
-/// Moves aside each `.log` of zeros that is no segment of the log, since it holds no record. One beyond
-/// the active segment becomes an empty file, which recovery then judges as it does a roll's. Lists the
-/// directory as it is afterwards.
+/// Moves aside each `.log` of zeros that is no segment of the log, since it holds no record. An empty one
+/// at or past the end may be a roll's, and is judged later. Lists the directory as it is afterwards.
 pub async fn move_blank_strays(
     env: &Env,
     partition: &Partition,
@@ -79,9 +76,6 @@ pub async fn move_blank_strays(
             "{:?} holds no records and is not a segment, so it is set aside",
             volume.path(&path)
         );
-        if may_be_successor {
-            volume.write(&path, Bytes::new()).await?;
-        }
         changed = true;
     }
     if changed { volume.list(&partition.name).await } else { Ok(entries) }

@@ -167,6 +167,10 @@ async fn a_log_file_of_zeros_costs_nothing_at_the_end_of_the_log_inside_it_or_be
         log.extend(machine.run(async |node| fill(node, 3, 10).await).await);
         let path = names::segment_path("t-0", Offset(offset), names::LOG);
         machine.volume.replace(&path, vec![0; len].into()).await.unwrap();
+        // A torn write must not make its name pass for the end of the log.
+        let active = names::segment_path("t-0", Offset(36), names::LOG);
+        let torn = [&machine.volume.read(&active).await.unwrap(), &[9; 500][..]].concat();
+        machine.volume.replace(&active, torn.into()).await.unwrap();
         for end in [53, 54] {
             let life = machine.run(async |node| {
                 assert!(node.read_all(0).await.unwrap().starts_with(&log), "{offset}");

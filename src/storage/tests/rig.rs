@@ -14,7 +14,7 @@ use tokio::task::LocalSet;
 use crate::clock::{Clock, SimulatedClock};
 use crate::config::LogConfig;
 use crate::disk::{Barrier, Mode, Need, Simulated, Volume};
-use crate::expiry::{ExpiryClock, ExpiryState, wall_origin_ms};
+use crate::expiry::{ExpiryClock, ExpiryState, Moment};
 use crate::format::batch::{Batch, Producer};
 use crate::format::compression::{Codec, Decompressor};
 use crate::format::epochs::Epochs;
@@ -134,7 +134,7 @@ impl Machine {
         Env {
             volume: self.volume.clone(),
             clock: self.clock.clone(),
-            expiry: Arc::new(ExpiryClock::new(self.expiry, wall_origin_ms(&*self.clock))),
+            expiry: Arc::new(ExpiryClock::new(self.expiry, Moment::of(&*self.clock))),
             memory: Memory::new(self.memory_bytes),
             stats: Arc::default(),
             journal_bytes: self.journal_bytes,

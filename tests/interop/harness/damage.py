@@ -155,8 +155,10 @@ def _flip_in_journal(data_dir: Path) -> Damage:
     position = place - place % 4096
     remains = _flip(file, place)[place : place + len(value)]
     # On a slow machine, write-behind may have come before the kill.
-    is_in_segment = value in _segment(data_dir, -1).read_bytes()
-    return Damage(file, _offsets(number, number + (not is_in_segment)), position, remains)
+    segment = _segment(data_dir, -1)
+    if (copy := segment.read_bytes().find(value)) >= 0:
+        _flip(segment, copy)
+    return Damage(file, _offsets(number, number + 1), position, remains)
 
 
 def _flip_in_checkpoint(data_dir: Path) -> Damage:
@@ -186,10 +188,10 @@ CASES = (
     Case("f07-active-segment", Effect.READS_FAIL, _flip_in_batch(31, _PAYLOAD)),
     Case("f07-last-batch", Effect.READS_FAIL, _flip_in_batch(BATCHES - 1, _PAYLOAD)),
     Case("f07-active-after-kill", Effect.READS_FAIL, _flip_in_batch(31, _PAYLOAD), after_kill=True),
-    Case("f07-journal", Effect.PARTITION_OFFLINE, _flip_in_journal, after_kill=True),
+    Case("f07-journal", Effect.READS_FAIL, _flip_in_journal, after_kill=True),
     Case(
         "f07-journal-unstarted",
-        Effect.PARTITION_OFFLINE,
+        Effect.READS_FAIL,
         _flip_in_journal,
         after_kill=True,
         starts_first=False,
