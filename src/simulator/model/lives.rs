@@ -101,6 +101,7 @@ impl World {
             began: Instant::now(),
             gained_ms: Cell::default(),
             has_leapt: Cell::default(),
+            leaps_ahead: Cell::default(),
             may_leap: Cell::default(),
             highest_leader_epoch: Cell::default(),
             identities: Default::default(),

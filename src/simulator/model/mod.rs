@@ -41,6 +41,8 @@ struct World {
     gained_ms: Cell<i64>,
     /// Whether it has ever leapt by hours or more, which must age nothing.
     has_leapt: Cell<bool>,
+    /// How many of its leaps went ahead. Each may time out the transactions that are open.
+    leaps_ahead: Cell<u32>,
     /// A start stores the clock. Two leaps without one between them may cancel out unseen.
     may_leap: Cell<bool>,
     highest_leader_epoch: Cell<i32>,

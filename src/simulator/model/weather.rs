@@ -83,7 +83,9 @@ impl World {
         const HOUR_MS: i64 = 3_600_000;
         if self.may_leap.replace(false) {
             self.has_leapt.set(true);
-            self.machine.clock.jump(pick(&[1, 1, -1]) * fastrand::i64(2 * HOUR_MS..9000 * HOUR_MS));
+            let leap = pick(&[1, 1, -1]) * fastrand::i64(2 * HOUR_MS..9000 * HOUR_MS);
+            self.leaps_ahead.update(|count| count + u32::from(leap > 0));
+            self.machine.clock.jump(leap);
         }
     }
 

@@ -33,6 +33,8 @@ struct Open {
     number: usize,
     /// By [`World::age_ms`].
     began: i64,
+    /// [`World::leaps_ahead`] when it began.
+    leaps_ahead: u32,
     ending: Option<Decision>,
 }
 
@@ -74,6 +76,7 @@ impl Producer<'_> {
         let is_excused = match error {
             Code::PRODUCER_FENCED | Code::INVALID_PRODUCER_EPOCH | Code::INVALID_TXN_STATE => {
                 self.world.age_ms() - open.began >= TIMEOUT_MS.into()
+                    || self.world.leaps_ahead.get() > open.leaps_ahead
             }
             Code::CONCURRENT_TRANSACTIONS
             | Code::COORDINATOR_LOAD_IN_PROGRESS
@@ -109,6 +112,7 @@ impl Producer<'_> {
         let open = *state.open.get_or_insert_with(|| Open {
             number: begin(),
             began: self.world.age_ms(),
+            leaps_ahead: self.world.leaps_ahead.get(),
             ending: None,
         });
         let partition = fastrand::usize(..PARTITIONS.len());
