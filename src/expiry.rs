@@ -152,6 +152,8 @@ impl ExpiryTime {
 pub struct ExpiryClock {
     /// The expiry clock, less the uptime.
     origin_ms: AtomicI64,
+    /// The expiry time that was stored last, from which the next start would go on.
+    stored_ms: AtomicI64,
     hold: Option<Hold>,
     is_resumed: AtomicBool,
 }
@@ -160,7 +162,21 @@ impl ExpiryClock {
     /// `at` is when `state` was worked out, so that a jump since then is not missed.
     pub fn new(state: ExpiryState, at: Moment) -> Self {
         let origin_ms = at.wall_origin_ms().saturating_sub(state.lag_ms);
-        Self { origin_ms: origin_ms.into(), hold: state.hold, is_resumed: false.into() }
+        let stored_ms = at.wall.0.saturating_sub(state.lag_ms).into();
+        Self { origin_ms: origin_ms.into(), stored_ms, hold: state.hold, is_resumed: false.into() }
+    }
+
+    /// The date for what is written now. It follows a clock that was set back only once that is stored.
+    /// Otherwise, after a crash and a correction of the clock, the last writes would look old.
+    pub fn date(&self, clock: &dyn Clock) -> Timestamp {
+        clock.now().max(Timestamp(self.stored_ms.load(Relaxed)))
+    }
+
+    /// `state` has become durable.
+    pub fn note_stored(&self, state: ExpiryState) {
+        if let Some(at) = state.stored_at {
+            self.stored_ms.store(at.wall.0.saturating_sub(state.lag_ms), Relaxed);
+        }
     }
 
     pub fn now(&self, clock: &dyn Clock) -> ExpiryTime {
@@ -267,6 +283,21 @@ mod tests {
         assert_eq!(expiry.now(&clock).age_ms(date), 0);
         expiry.resume(&clock);
         assert_eq!(expiry.now(&clock).age_ms(date), 3 * HOUR_MS);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_crash_before_a_set_back_is_stored_ages_nothing() {
+        let clock = SimulatedClock::new();
+        let expiry = ExpiryClock::new(ExpiryState::default(), Moment::of(&clock));
+        let stored = expiry.state(&clock);
+        clock.jump(-3 * HOUR_MS);
+        let date = expiry.date(&clock);
+        expiry.note_stored(expiry.state(&clock));
+        assert_eq!(expiry.date(&clock), clock.now());
+
+        clock.jump(3 * HOUR_MS);
+        let now = Moment::of(&clock);
+        assert_eq!(ExpiryClock::new(stored.at_start(now), now).now(&clock).age_ms(date), 0);
     }
 
     #[tokio::test(start_paused = true)]

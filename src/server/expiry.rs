@@ -40,6 +40,7 @@ pub async fn watch_clock(expiry: Arc<ExpiryClock>, clock: Rc<dyn Clock>, catalog
             store_at <= Instant::now() || (state.lag_ms - stored_lag_ms).abs() >= LEAST_JUMP_MS;
         // The catalog logs a failure, and the next look tries again.
         if is_due && catalog.change(move |draft| draft.store_expiry_clock(state)).await.is_ok() {
+            expiry.note_stored(state);
             (stored_lag_ms, store_at) = (state.lag_ms, Instant::now() + STORE_EVERY);
         }
         sleep(LOOK_EVERY).await;

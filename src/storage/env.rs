@@ -8,6 +8,7 @@ use super::{FormerProducers, Worker};
 use crate::clock::Clock;
 use crate::disk::Volume;
 use crate::expiry::{ExpiryClock, ExpiryTime};
+use crate::format::Timestamp;
 use crate::memory::Memory;
 use crate::metrics::ShardStats;
 
@@ -31,6 +32,11 @@ pub struct Env {
 }
 
 impl Env {
+    /// For dating what is written now.
+    pub fn date(&self) -> Timestamp {
+        self.expiry.date(&*self.clock)
+    }
+
     pub(super) fn expiry_time(&self) -> ExpiryTime {
         self.expiry.now(&*self.clock)
     }

@@ -120,7 +120,7 @@ impl<C: Coordinator> Task<C> {
         let (Shard { catalog, clock, expiry, .. }, all) = (&*self.shard, C::all_on(&self.shard));
         let (config, catalog) = (&all.config.groups, &**catalog.borrow());
         let room = C::room(&all.config, all.usage.get());
-        let (time, expiry) = (clock.now(), expiry.now(&**clock));
+        let (time, expiry) = (expiry.date(&**clock), expiry.now(&**clock));
         act(Scene { now: Instant::now() - self.stalled, time, expiry, config, catalog, room })
     }
 

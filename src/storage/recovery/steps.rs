@@ -202,7 +202,7 @@ impl Recovery<'_> {
             let path = self.env.volume.path(&partition.name);
             return Err(StorageError::Unexpected { path, what: "ends before its log start" });
         }
-        let now = self.env.clock.now();
+        let now = self.env.date();
         dates::finish(&mut log, now);
         let segment = &mut log.active.segment;
         if segment.next > patient.saved.progress.active.segment.next {

@@ -217,7 +217,7 @@ impl SegmentEnd<'_> {
 
     fn adopt(&self, header: &Header, records: &[u8]) {
         let mut log = self.partition.log.borrow_mut();
-        log.adopt(header, records, self.env.clock.now());
+        log.adopt(header, records, self.env.date());
         log.marks.written = log.end();
     }
 

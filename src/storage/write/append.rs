@@ -52,7 +52,7 @@ impl Store {
     async fn work_off(self: Rc<Self>, partition: Rc<Partition>) {
         loop {
             let attempt = match partition.backlog.borrow_mut().front_mut() {
-                Some((batch, _)) => self.attempt(&partition, batch, self.env.clock.now()),
+                Some((batch, _)) => self.attempt(&partition, batch, self.env.date()),
                 None => break,
             };
             let outcome = match attempt {
@@ -208,7 +208,7 @@ impl Store {
         let is_first =
             log.producers.is_new(header) && !self.has_overtaken_first(partition, &log, header);
         if is_first && self.has_room_for_producer() {
-            log.producers.await_retry(header, self.env.clock.now());
+            log.producers.await_retry(header, self.env.date());
             self.producers.update(|count| count + 1);
         }
     }

@@ -72,7 +72,7 @@ impl Store {
             return None;
         }
 
-        let now = self.env.clock.now();
+        let now = self.env.date();
         let (claims, frame) = match room.and_then(|room| self.confirmation_frame(room, now)) {
             Some(frame) => (Vec::new(), frame),
             None => self.entries_frame(room, now)?,
