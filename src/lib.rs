@@ -18,54 +18,39 @@
 //!
 //! [`planner`] has the formula behind `sapwood plan`.
 
-mod api;
-mod audit;
-mod backup;
+mod base;
+mod broker;
 mod catalog;
 mod cli;
 mod client;
-mod clock;
-mod config;
 mod coordinator;
 mod disk;
-mod doctor;
-mod expiry;
-mod format;
+mod kafka;
+pub mod planner;
+mod security;
+mod storage;
+#[cfg(any(test, fuzzing))]
+mod testing;
+mod tools;
+
+pub use crate::base::config::Config;
+pub use crate::broker::server::{Broker, Error};
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
-pub mod fuzz;
-mod http;
-mod inspect;
-mod local_path;
-mod measure;
-mod memory;
-mod metrics;
-mod migration;
-mod observer;
-pub mod planner;
-mod protocol;
-mod security;
-mod server;
-mod shard;
-#[cfg(any(test, fuzzing))]
-mod simulator;
-mod stopped;
-mod storage;
-
-pub use config::Config;
-pub use server::{Broker, Error};
+pub use crate::testing::fuzz;
 
 /// For this package's own binary and benchmarks. It may change in any release.
 #[doc(hidden)]
 pub mod unstable {
+    pub use crate::base::config::LogConfig;
+    pub use crate::base::{Offset, Position, Timestamp, Uuid};
     pub use crate::cli::main;
     pub use crate::client::{Connection, Security};
-    pub use crate::config::LogConfig;
-    pub use crate::format::batch::{Batch, HEADER_BYTES, Producer, split as split_batches};
-    pub use crate::format::compression::{Codec, Decompressor};
-    pub use crate::format::record::Record;
-    pub use crate::format::{Offset, Position, Timestamp, Uuid, index, validate};
-    pub use crate::protocol::{
+    pub use crate::kafka::format::batch::{Batch, HEADER_BYTES, Producer, split as split_batches};
+    pub use crate::kafka::format::compression::{Codec, Decompressor};
+    pub use crate::kafka::format::record::Record;
+    pub use crate::kafka::format::{index, validate};
+    pub use crate::kafka::protocol::{
         ErrorCode, Reader, Request, RequestHeader, decode_response, encode_request,
         encode_response, messages,
     };

@@ -49,7 +49,7 @@ async fn fill(daemon: &Daemon) -> Result<()> {
     let topics =
         vec![TopicCommit { name: partitions::TOPIC.into(), partitions: at_start.collect() }];
     connection
-        .call(&CommitRequest { group: "readers".into(), topics, ..Default::default() })
+        .call(&OffsetCommitRequest { group: "readers".into(), topics, ..Default::default() })
         .await?;
     Ok(())
 }

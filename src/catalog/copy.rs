@@ -4,24 +4,24 @@
 //! A change reaches it before it is in force. It is removed rather than left behind.
 
 use super::record::{History, Record};
-use crate::disk::{Barrier, Volume};
+use crate::disk::{SyncPoint, Volume};
 use crate::storage::StorageError;
 use crate::storage::layout::{CATALOG, CATALOG_COPY};
-use crate::storage::record_log::RecordLog;
+use crate::storage::state_log::StateLog;
 
 pub struct Copy {
     volume: Volume,
-    log: Option<RecordLog<History>>,
+    log: Option<StateLog<History>>,
 }
 
 impl Copy {
     /// Refuses a catalog that has been put back from a backup, while the copy is the newer.
     pub async fn of(volume: &Volume, history: History) -> Result<Self, StorageError> {
-        if let Ok((found, _)) = RecordLog::<History>::check(volume, CATALOG_COPY).await {
+        if let Ok((found, _)) = StateLog::<History>::check(volume, CATALOG_COPY).await {
             check_not_behind(volume, &history, &found)?;
         }
         let mut copy = Self { volume: volume.clone(), log: None };
-        copy.settle(RecordLog::create(volume, CATALOG_COPY, history).await).await;
+        copy.settle(StateLog::create(volume, CATALOG_COPY, history).await).await;
         Ok(copy)
     }
 
@@ -30,8 +30,8 @@ impl Copy {
         let (volume, log) = (&self.volume, self.log.take());
         let followed = async {
             let Some(log) = log else {
-                let (history, _) = RecordLog::check(volume, CATALOG).await?;
-                return RecordLog::create(volume, CATALOG_COPY, history).await;
+                let (history, _) = StateLog::check(volume, CATALOG).await?;
+                return StateLog::create(volume, CATALOG_COPY, history).await;
             };
             records.iter().for_each(|record| log.push(record));
             log.commit().await.map(|()| log)
@@ -40,11 +40,11 @@ impl Copy {
         self.settle(followed).await;
     }
 
-    async fn settle(&mut self, outcome: Result<RecordLog<History>, StorageError>) {
+    async fn settle(&mut self, outcome: Result<StateLog<History>, StorageError>) {
         if let Err(error) = &outcome {
             tracing::warn!("{error}; the catalog has no copy until its next change");
             let _ = self.volume.remove(CATALOG_COPY).await;
-            let _ = self.volume.sync_parent(CATALOG_COPY, Barrier::Replacement).await;
+            let _ = self.volume.sync_parent(CATALOG_COPY, SyncPoint::Replacement).await;
         }
         self.log = outcome.ok();
     }
@@ -64,6 +64,6 @@ pub fn check_not_behind(
 
 /// Gives a directory that is being made its catalog.
 pub async fn store_both(volume: &Volume, history: History) -> Result<(), StorageError> {
-    RecordLog::create(volume, CATALOG_COPY, history.clone()).await?;
-    RecordLog::create(volume, CATALOG, history).await.map(drop)
+    StateLog::create(volume, CATALOG_COPY, history.clone()).await?;
+    StateLog::create(volume, CATALOG, history).await.map(drop)
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::record::{Leadership, Record};
 use super::snapshot::unified;
 use super::{Snapshot, Topic};
-use crate::config::{BrokerConfig, Overrides, Scope};
-use crate::format::{Offset, Uuid, names};
+use crate::base::config::{BrokerConfig, Overrides, Scope};
+use crate::base::{Offset, Uuid};
+use crate::kafka::format::names;
 
 const MAX_NAME_BYTES: usize = 249;
 /// Linux's `NAME_MAX`, which a partition's directory must fit.

@@ -7,12 +7,12 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::draft::check_name;
-use crate::config::{Overrides, Subject, can_inherit};
-use crate::expiry::ExpiryState;
-use crate::format::epochs::Epochs;
-use crate::format::{Offset, Uuid};
+use crate::base::config::{Overrides, Subject, can_inherit};
+use crate::base::expiry::ExpiryState;
+use crate::base::{Offset, Uuid};
+use crate::kafka::format::epochs::Epochs;
 use crate::security::{Change, Policy};
-use crate::storage::record_log::Ledger;
+use crate::storage::state_log::StateMachine;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Record {
@@ -139,7 +139,7 @@ impl History {
     }
 }
 
-impl Ledger for History {
+impl StateMachine for History {
     type Record = Record;
 
     fn is_sound(record: &Record) -> bool {

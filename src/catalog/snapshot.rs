@@ -8,14 +8,14 @@ use rustc_hash::FxHashMap;
 
 use super::is_internal;
 use super::record::{History, Leadership, Record, begin_epoch};
-use crate::config::{Defaults, LogConfig, Overrides, Scope, Values};
-use crate::disk::Need;
-use crate::expiry::ExpiryState;
-use crate::format::Uuid;
-use crate::metrics::PartitionStats;
+use crate::base::config::{Defaults, LogConfig, Overrides, Scope, Values};
+use crate::base::expiry::ExpiryState;
+use crate::base::metrics::PartitionStats;
+use crate::base::{PartitionId, Uuid};
+use crate::disk::SpacePriority;
 use crate::security::Policy;
-use crate::storage::record_log::Ledger;
-use crate::storage::{Bounds, PartitionId, Spec};
+use crate::storage::state_log::StateMachine;
+use crate::storage::{Bounds, Spec};
 
 /// Beyond any that a Kafka has given out, so that none is taken for another after a move.
 pub(super) const FIRST_PRODUCER_ID: i64 = 1 << 40;
@@ -267,7 +267,11 @@ impl Topic {
             config: self.config.clone(),
             stats: partition.stats.clone(),
             is_deleted: false,
-            need: if is_internal(&self.name) { Need::Upkeep } else { Need::Ordinary },
+            need: if is_internal(&self.name) {
+                SpacePriority::Upkeep
+            } else {
+                SpacePriority::Ordinary
+            },
         })
     }
 }

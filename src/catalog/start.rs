@@ -11,10 +11,9 @@ use std::time::Duration;
 use super::record::Record;
 use super::snapshot::FIRST_PRODUCER_ID;
 use super::{Draft, Topic};
-use crate::config::BrokerConfig;
-use crate::expiry::{ExpiryState, Hold, Moment};
-use crate::format::{Offset, Timestamp};
-use crate::storage::PartitionId;
+use crate::base::config::BrokerConfig;
+use crate::base::expiry::{ExpiryState, Hold, Moment};
+use crate::base::{Offset, PartitionId, Timestamp};
 
 /// The start of 2026, when the clock's leader epoch was 0.
 const EPOCH_ORIGIN: Timestamp = Timestamp(1_767_225_600_000);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::task::LocalSet;
 
 use super::*;
-use crate::config::{BrokerConfig, Config, Overrides};
+use crate::base::config::{BrokerConfig, Config, Overrides};
 use crate::disk::{Simulated, Volume};
 use crate::storage::{StorageError, layout};
 

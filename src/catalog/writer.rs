@@ -10,12 +10,12 @@ use tokio::time::{Instant, sleep_until};
 use super::copy::Copy;
 use super::record::{History, Record};
 use super::{Draft, Snapshot};
-use crate::config::BrokerConfig;
+use crate::base::Uuid;
+use crate::base::config::BrokerConfig;
 use crate::disk::Volume;
-use crate::format::Uuid;
 use crate::storage::StorageError;
 use crate::storage::layout::CATALOG;
-use crate::storage::record_log::{Ledger, RecordLog};
+use crate::storage::state_log::{StateLog, StateMachine};
 
 const DEFAULT_NODE_ID: i32 = 1;
 const QUEUED_CHANGES: usize = 64;
@@ -67,7 +67,7 @@ impl Catalog {
 }
 
 pub struct Writer {
-    log: RecordLog<History>,
+    log: StateLog<History>,
     copy: Copy,
     revision: u64,
     snapshot: Arc<Snapshot>,
@@ -89,7 +89,7 @@ impl Writer {
             let mut history = History::default();
             let node_id = config.node_id.unwrap_or(DEFAULT_NODE_ID);
             history.apply(Record::Identity { cluster_id: Uuid::random(rng).to_string(), node_id });
-            RecordLog::create(volume, CATALOG, history).await?;
+            StateLog::create(volume, CATALOG, history).await?;
         }
         Ok(())
     }
@@ -99,7 +99,7 @@ impl Writer {
         config: Arc<BrokerConfig>,
         rng: fastrand::Rng,
     ) -> Result<(Self, Catalog), StorageError> {
-        let (log, history) = RecordLog::<History>::open(volume, CATALOG).await?;
+        let (log, history) = StateLog::<History>::open(volume, CATALOG).await?;
         let (copy, revision) = (Copy::of(volume, history.clone()).await?, history.revision);
         let snapshot = Arc::new(Snapshot::of(history, config.values.clone()));
         let (sender, changes) = mpsc::channel(QUEUED_CHANGES);

@@ -4,9 +4,9 @@ use super::report::{self, Cell, Format, field};
 use super::site::SiteFlags;
 use super::sizing::Sizing;
 use super::{Failure, values};
+use crate::base::clock::{Clock, SystemClock};
+use crate::base::metrics::units::{Bytes, Many};
 use crate::client::HttpError;
-use crate::clock::{Clock, SystemClock};
-use crate::metrics::units::{Bytes, Many};
 use crate::planner::advice::{Advice, GroupAdvice, HOT_KEY, Outlook, TopicAdvice};
 use crate::planner::figures::{Span, Throughput};
 

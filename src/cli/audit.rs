@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use super::Failure;
 use super::progress::Bar;
 use super::report::{self, Format, Report, field};
-use crate::audit::{self, Damage, Examination, Loss};
-use crate::clock::{Clock, SystemClock};
-use crate::metrics::units::Many;
-use crate::stopped::Stopped;
+use crate::base::clock::{Clock, SystemClock};
+use crate::base::metrics::units::Many;
+use crate::broker::data_dir::Stopped;
+use crate::tools::repair::{self, Damage, Examination, Loss};
 
 /// Check every checksum, offset, index and journal of a stopped broker's data
 ///
@@ -117,7 +117,7 @@ impl Repair {
     }
 }
 
-fn print_damage(out: &mut Report<'_>, found: &audit::Report) -> Result<(), Failure> {
+fn print_damage(out: &mut Report<'_>, found: &repair::Report) -> Result<(), Failure> {
     out.table("damage")?;
     found.damage.iter().try_for_each(|Damage { path, position, problem }| {
         out.row(&[
@@ -150,7 +150,7 @@ fn print_losses(out: &mut Report<'_>, losses: &[Loss]) -> Result<(), Failure> {
     )
 }
 
-fn print_summary(out: &mut Report<'_>, found: &audit::Report) -> Result<(), Failure> {
+fn print_summary(out: &mut Report<'_>, found: &repair::Report) -> Result<(), Failure> {
     let fields = [
         field("partitions", found.partitions),
         field("partitions_to_recover", found.unclean_partitions),

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use super::Failure;
 use super::progress::Bar;
 use super::report::{self, Format, Report, field};
-use crate::backup::{self, Dropped, Listed, Removed, Request, Summary};
-use crate::clock::{Clock, SystemClock};
-use crate::metrics::units::Many;
+use crate::base::clock::{Clock, SystemClock};
+use crate::base::metrics::units::Many;
 use crate::security::acl::{Acl, Rule};
+use crate::tools::backup::{self, Dropped, Listed, Removed, Request, Summary};
 
 /// Copy a running or stopped broker's data, as it is at one instant
 ///

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::Failure;
+use crate::base::config::Endpoint;
 use crate::client::{Cluster, Security};
-use crate::config::Endpoint;
 
 #[derive(clap::Args)]
 pub struct Bootstrap {

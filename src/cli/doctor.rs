@@ -6,8 +6,8 @@ use super::Failure;
 use super::report::{Cell, Format, field, print};
 use super::settings::Settings;
 use crate::Error;
-use crate::config::BrokerConfig;
-use crate::doctor::{self, Finding, Verdict};
+use crate::base::config::BrokerConfig;
+use crate::tools::doctor::{self, Finding, Verdict};
 
 /// Check that this host can run the broker well, and say what to change
 ///

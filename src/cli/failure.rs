@@ -7,14 +7,14 @@ use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
 
-use crate::audit::AuditError;
-use crate::backup::BackupError;
+use crate::base::config::ConfigError;
+use crate::broker::data_dir::TakeError;
 use crate::client::{ClientError, HttpError};
-use crate::config::ConfigError;
-use crate::inspect::InspectError;
-use crate::migration::MigrationError;
 use crate::planner::syntax::flow;
-use crate::stopped::TakeError;
+use crate::tools::backup::BackupError;
+use crate::tools::inspect::InspectError;
+use crate::tools::migration::MigrationError;
+use crate::tools::repair::AuditError;
 
 pub struct Failure {
     messages: Vec<String>,

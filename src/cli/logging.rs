@@ -12,7 +12,7 @@ use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
 
-use crate::config::LoggingConfig;
+use crate::base::config::LoggingConfig;
 
 const WINDOW: Duration = Duration::from_secs(60);
 /// From one place in the code, in a window.

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use super::Failure;
 use super::progress::Bar;
 use super::report::{self, Format, Report, field};
-use crate::clock::{Clock, SystemClock};
+use crate::base::clock::{Clock, SystemClock};
 use crate::disk::Sharing;
-use crate::migration::{self, Moved, TopicsToCreate};
+use crate::tools::migration::{self, Moved, TopicsToCreate};
 
 /// Make a data directory from a stopped Kafka node's, with the same offsets
 ///

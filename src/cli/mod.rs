@@ -36,7 +36,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser, ValueParser};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::failure::Failure;
-use crate::local_path;
+use crate::base::local_path;
 
 /// A Kafka-compatible log broker that has every acknowledged record on disk
 #[derive(Parser)]

@@ -9,7 +9,7 @@ use super::Failure;
 use super::bootstrap::Bootstrap;
 use super::lines::{Lines, Round};
 use crate::client::Producer;
-use crate::format::compression::Codec;
+use crate::kafka::format::compression::Codec;
 
 /// Write each line of stdin to a topic as one record
 ///

@@ -2,7 +2,7 @@
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::audit::Progress;
+use crate::tools::repair::Progress;
 
 const TEMPLATE: &str = "[{bar:20}] {msg} {decimal_bytes} of {decimal_total_bytes}, {eta} left";
 

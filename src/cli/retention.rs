@@ -5,10 +5,10 @@ use std::io::{self, IsTerminal};
 use super::Failure;
 use super::bootstrap::Bootstrap;
 use super::report::{self, Format, Quantity, Report, field};
+use crate::base::expiry::Hold;
+use crate::base::metrics::units::Many;
 use crate::client::Admin;
-use crate::expiry::Hold;
-use crate::metrics::units::Many;
-use crate::protocol::messages::retention::RetentionResponse;
+use crate::kafka::protocol::messages::retention::SapwoodRetentionResponse;
 
 /// See or lift the hold on expiry
 ///
@@ -75,7 +75,7 @@ fn is_confirmed() -> Result<bool, Failure> {
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
-fn print(out: &mut Report<'_>, found: &RetentionResponse) -> Result<(), Failure> {
+fn print(out: &mut Report<'_>, found: &SapwoodRetentionResponse) -> Result<(), Failure> {
     let hold = found.hold.as_deref().map(|reason| {
         [
             field("reason", reason),

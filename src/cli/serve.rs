@@ -7,7 +7,7 @@ use super::Failure;
 use super::logging::Log;
 use super::settings::Settings;
 use super::signals::StopSignals;
-use crate::config::{BrokerConfig, Config};
+use crate::base::config::{BrokerConfig, Config};
 use crate::{Broker, Error};
 
 /// Run the broker until SIGTERM or Ctrl-C

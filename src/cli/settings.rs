@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::values;
-use crate::config::{Config, ConfigError, Origin};
+use crate::base::config::{Config, ConfigError, Origin};
 
 #[derive(clap::Args)]
 pub struct Settings {

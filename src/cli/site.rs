@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::Failure;
 use super::settings::read_environment;
+use crate::base::config::{ClientConfig, Config, Given, Origin};
 use crate::client::{Site, Url};
-use crate::config::{ClientConfig, Config, Given, Origin};
 use crate::security::read_secret;
 use crate::security::tls::Connector;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::{StringValueParser, TypedValueParser};
 
-use crate::format::Timestamp;
+use crate::base::Timestamp;
 use crate::planner::{ParseError, syntax};
 
 pub fn timestamp(text: &str) -> Result<Timestamp, &'static str> {

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use super::{ClientError, Cluster, Connection, Security};
-use crate::config::Endpoint;
-use crate::protocol::Request;
-use crate::protocol::messages::metadata::BrokerMetadata;
+use crate::base::config::Endpoint;
+use crate::kafka::protocol::Request;
+use crate::kafka::protocol::messages::metadata::BrokerMetadata;
 
 pub struct Brokers {
     /// For fetches and look-ups of offsets.

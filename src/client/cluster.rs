@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::config::{ClientConfig, ConfigError, Endpoint, Login};
+use crate::base::config::{ClientConfig, ConfigError, Endpoint, Login};
 use crate::security::tls::Connector;
 
 #[derive(Clone, Default)]

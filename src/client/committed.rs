@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
-use crate::format::batch::{self, HEADER_BYTES, Header};
-use crate::format::transaction::{Decision, Marker};
-use crate::protocol::messages::fetch::FetchedPartition;
+use crate::kafka::format::batch::{self, HEADER_BYTES, Header};
+use crate::kafka::format::transaction::{Decision, Marker};
+use crate::kafka::protocol::messages::fetch::FetchedPartition;
 
 pub struct Received {
     pub header: Header,

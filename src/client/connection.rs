@@ -11,16 +11,16 @@ use tokio::time::timeout;
 
 use super::login::log_in;
 use super::{ClientError, Security};
-use crate::config::Endpoint;
-use crate::protocol::messages::api_versions::{ApiRange, ApiVersionsRequest};
-use crate::protocol::messages::classic_group::{JoinRequest, SyncRequest};
-use crate::protocol::{Api, DecodeError, Reader, Request, decode_response, encode_request};
+use crate::base::config::Endpoint;
+use crate::kafka::protocol::messages::api_versions::{ApiRange, ApiVersionsRequest};
+use crate::kafka::protocol::messages::classic_group::{JoinGroupRequest, SyncGroupRequest};
+use crate::kafka::protocol::{Api, DecodeError, Reader, Request, decode_response, encode_request};
 use crate::security::Stream;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// These are answered when the rest of the group is ready, and its members choose how long that may
 /// take. Only TCP's probes can tell such a wait from a host that is gone.
-const PARKED: [Api; 2] = [JoinRequest::API, SyncRequest::API];
+const PARKED: [Api; 2] = [JoinGroupRequest::API, SyncGroupRequest::API];
 const PROBE_EVERY: Duration = Duration::from_secs(10);
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
 

@@ -3,9 +3,9 @@
 use std::io;
 use std::ops::RangeInclusive;
 
-use crate::config::Endpoint;
-use crate::format::Offset;
-use crate::protocol::{DecodeError, ErrorCode};
+use crate::base::Offset;
+use crate::base::config::Endpoint;
+use crate::kafka::protocol::{DecodeError, ErrorCode};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {

@@ -14,7 +14,7 @@ use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
-use crate::config::Endpoint;
+use crate::base::config::Endpoint;
 use crate::security::Stream;
 use crate::security::tls::Connector;
 

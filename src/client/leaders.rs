@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use super::ClientError;
 use super::brokers::{Brokers, endpoint_of};
 use super::retry::Retries;
+use crate::base::Uuid;
+use crate::base::config::Endpoint;
 use crate::client::Cluster;
-use crate::config::Endpoint;
-use crate::format::Uuid;
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::metadata::{MetadataRequest, TopicQuery};
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::metadata::{MetadataRequest, TopicQuery};
 
 pub struct Leaders {
     pub topic: String,

@@ -3,14 +3,14 @@
 use bytes::Bytes;
 
 use super::{ClientError, Connection};
-use crate::config::{Login, Mechanism};
-use crate::protocol::messages::sasl::*;
+use crate::base::config::{Login, Mechanism};
+use crate::kafka::protocol::messages::sasl::*;
 use crate::security::sasl::client::{Scram, plain};
 use crate::security::sasl::new_nonce;
 
 pub async fn log_in(connection: &mut Connection, login: &Login) -> Result<(), ClientError> {
     let mechanism = login.mechanism.name();
-    let shaken = connection.call(&HandshakeRequest { mechanism: mechanism.into() }).await?;
+    let shaken = connection.call(&SaslHandshakeRequest { mechanism: mechanism.into() }).await?;
     let offer = match &shaken.mechanisms[..] {
         [] => "this listener has no SASL".into(),
         offered => format!("it offers {}", offered.join(", ")),
@@ -18,7 +18,7 @@ pub async fn log_in(connection: &mut Connection, login: &Login) -> Result<(), Cl
     ClientError::check(shaken.error, Some(offer), || mechanism.into())?;
 
     let mut say = async |message: String| {
-        let answer = connection.call(&AuthenticateRequest { message: message.into() }).await?;
+        let answer = connection.call(&SaslAuthenticateRequest { message: message.into() }).await?;
         ClientError::check(answer.error, answer.error_message, || {
             format!("user {:?}", login.user)
         })?;

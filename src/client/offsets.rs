@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::ClientError;
 use super::brokers::Brokers;
-use crate::config::Endpoint;
-use crate::format::{Offset, Timestamp};
-use crate::protocol::messages::offsets::*;
-use crate::protocol::messages::partitions::TopicPartitions;
+use crate::base::config::Endpoint;
+use crate::base::{Offset, Timestamp};
+use crate::kafka::protocol::messages::offsets::*;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
 /// Less than a connection waits for the answer.
 const TIMEOUT_MS: i32 = 20_000;

@@ -7,7 +7,7 @@ use super::leaders::Leaders;
 use super::producer::{ALL_REPLICAS, TIMEOUT_MS};
 use super::{ClientError, Connection};
 use crate::client::Cluster;
-use crate::protocol::messages::produce::*;
+use crate::kafka::protocol::messages::produce::*;
 
 pub struct Pipeline {
     connection: Connection,

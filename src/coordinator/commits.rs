@@ -4,19 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Room;
+use super::context::{CoordinatorContext, GroupContext};
 use super::limits::{ENTRY_BYTES, MAX_COMMIT_BYTES, TOPIC_BYTES};
 use super::losses::Losses;
 use super::pace::Step;
 use super::pending::Pending;
-use super::turn::{Scene, Turn};
+use crate::base::{Offset, PartitionId, Timestamp, Uuid};
 use crate::catalog::Snapshot;
-use crate::format::transaction::{Decision, Identity};
-use crate::format::{Offset, Timestamp, Uuid};
-use crate::protocol::group_records::*;
-use crate::protocol::messages::commits::*;
-use crate::protocol::messages::partitions::TopicPartitions;
-use crate::protocol::{ErrorCode, Versioned};
-use crate::storage::PartitionId;
+use crate::kafka::format::transaction::{Decision, Identity};
+use crate::kafka::protocol::group_records::*;
+use crate::kafka::protocol::messages::commits::*;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::{ErrorCode, Versioned};
 
 #[derive(Default)]
 pub struct Commits {
@@ -35,12 +34,12 @@ pub struct Proposal {
     pub steps: Vec<Step>,
     /// The producer whose transaction they are in, if any.
     pub producer: Option<Identity>,
-    response: CommitResponse,
+    response: OffsetCommitResponse,
 }
 
 impl Proposal {
     pub fn new(
-        scene: Scene<'_>,
+        scene: CoordinatorContext<'_>,
         topics: Vec<TopicCommit>,
         retention_ms: i64,
         producer: Option<Identity>,
@@ -73,11 +72,16 @@ impl Proposal {
             TopicErrors { partitions: partitions.collect(), name }
         };
         let topics = topics.into_iter().map(answer).collect();
-        Self { commits, steps, producer, response: CommitResponse { topics, ..Default::default() } }
+        Self {
+            commits,
+            steps,
+            producer,
+            response: OffsetCommitResponse { topics, ..Default::default() },
+        }
     }
 
     /// As in Kafka, the error replaces all but that of a partition which does not exist.
-    pub fn refuse(mut self, error: ErrorCode) -> CommitResponse {
+    pub fn refuse(mut self, error: ErrorCode) -> OffsetCommitResponse {
         let partitions = self.response.topics.iter_mut().flat_map(|it| &mut it.partitions);
         let known = partitions.filter(|it| it.error != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
         known.for_each(|it| it.error = error);
@@ -99,7 +103,11 @@ impl Commits {
     }
 
     /// An offset that the group already has can be moved even when there is no room.
-    pub fn accept(&mut self, turn: &mut Turn<'_>, proposal: Proposal) -> CommitResponse {
+    pub fn accept(
+        &mut self,
+        turn: &mut GroupContext<'_>,
+        proposal: Proposal,
+    ) -> OffsetCommitResponse {
         let (group, Room { for_newcomers, for_growth, .. }) = (turn.group, turn.scene.room);
         let size = |topic: &str, it: &CommitValue| {
             ENTRY_BYTES + group.len() + topic.len() + it.metadata.len()
@@ -197,7 +205,7 @@ impl Commits {
         true
     }
 
-    pub fn delete(&mut self, turn: &mut Turn<'_>, topic: &str, partition: i32) {
+    pub fn delete(&mut self, turn: &mut GroupContext<'_>, topic: &str, partition: i32) {
         self.note_move(turn.scene.catalog, topic, partition, None);
         if self.forget(topic, partition) {
             turn.store_commit(topic, partition, None);
@@ -209,7 +217,11 @@ impl Commits {
     }
 
     /// Commits the same offsets again, with today's date.
-    pub fn renew_where(&mut self, turn: &mut Turn<'_>, test: impl Fn(&str, &CommitValue) -> bool) {
+    pub fn renew_where(
+        &mut self,
+        turn: &mut GroupContext<'_>,
+        test: impl Fn(&str, &CommitValue) -> bool,
+    ) {
         // A later commit would override one that is waiting in a transaction.
         if self.pending.count() > 0 {
             return;
@@ -224,7 +236,11 @@ impl Commits {
         }
     }
 
-    pub fn delete_where(&mut self, turn: &mut Turn<'_>, test: impl Fn(&str, &CommitValue) -> bool) {
+    pub fn delete_where(
+        &mut self,
+        turn: &mut GroupContext<'_>,
+        test: impl Fn(&str, &CommitValue) -> bool,
+    ) {
         let doomed =
             self.iter().chain(self.pending.iter()).filter(|(topic, _, value)| test(topic, value));
         let doomed: Vec<_> =
@@ -233,7 +249,7 @@ impl Commits {
     }
 
     /// The id tells a topic from a later one of the same name.
-    pub fn delete_orphans(&mut self, turn: &mut Turn<'_>) {
+    pub fn delete_orphans(&mut self, turn: &mut GroupContext<'_>) {
         let catalog: &Snapshot = turn.scene.catalog;
         self.delete_where(turn, |name, value| {
             let id = value.topic_id.filter(|id| *id != Uuid::ZERO);

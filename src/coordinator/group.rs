@@ -11,20 +11,19 @@ use super::Reply;
 use super::classic::ClassicGroup;
 use super::commits::{Commits, Proposal};
 use super::consumer::{ConsumerGroup, Heartbeat};
+use super::context::{CoordinatorContext, GroupContext};
 use super::losses::Losses;
 use super::member::{Join, join_refusal, sync_refusal};
 use super::pace::{Committer, Effort, Pace};
-use super::turn::{Scene, Turn};
+use crate::base::{Offset, PartitionId, Timestamp};
 use crate::catalog::Snapshot;
-use crate::format::{Offset, Timestamp};
-use crate::protocol::group_records::CommitValue;
-use crate::protocol::messages::classic_group::*;
-use crate::protocol::messages::commits::*;
-use crate::protocol::messages::consumer_group::ConsumerHeartbeatResponse;
-use crate::protocol::messages::groups::ListedGroup;
-use crate::protocol::messages::partitions::TopicPartitions;
-use crate::protocol::{ErrorCode, Refusal};
-use crate::storage::PartitionId;
+use crate::kafka::protocol::group_records::CommitValue;
+use crate::kafka::protocol::messages::classic_group::*;
+use crate::kafka::protocol::messages::commits::*;
+use crate::kafka::protocol::messages::consumer_group::ConsumerGroupHeartbeatResponse;
+use crate::kafka::protocol::messages::groups::ListedGroup;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::{ErrorCode, Refusal};
 
 #[derive(Default)]
 pub struct Group {
@@ -81,7 +80,12 @@ impl Members {
         ListedGroup { group, protocol_type, state, group_type }
     }
 
-    pub fn join(&mut self, turn: &mut Turn<'_>, mut join: Join, reply: Reply<JoinResponse>) {
+    pub fn join(
+        &mut self,
+        turn: &mut GroupContext<'_>,
+        mut join: Join,
+        reply: Reply<JoinGroupResponse>,
+    ) {
         let member_id = join.request.member_id.clone();
         let response = match (join.prepare(turn), &mut *self) {
             (Err(error), _) => Err(error),
@@ -101,7 +105,12 @@ impl Members {
         turn.reply(reply, response.unwrap_or_else(|error| join_refusal(error, &member_id)));
     }
 
-    pub fn sync(&mut self, turn: &mut Turn<'_>, request: SyncRequest, reply: Reply<SyncResponse>) {
+    pub fn sync(
+        &mut self,
+        turn: &mut GroupContext<'_>,
+        request: SyncGroupRequest,
+        reply: Reply<SyncGroupResponse>,
+    ) {
         match self {
             Self::Classic(group) => group.sync(turn, request, reply),
             Self::Consumer(group) => {
@@ -111,7 +120,11 @@ impl Members {
         }
     }
 
-    pub fn heartbeat(&mut self, turn: &mut Turn<'_>, request: &HeartbeatRequest) -> ErrorCode {
+    pub fn heartbeat(
+        &mut self,
+        turn: &mut GroupContext<'_>,
+        request: &HeartbeatRequest,
+    ) -> ErrorCode {
         let outcome = match self {
             Self::Classic(group) => group.heartbeat(turn, request),
             Self::Consumer(group) => group.classic_heartbeat(turn, request),
@@ -119,7 +132,11 @@ impl Members {
         outcome.err().unwrap_or_default()
     }
 
-    pub fn leave(&mut self, turn: &mut Turn<'_>, leavers: &[LeavingMember]) -> Vec<ErrorCode> {
+    pub fn leave(
+        &mut self,
+        turn: &mut GroupContext<'_>,
+        leavers: &[LeavingMember],
+    ) -> Vec<ErrorCode> {
         let errors = match self {
             Self::Classic(group) => group.leave(turn, leavers),
             Self::Consumer(group) => group.classic_leave(turn, leavers),
@@ -130,9 +147,9 @@ impl Members {
 
     pub fn consumer_heartbeat(
         &mut self,
-        turn: &mut Turn<'_>,
+        turn: &mut GroupContext<'_>,
         beat: &Heartbeat,
-    ) -> Result<ConsumerHeartbeatResponse, Refusal> {
+    ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
         beat.check(turn.scene.config)?;
         let response = match self {
             Self::Consumer(group) => group.heartbeat(turn, beat)?,
@@ -147,7 +164,7 @@ impl Members {
         Ok(response)
     }
 
-    pub fn expire(&mut self, turn: &mut Turn<'_>) {
+    pub fn expire(&mut self, turn: &mut GroupContext<'_>) {
         match self {
             Self::Classic(group) => group.expire(turn),
             Self::Consumer(group) => group.expire(turn),
@@ -162,7 +179,7 @@ impl Members {
         }
     }
 
-    fn downgrade_if_due(&mut self, turn: &mut Turn<'_>) {
+    fn downgrade_if_due(&mut self, turn: &mut GroupContext<'_>) {
         if turn.resized
             && let Self::Consumer(group) = self
             && let Some(classic) = group.downgrade(turn)
@@ -192,11 +209,11 @@ impl Group {
 
     pub fn commit(
         &mut self,
-        turn: &mut Turn<'_>,
-        request: &CommitRequest,
+        turn: &mut GroupContext<'_>,
+        request: &OffsetCommitRequest,
         (version, connection): (i16, Committer),
         mut proposal: Proposal,
-    ) -> CommitResponse {
+    ) -> OffsetCommitResponse {
         let (id, epoch) = (request.member_id.as_str(), request.member_epoch);
         let (instance_id, is_transactional) =
             (request.instance_id.as_deref(), proposal.producer.is_some());
@@ -232,7 +249,7 @@ impl Group {
         response
     }
 
-    pub fn take_effort(&mut self, scene: Scene<'_>, at_least: Duration) -> Effort {
+    pub fn take_effort(&mut self, scene: CoordinatorContext<'_>, at_least: Duration) -> Effort {
         let members: FxHashSet<_> = match &self.members {
             Members::Classic(group) => {
                 group.members.keys().map(|id| Committer::member(id)).collect()
@@ -281,7 +298,7 @@ impl Group {
 
     pub fn delete_commits(
         &mut self,
-        turn: &mut Turn<'_>,
+        turn: &mut GroupContext<'_>,
         topics: Vec<TopicPartitions>,
     ) -> Result<Vec<TopicErrors>, ErrorCode> {
         if let Members::Classic(group) = &self.members
@@ -311,7 +328,7 @@ impl Group {
         Ok(topics.into_iter().map(delete).collect())
     }
 
-    pub fn expire_commits(&mut self, turn: &mut Turn<'_>) {
+    pub fn expire_commits(&mut self, turn: &mut GroupContext<'_>) {
         if let Some(has_expired) = self.expiry_rule(turn.scene) {
             self.commits.delete_where(turn, has_expired);
         }
@@ -328,14 +345,14 @@ impl Group {
         }
     }
 
-    pub fn count_expired_commits(&mut self, scene: Scene<'_>) -> usize {
+    pub fn count_expired_commits(&mut self, scene: CoordinatorContext<'_>) -> usize {
         self.expiry_rule(scene).map_or(0, |has_expired| self.commits.count_where(has_expired))
     }
 
     /// Tells whether a commit for a topic has expired. The rules are in `docs/groups.md`.
     fn expiry_rule(
         &mut self,
-        scene: Scene<'_>,
+        scene: CoordinatorContext<'_>,
     ) -> Option<impl Fn(&str, &CommitValue) -> bool + use<>> {
         let unused_since = match &self.members {
             Members::Classic(group) if !group.is_stable() => group.empty_since(),
@@ -354,7 +371,7 @@ impl Group {
         })
     }
 
-    pub fn erase(&mut self, turn: &mut Turn<'_>) {
+    pub fn erase(&mut self, turn: &mut GroupContext<'_>) {
         self.commits.delete_where(turn, |_, _| true);
         match &self.members {
             Members::Classic(group) => group.erase(turn),

@@ -9,17 +9,19 @@ use tokio::time::Instant;
 
 use super::commits::{Commits, Proposal};
 use super::consumer::Heartbeat;
+use super::context::GroupContext;
 use super::group::{Group, Members, Report};
 use super::limits::{ENTRY_BYTES, GROUP_BYTES};
-use super::turn::Turn;
-use super::{Committer, Effort, Join, Outbox, Reply, Room, Scene};
+use super::{Committer, CoordinatorContext, Effort, Join, Outbox, Reply, Room};
 use crate::catalog::Snapshot;
-use crate::format::transaction::{Identity, Marker};
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::classic_group::*;
-use crate::protocol::messages::commits::*;
-use crate::protocol::messages::consumer_group::{ConsumerHeartbeatResponse, DescribedConsumers};
-use crate::protocol::messages::groups::{DescribedGroup, ListedGroup};
+use crate::kafka::format::transaction::{Identity, Marker};
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::classic_group::*;
+use crate::kafka::protocol::messages::commits::*;
+use crate::kafka::protocol::messages::consumer_group::{
+    ConsumerGroupHeartbeatResponse, DescribedConsumers,
+};
+use crate::kafka::protocol::messages::groups::{DescribedGroup, ListedGroup};
 
 pub struct Groups {
     pub outbox: Outbox,
@@ -56,7 +58,7 @@ impl Entry {
 }
 
 impl Groups {
-    pub(super) fn new(scene: Scene<'_>, rng: fastrand::Rng) -> Self {
+    pub(super) fn new(scene: CoordinatorContext<'_>, rng: fastrand::Rng) -> Self {
         let (outbox, entries, alarms, undecided) = Default::default();
         let next_sweep = scene.now + scene.config.retention_check_interval;
         Self {
@@ -83,7 +85,7 @@ impl Groups {
     }
 
     /// Follows time and the catalog. It comes before every request.
-    pub fn catch_up(&mut self, scene: Scene<'_>) {
+    pub fn catch_up(&mut self, scene: CoordinatorContext<'_>) {
         let deletions = Some(scene.catalog.topic_deletions);
         if std::mem::replace(&mut self.topic_deletions, deletions) != deletions {
             for name in self.names() {
@@ -109,29 +111,48 @@ impl Groups {
         }
     }
 
-    pub fn join(&mut self, scene: Scene<'_>, join: Join, reply: Reply<JoinResponse>) {
+    pub fn join(
+        &mut self,
+        scene: CoordinatorContext<'_>,
+        join: Join,
+        reply: Reply<JoinGroupResponse>,
+    ) {
         let name = join.request.group.clone();
         self.visit(scene, &name, |group, turn| group.members.join(turn, join, reply));
     }
 
-    pub fn sync(&mut self, scene: Scene<'_>, mut request: SyncRequest, reply: Reply<SyncResponse>) {
+    pub fn sync(
+        &mut self,
+        scene: CoordinatorContext<'_>,
+        mut request: SyncGroupRequest,
+        reply: Reply<SyncGroupResponse>,
+    ) {
         let name = std::mem::take(&mut request.group);
         self.visit(scene, &name, |group, turn| group.members.sync(turn, request, reply));
     }
 
-    pub fn heartbeat(&mut self, scene: Scene<'_>, request: &HeartbeatRequest) -> ErrorCode {
+    pub fn heartbeat(
+        &mut self,
+        scene: CoordinatorContext<'_>,
+        request: &HeartbeatRequest,
+    ) -> ErrorCode {
         self.visit(scene, &request.group, |group, turn| group.members.heartbeat(turn, request))
     }
 
-    pub fn leave(&mut self, scene: Scene<'_>, name: &str, who: &[LeavingMember]) -> Vec<ErrorCode> {
+    pub fn leave(
+        &mut self,
+        scene: CoordinatorContext<'_>,
+        name: &str,
+        who: &[LeavingMember],
+    ) -> Vec<ErrorCode> {
         self.visit(scene, name, |group, turn| group.members.leave(turn, who))
     }
 
     pub fn consumer_heartbeat(
         &mut self,
-        scene: Scene<'_>,
+        scene: CoordinatorContext<'_>,
         beat: &Heartbeat,
-    ) -> ConsumerHeartbeatResponse {
+    ) -> ConsumerGroupHeartbeatResponse {
         let name = &beat.request.group;
         self.visit(scene, name, |group, turn| group.members.consumer_heartbeat(turn, beat))
             .unwrap_or_else(Into::into)
@@ -140,11 +161,11 @@ impl Groups {
     /// `connection` stands for a consumer that is no member.
     pub fn commit(
         &mut self,
-        scene: Scene<'_>,
-        mut request: CommitRequest,
+        scene: CoordinatorContext<'_>,
+        mut request: OffsetCommitRequest,
         version: i16,
         connection: Committer,
-    ) -> CommitResponse {
+    ) -> OffsetCommitResponse {
         let proposal =
             Proposal::new(scene, std::mem::take(&mut request.topics), request.retention_ms, None);
         if request.member_epoch >= 0 && self.find(&request.group).is_none() {
@@ -161,10 +182,10 @@ impl Groups {
     /// The caller has made sure that the producer's marker is still to come.
     pub fn commit_in_transaction(
         &mut self,
-        scene: Scene<'_>,
-        mut request: CommitRequest,
+        scene: CoordinatorContext<'_>,
+        mut request: OffsetCommitRequest,
         producer: Identity,
-    ) -> CommitResponse {
+    ) -> OffsetCommitResponse {
         let proposal =
             Proposal::new(scene, std::mem::take(&mut request.topics), -1, Some(producer));
         if request.member_epoch >= 0 && self.find(&request.group).is_none() {
@@ -185,7 +206,7 @@ impl Groups {
         response
     }
 
-    pub fn end_transaction(&mut self, scene: Scene<'_>, marker: Marker) {
+    pub fn end_transaction(&mut self, scene: CoordinatorContext<'_>, marker: Marker) {
         let Marker { producer, decision, .. } = marker;
         for name in self.undecided.remove(&producer.id).unwrap_or_default() {
             self.bytes -= ENTRY_BYTES + name.len();
@@ -218,14 +239,14 @@ impl Groups {
 
     pub fn delete_commits(
         &mut self,
-        scene: Scene<'_>,
-        DeleteCommitsRequest { group: name, topics }: DeleteCommitsRequest,
+        scene: CoordinatorContext<'_>,
+        OffsetDeleteRequest { group: name, topics }: OffsetDeleteRequest,
     ) -> Result<Vec<TopicErrors>, ErrorCode> {
         self.find(&name).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;
         self.visit(scene, &name, |group, turn| group.delete_commits(turn, topics))
     }
 
-    pub fn delete(&mut self, scene: Scene<'_>, name: &str) -> ErrorCode {
+    pub fn delete(&mut self, scene: CoordinatorContext<'_>, name: &str) -> ErrorCode {
         match self.find(name) {
             None => return ErrorCode::GROUP_ID_NOT_FOUND,
             Some(group) if group.members.count() > 0 => return ErrorCode::NON_EMPTY_GROUP,
@@ -239,7 +260,7 @@ impl Groups {
     }
 
     /// The groups that have expired offsets by `scene`'s expiry time, and how many each has.
-    pub fn expired_commits(&mut self, scene: Scene<'_>) -> Vec<(Arc<str>, usize)> {
+    pub fn expired_commits(&mut self, scene: CoordinatorContext<'_>) -> Vec<(Arc<str>, usize)> {
         let counts = self
             .entries
             .iter_mut()
@@ -261,7 +282,7 @@ impl Groups {
 
     pub fn describe_consumers(
         &self,
-        scene: Scene<'_>,
+        scene: CoordinatorContext<'_>,
         name: &str,
     ) -> Result<DescribedConsumers, String> {
         match self.find(name).map(|group| &group.members) {
@@ -293,7 +314,7 @@ impl Groups {
     /// What each group has done since the last call. A shorter stretch is left to grow.
     pub fn take_efforts(
         &mut self,
-        scene: Scene<'_>,
+        scene: CoordinatorContext<'_>,
         at_least: Duration,
     ) -> Vec<(Arc<str>, Effort)> {
         let efforts = self.entries.values_mut().map(|entry| {
@@ -308,9 +329,9 @@ impl Groups {
     /// Adds a group that was stored, whatever the limits are now.
     pub(super) fn restore(
         &mut self,
-        scene: Scene<'_>,
+        scene: CoordinatorContext<'_>,
         name: &str,
-        build: impl FnOnce(&mut Turn<'_>) -> Group,
+        build: impl FnOnce(&mut GroupContext<'_>) -> Group,
     ) {
         let entry = Box::new(Entry { name: name.into(), ..Entry::default() });
         self.bytes += entry.footprint();
@@ -325,9 +346,9 @@ impl Groups {
     /// member or an offset.
     fn visit<T>(
         &mut self,
-        mut scene: Scene<'_>,
+        mut scene: CoordinatorContext<'_>,
         name: &str,
-        act: impl FnOnce(&mut Group, &mut Turn<'_>) -> T,
+        act: impl FnOnce(&mut Group, &mut GroupContext<'_>) -> T,
     ) -> T {
         let mut blank = None;
         let (entry, had) = match self.entries.get_mut(name) {
@@ -342,7 +363,7 @@ impl Groups {
                 (blank.insert(Box::new(Entry { name: name.into(), ..Entry::default() })), 0)
             }
         };
-        let mut turn = Turn::new(scene, name, &mut self.outbox, &mut self.rng);
+        let mut turn = GroupContext::new(scene, name, &mut self.outbox, &mut self.rng);
         let outcome = act(&mut entry.group, &mut turn);
         if had == 0 && entry.group.is_vacant() {
             return outcome;

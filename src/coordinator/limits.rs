@@ -1,7 +1,7 @@
 //! What bounds the coordinators' memory and time. `docs/groups.md` and `docs/transactions.md` state
 //! each limit.
 
-use crate::config::GroupsConfig;
+use crate::base::config::GroupsConfig;
 
 /// Whatever the settings say. A join or a rebalance takes time in proportion.
 pub const MAX_MEMBERS: usize = 10_000;

@@ -10,9 +10,9 @@ use super::commits::Commits;
 use super::consumer::StoredConsumers;
 use super::group::{Group, Members};
 use super::member::detach;
-use super::{Groups, Scene};
-use crate::protocol::group_records::*;
-use crate::protocol::{DecodeError, Versioned, version_of};
+use super::{CoordinatorContext, Groups};
+use crate::kafka::protocol::group_records::*;
+use crate::kafka::protocol::{DecodeError, Versioned, version_of};
 
 /// Only the latest value of each key counts, so compaction changes nothing here.
 #[derive(Default)]
@@ -63,7 +63,7 @@ impl Loader {
         replayed
     }
 
-    pub fn finish(self, scene: Scene<'_>, rng: fastrand::Rng) -> Groups {
+    pub fn finish(self, scene: CoordinatorContext<'_>, rng: fastrand::Rng) -> Groups {
         let mut groups = Groups::new(scene, rng);
         for (name, Stored { commits, classic, consumers }) in self.0 {
             commits.pending.producers().for_each(|id| groups.await_marker(id, &name));

@@ -16,8 +16,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::base::Offset;
 use crate::catalog::Snapshot;
-use crate::format::Offset;
 use crate::storage::Bounds;
 
 /// What has been carried over for each topic, since the group was loaded.

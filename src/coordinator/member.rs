@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
+use super::context::GroupContext;
 use super::limits::{ENTRY_BYTES, MAX_MEMBER_BYTES, MAX_PROTOCOLS};
-use super::turn::Turn;
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::classic_group::*;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::classic_group::*;
 
 /// From this version on, a member is given its id before it joins.
 const ID_FIRST_FROM: i16 = 4;
@@ -21,14 +21,14 @@ pub struct Client {
 }
 
 pub struct Join {
-    pub request: JoinRequest,
+    pub request: JoinGroupRequest,
     pub version: i16,
     pub client: Client,
 }
 
 impl Join {
     /// Makes the request fit to keep, and checks what does not depend on the group.
-    pub(super) fn prepare(&mut self, turn: &Turn<'_>) -> Result<(), ErrorCode> {
+    pub(super) fn prepare(&mut self, turn: &GroupContext<'_>) -> Result<(), ErrorCode> {
         let request = &mut self.request;
         if !turn.scene.config.classic_session_ms.contains(&request.session_timeout_ms) {
             return Err(ErrorCode::INVALID_SESSION_TIMEOUT);
@@ -47,12 +47,12 @@ impl Join {
 
     /// Whether it is only told its id, so that a retry after a lost answer adds no second member.
     pub(super) fn needs_id_first(&self) -> bool {
-        let JoinRequest { member_id, instance_id, .. } = &self.request;
+        let JoinGroupRequest { member_id, instance_id, .. } = &self.request;
         member_id.is_empty() && instance_id.is_none() && self.version >= ID_FIRST_FROM
     }
 
     /// The id that it gives, or a new one in Kafka's style.
-    pub(super) fn member_id(&self, turn: &mut Turn<'_>) -> String {
+    pub(super) fn member_id(&self, turn: &mut GroupContext<'_>) -> String {
         if !self.request.member_id.is_empty() {
             return self.request.member_id.clone();
         }
@@ -63,12 +63,12 @@ impl Join {
     }
 }
 
-pub fn join_refusal(error: ErrorCode, member_id: &str) -> JoinResponse {
-    JoinResponse { error, member_id: member_id.into(), protocol: None, ..Default::default() }
+pub fn join_refusal(error: ErrorCode, member_id: &str) -> JoinGroupResponse {
+    JoinGroupResponse { error, member_id: member_id.into(), protocol: None, ..Default::default() }
 }
 
-pub fn sync_refusal(error: ErrorCode) -> SyncResponse {
-    SyncResponse { error, ..Default::default() }
+pub fn sync_refusal(error: ErrorCode) -> SyncGroupResponse {
+    SyncGroupResponse { error, ..Default::default() }
 }
 
 /// A copy, so that keeping it does not keep the whole request that it came in.

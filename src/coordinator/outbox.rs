@@ -5,10 +5,10 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
-use crate::format::Timestamp;
-use crate::format::batch::{Batch, Producer};
-use crate::format::compression::Codec;
-use crate::format::record::Record;
+use crate::base::Timestamp;
+use crate::kafka::format::batch::{Batch, Producer};
+use crate::kafka::format::compression::Codec;
+use crate::kafka::format::record::Record;
 
 /// A round takes no further events once it has this much.
 const FULL_BYTES: usize = 256 << 10;

@@ -17,8 +17,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use tokio::time::Instant;
 
 use super::limits::ENTRY_BYTES;
-use crate::format::Offset;
-use crate::storage::{Bounds, PartitionId};
+use crate::base::{Offset, PartitionId};
+use crate::storage::Bounds;
 
 /// A consumer outside the group never says that it has left. This is Kafka's default
 /// `max.poll.interval.ms`.

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::format::transaction::Decision;
-use crate::protocol::group_records::CommitValue;
+use crate::kafka::format::transaction::Decision;
+use crate::kafka::protocol::group_records::CommitValue;
 
 /// A partition's offsets, with their producers' ids, in the order of the log.
 type Queue = Vec<(i64, CommitValue)>;

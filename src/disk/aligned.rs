@@ -12,7 +12,7 @@ use std::{io, slice};
 
 use bytes::Bytes;
 
-use crate::memory::Charge;
+use crate::base::memory::Charge;
 
 /// The unit of direct I/O. It suits both 512-byte and 4 KiB sectors.
 pub const BLOCK: usize = 4096;

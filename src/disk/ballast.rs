@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::Mutex;
 
-use super::{Barrier, DiskError, File, Mode, Volume};
+use super::{DiskError, File, Mode, SyncPoint, Volume};
 
 const TOP_UP_EVERY: Duration = Duration::from_millis(500);
 const FIRST_STEP_BYTES: u64 = 64 << 10;
@@ -20,7 +20,7 @@ const WRITE_BYTES: u64 = 1 << 20;
 
 /// How much of the ballast some work may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Need {
+pub enum SpacePriority {
     /// None. It can wait: producers' records, and the compaction of them.
     Ordinary,
     /// Half: offset commits and rolls.
@@ -53,11 +53,11 @@ impl Ballast {
     }
 
     /// Frees up to `bytes`. Says whether it freed any.
-    pub(super) async fn give(&self, volume: &Volume, need: Need, bytes: u64) -> bool {
+    pub(super) async fn give(&self, volume: &Volume, need: SpacePriority, bytes: u64) -> bool {
         let floor = match need {
-            Need::Ordinary => return false,
-            Need::Upkeep => self.full_bytes / 2,
-            Need::Vital => 0,
+            SpacePriority::Ordinary => return false,
+            SpacePriority::Upkeep => self.full_bytes / 2,
+            SpacePriority::Vital => 0,
         };
         let _alone = self.changing.lock().await;
         if self.bytes() <= floor {
@@ -123,8 +123,8 @@ impl Ballast {
             step = step.saturating_mul(2);
         }
         // Even if it has not grown: the run that made it may have been killed before this.
-        file.sync(Barrier::Ballast).await?;
-        volume.sync_parent(self.path, Barrier::Ballast).await
+        file.sync(SyncPoint::Ballast).await?;
+        volume.sync_parent(self.path, SyncPoint::Ballast).await
     }
 
     fn note_shortage(&self, volume: &Volume) {
@@ -141,7 +141,7 @@ impl Ballast {
 /// Takes the space of `range`, which starts at the file's end. It asks for no more than that, since
 /// XFS wants free room for all that is asked, even for what the file already has.
 async fn extend(file: &File, range: Range<u64>) -> Result<(), DiskError> {
-    let is_reserved = file.try_reserve(range.clone(), Need::Ordinary).await?;
+    let is_reserved = file.try_reserve(range.clone(), SpacePriority::Ordinary).await?;
     if is_reserved && file.allocated_bytes().await? >= range.end {
         return file.set_len(range.end).await;
     }
@@ -153,7 +153,7 @@ async fn extend(file: &File, range: Range<u64>) -> Result<(), DiskError> {
         file.write(at, vec![Bytes::from(noise)]).await?;
     }
     // A network filesystem may find only now that it is full.
-    file.sync(Barrier::Ballast).await
+    file.sync(SyncPoint::Ballast).await
 }
 
 #[cfg(test)]
@@ -198,7 +198,7 @@ mod tests {
             let ballast = started(&volume).await;
             assert_eq!((ballast.bytes(), ballast.is_short()), (FULL_BYTES, false));
 
-            assert!(ballast.give(&volume, Need::Vital, 100 * BLOCK as u64).await);
+            assert!(ballast.give(&volume, SpacePriority::Vital, 100 * BLOCK as u64).await);
             ballast.top_up(&volume).await;
             assert_eq!((ballast.bytes(), ballast.is_short()), (FULL_BYTES, false));
         }
@@ -227,7 +227,7 @@ mod tests {
         for seed in 0..20 {
             let disk = Simulated::new(seed);
             let volume = Volume::new(Rc::new(disk.clone()), Path::new(Simulated::ROOT));
-            for skipped in [Some(Barrier::Ballast), None] {
+            for skipped in [Some(SyncPoint::Ballast), None] {
                 disk.skip(skipped);
                 Ballast::new("ballast", 1 << 20).top_up(&volume).await;
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 
-use crate::metrics::DiskStats;
+use crate::base::metrics::DiskStats;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot {action} {path:?}: {cause}")]

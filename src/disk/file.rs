@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::{Buf, Bytes};
 
-use super::{AlignedBuf, BLOCK, Barrier, DiskError, Handle, Mode, Need, SECTOR, Volume};
+use super::{AlignedBuf, BLOCK, DiskError, Handle, Mode, SECTOR, SpacePriority, SyncPoint, Volume};
 
 /// Linux's `IOV_MAX`.
 const MAX_PIECES: usize = 1024;
@@ -105,7 +105,7 @@ impl File {
         &self,
         at: u64,
         pieces: Vec<Bytes>,
-        barrier: Barrier,
+        barrier: SyncPoint,
     ) -> Result<(), DiskError> {
         self.volume.timed(self.write_all(at, pieces, self.volume.disk.heeds(barrier))).await
     }
@@ -140,7 +140,7 @@ impl File {
         }
     }
 
-    pub async fn sync(&self, barrier: Barrier) -> Result<(), DiskError> {
+    pub async fn sync(&self, barrier: SyncPoint) -> Result<(), DiskError> {
         if !self.volume.disk.heeds(barrier) {
             return Ok(());
         }
@@ -148,7 +148,7 @@ impl File {
     }
 
     /// Sets space aside, where the filesystem can.
-    pub async fn reserve(&self, range: Range<u64>, need: Need) -> Result<(), DiskError> {
+    pub async fn reserve(&self, range: Range<u64>, need: SpacePriority) -> Result<(), DiskError> {
         self.try_reserve(range, need).await.map(drop)
     }
 
@@ -156,7 +156,7 @@ impl File {
     pub(super) async fn try_reserve(
         &self,
         range: Range<u64>,
-        need: Need,
+        need: SpacePriority,
     ) -> Result<bool, DiskError> {
         let reserve = || self.handle.reserve(range.clone());
         loop {

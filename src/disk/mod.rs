@@ -8,7 +8,6 @@
 
 mod aligned;
 mod ballast;
-mod barrier;
 mod blocking;
 mod error;
 mod file;
@@ -18,6 +17,7 @@ mod ring;
 #[cfg(any(test, fuzzing))]
 mod simulated;
 mod space;
+pub mod sync_point;
 mod uring;
 mod volume;
 
@@ -32,8 +32,7 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 
 pub use aligned::{AlignedBuf, BLOCK};
-pub use ballast::{Ballast, Need};
-pub use barrier::Barrier;
+pub use ballast::{Ballast, SpacePriority};
 pub use blocking::Blocking;
 pub use error::DiskError;
 pub use file::File;
@@ -43,6 +42,7 @@ pub use simulated::Simulated;
 #[cfg(test)]
 pub use simulated::{Call, Faults};
 pub use space::Space;
+pub use sync_point::SyncPoint;
 pub use uring::Uring;
 pub use volume::{DRAFT, Volume};
 
@@ -67,7 +67,7 @@ pub trait Disk {
     /// With all that is in it. A symbolic link is removed, not followed.
     fn remove_dir(&self, dir: PathBuf) -> Pending<()>;
     /// Asked before each sync. Only the simulated disk ever says no.
-    fn heeds(&self, _: Barrier) -> bool {
+    fn heeds(&self, _: SyncPoint) -> bool {
         true
     }
 }

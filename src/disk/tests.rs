@@ -20,8 +20,8 @@ fn blocks(fill: u8, count: usize) -> Bytes {
 async fn direct_writes_read_back_from_any_position(volume: Volume) {
     let file = volume.open("f", Mode::DIRECT.or_create()).await.unwrap();
     file.write(0, vec![blocks(1, 1), Bytes::new(), blocks(2, 2)]).await.unwrap();
-    file.write_durably(2 * BLOCK as u64, vec![blocks(3, 1)], Barrier::Probe).await.unwrap();
-    file.sync(Barrier::Probe).await.unwrap();
+    file.write_durably(2 * BLOCK as u64, vec![blocks(3, 1)], SyncPoint::Probe).await.unwrap();
+    file.sync(SyncPoint::Probe).await.unwrap();
     assert_eq!(file.read(4094..4098).await.unwrap()[..], [1, 1, 2, 2]);
     assert_eq!(file.read(8191..8193).await.unwrap()[..], [2, 3]);
 }
@@ -45,7 +45,7 @@ async fn operations_may_outnumber_the_ring(volume: Volume) {
 async fn reserving_keeps_the_length_and_cutting_sets_it(volume: Volume) {
     let len = async || volume.list("").await.unwrap()[0].len;
     let file = volume.open("f", Mode::DIRECT.or_create()).await.unwrap();
-    file.reserve(0..1 << 20, Need::Ordinary).await.unwrap();
+    file.reserve(0..1 << 20, SpacePriority::Ordinary).await.unwrap();
     assert_eq!(len().await, Some(0));
     file.write(0, vec![blocks(9, 2)]).await.unwrap();
     file.set_len(5000).await.unwrap();
@@ -144,10 +144,10 @@ fn a_ring_that_can_start_no_thread_loses_no_work() {
         setrlimit(Resource::Nproc, Rlimit { current: Some(0), ..limit }).unwrap();
         assert!(std::thread::Builder::new().spawn(|| ()).is_err());
         for file in [direct, buffered] {
-            file.reserve(0..1 << 20, Need::Ordinary).await.unwrap();
+            file.reserve(0..1 << 20, SpacePriority::Ordinary).await.unwrap();
             file.write(0, vec![blocks(1, 1)]).await.unwrap();
-            file.write_durably(BLOCK as u64, vec![blocks(2, 1)], Barrier::Probe).await.unwrap();
-            file.sync(Barrier::Probe).await.unwrap();
+            file.write_durably(BLOCK as u64, vec![blocks(2, 1)], SyncPoint::Probe).await.unwrap();
+            file.sync(SyncPoint::Probe).await.unwrap();
             assert_eq!(file.read(4095..4097).await.unwrap()[..], [1, 2]);
         }
         setrlimit(Resource::Nproc, limit).unwrap();
@@ -171,7 +171,7 @@ async fn a_power_cut_keeps_what_was_synced_and_any_part_of_the_rest() {
         volume.replace("synced", vec![1; 1024].into()).await.unwrap();
         let file = volume.open("synced", Mode::BUFFERED).await.unwrap();
         file.write(0, vec![vec![2; 1024].into()]).await.unwrap();
-        volume.write("unlisted", Bytes::new()).await.unwrap().sync(Barrier::Probe).await.unwrap();
+        volume.write("unlisted", Bytes::new()).await.unwrap().sync(SyncPoint::Probe).await.unwrap();
         disk.cut_power();
         let bytes = volume.read("synced").await.unwrap();
         outcomes.insert((bytes[0], bytes[1023], volume.read("unlisted").await.is_ok()));

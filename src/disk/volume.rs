@@ -10,8 +10,10 @@ use bytes::Bytes;
 use rustix::io::Errno;
 use tokio::time::Instant;
 
-use super::{BLOCK, Ballast, Barrier, Disk, DiskError, Entry, File, Mode, Need, Pending, Sharing};
-use crate::metrics::DiskStats;
+use super::{
+    BLOCK, Ballast, Disk, DiskError, Entry, File, Mode, Pending, Sharing, SpacePriority, SyncPoint,
+};
+use crate::base::metrics::DiskStats;
 
 /// The suffix of a file that is about to replace another.
 pub const DRAFT: &str = "tmp";
@@ -26,12 +28,18 @@ pub struct Volume {
     pub(super) stats: Arc<DiskStats>,
     ballast: Option<Arc<Ballast>>,
     /// Of its own calls, and those of the files that it opens.
-    pub(super) need: Need,
+    pub(super) need: SpacePriority,
 }
 
 impl Volume {
     pub fn new(disk: Rc<dyn Disk>, root: &Path) -> Self {
-        Self { disk, root: root.into(), stats: Arc::default(), ballast: None, need: Need::Upkeep }
+        Self {
+            disk,
+            root: root.into(),
+            stats: Arc::default(),
+            ballast: None,
+            need: SpacePriority::Upkeep,
+        }
     }
 
     pub fn counting_in(self, stats: Arc<DiskStats>) -> Self {
@@ -42,7 +50,7 @@ impl Volume {
         Self { ballast: Some(ballast), ..self }
     }
 
-    pub fn with(&self, need: Need) -> Self {
+    pub fn with(&self, need: SpacePriority) -> Self {
         Self { need, ..self.clone() }
     }
 
@@ -109,7 +117,7 @@ impl Volume {
     /// whose filesystem has no syncs, is not of our making.
     pub async fn sync_root(&self) -> Result<(), DiskError> {
         use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
-        for dir in self.root.ancestors().skip(1).filter(|_| self.disk.heeds(Barrier::RootName)) {
+        for dir in self.root.ancestors().skip(1).filter(|_| self.disk.heeds(SyncPoint::RootName)) {
             let synced = self.disk.sync_dir(dir.into()).await;
             [PermissionDenied, InvalidInput, ReadOnlyFilesystem]
                 .into_iter()
@@ -132,7 +140,7 @@ impl Volume {
         tolerate(created, ErrorKind::AlreadyExists).map_err(self.failed("create", dir))
     }
 
-    pub async fn sync_dir(&self, dir: &str, barrier: Barrier) -> Result<(), DiskError> {
+    pub async fn sync_dir(&self, dir: &str, barrier: SyncPoint) -> Result<(), DiskError> {
         if !self.disk.heeds(barrier) {
             return Ok(());
         }
@@ -188,16 +196,16 @@ impl Volume {
     /// Replaces a file durably. A crash leaves all of the old contents or all of the new.
     pub async fn replace(&self, path: &str, contents: Bytes) -> Result<(), DiskError> {
         let draft = format!("{path}.{DRAFT}");
-        let drafted = async { self.write(&draft, contents).await?.sync(Barrier::Draft).await };
+        let drafted = async { self.write(&draft, contents).await?.sync(SyncPoint::Draft).await };
         if let Err(error) = drafted.await {
             let _ = self.remove(&draft).await;
             return Err(error);
         }
         self.rename(&draft, path).await?;
-        self.sync_parent(path, Barrier::Replacement).await
+        self.sync_parent(path, SyncPoint::Replacement).await
     }
 
-    pub async fn sync_parent(&self, path: &str, barrier: Barrier) -> Result<(), DiskError> {
+    pub async fn sync_parent(&self, path: &str, barrier: SyncPoint) -> Result<(), DiskError> {
         self.sync_dir(path.rsplit_once('/').map_or("", |(dir, _)| dir), barrier).await
     }
 
@@ -205,12 +213,12 @@ impl Volume {
     /// ballast gives way.
     pub(super) async fn allocating<T>(
         &self,
-        need: Need,
+        need: SpacePriority,
         bytes: u64,
         call: impl Fn() -> Pending<T>,
     ) -> io::Result<T> {
         let Some(ballast) = &self.ballast else { return call().await };
-        if need == Need::Ordinary && ballast.is_short() {
+        if need == SpacePriority::Ordinary && ballast.is_short() {
             return Err(Errno::NOSPC.into());
         }
         let mut wanted = bytes + METADATA_BYTES;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::floor::{Floor, Throughputs};
 use super::sample::{Sample, is_enough, is_old, windows_in};
 use super::stability::{MIN_WINDOWS, Spread};
-use crate::format::Timestamp;
+use crate::base::Timestamp;
 
 /// A member's latest. An outlier, such as a seek, spoils the figure for no longer than this.
 const SAMPLES_KEPT: usize = 20;

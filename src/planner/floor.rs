@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::sample::{Sample, is_enough, is_old};
-use crate::format::Timestamp;
+use crate::base::Timestamp;
 
 /// A rate that one member has sustained.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

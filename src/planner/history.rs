@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::Timestamp;
+use crate::base::Timestamp;
 
 /// Six hours each, in the default week.
 const PERIODS: u64 = 28;

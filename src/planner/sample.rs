@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::stability::MIN_WINDOWS;
-use crate::format::Timestamp;
+use crate::base::Timestamp;
 
 /// Commits may be many windows apart, and one or two such intervals say nothing of their spread.
 const MIN_SAMPLES: usize = 3;

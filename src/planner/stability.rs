@@ -2,7 +2,7 @@
 
 /// Of the coefficient of variation: the standard deviation over the mean.
 pub const MAX_CV: f64 = 0.15;
-pub const MIN_WINDOWS: u32 = crate::config::PlannerConfig::MIN_WINDOWS;
+pub const MIN_WINDOWS: u32 = crate::base::config::PlannerConfig::MIN_WINDOWS;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Spread {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::messages::acls::NewAcl;
+use crate::kafka::protocol::messages::acls::NewAcl;
 
 pub const WILDCARD: &str = "*";
 pub const CLUSTER_NAME: &str = "kafka-cluster";

@@ -6,7 +6,7 @@ use std::ops::Bound;
 
 use super::Principal;
 use super::acl::{Acl, Kind, Operation, Pattern, Permission, Resource, Rule, WILDCARD};
-use crate::config::AuthorizerConfig;
+use crate::base::config::AuthorizerConfig;
 
 const EVERY_USER: &str = "User:*";
 

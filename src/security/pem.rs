@@ -3,7 +3,7 @@
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::config::{ConfigError, Given, Pem, read_small_file};
+use crate::base::config::{ConfigError, Given, Pem, read_small_file};
 
 const DASHES: &str = "-----";
 const JAVA_STORE: &str = "is a Java keystore or other binary store, and sapwood reads PEM. For a PKCS #12 \

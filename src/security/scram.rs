@@ -8,7 +8,7 @@ use ring::{digest, hmac, pbkdf2};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
-use crate::config::Hash;
+use crate::base::config::Hash;
 
 /// Kafka's bounds.
 pub const MIN_ITERATIONS: u32 = 4096;

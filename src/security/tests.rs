@@ -11,7 +11,7 @@ use super::sasl::client::Scram;
 use super::sasl::server::{Challenge, Password};
 use super::scram::Salted;
 use super::*;
-use crate::config::{AuthorizerConfig, Hash, Login, Mechanism};
+use crate::base::config::{AuthorizerConfig, Hash, Login, Mechanism};
 
 fn with_user(name: &str, salted: &Salted) -> Policy {
     let mut policy = Policy::default();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::scram::{Credential, MIN_ITERATIONS};
-use crate::config::Hash;
+use crate::base::config::Hash;
 
 pub const MAX_USER_BYTES: usize = 1024;
 /// How many users are looked at for a credential that a decoy can imitate.

@@ -6,9 +6,9 @@ use rustc_hash::FxHashSet;
 
 use super::Env;
 use super::layout::{ASIDE_DIR, STATE_DIR};
-use super::window::{STEP_BYTES, Window, parts};
-use crate::disk::{Barrier, DiskError, Mode, Need, Volume};
-use crate::format::{Timestamp, Uuid};
+use super::segment::window::{STEP_BYTES, Window, parts};
+use crate::base::{Timestamp, Uuid};
+use crate::disk::{DiskError, Mode, SpacePriority, SyncPoint, Volume};
 
 /// Format 1 had no dates in the names.
 const DATED: &str = "at-";
@@ -30,10 +30,10 @@ impl Aside {
         volume.create_dir(ASIDE_DIR).await?;
         let file = volume.open(&self.path, Mode::BUFFERED.or_create()).await?;
         let (at, len) = (self.len.unwrap_or(file.opened_len()), bytes.len() as u64);
-        file.write_durably(at, vec![bytes], Barrier::Aside).await?;
+        file.write_durably(at, vec![bytes], SyncPoint::Aside).await?;
         if self.len.replace(at + len).is_none() {
-            volume.sync_dir(ASIDE_DIR, Barrier::AsideName).await?;
-            volume.sync_dir(STATE_DIR, Barrier::AsideName).await?;
+            volume.sync_dir(ASIDE_DIR, SyncPoint::AsideName).await?;
+            volume.sync_dir(STATE_DIR, SyncPoint::AsideName).await?;
         }
         Ok(())
     }
@@ -42,7 +42,7 @@ impl Aside {
     pub async fn keep(&mut self, env: &Env, bytes: Bytes) -> Result<(), DiskError> {
         const LEFT_OUT: &str = "left out bytes that a crash has torn, or that were damaged later";
         let (is_first, len) = (self.len.is_none(), bytes.len() as u64);
-        match self.add(&env.volume.with(Need::Upkeep), bytes).await {
+        match self.add(&env.volume.with(SpacePriority::Upkeep), bytes).await {
             Ok(()) if is_first => {
                 tracing::warn!("{LEFT_OUT}; they are in {:?}", env.volume.path(&self.path))
             }
@@ -57,10 +57,10 @@ impl Aside {
     /// For a whole file.
     pub async fn move_there(&self, volume: &Volume, path: &str) -> Result<(), DiskError> {
         volume.create_dir(ASIDE_DIR).await?;
-        volume.sync_dir(STATE_DIR, Barrier::AsideName).await?;
+        volume.sync_dir(STATE_DIR, SyncPoint::AsideName).await?;
         volume.rename(path, &self.path).await?;
-        volume.sync_dir(ASIDE_DIR, Barrier::AsideName).await?;
-        volume.sync_parent(path, Barrier::AsideName).await
+        volume.sync_dir(ASIDE_DIR, SyncPoint::AsideName).await?;
+        volume.sync_parent(path, SyncPoint::AsideName).await
     }
 }
 

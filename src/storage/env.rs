@@ -4,13 +4,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{FormerProducers, Worker};
-use crate::clock::Clock;
+use super::FormerProducers;
+use crate::base::Timestamp;
+use crate::base::clock::Clock;
+use crate::base::expiry::{ExpiryClock, ExpiryTime};
+use crate::base::memory::Memory;
+use crate::base::metrics::ShardStats;
+use crate::base::worker::Worker;
 use crate::disk::Volume;
-use crate::expiry::{ExpiryClock, ExpiryTime};
-use crate::format::Timestamp;
-use crate::memory::Memory;
-use crate::metrics::ShardStats;
 
 #[derive(Clone)]
 pub struct Env {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::log::ProducerError;
+use crate::base::Offset;
 use crate::disk::DiskError;
-use crate::format::Offset;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StorageError {

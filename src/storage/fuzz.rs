@@ -5,21 +5,22 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::audit::{Outline, Reach, Source, Step};
 use super::checkpoint::Checkpoint;
 use super::journal::{BadBlocks, Found, JournalFiles, JournalReader, JournalTail, sealed_frame};
 use super::layout;
-use super::log::{Active, IndexKind};
-use super::record_log::{self, Ledger, RecordLog};
-use super::salvage::Evidence;
-use super::scanner::{Expected, Extent, Gaps, Scanner};
-use crate::clock::in_simulated_time;
+use super::offline::repair::{Reach, SegmentPlan, Source, Step};
+use super::segment::salvage::Evidence;
+use super::segment::scanner::{Expected, Extent, Gaps, Scanner};
+use super::segment::{Active, IndexKind};
+use super::state_log::{self, StateLog, StateMachine};
+use crate::base::clock::in_simulated_time;
+use crate::base::memory::Memory;
+use crate::base::{Offset, Position, Timestamp};
 use crate::disk::{Mode, Simulated, Volume};
-use crate::format::batch::{self, Batch, Producer};
-use crate::format::compression::Codec;
-use crate::format::record::Record;
-use crate::format::{Offset, Position, Timestamp, index};
-use crate::memory::Memory;
+use crate::kafka::format::batch::{self, Batch, Producer};
+use crate::kafka::format::compression::Codec;
+use crate::kafka::format::index;
+use crate::kafka::format::record::Record;
 
 const JOURNAL_ID: u64 = 0x0123_4567_89ab_cdef;
 
@@ -44,21 +45,21 @@ fn with_length(part: &[u8]) -> Vec<u8> {
     [&[part.len() as u8], part].concat()
 }
 
-pub fn ledger<L: Ledger>(bytes: &[u8], is_framed: bool) -> Option<L> {
-    let file = if is_framed { record_log::file_of(bytes).into() } else { bytes.into() };
-    on_disk("file", file, async |volume| RecordLog::load(volume, "file").await.ok())
+pub fn ledger<L: StateMachine>(bytes: &[u8], is_framed: bool) -> Option<L> {
+    let file = if is_framed { state_log::file_of(bytes).into() } else { bytes.into() };
+    on_disk("file", file, async |volume| StateLog::load(volume, "file").await.ok())
 }
 
 pub fn checkpoint(bytes: &[u8], is_framed: bool) {
-    drop(ledger::<Checkpoint>(bytes, is_framed).map(Ledger::into_records));
+    drop(ledger::<Checkpoint>(bytes, is_framed).map(StateMachine::into_records));
 }
 
 /// Those of all the frames of a sound file.
 pub fn records_in(file: &[u8]) -> Vec<u8> {
-    let (mut records, mut at) = (Vec::new(), record_log::FRAMES_AT);
-    while let Some(frame) = record_log::parse_frame(&file[at..]) {
+    let (mut records, mut at) = (Vec::new(), state_log::FRAMES_AT);
+    while let Some(frame) = state_log::parse_frame(&file[at..]) {
         records.extend(frame);
-        at += record_log::FRAME_HEADER_BYTES + frame.len();
+        at += state_log::FRAME_HEADER_BYTES + frame.len();
     }
     records
 }
@@ -100,7 +101,7 @@ pub fn segment(mut input: &[u8]) {
         while let Ok(Some(_)) = scanner.next(&file, extent, 1, &budget).await {}
 
         // A repair must leave sound batches, in order.
-        let (mut outline, mut next) = (Outline::of(volume, &source, &[]).await.unwrap(), base);
+        let (mut outline, mut next) = (SegmentPlan::of(volume, &source, &[]).await.unwrap(), base);
         while let Some(step) = outline.next().await.unwrap() {
             let offsets = match step {
                 Step::Keep(it) | Step::Mend(it) | Step::Replay(it) => {

@@ -7,10 +7,11 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::record_log::{Ledger, RecordLog};
-use super::{PartitionId, StorageError};
-use crate::disk::{Barrier, DRAFT, Volume};
-use crate::format::names;
+use super::StorageError;
+use super::state_log::{StateLog, StateMachine};
+use crate::base::PartitionId;
+use crate::disk::{DRAFT, SyncPoint, Volume};
+use crate::kafka::format::names;
 
 pub const STATE_DIR: &str = ".sapwood";
 pub const CATALOG: &str = ".sapwood/catalog";
@@ -119,10 +120,10 @@ pub async fn format(volume: &Volume) -> Result<(), StorageError> {
     for dir in [STATE_DIR, JOURNAL_DIR, CHECKPOINT_DIR, TRASH_DIR] {
         volume.create_dir(dir).await?;
     }
-    volume.sync_dir("", Barrier::StateName).await?;
+    volume.sync_dir("", SyncPoint::StateName).await?;
     volume.sync_root().await?;
     if !volume.exists(MANIFEST).await? {
-        RecordLog::create(volume, MANIFEST, Run::default()).await?;
+        StateLog::create(volume, MANIFEST, Run::default()).await?;
     }
     Ok(())
 }
@@ -151,7 +152,7 @@ pub enum ManifestRecord {
     Run(Run),
 }
 
-impl Ledger for Run {
+impl StateMachine for Run {
     type Record = ManifestRecord;
 
     fn apply(&mut self, ManifestRecord::Run(run): ManifestRecord) {
@@ -166,7 +167,7 @@ impl Ledger for Run {
 impl Run {
     /// The last run that got as far as taking appends.
     pub async fn last(volume: &Volume) -> Result<Self, StorageError> {
-        RecordLog::load(volume, MANIFEST).await
+        StateLog::load(volume, MANIFEST).await
     }
 
     /// From the names of files, when the manifest is lost. Also says whether its checkpoints are
@@ -197,7 +198,7 @@ impl Run {
 
     /// Makes this the run that recovery will read, and removes what only earlier ones needed.
     pub async fn begin(self, volume: &Volume) -> Result<(), StorageError> {
-        RecordLog::create(volume, MANIFEST, self).await?;
+        StateLog::create(volume, MANIFEST, self).await?;
         for entry in volume.list(CHECKPOINT_DIR).await? {
             let name = names::without_suffix(&entry.name, DRAFT).unwrap_or(&entry.name);
             // A start that failed may have had this number, and more shards.
@@ -206,7 +207,7 @@ impl Run {
                 volume.remove(&format!("{CHECKPOINT_DIR}/{}", entry.name)).await?;
             }
         }
-        volume.sync_dir(CHECKPOINT_DIR, Barrier::Replacement).await?;
+        volume.sync_dir(CHECKPOINT_DIR, SyncPoint::Replacement).await?;
         for entry in volume.list(JOURNAL_DIR).await? {
             if number_pair(&entry.name).is_some_and(|(shard, _)| shard >= self.shards as u64) {
                 volume.remove(&format!("{JOURNAL_DIR}/{}", entry.name)).await?;

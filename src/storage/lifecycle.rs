@@ -9,12 +9,12 @@ use super::journal::Journal;
 use super::layout::Run;
 use super::pace::{FLAT_OUT, paced};
 use super::partition::{Health, Phase};
-use super::record_log::RecordLog;
 use super::recovery::Findings;
-use super::writer::is_described;
+use super::state_log::StateLog;
+use super::write::writer::is_described;
 use super::{Env, Partition, Recovered, Spec, StorageError, Store};
-use crate::disk::Need;
-use crate::format::names;
+use crate::disk::SpacePriority;
+use crate::kafka::format::names;
 
 /// A store whose checkpoint is written. It may start once its run has begun.
 pub struct Opened {
@@ -35,9 +35,12 @@ impl Store {
         let partitions = recovered.iter().map(|it| (it.spec.id, it.saved.clone())).collect();
         let checkpoint =
             Checkpoint { journal: journal.durable_end(), partitions, ..Checkpoint::default() };
-        let checkpoints =
-            RecordLog::create(&env.volume.with(Need::Vital), &run.checkpoint(shard), checkpoint)
-                .await?;
+        let checkpoints = StateLog::create(
+            &env.volume.with(SpacePriority::Vital),
+            &run.checkpoint(shard),
+            checkpoint,
+        )
+        .await?;
         let store = Rc::new(Self::new(env, journal, checkpoints));
         let adopt = |Recovered { spec, saved, findings }: Recovered| {
             let phase = if findings.interrupted_roll { Phase::Closing(None) } else { Phase::Ready };

@@ -10,19 +10,19 @@ use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::task::JoinHandle;
 
 use super::checkpoint::Checkpoint;
-use super::files::Files;
 use super::journal::{Confirmation, Journal};
-use super::log::{Digest, IndexKind};
+use super::maintenance::file_deleter::FileDeleter;
 use super::pace::BACKGROUND;
-use super::priority::Priority;
-use super::recent::Recent;
-use super::record_log::RecordLog;
-use super::scanner::Scanner;
-use super::shredder::Shredder;
-use super::tail_cache::TailCache;
-use super::writer::Writer;
-use super::{Env, Partition, PartitionId, StorageError};
-use crate::format::Offset;
+use super::read::priority::Priority;
+use super::segment::files::Files;
+use super::segment::scanner::Scanner;
+use super::segment::{Digest, IndexKind};
+use super::state_log::StateLog;
+use super::write::tail_cache::TailCache;
+use super::write::writer::Writer;
+use super::{Env, Partition, StorageError};
+use crate::base::lru::Recent;
+use crate::base::{Offset, PartitionId};
 
 const MAX_CURSORS: usize = 4096;
 const MAX_CACHED_INDEXES: usize = 1024;
@@ -36,9 +36,9 @@ pub struct Store {
     pub(super) partitions: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
     pub(super) files: Files,
     pub(super) tails: TailCache,
-    pub(super) shredder: Rc<Shredder>,
+    pub(super) shredder: Rc<FileDeleter>,
     pub(super) journal: Journal,
-    pub(super) checkpoints: RecordLog<Checkpoint>,
+    pub(super) checkpoints: StateLog<Checkpoint>,
 
     /// Partitions with appends that no commit has claimed.
     pub(super) uncommitted: RefCell<VecDeque<Rc<Partition>>>,
@@ -87,7 +87,7 @@ pub(super) struct Trouble {
 }
 
 impl Store {
-    pub(super) fn new(env: Env, journal: Journal, checkpoints: RecordLog<Checkpoint>) -> Self {
+    pub(super) fn new(env: Env, journal: Journal, checkpoints: StateLog<Checkpoint>) -> Self {
         Self {
             priority: Priority::new(),
             partitions: RefCell::default(),

@@ -45,7 +45,7 @@ impl Member {
         let Client { connection, group } = &mut self.client;
         let topics = vec![StrBytes::from_static_str(TOPIC)];
         let metadata = encode(&ConsumerProtocolSubscription::default().with_topics(topics))?;
-        let request = JoinRequest {
+        let request = JoinGroupRequest {
             group: group.clone(),
             session_timeout_ms: SESSION_TIMEOUT_MS,
             rebalance_timeout_ms: REBALANCE_TIMEOUT_MS,
@@ -59,7 +59,7 @@ impl Member {
         if !is_accepted(joined.error.0)? {
             return Ok(None);
         }
-        let request = SyncRequest {
+        let request = SyncGroupRequest {
             group: group.clone(),
             generation: self.generation,
             member_id: self.id.clone(),
@@ -68,7 +68,7 @@ impl Member {
             protocol: Some(ASSIGNOR.into()),
             assignments: assign(joined.members)?,
         };
-        let SyncResponse { error, mut assignment, .. } = connection.call(&request).await?;
+        let SyncGroupResponse { error, mut assignment, .. } = connection.call(&request).await?;
         if !is_accepted(error.0)? {
             return Ok(None);
         }
@@ -92,7 +92,7 @@ impl Member {
     async fn leave(self) -> Result<()> {
         let Client { mut connection, group } = self.client;
         let members = vec![LeavingMember { member_id: self.id, ..Default::default() }];
-        let request = LeaveRequest { group, members, ..Default::default() };
+        let request = LeaveGroupRequest { group, members, ..Default::default() };
         is_accepted(connection.call(&request).await?.error.0).map(drop)
     }
 }

@@ -36,7 +36,7 @@ pub async fn committed(
     let query =
         |group: &String| CommitsQuery { group: group.clone(), topics: None, ..Default::default() };
     let request =
-        FetchCommitsRequest { groups: groups.iter().map(query).collect(), ..Default::default() };
+        OffsetFetchRequest { groups: groups.iter().map(query).collect(), ..Default::default() };
     let first =
         |it: CommittedGroup| Some((it.group, it.topics.first()?.partitions.first()?.offset.0));
     until("the groups to load", async || {

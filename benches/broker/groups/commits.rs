@@ -62,7 +62,7 @@ impl Committers {
                     vec![PartitionCommit { offset: Offset(**offset), ..Default::default() }];
                 let topics = vec![TopicCommit { name: TOPIC.into(), partitions }];
                 let request =
-                    CommitRequest { group: group.to_string(), topics, ..Default::default() };
+                    OffsetCommitRequest { group: group.to_string(), topics, ..Default::default() };
                 let error = connection.call(&request).await?.topics[0].partitions[0].error;
                 if error.is_error() {
                     Err(format!("a commit failed with {error}").into())

@@ -16,12 +16,12 @@ const REBALANCE_TIMEOUT_MS: i32 = 300_000;
 /// Until the group has settled.
 pub async fn take_part(client: Client, number: usize, owners: &Owners) -> Result<()> {
     let Client { mut connection, group } = client;
-    let unchanged = ConsumerHeartbeatRequest {
+    let unchanged = ConsumerGroupHeartbeatRequest {
         group,
         member_id: format!("member-{number}"),
         ..Default::default()
     };
-    let mut request = ConsumerHeartbeatRequest {
+    let mut request = ConsumerGroupHeartbeatRequest {
         member_epoch: JOIN_EPOCH,
         rebalance_timeout_ms: REBALANCE_TIMEOUT_MS,
         topics: Some(vec![TOPIC.into()]),
@@ -37,8 +37,10 @@ pub async fn take_part(client: Client, number: usize, owners: &Owners) -> Result
         if request.member_epoch == LEAVE_EPOCH {
             return Ok(());
         }
-        request =
-            ConsumerHeartbeatRequest { member_epoch: response.member_epoch, ..unchanged.clone() };
+        request = ConsumerGroupHeartbeatRequest {
+            member_epoch: response.member_epoch,
+            ..unchanged.clone()
+        };
         let interval = Duration::from_millis(response.heartbeat_interval_ms.try_into()?);
         match response.assignment.filter(|it| partitions(it) != held) {
             Some(assignment) => {

@@ -71,7 +71,7 @@ impl Delivery {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::Offset;
+    use crate::base::Offset;
 
     /// Ten lines of ten bytes, from two partitions in turn. Gives how many count as delivered.
     fn delivered_after(reads: &[u64]) -> i64 {

@@ -9,8 +9,8 @@ mod writer;
 use self::printer::Printer;
 use super::bootstrap::Bootstrap;
 use super::{Failure, values};
+use crate::base::{Offset, Timestamp};
 use crate::client::{Consumer, Group, Member, Start};
-use crate::format::{Offset, Timestamp};
 
 /// Print a topic's records, one a line
 ///

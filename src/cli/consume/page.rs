@@ -1,8 +1,8 @@
 //! Records as lines of text.
 
+use crate::base::Offset;
 use crate::client::Offsets;
-use crate::format::Offset;
-use crate::format::record::Record;
+use crate::kafka::format::record::Record;
 
 /// Where a record came from, and how many bytes its line takes.
 #[derive(Clone, Copy)]

@@ -6,7 +6,7 @@ use super::selection::{Indexes, Selection};
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::{Failure, report, values};
 use crate::client::Group;
-use crate::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
 /// Delete groups with their offsets or, with --topic, only those offsets
 ///

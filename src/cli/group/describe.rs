@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::if_any;
+use crate::base::Offset;
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::report::{Format, Report, field};
 use crate::cli::{Failure, values};
 use crate::client::{Admin, ClientError, Commit, Description, Group, MemberDescription, Partition};
-use crate::format::Offset;
-use crate::protocol::messages::offsets::{EARLIEST, LATEST};
+use crate::kafka::protocol::messages::offsets::{EARLIEST, LATEST};
 
 /// Show a group's members, and each partition's offset, lag and owner
 ///

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::selection::{Indexes, Selection};
+use crate::base::clock::{Clock, SystemClock};
+use crate::base::{Offset, Timestamp};
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::report::{Format, field, note};
 use crate::cli::{Failure, values};
 use crate::client::{Admin, ClientError, Group, Offsets};
-use crate::clock::{Clock, SystemClock};
-use crate::format::{Offset, Timestamp};
-use crate::protocol::messages::metadata::TopicMetadata;
-use crate::protocol::messages::offsets::{EARLIEST, LATEST};
+use crate::kafka::protocol::messages::metadata::TopicMetadata;
+use crate::kafka::protocol::messages::offsets::{EARLIEST, LATEST};
 
 /// Move a group's offsets: all that it has committed, or those of --topic
 ///

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 
 use super::report::{Cell, Format, Report, field, note};
 use super::{Failure, values};
-use crate::format::{Offset, Timestamp};
-use crate::inspect::{Goal, IndexReader, Kind, LogReader, Segment, Summary, Target, look_up};
+use crate::base::{Offset, Timestamp};
+use crate::tools::inspect::{
+    Goal, IndexReader, Kind, LogReader, Segment, Summary, Target, look_up,
+};
 
 /// Show what a partition's files hold, sapwood's or Kafka's
 ///

@@ -1,9 +1,9 @@
 //! The fields that `sapwood inspect` prints for each thing.
 
 use crate::cli::report::{Cell, Field, field};
-use crate::format::compression::Codec;
-use crate::format::record::Record;
-use crate::inspect::{Entry, Kind, Segment, StoredBatch, Summary, control_type};
+use crate::kafka::format::compression::Codec;
+use crate::kafka::format::record::Record;
+use crate::tools::inspect::{Entry, Kind, Segment, StoredBatch, Summary, control_type};
 
 pub fn segment(segment: &Segment, it: &Summary, failed: bool) -> Vec<Field<'static>> {
     vec![

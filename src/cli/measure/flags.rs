@@ -5,13 +5,13 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::base::config::Endpoint;
 use crate::cli::Failure;
 use crate::cli::bootstrap::CommandConfig;
 use crate::cli::report::Format;
-use crate::config::Endpoint;
-use crate::measure::{Experiment, Parallelism, Settings};
 use crate::planner::stability::MIN_WINDOWS;
 use crate::planner::{ParseError, syntax};
+use crate::tools::measure::{Experiment, Parallelism, Settings};
 
 /// Each takes a connection, or two, and the usual limit on descriptors is 1,024.
 const MAX_PARTITIONS: u32 = 256;

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::measure::{Experiment, Outcome, Step};
 use crate::planner::stability::MAX_CV;
+use crate::tools::measure::{Experiment, Outcome, Step};
 
 pub fn of(outcome: &Outcome<'_>) -> Value {
     let Outcome { settings, experiment, steps } = outcome;

@@ -11,7 +11,9 @@ use self::plot::PlotFile;
 use self::progress::Progress;
 use super::signals::StopSignals;
 use super::{Failure, report};
-use crate::measure::{Experiment, Load, Meter, Outcome, Scratch, Settings, Step, check_reachable};
+use crate::tools::measure::{
+    Experiment, Load, Meter, Outcome, Scratch, Settings, Step, check_reachable,
+};
 
 impl Measure {
     pub async fn run(self) -> Result<(), Failure> {

@@ -12,8 +12,8 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::text;
 use crate::cli::Failure;
-use crate::measure::{Experiment, Outcome, Step};
 use crate::planner::figures::Figure;
+use crate::tools::measure::{Experiment, Outcome, Step};
 
 const WIDTH: u32 = 720;
 const HEAD_HEIGHT: u32 = 84;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::measure::{Meter, Settings};
+use crate::tools::measure::{Meter, Settings};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(200);
 

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use crate::base::metrics::units::Many;
 use crate::cli::Failure;
 use crate::cli::report::{self, Field, Quantity, field};
-use crate::measure::{Experiment, Outcome, Parallelism, Settings, Step};
-use crate::metrics::units::Many;
 use crate::planner::figures::{Figure, Span, Throughput};
+use crate::tools::measure::{Experiment, Outcome, Parallelism, Settings, Step};
 
 /// What is about to happen.
 pub fn forecast(experiment: &Experiment, settings: &Settings) -> String {

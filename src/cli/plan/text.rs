@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Working;
+use crate::base::metrics::units::{Bytes, Many};
 use crate::cli::values::Typed;
-use crate::metrics::units::{Bytes, Many};
 use crate::planner::costs::{Footprint, TIERS_YEAR, Tier};
 use crate::planner::figures::{Figure, Span};
 use crate::planner::terms::{DEFAULT_CATCH_UP, DEFAULT_DOWNTIME};

@@ -8,8 +8,8 @@ use base64::engine::general_purpose::STANDARD;
 use serde::{Serialize, Serializer};
 
 use super::Quantity;
-use crate::format::record::Record;
-use crate::format::{Offset, Position, Timestamp};
+use crate::base::{Offset, Position, Timestamp};
+use crate::kafka::format::record::Record;
 
 /// How much of a key or a value a table shows, and how many of a record's headers.
 const SHOWN_BYTES: usize = 64;

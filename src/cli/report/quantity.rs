@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::metrics::units::{Bytes, Seconds};
+use crate::base::metrics::units::{Bytes, Seconds};
 use crate::planner::figures::Figure;
 
 #[derive(Clone, Copy, Serialize)]

@@ -1,11 +1,11 @@
 //! `sapwood topic alter`.
 
 use super::check_distinct;
+use crate::base::config::table;
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::{Failure, report, values};
 use crate::client::{Admin, Change, ClientError};
-use crate::config::table;
-use crate::protocol::messages::configs::DescribedConfig;
+use crate::kafka::protocol::messages::configs::DescribedConfig;
 
 /// Change a topic's settings, or give it more partitions
 ///

@@ -1,11 +1,11 @@
 //! `sapwood topic list`.
 
+use crate::base::Uuid;
 use crate::cli::Failure;
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::report::{Field, Format, field};
 use crate::client::Admin;
-use crate::format::Uuid;
-use crate::protocol::messages::metadata::TopicMetadata;
+use crate::kafka::protocol::messages::metadata::TopicMetadata;
 
 /// List the topics
 #[derive(clap::Args)]

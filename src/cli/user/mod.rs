@@ -8,7 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use self::registry::Place;
 use super::Failure;
 use super::report::{self, Format, field};
-use crate::config::{Hash, Mechanism};
+use crate::base::config::{Hash, Mechanism};
 use crate::security::MAX_USER_BYTES;
 use crate::security::scram::{MAX_ITERATIONS, MIN_ITERATIONS, Salted};
 

@@ -1,11 +1,11 @@
 //! Where the users are: on a running broker, or in a stopped one's data directory.
 
+use crate::base::config::Hash;
+use crate::broker::server::Offline;
 use crate::cli::Failure;
 use crate::cli::bootstrap::Bootstrap;
 use crate::client::Admin;
-use crate::config::Hash;
 use crate::security::scram::Salted;
-use crate::server::Offline;
 
 #[derive(clap::Args)]
 pub struct Place {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::Admin;
+use crate::base::config::Endpoint;
 use crate::client::ClientError;
 use crate::client::brokers::endpoint_of;
 use crate::client::group::describe_each;
 use crate::client::retry::Retries;
-use crate::config::Endpoint;
-use crate::protocol::messages::groups::{ListGroupsRequest, ListedGroup};
+use crate::kafka::protocol::messages::groups::{ListGroupsRequest, ListedGroup};
 
 /// A description holds every member's subscription, so this bounds the size of an answer.
 const DESCRIBED_AT_ONCE: usize = 100;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Admin;
+use crate::base::Offset;
 use crate::client::committed::batches_of;
-use crate::format::Offset;
-use crate::protocol::messages::fetch::*;
-use crate::protocol::messages::metadata::TopicMetadata;
+use crate::kafka::protocol::messages::fetch::*;
+use crate::kafka::protocol::messages::metadata::TopicMetadata;
 
 /// A group that is further behind is taken to be so, which spares the broker's disk.
 const MOST_OFFSETS: i64 = 1000;

@@ -16,10 +16,10 @@ pub use self::groups::Summary;
 pub use self::settings::{Change, source_name};
 use super::ClientError;
 use super::brokers::{Brokers, endpoint_of};
+use crate::base::Uuid;
 use crate::client::Cluster;
-use crate::format::Uuid;
-use crate::protocol::messages::metadata::*;
-use crate::protocol::{ErrorCode, Request};
+use crate::kafka::protocol::messages::metadata::*;
+use crate::kafka::protocol::{ErrorCode, Request};
 
 /// How long a broker may work on a request: less than a connection waits for the answer.
 const TIMEOUT_MS: i32 = 25_000;

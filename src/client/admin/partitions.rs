@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use super::Admin;
+use crate::base::Timestamp;
+use crate::base::config::Endpoint;
 use crate::client::brokers::endpoint_of;
 use crate::client::{ClientError, Offsets};
-use crate::config::Endpoint;
-use crate::format::Timestamp;
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::log_dirs::DescribeLogDirsRequest;
-use crate::protocol::messages::metadata::TopicMetadata;
-use crate::protocol::messages::offsets::{EARLIEST, LATEST};
-use crate::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::log_dirs::DescribeLogDirsRequest;
+use crate::kafka::protocol::messages::metadata::TopicMetadata;
+use crate::kafka::protocol::messages::offsets::{EARLIEST, LATEST};
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
 /// By partition. A broker that is down takes only its own partitions' figures with it.
 #[derive(Default)]

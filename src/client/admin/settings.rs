@@ -2,7 +2,7 @@
 
 use super::{Admin, check, only};
 use crate::client::ClientError;
-use crate::protocol::messages::configs::*;
+use crate::kafka::protocol::messages::configs::*;
 
 const TOPIC_SOURCE: i8 = 1;
 

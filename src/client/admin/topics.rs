@@ -1,9 +1,9 @@
 //! Creating, growing and deleting a topic.
 
 use super::{Admin, TIMEOUT_MS, check, only};
+use crate::base::Uuid;
 use crate::client::ClientError;
-use crate::format::Uuid;
-use crate::protocol::messages::topics::*;
+use crate::kafka::protocol::messages::topics::*;
 
 impl Admin {
     /// A count that is not given is the broker's default.

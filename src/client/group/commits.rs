@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::{Group, first_error};
+use crate::base::Offset;
 use crate::client::{ClientError, Offsets};
-use crate::format::Offset;
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::commits::*;
-use crate::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::commits::*;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
 /// A topic's name and an index.
 pub type Partition = (String, i32);
@@ -32,8 +32,8 @@ impl Group {
         let group = self.id.clone();
         let query =
             CommitsQuery { group: group.clone(), topics: topics.clone(), ..Default::default() };
-        let request = FetchCommitsRequest { group, topics, groups: vec![query], require_stable };
-        let error = |response: &FetchCommitsResponse| {
+        let request = OffsetFetchRequest { group, topics, groups: vec![query], require_stable };
+        let error = |response: &OffsetFetchResponse| {
             let (error, topics) = only_group(response);
             let partitions = topics.iter().flat_map(|topic| &topic.partitions);
             first_error([error, first_error(partitions.map(|it| it.error))])
@@ -52,21 +52,24 @@ impl Group {
     /// Commits from outside the group, which a broker allows only while it has no members.
     pub async fn reset(&mut self, topics: &BTreeMap<String, Offsets>) -> Result<(), ClientError> {
         let topics = topics.iter().map(|(name, offsets)| topic_commit(name, offsets)).collect();
-        let request = CommitRequest { group: self.id.clone(), topics, ..Default::default() };
+        let request = OffsetCommitRequest { group: self.id.clone(), topics, ..Default::default() };
         self.commit(&request).await.map_err(|error| match error.demands_rejoin() {
             true => ClientError::GroupInUse(request.group),
             false => error,
         })
     }
 
-    pub(super) async fn commit(&mut self, request: &CommitRequest) -> Result<(), ClientError> {
+    pub(super) async fn commit(
+        &mut self,
+        request: &OffsetCommitRequest,
+    ) -> Result<(), ClientError> {
         self.ask(request, |response| partition_error(&response.topics)).await.map(drop)
     }
 
     pub async fn delete_commits(&mut self, topic: &TopicPartitions) -> Result<(), ClientError> {
-        let request = DeleteCommitsRequest { group: self.id.clone(), topics: vec![topic.clone()] };
+        let request = OffsetDeleteRequest { group: self.id.clone(), topics: vec![topic.clone()] };
         let error =
-            |it: &DeleteCommitsResponse| first_error([it.error, partition_error(&it.topics)]);
+            |it: &OffsetDeleteResponse| first_error([it.error, partition_error(&it.topics)]);
         self.ask(&request, error).await.map(drop).map_err(|error| match error.code() {
             Some(ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC) => {
                 ClientError::TopicInUse { group: request.group, topic: topic.name.clone() }
@@ -87,7 +90,7 @@ pub(super) fn topic_commit(name: &str, offsets: &Offsets) -> TopicCommit {
 }
 
 /// Newer versions answer with a list of groups.
-fn only_group(response: &FetchCommitsResponse) -> (ErrorCode, &[CommittedTopic]) {
+fn only_group(response: &OffsetFetchResponse) -> (ErrorCode, &[CommittedTopic]) {
     response.groups.first().map_or((response.error, &response.topics), |it| (it.error, &it.topics))
 }
 

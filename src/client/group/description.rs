@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use super::{Group, Partition, check};
+use crate::base::config::Endpoint;
 use crate::client::ClientError;
 use crate::client::brokers::Brokers;
-use crate::config::Endpoint;
-use crate::protocol::messages::classic_group::{Assignment, CONSUMER_PROTOCOL};
-use crate::protocol::messages::consumer_group::*;
-use crate::protocol::messages::groups::*;
-use crate::protocol::{ErrorCode, Versioned};
+use crate::kafka::protocol::messages::classic_group::{Assignment, CONSUMER_PROTOCOL};
+use crate::kafka::protocol::messages::consumer_group::*;
+use crate::kafka::protocol::messages::groups::*;
+use crate::kafka::protocol::{ErrorCode, Versioned};
 
 /// Older versions of DescribeGroups say this of a group that does not exist.
 const DEAD: &str = "Dead";
@@ -55,7 +55,7 @@ pub async fn describe_each(
     coordinator: &Endpoint,
     groups: Vec<String>,
 ) -> Result<HashMap<String, Result<Description, ClientError>>, ClientError> {
-    let request = DescribeConsumersRequest { groups, include_operations: false };
+    let request = ConsumerGroupDescribeRequest { groups, include_operations: false };
     let described = match brokers.call(coordinator, &request).await {
         Err(ClientError::Unsupported { .. }) => Vec::new(),
         response => response?.groups,

@@ -8,14 +8,14 @@ use tokio::time::{Instant, sleep};
 use super::commits::topic_commit;
 use super::range::{self, Counts};
 use super::{Group, first_error};
+use crate::base::Uuid;
 use crate::client::retry::RETRY_EVERY;
 use crate::client::{ClientError, Offsets};
-use crate::format::Uuid;
-use crate::protocol::messages::classic_group::*;
-use crate::protocol::messages::commits::CommitRequest;
-use crate::protocol::messages::metadata::{MetadataRequest, TopicQuery};
-use crate::protocol::messages::partitions::TopicPartitions;
-use crate::protocol::{ErrorCode, Versioned};
+use crate::kafka::protocol::messages::classic_group::*;
+use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
+use crate::kafka::protocol::messages::metadata::{MetadataRequest, TopicQuery};
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::{ErrorCode, Versioned};
 
 /// The Java client's default, which every broker allows.
 const SESSION_TIMEOUT_MS: i32 = 45_000;
@@ -64,7 +64,7 @@ impl Member {
     }
 
     pub async fn commit(&mut self, offsets: &Offsets) -> Result<(), ClientError> {
-        let request = CommitRequest {
+        let request = OffsetCommitRequest {
             group: self.group.id.clone(),
             member_epoch: self.generation,
             member_id: self.id.clone(),
@@ -111,8 +111,8 @@ impl Member {
             return Ok(());
         }
         let members = vec![LeavingMember { member_id: id.clone(), ..Default::default() }];
-        let request = LeaveRequest { group: group.id.clone(), member_id: id, members };
-        let error = |response: &LeaveResponse| {
+        let request = LeaveGroupRequest { group: group.id.clone(), member_id: id, members };
+        let error = |response: &LeaveGroupResponse| {
             first_error([response.error, first_error(response.members.iter().map(|it| it.error))])
         };
         match group.ask(&request, error).await {
@@ -130,7 +130,7 @@ impl Member {
         // Followers are told of no members.
         let topics = joined.members.iter().flat_map(range::topics_of);
         self.counts = self.count_partitions(topics.map(|name| (name, 0)).collect()).await?;
-        let request = SyncRequest {
+        let request = SyncGroupRequest {
             group: self.group.id.clone(),
             generation: self.generation,
             member_id: self.id.clone(),
@@ -148,10 +148,10 @@ impl Member {
         Ok(ours.flat_map(|topic| topic.partitions).collect())
     }
 
-    async fn request_join(&mut self) -> Result<JoinResponse, ClientError> {
+    async fn request_join(&mut self) -> Result<JoinGroupResponse, ClientError> {
         let subscription = Subscription { topics: vec![self.topic.clone()], ..Default::default() };
         let metadata = subscription.encode(range::VERSION);
-        let request = JoinRequest {
+        let request = JoinGroupRequest {
             group: self.group.id.clone(),
             session_timeout_ms: SESSION_TIMEOUT_MS,
             rebalance_timeout_ms: REBALANCE_TIMEOUT_MS,
@@ -160,7 +160,7 @@ impl Member {
             protocols: vec![Protocol { name: range::NAME.into(), metadata }],
             ..Default::default()
         };
-        let error = |response: &JoinResponse| match response.error {
+        let error = |response: &JoinGroupResponse| match response.error {
             ErrorCode::MEMBER_ID_REQUIRED if request.member_id.is_empty() => ErrorCode::NONE,
             error => error,
         };

@@ -12,11 +12,11 @@ pub use self::member::Member;
 use super::ClientError;
 use super::brokers::Brokers;
 use super::retry::Retries;
+use crate::base::config::Endpoint;
 use crate::client::Cluster;
-use crate::config::Endpoint;
-use crate::protocol::messages::coordinator::FindCoordinatorRequest;
-use crate::protocol::messages::groups::{DeleteGroupsRequest, DeleteGroupsResponse};
-use crate::protocol::{ErrorCode, Request};
+use crate::kafka::protocol::messages::coordinator::FindCoordinatorRequest;
+use crate::kafka::protocol::messages::groups::{DeleteGroupsRequest, DeleteGroupsResponse};
+use crate::kafka::protocol::{ErrorCode, Request};
 
 pub struct Group {
     id: String,

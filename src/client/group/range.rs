@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::protocol::Versioned;
-use crate::protocol::messages::classic_group::*;
-use crate::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::Versioned;
+use crate::kafka::protocol::messages::classic_group::*;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
 pub const NAME: &str = "range";
 /// Of subscriptions and assignments. Every client reads this one, and the assignor needs no more.

@@ -6,18 +6,23 @@ use bytes::Bytes;
 
 use super::{ClassicGroup, Member, Phase, member_bytes};
 use crate::coordinator::Reply;
+use crate::coordinator::context::GroupContext;
 use crate::coordinator::limits::*;
 use crate::coordinator::member::*;
-use crate::coordinator::turn::Turn;
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::classic_group::*;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::classic_group::*;
 
 /// Kafka's. A client that gives up and joins afresh leaves a member behind, which must go in time.
 const NEW_MEMBER_PATIENCE: Duration = Duration::from_secs(300);
 const SKIPS_ASSIGNMENT_FROM: i16 = 9;
 
 impl ClassicGroup {
-    pub fn join(&mut self, turn: &mut Turn<'_>, join: Join, reply: Reply<JoinResponse>) {
+    pub fn join(
+        &mut self,
+        turn: &mut GroupContext<'_>,
+        join: Join,
+        reply: Reply<JoinGroupResponse>,
+    ) {
         let former_id = match self.check_join(turn, &join) {
             Ok(former_id) => former_id,
             Err(error) => return turn.reply(reply, join_refusal(error, &join.request.member_id)),
@@ -70,8 +75,13 @@ impl ClassicGroup {
     }
 
     /// Gives the id of the member whose place it takes: itself, or its static predecessor.
-    fn check_join(&mut self, turn: &Turn<'_>, join: &Join) -> Result<Option<String>, ErrorCode> {
-        let JoinRequest { member_id, instance_id, protocol_type, protocols, .. } = &join.request;
+    fn check_join(
+        &mut self,
+        turn: &GroupContext<'_>,
+        join: &Join,
+    ) -> Result<Option<String>, ErrorCode> {
+        let JoinGroupRequest { member_id, instance_id, protocol_type, protocols, .. } =
+            &join.request;
         let others = self.members.values().map(|member| &member.protocols[..]);
         if protocol_type.is_empty()
             || shared_protocols(protocols, others).is_empty()
@@ -96,7 +106,7 @@ impl ClassicGroup {
 
     fn check_room(
         &self,
-        turn: &Turn<'_>,
+        turn: &GroupContext<'_>,
         Join { request, client, .. }: &Join,
         former: Option<&Member>,
     ) -> Result<(), ErrorCode> {
@@ -115,7 +125,7 @@ impl ClassicGroup {
     }
 
     /// For a member that may have missed the first. A stable group's leader means to rebalance.
-    fn repeat_answer(&self, id: &str) -> Option<JoinResponse> {
+    fn repeat_answer(&self, id: &str) -> Option<JoinGroupResponse> {
         let is_leader = self.leader.as_deref() == Some(id);
         (self.phase == Phase::Completing || (self.is_stable() && !is_leader))
             .then(|| self.join_response(id))
@@ -124,11 +134,11 @@ impl ClassicGroup {
     /// A static member that restarts gets its old assignment, and disturbs nobody.
     fn replace_static(
         &mut self,
-        turn: &mut Turn<'_>,
+        turn: &mut GroupContext<'_>,
         (former_id, id): (String, &str),
         version: i16,
         wants_the_same: bool,
-    ) -> Option<JoinResponse> {
+    ) -> Option<JoinGroupResponse> {
         let is_leader = self.leader.as_ref() == Some(&former_id);
         if is_leader {
             self.leader = Some(id.into());
@@ -139,9 +149,11 @@ impl ClassicGroup {
         self.store(turn);
         let response = self.join_response(id);
         Some(match version {
-            SKIPS_ASSIGNMENT_FROM.. => JoinResponse { skip_assignment: is_leader, ..response },
+            SKIPS_ASSIGNMENT_FROM.. => JoinGroupResponse { skip_assignment: is_leader, ..response },
             // An older client that was told that it leads would assign, to no effect.
-            _ if is_leader => JoinResponse { leader: former_id, members: Vec::new(), ..response },
+            _ if is_leader => {
+                JoinGroupResponse { leader: former_id, members: Vec::new(), ..response }
+            }
             _ => response,
         })
     }
@@ -152,14 +164,14 @@ impl ClassicGroup {
         Some(topics)
     }
 
-    pub(super) fn join_response(&self, id: &str) -> JoinResponse {
+    pub(super) fn join_response(&self, id: &str) -> JoinGroupResponse {
         let describe = |(id, member): (&String, &Member)| JoinedMember {
             member_id: id.clone(),
             instance_id: member.instance_id.clone(),
             metadata: member.metadata(self.protocol.as_deref()),
         };
         let is_leader = self.leader.as_deref() == Some(id);
-        JoinResponse {
+        JoinGroupResponse {
             generation: self.generation,
             protocol_type: Some(self.protocol_type.clone()),
             protocol: self.protocol.clone(),
@@ -172,7 +184,7 @@ impl ClassicGroup {
 }
 
 impl Member {
-    fn arriving(turn: &mut Turn<'_>, Join { request, client, .. }: Join) -> Self {
+    fn arriving(turn: &mut GroupContext<'_>, Join { request, client, .. }: Join) -> Self {
         Self {
             instance_id: request.instance_id,
             client,
@@ -188,7 +200,7 @@ impl Member {
         }
     }
 
-    fn succeed(&mut self, turn: &mut Turn<'_>, former: &mut Self) {
+    fn succeed(&mut self, turn: &mut GroupContext<'_>, former: &mut Self) {
         self.instance_id = former.instance_id.take();
         self.assignment = std::mem::take(&mut former.assignment);
         (self.sync_by, self.is_new) = (former.sync_by, former.is_new);

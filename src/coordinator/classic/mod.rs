@@ -20,15 +20,15 @@ use bytes::Bytes;
 use hashlink::LinkedHashMap;
 use tokio::time::Instant;
 
+use super::context::GroupContext;
 use super::limits::{ENTRY_BYTES, MEMBER_BYTES};
 use super::member::*;
-use super::turn::Turn;
 use super::{Client, Reply};
-use crate::format::Timestamp;
-use crate::protocol::messages::classic_group::*;
-use crate::protocol::messages::groups::{DescribedGroup, DescribedMember};
-use crate::protocol::messages::partitions::TopicPartitions;
-use crate::protocol::{ErrorCode, Versioned};
+use crate::base::Timestamp;
+use crate::kafka::protocol::messages::classic_group::*;
+use crate::kafka::protocol::messages::groups::{DescribedGroup, DescribedMember};
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::{ErrorCode, Versioned};
 
 #[derive(Default)]
 pub struct ClassicGroup {
@@ -71,8 +71,8 @@ pub struct Member {
     sync_by: Option<Instant>,
     /// It has been in no generation yet.
     is_new: bool,
-    joining: Option<Reply<JoinResponse>>,
-    syncing: Option<Reply<SyncResponse>>,
+    joining: Option<Reply<JoinGroupResponse>>,
+    syncing: Option<Reply<SyncGroupResponse>>,
 }
 
 impl ClassicGroup {
@@ -105,7 +105,7 @@ impl ClassicGroup {
 
     pub fn heartbeat(
         &mut self,
-        turn: &mut Turn<'_>,
+        turn: &mut GroupContext<'_>,
         request: &HeartbeatRequest,
     ) -> Result<(), ErrorCode> {
         self.current_member(
@@ -133,7 +133,7 @@ impl ClassicGroup {
 
     pub fn admit_commit(
         &mut self,
-        turn: &mut Turn<'_>,
+        turn: &mut GroupContext<'_>,
         member_id: &str,
         instance_id: Option<&str>,
         generation: i32,
@@ -147,7 +147,11 @@ impl ClassicGroup {
         Ok(())
     }
 
-    pub fn leave(&mut self, turn: &mut Turn<'_>, leavers: &[LeavingMember]) -> Vec<ErrorCode> {
+    pub fn leave(
+        &mut self,
+        turn: &mut GroupContext<'_>,
+        leavers: &[LeavingMember],
+    ) -> Vec<ErrorCode> {
         let before = self.members.len();
         let found = identify_leavers(&self.members, leavers).into_iter().zip(leavers);
         let errors = found.map(|(id, leaver)| match self.invited.remove(&leaver.member_id) {
@@ -159,7 +163,7 @@ impl ClassicGroup {
         errors
     }
 
-    pub fn expire(&mut self, turn: &mut Turn<'_>) {
+    pub fn expire(&mut self, turn: &mut GroupContext<'_>) {
         let before = self.members.len();
         self.invited.retain(|_, lapses| !turn.has_passed(*lapses));
         self.remove_where(turn, |turn, member| member.deadlines().any(|at| turn.has_passed(at)));
@@ -229,13 +233,17 @@ impl ClassicGroup {
         if generation == self.generation { Ok(member) } else { Err(ErrorCode::ILLEGAL_GENERATION) }
     }
 
-    fn remove(&mut self, turn: &mut Turn<'_>, id: &str) {
+    fn remove(&mut self, turn: &mut GroupContext<'_>, id: &str) {
         if let Some(mut member) = self.members.remove(id) {
             member.dismiss(turn, "", ErrorCode::UNKNOWN_MEMBER_ID);
         }
     }
 
-    fn remove_where(&mut self, turn: &mut Turn<'_>, test: impl Fn(&Turn<'_>, &Member) -> bool) {
+    fn remove_where(
+        &mut self,
+        turn: &mut GroupContext<'_>,
+        test: impl Fn(&GroupContext<'_>, &Member) -> bool,
+    ) {
         let doomed = self.members.iter().filter(|(_, member)| test(turn, member));
         for id in doomed.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
             self.remove(turn, &id);
@@ -243,7 +251,7 @@ impl ClassicGroup {
     }
 
     /// Follows the removal of any of the `before` members, or of an invitation.
-    fn carry_on(&mut self, turn: &mut Turn<'_>, before: usize) {
+    fn carry_on(&mut self, turn: &mut GroupContext<'_>, before: usize) {
         turn.resized = true;
         if self.members.len() < before {
             self.prepare(turn);
@@ -265,7 +273,7 @@ impl Member {
         self.protocol(protocol).map(|it| it.metadata.clone()).unwrap_or_default()
     }
 
-    fn renew_session(&mut self, turn: &mut Turn<'_>) {
+    fn renew_session(&mut self, turn: &mut GroupContext<'_>) {
         if !self.is_new {
             self.session_ends = turn.deadline_ms(self.session_timeout_ms);
         }
@@ -278,14 +286,14 @@ impl Member {
     }
 
     /// Refuses whatever it waits for.
-    pub fn dismiss(&mut self, turn: &mut Turn<'_>, id: &str, error: ErrorCode) {
+    pub fn dismiss(&mut self, turn: &mut GroupContext<'_>, id: &str, error: ErrorCode) {
         if let Some(reply) = self.joining.take() {
             turn.reply(reply, join_refusal(error, id));
         }
         self.answer_sync(turn, sync_refusal(error));
     }
 
-    fn answer_sync(&mut self, turn: &mut Turn<'_>, response: SyncResponse) {
+    fn answer_sync(&mut self, turn: &mut GroupContext<'_>, response: SyncGroupResponse) {
         if let Some(reply) = self.syncing.take() {
             turn.reply(reply, response);
             self.renew_session(turn);

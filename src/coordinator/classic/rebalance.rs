@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use super::{ClassicGroup, Phase};
 use crate::coordinator::Reply;
+use crate::coordinator::context::GroupContext;
 use crate::coordinator::member::{detach, shared_protocols, sync_refusal};
-use crate::coordinator::turn::Turn;
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::classic_group::*;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::classic_group::*;
 
 /// How often a group of absent static members looks again, whatever their timeouts.
 const LEAST_EXTENSION: Duration = Duration::from_secs(1);
 
 impl ClassicGroup {
     /// Starts a rebalance, unless one is being prepared.
-    pub(super) fn prepare(&mut self, turn: &mut Turn<'_>) {
+    pub(super) fn prepare(&mut self, turn: &mut GroupContext<'_>) {
         let lull = match self.phase {
             Phase::Preparing { .. } => return,
             Phase::Empty => Some(turn.scene.config.initial_delay),
@@ -30,13 +30,13 @@ impl ClassicGroup {
         self.enter(turn, Phase::Preparing { deadline, lull_at });
     }
 
-    pub(super) fn put_off_lull(&mut self, turn: &mut Turn<'_>) {
+    pub(super) fn put_off_lull(&mut self, turn: &mut GroupContext<'_>) {
         if let Phase::Preparing { lull_at: Some(lull_at), .. } = &mut self.phase {
             *lull_at = turn.deadline(turn.scene.config.initial_delay);
         }
     }
 
-    pub(super) fn complete_if_ready(&mut self, turn: &mut Turn<'_>) {
+    pub(super) fn complete_if_ready(&mut self, turn: &mut GroupContext<'_>) {
         let Phase::Preparing { deadline, lull_at } = self.phase else { return };
         let all_are_here = match lull_at {
             Some(lull_at) => turn.has_passed(lull_at),
@@ -58,7 +58,7 @@ impl ClassicGroup {
         }
     }
 
-    fn begin_generation(&mut self, turn: &mut Turn<'_>) {
+    fn begin_generation(&mut self, turn: &mut GroupContext<'_>) {
         self.generation = self.generation.checked_add(1).unwrap_or(1);
         self.protocol = self.elect_protocol();
         if self.members.is_empty() {
@@ -90,7 +90,12 @@ impl ClassicGroup {
         winner.map(|(name, _)| name.into())
     }
 
-    pub fn sync(&mut self, turn: &mut Turn<'_>, request: SyncRequest, reply: Reply<SyncResponse>) {
+    pub fn sync(
+        &mut self,
+        turn: &mut GroupContext<'_>,
+        request: SyncGroupRequest,
+        reply: Reply<SyncGroupResponse>,
+    ) {
         if let Err(error) = self.check_sync(&request) {
             return turn.reply(reply, sync_refusal(error));
         }
@@ -100,13 +105,13 @@ impl ClassicGroup {
         (member.syncing, member.sync_by) = (Some(reply), None);
         if self.phase == Phase::Stable {
             let assignment = member.assignment.clone();
-            member.answer_sync(turn, SyncResponse { assignment, ..response });
+            member.answer_sync(turn, SyncGroupResponse { assignment, ..response });
         } else if self.leader.as_ref() == Some(&request.member_id) {
             self.hand_out(turn, &request.assignments);
         }
     }
 
-    fn check_sync(&mut self, request: &SyncRequest) -> Result<(), ErrorCode> {
+    fn check_sync(&mut self, request: &SyncGroupRequest) -> Result<(), ErrorCode> {
         self.current_member(
             &request.member_id,
             request.instance_id.as_deref(),
@@ -123,7 +128,7 @@ impl ClassicGroup {
         }
     }
 
-    fn hand_out(&mut self, turn: &mut Turn<'_>, given: &[MemberAssignment]) {
+    fn hand_out(&mut self, turn: &mut GroupContext<'_>, given: &[MemberAssignment]) {
         let given: BTreeMap<_, _> =
             given.iter().map(|it| (&it.member_id, &it.assignment)).collect();
         let assignment_of = |id: &String| given.get(id).map_or(&[][..], |bytes| bytes);
@@ -143,16 +148,16 @@ impl ClassicGroup {
         let response = self.sync_response();
         for member in self.members.values_mut() {
             let assignment = member.assignment.clone();
-            member.answer_sync(turn, SyncResponse { assignment, ..response.clone() });
+            member.answer_sync(turn, SyncGroupResponse { assignment, ..response.clone() });
         }
     }
 
-    fn sync_response(&self) -> SyncResponse {
+    fn sync_response(&self) -> SyncGroupResponse {
         let protocol_type = Some(self.protocol_type.clone());
-        SyncResponse { protocol_type, protocol: self.protocol.clone(), ..Default::default() }
+        SyncGroupResponse { protocol_type, protocol: self.protocol.clone(), ..Default::default() }
     }
 
-    fn enter(&mut self, turn: &Turn<'_>, phase: Phase) {
+    fn enter(&mut self, turn: &GroupContext<'_>, phase: Phase) {
         (self.phase, self.since) = (phase, turn.scene.time);
     }
 

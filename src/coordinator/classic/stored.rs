@@ -2,14 +2,14 @@
 
 use super::{ClassicGroup, Member, Phase};
 use crate::coordinator::Client;
-use crate::coordinator::turn::Turn;
-use crate::protocol::Versioned;
-use crate::protocol::group_records::*;
-use crate::protocol::messages::classic_group::{CONSUMER_PROTOCOL, Protocol};
+use crate::coordinator::context::GroupContext;
+use crate::kafka::protocol::Versioned;
+use crate::kafka::protocol::group_records::*;
+use crate::kafka::protocol::messages::classic_group::{CONSUMER_PROTOCOL, Protocol};
 
 impl ClassicGroup {
     /// Every member gets a new session, so that a restart costs none its place.
-    pub fn restore(turn: &mut Turn<'_>, value: ClassicGroupValue) -> Self {
+    pub fn restore(turn: &mut GroupContext<'_>, value: ClassicGroupValue) -> Self {
         let name = value.protocol.clone().unwrap_or_default();
         let members = value.members.into_iter().map(|it| {
             let protocols = vec![Protocol { name: name.clone(), metadata: it.metadata.clone() }];
@@ -30,7 +30,7 @@ impl ClassicGroup {
 
     /// Takes over what is left of a consumer group. It has no leader, and so it rebalances.
     pub fn inherit(
-        turn: &mut Turn<'_>,
+        turn: &mut GroupContext<'_>,
         generation: i32,
         members: Vec<(ClassicMemberValue, Vec<Protocol>)>,
     ) -> Self {
@@ -44,7 +44,7 @@ impl ClassicGroup {
         group
     }
 
-    fn resume(&mut self, turn: &mut Turn<'_>) {
+    fn resume(&mut self, turn: &mut GroupContext<'_>) {
         if !self.members.is_empty() {
             self.phase = Phase::Stable;
             if self.leader.is_none() {
@@ -53,7 +53,7 @@ impl ClassicGroup {
         }
     }
 
-    pub(super) fn store(&self, turn: &mut Turn<'_>) {
+    pub(super) fn store(&self, turn: &mut GroupContext<'_>) {
         let members = self.members.iter().map(|(id, member)| ClassicMemberValue {
             member_id: id.clone(),
             instance_id: member.instance_id.clone(),
@@ -75,14 +75,14 @@ impl ClassicGroup {
         turn.store(kind::CLASSIC_GROUP, "", Some(value.encode(CLASSIC_GROUP_VERSION)));
     }
 
-    pub fn erase(&self, turn: &mut Turn<'_>) {
+    pub fn erase(&self, turn: &mut GroupContext<'_>) {
         turn.store(kind::CLASSIC_GROUP, "", None);
     }
 }
 
 impl Member {
     fn restore(
-        turn: &mut Turn<'_>,
+        turn: &mut GroupContext<'_>,
         value: ClassicMemberValue,
         protocols: Vec<Protocol>,
     ) -> (String, Self) {

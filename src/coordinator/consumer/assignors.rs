@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use rustc_hash::FxHashMap;
 
 use super::Partition;
-use crate::config::Assignor;
-use crate::format::Uuid;
+use crate::base::Uuid;
+use crate::base::config::Assignor;
 
 /// One is enough when all members read the same topics.
 const LEVELLING_PASSES: usize = 16;

@@ -8,20 +8,20 @@ use super::progress::State;
 use super::{ConsumerGroup, Member, named};
 use crate::catalog::Snapshot;
 use crate::coordinator::Client;
+use crate::coordinator::context::GroupContext;
 use crate::coordinator::member::*;
-use crate::coordinator::turn::Turn;
-use crate::protocol::group_records::{ClassicDetails, MemberValue};
-use crate::protocol::messages::classic_group::*;
-use crate::protocol::messages::consumer_group::IdPartitions;
-use crate::protocol::messages::partitions::TopicPartitions;
-use crate::protocol::{ErrorCode, Versioned, version_of};
+use crate::kafka::protocol::group_records::{ClassicDetails, MemberValue};
+use crate::kafka::protocol::messages::classic_group::*;
+use crate::kafka::protocol::messages::consumer_group::IdPartitions;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::{ErrorCode, Versioned, version_of};
 
 impl ConsumerGroup {
     pub fn classic_join(
         &mut self,
-        turn: &mut Turn<'_>,
+        turn: &mut GroupContext<'_>,
         join: Join,
-    ) -> Result<JoinResponse, ErrorCode> {
+    ) -> Result<JoinGroupResponse, ErrorCode> {
         let subscription = self.check_protocols(&join.request);
         let mut subscription = subscription.ok_or(ErrorCode::INCONSISTENT_GROUP_PROTOCOL)?;
         let id = join.member_id(turn);
@@ -39,7 +39,8 @@ impl ConsumerGroup {
 
         let protocol = request.protocols.first().map(|it| it.name.clone());
         let owns = by_id(turn.scene.catalog, std::mem::take(&mut subscription.owned));
-        let JoinRequest { instance_id, session_timeout_ms, rebalance_timeout_ms, .. } = request;
+        let JoinGroupRequest { instance_id, session_timeout_ms, rebalance_timeout_ms, .. } =
+            request;
         let details = ClassicDetails { session_timeout_ms, protocols: request.protocols };
         let profile = classic_profile(client, subscription, details);
         let profile = MemberValue { instance_id, rebalance_timeout_ms, ..profile };
@@ -54,7 +55,7 @@ impl ConsumerGroup {
         let member = identify(&mut self.members, &id, None)?;
         member.act_by = None;
         member.hurry(turn);
-        Ok(JoinResponse {
+        Ok(JoinGroupResponse {
             generation: member.progress.epoch,
             protocol_type: Some(request.protocol_type),
             protocol,
@@ -64,7 +65,7 @@ impl ConsumerGroup {
     }
 
     /// The classic members must share a protocol, in case the group becomes classic again.
-    fn check_protocols(&self, request: &JoinRequest) -> Option<Subscription> {
+    fn check_protocols(&self, request: &JoinGroupRequest) -> Option<Subscription> {
         let others = self.members.values().filter_map(Member::protocols);
         let fits = request.protocol_type == CONSUMER_PROTOCOL
             && !shared_protocols(&request.protocols, others).is_empty();
@@ -73,11 +74,12 @@ impl ConsumerGroup {
 
     pub fn classic_sync(
         &mut self,
-        turn: &mut Turn<'_>,
-        request: SyncRequest,
-    ) -> Result<SyncResponse, ErrorCode> {
-        let SyncRequest { member_id, instance_id, generation, protocol_type, protocol, .. } =
-            request;
+        turn: &mut GroupContext<'_>,
+        request: SyncGroupRequest,
+    ) -> Result<SyncGroupResponse, ErrorCode> {
+        let SyncGroupRequest {
+            member_id, instance_id, generation, protocol_type, protocol, ..
+        } = request;
         let target_epoch = self.target_epoch;
         let member = self.classic_member(&member_id, instance_id.as_deref(), generation)?;
         let joined_with = member.protocols().and_then(<[_]>::first).map(|it| it.name.clone());
@@ -93,13 +95,13 @@ impl ConsumerGroup {
         member.act_by = None;
         member.renew_session(turn);
         let assignment = member.assignment_bytes(turn.scene.catalog);
-        Ok(SyncResponse { protocol_type, protocol, assignment, ..Default::default() })
+        Ok(SyncGroupResponse { protocol_type, protocol, assignment, ..Default::default() })
     }
 
     /// A classic member can take a step only by joining, so it is told when one is due.
     pub fn classic_heartbeat(
         &mut self,
-        turn: &mut Turn<'_>,
+        turn: &mut GroupContext<'_>,
         request: &HeartbeatRequest,
     ) -> Result<(), ErrorCode> {
         let HeartbeatRequest { member_id, instance_id, generation, .. } = request;
@@ -122,7 +124,11 @@ impl ConsumerGroup {
     }
 
     /// Operators remove members of either protocol with this.
-    pub fn classic_leave(&mut self, turn: &mut Turn<'_>, who: &[LeavingMember]) -> Vec<ErrorCode> {
+    pub fn classic_leave(
+        &mut self,
+        turn: &mut GroupContext<'_>,
+        who: &[LeavingMember],
+    ) -> Vec<ErrorCode> {
         let before = self.members.len();
         let found = identify_leavers(&self.members, who).into_iter();
         let errors = found.map(|id| id.map(|id| self.remove(turn, &id)).err().unwrap_or_default());

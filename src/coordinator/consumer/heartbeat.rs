@@ -4,14 +4,14 @@
 use super::patterns::Pattern;
 use super::progress::{Progress, State};
 use super::{ConsumerGroup, Member, Viewer, by_topic, flatten, member_bytes};
-use crate::config::GroupsConfig;
+use crate::base::config::GroupsConfig;
 use crate::coordinator::Client;
+use crate::coordinator::context::GroupContext;
 use crate::coordinator::limits::{MAX_CONSUMER_BYTES, MAX_MEMBERS};
 use crate::coordinator::member::{holder_of, identify};
-use crate::coordinator::turn::Turn;
-use crate::protocol::group_records::MemberValue;
-use crate::protocol::messages::consumer_group::*;
-use crate::protocol::{ErrorCode, Refusal};
+use crate::kafka::protocol::group_records::MemberValue;
+use crate::kafka::protocol::messages::consumer_group::*;
+use crate::kafka::protocol::{ErrorCode, Refusal};
 
 /// Members of older versions are given their ids.
 const OWN_ID_FROM: i16 = 1;
@@ -19,7 +19,7 @@ const OWN_ID_FROM: i16 = 1;
 const HASTE: i32 = 10;
 
 pub struct Heartbeat {
-    pub request: ConsumerHeartbeatRequest,
+    pub request: ConsumerGroupHeartbeatRequest,
     pub version: i16,
     pub client: Client,
     pub viewer: Viewer,
@@ -80,7 +80,7 @@ impl Heartbeat {
 
     /// Clients send everything after a failure, when they may have missed an assignment.
     fn is_full(&self) -> bool {
-        let ConsumerHeartbeatRequest { rebalance_timeout_ms, topics, pattern, owned, .. } =
+        let ConsumerGroupHeartbeatRequest { rebalance_timeout_ms, topics, pattern, owned, .. } =
             &self.request;
         *rebalance_timeout_ms != -1 && (topics.is_some() || pattern.is_some()) && owned.is_some()
     }
@@ -114,9 +114,9 @@ pub(super) fn distinct(mut topics: Vec<String>) -> Vec<String> {
 impl ConsumerGroup {
     pub fn heartbeat(
         &mut self,
-        turn: &mut Turn<'_>,
+        turn: &mut GroupContext<'_>,
         beat: &Heartbeat,
-    ) -> Result<ConsumerHeartbeatResponse, Refusal> {
+    ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
         if beat.request.member_epoch < JOIN_EPOCH {
             return self.leave_or_pause(turn, &beat.request);
         }
@@ -126,7 +126,7 @@ impl ConsumerGroup {
 
     pub(super) fn admit(
         &mut self,
-        turn: &mut Turn<'_>,
+        turn: &mut GroupContext<'_>,
         beat: &Heartbeat,
     ) -> Result<Admission, Refusal> {
         let former_id = self.find_former(beat)?;
@@ -145,16 +145,16 @@ impl ConsumerGroup {
 
     pub(super) fn answer(
         &mut self,
-        turn: &mut Turn<'_>,
+        turn: &mut GroupContext<'_>,
         beat: &Heartbeat,
         admission: Admission,
-    ) -> ConsumerHeartbeatResponse {
+    ) -> ConsumerGroupHeartbeatResponse {
         let id = admission.id.clone();
         let is_reassigned = self.take_in(turn, admission, beat.request.owned.as_deref());
         let progress = &self.members[&id].progress;
         let waits = progress.state == State::Waiting || self.epoch != self.target_epoch;
         let interval_ms = turn.timeouts().heartbeat_ms;
-        ConsumerHeartbeatResponse {
+        ConsumerGroupHeartbeatResponse {
             member_epoch: progress.epoch,
             heartbeat_interval_ms: if waits { (interval_ms / HASTE).max(1) } else { interval_ms },
             assignment: (is_reassigned || beat.is_full())
@@ -165,7 +165,7 @@ impl ConsumerGroup {
     }
 
     fn find_former(&mut self, beat: &Heartbeat) -> Result<Option<String>, Refusal> {
-        let ConsumerHeartbeatRequest { member_id, instance_id, member_epoch, owned, .. } =
+        let ConsumerGroupHeartbeatRequest { member_id, instance_id, member_epoch, owned, .. } =
             &beat.request;
         if beat.joins() {
             let holder = instance_id.as_ref().and_then(|it| holder_of(&self.members, it));
@@ -192,7 +192,11 @@ impl ConsumerGroup {
         }
     }
 
-    pub(super) fn check_room(&self, turn: &Turn<'_>, new: &Admission) -> Result<(), ErrorCode> {
+    pub(super) fn check_room(
+        &self,
+        turn: &GroupContext<'_>,
+        new: &Admission,
+    ) -> Result<(), ErrorCode> {
         let bytes = member_bytes(turn.group, &new.id, &new.profile);
         if bytes > MAX_CONSUMER_BYTES {
             return Err(ErrorCode::MESSAGE_TOO_LARGE);
@@ -213,7 +217,7 @@ impl ConsumerGroup {
     /// Brings the group up to date, and the member a step on. Tells if its assignment changed.
     pub(super) fn take_in(
         &mut self,
-        turn: &mut Turn<'_>,
+        turn: &mut GroupContext<'_>,
         admission: Admission,
         owns: Option<&[IdPartitions]>,
     ) -> bool {
@@ -233,7 +237,7 @@ impl ConsumerGroup {
     }
 
     /// Tells if the target is outdated by it.
-    fn enrol(&mut self, turn: &mut Turn<'_>, admission: Admission) -> bool {
+    fn enrol(&mut self, turn: &mut GroupContext<'_>, admission: Admission) -> bool {
         let Admission { id, former_id, profile, new_pattern, viewer } = admission;
         let mut outdates = false;
         if let Some(former_id) = former_id.filter(|former_id| *former_id != id) {
@@ -264,7 +268,7 @@ impl ConsumerGroup {
     }
 
     /// A static member's successor keeps its partitions, and disturbs nobody.
-    fn rename(&mut self, turn: &mut Turn<'_>, former_id: &str, id: &str) {
+    fn rename(&mut self, turn: &mut GroupContext<'_>, former_id: &str, id: &str) {
         let Some(mut member) = self.members.remove(former_id) else { return };
         Member::erase(turn, former_id);
         (member.progress.epoch, member.progress.previous_epoch) = (JOIN_EPOCH, JOIN_EPOCH);
@@ -272,7 +276,7 @@ impl ConsumerGroup {
         self.members.insert(id.into(), member);
     }
 
-    fn set_progress(&mut self, turn: &mut Turn<'_>, id: &str, progress: Progress) {
+    fn set_progress(&mut self, turn: &mut GroupContext<'_>, id: &str, progress: Progress) {
         let Some(member) = self.members.get_mut(id) else { return };
         self.holders.claim(&progress);
         self.holders.release(&member.progress);
@@ -285,9 +289,9 @@ impl ConsumerGroup {
 
     fn leave_or_pause(
         &mut self,
-        turn: &mut Turn<'_>,
-        request: &ConsumerHeartbeatRequest,
-    ) -> Result<ConsumerHeartbeatResponse, Refusal> {
+        turn: &mut GroupContext<'_>,
+        request: &ConsumerGroupHeartbeatRequest,
+    ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
         let (id, member_epoch) = (&request.member_id, request.member_epoch);
         let member = identify(&mut self.members, id, request.instance_id.as_deref())?;
         if member_epoch == PAUSE_EPOCH {
@@ -299,7 +303,7 @@ impl ConsumerGroup {
             self.bump_epoch(turn);
         }
         let member_id = Some(id.clone());
-        Ok(ConsumerHeartbeatResponse { member_id, member_epoch, ..Default::default() })
+        Ok(ConsumerGroupHeartbeatResponse { member_id, member_epoch, ..Default::default() })
     }
 }
 
@@ -325,7 +329,7 @@ impl From<ErrorCode> for Refusal {
     }
 }
 
-impl From<Refusal> for ConsumerHeartbeatResponse {
+impl From<Refusal> for ConsumerGroupHeartbeatResponse {
     fn from(Refusal(error, message): Refusal) -> Self {
         Self { error, error_message: Some(message), ..Self::default() }
     }

@@ -4,20 +4,20 @@ use super::classic_members::{by_id, classic_profile};
 use super::progress::{Held, Progress, State};
 use super::{ConsumerGroup, Heartbeat, Member, flatten, member_bytes};
 use crate::coordinator::classic::{self, ClassicGroup};
+use crate::coordinator::context::GroupContext;
 use crate::coordinator::limits::ENTRY_BYTES;
-use crate::coordinator::turn::Turn;
-use crate::protocol::group_records::{ClassicDetails, ClassicMemberValue, MemberValue};
-use crate::protocol::messages::classic_group::Assignment;
-use crate::protocol::messages::consumer_group::ConsumerHeartbeatResponse;
-use crate::protocol::{ErrorCode, Refusal, Versioned};
+use crate::kafka::protocol::group_records::{ClassicDetails, ClassicMemberValue, MemberValue};
+use crate::kafka::protocol::messages::classic_group::Assignment;
+use crate::kafka::protocol::messages::consumer_group::ConsumerGroupHeartbeatResponse;
+use crate::kafka::protocol::{ErrorCode, Refusal, Versioned};
 
 impl ConsumerGroup {
     /// Takes over from `old` as `beat` joins. A refusal leaves `old` as it was.
     pub fn upgrade(
-        turn: &mut Turn<'_>,
+        turn: &mut GroupContext<'_>,
         old: &mut ClassicGroup,
         beat: &Heartbeat,
-    ) -> Result<(Self, ConsumerHeartbeatResponse), Refusal> {
+    ) -> Result<(Self, ConsumerGroupHeartbeatResponse), Refusal> {
         let mut group = Self::modelled_on(turn, old)?;
         let admission = group.admit(turn, beat)?;
         for (id, member) in &mut old.members {
@@ -34,7 +34,7 @@ impl ConsumerGroup {
         Ok((group, response))
     }
 
-    fn modelled_on(turn: &mut Turn<'_>, old: &ClassicGroup) -> Result<Self, Refusal> {
+    fn modelled_on(turn: &mut GroupContext<'_>, old: &ClassicGroup) -> Result<Self, Refusal> {
         let refuse = |why: &str| {
             let message = format!("the group is classic, and {why}; stop its members first");
             Refusal(ErrorCode::GROUP_ID_NOT_FOUND, message)
@@ -61,7 +61,7 @@ impl ConsumerGroup {
     }
 
     /// The classic group that takes over once the last member of the new protocol has gone.
-    pub fn downgrade(&self, turn: &mut Turn<'_>) -> Option<ClassicGroup> {
+    pub fn downgrade(&self, turn: &mut GroupContext<'_>) -> Option<ClassicGroup> {
         let config = turn.scene.config;
         if !config.downgrades
             || self.members.len() > config.classic_max_size
@@ -93,7 +93,11 @@ impl ConsumerGroup {
 }
 
 impl Member {
-    fn upgraded(turn: &mut Turn<'_>, group: &ClassicGroup, old: &classic::Member) -> Option<Self> {
+    fn upgraded(
+        turn: &mut GroupContext<'_>,
+        group: &ClassicGroup,
+        old: &classic::Member,
+    ) -> Option<Self> {
         let mut subscription = group.subscription(old)?;
         let assignment = match old.assignment.is_empty() {
             true => Assignment::default(),

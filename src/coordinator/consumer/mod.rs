@@ -25,16 +25,16 @@ use self::progress::{Holders, Progress, State};
 pub use self::stored::StoredConsumers;
 use self::target::CatalogVersion;
 pub use self::viewer::Viewer;
+use super::context::GroupContext;
 use super::limits::{ENTRY_BYTES, MEMBER_BYTES};
 use super::member::{MaybeStatic, protocols_bytes};
-use super::turn::Turn;
+use crate::base::Uuid;
+use crate::base::config::GroupsConfig;
 use crate::catalog::Snapshot;
-use crate::config::GroupsConfig;
-use crate::format::Uuid;
-use crate::protocol::ErrorCode;
-use crate::protocol::group_records::MemberValue;
-use crate::protocol::messages::commits::COMMITS_BY_EPOCH_FROM;
-use crate::protocol::messages::consumer_group::*;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::group_records::MemberValue;
+use crate::kafka::protocol::messages::commits::COMMITS_BY_EPOCH_FROM;
+use crate::kafka::protocol::messages::consumer_group::*;
 
 /// A topic's id, and an index.
 pub type Partition = (Uuid, i32);
@@ -130,7 +130,7 @@ impl ConsumerGroup {
         if epoch == member.progress.epoch { Ok(()) } else { Err(member.wrong_epoch()) }
     }
 
-    pub fn expire(&mut self, turn: &mut Turn<'_>) {
+    pub fn expire(&mut self, turn: &mut GroupContext<'_>) {
         let is_overdue = |it: &Member| it.deadlines().any(|at| turn.has_passed(at));
         let overdue = self.members.iter().filter(|(_, it)| is_overdue(it));
         let overdue: Vec<_> = overdue.map(|(id, _)| id.clone()).collect();
@@ -178,14 +178,14 @@ impl ConsumerGroup {
     }
 
     /// Its partitions are free at once. The caller bumps the epoch.
-    fn remove(&mut self, turn: &mut Turn<'_>, id: &str) {
+    fn remove(&mut self, turn: &mut GroupContext<'_>, id: &str) {
         if let Some(member) = self.members.remove(id) {
             self.holders.release(&member.progress);
             Member::erase(turn, id);
         }
     }
 
-    fn bump_epoch(&mut self, turn: &mut Turn<'_>) {
+    fn bump_epoch(&mut self, turn: &mut GroupContext<'_>) {
         self.epoch = self.epoch.checked_add(1).unwrap_or(1);
         self.store_epoch(turn);
         self.patterns.keep_only(self.members.values().filter_map(Member::pattern));
@@ -196,7 +196,7 @@ impl ConsumerGroup {
 }
 
 impl Member {
-    fn new(turn: &mut Turn<'_>, profile: MemberValue) -> Self {
+    fn new(turn: &mut GroupContext<'_>, profile: MemberValue) -> Self {
         let (target, progress) = Default::default();
         let session_ends = turn.scene.now;
         let mut member =
@@ -221,7 +221,7 @@ impl Member {
         }
     }
 
-    fn renew_session(&mut self, turn: &mut Turn<'_>) {
+    fn renew_session(&mut self, turn: &mut GroupContext<'_>) {
         self.session_ends = turn.deadline_ms(match self.profile.classic_details() {
             Some(classic) => classic.session_timeout_ms,
             None => turn.timeouts().session_ms,
@@ -229,7 +229,7 @@ impl Member {
     }
 
     /// Starts its rebalance timeout, unless that is running.
-    fn hurry(&mut self, turn: &mut Turn<'_>) {
+    fn hurry(&mut self, turn: &mut GroupContext<'_>) {
         self.act_by.get_or_insert_with(|| turn.deadline_ms(self.profile.rebalance_timeout_ms));
     }
 

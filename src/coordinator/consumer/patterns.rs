@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::catalog::Snapshot;
 use crate::coordinator::Regex;
 use crate::coordinator::limits::MAX_PATTERNS;
-use crate::protocol::{ErrorCode, Refusal};
+use crate::kafka::protocol::{ErrorCode, Refusal};
 
 #[derive(Default)]
 pub struct Patterns(BTreeMap<String, Pattern>);

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 use super::{Partition, flatten};
-use crate::protocol::messages::consumer_group::IdPartitions;
+use crate::kafka::protocol::messages::consumer_group::IdPartitions;
 
 /// Each with the member's epoch when it was given.
 pub type Held = BTreeMap<Partition, i32>;

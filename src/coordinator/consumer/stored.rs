@@ -6,9 +6,9 @@ use bytes::Bytes;
 
 use super::progress::{Held, Progress, State};
 use super::{ConsumerGroup, Member, by_topic, flatten};
-use crate::coordinator::turn::Turn;
-use crate::protocol::group_records::*;
-use crate::protocol::{DecodeError, Versioned};
+use crate::coordinator::context::GroupContext;
+use crate::kafka::protocol::group_records::*;
+use crate::kafka::protocol::{DecodeError, Versioned};
 
 /// The latest value of each of a group's keys.
 #[derive(Default)]
@@ -56,7 +56,7 @@ impl StoredConsumers {
     }
 
     /// Every member gets a new session, so that a restart costs none its place.
-    pub fn restore(mut self, turn: &mut Turn<'_>) -> Option<ConsumerGroup> {
+    pub fn restore(mut self, turn: &mut GroupContext<'_>) -> Option<ConsumerGroup> {
         let epoch = self.epoch?.epoch;
         let target_epoch = self.target_epoch.map_or(1, |it| it.epoch);
         let mut group = ConsumerGroup { epoch, target_epoch, ..ConsumerGroup::default() };
@@ -90,52 +90,52 @@ impl ConsumerGroup {
         }
     }
 
-    pub(super) fn store(&self, turn: &mut Turn<'_>) {
+    pub(super) fn store(&self, turn: &mut GroupContext<'_>) {
         self.store_epoch(turn);
         self.store_target_epoch(turn);
         self.members.iter().for_each(|(id, member)| member.store(turn, id));
     }
 
     /// In the order that Kafka needs to replay them.
-    pub fn erase(&self, turn: &mut Turn<'_>) {
+    pub fn erase(&self, turn: &mut GroupContext<'_>) {
         self.members.keys().for_each(|id| Member::erase(turn, id));
         turn.store(kind::TARGET_EPOCH, "", None);
         turn.store(kind::GROUP_EPOCH, "", None);
     }
 
-    pub(super) fn store_epoch(&self, turn: &mut Turn<'_>) {
+    pub(super) fn store_epoch(&self, turn: &mut GroupContext<'_>) {
         turn.store(kind::GROUP_EPOCH, "", Some(EpochValue { epoch: self.epoch }.encode(0)));
     }
 
-    pub(super) fn store_target_epoch(&self, turn: &mut Turn<'_>) {
+    pub(super) fn store_target_epoch(&self, turn: &mut GroupContext<'_>) {
         turn.store(kind::TARGET_EPOCH, "", Some(EpochValue { epoch: self.target_epoch }.encode(0)));
     }
 }
 
 impl Member {
-    pub(super) fn store(&self, turn: &mut Turn<'_>, id: &str) {
+    pub(super) fn store(&self, turn: &mut GroupContext<'_>, id: &str) {
         self.store_profile(turn, id);
         self.store_target(turn, id);
         self.store_progress(turn, id);
     }
 
-    pub(super) fn store_profile(&self, turn: &mut Turn<'_>, id: &str) {
+    pub(super) fn store_profile(&self, turn: &mut GroupContext<'_>, id: &str) {
         // Kafka writes an empty pattern for none.
         let mut value = self.profile.clone();
         value.pattern.get_or_insert_default();
         turn.store(kind::MEMBER, id, Some(value.encode(0)));
     }
 
-    pub(super) fn store_target(&self, turn: &mut Turn<'_>, id: &str) {
+    pub(super) fn store_target(&self, turn: &mut GroupContext<'_>, id: &str) {
         let value = TargetValue { topics: by_topic(self.target.iter().copied()) };
         turn.store(kind::TARGET, id, Some(value.encode(0)));
     }
 
-    pub(super) fn store_progress(&self, turn: &mut Turn<'_>, id: &str) {
+    pub(super) fn store_progress(&self, turn: &mut GroupContext<'_>, id: &str) {
         turn.store(kind::PROGRESS, id, Some(ProgressValue::from(&self.progress).encode(0)));
     }
 
-    pub(super) fn erase(turn: &mut Turn<'_>, id: &str) {
+    pub(super) fn erase(turn: &mut GroupContext<'_>, id: &str) {
         for kind in [kind::PROGRESS, kind::TARGET, kind::MEMBER] {
             turn.store(kind, id, None);
         }

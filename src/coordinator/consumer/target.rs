@@ -9,12 +9,12 @@ use rustc_hash::FxBuildHasher;
 
 use super::assignors::{self, Demand};
 use super::{ConsumerGroup, Member};
+use crate::base::Uuid;
+use crate::base::config::{Assignor, GroupsConfig};
 use crate::catalog::{Snapshot, Topic};
-use crate::config::{Assignor, GroupsConfig};
+use crate::coordinator::context::GroupContext;
 use crate::coordinator::limits::{ENTRY_BYTES, MAX_SUBSCRIPTIONS};
 use crate::coordinator::member::MaybeStatic;
-use crate::coordinator::turn::Turn;
-use crate::format::Uuid;
 use crate::security::Acls;
 
 /// A group with more members, partitions and subscriptions than this is assigned once a `REST` at
@@ -61,7 +61,7 @@ impl Demands {
 impl ConsumerGroup {
     /// Bumps the epoch if a topic that it reads has come, grown or gone, or if the ACLs have shown
     /// one to a member's pattern or hidden one from it.
-    pub(super) fn follow_topics(&mut self, turn: &mut Turn<'_>) {
+    pub(super) fn follow_topics(&mut self, turn: &mut GroupContext<'_>) {
         let is_current = self.catalog_seen.as_ref().is_some_and(|it| it.is_of(turn.scene.catalog));
         if is_current || self.epoch != self.target_epoch || self.is_resting(turn) {
             return;
@@ -73,7 +73,7 @@ impl ConsumerGroup {
         }
     }
 
-    pub(super) fn update_target(&mut self, turn: &mut Turn<'_>) {
+    pub(super) fn update_target(&mut self, turn: &mut GroupContext<'_>) {
         self.follow_topics(turn);
         if self.epoch == self.target_epoch || self.is_resting(turn) {
             return;
@@ -106,12 +106,12 @@ impl ConsumerGroup {
         config.assignors.iter().copied().rev().max_by_key(votes).unwrap_or(Assignor::Uniform)
     }
 
-    fn is_resting(&self, turn: &Turn<'_>) -> bool {
+    fn is_resting(&self, turn: &GroupContext<'_>) -> bool {
         self.rests_until.is_some_and(|until| !turn.has_passed(until))
     }
 
     /// Partitions beyond the limits wait until there is room.
-    fn demands(&mut self, turn: &mut Turn<'_>) -> Demands {
+    fn demands(&mut self, turn: &mut GroupContext<'_>) -> Demands {
         let catalog = turn.scene.catalog;
         turn.resized |= self.patterns.refresh(catalog);
         let mut spare_partitions =

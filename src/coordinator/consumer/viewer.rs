@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use crate::base::config::BrokerConfig;
 use crate::catalog::Snapshot;
-use crate::config::BrokerConfig;
 use crate::security::acl::{Operation, Resource};
 use crate::security::{Asker, Principal};
 

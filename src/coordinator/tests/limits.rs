@@ -5,14 +5,13 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::rig::*;
-use crate::coordinator::Committer;
+use crate::base::Timestamp;
 use crate::coordinator::limits::*;
-use crate::coordinator::{Client, Join};
-use crate::format::Timestamp;
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::classic_group::*;
-use crate::protocol::messages::commits::PartitionCommit;
-use crate::protocol::messages::consumer_group::*;
+use crate::coordinator::{Client, Committer, Join};
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::classic_group::*;
+use crate::kafka::protocol::messages::commits::PartitionCommit;
+use crate::kafka::protocol::messages::consumer_group::*;
 
 const MEMORY: usize = 1 << 20;
 
@@ -22,7 +21,7 @@ fn small_rig() -> Rig {
     rig
 }
 
-fn assigned(response: &ConsumerHeartbeatResponse) -> usize {
+fn assigned(response: &ConsumerGroupHeartbeatResponse) -> usize {
     response.assignment.as_ref().unwrap().topics.iter().map(|it| it.partitions.len()).sum()
 }
 
@@ -54,8 +53,10 @@ fn when_memory_is_full_members_still_grow_and_offsets_still_move() {
     assert!(joins.take_while(|error| !error.is_error()).count() > 100, "an eighth is kept back");
     assert!((MEMORY / 8 * 7).abs_diff(rig.groups.usage().1) < 2 * MEMBER_BYTES);
 
-    let beat =
-        rig.beat(ConsumerHeartbeatRequest { member_epoch, ..first_beat("live", "m", &["t", "u"]) });
+    let beat = rig.beat(ConsumerGroupHeartbeatRequest {
+        member_epoch,
+        ..first_beat("live", "m", &["t", "u"])
+    });
     assert_eq!((beat.error, assigned(&beat)), (ErrorCode::NONE, 4));
 
     let mut request = commit_of("0", "t", 0, 2);
@@ -75,10 +76,10 @@ fn a_topic_too_wide_for_the_room_waits_while_the_others_are_read() {
     let request = first_beat("second", "m", &["t", "wide"]);
     let joined = rig.beat(request.clone());
     assert_eq!(assigned(&joined), 4);
-    let request = ConsumerHeartbeatRequest { member_epoch: joined.member_epoch, ..request };
+    let request = ConsumerGroupHeartbeatRequest { member_epoch: joined.member_epoch, ..request };
     assert_eq!(rig.beat(request.clone()).member_epoch, joined.member_epoch);
 
-    rig.beat(ConsumerHeartbeatRequest {
+    rig.beat(ConsumerGroupHeartbeatRequest {
         member_epoch: LEAVE_EPOCH,
         ..first_beat("first", "m", &[])
     });
@@ -90,7 +91,7 @@ fn ids_that_nobody_joins_with_are_few_and_lapse() {
     let mut rig = small_rig();
     let join = join_of("g", &Subscription::default());
     let ids: Vec<_> = (0..=MAX_INVITED).map(|_| rig.join(join.clone(), 9).unwrap()).collect();
-    let oldest = JoinRequest { member_id: ids[0].member_id.clone(), ..join };
+    let oldest = JoinGroupRequest { member_id: ids[0].member_id.clone(), ..join };
     assert_eq!(rig.join(oldest, 9).unwrap().error, ErrorCode::UNKNOWN_MEMBER_ID);
     rig.pass(Duration::from_secs(1800));
     assert_eq!(rig.groups.usage(), (0, 0));
@@ -102,7 +103,7 @@ fn a_group_takes_only_so_many_patterns_and_forgets_unused_ones() {
     let mut beat = |member: usize, member_epoch| {
         let (request, pattern) =
             (first_beat("g", &member.to_string(), &[]), Some(format!("t{member}")));
-        rig.beat(ConsumerHeartbeatRequest { pattern, member_epoch, ..request }).error
+        rig.beat(ConsumerGroupHeartbeatRequest { pattern, member_epoch, ..request }).error
     };
     assert!((0..MAX_PATTERNS).all(|member| beat(member, JOIN_EPOCH) == ErrorCode::NONE));
     assert_eq!(beat(MAX_PATTERNS, JOIN_EPOCH), ErrorCode::INVALID_REGULAR_EXPRESSION);
@@ -119,7 +120,7 @@ fn a_large_group_is_assigned_once_a_second_at_most() {
     let joined = rig.beat(second.clone());
     assert_eq!((joined.member_epoch, joined.heartbeat_interval_ms), (epoch, 500));
     rig.pass(Duration::from_secs(1));
-    let later = rig.beat(ConsumerHeartbeatRequest { member_epoch: epoch, ..second });
+    let later = rig.beat(ConsumerGroupHeartbeatRequest { member_epoch: epoch, ..second });
     assert_eq!(later.member_epoch, epoch + 1);
 }
 
@@ -139,7 +140,8 @@ fn a_member_cannot_outgrow_the_limit_by_rejoining_under_a_longer_name() {
     for client_id in [String::new(), "c".repeat(i16::MAX as usize)] {
         for member in 0..100 {
             let instance_id = Some(member.to_string());
-            let request = JoinRequest { instance_id, ..join_of("g", &Subscription::default()) };
+            let request =
+                JoinGroupRequest { instance_id, ..join_of("g", &Subscription::default()) };
             let client = Client { id: client_id.clone(), ..Client::default() };
             let (join, reply) = (Join { request, version: 9, client }, oneshot::channel().0);
             rig.run(|groups, scene| groups.join(scene, join, reply));

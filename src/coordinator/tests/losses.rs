@@ -2,10 +2,10 @@
 
 use super::rig::*;
 use crate::coordinator::Losses;
-use crate::format::transaction::{Decision, Identity, Marker};
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::commits::DeleteCommitsRequest;
-use crate::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::format::transaction::{Decision, Identity, Marker};
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::commits::OffsetDeleteRequest;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
 /// The records of both partitions of `t` end at 1,000, and a marker follows. Group `g` is at 10 in each.
 fn rig() -> Rig {
@@ -73,7 +73,7 @@ fn neither_a_transaction_nor_a_deleted_offset_hides_a_loss() {
             Marker { producer, decision: Decision::Commit, coordinator_epoch: 0 },
         );
         let topics = vec![TopicPartitions { name: "t".into(), partitions: vec![1] }];
-        groups.delete_commits(scene, DeleteCommitsRequest { group: "g".into(), topics }).unwrap();
+        groups.delete_commits(scene, OffsetDeleteRequest { group: "g".into(), topics }).unwrap();
     });
     assert_eq!(rig.committed("g"), [("t".into(), 0, 500)]);
     assert_eq!(lost(&rig), 200);

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::rig::*;
 use crate::coordinator::partition_of;
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::classic_group::*;
-use crate::protocol::messages::commits::CommitRequest;
-use crate::protocol::messages::consumer_group::*;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::classic_group::*;
+use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
+use crate::kafka::protocol::messages::consumer_group::*;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -34,9 +34,10 @@ fn topics(rig: &mut Rig) -> Vec<String> {
 /// Gives the member's id.
 fn become_stable(rig: &mut Rig, protocol_type: &str) -> String {
     let join = join_of("g", &Subscription { topics: vec!["read".into()], ..Default::default() });
-    let joined = rig.join(JoinRequest { protocol_type: protocol_type.into(), ..join }, 3).unwrap();
+    let joined =
+        rig.join(JoinGroupRequest { protocol_type: protocol_type.into(), ..join }, 3).unwrap();
     let (group, member_id) = ("g".into(), joined.member_id.clone());
-    let sync = SyncRequest { group, member_id, generation: 1, ..Default::default() };
+    let sync = SyncGroupRequest { group, member_id, generation: 1, ..Default::default() };
     rig.run(|groups, scene| groups.sync(scene, sync, tokio::sync::oneshot::channel().0));
     joined.member_id
 }
@@ -88,7 +89,10 @@ fn a_live_group_whose_bytes_are_opaque_keeps_everything() {
 #[test]
 fn a_consumer_group_keeps_what_its_patterns_match_even_after_a_restart() {
     let mut rig = rig();
-    rig.beat(ConsumerHeartbeatRequest { pattern: Some("r.*".into()), ..first_beat("g", "m", &[]) });
+    rig.beat(ConsumerGroupHeartbeatRequest {
+        pattern: Some("r.*".into()),
+        ..first_beat("g", "m", &[])
+    });
     rig.restart();
     rig.pass(20 * MINUTE);
     assert_eq!(topics(&mut rig), ["read"]);
@@ -97,8 +101,8 @@ fn a_consumer_group_keeps_what_its_patterns_match_even_after_a_restart() {
 #[test]
 fn an_old_clients_own_retention_is_obeyed() {
     let mut rig = rig();
-    rig.commit(CommitRequest { retention_ms: 60_000, ..commit_of("g", "unread", 0, 8) });
-    rig.commit(CommitRequest { retention_ms: i64::MAX, ..commit_of("g", "read", 0, 8) });
+    rig.commit(OffsetCommitRequest { retention_ms: 60_000, ..commit_of("g", "unread", 0, 8) });
+    rig.commit(OffsetCommitRequest { retention_ms: i64::MAX, ..commit_of("g", "read", 0, 8) });
     rig.restart();
     rig.pass(MINUTE);
     assert_eq!(topics(&mut rig), ["read"]);
@@ -125,7 +129,7 @@ fn the_reader_of_an_idle_topic_keeps_its_offsets_through_a_short_stop_and_a_rest
     let mut rig = rig();
     rig.beat(first_beat("g", "m", &["read"]));
     (0..21).for_each(|_| rig.pass(MINUTE));
-    rig.beat(ConsumerHeartbeatRequest { member_epoch: -1, ..first_beat("g", "m", &["read"]) });
+    rig.beat(ConsumerGroupHeartbeatRequest { member_epoch: -1, ..first_beat("g", "m", &["read"]) });
     rig.restart();
     rig.pass(4 * MINUTE);
     assert_eq!(rig.committed("g"), [("read".into(), 0, 7)]);

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::rig::*;
 use crate::coordinator::{Committer, Effort, Stretch};
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::commits::CommitRequest;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -29,7 +29,7 @@ fn commit_as(rig: &mut Rig, (member_id, member_epoch): (&str, i32), commits: &[(
     for &(index, offset) in commits {
         rig.pass(SECOND);
         let request = commit_of("g", "t", index, offset);
-        let request = CommitRequest { member_id: member_id.into(), member_epoch, ..request };
+        let request = OffsetCommitRequest { member_id: member_id.into(), member_epoch, ..request };
         assert_eq!(rig.commit(request), ErrorCode::NONE);
     }
 }

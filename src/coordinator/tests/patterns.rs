@@ -5,10 +5,10 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use super::rig::*;
-use crate::config::AuthorizerConfig;
+use crate::base::config::AuthorizerConfig;
 use crate::coordinator::Viewer;
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::consumer_group::*;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::consumer_group::*;
 use crate::security::Principal;
 use crate::security::acl::{Acl, Kind, Operation, Pattern, Permission, Rule};
 
@@ -62,11 +62,11 @@ impl Consumers {
         for _ in 0..4 {
             for (name, member) in &mut self.members {
                 let mut request = match member.epoch {
-                    JOIN_EPOCH => ConsumerHeartbeatRequest {
+                    JOIN_EPOCH => ConsumerGroupHeartbeatRequest {
                         pattern: Some("orders-.*".into()),
                         ..first_beat("g", name, &[])
                     },
-                    _ => ConsumerHeartbeatRequest {
+                    _ => ConsumerGroupHeartbeatRequest {
                         group: "g".into(),
                         member_id: name.to_string(),
                         rebalance_timeout_ms: -1,

@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::base::clock::SimulatedClock;
+use crate::base::config::{BrokerConfig, Config, Overrides};
+use crate::base::{Offset, Timestamp, Uuid};
 use crate::catalog::Snapshot;
-use crate::clock::SimulatedClock;
-use crate::config::{BrokerConfig, Config, Overrides};
 use crate::coordinator::*;
-use crate::format::{Offset, Timestamp, Uuid, record};
-use crate::protocol::messages::classic_group::*;
-use crate::protocol::messages::commits::*;
-use crate::protocol::messages::consumer_group::*;
-use crate::protocol::{ErrorCode, Versioned};
+use crate::kafka::format::record;
+use crate::kafka::protocol::messages::classic_group::*;
+use crate::kafka::protocol::messages::commits::*;
+use crate::kafka::protocol::messages::consumer_group::*;
+use crate::kafka::protocol::{ErrorCode, Versioned};
 use crate::security::Principal;
 
 pub struct Rig {
@@ -32,14 +33,14 @@ pub struct World {
 }
 
 impl World {
-    pub fn scene(&self, usage: (usize, usize)) -> Scene<'_> {
+    pub fn scene(&self, usage: (usize, usize)) -> CoordinatorContext<'_> {
         let (config, catalog) = (&self.config.groups, &self.catalog);
         let time = Timestamp(SimulatedClock::START.0 + self.elapsed.as_millis() as i64);
         let room = Room::left(config, usage);
-        Scene {
+        CoordinatorContext {
             now: self.started + self.elapsed,
             time,
-            expiry: crate::expiry::ExpiryTime::at(time),
+            expiry: crate::base::expiry::ExpiryTime::at(time),
             config,
             catalog,
             room,
@@ -76,13 +77,13 @@ impl Rig {
     }
 
     /// Its replies wait for [`Self::store_round`].
-    pub fn start<T>(&mut self, job: impl FnOnce(&mut Groups, Scene<'_>) -> T) -> T {
+    pub fn start<T>(&mut self, job: impl FnOnce(&mut Groups, CoordinatorContext<'_>) -> T) -> T {
         let scene = self.world.scene(self.groups.usage());
         self.groups.catch_up(scene);
         job(&mut self.groups, scene)
     }
 
-    pub fn run<T>(&mut self, job: impl FnOnce(&mut Groups, Scene<'_>) -> T) -> T {
+    pub fn run<T>(&mut self, job: impl FnOnce(&mut Groups, CoordinatorContext<'_>) -> T) -> T {
         let outcome = self.start(job);
         while self.store_round(true) {}
         outcome
@@ -125,7 +126,7 @@ impl Rig {
         self.log.len()
     }
 
-    pub fn commit(&mut self, request: CommitRequest) -> ErrorCode {
+    pub fn commit(&mut self, request: OffsetCommitRequest) -> ErrorCode {
         let response = self.run(|groups, scene| groups.commit(scene, request, 9, Committer(0)));
         response.topics[0].partitions[0].error
     }
@@ -139,21 +140,24 @@ impl Rig {
         offsets.collect()
     }
 
-    pub fn beat(&mut self, request: ConsumerHeartbeatRequest) -> ConsumerHeartbeatResponse {
+    pub fn beat(
+        &mut self,
+        request: ConsumerGroupHeartbeatRequest,
+    ) -> ConsumerGroupHeartbeatResponse {
         self.beat_as(anyone(), request)
     }
 
     pub fn beat_as(
         &mut self,
         viewer: Viewer,
-        request: ConsumerHeartbeatRequest,
-    ) -> ConsumerHeartbeatResponse {
+        request: ConsumerGroupHeartbeatRequest,
+    ) -> ConsumerGroupHeartbeatResponse {
         let beat = Heartbeat { request, version: 1, client: Client::default(), viewer };
         self.run(|groups, scene| groups.consumer_heartbeat(scene, &beat))
     }
 
     /// `None` if the answer has to wait.
-    pub fn join(&mut self, request: JoinRequest, version: i16) -> Option<JoinResponse> {
+    pub fn join(&mut self, request: JoinGroupRequest, version: i16) -> Option<JoinGroupResponse> {
         let (reply, mut answer) = tokio::sync::oneshot::channel();
         let join = Join { request, version, client: Client::default() };
         self.run(|groups, scene| groups.join(scene, join, reply));
@@ -169,14 +173,14 @@ pub fn anyone() -> Viewer {
 }
 
 /// From outside the group.
-pub fn commit_of(group: &str, topic: &str, index: i32, offset: i64) -> CommitRequest {
+pub fn commit_of(group: &str, topic: &str, index: i32, offset: i64) -> OffsetCommitRequest {
     let partitions = vec![PartitionCommit { index, offset: Offset(offset), ..Default::default() }];
     let topics = vec![TopicCommit { name: topic.into(), partitions }];
-    CommitRequest { group: group.into(), topics, ..Default::default() }
+    OffsetCommitRequest { group: group.into(), topics, ..Default::default() }
 }
 
-pub fn first_beat(group: &str, member_id: &str, topics: &[&str]) -> ConsumerHeartbeatRequest {
-    ConsumerHeartbeatRequest {
+pub fn first_beat(group: &str, member_id: &str, topics: &[&str]) -> ConsumerGroupHeartbeatRequest {
+    ConsumerGroupHeartbeatRequest {
         group: group.into(),
         member_id: member_id.into(),
         rebalance_timeout_ms: 300_000,
@@ -186,8 +190,8 @@ pub fn first_beat(group: &str, member_id: &str, topics: &[&str]) -> ConsumerHear
     }
 }
 
-pub fn join_of(group: &str, subscription: &Subscription) -> JoinRequest {
-    JoinRequest {
+pub fn join_of(group: &str, subscription: &Subscription) -> JoinGroupRequest {
+    JoinGroupRequest {
         group: group.into(),
         session_timeout_ms: 1_800_000,
         protocol_type: CONSUMER_PROTOCOL.into(),

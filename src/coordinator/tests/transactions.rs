@@ -6,13 +6,14 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::rig::{Rig, World, commit_of};
+use crate::base::Timestamp;
 use crate::coordinator::transactions::{self, Answer, Claim, LAST_EPOCH, Protocol, Verdict};
-use crate::coordinator::{Reply, Room, Scene, Transactions};
-use crate::format::transaction::Decision::{self, Abort, Commit};
-use crate::format::transaction::{Identity, Marker};
-use crate::format::{Timestamp, record};
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::partitions::TopicPartitions;
+use crate::coordinator::{CoordinatorContext, Reply, Room, Transactions};
+use crate::kafka::format::record;
+use crate::kafka::format::transaction::Decision::{self, Abort, Commit};
+use crate::kafka::format::transaction::{Identity, Marker};
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
 const TIMEOUT_MS: i32 = 10_000;
 
@@ -30,10 +31,10 @@ impl Desk {
         Self { transactions: load(&world, &[]), world, log: Vec::new(), spare_id: 0 }
     }
 
-    fn run<T>(&mut self, job: impl FnOnce(&mut Transactions, Scene<'_>) -> T) -> T {
+    fn run<T>(&mut self, job: impl FnOnce(&mut Transactions, CoordinatorContext<'_>) -> T) -> T {
         let room =
             Room::of(self.world.config.transactions.memory_bytes, self.transactions.usage().1);
-        let scene = Scene { room, ..self.world.scene((0, 0)) };
+        let scene = CoordinatorContext { room, ..self.world.scene((0, 0)) };
         self.transactions.catch_up(scene);
         let outcome = job(&mut self.transactions, scene);
         while let Some(mut round) = self.transactions.outbox.next_round() {
@@ -53,7 +54,10 @@ impl Desk {
     }
 
     /// Every marker that it calls for is written.
-    fn ask(&mut self, job: impl FnOnce(&mut Transactions, Scene<'_>, Reply<Answer>)) -> Answer {
+    fn ask(
+        &mut self,
+        job: impl FnOnce(&mut Transactions, CoordinatorContext<'_>, Reply<Answer>),
+    ) -> Answer {
         let (reply, mut answer) = oneshot::channel();
         self.run(|it, scene| job(it, scene, reply));
         self.write_markers();

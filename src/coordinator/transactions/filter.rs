@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::stored::is_state;
 use super::transaction::Transaction;
+use crate::base::Timestamp;
 use crate::coordinator::Regex;
-use crate::format::Timestamp;
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::transactions::ListTransactionsRequest;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::transactions::ListTransactionsRequest;
 
 /// An empty set lets all through.
 pub struct Filter {

@@ -20,16 +20,16 @@ use self::stored::key_of;
 pub use self::transaction::{LAST_EPOCH, Protocol};
 use self::transaction::{State, Transaction};
 use super::limits::ENTRY_BYTES;
-use super::{Outbox, Reply, Scene};
+use super::{CoordinatorContext, Outbox, Reply};
+use crate::base::PartitionId;
+use crate::base::config::TransactionsConfig;
+use crate::base::expiry::Hold;
+use crate::base::metrics::TransactionStats;
 use crate::catalog::{OFFSETS_TOPIC, Snapshot};
-use crate::config::TransactionsConfig;
-use crate::expiry::Hold;
-use crate::format::transaction::{Decision, Identity};
-use crate::metrics::TransactionStats;
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::partitions::TopicPartitions;
-use crate::protocol::messages::transactions::{DescribedTransaction, ListedTransaction};
-use crate::storage::PartitionId;
+use crate::kafka::format::transaction::{Decision, Identity};
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::messages::transactions::{DescribedTransaction, ListedTransaction};
 
 const RETRY_MARKERS_AFTER: Duration = Duration::from_millis(500);
 
@@ -101,7 +101,7 @@ struct Entry {
 impl Transactions {
     pub fn load(
         Loader(stored): Loader,
-        scene: Scene<'_>,
+        scene: CoordinatorContext<'_>,
         (config, stats): (TransactionsConfig, Arc<TransactionStats>),
         rng: fastrand::Rng,
     ) -> Self {
@@ -133,7 +133,7 @@ impl Transactions {
     }
 
     /// Follows time. It comes before every request.
-    pub fn catch_up(&mut self, scene: Scene<'_>) {
+    pub fn catch_up(&mut self, scene: CoordinatorContext<'_>) {
         while let Some((_, id)) = self.alarms.first().filter(|it| it.0 <= scene.now).cloned() {
             self.set_alarm(&id, None);
             let entry = self.entry(&id);
@@ -164,7 +164,7 @@ impl Transactions {
     /// InitProducerId. `spare_id` is one that no producer has had.
     pub fn init(
         &mut self,
-        scene: Scene<'_>,
+        scene: CoordinatorContext<'_>,
         (id, holder): (&str, Option<Identity>),
         (timeout_ms, spare_id): (i32, i64),
         reply: Reply<Answer>,
@@ -186,7 +186,11 @@ impl Transactions {
 
     /// On `Ok`, each of the partitions will get a marker. They may be written to once the outbox has
     /// come this far.
-    pub fn admit(&mut self, scene: Scene<'_>, claim: &Claim) -> Result<Vec<Target>, ErrorCode> {
+    pub fn admit(
+        &mut self,
+        scene: CoordinatorContext<'_>,
+        claim: &Claim,
+    ) -> Result<Vec<Target>, ErrorCode> {
         let entry =
             self.entries.get_mut(&*claim.id).ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?;
         let transaction = &mut entry.transaction;
@@ -215,7 +219,7 @@ impl Transactions {
     /// EndTxn. A producer at the last epoch but one needs a `spare_id`.
     pub fn end(
         &mut self,
-        scene: Scene<'_>,
+        scene: CoordinatorContext<'_>,
         (id, producer): (&str, Identity),
         (wish, spare_id): ((Decision, Protocol), Option<i64>),
         reply: Reply<Answer>,
@@ -232,7 +236,7 @@ impl Transactions {
     }
 
     /// Takes a verdict back, with the targets whose markers could not be written.
-    pub fn marked(&mut self, scene: Scene<'_>, verdict: Verdict) {
+    pub fn marked(&mut self, scene: CoordinatorContext<'_>, verdict: Verdict) {
         let id = verdict.id.clone();
         let Some(entry) = self.entries.get_mut(&id).filter(|it| it.token == Some(verdict.token))
         else {
@@ -259,7 +263,7 @@ impl Transactions {
         Some(self.entries.get(id)?.transaction.describe(id))
     }
 
-    pub fn list(&self, scene: Scene<'_>, filter: &Filter) -> Vec<ListedTransaction> {
+    pub fn list(&self, scene: CoordinatorContext<'_>, filter: &Filter) -> Vec<ListedTransaction> {
         let entries =
             self.entries.values().filter(|it| filter.passes(&it.id, &it.transaction, scene.time));
         let listed = entries.map(|entry| ListedTransaction {
@@ -279,7 +283,7 @@ impl Transactions {
 
     fn change(
         &mut self,
-        scene: Scene<'_>,
+        scene: CoordinatorContext<'_>,
         id: &str,
         reply: Reply<Answer>,
         act: impl FnOnce(&mut Transaction) -> Answer,
@@ -297,7 +301,7 @@ impl Transactions {
         }
     }
 
-    fn store(&mut self, scene: Scene<'_>, id: &str) {
+    fn store(&mut self, scene: CoordinatorContext<'_>, id: &str) {
         let transaction = &mut self.entry(id).transaction;
         transaction.updated = scene.time;
         let value = transaction.encode();
@@ -307,7 +311,7 @@ impl Transactions {
     }
 
     /// Does what its state now calls for.
-    fn follow(&mut self, scene: Scene<'_>, id: &str) {
+    fn follow(&mut self, scene: CoordinatorContext<'_>, id: &str) {
         let entry = self.entries.get_mut(id).expect("the caller has found it");
         let transaction @ &Transaction { state, producer, timeout_ms, began, .. } =
             &entry.transaction;

@@ -6,12 +6,12 @@ use bytes::Bytes;
 
 use super::transaction::{IdOrigin, Protocol, State, Transaction};
 use crate::coordinator::member::detach;
-use crate::format::transaction::Decision::{Abort, Commit};
-use crate::format::transaction::Identity;
-use crate::protocol::messages::partitions::TopicPartitions;
-use crate::protocol::messages::transactions::DescribedTransaction;
-use crate::protocol::transaction_records::*;
-use crate::protocol::{DecodeError, ErrorCode, Versioned, version_of};
+use crate::kafka::format::transaction::Decision::{Abort, Commit};
+use crate::kafka::format::transaction::Identity;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::messages::transactions::DescribedTransaction;
+use crate::kafka::protocol::transaction_records::*;
+use crate::kafka::protocol::{DecodeError, ErrorCode, Versioned, version_of};
 
 /// At their stored numbers. Kafka is in the last two only for a moment, and stores neither.
 const STATES: [(&str, Option<State>); 8] = [

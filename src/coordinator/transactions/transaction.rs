@@ -9,10 +9,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::base::Timestamp;
 use crate::coordinator::limits::{ENTRY_BYTES, TRANSACTIONAL_ID_BYTES};
-use crate::format::Timestamp;
-use crate::format::transaction::{Decision, Identity};
-use crate::protocol::ErrorCode;
+use crate::kafka::format::transaction::{Decision, Identity};
+use crate::kafka::protocol::ErrorCode;
 
 /// No producer is given this epoch. It is kept for the markers that end the one before it.
 pub const LAST_EPOCH: i16 = i16::MAX;

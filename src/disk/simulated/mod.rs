@@ -24,7 +24,7 @@ pub use self::faults::Reservations;
 pub use self::faults::{Call, Faults};
 use self::file::SimulatedFile;
 use self::names::{Names, Node};
-use super::{Barrier, Disk, Entry, Handle, Mode, Pending, Sharing};
+use super::{Disk, Entry, Handle, Mode, Pending, Sharing, SyncPoint};
 
 #[derive(Clone)]
 pub struct Simulated(Rc<RefCell<State>>);
@@ -33,8 +33,8 @@ struct State {
     rng: Rng,
     names: Names,
     faults: Faults,
-    skipped: Option<Barrier>,
-    awaited: Option<(Barrier, oneshot::Sender<()>)>,
+    skipped: Option<SyncPoint>,
+    awaited: Option<(SyncPoint, oneshot::Sender<()>)>,
     bytes_read: usize,
 }
 
@@ -78,12 +78,12 @@ impl Simulated {
     }
 
     /// Behaves as if the code lacked this sync.
-    pub fn skip(&self, barrier: Option<Barrier>) {
+    pub fn skip(&self, barrier: Option<SyncPoint>) {
         self.0.borrow_mut().skipped = barrier;
     }
 
     /// Ends when the code next comes to this sync.
-    pub async fn reached(&self, barrier: Barrier) {
+    pub async fn reached(&self, barrier: SyncPoint) {
         let (sender, receiver) = oneshot::channel();
         self.0.borrow_mut().awaited = Some((barrier, sender));
         let _ = receiver.await;
@@ -195,7 +195,7 @@ impl Disk for Simulated {
         self.remove(dir)
     }
 
-    fn heeds(&self, barrier: Barrier) -> bool {
+    fn heeds(&self, barrier: SyncPoint) -> bool {
         let state = &mut *self.0.borrow_mut();
         drop(state.awaited.take_if(|(awaited, _)| *awaited == barrier));
         state.skipped != Some(barrier)

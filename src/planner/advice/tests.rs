@@ -1,5 +1,5 @@
 use super::*;
-use crate::format::Timestamp;
+use crate::base::Timestamp;
 
 /// Its members and its lag are spread evenly over 24 partitions.
 fn reader(group: &str, members: usize, lag_bytes: u64, rate: Option<f64>) -> Reader<'_> {

@@ -3,7 +3,7 @@
 use base64::Engine;
 
 use super::{BASE64, Fields};
-use crate::config::{Hash, Login};
+use crate::base::config::{Hash, Login};
 use crate::security::scram::{MIN_ITERATIONS, Salted};
 
 /// Far beyond what any broker asks for, and a second or so of work.

@@ -3,7 +3,7 @@
 use base64::Engine;
 
 use super::{BASE64, Fields, Refusal};
-use crate::config::Hash;
+use crate::base::config::Hash;
 use crate::security::Users;
 use crate::security::scram::Credential;
 

@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::{builder, certified, roots};
-use crate::config::{ClientTls, ConfigError};
+use crate::base::config::{ClientTls, ConfigError};
 use crate::security::Stream;
 
 #[derive(Clone)]

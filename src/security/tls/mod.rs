@@ -14,7 +14,7 @@ use rustls::{ConfigBuilder, ConfigSide, RootCertStore, WantsVerifier, WantsVersi
 pub use self::client::Connector;
 pub use self::server::{Acceptor, ClientChain, Renewing};
 use super::pem;
-use crate::config::{ConfigError, Identity, Pem, TlsConfig};
+use crate::base::config::{ConfigError, Identity, Pem, TlsConfig};
 
 #[expect(
     deprecated,

@@ -18,8 +18,8 @@ use x509_cert::der::Decode;
 
 use super::hosts::Hosts;
 use super::{builder, certified, roots};
-use crate::config::{ConfigError, ServerTls};
-use crate::metrics::Count;
+use crate::base::config::{ConfigError, ServerTls};
+use crate::base::metrics::Count;
 use crate::security::{Names, Principal, Stream, pem};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);

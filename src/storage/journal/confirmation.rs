@@ -8,8 +8,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::Offset;
-use crate::storage::PartitionId;
+use crate::base::{Offset, PartitionId};
 
 /// The most that one partition takes in postcard's encoding, and likewise the rest.
 const PARTITION_BYTES: usize = 32;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::{Confirmation, Confirmed, Found, Hole};
-use crate::format::Offset;
-use crate::storage::{PartitionId, StorageError};
+use crate::base::{Offset, PartitionId};
+use crate::storage::StorageError;
 
 pub struct JournalFindings(BTreeMap<PartitionId, Finding>);
 

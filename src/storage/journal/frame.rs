@@ -13,9 +13,9 @@
 use bytes::{Buf, BufMut, Bytes};
 
 use super::Confirmation;
+use crate::base::{Offset, PartitionId, Timestamp, Uuid};
 use crate::disk::{AlignedBuf, BLOCK};
-use crate::format::{Offset, Timestamp, Uuid, batch};
-use crate::storage::PartitionId;
+use crate::kafka::format::batch;
 
 const MAGIC: &[u8; 3] = b"SWJ";
 /// A damaged header is ours if this many of the 12 bytes of its magic, kind and journal id match.

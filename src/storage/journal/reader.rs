@@ -9,9 +9,10 @@ use bytes::Bytes;
 use super::blocks::{BadBlocks, Block, Frames};
 use super::frame::{Contents, Entry, MAX_FRAME_BYTES};
 use super::{Confirmation, JournalFiles, JournalTail};
+use crate::base::PartitionId;
 use crate::disk::{BLOCK, File, Volume};
+use crate::storage::StorageError;
 use crate::storage::layout::{self, Run};
-use crate::storage::{PartitionId, StorageError};
 
 type Place = (PathBuf, u64);
 

@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use super::frame::{FRAME_OVERHEAD_BYTES, FrameBuilder, FrameHeader, Kind, MAX_FRAME_BYTES};
 use super::pool::{Open, Pool, Slot};
 use super::{Confirmation, JournalTail};
-use crate::disk::{AlignedBuf, BLOCK, Barrier, DiskError, File, Mode, Need, Volume};
-use crate::format::Timestamp;
+use crate::base::Timestamp;
+use crate::disk::{AlignedBuf, BLOCK, DiskError, File, Mode, SpacePriority, SyncPoint, Volume};
 use crate::storage::{StorageError, layout};
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -129,7 +129,7 @@ impl Journal {
         current.used += frame.len() as u64;
         current.slot.wipe_at.get_or_insert_with(|| Instant::now() + WIPE_AFTER);
         self.next_sequence.update(|sequence| sequence + 1);
-        async move { file.write_durably(at, vec![frame], Barrier::JournalFrame).await }
+        async move { file.write_durably(at, vec![frame], SyncPoint::JournalFrame).await }
     }
 
     /// Notes that the oldest frame in flight is complete.
@@ -171,8 +171,8 @@ impl Journal {
         let prepared = async {
             let file = self.open(slot).await?;
             if !slot.is_recorded {
-                file.sync(Barrier::JournalFile).await?;
-                self.volume.sync_dir(layout::JOURNAL_DIR, Barrier::JournalName).await?;
+                file.sync(SyncPoint::JournalFile).await?;
+                self.volume.sync_dir(layout::JOURNAL_DIR, SyncPoint::JournalName).await?;
                 record(slot.number).await?;
             }
             Ok(Open { slot: Slot { is_recorded: true, ..slot }, file: Rc::new(file), used: 0 })
@@ -185,7 +185,7 @@ impl Journal {
         let path = layout::journal_file(self.shard, slot.number);
         let file = self.volume.open(&path, Mode::DIRECT.or_create()).await?;
         if file.opened_len() != self.file_bytes {
-            file.reserve(0..self.file_bytes, Need::Ordinary).await?;
+            file.reserve(0..self.file_bytes, SpacePriority::Ordinary).await?;
             file.set_len(self.file_bytes).await?;
         }
         Ok(file)
@@ -206,7 +206,7 @@ impl Journal {
                 let len = WIPE_STEP_BYTES.min((self.file_bytes - at) as usize);
                 file.write(at, vec![zeros.slice(..len)]).await?;
             }
-            file.sync(Barrier::JournalWipe).await
+            file.sync(SyncPoint::JournalWipe).await
         };
         let wiped = wiped.await;
         let wipe_at = slot.wipe_at.filter(|_| wiped.is_err());

@@ -5,9 +5,9 @@
 
 use super::Log;
 use super::producers::Stored;
-use crate::format::Offset;
-use crate::format::batch::{Header, Producer};
-use crate::format::transaction::Identity;
+use crate::base::Offset;
+use crate::kafka::format::batch::{Header, Producer};
+use crate::kafka::format::transaction::Identity;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProducerError {
@@ -26,7 +26,7 @@ pub enum ProducerError {
 /// A coordinator's word that the partition is in a producer's transaction. It is not stored: after a
 /// restart, the producer's first batch has to ask again.
 #[derive(Clone, Copy)]
-pub struct Enrolment {
+pub struct TransactionGrant {
     pub producer: Identity,
     /// Each of its transactions has an epoch of its own, and so counts from sequence 0.
     pub starts_at_zero: bool,
@@ -49,7 +49,8 @@ impl Log {
         }
         let enrolment =
             self.enrolled.get(&producer.id).filter(|it| it.producer == producer.identity());
-        let Enrolment { starts_at_zero, .. } = *enrolment.ok_or(ProducerError::NotInTransaction)?;
+        let TransactionGrant { starts_at_zero, .. } =
+            *enrolment.ok_or(ProducerError::NotInTransaction)?;
         match producer.base_sequence {
             found @ 1.. if starts_at_zero && !self.producers.knows(producer.id) => {
                 Err(ProducerError::OutOfOrder { expected: 0, found })

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::{Log, Segment};
-use crate::expiry::ExpiryTime;
-use crate::format::Offset;
+use super::Log;
+use crate::base::Offset;
+use crate::base::expiry::ExpiryTime;
+use crate::storage::segment::Segment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExpiryReason {

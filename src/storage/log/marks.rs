@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::format::{Offset, Position, Timestamp};
+use crate::base::{Offset, Position, Timestamp};
 
 /// A place between two batches of the active segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,11 +1,10 @@
 //! One partition's log as its shard knows it. Nothing here does I/O or reads a clock.
 
-mod active;
 mod admission;
 mod expiry;
+pub mod former_producers;
 mod marks;
 mod producers;
-mod segment;
 mod tail;
 mod timeline;
 mod transactions;
@@ -16,19 +15,18 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-pub use self::active::{Active, MAX_ABORTED_BYTES, RollReason};
-pub use self::admission::{Enrolment, ProducerError};
+pub use self::admission::{ProducerError, TransactionGrant};
 use self::expiry::Aged;
 pub use self::expiry::{CompactionDue, ExpiryReason};
 pub use self::marks::{End, Marks, Span};
 pub use self::producers::{ProducerState, Producers};
-pub use self::segment::{Digest, Digests, IndexKind, Segment};
 pub use self::tail::{ChunkSpan, Tail};
 pub use self::timeline::{Bucket, Excerpt, Timeline};
 pub use self::transactions::Transactions;
-use crate::config::LogConfig;
-use crate::format::batch::Header;
-use crate::format::{Offset, Timestamp};
+use super::segment::{Active, IndexKind, Segment};
+use crate::base::config::LogConfig;
+use crate::base::{Offset, Timestamp};
+use crate::kafka::format::batch::Header;
 
 /// All that changes with each append. A checkpoint records it as of the segment's last sync.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,7 +57,7 @@ pub struct Log {
     pub producers: Producers,
     pub transactions: Transactions,
     /// By producer id.
-    pub enrolled: FxHashMap<i64, Enrolment>,
+    pub enrolled: FxHashMap<i64, TransactionGrant>,
     pub tail: Tail,
     pub marks: Marks,
     pub timeline: Timeline,

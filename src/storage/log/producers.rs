@@ -6,9 +6,10 @@ use hashlink::LinkedHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{ProducerError, Transactions};
-use crate::format::batch::{Header, Producer, advance_sequence};
-use crate::format::transaction::{Aborted, Identity, Marker};
-use crate::format::{Offset, Timestamp, producer_snapshot};
+use crate::base::{Offset, Timestamp};
+use crate::kafka::format::batch::{Header, Producer, advance_sequence};
+use crate::kafka::format::producer_snapshot;
+use crate::kafka::format::transaction::{Aborted, Identity, Marker};
 
 /// As many as a producer may have in flight.
 const REMEMBERED_BATCHES: usize = 5;
@@ -252,9 +253,9 @@ impl Producers {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::batch::Batch;
-    use crate::format::compression::Codec;
-    use crate::format::record::Record;
+    use crate::kafka::format::batch::Batch;
+    use crate::kafka::format::compression::Codec;
+    use crate::kafka::format::record::Record;
 
     fn header(id: i64, base_sequence: i32) -> Header {
         batch(id, base_sequence).header

@@ -6,10 +6,11 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{End, Segment};
+use super::End;
+use crate::base::{Offset, Position};
 use crate::disk::{AlignedBuf, BLOCK};
-use crate::format::batch::Header;
-use crate::format::{Offset, Position};
+use crate::kafka::format::batch::Header;
+use crate::storage::segment::Segment;
 
 #[derive(Default)]
 pub struct Tail {

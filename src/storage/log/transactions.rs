@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::batch::Header;
-use crate::format::transaction::{Aborted, Decision, Marker};
-use crate::format::{Offset, Timestamp, producer_snapshot};
+use crate::base::{Offset, Timestamp};
+use crate::kafka::format::batch::Header;
+use crate::kafka::format::producer_snapshot;
+use crate::kafka::format::transaction::{Aborted, Decision, Marker};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]

@@ -1,7 +1,7 @@
 //! The offsets that a consumer can read.
 
-use crate::format::Offset;
-use crate::metrics::{Count, PartitionStats};
+use crate::base::Offset;
+use crate::base::metrics::{Count, PartitionStats};
 use crate::storage::log::Log;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,7 +11,7 @@ pub enum Health {
     /// Appended bytes could not be written, for want of space or descriptors. It is tried again.
     Stalled(StorageError),
     /// A write or a sync failed. Only recovery can tell what the device holds.
-    Fenced(StorageError),
+    Failed(StorageError),
     /// Nothing can be read either: recovery or a swap failed, or the topic is deleted.
     Offline(StorageError),
 }
@@ -21,7 +21,7 @@ impl Partition {
     pub(in crate::storage) fn check_appendable(&self) -> Result<(), StorageError> {
         match &*self.health.borrow() {
             Health::Good => Ok(()),
-            Health::Stalled(it) | Health::Fenced(it) | Health::Offline(it) => Err(it.clone()),
+            Health::Stalled(it) | Health::Failed(it) | Health::Offline(it) => Err(it.clone()),
         }
     }
 
@@ -29,7 +29,7 @@ impl Partition {
     pub(in crate::storage) fn check_unfenced(&self) -> Result<(), StorageError> {
         match &*self.health.borrow() {
             Health::Good | Health::Stalled(_) => Ok(()),
-            Health::Fenced(error) | Health::Offline(error) => Err(error.clone()),
+            Health::Failed(error) | Health::Offline(error) => Err(error.clone()),
         }
     }
 
@@ -51,7 +51,7 @@ impl Partition {
         match &health {
             Health::Good | Health::Offline(StorageError::Removed) => {}
             Health::Stalled(error) => self.complain(error),
-            Health::Fenced(error) | Health::Offline(error) => {
+            Health::Failed(error) | Health::Offline(error) => {
                 self.stats.offline.set(1);
                 let remedy = match error {
                     StorageError::Disk(it) if !it.is_missing() => "Check the disk, and restart",

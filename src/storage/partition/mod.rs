@@ -1,7 +1,9 @@
 //! One partition on its shard: its log, its health, and who is waiting on it.
 
 mod bounds;
+pub mod completion;
 mod health;
+pub mod watch;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -9,42 +11,25 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard, RwLock};
 
 use self::bounds::publish_bounds;
 pub use self::bounds::{Bounds, Isolation};
+use self::completion::{AppendCompletion, Appended};
 pub(super) use self::health::Health;
+use self::watch::{Watcher, Watchers};
 use super::StorageError;
 use super::checkpoint::Saved;
-use super::log::{Enrolment, Log, Marks, ProducerState, RollReason};
-use super::receipt::{Appended, Receipt};
-use super::scanner::Extent;
-use super::watch::{Watcher, Watchers};
-use crate::config::LogConfig;
-use crate::disk::Need;
-use crate::format::batch::Batch;
-use crate::format::epochs::Epochs;
-use crate::format::{Offset, Position, Timestamp, Uuid, names};
-use crate::metrics::PartitionStats;
-
-/// By topic id, so that nothing meant for a deleted topic reaches its namesake.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct PartitionId {
-    pub topic: Uuid,
-    pub index: i32,
-}
-
-impl PartitionId {
-    /// Ties a segment's trailer to its partition, and to the run of the journal with this id.
-    pub(super) fn trailer_key(self, journal_id: u64) -> u32 {
-        let mut hasher = crc32fast::Hasher::new();
-        hasher.update(&journal_id.to_le_bytes());
-        hasher.update(&self.topic.0);
-        hasher.update(&self.index.to_le_bytes());
-        hasher.finalize()
-    }
-}
+use super::log::{Log, Marks, ProducerState, TransactionGrant};
+use super::segment::RollReason;
+use super::segment::scanner::Extent;
+use crate::base::config::LogConfig;
+use crate::base::metrics::PartitionStats;
+use crate::base::{Offset, PartitionId, Position, Timestamp};
+use crate::disk::SpacePriority;
+use crate::kafka::format::batch::Batch;
+use crate::kafka::format::epochs::Epochs;
+use crate::kafka::format::names;
 
 /// What the catalog says of a partition.
 #[derive(Clone)]
@@ -57,7 +42,7 @@ pub struct Spec {
     /// Its topic is deleted, and it only waits to be removed.
     pub is_deleted: bool,
     /// Whether its appends go on when the disk is full.
-    pub need: Need,
+    pub need: SpacePriority,
 }
 
 impl Spec {
@@ -111,7 +96,7 @@ pub struct Partition {
     /// Its directory, and its name in messages.
     pub(super) name: String,
     pub epochs: Epochs,
-    pub(super) need: Need,
+    pub(super) need: SpacePriority,
     pub(super) stats: Arc<PartitionStats>,
     pub(super) jitter_seed: u64,
     pub(super) log: RefCell<Log>,
@@ -126,7 +111,7 @@ pub struct Partition {
     /// The checkpoint has the timeline as far as this.
     pub(super) timeline_recorded_below: Cell<Offset>,
     /// Batches that wait for the files or for memory, in order of arrival.
-    pub(super) backlog: RefCell<VecDeque<(Batch, Receipt)>>,
+    pub(super) backlog: RefCell<VecDeque<(Batch, AppendCompletion)>>,
     pub(super) cleaning: Cell<Cleaning>,
     /// Counts the changes to closed segments, so that a place kept in one is not used after it.
     pub(super) generation: Cell<u64>,
@@ -141,7 +126,7 @@ pub struct Partition {
     pub(super) files: Mutex<()>,
     health: RefCell<Health>,
     /// Appends to acknowledge, each once the high watermark has reached its offset.
-    unacknowledged: RefCell<VecDeque<(Offset, Appended, Receipt)>>,
+    unacknowledged: RefCell<VecDeque<(Offset, Appended, AppendCompletion)>>,
     watchers: RefCell<Watchers>,
 }
 
@@ -189,7 +174,7 @@ impl Partition {
     }
 
     /// Lets the producer's transaction append, until its marker.
-    pub fn enrol(&self, enrolment: Enrolment) {
+    pub fn enrol(&self, enrolment: TransactionGrant) {
         self.log.borrow_mut().enrolled.insert(enrolment.producer.id, enrolment);
     }
 
@@ -283,7 +268,12 @@ impl Partition {
     }
 
     /// Settles `receipt` once every offset before `next` is durable.
-    pub(super) fn acknowledge_at(&self, next: Offset, appended: Appended, receipt: Receipt) {
+    pub(super) fn acknowledge_at(
+        &self,
+        next: Offset,
+        appended: Appended,
+        receipt: AppendCompletion,
+    ) {
         let mut waiting = self.unacknowledged.borrow_mut();
         if next <= self.log.borrow().marks.visible.offset {
             return receipt.settle(Ok(appended));

@@ -7,10 +7,11 @@ use std::rc::Rc;
 use tokio::task::spawn_local;
 
 use super::{Fetched, Limit};
-use crate::format::batch::HEADER_BYTES;
-use crate::format::{Offset, index, names};
-use crate::storage::log::IndexKind;
-use crate::storage::scanner::{Expected, Extent, Flaw, Peeked, Scanner};
+use crate::base::Offset;
+use crate::kafka::format::batch::HEADER_BYTES;
+use crate::kafka::format::{index, names};
+use crate::storage::segment::IndexKind;
+use crate::storage::segment::scanner::{Expected, Extent, Flaw, Peeked, Scanner};
 use crate::storage::{Partition, ReadError, StorageError, Store};
 
 /// A smaller read costs the device about as much.

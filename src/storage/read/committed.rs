@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::{Fetched, Limit};
-use crate::format::Offset;
-use crate::format::transaction::Aborted;
-use crate::storage::log::IndexKind;
+use crate::base::Offset;
+use crate::kafka::format::transaction::Aborted;
+use crate::storage::segment::IndexKind;
 use crate::storage::{Partition, ReadError, StorageError, Store};
 
 impl Store {

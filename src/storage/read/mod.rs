@@ -2,6 +2,8 @@
 
 mod cold;
 mod committed;
+pub mod indexes;
+pub mod priority;
 mod time;
 
 use std::ops::Range;
@@ -10,8 +12,8 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::{Bounds, Partition, ReadError, Store};
-use crate::format::Offset;
-use crate::format::transaction::Aborted;
+use crate::base::Offset;
+use crate::kafka::format::transaction::Aborted;
 
 /// How much a read may return.
 #[derive(Clone, Copy, Debug)]

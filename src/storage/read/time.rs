@@ -12,10 +12,11 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Limit;
-use crate::format::batch::{self, Header};
-use crate::format::compression::Decompressor;
-use crate::format::{Offset, Timestamp, index, names, record};
-use crate::storage::log::IndexKind;
+use crate::base::{Offset, Timestamp};
+use crate::kafka::format::batch::{self, Header};
+use crate::kafka::format::compression::Decompressor;
+use crate::kafka::format::{index, names, record};
+use crate::storage::segment::IndexKind;
 use crate::storage::{Partition, ReadError, StorageError, Store};
 
 const STEP: Limit = Limit { bytes: 128 << 10, at_least_one: true };

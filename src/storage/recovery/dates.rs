@@ -3,7 +3,8 @@
 //! It goes by the journal's entries alone, so it does not matter whether their batches are replayed
 //! or were found in the segment.
 
-use crate::format::{Offset, Timestamp, batch};
+use crate::base::{Offset, Timestamp};
+use crate::kafka::format::batch;
 use crate::storage::journal::{DATE_EVERY_MS, Entry};
 use crate::storage::log::{Bucket, Log, Timeline};
 

@@ -14,27 +14,30 @@ mod torn_end;
 use std::collections::BTreeMap;
 
 pub use self::recovered::Recovered;
-use self::steps::{Patient, Recovery};
+use self::steps::{RecoveringPartition, Recovery};
 pub(super) use self::survey::Findings;
 pub(super) use self::tidy::settle_swap;
 use super::aside::Aside;
 use super::checkpoint::{Checkpoint, Held};
-use super::files::Files;
 use super::journal::{BadBlocks, Found, JournalFindings, JournalReader};
 use super::layout::Run;
 use super::pace::{FLAT_OUT, paced};
-use super::record_log::RecordLog;
-use super::{Env, PartitionId, Spec, StorageError};
-use crate::disk::Need;
+use super::segment::files::Files;
+use super::state_log::StateLog;
+use super::{Env, Spec, StorageError};
+use crate::base::PartitionId;
+use crate::disk::SpacePriority;
 
 pub async fn recover_shard(
     env: &Env,
     (run, shard): (Run, usize),
     spec_of: impl Fn(PartitionId) -> Option<Spec>,
 ) -> Result<Vec<Recovered>, StorageError> {
-    let (env, path) =
-        (&Env { volume: env.volume.with(Need::Vital), ..env.clone() }, run.checkpoint(shard));
-    let checkpoint: Checkpoint = RecordLog::load(&env.volume, &path).await?;
+    let (env, path) = (
+        &Env { volume: env.volume.with(SpacePriority::Vital), ..env.clone() },
+        run.checkpoint(shard),
+    );
+    let checkpoint: Checkpoint = StateLog::load(&env.volume, &path).await?;
     let mut findings = checkpoint.journal_findings();
     let Checkpoint { journal, journal_files, partitions } = checkpoint;
     let unknown = |what| StorageError::Unexpected { path: env.volume.path(&path), what };
@@ -44,7 +47,7 @@ pub async fn recover_shard(
     let mut patients = BTreeMap::new();
     for (id, saved) in partitions {
         let spec = spec_of(id).ok_or_else(|| unknown("names a topic that the catalog lacks"))?;
-        patients.insert(id, Patient::new(spec, saved));
+        patients.insert(id, RecoveringPartition::new(spec, saved));
     }
     let progress = &env.stats.recovery;
     for_each(&mut patients, async |patient| {
@@ -66,7 +69,8 @@ pub async fn recover_shard(
     .await;
 
     // The journal is about to be recycled, and may be the only place that has these records.
-    let needs_holding = |patient: &Patient| patient.has_failed() && !patient.spec.is_deleted;
+    let needs_holding =
+        |patient: &RecoveringPartition| patient.has_failed() && !patient.spec.is_deleted;
     if patients.values().any(needs_holding) {
         let mut reader = open_journal().await?;
         while let Some(found) = reader.next().await? {
@@ -77,15 +81,15 @@ pub async fn recover_shard(
             }
         }
     }
-    Ok(patients.into_values().map(Patient::discharge).collect())
+    Ok(patients.into_values().map(RecoveringPartition::discharge).collect())
 }
 
 /// Runs `step` on every partition that has not failed. One's failure stops no other.
 async fn for_each(
-    patients: &mut BTreeMap<PartitionId, Patient>,
-    step: impl AsyncFn(&mut Patient) -> Result<(), StorageError>,
+    patients: &mut BTreeMap<PartitionId, RecoveringPartition>,
+    step: impl AsyncFn(&mut RecoveringPartition) -> Result<(), StorageError>,
 ) {
-    let step = async |patient: &mut Patient| {
+    let step = async |patient: &mut RecoveringPartition| {
         patient.survey.findings.fatal = step(patient).await.err();
         Ok(())
     };
@@ -96,7 +100,7 @@ async fn replay_journal(
     recovery: &Recovery<'_>,
     reader: &mut JournalReader,
     findings: &mut JournalFindings,
-    patients: &mut BTreeMap<PartitionId, Patient>,
+    patients: &mut BTreeMap<PartitionId, RecoveringPartition>,
 ) -> Result<(), StorageError> {
     let mut unwritten_bytes = 0;
     while let Some(found) = reader.next().await? {

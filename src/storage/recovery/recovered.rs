@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::survey::Findings;
-use crate::format::Offset;
+use crate::base::{Offset, PartitionId};
+use crate::storage::Spec;
 use crate::storage::checkpoint::Saved;
-use crate::storage::{PartitionId, Spec};
 
 /// A partition on its way to the shard that owns it in the new run.
 pub struct Recovered {

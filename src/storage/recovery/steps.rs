@@ -6,21 +6,22 @@ use super::survey::Survey;
 use super::tidy::settle_swap;
 use super::torn_end::SegmentEnd;
 use super::{dates, tidy};
-use crate::format::batch::{self, HEADER_BYTES, Header};
-use crate::format::names;
+use crate::base::PartitionId;
+use crate::kafka::format::batch::{self, HEADER_BYTES, Header};
+use crate::kafka::format::names;
 use crate::storage::aside::Aside;
 use crate::storage::checkpoint::{Ending, Held, Saved};
-use crate::storage::files::Files;
 use crate::storage::journal::Entry;
 use crate::storage::layout::Run;
 use crate::storage::log::Tail;
 use crate::storage::partition::Phase;
-use crate::storage::writer::Writer;
-use crate::storage::{Env, Partition, PartitionId, Spec, StorageError};
+use crate::storage::segment::files::Files;
+use crate::storage::write::writer::Writer;
+use crate::storage::{Env, Partition, Spec, StorageError};
 
 const CHUNK_BYTES: usize = 64 << 10;
 
-pub struct Patient {
+pub struct RecoveringPartition {
     pub spec: Spec,
     /// As the checkpoint has it. It stands if recovery fails.
     pub saved: Saved,
@@ -42,7 +43,7 @@ pub struct Recovery<'a> {
 
 impl Recovery<'_> {
     /// Compares the files with the checkpoint, and takes in the batches past its end.
-    pub async fn examine(&self, patient: &mut Patient) -> Result<(), StorageError> {
+    pub async fn examine(&self, patient: &mut RecoveringPartition) -> Result<(), StorageError> {
         let partition = &patient.partition;
         if patient.spec.is_deleted {
             return Err(StorageError::Removed);
@@ -85,7 +86,11 @@ impl Recovery<'_> {
 
     /// Takes in the intact batches past the recorded end of a file of `len` bytes. It cuts what follows
     /// them only if that is padding.
-    async fn examine_end(&self, patient: &mut Patient, len: u64) -> Result<(), StorageError> {
+    async fn examine_end(
+        &self,
+        patient: &mut RecoveringPartition,
+        len: u64,
+    ) -> Result<(), StorageError> {
         patient.needs_sync = true;
         let segment = self.segment_end(&patient.partition);
         segment.adopt_batches(len).await?;
@@ -106,7 +111,11 @@ impl Recovery<'_> {
     }
 
     /// Appends those of the entry's batches that come next, and gives the memory that they took.
-    pub async fn replay(&self, patient: &mut Patient, entry: Entry) -> Result<usize, StorageError> {
+    pub async fn replay(
+        &self,
+        patient: &mut RecoveringPartition,
+        entry: Entry,
+    ) -> Result<usize, StorageError> {
         if patient.has_failed() {
             return Ok(0);
         }
@@ -136,7 +145,7 @@ impl Recovery<'_> {
 
     /// Gets the log past a bad batch or a gap, as far as it can. Entries that still lie behind a gap were
     /// never acknowledged.
-    async fn mend(&self, patient: &mut Patient) -> Result<(), StorageError> {
+    async fn mend(&self, patient: &mut RecoveringPartition) -> Result<(), StorageError> {
         self.write_out(patient).await?;
         patient.needs_sync = true;
         let (partition, entries) =
@@ -168,13 +177,13 @@ impl Recovery<'_> {
         SegmentEnd { env: self.env, files: &self.files, partition }
     }
 
-    pub async fn write_out(&self, patient: &Patient) -> Result<(), StorageError> {
+    pub async fn write_out(&self, patient: &RecoveringPartition) -> Result<(), StorageError> {
         Writer::lock(&self.files, &patient.partition).await?.write().await?;
         patient.partition.log.borrow_mut().tail = Tail::default();
         Ok(())
     }
 
-    pub async fn finish(&self, patient: &mut Patient) -> Result<(), StorageError> {
+    pub async fn finish(&self, patient: &mut RecoveringPartition) -> Result<(), StorageError> {
         if patient.deferred.is_some()
             || patient.partition.log.borrow().end().offset < patient.saved.acknowledged
         {
@@ -222,7 +231,7 @@ fn is_of_its_epoch(partition: &Partition, header: &Header) -> bool {
     header.leader_epoch == partition.epochs.at(header.base_offset)
 }
 
-impl Patient {
+impl RecoveringPartition {
     pub fn new(spec: Spec, saved: Saved) -> Self {
         Self {
             partition: Partition::new(spec.clone(), saved.clone(), Phase::Ready),

@@ -1,8 +1,9 @@
 //! Compares a partition's directory with its checkpoint, by names and lengths alone.
 
+use crate::base::Offset;
 use crate::disk::{Entry, Volume};
-use crate::format::{Offset, names};
-use crate::storage::log::{IndexKind, Segment};
+use crate::kafka::format::names;
+use crate::storage::segment::{IndexKind, Segment};
 use crate::storage::{Partition, StorageError};
 
 /// What the shard that takes the partition over must know.

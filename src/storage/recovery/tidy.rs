@@ -1,13 +1,14 @@
 //! Clearing up after a swap, a roll or a rebuild that a crash cut short.
 
-use crate::disk::{Barrier, DRAFT, DiskError, Entry, Volume};
-use crate::format::names;
+use crate::base::PartitionId;
+use crate::disk::{DRAFT, DiskError, Entry, SyncPoint, Volume};
+use crate::kafka::format::names;
 use crate::storage::aside::Aside;
 use crate::storage::checkpoint::Saved;
 use crate::storage::layout::Run;
-use crate::storage::log::Segment;
-use crate::storage::window::is_blank_file;
-use crate::storage::{Env, Partition, PartitionId};
+use crate::storage::segment::Segment;
+use crate::storage::segment::window::is_blank_file;
+use crate::storage::{Env, Partition};
 
 /// Lists the directory as it is afterwards.
 pub async fn settle_swap(
@@ -41,7 +42,7 @@ pub async fn settle_swap(
     if !changed {
         return Ok(entries);
     }
-    volume.sync_dir(&partition.name, Barrier::SwapSettled).await?;
+    volume.sync_dir(&partition.name, SyncPoint::SwapSettled).await?;
     volume.list(&partition.name).await
 }
 

@@ -10,15 +10,16 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use crate::base::{Offset, Position};
 use crate::disk::{AlignedBuf, BLOCK, DiskError};
-use crate::format::batch::{self, Batch, FRAMING_BYTES, HEADER_BYTES, Header, MAX_BYTES};
-use crate::format::{Offset, Position, names};
+use crate::kafka::format::batch::{self, Batch, FRAMING_BYTES, HEADER_BYTES, Header, MAX_BYTES};
+use crate::kafka::format::names;
 use crate::storage::aside::Aside;
-use crate::storage::files::Files;
-use crate::storage::salvage::{Evidence, MOST_OFFSETS, Piece, Salvage};
-use crate::storage::scanner::{Expected, Extent, Gaps, Scanner};
-use crate::storage::window::{Window, parts};
-use crate::storage::writer::Writer;
+use crate::storage::segment::files::Files;
+use crate::storage::segment::salvage::{Evidence, MOST_OFFSETS, Piece, Salvage};
+use crate::storage::segment::scanner::{Expected, Extent, Gaps, Scanner};
+use crate::storage::segment::window::{Window, parts};
+use crate::storage::write::writer::Writer;
 use crate::storage::{Env, Partition, StorageError};
 
 const READ_BYTES: usize = 256 << 10;

@@ -6,11 +6,11 @@ use fastrand::Rng;
 use tokio::time::{sleep, timeout};
 
 use super::rig::{Machine, Node, batch, decode};
-use crate::config::LogConfig;
-use crate::format::batch::{Batch, Producer};
-use crate::format::compression::Codec;
-use crate::format::record::Record;
-use crate::format::{Offset, Timestamp};
+use crate::base::config::LogConfig;
+use crate::base::{Offset, Timestamp};
+use crate::kafka::format::batch::{Batch, Producer};
+use crate::kafka::format::compression::Codec;
+use crate::kafka::format::record::Record;
 use crate::storage::journal::MAX_ENTRY_BYTES;
 
 const JOURNALED: usize = 100;

@@ -5,13 +5,13 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::rig::{CHECK_INTERVAL, Machine, Node, decode, fill, write};
-use crate::config::LogConfig;
-use crate::disk::Barrier;
-use crate::format::Timestamp;
+use crate::base::Timestamp;
+use crate::base::config::LogConfig;
+use crate::disk::SyncPoint;
 use crate::storage::StorageError;
 use crate::storage::layout::{self, STATE_DIR, State};
-use crate::storage::transfer::{
-    Backup, Export, Generation, KafkaLog, Original, Pins, Staging, settle,
+use crate::storage::offline::transfer::{
+    Backup, Export, Generation, KafkaLog, LinkSnapshot, Original, Staging, settle,
 };
 
 /// An original, and the directory of its backup.
@@ -20,13 +20,17 @@ async fn machines(seed: u64, settings: &[(&str, &str)]) -> (Machine, Machine) {
     machine.disk.make_moves_atomic();
     let (original, copy) = (machine.at("original").await, machine.at("copy").await);
     copy.volume.create_dir(STATE_DIR).await.unwrap();
-    copy.volume.sync_dir("", Barrier::Probe).await.unwrap();
+    copy.volume.sync_dir("", SyncPoint::Probe).await.unwrap();
     copy.volume.sync_root().await.unwrap();
     (original, copy)
 }
 
 /// Keeps two generations. Gives the bytes that it has copied.
-async fn back_up(from: &Machine, to: &Machine, pins: Option<Pins>) -> Result<u64, StorageError> {
+async fn back_up(
+    from: &Machine,
+    to: &Machine,
+    pins: Option<LinkSnapshot>,
+) -> Result<u64, StorageError> {
     settle(&to.volume).await?;
     let is_first = layout::state(&to.volume).await? != State::Formatted;
     let outgoing = (!is_first).then(|| "t-0".to_owned()).into_iter().collect();
@@ -73,7 +77,7 @@ async fn generations(copy: &Machine) -> Option<Vec<(u64, Vec<u8>)>> {
 
 /// How many seeds end with generations 1 and 2, with 2 and 3, and with anything else. The third backup
 /// moves the second out of its way, and removes the first.
-async fn cut_the_third_backup_short(skipped: Option<Barrier>) -> [u32; 3] {
+async fn cut_the_third_backup_short(skipped: Option<SyncPoint>) -> [u32; 3] {
     let mut counts = [0; 3];
     for seed in 0..150 {
         let (original, copy) = machines(seed, &[("segment.bytes", "5000")]).await;
@@ -99,7 +103,7 @@ async fn cut_the_third_backup_short(skipped: Option<Barrier>) -> [u32; 3] {
 async fn a_power_cut_leaves_every_generation_whole_and_only_by_its_syncs() {
     let [earlier, later, neither] = cut_the_third_backup_short(None).await;
     assert!(earlier > 10 && later > 10 && neither == 0, "{earlier} {later} {neither}");
-    for barrier in [Barrier::Staged, Barrier::Arrival] {
+    for barrier in [SyncPoint::Staged, SyncPoint::Arrival] {
         assert!(cut_the_third_backup_short(Some(barrier)).await[2] > 0, "{barrier:?}");
     }
 }
@@ -144,7 +148,7 @@ async fn every_file_of_an_exported_log_survives_a_power_cut() {
         let (original, kafka) = machines(seed, &[("segment.bytes", "8000")]).await;
         add(&original, 13, true).await;
         kafka.volume.create_dir("t-0").await.unwrap();
-        kafka.volume.sync_dir("", Barrier::Probe).await.unwrap();
+        kafka.volume.sync_dir("", SyncPoint::Probe).await.unwrap();
         let empty = KafkaLog::list(&kafka.volume, "t-0").await.unwrap();
         let export = Export::of(&original.volume, &()).await.unwrap();
         export.put(&original.specs()[0], &empty).await.unwrap();
@@ -164,9 +168,9 @@ async fn every_file_of_an_exported_log_survives_a_power_cut() {
     }
 }
 
-async fn pin(node: &Node, number: u64) -> Option<Pins> {
-    assert!(node.store(0).pin((Pins(number), 0), async { true }).await.unwrap());
-    Some(Pins(number))
+async fn pin(node: &Node, number: u64) -> Option<LinkSnapshot> {
+    assert!(node.store(0).pin((LinkSnapshot(number), 0), async { true }).await.unwrap());
+    Some(LinkSnapshot(number))
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,11 +5,12 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::rig::{Machine, Node, decode, keyed, write};
-use crate::config::LogConfig;
-use crate::expiry::Hold;
-use crate::format::batch::Producer;
-use crate::format::compression::Codec;
-use crate::format::{Offset, names};
+use crate::base::Offset;
+use crate::base::config::LogConfig;
+use crate::base::expiry::Hold;
+use crate::kafka::format::batch::Producer;
+use crate::kafka::format::compression::Codec;
+use crate::kafka::format::names;
 
 const YEAR_MS: i64 = 365 * 86_400_000;
 const SECOND: Duration = Duration::from_secs(1);

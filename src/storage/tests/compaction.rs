@@ -5,10 +5,11 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::rig::{Machine, Node, decode, keyed, write};
-use crate::config::LogConfig;
-use crate::format::batch::{self, Producer};
-use crate::format::compression::Codec;
-use crate::format::{Offset, names};
+use crate::base::Offset;
+use crate::base::config::LogConfig;
+use crate::kafka::format::batch::{self, Producer};
+use crate::kafka::format::compression::Codec;
+use crate::kafka::format::names;
 
 const SECOND: Duration = Duration::from_secs(1);
 

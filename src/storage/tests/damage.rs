@@ -6,10 +6,11 @@ use bytes::Bytes;
 use tokio::time::sleep;
 
 use super::rig::{Machine, Node, batch, fill};
-use crate::clock::SimulatedClock;
-use crate::config::LogConfig;
-use crate::disk::{BLOCK, Barrier};
-use crate::format::{Offset, Timestamp, names};
+use crate::base::clock::SimulatedClock;
+use crate::base::config::LogConfig;
+use crate::base::{Offset, Timestamp};
+use crate::disk::{BLOCK, SyncPoint};
+use crate::kafka::format::names;
 
 const BATCHES: usize = 50;
 const BATCH_BYTES: usize = 1070;
@@ -117,7 +118,7 @@ async fn f18_journaled_records_wait_for_a_lost_segment_to_be_restored() {
     let path = &machine.files(0, names::LOG).await[2];
     let backup = machine.volume.read(path).await.unwrap();
     machine.volume.remove(path).await.unwrap();
-    machine.volume.sync_dir("t-0", Barrier::Probe).await.unwrap();
+    machine.volume.sync_dir("t-0", SyncPoint::Probe).await.unwrap();
     for _ in 0..2 {
         let life = machine.run(async |node| {
             assert!(node.partition(0).bounds().is_err());
@@ -186,7 +187,7 @@ async fn a_new_partition_never_takes_over_records_that_it_finds() {
     let machine = Machine::new(1, [LogConfig::with(&[])]);
     let path = "t-0/00000000000000000000.log";
     machine.volume.create_dir("t-0").await.unwrap();
-    machine.volume.sync_dir("", Barrier::Probe).await.unwrap();
+    machine.volume.sync_dir("", SyncPoint::Probe).await.unwrap();
     machine.volume.replace(path, "someone's records".into()).await.unwrap();
     assert!(machine.run(async |node| node.append(0, batch(1, 10)).await).await.is_err());
     assert_eq!(machine.volume.read(path).await.unwrap(), "someone's records");

@@ -6,11 +6,12 @@ use rustix::io::Errno;
 use tokio::time::sleep;
 
 use super::rig::{Machine, batch, dated, fill};
-use crate::clock::Clock;
-use crate::config::LogConfig;
-use crate::disk::{Barrier, Call, Mode};
-use crate::format::batch::{Batch, Producer};
-use crate::format::{Offset, Timestamp, names};
+use crate::base::clock::Clock;
+use crate::base::config::LogConfig;
+use crate::base::{Offset, Timestamp};
+use crate::disk::{Call, Mode, SyncPoint};
+use crate::kafka::format::batch::{Batch, Producer};
+use crate::kafka::format::names;
 use crate::storage::AppendError;
 
 const LARGE: usize = 200_000;
@@ -85,7 +86,7 @@ async fn f03_a_garbled_sector_of_the_last_block_is_restored_if_the_journal_has_i
             .open(&machine.files(0, names::LOG).await[0], Mode::BUFFERED)
             .await
             .unwrap();
-        file.write_durably(sector * 512, vec![vec![0xa5; 512].into()], Barrier::Probe)
+        file.write_durably(sector * 512, vec![vec![0xa5; 512].into()], SyncPoint::Probe)
             .await
             .unwrap();
         let life = machine.run(async |node| {

@@ -6,11 +6,11 @@ use rustix::io::Errno;
 use tokio::time::sleep;
 
 use super::rig::{Machine, Node, keyed, write};
-use crate::config::LogConfig;
+use crate::base::Offset;
+use crate::base::config::LogConfig;
 use crate::disk::Call;
-use crate::format::Offset;
-use crate::format::batch::{Batch, Producer};
-use crate::format::compression::Codec;
+use crate::kafka::format::batch::{Batch, Producer};
+use crate::kafka::format::compression::Codec;
 use crate::storage::{AppendError, ProducerError};
 
 fn machine() -> Machine {

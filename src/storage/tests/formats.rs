@@ -7,14 +7,14 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::rig::{Machine, batch, stored};
-use crate::clock::SimulatedClock;
-use crate::config::LogConfig;
+use crate::base::Offset;
+use crate::base::clock::SimulatedClock;
+use crate::base::config::LogConfig;
 use crate::disk::{Blocking, Mode, Volume};
-use crate::format::Offset;
-use crate::format::batch::{Batch, Producer};
+use crate::kafka::format::batch::{Batch, Producer};
 use crate::storage::checkpoint::Checkpoint;
 use crate::storage::layout;
-use crate::storage::record_log::{Ledger, RecordLog};
+use crate::storage::state_log::{StateLog, StateMachine};
 
 /// The first two fill a segment. The last is only in the journal.
 fn batches() -> impl Iterator<Item = Batch> {
@@ -68,7 +68,7 @@ async fn a_directory_that_a_kill_left_in_format_1_opens_whole() {
 #[derive(Default)]
 struct Kinds<L>(BTreeSet<u8>, PhantomData<L>);
 
-impl<L: Ledger> Ledger for Kinds<L> {
+impl<L: StateMachine> StateMachine for Kinds<L> {
     type Record = L::Record;
 
     fn apply(&mut self, record: L::Record) {
@@ -83,8 +83,8 @@ impl<L: Ledger> Ledger for Kinds<L> {
 /// `tests/interop/test_releases.py` serves the directory.
 #[tokio::test]
 async fn the_first_releases_directory_has_every_kind_of_record_that_it_knew() {
-    async fn kinds<L: Ledger>(volume: &Volume, path: &str) -> Vec<u8> {
-        RecordLog::<Kinds<L>>::check(volume, path).await.unwrap().0.0.into_iter().collect()
+    async fn kinds<L: StateMachine>(volume: &Volume, path: &str) -> Vec<u8> {
+        StateLog::<Kinds<L>>::check(volume, path).await.unwrap().0.0.into_iter().collect()
     }
     let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/releases/0.1/data");
     let volume = &Volume::new(Rc::new(Blocking::read_only()), &dir);
@@ -96,5 +96,5 @@ async fn the_first_releases_directory_has_every_kind_of_record_that_it_knew() {
         kinds::<Checkpoint>(volume, ".sapwood/checkpoints/2-0").await,
         Vec::from_iter(0..14)
     );
-    assert_eq!(kinds::<crate::observer::State>(volume, layout::HISTORY).await, [0, 1, 2]);
+    assert_eq!(kinds::<crate::broker::observer::State>(volume, layout::HISTORY).await, [0, 1, 2]);
 }

@@ -3,14 +3,15 @@
 use std::ops::Range;
 
 use super::rig::{Machine, batch, decode};
-use crate::clock::{Clock, SimulatedClock};
-use crate::config::LogConfig;
-use crate::disk::{Barrier, Sharing};
-use crate::format::{Offset, Position, Timestamp, index, names};
+use crate::base::clock::{Clock, SimulatedClock};
+use crate::base::config::LogConfig;
+use crate::base::{Offset, Position, Timestamp};
+use crate::disk::{Sharing, SyncPoint};
+use crate::kafka::format::{index, names};
 use crate::storage::StorageError;
-use crate::storage::audit::{Audit, Report};
 use crate::storage::layout::{Run, STATE_DIR};
-use crate::storage::transfer::{Adoption, KafkaLog, Staging};
+use crate::storage::offline::repair::{Audit, Report};
+use crate::storage::offline::transfer::{Adoption, KafkaLog, Staging};
 
 const BATCH_BYTES: usize = 170;
 
@@ -39,12 +40,12 @@ impl Scene {
         for (base, extension, contents) in files {
             let path = names::segment_path("t-0", Offset(*base), extension);
             let file = kafka.volume.write(&path, contents.clone().into()).await.unwrap();
-            file.sync(Barrier::Probe).await.unwrap();
+            file.sync(SyncPoint::Probe).await.unwrap();
         }
         machine.disk.make_moves_atomic();
-        ours.volume.sync_dir("", Barrier::Probe).await.unwrap();
-        kafka.volume.sync_dir("", Barrier::Probe).await.unwrap();
-        kafka.volume.sync_dir("t-0", Barrier::Probe).await.unwrap();
+        ours.volume.sync_dir("", SyncPoint::Probe).await.unwrap();
+        kafka.volume.sync_dir("", SyncPoint::Probe).await.unwrap();
+        kafka.volume.sync_dir("t-0", SyncPoint::Probe).await.unwrap();
         Self { kafka, ours }
     }
 

@@ -6,9 +6,10 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::rig::{Machine, Node, batch, decode, fill};
-use crate::config::LogConfig;
-use crate::disk::{BLOCK, Barrier, Mode};
-use crate::format::{Offset, names};
+use crate::base::Offset;
+use crate::base::config::LogConfig;
+use crate::disk::{BLOCK, Mode, SyncPoint};
+use crate::kafka::format::names;
 
 /// Large enough to go straight to the segment.
 const LARGE: usize = 200_000;
@@ -23,7 +24,7 @@ fn machine() -> Machine {
 
 async fn overwrite(machine: &Machine, path: &str, at: usize, bytes: Vec<u8>) {
     let file = machine.volume.open(path, Mode::BUFFERED).await.unwrap();
-    file.write_durably(at as u64, vec![bytes.into()], Barrier::Probe).await.unwrap();
+    file.write_durably(at as u64, vec![bytes.into()], SyncPoint::Probe).await.unwrap();
 }
 
 /// The position of the first of eight bytes of `fill` in a row.

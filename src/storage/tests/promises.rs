@@ -6,8 +6,9 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::rig::{Machine, batch, fill};
-use crate::config::LogConfig;
-use crate::format::{Offset, names};
+use crate::base::Offset;
+use crate::base::config::LogConfig;
+use crate::kafka::format::names;
 
 const SMALL: usize = 100;
 const LARGE: usize = 200_000;

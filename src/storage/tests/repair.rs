@@ -6,12 +6,12 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::rig::{CHECK_INTERVAL, Machine, decode, fill, write};
-use crate::clock::Clock;
-use crate::config::LogConfig;
-use crate::disk::{Barrier, Mode};
-use crate::format::names;
-use crate::storage::audit::{Audit, Report};
+use crate::base::clock::Clock;
+use crate::base::config::LogConfig;
+use crate::disk::{Mode, SyncPoint};
+use crate::kafka::format::names;
 use crate::storage::layout::Run;
+use crate::storage::offline::repair::{Audit, Report};
 use crate::storage::{Spec, StorageError};
 
 const LARGE: usize = 200_000;
@@ -72,7 +72,7 @@ async fn f03_a_garbled_block_astride_the_checkpoint_costs_only_the_batches_in_it
     let path = &scene.machine.files(0, names::LOG).await[0];
     let file = scene.machine.volume.open(path, Mode::BUFFERED).await.unwrap();
     let garble = vec![vec![0xa5; 512].into()];
-    file.write_durably(checkpointed - 256, garble, Barrier::Probe).await.unwrap();
+    file.write_durably(checkpointed - 256, garble, SyncPoint::Probe).await.unwrap();
     scene.repair(scene.audit().await.0).await.unwrap();
     scene.check(13, 9..11).await;
 }
@@ -159,7 +159,7 @@ async fn a_swap_that_a_power_cut_has_scrambled_loses_nothing_without_its_checkpo
             }
             tokio::select! {
                 biased;
-                () = machine.disk.reached(Barrier::Swapped) => node.specs[0].clone(),
+                () = machine.disk.reached(SyncPoint::Swapped) => node.specs[0].clone(),
                 () = node.compact_now(0) => panic!("nothing was swapped"),
             }
         });

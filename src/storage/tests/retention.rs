@@ -6,9 +6,10 @@ use rustix::io::Errno;
 use tokio::time::{Instant, sleep};
 
 use super::rig::{CHECK_INTERVAL, Machine, Node, batch, dated, fill};
-use crate::config::LogConfig;
+use crate::base::config::LogConfig;
+use crate::base::{Offset, Timestamp};
 use crate::disk::Call;
-use crate::format::{Offset, Timestamp, names};
+use crate::kafka::format::names;
 use crate::storage::ReadError;
 
 const SECOND: Duration = Duration::from_secs(1);

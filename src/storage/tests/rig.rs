@@ -11,17 +11,20 @@ use kafka_protocol::records::RecordBatchDecoder;
 use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 
-use crate::clock::{Clock, SimulatedClock};
-use crate::config::LogConfig;
-use crate::disk::{Barrier, Mode, Need, Simulated, Volume};
-use crate::expiry::{ExpiryClock, ExpiryState, Moment};
-use crate::format::batch::{Batch, Producer};
-use crate::format::compression::{Codec, Decompressor};
-use crate::format::epochs::Epochs;
-use crate::format::record::Record;
-use crate::format::{Offset, Timestamp, Uuid, names};
-use crate::memory::Memory;
+use crate::base::clock::{Clock, SimulatedClock};
+use crate::base::config::LogConfig;
+use crate::base::expiry::{ExpiryClock, ExpiryState, Moment};
+use crate::base::memory::Memory;
+use crate::base::worker::Worker;
+use crate::base::{Offset, PartitionId, Timestamp, Uuid};
+use crate::disk::{Mode, Simulated, SpacePriority, SyncPoint, Volume};
+use crate::kafka::format::batch::{Batch, Producer};
+use crate::kafka::format::compression::{Codec, Decompressor};
+use crate::kafka::format::epochs::Epochs;
+use crate::kafka::format::names;
+use crate::kafka::format::record::Record;
 use crate::storage::layout::{self, Run};
+use crate::storage::offline::repair;
 use crate::storage::*;
 
 /// Of both retention and compaction.
@@ -118,7 +121,7 @@ impl Machine {
             epochs: self.epochs.clone(),
             config: config.clone(),
             stats: Arc::default(),
-            need: Need::Ordinary,
+            need: SpacePriority::Ordinary,
             is_deleted: self.deleted == Some(index),
         };
         (0..).zip(&self.configs).map(spec).collect()
@@ -175,11 +178,11 @@ impl Machine {
     }
 
     /// Gives what it found.
-    pub async fn repair(&self) -> audit::Report {
+    pub async fn repair(&self) -> repair::Report {
         let specs = self.specs().into_iter().map(|spec| (spec.id, spec)).collect();
-        let mut report = audit::Report::default();
-        let audit = audit::Audit::take(&self.volume, &specs, &mut report, &()).await.unwrap();
-        audit.repair(&self.volume, self.clock.now(), &()).await.unwrap();
+        let mut report = repair::Report::default();
+        let repair = repair::Audit::take(&self.volume, &specs, &mut report, &()).await.unwrap();
+        repair.repair(&self.volume, self.clock.now(), &()).await.unwrap();
         report
     }
 
@@ -187,7 +190,7 @@ impl Machine {
         let file = self.volume.open(path, Mode::BUFFERED).await.unwrap();
         let at = bit as u64 / 8;
         let byte = file.read(at..at + 1).await.unwrap()[0] ^ 1 << (bit % 8);
-        file.write_durably(at, vec![vec![byte].into()], Barrier::Probe).await.unwrap();
+        file.write_durably(at, vec![vec![byte].into()], SyncPoint::Probe).await.unwrap();
     }
 }
 
@@ -224,7 +227,7 @@ impl Node {
     pub fn append(&self, partition: usize, batch: Batch) -> impl Future<Output = Outcome> + use<> {
         let (reply, outcomes) = oneshot::channel();
         let (id, now) = (self.specs[partition].id, self.now());
-        self.store(partition).append(id, batch, now, Receipts::new(1, reply).issue());
+        self.store(partition).append(id, batch, now, AppendCompletions::new(1, reply).issue());
         async { outcomes.await.unwrap().remove(0) }
     }
 

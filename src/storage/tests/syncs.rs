@@ -5,11 +5,11 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::rig::{Machine, fill};
-use crate::config::LogConfig;
-use crate::disk::{Barrier, Mode};
-use crate::format::names;
-use crate::storage::audit::{Audit, Report};
-use crate::storage::record_log::{Ledger, RecordLog};
+use crate::base::config::LogConfig;
+use crate::disk::{Mode, SyncPoint};
+use crate::kafka::format::names;
+use crate::storage::offline::repair::{Audit, Report};
+use crate::storage::state_log::{StateLog, StateMachine};
 
 const SEEDS: u64 = 100;
 const PATH: &str = "ledger";
@@ -17,7 +17,7 @@ const PATH: &str = "ledger";
 #[derive(Default)]
 struct Last(u8);
 
-impl Ledger for Last {
+impl StateMachine for Last {
     type Record = u8;
 
     fn apply(&mut self, record: u8) {
@@ -30,7 +30,7 @@ impl Ledger for Last {
 }
 
 /// `ends_well` must hold for every seed with the sync, and not without.
-async fn is_needed(barrier: Barrier, ends_well: impl AsyncFn(&Machine) -> bool) {
+async fn is_needed(barrier: SyncPoint, ends_well: impl AsyncFn(&Machine) -> bool) {
     for skipped in [None, Some(barrier)] {
         let mut failures = 0;
         for seed in 0..SEEDS {
@@ -43,7 +43,7 @@ async fn is_needed(barrier: Barrier, ends_well: impl AsyncFn(&Machine) -> bool) 
 }
 
 /// Unless the disk is so quick that the work ends first.
-async fn killed_at(machine: &Machine, barrier: Barrier, work: impl Future) {
+async fn killed_at(machine: &Machine, barrier: SyncPoint, work: impl Future) {
     tokio::select! {
         biased;
         () = machine.disk.reached(barrier) => {}
@@ -52,27 +52,27 @@ async fn killed_at(machine: &Machine, barrier: Barrier, work: impl Future) {
 }
 
 async fn load(machine: &Machine) -> u8 {
-    RecordLog::<Last>::load(&machine.volume, PATH).await.unwrap().0
+    StateLog::<Last>::load(&machine.volume, PATH).await.unwrap().0
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_rename_that_a_kill_left_unsynced_stands_once_it_has_been_seen() {
     let ends_well = async |machine: &Machine| {
-        let create = |value| RecordLog::create(&machine.volume, PATH, Last(value));
+        let create = |value| StateLog::create(&machine.volume, PATH, Last(value));
         create(0).await.unwrap();
-        killed_at(machine, Barrier::Replacement, create(1)).await;
+        killed_at(machine, SyncPoint::Replacement, create(1)).await;
         let seen = load(machine).await;
         machine.disk.cut_power();
         load(machine).await == seen
     };
-    is_needed(Barrier::InheritedName, ends_well).await;
+    is_needed(SyncPoint::InheritedName, ends_well).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn what_looks_like_a_commit_inside_a_torn_one_never_follows_the_next() {
     let ends_well = async |machine: &Machine| {
         let volume = &machine.volume;
-        let log = RecordLog::create(volume, PATH, Last(0)).await.unwrap();
+        let log = StateLog::create(volume, PATH, Last(0)).await.unwrap();
         let committed = volume.read(PATH).await.unwrap();
         for value in [1, 2] {
             log.push(&value);
@@ -82,13 +82,13 @@ async fn what_looks_like_a_commit_inside_a_torn_one_never_follows_the_next() {
         torn[4] ^= 1;
         volume.replace(PATH, [&committed[..], &torn].concat().into()).await.unwrap();
 
-        let (log, _) = RecordLog::<Last>::open(volume, PATH).await.unwrap();
+        let (log, _) = StateLog::<Last>::open(volume, PATH).await.unwrap();
         log.push(&1);
-        killed_at(machine, Barrier::Records, log.commit()).await;
+        killed_at(machine, SyncPoint::Records, log.commit()).await;
         machine.disk.cut_power();
         load(machine).await != 2
     };
-    is_needed(Barrier::RecordsCut, ends_well).await;
+    is_needed(SyncPoint::RecordsCut, ends_well).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -102,12 +102,12 @@ async fn index_entries_that_recovery_has_cut_stay_out_of_the_closed_segment() {
         let spec = life.await;
         let path = names::segment_file(Default::default(), names::INDEX);
         let index = machine.volume.open(&format!("t-0/{path}"), Mode::BUFFERED.or_create()).await;
-        index.unwrap().write_durably(0, vec![vec![1; 8].into()], Barrier::Probe).await.unwrap();
+        index.unwrap().write_durably(0, vec![vec![1; 8].into()], SyncPoint::Probe).await.unwrap();
         machine.run(async |_| sleep(Duration::from_secs(6)).await).await;
 
         let mut report = Report::default();
         Audit::take(&machine.volume, &[(spec.id, spec)].into(), &mut report, &()).await.unwrap();
         !report.damage.iter().any(|it| it.path.ends_with(&path))
     };
-    is_needed(Barrier::TornEnd, ends_well).await;
+    is_needed(SyncPoint::TornEnd, ends_well).await;
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::rig::{Machine, Node, dated, decode, keyed};
-use crate::clock::SimulatedClock;
-use crate::config::LogConfig;
-use crate::format::batch::{Batch, Producer};
-use crate::format::compression::{Codec, Decompressor};
-use crate::format::record::Record;
-use crate::format::{Offset, Timestamp};
+use crate::base::clock::SimulatedClock;
+use crate::base::config::LogConfig;
+use crate::base::{Offset, Timestamp};
+use crate::kafka::format::batch::{Batch, Producer};
+use crate::kafka::format::compression::{Codec, Decompressor};
+use crate::kafka::format::record::Record;
 
 const SEGMENT_BYTES: usize = 300_000;
 

@@ -5,18 +5,19 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::rig::{Machine, Node, decode, keyed, write};
+use crate::base::Offset;
+use crate::base::clock::Clock;
+use crate::base::config::LogConfig;
 use crate::client::batches_of;
-use crate::clock::Clock;
-use crate::config::LogConfig;
-use crate::format::batch::{self, Producer};
-use crate::format::compression::Codec;
-use crate::format::transaction::Decision::{self, Abort, Commit};
-use crate::format::transaction::{Identity, Marker};
-use crate::format::{Offset, names};
-use crate::protocol::Records;
-use crate::protocol::messages::fetch::{AbortedTransaction, FetchedPartition};
-use crate::storage::audit::{Audit, Report};
-use crate::storage::{AppendError, Enrolment, Outcome, ProducerError, Spec};
+use crate::kafka::format::batch::{self, Producer};
+use crate::kafka::format::compression::Codec;
+use crate::kafka::format::names;
+use crate::kafka::format::transaction::Decision::{self, Abort, Commit};
+use crate::kafka::format::transaction::{Identity, Marker};
+use crate::kafka::protocol::Records;
+use crate::kafka::protocol::messages::fetch::{AbortedTransaction, FetchedPartition};
+use crate::storage::offline::repair::{Audit, Report};
+use crate::storage::{AppendError, Outcome, ProducerError, Spec, TransactionGrant};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// Each batch gets a segment of its own.
@@ -40,7 +41,7 @@ impl<'a> Writer<'a> {
     }
 
     async fn begin(&self, entries: &str) {
-        self.0.partition(0).enrol(Enrolment { producer: self.1, starts_at_zero: true });
+        self.0.partition(0).enrol(TransactionGrant { producer: self.1, starts_at_zero: true });
         self.try_write(entries, 0).await.unwrap();
     }
 

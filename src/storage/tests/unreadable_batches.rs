@@ -3,12 +3,12 @@
 use bytes::Bytes;
 
 use super::rig::{Machine, decode, keyed};
-use crate::clock::{Clock, SimulatedClock};
-use crate::config::LogConfig;
-use crate::format::Offset;
-use crate::format::batch::{Batch, FRAMING_BYTES, Producer};
-use crate::format::compression::Codec;
-use crate::storage::audit::{Audit, Report};
+use crate::base::Offset;
+use crate::base::clock::{Clock, SimulatedClock};
+use crate::base::config::LogConfig;
+use crate::kafka::format::batch::{Batch, FRAMING_BYTES, Producer};
+use crate::kafka::format::compression::Codec;
+use crate::storage::offline::repair::{Audit, Report};
 
 fn sound(codec: Codec) -> Batch {
     keyed("a=1 b=2", SimulatedClock::START, codec, Producer::NONE)

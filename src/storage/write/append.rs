@@ -4,17 +4,18 @@ use std::rc::Rc;
 
 use tokio::task::spawn_local;
 
-use crate::disk::Need;
-use crate::format::batch::{Batch, Header};
-use crate::format::{Offset, Timestamp, trailer};
+use crate::base::{Offset, PartitionId, Timestamp};
+use crate::disk::SpacePriority;
+use crate::kafka::format::batch::{Batch, Header};
+use crate::kafka::format::trailer;
 use crate::storage::log::{Bucket, ChunkSpan, Log, ProducerError};
 use crate::storage::partition::Phase;
-use crate::storage::receipt::Receipt;
-use crate::storage::{AppendError, Appended, Partition, PartitionId, StorageError, Store};
+use crate::storage::partition::completion::AppendCompletion;
+use crate::storage::{AppendError, Appended, Partition, StorageError, Store};
 
 enum Obstacle {
     Files,
-    Space(usize, Need),
+    Space(usize, SpacePriority),
     Memory,
     LastBlock,
 }
@@ -33,7 +34,7 @@ impl Store {
         id: PartitionId,
         mut batch: Batch,
         now: Timestamp,
-        receipt: Receipt,
+        receipt: AppendCompletion,
     ) {
         let Some(partition) = self.partition(id) else {
             return receipt.settle(Err(AppendError::NoPartition));
@@ -123,7 +124,8 @@ impl Store {
             return Attempt::Blocked(Obstacle::Files);
         } else if u64::from(end.position + bytes) > partition.space.get().reserved {
             // An open transaction holds back retention, so it must be able to end on a full disk.
-            let need = if batch.header.is_control() { Need::Upkeep } else { partition.need };
+            let need =
+                if batch.header.is_control() { SpacePriority::Upkeep } else { partition.need };
             return Attempt::Blocked(Obstacle::Space(bytes, need));
         } else if !self.tails.budget.has_room() {
             return Attempt::Blocked(Obstacle::Memory);
@@ -195,7 +197,13 @@ impl Store {
         Ok(())
     }
 
-    fn refuse(&self, partition: &Partition, batch: &Batch, error: AppendError, receipt: Receipt) {
+    fn refuse(
+        &self,
+        partition: &Partition,
+        batch: &Batch,
+        error: AppendError,
+        receipt: AppendCompletion,
+    ) {
         if matches!(error, AppendError::Storage(_)) {
             self.await_retry(partition, &batch.header);
         }

@@ -6,8 +6,8 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio::task::spawn_local;
 
+use crate::base::{Position, Timestamp};
 use crate::disk::DiskError;
-use crate::format::{Position, Timestamp};
 use crate::storage::journal::{DATE_EVERY_MS, ENTRY_HEADER_BYTES, FrameBuilder, MAX_ENTRY_BYTES};
 use crate::storage::log::Span;
 use crate::storage::partition::Health;
@@ -148,7 +148,7 @@ impl Store {
             claim.partition.last_dated.set(claim.time);
             match &written {
                 Err(error) if claim.carries_batches && !error.is_shortage() => {
-                    claim.partition.set_health(Health::Fenced(error.clone().into()));
+                    claim.partition.set_health(Health::Failed(error.clone().into()));
                 }
                 _ if claim.carries_batches && journaled => {
                     claim.partition.advance(|marks| marks.journaled(claim.span));

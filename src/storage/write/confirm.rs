@@ -1,6 +1,6 @@
 //! Telling the journal how far each partition has become durable. See [`Confirmation`].
 
-use crate::format::Timestamp;
+use crate::base::Timestamp;
 use crate::storage::journal::{Confirmation, Confirmed, FrameBuilder};
 use crate::storage::{Partition, Store};
 

@@ -2,15 +2,16 @@
 //! the journal or directly; write-behind moves it to the segment; a checkpoint frees the journal.
 
 mod append;
-mod checkpoints;
 mod commit;
 mod confirm;
 mod journal_files;
 mod roll;
+pub mod tail_cache;
 mod upkeep;
 mod write_behind;
+pub mod writer;
 
 use std::time::Duration;
 
 /// How long background work waits after a failure.
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+pub const RETRY_AFTER: Duration = Duration::from_secs(1);

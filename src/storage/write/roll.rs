@@ -1,8 +1,8 @@
 //! Giving a partition a segment to append to: its first, or the next.
 
 use crate::storage::checkpoint::Record;
-use crate::storage::log::RollReason;
 use crate::storage::partition::{Phase, Space};
+use crate::storage::segment::RollReason;
 use crate::storage::{Partition, StorageError, Store};
 
 impl Store {

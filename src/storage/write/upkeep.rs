@@ -6,11 +6,12 @@ use std::time::Duration;
 use tokio::task::spawn_local;
 
 use super::RETRY_AFTER;
-use crate::disk::Need;
-use crate::expiry::Steadiness;
-use crate::format::Timestamp;
-use crate::storage::log::{Log, RollReason};
+use crate::base::Timestamp;
+use crate::base::expiry::Steadiness;
+use crate::disk::SpacePriority;
+use crate::storage::log::Log;
 use crate::storage::partition::Phase;
+use crate::storage::segment::RollReason;
 use crate::storage::{Partition, StorageError, Store};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -115,7 +116,7 @@ impl Store {
                 writer.write().await?;
                 writer.trim().await?;
                 if partition.log.borrow().active.pending_bytes() > 0 {
-                    writer.store_indexes(Need::Ordinary).await?;
+                    writer.store_indexes(SpacePriority::Ordinary).await?;
                     self.mark_unrecorded(partition);
                 }
                 Ok(())

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::task::spawn_local;
 
-use crate::disk::Need;
+use crate::disk::SpacePriority;
 use crate::storage::pace::{BACKGROUND, paced};
 use crate::storage::{Partition, StorageError, Store};
 
@@ -36,7 +36,7 @@ impl Store {
         let writer = self.writer(partition).await?;
         writer.write().await?;
         if partition.log.borrow().active.pending_bytes() >= PENDING_INDEX_BYTES
-            && let Err(error) = writer.store_indexes(Need::Ordinary).await
+            && let Err(error) = writer.store_indexes(SpacePriority::Ordinary).await
         {
             partition.complain(&error.into());
         }

@@ -9,11 +9,11 @@ use super::ledger::{Ledger, Partition};
 use super::link::{Request, Response};
 use super::member::{Member, Style};
 use super::{GROUP, HEARTBEAT, REBALANCE, SESSION};
+use crate::base::Uuid;
 use crate::coordinator::tests::rig::join_of;
-use crate::format::Uuid;
-use crate::protocol::messages::classic_group::*;
-use crate::protocol::messages::partitions::TopicPartitions;
-use crate::protocol::{ErrorCode, Versioned};
+use crate::kafka::protocol::messages::classic_group::*;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::{ErrorCode, Versioned};
 
 pub struct State {
     version: i16,
@@ -21,7 +21,7 @@ pub struct State {
     /// A heartbeat that fails is merely sent again.
     awaits_heartbeat: bool,
     /// It has joined, and has yet to sync.
-    joined: Option<JoinResponse>,
+    joined: Option<JoinGroupResponse>,
     /// The topics as they were when it last assigned, if it leads.
     assigned_from: Option<BTreeMap<String, (Uuid, i32)>>,
 }
@@ -51,9 +51,14 @@ impl Member {
             state.assigned_from = leads.then(|| ledger.topics.clone());
             // What was held back, or what its predecessor assigned, needs another round.
             state.must_join |= !is_whole || joined.skip_assignment;
-            let sync =
-                SyncRequest { group, generation, member_id, instance_id, ..Default::default() };
-            return Request::Sync(SyncRequest { assignments, ..sync });
+            let sync = SyncGroupRequest {
+                group,
+                generation,
+                member_id,
+                instance_id,
+                ..Default::default()
+            };
+            return Request::Sync(SyncGroupRequest { assignments, ..sync });
         }
         let is_outdated = state.assigned_from.as_ref().is_some_and(|it| *it != ledger.topics);
         if !std::mem::take(&mut state.must_join) && !is_outdated {
@@ -72,7 +77,7 @@ impl Member {
         }
         let (topics, owned) = (self.topics.clone(), list(&self.owned));
         let version = if instance_id.is_some() { 9 } else { self.classic.version };
-        let request = JoinRequest {
+        let request = JoinGroupRequest {
             session_timeout_ms: SESSION.as_millis() as i32,
             rebalance_timeout_ms: REBALANCE.as_millis() as i32,
             member_id,
@@ -118,8 +123,8 @@ impl Member {
                 self.renew_lease(sent_at, now);
                 return self.next_at = now + HEARTBEAT;
             }
-            Response::Join(JoinResponse { error, .. })
-            | Response::Sync(SyncResponse { error, .. })
+            Response::Join(JoinGroupResponse { error, .. })
+            | Response::Sync(SyncGroupResponse { error, .. })
             | Response::Heartbeat(error) => error,
             _ if was_heartbeat => return,
             _ => ErrorCode::REBALANCE_IN_PROGRESS,

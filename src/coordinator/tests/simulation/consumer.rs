@@ -9,8 +9,8 @@ use super::ledger::{Ledger, Partition};
 use super::link::{Request, Response};
 use super::member::Member;
 use super::{GROUP, HEARTBEAT, REBALANCE, TOPICS};
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::consumer_group::*;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::consumer_group::*;
 
 #[derive(Default)]
 pub struct State {
@@ -54,8 +54,8 @@ impl Member {
         )
     }
 
-    fn plain_beat(&self, member_epoch: i32) -> ConsumerHeartbeatRequest {
-        ConsumerHeartbeatRequest {
+    fn plain_beat(&self, member_epoch: i32) -> ConsumerGroupHeartbeatRequest {
+        ConsumerGroupHeartbeatRequest {
             group: GROUP.into(),
             member_id: self.id.clone(),
             instance_id: self.instance_id.clone(),

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::base::Uuid;
 use crate::catalog::Snapshot;
-use crate::format::Uuid;
 
 /// A topic's name, and an index.
 pub type Partition = (String, i32);

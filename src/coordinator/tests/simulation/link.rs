@@ -11,32 +11,31 @@ use futures_util::future::LocalBoxFuture;
 use tokio::sync::oneshot;
 
 use super::{GROUP, SESSION};
-use crate::coordinator::Committer;
 use crate::coordinator::tests::rig::Rig;
-use crate::coordinator::{Client, Groups, Heartbeat, Join, Reply, Scene};
-use crate::protocol::ErrorCode;
-use crate::protocol::messages::classic_group::*;
-use crate::protocol::messages::commits::CommitRequest;
-use crate::protocol::messages::consumer_group::*;
+use crate::coordinator::{Client, Committer, CoordinatorContext, Groups, Heartbeat, Join, Reply};
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::classic_group::*;
+use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
+use crate::kafka::protocol::messages::consumer_group::*;
 
 #[derive(Debug)]
 pub enum Request {
-    Join(JoinRequest, i16),
-    Sync(SyncRequest),
+    Join(JoinGroupRequest, i16),
+    Sync(SyncGroupRequest),
     Heartbeat(HeartbeatRequest),
     Leave(LeavingMember),
-    Beat(ConsumerHeartbeatRequest),
-    Commit(CommitRequest),
+    Beat(ConsumerGroupHeartbeatRequest),
+    Commit(OffsetCommitRequest),
 }
 
 #[derive(Debug)]
 pub enum Response {
-    Join(JoinResponse),
-    Sync(SyncResponse),
+    Join(JoinGroupResponse),
+    Sync(SyncGroupResponse),
     Heartbeat(ErrorCode),
-    Beat(ConsumerHeartbeatResponse),
+    Beat(ConsumerGroupHeartbeatResponse),
     /// With the request, if it was accepted.
-    Commit(Option<CommitRequest>),
+    Commit(Option<OffsetCommitRequest>),
     Failed,
 }
 
@@ -96,7 +95,7 @@ impl Link {
     }
 }
 
-fn deliver(groups: &mut Groups, scene: Scene<'_>, request: Request) -> Awaited {
+fn deliver(groups: &mut Groups, scene: CoordinatorContext<'_>, request: Request) -> Awaited {
     fn later<T: 'static>(wrap: fn(T) -> Response, start: impl FnOnce(Reply<T>)) -> Awaited {
         let (reply, answer) = oneshot::channel();
         start(reply);

@@ -9,7 +9,7 @@ use super::ledger::{Ledger, Partition};
 use super::link::{Link, Request, Response};
 use super::{GROUP, HEARTBEAT, REBALANCE, SESSION, TOPICS, classic, consumer, topic_name};
 use crate::coordinator::tests::rig::commit_of;
-use crate::protocol::messages::commits::CommitRequest;
+use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {
@@ -130,11 +130,16 @@ impl Member {
         let commit = commit_of(GROUP, topic, *index, ledger.next_offset());
         let (member_id, instance_id) = (self.id.clone(), self.instance_id.clone());
         let member_epoch = self.epoch;
-        Some(Request::Commit(CommitRequest { member_id, instance_id, member_epoch, ..commit }))
+        Some(Request::Commit(OffsetCommitRequest {
+            member_id,
+            instance_id,
+            member_epoch,
+            ..commit
+        }))
     }
 }
 
-fn note(mut accepted: CommitRequest, ledger: &mut Ledger) {
+fn note(mut accepted: OffsetCommitRequest, ledger: &mut Ledger) {
     let topic = accepted.topics.remove(0);
     ledger.acknowledge((topic.name, topic.partitions[0].index), topic.partitions[0].offset.0);
 }

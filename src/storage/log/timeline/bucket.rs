@@ -5,7 +5,7 @@
 //!         previous bucket's last, and its last time less its first. The first counts from zero
 //! ```
 
-use crate::format::{Offset, Timestamp};
+use crate::base::{Offset, Timestamp};
 
 const MAX_PACKED_BYTES: usize = 30;
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::bucket::Bucket;
 use self::bucket::{Packed, unpack};
-use crate::format::{Offset, Timestamp};
+use crate::base::{Offset, Timestamp};
 
 /// A bucket may always be this wide.
 const WIDTH_MS: i64 = 1000;

@@ -1,0 +1,161 @@
+//! AlterConfigs and IncrementalAlterConfigs. Each resource changes wholly or not at all.
+
+use std::collections::BTreeMap;
+
+use super::resources::Resource;
+use super::{Context, Refusal, change_each, code_and_message};
+use crate::base::config::{ChangeError, Defaults, Edit, Overrides, Scope, Subject, check_together};
+use crate::broker::api::codes;
+use crate::catalog::{Draft, is_internal};
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::configs::*;
+
+/// Any name can be given settings, and they stay until they are removed.
+const MAX_CONFIGURED_GROUPS: usize = 10_000;
+const MAX_CONFIGURED_NAME_BYTES: usize = 1024;
+
+#[derive(Clone, Copy)]
+struct Manner {
+    /// Whether settings that the request does not name stay.
+    incremental: bool,
+    validate_only: bool,
+}
+
+pub async fn replace(cx: &Context, request: AlterConfigsRequest) -> AlterConfigsResponse {
+    let set = |ConfigValue { name, value }| ConfigEdit { name, operation: operation::SET, value };
+    let resources = request.resources.into_iter().map(|it| ResourceEdits {
+        resource_type: it.resource_type,
+        name: it.name,
+        edits: it.configs.into_iter().map(set).collect(),
+    });
+    let manner = Manner { incremental: false, validate_only: request.validate_only };
+    alter_all(cx, resources, manner).await
+}
+
+pub async fn edit(cx: &Context, request: IncrementalAlterConfigsRequest) -> AlterConfigsResponse {
+    let manner = Manner { incremental: true, validate_only: request.validate_only };
+    alter_all(cx, request.resources.into_iter(), manner).await
+}
+
+async fn alter_all(
+    cx: &Context,
+    resources: impl Iterator<Item = ResourceEdits>,
+    manner: Manner,
+) -> AlterConfigsResponse {
+    let asked = resources.map(|it| ((it.resource_type, it.name), it.edits));
+    let alter = move |draft: &mut Draft<'_>, (resource_type, name): &(i8, String), edits| {
+        let edits = parse(edits)?;
+        match Resource::parse(*resource_type, name, draft.snapshot().node_id)? {
+            Resource::Topic => alter_topic(draft, name, &edits, manner),
+            Resource::Group => alter_group(draft, name, &edits, manner),
+            Resource::Broker(scope) => alter_broker(draft, scope, &edits, manner),
+            Resource::Bare(kind) => {
+                let why = format!("sapwood has no settings for {kind}.");
+                Err(Refusal::new(ErrorCode::INVALID_CONFIG, why))
+            }
+        }
+    };
+    let resources = change_each(cx, asked, alter).await.map(|((resource_type, name), outcome)| {
+        let (error, error_message) = code_and_message(outcome);
+        AlteredResource { error, error_message, resource_type, name }
+    });
+    AlterConfigsResponse { throttle_time_ms: 0, resources: resources.collect() }
+}
+
+fn parse(given: Vec<ConfigEdit>) -> Result<BTreeMap<String, Edit>, Refusal> {
+    let mut edits = BTreeMap::new();
+    for ConfigEdit { name, operation, value } in given {
+        let edit = match (operation, value) {
+            _ if edits.contains_key(&name) => Err(format!("Duplicate config key {name}")),
+            (operation::DELETE, _) => Ok(Edit::Delete),
+            (_, None) => Err(ChangeError::Null(name.clone()).to_string()),
+            (operation::SET, Some(value)) => Ok(Edit::Set(value)),
+            (operation::APPEND, Some(value)) => Ok(Edit::Append(value)),
+            (operation::SUBTRACT, Some(value)) => Ok(Edit::Subtract(value)),
+            _ => Err(format!("Unknown operation {operation} on {name}")),
+        };
+        edits.insert(name, edit.map_err(Refusal::invalid)?);
+    }
+    Ok(edits)
+}
+
+fn alter_topic(
+    draft: &mut Draft<'_>,
+    name: &str,
+    edits: &BTreeMap<String, Edit>,
+    manner: Manner,
+) -> Result<(), Refusal> {
+    let topic = draft.snapshot().topic(name).cloned();
+    let old = topic.as_ref().filter(|_| manner.incremental).map(|it| &*it.overrides);
+    // As in Kafka, a bad setting is reported before a missing topic.
+    let overrides = apply(Subject::Topic, old, edits)?;
+    check_together(&overrides, &draft.snapshot().defaults).map_err(refuse(Subject::Topic))?;
+    let topic = topic.ok_or_else(|| Refusal::no_topic(name))?;
+    if is_internal(name) && overrides.get("cleanup.policy").is_none_or(|it| it != "compact") {
+        let why = format!("{name} must keep cleanup.policy=compact, or its state would be lost.");
+        return Err(Refusal::new(ErrorCode::INVALID_CONFIG, why));
+    }
+    if !manner.validate_only {
+        draft.configure_topic(&topic, overrides);
+    }
+    Ok(())
+}
+
+fn alter_group(
+    draft: &mut Draft<'_>,
+    group: &str,
+    edits: &BTreeMap<String, Edit>,
+    manner: Manner,
+) -> Result<(), Refusal> {
+    let (catalog, config) = (draft.snapshot(), &draft.config.groups);
+    let old = catalog.group_overrides(group);
+    let overrides = apply(Subject::Group, manner.incremental.then_some(old), edits)?;
+    config.check_own(&overrides).map_err(refuse(Subject::Group))?;
+    if old.is_empty() && !overrides.is_empty() {
+        let names = catalog.configured_groups();
+        if names.len() >= MAX_CONFIGURED_GROUPS || group.len() > MAX_CONFIGURED_NAME_BYTES {
+            let why = format!(
+                "At most {MAX_CONFIGURED_GROUPS} groups, with names of up to \
+                 {MAX_CONFIGURED_NAME_BYTES} bytes, can have settings of their own."
+            );
+            return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, why));
+        }
+    }
+    if !manner.validate_only {
+        draft.configure_group(group, overrides);
+    }
+    Ok(())
+}
+
+fn alter_broker(
+    draft: &mut Draft<'_>,
+    scope: Scope,
+    edits: &BTreeMap<String, Edit>,
+    manner: Manner,
+) -> Result<(), Refusal> {
+    let defaults = Defaults::clone(&draft.snapshot().defaults);
+    let old = manner.incremental.then(|| defaults.dynamic(scope));
+    let overrides = apply(Subject::Broker, old, edits)?;
+    check_together(&Overrides::new(), &defaults.with(scope, overrides.clone()))
+        .map_err(refuse(Subject::Broker))?;
+    if !manner.validate_only {
+        draft.configure_broker(scope, overrides);
+    }
+    Ok(())
+}
+
+fn apply(
+    subject: Subject,
+    old: Option<&Overrides>,
+    edits: &BTreeMap<String, Edit>,
+) -> Result<Overrides, Refusal> {
+    let mut overrides = old.cloned().unwrap_or_default();
+    for (key, edit) in edits {
+        edit.apply(subject, key, &mut overrides).map_err(refuse(subject))?;
+    }
+    Ok(overrides)
+}
+
+fn refuse(subject: Subject) -> impl Fn(ChangeError) -> Refusal {
+    move |error| Refusal::new(codes::of_change(&error, subject), error)
+}

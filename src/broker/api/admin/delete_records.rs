@@ -1,0 +1,66 @@
+//! DeleteRecords.
+
+use futures_util::{StreamExt, stream};
+
+use super::Context;
+use crate::base::{Offset, PartitionId};
+use crate::broker::api::scatter::{Place, Scatter, gather, owned, route};
+use crate::broker::shard::Shard;
+use crate::catalog::is_internal;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::partitions::*;
+
+/// Partitions that are trimmed together share a sync.
+const AT_ONCE: usize = 32;
+
+pub async fn delete(cx: &Context, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+    let catalog = cx.shard.catalog();
+    let (mut topics, mut trims) = (Vec::new(), Scatter::new());
+    for TopicToTrim { name, partitions } in request.topics {
+        let (topic, mut answers) = (catalog.topic(&name), Vec::new());
+        // As in Kafka, an empty policy allows it.
+        let only_compacts = topic.is_some_and(|it| it.config.compact && !it.config.delete);
+        for PartitionToTrim { index, offset } in partitions {
+            let place = Place { topic: topics.len(), partition: answers.len() };
+            let mut answer = TrimmedPartition { index, ..Default::default() };
+            match route(&cx.shard, topic, index, -1) {
+                Ok(_) if is_internal(&name) => answer.error = ErrorCode::INVALID_TOPIC_EXCEPTION,
+                Ok(_) if only_compacts => answer.error = ErrorCode::POLICY_VIOLATION,
+                Ok(route) => trims.push(route.owner, place, (route.id, offset)),
+                Err(error) => answer.error = error,
+            }
+            answers.push(answer);
+        }
+        topics.push(TrimmedTopic { name, partitions: answers });
+    }
+    for (place, start) in gather(&cx.shard, &trims.0, trim_all).await {
+        let answer = &mut topics[place.topic].partitions[place.partition];
+        match start {
+            Ok(start) => answer.log_start = start,
+            Err(error) => answer.error = error,
+        }
+    }
+    DeleteRecordsResponse { throttle_time_ms: 0, topics }
+}
+
+async fn trim_all(
+    shard: &Shard,
+    trims: Vec<(PartitionId, Offset)>,
+) -> Vec<Result<Offset, ErrorCode>> {
+    stream::iter(trims)
+        .map(|(id, offset)| trim(shard, id, offset))
+        .buffered(AT_ONCE)
+        .collect()
+        .await
+}
+
+/// Gives the new log start.
+async fn trim(shard: &Shard, id: PartitionId, offset: Offset) -> Result<Offset, ErrorCode> {
+    let partition = owned(shard, id)?;
+    let trimmed = async {
+        let end = partition.bounds()?.high_watermark;
+        let offset = if offset == HIGH_WATERMARK { end } else { offset };
+        shard.store.delete_before(&partition, offset).await
+    };
+    trimmed.await.map_err(|error| ErrorCode::from(&error))
+}

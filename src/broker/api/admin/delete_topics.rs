@@ -1,0 +1,60 @@
+//! DeleteTopics.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::{Context, Refusal, change_each, code_and_message};
+use crate::base::Uuid;
+use crate::catalog::{Draft, Snapshot, Topic};
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::topics::*;
+
+/// Earlier versions do not know TOPIC_DELETION_DISABLED.
+const DISABLED_CODE_FROM: i16 = 3;
+
+/// A name or an id, as the request has them.
+type Subject = (Option<String>, Uuid);
+
+pub async fn delete(
+    cx: &Context,
+    request: DeleteTopicsRequest,
+    version: i16,
+) -> DeleteTopicsResponse {
+    let by_name = request.names.into_iter().map(|name| (Some(name), Uuid::ZERO));
+    let subjects: Vec<_> =
+        by_name.chain(request.topics.into_iter().map(|it| (it.name, it.id))).collect();
+    let all: BTreeSet<_> = subjects.iter().cloned().collect();
+    let enabled = cx.config.delete_topics;
+    let delete = move |draft: &mut Draft<'_>, subject: &Subject, ()| {
+        if !enabled {
+            let code = match version {
+                DISABLED_CODE_FROM.. => ErrorCode::TOPIC_DELETION_DISABLED,
+                _ => ErrorCode::INVALID_REQUEST,
+            };
+            return Err(Refusal::new(code, "The broker runs with delete.topic.enable=false."));
+        }
+        let topic = find(draft.snapshot(), subject)?;
+        let names = [(Some(topic.name.to_string()), Uuid::ZERO), (None, topic.id)];
+        if names.iter().all(|name| all.contains(name)) {
+            return Err(Refusal::invalid("The request has both the topic's name and its id."));
+        }
+        draft.delete_topic(&topic)?;
+        Ok((Some(topic.name.to_string()), topic.id))
+    };
+    let outcomes = change_each(cx, subjects.into_iter().map(|it| (it, ())), delete).await;
+    let topics = outcomes.map(|(asked, outcome)| {
+        let (name, id) = outcome.clone().unwrap_or(asked);
+        let (error, error_message) = code_and_message(outcome);
+        DeletedTopic { name, id, error, error_message }
+    });
+    DeleteTopicsResponse { throttle_time_ms: 0, topics: topics.collect() }
+}
+
+fn find(catalog: &Snapshot, (name, id): &Subject) -> Result<Arc<Topic>, Refusal> {
+    let unknown_id = || Refusal::new(ErrorCode::UNKNOWN_TOPIC_ID, format!("No topic has id {id}."));
+    match (name, *id != Uuid::ZERO) {
+        (Some(name), false) => catalog.topic(name).cloned().ok_or_else(|| Refusal::no_topic(name)),
+        (None, true) => catalog.topic_by_id(*id).cloned().ok_or_else(unknown_id),
+        _ => Err(Refusal::invalid("Give either a topic's name or its id.")),
+    }
+}

@@ -1,0 +1,117 @@
+//! DescribeConfigs.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::resources::Resource;
+use super::{Context, Refusal, code_and_message};
+use crate::base::config::{Description, Kind, Source, is_secret, table};
+use crate::catalog::Snapshot;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::configs::*;
+
+/// Describing thousands at a stretch would hold up the shard's appends.
+const RESOURCES_PER_TURN: usize = 32;
+const PASSWORD_TYPE: i8 = 9;
+
+pub async fn describe(cx: Rc<Context>, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+    let budget = &cx.shard.memory.responses;
+    budget.room().await;
+    let (catalog, mut charge) = (cx.shard.catalog(), budget.charge(0));
+    // A few bytes of request stand for kilobytes of settings, so the total has a limit, and
+    // repeats are dropped. The default has room for 10,000 topics.
+    let mut room = cx.shard.memory.largest_request();
+    let (mut seen, mut resources) = (BTreeSet::new(), Vec::new());
+    let queries = request.resources.iter();
+    for query in queries.filter(|it| seen.insert((it.resource_type, &it.name, &it.keys))) {
+        let mut outcome = match room {
+            0 => Err(Refusal::new(
+                ErrorCode::POLICY_VIOLATION,
+                "Describe fewer resources at a time, or raise sapwood.memory.bytes.",
+            )),
+            _ => settings(&catalog, query, &request),
+        };
+        let configs = outcome.as_mut().map(std::mem::take).unwrap_or_default();
+        let bytes = configs.iter().map(footprint).sum();
+        room = room.saturating_sub(bytes);
+        charge.grow(bytes);
+        let (error, error_message) = code_and_message(outcome);
+        let (resource_type, name) = (query.resource_type, query.name.clone());
+        resources.push(DescribedResource { error, error_message, resource_type, name, configs });
+        // Past the budget it runs to its end, so that only one response at a time is beyond it.
+        if resources.len() % RESOURCES_PER_TURN == 0 && budget.has_room() {
+            tokio::task::yield_now().await;
+        }
+    }
+    DescribeConfigsResponse { throttle_time_ms: 0, resources }
+}
+
+fn settings(
+    catalog: &Snapshot,
+    ConfigQuery { resource_type, name, keys }: &ConfigQuery,
+    request: &DescribeConfigsRequest,
+) -> Result<Vec<DescribedConfig>, Refusal> {
+    let keys = keys.as_deref().unwrap_or_default();
+    let wanted = |it: &&table::Setting| keys.is_empty() || keys.iter().any(|key| key == it.name);
+    let (defaults, entry) = (&catalog.defaults, |it| entry(it, request));
+    let own = |source, overrides, settings: &'static [table::Setting]| {
+        let settings = settings.iter().filter(wanted);
+        settings.map(|it| defaults.describe_own(source, overrides, it)).map(entry).collect()
+    };
+    Ok(match Resource::parse(*resource_type, name, catalog.node_id)? {
+        Resource::Topic => {
+            let topic = catalog.topic(name).ok_or_else(|| Refusal::no_topic(name))?;
+            own(Source::Topic, &topic.overrides, table::TOPIC)
+        }
+        Resource::Group => own(Source::Group, catalog.group_overrides(name), table::GROUP),
+        Resource::Broker(scope) => {
+            let settings = table::ALL_BROKER.iter().filter(wanted);
+            settings.filter_map(|it| defaults.describe_broker(scope, it)).map(entry).collect()
+        }
+        Resource::Bare(_) => Vec::new(),
+    })
+}
+
+fn entry(description: Description<'_>, request: &DescribeConfigsRequest) -> DescribedConfig {
+    let source = description.source() as i8;
+    let Description { setting, value, synonyms, read_only } = description;
+    let is_sensitive = is_secret(setting.name);
+    let synonyms = synonyms.iter().filter(|_| request.include_synonyms).map(|it| ConfigSynonym {
+        name: it.name.into(),
+        value: (!is_sensitive).then(|| it.value.into()),
+        source: it.source as i8,
+    });
+    let effect = setting.effect.unwrap_or("Checked and stored, with no effect.");
+    DescribedConfig {
+        name: setting.name.into(),
+        value: value.filter(|_| !is_sensitive),
+        read_only,
+        source,
+        is_sensitive,
+        synonyms: synonyms.collect(),
+        config_type: if is_sensitive { PASSWORD_TYPE } else { type_number(setting.kind) },
+        documentation: request.include_documentation.then(|| effect.into()),
+    }
+}
+
+/// As in Kafka's `ConfigType`.
+fn type_number(kind: Kind) -> i8 {
+    match kind {
+        Kind::Bool => 1,
+        Kind::OneOf(_) | Kind::Word(_) | Kind::Text(_) => 2,
+        Kind::Int(..) => 3,
+        Kind::Long(_) => 5,
+        Kind::Ratio => 6,
+        Kind::AnyOf(_) | Kind::List(_) => 7,
+    }
+}
+
+/// The memory that it takes.
+fn footprint(config: &DescribedConfig) -> usize {
+    let length = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+    let synonyms = config.synonyms.iter();
+    let synonyms: usize =
+        synonyms.map(|it| size_of_val(it) + it.name.len() + length(&it.value)).sum();
+    let texts = config.name.len() + length(&config.value) + length(&config.documentation);
+    size_of_val(config) + texts + synonyms
+}

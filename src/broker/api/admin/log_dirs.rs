@@ -1,0 +1,77 @@
+//! DescribeLogDirs and AlterReplicaLogDirs. There is one directory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::Context;
+use crate::catalog::Topic;
+use crate::disk::Space;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::log_dirs::*;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
+
+pub async fn describe(cx: Rc<Context>, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+    let path = data_dir(&cx);
+    let mut dir = LogDir { path: path.to_string_lossy().into(), ..Default::default() };
+    match Space::of(path).await {
+        Ok(space) => {
+            let signed = |bytes: u64| bytes.try_into().unwrap_or(i64::MAX);
+            (dir.total_bytes, dir.usable_bytes) =
+                (signed(space.total_bytes), signed(space.usable_bytes));
+        }
+        Err(_) => dir.error = ErrorCode::KAFKA_STORAGE_ERROR,
+    }
+    cx.shard.memory.responses.room().await;
+    let catalog = cx.shard.catalog();
+    dir.topics = match request.topics {
+        None => catalog.topics().map(|it| sizes(it, 0..it.partitions.len() as i32)).collect(),
+        Some(asked) => {
+            let mut unique = BTreeMap::<_, BTreeSet<_>>::new();
+            asked
+                .into_iter()
+                .for_each(|it| unique.entry(it.name).or_default().extend(it.partitions));
+            let known = |(name, indexes): (String, _)| Some(sizes(catalog.topic(&name)?, indexes));
+            unique.into_iter().filter_map(known).filter(|it| !it.partitions.is_empty()).collect()
+        }
+    };
+    DescribeLogDirsResponse { dirs: vec![dir], ..Default::default() }
+}
+
+fn sizes(topic: &Topic, indexes: impl IntoIterator<Item = i32>) -> LogDirTopic {
+    let partitions = indexes.into_iter().filter_map(|index| {
+        let size_bytes = topic.partition(index)?.stats.size_bytes.get() as i64;
+        Some(LogDirPartition { index, size_bytes, ..Default::default() })
+    });
+    LogDirTopic { name: topic.name.to_string(), partitions: partitions.collect() }
+}
+
+/// A partition can be moved only to where it is.
+pub fn move_replicas(
+    cx: &Context,
+    request: AlterReplicaLogDirsRequest,
+) -> AlterReplicaLogDirsResponse {
+    let (catalog, ours) = (cx.shard.catalog(), data_dir(cx));
+    let mut moved = Vec::new();
+    for Destination { path, topics } in request.dirs {
+        for TopicPartitions { name, partitions } in topics {
+            let (topic, is_ours) = (catalog.topic(&name), ours.as_os_str() == path.as_str());
+            let partitions = partitions.into_iter().map(|index| MovedPartition {
+                index,
+                error: match topic.and_then(|topic| topic.partition(index)) {
+                    _ if !is_ours => ErrorCode::LOG_DIR_NOT_FOUND,
+                    None => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+                    Some(_) => ErrorCode::NONE,
+                },
+            });
+            moved.push(MovedTopic { partitions: partitions.collect(), name });
+        }
+    }
+    AlterReplicaLogDirsResponse { throttle_time_ms: 0, topics: moved }
+}
+
+/// As Kafka writes it: absolute, with no trailing slash.
+fn data_dir(cx: &Context) -> PathBuf {
+    let given = &cx.config.data_dir;
+    std::path::absolute(given).as_ref().unwrap_or(given).components().collect()
+}

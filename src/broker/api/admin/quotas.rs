@@ -1,0 +1,124 @@
+//! DescribeClientQuotas and AlterClientQuotas.
+
+use std::collections::BTreeSet;
+use std::num::NonZero;
+
+use super::{Context, Refusal, change_each, code_and_message};
+use crate::catalog::Draft;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::quotas::*;
+use crate::security::MAX_USER_BYTES;
+use crate::security::quota::{CLIENT, Entity, Name, Rates, Traffic, USER};
+
+/// Kafka's third type of entity. None here has one, and tools ask all the same.
+const IP: &str = "ip";
+
+/// An entity as requests have it: each part's type, and its name unless it is the default.
+type Parts = Vec<(String, Option<String>)>;
+
+pub fn describe(
+    cx: &Context,
+    request: DescribeClientQuotasRequest,
+) -> DescribeClientQuotasResponse {
+    let checked = check_filters(&request.filters);
+    let is_wanted = |parts: &Parts| {
+        let matches = |filter: &QuotaFilter| {
+            parts.iter().any(|(kind, name)| {
+                *kind == filter.entity_type
+                    && (filter.match_type == ANY_NAME || *name == filter.name)
+            })
+        };
+        request.filters.iter().all(matches)
+            && (!request.is_strict || request.filters.len() == parts.len())
+    };
+    let catalog = cx.shard.catalog();
+    let all = catalog.policy.quotas.iter().map(|(entity, rates)| (parts(entity), rates));
+    let entries = all.filter(|(parts, _)| is_wanted(parts)).map(|(parts, rates)| {
+        let value = |it: Traffic| {
+            Some(QuotaValue { key: it.key().into(), value: rates[it as usize]?.get() as f64 })
+        };
+        DescribedQuotas {
+            entity: written(parts),
+            values: Traffic::ALL.into_iter().filter_map(value).collect(),
+        }
+    });
+    let entries = checked.is_ok().then(|| entries.collect());
+    let (error, error_message) = code_and_message(checked);
+    DescribeClientQuotasResponse { error, error_message, entries, throttle_time_ms: 0 }
+}
+
+fn check_filters(filters: &[QuotaFilter]) -> Result<(), Refusal> {
+    let mut seen = BTreeSet::new();
+    filters.iter().try_for_each(|QuotaFilter { entity_type, match_type, name }| {
+        match (*match_type, name) {
+            _ if ![USER, CLIENT, IP].contains(&entity_type.as_str()) => {
+                Err(Refusal::new(ErrorCode::UNSUPPORTED_VERSION, "Unsupported entity type."))
+            }
+            _ if !seen.insert(entity_type) => {
+                Err(Refusal::invalid("The filter has an entity type more than once."))
+            }
+            (EXACT_NAME, Some(_)) | (DEFAULT_NAME | ANY_NAME, None) => Ok(()),
+            _ => Err(Refusal::invalid("An exact match needs a name, and no other may have one.")),
+        }
+    })
+}
+
+pub async fn alter(cx: &Context, request: AlterClientQuotasRequest) -> AlterClientQuotasResponse {
+    let asked = request.entries.into_iter().map(|QuotaEdits { entity, edits }| {
+        (Parts::from_iter(entity.into_iter().map(|it| (it.entity_type, it.name))), edits)
+    });
+    let alter = move |draft: &mut Draft<'_>, parts: &Parts, edits| {
+        let entity = entity(parts)?;
+        let rates = edited(draft.snapshot().policy.quotas.of(&entity), edits)?;
+        if request.validate_only { Ok(()) } else { Ok(draft.configure_quota(entity, rates)?) }
+    };
+    let entries = change_each(cx, asked, alter).await.map(|(parts, outcome)| {
+        let (error, error_message) = code_and_message(outcome);
+        AlteredQuotas { error, error_message, entity: written(parts) }
+    });
+    AlterClientQuotasResponse { entries: entries.collect(), throttle_time_ms: 0 }
+}
+
+fn edited(mut rates: Rates, edits: Vec<QuotaEdit>) -> Result<Rates, Refusal> {
+    let mut seen = BTreeSet::new();
+    for QuotaEdit { key, value, removes } in edits {
+        let unknown = || {
+            Refusal::invalid(
+                "sapwood has only the quotas producer_byte_rate and consumer_byte_rate.",
+            )
+        };
+        let traffic = Traffic::named(&key).ok_or_else(unknown)?;
+        let rate =
+            NonZero::new(value as u64).filter(|_| value.fract() == 0.0 && value <= i64::MAX as f64);
+        if !removes && rate.is_none() {
+            return Err(Refusal::invalid(format!(
+                "{key} must be a whole number of bytes a second, above 0."
+            )));
+        }
+        if !seen.insert(key) {
+            return Err(Refusal::invalid("The request has a quota more than once."));
+        }
+        rates[traffic as usize] = rate.filter(|_| !removes);
+    }
+    Ok(rates)
+}
+
+fn entity(parts: &Parts) -> Result<Entity, Refusal> {
+    if parts.iter().any(|(_, name)| name.as_ref().is_some_and(|it| it.len() > MAX_USER_BYTES)) {
+        return Err(Refusal::invalid(format!("A name has at most {MAX_USER_BYTES} bytes.")));
+    }
+    let invalid = || Refusal::invalid("A quota is for a user, a client-id, or one of each.");
+    Entity::of_parts(parts.clone()).ok_or_else(invalid)
+}
+
+fn parts(Entity { user, client }: &Entity) -> Parts {
+    let part = |(kind, name): (&str, &Option<Name>)| match name.clone()? {
+        Name::Default => Some((kind.into(), None)),
+        Name::Exact(name) => Some((kind.into(), Some(name))),
+    };
+    [(USER, user), (CLIENT, client)].into_iter().filter_map(part).collect()
+}
+
+fn written(parts: Parts) -> Vec<EntityPart> {
+    parts.into_iter().map(|(entity_type, name)| EntityPart { entity_type, name }).collect()
+}

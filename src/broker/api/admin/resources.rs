@@ -1,0 +1,68 @@
+//! The things that have settings, and ListConfigResources.
+
+use std::collections::BTreeSet;
+
+use super::{Context, Refusal};
+use crate::base::config::Scope;
+use crate::catalog::{Snapshot, check_name};
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::configs::resource::*;
+use crate::kafka::protocol::messages::configs::*;
+
+const TYPES: [i8; 5] = [TOPIC, BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP];
+
+pub(super) enum Resource {
+    /// With a valid name. It may not exist.
+    Topic,
+    /// It need not exist.
+    Group,
+    Broker(Scope),
+    /// One that has settings in Kafka and none here, and what to call its kind.
+    Bare(&'static str),
+}
+
+impl Resource {
+    pub(super) fn parse(resource_type: i8, name: &str, node_id: i32) -> Result<Self, Refusal> {
+        match (resource_type, name) {
+            (BROKER, "") => Ok(Self::Broker(Scope::Cluster)),
+            (BROKER | BROKER_LOGGER, _) if name != node_id.to_string() => Err(Refusal::invalid(
+                format!("Unexpected broker id, expected {node_id}, but received '{name}'."),
+            )),
+            (BROKER, _) => Ok(Self::Broker(Scope::Broker)),
+            (BROKER_LOGGER, _) => Ok(Self::Bare("loggers")),
+            (TOPIC | CLIENT_METRICS | GROUP, "") => {
+                Err(Refusal::invalid("Only brokers have a default resource; give a name."))
+            }
+            (TOPIC, _) => Ok(check_name(name).map(|()| Self::Topic)?),
+            (CLIENT_METRICS, _) => Ok(Self::Bare("client metrics")),
+            (GROUP, _) => Ok(Self::Group),
+            _ => Err(Refusal::invalid(format!("Unknown resource type {resource_type}."))),
+        }
+    }
+}
+
+pub fn list(cx: &Context, request: ListConfigResourcesRequest) -> ListConfigResourcesResponse {
+    let mut types = BTreeSet::from_iter(request.resource_types);
+    if !types.iter().all(|it| TYPES.contains(it)) {
+        let error = ErrorCode::UNSUPPORTED_VERSION;
+        return ListConfigResourcesResponse { error, ..Default::default() };
+    }
+    if types.is_empty() {
+        types.extend(TYPES);
+    }
+    let catalog = cx.shard.catalog();
+    let resources = types.into_iter().flat_map(|resource_type| {
+        let resource = move |name| ConfigResource { name, resource_type };
+        names(&catalog, resource_type).into_iter().map(resource)
+    });
+    ListConfigResourcesResponse { resources: resources.collect(), ..Default::default() }
+}
+
+fn names(catalog: &Snapshot, resource_type: i8) -> Vec<String> {
+    match resource_type {
+        TOPIC => catalog.topics().map(|topic| topic.name.to_string()).collect(),
+        GROUP => catalog.configured_groups().cloned().collect(),
+        BROKER | BROKER_LOGGER => vec![catalog.node_id.to_string()],
+        _ => Vec::new(),
+    }
+}

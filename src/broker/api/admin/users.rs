@@ -1,0 +1,118 @@
+//! DescribeUserScramCredentials and AlterUserScramCredentials.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Context, Refusal, change_each, code_and_message};
+use crate::base::config::Hash;
+use crate::catalog::Draft;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::users::*;
+use crate::security::MAX_USER_BYTES;
+use crate::security::scram::{Credential, Salted};
+
+/// A mechanism's number, and its new credential unless that is to go.
+type Edit = (i8, Option<NewCredential>);
+
+pub fn describe(
+    cx: &Context,
+    request: DescribeUserScramCredentialsRequest,
+) -> DescribeUserScramCredentialsResponse {
+    let (catalog, mut mentions) = (cx.shard.catalog(), BTreeMap::<_, usize>::new());
+    let users = &catalog.policy.users;
+    request
+        .users
+        .iter()
+        .flatten()
+        .for_each(|it| *mentions.entry(it.name.as_str()).or_default() += 1);
+    if mentions.is_empty() {
+        mentions.extend(users.iter().map(|(name, _)| (name, 1)));
+    }
+    let described = mentions.into_iter().map(|(name, mentions)| {
+        let found = match users.credentials(name) {
+            _ if mentions > 1 => Err(Refusal::new(
+                ErrorCode::DUPLICATE_RESOURCE,
+                "The request names the user more than once.",
+            )),
+            [] => Err(Refusal::new(ErrorCode::RESOURCE_NOT_FOUND, "There is no such user.")),
+            found => Ok(found),
+        };
+        let describe = |it: &Credential| DescribedCredential {
+            mechanism: it.hash as i8,
+            iterations: it.iterations as i32,
+        };
+        let credentials = found.iter().copied().flatten().map(describe).collect();
+        let (error, error_message) = code_and_message(found);
+        DescribedUser { name: name.into(), error, error_message, credentials }
+    });
+    DescribeUserScramCredentialsResponse { users: described.collect(), ..Default::default() }
+}
+
+/// Each user changes wholly or not at all.
+pub async fn alter(
+    cx: &Context,
+    request: AlterUserScramCredentialsRequest,
+) -> AlterUserScramCredentialsResponse {
+    let mut edits = BTreeMap::<_, Vec<Edit>>::new();
+    for CredentialToDelete { name, mechanism } in request.deletions {
+        edits.entry(name).or_default().push((mechanism, None));
+    }
+    for new in request.upsertions {
+        edits.entry(new.name.clone()).or_default().push((new.mechanism, Some(new)));
+    }
+    let outcomes =
+        change_each(cx, edits.into_iter(), |draft, name, edits| edit(draft, name, edits)).await;
+    let users = outcomes.map(|(name, outcome)| {
+        let (error, error_message) = code_and_message(outcome);
+        AlteredUser { name, error, error_message }
+    });
+    AlterUserScramCredentialsResponse { users: users.collect(), throttle_time_ms: 0 }
+}
+
+fn edit(draft: &mut Draft<'_>, name: &str, edits: Vec<Edit>) -> Result<(), Refusal> {
+    if !(1..=MAX_USER_BYTES).contains(&name.len()) {
+        return Err(unacceptable(&format!("A user's name has 1 to {MAX_USER_BYTES} bytes.")));
+    }
+    let (mut credentials, mut seen) =
+        (draft.snapshot().policy.users.credentials(name).to_vec(), BTreeSet::new());
+    for (mechanism, new) in edits {
+        let unknown =
+            || Refusal::new(ErrorCode::UNSUPPORTED_SASL_MECHANISM, "Unknown SCRAM mechanism.");
+        let hash = Hash::from_number(mechanism).ok_or_else(unknown)?;
+        if !seen.insert(hash) {
+            return Err(Refusal::new(
+                ErrorCode::DUPLICATE_RESOURCE,
+                "The request alters a credential more than once.",
+            ));
+        }
+        let had_one = credentials.extract_if(.., |it| it.hash == hash).count() > 0;
+        match new {
+            Some(new) => credentials.push(credential(hash, new)?),
+            None if had_one => {}
+            None => {
+                return Err(Refusal::new(
+                    ErrorCode::RESOURCE_NOT_FOUND,
+                    "The user has no such credential.",
+                ));
+            }
+        }
+    }
+    Ok(draft.configure_user(name, credentials)?)
+}
+
+fn credential(hash: Hash, new: NewCredential) -> Result<Credential, Refusal> {
+    let salted = Salted {
+        hash,
+        iterations: new.iterations as u32,
+        salt: new.salt.to_vec(),
+        key: new.salted_password.to_vec(),
+    };
+    if !salted.has_right_length() {
+        return Err(unacceptable("The salted password does not fit the mechanism."));
+    }
+    let credential = salted.credential();
+    credential.check().map(|()| credential).map_err(unacceptable)
+}
+
+fn unacceptable(why: &str) -> Refusal {
+    Refusal::new(ErrorCode::UNACCEPTABLE_CREDENTIAL, why)
+}

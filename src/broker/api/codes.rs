@@ -1,0 +1,112 @@
+//! Our errors as Kafka's codes. No match has a `_` arm, so a new variant has to choose its code.
+
+use std::cmp::Ordering;
+
+use crate::base::config::{ChangeError, Subject};
+use crate::catalog::TopicError;
+use crate::kafka::format::validate::BatchError;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::fetch::READ_COMMITTED;
+use crate::storage::{AppendError, Isolation, ProducerError, ReadError, StorageError};
+
+impl From<&BatchError> for ErrorCode {
+    fn from(error: &BatchError) -> Self {
+        match error {
+            BatchError::Corrupt(_) => Self::CORRUPT_MESSAGE,
+            BatchError::Invalid(_)
+            | BatchError::InvalidRecord { .. }
+            | BatchError::Expands { .. } => Self::INVALID_RECORD,
+            BatchError::TooLarge { .. } => Self::MESSAGE_TOO_LARGE,
+            BatchError::TimestampOutOfRange { .. } | BatchError::ClaimsLogAppendTime => {
+                Self::INVALID_TIMESTAMP
+            }
+            BatchError::ZstdTooEarly => Self::UNSUPPORTED_COMPRESSION_TYPE,
+            BatchError::Undecodable(_) => Self::UNKNOWN_SERVER_ERROR,
+        }
+    }
+}
+
+impl From<&StorageError> for ErrorCode {
+    fn from(error: &StorageError) -> Self {
+        match error {
+            StorageError::Disk(_)
+            | StorageError::Damaged { .. }
+            | StorageError::Unexpected { .. } => Self::KAFKA_STORAGE_ERROR,
+            StorageError::Closed => Self::NOT_LEADER_OR_FOLLOWER,
+            StorageError::Removed => Self::UNKNOWN_TOPIC_OR_PARTITION,
+        }
+    }
+}
+
+impl From<&AppendError> for ErrorCode {
+    fn from(error: &AppendError) -> Self {
+        match error {
+            AppendError::Producer(ProducerError::OutOfOrder { .. }) => {
+                Self::OUT_OF_ORDER_SEQUENCE_NUMBER
+            }
+            AppendError::Producer(ProducerError::OldEpoch { .. }) => Self::INVALID_PRODUCER_EPOCH,
+            AppendError::Producer(ProducerError::NotInTransaction) => Self::TRANSACTION_ABORTABLE,
+            AppendError::Producer(ProducerError::TransactionOpen) => Self::INVALID_TXN_STATE,
+            AppendError::Storage(error) => error.into(),
+            // Not retriable, or a later batch could find room and pass this one.
+            AppendError::TooManyProducers { .. } => Self::POLICY_VIOLATION,
+            AppendError::NoPartition => Self::UNKNOWN_TOPIC_OR_PARTITION,
+        }
+    }
+}
+
+impl From<&ReadError> for ErrorCode {
+    fn from(error: &ReadError) -> Self {
+        match error {
+            ReadError::OutOfRange(_) => Self::OFFSET_OUT_OF_RANGE,
+            ReadError::Storage(error) => error.into(),
+        }
+    }
+}
+
+impl From<&TopicError> for ErrorCode {
+    fn from(error: &TopicError) -> Self {
+        match error {
+            TopicError::BadName
+            | TopicError::Reserved
+            | TopicError::Internal
+            | TopicError::Collides(_)
+            | TopicError::NameTooLongForCount => Self::INVALID_TOPIC_EXCEPTION,
+            TopicError::Exists(_) | TopicError::BeingDeleted(_) => Self::TOPIC_ALREADY_EXISTS,
+            TopicError::NoIncrease { .. } => Self::INVALID_PARTITIONS,
+            TopicError::TooManyPartitions { .. } => Self::POLICY_VIOLATION,
+        }
+    }
+}
+
+/// Kafka calls a bad value for a broker a bad request, and one for a topic a bad setting.
+pub fn of_change(error: &ChangeError, subject: Subject) -> ErrorCode {
+    match error {
+        ChangeError::Unknown { .. } | ChangeError::NotAList(_) => ErrorCode::INVALID_CONFIG,
+        ChangeError::Null(_)
+        | ChangeError::BadValue { .. }
+        | ChangeError::TooLong(_)
+        | ChangeError::RemoteStorage
+        | ChangeError::Static(_)
+        | ChangeError::LagsCross { .. }
+        | ChangeError::OutOfBounds { .. }
+        | ChangeError::SlowHeartbeat => match subject {
+            Subject::Topic | Subject::Group => ErrorCode::INVALID_CONFIG,
+            Subject::Broker => ErrorCode::INVALID_REQUEST,
+        },
+    }
+}
+
+pub fn isolation(level: i8) -> Isolation {
+    if level == READ_COMMITTED { Isolation::ReadCommitted } else { Isolation::ReadUncommitted }
+}
+
+/// Compares the leader epoch that a client believes in with the true one. −1 believes nothing.
+pub fn check_leader_epoch(believed: i32, actual: i32) -> Result<(), ErrorCode> {
+    match believed.cmp(&actual) {
+        _ if believed == -1 => Ok(()),
+        Ordering::Equal => Ok(()),
+        Ordering::Less => Err(ErrorCode::FENCED_LEADER_EPOCH),
+        Ordering::Greater => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
+    }
+}

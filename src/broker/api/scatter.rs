@@ -1,0 +1,87 @@
+//! Splitting a request among the shards that own its partitions.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::codes::check_leader_epoch;
+use crate::base::PartitionId;
+use crate::broker::shard::Shard;
+use crate::catalog::Topic;
+use crate::kafka::protocol::ErrorCode;
+use crate::storage::Partition;
+
+/// A partition's place in a request, and so in its response.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub topic: usize,
+    pub partition: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Route {
+    pub id: PartitionId,
+    pub owner: usize,
+    pub leader_epoch: i32,
+}
+
+/// Finds a partition, and checks the leader epoch that the client believes in.
+pub fn route(
+    shard: &Shard,
+    topic: Option<&Arc<Topic>>,
+    index: i32,
+    believed_epoch: i32,
+) -> Result<Route, ErrorCode> {
+    let found = topic.and_then(|topic| Some((topic.id, topic.partition(index)?)));
+    let (topic, partition) = found.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+    let leader_epoch = partition.leadership.epochs.current;
+    check_leader_epoch(believed_epoch, leader_epoch)?;
+    Ok(Route { id: PartitionId { topic, index }, owner: shard.owner(partition.slot), leader_epoch })
+}
+
+/// The partition, on the shard that owns it.
+pub fn owned(shard: &Shard, id: PartitionId) -> Result<Rc<Partition>, ErrorCode> {
+    shard.store.partition(id).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+}
+
+/// One shard's share of a request. It travels as one message.
+pub struct Part<T> {
+    pub owner: usize,
+    pub places: Vec<Place>,
+    pub items: Vec<T>,
+}
+
+pub struct Scatter<T>(pub Vec<Part<T>>);
+
+impl<T> Scatter<T> {
+    pub fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    pub fn push(&mut self, owner: usize, place: Place, item: T) {
+        let index = self.0.iter().position(|part| part.owner == owner).unwrap_or_else(|| {
+            self.0.push(Part { owner, places: Vec::new(), items: Vec::new() });
+            self.0.len() - 1
+        });
+        self.0[index].places.push(place);
+        self.0[index].items.push(item);
+    }
+}
+
+/// Runs `answer` on each part's owner. The items of a shard that has stopped get a retriable error.
+pub async fn gather<T: Copy + Send + 'static, R: Send + 'static>(
+    shard: &Rc<Shard>,
+    parts: &[Part<T>],
+    answer: impl AsyncFnOnce(&Shard, Vec<T>) -> Vec<Result<R, ErrorCode>> + Clone + Send + 'static,
+) -> Vec<(Place, Result<R, ErrorCode>)> {
+    let asked = parts.iter().map(|part| {
+        let (answer, items) = (answer.clone(), part.items.clone());
+        shard.ask(part.owner, async move |owner: Rc<Shard>| answer(&owner, items).await)
+    });
+    let answered = parts.iter().zip(join_all(asked).await).flat_map(|(part, answers)| {
+        let stopped = std::iter::repeat_with(|| Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+        part.places.iter().copied().zip(answers.into_iter().flatten().chain(stopped))
+    });
+    answered.collect()
+}

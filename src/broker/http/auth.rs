@@ -1,0 +1,80 @@
+//! What guards the routes: TLS, and a bearer token.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use hyper::StatusCode;
+use hyper::header::{AUTHORIZATION, HeaderMap};
+use tokio::net::TcpStream;
+use tokio::task::spawn_blocking;
+
+use super::{Refusal, not_made};
+use crate::base::config::{BrokerConfig, ConfigError, Given, MetricsAccess, OWN_TOKEN, Origin};
+use crate::disk::{DiskError, Volume};
+use crate::security::scram::are_equal;
+use crate::security::tls::Renewing;
+use crate::security::{Stream, random, read_secret};
+
+/// The first byte of every TLS handshake, and of no HTTP request.
+const TLS_HANDSHAKE: u8 = 0x16;
+
+pub struct Lock {
+    pub tls: Option<Renewing>,
+    /// `None` if no token is needed.
+    token_file: Option<Given>,
+}
+
+impl Lock {
+    /// `volume` is the data directory. `is_exposed` says whether the port is bound beyond loopback.
+    pub async fn load<E: From<ConfigError> + From<DiskError>>(
+        config: &BrokerConfig,
+        volume: &Volume,
+        is_exposed: bool,
+    ) -> Result<Self, E> {
+        let needs_token = match config.security.metrics_access {
+            MetricsAccess::Open => false,
+            MetricsAccess::TokenBeyondLoopback => is_exposed,
+            MetricsAccess::Token => true,
+        };
+        let token_file = needs_token.then(|| config.security.metrics_token_file.clone());
+        if let Some(file) = &token_file {
+            if file.origin == Origin::Default && !volume.exists(OWN_TOKEN).await? {
+                let token = URL_SAFE_NO_PAD.encode(random::<32>()) + "\n";
+                volume.replace(OWN_TOKEN, token.into()).await?;
+            }
+            read_secret(file)?;
+            tracing::info!("scrapes, `top` and `advise` need the token in {:?}", file.value);
+        }
+        let tls = config.security.metrics_tls.as_ref().map(Renewing::load).transpose()?;
+        Ok(Self { tls, token_file })
+    }
+
+    /// With TLS on, a plain connection is still taken, since probes do not know the settings.
+    pub(super) async fn open(&self, socket: TcpStream) -> Option<Stream> {
+        let Some(tls) = &self.tls else { return Some(Stream::Plain(socket)) };
+        let mut first = [0];
+        socket.peek(&mut first).await.ok()?;
+        if first != [TLS_HANDSHAKE] {
+            return Some(Stream::Plain(socket));
+        }
+        tls.current().accept(socket).await.ok()
+    }
+
+    /// For every route but those of probes.
+    pub(super) async fn check(&self, has_tls: bool, headers: &HeaderMap) -> Result<(), Refusal> {
+        if self.tls.is_some() && !has_tls {
+            return Err((StatusCode::BAD_REQUEST, "this is served only over https://".into()));
+        }
+        let Some(file) = self.token_file.clone() else { return Ok(()) };
+        let refusal = || {
+            let why = "this needs the bearer token in sapwood.metrics.token.file, which by default \
+                       is .sapwood/metrics.token in the data directory";
+            (StatusCode::UNAUTHORIZED, why.into())
+        };
+        let shown = headers.get(AUTHORIZATION).and_then(|it| it.to_str().ok()?.split_once(' '));
+        let (_, shown) =
+            shown.filter(|it| it.0.eq_ignore_ascii_case("bearer")).ok_or_else(refusal)?;
+        let token = spawn_blocking(move || read_secret(&file)).await.map_err(not_made)?;
+        let token = token.inspect_err(|error| tracing::warn!("{error}")).map_err(|_| refusal())?;
+        if are_equal(token.as_bytes(), shown.trim().as_bytes()) { Ok(()) } else { Err(refusal()) }
+    }
+}

@@ -1,0 +1,97 @@
+//! Expiry of the files that recovery and repair have set aside. They hold records, so they may not
+//! outlive their topic's retention, or their topic.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+use tokio::time::{Instant, sleep};
+
+use crate::base::Uuid;
+use crate::base::clock::Clock;
+use crate::base::config::{LogConfig, Overrides};
+use crate::base::expiry::ExpiryClock;
+use crate::base::metrics::units::Seconds;
+use crate::catalog::{Catalog, Snapshot};
+use crate::disk::Volume;
+use crate::storage::{FIRST_CHECK_AFTER, StorageError, aside};
+
+/// The most for a file that names no topic which exists: it is garbled, or its topics have been deleted.
+const UNKNOWN_LIFETIME_MS: i64 = 7 * 86_400_000;
+
+pub struct AsideExpiry {
+    pub volume: Volume,
+    pub catalog: Catalog,
+    pub expiry: Arc<ExpiryClock>,
+    pub clock: Rc<dyn Clock>,
+}
+
+impl AsideExpiry {
+    /// Files come only while the broker is stopped or starting, so this ends when they have all gone.
+    pub async fn run(self, check_interval: Duration) {
+        let mut topics_of = BTreeMap::new();
+        let mut pause = check_interval.min(FIRST_CHECK_AFTER);
+        loop {
+            match self.check(&mut topics_of).await {
+                Ok(0) => return,
+                Ok(_) => {}
+                Err(error) => tracing::warn!("files that were set aside cannot expire: {error}"),
+            }
+            sleep(std::mem::replace(&mut pause, check_interval)).await;
+        }
+    }
+
+    /// Gives notice of each file when it first sees it, and removes it no sooner than the next time.
+    /// Gives the number that there were.
+    async fn check(
+        &self,
+        topics_of: &mut BTreeMap<String, (FxHashSet<Uuid>, Instant)>,
+    ) -> Result<usize, StorageError> {
+        let files = aside::list(&self.volume, self.clock.now()).await?;
+        if files.is_empty() {
+            return Ok(0);
+        }
+        let catalog = self.catalog.change(|draft| draft.snapshot().clone()).await?;
+        for file in &files {
+            let (path, now) = (self.volume.path(&file.path), self.expiry.now(&*self.clock));
+            if let Some((topics, seen_at)) = topics_of.get(&file.path) {
+                // While the expiry clock lags, the time for which it has been watched still counts.
+                let age_ms = now.age_ms(file.date).max(seen_at.elapsed().as_millis() as i64);
+                if lifetime_ms(&catalog, topics).is_some_and(|it| !now.is_held() && age_ms > it) {
+                    self.volume.remove(&file.path).await?;
+                    tracing::info!("removed {path:?}, whose records have expired");
+                }
+                continue;
+            }
+            let known = catalog.topics().map(|topic| topic.id).collect();
+            let topics = file.topics(&self.volume, &known).await?;
+            if let Some(lifetime_ms) = lifetime_ms(&catalog, &topics) {
+                let left_ms = lifetime_ms.saturating_sub(self.clock.now().since(file.date)).max(0);
+                let left = Seconds(left_ms as f64 / 1000.0);
+                tracing::info!(
+                    "{path:?} expires with its topic's records, in {left}; copy it to keep it"
+                );
+            }
+            topics_of.insert(file.path.clone(), (topics, Instant::now()));
+        }
+        Ok(files.len())
+    }
+}
+
+/// The longest that any of `topics` keeps a record, or `None` if that is for ever. The broker's default
+/// stands for a compacted topic, whose deleted keys must go too.
+fn lifetime_ms(catalog: &Snapshot, topics: &FxHashSet<Uuid>) -> Option<i64> {
+    let with_deletion = Overrides::from([("cleanup.policy".into(), "delete".into())]);
+    let default = LogConfig::resolve(&with_deletion, &catalog.defaults).retention_ms;
+    if topics.is_empty() {
+        return Some(default.unwrap_or(i64::MAX).min(UNKNOWN_LIFETIME_MS));
+    }
+    let lifetimes = topics.iter().map(|id| match catalog.topic_by_id(*id) {
+        Some(topic) if topic.config.delete => topic.config.retention_ms,
+        Some(_) => default,
+        None => Some(0),
+    });
+    lifetimes.collect::<Option<Vec<_>>>()?.into_iter().max()
+}

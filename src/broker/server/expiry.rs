@@ -1,0 +1,57 @@
+//! The control thread's part in expiry: telling the operator of a hold or a jump of the clock, and
+//! storing the expiry clock for the next start.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::base::clock::Clock;
+use crate::base::expiry::{ExpiryClock, Hold, LEAST_JUMP_MS, Steadiness};
+use crate::catalog::Catalog;
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// The next start takes the time since the last store for downtime.
+const STORE_EVERY: Duration = Duration::from_secs(600);
+/// At each look. It comes to 86 seconds a day, which is more than any working clock drifts.
+const LAG_WORKED_OFF_MS: i64 = 1;
+
+pub async fn watch_clock(expiry: Arc<ExpiryClock>, clock: Rc<dyn Clock>, catalog: Catalog) {
+    let (mut steadiness, mut reason) = (Steadiness::new(&*clock), None);
+    let mut stored_lag_ms = expiry.state(&*clock).lag_ms;
+    let mut store_at = Instant::now() + STORE_EVERY;
+    loop {
+        if let Some(jump_ms) = steadiness.look(&*clock) {
+            let direction = if jump_ms > 0 { "ahead" } else { "back" };
+            let seconds = (jump_ms.abs() + 500) / 1000;
+            tracing::warn!(
+                "the system clock has jumped {direction} by {seconds} s; expiry goes by the time \
+                 that has really passed"
+            );
+            store_at = Instant::now();
+        }
+        expiry.work_off_lag(&*clock, LAG_WORKED_OFF_MS);
+        let state = expiry.state(&*clock);
+        if std::mem::replace(&mut reason, state.reason()) != reason {
+            announce(reason);
+        }
+        let is_due =
+            store_at <= Instant::now() || (state.lag_ms - stored_lag_ms).abs() >= LEAST_JUMP_MS;
+        // The catalog logs a failure, and the next look tries again.
+        if is_due && catalog.change(move |draft| draft.store_expiry_clock(state)).await.is_ok() {
+            expiry.note_stored(state);
+            (stored_lag_ms, store_at) = (state.lag_ms, Instant::now() + STORE_EVERY);
+        }
+        sleep(LOOK_EVERY).await;
+    }
+}
+
+fn announce(reason: Option<Hold>) {
+    match reason.map(Hold::explanation) {
+        Some(why) => tracing::warn!(
+            "expiry is on hold: {why}. `sapwood retention resume` says what would go, and lifts the hold"
+        ),
+        None => tracing::info!("the hold on expiry is lifted"),
+    }
+}

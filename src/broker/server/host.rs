@@ -1,0 +1,100 @@
+//! What the machine allows, and how that is shared among the shards.
+
+use std::hash::{BuildHasher, RandomState};
+use std::num::NonZero;
+use std::path::Path;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+use crate::base::config::{BrokerConfig, ConfigError};
+
+const DEFAULT_MEMORY_EACH: usize = 256 << 20;
+/// With less, a shard could not take a batch of the default largest size.
+const MIN_MEMORY_EACH: usize = 5 << 20;
+/// For the standard streams, listeners, scrapes, locks and the catalog.
+const PROCESS_DESCRIPTORS: usize = 48;
+/// For a shard's ring, poller, journal and checkpoint.
+const SHARD_DESCRIPTORS: usize = 12;
+const MAX_SEGMENT_DESCRIPTORS_EACH: usize = 16_384;
+
+pub struct Resources {
+    pub usable_cpus: usize,
+    pub descriptor_limit: usize,
+    pub shards: usize,
+    /// `None` if shards are not to be pinned.
+    pub cpus: Option<Vec<usize>>,
+    pub memory_each: usize,
+    pub descriptors_each: usize,
+    pub connections: usize,
+}
+
+impl Resources {
+    pub fn decide(config: &BrokerConfig) -> Result<Self, ConfigError> {
+        let mask = sched_getaffinity(None).unwrap_or_default();
+        let allowed: Vec<_> = (0..CpuSet::MAX_CPU).filter(|cpu| mask.is_set(*cpu)).collect();
+        // The standard library counts the cgroup's quota too.
+        let usable = std::thread::available_parallelism().map_or(1, NonZero::get);
+        if config.cpus.iter().flatten().any(|cpu| !allowed.contains(cpu)) {
+            let problem = format!("names a CPU that this process may not use; it has {allowed:?}");
+            return Err(config.values.error("sapwood.cpus", problem));
+        }
+        let shards = config.shards.or(config.cpus.as_ref().map(Vec::len)).unwrap_or(usable);
+        // Under a quota the CPUs are shared, and every such process would pick the same first few.
+        let own_cpus = Some(allowed).filter(|allowed| (1..=usable).contains(&allowed.len()));
+
+        let memory_each = match config.memory_bytes {
+            Some(bytes) => bytes / shards,
+            None => (memory_limit() / 4 / shards).clamp(MIN_MEMORY_EACH, DEFAULT_MEMORY_EACH),
+        };
+        if memory_each < MIN_MEMORY_EACH {
+            let least = MIN_MEMORY_EACH * shards;
+            let problem = format!("is too little for {shards} shards; give {least} or more");
+            return Err(config.values.error("sapwood.memory.bytes", problem));
+        }
+
+        // Connections get only what storage leaves, so a roll or a sync never lacks a descriptor.
+        let descriptor_limit = raise_descriptor_limit();
+        let spare =
+            descriptor_limit.saturating_sub(PROCESS_DESCRIPTORS + shards * SHARD_DESCRIPTORS);
+        let descriptors_each = (spare / 2 / shards).min(MAX_SEGMENT_DESCRIPTORS_EACH);
+        Ok(Self {
+            usable_cpus: usable,
+            descriptor_limit,
+            shards,
+            cpus: config.cpus.clone().or(own_cpus),
+            memory_each,
+            descriptors_each,
+            connections: (spare - descriptors_each * shards).max(1).min(config.max_connections),
+        })
+    }
+}
+
+fn raise_descriptor_limit() -> usize {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
+}
+
+/// The machine's memory, or the tightest limit on this process's cgroup and its ancestors.
+fn memory_limit() -> usize {
+    let machine = rustix::system::sysinfo();
+    let mut limit = machine.totalram as usize * machine.mem_unit as usize;
+    for line in std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default().lines() {
+        let (root, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => ("/sys/fs/cgroup", "memory.max", group),
+            [_, "memory", group] => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", group),
+            _ => continue,
+        };
+        for group in Path::new(group.trim_start_matches('/')).ancestors() {
+            let text = std::fs::read_to_string(Path::new(root).join(group).join(file));
+            limit = text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(limit).min(limit);
+        }
+    }
+    limit
+}
+
+/// Seeded by the operating system, through the standard library's hash keys.
+pub fn random_source() -> fastrand::Rng {
+    fastrand::Rng::with_seed(RandomState::new().hash_one(std::process::id()))
+}

@@ -1,0 +1,29 @@
+//! The broker as a whole: start-up, listeners, connections and shutdown.
+
+mod aside;
+mod backups;
+mod broker;
+mod connection;
+pub(crate) mod core;
+mod data_dir;
+mod error;
+mod expiry;
+mod half;
+mod host;
+mod identity;
+mod listener;
+mod offline;
+mod permanence;
+mod replies;
+mod requests;
+mod responses;
+mod revocation;
+mod run;
+pub mod stall_timeout;
+
+pub use broker::Broker;
+pub use error::Error;
+pub(crate) use host::Resources;
+pub(crate) use identity::{check_cluster, check_not_missing};
+pub(crate) use offline::Offline;
+pub(crate) use permanence::Temporary;

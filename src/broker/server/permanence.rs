@@ -1,0 +1,73 @@
+//! Whether the data directory outlasts the service, the machine's next boot and its container.
+
+use std::path::Path;
+
+use procfs::process::Process;
+
+use crate::base::config::{BrokerConfig, ConfigError, TemporaryStorage};
+
+/// By the magic numbers of statfs(2).
+const TMPFS: u32 = 0x0102_1994;
+const RAMFS: u32 = 0x8584_58f6;
+const OVERLAY: u32 = 0x794c_7630;
+
+/// A kind of place that does not keep its files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Temporary {
+    #[error("in memory, where a reboot loses everything")]
+    Memory,
+    #[error("in the private /tmp of a systemd unit, which is emptied at each stop")]
+    PrivateTmp,
+    #[error("on an overlay, where the data goes with the container")]
+    Container,
+    #[error("in /tmp, which many systems empty at boot")]
+    Tmp,
+}
+
+impl Temporary {
+    /// If `data_dir` does not exist yet, its nearest ancestor stands in.
+    pub fn of(data_dir: &Path) -> Option<Self> {
+        let path = std::path::absolute(data_dir).ok()?;
+        let existing = path.ancestors().find_map(|it| it.canonicalize().ok())?;
+        let mounts = Process::myself().and_then(|it| it.mountinfo()).into_iter().flatten();
+        // Of several mounts at one point the last is on top, and `max_by_key` picks the last.
+        let mount = mounts
+            .filter(|it| existing.starts_with(&it.mount_point))
+            .max_by_key(|it| it.mount_point.as_os_str().len());
+        // Kafka's stock files name a directory right in /tmp. It may have a volume of its own.
+        let is_in_tmp = path.parent() == Some(Path::new("/tmp"))
+            && mount.as_ref().is_none_or(|it| it.mount_point != path);
+        match rustix::fs::statfs(&existing).ok()?.f_type as u32 {
+            _ if mount.is_some_and(|it| it.root.contains("/systemd-private-")) => {
+                Some(Self::PrivateTmp)
+            }
+            TMPFS | RAMFS => Some(Self::Memory),
+            OVERLAY => Some(Self::Container),
+            _ => is_in_tmp.then_some(Self::Tmp),
+        }
+    }
+
+    pub fn is_refused(self, rule: TemporaryStorage) -> bool {
+        match self {
+            Self::Memory | Self::PrivateTmp => rule != TemporaryStorage::Accept,
+            Self::Container => rule == TemporaryStorage::Refuse,
+            Self::Tmp => false,
+        }
+    }
+}
+
+/// Refuses a data directory that is temporary, or warns of it, as the settings say.
+pub fn check(config: &BrokerConfig) -> Result<(), ConfigError> {
+    let Some(place) = Temporary::of(&config.data_dir) else { return Ok(()) };
+    let rule = config.place.temporary_storage;
+    if place.is_refused(rule) {
+        return Err(config.place.data_dir.error(format!(
+            "is {place}. Give a directory on a disk or a volume. For data that may be lost, set \
+             sapwood.temporary.storage=accept"
+        )));
+    }
+    if rule != TemporaryStorage::Accept {
+        tracing::warn!("{:?} is {place}; move it if the data is to last", config.data_dir);
+    }
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! Noticing that what let a connection in no longer would: its password has been changed or
+//! deleted, or the authority behind its certificate has left the trust store.
+
+use std::future::pending;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::watch;
+
+use crate::broker::api::Context;
+use crate::security::Users;
+use crate::security::tls::ClientChain;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Revoked {
+    #[error("the password that it logged in with has been changed or deleted")]
+    Password,
+    #[error("its certificate's authority has left the trust store")]
+    Certificate,
+}
+
+/// What a connection's right to stay depends on.
+pub struct Grounds {
+    /// On a SASL listener. It changes once every shard has the new users.
+    pub users: Option<watch::Receiver<Arc<Users>>>,
+    pub chain: Option<ClientChain>,
+}
+
+impl Grounds {
+    pub fn can_be_revoked(&self) -> bool {
+        self.users.is_some() || self.chain.is_some()
+    }
+
+    /// Ends when they no longer hold, whether the connection is busy, idle or waiting in a fetch.
+    pub async fn revoked(self, cx: &Context) -> Revoked {
+        let password = async {
+            let Some(mut users) = self.users else { return pending().await };
+            while users.changed().await.is_ok() {
+                if cx.login.is_revoked(&cx.shard.catalog().policy.users) {
+                    return;
+                }
+            }
+            pending().await
+        };
+        let certificate = async {
+            let Some(chain) = self.chain else { return pending().await };
+            chain.distrusted().await
+        };
+        let either = async {
+            tokio::select! {
+                () = password => Revoked::Password,
+                () = certificate => Revoked::Certificate,
+            }
+        };
+        // Polling a channel takes a lock that the shards share. The set polls these only when they
+        // have been woken, and not each time that a request wakes the connection.
+        let mut set = FuturesUnordered::from_iter([either]);
+        set.next().await.expect("the set has one future")
+    }
+}

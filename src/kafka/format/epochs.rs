@@ -1,0 +1,134 @@
+//! The leader epochs of a log's batches. Each start of the broker begins a new one.
+
+use std::fmt::Write;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::Offset;
+
+/// An epoch, and the offset of its first batch.
+pub type EpochStart = (i32, Offset);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "(Vec<EpochStart>, EpochStart)", into = "(Vec<EpochStart>, EpochStart)")]
+pub struct Epochs {
+    /// In the order of the log.
+    earlier: Arc<[EpochStart]>,
+    pub current: i32,
+    since: Offset,
+}
+
+impl From<(Vec<EpochStart>, EpochStart)> for Epochs {
+    fn from((earlier, (current, since)): (Vec<EpochStart>, EpochStart)) -> Self {
+        let earlier = if earlier.is_empty() { Arc::default() } else { earlier.into() };
+        Self { earlier, current, since }
+    }
+}
+
+impl From<Epochs> for (Vec<EpochStart>, EpochStart) {
+    fn from(Epochs { earlier, current, since }: Epochs) -> Self {
+        (earlier.to_vec(), (current, since))
+    }
+}
+
+impl Epochs {
+    /// That of the batch at `offset`.
+    pub fn at(&self, offset: Offset) -> i32 {
+        if offset >= self.since {
+            return self.current;
+        }
+        let begun = self.earlier.partition_point(|(_, start)| *start <= offset);
+        self.earlier.get(begun.saturating_sub(1)).map_or(self.current, |(epoch, _)| *epoch)
+    }
+
+    /// Begins `epoch` at the end of a log whose segments span `offsets`. An epoch that has no batch
+    /// among them is forgotten.
+    pub fn begin(&mut self, epoch: i32, offsets: Range<Offset>) {
+        let mut begun = [&self.earlier[..], &[(self.current, self.since)]].concat();
+        // The first epoch also stands for any batch before it, as a repair can bring back.
+        begun[0].1 = begun[0].1.min(offsets.start);
+        begun.retain(|(_, start)| *start < offsets.end);
+        let first = match offsets.is_empty() {
+            true => begun.len(),
+            false => begun.partition_point(|(_, start)| *start <= offsets.start).saturating_sub(1),
+        };
+        *self = (begun[first..].to_vec(), (epoch, offsets.end)).into();
+    }
+
+    /// The offset at which the current epoch began. The log had reached it by then.
+    pub fn current_since(&self) -> Offset {
+        self.since
+    }
+
+    /// For an epoch before the current one: the last that is no later, and the offset after that.
+    pub fn end_of(&self, asked: i32) -> (i32, Offset) {
+        let found = self.earlier.iter().rposition(|(epoch, _)| *epoch <= asked);
+        let next = self.earlier.get(found.map_or(0, |it| it + 1));
+        let epoch = found.map(|it| self.earlier[it].0).filter(|epoch| *epoch >= 0);
+        (epoch.unwrap_or(asked), next.map_or(self.since, |(_, start)| *start))
+    }
+
+    /// Kafka's `leader-epoch-checkpoint`, for a log that begins at `start`.
+    pub fn file(&self, start: Offset) -> String {
+        let later = self.earlier.iter().copied().chain([(self.current, self.since)]);
+        let all = [(self.at(start), start)].into_iter().chain(later.filter(|it| it.1 > start));
+        let listed = Vec::from_iter(all.filter(|(epoch, _)| *epoch >= 0));
+        listed.iter().fold(format!("0\n{}\n", listed.len()), |mut text, (epoch, start)| {
+            let _ = writeln!(text, "{epoch} {start}");
+            text
+        })
+    }
+
+    /// The offset at which the first epoch in such a file starts, if the file is whole.
+    pub fn start_in(file: &[u8]) -> Option<Offset> {
+        let text = str::from_utf8(file).ok()?.strip_prefix("0\n")?.strip_suffix('\n')?;
+        let (count, entries) = text.split_once('\n')?;
+        let start = |entry: &str| {
+            let (epoch, start) = entry.split_once(' ')?;
+            epoch.parse::<i32>().and(start.parse()).ok().map(Offset)
+        };
+        let starts: Vec<_> = entries.split('\n').map(start).collect::<Option<_>>()?;
+        (count.parse() == Ok(starts.len()) && starts.is_sorted()).then_some(starts[0])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_epoch_ends_where_the_next_that_has_batches_begins() {
+        let epochs = Epochs::from((vec![(2, Offset(10)), (5, Offset(20))], (9, Offset(30))));
+        assert_eq!([0, 19, 20, 29, 30].map(|it| epochs.at(Offset(it))), [2, 2, 5, 5, 9]);
+        let ends = [1, 2, 4, 5, 8].map(|it| epochs.end_of(it)).map(|(epoch, end)| (epoch, end.0));
+        assert_eq!(ends, [(1, 10), (2, 20), (2, 20), (5, 30), (5, 30)]);
+        assert_eq!(epochs.file(Offset(25)), "0\n2\n5 25\n9 30\n");
+        assert_eq!(Epochs::default().file(Offset(7)), "0\n1\n0 7\n");
+    }
+
+    #[test]
+    fn a_torn_file_gives_no_start() {
+        assert_eq!(Epochs::start_in(b"0\n2\n5 25\n9 30\n"), Some(Offset(25)));
+        for torn in [&b"0\n2\n5 2"[..], b"0\n2\n5 25\n", b"\x00\x005 25\n7 28\n9 30\n", b""] {
+            assert_eq!(Epochs::start_in(torn), None);
+        }
+    }
+
+    #[test]
+    fn a_new_epoch_ends_every_other_at_the_end_of_the_log_and_forgets_those_without_batches() {
+        let begun = |offsets: Range<i64>| {
+            let mut epochs =
+                Epochs::from((vec![(2, Offset(10)), (5, Offset(20))], (9, Offset(30))));
+            epochs.begin(50, Offset(offsets.start)..Offset(offsets.end));
+            epochs
+        };
+        assert_eq!(begun(10..40).file(Offset(10)), "0\n4\n2 10\n5 20\n9 30\n50 40\n");
+        assert_eq!(begun(20..30), Epochs::from((vec![(5, Offset(20))], (50, Offset(30)))));
+        assert_eq!(begun(40..40), Epochs::from((vec![], (50, Offset(40)))));
+        assert_eq!(begun(0..10).at(Offset(0)), 2);
+        // The log has gone back, and a client has seen an epoch that it no longer knows of.
+        assert_eq!(begun(10..25).end_of(12), (5, Offset(25)));
+    }
+}

@@ -1,0 +1,153 @@
+//! What transactions leave in a partition: the markers that end them, and the list of those that
+//! were aborted.
+//!
+//! ```text
+//! marker     a control batch of one record, with no sequence
+//!            key    version 0  i16   abort 0 or commit 1  i16
+//!            value  version 0  i16   the coordinator's epoch  i32
+//! .txnindex  version 0  i16   producer id  i64   first offset  i64   marker's offset  i64
+//!            the last stable offset after the marker  i64
+//! ```
+
+use bytes::{Buf, BufMut};
+
+use super::batch::{Batch, Header};
+use super::record::{self, Record};
+use crate::base::{Offset, Timestamp};
+
+pub const ABORTED_ENTRY_BYTES: usize = 34;
+/// The size of a batch that holds a marker.
+pub const MARKER_BATCH_BYTES: usize = 78;
+const VERSION: i16 = 0;
+
+/// A producer's id, and the epoch that tells it from earlier holders of that id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub id: i64,
+    pub epoch: i16,
+}
+
+impl Identity {
+    pub const NONE: Self = Self { id: -1, epoch: -1 };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Abort = 0,
+    Commit = 1,
+}
+
+impl Decision {
+    pub fn commit_if(is_committed: bool) -> Self {
+        if is_committed { Self::Commit } else { Self::Abort }
+    }
+
+    /// From a control record's key. `None` for the kinds that have nothing to do with transactions.
+    pub fn of(record: &Record<'_>) -> Option<Self> {
+        match record.key?.get(2..4)? {
+            [0, 0] => Some(Self::Abort),
+            [0, 1] => Some(Self::Commit),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Marker {
+    pub producer: Identity,
+    pub decision: Decision,
+    pub coordinator_epoch: i32,
+}
+
+impl Marker {
+    /// `None` for any other batch, and for a marker that compaction has emptied.
+    #[inline]
+    pub fn of(header: &Header, records: &[u8]) -> Option<Self> {
+        if !header.is_control() {
+            return None;
+        }
+        let record = record::iter(records).next()?;
+        Some(Self {
+            producer: header.producer.identity(),
+            decision: Decision::of(&record)?,
+            coordinator_epoch: record.value?.get(2..)?.try_get_i32().ok()?,
+        })
+    }
+
+    pub fn to_batch(self, time: Timestamp) -> Batch {
+        let key = [VERSION, self.decision as i16].map(i16::to_be_bytes).concat();
+        let value = [&VERSION.to_be_bytes()[..], &self.coordinator_epoch.to_be_bytes()].concat();
+        Batch::control(Record::new(0, Some(&key), Some(&value)), time, self.producer)
+    }
+}
+
+/// An entry of a `.txnindex`, which lies in its marker's segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Aborted {
+    pub producer_id: i64,
+    pub first: Offset,
+    pub marker: Offset,
+    /// No later entry has a first offset before this.
+    pub stable: Offset,
+}
+
+impl Aborted {
+    pub fn put(&self, index: &mut Vec<u8>) {
+        index.put_i16(VERSION);
+        [self.producer_id, self.first.0, self.marker.0, self.stable.0]
+            .into_iter()
+            .for_each(|number| index.put_i64(number));
+    }
+
+    pub fn parse(entry: &[u8; ABORTED_ENTRY_BYTES]) -> Self {
+        let mut fields = &entry[2..];
+        let [producer_id, first, marker, stable] = std::array::from_fn(|_| fields.get_i64());
+        Self { producer_id, first: Offset(first), marker: Offset(marker), stable: Offset(stable) }
+    }
+
+    /// The entries of `index` whose markers are at or after `from`.
+    pub fn all_from(index: &[u8], from: Offset) -> impl Iterator<Item = Self> {
+        let (entries, _) = index.as_chunks();
+        let first = entries.partition_point(|entry| Self::parse(entry).marker < from);
+        entries[first..].iter().map(Self::parse)
+    }
+}
+
+/// Tells which of a run of batches were aborted.
+#[derive(Default)]
+pub struct Aborts(Vec<Aborted>);
+
+impl Aborts {
+    pub fn new(mut entries: Vec<Aborted>) -> Self {
+        entries.sort_unstable_by_key(|it| (it.producer_id, it.marker));
+        Self(entries)
+    }
+
+    /// The aborted transaction that the batch is in, or ends.
+    pub fn of(&self, header: &Header) -> Option<&Aborted> {
+        let (id, offset) = (header.producer.id, header.base_offset);
+        let next =
+            self.0.get(self.0.partition_point(|it| (it.producer_id, it.marker) < (id, offset)));
+        next.filter(|it| header.is_transactional() && it.producer_id == id && it.first <= offset)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::records::RecordBatchDecoder;
+
+    use super::*;
+
+    #[test]
+    fn an_independent_decoder_reads_a_marker() {
+        let producer = Identity { id: 9, epoch: 2 };
+        let marker = Marker { producer, decision: Decision::Commit, coordinator_epoch: 5 };
+        let batch = marker.to_batch(Timestamp(1000));
+        assert_eq!(Marker::of(&batch.header, &batch.records), Some(marker));
+        let record = RecordBatchDecoder::decode(&mut batch.to_bytes()).unwrap().records.remove(0);
+        assert!(record.control && record.transactional);
+        assert_eq!((record.producer_id, record.producer_epoch, record.sequence), (9, 2, -1));
+        assert_eq!(record.key.unwrap(), [0, 0, 0, 1][..]);
+        assert_eq!(record.value.unwrap(), [0, 0, 0, 0, 0, 5][..]);
+    }
+}

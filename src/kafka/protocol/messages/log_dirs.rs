@@ -1,0 +1,61 @@
+//! DescribeLogDirs and AlterReplicaLogDirs.
+
+use super::partitions::TopicPartitions;
+use crate::kafka::protocol::ErrorCode;
+
+messages! {
+    struct DescribeLogDirsRequest {
+        /// Null means all.
+        topics: Option<Vec<TopicPartitions>>,
+    }
+
+    struct DescribeLogDirsResponse {
+        throttle_time_ms: i32,
+        error: ErrorCode [3..],
+        dirs: Vec<LogDir>,
+    }
+
+    struct LogDir {
+        error: ErrorCode,
+        path: String,
+        topics: Vec<LogDirTopic>,
+        total_bytes: i64 [4..] = -1,
+        usable_bytes: i64 [4..] = -1,
+    }
+
+    struct LogDirTopic {
+        name: String,
+        partitions: Vec<LogDirPartition>,
+    }
+
+    struct LogDirPartition {
+        index: i32,
+        size_bytes: i64,
+        offset_lag: i64,
+        is_future: bool,
+    }
+
+    struct AlterReplicaLogDirsRequest {
+        dirs: Vec<Destination>,
+    }
+
+    struct Destination {
+        path: String,
+        topics: Vec<TopicPartitions>,
+    }
+
+    struct AlterReplicaLogDirsResponse {
+        throttle_time_ms: i32,
+        topics: Vec<MovedTopic>,
+    }
+
+    struct MovedTopic {
+        name: String,
+        partitions: Vec<MovedPartition>,
+    }
+
+    struct MovedPartition {
+        index: i32,
+        error: ErrorCode,
+    }
+}

@@ -1,0 +1,369 @@
+//! The protocol's primitive types, in their classic and their flexible encodings.
+//!
+//! No length from the wire sizes an allocation until it has been checked against the bytes that
+//! are left and against the reader's allowance.
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+
+use super::ErrorCode;
+use crate::base::{Offset, Timestamp, Uuid};
+
+/// Records shorter than this are copied into the response: an `iovec` of their own costs more.
+const SHARE_FROM_BYTES: usize = 2048;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    #[error("it ends in the middle of a field")]
+    Truncated,
+    #[error("it has a null or negative length where a value is required")]
+    BadLength,
+    #[error("it has a string that is not UTF-8")]
+    NotUtf8,
+    #[error("it has too many elements to decode within the memory limit")]
+    TooManyElements,
+    #[error("it has a version that is not known")]
+    BadVersion,
+    #[error("it answers a request that was not made")]
+    OutOfTurn,
+}
+
+impl From<bytes::TryGetError> for DecodeError {
+    fn from(_: bytes::TryGetError) -> Self {
+        Self::Truncated
+    }
+}
+
+/// A value with an encoding on the wire.
+pub trait Wire: Sized {
+    fn read(reader: &mut Reader) -> Result<Self, DecodeError>;
+    fn write(&self, writer: &mut Writer);
+}
+
+/// How a classic version encodes a length. Flexible versions use a varint for both.
+#[derive(Clone, Copy)]
+pub enum Prefix {
+    Short,
+    Long,
+}
+
+#[derive(Clone)]
+pub struct Reader {
+    bytes: Bytes,
+    pub(super) version: i16,
+    pub(super) flexible: bool,
+    /// Memory that decoding may still take. A byte on the wire can stand for a whole struct.
+    allowance: usize,
+}
+
+impl Reader {
+    pub fn new(bytes: Bytes, allowance: usize) -> Self {
+        Self { bytes, version: 0, flexible: false, allowance }
+    }
+
+    /// The memory that decoding may still take.
+    pub fn allowance(&self) -> usize {
+        self.allowance
+    }
+
+    pub fn read<T: Wire>(&mut self) -> Result<T, DecodeError> {
+        T::read(self)
+    }
+
+    /// Looks ahead for one of the tagged fields that come next.
+    pub(super) fn find_tag<T: Wire>(&mut self, wanted: u32) -> Result<Option<T>, DecodeError> {
+        let mut ahead = self.clone();
+        for _ in 0..if self.flexible { ahead.varint()? } else { 0 } {
+            let (tag, length) = (ahead.varint()?, ahead.varint()?);
+            let bytes = ahead.take(length as usize)?;
+            if tag == wanted {
+                let mut field = Self { bytes, ..ahead };
+                let value = field.read()?;
+                self.allowance = field.allowance;
+                return Ok(Some(value));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn skip_string(&mut self) -> Result<(), DecodeError> {
+        self.length(Prefix::Short).map(|length| self.bytes.advance(length.unwrap_or(0)))
+    }
+
+    /// Skips a struct's tagged fields.
+    pub(super) fn skip_tags(&mut self) -> Result<(), DecodeError> {
+        if self.flexible {
+            for _ in 0..self.varint()? {
+                self.varint()?;
+                let length = self.varint()?;
+                self.take(length as usize)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn varint(&mut self) -> Result<u32, DecodeError> {
+        let mut value = 0;
+        for shift in (0..32).step_by(7) {
+            let byte = self.bytes.try_get_u8()?;
+            value |= u32::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(value);
+            }
+        }
+        Err(DecodeError::BadLength)
+    }
+
+    /// `None` is null. Every element takes a byte at least, so no length exceeds what is left.
+    fn length(&mut self, prefix: Prefix) -> Result<Option<usize>, DecodeError> {
+        let length: i64 = match prefix {
+            _ if self.flexible => i64::from(self.varint()?) - 1,
+            Prefix::Short => self.bytes.try_get_i16()?.into(),
+            Prefix::Long => self.bytes.try_get_i32()?.into(),
+        };
+        match usize::try_from(length) {
+            Ok(length) if length > self.bytes.len() => Err(DecodeError::Truncated),
+            length => Ok(length.ok()),
+        }
+    }
+
+    fn take(&mut self, length: usize) -> Result<Bytes, DecodeError> {
+        if length > self.bytes.len() {
+            return Err(DecodeError::Truncated);
+        }
+        Ok(self.bytes.split_to(length))
+    }
+
+    fn spend(&mut self, bytes: usize) -> Result<(), DecodeError> {
+        self.allowance = self.allowance.checked_sub(bytes).ok_or(DecodeError::TooManyElements)?;
+        Ok(())
+    }
+}
+
+/// Builds a message as a list of buffers, so that records are shared rather than copied.
+pub struct Writer {
+    done: Vec<Bytes>,
+    current: BytesMut,
+    pub(super) version: i16,
+    pub(super) flexible: bool,
+    /// Each that has been written, once. No handler can forget to report one.
+    pub(super) errors: Vec<ErrorCode>,
+}
+
+impl Writer {
+    pub(super) fn new(version: i16, flexible: bool) -> Self {
+        let current = BytesMut::with_capacity(256);
+        Self { done: Vec::new(), current, version, flexible, errors: Vec::new() }
+    }
+
+    /// Starts a frame, leaving room for its length.
+    pub(super) fn frame(version: i16) -> Self {
+        let mut writer = Self::new(version, false);
+        writer.current.put_i32(0);
+        writer
+    }
+
+    /// All that was written, in one piece.
+    pub(super) fn into_bytes(mut self) -> Bytes {
+        if self.done.is_empty() {
+            return self.current.freeze();
+        }
+        self.done.push(self.current.freeze());
+        self.done.concat().into()
+    }
+
+    pub(super) fn finish(mut self) -> Vec<Bytes> {
+        let length = self.done.iter().map(Bytes::len).sum::<usize>() + self.current.len() - 4;
+        let length = (length as i32).to_be_bytes();
+        match self.done.first_mut() {
+            Some(first) => *first = [&length, &first[4..]].concat().into(),
+            None => self.current[..4].copy_from_slice(&length),
+        }
+        self.done.push(self.current.freeze());
+        self.done
+    }
+
+    pub(super) fn count_tags(&mut self, count: u32) {
+        if self.flexible {
+            self.varint(count);
+        }
+    }
+
+    pub(super) fn tag(&mut self, tag: u32, value: &impl Wire) {
+        if self.flexible {
+            let mut field = Self::new(self.version, true);
+            value.write(&mut field);
+            let field = field.into_bytes();
+            [tag, field.len() as u32].into_iter().for_each(|number| self.varint(number));
+            self.share(&field);
+        }
+    }
+
+    fn varint(&mut self, mut rest: u32) {
+        while rest >= 0x80 {
+            self.current.put_u8(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        self.current.put_u8(rest as u8);
+    }
+
+    fn length(&mut self, prefix: Prefix, length: Option<usize>) {
+        let length = length.map_or(-1, |length| length as i32);
+        match prefix {
+            _ if self.flexible => self.varint((length + 1) as u32),
+            Prefix::Short => self.current.put_i16(length as i16),
+            Prefix::Long => self.current.put_i32(length),
+        }
+    }
+
+    fn share(&mut self, bytes: &Bytes) {
+        if bytes.len() < SHARE_FROM_BYTES {
+            return self.current.extend_from_slice(bytes);
+        }
+        if !self.current.is_empty() {
+            self.done.push(self.current.split().freeze());
+        }
+        self.done.push(bytes.clone());
+    }
+}
+
+macro_rules! fixed_size {
+    ($($type:ty: |$bytes:ident| $read:expr, |$value:ident, $out:ident| $write:expr;)*) => {$(
+        impl Wire for $type {
+            #[inline]
+            fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
+                let $bytes = &mut reader.bytes;
+                Ok($read)
+            }
+
+            #[inline]
+            fn write(&self, writer: &mut Writer) {
+                let ($value, $out) = (*self, &mut writer.current);
+                $write
+            }
+        }
+    )*};
+}
+
+fixed_size! {
+    bool: |bytes| bytes.try_get_u8()? != 0, |value, out| out.put_u8(value.into());
+    i8: |bytes| bytes.try_get_i8()?, |value, out| out.put_i8(value);
+    i16: |bytes| bytes.try_get_i16()?, |value, out| out.put_i16(value);
+    u16: |bytes| bytes.try_get_u16()?, |value, out| out.put_u16(value);
+    i32: |bytes| bytes.try_get_i32()?, |value, out| out.put_i32(value);
+    i64: |bytes| bytes.try_get_i64()?, |value, out| out.put_i64(value);
+    f64: |bytes| bytes.try_get_f64()?, |value, out| out.put_f64(value);
+    Offset: |bytes| Offset(bytes.try_get_i64()?), |value, out| out.put_i64(value.0);
+    Timestamp: |bytes| Timestamp(bytes.try_get_i64()?), |value, out| out.put_i64(value.0);
+    Uuid: |bytes| Uuid(bytes.try_get_u128()?.to_be_bytes()), |value, out| out.put_slice(&value.0);
+}
+
+/// A value that follows its length, and so has a nullable form too.
+pub trait Prefixed: Sized {
+    const PREFIX: Prefix;
+    fn wire_length(&self) -> usize;
+    fn read_body(reader: &mut Reader, length: usize) -> Result<Self, DecodeError>;
+    fn write_body(&self, writer: &mut Writer);
+}
+
+impl<T: Prefixed> Wire for T {
+    fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
+        Option::read(reader)?.ok_or(DecodeError::BadLength)
+    }
+
+    fn write(&self, writer: &mut Writer) {
+        writer.length(T::PREFIX, Some(self.wire_length()));
+        self.write_body(writer);
+    }
+}
+
+impl<T: Prefixed> Wire for Option<T> {
+    fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
+        reader.length(T::PREFIX)?.map(|length| T::read_body(reader, length)).transpose()
+    }
+
+    fn write(&self, writer: &mut Writer) {
+        match self {
+            Some(value) => value.write(writer),
+            None => writer.length(T::PREFIX, None),
+        }
+    }
+}
+
+/// Kafka's limit on a string, in either encoding.
+const MAX_STRING_BYTES: usize = i16::MAX as usize;
+
+impl Prefixed for String {
+    const PREFIX: Prefix = Prefix::Short;
+
+    /// An error message that quotes a long name is cut to fit.
+    fn wire_length(&self) -> usize {
+        self.floor_char_boundary(MAX_STRING_BYTES)
+    }
+
+    fn read_body(reader: &mut Reader, length: usize) -> Result<Self, DecodeError> {
+        if length > MAX_STRING_BYTES {
+            return Err(DecodeError::BadLength);
+        }
+        reader.spend(length)?;
+        let text = str::from_utf8(&reader.bytes[..length]).map(Self::from);
+        reader.bytes.advance(length);
+        text.map_err(|_| DecodeError::NotUtf8)
+    }
+
+    fn write_body(&self, writer: &mut Writer) {
+        writer.current.put_slice(&self.as_bytes()[..self.wire_length()]);
+    }
+}
+
+impl Prefixed for Bytes {
+    const PREFIX: Prefix = Prefix::Long;
+
+    fn wire_length(&self) -> usize {
+        self.len()
+    }
+
+    fn read_body(reader: &mut Reader, length: usize) -> Result<Self, DecodeError> {
+        reader.take(length)
+    }
+
+    fn write_body(&self, writer: &mut Writer) {
+        writer.share(self);
+    }
+}
+
+impl<T: Wire> Prefixed for Vec<T> {
+    const PREFIX: Prefix = Prefix::Long;
+
+    fn wire_length(&self) -> usize {
+        self.len()
+    }
+
+    fn read_body(reader: &mut Reader, length: usize) -> Result<Self, DecodeError> {
+        reader.spend(length.saturating_mul(size_of::<T>()))?;
+        let mut elements = Vec::with_capacity(length);
+        for _ in 0..length {
+            elements.push(T::read(reader)?);
+        }
+        Ok(elements)
+    }
+
+    fn write_body(&self, writer: &mut Writer) {
+        self.iter().for_each(|element| element.write(writer));
+    }
+}
+
+/// Fetched batches, in pieces that may break anywhere.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Records(pub Vec<Bytes>);
+
+impl Wire for Records {
+    fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
+        Ok(Self(reader.read::<Option<Bytes>>()?.into_iter().collect()))
+    }
+
+    /// Never null, even beside an error: librdkafka cannot parse that.
+    fn write(&self, writer: &mut Writer) {
+        writer.length(Prefix::Long, Some(self.0.iter().map(Bytes::len).sum()));
+        self.0.iter().for_each(|piece| writer.share(piece));
+    }
+}

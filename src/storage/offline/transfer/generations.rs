@@ -1,0 +1,143 @@
+//! The backups that one target holds. Each is a whole data directory, and has a number.
+//!
+//! ```text
+//! TARGET/                          the newest, here generation 7
+//! TARGET/.sapwood/generations/6/   the one before it
+//! ```
+//!
+//! Generations share their unchanged segments by hard links. A segment that was active in one may have
+//! grown in the next, so an earlier generation must never be served or repaired where it lies: either
+//! would cut that file back.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::Timestamp;
+use crate::disk::{SyncPoint, Volume};
+use crate::storage::StorageError;
+use crate::storage::layout::{FORMAT, STATE_DIR};
+use crate::storage::state_log::{StateLog, StateMachine};
+
+pub const GENERATIONS_DIR: &str = ".sapwood/generations";
+/// Holds a backup's [`Label`].
+const LABEL: &str = ".sapwood/generation";
+/// An empty file that marks every generation but the newest.
+const SUPERSEDED: &str = ".sapwood/superseded";
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Label {
+    number: u64,
+    taken: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+enum LabelRecord {
+    Label(Label),
+}
+
+impl StateMachine for Label {
+    type Record = LabelRecord;
+
+    fn apply(&mut self, LabelRecord::Label(label): LabelRecord) {
+        *self = label;
+    }
+
+    fn into_records(self) -> Vec<LabelRecord> {
+        vec![LabelRecord::Label(self)]
+    }
+}
+
+impl Label {
+    /// `None` if it is damaged, or if the backup is from before they had labels.
+    async fn read(volume: &Volume) -> Result<Option<Self>, StorageError> {
+        match StateLog::check(volume, LABEL).await {
+            Ok((label, _)) => Ok(Some(label)),
+            Err(error) if error.is_damage() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+pub struct Generation {
+    /// A target's first backup is 1, and each later one counts up.
+    pub number: u64,
+    pub taken: Option<Timestamp>,
+    pub volume: Volume,
+}
+
+impl Generation {
+    /// Those of a target that holds a backup, oldest first. The last is the target itself.
+    pub async fn all_in(target: &Volume) -> Result<Vec<Self>, StorageError> {
+        let mut all = Vec::new();
+        for number in earlier_numbers(target).await? {
+            let volume = target.within(&dir_of(number));
+            if volume.exists(FORMAT).await? {
+                let taken = Label::read(&volume).await?.map(|label| label.taken);
+                all.push(Self { number, taken, volume });
+            }
+        }
+        let label = Label::read(target).await?;
+        let lowest = all.last().map_or(1, |before| before.number.saturating_add(1));
+        let number = label.map_or(lowest, |label| label.number.max(lowest));
+        all.push(Self { number, taken: label.map(|label| label.taken), volume: target.clone() });
+        Ok(all)
+    }
+
+    /// Makes the backup that is being put together in `staged` the generation with this number.
+    pub async fn label(staged: &Volume, number: u64, taken: Timestamp) -> Result<(), StorageError> {
+        StateLog::create(staged, LABEL, Label { number, taken }).await.map(drop)
+    }
+
+    /// Removes the generations before `number`, and what is left of any whose removal was cut short.
+    pub async fn remove_before(target: &Volume, number: u64) -> Result<(), StorageError> {
+        for found in earlier_numbers(target).await? {
+            let volume = target.within(&dir_of(found));
+            if volume.exists(FORMAT).await? {
+                if found >= number {
+                    continue;
+                }
+                // Without its format file it no longer counts, however much of the rest survives.
+                volume.remove(FORMAT).await?;
+                volume.sync_dir(STATE_DIR, SyncPoint::Arrival).await?;
+            }
+            target.remove_dir(&dir_of(found)).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Durably makes the directory to which the newest generation moves when `staged` takes its place, and
+/// gives that directory's path. It is safe to repeat.
+pub(super) async fn make_room(target: &Volume, staged: &Volume) -> Result<String, StorageError> {
+    let incoming = Label::read(staged).await?.map_or(0, |label| label.number);
+    let dir = dir_of(incoming.saturating_sub(1));
+    let state_dir = format!("{dir}/{STATE_DIR}");
+    for path in [GENERATIONS_DIR, &dir, &state_dir] {
+        target.create_dir(path).await?;
+        target.sync_parent(path, SyncPoint::Arrival).await?;
+    }
+    target.within(&dir).replace(SUPERSEDED, Default::default()).await?;
+    Ok(dir)
+}
+
+/// Refuses an earlier generation, for a caller that would write to it.
+pub(super) async fn check_not_superseded(volume: &Volume) -> Result<(), StorageError> {
+    if !volume.exists(SUPERSEDED).await? {
+        return Ok(());
+    }
+    let what = "marks an earlier generation of a backup, which shares its files with later ones; \
+                `sapwood restore --generation` copies it out. Remove the mark only from a copy";
+    Err(StorageError::Unexpected { path: volume.path(SUPERSEDED), what })
+}
+
+fn dir_of(number: u64) -> String {
+    format!("{GENERATIONS_DIR}/{number}")
+}
+
+/// In rising order.
+async fn earlier_numbers(target: &Volume) -> Result<Vec<u64>, StorageError> {
+    let entries = target.list_if_there(GENERATIONS_DIR).await?;
+    let dirs = entries.iter().filter(|entry| entry.len.is_none());
+    let mut numbers = Vec::from_iter(dirs.filter_map(|entry| entry.name.parse().ok()));
+    numbers.sort_unstable();
+    Ok(numbers)
+}

@@ -1,0 +1,98 @@
+//! Reads of a segment's file at any position, in which an unreadable block shows as zeros unless
+//! the window is strict.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::base::Offset;
+use crate::disk::{BLOCK, DiskError, File, Mode, Volume};
+use crate::kafka::format::trailer;
+
+pub const STEP_BYTES: u64 = 1 << 20;
+
+pub struct Window {
+    file: Option<File>,
+    start: u64,
+    bytes: Bytes,
+    is_strict: bool,
+}
+
+impl Window {
+    /// A missing file is an empty one.
+    pub async fn open(volume: &Volume, path: &str) -> Result<Self, DiskError> {
+        let file = match volume.open(path, Mode::DIRECT).await {
+            Err(error) if error.is_missing() => None,
+            opened => Some(opened?),
+        };
+        Ok(Self { file, start: 0, bytes: Bytes::new(), is_strict: false })
+    }
+
+    /// An unreadable block is then an error, so that nothing is cut because of a failure that may pass.
+    pub fn strict(self) -> Self {
+        Self { is_strict: true, ..self }
+    }
+
+    pub fn len(&self) -> Option<u64> {
+        self.file.as_ref().map(File::opened_len)
+    }
+
+    /// As much of `range` as the file has.
+    pub async fn read(&mut self, range: Range<u64>) -> Result<Bytes, DiskError> {
+        let len = self.len().unwrap_or(0);
+        let (Some(file), Range { start, end }) = (&self.file, range.start..range.end.min(len))
+        else {
+            return Ok(Bytes::new());
+        };
+        if start >= end {
+            return Ok(Bytes::new());
+        }
+        if start < self.start || end > self.start + self.bytes.len() as u64 {
+            let wanted = start - start % BLOCK as u64..len.min(end.max(start + STEP_BYTES));
+            self.bytes = if self.is_strict {
+                file.read(wanted.clone()).await?
+            } else {
+                file.read_what_is_left(wanted.clone()).await?
+            };
+            self.start = wanted.start;
+        }
+        Ok(self.bytes.slice((start - self.start) as usize..(end - self.start) as usize))
+    }
+
+    /// Whether `range` holds only zeros, or the padding at the end of a segment that was being written.
+    pub async fn is_blank(&mut self, mut range: Range<u64>) -> Result<bool, DiskError> {
+        let last_bytes = self.last_bytes();
+        if range.end > last_bytes.start
+            && trailer::is_padding(&self.read(last_bytes.clone()).await?)
+        {
+            range.end = last_bytes.start;
+        }
+        for part in parts(range) {
+            if self.read(part).await?.iter().any(|byte| *byte != 0) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The offset before which all was durable, if the file ends in a trailer with this key.
+    pub async fn trailer(&mut self, key: u32) -> Result<Option<Offset>, DiskError> {
+        Ok(trailer::decode(key, &self.read(self.last_bytes()).await?))
+    }
+
+    fn last_bytes(&self) -> Range<u64> {
+        let len = self.len().unwrap_or(0);
+        len.saturating_sub(trailer::BYTES as u64)..len
+    }
+}
+
+/// Whether the file has nothing but zeros, as a preallocated one has.
+pub async fn is_blank_file(volume: &Volume, path: &str) -> Result<bool, DiskError> {
+    let mut window = Window::open(volume, path).await?.strict();
+    window.is_blank(0..window.len().unwrap_or(0)).await
+}
+
+/// `range`, in pieces that are fit to read at once.
+pub fn parts(Range { start, end }: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    (start..end).step_by(STEP_BYTES as usize).map(move |at| at..end.min(at + STEP_BYTES))
+}

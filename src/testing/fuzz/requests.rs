@@ -1,0 +1,142 @@
+//! A request's frame. One that decodes is also served, by a broker with a topic, a record and
+//! a transactional id.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::timeout;
+
+use crate::base::clock::in_simulated_time;
+use crate::broker::api;
+use crate::kafka::protocol::messages::commits::*;
+use crate::kafka::protocol::messages::coordinator::FindCoordinatorRequest;
+use crate::kafka::protocol::messages::fetch::*;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::messages::produce::*;
+use crate::kafka::protocol::messages::topics::*;
+use crate::kafka::protocol::messages::transactions::*;
+use crate::kafka::protocol::messages::{RequestVisitor, for_each_request};
+use crate::kafka::protocol::{Reader, Request, RequestHeader, decode_response, encode_request};
+use crate::testing::simulator::Machine;
+
+const SETTINGS: &[(&str, &str)] = &[
+    ("sapwood.partitions.max", "8"),
+    ("offsets.topic.num.partitions", "1"),
+    ("transaction.state.log.num.partitions", "1"),
+];
+const ALLOWANCE: usize = 256 << 10;
+
+pub fn run(frame: &[u8]) {
+    for_each_request(&mut Serve(Bytes::copy_from_slice(frame)));
+}
+
+struct Serve(Bytes);
+
+impl RequestVisitor for Serve {
+    fn visit<R: Request + Default>(&mut self) {
+        let mut reader = Reader::new(self.0.clone(), ALLOWANCE);
+        let Ok(RequestHeader { api_key, version, .. }) = reader.read() else { return };
+        if api_key != R::API.key
+            || !R::API.speaks(version)
+            || R::decode(&mut reader, version).is_err()
+        {
+            return;
+        }
+        if let Some(answer) = in_simulated_time(0, answer(self.0.clone())) {
+            let decoded = decode_response::<R>(&mut Reader::new(answer, usize::MAX), version);
+            assert!(decoded.is_ok(), "the answer is malformed");
+        }
+    }
+}
+
+/// There may be none: it is a long poll, it has `acks=0`, or the broker hangs up.
+async fn answer(frame: Bytes) -> Option<Bytes> {
+    let machine = Machine::new(0, SETTINGS);
+    let life = async {
+        let node = machine.boot(1).await.unwrap();
+        node.call(&create()).await;
+        node.call(&FindCoordinatorRequest { keys: vec!["g".into()], ..Default::default() }).await;
+        node.call(&produce()).await;
+        node.call(&FindCoordinatorRequest { key_type: 1, ..Default::default() }).await;
+        node.call(&init()).await;
+        let answering =
+            async { Some(api::handle(&node.connections[0], frame).await.ok()?.response.await) };
+        let pieces = timeout(Duration::from_secs(4), answering).await.ok()??.pieces;
+        Some(Bytes::from(pieces.concat().get(4..)?.to_vec()))
+    };
+    machine.until_killed(life).await
+}
+
+fn create() -> CreateTopicsRequest {
+    let configs = vec![NewTopicConfig { name: "segment.ms".into(), value: Some("1000".into()) }];
+    let topic = NewTopic {
+        name: "t".into(),
+        partitions: 1,
+        replication_factor: 1,
+        configs,
+        ..Default::default()
+    };
+    CreateTopicsRequest { topics: vec![topic], ..Default::default() }
+}
+
+fn produce() -> ProduceRequest {
+    let batch = super::batches::samples().swap_remove(0).split_off(1);
+    let partitions = vec![ProducePartition { index: 0, records: Some(batch.into()) }];
+    ProduceRequest {
+        acks: -1,
+        topics: vec![ProduceTopic { name: "t".into(), partitions }],
+        ..Default::default()
+    }
+}
+
+/// The first to ask gets producer id 0 at epoch 0, which are the other requests' defaults.
+fn init() -> InitProducerIdRequest {
+    InitProducerIdRequest {
+        transactional_id: Some("x".into()),
+        transaction_timeout_ms: 1000,
+        ..Default::default()
+    }
+}
+
+#[derive(Default)]
+struct Samples(Vec<Vec<u8>>);
+
+impl Samples {
+    fn add<R: Request>(&mut self, request: &R) {
+        for version in [R::API.min_version, R::API.max_version] {
+            self.0.push(encode_request(request, version, 0).concat().split_off(4));
+        }
+    }
+}
+
+impl RequestVisitor for Samples {
+    fn visit<R: Request + Default>(&mut self) {
+        self.add(&R::default());
+    }
+}
+
+pub fn samples() -> Vec<Vec<u8>> {
+    let mut samples = Samples::default();
+    for_each_request(&mut samples);
+    samples.add(&create());
+    samples.add(&produce());
+    let topics = vec![FetchTopic {
+        name: "t".into(),
+        partitions: vec![Default::default()],
+        ..Default::default()
+    }];
+    samples.add(&FetchRequest { topics, ..Default::default() });
+    let topics = vec![TopicCommit { name: "t".into(), partitions: vec![Default::default()] }];
+    samples.add(&OffsetCommitRequest { group: "g".into(), topics, ..Default::default() });
+    samples.add(&init());
+    let (transactional_id, topics) =
+        ("x".into(), vec![TopicPartitions { name: "t".into(), partitions: vec![0] }]);
+    samples.add(&AddPartitionsToTxnRequest { transactional_id, topics, ..Default::default() });
+    let (transactional_id, topics) = (
+        "x".into(),
+        vec![TxnTopicCommit { name: "t".into(), partitions: vec![Default::default()] }],
+    );
+    samples.add(&TxnOffsetCommitRequest { transactional_id, topics, ..Default::default() });
+    samples.add(&EndTxnRequest { transactional_id: "x".into(), ..Default::default() });
+    samples.0
+}

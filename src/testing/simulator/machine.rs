@@ -1,0 +1,161 @@
+//! A machine that can be booted, killed and have its power cut, again and again.
+
+// The fuzz targets use only a part of it.
+#![cfg_attr(not(test), allow(dead_code))]
+
+use std::cell::RefCell;
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use tokio::task::{LocalSet, spawn_local};
+
+use crate::base::clock::SimulatedClock;
+use crate::base::config::{BrokerConfig, Config, Endpoint};
+use crate::base::worker::Worker;
+use crate::broker::api::{self, Context, Peer, Services};
+use crate::broker::server::core::{Allowance, Core};
+use crate::broker::shard::{Shard, ShardEnv, ShardInit, ShardSet};
+use crate::catalog::Snapshot;
+use crate::disk::{Simulated, Volume};
+use crate::kafka::protocol::{Reader, Request, decode_response, encode_request};
+use crate::security::Principal;
+
+thread_local! {
+    /// A shard answers only with what may cross threads, and here there is just the one.
+    static SHARDS: RefCell<Vec<Rc<Shard>>> = const { RefCell::new(Vec::new()) };
+}
+
+pub struct Machine {
+    pub disk: Simulated,
+    pub volume: Volume,
+    pub clock: Rc<SimulatedClock>,
+    pub allowance: Allowance,
+    config: Arc<BrokerConfig>,
+}
+
+/// A running broker, with a connection to each shard.
+pub struct Node {
+    pub fleet: Rc<ShardSet>,
+    pub connections: Vec<Rc<Context>>,
+}
+
+impl Machine {
+    pub fn new(seed: u64, settings: &[(&str, &str)]) -> Self {
+        let config = settings.iter().fold(Config::new(), |config, (key, it)| config.set(key, it));
+        let config = BrokerConfig::check(&config, &mut Vec::new()).unwrap();
+        let (disk, ballast_bytes) = (Simulated::new(seed), config.ballast_bytes);
+        Self {
+            volume: Volume::new(
+                Rc::new(disk.clone()),
+                &Path::new(Simulated::ROOT).join("srv/data"),
+            ),
+            disk,
+            clock: Rc::new(SimulatedClock::new()),
+            allowance: Allowance {
+                shards: 1,
+                memory_each: 8 << 20,
+                descriptors_each: 64,
+                ballast_bytes,
+            },
+            config: Arc::new(config),
+        }
+    }
+
+    /// Runs `life`, and then kills every task that it started.
+    pub async fn until_killed<T>(&self, life: impl Future<Output = T>) -> T {
+        let outcome = LocalSet::new().run_until(life).await;
+        SHARDS.take();
+        outcome
+    }
+
+    pub async fn boot(&self, shards: usize) -> Result<Node, String> {
+        let launch = |seat: ShardInit| {
+            let (disk, clock) = (Rc::new(self.disk.clone()), self.clock.clone());
+            spawn_local(seat.take(Ok(ShardEnv {
+                disk,
+                ring_refused: None,
+                clock,
+                worker: Worker::default(),
+            })));
+            Ok(None)
+        };
+        let (allowance, mut rng) = (Allowance { shards, ..self.allowance }, fastrand::Rng::new());
+        self.volume.create_root().await.map_err(|error| error.to_string())?;
+        let started = Core::start(
+            &self.config,
+            (&self.volume, self.clock.clone()),
+            allowance,
+            launch,
+            &mut rng,
+        )
+        .await;
+        let Core { fleet, catalog, writer, .. } = started.map_err(|error| error.to_string())?;
+        let (fleet, introduce) =
+            (Rc::new(fleet), async |it| SHARDS.with_borrow_mut(|all| all.push(it)));
+        join_all((0..shards).map(|shard| fleet.inboxes.ask(shard, introduce))).await;
+        let publisher = fleet.clone();
+        spawn_local(writer.run(async move |snapshot| publisher.publish(snapshot).await));
+
+        let services = Services { config: self.config.clone(), catalog, buckets: Arc::default() };
+        let connect = |shard| {
+            let (address, advertised) =
+                (Ipv4Addr::LOCALHOST.into(), Endpoint { host: "localhost".into(), port: 9092 });
+            let peer = Peer {
+                address,
+                listener: 0,
+                advertised,
+                principal: Principal::anonymous(),
+                sasl: None,
+            };
+            Rc::new(Context::new(shard, services.clone(), peer))
+        };
+        Ok(Node { fleet, connections: SHARDS.take().into_iter().map(connect).collect() })
+    }
+}
+
+impl Node {
+    pub fn catalog(&self) -> Arc<Snapshot> {
+        self.connections[0].shard.catalog()
+    }
+
+    /// Returns when the broker has taken the request in. The future gives the answer.
+    pub async fn send<R: Request>(
+        &self,
+        connection: usize,
+        request: &R,
+    ) -> impl Future<Output = R::Response> + use<R> {
+        self.send_in(R::API.max_version, connection, request).await
+    }
+
+    async fn send_in<R: Request>(
+        &self,
+        version: i16,
+        connection: usize,
+        request: &R,
+    ) -> impl Future<Output = R::Response> + use<R> {
+        let cx = &self.connections[connection % self.connections.len()];
+        let reply = api::handle(cx, body(encode_request(request, version, 0))).await.unwrap();
+        async move {
+            let mut reader = Reader::new(body(reply.response.await.pieces), usize::MAX);
+            decode_response::<R>(&mut reader, version).unwrap().1
+        }
+    }
+
+    /// On any connection.
+    pub async fn call<R: Request>(&self, request: &R) -> R::Response {
+        self.call_in(R::API.max_version, request).await
+    }
+
+    pub async fn call_in<R: Request>(&self, version: i16, request: &R) -> R::Response {
+        self.send_in(version, fastrand::usize(..6), request).await.await
+    }
+}
+
+/// A frame, less its length.
+fn body(pieces: Vec<Bytes>) -> Bytes {
+    Bytes::from(pieces.concat()).slice(4..)
+}

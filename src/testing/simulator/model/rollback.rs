@@ -1,0 +1,121 @@
+//! The directory goes back to a snapshot, and nothing in it shows that it has. No producer id or leader
+//! epoch of the lives that were undone may be given out again.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::sleep;
+
+use super::{Verdict, World, ensure, text};
+use crate::base::{Offset, PartitionId};
+use crate::disk::SyncPoint;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::offsets::*;
+use crate::kafka::protocol::messages::transactions::InitProducerIdRequest;
+use crate::testing::simulator::Node;
+
+pub struct VolumeSnapshot {
+    /// Each directory comes before what is in it, and has no contents.
+    entries: Vec<(String, Option<Bytes>)>,
+    /// How far each partition was acknowledged, unless its topic was about to be deleted.
+    promised: Vec<(PartitionId, Offset)>,
+}
+
+impl World {
+    pub async fn take_snapshot(&self) -> Verdict<VolumeSnapshot> {
+        let (volume, mut entries, mut dirs) =
+            (&self.machine.volume, Vec::new(), vec![String::new()]);
+        while let Some(dir) = dirs.pop() {
+            for entry in volume.list_if_there(&dir).await.map_err(text)? {
+                let path = format!("{dir}/{}", entry.name).trim_start_matches('/').to_owned();
+                if entry.len.is_some() {
+                    entries.push((path.clone(), Some(volume.read(&path).await.map_err(text)?)));
+                } else {
+                    entries.push((path.clone(), None));
+                    dirs.push(path);
+                }
+            }
+        }
+        let partitions = self.topics.iter().flat_map(|topic| topic.partitions.borrow().clone());
+        let promised = partitions.map(|it| {
+            (PartitionId { topic: it.topic.1, index: it.index }, it.log.borrow().promised)
+        });
+        Ok(VolumeSnapshot { entries, promised: promised.collect() })
+    }
+
+    pub async fn roll_back(&self, VolumeSnapshot { entries, promised }: VolumeSnapshot) -> Verdict {
+        let volume = &self.machine.volume;
+        for entry in volume.list("").await.map_err(text)? {
+            volume.remove_dir(&entry.name).await.map_err(text)?;
+        }
+        for (path, contents) in entries {
+            match contents {
+                Some(contents) => {
+                    volume.write(&path, contents).await.map_err(text)?.sync(SyncPoint::Probe).await
+                }
+                None => volume.create_dir(&path).await,
+            }
+            .map_err(text)?;
+            volume.sync_parent(&path, SyncPoint::Probe).await.map_err(text)?;
+        }
+        // Simulated starts do not wait for their epoch to pass, and the clock may have gone back.
+        let is_clock_sound = !self.has_leapt.get();
+        if is_clock_sound {
+            sleep(Duration::from_millis(10_000 + self.clock_error_ms())).await;
+        }
+        let life = async {
+            let node = self.machine.boot(fastrand::usize(1..4)).await?;
+            self.check_new_producer_ids(&node).await?;
+            for (id, promised) in promised.into_iter().filter(|_| is_clock_sound) {
+                self.check_new_epoch(&node, id, promised).await?;
+            }
+            Ok(())
+        };
+        self.machine.until_killed(life).await
+    }
+
+    async fn check_new_producer_ids(&self, node: &Node) -> Verdict {
+        let given = node.call(&InitProducerIdRequest::default()).await;
+        self.has_worked("InitProducerId", given.error)?;
+        ensure(
+            !self.producer_ids.borrow().contains(&given.producer_id),
+            "a producer id was given out twice",
+        )?;
+        if node.catalog().topic(crate::catalog::TRANSACTIONS_TOPIC).is_none() {
+            return Ok(());
+        }
+        let request = InitProducerIdRequest {
+            transactional_id: Some(super::transactions::transactional_id(0)),
+            transaction_timeout_ms: 1000,
+            ..Default::default()
+        };
+        let given = loop {
+            match node.call(&request).await {
+                given if given.error != ErrorCode::CONCURRENT_TRANSACTIONS => break given,
+                _ => sleep(Duration::from_millis(100)).await,
+            }
+        };
+        self.has_worked("InitProducerId", given.error)?;
+        let is_known = self.identities.borrow().iter().any(|(id, _)| *id == given.producer_id);
+        ensure(!is_known, "a transactional producer's id was given out twice")
+    }
+
+    /// A consumer from the undone lives asks where its epoch ended, and must be told the restored end.
+    async fn check_new_epoch(&self, node: &Node, id: PartitionId, promised: Offset) -> Verdict {
+        let (catalog, seen) = (node.catalog(), self.highest_leader_epoch.get());
+        let Some(topic) = catalog.topic_by_id(id.topic) else { return Ok(()) };
+        let Some(partition) = topic.partition(id.index) else { return Ok(()) };
+        let current_leader_epoch = partition.leadership.epochs.current;
+        ensure(current_leader_epoch > seen, "a leader epoch was used twice")?;
+        let partitions =
+            vec![EpochQuery { index: id.index, current_leader_epoch, leader_epoch: seen }];
+        let topics = vec![EpochQueryTopic { name: topic.name.to_string(), partitions }];
+        let answer = node.call(&OffsetForLeaderEpochRequest { topics, ..Default::default() }).await;
+        let end = answer.topics[0].partitions[0].end_offset;
+        ensure(end >= promised, "the snapshot lacks an acknowledged record")?;
+        ensure(
+            end == partition.bounds().high_watermark,
+            "an undone epoch does not end where the log does",
+        )
+    }
+}

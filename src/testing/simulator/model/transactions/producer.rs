@@ -1,0 +1,276 @@
+//! A transactional producer, of either protocol. It outlives the broker, and now and then a request of
+//! its comes late or crosses another.
+
+use std::cell::RefCell;
+
+use super::book::{Fate, PARTITIONS};
+use super::{GROUP, TIMEOUT_MS};
+use crate::base::Offset;
+use crate::base::clock::Clock;
+use crate::kafka::format::batch::{self, Batch};
+use crate::kafka::format::compression::Codec;
+use crate::kafka::format::record::Record;
+use crate::kafka::format::transaction::{Decision, Identity};
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::messages::produce::*;
+use crate::kafka::protocol::messages::transactions::*;
+use crate::testing::simulator::Node;
+use crate::testing::simulator::model::{Verdict, World, ensure, one_in, pause, pick};
+
+#[derive(Clone, Copy)]
+pub struct State {
+    identity: Identity,
+    is_v2: bool,
+    sequences: [i32; PARTITIONS.len()],
+    open: Option<Open>,
+    /// Who it was when it last ended a transaction under V2.
+    former: Option<Identity>,
+}
+
+#[derive(Clone, Copy)]
+struct Open {
+    number: usize,
+    /// By [`World::age_ms`].
+    began: i64,
+    /// [`World::leaps_ahead`] when it began.
+    leaps_ahead: u32,
+    ending: Option<Decision>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Producer<'a> {
+    pub world: &'a World,
+    pub node: &'a Node,
+    pub index: usize,
+    /// `None` whenever it must start over, as it must if a write of its is in doubt.
+    pub state: &'a RefCell<Option<State>>,
+}
+
+impl Producer<'_> {
+    pub async fn run(self) -> Verdict {
+        loop {
+            pause(if one_in(25) { 2 * TIMEOUT_MS as u64 } else { 10 }).await;
+            let state = self.state.take();
+            let state = match state {
+                None => self.init().await?,
+                Some(_) if one_in(30) => None,
+                Some(state @ State { open: Some(open), .. })
+                    if open.ending.is_some() || one_in(3) =>
+                {
+                    self.end(state, open).await?
+                }
+                Some(state) => self.write(state).await?,
+            };
+            self.state.replace(state);
+        }
+    }
+
+    fn id(&self) -> String {
+        super::transactional_id(self.index)
+    }
+
+    /// Besides a bad disk, only a timeout excuses a failure.
+    fn has_worked(&self, what: &str, open: Open, error: ErrorCode) -> Verdict<bool> {
+        use ErrorCode as Code;
+        let is_excused = match error {
+            Code::PRODUCER_FENCED | Code::INVALID_PRODUCER_EPOCH | Code::INVALID_TXN_STATE => {
+                self.world.age_ms() - open.began >= TIMEOUT_MS.into()
+                    || self.world.leaps_ahead.get() > open.leaps_ahead
+            }
+            Code::CONCURRENT_TRANSACTIONS
+            | Code::COORDINATOR_LOAD_IN_PROGRESS
+            | Code::NOT_ENOUGH_REPLICAS => true,
+            Code::KAFKA_STORAGE_ERROR => !self.world.weather.get().is_calm(),
+            _ => false,
+        };
+        if is_excused { Ok(false) } else { self.world.has_worked(what, error) }
+    }
+
+    async fn init(&self) -> Verdict<Option<State>> {
+        let transactional_id = Some(self.id());
+        let request = InitProducerIdRequest {
+            transactional_id,
+            transaction_timeout_ms: TIMEOUT_MS,
+            ..Default::default()
+        };
+        let InitProducerIdResponse { error, producer_id: id, producer_epoch: epoch, .. } =
+            self.node.call(&request).await;
+        if error == ErrorCode::CONCURRENT_TRANSACTIONS
+            || !self.world.has_worked("InitProducerId", error)?
+        {
+            return Ok(None);
+        }
+        self.world.identities.borrow_mut().insert((id, epoch));
+        self.world.check_offset_in_transaction(self.node, self.index).await?;
+        let (identity, sequences) = (Identity { id, epoch }, Default::default());
+        Ok(Some(State { identity, is_v2: fastrand::bool(), sequences, open: None, former: None }))
+    }
+
+    async fn write(&self, mut state: State) -> Verdict<Option<State>> {
+        let begin = || self.world.transactions.book.borrow_mut().begin(Fate::Open);
+        let open = *state.open.get_or_insert_with(|| Open {
+            number: begin(),
+            began: self.world.age_ms(),
+            leaps_ahead: self.world.leaps_ahead.get(),
+            ending: None,
+        });
+        let partition = fastrand::usize(..PARTITIONS.len());
+        let has_worked = if one_in(4) {
+            self.commit_offset(state, open).await?
+        } else if state.is_v2 || self.add_partition(state, open, partition).await? {
+            let error = self.produce(state, open.number, partition).await?;
+            state.sequences[partition] += 1;
+            self.has_worked("Produce", open, error)?
+        } else {
+            false
+        };
+        if let Some(identity) = state.former.filter(|_| has_worked && one_in(3)) {
+            self.haunt(State { identity, ..state }, partition).await?;
+        }
+        Ok(has_worked.then_some(state))
+    }
+
+    async fn add_partition(&self, state: State, open: Open, partition: usize) -> Verdict<bool> {
+        let ((name, index), Identity { id, epoch }) = (PARTITIONS[partition], state.identity);
+        let topics = vec![TopicPartitions { name: name.into(), partitions: vec![index] }];
+        let request = AddPartitionsToTxnRequest {
+            transactional_id: self.id(),
+            producer_id: id,
+            producer_epoch: epoch,
+            topics,
+        };
+        self.has_worked(
+            "AddPartitionsToTxn",
+            open,
+            self.node.call(&request).await.topics[0].partitions[0].error,
+        )
+    }
+
+    /// With [`Identity::NONE`], outside any transaction.
+    async fn produce(
+        &self,
+        state: State,
+        transaction: usize,
+        partition: usize,
+    ) -> Verdict<ErrorCode> {
+        let (book, key) = (&self.world.transactions.book, fastrand::u8(..pick(&[3, 200])));
+        let write = book.borrow_mut().write(transaction, partition, key);
+        let value = write.to_be_bytes().repeat(fastrand::usize(1..40));
+        let producer =
+            batch::Producer { base_sequence: state.sequences[partition], ..state.identity.into() };
+        let (key, now) = ([key], self.world.machine.clock.now());
+        let batch =
+            Batch::build(&[Record::new(0, Some(&key), Some(&value))], now, Codec::None, producer);
+        let batch = if producer.is_idempotent() { batch.in_transaction() } else { batch };
+
+        let (name, index) = PARTITIONS[partition];
+        let partitions = vec![ProducePartition { index, records: Some(batch.to_bytes()) }];
+        let topics = vec![ProduceTopic { name: name.into(), partitions }];
+        let request =
+            ProduceRequest { transactional_id: Some(self.id()), acks: -1, timeout_ms: 0, topics };
+        let answer = self.node.call_in(if state.is_v2 { 12 } else { 10 }, &request).await;
+        let ProducedPartition { error, base_offset, .. } = answer.topics[0].partitions[0];
+        if !error.is_error() {
+            book.borrow_mut().place(write, base_offset)?;
+        }
+        Ok(error)
+    }
+
+    async fn commit_offset(&self, state: State, open: Open) -> Verdict<bool> {
+        let (transactional_id, group) = (self.id(), String::from(GROUP));
+        let Identity { id: producer_id, epoch: producer_epoch } = state.identity;
+        if !state.is_v2 {
+            let request = AddOffsetsToTxnRequest {
+                transactional_id: self.id(),
+                producer_id,
+                producer_epoch,
+                group: group.clone(),
+            };
+            if !self.has_worked("AddOffsetsToTxn", open, self.node.call(&request).await.error)? {
+                return Ok(false);
+            }
+        }
+        let ((name, index), offset) = (PARTITIONS[self.index], Offset(open.number as i64));
+        let partitions = vec![TxnPartitionCommit { index, offset, ..Default::default() }];
+        let topics = vec![TxnTopicCommit { name: name.into(), partitions }];
+        let request = TxnOffsetCommitRequest {
+            transactional_id,
+            group,
+            producer_id,
+            producer_epoch,
+            topics,
+            ..Default::default()
+        };
+        let answer = self.node.call_in(if state.is_v2 { 5 } else { 3 }, &request).await;
+        let has_worked =
+            self.has_worked("TxnOffsetCommit", open, answer.topics[0].partitions[0].error)?;
+        if has_worked {
+            self.world.transactions.book.borrow_mut().note_commit(self.index, open.number);
+        }
+        Ok(has_worked)
+    }
+
+    async fn end(&self, mut state: State, open: Open) -> Verdict<Option<State>> {
+        let (book, partition) =
+            (&self.world.transactions.book, fastrand::usize(..PARTITIONS.len()));
+        let decision = open.ending.unwrap_or(Decision::commit_if(!one_in(3)));
+        if decision == Decision::Commit {
+            book.borrow_mut().ask_to_commit(open.number);
+        }
+        state.open = Some(Open { ending: Some(decision), ..open });
+        let crosses_a_write = decision == Decision::Abort && one_in(3);
+        // If the broker dies now, the next life asks again.
+        self.state.replace((!crosses_a_write).then_some(state));
+        let crossing = async {
+            pause(8).await;
+            match crosses_a_write {
+                true => self.produce(state, open.number, partition).await.map(drop),
+                false => self.produce_plainly(state, partition).await,
+            }
+        };
+        let (answer, crossed) = tokio::join!(biased; self.end_txn(state, decision), crossing);
+        crossed?;
+        if !self.has_worked("EndTxn", open, answer.error)? || crosses_a_write {
+            let may_retry = answer.error == ErrorCode::CONCURRENT_TRANSACTIONS && !crosses_a_write;
+            return Ok(may_retry.then_some(state));
+        }
+        book.borrow_mut().settle(open.number, decision)?;
+        if state.is_v2 {
+            let identity = Identity { id: answer.producer_id, epoch: answer.producer_epoch };
+            state = State {
+                identity,
+                sequences: Default::default(),
+                former: Some(state.identity),
+                ..state
+            };
+        }
+        Ok(Some(State { open: None, ..state }))
+    }
+
+    async fn end_txn(&self, state: State, decision: Decision) -> EndTxnResponse {
+        let Identity { id: producer_id, epoch: producer_epoch } = state.identity;
+        let is_committed = decision == Decision::Commit;
+        let request = EndTxnRequest {
+            transactional_id: self.id(),
+            producer_id,
+            producer_epoch,
+            is_committed,
+        };
+        self.node.call_in(if state.is_v2 { 5 } else { 4 }, &request).await
+    }
+
+    async fn produce_plainly(&self, state: State, partition: usize) -> Verdict {
+        let alone =
+            self.world.transactions.book.borrow_mut().begin(Fate::Decided(Decision::Commit));
+        self.produce(State { identity: Identity::NONE, ..state }, alone, partition).await.map(drop)
+    }
+
+    /// Requests of an earlier transaction arrive in the middle of this one.
+    async fn haunt(&self, former: State, partition: usize) -> Verdict {
+        let never = self.world.transactions.book.borrow_mut().begin(Fate::Decided(Decision::Abort));
+        ensure(self.produce(former, never, partition).await?.is_error(), "a late write was taken")?;
+        let late = self.end_txn(former, Decision::commit_if(fastrand::bool())).await;
+        ensure(late.error.is_error(), "a late EndTxn was taken")
+    }
+}

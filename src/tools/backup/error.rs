@@ -1,0 +1,58 @@
+//! Why a backup or a restore is refused, or fails.
+
+use std::path::PathBuf;
+
+use crate::broker::data_dir::TakeError;
+use crate::disk::DiskError;
+use crate::storage::StorageError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum BackupError {
+    #[error(transparent)]
+    Take(#[from] TakeError),
+    #[error("{0}{remedy}", remedy = remedy(.0))]
+    Storage(#[from] StorageError),
+    #[error("a sapwood is using the target {0:?}; the directory to back up goes in --data-dir")]
+    TargetInUse(PathBuf),
+    #[error("another backup of {0:?} is under way; wait for it")]
+    Busy(PathBuf),
+    #[error(
+        "whatever has locked {0:?} does not answer; if that is a daemon, see its log, and try again once it is serving"
+    )]
+    Unanswered(PathBuf),
+    #[error("the daemon cannot hold its logs still: {0}; see its log")]
+    Refused(String),
+    #[error("the daemon stopped during the backup; run it again")]
+    Interrupted,
+    #[error("{0:?} has been served, so it may have records of its own; give an empty directory")]
+    Served(PathBuf),
+    #[error("{0:?} is a backup of another broker, with cluster id {1:?}; give an empty directory")]
+    Foreign(PathBuf, String),
+
+    #[error(
+        "{0:?} is a data directory already, and a restore replaces nothing; move it away, or give a new one"
+    )]
+    Occupied(PathBuf),
+    #[error("the backup has no generation {asked}; it has {held:?}")]
+    NoSuchGeneration { asked: u64, held: Vec<u64> },
+    #[error(
+        "{cause}. Restore another generation, or save the rest of this one: copy {dir:?} with `cp -a`, \
+         and run `sapwood repair` on the copy"
+    )]
+    DamagedBackup { cause: StorageError, dir: PathBuf },
+}
+
+fn remedy(error: &StorageError) -> &'static str {
+    match error {
+        StorageError::Disk(it) if it.is_full() => "; free some space",
+        StorageError::Disk(it) if !it.is_missing() => "; check the disk, the path and its owner",
+        StorageError::Unexpected { what, .. } if what.contains([';', '`']) => "",
+        _ => "; `sapwood verify` lists what is damaged",
+    }
+}
+
+impl From<DiskError> for BackupError {
+    fn from(error: DiskError) -> Self {
+        StorageError::from(error).into()
+    }
+}

@@ -1,0 +1,146 @@
+//! The disk under the data directory. If that does not exist yet, its nearest ancestor stands in.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::Finding;
+use crate::base::config::BrokerConfig;
+use crate::base::metrics::units::{Bytes, Seconds};
+use crate::broker::data_dir::read_catalog;
+use crate::broker::server::{Temporary, check_cluster, check_not_missing};
+use crate::disk::{AlignedBuf, BLOCK, Blocking, DiskError, Mode, Space, SyncPoint, Volume};
+use crate::storage::{StorageError, layout};
+
+const SYNCS: usize = 200;
+const SYNCING_TIME: Duration = Duration::from_secs(2);
+/// About one turn of a spinning disk. Every acknowledgement waits for a sync.
+const SLOW_SYNC: Duration = Duration::from_millis(5);
+/// Room for the journal's first files and a checkpoint.
+const LEAST_FREE_BYTES: u64 = 64 << 20;
+const OWN_IT: &str = "Give the directory to the user who runs the broker, creating it if need be, \
+                      and check as that user; or pass another --data-dir";
+const GOOD_DISK: &str = "Put the data on ext4 or XFS, on a local SSD or a block volume";
+
+pub async fn examine(config: &BrokerConfig) -> Vec<Finding> {
+    let path = std::path::absolute(&config.data_dir).unwrap_or(config.data_dir.clone());
+    let dir = path.ancestors().find(|it| it.exists()).unwrap_or(&path);
+    let of_dir = |found: String| Finding::ok("data directory", found);
+    if !dir.is_dir() {
+        return vec![of_dir(format!("{dir:?} is not a directory")).fail("Pass another --data-dir")];
+    }
+    let volume = Volume::new(Rc::new(Blocking::new(false)), dir);
+    let probe = format!(".sapwood-doctor-{}", std::process::id());
+    let is_formatted = match dir == path {
+        true => layout::is_formatted(&volume).await,
+        false => Ok(false),
+    };
+    let identity = match read_catalog(&volume).await {
+        Ok((_, catalog)) if dir == path => check_cluster(config, &catalog.cluster_id),
+        _ => check_not_missing(config).await,
+    };
+    if let Err(error) = identity
+        && is_formatted.is_ok()
+    {
+        return vec![of_dir(error.to_string()).fail("Mount the volume, or edit the settings")];
+    }
+    let state = match is_formatted {
+        Ok(true) => "holds sapwood's data",
+        Ok(false) if dir == path => "has no data yet",
+        Ok(false) => "will be created",
+        Err(error @ StorageError::Disk(_)) => return vec![of_dir(error.to_string()).fail(OWN_IT)],
+        Err(error) => return vec![of_dir(error.to_string()).fail("Pass another --data-dir")],
+    };
+
+    let probed = probe_disk(&volume, &probe).await;
+    let _ = volume.remove(&probe).await;
+    let mut findings = match probed {
+        Ok([direct, syncs]) => vec![of_dir(format!("{path:?} {state}")), direct, syncs],
+        Err(error) => vec![of_dir(error.to_string()).fail(OWN_IT)],
+    };
+    findings.extend(match Temporary::of(&path) {
+        Some(place) if place.is_refused(config.place.temporary_storage) => {
+            Some(Finding::ok("filesystem", place).fail(GOOD_DISK))
+        }
+        Some(place) => Some(Finding::ok("filesystem", place).warn(GOOD_DISK)),
+        None => rustix::fs::statfs(dir).ok().map(|it| filesystem(it.f_type as u32)),
+    });
+    findings.extend(Space::of(dir.into()).await.ok().map(free_space));
+    findings
+}
+
+async fn probe_disk(volume: &Volume, name: &str) -> Result<[Finding; 2], DiskError> {
+    let (path, block) = (volume.path(name), AlignedBuf::padded(&[1; BLOCK]));
+    volume.write(name, block.clone()).await?.sync(SyncPoint::Probe).await?;
+    let direct = Blocking::allows_direct(&path).map_err(|it| DiskError::new("read", &path, it))?;
+    let direct_io = match direct {
+        true => Finding::ok("O_DIRECT", "works"),
+        false => Finding::ok("O_DIRECT", "refused; the page cache is used").warn(GOOD_DISK),
+    };
+
+    // As the journal does: a durable write over blocks that the file already has.
+    let volume = Volume::new(Rc::new(Blocking::new(direct)), &volume.path(""));
+    let (file, began) = (volume.open(name, Mode::DIRECT).await?, Instant::now());
+    let mut times = Vec::new();
+    while times.is_empty() || (times.len() < SYNCS && began.elapsed() < SYNCING_TIME) {
+        let began = Instant::now();
+        file.write_durably(0, vec![block.clone()], SyncPoint::Probe).await?;
+        times.push(began.elapsed());
+    }
+    Ok([direct_io, sync_latency(times)])
+}
+
+fn sync_latency(mut times: Vec<Duration>) -> Finding {
+    times.sort_unstable();
+    let (median, count) = (times[times.len() / 2], times.len());
+    let [usual, worst] = [median, times[count - 1]].map(|it| Seconds(it.as_secs_f64()));
+    let found = format!("{usual} in the median, {worst} at worst, over {count} writes of 4 KiB");
+    match median > SLOW_SYNC {
+        true => Finding::ok("sync latency", found)
+            .warn("Every acknowledgement waits this long. Use an SSD, or let producers batch more"),
+        false => Finding::ok("sync latency", found),
+    }
+}
+
+/// By the magic numbers of statfs(2).
+fn filesystem(magic: u32) -> Finding {
+    let finding = |found: &str| Finding::ok("filesystem", found);
+    match magic {
+        0xef53 => finding("ext4"),
+        0x5846_5342 => finding("XFS"),
+        0x6969 | 0xff53_4d42 | 0xfe53_4d42 | 0x6573_5546 | 0x0102_1997 => {
+            finding("network or FUSE: its syncs and locks may not hold").warn(GOOD_DISK)
+        }
+        0x9123_683e | 0x2fc1_2fc1 => {
+            finding("copy-on-write: reserved space may not be there when needed").warn(GOOD_DISK)
+        }
+        magic => finding(&format!("type {magic:#x}, which is untested")).warn(GOOD_DISK),
+    }
+}
+
+/// It warns where the shipped alert does.
+fn free_space(Space { total_bytes, usable_bytes }: Space) -> Finding {
+    const REMEDY: &str = "Grow the disk, or lower retention.ms or retention.bytes";
+    let (free, total) = (Bytes(usable_bytes), Bytes(total_bytes));
+    let finding = Finding::ok("free space", format!("{free} of {total}"));
+    match usable_bytes {
+        ..LEAST_FREE_BYTES => finding.fail(REMEDY),
+        _ if usable_bytes < total_bytes / 100 * 15 => finding.warn(REMEDY),
+        _ => finding,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tools::doctor::Verdict::{Fail, Ok, Warn};
+
+    #[test]
+    fn a_slow_or_nearly_full_disk_is_found_out() {
+        let syncs =
+            |millis: [u64; 3]| sync_latency(millis.map(Duration::from_millis).into()).verdict;
+        assert_eq!([syncs([90, 1, 2]), syncs([9, 1, 8])], [Ok, Warn]);
+        let space =
+            |usable_bytes| free_space(Space { total_bytes: 100 << 30, usable_bytes }).verdict;
+        assert_eq!([50 << 30, 14 << 30, 1 << 20].map(space), [Ok, Warn, Fail]);
+    }
+}

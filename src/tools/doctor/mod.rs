@@ -1,0 +1,53 @@
+//! Checks of a host, made with the same calls that the broker would make.
+
+mod data_dir;
+mod host;
+mod security;
+
+use crate::base::config::BrokerConfig;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Ok,
+    /// The broker would serve, but slowly or not for long.
+    Warn,
+    /// It would not serve, or would lose data.
+    Fail,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        ["ok", "warn", "fail"][self as usize]
+    }
+}
+
+pub struct Finding {
+    pub check: &'static str,
+    pub verdict: Verdict,
+    pub found: String,
+    pub remedy: Option<String>,
+}
+
+impl Finding {
+    fn ok(check: &'static str, found: impl ToString) -> Self {
+        Self { check, verdict: Verdict::Ok, found: found.to_string(), remedy: None }
+    }
+
+    fn warn(self, remedy: impl ToString) -> Self {
+        Self { verdict: Verdict::Warn, remedy: Some(remedy.to_string()), ..self }
+    }
+
+    fn fail(self, remedy: impl ToString) -> Self {
+        Self { verdict: Verdict::Fail, ..self.warn(remedy) }
+    }
+}
+
+/// `warnings` are those of the settings.
+pub async fn examine(config: &BrokerConfig, warnings: Vec<String>) -> Vec<Finding> {
+    let settings = warnings.iter().map(|it| Finding::ok("settings", it).warn("Edit the settings"));
+    let mut findings: Vec<_> = settings.collect();
+    findings.extend(security::examine(config));
+    findings.extend(host::examine(config));
+    findings.extend(data_dir::examine(config).await);
+    findings
+}

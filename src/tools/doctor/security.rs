@@ -1,0 +1,31 @@
+//! Whether the keys, the certificates and the token can be used.
+
+use super::Finding;
+use crate::base::config::{BrokerConfig, METRICS_LISTENER, MetricsAccess, Origin};
+use crate::security::read_secret;
+use crate::security::tls::Renewing;
+
+pub fn examine(config: &BrokerConfig) -> impl Iterator<Item = Finding> {
+    let listeners = config.listeners.iter().map(|it| (it.name.as_str(), &it.tls));
+    let listeners = listeners.chain([(METRICS_LISTENER, &config.security.metrics_tls)]);
+    let certificates = listeners.filter_map(|(name, tls)| {
+        let expiry = Renewing::load(tls.as_ref()?)
+            .map(|it| jiff::Timestamp::from_second(it.expiry.get() as i64).unwrap_or_default());
+        Some(match expiry {
+            Err(error) => Finding::ok("certificates", error).fail("Mend the file or the setting"),
+            Ok(expiry) => {
+                let found =
+                    Finding::ok("certificates", format!("{name}'s is valid until {expiry}"));
+                if expiry > jiff::Timestamp::now() { found } else { found.fail("Renew it") }
+            }
+        })
+    });
+    // The broker makes the default file itself.
+    let file = &config.security.metrics_token_file;
+    let is_read =
+        file.origin != Origin::Default && config.security.metrics_access != MetricsAccess::Open;
+    let token = is_read.then(|| read_secret(file).err()).flatten();
+    certificates.chain(
+        token.map(|error| Finding::ok("settings", error).fail("Mend the file or the setting")),
+    )
+}

@@ -1,0 +1,132 @@
+//! The experiments that find what one partition sustains. They use only Kafka's protocol.
+//!
+//! An experiment is a series of steps, each on a topic of its own: one window to warm up, and then
+//! those that count.
+
+mod egress;
+mod ingress;
+mod meter;
+mod payload;
+mod topic;
+mod verdict;
+
+use std::time::Duration;
+
+pub use self::meter::Meter;
+pub use self::topic::{Scratch, check_reachable};
+pub use self::verdict::{Outcome, Step};
+use crate::client::{ClientError, Cluster};
+
+pub const STANDARD_WINDOW: Duration = Duration::from_secs(60);
+
+pub struct Settings {
+    pub cluster: Cluster,
+    pub record_bytes: usize,
+    pub batch_bytes: usize,
+    pub window: Duration,
+    pub windows: u32,
+}
+
+/// Each list is in rising order.
+pub enum Experiment {
+    Ingress {
+        partitions: Vec<u32>,
+        max_latency: Duration,
+    },
+    Egress {
+        processing_times: Vec<Duration>,
+    },
+    /// The counts start at 1, which the others are compared with.
+    Scaling {
+        processing_time: Duration,
+        by: Parallelism,
+        counts: Vec<u32>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Parallelism {
+    /// In one consumer, on one partition.
+    Workers,
+    /// Consumers, with a partition each.
+    Members,
+}
+
+/// What one step does.
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub partitions: u32,
+    /// For each partition's consumer.
+    pub workers: u32,
+    /// `None` if the step writes and does not read.
+    pub processing_time: Option<Duration>,
+}
+
+impl Settings {
+    pub fn step_time(&self) -> Duration {
+        self.window * (self.windows + 1)
+    }
+
+    pub fn is_standard(&self) -> bool {
+        self.window >= STANDARD_WINDOW
+    }
+}
+
+impl Parallelism {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Workers => "workers",
+            Self::Members => "members",
+        }
+    }
+}
+
+impl Experiment {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Ingress { .. } => "ingress",
+            Self::Egress { .. } => "egress",
+            Self::Scaling { .. } => "scaling",
+        }
+    }
+
+    pub fn loads(&self) -> Vec<Load> {
+        let load =
+            |partitions, workers, processing_time| Load { partitions, workers, processing_time };
+        match self {
+            Self::Ingress { partitions, .. } => {
+                partitions.iter().map(|it| load(*it, 1, None)).collect()
+            }
+            Self::Egress { processing_times } => {
+                processing_times.iter().map(|it| load(1, 1, Some(*it))).collect()
+            }
+            Self::Scaling { processing_time, by, counts } => {
+                let loads = counts.iter().map(|&count| match by {
+                    Parallelism::Workers => load(1, count, Some(*processing_time)),
+                    Parallelism::Members => load(count, 1, Some(*processing_time)),
+                });
+                loads.collect()
+            }
+        }
+    }
+}
+
+impl Load {
+    /// Its partitions, workers or members.
+    pub fn count(&self) -> u32 {
+        self.partitions * self.workers
+    }
+
+    /// Returns when the meter's last window is over.
+    pub async fn run(
+        &self,
+        settings: &Settings,
+        topic: &str,
+        meter: &Meter,
+    ) -> Result<(), ClientError> {
+        match self.processing_time {
+            None => ingress::run(settings, topic, meter).await,
+            Some(time) => egress::run(settings, topic, (self.workers, time), meter).await,
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The topic that a step makes for itself.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::Settings;
+use crate::client::{Admin, ClientError, Cluster, Retries};
+
+const PREFIX: &str = "sapwood-measure-";
+const REACH_WITHIN: Duration = Duration::from_secs(10);
+/// Hosted clusters refuse segments under 50 MB.
+const SEGMENT_BYTES: u64 = 64 << 20;
+/// For the whole topic. Each partition keeps its active segment too.
+const RETENTION_BYTES: u64 = 512 << 20;
+/// After the step, so that a topic that outlives a `kill -9` empties itself.
+const RETENTION: Duration = Duration::from_secs(3600);
+
+pub async fn check_reachable(cluster: &Cluster) -> Result<(), ClientError> {
+    match timeout(REACH_WITHIN, Admin::connect(cluster.clone())).await {
+        Ok(connected) => connected.map(drop),
+        Err(_) => Err(ClientError::Unreachable {
+            broker: cluster.bootstrap[0].clone(),
+            cause: ErrorKind::TimedOut.into(),
+        }),
+    }
+}
+
+pub struct Scratch<'a> {
+    pub name: String,
+    settings: &'a Settings,
+    may_exist: bool,
+}
+
+impl<'a> Scratch<'a> {
+    pub fn new(settings: &'a Settings) -> Self {
+        Self { name: format!("{PREFIX}{:016x}", fastrand::u64(..)), settings, may_exist: false }
+    }
+
+    pub async fn create(&mut self, partitions: u32) -> Result<(), ClientError> {
+        let settings = [
+            ("segment.bytes", SEGMENT_BYTES.to_string()),
+            ("retention.bytes", (RETENTION_BYTES / u64::from(partitions)).to_string()),
+            ("retention.ms", (RETENTION + self.settings.step_time()).as_millis().to_string()),
+            ("cleanup.policy", "delete".into()),
+        ];
+        let settings = settings.map(|(key, value)| (key.into(), value)).into();
+        let mut admin = Admin::connect(self.settings.cluster.clone()).await?;
+        self.may_exist = true;
+        let created = admin.create(&self.name, Some(partitions as i32), None, settings).await;
+        // After a timeout or a lost answer, it may have been made all the same.
+        self.may_exist = created.as_ref().err().is_none_or(ClientError::is_retriable);
+        created
+    }
+
+    /// It waits for a broker that is restarting.
+    pub async fn remove(&self) -> Result<(), ClientError> {
+        let mut retries = Retries::default();
+        let attempt = async || match self.may_exist {
+            true => Admin::connect(self.settings.cluster.clone()).await?.delete(&self.name).await,
+            false => Ok(()),
+        };
+        loop {
+            match attempt().await {
+                Ok(()) | Err(ClientError::NoTopic(_)) => return Ok(()),
+                Err(error) => retries.pause(error).await?,
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Which steps count, and which of them is the result.
+
+use std::time::Duration;
+
+use super::{Experiment, Load, Meter, Settings};
+use crate::planner::stability::Spread;
+
+/// A step that adds less has found the broker's limit, and no longer a partition's.
+const MIN_GAIN: f64 = 1.1;
+
+/// Rates are in bytes of the records' values, in a second.
+pub struct Step {
+    pub load: Load,
+    pub windows: Vec<f64>,
+    pub spread: Spread,
+    pub p50: Option<Duration>,
+    pub p99: Option<Duration>,
+}
+
+/// The steps so far.
+pub struct Outcome<'a> {
+    pub settings: &'a Settings,
+    pub experiment: &'a Experiment,
+    pub steps: Vec<Step>,
+}
+
+impl Step {
+    pub fn new(load: Load, meter: &Meter, settings: &Settings) -> Self {
+        let rates = meter.records_per_second().into_iter();
+        let windows: Vec<_> = rates.map(|it| it * settings.record_bytes as f64).collect();
+        let spread = Spread::of(windows.iter().map(|rate| (*rate, 1.0)));
+        Self { load, windows, spread, p50: meter.latency(0.5), p99: meter.latency(0.99) }
+    }
+
+    /// Of each partition, worker or member.
+    pub fn rate_each(&self) -> f64 {
+        self.spread.mean / f64::from(self.load.count())
+    }
+}
+
+impl Outcome<'_> {
+    /// Why it does not pass, if it does not.
+    pub fn flaw(&self, step: &Step) -> Option<&'static str> {
+        match self.experiment {
+            _ if !step.spread.is_stable() => Some("unstable"),
+            Experiment::Ingress { max_latency, .. } if step.p99 > Some(*max_latency) => {
+                Some("p99 too high")
+            }
+            Experiment::Scaling { .. } if self.efficiency(step).is_none() => {
+                Some("no stable baseline")
+            }
+            _ => None,
+        }
+    }
+
+    pub fn efficiency(&self, step: &Step) -> Option<f64> {
+        let alone = self.steps.first().filter(|it| it.spread.is_stable())?;
+        Some(step.rate_each() / alone.rate_each())
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.steps.len() == self.experiment.loads().len()
+    }
+
+    /// The last that passes. For ingress it must also have added enough, or be the first to pass.
+    /// A run that was cut short has none, since a later step might have been chosen.
+    pub fn chosen(&self) -> Option<&Step> {
+        let must_gain = matches!(self.experiment, Experiment::Ingress { .. });
+        let (mut chosen, mut last_rate) = (None, 0.0);
+        for step in &self.steps {
+            let has_gained = step.spread.mean / last_rate >= MIN_GAIN;
+            if self.flaw(step).is_none() && (!must_gain || has_gained || chosen.is_none()) {
+                chosen = Some(step);
+            }
+            last_rate = step.spread.mean;
+        }
+        chosen.filter(|_| self.is_complete())
+    }
+
+    pub fn is_chosen(&self, step: &Step) -> bool {
+        self.chosen().is_some_and(|it| std::ptr::eq(it, step))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tools::measure::Parallelism;
+
+    /// The count and rate each of the chosen one, from each step's rate, CV and p99 in milliseconds.
+    fn choice(experiment: &Experiment, steps: &[(f64, f64, u64)]) -> Option<(u32, f64)> {
+        let (cluster, record_bytes, batch_bytes, window, windows) = Default::default();
+        let settings = &Settings { cluster, record_bytes, batch_bytes, window, windows };
+        let steps = experiment.loads().into_iter().zip(steps).map(|(load, &(mean, cv, p99))| {
+            let (spread, p99) = (Spread { mean, cv: Some(cv) }, Some(Duration::from_millis(p99)));
+            Step { load, windows: Vec::new(), spread, p50: None, p99 }
+        });
+        let outcome = Outcome { settings, experiment, steps: steps.collect() };
+        outcome.chosen().map(|it| (it.load.count(), it.rate_each()))
+    }
+
+    #[test]
+    fn ingress_takes_the_last_passing_step_that_added_a_tenth() {
+        let ingress = Experiment::Ingress {
+            partitions: vec![1, 2, 4, 8],
+            max_latency: Duration::from_millis(100),
+        };
+        let rising = [(41.0, 0.03, 6), (78.0, 0.04, 8), (120.0, 0.08, 21)];
+        for (last, chosen) in [
+            ((200.0, 0.22, 30), (4, 30.0)),
+            ((200.0, 0.05, 101), (4, 30.0)),
+            ((131.0, 0.05, 30), (4, 30.0)),
+            ((132.0, 0.15, 100), (8, 16.5)),
+        ] {
+            assert_eq!(
+                choice(&ingress, &[&rising[..], &[last]].concat()),
+                Some(chosen),
+                "{last:?}"
+            );
+        }
+        assert_eq!(choice(&ingress, &rising), None, "it was cut short");
+        let ingress =
+            Experiment::Ingress { partitions: vec![1, 2], max_latency: Duration::from_millis(100) };
+        assert_eq!(choice(&ingress, &[(40.0, 0.01, 6), (41.0, 0.01, 6)]), Some((1, 40.0)));
+        assert_eq!(choice(&ingress, &[(40.0, 0.5, 6), (41.0, 0.01, 6)]), Some((2, 20.5)));
+        assert_eq!(choice(&ingress, &[(40.0, 0.5, 6), (80.0, 0.01, 600)]), None);
+    }
+
+    #[test]
+    fn scaling_has_no_result_without_a_stable_first_step() {
+        let (processing_time, by) = (Duration::ZERO, Parallelism::Workers);
+        let scaling = Experiment::Scaling { processing_time, by, counts: vec![1, 4] };
+        assert_eq!(choice(&scaling, &[(10.0, 0.01, 0), (10.0, 0.01, 0)]), Some((4, 2.5)));
+        assert_eq!(choice(&scaling, &[(10.0, 0.2, 0), (40.0, 0.01, 0)]), None);
+    }
+}

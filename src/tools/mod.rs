@@ -1,0 +1,8 @@
+//! What the commands do without being the broker. `cli` parses their flags and prints their results.
+
+pub mod backup;
+pub mod doctor;
+pub mod inspect;
+pub mod measure;
+pub mod migration;
+pub mod repair;

@@ -1,0 +1,94 @@
+//! `verify` and `repair`, for a whole data directory: the catalog here, and the logs in storage.
+
+use std::path::PathBuf;
+
+use crate::base::Timestamp;
+use crate::base::config::Values;
+use crate::broker::observer;
+use crate::catalog::{History, Snapshot, check_not_behind};
+use crate::disk::{DiskError, Volume};
+use crate::storage::layout::{self, CATALOG, CATALOG_COPY, HISTORY};
+use crate::storage::offline::repair::Audit;
+pub use crate::storage::offline::repair::{Damage, Loss, Progress, Report};
+use crate::storage::state_log::StateLog;
+use crate::storage::{StorageError, aside};
+
+#[derive(Debug, thiserror::Error)]
+pub enum AuditError {
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    #[error("{0}; check the path and its owner")]
+    Disk(#[from] DiskError),
+    #[error("the catalog and its copy are both damaged or missing; restore {0:?} from a backup")]
+    NoCatalog(PathBuf),
+    #[error(
+        "{0:?} lies past the recorded end of its log. If it is this broker's, the checkpoints are \
+         out of date: remove the files in .sapwood/checkpoints, and repair. If not, move it away"
+    )]
+    Unexplained(PathBuf),
+}
+
+pub struct Examination {
+    pub report: Report,
+    /// `None` if there is no catalog to go by.
+    findings: Option<(History, Audit)>,
+}
+
+impl Examination {
+    /// Reads everything, and changes nothing.
+    pub async fn of(volume: &Volume, progress: &dyn Progress) -> Result<Self, AuditError> {
+        let mut report = Report::default();
+        let mut history = report.read::<History>(volume, CATALOG).await?;
+        if volume.exists(CATALOG_COPY).await?
+            && let Some(copy) = report.read(volume, CATALOG_COPY).await?
+        {
+            if let Some(Err(error)) = history.as_ref().map(|it| check_not_behind(volume, it, &copy))
+            {
+                report.note(error)?;
+                history = None;
+            }
+            history = history.or(Some(copy));
+        }
+        if volume.exists(HISTORY).await? {
+            report.read::<observer::State>(volume, HISTORY).await?;
+        }
+        let Some(history) = history else { return Ok(Self { report, findings: None }) };
+        let catalog = Snapshot::of(history.clone(), Values::default());
+        let specs = catalog.stored().map(|spec| (spec.id, spec)).collect();
+        let audit = Audit::take(volume, &specs, &mut report, progress).await?;
+        Ok(Self { report, findings: Some((history, audit)) })
+    }
+
+    pub fn check_repairable(&self, volume: &Volume) -> Result<(), AuditError> {
+        match (&self.findings, &self.report.unexplained) {
+            (None, _) => Err(AuditError::NoCatalog(volume.path(CATALOG))),
+            (_, Some(path)) => Err(AuditError::Unexplained(path.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn repair(
+        self,
+        volume: &Volume,
+        now: Timestamp,
+        progress: &dyn Progress,
+    ) -> Result<(), AuditError> {
+        self.check_repairable(volume)?;
+        let Self { report, findings: Some((history, audit)) } = self else { return Ok(()) };
+        layout::upgrade_format(volume).await?;
+        for path in [CATALOG, CATALOG_COPY, HISTORY] {
+            if !report.damage.iter().any(|damage| damage.path == volume.path(path)) {
+                continue;
+            }
+            if let Ok(bytes) = volume.read(path).await {
+                let name = layout::file_name(path);
+                aside::Aside::new(now, format_args!("repair-{name}")).add(volume, bytes).await?;
+            }
+            match path {
+                HISTORY => volume.remove(path).await?,
+                _ => drop(StateLog::create(volume, path, history.clone()).await?),
+            }
+        }
+        Ok(audit.repair(volume, now, progress).await?)
+    }
+}
