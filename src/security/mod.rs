@@ -7,6 +7,7 @@ mod pem;
 mod policy;
 mod principal;
 pub mod quota;
+pub mod regex;
 pub mod sasl;
 pub mod scram;
 mod stream;
