@@ -30,7 +30,7 @@ mod write;
 mod tests;
 
 pub use env::Env;
-pub use error::{AppendError, ReadError, StorageError};
+pub use error::{AppendError, ReadError, Refusal, StorageError};
 pub use log::former_producers::FormerProducers;
 pub use log::{ProducerError, ProducerState, TransactionGrant};
 pub use maintenance::retention::{Expiring, FIRST_CHECK_AFTER};
