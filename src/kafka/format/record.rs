@@ -6,9 +6,7 @@
 //! header count, then a key and a value for each header
 //! ```
 
-/// The most bytes that a varint of 32 bits needs, and that one of 64 bits does.
-const INT_BYTES: usize = 5;
-const LONG_BYTES: usize = 10;
+use crate::kafka::varint::{INT_BYTES, LONG_BYTES, put_signed, signed_size, take_signed};
 
 /// One record, borrowed from its batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,38 +37,38 @@ impl<'a> Record<'a> {
         Self::decode_with::<INT_BYTES>(bytes)
     }
 
-    /// A 32-bit number may take up to `MOST` bytes.
+    /// A 32-bit number may take up to `MAX` bytes.
     #[inline]
-    fn decode_with<const MOST: usize>(bytes: &mut &'a [u8]) -> Option<Self> {
-        let mut body = take_nullable::<MOST>(bytes)??;
+    fn decode_with<const MAX: usize>(bytes: &mut &'a [u8]) -> Option<Self> {
+        let mut body = take_nullable::<MAX>(bytes)??;
         let _attributes = body.split_off_first()?;
         let record = Self {
-            timestamp_delta: take_varint::<LONG_BYTES>(&mut body)?,
-            offset_delta: take_varint::<MOST>(&mut body)?.try_into().ok()?,
-            key: take_nullable::<MOST>(&mut body)?,
-            value: take_nullable::<MOST>(&mut body)?,
+            timestamp_delta: take_signed::<LONG_BYTES>(&mut body)?,
+            offset_delta: take_signed::<MAX>(&mut body)?.try_into().ok()?,
+            key: take_nullable::<MAX>(&mut body)?,
+            value: take_nullable::<MAX>(&mut body)?,
             headers: body,
         };
-        for _ in 0..u32::try_from(take_varint::<MOST>(&mut body)?).ok()? {
-            take_header::<MOST>(&mut body)?;
+        for _ in 0..u32::try_from(take_signed::<MAX>(&mut body)?).ok()? {
+            take_header::<MAX>(&mut body)?;
         }
         body.is_empty().then_some(record)
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
         let nullable_size = |bytes: Option<&[u8]>| {
-            bytes.map_or(1, |bytes| varint_size(bytes.len() as i64) + bytes.len())
+            bytes.map_or(1, |bytes| signed_size(bytes.len() as i64) + bytes.len())
         };
         let size = 1
-            + varint_size(self.timestamp_delta)
-            + varint_size(self.offset_delta.into())
+            + signed_size(self.timestamp_delta)
+            + signed_size(self.offset_delta.into())
             + nullable_size(self.key)
             + nullable_size(self.value)
             + self.headers.len();
-        put_varint(out, size as i64);
+        put_signed(out, size as i64);
         out.push(0);
-        put_varint(out, self.timestamp_delta);
-        put_varint(out, self.offset_delta.into());
+        put_signed(out, self.timestamp_delta);
+        put_signed(out, self.offset_delta.into());
         put_nullable(out, self.key);
         put_nullable(out, self.value);
         out.extend_from_slice(self.headers);
@@ -79,7 +77,7 @@ impl<'a> Record<'a> {
     /// Each header's key and value, in order. Keys may repeat.
     pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         let mut bytes = self.headers;
-        take_varint::<LONG_BYTES>(&mut bytes);
+        take_signed::<LONG_BYTES>(&mut bytes);
         std::iter::from_fn(move || take_header::<LONG_BYTES>(&mut bytes))
     }
 }
@@ -94,7 +92,7 @@ pub fn encode_headers<'a>(
     headers: impl IntoIterator<Item = (&'a [u8], Option<&'a [u8]>)>,
 ) -> Vec<u8> {
     let (headers, mut out) = (Vec::from_iter(headers), Vec::new());
-    put_varint(&mut out, headers.len() as i64);
+    put_signed(&mut out, headers.len() as i64);
     for (key, value) in headers {
         put_nullable(&mut out, Some(key));
         put_nullable(&mut out, value);
@@ -102,54 +100,21 @@ pub fn encode_headers<'a>(
     out
 }
 
-fn take_header<'a, const MOST: usize>(
-    bytes: &mut &'a [u8],
-) -> Option<(&'a [u8], Option<&'a [u8]>)> {
-    Some((take_nullable::<MOST>(bytes)??, take_nullable::<MOST>(bytes)?))
+fn take_header<'a, const MAX: usize>(bytes: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+    Some((take_nullable::<MAX>(bytes)??, take_nullable::<MAX>(bytes)?))
 }
 
 #[inline]
-fn take_nullable<'a, const MOST: usize>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    match usize::try_from(i32::try_from(take_varint::<MOST>(bytes)?).ok()?) {
+fn take_nullable<'a, const MAX: usize>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match usize::try_from(i32::try_from(take_signed::<MAX>(bytes)?).ok()?) {
         Ok(length) => bytes.split_off(..length).map(Some),
         Err(_) => Some(None),
     }
 }
 
-/// `None` if it does not end within `MOST` bytes.
-#[inline]
-fn take_varint<const MOST: usize>(bytes: &mut &[u8]) -> Option<i64> {
-    let mut zigzag = 0u64;
-    for shift in (0..7 * MOST).step_by(7) {
-        let byte = *bytes.split_off_first()?;
-        zigzag |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
-        }
-    }
-    None
-}
-
-fn zigzag(value: i64) -> u64 {
-    ((value << 1) ^ (value >> 63)) as u64
-}
-
-fn varint_size(value: i64) -> usize {
-    (zigzag(value) | 1).ilog2() as usize / 7 + 1
-}
-
 fn put_nullable(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
-    put_varint(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
+    put_signed(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
     out.extend_from_slice(bytes.unwrap_or_default());
-}
-
-fn put_varint(out: &mut Vec<u8>, value: i64) {
-    let mut rest = zigzag(value);
-    while rest >= 0x80 {
-        out.push(rest as u8 | 0x80);
-        rest >>= 7;
-    }
-    out.push(rest as u8);
 }
 
 #[cfg(test)]
