@@ -17,7 +17,6 @@ use crc_fast::{CrcAlgorithm, Digest};
 
 use super::compression::{Codec, Decompressor, Levels};
 use super::record::Record;
-use super::transaction::Identity;
 use crate::base::{Offset, Timestamp};
 
 pub const HEADER_BYTES: usize = 61;
@@ -70,16 +69,6 @@ impl Producer {
     /// What the broker writes on a producer's behalf is not: markers, and committed offsets.
     pub fn is_sequenced(&self) -> bool {
         self.is_idempotent() && self.base_sequence >= 0
-    }
-
-    pub fn identity(&self) -> Identity {
-        Identity { id: self.id, epoch: self.epoch }
-    }
-}
-
-impl From<Identity> for Producer {
-    fn from(Identity { id, epoch }: Identity) -> Self {
-        Self { id, epoch, ..Self::NONE }
     }
 }
 
@@ -244,7 +233,7 @@ impl Batch {
 
     /// A batch without records that spans `offsets`, as compaction leaves one. It takes consumers past
     /// them, even at the log's end.
-    pub fn empty(offsets: std::ops::Range<Offset>) -> Self {
+    pub fn empty(offsets: Range<Offset>) -> Self {
         let mut batch = Self::build(&[], Timestamp::NONE, Codec::None, Producer::NONE);
         let last_offset_delta = (offsets.end - offsets.start - 1) as i32;
         batch.header = Header { base_offset: offsets.start, last_offset_delta, ..batch.header };
@@ -259,8 +248,8 @@ impl Batch {
         self
     }
 
-    pub(super) fn control(record: Record<'_>, time: Timestamp, producer: Identity) -> Self {
-        let mut batch = Self::build(&[record], time, Codec::None, producer.into());
+    pub(super) fn control(record: Record<'_>, time: Timestamp, producer: Producer) -> Self {
+        let mut batch = Self::build(&[record], time, Codec::None, producer);
         batch.header.attributes |= CONTROL_BIT;
         batch.in_transaction()
     }

@@ -11,7 +11,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::batch::{Batch, Header};
+use super::batch::{Batch, Header, Producer};
 use super::record::{self, Record};
 use crate::base::{Offset, Timestamp};
 
@@ -29,6 +29,18 @@ pub struct Identity {
 
 impl Identity {
     pub const NONE: Self = Self { id: -1, epoch: -1 };
+}
+
+impl Producer {
+    pub fn identity(&self) -> Identity {
+        Identity { id: self.id, epoch: self.epoch }
+    }
+}
+
+impl From<Identity> for Producer {
+    fn from(Identity { id, epoch }: Identity) -> Self {
+        Self { id, epoch, ..Self::NONE }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +89,7 @@ impl Marker {
     pub fn to_batch(self, time: Timestamp) -> Batch {
         let key = [VERSION, self.decision as i16].map(i16::to_be_bytes).concat();
         let value = [&VERSION.to_be_bytes()[..], &self.coordinator_epoch.to_be_bytes()].concat();
-        Batch::control(Record::new(0, Some(&key), Some(&value)), time, self.producer)
+        Batch::control(Record::new(0, Some(&key), Some(&value)), time, self.producer.into())
     }
 }
 
