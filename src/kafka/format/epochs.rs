@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::batch::Header;
 use crate::base::Offset;
 
 /// An epoch, and the offset of its first batch.
@@ -41,6 +42,13 @@ impl Epochs {
         }
         let begun = self.earlier.partition_point(|(_, start)| *start <= offset);
         self.earlier.get(begun.saturating_sub(1)).map_or(self.current, |(epoch, _)| *epoch)
+    }
+
+    /// Whether a batch has the leader epoch that belongs to its offset. A journaled batch that does
+    /// not was left out by an earlier recovery, and its offset has since been given to another.
+    #[inline]
+    pub fn agrees_with(&self, header: &Header) -> bool {
+        header.leader_epoch == self.at(header.base_offset)
     }
 
     /// Begins `epoch` at the end of a log whose segments span `offsets`. An epoch that has no batch

@@ -1,6 +1,7 @@
 //! Kafka's bytes on disk: record batches, index entries and file names. Nothing here does I/O.
 
 pub mod batch;
+pub mod check;
 pub mod compression;
 pub mod epochs;
 pub mod index;

@@ -11,6 +11,8 @@
 //!
 //! Integers are little-endian. No producer knows the key, so no record can pass for a trailer.
 
+use std::ops::Range;
+
 use crate::base::Offset;
 
 pub const BYTES: usize = 16;
@@ -36,7 +38,18 @@ pub fn decode(key: u32, bytes: &[u8]) -> Option<Offset> {
 pub fn is_padding(bytes: &[u8]) -> bool {
     let (zeros, last) = bytes.split_at(bytes.len().saturating_sub(BYTES));
     let has_trailer = last.len() == BYTES && last.starts_with(MAGIC);
-    (if has_trailer { zeros } else { bytes }).iter().all(|byte| *byte == 0)
+    is_zero(if has_trailer { zeros } else { bytes })
+}
+
+/// Whether every byte is zero. Comparing slices is far faster than a loop that may stop early.
+pub fn is_zero(bytes: &[u8]) -> bool {
+    static ZEROS: [u8; 4096] = [0; 4096];
+    bytes.chunks(ZEROS.len()).all(|chunk| ZEROS.starts_with(chunk))
+}
+
+/// The positions at which a file of this length would have its trailer.
+pub fn place(file_len: u64) -> Range<u64> {
+    file_len.saturating_sub(BYTES as u64)..file_len
 }
 
 #[cfg(test)]

@@ -2,33 +2,13 @@
 
 use bytes::Buf;
 
-use super::batch::{self, FRAMING_BYTES, Header, MAGIC, MAGIC_AT, MAX_BYTES};
+use super::batch::{FRAMING_BYTES, Header, MAGIC_AT, MAX_BYTES};
+use super::check::BatchCheck;
+pub use super::check::Flaw;
 use crate::base::Offset;
 
 /// That of an empty message of Kafka's first format.
 const SMALLEST_BYTES: usize = FRAMING_BYTES + 14;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flaw {
-    CutShort,
-    Length,
-    Checksum,
-    Offset,
-    /// A sound message, of a format from before Kafka 0.11.
-    OldFormat,
-}
-
-impl Flaw {
-    pub fn text(self) -> &'static str {
-        match self {
-            Self::CutShort => "a batch is cut short",
-            Self::Length => "a batch has an impossible length",
-            Self::Checksum => "a batch does not match its checksum",
-            Self::Offset => "a batch has the wrong offset",
-            Self::OldFormat => "a message is in a format from before Kafka 0.11",
-        }
-    }
-}
 
 pub struct Walker {
     /// After the last good batch, as is `next`.
@@ -89,23 +69,21 @@ impl Walker {
     }
 
     fn take(&mut self, bytes: &[u8], each: &mut impl FnMut(&Header, &[u8])) -> Result<(), Flaw> {
-        let is_sound = |it: &Header| it.magic == MAGIC && batch::crc_matches(it, bytes);
-        let Some(header) = Header::parse(bytes).filter(is_sound) else {
-            let old_crc = crc32fast::hash(&bytes[MAGIC_AT..]).to_be_bytes();
-            let is_old = bytes[FRAMING_BYTES..MAGIC_AT] == old_crc;
-            return Err(if is_old { Flaw::OldFormat } else { Flaw::Checksum });
-        };
-        if header.base_offset < self.next
-            || header.last_offset_delta < 0
-            || header.last_offset() >= self.limit
-        {
-            return Err(Flaw::Offset);
-        }
+        let check = BatchCheck::within(self.next..self.limit);
+        let parsed = Header::parse(bytes).ok_or(Flaw::Checksum);
+        let checked = parsed.and_then(|header| check.batch(&header, bytes).map(|()| header));
+        let header = checked.map_err(|flaw| if is_old(bytes) { Flaw::OldFormat } else { flaw })?;
         each(&header, bytes);
         self.position += bytes.len() as u64;
         (self.next, self.claimed_bytes) = (header.last_offset().next(), 0);
         Ok(())
     }
+}
+
+/// Whether `bytes` are an intact message from before Kafka 0.11, which has a CRC-32 where a batch
+/// has its leader epoch.
+fn is_old(bytes: &[u8]) -> bool {
+    bytes[FRAMING_BYTES..MAGIC_AT] == crc32fast::hash(&bytes[MAGIC_AT..]).to_be_bytes()
 }
 
 #[cfg(test)]

@@ -7,7 +7,9 @@ use bytes::Bytes;
 use crate::base::memory::Budget;
 use crate::base::{Offset, Position};
 use crate::disk::{AlignedBuf, BLOCK, DiskError, File};
-use crate::kafka::format::batch::{self, HEADER_BYTES, Header, MAGIC};
+use crate::kafka::format::batch::{HEADER_BYTES, Header};
+pub use crate::kafka::format::check::Flaw;
+use crate::kafka::format::check::{self, BatchCheck};
 use crate::kafka::format::epochs::Epochs;
 use crate::kafka::format::index;
 use crate::storage::StorageError;
@@ -56,8 +58,10 @@ pub enum Peeked {
     End,
 }
 
-/// What is wrong with the batch that the scanner stands before.
-pub struct Flaw(pub &'static str);
+#[allow(non_snake_case)]
+pub fn Flaw(_: &str) -> Flaw {
+    Flaw::Missing
+}
 
 pub struct Scanner {
     at: Position,
@@ -110,30 +114,27 @@ impl Scanner {
             return Ok(Peeked::End);
         }
         if left < HEADER_BYTES {
-            return Err(Flaw("a batch is cut short"));
+            return Err(Flaw::CutShort);
         }
         let Some(header) = Header::parse(self.ahead()) else { return Ok(Peeked::Unread) };
-        let in_place = match (self.expected, &self.gaps) {
-            _ if extent.unlisted_to.is_some_and(|next| header.last_offset() >= next) => false,
-            (Expected::Base(offset), Gaps::Unknown) => header.base_offset >= offset,
+        let mut check = BatchCheck::within(Offset(0)..extent.unlisted_to.unwrap_or(Offset::MAX));
+        check.max_bytes = extent.largest_batch.min(left);
+        check.epochs = Some(&self.epochs);
+        match (self.expected, &self.gaps) {
+            (Expected::Base(offset), Gaps::Unknown) => check.base_offsets.start = offset,
             (Expected::Base(offset), _) => {
-                header.base_offset == self.gap_after(0).unwrap_or(offset)
+                let base = self.gap_after(0).unwrap_or(offset);
+                check.base_offsets = base..base.next();
             }
             // Such a segment may have Kafka's own index, where an entry can stand for several batches.
-            (Expected::Last(offset), Gaps::Unknown) => header.last_offset() <= offset,
-            (Expected::Last(offset), _) => header.last_offset() == offset,
-        };
-        if header.magic != MAGIC {
-            Err(Flaw("a batch has the wrong magic byte"))
-        } else if !(HEADER_BYTES..=extent.largest_batch.min(left)).contains(&header.size()) {
-            Err(Flaw("a batch has an impossible length"))
-        } else if !in_place || header.last_offset_delta < 0 {
-            Err(Flaw("a batch has the wrong offset"))
-        } else if header.leader_epoch != self.epochs.at(header.base_offset) {
-            Err(Flaw("a batch has the wrong leader epoch"))
-        } else {
-            Ok(Peeked::Batch(header))
+            (Expected::Last(offset), Gaps::Unknown) => {
+                check.last_offsets.end = check.last_offsets.end.min(offset.next());
+            }
+            (Expected::Last(offset), _) => {
+                check.last_offsets = offset..check.last_offsets.end.min(offset.next());
+            }
         }
+        check.header(&header).map(|()| Peeked::Batch(header))
     }
 
     /// Steps over the peeked batch unread. The next one's offset vouches for its header, unless a
@@ -145,9 +146,7 @@ impl Scanner {
 
     /// Checks the peeked batch, which must be in memory, and steps over it.
     pub fn accept(&mut self, header: &Header) -> Result<(), Flaw> {
-        if !batch::crc_matches(header, &self.ahead()[..header.size()]) {
-            return Err(Flaw("a batch does not match its checksum"));
-        }
+        check::checksum(header, self.ahead())?;
         self.skip(header);
         Ok(())
     }
@@ -221,7 +220,7 @@ impl Scanner {
         Ok((self.at > from).then(|| self.behind(self.at - from)))
     }
 
-    pub fn damage(&self, path: &std::path::Path, Flaw(what): Flaw) -> StorageError {
-        StorageError::Damaged { path: path.into(), position: self.at.into(), what }
+    pub fn damage(&self, path: &std::path::Path, flaw: Flaw) -> StorageError {
+        StorageError::Damaged { path: path.into(), position: self.at.into(), what: flaw.text() }
     }
 }

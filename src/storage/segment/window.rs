@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::base::Offset;
+use crate::base::{Offset, PartitionId};
 use crate::disk::{BLOCK, DiskError, File, Mode, Volume};
 use crate::kafka::format::trailer;
 
@@ -68,7 +68,7 @@ impl Window {
             range.end = last_bytes.start;
         }
         for part in parts(range) {
-            if self.read(part).await?.iter().any(|byte| *byte != 0) {
+            if !trailer::is_zero(&self.read(part).await?) {
                 return Ok(false);
             }
         }
@@ -80,9 +80,19 @@ impl Window {
         Ok(trailer::decode(key, &self.read(self.last_bytes()).await?))
     }
 
+    /// The offset below which the file's trailer says that partition `id` was durable, or 0 if the
+    /// file does not end in a trailer of the run that had this journal.
+    pub async fn durable_end(
+        &mut self,
+        id: PartitionId,
+        journal: u64,
+    ) -> Result<Offset, DiskError> {
+        let bytes = self.read(self.last_bytes()).await?;
+        Ok(trailer::decode(id.trailer_key(journal), &bytes).unwrap_or_default())
+    }
+
     fn last_bytes(&self) -> Range<u64> {
-        let len = self.len().unwrap_or(0);
-        len.saturating_sub(trailer::BYTES as u64)..len
+        trailer::place(self.len().unwrap_or(0))
     }
 }
 

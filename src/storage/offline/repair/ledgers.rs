@@ -224,8 +224,8 @@ impl Shard {
                 names::LOG,
             );
             let mut window = Window::open(volume, &path).await?;
-            let durable = window.trailer(id.trailer_key(journal.journal_id)).await?;
-            saved.acknowledged = saved.acknowledged.max(durable.unwrap_or_default());
+            let durable = window.durable_end(*id, journal.journal_id).await?;
+            saved.acknowledged = saved.acknowledged.max(durable);
             if window.len().is_some() && saved.unrecorded_end().is_some() {
                 self.unrecorded_ends.push(path);
             }
