@@ -1,39 +1,64 @@
-//! A thread for compaction's work on records, which would otherwise hold up a shard's appends.
+//! A thread for CPU-heavy jobs that would otherwise hold up a shard or the control thread:
+//! compaction's filtering of records, the hashing of passwords, and the making of HTTP pages.
+//!
+//! Blocking system calls do not come here. They need many threads at once, so `disk/blocking.rs`
+//! makes them on tokio's pool.
 
-use std::sync::mpsc;
-
+use crossbeam_channel::Sender;
 use tokio::sync::oneshot;
 
 use crate::storage::StorageError;
 
-/// Low enough to give way to a shard, and high enough to make progress beside a busy one.
-const NICENESS: i32 = 10;
+/// A thread this nice gets about a tenth of a CPU that it shares with a busy shard. It therefore
+/// gives way to the shard, and still makes progress.
+const LOW_PRIORITY_NICENESS: i32 = 10;
 
-type Job = Box<dyn FnOnce() + Send>;
+/// How a worker's thread competes with the shards for a CPU.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Priority {
+    Normal,
+    Low,
+}
 
-/// The default has no thread and does each job at once, so that a simulation replays exactly.
+/// A handle on a thread that runs jobs one at a time, in the order in which they were given.
+///
+/// The default has no thread and runs each job at once, so that a simulation replays exactly.
 #[derive(Clone, Default)]
-pub struct Worker(Option<mpsc::Sender<Job>>);
+pub struct Worker(Option<Sender<Box<dyn FnOnce() + Send>>>);
 
 impl Worker {
-    /// The thread ends when the last clone is dropped.
-    pub fn start(name: String) -> std::io::Result<Self> {
-        let (sender, jobs) = mpsc::channel::<Job>();
-        std::thread::Builder::new().name(name).spawn(|| {
-            // On Linux this applies to the calling thread alone.
-            let _ = rustix::process::nice(NICENESS);
+    /// Starts the thread, which ends when the last clone of the handle is dropped. A thread
+    /// inherits the CPUs of the one that starts it, so do not call this on a pinned thread.
+    pub fn start(name: &str, priority: Priority) -> std::io::Result<Self> {
+        // The queue needs no bound of its own, because each caller waits for its one job.
+        let (sender, jobs) = crossbeam_channel::unbounded::<Box<dyn FnOnce() + Send>>();
+        std::thread::Builder::new().name(name.into()).spawn(move || {
+            if priority == Priority::Low {
+                // On Linux this applies to the calling thread alone.
+                let _ = rustix::process::nice(LOW_PRIORITY_NICENESS);
+            }
             jobs.into_iter().for_each(|job| job());
         })?;
         Ok(Self(Some(sender)))
+    }
+
+    /// Runs `job` on the thread, and returns its result. If this future is dropped before the job
+    /// has begun, the job is skipped, so that logins which have timed out cost no hashing.
+    pub async fn execute<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
+        let Some(queue) = &self.0 else { return job() };
+        let (reply, result) = oneshot::channel();
+        let _ = queue.send(Box::new(|| {
+            if !reply.is_closed() {
+                let _ = reply.send(job());
+            }
+        }));
+        result.await.expect("the thread outlives its handles, unless a job has panicked")
     }
 
     pub async fn run<T: Send + 'static>(
         &self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, StorageError> {
-        let Some(thread) = &self.0 else { return Ok(job()) };
-        let (sender, receiver) = oneshot::channel();
-        let _ = thread.send(Box::new(|| drop(sender.send(job()))));
-        receiver.await.map_err(|_| StorageError::Closed)
+        Ok(self.execute(job).await)
     }
 }

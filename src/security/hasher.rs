@@ -1,33 +1,21 @@
-//! The one thread that hashes PLAIN passwords. A flood of logins waits for it, and no shard does.
-
-use std::io;
-
-use tokio::sync::{mpsc, oneshot};
+//! The one thread that hashes PLAIN passwords. Hashing is slow on purpose, so a flood of logins
+//! queues here and takes no time from the shards.
 
 use super::sasl::Refusal;
 use super::sasl::server::Password;
-
-type Job = (Password, oneshot::Sender<Result<String, Refusal>>);
+use crate::base::worker::{Priority, Worker};
 
 #[derive(Clone)]
-pub struct Hasher(mpsc::Sender<Job>);
+pub struct Hasher(Worker);
 
 impl Hasher {
-    /// Not on a shard, whose CPU it would inherit. It ends with its last handle.
-    pub fn start() -> io::Result<Self> {
-        let (jobs, mut queue) = mpsc::channel::<Job>(1);
-        std::thread::Builder::new().name("hasher".into()).spawn(move || {
-            while let Some((password, reply)) = queue.blocking_recv() {
-                drop(reply.send(password.verify()));
-            }
-        })?;
-        Ok(Self(jobs))
+    /// Starts the thread. Do not call this on a shard, whose one CPU the thread would inherit.
+    pub fn start() -> std::io::Result<Self> {
+        Worker::start("hasher", Priority::Normal).map(Self)
     }
 
-    /// Gives the user.
+    /// Checks the password against its user's stored hash, and returns the user's name.
     pub async fn verify(&self, password: Password) -> Result<String, Refusal> {
-        let (reply, verdict) = oneshot::channel();
-        let _ = self.0.send((password, reply)).await;
-        verdict.await.unwrap_or(Err(Refusal::UnknownUser))
+        self.0.execute(|| password.verify()).await
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use prometheus::TextEncoder;
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::lag::{self, Detail};
@@ -17,13 +17,11 @@ use crate::base::config::{Endpoint, MetricsConfig};
 use crate::base::expiry::ExpiryClock;
 use crate::base::memory::Memory;
 use crate::base::metrics::{Count, DiskStats, ShardStats};
+use crate::base::worker::{Priority, Worker};
 use crate::broker::observer::Findings;
 use crate::broker::shard::Inboxes;
 use crate::catalog::Snapshot;
 use crate::disk::{Ballast, Space};
-
-/// It shares a CPU with a shard, and gets a tenth of it while both want all.
-const NICENESS: i32 = 10;
 
 #[derive(Clone)]
 pub struct Sources {
@@ -83,14 +81,9 @@ impl Sources {
     }
 }
 
-/// On a thread of its own, since one that has lowered its priority cannot raise it again.
+/// Makes a page at low priority. Each page gets a new thread, so an idle broker keeps none for this.
 pub async fn in_the_background(
     make: impl FnOnce() -> Vec<u8> + Send + 'static,
 ) -> io::Result<Vec<u8>> {
-    let (made, page) = oneshot::channel();
-    std::thread::Builder::new().name("scrape".into()).spawn(move || {
-        let _ = rustix::process::nice(NICENESS);
-        let _ = made.send(make());
-    })?;
-    page.await.map_err(io::Error::other)
+    Ok(Worker::start("scrape", Priority::Low)?.execute(make).await)
 }

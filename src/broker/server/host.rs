@@ -5,7 +5,6 @@ use std::num::NonZero;
 use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::base::config::{BrokerConfig, ConfigError};
 
@@ -31,8 +30,8 @@ pub struct Resources {
 
 impl Resources {
     pub fn decide(config: &BrokerConfig) -> Result<Self, ConfigError> {
-        let mask = sched_getaffinity(None).unwrap_or_default();
-        let allowed: Vec<_> = (0..CpuSet::MAX_CPU).filter(|cpu| mask.is_set(*cpu)).collect();
+        let cores = core_affinity::get_core_ids().unwrap_or_default();
+        let allowed: Vec<_> = cores.iter().map(|core| core.id).collect();
         // The standard library counts the cgroup's quota too.
         let usable = std::thread::available_parallelism().map_or(1, NonZero::get);
         if config.cpus.iter().flatten().any(|cpu| !allowed.contains(cpu)) {

@@ -5,14 +5,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use core_affinity::CoreId;
 use futures_util::FutureExt;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 
 use super::{ShardEnv, ShardInit, ShardSetError};
 use crate::base::clock::SystemClock;
 use crate::base::config::IoBackend;
-use crate::base::worker::Worker;
+use crate::base::worker::{Priority, Worker};
 use crate::disk::{Blocking, Disk, Lock, Uring};
 
 /// Enough for the turns that a shard's readers and writers can hold together.
@@ -34,7 +35,7 @@ impl Hardware {
 
     fn run(&self, seat: ShardInit) {
         // The worker starts first, so that it is not pinned.
-        let worker = Worker::start(format!("cleaner-{}", seat.index));
+        let worker = Worker::start(&format!("cleaner-{}", seat.index), Priority::Low);
         match worker.and_then(|worker| Ok((worker, self.runtime(seat.index)?))) {
             Err(error) => seat.take(Err(ShardSetError::Thread(error))).now_or_never().unwrap_or(()),
             Ok((worker, runtime)) => runtime.block_on(async {
@@ -49,10 +50,10 @@ impl Hardware {
 
     fn runtime(&self, index: usize) -> io::Result<LocalRuntime> {
         let unpinned = sched_getaffinity(None)?;
-        if let Some(cpus) = &self.cpus {
-            let mut one = CpuSet::new();
-            one.set(cpus[index % cpus.len()]);
-            sched_setaffinity(None, &one)?;
+        if let Some(cpus) = &self.cpus
+            && !core_affinity::set_for_current(CoreId { id: cpus[index % cpus.len()] })
+        {
+            return Err(io::Error::last_os_error());
         }
         Builder::new_current_thread()
             .enable_all()
