@@ -5,7 +5,10 @@ use crate::catalog::{Draft, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::coordinator::*;
 
-pub async fn find(cx: &Context, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
+pub async fn find_coordinator(
+    cx: &Context,
+    request: FindCoordinatorRequest,
+) -> FindCoordinatorResponse {
     let topic = if request.key_type == GROUP { OFFSETS_TOPIC } else { TRANSACTIONS_TOPIC };
     let found = match request.key_type {
         GROUP | TRANSACTION if !has_topic(cx, topic).await => {

@@ -7,10 +7,9 @@ use bytes::Bytes;
 
 use super::admin::*;
 use super::call::{Call, Served, Stop};
-use super::groups::{commits, listing, members};
-use super::transactions::{producers, tools};
 use super::{
-    Context, Hangup, Reply, coordinator, fetch, login, metadata, offsets, produce, versions,
+    Context, Hangup, Reply, coordinator, fetch, groups, login, metadata, offsets, produce,
+    transactions, versions,
 };
 use crate::kafka::protocol::messages::APIS;
 use crate::kafka::protocol::messages::acls::*;
@@ -82,47 +81,47 @@ async fn serve(call: Call<'_>, api: Api, version: i16) -> Served {
         }
         ListOffsetsRequest::API => call.query(|cx, it| offsets::list(cx, it, version)),
         OffsetForLeaderEpochRequest::API => call.query(offsets::epoch_ends),
-        FindCoordinatorRequest::API => call.change(coordinator::find).await,
+        FindCoordinatorRequest::API => call.change(coordinator::find_coordinator).await,
 
-        JoinGroupRequest::API => members::join(call).await,
-        SyncGroupRequest::API => members::sync(call).await,
-        HeartbeatRequest::API => call.hand_over(members::heartbeat).await,
+        JoinGroupRequest::API => groups::join_group(call).await,
+        SyncGroupRequest::API => groups::sync_group(call).await,
+        HeartbeatRequest::API => call.hand_over(groups::heartbeat).await,
         LeaveGroupRequest::API => {
-            call.hand_over(async |cx, it| members::leave(cx, it, version).await).await
+            call.hand_over(async |cx, it| groups::leave_group(cx, it, version).await).await
         }
-        ConsumerGroupHeartbeatRequest::API => members::consumer_heartbeat(call).await,
+        ConsumerGroupHeartbeatRequest::API => groups::consumer_group_heartbeat(call).await,
         OffsetCommitRequest::API => {
-            call.hand_over(async |cx, it| commits::commit(cx, it, version).await).await
+            call.hand_over(async |cx, it| groups::offset_commit(cx, it, version).await).await
         }
-        OffsetDeleteRequest::API => call.hand_over(commits::delete).await,
-        DeleteGroupsRequest::API => call.hand_over(listing::delete).await,
-        OffsetFetchRequest::API => call.query(|cx, it| commits::fetch(cx, it, version)),
-        ListGroupsRequest::API => call.query(listing::list),
-        DescribeGroupsRequest::API => {
-            call.query(|cx, it| listing::describe_classic(cx, it, version))
-        }
-        ConsumerGroupDescribeRequest::API => call.query(listing::describe_consumers),
+        OffsetDeleteRequest::API => call.hand_over(groups::offset_delete).await,
+        DeleteGroupsRequest::API => call.hand_over(groups::delete_groups).await,
+        OffsetFetchRequest::API => call.query(|cx, it| groups::offset_fetch(cx, it, version)),
+        ListGroupsRequest::API => call.query(groups::list_groups),
+        DescribeGroupsRequest::API => call.query(|cx, it| groups::describe_groups(cx, it, version)),
+        ConsumerGroupDescribeRequest::API => call.query(groups::consumer_group_describe),
 
         // A producer has one of these under way at a time, and its writes depend on them.
         InitProducerIdRequest::API => {
-            call.change(async |cx, it| producers::init(cx, it, version).await).await
+            call.change(async |cx, it| transactions::init_producer_id(cx, it, version).await).await
         }
         AddPartitionsToTxnRequest::API => {
-            call.change(async |cx, it| producers::add_partitions(cx, it, version).await).await
+            call.change(async |cx, it| transactions::add_partitions_to_txn(cx, it, version).await)
+                .await
         }
         AddOffsetsToTxnRequest::API => {
-            call.change(async |cx, it| producers::add_offsets(cx, it, version).await).await
+            call.change(async |cx, it| transactions::add_offsets_to_txn(cx, it, version).await)
+                .await
         }
         TxnOffsetCommitRequest::API => {
-            call.change(async |cx, it| producers::commit(cx, it, version).await).await
+            call.change(async |cx, it| transactions::txn_offset_commit(cx, it, version).await).await
         }
         EndTxnRequest::API => {
-            call.change(async |cx, it| producers::end(cx, it, version).await).await
+            call.change(async |cx, it| transactions::end_txn(cx, it, version).await).await
         }
-        WriteTxnMarkersRequest::API => call.change(tools::write_markers).await,
-        ListTransactionsRequest::API => call.query(tools::list),
-        DescribeTransactionsRequest::API => call.query(tools::describe),
-        DescribeProducersRequest::API => call.query(tools::describe_producers),
+        WriteTxnMarkersRequest::API => call.change(transactions::write_txn_markers).await,
+        ListTransactionsRequest::API => call.query(transactions::list_transactions),
+        DescribeTransactionsRequest::API => call.query(transactions::describe_transactions),
+        DescribeProducersRequest::API => call.query(transactions::describe_producers),
 
         _ => Box::pin(administer(call, api, version)).await,
     }

@@ -7,7 +7,7 @@ use crate::broker::api::coordinator_router::{CoordinatorRouter, ask_each};
 use crate::coordinator::{Committer, Groups};
 use crate::kafka::protocol::messages::commits::*;
 
-pub async fn commit(
+pub async fn offset_commit(
     cx: &Context,
     request: OffsetCommitRequest,
     version: i16,
@@ -26,7 +26,7 @@ pub async fn commit(
     }
 }
 
-pub async fn fetch(
+pub async fn offset_fetch(
     cx: Rc<Context>,
     OffsetFetchRequest { group, topics, mut groups, require_stable }: OffsetFetchRequest,
     version: i16,
@@ -55,7 +55,7 @@ pub async fn fetch(
     OffsetFetchResponse { topics, error, groups, ..Default::default() }
 }
 
-pub async fn delete(
+pub async fn offset_delete(
     cx: &Context,
     request: OffsetDeleteRequest,
 ) -> impl Future<Output = OffsetDeleteResponse> + use<> {

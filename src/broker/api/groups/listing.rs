@@ -15,7 +15,7 @@ use crate::security::acl::Resource;
 /// Before this version, a group that does not exist is only said to be dead.
 const NOT_FOUND_FROM: i16 = 6;
 
-pub async fn list(cx: Rc<Context>, request: ListGroupsRequest) -> ListGroupsResponse {
+pub async fn list_groups(cx: Rc<Context>, request: ListGroupsRequest) -> ListGroupsResponse {
     let _turn = cx.shard.groups.admit_query(&cx.shard.memory).await;
     let filter = |wanted: Vec<String>| {
         let wanted: BTreeSet<_> = wanted.iter().map(|it| it.trim().to_lowercase()).collect();
@@ -35,7 +35,7 @@ fn operations(cx: &Context, group: &str, is_asked: bool) -> i32 {
     if is_asked { cx.operations(Resource::Group(group)) } else { NOT_ASKED }
 }
 
-pub async fn describe_classic(
+pub async fn describe_groups(
     cx: Rc<Context>,
     request: DescribeGroupsRequest,
     version: i16,
@@ -62,7 +62,7 @@ pub async fn describe_classic(
     DescribeGroupsResponse { groups: groups.await, ..Default::default() }
 }
 
-pub async fn describe_consumers(
+pub async fn consumer_group_describe(
     cx: Rc<Context>,
     request: ConsumerGroupDescribeRequest,
 ) -> ConsumerGroupDescribeResponse {
@@ -87,7 +87,7 @@ pub async fn describe_consumers(
     ConsumerGroupDescribeResponse { groups: groups.await, ..Default::default() }
 }
 
-pub async fn delete(
+pub async fn delete_groups(
     cx: &Context,
     request: DeleteGroupsRequest,
 ) -> impl Future<Output = DeleteGroupsResponse> + use<> {

@@ -22,7 +22,7 @@ async fn park<R: Request>(cx: &Context, open: &mut Open<R>) -> (OwnedMutexGuard<
     (cx.rebalancing.clone().lock_owned().await, charge)
 }
 
-pub async fn join(call: Call<'_>) -> Served {
+pub async fn join_group(call: Call<'_>) -> Served {
     let (cx, version, client) = (call.cx.clone(), call.header.version, call.client());
     let (request, mut open) = call.open::<JoinGroupRequest>()?;
     let (place, charge) = park(&cx, &mut open).await;
@@ -44,7 +44,7 @@ pub async fn join(call: Call<'_>) -> Served {
     }))
 }
 
-pub async fn sync(call: Call<'_>) -> Served {
+pub async fn sync_group(call: Call<'_>) -> Served {
     let (cx, version) = (call.cx.clone(), call.header.version);
     let (request, mut open) = call.open::<SyncGroupRequest>()?;
     let (place, charge) = park(&cx, &mut open).await;
@@ -88,7 +88,7 @@ pub async fn heartbeat(
     }
 }
 
-pub async fn leave(
+pub async fn leave_group(
     cx: &Context,
     LeaveGroupRequest { group, member_id, mut members }: LeaveGroupRequest,
     version: i16,
@@ -116,7 +116,7 @@ pub async fn leave(
     }
 }
 
-pub async fn consumer_heartbeat(call: Call<'_>) -> Served {
+pub async fn consumer_group_heartbeat(call: Call<'_>) -> Served {
     let (cx, version, client) = (call.cx, call.header.version, call.client());
     let (request, open) = call.open::<ConsumerGroupHeartbeatRequest>()?;
     let desk = CoordinatorRouter::<Groups>::of(cx, &request.group);

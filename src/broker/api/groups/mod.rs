@@ -1,5 +1,7 @@
 //! The requests of consumer groups. Each goes to the coordinator of its group.
 
-pub mod commits;
-pub mod listing;
-pub mod members;
+mod commits;
+mod listing;
+mod members;
+
+pub use self::{commits::*, listing::*, members::*};

@@ -31,7 +31,7 @@ async fn new_producer_id(cx: &Context) -> Result<i64, ErrorCode> {
     cx.catalog.new_producer_id().await.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)
 }
 
-pub async fn init(
+pub async fn init_producer_id(
     cx: &Context,
     request: InitProducerIdRequest,
     version: i16,
@@ -59,7 +59,7 @@ pub async fn init(
     InitProducerIdResponse { error, producer_id, producer_epoch, throttle_time_ms: 0 }
 }
 
-pub async fn add_partitions(
+pub async fn add_partitions_to_txn(
     cx: &Context,
     request: AddPartitionsToTxnRequest,
     version: i16,
@@ -91,7 +91,7 @@ async fn offsets_of(cx: &Context, group: &str) -> Result<Vec<TopicPartitions>, E
     Ok(vec![TopicPartitions { name: OFFSETS_TOPIC.into(), partitions: vec![index as i32] }])
 }
 
-pub async fn add_offsets(
+pub async fn add_offsets_to_txn(
     cx: &Context,
     request: AddOffsetsToTxnRequest,
     version: i16,
@@ -108,7 +108,7 @@ pub async fn add_offsets(
 }
 
 /// The transaction's coordinator passes the offsets on itself, so they cannot arrive after its marker.
-pub async fn commit(
+pub async fn txn_offset_commit(
     cx: &Context,
     request: TxnOffsetCommitRequest,
     version: i16,
@@ -139,7 +139,7 @@ pub async fn commit(
     PartitionErrorsResponse { topics: committed.await.unwrap_or_else(refuse), throttle_time_ms: 0 }
 }
 
-pub async fn end(cx: &Context, request: EndTxnRequest, version: i16) -> EndTxnResponse {
+pub async fn end_txn(cx: &Context, request: EndTxnRequest, version: i16) -> EndTxnResponse {
     let (id, producer) = (
         request.transactional_id,
         Identity { id: request.producer_id, epoch: request.producer_epoch },

@@ -18,7 +18,10 @@ use crate::kafka::protocol::messages::partitions::TopicPartitions;
 use crate::kafka::protocol::messages::transactions::*;
 use crate::storage::ProducerState;
 
-pub async fn list(cx: Rc<Context>, request: ListTransactionsRequest) -> ListTransactionsResponse {
+pub async fn list_transactions(
+    cx: Rc<Context>,
+    request: ListTransactionsRequest,
+) -> ListTransactionsResponse {
     let _turn = cx.shard.transactions.admit_query(&cx.shard.memory).await;
     let listed = async {
         let filter = Arc::new(Filter::new(request)?);
@@ -34,7 +37,7 @@ pub async fn list(cx: Rc<Context>, request: ListTransactionsRequest) -> ListTran
     listed.await.unwrap_or_else(|error| ListTransactionsResponse { error, ..Default::default() })
 }
 
-pub async fn describe(
+pub async fn describe_transactions(
     cx: Rc<Context>,
     request: DescribeTransactionsRequest,
 ) -> DescribeTransactionsResponse {
@@ -103,7 +106,7 @@ fn producers_of(shard: &Shard, id: PartitionId) -> Result<Vec<DescribedProducer>
 }
 
 /// For an operator to end a transaction that no coordinator knows of, as a repair may leave one.
-pub async fn write_markers(
+pub async fn write_txn_markers(
     cx: &Context,
     request: WriteTxnMarkersRequest,
 ) -> WriteTxnMarkersResponse {
