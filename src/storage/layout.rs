@@ -26,8 +26,10 @@ pub(super) const MANIFEST: &str = ".sapwood/run";
 pub const FORMAT: &str = ".sapwood/format";
 pub const PROCESS_LOCK: &str = ".sapwood/lock";
 pub const IO_LOCK: &str = ".sapwood/io.lock";
-/// A backup holds this while it needs the daemon to keep its files.
-pub const BACKUP_LOCK: &str = ".sapwood/backup.lock";
+/// A running daemon listens here for `sapwood backup`.
+pub const BACKUP_SOCKET: &str = ".sapwood/backup.sock";
+/// Only a daemon of a release without that socket keeps this file.
+pub const OLD_BACKUP_LOCK: &str = ".sapwood/backup.lock";
 /// Where a backup or an import is put together. It is a data directory too, once it is whole.
 pub const INCOMING_DIR: &str = ".sapwood/incoming";
 const RUN_BITS: u32 = 16;

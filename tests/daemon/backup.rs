@@ -1,8 +1,12 @@
 //! `sapwood backup` and `sapwood restore`.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use bytes::Bytes;
 use kafka_protocol::messages::DeleteRecordsRequest;
@@ -16,6 +20,7 @@ use crate::daemon::{Daemon, Home, eventually, outcome, sapwood};
 
 const SETTINGS: &[&str] =
     &["--shards=1", "--set=sapwood.disk.ballast.bytes=0", "--set=sapwood.journal.bytes=1048576"];
+const SOCKET: &str = "data/.sapwood/backup.sock";
 const BACK_UP: &str = "backup copy --data-dir data";
 
 fn value(number: usize) -> Bytes {
@@ -330,4 +335,130 @@ fn no_command_takes_a_url_for_a_directory() {
         assert!(code == 2 && stderr.contains("only local ones"), "{line}: {stderr}");
     }
     assert_eq!(home.names("", ""), [""; 0]);
+}
+
+/// Connects to the backup socket of the daemon on `data`, however long its path is.
+fn connect(home: &Home) -> UnixStream {
+    let dir = fs::File::open(home.path("data/.sapwood")).unwrap();
+    UnixStream::connect(format!("/proc/self/fd/{}/backup.sock", dir.as_raw_fd())).unwrap()
+}
+
+/// Asks for a snapshot as `sapwood backup` does. The daemon holds it while the stream is open.
+fn hold_snapshot(home: &Home) -> UnixStream {
+    let mut stream = connect(home);
+    stream.write_all(b"\"LinkSnapshot\"\n").unwrap();
+    let replies = Vec::from_iter(BufReader::new(&stream).lines().take(2).map(Result::unwrap));
+    assert!(replies[0] == "\"Accepted\"" && replies[1].contains("Linked"), "{replies:?}");
+    stream
+}
+
+fn is_trash_empty(home: &Home) -> bool {
+    home.names("data/.sapwood/trash", "").is_empty()
+}
+
+#[test]
+fn one_backup_at_a_time_holds_a_snapshot_and_closing_its_connection_releases_it() {
+    let home = Home::new();
+    let daemon = filled(&home, &["t"]);
+    assert_eq!(home.path(SOCKET).metadata().unwrap().mode() & 0o777, 0o600);
+    let held = hold_snapshot(&home);
+    assert!(refusal(&home, BACK_UP).contains("another backup"));
+    assert!(!is_trash_empty(&home));
+    drop(held);
+    eventually("the links go", || is_trash_empty(&home));
+    assert_eq!(report(&home, BACK_UP).0["summary"]["broker"], "running");
+
+    let mut held = hold_snapshot(&home);
+    daemon.stop();
+    assert_eq!(held.read(&mut [0]).unwrap(), 0);
+    assert!(!home.path(SOCKET).exists());
+    let _daemon = home.start(SETTINGS);
+    eventually("the next start removes the links", || is_trash_empty(&home));
+}
+
+#[test]
+fn a_client_that_stalls_or_sends_nonsense_is_dropped_and_keeps_no_backup_out() {
+    let home = Home::new();
+    let _daemon = filled(&home, &["t"]);
+    let mut stalled = connect(&home);
+    for request in [b"\"FromALaterRelease\"\n".to_vec(), vec![b'['; 16 << 10]] {
+        let mut stream = connect(&home);
+        stream.write_all(&request).unwrap();
+        let reply = std::io::read_to_string(stream).unwrap();
+        assert!(reply.contains("does not know the request"), "{reply}");
+    }
+    report(&home, BACK_UP);
+    assert_eq!(stalled.read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+fn the_socket_of_a_killed_daemon_is_in_nobodys_way() {
+    let home = Home::new();
+    drop(filled(&home, &["t"]));
+    assert!(home.path(SOCKET).exists());
+    copy_dir(home.path("data"), home.path("copied"));
+    report(&home, "verify data");
+    assert_eq!(report(&home, BACK_UP).0["summary"]["broker"], "stopped");
+    assert_eq!(home.names("copy/.sapwood", ".sock"), [""; 0]);
+    report(&home, "repair data --apply");
+    for dir in ["data", "copied"] {
+        let _daemon = serve(&home, dir);
+        let (backup, _) = report(&home, &format!("backup {dir}-backup --data-dir {dir}"));
+        assert_eq!(backup["summary"]["broker"], "running");
+    }
+}
+
+#[test]
+fn a_path_too_long_for_a_socket_address_is_backed_up_while_it_is_served() {
+    let home = Home::new();
+    let dir = "d".repeat(200);
+    let _daemon = serve(&home, &dir);
+    let (backup, _) = report(&home, &format!("backup copy --data-dir {dir}"));
+    assert_eq!(backup["summary"]["broker"], "running");
+}
+
+#[test]
+fn a_daemon_that_cannot_have_its_socket_serves_and_goes_on_trying() {
+    let home = Home::new();
+    filled(&home, &["t"]).stop();
+    fs::create_dir(home.path(SOCKET)).unwrap();
+    let daemon = home.start(SETTINGS);
+    assert!(daemon.start_up_log.contains("stop the broker to back it up"));
+    assert_eq!(daemon.client().read_all("t", 0), records(8));
+    fs::remove_dir(home.path(SOCKET)).unwrap();
+    assert_eq!(report(&home, BACK_UP).0["summary"]["broker"], "running");
+}
+
+#[test]
+fn a_daemon_of_a_release_without_the_socket_is_named_as_that() {
+    let home = Home::new();
+    filled(&home, &["t"]).stop();
+    // Such a daemon holds the lock, and has a file where it looks for requests.
+    let lock = fs::File::create(home.path("data/.sapwood/lock")).unwrap();
+    lock.lock().unwrap();
+    fs::File::create(home.path("data/.sapwood/backup.lock")).unwrap();
+    assert!(refusal(&home, BACK_UP).contains("an earlier release"));
+    lock.unlock().unwrap();
+    let _daemon = home.start(SETTINGS);
+    assert!(!home.path("data/.sapwood/backup.lock").exists());
+}
+
+#[test]
+fn a_backup_whose_daemon_has_gone_with_its_links_says_to_run_it_again() {
+    let home = Home::new();
+    filled(&home, &["t"]).stop();
+    // The test plays a daemon that is restarted just after its reply.
+    let lock = fs::File::create(home.path("data/.sapwood/lock")).unwrap();
+    lock.lock().unwrap();
+    let dir = fs::File::open(home.path("data/.sapwood")).unwrap();
+    let address = format!("/proc/self/fd/{}/backup.sock", dir.as_raw_fd());
+    let listener = std::os::unix::net::UnixListener::bind(address).unwrap();
+    let mut command = sapwood(&Vec::from_iter(BACK_UP.split(' ')));
+    let backup = command.current_dir(home.path("")).stderr(Stdio::piped()).spawn().unwrap();
+    let (mut stream, _) = listener.accept().unwrap();
+    BufReader::new(&stream).read_line(&mut String::new()).unwrap();
+    stream.write_all(b"\"Accepted\"\n{\"Linked\":{\"id\":7,\"shards\":1}}\n").unwrap();
+    drop(stream);
+    let (code, _, stderr) = outcome(backup.wait_with_output());
+    assert!(code == 1 && stderr.contains("stopped during the backup; run it again"), "{stderr}");
 }

@@ -1,11 +1,14 @@
 """`sapwood backup` copies one instant of a broker that is under load, and only what is new."""
 
 import itertools
+import os
 import shutil
 import signal
+import socket
 import subprocess
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -18,7 +21,7 @@ from harness.filled_kafka import write
 from harness.groups_classic import Identity
 from harness.moves import refusal, sapwood
 from harness.paths import sapwood_binary
-from harness.process import run, wait_for
+from harness.process import wait_for
 from harness.records import Record
 from harness.sapwood import Sapwood
 from harness.schemas import call
@@ -94,6 +97,20 @@ def back_up(broker, target):
     return sapwood("backup", target, "--data-dir", broker.data_dir).report["summary"]
 
 
+@contextmanager
+def holding_a_snapshot(broker: Sapwood) -> Iterator[None]:
+    """Asks the daemon for a snapshot as `sapwood backup` does, and keeps the connection open."""
+    # The socket's own path may be too long for an address.
+    directory = os.open(broker.data_dir / ".sapwood", os.O_PATH)
+    with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as replies:
+        connection.connect(f"/proc/self/fd/{directory}/backup.sock")
+        os.close(directory)
+        connection.sendall(b'"LinkSnapshot"\n')
+        assert replies.readline() == b'"Accepted"\n'
+        assert b"Linked" in replies.readline()
+        yield
+
+
 def restored(target, home, settings=None):
     """On a copy, so that the next backup can go to the same place."""
     assert sapwood("verify", target).report["summary"]["damaged_files"] == 0
@@ -151,7 +168,7 @@ def test_backups_under_load_restore_with_nothing_acknowledged_missing(tmp_path, 
         metrics = broker.metrics()
         assert metrics.total("sapwood_compactions_total") > rounds
         assert moves.logs(broker)["expiring", 0].start > 0
-        wait_for("the pins to go", lambda: not list(broker.data_dir.glob(".sapwood/trash/*")))
+        wait_for("the links to go", lambda: not list(broker.data_dir.glob(".sapwood/trash/*")))
 
         write(broker, "kept", encode_batch([Record(None, b"%d" % writers["kept"].acknowledged)]))
         acknowledged = {name: it.acknowledged for name, it in writers.items()}
@@ -285,18 +302,8 @@ def test_a_target_that_has_anything_of_its_own_is_refused(tmp_path):
         with copy:
             copy.stop()
         assert "has been served" in refusal("backup", copy.data_dir, *source)
-        locked = run(
-            [
-                "flock",
-                one.data_dir / ".sapwood/backup.lock",
-                sapwood_binary(),
-                "backup",
-                tmp_path / "new",
-                *source,
-            ],
-            exit_code=1,
-        )
-        assert b"another backup" in locked.stderr
+        with holding_a_snapshot(one):
+            assert "another backup" in refusal("backup", tmp_path / "new", *source)
         assert "was not finished" in refusal("verify", tmp_path / "new")
         one.stop()
     log = one.partition_dir("t") / "00000000000000000000.log"

@@ -1,106 +1,132 @@
-//! Answering `sapwood backup`, which asks through the data directory: it locks a file, and writes a
-//! number in it. So only someone who may write there can ask, and a backup that dies lets go.
-//!
-//! Also removing the earlier generations that come along when a backup is restored by a plain copy.
+//! The daemon's side of backups. It answers `sapwood backup` on the
+//! [backup socket](crate::broker::data_dir::backup_socket), and removes the earlier generations that
+//! come along when a backup is restored by a plain copy.
 
-use std::rc::Rc;
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use futures_util::TryFutureExt;
+use futures_util::future::join_all;
+use tokio::sync::{Mutex, watch};
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
 
-use crate::broker::shard::{Inboxes, Shard};
-use crate::disk::{Lock, Mode, Volume};
+use crate::broker::data_dir::backup_socket::{Connection, Listener, Reply, Request};
+use crate::broker::shard::Inboxes;
+use crate::catalog::Snapshot;
+use crate::disk::Volume;
+use crate::security;
 use crate::storage::StorageError;
-use crate::storage::layout::{BACKUP_LOCK, TRASH_DIR};
+use crate::storage::layout::{BACKUP_SOCKET, TRASH_DIR};
 use crate::storage::offline::transfer::{GENERATIONS_DIR, Generation, LinkSnapshot};
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
-const LONGEST_NUMBER: u64 = 20;
+/// One connection may hold a snapshot. The rest are there to be told so.
+const MAX_CONNECTIONS: usize = 4;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a request waits for the backup before it, which may have only just exited.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
+/// The pause after a failure to bind or accept, as when the disk is full or descriptors have run out.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-pub async fn attend(volume: Volume, inboxes: Inboxes) {
-    let tidying = async {
-        if let Err(error) = remove_earlier_generations(&volume, &inboxes).await {
-            tracing::warn!("the earlier generations of the backup were not removed: {error}");
-        }
-    };
-    tokio::join!(answer_requests(&volume, &inboxes), tidying);
+/// Binds the socket at once, and returns the task that serves it and never ends. A daemon that
+/// cannot have a socket still runs.
+pub fn serve(
+    volume: Volume,
+    inboxes: Inboxes,
+    catalogs: watch::Receiver<Arc<Snapshot>>,
+) -> impl Future<Output = ()> {
+    let mut bound = Listener::bind(volume.root()).inspect_err(|error| {
+        let path = volume.path(BACKUP_SOCKET);
+        tracing::warn!("cannot listen on {path:?}: {error}; stop the broker to back it up");
+    });
+    spawn_local(remove_earlier_generations(volume.clone(), catalogs).inspect_err(|error| {
+        tracing::warn!("the earlier generations of the backup were not removed: {error}");
+    }));
+    async move {
+        let listener = loop {
+            match bound {
+                Ok(listener) => break listener,
+                Err(_) => sleep(RETRY_INTERVAL).await,
+            }
+            bound = Listener::bind(volume.root());
+        };
+        let one_at_a_time = Mutex::new(());
+        let accept_forever = async || loop {
+            match listener.accept().await {
+                Ok(backup) => drop(answer(backup, &volume, &inboxes, &one_at_a_time).await),
+                Err(_) => sleep(RETRY_INTERVAL).await,
+            }
+        };
+        join_all((0..MAX_CONNECTIONS).map(|_| accept_forever())).await;
+    }
 }
 
-/// Their links would keep the space of all that retention deletes. They go when the operator lifts the
-/// hold on expiry, and never without that: the directory may be the backup itself.
-async fn remove_earlier_generations(
+/// Serves one connection to its end. An error means only that the client has gone or has stalled.
+async fn answer(
+    mut backup: Connection,
     volume: &Volume,
     inboxes: &Inboxes,
-) -> Result<(), StorageError> {
-    let is_held = async || {
-        let held = inboxes.ask(0, async |shard: Rc<Shard>| shard.catalog().expiry.hold.is_some());
-        held.await.unwrap_or(true)
+    one_at_a_time: &Mutex<()>,
+) -> io::Result<()> {
+    let Ok(Request::LinkSnapshot) = timeout(REQUEST_TIMEOUT, backup.receive()).await? else {
+        return backup.send(&Reply::Failed("this release does not know the request".into())).await;
     };
-    let was_held = is_held().await;
-    let all = Generation::all_in(volume).await?;
-    let [_, .., newest] = &all[..] else { return Ok(()) };
-    let dir = volume.path(GENERATIONS_DIR);
-    if !was_held {
-        tracing::warn!(
-            "{dir:?} has earlier generations of a backup; remove it to free their space"
-        );
-        return Ok(());
+    let Ok(_guard) = timeout(BUSY_TIMEOUT, one_at_a_time.lock()).await else {
+        return backup.send(&Reply::Busy).await;
+    };
+    backup.send(&Reply::Accepted).await?;
+    let id = u64::from_le_bytes(security::random());
+    let snapshot = LinkSnapshot { id, shards: inboxes.count() };
+    let linked = async {
+        volume.create_dir(TRASH_DIR).await?;
+        inboxes.link_snapshot(snapshot).await
+    };
+    let reply = match linked.await {
+        Ok(true) => Reply::Linked(snapshot),
+        Ok(false) => Reply::TryAgain,
+        Err(error) => Reply::Failed(error.to_string()),
+    };
+    if backup.send(&reply).await.is_ok() && matches!(reply, Reply::Linked(_)) {
+        backup.closed().await;
     }
-    tracing::warn!(
-        "{dir:?} has earlier generations of a backup; they go when the hold on expiry is lifted"
-    );
-    while is_held().await {
-        sleep(LOOK_EVERY).await;
-    }
-    Generation::remove_before(volume, newest.number).await?;
-    tracing::info!("removed the earlier generations in {dir:?}");
+    inboxes.release_snapshot(snapshot).await;
     Ok(())
 }
 
-async fn answer_requests(volume: &Volume, inboxes: &Inboxes) {
-    // Made here, so that it is the daemon's user's. A number in it was for an earlier run, whose pins are gone.
-    let _ = volume.write(BACKUP_LOCK, Default::default()).await;
-    let release = async |pins: LinkSnapshot| {
-        inboxes.unpin(pins).await;
-        let _ = volume.remove_dir(&pins.dir()).await;
-    };
-    let mut serving = None;
-    loop {
-        sleep(LOOK_EVERY).await;
-        let asked = request(volume).await;
-        if asked == serving {
-            continue;
-        }
-        if let Some(pins) = std::mem::replace(&mut serving, asked) {
-            release(pins).await;
-        }
-        if let Some(pins) = asked
-            && let Err(error) = answer(volume, inboxes, pins).await
-        {
-            tracing::warn!("a backup cannot be answered: {error}");
-            release(pins).await;
-        }
-    }
-}
-
-async fn request(volume: &Volume) -> Option<LinkSnapshot> {
-    Lock::is_held(&volume.path(BACKUP_LOCK)).then_some(())?;
-    let file = volume.open(BACKUP_LOCK, Mode::BUFFERED).await.ok()?;
-    let number = file.read(0..file.opened_len().min(LONGEST_NUMBER)).await.ok()?;
-    str::from_utf8(&number).ok()?.parse().ok().map(LinkSnapshot)
-}
-
-async fn answer(
-    volume: &Volume,
-    inboxes: &Inboxes,
-    pins: LinkSnapshot,
+/// The hard links of earlier generations would keep the space of everything that retention deletes.
+/// They are removed when the operator lifts the hold on expiry, and never otherwise, since the
+/// directory may be the backup itself.
+async fn remove_earlier_generations(
+    volume: Volume,
+    mut catalogs: watch::Receiver<Arc<Snapshot>>,
 ) -> Result<(), StorageError> {
-    volume.create_dir(TRASH_DIR).await?;
-    volume.create_dir(&pins.dir()).await?;
-    let answer = match inboxes.pin(pins).await {
-        Ok(true) => inboxes.count().to_string(),
-        Ok(false) => String::new(),
-        Err(error) => error.to_string(),
+    let was_held = catalogs.borrow().expiry.hold.is_some();
+    let generations = Generation::all_in(&volume).await?;
+    let [_, .., newest] = &generations[..] else { return Ok(()) };
+    let dir = volume.path(GENERATIONS_DIR);
+    let found = format!("{dir:?} has earlier generations of a backup");
+    if !was_held {
+        tracing::warn!("{found}; remove it to free their space");
+        return Ok(());
+    }
+    tracing::warn!("{found}; they go when the hold on expiry is lifted");
+    if catalogs.wait_for(|catalog| catalog.expiry.hold.is_none()).await.is_ok() {
+        Generation::remove_before(&volume, newest.number).await?;
+        tracing::info!("removed the earlier generations in {dir:?}");
+    }
+    Ok(())
+}
+
+/// Stands in until `run` calls [`serve`].
+pub async fn attend(volume: Volume, inboxes: Inboxes) {
+    let current = async || inboxes.ask(0, async |shard| shard.catalog()).await;
+    let (sender, catalogs) = watch::channel(current().await.unwrap_or_default());
+    let polling = async {
+        while let Some(catalog) = current().await {
+            sender.send_replace(catalog);
+            sleep(Duration::from_millis(200)).await;
+        }
     };
-    Ok(volume.replace(&pins.answer(), answer.into()).await?)
+    tokio::join!(serve(volume, inboxes.clone(), catalogs), polling);
 }

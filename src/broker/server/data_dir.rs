@@ -1,67 +1,37 @@
-//! Taking the data directory: refusing what is not ours, and locking it.
-
-use std::path::PathBuf;
-use std::rc::Rc;
-use std::sync::Arc;
-use std::time::Duration;
+//! Stands in until `run` uses [`DaemonDir`].
 
 use super::error::Cause;
-use crate::base::config::BrokerConfig;
-use crate::base::metrics::DiskStats;
-use crate::disk::{Blocking, DiskError, Lock, Volume};
-use crate::storage::layout;
-use crate::storage::offline::{privacy, transfer};
-
-/// Long enough for a process that has just been killed to be gone.
-const PROCESS_PATIENCE: Duration = Duration::from_secs(1);
-/// The kernel finishes a killed process's ring operations after the process itself.
-const RING_PATIENCE: Duration = Duration::from_secs(30);
+use crate::broker::data_dir::{DaemonDir, TakeError};
 
 pub struct DataDir {
-    pub path: PathBuf,
-    pub volume: Volume,
-    pub stats: Arc<DiskStats>,
+    pub path: std::path::PathBuf,
+    pub volume: crate::disk::Volume,
+    pub stats: std::sync::Arc<crate::base::metrics::DiskStats>,
     pub direct_io: bool,
-    _lock: Lock,
+    _dir: crate::broker::data_dir::DataDir,
 }
 
 impl DataDir {
-    /// Also gives the lock that this run's rings are to hold.
-    pub async fn open(config: &BrokerConfig) -> Result<(Self, Lock), Cause> {
-        let path = std::path::absolute(&config.data_dir)
-            .map_err(|cause| DiskError::new("find", &config.data_dir, cause))?;
-        let stats = Arc::<DiskStats>::default();
-        let volume = Volume::new(Rc::new(Blocking::new(false)), &path).counting_in(stats.clone());
-        volume.create_root().await?;
-        volume.list("").await?;
-        // Nothing is added to a directory that is refused, not even a lock.
-        if layout::state(&volume).await? != layout::State::Arriving {
-            layout::is_formatted(&volume).await?;
+    pub async fn open(
+        config: &crate::base::config::BrokerConfig,
+    ) -> Result<(Self, crate::disk::Lock), Cause> {
+        let DaemonDir { dir, io_lock, stats, direct_io } =
+            DaemonDir::open(&config.data_dir).await?;
+        let volume = dir.volume.clone();
+        Ok((Self { path: volume.root().into(), volume, stats, direct_io, _dir: dir }, io_lock))
+    }
+}
+
+impl From<TakeError> for Cause {
+    fn from(error: TakeError) -> Self {
+        match error {
+            TakeError::Config(error) => error.into(),
+            TakeError::Storage(error) => error.into(),
+            TakeError::Disk(error) => error.into(),
+            TakeError::InUse(path) => Self::InUse(path),
+            TakeError::Running(path) => Self::Running(path),
+            TakeError::WritesInFlight(path) => Self::WritesInFlight(path),
+            error => Self::Thread(std::io::Error::other(error)),
         }
-        volume.create_dir(layout::STATE_DIR).await?;
-
-        let take = |name, patience| {
-            let path = volume.path(name);
-            Lock::take(&path, patience).map_err(|cause| DiskError::new("lock", &path, cause))
-        };
-        let lock = take(layout::PROCESS_LOCK, PROCESS_PATIENCE)?;
-        let lock = lock.ok_or_else(|| Cause::InUse(path.clone()))?;
-        let io_lock = take(layout::IO_LOCK, RING_PATIENCE)?;
-        let io_lock = io_lock.ok_or_else(|| Cause::WritesInFlight(path.clone()))?;
-
-        privacy::close_to_others(&volume).await?;
-        transfer::settle(&volume).await?;
-
-        let probe = volume.path(layout::IO_LOCK);
-        let direct_io = Blocking::allows_direct(&probe)
-            .map_err(|cause| DiskError::new("read", &probe, cause))?;
-        if !direct_io {
-            tracing::warn!(
-                "the filesystem of {path:?} refuses O_DIRECT in blocks of 4 KiB. Using the page \
-                 cache, with every sync kept. For full speed, put the data on ext4 or XFS, on a \
-                 device whose sectors are no larger"
-            );
-        }
-        Ok((Self { path, volume, stats, direct_io, _lock: lock }, io_lock))
     }
 }

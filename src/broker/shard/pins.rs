@@ -1,5 +1,9 @@
-//! Pinning every shard's logs as of one instant, so that a backup has no effect without its cause: no
-//! committed offset beyond its log's end, and no transaction that only some of its partitions know of.
+//! Taking a [`LinkSnapshot`] of every shard at one instant, so that a backup never has an effect
+//! without its cause: no committed offset beyond its log's end, and no transaction that only some of
+//! its partitions know of.
+//!
+//! Each shard first waits for its compactions, and goes on serving meanwhile. When all are ready,
+//! they block their threads at a barrier, and each notes its logs' ends as soon as it is let through.
 
 use std::rc::Rc;
 use std::sync::{Arc, Condvar, Mutex};
@@ -12,56 +16,63 @@ use super::{Inboxes, Shard};
 use crate::storage::StorageError;
 use crate::storage::offline::transfer::LinkSnapshot;
 
-/// The longest that a shard stands still for the others. It takes microseconds, unless one has stalled.
-const RENDEZVOUS_PATIENCE: Duration = Duration::from_millis(250);
+/// The longest that a shard blocks for the others. It takes microseconds, unless one has stalled.
+const BARRIER_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// Counts the shards that have yet to come.
-struct Rendezvous(Mutex<usize>, Condvar);
+/// A barrier between threads that, unlike the standard one, gives up after a time.
+struct TimedBarrier {
+    missing: Mutex<usize>,
+    arrived: Condvar,
+}
 
-impl Rendezvous {
-    /// Blocks the thread. Says whether all have come.
-    fn attend(&self) -> bool {
-        let Ok(mut missing) = self.0.lock() else { return false };
+impl TimedBarrier {
+    /// Blocks the thread. Returns whether every shard arrived in time.
+    fn wait(&self) -> bool {
+        let Ok(mut missing) = self.missing.lock() else { return false };
         *missing -= 1;
-        self.1.notify_all();
-        let waited =
-            self.1.wait_timeout_while(missing, RENDEZVOUS_PATIENCE, |missing| *missing > 0);
+        self.arrived.notify_all();
+        let waited = self.arrived.wait_timeout_while(missing, BARRIER_TIMEOUT, |count| *count > 0);
         waited.is_ok_and(|(missing, _)| *missing == 0)
     }
 }
 
 impl Inboxes {
-    /// `false` means that it is to be [undone](Self::unpin), and tried again.
-    pub async fn pin(&self, pins: LinkSnapshot) -> Result<bool, StorageError> {
-        let rendezvous = Arc::new(Rendezvous(Mutex::new(self.count()), Condvar::new()));
-        let ((ready, mut readied), (go, going)) =
-            (mpsc::unbounded_channel(), watch::channel(false));
-        let pinning = Vec::from_iter((0..self.count()).map(|index| {
-            let (rendezvous, ready, mut going) = (rendezvous.clone(), ready.clone(), going.clone());
+    /// Returns `false` if a shard was not ready in time, and the caller should try again. Whatever
+    /// the outcome, the caller must [release](Self::release_snapshot) the snapshot.
+    pub async fn link_snapshot(&self, snapshot: LinkSnapshot) -> Result<bool, StorageError> {
+        let barrier = TimedBarrier { missing: Mutex::new(self.count()), arrived: Condvar::new() };
+        let barrier = Arc::new(barrier);
+        let (ready, mut ready_shards) = mpsc::unbounded_channel();
+        let (go, all_ready) = watch::channel(false);
+        let linking = Vec::from_iter((0..self.count()).map(|index| {
+            let barrier = barrier.clone();
+            let ready = ready.clone();
+            let mut all_ready = all_ready.clone();
             self.ask(index, async move |shard: Rc<Shard>| {
-                // By now it has waited out its compactions, for which no other may stand still.
                 let instant = async {
+                    // The sender is dropped here, so that `start` ends if another shard gives up.
                     let _ = { ready }.send(());
-                    going.wait_for(|go| *go).await.is_ok() && rendezvous.attend()
+                    all_ready.wait_for(|go| *go).await.is_ok() && barrier.wait()
                 };
-                shard.store.pin((pins, index), instant).await
+                shard.store.pin((snapshot, index), instant).await
             })
         }));
         drop(ready);
         let start = async move {
             for _ in 0..self.count() {
-                readied.recv().await?;
+                ready_shards.recv().await?;
             }
             go.send(true).ok()
         };
-        let (outcomes, _) = tokio::join!(join_all(pinning), start);
-        let mut outcomes = outcomes.into_iter().map(|it| it.unwrap_or(Err(StorageError::Closed)));
-        outcomes.try_fold(true, |all, pinned| Ok(all & pinned?))
+        let (outcomes, _) = tokio::join!(join_all(linking), start);
+        let all = |all, outcome: Option<_>| Ok(all & outcome.unwrap_or(Err(StorageError::Closed))?);
+        outcomes.into_iter().try_fold(true, all)
     }
 
-    pub async fn unpin(&self, pins: LinkSnapshot) {
+    /// Has each shard delete its links in the background.
+    pub async fn release_snapshot(&self, snapshot: LinkSnapshot) {
         for index in 0..self.count() {
-            self.send(index, move |shard| shard.store.unpin((pins, index))).await;
+            self.send(index, move |shard| shard.store.unpin((snapshot, index))).await;
         }
     }
 }

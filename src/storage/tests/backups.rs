@@ -35,7 +35,7 @@ async fn back_up(
     let is_first = layout::state(&to.volume).await? != State::Formatted;
     let outgoing = (!is_first).then(|| "t-0".to_owned()).into_iter().collect();
     let specs = from.specs().into_iter().map(|spec| (spec.id, spec)).collect();
-    let original = Original { volume: &from.volume, pinned: pins.map(|it| (it, 1)) };
+    let original = Original { volume: &from.volume, pinned: pins };
     let newest = if is_first { None } else { Generation::all_in(&to.volume).await?.pop() };
     let previous = newest.map_or(0, |it| it.number);
     let staging = Staging::begin(&to.volume).await?;
@@ -169,8 +169,9 @@ async fn every_file_of_an_exported_log_survives_a_power_cut() {
 }
 
 async fn pin(node: &Node, number: u64) -> Option<LinkSnapshot> {
-    assert!(node.store(0).pin((LinkSnapshot(number), 0), async { true }).await.unwrap());
-    Some(LinkSnapshot(number))
+    let snapshot = LinkSnapshot { id: number, shards: 1 };
+    assert!(node.store(0).pin((snapshot, 0), async { true }).await.unwrap());
+    Some(snapshot)
 }
 
 #[tokio::test(start_paused = true)]

@@ -14,14 +14,6 @@ pub enum BackupError {
     Storage(#[from] StorageError),
     #[error("a sapwood is using the target {0:?}; the directory to back up goes in --data-dir")]
     TargetInUse(PathBuf),
-    #[error("another backup of {0:?} is under way; wait for it")]
-    Busy(PathBuf),
-    #[error(
-        "whatever has locked {0:?} does not answer; if that is a daemon, see its log, and try again once it is serving"
-    )]
-    Unanswered(PathBuf),
-    #[error("the daemon cannot hold its logs still: {0}; see its log")]
-    Refused(String),
     #[error("the daemon stopped during the backup; run it again")]
     Interrupted,
     #[error("{0:?} has been served, so it may have records of its own; give an empty directory")]

@@ -2,7 +2,6 @@
 
 mod dropped;
 mod error;
-mod hold;
 mod restore;
 
 use std::collections::BTreeSet;
@@ -14,12 +13,11 @@ use tokio::time::sleep;
 
 pub use self::dropped::{Dropped, Removed};
 pub use self::error::BackupError;
-use self::hold::{Hold, hold};
 pub use self::restore::{Listed, list, restore};
 use crate::base::Timestamp;
 use crate::base::config::{OWN_TOKEN, Values};
 use crate::base::expiry::{self, ExpiryState};
-use crate::broker::data_dir::{self, Stopped, TakeError, read_catalog};
+use crate::broker::data_dir::{self, BackupHold, DataDir, TakeError, read_catalog};
 use crate::broker::observer;
 use crate::catalog::{self, History, Record, Snapshot};
 use crate::disk::Volume;
@@ -61,18 +59,15 @@ pub async fn back_up(
     let volume = &data_dir::for_reading(request.data_dir);
     volume.list("").await.map_err(TakeError::from)?;
     layout::expect_formatted(volume).await.map_err(TakeError::from)?;
-    let (target, is_formatted) = Stopped::receive(request.target, &[request.data_dir])
+    let (target, is_formatted) = DataDir::open_target(request.target, &[request.data_dir])
         .await
         .map_err(|error| match error {
             TakeError::InUse(path) => BackupError::TargetInUse(path),
             error => error.into(),
         })?;
     let target = &target.volume;
-    let hold = hold(volume).await?;
-    let pinned = match hold {
-        Hold::Stopped(_) => None,
-        Hold::Pinned { pins, shards, .. } => Some((pins, shards)),
-    };
+    let mut hold = BackupHold::take(volume).await?;
+    let pinned = hold.snapshot();
     let taking = async {
         // After the logs are pinned, so it has every topic and producer id that they have.
         let (mut history, catalog) = read_live_catalog(volume).await?;
@@ -103,14 +98,9 @@ pub async fn back_up(
             removed: remove_oldest(target, keep).await?,
         })
     };
-    match (taking.await, pinned) {
-        // Its next start has removed the pins.
-        (Err(BackupError::Storage(_)), Some((pins, _)))
-            if !volume.exists(&pins.answer()).await? =>
-        {
-            Err(BackupError::Interrupted)
-        }
-        (taken, _) => taken,
+    match taking.await {
+        Err(BackupError::Storage(_)) if hold.is_lost().await => Err(BackupError::Interrupted),
+        taken => taken,
     }
 }
 

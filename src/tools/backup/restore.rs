@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::{BackupError, read_backed_up_catalog, stage_catalog};
 use crate::base::Timestamp;
-use crate::broker::data_dir::{self, Stopped, TakeError};
+use crate::broker::data_dir::{self, DataDir, TakeError};
 use crate::storage::StorageError;
 use crate::storage::layout::{self, State};
 use crate::storage::offline::transfer::{Backup, Copied, Generation, Original};
@@ -49,7 +49,7 @@ pub async fn restore(
     let generation = all.swap_remove(place);
     let volume = &generation.volume;
 
-    let target = Stopped::receive_new(data_dir, &[backup]).await?;
+    let target = DataDir::open_new_target(data_dir, &[backup]).await?;
     let target = target.ok_or_else(|| BackupError::Occupied(data_dir.into()))?;
     let copying = async {
         layout::expect_formatted(volume).await?;
@@ -69,9 +69,9 @@ pub async fn restore(
 
 /// Keeps other backups out of `backup`, and changes it only to finish one that was cut short at its last
 /// step.
-async fn open(backup: &Path) -> Result<Stopped, TakeError> {
+async fn open(backup: &Path) -> Result<DataDir, TakeError> {
     let is_arriving = layout::state(&data_dir::for_reading(backup)).await? == State::Arriving;
-    Stopped::open(backup, is_arriving).await
+    DataDir::open(backup, is_arriving).await
 }
 
 fn is_damage_in(error: &StorageError, dir: &Path) -> bool {

@@ -8,7 +8,7 @@ use super::export_settings::ExportSettings;
 use super::image::TOPIC;
 use super::node::Node;
 use super::{MigrationError, Moved};
-use crate::broker::data_dir::{self, Stopped, TakeError, read_catalog};
+use crate::broker::data_dir::{self, DataDir, TakeError, read_catalog};
 use crate::catalog::{Snapshot, Topic, is_internal};
 use crate::disk::{Blocking, SyncPoint};
 use crate::storage::offline::transfer::{Export, KafkaLog, each_partition, has_been_served};
@@ -47,7 +47,7 @@ pub async fn export(
     log_dirs: &[PathBuf],
     progress: &dyn Progress,
 ) -> Result<Vec<Moved>, MigrationError> {
-    let stopped = Stopped::open(data_dir, false).await?;
+    let stopped = DataDir::open(data_dir, false).await?;
     let (_, catalog) = read_catalog(&stopped.volume).await?;
     let settings = ExportSettings::of(&catalog, has_been_served(&stopped.volume).await?);
     let node = Node::open(log_dirs, Blocking::new(false)).await?;

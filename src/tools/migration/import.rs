@@ -10,7 +10,7 @@ use super::{MigrationError, Moved, hanging, policy};
 use crate::base::config::{KafkaConfig, LogConfig, Overrides, Values};
 use crate::base::expiry::{ExpiryState, Hold};
 use crate::base::{PartitionId, Timestamp, Uuid};
-use crate::broker::data_dir::Stopped;
+use crate::broker::data_dir::DataDir;
 use crate::catalog::{self, History, Leadership, Record, Snapshot};
 use crate::disk::{Blocking, Sharing};
 use crate::storage::offline::transfer::{Adopted, Adoption, KafkaLog, Staging, each_partition};
@@ -131,14 +131,14 @@ impl Import<'_> {
     }
 
     /// `None` in a dry run.
-    async fn take_target(&self) -> Result<Option<Stopped>, MigrationError> {
+    async fn take_target(&self) -> Result<Option<DataDir>, MigrationError> {
         let sources = Vec::from_iter(self.log_dirs.iter().map(PathBuf::as_path));
         let occupied = || MigrationError::Occupied(self.data_dir.into());
         if !self.is_dry_run {
-            let target = Stopped::receive_new(self.data_dir, &sources).await?;
+            let target = DataDir::open_new_target(self.data_dir, &sources).await?;
             return target.map(Some).ok_or_else(occupied);
         }
-        if Stopped::could_receive(self.data_dir, &sources).await? {
+        if DataDir::is_occupied(self.data_dir, &sources).await? {
             Err(occupied())
         } else {
             Ok(None)

@@ -31,7 +31,7 @@ pub const AHEAD: &str =
 pub struct Original<'a> {
     pub volume: &'a Volume,
     /// If its daemon is running: what that has pinned, and on how many shards.
-    pub pinned: Option<(LinkSnapshot, usize)>,
+    pub pinned: Option<LinkSnapshot>,
 }
 
 pub struct Backup<'a> {
@@ -83,8 +83,8 @@ impl<'a> Backup<'a> {
         }
         let mut shards = match self.original {
             Original { volume, pinned: None } => checkpoints(volume).await?,
-            Original { volume, pinned: Some((pins, shards)) } => {
-                read_all(volume, (0..shards).map(|shard| pins.checkpoint(shard))).await?
+            Original { volume, pinned: Some(pins) } => {
+                read_all(volume, (0..pins.shards).map(|shard| pins.checkpoint(shard))).await?
             }
         };
         for checkpoint in &mut shards {
@@ -362,7 +362,7 @@ impl<'a> Backup<'a> {
         base: Offset,
         extension: &str,
     ) -> Result<String, StorageError> {
-        if let Some((pins, _)) = self.original.pinned {
+        if let Some(pins) = self.original.pinned {
             return Ok(pins.file((log.shard, log.spec.id), base, extension));
         }
         // A swap that has been decided may have yet to rename the file.

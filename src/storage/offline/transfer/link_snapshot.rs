@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use crate::base::{Offset, PartitionId};
@@ -24,24 +25,18 @@ use crate::storage::{Partition, StorageError, Store};
 /// Retention and deletions wait meanwhile, and a compaction may be waiting for the space that they free.
 const COMPACTION_PATIENCE: Duration = Duration::from_secs(3);
 
-/// Where one backup's are, by a number of its own choosing.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct LinkSnapshot(pub u64);
+/// Names the hard links that a daemon holds for one backup. Each shard has a directory of them,
+/// with a checkpoint that says how much of each file belongs to the backup.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct LinkSnapshot {
+    /// Random, since the links of an earlier backup may still be waiting to be deleted.
+    pub id: u64,
+    pub shards: usize,
+}
 
 impl LinkSnapshot {
-    /// The daemon makes it when it takes the request.
-    pub fn dir(self) -> String {
-        format!("{TRASH_DIR}/backup-{}", self.0)
-    }
-
-    /// Holds the number of shards once all is pinned, or why that has failed, or nothing if the backup is
-    /// to ask again.
-    pub fn answer(self) -> String {
-        format!("{}/answer", self.dir())
-    }
-
     fn shard_dir(self, shard: usize) -> String {
-        format!("{}.{shard}", self.dir())
+        format!("{TRASH_DIR}/backup-{}.{shard}", self.id)
     }
 
     pub(super) fn checkpoint(self, shard: usize) -> String {

@@ -25,7 +25,7 @@ const OUTGOING: &str = ".sapwood/outgoing";
 const FIXED: [&str; 7] = [
     layout::PROCESS_LOCK,
     layout::IO_LOCK,
-    layout::BACKUP_LOCK,
+    layout::BACKUP_SOCKET,
     INCOMING_DIR,
     GENERATIONS_DIR,
     OUTGOING,
