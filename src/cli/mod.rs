@@ -10,7 +10,6 @@ mod doctor;
 mod failure;
 mod group;
 mod inspect;
-mod lines;
 mod logging;
 mod man;
 mod measure;

@@ -7,9 +7,9 @@ use tokio::sync::mpsc;
 
 use super::Failure;
 use super::bootstrap::Bootstrap;
-use super::lines::{Lines, Round};
 use crate::client::Producer;
 use crate::kafka::format::compression::Codec;
+use crate::tools::lines::{Chunk, LineReader};
 
 /// Write each line of stdin to a topic as one record
 ///
@@ -41,11 +41,11 @@ impl Produce {
         let Self { topic, bootstrap, key_separator, partition, compression } = self;
         let mut producer =
             Producer::connect(bootstrap.cluster()?, topic, partition, compression).await?;
-        let (sender, mut rounds) = mpsc::channel(1);
+        let (sender, mut chunks) = mpsc::channel(1);
         std::thread::spawn(move || {
-            let mut lines = Lines::new(std::io::stdin(), key_separator);
-            while let Some(round) = lines.next_round().transpose() {
-                if sender.blocking_send(round).is_err() {
+            let mut lines = LineReader::new(std::io::stdin(), key_separator);
+            while let Some(chunk) = lines.next_chunk().transpose() {
+                if sender.blocking_send(chunk).is_err() {
                     break;
                 }
             }
@@ -53,8 +53,8 @@ impl Produce {
         let stopped = |why: &dyn Display, line: &dyn Display| {
             Failure::new(format!("{why}. The lines before {line} were written"))
         };
-        while let Some(round) = rounds.recv().await {
-            let Round { first_line, messages } = round.map_err(|why| stopped(&why, &"it"))?;
+        while let Some(chunk) = chunks.recv().await {
+            let Chunk { first_line, messages } = chunk.map_err(|why| stopped(&why, &"it"))?;
             let sent = producer.send(&messages).await;
             sent.map_err(|why| stopped(&why, &format!("line {first_line}")))?;
         }

@@ -3,6 +3,8 @@
 pub mod backup;
 pub mod doctor;
 pub mod inspect;
+pub mod lines;
 pub mod measure;
 pub mod migration;
 pub mod repair;
+pub mod top;

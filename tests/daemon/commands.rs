@@ -1,8 +1,10 @@
-//! `sapwood produce`, `consume`, `completions` and `man`.
+//! `sapwood produce`, `consume`, `user add`, `completions` and `man`.
 
 use std::fs;
+use std::io::Write;
+use std::process::Stdio;
 
-use crate::daemon::{Daemon, Home, outcome, sapwood};
+use crate::daemon::{Daemon, Home, eventually, outcome, sapwood};
 
 fn run(home: &Home, daemon: &Daemon, arguments: &[&str], input: &[u8]) -> (i32, String, String) {
     fs::write(home.path("input"), input).unwrap();
@@ -36,15 +38,62 @@ fn a_carriage_return_without_a_line_feed_is_data() {
     assert_eq!(daemon.client().read_all("t", 0), ["a\rb", "c\r", "\rd\r", "e\rf"]);
 }
 
+/// `text` in UTF-8 and in UTF-16 of both byte orders, each with its byte order mark.
+fn with_each_mark(text: &str) -> [Vec<u8>; 3] {
+    let marked = format!("\u{feff}{text}");
+    let little_endian = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let big_endian = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    [marked.into_bytes(), little_endian, big_endian]
+}
+
 #[test]
-fn utf16_is_refused_rather_than_cut_in_the_middle_of_its_characters() {
+fn input_with_a_byte_order_mark_is_written_as_utf8() {
     let home = Home::new();
     let daemon = home.start(&[]);
-    for input in [b"\xff\xfea\0\n\0", b"\xfe\xff\0a\0\n"] {
-        let (code, _, stderr) = run(&home, &daemon, &["produce", "t"], input);
-        assert!(code == 1 && stderr.contains("iconv -f UTF-16"), "{stderr}");
+    // In UTF-16, one of the bytes of U+010A is a line feed.
+    for input in with_each_mark("\u{10a}\r\n\u{1f332}\n") {
+        assert_eq!(run(&home, &daemon, &["produce", "t"], &input).0, 0);
     }
-    assert_eq!(run(&home, &daemon, READ_ALL, b"").1, "");
+    assert_eq!(run(&home, &daemon, READ_ALL, b"").1, "\u{10a}\n\u{1f332}\n".repeat(3));
+}
+
+#[test]
+fn binary_input_is_written_byte_for_byte() {
+    let home = Home::new();
+    let daemon = home.start(&[]);
+    let binary: &[u8] = b"\xff\x00\xfe\n\xff\xfe\x80\n\xef\xbb\xbf\n";
+    run(&home, &daemon, &["produce", "t"], binary);
+    run(&home, &daemon, &["produce", "t"], &[b"\xef\xbb\xbf", binary].concat());
+    let read = sapwood(READ_ALL).args(["--bootstrap", &daemon.address.to_string()]).output();
+    assert_eq!(read.unwrap().stdout, binary.repeat(2));
+}
+
+#[test]
+fn a_first_line_that_is_shorter_than_a_byte_order_mark_is_sent_at_once() {
+    let home = Home::new();
+    let daemon = home.start(&[]);
+    daemon.client().create("t", 1, &[]);
+    let mut produce = sapwood(&["produce", "t", "--bootstrap", &daemon.address.to_string()]);
+    let mut produce = produce.stdin(Stdio::piped()).spawn().unwrap();
+    produce.stdin.as_mut().unwrap().write_all(b"1\n").unwrap();
+    eventually("the line is written", || run(&home, &daemon, READ_ALL, b"").1 == "1\n");
+    assert!(produce.wait().unwrap().success());
+}
+
+#[test]
+fn a_password_is_the_same_however_its_file_was_saved() {
+    let home = Home::new();
+    let daemon = home.start(&[]);
+    let add = |input: &[u8]| run(&home, &daemon, &["user", "add", "u", "--password-stdin"], input);
+    // The longest password passes only if its mark and line ending are not counted.
+    let longest = format!("\u{e9}{}", "x".repeat(1022));
+    for input in with_each_mark(&format!("{longest}\r\n")) {
+        assert_eq!(add(&input).0, 0);
+    }
+    for malformed in [&b"caf\xe9\n"[..], b"\xff\xfea\0\0\xd8"] {
+        let (code, _, stderr) = add(malformed);
+        assert!(code == 1 && stderr.contains("line 1 is not valid text"), "{stderr}");
+    }
 }
 
 #[test]

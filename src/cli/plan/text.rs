@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use unicode_width::UnicodeWidthStr;
+
 use super::Working;
 use crate::base::metrics::units::{Bytes, Many};
 use crate::cli::values::Typed;
@@ -12,7 +14,7 @@ use crate::planner::terms::{DEFAULT_CATCH_UP, DEFAULT_DOWNTIME};
 pub fn of(working: &Working<'_>) -> String {
     let Working { flags, plan, warnings, .. } = working;
     let (producers, consumers) = (working.producers(), working.consumers());
-    let width = producers.chars().count().max(consumers.chars().count());
+    let width = producers.width().max(consumers.width());
     let digits = plan.partitions.to_string().len();
     let mut lines = vec![("multiplier", working.multiplier())];
     lines.extend(working.egress().map(|it| ("egress", it)));

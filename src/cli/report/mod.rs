@@ -12,6 +12,7 @@ use std::io::{self, BufWriter, Write};
 
 pub use self::cell::Cell;
 pub use self::quantity::Quantity;
+pub use self::text::fitting;
 use super::Failure;
 
 pub struct Field<'a> {

@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
 use super::{Cell, Field, Style};
 
 /// Columns are fitted to this many rows at a time, and only ever widen.
@@ -30,16 +32,16 @@ impl<W: Write> Text<W> {
 
     fn hold(&mut self, row: Vec<String>) {
         for (column, text) in self.columns.iter_mut().zip(&row) {
-            column.width = column.width.max(text.chars().count().min(MAX_PADDED_WIDTH));
+            column.width = column.width.max(text.width().min(MAX_PADDED_WIDTH));
         }
         self.held.push(row);
     }
 
     fn write_held(&mut self) -> io::Result<()> {
         for row in self.held.drain(..) {
-            let padded = self.columns.iter().zip(row).map(|(column, text)| match *column {
-                Column { width, has_numbers: true } => format!("{text:>width$}  "),
-                Column { width, has_numbers: false } => format!("{text:width$}  "),
+            let padded = self.columns.iter().zip(row).map(|(column, text)| {
+                let padding = " ".repeat(column.width.saturating_sub(text.width()));
+                if column.has_numbers { padding + &text + "  " } else { text + &padding + "  " }
             });
             writeln!(self.out, "{}", padded.collect::<String>().trim_end())?;
         }
@@ -92,11 +94,18 @@ impl<W: Write> Style for Text<W> {
     }
 }
 
-/// A word that has capitals already is a unit, whose case matters.
+/// Puts a title in capitals. A word that has some already is a unit, such as MB/s, and is kept.
 fn heading(title: &str) -> String {
-    let shout = |word: &str| match word.contains(char::is_uppercase) {
-        true => word.into(),
-        false => word.to_uppercase(),
+    let capitals = |word: &str| {
+        if word.contains(char::is_uppercase) { word.into() } else { word.to_uppercase() }
     };
-    title.split(' ').map(shout).collect::<Vec<String>>().join(" ")
+    title.split(' ').map(capitals).collect::<Vec<String>>().join(" ")
+}
+
+/// The leading characters of `text` that fit in `width` columns of a terminal.
+pub fn fitting(text: impl Iterator<Item = char>, width: usize) -> impl Iterator<Item = char> {
+    text.scan(width, |room, c| {
+        *room = room.checked_sub(c.width().unwrap_or(0))?;
+        Some(c)
+    })
 }

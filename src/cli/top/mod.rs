@@ -1,21 +1,17 @@
 //! `sapwood top`.
 
-mod activity;
-mod exposition;
-mod reading;
 mod screen;
 mod tables;
 
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use self::activity::Activity;
-use self::reading::Reading;
 use self::tables::{Layout, Order};
 use super::report::Format;
 use super::site::SiteFlags;
 use super::{Failure, values};
 use crate::client::{HttpError, Site};
+use crate::tools::top::{Activity, Scrape};
 
 const SHORTEST_INTERVAL_MS: i64 = 100;
 
@@ -53,8 +49,8 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 impl Top {
     pub async fn run(self) -> Result<(), Failure> {
         let site = self.site.site()?;
-        let first = self.read(&site).await?;
-        if let Some(topic) = self.topic.as_ref().filter(|_| first.partitions.is_empty()) {
+        let first = self.scrape(&site).await?;
+        if let Some(topic) = self.topic.as_ref().filter(|_| !first.has_partitions()) {
             return Err(Failure::new(format!(
                 "there is no topic {topic:?}; see sapwood topic list"
             )));
@@ -64,14 +60,14 @@ impl Top {
             return screen::show(&self, &site, first).await;
         }
         tokio::time::sleep(self.interval).await;
-        let mut activity = Activity::between(&first, &self.read(&site).await?);
-        activity.sort(self.sort);
+        let mut activity = Activity::between(&first, &self.scrape(&site).await?);
+        activity.sort(|traffic| self.sort.key(traffic));
         let layout = Layout::unbounded(self.rows.unwrap_or(usize::MAX));
         self.format.print(|report| tables::fill(report, &activity, layout))
     }
 
-    async fn read(&self, site: &Site) -> Result<Reading, HttpError> {
+    async fn scrape(&self, site: &Site) -> Result<Scrape, HttpError> {
         let page = site.get("/metrics").await?;
-        Reading::of(&page, self.topic.as_deref()).ok_or_else(|| HttpError::foreign(&site.url))
+        Scrape::parse(&page, self.topic.as_deref()).ok_or_else(|| HttpError::foreign(&site.url))
     }
 }

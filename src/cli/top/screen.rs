@@ -10,25 +10,24 @@ use crossterm::{cursor, execute, queue};
 use futures_util::{StreamExt, stream};
 
 use super::Top;
-use super::activity::Activity;
-use super::reading::Reading;
 use super::tables::{self, Layout, Order};
 use crate::cli::Failure;
-use crate::cli::report::{Cell, render};
+use crate::cli::report::{Cell, fitting, render};
 use crate::cli::signals::StopSignals;
 use crate::client::Site;
+use crate::tools::top::{Activity, Scrape};
 
 /// For a terminal that does not know its own.
 const USUAL_SIZE: (u16, u16) = (80, 24);
 
 type Line = StyledContent<String>;
 
-pub async fn show(top: &Top, site: &Site, mut last: Reading) -> Result<(), Failure> {
+pub async fn show(top: &Top, site: &Site, mut last: Scrape) -> Result<(), Failure> {
     let (mut stop, screen) = (StopSignals::catch()?, Screen::take().map_err(Failure::stdout)?);
     let mut events = EventStream::new();
-    let mut readings = pin!(stream::repeat(()).then(|()| async {
+    let mut scrapes = pin!(stream::repeat(()).then(|()| async {
         tokio::time::sleep(top.interval).await;
-        top.read(site).await
+        top.scrape(site).await
     }));
     let (mut order, mut shown) = (top.sort, Err(vec!["measuring...".to_owned()]));
     loop {
@@ -44,7 +43,7 @@ pub async fn show(top: &Top, site: &Site, mut last: Reading) -> Result<(), Failu
         tokio::select! {
             () = stop.received() => return Ok(()),
             // It outlasts a restart of the broker, and shows no old figures meanwhile.
-            Some(reading) = readings.next() => shown = match reading {
+            Some(scrape) = scrapes.next() => shown = match scrape {
                 Ok(now) => Ok(Activity::between(&std::mem::replace(&mut last, now), &last)),
                 Err(error) => Err(vec!["waiting for the broker".into(), Cell::from(error.to_string()).to_string()]),
             },
@@ -70,9 +69,9 @@ fn tabulate(
     (width, height): (u16, u16),
     most_rows: Option<usize>,
 ) -> Result<Vec<Line>, Failure> {
-    activity.sort(order);
-    let room = (width.into(), usize::from(height) - 1);
-    let layout = Layout::fitting(activity, room, most_rows.unwrap_or(usize::MAX));
+    activity.sort(|traffic| order.key(traffic));
+    let most_rows = most_rows.unwrap_or(usize::MAX);
+    let layout = Layout::fitting(activity, width.into(), usize::from(height) - 1, most_rows);
     let text = render(|report| tables::fill(report, activity, layout))?;
 
     let mut sections = text.split("\n\n").map(|it| it.lines().map(String::from));
@@ -110,7 +109,7 @@ impl Screen {
         let mut frame = Vec::new();
         lines.resize(height.into(), String::new().stylize());
         for (row, line) in (0..).zip(lines) {
-            let text: String = line.content().chars().take(width.into()).collect();
+            let text: String = fitting(line.content().chars(), width.into()).collect();
             queue!(frame, cursor::MoveTo(0, row), Clear(ClearType::UntilNewLine))?;
             write!(frame, "{}", line.style().apply(text))?;
         }

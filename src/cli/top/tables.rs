@@ -1,9 +1,10 @@
 //! An interval's figures as a report.
 
-use super::activity::{Activity, GroupActivity};
-use super::reading::{Shard, Traffic};
+use unicode_width::UnicodeWidthStr;
+
 use crate::cli::Failure;
-use crate::cli::report::{Field, Quantity, Report, field};
+use crate::cli::report::{Field, Quantity, Report, field, fitting};
+use crate::tools::top::{Activity, GroupActivity, Shard, Traffic};
 
 /// Two objects, and a blank line and a heading for each table.
 const OTHER_LINES: usize = 2 + 4 * 2;
@@ -19,6 +20,13 @@ pub enum Order {
     Size,
 }
 
+impl Order {
+    pub fn key(self, traffic: &Traffic) -> f64 {
+        let [ingress_bytes, _, egress_bytes, _] = traffic.flows;
+        [ingress_bytes, egress_bytes, traffic.size_bytes as f64][self as usize]
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Layout {
     /// The most of shards, topics, partitions and groups.
@@ -32,27 +40,29 @@ impl Layout {
     }
 
     /// Deals the lines out in turn, so that what a short table leaves goes to the others.
-    pub fn fitting(activity: &Activity, (width, lines): (usize, usize), most_rows: usize) -> Self {
-        let (wanted, mut rows) = (activity.counts(), [0; 4]);
-        let turns =
-            (0..lines.min(most_rows)).flat_map(|row| (0..4).filter(move |&it| row < wanted[it]));
-        turns.take(lines.saturating_sub(OTHER_LINES).max(4)).for_each(|table| rows[table] += 1);
+    pub fn fitting(activity: &Activity, width: usize, lines: usize, most_rows: usize) -> Self {
+        let counts = activity.counts();
+        let tables_with = |row| (0..4).filter(move |&table| row < counts[table]);
+        let wanted = (0..lines.min(most_rows)).flat_map(tables_with);
+        let mut rows = [0; 4];
+        wanted.take(lines.saturating_sub(OTHER_LINES).max(4)).for_each(|table| rows[table] += 1);
         Self { rows, width }
     }
 }
 
 /// Names often differ only at their ends, so it is the middle that goes.
 fn shorten(name: &str, width: usize) -> String {
-    let (length, width) = (name.chars().count(), width.max(SHORTEST_NAME));
-    if length <= width {
+    let width = width.max(SHORTEST_NAME);
+    if name.width() <= width {
         return name.into();
     }
-    let (start, end) = (name.chars().take(width / 2), name.chars().skip(length - (width - 1) / 2));
-    start.chain(['~']).chain(end).collect()
+    let end: Vec<_> = fitting(name.chars().rev(), (width - 1) / 2).collect();
+    fitting(name.chars(), width / 2).chain(['~']).chain(end.into_iter().rev()).collect()
 }
 
 pub fn fill(report: &mut Report, activity: &Activity, layout: Layout) -> Result<(), Failure> {
-    let (broker, [shards, topics, partitions, groups]) = (&activity.broker, layout.rows);
+    let broker = &activity.broker;
+    let [shards, topics, partitions, groups] = layout.rows;
     let beside_traffic = |name| shorten(name, layout.width.saturating_sub(TRAFFIC_WIDTH));
     let beside_lag = |name| shorten(name, layout.width.saturating_sub(LAG_WIDTH) / 2);
     let about = [
@@ -129,5 +139,6 @@ mod tests {
     fn a_long_name_keeps_both_ends() {
         let names = [20, 12, 11, 0].map(|width| shorten("orders-eu-v2", width));
         assert_eq!(names, ["orders-eu-v2", "orders-eu-v2", "order~eu-v2", "orde~u-v2"]);
+        assert_eq!(shorten("注文注文注文注文", 11), "注文~注文");
     }
 }

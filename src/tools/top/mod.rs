@@ -1,20 +1,24 @@
-//! What happened between two readings. Its counters are rates, for one second.
+//! The figures behind `sapwood top`: what a broker did between two scrapes of its metrics.
+
+mod scrape;
 
 use std::collections::BTreeMap;
 
-use super::reading::{Broker, Lag, Reading, Shard, Traffic};
-use super::tables::Order;
+pub use self::scrape::{Broker, Lag, Scrape, Shard, Traffic};
 
+/// One interval's figures. The counters in `Shard` and `Traffic` are rates per second here.
 pub struct Activity {
     pub broker: Broker,
+    /// The length of the interval.
     pub seconds: f64,
     pub shards: Vec<(usize, Shard)>,
     pub topics: Vec<(String, Traffic)>,
     pub partitions: Vec<((String, i32), Traffic)>,
-    /// Those that have lost records come first, and then the furthest behind.
+    /// Groups that have lost records come first, and then those that are furthest behind.
     pub groups: Vec<GroupActivity>,
 }
 
+/// One group's lag on one topic.
 pub struct GroupActivity {
     pub group: String,
     pub topic: String,
@@ -23,9 +27,10 @@ pub struct GroupActivity {
 }
 
 impl Activity {
-    pub fn between(then: &Reading, now: &Reading) -> Self {
+    pub fn between(then: &Scrape, now: &Scrape) -> Self {
         let seconds = (now.at - then.at).as_secs_f64();
-        // A counter that has fallen has started again, with its topic or its broker.
+        // A counter that has fallen was reset, because its topic was recreated or the broker
+        // restarted.
         let rate = |old: f64, new: f64| (if new < old { new } else { new - old }) / seconds;
         let shards = now.shards.iter().map(|(&index, new)| {
             let old = then.shards.get(&index).copied().unwrap_or_default();
@@ -38,7 +43,8 @@ impl Activity {
             (index, shard)
         });
 
-        let (mut topics, mut partitions) = (BTreeMap::<_, Traffic>::new(), Vec::new());
+        let mut topics = BTreeMap::<_, Traffic>::new();
+        let mut partitions = Vec::new();
         for (key @ (topic, index), new) in &now.partitions {
             let old = then.partitions.get(key).copied().unwrap_or_default();
             let flows = std::array::from_fn(|at| rate(old.flows[at], new.flows[at]));
@@ -68,18 +74,13 @@ impl Activity {
         }
     }
 
-    /// Of shards, topics, partitions and groups.
+    /// The numbers of shards, topics, partitions and groups, in that order.
     pub fn counts(&self) -> [usize; 4] {
         [self.shards.len(), self.topics.len(), self.partitions.len(), self.groups.len()]
     }
 
-    pub fn sort(&mut self, order: Order) {
-        let key = |traffic: &Traffic| match order {
-            Order::Ingress => traffic.flows[0],
-            Order::Egress => traffic.flows[2],
-            Order::Size => traffic.size_bytes as f64,
-        };
-        // Among the idle, those that hold most come first.
+    /// Sorts topics and partitions by `key`, highest first. Ties go by size, and then by name.
+    pub fn sort(&mut self, key: impl Fn(&Traffic) -> f64) {
         let rank = |a: &Traffic, b: &Traffic| {
             key(b).total_cmp(&key(a)).then(b.size_bytes.cmp(&a.size_bytes))
         };
