@@ -1,46 +1,50 @@
-//! A second copy of the catalog, from which `sapwood repair` restores a damaged one. Nothing else
-//! says how long a topic keeps its records.
+//! A second copy of the catalog, from which `sapwood repair` restores a damaged one. It matters
+//! because nothing but the catalog says how long a topic keeps its records.
 //!
-//! A change reaches it before it is in force. It is removed rather than left behind.
+//! A change reaches the copy before it takes effect. If the copy cannot be written, it is removed,
+//! so that a repair never goes by a stale one.
 
-use super::record::{History, Record};
+use super::record::Record;
+use super::state::History;
 use crate::disk::{SyncPoint, Volume};
-use crate::storage::StorageError;
 use crate::storage::layout::{CATALOG, CATALOG_COPY};
 use crate::storage::state_log::StateLog;
+use crate::storage::{Refusal, StorageError};
 
-pub struct Copy {
+pub struct CatalogCopy {
     volume: Volume,
+    /// `None` after a failure. The next change then makes the copy afresh.
     log: Option<StateLog<History>>,
 }
 
-impl Copy {
-    /// Refuses a catalog that has been put back from a backup, while the copy is the newer.
-    pub async fn of(volume: &Volume, history: History) -> Result<Self, StorageError> {
+impl CatalogCopy {
+    /// Replaces the copy with `state`, unless the copy is the newer of the two, which is an error.
+    pub async fn create(volume: &Volume, state: History) -> Result<Self, StorageError> {
         if let Ok((found, _)) = StateLog::<History>::check(volume, CATALOG_COPY).await {
-            check_not_behind(volume, &history, &found)?;
+            check_not_behind(volume, &state, &found)?;
         }
         let mut copy = Self { volume: volume.clone(), log: None };
-        copy.settle(StateLog::create(volume, CATALOG_COPY, history).await).await;
+        copy.keep_or_remove(StateLog::create(volume, CATALOG_COPY, state).await).await;
         Ok(copy)
     }
 
-    /// The catalog itself has committed `records`.
-    pub async fn follow(&mut self, records: &[Record]) {
-        let (volume, log) = (&self.volume, self.log.take());
-        let followed = async {
-            let Some(log) = log else {
-                let (history, _) = StateLog::check(volume, CATALOG).await?;
-                return StateLog::create(volume, CATALOG_COPY, history).await;
+    /// Adds `records`, which the catalog itself has committed.
+    pub async fn append(&mut self, records: &[Record]) {
+        let volume = &self.volume;
+        let appended = async {
+            let Some(log) = self.log.take() else {
+                let (state, _) = StateLog::check(volume, CATALOG).await?;
+                return StateLog::create(volume, CATALOG_COPY, state).await;
             };
             records.iter().for_each(|record| log.push(record));
             log.commit().await.map(|()| log)
         };
-        let followed = followed.await;
-        self.settle(followed).await;
+        let appended = appended.await;
+        self.keep_or_remove(appended).await;
     }
 
-    async fn settle(&mut self, outcome: Result<StateLog<History>, StorageError>) {
+    /// Keeps the log that was written, or removes the file if that failed.
+    async fn keep_or_remove(&mut self, outcome: Result<StateLog<History>, StorageError>) {
         if let Err(error) = &outcome {
             tracing::warn!("{error}; the catalog has no copy until its next change");
             let _ = self.volume.remove(CATALOG_COPY).await;
@@ -50,6 +54,7 @@ impl Copy {
     }
 }
 
+/// Refuses a catalog that is older than its copy, as when someone has put back that one file.
 pub fn check_not_behind(
     volume: &Volume,
     catalog: &History,
@@ -58,12 +63,11 @@ pub fn check_not_behind(
     if catalog.revision >= copy.revision {
         return Ok(());
     }
-    let what = "is older than catalog.copy; `sapwood repair` restores it from that";
-    Err(StorageError::Unexpected { path: volume.path(CATALOG), what })
+    Err(Refusal::StaleCatalog.at(volume.path(CATALOG)))
 }
 
-/// Gives a directory that is being made its catalog.
-pub async fn store_both(volume: &Volume, history: History) -> Result<(), StorageError> {
-    StateLog::create(volume, CATALOG_COPY, history.clone()).await?;
-    StateLog::create(volume, CATALOG, history).await.map(drop)
+/// Writes the catalog and its copy into a data directory that is being put together.
+pub async fn store_both(volume: &Volume, state: History) -> Result<(), StorageError> {
+    StateLog::create(volume, CATALOG_COPY, state.clone()).await?;
+    StateLog::create(volume, CATALOG, state).await.map(drop)
 }

@@ -1,26 +1,31 @@
-//! What exists: the cluster's identity, its topics, the settings of topics and groups, users,
-//! ACLs and quotas, and the producer ids that have been given out.
+//! The cluster's metadata: its identity, its topics, the settings of topics, groups and brokers,
+//! users, ACLs and quotas, and the producer ids that have been given out.
 //!
-//! It changes only by applying records. One [`Writer`] makes them durable, and then publishes an
-//! immutable [`Snapshot`] that every shard reads without a lock.
+//! - [`CatalogState`] is the state machine. It changes only by applying a [`CatalogRecord`], and
+//!   depends on nothing else, so any node that applies the same records has the same state.
+//! - A [`Snapshot`] holds that state, and what this node derives from it: each partition's shard
+//!   and counters, and each topic's settings as resolved against this node's own file.
+//! - A [`CatalogDraft`] checks a requested change against a snapshot, and turns it into records.
+//! - The one [`CatalogWriter`] makes those records durable, and then publishes the new snapshot.
+//!   A published snapshot is immutable, so every shard reads it without a lock.
 
 mod copy;
 mod draft;
-mod policy;
+mod names;
 mod record;
 mod snapshot;
-mod start;
+mod state;
 mod writer;
 
 #[cfg(test)]
 mod tests;
 
 pub use copy::{check_not_behind, store_both};
-pub use draft::{
-    Draft, METADATA_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicError, check_name, is_internal,
+pub use draft::{Draft, Full, RecoveredLogs, time_left_in_epoch};
+pub use names::{
+    METADATA_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicError, check_name, is_internal,
 };
-pub use policy::Full;
-pub use record::{History, Leadership, Record};
+pub use record::{Leadership, Record};
 pub use snapshot::{Snapshot, Topic, TopicPartition};
-pub use start::{RecoveredLogs, time_left_in_epoch};
+pub use state::History;
 pub use writer::{Catalog, Writer};

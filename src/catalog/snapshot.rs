@@ -1,96 +1,98 @@
-//! The catalog at one moment.
+//! This node's view of the catalog at one moment.
+//!
+//! A snapshot adds to the [`CatalogState`] what is local to a node, and is never stored: each
+//! partition's slot and counters, and settings as resolved against the node's own file. It does
+//! not interpret records. It lets the state apply one, and then derives again what that touched.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
+use std::ops::{Bound, Deref};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::is_internal;
-use super::record::{History, Leadership, Record, begin_epoch};
+use super::names::is_internal;
+use super::record::{Leadership, Record};
+use super::state::History;
 use crate::base::config::{Defaults, LogConfig, Overrides, Scope, Values};
-use crate::base::expiry::ExpiryState;
 use crate::base::metrics::PartitionStats;
 use crate::base::{PartitionId, Uuid};
 use crate::disk::SpacePriority;
-use crate::security::Policy;
 use crate::storage::state_log::StateMachine;
 use crate::storage::{Bounds, Spec};
 
-/// Beyond any that a Kafka has given out, so that none is taken for another after a move.
-pub(super) const FIRST_PRODUCER_ID: i64 = 1 << 40;
-
+/// The catalog as shards read it. It dereferences to the state, which cannot be changed that way.
 #[derive(Clone, Default)]
 pub struct Snapshot {
+    state: History,
+    /// A copy of the state's, for callers that move it out.
     pub cluster_id: String,
-    pub node_id: i32,
+    /// The settings that this node was started with.
+    static_config: Arc<Values>,
+    /// Those settings, between the inherited ones below and the dynamic ones above.
     pub defaults: Arc<Defaults>,
-    pub inherited: Arc<Overrides>,
-    /// The settings that the last start went by, of those that can be inherited.
-    pub last_settings: Arc<Overrides>,
-    /// As it was last stored. The running broker's is in its `ExpiryClock`.
-    pub expiry: ExpiryState,
-    /// Whether an import has made the directory, and it has not been served since.
-    pub is_new_import: bool,
-    /// The one that the last start began.
-    pub leader_epoch: i32,
-    pub(super) epoch_lead: i32,
-    pub policy: Policy,
     /// How many records it took to get here, counting from the folded file at start-up.
     pub records_applied: i64,
-    /// Rises whenever a topic comes, grows or goes.
+    /// Rises whenever a topic is created, grown or deleted.
     pub topic_changes: u64,
+    /// Rises whenever a topic is deleted.
     pub topic_deletions: u64,
-    next_producer_id: i64,
-    /// With those of topics that are being deleted.
-    pub(super) partition_count: usize,
     next_slot: usize,
     by_name: BTreeMap<Arc<str>, Arc<Topic>>,
     by_id: FxHashMap<Uuid, Arc<Topic>>,
+    /// Deleted topics that have not been purged. They are in neither of the maps above.
     deleting: FxHashMap<Uuid, Arc<Topic>>,
-    /// The names of all of those, by their spelling with `_` for `.`.
-    taken_names: BTreeMap<Arc<str>, Arc<str>>,
-    group_overrides: Arc<BTreeMap<String, Overrides>>,
 }
 
-/// Any change to its partitions or to the settings in force makes a new one.
+/// A topic as this node serves it. Any change to its partitions or to its `config` makes a new
+/// `Arc<Topic>`, so a shard finds the topics that have changed by comparing pointers.
 #[derive(Clone)]
 pub struct Topic {
     pub name: Arc<str>,
     pub id: Uuid,
+    /// The settings that were made for this topic.
     pub overrides: Arc<Overrides>,
+    /// The settings in force: `overrides`, and the snapshot's `defaults` for the rest.
     pub config: Arc<LogConfig>,
     pub partitions: Vec<TopicPartition>,
 }
 
+/// A partition as this node serves it.
 #[derive(Clone)]
 pub struct TopicPartition {
-    pub leadership: Leadership,
+    /// The replicated part, which is shared with the state.
+    pub leadership: Arc<Leadership>,
+    /// Live counters, which the partition's shard writes. All snapshots of a run share them.
     pub stats: Arc<PartitionStats>,
-    /// Its number among all partitions, which decides its shard. It is fixed for a run, and is
-    /// not stored.
+    /// The partition's number among all on this node, which decides its shard. It is fixed for a run.
     pub slot: usize,
 }
 
+impl Deref for Snapshot {
+    type Target = History;
+
+    fn deref(&self) -> &History {
+        &self.state
+    }
+}
+
 impl Snapshot {
-    pub fn of(history: History, at_start: Values) -> Self {
-        let mut snapshot = Self { defaults: Arc::new(Defaults::new(at_start)), ..Self::default() };
-        history.into_records().into_iter().for_each(|record| snapshot.apply(record));
+    /// The view of `state` on a node that was started with `static_config`.
+    pub fn of(state: History, static_config: Values) -> Self {
+        let mut snapshot = Self { static_config: static_config.into(), ..Self::default() };
+        snapshot.derive_defaults();
+        state.into_records().into_iter().for_each(|record| snapshot.apply(record));
         snapshot
     }
 
-    /// The first that has not been given out.
-    pub fn next_producer_id(&self) -> i64 {
-        self.next_producer_id.max(FIRST_PRODUCER_ID)
-    }
-
-    /// In the order of their names.
+    /// The topics that clients see, in the order of their names.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.by_name.values()
     }
 
+    /// The topics whose names are `name` or come after it.
     pub fn topics_from(&self, name: &str) -> impl Iterator<Item = &Arc<Topic>> + use<'_> {
-        self.by_name.range::<str, _>((Bound::Included(name), Bound::Unbounded)).map(|it| it.1)
+        let names = (Bound::Included(name), Bound::Unbounded);
+        self.by_name.range::<str, _>(names).map(|(_, topic)| topic)
     }
 
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
@@ -101,40 +103,23 @@ impl Snapshot {
         self.by_id.get(&id)
     }
 
-    pub fn group_overrides(&self, group: &str) -> &Overrides {
-        static NONE: Overrides = Overrides::new();
-        self.group_overrides.get(group).unwrap_or(&NONE)
-    }
-
-    pub fn configured_groups(&self) -> impl ExactSizeIterator<Item = &String> {
-        self.group_overrides.keys()
-    }
-
-    /// Deleted topics whose files may remain. Only [`Self::find_stored`] finds them too.
+    /// Deleted topics whose files may remain.
     pub fn deleting(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.deleting.values()
     }
 
-    /// The topic, perhaps a deleted one, whose name differs from this by `.` and `_` at most.
-    pub(super) fn holder_of_name(&self, name: &str) -> Option<&Arc<str>> {
-        self.taken_names.get(&unified(name))
-    }
-
-    /// Every partition that may have files.
+    /// Every partition that may have files, with those of topics that are being deleted.
     pub fn stored(&self) -> impl Iterator<Item = Spec> {
-        let topics = self.topics().chain(self.deleting());
-        let ids = topics.flat_map(|it| {
-            (0..it.partitions.len() as i32).map(|index| PartitionId { topic: it.id, index })
-        });
-        ids.filter_map(|id| Some(self.find_stored(id)?.1))
+        let ids = self.topics().chain(self.deleting()).flat_map(|topic| topic.partition_ids());
+        ids.filter_map(|id| self.find_stored(id)).map(|(_, spec)| spec)
     }
 
-    /// Those of the topics that clients see.
+    /// The partitions of the topics that clients see.
     pub fn specs(&self) -> BTreeMap<PartitionId, Spec> {
         self.stored().filter(|spec| !spec.is_deleted).map(|spec| (spec.id, spec)).collect()
     }
 
-    /// A stored partition's slot and description, even if its topic is being deleted.
+    /// A partition's slot and spec, even if its topic is being deleted.
     pub fn find_stored(&self, id: PartitionId) -> Option<(usize, Spec)> {
         let deleted = self.deleting.get(&id.topic);
         let topic = deleted.or_else(|| self.topic_by_id(id.topic))?;
@@ -142,113 +127,97 @@ impl Snapshot {
         Some((topic.partition(id.index)?.slot, spec))
     }
 
+    /// Applies `record` to the state, and derives again the part of the view that depends on it.
     pub(super) fn apply(&mut self, record: Record) {
+        let (topics, changes_defaults) = match record {
+            Record::TopicCreated { id, .. }
+            | Record::PartitionsAdded { id, .. }
+            | Record::TopicConfigured { id, .. }
+            | Record::TopicDeleted { id }
+            | Record::TopicPurged { id } => (vec![id], false),
+            Record::Started { ref logs, .. } => (logs.iter().map(|(id, _)| *id).collect(), false),
+            Record::Identity { .. }
+            | Record::BrokerConfigured { .. }
+            | Record::Inherited { .. } => (Vec::new(), true),
+            _ => (Vec::new(), false),
+        };
+        self.state.apply(record);
         self.records_applied += 1;
-        match record {
-            Record::Identity { cluster_id, node_id } => {
-                (self.cluster_id, self.node_id) = (cluster_id, node_id);
-            }
-            Record::Revision { .. } => {}
-            Record::Security(change) => self.policy.apply(change),
-            Record::ProducerIds { next } => self.next_producer_id = next,
-            Record::TopicCreated { name, id, overrides, partitions } => {
-                let config = Arc::new(LogConfig::resolve(&overrides, &self.defaults));
-                let (overrides, partitions) = (Arc::new(overrides), self.place(partitions));
-                let name = Arc::<str>::from(name);
-                self.taken_names.insert(unified(&name), name.clone());
-                self.put(Topic { name, id, overrides, config, partitions });
-            }
-            Record::PartitionsAdded { id, partitions } => {
-                let Some(mut topic) = self.copy(id) else { return };
-                topic.partitions.extend(self.place(partitions));
-                self.put(topic);
-            }
-            Record::TopicConfigured { id, overrides } => {
-                let Some(topic) = self.copy(id) else { return };
-                let config = Arc::new(LogConfig::resolve(&overrides, &self.defaults));
-                self.put(Topic { overrides: Arc::new(overrides), config, ..topic });
-            }
-            Record::BrokerConfigured { node_id, overrides } => {
-                let scope = node_id.map_or(Scope::Cluster, |_| Scope::Broker);
-                self.defaults = Arc::new(Defaults::clone(&self.defaults).with(scope, overrides));
-                self.inherit_anew();
-            }
-            Record::Inherited { settings } => {
-                self.defaults = Arc::new(Defaults::clone(&self.defaults).inheriting(&settings));
-                self.inherited = Arc::new(settings);
-                self.inherit_anew();
-            }
-            Record::Expiry(state) => self.expiry = state,
-            Record::Imported => self.is_new_import = true,
-            Record::Started { settings, leader_epoch, epoch_lead, logs } => {
-                self.epoch_lead = epoch_lead;
-                self.last_settings = Arc::new(settings);
-                (self.leader_epoch, self.is_new_import) = (leader_epoch, false);
-                for (id, logs) in logs {
-                    let Some(mut topic) = self.copy(id) else { continue };
-                    let partitions = topic.partitions.iter_mut().map(|it| &mut it.leadership);
-                    begin_epoch(leader_epoch, partitions, logs);
-                    self.put(topic);
-                }
-            }
-            Record::GroupConfigured { group, overrides } => {
-                let groups = Arc::make_mut(&mut self.group_overrides);
-                match overrides.is_empty() {
-                    true => groups.remove(&group),
-                    false => groups.insert(group, overrides),
-                };
-            }
-            Record::TopicDeleted { id } => {
-                let Some(topic) = self.by_id.remove(&id) else { return };
-                self.topic_changes += 1;
-                self.topic_deletions += 1;
-                self.by_name.remove(&topic.name);
-                self.deleting.insert(id, topic);
-            }
-            Record::TopicPurged { id } => {
-                let Some(topic) = self.deleting.remove(&id) else { return };
-                self.taken_names.remove(&unified(&topic.name));
-                self.partition_count -= topic.partitions.len();
-            }
+        topics.into_iter().for_each(|id| self.derive_topic(id));
+        if changes_defaults {
+            self.derive_defaults();
         }
     }
 
-    /// Replaces only the topics whose settings change, so that shards leave the rest alone.
-    fn inherit_anew(&mut self) {
+    /// Applies the record that ends a commit. `records_applied` leaves it out.
+    pub(super) fn set_revision(&mut self, number: u64) {
+        self.state.apply(Record::Revision { number });
+    }
+
+    /// Brings the view of one topic into line with the state. Partitions that the view has already
+    /// keep their slots and counters, and new ones take the next slots.
+    fn derive_topic(&mut self, id: Uuid) {
+        let old = self.by_id.remove(&id);
+        let Some(stored) = self.state.topic_state(id) else {
+            assert!(old.is_none(), "a topic is deleted before it is purged");
+            self.deleting.remove(&id);
+            return;
+        };
+        if stored.is_deleted {
+            let Some(topic) = old else { return };
+            self.topic_changes += 1;
+            self.topic_deletions += 1;
+            self.by_name.remove(&topic.name);
+            self.deleting.insert(id, topic);
+            return;
+        }
+        let known = old.as_ref().map_or(&[][..], |old| &old.partitions);
+        assert!(known.len() <= stored.partitions.len(), "a topic never loses partitions");
+        self.topic_changes += u64::from(known.len() < stored.partitions.len());
+        let mut partitions = Vec::with_capacity(stored.partitions.len());
+        for (index, leadership) in stored.partitions.iter().cloned().enumerate() {
+            if let Some(TopicPartition { stats, slot, .. }) = known.get(index) {
+                partitions.push(TopicPartition { leadership, stats: stats.clone(), slot: *slot });
+            } else {
+                let slot = self.next_slot;
+                self.next_slot += 1;
+                partitions.push(TopicPartition { leadership, stats: Arc::default(), slot });
+            }
+        }
+        let overrides = stored.overrides.clone();
+        let config = match old {
+            Some(old) if old.overrides == overrides => old.config.clone(),
+            _ => LogConfig::resolve(&overrides, &self.defaults).into(),
+        };
+        self.insert_topic(Topic { name: stored.name.clone(), id, overrides, config, partitions });
+    }
+
+    /// Layers the broker-wide settings anew. Only the topics whose settings change are replaced, so
+    /// that shards leave the rest alone.
+    fn derive_defaults(&mut self) {
+        let mut defaults = Defaults::new(self.static_config.inheriting(&self.inherited));
+        for scope in [Scope::Cluster, Scope::Broker] {
+            defaults = defaults.with(scope, self.broker_overrides(scope).clone());
+        }
+        self.defaults = defaults.into();
+        self.cluster_id = self.state.cluster_id.clone();
         for topic in self.topics().cloned().collect::<Vec<_>>() {
             let config = LogConfig::resolve(&topic.overrides, &self.defaults);
             if config != *topic.config {
-                self.put(Topic { config: Arc::new(config), ..Topic::clone(&topic) });
+                self.insert_topic(Topic { config: config.into(), ..Topic::clone(&topic) });
             }
         }
     }
 
-    fn place(&mut self, partitions: Vec<Leadership>) -> Vec<TopicPartition> {
-        let slots = self.next_slot..;
-        self.topic_changes += 1;
-        self.next_slot += partitions.len();
-        self.partition_count += partitions.len();
-        let place = |(leadership, slot)| TopicPartition { leadership, stats: Arc::default(), slot };
-        partitions.into_iter().zip(slots).map(place).collect()
-    }
-
-    fn copy(&self, id: Uuid) -> Option<Topic> {
-        self.topic_by_id(id).map(|topic| Topic::clone(topic))
-    }
-
-    fn put(&mut self, topic: Topic) {
+    fn insert_topic(&mut self, topic: Topic) {
         let topic = Arc::new(topic);
         self.by_name.insert(topic.name.clone(), topic.clone());
         self.by_id.insert(topic.id, topic);
     }
 }
 
-pub(super) fn unified(name: &str) -> Arc<str> {
-    name.replace('.', "_").into()
-}
-
 impl TopicPartition {
-    /// As its shard last published them.
+    /// The log's bounds, as the partition's shard last published them.
     pub fn bounds(&self) -> Bounds {
         Bounds::published_in(&self.stats)
     }
@@ -259,7 +228,13 @@ impl Topic {
         self.partitions.get(usize::try_from(index).ok()?)
     }
 
+    pub fn partition_ids(&self) -> impl Iterator<Item = PartitionId> {
+        (0..self.partitions.len() as i32).map(|index| PartitionId { topic: self.id, index })
+    }
+
+    /// What storage needs to know of partition `index`, if the topic has one.
     pub fn spec(&self, index: i32) -> Option<Spec> {
+        let is_internal = is_internal(&self.name);
         self.partition(index).map(|partition| Spec {
             id: PartitionId { topic: self.id, index },
             topic_name: self.name.clone(),
@@ -267,11 +242,7 @@ impl Topic {
             config: self.config.clone(),
             stats: partition.stats.clone(),
             is_deleted: false,
-            need: if is_internal(&self.name) {
-                SpacePriority::Upkeep
-            } else {
-                SpacePriority::Ordinary
-            },
+            need: if is_internal { SpacePriority::Upkeep } else { SpacePriority::Ordinary },
         })
     }
 }

@@ -13,40 +13,42 @@ use crate::base::config::{BrokerConfig, Config, Overrides};
 use crate::disk::{Simulated, Volume};
 use crate::storage::{StorageError, layout};
 
-struct Rig {
+struct Fixture {
     disk: Simulated,
     removal_fails: Cell<bool>,
     /// The names of the topics being deleted, in each snapshot that was published.
     published: RefCell<Vec<String>>,
 }
 
-impl Rig {
+impl Fixture {
     /// Starts with a topic `a.b` that is deleted, but whose files could not be removed.
     async fn run(first: impl AsyncFnOnce(&Self, &Catalog)) -> Self {
-        let rig = Self {
+        let fixture = Self {
             disk: Simulated::new(1),
             removal_fails: true.into(),
             published: RefCell::default(),
         };
-        rig.life(async |catalog| {
-            create(catalog, "a.b").await.unwrap();
-            let delete = |draft: &mut Draft<'_>| {
-                let topic = draft.snapshot().topic("a.b").unwrap().clone();
-                draft.delete_topic(&topic).unwrap();
-            };
-            catalog.change(delete).await.unwrap();
-            first(&rig, catalog).await;
-        })
-        .await;
-        rig
+        fixture
+            .run_writer(async |catalog| {
+                create(catalog, "a.b").await.unwrap();
+                let delete = |draft: &mut Draft<'_>| {
+                    let topic = draft.snapshot().topic("a.b").unwrap().clone();
+                    draft.delete_topic(&topic).unwrap();
+                };
+                catalog.change(delete).await.unwrap();
+                first(&fixture, catalog).await;
+            })
+            .await;
+        fixture
     }
 
-    /// Ends with a power cut.
-    async fn life(&self, life: impl AsyncFnOnce(&Catalog)) {
+    /// Opens the catalog, runs `body` beside its writer, and ends with a power cut.
+    async fn run_writer(&self, body: impl AsyncFnOnce(&Catalog)) {
         let volume = Volume::new(Rc::new(self.disk.clone()), Path::new(Simulated::ROOT));
         let config = Arc::new(BrokerConfig::check(&Config::new(), &mut Vec::new()).unwrap());
         let publish = async |snapshot: Arc<Snapshot>| {
-            self.published.borrow_mut().push(snapshot.deleting().map(|it| &*it.name).collect());
+            let deleting = snapshot.deleting().map(|topic| &*topic.name);
+            self.published.borrow_mut().push(deleting.collect());
             if self.removal_fails.get() { Err(StorageError::Closed) } else { Ok(()) }
         };
         let running = async {
@@ -56,7 +58,7 @@ impl Rig {
             let (writer, catalog) = Writer::open(&volume, config, rng).await.unwrap();
             tokio::select! {
                 () = writer.run(publish) => unreachable!("a handle is alive"),
-                () = life(&catalog) => {}
+                () = body(&catalog) => {}
             }
         };
         LocalSet::new().run_until(running).await;
@@ -71,12 +73,12 @@ async fn create(catalog: &Catalog, name: &'static str) -> Result<(), TopicError>
 
 #[tokio::test(start_paused = true)]
 async fn a_name_and_its_look_alikes_stay_taken_until_a_retry_removes_the_files() {
-    Rig::run(async |rig, catalog| {
+    Fixture::run(async |fixture, catalog| {
         tokio::time::sleep(Duration::from_secs(5)).await;
         for name in ["a.b", "a_b"] {
             assert_eq!(create(catalog, name).await, Err(TopicError::BeingDeleted("a.b".into())));
         }
-        rig.removal_fails.set(false);
+        fixture.removal_fails.set(false);
         tokio::time::sleep(Duration::from_secs(2)).await;
         assert_eq!(create(catalog, "a_b").await, Ok(()));
     })
@@ -85,9 +87,9 @@ async fn a_name_and_its_look_alikes_stay_taken_until_a_retry_removes_the_files()
 
 #[tokio::test(start_paused = true)]
 async fn a_deletion_that_a_power_cut_interrupted_ends_before_the_first_change() {
-    let rig = Rig::run(async |_, _| {}).await;
-    rig.published.take();
-    rig.removal_fails.set(false);
-    rig.life(async |catalog| assert_eq!(create(catalog, "a.b").await, Ok(()))).await;
-    assert_eq!(rig.published.take(), ["a.b", "", ""]);
+    let fixture = Fixture::run(async |_, _| {}).await;
+    fixture.published.take();
+    fixture.removal_fails.set(false);
+    fixture.run_writer(async |catalog| assert_eq!(create(catalog, "a.b").await, Ok(()))).await;
+    assert_eq!(fixture.published.take(), ["a.b", "", ""]);
 }

@@ -1,4 +1,7 @@
 //! The one task that changes the catalog, and the handle through which others ask it to.
+//!
+//! A change is planned, made durable in the catalog's file and then in its copy, published to the
+//! shards, and only then answered. If the commit fails, the published snapshot stays as it was.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,9 +10,11 @@ use std::time::Duration;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-use super::copy::Copy;
-use super::record::{History, Record};
-use super::{Draft, Snapshot};
+use super::copy::CatalogCopy;
+use super::draft::Draft;
+use super::record::Record;
+use super::snapshot::Snapshot;
+use super::state::History;
 use crate::base::Uuid;
 use crate::base::config::BrokerConfig;
 use crate::disk::Volume;
@@ -19,61 +24,65 @@ use crate::storage::state_log::{StateLog, StateMachine};
 
 const DEFAULT_NODE_ID: i32 = 1;
 const QUEUED_CHANGES: usize = 64;
-const PURGE_RETRY: Duration = Duration::from_secs(1);
+const PURGE_RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// Plans a change, and gives what to call with its fate.
-type Change = Box<dyn FnOnce(&mut Draft<'_>) -> Reply + Send>;
+/// Plans a change, and returns the function to call with the outcome of its commit.
+type PlanChange = Box<dyn FnOnce(&mut Draft<'_>) -> Reply + Send>;
 type Reply = Box<dyn FnOnce(Result<(), StorageError>)>;
 
-/// Puts a snapshot in force, even if it fails. `Ok` says that the partitions of the topics being
-/// deleted are durably gone as well.
+/// Hands a snapshot to every shard. The snapshot takes effect even if this fails. `Ok` says that
+/// the partitions of the topics being deleted are durably gone as well.
 pub trait Publish: AsyncFn(Arc<Snapshot>) -> Result<(), StorageError> {}
 impl<F: AsyncFn(Arc<Snapshot>) -> Result<(), StorageError>> Publish for F {}
 
+/// The handle through which any thread asks the writer for a change.
 #[derive(Clone)]
 pub struct Catalog {
-    changes: mpsc::Sender<Change>,
+    changes: mpsc::Sender<PlanChange>,
+    /// The ids that are reserved and not yet given out. It is `0..0` until the first is asked for.
     producer_ids: Arc<Mutex<Range<i64>>>,
 }
 
 impl Catalog {
-    /// Runs `plan` on the latest state. Returns once its records are durable and in force.
+    /// Runs `plan` on the latest state, and returns its result once its records are durable and
+    /// published.
     pub async fn change<T: Send + 'static>(
         &self,
         plan: impl FnOnce(&mut Draft<'_>) -> T + Send + 'static,
     ) -> Result<T, StorageError> {
         let (sender, receiver) = oneshot::channel();
-        let change: Change = Box::new(|draft| {
+        let change: PlanChange = Box::new(|draft| {
             let planned = plan(draft);
-            Box::new(|fate| drop(sender.send(fate.map(|()| planned))))
+            Box::new(|outcome| drop(sender.send(outcome.map(|()| planned))))
         });
         self.changes.send(change).await.map_err(|_| StorageError::Closed)?;
         receiver.await.map_err(|_| StorageError::Closed)?
     }
 
-    /// An id that no producer has had, in this run or any other, even one that a rollback has undone.
+    /// Returns an id that no producer has had, in this run or any other, even one that a rollback
+    /// has undone.
     pub async fn new_producer_id(&self) -> Result<i64, StorageError> {
         let mut ids = self.producer_ids.lock().await;
         loop {
-            match ids.next() {
-                Some(id) => return Ok(id),
-                None => {
-                    let is_first = ids.end == 0;
-                    *ids = self.change(move |draft| draft.reserve_producer_ids(is_first)).await?;
-                }
+            if let Some(id) = ids.next() {
+                return Ok(id);
             }
+            let is_first = ids.end == 0;
+            *ids = self.change(move |draft| draft.reserve_producer_ids(is_first)).await?;
         }
     }
 }
 
+/// Owns the catalog's file and its latest snapshot.
 pub struct Writer {
     log: StateLog<History>,
-    copy: Copy,
+    copy: CatalogCopy,
+    /// The number of the last commit that was tried. A failed one uses up its number.
     revision: u64,
     snapshot: Arc<Snapshot>,
     config: Arc<BrokerConfig>,
     rng: fastrand::Rng,
-    changes: mpsc::Receiver<Change>,
+    changes: mpsc::Receiver<PlanChange>,
     /// When to try again to purge deleted topics.
     retry_at: Option<Instant>,
 }
@@ -86,22 +95,24 @@ impl Writer {
         rng: &mut fastrand::Rng,
     ) -> Result<(), StorageError> {
         if !volume.exists(CATALOG).await? {
-            let mut history = History::default();
+            let mut state = History::default();
             let node_id = config.node_id.unwrap_or(DEFAULT_NODE_ID);
-            history.apply(Record::Identity { cluster_id: Uuid::random(rng).to_string(), node_id });
-            StateLog::create(volume, CATALOG, history).await?;
+            state.apply(Record::Identity { cluster_id: Uuid::random(rng).to_string(), node_id });
+            StateLog::create(volume, CATALOG, state).await?;
         }
         Ok(())
     }
 
+    /// Loads the catalog and rewrites its copy. The handle is served only once `run` is polled.
     pub async fn open(
         volume: &Volume,
         config: Arc<BrokerConfig>,
         rng: fastrand::Rng,
     ) -> Result<(Self, Catalog), StorageError> {
-        let (log, history) = StateLog::<History>::open(volume, CATALOG).await?;
-        let (copy, revision) = (Copy::of(volume, history.clone()).await?, history.revision);
-        let snapshot = Arc::new(Snapshot::of(history, config.values.clone()));
+        let (log, state) = StateLog::<History>::open(volume, CATALOG).await?;
+        let copy = CatalogCopy::create(volume, state.clone()).await?;
+        let revision = state.revision;
+        let snapshot = Arc::new(Snapshot::of(state, config.values.clone()));
         let (sender, changes) = mpsc::channel(QUEUED_CHANGES);
         let catalog = Catalog { changes: sender, producer_ids: Arc::default() };
         Ok((Self { log, copy, revision, snapshot, config, rng, changes, retry_at: None }, catalog))
@@ -111,7 +122,7 @@ impl Writer {
         self.snapshot.clone()
     }
 
-    /// For when no shard is running.
+    /// Commits a change without publishing it, for when no shard is running.
     pub async fn change_unpublished<T>(
         &mut self,
         plan: impl FnOnce(&mut Draft<'_>) -> T,
@@ -125,13 +136,13 @@ impl Writer {
     pub async fn run(mut self, publish: impl Publish) {
         let mut changes = Vec::new();
         if self.is_deleting() {
-            self.put_in_force(&publish).await;
+            self.publish_and_purge(&publish).await;
         }
         loop {
             let retry = sleep_until(self.retry_at.unwrap_or_else(Instant::now));
             tokio::select! {
                 biased;
-                () = retry, if self.retry_at.is_some() => self.put_in_force(&publish).await,
+                () = retry, if self.retry_at.is_some() => self.publish_and_purge(&publish).await,
                 count = self.changes.recv_many(&mut changes, QUEUED_CHANGES) => match count {
                     0 => return,
                     _ => self.serve(changes.drain(..), &publish).await,
@@ -140,40 +151,40 @@ impl Writer {
         }
     }
 
-    async fn serve(&mut self, changes: impl Iterator<Item = Change>, publish: &impl Publish) {
+    /// Commits all of `changes` with one sync, publishes the result, and then answers each.
+    async fn serve(&mut self, changes: impl Iterator<Item = PlanChange>, publish: &impl Publish) {
         let mut replies = Vec::new();
-        let fate = self.commit(|draft| replies.extend(changes.map(|change| change(draft)))).await;
-        match &fate {
-            Ok(true) => self.put_in_force(publish).await,
+        let outcome =
+            self.commit(|draft| replies.extend(changes.map(|change| change(draft)))).await;
+        match &outcome {
+            Ok(true) => self.publish_and_purge(publish).await,
             Ok(false) => {}
             Err(error) => tracing::error!("the catalog could not be changed: {error}"),
         }
-        replies.into_iter().for_each(|reply| reply(fate.clone().map(drop)));
+        replies.into_iter().for_each(|reply| reply(outcome.clone().map(drop)));
     }
 
-    /// Makes what `plan` drafts durable, and says whether there was anything.
+    /// Makes the records that `plan` drafts durable. Returns `false` if there were none.
     async fn commit(&mut self, plan: impl FnOnce(&mut Draft<'_>)) -> Result<bool, StorageError> {
-        let mut draft = Draft {
-            snapshot: Snapshot::clone(&self.snapshot),
-            records: Vec::new(),
-            config: &self.config,
-            rng: &mut self.rng,
-        };
+        let mut draft = Draft::new(&self.snapshot, &self.config, &mut self.rng);
         plan(&mut draft);
-        if draft.records.is_empty() {
+        let (mut records, mut snapshot) = draft.finish();
+        if records.is_empty() {
             return Ok(false);
         }
         self.revision = self.revision.saturating_add(1);
-        draft.records.push(Record::Revision { number: self.revision });
-        draft.records.iter().for_each(|record| self.log.push(record));
+        records.push(Record::Revision { number: self.revision });
+        snapshot.set_revision(self.revision);
+        records.iter().for_each(|record| self.log.push(record));
         self.log.commit().await.inspect_err(|_| self.log.abandon())?;
-        self.copy.follow(&draft.records).await;
-        self.snapshot = Arc::new(draft.snapshot);
+        self.copy.append(&records).await;
+        self.snapshot = Arc::new(snapshot);
         Ok(true)
     }
 
-    /// A deletion stands once it is recorded, so a failure here fails no request.
-    async fn put_in_force(&mut self, publish: &impl Publish) {
+    /// Publishes the latest snapshot, and purges the deleted topics if their files have gone. A
+    /// deletion stands once it is recorded, so a failure here fails no request, and is retried.
+    async fn publish_and_purge(&mut self, publish: &impl Publish) {
         let purged = async {
             publish(self.snapshot.clone()).await?;
             if self.is_deleting() {
@@ -186,7 +197,7 @@ impl Writer {
         if let (Err(error), None) = (&purged, self.retry_at) {
             tracing::error!("deleted topics keep their names until their files can go: {error}");
         }
-        self.retry_at = self.is_deleting().then(|| Instant::now() + PURGE_RETRY);
+        self.retry_at = self.is_deleting().then(|| Instant::now() + PURGE_RETRY_DELAY);
     }
 
     fn is_deleting(&self) -> bool {

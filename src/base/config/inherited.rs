@@ -119,7 +119,7 @@ fn kept_for(values: Values) -> Vec<u64> {
 
 impl Values {
     /// With each of `inherited` that is not given, under any of its names.
-    pub(super) fn inheriting(&self, inherited: &Overrides) -> Self {
+    pub fn inheriting(&self, inherited: &Overrides) -> Self {
         let is_given = |key: &str| match table::topic_with_synonym(key) {
             Some(topic) => topic.synonyms.iter().any(|it| self.given(it.name).is_some()),
             None => self.given(key).is_some(),

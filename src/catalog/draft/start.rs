@@ -1,31 +1,37 @@
-//! What a start of the broker changes in the catalog.
+//! Planning what a start of the broker changes: the leader epoch, the hold on expiry, and the
+//! producer ids.
 //!
-//! A data directory can go back in time, by a restore or a volume snapshot, and nothing in a snapshot
-//! shows that it has. So no start counts on from the stored numbers alone: its leader epoch comes from
-//! the clock, and its producer ids begin at a random distance from the last.
+//! A data directory can go back in time, by a restore or a volume snapshot, and nothing in a volume
+//! snapshot shows that it has. Clients may then hold epochs and producer ids that the directory has
+//! forgotten. So no start counts on from the stored numbers alone: its leader epoch comes from the
+//! clock, and its producer ids begin at a random distance from the last.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::record::Record;
-use super::snapshot::FIRST_PRODUCER_ID;
-use super::{Draft, Topic};
+use super::Draft;
 use crate::base::config::BrokerConfig;
 use crate::base::expiry::{ExpiryState, Hold, Moment};
 use crate::base::{Offset, PartitionId, Timestamp};
+use crate::catalog::record::Record;
+use crate::catalog::snapshot::Topic;
+use crate::catalog::state::FIRST_PRODUCER_ID;
 
 /// The start of 2026, when the clock's leader epoch was 0.
 const EPOCH_ORIGIN: Timestamp = Timestamp(1_767_225_600_000);
-/// At this pace the epochs last until 2059, and then each start adds one.
+/// The clock's epoch rises this often. At this pace epochs last until 2059, and then each start
+/// adds one.
 const EPOCH_MS: i64 = 500;
-/// A clock that gives more is not followed, which leaves room for 16 million further starts.
+/// A clock that gives a later epoch is ignored, which leaves room for 16 million further starts.
 const LAST_CLOCK_EPOCH: i64 = i32::MAX as i64 - (1 << 24);
 
-/// So that few InitProducerId requests wait for a sync.
+/// Producer ids are reserved this many at a time, so that few InitProducerId requests wait for a
+/// sync.
 const PRODUCER_ID_BLOCK: i64 = 1000;
-/// With 100,000 ids given out since a snapshot, one start in 40 million from it lands among them.
-const MOST_SKIPPED_PRODUCER_IDS: i64 = 1 << 42;
+/// If 100,000 ids were given out after a volume snapshot, one in 40 million starts from that
+/// snapshot lands among them.
+const MAX_SKIPPED_PRODUCER_IDS: i64 = 1 << 42;
 
 /// The offsets that each recovered partition's segments span, or `None` if its end is unknown.
 pub type RecoveredLogs = BTreeMap<PartitionId, Option<Range<Offset>>>;
@@ -42,10 +48,11 @@ impl Draft<'_> {
     /// directory has not been served since it was made, by whatever means.
     pub fn prepare_expiry(&mut self, is_first_run: bool, now: Moment) {
         let snapshot = &self.snapshot;
-        let (last_settings, has_topics) =
-            (snapshot.last_settings.clone(), snapshot.partition_count > 0);
+        let last_settings = snapshot.last_settings.clone();
+        let has_topics = snapshot.partition_count > 0;
         let mut state = snapshot.expiry.at_start(now);
         if has_topics && is_first_run && !snapshot.is_new_import {
+            // Topics that no import has brought, in a directory that was never served, are restored.
             state.hold = state.hold.or(Some(Hold::Restore));
             if !last_settings.is_empty() {
                 self.apply(Record::Inherited { settings: (*last_settings).clone() });
@@ -60,11 +67,13 @@ impl Draft<'_> {
         self.apply(Record::Expiry(state));
     }
 
-    /// Leaves the hold as it is, since an operator may have lifted it after `state` was read.
+    /// Stores the expiry clock. The hold stays as it is, since an operator may have lifted it after
+    /// `state` was read.
     pub fn store_expiry_clock(&mut self, state: ExpiryState) {
         self.apply(Record::Expiry(ExpiryState { hold: self.snapshot.expiry.hold, ..state }));
     }
 
+    /// Lifts any hold on expiry, and sets the expiry clock to the wall clock.
     pub fn resume_expiry(&mut self, now: Moment) {
         self.apply(Record::Expiry(ExpiryState { hold: None, stored_at: Some(now), lag_ms: 0 }));
     }
@@ -78,7 +87,7 @@ impl Draft<'_> {
         recovered: &RecoveredLogs,
     ) {
         let partitions = self.snapshot.topics().flat_map(|topic| &topic.partitions);
-        let highest = partitions.map(|it| it.leadership.epochs.current).max();
+        let highest = partitions.map(|partition| partition.leadership.epochs.current).max();
         let (leader_epoch, epoch_lead) = match highest {
             None if is_first_run => (0, 0),
             _ => {
@@ -86,24 +95,17 @@ impl Draft<'_> {
                 next_epoch(highest, self.snapshot.epoch_lead, now)
             }
         };
-        let logs_of = |topic: &Topic| {
-            let ids = (0..topic.partitions.len() as i32)
-                .map(|index| PartitionId { topic: topic.id, index });
-            // A partition that no checkpoint has was never made.
-            ids.map(|id| recovered.get(&id).cloned().unwrap_or(Some(Offset(0)..Offset(0))))
-                .collect()
-        };
+        // A partition that no checkpoint has was never made, so its log is empty.
+        let log_of = |id| recovered.get(&id).cloned().unwrap_or(Some(Offset(0)..Offset(0)));
+        let logs_of = |topic: &Topic| topic.partition_ids().map(log_of).collect();
         let logs = self.snapshot.topics().map(|topic| (topic.id, logs_of(topic))).collect();
-        self.apply(Record::Started {
-            settings: config.inheritable(),
-            leader_epoch,
-            epoch_lead,
-            logs,
-        });
+        let settings = config.inheritable();
+        self.apply(Record::Started { settings, leader_epoch, epoch_lead, logs });
     }
 
-    pub(super) fn reserve_producer_ids(&mut self, is_first_of_run: bool) -> Range<i64> {
-        let skipped = if is_first_of_run { self.rng.i64(0..MOST_SKIPPED_PRODUCER_IDS) } else { 0 };
+    /// Reserves a block of producer ids. The first block of a run skips a random number of them.
+    pub(in crate::catalog) fn reserve_producer_ids(&mut self, is_first: bool) -> Range<i64> {
+        let skipped = if is_first { self.rng.i64(0..MAX_SKIPPED_PRODUCER_IDS) } else { 0 };
         // A million starts use up the ids, and the producers of the first are long gone by then.
         let next = Some(self.snapshot.next_producer_id()).filter(|next| *next < i64::MAX / 2);
         let first = next.unwrap_or(FIRST_PRODUCER_ID) + skipped;
@@ -112,12 +114,16 @@ impl Draft<'_> {
     }
 }
 
-/// Gives an epoch above `highest`, and its lead over the clock's.
+/// Returns an epoch above `highest`, and that epoch's lead over the clock's.
 ///
-/// Once a clock that ran ahead has been corrected, the stored epochs are above its own. Adding one would
-/// give the same epoch to every start from one snapshot, so they go on at the clock's pace, with a lead.
+/// Once a clock that ran ahead has been corrected, the stored epochs are above its own. Adding one
+/// would give the same epoch to every start from one volume snapshot, so they go on at the clock's
+/// pace, with a lead. Say that 2000 is stored and the clock gives 20. This start takes 2001, with a
+/// lead of 1981, and a start one second later takes 22 + 1981 = 2003. The lead is dropped once the
+/// clock has passed the stored epochs.
 fn next_epoch(highest: i32, lead: i32, now: Timestamp) -> (i32, i32) {
-    let (least, by_clock) = (highest.saturating_add(1), now.since(EPOCH_ORIGIN) / EPOCH_MS);
+    let least = highest.saturating_add(1);
+    let by_clock = now.since(EPOCH_ORIGIN) / EPOCH_MS;
     let lead_needed =
         if by_clock >= least.into() { 0 } else { i64::from(lead).max(i64::from(least) - by_clock) };
     match by_clock + lead_needed {

@@ -1,0 +1,98 @@
+//! Planning a change to the catalog: the rules that it must keep, and the records that make it.
+//!
+//! Everything that is not deterministic, such as a new topic's id or the time, is decided here and
+//! put in a record. This file has the changes to settings and to the node's identity.
+
+mod security;
+mod start;
+mod topics;
+
+pub use self::security::Full;
+pub use self::start::{RecoveredLogs, time_left_in_epoch};
+use super::record::Record;
+use super::snapshot::{Snapshot, Topic};
+use crate::base::config::{BrokerConfig, Overrides, Scope};
+
+/// The changes of one commit, while they are planned. Each is applied to a private snapshot at
+/// once, so the next is checked against it. A change that is refused adds no record.
+pub struct Draft<'a> {
+    snapshot: Snapshot,
+    records: Vec<Record>,
+    pub config: &'a BrokerConfig,
+    rng: &'a mut fastrand::Rng,
+}
+
+impl<'a> Draft<'a> {
+    pub(super) fn new(
+        base: &Snapshot,
+        config: &'a BrokerConfig,
+        rng: &'a mut fastrand::Rng,
+    ) -> Self {
+        Self { snapshot: base.clone(), records: Vec::new(), config, rng }
+    }
+
+    /// Returns the planned records, and the snapshot that they lead to.
+    pub(super) fn finish(self) -> (Vec<Record>, Snapshot) {
+        (self.records, self.snapshot)
+    }
+
+    /// The catalog with the changes so far applied.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    /// Replaces all of the topic's overrides.
+    pub fn configure_topic(&mut self, topic: &Topic, overrides: Overrides) {
+        if overrides != *topic.overrides {
+            self.apply(Record::TopicConfigured { id: topic.id, overrides });
+        }
+    }
+
+    /// Replaces all the dynamic settings of `scope`.
+    pub fn configure_broker(&mut self, scope: Scope, overrides: Overrides) {
+        if overrides != *self.snapshot.defaults.dynamic(scope) {
+            let node_id = (scope == Scope::Broker).then_some(self.snapshot.node_id);
+            self.apply(Record::BrokerConfigured { node_id, overrides });
+        }
+    }
+
+    /// Replaces all of the group's overrides.
+    pub fn configure_group(&mut self, group: &str, overrides: Overrides) {
+        if overrides != *self.snapshot.group_overrides(group) {
+            self.apply(Record::GroupConfigured { group: group.into(), overrides });
+        }
+    }
+
+    /// Changes the node's id, unless it has partitions, whose records name the old one.
+    pub fn renumber_unused_node(&mut self, node_id: i32) {
+        if self.snapshot.partition_count == 0 && self.snapshot.node_id != node_id {
+            self.apply(Record::Identity { cluster_id: self.snapshot.cluster_id.clone(), node_id });
+        }
+    }
+
+    /// Changes the cluster's id, unless the node has partitions.
+    pub fn rename_unused_cluster(&mut self, cluster_id: &str) {
+        if self.snapshot.partition_count == 0 && self.snapshot.cluster_id != cluster_id {
+            let node_id = self.snapshot.node_id;
+            self.apply(Record::Identity { cluster_id: cluster_id.into(), node_id });
+        }
+    }
+
+    fn apply(&mut self, record: Record) {
+        self.snapshot.apply(record.clone());
+        self.records.push(record);
+    }
+}
+
+#[cfg(test)]
+impl Snapshot {
+    /// Makes a change in memory alone.
+    pub fn edit<T>(&mut self, config: &BrokerConfig, plan: impl FnOnce(&mut Draft<'_>) -> T) -> T {
+        let rng = &mut fastrand::Rng::with_seed(self.records_applied as u64);
+        let mut draft = Draft::new(self, config, rng);
+        let planned = plan(&mut draft);
+        draft.purge_deleted();
+        *self = draft.snapshot;
+        planned
+    }
+}

@@ -1,0 +1,298 @@
+//! The catalog's state machine: the one place where a record is applied.
+//!
+//! The state is a function of the records alone. It reads no clock, random number or settings
+//! file, and holds nothing of the running process, so a consensus group can replicate it as it is:
+//! `apply` takes a log entry, and `into_records` makes a snapshot. Applying never fails. A record
+//! for a topic that does not exist changes nothing.
+//!
+//! Each commit clones the state, so its large parts are shared, and are copied when they change.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::names::{check_name, collision_key};
+use super::record::{Leadership, Record};
+use crate::base::Uuid;
+use crate::base::config::{Overrides, Scope, Subject, can_inherit};
+use crate::base::expiry::ExpiryState;
+use crate::security::Policy;
+use crate::storage::state_log::StateMachine;
+
+/// Higher than any producer id that Kafka has given out, so that imported ids never clash with ours.
+pub(super) const FIRST_PRODUCER_ID: i64 = 1 << 40;
+static NO_OVERRIDES: Overrides = Overrides::new();
+
+/// What the catalog's records add up to. The public fields are for reading.
+#[derive(Clone, Default)]
+pub struct History {
+    /// The number of the last commit.
+    pub revision: u64,
+    pub cluster_id: String,
+    pub node_id: i32,
+    /// The broker settings that came with an import or a restore.
+    pub inherited: Arc<Overrides>,
+    /// The inheritable settings that the last start went by.
+    pub last_settings: Arc<Overrides>,
+    /// The expiry clock as it was last stored. The running broker's is in its `ExpiryClock`.
+    pub expiry: ExpiryState,
+    /// Whether an import has made the directory, and it has not been served since.
+    pub is_new_import: bool,
+    /// The epoch that the last start began.
+    pub leader_epoch: i32,
+    pub(super) epoch_lead: i32,
+    pub policy: Policy,
+    /// The number of partitions, with those of topics that are being deleted.
+    pub(super) partition_count: usize,
+    has_inherited: bool,
+    has_started: bool,
+    next_producer_id: Option<i64>,
+    /// The dynamic settings of each node and, under `None`, the cluster's defaults.
+    broker_overrides: Arc<BTreeMap<Option<i32>, Overrides>>,
+    group_overrides: Arc<BTreeMap<String, Overrides>>,
+    /// Every topic that has not been purged.
+    topics: FxHashMap<Uuid, Arc<TopicState>>,
+    /// The same topics, by the `collision_key` of their names.
+    taken_names: HashMap<Arc<str>, Uuid>,
+    topics_created: usize,
+}
+
+/// A topic's creation, with every later change to it folded in.
+#[derive(Clone)]
+pub(super) struct TopicState {
+    pub name: Arc<str>,
+    pub overrides: Arc<Overrides>,
+    pub partitions: Vec<Arc<Leadership>>,
+    pub is_deleted: bool,
+    /// Topics are written back in the order of their creation, so that a start deals their
+    /// partitions out to the shards evenly.
+    creation_order: usize,
+}
+
+impl History {
+    /// The first producer id that has not been given out.
+    pub fn next_producer_id(&self) -> i64 {
+        self.next_producer_id.unwrap_or(0).max(FIRST_PRODUCER_ID)
+    }
+
+    pub fn group_overrides(&self, group: &str) -> &Overrides {
+        self.group_overrides.get(group).unwrap_or(&NO_OVERRIDES)
+    }
+
+    /// The groups that have overrides.
+    pub fn configured_groups(&self) -> impl ExactSizeIterator<Item = &String> {
+        self.group_overrides.keys()
+    }
+
+    /// The dynamic settings of this node, or the cluster's defaults.
+    pub(super) fn broker_overrides(&self, scope: Scope) -> &Overrides {
+        let of = |node_id| self.broker_overrides.get(&node_id);
+        // A node that has been renumbered keeps the settings that it had under its former id.
+        let former = || Some(self.broker_overrides.range(Some(i32::MIN)..).next_back()?.1);
+        let found = match scope {
+            Scope::Broker => of(Some(self.node_id)).or_else(former),
+            Scope::Cluster => of(None),
+        };
+        found.unwrap_or(&NO_OVERRIDES)
+    }
+
+    pub(super) fn topic_state(&self, id: Uuid) -> Option<&TopicState> {
+        self.topics.get(&id).map(Arc::as_ref)
+    }
+
+    /// The topic, perhaps a deleted one, whose name differs from `name` by `.` and `_` at most.
+    pub(super) fn colliding_topic(&self, name: &str) -> Option<&TopicState> {
+        self.topic_state(*self.taken_names.get(&collision_key(name))?)
+    }
+
+    fn edit_topic(&mut self, id: Uuid, edit: impl FnOnce(&mut TopicState)) {
+        self.topics.entry(id).and_modify(|topic| edit(Arc::make_mut(topic)));
+    }
+
+    fn add_partitions(&mut self, id: Uuid, partitions: Vec<Leadership>) {
+        let Some(topic) = self.topics.get_mut(&id) else { return };
+        self.partition_count += partitions.len();
+        Arc::make_mut(topic).partitions.extend(partitions.into_iter().map(Arc::new));
+    }
+
+    fn remove_topic(&mut self, id: Uuid) {
+        let Some(topic) = self.topics.remove(&id) else { return };
+        self.taken_names.remove(&collision_key(&topic.name));
+        self.partition_count -= topic.partitions.len();
+    }
+}
+
+impl StateMachine for History {
+    type Record = Record;
+
+    fn is_sound(record: &Record) -> bool {
+        match record {
+            Record::TopicCreated { name, overrides, .. } => {
+                check_name(name).is_ok() && Subject::Topic.can_have(overrides)
+            }
+            Record::TopicConfigured { overrides, .. } => Subject::Topic.can_have(overrides),
+            Record::BrokerConfigured { overrides, .. } => Subject::Broker.can_have(overrides),
+            Record::GroupConfigured { overrides, .. } => Subject::Group.can_have(overrides),
+            Record::Inherited { settings } | Record::Started { settings, .. } => {
+                can_inherit(settings)
+            }
+            Record::Expiry(state) => state.lag_ms >= 0,
+            Record::Security(change) => change.is_sound(),
+            _ => true,
+        }
+    }
+
+    fn apply(&mut self, record: Record) {
+        match record {
+            Record::Identity { cluster_id, node_id } => {
+                self.cluster_id = cluster_id;
+                self.node_id = node_id;
+            }
+            Record::TopicCreated { name, id, overrides, partitions } => {
+                // Only a damaged file repeats an id. The counts must stay right even then.
+                self.remove_topic(id);
+                self.taken_names.insert(collision_key(&name), id);
+                let topic = TopicState {
+                    name: name.into(),
+                    overrides: overrides.into(),
+                    partitions: Vec::new(),
+                    is_deleted: false,
+                    creation_order: self.topics_created,
+                };
+                self.topics.insert(id, topic.into());
+                self.topics_created += 1;
+                self.add_partitions(id, partitions);
+            }
+            Record::ProducerIds { next } => self.next_producer_id = Some(next),
+            Record::TopicDeleted { id } => self.edit_topic(id, |topic| topic.is_deleted = true),
+            Record::TopicPurged { id } => self.remove_topic(id),
+            Record::PartitionsAdded { id, partitions } => self.add_partitions(id, partitions),
+            Record::TopicConfigured { id, overrides } => {
+                self.edit_topic(id, |topic| topic.overrides = overrides.into());
+            }
+            Record::BrokerConfigured { node_id, overrides } => {
+                Arc::make_mut(&mut self.broker_overrides).insert(node_id, overrides);
+            }
+            Record::GroupConfigured { group, overrides } if overrides.is_empty() => {
+                Arc::make_mut(&mut self.group_overrides).remove(&group);
+            }
+            Record::GroupConfigured { group, overrides } => {
+                Arc::make_mut(&mut self.group_overrides).insert(group, overrides);
+            }
+            Record::Revision { number } => self.revision = number,
+            Record::Security(change) => self.policy.apply(change),
+            Record::Inherited { settings } => {
+                self.inherited = settings.into();
+                self.has_inherited = true;
+            }
+            Record::Expiry(state) => self.expiry = state,
+            Record::Imported => self.is_new_import = true,
+            Record::Started { settings, leader_epoch, epoch_lead, logs } => {
+                self.last_settings = settings.into();
+                self.leader_epoch = leader_epoch;
+                self.epoch_lead = epoch_lead;
+                self.is_new_import = false;
+                self.has_started = true;
+                for (id, logs) in logs {
+                    self.edit_topic(id, |topic| {
+                        for (partition, offsets) in topic.partitions.iter_mut().zip(logs) {
+                            let Some(offsets) = offsets else { continue };
+                            Arc::make_mut(partition).epochs.begin(leader_epoch, offsets);
+                        }
+                    });
+                }
+            }
+        }
+    }
+
+    fn into_records(self) -> Vec<Record> {
+        let Self { cluster_id, node_id, leader_epoch, epoch_lead, .. } = self;
+        let has_identity = !cluster_id.is_empty() || node_id != 0;
+        let mut records =
+            Vec::from_iter(has_identity.then_some(Record::Identity { cluster_id, node_id }));
+        if self.has_inherited {
+            records.push(Record::Inherited { settings: Arc::unwrap_or_clone(self.inherited) });
+        }
+        if self.expiry != ExpiryState::default() {
+            records.push(Record::Expiry(self.expiry));
+        }
+        if self.has_started {
+            // The epochs that it began are in each topic's record.
+            let settings = Arc::unwrap_or_clone(self.last_settings);
+            records.push(Record::Started { settings, leader_epoch, epoch_lead, logs: Vec::new() });
+        }
+        records.extend(self.is_new_import.then_some(Record::Imported));
+        for (node_id, overrides) in Arc::unwrap_or_clone(self.broker_overrides) {
+            records.push(Record::BrokerConfigured { node_id, overrides });
+        }
+        for (group, overrides) in Arc::unwrap_or_clone(self.group_overrides) {
+            records.push(Record::GroupConfigured { group, overrides });
+        }
+        records.extend(self.policy.changes().map(Record::Security));
+        let mut topics = Vec::from_iter(self.topics);
+        topics.sort_unstable_by_key(|(_, topic)| topic.creation_order);
+        for (id, topic) in topics {
+            let topic = Arc::unwrap_or_clone(topic);
+            let overrides = Arc::unwrap_or_clone(topic.overrides);
+            let partitions = topic.partitions.into_iter().map(Arc::unwrap_or_clone).collect();
+            let name = topic.name.to_string();
+            records.push(Record::TopicCreated { name, id, overrides, partitions });
+            records.extend(topic.is_deleted.then_some(Record::TopicDeleted { id }));
+        }
+        records.extend(self.next_producer_id.map(|next| Record::ProducerIds { next }));
+        records.extend((self.revision > 0).then_some(Record::Revision { number: self.revision }));
+        records
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kafka::format::epochs::Epochs;
+
+    #[test]
+    fn a_name_or_a_value_that_would_have_been_refused_is_not_sound() {
+        let is_sound = |name: &str, retention: &str| {
+            let overrides = [("retention.ms".into(), retention.into())].into();
+            let name = name.into();
+            let record =
+                Record::TopicCreated { name, id: Uuid::ZERO, overrides, partitions: vec![] };
+            History::is_sound(&record)
+        };
+        assert!(is_sound("t", "1") && !is_sound("../t", "1") && !is_sound("t", "1\x10"));
+    }
+
+    #[test]
+    fn churn_leaves_only_what_exists_and_what_awaits_its_purge() {
+        let mut state = History::default();
+        let leadership =
+            || vec![Leadership { replicas: vec![1], leader: 1, epochs: Epochs::default() }];
+        for round in 0..100 {
+            let id = Uuid([round; 16]);
+            let name = format!("t{round}");
+            let overrides = Overrides::from([("segment.ms".into(), round.to_string())]);
+            let records = [
+                Record::TopicCreated { name, id, overrides: [].into(), partitions: leadership() },
+                Record::PartitionsAdded { id, partitions: leadership() },
+                Record::TopicConfigured { id, overrides: overrides.clone() },
+                Record::BrokerConfigured { node_id: None, overrides },
+                Record::TopicDeleted { id },
+                Record::TopicPurged { id },
+            ];
+            let happened = if round == 7 { 5 } else { 6 };
+            records.into_iter().take(happened).for_each(|record| state.apply(record));
+        }
+        let records = state.into_records();
+        let [
+            Record::BrokerConfigured { overrides: defaults, .. },
+            Record::TopicCreated { name, overrides, partitions, .. },
+            Record::TopicDeleted { .. },
+        ] = &records[..]
+        else {
+            panic!("{records:?}")
+        };
+        assert_eq!((&**name, partitions.len()), ("t7", 2));
+        assert_eq!([&overrides["segment.ms"], &defaults["segment.ms"]], ["7", "99"]);
+    }
+}
