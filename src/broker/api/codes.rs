@@ -29,11 +29,9 @@ impl From<&BatchError> for ErrorCode {
 impl From<&StorageError> for ErrorCode {
     fn from(error: &StorageError) -> Self {
         match error {
-            StorageError::Disk(_)
-            | StorageError::Damaged { .. }
-            | StorageError::Unexpected { .. } => Self::KAFKA_STORAGE_ERROR,
             StorageError::Closed => Self::NOT_LEADER_OR_FOLLOWER,
             StorageError::Removed => Self::UNKNOWN_TOPIC_OR_PARTITION,
+            _ => Self::KAFKA_STORAGE_ERROR,
         }
     }
 }

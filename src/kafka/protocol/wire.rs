@@ -7,6 +7,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use super::ErrorCode;
 use crate::base::{Offset, Timestamp, Uuid};
+use crate::kafka::varint::{self, INT_BYTES};
 
 /// Records shorter than this are copied into the response: an `iovec` of their own costs more.
 const SHARE_FROM_BYTES: usize = 2048;
@@ -102,15 +103,13 @@ impl Reader {
     }
 
     pub(super) fn varint(&mut self) -> Result<u32, DecodeError> {
-        let mut value = 0;
-        for shift in (0..32).step_by(7) {
-            let byte = self.bytes.try_get_u8()?;
-            value |= u32::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok(value);
-            }
-        }
-        Err(DecodeError::BadLength)
+        let mut rest = &self.bytes[..];
+        let Some(value) = varint::take_unsigned::<INT_BYTES>(&mut rest) else {
+            let is_short = self.bytes.len() < INT_BYTES;
+            return Err(if is_short { DecodeError::Truncated } else { DecodeError::BadLength });
+        };
+        self.bytes.advance(self.bytes.len() - rest.len());
+        Ok(value as u32)
     }
 
     /// `None` is null. Every element takes a byte at least, so no length exceeds what is left.
@@ -198,12 +197,8 @@ impl Writer {
         }
     }
 
-    fn varint(&mut self, mut rest: u32) {
-        while rest >= 0x80 {
-            self.current.put_u8(rest as u8 | 0x80);
-            rest >>= 7;
-        }
-        self.current.put_u8(rest as u8);
+    fn varint(&mut self, value: u32) {
+        varint::put_unsigned(&mut self.current, value.into());
     }
 
     fn length(&mut self, prefix: Prefix, length: Option<usize>) {
