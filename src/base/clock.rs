@@ -8,16 +8,20 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::base::Timestamp;
 
+/// A source of the date, and of the uptime against which a jump of the date shows.
 pub trait Clock {
+    /// The wall clock, which an operator or NTP may set forward or back.
     fn now(&self) -> Timestamp;
     /// Time that has really passed since some fixed moment. Setting the wall clock does not move it.
     fn uptime_ms(&self) -> i64;
-    /// Two uptimes can be compared only if they have the same one of these.
+    /// Identifies this boot of the machine, if that is known. Two uptimes can be compared only if
+    /// they are from the same boot.
     fn boot_id(&self) -> Option<u128> {
         None
     }
 }
 
+/// The machine's real clocks.
 pub struct SystemClock;
 
 impl Clock for SystemClock {
@@ -40,7 +44,7 @@ impl Clock for SystemClock {
     }
 }
 
-/// A wall clock that follows tokio's time, until it is set.
+/// A wall clock that follows tokio's time, and that a test can make jump.
 #[cfg(any(test, fuzzing))]
 pub struct SimulatedClock {
     started: tokio::time::Instant,
@@ -55,6 +59,7 @@ impl SimulatedClock {
         Self { started: tokio::time::Instant::now(), error_ms: 0.into() }
     }
 
+    /// Sets the wall clock forward, or back if `millis` is negative. The uptime is unaffected.
     #[cfg(test)]
     pub fn jump(&self, millis: i64) {
         self.error_ms.update(|error| error + millis);
@@ -72,7 +77,8 @@ impl Clock for SimulatedClock {
     }
 }
 
-/// On a runtime of its own, whose time passes only when all its tasks wait.
+/// Runs `simulation` with seeded randomness, on a runtime whose time passes only when all its tasks
+/// wait.
 #[cfg(any(test, fuzzing))]
 pub fn in_simulated_time<T>(seed: u64, simulation: impl Future<Output = T>) -> T {
     fastrand::seed(seed);

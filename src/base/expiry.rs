@@ -17,15 +17,18 @@ use tokio::time::Instant;
 use crate::base::Timestamp;
 use crate::base::clock::Clock;
 
-/// Less than this may be only the scheduler's delay between reading two clocks.
-pub const LEAST_JUMP_MS: i64 = 1000;
-/// A smaller lag delays expiry too, but needs no operator: it is worked off.
+/// The smallest change that counts as a jump of the wall clock. A smaller one may be only the
+/// scheduler's delay between reading the two clocks.
+pub const MIN_JUMP_MS: i64 = 1000;
+/// A lag above this is reported as a hold. A smaller one delays expiry too, but needs no operator,
+/// because [`ExpiryClock::reduce_small_lag`] removes it gradually.
 const TOLERATED_LAG_MS: i64 = 60_000;
-/// A start cannot tell a long stop from an old snapshot, nor after a reboot from a clock that was set
-/// forward. This much is believed: an hour, and the ten minutes by which the stored time may be old.
-const BELIEVED_DOWNTIME_MS: i64 = 4_200_000;
+/// The longest downtime that counts towards expiry: an hour, plus the ten minutes by which the
+/// stored time may be old. Start-up cannot tell a longer stop from an old snapshot of the disk,
+/// nor, after a reboot, from a clock that was set forward.
+const MAX_TRUSTED_DOWNTIME_MS: i64 = 4_200_000;
 
-/// A reading of both clocks.
+/// A reading of both the wall clock and the uptime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Moment {
     pub wall: Timestamp,
@@ -40,6 +43,11 @@ impl Moment {
         Self { wall: clock.now(), uptime_ms, boot_id: clock.boot_id() }
     }
 
+    /// The time on an expiry clock that is `lag_ms` behind this reading of the wall clock.
+    fn expiry_time(self, lag_ms: i64) -> Timestamp {
+        Timestamp(self.wall.0.saturating_sub(lag_ms))
+    }
+
     /// What the wall clock would have shown at an uptime of zero. It changes only when the clock is set.
     fn wall_origin_ms(self) -> i64 {
         self.wall.0.saturating_sub(self.uptime_ms)
@@ -49,17 +57,21 @@ impl Moment {
 /// Why expiry waits for an operator. This is stored, so a new reason goes at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hold {
+    /// The data was restored from a backup.
     Restore,
+    /// The data was imported without Kafka's settings.
     Import,
+    /// A setting that kept data for longer is no longer given.
     Settings,
-    /// The only reason under which things still expire, by the time that has really passed.
+    /// The lag is large. Under this hold alone things still expire, by the time that has really
+    /// passed.
     Clock,
 }
 
 impl Hold {
     pub const ALL: [Self; 4] = [Self::Restore, Self::Import, Self::Settings, Self::Clock];
 
-    /// As metrics and commands show it.
+    /// The hold's name in metrics and in the output of commands.
     pub fn name(self) -> &'static str {
         match self {
             Self::Restore => "restore",
@@ -69,6 +81,7 @@ impl Hold {
         }
     }
 
+    /// The reason for the hold and its effect, in words for an operator.
     pub fn explanation(self) -> &'static str {
         match self {
             Self::Restore => {
@@ -89,33 +102,36 @@ impl Hold {
     }
 }
 
-/// What one run of the broker leaves to the next.
+/// The stored form of the expiry clock, from which the next run of the broker continues.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExpiryState {
-    /// A hold that stops all expiry. That of the clock follows from `lag_ms`.
+    /// A hold that stops all expiry. [`Hold::Clock`] is never here, since it follows from `lag_ms`.
     pub hold: Option<Hold>,
-    /// It is `None` until the directory is served.
+    /// When this state was taken, or `None` if no broker has served the directory yet.
     pub stored_at: Option<Moment>,
+    /// How far the expiry clock was behind the wall clock at `stored_at`.
     pub lag_ms: i64,
 }
 
 impl ExpiryState {
-    /// The state of a broker that starts `now`.
+    /// The state of a broker that starts `now`. Whatever part of the time since `stored_at` is not
+    /// trusted as downtime is added to the lag.
     #[must_use]
     pub fn at_start(self, now: Moment) -> Self {
         let then = self.stored_at.unwrap_or(now);
         let is_same_boot =
             now.boot_id.is_some() && now.boot_id == then.boot_id && now.uptime_ms >= then.uptime_ms;
         let jump_ms = match now.wall.since(then.wall) {
-            ..=BELIEVED_DOWNTIME_MS if is_same_boot => {
+            ..=MAX_TRUSTED_DOWNTIME_MS if is_same_boot => {
                 now.wall_origin_ms().saturating_sub(then.wall_origin_ms())
             }
-            0..=BELIEVED_DOWNTIME_MS => 0,
+            0..=MAX_TRUSTED_DOWNTIME_MS => 0,
             unexplained_ms => unexplained_ms,
         };
         Self { stored_at: Some(now), lag_ms: self.lag_ms.saturating_add(jump_ms).max(0), ..self }
     }
 
+    /// The hold to report to the operator, if there is one.
     pub fn reason(&self) -> Option<Hold> {
         self.hold.or((self.lag_ms > TOLERATED_LAG_MS).then_some(Hold::Clock))
     }
@@ -126,15 +142,16 @@ impl ExpiryState {
 pub struct ExpiryTime(Timestamp);
 
 impl ExpiryTime {
-    /// Before every date, so that nothing is old.
+    /// The time during a hold. It is before every date, so that nothing is old.
     const HELD: Self = Self(Timestamp(i64::MIN));
 
-    /// For a wall clock that is trusted.
+    /// Takes `now` as it is, for a caller that trusts the wall clock.
     pub fn at(now: Timestamp) -> Self {
         Self(now)
     }
 
-    /// Whether the rules that need no date, such as a limit on size, must wait too.
+    /// Whether expiry is on hold. Rules that need no date, such as a limit on size, must check
+    /// this.
     pub fn is_held(self) -> bool {
         self == Self::HELD
     }
@@ -148,21 +165,23 @@ impl ExpiryTime {
     }
 }
 
-/// One for the broker. Every shard reads it without a lock.
+/// The broker's one expiry clock. Every shard reads it without a lock.
 pub struct ExpiryClock {
-    /// The expiry clock, less the uptime.
+    /// What the expiry clock would have shown at an uptime of zero.
     origin_ms: AtomicI64,
     /// The expiry time that was stored last, from which the next start would go on.
     stored_ms: AtomicI64,
+    /// The hold with which this run started. It applies until `is_resumed` is set.
     hold: Option<Hold>,
     is_resumed: AtomicBool,
 }
 
 impl ExpiryClock {
-    /// `at` is when `state` was worked out, so that a jump since then is not missed.
+    /// Continues from `state`. `at` is when that was worked out, so that a jump since then is not
+    /// missed.
     pub fn new(state: ExpiryState, at: Moment) -> Self {
         let origin_ms = at.wall_origin_ms().saturating_sub(state.lag_ms);
-        let stored_ms = at.wall.0.saturating_sub(state.lag_ms).into();
+        let stored_ms = at.expiry_time(state.lag_ms).0.into();
         Self { origin_ms: origin_ms.into(), stored_ms, hold: state.hold, is_resumed: false.into() }
     }
 
@@ -172,21 +191,19 @@ impl ExpiryClock {
         clock.now().max(Timestamp(self.stored_ms.load(Relaxed)))
     }
 
-    /// `state` has become durable.
+    /// Records that `state` has become durable.
     pub fn note_stored(&self, state: ExpiryState) {
         if let Some(at) = state.stored_at {
-            self.stored_ms.store(at.wall.0.saturating_sub(state.lag_ms), Relaxed);
+            self.stored_ms.store(at.expiry_time(state.lag_ms).0, Relaxed);
         }
     }
 
     pub fn now(&self, clock: &dyn Clock) -> ExpiryTime {
         let (now, lag_ms) = self.read(clock);
-        match self.hold() {
-            Some(_) => ExpiryTime::HELD,
-            None => ExpiryTime(Timestamp(now.wall.0.saturating_sub(lag_ms))),
-        }
+        if self.hold().is_some() { ExpiryTime::HELD } else { ExpiryTime(now.expiry_time(lag_ms)) }
     }
 
+    /// The state to store or to report.
     pub fn state(&self, clock: &dyn Clock) -> ExpiryState {
         let (now, lag_ms) = self.read(clock);
         ExpiryState { hold: self.hold(), stored_at: Some(now), lag_ms }
@@ -200,7 +217,7 @@ impl ExpiryClock {
 
     /// Takes up to `millis` off a tolerated lag, so that years of small corrections never add up to a
     /// hold.
-    pub fn work_off_lag(&self, clock: &dyn Clock, millis: i64) {
+    pub fn reduce_small_lag(&self, clock: &dyn Clock, millis: i64) {
         if let (_, lag_ms @ ..=TOLERATED_LAG_MS) = self.read(clock) {
             self.origin_ms.fetch_add(lag_ms.min(millis), Relaxed);
         }
@@ -210,9 +227,11 @@ impl ExpiryClock {
         self.hold.filter(|_| !self.is_resumed.load(Relaxed))
     }
 
-    /// Also gives the lag.
+    /// Reads the clocks, and returns the reading and the lag in milliseconds. If the wall clock has
+    /// been set back past the expiry clock, the expiry clock follows it.
     fn read(&self, clock: &dyn Clock) -> (Moment, i64) {
-        let (now, origin_ms) = (Moment::of(clock), self.origin_ms.load(Relaxed));
+        let now = Moment::of(clock);
+        let origin_ms = self.origin_ms.load(Relaxed);
         if now.wall_origin_ms() < origin_ms {
             self.origin_ms.fetch_min(now.wall_origin_ms(), Relaxed);
         }
@@ -220,7 +239,7 @@ impl ExpiryClock {
     }
 }
 
-/// Notices the wall clock's jumps, for a task that looks at it regularly.
+/// Detects the wall clock's jumps, for a task that polls it regularly.
 pub struct Steadiness {
     wall_origin_ms: i64,
     since: Instant,
@@ -231,16 +250,17 @@ impl Steadiness {
         Self { wall_origin_ms: Moment::of(clock).wall_origin_ms(), since: Instant::now() }
     }
 
-    /// Gives how far the clock has jumped ahead since the last look, if it has jumped either way.
+    /// Returns by how many milliseconds the clock has jumped since the last call, negative if it
+    /// went back, or `None` if it has not jumped.
     pub fn look(&mut self, clock: &dyn Clock) -> Option<i64> {
-        let before =
-            std::mem::replace(&mut self.wall_origin_ms, Moment::of(clock).wall_origin_ms());
-        let jump_ms = Some(self.wall_origin_ms - before).filter(|it| it.abs() >= LEAST_JUMP_MS)?;
+        let origin_ms = Moment::of(clock).wall_origin_ms();
+        let change_ms = origin_ms - std::mem::replace(&mut self.wall_origin_ms, origin_ms);
+        let jump_ms = (change_ms.abs() >= MIN_JUMP_MS).then_some(change_ms)?;
         self.since = Instant::now();
         Some(jump_ms)
     }
 
-    /// How long it has been watched without a jump.
+    /// The time since the last jump, or since the detector was made.
     pub fn steady_ms(&self) -> i64 {
         self.since.elapsed().as_millis() as i64
     }
@@ -305,10 +325,10 @@ mod tests {
         let clock = SimulatedClock::new();
         let expiry = ExpiryClock::new(ExpiryState::default(), Moment::of(&clock));
         clock.jump(500);
-        expiry.work_off_lag(&clock, 800);
+        expiry.reduce_small_lag(&clock, 800);
         assert_eq!(age_of_start(&expiry, &clock), 500);
         clock.jump(HOUR_MS);
-        expiry.work_off_lag(&clock, 800);
+        expiry.reduce_small_lag(&clock, 800);
         assert_eq!(age_of_start(&expiry, &clock), 500);
     }
 

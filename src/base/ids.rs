@@ -147,7 +147,8 @@ pub struct PartitionId {
 }
 
 impl PartitionId {
-    /// Ties a segment's trailer to its partition, and to the run of the journal with this id.
+    /// The seed of the checksum in a segment's trailer. It ties the trailer to this partition, and
+    /// to the run whose journal has this id.
     pub fn trailer_key(self, journal_id: u64) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(&journal_id.to_le_bytes());

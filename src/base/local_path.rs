@@ -11,6 +11,7 @@ use std::path::Path;
     "is a URL or a remote path, and sapwood takes only local ones. Mount the storage and give its \
      mount point, or put ./ before a local name that has a colon"
 )]
+/// The error for a path that names another machine. Its text follows the path in a message.
 pub struct NotLocal;
 
 /// Refuses a colon before the first slash, as in a URL and in the paths of `scp`, `rsync` and `rclone`.

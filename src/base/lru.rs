@@ -1,4 +1,4 @@
-//! A map that knows which of its values has gone unused longest, and for how long.
+//! A bounded cache that drops its least recently used value first, and can drop values by age.
 
 use std::cell::RefCell;
 use std::hash::Hash;
@@ -7,6 +7,7 @@ use std::time::Duration;
 use hashlink::LinkedHashMap;
 use tokio::time::Instant;
 
+/// A value is used by taking it out and putting it back, which makes it the newest.
 pub struct Recent<K, V> {
     entries: RefCell<LinkedHashMap<K, (V, Instant)>>,
     capacity: usize,
@@ -17,6 +18,7 @@ impl<K: Hash + Eq, V> Recent<K, V> {
         Self { entries: RefCell::default(), capacity }
     }
 
+    /// Stores `value` as the newest, and drops the oldest if that exceeds the capacity.
     pub fn put(&self, key: K, value: V) {
         let mut entries = self.entries.borrow_mut();
         entries.insert(key, (value, Instant::now()));
@@ -29,7 +31,7 @@ impl<K: Hash + Eq, V> Recent<K, V> {
         self.entries.borrow_mut().remove(key).map(|(value, _)| value)
     }
 
-    /// Says whether there was one.
+    /// Drops the least recently used value. Returns false if the cache was empty.
     pub fn drop_oldest(&self) -> bool {
         self.entries.borrow_mut().pop_front().is_some()
     }

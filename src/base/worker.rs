@@ -55,6 +55,7 @@ impl Worker {
         result.await.expect("the thread outlives its handles, unless a job has panicked")
     }
 
+    /// The same as [`Self::execute`].
     pub async fn run<T: Send + 'static>(
         &self,
         job: impl FnOnce() -> T + Send + 'static,

@@ -1,4 +1,33 @@
 //! The running node: its listeners, its requests, its HTTP routes and its shards.
+//!
+//! A broker has one *control thread*, and one *shard* for each CPU. The control thread accepts
+//! connections, writes the catalog and serves HTTP. A shard is a pinned thread that serves some of
+//! the connections and owns some of the partitions. No record passes through the control thread.
+//!
+//! # A Produce, from the socket to the disk
+//!
+//! 1. `server/listener.rs` accepts the connection, and hands it to a shard for good.
+//! 2. `server/connection.rs` runs it. Its `read_requests` takes a frame from `server/requests.rs`,
+//!    and calls [`api::handle`].
+//! 3. `api/produce.rs` validates each batch, and sends it to the shard that owns its partition with
+//!    [`shard::Shard::tell`]. It returns an [`api::Reply`] at once, so the next request is read
+//!    while this one waits for the disk.
+//! 4. The owner calls `Store::append` in `storage/write/append.rs`, which gives the batch its
+//!    offsets and copies it to the partition's tail in memory.
+//! 5. The owner's group commit, in `storage/write/commit.rs`, writes and syncs all that has been
+//!    appended, through [`crate::disk::File`]. Then it completes the appends, which makes the reply
+//!    ready.
+//! 6. The connection's `write_responses` takes replies from `server/replies.rs` in the order of
+//!    their requests, and `server/responses.rs` writes them to the socket.
+//!
+//! # Start-up and recovery
+//!
+//! 1. [`server::Broker::start`] checks the settings, and starts the control thread.
+//! 2. `server/run.rs` locks the data directory and binds the sockets.
+//! 3. `server/startup.rs` opens the catalog.
+//! 4. `shard/shard_set.rs` starts the shards, and leads them through recovery in step. Each shard's
+//!    side of that is in `shard/init.rs`, which calls `storage::recover_shard`.
+//! 5. `server/run.rs` begins to accept connections.
 
 pub mod api;
 pub mod data_dir;

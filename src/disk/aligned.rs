@@ -30,9 +30,10 @@ struct Allocation {
     _charge: Option<Charge>,
 }
 
-// SAFETY: it is plain memory. Only the one `AlignedBuf` writes, and only where no view reads.
+// SAFETY: the allocation is plain memory. Only its one `AlignedBuf` writes, and only where no view
+// reads.
 unsafe impl Send for Allocation {}
-// SAFETY: as above.
+// SAFETY: threads that share it read only filled bytes, which never change.
 unsafe impl Sync for Allocation {}
 
 impl Drop for Allocation {
@@ -52,12 +53,12 @@ impl AsRef<[u8]> for View {
 }
 
 impl AlignedBuf {
-    /// Has room for `bytes`, rounded up to a block.
+    /// Makes an empty buffer with room for `bytes`, rounded up to a block.
     pub fn new(bytes: usize) -> Self {
         Self::charged(bytes, None)
     }
 
-    /// Holds `charge` until the buffer and every view of it are gone.
+    /// Like [`Self::new`], and holds `charge` until the buffer and every view of it are gone.
     pub fn charged(bytes: usize, charge: Option<Charge>) -> Self {
         let layout = Layout::from_size_align(bytes.max(1).next_multiple_of(BLOCK), BLOCK)
             .expect("sizes are checked against limits far below isize::MAX");
@@ -67,7 +68,7 @@ impl AlignedBuf {
         Self { allocation: Arc::new(Allocation { start, layout, _charge: charge }), len: 0 }
     }
 
-    /// `bytes`, with zeros to the end of their last block.
+    /// Copies `bytes` to aligned memory, and adds zeros to the end of their last block.
     pub fn padded(bytes: &[u8]) -> Bytes {
         let mut buf = Self::new(bytes.len());
         buf.extend(bytes);
@@ -100,6 +101,7 @@ impl AlignedBuf {
         Bytes::from_owner(View(Self { allocation: self.allocation.clone(), len: self.len }))
     }
 
+    /// The part of the buffer that has not been filled yet.
     pub(super) fn spare(&mut self) -> &mut [MaybeUninit<u8>] {
         // SAFETY: the range lies inside the allocation, and every view ends at or before `len`.
         unsafe {
@@ -115,7 +117,7 @@ impl AlignedBuf {
         self.len += bytes;
     }
 
-    /// Appends what one `pread` gives.
+    /// Appends what one `pread` of up to `len` bytes at position `at` returns.
     pub(super) fn read_from(&mut self, file: impl AsFd, at: u64, len: usize) -> io::Result<()> {
         let (filled, _) = rustix::io::pread(file, &mut self.spare()[..len], at)?;
         self.len += filled.len();

@@ -13,9 +13,9 @@ use rustix::fs::{Advice, AtFlags, FallocateFlags, OFlags, StatxFlags};
 use rustix::io::{Errno, ReadWriteFlags};
 
 use super::permissions::{DIR_MODE, FILE_MODE};
-use super::{AlignedBuf, BLOCK, Disk, Entry, Handle, Mode, Pending, Sharing};
+use super::{AlignedBuf, BLOCK, Disk, Entry, FileStat, Handle, Mode, NameChange, Pending, Sharing};
 
-/// Well within the ten seconds after which tokio ends an idle thread of its pool.
+/// This is well within the ten seconds after which tokio ends an idle thread of its pool.
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(2);
 /// The unit of `st_blocks`, on every filesystem.
 const STAT_BLOCK_BYTES: u64 = 512;
@@ -32,12 +32,12 @@ impl Blocking {
         Self { direct, writable: true }
     }
 
-    /// Its files cannot be written, and may be on a filesystem that is mounted read-only.
+    /// A back end that opens files only for reading, so they may be on a read-only mount.
     pub fn read_only() -> Self {
         Self { direct: false, writable: false }
     }
 
-    /// Past the page cache, if the filesystem of the existing `file` allows that.
+    /// Bypasses the page cache if the filesystem of the existing `file` allows that.
     pub fn direct_beside(self, file: &Path) -> Self {
         Self { direct: Self::allows_direct(file).unwrap_or(false), ..self }
     }
@@ -47,7 +47,7 @@ impl Blocking {
         let probe = || {
             let flags = OFlags::DIRECT.bits() as i32;
             let file = fs::File::options().read(true).custom_flags(flags).open(file)?;
-            if !takes_our_blocks(&file)? {
+            if !accepts_block_alignment(&file)? {
                 return Ok(false);
             }
             // A filesystem that does not state its alignment shows it by refusing a read.
@@ -68,6 +68,7 @@ impl Blocking {
         }
     }
 
+    /// Opens a file on the pool, and returns it with its length.
     pub(super) fn open_file(self, path: PathBuf, mode: Mode) -> Pending<(BlockingFile, u64)> {
         on_pool(move || self.open_now(&path, mode))
     }
@@ -75,16 +76,15 @@ impl Blocking {
     fn open_now(self, path: &Path, mode: Mode) -> io::Result<(BlockingFile, u64)> {
         let mut is_direct = mode.direct && self.direct;
         let flags = if is_direct { OFlags::DIRECT } else { OFlags::empty() };
-        let mut options = fs::File::options();
-        options
+        let file = fs::File::options()
             .read(true)
             .write(self.writable)
             .create(mode.create)
             .mode(FILE_MODE)
-            .custom_flags(flags.bits() as i32);
-        let file = options.open(path)?;
+            .custom_flags(flags.bits() as i32)
+            .open(path)?;
         // A partition's directory may be a link to another filesystem than the one that was probed.
-        if is_direct && !takes_our_blocks(&file)? {
+        if is_direct && !accepts_block_alignment(&file)? {
             rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
             is_direct = false;
         }
@@ -97,9 +97,10 @@ impl Blocking {
     }
 }
 
-/// False if the kernel says that direct I/O on `file` is impossible, or needs a coarser alignment
-/// than [`BLOCK`], as on a device with 16 KiB sectors. Linux says so from 6.1, on most filesystems.
-fn takes_our_blocks(file: &fs::File) -> io::Result<bool> {
+/// Returns false if the kernel says that direct I/O on `file` is impossible, or needs a coarser
+/// alignment than [`BLOCK`], as on a device with 16 KiB sectors. Linux says so from 6.1, on most
+/// filesystems.
+fn accepts_block_alignment(file: &fs::File) -> io::Result<bool> {
     match rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN) {
         Ok(stat) if stat.stx_mask & StatxFlags::DIOALIGN.bits() != 0 => {
             let alignments = [stat.stx_dio_offset_align, stat.stx_dio_mem_align];
@@ -110,6 +111,7 @@ fn takes_our_blocks(file: &fs::File) -> io::Result<bool> {
     }
 }
 
+/// Starts `call` on tokio's thread pool at once, without waiting to be polled.
 fn on_pool<T: Send + 'static>(call: impl FnOnce() -> io::Result<T> + Send + 'static) -> Pending<T> {
     let task = tokio::task::spawn_blocking(call);
     Box::pin(async { task.await? })
@@ -127,12 +129,11 @@ impl Disk for Blocking {
             for entry in fs::read_dir(dir)? {
                 let entry = entry?;
                 let Ok(name) = entry.file_name().into_string() else { continue };
-                let metadata = match entry.file_type()?.is_symlink() {
-                    true => fs::metadata(entry.path()),
-                    false => entry.metadata(),
-                };
-                match metadata {
-                    Ok(it) => entries.push(Entry { name, len: it.is_file().then_some(it.len()) }),
+                let is_link = entry.file_type()?.is_symlink();
+                let metadata = if is_link { fs::metadata(entry.path()) } else { entry.metadata() };
+                match metadata.map(|metadata| metadata.is_file().then_some(metadata.len())) {
+                    Ok(len) => entries.push(Entry { name, len }),
+                    // The entry has just been removed, or is a dangling link.
                     Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                     Err(error) => return Err(error),
                 }
@@ -141,40 +142,31 @@ impl Disk for Blocking {
         })
     }
 
-    fn create_dir(&self, dir: PathBuf) -> Pending<()> {
-        on_pool(|| fs::DirBuilder::new().mode(DIR_MODE).create(dir))
+    fn change_name(&self, path: PathBuf, change: NameChange) -> Pending<()> {
+        on_pool(|| match change {
+            NameChange::CreateDir => fs::DirBuilder::new().mode(DIR_MODE).create(path),
+            NameChange::RenameTo(to) => fs::rename(path, to),
+            // A hard link to a symbolic link would not share the file behind it.
+            NameChange::ShareFrom(from, Sharing::HardLink) => {
+                fs::hard_link(fs::canonicalize(from)?, path)
+            }
+            NameChange::ShareFrom(from, Sharing::Reflink) => {
+                let from = fs::File::open(from)?;
+                let to =
+                    fs::File::options().write(true).create_new(true).mode(FILE_MODE).open(path)?;
+                Ok(rustix::fs::ioctl_ficlone(to, from)?)
+            }
+            NameChange::RemoveFile => fs::remove_file(path),
+            NameChange::RemoveDir => fs::remove_dir_all(path),
+        })
     }
 
     fn sync_dir(&self, dir: PathBuf) -> Pending<()> {
         on_pool(|| fs::File::open(dir)?.sync_all())
     }
-
-    fn rename(&self, from: PathBuf, to: PathBuf) -> Pending<()> {
-        on_pool(|| fs::rename(from, to))
-    }
-
-    fn share(&self, sharing: Sharing, from: PathBuf, to: PathBuf) -> Pending<()> {
-        on_pool(move || match sharing {
-            // A link to a symbolic link would be only that.
-            Sharing::HardLink => fs::hard_link(fs::canonicalize(from)?, to),
-            Sharing::Reflink => {
-                let from = fs::File::open(from)?;
-                let to =
-                    fs::File::options().write(true).create_new(true).mode(FILE_MODE).open(to)?;
-                Ok(rustix::fs::ioctl_ficlone(to, from)?)
-            }
-        })
-    }
-
-    fn remove(&self, file: PathBuf) -> Pending<()> {
-        on_pool(|| fs::remove_file(file))
-    }
-
-    fn remove_dir(&self, dir: PathBuf) -> Pending<()> {
-        on_pool(|| fs::remove_dir_all(dir))
-    }
 }
 
+/// An open file, shared with the calls on it that the pool is still running.
 #[derive(Clone)]
 pub(super) struct BlockingFile(pub Arc<fs::File>);
 
@@ -214,11 +206,11 @@ impl Handle for BlockingFile {
         self.call(move |file| file.set_len(len))
     }
 
-    fn allocated_bytes(&self) -> Pending<u64> {
-        self.call(|file| Ok(file.metadata()?.blocks() * STAT_BLOCK_BYTES))
-    }
-
-    fn is_nameless(&self) -> Pending<bool> {
-        self.call(|file| Ok(file.metadata()?.nlink() == 0))
+    fn stat(&self) -> Pending<FileStat> {
+        self.call(|file| {
+            let metadata = file.metadata()?;
+            let allocated_bytes = metadata.blocks() * STAT_BLOCK_BYTES;
+            Ok(FileStat { allocated_bytes, is_unlinked: metadata.nlink() == 0 })
+        })
     }
 }

@@ -17,6 +17,7 @@ pub struct DiskError {
 }
 
 impl DiskError {
+    /// `action` is the verb of the message, as in "cannot *sync* ...". Some methods go by it too.
     pub fn new(action: &'static str, path: &Path, cause: io::Error) -> Self {
         Self { action, path: path.into(), cause: cause.into() }
     }
@@ -25,7 +26,7 @@ impl DiskError {
         &self.path
     }
 
-    /// Without the file.
+    /// The message without the path, for a caller that names the file itself.
     pub fn problem(&self) -> String {
         format!("cannot {} it: {}", self.action, self.cause)
     }
@@ -34,6 +35,7 @@ impl DiskError {
         self.cause.kind() == ErrorKind::NotFound
     }
 
+    /// Whether the disk, or the quota on it, is full.
     pub fn is_full(&self) -> bool {
         is_full(&self.cause)
     }
@@ -46,13 +48,15 @@ impl DiskError {
         )
     }
 
+    /// Whether this is a hard link or a reflink that could not be made.
     pub fn is_failed_link(&self) -> bool {
         self.action == "link"
     }
 
-    /// Such a sync must not be tried again: the kernel may have dropped what it could not write.
+    /// Whether this is a sync that failed. It must not be tried again, because the kernel may have
+    /// dropped the data that it could not write.
     pub fn is_failed_sync(&self) -> bool {
-        // Syncing a directory opens it first.
+        // Syncing a directory opens it first. If that ran out of descriptors, no sync was made.
         self.action == "sync" && !matches!(self.errno(), Some(Errno::MFILE | Errno::NFILE))
     }
 
@@ -61,7 +65,7 @@ impl DiskError {
         self.is_full() || matches!(self.errno(), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM))
     }
 
-    /// Counts it, if the disk is to blame: it has failed, or is full.
+    /// Counts this error in `stats` if the disk is to blame: it has failed, or is full.
     pub(super) fn counted(self, stats: &DiskStats) -> Self {
         match (self.errno(), self.action) {
             (None | Some(Errno::NOENT | Errno::MFILE | Errno::NFILE | Errno::NOMEM), _) => {}

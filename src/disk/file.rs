@@ -1,4 +1,5 @@
-//! An open file, whose transfers are whole or fail.
+//! An open file. Each read or write transfers all that was asked for, or fails with an error that
+//! names the file.
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -6,9 +7,11 @@ use std::path::{Path, PathBuf};
 
 use bytes::{Buf, Bytes};
 
-use super::{AlignedBuf, BLOCK, DiskError, Handle, Mode, SECTOR, SpacePriority, SyncPoint, Volume};
+use super::{
+    AlignedBuf, BLOCK, DiskError, FileStat, Handle, Mode, SECTOR, SpacePriority, SyncPoint, Volume,
+};
 
-/// Linux's `IOV_MAX`.
+/// The most pieces that one system call takes, which is Linux's `IOV_MAX`.
 const MAX_PIECES: usize = 1024;
 
 pub struct File {
@@ -20,13 +23,16 @@ pub struct File {
 }
 
 impl File {
-    pub(super) fn new(
-        volume: Volume,
-        (path, mode): (PathBuf, Mode),
-        handle: Box<dyn Handle>,
-        opened_len: u64,
-    ) -> Self {
-        Self { handle, path, opened_len, direct: mode.direct, volume }
+    /// Opens the file at the absolute `path`. Callers use [`Volume::open`].
+    pub(super) async fn open(volume: &Volume, path: PathBuf, mode: Mode) -> io::Result<Self> {
+        let open = || volume.disk.open(path.clone(), mode);
+        let opened = if mode.create {
+            volume.allocate(volume.priority, 0, open).await
+        } else {
+            open().await
+        };
+        let (handle, opened_len) = opened?;
+        Ok(Self { handle, path, opened_len, direct: mode.direct, volume: volume.clone() })
     }
 
     pub fn path(&self) -> &Path {
@@ -46,7 +52,7 @@ impl File {
         Ok(buf.share().slice(skip..len))
     }
 
-    /// The same, with zeros for each block that the device cannot read.
+    /// Like [`Self::read`], but returns zeros for each block that the device cannot read.
     pub async fn read_what_is_left(&self, range: Range<u64>) -> Result<Bytes, DiskError> {
         match self.read(range.clone()).await {
             Err(error) if error.is_bad_medium() => {}
@@ -65,8 +71,8 @@ impl File {
         Ok(bytes.into())
     }
 
-    /// Reads until `buf`, whose first byte stands for the one at `start`, holds at least `len`.
-    /// It may go on to the end of that block.
+    /// Reads until `buf` holds at least `len` bytes, and possibly to the end of that block. The
+    /// first byte of `buf` is the one at position `start` of the file.
     pub async fn fill(
         &self,
         mut buf: AlignedBuf,
@@ -79,7 +85,7 @@ impl File {
             buf = match read.await {
                 Ok(buf) => buf,
                 // The buffer has gone with the call, so all of it is read again.
-                Err(error) if is_passing(&error) => {
+                Err(error) if is_transient(&error) => {
                     buf = AlignedBuf::new(len);
                     continue;
                 }
@@ -94,20 +100,21 @@ impl File {
         Ok(buf)
     }
 
-    /// Writes all of `pieces`, end to end.
+    /// Writes all of `pieces` end to end, from position `at`. They are not durable until a sync.
     pub async fn write(&self, at: u64, pieces: Vec<Bytes>) -> Result<(), DiskError> {
         let _pending = self.volume.stats.stall.begin();
         self.write_all(at, pieces, false).await
     }
 
-    /// Writes all of `pieces`, and returns once they would survive a power cut.
+    /// Writes all of `pieces`, and returns once they would survive a power cut. This is one call
+    /// with `RWF_DSYNC`, so it does not wait for the file's other writes.
     pub async fn write_durably(
         &self,
         at: u64,
         pieces: Vec<Bytes>,
-        barrier: SyncPoint,
+        point: SyncPoint,
     ) -> Result<(), DiskError> {
-        self.volume.timed(self.write_all(at, pieces, self.volume.disk.heeds(barrier))).await
+        self.volume.timed(self.write_all(at, pieces, self.volume.disk.should_sync(point))).await
     }
 
     async fn write_all(
@@ -124,13 +131,11 @@ impl File {
             let next = &pieces[..pieces.len().min(MAX_PIECES)];
             let bytes = next.iter().map(|piece| piece.len() as u64).sum();
             let write = || self.handle.write(at, next.to_vec(), durable);
-            let written = self.volume.allocating(self.volume.need, bytes, write).await;
-            let mut written = match written {
-                Ok(0) => Err(ErrorKind::WriteZero.into()),
-                Err(error) if is_passing(&error) => continue,
-                result => result,
-            }
-            .map_err(self.failed("write"))?;
+            let mut written = match self.volume.allocate(self.volume.priority, bytes, write).await {
+                Ok(0) => return Err(self.failed("write")(ErrorKind::WriteZero.into())),
+                Err(error) if is_transient(&error) => continue,
+                result => result.map_err(self.failed("write"))?,
+            };
             at += written as u64;
             for piece in &mut pieces {
                 let done = written.min(piece.len());
@@ -140,54 +145,61 @@ impl File {
         }
     }
 
-    pub async fn sync(&self, barrier: SyncPoint) -> Result<(), DiskError> {
-        if !self.volume.disk.heeds(barrier) {
+    /// Makes the writes that have completed durable, with `fdatasync`.
+    pub async fn sync(&self, point: SyncPoint) -> Result<(), DiskError> {
+        if !self.volume.disk.should_sync(point) {
             return Ok(());
         }
         self.volume.timed(self.handle.sync()).await.map_err(self.failed("sync"))
     }
 
-    /// Sets space aside, where the filesystem can.
-    pub async fn reserve(&self, range: Range<u64>, need: SpacePriority) -> Result<(), DiskError> {
-        self.try_reserve(range, need).await.map(drop)
+    /// Allocates disk space for `range`, so that writing it cannot find the disk full. On a
+    /// filesystem that cannot do that, this does nothing.
+    pub async fn reserve(
+        &self,
+        range: Range<u64>,
+        priority: SpacePriority,
+    ) -> Result<(), DiskError> {
+        self.try_reserve(range, priority).await.map(drop)
     }
 
-    /// Also says whether the filesystem knows the request.
+    /// Like [`Self::reserve`], and returns false if the filesystem does not support it.
     pub(super) async fn try_reserve(
         &self,
         range: Range<u64>,
-        need: SpacePriority,
+        priority: SpacePriority,
     ) -> Result<bool, DiskError> {
         let reserve = || self.handle.reserve(range.clone());
         loop {
-            match self.volume.allocating(need, range.end - range.start, reserve).await {
+            match self.volume.allocate(priority, range.end - range.start, reserve).await {
                 Ok(()) => return Ok(true),
-                Err(error) if is_passing(&error) => {}
+                Err(error) if is_transient(&error) => {}
                 Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(false),
                 Err(error) => return Err(self.failed("reserve space in")(error)),
             }
         }
     }
 
-    /// The space that it takes, with what is reserved and without its holes.
-    pub(super) async fn allocated_bytes(&self) -> Result<u64, DiskError> {
-        self.handle.allocated_bytes().await.map_err(self.failed("examine"))
+    pub(super) async fn stat(&self) -> Result<FileStat, DiskError> {
+        self.handle.stat().await.map_err(self.failed("examine"))
     }
 
     pub async fn set_len(&self, len: u64) -> Result<(), DiskError> {
         self.handle.set_len(len).await.map_err(self.failed("set the length of"))
     }
 
+    /// Whether the file's last name has been removed.
     pub async fn is_nameless(&self) -> Result<bool, DiskError> {
-        self.handle.is_nameless().await.map_err(self.failed("examine"))
+        Ok(self.stat().await?.is_unlinked)
     }
 
+    /// Returns a function that turns the failure of `action` into an error, and counts it.
     fn failed(&self, action: &'static str) -> impl FnOnce(io::Error) -> DiskError {
         move |cause| DiskError::new(action, &self.path, cause).counted(&self.volume.stats)
     }
 }
 
-/// The call did nothing, and may simply be made again.
-fn is_passing(error: &io::Error) -> bool {
+/// Whether the call did nothing, and may simply be made again.
+fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock)
 }

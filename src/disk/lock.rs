@@ -20,31 +20,33 @@ const RETRY_EVERY: Duration = Duration::from_millis(2);
 pub struct Lock(fs::File);
 
 impl Lock {
-    /// Blocks the thread for up to `patience`. `None` means that someone else still has it.
-    pub fn take(path: &Path, patience: Duration) -> io::Result<Option<Self>> {
+    /// Locks the file, and creates it if it is missing. This blocks the thread for up to `timeout`,
+    /// and returns `None` if another process still holds the lock by then.
+    pub fn take(path: &Path, timeout: Duration) -> io::Result<Option<Self>> {
         let file = fs::File::options().append(true).create(true).mode(FILE_MODE).open(path)?;
-        Self::wait_for(file, fs::File::try_lock, patience)
+        Self::wait_for(file, fs::File::try_lock, timeout)
     }
 
-    /// The same, for a file that exists. If that cannot be written, as on a read-only mount, the lock
-    /// is a shared one. That keeps out everyone who can write.
-    pub fn take_existing(path: &Path, patience: Duration) -> io::Result<Option<Self>> {
+    /// Like [`Self::take`], for a file that exists. If the file cannot be written, as on a
+    /// read-only mount, the lock is a shared one, which still keeps out everyone who can write.
+    pub fn take_existing(path: &Path, timeout: Duration) -> io::Result<Option<Self>> {
         use ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
         match fs::File::options().append(true).open(path) {
             Err(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem) => {
-                Self::wait_for(fs::File::open(path)?, fs::File::try_lock_shared, patience)
+                Self::wait_for(fs::File::open(path)?, fs::File::try_lock_shared, timeout)
             }
-            opened => Self::wait_for(opened?, fs::File::try_lock, patience),
+            opened => Self::wait_for(opened?, fs::File::try_lock, timeout),
         }
     }
 
-    /// A file that cannot be opened is not.
+    /// Whether a process holds an exclusive lock on the file. Returns false if it cannot be opened.
     pub fn is_held(path: &Path) -> bool {
         fs::File::open(path)
-            .is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
-    /// Keeps a Java program from locking the existing file. Its locks are of another kind.
+    /// Keeps a Java program from locking the existing file, or returns `None` if one already has.
+    /// Java's locks are `fcntl` locks, which do not see the `flock` locks of the other methods.
     pub fn keep_from_java(path: &Path) -> io::Result<Option<Self>> {
         let file = fs::File::open(path)?;
         match rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockShared) {
@@ -57,9 +59,9 @@ impl Lock {
     fn wait_for(
         file: fs::File,
         try_lock: fn(&fs::File) -> Result<(), TryLockError>,
-        patience: Duration,
+        timeout: Duration,
     ) -> io::Result<Option<Self>> {
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         loop {
             match try_lock(&file) {
                 Ok(()) => return Ok(Some(Self(file))),

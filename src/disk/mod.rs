@@ -1,13 +1,24 @@
 //! All of the daemon's file I/O.
 //!
-//! A back end implements [`Disk`] and [`Handle`], one system call a method. Everyone else uses
-//! [`Volume`] and [`File`], which finish short transfers and name the file in each error.
+//! Callers use [`Volume`] for a directory and [`File`] for an open file. Those finish short
+//! transfers, name the file in each error, and draw on the [`SpaceReserve`] when the disk is full.
+//! Below them is a back end, which implements [`Disk`] and [`Handle`]:
 //!
-//! Nothing is durable until it is synced: a file's bytes and length by [`Handle::sync`], and its
-//! name by [`Disk::sync_dir`] on its directory. Whatever is created is for its owner alone.
+//! | Back end | Used for |
+//! |---|---|
+//! | [`Uring`] | A shard's files, through the shard's own io_uring |
+//! | [`Blocking`] | The control thread, commands, and shards that are refused a ring |
+//! | `Simulated` | Tests. It lives in memory, and can fail calls and lose power |
+//!
+//! A produced batch ends its journey here. Storage's group commit calls [`File::write_durably`] on
+//! the journal, or [`File::write`] and then [`File::sync`] on a segment. `uring.rs` turns each call
+//! into a submission entry, and `ring.rs` gives that to the kernel.
+//!
+//! Nothing is durable until it is synced: a file's bytes and length by [`File::sync`], and its name
+//! by [`Volume::sync_dir`] on its directory. Each sync is named by a [`SyncPoint`]. Files and
+//! directories are created for their owner alone.
 
 mod aligned;
-mod ballast;
 mod blocking;
 mod error;
 mod file;
@@ -17,6 +28,7 @@ mod ring;
 #[cfg(any(test, fuzzing))]
 mod simulated;
 mod space;
+mod space_reserve;
 pub mod sync_point;
 mod uring;
 mod volume;
@@ -32,7 +44,6 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 
 pub use aligned::{AlignedBuf, BLOCK};
-pub use ballast::{Ballast, SpacePriority};
 pub use blocking::Blocking;
 pub use error::DiskError;
 pub use file::File;
@@ -42,67 +53,87 @@ pub use simulated::Simulated;
 #[cfg(test)]
 pub use simulated::{Call, Faults};
 pub use space::Space;
+pub use space_reserve::{SpacePriority, SpaceReserve};
 pub use sync_point::SyncPoint;
 pub use uring::Uring;
 pub use volume::{DRAFT, Volume};
 
-/// What a device writes atomically, at the least.
+/// The smallest unit that a device writes atomically.
 const SECTOR: usize = 512;
 
 /// An operation under way. Dropping it cancels nothing: the back end keeps the buffers and the
 /// descriptor until the kernel is done with them.
 pub type Pending<T> = LocalBoxFuture<'static, io::Result<T>>;
 
+/// A back end's operations on paths, which are absolute.
 pub trait Disk {
-    /// Also gives the file's length.
+    /// Opens a file, and returns it with its length.
     fn open(&self, path: PathBuf, mode: Mode) -> Pending<(Box<dyn Handle>, u64)>;
-    /// Leaves out names that are not UTF-8, since none of ours is.
+    /// Lists a directory. Names that are not UTF-8 are left out, since none of ours is.
     fn list(&self, dir: PathBuf) -> Pending<Vec<Entry>>;
-    fn create_dir(&self, dir: PathBuf) -> Pending<()>;
+    /// Makes, moves or removes the name `path`.
+    fn change_name(&self, path: PathBuf, change: NameChange) -> Pending<()>;
+    /// On `Ok`, the changes to the names in `dir` that completed before this call are durable.
     fn sync_dir(&self, dir: PathBuf) -> Pending<()>;
-    fn rename(&self, from: PathBuf, to: PathBuf) -> Pending<()>;
-    /// Makes the file `to`, which shares its blocks with `from`.
-    fn share(&self, sharing: Sharing, from: PathBuf, to: PathBuf) -> Pending<()>;
-    fn remove(&self, file: PathBuf) -> Pending<()>;
-    /// With all that is in it. A symbolic link is removed, not followed.
-    fn remove_dir(&self, dir: PathBuf) -> Pending<()>;
-    /// Asked before each sync. Only the simulated disk ever says no.
-    fn heeds(&self, _: SyncPoint) -> bool {
+    /// Whether to make the sync at this point. Only the simulated disk ever says no, to prove that
+    /// the tests notice a missing sync.
+    fn should_sync(&self, _: SyncPoint) -> bool {
         true
     }
 }
 
-/// An open file. If it is direct, positions, lengths and addresses are multiples of [`BLOCK`].
+/// A back end's open file. With direct I/O, positions, lengths and addresses must be multiples of
+/// [`BLOCK`]. A read or a write may transfer less than was asked for.
 pub trait Handle {
-    /// Appends up to `len` bytes to `buf`.
+    /// Appends up to `len` bytes from position `at` to `buf`.
     fn read(&self, at: u64, len: usize, buf: AlignedBuf) -> Pending<AlignedBuf>;
-    /// Gives the count written. With `durable`, those bytes and no others are also synced.
+    /// Writes `pieces` end to end, and returns how many bytes were written. With `durable`, those
+    /// bytes and no others are also synced.
     fn write(&self, at: u64, pieces: Vec<Bytes>, durable: bool) -> Pending<usize>;
-    /// On `Ok`, what completed before this call survives a power cut.
+    /// On `Ok`, the writes that completed before this call survive a power cut.
     fn sync(&self) -> Pending<()>;
-    /// Sets space aside without changing the length.
+    /// Allocates disk space for `range` without changing the file's length.
     fn reserve(&self, range: Range<u64>) -> Pending<()>;
-    /// Also gives back what was reserved beyond `len`.
+    /// Sets the file's length, and gives back the space that was reserved beyond it.
     fn set_len(&self, len: u64) -> Pending<()>;
-    /// Whether its last name has been removed.
-    fn is_nameless(&self) -> Pending<bool>;
-    /// The space that it takes, with what is reserved and without its holes.
-    fn allocated_bytes(&self) -> Pending<u64>;
+    fn stat(&self) -> Pending<FileStat>;
 }
 
+/// What [`Disk::change_name`] does to a path.
+#[derive(Clone)]
+pub enum NameChange {
+    CreateDir,
+    /// Moves the file or directory to this path. It replaces a file that is there.
+    RenameTo(PathBuf),
+    /// Creates the file, sharing its blocks with the existing file at this path.
+    ShareFrom(PathBuf, Sharing),
+    RemoveFile,
+    /// Removes the directory with all that is in it. A symbolic link is removed, not followed.
+    RemoveDir,
+}
+
+pub struct FileStat {
+    /// The disk space that the file takes, including what is reserved and excluding its holes.
+    pub allocated_bytes: u64,
+    /// Whether the file's last name has been removed.
+    pub is_unlinked: bool,
+}
+
+/// How a new file shares its blocks with an existing one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sharing {
     /// Two names for one file.
     HardLink,
-    /// Two files, until either is written.
+    /// Two files, which share each block until one of them writes it.
     Reflink,
 }
 
+/// How a file is opened.
 #[derive(Clone, Copy, Debug)]
 pub struct Mode {
-    /// Past the page cache, where the filesystem allows it.
+    /// Whether to bypass the page cache with `O_DIRECT`, where the filesystem allows that.
     pub direct: bool,
-    /// Made if it is missing. An existing file keeps its contents.
+    /// Whether to create the file if it is missing. An existing file keeps its contents.
     pub create: bool,
 }
 
@@ -115,9 +146,10 @@ impl Mode {
     }
 }
 
+/// A name in a directory.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
     pub name: String,
-    /// `None` for anything but a file.
+    /// A file's length, or `None` for a directory or anything else.
     pub len: Option<u64>,
 }

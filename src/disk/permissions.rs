@@ -9,18 +9,18 @@ use super::DiskError;
 
 pub(super) const FILE_MODE: u32 = 0o600;
 pub(super) const DIR_MODE: u32 = 0o700;
-/// Every right of the group, and of others.
+/// The permission bits of the group, and of all other users.
 const GROUP_BITS: u32 = 0o070;
 const OTHER_BITS: u32 = 0o007;
-/// On a directory that is meant to be shared, such as `/tmp`.
+/// This bit marks a directory that is meant to be shared, such as `/tmp`.
 const STICKY_BIT: u32 = 0o1000;
 
 pub fn is_open_to_others(path: &Path) -> bool {
     path.metadata().is_ok_and(|metadata| metadata.mode() & OTHER_BITS != 0)
 }
 
-/// Leaves `path` to its owner alone, if others have a right to it. If they have none, someone has
-/// chosen its mode, and the group keeps its rights.
+/// Takes away the rights of the group and of other users, if other users have any right to `path`.
+/// If they have none, someone has chosen its mode, and the group keeps its rights.
 pub fn close_to_others(path: &Path) -> Result<(), DiskError> {
     let close = || {
         let mode = path.metadata()?.mode();
@@ -32,7 +32,8 @@ pub fn close_to_others(path: &Path) -> Result<(), DiskError> {
     close().map_err(|cause| DiskError::new("change the mode of", path, cause))
 }
 
-/// Closes all that is in `dir`, and then `dir`. It goes on past a failure, and gives the first.
+/// Applies [`close_to_others`] to everything in `dir`, and then to `dir`. It carries on after a
+/// failure, and returns the first error.
 ///
 /// Links are left as they are, behind the closed directory, since the file may be Kafka's too.
 pub fn close_tree_to_others(dir: &Path) -> Result<(), DiskError> {

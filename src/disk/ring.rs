@@ -19,24 +19,27 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, oneshot};
 
-/// Also the most operations in flight, so the completion queue cannot overflow. The ring takes
-/// about 32 KiB of the memlock limit.
+/// The size of the submission queue. It is also the most operations in flight, so the completion
+/// queue cannot overflow. The ring takes about 32 KiB of the memlock limit.
 const ENTRIES: usize = 256;
 /// How long to wait when the kernel has no memory for a submission.
 const RETRY_AFTER: Duration = Duration::from_millis(1);
 
 pub struct Ring {
     state: RefCell<State>,
+    /// Wakes the task when an entry has been queued.
     queued: Notify,
 }
 
-/// Takes an operation's result. It owns what the entry points to.
-type Finish = Box<dyn FnOnce(i32)>;
+/// The callback that takes an operation's result. It owns the memory that the entry points to.
+type OnComplete = Box<dyn FnOnce(i32)>;
 
 struct State {
     ring: IoUring,
-    waiting: VecDeque<(squeue::Entry, Finish)>,
-    in_flight: Slab<Finish>,
+    /// Entries that have not been given to the kernel yet.
+    waiting: VecDeque<(squeue::Entry, OnComplete)>,
+    /// The callbacks of submitted entries. An entry's `user_data` is its key here.
+    in_flight: Slab<OnComplete>,
 }
 
 impl Ring {
@@ -80,19 +83,20 @@ impl Ring {
         owned: T,
     ) -> impl Future<Output = io::Result<(Result<usize, Errno>, T)>> + use<T> {
         let (sender, receiver) = oneshot::channel();
-        let finish = Box::new(move |result: i32| {
+        let on_complete = Box::new(move |result: i32| {
             let count = usize::try_from(result).map_err(|_| Errno::from_raw_os_error(-result));
             let _ = sender.send((count, owned));
         });
-        self.state.borrow_mut().waiting.push_back((entry, finish));
+        self.state.borrow_mut().waiting.push_back((entry, on_complete));
         self.queued.notify_one();
         async { receiver.await.map_err(|_| io::Error::other("the ring was closed")) }
     }
 
+    /// The ring's task, which sleeps until an entry is queued or an operation completes.
     async fn drive(self: Rc<Self>, completions: AsyncFd<OwnedFd>) {
         loop {
-            let turned = self.state.borrow_mut().turn();
-            if turned.is_err() {
+            let submitted = self.state.borrow_mut().submit_and_reap();
+            if submitted.is_err() {
                 tokio::time::sleep(RETRY_AFTER).await;
                 continue;
             }
@@ -107,14 +111,14 @@ impl Ring {
 
 impl State {
     /// Submits and reaps until there is nothing more that can be submitted.
-    fn turn(&mut self) -> io::Result<()> {
+    fn submit_and_reap(&mut self) -> io::Result<()> {
         loop {
             self.reap();
             let mut submissions = self.ring.submission();
             let room = (ENTRIES - self.in_flight.len()).min(self.waiting.len());
-            for (entry, finish) in self.waiting.drain(..room) {
-                let entry = entry.user_data(self.in_flight.insert(finish) as u64);
-                // SAFETY: by the contract of `run`, `finish` keeps the entry valid, and it stays in
+            for (entry, on_complete) in self.waiting.drain(..room) {
+                let entry = entry.user_data(self.in_flight.insert(on_complete) as u64);
+                // SAFETY: by the contract of `run`, `on_complete` keeps the entry valid, and it stays in
                 // `in_flight` until the completion has been seen.
                 unsafe { submissions.push(&entry) }.expect("the queue holds all that is in flight");
             }
@@ -126,6 +130,7 @@ impl State {
         }
     }
 
+    /// Runs the callback of each operation that has completed.
     fn reap(&mut self) {
         for completion in self.ring.completion() {
             self.in_flight.remove(completion.user_data() as usize)(completion.result());
@@ -134,7 +139,8 @@ impl State {
 }
 
 impl Drop for State {
-    /// The kernel may still be using the buffers.
+    /// Waits for the operations in flight, since the kernel may still be using their buffers. If it
+    /// cannot wait, it leaks them.
     fn drop(&mut self) {
         while !self.in_flight.is_empty() {
             match self.ring.submit_and_wait(1) {

@@ -10,7 +10,8 @@ pub struct Space {
 }
 
 impl Space {
-    /// Asks on tokio's thread pool, since a network filesystem may take its time.
+    /// Measures the filesystem that holds `path`. It asks on tokio's thread pool, since a network
+    /// filesystem may be slow to answer.
     pub async fn of(path: PathBuf) -> io::Result<Self> {
         let stat = tokio::task::spawn_blocking(move || rustix::fs::statvfs(path)).await??;
         let bytes = |blocks: u64| blocks.saturating_mul(stat.f_frsize);

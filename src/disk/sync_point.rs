@@ -1,7 +1,8 @@
-//! Every sync that the daemon makes, by what relies on it. The simulator leaves out each in turn,
+//! A name for every sync that the daemon makes. Each comment says what the sync makes durable, and
+//! what must wait for it. The simulator leaves out each sync in turn, to prove that it is needed,
 //! and aims its crashes at them.
 
-macro_rules! barriers {
+macro_rules! sync_points {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum SyncPoint {
@@ -15,78 +16,78 @@ macro_rules! barriers {
     };
 }
 
-barriers! {
+sync_points! {
     /// The data directory's name, before anything is kept in it.
     RootName,
-    /// That of `.sapwood`, likewise.
+    /// The name of `.sapwood`, before anything is kept in it.
     StateName,
-    /// A file's contents, before it takes another's name.
+    /// A temporary file's contents, before it is renamed over the file that it replaces.
     Draft,
-    /// That rename, before the old contents are taken to be gone.
+    /// The rename of a temporary file, before the old contents are taken to be gone.
     Replacement,
 
     /// A commit to the catalog or a checkpoint, before it is acted on.
     Records,
     /// A commit that a killed daemon left unsynced, before the next one acts on it.
     InheritedRecords,
-    /// Its rename of such a file, likewise.
+    /// A killed daemon's rename of the catalog or a checkpoint, before the next daemon acts on it.
     InheritedName,
     /// The removal of a torn commit, before another is written over it.
     RecordsCut,
 
-    /// A frame, before its appends are acknowledged.
+    /// A journal frame, before its appends are acknowledged.
     JournalFrame,
     /// A new journal file, before the checkpoint lists it.
     JournalFile,
-    /// Its name, likewise.
+    /// A new journal file's name, before the checkpoint lists it.
     JournalName,
-    /// The zeros over expired records, so that those do not come back.
+    /// The zeros written over expired records in the journal, so that those do not come back.
     JournalWipe,
 
     /// A partition's directory, before the checkpoint lists it.
     PartitionName,
-    /// A new segment's empty file, likewise.
+    /// A new segment's empty file, before the checkpoint lists it.
     SegmentFile,
-    /// Its name, likewise.
+    /// A new segment's name, before the checkpoint lists it.
     SegmentName,
     /// A segment's batches, before they are acknowledged or their frames are recycled.
     Segment,
     /// Index entries, before the checkpoint stops carrying them.
     Index,
-    /// Their file's name, likewise.
+    /// An index file's name, before the checkpoint stops carrying its entries.
     IndexName,
     /// The removal of a torn end, before new batches can make its remains fit.
     TornEnd,
 
     /// A rewritten segment, before the checkpoint decides the swap.
     Cleaned,
-    /// Its indexes, likewise.
+    /// A rewritten segment's indexes, before the checkpoint decides the swap.
     CleanedIndex,
-    /// Their names, likewise.
+    /// The names of a rewritten segment and its indexes, before the checkpoint decides the swap.
     CleanedNames,
     /// The swap's renames, before the checkpoint calls it done.
     Swapped,
-    /// The same, where recovery has finished it.
+    /// The swap's renames, when it is recovery or a repair that has made them.
     SwapSettled,
 
     /// A deleted partition's arrival in the trash, where the next start will find it.
     Trash,
-    /// Its departure, before the catalog frees its name.
+    /// A deleted partition's removal from the data directory, before the catalog frees its name.
     Departure,
 
     /// A copy of bytes that are left out of a log, before they are cut.
     Aside,
-    /// Its name and its directory's, likewise.
+    /// The name of such a copy and of its directory, before the bytes are cut.
     AsideName,
 
-    /// The ballast, which a start after a power cut may need.
+    /// The space reserve, which a start after a power cut may need.
     Ballast,
 
     /// All that a backup, an import or an export has written, before it counts.
     Staged,
-    /// Each step by which that takes the place of what was there, before the next.
+    /// Each step by which staged files replace what was there, before the next step.
     Arrival,
 
-    /// Nothing: `doctor` times it.
+    /// A sync that nothing relies on, which `doctor` times.
     Probe,
 }

@@ -1,7 +1,6 @@
 //! One suite for all three back ends, and the simulated one's own promises.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -88,14 +87,10 @@ async fn an_abandoned_read_harms_nothing(volume: Volume) {
 
 /// Runs `test` on real files, directly if their filesystem allows it.
 async fn on_files(disk: impl FnOnce(Blocking) -> Rc<dyn Disk>, test: impl AsyncFnOnce(Volume)) {
-    let (dir, probe) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let dir = tempfile::tempdir().unwrap();
+    let probe = tempfile::NamedTempFile::new().unwrap();
     let pool = Blocking::new(Blocking::allows_direct(probe.path()).unwrap());
     LocalSet::new().run_until(async { test(Volume::new(disk(pool), dir.path())).await }).await;
-}
-
-fn simulated(seed: u64) -> (Simulated, Volume) {
-    let disk = Simulated::new(seed);
-    (disk.clone(), Volume::new(Rc::new(disk), Path::new(Simulated::ROOT)))
 }
 
 macro_rules! suite {
@@ -116,7 +111,7 @@ macro_rules! suite {
 
             #[tokio::test(start_paused = true)]
             async fn simulated() {
-                $test(super::simulated(1).1).await;
+                $test(Simulated::with_volume(1).1).await;
             }
         }
     )*};
@@ -167,7 +162,7 @@ fn a_ring_that_can_start_no_thread_loses_no_work() {
 async fn a_power_cut_keeps_what_was_synced_and_any_part_of_the_rest() {
     let mut outcomes = BTreeSet::new();
     for seed in 0..200 {
-        let (disk, volume) = simulated(seed);
+        let (disk, volume) = Simulated::with_volume(seed);
         volume.replace("synced", vec![1; 1024].into()).await.unwrap();
         let file = volume.open("synced", Mode::BUFFERED).await.unwrap();
         file.write(0, vec![vec![2; 1024].into()]).await.unwrap();

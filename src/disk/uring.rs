@@ -24,7 +24,7 @@ use rustix::io::{Errno, ReadWriteFlags};
 
 use super::blocking::BlockingFile;
 use super::ring::Ring;
-use super::{AlignedBuf, Blocking, Disk, Entry, Handle, Lock, Mode, Pending, Sharing};
+use super::{AlignedBuf, Blocking, Disk, Entry, FileStat, Handle, Lock, Mode, NameChange, Pending};
 
 pub struct Uring {
     ring: Rc<Ring>,
@@ -40,7 +40,8 @@ impl Uring {
 
 impl Disk for Uring {
     fn open(&self, path: PathBuf, mode: Mode) -> Pending<(Box<dyn Handle>, u64)> {
-        let (opening, ring) = (self.pool.open_file(path, mode), self.ring.clone());
+        let opening = self.pool.open_file(path, mode);
+        let ring = self.ring.clone();
         Box::pin(async {
             let (file, len) = opening.await?;
             Ok((Box::new(UringFile { file, ring }) as _, len))
@@ -51,28 +52,12 @@ impl Disk for Uring {
         self.pool.list(dir)
     }
 
-    fn create_dir(&self, dir: PathBuf) -> Pending<()> {
-        self.pool.create_dir(dir)
+    fn change_name(&self, path: PathBuf, change: NameChange) -> Pending<()> {
+        self.pool.change_name(path, change)
     }
 
     fn sync_dir(&self, dir: PathBuf) -> Pending<()> {
         self.pool.sync_dir(dir)
-    }
-
-    fn rename(&self, from: PathBuf, to: PathBuf) -> Pending<()> {
-        self.pool.rename(from, to)
-    }
-
-    fn share(&self, sharing: Sharing, from: PathBuf, to: PathBuf) -> Pending<()> {
-        self.pool.share(sharing, from, to)
-    }
-
-    fn remove(&self, file: PathBuf) -> Pending<()> {
-        self.pool.remove(file)
-    }
-
-    fn remove_dir(&self, dir: PathBuf) -> Pending<()> {
-        self.pool.remove_dir(dir)
     }
 }
 
@@ -91,7 +76,7 @@ impl UringFile {
     /// # Safety
     ///
     /// `entry` must point to no memory, and name no descriptor but this file's.
-    unsafe fn run_plain(
+    unsafe fn run_without_buffer(
         &self,
         entry: squeue::Entry,
         on_pool: impl FnOnce(&BlockingFile) -> Pending<()> + 'static,
@@ -146,25 +131,21 @@ impl Handle for UringFile {
     fn sync(&self) -> Pending<()> {
         let entry = opcode::Fsync::new(self.fd()).flags(FsyncFlags::DATASYNC).build();
         // SAFETY: the entry has only our descriptor.
-        unsafe { self.run_plain(entry, BlockingFile::sync) }
+        unsafe { self.run_without_buffer(entry, BlockingFile::sync) }
     }
 
     fn reserve(&self, Range { start, end }: Range<u64>) -> Pending<()> {
         let entry = opcode::Fallocate::new(self.fd(), end - start).offset(start);
         let entry = entry.mode(FallocateFlags::KEEP_SIZE.bits() as i32).build();
         // SAFETY: the entry has only our descriptor.
-        unsafe { self.run_plain(entry, move |file| file.reserve(start..end)) }
-    }
-
-    fn allocated_bytes(&self) -> Pending<u64> {
-        self.file.allocated_bytes()
+        unsafe { self.run_without_buffer(entry, move |file| file.reserve(start..end)) }
     }
 
     fn set_len(&self, len: u64) -> Pending<()> {
         self.file.set_len(len)
     }
 
-    fn is_nameless(&self) -> Pending<bool> {
-        self.file.is_nameless()
+    fn stat(&self) -> Pending<FileStat> {
+        self.file.stat()
     }
 }

@@ -1,5 +1,5 @@
-//! The data directory as the daemon uses it. Errors name their file, and a full disk is met from the
-//! ballast.
+//! A directory as the daemon uses it. Every error names its file, and work that finds the disk full
+//! draws on the space reserve.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -10,14 +10,17 @@ use bytes::Bytes;
 use rustix::io::Errno;
 use tokio::time::Instant;
 
+use super::error::is_full;
 use super::{
-    BLOCK, Ballast, Disk, DiskError, Entry, File, Mode, Pending, Sharing, SpacePriority, SyncPoint,
+    BLOCK, Disk, DiskError, Entry, File, Mode, NameChange, Pending, Sharing, SpacePriority,
+    SpaceReserve, SyncPoint,
 };
 use crate::base::metrics::DiskStats;
 
-/// The suffix of a file that is about to replace another.
+/// The suffix of a temporary file that is about to replace another.
 pub const DRAFT: &str = "tmp";
-/// What a filesystem may need beside the bytes themselves, for a name or a map of extents.
+/// The space that a filesystem may need beside the bytes themselves, for a name or a map of
+/// extents.
 const METADATA_BYTES: u64 = 2 * BLOCK as u64;
 
 /// A directory on a back end, given by its absolute path. Other paths are relative to it.
@@ -26,74 +29,63 @@ pub struct Volume {
     pub(super) disk: Rc<dyn Disk>,
     root: Rc<Path>,
     pub(super) stats: Arc<DiskStats>,
-    ballast: Option<Arc<Ballast>>,
-    /// Of its own calls, and those of the files that it opens.
-    pub(super) need: SpacePriority,
+    reserve: Option<Arc<SpaceReserve>>,
+    /// How much of the reserve this volume's calls may use, and those of the files that it opens.
+    pub(super) priority: SpacePriority,
 }
 
 impl Volume {
     pub fn new(disk: Rc<dyn Disk>, root: &Path) -> Self {
-        Self {
-            disk,
-            root: root.into(),
-            stats: Arc::default(),
-            ballast: None,
-            need: SpacePriority::Upkeep,
-        }
+        let priority = SpacePriority::Upkeep;
+        Self { disk, root: root.into(), stats: Arc::default(), reserve: None, priority }
     }
 
+    /// Has the volume count its syncs and errors in `stats`.
     pub fn counting_in(self, stats: Arc<DiskStats>) -> Self {
         Self { stats, ..self }
     }
 
-    pub fn drawing_on(self, ballast: Arc<Ballast>) -> Self {
-        Self { ballast: Some(ballast), ..self }
+    /// Has the volume draw on `reserve` when the disk is full.
+    pub fn with_reserve(self, reserve: Arc<SpaceReserve>) -> Self {
+        Self { reserve: Some(reserve), ..self }
     }
 
-    pub fn with(&self, need: SpacePriority) -> Self {
-        Self { need, ..self.clone() }
+    /// The same volume, for work of another priority.
+    pub fn with(&self, priority: SpacePriority) -> Self {
+        Self { priority, ..self.clone() }
     }
 
-    /// With its root at `dir`.
+    /// The same volume, with its root at the subdirectory `dir`.
     pub fn within(&self, dir: &str) -> Self {
         Self { root: self.path(dir).into(), ..self.clone() }
     }
 
-    /// For the ballast's own file.
-    pub(super) fn plain(&self) -> Self {
-        Self { ballast: None, ..self.clone() }
+    /// The same volume without a reserve, for work on the reserve's own file.
+    pub(super) fn without_reserve(&self) -> Self {
+        Self { reserve: None, ..self.clone() }
     }
 
     pub fn root(&self) -> &Path {
         &self.root
     }
 
-    /// The path as an operator would type it.
+    /// The absolute form of `path`, as an operator would type it.
     pub fn path(&self, path: &str) -> PathBuf {
         self.root.join(path)
     }
 
     pub async fn open(&self, path: &str, mode: Mode) -> Result<File, DiskError> {
         let failed = self.failed(if mode.create { "create" } else { "open" }, path);
-        let path = self.path(path);
-        let open = || self.disk.open(path.clone(), mode);
-        let opened =
-            if mode.create { self.allocating(self.need, 0, open).await } else { open().await };
-        let (handle, len) = opened.map_err(failed)?;
-        Ok(File::new(self.clone(), (path, mode), handle, len))
+        File::open(self, self.path(path), mode).await.map_err(failed)
     }
 
+    /// Like [`Self::list`], but a missing directory counts as an empty one.
     pub async fn list_if_there(&self, dir: &str) -> Result<Vec<Entry>, DiskError> {
-        self.list(dir)
-            .await
-            .or_else(|error| if error.is_missing() { Ok(Vec::new()) } else { Err(error) })
+        Ok(none_if_missing(self.list(dir).await)?.unwrap_or_default())
     }
 
     pub async fn exists(&self, file: &str) -> Result<bool, DiskError> {
-        match self.open(file, Mode::BUFFERED).await {
-            Err(error) if error.is_missing() => Ok(false),
-            opened => opened.map(|_| true),
-        }
+        Ok(none_if_missing(self.open(file, Mode::BUFFERED).await)?.is_some())
     }
 
     /// Makes the directory itself and any missing ancestor. [`Self::sync_root`] makes that durable.
@@ -106,18 +98,21 @@ impl Volume {
             }
         }
         for dir in missing.into_iter().rev() {
-            let created = self.disk.create_dir(dir.into()).await;
+            let created = self.disk.change_name(dir.into(), NameChange::CreateDir).await;
             tolerate(created, ErrorKind::AlreadyExists)
                 .map_err(|cause| DiskError::new("create", dir, cause))?;
         }
         Ok(())
     }
 
-    /// Syncs every ancestor, since whoever made them may not have. One that we may not read, or
-    /// whose filesystem has no syncs, is not of our making.
+    /// Makes the directory's own name durable. It syncs every ancestor, since whoever made them may
+    /// not have. An ancestor that we may not read, or whose filesystem has no syncs, was not made
+    /// by us and is skipped.
     pub async fn sync_root(&self) -> Result<(), DiskError> {
         use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
-        for dir in self.root.ancestors().skip(1).filter(|_| self.disk.heeds(SyncPoint::RootName)) {
+        for dir in
+            self.root.ancestors().skip(1).filter(|_| self.disk.should_sync(SyncPoint::RootName))
+        {
             let synced = self.disk.sync_dir(dir.into()).await;
             [PermissionDenied, InvalidInput, ReadOnlyFilesystem]
                 .into_iter()
@@ -127,60 +122,58 @@ impl Volume {
         Ok(())
     }
 
-    /// The entries of `dir`, by name.
+    /// The entries of `dir`, sorted by name.
     pub async fn list(&self, dir: &str) -> Result<Vec<Entry>, DiskError> {
         let mut entries = self.disk.list(self.path(dir)).await.map_err(self.failed("list", dir))?;
         entries.sort_unstable();
         Ok(entries)
     }
 
-    /// Succeeds if it is already there.
+    /// Creates a directory, or succeeds if it already exists.
     pub async fn create_dir(&self, dir: &str) -> Result<(), DiskError> {
-        let created = self.allocating(self.need, 0, || self.disk.create_dir(self.path(dir))).await;
+        let created = self.add_name(dir, NameChange::CreateDir).await;
         tolerate(created, ErrorKind::AlreadyExists).map_err(self.failed("create", dir))
     }
 
-    pub async fn sync_dir(&self, dir: &str, barrier: SyncPoint) -> Result<(), DiskError> {
-        if !self.disk.heeds(barrier) {
+    /// Makes the names in `dir` durable.
+    pub async fn sync_dir(&self, dir: &str, point: SyncPoint) -> Result<(), DiskError> {
+        if !self.disk.should_sync(point) {
             return Ok(());
         }
         self.timed(self.disk.sync_dir(self.path(dir))).await.map_err(self.failed("sync", dir))
     }
 
+    /// Creates the file `to`, which shares its blocks with the file at the absolute path `from`.
     pub async fn share(&self, sharing: Sharing, from: &Path, to: &str) -> Result<(), DiskError> {
-        let share = || self.disk.share(sharing, from.into(), self.path(to));
         let failed = |cause| DiskError::new("link", from, cause).counted(&self.stats);
-        self.allocating(self.need, 0, share).await.map_err(failed)
+        self.add_name(to, NameChange::ShareFrom(from.into(), sharing)).await.map_err(failed)
     }
 
-    /// Succeeds if it is already gone.
+    /// Removes a file, or succeeds if it is already gone.
     pub async fn remove(&self, file: &str) -> Result<(), DiskError> {
-        let removed = self.disk.remove(self.path(file)).await;
+        let removed = self.disk.change_name(self.path(file), NameChange::RemoveFile).await;
         tolerate(removed, ErrorKind::NotFound).map_err(self.failed("remove", file))
     }
 
-    /// With all that is in it. Succeeds if it is already gone.
+    /// Removes a directory with all that is in it, or succeeds if it is already gone.
     pub async fn remove_dir(&self, dir: &str) -> Result<(), DiskError> {
-        let removed = self.disk.remove_dir(self.path(dir)).await;
+        let removed = self.disk.change_name(self.path(dir), NameChange::RemoveDir).await;
         tolerate(removed, ErrorKind::NotFound).map_err(self.failed("remove", dir))
     }
 
     pub async fn rename(&self, from: &str, to: &str) -> Result<(), DiskError> {
-        let rename = || self.disk.rename(self.path(from), self.path(to));
-        self.allocating(self.need, 0, rename).await.map_err(self.failed("rename", from))
+        let renamed = self.add_name(from, NameChange::RenameTo(self.path(to))).await;
+        renamed.map_err(self.failed("rename", from))
     }
 
-    /// The whole of a small file.
+    /// Reads the whole of a small file.
     pub async fn read(&self, path: &str) -> Result<Bytes, DiskError> {
         let file = self.open(path, Mode::BUFFERED).await?;
         file.read(0..file.opened_len()).await
     }
 
     pub async fn read_if_there(&self, path: &str) -> Result<Option<Bytes>, DiskError> {
-        match self.read(path).await {
-            Err(error) if error.is_missing() => Ok(None),
-            read => read.map(Some),
-        }
+        none_if_missing(self.read(path).await)
     }
 
     /// Gives a small file these contents, without syncing them.
@@ -205,26 +198,33 @@ impl Volume {
         self.sync_parent(path, SyncPoint::Replacement).await
     }
 
-    pub async fn sync_parent(&self, path: &str, barrier: SyncPoint) -> Result<(), DiskError> {
-        self.sync_dir(path.rsplit_once('/').map_or("", |(dir, _)| dir), barrier).await
+    /// Makes the name `path` durable, by syncing the directory that holds it.
+    pub async fn sync_parent(&self, path: &str, point: SyncPoint) -> Result<(), DiskError> {
+        self.sync_dir(path.rsplit_once('/').map_or("", |(dir, _)| dir), point).await
     }
 
-    /// Makes a call that may take `bytes` of the disk, and again for as long as that is full and the
-    /// ballast gives way.
-    pub(super) async fn allocating<T>(
+    /// Makes a change that adds a name to a directory, for which the directory may need space.
+    async fn add_name(&self, path: &str, change: NameChange) -> io::Result<()> {
+        let call = || self.disk.change_name(self.path(path), change.clone());
+        self.allocate(self.priority, 0, call).await
+    }
+
+    /// Makes a call that may take `bytes` of disk space. While the disk is full, it releases more
+    /// and more of the reserve and calls again, as far as `priority` allows.
+    pub(super) async fn allocate<T>(
         &self,
-        need: SpacePriority,
+        priority: SpacePriority,
         bytes: u64,
         call: impl Fn() -> Pending<T>,
     ) -> io::Result<T> {
-        let Some(ballast) = &self.ballast else { return call().await };
-        if need == SpacePriority::Ordinary && ballast.is_short() {
+        let Some(reserve) = &self.reserve else { return call().await };
+        if priority == SpacePriority::Ordinary && reserve.is_depleted() {
             return Err(Errno::NOSPC.into());
         }
         let mut wanted = bytes + METADATA_BYTES;
         loop {
             match call().await {
-                Err(it) if super::error::is_full(&it) && ballast.give(self, need, wanted).await => {
+                Err(error) if is_full(&error) && reserve.release(self, priority, wanted).await => {
                     wanted = wanted.saturating_mul(2);
                 }
                 result => return result,
@@ -232,18 +232,26 @@ impl Volume {
         }
     }
 
+    /// Awaits `sync`, and records how long it took.
     pub(super) async fn timed<T>(&self, sync: impl Future<Output = T>) -> T {
-        let (began, _pending) = (Instant::now(), self.stats.stall.begin());
+        let began = Instant::now();
+        let _pending = self.stats.stall.begin();
         let outcome = sync.await;
         self.stats.syncs.observe_time(began.elapsed());
         outcome
     }
 
+    /// Returns a function that turns the failure of `action` into an error, and counts it.
     fn failed(&self, action: &'static str, path: &str) -> impl FnOnce(io::Error) -> DiskError {
         move |cause| DiskError::new(action, &self.path(path), cause).counted(&self.stats)
     }
 }
 
+fn none_if_missing<T>(result: Result<T, DiskError>) -> Result<Option<T>, DiskError> {
+    result.map(Some).or_else(|error| if error.is_missing() { Ok(None) } else { Err(error) })
+}
+
+/// Turns an error of the `harmless` kind into success.
 fn tolerate(result: io::Result<()>, harmless: ErrorKind) -> io::Result<()> {
     result.or_else(|error| if error.kind() == harmless { Ok(()) } else { Err(error) })
 }

@@ -14,7 +14,7 @@ pub use self::wait_queue::{Turn, WaitQueue};
 #[derive(Clone)]
 pub struct Memory {
     pub total: usize,
-    /// Requests that are being read or are waiting their turn.
+    /// Requests that are being read, or are waiting to be served.
     pub requests: Arc<Budget>,
     /// Recently appended bytes, both unwritten and cached.
     pub tails: Arc<Budget>,
@@ -22,12 +22,12 @@ pub struct Memory {
     pub reads: Arc<Budget>,
     /// Responses that a client has yet to take.
     pub responses: Arc<Budget>,
-    /// Fetch sessions, which come on top of the total.
+    /// Fetch sessions. This budget comes on top of `total`.
     pub sessions: Arc<Budget>,
 }
 
 impl Memory {
-    /// The eighth that no budget has is for decompression.
+    /// Divides `total` bytes into eighths. The eighth that no budget gets is for decompression.
     pub fn new(total: usize) -> Self {
         let eighths = |count| Budget::new(total / 8 * count, total / 4);
         Self {
@@ -40,60 +40,66 @@ impl Memory {
         }
     }
 
+    /// The largest request, in bytes, whatever `socket.request.max.bytes` allows.
     pub fn largest_request(&self) -> usize {
         self.total / 4
     }
 
-    /// The most that a request's lists and strings may take once decoded.
+    /// The most bytes that a request's lists and strings may take once decoded.
     pub fn largest_decoded(&self) -> usize {
         self.total / 32
     }
 
-    /// The most that a Fetch returns, beyond its first batch.
+    /// The most bytes that a Fetch returns, beyond its first batch.
     pub fn largest_fetch(&self) -> usize {
         self.total / 16
     }
 
-    /// The most that compaction borrows from the tails.
+    /// The most bytes that compaction's map of keys may borrow from the budget for tails.
     pub fn largest_key_map(&self) -> usize {
         self.total / 8
     }
 
-    /// Pairs of a producer and a partition. Each takes about 300 bytes, outside the budgets.
+    /// How many pairs of a producer and a partition the shard remembers. Each takes about 300
+    /// bytes, outside the budgets.
     pub fn most_producers(&self) -> usize {
         self.total / 1024
     }
 
+    /// The most bytes to which one batch may be decompressed.
     pub fn largest_expansion(&self) -> usize {
         self.total / 8
     }
 
-    /// Clients wait from 1 on. Caches are normally full, but when appends or reads must wait for
-    /// theirs, requests pile up.
+    /// How full the fuller of the budgets for requests and responses is. From 1 on, clients wait.
+    ///
+    /// Tails and reads are left out because caches are normally full. When appends or reads must
+    /// wait for memory, that shows here as requests that pile up.
     pub fn pressure(&self) -> f64 {
         let share = |budget: &Budget| budget.used() as f64 / budget.limit() as f64;
         share(&self.requests).max(share(&self.responses))
     }
 
     pub fn used(&self) -> usize {
-        [&self.requests, &self.tails, &self.reads, &self.responses].map(|it| it.used()).iter().sum()
+        self.requests.used() + self.tails.used() + self.reads.used() + self.responses.used()
     }
 }
 
-/// A limit that is waited for rather than enforced: take memory only while there is room, and the
-/// limit is passed by one charge at most. Nothing is ever too large to get its turn.
+/// A soft limit on memory. A user waits until there is any room and then charges all that it needs,
+/// so the limit is exceeded by at most one charge, and nothing is ever too large to be served.
 pub struct Budget {
     limit: usize,
     used: AtomicUsize,
     freed: Notify,
-    /// For those that would each take much, and so must not all go on at once.
+    /// Admits a few large users at a time, where waking them all would far exceed the limit.
     pub turnstile: Arc<WaitQueue>,
 }
 
 impl Budget {
+    /// `overdraft` is how many bytes the wait queue admits at once.
     fn new(limit: usize, overdraft: usize) -> Arc<Self> {
-        let (used, freed) = Default::default();
-        Arc::new(Self { limit, used, freed, turnstile: WaitQueue::new(overdraft) })
+        let turnstile = WaitQueue::new(overdraft);
+        Arc::new(Self { limit, used: AtomicUsize::new(0), freed: Notify::new(), turnstile })
     }
 
     pub fn limit(&self) -> usize {
@@ -108,6 +114,7 @@ impl Budget {
         self.used() < self.limit
     }
 
+    /// Waits until less than the limit is in use.
     pub async fn room(&self) {
         while !self.has_room() {
             // Another thread may free memory between the test above and the wait.
@@ -118,6 +125,7 @@ impl Budget {
         }
     }
 
+    /// Counts `bytes` against the budget, whether or not it has room.
     pub fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
         let mut charge = Charge { budget: self.clone(), bytes: 0 };
         charge.grow(bytes);
@@ -164,7 +172,8 @@ mod tests {
     #[test]
     fn a_waiter_goes_on_once_enough_is_given_back() {
         let budget = Budget::new(100, 0);
-        let (small, large) = (budget.charge(10), budget.charge(500));
+        let small = budget.charge(10);
+        let large = budget.charge(500);
         let mut room = pin!(budget.room());
         assert_eq!(room.as_mut().now_or_never(), None);
         drop(small);

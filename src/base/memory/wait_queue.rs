@@ -1,23 +1,23 @@
-//! Whose turn it is when memory has run out.
+//! The order in which waiters are served when memory has run out.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::oneshot;
 
-/// A waiter that needs more than one part in so many is a large one.
-const LARGE_ABOVE_ONE_IN: usize = 16;
-/// Small waiters go first, until they have had the whole capacity this many times.
+/// A waiter is large if it needs more than the capacity divided by this.
+const LARGE_WAITER_DIVISOR: usize = 16;
+/// Small waiters go before a large one, until they have had the whole capacity this many times.
 const ROUNDS_OF_SMALL: usize = 4;
 
-/// Lets through as many at once as its capacity has bytes for: the longest waiting and the newest,
-/// by turns. So a client that comes upon a crowd of stalled ones need not wait for them all to time
-/// out.
-pub struct WaitQueue(Mutex<Queue>);
+/// A semaphore of bytes that admits the oldest waiter and the newest alternately. A client that
+/// arrives behind a crowd of stalled ones therefore need not wait for them all to time out.
+pub struct WaitQueue(Mutex<State>);
 
 #[derive(Default)]
-struct Queue {
+struct State {
     capacity: usize,
+    /// The bytes of all the permits that are held.
     taken: usize,
     favours_newest: bool,
     small: VecDeque<Waiter>,
@@ -31,62 +31,69 @@ struct Waiter {
     sender: oneshot::Sender<Turn>,
 }
 
-/// Dropping it lets others through, on any thread.
+/// Bytes that a [`WaitQueue`] has granted. Dropping the permit, on any thread, admits other
+/// waiters.
 pub struct Turn {
-    turnstile: Option<Arc<WaitQueue>>,
+    /// `None` once the bytes have been given back.
+    queue: Option<Arc<WaitQueue>>,
     bytes: usize,
 }
 
 impl WaitQueue {
     pub fn new(capacity: usize) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Queue { capacity, ..Queue::default() })))
+        Arc::new(Self(Mutex::new(State { capacity, ..State::default() })))
     }
 
+    /// Whether any permit is held.
     pub fn is_taken(&self) -> bool {
-        self.queue().taken > 0
+        self.state().taken > 0
     }
 
-    /// One that needs more than the capacity passes alone.
+    /// Waits for a permit for `bytes`. A waiter that needs more than the capacity is admitted
+    /// alone.
     pub async fn enter(self: &Arc<Self>, bytes: usize) -> Turn {
-        let (sender, turn) = oneshot::channel();
-        self.queue().join(bytes, sender);
+        let (sender, permit) = oneshot::channel();
+        self.state().enqueue(bytes, sender);
         self.admit();
-        turn.await.expect("a waiter is dropped only once it has gone")
+        permit.await.expect("a waiter is dropped only once it has gone")
     }
 
     fn admit(self: &Arc<Self>) {
-        let next = || self.queue().next_that_fits();
+        let next = || self.state().next_that_fits();
         while let Some(Waiter { bytes, sender }) = next() {
-            if let Err(mut unwanted) = sender.send(Turn { turnstile: Some(self.clone()), bytes }) {
-                unwanted.turnstile = None;
-                self.queue().taken -= bytes;
+            if let Err(mut unwanted) = sender.send(Turn { queue: Some(self.clone()), bytes }) {
+                // The waiter has gone. Dropping a live permit here would recurse.
+                unwanted.queue = None;
+                self.state().taken -= bytes;
             }
         }
     }
 
-    fn queue(&self) -> MutexGuard<'_, Queue> {
+    fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Queue {
-    fn join(&mut self, bytes: usize, sender: oneshot::Sender<Turn>) {
-        let is_large = bytes > self.capacity / LARGE_ABOVE_ONE_IN;
-        let line = if is_large { &mut self.large } else { &mut self.small };
-        line.push_back(Waiter { bytes: bytes.min(self.capacity), sender });
+impl State {
+    fn enqueue(&mut self, bytes: usize, sender: oneshot::Sender<Turn>) {
+        let is_large = bytes > self.capacity / LARGE_WAITER_DIVISOR;
+        let queue = if is_large { &mut self.large } else { &mut self.small };
+        queue.push_back(Waiter { bytes: bytes.min(self.capacity), sender });
     }
 
+    /// Takes the next waiter and counts its bytes, or returns `None` if that waiter does not fit
+    /// yet.
     fn next_that_fits(&mut self) -> Option<Waiter> {
-        for line in [&mut self.small, &mut self.large] {
-            while line.pop_front_if(|it| it.sender.is_closed()).is_some() {}
-            while line.pop_back_if(|it| it.sender.is_closed()).is_some() {}
+        for queue in [&mut self.small, &mut self.large] {
+            while queue.pop_front_if(|waiter| waiter.sender.is_closed()).is_some() {}
+            while queue.pop_back_if(|waiter| waiter.sender.is_closed()).is_some() {}
         }
         let is_due = self.small.is_empty() || self.overtaken_by >= ROUNDS_OF_SMALL * self.capacity;
         let is_large = is_due && !self.large.is_empty();
-        let line = if is_large { &mut self.large } else { &mut self.small };
-        let fits = |it: &mut Waiter| self.taken + it.bytes <= self.capacity;
+        let queue = if is_large { &mut self.large } else { &mut self.small };
+        let fits = |waiter: &mut Waiter| self.taken + waiter.bytes <= self.capacity;
         let waiter =
-            if self.favours_newest { line.pop_back_if(fits) } else { line.pop_front_if(fits) }?;
+            if self.favours_newest { queue.pop_back_if(fits) } else { queue.pop_front_if(fits) }?;
         self.favours_newest ^= true;
         self.taken += waiter.bytes;
         self.overtaken_by =
@@ -97,9 +104,9 @@ impl Queue {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        if let Some(turnstile) = self.turnstile.take() {
-            turnstile.queue().taken -= self.bytes;
-            turnstile.admit();
+        if let Some(queue) = self.queue.take() {
+            queue.state().taken -= self.bytes;
+            queue.admit();
         }
     }
 }
@@ -116,24 +123,25 @@ mod tests {
 
     const CAPACITY: usize = 16;
 
-    /// All come while the turnstile is full, and each holds its turn for a second. Gives the
-    /// second in which each passed.
+    /// Each waiter arrives while the queue is full, and holds its permit for a second. Returns the
+    /// second in which each was admitted.
     async fn seconds_waited(needs: &[usize]) -> Vec<u64> {
-        let (turnstile, began) = (WaitQueue::new(CAPACITY), Instant::now());
-        let first = turnstile.enter(usize::MAX).await;
+        let queue = WaitQueue::new(CAPACITY);
+        let began = Instant::now();
+        let first = queue.enter(usize::MAX).await;
         let waiters = join_all(needs.iter().map(async |bytes| {
-            let _turn = turnstile.enter(*bytes).await;
+            let _permit = queue.enter(*bytes).await;
             let waited = began.elapsed().as_secs();
             sleep(Duration::from_secs(1)).await;
             waited
         }));
         let opening = async {
             sleep(Duration::from_millis(1)).await;
-            assert!([1, CAPACITY].iter().all(|it| turnstile.enter(*it).now_or_never().is_none()));
+            assert!([1, CAPACITY].iter().all(|bytes| queue.enter(*bytes).now_or_never().is_none()));
             drop(first);
         };
         let (waited, ()) = tokio::join!(waiters, opening);
-        assert!(!turnstile.is_taken());
+        assert!(!queue.is_taken());
         waited
     }
 
@@ -146,6 +154,6 @@ mod tests {
     async fn small_waiters_pass_together_and_first_but_do_not_starve_a_large_one() {
         let waited = seconds_waited(&[&[CAPACITY][..], &[1; 6 * CAPACITY]].concat()).await;
         assert_eq!(waited[0], ROUNDS_OF_SMALL as u64);
-        assert_eq!(waited.iter().filter(|it| **it == 0).count(), CAPACITY);
+        assert_eq!(waited.iter().filter(|second| **second == 0).count(), CAPACITY);
     }
 }

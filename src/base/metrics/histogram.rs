@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use super::Count;
 
-/// Doubles from 50 µs to 13 s, in nanoseconds.
+/// Durations in nanoseconds, with bounds that double from 50 µs to 13 s.
 pub type Latencies = Histogram<50_000, 1, 20>;
-/// Grows fourfold from 64 bytes to 16 MiB.
+/// Sizes in bytes, with bounds that grow fourfold from 64 bytes to 16 MiB.
 pub type Sizes = Histogram<64, 2, 11>;
-/// Grows fourfold from 1 to 65,536.
+/// Counts, with bounds that grow fourfold from 1 to 65,536.
 pub type Amounts = Histogram<1, 2, 10>;
 
-/// Each bound is the one before, shifted left by `SHIFT`. The last bucket has none.
+/// The first bucket has the upper bound `FIRST`, and each later bound is the one before shifted
+/// left by `SHIFT`. The last bucket has no bound.
 #[derive(Debug)]
 pub struct Histogram<const FIRST: u64, const SHIFT: u32, const BUCKETS: usize> {
     buckets: [Count; BUCKETS],
@@ -34,9 +35,10 @@ impl<const FIRST: u64, const SHIFT: u32, const BUCKETS: usize> Histogram<FIRST, 
     }
 
     pub fn merge<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Distribution {
-        let (mut counts, mut sum) = ([0; BUCKETS], 0);
+        let mut counts = [0; BUCKETS];
+        let mut sum = 0;
         for part in parts {
-            counts.iter_mut().zip(&part.buckets).for_each(|(count, it)| *count += it.get());
+            counts.iter_mut().zip(&part.buckets).for_each(|(count, bucket)| *count += bucket.get());
             sum += part.sum.get();
         }
         (1..BUCKETS).for_each(|at| counts[at] += counts[at - 1]);
@@ -66,16 +68,20 @@ mod tests {
     #[test]
     fn a_value_counts_from_the_first_bound_that_is_no_smaller() {
         let parts = [Sizes::default(), Sizes::default()];
-        let bounds: Vec<_> = Sizes::merge(&parts).cumulative.iter().map(|it| it.0).collect();
+        let bounds: Vec<_> = Sizes::merge(&parts).cumulative.iter().map(|pair| pair.0).collect();
         assert_eq!((bounds[0], bounds[1], bounds[9]), (64, 256, 16 << 20));
         let values: Vec<_> =
-            bounds.iter().flat_map(|&it| [0, it - 1, it, it + 1, it * 9]).collect();
+            bounds.iter().flat_map(|&bound| [0, bound - 1, bound, bound + 1, bound * 9]).collect();
         values.iter().zip(parts.iter().cycle()).for_each(|(&value, part)| part.observe(value));
 
         let Distribution { cumulative, count, sum } = Sizes::merge(&parts);
         assert_eq!((count, sum), (values.len() as u64, values.iter().sum()));
         for (bound, count) in cumulative {
-            assert_eq!(count as usize, values.iter().filter(|it| **it <= bound).count(), "{bound}");
+            assert_eq!(
+                count as usize,
+                values.iter().filter(|value| **value <= bound).count(),
+                "{bound}"
+            );
         }
     }
 }

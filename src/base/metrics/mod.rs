@@ -17,8 +17,10 @@ use tokio::runtime::RuntimeMetrics;
 
 pub use self::histogram::{Amounts, Distribution, Latencies, Sizes};
 pub use self::requests::RequestStats;
-use self::stall::Stall;
+use self::stall::StallTimer;
 
+/// A counter or gauge that any thread may read. Its accesses are relaxed, so it orders nothing
+/// else.
 #[derive(Debug, Default)]
 pub struct Count(AtomicU64);
 
@@ -56,10 +58,11 @@ pub struct PartitionStats {
     pub deleted_end: Count,
     /// When its oldest open transaction first appended, or 0 if it has none.
     pub open_since: Count,
-    /// 1 once any of it has been fenced.
+    /// 1 once the partition has failed, wholly or in part.
     pub offline: Count,
 }
 
+/// The counters of one shard. `broker/http` gives each its metric name and help text.
 #[derive(Debug, Default)]
 pub struct ShardStats {
     pub rolls_by_size: Count,
@@ -76,44 +79,47 @@ pub struct ShardStats {
     pub failed_handshakes: Count,
     pub failed_logins: Count,
     pub denials: Count,
-    /// Of producers, and of consumers.
+    /// How often producers (at index 0) and consumers (at index 1) have been throttled.
     pub throttled: [Count; 2],
     pub batch_bytes: Sizes,
     pub batch_records: Amounts,
     pub requests: RequestStats,
     pub disk: Arc<DiskStats>,
     pub recovery: RecoveryStats,
+    /// The metrics of the shard's tokio runtime, once that has started.
     pub runtime: OnceLock<RuntimeMetrics>,
 }
 
 impl ShardStats {
-    /// The time that its thread has spent in tasks, and so not waiting for the ring or a socket.
+    /// The time that the shard's thread has spent in tasks, rather than waiting for the ring or a
+    /// socket.
     pub fn busy(&self) -> Duration {
-        self.runtime.get().map_or(Duration::ZERO, |it| it.worker_total_busy_duration(0))
+        self.runtime.get().map_or(Duration::ZERO, |runtime| runtime.worker_total_busy_duration(0))
     }
 }
 
-/// Of a shard's transaction coordinators.
+/// The counters of one shard's transaction coordinators.
 #[derive(Debug, Default)]
 pub struct TransactionStats {
-    /// From their first partition to their last marker.
+    /// Transactions that have a partition, and whose last marker has not been written yet.
     pub open: Count,
     pub committed: Count,
     pub aborted: Count,
     pub timed_out: Count,
 }
 
+/// The counters of one thread's file I/O.
 #[derive(Debug, Default)]
 pub struct DiskStats {
     pub syncs: Latencies,
-    /// Of writes and syncs.
-    pub stall: Stall,
+    /// How long writes and syncs have been waiting with none of them finishing.
+    pub stall: StallTimer,
     pub read_errors: Count,
     pub write_errors: Count,
     pub sync_errors: Count,
 }
 
-/// How far start-up has come.
+/// How far a shard's recovery has come, for the progress lines in the log.
 #[derive(Debug, Default)]
 pub struct RecoveryStats {
     pub partitions_examined: Count,

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use super::{Count, Latencies};
 
-/// Beyond Kafka's highest API key and error code.
+/// These are larger than Kafka's highest API key and error code, so each has a slot of its own.
 const KEYS: usize = 128;
 const CODES: usize = 256;
 
@@ -18,7 +18,7 @@ pub struct ApiStats {
 }
 
 impl RequestStats {
-    /// An API takes memory only once it has been used.
+    /// The counters of the API with this key. They are allocated on first use.
     pub fn of(&self, key: i16) -> &ApiStats {
         self.0[key as usize % KEYS].get_or_init(|| {
             let errors = std::array::from_fn(|_| Count::default());
@@ -26,13 +26,14 @@ impl RequestStats {
         })
     }
 
+    /// The counters of the API with this key, or `None` if no such request has come.
     pub fn if_used(&self, key: i16) -> Option<&ApiStats> {
-        self.0[key as usize % KEYS].get().map(|it| &**it)
+        self.0[key as usize % KEYS].get().map(Box::as_ref)
     }
 }
 
 impl ApiStats {
-    /// Responses that had this error code anywhere in them.
+    /// The count of responses that had this error code anywhere in them.
     pub fn errors(&self, code: i16) -> &Count {
         &self.errors[code as usize % CODES]
     }

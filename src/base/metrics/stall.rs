@@ -1,4 +1,5 @@
-//! How long work has been waiting with none of it finishing. A histogram tells only of what ends.
+//! Measures how long operations have been waiting with none of them finishing. A histogram cannot
+//! show a hung disk, because it counts only the operations that end.
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -7,24 +8,26 @@ use super::Count;
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
-/// Written by one thread.
+/// Only one thread may begin operations on a timer. Any thread may read its length.
 #[derive(Debug, Default)]
-pub struct Stall {
+pub struct StallTimer {
     pending: Count,
     since_micros: Count,
 }
 
-pub struct Pending<'a>(&'a Stall);
+/// An operation in progress. Dropping the guard ends it, and restarts the timer.
+pub struct StallGuard<'a>(&'a StallTimer);
 
-impl Stall {
-    pub fn begin(&self) -> Pending<'_> {
+impl StallTimer {
+    pub fn begin(&self) -> StallGuard<'_> {
         if self.pending.get() == 0 {
             self.restart();
         }
         self.pending.add(1);
-        Pending(self)
+        StallGuard(self)
     }
 
+    /// The time since the last progress, or zero if no operation is waiting.
     pub fn length(&self) -> Duration {
         match self.pending.get() {
             0 => Duration::ZERO,
@@ -37,7 +40,7 @@ impl Stall {
     }
 }
 
-impl Drop for Pending<'_> {
+impl Drop for StallGuard<'_> {
     fn drop(&mut self) {
         self.0.restart();
         self.0.pending.subtract(1);
@@ -50,7 +53,8 @@ mod tests {
 
     #[test]
     fn a_stall_lasts_until_something_ends_however_much_more_begins() {
-        let (stall, wait) = (Stall::default(), Duration::from_millis(20));
+        let stall = StallTimer::default();
+        let wait = Duration::from_millis(20);
         let first = stall.begin();
         std::thread::sleep(wait);
         let second = stall.begin();

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-/// In powers of 1,000.
+/// Shows a size in powers of 1,000, as in `2.5 GB`.
 pub struct Bytes(pub u64);
 
+/// Shows a duration in the unit that suits it, from `0.12 ms` to `2.5 d`.
 pub struct Seconds(pub f64);
 
-/// A count, and a noun that takes an `s`.
+/// Shows a count and a noun whose plural takes an `s`, as in `3 shards`.
 pub struct Many(pub usize, pub &'static str);
 
 impl fmt::Display for Many {
@@ -46,9 +47,10 @@ mod tests {
 
     #[test]
     fn each_takes_the_unit_that_suits_it() {
-        let sizes = [0, 999, 1000, 999_990, 2_500_000_000].map(|it| Bytes(it).to_string());
+        let sizes = [0, 999, 1000, 999_990, 2_500_000_000].map(|size| Bytes(size).to_string());
         assert_eq!(sizes, ["0 B", "999 B", "1.0 kB", "1.0 MB", "2.5 GB"]);
-        let times = [0.0, 0.000_12, 0.25, 90.0, 600.0, 9000.0].map(|it| Seconds(it).to_string());
+        let times =
+            [0.0, 0.000_12, 0.25, 90.0, 600.0, 9000.0].map(|time| Seconds(time).to_string());
         assert_eq!(times, ["0 s", "0.12 ms", "250 ms", "90.0 s", "10.0 min", "2.5 h"]);
     }
 }

@@ -17,13 +17,13 @@ use crate::security::{Stream, random, read_secret};
 /// The first byte of every TLS handshake, and of no HTTP request.
 const TLS_HANDSHAKE: u8 = 0x16;
 
-pub struct Lock {
+pub struct Auth {
     pub tls: Option<Renewing>,
     /// `None` if no token is needed.
     token_file: Option<Given>,
 }
 
-impl Lock {
+impl Auth {
     /// `volume` is the data directory. `is_exposed` says whether the port is bound beyond loopback.
     pub async fn load<E: From<ConfigError> + From<DiskError>>(
         config: &BrokerConfig,

@@ -36,7 +36,7 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 
 use self::advice::Question;
-pub use self::auth::Lock;
+pub use self::auth::Auth;
 use self::connections::{HttpConnections, Unsent};
 pub use self::scrape::Sources;
 use crate::base::config::METRICS_LISTENER;
@@ -58,25 +58,25 @@ type Refusal = (StatusCode, String);
 struct Routes {
     /// `None` until recovery is done, and again during shutdown.
     sources: watch::Receiver<Option<Sources>>,
-    lock: Lock,
+    auth: Auth,
     making: Arc<Mutex<()>>,
     visitors: HttpConnections,
 }
 
 pub fn serve(
     listeners: impl Iterator<Item = TcpListener>,
-    lock: Lock,
+    auth: Auth,
     sources: watch::Receiver<Option<Sources>>,
 ) {
     let routes = Rc::new(Routes {
         sources,
-        lock,
+        auth,
         making: Arc::default(),
         visitors: HttpConnections::default(),
     });
     listeners.for_each(|listener| drop(spawn_local(accept(listener, routes.clone()))));
     spawn_local(async move {
-        if let Some(tls) = &routes.lock.tls {
+        if let Some(tls) = &routes.auth.tls {
             tls.follow_files(METRICS_LISTENER).await;
         }
     });
@@ -90,7 +90,7 @@ async fn accept(listener: TcpListener, routes: Rc<Routes>) {
         };
         let shared = routes.clone();
         routes.visitors.admit(|unsent| async move {
-            let Ok(Some(stream)) = timeout(HEADER_PATIENCE, shared.lock.open(stream)).await else {
+            let Ok(Some(stream)) = timeout(HEADER_PATIENCE, shared.auth.open(stream)).await else {
                 return;
             };
             let has_tls = matches!(stream, Stream::Tls(_));
@@ -137,7 +137,7 @@ impl Routes {
                 return Ok(plain(StatusCode::OK, "ready"));
             }
             "/readyz" => return Err(not_ready()),
-            _ => self.lock.check(has_tls, request.headers()).await?,
+            _ => self.auth.check(has_tls, request.headers()).await?,
         }
         match request.uri().path() {
             "/metrics" => self.metrics(accepts_gzip(request.headers()), unsent).await,

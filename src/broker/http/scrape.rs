@@ -21,7 +21,7 @@ use crate::base::worker::{Priority, Worker};
 use crate::broker::observer::Findings;
 use crate::broker::shard::Inboxes;
 use crate::catalog::Snapshot;
-use crate::disk::{Ballast, Space};
+use crate::disk::{Space, SpaceReserve};
 
 #[derive(Clone)]
 pub struct Sources {
@@ -37,7 +37,7 @@ pub struct Sources {
     pub data_dir: PathBuf,
     /// Of the catalog's files.
     pub control_disk: Arc<DiskStats>,
-    pub ballast: Arc<Ballast>,
+    pub reserve: Arc<SpaceReserve>,
     pub expiry: Arc<ExpiryClock>,
     pub findings: watch::Receiver<Option<Arc<Findings>>>,
     /// Each listener that has one, and when it expires.
@@ -49,7 +49,7 @@ impl Sources {
     pub async fn scrape(self, gzip: bool) -> io::Result<Vec<u8>> {
         let (survey, space, findings) = tokio::join!(
             lag::survey(&self.inboxes, &self.catalog, Detail::Metrics),
-            timeout(Inboxes::PATIENCE, Space::of(self.data_dir.clone())),
+            timeout(Inboxes::SURVEY_TIMEOUT, Space::of(self.data_dir.clone())),
             self.findings()
         );
         let (space, findings) = (space.ok().and_then(Result::ok), findings.unwrap_or_default());
@@ -73,7 +73,11 @@ impl Sources {
     /// Just after start-up, they may take a moment to be read.
     pub(super) async fn findings(&self) -> Option<Arc<Findings>> {
         let mut findings = self.findings.clone();
-        timeout(Inboxes::PATIENCE, findings.wait_for(Option::is_some)).await.ok()?.ok()?.clone()
+        timeout(Inboxes::SURVEY_TIMEOUT, findings.wait_for(Option::is_some))
+            .await
+            .ok()?
+            .ok()?
+            .clone()
     }
 
     pub fn stats(&self) -> impl Iterator<Item = &ShardStats> + Clone {

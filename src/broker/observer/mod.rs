@@ -49,7 +49,8 @@ struct Observer {
 /// `findings` is `None` until the stored history has been read.
 pub async fn run(
     config: PlannerConfig,
-    (volume, inboxes): (Volume, Inboxes),
+    volume: Volume,
+    inboxes: Inboxes,
     catalog: watch::Receiver<Arc<Snapshot>>,
     findings: watch::Sender<Option<Arc<Findings>>>,
 ) {

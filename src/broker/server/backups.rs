@@ -117,16 +117,3 @@ async fn remove_earlier_generations(
     }
     Ok(())
 }
-
-/// Stands in until `run` calls [`serve`].
-pub async fn attend(volume: Volume, inboxes: Inboxes) {
-    let current = async || inboxes.ask(0, async |shard| shard.catalog()).await;
-    let (sender, catalogs) = watch::channel(current().await.unwrap_or_default());
-    let polling = async {
-        while let Some(catalog) = current().await {
-            sender.send_replace(catalog);
-            sleep(Duration::from_millis(200)).await;
-        }
-    };
-    tokio::join!(serve(volume, inboxes.clone(), catalogs), polling);
-}

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::mpsc;
 use std::thread::JoinHandle;
 
 use tokio::runtime::{Builder, LocalOptions};
@@ -21,6 +20,7 @@ type ControlThread = JoinHandle<Result<(), Cause>>;
 #[derive(Debug)]
 pub struct Broker {
     addresses: Addresses,
+    /// The sender whose drop stops the control thread, and that thread. `None` once it has stopped.
     control: Option<(oneshot::Sender<()>, ControlThread)>,
 }
 
@@ -32,18 +32,14 @@ impl Broker {
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let config = config.map_err(Error::new)?;
 
-        let (ready, became_ready) = mpsc::channel();
+        let (ready, became_ready) = crossbeam_channel::bounded(1);
         let (stop, stopped) = oneshot::channel();
         let control = move || {
             let mut builder = Builder::new_current_thread();
             let runtime = builder.enable_all().thread_name("control-pool");
             let runtime = runtime.build_local(LocalOptions::default()).map_err(Cause::Thread)?;
             runtime.spawn_local(Blocking::keep_a_thread());
-            runtime.block_on(run::run(
-                config,
-                |addresses| ready.send(addresses).unwrap_or(()),
-                stopped,
-            ))
+            runtime.block_on(run::run(config, ready, stopped))
         };
         let thread = std::thread::Builder::new().name("control".into()).spawn(control);
         let thread = thread.map_err(|error| Error::new(Cause::Thread(error)))?;
@@ -66,10 +62,10 @@ impl Broker {
     /// Answers the requests that have been read, trims the segments, and ends the threads.
     /// Acknowledged records are safe even if this fails.
     pub fn stop(mut self) -> Result<(), Error> {
-        self.halt()
+        self.stop_and_join()
     }
 
-    fn halt(&mut self) -> Result<(), Error> {
+    fn stop_and_join(&mut self) -> Result<(), Error> {
         let Some((stop, thread)) = self.control.take() else { return Ok(()) };
         drop(stop);
         join(thread)
@@ -78,7 +74,7 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        if let Err(error) = self.halt() {
+        if let Err(error) = self.stop_and_join() {
             tracing::error!("{error}");
         }
     }

@@ -1,6 +1,10 @@
-//! One client connection. Many requests are in progress at once, and are answered in order.
+//! One client connection, which is one task on one shard.
+//!
+//! The task runs two loops at once. [`read_requests`] reads each request and starts it, and
+//! [`write_responses`] sends the answers. A [`ReplyQueue`] joins them, so many requests can be in
+//! progress while the answers keep their order, as Kafka's protocol requires.
 
-use std::cell::{Cell, RefCell};
+use std::future::pending;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,11 +15,12 @@ use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, SetOnce, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::half::Half;
-use super::replies::Replies;
-use super::requests::{ReadError, Requests};
-use super::responses::Responses;
-use super::revocation::{Grounds, Revoked};
+use super::replies::ReplyQueue;
+use super::requests::ReadError::{Disconnected, LargeBeforeLogin, MemoryTimeout};
+use super::requests::{ReadError, RequestReader};
+use super::responses::ResponseWriter;
+use super::revocation::{Credentials, Revoked};
+use super::shared_stream::SharedStream;
 use crate::base::config::BrokerConfig;
 use crate::broker::api::{self, Context, Hangup, Peer, Reply, Services};
 use crate::broker::shard::Shard;
@@ -23,25 +28,28 @@ use crate::security::quota::Traffic;
 use crate::security::{Stream, Users, tls};
 
 /// A connection on its way from the acceptor to its shard.
-pub struct Handover {
+pub struct AcceptedConnection {
     pub socket: std::net::TcpStream,
     pub address: std::net::SocketAddr,
-    /// The listener's certificates, as they are renewed.
+    /// On a TLS listener, its certificates as they are renewed.
     pub tls: Option<watch::Receiver<tls::Acceptor>>,
-    /// On a SASL listener.
+    /// On a SASL listener, the users as they change.
     pub users: Option<watch::Receiver<Arc<Users>>>,
     pub peer: Peer,
     pub services: Services,
+    /// Set when the broker is stopping, and no more requests are to be read.
     pub draining: Arc<SetOnce<()>>,
-    pub place: OwnedSemaphorePermit,
+    /// Counts this connection against `max.connections` until it is dropped.
+    pub permit: OwnedSemaphorePermit,
 }
 
+/// Why a connection was closed. The text follows "closed the connection from ...:" in the log.
 #[derive(Debug, thiserror::Error)]
-enum Ending {
+enum CloseReason {
     #[error(transparent)]
     Read(#[from] ReadError),
     #[error(transparent)]
-    Hangup(#[from] Hangup),
+    Request(#[from] Hangup),
     #[error(transparent)]
     Write(#[from] io::Error),
     #[error(transparent)]
@@ -49,71 +57,75 @@ enum Ending {
     #[error("its TLS handshake has failed: {0}")]
     Handshake(String),
     #[error("it has not logged in within sapwood.login.timeout.ms")]
-    Late,
+    LoginTimeout,
 }
 
-pub async fn serve(shard: Rc<Shard>, handover: Handover) {
-    let Handover { socket, address, tls, users, mut peer, services, draining, place: _place } =
-        handover;
+/// Serves the connection until it closes, and logs the reason if that is unusual.
+pub async fn serve(shard: Rc<Shard>, accepted: AcceptedConnection) {
+    let AcceptedConnection { socket, address, tls, users, mut peer, services, draining, .. } =
+        accepted;
+    let _permit = accepted.permit;
     let Ok(socket) = TcpStream::from_std(socket) else { return };
-    let log_in_by = Instant::now() + services.config.security.login_timeout;
+    let login_deadline = Instant::now() + services.config.security.login_timeout;
     let served = async {
         let (stream, chain) = match tls {
             None => (Stream::Plain(socket), None),
             Some(tls) => {
-                let shaking = shake_hands(tls, socket, &mut peer, &services.config);
-                let shaken = tokio::select! {
-                    shaken = Box::pin(timeout_at(log_in_by, shaking)) => shaken,
+                let handshake = tls_handshake(tls, socket, &mut peer, &services.config);
+                let outcome = tokio::select! {
+                    outcome = Box::pin(timeout_at(login_deadline, handshake)) => outcome,
                     _ = draining.wait() => return Ok(()),
                 };
-                let count =
-                    |why: &Ending| shard.stats.failed_handshakes.add(u64::from(!why.is_ordinary()));
-                shaken.unwrap_or(Err(Ending::Late)).inspect_err(count)?
+                let failures = &shard.stats.failed_handshakes;
+                let count = |why: &CloseReason| failures.add(u64::from(!why.is_routine()));
+                outcome.unwrap_or(Err(CloseReason::LoginTimeout)).inspect_err(count)?
             }
         };
-        let (cx, stream) = (Rc::new(Context::new(shard, services, peer)), RefCell::new(stream));
-        let ended =
-            converse(&cx, Half(&stream), log_in_by, Grounds { users, chain }, &draining).await;
-        // Tells a TLS client that nothing was cut off, if that takes no waiting.
-        poll_immediate(stream.into_inner().shutdown()).await;
-        if matches!(ended, Err(Ending::Late | Ending::Read(ReadError::LargeBeforeLogin(_)))) {
+        let cx = Rc::new(Context::new(shard, services, peer));
+        let stream = SharedStream(stream.into());
+        let credentials = Credentials { users, chain };
+        let ended = serve_requests(&cx, &stream, login_deadline, credentials, &draining).await;
+        // This tells a TLS client that nothing was cut off, if it takes no waiting.
+        poll_immediate(stream.0.into_inner().shutdown()).await;
+        if let Err(CloseReason::LoginTimeout | CloseReason::Read(LargeBeforeLogin(_))) = ended {
             cx.shard.stats.failed_logins.add(1);
         }
         ended
     };
-    match served.await {
-        Err(why) if !why.is_ordinary() => {
-            tracing::warn!("closed the connection from {address}: {why}")
-        }
-        _ => {}
+    if let Some(why) = served.await.err().filter(|why| !why.is_routine()) {
+        tracing::warn!("closed the connection from {address}: {why}");
     }
 }
 
-impl Ending {
-    fn is_ordinary(&self) -> bool {
+impl CloseReason {
+    /// Whether the client has simply gone or been idle, which is not worth a warning.
+    fn is_routine(&self) -> bool {
         match self {
             Self::Write(error) => error.kind() != io::ErrorKind::TimedOut,
-            _ => matches!(self, Self::Read(ReadError::Gone)),
+            _ => matches!(self, Self::Read(Disconnected)),
         }
     }
 }
 
-async fn shake_hands(
+/// Makes the TLS handshake, and updates `peer` with what that shows. Returns the stream, and the
+/// client's certificates if it sent any.
+async fn tls_handshake(
     mut renewals: watch::Receiver<tls::Acceptor>,
     socket: TcpStream,
     peer: &mut Peer,
     config: &BrokerConfig,
-) -> Result<(Stream, Option<tls::ClientChain>), Ending> {
+) -> Result<(Stream, Option<tls::ClientChain>), CloseReason> {
     let tls = renewals.borrow_and_update().clone();
     let stream = tls.accept(socket).await.map_err(|error| match error.kind() {
-        io::ErrorKind::InvalidData => Ending::Handshake(error.to_string()),
-        // Such as a load balancer's probe.
-        _ => ReadError::Gone.into(),
+        io::ErrorKind::InvalidData => CloseReason::Handshake(error.to_string()),
+        // The client has just gone away, as a load balancer's probe does.
+        _ => Disconnected.into(),
     })?;
     if peer.sasl.is_none() {
-        peer.principal = tls.principal(&stream).map_err(Ending::Handshake)?;
+        peer.principal = tls.principal(&stream).map_err(CloseReason::Handshake)?;
     }
-    // No host is set to be advertised, so it is the address that the client reached.
+    // No host is set to be advertised, so the client would be told the address that it reached.
+    // Prefer a name that the certificate is valid for.
     if config.listeners[peer.listener].advertise.host.is_empty()
         && let Ok(reached) = peer.advertised.host.parse()
         && let Some(name) = tls.name_for(reached, &stream)
@@ -124,51 +136,52 @@ async fn shake_hands(
     Ok((stream, chain))
 }
 
-async fn converse(
+/// Runs the reading and the writing loop, until both are done or the client loses its right to stay.
+async fn serve_requests(
     cx: &Rc<Context>,
-    stream: Half<'_>,
-    log_in_by: Instant,
-    grounds: Grounds,
+    stream: &SharedStream,
+    login_deadline: Instant,
+    credentials: Credentials,
     draining: &SetOnce<()>,
-) -> Result<(), Ending> {
-    let (replies, unanswered) = (Replies::default(), Cell::new(0));
-
-    let requests = Requests::new(stream, cx, &unanswered);
+) -> Result<(), CloseReason> {
+    let replies = ReplyQueue::default();
     let reading = async {
         let ended = tokio::select! {
             biased;
-            ended = read(cx, requests, &replies, &unanswered) => ended,
+            ended = read_requests(cx, RequestReader::new(stream, cx, &replies), &replies) => ended,
             _ = draining.wait() => Ok(()),
         };
-        // What was read before a bad request is still answered, unless that keeps memory from others.
         replies.close();
         let _ = cx.ending.set(());
         match ended {
-            Err(why @ Ending::Read(ReadError::CrowdedOut)) => Err(why),
+            // The outer error stops the writing too, which frees memory that others wait for.
+            Err(why @ CloseReason::Read(MemoryTimeout)) => Err(why),
+            // Otherwise the requests that were read before a bad one are still answered.
             ended => Ok(ended),
         }
     };
-    let answering = answer(&replies, Responses::new(stream, cx), &unanswered);
-    let overdue = async {
-        sleep_until(log_in_by).await;
-        if cx.login.has_succeeded() { std::future::pending().await } else { Err(Ending::Late) }
+    let writing = write_responses(&replies, ResponseWriter::new(stream, cx));
+    let can_be_revoked = credentials.can_be_revoked();
+    let login_timeout = async {
+        sleep_until(login_deadline).await;
+        if cx.login.has_succeeded() { pending().await } else { Err(CloseReason::LoginTimeout) }
     };
-    let can_be_revoked = grounds.can_be_revoked();
     tokio::select! {
         biased;
-        // First, so that a client that is never short of requests does not put it off.
-        why = grounds.revoked(cx), if can_be_revoked => Err(why.into()),
-        ended = async { tokio::try_join!(reading, answering)?.0 } => ended,
-        late = overdue, if !cx.login.has_succeeded() => late,
+        // This comes first, so that a client that is never short of requests cannot put it off.
+        why = credentials.revoked(cx), if can_be_revoked => Err(why.into()),
+        ended = async { tokio::try_join!(reading, writing)?.0 } => ended,
+        timed_out = login_timeout, if !cx.login.has_succeeded() => timed_out,
     }
 }
 
-async fn read(
+/// Reads requests and starts each. For a Produce, [`api::handle`] returns once the batches are on
+/// their way to their partitions, and the reply that it returns waits for them to be durable.
+async fn read_requests(
     cx: &Rc<Context>,
-    mut requests: Requests<'_>,
-    replies: &Replies,
-    unanswered: &Cell<usize>,
-) -> Result<(), Ending> {
+    mut requests: RequestReader<'_>,
+    replies: &ReplyQueue,
+) -> Result<(), CloseReason> {
     loop {
         replies.room().await;
         if cx.login.has_failed() {
@@ -176,21 +189,21 @@ async fn read(
         }
         cx.throttle.wait(cx, Traffic::Produce).await;
         let reply = api::handle(cx, requests.next().await?).await?;
+        // A request whose work has not started keeps its frame in memory until its turn comes.
         let keeps_its_frame = !reply.only_waits;
         replies.push(reply);
-        unanswered.update(|count| count + 1);
         if keeps_its_frame {
-            requests.see_last_begun().await?;
+            requests.wait_while_overdrawn().await?;
         }
     }
 }
 
-/// Acknowledgements that are ready together go out in one write.
-async fn answer(
-    replies: &Replies,
-    mut responses: Responses<'_>,
-    unanswered: &Cell<usize>,
-) -> Result<(), Ending> {
+/// Awaits each reply in order, and sends its response. Responses are buffered for as long as the
+/// next is ready at once, so the acknowledgements of one group commit go out in one write.
+async fn write_responses(
+    replies: &ReplyQueue,
+    mut responses: ResponseWriter<'_>,
+) -> Result<(), CloseReason> {
     loop {
         if replies.is_empty() || responses.is_full() {
             responses.flush().await?;
@@ -198,6 +211,7 @@ async fn answer(
         let Some(Reply { response: mut reply, only_waits, arrival }) = replies.pop().await else {
             return Ok(());
         };
+        // Polling any other reply starts its work, which must not then wait for a slow flush.
         let ready = if only_waits { poll_immediate(&mut reply).await } else { None };
         let mut response = match ready {
             Some(response) => response,
@@ -206,13 +220,13 @@ async fn answer(
                 reply.await
             }
         };
-        unanswered.update(|count| count - 1);
-        let hangup = response.hangup.take();
+        replies.note_answered();
+        let reason = response.hangup.take();
         responses.push(arrival, response);
-        if let Some(hangup) = hangup {
-            // A client that has gone by now does not keep the reason out of the log.
+        if let Some(reason) = reason {
+            // The reason is logged even if the client has gone by now.
             let _ = responses.flush().await;
-            return Err(hangup.into());
+            return Err(reason.into());
         }
     }
 }

@@ -1,4 +1,6 @@
-//! A broker without its sockets: the catalog and the shards. The simulator starts this too.
+//! The part of start-up that needs no sockets: it opens the catalog, and has the shards recover
+//! their partitions. The daemon calls it from `run.rs`, and the simulator calls it on a simulated
+//! disk.
 
 use std::io;
 use std::rc::Rc;
@@ -13,93 +15,78 @@ use crate::base::Timestamp;
 use crate::base::clock::Clock;
 use crate::base::config::BrokerConfig;
 use crate::base::expiry::{ExpiryClock, Moment};
-use crate::broker::shard::{Plan, ShardInit, ShardSet};
+use crate::broker::data_dir::format_if_new;
+pub use crate::broker::shard::Allowance;
+use crate::broker::shard::{ShardInit, ShardSet, StartupPlan};
 use crate::catalog::{self, Catalog};
-use crate::disk::{Ballast, SpacePriority, Volume};
+use crate::disk::{SpacePriority, SpaceReserve, Volume};
 use crate::storage::layout::{self, Run};
 
-/// What the broker may use of the machine.
-#[derive(Clone, Copy)]
-pub struct Allowance {
-    pub shards: usize,
-    pub memory_each: usize,
-    pub descriptors_each: usize,
-    pub ballast_bytes: u64,
-}
-
+/// A broker that has recovered, and has no sockets yet.
 pub struct Core {
     pub fleet: ShardSet,
     pub catalog: Catalog,
-    /// The caller runs it, and has it publish to the fleet.
+    /// The catalog's writer. The caller runs it, and has it publish each change to the shards.
     pub writer: catalog::Writer,
-    pub ballast: Arc<Ballast>,
-    /// The caller's, drawing on the ballast.
+    pub reserve: Arc<SpaceReserve>,
+    /// The data directory, which draws on `reserve` when the disk is full.
     pub volume: Volume,
     pub expiry: Arc<ExpiryClock>,
     /// The time from which this run's leader epoch was taken.
     pub started_at: Timestamp,
 }
 
-pub async fn format_if_new(
-    volume: &Volume,
-    config: &BrokerConfig,
-    rng: &mut fastrand::Rng,
-) -> Result<(), Cause> {
-    if !layout::is_formatted(volume).await? {
-        layout::format(volume).await?;
-        catalog::Writer::format(volume, config, rng).await?;
-        layout::mark_formatted(volume).await?;
-    }
-    Ok(())
-}
-
 impl Core {
-    /// Formats the directory if it is new, and recovers it. The caller has locked it.
+    /// Formats the data directory if it is new, and recovers it. The caller has locked it.
+    ///
+    /// `launch` runs one shard, as [`ShardSet::start`] describes.
     pub async fn start(
         config: &Arc<BrokerConfig>,
         (volume, clock): (&Volume, Rc<dyn Clock>),
-        Allowance { shards, memory_each, descriptors_each, ballast_bytes }: Allowance,
+        limits: Allowance,
         launch: impl Fn(ShardInit) -> io::Result<Option<JoinHandle<()>>>,
         rng: &mut fastrand::Rng,
     ) -> Result<Self, Cause> {
         let started_at = clock.now();
         format_if_new(volume, config, rng).await?;
-        let ballast = Arc::new(Ballast::new(layout::BALLAST, ballast_bytes));
-        let volume = volume.with(SpacePriority::Vital).drawing_on(ballast.clone());
+        let reserve = Arc::new(SpaceReserve::new(layout::BALLAST, limits.ballast_bytes));
+        let volume = volume.with(SpacePriority::Vital).with_reserve(reserve.clone());
         let last_run = Run::last(&volume).await?;
-        ballast.top_up(&volume).await;
+        let is_first_run = last_run.number == 0;
+        reserve.top_up(&volume).await;
 
+        // Read the catalog, and check that the directory belongs to this node.
         let (mut writer, catalog) =
             catalog::Writer::open(&volume, config.clone(), rng.fork()).await?;
-        if let Some(node_id) = config.node_id.filter(|_| last_run.number == 0) {
+        if let Some(node_id) = config.node_id.filter(|_| is_first_run) {
             // `sapwood user add` may have made the directory, without knowing the settings.
             writer.change_unpublished(|draft| draft.renumber_unused_node(node_id)).await?;
         }
         identity::establish(config, &mut writer, last_run).await?;
-        let (snapshot, data_dir) = (writer.snapshot(), volume.root().to_owned());
-        if config.node_id.is_some_and(|id| id != snapshot.node_id) {
-            let key =
-                if config.values.given("node.id").is_some() { "node.id" } else { "broker.id" };
+        let stored_id = writer.snapshot().node_id;
+        if config.node_id.is_some_and(|id| id != stored_id) {
+            let key = config.values.given("node.id").map_or("broker.id", |_| "node.id");
             let problem =
-                format!("differs from {}, which {data_dir:?} was made with", snapshot.node_id);
+                format!("differs from {stored_id}, which {:?} was made with", volume.root());
             return Err(config.values.error(key, problem).into());
         }
         layout::upgrade_format(&volume).await?;
-        let is_first_run = last_run.number == 0;
+
+        // Decide how much of the downtime counts towards expiry, before anything can expire.
         let now = Moment::of(&*clock);
         writer.change_unpublished(|draft| draft.prepare_expiry(is_first_run, now)).await?;
         let snapshot = writer.snapshot();
         let expiry = Arc::new(ExpiryClock::new(snapshot.expiry, now));
+
+        // Start the shards, which recover the partitions.
         let config = Arc::new(config.inheriting(&snapshot.inherited)?);
-        let plan = Plan {
+        let plan = StartupPlan {
             config: config.clone(),
             catalog: snapshot,
-            data_dir,
+            data_dir: volume.root().to_owned(),
             last_run,
-            shards,
-            memory_each,
-            descriptors_each,
-            ballast: ballast.clone(),
+            limits,
+            reserve: reserve.clone(),
             expiry: expiry.clone(),
         };
         let begin_epoch = async |logs| {
@@ -108,16 +95,15 @@ impl Core {
             Ok(writer.snapshot())
         };
         let fleet = ShardSet::start(plan, launch, begin_epoch, &volume, rng).await?;
-        spawn_local(super::expiry::watch_clock(expiry.clone(), clock, catalog.clone()));
 
-        let (own_volume, own_ballast) = (volume.clone(), ballast.clone());
-        spawn_local(async move { own_ballast.top_up_forever(&own_volume).await });
-        let own_volume = volume.clone();
-        spawn_local(async move {
-            layout::empty_trash(&own_volume)
-                .await
-                .unwrap_or_else(|error| tracing::warn!("{error}"));
-        });
-        Ok(Self { fleet, catalog, writer, ballast, volume, expiry, started_at })
+        spawn_local(super::expiry::watch_clock(expiry.clone(), clock, catalog.clone()));
+        spawn_local(reserve.clone().top_up_forever(volume.clone()));
+        spawn_local(empty_trash(volume.clone()));
+        Ok(Self { fleet, catalog, writer, reserve, volume, expiry, started_at })
     }
+}
+
+/// Removes the files of deleted partitions that earlier runs left behind.
+async fn empty_trash(volume: Volume) {
+    layout::empty_trash(&volume).await.unwrap_or_else(|error| tracing::warn!("{error}"));
 }

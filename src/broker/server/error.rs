@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use crate::base::config::{ConfigError, Endpoint};
+use crate::broker::data_dir::TakeError;
 use crate::broker::shard::ShardSetError;
 use crate::disk::DiskError;
 use crate::storage::StorageError;
@@ -13,6 +14,7 @@ use crate::storage::StorageError;
 #[error(transparent)]
 pub struct Error(Box<Cause>);
 
+/// The private form of [`Error`], so that a new cause does not change the public API.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Cause {
     #[error(transparent)]
@@ -25,14 +27,25 @@ pub(crate) enum Cause {
     DataDir(#[from] DiskError),
     #[error("another sapwood is using {0:?}; stop it, or pass another --data-dir")]
     InUse(PathBuf),
-    #[error("a broker is running on {0:?}; stop it, or give --bootstrap in place of --data-dir")]
-    Running(PathBuf),
-    #[error("an earlier sapwood's writes to {0:?} have not ended; check the disk, and start again")]
-    WritesInFlight(PathBuf),
+    #[error(transparent)]
+    Take(TakeError),
     #[error("cannot listen on {endpoint}: {cause}; pass another address with {flag}")]
     Listen { endpoint: Endpoint, flag: &'static str, cause: io::Error },
     #[error("the broker's thread could not run: {0}")]
     Thread(io::Error),
+}
+
+impl From<TakeError> for Cause {
+    /// Uses the daemon's own wording where it has one.
+    fn from(error: TakeError) -> Self {
+        match error {
+            TakeError::Config(error) => error.into(),
+            TakeError::Storage(error) => error.into(),
+            TakeError::Disk(error) => error.into(),
+            TakeError::InUse(path) => Self::InUse(path),
+            error => Self::Take(error),
+        }
+    }
 }
 
 impl Error {

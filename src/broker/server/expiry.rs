@@ -8,21 +8,25 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::base::clock::Clock;
-use crate::base::expiry::{ExpiryClock, Hold, LEAST_JUMP_MS, Steadiness};
+use crate::base::expiry::{ExpiryClock, Hold, MIN_JUMP_MS, Steadiness};
 use crate::catalog::Catalog;
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// The next start takes the time since the last store for downtime.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// The next start counts the time since the last store as downtime, so this must be well under the
+/// downtime that it trusts.
 const STORE_EVERY: Duration = Duration::from_secs(600);
-/// At each look. It comes to 86 seconds a day, which is more than any working clock drifts.
-const LAG_WORKED_OFF_MS: i64 = 1;
+/// How much of a small lag is removed at each check. It comes to 86 seconds a day, which is more
+/// than any working clock drifts.
+const LAG_REDUCTION_MS: i64 = 1;
 
+/// Checks the clock once a second, for as long as the broker runs.
 pub async fn watch_clock(expiry: Arc<ExpiryClock>, clock: Rc<dyn Clock>, catalog: Catalog) {
-    let (mut steadiness, mut reason) = (Steadiness::new(&*clock), None);
+    let mut jumps = Steadiness::new(&*clock);
+    let mut reason = None;
     let mut stored_lag_ms = expiry.state(&*clock).lag_ms;
     let mut store_at = Instant::now() + STORE_EVERY;
     loop {
-        if let Some(jump_ms) = steadiness.look(&*clock) {
+        if let Some(jump_ms) = jumps.look(&*clock) {
             let direction = if jump_ms > 0 { "ahead" } else { "back" };
             let seconds = (jump_ms.abs() + 500) / 1000;
             tracing::warn!(
@@ -31,19 +35,20 @@ pub async fn watch_clock(expiry: Arc<ExpiryClock>, clock: Rc<dyn Clock>, catalog
             );
             store_at = Instant::now();
         }
-        expiry.work_off_lag(&*clock, LAG_WORKED_OFF_MS);
+        expiry.reduce_small_lag(&*clock, LAG_REDUCTION_MS);
         let state = expiry.state(&*clock);
         if std::mem::replace(&mut reason, state.reason()) != reason {
             announce(reason);
         }
         let is_due =
-            store_at <= Instant::now() || (state.lag_ms - stored_lag_ms).abs() >= LEAST_JUMP_MS;
-        // The catalog logs a failure, and the next look tries again.
+            store_at <= Instant::now() || (state.lag_ms - stored_lag_ms).abs() >= MIN_JUMP_MS;
+        // The catalog logs a failure, and the next check tries again.
         if is_due && catalog.change(move |draft| draft.store_expiry_clock(state)).await.is_ok() {
             expiry.note_stored(state);
-            (stored_lag_ms, store_at) = (state.lag_ms, Instant::now() + STORE_EVERY);
+            stored_lag_ms = state.lag_ms;
+            store_at = Instant::now() + STORE_EVERY;
         }
-        sleep(LOOK_EVERY).await;
+        sleep(CHECK_EVERY).await;
     }
 }
 

@@ -8,27 +8,34 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::base::config::{BrokerConfig, ConfigError};
 
-const DEFAULT_MEMORY_EACH: usize = 256 << 20;
-/// With less, a shard could not take a batch of the default largest size.
-const MIN_MEMORY_EACH: usize = 5 << 20;
-/// For the standard streams, listeners, scrapes, locks and the catalog.
+const DEFAULT_SHARD_MEMORY: usize = 256 << 20;
+/// With less memory, a shard could not take a batch of the default largest size.
+const MIN_SHARD_MEMORY: usize = 5 << 20;
+/// The descriptors kept for the standard streams, listeners, scrapes, locks and the catalog.
 const PROCESS_DESCRIPTORS: usize = 48;
-/// For a shard's ring, poller, journal and checkpoint.
+/// The descriptors kept for each shard's ring, poller, journal and checkpoint.
 const SHARD_DESCRIPTORS: usize = 12;
-const MAX_SEGMENT_DESCRIPTORS_EACH: usize = 16_384;
+const MAX_SEGMENT_DESCRIPTORS: usize = 16_384;
 
+/// The broker's share of the machine.
 pub struct Resources {
+    /// How many CPUs the affinity mask and the cgroup's quota allow.
     pub usable_cpus: usize,
+    /// The process's limit on open files.
     pub descriptor_limit: usize,
     pub shards: usize,
-    /// `None` if shards are not to be pinned.
+    /// The CPUs to pin the shards to, or `None` if they are not to be pinned.
     pub cpus: Option<Vec<usize>>,
     pub memory_each: usize,
+    /// How many segment files each shard may keep open.
     pub descriptors_each: usize,
+    /// How many clients may be connected at once.
     pub connections: usize,
 }
 
 impl Resources {
+    /// Works out the shares from the settings and the machine. It also raises the soft limit on
+    /// open files.
     pub fn decide(config: &BrokerConfig) -> Result<Self, ConfigError> {
         let cores = core_affinity::get_core_ids().unwrap_or_default();
         let allowed: Vec<_> = cores.iter().map(|core| core.id).collect();
@@ -39,15 +46,16 @@ impl Resources {
             return Err(config.values.error("sapwood.cpus", problem));
         }
         let shards = config.shards.or(config.cpus.as_ref().map(Vec::len)).unwrap_or(usable);
-        // Under a quota the CPUs are shared, and every such process would pick the same first few.
+        // Under a quota the CPUs are shared, and every such process would pin itself to the same
+        // first few. So shards are pinned by default only if all of the allowed CPUs are usable.
         let own_cpus = Some(allowed).filter(|allowed| (1..=usable).contains(&allowed.len()));
 
         let memory_each = match config.memory_bytes {
             Some(bytes) => bytes / shards,
-            None => (memory_limit() / 4 / shards).clamp(MIN_MEMORY_EACH, DEFAULT_MEMORY_EACH),
+            None => (memory_limit() / 4 / shards).clamp(MIN_SHARD_MEMORY, DEFAULT_SHARD_MEMORY),
         };
-        if memory_each < MIN_MEMORY_EACH {
-            let least = MIN_MEMORY_EACH * shards;
+        if memory_each < MIN_SHARD_MEMORY {
+            let least = MIN_SHARD_MEMORY * shards;
             let problem = format!("is too little for {shards} shards; give {least} or more");
             return Err(config.values.error("sapwood.memory.bytes", problem));
         }
@@ -56,7 +64,7 @@ impl Resources {
         let descriptor_limit = raise_descriptor_limit();
         let spare =
             descriptor_limit.saturating_sub(PROCESS_DESCRIPTORS + shards * SHARD_DESCRIPTORS);
-        let descriptors_each = (spare / 2 / shards).min(MAX_SEGMENT_DESCRIPTORS_EACH);
+        let descriptors_each = (spare / 2 / shards).min(MAX_SEGMENT_DESCRIPTORS);
         Ok(Self {
             usable_cpus: usable,
             descriptor_limit,
@@ -69,6 +77,7 @@ impl Resources {
     }
 }
 
+/// Raises the soft limit on open files to the hard one, and returns the limit that then holds.
 fn raise_descriptor_limit() -> usize {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
@@ -76,10 +85,14 @@ fn raise_descriptor_limit() -> usize {
 }
 
 /// The machine's memory, or the tightest limit on this process's cgroup and its ancestors.
+///
+/// This is read by hand because `procfs` has no limits, and `sysinfo` reads only the root of the
+/// cgroup tree, which misses the limit of a systemd unit.
 fn memory_limit() -> usize {
     let machine = rustix::system::sysinfo();
     let mut limit = machine.totalram as usize * machine.mem_unit as usize;
     for line in std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default().lines() {
+        // A line is `id:controllers:path`. Version 2 of cgroups lists no controllers.
         let (root, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
             [_, "", group] => ("/sys/fs/cgroup", "memory.max", group),
             [_, "memory", group] => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", group),
@@ -93,7 +106,7 @@ fn memory_limit() -> usize {
     limit
 }
 
-/// Seeded by the operating system, through the standard library's hash keys.
+/// A generator that the operating system has seeded, through the hash keys of the standard library.
 pub fn random_source() -> fastrand::Rng {
     fastrand::Rng::with_seed(RandomState::new().hash_one(std::process::id()))
 }

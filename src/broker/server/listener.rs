@@ -1,4 +1,5 @@
-//! Listening sockets. Accepted connections are dealt out to the shards in turn.
+//! The listening sockets, which the control thread serves. It deals accepted connections out to the
+//! shards in turn, whatever partitions they will use. `connection.rs` takes over from there.
 
 use std::cell::Cell;
 use std::io;
@@ -12,7 +13,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::{Semaphore, SetOnce, watch};
 use tokio::task::spawn_local;
 
-use super::connection::{self, Handover};
+use super::connection::{self, AcceptedConnection};
 use super::error::Cause;
 use crate::base::config::{BrokerConfig, Endpoint};
 use crate::broker::api::{Peer, Sasl, Services};
@@ -24,13 +25,13 @@ use crate::security::{Hasher, Principal, Users};
 const BACKLOG: u32 = 4096;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
-pub struct Socket {
+pub struct BoundSocket {
     pub listener: TcpListener,
     pub address: SocketAddr,
 }
 
-impl Socket {
-    /// Whether other machines may be able to reach it.
+impl BoundSocket {
+    /// Whether other machines may be able to reach this socket.
     pub fn is_exposed(&self) -> bool {
         !self.address.ip().to_canonical().is_loopback()
     }
@@ -38,28 +39,27 @@ impl Socket {
 
 /// One of the settings' listeners, bound and with its certificates loaded.
 pub struct BoundListener {
-    /// Its place in the settings.
+    /// The listener's index in `BrokerConfig::listeners`.
     pub index: usize,
-    pub sockets: Vec<Socket>,
+    pub sockets: Vec<BoundSocket>,
     pub tls: Option<Renewing>,
     sasl: Option<Arc<Sasl>>,
 }
 
 impl BoundListener {
-    pub async fn open_all(config: &BrokerConfig) -> Result<Vec<Self>, Cause> {
-        let has_sasl = config.listeners.iter().any(|it| it.sasl.is_some());
-        let (hasher, mut doors) =
-            (has_sasl.then(Hasher::start).transpose().map_err(Cause::Thread)?, Vec::new());
+    /// Binds every listener in the settings, and warns of those that are exposed without
+    /// protection.
+    pub async fn bind_all(config: &BrokerConfig) -> Result<Vec<Self>, Cause> {
+        let has_sasl = config.listeners.iter().any(|listener| listener.sasl.is_some());
+        let hasher = has_sasl.then(Hasher::start).transpose().map_err(Cause::Thread)?;
+        let mut listeners = Vec::new();
         for (index, listener) in config.listeners.iter().enumerate() {
             let tls = listener.tls.as_ref().map(Renewing::load).transpose()?;
-            let sasl = listener
-                .sasl
-                .clone()
-                .zip(hasher.clone())
-                .map(|(config, hasher)| Sasl { config, hasher }.into());
+            let sasl = listener.sasl.clone().zip(hasher.clone());
+            let sasl = sasl.map(|(config, hasher)| Arc::new(Sasl { config, hasher }));
             let sockets = bind(&listener.bind, "--listen").await?;
             let name = &listener.name;
-            match sockets.iter().find(|it| it.is_exposed()).map(|it| it.address) {
+            match sockets.iter().find(|socket| socket.is_exposed()).map(|socket| socket.address) {
                 Some(address) if listener.is_open() => tracing::warn!(
                     "listener {name} lets in anyone who can reach {address}; see docs/security.md"
                 ),
@@ -68,55 +68,60 @@ impl BoundListener {
                 ),
                 _ => {}
             }
-            doors.push(Self { index, sockets, tls, sasl });
+            listeners.push(Self { index, sockets, tls, sasl });
         }
-        Ok(doors)
+        Ok(listeners)
     }
 }
 
-/// Binds each address that the host has here, since clients differ on which `localhost` to try.
-pub async fn bind(endpoint: &Endpoint, flag: &'static str) -> Result<Vec<Socket>, Cause> {
+/// Binds every address that the endpoint's host resolves to, since clients differ on which
+/// `localhost` to try. `flag` is the option that an error tells the operator to change.
+pub async fn bind(endpoint: &Endpoint, flag: &'static str) -> Result<Vec<BoundSocket>, Cause> {
     let failed = |cause| Cause::Listen { endpoint: endpoint.clone(), flag, cause };
     let every_interface = endpoint.host.is_empty();
-    let mut addresses: Vec<SocketAddr> = match every_interface {
-        true => vec![(Ipv4Addr::UNSPECIFIED, 0).into(), (Ipv6Addr::UNSPECIFIED, 0).into()],
-        false => lookup_host((endpoint.host.as_str(), 0)).await.map_err(failed)?.collect(),
+    let mut addresses: Vec<SocketAddr> = if every_interface {
+        vec![(Ipv4Addr::UNSPECIFIED, 0).into(), (Ipv6Addr::UNSPECIFIED, 0).into()]
+    } else {
+        lookup_host((endpoint.host.as_str(), 0)).await.map_err(failed)?.collect()
     };
     addresses.sort_unstable();
     addresses.dedup();
 
-    let (mut sockets, mut absent) = (Vec::<Socket>::new(), io::ErrorKind::AddrNotAvailable.into());
+    let mut sockets = Vec::<BoundSocket>::new();
+    let mut last_error = io::ErrorKind::AddrNotAvailable.into();
     for mut address in addresses {
+        // If the kernel has chosen the first port, the other addresses take the same.
         address.set_port(sockets.first().map_or(endpoint.port, |first| first.address.port()));
         match listen(address, every_interface) {
             Ok(socket) => sockets.push(socket),
             Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => return Err(failed(cause)),
             // This machine may have no IPv6.
-            Err(cause) => absent = cause,
+            Err(cause) => last_error = cause,
         }
     }
-    if sockets.is_empty() { Err(failed(absent)) } else { Ok(sockets) }
+    if sockets.is_empty() { Err(failed(last_error)) } else { Ok(sockets) }
 }
 
-fn listen(address: SocketAddr, has_ipv4_twin: bool) -> io::Result<Socket> {
+fn listen(address: SocketAddr, is_ipv6_only: bool) -> io::Result<BoundSocket> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
-    if address.is_ipv6() && has_ipv4_twin {
+    if address.is_ipv6() && is_ipv6_only {
         rustix::net::sockopt::set_ipv6_v6only(&socket, true)?;
     }
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     let listener = socket.listen(BACKLOG)?;
-    Ok(Socket { address: listener.local_addr()?, listener })
+    Ok(BoundSocket { address: listener.local_addr()?, listener })
 }
 
+/// Accepts the connections of all listeners, up to one limit for the broker.
 pub struct Acceptor {
     services: Services,
     users: watch::Receiver<Arc<Users>>,
     inboxes: Inboxes,
     next_shard: Cell<usize>,
-    limit: u32,
-    /// Each connection holds one.
-    places: Arc<Semaphore>,
+    limit: usize,
+    /// Has `limit` permits, of which each open connection holds one.
+    permits: Arc<Semaphore>,
     draining: Arc<SetOnce<()>>,
 }
 
@@ -127,80 +132,77 @@ impl Acceptor {
         inboxes: Inboxes,
         limit: usize,
     ) -> Self {
-        Self {
-            services,
-            users,
-            inboxes,
-            next_shard: Cell::new(0),
-            limit: limit as u32,
-            places: Arc::new(Semaphore::new(limit)),
-            draining: Arc::default(),
-        }
+        let permits = Arc::new(Semaphore::new(limit));
+        let draining = Arc::default();
+        Self { services, users, inboxes, next_shard: Cell::new(0), limit, permits, draining }
     }
 
-    pub async fn attend(&self, door: BoundListener) {
-        let name = &self.services.config.listeners[door.index].name;
-        let renewing = join_all(door.tls.iter().map(|it| it.follow_files(name)));
-        tokio::join!(join_all(door.sockets.iter().map(|it| self.accept(&door, it))), renewing);
+    /// Accepts on the listener's sockets, and reloads its certificates when their files change. It
+    /// never returns, and dropping the future closes the sockets.
+    pub async fn run(&self, listener: BoundListener) {
+        let name = &self.services.config.listeners[listener.index].name;
+        let accepting = listener.sockets.iter().map(|socket| self.accept(&listener, socket));
+        let renewing = listener.tls.iter().map(|tls| tls.follow_files(name));
+        tokio::join!(join_all(accepting), join_all(renewing));
     }
 
-    async fn accept(&self, door: &BoundListener, socket: &Socket) {
-        let mut complained = false;
+    async fn accept(&self, listener: &BoundListener, socket: &BoundSocket) {
+        // A run of failures is logged only once.
+        let mut was_failing = false;
         loop {
-            let trouble = match socket.listener.accept().await {
-                Ok((stream, from)) => self.hand_over(door, stream, from).await.err(),
+            let outcome = match socket.listener.accept().await {
+                Ok((stream, from)) => self.send_to_shard(listener, stream, from).await,
                 Err(error) => {
                     tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
-                    Some(error)
+                    Err(error)
                 }
             };
-            if let Some(error) = trouble.as_ref().filter(|_| !complained) {
+            if let Some(error) = outcome.as_ref().err().filter(|_| !was_failing) {
                 tracing::warn!("refusing connections to {}: {error}", socket.address);
             }
-            complained = trouble.is_some();
+            was_failing = outcome.is_err();
         }
     }
 
-    async fn hand_over(
+    /// Has the next shard in turn run [`connection::serve`] for this connection.
+    async fn send_to_shard(
         &self,
-        door: &BoundListener,
+        listener: &BoundListener,
         stream: TcpStream,
         from: SocketAddr,
     ) -> io::Result<()> {
-        let place = self.places.clone().try_acquire_owned().map_err(|_| {
-            let limit = self.limit;
-            io::Error::other(format!("{limit} are open; raise max.connections or ulimit -n"))
+        let permit = self.permits.clone().try_acquire_owned().map_err(|_| {
+            io::Error::other(format!("{} are open; raise max.connections or ulimit -n", self.limit))
         })?;
         stream.set_nodelay(true)?;
+        let advertise = &self.services.config.listeners[listener.index].advertise;
         let peer = Peer {
             address: from.ip().to_canonical(),
-            listener: door.index,
-            advertised: self.services.config.listeners[door.index]
-                .advertise
-                .filled_from(stream.local_addr()?),
+            listener: listener.index,
+            advertised: advertise.filled_from(stream.local_addr()?),
             principal: Principal::anonymous(),
-            sasl: door.sasl.clone(),
+            sasl: listener.sasl.clone(),
         };
-        let shard = self.next_shard.replace((self.next_shard.get() + 1) % self.inboxes.count());
-        let handover = Handover {
+        let index = self.next_shard.replace((self.next_shard.get() + 1) % self.inboxes.count());
+        let accepted = AcceptedConnection {
             socket: stream.into_std()?,
             address: from,
-            tls: door.tls.as_ref().map(Renewing::subscribe),
-            users: door.sasl.as_ref().map(|_| self.users.clone()),
+            tls: listener.tls.as_ref().map(Renewing::subscribe),
+            users: listener.sasl.as_ref().map(|_| self.users.clone()),
             peer,
             services: self.services.clone(),
             draining: self.draining.clone(),
-            place,
+            permit,
         };
         let serve =
-            |shard: &Rc<Shard>| drop(spawn_local(connection::serve(shard.clone(), handover)));
-        self.inboxes.send(shard, serve).await;
+            |shard: &Rc<Shard>| drop(spawn_local(connection::serve(shard.clone(), accepted)));
+        self.inboxes.send(index, serve).await;
         Ok(())
     }
 
     /// Tells the connections to read no more, and waits until they have answered and closed.
     pub async fn drain(&self) {
         let _ = self.draining.set(());
-        let _ = self.places.acquire_many(self.limit).await;
+        let _ = self.permits.acquire_many(self.limit as u32).await;
     }
 }

@@ -1,14 +1,13 @@
-//! The broker as a whole: start-up, listeners, connections and shutdown.
+//! The broker as a whole: start-up, listeners, connections and shutdown. The documentation of
+//! [`crate::broker`] follows a request and a start-up through these files.
 
 mod aside;
 mod backups;
 mod broker;
 mod connection;
 pub(crate) mod core;
-mod data_dir;
 mod error;
 mod expiry;
-mod half;
 mod host;
 mod identity;
 mod listener;
@@ -19,7 +18,8 @@ mod requests;
 mod responses;
 mod revocation;
 mod run;
-pub mod stall_timeout;
+mod shared_stream;
+mod stall_timeout;
 
 pub use broker::Broker;
 pub use error::Error;

@@ -1,5 +1,7 @@
-//! A connection's replies, from its reading to its answering. Both are in one task, so the queue needs none
-//! of a channel's atomic operations, which were a twentieth of a small request's cost.
+//! The queue of replies from a connection's reading loop to its writing loop.
+//!
+//! Both loops are in one task, so the queue needs none of a channel's atomic operations, which were
+//! a twentieth of a small request's cost.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -10,52 +12,68 @@ use tokio::task::coop::consume_budget;
 
 use crate::broker::api::Reply;
 
+/// With this many replies waiting, the connection reads no more requests.
 const MAX_WAITING: usize = 256;
 
 #[derive(Default)]
-pub struct Replies {
+pub struct ReplyQueue {
     waiting: RefCell<VecDeque<Reply>>,
+    /// Replies that are waiting, plus the one that has been popped and is still being awaited.
+    unanswered: Cell<usize>,
     is_closed: Cell<bool>,
-    /// It cannot be both full and empty, so only one side waits.
+    /// The waker of the loop that is waiting. The queue cannot be both full and empty, so only one
+    /// waits.
     waker: Cell<Option<Waker>>,
 }
 
-impl Replies {
+impl ReplyQueue {
+    /// Waits until another reply may be pushed.
     pub async fn room(&self) {
-        self.until(|| self.waiting.borrow().len() < MAX_WAITING).await
+        self.wait_until(|| self.waiting.borrow().len() < MAX_WAITING).await
     }
 
     pub fn push(&self, reply: Reply) {
         self.waiting.borrow_mut().push_back(reply);
+        self.unanswered.update(|count| count + 1);
         self.wake();
     }
 
+    /// Says that no more replies will be pushed.
     pub fn close(&self) {
         self.is_closed.set(true);
         self.wake();
+    }
+
+    /// Records that the reply which was popped last has produced its response.
+    pub fn note_answered(&self) {
+        self.unanswered.update(|count| count - 1);
+    }
+
+    pub fn unanswered(&self) -> usize {
+        self.unanswered.get()
     }
 
     pub fn is_empty(&self) -> bool {
         self.waiting.borrow().is_empty()
     }
 
-    /// `None` once it is closed and empty.
+    /// Waits for the oldest reply. Returns `None` once the queue is closed and empty.
     pub async fn pop(&self) -> Option<Reply> {
-        self.until(|| !self.is_empty() || self.is_closed.get()).await;
+        self.wait_until(|| !self.is_empty() || self.is_closed.get()).await;
         self.wake();
         self.waiting.borrow_mut().pop_front()
     }
 
-    async fn until(&self, holds: impl Fn() -> bool) {
+    async fn wait_until(&self, condition: impl Fn() -> bool) {
         let waiting = poll_fn(|task| {
-            if holds() {
+            if condition() {
                 return Poll::Ready(());
             }
             self.waker.set(Some(task.waker().clone()));
             Poll::Pending
         });
         waiting.await;
-        // A connection that always has more must still give way.
+        // A connection that always has more to do must still yield to the shard's other tasks.
         consume_budget().await
     }
 

@@ -1,4 +1,5 @@
-//! Writing a connection's responses, straight from the buffers that hold the records.
+//! Writes a connection's responses to its socket, straight from the buffers that hold the records.
+//! This is the last step of every request.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -7,27 +8,30 @@ use bytes::{Buf, Bytes};
 use futures_util::future::poll_immediate;
 use tokio::time::timeout;
 
-use super::half::Half;
+use super::shared_stream::SharedStream;
 use super::stall_timeout::StallTimeout;
 use crate::base::memory::Charge;
 use crate::broker::api::{Arrival, Context, Egress, Response};
 
-/// With this much waiting, it is sent before the next response is made.
+/// Once this much is buffered, it is sent before the next response is made.
 const FULL_BYTES: usize = 64 << 10;
 const PIECES_PER_WRITE: usize = 256;
 
-pub struct Responses<'a> {
-    output: Half<'a>,
+pub struct ResponseWriter<'a> {
+    output: &'a SharedStream,
     cx: &'a Context,
+    /// When each buffered response's request arrived, to time it once the response is sent.
     arrivals: Vec<Arrival>,
     pieces: VecDeque<Bytes>,
+    /// The fetched records in `pieces`, to be counted once they are sent.
     egress: Vec<Egress>,
+    /// The bytes pushed since the last flush, all of which `charge` counts against the budget.
     bytes: usize,
     charge: Charge,
 }
 
-impl<'a> Responses<'a> {
-    pub fn new(output: Half<'a>, cx: &'a Context) -> Self {
+impl<'a> ResponseWriter<'a> {
+    pub fn new(output: &'a SharedStream, cx: &'a Context) -> Self {
         let (arrivals, pieces, egress) = Default::default();
         let charge = cx.shard.memory.responses.charge(0);
         Self { output, cx, arrivals, pieces, egress, bytes: 0, charge }
@@ -37,12 +41,15 @@ impl<'a> Responses<'a> {
         self.bytes >= FULL_BYTES
     }
 
+    /// Buffers a response, without copying it.
     pub fn push(&mut self, arrival: Arrival, response: Response) {
         let stats = self.cx.shard.stats.requests.of(arrival.api_key);
         response.errors.iter().for_each(|error| stats.errors(error.0).add(1));
-        match response.pieces.is_empty() {
-            true => stats.durations.observe_time(self.cx.stopwatch.now() - arrival.at),
-            false => self.arrivals.push(arrival),
+        if response.pieces.is_empty() {
+            // A Produce with `acks=0` has no response, so it is finished now.
+            stats.durations.observe_time(self.cx.stopwatch.now() - arrival.at);
+        } else {
+            self.arrivals.push(arrival);
         }
         let bytes = response.pieces.iter().map(Bytes::len).sum();
         self.bytes += bytes;
@@ -51,26 +58,29 @@ impl<'a> Responses<'a> {
         self.egress.extend(response.egress);
     }
 
+    /// Sends all that is buffered. It fails if the client reads too slowly.
     pub async fn flush(&mut self) -> io::Result<()> {
         if self.pieces.is_empty() {
             return Ok(());
         }
         let Context { shard, stopwatch, .. } = self.cx;
-        let mut patience = StallTimeout::new(&shard.memory.responses, self.bytes);
+        let mut stall_timeout = StallTimeout::new(&shard.memory.responses, self.bytes);
         while !self.pieces.is_empty() {
-            let slices = front(&self.pieces, shard.store.priority.stretch());
-            let written = timeout(StallTimeout::LOOK_EVERY, self.output.write(&slices)).await;
+            // While producers are active, storage has a large response sent in parts, and yields
+            // between them.
+            let slices = first_slices(&self.pieces, shard.store.priority.stretch());
+            let written = timeout(StallTimeout::CHECK_EVERY, self.output.write(&slices)).await;
             let written = written.unwrap_or(Ok(0))?;
-            self.discard(written);
-            if !self.pieces.is_empty() && patience.is_spent(written) {
+            self.advance(written);
+            if !self.pieces.is_empty() && stall_timeout.has_expired(written) {
                 return Err(too_slow());
             }
             shard.store.priority.give_way(written).await;
         }
-        // TLS may have kept the last of it.
+        // TLS may still have the last bytes in its own buffer.
         while poll_immediate(self.output.flush()).await.transpose()?.is_none() {
-            let flushed = timeout(StallTimeout::LOOK_EVERY, self.output.flush()).await;
-            if flushed.ok().transpose()?.is_none() && patience.is_spent(0) {
+            let flushed = timeout(StallTimeout::CHECK_EVERY, self.output.flush()).await;
+            if flushed.ok().transpose()?.is_none() && stall_timeout.has_expired(0) {
                 return Err(too_slow());
             }
         }
@@ -79,11 +89,12 @@ impl<'a> Responses<'a> {
         for Arrival { api_key, at } in self.arrivals.drain(..) {
             shard.stats.requests.of(api_key).durations.observe_time(now - at);
         }
-        (self.bytes, self.charge) = (0, shard.memory.responses.charge(0));
+        self.charge.shrink(std::mem::take(&mut self.bytes));
         Ok(())
     }
 
-    fn discard(&mut self, mut written: usize) {
+    /// Drops the first `written` bytes of `pieces`.
+    fn advance(&mut self, mut written: usize) {
         while let Some(piece) = self.pieces.pop_front_if(|piece| piece.len() <= written) {
             written -= piece.len();
         }
@@ -95,8 +106,8 @@ fn too_slow() -> io::Error {
     io::Error::new(io::ErrorKind::TimedOut, "it is too slow in reading")
 }
 
-/// As much of `pieces` as one write may take.
-fn front(pieces: &VecDeque<Bytes>, mut room: usize) -> Vec<IoSlice<'_>> {
+/// The front of `pieces`, up to `room` bytes, for one vectored write.
+fn first_slices(pieces: &VecDeque<Bytes>, mut room: usize) -> Vec<IoSlice<'_>> {
     let slices = pieces.iter().take(PIECES_PER_WRITE).map_while(|piece| {
         let len = piece.len().min(room);
         room -= len;

@@ -1,5 +1,5 @@
-//! Noticing that what let a connection in no longer would: its password has been changed or
-//! deleted, or the authority behind its certificate has left the trust store.
+//! Detects that a connection would no longer be let in: its password has been changed or deleted,
+//! or the authority behind its certificate has left the trust store.
 
 use std::future::pending;
 use std::sync::Arc;
@@ -21,18 +21,20 @@ pub enum Revoked {
 }
 
 /// What a connection's right to stay depends on.
-pub struct Grounds {
-    /// On a SASL listener. It changes once every shard has the new users.
+pub struct Credentials {
+    /// On a SASL listener, the users. The value changes once every shard has the new ones.
     pub users: Option<watch::Receiver<Arc<Users>>>,
+    /// The client's certificates, if it has sent any.
     pub chain: Option<ClientChain>,
 }
 
-impl Grounds {
+impl Credentials {
     pub fn can_be_revoked(&self) -> bool {
         self.users.is_some() || self.chain.is_some()
     }
 
-    /// Ends when they no longer hold, whether the connection is busy, idle or waiting in a fetch.
+    /// Returns when the credentials are no longer valid, whether the connection is busy, idle or
+    /// waiting in a fetch.
     pub async fn revoked(self, cx: &Context) -> Revoked {
         let password = async {
             let Some(mut users) = self.users else { return pending().await };

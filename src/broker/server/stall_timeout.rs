@@ -1,4 +1,6 @@
-//! How long a client may hold memory while it sends or takes too little.
+//! Decides when a client that sends or reads too slowly is disconnected. The limits are generous
+//! while memory is plentiful, and tight *under pressure*, when others wait for the memory that the
+//! client's transfer holds.
 
 use std::time::Duration;
 
@@ -7,12 +9,13 @@ use tokio::time::Instant;
 use crate::base::memory::Budget;
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
-/// Long enough for TCP to make up for a lost packet.
+/// This is long enough for TCP to make up for a lost packet.
 const SILENCE_UNDER_PRESSURE: Duration = Duration::from_millis(500);
 const STEP: Duration = Duration::from_secs(1);
 /// While others wait for the memory, a transfer must keep a pace that ends it in this many steps.
 const STEPS_UNDER_PRESSURE: usize = 10;
 
+/// The timeout of one transfer: the reading of a request, or the writing of some responses.
 pub struct StallTimeout<'a> {
     budget: &'a Budget,
     total_bytes: usize,
@@ -22,25 +25,27 @@ pub struct StallTimeout<'a> {
 }
 
 impl<'a> StallTimeout<'a> {
-    /// No wait may be longer than this between calls to [`Self::is_spent`].
-    pub const LOOK_EVERY: Duration = SILENCE_UNDER_PRESSURE;
+    /// The caller must call [`Self::has_expired`] at least this often.
+    pub const CHECK_EVERY: Duration = SILENCE_UNDER_PRESSURE;
 
     pub fn new(budget: &'a Budget, total_bytes: usize) -> Self {
         let now = Instant::now();
         Self { budget, total_bytes, last_moved: now, step_began: now, bytes_in_step: 0 }
     }
 
-    /// Notes that `bytes` more have been moved, which may be none.
-    pub fn is_spent(&mut self, bytes: usize) -> bool {
-        let (now, mut is_slow) = (Instant::now(), false);
+    /// Notes that `bytes` more have been moved, which may be none. Returns whether the client has
+    /// now been too slow.
+    pub fn has_expired(&mut self, bytes: usize) -> bool {
+        let now = Instant::now();
         if bytes > 0 {
             self.last_moved = now;
             self.bytes_in_step += bytes;
         }
+        let mut is_slow = false;
         if now - self.step_began >= STEP {
+            is_slow = self.bytes_in_step <= self.total_bytes / STEPS_UNDER_PRESSURE;
             self.step_began = now;
-            is_slow =
-                std::mem::take(&mut self.bytes_in_step) <= self.total_bytes / STEPS_UNDER_PRESSURE;
+            self.bytes_in_step = 0;
         }
         let silence = now - self.last_moved;
         silence >= LONGEST_SILENCE
@@ -56,10 +61,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_trickle_is_borne_only_while_nobody_needs_the_memory() {
         let budget = Memory::new(8000).requests;
-        let mut patience = StallTimeout::new(&budget, 1000);
+        let mut stall_timeout = StallTimeout::new(&budget, 1000);
         let mut step = async |bytes| {
             tokio::time::sleep(STEP).await;
-            patience.is_spent(bytes)
+            stall_timeout.has_expired(bytes)
         };
         assert!(!step(1).await && !step(0).await);
         let _all = budget.charge(budget.limit());

@@ -1,4 +1,5 @@
-//! How work reaches a shard from another thread.
+//! How work reaches a shard from another thread. Each shard has one bounded queue of jobs, which it
+//! runs in order.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,16 +12,18 @@ use crate::coordinator::CoordinatorContext;
 
 const INBOX_JOBS: usize = 1024;
 
+/// Work for a shard. It runs on the shard's thread and cannot wait, but it may spawn a task.
 type Job = Box<dyn FnOnce(&Rc<Shard>) + Send>;
 pub(super) type Inbox = mpsc::Receiver<Job>;
 
+/// The sending ends of all the shards' inboxes, by shard index.
 #[derive(Clone)]
 pub struct Inboxes(Arc<[mpsc::Sender<Job>]>);
 
 impl Inboxes {
     pub(super) fn new(shards: usize) -> (Self, Vec<Inbox>) {
-        let (senders, receivers): (Vec<_>, _) =
-            (0..shards).map(|_| mpsc::channel(INBOX_JOBS)).unzip();
+        let channels = (0..shards).map(|_| mpsc::channel(INBOX_JOBS));
+        let (senders, receivers): (Vec<_>, _) = channels.unzip();
         (Self(senders.into()), receivers)
     }
 
@@ -28,31 +31,32 @@ impl Inboxes {
         self.0.len()
     }
 
-    /// Partitions are dealt out in turn, so a topic's spread evenly.
+    /// The shard that owns the partition with this slot. Slots are dealt out in turn, so a topic's
+    /// partitions spread evenly.
     pub fn owner(&self, slot: usize) -> usize {
         slot % self.count()
     }
 
-    /// The job is dropped if the shard has stopped.
+    /// Queues `job` for `shard`, and waits if its inbox is full. The job is dropped if the shard
+    /// has stopped.
     pub async fn send(&self, shard: usize, job: impl FnOnce(&Rc<Shard>) + Send + 'static) {
         let _ = self.0[shard].send(Box::new(job)).await;
     }
 
+    /// Runs `task` on `shard` and returns its result, or `None` if the shard has stopped.
     pub async fn ask<T: Send + 'static>(
         &self,
         shard: usize,
         task: impl AsyncFnOnce(Rc<Shard>) -> T + Send + 'static,
     ) -> Option<T> {
         let (sender, receiver) = oneshot::channel();
-        self.send(shard, |shard| {
-            let shard = shard.clone();
-            spawn_local(async { drop(sender.send(task(shard).await)) });
-        })
-        .await;
+        let answer = async |shard| drop(sender.send(task(shard).await));
+        self.send(shard, |shard| drop(spawn_local(answer(shard.clone())))).await;
         receiver.await.ok()
     }
 
-    /// An answer from each of a shard's coordinators. That of one which is unavailable is closed.
+    /// Asks each of a shard's coordinators of kind `C`. Returns a channel for each answer, which is
+    /// closed if that coordinator is unavailable, or `None` if the shard has stopped.
     pub async fn ask_coordinators<C: Coordinator, T: Send + 'static>(
         &self,
         shard: usize,
@@ -62,8 +66,9 @@ impl Inboxes {
     }
 }
 
-/// Waits at full inboxes on its shard's behalf. It has at most a job for each request in progress, and
-/// one for each partition of a transaction that is being ended.
+/// A task that waits at full inboxes on its shard's behalf. Its own queue needs no bound: it holds
+/// at most a job for each request in progress, and one for each partition of a transaction that is
+/// being ended.
 pub(super) struct Forwarder(mpsc::UnboundedSender<(usize, Job)>);
 
 impl Forwarder {
@@ -77,7 +82,7 @@ impl Forwarder {
         Self(sender)
     }
 
-    pub fn carry(&self, shard: usize, job: impl FnOnce(&Rc<Shard>) + Send + 'static) {
+    pub fn send(&self, shard: usize, job: impl FnOnce(&Rc<Shard>) + Send + 'static) {
         let _ = self.0.send((shard, Box::new(job)));
     }
 }

@@ -1,4 +1,9 @@
-//! One shard's life, from recovery to its last job.
+//! One shard's side of start-up. The control thread's side is `ShardSet::start`, which lets no
+//! shard begin a step until all have finished the one before.
+//!
+//! 1. The shard recovers its part of the last run, with [`recover_shard`].
+//! 2. It opens a [`Store`] for the partitions that it owns in this run.
+//! 3. It runs the jobs in its inbox, until it is stopped.
 
 use std::cell::RefCell;
 use std::io;
@@ -6,11 +11,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
 use super::coordinators::{Coordinators, Usage};
 use super::inbox::{Forwarder, Inbox};
-use super::{Inboxes, Plan, Shard, ShardSetError};
+use super::{Inboxes, Shard, ShardSetError, StartupPlan};
 use crate::base::clock::Clock;
 use crate::base::memory::Memory;
 use crate::base::metrics::ShardStats;
@@ -20,84 +25,103 @@ use crate::disk::{Disk, Volume};
 use crate::kafka::format::compression::Decompressor;
 use crate::storage::{Env, FormerProducers, Recovered, Store, recover_shard};
 
-/// What a shard is given of the world, which is real or simulated.
+/// A shard's disk, clock and worker thread, which are real in the daemon and simulated in tests.
 pub struct ShardEnv {
     pub disk: Rc<dyn Disk>,
+    /// Why `disk` is not a ring, if one was wanted and the kernel refused it.
     pub ring_refused: Option<io::Error>,
     pub clock: Rc<dyn Clock>,
     pub worker: Worker,
 }
 
-/// What a shard reports after each step of its start.
-pub(super) enum Step {
+/// What a shard reports to the control thread after each step of its start.
+pub(super) enum Progress {
     Recovered { partitions: Vec<Recovered>, ring_refused: Option<io::Error> },
     Opened,
 }
 
+/// What the control thread tells a shard, once every shard has finished the step before.
+pub(super) enum Command {
+    /// Open a store with these partitions. The catalog has this run's leader epoch.
+    Open(Arc<Snapshot>, Vec<Recovered>),
+    /// The new run has begun, so the store may be written.
+    Serve,
+}
+
+/// What all shards count or remember together.
+#[derive(Clone, Default)]
+pub(super) struct SharedState {
+    group_usage: Arc<Usage>,
+    transaction_usage: Arc<Usage>,
+    former_producers: Arc<FormerProducers>,
+}
+
+/// All that one shard starts from, in a form that can be sent to its thread.
 pub struct ShardInit {
     pub(super) index: usize,
-    pub(super) plan: Arc<Plan>,
+    pub(super) plan: Arc<StartupPlan>,
     pub(super) memory: Memory,
     pub(super) stats: Arc<ShardStats>,
-    pub(super) group_usage: Arc<Usage>,
-    pub(super) transaction_usage: Arc<Usage>,
-    pub(super) former_producers: Arc<FormerProducers>,
-    pub(super) random: u64,
+    pub(super) shared: SharedState,
+    /// The random part of the id of the shard's new journal.
+    pub(super) journal_seed: u64,
     pub(super) inboxes: Inboxes,
     pub(super) inbox: Inbox,
-    pub(super) steps: mpsc::Sender<Result<Step, ShardSetError>>,
-    /// The catalog with this run's leader epoch, and the partitions that are its own in this run.
-    pub(super) assigned: oneshot::Receiver<(Arc<Snapshot>, Vec<Recovered>)>,
-    pub(super) run_begun: oneshot::Receiver<()>,
-    /// Dropped to stop the thread.
-    pub(super) dismissed: oneshot::Receiver<()>,
+    pub(super) progress: mpsc::Sender<Result<Progress, ShardSetError>>,
+    /// The shard stops when this channel is closed, whichever step it is waiting at.
+    pub(super) commands: mpsc::UnboundedReceiver<Command>,
 }
 
 impl ShardInit {
-    /// A failure to start goes to the fleet.
-    pub async fn take(self, site: Result<ShardEnv, ShardSetError>) {
-        let steps = self.steps.clone();
-        if let Err(error) = async { self.serve(site?).await }.await {
-            let _ = steps.send(Err(error)).await;
+    /// Runs the shard until it is stopped. A failure to start, including one to make `env`, is
+    /// reported to [`ShardSet::start`](super::ShardSet::start).
+    pub async fn take(self, env: Result<ShardEnv, ShardSetError>) {
+        let progress = self.progress.clone();
+        if let Err(error) = async { self.recover_and_serve(env?).await }.await {
+            let _ = progress.send(Err(error)).await;
         }
     }
 
     /// Returns early, with `Ok`, if another shard has failed to start.
-    async fn serve(mut self, site: ShardEnv) -> Result<(), ShardSetError> {
-        let ShardEnv { disk, ring_refused, clock, worker } = site;
-        let plan = self.plan.clone();
+    async fn recover_and_serve(mut self, env: ShardEnv) -> Result<(), ShardSetError> {
+        let ShardEnv { disk, ring_refused, clock, worker } = env;
+        let StartupPlan { config, data_dir, last_run, limits, reserve, expiry, .. } = &*self.plan;
         self.stats.runtime.get_or_init(|| Handle::current().metrics());
-        let expansion = plan.config.max_expanded_bytes.min(self.memory.largest_expansion());
+        let max_expanded_bytes = config.max_expanded_bytes.min(self.memory.largest_expansion());
+        let volume = Volume::new(disk, data_dir).counting_in(self.stats.disk.clone());
         let env = Env {
-            volume: Volume::new(disk, &plan.data_dir)
-                .counting_in(self.stats.disk.clone())
-                .drawing_on(plan.ballast.clone()),
+            volume: volume.with_reserve(reserve.clone()),
             clock: clock.clone(),
-            expiry: plan.expiry.clone(),
+            expiry: expiry.clone(),
             memory: self.memory.clone(),
             stats: self.stats.clone(),
-            journal_bytes: plan.config.journal_bytes,
-            descriptors: plan.descriptors_each,
-            producer_expiry_ms: plan.config.producer_expiry_ms,
-            former_producers: self.former_producers.clone(),
-            retention_check_interval: plan.config.retention_check_interval,
-            cleaner_backoff: plan.config.cleaner_backoff,
-            max_expanded_bytes: expansion,
+            journal_bytes: config.journal_bytes,
+            descriptors: limits.descriptors_each,
+            producer_expiry_ms: config.producer_expiry_ms,
+            former_producers: self.shared.former_producers,
+            retention_check_interval: config.retention_check_interval,
+            cleaner_backoff: config.cleaner_backoff,
+            max_expanded_bytes,
             worker,
         };
 
-        let spec_of = |id| plan.catalog.find_stored(id).map(|(_, spec)| spec);
+        // Step 1. The last run may have had another number of shards. If it had 5 and this one has
+        // 2, then shard 0 recovers the old shards 0, 2 and 4.
+        let spec_of = |id| self.plan.catalog.find_stored(id).map(|(_, spec)| spec);
         let mut partitions = Vec::new();
-        for old_shard in (self.index..plan.last_run.shards).step_by(plan.shards) {
-            partitions.extend(recover_shard(&env, (plan.last_run, old_shard), spec_of).await?);
+        for old_shard in (self.index..last_run.shards).step_by(limits.shards) {
+            partitions.extend(recover_shard(&env, (*last_run, old_shard), spec_of).await?);
         }
-        let _ = self.steps.send(Ok(Step::Recovered { partitions, ring_refused })).await;
-        let Ok((catalog, assigned)) = self.assigned.await else { return Ok(()) };
-        let run = plan.last_run.next(plan.shards);
-        let opened = Store::open(env, (run, self.index), self.random, assigned).await?;
-        let _ = self.steps.send(Ok(Step::Opened)).await;
-        let Ok(()) = self.run_begun.await else { return Ok(()) };
+        let _ = self.progress.send(Ok(Progress::Recovered { partitions, ring_refused })).await;
 
+        // Step 2. The partitions that this shard owns now may have been recovered by others.
+        let Some(Command::Open(catalog, owned)) = self.commands.recv().await else { return Ok(()) };
+        let run = last_run.next(limits.shards);
+        let opened = Store::open(env, (run, self.index), self.journal_seed, owned).await?;
+        let _ = self.progress.send(Ok(Progress::Opened)).await;
+
+        // Step 3. Connections and other shards' appends all arrive as jobs in the inbox.
+        let Some(Command::Serve) = self.commands.recv().await else { return Ok(()) };
         let shard = Rc::new(Shard {
             index: self.index,
             store: opened.start(),
@@ -105,11 +129,11 @@ impl ShardInit {
             memory: self.memory,
             stats: self.stats,
             clock,
-            expiry: plan.expiry.clone(),
-            decompressor: RefCell::new(Decompressor::new(expansion)),
-            groups: Coordinators::new(plan.config.clone(), self.group_usage),
-            transactions: Coordinators::new(plan.config.clone(), self.transaction_usage),
-            courier: Forwarder::start(self.inboxes.clone()),
+            expiry: expiry.clone(),
+            decompressor: RefCell::new(Decompressor::new(max_expanded_bytes)),
+            groups: Coordinators::new(config.clone(), self.shared.group_usage),
+            transactions: Coordinators::new(config.clone(), self.shared.transaction_usage),
+            forwarder: Forwarder::start(self.inboxes.clone()),
             catalog: RefCell::new(catalog.clone()),
             inboxes: self.inboxes,
         });
@@ -119,7 +143,8 @@ impl ShardInit {
                 job(&shard);
             }
         });
-        let _ = self.dismissed.await;
+        // No command follows, so this waits for the channel to be closed.
+        self.commands.recv().await;
         Ok(())
     }
 }

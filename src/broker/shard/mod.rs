@@ -1,12 +1,24 @@
-//! Shards. Each is a thread with its own ring, store and connections, and is the only one to touch
-//! its partitions. Others send it work through a bounded inbox.
+//! Shards. Each is a thread with its own ring, store and connections, and it alone touches its
+//! partitions, so appends and reads take no lock.
+//!
+//! A connection may ask for any partition. Work for a partition that another shard owns goes to
+//! that shard's inbox as a *job*, by one of three methods:
+//!
+//! | Method | When the inbox is full | Result |
+//! |---|---|---|
+//! | [`Shard::tell`] | The caller waits | None, unless the job carries a channel, as an append does |
+//! | [`Shard::forward`] | The job is queued behind it | None |
+//! | [`Shard::ask`] | The caller waits | The task's return value |
+//!
+//! `thread.rs` makes a shard's thread, `init.rs` takes it through recovery to the loop that runs
+//! its jobs, and `shard_set.rs` is the control thread's handle on all of them.
 
 mod coordinators;
 mod inbox;
-pub mod init;
+mod init;
 mod pins;
 mod sessions;
-pub mod shard_set;
+mod shard_set;
 mod survey;
 mod thread;
 
@@ -21,8 +33,8 @@ pub use self::inbox::Inboxes;
 pub use self::init::{ShardEnv, ShardInit};
 pub use self::sessions::Session;
 use self::sessions::Sessions;
-pub use self::shard_set::{Plan, ShardSet, ShardSetError, ring_remedy};
-pub use self::thread::Hardware;
+pub use self::shard_set::{Allowance, ShardSet, ShardSetError, StartupPlan, ring_remedy};
+pub use self::thread::ShardLauncher;
 use crate::base::clock::Clock;
 use crate::base::expiry::ExpiryClock;
 use crate::base::memory::Memory;
@@ -33,69 +45,75 @@ use crate::kafka::format::compression::Decompressor;
 use crate::security::quota::Quotas;
 use crate::storage::{Spec, StorageError, Store};
 
+/// What the tasks on one shard share. It never leaves its thread.
 pub struct Shard {
     pub index: usize,
+    /// The partitions that this shard owns.
     pub store: Rc<Store>,
     pub memory: Memory,
     pub stats: Arc<ShardStats>,
     pub clock: Rc<dyn Clock>,
     pub expiry: Arc<ExpiryClock>,
     pub decompressor: RefCell<Decompressor>,
+    /// The coordinators of this shard's partitions of `__consumer_offsets`.
     pub groups: Coordinators<Groups>,
+    /// The coordinators of this shard's partitions of `__transaction_state`.
     pub transactions: Coordinators<Transactions>,
+    /// The fetch sessions of this shard's connections.
     pub sessions: Sessions,
+    /// Every shard's inbox, including this one's.
     pub inboxes: Inboxes,
-    courier: Forwarder,
+    forwarder: Forwarder,
     catalog: RefCell<Arc<Snapshot>>,
 }
 
 impl Shard {
+    /// The latest catalog that has been published to this shard.
     pub fn catalog(&self) -> Arc<Snapshot> {
         self.catalog.borrow().clone()
     }
 
-    /// `None` if there are none, which is the cheaper to find out.
+    /// The quotas, or `None` if there are none. The common case thus touches no shared counter.
     pub fn quotas(&self) -> Option<Arc<Quotas>> {
-        Some(&self.catalog.borrow().policy.quotas).filter(|it| it.iter().len() > 0).cloned()
+        let quotas = &self.catalog.borrow().policy.quotas;
+        (quotas.iter().len() > 0).then(|| quotas.clone())
     }
 
-    /// The shard that owns the partition in this slot of the catalog.
+    /// The index of the shard that owns the partition with this slot. A slot is the number that the
+    /// catalog gives a partition to place it.
     pub fn owner(&self, slot: usize) -> usize {
         self.inboxes.owner(slot)
     }
 
-    /// Runs `job` on shard `owner`, after the jobs of earlier calls. A full inbox makes the caller
-    /// wait, and TCP then slows its client.
+    /// Runs `job` on shard `owner`, after the jobs of earlier calls. If that is this shard, it runs
+    /// at once. A full inbox makes the caller wait, and TCP then slows its client.
     pub async fn tell(self: &Rc<Self>, owner: usize, job: impl FnOnce(&Rc<Self>) + Send + 'static) {
-        match owner == self.index {
-            true => job(self),
-            false => self.inboxes.send(owner, job).await,
-        }
+        if owner == self.index { job(self) } else { self.inboxes.send(owner, job).await }
     }
 
-    /// As [`Self::tell`], for a caller that cannot wait. Its jobs keep their order among themselves.
+    /// Like [`Self::tell`], for a caller that cannot wait. Forwarded jobs keep their order among
+    /// themselves, but a job sent by `tell` may overtake them.
     pub fn forward(self: &Rc<Self>, owner: usize, job: impl FnOnce(&Rc<Self>) + Send + 'static) {
-        match owner == self.index {
-            true => job(self),
-            false => self.courier.carry(owner, job),
-        }
+        if owner == self.index { job(self) } else { self.forwarder.send(owner, job) }
     }
 
-    /// Runs `task` on shard `owner`. `None` means that the shard has stopped.
+    /// Runs `task` on shard `owner` and returns its result, or `None` if that shard has stopped.
     ///
-    /// It runs to its end even if the caller goes away, as storage needs.
+    /// The task runs to its end even if the caller goes away, since storage must not be cancelled
+    /// halfway through a change.
     pub async fn ask<T: Send + 'static>(
         self: &Rc<Self>,
         owner: usize,
         task: impl AsyncFnOnce(Rc<Self>) -> T + Send + 'static,
     ) -> Option<T> {
-        match owner == self.index {
-            true => tokio::task::spawn_local(task(self.clone())).await.ok(),
-            false => self.inboxes.ask(owner, task).await,
+        if owner == self.index {
+            return tokio::task::spawn_local(task(self.clone())).await.ok();
         }
+        self.inboxes.ask(owner, task).await
     }
 
-    /// Takes on those of the catalog's partitions that are its own, and new or changed.
+    /// Starts serving this shard's partitions of the topics in `catalog` that are new or changed
+    /// since the catalog `known`.
     fn adopt(self: &Rc<Self>, catalog: &Snapshot, known: Option<&Snapshot>) {
         let is_known = |topic: &Arc<Topic>| {
             let known = known.and_then(|known| known.topic_by_id(topic.id));
@@ -109,6 +127,8 @@ impl Shard {
         }
     }
 
+    /// Makes `catalog` the one that requests see. If a topic was deleted, the group coordinators
+    /// are woken to drop its offsets.
     fn switch_to(&self, catalog: Arc<Snapshot>) {
         let deletions = catalog.topic_deletions;
         if self.catalog.replace(catalog).topic_deletions != deletions {
@@ -116,13 +136,16 @@ impl Shard {
         }
     }
 
+    /// Removes this shard's partitions of the topics that are being deleted.
     async fn remove_deleted(&self) -> Result<(), StorageError> {
         let catalog = self.catalog();
-        self.store.remove(catalog.deleting().flat_map(|it| self.own_partitions(it)).collect()).await
+        let deleted = catalog.deleting().flat_map(|topic| self.own_partitions(topic));
+        self.store.remove(deleted.collect()).await
     }
 
     fn own_partitions(&self, topic: &Topic) -> impl Iterator<Item = Spec> {
-        let own = (0..).zip(&topic.partitions).filter(|(_, it)| self.owner(it.slot) == self.index);
+        let owners = topic.partitions.iter().map(|partition| self.owner(partition.slot));
+        let own = (0..).zip(owners).filter(|(_, owner)| *owner == self.index);
         own.filter_map(|(index, _)| topic.spec(index))
     }
 }

@@ -1,4 +1,5 @@
-//! All the shards together: starting them in step, giving them the catalog, stopping them.
+//! All the shards together, as the control thread sees them. It starts them in step, gives them
+//! each new catalog, and stops them. Each shard's side of start-up is in `init.rs`.
 
 use std::io;
 use std::path::PathBuf;
@@ -9,37 +10,50 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use rustix::io::Errno;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use super::coordinators::Usage;
-use super::init::{ShardInit, Step};
+use super::init::{Command, Progress, ShardInit, SharedState};
 use super::{Inboxes, Shard};
 use crate::base::config::{BrokerConfig, IoBackend};
 use crate::base::expiry::ExpiryClock;
 use crate::base::memory::Memory;
 use crate::base::metrics::{Count, RecoveryStats, ShardStats};
 use crate::catalog::{RecoveredLogs, Snapshot};
-use crate::disk::{Ballast, Volume};
+use crate::disk::{SpaceReserve, Volume};
+use crate::storage::StorageError;
 use crate::storage::layout::Run;
-use crate::storage::{FormerProducers, Recovered, Spec, StorageError};
 
+/// A recovery that takes longer than this logs its progress.
 const FIRST_PROGRESS: Duration = Duration::from_secs(2);
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
+/// What the broker may use of the machine.
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    pub shards: usize,
+    /// Each shard's memory, in bytes.
+    pub memory_each: usize,
+    /// How many segment files each shard may keep open.
+    pub descriptors_each: usize,
+    /// The full size of the disk's space reserve.
+    pub ballast_bytes: u64,
+}
+
 /// What every shard starts from.
-pub struct Plan {
+pub struct StartupPlan {
     pub config: Arc<BrokerConfig>,
+    /// The catalog as the last run left it.
     pub catalog: Arc<Snapshot>,
     pub data_dir: PathBuf,
+    /// The run to recover. A run is the time from one start of the broker to the next.
     pub last_run: Run,
-    pub shards: usize,
-    pub memory_each: usize,
-    pub descriptors_each: usize,
-    pub ballast: Arc<Ballast>,
+    pub limits: Allowance,
+    pub reserve: Arc<SpaceReserve>,
     pub expiry: Arc<ExpiryClock>,
 }
 
+/// Why the shards could not start.
 #[derive(Debug, thiserror::Error)]
 pub enum ShardSetError {
     #[error("{0}{remedy}", remedy = .0.remedy())]
@@ -50,6 +64,7 @@ pub enum ShardSetError {
     Ring(io::Error),
 }
 
+/// What an operator can do about this refusal of io_uring.
 pub fn ring_remedy(error: &io::Error) -> &'static str {
     match Errno::from_io_error(error) {
         Some(Errno::NOMEM) => "Raise the memlock limit (ulimit -l, or LimitMEMLOCK in systemd)",
@@ -62,95 +77,81 @@ pub fn ring_remedy(error: &io::Error) -> &'static str {
     }
 }
 
+/// The control thread's handle on the shards. Dropping it stops their threads, and waits for them.
 pub struct ShardSet {
     pub inboxes: Inboxes,
+    /// Each shard's counters and memory budgets.
     pub gauges: Vec<(Arc<ShardStats>, Memory)>,
     /// How many shards have a ring.
     pub rings: usize,
-    _threads: Threads,
+    /// Closing a shard's channel stops it.
+    commands: Vec<mpsc::UnboundedSender<Command>>,
+    threads: Vec<JoinHandle<()>>,
 }
 
-/// Dropping it stops the threads and waits for them.
-#[derive(Default)]
-struct Threads {
-    dismissals: Vec<oneshot::Sender<()>>,
-    handles: Vec<JoinHandle<()>>,
-}
-
-impl Drop for Threads {
+impl Drop for ShardSet {
     fn drop(&mut self) {
-        self.dismissals.clear();
-        self.handles.drain(..).for_each(|handle| drop(handle.join()));
+        self.commands.clear();
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }
 }
 
 impl ShardSet {
-    /// Recovers the last run, deals its partitions out to the new shards, and begins the next.
-    /// `launch` gives each seat a thread, or in a simulation a task. `begin_epoch` is told where
-    /// the logs end, and gives the catalog with which the shards start.
+    /// Recovers the last run, deals its partitions out to the new shards, and begins the next run.
+    ///
+    /// `launch` runs one shard: on a thread, which it returns, or in a simulation as a task.
+    /// `begin_epoch` is told where the recovered logs end. It stores a new leader epoch that starts
+    /// there, and returns the catalog with which the shards serve.
     pub async fn start(
-        plan: Plan,
+        plan: StartupPlan,
         launch: impl Fn(ShardInit) -> io::Result<Option<JoinHandle<()>>>,
         begin_epoch: impl AsyncFnOnce(RecoveredLogs) -> Result<Arc<Snapshot>, StorageError>,
         volume: &Volume,
         rng: &mut fastrand::Rng,
     ) -> Result<Self, ShardSetError> {
-        // Declared first and so dropped last: on failure, the channels below release the threads.
-        let mut threads = Threads::default();
         let plan = Arc::new(plan);
-        let (inboxes, receivers) = Inboxes::new(plan.shards);
-        let (step_sender, mut steps) = mpsc::channel(plan.shards);
-        let (mut gauges, mut assignments, mut signals) = (Vec::new(), Vec::new(), Vec::new());
-        let [group_usage, transaction_usage] = <[Arc<Usage>; 2]>::default();
-        let former_producers = Arc::<FormerProducers>::default();
+        let shards = plan.limits.shards;
+        let (inboxes, receivers) = Inboxes::new(shards);
+        // On a failure `set` is dropped after the channel below, so no shard is left waiting to send.
+        let mut set = Self { inboxes, gauges: vec![], rings: 0, commands: vec![], threads: vec![] };
+        let (progress, mut reports) = mpsc::channel(shards);
+        let shared = SharedState::default();
         for (index, inbox) in receivers.into_iter().enumerate() {
-            let (assign, assigned) = oneshot::channel();
-            let (signal, run_begun) = oneshot::channel();
-            let (dismiss, dismissed) = oneshot::channel();
-            let (stats, memory) = (Arc::<ShardStats>::default(), Memory::new(plan.memory_each));
-            gauges.push((stats.clone(), memory.clone()));
-            assignments.push((assign, Vec::new()));
-            signals.push(signal);
-            threads.dismissals.push(dismiss);
-            let seat = ShardInit {
+            let (command_sender, commands) = mpsc::unbounded_channel();
+            let init = ShardInit {
                 index,
                 plan: plan.clone(),
-                memory,
-                stats,
-                group_usage: group_usage.clone(),
-                transaction_usage: transaction_usage.clone(),
-                former_producers: former_producers.clone(),
-                random: rng.u64(..),
-                inboxes: inboxes.clone(),
+                memory: Memory::new(plan.limits.memory_each),
+                stats: Arc::default(),
+                shared: shared.clone(),
+                journal_seed: rng.u64(..),
+                inboxes: set.inboxes.clone(),
                 inbox,
-                steps: step_sender.clone(),
-                assigned,
-                run_begun,
-                dismissed,
+                progress: progress.clone(),
+                commands,
             };
-            threads.handles.extend(launch(seat).map_err(ShardSetError::Thread)?);
+            set.gauges.push((init.stats.clone(), init.memory.clone()));
+            set.commands.push(command_sender);
+            set.threads.extend(launch(init).map_err(ShardSetError::Thread)?);
         }
-        drop(step_sender);
+        drop(progress);
         let mut ticks = interval_at(Instant::now() + FIRST_PROGRESS, PROGRESS_EVERY);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut next_step = async || loop {
+        let mut next_report = async || loop {
             tokio::select! {
                 biased;
-                step = steps.recv() => break step.unwrap_or(Err(StorageError::Closed.into())),
-                _ = ticks.tick() => log_progress(&plan.catalog, &gauges),
+                report = reports.recv() => break report.unwrap_or(Err(StorageError::Closed.into())),
+                _ = ticks.tick() => log_progress(&plan.catalog, &set.gauges),
             }
         };
 
-        let (mut refusals, mut logs) = (Vec::new(), RecoveredLogs::new());
-        for _ in 0..plan.shards {
-            if let Step::Recovered { partitions, ring_refused } = next_step().await? {
+        // Step 1. Collect what each shard has recovered.
+        let mut recovered = Vec::new();
+        let mut refusals = Vec::new();
+        for _ in 0..shards {
+            if let Progress::Recovered { partitions, ring_refused } = next_report().await? {
+                recovered.extend(partitions);
                 refusals.extend(ring_refused);
-                for partition in partitions {
-                    logs.insert(partition.id(), partition.offsets());
-                    assignments[inboxes.owner(stored(&plan.catalog, &partition).0)]
-                        .1
-                        .push(partition);
-                }
             }
         }
         if let Some(error) = refusals.first() {
@@ -159,52 +160,55 @@ impl ShardSet {
                 "io_uring is refused: {error}. Using threads, just as durably. {remedy}"
             );
         }
-        let catalog = begin_epoch(logs).await?;
-        for (assign, mut partitions) in assignments {
-            for partition in &mut partitions {
-                partition.take_spec(stored(&catalog, partition).1);
-            }
-            let _ = assign.send((catalog.clone(), partitions));
+        if plan.config.io_backend != IoBackend::Blocking {
+            set.rings = shards - refusals.len();
         }
-        for _ in 0..plan.shards {
-            next_step().await?;
+
+        // Step 2. Begin a leader epoch, and give each partition to its owner in this run.
+        let logs = recovered.iter().map(|partition| (partition.id(), partition.offsets()));
+        let catalog = begin_epoch(logs.collect()).await?;
+        let mut by_owner: Vec<_> = (0..shards).map(|_| Vec::new()).collect();
+        for mut partition in recovered {
+            let (slot, spec) =
+                catalog.find_stored(partition.id()).expect("recovery found it there");
+            partition.take_spec(spec);
+            by_owner[set.inboxes.owner(slot)].push(partition);
         }
-        plan.last_run.next(plan.shards).begin(volume).await?;
-        signals.into_iter().for_each(|signal| signal.send(()).unwrap_or(()));
-        let rings = match plan.config.io_backend {
-            IoBackend::Blocking => 0,
-            IoBackend::Auto | IoBackend::Uring => plan.shards - refusals.len(),
-        };
-        Ok(Self { inboxes, gauges, rings, _threads: threads })
+        for (shard, partitions) in set.commands.iter().zip(by_owner) {
+            let _ = shard.send(Command::Open(catalog.clone(), partitions));
+        }
+        for _ in 0..shards {
+            next_report().await?;
+        }
+
+        // Step 3. Every new checkpoint is durable, so switch to the new run. A crash before this
+        // point only repeats the recovery of the last one.
+        plan.last_run.next(shards).begin(volume).await?;
+        set.commands.iter().for_each(|shard| drop(shard.send(Command::Serve)));
+        Ok(set)
     }
 
-    /// Every owner takes on its new partitions before any shard can route a request to them.
-    /// On `Ok`, the partitions of deleted topics are gone for good.
+    /// Gives every shard a new catalog. All owners take on their new partitions before any shard
+    /// can route a request to them. On `Ok`, the partitions of deleted topics are gone for good.
     pub async fn publish(&self, catalog: Arc<Snapshot>) -> Result<(), StorageError> {
         let new = catalog.clone();
-        self.on_each(async move |shard| shard.adopt(&new, Some(&shard.catalog()))).await;
-        self.on_each(async move |shard| shard.switch_to(catalog)).await;
-        self.try_on_each(async |shard| shard.remove_deleted().await).await
+        self.on_each(async move |shard| shard.adopt(&new, Some(&shard.catalog()))).await?;
+        self.on_each(async move |shard| shard.switch_to(catalog)).await?;
+        self.on_each(async |shard| shard.remove_deleted().await).await?.into_iter().collect()
     }
 
-    /// Closes every store. Dropping the fleet then ends the threads.
+    /// Closes every shard's store. The threads go on until the set is dropped.
     pub async fn close(&self) -> Result<(), StorageError> {
-        self.try_on_each(async |shard| shard.store.close().await).await
+        self.on_each(async |shard| shard.store.close().await).await?.into_iter().collect()
     }
 
-    async fn try_on_each(
-        &self,
-        task: impl AsyncFnOnce(Rc<Shard>) -> Result<(), StorageError> + Clone + Send + 'static,
-    ) -> Result<(), StorageError> {
-        let results = self.on_each(task).await;
-        results.into_iter().try_for_each(|it| it.unwrap_or(Err(StorageError::Closed)))
-    }
-
+    /// Runs `task` on all shards at once, and waits for them all. It fails if one has stopped.
     async fn on_each<T: Send + 'static>(
         &self,
         task: impl AsyncFnOnce(Rc<Shard>) -> T + Clone + Send + 'static,
-    ) -> Vec<Option<T>> {
-        join_all((0..self.inboxes.count()).map(|shard| self.inboxes.ask(shard, task.clone()))).await
+    ) -> Result<Vec<T>, StorageError> {
+        let asking = (0..self.inboxes.count()).map(|shard| self.inboxes.ask(shard, task.clone()));
+        join_all(asking).await.into_iter().collect::<Option<_>>().ok_or(StorageError::Closed)
     }
 }
 
@@ -215,13 +219,8 @@ fn log_progress(catalog: &Snapshot, gauges: &[(Arc<ShardStats>, Memory)]) {
     tracing::info!(
         "recovering {} partitions: {} examined, {} MB of journal replayed, {} finished",
         catalog.topics().map(|topic| topic.partitions.len()).sum::<usize>(),
-        total(|it| &it.partitions_examined),
-        total(|it| &it.journal_bytes_read) / 1_000_000,
-        total(|it| &it.partitions_finished),
+        total(|stats| &stats.partitions_examined),
+        total(|stats| &stats.journal_bytes_read) / 1_000_000,
+        total(|stats| &stats.partitions_finished),
     );
-}
-
-/// The partition's slot and description.
-fn stored(catalog: &Snapshot, recovered: &Recovered) -> (usize, Spec) {
-    catalog.find_stored(recovered.id()).expect("recovery found it in this catalog")
 }

@@ -1,4 +1,4 @@
-//! A shard's thread: pinned, with a ring of its own.
+//! A shard's thread. It is pinned to one CPU, and has its own tokio runtime, ring and worker.
 
 use std::io;
 use std::rc::Rc;
@@ -16,39 +16,40 @@ use crate::base::config::IoBackend;
 use crate::base::worker::{Priority, Worker};
 use crate::disk::{Blocking, Disk, Lock, Uring};
 
-/// Enough for the turns that a shard's readers and writers can hold together.
+/// The size of a shard's pool for blocking calls. It is enough for all the I/O that the shard's
+/// readers and writers may have in flight together.
 const POOL_THREADS: usize = 64;
 
-pub struct Hardware {
-    /// The CPUs to pin to, in turn.
+/// Starts the daemon's shards. The simulator runs its shards as tasks instead.
+pub struct ShardLauncher {
+    /// The CPUs to pin the shards to, in turn, or `None` to leave them unpinned.
     pub cpus: Option<Vec<usize>>,
     pub direct_io: bool,
-    /// Held by the rings too, so that the next run can wait for a killed one's last writes.
+    /// The rings hold this lock too, so that the next run can wait for a killed one's last writes.
     pub io_lock: Lock,
 }
 
-impl Hardware {
-    pub fn launch(self: &Arc<Self>, seat: ShardInit) -> io::Result<JoinHandle<()>> {
-        let (hardware, name) = (self.clone(), format!("shard-{}", seat.index));
-        std::thread::Builder::new().name(name).spawn(move || hardware.run(seat))
+impl ShardLauncher {
+    pub fn launch(self: Arc<Self>, init: ShardInit) -> io::Result<JoinHandle<()>> {
+        let name = format!("shard-{}", init.index);
+        std::thread::Builder::new().name(name).spawn(move || self.run(init))
     }
 
-    fn run(&self, seat: ShardInit) {
+    fn run(&self, init: ShardInit) {
         // The worker starts first, so that it is not pinned.
-        let worker = Worker::start(&format!("cleaner-{}", seat.index), Priority::Low);
-        match worker.and_then(|worker| Ok((worker, self.runtime(seat.index)?))) {
-            Err(error) => seat.take(Err(ShardSetError::Thread(error))).now_or_never().unwrap_or(()),
+        let worker = Worker::start(&format!("cleaner-{}", init.index), Priority::Low);
+        match worker.and_then(|worker| Ok((worker, self.pin_and_build_runtime(init.index)?))) {
+            // Reporting the error needs no runtime, since the channel has room for it.
+            Err(error) => init.take(Err(ShardSetError::Thread(error))).now_or_never().unwrap_or(()),
             Ok((worker, runtime)) => runtime.block_on(async {
                 tokio::spawn(Blocking::keep_a_thread());
-                let site = self.disk(seat.plan.config.io_backend).map(|(disk, ring_refused)| {
-                    ShardEnv { disk, ring_refused, clock: Rc::new(SystemClock), worker }
-                });
-                seat.take(site).await;
+                let env = self.env(init.plan.config.io_backend, worker);
+                init.take(env).await;
             }),
         }
     }
 
-    fn runtime(&self, index: usize) -> io::Result<LocalRuntime> {
+    fn pin_and_build_runtime(&self, index: usize) -> io::Result<LocalRuntime> {
         let unpinned = sched_getaffinity(None)?;
         if let Some(cpus) = &self.cpus
             && !core_affinity::set_for_current(CoreId { id: cpus[index % cpus.len()] })
@@ -58,21 +59,24 @@ impl Hardware {
         Builder::new_current_thread()
             .enable_all()
             .max_blocking_threads(POOL_THREADS)
-            .thread_name(format!("disk-{}", index))
-            // The pool's threads would otherwise inherit the shard's one CPU.
+            .thread_name(format!("disk-{index}"))
+            // The pool's threads would otherwise inherit the shard's one CPU. `core_affinity` can
+            // only pin a thread, not give it several CPUs back.
             .on_thread_start(move || sched_setaffinity(None, &unpinned).unwrap_or(()))
             .build_local(LocalOptions::default())
     }
 
-    fn disk(&self, wanted: IoBackend) -> Result<(Rc<dyn Disk>, Option<io::Error>), ShardSetError> {
+    /// Chooses the disk back end. Unless the settings insist on a ring, a refusal of one falls back
+    /// to the thread pool.
+    fn env(&self, backend: IoBackend, worker: Worker) -> Result<ShardEnv, ShardSetError> {
         let pool = Blocking::new(self.direct_io);
-        if wanted == IoBackend::Blocking {
-            return Ok((Rc::new(pool), None));
-        }
-        match Uring::start(pool, Some(&self.io_lock)) {
-            Ok(uring) => Ok((Rc::new(uring), None)),
-            Err(error) if wanted == IoBackend::Uring => Err(ShardSetError::Ring(error)),
-            Err(error) => Ok((Rc::new(pool), Some(error))),
-        }
+        let ring =
+            (backend != IoBackend::Blocking).then(|| Uring::start(pool, Some(&self.io_lock)));
+        let (disk, ring_refused): (Rc<dyn Disk>, _) = match ring.transpose() {
+            Ok(Some(uring)) => (Rc::new(uring), None),
+            Err(error) if backend == IoBackend::Uring => return Err(ShardSetError::Ring(error)),
+            no_ring => (Rc::new(pool), no_ring.err()),
+        };
+        Ok(ShardEnv { disk, ring_refused, clock: Rc::new(SystemClock), worker })
     }
 }

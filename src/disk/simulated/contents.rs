@@ -10,20 +10,22 @@ use crate::disk::{AlignedBuf, SECTOR};
 
 #[derive(Default)]
 pub struct Contents {
+    /// What reads return.
     seen: Image,
     /// What the page cache shows, if a failed sync has left it with bytes that the device lacks.
     cached: Option<Image>,
+    /// What the device is sure to hold after a power cut.
     stored: Image,
-    /// In order, each with whether it has been synced. Those before them are in `stored`.
+    /// The changes that are not in `stored` yet, in order, each with whether it has been synced.
     changes: VecDeque<(Change, bool)>,
     changes_stored: usize,
-    /// Until then its name may outlive it.
+    /// Until a file has been synced once, a power cut may lose it even though its name was synced.
     has_been_synced: bool,
-    /// Written or reserved, from its start.
+    /// How many blocks are written or reserved, counted from the start of the file.
     pub blocks: u64,
 }
 
-/// Zeros follow the bytes, up to the length.
+/// One version of a file's contents. Zeros follow `bytes`, up to `len`.
 #[derive(Clone, Default)]
 struct Image {
     bytes: Vec<u8>,
@@ -63,10 +65,12 @@ impl Change {
         }
     }
 
-    /// Any of a write's sectors may land, and the length may lead them or lag behind.
+    /// Applies a part of the change. Any of a write's sectors may land, and the length may lead
+    /// them or lag behind.
     fn apply_torn(&self, file: &mut Image, rng: &mut Rng) {
         let Self::Write { at, bytes } = self else { return self.apply(file) };
-        let (old_len, new_len) = (file.len, file.len.max(at + bytes.len()));
+        let old_len = file.len;
+        let new_len = file.len.max(at + bytes.len());
         let mut done = 0;
         while done < bytes.len() {
             let next = ((at + done) / SECTOR * SECTOR + SECTOR - at).min(bytes.len());
@@ -96,7 +100,7 @@ impl Contents {
         self.changes_stored + self.changes.len()
     }
 
-    /// Gives the change's number.
+    /// Writes `bytes`, and returns the number of this change.
     pub fn write(&mut self, at: usize, bytes: Bytes) -> usize {
         self.change(Change::Write { at, bytes })
     }
@@ -124,7 +128,8 @@ impl Contents {
         }
     }
 
-    /// As Linux does, it gives up on some of the writes, and a later sync succeeds without them.
+    /// Fails a sync as Linux does: some of the writes are dropped, and a later sync succeeds
+    /// without them.
     pub fn fail_sync(&mut self, numbers: Range<usize>, rng: &mut Rng) {
         self.cached.get_or_insert_with(|| self.seen.clone());
         self.seen.clone_from(&self.stored);
@@ -138,7 +143,8 @@ impl Contents {
         }
     }
 
-    /// `loses` decides the fate of each thing that is not synced. Says whether the file is left.
+    /// `loses` decides the fate of each thing that is not synced. Returns whether the file
+    /// survives.
     pub fn cut_power(&mut self, rng: &mut Rng, loses: impl Fn(&mut Rng) -> bool) -> bool {
         let has_changes = !self.changes.is_empty();
         for (change, synced) in self.changes.drain(..) {

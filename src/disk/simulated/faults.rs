@@ -7,7 +7,8 @@ use std::path::Path;
 use fastrand::Rng;
 use rustix::io::Errno;
 
-/// Each kind of failure strikes one in so many of the calls that it can, or with 0 none.
+/// The faults to inject. A number `n` fails one in `n` of the calls that can fail in that way, and
+/// 0 fails none.
 #[derive(Clone, Copy, Default)]
 pub struct Faults {
     pub io_errors: u32,
@@ -16,7 +17,7 @@ pub struct Faults {
     pub planted: Option<(Call, &'static str, Errno)>,
     /// The byte at this position cannot be read, in any file whose path contains this text.
     pub bad_sector: Option<(&'static str, u64)>,
-    /// `None` if there is no end to them.
+    /// The blocks that are left on the disk, or `None` if it never fills.
     pub free_blocks: Option<u64>,
     pub reservations: Reservations,
 }
@@ -24,20 +25,21 @@ pub struct Faults {
 /// How a filesystem answers a request to set space aside.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Reservations {
-    /// As on ext4.
+    /// The space is set aside, as on ext4.
     #[default]
     Granted,
     /// As on XFS, which wants room for the whole range, even for a part that the file has.
     NeedRoomForAll,
-    /// As on NFS before version 4.2.
+    /// The request is refused, as on NFS before version 4.2.
     Unsupported,
     /// As on ZFS, which says yes and sets nothing aside.
     Ignored,
 }
 
+/// The kinds of call at which a fault can be aimed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
-    /// Also listing and syncing a directory, which open it.
+    /// Opening a file. Listing and syncing a directory count too, since they open it.
     Open,
     Read,
     Write,
@@ -45,11 +47,12 @@ pub enum Call {
     Other,
 }
 
-/// Interruptions are part of every day's work.
+/// One in this many reads and writes is interrupted, even when no fault is asked for.
 const INTERRUPTIONS: u32 = 64;
 
 impl Faults {
-    pub(super) fn strike(&mut self, call: Call, path: &Path, rng: &mut Rng) -> io::Result<()> {
+    /// Returns the error with which this call is to fail, if any.
+    pub(super) fn maybe_fail(&mut self, call: Call, path: &Path, rng: &mut Rng) -> io::Result<()> {
         let is_aimed = |(kind, part, _): &mut (_, &str, _)| {
             *kind == call && path.to_string_lossy().contains(*part)
         };
@@ -96,6 +99,7 @@ impl Faults {
         }
     }
 
+    /// Lowers a file's blocks to `kept`, and frees the rest.
     pub(super) fn release(&mut self, blocks: &mut u64, kept: u64) {
         let freed = blocks.saturating_sub(kept);
         self.free_blocks.iter_mut().for_each(|free| *free += freed);

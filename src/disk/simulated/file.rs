@@ -9,8 +9,9 @@ use bytes::Bytes;
 
 use super::contents::Contents;
 use super::{Call, Simulated, State};
-use crate::disk::{AlignedBuf, BLOCK, Handle, Pending, SECTOR};
+use crate::disk::{AlignedBuf, BLOCK, FileStat, Handle, Pending, SECTOR};
 
+#[derive(Clone)]
 pub struct SimulatedFile {
     pub disk: Simulated,
     pub path: Rc<Path>,
@@ -23,7 +24,8 @@ fn blocks(bytes: u64) -> u64 {
 }
 
 impl SimulatedFile {
-    /// Checks a transfer's alignment, and now and then makes it short.
+    /// Checks the alignment of a transfer, whose `spans` are addresses with lengths. Returns how
+    /// many bytes to transfer, which now and then is fewer than all.
     fn transfer(&self, at: u64, spans: impl Iterator<Item = (usize, usize)> + Clone) -> usize {
         let unit = if self.direct { SECTOR } else { 1 };
         let aligned = spans.clone().all(|(address, len)| (address | len).is_multiple_of(unit));
@@ -37,14 +39,14 @@ impl SimulatedFile {
         &self,
         effect: impl FnOnce(&mut State, &Path, &mut Contents) -> std::io::Result<T> + 'static,
     ) -> Pending<T> {
-        let (path, contents) = (self.path.clone(), self.contents.clone());
-        self.disk.run(move |state| effect(state, &path, &mut contents.borrow_mut()))
+        let file = self.clone();
+        self.disk.run(move |state| effect(state, &file.path, &mut file.contents.borrow_mut()))
     }
 
-    /// Of the changes with these numbers.
+    /// Syncs the changes with these numbers.
     fn sync_changes(&self, numbers: Range<usize>) -> Pending<()> {
         self.run(|state, path, contents| {
-            let outcome = state.strike(Call::Sync, path);
+            let outcome = state.maybe_fail(Call::Sync, path);
             match outcome {
                 Ok(()) => contents.sync(numbers),
                 Err(_) => contents.fail_sync(numbers, &mut state.rng),
@@ -59,7 +61,7 @@ impl Handle for SimulatedFile {
         let len = self.transfer(at, [(buf.spare().as_ptr().addr(), len)].into_iter());
         let direct = self.direct;
         self.run(move |state, path, contents| {
-            state.strike(Call::Read, path)?;
+            state.maybe_fail(Call::Read, path)?;
             state.faults.check_readable(path, at..at + len as u64)?;
             contents.read(at as usize, len, direct, &mut buf);
             state.bytes_read += len;
@@ -68,15 +70,17 @@ impl Handle for SimulatedFile {
     }
 
     fn write(&self, at: u64, pieces: Vec<Bytes>, durable: bool) -> Pending<usize> {
-        let len = self.transfer(at, pieces.iter().map(|it| (it.as_ptr().addr(), it.len())));
-        let (submitted, path) = (Bytes::from(pieces.concat()), self.path.clone());
-        let (disk, contents) = (self.disk.clone(), self.contents.clone());
+        let len =
+            self.transfer(at, pieces.iter().map(|piece| (piece.as_ptr().addr(), piece.len())));
+        let submitted = Bytes::from(pieces.concat());
+        let file = self.clone();
         let written = self.run(move |state, path, contents| {
             let mut rest = &submitted[..];
-            let is_unchanged = pieces.iter().all(|it| rest.split_off(..it.len()) == Some(it));
+            let is_unchanged =
+                pieces.iter().all(|piece| rest.split_off(..piece.len()) == Some(piece));
             assert!(is_unchanged, "a buffer changed after it was submitted");
             state.faults.allocate(&mut contents.blocks, blocks(at + len as u64))?;
-            let outcome = state.strike(Call::Write, path);
+            let outcome = state.maybe_fail(Call::Write, path);
             // A write that fails may have got part of the way.
             let done =
                 if outcome.is_ok() { len } else { state.rng.usize(..=len) / SECTOR * SECTOR };
@@ -86,9 +90,7 @@ impl Handle for SimulatedFile {
         Box::pin(async move {
             let change = written.await?;
             if durable {
-                Self { disk, path, contents, direct: false }
-                    .sync_changes(change..change + 1)
-                    .await?;
+                file.sync_changes(change..change + 1).await?;
             }
             Ok(len)
         })
@@ -100,16 +102,15 @@ impl Handle for SimulatedFile {
 
     fn reserve(&self, range: Range<u64>) -> Pending<()> {
         self.run(move |state, path, contents| {
-            state.strike(Call::Write, path)?;
-            state
-                .faults
-                .reserve(&mut contents.blocks, range.start / BLOCK as u64..blocks(range.end))
+            state.maybe_fail(Call::Write, path)?;
+            let wanted = range.start / BLOCK as u64..blocks(range.end);
+            state.faults.reserve(&mut contents.blocks, wanted)
         })
     }
 
     fn set_len(&self, len: u64) -> Pending<()> {
         self.run(move |state, path, contents| {
-            state.strike(Call::Other, path)?;
+            state.maybe_fail(Call::Other, path)?;
             if len as usize <= contents.len() {
                 state.faults.release(&mut contents.blocks, blocks(len));
             }
@@ -118,12 +119,11 @@ impl Handle for SimulatedFile {
         })
     }
 
-    fn allocated_bytes(&self) -> Pending<u64> {
-        self.run(|_, _, contents| Ok(contents.blocks * BLOCK as u64))
-    }
-
-    fn is_nameless(&self) -> Pending<bool> {
+    fn stat(&self) -> Pending<FileStat> {
         let contents = self.contents.clone();
-        self.disk.run(move |state| Ok(!state.names.has_name_for(&contents)))
+        self.disk.run(move |state| {
+            let allocated_bytes = contents.borrow().blocks * BLOCK as u64;
+            Ok(FileStat { allocated_bytes, is_unlinked: !state.names.has_name_for(&contents) })
+        })
     }
 }

@@ -24,7 +24,7 @@ pub use self::faults::Reservations;
 pub use self::faults::{Call, Faults};
 use self::file::SimulatedFile;
 use self::names::{Names, Node};
-use super::{Disk, Entry, Handle, Mode, Pending, Sharing, SyncPoint};
+use super::{Disk, Entry, Handle, Mode, NameChange, Pending, Sharing, SyncPoint, Volume};
 
 #[derive(Clone)]
 pub struct Simulated(Rc<RefCell<State>>);
@@ -33,14 +33,16 @@ struct State {
     rng: Rng,
     names: Names,
     faults: Faults,
+    /// The sync that is left out.
     skipped: Option<SyncPoint>,
+    /// The sync that a test is waiting for. Dropping the sender wakes the test.
     awaited: Option<(SyncPoint, oneshot::Sender<()>)>,
     bytes_read: usize,
 }
 
 impl State {
-    fn strike(&mut self, call: Call, path: &Path) -> io::Result<()> {
-        self.faults.strike(call, path, &mut self.rng)
+    fn maybe_fail(&mut self, call: Call, path: &Path) -> io::Result<()> {
+        self.faults.maybe_fail(call, path, &mut self.rng)
     }
 
     /// Gives back the blocks of whatever is at `path`.
@@ -56,9 +58,14 @@ impl Simulated {
 
     pub fn new(seed: u64) -> Self {
         let (names, faults, skipped, awaited, bytes_read) = Default::default();
-        let state =
-            State { rng: Rng::with_seed(seed), names, faults, skipped, awaited, bytes_read };
-        Self(Rc::new(RefCell::new(state)))
+        let rng = Rng::with_seed(seed);
+        Self(Rc::new(RefCell::new(State { rng, names, faults, skipped, awaited, bytes_read })))
+    }
+
+    /// A new disk, and a volume at its root.
+    pub fn with_volume(seed: u64) -> (Self, Volume) {
+        let disk = Self::new(seed);
+        (disk.clone(), Volume::new(Rc::new(disk), Path::new(Self::ROOT)))
     }
 
     /// Keeps what was synced and a random part of the rest. Drop the tasks that use the disk first.
@@ -72,20 +79,21 @@ impl Simulated {
         RefMut::map(self.0.borrow_mut(), |state| &mut state.faults)
     }
 
-    /// As on a filesystem with a journal. The daemon does not rely on that, but a backup does.
+    /// Makes renames between directories atomic, as on a filesystem with a journal. The daemon does
+    /// not rely on that, but a backup does.
     pub fn make_moves_atomic(&self) {
         self.0.borrow_mut().names.are_moves_atomic = true;
     }
 
     /// Behaves as if the code lacked this sync.
-    pub fn skip(&self, barrier: Option<SyncPoint>) {
-        self.0.borrow_mut().skipped = barrier;
+    pub fn skip(&self, point: Option<SyncPoint>) {
+        self.0.borrow_mut().skipped = point;
     }
 
     /// Ends when the code next comes to this sync.
-    pub async fn reached(&self, barrier: SyncPoint) {
+    pub async fn reached(&self, point: SyncPoint) {
         let (sender, receiver) = oneshot::channel();
-        self.0.borrow_mut().awaited = Some((barrier, sender));
+        self.0.borrow_mut().awaited = Some((point, sender));
         let _ = receiver.await;
     }
 
@@ -93,12 +101,13 @@ impl Simulated {
         self.0.borrow().bytes_read
     }
 
-    /// It differs between two runs that have made different calls.
+    /// A number that differs between two runs which have made different calls.
     pub fn fingerprint(&self) -> u64 {
         self.0.borrow().rng.get_seed()
     }
 
-    /// Usually short and now and then long, so that operations overtake each other.
+    /// Waits a random time, usually short and now and then long, so that operations overtake each
+    /// other.
     async fn pause(&self) {
         let millis = {
             let rng = &mut self.0.borrow_mut().rng;
@@ -128,7 +137,7 @@ impl Disk for Simulated {
     fn open(&self, path: PathBuf, mode: Mode) -> Pending<(Box<dyn Handle>, u64)> {
         let disk = self.clone();
         self.run(move |state| {
-            state.strike(Call::Open, &path)?;
+            state.maybe_fail(Call::Open, &path)?;
             if mode.create && state.names.find(&path).is_err() {
                 state.faults.allocate_name(&mut state.rng)?;
                 state.names.create(&path, Node::File(Rc::default()))?;
@@ -143,61 +152,49 @@ impl Disk for Simulated {
     }
 
     fn list(&self, dir: PathBuf) -> Pending<Vec<Entry>> {
-        self.run(move |state| state.strike(Call::Open, &dir).and_then(|()| state.names.list(&dir)))
+        self.run(move |state| {
+            state.maybe_fail(Call::Open, &dir).and_then(|()| state.names.list(&dir))
+        })
     }
 
-    fn create_dir(&self, dir: PathBuf) -> Pending<()> {
+    fn change_name(&self, path: PathBuf, change: NameChange) -> Pending<()> {
         self.run(move |state| {
-            state.strike(Call::Other, &dir)?;
-            state.faults.allocate(&mut 0, state.names.find(&dir).is_err().into())?;
-            state.names.create_dir(&dir)
+            state.maybe_fail(Call::Other, &path)?;
+            match change {
+                NameChange::CreateDir => {
+                    state.faults.allocate(&mut 0, state.names.find(&path).is_err().into())?;
+                    state.names.create_dir(&path)
+                }
+                NameChange::RenameTo(to) => {
+                    state.names.find(&path)?;
+                    state.faults.allocate_name(&mut state.rng)?;
+                    state.release(&to);
+                    state.names.rename(&path, &to)
+                }
+                NameChange::ShareFrom(from, Sharing::HardLink) => {
+                    state.names.create(&path, state.names.find(&from)?)
+                }
+                NameChange::ShareFrom(_, Sharing::Reflink) => Err(ErrorKind::Unsupported.into()),
+                NameChange::RemoveFile | NameChange::RemoveDir => {
+                    state.release(&path);
+                    state.names.remove(&path)
+                }
+            }
         })
     }
 
     fn sync_dir(&self, dir: PathBuf) -> Pending<()> {
         let before = self.0.borrow().names.changes_made();
         self.run(move |state| {
-            state.strike(Call::Open, &dir)?;
-            state.strike(Call::Sync, &dir)?;
+            state.maybe_fail(Call::Open, &dir)?;
+            state.maybe_fail(Call::Sync, &dir)?;
             state.names.sync(&dir, before)
         })
     }
 
-    fn rename(&self, from: PathBuf, to: PathBuf) -> Pending<()> {
-        self.run(move |state| {
-            state.strike(Call::Other, &from)?;
-            state.names.find(&from)?;
-            state.faults.allocate_name(&mut state.rng)?;
-            state.release(&to);
-            state.names.rename(&from, &to)
-        })
-    }
-
-    fn share(&self, sharing: Sharing, from: PathBuf, to: PathBuf) -> Pending<()> {
-        self.run(move |state| {
-            state.strike(Call::Other, &to)?;
-            match sharing {
-                Sharing::HardLink => state.names.create(&to, state.names.find(&from)?),
-                Sharing::Reflink => Err(ErrorKind::Unsupported.into()),
-            }
-        })
-    }
-
-    fn remove(&self, file: PathBuf) -> Pending<()> {
-        self.run(move |state| {
-            state.strike(Call::Other, &file)?;
-            state.release(&file);
-            state.names.remove(&file)
-        })
-    }
-
-    fn remove_dir(&self, dir: PathBuf) -> Pending<()> {
-        self.remove(dir)
-    }
-
-    fn heeds(&self, barrier: SyncPoint) -> bool {
+    fn should_sync(&self, point: SyncPoint) -> bool {
         let state = &mut *self.0.borrow_mut();
-        drop(state.awaited.take_if(|(awaited, _)| *awaited == barrier));
-        state.skipped != Some(barrier)
+        drop(state.awaited.take_if(|(awaited, _)| *awaited == point));
+        state.skipped != Some(point)
     }
 }

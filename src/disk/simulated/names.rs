@@ -25,8 +25,9 @@ pub enum Node {
 
 #[derive(Default)]
 pub struct Names {
+    /// The tree as calls see it.
     seen: BTreeMap<Link, Node>,
-    /// As of the last power cut.
+    /// The tree as of the last power cut. `changes` leads from it to `seen`.
     stored: BTreeMap<Link, Node>,
     changes: Vec<Change>,
     dirs_made: DirId,
@@ -34,7 +35,8 @@ pub struct Names {
     pub are_moves_atomic: bool,
 }
 
-/// A rename within a directory has both parts, and they land together.
+/// The removal of a name, the making of one, or both. A rename within a directory has both parts,
+/// and they survive a power cut together.
 struct Change {
     unlink: Option<Link>,
     link: Option<(Link, Node)>,
@@ -87,7 +89,9 @@ impl Names {
     }
 
     pub fn has_name_for(&self, contents: &Rc<RefCell<Contents>>) -> bool {
-        self.seen.values().any(|node| matches!(node, Node::File(it) if Rc::ptr_eq(it, contents)))
+        self.seen
+            .values()
+            .any(|node| matches!(node, Node::File(file) if Rc::ptr_eq(file, contents)))
     }
 
     pub fn create(&mut self, path: &Path, node: Node) -> io::Result<()> {
@@ -104,7 +108,8 @@ impl Names {
     }
 
     pub fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
-        let (unlink, link) = (self.link(from)?, (self.link(to)?, self.find(from)?));
+        let unlink = self.link(from)?;
+        let link = (self.link(to)?, self.find(from)?);
         if unlink.0 == link.0.0 || self.are_moves_atomic {
             self.change(Some(unlink), Some(link));
         } else {

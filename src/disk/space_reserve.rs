@@ -1,10 +1,13 @@
-//! Space that is held back, so that a full disk stops producers and nothing else.
+//! Disk space that is held back, so that a full disk stops producers and nothing else. The
+//! settings, the metrics and the file's name call it the *ballast*.
 //!
-//! It is a file without holes: preallocated, or written where the filesystem cannot do that. What
-//! must go on cuts off as much as it needs. While any is missing, ordinary work is refused, so space
-//! that comes free goes here first.
+//! The reserve is a file without holes: preallocated, or written out where the filesystem cannot
+//! preallocate. When essential work finds the disk full, it truncates the file by as much as it
+//! needs. Until the file is whole again ordinary work is refused, so space that comes free goes to
+//! the reserve first.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
@@ -15,77 +18,87 @@ use tokio::sync::Mutex;
 use super::{DiskError, File, Mode, SyncPoint, Volume};
 
 const TOP_UP_EVERY: Duration = Duration::from_millis(500);
+/// The first step by which a depleted reserve grows. Each later step is twice the one before.
 const FIRST_STEP_BYTES: u64 = 64 << 10;
 const WRITE_BYTES: u64 = 1 << 20;
 
-/// How much of the ballast some work may use.
+/// How much of the reserve some work may use when the disk is full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SpacePriority {
-    /// None. It can wait: producers' records, and the compaction of them.
+    /// Work that can wait, and may use none of the reserve: producers' records, and their
+    /// compaction.
     Ordinary,
-    /// Half: offset commits and rolls.
+    /// Offset commits and segment rolls, which may use half of the reserve.
     Upkeep,
-    /// All: start-up, and the records that decide deletions.
+    /// Start-up and the records that decide deletions, which may use all of the reserve.
     Vital,
 }
 
-pub struct Ballast {
+/// The reserve of one data directory, which all shards share.
+pub struct SpaceReserve {
     path: &'static str,
     full_bytes: u64,
     bytes: AtomicU64,
-    is_short: AtomicBool,
-    /// Shards take turns to change the file.
-    changing: Mutex<()>,
+    /// Set from when the disk is found full until the file is whole again.
+    is_depleted: AtomicBool,
+    /// Held while the file is resized, since any shard may do that.
+    resizing: Mutex<()>,
 }
 
-impl Ballast {
+impl SpaceReserve {
     pub fn new(path: &'static str, full_bytes: u64) -> Self {
-        let (bytes, is_short, changing) = Default::default();
-        Self { path, full_bytes, bytes, is_short, changing }
+        Self { path, full_bytes, bytes: 0.into(), is_depleted: false.into(), resizing: ().into() }
     }
 
+    /// The space that the reserve holds now.
     pub fn bytes(&self) -> u64 {
         self.bytes.load(SeqCst)
     }
 
-    pub(super) fn is_short(&self) -> bool {
-        self.is_short.load(SeqCst)
+    pub(super) fn is_depleted(&self) -> bool {
+        self.is_depleted.load(SeqCst)
     }
 
-    /// Frees up to `bytes`. Says whether it freed any.
-    pub(super) async fn give(&self, volume: &Volume, need: SpacePriority, bytes: u64) -> bool {
-        let floor = match need {
+    /// Gives up to `bytes` back to the filesystem, as far as `priority` allows. Returns whether it
+    /// freed any.
+    pub(super) async fn release(
+        &self,
+        volume: &Volume,
+        priority: SpacePriority,
+        bytes: u64,
+    ) -> bool {
+        let floor = match priority {
             SpacePriority::Ordinary => return false,
             SpacePriority::Upkeep => self.full_bytes / 2,
             SpacePriority::Vital => 0,
         };
-        let _alone = self.changing.lock().await;
+        let _resizing = self.resizing.lock().await;
         if self.bytes() <= floor {
             return false;
         }
         self.note_shortage(volume);
         let left = self.bytes().saturating_sub(bytes).max(floor);
-        let cut =
-            async { volume.plain().open(self.path, Mode::BUFFERED).await?.set_len(left).await };
+        let volume = volume.without_reserve();
+        let cut = async { volume.open(self.path, Mode::BUFFERED).await?.set_len(left).await };
         Box::pin(cut).await.map(|()| self.bytes.store(left, SeqCst)).is_ok()
     }
 
-    pub async fn top_up_forever(&self, volume: &Volume) {
+    pub async fn top_up_forever(self: Arc<Self>, volume: Volume) {
         loop {
             tokio::time::sleep(TOP_UP_EVERY).await;
-            if self.bytes() != self.full_bytes || self.is_short() {
-                self.top_up(volume).await;
+            if self.bytes() != self.full_bytes || self.is_depleted() {
+                self.top_up(&volume).await;
             }
         }
     }
 
-    /// Takes what is missing, or as much of it as is free.
+    /// Grows the file to its full size, or as far as the free space allows.
     pub async fn top_up(&self, volume: &Volume) {
-        let _alone = self.changing.lock().await;
-        match self.grow(&volume.plain()).await {
+        let _resizing = self.resizing.lock().await;
+        match self.grow(&volume.without_reserve()).await {
             Err(error) if error.is_full() => self.note_shortage(volume),
             Err(error) => tracing::warn!("{error}; a full disk may stop more than producers"),
-            Ok(()) if self.is_short.swap(false, SeqCst) => {
+            Ok(()) if self.is_depleted.swap(false, SeqCst) => {
                 tracing::info!("the disk has room again, and producers are served");
             }
             Ok(()) => {}
@@ -99,36 +112,38 @@ impl Ballast {
         let mut is_solid = len == self.bytes();
         if !is_solid {
             // A power cut may have undone the shortening of the file, and not the freeing of its end.
-            let allocated = file.allocated_bytes().await?;
+            let allocated = file.stat().await?.allocated_bytes;
             if allocated < len {
                 len = allocated;
                 file.set_len(len).await?;
             }
-            is_solid = file.allocated_bytes().await? >= len;
+            is_solid = file.stat().await?.allocated_bytes >= len;
         }
         self.bytes.store(if is_solid { len.min(self.full_bytes) } else { 0 }, SeqCst);
         if len > self.bytes() {
             file.set_len(self.bytes()).await?;
         }
-        // On a full disk, small steps leave the last few blocks to whoever they were cut off for.
-        let mut step = if self.is_short() { FIRST_STEP_BYTES } else { self.full_bytes };
+        // On a full disk, small steps leave the last few blocks to the work for which they were
+        // released.
+        let mut step = if self.is_depleted() { FIRST_STEP_BYTES } else { self.full_bytes };
         while self.bytes() < self.full_bytes {
             let len = self.full_bytes.min(self.bytes() + step);
             if let Err(error) = extend(&file, self.bytes()..len).await {
-                // A failure keeps what it got.
+                // A failed extension keeps the blocks that it got, so give those back.
                 file.set_len(self.bytes()).await?;
                 return Err(error);
             }
             self.bytes.store(len, SeqCst);
             step = step.saturating_mul(2);
         }
-        // Even if it has not grown: the run that made it may have been killed before this.
+        // Sync even if the file has not grown, since the run that made it may have been killed
+        // before its own sync.
         file.sync(SyncPoint::Ballast).await?;
         volume.sync_parent(self.path, SyncPoint::Ballast).await
     }
 
     fn note_shortage(&self, volume: &Volume) {
-        if !self.is_short.swap(true, SeqCst) {
+        if !self.is_depleted.swap(true, SeqCst) {
             tracing::warn!(
                 "the disk of {:?} is full, and producers are refused until it has room. Delete a \
                  topic, shorten a retention, or enlarge it",
@@ -142,7 +157,7 @@ impl Ballast {
 /// XFS wants free room for all that is asked, even for what the file already has.
 async fn extend(file: &File, range: Range<u64>) -> Result<(), DiskError> {
     let is_reserved = file.try_reserve(range.clone(), SpacePriority::Ordinary).await?;
-    if is_reserved && file.allocated_bytes().await? >= range.end {
+    if is_reserved && file.stat().await?.allocated_bytes >= range.end {
         return file.set_len(range.end).await;
     }
     // Random bytes, because a filesystem may compress zeros, or store equal blocks once.
@@ -158,9 +173,6 @@ async fn extend(file: &File, range: Range<u64>) -> Result<(), DiskError> {
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
-    use std::rc::Rc;
-
     use super::*;
     use crate::disk::simulated::Reservations;
     use crate::disk::{BLOCK, Simulated};
@@ -174,20 +186,19 @@ mod tests {
         Reservations::Ignored,
     ];
 
-    /// With an empty ballast file, and so many free blocks.
+    /// A disk with an empty reserve file, and so many free blocks.
     async fn disk(reservations: Reservations, free_blocks: u64) -> (Simulated, Volume) {
-        let disk = Simulated::new(1);
-        let volume = Volume::new(Rc::new(disk.clone()), Path::new(Simulated::ROOT));
+        let (disk, volume) = Simulated::with_volume(1);
         volume.write("ballast", Bytes::new()).await.unwrap();
         disk.faults().reservations = reservations;
         disk.faults().free_blocks = Some(free_blocks);
         (disk, volume)
     }
 
-    async fn started(volume: &Volume) -> Ballast {
-        let ballast = Ballast::new("ballast", FULL_BYTES);
-        ballast.top_up(volume).await;
-        ballast
+    async fn started(volume: &Volume) -> SpaceReserve {
+        let reserve = SpaceReserve::new("ballast", FULL_BYTES);
+        reserve.top_up(volume).await;
+        reserve
     }
 
     #[tokio::test(start_paused = true)]
@@ -195,12 +206,12 @@ mod tests {
         for reservations in ALL_RESERVATIONS {
             let (_, volume) = disk(reservations, FULL_BLOCKS).await;
             started(&volume).await;
-            let ballast = started(&volume).await;
-            assert_eq!((ballast.bytes(), ballast.is_short()), (FULL_BYTES, false));
+            let reserve = started(&volume).await;
+            assert_eq!((reserve.bytes(), reserve.is_depleted()), (FULL_BYTES, false));
 
-            assert!(ballast.give(&volume, SpacePriority::Vital, 100 * BLOCK as u64).await);
-            ballast.top_up(&volume).await;
-            assert_eq!((ballast.bytes(), ballast.is_short()), (FULL_BYTES, false));
+            assert!(reserve.release(&volume, SpacePriority::Vital, 100 * BLOCK as u64).await);
+            reserve.top_up(&volume).await;
+            assert_eq!((reserve.bytes(), reserve.is_depleted()), (FULL_BYTES, false));
         }
     }
 
@@ -211,13 +222,13 @@ mod tests {
                 let (disk, volume) = disk(reservations, free).await;
                 let file = volume.open("ballast", Mode::BUFFERED).await.unwrap();
                 file.set_len(found_len).await.unwrap();
-                let ballast = started(&volume).await;
-                ballast.top_up(&volume).await;
+                let reserve = started(&volume).await;
+                reserve.top_up(&volume).await;
 
                 let taken = free - disk.faults().free_blocks.unwrap();
-                assert_eq!(ballast.bytes(), taken * BLOCK as u64, "{reservations:?}");
-                assert!(taken > 0 && ballast.is_short() == (free < FULL_BLOCKS));
-                assert_eq!(ballast.is_short(), taken < FULL_BLOCKS);
+                assert_eq!(reserve.bytes(), taken * BLOCK as u64, "{reservations:?}");
+                assert!(taken > 0 && reserve.is_depleted() == (free < FULL_BLOCKS));
+                assert_eq!(reserve.is_depleted(), taken < FULL_BLOCKS);
             }
         }
     }
@@ -225,11 +236,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn one_that_a_killed_run_left_unsynced_outlasts_a_power_cut_in_the_next() {
         for seed in 0..20 {
-            let disk = Simulated::new(seed);
-            let volume = Volume::new(Rc::new(disk.clone()), Path::new(Simulated::ROOT));
+            let (disk, volume) = Simulated::with_volume(seed);
             for skipped in [Some(SyncPoint::Ballast), None] {
                 disk.skip(skipped);
-                Ballast::new("ballast", 1 << 20).top_up(&volume).await;
+                SpaceReserve::new("ballast", 1 << 20).top_up(&volume).await;
             }
             disk.cut_power();
             assert_eq!(volume.open("ballast", Mode::DIRECT).await.unwrap().opened_len(), 1 << 20);
