@@ -1,4 +1,4 @@
-//! What guards the routes: TLS, and a bearer token.
+//! The protection of the HTTP routes: TLS, and a bearer token.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -7,7 +7,7 @@ use hyper::header::{AUTHORIZATION, HeaderMap};
 use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 
-use super::{Refusal, not_made};
+use super::{HttpError, internal_error};
 use crate::base::config::{BrokerConfig, ConfigError, Given, MetricsAccess, OWN_TOKEN, Origin};
 use crate::disk::{DiskError, Volume};
 use crate::security::scram::are_equal;
@@ -19,12 +19,14 @@ const TLS_HANDSHAKE: u8 = 0x16;
 
 pub struct Auth {
     pub tls: Option<Renewing>,
-    /// `None` if no token is needed.
+    /// The file that holds the token, or `None` if no token is needed.
     token_file: Option<Given>,
 }
 
 impl Auth {
-    /// `volume` is the data directory. `is_exposed` says whether the port is bound beyond loopback.
+    /// Loads the certificates, and makes the default token file if that is needed and missing.
+    /// `volume` is the data directory, and `is_exposed` says whether the port is bound beyond
+    /// loopback.
     pub async fn load<E: From<ConfigError> + From<DiskError>>(
         config: &BrokerConfig,
         volume: &Volume,
@@ -48,8 +50,9 @@ impl Auth {
         Ok(Self { tls, token_file })
     }
 
-    /// With TLS on, a plain connection is still taken, since probes do not know the settings.
-    pub(super) async fn open(&self, socket: TcpStream) -> Option<Stream> {
+    /// Makes the TLS handshake if the client begins one, and returns `None` if that fails. A plain
+    /// connection is taken even with TLS on, since health probes do not know the settings.
+    pub(super) async fn accept(&self, socket: TcpStream) -> Option<Stream> {
         let Some(tls) = &self.tls else { return Some(Stream::Plain(socket)) };
         let mut first = [0];
         socket.peek(&mut first).await.ok()?;
@@ -59,8 +62,9 @@ impl Auth {
         tls.current().accept(socket).await.ok()
     }
 
-    /// For every route but those of probes.
-    pub(super) async fn check(&self, has_tls: bool, headers: &HeaderMap) -> Result<(), Refusal> {
+    /// Checks that a request has the TLS and the token that the settings require. Every route calls
+    /// for this but `/healthz` and `/readyz`.
+    pub(super) async fn check(&self, has_tls: bool, headers: &HeaderMap) -> Result<(), HttpError> {
         if self.tls.is_some() && !has_tls {
             return Err((StatusCode::BAD_REQUEST, "this is served only over https://".into()));
         }
@@ -70,10 +74,12 @@ impl Auth {
                        is .sapwood/metrics.token in the data directory";
             (StatusCode::UNAUTHORIZED, why.into())
         };
-        let shown = headers.get(AUTHORIZATION).and_then(|it| it.to_str().ok()?.split_once(' '));
-        let (_, shown) =
-            shown.filter(|it| it.0.eq_ignore_ascii_case("bearer")).ok_or_else(refusal)?;
-        let token = spawn_blocking(move || read_secret(&file)).await.map_err(not_made)?;
+        let header =
+            headers.get(AUTHORIZATION).and_then(|text| text.to_str().ok()?.split_once(' '));
+        let bearer = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let (_, shown) = bearer.ok_or_else(refusal)?;
+        // The file is read for each request, so that a new token needs no restart.
+        let token = spawn_blocking(move || read_secret(&file)).await.map_err(internal_error)?;
         let token = token.inspect_err(|error| tracing::warn!("{error}")).map_err(|_| refusal())?;
         if are_equal(token.as_bytes(), shown.trim().as_bytes()) { Ok(()) } else { Err(refusal()) }
     }

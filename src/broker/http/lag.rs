@@ -10,26 +10,29 @@ use crate::catalog::Snapshot;
 use crate::coordinator::{Committer, Losses, Report};
 use crate::storage::Partition;
 
+/// How much a survey finds out.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
     Metrics,
-    /// With lag in bytes, and each partition's owner.
+    /// Also the lag in bytes and each partition's owner, which only `/advice` needs.
     Advice,
 }
 
-pub struct Survey {
+/// Every group's lag, sorted by the group's name.
+pub struct LagSurvey {
     pub groups: Vec<GroupLag>,
-    /// Coordinators that did not answer. A shard that did not counts as one.
-    pub silent: usize,
+    /// How many coordinators did not answer. A whole shard that did not counts as one.
+    pub unanswered: usize,
 }
 
 pub struct GroupLag {
     pub group: Arc<str>,
     pub members: usize,
     pub rebalances: u64,
+    /// The member that reads each partition. It is empty unless the detail is [`Detail::Advice`].
     pub owners: BTreeMap<PartitionId, Committer>,
     pub losses: Losses,
-    /// By topic, then index.
+    /// Sorted by topic, and then by index.
     pub partitions: Vec<PartitionLag>,
 }
 
@@ -40,38 +43,43 @@ pub struct PartitionLag {
     pub records: u64,
     /// The part of `records` that has been deleted.
     pub gap: i64,
+    /// The lag in bytes. It is 0 unless the detail is [`Detail::Advice`].
     pub bytes: u64,
-    /// `None` if the partition's shard has not said.
+    /// How long the oldest uncommitted record has waited, or `None` if the partition's shard has
+    /// not answered.
     pub millis: Option<u64>,
 }
 
-pub async fn survey(inboxes: &Inboxes, catalog: &Snapshot, detail: Detail) -> Survey {
-    let asking = inboxes.survey_groups(move |groups, scene| {
-        groups.reports((detail == Detail::Advice).then_some(scene.catalog)).collect()
+pub async fn survey(inboxes: &Inboxes, catalog: &Snapshot, detail: Detail) -> LagSurvey {
+    let asking = inboxes.survey_groups(move |groups, cx| {
+        groups.reports((detail == Detail::Advice).then_some(cx.catalog)).collect()
     });
-    let (reports, silent) = asking.await;
-    let mut groups: Vec<_> = reports.into_iter().map(|it| count_records(catalog, it)).collect();
+    let (reports, unanswered) = asking.await;
+    let mut groups = Vec::from_iter(reports.into_iter().map(|report| group_lag(catalog, report)));
     groups.sort_unstable_by(|a, b| a.group.cmp(&b.group));
 
-    let behind = groups.iter_mut().flat_map(|it| &mut it.partitions).filter(|it| it.records > 0);
-    let behind: Vec<_> = behind.collect();
-    let offsets = behind.iter().map(|it| (it.id, it.committed));
+    // Only a partition's own shard knows when a record was appended, and how large the rest are.
+    let lags = groups.iter_mut().flat_map(|group| &mut group.partitions);
+    let behind: Vec<_> = lags.filter(|lag| lag.records > 0).collect();
+    let offsets = behind.iter().map(|lag| (lag.id, lag.committed));
     let look = move |partition: &Partition, offset| {
-        let unread = partition.bounds().ok().filter(|_| detail == Detail::Advice);
-        let bytes = unread.map(|it| partition.bytes_in(it.start.max(offset)..it.records_end));
-        (partition.appended_at(offset), bytes.unwrap_or(0))
+        let bounds = partition.bounds().ok().filter(|_| detail == Detail::Advice);
+        let unread = bounds.map(|bounds| bounds.start.max(offset)..bounds.records_end);
+        (partition.appended_at(offset), unread.map_or(0, |range| partition.bytes_in(range)))
     };
-    let (found, now) = (inboxes.survey_partitions(catalog, offsets, look).await, SystemClock.now());
+    let found = inboxes.survey_partitions(catalog, offsets, look).await;
+    let now = SystemClock.now();
     for (lag, found) in behind.into_iter().zip(found) {
         let Some((appended_at, bytes)) = found else { continue };
         lag.millis = Some(appended_at.map_or(0, |then| now.since(then).max(0) as u64));
         lag.bytes = bytes;
     }
-    Survey { groups, silent }
+    LagSurvey { groups, unanswered }
 }
 
-/// A negative offset is how clients say that they have committed nothing.
-fn count_records(catalog: &Snapshot, report: Report) -> GroupLag {
+/// Works out a group's lag in records. A partition with a negative offset is left out, since that
+/// is how clients say that they have committed nothing.
+fn group_lag(catalog: &Snapshot, report: Report) -> GroupLag {
     let Report { group, members, rebalances, offsets, owners, losses } = report;
     let partitions = offsets.into_iter().filter_map(|(topic, index, committed)| {
         let found = catalog.topic(&topic)?;
@@ -79,7 +87,8 @@ fn count_records(catalog: &Snapshot, report: Report) -> GroupLag {
         let records =
             (bounds.records_end.0 as u64).saturating_sub(u64::try_from(committed.0).ok()?);
         let gap = Losses::gap(committed, bounds);
-        let (id, millis) = (PartitionId { topic: found.id, index }, (records == 0).then_some(0));
+        let id = PartitionId { topic: found.id, index };
+        let millis = (records == 0).then_some(0);
         Some(PartitionLag { topic, id, committed, records, gap, bytes: 0, millis })
     });
     GroupLag { group, members, rebalances, owners, losses, partitions: partitions.collect() }

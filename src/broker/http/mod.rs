@@ -1,9 +1,13 @@
-//! The HTTP routes: `/metrics`, `/advice`, `/healthz` and `/readyz`.
+//! The HTTP routes, which the control thread serves: `/metrics`, `/advice`, `/healthz` and
+//! `/readyz`.
+//!
+//! To add a metric, count it in `base/metrics`. Then declare its family, and add it to the page, in
+//! the file here for its subject. `scrape.rs` puts the page together.
 
 mod advice;
-pub mod auth;
+mod auth;
 mod broker;
-pub mod connections;
+mod connections;
 mod groups;
 mod lag;
 mod page;
@@ -30,50 +34,49 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Mutex, watch};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use self::advice::Question;
+use self::advice::AdviceQuery;
 pub use self::auth::Auth;
-use self::connections::{HttpConnections, Unsent};
-pub use self::scrape::Sources;
+use self::connections::{HttpConnections, UnsentBytes};
+pub use self::scrape::PageSources;
 use crate::base::config::METRICS_LISTENER;
 use crate::security::Stream;
 
-/// A client that is silent for this long gives up its place.
-const HEADER_PATIENCE: Duration = Duration::from_secs(5);
-/// One answer ends a connection, so this bounds a client that does not read it.
-const CONNECTION_PATIENCE: Duration = Duration::from_secs(60);
+/// A client that takes longer over its TLS handshake, or over its headers, is disconnected.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
+/// A connection ends after one response, so this bounds a client that does not read it.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json";
 const EXPOSITION: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-type Answer = Response<Full<Bytes>>;
-/// A status, and a line of text.
-type Refusal = (StatusCode, String);
+type HttpResponse = Response<Full<Bytes>>;
+/// The status of a request that has failed, and a line of text for the response's body.
+type HttpError = (StatusCode, String);
 
 struct Routes {
     /// `None` until recovery is done, and again during shutdown.
-    sources: watch::Receiver<Option<Sources>>,
+    sources: watch::Receiver<Option<PageSources>>,
     auth: Auth,
-    making: Arc<Mutex<()>>,
-    visitors: HttpConnections,
+    /// Held while a page is being made.
+    page_lock: Arc<Mutex<()>>,
+    connections: HttpConnections,
 }
 
+/// Spawns the tasks that serve HTTP on `listeners`. Only `/healthz` succeeds until `sources` has a
+/// value.
 pub fn serve(
     listeners: impl Iterator<Item = TcpListener>,
     auth: Auth,
-    sources: watch::Receiver<Option<Sources>>,
+    sources: watch::Receiver<Option<PageSources>>,
 ) {
-    let routes = Rc::new(Routes {
-        sources,
-        auth,
-        making: Arc::default(),
-        visitors: HttpConnections::default(),
-    });
+    let connections = HttpConnections::default();
+    let routes = Rc::new(Routes { sources, auth, page_lock: Arc::default(), connections });
     listeners.for_each(|listener| drop(spawn_local(accept(listener, routes.clone()))));
     spawn_local(async move {
         if let Some(tls) = &routes.auth.tls {
@@ -84,58 +87,45 @@ pub fn serve(
 
 async fn accept(listener: TcpListener, routes: Rc<Routes>) {
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((socket, _)) = listener.accept().await else {
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
             continue;
         };
-        let shared = routes.clone();
-        routes.visitors.admit(|unsent| async move {
-            let Ok(Some(stream)) = timeout(HEADER_PATIENCE, shared.auth.open(stream)).await else {
-                return;
-            };
-            let has_tls = matches!(stream, Stream::Tls(_));
-            let service = service_fn(|request| shared.answer(request, has_tls, &unsent));
-            let mut http = http1::Builder::new();
-            http.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE).keep_alive(false);
-            let connection = http.serve_connection(TokioIo::new(stream), service);
-            let _ = timeout(CONNECTION_PATIENCE, connection).await;
-        });
+        routes.connections.admit(|unsent| routes.clone().serve_connection(socket, unsent));
     }
 }
 
 impl Routes {
-    async fn answer(
-        &self,
-        request: Request<Incoming>,
-        has_tls: bool,
-        unsent: &Unsent,
-    ) -> Result<Answer, Infallible> {
-        let answer = self.route(&request, has_tls, unsent).await;
-        let mut answer = answer.unwrap_or_else(|(status, why)| plain(status, &why));
-        if answer.status() == StatusCode::UNAUTHORIZED {
-            answer.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        }
-        Ok(answer)
+    /// Answers one request, and closes the connection.
+    async fn serve_connection(self: Rc<Self>, socket: TcpStream, unsent: UnsentBytes) {
+        let Ok(Some(stream)) = timeout(HEADER_TIMEOUT, self.auth.accept(socket)).await else {
+            return;
+        };
+        let has_tls = matches!(stream, Stream::Tls(_));
+        let respond = async |request| {
+            let routed = self.route(&request, has_tls, &unsent).await;
+            Ok::<_, Infallible>(routed.unwrap_or_else(|(status, why)| plain(status, &why)))
+        };
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).keep_alive(false);
+        let connection = http.serve_connection(TokioIo::new(stream), service_fn(&respond));
+        let _ = timeout(CONNECTION_TIMEOUT, connection).await;
     }
 
     async fn route(
         &self,
         request: &Request<Incoming>,
         has_tls: bool,
-        unsent: &Unsent,
-    ) -> Result<Answer, Refusal> {
+        unsent: &UnsentBytes,
+    ) -> Result<HttpResponse, HttpError> {
+        if ![Method::GET, Method::HEAD].contains(request.method()) {
+            return Err((StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served".into()));
+        }
+        let is_ready = self.sources.borrow().is_some();
         match request.uri().path() {
-            _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
-                return Err((
-                    StatusCode::METHOD_NOT_ALLOWED,
-                    "only GET and HEAD are served".into(),
-                ));
-            }
-            // Probes have no token, and learn nothing.
+            // Probes have no token, and these two routes reveal nothing.
             "/healthz" => return Ok(plain(StatusCode::OK, "ok")),
-            "/readyz" if self.sources.borrow().is_some() => {
-                return Ok(plain(StatusCode::OK, "ready"));
-            }
+            "/readyz" if is_ready => return Ok(plain(StatusCode::OK, "ready")),
             "/readyz" => return Err(not_ready()),
             _ => self.auth.check(has_tls, request.headers()).await?,
         }
@@ -146,10 +136,9 @@ impl Routes {
         }
     }
 
-    async fn metrics(&self, gzip: bool, unsent: &Unsent) -> Result<Answer, Refusal> {
-        let page =
-            self.make(unsent, async move |it| it.scrape(gzip).await.map_err(not_made)).await?;
-        let mut response = response(StatusCode::OK, EXPOSITION, page);
+    async fn metrics(&self, gzip: bool, unsent: &UnsentBytes) -> Result<HttpResponse, HttpError> {
+        let scrape = async move |sources: PageSources| sources.scrape(gzip).await;
+        let mut response = response(StatusCode::OK, EXPOSITION, self.page(unsent, scrape).await?);
         response.headers_mut().insert(VARY, ACCEPT_ENCODING.into());
         if gzip {
             response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
@@ -157,57 +146,58 @@ impl Routes {
         Ok(response)
     }
 
-    async fn advice(&self, query: &str, unsent: &Unsent) -> Result<Answer, Refusal> {
-        let question = Question::parse(query)?;
-        Ok(response(
-            StatusCode::OK,
-            JSON,
-            self.make(unsent, async |it| it.advise(question).await).await?,
-        ))
+    async fn advice(&self, query: &str, unsent: &UnsentBytes) -> Result<HttpResponse, HttpError> {
+        let query = AdviceQuery::parse(query).map_err(|why| (StatusCode::BAD_REQUEST, why))?;
+        let page = self.page(unsent, async |sources| sources.advise(query).await).await?;
+        Ok(response(StatusCode::OK, JSON, page))
     }
 
-    /// One page at a time.
-    async fn make(
+    /// Makes a page with `make`. Only one is made at a time, which bounds the CPU and the memory
+    /// that scrapers can take.
+    async fn page(
         &self,
-        unsent: &Unsent,
-        make: impl AsyncFnOnce(Sources) -> Result<Vec<u8>, Refusal> + 'static,
-    ) -> Result<Bytes, Refusal> {
-        let alone = self.making.clone().lock_owned().await;
+        unsent: &UnsentBytes,
+        make: impl AsyncFnOnce(PageSources) -> Result<Vec<u8>, HttpError> + 'static,
+    ) -> Result<Bytes, HttpError> {
+        let guard = self.page_lock.clone().lock_owned().await;
         let sources = self.sources.borrow().clone().ok_or_else(not_ready)?;
-        // It keeps its turn to the end, even if its client goes away.
-        let making = spawn_local(async move { (make(sources).await, alone).0 });
-        let page = making.await.map_err(not_made)??;
-        self.visitors.make_room(page.len());
+        // The task keeps the lock until the page is made, even if the client goes away.
+        let making = spawn_local(async move { (make(sources).await, guard).0 });
+        let page = making.await.map_err(internal_error)??;
+        self.connections.make_room(page.len());
         unsent.set(page.len());
         Ok(page.into())
     }
 }
 
 fn accepts_gzip(headers: &HeaderMap) -> bool {
-    let lists = headers.get_all(ACCEPT_ENCODING).into_iter().filter_map(|it| it.to_str().ok());
+    let lists = headers.get_all(ACCEPT_ENCODING).into_iter().filter_map(|list| list.to_str().ok());
     lists.flat_map(|list| list.split(',')).any(|item| {
         let (coding, weight) = item.split_once(';').unwrap_or((item, ""));
-        let weight = weight.split_once('=').and_then(|(_, it)| it.trim().parse::<f32>().ok());
+        let weight = weight.split_once('=').and_then(|(_, q)| q.trim().parse::<f32>().ok());
         coding.trim().eq_ignore_ascii_case("gzip") && weight != Some(0.0)
     })
 }
 
-fn not_ready() -> Refusal {
+fn not_ready() -> HttpError {
     (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping".into())
 }
 
-fn not_made(cause: impl std::fmt::Display) -> Refusal {
+fn internal_error(cause: impl std::fmt::Display) -> HttpError {
     (StatusCode::INTERNAL_SERVER_ERROR, format!("the page could not be made: {cause}"))
 }
 
-fn plain(status: StatusCode, line: &str) -> Answer {
+fn plain(status: StatusCode, line: &str) -> HttpResponse {
     let mut response = response(status, PLAIN_TEXT, format!("{line}\n").into());
-    // It may quote the request, which no browser is to take for HTML.
+    // The line may quote the request, so no browser must take it for HTML.
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    if status == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
     response
 }
 
-fn response(status: StatusCode, content_type: &'static str, body: Bytes) -> Answer {
+fn response(status: StatusCode, content_type: &'static str, body: Bytes) -> HttpResponse {
     let mut response = Response::new(Full::new(body));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));

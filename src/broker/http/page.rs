@@ -11,7 +11,15 @@ use crate::base::metrics::Distribution;
 
 const COMPRESS_FROM_BYTES: usize = 64 << 10;
 
-/// A name, a type, and the help text.
+/// Declares a constant [`Family`] for each line, as in `NAME = Gauge("metric_name", "Help.");`.
+macro_rules! families {
+    ($($constant:ident = $kind:ident($name:literal, $help:literal);)*) => {
+        $(const $constant: Family = Family($name, super::page::Kind::$kind, $help);)*
+    };
+}
+pub(super) use families;
+
+/// A metric's name, type and help text. Its *series* differ in their labels.
 #[derive(Clone, Copy)]
 pub struct Family(pub &'static str, pub Kind, pub &'static str);
 
@@ -22,6 +30,7 @@ pub enum Kind {
     Histogram,
 }
 
+/// The value of a series or of a label.
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
     Whole(u64),
@@ -31,10 +40,14 @@ pub enum Value<'a> {
 
 pub type Label<'a> = (&'static str, Value<'a>);
 
+/// The body of a response to `/metrics`, as it is being written.
 pub struct Page {
     text: String,
     gzip: Option<GzEncoder<Vec<u8>>>,
-    compressed_away: usize,
+    /// How much text has gone into `gzip`.
+    compressed_bytes: usize,
+    /// The size, before compression, from which further series are left out.
+    limit: usize,
     /// The family whose help text was written last.
     family: &'static str,
 }
@@ -42,21 +55,23 @@ pub struct Page {
 impl Page {
     pub fn new(gzip: bool) -> Self {
         let gzip = gzip.then(|| GzEncoder::new(Vec::new(), Compression::fast()));
-        Self { text: String::new(), gzip, compressed_away: 0, family: "" }
+        Self { text: String::new(), gzip, compressed_bytes: 0, limit: usize::MAX, family: "" }
     }
 
-    /// A family's series must follow one another.
+    /// Adds one series. All the series of a family must be added one after another.
     pub fn add(&mut self, family: Family, labels: &[Label<'_>], value: impl Into<Value<'static>>) {
         self.line(family, "", labels, value.into());
     }
 
-    /// Bounds and the sum are divided by `unit`.
+    /// Adds the series of one histogram: its buckets, its sum and its count.
     pub fn add_histogram(
         &mut self,
         family: Family,
         labels: &[Label<'_>],
-        (Distribution { cumulative, count, sum }, unit): (Distribution, f64),
+        Distribution { cumulative, count, sum }: Distribution,
     ) {
+        // Durations are counted in nanoseconds, and shown in seconds.
+        let unit = if family.0.ends_with("_seconds") { 1e9 } else { 1.0 };
         let scaled = |value: u64| Value::Fraction(value as f64 / unit);
         let buckets = cumulative.into_iter().map(|(bound, count)| (scaled(bound), count));
         for (bound, count) in buckets.chain([("+Inf".into(), count)]) {
@@ -66,13 +81,18 @@ impl Page {
         self.line(family, "_count", labels, count.into());
     }
 
+    /// Adds lines that are already in Prometheus's format.
     pub fn add_text(&mut self, lines: &str) {
         self.text.push_str(lines);
     }
 
-    /// Before compression.
-    pub fn size(&self) -> usize {
-        self.compressed_away + self.text.len()
+    /// Leaves out all series that are added once the page has grown by another `bytes`.
+    pub fn limit_growth(&mut self, bytes: usize) {
+        self.limit = self.compressed_bytes + self.text.len() + bytes;
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.compressed_bytes + self.text.len() >= self.limit
     }
 
     pub fn finish(mut self) -> Vec<u8> {
@@ -84,7 +104,11 @@ impl Page {
     }
 
     fn line(&mut self, family: Family, suffix: &str, labels: &[Label<'_>], value: Value<'_>) {
-        let (Family(name, kind, help), text) = (family, &mut self.text);
+        if self.is_full() {
+            return;
+        }
+        let Family(name, kind, help) = family;
+        let text = &mut self.text;
         if std::mem::replace(&mut self.family, name) != name {
             let kind = ["counter", "gauge", "histogram"][kind as usize];
             text.extend(["# HELP ", name, " ", help, "\n# TYPE ", name, " ", kind, "\n"]);
@@ -105,7 +129,7 @@ impl Page {
     fn compress(&mut self) {
         if let Some(gzip) = &mut self.gzip {
             gzip.write_all(self.text.as_bytes()).expect("it writes to memory");
-            self.compressed_away += self.text.len();
+            self.compressed_bytes += self.text.len();
             self.text.clear();
         }
     }
@@ -113,12 +137,11 @@ impl Page {
 
 impl Value<'_> {
     fn write(self, out: &mut String) {
+        let needs_escape = |byte| matches!(byte, b'\\' | b'"' | b'\n');
         match self {
             Self::Whole(number) => out.push_str(itoa::Buffer::new().format(number)),
             Self::Fraction(number) => write!(out, "{number}").expect("it writes to memory"),
-            Self::Text(text) if !text.bytes().any(|it| matches!(it, b'\\' | b'"' | b'\n')) => {
-                out.push_str(text);
-            }
+            Self::Text(text) if !text.bytes().any(needs_escape) => out.push_str(text),
             Self::Text(text) => {
                 out.push_str(&text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"));
             }

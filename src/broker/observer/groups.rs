@@ -1,65 +1,76 @@
-//! Turns the offsets that members have got through into bytes, and has each group judged.
+//! Measures how fast groups consume. The coordinators report the ranges of offsets that each member
+//! has committed. The partitions turn those into bytes, and the planner's estimators take the
+//! result.
 
 use super::Observer;
-use super::archive::Record;
+use super::history::Record;
 use crate::base::Timestamp;
 use crate::catalog::Snapshot;
 use crate::coordinator::{Committer, Effort, Stretch};
 use crate::planner::capacity::{Round, Standing};
 use crate::planner::sample::Sample;
+use crate::storage::Partition;
 
 impl Observer {
-    pub(super) async fn gauge_groups(&mut self, catalog: &Snapshot, now: Timestamp) {
-        // Stretches end on commits, so one may fall a little short of its window.
+    /// Gives each group's estimator the last window's work, and records the estimates that have
+    /// changed.
+    pub(super) async fn estimate_groups(&mut self, catalog: &Snapshot, now: Timestamp) {
+        // A period of work ends on a commit, so it may fall a little short of its window.
         let at_least = self.config.window / 2;
-        let asking = self.inboxes.survey_groups(move |it, scene| it.take_efforts(scene, at_least));
-        let (efforts, silent) = asking.await;
-        let stretches = efforts
-            .iter()
-            .flat_map(|(_, it)| it.members.iter().chain(&it.throughputs))
-            .flat_map(|(_, it)| it);
-        let ranges = stretches.flat_map(|it| it.ranges.iter().cloned());
         let asking =
-            self.inboxes.survey_partitions(catalog, ranges, |it, range| it.bytes_in(range));
+            self.inboxes.survey_groups(move |groups, cx| groups.take_efforts(cx, at_least));
+        let (activities, unanswered) = asking.await;
+
+        // Ask the partitions for the size of every range. `samples` takes the sizes in this order.
+        let members =
+            activities.iter().flat_map(|(_, all)| all.members.iter().chain(&all.throughputs));
+        let periods = members.flat_map(|(_, period)| period);
+        let ranges = periods.flat_map(|period| period.ranges.iter().cloned());
+        let asking = self.inboxes.survey_partitions(catalog, ranges, Partition::bytes_in);
         let mut sizes = asking.await.into_iter();
 
-        let mut unheard = std::mem::take(&mut self.gauges);
-        for (group, Effort { has_moved, has_members, keeps_up, members, throughputs }) in efforts {
+        let mut unreported = std::mem::take(&mut self.estimators);
+        for (group, Effort { has_moved, has_members, keeps_up, members, throughputs }) in activities
+        {
             let members = samples(members, &mut sizes);
             let throughputs = samples(throughputs, &mut sizes);
             let round = Round { has_moved, has_members, keeps_up, members, throughputs };
-            let mut gauge = unheard.remove(&group).unwrap_or_default();
-            gauge.add(round, self.config.window, now);
-            self.gauges.insert(group, gauge);
+            let mut estimator = unreported.remove(&group).unwrap_or_default();
+            estimator.add(round, self.config.window, now);
+            self.estimators.insert(group, estimator);
         }
         // A group is known to be gone only if every coordinator has answered.
-        if silent > 0 {
-            self.gauges.append(&mut unheard);
+        if unanswered > 0 {
+            self.estimators.append(&mut unreported);
         }
-        self.gauges.values_mut().for_each(|it| it.expire(now, self.config.history));
+        self.estimators
+            .values_mut()
+            .for_each(|estimator| estimator.expire(now, self.config.history));
 
-        let standings = self.gauges.iter().map(|(group, it)| (group, it.standing));
-        let gone = unheard.keys().map(|group| (group, Standing::default()));
+        let standings = self.estimators.iter().map(|(group, known)| (group, known.standing));
+        let gone = unreported.keys().map(|group| (group, Standing::default()));
         for (group, Standing { capacity, floor, .. }) in standings.chain(gone) {
-            if self.archive.state.capacities.get(&**group) != capacity.as_ref() {
-                self.archive.add(Record::Capacity(group.to_string(), capacity));
+            if self.history.state.capacities.get(&**group) != capacity.as_ref() {
+                self.history.add(Record::Capacity(group.to_string(), capacity));
             }
-            if self.archive.state.floors.get(&**group) != floor.as_ref() {
-                self.archive.add(Record::Floor(group.to_string(), floor));
+            if self.history.state.floors.get(&**group) != floor.as_ref() {
+                self.history.add(Record::Floor(group.to_string(), floor));
             }
         }
     }
 }
 
+/// Each member's id, and its sample for this window if it has one.
 fn samples(
-    stretches: Vec<(Committer, Option<Stretch>)>,
+    periods: Vec<(Committer, Option<Stretch>)>,
     sizes: &mut impl Iterator<Item = Option<u64>>,
 ) -> Vec<(u64, Option<Sample>)> {
-    let members = stretches.into_iter();
-    members.map(|(member, stretch)| (member.0, stretch.and_then(|it| sample(it, sizes)))).collect()
+    let mut sample_of = |period: Option<Stretch>| sample(period?, sizes);
+    periods.into_iter().map(|(member, period)| (member.0, sample_of(period))).collect()
 }
 
-/// Takes one of `sizes` for each of its ranges.
+/// Takes one of `sizes` for each range of the period. Returns `None` if a size is unknown, or the
+/// total is zero.
 fn sample(
     Stretch { time, ranges }: Stretch,
     sizes: &mut impl Iterator<Item = Option<u64>>,

@@ -5,17 +5,18 @@ use rustc_hash::FxHashMap;
 use crate::base::Uuid;
 use crate::planner::history::Intake;
 
-/// In bytes a second, by topic and index. Idle topics are left out.
+/// Rates in bytes a second, by topic id and partition index. Idle topics are left out.
 type Rates = FxHashMap<Uuid, Vec<f64>>;
 
+/// The rates in the last window, and in the one before it.
 #[derive(Default)]
-pub struct Inflows {
+pub struct RecentRates {
     last: Rates,
     before: Rates,
 }
 
-impl Inflows {
-    /// Takes a window that lasted `millis`.
+impl RecentRates {
+    /// Adds the intakes of a window that lasted `millis`.
     pub fn add(&mut self, intakes: &[(Uuid, Intake)], millis: u64) {
         let rate = |bytes: &u64| *bytes as f64 * 1e3 / millis.max(1) as f64;
         let busy = intakes.iter().filter(|(_, intake)| intake.records > 0);
@@ -23,7 +24,8 @@ impl Inflows {
         self.before = std::mem::replace(&mut self.last, rates.collect());
     }
 
-    /// The lower of the last two windows, so that one burst does not pass for a rate.
+    /// Each partition's lower rate of the last two windows, so that one burst does not pass for a
+    /// rate.
     pub fn present(&self) -> Rates {
         let lower = |(id, last): (&Uuid, &Vec<f64>)| {
             let pairs = last.iter().zip(self.before.get(id)?);

@@ -1,11 +1,11 @@
 //! Watches topics and groups for the planner. At the end of each window it reads the partitions'
 //! counters, collects the members' work from the coordinators, and stores what is worth keeping.
 //!
-//! It runs on the control thread, so no append waits for it, and nothing that befalls it stops the
+//! It runs on the control thread, so no append waits for it, and none of its failures stops the
 //! broker.
 
-mod archive;
 mod groups;
+mod history;
 mod inflows;
 
 use std::collections::BTreeMap;
@@ -15,9 +15,9 @@ use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-pub use self::archive::State;
-use self::archive::{Archive, Record};
-use self::inflows::Inflows;
+pub use self::history::State;
+use self::history::{HistoryStore, Record};
+use self::inflows::RecentRates;
 use crate::base::Uuid;
 use crate::base::clock::{Clock, SystemClock};
 use crate::base::config::PlannerConfig;
@@ -27,77 +27,84 @@ use crate::disk::Volume;
 use crate::planner::capacity::{Gauge, Standing};
 use crate::planner::history::{Intake, Traffic, Window};
 
-/// As of the last window.
+/// What the observer knows at the end of the last window. `/advice` and `/metrics` read it.
 #[derive(Default)]
-pub struct Findings {
+pub struct Observations {
+    /// Each topic's traffic over its whole history.
     pub topics: FxHashMap<Uuid, Traffic>,
     /// Each partition's present rate, in bytes a second.
     pub inflows: FxHashMap<Uuid, Vec<f64>>,
+    /// What is known of each group's speed.
     pub groups: BTreeMap<Arc<str>, Standing>,
 }
 
 struct Observer {
     config: PlannerConfig,
     inboxes: Inboxes,
-    archive: Archive,
+    history: HistoryStore,
     /// Each topic's counters at the end of the last window.
-    counted: FxHashMap<Uuid, Intake>,
-    inflows: Inflows,
-    gauges: BTreeMap<Arc<str>, Gauge>,
+    last_counts: FxHashMap<Uuid, Intake>,
+    inflows: RecentRates,
+    /// The estimator of each group's speed, by the group's name.
+    estimators: BTreeMap<Arc<str>, Gauge>,
 }
 
-/// `findings` is `None` until the stored history has been read.
+/// Observes for as long as the broker runs, and publishes to `observations` after each window. That
+/// stays `None` until the stored history has been read.
 pub async fn run(
     config: PlannerConfig,
     volume: Volume,
     inboxes: Inboxes,
     catalog: watch::Receiver<Arc<Snapshot>>,
-    findings: watch::Sender<Option<Arc<Findings>>>,
+    observations: watch::Sender<Option<Arc<Observations>>>,
 ) {
     let mut began = Instant::now();
-    let mut archive = Archive::open(volume).await;
-    archive.state.expire(SystemClock.now(), config.history);
-    let mut gauges = BTreeMap::<Arc<str>, Gauge>::new();
-    for (group, capacity) in &archive.state.capacities {
-        gauges.entry(group.as_str().into()).or_default().standing.capacity = Some(*capacity);
+    let mut history = HistoryStore::open(volume).await;
+    history.state.expire(SystemClock.now(), config.history);
+    let mut estimators = BTreeMap::<Arc<str>, Gauge>::new();
+    for (group, capacity) in &history.state.capacities {
+        estimators.entry(group.as_str().into()).or_default().standing.capacity = Some(*capacity);
     }
-    for (group, floor) in &archive.state.floors {
-        gauges.entry(group.as_str().into()).or_default().standing.floor = Some(*floor);
+    for (group, floor) in &history.state.floors {
+        estimators.entry(group.as_str().into()).or_default().standing.floor = Some(*floor);
     }
-    let (counted, inflows) = Default::default();
-    let mut observer = Observer { config, inboxes, archive, counted, inflows, gauges };
+    let (last_counts, inflows) = Default::default();
+    let mut observer = Observer { config, inboxes, history, last_counts, inflows, estimators };
     let mut ticks = interval_at(began + config.window, config.window);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        findings.send_replace(Some(Arc::new(observer.findings())));
+        observations.send_replace(Some(Arc::new(observer.observations())));
         ticks.tick().await;
-        let (catalog, now) = (catalog.borrow().clone(), Instant::now());
+        let catalog = catalog.borrow().clone();
+        let now = Instant::now();
         let window = Window {
             end: SystemClock.now(),
             millis: (now - std::mem::replace(&mut began, now)).as_millis() as u64,
             planned_millis: config.window.as_millis() as u64,
             history_millis: config.history.as_millis() as u64,
         };
-        let intakes = observer.count(&catalog);
+        let intakes = observer.take_intakes(&catalog);
         observer.inflows.add(&intakes, window.millis);
-        observer.archive.add(Record::Window(window, intakes));
-        observer.gauge_groups(&catalog, window.end).await;
-        // Before it is shown, so that a crash takes back nothing that has been seen.
-        observer.archive.store().await;
+        observer.history.add(Record::Window(window, intakes));
+        observer.estimate_groups(&catalog, window.end).await;
+        // The window is stored before it is published, so that a crash takes back nothing that has
+        // been seen.
+        observer.history.store().await;
     }
 }
 
 impl Observer {
-    /// Counters start at zero with each run, topic and partition.
-    fn count(&mut self, catalog: &Snapshot) -> Vec<(Uuid, Intake)> {
-        let before = std::mem::take(&mut self.counted);
+    /// What each topic has taken in since the last call. A topic or partition that is new since
+    /// then needs no special case, because its counters started at zero.
+    fn take_intakes(&mut self, catalog: &Snapshot) -> Vec<(Uuid, Intake)> {
+        let before = std::mem::take(&mut self.last_counts);
         let since = |topic: &Arc<Topic>| {
-            let stats = || topic.partitions.iter().map(|it| &it.stats);
+            let stats = || topic.partitions.iter().map(|partition| &partition.stats);
             let mut intake = Intake {
-                records: stats().map(|it| it.ingress_records.get()).sum(),
-                bytes: stats().map(|it| it.ingress_bytes.get()).collect(),
+                records: stats().map(|stats| stats.ingress_records.get()).sum(),
+                bytes: stats().map(|stats| stats.ingress_bytes.get()).collect(),
             };
-            self.counted.insert(topic.id, intake.clone());
+            self.last_counts.insert(topic.id, intake.clone());
             if let Some(before) = before.get(&topic.id) {
                 intake.records -= before.records;
                 intake.bytes.iter_mut().zip(&before.bytes).for_each(|(now, then)| *now -= then);
@@ -107,11 +114,13 @@ impl Observer {
         catalog.topics().map(since).collect()
     }
 
-    fn findings(&self) -> Findings {
-        Findings {
-            topics: self.archive.state.topics.iter().map(|(id, it)| (*id, it.traffic())).collect(),
+    fn observations(&self) -> Observations {
+        let topics = self.history.state.topics.iter();
+        let groups = self.estimators.iter();
+        Observations {
+            topics: topics.map(|(id, history)| (*id, history.traffic())).collect(),
             inflows: self.inflows.present(),
-            groups: self.gauges.iter().map(|(group, it)| (group.clone(), it.standing)).collect(),
+            groups: groups.map(|(group, estimator)| (group.clone(), estimator.standing)).collect(),
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::base::config::{BrokerConfig, METRICS_LISTENER};
 use crate::base::metrics::units::Many;
 use crate::broker::api::Services;
 use crate::broker::data_dir::DaemonDir;
-use crate::broker::http::{self, Sources};
+use crate::broker::http::{self, PageSources};
 use crate::broker::observer;
 use crate::broker::shard::ShardLauncher;
 use crate::catalog;
@@ -105,7 +105,7 @@ pub async fn run(
     let inboxes = fleet.inboxes.clone();
     let clients = listeners[0].sockets[0].address;
     let catalogs = watch::Sender::new(snapshot.clone());
-    let (found, findings) = watch::channel(None);
+    let (found, observations) = watch::channel(None);
     let (new_users, users) = watch::channel(snapshot.policy.users.clone());
     let aside = AsideExpiry {
         volume: volume.clone(),
@@ -117,7 +117,7 @@ pub async fn run(
     let backing_up = super::backups::serve(volume.clone(), inboxes.clone(), catalogs.subscribe());
     let observing =
         observer::run(config.planner, volume, inboxes.clone(), catalogs.subscribe(), found);
-    sources.send_replace(Some(Sources {
+    sources.send_replace(Some(PageSources {
         config: config.metrics,
         catalog: snapshot,
         inboxes: inboxes.clone(),
@@ -127,10 +127,10 @@ pub async fn run(
         max_connections: resources.connections,
         direct_io,
         data_dir: path.into(),
-        control_disk: stats,
+        control_disk_stats: stats,
         reserve,
         expiry,
-        findings,
+        observations,
         certificates,
     }));
     let writing = writer.run(async |catalog: Arc<catalog::Snapshot>| {

@@ -1,5 +1,6 @@
-//! What outlasts a restart: each topic's history, and each group's capacity and floor. All can be
-//! observed again, so a file that is damaged or cannot be written is worth a warning and no more.
+//! The observations that outlast a restart: each topic's history, and each group's capacity and
+//! floor. All of it can be observed again, so a file that is damaged or cannot be written is worth
+//! a warning and no more.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -20,17 +21,23 @@ const PAUSE_AFTER_SHORTAGE: Duration = Duration::from_secs(1);
 #[derive(Clone, Default)]
 pub struct State {
     pub topics: BTreeMap<Uuid, History>,
+    /// What a member of each group gets through when it has a backlog, by the group's name.
     pub capacities: BTreeMap<String, Capacity>,
+    /// The least that a member of each group is known to get through, by the group's name.
     pub floors: BTreeMap<String, Floor>,
 }
 
+/// One change in the file. This is stored, so a new variant goes at the end.
 #[derive(Serialize, Deserialize)]
 pub enum Record {
-    /// Of every topic that there is.
+    /// One window's intake for every topic that exists. A topic that it leaves out has been
+    /// deleted.
     Window(Window, Vec<(Uuid, Intake)>),
-    /// What its windows have added up to.
+    /// All of a topic's windows, summed. It takes their place when the file is written anew.
     Topic(Uuid, History),
+    /// A group's new capacity, or `None` to forget it.
     Capacity(String, Option<Capacity>),
+    /// A group's new floor, or `None` to forget it.
     Floor(String, Option<Floor>),
 }
 
@@ -40,7 +47,7 @@ impl StateMachine for State {
     fn is_sound(record: &Record) -> bool {
         match record {
             Record::Window(window, intakes) => {
-                window.is_plausible() && intakes.iter().all(|(_, it)| it.is_plausible())
+                window.is_plausible() && intakes.iter().all(|(_, intake)| intake.is_plausible())
             }
             Record::Topic(_, history) => history.is_plausible(),
             Record::Capacity(..) | Record::Floor(..) => true,
@@ -58,41 +65,46 @@ impl StateMachine for State {
                 }
             }
             Record::Topic(id, history) => drop(self.topics.insert(id, history)),
-            Record::Capacity(group, Some(it)) => drop(self.capacities.insert(group, it)),
+            Record::Capacity(group, Some(new)) => drop(self.capacities.insert(group, new)),
             Record::Capacity(group, None) => drop(self.capacities.remove(&group)),
-            Record::Floor(group, Some(it)) => drop(self.floors.insert(group, it)),
+            Record::Floor(group, Some(new)) => drop(self.floors.insert(group, new)),
             Record::Floor(group, None) => drop(self.floors.remove(&group)),
         }
     }
 
     fn into_records(self) -> Vec<Record> {
-        let topics = self.topics.into_iter().map(|(id, it)| Record::Topic(id, it));
-        let capacities =
-            self.capacities.into_iter().map(|(group, it)| Record::Capacity(group, Some(it)));
-        let floors = self.floors.into_iter().map(|(group, it)| Record::Floor(group, Some(it)));
-        topics.chain(capacities).chain(floors).collect()
+        let topics = self.topics.into_iter().map(|(id, history)| Record::Topic(id, history));
+        let capacity = |(group, capacity)| Record::Capacity(group, Some(capacity));
+        let floors = self.floors.into_iter().map(|(name, floor)| Record::Floor(name, Some(floor)));
+        topics.chain(self.capacities.into_iter().map(capacity)).chain(floors).collect()
     }
 }
 
 impl State {
+    /// Forgets what is older than `history`.
     pub fn expire(&mut self, now: Timestamp, history: Duration) {
         let millis = history.as_millis() as u64;
-        self.topics.values_mut().for_each(|it| it.expire(now, millis));
-        self.capacities.retain(|_, it| !it.is_older_than(history, now));
-        self.floors.retain(|_, it| !it.is_older_than(history, now));
+        self.topics.values_mut().for_each(|topic| topic.expire(now, millis));
+        self.capacities.retain(|_, capacity| !capacity.is_older_than(history, now));
+        self.floors.retain(|_, floor| !floor.is_older_than(history, now));
     }
 }
 
-pub struct Archive {
+/// The history in memory, and its file.
+pub struct HistoryStore {
     pub state: State,
     volume: Volume,
-    /// `None` if the file is to be written anew, from `state`.
+    /// The open file, or `None` if it is to be written anew from `state`.
     log: Option<StateLog<State>>,
-    has_news: bool,
-    has_complained: bool,
+    /// Whether `state` has changes that are not stored.
+    is_dirty: bool,
+    /// Whether the last write failed, so that a run of failures is logged only once.
+    is_failing: bool,
 }
 
-impl Archive {
+impl HistoryStore {
+    /// Reads the file. It starts empty if that is missing or damaged, and retries any other
+    /// failure.
     pub async fn open(volume: Volume) -> Self {
         let volume = volume.with(SpacePriority::Ordinary);
         let state = loop {
@@ -109,40 +121,41 @@ impl Archive {
                 }
             }
         };
-        Self { state, volume, log: None, has_news: false, has_complained: false }
+        Self { state, volume, log: None, is_dirty: false, is_failing: false }
     }
 
+    /// Applies `record` in memory. [`Self::store`] makes it durable.
     pub fn add(&mut self, record: Record) {
-        let known = self.state.topics.len();
-        let mut is_deletion = false;
         if let Record::Window(_, intakes) = &record {
-            if known == 0 && intakes.is_empty() {
+            let known = &self.state.topics;
+            if known.is_empty() && intakes.is_empty() {
                 return;
             }
-            is_deletion =
-                intakes.iter().filter(|(id, _)| self.state.topics.contains_key(id)).count() < known;
+            // If a topic has been deleted, the file is written anew, so that its history goes too.
+            let remaining = intakes.iter().filter(|(id, _)| known.contains_key(id)).count();
+            self.log.take_if(|_| remaining < known.len());
         }
-        // A deleted topic's history goes from the file too.
-        self.log.take_if(|_| is_deletion);
         self.log.iter().for_each(|log| log.push(&record));
         self.state.apply(record);
-        self.has_news = true;
+        self.is_dirty = true;
     }
 
+    /// Writes what has changed. After a failure, the next call writes the whole file anew.
     pub async fn store(&mut self) {
-        if !std::mem::take(&mut self.has_news) {
+        if !std::mem::take(&mut self.is_dirty) {
             return;
         }
         let stored = match self.log.take() {
             Some(log) => log.commit().await.map(|()| log),
             None => StateLog::create(&self.volume, HISTORY, self.state.clone()).await,
         };
-        if let (Err(error), false) = (&stored, self.has_complained) {
+        if let Some(error) = stored.as_ref().err().filter(|_| !self.is_failing) {
             tracing::warn!(
                 "{error}. The planner's history is kept in memory until it can be written"
             );
         }
-        (self.has_complained, self.has_news) = (stored.is_err(), stored.is_err());
+        self.is_failing = stored.is_err();
+        self.is_dirty = stored.is_err();
         self.log = stored.ok();
     }
 }

@@ -1,6 +1,3 @@
-use std::path::Path;
-use std::rc::Rc;
-
 use super::*;
 use crate::disk::{Mode, Simulated, SyncPoint};
 use crate::storage::layout::STATE_DIR;
@@ -8,8 +5,7 @@ use crate::storage::layout::STATE_DIR;
 const HOUR_MS: u64 = 3_600_000;
 
 async fn fresh(seed: u64) -> (Simulated, Volume) {
-    let disk = Simulated::new(seed);
-    let volume = Volume::new(Rc::new(disk.clone()), Path::new(Simulated::ROOT));
+    let (disk, volume) = Simulated::with_volume(seed);
     volume.create_dir(STATE_DIR).await.unwrap();
     volume.sync_parent(STATE_DIR, SyncPoint::Probe).await.unwrap();
     (disk, volume)
@@ -19,8 +15,9 @@ fn topic(number: usize) -> Uuid {
     Uuid((number as u128 | 0xabcd << 112).to_be_bytes())
 }
 
-/// Each is a period of its own, in a week's history.
-async fn observe(archive: &mut Archive, number: u64, topics: &[usize], bytes: &[u64]) {
+/// Adds and stores window `number`. Each window is so long that it is a period of its own in a
+/// week's history.
+async fn observe(history: &mut HistoryStore, number: u64, topics: &[usize], bytes: &[u64]) {
     let window = Window {
         end: Timestamp((1_800_000_000_000 + number * 6 * HOUR_MS) as i64),
         millis: 6 * HOUR_MS,
@@ -28,15 +25,13 @@ async fn observe(archive: &mut Archive, number: u64, topics: &[usize], bytes: &[
         history_millis: 7 * 24 * HOUR_MS,
     };
     let intake = Intake { records: bytes[0] / 100, bytes: bytes.into() };
-    archive.add(Record::Window(
-        window,
-        topics.iter().map(|it| (topic(*it), intake.clone())).collect(),
-    ));
-    archive.store().await;
+    let intakes = topics.iter().map(|number| (topic(*number), intake.clone())).collect();
+    history.add(Record::Window(window, intakes));
+    history.store().await;
 }
 
-fn windows(archive: &Archive) -> Vec<u64> {
-    archive.state.topics.values().map(|it| it.traffic().windows).collect()
+fn windows(history: &HistoryStore) -> Vec<u64> {
+    history.state.topics.values().map(|topic| topic.traffic().windows).collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -44,14 +39,14 @@ async fn every_stored_window_survives_a_power_cut() {
     for seed in 0..50 {
         let (disk, volume) = fresh(seed).await;
         for run in 0..3 {
-            let mut archive = Archive::open(volume.clone()).await;
-            assert_eq!(windows(&archive).iter().sum::<u64>(), 2 * 4 * run);
+            let mut history = HistoryStore::open(volume.clone()).await;
+            assert_eq!(windows(&history).iter().sum::<u64>(), 2 * 4 * run);
             for number in 0..4 {
-                observe(&mut archive, 4 * run + number, &[1, 2], &[10, 30]).await;
+                observe(&mut history, 4 * run + number, &[1, 2], &[10, 30]).await;
             }
             disk.cut_power();
         }
-        let traffic = Archive::open(volume).await.state.topics[&topic(2)].traffic();
+        let traffic = HistoryStore::open(volume).await.state.topics[&topic(2)].traffic();
         assert_eq!((traffic.bytes, traffic.skew()), (12 * 40, Some(1.5)));
     }
 }
@@ -59,36 +54,36 @@ async fn every_stored_window_survives_a_power_cut() {
 #[tokio::test(start_paused = true)]
 async fn a_deleted_topic_leaves_nothing_in_the_file() {
     let (_, volume) = fresh(0).await;
-    let mut archive = Archive::open(volume.clone()).await;
+    let mut history = HistoryStore::open(volume.clone()).await;
     let is_in_the_file = async |number| {
-        volume.read(HISTORY).await.unwrap().windows(16).any(|it| it == topic(number).0)
+        volume.read(HISTORY).await.unwrap().windows(16).any(|id| id == topic(number).0)
     };
-    observe(&mut archive, 0, &[1, 2], &[10]).await;
-    observe(&mut archive, 1, &[1, 2], &[10]).await;
+    observe(&mut history, 0, &[1, 2], &[10]).await;
+    observe(&mut history, 1, &[1, 2], &[10]).await;
     assert!(is_in_the_file(2).await);
-    observe(&mut archive, 2, &[1, 3], &[10]).await;
+    observe(&mut history, 2, &[1, 3], &[10]).await;
     assert!(is_in_the_file(1).await && !is_in_the_file(2).await);
-    assert_eq!(windows(&Archive::open(volume.clone()).await), [3, 1]);
+    assert_eq!(windows(&HistoryStore::open(volume.clone()).await), [3, 1]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_flip_of_any_byte_costs_the_history_or_nothing_and_never_gives_wrong_figures() {
     for at in 0.. {
         let (_, volume) = fresh(at).await;
-        let mut archive = Archive::open(volume.clone()).await;
-        observe(&mut archive, 0, &[1], &[10, 30]).await;
-        observe(&mut archive, 1, &[1], &[10, 30]).await;
+        let mut history = HistoryStore::open(volume.clone()).await;
+        observe(&mut history, 0, &[1], &[10, 30]).await;
+        observe(&mut history, 1, &[1], &[10, 30]).await;
         let Some(byte) = volume.read(HISTORY).await.unwrap().get(at as usize).copied() else {
             return assert!(at > 80);
         };
         let file = volume.open(HISTORY, Mode::BUFFERED).await.unwrap();
         file.write(at, vec![vec![byte ^ 4].into()]).await.unwrap();
 
-        let mut reopened = Archive::open(volume.clone()).await;
+        let mut reopened = HistoryStore::open(volume.clone()).await;
         let found = reopened.state.topics.get(&topic(1)).map(History::traffic);
-        assert!(found.is_none_or(|it| it == archive.state.topics[&topic(1)].traffic()));
+        assert!(found.is_none_or(|found| found == history.state.topics[&topic(1)].traffic()));
         observe(&mut reopened, 2, &[1], &[10, 30]).await;
-        assert_eq!(windows(&Archive::open(volume).await), windows(&reopened));
+        assert_eq!(windows(&HistoryStore::open(volume).await), windows(&reopened));
     }
 }
 
@@ -97,22 +92,24 @@ async fn a_flip_of_any_byte_costs_the_history_or_nothing_and_never_gives_wrong_f
 async fn ten_thousand_partitions_stay_within_the_stated_size() {
     for (topics, most) in [(100, 8_000_000), (10_000, 40_000_000)] {
         let (_, volume) = fresh(0).await;
-        let mut archive = Archive::open(volume.clone()).await;
-        let (ids, bytes) = (Vec::from_iter(0..topics), vec![6 * HOUR_MS * 1000; 10_000 / topics]);
-        let (mut largest, mut folds, mut len) = (0, 0, 0);
+        let mut history = HistoryStore::open(volume.clone()).await;
+        let ids = Vec::from_iter(0..topics);
+        let bytes = vec![6 * HOUR_MS * 1000; 10_000 / topics];
+        let mut largest = 0;
+        let mut len = 0;
         // A full history is first put in the file, so that it then grows as far as it ever can.
         for number in 0.. {
-            archive.log.take_if(|_| number == 28);
-            observe(&mut archive, number, &ids, &bytes).await;
+            history.log.take_if(|_| number == 28);
+            observe(&mut history, number, &ids, &bytes).await;
             let now = volume.open(HISTORY, Mode::BUFFERED).await.unwrap().opened_len();
-            folds += usize::from(number > 28 && now < len);
-            (largest, len) = (largest.max(now), now);
-            if folds == 1 {
+            if number > 28 && now < len {
                 break;
             }
+            largest = largest.max(now);
+            len = now;
             assert!(largest <= most, "{largest} bytes for {topics} topics");
         }
         assert!(largest > most / 2, "{largest} bytes for {topics} topics");
-        assert_eq!(windows(&archive), vec![28; topics]);
+        assert_eq!(windows(&history), vec![28; topics]);
     }
 }
