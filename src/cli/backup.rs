@@ -9,7 +9,7 @@ use super::report::{self, Format, Report, field};
 use crate::base::clock::{Clock, SystemClock};
 use crate::base::metrics::units::Many;
 use crate::security::acl::{Acl, Rule};
-use crate::tools::backup::{self, Dropped, Listed, Removed, Request, Summary};
+use crate::tools::backup::{self, BackupSummary, Dropped, back_up};
 
 /// Copy a running or stopped broker's data, as it is at one instant
 ///
@@ -52,13 +52,9 @@ pub struct Restore {
 
 impl Backup {
     pub async fn run(self) -> Result<(), Failure> {
-        let request = Request {
-            data_dir: &self.data_dir,
-            target: &self.target_dir,
-            keep: self.keep,
-            now: SystemClock.now(),
-        };
-        let summary = backup::back_up(&request, &Bar::new("copying")).await?;
+        let Self { data_dir, target_dir, keep, .. } = &self;
+        let now = SystemClock.now();
+        let summary = back_up(data_dir, target_dir, *keep, now, &Bar::new("copying")).await?;
         let fields = [
             field("broker", if summary.was_running { "running" } else { "stopped" }),
             field("generation", summary.generation),
@@ -72,7 +68,7 @@ impl Backup {
             }
             out.object("summary", Some(&fields))
         });
-        notes(&summary, &self.target_dir).iter().for_each(report::note);
+        print_notes(&summary, target_dir);
         printed
     }
 }
@@ -80,8 +76,7 @@ impl Backup {
 impl Restore {
     pub async fn run(self) -> Result<(), Failure> {
         let Some(data_dir) = &self.data_dir else {
-            let generations = backup::list(&self.backup).await?;
-            return self.format.print(|out| print_generations(out, &generations));
+            return self.list().await;
         };
         let (generation, copied) =
             backup::restore(&self.backup, self.generation, data_dir, &Bar::new("restoring"))
@@ -95,6 +90,20 @@ impl Restore {
         let printed = self.format.print(|out| out.object("summary", Some(&fields)));
         report::note("the broker will delete nothing until you run `sapwood retention resume`");
         printed
+    }
+
+    async fn list(&self) -> Result<(), Failure> {
+        let generations = backup::list(&self.backup).await?;
+        self.format.print(|out| {
+            out.table("generations")?;
+            generations.iter().try_for_each(|(generation, catalog)| {
+                let topics = catalog.as_ref().map(|catalog| {
+                    Vec::from_iter(catalog.topics().map(|topic| &*topic.name)).join(",")
+                });
+                let number = field("generation", generation.number);
+                out.row(&[number, field("taken", generation.taken), field("topics", topics)])
+            })
+        })
     }
 }
 
@@ -116,25 +125,13 @@ fn describe(Acl { kind, pattern, name, principal, rule }: &Acl) -> String {
     format!("{permission:?} {principal} from {host} to {operation:?} {pattern:?} {kind:?} {name}")
 }
 
-fn print_generations(out: &mut Report<'_>, all: &[Listed]) -> Result<(), Failure> {
-    out.table("generations")?;
-    all.iter().try_for_each(|Listed { generation, taken, topics }| {
-        out.row(&[
-            field("generation", *generation),
-            field("taken", *taken),
-            field("topics", topics.as_ref().map(|names| names.join(","))),
-        ])
-    })
-}
-
-/// What the operator may have to act on. Records that expire are too common to be among it.
-fn notes(summary: &Summary, target: &Path) -> Vec<String> {
-    let mut notes = Vec::new();
+/// Prints what the operator may have to act on. Records that expire are too common to be among it.
+fn print_notes(summary: &BackupSummary, target: &Path) {
     let damaged = &summary.copied.damaged;
     if let Some(first) = damaged.iter().min() {
-        notes.push(format!(
-            "the backup before had {}, such as {first:?}. The new one is whole; check the disk",
-            Many(damaged.len(), "damaged file")
+        let count = Many(damaged.len(), "damaged file");
+        report::note(format!(
+            "the backup before had {count}, such as {first:?}. The new one is whole; check the disk"
         ));
     }
     let deleted = Vec::from_iter(summary.dropped.iter().filter_map(|dropped| match dropped {
@@ -142,19 +139,17 @@ fn notes(summary: &Summary, target: &Path) -> Vec<String> {
         _ => None,
     }));
     if let Some(previous) = summary.previous.filter(|_| !deleted.is_empty()) {
-        notes.push(format!(
+        report::note(format!(
             "deleted since the backup before: {}. If that was a mistake, run `sapwood restore {target:?} \
              --generation {previous} --data-dir DIR` before a later backup removes that generation",
             deleted.join(", ")
         ));
     }
-    for Removed { generation, last_of } in
-        summary.removed.iter().filter(|it| !it.last_of.is_empty())
-    {
-        notes.push(format!(
-            "generation {generation} is removed, and with it the last copy of {}",
-            last_of.join(", ")
+    for removed in summary.removed.iter().filter(|removed| !removed.last_of.is_empty()) {
+        let number = removed.generation;
+        let topics = removed.last_of.join(", ");
+        report::note(format!(
+            "generation {number} is removed, and with it the last copy of {topics}"
         ));
     }
-    notes
 }

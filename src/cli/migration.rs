@@ -7,7 +7,7 @@ use super::progress::Bar;
 use super::report::{self, Format, Report, field};
 use crate::base::clock::{Clock, SystemClock};
 use crate::disk::Sharing;
-use crate::tools::migration::{self, Moved, TopicsToCreate};
+use crate::tools::migration::{self, MovedPartition, TopicsToCreate};
 
 /// Make a data directory from a stopped Kafka node's, with the same offsets
 ///
@@ -85,13 +85,13 @@ impl Import {
         };
         let imported =
             import.run(&Bar::new(if self.dry_run { "checking" } else { "importing" })).await?;
-        let (partitions, catalog) = (&imported.partitions, &imported.catalog);
+        let migration::ImportSummary { partitions, catalog, notes } = &imported;
         let summary = [
             field("cluster_id", &*catalog.cluster_id),
             field("node_id", catalog.node_id),
             field("partitions", partitions.len()),
-            field("bytes", partitions.iter().map(|it| it.bytes).sum::<u64>()),
-            field("linked_bytes", partitions.iter().map(|it| it.linked_bytes).sum::<u64>()),
+            field("bytes", partitions.iter().map(|moved| moved.bytes).sum::<u64>()),
+            field("linked_bytes", partitions.iter().map(|moved| moved.linked_bytes).sum::<u64>()),
             field("users", catalog.policy.users.iter().len()),
             field("acls", catalog.policy.acls.count()),
         ];
@@ -99,7 +99,7 @@ impl Import {
             print_partitions(out, partitions, self.format.is_json())?;
             out.object("summary", Some(&summary))
         });
-        imported.notes.iter().for_each(report::note);
+        notes.iter().for_each(report::note);
         if self.dry_run {
             report::note("nothing was written");
         }
@@ -127,27 +127,31 @@ impl Export {
     }
 }
 
-/// A table has a row for each topic, and JSON one for each partition too.
-fn print_partitions(out: &mut Report<'_>, all: &[Moved], in_full: bool) -> Result<(), Failure> {
+/// Prints a row for each topic, and in JSON also one for each partition. `all` is sorted by topic.
+fn print_partitions(
+    out: &mut Report<'_>,
+    all: &[MovedPartition],
+    is_json: bool,
+) -> Result<(), Failure> {
     out.table("topics")?;
     all.chunk_by(|a, b| a.topic == b.topic).try_for_each(|topic| {
         out.row(&[
             field("topic", &*topic[0].topic),
             field("partitions", topic.len()),
-            field("bytes", topic.iter().map(|it| it.bytes).sum::<u64>()),
+            field("bytes", topic.iter().map(|moved| moved.bytes).sum::<u64>()),
         ])
     })?;
-    if !in_full {
+    if !is_json {
         return Ok(());
     }
     out.table("partitions")?;
-    all.iter().try_for_each(|it| {
+    all.iter().try_for_each(|moved| {
         out.row(&[
-            field("topic", &*it.topic),
-            field("partition", it.partition),
-            field("start_offset", it.offsets.start),
-            field("end_offset", it.offsets.end),
-            field("bytes", it.bytes),
+            field("topic", &*moved.topic),
+            field("partition", moved.partition),
+            field("start_offset", moved.offsets.start),
+            field("end_offset", moved.offsets.end),
+            field("bytes", moved.bytes),
         ])
     })
 }

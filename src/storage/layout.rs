@@ -1,4 +1,5 @@
-//! Our own files under the data directory, and the manifest that says which of them count.
+//! The names of our own files under the data directory, and the manifest that says which of them
+//! count. `docs/storage-format.md` draws the whole tree.
 //!
 //! Each start of the daemon is a *run*. It recovers the previous run's shards, writes a checkpoint
 //! for each of its own, and then switches the manifest, before it takes a single append.
@@ -7,8 +8,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::StorageError;
-use super::state_log::{StateLog, StateMachine};
+use super::state_log::{SingleValue, StateLog};
+use super::{Refusal, StorageError};
 use crate::base::PartitionId;
 use crate::disk::{DRAFT, SyncPoint, Volume};
 use crate::kafka::format::names;
@@ -16,103 +17,111 @@ use crate::kafka::format::names;
 pub const STATE_DIR: &str = ".sapwood";
 pub const CATALOG: &str = ".sapwood/catalog";
 pub const CATALOG_COPY: &str = ".sapwood/catalog.copy";
+/// Space that is held back for when the disk is full.
 pub const BALLAST: &str = ".sapwood/ballast";
+/// The traffic that the partition planner has observed.
 pub const HISTORY: &str = ".sapwood/history";
 pub(super) const JOURNAL_DIR: &str = ".sapwood/journal";
+/// Copies of the bytes that recovery and repair have left out of the logs.
 pub(super) const ASIDE_DIR: &str = ".sapwood/aside";
+/// Files that are waiting to be deleted. Each start empties it.
 pub const TRASH_DIR: &str = ".sapwood/trash";
 pub(super) const CHECKPOINT_DIR: &str = ".sapwood/checkpoints";
+/// Holds the last [`Run`].
 pub(super) const MANIFEST: &str = ".sapwood/run";
+/// Holds the format version. It is written last, so it also marks a directory as whole.
 pub const FORMAT: &str = ".sapwood/format";
+/// Locked by the daemon or the command that is using the directory.
 pub const PROCESS_LOCK: &str = ".sapwood/lock";
+/// Locked for as long as the kernel may still be writing for that process.
 pub const IO_LOCK: &str = ".sapwood/io.lock";
 /// A running daemon listens here for `sapwood backup`.
 pub const BACKUP_SOCKET: &str = ".sapwood/backup.sock";
 /// Only a daemon of a release without that socket keeps this file.
 pub const OLD_BACKUP_LOCK: &str = ".sapwood/backup.lock";
-/// Where a backup or an import is put together. It is a data directory too, once it is whole.
+/// Where a backup or an import is assembled. It is a data directory too, once it is whole.
 pub const INCOMING_DIR: &str = ".sapwood/incoming";
+/// Kafka puts this file in each of its log directories.
+pub const KAFKA_META_PROPERTIES: &str = "meta.properties";
+/// Our producer ids begin here. Kafka counts its own up from 0 and never gets this far, so a log that
+/// moves between the two never has one id for two producers.
+pub const FIRST_PRODUCER_ID: i64 = 1 << 40;
+/// The low bits of a journal id, which hold the number of its run.
 const RUN_BITS: u32 = 16;
-const MOST_SHARDS: u64 = 1024;
+const MAX_SHARDS: u64 = 1024;
 /// Every earlier format is a part of this one, so an upgrade only changes the number.
 const FORMAT_VERSION: u32 = 2;
-/// Kafka puts this in each of its log directories.
-pub const KAFKAS_MARK: &str = "meta.properties";
 
+/// How far a directory is from being a data directory that can be served.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {
+    /// The directory is missing, or has no format file.
     New,
     Formatted,
     /// A first backup or an import has begun, and is not whole.
     Unfinished,
-    /// A whole one is being moved into place.
-    Arriving,
+    /// A backup or an import is whole, and has yet to be moved into place.
+    Committing,
 }
 
 /// Refuses a directory that is Kafka's, or of a newer format. Changes nothing, so it needs no lock.
 pub async fn state(volume: &Volume) -> Result<State, StorageError> {
     let has = async |dir, name: &str| {
-        volume.list_if_there(dir).await.map(|all| all.iter().any(|it| it.name == name))
+        volume.list_if_there(dir).await.map(|all| all.iter().any(|entry| entry.name == name))
     };
     let is_ours = has_format(volume).await?;
-    if !is_ours && has("", KAFKAS_MARK).await? {
-        let what = "is a Kafka broker's directory. `sapwood import` copies its topics to a data \
-                    directory of sapwood's own";
-        return Err(StorageError::Unexpected { path: volume.root().into(), what });
+    if !is_ours && has("", KAFKA_META_PROPERTIES).await? {
+        return Err(Refusal::KafkaDataDir.at(volume.root()));
     }
-    Ok(match is_ours {
-        _ if has_format(&volume.within(INCOMING_DIR)).await? => State::Arriving,
-        true => State::Formatted,
-        false if has(STATE_DIR, file_name(INCOMING_DIR)).await? => State::Unfinished,
-        false => State::New,
+    Ok(if has_format(&volume.within(INCOMING_DIR)).await? {
+        State::Committing
+    } else if is_ours {
+        State::Formatted
+    } else if has(STATE_DIR, file_name(INCOMING_DIR)).await? {
+        State::Unfinished
+    } else {
+        State::New
     })
 }
 
 async fn has_format(volume: &Volume) -> Result<bool, StorageError> {
-    let Some(text) = volume.read_if_there(FORMAT).await? else { return Ok(false) };
-    let what = match str::from_utf8(&text).ok().and_then(|it| it.trim().parse::<u32>().ok()) {
-        Some(1..=FORMAT_VERSION) => return Ok(true),
-        Some(1..) => "names a newer format; run the sapwood that wrote it",
-        _ => "does not hold a format version; restore it",
-    };
-    Err(StorageError::Unexpected { path: volume.path(FORMAT), what })
+    let Some(bytes) = volume.read_if_there(FORMAT).await? else { return Ok(false) };
+    match String::from_utf8_lossy(&bytes).trim().parse::<u32>() {
+        Ok(1..=FORMAT_VERSION) => Ok(true),
+        Ok(1..) => Err(Refusal::NewerFormat.at(volume.path(FORMAT))),
+        _ => Err(Refusal::NoFormatVersion.at(volume.path(FORMAT))),
+    }
 }
 
-/// Whether the directory is one of ours already, as opposed to one that may be made so.
+/// Returns `true` for a data directory, and `false` for a directory that may be made one. Refuses any
+/// other.
 pub async fn is_formatted(volume: &Volume) -> Result<bool, StorageError> {
-    let what = match state(volume).await? {
-        State::New => return check_not_above_one(volume).await.map(|()| false),
-        State::Formatted => return Ok(true),
-        State::Unfinished => {
-            "holds a backup or an import that was not finished; run that again, or remove the directory"
-        }
-        State::Arriving => {
-            "holds a whole backup or import that was cut short at its last step; `sapwood repair \
-             --apply`, `serve` or another backup finishes that"
-        }
-    };
-    Err(StorageError::Unexpected { path: volume.root().into(), what })
+    match state(volume).await? {
+        State::New => check_not_nested(volume).await.map(|()| false),
+        State::Formatted => Ok(true),
+        State::Unfinished => Err(Refusal::UnfinishedTransfer.at(volume.root())),
+        State::Committing => Err(Refusal::InterruptedCommit.at(volume.root())),
+    }
 }
 
-/// `cp -a backup DIR` puts the copy inside `DIR`, which would then be served as an empty broker.
-async fn check_not_above_one(volume: &Volume) -> Result<(), StorageError> {
-    for entry in
-        volume.list_if_there("").await?.iter().filter(|it| it.len.is_none() && it.name != STATE_DIR)
-    {
-        if volume.within(&entry.name).exists(FORMAT).await.unwrap_or(false) {
-            let what = "is a data directory, and the one that was given is not; give this one, or move its contents up";
-            return Err(StorageError::Unexpected { path: volume.path(&entry.name), what });
+/// Refuses a directory that has a data directory inside it. `cp -a backup DIR` puts the copy there,
+/// and `DIR` would then be served as an empty broker.
+async fn check_not_nested(volume: &Volume) -> Result<(), StorageError> {
+    for entry in volume.list_if_there("").await? {
+        let is_other_dir = entry.len.is_none() && entry.name != STATE_DIR;
+        if is_other_dir && volume.within(&entry.name).exists(FORMAT).await.unwrap_or(false) {
+            return Err(Refusal::NestedDataDir.at(volume.path(&entry.name)));
         }
     }
     Ok(())
 }
 
+/// Refuses anything but a data directory.
 pub async fn expect_formatted(volume: &Volume) -> Result<(), StorageError> {
-    let what = "is not a data directory; give the one that has .sapwood in it";
-    let not_ours = || StorageError::Unexpected { path: volume.root().into(), what };
-    is_formatted(volume).await?.then_some(()).ok_or_else(not_ours)
+    is_formatted(volume).await?.then_some(()).ok_or_else(|| Refusal::NotADataDir.at(volume.root()))
 }
 
+/// The last component of one of the paths above.
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
@@ -143,28 +152,15 @@ pub async fn upgrade_format(volume: &Volume) -> Result<(), StorageError> {
     Ok(())
 }
 
+/// One start of the daemon.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
+    /// Counts up from 1. A directory that has never been served has 0.
     pub number: u64,
     pub shards: usize,
 }
 
-#[derive(Serialize, Deserialize)]
-pub enum ManifestRecord {
-    Run(Run),
-}
-
-impl StateMachine for Run {
-    type Record = ManifestRecord;
-
-    fn apply(&mut self, ManifestRecord::Run(run): ManifestRecord) {
-        *self = run;
-    }
-
-    fn into_records(self) -> Vec<ManifestRecord> {
-        vec![ManifestRecord::Run(self)]
-    }
-}
+impl SingleValue for Run {}
 
 impl Run {
     /// The last run that got as far as taking appends.
@@ -172,8 +168,9 @@ impl Run {
         StateLog::load(volume, MANIFEST).await
     }
 
-    /// From the names of files, when the manifest is lost. Also says whether its checkpoints are
-    /// surely the ones that count, which they may not be if another run has left some too.
+    /// Infers the last run from the names of files, when the manifest is lost. The `bool` says
+    /// whether its checkpoints are surely the ones that count, which they may not be if another run
+    /// has left some too.
     pub(super) async fn guess(volume: &Volume) -> Result<(Self, bool), StorageError> {
         let checkpoints = number_pairs(volume, CHECKPOINT_DIR).await?;
         let journals = number_pairs(volume, JOURNAL_DIR).await?;
@@ -181,7 +178,7 @@ impl Run {
         let is_certain = checkpoints.first().is_some_and(|(run, _)| *run == number);
         let others = journals.iter().map(|(shard, _)| *shard).filter(|_| !is_certain);
         let last_shard = checkpoints.iter().map(|(_, shard)| *shard).chain(others).max();
-        let shards = last_shard.unwrap_or(0).min(MOST_SHARDS - 1) as usize + 1;
+        let shards = last_shard.unwrap_or(0).min(MAX_SHARDS - 1) as usize + 1;
         Ok((Self { number, shards }, is_certain))
     }
 
@@ -189,11 +186,13 @@ impl Run {
         Self { number: self.number + 1, shards }
     }
 
-    /// It ends in the run's number, so its frames can be picked out even without a checkpoint.
+    /// Makes a journal id that ends in the run's number, so that recovery can pick out the run's
+    /// frames even without a checkpoint.
     pub fn journal_id(self, random: u64) -> u64 {
         (random << RUN_BITS) | (self.number % (1 << RUN_BITS))
     }
 
+    /// Whether a journal with this id can be one of this run's.
     pub(super) fn may_have_written(self, journal_id: u64) -> bool {
         self.journal_id(journal_id >> RUN_BITS) == journal_id
     }
@@ -218,6 +217,7 @@ impl Run {
         Ok(())
     }
 
+    /// The path of a shard's checkpoint.
     pub(super) fn checkpoint(self, shard: usize) -> String {
         format!("{CHECKPOINT_DIR}/{}-{shard}", self.number)
     }
@@ -250,9 +250,11 @@ pub async fn empty_trash(volume: &Volume) -> Result<(), StorageError> {
 }
 
 async fn number_pairs(volume: &Volume, dir: &str) -> Result<BTreeSet<(u64, u64)>, StorageError> {
-    Ok(volume.list_if_there(dir).await?.iter().filter_map(|it| number_pair(&it.name)).collect())
+    let entries = volume.list_if_there(dir).await?;
+    Ok(entries.iter().filter_map(|entry| number_pair(&entry.name)).collect())
 }
 
+/// Parses a checkpoint's name, `<run>-<shard>`, or a journal file's, `<shard>-<number>`.
 fn number_pair(name: &str) -> Option<(u64, u64)> {
     let (first, second) = name.split_once('-')?;
     Some((first.parse().ok()?, second.parse().ok()?))

@@ -51,7 +51,7 @@ impl DataDir {
     pub async fn open(path: &Path, is_writable: bool) -> Result<Self, TakeError> {
         let volume = if is_writable { for_writing(path) } else { for_reading(path) };
         volume.list("").await?;
-        if !is_writable || layout::state(&volume).await? != State::Arriving {
+        if !is_writable || layout::state(&volume).await? != State::Committing {
             layout::expect_formatted(&volume).await?;
         }
         let taker = if is_writable { Taker::WritingCommand } else { Taker::ReadingCommand };
@@ -93,7 +93,7 @@ impl DataDir {
     /// is a data directory already.
     pub async fn is_occupied(path: &Path, sources: &[&Path]) -> Result<bool, TakeError> {
         let state = check_target(&for_reading(&check_no_overlap(path, sources)?)).await?;
-        Ok(matches!(state, State::Formatted | State::Arriving))
+        Ok(matches!(state, State::Formatted | State::Committing))
     }
 
     async fn lock(volume: Volume, taker: Taker) -> Result<Self, TakeError> {
@@ -115,7 +115,7 @@ impl DataDir {
         }
         if !is_reader {
             privacy::close_to_others(&volume).await?;
-            transfer::settle(&volume).await?;
+            transfer::finish_commit(&volume).await?;
         }
         Ok(Self { volume, locks })
     }
@@ -141,7 +141,7 @@ impl DaemonDir {
         volume.create_root().await?;
         volume.list("").await?;
         // Refuse a directory that is not ours before adding anything to it, even a lock.
-        if layout::state(&volume).await? != State::Arriving {
+        if layout::state(&volume).await? != State::Committing {
             layout::is_formatted(&volume).await?;
         }
         volume.create_dir(layout::STATE_DIR).await?;
@@ -187,9 +187,13 @@ fn for_writing(path: &Path) -> Volume {
 }
 
 /// Reads the catalog, with the defaults of a broker that is given no settings.
+pub async fn read_snapshot(volume: &Volume) -> Result<Snapshot, StorageError> {
+    Ok(Snapshot::of(StateLog::check(volume, layout::CATALOG).await?.0, Values::default()))
+}
+
+/// Stands in until `doctor` calls [`read_snapshot`].
 pub async fn read_catalog(volume: &Volume) -> Result<(History, Snapshot), StorageError> {
-    let (history, _) = StateLog::<History>::check(volume, layout::CATALOG).await?;
-    Ok((history.clone(), Snapshot::of(history, Values::default())))
+    read_snapshot(volume).await.map(|catalog| (History::clone(&catalog), catalog))
 }
 
 /// Refuses a target that holds anything other than a data directory, or the start of one.

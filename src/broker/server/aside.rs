@@ -11,16 +11,21 @@ use tokio::time::{Instant, sleep};
 
 use crate::base::Uuid;
 use crate::base::clock::Clock;
-use crate::base::config::{LogConfig, Overrides};
+use crate::base::config::LogConfig;
 use crate::base::expiry::ExpiryClock;
 use crate::base::metrics::units::Seconds;
 use crate::catalog::{Catalog, Snapshot};
 use crate::disk::Volume;
 use crate::storage::{FIRST_CHECK_AFTER, StorageError, aside};
 
-/// The most for a file that names no topic which exists: it is garbled, or its topics have been deleted.
+/// The longest that a file is kept if it names no topic that exists, because it is garbled or its
+/// topics have been deleted.
 const UNKNOWN_LIFETIME_MS: i64 = 7 * 86_400_000;
 
+/// By path, the topics whose records a file may hold, and when the file was first seen.
+type SeenFiles = BTreeMap<String, (FxHashSet<Uuid>, Instant)>;
+
+/// The task that removes those files.
 pub struct AsideExpiry {
     pub volume: Volume,
     pub catalog: Catalog,
@@ -29,12 +34,13 @@ pub struct AsideExpiry {
 }
 
 impl AsideExpiry {
-    /// Files come only while the broker is stopped or starting, so this ends when they have all gone.
+    /// Files are set aside only while the broker is stopped or starting, so this ends when they
+    /// have all gone.
     pub async fn run(self, check_interval: Duration) {
-        let mut topics_of = BTreeMap::new();
+        let mut seen = SeenFiles::new();
         let mut pause = check_interval.min(FIRST_CHECK_AFTER);
         loop {
-            match self.check(&mut topics_of).await {
+            match self.check(&mut seen).await {
                 Ok(0) => return,
                 Ok(_) => {}
                 Err(error) => tracing::warn!("files that were set aside cannot expire: {error}"),
@@ -43,23 +49,21 @@ impl AsideExpiry {
         }
     }
 
-    /// Gives notice of each file when it first sees it, and removes it no sooner than the next time.
-    /// Gives the number that there were.
-    async fn check(
-        &self,
-        topics_of: &mut BTreeMap<String, (FxHashSet<Uuid>, Instant)>,
-    ) -> Result<usize, StorageError> {
+    /// Logs when a file will expire on first seeing it, and removes it no sooner than at the next
+    /// check. Returns how many files there were.
+    async fn check(&self, seen: &mut SeenFiles) -> Result<usize, StorageError> {
         let files = aside::list(&self.volume, self.clock.now()).await?;
         if files.is_empty() {
             return Ok(0);
         }
         let catalog = self.catalog.change(|draft| draft.snapshot().clone()).await?;
         for file in &files {
-            let (path, now) = (self.volume.path(&file.path), self.expiry.now(&*self.clock));
-            if let Some((topics, seen_at)) = topics_of.get(&file.path) {
-                // While the expiry clock lags, the time for which it has been watched still counts.
+            let path = self.volume.path(&file.path);
+            let now = self.expiry.now(&*self.clock);
+            if let Some((topics, seen_at)) = seen.get(&file.path) {
+                // The expiry clock may lag, so the time since the file was first seen counts too.
                 let age_ms = now.age_ms(file.date).max(seen_at.elapsed().as_millis() as i64);
-                if lifetime_ms(&catalog, topics).is_some_and(|it| !now.is_held() && age_ms > it) {
+                if !now.is_held() && lifetime_ms(&catalog, topics).is_some_and(|ms| age_ms > ms) {
                     self.volume.remove(&file.path).await?;
                     tracing::info!("removed {path:?}, whose records have expired");
                 }
@@ -74,17 +78,17 @@ impl AsideExpiry {
                     "{path:?} expires with its topic's records, in {left}; copy it to keep it"
                 );
             }
-            topics_of.insert(file.path.clone(), (topics, Instant::now()));
+            seen.insert(file.path.clone(), (topics, Instant::now()));
         }
         Ok(files.len())
     }
 }
 
-/// The longest that any of `topics` keeps a record, or `None` if that is for ever. The broker's default
-/// stands for a compacted topic, whose deleted keys must go too.
+/// The longest that any of `topics` keeps a record, or `None` if that is for ever. A compacted
+/// topic counts with the broker's default retention, since its deleted keys must go too.
 fn lifetime_ms(catalog: &Snapshot, topics: &FxHashSet<Uuid>) -> Option<i64> {
-    let with_deletion = Overrides::from([("cleanup.policy".into(), "delete".into())]);
-    let default = LogConfig::resolve(&with_deletion, &catalog.defaults).retention_ms;
+    let overrides = [("cleanup.policy".into(), "delete".into())].into();
+    let default = LogConfig::resolve(&overrides, &catalog.defaults).retention_ms;
     if topics.is_empty() {
         return Some(default.unwrap_or(i64::MAX).min(UNKNOWN_LIFETIME_MS));
     }

@@ -6,7 +6,7 @@ use procfs::process::Process;
 
 use crate::base::config::{BrokerConfig, ConfigError, TemporaryStorage};
 
-/// By the magic numbers of statfs(2).
+/// The types of filesystem, as statfs(2) numbers them.
 const TMPFS: u32 = 0x0102_1994;
 const RAMFS: u32 = 0x8584_58f6;
 const OVERLAY: u32 = 0x794c_7630;
@@ -25,28 +25,31 @@ pub enum Temporary {
 }
 
 impl Temporary {
-    /// If `data_dir` does not exist yet, its nearest ancestor stands in.
+    /// Returns `None` if `data_dir` is in a place that lasts. If it does not exist yet, its nearest
+    /// ancestor is examined.
     pub fn of(data_dir: &Path) -> Option<Self> {
         let path = std::path::absolute(data_dir).ok()?;
-        let existing = path.ancestors().find_map(|it| it.canonicalize().ok())?;
-        let mounts = Process::myself().and_then(|it| it.mountinfo()).into_iter().flatten();
+        let existing = path.ancestors().find_map(|dir| dir.canonicalize().ok())?;
+        let mounts =
+            Process::myself().and_then(|process| process.mountinfo()).into_iter().flatten();
         // Of several mounts at one point the last is on top, and `max_by_key` picks the last.
         let mount = mounts
-            .filter(|it| existing.starts_with(&it.mount_point))
-            .max_by_key(|it| it.mount_point.as_os_str().len());
-        // Kafka's stock files name a directory right in /tmp. It may have a volume of its own.
+            .filter(|mount| existing.starts_with(&mount.mount_point))
+            .max_by_key(|mount| mount.mount_point.as_os_str().len());
+        // Kafka's stock settings name a directory right in /tmp. That lasts only if it is a mount
+        // of its own.
         let is_in_tmp = path.parent() == Some(Path::new("/tmp"))
-            && mount.as_ref().is_none_or(|it| it.mount_point != path);
+            && mount.as_ref().is_none_or(|mount| mount.mount_point != path);
+        let is_private_tmp = mount.is_some_and(|mount| mount.root.contains("/systemd-private-"));
         match rustix::fs::statfs(&existing).ok()?.f_type as u32 {
-            _ if mount.is_some_and(|it| it.root.contains("/systemd-private-")) => {
-                Some(Self::PrivateTmp)
-            }
+            _ if is_private_tmp => Some(Self::PrivateTmp),
             TMPFS | RAMFS => Some(Self::Memory),
             OVERLAY => Some(Self::Container),
             _ => is_in_tmp.then_some(Self::Tmp),
         }
     }
 
+    /// Whether the broker refuses to start here under this `sapwood.temporary.storage`.
     pub fn is_refused(self, rule: TemporaryStorage) -> bool {
         match self {
             Self::Memory | Self::PrivateTmp => rule != TemporaryStorage::Accept,

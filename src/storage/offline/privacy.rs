@@ -1,19 +1,21 @@
-//! Closing a data directory whose files others can read, as release 0.1 made them under the usual
-//! umask. What is created now is private from the start.
+//! Closing a data directory to other users, if they can read its files. Release 0.1 left them
+//! readable under the usual umask. Files that are created now are private from the start.
 
 use crate::disk::{DiskError, Entry, Volume, permissions};
 use crate::kafka::format::names;
 use crate::storage::layout::STATE_DIR;
 use crate::storage::segment::Segment;
 
-/// For a directory that has been locked. Whatever else lies in it is left as it is.
+/// Closes our own files in a directory that the caller has locked, and leaves any others as they
+/// are.
 ///
-/// A mode that cannot be changed is logged and stops nothing, since the files may be another user's,
-/// or on a filesystem that has no modes.
+/// A mode that cannot be changed is logged and stops nothing, since the files may be another
+/// user's, or on a filesystem that has no modes.
 pub async fn close_to_others(volume: &Volume) -> Result<(), DiskError> {
-    let (root, state_dir) = (volume.root(), volume.path(STATE_DIR));
+    let root = volume.root();
+    let state_dir = volume.path(STATE_DIR);
     let entries = volume.list("").await?;
-    // This directory is closed last, so a start that finds it closed need not look at every file.
+    // `.sapwood` is closed last, so a start that finds it closed need not look at every file.
     if permissions::is_open_to_others(&state_dir) {
         let mut closed = Ok(());
         for Entry { name, .. } in entries.iter().filter(|entry| is_named_as_partition(entry)) {
@@ -32,7 +34,8 @@ pub async fn close_to_others(volume: &Volume) -> Result<(), DiskError> {
     let is_ours = |entry: &Entry| {
         is_named_as_partition(entry) || [STATE_DIR, "lost+found"].contains(&&*entry.name)
     };
-    // A volume's top directory is often root's. Others then see the names in it, and no more.
+    // A volume's top directory is often root's, and cannot be closed. Others then see the names in
+    // it, and no more.
     if entries.iter().all(is_ours) {
         let _ = permissions::close_to_others(root);
     }

@@ -1,4 +1,5 @@
-//! Backups and exports that a crash cuts short, and pins that outlast retention and compaction.
+//! Backups and exports that a crash cuts short, and snapshots that outlast retention and
+//! compaction.
 
 use std::time::Duration;
 
@@ -11,60 +12,62 @@ use crate::disk::SyncPoint;
 use crate::storage::StorageError;
 use crate::storage::layout::{self, STATE_DIR, State};
 use crate::storage::offline::transfer::{
-    Backup, Export, Generation, KafkaLog, LinkSnapshot, Original, Staging, settle,
+    BackupSource, Exporter, Generation, KafkaLog, LinkSnapshot, Staging, copy_logs, finish_commit,
 };
 
 /// An original, and the directory of its backup.
 async fn machines(seed: u64, settings: &[(&str, &str)]) -> (Machine, Machine) {
     let machine = Machine::new(seed, [LogConfig::with(settings)]);
     machine.disk.make_moves_atomic();
-    let (original, copy) = (machine.at("original").await, machine.at("copy").await);
+    let original = machine.at("original").await;
+    let copy = machine.at("copy").await;
     copy.volume.create_dir(STATE_DIR).await.unwrap();
     copy.volume.sync_dir("", SyncPoint::Probe).await.unwrap();
     copy.volume.sync_root().await.unwrap();
     (original, copy)
 }
 
-/// Keeps two generations. Gives the bytes that it has copied.
+/// Backs `from` up, and keeps two generations. Returns how many bytes were copied.
 async fn back_up(
     from: &Machine,
     to: &Machine,
-    pins: Option<LinkSnapshot>,
+    snapshot: Option<LinkSnapshot>,
 ) -> Result<u64, StorageError> {
-    settle(&to.volume).await?;
+    finish_commit(&to.volume).await?;
     let is_first = layout::state(&to.volume).await? != State::Formatted;
     let outgoing = (!is_first).then(|| "t-0".to_owned()).into_iter().collect();
     let specs = from.specs().into_iter().map(|spec| (spec.id, spec)).collect();
-    let original = Original { volume: &from.volume, pinned: pins };
+    let source = BackupSource { volume: &from.volume, snapshot };
     let newest = if is_first { None } else { Generation::all_in(&to.volume).await?.pop() };
-    let previous = newest.map_or(0, |it| it.number);
+    let previous = newest.map_or(0, |generation| generation.number);
     let staging = Staging::begin(&to.volume).await?;
     Generation::label(&staging.volume, previous + 1, Timestamp(0)).await?;
-    let copied = Backup::new(original, &to.volume, &()).take(&specs, (staging, outgoing)).await?;
+    let copied = copy_logs(source, &specs, &staging, outgoing, &()).await?;
     Generation::remove_before(&to.volume, previous).await?;
     Ok(copied.copied_bytes)
 }
 
+/// Serves a backup where it lies, and returns its log, or `None` if it is refused.
 async fn restore(copy: &Machine) -> Option<Vec<u8>> {
-    settle(&copy.volume).await.ok()?;
+    finish_commit(&copy.volume).await.ok()?;
     copy.until_killed(async { copy.boot(1).await.ok()?.read_all(0).await.ok() }).await
 }
 
-/// Gives the log as it then is.
+/// Appends batches in a run that ends in a clean stop or a kill. Returns the whole log.
 async fn add(original: &Machine, batches: usize, stops: bool) -> Vec<u8> {
-    let life = original.run(async |node| {
+    let run = original.run(async |node| {
         fill(node, batches, 1000).await;
         if stops {
             node.close().await;
         }
         node.read_all(0).await.unwrap()
     });
-    life.await
+    run.await
 }
 
 /// The number of each generation, and the log that a restore of it serves.
 async fn generations(copy: &Machine) -> Option<Vec<(u64, Vec<u8>)>> {
-    settle(&copy.volume).await.ok()?;
+    finish_commit(&copy.volume).await.ok()?;
     let mut all = Vec::new();
     for Generation { number, volume, .. } in Generation::all_in(&copy.volume).await.ok()? {
         let restored = copy.at(&format!("restored-{number}")).await;
@@ -94,7 +97,7 @@ async fn cut_the_third_backup_short(skipped: Option<SyncPoint>) -> [u32; 3] {
         copy.disk.skip(None);
         let found = generations(&copy).await.unwrap_or_default();
         let outcomes = [found == logs[..2] && !is_done, found == logs || found == logs[1..], true];
-        counts[outcomes.iter().position(|it| *it).unwrap()] += 1;
+        counts[outcomes.iter().position(|holds| *holds).unwrap()] += 1;
     }
     counts
 }
@@ -103,8 +106,8 @@ async fn cut_the_third_backup_short(skipped: Option<SyncPoint>) -> [u32; 3] {
 async fn a_power_cut_leaves_every_generation_whole_and_only_by_its_syncs() {
     let [earlier, later, neither] = cut_the_third_backup_short(None).await;
     assert!(earlier > 10 && later > 10 && neither == 0, "{earlier} {later} {neither}");
-    for barrier in [SyncPoint::Staged, SyncPoint::Arrival] {
-        assert!(cut_the_third_backup_short(Some(barrier)).await[2] > 0, "{barrier:?}");
+    for sync_point in [SyncPoint::Staged, SyncPoint::Arrival] {
+        assert!(cut_the_third_backup_short(Some(sync_point)).await[2] > 0, "{sync_point:?}");
     }
 }
 
@@ -150,15 +153,13 @@ async fn every_file_of_an_exported_log_survives_a_power_cut() {
         kafka.volume.create_dir("t-0").await.unwrap();
         kafka.volume.sync_dir("", SyncPoint::Probe).await.unwrap();
         let empty = KafkaLog::list(&kafka.volume, "t-0").await.unwrap();
-        let export = Export::of(&original.volume, &()).await.unwrap();
-        export.put(&original.specs()[0], &empty).await.unwrap();
+        let exporter = Exporter::of(&original.volume, &()).await.unwrap();
+        exporter.export(&original.specs()[0], &empty).await.unwrap();
         let files = async || {
             let mut files = Vec::new();
             for entry in kafka.volume.list("t-0").await.unwrap() {
-                files.push((
-                    kafka.volume.read(&format!("t-0/{}", entry.name)).await.unwrap(),
-                    entry,
-                ));
+                let contents = kafka.volume.read(&format!("t-0/{}", entry.name)).await.unwrap();
+                files.push((entry, contents));
             }
             files
         };
@@ -168,14 +169,14 @@ async fn every_file_of_an_exported_log_survives_a_power_cut() {
     }
 }
 
-async fn pin(node: &Node, number: u64) -> Option<LinkSnapshot> {
+async fn link_snapshot(node: &Node, number: u64) -> Option<LinkSnapshot> {
     let snapshot = LinkSnapshot { id: number, shards: 1 };
     assert!(node.store(0).pin((snapshot, 0), async { true }).await.unwrap());
     Some(snapshot)
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_is_pinned_outlasts_compaction_and_a_compacted_segment_is_not_added_to() {
+async fn a_snapshot_outlasts_compaction_and_a_compacted_segment_is_not_added_to() {
     let settings = [
         ("segment.bytes", "300"),
         ("cleanup.policy", "compact"),
@@ -183,26 +184,28 @@ async fn what_is_pinned_outlasts_compaction_and_a_compacted_segment_is_not_added
     ];
     for later_writes in [1, 4, 12] {
         let (original, copy) = machines(later_writes, &settings).await;
-        let life = original.run(async |node| {
+        let run = original.run(async |node| {
             for entries in ["a=1", "b=1", "c=1", "d=1", "a=2", "a=3"] {
                 write(node, entries).await;
             }
-            let (pins, pinned) = (pin(node, 1).await, node.read_all(0).await.unwrap());
+            let snapshot = link_snapshot(node, 1).await;
+            let linked = node.read_all(0).await.unwrap();
             for _ in 0..later_writes {
                 write(node, "b=2 c=2").await;
             }
             sleep(10 * CHECK_INTERVAL).await;
-            back_up(&original, &copy, pins).await.unwrap();
+            back_up(&original, &copy, snapshot).await.unwrap();
             let mut kept = Vec::new();
             for path in copy.files(0, "log").await {
                 kept.extend(copy.volume.read(&path).await.unwrap());
             }
-            assert_eq!(decode(&kept).last(), decode(&pinned).last());
-            assert!(decode(&kept).iter().any(|it| it.key.as_deref() == Some(b"b")));
-            back_up(&original, &copy, pin(node, 2).await).await.unwrap();
+            assert_eq!(decode(&kept).last(), decode(&linked).last());
+            assert!(decode(&kept).iter().any(|record| record.key.as_deref() == Some(b"b")));
+            back_up(&original, &copy, link_snapshot(node, 2).await).await.unwrap();
             node.read_all(0).await.unwrap()
         });
-        let (log, copy) = (life.await, Machine { cleaner_backoff: None, ..copy.clone() });
+        let log = run.await;
+        let copy = Machine { cleaner_backoff: None, ..copy.clone() };
         assert_eq!(decode(&restore(&copy).await.unwrap()), decode(&log));
     }
 }

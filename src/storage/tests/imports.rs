@@ -1,4 +1,4 @@
-//! Kafka's logs in states that a real Kafka is hard to leave in.
+//! Imports of Kafka's logs, in states that a real Kafka is hard to leave in.
 
 use std::ops::Range;
 
@@ -11,11 +11,12 @@ use crate::kafka::format::{index, names};
 use crate::storage::StorageError;
 use crate::storage::layout::{Run, STATE_DIR};
 use crate::storage::offline::repair::{Audit, Report};
-use crate::storage::offline::transfer::{Adoption, KafkaLog, Staging};
+use crate::storage::offline::transfer::{Importer, KafkaLog, Staging, commit_import};
 
 const BATCH_BYTES: usize = 170;
 
-struct Scene {
+/// A directory with Kafka's files for the partition `t-0`, and one to import them to.
+struct ImportRig {
     kafka: Machine,
     ours: Machine,
 }
@@ -24,17 +25,18 @@ struct Scene {
 fn batches(offsets: impl IntoIterator<Item = i64>) -> Vec<u8> {
     let stamped = |offset: i64| {
         let mut batch = batch(7, 100);
-        (batch.header.base_offset, batch.header.leader_epoch) =
-            (Offset(offset), (offset / 100 % 10) as i32);
+        batch.header.base_offset = Offset(offset);
+        batch.header.leader_epoch = (offset / 100 % 10) as i32;
         batch.to_bytes()
     };
     offsets.into_iter().flat_map(stamped).collect()
 }
 
-impl Scene {
+impl ImportRig {
     async fn new(files: &[(i64, &str, Vec<u8>)]) -> Self {
         let machine = Machine::new(1, [LogConfig::with(&[("retention.ms", "-1")])]);
-        let (kafka, ours) = (machine.at("kafka").await, machine.at("ours").await);
+        let kafka = machine.at("kafka").await;
+        let ours = machine.at("ours").await;
         kafka.volume.create_dir("t-0").await.unwrap();
         ours.volume.create_dir(STATE_DIR).await.unwrap();
         for (base, extension, contents) in files {
@@ -55,27 +57,27 @@ impl Scene {
     ) -> Result<Range<i64>, StorageError> {
         let mut log = KafkaLog::list(&self.kafka.volume, "t-0").await?;
         edit(&mut log);
-        let (staging, spec) =
-            (Staging::begin(&self.ours.volume).await?, self.ours.specs().remove(0));
-        let adoption = Adoption {
+        let staging = Staging::begin(&self.ours.volume).await?;
+        let spec = self.ours.specs().remove(0);
+        let importer = Importer {
             staging: Some(&staging),
             sharing: Some(Sharing::HardLink),
             now: SimulatedClock::START,
             producer_expiry_ms: 1,
             progress: &(),
         };
-        let adopted = adoption.adopt((&log, spec.id, &spec.config), |highest| highest + 1).await?;
-        let offsets = adopted.offsets();
-        self.ours.epochs = adopted.epochs.clone();
-        staging.commit_import(vec![adopted]).await?;
+        let imported = importer.import(&log, spec.id, &spec.config, |highest| highest + 1).await?;
+        let offsets = imported.offsets();
+        self.ours.epochs = imported.epochs.clone();
+        commit_import(&staging, [(spec.id, imported)]).await?;
         self.ours.disk.cut_power();
         assert!(self.audit().await.1.damage.is_empty());
         Ok(offsets.start.0..offsets.end.0)
     }
 
     async fn audit(&self) -> (Audit, Report) {
-        let (spec, mut report) = (self.ours.specs().remove(0), Report::default());
-        let specs = [(spec.id, spec)].into();
+        let specs = self.ours.specs().into_iter().map(|spec| (spec.id, spec)).collect();
+        let mut report = Report::default();
         (Audit::take(&self.ours.volume, &specs, &mut report, &()).await.unwrap(), report)
     }
 
@@ -87,12 +89,12 @@ impl Scene {
 
     async fn offsets(&self) -> Vec<i64> {
         let log = self.ours.run(async |node| node.read_all(0).await.unwrap()).await;
-        decode(&log).iter().map(|it| it.offset.0).collect()
+        decode(&log).iter().map(|record| record.offset.0).collect()
     }
 }
 
 fn stopped_cleanly(log: &mut KafkaLog) {
-    log.flushed_below = Offset::MAX;
+    log.recovery_point = Offset::MAX;
 }
 
 #[tokio::test(start_paused = true)]
@@ -108,9 +110,9 @@ async fn a_swap_counts_only_once_kafka_has_decided_it() {
         (vec![(0, "log.cleaned", vec![9; 5])], Vec::from_iter(0..8)),
     ];
     for (leftovers, expected) in cases {
-        let mut scene = Scene::new(&[&old[..], &leftovers].concat()).await;
-        assert_eq!(scene.import(stopped_cleanly).await.unwrap(), 0..8);
-        assert_eq!(scene.offsets().await, expected);
+        let mut rig = ImportRig::new(&[&old[..], &leftovers].concat()).await;
+        assert_eq!(rig.import(stopped_cleanly).await.unwrap(), 0..8);
+        assert_eq!(rig.offsets().await, expected);
     }
 }
 
@@ -122,19 +124,19 @@ async fn only_a_last_batch_that_was_never_flushed_may_be_left_out() {
     rotten[300] ^= 1;
     let mut overlong = whole.clone();
     overlong[BATCH_BYTES + 9] ^= 1;
-    for (last, flushed_below, end) in [
+    for (last, recovery_point, end) in [
         (&whole[..400], 0, Some(2)),
         (&torn, 2, Some(2)),
         (&torn, 3, None),
         (&rotten, 0, None),
         (&overlong, 0, None),
     ] {
-        let mut scene = Scene::new(&[(0, "log", last.to_vec())]).await;
-        let imported = scene.import(|log| log.flushed_below = Offset(flushed_below)).await;
+        let mut rig = ImportRig::new(&[(0, "log", last.to_vec())]).await;
+        let imported = rig.import(|log| log.recovery_point = Offset(recovery_point)).await;
         assert_eq!(imported.ok().map(|offsets| offsets.end), end);
     }
-    let mut scene = Scene::new(&[(0, "log", torn), (3, "log", batches([3]))]).await;
-    assert!(matches!(scene.import(|_| ()).await, Err(StorageError::Damaged { position: 340, .. })));
+    let mut rig = ImportRig::new(&[(0, "log", torn), (3, "log", batches([3]))]).await;
+    assert!(matches!(rig.import(|_| ()).await, Err(StorageError::Damaged { position: 340, .. })));
 }
 
 #[tokio::test(start_paused = true)]
@@ -147,44 +149,41 @@ async fn the_log_start_and_the_end_survive_gaps_of_any_length() {
         (3, 3..FAR + 2, vec![4, FAR + 1]),
         (FAR + 9, FAR + 9..FAR + 9, vec![]),
     ] {
-        let mut scene = Scene::new(&files).await;
-        assert_eq!(scene.import(|log| log.start = Offset(start)).await.unwrap(), offsets);
-        assert_eq!(scene.offsets().await, records);
-        let appended =
-            scene.ours.run(async |node| node.append(0, batch(1, 1)).await.unwrap()).await;
+        let mut rig = ImportRig::new(&files).await;
+        assert_eq!(rig.import(|log| log.start = Offset(start)).await.unwrap(), offsets);
+        assert_eq!(rig.offsets().await, records);
+        let appended = rig.ours.run(async |node| node.append(0, batch(1, 1)).await.unwrap()).await;
         assert_eq!(appended.base_offset.0, offsets.end);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_wrong_leader_epoch_is_found_and_mended_among_several() {
-    let mut scene =
-        Scene::new(&[(98, "log", batches(98..103)), (103, "log", batches([103]))]).await;
-    scene.import(|_| ()).await.unwrap();
-    let path = &scene.ours.files(0, names::LOG).await[0];
-    scene.ours.flip_bit(path, (3 * BATCH_BYTES + 15) * 8).await;
-    assert!(scene.ours.run(async |node| node.read_all(0).await.is_err()).await);
-    scene.repair().await;
-    assert!(scene.ours.volume.read(path).await.unwrap() == batches(98..103));
+    let mut rig =
+        ImportRig::new(&[(98, "log", batches(98..103)), (103, "log", batches([103]))]).await;
+    rig.import(|_| ()).await.unwrap();
+    let path = &rig.ours.files(0, names::LOG).await[0];
+    rig.ours.flip_bit(path, (3 * BATCH_BYTES + 15) * 8).await;
+    assert!(rig.ours.run(async |node| node.read_all(0).await.is_err()).await);
+    rig.repair().await;
+    assert!(rig.ours.volume.read(path).await.unwrap() == batches(98..103));
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_unread_segment_may_have_gaps_and_a_followers_index() {
     let offsets = [0, 1, 4, 5, 6, 8, 9];
-    let (mut entries, mut times) = (Vec::new(), Vec::new());
-    // The first stands for three batches that were appended together.
+    let mut entries = Vec::new();
+    let mut times = Vec::new();
+    // As in a follower's index, the first entry stands for three batches that were appended
+    // together.
     for (last, batch) in [(6, 2), (9, 6)] {
-        index::put_offset_entry(
-            &mut entries,
-            Offset(0),
-            Offset(last),
-            Position::START + batch * BATCH_BYTES,
-        );
+        let position = Position::START + batch * BATCH_BYTES;
+        index::put_offset_entry(&mut entries, Offset(0), Offset(last), position);
     }
     index::put_time_entry(&mut times, Offset(0), Timestamp(SimulatedClock::START.0 + 7), Offset(0));
     let no_producers =
         [&[0, 1], &crc_fast::crc32_iscsi(&[0; 4]).to_be_bytes()[..], &[0; 4]].concat();
-    let mut scene = Scene::new(&[
+    let mut rig = ImportRig::new(&[
         (0, "log", batches(offsets)),
         (0, "index", entries.clone()),
         (0, "timeindex", times),
@@ -192,24 +191,25 @@ async fn an_unread_segment_may_have_gaps_and_a_followers_index() {
         (10, "log", batches([10])),
     ])
     .await;
-    scene.import(stopped_cleanly).await.unwrap();
-    let (ours, index) = (&scene.ours, names::segment_path("t-0", Offset(0), names::INDEX));
+    rig.import(stopped_cleanly).await.unwrap();
+    let ours = &rig.ours;
+    let index = names::segment_path("t-0", Offset(0), names::INDEX);
     assert!(ours.volume.read(&index).await.unwrap() == entries);
     let each_offset_is_found = async || {
-        let life = ours.run(async |node| {
+        let run = ours.run(async |node| {
             for from in 0..=10 {
-                let first =
-                    decode(&node.read(0, Offset(from), 1).await.unwrap().pieces.concat())[0].offset;
-                assert_eq!(first.0, offsets.into_iter().find(|it| *it >= from).unwrap_or(10));
+                let read = node.read(0, Offset(from), 1).await.unwrap().pieces.concat();
+                let expected = offsets.into_iter().find(|offset| *offset >= from).unwrap_or(10);
+                assert_eq!(decode(&read)[0].offset.0, expected);
             }
         });
-        life.await
+        run.await
     };
     each_offset_is_found().await;
     ours.flip_bit(&index, 3).await;
     each_offset_is_found().await;
     ours.run(async |node| node.close().await).await;
     ours.volume.remove(&Run::last(&ours.volume).await.unwrap().checkpoint(0)).await.unwrap();
-    scene.repair().await;
+    rig.repair().await;
     each_offset_is_found().await;
 }

@@ -1,16 +1,21 @@
-//! What a backup lacks that the one before it has, so that a mistake is seen while it can be undone.
+//! What a new backup lacks that earlier ones had, so that the operator sees a mistaken deletion
+//! while it can still be undone.
 
 use std::collections::BTreeMap;
 
-use super::read_backed_up_catalog;
-use crate::catalog::{Snapshot, Topic};
+use super::catalog_copy::read_backed_up_catalog;
+use crate::catalog::Snapshot;
+use crate::disk::Volume;
 use crate::security::acl::Acl;
-use crate::storage::offline::transfer::{Copied, Generation};
+use crate::storage::StorageError;
+use crate::storage::offline::transfer::{CopySummary, Generation};
 
+/// Something that the previous backup has, and the new one lacks.
 pub enum Dropped {
-    /// It has been deleted. A newer topic may have its name.
+    /// A topic that has been deleted. A newer topic may have its name.
     Topic(String),
-    /// Retention or DeleteRecords has taken this many offsets from the front of its partitions.
+    /// Retention or DeleteRecords has taken this many offsets from the front of a topic's
+    /// partitions.
     Records {
         topic: String,
         offsets: u64,
@@ -20,7 +25,7 @@ pub enum Dropped {
 }
 
 impl Dropped {
-    pub(super) fn between(before: &Snapshot, after: &Snapshot, copied: &Copied) -> Vec<Self> {
+    pub(super) fn between(before: &Snapshot, after: &Snapshot, copied: &CopySummary) -> Vec<Self> {
         let mut expired = BTreeMap::<String, u64>::new();
         for (id, offsets) in &copied.expired {
             if let Some(topic) = after.topic_by_id(id.topic) {
@@ -39,23 +44,31 @@ impl Dropped {
 }
 
 /// A generation that has been removed to make way for a new one.
-pub struct Removed {
+pub struct RemovedGeneration {
     pub generation: u64,
     /// The topics of which it had the target's last copy.
     pub last_of: Vec<String>,
 }
 
-impl Removed {
-    /// A catalog that cannot be read counts as empty, so that damage does not keep a generation for ever.
-    pub(super) async fn of(generation: &Generation, successor: &Generation) -> Self {
-        let read =
-            async |it: &Generation| read_backed_up_catalog(&it.volume).await.unwrap_or_default().1;
-        let last_of = deleted_topics(&read(generation).await, &read(successor).await);
-        Self { generation: generation.number, last_of }
+/// Removes all but the newest `keep` generations in `target`.
+pub(super) async fn remove_oldest(
+    target: &Volume,
+    keep: usize,
+) -> Result<Vec<RemovedGeneration>, StorageError> {
+    let all = Generation::all_in(target).await?;
+    let (going, kept) = all.split_at(all.len().saturating_sub(keep));
+    // An unreadable catalog counts as empty, so that damage does not keep a generation for ever.
+    let read = async |volume| read_backed_up_catalog(volume).await.unwrap_or_default();
+    let mut removed = Vec::new();
+    for (generation, next) in going.iter().zip(&all[1..]) {
+        let last_of = deleted_topics(&read(&generation.volume).await, &read(&next.volume).await);
+        removed.push(RemovedGeneration { generation: generation.number, last_of });
     }
+    Generation::remove_before(target, kept[0].number).await?;
+    Ok(removed)
 }
 
 fn deleted_topics(before: &Snapshot, after: &Snapshot) -> Vec<String> {
-    let is_deleted = |topic: &Topic| after.topic_by_id(topic.id).is_none();
-    before.topics().filter(|topic| is_deleted(topic)).map(|topic| topic.name.to_string()).collect()
+    let deleted = before.topics().filter(|topic| after.topic_by_id(topic.id).is_none());
+    deleted.map(|topic| topic.name.to_string()).collect()
 }

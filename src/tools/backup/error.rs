@@ -19,7 +19,7 @@ pub enum BackupError {
     #[error("{0:?} has been served, so it may have records of its own; give an empty directory")]
     Served(PathBuf),
     #[error("{0:?} is a backup of another broker, with cluster id {1:?}; give an empty directory")]
-    Foreign(PathBuf, String),
+    OtherCluster(PathBuf, String),
 
     #[error(
         "{0:?} is a data directory already, and a restore replaces nothing; move it away, or give a new one"
@@ -34,11 +34,14 @@ pub enum BackupError {
     DamagedBackup { cause: StorageError, dir: PathBuf },
 }
 
+/// The advice to add to a storage error. A refusal has its own.
 fn remedy(error: &StorageError) -> &'static str {
     match error {
-        StorageError::Disk(it) if it.is_full() => "; free some space",
-        StorageError::Disk(it) if !it.is_missing() => "; check the disk, the path and its owner",
-        StorageError::Unexpected { what, .. } if what.contains([';', '`']) => "",
+        StorageError::Disk(error) if error.is_full() => "; free some space",
+        StorageError::Disk(error) if !error.is_missing() => {
+            "; check the disk, the path and its owner"
+        }
+        _ if error.is_refusal() => "",
         _ => "; `sapwood verify` lists what is damaged",
     }
 }

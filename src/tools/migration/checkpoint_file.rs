@@ -1,26 +1,24 @@
-//! Kafka's files of an offset for each partition, at the top of a log directory: a line with version 0,
-//! one with a count, and then `topic partition offset`.
+//! Kafka's checkpoint files, which lie at the top of a log directory and hold an offset for each
+//! partition. The first line has the version 0, the second a count, and the rest `topic partition
+//! offset`.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
 use crate::base::Offset;
 use crate::disk::Volume;
-use crate::storage::StorageError;
+use crate::storage::{Refusal, StorageError};
 
 pub const LOG_STARTS: &str = "log-start-offset-checkpoint";
 pub const RECOVERY_POINTS: &str = "recovery-point-offset-checkpoint";
-pub const CLEANED_BELOW: &str = "cleaner-offset-checkpoint";
+pub const CLEANER_OFFSETS: &str = "cleaner-offset-checkpoint";
 
-/// By topic and partition.
+/// An offset for each partition, by topic name and index.
 pub type Offsets = BTreeMap<(String, i32), Offset>;
 
-/// Kafka takes a missing or empty file for one without entries.
+/// Reads a checkpoint file. As in Kafka, a missing or empty file has no entries.
 pub async fn read(volume: &Volume, name: &str) -> Result<Offsets, StorageError> {
     let bytes = volume.read_if_there(name).await?.unwrap_or_default();
-    let what =
-        "is not a checkpoint of Kafka's; start Kafka and stop it again, so that it writes another";
-    parse(&bytes).ok_or_else(|| StorageError::Unexpected { path: volume.path(name), what })
+    parse(&bytes).ok_or_else(|| Refusal::BadKafkaCheckpoint.at(volume.path(name)))
 }
 
 fn parse(bytes: &[u8]) -> Option<Offsets> {
@@ -36,13 +34,13 @@ fn parse(bytes: &[u8]) -> Option<Offsets> {
     lines.skip(1).map(entry).collect()
 }
 
-/// Keeps its other entries.
+/// Sets the offsets in `changes`, and keeps the file's other entries.
 pub async fn update(volume: &Volume, name: &str, changes: Offsets) -> Result<(), StorageError> {
     let mut offsets = read(volume, name).await?;
     offsets.extend(changes);
     let mut text = format!("0\n{}\n", offsets.len());
     for ((topic, index), offset) in offsets {
-        let _ = writeln!(text, "{topic} {index} {offset}");
+        text += &format!("{topic} {index} {offset}\n");
     }
     Ok(volume.replace(name, text.into()).await?)
 }

@@ -3,21 +3,24 @@
 //! Those that decide a deletion are always among them, even at their defaults, since Kafka's own defaults
 //! may be others.
 
-use super::settings::{BY_SIZE, BY_TIME, COMPACTION_OFF, MAX_LAG, MIN_LAG, POLICY, RETENTION_OFF};
+use super::import_settings::{
+    BY_SIZE, BY_TIME, COMPACTION_OFF, MAX_LAG, MIN_LAG, POLICY, RETENTION_OFF,
+};
 use crate::base::config::{Defaults, LogConfig, Overrides, Scope, Source, table};
 use crate::catalog::{Snapshot, Topic};
 
-/// Kafka 4.1 takes no less.
+/// The smallest `segment.bytes` that Kafka 4.1 accepts.
 const MIN_SEGMENT_BYTES: usize = 1 << 20;
 const RETENTION: [&str; 3] = [POLICY, BY_TIME, BY_SIZE];
 const COMPACTION: [&str; 3] = [MIN_LAG, MAX_LAG, "delete.retention.ms"];
 
 pub struct ExportSettings {
-    /// As the broker's last start had them.
+    /// The defaults of topic settings, as the broker's last start had them.
     defaults: Defaults,
     /// Whether the broker itself would apply retention now. If it would wait for its operator, so must
     /// Kafka.
     pub expires: bool,
+    /// Whether the broker itself would compact now.
     compacts: bool,
 }
 
@@ -28,18 +31,20 @@ impl ExportSettings {
         for scope in [Scope::Cluster, Scope::Broker] {
             defaults = defaults.with(scope, catalog.defaults.dynamic(scope).clone());
         }
-        // A backup is held at its first start, and release 0.1 stored neither its settings nor a time.
+        // A backup would hold expiry at its first start. Release 0.1 stored no settings, which
+        // shows in that it stored no time either.
         let is_known =
             catalog.is_new_import || (has_been_served && catalog.expiry.stored_at.is_some());
         let expires = is_known && catalog.expiry.reason().is_none();
-        let has_cleaner = given.get("log.cleaner.enable").is_none_or(|it| it != "false");
+        let has_cleaner = given.get("log.cleaner.enable").is_none_or(|value| value != "false");
         Self { defaults, expires, compacts: expires && has_cleaner }
     }
 
+    /// The overrides with which Kafka is to create `topic`.
     pub fn of_topic(&self, topic: &Topic) -> Overrides {
         let config = LogConfig::resolve(&topic.overrides, &self.defaults);
         let mut settings = Overrides::new();
-        for setting in table::TOPIC.iter().filter(|it| it.effect.is_some()) {
+        for setting in table::TOPIC.iter().filter(|setting| setting.effect.is_some()) {
             let (mut value, source) = self.defaults.lookup(&topic.overrides, setting);
             if setting.name == "segment.bytes" {
                 value = config.segment_bytes.max(MIN_SEGMENT_BYTES).to_string();
@@ -48,27 +53,24 @@ impl ExportSettings {
                 settings.insert(setting.name.into(), value);
             }
         }
-        let mut switch_off = |off: [(&str, &str); 2]| {
-            settings.extend(off.map(|(key, value)| (key.into(), value.into())));
-        };
         if !self.expires {
-            switch_off(RETENTION_OFF);
+            settings.extend(RETENTION_OFF.map(|(key, off)| (key.into(), off.into())));
         }
         if config.compact && !self.compacts {
-            switch_off(COMPACTION_OFF);
+            settings.extend(COMPACTION_OFF.map(|(key, off)| (key.into(), off.into())));
         }
         settings
     }
 
-    /// Whether a topic with the settings `kafkas` deletes no more than `topic` would here.
-    pub fn is_kept_by(&self, topic: &Topic, kafkas: &Overrides) -> bool {
+    /// Whether a topic with the settings `in_kafka` deletes no more than `topic` would here.
+    pub fn is_kept_by(&self, topic: &Topic, in_kafka: &Overrides) -> bool {
         let config = LogConfig::resolve(&topic.overrides, &self.defaults);
         let is_off =
             |setting| RETENTION_OFF.contains(&setting) || COMPACTION_OFF.contains(&setting);
         let ours = self.of_topic(topic);
         let mut decisive = ours.iter().filter(|(key, _)| decides_deletion(key, &config));
         decisive.all(|(key, ours)| {
-            kafkas.get(key).is_some_and(|theirs| theirs == ours || is_off((key, theirs)))
+            in_kafka.get(key).is_some_and(|theirs| theirs == ours || is_off((key, theirs)))
         })
     }
 }

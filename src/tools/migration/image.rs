@@ -1,12 +1,13 @@
-//! What Kafka's metadata log adds up to.
+//! The state that Kafka's metadata log adds up to, which Kafka calls its metadata image.
 
 use std::collections::BTreeMap;
 
-use super::MigrationError;
+use super::error::MigrationError;
 use crate::base::config::Overrides;
 use crate::base::{Offset, Uuid};
-use crate::disk::Mode;
+use crate::disk::{File, Mode};
 use crate::kafka::format::batch::{self, Header};
+use crate::kafka::format::check::Flaw;
 use crate::kafka::format::compression::Decompressor;
 use crate::kafka::format::record::Record;
 use crate::kafka::format::walker::Walker;
@@ -15,13 +16,13 @@ use crate::kafka::protocol::DecodeError;
 use crate::kafka::protocol::messages::acls::NewAcl;
 use crate::kafka::protocol::metadata_records::*;
 use crate::storage::StorageError;
-use crate::storage::offline::transfer::{KafkaLog, walk};
+use crate::storage::offline::transfer::{KafkaLog, read_batches};
 
-/// The types of resource that have settings.
+/// Kafka's numbers for the types of resource that have settings.
 pub const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
 pub const GROUP: i8 = 32;
-/// In place of a leader, in a change that leaves it.
+/// A partition change has this as its leader if the leader stays the same.
 const SAME_LEADER: i32 = -2;
 
 /// A quota's entity, as each part's type and name, and its key.
@@ -29,100 +30,83 @@ pub type QuotaKey = (BTreeMap<String, Option<String>>, String);
 
 #[derive(Default)]
 pub struct Image {
-    pub brokers: BTreeMap<i32, Broker>,
-    pub topics: BTreeMap<Uuid, Topic>,
+    pub brokers: BTreeMap<i32, BrokerImage>,
+    pub topics: BTreeMap<Uuid, TopicImage>,
+    /// The overrides of each resource, by its type and name.
     pub settings: BTreeMap<(i8, String), Overrides>,
+    /// The SCRAM credentials, by user name and mechanism.
     pub users: BTreeMap<(String, i8), UserRecord>,
     pub acls: BTreeMap<Uuid, NewAcl>,
     pub quotas: BTreeMap<QuotaKey, f64>,
     pub next_producer_id: i64,
-    /// The records of a transaction that has yet to end.
-    undecided: Option<Vec<MetadataRecord>>,
+    /// The records of a metadata transaction that has yet to end.
+    transaction: Option<Vec<MetadataRecord>>,
 }
 
-pub struct Broker {
+pub struct BrokerImage {
     is_fenced: bool,
-    /// It has begun a controlled shutdown, and will lead nothing until it has been restarted.
+    /// The broker has begun a controlled shutdown, and will lead nothing until it has been
+    /// restarted.
     is_stopping: bool,
-    /// The highest level of `metadata.version` that its release knows.
+    /// The highest level of `metadata.version` that the broker's release knows.
     pub metadata_level: i16,
 }
 
-impl Broker {
+impl BrokerImage {
     pub fn is_running(&self) -> bool {
         !self.is_fenced && !self.is_stopping
     }
 }
 
-pub struct Topic {
+pub struct TopicImage {
     pub name: String,
     pub partitions: BTreeMap<i32, PartitionRecord>,
 }
 
 impl Image {
-    /// From the newest snapshot, and the log after it.
+    /// Replays the newest snapshot in `log`, and the records after it.
     pub async fn load(log: &KafkaLog) -> Result<Self, MigrationError> {
-        let (mut image, volume) = (Self::default(), &log.volume);
-        let snapshots = volume.list(&log.dir).await?.into_iter().filter_map(|entry| {
-            let (end, _epoch) =
-                names::without_suffix(&entry.name, "checkpoint")?.split_once('-')?;
+        let mut image = Self::default();
+        let mut replay = |record: Record<'_>| image.take(record.value.unwrap_or_default());
+        let snapshots = log.volume.list(&log.dir).await?.into_iter().filter_map(|entry| {
+            let (end, _) = names::without_suffix(&entry.name, "checkpoint")?.split_once('-')?;
             Some((Offset(end.parse().ok()?), format!("{}/{}", log.dir, entry.name)))
         });
         let snapshot = snapshots.max();
         let mut next = snapshot.as_ref().map_or(Offset(0), |(end, _)| *end);
-        let covered = log.segments.partition_point(|it| it.base <= next).saturating_sub(1);
-        let segments = log.segments[covered..].iter().map(|it| (&it.path, Some(it)));
+        let first = log.segments.partition_point(|segment| segment.base <= next).saturating_sub(1);
+        let segments = log.segments[first..].iter().map(|segment| (&segment.path, Some(segment)));
         for (path, segment) in snapshot.iter().map(|(_, path)| (path, None)).chain(segments) {
-            let file = volume.open(path, Mode::BUFFERED).await?;
-            let (mut walker, mut outcome) = (Walker::new(0, Offset(0)..Offset::MAX), Ok(()));
+            let file = log.volume.open(path, Mode::BUFFERED).await?;
+            let mut walker = Walker::new(0, Offset(0)..Offset::MAX);
+            // A snapshot numbers its own records from 0.
             let from = if segment.is_some() { next } else { Offset(0) };
-            let replay = |header: &Header, bytes: &[u8]| {
-                outcome = outcome.clone().and_then(|()| image.replay(header, bytes, from));
-            };
-            let flaw = walk((&file, file.opened_len()), None, (&mut walker, &()), replay).await?;
-            outcome.map_err(|why| MigrationError::Unreadable(file.path().into(), why))?;
+            let flaw = read_records(&file, &mut walker, from, &mut replay).await?;
             let what = match (segment, flaw) {
-                (Some(segment), _) if segment.base > next => {
-                    Some("the records before it are missing")
-                }
-                (Some(it), Some(_)) if log.is_torn(it, (&file, &walker)).await? => None,
-                _ => flaw.map(|flaw| flaw.text()),
+                (Some(found), _) if found.base > next => Some("the records before it are missing"),
+                (Some(found), Some(_)) if log.is_torn(found, &file, &walker).await? => None,
+                _ => flaw.map(Flaw::text),
             };
             if let Some(what) = what {
-                let (path, position) = (file.path().into(), walker.position);
-                return Err(MigrationError::of_source(StorageError::Damaged {
-                    path,
-                    position,
-                    what,
-                }));
+                let path = file.path().into();
+                let damage = StorageError::Damaged { path, position: walker.position, what };
+                return Err(MigrationError::DamagedSource(damage));
             }
             next = if segment.is_some() { next.max(walker.next) } else { next };
         }
         Ok(image)
     }
 
-    fn replay(&mut self, header: &Header, bytes: &[u8], from: Offset) -> Result<(), DecodeError> {
-        if header.last_offset() < from {
-            return Ok(());
-        }
-        each_record(header, bytes, |record| {
-            if header.offset_of(&record) < from {
-                return Ok(());
-            }
-            self.take(record.value.unwrap_or_default())
-        })
-    }
-
-    /// A record's value.
+    /// Replays the value of one record. Inside a transaction, it takes effect only when that ends.
     pub fn take(&mut self, value: &[u8]) -> Result<(), DecodeError> {
-        match (MetadataRecord::decode(value)?, &mut self.undecided) {
+        match (MetadataRecord::decode(value)?, &mut self.transaction) {
             (None, _) => {}
-            (Some(MetadataRecord::Begin), undecided) => *undecided = Some(Vec::new()),
-            (Some(MetadataRecord::Abort), undecided) => *undecided = None,
-            (Some(MetadataRecord::End), undecided) => {
-                undecided.take().into_iter().flatten().for_each(|record| self.apply(record));
+            (Some(MetadataRecord::Begin), transaction) => *transaction = Some(Vec::new()),
+            (Some(MetadataRecord::Abort), transaction) => *transaction = None,
+            (Some(MetadataRecord::End), transaction) => {
+                transaction.take().into_iter().flatten().for_each(|record| self.apply(record));
             }
-            (Some(record), Some(undecided)) => undecided.push(record),
+            (Some(record), Some(transaction)) => transaction.push(record),
             (Some(record), None) => self.apply(record),
         }
         Ok(())
@@ -132,27 +116,30 @@ impl Image {
         use MetadataRecord::*;
         match record {
             Broker(BrokerRecord { id, features, is_fenced, is_stopping, .. }) => {
-                let metadata = features.iter().find(|it| it.name == "metadata.version");
-                let metadata_level = metadata.map_or(0, |it| it.max_level);
-                self.brokers.insert(id, self::Broker { is_fenced, is_stopping, metadata_level });
+                let metadata = features.iter().find(|feature| feature.name == "metadata.version");
+                let metadata_level = metadata.map_or(0, |feature| feature.max_level);
+                self.brokers.insert(id, BrokerImage { is_fenced, is_stopping, metadata_level });
             }
             BrokerChanged(BrokerChange { id, fenced, stopping, .. }) => {
                 if let Some(broker) = self.brokers.get_mut(&id) {
-                    broker.is_fenced =
-                        fenced.filter(|it| *it != 0).map_or(broker.is_fenced, |it| it > 0);
+                    // 1 fences the broker, -1 unfences it, and 0 leaves it as it is.
+                    let change = fenced.unwrap_or(0);
+                    broker.is_fenced = change > 0 || (change == 0 && broker.is_fenced);
                     broker.is_stopping |= stopping == Some(1);
                 }
             }
             Topic(TopicRecord { name, id }) => {
-                self.topics.insert(id, self::Topic { name, partitions: BTreeMap::new() });
+                self.topics.insert(id, TopicImage { name, partitions: BTreeMap::new() });
             }
             TopicRemoved(IdRecord { id }) => {
                 self.topics.remove(&id).map(|topic| self.settings.remove(&(TOPIC, topic.name)));
             }
-            Partition(it) => {
-                self.topics.get_mut(&it.topic).map(|topic| topic.partitions.insert(it.index, it));
+            Partition(new) => {
+                self.topics
+                    .get_mut(&new.topic)
+                    .map(|topic| topic.partitions.insert(new.index, new));
             }
-            PartitionChanged(change) => self.change(change),
+            PartitionChanged(change) => self.change_partition(change),
             Config(ConfigRecord { resource_type, resource, key, value }) => {
                 let settings = self.settings.entry((resource_type, resource)).or_default();
                 match value {
@@ -161,52 +148,63 @@ impl Image {
                 };
             }
             User(user) => drop(self.users.insert((user.name.clone(), user.mechanism), user)),
-            UserRemoved(UserRemoval { name, mechanism }) => {
-                drop(self.users.remove(&(name, mechanism)))
-            }
+            UserRemoved(user) => drop(self.users.remove(&(user.name, user.mechanism))),
             Quota(QuotaRecord { entity, key, value, removes }) => {
-                let key = (entity.into_iter().map(|it| (it.entity_type, it.name)).collect(), key);
+                let key =
+                    (entity.into_iter().map(|part| (part.entity_type, part.name)).collect(), key);
                 if removes {
                     self.quotas.remove(&key)
                 } else {
                     self.quotas.insert(key, value)
                 };
             }
-            ProducerIds(it) => self.next_producer_id = self.next_producer_id.max(it.next),
+            ProducerIds(ids) => self.next_producer_id = self.next_producer_id.max(ids.next),
             Acl(id, acl) => drop(self.acls.insert(id, acl)),
             AclRemoved(IdRecord { id }) => drop(self.acls.remove(&id)),
             Begin | End | Abort => {}
         }
     }
 
-    fn change(&mut self, change: PartitionChange) {
+    fn change_partition(&mut self, change: PartitionChange) {
         let PartitionChange { index, topic, in_sync, leader, replicas, eligible } = change;
         let topic = self.topics.get_mut(&topic);
-        let Some(partition) = topic.and_then(|it| it.partitions.get_mut(&index)) else { return };
+        let partition = topic.and_then(|topic| topic.partitions.get_mut(&index));
+        let Some(partition) = partition else { return };
         if leader.is_some_and(|leader| leader != SAME_LEADER) {
             partition.leader_epoch = partition.leader_epoch.saturating_add(1);
         }
-        in_sync.into_iter().flatten().for_each(|it| partition.in_sync = it);
-        replicas.into_iter().flatten().for_each(|it| partition.replicas = it);
-        eligible.into_iter().flatten().for_each(|it| partition.eligible = Some(Some(it)));
+        // A field that is absent or null has not changed.
+        in_sync.into_iter().flatten().for_each(|ids| partition.in_sync = ids);
+        replicas.into_iter().flatten().for_each(|ids| partition.replicas = ids);
+        eligible.into_iter().flatten().for_each(|ids| partition.eligible = Some(Some(ids)));
     }
 
+    /// The overrides of one resource, where `kind` is a type such as [`TOPIC`].
     pub fn settings_of(&self, kind: i8, name: &str) -> &Overrides {
         static NONE: Overrides = Overrides::new();
         self.settings.get(&(kind, name.into())).unwrap_or(&NONE)
     }
 }
 
-/// Shows `take` the records of a whole batch, unless it is a control batch.
-pub fn each_record(
-    header: &Header,
-    bytes: &[u8],
-    take: impl FnMut(Record<'_>) -> Result<(), DecodeError>,
-) -> Result<(), DecodeError> {
-    if header.is_control() {
-        return Ok(());
-    }
+/// Passes `each` the records of `file` from the offset `from` on, less those of control batches.
+/// Returns the flaw at which `walker` stopped, if any.
+pub async fn read_records(
+    file: &File,
+    walker: &mut Walker,
+    from: Offset,
+    mut each: impl FnMut(Record<'_>) -> Result<(), DecodeError>,
+) -> Result<Option<Flaw>, MigrationError> {
     let mut decompressor = Decompressor::new(batch::MAX_BYTES);
-    let plain = batch::expand(header, bytes, &mut decompressor).ok_or(DecodeError::Truncated)?;
-    record::iter(plain).try_for_each(take)
+    let mut outcome = Ok(());
+    let read_batch = |header: &Header, bytes: &[u8]| {
+        if outcome.is_ok() && !header.is_control() && header.last_offset() >= from {
+            let plain =
+                batch::expand(header, bytes, &mut decompressor).ok_or(DecodeError::Truncated);
+            let is_new = |record: &Record<'_>| header.offset_of(record) >= from;
+            outcome =
+                plain.and_then(|plain| record::iter(plain).filter(is_new).try_for_each(&mut each));
+        }
+    };
+    let flaw = read_batches(file, walker, read_batch).await?;
+    outcome.map(|()| flaw).map_err(|why| MigrationError::Unreadable(file.path().into(), why))
 }

@@ -1,28 +1,33 @@
-//! `import`: all that can be refused is, and then the logs are copied and the catalog is made.
+//! `sapwood import`. It first checks all that it can without reading the logs, then copies the logs,
+//! and last stores the catalog and commits the new directory.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::node::Node;
-use super::settings::Translator;
-use super::topics::{self, Partition, Topic};
-use super::{MigrationError, Moved, hanging, policy};
-use crate::base::config::{KafkaConfig, LogConfig, Overrides, Values};
+use super::error::MigrationError;
+use super::import_settings::SettingsTranslator;
+use super::node::KafkaNode;
+use super::topics::{self, KafkaPartition, KafkaTopic, MovedPartition};
+use super::{hanging_transactions, security};
+use crate::base::config::{Defaults, KafkaConfig, LogConfig, Values};
 use crate::base::expiry::{ExpiryState, Hold};
 use crate::base::{PartitionId, Timestamp, Uuid};
 use crate::broker::data_dir::DataDir;
 use crate::catalog::{self, History, Leadership, Record, Snapshot};
 use crate::disk::{Blocking, Sharing};
-use crate::storage::offline::transfer::{Adopted, Adoption, KafkaLog, Staging, each_partition};
+use crate::storage::offline::transfer::{self, ImportedLog, Importer, Staging};
 use crate::storage::state_log::StateMachine;
 use crate::tools::repair::Progress;
 
-/// Past the last that is seen, since others may have been given out and not used.
+/// New producer ids begin this far past the last one in the logs, since others may have been given out
+/// and not yet used.
 const PRODUCER_IDS_SKIPPED: i64 = 1 << 32;
 
+/// The arguments of the command.
 pub struct Import<'a> {
     pub log_dirs: &'a [PathBuf],
     pub data_dir: &'a Path,
+    /// Kafka's `server.properties`.
     pub source_config: Option<&'a Path>,
     /// For a ZooKeeper cluster: the output of `kafka-topics --describe`.
     pub source_topics: Option<&'a Path>,
@@ -33,160 +38,132 @@ pub struct Import<'a> {
     pub now: Timestamp,
 }
 
-pub struct Imported {
-    pub partitions: Vec<Moved>,
+pub struct ImportSummary {
+    pub partitions: Vec<MovedPartition>,
     pub catalog: Snapshot,
     /// What the operator should know.
     pub notes: Vec<String>,
 }
 
 impl Import<'_> {
-    pub async fn run(&self, progress: &dyn Progress) -> Result<Imported, MigrationError> {
-        let mut node = Node::open(self.log_dirs, Blocking::read_only()).await?;
+    pub async fn run(&self, progress: &dyn Progress) -> Result<ImportSummary, MigrationError> {
+        let mut node = KafkaNode::open(self.log_dirs, Blocking::read_only()).await?;
         if let Some(path) = self.source_topics {
-            node.describe(path)?;
+            node.read_description(path)?;
         }
-        let node_id = node.identity.node_id;
+        let node_id = node.id();
         let config = self.source_config.map(|path| KafkaConfig::read(path, node_id)).transpose()?;
-        let (mut history, mut notes) = (History::default(), Vec::new());
-        let topics =
-            topics::gather(&node, config.as_ref(), self.accepted_losses, &mut notes).await?;
+        let config = config.as_ref();
+        let mut notes = Vec::new();
+        let mut topics = topics::gather(&node, config, self.accepted_losses, &mut notes).await?;
 
+        let mut state = History::default();
         let random_id = || Uuid::random(&mut fastrand::Rng::new()).to_string();
         let cluster_id = node.identity.cluster_id.clone().unwrap_or_else(random_id);
-        history.apply(Record::Identity { cluster_id, node_id });
-        let mut translator = Translator::new(&node, config.as_ref());
-        translator.broker_wide()?.into_iter().for_each(|record| history.apply(record));
+        state.apply(Record::Identity { cluster_id, node_id });
+        let mut translator = SettingsTranslator::new(&node, config);
+        translator.broker_wide()?.into_iter().for_each(|record| state.apply(record));
         if let Some(image) = &node.image {
-            policy::translate(image, &mut notes)?
-                .into_iter()
-                .for_each(|it| history.apply(Record::Security(it)));
+            let changes = security::translate(image, &mut notes)?;
+            changes.into_iter().for_each(|change| state.apply(Record::Security(change)));
         }
-        let overrides =
-            topics.iter().map(|it| translator.of_topic(it)).collect::<Result<Vec<_>, _>>()?;
+        for topic in &mut topics {
+            topic.overrides = translator.of_topic(topic)?;
+        }
 
-        let target = self.take_target().await?;
-        let staging = match &target {
-            Some(target) => Some(Staging::begin(&target.volume).await?),
-            None => None,
-        };
-        let so_far = Snapshot::of(history.clone(), Values::default());
-        let logs = self.adopt((&topics, &overrides), &so_far, staging.as_ref(), progress).await?;
-        notes.extend(hanging::notes(&topics, &logs).await?);
+        let target = self.open_target().await?;
+        let staging = target.as_ref().map(|(_, staging)| staging);
+        let defaults = &Snapshot::of(state.clone(), Values::default()).defaults;
+        let logs = self.import_logs(&topics, defaults, staging, progress).await?;
+        notes.extend(hanging_transactions::notes(&topics, &logs).await?);
 
-        let mut partitions = Vec::new();
-        for (Topic { name, id, partitions: kafkas }, overrides) in topics.into_iter().zip(overrides)
-        {
-            let mut leaderships = Vec::new();
-            for (index, kafkas) in (0..).zip(kafkas) {
-                let log = &logs[&PartitionId { topic: id, index }];
-                if log.has_gaps() {
-                    translator.check_compacted(&name, &overrides)?;
+        let mut moved = Vec::new();
+        for KafkaTopic { name, id, overrides, partitions: sources } in topics {
+            let is_compacted = LogConfig::resolve(&overrides, defaults).compact;
+            let mut partitions = Vec::new();
+            for KafkaPartition { id, log: source, .. } in sources {
+                let log @ ImportedLog { torn_bytes, linked_bytes, epochs, .. } = &logs[&id];
+                let dir = &source.dir;
+                if *torn_bytes > 0 {
+                    notes.push(format!("{dir} ends in {torn_bytes} bytes that are no whole batch; they were left out"));
                 }
-                notes.extend(remarks(
-                    &kafkas.log,
-                    log,
-                    &LogConfig::resolve(&overrides, &so_far.defaults),
-                ));
-                let (topic, offsets, Adopted { bytes, linked_bytes, epochs, .. }) =
-                    (name.clone(), log.offsets(), log);
-                partitions.push(Moved {
-                    topic,
-                    partition: index,
-                    offsets,
-                    bytes: *bytes,
+                if log.has_gaps() {
+                    translator.check_policy_is_known(&name, &overrides)?;
+                    if !is_compacted && source.clean_below.is_none() {
+                        notes.push(format!("{dir} skips offsets; unless it was once compacted, Kafka has lost records there"));
+                    }
+                }
+                moved.push(MovedPartition {
+                    topic: name.clone(),
+                    partition: id.index,
+                    offsets: log.offsets(),
+                    bytes: log.size_bytes(),
                     linked_bytes: *linked_bytes,
                 });
-                leaderships.push(Leadership {
-                    replicas: vec![node_id],
-                    leader: node_id,
-                    epochs: epochs.clone(),
-                });
+                let epochs = epochs.clone();
+                partitions.push(Leadership { replicas: vec![node_id], leader: node_id, epochs });
             }
-            history.apply(Record::TopicCreated { name, id, overrides, partitions: leaderships });
+            state.apply(Record::TopicCreated { name, id, overrides, partitions });
         }
-        let seen = logs.values().map(|it| it.last_producer_id + PRODUCER_IDS_SKIPPED);
-        let next = seen.chain(node.image.iter().map(|it| it.next_producer_id)).max().unwrap_or(0);
-        history.apply(Record::ProducerIds { next });
-        history.apply(Record::Imported);
+        let seen = logs.values().map(|log| log.last_producer_id + PRODUCER_IDS_SKIPPED);
+        let recorded = node.image.iter().map(|image| image.next_producer_id);
+        state.apply(Record::ProducerIds { next: seen.chain(recorded).max().unwrap_or(0) });
+        state.apply(Record::Imported);
         notes.extend(translator.into_notes());
         if config.is_none() || !node.identity.is_kraft {
-            history.apply(Record::Expiry(ExpiryState {
-                hold: Some(Hold::Import),
-                ..ExpiryState::default()
-            }));
-            notes.push(
-                "the broker will start with all expiry on hold. Check the settings of its topics, and then \
-                 run `sapwood retention resume`"
-                    .into(),
-            );
+            let hold = Some(Hold::Import);
+            state.apply(Record::Expiry(ExpiryState { hold, ..ExpiryState::default() }));
+            let note = "the broker will start with all expiry on hold. Check the settings of its \
+                        topics, and then run `sapwood retention resume`";
+            notes.push(note.into());
         }
 
         node.check_still_stopped()?;
         if let Some(staging) = staging {
-            catalog::store_both(&staging.volume, history.clone()).await?;
-            staging.commit_import(logs.into_values().collect()).await?;
+            catalog::store_both(&staging.volume, state.clone()).await?;
+            transfer::commit_import(staging, logs).await?;
         }
-        Ok(Imported { partitions, catalog: Snapshot::of(history, Values::default()), notes })
+        Ok(ImportSummary {
+            partitions: moved,
+            catalog: Snapshot::of(state, Values::default()),
+            notes,
+        })
     }
 
-    /// `None` in a dry run.
-    async fn take_target(&self) -> Result<Option<DataDir>, MigrationError> {
+    /// Locks the new directory, and begins staging in it. A dry run only checks it, and gets `None`.
+    async fn open_target(&self) -> Result<Option<(DataDir, Staging)>, MigrationError> {
         let sources = Vec::from_iter(self.log_dirs.iter().map(PathBuf::as_path));
-        let occupied = || MigrationError::Occupied(self.data_dir.into());
-        if !self.is_dry_run {
-            let target = DataDir::open_new_target(self.data_dir, &sources).await?;
-            return target.map(Some).ok_or_else(occupied);
+        let occupied = MigrationError::Occupied(self.data_dir.into());
+        if self.is_dry_run {
+            let is_occupied = DataDir::is_occupied(self.data_dir, &sources).await?;
+            return if is_occupied { Err(occupied) } else { Ok(None) };
         }
-        if DataDir::is_occupied(self.data_dir, &sources).await? {
-            Err(occupied())
-        } else {
-            Ok(None)
-        }
+        let target = DataDir::open_new_target(self.data_dir, &sources).await?.ok_or(occupied)?;
+        let staging = Staging::begin(&target.volume).await?;
+        Ok(Some((target, staging)))
     }
 
-    async fn adopt(
+    async fn import_logs(
         &self,
-        (topics, overrides): (&[Topic], &[Overrides]),
-        catalog: &Snapshot,
+        topics: &[KafkaTopic],
+        defaults: &Defaults,
         staging: Option<&Staging>,
         progress: &dyn Progress,
-    ) -> Result<BTreeMap<PartitionId, Adopted>, MigrationError> {
-        let configs =
-            Vec::from_iter(overrides.iter().map(|it| LogConfig::resolve(it, &catalog.defaults)));
-        let partitions = topics.iter().zip(&configs).flat_map(|(topic, config)| {
-            (0..)
-                .zip(&topic.partitions)
-                .map(move |(index, it)| (it, PartitionId { topic: topic.id, index }, config))
-        });
-        progress.expect(partitions.clone().map(|(it, ..)| it.log.size_bytes()).sum());
-        let producer_expiry_ms = catalog.defaults.producer_expiry_ms();
-        let adoption = Adoption {
-            staging,
-            sharing: self.sharing,
-            now: self.now,
-            producer_expiry_ms,
-            progress,
+    ) -> Result<BTreeMap<PartitionId, ImportedLog>, MigrationError> {
+        let partitions = topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(move |partition| (topic, partition)));
+        progress.expect(partitions.clone().map(|(_, partition)| partition.log.size_bytes()).sum());
+        let Self { sharing, now, .. } = *self;
+        let producer_expiry_ms = defaults.producer_expiry_ms();
+        let importer = Importer { staging, sharing, now, producer_expiry_ms, progress };
+        let import = async |(topic, partition): (&KafkaTopic, &KafkaPartition)| {
+            let config = LogConfig::resolve(&topic.overrides, defaults);
+            let next_epoch = |highest| partition.next_epoch(highest);
+            let log = importer.import(&partition.log, partition.id, &config, next_epoch).await?;
+            Ok((partition.id, log))
         };
-        let adopt = async |(partition, id, config): (&Partition, PartitionId, &LogConfig)| {
-            adoption
-                .adopt((&partition.log, id, config), |highest| partition.next_epoch(highest))
-                .await
-        };
-        let logs = each_partition(partitions, adopt).await.map_err(MigrationError::of_source)?;
-        Ok(logs.into_iter().map(|log| (log.id, log)).collect())
+        let logs = transfer::each_partition(partitions, import).await;
+        Ok(logs.map_err(MigrationError::of_source)?.into_iter().collect())
     }
-}
-
-/// What is missing from a log, and should not be.
-fn remarks(kafkas: &KafkaLog, log: &Adopted, config: &LogConfig) -> impl Iterator<Item = String> {
-    let (dir, bytes) = (&kafkas.dir, log.torn_bytes);
-    let torn = (bytes > 0).then(|| {
-        format!("{dir} ends in {bytes} bytes that are no whole batch; they were left out")
-    });
-    let has_holes = log.has_gaps() && !config.compact && kafkas.clean_below.is_none();
-    let holes = has_holes.then(|| {
-        format!("{dir} skips offsets; unless it was once compacted, Kafka has lost records there")
-    });
-    torn.into_iter().chain(holes)
 }

@@ -1,156 +1,161 @@
-//! The topics of a Kafka node, each with all of its partitions.
+//! Finding the topics of a Kafka node, and checking that the node has all of their partitions.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use super::completeness::Doubts;
-use super::node::Node;
-use super::{MigrationError, some_of};
-use crate::base::Uuid;
-use crate::base::config::KafkaConfig;
+use super::completeness::PossibleLosses;
+use super::error::{MigrationError, listing, refuse_any};
+use super::node::KafkaNode;
+use crate::base::config::{KafkaConfig, Overrides};
+use crate::base::{Offset, PartitionId, Uuid};
 use crate::catalog::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_name};
 use crate::kafka::format::names;
 use crate::kafka::protocol::metadata_records::PartitionRecord;
 use crate::storage::offline::transfer::KafkaLog;
 
-/// Clients may have seen elections that a node which was not its partition's only one has not.
+/// If a partition had other replicas, clients may have seen elections that this node has not. Its new
+/// leader epoch is then this far above the last one known.
 const UNSEEN_EPOCHS: i32 = 1000;
-/// There are no share groups here.
+/// This topic is not imported, since sapwood has no share groups.
 const SHARE_GROUPS_TOPIC: &str = "__share_group_state";
-const TIERS_TOPIC: &str = "__remote_log_metadata";
+/// A cluster has this topic if it uses tiered storage.
+const REMOTE_LOGS_TOPIC: &str = "__remote_log_metadata";
 
-pub struct Topic {
+pub struct KafkaTopic {
     pub name: String,
     pub id: Uuid,
-    pub partitions: Vec<Partition>,
+    /// The overrides that the topic is to have here. They are empty until its settings are translated.
+    pub overrides: Overrides,
+    pub partitions: Vec<KafkaPartition>,
 }
 
-pub struct Partition {
+pub struct KafkaPartition {
+    pub id: PartitionId,
     pub log: KafkaLog,
-    /// The highest leader epoch that the node has recorded, and by how much to pass it.
-    epoch: (i32, i32),
+    /// The highest leader epoch that the node has recorded.
+    last_epoch: i32,
+    /// How far above the highest known epoch the next one must be.
+    epoch_step: i32,
 }
 
-impl Partition {
-    /// Above any that a client can have seen, given the highest among its batches.
+impl KafkaPartition {
+    /// A leader epoch above any that a client can have seen, given the highest among the batches.
     pub fn next_epoch(&self, highest: i32) -> i32 {
-        let (recorded, step) = self.epoch;
-        recorded.max(highest).saturating_add(step)
+        self.last_epoch.max(highest).saturating_add(self.epoch_step)
     }
 }
 
-/// A partition that should be here, and what the metadata says of it.
-type Expected<'a> = (i32, Option<&'a PartitionRecord>);
-
-#[derive(Default)]
-struct Objections {
-    elsewhere: Vec<String>,
-    missing: Vec<String>,
+/// A partition that has been imported or exported.
+pub struct MovedPartition {
+    pub topic: String,
+    pub partition: i32,
+    pub offsets: Range<Offset>,
+    pub bytes: u64,
+    /// How many of those bytes were linked rather than copied.
+    pub linked_bytes: u64,
 }
 
-/// Refuses a node that lacks a part of any, or that may lack one whose loss is not `accepted`.
+/// A topic that the node should hold.
+struct ExpectedTopic<'a> {
+    id: Option<Uuid>,
+    last_partition: i32,
+    /// The metadata of its partitions, if there is any.
+    records: Option<&'a BTreeMap<i32, PartitionRecord>>,
+}
+
+/// Returns the node's topics, in order of name. Refuses a node that lacks a partition, or that may lack
+/// records of a topic which is not in `accepted`.
 pub async fn gather(
-    node: &Node,
+    node: &KafkaNode,
     config: Option<&KafkaConfig>,
     accepted: &[String],
     notes: &mut Vec<String>,
-) -> Result<Vec<Topic>, MigrationError> {
-    let (mut topics, mut objections, own) =
-        (Vec::new(), Objections::default(), node.identity.node_id);
-    let mut doubts = Doubts::about(node);
-    // Which topics have it is in ZooKeeper.
-    if node.image.is_none() && node.partitions.contains_key(&(TIERS_TOPIC.into(), 0)) {
-        return Err(MigrationError::Tiered(format!("a topic that {TIERS_TOPIC} lists")));
+) -> Result<Vec<KafkaTopic>, MigrationError> {
+    // Only ZooKeeper knows which topics use tiered storage.
+    if node.image.is_none() && node.partitions.contains_key(&(REMOTE_LOGS_TOPIC.into(), 0)) {
+        return Err(MigrationError::Tiered(format!("a topic that {REMOTE_LOGS_TOPIC} lists")));
     }
-    for (name, (mut id, expected)) in expected(node, config) {
+    let own = node.id();
+    // Bounds the work that a made-up partition index can cause.
+    let max_index = node.partitions.len() as i32 + 100_000;
+    let mut topics = Vec::new();
+    let [mut elsewhere, mut missing] = [const { Vec::new() }; 2];
+    let mut losses = PossibleLosses::of(node);
+    let mut left_over = node.partitions.clone();
+    for (name, ExpectedTopic { mut id, last_partition, records }) in expected_topics(node, config) {
         check_name(name).map_err(|_| MigrationError::BadName(name.into()))?;
-        let mut partitions = Vec::new();
-        for (index, record) in expected {
-            let dir = names::partition_dir(name, index);
-            match node.log(name, index).await? {
-                _ if record.is_some_and(|it| !it.replicas.contains(&own)) => {
-                    objections.elsewhere.push(dir)
-                }
-                // With another id, it is what is left of a deleted topic.
-                Some((log, found))
-                    if found.is_none_or(|found| found == *id.get_or_insert(found)) =>
-                {
-                    doubts.examine(name, index, record);
-                    let epoch = match record.filter(|_| node.identity.is_kraft) {
-                        Some(record) if record.replicas == [own] => (record.leader_epoch, 1),
-                        Some(record) => (record.leader_epoch, UNSEEN_EPOCHS),
-                        None => (last_epoch_in_file(&log).await?, UNSEEN_EPOCHS),
-                    };
-                    partitions.push(Partition { log, epoch });
-                }
-                _ => objections.missing.push(dir),
+        let mut logs = Vec::new();
+        for index in 0..=last_partition.min(max_index) {
+            let record = records.and_then(|records| records.get(&index));
+            let is_elsewhere = record.is_some_and(|record| !record.replicas.contains(&own));
+            match node.log(name, index, &mut id).await? {
+                _ if is_elsewhere => elsewhere.push(names::partition_dir(name, index)),
+                Some(log) => logs.push((index, record, log)),
+                None => missing.push(names::partition_dir(name, index)),
             }
         }
         let id = id.unwrap_or_else(|| Uuid::random(&mut fastrand::Rng::new()));
-        topics.push(Topic { name: name.into(), id, partitions });
+        let mut partitions = Vec::new();
+        for (index, record, log) in logs {
+            losses.examine(own, name, record);
+            left_over.remove(&(name.into(), index));
+            let (last_epoch, epoch_step) = match record.filter(|_| node.identity.is_kraft) {
+                Some(record) if record.replicas == [own] => (record.leader_epoch, 1),
+                Some(record) => (record.leader_epoch, UNSEEN_EPOCHS),
+                None => (last_epoch_in_file(&log).await?, UNSEEN_EPOCHS),
+            };
+            let id = PartitionId { topic: id, index };
+            partitions.push(KafkaPartition { id, log, last_epoch, epoch_step });
+        }
+        topics.push(KafkaTopic { name: name.into(), id, overrides: Overrides::new(), partitions });
     }
-    match objections {
-        Objections { elsewhere: partitions, .. } if !partitions.is_empty() => {
-            return Err(MigrationError::Elsewhere { partitions, node: own });
-        }
-        Objections { missing, .. } if !missing.is_empty() => {
-            return Err(MigrationError::Missing(missing));
-        }
-        _ => notes.extend(doubts.check_accepted(accepted)?),
-    }
-    let is_taken = |(name, index): &&(String, i32)| {
-        let topic = topics.binary_search_by(|it| it.name.cmp(name));
-        topic.is_ok_and(|at| (*index as usize) < topics[at].partitions.len())
-    };
-    let others = node.partitions.keys().filter(|key| !is_taken(key));
-    let others = Vec::from_iter(others.map(|(name, index)| names::partition_dir(name, *index)));
-    if !others.is_empty() {
-        // A description, unlike a metadata log, may be out of date or of only some topics.
-        if !node.identity.is_kraft && node.image.is_some() {
-            return Err(MigrationError::Undescribed(others));
-        }
-        notes.push(format!(
-            "left out, since they are of deleted topics or of share groups: {}",
-            some_of(&others)
-        ));
+    refuse_any(elsewhere, |partitions| MigrationError::OnOtherNodes { partitions, node: own })?;
+    refuse_any(missing, MigrationError::MissingPartitions)?;
+    notes.extend(losses.check(node, accepted)?);
+    let left_over =
+        Vec::from_iter(left_over.keys().map(|(name, index)| names::partition_dir(name, *index)));
+    notes.extend(listing(
+        &left_over,
+        "left out, since they are of deleted topics or of share groups:",
+    ));
+    // A description, unlike a metadata log, may be out of date or of only some topics.
+    if !node.identity.is_kraft && node.image.is_some() {
+        refuse_any(left_over, MigrationError::Undescribed)?;
     }
     Ok(topics)
 }
 
-/// By name, with the id if that is known.
-fn expected<'a>(
-    node: &'a Node,
+/// The topics in the node's metadata, or without that, the topics that it has directories of.
+fn expected_topics<'a>(
+    node: &'a KafkaNode,
     config: Option<&KafkaConfig>,
-) -> BTreeMap<&'a str, (Option<Uuid>, Vec<Expected<'a>>)> {
-    let limit = node.partitions.len() as i32 + 100_000;
-    let all = |last: i32| 0..=last.min(limit);
+) -> BTreeMap<&'a str, ExpectedTopic<'a>> {
     let mut topics = BTreeMap::new();
     if let Some(image) = &node.image {
         for (id, topic) in &image.topics {
-            let Some(last) = topic.partitions.keys().next_back() else { continue };
-            let partitions = all(*last).map(|index| (index, topic.partitions.get(&index)));
-            topics.insert(&*topic.name, (Some(*id), partitions.collect()));
+            let Some(&last_partition) = topic.partitions.keys().next_back() else { continue };
+            let records = Some(&topic.partitions);
+            topics.insert(&*topic.name, ExpectedTopic { id: Some(*id), last_partition, records });
         }
     } else {
-        let lasts =
-            BTreeMap::from_iter(node.partitions.keys().map(|(name, index)| (&**name, *index)));
-        for (name, last) in lasts {
-            // With too few, every group would be looked for in the wrong one.
-            let count = match name {
-                OFFSETS_TOPIC => config.and_then(|it| it.given("offsets.topic.num.partitions")),
-                TRANSACTIONS_TOPIC => {
-                    config.and_then(|it| it.given("transaction.state.log.num.partitions"))
-                }
+        // The keys are in order, so each topic's highest index is inserted last.
+        for (name, index) in node.partitions.keys() {
+            // If an internal topic had too few partitions, every group would be sought in the wrong one.
+            let count = config.and_then(|file| match &**name {
+                OFFSETS_TOPIC => file.given("offsets.topic.num.partitions"),
+                TRANSACTIONS_TOPIC => file.given("transaction.state.log.num.partitions"),
                 _ => None,
-            };
-            let last =
-                last.max(count.and_then(|it| it.parse::<u16>().ok()).map_or(0, i32::from) - 1);
-            topics.insert(name, (None, all(last).map(|index| (index, None)).collect()));
+            });
+            let count = count.and_then(|count| count.parse::<u16>().ok()).map_or(0, i32::from);
+            let last_partition = (count - 1).max(*index);
+            topics.insert(name, ExpectedTopic { id: None, last_partition, records: None });
         }
     }
     topics.remove(SHARE_GROUPS_TOPIC);
     topics
 }
 
+/// The highest epoch in the partition's `leader-epoch-checkpoint`.
 async fn last_epoch_in_file(log: &KafkaLog) -> Result<i32, MigrationError> {
     let file = log.volume.read_if_there(&format!("{}/{}", log.dir, names::LEADER_EPOCHS)).await?;
     let text = String::from_utf8_lossy(file.as_deref().unwrap_or_default());

@@ -13,41 +13,27 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::Timestamp;
 use crate::disk::{SyncPoint, Volume};
-use crate::storage::StorageError;
 use crate::storage::layout::{FORMAT, STATE_DIR};
-use crate::storage::state_log::{StateLog, StateMachine};
+use crate::storage::state_log::{SingleValue, StateLog};
+use crate::storage::{Refusal, StorageError};
 
 pub const GENERATIONS_DIR: &str = ".sapwood/generations";
-/// Holds a backup's [`Label`].
+/// The file that holds a backup's [`Label`].
 const LABEL: &str = ".sapwood/generation";
 /// An empty file that marks every generation but the newest.
 const SUPERSEDED: &str = ".sapwood/superseded";
 
+/// Which generation a backup is, and when it was taken.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Label {
     number: u64,
     taken: Timestamp,
 }
 
-#[derive(Serialize, Deserialize)]
-enum LabelRecord {
-    Label(Label),
-}
-
-impl StateMachine for Label {
-    type Record = LabelRecord;
-
-    fn apply(&mut self, LabelRecord::Label(label): LabelRecord) {
-        *self = label;
-    }
-
-    fn into_records(self) -> Vec<LabelRecord> {
-        vec![LabelRecord::Label(self)]
-    }
-}
+impl SingleValue for Label {}
 
 impl Label {
-    /// `None` if it is damaged, or if the backup is from before they had labels.
+    /// Returns `None` if the label is damaged, or missing as in a backup by release 0.1.
     async fn read(volume: &Volume) -> Result<Option<Self>, StorageError> {
         match StateLog::check(volume, LABEL).await {
             Ok((label, _)) => Ok(Some(label)),
@@ -57,15 +43,18 @@ impl Label {
     }
 }
 
+/// One backup in a target.
 pub struct Generation {
     /// A target's first backup is 1, and each later one counts up.
     pub number: u64,
+    /// When the backup was taken, or `None` if it has no readable label.
     pub taken: Option<Timestamp>,
     pub volume: Volume,
 }
 
 impl Generation {
-    /// Those of a target that holds a backup, oldest first. The last is the target itself.
+    /// Lists the generations of a target that holds a backup, oldest first. The last is the target
+    /// itself.
     pub async fn all_in(target: &Volume) -> Result<Vec<Self>, StorageError> {
         let mut all = Vec::new();
         for number in earlier_numbers(target).await? {
@@ -95,7 +84,8 @@ impl Generation {
                 if found >= number {
                     continue;
                 }
-                // Without its format file it no longer counts, however much of the rest survives.
+                // Without its format file a generation no longer counts, however much of it
+                // survives.
                 volume.remove(FORMAT).await?;
                 volume.sync_dir(STATE_DIR, SyncPoint::Arrival).await?;
             }
@@ -105,9 +95,12 @@ impl Generation {
     }
 }
 
-/// Durably makes the directory to which the newest generation moves when `staged` takes its place, and
-/// gives that directory's path. It is safe to repeat.
-pub(super) async fn make_room(target: &Volume, staged: &Volume) -> Result<String, StorageError> {
+/// Durably creates the directory to which the newest generation moves when `staged` takes its
+/// place, and returns its path. It is safe to repeat.
+pub(super) async fn prepare_previous(
+    target: &Volume,
+    staged: &Volume,
+) -> Result<String, StorageError> {
     let incoming = Label::read(staged).await?.map_or(0, |label| label.number);
     let dir = dir_of(incoming.saturating_sub(1));
     let state_dir = format!("{dir}/{STATE_DIR}");
@@ -121,19 +114,17 @@ pub(super) async fn make_room(target: &Volume, staged: &Volume) -> Result<String
 
 /// Refuses an earlier generation, for a caller that would write to it.
 pub(super) async fn check_not_superseded(volume: &Volume) -> Result<(), StorageError> {
-    if !volume.exists(SUPERSEDED).await? {
-        return Ok(());
+    if volume.exists(SUPERSEDED).await? {
+        return Err(Refusal::SupersededGeneration.at(volume.path(SUPERSEDED)));
     }
-    let what = "marks an earlier generation of a backup, which shares its files with later ones; \
-                `sapwood restore --generation` copies it out. Remove the mark only from a copy";
-    Err(StorageError::Unexpected { path: volume.path(SUPERSEDED), what })
+    Ok(())
 }
 
 fn dir_of(number: u64) -> String {
     format!("{GENERATIONS_DIR}/{number}")
 }
 
-/// In rising order.
+/// The numbers of the directories in [`GENERATIONS_DIR`], in rising order.
 async fn earlier_numbers(target: &Volume) -> Result<Vec<u64>, StorageError> {
     let entries = target.list_if_there(GENERATIONS_DIR).await?;
     let dirs = entries.iter().filter(|entry| entry.len.is_none());

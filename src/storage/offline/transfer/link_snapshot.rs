@@ -1,7 +1,7 @@
-//! What a running daemon does for a backup: it notes where each log ends at one instant, and gives the
-//! files a second name, so that retention and compaction can go on.
+//! What a running daemon does for a backup: it notes where each log ends at one instant, and makes
+//! hard links to the files, so that retention and compaction can go on meanwhile.
 //!
-//! The names are in the trash, so the next start removes what a crash has left of them.
+//! The links are in the trash, so the next start removes what a crash has left of them.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -55,8 +55,8 @@ impl LinkSnapshot {
 }
 
 impl Store {
-    /// LinkSnapshot the logs as they are when `instant` ends. `false` means that it is to be tried again: `instant`
-    /// has said so, or a partition is busy.
+    /// Links the logs as they are when `instant` ends. Returns `false` if the caller should try
+    /// again, because `instant` returned `false` or a partition is busy.
     pub async fn pin(
         &self,
         (pins, shard): (LinkSnapshot, usize),

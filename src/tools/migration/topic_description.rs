@@ -1,5 +1,5 @@
-//! The output of `kafka-topics --describe`. It stands in for the metadata of a cluster that has that in
-//! ZooKeeper. Fields are separated by tabs:
+//! Parsing the output of `kafka-topics --describe`, which stands in for the metadata of a cluster
+//! that keeps that in ZooKeeper. Fields are separated by tabs:
 //!
 //! ```text
 //! Topic: a    TopicId: N2l...    PartitionCount: 1    ReplicationFactor: 2    Configs: retention.ms=5
@@ -11,14 +11,14 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::MigrationError;
-use super::image::{Image, TOPIC, Topic};
+use super::error::MigrationError;
+use super::image::{Image, TOPIC, TopicImage};
 use crate::base::Uuid;
 use crate::base::config::Overrides;
 use crate::disk::DiskError;
 use crate::kafka::protocol::metadata_records::PartitionRecord;
 
-/// Room for a million partitions.
+/// The longest file that is read, which has room for a million partitions.
 const MAX_BYTES: u64 = 256 << 20;
 
 pub fn read(path: &Path) -> Result<Image, MigrationError> {
@@ -32,12 +32,12 @@ fn parse(text: &str) -> Result<Image, String> {
     let mut image = Image::default();
     let mut topics = BTreeMap::new();
     // The tool's warnings may have gone to the same file.
-    for (number, line) in
-        (1..).zip(text.lines()).filter(|(_, line)| line.trim().starts_with("Topic:"))
-    {
+    let lines = (1..).zip(text.lines()).filter(|(_, line)| line.trim().starts_with("Topic:"));
+    for (number, line) in lines {
         let fields = line.split('\t').filter_map(|field| field.split_once(':'));
         let fields = BTreeMap::from_iter(fields.map(|(name, value)| (name.trim(), value.trim())));
-        let (name, unreadable) = (fields["Topic"], || format!("line {number} cannot be read"));
+        let name = fields["Topic"];
+        let unreadable = || format!("line {number} cannot be read");
         if let Some(count) = fields.get("PartitionCount") {
             let count: i32 = count.parse().map_err(|_| unreadable())?;
             let configs = fields.get("Configs").ok_or_else(unreadable)?;
@@ -52,16 +52,13 @@ fn parse(text: &str) -> Result<Image, String> {
     }
     for (name, (id, count, partitions)) in topics {
         if !partitions.keys().copied().eq(0..count) {
-            return Err(format!(
-                "it has {} of the {count} partitions of {name:?}",
-                partitions.len()
-            ));
+            let found = partitions.len();
+            return Err(format!("it has {found} of the {count} partitions of {name:?}"));
         }
         // Before Kafka 2.8, topics had no ids.
-        let id = id
-            .filter(|id| *id != Uuid::ZERO)
-            .unwrap_or_else(|| Uuid::random(&mut fastrand::Rng::new()));
-        image.topics.insert(id, Topic { name: name.into(), partitions });
+        let id = id.filter(|id| *id != Uuid::ZERO);
+        let id = id.unwrap_or_else(|| Uuid::random(&mut fastrand::Rng::new()));
+        image.topics.insert(id, TopicImage { name: name.into(), partitions });
     }
     Ok(image)
 }
@@ -107,8 +104,8 @@ mod tests {
         let settings = image.settings_of(TOPIC, "a");
         assert_eq!([&settings["cleanup.policy"], &settings["flush.ms"]], ["compact,delete", "5"]);
         let partitions = image.topics.values().flat_map(|topic| topic.partitions.values());
-        let nodes = Vec::from_iter(partitions.map(|it| (it.replicas.clone(), it.in_sync.clone())));
-        assert_eq!(nodes, [(vec![1, 2], vec![1]), (vec![2, 1], vec![])]);
+        let nodes = partitions.map(|record| (record.replicas.clone(), record.in_sync.clone()));
+        assert_eq!(Vec::from_iter(nodes), [(vec![1, 2], vec![1]), (vec![2, 1], vec![])]);
     }
 
     #[test]

@@ -1,34 +1,35 @@
-//! Kafka's users, ACLs and quotas as ours.
+//! Translating Kafka's users, ACLs and quotas into ours.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZero;
 
+use super::error::{MigrationError, listing};
 use super::image::Image;
-use super::{MigrationError, some_of};
 use crate::base::config::Hash;
 use crate::security::acl::Acl;
 use crate::security::quota::{Entity, Rates, Traffic};
 use crate::security::scram::Credential;
 use crate::security::{self, Change};
 
+/// Returns the changes that give a new catalog what `image` has. Adds notes on what is left out.
 pub fn translate(image: &Image, notes: &mut Vec<String>) -> Result<Vec<Change>, MigrationError> {
     let mut changes = users(image, notes);
     for acl in image.acls.values() {
-        // Even one that would be refused here is kept, since it may be a denial.
-        let known =
-            Acl::from_wire(acl.clone()).map_err(|_| MigrationError::UnknownAcl(acl.name.clone()));
-        changes.push(Change::AclCreated(known?));
+        // Even an ACL that CreateAcls would refuse here is kept, since it may be a denial.
+        let unknown = |_| MigrationError::UnknownAcl(acl.name.clone());
+        changes.push(Change::AclCreated(Acl::from_wire(acl.clone()).map_err(unknown)?));
     }
     if !image.acls.is_empty() {
-        notes
-            .push("the ACLs are in force only if the broker is given authorizer.class.name".into());
+        let note = "the ACLs are in force only if the broker is given authorizer.class.name";
+        notes.push(note.into());
     }
     changes.extend(quotas(image, notes));
     Ok(changes)
 }
 
 fn users(image: &Image, notes: &mut Vec<String>) -> Vec<Change> {
-    let (mut users, mut left_out) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    let mut users = BTreeMap::<_, Vec<_>>::new();
+    let mut left_out = Vec::new();
     for user in image.users.values() {
         let credential = Hash::from_number(user.mechanism).map(|hash| Credential {
             hash,
@@ -37,24 +38,21 @@ fn users(image: &Image, notes: &mut Vec<String>) -> Vec<Change> {
             stored_key: user.stored_key.to_vec(),
             server_key: user.server_key.to_vec(),
         });
-        match credential.filter(|it| it.check().is_ok()) {
+        match credential.filter(|credential| credential.check().is_ok()) {
             Some(credential) => users.entry(user.name.clone()).or_default().push(credential),
             None => left_out.push(user.name.clone()),
         }
     }
-    if !left_out.is_empty() {
-        let names = some_of(&left_out);
-        notes.push(format!(
-            "a password of each of these is not usable; set it with `sapwood user add`: {names}"
-        ));
-    }
+    let note = "a password of each of these is not usable; set it with `sapwood user add`:";
+    notes.extend(listing(&left_out, note));
     let key = (!users.is_empty()).then(|| Change::DecoyKey(security::random()));
     let users = users.into_iter().map(|(name, credentials)| Change::User { name, credentials });
     key.into_iter().chain(users).collect()
 }
 
 fn quotas(image: &Image, notes: &mut Vec<String>) -> Vec<Change> {
-    let (mut quotas, mut left_out) = (BTreeMap::<_, Rates>::new(), BTreeSet::new());
+    let mut quotas = BTreeMap::<_, Rates>::new();
+    let mut left_out = BTreeSet::new();
     for ((parts, key), value) in &image.quotas {
         match (Entity::of_parts(parts.clone()), Traffic::named(key)) {
             (Some(entity), Some(traffic)) => {
@@ -64,11 +62,9 @@ fn quotas(image: &Image, notes: &mut Vec<String>) -> Vec<Change> {
             _ => left_out.extend([key.clone()]),
         }
     }
-    if !left_out.is_empty() {
-        notes.push(format!(
-            "left out, since there are no such quotas here: {}",
-            some_of(&Vec::from_iter(left_out))
-        ));
-    }
+    notes.extend(listing(
+        &Vec::from_iter(left_out),
+        "left out, since there are no such quotas here:",
+    ));
     quotas.into_iter().map(|(entity, rates)| Change::Quota { entity, rates }).collect()
 }

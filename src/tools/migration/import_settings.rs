@@ -1,12 +1,12 @@
-//! Kafka's settings as ours. Where it cannot be known whether Kafka would have deleted a record, the
-//! setting that would delete it is switched off.
+//! Translating Kafka's settings into ours. Where it cannot be known whether Kafka would have
+//! deleted a record, the setting that would delete it is switched off.
 
 use std::collections::BTreeSet;
 
+use super::error::{MigrationError, listing, some_of};
 use super::image::{BROKER, GROUP, Image, TOPIC};
-use super::node::Node;
-use super::topics::Topic;
-use super::{MigrationError, some_of};
+use super::node::KafkaNode;
+use super::topics::KafkaTopic;
 use crate::base::config::{ChangeError, Edit, KafkaConfig, Overrides, Subject};
 use crate::catalog::{Record, is_internal};
 
@@ -16,9 +16,9 @@ pub const BY_SIZE: &str = "retention.bytes";
 pub const MIN_LAG: &str = "min.compaction.lag.ms";
 pub const MAX_LAG: &str = "max.compaction.lag.ms";
 const FOREVER: &str = "9223372036854775807";
-/// With these, nothing expires.
+/// The settings under which nothing expires.
 pub const RETENTION_OFF: [(&str, &str); 2] = [(BY_TIME, "-1"), (BY_SIZE, "-1")];
-/// With these, nothing is compacted.
+/// The settings under which nothing is compacted.
 pub const COMPACTION_OFF: [(&str, &str); 2] = [(MIN_LAG, FOREVER), (MAX_LAG, FOREVER)];
 const OFFSETS_RETENTION: &str = "offsets.retention.minutes";
 /// Until Kafka 4 this limited a timestamp both ways, wherever one of the next two was not set.
@@ -26,35 +26,37 @@ const TIME_DIFFERENCE: &str = "message.timestamp.difference.max.ms";
 const TIME_BEFORE: &str = "message.timestamp.before.max.ms";
 const TIME_AFTER: &str = "message.timestamp.after.max.ms";
 
-pub struct Translator<'a> {
-    node: &'a Node,
+pub struct SettingsTranslator<'a> {
+    node: &'a KafkaNode,
+    /// Kafka's `server.properties`, if the operator has given it.
     config: Option<&'a KafkaConfig>,
     /// The topics whose retention has been switched off, and those whose compaction has.
     never_expired: Vec<String>,
     never_compacted: Vec<String>,
     /// A note for each topic that has lost a setting of its own in that way.
     replaced: Vec<String>,
+    /// The names of the settings that cannot be set here.
     left_out: BTreeSet<String>,
 }
 
-impl<'a> Translator<'a> {
-    pub fn new(node: &'a Node, config: Option<&'a KafkaConfig>) -> Self {
+impl<'a> SettingsTranslator<'a> {
+    pub fn new(node: &'a KafkaNode, config: Option<&'a KafkaConfig>) -> Self {
         let (never_expired, never_compacted, replaced, left_out) = Default::default();
         Self { node, config, never_expired, never_compacted, replaced, left_out }
     }
 
-    /// All but the topics' own.
+    /// Returns the catalog records for the settings of the broker and of groups.
     pub fn broker_wide(&mut self) -> Result<Vec<Record>, MigrationError> {
         let mut records = vec![Record::Inherited { settings: self.inherited()? }];
         for ((kind, name), given) in self.node.image.iter().flat_map(|image| &image.settings) {
             match (*kind, name.parse().ok()) {
-                (BROKER, node_id) if node_id.is_none_or(|id| id == self.node.identity.node_id) => {
+                (BROKER, node_id) if node_id.is_none_or(|id| id == self.node.id()) => {
                     let overrides = self.translate(Subject::Broker, "the broker", given)?;
                     records.push(Record::BrokerConfigured { node_id, overrides });
                 }
                 (GROUP, _) => {
-                    let overrides =
-                        self.translate(Subject::Group, &format!("group {name:?}"), given)?;
+                    let owner = format!("group {name:?}");
+                    let overrides = self.translate(Subject::Group, &owner, given)?;
                     records.push(Record::GroupConfigured { group: name.clone(), overrides });
                 }
                 (TOPIC | BROKER, _) => {}
@@ -64,56 +66,57 @@ impl<'a> Translator<'a> {
         Ok(records)
     }
 
-    /// What Kafka had from its file, and those of its built-in defaults that are not ours.
+    /// The settings that Kafka had from its file, and those of its built-in defaults that differ
+    /// from ours.
     fn inherited(&mut self) -> Result<Overrides, MigrationError> {
-        let for_good = || [(OFFSETS_RETENTION.into(), i32::MAX.to_string())].into();
-        let mut settings = self.config.map_or_else(for_good, |it| it.inherited.clone());
+        let keep_offsets = || [(OFFSETS_RETENTION.into(), i32::MAX.to_string())].into();
+        let mut settings = self.config.map_or_else(keep_offsets, |file| file.inherited.clone());
         if self.node.is_before_kafka_4() {
             // Kafka 4 lowered the limit on future timestamps from none to an hour.
             let key = format!("log.{TIME_DIFFERENCE}");
-            let difference =
-                self.config.and_then(|it| it.given(&key)).unwrap_or(FOREVER).to_owned();
-            for (key, value) in
-                self.translate(Subject::Broker, "the broker", &[(key, difference)].into())?
-            {
+            let difference = self.config.and_then(|file| file.given(&key)).unwrap_or(FOREVER);
+            let given = [(key, difference.to_owned())].into();
+            for (key, value) in self.translate(Subject::Broker, "the broker", &given)? {
                 settings.entry(key).or_insert(value);
             }
         }
         Ok(settings)
     }
 
-    pub fn of_topic(&mut self, topic: &Topic) -> Result<Overrides, MigrationError> {
+    /// The overrides that the topic is to have here.
+    pub fn of_topic(&mut self, topic: &KafkaTopic) -> Result<Overrides, MigrationError> {
         let name = &topic.name;
-        let has_been_compacted = topic.partitions.iter().any(|it| it.log.clean_below.is_some());
+        let mut logs = topic.partitions.iter().map(|partition| &partition.log);
+        let has_been_compacted = logs.any(|log| log.clean_below.is_some());
+        let owner = format!("topic {name:?}");
+        let likely_policy =
+            if has_been_compacted || is_internal(name) { "compact" } else { "delete" };
         let mut own = match &self.node.image {
-            Some(image) => self.translate(
-                Subject::Topic,
-                &format!("topic {name:?}"),
-                image.settings_of(TOPIC, name),
-            )?,
-            // Even the broker's default may be one that the topic did not follow.
-            None if has_been_compacted || is_internal(name) => {
-                [(POLICY.into(), "compact".into())].into()
+            Some(image) => {
+                self.translate(Subject::Topic, &owner, image.settings_of(TOPIC, name))?
             }
-            None => [(POLICY.into(), "delete".into())].into(),
+            // Without metadata the topic gets a policy of its own, since it may not have followed
+            // the broker's default.
+            None => [(POLICY.into(), likely_policy.into())].into(),
         };
         if has_been_compacted {
-            self.check_compacted(name, &own)?;
+            self.check_policy_is_known(name, &own)?;
         }
         if (self.node.image.is_none() || self.config.is_none()) && !is_internal(name) {
-            self.stop_guessed_deletions(name, &mut own);
+            self.switch_off_uncertain_deletion(name, &mut own);
         }
         Ok(own)
     }
 
-    /// For a topic that followed defaults which are unknown.
-    fn stop_guessed_deletions(&mut self, name: &str, own: &mut Overrides) {
+    /// Switches off the retention and compaction of a topic, as far as they depended on defaults
+    /// that are unknown.
+    fn switch_off_uncertain_deletion(&mut self, name: &str, own: &mut Overrides) {
         let policy = self.policy(own).map(String::from);
-        // A limit of its own was in force only if the policy had `delete` in it.
-        let is_guess = |key: &str| policy.is_none() || !own.contains_key(key);
+        // The topic's own limit was in force only if the policy had `delete` in it.
+        let is_uncertain = |key: &str| policy.is_none() || !own.contains_key(key);
         let mut changes =
-            Vec::from_iter(RETENTION_OFF.into_iter().filter(|(key, _)| is_guess(key)));
-        if is_guess(BY_TIME) {
+            Vec::from_iter(RETENTION_OFF.into_iter().filter(|(key, _)| is_uncertain(key)));
+        if is_uncertain(BY_TIME) {
             self.never_expired.push(name.into());
         }
         // Kafka's cleaner may have been off, or have kept records and tombstones for longer than ours.
@@ -135,23 +138,23 @@ impl<'a> Translator<'a> {
         }
     }
 
-    /// Our default policy would delete from a topic that Kafka's default only compacted.
-    pub fn check_compacted(&self, name: &str, own: &Overrides) -> Result<(), MigrationError> {
+    /// Refuses a topic that looks compacted and whose policy is unknown. Our default policy would
+    /// delete from a topic that Kafka's default only compacted.
+    pub fn check_policy_is_known(&self, name: &str, own: &Overrides) -> Result<(), MigrationError> {
         let is_known = self.config.is_some() || self.policy(own).is_some();
         is_known.then_some(()).ok_or_else(|| MigrationError::UnknownPolicy(name.into()))
     }
 
-    /// The topic's cleanup policy, unless it came from Kafka's file.
+    /// The topic's cleanup policy, or `None` if it came from Kafka's file or built-in default.
     fn policy<'b>(&'b self, own: &'b Overrides) -> Option<&'b str> {
         let dynamic = |image: &'b Image| {
-            let scopes = [self.node.identity.node_id.to_string(), String::new()];
-            scopes
-                .iter()
-                .find_map(|scope| image.settings_of(BROKER, scope).get("log.cleanup.policy"))
+            let in_scope = |scope: &str| image.settings_of(BROKER, scope).get("log.cleanup.policy");
+            in_scope(&self.node.id().to_string()).or(in_scope(""))
         };
         own.get(POLICY).or_else(|| self.node.image.as_ref().and_then(dynamic)).map(String::as_str)
     }
 
+    /// Keeps those of `given` that can be set here, and notes the rest. `owner` is for messages.
     fn translate(
         &mut self,
         subject: Subject,
@@ -183,6 +186,7 @@ impl<'a> Translator<'a> {
         Ok(overrides)
     }
 
+    /// What the operator should know about the settings that were changed or left out.
     pub fn into_notes(self) -> Vec<String> {
         let mut notes = Vec::new();
         if !self.node.identity.is_kraft {
@@ -208,10 +212,8 @@ impl<'a> Translator<'a> {
                 "committed offsets do not expire until the broker is given {OFFSETS_RETENTION}"
             ));
         }
-        if !self.left_out.is_empty() {
-            let keys = some_of(&Vec::from_iter(self.left_out));
-            notes.push(format!("left out, since they cannot be set here while running: {keys}"));
-        }
+        let left_out = Vec::from_iter(self.left_out);
+        notes.extend(listing(&left_out, "left out, since they cannot be set here while running:"));
         notes
     }
 }
