@@ -31,7 +31,8 @@ fn records(count: usize) -> Vec<Bytes> {
     (0..count).map(value).collect()
 }
 
-/// Each topic has a closed segment of five records, and an active one of three.
+/// Starts a daemon with these topics. Each has a closed segment of five records, and an active one
+/// of three.
 fn filled(home: &Home, topics: &[&str]) -> Daemon {
     let daemon = home.start(SETTINGS);
     let mut client = daemon.client();
@@ -49,13 +50,14 @@ fn run(home: &Home, line: &str) -> (i32, String, String) {
     outcome(sapwood(&Vec::from_iter(line.split(' '))).current_dir(home.path("")).output())
 }
 
-/// The JSON and the notes of a command that succeeds.
+/// Runs a command that must succeed, and returns its JSON and its notes.
 fn report(home: &Home, line: &str) -> (Value, String) {
     let (code, stdout, stderr) = run(home, &format!("{line} --json"));
     assert_eq!(code, 0, "{line}: {stdout}{stderr}");
     (serde_json::from_str(&stdout).unwrap(), stderr)
 }
 
+/// Runs a command that must fail, and returns its message.
 fn refusal(home: &Home, line: &str) -> String {
     let (code, stdout, stderr) = run(home, line);
     assert_eq!(code, 1, "{line}: {stdout}{stderr}");
@@ -177,7 +179,8 @@ fn export_names_the_retention_that_was_in_force_and_none_where_that_would_be_hel
     let print = |dir| {
         run(&home, &format!("export --data-dir {dir} --print-topics")).1.replace("--config ", "")
     };
-    let (live, backed_up) = (print("data"), print("copy"));
+    let live = print("data");
+    let backed_up = print("copy");
     assert!(
         live.contains("cleanup.policy=delete retention.bytes=-1 retention.ms=31536000000"),
         "{live}"
@@ -205,7 +208,8 @@ fn keep_says_how_many_generations_stay_and_a_run_without_it_removes_only_one() {
 
 #[test]
 fn an_earlier_generation_can_be_verified_but_not_written_where_it_lies() {
-    let (home, earlier) = (Home::new(), "copy/.sapwood/generations/1");
+    let home = Home::new();
+    let earlier = "copy/.sapwood/generations/1";
     let daemon = filled(&home, &["t"]);
     report(&home, BACK_UP);
     daemon.client().produce("t", 0, plain(&value(8))).unwrap();
@@ -275,7 +279,8 @@ fn a_restore_replaces_nothing_and_a_damaged_one_is_not_served() {
     }
     assert!(refusal(&home, "restore other --data-dir new").contains("not a data directory"));
 
-    let (segment, restore) = ("copy/t-0/00000000000000000000.log", "restore copy --data-dir new");
+    let segment = "copy/t-0/00000000000000000000.log";
+    let restore = "restore copy --data-dir new";
     flip(&home, segment, 100);
     let refused = refusal(&home, restore);
     assert!(refused.contains(segment) && refused.contains("another generation"), "{refused}");
@@ -288,8 +293,8 @@ fn a_restore_replaces_nothing_and_a_damaged_one_is_not_served() {
 
 #[test]
 fn a_backup_made_by_the_first_release_is_a_source_and_a_target() {
-    let (home, release) =
-        (Home::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/releases/0.1"));
+    let home = Home::new();
+    let release = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/releases/0.1");
     copy_dir(release.join("data"), home.path("data"));
     copy_dir(release.join("backup"), home.path("copy"));
     let (original, _) = report(&home, "verify data");

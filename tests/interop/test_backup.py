@@ -74,7 +74,7 @@ class Writer(Background):
         self._connection.close()
 
 
-class Pairer(Background):
+class PairWriter(Background):
     """Each transaction writes its number to two partitions, and commits the next as an offset."""
 
     def __init__(self, broker):
@@ -112,7 +112,7 @@ def holding_a_snapshot(broker: Sapwood) -> Iterator[None]:
 
 
 def restored(target, home, settings=None):
-    """On a copy, so that the next backup can go to the same place."""
+    """A broker on a copy of the backup, so that the next backup can go to the same place."""
     assert sapwood("verify", target).report["summary"]["damaged_files"] == 0
     broker = Sapwood(home, settings)
     shutil.copytree(target, broker.data_dir)
@@ -149,7 +149,7 @@ def test_backups_under_load_restore_with_nothing_acknowledged_missing(tmp_path, 
         with broker.connect() as connection:
             call(connection, "FindCoordinator", 1, Key="kept")
         writers = {name: load.enter_context(Writer(broker, name)) for name in TOPICS}
-        writers["pairs"] = load.enter_context(Pairer(broker))
+        writers["pairs"] = load.enter_context(PairWriter(broker))
         acknowledged, summaries = dict.fromkeys(writers, 0), []
         for number in range(rounds):
             wait_for(

@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::backup_socket::{Connection, Reply, Request};
-use super::{DataDir, TakeError};
+use super::error::TakeError;
+use super::open::DataDir;
 use crate::disk::{DiskError, Lock, Volume};
 use crate::storage::layout::{BACKUP_SOCKET, OLD_BACKUP_LOCK, PROCESS_LOCK};
 use crate::storage::offline::transfer::LinkSnapshot;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{DaemonDir, DataDir, TakeError, for_reading, format_if_new};
+use super::error::TakeError;
+use super::open::{DaemonDir, DataDir, for_reading, format_if_new};
 use crate::base::config::{BrokerConfig, Config, Origin};
 use crate::catalog;
 use crate::storage::layout;
