@@ -144,11 +144,13 @@ impl<R: Guarded> Open<R> {
     }
 
     pub fn answer(self, response: impl Future<Output = R::Response> + 'static) -> Reply {
-        self.finish(response.map(|it| (it, ())), |header, it, ()| Response::to::<R>(header, &it))
+        self.answer_with(response.map(|it| (it, ())), |header, it, ()| {
+            Response::to::<R>(header, &it)
+        })
     }
 
     /// For an outcome that has more to it than a response.
-    pub fn finish<T>(
+    pub fn answer_with<T>(
         self,
         outcome: impl Future<Output = (R::Response, T)> + 'static,
         shape: impl FnOnce(RequestHeader, R::Response, T) -> Response + 'static,

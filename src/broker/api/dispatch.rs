@@ -59,7 +59,7 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
             Ok(started) => return Ok(started.await),
             Err(stop) => Err(stop),
         },
-        FetchRequest::API => fetch::serve(call),
+        FetchRequest::API => fetch::fetch(call),
         // Boxed, so that a connection which only produces does not carry its state.
         _ => Box::pin(serve(call, api, version)).await,
     };

@@ -133,7 +133,7 @@ pub fn handshake(call: Call<'_>) -> Served {
         error,
         mechanisms: offered.iter().map(|it| it.name().into()).collect(),
     };
-    Ok(open.finish(ready((response, hangup)), |header, it, hangup| Response {
+    Ok(open.answer_with(ready((response, hangup)), |header, it, hangup| Response {
         hangup,
         ..Response::to::<SaslHandshakeRequest>(header, &it)
     }))
@@ -164,7 +164,7 @@ pub async fn authenticate(call: Call<'_>) -> Served {
             )
         }
     };
-    Ok(open.finish(ready(outcome), |header, it, hangup| Response {
+    Ok(open.answer_with(ready(outcome), |header, it, hangup| Response {
         hangup,
         ..Response::to::<SaslAuthenticateRequest>(header, &it)
     }))

@@ -18,7 +18,7 @@ const YIELD_AFTER_BYTES: usize = 1 << 20;
 /// Not an `async fn`, which would move the call in and out of its future for each request.
 pub fn serve(call: Call<'_>) -> Result<impl Future<Output = Reply>, Stop> {
     let (cx, version) = (call.cx, call.header.version);
-    cx.throttle.choose(cx, Traffic::Produce, || call.client_id());
+    cx.throttle.choose_bucket(cx, Traffic::Produce, || call.client_id());
     let throttle_time_ms = cx.throttle.charge(Traffic::Produce, call.bytes());
     let (request, open) = call.open()?;
     Ok(start(cx, request, open, (version, throttle_time_ms)))
@@ -122,7 +122,7 @@ async fn start(
         (ProduceResponse { topics, throttle_time_ms }, ())
     };
     let wants_answer = request.acks != 0;
-    open.under_way().finish(produced, move |header, response, ()| match wants_answer {
+    open.under_way().answer_with(produced, move |header, response, ()| match wants_answer {
         true => Response::to::<ProduceRequest>(header, &response),
         false => keep_silent(response),
     })

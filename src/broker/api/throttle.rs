@@ -34,7 +34,12 @@ impl Throttle {
     }
 
     /// Finds the bucket that is to be charged.
-    pub(super) fn choose(&self, cx: &Context, traffic: Traffic, client: impl FnOnce() -> String) {
+    pub(super) fn choose_bucket(
+        &self,
+        cx: &Context,
+        traffic: Traffic,
+        client: impl FnOnce() -> String,
+    ) {
         let Some(quotas) = cx.shard.quotas() else {
             return drop(self.meters[traffic as usize].take());
         };
@@ -54,7 +59,7 @@ impl Throttle {
     }
 
     /// A second's worth, so that waits stay short.
-    pub(super) fn most_at_once(&self, traffic: Traffic) -> usize {
+    pub(super) fn bytes_per_second(&self, traffic: Traffic) -> usize {
         self.meters[traffic as usize]
             .borrow()
             .bucket
@@ -82,7 +87,7 @@ impl Throttle {
             {
                 sleep_until(until.min(Instant::now() + LOOK_EVERY)).await;
                 let client = meter.borrow().client.clone();
-                self.choose(cx, traffic, || client);
+                self.choose_bucket(cx, traffic, || client);
             }
         };
         cx.shard.stats.throttled[traffic as usize].add(1);

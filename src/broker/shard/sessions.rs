@@ -1,5 +1,9 @@
 //! Fetch sessions (KIP-227). A session remembers a consumer's partitions, so that requests and
-//! responses list only what has changed. An idle partition is not even read: it rings when it has news.
+//! responses list only what has changed.
+//!
+//! Each partition of a session is either *due*, and read by the next fetch, or *idle*. An idle partition
+//! is skipped until an append marks it ready or the consumer names it, so a fetch costs only what
+//! its active partitions do.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -17,109 +21,114 @@ use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::fetch::*;
 use crate::storage::{ReadySet, Watcher};
 
+/// The session epoch that asks for no session, and closes the one that the request names.
 const NO_SESSION: i32 = -1;
+/// The session epoch that asks for a new session.
 const NEW_SESSION: i32 = 0;
-/// What one partition takes in all, but for its topic's name.
+/// The memory that one partition of a session takes, apart from its topic's name.
 const ENTRY_BYTES: usize = 320;
-/// As in Kafka, so that more consumers than there is room for do not keep evicting each other.
+/// Only a session that has been unused for this long is evicted. As in Kafka, this keeps consumers
+/// from evicting each other in turn when there is not room for them all.
 const EVICT_AFTER: Duration = Duration::from_secs(120);
 
-/// A shard's. Each connection may have one, and the longest unused comes first.
+/// The fetch sessions of one shard's connections. A connection has at most one.
 pub struct Sessions {
     budget: Arc<Budget>,
-    resting: RefCell<LinkedHashMap<u64, (Session, Instant)>>,
+    /// The sessions that no fetch is using, by connection id, with the time of their last use. The
+    /// least recently used comes first.
+    unused: RefCell<LinkedHashMap<u64, (Session, Instant)>>,
 }
 
 pub struct Session {
-    pub id: i32,
+    id: i32,
     next_epoch: i32,
     uses_topic_ids: bool,
+    /// The session's partitions. A partition's key in here is its *slot*.
     entries: Slab<Entry>,
     slots: FxHashMap<(TopicKey, i32), usize>,
-    /// The slots that the next fetch reads, in order. The others are waiting for their bells.
+    /// The slots that are due, in the order in which they are read.
     due: Vec<usize>,
-    pub chime: Arc<ReadySet>,
+    ready_set: Arc<ReadySet>,
     charge: Charge,
 }
 
+/// A topic's name and id. A request has only one of the two, and the other is empty.
 type TopicKey = Rc<(String, Uuid)>;
 
 struct Entry {
     topic: TopicKey,
+    /// What the consumer last asked of the partition.
     asked: FetchPartition,
-    is_due: bool,
-    bell: Option<Arc<Watcher>>,
-    /// The log start, the last stable offset and the high watermark that the consumer has.
-    told: Option<[Offset; 3]>,
+    state: EntryState,
+    /// The log start, the last stable offset and the high watermark that the consumer was last sent.
+    sent_bounds: Option<[Offset; 3]>,
+}
+
+enum EntryState {
+    Due,
+    /// Dropping the subscription would cancel it.
+    Idle {
+        _subscription: Arc<Watcher>,
+    },
 }
 
 impl Sessions {
     pub fn new(budget: Arc<Budget>) -> Self {
-        Self { budget, resting: RefCell::default() }
+        Self { budget, unused: RefCell::default() }
     }
 
-    /// The request's session, if it has one. It is the caller's until [`Self::put_back`].
+    /// Opens or finds the request's session, and applies the request's changes to it. The session is
+    /// the caller's until [`Self::put_back`]. `None` means that the fetch goes without one.
     pub fn take(
         &self,
         connection: u64,
         request: &FetchRequest,
         uses_topic_ids: bool,
     ) -> Result<Option<Session>, ErrorCode> {
-        let mut session = match request.session_epoch {
-            NO_SESSION => {
-                self.take_if(connection, |it| Ok(it.id == request.session_id))?;
-                return Ok(None);
-            }
-            NEW_SESSION => {
-                self.close(connection);
-                Session::new(uses_topic_ids, self.budget.charge(0))
-            }
-            epoch => {
-                let is_wanted = |it: &Session| match () {
-                    () if it.id != request.session_id => Ok(false),
-                    () if it.next_epoch != epoch => Err(ErrorCode::INVALID_FETCH_SESSION_EPOCH),
-                    () if it.uses_topic_ids != uses_topic_ids => {
-                        Err(ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR)
-                    }
-                    () => Ok(true),
-                };
-                self.take_if(connection, is_wanted)?.ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?
-            }
-        };
-        match (session.update(request, || self.make_room()), request.session_epoch == NEW_SESSION) {
-            (true, false) if session.is_empty() => Ok(None),
-            (true, _) => Ok(Some(session)),
-            (false, true) => Ok(None),
-            // The consumer starts over, and goes without one.
-            (false, false) => Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND),
+        if request.session_epoch == NEW_SESSION {
+            self.close(connection);
+            let mut session = Session::new(uses_topic_ids, self.budget.charge(0));
+            return Ok(session.update(request, || self.make_room()).then_some(session));
         }
+        let mut unused = self.unused.borrow_mut();
+        let named = unused.get(&connection).filter(|(session, _)| session.id == request.session_id);
+        if request.session_epoch == NO_SESSION {
+            if named.is_some() {
+                unused.remove(&connection);
+            }
+            return Ok(None);
+        }
+        let (session, _) = named.ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
+        if session.next_epoch != request.session_epoch {
+            return Err(ErrorCode::INVALID_FETCH_SESSION_EPOCH);
+        } else if session.uses_topic_ids != uses_topic_ids {
+            return Err(ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR);
+        }
+        let (mut session, _) = unused.remove(&connection).expect("it was found above");
+        drop(unused);
+        if !session.update(request, || self.make_room()) {
+            // The consumer starts over, and then goes without a session.
+            return Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND);
+        }
+        Ok((!session.is_empty()).then_some(session))
     }
 
     pub fn put_back(&self, connection: u64, mut session: Session) {
         session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
-        self.resting.borrow_mut().insert(connection, (session, Instant::now()));
+        self.unused.borrow_mut().insert(connection, (session, Instant::now()));
     }
 
     pub fn close(&self, connection: u64) {
-        self.resting.borrow_mut().remove(&connection);
+        self.unused.borrow_mut().remove(&connection);
     }
 
-    fn take_if(
-        &self,
-        connection: u64,
-        is_wanted: impl Fn(&Session) -> Result<bool, ErrorCode>,
-    ) -> Result<Option<Session>, ErrorCode> {
-        let mut resting = self.resting.borrow_mut();
-        let is_wanted = resting.get(&connection).map_or(Ok(false), |(it, _)| is_wanted(it))?;
-        Ok(is_wanted.then(|| resting.remove(&connection)).flatten().map(|(session, _)| session))
-    }
-
+    /// Evicts old sessions if the budget is spent, and returns whether it has room now.
     fn make_room(&self) -> bool {
-        let mut resting = self.resting.borrow_mut();
+        let mut unused = self.unused.borrow_mut();
         while !self.budget.has_room()
-            && resting.front().is_some_and(|(_, (_, since))| since.elapsed() >= EVICT_AFTER)
+            && unused.front().is_some_and(|(_, (_, since))| since.elapsed() >= EVICT_AFTER)
         {
-            resting.pop_front();
+            unused.pop_front();
         }
         self.budget.has_room()
     }
@@ -127,51 +136,58 @@ impl Sessions {
 
 impl Session {
     fn new(uses_topic_ids: bool, charge: Charge) -> Self {
-        let (entries, slots, due, chime) = Default::default();
+        let (entries, slots, due, ready_set) = Default::default();
         let id = fastrand::i32(1..);
-        Self { id, next_epoch: 0, uses_topic_ids, entries, slots, due, chime, charge }
+        Self { id, next_epoch: 0, uses_topic_ids, entries, slots, due, ready_set, charge }
     }
 
-    /// Says whether there was room for what it adds.
+    /// Adds, changes and forgets partitions as the request says. Returns `false` if there is no room
+    /// for those that it adds.
     fn update(&mut self, request: &FetchRequest, make_room: impl Fn() -> bool) -> bool {
         for FetchTopic { name, id, partitions } in &request.topics {
             let topic = Rc::new((name.clone(), *id));
             for asked in partitions.iter().cloned() {
-                let key = (topic.clone(), asked.index);
-                let slot = match self.slots.get(&key) {
-                    Some(slot) => *slot,
-                    None if !make_room() => return false,
-                    None => self.add(key, asked.clone()),
-                };
-                self.entries[slot].asked = asked;
-                self.mark_due(slot);
+                if let Some(&slot) = self.slots.get(&(topic.clone(), asked.index)) {
+                    self.entries[slot].asked = asked;
+                    self.mark_due(slot);
+                } else if make_room() {
+                    self.add(topic.clone(), asked);
+                } else {
+                    return false;
+                }
             }
         }
         for ForgottenTopic { name, id, partitions } in &request.forgotten_topics {
             let topic = Rc::new((name.clone(), *id));
-            for slot in partitions.iter().filter_map(|it| self.slots.remove(&(topic.clone(), *it)))
-            {
-                self.entries.remove(slot);
-                // Its slot stays, for the next.
-                self.charge.shrink(name.len());
+            for &index in partitions {
+                if let Some(slot) = self.slots.remove(&(topic.clone(), index)) {
+                    self.entries.remove(slot);
+                    // The slab keeps the entry's memory for the next partition.
+                    self.charge.shrink(name.len());
+                }
             }
         }
         self.due.retain(|slot| self.entries.contains(*slot));
         true
     }
 
-    fn add(&mut self, key: (TopicKey, i32), asked: FetchPartition) -> usize {
-        let (topic, had) = (key.0.clone(), self.entries.capacity());
-        let slot =
-            self.entries.insert(Entry { topic, asked, is_due: false, bell: None, told: None });
-        self.charge.grow(key.0.0.len() + (self.entries.capacity() - had) * ENTRY_BYTES);
+    fn add(&mut self, topic: TopicKey, asked: FetchPartition) {
+        let key = (topic.clone(), asked.index);
+        let name_bytes = topic.0.len();
+        let old_capacity = self.entries.capacity();
+        let entry = Entry { topic, asked, state: EntryState::Due, sent_bounds: None };
+        let slot = self.entries.insert(entry);
+        self.charge.grow(name_bytes + (self.entries.capacity() - old_capacity) * ENTRY_BYTES);
         self.slots.insert(key, slot);
-        slot
+        self.due.push(slot);
     }
 
+    /// The slot may be vacant, since a partition can be forgotten after it was listed as ready.
     fn mark_due(&mut self, slot: usize) {
-        if let Some(entry) = self.entries.get_mut(slot).filter(|it| !it.is_due) {
-            (entry.is_due, entry.bell) = (true, None);
+        if let Some(Entry { state: state @ EntryState::Idle { .. }, .. }) =
+            self.entries.get_mut(slot)
+        {
+            *state = EntryState::Due;
             self.due.push(slot);
         }
     }
@@ -180,39 +196,55 @@ impl Session {
         self.entries.is_empty()
     }
 
-    /// What is to be read now. Gives each partition's slot too, in the same order.
-    pub fn due(&mut self) -> (Vec<FetchTopic>, &[usize]) {
-        self.chime.take_rung().into_iter().for_each(|slot| self.mark_due(slot));
+    pub fn ready_set(&self) -> Arc<ReadySet> {
+        self.ready_set.clone()
+    }
+
+    /// Makes the `ready_slots` due, after those that already are. Returns all the partitions that are
+    /// due, in the form of a request.
+    pub fn due_topics(&mut self, ready_slots: Vec<usize>) -> Vec<FetchTopic> {
+        ready_slots.into_iter().for_each(|slot| self.mark_due(slot));
         let runs = self.due.chunk_by(|a, b| self.entries[*a].topic == self.entries[*b].topic);
         let topic = |slots: &[usize]| {
             let (name, id) = self.entries[slots[0]].topic.as_ref().clone();
-            let partitions = slots.iter().map(|it| self.entries[*it].asked.clone()).collect();
+            let partitions = slots.iter().map(|slot| self.entries[*slot].asked.clone()).collect();
             FetchTopic { name, id, partitions }
         };
-        (runs.map(topic).collect(), &self.due)
+        runs.map(topic).collect()
     }
 
-    /// `response` answers what was last [due](Self::due), and is cut down to the news. A partition
-    /// that has one of the `bells` is left alone until it rings.
-    pub fn conclude(&mut self, response: &mut FetchResponse, bells: Vec<(usize, Arc<Watcher>)>) {
-        for (slot, bell) in bells {
-            (self.entries[slot].is_due, self.entries[slot].bell) = (false, Some(bell));
+    /// The slot of each partition of [`Self::due_topics`], in the same order.
+    pub fn due_slots(&self) -> &[usize] {
+        &self.due
+    }
+
+    /// Takes a subscription from a fetch's last round. If it has a slot, that partition becomes idle.
+    pub fn keep_subscription(&mut self, subscription: Arc<Watcher>) {
+        if let Some(slot) = subscription.slot() {
+            self.entries[slot].state = EntryState::Idle { _subscription: subscription };
         }
-        // Those that got records go last, so that a limit on the response starves none.
-        let (mut slots, mut served) = (std::mem::take(&mut self.due).into_iter(), Vec::new());
+    }
+
+    /// Cuts `response`, which answers the last [`Self::due_topics`], down to what the consumer does not
+    /// know yet, and works out what is due next.
+    pub fn finish_fetch(&mut self, response: &mut FetchResponse) {
+        let mut slots = std::mem::take(&mut self.due).into_iter();
+        // Partitions that got records go last, so that a limit on the response starves none.
+        let mut served = Vec::new();
         response.topics.retain_mut(|topic| {
             topic.partitions.retain(|answer| {
-                let slot = slots.next().expect("each answer is to one that was due");
-                let (entry, has_records) = (&mut self.entries[slot], !answer.records.0.is_empty());
-                let line = if has_records { &mut served } else { &mut self.due };
-                line.extend(entry.is_due.then_some(slot));
+                let slot = slots.next().expect("each answer is for a partition that was due");
+                let entry = &mut self.entries[slot];
+                let has_records = !answer.records.0.is_empty();
+                if matches!(entry.state, EntryState::Due) {
+                    let queue = if has_records { &mut served } else { &mut self.due };
+                    queue.push(slot);
+                }
                 let bounds =
                     [answer.log_start_offset, answer.last_stable_offset, answer.high_watermark];
-                let told = std::mem::replace(
-                    &mut entry.told,
-                    (!answer.error.is_error()).then_some(bounds),
-                );
-                has_records || told != Some(bounds) || answer.error.is_error()
+                let has_changed = entry.sent_bounds != Some(bounds);
+                entry.sent_bounds = (!answer.error.is_error()).then_some(bounds);
+                has_records || has_changed || answer.error.is_error()
             });
             !topic.partitions.is_empty()
         });

@@ -1,94 +1,150 @@
-//! How a long poll on one shard is woken by appends on any.
+//! How a waiting fetch, on any shard, learns of appends to its partitions.
+//!
+//! A fetch, or a fetch session, has one [`ReadySet`]. It works in rounds:
+//!
+//! 1. It [resets](ReadySet::reset) the set to its `min_bytes`.
+//! 2. Each partition's shard reads the partition, [counts](ReadySet::count) the bytes that it found
+//!    and subscribes to it, with no await in between.
+//! 3. If that was too little, the fetch waits until the set is [satisfied](ReadySet::satisfied).
+//!
+//! A session also keeps its subscriptions to idle partitions from round to round, and does not read
+//! those partitions. The first append to one lists it as ready, and the next reset returns it.
+//!
+//! No append is missed, because an append lists its partition before it counts its bytes, and a
+//! reset clears the count before it takes the list. So bytes that a reset wipes out belong to a
+//! partition that the new round reads. Bytes may be counted twice, which only costs an extra round.
 
 use std::sync::atomic::AtomicI64;
-use std::sync::atomic::Ordering::AcqRel;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use tokio::sync::Notify;
 
-/// Wakes its owner once enough bytes have become visible in the partitions that it watches.
-pub struct Watcher {
-    missing_bytes: AtomicI64,
-    satisfied: Notify,
-    /// A bell rings this with its number, and wakes nobody else.
-    chime: Option<(Arc<ReadySet>, usize)>,
-}
-
-/// Tells which of many partitions have news, at no cost for those that have none.
+/// What has happened to a fetch's partitions since it last read them.
 #[derive(Default)]
 pub struct ReadySet {
-    rung: Mutex<Vec<usize>>,
-    ringing: Notify,
+    /// The bytes that must still arrive before the fetch is woken.
+    missing_bytes: AtomicI64,
+    /// The session slots of the idle partitions that have changed.
+    ready: Mutex<Vec<usize>>,
+    wake: Notify,
 }
 
 impl ReadySet {
-    /// Rings once, at the next change to the partition that it watches.
-    pub fn bell(self: &Arc<Self>, number: usize) -> Arc<Watcher> {
-        Watcher::with(1, Some((self.clone(), number)))
+    /// Starts a round that wants `min_bytes`. Returns the slots that have become ready, all of which
+    /// the round must read.
+    pub fn reset(&self, min_bytes: usize) -> Vec<usize> {
+        // A swap rather than a store, so that it also sees what earlier appends have listed.
+        self.missing_bytes.swap(min_bytes as i64, AcqRel);
+        std::mem::take(&mut self.ready())
     }
 
-    /// Until there is something to [take](Self::take_rung).
-    pub async fn rung(&self) {
-        while self.numbers().is_empty() {
-            self.ringing.notified().await;
+    /// Counts `bytes` towards the round's minimum, and returns whether more are wanted.
+    pub fn count(&self, bytes: usize) -> bool {
+        let missing = self.missing_bytes.fetch_sub(bytes as i64, AcqRel);
+        if (1..=bytes as i64).contains(&missing) {
+            self.wake.notify_one();
+        }
+        missing > bytes as i64
+    }
+
+    pub fn wants_more(&self) -> bool {
+        self.missing_bytes.load(Acquire) > 0
+    }
+
+    /// Waits until the round's minimum has been counted.
+    pub async fn satisfied(&self) {
+        while self.wants_more() {
+            self.wake.notified().await;
         }
     }
 
-    pub fn take_rung(&self) -> Vec<usize> {
-        std::mem::take(&mut self.numbers())
+    /// Makes a subscription to give to a partition. With a `slot`, the partition's next change lists
+    /// that slot as ready. Without one, it only counts bytes, and partitions may share it.
+    pub fn subscription(self: &Arc<Self>, slot: Option<usize>) -> Arc<Watcher> {
+        Arc::new(Watcher { set: self.clone(), slot })
     }
 
-    fn numbers(&self) -> MutexGuard<'_, Vec<usize>> {
-        self.rung.lock().unwrap_or_else(PoisonError::into_inner)
+    fn ready(&self) -> MutexGuard<'_, Vec<usize>> {
+        self.ready.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Connects a partition to a [`ReadySet`], until the set is satisfied or the subscription is dropped.
+pub struct Watcher {
+    set: Arc<ReadySet>,
+    slot: Option<usize>,
 }
 
 impl Watcher {
-    pub fn new(wanted_bytes: usize) -> Arc<Self> {
-        Self::with(wanted_bytes, None)
-    }
-
-    fn with(wanted_bytes: usize, chime: Option<(Arc<ReadySet>, usize)>) -> Arc<Self> {
-        let missing_bytes = AtomicI64::new(wanted_bytes as i64);
-        Arc::new(Self { missing_bytes, satisfied: Notify::new(), chime })
-    }
-
-    /// Counts `bytes` towards what is wanted, and says whether more is.
-    pub fn count(&self, bytes: usize) -> bool {
-        let wants_more = self.missing_bytes.fetch_sub(bytes as i64, AcqRel) > bytes as i64;
-        match &self.chime {
-            _ if wants_more => {}
-            None => self.satisfied.notify_one(),
-            Some((chime, number)) => {
-                chime.numbers().push(*number);
-                chime.ringing.notify_one();
-            }
-        }
-        wants_more
-    }
-
-    pub async fn satisfied(&self) {
-        self.satisfied.notified().await;
+    /// The session slot that the subscription lists as ready, if it does more than count bytes.
+    pub fn slot(&self) -> Option<usize> {
+        self.slot
     }
 }
 
-/// Weak, so that a poll that ends has nothing to tell the other shards.
+/// The subscriptions to one partition.
 #[derive(Default)]
-pub struct Watchers(Vec<Weak<Watcher>>);
+pub struct Watchers(Vec<Subscriber>);
+
+struct Subscriber {
+    /// It is weak, so that a fetch that ends need not send a message to the partition's shard.
+    subscription: Weak<Watcher>,
+    /// The slot to list as ready, until the first change has listed it.
+    slot: Option<usize>,
+}
 
 impl Watchers {
-    pub fn add(&mut self, watcher: &Arc<Watcher>) {
+    pub fn add(&mut self, subscription: &Arc<Watcher>) {
+        // Without this, the list of a partition that gets no appends would grow for ever.
         if self.0.len() == self.0.capacity() {
-            self.0.retain(|watcher| watcher.strong_count() > 0);
+            self.0.retain(|subscriber| subscriber.subscription.strong_count() > 0);
         }
-        self.0.push(Arc::downgrade(watcher));
+        let slot = subscription.slot;
+        self.0.push(Subscriber { subscription: Arc::downgrade(subscription), slot });
     }
 
+    /// Wakes every waiting fetch, whatever its `min_bytes`.
     pub fn wake_all(&mut self) {
         self.count(i32::MAX as usize);
     }
 
+    /// Tells the subscribers that `bytes` more can be read, and forgets those that have enough.
     pub fn count(&mut self, bytes: usize) {
-        self.0.retain(|watcher| watcher.upgrade().is_some_and(|watcher| watcher.count(bytes)));
+        self.0.retain_mut(|subscriber| {
+            let Some(subscription) = subscriber.subscription.upgrade() else { return false };
+            if let Some(slot) = subscriber.slot.take() {
+                subscription.set.ready().push(slot);
+            }
+            subscription.set.count(bytes)
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn an_append_that_races_with_a_reset_is_either_listed_or_counted() {
+        let set = Arc::new(ReadySet::default());
+        let subscription = set.subscription(Some(7));
+        let barrier = Barrier::new(2);
+        for _ in 0..500 {
+            let mut subscribers = Watchers::default();
+            subscribers.add(&subscription);
+            set.reset(0);
+            let ready = std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    barrier.wait();
+                    subscribers.count(10);
+                });
+                barrier.wait();
+                set.reset(10)
+            });
+            assert!(ready == [7] || (!set.wants_more() && set.reset(0) == [7]));
+        }
     }
 }

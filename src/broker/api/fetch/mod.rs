@@ -1,201 +1,258 @@
-//! Fetch: reading round after round, until there is enough to answer with or the time is up.
+//! Fetch: reading in rounds, until there is enough to answer with or the time is up.
+//!
+//! A round asks each owning shard to read its partitions (`read.rs`). If they have less than
+//! `min_bytes`, the fetch keeps what was read, and sleeps on its `ReadySet` until the rest has been
+//! appended. The next round goes on from where this one stopped.
+//!
+//! For example, a fetch wants 1,000 bytes and finds 300 at offsets 10 to 12. It keeps those, sleeps
+//! through an append of 400 bytes, and is woken by the next of 400. It then reads from offset 13.
 
 mod read;
 
-use std::future::pending;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
 
-use self::read::{Listeners, Read, Wanted, read_parts, take_turn};
+use self::read::{PartitionQuery, PartitionRead, RoundReader};
 use super::call::{Call, Served};
 use super::codes::isolation;
-use super::scatter::{Part, Place, Scatter, route};
+use super::scatter::{Part, Place, Scatter, gather, route};
 use super::{Context, Egress, Response};
-use crate::broker::shard::Session;
+use crate::base::PartitionId;
+use crate::base::memory::{Budget, Charge, Turn};
+use crate::broker::shard::{Session, Shard};
 use crate::catalog::{Snapshot, Topic};
 use crate::kafka::protocol::messages::fetch::*;
 use crate::kafka::protocol::{ErrorCode, Records};
 use crate::security::acl::{Operation, Resource};
 use crate::security::quota::Traffic;
-use crate::storage::{ReadySet, Watcher};
+use crate::storage::{Fetched, Watcher};
 
-/// Beyond this, a long poll ends early if other requests need the memory that it holds.
-const ALWAYS_WAIT: Duration = Duration::from_secs(1);
-const WAIT_FOR_MEMORY: Duration = Duration::from_millis(5);
+/// After this long, a long poll ends early if other requests need the memory that it holds.
+const GUARANTEED_WAIT: Duration = Duration::from_secs(1);
+/// How soon a fetch tries again when there are records but no memory to read them into.
+const MEMORY_RETRY: Duration = Duration::from_millis(5);
 /// Clients of earlier versions do not know KAFKA_STORAGE_ERROR, and would give up rather than retry.
 const STORAGE_ERROR_FROM: i16 = 6;
 
+/// One Fetch request in progress.
 struct Fetch<'a> {
     cx: &'a Context,
-    /// In a session, its topics are those that are due.
+    /// In a session, each round replaces its topics with the partitions that are due to be read.
     request: FetchRequest,
+    version: i16,
     session: Option<Session>,
-    uses_topic_ids: bool,
-    knows_storage_error: bool,
+    /// The request's limit, lowered to fit the broker's settings, its memory and the client's quota.
     max_bytes: usize,
+    /// What earlier rounds have read. A later round only adds partitions at the end of the request,
+    /// so a place means the same partition in every round.
+    kept: BTreeMap<Place, KeptBatches>,
+}
+
+/// The batches that a waiting fetch has already read from one partition.
+struct KeptBatches {
+    id: PartitionId,
+    fetched: Fetched,
+    charge: Charge,
 }
 
 /// What one round has found.
 struct Round {
     catalog: Arc<Snapshot>,
-    /// With the errors that need no reading.
+    /// It has an entry for each partition, and so far only the errors that need no reading.
     response: FetchResponse,
-    reads: Vec<(Place, Result<Read, ErrorCode>)>,
+    reads: Vec<(Place, Result<PartitionRead, ErrorCode>)>,
 }
 
-pub fn serve(call: Call<'_>) -> Served {
-    let (cx, version) = (call.cx.clone(), call.header.version);
-    cx.throttle.choose(&cx, Traffic::Fetch, || call.client_id());
-    let (request, open) = call.open::<FetchRequest>()?;
+pub fn fetch(call: Call<'_>) -> Served {
+    let cx = call.cx.clone();
+    let version = call.header.version;
+    cx.throttle.choose_bucket(&cx, Traffic::Fetch, || call.client_id());
+    let (request, accepted) = call.open::<FetchRequest>()?;
     let fetching = async move {
         if !cx.throttle.wait(&cx, Traffic::Fetch).await {
             return Default::default();
         }
-        let (response, egress) = fetch(&cx, request, version).await;
-        let bytes = egress.iter().map(|it| it.bytes as usize).sum();
-        (
-            FetchResponse {
-                throttle_time_ms: cx.throttle.charge(Traffic::Fetch, bytes),
-                ..response
-            },
-            egress,
-        )
+        let session = match cx.shard.sessions.take(cx.id, &request, version >= TOPIC_IDS_FROM) {
+            Ok(session) => session,
+            Err(error) => return (FetchResponse { error, ..Default::default() }, Vec::new()),
+        };
+        let max_bytes = non_negative(request.max_bytes)
+            .min(cx.config.max_fetch_bytes)
+            .min(cx.shard.memory.largest_fetch())
+            .min(cx.throttle.bytes_per_second(Traffic::Fetch));
+        let kept = BTreeMap::new();
+        let mut fetch = Fetch { cx: &cx, request, version, session, max_bytes, kept };
+        let last_round = fetch.long_poll().await;
+        fetch.respond(last_round)
     };
-    Ok(open.finish(fetching, |header, response, egress| Response {
+    Ok(accepted.answer_with(fetching, |header, response, egress| Response {
         egress,
         ..Response::to::<FetchRequest>(header, &response)
     }))
 }
 
-async fn fetch(cx: &Context, request: FetchRequest, version: i16) -> (FetchResponse, Vec<Egress>) {
-    let uses_topic_ids = version >= TOPIC_IDS_FROM;
-    let session = match cx.shard.sessions.take(cx.id, &request, uses_topic_ids) {
-        Ok(session) => session,
-        Err(error) => return (FetchResponse { error, ..Default::default() }, Vec::new()),
-    };
-    let max_bytes =
-        size(request.max_bytes).min(cx.config.max_fetch_bytes).min(cx.shard.memory.largest_fetch());
-    let max_bytes = max_bytes.min(cx.throttle.most_at_once(Traffic::Fetch));
-    let knows_storage_error = version >= STORAGE_ERROR_FROM;
-    let mut fetch = Fetch { cx, request, session, uses_topic_ids, knows_storage_error, max_bytes };
-    let round = fetch.poll().await;
-    fetch.answer(round)
-}
-
-fn size(number: i32) -> usize {
-    number.max(0) as usize
-}
-
 impl Fetch<'_> {
-    async fn poll(&mut self) -> Round {
-        let (cx, began) = (self.cx, Instant::now());
-        let mut deadline = began + Duration::from_millis(size(self.request.max_wait_ms) as u64);
-        let min_bytes = size(self.request.min_bytes).min(self.max_bytes.max(1));
-        let chime = self.session.as_ref().map(|it| it.chime.clone());
+    /// Reads round after round, and returns the last.
+    async fn long_poll(&mut self) -> Round {
+        let cx = self.cx;
+        let budget = &cx.shard.memory.responses;
+        let began = Instant::now();
+        let max_wait = Duration::from_millis(non_negative(self.request.max_wait_ms) as u64);
+        let mut deadline = began + max_wait;
+        let min_bytes = non_negative(self.request.min_bytes).min(self.max_bytes.max(1));
+        let ready_set = self.session.as_ref().map_or_else(Arc::default, Session::ready_set);
         loop {
-            let turn = take_turn(&cx.shard.memory.responses).await;
-            let (mut round, parts) = self.plan();
+            let permit = wait_for_memory(budget).await;
+            let ready_slots = ready_set.reset(min_bytes);
+            if let Some(session) = &mut self.session {
+                self.request.topics = session.due_topics(ready_slots);
+            }
+            let (mut round, parts) = self.plan_round();
             let mut answers = round.response.topics.iter().flat_map(|topic| &topic.partitions);
             let is_last = Instant::now() >= deadline
                 || cx.ending.initialized()
                 || answers.any(|answer| answer.error.is_error())
                 || (parts.is_empty() && self.session.as_ref().is_none_or(Session::is_empty));
-            let watcher = Watcher::new(min_bytes);
-            let listeners =
-                Listeners { watcher: (!is_last).then(|| watcher.clone()), chime: chime.clone() };
-            round.reads = read_parts(cx, &parts, self.max_bytes, listeners).await;
-            drop(turn);
+            if is_last {
+                // The fetch will not wait, so this spares it the subscriptions that only count bytes.
+                ready_set.count(min_bytes);
+            }
+            let reader = RoundReader {
+                isolation: isolation(self.request.isolation_level),
+                max_bytes: self.max_bytes / parts.len().max(1),
+                budget: budget.clone(),
+                ready_set: ready_set.clone(),
+                shared_subscription: None,
+            };
+            let read = async move |shard: &Shard, queries| reader.read_all(shard, queries).await;
+            round.reads = gather(&cx.shard, &parts, read).await;
+            drop((permit, parts));
 
             let reads = || round.reads.iter().flat_map(|(_, read)| read);
-            let (total, is_behind) =
-                (reads().map(|it| it.fetched.bytes).sum::<usize>(), reads().any(|it| it.is_behind));
+            let kept = self.kept.values().map(|kept| kept.fetched.bytes);
+            let total: usize = reads().map(|read| read.fetched.bytes).chain(kept).sum();
+            let is_behind = reads().any(|read| read.is_behind);
             let has_failed = reads().count() < round.reads.len();
             if is_last || has_failed || total >= min_bytes || (is_behind && total > 0) {
                 return round;
             }
-            drop((round, parts));
+
+            let _subscriptions = self.keep(round);
             let waiting = async {
                 tokio::select! {
                     biased;
-                    () = watcher.satisfied() => {}
-                    () = rung(chime.as_deref()) => {}
-                    () = sleep(WAIT_FOR_MEMORY), if is_behind => {}
+                    () = ready_set.satisfied() => {}
+                    () = sleep(MEMORY_RETRY), if is_behind => {}
                     () = sleep_until(deadline) => {}
-                    () = crowded_out(cx, began), if deadline > began + ALWAYS_WAIT => deadline = began,
+                    () = crowded_out(cx, began), if deadline > began + GUARANTEED_WAIT => deadline = began,
                     _ = cx.ending.wait() => {}
                 }
             };
+            // A wait for memory is the broker's delay, but a wait for records is the client's wish.
             if is_behind { waiting.await } else { cx.stopwatch.not_counting(waiting).await }
         }
     }
 
-    fn find<'a>(&self, catalog: &'a Snapshot, topic: &FetchTopic) -> Option<&'a Arc<Topic>> {
-        if self.uses_topic_ids { catalog.topic_by_id(topic.id) } else { catalog.topic(&topic.name) }
-    }
-
-    /// Also gives what to ask of each shard.
-    fn plan(&mut self) -> (Round, Vec<Part<Wanted>>) {
-        let (shard, mut slots) = (&self.cx.shard, Vec::new().into_iter());
-        if let Some((topics, due)) = self.session.as_mut().map(Session::due) {
-            (self.request.topics, slots) = (topics, Vec::from(due).into_iter());
-        }
-        let (catalog, mut parts) = (shard.catalog(), Scatter::new());
-        let isolation = isolation(self.request.isolation_level);
+    /// Lays out the response, and works out what to ask of each shard.
+    fn plan_round(&mut self) -> (Round, Vec<Part<PartitionQuery>>) {
+        let catalog = self.cx.shard.catalog();
+        let uses_topic_ids = self.version >= TOPIC_IDS_FROM;
+        let mut slots = self.session.iter().flat_map(Session::due_slots).copied();
+        let mut queries = Scatter::new();
         let mut topics = Vec::with_capacity(self.request.topics.len());
         for asked in &self.request.topics {
-            let (topic, mut answers) = (self.find(&catalog, asked), Vec::new());
-            // Asked each round, since a session and a long poll outlast the request that named it.
-            let name = topic.map(|it| &*it.name).or((!self.uses_topic_ids).then_some(&asked.name));
+            let topic = self.find_topic(&catalog, asked);
+            // Each round is authorized, since a session and a long poll outlast a change of ACLs.
+            let name = topic.map(|topic| &*topic.name).or((!uses_topic_ids).then_some(&asked.name));
             let is_denied =
-                name.is_some_and(|it| self.cx.denies(Operation::Read, Resource::Topic(it)));
-            for &FetchPartition { index, current_leader_epoch, offset, max_bytes, .. } in
-                &asked.partitions
-            {
-                let place = Place { topic: topics.len(), partition: answers.len() };
-                let (mut answer, slot) =
-                    (FetchedPartition { index, ..Default::default() }, slots.next().unwrap_or(0));
-                match route(shard, topic, index, current_leader_epoch.max(-1)) {
-                    _ if is_denied => answer.error = ErrorCode::TOPIC_AUTHORIZATION_FAILED,
+                name.is_some_and(|name| self.cx.denies(Operation::Read, Resource::Topic(name)));
+            let mut partitions = Vec::with_capacity(asked.partitions.len());
+            for wanted in &asked.partitions {
+                let FetchPartition { index, current_leader_epoch, offset, max_bytes, .. } = *wanted;
+                let place = Place { topic: topics.len(), partition: partitions.len() };
+                let slot = slots.next();
+                let error = match route(&self.cx.shard, topic, index, current_leader_epoch.max(-1))
+                {
+                    _ if is_denied => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
+                    Err(_) if topic.is_none() && uses_topic_ids => ErrorCode::UNKNOWN_TOPIC_ID,
+                    Err(error) => error,
                     Ok(route) => {
-                        let wanted = Wanted {
+                        // The topic may have been deleted and created again since the last round.
+                        if self.kept.get(&place).is_some_and(|kept| kept.id != route.id) {
+                            self.kept.remove(&place);
+                        }
+                        let kept = self.kept.get(&place).map(|kept| &kept.fetched);
+                        let query = PartitionQuery {
                             id: route.id,
                             offset,
-                            max_bytes: size(max_bytes),
-                            isolation,
+                            next: kept.map_or(offset, |kept| kept.next),
+                            kept_bytes: kept.map_or(0, |kept| kept.bytes),
+                            max_bytes: non_negative(max_bytes),
                             slot,
                         };
-                        parts.push(route.owner, place, wanted);
+                        queries.push(route.owner, place, query);
+                        ErrorCode::NONE
                     }
-                    Err(_) if topic.is_none() && self.uses_topic_ids => {
-                        answer.error = ErrorCode::UNKNOWN_TOPIC_ID;
-                    }
-                    Err(error) => answer.error = error,
-                }
-                answers.push(answer);
+                };
+                partitions.push(FetchedPartition { index, error, ..Default::default() });
             }
-            topics.push(FetchedTopic {
-                name: asked.name.clone(),
-                id: asked.id,
-                partitions: answers,
-            });
+            topics.push(FetchedTopic { name: asked.name.clone(), id: asked.id, partitions });
         }
         let response = FetchResponse { topics, ..Default::default() };
-        (Round { catalog, response, reads: Vec::new() }, parts.0)
+        (Round { catalog, response, reads: Vec::new() }, queries.0)
     }
 
-    fn answer(
-        self,
-        Round { catalog, mut response, mut reads }: Round,
-    ) -> (FetchResponse, Vec<Egress>) {
-        let (mut total, mut egress, mut bells) = (0, Vec::new(), Vec::new());
+    fn find_topic<'a>(&self, catalog: &'a Snapshot, asked: &FetchTopic) -> Option<&'a Arc<Topic>> {
+        if self.version >= TOPIC_IDS_FROM {
+            catalog.topic_by_id(asked.id)
+        } else {
+            catalog.topic(&asked.name)
+        }
+    }
+
+    /// Keeps the batches of a round that has found too little. Returns the round's subscriptions,
+    /// which the caller must hold while it waits.
+    ///
+    /// Waiting fetches may hold only a quarter of the budget for responses, so that they never keep
+    /// another fetch from reading. Beyond that, a fetch keeps nothing and later reads it again.
+    fn keep(&mut self, round: Round) -> Vec<Arc<Watcher>> {
+        let budget = &self.cx.shard.memory.responses;
+        let has_room = !is_busy(budget);
+        if !has_room {
+            self.kept.clear();
+        }
+        let mut subscriptions = Vec::new();
+        for (place, read) in round.reads {
+            let Ok(PartitionRead { id, mut fetched, subscription, .. }) = read else { continue };
+            subscriptions.extend(subscription);
+            if has_room && fetched.bytes > 0 {
+                let new =
+                    || KeptBatches { id, fetched: Fetched::default(), charge: budget.charge(0) };
+                let kept = self.kept.entry(place).or_insert_with(new);
+                kept.charge.grow(fetched.bytes);
+                // A small piece would pin a whole buffer of the tail or of a disk read for as long as
+                // the client cares to wait, and appends or other reads need that memory.
+                fetched.pieces = vec![fetched.pieces.concat().into()];
+                kept.fetched = join(std::mem::take(&mut kept.fetched), fetched);
+            }
+        }
+        subscriptions
+    }
+
+    /// Builds the response from what was kept and from the last round, and puts the session back.
+    fn respond(mut self, last_round: Round) -> (FetchResponse, Vec<Egress>) {
+        let Round { catalog, mut response, mut reads } = last_round;
+        let mut total = 0;
+        let mut egress = Vec::new();
         reads.sort_by_key(|(place, _)| *place);
         for (place, read) in reads {
             let answer = &mut response.topics[place.topic].partitions[place.partition];
-            let Read { bounds, fetched, bell, .. } = match read {
+            let PartitionRead { bounds, mut fetched, subscription, .. } = match read {
                 Ok(read) => read,
-                Err(ErrorCode::KAFKA_STORAGE_ERROR) if !self.knows_storage_error => {
+                Err(ErrorCode::KAFKA_STORAGE_ERROR) if self.version < STORAGE_ERROR_FROM => {
                     answer.error = ErrorCode::NOT_LEADER_OR_FOLLOWER;
                     continue;
                 }
@@ -204,49 +261,87 @@ impl Fetch<'_> {
                     continue;
                 }
             };
-            bells.extend(bell);
+            if let Some(kept) = self.kept.remove(&place) {
+                fetched = join(kept.fetched, fetched);
+            }
+            if let (Some(session), Some(subscription)) = (&mut self.session, subscription) {
+                session.keep_subscription(subscription);
+            }
             answer.high_watermark = bounds.high_watermark;
             answer.last_stable_offset = bounds.last_stable;
             answer.log_start_offset = bounds.start;
             answer.aborted_transactions =
                 (self.request.isolation_level == READ_COMMITTED).then(Vec::new);
-            // Each shard may have taken a whole batch over its share. Only the first of all may.
+            // Each shard may have read one batch beyond its share, but only the first batch of the
+            // whole response may pass the limit.
             if fetched.bytes == 0 || (total > 0 && total + fetched.bytes > self.max_bytes) {
                 continue;
             }
             total += fetched.bytes;
             answer.records = Records(fetched.pieces);
             if let Some(listed) = &mut answer.aborted_transactions {
-                listed.extend(fetched.aborted.iter().map(|it| AbortedTransaction {
-                    producer_id: it.producer_id,
-                    first_offset: it.first,
+                listed.extend(fetched.aborted.iter().map(|aborted| AbortedTransaction {
+                    producer_id: aborted.producer_id,
+                    first_offset: aborted.first,
                 }));
             }
-            let topic = self.find(&catalog, &self.request.topics[place.topic]);
-            egress.extend(topic.and_then(|topic| topic.partition(answer.index)).map(|it| Egress {
-                stats: it.stats.clone(),
-                bytes: fetched.bytes as u64,
-                records: fetched.records,
-            }));
+            let topic = self.find_topic(&catalog, &self.request.topics[place.topic]);
+            if let Some(partition) = topic.and_then(|topic| topic.partition(answer.index)) {
+                let stats = partition.stats.clone();
+                egress.push(Egress {
+                    stats,
+                    bytes: fetched.bytes as u64,
+                    records: fetched.records,
+                });
+            }
         }
         if let Some(mut session) = self.session {
-            session.conclude(&mut response, bells);
+            session.finish_fetch(&mut response);
             self.cx.shard.sessions.put_back(self.cx.id, session);
         }
+        response.throttle_time_ms = self.cx.throttle.charge(Traffic::Fetch, total);
         (response, egress)
     }
 }
 
-async fn rung(chime: Option<&ReadySet>) {
-    match chime {
-        Some(chime) => chime.rung().await,
-        None => pending().await,
+/// Joins two reads of a partition, of which `second` began where `first` stopped.
+fn join(mut first: Fetched, mut second: Fetched) -> Fetched {
+    if first.bytes == 0 {
+        return second;
     }
+    // An aborted transaction that has records in both reads is listed in both.
+    second.aborted.retain(|aborted| aborted.first >= first.next);
+    first.aborted.append(&mut second.aborted);
+    first.pieces.append(&mut second.pieces);
+    first.bytes += second.bytes;
+    first.records += second.records;
+    Fetched { next: second.next, ..first }
 }
 
+fn non_negative(number: i32) -> usize {
+    number.max(0) as usize
+}
+
+fn is_busy(budget: &Budget) -> bool {
+    budget.used() >= budget.limit() / 4
+}
+
+/// Waits until there is memory for a response. While memory is short, fetches read one at a time, and
+/// the caller gets a permit to hold while it reads.
+async fn wait_for_memory(budget: &Budget) -> Option<Turn> {
+    if budget.has_room() && !budget.turnstile.is_taken() {
+        return None;
+    }
+    let permit = budget.turnstile.enter(usize::MAX).await;
+    budget.room().await;
+    // If every waiter kept its permit, a steady load would keep fetches in single file for ever.
+    is_busy(budget).then_some(permit)
+}
+
+/// Returns once the fetch has had its guaranteed wait and the memory for requests has run out.
 async fn crowded_out(cx: &Context, began: Instant) {
-    sleep_until(began + ALWAYS_WAIT).await;
+    sleep_until(began + GUARANTEED_WAIT).await;
     while cx.shard.memory.requests.has_room() {
-        sleep(ALWAYS_WAIT).await;
+        sleep(GUARANTEED_WAIT).await;
     }
 }

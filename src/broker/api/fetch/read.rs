@@ -1,113 +1,127 @@
-//! One round of a fetch: reading each partition once, on its owner.
+//! The part of a fetch that runs on each partition's shard: reading, and subscribing to appends.
 
 use std::sync::Arc;
 
-use crate::base::memory::{Budget, Charge, Turn};
+use crate::base::memory::{Budget, Charge};
 use crate::base::{Offset, PartitionId};
-use crate::broker::api::Context;
-use crate::broker::api::scatter::{Part, Place, gather, owned};
+use crate::broker::api::scatter::owned;
 use crate::broker::shard::Shard;
 use crate::kafka::protocol::ErrorCode;
 use crate::storage::{Bounds, Fetched, Isolation, Limit, ReadError, ReadySet, Watcher};
 
-const CROWDED_BYTES: usize = 64 << 10;
+/// Responses shrink to this as they pile up. A socket's own buffer can take the whole of one.
+const SMALLEST_LIMIT_BYTES: usize = 64 << 10;
 
+/// What one round reads of one partition.
 #[derive(Clone, Copy)]
-pub struct Wanted {
+pub struct PartitionQuery {
     pub id: PartitionId,
+    /// The offset that the consumer asked for.
     pub offset: Offset,
+    /// The offset to read from, which is after what earlier rounds have kept.
+    pub next: Offset,
+    /// The bytes that earlier rounds have kept. They count against `max_bytes`.
+    pub kept_bytes: usize,
     pub max_bytes: usize,
-    pub isolation: Isolation,
-    /// In its session, if it has one.
-    pub slot: usize,
+    /// The partition's slot in the fetch session, if there is a session.
+    pub slot: Option<usize>,
 }
 
-pub struct Read {
+/// What one round has found in one partition.
+pub struct PartitionRead {
+    pub id: PartitionId,
     pub bounds: Bounds,
-    /// Whether there was more that it could have had.
+    /// Whether a size limit, a segment's end or a lack of memory stopped the read short.
     pub is_behind: bool,
     pub fetched: Fetched,
-    /// With its slot, if it is in a session and has nothing more.
-    pub bell: Option<(usize, Arc<Watcher>)>,
-    /// Its bytes count against the budget for responses from the moment that they are read.
+    /// It is `None` if nothing needs to hear of the partition's next append.
+    pub subscription: Option<Arc<Watcher>>,
+    /// Fetched bytes count against the budget for responses from the moment that they are read.
     _charge: Option<Charge>,
 }
 
-/// Who is to hear of appends after the read.
+/// One round of a fetch, as it is sent to each shard that owns some of the partitions.
 #[derive(Clone)]
-pub struct Listeners {
-    pub watcher: Option<Arc<Watcher>>,
-    pub chime: Option<Arc<ReadySet>>,
+pub struct RoundReader {
+    pub isolation: Isolation,
+    /// This shard's share of the response.
+    pub max_bytes: usize,
+    /// The budget for responses on the connection's shard.
+    pub budget: Arc<Budget>,
+    pub ready_set: Arc<ReadySet>,
+    /// The one subscription for all the partitions that only count bytes. It is made on first use.
+    pub shared_subscription: Option<Arc<Watcher>>,
 }
 
-/// Waits until there is memory for a response.
-pub async fn take_turn(budget: &Budget) -> Option<Turn> {
-    if budget.has_room() && !budget.turnstile.is_taken() {
-        return None;
-    }
-    let turn = budget.turnstile.enter(usize::MAX).await;
-    budget.room().await;
-    // Or else a steady load would keep fetches in single file for ever.
-    (budget.used() >= budget.limit() / 4).then_some(turn)
-}
-
-pub async fn read_parts(
-    cx: &Context,
-    parts: &[Part<Wanted>],
-    max_bytes: usize,
-    listeners: Listeners,
-) -> Vec<(Place, Result<Read, ErrorCode>)> {
-    let (share, budget) = (max_bytes / parts.len().max(1), cx.shard.memory.responses.clone());
-    let read = async move |shard: &Shard, wanted| {
-        read_all(shard, wanted, (share, &budget), listeners).await
-    };
-    gather(&cx.shard, parts, read).await
-}
-
-/// On the owner. Watching starts with no wait after the read, so no append can slip between.
-async fn read_all(
-    shard: &Shard,
-    wanted: Vec<Wanted>,
-    (max_bytes, budget): (usize, &Arc<Budget>),
-    Listeners { mut watcher, chime }: Listeners,
-) -> Vec<Result<Read, ErrorCode>> {
-    let (mut reads, mut total) = (Vec::with_capacity(wanted.len()), 0);
-    // Responses shrink as they pile up, until a socket's own buffer can take the whole of one.
-    let max_bytes =
-        max_bytes.min((budget.limit().saturating_sub(budget.used()) / 2).max(CROWDED_BYTES));
-    for Wanted { id, offset, max_bytes: own_max, isolation, slot } in wanted {
-        let limit = match budget.has_room() {
-            true => Limit {
-                bytes: own_max.min(max_bytes.saturating_sub(total)),
-                at_least_one: total == 0,
-            },
-            false => Limit { bytes: 0, at_least_one: false },
-        };
-        let read = async {
-            let partition = owned(shard, id)?;
-            let code = |error: ReadError| ErrorCode::from(&error);
-            let fetched = match isolation {
-                Isolation::ReadUncommitted => shard.store.read(&partition, offset, limit).await,
-                Isolation::ReadCommitted => {
-                    Box::pin(shard.store.read_committed(&partition, offset, limit)).await
-                }
+impl RoundReader {
+    pub async fn read_all(
+        mut self,
+        shard: &Shard,
+        queries: Vec<PartitionQuery>,
+    ) -> Vec<Result<PartitionRead, ErrorCode>> {
+        let free = self.budget.limit().saturating_sub(self.budget.used());
+        let max_bytes = self.max_bytes.min((free / 2).max(SMALLEST_LIMIT_BYTES));
+        let mut total: usize = queries.iter().map(|query| query.kept_bytes).sum();
+        let mut reads = Vec::with_capacity(queries.len());
+        for query in queries {
+            let limit = if self.budget.has_room() {
+                let own_room = query.max_bytes.saturating_sub(query.kept_bytes);
+                let bytes = own_room.min(max_bytes.saturating_sub(total));
+                Limit { bytes, at_least_one: total == 0 }
+            } else {
+                Limit { bytes: 0, at_least_one: false }
             };
-            let fetched = fetched.map_err(code)?;
-            total += fetched.bytes;
-            watcher.take_if(|watcher| fetched.bytes > 0 && !watcher.count(fetched.bytes));
-            watcher.iter().for_each(|watcher| partition.watch(watcher));
-            let _charge = (fetched.bytes > 0).then(|| budget.charge(fetched.bytes));
-            let bounds = partition.bounds().map_err(|error| code(error.into()))?;
-            let is_behind = fetched.next < bounds.end_for(isolation);
-            let mut read = Read { bounds, is_behind, fetched, bell: None, _charge };
-            if let Some(chime) = chime.as_ref().filter(|_| read.fetched.bytes == 0 && !is_behind) {
-                partition.watch(&read.bell.insert((slot, chime.bell(slot))).1);
-            }
-            Ok(read)
-        };
-        let read = read.await;
-        shard.store.priority.give_way(read.as_ref().map_or(0, |it| it.fetched.bytes)).await;
-        reads.push(read);
+            let read = self.read(shard, query, limit).await;
+            let bytes = read.as_ref().map_or(0, |read| read.fetched.bytes);
+            total += bytes;
+            shard.store.priority.give_way(bytes).await;
+            reads.push(read);
+        }
+        reads
     }
-    reads
+
+    async fn read(
+        &mut self,
+        shard: &Shard,
+        PartitionQuery { id, offset, next, kept_bytes, slot, .. }: PartitionQuery,
+        limit: Limit,
+    ) -> Result<PartitionRead, ErrorCode> {
+        let partition = owned(shard, id)?;
+        let code = |error: ReadError| ErrorCode::from(&error);
+        let fetched = match self.isolation {
+            Isolation::ReadUncommitted => shard.store.read(&partition, next, limit).await,
+            Isolation::ReadCommitted => {
+                Box::pin(shard.store.read_committed(&partition, next, limit)).await
+            }
+        };
+        let fetched = fetched.map_err(code)?;
+
+        // There is no await from here on, so an append shows either in `bounds` or to the subscription.
+        let bounds = partition.bounds().map_err(|error| code(error.into()))?;
+        if kept_bytes > 0 && offset < bounds.start {
+            // What was kept has been deleted while the fetch waited.
+            return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
+        }
+        let is_behind = fetched.next < bounds.end_for(self.isolation);
+        let bytes = kept_bytes + fetched.bytes;
+        if bytes > 0 {
+            self.ready_set.count(bytes);
+        }
+        let subscription = if is_behind {
+            None
+        } else if bytes == 0 && slot.is_some() {
+            // The partition is idle, and the session will not read it again until it is ready.
+            Some(self.ready_set.subscription(slot))
+        } else if self.ready_set.wants_more() {
+            let new = || self.ready_set.subscription(None);
+            Some(self.shared_subscription.get_or_insert_with(new).clone())
+        } else {
+            None
+        };
+        if let Some(subscription) = &subscription {
+            partition.watch(subscription);
+        }
+        let _charge = (fetched.bytes > 0).then(|| self.budget.charge(fetched.bytes));
+        Ok(PartitionRead { id, bounds, is_behind, fetched, subscription, _charge })
+    }
 }
