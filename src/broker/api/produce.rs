@@ -101,7 +101,8 @@ async fn start(
         let (reply, outcomes) = oneshot::channel();
         pending.push((places, outcomes));
         let appending = shard.tell(owner, move |shard| {
-            let (receipts, now) = (AppendCompletions::new(items.len(), reply), shard.clock.now());
+            let receipts = AppendCompletions::new(items.len(), reply);
+            let now = shard.expiry.date(&*shard.clock);
             for (id, batch) in items {
                 shard.store.append(id, batch, now, receipts.issue());
             }

@@ -4,12 +4,12 @@
 //!
 //! `SEEDS=0..100000 cargo simulate no_seed` runs more seeds than the tests do.
 
-#[cfg(test)]
-mod long_polls;
 mod machine;
 #[cfg(test)]
 mod model;
 pub mod requests;
+#[cfg(test)]
+mod scenarios;
 
 pub use self::machine::Machine;
 #[cfg(test)]

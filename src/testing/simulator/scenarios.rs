@@ -1,4 +1,4 @@
-//! Fetches that wait for `min_bytes`, on three partitions that are on three shards.
+//! Staged cases that random seeds do not reach, mostly of fetches that wait for `min_bytes`.
 
 use std::time::Duration;
 
@@ -26,7 +26,8 @@ async fn produce(node: &Node, index: i32) {
     sleep(MOMENT).await;
 }
 
-/// Runs `test` without a session and with one, on a fetch that wants four batches and has found one.
+/// Runs `test` without a session and with one, on a fetch that wants four batches and has found
+/// one. Its three partitions are on three shards.
 fn with_waiting_fetch(is_memory_short: bool, test: impl AsyncFn(&Node, JoinHandle<FetchResponse>)) {
     for session_epoch in [-1, 0] {
         in_simulated_time(0, async {
@@ -105,5 +106,20 @@ fn a_waiting_fetch_does_not_serve_records_that_were_deleted_after_it_read_them()
         node.call(&DeleteRecordsRequest { topics, timeout_ms: 0 }).await;
         let answer = fetch.await.unwrap().topics.remove(0).partitions.remove(0);
         assert_eq!((answer.error, answer.records.0), (ErrorCode::OFFSET_OUT_OF_RANGE, vec![]));
+    });
+}
+
+#[test]
+fn an_append_is_not_dated_by_a_clock_that_was_set_back_until_that_is_stored() {
+    in_simulated_time(0, async {
+        let machine = Machine::new(0, &[("log.message.timestamp.type", "LogAppendTime")]);
+        let run = async {
+            let node = machine.boot(1).await.unwrap();
+            node.call(&requests::create_topic("t", 1, &[])).await;
+            machine.clock.jump(-3_600_000);
+            node.call(&requests::produce("t", 0, batch().to_bytes())).await
+        };
+        let answer = &machine.until_killed(run).await.topics[0].partitions[0];
+        assert!(answer.log_append_time >= SimulatedClock::START, "{answer:?}");
     });
 }
