@@ -105,7 +105,10 @@ fn a_waiting_fetch_does_not_serve_records_that_were_deleted_after_it_read_them()
         let topics = vec![TopicToTrim { name: "t".into(), partitions }];
         node.call(&DeleteRecordsRequest { topics, timeout_ms: 0 }).await;
         let answer = fetch.await.unwrap().topics.remove(0).partitions.remove(0);
-        assert_eq!((answer.error, answer.records.0), (ErrorCode::OFFSET_OUT_OF_RANGE, vec![]));
+        assert_eq!(
+            (answer.error, answer.records.0.concat()),
+            (ErrorCode::OFFSET_OUT_OF_RANGE, vec![])
+        );
     });
 }
 
