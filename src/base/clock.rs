@@ -12,7 +12,8 @@ use crate::base::Timestamp;
 pub trait Clock {
     /// The wall clock, which an operator or NTP may set forward or back.
     fn now(&self) -> Timestamp;
-    /// Time that has really passed since some fixed moment. Setting the wall clock does not move it.
+    /// Time that has really passed since some fixed moment. Setting the wall clock does not move
+    /// it.
     fn uptime_ms(&self) -> i64;
     /// Identifies this boot of the machine, if that is known. Two uptimes can be compared only if
     /// they are from the same boot.

@@ -1,12 +1,13 @@
 //! The time by which records, offsets and ids expire, and the hold that stops their expiry.
 //!
-//! Deletion cannot be undone, so it does not trust the wall clock. The expiry clock runs at the pace
-//! of real time, follows the wall clock when that is set back, and ignores it when it is set forward.
-//! The distance between the two is the *lag*.
+//! Deletion cannot be undone, so it does not trust the wall clock. The expiry clock runs at the
+//! pace of real time, follows the wall clock when that is set back, and ignores it when it is set
+//! forward. The distance between the two is the *lag*.
 //!
-//! For example, the wall clock jumps from 12:00 to 15:00. The expiry clock stays at 12:00 with a lag of
-//! three hours, so a record of 11:30 that is kept for an hour still has its 30 minutes. If the wall
-//! clock is put back, the lag is gone. If 15:00 was right, `sapwood retention resume` clears the lag.
+//! For example, the wall clock jumps from 12:00 to 15:00. The expiry clock stays at 12:00 with a
+//! lag of three hours, so a record of 11:30 that is kept for an hour still has its 30 minutes. If
+//! the wall clock is put back, the lag is gone. If 15:00 was right, `sapwood retention resume`
+//! clears the lag.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
@@ -48,7 +49,8 @@ impl Moment {
         Timestamp(self.wall.0.saturating_sub(lag_ms))
     }
 
-    /// What the wall clock would have shown at an uptime of zero. It changes only when the clock is set.
+    /// What the wall clock would have shown at an uptime of zero. It changes only when the clock is
+    /// set.
     fn wall_origin_ms(self) -> i64 {
         self.wall.0.saturating_sub(self.uptime_ms)
     }
@@ -185,8 +187,9 @@ impl ExpiryClock {
         Self { origin_ms: origin_ms.into(), stored_ms, hold: state.hold, is_resumed: false.into() }
     }
 
-    /// The date for what is written now. It follows a clock that was set back only once that is stored.
-    /// Otherwise, after a crash and a correction of the clock, the last writes would look old.
+    /// The date for what is written now. It follows a clock that was set back only once that is
+    /// stored. Otherwise, after a crash and a correction of the clock, the last writes would look
+    /// old.
     pub fn date(&self, clock: &dyn Clock) -> Timestamp {
         clock.now().max(Timestamp(self.stored_ms.load(Relaxed)))
     }
@@ -215,8 +218,8 @@ impl ExpiryClock {
         self.is_resumed.store(true, Relaxed);
     }
 
-    /// Takes up to `millis` off a tolerated lag, so that years of small corrections never add up to a
-    /// hold.
+    /// Takes up to `millis` off a tolerated lag, so that years of small corrections never add up to
+    /// a hold.
     pub fn reduce_small_lag(&self, clock: &dyn Clock, millis: i64) {
         if let (_, lag_ms @ ..=TOLERATED_LAG_MS) = self.read(clock) {
             self.origin_ms.fetch_add(lag_ms.min(millis), Relaxed);

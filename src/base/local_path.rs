@@ -1,7 +1,7 @@
 //! Telling a path from the name of a place on another machine.
 //!
-//! To the kernel, `s3://bucket/x` is the directory `bucket/x` in a local directory named `s3:`. A command
-//! that made it would report success for data that never left the machine.
+//! To the kernel, `s3://bucket/x` is the directory `bucket/x` in a local directory named `s3:`. A
+//! command that made it would report success for data that never left the machine.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -14,8 +14,8 @@ use std::path::Path;
 /// The error for a path that names another machine. Its text follows the path in a message.
 pub struct NotLocal;
 
-/// Refuses a colon before the first slash, as in a URL and in the paths of `scp`, `rsync` and `rclone`.
-/// A colon between digits is part of a time of day.
+/// Refuses a colon before the first slash, as in a URL and in the paths of `scp`, `rsync` and
+/// `rclone`. A colon between digits is part of a time of day.
 pub fn check(path: &Path) -> Result<(), NotLocal> {
     let first = path.as_os_str().as_bytes().split(|byte| *byte == b'/').next().unwrap_or_default();
     let is_digit = |at: usize| first.get(at).is_some_and(u8::is_ascii_digit);

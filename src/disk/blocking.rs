@@ -59,8 +59,8 @@ impl Blocking {
         }
     }
 
-    /// Keeps the runtime's pool from losing its last thread, and never ends. At a limit on processes,
-    /// tokio queues work for the threads that it has, but panics if it has none.
+    /// Keeps the runtime's pool from losing its last thread, and never ends. At a limit on
+    /// processes, tokio queues work for the threads that it has, but panics if it has none.
     pub async fn keep_a_thread() {
         loop {
             let _ = tokio::task::spawn_blocking(|| ()).await;

@@ -42,10 +42,8 @@ impl DiskError {
 
     /// Whether the device or the filesystem cannot give back what was stored.
     pub fn is_bad_medium(&self) -> bool {
-        matches!(
-            self.errno(),
-            Some(Errno::IO | Errno::BADMSG | Errno::UCLEAN | Errno::NODATA | Errno::ILSEQ)
-        )
+        let codes = [Errno::IO, Errno::BADMSG, Errno::UCLEAN, Errno::NODATA, Errno::ILSEQ];
+        self.errno().is_some_and(|errno| codes.contains(&errno))
     }
 
     /// Whether this is a hard link or a reflink that could not be made.

@@ -26,12 +26,8 @@ impl File {
     /// Opens the file at the absolute `path`. Callers use [`Volume::open`].
     pub(super) async fn open(volume: &Volume, path: PathBuf, mode: Mode) -> io::Result<Self> {
         let open = || volume.disk.open(path.clone(), mode);
-        let opened = if mode.create {
-            volume.allocate(volume.priority, 0, open).await
-        } else {
-            open().await
-        };
-        let (handle, opened_len) = opened?;
+        let create = || volume.allocate(volume.priority, 0, open);
+        let (handle, opened_len) = if mode.create { create().await? } else { open().await? };
         Ok(Self { handle, path, opened_len, direct: mode.direct, volume: volume.clone() })
     }
 
@@ -62,9 +58,7 @@ impl File {
         for at in range.clone().step_by(BLOCK) {
             let end = range.end.min(at + BLOCK as u64);
             match self.read(at..end).await {
-                Err(error) if error.is_bad_medium() => {
-                    bytes.resize((end - range.start) as usize, 0)
-                }
+                Err(error) if error.is_bad_medium() => bytes.extend((at..end).map(|_| 0)),
                 read => bytes.extend_from_slice(&read?),
             }
         }

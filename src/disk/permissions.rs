@@ -1,5 +1,5 @@
-//! Who may use our files: their owner alone, whatever the umask. They hold records and the hashes of
-//! passwords.
+//! Who may use our files: their owner alone, whatever the umask. They hold records and the hashes
+//! of passwords.
 
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;

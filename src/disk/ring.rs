@@ -118,8 +118,8 @@ impl State {
             let room = (ENTRIES - self.in_flight.len()).min(self.waiting.len());
             for (entry, on_complete) in self.waiting.drain(..room) {
                 let entry = entry.user_data(self.in_flight.insert(on_complete) as u64);
-                // SAFETY: by the contract of `run`, `on_complete` keeps the entry valid, and it stays in
-                // `in_flight` until the completion has been seen.
+                // SAFETY: by the contract of `run`, `on_complete` keeps the entry valid, and it
+                // stays in `in_flight` until the completion has been seen.
                 unsafe { submissions.push(&entry) }.expect("the queue holds all that is in flight");
             }
             if submissions.is_empty() {

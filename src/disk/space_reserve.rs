@@ -111,7 +111,8 @@ impl SpaceReserve {
         let mut len = file.opened_len();
         let mut is_solid = len == self.bytes();
         if !is_solid {
-            // A power cut may have undone the shortening of the file, and not the freeing of its end.
+            // A power cut may have undone the shortening of the file, and not the freeing of its
+            // end.
             let allocated = file.stat().await?.allocated_bytes;
             if allocated < len {
                 len = allocated;

@@ -3,9 +3,9 @@
 //! Calls on names, and truncation, go to the thread pool: the kernel would hand them to a thread
 //! too, and older kernels lack their entries.
 //!
-//! The kernel cancels an entry that needs a worker thread when it cannot start one, as under a limit
-//! on processes. Nothing else cancels ours, so such an entry has not run, and not failed either. It
-//! is submitted again to the thread pool, which can go on with the threads that it has.
+//! The kernel cancels an entry that needs a worker thread when it cannot start one, as under a
+//! limit on processes. Nothing else cancels ours, so such an entry has not run, and not failed
+//! either. It is submitted again to the thread pool, which can go on with the threads that it has.
 
 #![allow(unsafe_code)]
 

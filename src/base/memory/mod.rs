@@ -98,8 +98,8 @@ pub struct Budget {
 impl Budget {
     /// `overdraft` is how many bytes the wait queue admits at once.
     fn new(limit: usize, overdraft: usize) -> Arc<Self> {
-        let turnstile = WaitQueue::new(overdraft);
-        Arc::new(Self { limit, used: AtomicUsize::new(0), freed: Notify::new(), turnstile })
+        let freed = Notify::new();
+        Arc::new(Self { limit, used: 0.into(), freed, turnstile: WaitQueue::new(overdraft) })
     }
 
     pub fn limit(&self) -> usize {

@@ -80,11 +80,8 @@ impl PageSources {
     /// this waits a little, and then returns `None`.
     pub(super) async fn observations(&self) -> Option<Arc<Observations>> {
         let mut observations = self.observations.clone();
-        timeout(Inboxes::SURVEY_TIMEOUT, observations.wait_for(Option::is_some))
-            .await
-            .ok()?
-            .ok()?
-            .clone()
+        let first = timeout(Inboxes::SURVEY_TIMEOUT, observations.wait_for(Option::is_some));
+        first.await.ok()?.ok()?.clone()
     }
 
     /// Each shard's counters.
@@ -98,7 +95,8 @@ impl PageSources {
     }
 }
 
-/// Makes a page at low priority. Each page gets a new thread, so an idle broker keeps none for this.
+/// Makes a page at low priority. Each page gets a new thread, so an idle broker keeps none for
+/// this.
 pub async fn in_the_background(
     make: impl FnOnce() -> Vec<u8> + Send + 'static,
 ) -> Result<Vec<u8>, HttpError> {

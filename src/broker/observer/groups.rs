@@ -17,8 +17,7 @@ impl Observer {
     pub(super) async fn estimate_groups(&mut self, catalog: &Snapshot, now: Timestamp) {
         // A period of work ends on a commit, so it may fall a little short of its window.
         let at_least = self.config.window / 2;
-        let asking =
-            self.inboxes.survey_groups(move |groups, cx| groups.take_efforts(cx, at_least));
+        let asking = self.inboxes.survey_groups(move |all, cx| all.take_efforts(cx, at_least));
         let (activities, unanswered) = asking.await;
 
         // Ask the partitions for the size of every range. `samples` takes the sizes in this order.
@@ -30,8 +29,8 @@ impl Observer {
         let mut sizes = asking.await.into_iter();
 
         let mut unreported = std::mem::take(&mut self.estimators);
-        for (group, Effort { has_moved, has_members, keeps_up, members, throughputs }) in activities
-        {
+        for (group, activity) in activities {
+            let Effort { has_moved, has_members, keeps_up, members, throughputs } = activity;
             let members = samples(members, &mut sizes);
             let throughputs = samples(throughputs, &mut sizes);
             let round = Round { has_moved, has_members, keeps_up, members, throughputs };

@@ -1,4 +1,5 @@
-//! Each partition's present rate. A week's history would take days to show that a key has turned hot.
+//! Each partition's present rate. A week's history would take days to show that a key has turned
+//! hot.
 
 use rustc_hash::FxHashMap;
 

@@ -40,7 +40,7 @@ pub struct AcceptedConnection {
     /// Set when the broker is stopping, and no more requests are to be read.
     pub draining: Arc<SetOnce<()>>,
     /// Counts this connection against `max.connections` until it is dropped.
-    pub permit: OwnedSemaphorePermit,
+    pub _permit: OwnedSemaphorePermit,
 }
 
 /// Why a connection was closed. The text follows "closed the connection from ...:" in the log.
@@ -64,7 +64,7 @@ enum CloseReason {
 pub async fn serve(shard: Rc<Shard>, accepted: AcceptedConnection) {
     let AcceptedConnection { socket, address, tls, users, mut peer, services, draining, .. } =
         accepted;
-    let _permit = accepted.permit;
+    // The permit stays behind in `accepted`, until this function returns.
     let Ok(socket) = TcpStream::from_std(socket) else { return };
     let login_deadline = Instant::now() + services.config.security.login_timeout;
     let served = async {
@@ -136,7 +136,8 @@ async fn tls_handshake(
     Ok((stream, chain))
 }
 
-/// Runs the reading and the writing loop, until both are done or the client loses its right to stay.
+/// Runs the reading and the writing loop, until both are done or the client loses its right to
+/// stay.
 async fn serve_requests(
     cx: &Rc<Context>,
     stream: &SharedStream,

@@ -94,12 +94,12 @@ impl Core {
             writer.change_unpublished(|draft| draft.start(&config, run, &logs)).await?;
             Ok(writer.snapshot())
         };
-        let fleet = ShardSet::start(plan, launch, begin_epoch, &volume, rng).await?;
+        let shards = ShardSet::start(plan, launch, begin_epoch, &volume, rng).await?;
 
         spawn_local(super::expiry::watch_clock(expiry.clone(), clock, catalog.clone()));
         spawn_local(reserve.clone().top_up_forever(volume.clone()));
         spawn_local(empty_trash(volume.clone()));
-        Ok(Self { fleet, catalog, writer, reserve, volume, expiry, started_at })
+        Ok(Self { fleet: shards, catalog, writer, reserve, volume, expiry, started_at })
     }
 }
 

@@ -192,7 +192,7 @@ impl Acceptor {
             peer,
             services: self.services.clone(),
             draining: self.draining.clone(),
-            permit,
+            _permit: permit,
         };
         let serve =
             |shard: &Rc<Shard>| drop(spawn_local(connection::serve(shard.clone(), accepted)));

@@ -33,6 +33,7 @@ impl ReplyQueue {
     }
 
     pub fn push(&self, reply: Reply) {
+        assert!(!self.is_closed.get());
         self.waiting.borrow_mut().push_back(reply);
         self.unanswered.update(|count| count + 1);
         self.wake();
@@ -47,6 +48,7 @@ impl ReplyQueue {
     /// Records that the reply which was popped last has produced its response.
     pub fn note_answered(&self) {
         self.unanswered.update(|count| count - 1);
+        assert_eq!(self.unanswered.get(), self.waiting.borrow().len());
     }
 
     pub fn unanswered(&self) -> usize {

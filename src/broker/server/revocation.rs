@@ -4,8 +4,9 @@
 use std::future::pending;
 use std::sync::Arc;
 
-use futures_util::StreamExt;
+use futures_util::future::Either;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::watch;
 
 use crate::broker::api::Context;
@@ -34,30 +35,22 @@ impl Credentials {
     }
 
     /// Returns when the credentials are no longer valid, whether the connection is busy, idle or
-    /// waiting in a fetch.
+    /// waiting in a fetch. It may be polled only if [`Self::can_be_revoked`] is true.
     pub async fn revoked(self, cx: &Context) -> Revoked {
-        let password = async {
-            let Some(mut users) = self.users else { return pending().await };
+        let password = self.users.map(async |mut users| {
             while users.changed().await.is_ok() {
                 if cx.login.is_revoked(&cx.shard.catalog().policy.users) {
-                    return;
+                    return Revoked::Password;
                 }
             }
             pending().await
-        };
-        let certificate = async {
-            let Some(chain) = self.chain else { return pending().await };
-            chain.distrusted().await
-        };
-        let either = async {
-            tokio::select! {
-                () = password => Revoked::Password,
-                () = certificate => Revoked::Certificate,
-            }
-        };
+        });
+        let certificate = self.chain.map(|chain| chain.distrusted().map(|()| Revoked::Certificate));
         // Polling a channel takes a lock that the shards share. The set polls these only when they
         // have been woken, and not each time that a request wakes the connection.
-        let mut set = FuturesUnordered::from_iter([either]);
-        set.next().await.expect("the set has one future")
+        let mut set = FuturesUnordered::new();
+        set.extend(password.map(Either::Left));
+        set.extend(certificate.map(Either::Right));
+        set.next().await.expect("the caller has checked `can_be_revoked`")
     }
 }

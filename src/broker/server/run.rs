@@ -92,7 +92,7 @@ pub async fn run(
     };
     let launch = move |init| launcher.clone().launch(init).map(Some);
     let mut rng = host::random_source();
-    let Core { fleet, catalog, writer, reserve, volume, expiry, started_at } =
+    let Core { fleet: shards, catalog, writer, reserve, volume, expiry, started_at } =
         Core::start(&config, (volume, Rc::new(SystemClock)), limits, launch, &mut rng).await?;
     let snapshot = writer.snapshot();
     // Leader epochs are taken from the clock. Wait until a restart would get a greater one.
@@ -102,9 +102,9 @@ pub async fn run(
     let cluster_id = snapshot.cluster_id.escape_debug().to_string();
 
     // Set up the control thread's lasting work. The futures run in the `select!` at the end.
-    let inboxes = fleet.inboxes.clone();
+    let inboxes = shards.inboxes.clone();
     let clients = listeners[0].sockets[0].address;
-    let catalogs = watch::Sender::new(snapshot.clone());
+    let (catalogs, catalog_feed) = watch::channel(snapshot.clone());
     let (found, observations) = watch::channel(None);
     let (new_users, users) = watch::channel(snapshot.policy.users.clone());
     let aside = AsideExpiry {
@@ -114,16 +114,15 @@ pub async fn run(
         clock: Rc::new(SystemClock),
     };
     tokio::task::spawn_local(aside.run(config.retention_check_interval));
-    let backing_up = super::backups::serve(volume.clone(), inboxes.clone(), catalogs.subscribe());
-    let observing =
-        observer::run(config.planner, volume, inboxes.clone(), catalogs.subscribe(), found);
+    let backing_up = super::backups::serve(volume.clone(), inboxes.clone(), catalog_feed.clone());
+    let observing = observer::run(config.planner, volume, inboxes.clone(), catalog_feed, found);
     sources.send_replace(Some(PageSources {
         config: config.metrics,
         catalog: snapshot,
         inboxes: inboxes.clone(),
         advertised: config.listeners[0].advertise.filled_from(clients),
-        shards: fleet.gauges.clone(),
-        rings: fleet.rings,
+        shards: shards.gauges.clone(),
+        rings: shards.rings,
         max_connections: resources.connections,
         direct_io,
         data_dir: path.into(),
@@ -133,13 +132,14 @@ pub async fn run(
         observations,
         certificates,
     }));
+    // The catalog's writer calls this after each durable change.
     let writing = writer.run(async |catalog: Arc<catalog::Snapshot>| {
         sources.send_modify(|ready| {
             ready.iter_mut().for_each(|ready| ready.catalog = catalog.clone())
         });
         catalogs.send_replace(catalog.clone());
         let users = catalog.policy.users.clone();
-        let published = fleet.publish(catalog).await;
+        let published = shards.publish(catalog).await;
         // Connections recheck their logins only now that every shard has the new users.
         if !Arc::ptr_eq(&new_users.borrow(), &users) {
             new_users.send_replace(users);
@@ -172,5 +172,5 @@ pub async fn run(
         () = observing => {}
         () = backing_up => {}
     }
-    Ok(fleet.close().await?)
+    Ok(shards.close().await?)
 }

@@ -7,7 +7,7 @@
 //! | Method | When the inbox is full | Result |
 //! |---|---|---|
 //! | [`Shard::tell`] | The caller waits | None, unless the job carries a channel, as an append does |
-//! | [`Shard::forward`] | The job is queued behind it | None |
+//! | [`Shard::forward`] | The job waits in the forwarder | None |
 //! | [`Shard::ask`] | The caller waits | The task's return value |
 //!
 //! `thread.rs` makes a shard's thread, `init.rs` takes it through recovery to the loop that runs

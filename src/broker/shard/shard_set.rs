@@ -112,7 +112,8 @@ impl ShardSet {
         let plan = Arc::new(plan);
         let shards = plan.limits.shards;
         let (inboxes, receivers) = Inboxes::new(shards);
-        // On a failure `set` is dropped after the channel below, so no shard is left waiting to send.
+        // On a failure `set` is dropped after the channel below, so no shard is left waiting to
+        // send.
         let mut set = Self { inboxes, gauges: vec![], rings: 0, commands: vec![], threads: vec![] };
         let (progress, mut reports) = mpsc::channel(shards);
         let shared = SharedState::default();
