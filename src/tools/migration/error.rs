@@ -16,18 +16,16 @@ pub enum MigrationError {
     Config(#[from] ConfigError),
     #[error("{0}{remedy}", remedy = remedy(.0))]
     Storage(#[from] StorageError),
-    #[error(
-        "{0}. Start Kafka and stop error again, so that error checks the log, or restore the file"
-    )]
+    #[error("{0}. Start Kafka and stop it again, so that it checks the log, or restore the file")]
     DamagedSource(StorageError),
 
     #[error(
-        "{0:?} is not one of Kafka's log directories: error has no meta.properties with a node's id"
+        "{0:?} is not one of Kafka's log directories: it has no meta.properties with a node's id"
     )]
     NotALogDir(PathBuf),
     #[error("{0:?} and {1:?} are of different nodes; give the directories of one")]
     SeveralNodes(PathBuf, PathBuf),
-    #[error("Kafka is running on {0:?}; stop error first")]
+    #[error("Kafka is running on {0:?}; stop it first")]
     KafkaRunning(PathBuf),
     #[error(
         "none of the directories has __cluster_metadata-0; give the node's metadata.log.dir too"
@@ -65,22 +63,22 @@ pub enum MigrationError {
     )]
     MissingPartitions(Vec<String>),
     #[error(
-        "{0} has remote.storage.enable, so some of its records may not be here; copy error with a client"
+        "{0} has remote.storage.enable, so some of its records may not be here; copy it with a client"
     )]
     Tiered(String),
     #[error("{0:?} is not a name that a topic can have")]
     BadName(String),
-    #[error("a setting of {0} cannot be taken over. {why}; change error in Kafka", why = .1.to_string().escape_debug())]
+    #[error("a setting of {0} cannot be taken over. {why}; change it in Kafka", why = .1.to_string().escape_debug())]
     Setting(String, ChangeError),
     #[error(
         "topic {0:?} looks compacted, and has no cleanup.policy of its own, so Kafka's default may not be \
          `delete`; give --source-config"
     )]
     UnknownPolicy(String),
-    #[error("an ACL on {0:?} is of a kind that this version does not know; delete error in Kafka")]
+    #[error("an ACL on {0:?} is of a kind that this version does not know; delete it in Kafka")]
     UnknownAcl(String),
 
-    #[error("Kafka was not stopped cleanly on {0:?}; start error, and stop error with SIGTERM")]
+    #[error("Kafka was not stopped cleanly on {0:?}; start it, and stop it with SIGTERM")]
     UncleanStop(PathBuf),
     #[error("export needs a Kafka in KRaft mode")]
     ZooKeeper,
