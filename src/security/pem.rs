@@ -1,5 +1,6 @@
 //! Keys and certificates in PEM, from a file or from a setting's own value.
 
+use encoding_rs::UTF_8;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
@@ -17,14 +18,15 @@ fn read_named(setting: &Given) -> Result<Vec<u8>, ConfigError> {
 
 /// The one word in the file that `setting` names.
 pub fn read_secret(setting: &Given) -> Result<String, ConfigError> {
-    let text = String::from_utf8(read_named(setting)?).unwrap_or_default();
-    let word = text.trim_start_matches('\u{feff}').trim();
-    match !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_graphic()) {
-        true => Ok(word.into()),
-        false => {
-            Err(setting.error("must hold one word of ASCII, such as `openssl rand -hex 32` gives"))
-        }
+    let bytes = read_named(setting)?;
+    let (text, ..) = UTF_8.decode(&bytes);
+    let word = text.trim();
+    if word.is_empty() || !word.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(
+            setting.error("must hold one word of ASCII, such as `openssl rand -hex 32` gives")
+        );
     }
+    Ok(word.into())
 }
 
 /// With each marker on a line of its own, which a value in a properties file does not have.
@@ -38,7 +40,9 @@ pub fn text(source: &Pem) -> Result<String, ConfigError> {
     if is_binary {
         return Err(source.setting().error(JAVA_STORE));
     }
-    let (text, mut tidy, mut is_inside) = (String::from_utf8_lossy(&bytes), String::new(), false);
+    let (text, ..) = UTF_8.decode(&bytes);
+    let mut tidy = String::new();
+    let mut is_inside = false;
     for piece in text.split(DASHES) {
         if piece.starts_with("BEGIN ") || piece.starts_with("END ") {
             is_inside = piece.starts_with("BEGIN ");

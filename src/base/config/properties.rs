@@ -2,6 +2,8 @@
 
 /// Java's three blanks, and the no-break space that comes with text pasted from a web page.
 const BLANK: [char; 4] = [' ', '\t', '\x0c', '\u{a0}'];
+const NOT_TEXT: &str = "this setting is not valid text; save the file as UTF-8";
+const BAD_ESCAPE: &str = r"\u needs four hexadecimal digits; write \\ for a backslash";
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Property {
@@ -10,14 +12,18 @@ pub struct Property {
     pub value: String,
 }
 
-/// A `\u` on this line is not followed by four hexadecimal digits.
+/// What is wrong with the entry that starts on `line`. It never quotes the entry, which may hold
+/// a password.
 #[derive(Debug, PartialEq, Eq)]
-pub struct BadEscape {
+pub struct SyntaxError {
     pub line: usize,
+    pub problem: &'static str,
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, BadEscape> {
-    let text = decode(bytes).replace("\r\n", "\n");
+/// Parses a file in UTF-8, or in UTF-16 with a byte order mark. A comment may hold any bytes.
+pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, SyntaxError> {
+    let (text, _, had_errors) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n");
     // Joining two files leaves the second one's byte order mark at the start of a line.
     let lines = text.split(['\n', '\r']).map(|line| line.trim_start_matches('\u{feff}'));
     let mut lines = lines.map(|line| line.trim_start_matches(BLANK)).zip(1..);
@@ -33,27 +39,18 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, BadEscape> {
             let Some((next, _)) = lines.next().filter(|(next, _)| !next.is_empty()) else { break };
             logical.push_str(next);
         }
+        // UTF-16 without a mark is valid UTF-8 that is full of NULs. Its names would all be unknown,
+        // and so be ignored. Lines that are comments in other formats set nothing in any case.
+        let is_garbled = logical.contains('\0') || (had_errors && logical.contains('\u{fffd}'));
+        if is_garbled && !logical.starts_with([';', '/']) {
+            return Err(SyntaxError { line, problem: NOT_TEXT });
+        }
         let (key, value) = split(&logical);
-        let (key, value) = unescape(key).zip(unescape(value)).ok_or(BadEscape { line })?;
+        let unescaped = unescape(key).zip(unescape(value));
+        let (key, value) = unescaped.ok_or(SyntaxError { line, problem: BAD_ESCAPE })?;
         properties.push(Property { line, key, value });
     }
     Ok(properties)
-}
-
-/// UTF-16 as Windows saves it, else UTF-8, else Java's own Latin-1.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes),
-        _ => match str::from_utf8(bytes) {
-            Ok(text) => text.to_owned(),
-            Err(_) => bytes.iter().copied().map(char::from).collect(),
-        },
-    }
 }
 
 /// If an unescaped backslash ends `line`, the length before it. Unlike in Java, stray spaces may
@@ -120,22 +117,27 @@ mod tests {
         assert_eq!(entries(text.as_bytes()), [&expected[..], &["11 j|end"]].concat());
     }
 
+    fn utf16(text: &str) -> Vec<u8> {
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+    }
+
     #[test]
     fn line_ends_marks_and_encodings_change_nothing() {
-        let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
         for bytes in [
             "a=é,\\\r\n b\r\nc=d\r\n".into(),
             "\u{feff}a=é,\\  \r b\rc=d".into(),
-            b"a=\xe9,\\\nb\nc=d\n\x1a".to_vec(),
+            b"a=\xc3\xa9,\\\nb\nc=d\n# caf\xe9\n\x1a".to_vec(),
             utf16("\u{feff}a=é,\\\nb\nc=d"),
-            utf16("a=é,\\\nb\nc=d"),
         ] {
             assert_eq!(entries(&bytes), ["1 a|é,b", "3 c|d"]);
         }
     }
 
     #[test]
-    fn a_broken_unicode_escape_names_its_line() {
-        assert_eq!(parse(b"a=1\nlog.dirs=C:\\users"), Err(BadEscape { line: 2 }));
+    fn a_broken_unicode_escape_or_a_setting_that_is_not_text_names_its_line() {
+        let on_line_2 = |problem| Err(SyntaxError { line: 2, problem });
+        assert_eq!(parse(b"a=1\nlog.dirs=C:\\users"), on_line_2(BAD_ESCAPE));
+        assert_eq!(parse(b"; caf\xe9\npassword=caf\xe9"), on_line_2(NOT_TEXT));
+        assert_eq!(parse(&utf16("# no mark\nlog.dirs=/a")), on_line_2(NOT_TEXT));
     }
 }

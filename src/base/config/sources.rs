@@ -111,7 +111,7 @@ impl Config {
         let origin = |line| Origin::File { path: path.into(), line };
         let properties = properties::parse(bytes).map_err(|bad| ConfigError::Syntax {
             origin: origin(bad.line),
-            problem: r"\u needs four hexadecimal digits; write \\ for a backslash",
+            problem: bad.problem,
         })?;
         properties.iter().for_each(|it| self.insert(&it.key, &it.value, origin(it.line)));
         Ok(())
