@@ -1,19 +1,20 @@
 //! The broker's settings, checked and typed.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::kind::list;
+use super::data_dir::data_dir;
 use super::listeners::{self, Endpoint, Listener};
-use super::place::data_dir;
 use super::{
-    Config, ConfigError, Defaults, GroupsConfig, LoggingConfig, MetricsConfig, Overrides,
+    Config, ConfigError, Defaults, Given, GroupsConfig, LoggingConfig, MetricsConfig, Overrides,
     PlaceConfig, PlannerConfig, SecurityConfig, TransactionsConfig, Values, check_together,
 };
 
 /// The size of the kernel's CPU mask, as the C library declares it.
 const MAX_CPUS: usize = 1024;
 
+/// How shards do their file I/O. `Auto` tries io_uring, and falls back to a thread pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IoBackend {
     Auto,
@@ -21,18 +22,22 @@ pub enum IoBackend {
     Blocking,
 }
 
-/// `None` stands for a default that depends on the machine or on the data directory.
+/// The settings that are fixed for a run. `resolve` shows which setting each field comes from, and
+/// the table says what that does. Unless a field says otherwise, `None` stands for a default that
+/// depends on the machine or on the data directory.
 #[derive(Clone)]
 pub struct BrokerConfig {
     pub data_dir: PathBuf,
     pub place: PlaceConfig,
     pub listeners: Vec<Listener>,
     pub security: SecurityConfig,
+    /// `None` if HTTP is not served.
     pub metrics_listen: Option<Endpoint>,
     pub metrics: MetricsConfig,
     pub logging: LoggingConfig,
     pub planner: PlannerConfig,
     pub node_id: Option<i32>,
+    /// `None` if the broker is in no rack.
     pub rack: Option<String>,
     pub auto_create_topics: bool,
     pub delete_topics: bool,
@@ -56,7 +61,8 @@ pub struct BrokerConfig {
     pub journal_bytes: u64,
     pub ballast_bytes: u64,
     pub io_backend: IoBackend,
-    /// What was given, for the defaults of topic settings and for errors that name a source.
+    /// The entries that were given, for the defaults of topic settings and for errors that name a
+    /// source.
     pub values: Values,
 }
 
@@ -66,7 +72,7 @@ impl BrokerConfig {
         Self::resolve(config.check(warnings)?, warnings)
     }
 
-    /// With what an import has taken over from Kafka's file.
+    /// These settings, with the `inherited` ones in place of any that were not given.
     pub fn inheriting(&self, inherited: &Overrides) -> Result<Self, ConfigError> {
         Self::resolve(self.values.inheriting(inherited), &mut Vec::new())
     }
@@ -78,23 +84,19 @@ impl BrokerConfig {
                            sapwood.single.copy.accepted=true";
             return Err(values.error("default.replication.factor", problem));
         }
-        check_together(&Overrides::new(), &Defaults::new(values.clone())).map_err(|why| {
-            values.error("log.cleaner.min.compaction.lag.ms", format!("is not valid: {why}"))
-        })?;
-        let millis = |key| Duration::from_millis(values.get(key));
+        check_together(&Overrides::new(), &Defaults::new(values.clone()))
+            .map_err(|why| values.entry("log.cleaner.min.compaction.lag.ms").invalid(why))?;
         let broker_id = values.optional("broker.id").filter(|id| *id >= 0);
-        let (data_dir, data_dir_setting) = data_dir(&values)?;
+        let (data_dir, data_dir_entry) = data_dir(&values)?;
         let listeners = listeners::resolve(&values, warnings)?;
+        let authenticates = listeners.iter().any(|listener| !listener.is_open());
+        let has_cleaner: bool = values.get("log.cleaner.enable");
         Ok(Self {
             data_dir,
-            place: PlaceConfig::resolve(&values, data_dir_setting)?,
-            security: SecurityConfig::resolve(
-                &values,
-                listeners.iter().any(|it| !it.is_open()),
-                warnings,
-            )?,
+            place: PlaceConfig::resolve(&values, data_dir_entry)?,
+            security: SecurityConfig::resolve(&values, authenticates, warnings)?,
             listeners,
-            metrics_listen: metrics_listen(&values)?,
+            metrics_listen: metrics_listen(&values.entry("sapwood.metrics.listen"))?,
             metrics: MetricsConfig::resolve(&values),
             logging: LoggingConfig::resolve(&values),
             planner: PlannerConfig::resolve(&values)?,
@@ -112,14 +114,12 @@ impl BrokerConfig {
             idle_timeout: u64::try_from(values.get::<i64>("connections.max.idle.ms"))
                 .map_or(Duration::MAX, Duration::from_millis),
             producer_expiry_ms: values.get("producer.id.expiration.ms"),
-            retention_check_interval: millis("log.retention.check.interval.ms"),
-            cleaner_backoff: values
-                .get::<bool>("log.cleaner.enable")
-                .then(|| millis("log.cleaner.backoff.ms")),
+            retention_check_interval: values.millis("log.retention.check.interval.ms"),
+            cleaner_backoff: has_cleaner.then(|| values.millis("log.cleaner.backoff.ms")),
             groups: GroupsConfig::resolve(&values)?,
             transactions: TransactionsConfig::resolve(&values),
             shards: values.optional("sapwood.shards"),
-            cpus: cpus(&values)?,
+            cpus: cpus(&values.entry("sapwood.cpus"))?,
             memory_bytes: values.optional("sapwood.memory.bytes"),
             journal_bytes: values.get("sapwood.journal.bytes"),
             ballast_bytes: values.get("sapwood.disk.ballast.bytes"),
@@ -133,28 +133,21 @@ impl BrokerConfig {
     }
 }
 
-fn metrics_listen(values: &Values) -> Result<Option<Endpoint>, ConfigError> {
-    const KEY: &str = "sapwood.metrics.listen";
-    let text = Some(values.get::<String>(KEY)).filter(|text| !text.is_empty());
-    let parsed = text.map(|text| text.parse()).transpose();
-    parsed.map_err(|why| values.error(KEY, format!("is not valid: {why}")))
+/// `None` if the entry is empty, which turns the HTTP listener off.
+fn metrics_listen(entry: &Given) -> Result<Option<Endpoint>, ConfigError> {
+    let endpoint = (!entry.value.is_empty()).then(|| entry.value.parse());
+    endpoint.transpose().map_err(|why| entry.invalid(why))
 }
 
-fn cpus(values: &Values) -> Result<Option<Vec<usize>>, ConfigError> {
-    const KEY: &str = "sapwood.cpus";
-    let Some(text) = values.given(KEY).filter(|text| list(text).next().is_some()) else {
-        return Ok(None);
-    };
+/// Parses a list such as `0-3,8` into sorted numbers. `None` if it is empty.
+fn cpus(entry: &Given) -> Result<Option<Vec<usize>>, ConfigError> {
     let number = |text: &str| text.trim().parse::<usize>().ok().filter(|cpu| *cpu < MAX_CPUS);
-    let mut cpus = Vec::new();
-    for item in list(text) {
+    let mut cpus = BTreeSet::new();
+    for item in entry.items() {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
         let range = number(first).zip(number(last)).filter(|(first, last)| first <= last);
-        let invalid = || values.error(KEY, "is not valid: expected a list such as 0-3,8");
-        let (first, last) = range.ok_or_else(invalid)?;
+        let (first, last) = range.ok_or_else(|| entry.invalid("expected a list such as 0-3,8"))?;
         cpus.extend(first..=last);
-        cpus.sort_unstable();
-        cpus.dedup();
     }
-    Ok(Some(cpus))
+    Ok((!cpus.is_empty()).then(|| Vec::from_iter(cpus)))
 }

@@ -1,19 +1,17 @@
 //! Settings that arrive in requests: which may be set, to what, and how lists are edited.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use super::kind::{Kind, list};
 use super::table::{self, Setting};
-use super::{Defaults, LogConfig, foreign};
+use super::{Defaults, LogConfig, Overrides, unknown_keys};
 
 /// The longest string that a response can carry. Appending could otherwise go on without end.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 
-/// The settings that a topic, a group, a broker or the cluster has been given while running, checked.
-pub type Overrides = BTreeMap<String, String>;
-
-/// Which table a name is looked up in.
+/// The type of resource whose settings are changed, which decides the table that a key is looked up
+/// in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Subject {
     Topic,
@@ -21,6 +19,7 @@ pub enum Subject {
     Broker,
 }
 
+/// An operation of IncrementalAlterConfigs. `Append` and `Subtract` take a list, and edit one.
 pub enum Edit {
     Set(String),
     Delete,
@@ -28,7 +27,7 @@ pub enum Edit {
     Subtract(String),
 }
 
-/// The text goes back to the client.
+/// Why a change of settings is refused. The text is sent to the client.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ChangeError {
     #[error("Unknown {subject} config name: {key}{}", hint(*.meant))]
@@ -78,14 +77,15 @@ pub fn check_overrides<'a>(
     Ok(overrides)
 }
 
-/// The rules that span settings, for a topic with `overrides`.
+/// Checks that the minimum compaction lag does not exceed the maximum, in a topic with `overrides`.
 pub fn check_together(overrides: &Overrides, defaults: &Defaults) -> Result<(), ChangeError> {
     let config = LogConfig::resolve(overrides, defaults);
-    let (min, max) = (config.min_compaction_lag_ms, config.max_compaction_lag_ms);
+    let LogConfig { min_compaction_lag_ms: min, max_compaction_lag_ms: max, .. } = config;
     if min > max { Err(ChangeError::LagsCross { min, max }) } else { Ok(()) }
 }
 
 impl Edit {
+    /// Applies the operation to `key` in `overrides`, and stores the result in its normal form.
     pub fn apply(
         &self,
         subject: Subject,
@@ -112,29 +112,33 @@ impl Edit {
 }
 
 impl Subject {
-    /// For what has been stored, so a later version must not narrow what a setting takes.
+    /// Whether `overrides` could have been accepted for such a resource. The catalog checks its
+    /// stored records with this, so a later version must not narrow what a setting takes.
     pub fn can_have(self, overrides: &Overrides) -> bool {
-        overrides.iter().all(|(key, value)| {
-            self.changeable(key).is_ok_and(|it| it.kind.normalise(value).as_ref() == Some(value))
-        })
+        let kind = |key| self.changeable(key).map(|setting| setting.kind);
+        overrides.iter().all(|(key, value)| kind(key).is_ok_and(|kind| kind.is_normal(value)))
     }
 
+    /// The setting called `key`, if a request may change it.
     fn changeable(self, key: &str) -> Result<&'static Setting, ChangeError> {
         let unknown = |subject, settings: &'static [Setting]| {
-            let synonym = table::topic(key).and_then(|topic| Some(topic.synonyms.first()?.name));
-            let synonym = synonym.filter(|_| self == Self::Broker);
-            let meant = synonym.or_else(|| table::closest(key, settings.iter().map(|it| it.name)));
+            let synonym =
+                table::topic(key).and_then(Setting::broker_name).filter(|_| self == Self::Broker);
+            let names = settings.iter().map(|setting| setting.name);
+            let meant = synonym.or_else(|| table::closest(key, names));
             ChangeError::Unknown { subject, key: key.into(), meant }
         };
         match self {
             Self::Topic => table::topic(key).ok_or_else(|| unknown("topic", table::TOPIC)),
             Self::Group => {
-                let found = table::GROUP.iter().find(|it| it.name == key);
+                let found = table::GROUP.iter().find(|setting| setting.name == key);
                 found.ok_or_else(|| unknown("group", table::GROUP))
             }
             Self::Broker => match table::broker(key) {
                 Some(setting) if table::is_dynamic(key) => Ok(setting),
-                None if !foreign::is_kafkas(key) => Err(unknown("broker", &table::ALL_BROKER)),
+                None if !unknown_keys::is_kafka_setting(key) => {
+                    Err(unknown("broker", &table::ALL_BROKER))
+                }
                 _ => Err(ChangeError::Static(key.into())),
             },
         }
@@ -146,6 +150,7 @@ fn without<'a>(items: impl Iterator<Item = &'a str>, mut unwanted: BTreeSet<&'a 
     items.filter(|item| unwanted.insert(item)).collect::<Vec<_>>().join(",")
 }
 
+/// Returns `value` in its normal form, if the setting takes it.
 fn check_value(setting: &Setting, value: String) -> Result<String, ChangeError> {
     let &Setting { name: key, kind, .. } = setting;
     match kind.normalise(&value).filter(|normal| fits(key, normal)) {
@@ -158,7 +163,7 @@ fn check_value(setting: &Setting, value: String) -> Result<String, ChangeError> 
     }
 }
 
-/// The rules that a [`Kind`] cannot express.
+/// Whether `value` keeps the rules that a [`ConfigType`] cannot express.
 fn fits(key: &str, value: &str) -> bool {
     let pair = |item: &str| {
         item.split_once(':').is_some_and(|(a, b)| a.parse::<u32>().and(b.parse::<u32>()).is_ok())
@@ -167,5 +172,13 @@ fn fits(key: &str, value: &str) -> bool {
         "compression.gzip.level" => value != "0",
         _ if key.ends_with("throttled.replicas") => value == "*" || list(value).all(pair),
         _ => true,
+    }
+}
+
+#[cfg(test)]
+impl LogConfig {
+    pub fn with(settings: &[(&str, &str)]) -> Self {
+        let overrides = check_overrides(settings.iter().map(|&(key, value)| (key, Some(value))));
+        Self::resolve(&overrides.unwrap(), &Defaults::default())
     }
 }

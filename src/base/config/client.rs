@@ -2,13 +2,16 @@
 
 use std::path::Path;
 
-use super::security::Protocol;
-use super::sources::Scoped;
+use super::sasl::Protocol;
+use super::unknown_keys::starts_with_any;
+use super::values::ListenerValues;
 use super::{ClientTls, Config, ConfigError, Given, Mechanism, Values, jaas};
 
+/// The file that a command's `--command-config` names.
 #[derive(Default)]
 pub struct ClientConfig(Values);
 
+/// What a client authenticates with.
 #[derive(Clone)]
 pub struct Login {
     pub mechanism: Mechanism,
@@ -22,53 +25,43 @@ impl ClientConfig {
         config.read_file(path).map(|()| Self::from(config))
     }
 
-    /// TLS and a login, as far as `security.protocol` asks for them.
+    /// The settings of TLS and of SASL, each if `security.protocol` asks for it.
     pub fn security(&self) -> Result<(Option<ClientTls>, Option<Login>), ConfigError> {
-        let Some(wish) = self.settings().given("security.protocol") else {
-            // Kafka's tools would go ahead without, and wait for ever.
-            return match self
-                .0
-                .all()
-                .find(|it| it.key.starts_with("ssl.") || it.key.starts_with("sasl."))
-            {
-                Some(it) => Err(ConfigError::Syntax {
-                    origin: it.origin.clone(),
-                    problem: "this needs a security.protocol, such as SASL_SSL",
-                }),
-                None => Ok((None, None)),
-            };
+        let Some(entry) = self.settings().find("security.protocol") else {
+            // Kafka's tools would go ahead without TLS or SASL, and wait for ever.
+            let stray = self.0.all().find(|entry| starts_with_any(&entry.key, "ssl. sasl."));
+            let Some(Given { origin, .. }) = stray.cloned() else { return Ok((None, None)) };
+            let problem = "this needs a security.protocol, such as SASL_SSL";
+            return Err(ConfigError::Syntax { origin, problem });
         };
-        let unknown = || wish.error(format!("is not valid: expected {}", Protocol::NAMES));
-        let Protocol { has_tls, has_sasl } = Protocol::named(&wish.value).ok_or_else(unknown)?;
-        Ok((
-            has_tls.then(|| self.tls()).transpose()?,
-            has_sasl.then(|| self.login(&wish)).transpose()?,
-        ))
+        let unknown = || entry.invalid(format!("expected {}", Protocol::NAMES));
+        let Protocol { has_tls, has_sasl } = Protocol::named(&entry.value).ok_or_else(unknown)?;
+        let tls = has_tls.then(|| self.tls()).transpose()?;
+        Ok((tls, has_sasl.then(|| self.login(&entry)).transpose()?))
     }
 
+    /// The settings of TLS, whatever `security.protocol` says.
     pub fn tls(&self) -> Result<ClientTls, ConfigError> {
         ClientTls::resolve(self.settings())
     }
 
-    fn login(&self, wish: &Given) -> Result<Login, ConfigError> {
-        let given = |key| self.settings().given(key);
-        let named = given("sasl.mechanism").or(given("sasl.mechanisms"));
-        let named =
-            named.ok_or_else(|| wish.error("needs sasl.mechanism, such as SCRAM-SHA-512"))?;
-        let mechanism = Mechanism::named(&named.value);
-        let mechanism = mechanism
-            .ok_or_else(|| named.error(format!("cannot be used: {}", Mechanism::EXPECTED)))?;
-        let mut options =
-            given("sasl.jaas.config").map(|it| jaas::options(&it)).transpose()?.unwrap_or_default();
-        let mut find = |option, key| options.remove(option).or(given(key).map(|it| it.value));
-        match (find("username", "sasl.username"), find("password", "sasl.password")) {
+    /// `protocol` is the entry that asks for SASL. Errors about a missing setting name it.
+    fn login(&self, protocol: &Given) -> Result<Login, ConfigError> {
+        let find = |key| self.settings().find(key);
+        let missing = || protocol.error("needs sasl.mechanism, such as SCRAM-SHA-512");
+        let entry = find("sasl.mechanism").or(find("sasl.mechanisms")).ok_or_else(missing)?;
+        let unknown = || entry.error(format!("cannot be used: {}", Mechanism::EXPECTED));
+        let mechanism = Mechanism::named(&entry.value).ok_or_else(unknown)?;
+        let mut options = jaas::options(find("sasl.jaas.config"))?;
+        let mut take = |option, key| options.remove(option).or(find(key).map(|entry| entry.value));
+        match (take("username", "sasl.username"), take("password", "sasl.password")) {
             (Some(user), Some(password)) => Ok(Login { mechanism, user, password }),
-            _ => Err(wish.error("needs a username and a password, in sasl.jaas.config or as sasl.username and sasl.password")),
+            _ => Err(protocol.error("needs a username and a password, in sasl.jaas.config or as sasl.username and sasl.password")),
         }
     }
 
-    fn settings(&self) -> Scoped<'_> {
-        self.0.of_listener("")
+    fn settings(&self) -> ListenerValues<'_> {
+        self.0.for_listener("")
     }
 }
 

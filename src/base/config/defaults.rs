@@ -1,7 +1,14 @@
-//! The broker-wide layers under a topic's own settings, and which of them gives each value.
+//! The broker-wide layers of settings under a topic's overrides, and which of them gives each
+//! value. From the strongest, they are this broker's dynamic settings, the cluster's dynamic
+//! defaults, the static settings and the table's defaults.
 
+use std::collections::BTreeMap;
+
+use super::Values;
 use super::table::{self, Setting};
-use super::{Overrides, Values};
+
+/// The dynamic settings of a topic, a group, a broker or the cluster, checked and in normal form.
+pub type Overrides = BTreeMap<String, String>;
 
 /// Where a value comes from, numbered as in DescribeConfigs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,25 +21,27 @@ pub enum Source {
     Group = 8,
 }
 
+/// The broker-wide layers, strongest first.
 const BROKER_WIDE: [Source; 4] = [Source::Broker, Source::Cluster, Source::Static, Source::Default];
 
-/// Whom a broker-wide change is for.
+/// Whether a dynamic broker setting is for this broker, or is a default for the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
     Broker,
     Cluster,
 }
 
+/// The settings that a topic has unless it overrides them.
 #[derive(Clone, Default)]
 pub struct Defaults {
-    broker: Overrides,
-    cluster: Overrides,
-    at_start: Values,
+    /// Indexed by `DynamicScope`.
+    dynamic: [Overrides; 2],
+    static_config: Values,
 }
 
 /// One layer's value for a setting, under one of its names.
 #[derive(Clone, Copy)]
-pub struct Layered<'a> {
+pub struct ConfigSynonym<'a> {
     pub name: &'static str,
     pub value: &'a str,
     pub source: Source,
@@ -42,49 +51,46 @@ pub struct Layered<'a> {
 pub struct Description<'a> {
     pub setting: &'static Setting,
     pub value: Option<String>,
-    /// Strongest first.
-    pub synonyms: Vec<Layered<'a>>,
+    /// The values that the layers have for it, strongest first.
+    pub synonyms: Vec<ConfigSynonym<'a>>,
     pub read_only: bool,
 }
 
 impl Description<'_> {
     pub fn source(&self) -> Source {
-        self.synonyms.first().map_or(Source::Default, |it| it.source)
+        self.synonyms.first().map_or(Source::Default, |strongest| strongest.source)
     }
 }
 
 impl Defaults {
-    pub fn new(at_start: Values) -> Self {
-        Self { at_start, ..Self::default() }
+    pub fn new(static_config: Values) -> Self {
+        Self { static_config, ..Self::default() }
     }
 
     pub fn producer_expiry_ms(&self) -> i64 {
-        self.at_start.get("producer.id.expiration.ms")
+        self.static_config.get("producer.id.expiration.ms")
     }
 
-    /// What has been set while running.
+    /// The settings that requests have made for `scope`.
     pub fn dynamic(&self, scope: Scope) -> &Overrides {
-        match scope {
-            Scope::Broker => &self.broker,
-            Scope::Cluster => &self.cluster,
-        }
+        &self.dynamic[scope as usize]
     }
 
+    /// Replaces the dynamic settings of `scope`.
     #[must_use]
     pub fn with(mut self, scope: Scope, overrides: Overrides) -> Self {
-        match scope {
-            Scope::Broker => self.broker = overrides,
-            Scope::Cluster => self.cluster = overrides,
-        }
+        self.dynamic[scope as usize] = overrides;
         self
     }
 
+    /// Adds the `inherited` settings where no static one is given.
     #[must_use]
     pub fn inheriting(self, inherited: &Overrides) -> Self {
-        Self { at_start: self.at_start.inheriting(inherited), ..self }
+        Self { static_config: self.static_config.inheriting(inherited), ..self }
     }
 
-    /// The value in force for a setting of a topic that has `overrides`.
+    /// The value in force for a setting of a topic that has `overrides`, and its source. As in
+    /// Kafka, a stronger synonym wins whichever layer has it.
     pub fn lookup(&self, overrides: &Overrides, setting: &Setting) -> (String, Source) {
         if let Some(value) = overrides.get(setting.name) {
             return (value.clone(), Source::Topic);
@@ -92,7 +98,7 @@ impl Defaults {
         for synonym in setting.synonyms {
             let given = [Source::Broker, Source::Cluster, Source::Static];
             let found = given.into_iter().find_map(|source| self.layer(source, synonym.name));
-            let Some(Layered { value, source, .. }) = found else { continue };
+            let Some(ConfigSynonym { value, source, .. }) = found else { continue };
             return match value.parse::<i64>() {
                 // A negative number means "no limit" in any unit.
                 Ok(number @ 0..) => (number.saturating_mul(synonym.scale).to_string(), source),
@@ -102,7 +108,7 @@ impl Defaults {
         (setting.default.unwrap_or_default().to_owned(), Source::Default)
     }
 
-    /// A setting of a topic or a group, whichever `source` says has these `overrides`.
+    /// Describes a setting of a topic or a group, whichever `source` says has these `overrides`.
     pub fn describe_own<'a>(
         &'a self,
         source: Source,
@@ -110,17 +116,18 @@ impl Defaults {
         setting: &'static Setting,
     ) -> Description<'a> {
         let own = overrides.get(setting.name);
-        let own = own.map(|value| Layered { name: setting.name, value, source });
-        let inherited = setting.synonyms.first().map(|first| self.synonyms(first.name, setting));
+        let own = own.map(|value| ConfigSynonym { name: setting.name, value, source });
+        let of_broker = setting.broker_name().map(|name| self.synonyms(name, setting));
         Description {
             setting,
             value: Some(self.lookup(overrides, setting).0),
-            synonyms: own.into_iter().chain(inherited.into_iter().flatten()).collect(),
+            synonyms: own.into_iter().chain(of_broker.into_iter().flatten()).collect(),
             read_only: false,
         }
     }
 
-    /// `None` for what the cluster's default leaves unset, since Kafka lists only the rest.
+    /// Describes a broker setting. For the cluster it is `None` unless a default has been set,
+    /// since Kafka lists only those.
     pub fn describe_broker(
         &self,
         scope: Scope,
@@ -134,26 +141,32 @@ impl Defaults {
                 BROKER_WIDE.into_iter().filter_map(|source| self.layer(source, name)).collect()
             }
         };
-        let value = synonyms.first().map(|it| it.value.to_owned());
+        let value = synonyms.first().map(|strongest| strongest.value.to_owned());
         Some(Description { setting, value, synonyms, read_only: !table::is_dynamic(name) })
     }
 
-    /// Kafka starts the list at the first value of `name` itself. So with only `log.roll.hours`
-    /// set, `segment.ms` takes its value, lists nothing, and is called a default.
-    fn synonyms(&self, name: &str, topic: &'static Setting) -> impl Iterator<Item = Layered<'_>> {
-        let in_layer =
-            move |source| topic.synonyms.iter().filter_map(move |it| self.layer(source, it.name));
-        BROKER_WIDE.into_iter().flat_map(in_layer).skip_while(move |it| it.name != name)
+    /// Each layer's values for the synonyms of `topic`. Kafka starts the list at the first value of
+    /// `name` itself. So with only `log.roll.hours` set, `segment.ms` takes its value, lists
+    /// nothing, and is called a default.
+    fn synonyms(
+        &self,
+        name: &str,
+        topic: &'static Setting,
+    ) -> impl Iterator<Item = ConfigSynonym<'_>> {
+        let names = topic.synonyms.iter().map(|synonym| synonym.name);
+        let in_layer = move |source| names.clone().filter_map(move |name| self.layer(source, name));
+        BROKER_WIDE.into_iter().flat_map(in_layer).skip_while(move |found| found.name != name)
     }
 
-    fn layer(&self, source: Source, name: &'static str) -> Option<Layered<'_>> {
+    /// The value that one layer has under `name`, if any.
+    fn layer(&self, source: Source, name: &'static str) -> Option<ConfigSynonym<'_>> {
         let value = match source {
             Source::Topic | Source::Group => None,
-            Source::Broker => self.broker.get(name).map(String::as_str),
-            Source::Cluster => self.cluster.get(name).map(String::as_str),
-            Source::Static => self.at_start.given(name),
+            Source::Broker => self.dynamic(Scope::Broker).get(name).map(String::as_str),
+            Source::Cluster => self.dynamic(Scope::Cluster).get(name).map(String::as_str),
+            Source::Static => self.static_config.given(name),
             Source::Default => table::broker(name)?.default,
         };
-        value.map(|value| Layered { name, value, source })
+        value.map(|value| ConfigSynonym { name, value, source })
     }
 }

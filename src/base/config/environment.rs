@@ -1,9 +1,8 @@
 //! Settings in environment variables: sapwood's own, and those of the Apache, Confluent and Bitnami
 //! images of Kafka. Many variables with the same prefixes are no settings, and are left alone.
 
-use super::foreign::{self, Foreign};
-use super::kind::list;
-use super::{Config, ConfigError, Endpoint, Origin, table};
+use super::unknown_keys::{KeyClass, classify, starts_with_any};
+use super::{Config, ConfigError, Endpoint, Given, Origin, table};
 
 const OUR_PREFIX: &str = "SAPWOOD_";
 const FALLBACK_PREFIX: &str = "SAPWOOD_FALLBACK_";
@@ -14,9 +13,9 @@ const INITIAL_CLUSTER_ID: &str = "sapwood.initial.cluster.id";
 /// Where the Apache and Confluent images look for a store that is given by its file's name.
 const SECRETS_DIR: &str = "/etc/kafka/secrets";
 
-/// What follows `KAFKA_` in the variables of Java, of the images' scripts, and of the logins
-/// between brokers. Each is the start of a name.
-const OF_THE_IMAGE: &str = "
+/// What follows `KAFKA_` in variables that are not settings: those of Java, of the images' scripts,
+/// and of the authentication between brokers. Each is a prefix.
+const IMAGE_VARIABLES: &str = "
     BASE_DIR CERTIFICATE_PASSWORD CERTS_DIR CLIENT_LISTENER_NAME CONF_ CONTROLLER_PASSWORD
     CONTROLLER_USER DAEMON_ DEBUG GC_LOG_OPTS HEAP_OPTS HOME INITIAL_CONTROLLERS INITSCRIPTS_DIR
     INTER_BROKER_PASSWORD INTER_BROKER_USER JMX_ JVM_ KRAFT_VERSION LOG4J_ MOUNTED_CONF_DIR OPTS
@@ -26,23 +25,25 @@ const OF_THE_IMAGE: &str = "
 ";
 
 /// What applications call their own Kafka settings, which a developer's shell may well have.
-const OF_A_CLIENT: &str = "
+const CLIENT_KEYS: &str = "
     sasl.jaas.config sasl.mechanism sasl.mechanisms sasl.password sasl.user sasl.username
     security.protocol ssl ssl.ca ssl.ca.cert ssl.ca.location ssl.cafile ssl.cert
     ssl.certificate.location ssl.enabled ssl.key ssl.key.location tls tls.enabled topic.retention.ms
 ";
 
 impl Config {
-    /// Call it after reading the file. From weakest to strongest, the sources are then
-    /// `SAPWOOD_FALLBACK_*`, the file, `KAFKA_*`, `KAFKA_CFG_*` and `SAPWOOD_*`.
+    /// Adds the settings among `variables`. Call it after reading the file. From weakest to
+    /// strongest, the sources are then `SAPWOOD_FALLBACK_*`, the file, `KAFKA_*`, `KAFKA_CFG_*` and
+    /// `SAPWOOD_*`.
     pub(crate) fn read_environment(
         &mut self,
         variables: impl Iterator<Item = (String, String)>,
     ) -> Result<(), ConfigError> {
-        let mut variables = Vec::from_iter(variables.filter(|(name, value)| !is_link(name, value)));
+        let mut variables =
+            Vec::from_iter(variables.filter(|(name, value)| !is_service_link(name, value)));
         variables.sort_by_key(|(name, _)| (name.starts_with(BITNAMI_PREFIX), name.clone()));
 
-        self.read_kafkas_variables(&variables)?;
+        self.read_kafka_variables(&variables)?;
         for (name, value) in &variables {
             if let Some(rest) = name.strip_prefix(FALLBACK_PREFIX) {
                 self.insert_fallback(&our_key(rest), value, name);
@@ -55,15 +56,17 @@ impl Config {
     }
 
     fn insert_fallback(&mut self, key: &str, value: &str, variable: &str) {
-        if self.given(key).is_none() {
+        if self.find(key).is_none() {
             self.insert(key, value, Origin::Fallback(variable.into()));
         }
     }
 
-    fn read_kafkas_variables(&mut self, variables: &[(String, String)]) -> Result<(), ConfigError> {
+    /// Adds the settings in `KAFKA_*`. Unless one of them is a broker setting, the environment may
+    /// be a developer's shell, so those that look like a client's are left alone.
+    fn read_kafka_variables(&mut self, variables: &[(String, String)]) -> Result<(), ConfigError> {
         let mut settings = Vec::new();
         for (name, value) in variables {
-            settings.extend(kafkas_setting(name, value)?.map(|setting| (name, setting)));
+            settings.extend(kafka_setting(name, value)?.map(|setting| (name, setting)));
         }
         let is_for_a_broker = settings.iter().any(|(_, (key, _))| table::find(key).is_some());
         // Other software has a CLUSTER_ID too, so it counts only beside a broker's settings.
@@ -78,17 +81,17 @@ impl Config {
             self.insert_fallback("ssl.client.auth", "required", "KAFKA_TLS_CLIENT_AUTH");
         }
         for (name, (key, value)) in settings {
-            let is_a_clients = OF_A_CLIENT.split_whitespace().any(|it| it == key)
-                || matches!(foreign::classify(&key, &value), Foreign::Unknown { meant: None });
+            let origin = Origin::Environment(name.clone());
+            let is_for_a_client = CLIENT_KEYS.split_whitespace().any(|known| known == key)
+                || matches!(classify(&key, &value), KeyClass::Unknown { meant: None });
             // Compose passes on an empty variable for one that the host has not set.
-            if value.is_empty() && self.given(&key).is_some_and(|it| !it.value.is_empty()) {
+            if value.is_empty() && self.find(&key).is_some_and(|old| !old.value.is_empty()) {
                 let problem = "it is empty, and would cancel the setting of the same name; give it \
                                a value, or unset it";
-                let origin = Origin::Environment(name.clone());
                 return Err(ConfigError::Syntax { origin, problem });
             }
-            if is_for_a_broker || !is_a_clients {
-                self.insert(&key, &value, Origin::Environment(name.clone()));
+            if is_for_a_broker || !is_for_a_client {
+                self.insert(&key, &value, origin);
             }
         }
         Ok(())
@@ -98,20 +101,19 @@ impl Config {
     /// ones, if only those are given. The interface stays the one that would have been used.
     fn listen_where_advertised(&mut self) {
         let origin = Origin::Environment(ADVERTISED.into());
-        let Some(advertised) = self.given("advertised.listeners").filter(|it| it.origin == origin)
-        else {
+        let advertised = self.find("advertised.listeners").filter(|entry| entry.origin == origin);
+        let Some(advertised) = advertised else { return };
+        let default = self.find("listeners").cloned().unwrap_or(Given::default_for("listeners"));
+        if !matches!(default.origin, Origin::Fallback(_) | Origin::Default) {
             return;
-        };
-        let default = match self.given("listeners") {
-            Some(given) if matches!(given.origin, Origin::Fallback(_)) => &given.value,
-            Some(_) => return,
-            None => table::broker("listeners").and_then(|it| it.default).unwrap_or_default(),
-        };
+        }
         let split = |listener: &str| {
             let (name, endpoint) = listener.split_once("://")?;
             Some((name.to_owned(), endpoint.parse::<Endpoint>().ok()?))
         };
-        let Some((_, Endpoint { host, .. })) = list(default).next().and_then(split) else { return };
+        let Some((_, Endpoint { host, .. })) = default.items().next().and_then(split) else {
+            return;
+        };
         let listeners = advertised.items().map(|listener| {
             let (name, Endpoint { port, .. }) = split(listener)?;
             Some(format!("{name}://{}", Endpoint { host: host.clone(), port }))
@@ -122,14 +124,15 @@ impl Config {
     }
 }
 
-/// The key and value that a variable of one of Kafka's images stands for.
-fn kafkas_setting(name: &str, value: &str) -> Result<Option<(String, String)>, ConfigError> {
+/// The key and value that a variable of one of Kafka's images stands for. `None` if it is not a
+/// setting.
+fn kafka_setting(name: &str, value: &str) -> Result<Option<(String, String)>, ConfigError> {
     if let Some(rest) = name.strip_prefix(BITNAMI_PREFIX) {
         return Ok(Some((key_of(rest), value.into())));
     }
     let Some(rest) = name.strip_prefix(KAFKA_PREFIX) else { return Ok(None) };
     let in_secrets = format!("{SECRETS_DIR}/{value}");
-    let listener = rest.strip_prefix("TLS_").and_then(|it| it.strip_suffix("_CLIENT_AUTH"));
+    let listener = rest.strip_prefix("TLS_").and_then(|rest| rest.strip_suffix("_CLIENT_AUTH"));
     let (key, translated) = match (rest, listener) {
         ("LISTENERS", _) => ("listeners".into(), value),
         ("CLUSTER_ID" | "KRAFT_CLUSTER_ID", _) => (INITIAL_CLUSTER_ID.into(), value),
@@ -140,29 +143,26 @@ fn kafkas_setting(name: &str, value: &str) -> Result<Option<(String, String)>, C
         (_, Some(name)) => {
             (format!("listener.name.{}.ssl.client.auth", name.to_lowercase()), value)
         }
-        _ if rest.starts_with("CLIENT_USERS") || rest.starts_with("CLIENT_PASSWORDS") => {
+        _ if starts_with_any(rest, "CLIENT_USERS CLIENT_PASSWORDS") => {
             let problem = "sapwood takes no users from this variable; add each with `sapwood user \
                            add`, and unset it";
-            let origin = Origin::Environment(name.into());
-            return if value.is_empty() {
-                Ok(None)
-            } else {
-                Err(ConfigError::Syntax { origin, problem })
-            };
+            let refusal = ConfigError::Syntax { origin: Origin::Environment(name.into()), problem };
+            return if value.is_empty() { Ok(None) } else { Err(refusal) };
         }
-        _ if OF_THE_IMAGE.split_whitespace().any(|it| rest.starts_with(it)) => return Ok(None),
+        _ if starts_with_any(rest, IMAGE_VARIABLES) => return Ok(None),
         _ => return Ok(Some((key_of(rest), value.into()))),
     };
     // The images' scripts take an empty one of these for one that is not set.
     Ok((!value.is_empty()).then(|| (key, translated.into())))
 }
 
-/// As the images have it: `_` is a dot, `__` an underscore and `___` a dash.
+/// The key that a variable's name stands for. As in the images, `_` is a dot, `__` an underscore
+/// and `___` a dash.
 fn key_of(name: &str) -> String {
     name.to_lowercase().replace('_', ".").replace("...", "-").replace("..", "_")
 }
 
-/// `LOG_DIRS` is `log.dirs`, and `SHARDS` is `sapwood.shards`.
+/// The key for what follows `SAPWOOD_`: `LOG_DIRS` is `log.dirs`, and `SHARDS` is `sapwood.shards`.
 fn our_key(name: &str) -> String {
     let key = key_of(name);
     let ours = format!("sapwood.{key}");
@@ -171,10 +171,9 @@ fn our_key(name: &str) -> String {
 
 /// Whether Kubernetes or Docker made the variable to describe another service. For one named
 /// `kafka-ssl` they include `KAFKA_SSL_SERVICE_HOST` and `KAFKA_SSL_PORT_9093_TCP_ADDR`.
-fn is_link(name: &str, value: &str) -> bool {
+fn is_service_link(name: &str, value: &str) -> bool {
     let words = Vec::from_iter(name.split('_'));
-    let is_protocol =
-        |word: &str| ["tcp", "udp", "sctp"].iter().any(|it| it.eq_ignore_ascii_case(word));
+    let is_protocol = |word: &str| matches!(&*word.to_ascii_lowercase(), "tcp" | "udp" | "sctp");
     let is_address = value.split_once("://").is_some_and(|(scheme, _)| is_protocol(scheme));
     match words[..] {
         [.., "PORT"] if is_address => true,

@@ -18,6 +18,7 @@ pub enum ConfigError {
         "{origin}: {key:?} cannot be honoured: sapwood has no plug-ins, Kerberos, OAuth, delegation \
          tokens or limits by address, and would leave open what it is meant to close. See docs/security.md, and remove it"
     )]
+    /// A security setting that sapwood lacks. The value is left out, since it may be a secret.
     Insecure { origin: Origin, key: String },
     #[error("{origin}: {problem}")]
     Unknown { origin: Origin, problem: String },
@@ -26,14 +27,14 @@ pub enum ConfigError {
     )]
     NoRoots,
     #[error("{0:?} has no log.dirs or node.id; give the server.properties that Kafka ran with")]
-    NotABrokers(PathBuf),
+    NotServerProperties(PathBuf),
 }
 
 impl ConfigError {
     /// Whether the mistake is on the command line rather than in a file or the environment.
     pub fn is_usage(&self) -> bool {
         match self {
-            Self::Unreadable { .. } | Self::NoRoots | Self::NotABrokers(_) => false,
+            Self::Unreadable { .. } | Self::NoRoots | Self::NotServerProperties(_) => false,
             Self::Syntax { origin, .. }
             | Self::BadValue { origin, .. }
             | Self::Insecure { origin, .. }

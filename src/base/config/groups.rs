@@ -3,35 +3,38 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::kind::list;
-use super::{ChangeError, ConfigError, Overrides, Values};
+use super::{ChangeError, ConfigError, Given, Overrides, Values};
 
 const SESSION: &str = "consumer.session.timeout.ms";
 const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
 
 #[derive(Clone)]
 pub struct GroupsConfig {
+    /// The session timeouts that a member of a classic group may ask for.
     pub classic_session_ms: RangeInclusive<i32>,
     pub classic_max_size: usize,
     pub initial_delay: Duration,
     pub consumer_max_size: usize,
-    /// The first is the default.
+    /// The server-side assignors that members may ask for. The first is the default.
     pub assignors: Vec<Assignor>,
+    /// Whether a live classic group may become a consumer group.
     pub upgrades: bool,
+    /// Whether a live consumer group may become a classic one.
     pub downgrades: bool,
-    /// In UTF-16 units, as Kafka counts.
+    /// The longest metadata of a committed offset, in UTF-16 units, as Kafka counts.
     pub max_commit_metadata: usize,
     pub retention_ms: i64,
     pub retention_check_interval: Duration,
+    /// This and `topic_segment_bytes` are those of `__consumer_offsets`, when it is created.
     pub topic_partitions: usize,
     pub topic_segment_bytes: usize,
     pub max_groups: usize,
     pub memory_bytes: usize,
-    session_ms: Bounded,
-    heartbeat_ms: Bounded,
+    session_ms: BoundedSetting,
+    heartbeat_ms: BoundedSetting,
 }
 
-/// Those of a member that speaks the consumer protocol.
+/// The timeouts of a member that speaks the consumer protocol, which the broker decides.
 #[derive(Clone, Copy)]
 pub struct Timeouts {
     pub session_ms: i32,
@@ -55,7 +58,7 @@ impl Assignor {
 
 /// A setting that each group may change, within the broker's bounds.
 #[derive(Clone)]
-struct Bounded {
+struct BoundedSetting {
     key: &'static str,
     default: i32,
     bounds: RangeInclusive<i32>,
@@ -63,25 +66,24 @@ struct Bounded {
 
 impl GroupsConfig {
     pub(super) fn resolve(values: &Values) -> Result<Self, ConfigError> {
-        let session_ms = Bounded::resolve(values, SESSION)?;
-        let heartbeat_ms = Bounded::resolve(values, HEARTBEAT)?;
+        let session_ms = BoundedSetting::resolve(values, SESSION)?;
+        let heartbeat_ms = BoundedSetting::resolve(values, HEARTBEAT)?;
         if heartbeat_ms.default >= session_ms.default {
             let problem = format!("must be less than group.{SESSION}");
             return Err(values.error(&format!("group.{HEARTBEAT}"), problem));
         }
-        let millis = |key| Duration::from_millis(values.get(key));
         let policy = values.get::<String>("group.consumer.migration.policy");
         Ok(Self {
             classic_session_ms: bounds(values, "group", "session.timeout.ms")?,
             classic_max_size: values.get("group.max.size"),
-            initial_delay: millis("group.initial.rebalance.delay.ms"),
+            initial_delay: values.millis("group.initial.rebalance.delay.ms"),
             consumer_max_size: values.get("group.consumer.max.size"),
-            assignors: assignors(values)?,
+            assignors: assignors(&values.entry("group.consumer.assignors"))?,
             upgrades: matches!(&*policy, "bidirectional" | "upgrade"),
             downgrades: matches!(&*policy, "bidirectional" | "downgrade"),
             max_commit_metadata: values.get("offset.metadata.max.bytes"),
             retention_ms: values.get::<i64>("offsets.retention.minutes") * 60_000,
-            retention_check_interval: millis("offsets.retention.check.interval.ms"),
+            retention_check_interval: values.millis("offsets.retention.check.interval.ms"),
             topic_partitions: values.get("offsets.topic.num.partitions"),
             topic_segment_bytes: values.get("offsets.topic.segment.bytes"),
             max_groups: values.get("sapwood.groups.max"),
@@ -91,74 +93,72 @@ impl GroupsConfig {
         })
     }
 
-    /// For a group with these settings of its own.
-    pub fn timeouts(&self, own: &Overrides) -> Timeouts {
-        Timeouts {
-            session_ms: self.session_ms.in_force(own),
-            heartbeat_ms: self.heartbeat_ms.in_force(own),
-        }
+    /// The timeouts in a group that has `overrides`.
+    pub fn timeouts(&self, overrides: &Overrides) -> Timeouts {
+        let session_ms = self.session_ms.in_force(overrides);
+        Timeouts { session_ms, heartbeat_ms: self.heartbeat_ms.in_force(overrides) }
     }
 
-    /// The rules that span a group's own settings and the broker's.
-    pub fn check_own(&self, own: &Overrides) -> Result<(), ChangeError> {
-        for setting @ Bounded { key, bounds, .. } in [&self.session_ms, &self.heartbeat_ms] {
-            if setting.own(own).is_some_and(|value| !bounds.contains(&value)) {
+    /// Checks a group's overrides against the broker's bounds, and against each other.
+    pub fn check_own(&self, overrides: &Overrides) -> Result<(), ChangeError> {
+        for setting @ BoundedSetting { key, bounds, .. } in [&self.session_ms, &self.heartbeat_ms] {
+            if setting.overridden(overrides).is_some_and(|value| !bounds.contains(&value)) {
                 return Err(ChangeError::OutOfBounds { key, bounds: bounds.clone() });
             }
         }
-        let Timeouts { session_ms, heartbeat_ms } = self.timeouts(own);
+        let Timeouts { session_ms, heartbeat_ms } = self.timeouts(overrides);
         if heartbeat_ms < session_ms { Ok(()) } else { Err(ChangeError::SlowHeartbeat) }
     }
 
+    /// The assignor called `name`, if it is enabled.
     pub fn assignor(&self, name: &str) -> Option<Assignor> {
-        self.assignors.iter().copied().find(|it| it.name() == name)
+        self.assignors.iter().copied().find(|assignor| assignor.name() == name)
     }
 }
 
-impl Bounded {
+impl BoundedSetting {
     fn resolve(values: &Values, key: &'static str) -> Result<Self, ConfigError> {
         let bounds = bounds(values, "group.consumer", key.trim_start_matches("consumer."))?;
         let broker_key = format!("group.{key}");
         let default = values.get(&broker_key);
         if !bounds.contains(&default) {
             let (min, max) = bounds.into_inner();
-            let problem = format!(
-                "is not from {min} to {max}; move its group.consumer.min or group.consumer.max \
-                 setting too"
-            );
-            return Err(values.error(&broker_key, problem));
+            let remedy = "move its group.consumer.min or group.consumer.max setting too";
+            return Err(values.error(&broker_key, format!("is not from {min} to {max}; {remedy}")));
         }
         Ok(Self { key, default, bounds })
     }
 
-    fn own(&self, own: &Overrides) -> Option<i32> {
-        own.get(self.key)?.parse().ok()
+    fn overridden(&self, overrides: &Overrides) -> Option<i32> {
+        overrides.get(self.key)?.parse().ok()
     }
 
-    /// The bounds may have moved since the group's value was checked.
-    fn in_force(&self, own: &Overrides) -> i32 {
-        self.own(own).unwrap_or(self.default).clamp(*self.bounds.start(), *self.bounds.end())
+    /// The group's value, else the default. It is clamped, since the bounds may have moved since it
+    /// was checked.
+    fn in_force(&self, overrides: &Overrides) -> i32 {
+        let value = self.overridden(overrides).unwrap_or(self.default);
+        value.clamp(*self.bounds.start(), *self.bounds.end())
     }
 }
 
+/// The range from `FAMILY.min.NAME` to `FAMILY.max.NAME`.
 fn bounds(values: &Values, family: &str, name: &str) -> Result<RangeInclusive<i32>, ConfigError> {
     let [min_key, max_key] = ["min", "max"].map(|end| format!("{family}.{end}.{name}"));
     let bounds = values.get(&min_key)..=values.get(&max_key);
-    match bounds.is_empty() {
-        true => Err(values.error(&min_key, format!("is more than {max_key}"))),
-        false => Ok(bounds),
+    if bounds.is_empty() {
+        return Err(values.error(&min_key, format!("is more than {max_key}")));
     }
+    Ok(bounds)
 }
 
-fn assignors(values: &Values) -> Result<Vec<Assignor>, ConfigError> {
-    const KEY: &str = "group.consumer.assignors";
+fn assignors(entry: &Given) -> Result<Vec<Assignor>, ConfigError> {
     const PACKAGE: &str = "org.apache.kafka.coordinator.group.assignor.";
     let parse = |name: &str| match name.trim_start_matches(PACKAGE) {
         "uniform" | "UniformAssignor" => Some(Assignor::Uniform),
         "range" | "RangeAssignor" => Some(Assignor::Range),
         _ => None,
     };
-    let parsed: Option<Vec<_>> = list(&values.get::<String>(KEY)).map(parse).collect();
-    let invalid = || values.error(KEY, "is not valid: expected uniform, range or both");
+    let parsed: Option<Vec<_>> = entry.items().map(parse).collect();
+    let invalid = || entry.invalid("expected uniform, range or both");
     parsed.filter(|assignors| !assignors.is_empty()).ok_or_else(invalid)
 }

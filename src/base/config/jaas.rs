@@ -4,25 +4,29 @@ use std::collections::BTreeMap;
 
 use super::{ConfigError, Given};
 
-pub fn options(setting: &Given) -> Result<BTreeMap<String, String>, ConfigError> {
-    let expected =
-        r#"is not valid: expected a login module, required, its options as name="value", and ;"#;
-    parse(&setting.value).ok_or_else(|| setting.error(expected))
+/// The options in `entry`, by name. There are none if it was not given.
+pub fn options(entry: Option<Given>) -> Result<BTreeMap<String, String>, ConfigError> {
+    let Some(entry) = entry else { return Ok(BTreeMap::new()) };
+    let expected = r#"expected a login module, required, its options as name="value", and ;"#;
+    parse(&entry.value).ok_or_else(|| entry.invalid(expected))
 }
 
 fn parse(mut text: &str) -> Option<BTreeMap<String, String>> {
-    let (_module, flag) = (word(&mut text)?, word(&mut text)?.to_lowercase());
+    let _module = token(&mut text)?;
+    let flag = token(&mut text)?.to_lowercase();
     ["required", "requisite", "sufficient", "optional"].contains(&&*flag).then_some(())?;
     let mut options = BTreeMap::new();
     while !matches!(text.trim(), "" | ";") {
-        let name = word(&mut text)?;
+        let name = token(&mut text)?;
         text = text.trim_start().strip_prefix('=')?;
-        options.insert(name, word(&mut text)?);
+        options.insert(name, token(&mut text)?);
     }
     Some(options)
 }
 
-fn word(text: &mut &str) -> Option<String> {
+/// Takes the next token, bare or quoted, off `text`. A curly quote, as a word processor makes it, is
+/// never part of a bare one, so that it is refused and does not become part of a password.
+fn token(text: &mut &str) -> Option<String> {
     let rest = text.trim_start();
     let Some(quote) = rest.chars().next().filter(|c| matches!(c, '"' | '\'')) else {
         let end =
@@ -30,16 +34,17 @@ fn word(text: &mut &str) -> Option<String> {
         *text = &rest[end..];
         return (end > 0).then(|| rest[..end].into());
     };
-    let (mut word, mut chars) = (String::new(), rest[1..].chars());
+    let mut token = String::new();
+    let mut chars = rest[1..].chars();
     loop {
         match chars.next()? {
-            '\\' => word.push(chars.next()?),
+            '\\' => token.push(chars.next()?),
             c if c == quote => break,
-            c => word.push(c),
+            c => token.push(c),
         }
     }
     *text = chars.as_str();
-    Some(word)
+    Some(token)
 }
 
 #[cfg(test)]
@@ -52,14 +57,8 @@ mod tests {
             parse(r#"a.Module REQUIRED user_a = "p;= \"q" 'user_b c'='x"' user_d=bare;"#).unwrap();
         let found = Vec::from_iter(found.iter().map(|(name, value)| format!("{name}|{value}")));
         assert_eq!(found, [r#"user_a|p;= "q"#, r#"user_b c|x""#, "user_d|bare"]);
-        for text in [
-            "",
-            "a.Module",
-            "a.Module a=b;",
-            "M required a=\"b;",
-            "M required a=“b”;",
-            "M required a=b; N required;",
-        ] {
+        let bad_options = ["M required a=\"b;", "M required a=“b”;", "M required a=b; N required;"];
+        for text in ["", "a.Module", "a.Module a=b;"].into_iter().chain(bad_options) {
             assert_eq!(parse(text), None, "{text}");
         }
     }

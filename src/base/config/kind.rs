@@ -1,7 +1,8 @@
-//! The kinds of value that a setting can take.
+//! The types of value that a setting can take.
 
 use std::fmt;
 
+/// A type of value. It is displayed as what an error or the manual says is expected.
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     Bool,
@@ -11,23 +12,24 @@ pub enum Kind {
     Long(i64),
     /// A number from 0 to 1.
     Ratio,
+    /// Exactly one of these words.
     OneOf(&'static [&'static str]),
-    /// Likewise, in any case.
+    /// One of these words, in upper or lower case.
     Word(&'static [&'static str]),
-    /// A comma-separated list, possibly empty.
+    /// A comma-separated list of these words, possibly empty.
     AnyOf(&'static [&'static str]),
-    /// Checked by whoever reads it; described here in words.
+    /// Any text, which the code that reads it checks. The string describes it for the manual.
     Text(&'static str),
-    /// Likewise, and comma-separated.
+    /// Like `Text`, and comma-separated.
     List(&'static str),
 }
 
 impl Kind {
-    /// The value as Kafka would print it, or `None` if it is not of this kind.
+    /// The value as Kafka would print it, or `None` if it is not of this type.
     pub fn normalise(self, value: &str) -> Option<String> {
         let value = value.trim();
         match self {
-            Self::Bool => value.to_lowercase().parse::<bool>().ok().map(|it| it.to_string()),
+            Self::Bool => value.to_lowercase().parse::<bool>().ok().map(|flag| flag.to_string()),
             Self::Int(min, max) => {
                 value.parse().ok().filter(|n| (min..=max).contains(n)).map(|n| n.to_string())
             }
@@ -44,6 +46,11 @@ impl Kind {
             }
             Self::Text(_) | Self::List(_) => Some(value.to_owned()),
         }
+    }
+
+    /// Whether `value` is of this type, and is written as `normalise` gives it.
+    pub fn is_normal(self, value: &str) -> bool {
+        self.normalise(value).is_some_and(|normal| normal == value)
     }
 
     pub fn is_list(self) -> bool {

@@ -5,8 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use super::kind::list;
-use super::security::Protocol;
-use super::sources::is_same_listener;
+use super::sasl::Protocol;
+use super::values::is_same_listener;
 use super::{
     ConfigError, METRICS_LISTENER, Mechanism, Origin, SaslConfig, ServerTls, Values, table,
 };
@@ -24,18 +24,17 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// Whether the host stands for every interface.
     pub fn is_wildcard(&self) -> bool {
         // The resolver takes `0` and `0.0` for 0.0.0.0 as well.
         self.host.bytes().all(|byte| matches!(byte, b'0' | b'.'))
             || self.host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_unspecified())
     }
 
-    /// With what it leaves open taken from a socket's own address.
+    /// This endpoint, with an empty host or a port of 0 replaced by the socket's.
     pub fn filled_from(&self, socket: SocketAddr) -> Self {
-        let host = match self.host.is_empty() {
-            true => socket.ip().to_canonical().to_string(),
-            false => self.host.clone(),
-        };
+        let ip = socket.ip().to_canonical();
+        let host = if self.host.is_empty() { ip.to_string() } else { self.host.clone() };
         Self { host, port: if self.port == 0 { socket.port() } else { self.port } }
     }
 }
@@ -63,26 +62,29 @@ impl fmt::Display for Endpoint {
     }
 }
 
+/// A listener that serves Kafka clients.
 #[derive(Clone)]
 pub struct Listener {
     pub name: String,
     pub bind: Endpoint,
-    /// An empty host stands for the address that the client reached, and port 0 for the bound one.
+    /// The address that Metadata gives to clients. An empty host stands for the address that the
+    /// client reached, and port 0 for the bound one.
     pub advertise: Endpoint,
     pub tls: Option<ServerTls>,
     pub sasl: Option<SaslConfig>,
 }
 
 impl Listener {
-    /// Whether a client gets in without showing who it is.
+    /// Whether a client gets in without proving who it is.
     pub fn is_open(&self) -> bool {
-        let certificates = self.tls.as_ref().and_then(|it| it.clients.as_ref());
-        self.sasl.is_none() && certificates.is_none_or(|it| !it.is_required)
+        let client_auth = self.tls.as_ref().and_then(|tls| tls.client_auth.as_ref());
+        self.sasl.is_none() && client_auth.is_none_or(|auth| !auth.is_required)
     }
 
+    /// Whether clients may send their passwords unencrypted, by PLAIN without TLS.
     pub fn shows_passwords(&self) -> bool {
         self.tls.is_none()
-            && self.sasl.as_ref().is_some_and(|it| it.mechanisms.contains(&Mechanism::Plain))
+            && self.sasl.as_ref().is_some_and(|sasl| sasl.mechanisms.contains(&Mechanism::Plain))
     }
 }
 
@@ -97,11 +99,11 @@ pub(super) fn resolve(
         named.retain(|(name, _)| !list(&controllers).any(|controller| controller == name));
         Ok(named)
     };
-    let (bound, mut advertised) = (for_clients(LISTENERS)?, for_clients(ADVERTISED)?);
+    let bound = for_clients(LISTENERS)?;
+    let mut advertised = for_clients(ADVERTISED)?;
     if bound.is_empty() {
-        return Err(
-            values.error(LISTENERS, "has no listener for clients; add PLAINTEXT://host:port")
-        );
+        let problem = "has no listener for clients; add PLAINTEXT://host:port";
+        return Err(values.error(LISTENERS, problem));
     }
     if advertised.iter().any(|(_, to)| to.is_wildcard() && !to.host.is_empty()) {
         let problem = "is a wildcard, which no client can connect to; give this machine's name";
@@ -110,7 +112,7 @@ pub(super) fn resolve(
 
     if matches!(values.origin(ADVERTISED), Origin::Fallback(_)) {
         // It was written for the fallback's listeners, and the operator may have given others.
-        advertised.retain(|(name, to)| find(&bound, name).is_some_and(|it| it.port == to.port));
+        advertised.retain(|(name, to)| find(&bound, name).is_some_and(|at| at.port == to.port));
     }
     let from_flag = |key| matches!(values.origin(key), Origin::Flag("--listen" | "--advertise"));
     if from_flag(ADVERTISED) || from_flag(LISTENERS) {
@@ -131,28 +133,22 @@ pub(super) fn resolve(
         return Err(values.error(ADVERTISED, format!("names {name}, which is not in listeners")));
     }
 
-    let names = || {
-        bound
-            .iter()
-            .map(|(name, _)| name.as_str())
-            .chain(list(&controllers))
-            .chain([METRICS_LISTENER])
-    };
-    let is_stray = |key| {
-        table::of_listener(key)
-            .is_some_and(|(named, _)| !names().any(|it| is_same_listener(it, named)))
-    };
-    if let Some(stray) = values.all().find(|it| is_stray(&it.key)) {
-        // A slip in the name would leave a listener without its guard.
-        return Err(stray
-            .error("is for a listener that is not in listeners; correct its name, or remove it"));
+    let mut names = Vec::from_iter(list(&controllers).chain([METRICS_LISTENER]));
+    names.extend(bound.iter().map(|(name, _)| name.as_str()));
+    for entry in values.all() {
+        // A typo in the name would leave a listener without the security that was meant for it.
+        let Some((named, _)) = table::split_listener_key(&entry.key) else { continue };
+        if !names.iter().any(|name| is_same_listener(name, named)) {
+            let problem =
+                "is for a listener that is not in listeners; correct its name, or remove it";
+            return Err(entry.error(problem));
+        }
     }
 
     let listeners = bound.iter().map(|(name, bind)| {
-        let (Protocol { has_tls, has_sasl }, settings) =
-            (protocol(values, name)?, values.of_listener(name));
-        let tls =
-            ServerTls::resolve(settings, has_tls.then(|| values.setting(LISTENERS)), has_sasl)?;
+        let Protocol { has_tls, has_sasl } = protocol(values, name)?;
+        let settings = values.for_listener(name);
+        let tls = ServerTls::resolve(settings, has_tls.then(|| values.entry(LISTENERS)), has_sasl)?;
         let sasl = has_sasl.then(|| SaslConfig::resolve(settings)).transpose()?;
         let mut advertise = find(&advertised, name).unwrap_or(bind).clone();
         if advertise.is_wildcard() {
@@ -167,8 +163,10 @@ fn find<'a>(named: &'a [(String, Endpoint)], wanted: &str) -> Option<&'a Endpoin
     named.iter().find(|(name, _)| name == wanted).map(|(_, endpoint)| endpoint)
 }
 
+/// Parses the list of `NAME://host:port` under `key`. Names are put in upper case, and an item
+/// without one is `PLAINTEXT`.
 fn parse(values: &Values, key: &str) -> Result<Vec<(String, Endpoint)>, ConfigError> {
-    let invalid = |why: &str| values.error(key, format!("is not valid: {why}"));
+    let invalid = |why: &str| values.entry(key).invalid(why);
     let mut named = Vec::new();
     for item in list(&values.optional::<String>(key).unwrap_or_default()) {
         let (name, endpoint) = item.split_once("://").unwrap_or((PLAINTEXT, item));
@@ -184,19 +182,18 @@ fn parse(values: &Values, key: &str) -> Result<Vec<(String, Endpoint)>, ConfigEr
     Ok(named)
 }
 
+/// The listener's security protocol: the one that the map gives it, else the one that it is named
+/// after.
 fn protocol(values: &Values, name: &str) -> Result<Protocol, ConfigError> {
     let map = values.given(PROTOCOLS).unwrap_or_default().to_uppercase();
     let mut mapped = None;
     for item in list(&map) {
-        let malformed = || values.error(PROTOCOLS, "is not valid: expected NAME:PROTOCOL,...");
+        let malformed = || values.entry(PROTOCOLS).invalid("expected NAME:PROTOCOL,...");
         let (listener, protocol) = item.split_once(':').ok_or_else(malformed)?;
         mapped = mapped.or((listener.trim() == name).then(|| protocol.trim()));
     }
     Protocol::named(mapped.unwrap_or(name)).ok_or_else(|| {
-        let problem = format!(
-            "has a listener {name} with no known protocol; in {PROTOCOLS}, map it to {}",
-            Protocol::NAMES
-        );
-        values.error(LISTENERS, problem)
+        let remedy = format!("in {PROTOCOLS}, map it to {}", Protocol::NAMES);
+        values.error(LISTENERS, format!("has a listener {name} with no known protocol; {remedy}"))
     })
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use super::kind::{Kind, list};
 use super::{Defaults, Overrides, table};
 
-/// What a partition's log goes by.
+/// The settings in force for a topic's logs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LogConfig {
     pub segment_bytes: usize,
@@ -22,8 +22,9 @@ pub struct LogConfig {
     pub compression: &'static str,
     pub gzip_level: i32,
     pub zstd_level: i32,
+    /// Whether the cleanup policy includes `compact`.
     pub compact: bool,
-    /// `None` if the policy is not `delete` or the limit is off, as for `retention_bytes`.
+    /// This and `retention_bytes` are `None` if the limit is off, or the policy lacks `delete`.
     pub retention_ms: Option<i64>,
     pub retention_bytes: Option<u64>,
     pub file_delete_delay_ms: u64,
@@ -31,15 +32,16 @@ pub struct LogConfig {
     pub min_compaction_lag_ms: i64,
     pub max_compaction_lag_ms: i64,
     pub min_dirty_ratio: f64,
-    /// Whether the policy includes `delete`.
+    /// Whether the cleanup policy includes `delete`.
     pub delete: bool,
 }
 
 impl LogConfig {
     pub fn resolve(overrides: &Overrides, defaults: &Defaults) -> Self {
         let topic = Resolver { overrides, defaults };
-        let policy = |wanted| list(&topic.get::<String>("cleanup.policy")).any(|it| it == wanted);
-        let limit = |name| Some(topic.get::<i64>(name)).filter(|it| *it >= 0 && policy("delete"));
+        let policies: String = topic.get("cleanup.policy");
+        let delete = list(&policies).any(|policy| policy == "delete");
+        let limit = |name| Some(topic.get::<i64>(name)).filter(|limit| delete && *limit >= 0);
         Self {
             segment_bytes: topic.get("segment.bytes"),
             segment_ms: topic.get("segment.ms"),
@@ -54,7 +56,7 @@ impl LogConfig {
             compression: topic.choice("compression.type"),
             gzip_level: topic.get("compression.gzip.level"),
             zstd_level: topic.get("compression.zstd.level"),
-            compact: policy("compact"),
+            compact: list(&policies).any(|policy| policy == "compact"),
             retention_ms: limit("retention.ms"),
             retention_bytes: limit("retention.bytes").map(i64::cast_unsigned),
             file_delete_delay_ms: topic.get("file.delete.delay.ms"),
@@ -62,18 +64,17 @@ impl LogConfig {
             min_compaction_lag_ms: topic.get("min.compaction.lag.ms"),
             max_compaction_lag_ms: topic.get("max.compaction.lag.ms"),
             min_dirty_ratio: topic.get("min.cleanable.dirty.ratio"),
-            delete: policy("delete"),
+            delete,
         }
     }
 
-    #[cfg(test)]
-    pub fn with(settings: &[(&str, &str)]) -> Self {
-        let overrides =
-            super::check_overrides(settings.iter().map(|&(key, value)| (key, Some(value))));
-        Self::resolve(&overrides.unwrap(), &Defaults::default())
+    /// The settings of a topic whose only override is `cleanup.policy=delete`.
+    pub fn with_delete_policy(defaults: &Defaults) -> Self {
+        Self::resolve(&[("cleanup.policy".into(), "delete".into())].into(), defaults)
     }
 }
 
+/// Looks up a topic's settings by name.
 struct Resolver<'a> {
     overrides: &'a Overrides,
     defaults: &'a Defaults,
@@ -86,11 +87,12 @@ impl Resolver<'_> {
         value.parse().ok().expect("the value was checked against its kind")
     }
 
+    /// The value of a `OneOf` setting, as the table's own static string.
     fn choice(&self, name: &str) -> &'static str {
         let value: String = self.get(name);
-        match table::topic(name).map(|setting| setting.kind) {
-            Some(Kind::OneOf(choices)) => choices.iter().find(|it| **it == value).unwrap_or(&""),
-            _ => unreachable!("{name} is not a choice"),
-        }
+        let Some(Kind::OneOf(choices)) = table::topic(name).map(|setting| setting.kind) else {
+            unreachable!("{name} is not a choice")
+        };
+        choices.iter().find(|choice| **choice == value).unwrap_or(&"")
     }
 }

@@ -1,11 +1,11 @@
-//! A setting that guards data or access is applied or refused, however it is spelt.
+//! A setting that protects data or access is applied or refused, however it is spelt.
 
-use super::foreign::{self, Foreign};
 use super::tests::{accepted, from_file, refusal};
+use super::unknown_keys::{self, KeyClass};
 use super::*;
 
 #[test]
-fn a_slip_in_a_guards_name_stops_start_up_and_names_the_guard() {
+fn a_typo_in_a_critical_name_stops_start_up_and_names_the_setting() {
     for (line, meant) in [
         ("log.retention.hour=720", "log.retention.hours"),
         ("LOG.RETENTION.HOURS=720", "log.retention.hours"),
@@ -49,7 +49,7 @@ fn a_slip_in_a_guards_name_stops_start_up_and_names_the_guard() {
 
 #[test]
 fn a_topics_name_for_a_brokers_setting_stops_start_up() {
-    for topic in table::TOPIC.iter().filter(|it| it.effect.is_some()) {
+    for topic in table::TOPIC.iter().filter(|topic| topic.effect.is_some()) {
         if table::broker(topic.name).is_none() {
             let message = refusal(&format!("{}=1", topic.name));
             let meant = topic.synonyms[0].name;
@@ -59,7 +59,7 @@ fn a_topics_name_for_a_brokers_setting_stops_start_up() {
 }
 
 #[test]
-fn a_guard_that_would_close_nothing_stops_start_up() {
+fn a_security_setting_that_would_close_nothing_stops_start_up() {
     assert!(refusal("allow.everyone.if.no.acl.found=false").contains("without an authorizer"));
     let only_one_host = "max.connections.per.ip=0\nmax.connections.per.ip.overrides=10.0.0.1:99";
     assert!(refusal(only_one_host).contains("cannot be honoured"));
@@ -76,16 +76,16 @@ fn a_data_directory_that_only_a_shell_would_understand_stops_start_up() {
 
 /// The list is `KafkaConfig.configDef().names()` of Kafka 3.9 and 4.4.
 #[test]
-fn no_setting_of_kafkas_is_taken_for_a_slip() {
+fn no_setting_of_kafkas_is_taken_for_a_typo() {
     let names = include_str!("../../../tests/data/kafka-setting-names.txt").lines();
-    let is_mistaken = |name: &&str| match foreign::classify(name, "1") {
-        Foreign::Misspelt { .. } | Foreign::OfTopic { .. } => true,
-        Foreign::Insecure => !["ssl.", "sasl.", "delegation.", "class", "security."]
-            .iter()
-            .any(|it| name.contains(it)),
-        Foreign::Meaningless | Foreign::Unknown { .. } => false,
+    let security_words = ["ssl.", "sasl.", "delegation.", "class", "security."];
+    let is_mistaken = |name: &&str| match unknown_keys::classify(name, "1") {
+        KeyClass::Misspelt { .. } | KeyClass::TopicSetting { .. } => true,
+        KeyClass::Insecure => !security_words.iter().any(|word| name.contains(word)),
+        KeyClass::NoEffect | KeyClass::Unknown { .. } => false,
     };
-    let mistaken = Vec::from_iter(names.filter(|it| table::find(it).is_none()).filter(is_mistaken));
+    let mistaken =
+        Vec::from_iter(names.filter(|key| table::find(key).is_none()).filter(is_mistaken));
     assert_eq!(mistaken, [""; 0]);
 }
 

@@ -1,17 +1,21 @@
-//! Settings: one table says what exists, and everything else is parsed and checked against it.
+//! Settings. One [`table`] says which exist, and everything else is parsed and checked against it.
 //!
-//! A [`Config`] collects text from a file, the environment and flags. Checking it gives a
-//! [`BrokerConfig`]. That and what is set while running are the [`Defaults`], which with a topic's
-//! overrides give a [`LogConfig`].
+//! 1. A [`Config`] collects entries, as text, from a file, the environment and flags.
+//! 2. Checking it gives a typed [`BrokerConfig`], which is fixed for a run.
+//! 3. Those static settings and the dynamic ones in the catalog are layered as the [`Defaults`].
+//! 4. A topic's [`Overrides`] on top of the defaults give its [`LogConfig`].
+//!
+//! Every entry keeps its [`Origin`], so that an error can name the line, variable or flag to
+//! correct.
 
 mod broker;
 mod change;
 mod client;
+mod data_dir;
 mod defaults;
+mod entry;
 mod environment;
 mod error;
-mod foreign;
-mod given;
 mod groups;
 mod inherited;
 mod jaas;
@@ -19,14 +23,17 @@ mod kind;
 mod listeners;
 mod log;
 mod monitoring;
-mod place;
+mod origin;
 pub mod properties;
+mod sasl;
 mod security;
 mod small_file;
 mod sources;
 pub mod table;
 mod tls;
 mod transactions;
+mod unknown_keys;
+mod values;
 
 #[cfg(test)]
 mod mistake_tests;
@@ -36,23 +43,23 @@ mod tests;
 mod variable_tests;
 
 pub use broker::{BrokerConfig, IoBackend};
-pub use change::{ChangeError, Edit, Overrides, Subject, check_overrides, check_together};
+pub use change::{ChangeError, Edit, Subject, check_overrides, check_together};
 pub use client::{ClientConfig, Login};
-pub use defaults::{Defaults, Description, Scope, Source};
+pub use data_dir::{ClusterId, PlaceConfig, TemporaryStorage};
+pub use defaults::{Defaults, Description, Overrides, Scope, Source};
+pub use entry::{Given, is_secret};
 pub use error::ConfigError;
-pub use given::{Given, is_secret};
 pub use groups::{Assignor, GroupsConfig, Timeouts};
 pub use inherited::{KafkaConfig, can_inherit};
 pub use kind::Kind;
 pub use listeners::Endpoint;
 pub use log::LogConfig;
 pub use monitoring::{ExporterNames, LoggingConfig, MetricsConfig, PlannerConfig};
-pub use place::{ClusterId, PlaceConfig, TemporaryStorage};
-pub use security::{
-    AuthorizerConfig, Hash, METRICS_LISTENER, Mechanism, MetricsAccess, OWN_TOKEN, SaslConfig,
-    SecurityConfig,
-};
+pub use origin::Origin;
+pub use sasl::{Hash, Mechanism, SaslConfig};
+pub use security::{AuthorizerConfig, METRICS_LISTENER, MetricsAccess, OWN_TOKEN, SecurityConfig};
 pub use small_file::read_small_file;
-pub use sources::{Config, Origin, Values};
+pub use sources::Config;
 pub use tls::{ClientTls, Identity, Pem, ServerTls, TlsConfig};
 pub use transactions::TransactionsConfig;
+pub use values::Values;

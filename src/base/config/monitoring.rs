@@ -8,12 +8,12 @@ use super::{ConfigError, Values};
 
 #[derive(Clone, Copy)]
 pub struct MetricsConfig {
-    /// Otherwise each topic has one series for all its partitions.
+    /// Whether each partition has its own series. Otherwise a topic has one for all its partitions.
     pub per_partition: bool,
     pub exporter_names: ExporterNames,
 }
 
-/// Which of kafka_exporter's names are on the page. Each includes the one before.
+/// Which of kafka_exporter's metric names are served. Each level includes the one before.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ExporterNames {
     Off,
@@ -29,18 +29,20 @@ pub struct LoggingConfig {
 
 #[derive(Clone, Copy)]
 pub struct PlannerConfig {
+    /// The length of the windows over which the planner takes rates.
     pub window: Duration,
+    /// How long the planner keeps those windows.
     pub history: Duration,
 }
 
 impl PlannerConfig {
-    /// With fewer, a rate cannot be called stable.
+    /// With fewer windows than this, a rate cannot be called stable.
     pub const MIN_WINDOWS: u32 = 5;
 
     pub(super) fn resolve(values: &Values) -> Result<Self, ConfigError> {
         const WINDOW: &str = "sapwood.planner.window.ms";
         const HISTORY: &str = "sapwood.planner.history.ms";
-        let [window, history] = [WINDOW, HISTORY].map(|key| Duration::from_millis(values.get(key)));
+        let [window, history] = [WINDOW, HISTORY].map(|key| values.millis(key));
         if history >= window * Self::MIN_WINDOWS {
             return Ok(Self { window, history });
         }

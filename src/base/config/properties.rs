@@ -5,6 +5,7 @@ const BLANK: [char; 4] = [' ', '\t', '\x0c', '\u{a0}'];
 const NOT_TEXT: &str = "this setting is not valid text; save the file as UTF-8";
 const BAD_ESCAPE: &str = r"\u needs four hexadecimal digits; write \\ for a backslash";
 
+/// One entry of a file.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Property {
     pub line: usize,
@@ -53,15 +54,16 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, SyntaxError> {
     Ok(properties)
 }
 
-/// If an unescaped backslash ends `line`, the length before it. Unlike in Java, stray spaces may
-/// follow it.
+/// If an unescaped backslash continues `line`, returns the length before it. Unlike in Java, stray
+/// spaces may follow the backslash.
 fn continued(line: &str) -> Option<usize> {
     let line = line.trim_end_matches(BLANK);
     let backslashes = line.len() - line.trim_end_matches('\\').len();
     (backslashes % 2 == 1).then(|| line.len() - 1)
 }
 
-/// The key ends at the first unescaped `=`, `:` or blank.
+/// Splits an entry into its key and its value. The key ends at the first unescaped `=`, `:` or
+/// blank.
 fn split(line: &str) -> (&str, &str) {
     let mut escaped = false;
     let end = line.find(|c| {
@@ -74,8 +76,9 @@ fn split(line: &str) -> (&str, &str) {
     (key, rest.strip_prefix(['=', ':']).unwrap_or(rest).trim_start_matches(BLANK))
 }
 
+/// Resolves backslash escapes. `None` if a `\u` lacks its four hexadecimal digits.
 fn unescape(text: &str) -> Option<String> {
-    // In UTF-16, so that a surrogate pair written as two escapes joins up.
+    // The result is built in UTF-16, so that a surrogate pair written as two escapes joins up.
     let mut units = Vec::new();
     let mut chars = text.chars();
     while let Some(mut c) = chars.next() {
@@ -104,7 +107,7 @@ mod tests {
     use super::*;
 
     fn entries(bytes: &[u8]) -> Vec<String> {
-        let show = |it: Property| format!("{} {}|{}", it.line, it.key, it.value);
+        let show = |found: Property| format!("{} {}|{}", found.line, found.key, found.value);
         parse(bytes).unwrap().into_iter().map(show).collect()
     }
 

@@ -1,5 +1,5 @@
-//! Every setting: its name, its kind, its default and what it does. `docs/configuration.md` is
-//! checked against this.
+//! Every setting: its name, its type, its default and what it does. A test checks the tables in
+//! `docs/configuration.md` against this file, and rewrites them if `UPDATE_DOCS=1` is set.
 
 use std::sync::LazyLock;
 
@@ -10,19 +10,28 @@ pub struct Setting {
     pub name: &'static str,
     pub kind: Kind,
     pub default: Option<&'static str>,
-    /// `None` for a setting that is checked and stored, but changes nothing.
+    /// What the setting does, in the manual's words. It is `None` for one that is checked and
+    /// stored, but changes nothing.
     pub effect: Option<&'static str>,
     /// For a topic's or a group's setting, the broker settings that supply its default, strongest first.
     pub synonyms: &'static [Synonym],
+}
+
+impl Setting {
+    /// The strongest of the broker settings that supply this one's default.
+    pub fn broker_name(&self) -> Option<&'static str> {
+        self.synonyms.first().map(|synonym| synonym.name)
+    }
 }
 
 /// A broker-wide name for a topic setting.
 #[derive(Clone, Copy, Debug)]
 pub struct Synonym {
     pub name: &'static str,
-    /// How many of the topic setting's units make one of this one's.
+    /// How many of the topic setting's units make one of the synonym's.
     pub scale: i64,
-    /// In this one's units. The weakest synonym has the topic setting's own if this is `None`.
+    /// The default in the synonym's units. If this is `None`, the weakest synonym has the topic
+    /// setting's default.
     default: Option<&'static str>,
 }
 
@@ -31,6 +40,7 @@ const FOREVER: &str = "9223372036854775807";
 const ANY: i64 = i64::MIN;
 const MAX: i32 = i32::MAX;
 
+/// A synonym in the same unit as its topic setting.
 const fn same(name: &'static str) -> Synonym {
     Synonym { name, scale: 1, default: None }
 }
@@ -59,6 +69,7 @@ macro_rules! settings {
     (@maybe $value:expr) => { Some($value) };
 }
 
+/// The settings that a topic can override.
 pub const TOPIC: &[Setting] = settings! {
     // Kafka 4.1 raised the minimum to 1 MiB. We keep the old one, for watching segments roll.
     "segment.bytes": Int(14, MAX) = "1073741824", [same("log.segment.bytes")]
@@ -290,7 +301,7 @@ pub const BROKER: &[Setting] = settings! {
         => "Accepts any replication factor, for tools that insist on 3. There is still one copy.";
 };
 
-/// Each may also be given for one listener, after `listener.name.NAME.`.
+/// Broker settings that may also be given for one listener, after `listener.name.NAME.`.
 pub const LISTENER: &[Setting] = settings! {
     "ssl.keystore.location": Text("a path")
         => "A PEM file with the key, its certificate and that one's issuers. It is reloaded when it changes.";
@@ -355,24 +366,27 @@ pub fn broker(name: &str) -> Option<&'static Setting> {
     ALL_BROKER.iter().find(|setting| setting.name == name)
 }
 
-/// A broker's setting, or one listener's form of it.
+/// Finds a broker setting by its name, or by one listener's form of that.
 pub fn find(key: &str) -> Option<&'static Setting> {
-    broker(key).or_else(|| Some(of_listener(key)?.1))
+    broker(key).or_else(|| Some(split_listener_key(key)?.1))
 }
 
-/// All the names of a broker setting that has more than one.
+/// All the names of a broker setting, strongest first. It may be empty if there is only one.
 pub fn names_of(name: &str) -> Vec<&'static str> {
     match (name, topic_with_synonym(name)) {
         ("log.dirs" | "log.dir", _) => vec!["log.dirs", "log.dir"],
         ("node.id" | "broker.id", _) => vec!["node.id", "broker.id"],
-        (_, topic) => topic.iter().flat_map(|it| it.synonyms).map(|it| it.name).collect(),
+        (_, Some(topic)) => topic.synonyms.iter().map(|synonym| synonym.name).collect(),
+        _ => Vec::new(),
     }
 }
 
-/// Takes `listener.name.NAME.SETTING` apart.
-pub fn of_listener(key: &str) -> Option<(&str, &'static Setting)> {
+/// Splits `listener.name.NAME.SETTING` into the listener's name and the setting.
+pub fn split_listener_key(key: &str) -> Option<(&str, &'static Setting)> {
     let rest = key.strip_prefix("listener.name.")?;
-    LISTENER.iter().find_map(|it| Some((rest.strip_suffix(it.name)?.strip_suffix('.')?, it)))
+    LISTENER
+        .iter()
+        .find_map(|found| Some((rest.strip_suffix(found.name)?.strip_suffix('.')?, found)))
 }
 
 /// The topic setting that the broker setting `name` supplies a default for.
@@ -386,12 +400,13 @@ pub fn is_dynamic(name: &str) -> bool {
         || THROTTLES.iter().any(|throttle| throttle.name == name)
 }
 
-/// The candidate that `name` is most likely a slip for.
+/// The candidate that `name` is most likely a typo for, if any is near enough.
 pub fn closest<'a>(name: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     // No setting's name is longer, and the distance costs the product of the lengths.
     let name = name.get(..name.len().min(80))?.to_lowercase().replace(['_', '-'], ".");
-    let (most, len) = ((name.len() / 5).max(2), name.chars().count());
-    let near = candidates.filter(|it| it.len().abs_diff(len) <= most);
-    let scored = near.map(|it| (strsim::damerau_levenshtein(&name, it), it));
-    scored.min().filter(|(distance, _)| *distance <= most).map(|(_, it)| it)
+    let most = (name.len() / 5).max(2);
+    let len = name.chars().count();
+    let near = candidates.filter(|other| other.len().abs_diff(len) <= most);
+    let scored = near.map(|other| (strsim::damerau_levenshtein(&name, other), other));
+    scored.min().filter(|(distance, _)| *distance <= most).map(|(_, other)| other)
 }

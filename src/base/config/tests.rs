@@ -1,6 +1,8 @@
-use std::fmt::Write;
+//! Settings in a file and in flags, and the table of settings.
+
 use std::path::Path;
 
+use super::listeners::Listener;
 use super::table::{self, Setting};
 use super::*;
 
@@ -8,11 +10,24 @@ use super::*;
 const KRAFT: &str = include_str!("../../../tests/data/kraft.properties");
 
 pub(super) fn from_file(text: &str) -> Config {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, text).unwrap();
     let mut config = Config::new();
-    config.read_file(file.path()).unwrap();
+    config.read_properties(text.as_bytes(), Path::new("server.properties")).unwrap();
     config
+}
+
+/// The settings of `file` and of `variables`, which are `NAME=value` words.
+pub(super) fn gather(file: &str, variables: &str) -> Result<Config, ConfigError> {
+    let mut config = from_file(file);
+    let pairs = variables.split_whitespace().map(|word| word.split_once('=').unwrap());
+    config.read_environment(pairs.map(|(name, value)| (name.into(), value.into())))?;
+    Ok(config)
+}
+
+/// Each TLS listener's key file, and whether it requires a client's certificate, if it asks for one.
+pub(super) fn tls_settings(config: &BrokerConfig) -> Vec<(&str, Option<bool>)> {
+    let all = config.listeners.iter().filter_map(|listener| listener.tls.as_ref());
+    let is_required = |tls: &ServerTls| tls.client_auth.as_ref().map(|auth| auth.is_required);
+    all.map(|tls| (&*tls.identity.key.setting().value, is_required(tls))).collect()
 }
 
 pub(super) fn accepted(config: &Config) -> (BrokerConfig, Vec<String>) {
@@ -26,7 +41,7 @@ pub(super) fn refusal(text: &str) -> String {
 }
 
 pub(super) fn listeners(config: &Config) -> Vec<String> {
-    let show = |it: &listeners::Listener| format!("{} as {}", it.bind, it.advertise);
+    let show = |Listener { bind, advertise, .. }: &_| format!("{bind} as {advertise}");
     accepted(config).0.listeners.iter().map(show).collect()
 }
 
@@ -44,18 +59,15 @@ fn a_kraft_file_works_with_one_warning() {
 
 #[test]
 fn flags_beat_the_environment_which_beats_the_file() {
-    let mut config = from_file("num.partitions=2\nsapwood.shards=2\nnode.id=2");
-    let variables = [("SAPWOOD_NUM_PARTITIONS", "3"), ("SAPWOOD_SHARDS", "3"), ("NODE_ID", "3")];
-    config
-        .read_environment(variables.into_iter().map(|(name, value)| (name.into(), value.into())))
-        .unwrap();
+    let variables = "SAPWOOD_NUM_PARTITIONS=3 SAPWOOD_SHARDS=3 NODE_ID=3";
+    let mut config = gather("num.partitions=2\nsapwood.shards=2\nnode.id=2", variables).unwrap();
     config.insert("sapwood.shards", "4", Origin::Flag("--shards"));
     let (config, _) = accepted(&config);
     assert_eq!((config.node_id, config.default_partitions, config.shards), (Some(2), 3, Some(4)));
 }
 
 #[test]
-fn a_misspelt_name_that_guards_nothing_gets_a_suggestion() {
+fn a_misspelt_name_that_is_not_critical_gets_a_suggestion() {
     for (typed, meant) in [
         ("log.segmnet.bytes", "log.segment.bytes"),
         ("NUM_PARTITIONS", "num.partitions"),
@@ -91,42 +103,31 @@ fn a_bad_value_is_named_with_its_key_and_line() {
 
 #[test]
 fn security_that_cannot_be_honoured_stops_start_up_and_shows_no_secret() {
-    let sasl = "listeners=SASL_PLAINTEXT://:1\n";
+    let tls = |lines| format!("listeners=SSL://:1\n{lines}");
+    let sasl = |line: &str| format!("listeners=SASL_PLAINTEXT://:1\n{line}");
+    let builder = "principal.builder.class=com.example.Builder";
+    let authorizer = "kafka.security.authorizer.AclAuthorizer";
+    let jaas = "listener.name.sasl_plaintext.plain.sasl.jaas.config";
     for (text, expected) in [
         ("listeners=SSL://:9093", "needs ssl.keystore.location"),
         ("listener.security.protocol.map=PLAINTEXT:sasl_ssl", "needs ssl.keystore.location"),
-        (
-            "listeners=SSL://:1\nssl.keystore.location=k\nssl.client.auth=required",
-            "needs ssl.truststore",
-        ),
-        ("listeners=SSL://:1\nssl.keystore.key=hunter2", "needs its certificate"),
+        (&tls("ssl.keystore.location=k\nssl.client.auth=required"), "needs ssl.truststore"),
+        (&tls("ssl.keystore.key=hunter2"), "needs its certificate"),
         ("ssl.clientauth=required", "did you mean ssl.client.auth?"),
         ("listener.name.plaintxt.ssl.client.auth=required", "not in listeners"),
         ("authorizer.class.name=com.example.Authorizer", "cannot be honoured"),
-        ("principal.builder.class=com.example.Builder", "cannot be honoured"),
-        (
-            "listener.name.plaintext.principal.builder.class=com.example.Builder",
-            "cannot be honoured",
-        ),
-        (
-            "authoriser.class.name=kafka.security.authorizer.AclAuthorizer",
-            "did you mean authorizer",
-        ),
+        (builder, "cannot be honoured"),
+        (&format!("listener.name.plaintext.{builder}"), "cannot be honoured"),
+        (&format!("authoriser.class.name={authorizer}"), "did you mean authorizer"),
         ("sapwood.metrics.token=hunter2", "did you mean sapwood.metrics.token.file?"),
         ("sapwood.metrics.token.file=", "names no file"),
         ("listener.name.plaintext.ssl.client.auth=required", "without TLS"),
         ("listener.name.metrics.ssl.client.auth=required", "without TLS"),
-        (
-            &format!("{sasl}plain.sasl.jaas.config=M required user_a='${{env:hunter2}}';"),
-            "config.providers",
-        ),
+        (&sasl("plain.sasl.jaas.config=M required user_a='${env:hunter2}';"), "config.providers"),
         ("delegation.token.secret.key=hunter2", "cannot be honoured"),
         ("super.users=User:a,User:b", "User:alice;User:bob"),
-        (&format!("{sasl}sasl.enabled.mechanisms=PLAIN,GSSAPI"), "cannot be honoured"),
-        (
-            &format!("{sasl}listener.name.sasl_plaintext.plain.sasl.jaas.config=user_a=hunter2"),
-            "expected a login module",
-        ),
+        (&sasl("sasl.enabled.mechanisms=PLAIN,GSSAPI"), "cannot be honoured"),
+        (&sasl(&format!("{jaas}=user_a=hunter2")), "expected a login module"),
     ] {
         let message = refusal(text);
         assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
@@ -140,21 +141,12 @@ fn security_that_cannot_be_honoured_stops_start_up_and_shows_no_secret() {
 
 #[test]
 fn a_listeners_own_settings_beat_the_brokers() {
-    let mut config = from_file(
-        "listeners=SSL://:1,SASL_SSL://:2,MY_OWN://:3\nlistener.security.protocol.map=MY_OWN:SASL_SSL\n\
+    let file = "listeners=SSL://:1,SASL_SSL://:2,MY_OWN://:3\nlistener.security.protocol.map=MY_OWN:SASL_SSL\n\
          ssl.keystore.location=shared\nssl.truststore.location=t\nssl.client.auth=required\n\
-         listener.name.my_own.ssl.keystore.location=own\nlistener.name.MY_OWN.ssl.client.auth=none",
-    );
-    let variable = ("SAPWOOD_LISTENER_NAME_MY_OWN_SSL_CLIENT_AUTH".into(), "requested".into());
-    config.read_environment([variable].into_iter()).unwrap();
-    let (config, _) = accepted(&config);
-    let found = config.listeners.iter().filter_map(|it| it.tls.as_ref()).map(|tls| {
-        (&*tls.identity.key.setting().value, tls.clients.as_ref().map(|it| it.is_required))
-    });
-    assert_eq!(
-        Vec::from_iter(found),
-        [("shared", Some(true)), ("shared", None), ("own", Some(false))]
-    );
+         listener.name.my_own.ssl.keystore.location=own\nlistener.name.MY_OWN.ssl.client.auth=none";
+    let config = gather(file, "SAPWOOD_LISTENER_NAME_MY_OWN_SSL_CLIENT_AUTH=requested").unwrap();
+    let expected = [("shared", Some(true)), ("shared", None), ("own", Some(false))];
+    assert_eq!(tls_settings(&accepted(&config).0), expected);
 }
 
 #[test]
@@ -170,7 +162,7 @@ fn listen_and_advertise_flags_fit_in_with_a_file() {
 }
 
 #[test]
-fn the_listen_flag_moves_a_listener_with_its_guards() {
+fn the_listen_flag_moves_a_listener_with_its_security() {
     let mut config = from_file("listeners=C://:1,SASL_PLAINTEXT://:2\ncontroller.listener.names=C");
     config.insert("listeners", "0.0.0.0:3", Origin::Flag("--listen"));
     let [listener] = &accepted(&config).0.listeners[..] else { panic!() };
@@ -218,18 +210,14 @@ fn the_manual_matches_the_table() {
     };
     let row = |setting: &Setting| {
         let mut name = format!("`{}`", setting.name);
-        setting.synonyms.iter().for_each(|it| write!(name, "<br>broker: `{}`", it.name).unwrap());
+        name.extend(setting.synonyms.iter().map(|other| format!("<br>broker: `{}`", other.name)));
         let effect = setting.effect.map(|effect| format!(" {effect} |")).unwrap_or_default();
         format!("| {name} | {} | {} |{effect}\n", default(setting), setting.kind)
     };
-    let (working, inert): (Vec<_>, _) = table::TOPIC.iter().partition(|it| it.effect.is_some());
-    let tables = [
-        table::BROKER.iter().collect(),
-        table::LISTENER.iter().collect(),
-        working,
-        inert,
-        table::GROUP.iter().collect(),
-    ];
+    let (working, inert): (Vec<_>, _) = table::TOPIC.iter().partition(|row| row.effect.is_some());
+    let [broker, listener, group] =
+        [table::BROKER, table::LISTENER, table::GROUP].map(Vec::from_iter);
+    let tables = [broker, listener, working, inert, group];
 
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/configuration.md");
     let manual = std::fs::read_to_string(&path).unwrap();

@@ -1,8 +1,10 @@
-//! The settings of TLS, which a broker's file and a client's name alike.
+//! The settings of TLS, which have the same names in a broker's file and in a client's. Nothing
+//! here reads the keys and certificates that they name.
 
-use super::sources::Scoped;
+use super::values::ListenerValues;
 use super::{ConfigError, Given};
 
+/// An entry that gives PEM text, as the path of a file or as its own value.
 #[derive(Clone)]
 pub enum Pem {
     File(Given),
@@ -16,31 +18,37 @@ pub struct Identity {
     pub chain: Pem,
 }
 
+/// The versions and cipher suites of TLS that may be used.
 #[derive(Clone)]
 pub struct TlsConfig {
     pub protocols: Given,
     pub suites: Option<Given>,
 }
 
+/// One listener's settings of TLS.
 #[derive(Clone)]
 pub struct ServerTls {
     pub tls: TlsConfig,
     pub identity: Identity,
     /// `None` if clients are not asked for a certificate.
-    pub clients: Option<ClientCertificates>,
-    pub names: Given,
+    pub client_auth: Option<ClientAuth>,
+    /// The rules that map the subject of a client's certificate to a user.
+    pub principal_rules: Given,
 }
 
+/// How a listener checks its clients' certificates.
 #[derive(Clone)]
-pub struct ClientCertificates {
+pub struct ClientAuth {
     pub trust: Pem,
+    /// Whether a client that shows no certificate is refused.
     pub is_required: bool,
 }
 
+/// The settings of TLS for sapwood's own commands.
 pub struct ClientTls {
     pub tls: TlsConfig,
     pub identity: Option<Identity>,
-    /// `None` stands for the system's.
+    /// `None` stands for the system's certificate authorities.
     pub trust: Option<Pem>,
     pub checks_host_name: bool,
 }
@@ -51,98 +59,82 @@ impl Pem {
         setting
     }
 
-    /// A listener's own setting beats the broker's, whichever form each has.
-    fn find(settings: Scoped<'_>, inline: &str, files: &[&str]) -> Option<Self> {
-        let files = files.iter().filter_map(|key| settings.given(key)).map(Self::File);
-        let found = settings.given(inline).map(Self::Inline).into_iter().chain(files);
-        found.min_by_key(|it| !Scoped::is_own(&it.setting().key))
+    /// Finds the `inline` setting, else the first of `files`. But a listener's own entry beats the
+    /// broker's, whichever form each has.
+    fn find(settings: ListenerValues<'_>, inline: &str, files: &[&str]) -> Option<Self> {
+        let files = files.iter().filter_map(|key| settings.find(key)).map(Self::File);
+        let found = settings.find(inline).map(Self::Inline).into_iter().chain(files);
+        found.min_by_key(|source| !source.setting().is_per_listener())
     }
 
-    fn trust(settings: Scoped<'_>) -> Option<Self> {
-        Self::find(
-            settings,
-            "ssl.truststore.certificates",
-            &["ssl.truststore.location", "ssl.ca.location"],
-        )
+    fn trust(settings: ListenerValues<'_>) -> Option<Self> {
+        let files = ["ssl.truststore.location", "ssl.ca.location"];
+        Self::find(settings, "ssl.truststore.certificates", &files)
     }
 }
 
 impl Identity {
     /// `ssl.key.location` and `ssl.certificate.location` are librdkafka's, for a client's file.
-    fn find(settings: Scoped<'_>) -> Result<Option<Self>, ConfigError> {
+    fn find(settings: ListenerValues<'_>) -> Result<Option<Self>, ConfigError> {
         const STORE: &str = "ssl.keystore.location";
-        let key = Pem::find(
-            settings,
-            "ssl.keystore.key",
-            &["sapwood.ssl.key.location", "ssl.key.location", STORE],
-        );
-        let chain = Pem::find(
-            settings,
-            "ssl.keystore.certificate.chain",
-            &["ssl.certificate.location", STORE],
-        );
-        match (key, chain) {
-            (Some(key), Some(chain)) => Ok(Some(Self { key, chain })),
-            (Some(key), None) => {
-                Err(key.setting().error(format!("needs its certificate too; set {STORE}")))
-            }
-            (None, Some(chain)) => {
-                Err(chain.setting().error("needs its key too; set ssl.keystore.key"))
-            }
-            (None, None) => Ok(None),
-        }
+        let key_files = ["sapwood.ssl.key.location", "ssl.key.location", STORE];
+        let key = Pem::find(settings, "ssl.keystore.key", &key_files);
+        let chain_files = ["ssl.certificate.location", STORE];
+        let chain = Pem::find(settings, "ssl.keystore.certificate.chain", &chain_files);
+        let (found, problem) = match (key, chain) {
+            (Some(key), Some(chain)) => return Ok(Some(Self { key, chain })),
+            (None, None) => return Ok(None),
+            (Some(key), None) => (key, "needs its certificate too; set ssl.keystore.location"),
+            (None, Some(chain)) => (chain, "needs its key too; set ssl.keystore.key"),
+        };
+        Err(found.setting().error(problem))
     }
 }
 
 impl TlsConfig {
-    fn resolve(settings: Scoped<'_>) -> Self {
+    fn resolve(settings: ListenerValues<'_>) -> Self {
         Self {
-            protocols: settings.or_default("ssl.enabled.protocols"),
-            suites: settings.given("ssl.cipher.suites"),
+            protocols: settings.entry("ssl.enabled.protocols"),
+            suites: settings.find("ssl.cipher.suites"),
         }
     }
 }
 
 impl ServerTls {
-    /// `wish` is the setting that asks for TLS, if one does. As in Kafka, a listener that has another way to know
-    /// its clients heeds only its own `ssl.client.auth`.
+    /// `enabled_by` is the entry that turns TLS on for the listener. Without one, this gives `None`.
+    /// As in Kafka, a listener that `has_other_auth`, by SASL or a token, heeds only its own
+    /// `ssl.client.auth` and not the broker's.
     pub(super) fn resolve(
-        settings: Scoped<'_>,
-        wish: Option<Given>,
-        has_other_way: bool,
+        settings: ListenerValues<'_>,
+        enabled_by: Option<Given>,
+        has_other_auth: bool,
     ) -> Result<Option<Self>, ConfigError> {
-        let asked = settings.given("ssl.client.auth").filter(|it| it.value != "none");
-        let Some(wish) = wish else {
-            let own = asked.filter(|it| Scoped::is_own(&it.key));
-            return own.map_or(Ok(None), |it| {
-                Err(it.error("is for a listener without TLS; turn that on, or remove it"))
-            });
+        const NO_TLS: &str = "is for a listener without TLS; turn that on, or remove it";
+        const NO_KEY: &str =
+            "needs ssl.keystore.location: a PEM file with a key and its certificate";
+        const NO_TRUST: &str =
+            "needs ssl.truststore.location: a PEM file with the clients' authorities";
+        let client_auth = settings.find("ssl.client.auth").filter(|entry| entry.value != "none");
+        let Some(enabled_by) = enabled_by else {
+            let stray = client_auth.filter(Given::is_per_listener);
+            return stray.map_or(Ok(None), |entry| Err(entry.error(NO_TLS)));
         };
-        let no_key =
-            || wish.error("needs ssl.keystore.location: a PEM file with a key and its certificate");
-        let asked = asked.filter(|it| !has_other_way || Scoped::is_own(&it.key));
-        let clients = asked.map(|asked| {
-            let no_trust = || {
-                asked.error(
-                    "needs ssl.truststore.location: a PEM file with the clients' authorities",
-                )
-            };
-            Ok(ClientCertificates {
-                trust: Pem::trust(settings).ok_or_else(no_trust)?,
-                is_required: asked.value == "required",
-            })
+        let client_auth = client_auth.filter(|entry| !has_other_auth || entry.is_per_listener());
+        let clients = client_auth.map(|entry| {
+            let trust = Pem::trust(settings).ok_or_else(|| entry.error(NO_TRUST))?;
+            Ok(ClientAuth { trust, is_required: entry.value == "required" })
         });
         Ok(Some(Self {
             tls: TlsConfig::resolve(settings),
-            identity: Identity::find(settings)?.ok_or_else(no_key)?,
-            clients: clients.transpose()?,
-            names: settings.or_default("ssl.principal.mapping.rules"),
+            identity: Identity::find(settings)?.ok_or_else(|| enabled_by.error(NO_KEY))?,
+            client_auth: clients.transpose()?,
+            principal_rules: settings.entry("ssl.principal.mapping.rules"),
         }))
     }
 }
 
 impl ClientTls {
-    pub(super) fn resolve(settings: Scoped<'_>) -> Result<Self, ConfigError> {
+    pub(super) fn resolve(settings: ListenerValues<'_>) -> Result<Self, ConfigError> {
         let algorithm = settings.values.given("ssl.endpoint.identification.algorithm");
         Ok(Self {
             tls: TlsConfig::resolve(settings),

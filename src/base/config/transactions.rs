@@ -7,8 +7,10 @@ use super::Values;
 #[derive(Clone, Copy)]
 pub struct TransactionsConfig {
     pub max_timeout_ms: i32,
+    /// How long a transactional id is remembered after its last transaction.
     pub id_expiry_ms: i64,
     pub expiry_check_interval: Duration,
+    /// This and `topic_segment_bytes` are those of `__transaction_state`, when it is created.
     pub topic_partitions: usize,
     pub topic_segment_bytes: usize,
     pub memory_bytes: usize,
@@ -16,11 +18,11 @@ pub struct TransactionsConfig {
 
 impl TransactionsConfig {
     pub(super) fn resolve(values: &Values) -> Self {
-        let check_ms = values.get("transaction.remove.expired.transaction.cleanup.interval.ms");
+        let interval = values.millis("transaction.remove.expired.transaction.cleanup.interval.ms");
         Self {
             max_timeout_ms: values.get("transaction.max.timeout.ms"),
             id_expiry_ms: values.get("transactional.id.expiration.ms"),
-            expiry_check_interval: Duration::from_millis(check_ms),
+            expiry_check_interval: interval,
             topic_partitions: values.get("transaction.state.log.num.partitions"),
             topic_segment_bytes: values.get("transaction.state.log.segment.bytes"),
             memory_bytes: values.get("sapwood.transactions.memory.bytes"),

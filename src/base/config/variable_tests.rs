@@ -1,16 +1,17 @@
 //! Settings in environment variables.
 
-use super::tests::{accepted, from_file, listeners};
+use super::tests::{accepted, gather, listeners, tls_settings};
 use super::*;
 
 const AUTHORIZER: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
 
-/// `variables` are `NAME=value` words.
-fn gather(file: &str, variables: &str) -> Result<Config, ConfigError> {
-    let mut config = from_file(file);
-    let pairs = variables.split_whitespace().map(|it| it.split_once('=').unwrap());
-    config.read_environment(pairs.map(|(name, value)| (name.into(), value.into())))?;
-    Ok(config)
+/// Asserts that start-up is refused, by a message that names the first of `variables`.
+fn assert_refused(file: &str, variables: &str, expected: &str) {
+    let checked = gather(file, variables).and_then(|all| BrokerConfig::check(&all, &mut vec![]));
+    let message = checked.err().expect(variables).to_string();
+    let (name, _) = variables.split_once('=').unwrap();
+    assert!(message.contains(name) && message.contains(expected), "{message}");
+    assert!(!message.contains("hunter2"), "{message}");
 }
 
 fn checked(file: &str, variables: &str) -> BrokerConfig {
@@ -19,7 +20,7 @@ fn checked(file: &str, variables: &str) -> BrokerConfig {
 
 fn image() -> String {
     let lines = include_str!("../../../deploy/Dockerfile").lines();
-    Vec::from_iter(lines.filter_map(|it| it.strip_prefix("ENV "))).join(" ")
+    Vec::from_iter(lines.filter_map(|line| line.strip_prefix("ENV "))).join(" ")
 }
 
 #[test]
@@ -47,11 +48,8 @@ fn the_variables_that_the_images_scripts_translate_apply_too() {
          KAFKA_LISTENER_NAME_MY__OWN_SSL_KEYSTORE_LOCATION=own KAFKA_TLS_TRUSTSTORE_FILE=trust \
          KAFKA_TLS_CLIENT_AUTH=required KAFKA_TLS_MY_OWN_CLIENT_AUTH=requested",
     );
-    let found =
-        config.listeners.iter().filter_map(|it| it.tls.as_ref()).map(|tls| {
-            (&*tls.identity.key.setting().value, tls.clients.as_ref().unwrap().is_required)
-        });
-    assert_eq!(Vec::from_iter(found), [("own", false), ("/etc/kafka/secrets/key.pem", true)]);
+    let expected = [("own", Some(false)), ("/etc/kafka/secrets/key.pem", Some(true))];
+    assert_eq!(tls_settings(&config), expected);
     assert_eq!(config.place.initial_cluster_id.unwrap().as_str(), "abc");
 
     let bitnami = "KAFKA_CFG_LISTENERS=SSL://:1 KAFKA_CFG_SSL_KEYSTORE_LOCATION=key \
@@ -66,7 +64,7 @@ fn the_variables_that_the_images_scripts_translate_apply_too() {
 }
 
 #[test]
-fn a_variable_that_guards_and_cannot_be_applied_stops_start_up() {
+fn a_critical_variable_that_cannot_be_applied_stops_start_up() {
     for (variables, expected) in [
         ("KAFKA_LOG_RETENTION_HOUR=1", "did you mean log.retention.hours?"),
         ("KAFKA_CFG_RETENTION_MS=1", "did you mean log.retention.ms?"),
@@ -76,11 +74,7 @@ fn a_variable_that_guards_and_cannot_be_applied_stops_start_up() {
         ("KAFKA_LOG_DIRS='/a'", "as it stands"),
         ("KAFKA_CLIENT_PASSWORDS=hunter2", "sapwood user add"),
     ] {
-        let checked = gather("", variables).and_then(|it| BrokerConfig::check(&it, &mut vec![]));
-        let message = checked.err().expect(variables).to_string();
-        let (name, _) = variables.split_once('=').unwrap();
-        assert!(message.contains(name) && message.contains(expected), "{message}");
-        assert!(!message.contains("hunter2"), "{message}");
+        assert_refused("", variables, expected);
     }
 }
 
@@ -94,10 +88,7 @@ fn a_variable_is_neither_overridden_by_the_file_nor_cancels_it_by_being_empty() 
         (&authorizer, "KAFKA_AUTHORIZER_CLASS_NAME=", "is empty"),
         ("super.users=User:a", "KAFKA_CFG_SUPER_USERS=", "is empty"),
     ] {
-        let checked = gather(file, variable).and_then(|it| BrokerConfig::check(&it, &mut vec![]));
-        let message = checked.err().expect(variable).to_string();
-        let (name, _) = variable.split_once('=').unwrap();
-        assert!(message.contains(name) && message.contains(expected), "{message}");
+        assert_refused(file, variable, expected);
     }
     let finer = checked("log.retention.hours=1", "KAFKA_LOG_RETENTION_MS=5 KAFKA_SUPER_USERS=");
     let log = LogConfig::resolve(&Overrides::new(), &Defaults::new(finer.values));
@@ -106,11 +97,11 @@ fn a_variable_is_neither_overridden_by_the_file_nor_cancels_it_by_being_empty() 
 
 #[test]
 fn variables_that_are_no_settings_are_left_alone() {
-    let links = ["KAFKA", "SAPWOOD", "KAFKA_SSL", "SAPWOOD_METRICS", "KAFKA_RETENTION"].map(|it| {
+    let links = ["KAFKA", "SAPWOOD", "KAFKA_SSL", "SAPWOOD_METRICS", "KAFKA_RETENTION"].map(|name| {
         format!(
-            "{it}_SERVICE_HOST=10.0.0.1 {it}_SERVICE_PORT=1 {it}_SERVICE_PORT_TLS=1 \
-             {it}_PORT=tcp://10.0.0.1:1 {it}_PORT_1_TCP=tcp://10.0.0.1:1 {it}_PORT_1_TCP_PROTO=tcp \
-             {it}_PORT_1_TCP_PORT=1 {it}_PORT_1_TCP_ADDR=10.0.0.1"
+            "{name}_SERVICE_HOST=10.0.0.1 {name}_SERVICE_PORT=1 {name}_SERVICE_PORT_TLS=1 \
+             {name}_PORT=tcp://10.0.0.1:1 {name}_PORT_1_TCP=tcp://10.0.0.1:1 {name}_PORT_1_TCP_PROTO=tcp \
+             {name}_PORT_1_TCP_PORT=1 {name}_PORT_1_TCP_ADDR=10.0.0.1"
         )
     });
     let of_images = format!(

@@ -1,23 +1,26 @@
-//! The settings that say where the data directory is, and what it must be before the broker serves from it.
+//! The settings that say where the data directory is, and what it must be before the broker serves
+//! from it.
 
 use std::path::PathBuf;
 
-use super::kind::list;
 use super::{ConfigError, Given, Origin, Values};
 use crate::base::local_path;
 
 /// Kafka's own ids have 22 characters, but it takes any word.
 const MAX_CLUSTER_ID_BYTES: usize = 255;
 
+/// What start-up checks of the data directory, so that a volume that is missing or temporary is
+/// noticed.
 #[derive(Clone)]
 pub struct PlaceConfig {
-    /// The setting that names the data directory, for errors.
+    /// The entry that names the data directory, for errors.
     pub data_dir: Given,
     pub temporary_storage: TemporaryStorage,
     /// The cluster that the directory must hold already.
     pub cluster_id: Option<ClusterId>,
     /// The id that the directory gets if it is new, and must have otherwise.
     pub initial_cluster_id: Option<ClusterId>,
+    /// A file outside the data directory in which the broker remembers the cluster's id.
     pub cluster_id_file: Option<Given>,
 }
 
@@ -37,7 +40,7 @@ pub struct ClusterId(Given);
 
 impl PlaceConfig {
     pub(super) fn resolve(values: &Values, data_dir: Given) -> Result<Self, ConfigError> {
-        let given = |key| Some(values.setting(key)).filter(|it| !it.value.is_empty());
+        let given = |key| values.find(key).filter(|entry| !entry.value.is_empty()).cloned();
         let id = |key| given(key).map(ClusterId::new).transpose();
         let temporary_storage = match values.given("sapwood.temporary.storage") {
             Some("accept") => TemporaryStorage::Accept,
@@ -57,12 +60,12 @@ impl PlaceConfig {
 }
 
 impl ClusterId {
-    fn new(given: Given) -> Result<Self, ConfigError> {
-        let is_word = given.value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        if !is_word || given.value.len() > MAX_CLUSTER_ID_BYTES {
-            return Err(given.error("is not valid: expected one word of letters, digits, - and _"));
+    fn new(entry: Given) -> Result<Self, ConfigError> {
+        let is_word = entry.value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        if !is_word || entry.value.len() > MAX_CLUSTER_ID_BYTES {
+            return Err(entry.invalid("expected one word of letters, digits, - and _"));
         }
-        Ok(Self(given))
+        Ok(Self(entry))
     }
 
     pub fn as_str(&self) -> &str {
@@ -74,31 +77,31 @@ impl ClusterId {
     }
 }
 
-/// The data directory, and the setting that names it.
+/// The data directory, and the entry that names it.
 pub(super) fn data_dir(values: &Values) -> Result<(PathBuf, Given), ConfigError> {
-    let given = ["log.dirs", "log.dir"].into_iter().find_map(|key| Some((key, values.given(key)?)));
-    let Some((key, value)) = given else {
-        return Ok(("data".into(), Given { value: "data".into(), ..values.setting("log.dirs") }));
+    let Some(entry) = values.find("log.dirs").or(values.find("log.dir")) else {
+        return Ok(("data".into(), Given::new("log.dirs", "data", Origin::Default)));
     };
+    let value = &entry.value;
     if value.contains(char::is_control) {
-        return Err(values.error(key, r"has a control character; write \\ for a backslash"));
+        return Err(entry.error(r"has a control character; write \\ for a backslash"));
     }
-    local_path::check(value.as_ref()).map_err(|why| values.error(key, why.to_string()))?;
-    // The flag takes a path, not a list.
-    let literal = *values.origin(key) == Origin::Flag("--data-dir") && !value.is_empty();
+    local_path::check(value.as_ref()).map_err(|why| entry.error(why.to_string()))?;
+    // The flag takes a path, not a list, and the shell has already expanded it.
+    if entry.origin == Origin::Flag("--data-dir") && !value.is_empty() {
+        return Ok((value.into(), entry.clone()));
+    }
     // Each of these would be a new directory beside the one that was meant.
-    let is_for_a_shell = value.starts_with(['"', '\'', '“', '~', '$']) || value.contains("${");
-    if !literal && (is_for_a_shell || value.contains(" #")) {
+    if value.starts_with(['"', '\'', '“', '~', '$']) || value.contains("${") || value.contains(" #")
+    {
         let problem = "would be taken as it stands; write the path in full, with no quotes, \
                        variables or comment";
-        return Err(values.error(key, problem));
+        return Err(entry.error(problem));
     }
-    match list(value).collect::<Vec<_>>()[..] {
-        _ if literal => Ok((value.into(), values.setting(key))),
-        [dir] => Ok((dir.into(), values.setting(key))),
-        [] => Err(values.error(key, "names no directory; give one, or remove the setting")),
-        _ => Err(values.error(
-            key,
+    match Vec::from_iter(entry.items())[..] {
+        [dir] => Ok((dir.into(), entry.clone())),
+        [] => Err(entry.error("names no directory; give one, or remove the setting")),
+        _ => Err(entry.error(
             "names several directories, and sapwood uses one. Join the disks with RAID or LVM, \
              or run a daemon for each",
         )),

@@ -1,10 +1,15 @@
-//! Settings that are not in our table: Kafka's that mean nothing here, Kafka's that it would be
-//! unsafe to ignore, and mistakes.
+//! What to do about a key that is not in the table.
+//!
+//! A `server.properties` that works on Kafka should start here, so Kafka's settings that have no
+//! effect are accepted. But ignoring a *critical* setting, one that protects data or access, would
+//! lose the one or open the other. So a typo in such a name stops start-up, as does a security
+//! setting that sapwood lacks. Any other unknown key in a file or a variable gets a warning.
 
 use super::table::{self, Setting};
+use super::{ConfigError, Given, Origin};
 
 /// Kafka 3's and 4's broker settings that we have no use for.
-const MEANINGLESS: &str = "
+const NO_EFFECT: &str = "
     alter.log.dirs.replication.quota.window.num alter.log.dirs.replication.quota.window.size.seconds
     alter.config.policy.kraft.compatibility.enable auto.include.jmx.reporter
     auto.leader.rebalance.enable background.threads broker.heartbeat.interval.ms
@@ -33,18 +38,19 @@ const MEANINGLESS: &str = "
     unclean.leader.election.interval.ms
 ";
 
-/// Whole families of them, and those of Kafka's vendors and plug-ins. None of ours is among them.
-const FOREIGN_FAMILIES: &str = "
+/// The prefixes of whole families of such settings, and of those of Kafka's vendors and plug-ins.
+const NO_EFFECT_PREFIXES: &str = "
     add.partitions.to.txn. config.providers confluent. controlled.shutdown. controller.
     cruise.control. errors.deadletterqueue. group.coordinator. group.share. group.streams.
     internal.metadata. kafka.metrics. metadata. password.encoder. quota. remote. replica.
     replication. rlmm.config. rsm.config. share. unstable. zookeeper.
 ";
 
-/// Families that have some of ours too, so a name in one may be a slip.
-const SHARED_FAMILIES: &str = "group. listener.name. metrics. offsets. transaction.";
+/// The prefixes of families that include some of our settings, so that a name in one may be a typo.
+const SHARED_PREFIXES: &str = "group. listener.name. metrics. offsets. transaction.";
 
-/// Settings that guard a broker. Ignoring one would leave open what its author meant to close.
+/// Kafka's settings that restrict a broker. Ignoring one would leave open what its author meant to
+/// close.
 const SECURITY: &str = "
     alter.config.policy.class.name create.topic.policy.class.name principal.builder.class
     security.protocol security.providers
@@ -52,7 +58,7 @@ const SECURITY: &str = "
 
 /// Of Kafka's TLS and SASL settings, those that only Java's stores or a broker's own logins need.
 /// They may follow a listener's name.
-const HARMLESS_ENDINGS: &str = "
+const NO_EFFECT_SUFFIXES: &str = "
     sasl.mechanism.controller.protocol sasl.mechanism.inter.broker.protocol
     sasl.server.max.receive.size scram-sha-256.sasl.jaas.config scram-sha-512.sasl.jaas.config
     scram.sha.256.sasl.jaas.config scram.sha.512.sasl.jaas.config ssl.allow.dn.changes
@@ -62,8 +68,7 @@ const HARMLESS_ENDINGS: &str = "
     ssl.truststore.type
 ";
 
-/// The starts of the names of our settings that only tune the broker. Every other one guards data
-/// or access, so that a slip in its name stops start-up.
+/// The prefixes of our settings that only tune the broker. Every other one is critical.
 const TUNING: &str = "
     broker.rack compression. connections.max.idle.ms fetch. group. log.cleaner.backoff.ms log.flush.
     log.index. log.roll.jitter. log.segment.bytes num.partitions offset.metadata. offsets.topic.
@@ -72,9 +77,9 @@ const TUNING: &str = "
     sapwood.transactions. transaction.
 ";
 
-/// A name that has one of these in it is meant as a guard, however far it is from a real one. Each
-/// has the setting to suggest. Earlier ones go first, and a dot matches either end of the name too.
-const GUARD_WORDS: &[(&str, &str)] = &[
+/// A name that contains one of these is taken for a typo in the critical setting beside it, however
+/// far apart the two are. Earlier rows win, and a dot also matches either end of the name.
+const CRITICAL_WORDS: &[(&str, &str)] = &[
     ("offsets.retention", "offsets.retention.minutes"),
     ("offset.retention", "offsets.retention.minutes"),
     ("retention.size", "log.retention.bytes"),
@@ -98,8 +103,8 @@ const GUARD_WORDS: &[(&str, &str)] = &[
     (".super.user", "super.users"),
 ];
 
-/// Values that ask for no more than there is.
-const GUARD_OFF: &[(&str, &str)] = &[
+/// Security settings, each with the value that asks for nothing that sapwood lacks.
+const SECURITY_OFF: &[(&str, &str)] = &[
     ("security.protocol", "PLAINTEXT"),
     (
         "principal.builder.class",
@@ -107,71 +112,93 @@ const GUARD_OFF: &[(&str, &str)] = &[
     ),
 ];
 
+/// A key of this length with no dot in it may be part of a secret.
 const SHORTEST_SECRET: usize = 20;
 
-pub enum Foreign {
-    /// Kafka's, and safe to ignore.
-    Meaningless,
-    /// Kafka's, and a guard that sapwood lacks.
+/// What a key that is not in the table appears to be.
+pub enum KeyClass {
+    /// A setting of Kafka's that is safe to ignore.
+    NoEffect,
+    /// A security setting of Kafka's that sapwood lacks.
     Insecure,
-    /// A slip for a setting that guards data or access.
+    /// A typo for the critical setting `meant`.
     Misspelt { meant: &'static str },
     /// A topic's name for what the broker calls `meant`.
-    OfTopic { meant: &'static str },
-    /// A slip for a setting that guards nothing, or a name that is near none.
+    TopicSetting { meant: &'static str },
+    /// A typo for a setting that is not critical, or a name that is near none.
     Unknown { meant: Option<&'static str> },
 }
 
 /// Whether `key` is one of Kafka's broker settings, as opposed to a mistake.
-pub fn is_kafkas(key: &str) -> bool {
-    matches!(classify(key, ""), Foreign::Meaningless)
+pub fn is_kafka_setting(key: &str) -> bool {
+    matches!(classify(key, ""), KeyClass::NoEffect)
 }
 
-/// For a `key` that is not in the table.
-pub fn classify(key: &str, value: &str) -> Foreign {
-    let is_in = |families: &str| families.split_whitespace().any(|it| key.starts_with(it));
+/// Checks an entry whose key is not in the table. Returns a warning if the key is unknown but need
+/// not stop start-up, and `None` if it is one of Kafka's that has no effect here.
+pub fn check(entry: &Given) -> Result<Option<String>, ConfigError> {
+    let Given { key, value, origin } = entry.clone();
+    let problem = match classify(&key, &value) {
+        KeyClass::NoEffect => return Ok(None),
+        KeyClass::Insecure => return Err(ConfigError::Insecure { origin, key }),
+        KeyClass::Misspelt { meant } => describe_unknown(&key, Some(meant)),
+        KeyClass::TopicSetting { meant } => {
+            format!("{key} is a topic's setting; did you mean {meant}?")
+        }
+        // It may be a plug-in's, in a file or an environment that works on Kafka.
+        KeyClass::Unknown { meant } if !matches!(origin, Origin::Flag(_) | Origin::Program) => {
+            return Ok(Some(format!("{origin}: {}", describe_unknown(&key, meant))));
+        }
+        KeyClass::Unknown { meant } => describe_unknown(&key, meant),
+    };
+    Err(ConfigError::Unknown { origin, problem })
+}
+
+/// Classifies a `key` that is not in the table.
+pub fn classify(key: &str, value: &str) -> KeyClass {
     // With no connection allowed from an address, the overrides are a list of who may connect.
     if key == "max.connections.per.ip" && value == "0" {
-        return Foreign::Insecure;
+        return KeyClass::Insecure;
     }
-    if MEANINGLESS.split_whitespace().any(|it| it == key)
-        || HARMLESS_ENDINGS.split_whitespace().any(|it| key.ends_with(it))
-        || is_in("listener.name.controller. zookeeper.")
+    if NO_EFFECT.split_whitespace().any(|known| known == key)
+        || ends_with_any(key, NO_EFFECT_SUFFIXES)
+        || starts_with_any(key, "listener.name.controller. zookeeper.")
     {
-        return Foreign::Meaningless;
+        return KeyClass::NoEffect;
     }
-    // Other formats' comments, which Java takes for names.
+    // These begin comments in other formats, and Java takes them for keys.
     if key.starts_with([';', '/']) {
-        return Foreign::Unknown { meant: None };
+        return KeyClass::Unknown { meant: None };
     }
     let name = intended_name(key, value);
     let nearest = nearest(&name);
     if asks_for_security(&name) {
-        let is_off =
-            |(guard, off): &(&str, &str)| key.ends_with(guard) && off.eq_ignore_ascii_case(value);
-        return match nearest.filter(|it| table::broker(it).is_some()) {
-            _ if value.is_empty() || GUARD_OFF.iter().any(is_off) => Foreign::Meaningless,
-            Some(meant) => Foreign::Misspelt { meant },
-            None => Foreign::Insecure,
+        let is_off = |(setting, off): &(&str, &str)| {
+            key.ends_with(setting) && off.eq_ignore_ascii_case(value)
+        };
+        return match nearest.filter(|meant| table::broker(meant).is_some()) {
+            _ if value.is_empty() || SECURITY_OFF.iter().any(is_off) => KeyClass::NoEffect,
+            Some(meant) => KeyClass::Misspelt { meant },
+            None => KeyClass::Insecure,
         };
     }
-    if is_in(FOREIGN_FAMILIES) {
-        return Foreign::Meaningless;
+    if starts_with_any(key, NO_EFFECT_PREFIXES) {
+        return KeyClass::NoEffect;
     }
-    if let Some(topic) = table::topic(&name).filter(|it| it.effect.is_some() && it.name == key) {
-        return Foreign::OfTopic { meant: topic.synonyms[0].name };
+    if let Some(topic) = table::topic(key).filter(|topic| topic.effect.is_some() && name == key) {
+        return KeyClass::TopicSetting { meant: topic.synonyms[0].name };
     }
     let dotted = format!(".{name}.");
-    let by_word = GUARD_WORDS.iter().find(|(word, _)| dotted.contains(word));
-    match (nearest.filter(|it| table::broker(it).is_some_and(guards)), by_word) {
-        (Some(meant), _) | (None, Some(&(_, meant))) => Foreign::Misspelt { meant },
-        _ if nearest.is_none() && is_in(SHARED_FAMILIES) => Foreign::Meaningless,
-        _ => Foreign::Unknown { meant: nearest },
+    let by_word = CRITICAL_WORDS.iter().find(|(word, _)| dotted.contains(word));
+    match (nearest.filter(|meant| table::broker(meant).is_some_and(is_critical)), by_word) {
+        (Some(meant), _) | (None, Some(&(_, meant))) => KeyClass::Misspelt { meant },
+        _ if nearest.is_none() && starts_with_any(key, SHARED_PREFIXES) => KeyClass::NoEffect,
+        _ => KeyClass::Unknown { meant: nearest },
     }
 }
 
 /// Says that `key` is no setting, and what may have been meant.
-pub fn describe_unknown(key: &str, meant: Option<&str>) -> String {
+fn describe_unknown(key: &str, meant: Option<&str>) -> String {
     match meant {
         Some(meant) => format!("unknown setting {key:?}; did you mean {meant}?"),
         // It may be a line of a private key, and so is not quoted.
@@ -182,8 +209,9 @@ pub fn describe_unknown(key: &str, meant: Option<&str>) -> String {
     }
 }
 
-/// In lower case with dots, and without what comes along when a line is pasted from a script or a
-/// Compose file. `export KAFKA_CFG_LOG_DIRS=/a`, whose key is `export`, gives `log.dirs`.
+/// The key in lower case with dots, and without what comes along when a line is pasted from a
+/// script or a Compose file. `export KAFKA_CFG_LOG_DIRS=/a`, whose key is `export`, gives
+/// `log.dirs`.
 fn intended_name(key: &str, value: &str) -> String {
     let key = match value.split_once('=') {
         Some((name, _)) if ["export", "set", "env", "-"].contains(&&*key.to_lowercase()) => name,
@@ -192,33 +220,44 @@ fn intended_name(key: &str, value: &str) -> String {
     let name = key.trim_matches(|c: char| !c.is_alphanumeric()).to_lowercase();
     let name = name.replace(['_', '-'], ".");
     let prefixes = ["kafka.cfg.", "kafka.", "sapwood."];
-    prefixes.iter().find_map(|it| name.strip_prefix(it)).unwrap_or(&name).into()
+    prefixes.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(&name).into()
 }
 
-/// The broker setting, ours or Kafka's, that `name` is most likely a slip for.
+/// The broker setting, ours or Kafka's, that `name` is most likely a typo for.
 fn nearest(name: &str) -> Option<&'static str> {
-    // Each setting goes by its own name less `sapwood.`, and by the name that a topic has for it.
+    // A setting is matched by its own name less `sapwood.`, and by the name that a topic has for
+    // it.
     let short = |name: &'static str| name.strip_prefix("sapwood.").unwrap_or(name);
-    let ours = table::ALL_BROKER.iter().map(|it| (short(it.name), it.name));
-    let of_topics = table::TOPIC.iter().filter_map(|it| Some((it.name, it.synonyms.first()?.name)));
-    let theirs = MEANINGLESS.split_whitespace().chain(SECURITY.split_whitespace());
-    let known = Vec::from_iter(ours.chain(of_topics).chain(theirs.map(|it| (it, it))));
+    let ours = table::ALL_BROKER.iter().map(|setting| (short(setting.name), setting.name));
+    let of_topics =
+        table::TOPIC.iter().filter_map(|topic| Some((topic.name, topic.broker_name()?)));
+    let theirs = NO_EFFECT.split_whitespace().chain(SECURITY.split_whitespace());
+    let known = Vec::from_iter(ours.chain(of_topics).chain(theirs.map(|known| (known, known))));
     let found = table::closest(name, known.iter().map(|(spelling, _)| *spelling))?;
     known.iter().find(|(spelling, _)| *spelling == found).map(|(_, setting)| *setting)
 }
 
-fn guards(setting: &Setting) -> bool {
-    setting.effect.is_some() && !TUNING.split_whitespace().any(|it| setting.name.starts_with(it))
+fn is_critical(setting: &Setting) -> bool {
+    setting.effect.is_some() && !starts_with_any(setting.name, TUNING)
 }
 
-/// `listener.name.internal.ssl.…` and `listener.name.internal.plain.sasl.…` count too, and so do
-/// slips for the guards that sapwood lacks.
+/// Whether `name` is a security setting or a typo for one, with or without a prefix such as
+/// `listener.name.internal.`.
 fn asks_for_security(name: &str) -> bool {
     const WORDS: [&str; 5] = ["ssl", "tls", "sasl", "delegation", "authorizer"];
-    let of_listener = name.strip_prefix("listener.name.").and_then(|it| it.split_once('.'));
+    let of_listener = name.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
     let setting = of_listener.map_or(name, |(_, setting)| setting);
     name.split('.').any(|word| WORDS.contains(&word))
-        || SECURITY.split_whitespace().any(|it| name.ends_with(it))
+        || ends_with_any(name, SECURITY)
         || table::closest(setting, SECURITY.split_whitespace()).is_some()
-        || table::closest(setting, table::LISTENER.iter().map(|it| it.name)).is_some()
+        || table::closest(setting, table::LISTENER.iter().map(|setting| setting.name)).is_some()
+}
+
+/// Whether `name` starts with one of `prefixes`, which are separated by white space.
+pub fn starts_with_any(name: &str, prefixes: &str) -> bool {
+    prefixes.split_whitespace().any(|prefix| name.starts_with(prefix))
+}
+
+fn ends_with_any(name: &str, suffixes: &str) -> bool {
+    suffixes.split_whitespace().any(|suffix| name.ends_with(suffix))
 }

@@ -1,0 +1,97 @@
+//! The settings of SASL, and the names of its mechanisms and of the security protocols.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::values::ListenerValues;
+use super::{ConfigError, jaas};
+
+/// The hash function of a SCRAM mechanism, with Kafka's number for it. The catalog stores it by its
+/// position in this list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Hash {
+    Sha256 = 1,
+    Sha512 = 2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    Plain,
+    Scram(Hash),
+}
+
+/// One of Kafka's four security protocols.
+#[derive(Clone, Copy)]
+pub(super) struct Protocol {
+    pub has_tls: bool,
+    pub has_sasl: bool,
+}
+
+/// One listener's settings of SASL.
+#[derive(Clone)]
+pub struct SaslConfig {
+    pub mechanisms: Vec<Mechanism>,
+    /// The passwords of the users that PLAIN's JAAS entry adds to those in the catalog.
+    pub passwords: BTreeMap<String, String>,
+    /// How soon a client must authenticate again. `None` if it never has to.
+    pub session: Option<Duration>,
+}
+
+impl Hash {
+    pub const ALL: [Self; 2] = [Self::Sha256, Self::Sha512];
+
+    /// The hash that requests give this number.
+    pub fn from_number(number: i8) -> Option<Self> {
+        Self::ALL.into_iter().find(|hash| *hash as i8 == number)
+    }
+}
+
+impl Mechanism {
+    pub(super) const EXPECTED: &str = "sapwood has only PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512";
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "PLAIN",
+            Self::Scram(Hash::Sha256) => "SCRAM-SHA-256",
+            Self::Scram(Hash::Sha512) => "SCRAM-SHA-512",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        let mut all = Hash::ALL.map(Self::Scram).into_iter().chain([Self::Plain]);
+        all.find(|mechanism| mechanism.name().eq_ignore_ascii_case(name))
+    }
+}
+
+impl Protocol {
+    pub const NAMES: &str = "PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL";
+
+    pub fn named(name: &str) -> Option<Self> {
+        let name = name.to_uppercase();
+        let is_known = matches!(&*name, "PLAINTEXT" | "SSL" | "SASL_PLAINTEXT" | "SASL_SSL");
+        is_known
+            .then(|| Self { has_tls: name.ends_with("SSL"), has_sasl: name.starts_with("SASL") })
+    }
+}
+
+impl SaslConfig {
+    pub(super) fn resolve(settings: ListenerValues<'_>) -> Result<Self, ConfigError> {
+        let enabled = settings.entry("sasl.enabled.mechanisms");
+        let mechanisms: Option<Vec<_>> = enabled.items().map(Mechanism::named).collect();
+        let Some(mechanisms) = mechanisms.filter(|all| !all.is_empty()) else {
+            return Err(enabled.error(format!("cannot be honoured: {}", Mechanism::EXPECTED)));
+        };
+        let entry = settings.find("plain.sasl.jaas.config");
+        if let Some(entry) = entry.as_ref().filter(|entry| entry.value.contains("${")) {
+            return Err(entry.error("has a ${placeholder}, which would become the password: sapwood has no config.providers. Use `sapwood user add`"));
+        }
+        let user =
+            |(name, password): (String, _)| Some((name.strip_prefix("user_")?.into(), password));
+        let passwords = jaas::options(entry)?.into_iter().filter_map(user).collect();
+        let session_ms = settings.entry("connections.max.reauth.ms").value.parse().ok();
+        let session = session_ms.filter(|millis| *millis > 0).map(Duration::from_millis);
+        Ok(Self { mechanisms, passwords, session })
+    }
+}
