@@ -1,4 +1,5 @@
-//! One ACL, and a filter for finding some. The numbers are Kafka's.
+//! One ACL, and a filter for finding some. The numbers of the variants are those of Kafka's
+//! protocol.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -13,7 +14,7 @@ const MAX_TEXT_BYTES: usize = 1024;
 
 macro_rules! numbered {
     ($($name:ident { $($variant:ident = $number:literal,)* })*) => {$(
-        /// Stored by its place in this list.
+        /// The catalog stores a variant by its position in this list, not by its number.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         pub enum $name {
             $($variant = $number,)*
@@ -21,7 +22,7 @@ macro_rules! numbered {
 
         impl $name {
             pub fn from_number(number: i8) -> Option<Self> {
-                [$(Self::$variant,)*].into_iter().find(|it| *it as i8 == number)
+                [$(Self::$variant,)*].into_iter().find(|variant| *variant as i8 == number)
             }
         }
     )*};
@@ -38,6 +39,7 @@ numbered! {
     }
 }
 
+/// What a request acts on.
 #[derive(Clone, Copy, Debug)]
 pub enum Resource<'a> {
     Topic(&'a str),
@@ -46,16 +48,19 @@ pub enum Resource<'a> {
     Cluster,
 }
 
+/// An entry bound to the resources that a pattern matches, for one principal. It is part of the
+/// catalog's stored format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Acl {
     pub kind: Kind,
     pub pattern: Pattern,
     pub name: String,
-    /// Such as `User:alice`, or `User:*`.
+    /// Whom it is for, such as `User:alice` or `User:*`.
     pub principal: String,
     pub rule: Rule,
 }
 
+/// What an ACL allows or denies, and to clients at which addresses.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Rule {
     /// An address, a network such as `10.0.0.0/8`, or `*`.
@@ -64,7 +69,7 @@ pub struct Rule {
     pub permission: Permission,
 }
 
-/// `None` matches anything.
+/// Selects ACLs for DescribeAcls and DeleteAcls. A field that is `None` matches anything.
 #[derive(Default)]
 pub struct Filter {
     pub kind: Option<Kind>,
@@ -88,24 +93,25 @@ impl<'a> Resource<'a> {
         }
     }
 
-    /// Those that a response reports on.
+    /// The operations that a response's `authorized_operations` reports on.
     pub fn operations(self) -> &'static [Operation] {
         use Operation::*;
+        const CLUSTER: &[Operation] = &[
+            Create,
+            Alter,
+            Describe,
+            ClusterAction,
+            DescribeConfigs,
+            AlterConfigs,
+            IdempotentWrite,
+        ];
         match self {
             Self::Topic(_) => {
                 &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs]
             }
             Self::Group(_) => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
             Self::TransactionalId(_) => &[Write, Describe],
-            Self::Cluster => &[
-                Create,
-                Alter,
-                Describe,
-                ClusterAction,
-                DescribeConfigs,
-                AlterConfigs,
-                IdempotentWrite,
-            ],
+            Self::Cluster => CLUSTER,
         }
     }
 }
@@ -117,23 +123,22 @@ impl fmt::Display for Resource<'_> {
     }
 }
 
-/// The error's text goes back to the client.
+/// Looks up a number from a request. The error names `what` it is, and is sent to the client.
 pub fn known<T>(what: &str, number: i8, find: fn(i8) -> Option<T>) -> Result<T, String> {
     find(number).ok_or_else(|| format!("Invalid {what} {number}."))
 }
 
 impl Acl {
     pub fn from_wire(acl: NewAcl) -> Result<Self, String> {
-        let NewAcl { resource_type, name, pattern_type, principal, host, operation, permission } =
-            acl;
-        let kind = known("resource type", resource_type, Kind::from_number)?;
-        let pattern = known("pattern type", pattern_type, Pattern::from_number)?;
-        let operation = known("operation", operation, Operation::from_number)?;
-        let permission = known("permission type", permission, Permission::from_number)?;
+        let NewAcl { name, principal, host, .. } = acl;
+        let kind = known("resource type", acl.resource_type, Kind::from_number)?;
+        let pattern = known("pattern type", acl.pattern_type, Pattern::from_number)?;
+        let operation = known("operation", acl.operation, Operation::from_number)?;
+        let permission = known("permission type", acl.permission, Permission::from_number)?;
         Ok(Self { kind, pattern, name, principal, rule: Rule { host, operation, permission } })
     }
 
-    /// The text goes back to the client.
+    /// Checks that the ACL could ever apply. The error is sent to the client.
     pub fn check(&self) -> Result<(), &'static str> {
         let Self { kind, name, principal, rule: Rule { host, .. }, .. } = self;
         if name.is_empty() {
@@ -143,17 +148,17 @@ impl Acl {
         } else if !principal.contains(':') {
             Err("A principal has a type and a name, such as User:alice.")
         } else if host != WILDCARD && network(host).is_none() {
-            // Kafka would store it, and a denial would then never apply.
-            Err(
-                "A host is an IP address, a network such as 10.0.0.0/8, or *. Names are not resolved.",
-            )
-        } else if [name, principal, host].iter().any(|it| it.len() > MAX_TEXT_BYTES) {
+            // Kafka would store such a host, and a denial for it would then never apply.
+            Err("A host is an IP address, a network such as 10.0.0.0/8, or *. Names are not \
+                 resolved.")
+        } else if [name, principal, host].iter().any(|text| text.len() > MAX_TEXT_BYTES) {
             Err("A name or a principal has at most 1,024 bytes.")
         } else {
             Ok(())
         }
     }
 
+    /// Whether the ACL's pattern matches the resource called `name`.
     fn covers(&self, name: &str) -> bool {
         match self.pattern {
             Pattern::Literal => self.name == name || self.name == WILDCARD,
@@ -163,6 +168,8 @@ impl Acl {
 }
 
 impl Rule {
+    /// Whether this entry decides a request for `asked` from `address`. As in Kafka, allowing an
+    /// operation also allows describing, but denying it does not deny that.
     pub(super) fn applies(&self, asked: Operation, address: IpAddr) -> bool {
         use Operation::*;
         let is_implied = matches!(
@@ -179,26 +186,27 @@ impl Rule {
     }
 }
 
-/// An address, and how many of its last bits do not count.
+/// Parses an address or a network, and returns the address and how many of its last bits do not
+/// count.
 fn network(host: &str) -> Option<(IpAddr, u32)> {
-    let (address, length) = host.split_once('/').map_or((host, None), |it| (it.0, Some(it.1)));
-    let address: IpAddr = address.parse().ok()?;
+    let (address, length) = host.split_once('/').unzip();
+    let address: IpAddr = address.unwrap_or(host).parse().ok()?;
     let width: u32 = if address.is_ipv4() { 32 } else { 128 };
-    let ignored = length.map_or(Some(0), |it| width.checked_sub(it.parse().ok()?))?;
+    let ignored = length.map_or(Some(0), |bits| width.checked_sub(bits.parse().ok()?))?;
     Some((if ignored <= 32 { address.to_canonical() } else { address }, ignored))
 }
 
 fn bits(address: IpAddr) -> u128 {
     match address {
-        IpAddr::V4(it) => it.to_bits().into(),
-        IpAddr::V6(it) => it.to_bits(),
+        IpAddr::V4(v4) => v4.to_bits().into(),
+        IpAddr::V6(v6) => v6.to_bits(),
     }
 }
 
 impl Filter {
     pub fn matches(&self, acl: &Acl) -> bool {
         fn is<T: PartialEq>(wanted: &Option<T>, found: &T) -> bool {
-            wanted.as_ref().is_none_or(|it| it == found)
+            wanted.as_ref().is_none_or(|wanted| wanted == found)
         }
         let has_name = match &self.name {
             Some(name) if self.finds_covering => acl.covers(name),

@@ -1,6 +1,7 @@
 //! All ACLs, arranged so that a decision reads only those of its resource and its principal.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::{from_fn, repeat};
 use std::net::IpAddr;
 use std::ops::Bound;
 
@@ -13,12 +14,14 @@ const EVERY_USER: &str = "User:*";
 type ByPrincipal = BTreeMap<String, BTreeSet<Rule>>;
 type ByName = BTreeMap<String, ByPrincipal>;
 
+/// The ACLs, by the type of resource and of pattern, then by name, then by principal.
 #[derive(Clone, Default)]
 pub struct Acls {
     by_pattern: BTreeMap<(Kind, Pattern), ByName>,
     count: usize,
 }
 
+/// Who is making a request, and the authorizer's settings that it is decided under.
 #[derive(Clone, Copy)]
 pub struct Asker<'a> {
     pub config: &'a AuthorizerConfig,
@@ -32,8 +35,8 @@ impl Acls {
     }
 
     pub fn contains(&self, Acl { kind, pattern, name, principal, rule }: &Acl) -> bool {
-        let rules = self.named(*kind, *pattern).get(name).and_then(|it| it.get(principal));
-        rules.is_some_and(|it| it.contains(rule))
+        let principals = self.by_name(*kind, *pattern).get(name);
+        principals.and_then(|all| all.get(principal)).is_some_and(|rules| rules.contains(rule))
     }
 
     pub(super) fn insert(&mut self, Acl { kind, pattern, name, principal, rule }: Acl) {
@@ -55,64 +58,68 @@ impl Acls {
         }
     }
 
-    /// Those of one resource come together.
+    /// Every ACL. Those of one resource come together.
     pub fn iter(&self) -> impl Iterator<Item = Acl> {
-        let resources =
-            self.by_pattern.iter().flat_map(|(key, names)| names.iter().map(move |it| (*key, it)));
+        let all = self.by_pattern.iter();
+        let resources = all.flat_map(|(&key, names)| repeat(key).zip(names));
         resources.flat_map(|((kind, pattern), (name, principals))| {
-            principals.iter().flat_map(move |(principal, rules)| {
-                rules.iter().cloned().map(move |rule| Acl {
-                    kind,
-                    pattern,
-                    name: name.clone(),
-                    principal: principal.clone(),
-                    rule,
-                })
+            let rules = principals.iter().flat_map(|(key, rules)| repeat(key).zip(rules));
+            rules.map(move |(principal, rule)| {
+                let [name, principal] = [name, principal].map(String::clone);
+                Acl { kind, pattern, name, principal, rule: rule.clone() }
             })
         })
     }
 
-    pub fn allows(&self, asker: Asker<'_>, operation: Operation, resource: Resource<'_>) -> bool {
-        if asker.config.super_users.contains(asker.principal.as_str()) {
+    /// Decides as Kafka's `StandardAuthorizer` does. A super user may do anything. A resource that
+    /// no ACL covers goes by `allow.everyone.if.no.acl.found`. Otherwise it takes a grant, and no
+    /// denial.
+    pub fn allows(&self, who: Asker<'_>, operation: Operation, resource: Resource<'_>) -> bool {
+        let Asker { config, principal, address } = who;
+        if config.super_users.contains(principal.as_str()) {
             return true;
         }
         let mut covering = self.covering(resource).peekable();
         if covering.peek().is_none() {
-            return asker.config.allows_without_acls;
+            return config.allows_without_acls;
         }
-        let own = covering.flat_map(|it| [it.get(asker.principal.as_str()), it.get(EVERY_USER)]);
-        let applying = own.flatten().flatten().filter(|it| it.applies(operation, asker.address));
-        // A denial sorts first.
-        applying.map(|it| it.permission).min() == Some(Permission::Allow)
+        let own = covering.flat_map(|acls| [acls.get(principal.as_str()), acls.get(EVERY_USER)]);
+        let applying = own.flatten().flatten().filter(|rule| rule.applies(operation, address));
+        // `Deny` sorts first, so one denial beats any number of grants.
+        applying.map(|rule| rule.permission).min() == Some(Permission::Allow)
     }
 
-    /// Whether there is a name, in use or not, that this would be allowed for.
-    pub fn allows_for_some_topic(&self, asker: Asker<'_>, operation: Operation) -> bool {
-        let allows = |name: &str| self.allows(asker, operation, Resource::Topic(name));
-        // No topic has a space in its name, so no literal ACL stands in the way of these.
+    /// Whether there is a topic name, in use or not, that `operation` would be allowed for.
+    pub fn allows_for_some_topic(&self, who: Asker<'_>, operation: Operation) -> bool {
+        let allows = |name: &str| self.allows(who, operation, Resource::Topic(name));
+        let names = |pattern| self.by_name(Kind::Topic, pattern).keys();
+        // No topic has a space in its name, so no literal ACL can deny the first two kinds of name.
         allows(" ")
-            || self.named(Kind::Topic, Pattern::Prefixed).keys().any(|it| allows(&format!("{it} ")))
-            || self.named(Kind::Topic, Pattern::Literal).keys().any(|it| allows(it))
+            || names(Pattern::Prefixed).any(|prefix| allows(&format!("{prefix} ")))
+            || names(Pattern::Literal).any(|name| allows(name))
     }
 
-    fn named(&self, kind: Kind, pattern: Pattern) -> &ByName {
+    fn by_name(&self, kind: Kind, pattern: Pattern) -> &ByName {
         static NONE: ByName = ByName::new();
         self.by_pattern.get(&(kind, pattern)).unwrap_or(&NONE)
     }
 
+    /// The ACLs of each pattern that matches `resource`.
     fn covering<'a>(&'a self, resource: Resource<'a>) -> impl Iterator<Item = &'a ByPrincipal> {
         let (kind, name) = resource.kind_and_name();
-        let (literal, prefixed) =
-            (self.named(kind, Pattern::Literal), self.named(kind, Pattern::Prefixed));
+        let literal = self.by_name(kind, Pattern::Literal);
         let exact = [literal.get(name), literal.get(WILDCARD)].into_iter().flatten();
-        exact.chain(prefixes_of(name, prefixed))
+        exact.chain(prefixes_of(name, self.by_name(kind, Pattern::Prefixed)))
     }
 }
 
-/// Goes down from `name`. A key that is no prefix shows how short the next one must be.
+/// The values of the keys that are prefixes of `name`, longest first.
+///
+/// It walks down the map from `name`, and a key that is not a prefix shows how short the next one
+/// must be. For `abd`, the key `abcz` shares only `ab`, so the walk skips to `ab`.
 fn prefixes_of<'a>(name: &'a str, prefixed: &'a ByName) -> impl Iterator<Item = &'a ByPrincipal> {
     let mut limit = Bound::Included(name);
-    std::iter::from_fn(move || {
+    from_fn(move || {
         loop {
             let (key, found) = prefixed.range::<str, _>((Bound::Unbounded, limit)).next_back()?;
             if name.starts_with(key.as_str()) {

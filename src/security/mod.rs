@@ -1,4 +1,8 @@
 //! Who a client is, and what it may do: TLS, SASL, ACLs and quotas.
+//!
+//! [`tls`] or [`sasl`] authenticates a connection and gives it a [`Principal`]. Then [`Acls`]
+//! decide each request, and [`quota`] limits its bytes. Users, ACLs and quotas together are the
+//! [`SecurityState`], which the catalog stores. The broker's request handlers do the asking.
 
 pub mod acl;
 mod acls;
@@ -25,7 +29,7 @@ pub use principal::{Names, Principal};
 pub use stream::Stream;
 pub use users::{MAX_USER_BYTES, Users};
 
-/// From the operating system.
+/// Returns up to 32 secure random bytes, from the operating system.
 pub fn random<const N: usize>() -> [u8; N] {
     let random = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
     random.expect("Linux has getrandom").expose()[..N].try_into().expect("at most 32 are asked for")

@@ -1,4 +1,5 @@
-//! Keys and certificates in PEM, from a file or from a setting's own value.
+//! Reading keys and certificates in PEM, from a file or from a setting's own value, and tokens from
+//! files. No error quotes what was read.
 
 use encoding_rs::UTF_8;
 use rustls::pki_types::pem::PemObject;
@@ -11,33 +12,33 @@ const JAVA_STORE: &str = "is a Java keystore or other binary store, and sapwood 
     store, run `openssl pkcs12 -nodes -in STORE -out store.pem`. For a JKS one, first run `keytool \
     -importkeystore -srckeystore STORE -destkeystore store.p12 -deststoretype PKCS12`";
 
-fn read_named(setting: &Given) -> Result<Vec<u8>, ConfigError> {
-    read_small_file(setting.value.as_ref())
-        .map_err(|error| setting.error(format!("cannot be read: {error}")))
+fn read_file(entry: &Given) -> Result<Vec<u8>, ConfigError> {
+    read_small_file(entry.value.as_ref())
+        .map_err(|error| entry.error(format!("cannot be read: {error}")))
 }
 
-/// The one word in the file that `setting` names.
-pub fn read_secret(setting: &Given) -> Result<String, ConfigError> {
-    let bytes = read_named(setting)?;
+/// The one word in the file that `entry` names.
+pub fn read_secret(entry: &Given) -> Result<String, ConfigError> {
+    let bytes = read_file(entry)?;
     let (text, ..) = UTF_8.decode(&bytes);
     let word = text.trim();
     if word.is_empty() || !word.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(
-            setting.error("must hold one word of ASCII, such as `openssl rand -hex 32` gives")
+            entry.error("must hold one word of ASCII, such as `openssl rand -hex 32` gives")
         );
     }
     Ok(word.into())
 }
 
-/// With each marker on a line of its own, which a value in a properties file does not have.
+/// The PEM blocks of `source`, with each marker on a line of its own, which a value in a properties
+/// file does not have. Text outside the blocks is dropped.
 pub fn text(source: &Pem) -> Result<String, ConfigError> {
     let bytes = match source {
-        Pem::File(setting) => read_named(setting)?,
-        Pem::Inline(setting) => setting.value.clone().into(),
+        Pem::File(entry) => read_file(entry)?,
+        Pem::Inline(entry) => entry.value.clone().into(),
     };
-    let is_binary =
-        matches!(bytes[..], [0xfe, 0xed, ..] | [0xce, 0xce, ..] | [0x30, 0x80..=0xff, ..]);
-    if is_binary {
+    // These are the first bytes of JKS, of JCEKS, and of DER, which PKCS #12 is in.
+    if matches!(bytes[..], [0xfe, 0xed, ..] | [0xce, 0xce, ..] | [0x30, 0x80..=0xff, ..]) {
         return Err(source.setting().error(JAVA_STORE));
     }
     let (text, ..) = UTF_8.decode(&bytes);
@@ -54,26 +55,23 @@ pub fn text(source: &Pem) -> Result<String, ConfigError> {
     Ok(tidy)
 }
 
+/// The certificates in `source`, in order. There is at least one.
 pub fn certificates(source: &Pem) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
-    let (text, setting) = (text(source)?, source.setting());
-    let blocks = text.split_inclusive("END CERTIFICATE-----\n");
+    let text = text(source)?;
+    let pieces = text.split_inclusive("END CERTIFICATE-----\n");
     let blocks =
-        blocks.filter_map(|it| it.rfind("-----BEGIN CERTIFICATE-----").map(|at| &it[at..]));
-    // The parser's own errors may quote a key.
-    match blocks
-        .map(|it| CertificateDer::from_pem_slice(it.as_bytes()))
-        .collect::<Result<Vec<_>, _>>()
-    {
-        Ok(found) if found.is_empty() => {
-            Err(setting.error("has no BEGIN CERTIFICATE; give a PEM file that does"))
-        }
-        Ok(found) => Ok(found),
-        Err(_) => {
-            Err(setting.error("has a certificate that is cut short or damaged; copy it again"))
-        }
-    }
+        pieces.filter_map(|piece| Some(&piece[piece.rfind("-----BEGIN CERTIFICATE-----")?..]));
+    let parsed = blocks.map(|block| CertificateDer::from_pem_slice(block.as_bytes()));
+    // The parser's own errors are dropped, since they may quote a key.
+    let problem = match parsed.collect::<Result<Vec<_>, _>>() {
+        Ok(found) if !found.is_empty() => return Ok(found),
+        Ok(_) => "has no BEGIN CERTIFICATE; give a PEM file that does",
+        Err(_) => "has a certificate that is cut short or damaged; copy it again",
+    };
+    Err(source.setting().error(problem))
 }
 
+/// The first private key in `source`.
 pub fn key(source: &Pem) -> Result<PrivateKeyDer<'static>, ConfigError> {
     let text = text(source)?;
     let problem = if text.contains("BEGIN ENCRYPTED") || text.contains("4,ENCRYPTED") {

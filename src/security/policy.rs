@@ -1,4 +1,4 @@
-//! What the catalog holds of users, ACLs and quotas. A part is copied only when it changes.
+//! The part of the catalog's state machine that holds users, ACLs and quotas.
 
 use std::sync::Arc;
 
@@ -9,6 +9,8 @@ use super::quota::{Entity, Quotas, Rates};
 use super::scram::Credential;
 use super::{Acls, Users};
 
+/// Each part is copied only when it changes, so a reader can tell that it has by comparing
+/// pointers.
 #[derive(Clone, Default)]
 pub struct Policy {
     pub users: Arc<Users>,
@@ -16,30 +18,27 @@ pub struct Policy {
     pub quotas: Arc<Quotas>,
 }
 
+/// One change. It is part of the catalog's stored format, so a new variant goes at the end.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
     /// Replaces all of a user's credentials. With none, the user is gone.
-    User {
-        name: String,
-        credentials: Vec<Credential>,
-    },
-    /// From it come the salts that unknown users are shown, which must not change at a restart.
+    User { name: String, credentials: Vec<Credential> },
+    /// Sets the key of the salts that unknown users are shown. It is stored because a salt that
+    /// changed at a restart would show that its user does not exist.
     DecoyKey([u8; 32]),
+    /// Adds an ACL, unless it is there already.
     AclCreated(Acl),
+    /// Removes the ACL that equals this one.
     AclDeleted(Acl),
-    /// Replaces all of an entity's rates.
-    Quota {
-        entity: Entity,
-        rates: Rates,
-    },
+    /// Replaces all of an entity's rates. With none, the quota is gone.
+    Quota { entity: Entity, rates: Rates },
 }
 
 impl Change {
+    /// Whether this could have been written by the broker.
     pub fn is_sound(&self) -> bool {
-        match self {
-            Self::User { credentials, .. } => credentials.iter().all(|it| it.check().is_ok()),
-            _ => true,
-        }
+        let Self::User { credentials, .. } = self else { return true };
+        credentials.iter().all(|credential| credential.check().is_ok())
     }
 }
 
@@ -56,17 +55,13 @@ impl Policy {
         }
     }
 
-    /// The fewest that lead here.
+    /// The fewest records that add up to this state.
     pub fn changes(&self) -> impl Iterator<Item = Change> {
-        let users = self.users.iter().map(|(name, credentials)| Change::User {
-            name: name.into(),
-            credentials: credentials.into(),
-        });
-        let quotas = self
-            .quotas
-            .iter()
-            .map(|(entity, rates)| Change::Quota { entity: entity.clone(), rates: *rates });
+        let user =
+            |(name, all): (&str, &[_])| Change::User { name: name.into(), credentials: all.into() };
+        let quota = |(entity, &rates)| Change::Quota { entity: Entity::clone(entity), rates };
         let key = self.users.decoy_key.map(Change::DecoyKey);
-        key.into_iter().chain(users).chain(self.acls.iter().map(Change::AclCreated)).chain(quotas)
+        let users = key.into_iter().chain(self.users.iter().map(user));
+        users.chain(self.acls.iter().map(Change::AclCreated)).chain(self.quotas.iter().map(quota))
     }
 }

@@ -1,14 +1,15 @@
 //! The name that ACLs and quotas know a client by, and how a certificate gives one.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::sync::Arc;
 
-use regex_lite::Regex;
 use x509_cert::attr::AttributeTypeAndValue;
 use x509_cert::der::{Decode, Encode};
 
-const TYPE: &str = "User:";
-/// The attributes that Java has a word for. It writes the others in hexadecimal.
+use super::regex::Regex;
+
+const USER_PREFIX: &str = "User:";
+/// The attributes that Java has a keyword for, by OID. It writes the others in hexadecimal.
 const KEYWORDS: [(&str, &str); 9] = [
     ("2.5.4.3", "CN"),
     ("2.5.4.6", "C"),
@@ -21,13 +22,13 @@ const KEYWORDS: [(&str, &str); 9] = [
     ("0.9.2342.19200300.100.1.25", "DC"),
 ];
 
-/// Such as `User:alice`.
+/// A client's type and name, such as `User:alice`.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Principal(Arc<str>);
 
 impl Principal {
     pub fn new(user: &str) -> Self {
-        Self(format!("{TYPE}{user}").into())
+        Self(format!("{USER_PREFIX}{user}").into())
     }
 
     pub fn anonymous() -> Self {
@@ -38,8 +39,9 @@ impl Principal {
         &self.0
     }
 
+    /// The name without its `User:`.
     pub fn user(&self) -> &str {
-        &self.0[TYPE.len()..]
+        &self.0[USER_PREFIX.len()..]
     }
 }
 
@@ -49,9 +51,11 @@ impl fmt::Debug for Principal {
     }
 }
 
-/// Kafka's `ssl.principal.mapping.rules`. The first that matches a whole subject names its user.
+/// Kafka's `ssl.principal.mapping.rules`. The first rule that matches a whole subject names its
+/// user. `None` is the rule `DEFAULT`, which takes the subject as it is.
 pub struct Names(Vec<Option<Rewrite>>);
 
+/// A `RULE:pattern/replacement/`, and the change of case that follows it.
 struct Rewrite {
     pattern: Regex,
     replacement: String,
@@ -63,30 +67,30 @@ impl Names {
         const EXPECTED: &str = "expected DEFAULT or RULE:pattern/replacement/, with L or U after it to change the case";
         let rule = r"^\s*(?:DEFAULT|RULE:((?:\\.|[^\\/])*)/((?:\\.|[^\\/])*)/([LU]?))\s*(?:,|$)";
         let [rule, reference, escape] =
-            [rule, r"\$(\d+)", r"\\(.)"].map(|it| Regex::new(it).expect("it is a constant"));
+            [rule, r"\$(\d+)", r"\\(.)"].map(|text| Regex::new(text).expect("it is a constant"));
         let mut rules = Vec::new();
         while !text.trim().is_empty() {
             let found = rule.captures(text).ok_or(EXPECTED)?;
-            text = &text[found[0].len()..];
-            let Some(pattern) = found.get(1) else {
-                rules.push(None);
-                continue;
-            };
-            let pattern =
-                Regex::new(&format!("^(?:{})$", pattern.as_str())).map_err(|it| it.to_string())?;
-            // Java ends a group's number at its last digit.
-            let replacement = reference.replace_all(&found[2], "$${$1}");
-            let replacement = escape.replace_all(&replacement, "$1").into();
-            let case = match &found[3] {
-                "L" => str::to_lowercase,
-                "U" => str::to_uppercase,
-                _ => str::to_owned,
-            };
-            rules.push(Some(Rewrite { pattern, replacement, case }));
+            let group = |index| found.get_group(index).map_or("", |span| &text[span]);
+            let rewrite = found.get_group(1).map(|_| {
+                let pattern = Regex::new(&format!("^(?:{})$", group(1)))?;
+                // Java ends a group's number at its last digit, so `$1x` is written as `${1}x`.
+                let replacement =
+                    escape.replace_all(&reference.replace_all(group(2), "$${$1}"), "$1");
+                let case = match group(3) {
+                    "L" => str::to_lowercase,
+                    "U" => str::to_uppercase,
+                    _ => str::to_owned,
+                };
+                Ok::<_, String>(Rewrite { pattern, replacement, case })
+            });
+            rules.push(rewrite.transpose()?);
+            text = &text[group(0).len()..];
         }
         if rules.is_empty() { Err(EXPECTED.into()) } else { Ok(Self(rules)) }
     }
 
+    /// The principal of a client that has shown this certificate, in DER. The error is for the log.
     pub fn of_certificate(&self, certificate: &[u8]) -> Result<Principal, String> {
         let subject = subject(certificate).ok_or("its certificate's subject cannot be read")?;
         let no_rule = || format!("none of ssl.principal.mapping.rules matches {subject:?}");
@@ -94,17 +98,20 @@ impl Names {
     }
 
     pub(super) fn of_subject(&self, subject: &str) -> Option<Principal> {
-        let user = self.0.iter().find_map(|rule| {
-            let Some(Rewrite { pattern, replacement, case }) = rule else {
-                return Some(subject.into());
-            };
-            pattern.is_match(subject).then(|| case(&pattern.replace(subject, replacement)))
-        });
-        user.map(|it: String| Principal::new(&it))
+        self.0.iter().find_map(|rule| {
+            let Some(rule) = rule else { return Some(Principal::new(subject)) };
+            let groups = rule.pattern.captures(subject)?;
+            // A pattern such as `a)|(b` escapes the anchors, and only its match is replaced.
+            let mut user = subject.to_owned();
+            let replacement = groups.interpolate_string(subject, &rule.replacement);
+            user.replace_range(groups.get_match()?.range(), &replacement);
+            Some(Principal::new(&(rule.case)(&user)))
+        })
     }
 }
 
-/// As Java writes it under RFC 2253, since ACLs that were made for Kafka have that form.
+/// The certificate's subject as Java writes it under RFC 2253, since ACLs that were made for Kafka
+/// have that form.
 fn subject(certificate: &[u8]) -> Option<String> {
     let certificate = x509_cert::Certificate::from_der(certificate).ok()?;
     let mut parts = Vec::new();
@@ -115,21 +122,17 @@ fn subject(certificate: &[u8]) -> Option<String> {
     Some(parts.join(","))
 }
 
+/// One `KEYWORD=value` of a subject.
 fn attribute(attribute: &AttributeTypeAndValue) -> Option<String> {
-    let (oid, written) = (attribute.oid.to_string(), attribute.to_string());
-    let keyword = KEYWORDS.iter().find(|it| it.0 == oid);
-    match (keyword, written.split_once('=')?.1) {
-        (Some((_, keyword)), value) => {
-            // Java escapes these two anywhere. A leading # has been seen to.
-            let (done, rest) = value.split_at(
-                [r"\#", "#"].iter().find(|it| value.starts_with(**it)).map_or(0, |it| it.len()),
-            );
-            Some(format!("{keyword}={done}{}", rest.replace('=', r"\=").replace('#', r"\#")))
-        }
-        (None, _) => {
-            attribute.value.to_der().ok()?.iter().try_fold(oid + "=#", |mut text, byte| {
-                write!(text, "{byte:02x}").ok().map(|()| text)
-            })
-        }
-    }
+    let oid = attribute.oid.to_string();
+    let Some((_, keyword)) = KEYWORDS.iter().find(|(known, _)| *known == oid) else {
+        let hex = attribute.value.to_der().ok()?.into_iter().map(|byte| format!("{byte:02x}"));
+        return Some(format!("{oid}=#{}", String::from_iter(hex)));
+    };
+    let written = attribute.to_string();
+    let (_, value) = written.split_once('=')?;
+    // Java escapes `=` and `#` anywhere. The library has already dealt with a leading `#`.
+    let head = [r"\#", "#"].into_iter().find(|head| value.starts_with(head)).unwrap_or_default();
+    let rest = value[head.len()..].replace('=', r"\=").replace('#', r"\#");
+    Some(format!("{keyword}={head}{rest}"))
 }

@@ -4,17 +4,19 @@
 use std::fmt;
 use std::num::NonZero;
 
+use num_bigint::BigUint;
 use ring::{digest, hmac, pbkdf2};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
 use crate::base::config::Hash;
 
-/// Kafka's bounds.
+/// This and `MAX_ITERATIONS` are Kafka's bounds.
 pub const MIN_ITERATIONS: u32 = 4096;
 pub const MAX_ITERATIONS: u32 = 16_384;
 const MAX_SALT_BYTES: usize = 1024;
 
+/// What the catalog stores of a password. It can check a login, but is not enough to make one.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credential {
     pub hash: Hash,
@@ -24,7 +26,8 @@ pub struct Credential {
     pub server_key: Vec<u8>,
 }
 
-/// A password after its slow hashing. It is enough to log in with, and so is never stored.
+/// A password after its slow hashing: the RFC's `SaltedPassword`. It is enough to log in with, and
+/// so is never stored.
 pub struct Salted {
     pub hash: Hash,
     pub iterations: u32,
@@ -39,14 +42,15 @@ impl fmt::Debug for Credential {
 }
 
 impl Salted {
-    /// Takes milliseconds.
+    /// Runs PBKDF2, which takes milliseconds.
     pub fn new(password: &[u8], hash: Hash, salt: Vec<u8>, iterations: u32) -> Self {
         let algorithm = match hash {
             Hash::Sha256 => pbkdf2::PBKDF2_HMAC_SHA256,
             Hash::Sha512 => pbkdf2::PBKDF2_HMAC_SHA512,
         };
-        let (mut key, rounds) = (vec![0; length(hash)], NonZero::new(iterations));
-        pbkdf2::derive(algorithm, rounds.unwrap_or(NonZero::<u32>::MIN), &salt, password, &mut key);
+        let mut key = vec![0; digest_len(hash)];
+        let rounds = NonZero::new(iterations).unwrap_or(NonZero::<u32>::MIN);
+        pbkdf2::derive(algorithm, rounds, &salt, password, &mut key);
         Self { hash, iterations, salt, key }
     }
 
@@ -56,17 +60,19 @@ impl Salted {
 
     pub fn credential(&self) -> Credential {
         let Self { hash, iterations, ref salt, ref key } = *self;
-        let (stored_key, server_key) =
-            (sum(hash, &self.client_key()), sign(hash, key, b"Server Key"));
+        let stored_key = digest_of(hash, &self.client_key());
+        let server_key = sign(hash, key, b"Server Key");
         Credential { hash, iterations, salt: salt.clone(), stored_key, server_key }
     }
 
+    /// Whether the key, which a client may have sent, is as long as the hash's output.
     pub fn has_right_length(&self) -> bool {
-        self.key.len() == length(self.hash)
+        self.key.len() == digest_len(self.hash)
     }
 
-    pub(super) fn proof(&self, transcript: &str) -> Vec<u8> {
-        self.credential().mask(&self.client_key(), transcript)
+    /// The RFC's `ClientProof`.
+    pub(super) fn proof(&self, auth_message: &str) -> Vec<u8> {
+        self.credential().mask(&self.client_key(), auth_message)
     }
 
     fn client_key(&self) -> Vec<u8> {
@@ -75,65 +81,58 @@ impl Salted {
 }
 
 impl Credential {
-    /// The text goes back to the client.
+    /// Checks the bounds of each field. The error is sent to the client.
     pub fn check(&self) -> Result<(), &'static str> {
         if !(MIN_ITERATIONS..=MAX_ITERATIONS).contains(&self.iterations) {
             Err("Iterations must be from 4096 to 16384.")
         } else if !(1..=MAX_SALT_BYTES).contains(&self.salt.len()) {
             Err("A salt has 1 to 1,024 bytes.")
-        } else if [&self.stored_key, &self.server_key]
-            .iter()
-            .any(|it| it.len() != length(self.hash))
-        {
+        } else if [self.stored_key.len(), self.server_key.len()] != [digest_len(self.hash); 2] {
             Err("The keys do not fit the mechanism.")
         } else {
             Ok(())
         }
     }
 
+    /// A credential for an unknown user, which no password matches. Its salt depends only on `key`,
+    /// `name` and `hash`, so it is the same at every attempt, as a real one is.
     pub(super) fn decoy(key: &[u8], name: &str, hash: Hash, iterations: u32) -> Self {
         let seed = sign(hash, key, name.as_bytes());
-        let (salt, blank) = (salt_from(std::array::from_fn(|at| seed[at])), vec![0; length(hash)]);
+        let salt = salt_from(std::array::from_fn(|at| seed[at]));
+        let blank = vec![0; digest_len(hash)];
         Self { hash, iterations, salt, stored_key: blank.clone(), server_key: blank }
     }
 
-    /// Takes milliseconds.
-    pub(super) fn is_of(&self, password: &[u8]) -> bool {
+    /// Checks a PLAIN password. This runs PBKDF2, which takes milliseconds.
+    pub(super) fn matches_password(&self, password: &[u8]) -> bool {
         let salted = Salted::new(password, self.hash, self.salt.clone(), self.iterations);
         salted.credential().stored_key.ct_eq(&self.stored_key).into()
     }
 
-    pub(super) fn is_proved_by(&self, proof: &[u8], transcript: &str) -> bool {
-        let found = sum(self.hash, &self.mask(proof, transcript));
-        proof.len() == length(self.hash) && bool::from(found.ct_eq(&self.stored_key))
+    /// Checks a SCRAM client's proof.
+    pub(super) fn is_proved_by(&self, proof: &[u8], auth_message: &str) -> bool {
+        let found = digest_of(self.hash, &self.mask(proof, auth_message));
+        proof.len() == digest_len(self.hash) && bool::from(found.ct_eq(&self.stored_key))
     }
 
-    /// Shows the client that the server has this credential.
-    pub(super) fn signature(&self, transcript: &str) -> Vec<u8> {
-        sign(self.hash, &self.server_key, transcript.as_bytes())
+    /// The RFC's `ServerSignature`, which shows the client that the server has this credential.
+    pub(super) fn signature(&self, auth_message: &str) -> Vec<u8> {
+        sign(self.hash, &self.server_key, auth_message.as_bytes())
     }
 
-    /// Turns the client's key into its proof, and back.
-    fn mask(&self, bytes: &[u8], transcript: &str) -> Vec<u8> {
-        let mask = sign(self.hash, &self.stored_key, transcript.as_bytes());
+    /// XORs `bytes` with the RFC's `ClientSignature`. That turns the client's key into its proof,
+    /// and back.
+    fn mask(&self, bytes: &[u8], auth_message: &str) -> Vec<u8> {
+        let mask = sign(self.hash, &self.stored_key, auth_message.as_bytes());
         bytes.iter().zip(mask).map(|(a, b)| a ^ b).collect()
     }
 }
 
-/// 130 bits in base 36, as `kafka-configs` makes them, so that a decoy's does not stand out.
+/// Writes 130 bits in base 36. `kafka-configs` makes its salts so, and a decoy's must not stand
+/// out.
 fn salt_from(mut number: [u8; 17]) -> Vec<u8> {
     number[0] &= 0b11;
-    let mut digits = Vec::new();
-    while digits.is_empty() || number != [0; 17] {
-        let remainder = number.iter_mut().fold(0, |carry, byte| {
-            let part = carry << 8 | u32::from(*byte);
-            *byte = (part / 36) as u8;
-            part % 36
-        });
-        digits.extend(char::from_digit(remainder, 36).map(|it| it as u8));
-    }
-    digits.reverse();
-    digits
+    BigUint::from_bytes_be(&number).to_str_radix(36).into_bytes()
 }
 
 fn algorithm(hash: Hash) -> hmac::Algorithm {
@@ -143,7 +142,7 @@ fn algorithm(hash: Hash) -> hmac::Algorithm {
     }
 }
 
-fn length(hash: Hash) -> usize {
+fn digest_len(hash: Hash) -> usize {
     algorithm(hash).digest_algorithm().output_len()
 }
 
@@ -151,11 +150,11 @@ fn sign(hash: Hash, key: &[u8], message: &[u8]) -> Vec<u8> {
     hmac::sign(&hmac::Key::new(algorithm(hash), key), message).as_ref().into()
 }
 
-fn sum(hash: Hash, bytes: &[u8]) -> Vec<u8> {
+fn digest_of(hash: Hash, bytes: &[u8]) -> Vec<u8> {
     digest::digest(algorithm(hash).digest_algorithm(), bytes).as_ref().into()
 }
 
-/// In a time that tells nothing of either, not even its length.
+/// Compares two secrets in a time that tells nothing of either, not even its length.
 pub fn are_equal(one: &[u8], other: &[u8]) -> bool {
-    sum(Hash::Sha256, one).ct_eq(&sum(Hash::Sha256, other)).into()
+    digest_of(Hash::Sha256, one).ct_eq(&digest_of(Hash::Sha256, other)).into()
 }

@@ -1,4 +1,4 @@
-//! A connection, with TLS or without. With it, what is written must also be flushed.
+//! A TCP connection, with or without TLS. TLS buffers what is written, so a writer must also flush.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -14,25 +14,26 @@ pub enum Stream {
     Tls(Box<TlsStream<TcpStream>>),
 }
 
+/// Calls the method on whichever kind of stream this is.
 macro_rules! either {
     ($stream:ident.$method:ident($($argument:expr),*)) => {
         match $stream.get_mut() {
-            Self::Plain(it) => Pin::new(it).$method($($argument),*),
-            Self::Tls(it) => Pin::new(it).$method($($argument),*),
+            Self::Plain(stream) => Pin::new(stream).$method($($argument),*),
+            Self::Tls(stream) => Pin::new(stream).$method($($argument),*),
         }
     };
 }
 
 impl Stream {
-    /// Ready when a read would be.
-    pub fn poll_readable(&mut self, task: &mut Context<'_>) -> Poll<()> {
+    /// Ready when a read would be. It takes no bytes from the stream.
+    pub fn poll_readable(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         match self {
-            Self::Plain(it) => it.poll_peek(task, &mut ReadBuf::new(&mut [0])).map(drop),
-            Self::Tls(it) => Pin::new(&mut **it).poll_fill_buf(task).map(drop),
+            Self::Plain(stream) => stream.poll_peek(cx, &mut ReadBuf::new(&mut [0])).map(drop),
+            Self::Tls(stream) => Pin::new(&mut **stream).poll_fill_buf(cx).map(drop),
         }
     }
 
-    /// The other end's own, which has been verified, and then its issuers'.
+    /// The peer's own certificate, which has been verified, and then those of its issuers.
     pub(super) fn certificates(&self) -> &[CertificateDer<'static>] {
         let Self::Tls(tls) = self else { return &[] };
         tls.get_ref().1.peer_certificates().unwrap_or_default()
@@ -49,39 +50,39 @@ impl Stream {
 impl AsyncRead for Stream {
     fn poll_read(
         self: Pin<&mut Self>,
-        task: &mut Context<'_>,
+        cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        either!(self.poll_read(task, buf))
+        either!(self.poll_read(cx, buf))
     }
 }
 
 impl AsyncWrite for Stream {
     fn poll_write(
         self: Pin<&mut Self>,
-        task: &mut Context<'_>,
+        cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        either!(self.poll_write(task, buf))
+        either!(self.poll_write(cx, buf))
     }
 
     fn poll_write_vectored(
         self: Pin<&mut Self>,
-        task: &mut Context<'_>,
+        cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        either!(self.poll_write_vectored(task, bufs))
+        either!(self.poll_write_vectored(cx, bufs))
     }
 
     fn is_write_vectored(&self) -> bool {
         true
     }
 
-    fn poll_flush(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
-        either!(self.poll_flush(task))
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        either!(self.poll_flush(cx))
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
-        either!(self.poll_shutdown(task))
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        either!(self.poll_shutdown(cx))
     }
 }

@@ -1,8 +1,11 @@
+//! SASL, the mapping of principals, ACLs and quotas.
+
 use std::num::NonZero;
 use std::time::Duration;
 
 use base64::prelude::*;
 use proptest::prelude::*;
+use proptest::sample::select;
 
 use super::acl::*;
 use super::quota::*;
@@ -34,15 +37,14 @@ fn log_in(policy: &Policy, user: &str, password: &str, hash: Hash) -> Result<Str
 
 #[test]
 fn scram_gives_the_figures_of_rfc_7677() {
-    let (theirs, ours) = ("rOprNGfwEbeRWgbNEkqO", "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0");
+    let theirs = "rOprNGfwEbeRWgbNEkqO";
+    let ours = "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
     let salt = BASE64_STANDARD.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap();
     let policy = with_user("user", &Salted::new(b"pencil", Hash::Sha256, salt, 4096));
     let answer = |nonce: &str, last: &str| {
         let first = format!("n,,n=user,r={theirs}");
-        Challenge::new(first.as_bytes(), Hash::Sha256, &policy.users, nonce)
-            .unwrap()
-            .0
-            .verify(last.as_bytes())
+        let (challenge, _) = Challenge::new(first.as_bytes(), Hash::Sha256, &policy.users, nonce)?;
+        challenge.verify(last.as_bytes())
     };
     let last = format!("c=biws,r={theirs}{ours},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=");
     let signature = "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
@@ -68,7 +70,7 @@ fn only_the_right_password_lets_a_user_in_and_only_as_itself() {
 }
 
 #[test]
-fn a_stranger_gets_a_salt_of_its_own_that_looks_real_and_stays() {
+fn an_unknown_user_gets_a_salt_of_its_own_that_looks_real_and_stays() {
     let policy = with_user("real", &Salted::with_new_salt(b"p", Hash::Sha256, 8192));
     let mut reloaded = Policy::default();
     policy.changes().for_each(|change| reloaded.apply(change));
@@ -78,10 +80,8 @@ fn a_stranger_gets_a_salt_of_its_own_that_looks_real_and_stays() {
     assert_eq!(policy.users.credential_or_decoy("a", Some(Hash::Sha512)).0.iterations, 8192);
     assert_ne!(shown(&policy, "a").salt, shown(&policy, "b").salt);
     for credential in ["a", "real"].map(|name| shown(&policy, name)) {
-        assert!(
-            credential.salt.iter().all(u8::is_ascii_alphanumeric)
-                && (18..=26).contains(&credential.salt.len())
-        );
+        assert!(credential.salt.iter().all(u8::is_ascii_alphanumeric));
+        assert!((18..=26).contains(&credential.salt.len()));
         assert_eq!(credential.iterations, 8192);
     }
 }
@@ -96,30 +96,22 @@ fn mapping_rules_rewrite_the_first_subject_that_they_match_whole() {
     assert_eq!(name(rules, "CN=ann,O=a/b").unwrap(), "ANN@A/B");
     assert_eq!(name(rules, "CN=ann,O=a/b,C=NO"), None);
     assert_eq!(name(&format!("{rules},DEFAULT"), "CN=ann").unwrap(), "CN=ann");
-    assert!(
-        ["", "RULE:a/b", "RULE:(/b/", "DEFAULT DEFAULT"].iter().all(|it| Names::parse(it).is_err())
-    );
+    let malformed = ["", "RULE:a/b", "RULE:(/b/", "DEFAULT DEFAULT"];
+    assert!(malformed.iter().all(|rules| Names::parse(rules).is_err()));
 }
 
 fn any_acl() -> impl Strategy<Value = Acl> {
-    use proptest::sample::select;
-    let operations =
-        select(&[Operation::All, Operation::Read, Operation::Describe, Operation::Write][..]);
-    let hosts = select(&["*", "10.1.2.3", "10.1.0.0/16", "10.2.0.0/16", "::/0"][..]);
-    let principals = select(&["User:a", "User:b", "User:*"][..]);
-    (any::<[bool; 2]>(), "[aéè]{1,3}|\\*", principals, hosts, operations).prop_map(
-        |([is_prefix, allows], name, principal, host, operation)| Acl {
-            kind: Kind::Topic,
-            pattern: if is_prefix { Pattern::Prefixed } else { Pattern::Literal },
-            name,
-            principal: principal.into(),
-            rule: Rule {
-                host: host.into(),
-                operation,
-                permission: if allows { Permission::Allow } else { Permission::Deny },
-            },
-        },
-    )
+    use Operation::*;
+    let pattern = select(&[Pattern::Prefixed, Pattern::Literal][..]);
+    let principal = select(["User:a", "User:b", "User:*"].map(String::from).to_vec());
+    let host = select(&["*", "10.1.2.3", "10.1.0.0/16", "10.2.0.0/16", "::/0"][..]);
+    let operation = select(&[All, Read, Describe, Write][..]);
+    let permission = select(&[Permission::Allow, Permission::Deny][..]);
+    let parts = (pattern, "[aéè]{1,3}|\\*", principal, host, operation, permission);
+    parts.prop_map(|(pattern, name, principal, host, operation, permission)| {
+        let rule = Rule { host: host.into(), operation, permission };
+        Acl { kind: Kind::Topic, pattern, name, principal, rule }
+    })
 }
 
 proptest! {
@@ -130,13 +122,13 @@ proptest! {
         allows_without_acls: bool,
     ) {
         let mut acls = Acls::default();
-        all.iter().for_each(|it| acls.insert(it.clone()));
+        all.iter().for_each(|acl| acls.insert(acl.clone()));
         for gone in all.split_off(all.len() * 2 / 3) {
             acls.remove(&gone);
-            all.retain(|it| *it != gone);
+            all.retain(|acl| *acl != gone);
         }
         let filter = Filter { name: Some(name.clone()), finds_covering: true, ..Filter::default() };
-        all.retain(|it| filter.matches(it));
+        all.retain(|acl| filter.matches(acl));
         let has = |permission, operations: &[Operation]| {
             all.iter().any(|Acl { principal, rule, .. }| {
                 principal != "User:b" && !["10.2.0.0/16", "::/0"].contains(&&*rule.host) && rule.permission == permission && operations.contains(&rule.operation)
@@ -153,7 +145,8 @@ proptest! {
 
 #[test]
 fn quotas_apply_in_kafkas_order_and_are_shared_by_those_they_name() {
-    let (exact, default) = (|name: &str| Some(Name::Exact(name.into())), || Some(Name::Default));
+    let exact = |name: &str| Some(Name::Exact(name.into()));
+    let default = || Some(Name::Default);
     let weakest_first = [
         (None, default()),
         (None, exact("c")),
@@ -176,13 +169,10 @@ fn quotas_apply_in_kafkas_order_and_are_shared_by_those_they_name() {
 
 #[tokio::test(start_paused = true)]
 async fn a_bucket_saves_up_one_second_and_remembers_a_debt_without_its_clients() {
-    let (buckets, rate) = (Buckets::default(), NonZero::new(1000).unwrap());
-    let take = |bytes| {
-        buckets
-            .of(&Share { traffic: Traffic::Fetch, rate, user: None, client: Some("c") })
-            .take(bytes)
-            .as_millis()
-    };
+    let buckets = Buckets::default();
+    let rate = NonZero::new(1000).unwrap();
+    let key = Share { traffic: Traffic::Fetch, rate, user: None, client: Some("c") };
+    let take = |bytes| buckets.of(&key).take(bytes).as_millis();
     assert_eq!([take(1000), take(500), take(30_000)], [0, 500, 30_500]);
     tokio::time::sleep(Duration::from_secs(20)).await;
     assert_eq!(take(0), 10_500);

@@ -11,8 +11,9 @@ const MODELS: usize = 100;
 
 #[derive(Clone, Default)]
 pub struct Users {
-    /// At most one credential for each hash.
+    /// Each user has at most one credential for each hash.
     by_name: BTreeMap<String, Vec<Credential>>,
+    /// The secret that the salts of decoys are derived from. It is set along with the first user.
     pub(super) decoy_key: Option<[u8; 32]>,
 }
 
@@ -21,7 +22,7 @@ impl Users {
         self.by_name.iter().map(|(name, credentials)| (name.as_str(), credentials.as_slice()))
     }
 
-    /// Empty if there is no such user.
+    /// The user's credentials. There are none if there is no such user.
     pub fn credentials(&self, name: &str) -> &[Credential] {
         self.by_name.get(name).map_or(&[], Vec::as_slice)
     }
@@ -31,22 +32,25 @@ impl Users {
     }
 
     pub(super) fn set(&mut self, name: String, credentials: Vec<Credential>) {
-        match credentials.is_empty() {
-            true => self.by_name.remove(&name),
-            false => self.by_name.insert(name, credentials),
-        };
+        if credentials.is_empty() {
+            self.by_name.remove(&name);
+        } else {
+            self.by_name.insert(name, credentials);
+        }
     }
 
-    /// For a stranger, one that looks as real and that no password matches. `None` takes any hash.
+    /// The user's credential for `hash`, or for any hash if that is `None`, and whether it is real.
+    ///
+    /// An unknown user gets a decoy that looks real and that no password matches, so that a client
+    /// cannot learn which users exist. The decoy is made for a known user too, so the time taken
+    /// tells nothing.
     pub(super) fn credential_or_decoy(&self, name: &str, hash: Option<Hash>) -> (Credential, bool) {
-        let find = |all: &[Credential]| {
-            all.iter().find(|it| hash.is_none_or(|hash| it.hash == hash)).cloned()
-        };
-        let models = || self.by_name.values().take(MODELS);
-        let model = models().find_map(|it| find(it)).or_else(|| models().flatten().next().cloned());
-        let hash = hash.or(model.as_ref().map(|it| it.hash)).unwrap_or(Hash::Sha256);
-        let iterations = model.map_or(MIN_ITERATIONS, |it| it.iterations);
+        let fits = |found: &&Credential| hash.is_none_or(|hash| found.hash == hash);
+        let models = || self.by_name.values().take(MODELS).flatten();
+        let model = models().find(fits).or_else(|| models().next());
+        let hash = hash.or(model.map(|model| model.hash)).unwrap_or(Hash::Sha256);
+        let iterations = model.map_or(MIN_ITERATIONS, |model| model.iterations);
         let decoy = Credential::decoy(&self.decoy_key.unwrap_or_default(), name, hash, iterations);
-        find(self.credentials(name)).map_or((decoy, false), |real| (real, true))
+        self.credentials(name).iter().find(fits).map_or((decoy, false), |real| (real.clone(), true))
     }
 }

@@ -1,4 +1,8 @@
-//! What has been used of a quota, over all the shards that its clients are on.
+//! What has been used of each quota, over all the shards that its clients are on.
+//!
+//! A bucket is one atomic number: the time until which its bytes are paid for. At 1,000 bytes a
+//! second, a bucket that has been idle takes 1,000 bytes at once, since it has saved up one second.
+//! Another 500 then make the client wait 500 ms.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -14,39 +18,48 @@ use super::Share;
 
 /// How much unused time may be saved up.
 const BURST: Duration = Duration::from_secs(1);
-/// Clients choose their own ids. Beyond this many in use or in debt, newcomers of a rate share one.
+/// Clients choose their own ids, so the number of buckets is bounded. Beyond this many in use or in
+/// debt, new clients of the same rate share one.
 const MAX_BUCKETS: usize = 100_000;
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Bucket {
     pub rate: NonZero<u64>,
     began: Instant,
-    /// When all that has been taken is paid for, in nanoseconds from [`BURST`] before it began.
+    /// When all that has been taken is paid for, in nanoseconds from [`BURST`] before `began`.
     paid_until: AtomicU64,
 }
 
-/// A connection looks here only when its client id or the quotas change.
+/// All the broker's buckets. A connection takes the lock only when its client id or the quotas
+/// change.
 #[derive(Default)]
 pub struct Buckets {
     hasher: RandomState,
-    open: Mutex<Open>,
+    table: Mutex<Table>,
 }
 
 #[derive(Default)]
-struct Open {
-    by_share: HashMap<u64, Arc<Bucket>>,
+struct Table {
+    /// The buckets, by the hash of their keys.
+    buckets: HashMap<u64, Arc<Bucket>>,
     swept: Option<Instant>,
 }
 
 impl Bucket {
-    /// Gives how long the client is to wait after this.
+    /// Charges `bytes`, and returns how long the client must wait before its next request.
     pub fn take(&self, bytes: usize) -> Duration {
         let cost = bytes as u128 * Duration::from_secs(1).as_nanos() / u128::from(self.rate.get());
-        let (cost, earliest) = (u64::try_from(cost).unwrap_or(u64::MAX), self.age());
+        let cost = u64::try_from(cost).unwrap_or(u64::MAX);
+        let earliest = self.age();
         let after = |paid: u64| paid.max(earliest).saturating_add(cost);
         let (Ok(paid) | Err(paid)) =
-            self.paid_until.fetch_update(Relaxed, Relaxed, |it| Some(after(it)));
+            self.paid_until.fetch_update(Relaxed, Relaxed, |paid| Some(after(paid)));
         Duration::from_nanos(after(paid) - earliest).saturating_sub(BURST)
+    }
+
+    /// Whether it has saved up its whole burst, so that a new bucket would be no different.
+    fn is_full(&self) -> bool {
+        self.paid_until.load(Relaxed) <= self.age()
     }
 
     fn age(&self) -> u64 {
@@ -55,21 +68,20 @@ impl Bucket {
 }
 
 impl Buckets {
+    /// The bucket for this key. Now and then it also drops the buckets that are unused and full.
     pub fn of(&self, share: &Share<'_>) -> Arc<Bucket> {
-        let Open { by_share: open, swept } =
-            &mut *self.open.lock().unwrap_or_else(PoisonError::into_inner);
-        if swept.is_none_or(|it| it.elapsed() >= SWEEP_EVERY) {
-            open.retain(|_, it| {
-                Arc::strong_count(it) > 1 || it.paid_until.load(Relaxed) > it.age()
-            });
+        let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        let Table { buckets, swept } = &mut *table;
+        if swept.is_none_or(|at| at.elapsed() >= SWEEP_EVERY) {
+            buckets.retain(|_, bucket| Arc::strong_count(bucket) > 1 || !bucket.is_full());
             *swept = Some(Instant::now());
         }
         let mut key = self.hasher.hash_one(share);
-        if open.len() >= MAX_BUCKETS && !open.contains_key(&key) {
+        if buckets.len() >= MAX_BUCKETS && !buckets.contains_key(&key) {
             key = self.hasher.hash_one(Share { user: None, client: None, ..*share });
         }
         let new =
             || Arc::new(Bucket { rate: share.rate, began: Instant::now(), paid_until: 0.into() });
-        open.entry(key).or_insert_with(new).clone()
+        buckets.entry(key).or_insert_with(new).clone()
     }
 }

@@ -19,10 +19,10 @@ pub enum Traffic {
     Fetch,
 }
 
-/// In bytes a second, by [`Traffic`].
+/// An entity's limits in bytes a second, indexed by [`QuotaType`].
 pub type Rates = [Option<NonZero<u64>>; 2];
 
-/// A user, a client id, or a pair of them.
+/// Whom a quota is for: a user, a client id, or a pair of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Entity {
     pub user: Option<Name>,
@@ -31,7 +31,7 @@ pub struct Entity {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Name {
-    /// Each that has no quota of its own.
+    /// Stands for each user, or each client id, that has no quota of its own.
     Default,
     Exact(String),
 }
@@ -39,7 +39,8 @@ pub enum Name {
 #[derive(Clone, Default)]
 pub struct Quotas(BTreeMap<Entity, Rates>);
 
-/// A rate, and those who share it.
+/// The quota that applies to a client. Clients with equal keys share one token bucket. `user` or
+/// `client` is `None` if the quota does not go by it.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Share<'a> {
     pub traffic: Traffic,
@@ -49,7 +50,8 @@ pub struct Share<'a> {
 }
 
 impl Entity {
-    /// From each part's type, and its name unless it is the default.
+    /// Builds an entity from each part's type and name, where `None` is the default. Returns `None`
+    /// if there is no part, or one has an unknown or repeated type.
     pub fn of_parts(parts: impl IntoIterator<Item = (String, Option<String>)>) -> Option<Self> {
         let mut entity = Self::default();
         for (kind, name) in parts {
@@ -60,7 +62,7 @@ impl Entity {
             };
             *part = Some(name.map_or(Name::Default, Name::Exact));
         }
-        Some(entity).filter(|it| *it != Self::default())
+        Some(entity).filter(|entity| *entity != Self::default())
     }
 }
 
@@ -68,10 +70,10 @@ impl Traffic {
     pub const ALL: [Self; 2] = [Self::Produce, Self::Fetch];
 
     pub fn named(key: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|it| it.key() == key)
+        Self::ALL.into_iter().find(|quota| quota.key() == key)
     }
 
-    /// Its quota's name in Kafka.
+    /// The quota's name in Kafka.
     pub fn key(self) -> &'static str {
         match self {
             Self::Produce => "producer_byte_rate",
@@ -85,18 +87,22 @@ impl Quotas {
         self.0.iter()
     }
 
+    /// The rates that are set for exactly this entity.
     pub fn of(&self, entity: &Entity) -> Rates {
         self.0.get(entity).copied().unwrap_or_default()
     }
 
     pub(super) fn set(&mut self, entity: Entity, rates: Rates) {
-        match rates == Rates::default() {
-            true => self.0.remove(&entity),
-            false => self.0.insert(entity, rates),
-        };
+        if rates == Rates::default() {
+            self.0.remove(&entity);
+        } else {
+            self.0.insert(entity, rates);
+        }
     }
 
-    /// By Kafka's order: the user's name counts before the client's, and each before its default.
+    /// The quota that applies to this user and client id, if any. As in Kafka, a quota for the user
+    /// beats one for the default user, which beats one for no user. Within each, the client id
+    /// decides likewise.
     pub fn share<'a>(&self, traffic: Traffic, user: &'a str, client: &'a str) -> Option<Share<'a>> {
         let choices = |name: &str| [Some(Name::Exact(name.into())), Some(Name::Default), None];
         let mut entities = choices(user)
@@ -104,12 +110,8 @@ impl Quotas {
             .flat_map(|user| choices(client).map(|client| Entity { user: user.clone(), client }));
         entities.find_map(|entity| {
             let rate = self.of(&entity)[traffic as usize]?;
-            Some(Share {
-                traffic,
-                rate,
-                user: entity.user.and(Some(user)),
-                client: entity.client.and(Some(client)),
-            })
+            let user = entity.user.and(Some(user));
+            Some(Share { traffic, rate, user, client: entity.client.and(Some(client)) })
         })
     }
 }

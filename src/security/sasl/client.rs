@@ -1,4 +1,4 @@
-//! The end of sapwood's own commands.
+//! The client's side of SASL, for sapwood's own commands.
 
 use base64::Engine;
 
@@ -6,14 +6,18 @@ use super::{BASE64, Fields};
 use crate::base::config::{Hash, Login};
 use crate::security::scram::{MIN_ITERATIONS, Salted};
 
-/// Far beyond what any broker asks for, and a second or so of work.
-const MOST_ITERATIONS: u32 = 1_000_000;
-const HEADER: &str = "n,,";
+/// The most iterations that a broker may ask for. This is far more than any does, and a second or
+/// so of work.
+const MAX_ACCEPTED: u32 = 1_000_000;
+/// Says that the client uses no channel binding, and acts as itself.
+const GS2_HEADER: &str = "n,,";
 
+/// PLAIN's one message.
 pub fn plain(Login { user, password, .. }: &Login) -> String {
     format!("\0{user}\0{password}")
 }
 
+/// The client's side of one SCRAM exchange.
 pub struct Scram<'a> {
     login: &'a Login,
     hash: Hash,
@@ -25,28 +29,30 @@ impl<'a> Scram<'a> {
         Self { login, hash, nonce }
     }
 
+    /// The RFC's `client-first-message`.
     pub fn first(&self) -> String {
-        format!("{HEADER}{}", self.bare())
+        format!("{GS2_HEADER}{}", self.first_bare())
     }
 
-    /// Answers a challenge that is sound. Also gives what a broker that knows the password says next.
+    /// Answers the server's first message. Returns the client's final message, and the reply that a
+    /// server which knows the password gives to it. `None` if the challenge is malformed.
     pub fn last(&self, challenge: &[u8]) -> Option<(String, String)> {
         let challenge = str::from_utf8(challenge).ok()?;
-        let mut fields = Fields::of(challenge);
-        let nonce = fields.text("r").filter(|it| it.starts_with(&self.nonce))?;
-        let (salt, iterations) = (fields.bytes("s")?, fields.text("i")?.parse().ok()?);
+        let mut fields = Fields::new(challenge);
+        let nonce = fields.text("r").filter(|nonce| nonce.starts_with(&self.nonce))?;
+        let salt = fields.bytes("s")?;
+        let iterations = fields.text("i")?.parse().ok();
         let iterations =
-            Some(iterations).filter(|it| (MIN_ITERATIONS..=MOST_ITERATIONS).contains(it))?;
+            iterations.filter(|count| (MIN_ITERATIONS..=MAX_ACCEPTED).contains(count))?;
         let salted = Salted::new(self.login.password.as_bytes(), self.hash, salt, iterations);
-        let body = format!("c={},r={nonce}", BASE64.encode(HEADER));
-        let transcript = format!("{},{challenge},{body}", self.bare());
-        let [proof, signature] =
-            [salted.proof(&transcript), salted.credential().signature(&transcript)]
-                .map(|it| BASE64.encode(it));
+        let body = format!("c={},r={nonce}", BASE64.encode(GS2_HEADER));
+        let auth_message = format!("{},{challenge},{body}", self.first_bare());
+        let proof = BASE64.encode(salted.proof(&auth_message));
+        let signature = BASE64.encode(salted.credential().signature(&auth_message));
         Some((format!("{body},p={proof}"), format!("v={signature}")))
     }
 
-    fn bare(&self) -> String {
+    fn first_bare(&self) -> String {
         format!("n={},r={}", self.login.user.replace('=', "=3D").replace(',', "=2C"), self.nonce)
     }
 }

@@ -6,7 +6,8 @@ pub mod server;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
-/// For the log. A client is told the same whatever the cause.
+/// Why authentication failed. The text is for the log: a client is told the same whatever the
+/// cause.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("its SASL message is malformed")]
@@ -24,14 +25,16 @@ pub enum Refusal {
 struct Fields<'a>(std::str::Split<'a, char>);
 
 impl<'a> Fields<'a> {
-    fn of(text: &'a str) -> Self {
+    fn new(text: &'a str) -> Self {
         Self(text.split(','))
     }
 
+    /// The value of the next field, if it is called `name` and is not empty.
     fn text(&mut self, name: &str) -> Option<&'a str> {
-        self.0.next()?.strip_prefix(name)?.strip_prefix('=').filter(|it| !it.is_empty())
+        self.0.next()?.strip_prefix(name)?.strip_prefix('=').filter(|text| !text.is_empty())
     }
 
+    /// Like `text`, for a value in Base64.
     fn bytes(&mut self, name: &str) -> Option<Vec<u8>> {
         BASE64.decode(self.text(name)?).ok()
     }

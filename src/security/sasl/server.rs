@@ -1,4 +1,5 @@
-//! The broker's end.
+//! The broker's side of SASL. An unknown user goes through the same steps as a known one, against a
+//! decoy credential, and is refused only at the end.
 
 use base64::Engine;
 
@@ -11,10 +12,11 @@ use crate::security::scram::Credential;
 struct Claim {
     user: String,
     credential: Credential,
+    /// Whether `credential` is real, and not a decoy.
     is_known: bool,
 }
 
-/// A PLAIN message.
+/// A PLAIN message whose password has not been checked yet.
 pub struct Password {
     claim: Claim,
     pub password: String,
@@ -23,9 +25,11 @@ pub struct Password {
 /// A SCRAM exchange that waits for the client's proof.
 pub struct Challenge {
     claim: Claim,
+    /// The GS2 header of the client's first message, which its final one must repeat.
     header: String,
     nonce: String,
-    transcript: String,
+    /// The messages so far, which both sides sign.
+    auth_message: String,
 }
 
 impl Claim {
@@ -42,12 +46,12 @@ impl Claim {
         Ok(Self { user, credential, is_known })
     }
 
-    fn settle(self, is_proved: bool) -> Result<String, Refusal> {
-        match (self.is_known, is_proved) {
-            (true, true) => Ok(self.user),
-            (true, false) => Err(Refusal::WrongPassword(self.user)),
-            (false, _) => Err(Refusal::UnknownUser),
+    /// Ends the exchange, and returns the authenticated user.
+    fn into_user(self, is_proved: bool) -> Result<String, Refusal> {
+        if !self.is_known {
+            return Err(Refusal::UnknownUser);
         }
+        if is_proved { Ok(self.user) } else { Err(Refusal::WrongPassword(self.user)) }
     }
 }
 
@@ -72,45 +76,30 @@ impl Password {
         &self.claim.credential
     }
 
-    /// Gives the user. It takes milliseconds, for a stranger too.
+    /// Checks the password, and returns the user. It takes milliseconds, for an unknown user too.
     pub fn verify(self) -> Result<String, Refusal> {
-        let is_proved = self.claim.credential.is_of(self.password.as_bytes());
-        self.claim.settle(is_proved)
+        let is_proved = self.claim.credential.matches_password(self.password.as_bytes());
+        self.claim.into_user(is_proved)
     }
 }
 
 impl Challenge {
-    /// Takes the client's first message. Also gives the answer to it.
+    /// Takes the client's first message. Returns the exchange, and the server's first message.
     pub fn new(
         message: &[u8],
         hash: Hash,
         users: &Users,
         own_nonce: &str,
     ) -> Result<(Self, String), Refusal> {
-        let parse = || {
-            let text = str::from_utf8(message).ok()?;
-            // No channel binding is offered, so a client that insists on it is refused.
-            let (acting_as, bare) =
-                text.strip_prefix(['n', 'y'])?.strip_prefix(',')?.split_once(',')?;
-            let acting_as = if acting_as.is_empty() { "" } else { acting_as.strip_prefix("a=")? };
-            let (header, mut fields) = (&text[..text.len() - bare.len()], Fields::of(bare));
-            Some((
-                header,
-                bare,
-                unescape(acting_as)?,
-                unescape(fields.text("n")?)?,
-                fields.text("r")?,
-            ))
-        };
-        let (header, bare, acting_as, user, nonce) = parse().ok_or(Refusal::Malformed)?;
-        let (claim, nonce) =
-            (Claim::new(users, user, &acting_as, Some(hash))?, format!("{nonce}{own_nonce}"));
+        let (header, acting_as, bare) = split_header(message).ok_or(Refusal::Malformed)?;
+        let mut fields = Fields::new(bare);
+        let user = fields.text("n").and_then(unescape).ok_or(Refusal::Malformed)?;
+        let nonce = format!("{}{own_nonce}", fields.text("r").ok_or(Refusal::Malformed)?);
+        let claim = Claim::new(users, user, &acting_as, Some(hash))?;
         let Credential { salt, iterations, .. } = &claim.credential;
         let answer = format!("r={nonce},s={},i={iterations}", BASE64.encode(salt));
-        Ok((
-            Self { claim, header: header.into(), nonce, transcript: format!("{bare},{answer}") },
-            answer,
-        ))
+        let auth_message = format!("{bare},{answer}");
+        Ok((Self { claim, header: header.into(), nonce, auth_message }, answer))
     }
 
     /// What the proof is checked against.
@@ -118,26 +107,37 @@ impl Challenge {
         &self.claim.credential
     }
 
-    /// Takes the client's last message. Gives the user, and the answer.
+    /// Takes the client's final message. Returns the user, and the server's final message.
     pub fn verify(self, message: &[u8]) -> Result<(String, String), Refusal> {
         let parse = || {
             let (body, proof) = str::from_utf8(message).ok()?.rsplit_once(',')?;
-            let mut fields = Fields::of(body);
+            let mut fields = Fields::new(body);
             // librdkafka before 2.6.1 puts its own nonce in front once more.
             let is_ours = fields.bytes("c")? == self.header.as_bytes()
                 && fields.text("r")?.ends_with(&self.nonce);
-            is_ours.then_some((body, Fields::of(proof).bytes("p")?))
+            is_ours.then_some((body, Fields::new(proof).bytes("p")?))
         };
         let (body, proof) = parse().ok_or(Refusal::Malformed)?;
-        let (transcript, credential) =
-            (format!("{},{body}", self.transcript), &self.claim.credential);
-        let answer = format!("v={}", BASE64.encode(credential.signature(&transcript)));
-        let is_proved = credential.is_proved_by(&proof, &transcript);
-        Ok((self.claim.settle(is_proved)?, answer))
+        let auth_message = format!("{},{body}", self.auth_message);
+        let credential = &self.claim.credential;
+        let answer = format!("v={}", BASE64.encode(credential.signature(&auth_message)));
+        let is_proved = credential.is_proved_by(&proof, &auth_message);
+        Ok((self.claim.into_user(is_proved)?, answer))
     }
 }
 
+/// Splits the client's first message into its GS2 header, the user that the header asks to act as,
+/// if any, and the rest.
+fn split_header(message: &[u8]) -> Option<(&str, String, &str)> {
+    let text = str::from_utf8(message).ok()?;
+    // No channel binding is offered, so a client that insists on it is refused.
+    let (acting_as, bare) = text.strip_prefix(['n', 'y'])?.strip_prefix(',')?.split_once(',')?;
+    let acting_as = if acting_as.is_empty() { "" } else { acting_as.strip_prefix("a=")? };
+    Some((text.strip_suffix(bare)?, unescape(acting_as)?, bare))
+}
+
+/// Decodes a name in which `,` is written as `=2C` and `=` as `=3D`. Any other `=` is an error.
 fn unescape(name: &str) -> Option<String> {
-    let is_sound = name.split('=').skip(1).all(|it| it.starts_with("2C") || it.starts_with("3D"));
+    let is_sound = name.split('=').skip(1).all(|rest| matches!(rest.get(..2), Some("2C" | "3D")));
     is_sound.then(|| name.replace("=2C", ",").replace("=3D", "="))
 }

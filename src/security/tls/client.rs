@@ -17,6 +17,7 @@ use super::{builder, certified, roots};
 use crate::base::config::{ClientTls, ConfigError};
 use crate::security::Stream;
 
+/// Makes TLS connections to brokers.
 #[derive(Clone)]
 pub struct Connector(TlsConnector);
 
@@ -24,20 +25,16 @@ impl Connector {
     pub fn load(config: &ClientTls) -> Result<Self, ConfigError> {
         let builder = builder(&config.tls, ClientConfig::builder_with_provider)?;
         let roots = config.trust.as_ref().map_or_else(|| Ok(system_roots()), roots)?;
-        let verifier = WebPkiServerVerifier::builder_with_provider(
-            roots.into(),
-            builder.crypto_provider().clone(),
-        );
+        let provider = builder.crypto_provider().clone();
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider);
         let verifier = verifier.build().map_err(|_| ConfigError::NoRoots)?;
-        let builder = match config.checks_host_name {
-            true => builder.with_webpki_verifier(verifier),
-            false => {
-                builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyName(verifier)))
-            }
+        let builder = if config.checks_host_name {
+            builder.with_webpki_verifier(verifier)
+        } else {
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyName(verifier)))
         };
-        let tls = match &config.identity {
-            Some(identity) => builder
-                .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(certified(identity)?))),
+        let tls = match config.identity.as_ref().map(certified).transpose()? {
+            Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
             None => builder.with_no_client_auth(),
         };
         Ok(Self(Arc::new(tls).into()))
@@ -55,7 +52,8 @@ fn system_roots() -> RootCertStore {
     roots
 }
 
-/// Checks all but the host's name, which is the last thing that its inner verifier looks at.
+/// Verifies everything but the host's name. That is the last thing that the inner verifier checks,
+/// so an error about the name shows that the rest is sound.
 #[derive(Debug)]
 struct AnyName(Arc<WebPkiServerVerifier>);
 

@@ -10,7 +10,7 @@ const LOCALHOST: &str = "localhost";
 
 #[derive(Default)]
 pub struct Hosts {
-    /// In lower case. One may start with `*.`.
+    /// The DNS names, in lower case. One may start with `*.`.
     names: Vec<String>,
     addresses: Vec<IpAddr>,
     /// This machine's own name, which Kafka would advertise.
@@ -18,7 +18,7 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    pub fn of(certificate: &Certificate) -> Self {
+    pub fn new(certificate: &Certificate) -> Self {
         let machine = rustix::system::uname().nodename().to_string_lossy().to_lowercase();
         let mut hosts = Self { machine, ..Self::default() };
         let certificate = certificate.tbs_certificate();
@@ -34,12 +34,12 @@ impl Hosts {
                 _ => {}
             }
         }
-        // Java and OpenSSL then go by the common name.
+        // Without a DNS name among the alternatives, Java and OpenSSL go by the common name.
         if hosts.names.is_empty()
             && let Ok(Some(name)) = certificate.subject().common_name()
         {
             let name = name.value().to_lowercase();
-            hosts.names.extend(Some(name).filter(|it| !it.contains(char::is_whitespace)));
+            hosts.names.extend(Some(name).filter(|name| !name.contains(char::is_whitespace)));
         }
         hosts
     }
@@ -54,17 +54,19 @@ impl Hosts {
             // A client that goes on despite another name in the certificate checks no names.
             return self.covers(asked).then(|| asked.into());
         }
-        // Java asks for no name that lacks a dot, so its client may well have used one of these.
+        // Java sends no SNI for a name without a dot, so its client may well have used one of
+        // these.
         let local = reached.is_loopback().then_some(LOCALHOST);
-        let listed = self.names.iter().map(String::as_str).filter(|it| !it.starts_with('*'));
+        let listed = self.names.iter().map(String::as_str).filter(|name| !name.starts_with('*'));
         let is_this_machines = |name: &&str| name.split('.').next() == Some(&self.machine);
-        let candidates = (local.into_iter().chain([&*self.machine]))
+        let mut candidates = (local.into_iter().chain([&*self.machine]))
             .chain(listed.clone().filter(is_this_machines))
-            .chain(listed.clone().filter(|it| *it != LOCALHOST))
+            .chain(listed.clone().filter(|name| *name != LOCALHOST))
             .chain(listed);
-        candidates.into_iter().find(|it| self.covers(it)).map(Into::into)
+        candidates.find(|name| self.covers(name)).map(Into::into)
     }
 
+    /// Whether the certificate is valid for `host`. A wildcard stands for exactly one label.
     fn covers(&self, host: &str) -> bool {
         let domain = host.split_once('.').map(|(_, domain)| domain);
         self.names.iter().any(|name| match name.strip_prefix("*.") {
@@ -80,13 +82,13 @@ mod tests {
 
     #[test]
     fn a_client_is_given_a_host_that_the_certificate_is_valid_for() {
-        let (far, near) = ("192.0.2.1", "127.0.0.1");
+        let far = "192.0.2.1";
         for (names, reached, asked, expected) in [
             ("a.example b.example", far, Some("b.example"), Some("b.example")),
             ("*.example", far, Some("b.example"), Some("b.example")),
             ("*.example", far, Some("c.b.example"), None),
             ("*.example", far, None, None),
-            ("a.example localhost", near, None, Some("localhost")),
+            ("a.example localhost", "127.0.0.1", None, Some("localhost")),
             ("localhost a.example", far, None, Some("a.example")),
             ("localhost", far, None, Some("localhost")),
             ("a.example oak.example", far, None, Some("oak.example")),

@@ -1,4 +1,4 @@
-//! The broker's end of TLS, and the renewal of its certificates.
+//! The broker's side of TLS, and reloading its certificates when their files change.
 
 use std::io;
 use std::net::IpAddr;
@@ -17,83 +17,79 @@ use tokio_rustls::TlsAcceptor;
 use x509_cert::der::Decode;
 
 use super::hosts::Hosts;
-use super::{builder, certified, roots};
+use super::{builder, certified, roots, unusable};
 use crate::base::config::{ConfigError, ServerTls};
 use crate::base::metrics::Count;
 use crate::security::{Names, Principal, Stream, pem};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Accepts TLS connections with one version of a listener's key, certificates and trust store.
 #[derive(Clone)]
 pub struct Acceptor {
     tls: TlsAcceptor,
     verifier: Arc<dyn ClientCertVerifier>,
-    names: Arc<Names>,
+    mapper: Arc<Names>,
     hosts: Arc<Hosts>,
-    /// In seconds since 1970.
+    /// When the broker's certificate expires, in seconds since 1970.
     expiry: u64,
 }
 
-/// The certificates that a client was let in with.
+/// The certificates that a client was admitted with, kept to check them against a later trust
+/// store.
 pub struct ClientChain {
     own: CertificateDer<'static>,
     issuers: Vec<CertificateDer<'static>>,
     verified_at: UnixTime,
-    renewals: watch::Receiver<Acceptor>,
+    reloads: watch::Receiver<Acceptor>,
 }
 
-/// A listener's acceptor, which follows its files.
+/// A listener's acceptor, which is replaced when its files change.
 pub struct Renewing {
     config: Arc<ServerTls>,
     current: watch::Sender<Acceptor>,
+    /// The contents of the files at start-up.
     loaded_from: Vec<Option<String>>,
-    /// Of the certificate in use, in seconds since 1970.
+    /// The metric of when the certificate in use expires, in seconds since 1970.
     pub expiry: Arc<Count>,
 }
 
 impl Acceptor {
     fn load(config: &ServerTls) -> Result<Self, ConfigError> {
-        let (builder, key) = (
-            builder(&config.tls, ServerConfig::builder_with_provider)?,
-            certified(&config.identity)?,
-        );
-        let verifier = match &config.clients {
-            None => WebPkiClientVerifier::no_client_auth(),
-            Some(clients) => {
-                let provider = builder.crypto_provider().clone();
-                let verifier = WebPkiClientVerifier::builder_with_provider(
-                    roots(&clients.trust)?.into(),
-                    provider,
-                );
-                let verifier =
-                    if clients.is_required { verifier } else { verifier.allow_unauthenticated() };
-                verifier
-                    .build()
-                    .map_err(|why| clients.trust.setting().error(format!("is not usable: {why}")))?
-            }
-        };
+        let builder = builder(&config.tls, ServerConfig::builder_with_provider)?;
+        let key = certified(&config.identity)?;
+        let mut verifier = WebPkiClientVerifier::no_client_auth();
+        if let Some(auth) = &config.client_auth {
+            let roots = roots(&auth.trust)?.into();
+            let provider = builder.crypto_provider().clone();
+            let strict = WebPkiClientVerifier::builder_with_provider(roots, provider);
+            let chosen = if auth.is_required { strict } else { strict.allow_unauthenticated() };
+            verifier = chosen.build().map_err(|why| unusable(&auth.trust, why))?;
+        }
         let own = x509_cert::Certificate::from_der(&key.cert[0]).ok();
-        let hosts = own.as_ref().map(Hosts::of).unwrap_or_default().into();
-        let expiry = own
-            .map_or(0, |it| it.tbs_certificate().validity().not_after.to_unix_duration().as_secs());
+        let hosts = own.as_ref().map(Hosts::new).unwrap_or_default().into();
+        let not_after = own.map(|own| own.tbs_certificate().validity().not_after);
+        let expiry = not_after.map_or(0, |time| time.to_unix_duration().as_secs());
         let mut tls = builder
             .with_client_cert_verifier(verifier.clone())
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(key)));
         // A resumed session would skip the check of a client's certificate, which may have expired.
-        (tls.session_storage, tls.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
-        let names = Names::parse(&config.names.value)
-            .map_err(|why| config.names.error(format!("is not valid: {why}")))?;
-        Ok(Self { tls: Arc::new(tls).into(), verifier, names: names.into(), hosts, expiry })
+        tls.session_storage = Arc::new(NoServerSessionStorage {});
+        tls.send_tls13_tickets = 0;
+        let rules = &config.principal_rules;
+        let mapper = Names::parse(&rules.value).map_err(|why| rules.invalid(why))?.into();
+        Ok(Self { tls: Arc::new(tls).into(), verifier, mapper, hosts, expiry })
     }
 
     pub async fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
         Ok(Stream::Tls(Box::new(self.tls.accept(socket).await?.into())))
     }
 
-    /// Whom the client's certificate names, if it has shown one.
+    /// The principal that the client's certificate maps to. It is anonymous if the client has shown
+    /// none.
     pub fn principal(&self, stream: &Stream) -> Result<Principal, String> {
         let own = stream.certificates().first();
-        own.map_or(Ok(Principal::anonymous()), |it| self.names.of_certificate(it))
+        own.map_or(Ok(Principal::anonymous()), |own| self.mapper.of_certificate(own))
     }
 
     /// The name to advertise in place of the address that the client has `reached`, if the
@@ -104,18 +100,20 @@ impl Acceptor {
 }
 
 impl ClientChain {
-    /// `renewals` has seen the acceptor that verified `stream`, and no later one.
-    pub fn of(stream: &Stream, renewals: watch::Receiver<Acceptor>) -> Option<Self> {
+    /// `None` if the client has shown no certificate. `reloads` must have seen the acceptor that
+    /// verified `stream`, and no later one.
+    pub fn of(stream: &Stream, reloads: watch::Receiver<Acceptor>) -> Option<Self> {
         let (own, issuers) = stream.certificates().split_first()?;
         let verified_at = UnixTime::now();
-        Some(Self { own: own.clone(), issuers: issuers.into(), verified_at, renewals })
+        Some(Self { own: own.clone(), issuers: issuers.into(), verified_at, reloads })
     }
 
-    /// Ends when the listener has a trust store that would have refused these. It goes by the time
-    /// of the handshake, so that renewing the broker's own certificate closes no connection.
+    /// Completes when the listener loads a trust store that would have refused these certificates.
+    /// It goes by the time of the handshake, so that renewing the broker's own certificate closes
+    /// no connection.
     pub async fn distrusted(mut self) {
-        while self.renewals.changed().await.is_ok() {
-            let verifier = self.renewals.borrow().verifier.clone();
+        while self.reloads.changed().await.is_ok() {
+            let verifier = self.reloads.borrow().verifier.clone();
             if verifier.verify_client_cert(&self.own, &self.issuers, self.verified_at).is_err() {
                 return;
             }
@@ -126,7 +124,9 @@ impl ClientChain {
 
 impl Renewing {
     pub fn load(config: &ServerTls) -> Result<Self, ConfigError> {
-        let (loaded_from, acceptor) = (texts(config), Acceptor::load(config)?);
+        // The texts are read first, so that a change in between is noticed.
+        let loaded_from = texts(config);
+        let acceptor = Acceptor::load(config)?;
         let expiry = Arc::<Count>::default();
         expiry.set(acceptor.expiry);
         let current = watch::Sender::new(acceptor);
@@ -141,17 +141,19 @@ impl Renewing {
         self.current.subscribe()
     }
 
-    /// Compares contents, since a file's time does not show that a link to it has moved.
+    /// Polls the files, and reloads them when they change. If the new ones are unusable, the old
+    /// stay in use. It compares contents, since a file's time does not show that a link to it has
+    /// moved.
     pub async fn follow_files(&self, listener: &str) {
         let mut last = self.loaded_from.clone();
         loop {
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             let config = self.config.clone();
-            let look = spawn_blocking(move || {
+            let poll = spawn_blocking(move || {
                 let now = texts(&config);
                 ((now != last).then(|| Acceptor::load(&config)), now)
             });
-            let Ok((loaded, now)) = look.await else { return };
+            let Ok((loaded, now)) = poll.await else { return };
             last = now;
             match loaded {
                 Some(Ok(acceptor)) => {
@@ -168,8 +170,9 @@ impl Renewing {
     }
 }
 
-fn texts(ServerTls { identity, clients, .. }: &ServerTls) -> Vec<Option<String>> {
-    let sources =
-        [&identity.key, &identity.chain].into_iter().chain(clients.as_ref().map(|it| &it.trust));
-    sources.map(|it| pem::text(it).ok()).collect()
+/// The PEM text of the key, the chain and the trust store. One that cannot be read is `None`.
+fn texts(ServerTls { identity, client_auth, .. }: &ServerTls) -> Vec<Option<String>> {
+    let trust = client_auth.iter().map(|auth| &auth.trust);
+    let sources = [&identity.key, &identity.chain].into_iter().chain(trust);
+    sources.map(|source| pem::text(source).ok()).collect()
 }
