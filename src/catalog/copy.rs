@@ -60,10 +60,8 @@ pub fn check_not_behind(
     catalog: &History,
     copy: &History,
 ) -> Result<(), StorageError> {
-    if catalog.revision >= copy.revision {
-        return Ok(());
-    }
-    Err(Refusal::StaleCatalog.at(volume.path(CATALOG)))
+    let is_stale = catalog.revision < copy.revision;
+    if is_stale { Err(Refusal::StaleCatalog.at(volume.path(CATALOG))) } else { Ok(()) }
 }
 
 /// Writes the catalog and its copy into a data directory that is being put together.

@@ -24,8 +24,6 @@ use crate::storage::{Bounds, Spec};
 #[derive(Clone, Default)]
 pub struct Snapshot {
     state: History,
-    /// A copy of the state's, for callers that move it out.
-    pub cluster_id: String,
     /// The settings that this node was started with.
     static_config: Arc<Values>,
     /// Those settings, between the inherited ones below and the dynamic ones above.
@@ -200,7 +198,6 @@ impl Snapshot {
             defaults = defaults.with(scope, self.broker_overrides(scope).clone());
         }
         self.defaults = defaults.into();
-        self.cluster_id = self.state.cluster_id.clone();
         for topic in self.topics().cloned().collect::<Vec<_>>() {
             let config = LogConfig::resolve(&topic.overrides, &self.defaults);
             if config != *topic.config {

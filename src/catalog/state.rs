@@ -18,10 +18,9 @@ use crate::base::Uuid;
 use crate::base::config::{Overrides, Scope, Subject, can_inherit};
 use crate::base::expiry::ExpiryState;
 use crate::security::Policy;
+use crate::storage::layout::FIRST_PRODUCER_ID;
 use crate::storage::state_log::StateMachine;
 
-/// Higher than any producer id that Kafka has given out, so that imported ids never clash with ours.
-pub(super) const FIRST_PRODUCER_ID: i64 = 1 << 40;
 static NO_OVERRIDES: Overrides = Overrides::new();
 
 /// What the catalog's records add up to. The public fields are for reading.

@@ -16,7 +16,7 @@ use crate::base::expiry::{ExpiryState, Hold, Moment};
 use crate::base::{Offset, PartitionId, Timestamp};
 use crate::catalog::record::Record;
 use crate::catalog::snapshot::Topic;
-use crate::catalog::state::FIRST_PRODUCER_ID;
+use crate::storage::layout::FIRST_PRODUCER_ID;
 
 /// The start of 2026, when the clock's leader epoch was 0.
 const EPOCH_ORIGIN: Timestamp = Timestamp(1_767_225_600_000);
