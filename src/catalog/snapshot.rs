@@ -243,3 +243,20 @@ impl Topic {
         })
     }
 }
+
+#[test]
+fn the_latest_broker_settings_are_in_force_both_at_once_and_after_a_restart() {
+    let retention = |millis: &str| Overrides::from([("log.retention.ms".into(), millis.into())]);
+    let inherited = |millis| Record::Inherited { settings: retention(millis) };
+    let node = |node_id| Record::Identity { cluster_id: "c".into(), node_id };
+    let set = |id, ms| Record::BrokerConfigured { node_id: Some(id), overrides: retention(ms) };
+    let restored_import = vec![inherited("1"), inherited("2")];
+    let renumbered_node = vec![node(7), set(7, "1"), node(3), set(3, "2")];
+    for records in [restored_import, renumbered_node] {
+        let mut live = Snapshot::default();
+        records.into_iter().for_each(|record| live.apply(record));
+        for snapshot in [Snapshot::of(live.state.clone(), Values::default()), live] {
+            assert_eq!(LogConfig::with_delete_policy(&snapshot.defaults).retention_ms, Some(2));
+        }
+    }
+}
