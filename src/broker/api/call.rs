@@ -1,4 +1,8 @@
-//! One request, from its frame to its reply. The only way to its body leads past its guard.
+//! One request on its way from its frame to its [`Reply`].
+//!
+//! It starts as an `IncomingRequest`, of which only the header has been read. The only way to its body
+//! is `accept`, which applies the ACLs, so no handler can forget them. That leaves an `AcceptedRequest`,
+//! which holds the request's memory and turns the handler's response into the [`Reply`].
 
 use std::future::ready;
 use std::rc::Rc;
@@ -7,37 +11,43 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
-use super::guard::{Amendment, Guarded, Verdict};
+use super::authorization::{Amendment, Authorize, Verdict};
 use super::{Arrival, Context, Hangup, Reply, Response};
 use crate::base::memory::Charge;
 use crate::coordinator::Client;
 use crate::kafka::protocol::{DecodeError, Reader, Request, RequestHeader};
 
-/// A request's decoded form, its routing and its response each take about as much as the first.
+/// A request is charged this many times the size of its decoded form, to cover its routing and its
+/// response too.
 const WORKING_COPIES: usize = 4;
 
+/// A request whose header has been read, and whose body has not.
 pub struct Call<'a> {
     pub cx: &'a Rc<Context>,
     pub header: RequestHeader,
     arrived_at: Instant,
+    /// It stands at the client id, which follows the header.
     reader: Reader,
     frame: Bytes,
 }
 
-/// A call whose request has been let through, at least in part.
+/// A request that has been decoded and authorized, at least in part, and is yet to be answered.
 pub struct Open<R: Request> {
     header: RequestHeader,
     arrived_at: Instant,
-    /// Kept, with any overdraft that let it in, unless the request's work is already under way.
+    /// Holding the frame holds its memory, including any overdraft by which it was read.
     frame: Option<Bytes>,
-    /// For what the request turns into, until it is answered.
+    /// The memory for what the request is turned into, until it is answered.
     pub charge: Charge,
+    /// What authorization has yet to do to the response.
     amendment: Option<(Rc<Context>, Amendment<R::Response>)>,
 }
 
-/// Why a request reaches no handler.
+/// Why a request does not reach its handler.
 pub enum Stop {
+    /// The request is malformed or unsupported, so the connection is closed.
     Hangup(Hangup),
+    /// The ACLs deny all of the request, and this reply says so.
     Refused(Reply),
 }
 
@@ -55,115 +65,131 @@ impl<'a> Call<'a> {
         Ok(Self { cx, header: reader.read()?, arrived_at: cx.stopwatch.now(), reader, frame })
     }
 
-    pub fn bytes(&self) -> usize {
+    pub fn frame_bytes(&self) -> usize {
         self.frame.len()
     }
 
+    /// Decodes the client id. That allocates, so it is done only for the requests that need it.
     pub fn client_id(&self) -> String {
         self.reader.clone().read::<Option<String>>().ok().flatten().unwrap_or_default()
     }
 
+    /// The client, as a group describes its members.
     pub fn client(&self) -> Client {
         Client { id: self.client_id(), host: format!("/{}", self.cx.peer) }
     }
 
-    pub fn open<R: Guarded>(mut self) -> Result<(R, Open<R>), Stop> {
-        let (cx, version, allowance) = (self.cx, self.header.version, self.reader.allowance());
-        let mut request = R::decode(&mut self.reader, version)?;
+    /// Decodes the body, and takes out of it whatever the ACLs deny.
+    pub fn open<R: Authorize>(mut self) -> Result<(R, Open<R>), Stop> {
+        let Self { cx, header, .. } = self;
+        let allowance = self.reader.allowance();
+        let mut request = R::decode(&mut self.reader, header.version)?;
         let decoded_bytes = allowance - self.reader.allowance();
-        let mut open = self.without_body(decoded_bytes);
-        match cx.config.security.authorizer.as_ref().map(|_| request.screen(cx, version)) {
-            None | Some(Verdict::Pass) => {}
-            Some(Verdict::Amend(amendment)) => open.amendment = Some((cx.clone(), amendment)),
-            Some(Verdict::Refuse(response)) => {
-                return Err(Stop::Refused(open.answer(ready(response))));
+        let mut accepted = self.into_accepted(decoded_bytes);
+        if cx.config.security.authorizer.is_some() {
+            match request.authorize(cx, header.version) {
+                Verdict::Allow => {}
+                Verdict::Amend(amendment) => accepted.amendment = Some((cx.clone(), amendment)),
+                Verdict::Deny(denial) => return Err(Stop::Refused(accepted.answer(ready(denial)))),
             }
         }
-        Ok((request, open))
+        Ok((request, accepted))
     }
 
-    /// Answers without looking at the request.
-    pub fn dismiss<R: Guarded>(self, response: R::Response) -> Served {
-        Ok(self.without_body::<R>(0).answer(ready(response)))
+    /// Answers without decoding the body.
+    pub fn answer_unread<R: Authorize>(self, response: R::Response) -> Served {
+        Ok(self.into_accepted::<R>(0).answer(ready(response)))
     }
 
-    /// For what is worked out only when its turn comes, since the answer can be large.
-    pub fn query<R: Guarded, F>(self, answer: impl FnOnce(Rc<Context>, R) -> F) -> Served
-    where
-        F: Future<Output = R::Response> + 'static,
-    {
-        let (cx, (request, open)) = (self.cx, self.open()?);
-        Ok(open.answer(answer(cx.clone(), request)))
+    /// Runs `handler` to its end before the connection's next request is read. This is for changes
+    /// that later requests must see.
+    pub async fn run_now<R: Authorize, F: Future<Output = R::Response>>(
+        self,
+        handler: impl FnOnce(&'a Context, R) -> F,
+    ) -> Served {
+        let cx = self.cx;
+        let (request, accepted) = self.open()?;
+        Ok(accepted.answer(ready(handler(cx, request).await)))
     }
 
-    /// Likewise, for what needs only memory for its response.
-    pub fn look_up<R: Guarded>(self, answer: fn(&Context, R) -> R::Response) -> Served {
-        self.query(move |cx, request| async move {
+    /// Runs `handler` only once all earlier requests have been answered. This is for queries, whose
+    /// responses can be large: a connection then holds one at a time.
+    pub fn defer<R: Authorize, F: Future<Output = R::Response> + 'static>(
+        self,
+        handler: impl FnOnce(Rc<Context>, R) -> F,
+    ) -> Served {
+        let cx = self.cx.clone();
+        let (request, accepted) = self.open()?;
+        Ok(accepted.answer(handler(cx, request)))
+    }
+
+    /// Runs a synchronous handler once its reply is due and there is memory for its response.
+    pub fn defer_sync<R: Authorize>(self, handler: fn(&Context, R) -> R::Response) -> Served {
+        self.defer(move |cx, request| async move {
             cx.shard.memory.responses.room().await;
-            answer(&cx, request)
+            handler(&cx, request)
         })
     }
 
-    /// For what is done before the connection's next request is read.
-    pub async fn change<R: Guarded>(
+    /// Runs `handler` at once, to make a change. The future that it returns is deferred, and builds
+    /// the response.
+    pub async fn run_and_defer<R: Authorize, F: Future<Output = R::Response> + 'static>(
         self,
-        make: impl AsyncFnOnce(&Context, R) -> R::Response,
+        handler: impl AsyncFnOnce(Rc<Context>, R) -> F,
     ) -> Served {
-        self.prepare(async |cx, request| ready(make(&cx, request).await)).await
+        let cx = self.cx.clone();
+        let (request, accepted) = self.open()?;
+        Ok(accepted.answer(handler(cx, request).await))
     }
 
-    /// A change, and then a query.
-    pub async fn prepare<R: Guarded, F>(self, make: impl AsyncFnOnce(Rc<Context>, R) -> F) -> Served
+    /// Runs `handler` at once, to hand the request to a coordinator in the order of arrival. The future
+    /// that it returns only waits for the coordinator's answer.
+    pub async fn submit<R: Authorize, F>(self, handler: impl FnOnce(&'a Context, R) -> F) -> Served
     where
-        F: Future<Output = R::Response> + 'static,
+        F: Future<Output: Future<Output = R::Response> + 'static>,
     {
-        let (cx, (request, open)) = (self.cx, self.open()?);
-        Ok(open.answer(make(cx.clone(), request).await))
+        let cx = self.cx;
+        let (request, accepted) = self.open()?;
+        let answer = handler(cx, request).await;
+        Ok(accepted.under_way().answer(answer))
     }
 
-    /// For what is handed over at once, so that it keeps its order, and is then only waited for.
-    pub async fn hand_over<R: Guarded, F>(self, start: impl AsyncFnOnce(&Context, R) -> F) -> Served
-    where
-        F: Future<Output = R::Response> + 'static,
-    {
-        let (cx, (request, open)) = (self.cx, self.open()?);
-        let started = start(cx, request).await;
-        Ok(open.under_way().answer(started))
-    }
-
-    fn without_body<R: Request>(self, decoded_bytes: usize) -> Open<R> {
+    fn into_accepted<R: Request>(self, decoded_bytes: usize) -> Open<R> {
         let Self { cx, header, arrived_at, frame, .. } = self;
         let charge = cx.shard.memory.requests.charge(decoded_bytes * WORKING_COPIES);
         Open { header, arrived_at, frame: Some(frame), charge, amendment: None }
     }
 }
 
-impl<R: Guarded> Open<R> {
+impl<R: Authorize> Open<R> {
+    /// Lets go of the frame, for a request whose work has all been started. Its reply then
+    /// [only waits](Reply::only_waits).
     pub fn under_way(self) -> Self {
         Self { frame: None, ..self }
     }
 
+    /// Makes the reply that awaits `response`, lets authorization amend it, and encodes it.
     pub fn answer(self, response: impl Future<Output = R::Response> + 'static) -> Reply {
-        self.answer_with(response.map(|it| (it, ())), |header, it, ()| {
-            Response::to::<R>(header, &it)
-        })
+        let outcome = response.map(|response| (response, ()));
+        self.answer_with(outcome, |header, response, ()| Response::to::<R>(header, &response))
     }
 
-    /// For an outcome that has more to it than a response.
+    /// Like [`Self::answer`], for a handler that has more to pass on than its response. `encode` is
+    /// given both.
     pub fn answer_with<T>(
         self,
         outcome: impl Future<Output = (R::Response, T)> + 'static,
-        shape: impl FnOnce(RequestHeader, R::Response, T) -> Response + 'static,
+        encode: impl FnOnce(RequestHeader, R::Response, T) -> Response + 'static,
     ) -> Reply {
         let Self { header, arrived_at, frame, charge, amendment } = self;
-        let (arrival, only_waits) =
-            (Arrival { api_key: header.api_key, at: arrived_at }, frame.is_none());
-        let response = outcome.map(move |(mut response, more)| {
+        let arrival = Arrival { api_key: header.api_key, at: arrived_at };
+        let only_waits = frame.is_none();
+        let response = outcome.map(move |(mut response, extra)| {
             if let Some((cx, amend)) = amendment {
                 amend(&cx, &mut response);
             }
-            let _held = (frame, charge);
-            shape(header, response, more)
+            let _held_until_encoded = (frame, charge);
+            encode(header, response, extra)
         });
         Reply { response: Box::pin(response), only_waits, arrival }
     }

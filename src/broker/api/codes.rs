@@ -1,4 +1,5 @@
-//! Our errors as Kafka's codes. No match has a `_` arm, so a new variant has to choose its code.
+//! Our errors as Kafka's error codes. The matches list every variant, so that a new one has to
+//! choose its code.
 
 use std::cmp::Ordering;
 
@@ -46,7 +47,7 @@ impl From<&AppendError> for ErrorCode {
             AppendError::Producer(ProducerError::NotInTransaction) => Self::TRANSACTION_ABORTABLE,
             AppendError::Producer(ProducerError::TransactionOpen) => Self::INVALID_TXN_STATE,
             AppendError::Storage(error) => error.into(),
-            // Not retriable, or a later batch could find room and pass this one.
+            // The code must not be retriable, or a later batch could find room and pass this one.
             AppendError::TooManyProducers { .. } => Self::POLICY_VIOLATION,
             AppendError::NoPartition => Self::UNKNOWN_TOPIC_OR_PARTITION,
         }
@@ -77,8 +78,9 @@ impl From<&TopicError> for ErrorCode {
     }
 }
 
-/// Kafka calls a bad value for a broker a bad request, and one for a topic a bad setting.
-pub fn of_change(error: &ChangeError, subject: Subject) -> ErrorCode {
+/// The code for a refused change of settings. Kafka calls a bad value for a broker a bad request,
+/// and one for a topic or a group a bad setting.
+pub fn for_config_error(error: &ChangeError, subject: Subject) -> ErrorCode {
     match error {
         ChangeError::Unknown { .. } | ChangeError::NotAList(_) => ErrorCode::INVALID_CONFIG,
         ChangeError::Null(_)
@@ -99,10 +101,11 @@ pub fn isolation(level: i8) -> Isolation {
     if level == READ_COMMITTED { Isolation::ReadCommitted } else { Isolation::ReadUncommitted }
 }
 
-/// Compares the leader epoch that a client believes in with the true one. −1 believes nothing.
-pub fn check_leader_epoch(believed: i32, actual: i32) -> Result<(), ErrorCode> {
-    match believed.cmp(&actual) {
-        _ if believed == -1 => Ok(()),
+/// Compares the leader epoch that a client sent with the partition's. A client that knows none
+/// sends −1.
+pub fn check_leader_epoch(sent: i32, actual: i32) -> Result<(), ErrorCode> {
+    match sent.cmp(&actual) {
+        _ if sent == -1 => Ok(()),
         Ordering::Equal => Ok(()),
         Ordering::Less => Err(ErrorCode::FENCED_LEADER_EPOCH),
         Ordering::Greater => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),

@@ -1,4 +1,4 @@
-//! What a request can see of the broker and of its own connection.
+//! What a handler can see of the broker and of its request's connection.
 
 use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, SetOnce};
 
-use super::login::{Login, Sasl};
+use super::authentication::{Login, Sasl};
 use super::stopwatch::Stopwatch;
 use super::throttle::Throttle;
 use super::transactions::Admitted;
@@ -17,7 +17,7 @@ use crate::catalog::Catalog;
 use crate::security::Principal;
 use crate::security::quota::Buckets;
 
-/// What all connections share.
+/// The parts of the broker that all connections share.
 #[derive(Clone)]
 pub struct Services {
     pub config: Arc<BrokerConfig>,
@@ -28,32 +28,38 @@ pub struct Services {
 /// What is known of a client before its first request.
 pub struct Peer {
     pub address: IpAddr,
-    /// Its listener's place in the settings.
+    /// The index of the connection's listener in the settings.
     pub listener: usize,
     pub advertised: Endpoint,
-    /// Unless it has to log in.
+    /// Who the client is, unless it has to log in with SASL.
     pub principal: Principal,
     pub sasl: Option<Arc<Sasl>>,
 }
 
+/// The state of one connection. Handlers call it `cx`.
 pub struct Context {
+    /// The shard that serves the connection. It need not own the partitions that a request names.
     pub shard: Rc<Shard>,
     pub config: Arc<BrokerConfig>,
+    /// The handle for changing the catalog. To read it, use `shard.catalog()`.
     pub catalog: Catalog,
     pub peer: IpAddr,
     pub listener: usize,
-    /// Tells it from other connections.
+    /// A random number that identifies the connection.
     pub id: u64,
     /// The address that this connection's client should use. It is never a wildcard.
     pub advertised: Endpoint,
     pub login: Login,
     pub throttle: Throttle,
-    /// Held by its one JoinGroup or SyncGroup in progress, whose answer may be large.
+    /// It is held by the connection's one JoinGroup or SyncGroup in progress, whose response may be
+    /// large.
     pub rebalancing: Arc<Mutex<()>>,
-    /// Set when no more requests will be read. Long polls then answer with what they have.
+    /// It is set when no more requests will be read. Long polls then answer with what they have.
     pub ending: SetOnce<()>,
     pub stopwatch: Stopwatch,
+    /// The partitions in which the connection's transactional producer is known to be allowed.
     pub(super) admitted: RefCell<Option<Admitted>>,
+    /// Whether the ACLs have denied the connection anything yet.
     pub(super) has_been_denied: Cell<bool>,
 }
 

@@ -1,161 +1,159 @@
-//! Which handler takes which request, and in what manner.
+//! The table that says which handler takes which request, and when the handler runs.
 
 use std::future::ready;
 use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::admin::*;
 use super::call::{Call, Served, Stop};
 use super::{
-    Context, Hangup, Reply, coordinator, fetch, groups, login, metadata, offsets, produce,
-    transactions, versions,
+    Context, Hangup, Reply, admin, api_versions, authentication, coordinator, fetch, groups,
+    list_offsets, metadata, produce, transactions,
 };
-use crate::kafka::protocol::messages::APIS;
-use crate::kafka::protocol::messages::acls::*;
-use crate::kafka::protocol::messages::api_versions::*;
-use crate::kafka::protocol::messages::classic_group::*;
-use crate::kafka::protocol::messages::cluster::*;
-use crate::kafka::protocol::messages::commits::*;
-use crate::kafka::protocol::messages::configs::*;
-use crate::kafka::protocol::messages::consumer_group::*;
-use crate::kafka::protocol::messages::coordinator::*;
-use crate::kafka::protocol::messages::fetch::*;
-use crate::kafka::protocol::messages::groups::*;
-use crate::kafka::protocol::messages::log_dirs::*;
-use crate::kafka::protocol::messages::metadata::*;
-use crate::kafka::protocol::messages::offsets::*;
-use crate::kafka::protocol::messages::partitions::*;
-use crate::kafka::protocol::messages::produce::*;
-use crate::kafka::protocol::messages::quotas::*;
-use crate::kafka::protocol::messages::replicas::*;
-use crate::kafka::protocol::messages::retention::*;
-use crate::kafka::protocol::messages::sasl::*;
-use crate::kafka::protocol::messages::topics::*;
-use crate::kafka::protocol::messages::transactions::*;
-use crate::kafka::protocol::messages::users::*;
-use crate::kafka::protocol::{Api, ErrorCode, Request};
+use crate::kafka::protocol::messages::*;
+use crate::kafka::protocol::{Api, Request};
 
-/// Takes one frame, less its length.
+/// Starts the request in `frame`, which comes without its length prefix. The connection reads its next
+/// request as soon as this returns, and awaits the [`Reply`] later. An error closes the connection.
 pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
     if cx.login.expects_bare_message() {
-        return Ok(Box::pin(login::take_bare_message(cx, frame)).await);
+        return Ok(Box::pin(authentication::take_bare_message(cx, frame)).await);
     }
     let mut call = Call::new(cx, frame)?;
-    let (key, version) = (call.header.api_key, call.header.version);
-    let api = *APIS.iter().find(|api| api.key == key).ok_or(Hangup::Unsupported(call.header))?;
-    login::admit(cx, api)?;
-    let served = match api {
+    let version = call.header.version;
+    let api = APIS.iter().find(|api| api.key == call.header.api_key);
+    let api = *api.ok_or(Hangup::Unsupported(call.header))?;
+    authentication::check_logged_in(cx, api)?;
+    let handled = match api {
         ApiVersionsRequest::API if !api.speaks(version) => {
             // Any client can read version 0, and learns from it which version to ask in.
             call.header.version = 0;
-            call.dismiss::<ApiVersionsRequest>(versions::answer(
-                ErrorCode::UNSUPPORTED_VERSION,
-                &[api],
-            ))
+            call.answer_unread::<ApiVersionsRequest>(api_versions::unsupported_version())
         }
         _ if !api.speaks(version) => return Err(Hangup::Unsupported(call.header)),
-        ProduceRequest::API if version >= SERVED_FROM => match produce::serve(call) {
-            Ok(started) => return Ok(started.await),
-            Err(stop) => Err(stop),
+        ProduceRequest::API if version >= SERVED_FROM => match produce::produce(call) {
+            Ok(starting) => return Ok(starting.await),
+            Err(rejection) => Err(rejection),
         },
         FetchRequest::API => fetch::fetch(call),
-        // Boxed, so that a connection which only produces does not carry its state.
-        _ => Box::pin(serve(call, api, version)).await,
+        // The box keeps the other handlers' state out of the future of every Produce and Fetch.
+        _ => Box::pin(handle_other(call, api, version)).await,
     };
-    match served {
+    match handled {
         Ok(reply) | Err(Stop::Refused(reply)) => Ok(reply),
-        Err(Stop::Hangup(hangup)) => Err(hangup),
+        Err(Stop::Hangup(disconnect)) => Err(disconnect),
     }
 }
 
-async fn serve(call: Call<'_>, api: Api, version: i16) -> Served {
+/// The other requests of producers and consumers. `IncomingRequest` explains `run_now`, `defer` and
+/// the other ways to run a handler.
+async fn handle_other(call: Call<'_>, api: Api, version: i16) -> Served {
     match api {
-        ApiVersionsRequest::API => {
-            call.query(|_, _: ApiVersionsRequest| ready(versions::answer(ErrorCode::NONE, APIS)))
-        }
-        SaslHandshakeRequest::API => login::handshake(call),
-        SaslAuthenticateRequest::API => login::authenticate(call).await,
+        ApiVersionsRequest::API => call.defer(|_, body| ready(api_versions::api_versions(body))),
+        SaslHandshakeRequest::API => authentication::sasl_handshake(call),
+        SaslAuthenticateRequest::API => authentication::sasl_authenticate(call).await,
         MetadataRequest::API => {
-            call.prepare(async |cx, it| metadata::start(cx, it, version).await).await
+            call.run_and_defer(|cx, body| metadata::metadata(cx, body, version)).await
         }
-        ListOffsetsRequest::API => call.query(|cx, it| offsets::list(cx, it, version)),
-        OffsetForLeaderEpochRequest::API => call.query(offsets::epoch_ends),
-        FindCoordinatorRequest::API => call.change(coordinator::find_coordinator).await,
+        ListOffsetsRequest::API => {
+            call.defer(|cx, body| list_offsets::list_offsets(cx, body, version))
+        }
+        OffsetForLeaderEpochRequest::API => call.defer(list_offsets::offset_for_leader_epoch),
+        FindCoordinatorRequest::API => call.run_now(coordinator::find_coordinator).await,
 
         JoinGroupRequest::API => groups::join_group(call).await,
         SyncGroupRequest::API => groups::sync_group(call).await,
-        HeartbeatRequest::API => call.hand_over(groups::heartbeat).await,
+        HeartbeatRequest::API => call.submit(groups::heartbeat).await,
         LeaveGroupRequest::API => {
-            call.hand_over(async |cx, it| groups::leave_group(cx, it, version).await).await
+            call.submit(|cx, body| groups::leave_group(cx, body, version)).await
         }
         ConsumerGroupHeartbeatRequest::API => groups::consumer_group_heartbeat(call).await,
         OffsetCommitRequest::API => {
-            call.hand_over(async |cx, it| groups::offset_commit(cx, it, version).await).await
+            call.submit(|cx, body| groups::offset_commit(cx, body, version)).await
         }
-        OffsetDeleteRequest::API => call.hand_over(groups::offset_delete).await,
-        DeleteGroupsRequest::API => call.hand_over(groups::delete_groups).await,
-        OffsetFetchRequest::API => call.query(|cx, it| groups::offset_fetch(cx, it, version)),
-        ListGroupsRequest::API => call.query(groups::list_groups),
-        DescribeGroupsRequest::API => call.query(|cx, it| groups::describe_groups(cx, it, version)),
-        ConsumerGroupDescribeRequest::API => call.query(groups::consumer_group_describe),
+        OffsetDeleteRequest::API => call.submit(groups::offset_delete).await,
+        DeleteGroupsRequest::API => call.submit(groups::delete_groups).await,
+        OffsetFetchRequest::API => call.defer(|cx, body| groups::offset_fetch(cx, body, version)),
+        ListGroupsRequest::API => call.defer(groups::list_groups),
+        DescribeGroupsRequest::API => {
+            call.defer(|cx, body| groups::describe_groups(cx, body, version))
+        }
+        ConsumerGroupDescribeRequest::API => call.defer(groups::consumer_group_describe),
 
-        // A producer has one of these under way at a time, and its writes depend on them.
+        // These run at once, because a producer has one under way at a time and its writes depend on it.
         InitProducerIdRequest::API => {
-            call.change(async |cx, it| transactions::init_producer_id(cx, it, version).await).await
+            call.run_now(|cx, body| transactions::init_producer_id(cx, body, version)).await
         }
         AddPartitionsToTxnRequest::API => {
-            call.change(async |cx, it| transactions::add_partitions_to_txn(cx, it, version).await)
-                .await
+            call.run_now(|cx, body| transactions::add_partitions_to_txn(cx, body, version)).await
         }
         AddOffsetsToTxnRequest::API => {
-            call.change(async |cx, it| transactions::add_offsets_to_txn(cx, it, version).await)
-                .await
+            call.run_now(|cx, body| transactions::add_offsets_to_txn(cx, body, version)).await
         }
         TxnOffsetCommitRequest::API => {
-            call.change(async |cx, it| transactions::txn_offset_commit(cx, it, version).await).await
+            call.run_now(|cx, body| transactions::txn_offset_commit(cx, body, version)).await
         }
         EndTxnRequest::API => {
-            call.change(async |cx, it| transactions::end_txn(cx, it, version).await).await
+            call.run_now(|cx, body| transactions::end_txn(cx, body, version)).await
         }
-        WriteTxnMarkersRequest::API => call.change(transactions::write_txn_markers).await,
-        ListTransactionsRequest::API => call.query(transactions::list_transactions),
-        DescribeTransactionsRequest::API => call.query(transactions::describe_transactions),
-        DescribeProducersRequest::API => call.query(transactions::describe_producers),
+        WriteTxnMarkersRequest::API => call.run_now(transactions::write_txn_markers).await,
+        ListTransactionsRequest::API => call.defer(transactions::list_transactions),
+        DescribeTransactionsRequest::API => call.defer(transactions::describe_transactions),
+        DescribeProducersRequest::API => call.defer(transactions::describe_producers),
 
-        _ => Box::pin(administer(call, api, version)).await,
+        _ => Box::pin(handle_admin(call, api, version)).await,
     }
 }
 
-async fn administer(call: Call<'_>, api: Api, version: i16) -> Served {
+async fn handle_admin(call: Call<'_>, api: Api, version: i16) -> Served {
     match api {
-        CreateTopicsRequest::API => call.prepare(create_topics::start).await,
+        CreateTopicsRequest::API => call.run_and_defer(admin::create_topics).await,
         DeleteTopicsRequest::API => {
-            call.change(async |cx, it| delete_topics::delete(cx, it, version).await).await
+            call.run_now(|cx, body| admin::delete_topics(cx, body, version)).await
         }
-        DeleteRecordsRequest::API => call.change(delete_records::delete).await,
-        CreatePartitionsRequest::API => call.change(create_partitions::create).await,
-        AlterConfigsRequest::API => call.change(alter_configs::replace).await,
-        IncrementalAlterConfigsRequest::API => call.change(alter_configs::edit).await,
-        DescribeLogDirsRequest::API => call.query(log_dirs::describe),
-        DescribeConfigsRequest::API => call.query(describe_configs::describe),
-        ListConfigResourcesRequest::API => call.look_up(resources::list),
-        DescribeTopicPartitionsRequest::API => call.look_up(describe_partitions::describe),
-        DescribeClusterRequest::API => call.look_up(cluster::describe),
-        DescribeQuorumRequest::API => call.look_up(cluster::describe_quorum),
-        AlterReplicaLogDirsRequest::API => call.look_up(log_dirs::move_replicas),
-        ElectLeadersRequest::API => call.look_up(replicas::elect),
-        AlterPartitionReassignmentsRequest::API => call.look_up(replicas::reassign),
-        ListPartitionReassignmentsRequest::API => call.look_up(replicas::list_reassignments),
-        SapwoodRetentionRequest::API => call.change(retention::answer).await,
+        DeleteRecordsRequest::API => call.run_now(admin::delete_records).await,
+        CreatePartitionsRequest::API => call.run_now(admin::create_partitions).await,
+        AlterConfigsRequest::API => call.run_now(admin::alter_configs).await,
+        IncrementalAlterConfigsRequest::API => call.run_now(admin::incremental_alter_configs).await,
+        DescribeLogDirsRequest::API => call.defer(admin::describe_log_dirs),
+        DescribeConfigsRequest::API => call.defer(admin::describe_configs),
+        ListConfigResourcesRequest::API => call.defer_sync(admin::list_config_resources),
+        DescribeTopicPartitionsRequest::API => call.defer_sync(admin::describe_topic_partitions),
+        DescribeClusterRequest::API => call.defer_sync(admin::describe_cluster),
+        DescribeQuorumRequest::API => call.defer_sync(admin::describe_quorum),
+        AlterReplicaLogDirsRequest::API => call.defer_sync(admin::alter_replica_log_dirs),
+        ElectLeadersRequest::API => call.defer_sync(admin::elect_leaders),
+        AlterPartitionReassignmentsRequest::API => {
+            call.defer_sync(admin::alter_partition_reassignments)
+        }
+        ListPartitionReassignmentsRequest::API => {
+            call.defer_sync(admin::list_partition_reassignments)
+        }
+        SapwoodRetentionRequest::API => call.run_now(admin::sapwood_retention).await,
 
-        AclFilter::API => call.look_up(acls::describe),
-        CreateAclsRequest::API => call.change(acls::create).await,
-        DeleteAclsRequest::API => call.change(acls::delete).await,
-        DescribeUserScramCredentialsRequest::API => call.look_up(users::describe),
-        AlterUserScramCredentialsRequest::API => call.change(users::alter).await,
-        DescribeClientQuotasRequest::API => call.look_up(quotas::describe),
-        AlterClientQuotasRequest::API => call.change(quotas::alter).await,
+        DescribeAclsRequest::API => call.defer_sync(admin::describe_acls),
+        CreateAclsRequest::API => call.run_now(admin::create_acls).await,
+        DeleteAclsRequest::API => call.run_now(admin::delete_acls).await,
+        DescribeUserScramCredentialsRequest::API => {
+            call.defer_sync(admin::describe_user_scram_credentials)
+        }
+        AlterUserScramCredentialsRequest::API => {
+            call.run_now(admin::alter_user_scram_credentials).await
+        }
+        DescribeClientQuotasRequest::API => call.defer_sync(admin::describe_client_quotas),
+        AlterClientQuotasRequest::API => call.run_now(admin::alter_client_quotas).await,
         _ => Err(Stop::Hangup(Hangup::Unsupported(call.header))),
+    }
+}
+
+#[test]
+fn each_request_has_a_handler_with_the_name_that_the_spec_gives_it() {
+    for Api { name, .. } in APIS {
+        let has_handler = |rest: &str| {
+            let arm = rest.split("::API").next().unwrap_or_default();
+            arm.replace('_', "").contains(&format!("::{}", name.to_lowercase()))
+        };
+        let pattern = format!(" {name}Request::API");
+        assert!(include_str!("dispatch.rs").split(&pattern).skip(1).any(has_handler), "{name}");
     }
 }

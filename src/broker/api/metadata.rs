@@ -11,35 +11,41 @@ use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::metadata::*;
 use crate::security::acl::{Operation, Resource};
 
-/// Creates what is missing. The future describes the catalog as it is by then.
-pub async fn start(
+/// Creates the topics that are missing, if that is allowed. The returned future describes the
+/// catalog as it is when the reply is due.
+pub async fn metadata(
     cx: Rc<Context>,
     request: MetadataRequest,
     version: i16,
 ) -> impl Future<Output = MetadataResponse> + use<> {
     let mut queries = request.topics.filter(|topics| version > 0 || !topics.is_empty());
-    // Otherwise a short request could repeat a large topic without end.
+    // Repeats are dropped, or a short request could ask for a large topic's description without
+    // end.
     let mut seen = BTreeSet::new();
-    let subject = |it: &TopicQuery| (it.id, it.name.clone().filter(|_| it.id == Uuid::ZERO));
-    queries.iter_mut().for_each(|queries| queries.retain(|it| seen.insert(subject(it))));
+    let key =
+        |query: &TopicQuery| (query.id, query.name.clone().filter(|_| query.id == Uuid::ZERO));
+    queries.iter_mut().for_each(|queries| queries.retain(|query| seen.insert(key(query))));
 
-    let refusals = match request.allow_auto_creation && cx.config.auto_create_topics {
-        true => create_missing(&cx, queries.as_deref().unwrap_or_default()).await,
-        false => BTreeMap::new(),
-    };
+    let mut refusals = BTreeMap::new();
+    if request.allow_auto_creation && cx.config.auto_create_topics {
+        refusals = create_missing(&cx, queries.as_deref().unwrap_or_default()).await;
+    }
     async move {
         cx.shard.memory.responses.room().await;
         let catalog = cx.shard.catalog();
         let mut topics: Vec<_> = match queries {
             None => catalog.topics().map(|topic| describe(topic)).collect(),
-            Some(queries) => {
-                queries.into_iter().map(|it| answer(&catalog, it, &refusals, version)).collect()
-            }
+            Some(queries) => queries
+                .into_iter()
+                .map(|query| answer(&catalog, query, &refusals, version))
+                .collect(),
         };
         if request.include_topic_operations {
             for topic in topics.iter_mut() {
-                topic.operations =
-                    topic.name.as_ref().map_or(NOT_ASKED, |it| cx.operations(Resource::Topic(it)));
+                topic.operations = topic
+                    .name
+                    .as_ref()
+                    .map_or(NOT_ASKED, |name| cx.operations(Resource::Topic(name)));
             }
         }
         let broker = BrokerMetadata {
@@ -59,18 +65,26 @@ pub async fn start(
     }
 }
 
+/// The operations on the cluster that the client is allowed, as a response lists them.
 pub fn cluster_operations(cx: &Context, is_asked: bool) -> i32 {
-    match is_asked {
-        true if cx.may(Operation::Describe, Resource::Cluster) => cx.operations(Resource::Cluster),
-        true => 0,
-        false => NOT_ASKED,
+    if !is_asked {
+        return NOT_ASKED;
+    }
+    if cx.may(Operation::Describe, Resource::Cluster) {
+        cx.operations(Resource::Cluster)
+    } else {
+        0
     }
 }
 
-/// Gives the reason for each name that could not be created.
+/// Creates the named topics that do not exist. Returns the error for each that could not be
+/// created.
 async fn create_missing(cx: &Context, queries: &[TopicQuery]) -> BTreeMap<String, ErrorCode> {
     let catalog = cx.shard.catalog();
-    let names = queries.iter().filter(|it| it.id == Uuid::ZERO).filter_map(|it| it.name.as_ref());
+    let names = queries
+        .iter()
+        .filter(|query| query.id == Uuid::ZERO)
+        .filter_map(|query| query.name.as_ref());
     let creatable = |name: &&String| check_name(name).is_ok() && *name != METADATA_TOPIC;
     let missing: Vec<_> =
         names.filter(|name| catalog.topic(name).is_none()).filter(creatable).cloned().collect();
@@ -109,7 +123,7 @@ fn answer(
     let name = name.or_else(|| (version < NULL_NAMES_FROM).then(String::new));
     let is_internal = name.as_deref().is_some_and(is_internal);
     let missing = || TopicMetadata { error, name, id, is_internal, ..Default::default() };
-    found.map_or_else(missing, |it| describe(it))
+    found.map_or_else(missing, |topic| describe(topic))
 }
 
 fn describe(topic: &Topic) -> TopicMetadata {

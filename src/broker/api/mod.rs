@@ -1,10 +1,23 @@
-//! Kafka's requests, a file for each family.
+//! Kafka's requests: from a request's frame to its response's frame. Nothing here touches a socket.
 //!
-//! [`handle`] does at once whatever later requests of the connection must find done: it starts
-//! appends and changes topics. The rest waits in the [`Reply`], which is polled only when all
-//! earlier ones have been answered.
+//! Every request takes these steps, on the shard of its connection:
+//!
+//! 1. `server/connection.rs` reads a frame, and calls [`handle`] in `dispatch.rs`.
+//! 2. [`handle`] reads the header, checks that the client has logged in (`authentication.rs`), and picks
+//!    the handler. A handler has the request's name: OffsetFetch's is `offset_fetch`.
+//! 3. `IncomingRequest::accept` decodes the body, and applies the request's rule in `authorization/`.
+//! 4. The handler does at once whatever the connection's later requests must find done, such as
+//!    starting an append or creating a topic. Work on partitions goes to the shards that own them
+//!    (`scatter.rs`), and work on groups and transactions to their coordinators.
+//! 5. The handler returns a [`Reply`], a future that does the rest. The connection polls it once all
+//!    earlier requests have been answered, and writes its [`Response`] to the socket.
+//!
+//! `produce.rs` follows a Produce from step 4 into storage.
 
 mod admin;
+mod api_versions;
+mod authentication;
+mod authorization;
 mod call;
 mod codes;
 mod context;
@@ -13,19 +26,16 @@ pub mod coordinator_router;
 mod dispatch;
 mod fetch;
 mod groups;
-mod guard;
-mod login;
+mod list_offsets;
 mod metadata;
-mod offsets;
 mod produce;
 mod reply;
 mod scatter;
 mod stopwatch;
 mod throttle;
 mod transactions;
-mod versions;
 
+pub use self::authentication::{MAX_LOGIN_BYTES, Sasl};
 pub use self::context::{Context, Peer, Services};
 pub use self::dispatch::handle;
-pub use self::login::{MAX_LOGIN_BYTES, Sasl};
 pub use self::reply::{Arrival, Egress, Hangup, Reply, Response};

@@ -1,4 +1,11 @@
-//! Produce.
+//! Produce: from a decoded request to storage, and from storage's outcomes to the response.
+//!
+//! 1. On the connection's shard, [`start_appends`] validates each batch and finds its partition's owner.
+//! 2. It sends each owner its batches in one message. The connection may now read its next request.
+//! 3. On the owner, [`append_all`] gives them to `Store::append` in `storage/write/append.rs`, where
+//!    their way to the disk goes on.
+//! 4. Storage sends the outcomes back once the batches are durable, whatever `acks` says. The
+//!    [`Reply`] waits for those of every owner, and then encodes the response.
 
 use tokio::sync::oneshot;
 
@@ -6,81 +13,95 @@ use super::call::{Call, Open, Stop};
 use super::scatter::{Part, Place, Scatter, route};
 use super::transactions::{self, Write, Writer};
 use super::{Context, Hangup, Reply, Response};
+use crate::base::PartitionId;
+use crate::broker::shard::Shard;
 use crate::catalog::is_internal;
+use crate::kafka::format::batch::Batch;
 use crate::kafka::format::validate::{self, BatchError, validate};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::produce::*;
 use crate::security::quota::Traffic;
 use crate::storage::{AppendCompletions, Outcome};
 
+/// After decompressing this much, a request lets the shard's other tasks run.
 const YIELD_AFTER_BYTES: usize = 1 << 20;
 
-/// Not an `async fn`, which would move the call in and out of its future for each request.
-pub fn serve(call: Call<'_>) -> Result<impl Future<Output = Reply>, Stop> {
-    let (cx, version) = (call.cx, call.header.version);
+/// Charges the client's quota, and decodes and authorizes the request. The future starts its appends.
+///
+/// It is not an `async fn`, which would copy the call into and out of its future for each request.
+pub fn produce(call: Call<'_>) -> Result<impl Future<Output = Reply>, Stop> {
+    let Call { cx, header, .. } = call;
     cx.throttle.choose_bucket(cx, Traffic::Produce, || call.client_id());
-    let throttle_time_ms = cx.throttle.charge(Traffic::Produce, call.bytes());
-    let (request, open) = call.open()?;
-    Ok(start(cx, request, open, (version, throttle_time_ms)))
+    let throttle_time_ms = cx.throttle.charge(Traffic::Produce, call.frame_bytes());
+    let (request, accepted) = call.open()?;
+    Ok(start_appends(cx, request, accepted, header.version, throttle_time_ms))
 }
 
-/// Validates the batches here, and hands them to their shards. The reply waits for their outcomes.
-async fn start(
+/// Validates the batches, and hands them to their owners. The reply waits for their outcomes.
+async fn start_appends(
     cx: &Context,
     request: ProduceRequest,
-    mut open: Open<ProduceRequest>,
-    (version, throttle_time_ms): (i16, i32),
+    mut accepted: Open<ProduceRequest>,
+    version: i16,
+    throttle_time_ms: i32,
 ) -> Reply {
-    let (shard, catalog, now) = (&cx.shard, cx.shard.catalog(), cx.shard.clock.now());
-    let (mut topics, mut appends) = (Vec::with_capacity(request.topics.len()), Scatter::new());
-    let (mut room_to_grow, mut transactional) = (shard.memory.largest_request(), Vec::new());
+    let shard = &cx.shard;
+    let catalog = shard.catalog();
+    let now = shard.clock.now();
+    // A topic's own codec can make a batch far larger than it came, so the total growth has a limit.
+    let mut room_to_grow = shard.memory.largest_request();
+    let mut topics = Vec::with_capacity(request.topics.len());
+    let mut appends = Scatter::new();
+    let mut transactional = Vec::new();
     for ProduceTopic { name, partitions } in request.topics {
-        let (topic, mut answers) = (catalog.topic(&name), Vec::with_capacity(partitions.len()));
+        let topic = catalog.topic(&name);
+        let mut answers = Vec::with_capacity(partitions.len());
         for ProducePartition { index, records } in partitions {
-            // A request of many compressed batches must not keep the thread to itself.
             if shard.decompressor.borrow_mut().has_expanded(YIELD_AFTER_BYTES) {
                 tokio::task::yield_now().await;
             }
             let place = Place { topic: topics.len(), partition: answers.len() };
-            let mut answer = ProducedPartition { index, ..Default::default() };
-            match (route(shard, topic, index, -1), topic) {
-                _ if !(-1..=1).contains(&request.acks) => {
-                    answer.error = ErrorCode::INVALID_REQUIRED_ACKS;
-                }
-                _ if is_internal(&name) => answer.error = ErrorCode::INVALID_TOPIC_EXCEPTION,
-                (Ok(route), Some(topic)) => {
-                    let (records, config) = (records.unwrap_or_default(), &topic.config);
-                    let (sent, zstd_allowed) = (records.len(), version >= ZSTD_FROM);
-                    let context = validate::Context { config, now, zstd_allowed };
-                    match validate(records, context, &mut shard.decompressor.borrow_mut()) {
-                        // The topic's own codec can make a batch far larger than it came.
-                        Ok(batch) if batch.size() > sent + room_to_grow => {
-                            refuse(&mut answer, &BatchError::Expands { limit: room_to_grow });
-                        }
-                        Ok(batch) => {
-                            if batch.size() != sent {
-                                room_to_grow = room_to_grow.saturating_sub(batch.size());
-                                open.charge.grow(batch.size());
-                            }
-                            shard.stats.batch_bytes.observe(batch.size() as u64);
-                            shard.stats.batch_records.observe(batch.header.record_count as u64);
-                            match batch.header.is_transactional() {
-                                true => transactional.push(Write { place, route, batch }),
-                                false => appends.push(route.owner, place, (route.id, batch)),
-                            }
-                        }
-                        Err(error) => refuse(&mut answer, &error),
-                    }
-                }
-                _ => answer.error = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            answers.push(ProducedPartition { index, ..Default::default() });
+            let answer = &mut answers[place.partition];
+            let routed = match (route(shard, topic, index, -1), topic) {
+                _ if !(-1..=1).contains(&request.acks) => Err(ErrorCode::INVALID_REQUIRED_ACKS),
+                _ if is_internal(&name) => Err(ErrorCode::INVALID_TOPIC_EXCEPTION),
+                (Ok(route), Some(topic)) => Ok((route, &topic.config)),
+                _ => Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+            };
+            let Ok((route, config)) = routed.inspect_err(|error| answer.error = *error) else {
+                continue;
+            };
+
+            let records = records.unwrap_or_default();
+            let sent_bytes = records.len();
+            let context = validate::Context { config, now, zstd_allowed: version >= ZSTD_FROM };
+            let batch = match validate(records, context, &mut shard.decompressor.borrow_mut()) {
+                Ok(batch) if batch.size() <= sent_bytes + room_to_grow => Ok(batch),
+                Ok(_) => Err(BatchError::Expands { limit: room_to_grow }),
+                Err(error) => Err(error),
+            };
+            let Ok(batch) = batch.inspect_err(|error| refuse_batch(answer, error)) else {
+                continue;
+            };
+            if batch.size() != sent_bytes {
+                room_to_grow = room_to_grow.saturating_sub(batch.size());
+                accepted.charge.grow(batch.size());
             }
-            answers.push(answer);
+            shard.stats.batch_bytes.observe(batch.size() as u64);
+            shard.stats.batch_records.observe(batch.header.record_count as u64);
+            if batch.header.is_transactional() {
+                transactional.push(Write { place, route, batch });
+            } else {
+                appends.push(route.owner, place, (route.id, batch));
+            }
         }
         topics.push(ProducedTopic { name, partitions: answers });
     }
 
     if !transactional.is_empty() {
-        // The connection's next request waits too, so that no batch passes these.
+        // The transaction's coordinator must allow these batches first. The connection's next
+        // request waits too, so that no later batch passes them.
         let asking = transactions::admit_writes(
             cx,
             (request.transactional_id, version),
@@ -98,39 +119,44 @@ async fn start(
 
     let mut pending = Vec::with_capacity(appends.0.len());
     for Part { owner, places, items } in appends.0 {
-        let (reply, outcomes) = oneshot::channel();
+        let (sender, outcomes) = oneshot::channel();
         pending.push((places, outcomes));
-        let appending = shard.tell(owner, move |shard| {
-            let receipts = AppendCompletions::new(items.len(), reply);
-            let now = shard.expiry.date(&*shard.clock);
-            for (id, batch) in items {
-                shard.store.append(id, batch, now, receipts.issue());
-            }
-        });
-        appending.await;
+        shard.tell(owner, move |owner| append_all(owner, items, sender)).await;
     }
-    let produced = async move {
+    let response = async move {
         for (places, outcomes) in pending {
             let mut outcomes = outcomes.await.unwrap_or_default().into_iter();
             for place in places {
-                settle(
-                    &mut topics[place.topic].partitions[place.partition],
-                    outcomes.next(),
-                    version,
-                );
+                let answer = &mut topics[place.topic].partitions[place.partition];
+                record_outcome(answer, outcomes.next(), version);
             }
         }
-        (ProduceResponse { topics, throttle_time_ms }, ())
+        (ProduceResponse { topics, throttle_time_ms }, request.acks)
     };
-    let wants_answer = request.acks != 0;
-    open.under_way().answer_with(produced, move |header, response, ()| match wants_answer {
-        true => Response::to::<ProduceRequest>(header, &response),
-        false => keep_silent(response),
+    accepted.under_way().answer_with(response, |header, response, acks| match acks {
+        0 => unacknowledged(response),
+        _ => Response::to::<ProduceRequest>(header, &response),
     })
 }
 
-fn refuse(answer: &mut ProducedPartition, error: &BatchError) {
-    (answer.error, answer.error_message) = (error.into(), Some(error.to_string()));
+/// Runs on the partitions' owner. `sender` gets the batches' outcomes, in order, once each of them
+/// is durable or has failed.
+fn append_all(
+    owner: &Shard,
+    batches: Vec<(PartitionId, Batch)>,
+    sender: oneshot::Sender<Vec<Outcome>>,
+) {
+    let completions = AppendCompletions::new(batches.len(), sender);
+    // Retention goes by this date, so it comes from the expiry clock and not from the wall clock.
+    let now = owner.expiry.date(&*owner.clock);
+    for (id, batch) in batches {
+        owner.store.append(id, batch, now, completions.issue());
+    }
+}
+
+fn refuse_batch(answer: &mut ProducedPartition, error: &BatchError) {
+    answer.error = error.into();
+    answer.error_message = Some(error.to_string());
     if let BatchError::InvalidRecord { index, .. } | BatchError::TimestampOutOfRange { index, .. } =
         *error
     {
@@ -138,8 +164,8 @@ fn refuse(answer: &mut ProducedPartition, error: &BatchError) {
     }
 }
 
-/// There is no outcome if the owner had stopped.
-fn settle(answer: &mut ProducedPartition, outcome: Option<Outcome>, version: i16) {
+/// Fills in a partition's answer. `outcome` is `None` if the partition's shard had stopped.
+fn record_outcome(answer: &mut ProducedPartition, outcome: Option<Outcome>, version: i16) {
     match outcome {
         Some(Ok(appended)) => {
             answer.base_offset = appended.base_offset;
@@ -154,13 +180,10 @@ fn settle(answer: &mut ProducedPartition, outcome: Option<Outcome>, version: i16
     }
 }
 
-/// With `acks=0`, a closed connection is the only sign of failure.
-fn keep_silent(response: ProduceResponse) -> Response {
-    let mut errors = response.topics.iter().flat_map(|it| &it.partitions).map(|it| it.error);
-    let error = errors.find(|error| error.is_error());
-    Response {
-        errors: Vec::from_iter(error),
-        hangup: error.map(Hangup::UnacknowledgedFailure),
-        ..Response::default()
-    }
+/// With `acks=0` there is no response, and closing the connection is the only way to tell of a failure.
+fn unacknowledged(response: ProduceResponse) -> Response {
+    let answers = response.topics.iter().flat_map(|topic| &topic.partitions);
+    let error = answers.map(|answer| answer.error).find(|error| error.is_error());
+    let hangup = error.map(Hangup::UnacknowledgedFailure);
+    Response { errors: Vec::from_iter(error), hangup, ..Response::default() }
 }

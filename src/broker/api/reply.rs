@@ -1,4 +1,4 @@
-//! What a request comes to.
+//! What a handler gives back to the connection: a [`Reply`] at once, and from it a [`Response`].
 
 use std::sync::Arc;
 
@@ -9,38 +9,44 @@ use tokio::time::Instant;
 use crate::base::metrics::PartitionStats;
 use crate::kafka::protocol::{DecodeError, ErrorCode, Request, RequestHeader, encode_response};
 
+/// A response to come. A connection queues its replies, and awaits them in order.
 pub struct Reply {
     pub response: LocalBoxFuture<'static, Response>,
-    /// Polling it starts no work, so it may be left half-polled while a slow client reads.
+    /// Whether all of the request's work has been started, so that the future only waits for it.
+    /// The connection may then leave it half-polled while a slow client reads earlier responses.
     pub only_waits: bool,
     pub arrival: Arrival,
 }
 
+/// What the metrics need to know of a request once it has been answered.
 #[derive(Clone, Copy)]
 pub struct Arrival {
     pub api_key: i16,
-    /// By the connection's stopwatch.
+    /// The time by the connection's stopwatch, which leaves out long polls.
     pub at: Instant,
 }
 
+/// An encoded response, ready for the socket.
 #[derive(Default)]
 pub struct Response {
-    /// A whole frame, or nothing if the request gets no answer.
+    /// The buffers of one whole frame. There are none if the request gets no answer.
     pub pieces: Vec<Bytes>,
-    /// To be counted once it has been sent.
+    /// The records in the response, which are counted once it has been sent.
     pub egress: Vec<Egress>,
+    /// Each error code in the response, once, for the metrics.
     pub errors: Vec<ErrorCode>,
-    /// Set if it is the connection's last.
+    /// It is set if the connection must be closed after this response.
     pub hangup: Option<Hangup>,
 }
 
+/// What a Fetch response carries from one partition.
 pub struct Egress {
     pub(super) stats: Arc<PartitionStats>,
     pub(super) bytes: u64,
     pub(super) records: u64,
 }
 
-/// Why a connection is closed.
+/// Why the broker closes a connection.
 #[derive(Debug, thiserror::Error)]
 pub enum Hangup {
     #[error("a request is malformed: {0}")]
@@ -54,6 +60,7 @@ pub enum Hangup {
 }
 
 impl Response {
+    /// Encodes the response to the request that had `header`.
     pub(super) fn to<R: Request>(header: RequestHeader, response: &R::Response) -> Self {
         let (pieces, errors) = encode_response::<R>(header, response);
         Self { pieces, errors, egress: Vec::new(), hangup: None }
@@ -61,6 +68,7 @@ impl Response {
 }
 
 impl Egress {
+    /// Adds the records to their partition's metrics.
     pub fn count(self) {
         self.stats.egress_bytes.add(self.bytes);
         self.stats.egress_records.add(self.records);

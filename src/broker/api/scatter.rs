@@ -1,4 +1,9 @@
 //! Splitting a request among the shards that own its partitions.
+//!
+//! Only a partition's owner may touch it, and a connection can be on any shard. So a handler finds
+//! each partition's owner with [`route`], sorts its work by owner in a [`Scatter`], and sends each
+//! owner one message. Most handlers do that with [`gather`]. Each item has a [`Place`], which says
+//! where its answer goes in the response.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,46 +17,52 @@ use crate::catalog::Topic;
 use crate::kafka::protocol::ErrorCode;
 use crate::storage::Partition;
 
-/// A partition's place in a request, and so in its response.
+/// A partition's position in a request, and so in its response:
+/// `topics[topic].partitions[partition]`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     pub topic: usize,
     pub partition: usize,
 }
 
+/// Where a partition is.
 #[derive(Clone, Copy)]
 pub struct Route {
     pub id: PartitionId,
+    /// The index of the shard that owns the partition.
     pub owner: usize,
     pub leader_epoch: i32,
 }
 
-/// Finds a partition, and checks the leader epoch that the client believes in.
+/// Finds a partition in the catalog, and checks the leader epoch that the client sent. An epoch of
+/// −1 is not checked.
 pub fn route(
     shard: &Shard,
     topic: Option<&Arc<Topic>>,
     index: i32,
-    believed_epoch: i32,
+    client_epoch: i32,
 ) -> Result<Route, ErrorCode> {
     let found = topic.and_then(|topic| Some((topic.id, topic.partition(index)?)));
     let (topic, partition) = found.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
     let leader_epoch = partition.leadership.epochs.current;
-    check_leader_epoch(believed_epoch, leader_epoch)?;
+    check_leader_epoch(client_epoch, leader_epoch)?;
     Ok(Route { id: PartitionId { topic, index }, owner: shard.owner(partition.slot), leader_epoch })
 }
 
-/// The partition, on the shard that owns it.
+/// Finds a partition in storage. It must be called on the partition's owner.
 pub fn owned(shard: &Shard, id: PartitionId) -> Result<Rc<Partition>, ErrorCode> {
     shard.store.partition(id).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
 }
 
-/// One shard's share of a request. It travels as one message.
+/// One shard's share of a request, which travels as one message. `places[i]` is where the answer to
+/// `items[i]` goes.
 pub struct Part<T> {
     pub owner: usize,
     pub places: Vec<Place>,
     pub items: Vec<T>,
 }
 
+/// A request's work, with one [`Part`] for each shard that has any.
 pub struct Scatter<T>(pub Vec<Part<T>>);
 
 impl<T> Scatter<T> {
@@ -69,14 +80,16 @@ impl<T> Scatter<T> {
     }
 }
 
-/// Runs `answer` on each part's owner. The items of a shard that has stopped get a retriable error.
+/// Runs `answer` on each part's owner, all at once, and pairs each result with its place. The items
+/// of a shard that has stopped get a retriable error.
 pub async fn gather<T: Copy + Send + 'static, R: Send + 'static>(
     shard: &Rc<Shard>,
     parts: &[Part<T>],
     answer: impl AsyncFnOnce(&Shard, Vec<T>) -> Vec<Result<R, ErrorCode>> + Clone + Send + 'static,
 ) -> Vec<(Place, Result<R, ErrorCode>)> {
     let asked = parts.iter().map(|part| {
-        let (answer, items) = (answer.clone(), part.items.clone());
+        let answer = answer.clone();
+        let items = part.items.clone();
         shard.ask(part.owner, async move |owner: Rc<Shard>| answer(&owner, items).await)
     });
     let answered = parts.iter().zip(join_all(asked).await).flat_map(|(part, answers)| {

@@ -1,5 +1,5 @@
-//! A connection's part in quotas. As in Kafka, a request over its quota is served, and its response
-//! says how long to wait. A client that does not is made to.
+//! Holding a connection to its quotas. As in Kafka, a request that is over its quota is served, and its
+//! response says how long to wait. If the client does not wait, the broker delays its next request.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -10,22 +10,26 @@ use tokio::time::{Instant, sleep_until};
 use super::Context;
 use crate::security::quota::{Bucket, Buckets, Quotas, Traffic};
 
-/// A waiting connection is not read, so this is also how long its closing may go unnoticed.
+/// The longest throttle time. A throttled connection is not read, so this is also how long it may
+/// take to notice that the client has gone.
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// How often a throttled connection looks whether its quota has changed.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Throttle {
     buckets: Arc<Buckets>,
+    /// One for Produce and one for Fetch.
     meters: [RefCell<Meter>; 2],
 }
 
+/// A connection's state under one type of quota.
 #[derive(Default)]
 struct Meter {
-    /// What the bucket was chosen by.
+    /// The quotas and the client id by which `bucket` was chosen.
     quotas: Option<Arc<Quotas>>,
-    client: String,
+    client_id: String,
     bucket: Option<Arc<Bucket>>,
-    held_until: Option<Instant>,
+    throttled_until: Option<Instant>,
 }
 
 impl Throttle {
@@ -33,61 +37,63 @@ impl Throttle {
         Self { buckets, meters: Default::default() }
     }
 
-    /// Finds the bucket that is to be charged.
+    /// Finds the bucket that the next request is charged to. `client_id` is called only if there
+    /// are quotas.
     pub(super) fn choose_bucket(
         &self,
         cx: &Context,
         traffic: Traffic,
-        client: impl FnOnce() -> String,
+        client_id: impl FnOnce() -> String,
     ) {
         let Some(quotas) = cx.shard.quotas() else {
             return drop(self.meters[traffic as usize].take());
         };
-        let (client, meter) = (client(), &mut *self.meters[traffic as usize].borrow_mut());
-        if client == meter.client
-            && meter.quotas.as_ref().is_some_and(|it| Arc::ptr_eq(it, &quotas))
+        let client_id = client_id();
+        let meter = &mut *self.meters[traffic as usize].borrow_mut();
+        if client_id == meter.client_id
+            && meter.quotas.as_ref().is_some_and(|chosen_by| Arc::ptr_eq(chosen_by, &quotas))
         {
             return;
         }
         let principal = cx.login.principal();
         let bucket =
-            quotas.share(traffic, principal.user(), &client).map(|it| self.buckets.of(&it));
+            quotas.share(traffic, principal.user(), &client_id).map(|key| self.buckets.of(&key));
         let is_same = bucket.as_ref().map(Arc::as_ptr) == meter.bucket.as_ref().map(Arc::as_ptr);
-        // A new quota ends the wait, and a new client id does not.
-        let held_until = meter.held_until.filter(|_| is_same || client != meter.client);
-        *meter = Meter { quotas: Some(quotas), client, bucket, held_until };
+        // A change of quota ends the wait, but a client cannot end it by changing its id.
+        let throttled_until =
+            meter.throttled_until.filter(|_| is_same || client_id != meter.client_id);
+        *meter = Meter { quotas: Some(quotas), client_id, bucket, throttled_until };
     }
 
-    /// A second's worth, so that waits stay short.
+    /// The quota's rate, or `usize::MAX` without one. A fetch returns no more than this, so that
+    /// throttle times stay short.
     pub(super) fn bytes_per_second(&self, traffic: Traffic) -> usize {
-        self.meters[traffic as usize]
-            .borrow()
-            .bucket
-            .as_ref()
-            .map_or(usize::MAX, |it| it.rate.get() as usize)
+        let meter = self.meters[traffic as usize].borrow();
+        meter.bucket.as_ref().map_or(usize::MAX, |bucket| bucket.rate.get() as usize)
     }
 
-    /// Gives the throttle time, in milliseconds.
+    /// Charges `bytes` to the chosen bucket, and returns the throttle time in milliseconds.
     pub(super) fn charge(&self, traffic: Traffic, bytes: usize) -> i32 {
         let meter = &mut *self.meters[traffic as usize].borrow_mut();
         let Some(bucket) = meter.bucket.as_ref().filter(|_| bytes > 0) else { return 0 };
         let wait = bucket.take(bytes).min(LONGEST_WAIT);
-        meter.held_until = (wait.as_millis() > 0).then(|| Instant::now() + wait);
+        meter.throttled_until = (wait.as_millis() > 0).then(|| Instant::now() + wait);
         wait.as_millis() as i32
     }
 
-    /// Sits out the last throttle time. Tells if it has, since the connection may end first.
+    /// Waits until the last throttle time has passed. Returns `false` if the connection began to
+    /// close first.
     pub async fn wait(&self, cx: &Context, traffic: Traffic) -> bool {
         let meter = &self.meters[traffic as usize];
-        let Some(until) = meter.borrow().held_until else { return true };
+        let Some(until) = meter.borrow().throttled_until else { return true };
         let waiting = async {
-            while meter.borrow().held_until.is_some()
+            while meter.borrow().throttled_until.is_some()
                 && Instant::now() < until
                 && !cx.ending.initialized()
             {
-                sleep_until(until.min(Instant::now() + LOOK_EVERY)).await;
-                let client = meter.borrow().client.clone();
-                self.choose_bucket(cx, traffic, || client);
+                sleep_until(until.min(Instant::now() + RECHECK_INTERVAL)).await;
+                let client_id = meter.borrow().client_id.clone();
+                self.choose_bucket(cx, traffic, || client_id);
             }
         };
         cx.shard.stats.throttled[traffic as usize].add(1);
@@ -95,8 +101,8 @@ impl Throttle {
             Traffic::Produce => Box::pin(waiting).await,
             Traffic::Fetch => Box::pin(cx.stopwatch.not_counting(waiting)).await,
         }
-        let held_until = &mut meter.borrow_mut().held_until;
-        held_until.take_if(|until| *until <= Instant::now());
-        held_until.is_none()
+        let throttled_until = &mut meter.borrow_mut().throttled_until;
+        throttled_until.take_if(|until| *until <= Instant::now());
+        throttled_until.is_none()
     }
 }

@@ -1,10 +1,13 @@
 //! The macro that turns a message's declaration into a struct with both directions of its codec.
 
-/// Declares structs whose fields read `name: Type [versions] = default`.
+/// Declares structs whose fields read `name: Type [versions] = default`, in their order on the
+/// wire.
 ///
-/// Without `[versions]` a field is in every version. Outside its versions it is not written, and
-/// reads as its default. A struct may be followed by `+ tag 0 name: Type;` for each tagged field, in
-/// rising order. Those are `None` when absent.
+/// For example, `leader_epoch: i32 [4..] = -1` is on the wire from version 4 on. In earlier
+/// versions it is not written, and reads as −1. A field without `[versions]` is in every version.
+///
+/// A struct may be followed by `+ tag 0 name: Type;` for each tagged field, in rising order of
+/// tags. A tagged field becomes an `Option`, which is `None` when the tag is absent.
 macro_rules! messages {
     ($(
         $(#[$doc:meta])*
@@ -31,9 +34,10 @@ macro_rules! messages {
                 reader: &mut $crate::kafka::protocol::Reader,
             ) -> Result<Self, $crate::kafka::protocol::DecodeError> {
                 let message = Self {
-                    $($field: match messages!(@has reader.version $(, $versions)?) {
-                        true => reader.read()?,
-                        false => messages!(@default $($default)?),
+                    $($field: if messages!(@has reader.version $(, $versions)?) {
+                        reader.read()?
+                    } else {
+                        messages!(@default $($default)?)
                     },)*
                     $($tagged: reader.find_tag($tag)?,)*
                 };
@@ -56,7 +60,8 @@ macro_rules! messages {
     (@has $version:expr, $versions:expr) => { ($versions).contains(&$version) };
 }
 
-/// Lets a struct be null. It then follows a byte, which is `$null` for null and 1 otherwise.
+/// Lets a struct be null. On the wire it then follows a marker byte, which is `$null` for null and
+/// 1 otherwise.
 macro_rules! nullable {
     ($name:ident, $null:literal) => {
         impl $crate::kafka::protocol::wire::Wire for Option<$name> {

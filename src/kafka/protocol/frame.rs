@@ -13,11 +13,13 @@ pub struct Api {
     pub name: &'static str,
     pub min_version: i16,
     pub max_version: i16,
+    /// The first version with the flexible encoding: varint lengths, and tagged fields (KIP-482).
     pub flexible_from: i16,
 }
 
 impl Api {
-    /// Our own requests are not advertised, so that Kafka's tools see only what they know.
+    /// Whether ApiVersions lists the request. Our own are left out, so that Kafka's tools see only
+    /// what they know.
     pub fn is_kafkas(&self) -> bool {
         self.key < 10_000
     }
@@ -32,6 +34,7 @@ impl Api {
     }
 }
 
+/// The body of a request. The table in `messages/mod.rs` implements this for each.
 pub trait Request: Wire {
     const API: Api;
     type Response: Wire;
@@ -40,7 +43,7 @@ pub trait Request: Wire {
     fn decode(reader: &mut Reader, version: i16) -> Result<Self, DecodeError> {
         // The client id keeps its classic encoding in every version.
         reader.skip_string()?;
-        (reader.version, reader.flexible) = (version, version >= Self::API.flexible_from);
+        reader.set_version(version, Self::API.flexible_from);
         reader.skip_tags()?;
         reader.read()
     }
@@ -56,7 +59,8 @@ messages! {
     }
 }
 
-/// The frame that answers the request with `header`, and the errors that it tells of.
+/// Encodes the response to the request that had `header`. Returns the frame's buffers, and each
+/// error code that is in it.
 pub fn encode_response<R: Request>(
     header: RequestHeader,
     response: &R::Response,
@@ -71,6 +75,7 @@ pub fn encode_response<R: Request>(
     (writer.finish(), errors)
 }
 
+/// Encodes a whole request frame, for our own client.
 pub fn encode_request<R: Request>(request: &R, version: i16, correlation_id: i32) -> Vec<Bytes> {
     let mut writer = Writer::frame(version);
     RequestHeader { api_key: R::API.key, version, correlation_id }.write(&mut writer);
@@ -81,7 +86,7 @@ pub fn encode_request<R: Request>(request: &R, version: i16, correlation_id: i32
     writer.finish()
 }
 
-/// Decodes a response frame, less its length, into its correlation id and its body.
+/// Decodes a response frame, without its length prefix, into its correlation id and its body.
 pub fn decode_response<R: Request>(
     reader: &mut Reader,
     version: i16,
@@ -89,6 +94,6 @@ pub fn decode_response<R: Request>(
     let correlation_id = reader.read()?;
     reader.flexible = R::API.has_flexible_response_header(version);
     reader.skip_tags()?;
-    (reader.version, reader.flexible) = (version, version >= R::API.flexible_from);
+    reader.set_version(version, R::API.flexible_from);
     Ok((correlation_id, reader.read()?))
 }

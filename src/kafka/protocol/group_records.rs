@@ -1,5 +1,5 @@
-//! The records of `__consumer_offsets`, in Kafka's layouts. A key's version is its kind, and a null
-//! value deletes.
+//! The records of `__consumer_offsets`, in Kafka's layouts. A key's version says what kind of
+//! record it is, and a null value deletes the key.
 
 use bytes::Bytes;
 
@@ -24,9 +24,9 @@ pub mod kind {
         [OLD_COMMIT, COMMIT, CLASSIC_GROUP, GROUP_EPOCH, MEMBER, TARGET_EPOCH, TARGET, PROGRESS];
 }
 
-/// The versions that Kafka 4.4 writes. Those of consumer groups are all 0.
+/// The versions of values that Kafka 4.4 writes. Those of consumer groups are all 0.
 pub const COMMIT_VERSION: i16 = 4;
-/// Only this one has an expiry of its own.
+/// The only version in which a commit has an expiry time of its own.
 pub const EXPIRING_COMMIT_VERSION: i16 = 1;
 pub const CLASSIC_GROUP_VERSION: i16 = 3;
 
@@ -66,12 +66,12 @@ messages! {
         assignment: Bytes,
     }
 
-    /// Of a consumer group, or of its target assignment.
+    /// The epoch of a consumer group, or of its target assignment.
     struct EpochValue {
         epoch: i32,
     }
 
-    /// What a member of a consumer group has said of itself.
+    /// What a member of a consumer group has said about itself in its heartbeats.
     struct MemberValue {
         instance_id: Option<String>,
         rack: Option<String>,
@@ -88,7 +88,7 @@ messages! {
         protocols: Vec<Protocol>,
     }
 
-    /// How far a member has come towards its target.
+    /// A member's current assignment, on the way to its target.
     struct ProgressValue {
         epoch: i32,
         previous_epoch: i32,
@@ -104,7 +104,8 @@ messages! {
 }
 
 impl MemberValue {
-    /// Kafka writes the tag even for a member that has none, since it reads a missing one as empty.
+    /// The details of a member that uses the classic protocol. Kafka writes the tag as null for any
+    /// other member, since it reads a missing tag as empty details.
     pub fn classic_details(&self) -> Option<&ClassicDetails> {
         self.classic.as_ref()?.as_ref()
     }

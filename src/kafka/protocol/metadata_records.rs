@@ -63,7 +63,7 @@ messages! {
         directories: Vec<Uuid> [1..],
     } + tag 1 eligible: Option<Vec<i32>>;
 
-    /// A leader, even the same one, raises the leader epoch.
+    /// A change that names a leader raises the leader epoch, even if the leader stays the same.
     struct PartitionChange {
         index: i32,
         topic: Uuid,
@@ -72,7 +72,7 @@ messages! {
       + tag 2 replicas: Option<Vec<i32>>;
       + tag 6 eligible: Option<Vec<i32>>;
 
-    /// A null value deletes.
+    /// A null value deletes the setting.
     struct ConfigRecord {
         resource_type: i8,
         resource: String,
@@ -112,6 +112,7 @@ messages! {
     }
 }
 
+/// `Begin`, `End` and `Abort` delimit a transaction of the metadata log.
 pub enum MetadataRecord {
     Broker(BrokerRecord),
     BrokerChanged(BrokerChange),
@@ -132,11 +133,14 @@ pub enum MetadataRecord {
 }
 
 impl MetadataRecord {
-    /// `None` for a type that is of no use to an import. A newer version of one that is, is an error.
+    /// Returns `None` for a type of record that an import does not need. A version that is too new,
+    /// of a type that it does need, is an error.
     pub fn decode(value: &[u8]) -> Result<Option<Self>, DecodeError> {
         let mut reader = Reader::new(Bytes::copy_from_slice(value), value.len() * DECODED_PER_BYTE);
-        let (frame, kind, version) = (reader.varint()?, reader.varint()?, reader.varint()?);
-        (reader.version, reader.flexible) = (version as i16, true);
+        let frame = reader.varint()?;
+        let kind = reader.varint()?;
+        let version = reader.varint()?;
+        reader.set_version(version as i16, i16::MIN);
         let (record, newest) = match kind {
             0 => (Self::Broker(reader.read()?), 4),
             // A broker that is unregistered (1) serves no more than one that is fenced (7).

@@ -1,5 +1,7 @@
-//! Kafka's bytes on the wire. Each message is declared once, with the versions of its fields, and
-//! both directions come from that declaration. Nothing here does I/O.
+//! Kafka's bytes on the wire, and the records of its internal topics, which use the same encoding.
+//!
+//! Each message is declared once, with the versions of its fields, and both its encoder and its
+//! decoder come from that declaration (`declare.rs`). Nothing here does I/O.
 
 #[macro_use]
 mod declare;

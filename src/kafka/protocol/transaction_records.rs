@@ -1,4 +1,5 @@
-//! The records of `__transaction_state`, in Kafka's layout. A null value forgets the id.
+//! The records of `__transaction_state`, in Kafka's layout. A null value deletes the transactional
+//! id.
 
 use super::Versioned;
 use super::messages::partitions::TopicPartitions;
@@ -23,7 +24,8 @@ messages! {
     } + tag 0 previous_producer_id: i64;
       + tag 1 next_producer_id: i64;
       + tag 2 protocol: i16;
-      // Ours alone. Kafka forgets this when it restarts, and then fences a producer that retries.
+      // Only we write this tag. Kafka forgets the last epoch when it restarts, and then fences a
+      // producer that retries.
       + tag 1000 last_epoch: i16;
 }
 

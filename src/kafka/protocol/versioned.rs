@@ -1,10 +1,10 @@
-//! Messages that travel or are stored outside a request, behind a version of their own.
+//! Messages that are stored or sent outside a request, and so begin with a version of their own.
 
 use bytes::Bytes;
 
 use super::wire::{DecodeError, Reader, Wire, Writer};
 
-/// An element takes a byte on the wire at least, and no more than this in memory.
+/// The most memory that decoding may take for each byte of input.
 pub(super) const DECODED_PER_BYTE: usize = 64;
 
 pub trait Versioned: Wire {
@@ -21,12 +21,13 @@ pub trait Versioned: Wire {
     /// share `bytes`.
     fn decode(bytes: &Bytes) -> Result<Self, DecodeError> {
         let mut reader = Reader::new(bytes.clone(), bytes.len().saturating_mul(DECODED_PER_BYTE));
-        reader.version = reader.read()?;
-        reader.flexible = reader.version >= Self::FLEXIBLE_FROM;
-        if reader.version < 0 { Err(DecodeError::BadVersion) } else { reader.read() }
+        let version = reader.read()?;
+        reader.set_version(version, Self::FLEXIBLE_FROM);
+        if version < 0 { Err(DecodeError::BadVersion) } else { reader.read() }
     }
 }
 
+/// The version that an encoded [`Versioned`] message begins with.
 pub fn version_of(bytes: &[u8]) -> Option<i16> {
     bytes.first_chunk().copied().map(i16::from_be_bytes)
 }

@@ -40,19 +40,22 @@ pub trait Wire: Sized {
     fn write(&self, writer: &mut Writer);
 }
 
-/// How a classic version encodes a length. Flexible versions use a varint for both.
+/// How a classic version encodes a length: in 16 bits or in 32. Flexible versions use a varint for
+/// both.
 #[derive(Clone, Copy)]
 pub enum Prefix {
     Short,
     Long,
 }
 
+/// Decodes values from the front of a buffer. Byte fields share that buffer, and are not copied.
 #[derive(Clone)]
 pub struct Reader {
     bytes: Bytes,
     pub(super) version: i16,
     pub(super) flexible: bool,
-    /// Memory that decoding may still take. A byte on the wire can stand for a whole struct.
+    /// The memory that decoding may still take. It needs a limit, since one byte on the wire can
+    /// stand for a whole struct.
     allowance: usize,
 }
 
@@ -66,6 +69,12 @@ impl Reader {
         self.allowance
     }
 
+    /// Reads what follows as `version` of a message that is flexible from `flexible_from` on.
+    pub(super) fn set_version(&mut self, version: i16, flexible_from: i16) {
+        self.version = version;
+        self.flexible = version >= flexible_from;
+    }
+
     pub fn read<T: Wire>(&mut self) -> Result<T, DecodeError> {
         T::read(self)
     }
@@ -73,9 +82,8 @@ impl Reader {
     /// Looks ahead for one of the tagged fields that come next.
     pub(super) fn find_tag<T: Wire>(&mut self, wanted: u32) -> Result<Option<T>, DecodeError> {
         let mut ahead = self.clone();
-        for _ in 0..if self.flexible { ahead.varint()? } else { 0 } {
-            let (tag, length) = (ahead.varint()?, ahead.varint()?);
-            let bytes = ahead.take(length as usize)?;
+        for _ in 0..ahead.tag_count()? {
+            let (tag, bytes) = ahead.tagged_field()?;
             if tag == wanted {
                 let mut field = Self { bytes, ..ahead };
                 let value = field.read()?;
@@ -92,14 +100,18 @@ impl Reader {
 
     /// Skips a struct's tagged fields.
     pub(super) fn skip_tags(&mut self) -> Result<(), DecodeError> {
-        if self.flexible {
-            for _ in 0..self.varint()? {
-                self.varint()?;
-                let length = self.varint()?;
-                self.take(length as usize)?;
-            }
-        }
-        Ok(())
+        (0..self.tag_count()?).try_for_each(|_| self.tagged_field().map(drop))
+    }
+
+    fn tag_count(&mut self) -> Result<u32, DecodeError> {
+        if self.flexible { self.varint() } else { Ok(0) }
+    }
+
+    /// Reads one tagged field, and returns its tag and its bytes.
+    fn tagged_field(&mut self) -> Result<(u32, Bytes), DecodeError> {
+        let tag = self.varint()?;
+        let length = self.varint()?;
+        Ok((tag, self.take(length as usize)?))
     }
 
     pub(super) fn varint(&mut self) -> Result<u32, DecodeError> {
@@ -112,7 +124,8 @@ impl Reader {
         Ok(value as u32)
     }
 
-    /// `None` is null. Every element takes a byte at least, so no length exceeds what is left.
+    /// Reads a length, where `None` means null. Every element takes at least a byte, so a length
+    /// above what is left is an error.
     fn length(&mut self, prefix: Prefix) -> Result<Option<usize>, DecodeError> {
         let length: i64 = match prefix {
             _ if self.flexible => i64::from(self.varint()?) - 1,
@@ -132,6 +145,7 @@ impl Reader {
         Ok(self.bytes.split_to(length))
     }
 
+    /// Takes `bytes` off the allowance, before they are allocated.
     fn spend(&mut self, bytes: usize) -> Result<(), DecodeError> {
         self.allowance = self.allowance.checked_sub(bytes).ok_or(DecodeError::TooManyElements)?;
         Ok(())
@@ -140,11 +154,13 @@ impl Reader {
 
 /// Builds a message as a list of buffers, so that records are shared rather than copied.
 pub struct Writer {
+    /// The finished buffers, which come before `current`.
     done: Vec<Bytes>,
     current: BytesMut,
     pub(super) version: i16,
     pub(super) flexible: bool,
-    /// Each that has been written, once. No handler can forget to report one.
+    /// Each error code that has been written, once. The metrics count these, so no handler can
+    /// forget to report an error.
     pub(super) errors: Vec<ErrorCode>,
 }
 
@@ -161,7 +177,7 @@ impl Writer {
         writer
     }
 
-    /// All that was written, in one piece.
+    /// Returns all that was written, in one buffer.
     pub(super) fn into_bytes(mut self) -> Bytes {
         if self.done.is_empty() {
             return self.current.freeze();
@@ -170,6 +186,7 @@ impl Writer {
         self.done.concat().into()
     }
 
+    /// Fills in the length of a [frame](Self::frame), and returns its buffers.
     pub(super) fn finish(mut self) -> Vec<Bytes> {
         let length = self.done.iter().map(Bytes::len).sum::<usize>() + self.current.len() - 4;
         let length = (length as i32).to_be_bytes();
@@ -181,6 +198,7 @@ impl Writer {
         self.done
     }
 
+    /// Writes the number of tagged fields that follow. Classic versions have none.
     pub(super) fn count_tags(&mut self, count: u32) {
         if self.flexible {
             self.varint(count);
@@ -210,6 +228,7 @@ impl Writer {
         }
     }
 
+    /// Writes `bytes`, without a copy unless they are short.
     fn share(&mut self, bytes: &Bytes) {
         if bytes.len() < SHARE_FROM_BYTES {
             return self.current.extend_from_slice(bytes);
@@ -221,6 +240,7 @@ impl Writer {
     }
 }
 
+/// Implements [`Wire`] for types of a fixed size, each from how it is read and how it is written.
 macro_rules! fixed_size {
     ($($type:ty: |$bytes:ident| $read:expr, |$value:ident, $out:ident| $write:expr;)*) => {$(
         impl Wire for $type {
@@ -232,7 +252,8 @@ macro_rules! fixed_size {
 
             #[inline]
             fn write(&self, writer: &mut Writer) {
-                let ($value, $out) = (*self, &mut writer.current);
+                let $value = *self;
+                let $out = &mut writer.current;
                 $write
             }
         }
@@ -252,7 +273,7 @@ fixed_size! {
     Uuid: |bytes| Uuid(bytes.try_get_u128()?.to_be_bytes()), |value, out| out.put_slice(&value.0);
 }
 
-/// A value that follows its length, and so has a nullable form too.
+/// A value that is written after its length. A length of −1 gives it a null form too.
 pub trait Prefixed: Sized {
     const PREFIX: Prefix;
     fn wire_length(&self) -> usize;
@@ -356,7 +377,8 @@ impl Wire for Records {
         Ok(Self(reader.read::<Option<Bytes>>()?.into_iter().collect()))
     }
 
-    /// Never null, even beside an error: librdkafka cannot parse that.
+    /// Records are never written as null, even beside an error, because librdkafka cannot parse
+    /// that.
     fn write(&self, writer: &mut Writer) {
         writer.length(Prefix::Long, Some(self.0.iter().map(Bytes::len).sum()));
         self.0.iter().for_each(|piece| writer.share(piece));

@@ -6,48 +6,34 @@ use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::acls::*;
 use crate::security::acl::{Acl, Filter, Kind, Operation, Pattern, Permission, known};
 
-/// Each is tried on every ACL, by the catalog's one writer.
+/// The most filters in one DeleteAcls. Each is tried on every ACL, and holds up the catalog's one
+/// writer meanwhile.
 const MAX_FILTERS: usize = 1000;
 
-pub fn describe(cx: &Context, request: AclFilter) -> DescribeAclsResponse {
-    let (filter, mut resources) =
-        (check_enabled(cx).and(filter(request)), Vec::<ResourceAcls>::new());
+pub fn describe_acls(cx: &Context, request: DescribeAclsRequest) -> DescribeAclsResponse {
+    let filter = check_enabled(cx).and(parse_filter(request));
     let catalog = cx.shard.catalog();
-    for acl in
-        filter.iter().flat_map(|filter| catalog.policy.acls.iter().filter(|it| filter.matches(it)))
-    {
-        let DeletedAcl {
-            resource_type,
-            name,
-            pattern_type,
-            principal,
-            host,
-            operation,
-            permission,
-            ..
-        } = written(acl);
-        let entry = AclEntry { principal, host, operation, permission };
-        match resources.last_mut() {
-            Some(it)
-                if (it.resource_type, it.pattern_type, &it.name)
-                    == (resource_type, pattern_type, &name) =>
-            {
-                it.acls.push(entry)
-            }
-            _ => resources.push(ResourceAcls {
-                resource_type,
-                name,
-                pattern_type,
-                acls: vec![entry],
-            }),
-        }
-    }
+    let is_wanted = |acl: &Acl| filter.as_ref().is_ok_and(|filter| filter.matches(acl));
+    let acls = Vec::from_iter(catalog.policy.acls.iter().filter(is_wanted));
+    // The ACLs of one resource pattern are next to each other.
+    let runs = acls.chunk_by(|a, b| (a.kind, a.pattern, &a.name) == (b.kind, b.pattern, &b.name));
+    let resources = runs.map(|run| {
+        let DeletedAcl { resource_type, name, pattern_type, .. } = to_wire(run[0].clone());
+        let acls = run.iter().cloned().map(|acl| {
+            let DeletedAcl { principal, host, operation, permission, .. } = to_wire(acl);
+            AclEntry { principal, host, operation, permission }
+        });
+        ResourceAcls { resource_type, name, pattern_type, acls: acls.collect() }
+    });
+    let resources = resources.collect();
     let (error, error_message) = code_and_message(filter);
     DescribeAclsResponse { error, error_message, resources, throttle_time_ms: 0 }
 }
 
-pub async fn create(cx: &Context, request: CreateAclsRequest) -> CreateAclsResponse {
-    let asked = Vec::from_iter(request.acls.into_iter().map(|it| check_enabled(cx).and(acl(it))));
+pub async fn create_acls(cx: &Context, request: CreateAclsRequest) -> CreateAclsResponse {
+    let asked = Vec::from_iter(
+        request.acls.into_iter().map(|asked| check_enabled(cx).and(parse_acl(asked))),
+    );
     let count = asked.len();
     let create =
         |draft: &mut Draft<'_>| asked.into_iter().map(|acl| Ok(draft.create_acl(acl?)?)).collect();
@@ -56,25 +42,27 @@ pub async fn create(cx: &Context, request: CreateAclsRequest) -> CreateAclsRespo
     CreateAclsResponse { results: results.collect(), throttle_time_ms: 0 }
 }
 
-pub async fn delete(cx: &Context, request: DeleteAclsRequest) -> DeleteAclsResponse {
+pub async fn delete_acls(cx: &Context, request: DeleteAclsRequest) -> DeleteAclsResponse {
     let count = request.filters.len();
     let fits = match count {
         ..=MAX_FILTERS => check_enabled(cx),
         _ => Err(Refusal::invalid(format!("Give at most {MAX_FILTERS} filters at a time."))),
     };
-    let asked = Vec::from_iter(request.filters.into_iter().map(|it| fits.clone().and(filter(it))));
+    let asked = Vec::from_iter(
+        request.filters.into_iter().map(|asked| fits.clone().and(parse_filter(asked))),
+    );
     let delete = |draft: &mut Draft<'_>| {
         let mut left = Vec::from_iter(draft.snapshot().policy.acls.iter());
         let each = |filter: Result<Filter, Refusal>| {
             let filter = filter?;
-            let found = Vec::from_iter(left.extract_if(.., |it| filter.matches(it)));
-            found.iter().for_each(|it| draft.delete_acl(it.clone()));
+            let found = Vec::from_iter(left.extract_if(.., |acl| filter.matches(acl)));
+            found.iter().for_each(|acl| draft.delete_acl(acl.clone()));
             Ok(found)
         };
         asked.into_iter().map(each).collect()
     };
     let results = change_all(cx, count, delete).await.into_iter().map(|mut outcome| {
-        let acls = outcome.iter_mut().flat_map(|it| it.drain(..)).map(written).collect();
+        let acls = outcome.iter_mut().flat_map(|deleted| deleted.drain(..)).map(to_wire).collect();
         let (error, error_message) = code_and_message(outcome);
         DeletedAcls { error, error_message, acls }
     });
@@ -83,20 +71,16 @@ pub async fn delete(cx: &Context, request: DeleteAclsRequest) -> DeleteAclsRespo
 
 fn check_enabled(cx: &Context) -> Result<(), Refusal> {
     let why = "No Authorizer is configured on the broker; set authorizer.class.name.";
-    cx.config
-        .security
-        .authorizer
-        .as_ref()
-        .map(drop)
-        .ok_or_else(|| Refusal::new(ErrorCode::SECURITY_DISABLED, why))
+    let is_enabled = cx.config.security.authorizer.is_some();
+    if is_enabled { Ok(()) } else { Err(Refusal::new(ErrorCode::SECURITY_DISABLED, why)) }
 }
 
-fn acl(asked: NewAcl) -> Result<Acl, Refusal> {
+fn parse_acl(asked: NewAcl) -> Result<Acl, Refusal> {
     let acl = Acl::from_wire(asked).map_err(Refusal::invalid)?;
     acl.check().map(|()| acl).map_err(Refusal::invalid)
 }
 
-fn filter(asked: AclFilter) -> Result<Filter, Refusal> {
+fn parse_filter(asked: AclFilter) -> Result<Filter, Refusal> {
     fn unless_any<T>(
         what: &str,
         number: i8,
@@ -107,13 +91,10 @@ fn filter(asked: AclFilter) -> Result<Filter, Refusal> {
     let AclFilter { resource_type, name, pattern_type, principal, host, operation, permission } =
         asked;
     let finds_covering = pattern_type == MATCH;
+    let pattern_type = if finds_covering { ANY } else { pattern_type };
     Ok(Filter {
         kind: unless_any("resource type", resource_type, Kind::from_number)?,
-        pattern: unless_any(
-            "pattern type",
-            if finds_covering { ANY } else { pattern_type },
-            Pattern::from_number,
-        )?,
+        pattern: unless_any("pattern type", pattern_type, Pattern::from_number)?,
         operation: unless_any("operation", operation, Operation::from_number)?,
         permission: unless_any("permission type", permission, Permission::from_number)?,
         name,
@@ -123,7 +104,8 @@ fn filter(asked: AclFilter) -> Result<Filter, Refusal> {
     })
 }
 
-fn written(Acl { kind, pattern, name, principal, rule }: Acl) -> DeletedAcl {
+/// The wire form of an ACL. DescribeAcls takes its fields from this too.
+fn to_wire(Acl { kind, pattern, name, principal, rule }: Acl) -> DeletedAcl {
     DeletedAcl {
         resource_type: kind as i8,
         name,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::resources::Resource;
+use super::config_resources::Resource;
 use super::{Context, Refusal, change_each, code_and_message};
 use crate::base::config::{ChangeError, Defaults, Edit, Overrides, Scope, Subject, check_together};
 use crate::broker::api::codes;
@@ -10,46 +10,50 @@ use crate::catalog::{Draft, is_internal};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::configs::*;
 
-/// Any name can be given settings, and they stay until they are removed.
+/// A group need not exist to have settings, and they stay until they are removed. So their number
+/// and the length of their names have limits.
 const MAX_CONFIGURED_GROUPS: usize = 10_000;
 const MAX_CONFIGURED_NAME_BYTES: usize = 1024;
 
 #[derive(Clone, Copy)]
-struct Manner {
-    /// Whether settings that the request does not name stay.
+struct AlterOptions {
+    /// Whether the settings that the request does not name keep their values.
     incremental: bool,
     validate_only: bool,
 }
 
-pub async fn replace(cx: &Context, request: AlterConfigsRequest) -> AlterConfigsResponse {
+pub async fn alter_configs(cx: &Context, request: AlterConfigsRequest) -> AlterConfigsResponse {
     let set = |ConfigValue { name, value }| ConfigEdit { name, operation: operation::SET, value };
-    let resources = request.resources.into_iter().map(|it| ResourceEdits {
-        resource_type: it.resource_type,
-        name: it.name,
-        edits: it.configs.into_iter().map(set).collect(),
+    let resources = request.resources.into_iter().map(|resource| ResourceEdits {
+        resource_type: resource.resource_type,
+        name: resource.name,
+        edits: resource.configs.into_iter().map(set).collect(),
     });
-    let manner = Manner { incremental: false, validate_only: request.validate_only };
-    alter_all(cx, resources, manner).await
+    let options = AlterOptions { incremental: false, validate_only: request.validate_only };
+    alter_all(cx, resources, options).await
 }
 
-pub async fn edit(cx: &Context, request: IncrementalAlterConfigsRequest) -> AlterConfigsResponse {
-    let manner = Manner { incremental: true, validate_only: request.validate_only };
-    alter_all(cx, request.resources.into_iter(), manner).await
+pub async fn incremental_alter_configs(
+    cx: &Context,
+    request: IncrementalAlterConfigsRequest,
+) -> IncrementalAlterConfigsResponse {
+    let options = AlterOptions { incremental: true, validate_only: request.validate_only };
+    alter_all(cx, request.resources.into_iter(), options).await
 }
 
 async fn alter_all(
     cx: &Context,
     resources: impl Iterator<Item = ResourceEdits>,
-    manner: Manner,
+    options: AlterOptions,
 ) -> AlterConfigsResponse {
-    let asked = resources.map(|it| ((it.resource_type, it.name), it.edits));
+    let asked = resources.map(|resource| ((resource.resource_type, resource.name), resource.edits));
     let alter = move |draft: &mut Draft<'_>, (resource_type, name): &(i8, String), edits| {
         let edits = parse(edits)?;
         match Resource::parse(*resource_type, name, draft.snapshot().node_id)? {
-            Resource::Topic => alter_topic(draft, name, &edits, manner),
-            Resource::Group => alter_group(draft, name, &edits, manner),
-            Resource::Broker(scope) => alter_broker(draft, scope, &edits, manner),
-            Resource::Bare(kind) => {
+            Resource::Topic => alter_topic(draft, name, &edits, options),
+            Resource::Group => alter_group(draft, name, &edits, options),
+            Resource::Broker(scope) => alter_broker(draft, scope, &edits, options),
+            Resource::Unsupported(kind) => {
                 let why = format!("sapwood has no settings for {kind}.");
                 Err(Refusal::new(ErrorCode::INVALID_CONFIG, why))
             }
@@ -83,19 +87,20 @@ fn alter_topic(
     draft: &mut Draft<'_>,
     name: &str,
     edits: &BTreeMap<String, Edit>,
-    manner: Manner,
+    options: AlterOptions,
 ) -> Result<(), Refusal> {
     let topic = draft.snapshot().topic(name).cloned();
-    let old = topic.as_ref().filter(|_| manner.incremental).map(|it| &*it.overrides);
+    let old = topic.as_ref().filter(|_| options.incremental).map(|topic| &*topic.overrides);
     // As in Kafka, a bad setting is reported before a missing topic.
     let overrides = apply(Subject::Topic, old, edits)?;
     check_together(&overrides, &draft.snapshot().defaults).map_err(refuse(Subject::Topic))?;
-    let topic = topic.ok_or_else(|| Refusal::no_topic(name))?;
-    if is_internal(name) && overrides.get("cleanup.policy").is_none_or(|it| it != "compact") {
+    let topic = topic.ok_or_else(|| Refusal::unknown_topic(name))?;
+    if is_internal(name) && overrides.get("cleanup.policy").is_none_or(|policy| policy != "compact")
+    {
         let why = format!("{name} must keep cleanup.policy=compact, or its state would be lost.");
         return Err(Refusal::new(ErrorCode::INVALID_CONFIG, why));
     }
-    if !manner.validate_only {
+    if !options.validate_only {
         draft.configure_topic(&topic, overrides);
     }
     Ok(())
@@ -105,12 +110,12 @@ fn alter_group(
     draft: &mut Draft<'_>,
     group: &str,
     edits: &BTreeMap<String, Edit>,
-    manner: Manner,
+    options: AlterOptions,
 ) -> Result<(), Refusal> {
-    let (catalog, config) = (draft.snapshot(), &draft.config.groups);
+    let catalog = draft.snapshot();
     let old = catalog.group_overrides(group);
-    let overrides = apply(Subject::Group, manner.incremental.then_some(old), edits)?;
-    config.check_own(&overrides).map_err(refuse(Subject::Group))?;
+    let overrides = apply(Subject::Group, options.incremental.then_some(old), edits)?;
+    draft.config.groups.check_own(&overrides).map_err(refuse(Subject::Group))?;
     if old.is_empty() && !overrides.is_empty() {
         let names = catalog.configured_groups();
         if names.len() >= MAX_CONFIGURED_GROUPS || group.len() > MAX_CONFIGURED_NAME_BYTES {
@@ -121,7 +126,7 @@ fn alter_group(
             return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, why));
         }
     }
-    if !manner.validate_only {
+    if !options.validate_only {
         draft.configure_group(group, overrides);
     }
     Ok(())
@@ -131,19 +136,20 @@ fn alter_broker(
     draft: &mut Draft<'_>,
     scope: Scope,
     edits: &BTreeMap<String, Edit>,
-    manner: Manner,
+    options: AlterOptions,
 ) -> Result<(), Refusal> {
     let defaults = Defaults::clone(&draft.snapshot().defaults);
-    let old = manner.incremental.then(|| defaults.dynamic(scope));
+    let old = options.incremental.then(|| defaults.dynamic(scope));
     let overrides = apply(Subject::Broker, old, edits)?;
     check_together(&Overrides::new(), &defaults.with(scope, overrides.clone()))
         .map_err(refuse(Subject::Broker))?;
-    if !manner.validate_only {
+    if !options.validate_only {
         draft.configure_broker(scope, overrides);
     }
     Ok(())
 }
 
+/// Returns the overrides that result from applying `edits` to `old`.
 fn apply(
     subject: Subject,
     old: Option<&Overrides>,
@@ -157,5 +163,5 @@ fn apply(
 }
 
 fn refuse(subject: Subject) -> impl Fn(ChangeError) -> Refusal {
-    move |error| Refusal::new(codes::of_change(&error, subject), error)
+    move |error| Refusal::new(codes::for_config_error(&error, subject), error)
 }

@@ -7,18 +7,15 @@ use crate::catalog::METADATA_TOPIC;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::cluster::*;
 
-pub fn describe(cx: &Context, request: DescribeClusterRequest) -> DescribeClusterResponse {
+pub fn describe_cluster(cx: &Context, request: DescribeClusterRequest) -> DescribeClusterResponse {
     if request.endpoint_type != BROKER_ENDPOINTS {
-        return DescribeClusterResponse {
-            error: match request.endpoint_type {
-                CONTROLLER_ENDPOINTS => ErrorCode::MISMATCHED_ENDPOINT_TYPE,
-                _ => ErrorCode::UNSUPPORTED_ENDPOINT_TYPE,
-            },
-            error_message: Some(
-                "sapwood has only broker endpoints; use --bootstrap-server.".into(),
-            ),
-            ..Default::default()
+        let error = match request.endpoint_type {
+            CONTROLLER_ENDPOINTS => ErrorCode::MISMATCHED_ENDPOINT_TYPE,
+            _ => ErrorCode::UNSUPPORTED_ENDPOINT_TYPE,
         };
+        let error_message =
+            Some("sapwood has only broker endpoints; use --bootstrap-server.".into());
+        return DescribeClusterResponse { error, error_message, ..Default::default() };
     }
     let catalog = cx.shard.catalog();
     DescribeClusterResponse {
@@ -36,24 +33,27 @@ pub fn describe(cx: &Context, request: DescribeClusterRequest) -> DescribeCluste
     }
 }
 
-/// The catalog stands for Kafka's metadata log.
+/// Describes the catalog as if it were Kafka's metadata log.
 pub fn describe_quorum(cx: &Context, request: DescribeQuorumRequest) -> DescribeQuorumResponse {
     let partitions = vec![QuorumPartitionQuery { index: 0 }];
     if request.topics != [QuorumQuery { name: METADATA_TOPIC.into(), partitions }] {
         let error = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
-        let unknown = |it: &QuorumPartitionQuery| QuorumPartition {
-            index: it.index,
+        let unknown = |&QuorumPartitionQuery { index }: &_| QuorumPartition {
+            index,
             error,
             ..Default::default()
         };
-        // An answer is twenty times the size of its question, so a topic gets one.
+        // A partition's answer is twenty times the size of its query, so only the first of each
+        // topic is answered.
         let topics = request.topics.into_iter().map(|QuorumQuery { name, partitions }| {
             QuorumTopic { name, partitions: partitions.iter().take(1).map(unknown).collect() }
         });
         return DescribeQuorumResponse { topics: topics.collect(), ..Default::default() };
     }
-    let (catalog, now) = (cx.shard.catalog(), cx.shard.clock.now());
-    let (node_id, end) = (catalog.node_id, Offset(catalog.records_applied));
+    let catalog = cx.shard.catalog();
+    let now = cx.shard.clock.now();
+    let node_id = catalog.node_id;
+    let end = Offset(catalog.records_applied);
     let voter = QuorumMember {
         node_id,
         log_end: end,
@@ -67,9 +67,9 @@ pub fn describe_quorum(cx: &Context, request: DescribeQuorumRequest) -> Describe
         voters: vec![voter],
         ..Default::default()
     };
-    let (host, port) = (cx.advertised.host.clone(), cx.advertised.port);
-    let listeners =
-        vec![QuorumListener { name: cx.config.listeners[cx.listener].name.clone(), host, port }];
+    let name = cx.config.listeners[cx.listener].name.clone();
+    let host = cx.advertised.host.clone();
+    let listeners = vec![QuorumListener { name, host, port: cx.advertised.port }];
     DescribeQuorumResponse {
         topics: vec![QuorumTopic { name: METADATA_TOPIC.into(), partitions: vec![quorum] }],
         nodes: vec![QuorumNode { node_id, listeners }],

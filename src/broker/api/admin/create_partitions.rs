@@ -1,11 +1,14 @@
-//! CreatePartitions.
+//! CreatePartitions, which raises the partition counts of topics.
 
 use super::{Context, Refusal, change_each, code_and_message};
 use crate::catalog::Draft;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::topics::*;
 
-pub async fn create(cx: &Context, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
+pub async fn create_partitions(
+    cx: &Context,
+    request: CreatePartitionsRequest,
+) -> CreatePartitionsResponse {
     let asked = request.topics.into_iter().map(|topic| (topic.name.clone(), topic));
     let grow = move |draft: &mut Draft<'_>, _: &_, it| grow(draft, it, request.validate_only);
     let topics = change_each(cx, asked, grow).await.map(|(name, outcome)| {
@@ -17,15 +20,17 @@ pub async fn create(cx: &Context, request: CreatePartitionsRequest) -> CreatePar
 
 fn grow(draft: &mut Draft<'_>, asked: TopicToGrow, validate_only: bool) -> Result<(), Refusal> {
     let TopicToGrow { name, count, assignments } = asked;
-    let topic = draft.snapshot().topic(&name).cloned().ok_or_else(|| Refusal::no_topic(&name))?;
-    let (added, node_id) = (draft.check_growth(&topic, count)?, draft.snapshot().node_id);
+    let topic =
+        draft.snapshot().topic(&name).cloned().ok_or_else(|| Refusal::unknown_topic(&name))?;
+    let added = draft.check_growth(&topic, count)?;
+    let node_id = draft.snapshot().node_id;
     match assignments {
         Some(given) if given.len() != added => {
             let why = format!("{added} new partition(s) have {} assignment(s).", given.len());
             Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, why))
         }
-        Some(given) if given.iter().any(|it| it.brokers != [node_id]) => {
-            Err(Refusal::not_alone_on(node_id))
+        Some(given) if given.iter().any(|replicas| replicas.brokers != [node_id]) => {
+            Err(Refusal::bad_assignment(node_id))
         }
         _ if validate_only => Ok(()),
         _ => Ok(draft.grow_topic(&topic, count)?),

@@ -1,4 +1,5 @@
-//! CreateTopics.
+//! CreateTopics. Its checks come in Kafka's order, so that a request with several faults gets the
+//! same error.
 
 use std::rc::Rc;
 
@@ -11,17 +12,19 @@ use crate::catalog::Draft;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::topics::*;
 
-/// Each created topic is answered with all its settings, so the count bounds the response.
+/// The response lists all the settings of each topic. To bound its size, it lists none if there are
+/// more topics than this.
 const MAX_TOPICS_DESCRIBED: usize = 1000;
 
-struct Accepted {
+/// What the response says of a topic that was created, or that passed `validate_only`.
+struct CreatedInfo {
     id: Uuid,
     partitions: usize,
     overrides: Overrides,
 }
 
-/// Creates the topics. The future describes them.
-pub async fn start(
+/// Creates the topics. The returned future describes them.
+pub async fn create_topics(
     cx: Rc<Context>,
     request: CreateTopicsRequest,
 ) -> impl Future<Output = CreateTopicsResponse> + use<> {
@@ -37,32 +40,32 @@ pub async fn start(
         let described = outcomes.len() <= MAX_TOPICS_DESCRIBED;
         let defaults = described.then(|| cx.shard.catalog().defaults.clone());
         let answer = |(name, outcome)| answer(name, outcome, defaults.as_deref());
-        CreateTopicsResponse {
-            throttle_time_ms: 0,
-            topics: outcomes.into_iter().map(answer).collect(),
-        }
+        let topics = outcomes.into_iter().map(answer).collect();
+        CreateTopicsResponse { throttle_time_ms: 0, topics }
     }
 }
 
-/// The checks that need no catalog. Gives the partition count and the settings.
+/// Makes the checks that need no catalog. Returns the partition count and the settings.
 fn check(
     topic: &NewTopic,
     config: &BrokerConfig,
     node_id: i32,
 ) -> Result<(usize, Overrides), Refusal> {
-    let given = topic.configs.iter().map(|it| (it.name.as_str(), it.value.as_deref()));
+    let given =
+        topic.configs.iter().map(|setting| (setting.name.as_str(), setting.value.as_deref()));
     let overrides =
         check_overrides(given).map_err(|why| Refusal::new(ErrorCode::INVALID_CONFIG, why))?;
     let refuse = |code, why: &str| Err(Refusal::new(code, why));
 
     if !topic.assignments.is_empty() {
-        let mut indexes: Vec<_> = topic.assignments.iter().map(|it| it.partition).collect();
+        let mut indexes: Vec<_> =
+            topic.assignments.iter().map(|assignment| assignment.partition).collect();
         indexes.sort_unstable();
         return if (topic.partitions, topic.replication_factor) != (-1, -1) {
             let why = "With an assignment, the partition count and replication factor must be -1.";
             refuse(ErrorCode::INVALID_REQUEST, why)
-        } else if topic.assignments.iter().any(|it| it.brokers != [node_id]) {
-            Err(Refusal::not_alone_on(node_id))
+        } else if topic.assignments.iter().any(|assignment| assignment.brokers != [node_id]) {
+            Err(Refusal::bad_assignment(node_id))
         } else if !indexes.iter().copied().eq(0..indexes.len() as i32) {
             let why = "Partitions must be numbered from 0 without gaps or repeats.";
             refuse(ErrorCode::INVALID_REPLICA_ASSIGNMENT, why)
@@ -94,25 +97,27 @@ fn create(
     name: &str,
     verdict: Result<(usize, Overrides), Refusal>,
     validate_only: bool,
-) -> Result<Accepted, Refusal> {
+) -> Result<CreatedInfo, Refusal> {
     // As in Kafka, a bad or taken name is reported before anything else.
-    draft.check_new_topic(name, verdict.as_ref().map_or(0, |it| it.0))?;
+    draft.check_new_topic(name, verdict.as_ref().map_or(0, |(count, _)| *count))?;
     let (partitions, overrides) = verdict?;
     check_together(&overrides, &draft.snapshot().defaults)
         .map_err(|why| Refusal::new(ErrorCode::INVALID_CONFIG, why))?;
-    let id = match validate_only {
-        true => Uuid::ZERO,
-        false => draft.create_topic(name, partitions, overrides.clone())?,
+    let id = if validate_only {
+        Uuid::ZERO
+    } else {
+        draft.create_topic(name, partitions, overrides.clone())?
     };
-    Ok(Accepted { id, partitions, overrides })
+    Ok(CreatedInfo { id, partitions, overrides })
 }
 
+/// Without `defaults`, the answer lists no settings.
 fn answer(
     name: String,
-    outcome: Result<Accepted, Refusal>,
+    outcome: Result<CreatedInfo, Refusal>,
     defaults: Option<&Defaults>,
 ) -> CreatedTopic {
-    let Accepted { id, partitions, overrides } = match outcome {
+    let CreatedInfo { id, partitions, overrides } = match outcome {
         Ok(accepted) => accepted,
         Err(Refusal(error, why)) => {
             return CreatedTopic { name, error, error_message: Some(why), ..Default::default() };

@@ -1,4 +1,4 @@
-//! DeleteRecords.
+//! DeleteRecords, which moves the log start offsets of partitions forward.
 
 use futures_util::{StreamExt, stream};
 
@@ -10,16 +10,18 @@ use crate::catalog::is_internal;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::partitions::*;
 
-/// Partitions that are trimmed together share a sync.
-const AT_ONCE: usize = 32;
+/// A shard trims this many partitions at once, so that they share a sync.
+const CONCURRENT_TRIMS: usize = 32;
 
-pub async fn delete(cx: &Context, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+pub async fn delete_records(cx: &Context, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
     let catalog = cx.shard.catalog();
-    let (mut topics, mut trims) = (Vec::new(), Scatter::new());
+    let mut topics = Vec::new();
+    let mut trims = Scatter::new();
     for TopicToTrim { name, partitions } in request.topics {
-        let (topic, mut answers) = (catalog.topic(&name), Vec::new());
-        // As in Kafka, an empty policy allows it.
-        let only_compacts = topic.is_some_and(|it| it.config.compact && !it.config.delete);
+        let topic = catalog.topic(&name);
+        let mut answers = Vec::new();
+        // As in Kafka, a topic with an empty `cleanup.policy` allows it.
+        let only_compacts = topic.is_some_and(|topic| topic.config.compact && !topic.config.delete);
         for PartitionToTrim { index, offset } in partitions {
             let place = Place { topic: topics.len(), partition: answers.len() };
             let mut answer = TrimmedPartition { index, ..Default::default() };
@@ -47,14 +49,11 @@ async fn trim_all(
     shard: &Shard,
     trims: Vec<(PartitionId, Offset)>,
 ) -> Vec<Result<Offset, ErrorCode>> {
-    stream::iter(trims)
-        .map(|(id, offset)| trim(shard, id, offset))
-        .buffered(AT_ONCE)
-        .collect()
-        .await
+    let trims = stream::iter(trims).map(|(id, offset)| trim(shard, id, offset));
+    trims.buffered(CONCURRENT_TRIMS).collect().await
 }
 
-/// Gives the new log start.
+/// Deletes the records before `offset`, and returns the new log start offset.
 async fn trim(shard: &Shard, id: PartitionId, offset: Offset) -> Result<Offset, ErrorCode> {
     let partition = owned(shard, id)?;
     let trimmed = async {

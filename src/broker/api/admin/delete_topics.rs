@@ -1,4 +1,4 @@
-//! DeleteTopics.
+//! DeleteTopics, by name or by id.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,20 +12,20 @@ use crate::kafka::protocol::messages::topics::*;
 /// Earlier versions do not know TOPIC_DELETION_DISABLED.
 const DISABLED_CODE_FROM: i16 = 3;
 
-/// A name or an id, as the request has them.
-type Subject = (Option<String>, Uuid);
+/// How the request identifies a topic. One of the two should be null or zero.
+type NameOrId = (Option<String>, Uuid);
 
-pub async fn delete(
+pub async fn delete_topics(
     cx: &Context,
     request: DeleteTopicsRequest,
     version: i16,
 ) -> DeleteTopicsResponse {
     let by_name = request.names.into_iter().map(|name| (Some(name), Uuid::ZERO));
-    let subjects: Vec<_> =
-        by_name.chain(request.topics.into_iter().map(|it| (it.name, it.id))).collect();
-    let all: BTreeSet<_> = subjects.iter().cloned().collect();
+    let requested: Vec<_> =
+        by_name.chain(request.topics.into_iter().map(|topic| (topic.name, topic.id))).collect();
+    let all: BTreeSet<_> = requested.iter().cloned().collect();
     let enabled = cx.config.delete_topics;
-    let delete = move |draft: &mut Draft<'_>, subject: &Subject, ()| {
+    let delete = move |draft: &mut Draft<'_>, asked: &NameOrId, ()| {
         if !enabled {
             let code = match version {
                 DISABLED_CODE_FROM.. => ErrorCode::TOPIC_DELETION_DISABLED,
@@ -33,7 +33,7 @@ pub async fn delete(
             };
             return Err(Refusal::new(code, "The broker runs with delete.topic.enable=false."));
         }
-        let topic = find(draft.snapshot(), subject)?;
+        let topic = find(draft.snapshot(), asked)?;
         let names = [(Some(topic.name.to_string()), Uuid::ZERO), (None, topic.id)];
         if names.iter().all(|name| all.contains(name)) {
             return Err(Refusal::invalid("The request has both the topic's name and its id."));
@@ -41,7 +41,7 @@ pub async fn delete(
         draft.delete_topic(&topic)?;
         Ok((Some(topic.name.to_string()), topic.id))
     };
-    let outcomes = change_each(cx, subjects.into_iter().map(|it| (it, ())), delete).await;
+    let outcomes = change_each(cx, requested.into_iter().map(|asked| (asked, ())), delete).await;
     let topics = outcomes.map(|(asked, outcome)| {
         let (name, id) = outcome.clone().unwrap_or(asked);
         let (error, error_message) = code_and_message(outcome);
@@ -50,10 +50,12 @@ pub async fn delete(
     DeleteTopicsResponse { throttle_time_ms: 0, topics: topics.collect() }
 }
 
-fn find(catalog: &Snapshot, (name, id): &Subject) -> Result<Arc<Topic>, Refusal> {
+fn find(catalog: &Snapshot, (name, id): &NameOrId) -> Result<Arc<Topic>, Refusal> {
     let unknown_id = || Refusal::new(ErrorCode::UNKNOWN_TOPIC_ID, format!("No topic has id {id}."));
     match (name, *id != Uuid::ZERO) {
-        (Some(name), false) => catalog.topic(name).cloned().ok_or_else(|| Refusal::no_topic(name)),
+        (Some(name), false) => {
+            catalog.topic(name).cloned().ok_or_else(|| Refusal::unknown_topic(name))
+        }
         (None, true) => catalog.topic_by_id(*id).cloned().ok_or_else(unknown_id),
         _ => Err(Refusal::invalid("Give either a topic's name or its id.")),
     }

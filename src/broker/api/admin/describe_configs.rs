@@ -1,34 +1,40 @@
-//! DescribeConfigs.
+//! DescribeConfigs, for topics, groups and the broker.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::resources::Resource;
+use super::config_resources::Resource;
 use super::{Context, Refusal, code_and_message};
 use crate::base::config::{Description, Kind, Source, is_secret, table};
 use crate::catalog::Snapshot;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::configs::*;
 
-/// Describing thousands at a stretch would hold up the shard's appends.
-const RESOURCES_PER_TURN: usize = 32;
+/// Describing thousands of resources without yielding would hold up the shard's appends.
+const YIELD_AFTER_RESOURCES: usize = 32;
+/// `PASSWORD` in Kafka's `ConfigType`.
 const PASSWORD_TYPE: i8 = 9;
 
-pub async fn describe(cx: Rc<Context>, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+pub async fn describe_configs(
+    cx: Rc<Context>,
+    request: DescribeConfigsRequest,
+) -> DescribeConfigsResponse {
     let budget = &cx.shard.memory.responses;
     budget.room().await;
-    let (catalog, mut charge) = (cx.shard.catalog(), budget.charge(0));
+    let catalog = cx.shard.catalog();
+    let mut charge = budget.charge(0);
     // A few bytes of request stand for kilobytes of settings, so the total has a limit, and
     // repeats are dropped. The default has room for 10,000 topics.
     let mut room = cx.shard.memory.largest_request();
-    let (mut seen, mut resources) = (BTreeSet::new(), Vec::new());
+    let mut seen = BTreeSet::new();
+    let mut resources = Vec::new();
     let queries = request.resources.iter();
-    for query in queries.filter(|it| seen.insert((it.resource_type, &it.name, &it.keys))) {
+    for query in
+        queries.filter(|query| seen.insert((query.resource_type, &query.name, &query.keys)))
+    {
+        let too_many = "Describe fewer resources at a time, or raise sapwood.memory.bytes.";
         let mut outcome = match room {
-            0 => Err(Refusal::new(
-                ErrorCode::POLICY_VIOLATION,
-                "Describe fewer resources at a time, or raise sapwood.memory.bytes.",
-            )),
+            0 => Err(Refusal::new(ErrorCode::POLICY_VIOLATION, too_many)),
             _ => settings(&catalog, query, &request),
         };
         let configs = outcome.as_mut().map(std::mem::take).unwrap_or_default();
@@ -36,10 +42,11 @@ pub async fn describe(cx: Rc<Context>, request: DescribeConfigsRequest) -> Descr
         room = room.saturating_sub(bytes);
         charge.grow(bytes);
         let (error, error_message) = code_and_message(outcome);
-        let (resource_type, name) = (query.resource_type, query.name.clone());
+        let ConfigQuery { resource_type, name, .. } = query.clone();
         resources.push(DescribedResource { error, error_message, resource_type, name, configs });
-        // Past the budget it runs to its end, so that only one response at a time is beyond it.
-        if resources.len() % RESOURCES_PER_TURN == 0 && budget.has_room() {
+        // Once the budget is spent the loop no longer yields, so that only one response at a time
+        // can grow beyond it.
+        if resources.len() % YIELD_AFTER_RESOURCES == 0 && budget.has_room() {
             tokio::task::yield_now().await;
         }
     }
@@ -52,23 +59,31 @@ fn settings(
     request: &DescribeConfigsRequest,
 ) -> Result<Vec<DescribedConfig>, Refusal> {
     let keys = keys.as_deref().unwrap_or_default();
-    let wanted = |it: &&table::Setting| keys.is_empty() || keys.iter().any(|key| key == it.name);
-    let (defaults, entry) = (&catalog.defaults, |it| entry(it, request));
+    let wanted =
+        |setting: &&table::Setting| keys.is_empty() || keys.iter().any(|key| key == setting.name);
+    let defaults = &catalog.defaults;
+    let entry = |description| entry(description, request);
     let own = |source, overrides, settings: &'static [table::Setting]| {
         let settings = settings.iter().filter(wanted);
-        settings.map(|it| defaults.describe_own(source, overrides, it)).map(entry).collect()
+        settings
+            .map(|setting| defaults.describe_own(source, overrides, setting))
+            .map(entry)
+            .collect()
     };
     Ok(match Resource::parse(*resource_type, name, catalog.node_id)? {
         Resource::Topic => {
-            let topic = catalog.topic(name).ok_or_else(|| Refusal::no_topic(name))?;
+            let topic = catalog.topic(name).ok_or_else(|| Refusal::unknown_topic(name))?;
             own(Source::Topic, &topic.overrides, table::TOPIC)
         }
         Resource::Group => own(Source::Group, catalog.group_overrides(name), table::GROUP),
         Resource::Broker(scope) => {
             let settings = table::ALL_BROKER.iter().filter(wanted);
-            settings.filter_map(|it| defaults.describe_broker(scope, it)).map(entry).collect()
+            settings
+                .filter_map(|setting| defaults.describe_broker(scope, setting))
+                .map(entry)
+                .collect()
         }
-        Resource::Bare(_) => Vec::new(),
+        Resource::Unsupported(_) => Vec::new(),
     })
 }
 
@@ -76,11 +91,12 @@ fn entry(description: Description<'_>, request: &DescribeConfigsRequest) -> Desc
     let source = description.source() as i8;
     let Description { setting, value, synonyms, read_only } = description;
     let is_sensitive = is_secret(setting.name);
-    let synonyms = synonyms.iter().filter(|_| request.include_synonyms).map(|it| ConfigSynonym {
-        name: it.name.into(),
-        value: (!is_sensitive).then(|| it.value.into()),
-        source: it.source as i8,
-    });
+    let synonyms =
+        synonyms.iter().filter(|_| request.include_synonyms).map(|synonym| ConfigSynonym {
+            name: synonym.name.into(),
+            value: (!is_sensitive).then(|| synonym.value.into()),
+            source: synonym.source as i8,
+        });
     let effect = setting.effect.unwrap_or("Checked and stored, with no effect.");
     DescribedConfig {
         name: setting.name.into(),
@@ -94,7 +110,7 @@ fn entry(description: Description<'_>, request: &DescribeConfigsRequest) -> Desc
     }
 }
 
-/// As in Kafka's `ConfigType`.
+/// The setting's number in Kafka's `ConfigType`.
 fn type_number(kind: Kind) -> i8 {
     match kind {
         Kind::Bool => 1,
@@ -106,12 +122,13 @@ fn type_number(kind: Kind) -> i8 {
     }
 }
 
-/// The memory that it takes.
+/// The memory that a described setting takes.
 fn footprint(config: &DescribedConfig) -> usize {
     let length = |text: &Option<String>| text.as_ref().map_or(0, String::len);
     let synonyms = config.synonyms.iter();
-    let synonyms: usize =
-        synonyms.map(|it| size_of_val(it) + it.name.len() + length(&it.value)).sum();
+    let synonyms: usize = synonyms
+        .map(|synonym| size_of_val(synonym) + synonym.name.len() + length(&synonym.value))
+        .sum();
     let texts = config.name.len() + length(&config.value) + length(&config.documentation);
     size_of_val(config) + texts + synonyms
 }

@@ -1,4 +1,4 @@
-//! DescribeLogDirs and AlterReplicaLogDirs. There is one directory.
+//! DescribeLogDirs and AlterReplicaLogDirs. The broker has one log directory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -11,28 +11,37 @@ use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::log_dirs::*;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
-pub async fn describe(cx: Rc<Context>, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+pub async fn describe_log_dirs(
+    cx: Rc<Context>,
+    request: DescribeLogDirsRequest,
+) -> DescribeLogDirsResponse {
     let path = data_dir(&cx);
     let mut dir = LogDir { path: path.to_string_lossy().into(), ..Default::default() };
     match Space::of(path).await {
         Ok(space) => {
             let signed = |bytes: u64| bytes.try_into().unwrap_or(i64::MAX);
-            (dir.total_bytes, dir.usable_bytes) =
-                (signed(space.total_bytes), signed(space.usable_bytes));
+            dir.total_bytes = signed(space.total_bytes);
+            dir.usable_bytes = signed(space.usable_bytes);
         }
         Err(_) => dir.error = ErrorCode::KAFKA_STORAGE_ERROR,
     }
     cx.shard.memory.responses.room().await;
     let catalog = cx.shard.catalog();
     dir.topics = match request.topics {
-        None => catalog.topics().map(|it| sizes(it, 0..it.partitions.len() as i32)).collect(),
+        None => {
+            catalog.topics().map(|topic| sizes(topic, 0..topic.partitions.len() as i32)).collect()
+        }
         Some(asked) => {
             let mut unique = BTreeMap::<_, BTreeSet<_>>::new();
-            asked
-                .into_iter()
-                .for_each(|it| unique.entry(it.name).or_default().extend(it.partitions));
+            for topic in asked {
+                unique.entry(topic.name).or_default().extend(topic.partitions);
+            }
             let known = |(name, indexes): (String, _)| Some(sizes(catalog.topic(&name)?, indexes));
-            unique.into_iter().filter_map(known).filter(|it| !it.partitions.is_empty()).collect()
+            unique
+                .into_iter()
+                .filter_map(known)
+                .filter(|topic| !topic.partitions.is_empty())
+                .collect()
         }
     };
     DescribeLogDirsResponse { dirs: vec![dir], ..Default::default() }
@@ -46,16 +55,18 @@ fn sizes(topic: &Topic, indexes: impl IntoIterator<Item = i32>) -> LogDirTopic {
     LogDirTopic { name: topic.name.to_string(), partitions: partitions.collect() }
 }
 
-/// A partition can be moved only to where it is.
-pub fn move_replicas(
+/// A partition can be moved only to the directory where it is, so this changes nothing.
+pub fn alter_replica_log_dirs(
     cx: &Context,
     request: AlterReplicaLogDirsRequest,
 ) -> AlterReplicaLogDirsResponse {
-    let (catalog, ours) = (cx.shard.catalog(), data_dir(cx));
+    let catalog = cx.shard.catalog();
+    let ours = data_dir(cx);
     let mut moved = Vec::new();
     for Destination { path, topics } in request.dirs {
+        let is_ours = ours.as_os_str() == path.as_str();
         for TopicPartitions { name, partitions } in topics {
-            let (topic, is_ours) = (catalog.topic(&name), ours.as_os_str() == path.as_str());
+            let topic = catalog.topic(&name);
             let partitions = partitions.into_iter().map(|index| MovedPartition {
                 index,
                 error: match topic.and_then(|topic| topic.partition(index)) {
@@ -70,7 +81,7 @@ pub fn move_replicas(
     AlterReplicaLogDirsResponse { throttle_time_ms: 0, topics: moved }
 }
 
-/// As Kafka writes it: absolute, with no trailing slash.
+/// The data directory as Kafka would name it: absolute, with no trailing slash.
 fn data_dir(cx: &Context) -> PathBuf {
     let given = &cx.config.data_dir;
     std::path::absolute(given).as_ref().unwrap_or(given).components().collect()

@@ -1,33 +1,43 @@
 //! The requests of Kafka's admin client.
+//!
+//! A request that only asks reads the shard's snapshot of the catalog. One that makes a change
+//! sends a closure to the catalog's one writer, which runs it on a draft and makes the result
+//! durable.
 
-pub mod acls;
-pub mod alter_configs;
-pub mod cluster;
-pub mod create_partitions;
-pub mod create_topics;
-pub mod delete_records;
-pub mod delete_topics;
-pub mod describe_configs;
-pub mod describe_partitions;
-pub mod log_dirs;
-pub mod quotas;
-pub mod replicas;
-pub mod resources;
-pub mod retention;
-pub mod users;
+mod acls;
+mod alter_configs;
+mod client_quotas;
+mod cluster;
+mod config_resources;
+mod create_partitions;
+mod create_topics;
+mod delete_records;
+mod delete_topics;
+mod describe_configs;
+mod describe_topic_partitions;
+mod log_dirs;
+mod replicas;
+mod retention;
+mod scram_credentials;
 
 use std::collections::BTreeMap;
 
+pub use self::{
+    acls::*, alter_configs::*, client_quotas::*, cluster::*, config_resources::*,
+    create_partitions::*, create_topics::*, delete_records::*, delete_topics::*,
+    describe_configs::*, describe_topic_partitions::*, log_dirs::*, replicas::*, retention::*,
+    scram_credentials::*,
+};
 use super::Context;
 use crate::catalog::{Draft, Full, TopicError};
 use crate::kafka::protocol::{ErrorCode, Refusal};
 
 impl Refusal {
-    fn no_topic(name: &str) -> Self {
+    fn unknown_topic(name: &str) -> Self {
         Self(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, format!("The topic '{name}' does not exist."))
     }
 
-    fn not_alone_on(node_id: i32) -> Self {
+    fn bad_assignment(node_id: i32) -> Self {
         let why = format!("Each partition must be assigned to broker {node_id} alone.");
         Self(ErrorCode::INVALID_REPLICA_ASSIGNMENT, why)
     }
@@ -45,12 +55,14 @@ impl From<Full> for Refusal {
     }
 }
 
-/// An outcome as a response has it.
+/// Splits an outcome into the error code and the message that a response has.
 fn code_and_message<T>(outcome: Result<T, Refusal>) -> (ErrorCode, Option<String>) {
     outcome.err().map_or((ErrorCode::NONE, None), |Refusal(code, why)| (code, Some(why)))
 }
 
-/// Applies `plan` to each item in one commit. A subject that comes twice is refused, once.
+/// Applies `plan` to each item, in one commit of the catalog. Each item has a key, such as a
+/// topic's name, and the outcomes come in the order of the keys. A key that comes twice is refused,
+/// with one outcome.
 async fn change_each<K, I, T>(
     cx: &Context,
     items: impl Iterator<Item = (K, I)>,
@@ -62,21 +74,21 @@ where
     T: Send + 'static,
 {
     let mut unique = BTreeMap::new();
-    for (subject, item) in items {
-        unique.entry(subject).and_modify(|first| *first = None).or_insert(Some(item));
+    for (key, item) in items {
+        unique.entry(key).and_modify(|first| *first = None).or_insert(Some(item));
     }
-    let subjects: Vec<_> = unique.keys().cloned().collect();
+    let keys: Vec<_> = unique.keys().cloned().collect();
     let plan_all = move |draft: &mut Draft<'_>| {
         let repeated = || Refusal::invalid("The request names it more than once.");
-        let each =
-            |(subject, item): (K, Option<I>)| plan(draft, &subject, item.ok_or_else(repeated)?);
+        let each = |(key, item): (K, Option<I>)| plan(draft, &key, item.ok_or_else(repeated)?);
         unique.into_iter().map(each).collect::<Vec<_>>()
     };
-    let outcomes = change_all(cx, subjects.len(), plan_all).await;
-    subjects.into_iter().zip(outcomes)
+    let outcomes = change_all(cx, keys.len(), plan_all).await;
+    keys.into_iter().zip(outcomes)
 }
 
-/// `plan` gives `count` outcomes, which all fail if the commit does.
+/// Runs `plan` in one commit of the catalog. It must return `count` outcomes. If the commit fails,
+/// they all become that failure.
 async fn change_all<T: Send + 'static>(
     cx: &Context,
     count: usize,

@@ -1,17 +1,17 @@
-//! ElectLeaders and the reassignment requests. Each partition has one replica, which leads, so
-//! these check what they are given and never have anything to change.
+//! ElectLeaders, AlterPartitionReassignments and ListPartitionReassignments. Each partition has one
+//! replica, which leads, so these check what they are given and never have anything to change.
 
 use super::{Context, Refusal, code_and_message};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 use crate::kafka::protocol::messages::replicas::*;
 
-pub fn elect(cx: &Context, request: ElectLeadersRequest) -> ElectLeadersResponse {
+pub fn elect_leaders(cx: &Context, request: ElectLeadersRequest) -> ElectLeadersResponse {
     if ![PREFERRED_ELECTION, UNCLEAN_ELECTION].contains(&request.election_type) {
         return ElectLeadersResponse { error: ErrorCode::INVALID_REQUEST, ..Default::default() };
     }
     let catalog = cx.shard.catalog();
-    // Asked about all, Kafka leaves out the partitions that need no election.
+    // When it is asked about all partitions, Kafka leaves out those that need no election.
     let asked = request.topics.unwrap_or_else(|| {
         let names = catalog.topics().map(|topic| topic.name.to_string());
         names.map(|name| TopicPartitions { name, partitions: Vec::new() }).collect()
@@ -31,7 +31,7 @@ pub fn elect(cx: &Context, request: ElectLeadersRequest) -> ElectLeadersResponse
     ElectLeadersResponse { topics: topics.collect(), ..Default::default() }
 }
 
-pub fn reassign(
+pub fn alter_partition_reassignments(
     cx: &Context,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
@@ -46,7 +46,7 @@ pub fn reassign(
                 (Some(it), Some(asked)) if asked == it.leadership.replicas => {
                     (ErrorCode::NONE, None)
                 }
-                _ => code_and_message::<()>(Err(Refusal::not_alone_on(catalog.node_id))),
+                _ => code_and_message::<()>(Err(Refusal::bad_assignment(catalog.node_id))),
             };
             PartitionOutcome { index, error, error_message }
         });
@@ -59,7 +59,7 @@ pub fn reassign(
     }
 }
 
-pub fn list_reassignments(
+pub fn list_partition_reassignments(
     _: &Context,
     _: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {

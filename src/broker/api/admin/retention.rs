@@ -1,34 +1,36 @@
-//! SapwoodRetention: what the hold on expiry is keeping, and lifting it.
+//! SapwoodRetention, which says what the hold on expiry is keeping, and can lift the hold.
 
 use super::{Context, code_and_message};
-use crate::base::PartitionId;
 use crate::base::expiry::{ExpiryTime, Moment};
 use crate::catalog::{Snapshot, is_internal};
 use crate::coordinator::CoordinatorContext;
 use crate::kafka::protocol::Refusal;
 use crate::kafka::protocol::messages::retention::*;
-use crate::storage::{Expiring, StorageError};
+use crate::storage::Expiring;
 
-pub async fn answer(cx: &Context, request: SapwoodRetentionRequest) -> SapwoodRetentionResponse {
-    let (shard, catalog) = (&cx.shard, cx.shard.catalog());
-    let (state, now) = (shard.expiry.state(&*shard.clock), Moment::of(&*shard.clock));
+pub async fn sapwood_retention(
+    cx: &Context,
+    request: SapwoodRetentionRequest,
+) -> SapwoodRetentionResponse {
+    let shard = &cx.shard;
+    let state = shard.expiry.state(&*shard.clock);
+    let now = Moment::of(&*shard.clock);
+    // The preview goes by the wall clock, as expiry would once the hold is lifted.
     let expiry = ExpiryTime::at(now.wall);
-    let (topics, silent_partitions) = expiring_topics(cx, &catalog, expiry).await;
-    let asking = shard.inboxes.survey_groups(move |groups, scene| {
-        groups.expired_commits(CoordinatorContext { expiry, ..scene })
+    let (topics, silent_partitions) = expiring_topics(cx, &shard.catalog(), expiry).await;
+    let asking = shard.inboxes.survey_groups(move |groups, context| {
+        groups.expired_commits(CoordinatorContext { expiry, ..context })
     });
     let (mut groups, silent_coordinators) = asking.await;
     groups.sort();
 
-    let resumed = async {
-        if request.resume {
-            cx.catalog.change(move |draft| draft.resume_expiry(now)).await?;
-            shard.expiry.resume(&*shard.clock);
-        }
-        Ok::<_, StorageError>(())
-    };
+    let mut resumed = Ok(());
+    if request.resume {
+        let stored = cx.catalog.change(move |draft| draft.resume_expiry(now)).await;
+        resumed = stored.map(|()| shard.expiry.resume(&*shard.clock));
+    }
     let (error, error_message) =
-        code_and_message(resumed.await.map_err(|error| Refusal::new((&error).into(), &error)));
+        code_and_message(resumed.map_err(|error| Refusal::new((&error).into(), &error)));
     let groups = groups
         .into_iter()
         .map(|(name, offsets)| ExpiringGroup { name: name.to_string(), offsets: offsets as i32 });
@@ -44,24 +46,23 @@ pub async fn answer(cx: &Context, request: SapwoodRetentionRequest) -> SapwoodRe
     }
 }
 
-/// Those that would lose records or be compacted. Also counts the partitions that did not answer.
+/// Returns the topics that would lose records or be compacted at `expiry`, and the number of
+/// partitions that did not answer.
 async fn expiring_topics(
     cx: &Context,
     catalog: &Snapshot,
     expiry: ExpiryTime,
 ) -> (Vec<ExpiringTopic>, usize) {
     let topics = || catalog.topics().filter(|topic| !is_internal(&topic.name));
-    let ids = topics().flat_map(|topic| {
-        (0..topic.partitions.len() as i32).map(|index| (PartitionId { topic: topic.id, index }, ()))
-    });
-    let asking = cx
-        .shard
-        .inboxes
-        .survey_partitions(catalog, ids, move |partition, ()| partition.expiring(expiry));
-    let answers = asking.await;
+    let ids = topics().flat_map(|topic| topic.partition_ids()).map(|id| (id, ()));
+    let inboxes = &cx.shard.inboxes;
+    let answers = inboxes
+        .survey_partitions(catalog, ids, move |partition, ()| partition.expiring(expiry))
+        .await;
     let silent = answers.iter().filter(|answer| answer.is_none()).count();
 
-    let (mut answers, mut expiring) = (answers.into_iter(), Vec::new());
+    let mut answers = answers.into_iter();
+    let mut expiring = Vec::new();
     for topic in topics() {
         let mut total = ExpiringTopic {
             name: topic.name.to_string(),

@@ -2,13 +2,16 @@
 
 use crate::kafka::protocol::ErrorCode;
 
-/// In a filter, for any of its numbers.
+/// In a filter, this matches any resource type, pattern type, operation or permission.
 pub const ANY: i8 = 1;
 /// A filter's pattern type that finds every ACL which applies to its name.
 pub const MATCH: i8 = 2;
 
+/// The whole of the request is one filter.
+pub type DescribeAclsRequest = AclFilter;
+
 messages! {
-    /// Also the whole of DescribeAcls. Null matches anything.
+    /// A null string in a filter matches anything.
     struct AclFilter {
         resource_type: i8 = ANY,
         name: Option<String>,
@@ -56,7 +59,7 @@ messages! {
 
     struct CreateAclsResponse {
         throttle_time_ms: i32,
-        /// In the order of the request.
+        /// The results are in the order of the request.
         results: Vec<CreatedAcl>,
     }
 
@@ -71,7 +74,7 @@ messages! {
 
     struct DeleteAclsResponse {
         throttle_time_ms: i32,
-        /// In the order of the request.
+        /// The results are in the order of the request.
         results: Vec<DeletedAcls>,
     }
 

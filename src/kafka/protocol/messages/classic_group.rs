@@ -8,7 +8,7 @@ use crate::kafka::protocol::{ErrorCode, Versioned};
 
 /// The protocol type of groups whose bytes are a [`Subscription`] and an [`Assignment`].
 pub const CONSUMER_PROTOCOL: &str = "consumer";
-/// The newest version of those two.
+/// The newest version of [`Subscription`] and [`Assignment`].
 pub const CONSUMER_PROTOCOL_VERSION: i16 = 3;
 
 messages! {
@@ -19,7 +19,7 @@ messages! {
         member_id: String,
         instance_id: Option<String> [5..],
         protocol_type: String,
-        /// In the order of preference.
+        /// The member's protocols, with the one that it prefers first.
         protocols: Vec<Protocol>,
         reason: Option<String> [8..],
     }
@@ -34,12 +34,12 @@ messages! {
         error: ErrorCode,
         generation: i32 = -1,
         protocol_type: Option<String> [7..],
-        /// Never null before version 7.
+        /// It must not be null before version 7.
         protocol: Option<String> = Some(String::new()),
         leader: String,
         skip_assignment: bool [9..],
         member_id: String,
-        /// For the leader alone.
+        /// Only the group's leader is sent the members.
         members: Vec<JoinedMember>,
     }
 
@@ -111,7 +111,7 @@ messages! {
     struct Subscription {
         topics: Vec<String>,
         user_data: Option<Bytes>,
-        /// What a cooperative member holds on to while it rejoins.
+        /// The partitions that a cooperative member keeps while it rejoins.
         owned: Vec<TopicPartitions> [1..],
         generation: i32 [2..] = -1,
         rack: Option<String> [3..],

@@ -1,4 +1,4 @@
-//! OffsetCommit, OffsetFetch and OffsetDelete.
+//! OffsetCommit, OffsetFetch and OffsetDelete: a group's committed offsets.
 
 use super::partitions::TopicPartitions;
 use crate::base::Offset;
@@ -15,7 +15,8 @@ pub const COMMITS_BY_EPOCH_FROM: i16 = 9;
 messages! {
     struct OffsetCommitRequest {
         group: String,
-        /// A classic member's generation. −1 from outside the group.
+        /// For a classic member, this is its generation. It is −1 in a commit from outside the
+        /// group.
         member_epoch: i32 = -1,
         member_id: String,
         instance_id: Option<String> [7..],
@@ -61,7 +62,7 @@ messages! {
         group: String,
         member_id: Option<String> [9..],
         member_epoch: i32 [9..] = -1,
-        /// Null means all.
+        /// Null means all topics.
         topics: Option<Vec<TopicPartitions>>,
     }
 
@@ -104,16 +105,18 @@ messages! {
 }
 
 impl OffsetCommitRequest {
+    /// The partitions that the request commits offsets for.
     pub fn partitions(&self) -> Vec<TopicPartitions> {
         let named = self.topics.iter().map(|topic| TopicPartitions {
             name: topic.name.clone(),
-            partitions: topic.partitions.iter().map(|it| it.index).collect(),
+            partitions: topic.partitions.iter().map(|commit| commit.index).collect(),
         });
         named.collect()
     }
 }
 
 impl CommittedTopic {
+    /// An answer that has `error` for each of the partitions.
     pub fn refusing(
         TopicPartitions { name, partitions }: &TopicPartitions,
         error: ErrorCode,
@@ -124,6 +127,7 @@ impl CommittedTopic {
 }
 
 impl TopicErrors {
+    /// Answers each of the `named` partitions with what `error` returns for its topic and index.
     pub fn for_each(
         named: Vec<TopicPartitions>,
         mut error: impl FnMut(&str, i32) -> ErrorCode,

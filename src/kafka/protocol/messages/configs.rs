@@ -2,10 +2,10 @@
 
 use crate::kafka::protocol::ErrorCode;
 
-/// The kinds of thing that have settings.
+/// The types of resource that have settings.
 pub mod resource {
     pub const TOPIC: i8 = 2;
-    /// Named by its id, or by the empty string for the default of all brokers.
+    /// A broker is named by its id. The empty name stands for the default of all brokers.
     pub const BROKER: i8 = 4;
     pub const BROKER_LOGGER: i8 = 8;
     pub const CLIENT_METRICS: i8 = 16;
@@ -20,6 +20,8 @@ pub mod operation {
     pub const SUBTRACT: i8 = 3;
 }
 
+pub type IncrementalAlterConfigsResponse = AlterConfigsResponse;
+
 messages! {
     struct DescribeConfigsRequest {
         resources: Vec<ConfigQuery>,
@@ -30,7 +32,7 @@ messages! {
     struct ConfigQuery {
         resource_type: i8,
         name: String,
-        /// Null or empty means all.
+        /// Null or empty means all settings.
         keys: Option<Vec<String>>,
     }
 
@@ -69,7 +71,7 @@ messages! {
         validate_only: bool,
     }
 
-    /// Replaces all of a resource's own settings.
+    /// These replace all of the resource's own settings.
     struct ResourceConfigs {
         resource_type: i8,
         name: String,
@@ -98,7 +100,6 @@ messages! {
         value: Option<String>,
     }
 
-    /// Answers both ways of altering.
     struct AlterConfigsResponse {
         throttle_time_ms: i32,
         resources: Vec<AlteredResource>,
@@ -112,7 +113,7 @@ messages! {
     }
 
     struct ListConfigResourcesRequest {
-        /// Empty means all. Version 0 lists client metrics only.
+        /// Empty means all types. Version 0 lists only client metrics.
         resource_types: Vec<i8> [1..] = vec![resource::CLIENT_METRICS],
     }
 

@@ -7,14 +7,14 @@ use crate::kafka::protocol::ErrorCode;
 // Member epochs with a meaning of their own.
 pub const JOIN_EPOCH: i32 = 0;
 pub const LEAVE_EPOCH: i32 = -1;
-/// A static member leaves for a while, and keeps its partitions.
+/// With this epoch, a static member leaves for a while and keeps its partitions.
 pub const PAUSE_EPOCH: i32 = -2;
 
 pub const CLASSIC_MEMBER: i8 = 0;
 pub const CONSUMER_MEMBER: i8 = 1;
 
 messages! {
-    /// A null field, or a timeout of −1, has not changed since the last one.
+    /// A null field, or a timeout of −1, means that it has not changed since the last heartbeat.
     struct ConsumerGroupHeartbeatRequest {
         group: String,
         member_id: String,

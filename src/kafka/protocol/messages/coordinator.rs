@@ -5,7 +5,7 @@ use crate::kafka::protocol::ErrorCode;
 // The types of key.
 pub const GROUP: i8 = 0;
 pub const TRANSACTION: i8 = 1;
-/// From this version on, it takes a list of keys.
+/// From this version on, the request takes a list of keys.
 pub const FINDS_MANY_FROM: i16 = 4;
 
 messages! {

@@ -3,7 +3,7 @@
 use crate::base::{Offset, Uuid};
 use crate::kafka::protocol::{ErrorCode, Records};
 
-/// From this version on, topics go by id alone.
+/// From this version on, a topic is identified by its id and not by its name.
 pub const TOPIC_IDS_FROM: i16 = 13;
 /// The isolation level, here and in ListOffsets, that leaves out what is not committed.
 pub const READ_COMMITTED: i8 = 1;

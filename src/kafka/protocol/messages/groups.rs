@@ -6,7 +6,7 @@ use super::metadata::NOT_ASKED;
 use crate::kafka::protocol::ErrorCode;
 
 messages! {
-    /// An empty filter lets all through.
+    /// An empty filter matches every group.
     struct ListGroupsRequest {
         states: Vec<String> [4..],
         types: Vec<String> [5..],

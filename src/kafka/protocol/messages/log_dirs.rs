@@ -5,7 +5,7 @@ use crate::kafka::protocol::ErrorCode;
 
 messages! {
     struct DescribeLogDirsRequest {
-        /// Null means all.
+        /// Null means all partitions.
         topics: Option<Vec<TopicPartitions>>,
     }
 

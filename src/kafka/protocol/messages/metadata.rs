@@ -3,7 +3,7 @@
 use crate::base::Uuid;
 use crate::kafka::protocol::ErrorCode;
 
-/// Stands for a set of authorized operations that the client did not ask for.
+/// The value of a set of authorized operations that the client did not ask for.
 pub const NOT_ASKED: i32 = i32::MIN;
 /// From this version on, a topic that is asked for by id may be answered with a null name.
 pub const NULL_NAMES_FROM: i16 = 12;

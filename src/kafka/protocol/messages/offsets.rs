@@ -3,7 +3,7 @@
 use crate::base::{Offset, Timestamp};
 use crate::kafka::protocol::ErrorCode;
 
-// Timestamps that stand for a place in the log.
+// ListOffsets takes these timestamps to mean a place in the log.
 pub const LATEST: Timestamp = Timestamp(-1);
 pub const EARLIEST: Timestamp = Timestamp(-2);
 pub const MAX_TIMESTAMP: Timestamp = Timestamp(-3);

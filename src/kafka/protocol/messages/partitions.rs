@@ -4,7 +4,7 @@ use super::metadata::NOT_ASKED;
 use crate::base::{Offset, Uuid};
 use crate::kafka::protocol::ErrorCode;
 
-/// Asks DeleteRecords for everything.
+/// DeleteRecords takes this offset to mean the high watermark.
 pub const HIGH_WATERMARK: Offset = Offset(-1);
 /// The default of Kafka's `max.request.partition.size.limit`.
 pub const MAX_PAGE_PARTITIONS: i32 = 2000;
@@ -17,7 +17,7 @@ messages! {
     }
 
     struct DescribeTopicPartitionsRequest {
-        /// Empty means all.
+        /// Empty means all topics.
         topics: Vec<TopicName>,
         partition_limit: i32 = 2000,
         cursor: Option<Cursor>,

@@ -5,8 +5,10 @@ use bytes::Bytes;
 use crate::base::{Offset, Timestamp};
 use crate::kafka::protocol::ErrorCode;
 
-/// Earlier versions carry message formats that Kafka 4 dropped too.
+/// The first version that is served. Earlier ones carry message formats that Kafka 4 has dropped
+/// too.
 pub const SERVED_FROM: i16 = 3;
+/// The first version that may carry batches compressed with zstd.
 pub const ZSTD_FROM: i16 = 7;
 
 messages! {

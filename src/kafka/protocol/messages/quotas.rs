@@ -10,7 +10,7 @@ pub const ANY_NAME: i8 = 2;
 messages! {
     struct DescribeClientQuotasRequest {
         filters: Vec<QuotaFilter>,
-        /// Whether an entity may have no part that the filters leave out.
+        /// If it is set, an entity matches only if the filters name all its parts.
         is_strict: bool,
     }
 
@@ -34,7 +34,7 @@ messages! {
 
     struct EntityPart {
         entity_type: String,
-        /// Null stands for the default.
+        /// Null stands for the default entity of its type.
         name: Option<String>,
     }
 

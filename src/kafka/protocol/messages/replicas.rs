@@ -9,7 +9,7 @@ pub const UNCLEAN_ELECTION: i8 = 1;
 messages! {
     struct ElectLeadersRequest {
         election_type: i8 [1..] = PREFERRED_ELECTION,
-        /// Null means all.
+        /// Null means all partitions.
         topics: Option<Vec<TopicPartitions>>,
         timeout_ms: i32,
     }

@@ -4,11 +4,11 @@ use crate::kafka::protocol::ErrorCode;
 
 messages! {
     struct SapwoodRetentionRequest {
-        /// Lifts the hold on expiry. Otherwise the request only asks.
+        /// Whether to lift the hold on expiry. Otherwise the request changes nothing.
         resume: bool,
     }
 
-    /// As things stood before the request.
+    /// It describes how things stood before the request.
     struct SapwoodRetentionResponse {
         error: ErrorCode,
         error_message: Option<String>,
@@ -16,20 +16,20 @@ messages! {
         explanation: Option<String>,
         /// How far expiry is behind the wall clock.
         lag_ms: i64,
-        /// What would go at the next check, with no hold.
+        /// What the next check would delete if there were no hold.
         topics: Vec<ExpiringTopic>,
         groups: Vec<ExpiringGroup>,
-        /// Partitions and coordinators that did not say, since they are offline or busy.
+        /// How many partitions and coordinators did not answer, because they are offline or busy.
         unanswered: i32,
     }
 
     struct ExpiringTopic {
         name: String,
-        /// -1 for no limit, as for `retention_bytes`.
+        /// It is −1 for no limit, and so is `retention_bytes`.
         retention_ms: i64,
         retention_bytes: i64,
         is_compacted: bool,
-        /// With the offsets that compaction has emptied.
+        /// The count includes offsets whose records compaction has removed.
         records: i64,
         bytes: i64,
         records_left: i64,

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use crate::kafka::protocol::ErrorCode;
 
 messages! {
-    /// After version 0, SASL's messages come as bare frames.
+    /// After version 0 of this request, SASL's messages come in bare frames without a header.
     struct SaslHandshakeRequest {
         mechanism: String,
     }
@@ -23,7 +23,7 @@ messages! {
         error: ErrorCode,
         error_message: Option<String>,
         message: Bytes,
-        /// 0 for no limit.
+        /// How soon the client must log in again, or 0 for never.
         session_ms: i64 [1..],
     }
 }

@@ -58,7 +58,7 @@ messages! {
         timeout_ms: i32,
     }
 
-    /// Has a name or an id, not both.
+    /// A topic to delete has a name or an id, and not both.
     struct TopicToDelete {
         name: Option<String>,
         id: Uuid,
@@ -70,7 +70,7 @@ messages! {
     }
 
     struct DeletedTopic {
-        /// May be null from version 6.
+        /// It may be null from version 6 on.
         name: Option<String>,
         id: Uuid [6..],
         error: ErrorCode,
@@ -85,7 +85,7 @@ messages! {
 
     struct TopicToGrow {
         name: String,
-        /// The new total.
+        /// The number of partitions that the topic is to have in all.
         count: i32,
         assignments: Option<Vec<NewReplicas>>,
     }

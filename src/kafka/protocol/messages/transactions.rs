@@ -5,6 +5,9 @@ use super::partitions::TopicPartitions;
 use crate::base::{Offset, Timestamp};
 use crate::kafka::protocol::ErrorCode;
 
+pub type TxnOffsetCommitResponse = AddPartitionsToTxnResponse;
+pub type PartitionErrorsResponse = AddPartitionsToTxnResponse;
+
 messages! {
     struct InitProducerIdRequest {
         transactional_id: Option<String>,
@@ -27,8 +30,7 @@ messages! {
         topics: Vec<TopicPartitions>,
     }
 
-    /// Also answers TxnOffsetCommit.
-    struct PartitionErrorsResponse {
+    struct AddPartitionsToTxnResponse {
         throttle_time_ms: i32,
         topics: Vec<TopicErrors>,
     }

@@ -6,7 +6,7 @@ use crate::kafka::protocol::ErrorCode;
 
 messages! {
     struct DescribeUserScramCredentialsRequest {
-        /// Null or empty means all.
+        /// Null or empty means all users.
         users: Option<Vec<UserName>>,
     }
 

@@ -8,33 +8,30 @@ use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::partitions::*;
 use crate::security::acl::Resource;
 
-pub fn describe(
+pub fn describe_topic_partitions(
     cx: &Context,
     request: DescribeTopicPartitionsRequest,
 ) -> DescribeTopicPartitionsResponse {
     let names: BTreeSet<_> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
-    let strays = |it: &Cursor| !names.is_empty() && !names.contains(it.topic.as_str());
-    if request.cursor.as_ref().is_some_and(|cursor| cursor.partition < 0 || strays(cursor)) {
+    let is_unnamed = |cursor: &Cursor| !names.is_empty() && !names.contains(cursor.topic.as_str());
+    if request.cursor.as_ref().is_some_and(|cursor| cursor.partition < 0 || is_unnamed(cursor)) {
         let topics = names.iter().map(|name| failed(name, ErrorCode::INVALID_REQUEST)).collect();
         return DescribeTopicPartitionsResponse { topics, ..Default::default() };
     }
-    let (catalog, cursor) = (cx.shard.catalog(), request.cursor.unwrap_or_default());
+    let catalog = cx.shard.catalog();
+    let cursor = request.cursor.unwrap_or_default();
     let limit = request.partition_limit.clamp(1, MAX_PAGE_PARTITIONS) as usize;
-    match names.is_empty() {
-        true => page(
-            (cx, &catalog),
-            catalog.topics_from(&cursor.topic).map(|it| &*it.name),
-            &cursor,
-            limit,
-        ),
-        false => {
-            page((cx, &catalog), names.range(cursor.topic.as_str()..).copied(), &cursor, limit)
-        }
+    if names.is_empty() {
+        let all = catalog.topics_from(&cursor.topic).map(|topic| &*topic.name);
+        return page(cx, &catalog, all, &cursor, limit);
     }
+    page(cx, &catalog, names.range(cursor.topic.as_str()..).copied(), &cursor, limit)
 }
 
+/// Describes the topics in `names`, from `cursor` on, until `room` partitions have been described.
 fn page<'a>(
-    (cx, catalog): (&Context, &Snapshot),
+    cx: &Context,
+    catalog: &Snapshot,
     names: impl Iterator<Item = &'a str>,
     cursor: &Cursor,
     mut room: usize,
@@ -54,7 +51,7 @@ fn page<'a>(
             continue;
         };
         let first = if name == cursor.topic { cursor.partition as usize } else { 0 };
-        let described = part_of(cx, topic, first, room);
+        let described = describe_part(cx, topic, first, room);
         let end = first + described.partitions.len();
         room -= described.partitions.len();
         response.topics.push(described);
@@ -66,7 +63,7 @@ fn page<'a>(
     response
 }
 
-fn part_of(cx: &Context, topic: &Topic, first: usize, count: usize) -> DescribedTopic {
+fn describe_part(cx: &Context, topic: &Topic, first: usize, count: usize) -> DescribedTopic {
     let partitions = (0..).zip(&topic.partitions).skip(first).take(count);
     let partitions = partitions.map(|(index, partition)| DescribedPartition {
         index,

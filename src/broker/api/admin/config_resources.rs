@@ -1,4 +1,4 @@
-//! The things that have settings, and ListConfigResources.
+//! ListConfigResources, and how the requests for settings name a resource.
 
 use std::collections::BTreeSet;
 
@@ -12,13 +12,13 @@ use crate::kafka::protocol::messages::configs::*;
 const TYPES: [i8; 5] = [TOPIC, BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP];
 
 pub(super) enum Resource {
-    /// With a valid name. It may not exist.
+    /// A topic with a valid name. It may not exist.
     Topic,
-    /// It need not exist.
+    /// A group, which can have settings before it exists.
     Group,
     Broker(Scope),
-    /// One that has settings in Kafka and none here, and what to call its kind.
-    Bare(&'static str),
+    /// A type of resource that has settings in Kafka and none here, with its name for messages.
+    Unsupported(&'static str),
 }
 
 impl Resource {
@@ -29,21 +29,24 @@ impl Resource {
                 format!("Unexpected broker id, expected {node_id}, but received '{name}'."),
             )),
             (BROKER, _) => Ok(Self::Broker(Scope::Broker)),
-            (BROKER_LOGGER, _) => Ok(Self::Bare("loggers")),
+            (BROKER_LOGGER, _) => Ok(Self::Unsupported("loggers")),
             (TOPIC | CLIENT_METRICS | GROUP, "") => {
                 Err(Refusal::invalid("Only brokers have a default resource; give a name."))
             }
             (TOPIC, _) => Ok(check_name(name).map(|()| Self::Topic)?),
-            (CLIENT_METRICS, _) => Ok(Self::Bare("client metrics")),
+            (CLIENT_METRICS, _) => Ok(Self::Unsupported("client metrics")),
             (GROUP, _) => Ok(Self::Group),
             _ => Err(Refusal::invalid(format!("Unknown resource type {resource_type}."))),
         }
     }
 }
 
-pub fn list(cx: &Context, request: ListConfigResourcesRequest) -> ListConfigResourcesResponse {
+pub fn list_config_resources(
+    cx: &Context,
+    request: ListConfigResourcesRequest,
+) -> ListConfigResourcesResponse {
     let mut types = BTreeSet::from_iter(request.resource_types);
-    if !types.iter().all(|it| TYPES.contains(it)) {
+    if !types.iter().all(|asked| TYPES.contains(asked)) {
         let error = ErrorCode::UNSUPPORTED_VERSION;
         return ListConfigResourcesResponse { error, ..Default::default() };
     }

@@ -1,7 +1,10 @@
-//! ListOffsets and OffsetForLeaderEpoch.
+//! ListOffsets and OffsetForLeaderEpoch, which look up offsets on the shards that own the
+//! partitions.
 
 use std::collections::HashMap;
 use std::rc::Rc;
+
+use futures_util::{StreamExt, stream};
 
 use super::Context;
 use super::codes::isolation;
@@ -12,22 +15,25 @@ use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::offsets::*;
 use crate::storage::{Isolation, ReadError};
 
-/// A record's timestamp and offset, and its leader epoch.
+/// The timestamp, offset and leader epoch that a look-up has found, or `None` if no record matches.
 type Found = Result<Option<(Timestamp, Offset, i32)>, ErrorCode>;
 
-pub async fn list(
+pub async fn list_offsets(
     cx: Rc<Context>,
     request: ListOffsetsRequest,
     version: i16,
 ) -> ListOffsetsResponse {
-    let (catalog, mut mentions) = (cx.shard.catalog(), HashMap::<_, usize>::new());
+    let catalog = cx.shard.catalog();
+    let isolation = isolation(request.isolation_level);
+    // As in Kafka, a partition that is named twice gets an error.
+    let mut mentions = HashMap::<_, usize>::new();
     for topic in &request.topics {
-        topic
-            .partitions
-            .iter()
-            .for_each(|it| *mentions.entry((&topic.name, it.index)).or_default() += 1);
+        for partition in &topic.partitions {
+            *mentions.entry((&topic.name, partition.index)).or_default() += 1;
+        }
     }
-    let (mut topics, mut queries) = (Vec::new(), Scatter::new());
+    let mut topics = Vec::new();
+    let mut queries = Scatter::new();
     for ListOffsetsTopic { name, partitions } in &request.topics {
         let mut answers = Vec::new();
         for &ListOffsetsPartition { index, current_leader_epoch, timestamp } in partitions {
@@ -36,11 +42,7 @@ pub async fn list(
             match route(&cx.shard, catalog.topic(name), index, current_leader_epoch) {
                 _ if mentions[&(name, index)] > 1 => answer.error = ErrorCode::INVALID_REQUEST,
                 _ if !is_known(timestamp, version) => answer.error = ErrorCode::UNSUPPORTED_VERSION,
-                Ok(route) => queries.push(
-                    route.owner,
-                    place,
-                    (route, timestamp, isolation(request.isolation_level)),
-                ),
+                Ok(route) => queries.push(route.owner, place, (route, timestamp, isolation)),
                 Err(error) => answer.error = error,
             }
             answers.push(answer);
@@ -68,12 +70,13 @@ fn is_known(timestamp: Timestamp, version: i16) -> bool {
     }
 }
 
-pub async fn epoch_ends(
+pub async fn offset_for_leader_epoch(
     cx: Rc<Context>,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
     let catalog = cx.shard.catalog();
-    let (mut topics, mut queries) = (Vec::new(), Scatter::new());
+    let mut topics = Vec::new();
+    let mut queries = Scatter::new();
     for EpochQueryTopic { name, partitions } in request.topics {
         let mut answers = Vec::new();
         for EpochQuery { index, current_leader_epoch, leader_epoch } in partitions {
@@ -103,6 +106,7 @@ pub async fn epoch_ends(
     OffsetForLeaderEpochResponse { throttle_time_ms: 0, topics }
 }
 
+/// The latest epoch up to `asked` that the partition has had, and the offset at which that epoch ends.
 fn epoch_end(shard: &Shard, route: Route, asked: i32) -> Result<(i32, Offset), ErrorCode> {
     let partition = owned(shard, route.id)?;
     let bounds = partition.bounds().map_err(|error| ErrorCode::from(&ReadError::from(error)))?;
@@ -114,11 +118,8 @@ fn epoch_end(shard: &Shard, route: Route, asked: i32) -> Result<(i32, Offset), E
 }
 
 async fn look_up_all(shard: &Shard, queries: Vec<(Route, Timestamp, Isolation)>) -> Vec<Found> {
-    let mut found = Vec::with_capacity(queries.len());
-    for (route, timestamp, isolation) in queries {
-        found.push(look_up(shard, route, timestamp, isolation).await);
-    }
-    found
+    let each = |(route, timestamp, isolation)| look_up(shard, route, timestamp, isolation);
+    stream::iter(queries).then(each).collect().await
 }
 
 async fn look_up(shard: &Shard, route: Route, timestamp: Timestamp, isolation: Isolation) -> Found {

@@ -10,13 +10,14 @@ use crate::kafka::protocol::messages::quotas::*;
 use crate::security::MAX_USER_BYTES;
 use crate::security::quota::{CLIENT, Entity, Name, Rates, Traffic, USER};
 
-/// Kafka's third type of entity. None here has one, and tools ask all the same.
+/// Kafka's third type of entity. The broker has no quotas by address, but tools ask for them all
+/// the same.
 const IP: &str = "ip";
 
 /// An entity as requests have it: each part's type, and its name unless it is the default.
 type Parts = Vec<(String, Option<String>)>;
 
-pub fn describe(
+pub fn describe_client_quotas(
     cx: &Context,
     request: DescribeClientQuotasRequest,
 ) -> DescribeClientQuotasResponse {
@@ -34,11 +35,14 @@ pub fn describe(
     let catalog = cx.shard.catalog();
     let all = catalog.policy.quotas.iter().map(|(entity, rates)| (parts(entity), rates));
     let entries = all.filter(|(parts, _)| is_wanted(parts)).map(|(parts, rates)| {
-        let value = |it: Traffic| {
-            Some(QuotaValue { key: it.key().into(), value: rates[it as usize]?.get() as f64 })
+        let value = |traffic: Traffic| {
+            Some(QuotaValue {
+                key: traffic.key().into(),
+                value: rates[traffic as usize]?.get() as f64,
+            })
         };
         DescribedQuotas {
-            entity: written(parts),
+            entity: to_wire(parts),
             values: Traffic::ALL.into_iter().filter_map(value).collect(),
         }
     });
@@ -63,9 +67,12 @@ fn check_filters(filters: &[QuotaFilter]) -> Result<(), Refusal> {
     })
 }
 
-pub async fn alter(cx: &Context, request: AlterClientQuotasRequest) -> AlterClientQuotasResponse {
+pub async fn alter_client_quotas(
+    cx: &Context,
+    request: AlterClientQuotasRequest,
+) -> AlterClientQuotasResponse {
     let asked = request.entries.into_iter().map(|QuotaEdits { entity, edits }| {
-        (Parts::from_iter(entity.into_iter().map(|it| (it.entity_type, it.name))), edits)
+        (Parts::from_iter(entity.into_iter().map(|part| (part.entity_type, part.name))), edits)
     });
     let alter = move |draft: &mut Draft<'_>, parts: &Parts, edits| {
         let entity = entity(parts)?;
@@ -74,7 +81,7 @@ pub async fn alter(cx: &Context, request: AlterClientQuotasRequest) -> AlterClie
     };
     let entries = change_each(cx, asked, alter).await.map(|(parts, outcome)| {
         let (error, error_message) = code_and_message(outcome);
-        AlteredQuotas { error, error_message, entity: written(parts) }
+        AlteredQuotas { error, error_message, entity: to_wire(parts) }
     });
     AlterClientQuotasResponse { entries: entries.collect(), throttle_time_ms: 0 }
 }
@@ -82,18 +89,13 @@ pub async fn alter(cx: &Context, request: AlterClientQuotasRequest) -> AlterClie
 fn edited(mut rates: Rates, edits: Vec<QuotaEdit>) -> Result<Rates, Refusal> {
     let mut seen = BTreeSet::new();
     for QuotaEdit { key, value, removes } in edits {
-        let unknown = || {
-            Refusal::invalid(
-                "sapwood has only the quotas producer_byte_rate and consumer_byte_rate.",
-            )
-        };
-        let traffic = Traffic::named(&key).ok_or_else(unknown)?;
+        let unknown = "sapwood has only the quotas producer_byte_rate and consumer_byte_rate.";
+        let traffic = Traffic::named(&key).ok_or_else(|| Refusal::invalid(unknown))?;
         let rate =
             NonZero::new(value as u64).filter(|_| value.fract() == 0.0 && value <= i64::MAX as f64);
         if !removes && rate.is_none() {
-            return Err(Refusal::invalid(format!(
-                "{key} must be a whole number of bytes a second, above 0."
-            )));
+            let why = format!("{key} must be a whole number of bytes a second, above 0.");
+            return Err(Refusal::invalid(why));
         }
         if !seen.insert(key) {
             return Err(Refusal::invalid("The request has a quota more than once."));
@@ -104,7 +106,7 @@ fn edited(mut rates: Rates, edits: Vec<QuotaEdit>) -> Result<Rates, Refusal> {
 }
 
 fn entity(parts: &Parts) -> Result<Entity, Refusal> {
-    if parts.iter().any(|(_, name)| name.as_ref().is_some_and(|it| it.len() > MAX_USER_BYTES)) {
+    if parts.iter().any(|(_, name)| name.as_ref().is_some_and(|name| name.len() > MAX_USER_BYTES)) {
         return Err(Refusal::invalid(format!("A name has at most {MAX_USER_BYTES} bytes.")));
     }
     let invalid = || Refusal::invalid("A quota is for a user, a client-id, or one of each.");
@@ -119,6 +121,6 @@ fn parts(Entity { user, client }: &Entity) -> Parts {
     [(USER, user), (CLIENT, client)].into_iter().filter_map(part).collect()
 }
 
-fn written(parts: Parts) -> Vec<EntityPart> {
+fn to_wire(parts: Parts) -> Vec<EntityPart> {
     parts.into_iter().map(|(entity_type, name)| EntityPart { entity_type, name }).collect()
 }

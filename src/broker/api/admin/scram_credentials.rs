@@ -10,35 +10,31 @@ use crate::kafka::protocol::messages::users::*;
 use crate::security::MAX_USER_BYTES;
 use crate::security::scram::{Credential, Salted};
 
-/// A mechanism's number, and its new credential unless that is to go.
+/// A mechanism's number and its new credential, or `None` to delete the one that it has.
 type Edit = (i8, Option<NewCredential>);
 
-pub fn describe(
+pub fn describe_user_scram_credentials(
     cx: &Context,
     request: DescribeUserScramCredentialsRequest,
 ) -> DescribeUserScramCredentialsResponse {
-    let (catalog, mut mentions) = (cx.shard.catalog(), BTreeMap::<_, usize>::new());
+    let catalog = cx.shard.catalog();
+    let mut mentions = BTreeMap::<_, usize>::new();
     let users = &catalog.policy.users;
-    request
-        .users
-        .iter()
-        .flatten()
-        .for_each(|it| *mentions.entry(it.name.as_str()).or_default() += 1);
+    for user in request.users.iter().flatten() {
+        *mentions.entry(user.name.as_str()).or_default() += 1;
+    }
     if mentions.is_empty() {
         mentions.extend(users.iter().map(|(name, _)| (name, 1)));
     }
     let described = mentions.into_iter().map(|(name, mentions)| {
         let found = match users.credentials(name) {
-            _ if mentions > 1 => Err(Refusal::new(
-                ErrorCode::DUPLICATE_RESOURCE,
-                "The request names the user more than once.",
-            )),
-            [] => Err(Refusal::new(ErrorCode::RESOURCE_NOT_FOUND, "There is no such user.")),
+            _ if mentions > 1 => Err(duplicate("The request names the user more than once.")),
+            [] => Err(not_found("There is no such user.")),
             found => Ok(found),
         };
-        let describe = |it: &Credential| DescribedCredential {
-            mechanism: it.hash as i8,
-            iterations: it.iterations as i32,
+        let describe = |credential: &Credential| DescribedCredential {
+            mechanism: credential.hash as i8,
+            iterations: credential.iterations as i32,
         };
         let credentials = found.iter().copied().flatten().map(describe).collect();
         let (error, error_message) = code_and_message(found);
@@ -48,7 +44,7 @@ pub fn describe(
 }
 
 /// Each user changes wholly or not at all.
-pub async fn alter(
+pub async fn alter_user_scram_credentials(
     cx: &Context,
     request: AlterUserScramCredentialsRequest,
 ) -> AlterUserScramCredentialsResponse {
@@ -72,28 +68,20 @@ fn edit(draft: &mut Draft<'_>, name: &str, edits: Vec<Edit>) -> Result<(), Refus
     if !(1..=MAX_USER_BYTES).contains(&name.len()) {
         return Err(unacceptable(&format!("A user's name has 1 to {MAX_USER_BYTES} bytes.")));
     }
-    let (mut credentials, mut seen) =
-        (draft.snapshot().policy.users.credentials(name).to_vec(), BTreeSet::new());
+    let mut credentials = draft.snapshot().policy.users.credentials(name).to_vec();
+    let mut seen = BTreeSet::new();
     for (mechanism, new) in edits {
         let unknown =
             || Refusal::new(ErrorCode::UNSUPPORTED_SASL_MECHANISM, "Unknown SCRAM mechanism.");
         let hash = Hash::from_number(mechanism).ok_or_else(unknown)?;
         if !seen.insert(hash) {
-            return Err(Refusal::new(
-                ErrorCode::DUPLICATE_RESOURCE,
-                "The request alters a credential more than once.",
-            ));
+            return Err(duplicate("The request alters a credential more than once."));
         }
-        let had_one = credentials.extract_if(.., |it| it.hash == hash).count() > 0;
+        let had_one = credentials.extract_if(.., |old| old.hash == hash).count() > 0;
         match new {
             Some(new) => credentials.push(credential(hash, new)?),
             None if had_one => {}
-            None => {
-                return Err(Refusal::new(
-                    ErrorCode::RESOURCE_NOT_FOUND,
-                    "The user has no such credential.",
-                ));
-            }
+            None => return Err(not_found("The user has no such credential.")),
         }
     }
     Ok(draft.configure_user(name, credentials)?)
@@ -111,6 +99,14 @@ fn credential(hash: Hash, new: NewCredential) -> Result<Credential, Refusal> {
     }
     let credential = salted.credential();
     credential.check().map(|()| credential).map_err(unacceptable)
+}
+
+fn duplicate(why: &str) -> Refusal {
+    Refusal::new(ErrorCode::DUPLICATE_RESOURCE, why)
+}
+
+fn not_found(why: &str) -> Refusal {
+    Refusal::new(ErrorCode::RESOURCE_NOT_FOUND, why)
 }
 
 fn unacceptable(why: &str) -> Refusal {
