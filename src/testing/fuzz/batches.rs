@@ -1,5 +1,6 @@
-//! A producer's batch, under every codec. Its first byte chooses the topic's settings, and whether
-//! the length and the CRC are put right first, without which few inputs would get any further.
+//! The input is a producer's batch, under any codec. Its first byte chooses the topic's settings,
+//! and whether the length and the CRC are put right first, without which few inputs would get any
+//! further.
 
 use std::sync::LazyLock;
 
@@ -21,8 +22,8 @@ static CONFIGS: LazyLock<[LogConfig; 4]> = LazyLock::new(|| {
         ("compression.type", "lz4"),
         ("message.timestamp.type", "LogAppendTime"),
     ];
-    settings.map(|(key, it)| {
-        LogConfig::resolve(&[(key.into(), it.into())].into(), &Defaults::default())
+    settings.map(|(key, value)| {
+        LogConfig::resolve(&[(key.into(), value.into())].into(), &Defaults::default())
     })
 });
 
@@ -37,17 +38,19 @@ pub fn run(input: &[u8]) {
         bytes = batch.to_bytes();
     }
     let config = &CONFIGS[usize::from(*choice) % CONFIGS.len()];
-    let (context, mut decompressor) = (
-        Context { config, now: SimulatedClock::START, zstd_allowed: true },
-        Decompressor::new(EXPANSION),
-    );
+    let context = Context { config, now: SimulatedClock::START, zstd_allowed: true };
+    let mut decompressor = Decompressor::new(EXPANSION);
     let Ok(batch) = validate(bytes, context, &mut decompressor) else { return };
 
     // What is accepted must read back.
     let stored = batch.to_bytes();
     assert!(batch::crc_matches(&batch.header, &stored) && batch.header.size() == stored.len());
     let plain = batch::expand(&batch.header, &stored, &mut decompressor).expect("it expands");
-    assert!(record::iter(plain).map(|it| it.offset_delta).eq(0..=batch.header.last_offset_delta));
+    assert!(
+        record::iter(plain)
+            .map(|record| record.offset_delta)
+            .eq(0..=batch.header.last_offset_delta)
+    );
     assert_eq!(batch.header.record_count - 1, batch.header.last_offset_delta);
 }
 

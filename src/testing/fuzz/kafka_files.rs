@@ -1,4 +1,5 @@
-//! What an import reads of Kafka's files: a metadata record, a producer snapshot, a segment's batches.
+//! The input is tried as each thing that an import reads of Kafka's files: metadata records, a
+//! producer snapshot, and a segment's batches.
 
 use crate::base::Offset;
 use crate::kafka::format::producer_snapshot;
@@ -16,7 +17,8 @@ pub fn run(input: &[u8]) {
 }
 
 pub fn samples() -> Vec<Vec<u8>> {
-    let (id, node) = (&[7; 16][..], &[2, 0, 0, 0, 1][..]);
+    let id = &[7; 16][..];
+    let node = &[2, 0, 0, 0, 1][..];
     let topic = [b"\x01\x02\x00\x02t", id, &[0]].concat();
     let partition = [&[1, 3, 0, 0, 0, 0, 0], id, node, node, &[1, 1], &[0; 13]].concat();
     let change = [&[1, 5, 0, 0, 0, 0, 0], id, &[1, 1, 4, 0, 0, 0, 1]].concat();

@@ -2,18 +2,18 @@
 //! whatever its input. `tests/fuzz/run` drives them with libFuzzer, and the tests with a fixed seed.
 
 mod batches;
-mod kafkas;
-mod logins;
+mod kafka_files;
+mod properties;
 mod requests;
+mod sasl;
 pub mod state_logs;
-mod texts;
 
 use crate::storage::fuzz as storage;
 
 pub struct Target {
     pub name: &'static str,
     pub run: fn(&[u8]),
-    /// Sound inputs, to start from.
+    /// Returns valid inputs, for the fuzzer to start from.
     pub samples: fn() -> Vec<Vec<u8>>,
 }
 
@@ -23,9 +23,9 @@ pub const TARGETS: [Target; 8] = [
     Target { name: "indexes", run: storage::segment, samples: storage::segment_samples },
     Target { name: "journal", run: storage::journal, samples: storage::journal_samples },
     Target { name: "catalog", run: state_logs::run, samples: state_logs::samples },
-    Target { name: "properties", run: texts::run, samples: texts::samples },
-    Target { name: "sasl", run: logins::run, samples: logins::samples },
-    Target { name: "kafka", run: kafkas::run, samples: kafkas::samples },
+    Target { name: "properties", run: properties::run, samples: properties::samples },
+    Target { name: "sasl", run: sasl::run, samples: sasl::samples },
+    Target { name: "kafka", run: kafka_files::run, samples: kafka_files::samples },
 ];
 
 #[cfg(test)]
@@ -47,7 +47,8 @@ mod tests {
     #[test]
     fn no_parser_panics_on_its_samples_or_their_mutations() {
         for target in TARGETS {
-            let (samples, mut rng) = ((target.samples)(), fastrand::Rng::with_seed(0));
+            let samples = (target.samples)();
+            let mut rng = fastrand::Rng::with_seed(0);
             samples.iter().for_each(|sample| (target.run)(sample));
             for _ in 0..2000 {
                 let mut input = rng.choice(&samples).expect("it has samples").clone();

@@ -1,4 +1,5 @@
-//! A settings file, with all its values checked, and the planner's rates and durations.
+//! The input is tried as a settings file, with all its values checked, and as the planner's rates
+//! and durations.
 
 use crate::base::config::{BrokerConfig, ClientConfig, Config};
 use crate::planner::syntax;

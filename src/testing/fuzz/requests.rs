@@ -1,5 +1,5 @@
-//! A request's frame. One that decodes is also served, by a broker with a topic, a record and
-//! a transactional id.
+//! The input is a request's frame. One that decodes is also served, by a broker that has a topic, a
+//! record and a transactional id.
 
 use std::time::Duration;
 
@@ -8,16 +8,9 @@ use tokio::time::timeout;
 
 use crate::base::clock::in_simulated_time;
 use crate::broker::api;
-use crate::kafka::protocol::messages::commits::*;
-use crate::kafka::protocol::messages::coordinator::FindCoordinatorRequest;
-use crate::kafka::protocol::messages::fetch::*;
-use crate::kafka::protocol::messages::partitions::TopicPartitions;
-use crate::kafka::protocol::messages::produce::*;
-use crate::kafka::protocol::messages::topics::*;
-use crate::kafka::protocol::messages::transactions::*;
-use crate::kafka::protocol::messages::{RequestVisitor, for_each_request};
+use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{Reader, Request, RequestHeader, decode_response, encode_request};
-use crate::testing::simulator::Machine;
+use crate::testing::simulator::{Machine, requests};
 
 const SETTINGS: &[(&str, &str)] = &[
     ("sapwood.partitions.max", "8"),
@@ -49,53 +42,37 @@ impl RequestVisitor for Serve {
     }
 }
 
-/// There may be none: it is a long poll, it has `acks=0`, or the broker hangs up.
+/// Serves the frame, and returns the response. There is none for a long poll, for `acks=0`, or if
+/// the broker closes the connection.
 async fn answer(frame: Bytes) -> Option<Bytes> {
     let machine = Machine::new(0, SETTINGS);
-    let life = async {
+    let run = async {
         let node = machine.boot(1).await.unwrap();
         node.call(&create()).await;
-        node.call(&FindCoordinatorRequest { keys: vec!["g".into()], ..Default::default() }).await;
+        node.call(&requests::find_coordinator(GROUP, "g")).await;
         node.call(&produce()).await;
-        node.call(&FindCoordinatorRequest { key_type: 1, ..Default::default() }).await;
+        node.call(&requests::find_coordinator(TRANSACTION, "x")).await;
         node.call(&init()).await;
         let answering =
             async { Some(api::handle(&node.connections[0], frame).await.ok()?.response.await) };
         let pieces = timeout(Duration::from_secs(4), answering).await.ok()??.pieces;
         Some(Bytes::from(pieces.concat().get(4..)?.to_vec()))
     };
-    machine.until_killed(life).await
+    machine.until_killed(run).await
 }
 
 fn create() -> CreateTopicsRequest {
-    let configs = vec![NewTopicConfig { name: "segment.ms".into(), value: Some("1000".into()) }];
-    let topic = NewTopic {
-        name: "t".into(),
-        partitions: 1,
-        replication_factor: 1,
-        configs,
-        ..Default::default()
-    };
-    CreateTopicsRequest { topics: vec![topic], ..Default::default() }
+    requests::create_topic("t", 1, &[("segment.ms", "1000")])
 }
 
 fn produce() -> ProduceRequest {
     let batch = super::batches::samples().swap_remove(0).split_off(1);
-    let partitions = vec![ProducePartition { index: 0, records: Some(batch.into()) }];
-    ProduceRequest {
-        acks: -1,
-        topics: vec![ProduceTopic { name: "t".into(), partitions }],
-        ..Default::default()
-    }
+    requests::produce("t", 0, batch.into())
 }
 
-/// The first to ask gets producer id 0 at epoch 0, which are the other requests' defaults.
+/// The first producer gets id 0 at epoch 0, which are the defaults in the other requests.
 fn init() -> InitProducerIdRequest {
-    InitProducerIdRequest {
-        transactional_id: Some("x".into()),
-        transaction_timeout_ms: 1000,
-        ..Default::default()
-    }
+    requests::init_producer_id("x", 1000)
 }
 
 #[derive(Default)]
@@ -120,22 +97,17 @@ pub fn samples() -> Vec<Vec<u8>> {
     for_each_request(&mut samples);
     samples.add(&create());
     samples.add(&produce());
-    let topics = vec![FetchTopic {
-        name: "t".into(),
-        partitions: vec![Default::default()],
-        ..Default::default()
-    }];
+    let partitions = vec![FetchPartition::default()];
+    let topics = vec![FetchTopic { name: "t".into(), partitions, ..Default::default() }];
     samples.add(&FetchRequest { topics, ..Default::default() });
     let topics = vec![TopicCommit { name: "t".into(), partitions: vec![Default::default()] }];
     samples.add(&OffsetCommitRequest { group: "g".into(), topics, ..Default::default() });
     samples.add(&init());
-    let (transactional_id, topics) =
-        ("x".into(), vec![TopicPartitions { name: "t".into(), partitions: vec![0] }]);
+    let transactional_id = "x".into();
+    let topics = vec![TopicPartitions { name: "t".into(), partitions: vec![0] }];
     samples.add(&AddPartitionsToTxnRequest { transactional_id, topics, ..Default::default() });
-    let (transactional_id, topics) = (
-        "x".into(),
-        vec![TxnTopicCommit { name: "t".into(), partitions: vec![Default::default()] }],
-    );
+    let transactional_id = "x".into();
+    let topics = vec![TxnTopicCommit { name: "t".into(), partitions: vec![Default::default()] }];
     samples.add(&TxnOffsetCommitRequest { transactional_id, topics, ..Default::default() });
     samples.add(&EndTxnRequest { transactional_id: "x".into(), ..Default::default() });
     samples.0

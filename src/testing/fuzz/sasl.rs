@@ -1,4 +1,5 @@
-//! SASL's messages: a client's first and last with a line end between them, or a broker's challenge.
+//! The input is tried as SASL's messages: a client's first and last with a line end between them,
+//! or a broker's challenge.
 
 use crate::base::config::{Hash, Login, Mechanism};
 use crate::security::sasl::client::{Scram, plain};
@@ -12,16 +13,19 @@ fn login() -> Login {
     Login { mechanism: Mechanism::Plain, user: "a,=b".into(), password: "pencil".into() }
 }
 
-/// With a password that no sample has.
+/// One user, with a password that no sample has.
 fn policy() -> Policy {
-    let (mut policy, salted) = (Policy::default(), Salted::new(b"other", Hash::Sha256, vec![1], 1));
+    let mut policy = Policy::default();
+    let salted = Salted::new(b"other", Hash::Sha256, vec![1], 1);
     policy.apply(Change::User { name: login().user, credentials: vec![salted.credential()] });
     policy
 }
 
 pub fn run(input: &[u8]) {
-    let (users, mut lines) = (policy().users, input.splitn(2, |byte| *byte == b'\n'));
-    let (first, last) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
+    let users = policy().users;
+    let mut lines = input.splitn(2, |byte| *byte == b'\n');
+    let first = lines.next().unwrap_or_default();
+    let last = lines.next().unwrap_or_default();
     if let Ok(password) = Password::parse(input, &users) {
         let is_right = password.password == "other";
         assert!(password.verify().is_err() || is_right);
@@ -30,16 +34,17 @@ pub fn run(input: &[u8]) {
         assert!(challenge.verify(last).is_err());
     }
     // A challenge may rightly ask for a second of hashing.
-    if !input.windows(5).any(|it| it.iter().all(u8::is_ascii_digit)) {
+    if !input.windows(5).any(|window| window.iter().all(u8::is_ascii_digit)) {
         Scram::new(&login(), Hash::Sha256, "theirs".into()).last(input);
     }
 }
 
 pub fn samples() -> Vec<Vec<u8>> {
-    let (login, challenge) = (login(), format!("r=theirs{NONCE},s=AQ==,i=4096"));
+    let login = login();
+    let challenge = format!("r=theirs{NONCE},s=AQ==,i=4096");
     let scram = Scram::new(&login, Hash::Sha256, "theirs".into());
     let (last, _) = scram.last(challenge.as_bytes()).unwrap();
     let exchanges = [scram.first(), "y,a=c,n=c,r=theirs,tokenauth=true".into()]
-        .map(|it| format!("{it}\n{last}"));
+        .map(|first| format!("{first}\n{last}"));
     exchanges.into_iter().chain([plain(&login), challenge]).map(Vec::from).collect()
 }

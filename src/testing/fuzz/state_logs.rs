@@ -1,23 +1,24 @@
-//! The files of records, and the coordinators' records. The first byte chooses which, and
-//! whether the rest is the whole file or the records of one sound frame.
+//! The input is a state log (the catalog, a checkpoint or the observer's), or a coordinator's
+//! record. Its first byte chooses which, and whether the rest is a whole file or the records of one
+//! sound frame.
 
 use crate::base::clock::in_simulated_time;
 use crate::base::config::Values;
 use crate::broker::observer;
 use crate::catalog::{History, Snapshot};
 use crate::coordinator::{Loader, transactions};
-use crate::kafka::protocol::messages::topics::{CreateTopicsRequest, NewTopic, NewTopicConfig};
+
 use crate::storage::fuzz::{checkpoint, ledger, records_in};
 use crate::storage::layout::CATALOG;
-use crate::testing::simulator::Machine;
+use crate::testing::simulator::{Machine, requests};
 
 pub fn run(input: &[u8]) {
     let Some((choice, bytes)) = input.split_first() else { return };
     let is_framed = choice & 4 == 0;
     match choice % 4 {
-        0 => {
-            drop(ledger::<History>(bytes, is_framed).map(|it| Snapshot::of(it, Values::default())))
-        }
+        0 => drop(
+            ledger::<History>(bytes, is_framed).map(|state| Snapshot::of(state, Values::default())),
+        ),
         1 => checkpoint(bytes, is_framed),
         2 => drop(ledger::<observer::State>(bytes, is_framed)),
         _ => {
@@ -32,21 +33,12 @@ pub fn run(input: &[u8]) {
 pub fn samples() -> Vec<Vec<u8>> {
     let files = in_simulated_time(0, async {
         let machine = Machine::new(0, &[]);
-        let life = async {
+        let run = async {
             let node = machine.boot(1).await.unwrap();
-            let configs =
-                vec![NewTopicConfig { name: "retention.ms".into(), value: Some("1000".into()) }];
-            let topic = NewTopic {
-                name: "t".into(),
-                partitions: 2,
-                replication_factor: 1,
-                configs,
-                ..Default::default()
-            };
-            node.call(&CreateTopicsRequest { topics: vec![topic], ..Default::default() }).await;
-            node.fleet.close().await.unwrap();
+            node.call(&requests::create_topic("t", 2, &[("retention.ms", "1000")])).await;
+            node.shard_set.close().await.unwrap();
         };
-        machine.until_killed(life).await;
+        machine.until_killed(run).await;
         [machine.volume.read(CATALOG).await, machine.volume.read(".sapwood/checkpoints/1-0").await]
     });
     let both_ways = (0..).zip(files.map(Result::unwrap)).flat_map(|(choice, file)| {

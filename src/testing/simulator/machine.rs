@@ -25,7 +25,8 @@ use crate::kafka::protocol::{Reader, Request, decode_response, encode_request};
 use crate::security::Principal;
 
 thread_local! {
-    /// A shard answers only with what may cross threads, and here there is just the one.
+    /// The shards register themselves here. An `Rc<Shard>` cannot come back through a shard's
+    /// inbox, whose answers must be `Send`, although the simulator has only one thread.
     static SHARDS: RefCell<Vec<Rc<Shard>>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -39,51 +40,43 @@ pub struct Machine {
 
 /// A running broker, with a connection to each shard.
 pub struct Node {
-    pub fleet: Rc<ShardSet>,
+    pub shard_set: Rc<ShardSet>,
     pub connections: Vec<Rc<Context>>,
 }
 
 impl Machine {
     pub fn new(seed: u64, settings: &[(&str, &str)]) -> Self {
-        let config = settings.iter().fold(Config::new(), |config, (key, it)| config.set(key, it));
+        let config =
+            settings.iter().fold(Config::new(), |config, (key, value)| config.set(key, value));
         let config = BrokerConfig::check(&config, &mut Vec::new()).unwrap();
-        let (disk, ballast_bytes) = (Simulated::new(seed), config.ballast_bytes);
-        Self {
-            volume: Volume::new(
-                Rc::new(disk.clone()),
-                &Path::new(Simulated::ROOT).join("srv/data"),
-            ),
-            disk,
-            clock: Rc::new(SimulatedClock::new()),
-            allowance: Allowance {
-                shards: 1,
-                memory_each: 8 << 20,
-                descriptors_each: 64,
-                ballast_bytes,
-            },
-            config: Arc::new(config),
-        }
+        let disk = Simulated::new(seed);
+        let volume =
+            Volume::new(Rc::new(disk.clone()), &Path::new(Simulated::ROOT).join("srv/data"));
+        let ballast_bytes = config.ballast_bytes;
+        let allowance =
+            Allowance { shards: 1, memory_each: 8 << 20, descriptors_each: 64, ballast_bytes };
+        let clock = Rc::new(SimulatedClock::new());
+        Self { disk, volume, clock, allowance, config: Arc::new(config) }
     }
 
-    /// Runs `life`, and then kills every task that it started.
-    pub async fn until_killed<T>(&self, life: impl Future<Output = T>) -> T {
-        let outcome = LocalSet::new().run_until(life).await;
+    /// Runs `run`, and then kills every task that it started.
+    pub async fn until_killed<T>(&self, run: impl Future<Output = T>) -> T {
+        let outcome = LocalSet::new().run_until(run).await;
         SHARDS.take();
         outcome
     }
 
+    /// Starts the broker with this many shards. The error is its reason for refusing to start.
     pub async fn boot(&self, shards: usize) -> Result<Node, String> {
-        let launch = |seat: ShardInit| {
-            let (disk, clock) = (Rc::new(self.disk.clone()), self.clock.clone());
-            spawn_local(seat.take(Ok(ShardEnv {
-                disk,
-                ring_refused: None,
-                clock,
-                worker: Worker::default(),
-            })));
+        let launch = |init: ShardInit| {
+            let disk = Rc::new(self.disk.clone());
+            let clock = self.clock.clone();
+            let env = ShardEnv { disk, ring_refused: None, clock, worker: Worker::default() };
+            spawn_local(init.take(Ok(env)));
             Ok(None)
         };
-        let (allowance, mut rng) = (Allowance { shards, ..self.allowance }, fastrand::Rng::new());
+        let allowance = Allowance { shards, ..self.allowance };
+        let mut rng = fastrand::Rng::new();
         self.volume.create_root().await.map_err(|error| error.to_string())?;
         let started = Core::start(
             &self.config,
@@ -93,27 +86,23 @@ impl Machine {
             &mut rng,
         )
         .await;
-        let Core { fleet, catalog, writer, .. } = started.map_err(|error| error.to_string())?;
-        let (fleet, introduce) =
-            (Rc::new(fleet), async |it| SHARDS.with_borrow_mut(|all| all.push(it)));
-        join_all((0..shards).map(|shard| fleet.inboxes.ask(shard, introduce))).await;
-        let publisher = fleet.clone();
+        let Core { fleet: shard_set, catalog, writer, .. } =
+            started.map_err(|error| error.to_string())?;
+        let shard_set = Rc::new(shard_set);
+        let register = async |shard| SHARDS.with_borrow_mut(|all| all.push(shard));
+        join_all((0..shards).map(|shard| shard_set.inboxes.ask(shard, register))).await;
+        let publisher = shard_set.clone();
         spawn_local(writer.run(async move |snapshot| publisher.publish(snapshot).await));
 
         let services = Services { config: self.config.clone(), catalog, buckets: Arc::default() };
         let connect = |shard| {
-            let (address, advertised) =
-                (Ipv4Addr::LOCALHOST.into(), Endpoint { host: "localhost".into(), port: 9092 });
-            let peer = Peer {
-                address,
-                listener: 0,
-                advertised,
-                principal: Principal::anonymous(),
-                sasl: None,
-            };
+            let address = Ipv4Addr::LOCALHOST.into();
+            let advertised = Endpoint { host: "localhost".into(), port: 9092 };
+            let principal = Principal::anonymous();
+            let peer = Peer { address, listener: 0, advertised, principal, sasl: None };
             Rc::new(Context::new(shard, services.clone(), peer))
         };
-        Ok(Node { fleet, connections: SHARDS.take().into_iter().map(connect).collect() })
+        Ok(Node { shard_set, connections: SHARDS.take().into_iter().map(connect).collect() })
     }
 }
 
@@ -122,7 +111,8 @@ impl Node {
         self.connections[0].shard.catalog()
     }
 
-    /// Returns when the broker has taken the request in. The future gives the answer.
+    /// Sends the newest version of `request`, and returns once the broker has started it. The
+    /// future gives the response.
     pub async fn send<R: Request>(
         &self,
         connection: usize,
@@ -145,7 +135,7 @@ impl Node {
         }
     }
 
-    /// On any connection.
+    /// Sends the newest version of `request` on a random connection, and waits for the response.
     pub async fn call<R: Request>(&self, request: &R) -> R::Response {
         self.call_in(R::API.max_version, request).await
     }
@@ -155,7 +145,7 @@ impl Node {
     }
 }
 
-/// A frame, less its length.
+/// Joins a frame's buffers, and drops its length prefix.
 fn body(pieces: Vec<Bytes>) -> Bytes {
     Bytes::from(pieces.concat()).slice(4..)
 }

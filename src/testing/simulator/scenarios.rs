@@ -12,8 +12,7 @@ use crate::kafka::format::batch::{self, Batch, Producer};
 use crate::kafka::format::compression::Codec;
 use crate::kafka::format::record::Record;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::fetch::*;
-use crate::kafka::protocol::messages::partitions::*;
+use crate::kafka::protocol::messages::*;
 
 const MOMENT: Duration = Duration::from_millis(100);
 
@@ -101,9 +100,7 @@ fn a_waiting_fetch_keeps_nothing_while_memory_is_short_and_still_answers_in_full
 #[test]
 fn a_waiting_fetch_does_not_serve_records_that_were_deleted_after_it_read_them() {
     with_waiting_fetch(false, async |node, fetch| {
-        let partitions = vec![PartitionToTrim { index: 0, offset: Offset(1) }];
-        let topics = vec![TopicToTrim { name: "t".into(), partitions }];
-        node.call(&DeleteRecordsRequest { topics, timeout_ms: 0 }).await;
+        node.call(&requests::delete_records("t", 0, Offset(1))).await;
         let answer = fetch.await.unwrap().topics.remove(0).partitions.remove(0);
         assert_eq!(
             (answer.error, answer.records.0.concat()),

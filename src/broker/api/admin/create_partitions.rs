@@ -10,7 +10,7 @@ pub async fn create_partitions(
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
     let asked = request.topics.into_iter().map(|topic| (topic.name.clone(), topic));
-    let grow = move |draft: &mut Draft<'_>, _: &_, it| grow(draft, it, request.validate_only);
+    let grow = move |draft: &mut Draft<'_>, _: &_, topic| grow(draft, topic, request.validate_only);
     let topics = change_each(cx, asked, grow).await.map(|(name, outcome)| {
         let (error, error_message) = code_and_message(outcome);
         GrownTopic { name, error, error_message }

@@ -43,7 +43,7 @@ pub fn alter_partition_reassignments(
             let (error, error_message) = match (partition, replicas) {
                 (None, _) => (ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, None),
                 (_, None) => (ErrorCode::NO_REASSIGNMENT_IN_PROGRESS, None),
-                (Some(it), Some(asked)) if asked == it.leadership.replicas => {
+                (Some(partition), Some(asked)) if asked == partition.leadership.replicas => {
                     (ErrorCode::NONE, None)
                 }
                 _ => code_and_message::<()>(Err(Refusal::bad_assignment(catalog.node_id))),

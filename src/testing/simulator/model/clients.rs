@@ -1,4 +1,5 @@
-//! The producer, the consumer and the committer of one partition.
+//! The clients of one partition: a producer, a consumer, and a group that commits offsets. Each
+//! checks every response against the model.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -11,31 +12,28 @@ use super::log::Log;
 use super::{Verdict, World, ensure, one_in, pause};
 use crate::base::{Offset, Timestamp, Uuid};
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::commits::*;
-use crate::kafka::protocol::messages::fetch::*;
-use crate::kafka::protocol::messages::offsets::*;
-use crate::kafka::protocol::messages::partitions::*;
-use crate::kafka::protocol::messages::produce::*;
-use crate::kafka::protocol::messages::transactions::InitProducerIdRequest;
-use crate::testing::simulator::Node;
+use crate::kafka::protocol::messages::*;
+use crate::testing::simulator::{Node, requests};
 
 const IN_FLIGHT: usize = 5;
 
+/// The model of one partition.
 pub struct Partition {
-    pub topic: (&'static str, Uuid),
+    pub topic_name: &'static str,
+    pub topic_id: Uuid,
     pub index: i32,
     pub log: RefCell<Log>,
-    pub fate: Cell<Fate>,
-    /// Its end is known in this life.
+    pub existence: Cell<Existence>,
+    /// Whether the model has learned, in the current run, where recovery left the log's end.
     pub is_recovered: Cell<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
-    Alive,
-    /// Its topic's deletion has been asked for, so anything may fail.
-    Doomed,
-    Gone,
+pub enum Existence {
+    Exists,
+    /// The deletion of its topic has been asked for, so any request may fail.
+    Deleting,
+    Deleted,
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +43,8 @@ pub struct Client<'a> {
     pub partition: &'a Partition,
 }
 
-pub struct Read {
+/// What one Fetch has shown.
+pub struct FetchSummary {
     pub bounds: Range<Offset>,
     pub next: Offset,
     pub records: usize,
@@ -57,20 +56,22 @@ impl Client<'_> {
     }
 
     fn name(&self) -> String {
-        self.partition.topic.0.into()
+        self.partition.topic_name.into()
     }
 
     fn is_gone(&self) -> bool {
-        self.partition.fate.get() == Fate::Gone
+        self.partition.existence.get() == Existence::Deleted
     }
 
     fn has_worked(&self, what: &str, error: ErrorCode) -> Verdict<bool> {
-        match self.partition.fate.get() {
-            Fate::Alive => self.world.has_worked(what, error),
-            Fate::Doomed | Fate::Gone => Ok(!error.is_error()),
+        match self.partition.existence.get() {
+            Existence::Exists => self.world.has_worked(what, error),
+            Existence::Deleting | Existence::Deleted => Ok(!error.is_error()),
         }
     }
 
+    /// Produces until the partition is gone. An idempotent producer retries what has failed, and
+    /// the other kind stops.
     pub async fn produce(self) -> Verdict {
         if self.log().batches.is_empty() && self.log().producer_id.is_none() && !one_in(4) {
             let given = self.node.call(&InitProducerIdRequest::default()).await;
@@ -82,9 +83,10 @@ impl Client<'_> {
         }
         let is_idempotent = self.log().producer_id.is_some();
         // Without sequences, a batch may pass one that has failed.
-        let most = if is_idempotent || self.world.weather.get().is_calm() { IN_FLIGHT } else { 1 };
-        let (connection, mut in_flight) = (fastrand::usize(..6), VecDeque::new());
-        let repeats = usize::from(is_idempotent && self.is_settled());
+        let most = if is_idempotent || self.world.faults.get().is_none() { IN_FLIGHT } else { 1 };
+        let connection = fastrand::usize(..6);
+        let mut in_flight = VecDeque::new();
+        let repeats = usize::from(is_idempotent && self.can_repeat_last_batch());
         let mut next = self.log().acknowledged.saturating_sub(repeats);
         let mut has_failed = false;
         while !self.is_gone() {
@@ -117,7 +119,7 @@ impl Client<'_> {
     }
 
     /// Whether the last acknowledged batch is still among those that a retry can name.
-    fn is_settled(&self) -> bool {
+    fn can_repeat_last_batch(&self) -> bool {
         let log = self.log();
         log.batches.len() < log.acknowledged + IN_FLIGHT
     }
@@ -127,13 +129,8 @@ impl Client<'_> {
         connection: usize,
         batch: Bytes,
     ) -> impl Future<Output = Result<Offset, ErrorCode>> + use<> {
-        let partitions =
-            vec![ProducePartition { index: self.partition.index, records: Some(batch) }];
-        let topics = vec![ProduceTopic { name: self.name(), partitions }];
-        let answer = self
-            .node
-            .send(connection, &ProduceRequest { acks: -1, topics, ..Default::default() })
-            .await;
+        let request = requests::produce(self.partition.topic_name, self.partition.index, batch);
+        let answer = self.node.send(connection, &request).await;
         async {
             let ProducedPartition { error, base_offset, .. } =
                 answer.await.topics.remove(0).partitions.remove(0);
@@ -153,11 +150,9 @@ impl Client<'_> {
     fn check_refusal(&self, error: ErrorCode, follows_another: bool) -> Verdict {
         let is_retriable = error == ErrorCode::KAFKA_STORAGE_ERROR
             || (follows_another && error == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
-        let is_excused = is_retriable && !self.world.weather.get().is_calm();
-        ensure(
-            is_excused || self.partition.fate.get() != Fate::Alive,
-            format_args!("Produce failed with {error}"),
-        )
+        let is_excused = is_retriable && !self.world.faults.get().is_none();
+        let is_deleted = self.partition.existence.get() != Existence::Exists;
+        ensure(is_excused || is_deleted, format_args!("Produce failed with {error}"))
     }
 
     pub async fn consume(self) -> Verdict {
@@ -170,36 +165,28 @@ impl Client<'_> {
                 self.look_up_a_time().await?;
             }
             let read = self.read(next, fastrand::i32(0..20_000), fastrand::i32(0..30)).await?;
-            next = read.map_or(next, |it| it.next);
+            next = read.map_or(next, |read| read.next);
         }
         Ok(())
     }
 
-    /// `None` if the broker has an excuse.
+    /// Fetches once, and checks what comes back. Returns `None` after a failure that the faults
+    /// excuse.
     pub async fn read(
         &self,
         from: Offset,
         max_bytes: i32,
         max_wait_ms: i32,
-    ) -> Verdict<Option<Read>> {
+    ) -> Verdict<Option<FetchSummary>> {
         let Log { start, promised, .. } = *self.log();
-        let wanted = FetchPartition {
-            index: self.partition.index,
-            offset: from,
-            max_bytes,
-            ..Default::default()
-        };
-        let topics = vec![FetchTopic {
-            id: self.partition.topic.1,
-            partitions: vec![wanted],
-            ..Default::default()
-        }];
-        let request = FetchRequest { max_wait_ms, min_bytes: 1, topics, ..Default::default() };
+        let request =
+            requests::fetch(self.partition.topic_id, self.partition.index, from, max_bytes);
+        let request = FetchRequest { max_wait_ms, ..request };
         let found = self.node.call(&request).await.topics.remove(0).partitions.remove(0);
         if found.error == ErrorCode::OFFSET_OUT_OF_RANGE {
             let Some(bounds) = self.bounds().await? else { return Ok(None) };
             ensure(from < bounds.start, "a live offset was refused")?;
-            return Ok(Some(Read { next: bounds.start, bounds, records: 0 }));
+            return Ok(Some(FetchSummary { next: bounds.start, bounds, records: 0 }));
         } else if !self.has_worked("Fetch", found.error)? {
             return Ok(None);
         }
@@ -208,14 +195,17 @@ impl Client<'_> {
         let (next, records) =
             self.log().check_batches(self.world, from, &found.records.0.concat())?;
         ensure(next <= bounds.end.max(from), "a record was shown before it was durable")?;
-        Ok(Some(Read { bounds, next, records }))
+        Ok(Some(FetchSummary { bounds, next, records }))
     }
 
-    /// Gives the number of records, unless the broker has an excuse.
+    /// Reads the whole log, and returns the number of records, or `None` after an excused failure.
     pub async fn read_all(&self) -> Verdict<Option<usize>> {
-        let (mut next, mut records, mut idle_reads) = (self.log().start, 0, 0);
+        let mut next = self.log().start;
+        let mut records = 0;
+        let mut idle_reads = 0;
         while let Some(read) = self.read(next, 1 << 20, 0).await? {
-            (idle_reads, next) = (if read.next == next { idle_reads + 1 } else { 0 }, read.next);
+            idle_reads = if read.next == next { idle_reads + 1 } else { 0 };
+            next = read.next;
             records += read.records;
             if next >= read.bounds.end {
                 return Ok(Some(records));
@@ -238,29 +228,24 @@ impl Client<'_> {
     }
 
     async fn look_up_a_time(&self) -> Verdict {
-        let (time, end) = {
-            let log = self.log();
-            (log.some_timestamp(), log.promised)
-        };
-        let Some(time) = time else { return Ok(()) };
+        let end = self.log().promised;
+        let Some(time) = self.log().some_timestamp() else { return Ok(()) };
         let (Some(found), Some(bounds)) = (self.list_offset(time).await?, self.bounds().await?)
         else {
             return Ok(());
         };
         let found = (found.offset >= Offset(0)).then_some((found.timestamp, found.offset));
-        self.log().check_look_up(self.world, (time, bounds.start..end), found)
+        self.log().check_look_up(self.world, time, bounds.start..end, found)
     }
 
     async fn list_offset(&self, timestamp: Timestamp) -> Verdict<Option<ListedOffset>> {
-        let partitions = vec![ListOffsetsPartition {
-            index: self.partition.index,
-            timestamp,
-            ..Default::default()
-        }];
+        let index = self.partition.index;
+        let partitions = vec![ListOffsetsPartition { index, timestamp, ..Default::default() }];
         let topics = vec![ListOffsetsTopic { name: self.name(), partitions }];
         let mut answer = self.node.call(&ListOffsetsRequest { topics, ..Default::default() }).await;
         let found = answer.topics.remove(0).partitions.remove(0);
-        // It goes by name, so it may tell of a namesake.
+        // ListOffsets goes by name, so after a deletion it may describe a new topic of the same
+        // name.
         Ok((self.has_worked("ListOffsets", found.error)? && !self.is_gone()).then_some(found))
     }
 
@@ -271,9 +256,9 @@ impl Client<'_> {
             log.asked_to_delete = log.asked_to_delete.max(offset);
             offset
         };
-        let partitions = vec![PartitionToTrim { index: self.partition.index, offset }];
-        let topics = vec![TopicToTrim { name: self.name(), partitions }];
-        let mut answer = self.node.call(&DeleteRecordsRequest { topics, timeout_ms: 0 }).await;
+        let request =
+            requests::delete_records(self.partition.topic_name, self.partition.index, offset);
+        let mut answer = self.node.call(&request).await;
         let TrimmedPartition { log_start, error, .. } =
             answer.topics.remove(0).partitions.remove(0);
         if error != ErrorCode::POLICY_VIOLATION && self.has_worked("DeleteRecords", error)? {
@@ -284,22 +269,22 @@ impl Client<'_> {
         Ok(())
     }
 
-    /// Commits go by name, so `name` is held until they are answered.
+    /// Commits offsets until the partition is gone. A commit names its topic, so it holds `name` to
+    /// keep a new topic from taking that name meanwhile.
     pub async fn commit(self, name: &RwLock<()>) -> Verdict {
         loop {
             pause(if one_in(4) { 1500 } else { 60 }).await;
-            let (_name, offset) = (name.read().await, self.world.next_serial());
+            let _name = name.read().await;
+            let offset = Offset(self.world.next_serial());
             if self.is_gone() {
                 return Ok(());
             }
-            self.log().commits.push(Some(offset));
-            let (index, offset) = (self.partition.index, Offset(offset));
+            self.log().commits.push(Some(offset.0));
+            let index = self.partition.index;
             let partitions = vec![PartitionCommit { index, offset, ..Default::default() }];
             let topics = vec![TopicCommit { name: self.name(), partitions }];
-            let answer = self
-                .node
-                .call(&OffsetCommitRequest { group: self.group(), topics, ..Default::default() })
-                .await;
+            let request = OffsetCommitRequest { group: self.group(), topics, ..Default::default() };
+            let answer = self.node.call(&request).await;
             if self.has_worked("OffsetCommit", answer.topics[0].partitions[0].error)? {
                 self.log().commits = vec![Some(offset.0)];
             }
@@ -310,18 +295,10 @@ impl Client<'_> {
     }
 
     pub async fn check_commit(&self) -> Verdict {
-        let topics = Some(vec![TopicPartitions {
-            name: self.name(),
-            partitions: vec![self.partition.index],
-        }]);
-        let groups = vec![CommitsQuery { group: self.group(), topics, ..Default::default() }];
-        let answer = self
-            .node
-            .call(&OffsetFetchRequest { groups, ..Default::default() })
-            .await
-            .groups
-            .remove(0);
-        if self.has_worked("OffsetFetch", answer.error)? && self.partition.fate.get() == Fate::Alive
+        let request = requests::offset_fetch(&self.group(), &self.name(), self.partition.index);
+        let answer = self.node.call(&request).await.groups.remove(0);
+        if self.has_worked("OffsetFetch", answer.error)?
+            && self.partition.existence.get() == Existence::Exists
         {
             let found = Some(answer.topics[0].partitions[0].offset.0).filter(|offset| *offset >= 0);
             let possible = std::mem::replace(&mut self.log().commits, vec![found]);
@@ -331,6 +308,11 @@ impl Client<'_> {
             )?;
         }
         Ok(())
+    }
+
+    /// Checks the committed offset, and every record of the log.
+    pub async fn check_all(&self) -> Verdict {
+        self.check_commit().await.and(self.read_all().await.map(drop))
     }
 
     fn group(&self) -> String {

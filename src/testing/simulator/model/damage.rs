@@ -1,11 +1,11 @@
-//! Harms one stored file. Nothing wrong is served, `verify` names the file, and `repair` loses only
-//! what it says and reuses no offset.
+//! Damaging one stored file. The broker must serve nothing wrong, `verify` must name the file, and
+//! `repair` must lose only what it says and reuse no offset.
 
 use std::path::Path;
 
 use tokio::time::timeout;
 
-use super::faults::Weather;
+use super::faults::FaultMode;
 use super::{Verdict, World, ensure, one_in, pause, pick, text};
 use crate::base::Offset;
 use crate::base::clock::Clock;
@@ -13,20 +13,22 @@ use crate::catalog::OFFSETS_TOPIC;
 use crate::disk::SyncPoint;
 use crate::kafka::format::batch::{Batch, Producer};
 use crate::kafka::format::compression::Codec;
-use crate::kafka::format::names;
+use crate::kafka::format::names::{self, LOG};
 use crate::kafka::format::record::Record;
 use crate::storage::offline::repair::Damage;
 use crate::tools::repair::{Examination, Report};
 
 const MOST_RECORDS_IN_A_BATCH: i64 = 4;
-/// With the timeout of the transactions that are left open, and less than it takes to cut the padding.
+/// How long the journal may take to confirm the last writes. It includes the timeout of the
+/// transactions that are left open, and is less than the time after which a segment's padding is
+/// cut.
 const CONFIRMED_WITHIN: std::time::Duration = std::time::Duration::from_millis(1100);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Harm {
-    Flip,
-    Garble,
-    Cut,
+enum Corruption {
+    BitFlip,
+    Sector,
+    Truncation,
     Removal,
 }
 
@@ -42,16 +44,18 @@ impl World {
         if is_killed {
             self.machine.until_killed(self.work_briefly(is_confirmed)).await?;
         }
-        let Some((path, harm)) = self.harm_a_file(is_killed, is_confirmed).await? else {
+        let Some((path, corruption)) = self.corrupt_a_file(is_killed, is_confirmed).await? else {
             return Ok(());
         };
-        let verdict = self.get_over((&path, harm), is_killed, is_confirmed).await;
+        let verdict =
+            self.check_verify_and_repair(&path, corruption, is_killed, is_confirmed).await;
         verdict.map_err(|why| {
-            format!("after {harm:?} of {path}, killed {is_killed}, confirmed {is_confirmed}: {why}")
+            format!("after {corruption:?} of {path}, killed {is_killed}, confirmed {is_confirmed}: {why}")
         })
     }
 
-    /// With `is_confirmed`, the broker then has time to confirm its last acknowledgements.
+    /// Runs the clients for a moment. With `is_confirmed`, the broker then has time to confirm its
+    /// last acknowledgements in the journal.
     async fn work_briefly(&self, is_confirmed: bool) -> Verdict {
         let node = self.boot().await??;
         tokio::select! {
@@ -65,12 +69,13 @@ impl World {
         Ok(())
     }
 
-    /// After a kill, harm to the last writes can be told from a tear only if they were confirmed.
-    async fn harm_a_file(
+    /// Damages a random file, and returns its path and what was done to it. After a kill, damage to
+    /// the last writes can be told from a torn write only if they were confirmed.
+    async fn corrupt_a_file(
         &self,
         is_killed: bool,
         is_confirmed: bool,
-    ) -> Verdict<Option<(String, Harm)>> {
+    ) -> Verdict<Option<(String, Corruption)>> {
         let volume = &self.machine.volume;
         let dirs = volume.list("").await.map_err(text)?;
         let dir = match fastrand::u8(..if is_killed { 4 } else { 8 }) {
@@ -80,100 +85,100 @@ impl World {
             _ => dirs[fastrand::usize(1..dirs.len())].name.clone(),
         };
         let mut files = volume.list(&dir).await.map_err(text)?;
-        let extension = pick(&[
-            names::LOG,
-            names::LOG,
-            names::LOG,
-            names::INDEX,
-            names::GAPS,
-            names::TXN_INDEX,
-        ]);
-        files.retain(|it| match &*dir {
-            ".sapwood" => ["catalog", "run"].contains(&&*it.name),
-            _ => it.len > Some(0) && (dir.starts_with('.') || it.name.ends_with(extension)),
+        let extension = pick(&[LOG, LOG, LOG, names::INDEX, names::GAPS, names::TXN_INDEX]);
+        files.retain(|file| match &*dir {
+            ".sapwood" => ["catalog", "run"].contains(&&*file.name),
+            _ => file.len > Some(0) && (dir.starts_with('.') || file.name.ends_with(extension)),
         });
         if is_confirmed && !dir.starts_with('.') {
-            // The active segment, where the last writes are.
-            files = Vec::from_iter(
-                volume
-                    .list(&dir)
-                    .await
-                    .map_err(text)?
-                    .into_iter()
-                    .rfind(|it| it.name.ends_with(names::LOG)),
-            );
-            files.retain(|it| it.len > Some(0));
+            // The last writes are in the active segment.
+            let all = volume.list(&dir).await.map_err(text)?;
+            files = Vec::from_iter(all.into_iter().rfind(|file| file.name.ends_with(LOG)));
+            files.retain(|file| file.len > Some(0));
         }
         let Some(file) = fastrand::choice(files) else { return Ok(None) };
-        let (path, len) = (format!("{dir}/{}", file.name), file.len.unwrap_or(0));
-        let (harm, at) = match dir.ends_with("journal") {
-            true => (
-                pick(&[Harm::Flip, Harm::Flip, Harm::Cut, Harm::Removal]),
+        let path = format!("{dir}/{}", file.name);
+        let (corruption, at) = if dir.ends_with("journal") {
+            let corruption = pick(&[
+                Corruption::BitFlip,
+                Corruption::BitFlip,
+                Corruption::Truncation,
+                Corruption::Removal,
+            ]);
+            (
+                corruption,
                 fastrand::u64(..pick(&[8, 40])) * 4096 + fastrand::u64(..pick(&[200, 1000])),
-            ),
-            false if is_killed && !is_confirmed && !dir.starts_with('.') => (Harm::Removal, 0),
-            false => (
-                pick(&[Harm::Flip, Harm::Flip, Harm::Garble, Harm::Cut, Harm::Removal]),
-                fastrand::u64(..len),
-            ),
+            )
+        } else if is_killed && !is_confirmed && !dir.starts_with('.') {
+            (Corruption::Removal, 0)
+        } else {
+            let corruption = pick(&[
+                Corruption::BitFlip,
+                Corruption::BitFlip,
+                Corruption::Sector,
+                Corruption::Truncation,
+                Corruption::Removal,
+            ]);
+            (corruption, fastrand::u64(..file.len.unwrap_or(0)))
         };
         let mut bytes = volume.read(&path).await.map_err(text)?.to_vec();
         let at = at as usize;
-        match harm {
-            Harm::Flip => bytes[at] ^= 1 << fastrand::u8(..8),
-            Harm::Garble => bytes
-                .iter_mut()
-                .skip(at / 512 * 512)
-                .take(512)
-                .for_each(|it| *it ^= fastrand::u8(1..)),
-            Harm::Cut => bytes.truncate(at),
-            Harm::Removal => volume.remove(&path).await.map_err(text)?,
+        match corruption {
+            Corruption::BitFlip => bytes[at] ^= 1 << fastrand::u8(..8),
+            Corruption::Sector => {
+                let sector = bytes.iter_mut().skip(at / 512 * 512).take(512);
+                sector.for_each(|byte| *byte ^= fastrand::u8(1..));
+            }
+            Corruption::Truncation => bytes.truncate(at),
+            Corruption::Removal => volume.remove(&path).await.map_err(text)?,
         }
-        if harm != Harm::Removal {
+        if corruption != Corruption::Removal {
             let file = volume.write(&path, bytes.into()).await.map_err(text)?;
             file.sync(SyncPoint::Probe).await.map_err(text)?;
         }
         volume.sync_dir(&dir, SyncPoint::Probe).await.map_err(text)?;
-        Ok(Some((path, harm)))
+        Ok(Some((path, corruption)))
     }
 
-    async fn get_over(
+    async fn check_verify_and_repair(
         &self,
-        (path, harm): (&str, Harm),
+        path: &str,
+        corruption: Corruption,
         is_killed: bool,
         is_confirmed: bool,
     ) -> Verdict {
-        let (volume, is_log) = (&self.machine.volume, path.ends_with(names::LOG));
+        let volume = &self.machine.volume;
         let report = Examination::of(volume, &()).await.map_err(text)?.report;
-        let damage =
-            report.damage.iter().filter(|it| it.path.ends_with(path) || !is_torn_header(it));
-        let named: Vec<&Path> = damage.map(|it| &*it.path).collect();
+        let damage = report
+            .damage
+            .iter()
+            .filter(|found| found.path.ends_with(path) || !is_torn_header(found));
+        let named: Vec<&Path> = damage.map(|found| &*found.path).collect();
         // What a kill has left may be of no more use, or not yet acknowledged.
         if is_killed && named.is_empty() {
             return self.machine.until_killed(self.check_whole_or_set_aside(is_confirmed)).await;
         }
         ensure(named.contains(&&*volume.path(path)), format_args!("verify named {named:?}"))?;
-        let lost: i64 = report.losses.iter().map(|it| it.offsets.end - it.offsets.start).sum();
+        let lost: i64 =
+            report.losses.iter().map(|loss| loss.offsets.end - loss.offsets.start).sum();
         let is_plain = path.starts_with(self.topics[0].name);
-        ensure(
-            harm != Harm::Flip || !is_plain || lost <= MOST_RECORDS_IN_A_BATCH,
-            "a flip cost more than a batch",
-        )?;
-        ensure(
-            is_log || is_killed || lost == 0,
-            format_args!("it would lose {:?}", report.losses),
-        )?;
+        let is_small =
+            corruption != Corruption::BitFlip || !is_plain || lost <= MOST_RECORDS_IN_A_BATCH;
+        ensure(is_small, "a flip cost more than a batch")?;
+        let may_lose = path.ends_with(LOG) || is_killed;
+        ensure(may_lose || lost == 0, format_args!("it would lose {:?}", report.losses))?;
 
         if one_in(2) {
-            self.weather.set(Weather::Damaged);
+            self.faults.set(FaultMode::Damaged);
             self.machine.until_killed(self.read_what_is_served(is_killed)).await?;
-            self.clear_weather();
-            // It may have been in the middle of mending an index.
+            self.clear_faults();
+            // The broker may have been in the middle of rebuilding an index.
             self.machine.disk.cut_power();
         }
         if path.contains("checkpoints") || path.ends_with("run") {
-            let partitions = self.topics.iter().flat_map(|it| it.partitions.borrow().clone());
-            partitions.for_each(|it| it.log.borrow_mut().forget_start());
+            self.partitions()
+                .iter()
+                .for_each(|partition| partition.log.borrow_mut().forget_start());
         }
         if one_in(2) {
             let cut_short = std::time::Duration::from_millis(fastrand::u64(..1500));
@@ -190,7 +195,7 @@ impl World {
         let before = self.set_aside_bytes.get();
         let verdict = async {
             let node = self.boot().await??;
-            self.for_each_partition(&node, async |it| it.read_all().await.map(drop)).await
+            self.for_each_partition(&node, async |client| client.read_all().await.map(drop)).await
         };
         let verdict = verdict.await;
         if !is_confirmed && self.set_aside_bytes.get() > before { Ok(()) } else { verdict }
@@ -198,34 +203,30 @@ impl World {
 
     async fn read_what_is_served(&self, was_killed: bool) -> Verdict {
         let Ok(node) = self.boot().await? else { return Ok(()) };
-        self.for_each_partition(&node, async |it| {
-            it.check_commit().await.and(it.read_all().await.map(drop))
-        })
-        .await?;
+        self.for_each_partition(&node, async |client| client.check_all().await).await?;
         if !was_killed {
             self.check_transactions(&node).await?;
         }
-        node.fleet.close().await.map_err(text)
+        node.shard_set.close().await.map_err(text)
     }
 
     async fn repair(&self) -> Verdict {
-        let (volume, now) = (&self.machine.volume, self.machine.clock.now());
+        let volume = &self.machine.volume;
+        let now = self.machine.clock.now();
         let examination = Examination::of(volume, &()).await.map_err(text)?;
-        self.forfeit(&examination.report);
-        self.forfeit_transactions(&examination.report);
+        self.note_losses(&examination.report);
+        self.note_transaction_losses(&examination.report);
         examination.repair(volume, now, &()).await.map_err(text)
     }
 
-    fn forfeit(&self, report: &Report) {
-        for partition in self.topics.iter().flat_map(|it| it.partitions.borrow().clone()) {
-            let (mut log, dir) = (
-                partition.log.borrow_mut(),
-                names::partition_dir(partition.topic.0, partition.index),
-            );
-            log.forfeited.extend(
-                report.losses.iter().filter(|it| it.partition == dir).map(|it| it.offsets.clone()),
-            );
-            if report.losses.iter().any(|it| it.partition.starts_with(OFFSETS_TOPIC)) {
+    /// Tells the model what a repair has said that it loses.
+    fn note_losses(&self, report: &Report) {
+        for partition in self.partitions() {
+            let mut log = partition.log.borrow_mut();
+            let dir = names::partition_dir(partition.topic_name, partition.index);
+            let losses = report.losses.iter().filter(|loss| loss.partition == dir);
+            log.declared_lost.extend(losses.map(|loss| loss.offsets.clone()));
+            if report.losses.iter().any(|loss| loss.partition.starts_with(OFFSETS_TOPIC)) {
                 log.commits.clear();
             }
         }
@@ -234,12 +235,8 @@ impl World {
     async fn check_repaired(&self) -> Verdict {
         let node = self.boot().await??;
         self.check_transactions(&node).await?;
-        let batch = Batch::build(
-            &[Record::new(0, None, None)],
-            self.machine.clock.now(),
-            Codec::None,
-            Producer::NONE,
-        );
+        let now = self.machine.clock.now();
+        let batch = Batch::build(&[Record::new(0, None, None)], now, Codec::None, Producer::NONE);
         self.for_each_partition(&node, async |client| {
             client.check_commit().await?;
             client.read_all().await?;

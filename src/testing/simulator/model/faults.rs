@@ -1,10 +1,11 @@
-//! What goes wrong during a life, short of its end.
+//! The faults that are injected while the broker runs: a full disk, I/O errors and jumps of the
+//! clock.
 
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::clients::Fate;
+use super::clients::Existence;
 use super::{Verdict, World, ensure, one_in, pause, pick};
 use crate::disk::Faults;
 
@@ -12,47 +13,48 @@ use crate::disk::Faults;
 const RESUME_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Weather {
-    Calm,
-    /// Someone else keeps taking the disk's free space. Only producers may notice.
-    Full,
-    /// Calls fail, for want of descriptors or for good.
-    Failing,
-    /// Both.
-    Foul,
+pub enum FaultMode {
+    None,
+    /// Another program keeps taking the disk's free space. Only producers may notice.
+    DiskFull,
+    /// Calls to the disk fail, for want of descriptors or for good.
+    IoErrors,
+    DiskFullAndIoErrors,
     /// Stored files have been damaged.
     Damaged,
 }
 
-impl Weather {
-    pub fn is_calm(self) -> bool {
-        self == Self::Calm
+impl FaultMode {
+    pub fn is_none(self) -> bool {
+        self == Self::None
     }
 
+    /// Whether any request may fail, and not only a Produce.
     pub fn excuses_anything(self) -> bool {
-        !matches!(self, Self::Calm | Self::Full)
+        !matches!(self, Self::None | Self::DiskFull)
     }
 }
 
 impl World {
-    pub fn clear_weather(&self) {
-        self.weather.set(Weather::Calm);
+    pub fn clear_faults(&self) {
+        self.faults.set(FaultMode::None);
         *self.machine.disk.faults() = Faults::default();
     }
 
-    /// Starts this life's faults, at once or in a while.
-    pub async fn brew(&self, has_ballast: bool) {
-        let weather = self.weather.get();
+    /// Starts the current run's faults, at once or in a while. The disk is filled only if the
+    /// broker `has_ballast`, which it makes on its first start.
+    pub async fn inject_disk_faults(&self, has_ballast: bool) {
+        let mode = self.faults.get();
         if one_in(2) {
             pause(400).await;
         }
-        if matches!(weather, Weather::Failing | Weather::Foul) {
+        if matches!(mode, FaultMode::IoErrors | FaultMode::DiskFullAndIoErrors) {
             let mut faults = self.machine.disk.faults();
             faults.io_errors = pick(&[0, 100, 400, 400]);
             faults.descriptor_shortages = pick(&[0, 0, 15, 60]);
             self.has_had_io_errors.update(|had| had || faults.io_errors > 0);
         }
-        if matches!(weather, Weather::Full | Weather::Foul) && has_ballast {
+        if matches!(mode, FaultMode::DiskFull | FaultMode::DiskFullAndIoErrors) && has_ballast {
             for _ in 0..fastrand::u8(1..8) {
                 self.machine.disk.faults().free_blocks = Some(pick(&[0, 0, 3, 40]));
                 pause(200).await;
@@ -61,16 +63,17 @@ impl World {
         }
     }
 
-    /// Once there is room, every idempotent producer gets through without a restart.
+    /// Checks that every idempotent producer gets through, without a restart, once the disk has
+    /// room.
     pub async fn check_resumption(&self) -> Verdict {
-        let partitions = self.topics.iter().flat_map(|topic| topic.partitions.borrow().clone());
-        let waiting = partitions.filter(|it| it.log.borrow().producer_id.is_some());
-        let waiting: Vec<_> =
-            waiting.map(|it| (it.clone(), it.log.borrow().acknowledged)).collect();
+        let mut partitions = self.partitions();
+        partitions.retain(|partition| partition.log.borrow().producer_id.is_some());
+        let acknowledged =
+            Vec::from_iter(partitions.iter().map(|partition| partition.log.borrow().acknowledged));
         let deadline = Instant::now() + RESUME_WITHIN;
-        for (partition, before) in waiting {
+        for (partition, before) in partitions.iter().zip(acknowledged) {
             while partition.log.borrow().acknowledged == before
-                && partition.fate.get() == Fate::Alive
+                && partition.existence.get() == Existence::Exists
             {
                 ensure(Instant::now() < deadline, "writes did not resume when there was room")?;
                 sleep(Duration::from_millis(100)).await;
@@ -79,6 +82,7 @@ impl World {
         Ok(())
     }
 
+    /// Sets the wall clock ahead or back by hours or more.
     pub fn leap_the_clock(&self) {
         const HOUR_MS: i64 = 3_600_000;
         if self.may_leap.replace(false) {
@@ -89,7 +93,8 @@ impl World {
         }
     }
 
-    pub async fn jolt_the_clock(&self) {
+    /// After a while, moves the wall clock by some seconds, or else lets it leap.
+    pub async fn jump_the_clock(&self) {
         pause(1500).await;
         if one_in(3) {
             return self.leap_the_clock();

@@ -1,5 +1,5 @@
-//! One partition as a plain list of what was sent. A record may go only for a reason, and then it
-//! stays gone.
+//! The model of one partition's log: a plain list of what was sent. A record may disappear only for
+//! a reason that the settings allow, and must then stay gone.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -20,44 +20,49 @@ pub const TOMBSTONE_MS: i64 = 400;
 /// A record's timestamp is up to this much before its making.
 const BACKDATING_MS: i64 = 20;
 
-/// What the topic's settings have allowed at any time.
+/// The ways of deleting records that the topic's settings have allowed at any time.
 #[derive(Default)]
-pub struct Licence {
-    pub to_compact: Cell<bool>,
-    pub to_expire: Cell<bool>,
-    pub to_cut_to_size: Cell<bool>,
+pub struct AllowedDeletions {
+    pub compaction: Cell<bool>,
+    pub by_age: Cell<bool>,
+    pub by_size: Cell<bool>,
 }
 
 #[derive(Default)]
 pub struct Log {
-    pub licence: Rc<Licence>,
-    /// An idempotent producer sends again what was not acknowledged. The other kind moves on.
+    pub allowed: Rc<AllowedDeletions>,
+    /// It is set for an idempotent producer, which sends again what was not acknowledged. The other
+    /// kind moves on.
     pub producer_id: Option<i64>,
     pub batches: Vec<(Offset, Batch)>,
+    /// How many of the batches have been acknowledged.
     pub acknowledged: usize,
-    /// It may never again end before an offset that was acknowledged or shown.
+    /// The highest end that has been acknowledged or shown. The log may never again end before it.
     pub promised: Offset,
     /// The highest log start that has been shown.
     pub start: Offset,
+    /// The highest offset that DeleteRecords has been sent.
     pub asked_to_delete: Offset,
-    /// Where its group may stand, if it has committed. None at all means anywhere.
+    /// The offsets that the group may have committed, where `None` is no commit. An empty list
+    /// allows anything.
     pub commits: Vec<Option<i64>>,
-    /// What a repair has said that it loses.
-    pub forfeited: Vec<Range<Offset>>,
-    /// What lies before this had been deleted, so compaction did not keep it consistent.
+    /// The offsets that a repair has said that it loses.
+    pub declared_lost: Vec<Range<Offset>>,
+    /// Records before this had been deleted and may have come back, so compaction did not keep them
+    /// consistent.
     forgotten_start: Offset,
-    /// At the index of its offset.
-    records: Vec<Sent>,
+    /// Every record that was sent, at the index of its offset.
+    records: Vec<SentRecord>,
     last_of_key: BTreeMap<u16, usize>,
 }
 
-struct Sent {
+struct SentRecord {
     timestamp: Timestamp,
-    /// By [`World::age_ms`].
+    /// When it was made, by [`World::age_ms`].
     made_at: i64,
     key: u16,
     value: Option<Bytes>,
-    /// The records with its key before and after it.
+    /// This and the next field are the nearest records with the same key, before it and after it.
     supersedes: Option<usize>,
     superseded_by: Option<usize>,
     is_gone: bool,
@@ -68,8 +73,8 @@ fn key_bytes(key: u16) -> Vec<u8> {
 }
 
 impl Log {
-    pub fn new(licence: Rc<Licence>) -> Self {
-        Self { licence, commits: vec![None], ..Self::default() }
+    pub fn new(allowed: Rc<AllowedDeletions>) -> Self {
+        Self { allowed, commits: vec![None], ..Self::default() }
     }
 
     pub fn end(&self) -> Offset {
@@ -77,7 +82,8 @@ impl Log {
     }
 
     pub fn invent_batch(&mut self, world: &World) {
-        let (base, now) = (self.end(), world.machine.clock.now());
+        let base = self.end();
+        let now = world.machine.clock.now();
         let bytes = match fastrand::u8(..40) {
             0 if world.is_heavy => fastrand::usize(130_000..180_000),
             1..4 => fastrand::usize(..6000),
@@ -85,10 +91,13 @@ impl Log {
         };
         let count = fastrand::usize(1..5);
         for _ in 0..count {
-            let (key, index) = (fastrand::u16(..pick(&[4, 100])), self.records.len());
+            let key = fastrand::u16(..pick(&[4, 100]));
+            let index = self.records.len();
             let supersedes = self.last_of_key.insert(key, index);
-            supersedes.into_iter().for_each(|it| self.records[it].superseded_by = Some(index));
-            self.records.push(Sent {
+            supersedes
+                .into_iter()
+                .for_each(|earlier| self.records[earlier].superseded_by = Some(index));
+            self.records.push(SentRecord {
                 timestamp: Timestamp(now.0 - fastrand::i64(0..BACKDATING_MS)),
                 made_at: world.age_ms() - BACKDATING_MS,
                 key,
@@ -99,11 +108,12 @@ impl Log {
                 is_gone: false,
             });
         }
-        let (made, earliest) = (&self.records[base.0 as usize..], Timestamp(now.0 - BACKDATING_MS));
-        let keys: Vec<_> = made.iter().map(|it| key_bytes(it.key)).collect();
-        let records = (0..).zip(made).zip(&keys).map(|((delta, it), key)| Record {
-            timestamp_delta: it.timestamp.since(earliest),
-            ..Record::new(delta, Some(key), it.value.as_deref())
+        let made = &self.records[base.0 as usize..];
+        let earliest = Timestamp(now.0 - BACKDATING_MS);
+        let keys: Vec<_> = made.iter().map(|sent| key_bytes(sent.key)).collect();
+        let records = (0..).zip(made).zip(&keys).map(|((delta, sent), key)| Record {
+            timestamp_delta: sent.timestamp.since(earliest),
+            ..Record::new(delta, Some(key), sent.value.as_deref())
         });
         let codec = if bytes < 1000 && one_in(16) { pick(&Codec::ALL) } else { Codec::None };
         let numbered = |id| Producer { id, epoch: 0, base_sequence: base.0 as i32 };
@@ -112,158 +122,156 @@ impl Log {
             .push((base, Batch::build(&Vec::from_iter(records), earliest, codec, producer)));
     }
 
-    /// Recovery has decided what became of the batches in flight.
+    /// Checks that the recovered log ends between two batches, and learns which of those in flight
+    /// it has.
     pub fn note_recovery(&mut self, end: Offset) -> Verdict {
         let kept = self.batches.partition_point(|(base, _)| *base < end);
         let boundary = self.batches.get(kept).map_or(self.end(), |(base, _)| *base);
-        ensure(
-            end == boundary,
-            format_args!("the log ends at {end}, and the batch that was sent at {boundary}"),
-        )?;
+        let why = format_args!("the log ends at {end}, and the batch that was sent at {boundary}");
+        ensure(end == boundary, why)?;
         if self.producer_id.is_none() {
             self.batches.truncate(kept);
             self.acknowledged = kept;
             while self.end() > end {
-                let Some(Sent { key, supersedes, .. }) = self.records.pop() else { break };
+                let Some(SentRecord { key, supersedes, .. }) = self.records.pop() else { break };
                 self.last_of_key.remove(&key);
                 self.last_of_key.extend(supersedes.map(|earlier| (key, earlier)));
-                supersedes.into_iter().for_each(|it| self.records[it].superseded_by = None);
+                supersedes
+                    .into_iter()
+                    .for_each(|earlier| self.records[earlier].superseded_by = None);
             }
         }
         Ok(())
     }
 
-    /// Only the checkpoint is sure to have it, so what lay before it may come back.
+    /// Forgets the log start, after damage to the checkpoint. Only the checkpoint is sure to have
+    /// it, so earlier records may come back.
     pub fn forget_start(&mut self) {
         let start = std::mem::take(&mut self.start);
         self.asked_to_delete = self.asked_to_delete.max(start);
         self.forgotten_start = self.asked_to_delete;
-        self.records.iter_mut().take(start.0 as usize).for_each(|it| it.is_gone = false);
+        self.records.iter_mut().take(start.0 as usize).for_each(|record| record.is_gone = false);
     }
 
-    /// `known` are the bounds that had been shown when these were asked for.
+    /// Checks the bounds that a response has `shown`, against those that were `known` when it was
+    /// asked for.
     pub fn check_bounds(
         &mut self,
         world: &World,
         known: Range<Offset>,
         shown: Range<Offset>,
     ) -> Verdict {
-        ensure(
-            shown.end >= known.end,
-            format_args!(
-                "lost an acknowledged record: it ends at {}, not {}",
-                shown.end, known.end
-            ),
-        )?;
+        let end = shown.end;
+        let why = format_args!("lost an acknowledged record: it ends at {end}, not {}", known.end);
+        ensure(end >= known.end, why)?;
         ensure(shown.start >= known.start, "the log start fell")?;
         self.promised = self.promised.max(shown.end);
         let unasked = self.start.max(self.asked_to_delete);
         self.start = self.start.max(shown.start);
         // A segment is as old as the records that compaction has left in it.
-        let is_due = |it: &Sent| {
-            (self.licence.to_expire.get() && world.age_ms() - it.made_at > RETENTION_MS)
-                || self.may_be_compacted(world, it)
+        let is_due = |record: &SentRecord| {
+            (self.allowed.by_age.get() && world.age_ms() - record.made_at > RETENTION_MS)
+                || self.may_be_compacted(world, record)
         };
         let expired = self.records.get(unasked.0 as usize..shown.start.0 as usize);
-        let are_due =
-            self.licence.to_cut_to_size.get() || expired.unwrap_or_default().iter().all(is_due);
-        ensure(
-            are_due,
-            format_args!("a record between {unasked} and {} expired early", shown.start),
-        )
+        let are_due = self.allowed.by_size.get() || expired.unwrap_or_default().iter().all(is_due);
+        let start = shown.start;
+        ensure(are_due, format_args!("a record between {unasked} and {start} expired early"))
     }
 
-    fn may_be_compacted(&self, world: &World, record: &Sent) -> bool {
-        self.licence.to_compact.get()
+    fn may_be_compacted(&self, world: &World, record: &SentRecord) -> bool {
+        self.allowed.compaction.get()
             && (record.superseded_by.is_some_and(|later| (later as i64) < self.promised.0)
                 || (record.value.is_none() && world.age_ms() - record.made_at >= TOMBSTONE_MS))
     }
 
     fn may_be_missing(&self, world: &World, offset: i64) -> bool {
-        self.forfeited.iter().any(|range| range.contains(&Offset(offset)))
+        self.declared_lost.iter().any(|range| range.contains(&Offset(offset)))
             || self.may_be_compacted(world, &self.records[offset as usize])
     }
 
-    /// `batches` claim to be what follows `from`. Gives the offset after them, and their records' count.
+    /// Checks that `batches` are what follows `from`. Returns the offset after them, and their
+    /// number of records.
     pub fn check_batches(
         &mut self,
         world: &World,
         from: Offset,
         batches: &[u8],
     ) -> Verdict<(Offset, usize)> {
-        let (mut next, mut found, mut missing) = (from.0, 0, Vec::new());
-        let (mut decompressor, sent) = (Decompressor::new(1 << 20), self.end().0);
+        let mut next = from.0;
+        let mut found = 0;
+        let mut missing = Vec::new();
+        let mut decompressor = Decompressor::new(1 << 20);
+        let sent_end = self.end().0;
         for (header, bytes) in batch::split(batches) {
             ensure(batch::crc_matches(&header, bytes), "a damaged batch was served")?;
             let plain =
                 batch::expand(&header, bytes, &mut decompressor).ok_or("a batch is unreadable")?;
-            for record in record::iter(plain).filter(|it| header.offset_of(it) >= from) {
+            for record in record::iter(plain).filter(|record| header.offset_of(record) >= from) {
                 let offset = header.offset_of(&record).0;
-                ensure((next..sent).contains(&offset), "a record is out of place")?;
-                let it = &self.records[offset as usize];
-                let is_same =
-                    (record.key, record.value) == (Some(&key_bytes(it.key)), it.value.as_deref());
-                ensure(
-                    is_same && header.timestamp_of(&record) == it.timestamp,
-                    "a record changed",
-                )?;
-                ensure(!it.is_gone, "a record came back")?;
+                ensure((next..sent_end).contains(&offset), "a record is out of place")?;
+                let sent = &self.records[offset as usize];
+                let is_same = record.key == Some(&key_bytes(sent.key))
+                    && record.value == sent.value.as_deref()
+                    && header.timestamp_of(&record) == sent.timestamp;
+                ensure(is_same, "a record changed")?;
+                ensure(!sent.is_gone, "a record came back")?;
                 missing.extend(std::mem::replace(&mut next, offset + 1)..offset);
                 found += 1;
             }
             let end = header.last_offset().next().0.max(next);
-            missing.extend(std::mem::replace(&mut next, end)..end.min(sent));
+            missing.extend(std::mem::replace(&mut next, end)..end.min(sent_end));
         }
         for offset in missing {
             ensure(self.may_be_missing(world, offset), format_args!("record {offset} is missing"))?;
-            if !self.forfeited.iter().any(|range| range.contains(&Offset(offset))) {
+            if !self.declared_lost.iter().any(|range| range.contains(&Offset(offset))) {
                 self.note_gone(offset as usize);
             }
         }
         Ok((Offset(next), found))
     }
 
-    /// Compaction works from the oldest on, so no earlier value of its key may be seen again.
+    /// Marks a record as compacted away. Compaction works from the oldest on, so no earlier value
+    /// of its key may be seen again either.
     fn note_gone(&mut self, index: usize) {
         let mut next = Some(index);
-        while let Some(index) = next.filter(|it| *it as i64 >= self.forgotten_start.0)
-            && let record @ Sent { is_gone: false, .. } = &mut self.records[index]
+        while let Some(index) = next.filter(|index| *index as i64 >= self.forgotten_start.0)
+            && let record @ SentRecord { is_gone: false, .. } = &mut self.records[index]
         {
             (record.is_gone, next) = (true, record.supersedes);
         }
     }
 
-    /// `found` claims to be the first record of `range` that is dated `time` or later.
+    /// Checks that `found` is the first record in `range` that is dated `time` or later.
     pub fn check_look_up(
         &self,
         world: &World,
-        (time, range): (Timestamp, Range<Offset>),
+        time: Timestamp,
+        range: Range<Offset>,
         found: Option<(Timestamp, Offset)>,
     ) -> Verdict {
         if let Some((timestamp, offset)) = found {
-            let record = self.records.get(offset.0 as usize).filter(|it| !it.is_gone);
-            ensure(
-                record.is_some_and(|it| it.timestamp == timestamp && timestamp >= time),
-                "a bad time",
-            )?;
+            let record = self.records.get(offset.0 as usize).filter(|record| !record.is_gone);
+            let is_right = record.is_some_and(|record| record.timestamp == timestamp);
+            ensure(is_right && timestamp >= time, "a bad time")?;
         }
         let passed = range.start.0..found.map_or(range.end, |(_, offset)| offset).0;
         let mut due = passed.filter(|offset| self.records[*offset as usize].timestamp >= time);
-        ensure(
-            due.all(|offset| self.may_be_missing(world, offset)),
-            "a time look-up passed a record",
-        )
+        let are_missing = due.all(|offset| self.may_be_missing(world, offset));
+        ensure(are_missing, "a time look-up passed a record")
     }
 
     pub fn some_timestamp(&self) -> Option<Timestamp> {
-        fastrand::choice(&self.records).map(|it| Timestamp(it.timestamp.0 + fastrand::i64(-1..2)))
+        fastrand::choice(&self.records)
+            .map(|record| Timestamp(record.timestamp.0 + fastrand::i64(-1..2)))
     }
 
     /// How many records compaction must leave in the end.
     pub fn live_records(&self) -> usize {
         let shown = &self.records[self.start.0 as usize..self.promised.0 as usize];
-        let is_last =
-            |it: &Sent| it.superseded_by.is_none_or(|later| later as i64 >= self.promised.0);
-        shown.iter().filter(|it| it.value.is_some() && is_last(it)).count()
+        let is_last = |record: &SentRecord| {
+            record.superseded_by.is_none_or(|later| later as i64 >= self.promised.0)
+        };
+        shown.iter().filter(|record| record.value.is_some() && is_last(record)).count()
     }
 }

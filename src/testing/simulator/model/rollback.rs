@@ -1,5 +1,5 @@
-//! The directory goes back to a snapshot, and nothing in it shows that it has. No producer id or leader
-//! epoch of the lives that were undone may be given out again.
+//! Rolling the data directory back to a snapshot, with nothing in it to show that. No producer id
+//! or leader epoch of the runs that were undone may be given out again.
 
 use std::time::Duration;
 
@@ -10,21 +10,21 @@ use super::{Verdict, World, ensure, text};
 use crate::base::{Offset, PartitionId};
 use crate::disk::SyncPoint;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::offsets::*;
-use crate::kafka::protocol::messages::transactions::InitProducerIdRequest;
-use crate::testing::simulator::Node;
+use crate::kafka::protocol::messages::*;
+use crate::testing::simulator::{Node, requests};
 
 pub struct VolumeSnapshot {
-    /// Each directory comes before what is in it, and has no contents.
+    /// Each path with its contents. A directory has none, and comes before what is in it.
     entries: Vec<(String, Option<Bytes>)>,
-    /// How far each partition was acknowledged, unless its topic was about to be deleted.
+    /// How far each partition had been acknowledged.
     promised: Vec<(PartitionId, Offset)>,
 }
 
 impl World {
     pub async fn take_snapshot(&self) -> Verdict<VolumeSnapshot> {
-        let (volume, mut entries, mut dirs) =
-            (&self.machine.volume, Vec::new(), vec![String::new()]);
+        let volume = &self.machine.volume;
+        let mut entries = Vec::new();
+        let mut dirs = vec![String::new()];
         while let Some(dir) = dirs.pop() {
             for entry in volume.list_if_there(&dir).await.map_err(text)? {
                 let path = format!("{dir}/{}", entry.name).trim_start_matches('/').to_owned();
@@ -36,9 +36,9 @@ impl World {
                 }
             }
         }
-        let partitions = self.topics.iter().flat_map(|topic| topic.partitions.borrow().clone());
-        let promised = partitions.map(|it| {
-            (PartitionId { topic: it.topic.1, index: it.index }, it.log.borrow().promised)
+        let promised = self.partitions().into_iter().map(|partition| {
+            let id = PartitionId { topic: partition.topic_id, index: partition.index };
+            (id, partition.log.borrow().promised)
         });
         Ok(VolumeSnapshot { entries, promised: promised.collect() })
     }
@@ -63,7 +63,7 @@ impl World {
         if is_clock_sound {
             sleep(Duration::from_millis(10_000 + self.clock_error_ms())).await;
         }
-        let life = async {
+        let run = async {
             let node = self.machine.boot(fastrand::usize(1..4)).await?;
             self.check_new_producer_ids(&node).await?;
             for (id, promised) in promised.into_iter().filter(|_| is_clock_sound) {
@@ -71,24 +71,18 @@ impl World {
             }
             Ok(())
         };
-        self.machine.until_killed(life).await
+        self.machine.until_killed(run).await
     }
 
     async fn check_new_producer_ids(&self, node: &Node) -> Verdict {
         let given = node.call(&InitProducerIdRequest::default()).await;
         self.has_worked("InitProducerId", given.error)?;
-        ensure(
-            !self.producer_ids.borrow().contains(&given.producer_id),
-            "a producer id was given out twice",
-        )?;
+        let is_known = self.producer_ids.borrow().contains(&given.producer_id);
+        ensure(!is_known, "a producer id was given out twice")?;
         if node.catalog().topic(crate::catalog::TRANSACTIONS_TOPIC).is_none() {
             return Ok(());
         }
-        let request = InitProducerIdRequest {
-            transactional_id: Some(super::transactions::transactional_id(0)),
-            transaction_timeout_ms: 1000,
-            ..Default::default()
-        };
+        let request = requests::init_producer_id(&super::transactions::transactional_id(0), 1000);
         let given = loop {
             match node.call(&request).await {
                 given if given.error != ErrorCode::CONCURRENT_TRANSACTIONS => break given,
@@ -102,7 +96,8 @@ impl World {
 
     /// A consumer from the undone lives asks where its epoch ended, and must be told the restored end.
     async fn check_new_epoch(&self, node: &Node, id: PartitionId, promised: Offset) -> Verdict {
-        let (catalog, seen) = (node.catalog(), self.highest_leader_epoch.get());
+        let catalog = node.catalog();
+        let seen = self.highest_leader_epoch.get();
         let Some(topic) = catalog.topic_by_id(id.topic) else { return Ok(()) };
         let Some(partition) = topic.partition(id.index) else { return Ok(()) };
         let current_leader_epoch = partition.leadership.epochs.current;
@@ -113,9 +108,7 @@ impl World {
         let answer = node.call(&OffsetForLeaderEpochRequest { topics, ..Default::default() }).await;
         let end = answer.topics[0].partitions[0].end_offset;
         ensure(end >= promised, "the snapshot lacks an acknowledged record")?;
-        ensure(
-            end == partition.bounds().high_watermark,
-            "an undone epoch does not end where the log does",
-        )
+        let log_end = partition.bounds().high_watermark;
+        ensure(end == log_end, "an undone epoch does not end where the log does")
     }
 }

@@ -1,22 +1,23 @@
-//! Running seeds, on every CPU.
+//! The tests that run seeds, on every CPU.
 
 use std::ops::Range;
 use std::panic::catch_unwind;
 use std::sync::Mutex;
 
 use super::Verdict;
-use super::restarts::{Trial, simulate};
+use super::restarts::{SeedOptions, simulate};
 use crate::base::clock::in_simulated_time;
 use crate::disk::SyncPoint::{self, *};
 
-/// Without these nothing that was acknowledged is lost, so the model has no quarrel with leaving
-/// them out. `SyncPoint` says what each is for.
+/// Leaving out these syncs loses nothing that was acknowledged, so the model cannot notice it.
+/// `SyncPoint` says what each is for.
 const NOT_FOR_SAFETY: &[SyncPoint] = &[JournalWipe, Trash, Probe];
 /// Random seeds hardly ever need these, so `syncs.rs` and `backups.rs` in `storage/tests` stage their
 /// crashes.
 const STAGED: &[SyncPoint] = &[InheritedName, RecordsCut, TornEnd, Staged, Arrival];
-const USUAL: Trial<'_> = Trial { aims: SyncPoint::ALL, skipped: None };
+const USUAL: SeedOptions<'_> = SeedOptions { crash_points: SyncPoint::ALL, skipped: None };
 
+/// The seeds that the variable `SEEDS` names, or else the usual ones.
 fn seeds(usually: Range<u64>) -> Range<u64> {
     std::env::var("SEEDS").map_or(usually, |text| {
         let (first, last) = text.split_once("..").expect("SEEDS is first..last");
@@ -24,24 +25,23 @@ fn seeds(usually: Range<u64>) -> Range<u64> {
     })
 }
 
-fn try_seed(seed: u64, trial: Trial<'_>) -> Verdict<u64> {
-    catch_unwind(|| in_simulated_time(seed, simulate(seed, trial)))
+fn try_seed(seed: u64, options: SeedOptions<'_>) -> Verdict<u64> {
+    catch_unwind(|| in_simulated_time(seed, simulate(seed, options)))
         .unwrap_or(Err("it panicked".into()))
 }
 
-/// Stops at about the `most`th.
-fn failures(seeds: Range<u64>, trial: Trial<'_>, most: usize) -> Vec<String> {
-    let (seeds, failures) = (Mutex::new(seeds), Mutex::new(Vec::new()));
+/// Runs the seeds, and describes those that fail. It stops after about `most` failures.
+fn failures(seeds: Range<u64>, options: SeedOptions<'_>, most: usize) -> Vec<String> {
+    let seeds = Mutex::new(seeds);
+    let failures = Mutex::new(Vec::new());
     let next = || seeds.lock().unwrap().next().filter(|_| failures.lock().unwrap().len() < most);
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
             scope.spawn(|| {
                 while let Some(seed) = next() {
-                    let failure = try_seed(seed, trial).err();
-                    failures
-                        .lock()
-                        .unwrap()
-                        .extend(failure.map(|why| format!("SEEDS={seed}..{}: {why}", seed + 1)));
+                    if let Err(why) = try_seed(seed, options) {
+                        failures.lock().unwrap().push(format!("SEEDS={seed}..{}: {why}", seed + 1));
+                    }
                 }
             });
         }
@@ -49,12 +49,12 @@ fn failures(seeds: Range<u64>, trial: Trial<'_>, most: usize) -> Vec<String> {
     failures.into_inner().unwrap()
 }
 
-fn passes(usual_seeds: Range<u64>, aims: &[SyncPoint]) {
+fn passes(usual_seeds: Range<u64>, crash_points: &[SyncPoint]) {
     let seeds = seeds(usual_seeds);
     if seeds.end == seeds.start + 1 {
         let _ = tracing_subscriber::fmt().without_time().with_test_writer().try_init();
     }
-    let failures = failures(seeds, Trial { aims, ..USUAL }, 20);
+    let failures = failures(seeds, SeedOptions { crash_points, ..USUAL }, 20);
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
@@ -92,29 +92,34 @@ fn a_seed_replays_exactly() {
     assert_ne!(first[0], first[1]);
 }
 
-fn unnoticed(barriers: impl Iterator<Item = SyncPoint>, seeds: Range<u64>) -> Vec<SyncPoint> {
-    let is_unnoticed = |barrier: &SyncPoint| {
-        let aims = [SyncPoint::ALL, &[*barrier; 20]].concat();
-        let found = failures(seeds.clone(), Trial { aims: &aims, skipped: Some(*barrier) }, 1);
-        println!("{barrier:?}: {:.150}", found.first().map_or("no seed fails", String::as_str));
+/// Leaves out each of the syncs in turn, and returns those without which no seed fails.
+fn unnoticed(syncs: impl Iterator<Item = SyncPoint>, seeds: Range<u64>) -> Vec<SyncPoint> {
+    let is_unnoticed = |sync: &SyncPoint| {
+        let crash_points = [SyncPoint::ALL, &[*sync; 20]].concat();
+        let found = failures(
+            seeds.clone(),
+            SeedOptions { crash_points: &crash_points, skipped: Some(*sync) },
+            1,
+        );
+        println!("{sync:?}: {:.150}", found.first().map_or("no seed fails", String::as_str));
         found.is_empty()
     };
-    barriers.filter(is_unnoticed).collect()
+    syncs.filter(is_unnoticed).collect()
 }
 
 #[test]
 fn leaving_out_one_of_the_busiest_syncs_is_noticed() {
-    let barriers = [JournalFrame, Segment, Records, Cleaned, SegmentName, Draft];
-    assert_eq!(unnoticed(barriers.into_iter(), 0..300), []);
+    let syncs = [JournalFrame, Segment, Records, Cleaned, SegmentName, Draft];
+    assert_eq!(unnoticed(syncs.into_iter(), 0..300), []);
 }
 
 #[test]
 #[ignore = "some take thousands of seeds; run it with `cargo simulate`"]
 fn leaving_out_any_required_sync_is_noticed() {
     let chosen = std::env::var("SYNCS").ok();
-    let is_chosen = |barrier: &SyncPoint| match &chosen {
-        Some(names) => names.split(',').any(|name| name == format!("{barrier:?}")),
-        None => !NOT_FOR_SAFETY.contains(barrier) && !STAGED.contains(barrier),
+    let is_chosen = |sync: &SyncPoint| match &chosen {
+        Some(names) => names.split(',').any(|name| name == format!("{sync:?}")),
+        None => !NOT_FOR_SAFETY.contains(sync) && !STAGED.contains(sync),
     };
     assert_eq!(unnoticed(SyncPoint::ALL.iter().copied().filter(is_chosen), seeds(0..20_000)), []);
 }

@@ -1,103 +1,95 @@
-//! A name under which topics are made, changed and deleted. Each change is wholly there or wholly
-//! not, and there if it was acknowledged.
+//! A topic name, under which topics are created, changed and deleted. After a crash, each change
+//! must be wholly there or wholly absent, and there if it was acknowledged.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use tokio::sync::{Notify, RwLock};
 
-use super::clients::{Client, Fate, Partition};
-use super::log::{Licence, Log, RETENTION_MS, TOMBSTONE_MS};
+use super::clients::{Client, Existence, Partition};
+use super::log::{AllowedDeletions, Log, RETENTION_MS, TOMBSTONE_MS};
 use super::{Verdict, World, ensure, one_in, pause, pick};
 use crate::base::Uuid;
 use crate::base::config::Overrides;
-use crate::kafka::protocol::messages::configs::*;
-use crate::kafka::protocol::messages::topics::*;
-use crate::testing::simulator::Node;
+use crate::kafka::protocol::messages::*;
+use crate::testing::simulator::{Node, requests};
 
 pub const MOST_PARTITIONS: usize = 2;
 
+#[derive(Default)]
 pub struct Topic {
     pub name: &'static str,
     /// The values that `cleanup.policy` takes under this name.
     policies: &'static [&'static str],
-    /// Fixed, so that its indexes can be checked entry by entry.
+    /// It never changes, so that the topic's indexes can be checked entry by entry.
     pub index_interval: usize,
     id: Cell<Uuid>,
-    shape: RefCell<Option<Shape>>,
-    /// What a change that has not been acknowledged would make it.
-    in_doubt: RefCell<Option<Option<Shape>>>,
-    licence: RefCell<Rc<Licence>>,
+    /// It is `None` while no topic has the name.
+    state: RefCell<Option<TopicState>>,
+    /// What the topic would become by a change that has not been acknowledged. `Some(None)` is a
+    /// deletion.
+    in_doubt: RefCell<Option<Option<TopicState>>>,
+    allowed: RefCell<Rc<AllowedDeletions>>,
     pub partitions: RefCell<Vec<Rc<Partition>>>,
     has_grown: Notify,
-    naming: RwLock<()>,
+    /// Offset commits share this lock, and creating a topic waits for them.
+    name_lock: RwLock<()>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-struct Shape {
+struct TopicState {
     partitions: usize,
     settings: Overrides,
 }
 
 impl Topic {
     pub fn new(name: &'static str, policies: &'static [&'static str]) -> Self {
-        let (id, shape, in_doubt, licence, partitions, has_grown, naming) = Default::default();
-        let index_interval = pick(&[0, 300, 4096]);
-        Self {
-            name,
-            policies,
-            index_interval,
-            id,
-            shape,
-            in_doubt,
-            licence,
-            partitions,
-            has_grown,
-            naming,
-        }
+        Self { name, policies, index_interval: pick(&[0, 300, 4096]), ..Self::default() }
     }
 
     pub fn exists(&self) -> bool {
-        self.shape.borrow().is_some()
+        self.state.borrow().is_some()
     }
 
-    /// Learns what recovery has made of the change in doubt.
+    /// Checks the topic after a start, and learns what recovery has made of the change in doubt.
     pub fn check_recovery(&self, node: &Node) -> Verdict {
         let found = node.catalog().topic(self.name).cloned();
-        let shape = found
-            .as_ref()
-            .map(|it| Shape { partitions: it.partitions.len(), settings: (*it.overrides).clone() });
+        let state = found.as_ref().map(|topic| TopicState {
+            partitions: topic.partitions.len(),
+            settings: (*topic.overrides).clone(),
+        });
         let is_possible =
-            self.in_doubt.take().as_ref() == Some(&shape) || *self.shape.borrow() == shape;
-        ensure(is_possible, format_args!("topic {} is {shape:?}", self.name))?;
-        let id = found.map_or(Uuid::ZERO, |it| it.id);
-        ensure(!self.exists() || shape.is_none() || id == self.id.get(), "a topic's id changed")?;
+            self.in_doubt.take().as_ref() == Some(&state) || *self.state.borrow() == state;
+        ensure(is_possible, format_args!("topic {} is {state:?}", self.name))?;
+        let id = found.map_or(Uuid::ZERO, |topic| topic.id);
+        ensure(!self.exists() || state.is_none() || id == self.id.get(), "a topic's id changed")?;
         for partition in self.partitions.borrow().iter() {
-            partition.fate.set(Fate::Alive);
+            partition.existence.set(Existence::Exists);
             partition.is_recovered.set(false);
         }
         self.id.set(id);
-        self.take_shape(shape);
+        self.set_state(state);
         Ok(())
     }
 
-    fn take_shape(&self, shape: Option<Shape>) {
-        let (count, mut partitions) =
-            (shape.as_ref().map_or(0, |it| it.partitions), self.partitions.borrow_mut());
+    fn set_state(&self, state: Option<TopicState>) {
+        let count = state.as_ref().map_or(0, |state| state.partitions);
+        let mut partitions = self.partitions.borrow_mut();
         if count == 0 {
-            partitions.drain(..).for_each(|partition| partition.fate.set(Fate::Gone));
-            self.licence.take();
+            partitions.drain(..).for_each(|partition| partition.existence.set(Existence::Deleted));
+            self.allowed.take();
         }
         for index in partitions.len()..count {
             partitions.push(Rc::new(Partition {
-                topic: (self.name, self.id.get()),
+                topic_name: self.name,
+                topic_id: self.id.get(),
                 index: index as i32,
-                log: Log::new(self.licence.borrow().clone()).into(),
-                fate: Fate::Alive.into(),
+                log: Log::new(self.allowed.borrow().clone()).into(),
+                existence: Existence::Exists.into(),
                 is_recovered: true.into(),
             }));
         }
-        self.shape.replace(shape);
+        self.state.replace(state);
         self.has_grown.notify_waiters();
     }
 
@@ -106,27 +98,28 @@ impl Topic {
         loop {
             let has_grown = self.has_grown.notified();
             let partition = self.partitions.borrow().get(index).cloned();
-            let Some(partition) = partition.filter(|it| it.is_recovered.get()) else {
+            let Some(partition) = partition.filter(|partition| partition.is_recovered.get()) else {
                 has_grown.await;
                 continue;
             };
             let client = Client { world, node, partition: &partition };
             let clients = async {
-                tokio::try_join!(biased; client.produce(), client.consume(), client.commit(&self.naming))
+                tokio::try_join!(biased; client.produce(), client.consume(), client.commit(&self.name_lock))
             };
             clients.await.map_err(|why| format!("{}-{index}: {why}", self.name))?;
         }
     }
 
-    /// It stops at a failure, whose outcome only the next recovery shows.
+    /// Makes random changes to the topic. It stops at a failure, whose outcome only the next
+    /// recovery shows.
     pub async fn administer(&self, world: &World, node: &Node) -> Verdict {
         while self.in_doubt.borrow().is_none() {
-            let shape = self.shape.borrow().clone();
-            match (shape, fastrand::u8(..10)) {
+            let state = self.state.borrow().clone();
+            match (state, fastrand::u8(..10)) {
                 (None, _) => self.create(world, node).await?,
                 (Some(_), 0) => self.delete(world, node).await?,
-                (Some(shape), 1) if shape.partitions < MOST_PARTITIONS => {
-                    self.grow(world, node, shape).await?
+                (Some(state), 1) if state.partitions < MOST_PARTITIONS => {
+                    self.grow(world, node, state).await?
                 }
                 (Some(_), 2 | 3) => {
                     let partition =
@@ -153,7 +146,8 @@ impl Topic {
         ]
     }
 
-    /// No two are alike, and the model allows what they allow from now on.
+    /// Completes the `chosen` settings, and lets the model allow from now on what they allow. A
+    /// serial number makes each set of settings different from every other.
     fn propose(&self, world: &World, chosen: &[(&str, &str)]) -> Overrides {
         let fixed = [
             ("index.interval.bytes", self.index_interval as i64),
@@ -162,56 +156,53 @@ impl Topic {
         ];
         let chosen = chosen
             .iter()
-            .map(|(key, it)| (*key, it.replace("expiring", &RETENTION_MS.to_string())));
+            .map(|(key, value)| (*key, value.replace("expiring", &RETENTION_MS.to_string())));
         let all = chosen.chain(fixed.map(|(key, value)| (key, value.to_string())));
         let settings: Overrides = all.map(|(key, value)| (key.into(), value)).collect();
-        let (licence, policy) = (self.licence.borrow(), &settings["cleanup.policy"]);
+        let allowed = self.allowed.borrow();
+        let policy = &settings["cleanup.policy"];
         let limits =
-            |key| policy.contains("delete") && settings.get(key).is_some_and(|it| it != "-1");
-        licence.to_compact.update(|had| had || policy.contains("compact"));
-        licence.to_expire.update(|had| had || limits("retention.ms"));
-        licence.to_cut_to_size.update(|had| had || limits("retention.bytes"));
+            |key| policy.contains("delete") && settings.get(key).is_some_and(|limit| limit != "-1");
+        allowed.compaction.update(|had| had || policy.contains("compact"));
+        allowed.by_age.update(|had| had || limits("retention.ms"));
+        allowed.by_size.update(|had| had || limits("retention.bytes"));
         settings
     }
 
-    /// `request` gives whether it was acknowledged.
+    /// Changes the topic to `state`, which is in doubt until `request` returns that it was
+    /// acknowledged.
     async fn change(
         &self,
-        shape: Option<Shape>,
+        state: Option<TopicState>,
         request: impl Future<Output = Verdict<bool>>,
     ) -> Verdict {
-        self.in_doubt.replace(Some(shape.clone()));
+        self.in_doubt.replace(Some(state.clone()));
         if request.await? {
             self.in_doubt.take();
-            self.take_shape(shape);
+            self.set_state(state);
         }
         Ok(())
     }
 
     async fn create(&self, world: &World, node: &Node) -> Verdict {
-        drop(self.naming.write().await);
-        let (partitions, settings) =
-            (fastrand::usize(1..=MOST_PARTITIONS), self.propose(world, &self.some_settings()));
-        let configs =
-            settings.clone().into_iter().map(|(name, it)| NewTopicConfig { name, value: Some(it) });
-        let topic = NewTopic {
-            name: self.name.into(),
-            partitions: partitions as i32,
-            replication_factor: 1,
-            configs: configs.collect(),
-            ..Default::default()
-        };
+        drop(self.name_lock.write().await);
+        let partitions = fastrand::usize(1..=MOST_PARTITIONS);
+        let settings = self.propose(world, &self.some_settings());
+        let pairs = Vec::from_iter(settings.iter().map(|(key, value)| (&**key, &**value)));
+        let request = requests::create_topic(self.name, partitions as i32, &pairs);
         let request = async {
-            let answer =
-                node.call(&CreateTopicsRequest { topics: vec![topic], ..Default::default() }).await;
+            let answer = node.call(&request).await;
             self.id.set(answer.topics[0].id);
             world.has_worked("CreateTopics", answer.topics[0].error)
         };
-        self.change(Some(Shape { partitions, settings }), request).await
+        self.change(Some(TopicState { partitions, settings }), request).await
     }
 
     async fn delete(&self, world: &World, node: &Node) -> Verdict {
-        self.partitions.borrow().iter().for_each(|partition| partition.fate.set(Fate::Doomed));
+        self.partitions
+            .borrow()
+            .iter()
+            .for_each(|partition| partition.existence.set(Existence::Deleting));
         let request = async {
             let topics = vec![TopicToDelete { name: None, id: self.id.get() }];
             let answer = node.call(&DeleteTopicsRequest { topics, ..Default::default() }).await;
@@ -220,35 +211,33 @@ impl Topic {
         self.change(None, request).await
     }
 
-    async fn grow(&self, world: &World, node: &Node, shape: Shape) -> Verdict {
+    async fn grow(&self, world: &World, node: &Node, state: TopicState) -> Verdict {
         let request = async {
-            let topics = vec![TopicToGrow {
-                name: self.name.into(),
-                count: MOST_PARTITIONS as i32,
-                assignments: None,
-            }];
+            let count = MOST_PARTITIONS as i32;
+            let topics = vec![TopicToGrow { name: self.name.into(), count, assignments: None }];
             let answer = node.call(&CreatePartitionsRequest { topics, ..Default::default() }).await;
             world.has_worked("CreatePartitions", answer.topics[0].error)
         };
-        self.change(Some(Shape { partitions: MOST_PARTITIONS, ..shape }), request).await
+        self.change(Some(TopicState { partitions: MOST_PARTITIONS, ..state }), request).await
     }
 
     pub async fn configure(&self, world: &World, node: &Node, chosen: &[(&str, &str)]) -> Verdict {
-        let Some(shape) = self.shape.borrow().clone() else { return Ok(()) };
+        let Some(state) = self.state.borrow().clone() else { return Ok(()) };
         let settings = self.propose(world, chosen);
-        let configs =
-            settings.clone().into_iter().map(|(name, it)| ConfigValue { name, value: Some(it) });
-        let resource = ResourceConfigs {
+        let configs = settings
+            .clone()
+            .into_iter()
+            .map(|(name, value)| ConfigValue { name, value: Some(value) });
+        let name = self.name.into();
+        let resources = vec![ResourceConfigs {
             resource_type: resource::TOPIC,
-            name: self.name.into(),
+            name,
             configs: configs.collect(),
-        };
+        }];
         let request = async {
-            let answer = node
-                .call(&AlterConfigsRequest { resources: vec![resource], validate_only: false })
-                .await;
+            let answer = node.call(&AlterConfigsRequest { resources, validate_only: false }).await;
             world.has_worked("AlterConfigs", answer.resources[0].error)
         };
-        self.change(Some(Shape { settings, ..shape }), request).await
+        self.change(Some(TopicState { settings, ..state }), request).await
     }
 }

@@ -1,7 +1,7 @@
 //! Transactions over partitions on several shards, with a group's offsets. None is ever partly
 //! visible, no aborted record is read as committed, and none is left hanging.
 
-mod book;
+mod history;
 mod producer;
 
 use std::cell::{Cell, RefCell};
@@ -10,18 +10,14 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
-use self::book::{Book, FIRST_COMPACTED, PARTITIONS};
-use self::producer::{Producer, State};
+use self::history::{FIRST_COMPACTED, History, PARTITIONS};
+use self::producer::{Producer, ProducerState};
 use super::{Verdict, World, ensure, one_in, pause, pick};
 use crate::base::Offset;
 use crate::kafka::format::names;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::commits::*;
-use crate::kafka::protocol::messages::coordinator::FindCoordinatorRequest;
-use crate::kafka::protocol::messages::fetch::*;
-use crate::kafka::protocol::messages::partitions::TopicPartitions;
-use crate::kafka::protocol::messages::topics::*;
-use crate::testing::simulator::Node;
+use crate::kafka::protocol::messages::*;
+use crate::testing::simulator::{Node, requests};
 use crate::tools::repair::Report;
 
 const TIMEOUT_MS: i32 = 400;
@@ -30,10 +26,10 @@ const PRODUCERS: usize = 3;
 
 #[derive(Default)]
 pub struct Transactions {
-    book: RefCell<Book>,
-    producers: [RefCell<Option<State>>; PRODUCERS],
-    /// A repair has lost what may have decided one.
-    are_spoilt: Cell<bool>,
+    history: RefCell<History>,
+    producers: [RefCell<Option<ProducerState>>; PRODUCERS],
+    /// Whether a repair has lost coordinator records, after which no outcome can be checked.
+    are_unknown: Cell<bool>,
 }
 
 pub fn transactional_id(index: usize) -> String {
@@ -41,7 +37,8 @@ pub fn transactional_id(index: usize) -> String {
 }
 
 impl World {
-    /// For ever, unless the disk keeps it from starting.
+    /// Runs transactional producers and `read_committed` consumers for ever, unless a fault keeps
+    /// them from starting.
     pub async fn run_transactions(&self, node: &Node) -> Verdict {
         if !self.prepare_transactions(node).await? {
             return Ok(());
@@ -50,8 +47,9 @@ impl World {
         let producing = try_join_all(
             states.map(|(index, state)| Producer { world: self, node, index, state }.run()),
         );
-        let consuming =
-            try_join_all((0..PARTITIONS.len()).map(|it| self.consume_committed(node, it)));
+        let consuming = try_join_all(
+            (0..PARTITIONS.len()).map(|partition| self.consume_committed(node, partition)),
+        );
         tokio::try_join!(biased; producing, consuming)
             .map(drop)
             .map_err(|why| format!("transactions: {why}"))
@@ -68,29 +66,16 @@ impl World {
                 ("min.cleanable.dirty.ratio", "0.0"),
                 ("file.delete.delay.ms", "0"),
             ];
-            let configs = settings
-                .map(|(name, it)| NewTopicConfig { name: name.into(), value: Some(it.into()) });
-            let name = PARTITIONS[partition].0.into();
-            NewTopic {
-                name,
-                partitions: 2,
-                replication_factor: 1,
-                configs: configs.into(),
-                ..Default::default()
-            }
+            requests::new_topic(PARTITIONS[partition].0, 2, &settings)
         };
         let topics = [(0, "delete"), (FIRST_COMPACTED, "compact")].map(topic).into();
         let created = node.call(&CreateTopicsRequest { topics, ..Default::default() }).await.topics;
-        let found = node
-            .call(&FindCoordinatorRequest {
-                key_type: 1,
-                keys: vec!["t".into()],
-                ..Default::default()
-            })
-            .await;
-        let errors =
-            created.iter().map(|it| it.error).filter(|it| *it != ErrorCode::TOPIC_ALREADY_EXISTS);
-        let error = errors.chain([found.coordinators[0].error]).find(|it| it.is_error());
+        let found = node.call(&requests::find_coordinator(TRANSACTION, "t")).await;
+        let errors = created
+            .iter()
+            .map(|topic| topic.error)
+            .filter(|error| *error != ErrorCode::TOPIC_ALREADY_EXISTS);
+        let error = errors.chain([found.coordinators[0].error]).find(|error| error.is_error());
         self.has_worked("preparing for transactions", error.unwrap_or_default())
     }
 
@@ -104,7 +89,8 @@ impl World {
         }
     }
 
-    /// Gives the offset after what it has read, unless the broker has an excuse.
+    /// Fetches once, and checks what comes back. Returns the offset after it too, or `None` after
+    /// an excused failure.
     async fn read_committed(
         &self,
         node: &Node,
@@ -114,41 +100,33 @@ impl World {
     ) -> Verdict<Option<(Offset, FetchedPartition)>> {
         let (name, index) = PARTITIONS[partition];
         let Some(id) = node.catalog().topic(name).map(|topic| topic.id) else { return Ok(None) };
-        let partitions = vec![FetchPartition { index, offset, max_bytes, ..Default::default() }];
-        let topics = vec![FetchTopic { id, partitions, ..Default::default() }];
-        let request = FetchRequest {
-            isolation_level: READ_COMMITTED,
-            max_wait_ms: 20,
-            min_bytes: 1,
-            topics,
-            ..Default::default()
-        };
+        let request = requests::fetch(id, index, offset, max_bytes);
+        let request = FetchRequest { isolation_level: READ_COMMITTED, max_wait_ms: 20, ..request };
         let fetched = node.call(&request).await.topics.remove(0).partitions.remove(0);
         if !self.has_worked("Fetch", fetched.error)? {
             return Ok(None);
         }
-        let next = self.transactions.book.borrow_mut().check_read(partition, offset, &fetched);
+        let next = self.transactions.history.borrow_mut().check_read(partition, offset, &fetched);
         Ok(Some((next.map_err(|why| format!("{name}-{index} from {offset}: {why}"))?, fetched)))
     }
 
-    /// The producer has no transaction open.
+    /// Checks the offset that a producer commits in its transactions. It must have none open.
     async fn check_offset_in_transaction(&self, node: &Node, producer: usize) -> Verdict {
         let (name, index) = PARTITIONS[producer];
-        let topics = Some(vec![TopicPartitions { name: name.into(), partitions: vec![index] }]);
-        let groups = vec![CommitsQuery { group: GROUP.into(), topics, ..Default::default() }];
-        let request = OffsetFetchRequest { groups, require_stable: true, ..Default::default() };
+        let request = requests::offset_fetch(GROUP, name, index);
+        let request = OffsetFetchRequest { require_stable: true, ..request };
         let answer = node.call(&request).await.groups.remove(0);
         if !self.has_worked("OffsetFetch", answer.error)? {
             return Ok(());
         }
         let CommittedPartition { error, offset, .. } = answer.topics[0].partitions[0];
         ensure(!error.is_error(), "an offset is pending without a transaction")?;
-        self.transactions.book.borrow_mut().check_commit(producer, offset)
+        self.transactions.history.borrow_mut().check_commit(producer, offset)
     }
 
     /// Lets every transaction end, and reads all that they have left.
     pub async fn check_transactions(&self, node: &Node) -> Verdict {
-        if !self.has_transactions || self.transactions.are_spoilt.get() {
+        if !self.has_transactions || self.transactions.are_unknown.get() {
             return Ok(());
         }
         sleep(Duration::from_millis(TIMEOUT_MS as u64 + 1000)).await;
@@ -158,37 +136,37 @@ impl World {
                 while let Some((next, fetched)) =
                     self.read_committed(node, partition, from, 1 << 20).await?
                 {
-                    let is_settled = fetched.last_stable_offset == fetched.high_watermark;
-                    ensure(
-                        is_settled || self.weather.get().excuses_anything(),
-                        "one is left hanging",
-                    )?;
+                    let are_ended = fetched.last_stable_offset == fetched.high_watermark;
+                    let is_excused = self.faults.get().excuses_anything();
+                    ensure(are_ended || is_excused, "a transaction is left hanging")?;
                     if next >= fetched.last_stable_offset {
                         break;
                     }
                     from = next;
                 }
             }
-            try_join_all((0..PRODUCERS).map(|it| self.check_offset_in_transaction(node, it))).await
+            try_join_all(
+                (0..PRODUCERS).map(|producer| self.check_offset_in_transaction(node, producer)),
+            )
+            .await
         };
         checked.await.map(drop).map_err(|why| format!("transactions: {why}"))
     }
 
-    /// A repair may abort the transactions of a partition if it says so, and never commits one.
-    pub fn forfeit_transactions(&self, report: &Report) {
+    /// Tells the model what a repair loses. A repair may abort a partition's open transactions if
+    /// it says so, and must never commit one.
+    pub fn note_transaction_losses(&self, report: &Report) {
         for loss in &report.losses {
-            match PARTITIONS
-                .iter()
-                .position(|(name, it)| names::partition_dir(name, *it) == loss.partition)
-            {
+            let is_hit = |&(name, index): &_| names::partition_dir(name, index) == loss.partition;
+            match PARTITIONS.iter().position(is_hit) {
                 Some(partition) => {
                     let is_exact = !loss.aborts_open_transactions;
                     let offsets =
                         if is_exact { loss.offsets.clone() } else { Offset(0)..Offset::MAX };
-                    self.transactions.book.borrow_mut().forfeited.push((partition, offsets));
+                    self.transactions.history.borrow_mut().declared_lost.push((partition, offsets));
                 }
                 None if !loss.partition.starts_with("__") => {}
-                None => self.transactions.are_spoilt.set(true),
+                None => self.transactions.are_unknown.set(true),
             }
         }
     }

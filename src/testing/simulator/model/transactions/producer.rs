@@ -1,9 +1,9 @@
-//! A transactional producer, of either protocol. It outlives the broker, and now and then a request of
-//! its comes late or crosses another.
+//! A transactional producer, of either protocol. It outlives the broker's runs, and now and then
+//! one of its requests comes late or crosses another.
 
 use std::cell::RefCell;
 
-use super::book::{Fate, PARTITIONS};
+use super::history::{PARTITIONS, Status};
 use super::{GROUP, TIMEOUT_MS};
 use crate::base::Offset;
 use crate::base::clock::Clock;
@@ -12,26 +12,25 @@ use crate::kafka::format::compression::Codec;
 use crate::kafka::format::record::Record;
 use crate::kafka::format::transaction::{Decision, Identity};
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::partitions::TopicPartitions;
-use crate::kafka::protocol::messages::produce::*;
-use crate::kafka::protocol::messages::transactions::*;
-use crate::testing::simulator::Node;
+use crate::kafka::protocol::messages::*;
+
 use crate::testing::simulator::model::{Verdict, World, ensure, one_in, pause, pick};
+use crate::testing::simulator::{Node, requests};
 
 #[derive(Clone, Copy)]
-pub struct State {
+pub struct ProducerState {
     identity: Identity,
     is_v2: bool,
     sequences: [i32; PARTITIONS.len()],
-    open: Option<Open>,
-    /// Who it was when it last ended a transaction under V2.
+    open: Option<OpenTransaction>,
+    /// The producer's id and epoch before it last ended a transaction under V2.
     former: Option<Identity>,
 }
 
 #[derive(Clone, Copy)]
-struct Open {
+struct OpenTransaction {
     number: usize,
-    /// By [`World::age_ms`].
+    /// When it began, by [`World::age_ms`].
     began: i64,
     /// [`World::leaps_ahead`] when it began.
     leaps_ahead: u32,
@@ -43,8 +42,9 @@ pub struct Producer<'a> {
     pub world: &'a World,
     pub node: &'a Node,
     pub index: usize,
-    /// `None` whenever it must start over, as it must if a write of its is in doubt.
-    pub state: &'a RefCell<Option<State>>,
+    /// It is `None` whenever the producer must start over, as it must if one of its writes is in
+    /// doubt.
+    pub state: &'a RefCell<Option<ProducerState>>,
 }
 
 impl Producer<'_> {
@@ -55,7 +55,7 @@ impl Producer<'_> {
             let state = match state {
                 None => self.init().await?,
                 Some(_) if one_in(30) => None,
-                Some(state @ State { open: Some(open), .. })
+                Some(state @ ProducerState { open: Some(open), .. })
                     if open.ending.is_some() || one_in(3) =>
                 {
                     self.end(state, open).await?
@@ -70,8 +70,9 @@ impl Producer<'_> {
         super::transactional_id(self.index)
     }
 
-    /// Besides a bad disk, only a timeout excuses a failure.
-    fn has_worked(&self, what: &str, open: Open, error: ErrorCode) -> Verdict<bool> {
+    /// Returns whether a request has worked. Apart from the disk's faults, only a timeout of the
+    /// transaction excuses a lasting failure.
+    fn has_worked(&self, what: &str, open: OpenTransaction, error: ErrorCode) -> Verdict<bool> {
         use ErrorCode as Code;
         let is_excused = match error {
             Code::PRODUCER_FENCED | Code::INVALID_PRODUCER_EPOCH | Code::INVALID_TXN_STATE => {
@@ -81,19 +82,14 @@ impl Producer<'_> {
             Code::CONCURRENT_TRANSACTIONS
             | Code::COORDINATOR_LOAD_IN_PROGRESS
             | Code::NOT_ENOUGH_REPLICAS => true,
-            Code::KAFKA_STORAGE_ERROR => !self.world.weather.get().is_calm(),
+            Code::KAFKA_STORAGE_ERROR => !self.world.faults.get().is_none(),
             _ => false,
         };
         if is_excused { Ok(false) } else { self.world.has_worked(what, error) }
     }
 
-    async fn init(&self) -> Verdict<Option<State>> {
-        let transactional_id = Some(self.id());
-        let request = InitProducerIdRequest {
-            transactional_id,
-            transaction_timeout_ms: TIMEOUT_MS,
-            ..Default::default()
-        };
+    async fn init(&self) -> Verdict<Option<ProducerState>> {
+        let request = requests::init_producer_id(&self.id(), TIMEOUT_MS);
         let InitProducerIdResponse { error, producer_id: id, producer_epoch: epoch, .. } =
             self.node.call(&request).await;
         if error == ErrorCode::CONCURRENT_TRANSACTIONS
@@ -103,13 +99,20 @@ impl Producer<'_> {
         }
         self.world.identities.borrow_mut().insert((id, epoch));
         self.world.check_offset_in_transaction(self.node, self.index).await?;
-        let (identity, sequences) = (Identity { id, epoch }, Default::default());
-        Ok(Some(State { identity, is_v2: fastrand::bool(), sequences, open: None, former: None }))
+        let identity = Identity { id, epoch };
+        let sequences = Default::default();
+        Ok(Some(ProducerState {
+            identity,
+            is_v2: fastrand::bool(),
+            sequences,
+            open: None,
+            former: None,
+        }))
     }
 
-    async fn write(&self, mut state: State) -> Verdict<Option<State>> {
-        let begin = || self.world.transactions.book.borrow_mut().begin(Fate::Open);
-        let open = *state.open.get_or_insert_with(|| Open {
+    async fn write(&self, mut state: ProducerState) -> Verdict<Option<ProducerState>> {
+        let begin = || self.world.transactions.history.borrow_mut().begin(Status::Open);
+        let open = *state.open.get_or_insert_with(|| OpenTransaction {
             number: begin(),
             began: self.world.age_ms(),
             leaps_ahead: self.world.leaps_ahead.get(),
@@ -126,59 +129,60 @@ impl Producer<'_> {
             false
         };
         if let Some(identity) = state.former.filter(|_| has_worked && one_in(3)) {
-            self.haunt(State { identity, ..state }, partition).await?;
+            self.send_late_requests(ProducerState { identity, ..state }, partition).await?;
         }
         Ok(has_worked.then_some(state))
     }
 
-    async fn add_partition(&self, state: State, open: Open, partition: usize) -> Verdict<bool> {
-        let ((name, index), Identity { id, epoch }) = (PARTITIONS[partition], state.identity);
+    async fn add_partition(
+        &self,
+        state: ProducerState,
+        open: OpenTransaction,
+        partition: usize,
+    ) -> Verdict<bool> {
+        let (name, index) = PARTITIONS[partition];
+        let Identity { id: producer_id, epoch: producer_epoch } = state.identity;
         let topics = vec![TopicPartitions { name: name.into(), partitions: vec![index] }];
-        let request = AddPartitionsToTxnRequest {
-            transactional_id: self.id(),
-            producer_id: id,
-            producer_epoch: epoch,
-            topics,
-        };
-        self.has_worked(
-            "AddPartitionsToTxn",
-            open,
-            self.node.call(&request).await.topics[0].partitions[0].error,
-        )
+        let transactional_id = self.id();
+        let request =
+            AddPartitionsToTxnRequest { transactional_id, producer_id, producer_epoch, topics };
+        let error = self.node.call(&request).await.topics[0].partitions[0].error;
+        self.has_worked("AddPartitionsToTxn", open, error)
     }
 
-    /// With [`Identity::NONE`], outside any transaction.
+    /// Writes one record. With [`Identity::NONE`], it is written outside any transaction.
     async fn produce(
         &self,
-        state: State,
+        state: ProducerState,
         transaction: usize,
         partition: usize,
     ) -> Verdict<ErrorCode> {
-        let (book, key) = (&self.world.transactions.book, fastrand::u8(..pick(&[3, 200])));
-        let write = book.borrow_mut().write(transaction, partition, key);
+        let history = &self.world.transactions.history;
+        let key = fastrand::u8(..pick(&[3, 200]));
+        let write = history.borrow_mut().write(transaction, partition, key);
         let value = write.to_be_bytes().repeat(fastrand::usize(1..40));
         let producer =
             batch::Producer { base_sequence: state.sequences[partition], ..state.identity.into() };
-        let (key, now) = ([key], self.world.machine.clock.now());
+        let key = [key];
+        let now = self.world.machine.clock.now();
         let batch =
             Batch::build(&[Record::new(0, Some(&key), Some(&value))], now, Codec::None, producer);
         let batch = if producer.is_idempotent() { batch.in_transaction() } else { batch };
 
         let (name, index) = PARTITIONS[partition];
-        let partitions = vec![ProducePartition { index, records: Some(batch.to_bytes()) }];
-        let topics = vec![ProduceTopic { name: name.into(), partitions }];
-        let request =
-            ProduceRequest { transactional_id: Some(self.id()), acks: -1, timeout_ms: 0, topics };
+        let mut request = requests::produce(name, index, batch.to_bytes());
+        request.transactional_id = Some(self.id());
         let answer = self.node.call_in(if state.is_v2 { 12 } else { 10 }, &request).await;
         let ProducedPartition { error, base_offset, .. } = answer.topics[0].partitions[0];
         if !error.is_error() {
-            book.borrow_mut().place(write, base_offset)?;
+            history.borrow_mut().place(write, base_offset)?;
         }
         Ok(error)
     }
 
-    async fn commit_offset(&self, state: State, open: Open) -> Verdict<bool> {
-        let (transactional_id, group) = (self.id(), String::from(GROUP));
+    async fn commit_offset(&self, state: ProducerState, open: OpenTransaction) -> Verdict<bool> {
+        let transactional_id = self.id();
+        let group = String::from(GROUP);
         let Identity { id: producer_id, epoch: producer_epoch } = state.identity;
         if !state.is_v2 {
             let request = AddOffsetsToTxnRequest {
@@ -191,7 +195,8 @@ impl Producer<'_> {
                 return Ok(false);
             }
         }
-        let ((name, index), offset) = (PARTITIONS[self.index], Offset(open.number as i64));
+        let (name, index) = PARTITIONS[self.index];
+        let offset = Offset(open.number as i64);
         let partitions = vec![TxnPartitionCommit { index, offset, ..Default::default() }];
         let topics = vec![TxnTopicCommit { name: name.into(), partitions }];
         let request = TxnOffsetCommitRequest {
@@ -206,27 +211,32 @@ impl Producer<'_> {
         let has_worked =
             self.has_worked("TxnOffsetCommit", open, answer.topics[0].partitions[0].error)?;
         if has_worked {
-            self.world.transactions.book.borrow_mut().note_commit(self.index, open.number);
+            self.world.transactions.history.borrow_mut().note_commit(self.index, open.number);
         }
         Ok(has_worked)
     }
 
-    async fn end(&self, mut state: State, open: Open) -> Verdict<Option<State>> {
-        let (book, partition) =
-            (&self.world.transactions.book, fastrand::usize(..PARTITIONS.len()));
+    async fn end(
+        &self,
+        mut state: ProducerState,
+        open: OpenTransaction,
+    ) -> Verdict<Option<ProducerState>> {
+        let history = &self.world.transactions.history;
+        let partition = fastrand::usize(..PARTITIONS.len());
         let decision = open.ending.unwrap_or(Decision::commit_if(!one_in(3)));
         if decision == Decision::Commit {
-            book.borrow_mut().ask_to_commit(open.number);
+            history.borrow_mut().ask_to_commit(open.number);
         }
-        state.open = Some(Open { ending: Some(decision), ..open });
+        state.open = Some(OpenTransaction { ending: Some(decision), ..open });
         let crosses_a_write = decision == Decision::Abort && one_in(3);
-        // If the broker dies now, the next life asks again.
+        // If the broker dies now, the next run asks again.
         self.state.replace((!crosses_a_write).then_some(state));
         let crossing = async {
             pause(8).await;
-            match crosses_a_write {
-                true => self.produce(state, open.number, partition).await.map(drop),
-                false => self.produce_plainly(state, partition).await,
+            if crosses_a_write {
+                self.produce(state, open.number, partition).await.map(drop)
+            } else {
+                self.produce_plainly(state, partition).await
             }
         };
         let (answer, crossed) = tokio::join!(biased; self.end_txn(state, decision), crossing);
@@ -235,40 +245,35 @@ impl Producer<'_> {
             let may_retry = answer.error == ErrorCode::CONCURRENT_TRANSACTIONS && !crosses_a_write;
             return Ok(may_retry.then_some(state));
         }
-        book.borrow_mut().settle(open.number, decision)?;
+        history.borrow_mut().decide(open.number, decision)?;
         if state.is_v2 {
-            let identity = Identity { id: answer.producer_id, epoch: answer.producer_epoch };
-            state = State {
-                identity,
-                sequences: Default::default(),
-                former: Some(state.identity),
-                ..state
-            };
+            state.former = Some(state.identity);
+            state.identity = Identity { id: answer.producer_id, epoch: answer.producer_epoch };
+            state.sequences = Default::default();
         }
-        Ok(Some(State { open: None, ..state }))
+        Ok(Some(ProducerState { open: None, ..state }))
     }
 
-    async fn end_txn(&self, state: State, decision: Decision) -> EndTxnResponse {
+    async fn end_txn(&self, state: ProducerState, decision: Decision) -> EndTxnResponse {
         let Identity { id: producer_id, epoch: producer_epoch } = state.identity;
         let is_committed = decision == Decision::Commit;
-        let request = EndTxnRequest {
-            transactional_id: self.id(),
-            producer_id,
-            producer_epoch,
-            is_committed,
-        };
+        let transactional_id = self.id();
+        let request = EndTxnRequest { transactional_id, producer_id, producer_epoch, is_committed };
         self.node.call_in(if state.is_v2 { 5 } else { 4 }, &request).await
     }
 
-    async fn produce_plainly(&self, state: State, partition: usize) -> Verdict {
+    async fn produce_plainly(&self, state: ProducerState, partition: usize) -> Verdict {
         let alone =
-            self.world.transactions.book.borrow_mut().begin(Fate::Decided(Decision::Commit));
-        self.produce(State { identity: Identity::NONE, ..state }, alone, partition).await.map(drop)
+            self.world.transactions.history.borrow_mut().begin(Status::Decided(Decision::Commit));
+        self.produce(ProducerState { identity: Identity::NONE, ..state }, alone, partition)
+            .await
+            .map(drop)
     }
 
-    /// Requests of an earlier transaction arrive in the middle of this one.
-    async fn haunt(&self, former: State, partition: usize) -> Verdict {
-        let never = self.world.transactions.book.borrow_mut().begin(Fate::Decided(Decision::Abort));
+    /// Sends requests of an earlier transaction in the middle of this one. They must be refused.
+    async fn send_late_requests(&self, former: ProducerState, partition: usize) -> Verdict {
+        let never =
+            self.world.transactions.history.borrow_mut().begin(Status::Decided(Decision::Abort));
         ensure(self.produce(former, never, partition).await?.is_error(), "a late write was taken")?;
         let late = self.end_txn(former, Decision::commit_if(fastrand::bool())).await;
         ensure(late.error.is_error(), "a late EndTxn was taken")
