@@ -1,4 +1,5 @@
-//! `sapwood verify` and `sapwood repair`.
+//! `sapwood verify` and `sapwood repair`. Both lock the data directory and verify all of it, and
+//! only `repair --apply` goes on to change it.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,7 @@ use super::progress::Bar;
 use super::report::{self, Format, Report, field};
 use crate::base::clock::{Clock, SystemClock};
 use crate::base::metrics::units::Many;
-use crate::broker::data_dir::Stopped;
+use crate::broker::data_dir::DataDir;
 use crate::tools::repair::{self, Damage, Examination, Loss};
 
 /// Check every checksum, offset, index and journal of a stopped broker's data
@@ -16,7 +17,7 @@ use crate::tools::repair::{self, Damage, Examination, Loss};
 #[derive(clap::Args)]
 pub struct Verify {
     #[command(flatten)]
-    place: Place,
+    dir: DirArgument,
     #[command(flatten)]
     format: Format,
 }
@@ -28,7 +29,7 @@ pub struct Verify {
 #[derive(clap::Args)]
 pub struct Repair {
     #[command(flatten)]
-    place: Place,
+    dir: DirArgument,
     /// Change the files
     #[arg(long, alias = "execute")]
     apply: bool,
@@ -36,9 +37,10 @@ pub struct Repair {
     format: Format,
 }
 
+// The data directory may be given as an argument or as a flag.
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
-struct Place {
+struct DirArgument {
     /// The broker's data directory
     data_dir: Option<PathBuf>,
     /// The same, as other commands take it
@@ -46,7 +48,7 @@ struct Place {
     flagged: Option<PathBuf>,
 }
 
-impl Place {
+impl DirArgument {
     fn path(&self) -> &Path {
         self.data_dir.as_deref().or(self.flagged.as_deref()).expect("clap demands one")
     }
@@ -54,16 +56,17 @@ impl Place {
 
 impl Verify {
     pub async fn run(self) -> Result<(), Failure> {
-        let stopped = Stopped::open(self.place.path(), false).await?;
-        let examination = Examination::of(&stopped.volume, &Bar::new("checking")).await?;
-        let found = &examination.report;
+        let dir = self.dir.path();
+        let data_dir = DataDir::open(dir, false).await?;
+        let verification = Examination::of(&data_dir.volume, &Bar::new("checking")).await?;
+        let found = &verification.report;
         self.format
             .print(|out| print_damage(out, found).and_then(|()| print_summary(out, found)))?;
-        examination.check_repairable(&stopped.volume)?;
+        verification.check_repairable(&data_dir.volume)?;
         if found.damage.is_empty() {
             return Ok(());
         }
-        let (count, dir) = (Many(found.damage.len(), "damaged file"), self.place.path());
+        let count = Many(found.damage.len(), "damaged file");
         Err(Failure::new(format!(
             "{count}; restore from a backup, or see what `sapwood repair {dir:?}` would do"
         )))
@@ -72,41 +75,45 @@ impl Verify {
 
 impl Repair {
     pub async fn run(self) -> Result<(), Failure> {
-        let stopped = Stopped::open(self.place.path(), self.apply).await?;
-        let examination = Examination::of(&stopped.volume, &Bar::new("checking")).await?;
-        let found = &examination.report;
+        let data_dir = DataDir::open(self.dir.path(), self.apply).await?;
+        let verification = Examination::of(&data_dir.volume, &Bar::new("checking")).await?;
+        let found = &verification.report;
         let printed = self.format.print(|out| {
             print_damage(out, found)?;
-            examination.check_repairable(&stopped.volume)?;
+            verification.check_repairable(&data_dir.volume)?;
             print_losses(out, &found.losses)
         });
-        // A reader such as `head` must not leave the exit code to say that it was done.
-        printed.map_err(|failure| {
-            if self.apply {
-                Failure::new("nothing was repaired").after(Some(failure))
-            } else {
-                failure
+        // If a reader such as `head` has closed the pipe, the exit code must not suggest that the
+        // repair was made.
+        match printed {
+            Err(cause) if self.apply => {
+                Err(Failure::new("nothing was repaired").after(Some(cause)))
             }
-        })?;
-        let (count, loses) = (Many(found.damage.len(), "damaged file"), !found.losses.is_empty());
+            printed => printed,
+        }?;
+        let count = Many(found.damage.len(), "damaged file");
         if found.losses.iter().any(|loss| loss.aborts_open_transactions) {
             report::note(
                 "a transaction's marker may be among the lost offsets, so a transaction that is open there \
                  counts as aborted in that partition",
             );
         }
-        if found.guessed_partitions > 0 {
+        if found.inferred_partitions > 0 {
             report::note(format!(
                 "the checkpoint of {} is lost. Each log ends where its files do, and nothing would show a \
                  newest segment that is gone with its indexes",
-                Many(found.guessed_partitions, "partition")
+                Many(found.inferred_partitions, "partition")
             ));
         }
-        let cost = if loses { "without the records listed" } else { "with no loss of records" };
+        let is_lossless = found.losses.is_empty();
+        let cost =
+            if is_lossless { "with no loss of records" } else { "without the records listed" };
         if found.damage.is_empty() {
             report::note("nothing is damaged");
         } else if self.apply {
-            examination.repair(&stopped.volume, SystemClock.now(), &Bar::new("repairing")).await?;
+            verification
+                .repair(&data_dir.volume, SystemClock.now(), &Bar::new("repairing"))
+                .await?;
             report::note(format!(
                 "repaired {count}, {cost}; what was damaged is in .sapwood/aside"
             ));
@@ -130,24 +137,22 @@ fn print_damage(out: &mut Report<'_>, found: &repair::Report) -> Result<(), Fail
 
 fn print_losses(out: &mut Report<'_>, losses: &[Loss]) -> Result<(), Failure> {
     out.table("losses")?;
-    losses.iter().try_for_each(
-        |Loss { partition, offsets, bytes, is_precaution, aborts_open_transactions }| {
-            let offset = |offset| (!offsets.is_empty()).then_some(offset);
-            let effect = match (is_precaution, offsets.is_empty()) {
-                (true, _) => "skipped, since the log's end is unknown",
-                (false, true) => "bytes that are no part of the log",
-                (false, false) => "lost",
-            };
-            out.row(&[
-                field("partition", &**partition),
-                field("first_offset", offset(offsets.start)).titled("first offset"),
-                field("last_offset", offset(offsets.end + -1)).titled("last offset"),
-                field("bytes_set_aside", *bytes).titled("bytes set aside"),
-                field("effect", effect),
-                field("aborts_open_transactions", *aborts_open_transactions).json_only(),
-            ])
-        },
-    )
+    losses.iter().try_for_each(|loss @ Loss { offsets, .. }| {
+        let offset = |offset| (!offsets.is_empty()).then_some(offset);
+        let effect = match loss {
+            Loss { is_precaution: true, .. } => "skipped, since the log's end is unknown",
+            _ if offsets.is_empty() => "bytes that are no part of the log",
+            _ => "lost",
+        };
+        out.row(&[
+            field("partition", &*loss.partition),
+            field("first_offset", offset(offsets.start)).titled("first offset"),
+            field("last_offset", offset(offsets.end + -1)).titled("last offset"),
+            field("bytes_set_aside", loss.bytes).titled("bytes set aside"),
+            field("effect", effect),
+            field("aborts_open_transactions", loss.aborts_open_transactions).json_only(),
+        ])
+    })
 }
 
 fn print_summary(out: &mut Report<'_>, found: &repair::Report) -> Result<(), Failure> {

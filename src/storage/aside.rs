@@ -1,26 +1,32 @@
-//! Copies of what recovery and repair leave out. At the end of a log or the journal, a flipped bit
-//! cannot be told from a write that was never acknowledged.
+//! Keeps copies, in `.sapwood/aside`, of the bytes that recovery and repair leave out.
+//!
+//! At the end of a log or the journal, a flipped bit cannot be told from a write that was never
+//! acknowledged. So nothing is cut without a copy that an operator can examine.
 
 use bytes::Bytes;
 use rustc_hash::FxHashSet;
 
 use super::Env;
 use super::layout::{ASIDE_DIR, STATE_DIR};
-use super::segment::window::{STEP_BYTES, Window, parts};
+use super::segment::window::{Window, parts};
 use crate::base::{Timestamp, Uuid};
 use crate::disk::{DiskError, Mode, SpacePriority, SyncPoint, Volume};
 
-/// Format 1 had no dates in the names.
+/// A file's name begins with this and a date, except in data directories of format 1.
 const DATED: &str = "at-";
+/// The extensions of the files that hold bytes of one partition, and have its topic's id in their
+/// names.
 const PARTITION_FILES: [&str; 3] = [".log", ".journaled", ".damaged"];
 
+/// Writes one file in `.sapwood/aside`. The file is created only once something is added.
 pub struct Aside {
     path: String,
+    /// The file's length, or `None` before the first addition.
     len: Option<u64>,
 }
 
 impl Aside {
-    /// The file's name begins with `date`, from which its time counts.
+    /// `date` goes into the file's name, and the file expires by it.
     pub fn new(date: Timestamp, name: std::fmt::Arguments<'_>) -> Self {
         Self { path: format!("{ASIDE_DIR}/{DATED}{date}-{name}"), len: None }
     }
@@ -29,19 +35,22 @@ impl Aside {
     pub async fn add(&mut self, volume: &Volume, bytes: Bytes) -> Result<(), DiskError> {
         volume.create_dir(ASIDE_DIR).await?;
         let file = volume.open(&self.path, Mode::BUFFERED.or_create()).await?;
-        let (at, len) = (self.len.unwrap_or(file.opened_len()), bytes.len() as u64);
+        let at = self.len.unwrap_or(file.opened_len());
+        let end = at + bytes.len() as u64;
         file.write_durably(at, vec![bytes], SyncPoint::Aside).await?;
-        if self.len.replace(at + len).is_none() {
+        if self.len.replace(end).is_none() {
             volume.sync_dir(ASIDE_DIR, SyncPoint::AsideName).await?;
             volume.sync_dir(STATE_DIR, SyncPoint::AsideName).await?;
         }
         Ok(())
     }
 
-    /// The same, unless the disk is full: that must not keep the daemon from starting.
+    /// Adds `bytes` during recovery, with a warning. If the disk is full they are dropped, since
+    /// that must not keep the daemon from starting.
     pub async fn keep(&mut self, env: &Env, bytes: Bytes) -> Result<(), DiskError> {
         const LEFT_OUT: &str = "left out bytes that a crash has torn, or that were damaged later";
-        let (is_first, len) = (self.len.is_none(), bytes.len() as u64);
+        let is_first = self.len.is_none();
+        let len = bytes.len() as u64;
         match self.add(&env.volume.with(SpacePriority::Upkeep), bytes).await {
             Ok(()) if is_first => {
                 tracing::warn!("{LEFT_OUT}; they are in {:?}", env.volume.path(&self.path))
@@ -54,7 +63,7 @@ impl Aside {
         Ok(())
     }
 
-    /// For a whole file.
+    /// Sets the whole file at `path` aside, by a durable rename.
     pub async fn move_there(&self, volume: &Volume, path: &str) -> Result<(), DiskError> {
         volume.create_dir(ASIDE_DIR).await?;
         volume.sync_dir(STATE_DIR, SyncPoint::AsideName).await?;
@@ -70,10 +79,10 @@ pub struct Kept {
     pub date: Timestamp,
 }
 
-/// A file without a date is given `now`.
+/// Lists the files that have been set aside. One without a date is renamed to have the date `now`.
 pub async fn list(volume: &Volume, now: Timestamp) -> Result<Vec<Kept>, DiskError> {
     let mut kept = Vec::new();
-    for entry in volume.list_if_there(ASIDE_DIR).await?.into_iter().filter(|it| it.len.is_some()) {
+    for entry in volume.list_if_there(ASIDE_DIR).await?.iter().filter(|file| file.len.is_some()) {
         let path = format!("{ASIDE_DIR}/{}", entry.name);
         let dated = entry.name.strip_prefix(DATED).and_then(|rest| rest.split_once('-'));
         kept.push(match dated.and_then(|(date, _)| date.parse().ok()) {
@@ -89,30 +98,27 @@ pub async fn list(volume: &Volume, now: Timestamp) -> Result<Vec<Kept>, DiskErro
 }
 
 impl Kept {
-    /// The ids of the topics whose records it may hold. A partition's file has the id in its name. Any
-    /// other is searched for the ids in `known`.
+    /// Returns the ids of the topics whose records the file may hold. A partition's file has the id
+    /// in its name. Any other is searched for the ids in `known`.
     pub async fn topics(
         &self,
         volume: &Volume,
         known: &FxHashSet<Uuid>,
     ) -> Result<FxHashSet<Uuid>, DiskError> {
         const ID_CHARS: usize = 22;
-        let after_dashes = self.path.match_indices('-').map(|(at, _)| &self.path[at + 1..]);
-        let candidates =
-            after_dashes.filter(|rest| rest.get(ID_CHARS..).is_some_and(|it| it.starts_with('-')));
-        let named =
-            FxHashSet::from_iter(candidates.filter_map(|rest| Uuid::parse(&rest[..ID_CHARS])));
         if PARTITION_FILES.iter().any(|extension| self.path.ends_with(extension)) {
-            return Ok(named);
+            // An id is set off by dashes, but may have dashes in it too.
+            let rests = self.path.match_indices('-').map(|(at, _)| &self.path[at + 1..]);
+            let ids = rests.filter_map(|rest| rest.get(..=ID_CHARS)?.strip_suffix('-'));
+            return Ok(ids.filter_map(Uuid::parse).collect());
         }
-        let (mut window, mut found) =
-            (Window::open(volume, &self.path).await?, FxHashSet::default());
+        let mut window = Window::open(volume, &self.path).await?;
+        let mut found = FxHashSet::default();
         for part in parts(0..window.len().unwrap_or(0)) {
-            let bytes =
-                window.read(part.start..part.start + STEP_BYTES + size_of::<Uuid>() as u64).await?;
-            let ids =
-                bytes.windows(size_of::<Uuid>()).filter_map(|id| Some(Uuid(id.try_into().ok()?)));
-            found.extend(ids.filter(|id| known.contains(id)));
+            // The parts overlap, since an id may lie across two.
+            let bytes = window.read(part.start..part.end + size_of::<Uuid>() as u64).await?;
+            let ids = bytes.windows(size_of::<Uuid>()).filter_map(|id| id.try_into().ok());
+            found.extend(ids.map(Uuid).filter(|id| known.contains(id)));
         }
         Ok(found)
     }

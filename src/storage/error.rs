@@ -16,6 +16,9 @@ pub enum StorageError {
     /// Damage without a position: a file as a whole contradicts what is recorded about it.
     #[error("{path:?} {what}")]
     Unexpected { path: PathBuf, what: &'static str },
+    /// An operator has to act before the path can be used.
+    #[error("{path:?} {reason}")]
+    Refused { path: PathBuf, reason: Refusal },
     #[error("the broker is shutting down")]
     Closed,
     #[error("the topic has been deleted")]
@@ -31,12 +34,12 @@ pub enum Refusal {
     NotADataDir,
     #[error(
         "is a data directory, and the one that was given is not; give this one, or move its \
-             contents up"
+         contents up"
     )]
     NestedDataDir,
     #[error(
         "is a Kafka broker's directory. `sapwood import` copies its topics to a data \
-             directory of sapwood's own"
+         directory of sapwood's own"
     )]
     KafkaDataDir,
     #[error("names a newer format; run the sapwood that wrote it")]
@@ -47,12 +50,12 @@ pub enum Refusal {
     StaleCatalog,
     #[error(
         "holds a backup or an import that was not finished; run that again, or remove the \
-             directory"
+         directory"
     )]
     UnfinishedTransfer,
     #[error(
         "holds a whole backup or import that was cut short at its last step; `sapwood repair \
-             --apply`, `serve` or another backup finishes that"
+         --apply`, `serve` or another backup finishes that"
     )]
     InterruptedCommit,
 
@@ -79,17 +82,17 @@ pub enum Refusal {
     NameTaken,
     #[error(
         "marks an earlier generation of a backup, which shares its files with later ones; \
-             `sapwood restore --generation` copies it out. Remove the mark only from a copy"
+         `sapwood restore --generation` copies it out. Remove the mark only from a copy"
     )]
     SupersededGeneration,
     #[error(
         "has messages in a format from before Kafka 0.11, which sapwood does not serve. Let \
-             them expire or delete them in Kafka, or copy the topic with a client"
+         them expire or delete them in Kafka, or copy the topic with a client"
     )]
     OldMessageFormat,
     #[error(
         "is not a checkpoint of Kafka's; start Kafka and stop it again, so that it writes \
-             another"
+         another"
     )]
     BadKafkaCheckpoint,
     #[error("has not been recovered since a crash; start sapwood, and stop it")]
@@ -103,7 +106,7 @@ pub enum Refusal {
 impl Refusal {
     /// The error that refuses `path` for this reason.
     pub fn at(self, path: impl Into<PathBuf>) -> StorageError {
-        StorageError::Unexpected { path: path.into(), what: self.to_string().leak() }
+        StorageError::Refused { path: path.into(), reason: self }
     }
 }
 
@@ -121,15 +124,15 @@ impl StorageError {
 
     /// Whether this is a [`Refusal`], whose message already ends in its remedy.
     pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::Unexpected { what, .. } if what.contains([';', '`']))
+        matches!(self, Self::Refused { .. })
     }
 
-    /// Whether the fault lies in what is stored, so that trying again would not help. A shortage
-    /// of space, memory or descriptors may pass.
+    /// Whether the fault lies in what is stored, so that trying again would not help. That is so of
+    /// damage and of refusals, but not of a shortage of space, memory or descriptors.
     pub fn is_damage(&self) -> bool {
         match self {
             Self::Disk(error) => !error.is_shortage(),
-            Self::Damaged { .. } | Self::Unexpected { .. } => true,
+            Self::Damaged { .. } | Self::Unexpected { .. } | Self::Refused { .. } => true,
             Self::Closed | Self::Removed => false,
         }
     }
@@ -139,6 +142,7 @@ impl StorageError {
         match self {
             Self::Disk(error) => Some(error.path()),
             Self::Damaged { path, .. } | Self::Unexpected { path, .. } => Some(path),
+            Self::Refused { path, .. } => Some(path),
             Self::Closed | Self::Removed => None,
         }
     }

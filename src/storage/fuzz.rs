@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::checkpoint::Checkpoint;
 use super::journal::{BadBlocks, Found, JournalFiles, JournalReader, JournalTail, sealed_frame};
 use super::layout;
-use super::offline::repair::{Reach, SegmentPlan, Source, Step};
+use super::offline::repair::segment_plan::{EndRule, SegmentPlan, SegmentSource, Step};
 use super::segment::salvage::Evidence;
 use super::segment::scanner::{Expected, Extent, Gaps, Scanner};
 use super::segment::{Active, IndexKind};
@@ -17,13 +17,13 @@ use crate::base::clock::in_simulated_time;
 use crate::base::memory::Memory;
 use crate::base::{Offset, Position, Timestamp};
 use crate::disk::{Mode, Simulated, Volume};
-use crate::kafka::format::batch::{self, Batch, Producer};
-use crate::kafka::format::compression::Codec;
+use crate::kafka::format::batch::{self, Batch};
+use crate::kafka::format::epochs::Epochs;
 use crate::kafka::format::index;
-use crate::kafka::format::record::Record;
 
 const JOURNAL_ID: u64 = 0x0123_4567_89ab_cdef;
 
+/// Runs `read` on a simulated disk that has `contents` at `path`.
 fn on_disk<T>(path: &str, contents: Vec<u8>, read: impl AsyncFnOnce(&Volume) -> T) -> T {
     in_simulated_time(0, async {
         let volume = Volume::new(Rc::new(Simulated::new(0)), Path::new(Simulated::ROOT));
@@ -41,11 +41,14 @@ fn take_part<'a>(input: &mut &'a [u8]) -> &'a [u8] {
     input.split_off(..len.min(input.len())).unwrap_or_default()
 }
 
+/// The reverse of [`take_part`].
 fn with_length(part: &[u8]) -> Vec<u8> {
     [&[part.len() as u8], part].concat()
 }
 
-pub fn ledger<L: StateMachine>(bytes: &[u8], is_framed: bool) -> Option<L> {
+/// Loads a state log. With `is_framed`, the input is only its records, and is given sound checksums
+/// so that it reaches the decoder. Otherwise it is the whole file.
+pub fn ledger<S: StateMachine>(bytes: &[u8], is_framed: bool) -> Option<S> {
     let file = if is_framed { state_log::file_of(bytes).into() } else { bytes.into() };
     on_disk("file", file, async |volume| StateLog::load(volume, "file").await.ok())
 }
@@ -54,9 +57,10 @@ pub fn checkpoint(bytes: &[u8], is_framed: bool) {
     drop(ledger::<Checkpoint>(bytes, is_framed).map(StateMachine::into_records));
 }
 
-/// Those of all the frames of a sound file.
+/// Returns the records of all the frames of a sound state log.
 pub fn records_in(file: &[u8]) -> Vec<u8> {
-    let (mut records, mut at) = (Vec::new(), state_log::FRAMES_AT);
+    let mut records = Vec::new();
+    let mut at = state_log::FRAMES_AT;
     while let Some(frame) = state_log::parse_frame(&file[at..]) {
         records.extend(frame);
         at += state_log::FRAME_HEADER_BYTES + frame.len();
@@ -64,52 +68,50 @@ pub fn records_in(file: &[u8]) -> Vec<u8> {
     records
 }
 
-/// A mode, an offset index, a list of gaps, and a log.
+/// Scans a segment, and plans its repair. The input is a mode byte, an offset index, a list of
+/// gaps, and a log. From its lowest bits up, the mode chooses the kind of gaps (2 bits), the end
+/// rule (2) and the offset to look up (4). Its top bit also takes the recorded end away.
 pub fn segment(mut input: &[u8]) {
     let Some(&mode) = input.split_off_first() else { return };
     let [entries, gaps] = [(); 2].map(|()| Bytes::copy_from_slice(take_part(&mut input)));
-    let (base, target, len) = (Offset(0), Offset((mode >> 4).into()), input.len());
-    let start = index::offset_floor(&entries, base, target);
+    let base = Offset(0);
+    let limit = Offset(6);
+    let target = Offset((mode >> 4).into());
+    let (at, expected) = match index::offset_floor(&entries, base, target) {
+        Some((last, at)) => (at, Expected::Last(last)),
+        None => (Position::START, Expected::Base(base)),
+    };
     index::time_floor(&entries, base, Timestamp(target.0));
     let gaps = match mode & 3 {
         0 => Gaps::None,
         1 => Gaps::Unknown,
         _ => Gaps::Listed { base, entries: gaps },
     };
-    let reach =
-        [Reach::Closed, Reach::Synced, Reach::Whole, Reach::Unbounded][usize::from(mode >> 2 & 3)];
-    let (recorded_end, limit) = ((mode < 128).then_some((len as u64, Offset(6))), Offset(6));
-    let evidence = Evidence {
-        base,
-        recorded_end,
-        limit,
-        epochs: Default::default(),
-        gaps: gaps.clone(),
-        index: Some(entries),
-    };
-    let source = Source { path: "log".into(), evidence, reach, acknowledged: target };
+    let mut scanner = Scanner::new(at, expected, gaps.clone(), Epochs::default());
+    let end = Position::START + input.len();
+    let extent = Extent { end, largest_batch: 1 << 20, unlisted_to: None };
+
+    let recorded_end = (mode < 128).then_some((end.into(), limit));
+    let facts = Evidence::new(base..limit, &Epochs::default());
+    let facts = Evidence { recorded_end, gaps, index: Some(entries), ..facts };
+    let end_rules = [EndRule::Closed, EndRule::Synced, EndRule::FirstGap, EndRule::Unbounded];
+    let end_rule = end_rules[usize::from(mode >> 2 & 3)];
+    let source = SegmentSource { path: "log".into(), facts, end_rule, acknowledged: target };
 
     on_disk("log", input.into(), async |volume| {
-        let (at, expected) = start.map_or((Position::START, Expected::Base(base)), |(last, at)| {
-            (at, Expected::Last(last))
-        });
-        let extent =
-            Extent { end: Position::START + len, largest_batch: 1 << 20, unlisted_to: None };
-        let (file, budget) =
-            (volume.open("log", Mode::DIRECT).await.unwrap(), Memory::new(1 << 20).reads);
-        let mut scanner = Scanner::new(at, expected, gaps, Default::default());
+        let file = volume.open("log", Mode::DIRECT).await.unwrap();
+        let budget = Memory::new(1 << 20).reads;
         while let Ok(Some(_)) = scanner.next(&file, extent, 1, &budget).await {}
 
         // A repair must leave sound batches, in order.
-        let (mut outline, mut next) = (SegmentPlan::of(volume, &source, &[]).await.unwrap(), base);
-        while let Some(step) = outline.next().await.unwrap() {
+        let mut plan = SegmentPlan::of(volume, &source, &[]).await.unwrap();
+        let mut next = base;
+        while let Some(step) = plan.next().await.unwrap() {
             let offsets = match step {
-                Step::Keep(it) | Step::Mend(it) | Step::Replay(it) => {
-                    assert!(
-                        batch::crc_matches(&it.header, &it.to_bytes())
-                            && it.header.size() == it.size()
-                    );
-                    it.header.base_offset..it.header.last_offset().next()
+                Step::Keep(batch) | Step::Mend(batch) | Step::Replay(batch) => {
+                    assert!(batch::crc_matches(&batch.header, &batch.to_bytes()));
+                    assert_eq!(batch.header.size(), batch.size());
+                    batch.header.offsets()
                 }
                 Step::Fill { offsets, .. } | Step::Skip(offsets) => offsets,
                 Step::Drop { .. } => continue,
@@ -120,36 +122,28 @@ pub fn segment(mut input: &[u8]) {
     });
 }
 
-fn sample_batch(offset: i64) -> Batch {
-    let mut batch = Batch::build(
-        &[Record::new(0, None, Some(b"value"))],
-        Timestamp(0),
-        Codec::None,
-        Producer::NONE,
-    );
-    (batch.header.base_offset, batch.header.leader_epoch) = (Offset(offset), 0);
-    batch
-}
-
+/// Sound inputs for [`segment`], from which the fuzzer starts.
 pub fn segment_samples() -> Vec<Vec<u8>> {
     let sample = |(mode, offsets): (u8, &[i64])| {
-        let (mut segment, mut log) = (Active::new(Offset(0)), Vec::new());
-        for batch in offsets.iter().copied().map(sample_batch) {
+        let mut segment = Active::new(Offset(0));
+        let mut log = Vec::new();
+        for batch in offsets.iter().copied().map(Batch::sample) {
             segment.append(&batch.header, 100);
             log.extend(batch.to_bytes());
         }
         let [entries, gaps] = [IndexKind::Offset, IndexKind::Gaps]
-            .map(|it| with_length(&segment.pending[it as usize]));
+            .map(|kind| with_length(&segment.pending[kind as usize]));
         [vec![mode], entries, gaps, log].concat()
     };
-    let (whole, compacted) = (&[0, 1, 2, 3, 4, 5][..], &[1, 2, 4, 5][..]);
+    let whole = &[0, 1, 2, 3, 4, 5][..];
+    let compacted = &[1, 2, 4, 5][..];
     [(0x40, whole), (0x0c, whole), (0x88, whole), (0x02, compacted), (0x01, compacted)]
         .map(sample)
         .into()
 }
 
-/// For each frame: its sequence, the one below which it says all are durable, a byte to spoil if
-/// that is not zero, and its entries.
+/// Reads a journal. For each frame, the input has its sequence number, the number below which it
+/// says that all frames are durable, the position of a byte to spoil (0 for none), and its entries.
 pub fn journal(mut input: &[u8]) {
     let mut file = Vec::new();
     while let Some(&[sequence, durable_below, spoilt]) =
@@ -162,10 +156,8 @@ pub fn journal(mut input: &[u8]) {
     }
     file.extend(input);
     on_disk(&layout::journal_file(0, 0), file, async |volume| {
-        let (tail, files) = (
-            JournalTail { journal_id: JOURNAL_ID, sequence: 0 },
-            JournalFiles { numbers: [0].into(), bytes: 0 },
-        );
+        let tail = JournalTail { journal_id: JOURNAL_ID, sequence: 0 };
+        let files = JournalFiles { numbers: [0].into(), bytes: 0 };
         let mut reader =
             JournalReader::open(volume, 0, (&files, tail), BadBlocks::Fail).await.unwrap();
         while let Some(found) = reader.next().await.unwrap() {
@@ -177,9 +169,10 @@ pub fn journal(mut input: &[u8]) {
     });
 }
 
+/// Sound inputs for [`journal`], from which the fuzzer starts.
 pub fn journal_samples() -> Vec<Vec<u8>> {
     let frame = |sequence: u8| {
-        let batch = sample_batch(0).to_bytes();
+        let batch = Batch::sample(0).to_bytes();
         let entry = [&[7; 16][..], &[0; 12], &(batch.len() as u32).to_le_bytes(), &batch].concat();
         [vec![sequence, sequence, 0], with_length(&entry)].concat()
     };

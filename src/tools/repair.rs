@@ -1,4 +1,5 @@
-//! `verify` and `repair`, for a whole data directory: the catalog here, and the logs in storage.
+//! Verifies and repairs a whole data directory. This module handles the catalog, which says what
+//! partitions there should be, and leaves their logs to `storage::offline::repair`.
 
 use std::path::PathBuf;
 
@@ -28,10 +29,12 @@ pub enum AuditError {
     Unexplained(PathBuf),
 }
 
+/// The outcome of verifying a data directory, from which it can be repaired.
 pub struct Examination {
     pub report: Report,
-    /// `None` if there is no catalog to go by.
-    findings: Option<(History, Audit)>,
+    /// The catalog to go by, and the plan for the logs. `None` if the catalog and its copy are both
+    /// lost.
+    plan: Option<(History, Audit)>,
 }
 
 impl Examination {
@@ -42,31 +45,33 @@ impl Examination {
         if volume.exists(CATALOG_COPY).await?
             && let Some(copy) = report.read(volume, CATALOG_COPY).await?
         {
-            if let Some(Err(error)) = history.as_ref().map(|it| check_not_behind(volume, it, &copy))
-            {
+            let catalog = history.get_or_insert_with(|| History::clone(&copy));
+            if let Err(error) = check_not_behind(volume, catalog, &copy) {
                 report.note(error)?;
-                history = None;
+                *catalog = copy;
             }
-            history = history.or(Some(copy));
         }
         if volume.exists(HISTORY).await? {
             report.read::<observer::State>(volume, HISTORY).await?;
         }
-        let Some(history) = history else { return Ok(Self { report, findings: None }) };
+        let Some(history) = history else { return Ok(Self { report, plan: None }) };
         let catalog = Snapshot::of(history.clone(), Values::default());
         let specs = catalog.stored().map(|spec| (spec.id, spec)).collect();
-        let audit = Audit::take(volume, &specs, &mut report, progress).await?;
-        Ok(Self { report, findings: Some((history, audit)) })
+        let logs = Audit::take(volume, &specs, &mut report, progress).await?;
+        Ok(Self { report, plan: Some((history, logs)) })
     }
 
+    /// Fails if the operator has to act before a repair can be made.
     pub fn check_repairable(&self, volume: &Volume) -> Result<(), AuditError> {
-        match (&self.findings, &self.report.unexplained) {
+        match (&self.plan, &self.report.unexplained) {
             (None, _) => Err(AuditError::NoCatalog(volume.path(CATALOG))),
             (_, Some(path)) => Err(AuditError::Unexplained(path.clone())),
             _ => Ok(()),
         }
     }
 
+    /// Repairs the catalog, and then the logs. The planner's history has no copy, so a damaged one
+    /// is removed. Each damaged file is set aside first.
     pub async fn repair(
         self,
         volume: &Volume,
@@ -74,7 +79,7 @@ impl Examination {
         progress: &dyn Progress,
     ) -> Result<(), AuditError> {
         self.check_repairable(volume)?;
-        let Self { report, findings: Some((history, audit)) } = self else { return Ok(()) };
+        let Self { report, plan: Some((history, logs)) } = self else { return Ok(()) };
         layout::upgrade_format(volume).await?;
         for path in [CATALOG, CATALOG_COPY, HISTORY] {
             if !report.damage.iter().any(|damage| damage.path == volume.path(path)) {
@@ -89,6 +94,6 @@ impl Examination {
                 _ => drop(StateLog::create(volume, path, history.clone()).await?),
             }
         }
-        Ok(audit.repair(volume, now, progress).await?)
+        Ok(logs.repair(volume, now, progress).await?)
     }
 }

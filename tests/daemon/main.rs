@@ -2,7 +2,6 @@
 
 mod admin;
 mod advise;
-mod audit;
 mod backup;
 mod bad_input;
 mod client;
@@ -22,6 +21,7 @@ mod old_clients;
 mod pipes;
 mod plan;
 mod privacy;
+mod repair;
 mod requests;
 mod restarts;
 mod retention;

@@ -14,7 +14,6 @@ mod error;
 mod offline_catalog;
 mod open;
 
-pub use self::DataDir as Stopped;
 pub use self::backup_hold::BackupHold;
 pub use self::error::TakeError;
 pub use self::offline_catalog::OfflineCatalog;

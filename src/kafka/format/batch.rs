@@ -20,8 +20,9 @@ use super::record::Record;
 use crate::base::{Offset, Timestamp};
 
 pub const HEADER_BYTES: usize = 61;
-/// The base offset and the length, which the length does not count.
+/// The size of the base offset and the length, which the length field does not count.
 pub const FRAMING_BYTES: usize = 12;
+/// The position of the magic byte, which is the same in every version of the format.
 pub const MAGIC_AT: usize = 16;
 pub const MAGIC: i8 = 2;
 /// No stored batch is larger, whatever the settings, so a larger length on disk is damage.
@@ -61,12 +62,14 @@ pub struct Producer {
 impl Producer {
     pub const NONE: Self = Self { id: -1, epoch: -1, base_sequence: -1 };
 
-    /// The id alone decides: kafkajs pairs id −1 with epoch 0.
+    /// Whether the batch has a producer id. The id alone decides, since kafkajs pairs id −1 with
+    /// epoch 0.
     pub fn is_idempotent(&self) -> bool {
         self.id >= 0
     }
 
-    /// What the broker writes on a producer's behalf is not: markers, and committed offsets.
+    /// Whether the batch has a sequence number to check. Markers and committed offsets, which the
+    /// broker writes on a producer's behalf, have an id and no sequence.
     pub fn is_sequenced(&self) -> bool {
         self.is_idempotent() && self.base_sequence >= 0
     }
@@ -132,7 +135,7 @@ impl Header {
         self.base_offset..self.last_offset().next()
     }
 
-    /// `None` for a codec that Kafka does not have.
+    /// Returns `None` for a codec that Kafka does not have.
     pub fn codec(&self) -> Option<Codec> {
         Codec::from_id(self.attributes & CODEC_BITS)
     }
@@ -149,12 +152,13 @@ impl Header {
         self.attributes & CONTROL_BIT != 0
     }
 
-    /// When compaction may drop the batch's tombstones. It takes the base timestamp's place.
+    /// The time from which compaction may drop the batch's tombstones, if it has set one. That is
+    /// stored in place of the base timestamp.
     pub fn delete_horizon(&self) -> Option<Timestamp> {
         (self.attributes & DELETE_HORIZON_BIT != 0).then_some(self.base_timestamp)
     }
 
-    /// The records' timestamp deltas must be made anew to match.
+    /// Replaces the base timestamp, so the caller must encode the records' timestamp deltas anew.
     pub fn set_delete_horizon(&mut self, horizon: Timestamp) {
         self.attributes |= DELETE_HORIZON_BIT;
         self.base_timestamp = horizon;
@@ -178,7 +182,8 @@ pub fn crc_matches(header: &Header, batch: &[u8]) -> bool {
     batch.len() >= HEADER_BYTES && crc_fast::crc32_iscsi(&batch[CRC_FROM..]) == header.crc
 }
 
-/// The records of `batch`, a whole one that begins with `header`, if they can be expanded.
+/// Decompresses the records of `batch`, a whole one that begins with `header`. Returns `None` if
+/// they cannot be decoded, or exceed the decompressor's limit.
 pub fn expand<'a>(
     header: &Header,
     batch: &'a [u8],
@@ -205,7 +210,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Encodes `records`, whose offset deltas count from 0.
+    /// Builds a batch of `records`, whose offset deltas count from 0 and whose timestamp deltas
+    /// count from `base`.
     pub fn build(
         records: &[Record<'_>],
         base: Timestamp,
@@ -231,8 +237,8 @@ impl Batch {
         Self::compress(header, &plain, codec, Levels::default())
     }
 
-    /// A batch without records that spans `offsets`, as compaction leaves one. It takes consumers past
-    /// them, even at the log's end.
+    /// A batch without records that spans `offsets`, as compaction leaves one. It takes consumers
+    /// past them, even at the log's end.
     pub fn empty(offsets: Range<Offset>) -> Self {
         let mut batch = Self::build(&[], Timestamp::NONE, Codec::None, Producer::NONE);
         let last_offset_delta = (offsets.end - offsets.start - 1) as i32;
@@ -241,20 +247,31 @@ impl Batch {
         batch
     }
 
-    /// The same batch, as part of its producer's transaction.
+    /// A batch of one small record at `offset`, as a log in its first leader epoch stores it.
+    #[cfg(any(test, fuzzing))]
+    pub fn sample(offset: i64) -> Self {
+        let records = [Record::new(0, None, Some(b"value"))];
+        let mut batch = Self::build(&records, Timestamp(0), Codec::None, Producer::NONE);
+        batch.header = Header { base_offset: Offset(offset), leader_epoch: 0, ..batch.header };
+        batch
+    }
+
+    /// Marks the batch as part of its producer's transaction.
     pub fn in_transaction(mut self) -> Self {
         self.header.attributes |= TRANSACTIONAL_BIT;
         self.renew_crc();
         self
     }
 
+    /// A control batch of one record, in the transaction of `producer`.
     pub(super) fn control(record: Record<'_>, time: Timestamp, producer: Producer) -> Self {
         let mut batch = Self::build(&[record], time, Codec::None, producer);
         batch.header.attributes |= CONTROL_BIT;
         batch.in_transaction()
     }
 
-    /// Puts `plain` records under `codec`, keeping the rest of `header`.
+    /// Builds a batch of the encoded records in `plain`, compressed with `codec`. It keeps the rest
+    /// of `header`.
     pub fn compress(mut header: Header, plain: &[u8], codec: Codec, levels: Levels) -> Self {
         let records = Bytes::from(codec.compress(plain, levels));
         header.attributes = header.attributes & !CODEC_BITS | codec as i16;
@@ -282,6 +299,7 @@ impl Batch {
         self.renew_crc();
     }
 
+    /// Computes the CRC anew, after a change to anything that it covers.
     pub fn renew_crc(&mut self) {
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
         digest.update(&self.header.to_bytes()[CRC_FROM..]);
@@ -326,8 +344,7 @@ mod tests {
 
     #[test]
     fn splitting_stops_at_a_cut_off_batch() {
-        let record = [Record::new(0, None, Some(b"v"))];
-        let one = Batch::build(&record, Timestamp(0), Codec::None, Producer::NONE).to_bytes();
+        let one = Batch::sample(0).to_bytes();
         let bytes = [&one[..], &one[..], &one[..one.len() - 1]].concat();
         assert_eq!(split(&bytes).count(), 2);
     }

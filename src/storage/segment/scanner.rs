@@ -1,4 +1,5 @@
-//! Walks a segment file batch by batch, believing nothing that it has not checked.
+//! Reads a segment's file batch by batch, for fetches, compaction and recovery. No batch is given
+//! out before its CRC, offset, length, leader epoch and magic byte have been checked.
 
 use std::sync::Arc;
 
@@ -17,58 +18,75 @@ use crate::storage::StorageError;
 /// What is known of the batches in a file.
 #[derive(Clone, Copy)]
 pub struct Extent {
+    /// The position at which the batches end. The file may be longer.
     pub end: Position,
+    /// A length above this is damage, which bounds the memory that a bad one can take.
     pub largest_batch: usize,
     /// The offset at which the segment ends, if its gaps are not listed.
     pub unlisted_to: Option<Offset>,
 }
 
-/// The offset that the next batch must have. Its CRC does not cover it.
+/// The offset that the next batch must have. A batch's CRC does not cover its offset.
 #[derive(Clone, Copy)]
 pub enum Expected {
+    /// Its base offset, which follows from the batch before it.
     Base(Offset),
-    /// An index entry gives only this.
+    /// Its last offset, which is all that an index entry gives.
     Last(Offset),
 }
 
-/// Where the offsets may skip.
+/// Where a segment's offsets may skip, as they do where compaction has removed batches.
 #[derive(Clone)]
 pub enum Gaps {
+    /// Nowhere.
     None,
-    Listed {
-        base: Offset,
-        entries: Bytes,
-    },
-    /// Anywhere: they were never listed, or the caller checks what it finds against a digest.
+    /// Where the `entries` of the `.gaps` file of the segment at `base` say.
+    Listed { base: Offset, entries: Bytes },
+    /// Anywhere: the gaps were never listed, or the caller checks those that it finds against a
+    /// digest.
     Unknown,
 }
 
 impl Gaps {
-    /// As the `.gaps` of the segment at `base` has them.
+    /// Takes the contents of the `.gaps` file of the segment at `base`.
     pub fn of(base: Offset, entries: Bytes) -> Self {
         if entries == index::UNLISTED_GAPS { Self::Unknown } else { Self::Listed { base, entries } }
     }
+
+    /// The offset with which the log goes on at `position`, if a gap is listed there.
+    pub fn offset_at(&self, position: Position) -> Option<Offset> {
+        let Self::Listed { base, entries } = self else { return None };
+        index::after_gap(entries, *base, position)
+    }
 }
 
+/// What stands at the scanner's position.
 pub enum Peeked {
-    /// Its framing is sound. Its CRC has not been checked.
+    /// A batch whose header is sound. Its CRC has not been checked.
     Batch(Header),
     /// The next header is not in memory.
     Unread,
+    /// There are no more batches.
     End,
 }
 
+/// Stands in for [`Flaw::Missing`] in the one caller that still names it by its text.
 #[allow(non_snake_case)]
 pub fn Flaw(_: &str) -> Flaw {
     Flaw::Missing
 }
 
+/// A place in a segment's file, with the bytes that have been read ahead of it.
+///
+/// A fetch drives it by hand, with [`Self::peek`], then [`Self::accept`] or [`Self::skip`], and
+/// [`Self::refill`] when bytes are lacking. [`Self::next`] does all that for other readers.
 pub struct Scanner {
+    /// The position of the next batch.
     at: Position,
     expected: Expected,
     gaps: Gaps,
     epochs: Epochs,
-    /// Bytes of the file from `window_start`, which is on a block.
+    /// The bytes of the file from `window_start` on, which is a block boundary.
     window: Bytes,
     window_start: Position,
 }
@@ -91,23 +109,23 @@ impl Scanner {
         !self.window.is_empty()
     }
 
-    /// Gives its memory back, and keeps its place.
+    /// Frees the bytes that have been read ahead. The scanner keeps its place.
     pub fn unload(&mut self) {
-        (self.window, self.window_start) = (Bytes::new(), self.at.floor(BLOCK));
+        self.window = Bytes::new();
+        self.window_start = self.at.floor(BLOCK);
     }
 
     /// The offset with which the log goes on, if there is a gap `bytes` further on.
     pub fn gap_after(&self, bytes: usize) -> Option<Offset> {
-        match &self.gaps {
-            Gaps::Listed { base, entries } => index::after_gap(entries, *base, self.at + bytes),
-            Gaps::None | Gaps::Unknown => None,
-        }
+        self.gaps.offset_at(self.at + bytes)
     }
 
+    /// Whether the offsets may skip at the position `bytes` further on.
     pub fn may_skip_after(&self, bytes: usize) -> bool {
         matches!(self.gaps, Gaps::Unknown) || self.gap_after(bytes).is_some()
     }
 
+    /// Checks the next batch's header, without reading from disk or moving on.
     pub fn peek(&self, extent: Extent) -> Result<Peeked, Flaw> {
         let left = extent.end - self.at;
         if left == 0 {
@@ -126,7 +144,8 @@ impl Scanner {
                 let base = self.gap_after(0).unwrap_or(offset);
                 check.base_offsets = base..base.next();
             }
-            // Such a segment may have Kafka's own index, where an entry can stand for several batches.
+            // An imported segment may have Kafka's own index, where an entry can stand for several
+            // batches.
             (Expected::Last(offset), Gaps::Unknown) => {
                 check.last_offsets.end = check.last_offsets.end.min(offset.next());
             }
@@ -137,27 +156,28 @@ impl Scanner {
         check.header(&header).map(|()| Peeked::Batch(header))
     }
 
-    /// Steps over the peeked batch unread. The next one's offset vouches for its header, unless a
-    /// gap lies between them.
+    /// Steps over the peeked batch without reading its records. The next batch's offset then
+    /// confirms this one's header, unless a gap lies between them.
     pub fn skip(&mut self, header: &Header) {
         self.at = self.at + header.size();
         self.expected = Expected::Base(header.last_offset().next());
     }
 
-    /// Checks the peeked batch, which must be in memory, and steps over it.
+    /// Checks the CRC of the peeked batch, which must be in memory, and steps over it.
     pub fn accept(&mut self, header: &Header) -> Result<(), Flaw> {
         check::checksum(header, self.ahead())?;
         self.skip(header);
         Ok(())
     }
 
-    /// The last `bytes` accepted, none of them before the last refill.
+    /// Returns the last `bytes` that were accepted. All of them must have been since the last
+    /// refill.
     pub fn behind(&self, bytes: usize) -> Bytes {
         let end = self.at - self.window_start;
         self.window.slice(end - bytes..end)
     }
 
-    /// Those of the batch that has just been accepted.
+    /// Returns the records of the batch that has just been accepted.
     pub fn records_of(&self, header: &Header) -> Bytes {
         self.behind(header.size() - HEADER_BYTES)
     }
@@ -180,7 +200,8 @@ impl Scanner {
         Ok(())
     }
 
-    /// The next batch, checked, reading `step` bytes at a time.
+    /// Checks the next batch, steps over it and returns its header, or `None` at the end. Reads at
+    /// least `step` bytes at a time.
     pub async fn next(
         &mut self,
         file: &File,
@@ -202,7 +223,8 @@ impl Scanner {
         }
     }
 
-    /// The next batch and those after it that are in memory, checked.
+    /// As [`Self::next`], but goes on through the batches that are in memory, and returns the bytes
+    /// of them all.
     pub async fn next_chunk(
         &mut self,
         file: &File,
@@ -220,6 +242,7 @@ impl Scanner {
         Ok((self.at > from).then(|| self.behind(self.at - from)))
     }
 
+    /// The error for a flaw in the next batch of the file at `path`.
     pub fn damage(&self, path: &std::path::Path, flaw: Flaw) -> StorageError {
         StorageError::Damaged { path: path.into(), position: self.at.into(), what: flaw.text() }
     }

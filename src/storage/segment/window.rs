@@ -1,5 +1,6 @@
-//! Reads of a segment's file at any position, in which an unreadable block shows as zeros unless
-//! the window is strict.
+//! Buffered reads of a file at any position, for recovery and repair.
+//!
+//! A block that the disk cannot read shows as zeros, unless the window is strict.
 
 use std::ops::Range;
 
@@ -9,17 +10,20 @@ use crate::base::{Offset, PartitionId};
 use crate::disk::{BLOCK, DiskError, File, Mode, Volume};
 use crate::kafka::format::trailer;
 
+/// The least that a window reads from disk at once, and the size of each of [`parts`].
 pub const STEP_BYTES: u64 = 1 << 20;
 
 pub struct Window {
+    /// `None` if the file is missing.
     file: Option<File>,
+    /// The position of `bytes`, which are the last that were read from disk.
     start: u64,
     bytes: Bytes,
     is_strict: bool,
 }
 
 impl Window {
-    /// A missing file is an empty one.
+    /// Opens a window on the file. A missing file reads as an empty one.
     pub async fn open(volume: &Volume, path: &str) -> Result<Self, DiskError> {
         let file = match volume.open(path, Mode::DIRECT).await {
             Err(error) if error.is_missing() => None,
@@ -28,25 +32,24 @@ impl Window {
         Ok(Self { file, start: 0, bytes: Bytes::new(), is_strict: false })
     }
 
-    /// An unreadable block is then an error, so that nothing is cut because of a failure that may pass.
+    /// Makes an unreadable block an error, so that nothing is cut because of a failure that may
+    /// pass.
     pub fn strict(self) -> Self {
         Self { is_strict: true, ..self }
     }
 
+    /// The file's length when it was opened, or `None` if it is missing.
     pub fn len(&self) -> Option<u64> {
         self.file.as_ref().map(File::opened_len)
     }
 
-    /// As much of `range` as the file has.
+    /// Returns as much of `range` as the file has.
     pub async fn read(&mut self, range: Range<u64>) -> Result<Bytes, DiskError> {
         let len = self.len().unwrap_or(0);
-        let (Some(file), Range { start, end }) = (&self.file, range.start..range.end.min(len))
-        else {
+        let Range { start, end } = range.start..range.end.min(len);
+        let Some(file) = self.file.as_ref().filter(|_| start < end) else {
             return Ok(Bytes::new());
         };
-        if start >= end {
-            return Ok(Bytes::new());
-        }
         if start < self.start || end > self.start + self.bytes.len() as u64 {
             let wanted = start - start % BLOCK as u64..len.min(end.max(start + STEP_BYTES));
             self.bytes = if self.is_strict {
@@ -59,7 +62,8 @@ impl Window {
         Ok(self.bytes.slice((start - self.start) as usize..(end - self.start) as usize))
     }
 
-    /// Whether `range` holds only zeros, or the padding at the end of a segment that was being written.
+    /// Whether `range` holds only zeros, or the padding at the end of a segment that was being
+    /// written.
     pub async fn is_blank(&mut self, mut range: Range<u64>) -> Result<bool, DiskError> {
         let last_bytes = self.last_bytes();
         if range.end > last_bytes.start
@@ -102,7 +106,7 @@ pub async fn is_blank_file(volume: &Volume, path: &str) -> Result<bool, DiskErro
     window.is_blank(0..window.len().unwrap_or(0)).await
 }
 
-/// `range`, in pieces that are fit to read at once.
+/// Splits `range` into parts that are small enough to read at once.
 pub fn parts(Range { start, end }: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     (start..end).step_by(STEP_BYTES as usize).map(move |at| at..end.min(at + STEP_BYTES))
 }

@@ -1,8 +1,10 @@
-//! Damaged files: what can be rebuilt is, and the rest is fenced and never cut.
+//! Damaged files. What can be rebuilt is rebuilt. Otherwise the partition fails, or the reads that
+//! touch the damage do, and nothing is cut.
 
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
 use super::rig::{Machine, Node, batch, fill};
@@ -15,24 +17,23 @@ use crate::kafka::format::names;
 const BATCHES: usize = 50;
 const BATCH_BYTES: usize = 1070;
 
-/// Two closed segments and an active one in partition 0, cleanly stopped.
+/// Returns a cleanly stopped machine and the bytes of its partition 0, which has two closed
+/// segments and an active one.
 async fn stopped_machine() -> (Machine, Vec<u8>) {
     let config = LogConfig::with(&[("segment.bytes", "20000")]);
     let machine = Machine::new(1, [config.clone(), config]);
-    let life = machine.run(async |node| {
+    let run = machine.run(async |node| {
         let log = fill(node, BATCHES, 1000).await;
         node.close().await;
         log
     });
-    let log = life.await;
+    let log = run.await;
     assert_eq!(log.len(), BATCHES * BATCH_BYTES);
     (machine, log)
 }
 
 async fn contents(machine: &Machine, paths: &[String]) -> Vec<Bytes> {
-    futures_util::future::try_join_all(paths.iter().map(|it| machine.volume.read(it)))
-        .await
-        .unwrap()
+    try_join_all(paths.iter().map(|path| machine.volume.read(path))).await.unwrap()
 }
 
 async fn look_up_everything(node: &Node, log: &[u8]) {
@@ -45,26 +46,26 @@ async fn look_up_everything(node: &Node, log: &[u8]) {
 
 #[tokio::test(start_paused = true)]
 async fn f08_indexes_that_are_missing_short_long_or_wrong_are_rebuilt_as_they_were() {
-    for harm in ["missing", "short", "long", "flipped"] {
+    for damage in ["missing", "short", "long", "flipped"] {
         let (machine, log) = stopped_machine().await;
-        let paths =
-            [machine.files(0, names::INDEX).await, machine.files(0, names::TIME_INDEX).await];
-        let (paths, volume) = (paths.concat(), &machine.volume);
+        let mut paths = machine.files(0, names::INDEX).await;
+        paths.extend(machine.files(0, names::TIME_INDEX).await);
+        let volume = &machine.volume;
         let originals = contents(&machine, &paths).await;
         for (path, original) in paths.iter().zip(&originals) {
-            match harm {
+            match damage {
                 "missing" => volume.remove(path).await.unwrap(),
                 "short" => volume.replace(path, original.slice(..5)).await.unwrap(),
                 "long" => volume.replace(path, original.repeat(2).into()).await.unwrap(),
                 _ => machine.flip_bit(path, 7 * 8).await,
             }
         }
-        let life = machine.run(async |node| {
+        let run = machine.run(async |node| {
             look_up_everything(node, &log).await;
             sleep(Duration::from_secs(1)).await;
-            assert_eq!(contents(&machine, &paths).await, originals, "{harm}");
+            assert_eq!(contents(&machine, &paths).await, originals, "{damage}");
         });
-        life.await;
+        run.await;
     }
 }
 
@@ -72,7 +73,7 @@ async fn f08_indexes_that_are_missing_short_long_or_wrong_are_rebuilt_as_they_we
 async fn f05_f06_no_flipped_bit_in_a_batch_is_served() {
     let (machine, log) = stopped_machine().await;
     let path = &machine.files(0, names::LOG).await[0];
-    let life = machine.run(async |node| {
+    let run = machine.run(async |node| {
         for bit in (0..80 * 8).map(|bit| BATCH_BYTES * 8 + bit) {
             machine.flip_bit(path, bit).await;
             let before = node.read(0, Offset(0), 100_000).await.unwrap();
@@ -83,32 +84,32 @@ async fn f05_f06_no_flipped_bit_in_a_batch_is_served() {
         assert_eq!(node.specs[0].stats.offline.get(), 1);
         assert!(node.read_all(0).await.unwrap() == log);
     });
-    life.await;
+    run.await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn f18_a_missing_closed_segment_is_not_skipped_and_the_rest_still_works() {
     let (machine, _) = stopped_machine().await;
     machine.volume.remove(&machine.files(0, names::LOG).await[1]).await.unwrap();
-    let life = machine.run(async |node| {
+    let run = machine.run(async |node| {
         assert_eq!(node.specs[0].stats.offline.get(), 1);
         assert!(node.read(0, Offset(20), 1000).await.is_err());
         assert_eq!(node.read(0, Offset(40), 1000).await.unwrap().records, 1);
         assert_eq!(node.append(0, batch(1, 10)).await.unwrap().base_offset, Offset(50));
     });
-    life.await;
+    run.await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn f18_a_lost_directory_is_not_made_anew() {
     let (machine, _) = stopped_machine().await;
     machine.volume.remove_dir("t-0").await.unwrap();
-    let life = machine.run(async |node| {
+    let run = machine.run(async |node| {
         assert!(node.append(0, batch(1, 10)).await.is_err() && node.partition(0).bounds().is_err());
         node.append(1, batch(1, 10)).await.unwrap();
         assert!(machine.volume.list("t-0").await.is_err());
     });
-    life.await;
+    run.await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -120,7 +121,7 @@ async fn f18_journaled_records_wait_for_a_lost_segment_to_be_restored() {
     machine.volume.remove(path).await.unwrap();
     machine.volume.sync_dir("t-0", SyncPoint::Probe).await.unwrap();
     for _ in 0..2 {
-        let life = machine.run(async |node| {
+        let run = machine.run(async |node| {
             assert!(node.partition(0).bounds().is_err());
             assert!(node.append(0, batch(1, 10)).await.is_err());
             // Enough to go round the journal.
@@ -128,7 +129,7 @@ async fn f18_journaled_records_wait_for_a_lost_segment_to_be_restored() {
                 node.append(1, batch(1, 10)).await.unwrap();
             }
         });
-        life.await;
+        run.await;
     }
     machine.volume.replace(path, backup).await.unwrap();
     assert!(machine.run(async |node| node.read_all(0).await.unwrap()).await == log);
@@ -144,8 +145,8 @@ async fn f07_a_bad_last_frame_is_kept_aside_and_a_lost_journal_file_stops_start_
     machine.volume.rename("elsewhere", path).await.unwrap();
 
     machine.flip_bit(path, (2 * BLOCK + 50) * 8).await;
-    let life = machine.run(async |node| node.envs[0].stats.bytes_set_aside.get());
-    assert_eq!(life.await, BLOCK as u64);
+    let run = machine.run(async |node| node.envs[0].stats.bytes_set_aside.get());
+    assert_eq!(run.await, BLOCK as u64);
     assert!(machine.holds(".sapwood/aside", &[2; 10]).await);
 }
 
@@ -173,11 +174,11 @@ async fn a_log_file_of_zeros_costs_nothing_at_the_end_of_the_log_inside_it_or_be
         let torn = [&machine.volume.read(&active).await.unwrap(), &[9; 500][..]].concat();
         machine.volume.replace(&active, torn.into()).await.unwrap();
         for end in [53, 54] {
-            let life = machine.run(async |node| {
+            let run = machine.run(async |node| {
                 assert!(node.read_all(0).await.unwrap().starts_with(&log), "{offset}");
                 assert_eq!(node.append(0, batch(1, 10)).await.unwrap().base_offset, Offset(end));
             });
-            life.await;
+            run.await;
         }
     }
 }

@@ -2,18 +2,20 @@
 
 use bytes::Bytes;
 
+use super::repair::verify;
 use super::rig::{Machine, decode, keyed};
 use crate::base::Offset;
-use crate::base::clock::{Clock, SimulatedClock};
+use crate::base::clock::SimulatedClock;
 use crate::base::config::LogConfig;
 use crate::kafka::format::batch::{Batch, FRAMING_BYTES, Producer};
 use crate::kafka::format::compression::Codec;
-use crate::storage::offline::repair::{Audit, Report};
+use crate::storage::offline::repair::Report;
 
 fn sound(codec: Codec) -> Batch {
     keyed("a=1 b=2", SimulatedClock::START, codec, Producer::NONE)
 }
 
+/// A batch with its records changed by `spoil`, and a length and a CRC to match.
 fn spoiled(codec: Codec, spoil: impl FnOnce(&[u8]) -> Vec<u8>) -> Batch {
     let mut batch = sound(codec);
     batch.records = Bytes::from(spoil(&batch.records));
@@ -22,30 +24,22 @@ fn spoiled(codec: Codec, spoil: impl FnOnce(&[u8]) -> Vec<u8>) -> Batch {
     batch
 }
 
-async fn audit(machine: &Machine) -> (Audit, Report) {
-    let specs = machine.specs().into_iter().map(|spec| (spec.id, spec)).collect();
-    let mut report = Report::default();
-    (Audit::take(&machine.volume, &specs, &mut report, &()).await.unwrap(), report)
-}
-
-/// Stores `batch` between two sound ones, and repairs the log. Gives the report, and the offsets of
-/// the records that are then read.
+/// Stores `batch` between two sound ones, and repairs the log. Returns the report, and the offsets
+/// of the records that are then read.
 async fn repair_around(batch: Batch) -> (Report, Vec<i64>) {
     let machine = Machine::new(1, [LogConfig::with(&[])]);
-    let life = machine.run(async |node| {
+    let appending = machine.run(async |node| {
         for batch in [sound(Codec::None), batch, sound(Codec::None)] {
             node.append(0, batch).await.unwrap();
         }
         node.close().await;
     });
-    life.await;
-    let (plan, report) = audit(&machine).await;
-    plan.repair(&machine.volume, machine.clock.now(), &()).await.unwrap();
-    assert!(audit(&machine).await.1.damage.is_empty());
-    let read = machine.run(async |node| node.read_all(0).await.unwrap()).await;
-    let records = decode(&read);
-    assert!(records.iter().all(|it| it.value == Some(vec![b'1' + it.offset.0 as u8 % 2])));
-    (report, records.iter().map(|it| it.offset.0).collect())
+    appending.await;
+    let report = machine.repair().await;
+    assert!(verify(&machine).await.1.damage.is_empty());
+    let records = decode(&machine.run(async |node| node.read_all(0).await.unwrap()).await);
+    assert!(records.iter().all(|each| each.value == Some(vec![b'1' + each.offset.0 as u8 % 2])));
+    (report, records.iter().map(|record| record.offset.0).collect())
 }
 
 fn assert_names_the_second_batch(report: &Report) {
@@ -81,6 +75,6 @@ async fn one_that_nobody_can_decode_is_named_and_costs_only_its_own_offsets() {
 
 #[tokio::test(start_paused = true)]
 async fn padding_that_java_reads_is_no_damage() {
-    let (report, offsets) = repair_around(spoiled(Codec::Lz4, |it| [it, &[0; 3]].concat())).await;
+    let (report, offsets) = repair_around(spoiled(Codec::Lz4, |lz4| [lz4, &[0; 3]].concat())).await;
     assert_eq!((report.damage.len(), offsets), (0, Vec::from_iter(0..6)));
 }

@@ -1,162 +1,137 @@
-//! The aborted transactions of a segment that is being repaired.
+//! Keeps the outcomes of transactions through a repair, so that no aborted record comes back.
 //!
-//! Its own `.txnindex` is the best witness, since it outlives a damaged marker. Failing that, they
-//! are worked out from the batches.
+//! A transaction whose marker is lost would share the outcome of its producer's next. If the
+//! segment's `.txnindex` lists the marker, it is written anew. If nothing says whether a marker was
+//! among the lost offsets, every transaction that is open there is aborted: in those offsets if
+//! there are enough of them, and otherwise at its producer's next marker.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::partition_plan::{Job, PartitionPlan};
-use super::segment_plan::{Reach, SegmentPlan, Source, Step};
+use super::partition_plan::SegmentJob;
+use super::segment_plan::{SegmentPlan, SegmentSource, Step};
 use crate::base::{Offset, Timestamp};
 use crate::disk::{DiskError, Volume};
 use crate::kafka::format::batch::Batch;
 use crate::kafka::format::names;
 use crate::kafka::format::transaction::{Aborted, Decision, Identity, Marker};
+use crate::storage::Partition;
 use crate::storage::log::Transactions;
-use crate::storage::segment::Segment;
-use crate::storage::segment::salvage::Evidence;
-use crate::storage::segment::scanner::Gaps;
 
-pub enum Witness {
-    Index(Bytes),
-    Batches(Transactions),
+/// Follows the transactions of one segment as it is rewritten, and makes the batches that stand in
+/// for its lost offsets.
+pub struct AbortTracker {
+    /// The segment's `.txnindex`, unless that is lost. It is the best record of the aborted
+    /// transactions, since it outlives a damaged marker.
+    index: Option<Bytes>,
+    /// The open transactions as the batches show them. They are followed only without an index.
+    open: Transactions,
+    /// Where the checkpoint has the segment end. `index` and `open` know nothing of later offsets.
+    recorded_end: Offset,
+    /// The epoch of each producer whose transaction has yet to be aborted, by producer id.
+    to_abort: BTreeMap<i64, i16>,
 }
 
-impl Witness {
-    pub async fn call(volume: &Volume, case: &PartitionPlan, job: &Job) -> Result<Self, DiskError> {
-        if let Some(entries) = &job.aborted {
-            return Ok(Self::Index(entries.clone()));
-        }
-        let (mut witness, Segment { open_from, base, .. }) =
-            (Self::Batches(Transactions::default()), job.record);
-        let mut earlier = case.partition.log.borrow().closed.clone();
-        earlier.retain(|it| it.next > open_from && it.base < base);
-        for segment in earlier {
-            let evidence = Evidence {
-                base: segment.base,
-                recorded_end: Some((segment.size.into(), segment.next)),
-                limit: segment.next,
-                epochs: case.partition.epochs.clone(),
-                gaps: if segment.has_gaps() { Gaps::Unknown } else { Gaps::None },
-                index: None,
-            };
-            let path = case.partition.path(segment.base, names::LOG);
-            let source =
-                Source { path, evidence, reach: Reach::Closed, acknowledged: segment.next };
-            let mut outline = SegmentPlan::of(volume, &source, &[]).await?;
-            while let Some(step) = outline.next().await? {
+impl AbortTracker {
+    /// Without an index, this reads the earlier segments in which an open transaction may begin.
+    pub async fn new(
+        volume: &Volume,
+        partition: &Partition,
+        SegmentJob { recorded, aborted, .. }: &SegmentJob,
+    ) -> Result<Self, DiskError> {
+        let mut tracker = Self {
+            index: aborted.clone(),
+            open: Transactions::default(),
+            recorded_end: recorded.next,
+            to_abort: BTreeMap::new(),
+        };
+        let mut earlier =
+            if aborted.is_none() { partition.log.borrow().closed.clone() } else { vec![] };
+        earlier.retain(|segment| segment.next > recorded.open_from && segment.base < recorded.base);
+        for segment in &earlier {
+            let path = partition.path(segment.base, names::LOG);
+            let source = SegmentSource::recorded(path, segment, &partition.epochs);
+            let mut plan = SegmentPlan::of(volume, &source, &[]).await?;
+            while let Some(step) = plan.next().await? {
                 if let Step::Keep(batch) | Step::Mend(batch) = step {
-                    witness.follow(&batch);
+                    tracker.follow(&batch);
                 }
             }
         }
-        Ok(witness)
+        Ok(tracker)
     }
 
-    /// Gives the entry for the next batch, if that aborts a transaction.
+    /// Takes the next batch. Returns its entry for the `.txnindex`, if it aborts a transaction.
     pub fn follow(&mut self, Batch { header, records }: &Batch) -> Option<Aborted> {
-        match self {
-            Self::Index(_) => self.first_in(header.base_offset..header.base_offset.next()),
-            Self::Batches(open) => {
-                open.record(header, Marker::of(header, records), Timestamp::NONE)
-            }
+        match self.index {
+            Some(_) => self.first_indexed(header.base_offset..header.base_offset.next()),
+            None => self.open.record(header, Marker::of(header, records), Timestamp::NONE),
         }
     }
 
-    /// The transactions that are open, if nothing but the batches tells how they end.
-    fn undecided(&self) -> Vec<Identity> {
-        match self {
-            Self::Index(_) => Vec::new(),
-            Self::Batches(transactions) => producers_of(transactions),
-        }
+    /// The index's first entry whose marker is among `offsets`.
+    fn first_indexed(&self, offsets: Range<Offset>) -> Option<Aborted> {
+        let first = Aborted::all_from(self.index.as_ref()?, offsets.start).next();
+        first.filter(|aborted| aborted.marker < offsets.end)
     }
 
-    fn first_in(&self, offsets: Range<Offset>) -> Option<Aborted> {
-        let Self::Index(entries) = self else { return None };
-        Aborted::all_from(entries, offsets.start).next().filter(|it| it.marker < offsets.end)
-    }
-}
-
-/// Decides what stands in the place of lost offsets, so that no aborted record comes back.
-///
-/// A transaction whose marker is lost would share the outcome of its producer's next. If the `.txnindex`
-/// lists the marker, it is written anew. If nothing says whether a marker was among the lost offsets,
-/// every transaction that is open there is aborted: in those offsets if there are enough of them, and
-/// otherwise at its producer's next marker.
-pub struct StandIns {
-    /// The end of the segment by the checkpoint. The witness knows nothing of later offsets.
-    recorded_end: Offset,
-    /// The producers whose transactions have yet to be aborted.
-    doomed: Vec<Identity>,
-}
-
-impl StandIns {
-    pub fn new(recorded_end: Offset) -> Self {
-        Self { recorded_end, doomed: Vec::new() }
-    }
-
-    /// `open` are the transactions at the recorded end, or as the batches since have left them.
+    /// Returns the batches that cover lost `offsets`: empty ones, and abort markers. `latest` has
+    /// the transactions that are open at the checkpoint, or after the batches that have followed
+    /// it.
     pub fn fill(
         &mut self,
         mut offsets: Range<Offset>,
         may_hold_marker: bool,
-        (witness, open): (&Witness, &Transactions),
+        latest: &Transactions,
     ) -> Vec<Batch> {
         let mut batches = Vec::new();
-        while let Some(Aborted { producer_id, marker, .. }) = witness.first_in(offsets.clone()) {
+        while let Some(Aborted { producer_id, marker, .. }) = self.first_indexed(offsets.clone()) {
             batches.extend(empty(offsets.start..marker));
             batches.push(abort_marker(Identity { id: producer_id, epoch: 0 }, marker));
             offsets.start = marker.next();
         }
         if may_hold_marker && offsets.start < self.recorded_end {
-            // One that is still open at the recorded end has not ended here.
-            let stays_open =
-                |it: &Identity| open.of(it.id).is_some_and(|it| it.first < offsets.start);
-            self.doom(witness.undecided().into_iter().filter(|it| !stays_open(it)).collect());
+            // A transaction that is still open at the checkpoint has not ended here.
+            let stays_open = |id| latest.of(id).is_some_and(|open| open.first < offsets.start);
+            for (id, open) in self.open.iter().filter(|(id, _)| !stays_open(*id)) {
+                self.to_abort.entry(id).or_insert(open.epoch);
+            }
         }
         if may_hold_marker && offsets.end > self.recorded_end {
-            self.doom(producers_of(open));
+            for (id, open) in latest.iter() {
+                self.to_abort.entry(id).or_insert(open.epoch);
+            }
         }
-        // At the end of the offsets, where they are past the recorded end if any are.
-        let room = offsets.end - offsets.start;
-        if !may_hold_marker || self.doomed.len() as i64 > room {
-            return batches.into_iter().chain(empty(offsets)).collect();
+        // The markers go last, where they are past the recorded end if any of the offsets are.
+        let markers_from = offsets.end + -(self.to_abort.len() as i64);
+        if may_hold_marker && markers_from >= offsets.start {
+            batches.extend(empty(offsets.start..markers_from));
+            batches.extend(self.abort_all(markers_from));
+        } else {
+            batches.extend(empty(offsets));
         }
-        let markers_from = offsets.end + -(self.doomed.len() as i64);
-        batches.extend(empty(offsets.start..markers_from));
-        batches.extend(self.abort_doomed(markers_from));
         batches
     }
 
-    /// Turns the marker of a doomed transaction into an abort.
-    pub fn screen(&mut self, batch: Batch) -> Batch {
-        let Some(marker) = Marker::of(&batch.header, &batch.records) else { return batch };
-        let Some(at) = self.doomed.iter().position(|it| it.id == marker.producer.id) else {
-            return batch;
-        };
-        self.doomed.remove(at);
-        abort_marker(marker.producer, batch.header.base_offset)
+    /// Turns `batch` into an abort if it is the marker of a transaction that is to be aborted.
+    /// Returns any other as it is.
+    pub fn override_marker(&mut self, batch: Batch) -> Batch {
+        match Marker::of(&batch.header, &batch.records) {
+            Some(Marker { producer, .. }) if self.to_abort.remove(&producer.id).is_some() => {
+                abort_marker(producer, batch.header.base_offset)
+            }
+            _ => batch,
+        }
     }
 
-    /// The markers of the transactions that are still doomed, at the offsets from `first` on.
-    pub fn abort_doomed(&mut self, first: Offset) -> Vec<Batch> {
-        (0..)
-            .zip(self.doomed.drain(..))
-            .map(|(index, it)| abort_marker(it, first + index))
-            .collect()
+    /// Returns a marker for each transaction that has yet to be aborted, at offsets from `first`
+    /// on.
+    pub fn abort_all(&mut self, first: Offset) -> Vec<Batch> {
+        let marker = |((id, epoch), index)| abort_marker(Identity { id, epoch }, first + index);
+        std::mem::take(&mut self.to_abort).into_iter().zip(0..).map(marker).collect()
     }
-
-    fn doom(&mut self, producers: Vec<Identity>) {
-        self.doomed.extend(producers);
-        self.doomed.sort_by_key(|it| it.id);
-        self.doomed.dedup_by_key(|it| it.id);
-    }
-}
-
-fn producers_of(transactions: &Transactions) -> Vec<Identity> {
-    transactions.iter().map(|(id, open)| Identity { id, epoch: open.epoch }).collect()
 }
 
 fn empty(offsets: Range<Offset>) -> Option<Batch> {

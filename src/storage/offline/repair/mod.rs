@@ -1,58 +1,69 @@
-//! Checking every byte of a stopped daemon's logs, and repairing them.
+//! Verifies every byte of a stopped daemon's logs, and repairs them.
 //!
-//! An [`Audit`] changes nothing. It lists the damage, and what a repair would lose by it. The repair
-//! is decided as a compaction is, by one write of a checkpoint, so it may be cut short and run again.
+//! Verifying changes nothing. It fills a [`VerifyReport`] with the damage and with what a repair
+//! would lose by it, and returns a [`RepairPlan`]. That has a plan for each damaged shard
+//! (`shard_plan`), which has one for each damaged partition (`partition_plan`), which lists the
+//! segments to be written anew (`segment_plan`).
+//!
+//! Applying the plan (`rewrite`) works as compaction does: the new files are written under
+//! `.cleaned` names, and one write of the checkpoint decides that they count. So a repair may be
+//! cut short and run again.
 
 mod aborts;
-pub mod infer;
-mod ledgers;
-pub mod partition_plan;
+mod infer;
+mod partition_plan;
 mod rewrite;
 pub mod segment_plan;
-mod tally;
+mod shard_plan;
+mod summary;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use self::ledgers::{Ledgers, Shard};
-use self::partition_plan::PartitionPlan;
-#[cfg(any(test, fuzzing))]
-pub use self::segment_plan::*;
+use self::shard_plan::ShardPlan;
 use crate::base::{Offset, PartitionId, Timestamp};
-use crate::disk::Volume;
+use crate::disk::{SyncPoint, Volume};
+use crate::storage::layout::{self, MANIFEST, Run};
 use crate::storage::state_log::{StateLog, StateMachine};
 use crate::storage::{Spec, StorageError};
 
-/// Is told of the bytes of segments that are to be read, and that have been.
+/// Follows a long read of segments, as a progress bar does. `()` ignores it.
 pub trait Progress {
+    /// Adds to the total that is to be read.
     fn expect(&self, _bytes: u64) {}
+    /// Adds to what has been read.
     fn advance(&self, _bytes: u64) {}
 }
 
 impl Progress for () {}
 
-/// The first thing wrong with a file.
+/// The first thing that is wrong with a file.
 #[derive(Debug)]
 pub struct Damage {
     pub path: PathBuf,
+    /// `None` if the problem is with the file as a whole.
     pub position: Option<u64>,
     pub problem: String,
 }
 
 /// Offsets that a repair leaves without records.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Loss {
+    /// The name of the partition's directory.
     pub partition: String,
+    /// Empty if the damaged bytes held no offset of the log.
     pub offsets: Range<Offset>,
-    /// Of the segment, which are kept aside.
+    /// How many of the segment's bytes are set aside.
     pub bytes: u64,
-    /// The log's end is unknown, and few of these offsets, or none, were ever used.
+    /// The offsets are skipped because the log's end is unknown. Few of them, or none, were used.
     pub is_precaution: bool,
-    /// Nothing else says whether a marker was among them, so a transaction that is open there is aborted.
+    /// A transaction's marker may have been among the offsets, and nothing else records its
+    /// outcome, so every transaction that is open there is aborted.
     pub aborts_open_transactions: bool,
 }
 
+/// What verifying has found, and how much it has read.
 #[derive(Default)]
 pub struct Report {
     pub damage: Vec<Damage>,
@@ -61,119 +72,132 @@ pub struct Report {
     pub segments: usize,
     pub batches: u64,
     pub bytes: u64,
-    /// Those whose ends the next start has yet to recover.
+    /// Partitions that were not stopped cleanly, so that the next start must recover their ends.
     pub unclean_partitions: usize,
-    /// Those whose checkpoint is lost. Only their files say where they end.
-    pub guessed_partitions: usize,
+    /// Partitions whose checkpoint is lost, so that only their files say where they end.
+    pub inferred_partitions: usize,
     /// A segment that may hold the newest records, though no checkpoint knows of it.
     pub unexplained: Option<PathBuf>,
 }
 
-pub struct Audit {
-    ledgers: Ledgers,
-    /// The shards that have damage, each with its partitions that do.
-    shards: Vec<(Shard, Vec<PartitionPlan>)>,
-}
-
 impl Report {
-    /// Gives back an error that is no fault of the file's.
+    /// Records `error` as damage. Returns it instead if the file is not at fault, as when
+    /// permission is denied.
     pub fn note(&mut self, error: StorageError) -> Result<(), StorageError> {
-        let (path, position, problem) = match error {
-            StorageError::Damaged { path, position, what } => (path, Some(position), what.into()),
-            StorageError::Unexpected { path, what } => (path, None, format!("it {what}")),
-            StorageError::Disk(it) if it.is_missing() => {
-                (it.path().into(), None, "it is missing".into())
+        match error {
+            StorageError::Damaged { path, position, what } => self.add(path, Some(position), what),
+            StorageError::Unexpected { path, what } => self.add(path, None, &format!("it {what}")),
+            StorageError::Refused { path, reason } => self.add(path, None, &format!("it {reason}")),
+            StorageError::Disk(cause) if cause.is_missing() || cause.is_bad_medium() => {
+                let problem = if cause.is_missing() { "it is missing" } else { &cause.problem() };
+                self.add(cause.path().into(), None, problem);
             }
-            StorageError::Disk(it) if it.is_bad_medium() => (it.path().into(), None, it.problem()),
             error => return Err(error),
-        };
-        if !self.damage.iter().rev().take(4).any(|known| known.path == path) {
-            self.damage.push(Damage { path, position, problem });
         }
         Ok(())
     }
 
-    /// What one of our own files holds, unless damage has taken that.
-    pub async fn read<L: StateMachine>(
+    /// Lists a file once. Its problems are found close together, so only the last few entries are
+    /// searched.
+    fn add(&mut self, path: PathBuf, position: Option<u64>, problem: &str) {
+        if !self.damage.iter().rev().take(4).any(|known| known.path == path) {
+            self.damage.push(Damage { path, position, problem: problem.into() });
+        }
+    }
+
+    fn count_segment(&mut self, batches: u64, bytes: u64) {
+        self.segments += 1;
+        self.batches += batches;
+        self.bytes += bytes;
+    }
+
+    /// Reads a state log, and records any damage in it. Returns `None` if its state is lost.
+    pub async fn read<S: StateMachine>(
         &mut self,
         volume: &Volume,
         path: &str,
-    ) -> Result<Option<L>, StorageError> {
+    ) -> Result<Option<S>, StorageError> {
         match StateLog::check(volume, path).await {
-            Ok((ledger, flaw)) => flaw.map_or(Ok(()), |it| self.note(it)).map(|()| Some(ledger)),
+            Ok((state, None)) => Ok(Some(state)),
+            Ok((state, Some(damage))) => self.note(damage).map(|()| Some(state)),
             Err(error) => self.note(error).map(|()| None),
         }
     }
 }
 
+/// All that a repair would change in a data directory's logs.
+pub struct Audit {
+    /// The daemon's last run, which names the checkpoints.
+    run: Run,
+    is_manifest_damaged: bool,
+    lost_dirs: Vec<&'static str>,
+    /// Only the shards that have damage.
+    shards: Vec<ShardPlan>,
+}
+
+/// What every step of verifying needs.
+struct Verifier<'a> {
+    volume: &'a Volume,
+    specs: &'a BTreeMap<PartitionId, Spec>,
+    report: &'a mut Report,
+    progress: &'a dyn Progress,
+}
+
+/// What every step of repairing needs.
+struct Repairer<'a> {
+    volume: &'a Volume,
+    run: Run,
+    now: Timestamp,
+    progress: &'a dyn Progress,
+}
+
 impl Audit {
-    /// `specs` are all the partitions that the catalog has.
+    /// Reads all the logs, and changes nothing. `specs` must have every partition in the catalog.
     pub async fn take(
         volume: &Volume,
         specs: &BTreeMap<PartitionId, Spec>,
         report: &mut Report,
         progress: &dyn Progress,
     ) -> Result<Self, StorageError> {
-        let (ledgers, all_shards) = Ledgers::read(volume, specs, report).await?;
-        progress.expect(all_shards.iter().map(Shard::recorded_bytes).sum());
-        let mut shards = Vec::new();
-        for mut shard in all_shards {
-            shard.drain_journal(volume, report).await?;
-            shard.read_trailers(volume, specs).await?;
-            let mut cases = Vec::new();
-            let recorded = shard.checkpoint.partitions.iter().map(|(id, it)| (id, Some(it)));
-            for (id, saved) in recorded.chain(shard.unrecorded.iter().map(|id| (id, None))) {
-                let is_guess = shard.guessed.contains(id);
-                if !specs[id].is_deleted {
-                    report.partitions += 1;
-                    report.guessed_partitions += usize::from(is_guess);
-                    report.unclean_partitions +=
-                        usize::from(saved.is_some_and(|it| !it.ending.is_known()));
-                    let case = PartitionPlan::examine(
-                        volume,
-                        (&specs[id], saved, is_guess),
-                        report,
-                        progress,
-                    );
-                    cases.extend(case.await?);
-                }
-            }
-            if shard.is_damaged || !cases.is_empty() {
-                shards.push((shard, cases));
+        let mut lost_dirs = Vec::new();
+        for dir in [layout::JOURNAL_DIR, layout::CHECKPOINT_DIR] {
+            if let Err(error) = volume.list(dir).await {
+                report.note(error.into())?;
+                lost_dirs.push(dir);
             }
         }
-        Ok(Self { ledgers, shards })
+        let known_damage = report.damage.len();
+        let manifest = report.read::<Run>(volume, MANIFEST).await?;
+        let is_manifest_damaged = report.damage.len() > known_damage;
+
+        let mut verifier = Verifier { volume, specs, report, progress };
+        let (run, all_shards) = verifier.read_checkpoints(manifest).await?;
+        progress.expect(all_shards.iter().map(ShardPlan::recorded_bytes).sum());
+        let mut shards = Vec::new();
+        for shard in all_shards {
+            shards.extend(shard.verify(&mut verifier).await?);
+        }
+        Ok(Self { run, is_manifest_damaged, lost_dirs, shards })
     }
 
+    /// Makes the repair. `now` dates the files that are set aside, and records of unknown age.
     pub async fn repair(
         self,
         volume: &Volume,
         now: Timestamp,
         progress: &dyn Progress,
     ) -> Result<(), StorageError> {
-        let Self { ledgers, shards } = self;
-        progress.expect(
-            shards.iter().flat_map(|(_, cases)| cases).map(PartitionPlan::bytes_to_read).sum(),
-        );
-        ledgers.restore_dirs(volume).await?;
-        for (mut shard, mut cases) in shards {
-            shard.sync_unrecorded_ends(volume).await?;
-            shard.set_damage_aside(volume, ledgers.run, now).await?;
-            // A swap that is still on record would take our drafts for its own.
-            for case in &mut cases {
-                case.prepare(volume, &mut shard.checkpoint, now).await?;
-            }
-            if shard.guessed.is_empty() {
-                shard.store(volume, ledgers.run).await?;
-            }
-            for case in &mut cases {
-                case.rewrite(volume, &mut shard.checkpoint, now, progress).await?;
-            }
-            shard.store(volume, ledgers.run).await?;
-            for case in &mut cases {
-                case.settle(volume, &mut shard.checkpoint).await?;
-            }
+        progress.expect(self.shards.iter().map(ShardPlan::bytes_to_rewrite).sum());
+        for dir in self.lost_dirs {
+            volume.create_dir(dir).await?;
+            volume.sync_parent(dir, SyncPoint::StateName).await?;
         }
-        ledgers.restore_manifest(volume).await
+        for shard in self.shards {
+            shard.apply(&Repairer { volume, run: self.run, now, progress }).await?;
+        }
+        if self.is_manifest_damaged {
+            StateLog::create(volume, MANIFEST, self.run).await?;
+        }
+        Ok(())
     }
 }

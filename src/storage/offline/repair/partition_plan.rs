@@ -1,277 +1,269 @@
-//! One partition: what is wrong with its files, and which of its segments must be written anew.
+//! Verifies one partition: finds what is wrong with its files, and which of its segments must be
+//! written anew.
 
 use bytes::Bytes;
 
-use super::segment_plan::{Reach, Source};
-use super::tally::Tally;
-use super::{Progress, Report};
+use super::Verifier;
+use super::segment_plan::{EndRule, SegmentSource};
+use super::summary::PlanSummary;
 use crate::base::Offset;
-use crate::disk::{Entry, Volume};
+use crate::disk::Entry;
 use crate::kafka::format::names;
 use crate::storage::checkpoint::{Ending, Saved};
 use crate::storage::partition::Phase;
-use crate::storage::segment::salvage::{Evidence, MOST_OFFSETS};
+use crate::storage::segment::salvage::MOST_OFFSETS;
 use crate::storage::segment::scanner::Gaps;
 use crate::storage::segment::window::is_blank_file;
 use crate::storage::segment::{Digest, IndexKind, Segment};
 use crate::storage::{Partition, Spec, StorageError};
 
 pub struct PartitionPlan {
-    /// For its names and settings.
-    pub(super) partition: Partition,
-    pub(super) jobs: Vec<Job>,
-    /// Segment files that are not part of the log.
-    pub(super) strays: Vec<String>,
-    /// Its checkpoint is lost, so the jobs are all its segments.
-    pub(super) is_guess: bool,
+    /// The partition as its checkpoint has it, which gives its paths, settings and leader epochs.
+    pub partition: Partition,
+    pub jobs: Vec<SegmentJob>,
+    /// The paths of `.log` files that are not part of the log, and are to be set aside.
+    pub strays: Vec<String>,
+    /// The partition's checkpoint is lost, so there is a job for every segment.
+    pub is_inferred: bool,
 }
 
-pub struct Job {
-    pub record: Segment,
-    pub source: Source,
-    /// The file that says where a guessed segment's offsets skip.
-    pub gaps_path: Option<String>,
+/// A segment whose indexes, and perhaps whose log, are to be written anew.
+pub struct SegmentJob {
+    /// The segment as the checkpoint has it. An inferred one has only its base offset.
+    pub recorded: Segment,
+    pub source: SegmentSource,
+    /// The length of the `.log` file.
     pub len: u64,
-    /// If not, only its indexes are written.
-    pub changes_log: bool,
-    /// The good ones in the file.
-    pub batches: u64,
-    /// The entries of its `.txnindex` as far as the checkpoint has it, unless they are lost.
+    pub summary: PlanSummary,
+    /// The file that says where an inferred segment's offsets skip.
+    pub gaps_path: Option<String>,
+    /// The entries of the `.txnindex` as far as the checkpoint has it, unless they are lost.
     pub aborted: Option<Bytes>,
 }
 
-impl Job {
-    pub(super) fn after(self, tally: &Tally) -> Self {
-        Self { changes_log: tally.changes_log, batches: tally.batches, ..self }
-    }
-}
-
-pub(super) struct Examiner<'a> {
-    pub volume: &'a Volume,
+/// Verifies the files of one partition. `infer` has its methods for one without a checkpoint.
+pub struct PartitionVerifier<'a, 'b> {
+    pub verifier: &'a mut Verifier<'b>,
     pub partition: &'a Partition,
     pub saved: &'a Saved,
+    /// The partition's directory, sorted by name.
     pub entries: Vec<Entry>,
-    pub report: &'a mut Report,
-    pub progress: &'a dyn Progress,
 }
 
-impl PartitionPlan {
-    /// `None` if there is nothing to repair.
-    pub async fn examine(
-        volume: &Volume,
-        (spec, saved, is_guess): (&Spec, Option<&Saved>, bool),
-        report: &mut Report,
-        progress: &dyn Progress,
-    ) -> Result<Option<Self>, StorageError> {
-        let (is_recorded, blank) = (saved.is_some(), Saved::default());
-        let saved = saved.unwrap_or(&blank);
+impl Verifier<'_> {
+    /// Returns `None` if the partition needs no repair. `recorded` is `None` if the daemon had yet
+    /// to create it.
+    pub(super) async fn verify_partition(
+        &mut self,
+        spec: &Spec,
+        recorded: Option<&Saved>,
+        is_inferred: bool,
+    ) -> Result<Option<PartitionPlan>, StorageError> {
+        let blank = Saved::default();
+        let saved = recorded.unwrap_or(&blank);
+        self.report.partitions += 1;
+        self.report.inferred_partitions += usize::from(is_inferred);
+        self.report.unclean_partitions +=
+            usize::from(recorded.is_some() && !saved.ending.is_known());
         let partition = Partition::new(spec.clone(), saved.clone(), Phase::Ready);
-        let entries = volume.list_if_there(&partition.name).await?;
-        let mut examiner =
-            Examiner { volume, partition: &partition, saved, entries, report, progress };
-        let (jobs, strays) = match (is_guess, is_recorded) {
-            (true, _) => examiner.guess_segments().await?,
-            (false, true) => (examiner.check_segments().await?, examiner.strays(true).await?),
-            (false, false) => (Vec::new(), examiner.strays(false).await?),
+        let entries = self.volume.list_if_there(&partition.name).await?;
+        let mut files = PartitionVerifier { verifier: self, partition: &partition, saved, entries };
+        let (jobs, strays) = match recorded {
+            _ if is_inferred => files.infer_segments().await?,
+            Some(_) => (files.check_segments().await?, files.find_strays(true).await?),
+            None => (Vec::new(), files.find_strays(false).await?),
         };
-        let has_work = is_guess || !jobs.is_empty() || !strays.is_empty();
-        Ok(has_work.then_some(Self { partition, jobs, strays, is_guess }))
-    }
-
-    pub fn bytes_to_read(&self) -> u64 {
-        self.jobs.iter().map(|job| job.len).sum()
+        let has_work = is_inferred || !jobs.is_empty() || !strays.is_empty();
+        Ok(has_work.then_some(PartitionPlan { partition, jobs, strays, is_inferred }))
     }
 }
 
-impl Examiner<'_> {
-    async fn check_segments(&mut self) -> Result<Vec<Job>, StorageError> {
-        let (saved, mut jobs) = (self.saved, Vec::new());
-        for record in &saved.closed {
-            let (job, tally, is_sound) = self.check(record, Reach::Closed).await?;
-            self.note_losses(&job, tally);
+impl PartitionVerifier<'_, '_> {
+    /// Compares each segment with the checkpoint, and returns jobs for those that are damaged.
+    async fn check_segments(&mut self) -> Result<Vec<SegmentJob>, StorageError> {
+        let saved = self.saved;
+        let mut jobs = Vec::new();
+        for segment in &saved.closed {
+            let (mut job, is_sound) = self.check_segment(segment, EndRule::Closed).await?;
+            self.report_losses(&mut job);
             jobs.extend((!is_sound).then_some(job));
         }
-        let record = &saved.progress.active.segment;
-        let (mut job, synced, is_sound) = self.check(record, Reach::Synced).await?;
-        if saved.ending == Ending::Lost {
-            self.flag(&self.partition.name, None, "may lack records that a damaged journal held")?;
-        } else if is_sound && saved.unrecorded_end().is_none() {
-            return Ok(jobs);
-        }
-        let is_cut = self.len_of(&job.source.path) < Some(record.size.into());
-        job.source.evidence.limit = record.base + MOST_OFFSETS;
-        job.source.reach = match saved.ending {
-            Ending::Exact | Ending::Copied => Reach::Whole,
-            Ending::Open if !is_cut => Reach::Whole,
-            Ending::Open | Ending::Lost => Reach::Unbounded,
-        };
-        let mut tally = self.tally(&job.source, &()).await?;
-        if is_sound && saved.ending != Ending::Lost {
-            // What is bad after the last acknowledged batch is a torn write, and recovery's to cut.
-            let Some(at) = tally.first_gap else { return Ok(jobs) };
-            self.flag(
-                &job.source.path,
-                Some(at),
-                "an acknowledged batch is missing or fails its checksum",
-            )?;
-        }
-        // Damage that may run on past the checkpoint cannot be taken for a torn write.
-        let runs_on = synced.first_flaw.is_some()
-            && tally.dropped_to > record.size.into()
-            && saved.unrecorded_end().is_none();
-        if saved.ending == Ending::Open && job.source.reach == Reach::Whole && runs_on {
-            job.source.reach = Reach::Unbounded;
-            tally = self.tally(&job.source, &()).await?;
-        }
-        let job = job.after(&tally);
-        self.note_losses(&job, tally);
-        jobs.push(job);
+        jobs.extend(self.check_active(&saved.progress.active.segment).await?);
         Ok(jobs)
     }
 
-    pub(super) fn note_losses(&mut self, job: &Job, tally: Tally) {
-        for mut loss in tally.losses {
-            // As far as the checkpoint goes, a sound `.txnindex` knows every outcome.
-            loss.aborts_open_transactions &=
-                job.aborted.is_none() || loss.offsets.end > job.record.next;
-            self.report.losses.push(loss);
+    /// Checks the active segment as far as the checkpoint has it. Reads on past that if it is
+    /// damaged, or if acknowledged records lie there.
+    async fn check_active(&mut self, active: &Segment) -> Result<Option<SegmentJob>, StorageError> {
+        let ending = self.saved.ending;
+        let has_unrecorded_end = self.saved.unrecorded_end().is_some();
+        let (mut job, is_sound) = self.check_segment(active, EndRule::Synced).await?;
+        if ending == Ending::Lost {
+            let problem = "it may lack records that a damaged journal held";
+            self.flag(&self.partition.name, None, problem);
+        } else if is_sound && !has_unrecorded_end {
+            return Ok(None);
         }
+        let is_flawed_where_synced = job.summary.first_flaw.is_some();
+        let is_cut = self.len_of(&job.source.path) < Some(active.size.into());
+        let is_end_unknown = ending == Ending::Lost || (ending == Ending::Open && is_cut);
+        let end_rule = if is_end_unknown { EndRule::Unbounded } else { EndRule::FirstGap };
+        job.source.facts.limit = active.base + MOST_OFFSETS;
+        self.replan(&mut job, end_rule).await?;
+        if is_sound && ending != Ending::Lost {
+            // Bad bytes after the last acknowledged batch are a torn write, which recovery cuts.
+            let Some(at) = job.summary.first_gap else { return Ok(None) };
+            let problem = "an acknowledged batch is missing or fails its checksum";
+            self.flag(&job.source.path, Some(at), problem);
+        }
+        // Damage that may run on past the checkpoint cannot be taken for a torn write.
+        let runs_on = is_flawed_where_synced && job.summary.dropped_to > active.size.into();
+        if runs_on && ending == Ending::Open && !is_end_unknown && !has_unrecorded_end {
+            self.replan(&mut job, EndRule::Unbounded).await?;
+        }
+        self.report_losses(&mut job);
+        Ok(Some(job))
     }
 
-    /// Also says whether all its files are as the checkpoint has them.
-    async fn check(
+    /// Reads one segment. Returns the job that would repair it, and whether all its files are as
+    /// the checkpoint has them.
+    async fn check_segment(
         &mut self,
-        record: &Segment,
-        reach: Reach,
-    ) -> Result<(Job, Tally, bool), StorageError> {
-        let (known_damage, mut indexes) =
-            (self.report.damage.len(), [const { None }; IndexKind::COUNT]);
-        for kind in record.index_kinds() {
-            indexes[kind as usize] = self.check_index(record, kind, reach).await?;
+        segment: &Segment,
+        end_rule: EndRule,
+    ) -> Result<(SegmentJob, bool), StorageError> {
+        let known_damage = self.verifier.report.damage.len();
+        let mut indexes = [const { None }; IndexKind::COUNT];
+        for kind in segment.index_kinds() {
+            indexes[kind as usize] = self.check_index(segment, kind, end_rule).await?;
         }
         let [index, _, gaps, aborted] = indexes;
-        let pending = &self.saved.progress.active.pending[IndexKind::Aborted as usize];
-        let pending = if reach == Reach::Closed { &[][..] } else { pending };
-        let aborted = aborted.or((!record.has_index(IndexKind::Aborted)).then(Bytes::new));
-        let aborted = aborted.map(|stored| [&stored, pending].concat().into());
-        let gaps = match gaps {
-            Some(entries) => Gaps::of(record.base, entries),
-            None if record.has_gaps() => Gaps::Unknown,
-            None => Gaps::None,
-        };
-        let (base, size, epochs) = (record.base, record.size.into(), self.partition.epochs.clone());
-        let recorded_end = Some((size, record.next));
-        let evidence = Evidence { base, recorded_end, limit: record.next, epochs, gaps, index };
-        let source = Source {
-            path: self.current_path(base, names::LOG),
-            evidence,
-            reach,
-            acknowledged: self.saved.acknowledged,
-        };
+        let path = self.current_path(segment.base, names::LOG);
+        let mut source = SegmentSource::recorded(path, segment, &self.partition.epochs);
+        source.end_rule = end_rule;
+        source.acknowledged = self.saved.acknowledged;
+        source.facts.index = index;
+        source.facts.gaps = gaps.map_or(source.facts.gaps, |gaps| Gaps::of(segment.base, gaps));
+        let mut job = self.plan(*segment, source).await?;
+        self.verifier.report.count_segment(job.summary.batches, segment.size.into());
 
-        let (tally, len) = (self.tally(&source, self.progress).await?, self.len_of(&source.path));
-        match (len, tally.first_flaw) {
-            (None, _) => self.flag(&source.path, None, "is missing")?,
-            (Some(len), _) if len < size => {
-                self.flag(&source.path, Some(len), "it is cut short")?
-            }
-            (_, Some((at, flaw))) => self.flag(&source.path, Some(at), flaw)?,
-            (_, None) => {}
+        // The checkpoint itself holds the active segment's latest entries.
+        let pending = &self.saved.progress.active.pending[IndexKind::Aborted as usize];
+        let pending = if end_rule == EndRule::Closed { &[][..] } else { pending };
+        let aborted = aborted.or((!segment.has_index(IndexKind::Aborted)).then(Bytes::new));
+        job.aborted = aborted.map(|stored| [&stored, pending].concat().into());
+
+        let path = &job.source.path;
+        if self.len_of(path).is_none() {
+            self.flag(path, None, "it is missing");
+        } else if job.len < segment.size.into() {
+            self.flag(path, Some(job.len), "it is cut short");
+        } else if let Some((at, problem)) = job.summary.first_flaw {
+            self.flag(path, Some(at), problem);
         }
-        self.count(&tally, size);
-        let Tally { changes_log, batches, .. } = tally;
-        let len = len.unwrap_or(0);
-        let job =
-            Job { record: *record, source, gaps_path: None, len, changes_log, batches, aborted };
-        Ok((job, tally, self.report.damage.len() == known_damage))
+        Ok((job, self.verifier.report.damage.len() == known_damage))
     }
 
-    /// Its entries, if they are right. The active segment's may run on.
+    /// Returns an index's entries if they match their checksum. The active segment's file may have
+    /// further entries, which are left out.
     async fn check_index(
         &mut self,
-        record: &Segment,
+        segment: &Segment,
         kind: IndexKind,
-        reach: Reach,
+        end_rule: EndRule,
     ) -> Result<Option<Bytes>, StorageError> {
-        let (path, digest) =
-            (self.current_path(record.base, kind.extension()), record.indexes[kind as usize]);
-        let mut entries = match self.volume.read(&path).await {
+        let path = self.current_path(segment.base, kind.extension());
+        let digest = segment.indexes[kind as usize];
+        let mut entries = match self.verifier.volume.read(&path).await {
             Ok(entries) => entries,
-            // An empty one is never synced.
+            // An empty index is never synced, so a crash may have taken its file.
             Err(error) if error.is_missing() && digest.bytes == 0 => Bytes::new(),
-            Err(error) => return self.report.note(error.into()).map(|()| None),
+            Err(error) => return self.verifier.report.note(error.into()).map(|()| None),
         };
-        if reach != Reach::Closed {
+        if end_rule != EndRule::Closed {
             entries.truncate(digest.bytes as usize);
         }
         if Digest::of(&entries) != digest {
-            return self.flag(&path, None, "does not match its checksum").map(|()| None);
+            self.flag(&path, None, "it does not match its checksum");
+            return Ok(None);
         }
         Ok(Some(entries))
     }
 
-    pub(super) async fn tally(
+    /// Reads a segment's log for the first time, which advances the progress.
+    pub async fn plan(
         &self,
-        source: &Source,
-        progress: &dyn Progress,
-    ) -> Result<Tally, StorageError> {
-        Ok(Tally::of(self.volume, (source, &self.saved.held), progress).await?)
+        recorded: Segment,
+        source: SegmentSource,
+    ) -> Result<SegmentJob, StorageError> {
+        let Verifier { volume, progress, .. } = *self.verifier;
+        let summary = PlanSummary::of(volume, &source, &self.saved.held, progress).await?;
+        let len = self.len_of(&source.path).unwrap_or(0);
+        Ok(SegmentJob { recorded, source, len, summary, gaps_path: None, aborted: None })
     }
 
-    /// Logs with records that are neither in the checkpoint nor on their way out.
-    async fn strays(&mut self, is_recorded: bool) -> Result<Vec<String>, StorageError> {
-        let (bases, end) = {
-            let log = self.partition.log.borrow();
-            let first = log.segment_of(Offset(0)).base.min(log.start);
-            let is_ours = |base| {
-                let is_swapped = self.saved.swapping.as_ref().is_some_and(|it| it.contains(&base));
-                is_recorded && (base < first || is_swapped || log.segment_of(base).base == base)
-            };
-            let logs = self.entries.iter().filter(|entry| entry.len != Some(0));
-            let bases = logs.filter_map(|entry| names::segment_base(&entry.name, names::LOG));
-            (Vec::from_iter(bases.filter(|base| !is_ours(*base))), log.end().offset)
+    /// Reads the log of a job again, under another rule for where it ends.
+    pub async fn replan(&self, job: &mut SegmentJob, rule: EndRule) -> Result<(), StorageError> {
+        job.source.end_rule = rule;
+        let summary = PlanSummary::of(self.verifier.volume, &job.source, &self.saved.held, &());
+        job.summary = summary.await?;
+        Ok(())
+    }
+
+    /// Moves the losses of a job into the report.
+    pub fn report_losses(&mut self, job: &mut SegmentJob) {
+        for mut loss in job.summary.losses.drain(..) {
+            // As far as the checkpoint goes, a sound `.txnindex` knows every outcome.
+            loss.aborts_open_transactions &=
+                job.aborted.is_none() || loss.offsets.end > job.recorded.next;
+            self.verifier.report.losses.push(loss);
+        }
+    }
+
+    /// Finds the `.log` files that are not empty, are not in the checkpoint, and are not being
+    /// removed by retention or a swap. Unless the partition `is_recorded`, none is its own.
+    async fn find_strays(&mut self, is_recorded: bool) -> Result<Vec<String>, StorageError> {
+        let first =
+            self.saved.segments().map(|segment| segment.base).fold(self.saved.start, Ord::min);
+        let is_ours = |base| {
+            let has_base = self.partition.log.borrow().segment_of(base).base == base;
+            is_recorded && (base < first || has_base || self.is_swapping(base))
         };
+        let logs = self.entries.iter().filter(|entry| entry.len != Some(0));
+        let bases = logs.filter_map(|entry| names::segment_base(&entry.name, names::LOG));
+        let end = self.saved.progress.active.segment.next;
         let mut strays = Vec::new();
-        for base in bases {
+        for base in Vec::from_iter(bases.filter(|base| !is_ours(*base))) {
             let path = self.partition.path(base, names::LOG);
-            self.flag(&path, None, "is not a segment that the checkpoint knows of")?;
-            if base >= end && !is_blank_file(self.volume, &path).await? {
-                self.report.unexplained.get_or_insert(self.volume.path(&path));
+            self.flag(&path, None, "it is not a segment that the checkpoint knows of");
+            if base >= end && !is_blank_file(self.verifier.volume, &path).await? {
+                self.verifier.report.unexplained.get_or_insert(self.verifier.volume.path(&path));
             }
             strays.push(path);
         }
         Ok(strays)
     }
 
-    /// A swap that has been decided may have yet to rename the file.
+    fn is_swapping(&self, base: Offset) -> bool {
+        self.saved.swapping.as_ref().is_some_and(|offsets| offsets.contains(&base))
+    }
+
+    /// Where a segment's file is now. A swap that has been decided may have yet to rename it.
     fn current_path(&self, base: Offset, extension: &str) -> String {
-        let is_swapped = self.saved.swapping.as_ref().is_some_and(|it| it.contains(&base));
         Some(self.partition.cleaned_path(base, extension))
-            .filter(|cleaned| is_swapped && self.len_of(cleaned).is_some())
+            .filter(|cleaned| self.is_swapping(base) && self.len_of(cleaned).is_some())
             .unwrap_or_else(|| self.partition.path(base, extension))
     }
 
-    pub(super) fn len_of(&self, path: &str) -> Option<u64> {
+    /// The length of one of the partition's files, or `None` if it is missing.
+    pub fn len_of(&self, path: &str) -> Option<u64> {
         let (_, name) = path.rsplit_once('/')?;
-        self.entries[self.entries.binary_search_by(|it| it.name.as_str().cmp(name)).ok()?].len
+        let found = self.entries.binary_search_by(|entry| entry.name.as_str().cmp(name));
+        self.entries[found.ok()?].len
     }
 
-    pub(super) fn count(&mut self, tally: &Tally, bytes: u64) {
-        self.report.segments += 1;
-        self.report.batches += tally.batches;
-        self.report.bytes += bytes;
-    }
-
-    pub(super) fn flag(
-        &mut self,
-        path: &str,
-        position: Option<u64>,
-        what: &'static str,
-    ) -> Result<(), StorageError> {
-        let path = self.volume.path(path);
-        self.report.note(match position {
-            Some(position) => StorageError::Damaged { path, position, what },
-            None => StorageError::Unexpected { path, what },
-        })
+    /// Reports damage in the file at `path`.
+    pub fn flag(&mut self, path: &str, position: Option<u64>, problem: &str) {
+        self.verifier.report.add(self.verifier.volume.path(path), position, problem);
     }
 }

@@ -1,13 +1,16 @@
-//! Carrying out a case. Its segments are written under `.cleaned` names, the checkpoint records the
-//! swap, and then they are renamed.
+//! Carries out a [`PartitionPlan`], in three steps with a write of the checkpoint between them.
+//!
+//! 1. `prepare` moves stray files aside, and finishes any swap that was under way.
+//! 2. `rewrite` writes the repaired segments under `.cleaned` names, and records their swap.
+//! 3. `finish_swap` renames them into place.
 
 use bytes::Bytes;
 
-use super::Progress;
-use super::aborts::{StandIns, Witness};
-use super::infer::described_start;
-use super::partition_plan::{Job, PartitionPlan};
-use super::segment_plan::{Reach, SegmentPlan, Step};
+use super::Repairer;
+use super::aborts::AbortTracker;
+use super::infer::start_by_epoch_file;
+use super::partition_plan::{PartitionPlan, SegmentJob};
+use super::segment_plan::{EndRule, SegmentPlan, Step};
 use crate::base::{Offset, PartitionId, Timestamp};
 use crate::disk::{DiskError, File, Mode, SyncPoint, Volume};
 use crate::kafka::format::batch::Batch;
@@ -20,39 +23,39 @@ use crate::storage::segment::files::Files;
 use crate::storage::segment::window::{STEP_BYTES, parts};
 use crate::storage::segment::{Active, Segment};
 use crate::storage::write::writer::Writer;
-use crate::storage::{StorageError, layout};
+use crate::storage::{Refusal, StorageError, layout};
 
 impl PartitionPlan {
-    /// Leaves the directory with the log's own segments, under their own names.
+    /// Leaves the directory with only the log's own segments, under their own names.
     pub async fn prepare(
         &mut self,
-        volume: &Volume,
+        &Repairer { volume, now, .. }: &Repairer<'_>,
         checkpoint: &mut Checkpoint,
-        now: Timestamp,
     ) -> Result<(), StorageError> {
-        if self.is_guess && self.jobs.is_empty() {
+        if self.is_inferred && self.jobs.is_empty() {
+            // There is no trace of the partition, so the daemon will create it.
             checkpoint.partitions.remove(&self.partition.id);
             return Ok(());
         }
         volume.create_dir(&self.partition.name).await?;
         volume.sync_dir("", SyncPoint::PartitionName).await?;
         for job in &mut self.jobs {
-            let path = self.partition.path(job.record.base, names::LOG);
-            if self.is_guess {
+            if self.is_inferred {
                 promote(volume, &job.source.path).await?;
             }
             if let Some(gaps_path) = &job.gaps_path {
                 promote(volume, gaps_path).await?;
             }
-            job.source.path = path;
+            job.source.path = self.partition.path(job.recorded.base, names::LOG);
         }
         for path in &self.strays {
             self.aside(now, layout::file_name(path)).move_there(volume, path).await?;
         }
-        self.settle(volume, checkpoint).await
+        self.finish_swap(volume, checkpoint).await
     }
 
-    pub async fn settle(
+    /// Renames the files of the swap that `checkpoint` records, and takes it off the record.
+    pub async fn finish_swap(
         &self,
         volume: &Volume,
         checkpoint: &mut Checkpoint,
@@ -64,147 +67,154 @@ impl PartitionPlan {
         Ok(())
     }
 
-    /// Writes the drafts, and puts their swap in `checkpoint`.
+    /// Writes the `.cleaned` files durably, and puts their swap in `checkpoint`.
     pub async fn rewrite(
         &self,
-        volume: &Volume,
+        repairer @ &Repairer { volume, .. }: &Repairer<'_>,
         checkpoint: &mut Checkpoint,
-        now: Timestamp,
-        progress: &dyn Progress,
     ) -> Result<(), StorageError> {
-        let (Some(saved), Some(first)) =
-            (checkpoint.partitions.get_mut(&self.partition.id), self.jobs.first())
-        else {
-            return Ok(());
-        };
-        let mut swapped = first.record.base..first.record.base;
+        let Some(saved) = checkpoint.partitions.get_mut(&self.partition.id) else { return Ok(()) };
+        let Some(first) = self.jobs.first() else { return Ok(()) };
+        let mut swapped = first.recorded.base..first.recorded.base;
         for job in &self.jobs {
-            let segment = self.rewrite_segment(volume, job, saved, now, progress).await?;
+            let segment = self.rewrite_segment(repairer, job, saved).await?;
             swapped.end = segment.next;
-            saved.closed.retain(|it| it.base != segment.base);
+            saved.closed.retain(|closed| closed.base != segment.base);
             saved.closed.extend((segment.next > segment.base).then_some(segment));
-            saved.closed.sort_by_key(|it| it.base);
-            if job.source.reach != Reach::Closed {
+            saved.closed.sort_by_key(|closed| closed.base);
+            // A repaired active segment is closed, and an empty one follows it.
+            if job.source.end_rule != EndRule::Closed {
                 self.start_segment(volume, segment.next).await?;
                 saved.progress.active = Active::after(segment.next, &saved.progress.transactions);
-                (saved.held, saved.ending) = (Vec::new(), Ending::Exact);
+                saved.held.clear();
+                saved.ending = Ending::Exact;
             }
         }
-        if self.is_guess {
-            let start = described_start(volume, &self.partition).await.unwrap_or_default();
+        if self.is_inferred {
+            let start = start_by_epoch_file(volume, &self.partition).await.unwrap_or_default();
             saved.start = start.clamp(swapped.start, swapped.end);
         }
         saved.swapping = Some(swapped);
         Ok(volume.sync_dir(&self.partition.name, SyncPoint::CleanedNames).await?)
     }
 
+    /// Writes the `.cleaned` files of one segment, and returns its record for the checkpoint.
+    /// Batches past its recorded end also update the producers and transactions in `saved`.
     async fn rewrite_segment(
         &self,
-        volume: &Volume,
-        job @ Job { record, source, changes_log, batches, .. }: &Job,
+        &Repairer { volume, now, progress, .. }: &Repairer<'_>,
+        job @ SegmentJob { recorded, source, summary, .. }: &SegmentJob,
         saved: &mut Saved,
-        now: Timestamp,
-        progress: &dyn Progress,
     ) -> Result<Segment, StorageError> {
-        let (base, config) = (record.base, self.partition.log.borrow().config.clone());
-        let mut outline = SegmentPlan::of(volume, source, &saved.held).await?;
-        let mut aside = self.aside(now, &names::segment_file(base, "damaged"));
-        let path = self.partition.cleaned_path(base, names::LOG);
-        let mut draft = if *changes_log { Some(Draft::create(volume, &path).await?) } else { None };
-        let (mut rebuilt, mut found) = (Active::after(base, &saved.progress.transactions), 0);
-        rebuilt.segment.open_from = rebuilt.segment.open_from.min(record.open_from);
-        let mut witness = Witness::call(volume, self, job).await?;
+        let index_interval = self.partition.log.borrow().config.index_interval_bytes;
+        let mut plan = SegmentPlan::of(volume, source, &saved.held).await?;
+        let mut aside = self.aside(now, &names::segment_file(recorded.base, "damaged"));
+        let mut cleaned = None;
+        if summary.changes_log {
+            let path = self.partition.cleaned_path(recorded.base, names::LOG);
+            let file = volume.open(&path, Mode::BUFFERED.or_create()).await?;
+            cleaned = Some(CleanedLog { file, written: 0, unwritten: Vec::new() });
+        }
+        let transactions = &mut saved.progress.transactions;
+        let mut rebuilt = Active::after(recorded.base, transactions);
+        rebuilt.segment.open_from = rebuilt.segment.open_from.min(recorded.open_from);
+        let mut aborts = AbortTracker::new(volume, &self.partition, job).await?;
         let mut readability = ReadabilityCheck::default();
-        let (mut stand_ins, mut is_done) = (StandIns::new(record.next), false);
+        let mut intact_batches = 0;
+        let mut is_done = false;
         while !is_done {
-            let step = outline.next().await?;
+            let step = plan.next().await?;
             is_done = step.is_none();
-            found += u64::from(matches!(step, Some(Step::Keep(_) | Step::Mend(_))));
-            let known = (&witness, &saved.progress.transactions);
+            intact_batches += u64::from(matches!(step, Some(Step::Keep(_) | Step::Mend(_))));
             let batches = match step {
                 Some(Step::Keep(batch) | Step::Mend(batch) | Step::Replay(batch)) => {
                     match readability.of(&batch) {
-                        Readability::Readable => vec![stand_ins.screen(batch)],
+                        Readability::Readable => vec![aborts.override_marker(batch)],
                         Readability::Repackable(repacked) => {
                             aside.add(volume, batch.to_bytes()).await?;
                             vec![repacked]
                         }
                         Readability::Unreadable => {
                             aside.add(volume, batch.to_bytes()).await?;
-                            stand_ins.fill(batch.header.offsets(), false, known)
+                            aborts.fill(batch.header.offsets(), false, transactions)
                         }
                     }
                 }
                 Some(Step::Fill { offsets, may_hold_marker }) => {
-                    stand_ins.fill(offsets, may_hold_marker, known)
+                    aborts.fill(offsets, may_hold_marker, transactions)
                 }
-                Some(Step::Skip(offsets)) => stand_ins.fill(offsets, true, known),
+                Some(Step::Skip(offsets)) => aborts.fill(offsets, true, transactions),
                 Some(Step::Drop { is_blank: true, .. }) => continue,
                 Some(Step::Drop { bytes, .. }) => {
                     for part in parts(bytes) {
-                        aside.add(volume, outline.salvage.window.read(part).await?).await?;
+                        aside.add(volume, plan.salvage.window.read(part).await?).await?;
                     }
                     continue;
                 }
-                // Only the end of the log has offsets to spare.
-                None if source.reach == Reach::Closed => break,
-                None => stand_ins.abort_doomed(outline.next),
+                // Only the end of the log has offsets to spare for the remaining aborts.
+                None if source.end_rule == EndRule::Closed => break,
+                None => aborts.abort_all(plan.end()),
             };
             for mut batch in batches {
                 batch.header.leader_epoch = self.partition.epochs.at(batch.header.base_offset);
-                let (producers, transactions) =
-                    (&mut saved.progress.producers, &mut saved.progress.transactions);
-                rebuilt.note_aborted(match batch.header.base_offset < record.next {
-                    true => witness.follow(&batch),
-                    false => producers.follow(transactions, &batch.header, &batch.records, now),
+                rebuilt.note_aborted(if batch.header.base_offset < recorded.next {
+                    aborts.follow(&batch)
+                } else {
+                    saved.progress.producers.follow(
+                        transactions,
+                        &batch.header,
+                        &batch.records,
+                        now,
+                    )
                 });
-                rebuilt.append(&batch.header, config.index_interval_bytes);
+                rebuilt.append(&batch.header, index_interval);
                 progress.advance(batch.size() as u64);
-                if let Some(draft) = &mut draft {
-                    draft.add(batch).await?;
+                if let Some(cleaned) = &mut cleaned {
+                    cleaned.add(batch).await?;
                 }
             }
         }
-        if found != *batches {
-            let what = "does not read the same each time; copy the directory to a sound disk";
-            return Err(StorageError::Unexpected { path: volume.path(&source.path), what });
+        // A repair must not lose more than verifying has reported.
+        if intact_batches != summary.batches {
+            return Err(Refusal::UnstableReads.at(volume.path(&source.path)));
         }
-        match &mut draft {
-            Some(draft) => draft.finish().await?,
-            // A kill may have left its end unsynced, and the journal is about to be given up.
-            None => volume.open(&source.path, Mode::DIRECT).await?.sync(SyncPoint::Cleaned).await?,
-        }
-        rebuilt.skip_to(outline.next.max(rebuilt.segment.next));
-        rebuilt.index_max_timestamp();
+        let log = match cleaned {
+            Some(mut cleaned) => cleaned.flush().await.map(|()| cleaned.file)?,
+            // A kill may have left the old log's end unsynced, and the journal is about to go.
+            None => volume.open(&source.path, Mode::DIRECT).await?,
+        };
+        log.sync(SyncPoint::Cleaned).await?;
 
-        let (pending, mut segment) = (rebuilt.store_all(), rebuilt.segment);
-        for kind in segment.index_kinds() {
-            let (path, entries) =
-                (self.partition.cleaned_path(base, kind.extension()), &pending[kind as usize]);
-            volume
-                .write(&path, entries.clone().into())
-                .await?
-                .sync(SyncPoint::CleanedIndex)
-                .await?;
+        rebuilt.skip_to(plan.end().max(rebuilt.segment.next));
+        rebuilt.index_max_timestamp();
+        let indexes = rebuilt.store_all();
+        for kind in rebuilt.segment.index_kinds() {
+            let path = self.partition.cleaned_path(recorded.base, kind.extension());
+            let file = volume.write(&path, indexes[kind as usize].clone().into()).await?;
+            file.sync(SyncPoint::CleanedIndex).await?;
         }
+        let Segment { first_append, last_append, tombstones_expire, .. } = *recorded;
+        let mut segment =
+            Segment { first_append, last_append, tombstones_expire, ..rebuilt.segment };
         // Records of unknown age count as new, so that a repair never hastens a deletion.
-        (segment.first_append, segment.last_append) = (record.first_append, record.last_append);
-        if segment.next > record.next {
+        if segment.next > recorded.next {
             segment.note_append(now);
         }
-        Ok(Segment { tombstones_expire: record.tombstones_expire, ..segment })
+        Ok(segment)
     }
 
-    /// Also removes the empty successor that an interrupted roll or repair has left.
+    /// Creates an empty active segment at `base`. First it removes any that an interrupted roll or
+    /// repair has left after the last job's.
     async fn start_segment(&self, volume: &Volume, base: Offset) -> Result<(), StorageError> {
-        let last = self.jobs.last().map(|job| job.record.base);
+        let last = self.jobs.last().map(|job| job.recorded.base);
         for entry in volume.list(&self.partition.name).await? {
-            if Segment::parse_name(&entry.name).is_some_and(|(it, _)| Some(it) > last) {
+            if Segment::parse_name(&entry.name).is_some_and(|(found, _)| Some(found) > last) {
                 volume.remove(&format!("{}/{}", self.partition.name, entry.name)).await?;
             }
         }
-        // Whatever is left of a segment without offsets is aside by now. Its name stays, since that
-        // may be all that tells where the log ends.
+        // If the repaired segment has no offsets, this is its own file, whose bytes are aside by
+        // now. It is emptied and not removed, since its name may be all that tells where the log
+        // ends.
         volume.write(&self.partition.path(base, names::LOG), Bytes::new()).await?;
         let files = Files::new(volume.clone(), 0);
         Ok(Writer::lock(&files, &self.partition).await?.create_segment(base).await?)
@@ -216,7 +226,7 @@ impl PartitionPlan {
     }
 }
 
-/// Gives a `.cleaned` file its proper name, durably.
+/// Gives a `.cleaned` file its proper name, durably. Leaves any other file as it is.
 async fn promote(volume: &Volume, path: &str) -> Result<(), DiskError> {
     let Some(proper) = names::without_suffix(path, names::CLEANED) else { return Ok(()) };
     volume.open(path, Mode::BUFFERED).await?.sync(SyncPoint::Cleaned).await?;
@@ -224,32 +234,23 @@ async fn promote(volume: &Volume, path: &str) -> Result<(), DiskError> {
     volume.sync_parent(path, SyncPoint::SwapSettled).await
 }
 
-struct Draft {
+/// A `.log.cleaned` that is being written, through a buffer.
+struct CleanedLog {
     file: File,
     written: u64,
     unwritten: Vec<u8>,
 }
 
-impl Draft {
-    async fn create(volume: &Volume, path: &str) -> Result<Self, DiskError> {
-        let file = volume.open(path, Mode::BUFFERED.or_create()).await?;
-        Ok(Self { file, written: 0, unwritten: Vec::new() })
-    }
-
+impl CleanedLog {
     async fn add(&mut self, batch: Batch) -> Result<(), DiskError> {
         self.unwritten.extend(batch.header.to_bytes());
         self.unwritten.extend_from_slice(&batch.records);
         if self.unwritten.len() as u64 >= STEP_BYTES { self.flush().await } else { Ok(()) }
     }
 
-    async fn finish(&mut self) -> Result<(), DiskError> {
-        self.flush().await?;
-        self.file.sync(SyncPoint::Cleaned).await
-    }
-
     async fn flush(&mut self) -> Result<(), DiskError> {
-        let (at, bytes) = (self.written, Bytes::from(std::mem::take(&mut self.unwritten)));
-        self.written += bytes.len() as u64;
-        self.file.write(at, vec![bytes]).await
+        let at = self.written;
+        self.written += self.unwritten.len() as u64;
+        self.file.write(at, vec![std::mem::take(&mut self.unwritten).into()]).await
     }
 }

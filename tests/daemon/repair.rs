@@ -57,7 +57,7 @@ fn report(home: &Home, command: &str, code: i32) -> Value {
 fn damaged_files(home: &Home) -> Vec<String> {
     let report = report(home, "verify", 1);
     let damage = report["damage"].as_array().unwrap().iter();
-    damage.map(|it| it["file"].as_str().unwrap().into()).collect()
+    damage.map(|entry| entry["file"].as_str().unwrap().into()).collect()
 }
 
 fn repair(home: &Home) {
@@ -74,23 +74,29 @@ fn flip(home: &Home, path: &str, position: usize) {
 
 fn files_under(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-    let contents = |path: PathBuf| match path.is_dir() {
-        true => files_under(&path),
-        false => [(path.clone(), fs::read(path).unwrap())].into(),
-    };
-    paths.flat_map(contents).collect()
+    let mut files = BTreeMap::new();
+    // The daemon's socket is neither a directory nor a file.
+    for path in paths {
+        if path.is_dir() {
+            files.extend(files_under(&path));
+        } else if path.is_file() {
+            files.insert(path.clone(), fs::read(path).unwrap());
+        }
+    }
+    files
 }
 
 fn is_aside(home: &Home, bytes: &[u8]) -> bool {
     let files = files_under(&home.path("data/.sapwood/aside"));
-    files.values().any(|file| file.windows(bytes.len()).any(|it| it == bytes))
+    files.values().any(|file| file.windows(bytes.len()).any(|found| found == bytes))
 }
 
-/// Starts the daemon. Gives the records of `t`, and the offset that a new one gets.
+/// Starts the daemon. Returns the records of `t`, and the offset that a new one gets.
 fn served(home: &Home) -> (Vec<(i64, Bytes)>, i64) {
     let daemon = home.start(SETTINGS);
     let mut client = daemon.client();
-    let (end, mut records) = (client.produce("t", 0, plain(b"new")).unwrap(), Vec::new());
+    let end = client.produce("t", 0, plain(b"new")).unwrap();
+    let mut records = Vec::new();
     while records.last().is_none_or(|(offset, _)| *offset < end) {
         let next = records.last().map_or(0, |(offset, _)| offset + 1);
         records.extend(read_on(&mut client, next));
@@ -109,7 +115,8 @@ fn read_on(client: &mut Client, mut next: i64) -> Vec<(i64, Bytes)> {
         let bytes = answer.records.clone().unwrap();
         let batches = RecordBatchDecoder::decode_all(&mut bytes.clone()).unwrap();
         let records = batches.into_iter().flat_map(|batch| batch.records);
-        let records: Vec<_> = records.map(|it| (it.offset, it.value.unwrap())).collect();
+        let records: Vec<_> =
+            records.map(|record| (record.offset, record.value.unwrap())).collect();
         if !records.is_empty() {
             return records;
         }
@@ -120,7 +127,10 @@ fn read_on(client: &mut Client, mut next: i64) -> Vec<(i64, Bytes)> {
 
 fn all_but(lost: impl IntoIterator<Item = i64>) -> Vec<(i64, Bytes)> {
     let lost = Vec::from_iter(lost);
-    (0..RECORDS).filter(|it| !lost.contains(it)).map(|it| (it, value(it))).collect()
+    (0..RECORDS)
+        .filter(|offset| !lost.contains(offset))
+        .map(|offset| (offset, value(offset)))
+        .collect()
 }
 
 #[test]
@@ -146,7 +156,8 @@ fn a_sound_directory_passes_after_a_stop_or_a_kill_and_is_not_touched() {
 
 #[test]
 fn f05_a_flip_is_named_and_costs_its_batch_only_once_repair_is_told_to() {
-    let (home, position) = (stopped(), 2 * batch_bytes());
+    let home = stopped();
+    let position = 2 * batch_bytes();
     flip(&home, FIRST_SEGMENT, position + 100);
     let before = files_under(&home.path("data"));
     let damage = &report(&home, "verify", 1)["damage"];
@@ -201,7 +212,8 @@ fn a_batch_inside_a_damaged_record_is_not_taken_for_one_of_the_log() {
 
 #[test]
 fn f08_a_wrong_index_is_named_and_rebuilt() {
-    let (home, index) = (stopped(), "data/t-0/00000000000000000005.timeindex");
+    let home = stopped();
+    let index = "data/t-0/00000000000000000005.timeindex";
     let sound = fs::read(home.path(index)).unwrap();
     flip(&home, index, 3);
     assert_eq!(damaged_files(&home), [index]);
@@ -212,7 +224,8 @@ fn f08_a_wrong_index_is_named_and_rebuilt() {
 #[test]
 fn f18_the_offsets_of_a_lost_segment_are_never_given_out_again() {
     for (base, lost) in [(5, 5..10), (10, 10..12)] {
-        let (home, path) = (stopped(), format!("data/t-0/{base:020}.log"));
+        let home = stopped();
+        let path = format!("data/t-0/{base:020}.log");
         fs::remove_file(home.path(&path)).unwrap();
         assert_eq!(damaged_files(&home), [path]);
         repair(&home);
@@ -236,7 +249,8 @@ fn f18_where_a_kill_has_left_the_end_unknown_repair_skips_far_ahead() {
 #[test]
 fn f16_a_lost_catalog_checkpoint_or_manifest_stops_start_up_until_it_is_repaired() {
     for file in ["catalog", "checkpoints/1-0", "run"] {
-        let (home, path) = (stopped(), format!("data/.sapwood/{file}"));
+        let home = stopped();
+        let path = format!("data/.sapwood/{file}");
         fs::write(home.path(&path), b"overwritten").unwrap();
         let (code, _, stderr) = outcome(home.command(SETTINGS).output());
         assert!(
@@ -251,7 +265,8 @@ fn f16_a_lost_catalog_checkpoint_or_manifest_stops_start_up_until_it_is_repaired
 
 #[test]
 fn f16_a_catalog_from_a_backup_is_not_believed_over_its_newer_copy() {
-    let (home, path) = (Home::new(), "data/.sapwood/catalog");
+    let home = Home::new();
+    let path = "data/.sapwood/catalog";
     home.start(SETTINGS).stop();
     let backup = fs::read(home.path(path)).unwrap();
     filled(&home).stop();
@@ -265,7 +280,8 @@ fn f16_a_catalog_from_a_backup_is_not_believed_over_its_newer_copy() {
 
 #[test]
 fn segments_that_an_old_checkpoint_does_not_know_are_not_moved_aside() {
-    let (home, path) = (Home::new(), "data/.sapwood/checkpoints/1-0");
+    let home = Home::new();
+    let path = "data/.sapwood/checkpoints/1-0";
     let daemon = filled(&home);
     let backup = fs::read(home.path(path)).unwrap();
     let later = RECORDS..2 * RECORDS;
@@ -283,7 +299,7 @@ fn segments_that_an_old_checkpoint_does_not_know_are_not_moved_aside() {
         fs::remove_dir_all(home.path("data/.sapwood").join(dir)).unwrap();
     }
     repair(&home);
-    let all = Vec::from_iter((0..later.end).map(|it| (it, value(it))));
+    let all = Vec::from_iter((0..later.end).map(|offset| (offset, value(offset))));
     assert_eq!(served(&home), (all, later.end));
 }
 
@@ -301,7 +317,8 @@ fn f16_without_either_catalog_nothing_is_guessed() {
 
 #[test]
 fn a_segment_that_is_not_the_brokers_is_moved_aside() {
-    let (home, stray) = (stopped(), "data/t-0/00000000000000000003.log");
+    let home = stopped();
+    let stray = "data/t-0/00000000000000000003.log";
     fs::write(home.path(stray), b"from elsewhere").unwrap();
     assert_eq!(damaged_files(&home), [stray]);
     repair(&home);
