@@ -1,7 +1,7 @@
 //! The one check of a batch that has been read from disk.
 //!
 //! A batch's CRC does not cover its base offset, length, leader epoch or magic byte, so those are
-//! held against what the reader knows of the batch's place in the log. Fetches, recovery, repair,
+//! compared with what the reader knows of the batch's place in the log. Fetches, recovery, repair,
 //! backups, imports and `inspect` differ only in how much they know.
 
 use std::ops::Range;

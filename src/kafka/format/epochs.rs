@@ -1,6 +1,5 @@
 //! The leader epochs of a log's batches. Each start of the broker begins a new one.
 
-use std::fmt::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,12 +11,15 @@ use crate::base::Offset;
 /// An epoch, and the offset of its first batch.
 pub type EpochStart = (i32, Offset);
 
+/// Which leader epoch each offset of a log belongs to. It is stored as the earlier epochs and the
+/// current one, and is cheap to clone.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "(Vec<EpochStart>, EpochStart)", into = "(Vec<EpochStart>, EpochStart)")]
 pub struct Epochs {
-    /// In the order of the log.
+    /// The epochs before the current one that have batches, in the order of the log.
     earlier: Arc<[EpochStart]>,
     pub current: i32,
+    /// The offset at which the current epoch began.
     since: Offset,
 }
 
@@ -35,7 +37,7 @@ impl From<Epochs> for (Vec<EpochStart>, EpochStart) {
 }
 
 impl Epochs {
-    /// That of the batch at `offset`.
+    /// The leader epoch of the batch at `offset`.
     pub fn at(&self, offset: Offset) -> i32 {
         if offset >= self.since {
             return self.current;
@@ -57,11 +59,8 @@ impl Epochs {
         let mut begun = [&self.earlier[..], &[(self.current, self.since)]].concat();
         // The first epoch also stands for any batch before it, as a repair can bring back.
         begun[0].1 = begun[0].1.min(offsets.start);
-        begun.retain(|(_, start)| *start < offsets.end);
-        let first = match offsets.is_empty() {
-            true => begun.len(),
-            false => begun.partition_point(|(_, start)| *start <= offsets.start).saturating_sub(1),
-        };
+        begun.retain(|(_, start)| *start < offsets.end && !offsets.is_empty());
+        let first = begun.partition_point(|(_, start)| *start <= offsets.start).saturating_sub(1);
         *self = (begun[first..].to_vec(), (epoch, offsets.end)).into();
     }
 
@@ -70,26 +69,27 @@ impl Epochs {
         self.since
     }
 
-    /// For an epoch before the current one: the last that is no later, and the offset after that.
+    /// Answers OffsetForLeaderEpoch for an epoch before the current one. Returns the last known
+    /// epoch that is no later than `asked`, and the offset at which that one ended.
     pub fn end_of(&self, asked: i32) -> (i32, Offset) {
         let found = self.earlier.iter().rposition(|(epoch, _)| *epoch <= asked);
-        let next = self.earlier.get(found.map_or(0, |it| it + 1));
-        let epoch = found.map(|it| self.earlier[it].0).filter(|epoch| *epoch >= 0);
+        let next = self.earlier.get(found.map_or(0, |index| index + 1));
+        let epoch = found.map(|index| self.earlier[index].0).filter(|epoch| *epoch >= 0);
         (epoch.unwrap_or(asked), next.map_or(self.since, |(_, start)| *start))
     }
 
-    /// Kafka's `leader-epoch-checkpoint`, for a log that begins at `start`.
+    /// The text of Kafka's `leader-epoch-checkpoint`, for a log that begins at `start`.
     pub fn file(&self, start: Offset) -> String {
         let later = self.earlier.iter().copied().chain([(self.current, self.since)]);
-        let all = [(self.at(start), start)].into_iter().chain(later.filter(|it| it.1 > start));
+        let later = later.filter(|(_, since)| *since > start);
+        let all = [(self.at(start), start)].into_iter().chain(later);
         let listed = Vec::from_iter(all.filter(|(epoch, _)| *epoch >= 0));
-        listed.iter().fold(format!("0\n{}\n", listed.len()), |mut text, (epoch, start)| {
-            let _ = writeln!(text, "{epoch} {start}");
-            text
-        })
+        let lines = listed.iter().map(|(epoch, start)| format!("{epoch} {start}\n"));
+        format!("0\n{}\n{}", listed.len(), String::from_iter(lines))
     }
 
-    /// The offset at which the first epoch in such a file starts, if the file is whole.
+    /// The offset at which the first epoch in a `leader-epoch-checkpoint` starts, if the file is
+    /// whole.
     pub fn start_in(file: &[u8]) -> Option<Offset> {
         let text = str::from_utf8(file).ok()?.strip_prefix("0\n")?.strip_suffix('\n')?;
         let (count, entries) = text.split_once('\n')?;
@@ -106,11 +106,16 @@ impl Epochs {
 mod tests {
     use super::*;
 
+    fn sample() -> Epochs {
+        Epochs::from((vec![(2, Offset(10)), (5, Offset(20))], (9, Offset(30))))
+    }
+
     #[test]
     fn an_epoch_ends_where_the_next_that_has_batches_begins() {
-        let epochs = Epochs::from((vec![(2, Offset(10)), (5, Offset(20))], (9, Offset(30))));
-        assert_eq!([0, 19, 20, 29, 30].map(|it| epochs.at(Offset(it))), [2, 2, 5, 5, 9]);
-        let ends = [1, 2, 4, 5, 8].map(|it| epochs.end_of(it)).map(|(epoch, end)| (epoch, end.0));
+        let epochs = sample();
+        assert_eq!([0, 19, 20, 29, 30].map(|offset| epochs.at(Offset(offset))), [2, 2, 5, 5, 9]);
+        let ends = [1, 2, 4, 5, 8].map(|asked| epochs.end_of(asked));
+        let ends = ends.map(|(epoch, end)| (epoch, end.0));
         assert_eq!(ends, [(1, 10), (2, 20), (2, 20), (5, 30), (5, 30)]);
         assert_eq!(epochs.file(Offset(25)), "0\n2\n5 25\n9 30\n");
         assert_eq!(Epochs::default().file(Offset(7)), "0\n1\n0 7\n");
@@ -127,8 +132,7 @@ mod tests {
     #[test]
     fn a_new_epoch_ends_every_other_at_the_end_of_the_log_and_forgets_those_without_batches() {
         let begun = |offsets: Range<i64>| {
-            let mut epochs =
-                Epochs::from((vec![(2, Offset(10)), (5, Offset(20))], (9, Offset(30))));
+            let mut epochs = sample();
             epochs.begin(50, Offset(offsets.start)..Offset(offsets.end));
             epochs
         };

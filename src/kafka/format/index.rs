@@ -15,6 +15,7 @@ pub const TIME_ENTRY_BYTES: usize = 12;
 /// The whole `.gaps` of an imported segment whose offsets may skip anywhere.
 pub const UNLISTED_GAPS: &[u8] = &[0xff; OFFSET_ENTRY_BYTES];
 
+/// Appends an entry to an `.index`, or to a `.gaps` file, which has the same layout.
 pub fn put_offset_entry(index: &mut Vec<u8>, base: Offset, last: Offset, position: Position) {
     index.put_u32((last - base) as u32);
     index.put_u32(position.0);
@@ -48,6 +49,7 @@ pub fn time_floor(index: &[u8], base: Offset, target: Timestamp) -> Option<(Time
     })
 }
 
+/// The last of the `N`-byte entries whose key is at or before `target`, as its key and its value.
 fn floor<const N: usize, K: Ord, V>(
     index: &[u8],
     target: K,

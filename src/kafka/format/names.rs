@@ -6,11 +6,12 @@ pub const LOG: &str = "log";
 pub const INDEX: &str = "index";
 pub const TIME_INDEX: &str = "timeindex";
 pub const TXN_INDEX: &str = "txnindex";
-/// Ours alone: where a compacted segment's offsets skip. Kafka ignores the file.
+/// Lists where a compacted segment's offsets skip. Only sapwood has this file, and Kafka ignores
+/// it.
 pub const GAPS: &str = "gaps";
-/// Added to the names of an expired segment's files.
+/// The suffix of an expired segment's files, until they are removed.
 pub const DELETED: &str = "deleted";
-/// Added to the names of the files that compaction is writing.
+/// The suffix of the files that compaction or a repair is writing.
 pub const CLEANED: &str = "cleaned";
 pub const PARTITION_METADATA: &str = "partition.metadata";
 pub const LEADER_EPOCHS: &str = "leader-epoch-checkpoint";
@@ -19,7 +20,7 @@ pub fn partition_dir(topic: &str, partition: i32) -> String {
     format!("{topic}-{partition}")
 }
 
-/// The reverse.
+/// The topic and the partition that a directory's name stands for.
 pub fn partition_of(dir: &str) -> Option<(&str, i32)> {
     let (topic, index) = dir.rsplit_once('-')?;
     Some((topic, index.parse().ok()?)).filter(|(topic, index)| partition_dir(topic, *index) == dir)
@@ -50,11 +51,12 @@ pub fn without_suffix<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
     name.strip_suffix(suffix)?.strip_suffix('.')
 }
 
+/// The text of a `partition.metadata`.
 pub fn partition_metadata(topic: Uuid) -> String {
     format!("version: 0\ntopic_id: {topic}")
 }
 
-/// The topic's id in such a file.
+/// The topic's id in the contents of a `partition.metadata`.
 pub fn topic_id_in(partition_metadata: &[u8]) -> Option<Uuid> {
     let mut lines = str::from_utf8(partition_metadata).ok()?.lines();
     Uuid::parse(lines.find_map(|line| line.strip_prefix("topic_id:"))?.trim())

@@ -1,5 +1,5 @@
-//! Kafka's `.snapshot`: what it knew of a partition's producers below the offset in the file's name.
-//! Only an import reads one.
+//! Kafka's `.snapshot`: what it knew of a partition's producers below the offset in the file's
+//! name. Only an import reads one.
 //!
 //! ```text
 //! header  version 1  i16   CRC-32C of the rest  u32   count  i32
@@ -15,7 +15,7 @@ use crate::base::{Offset, Timestamp};
 pub const EXTENSION: &str = "snapshot";
 const ENTRY_BYTES: usize = 46;
 
-/// A field that has nothing to say is negative.
+/// The state of one producer. A field that does not apply is negative.
 pub struct Entry {
     pub producer: Identity,
     pub last_sequence: i32,
@@ -23,22 +23,24 @@ pub struct Entry {
     pub last_offset_delta: i32,
     pub timestamp: Timestamp,
     pub coordinator_epoch: i32,
+    /// The first offset of the producer's open transaction.
     pub open_from: Offset,
 }
 
-/// `None` unless it is whole, and of the version that is known.
+/// Returns `None` unless the file is intact, and of the version that is known.
 pub fn parse(mut file: &[u8]) -> Option<Vec<Entry>> {
-    let (version, crc) = (file.try_get_i16().ok()?, file.try_get_u32().ok()?);
+    let version = file.try_get_i16().ok()?;
+    let crc = file.try_get_u32().ok()?;
     let is_sound = version == 1 && crc == crc_fast::crc32_iscsi(file);
     let count = file.try_get_u32().ok()? as usize;
-    let entries = file.chunks_exact(ENTRY_BYTES).map(|mut it| Entry {
-        producer: Identity { id: it.get_i64(), epoch: it.get_i16() },
-        last_sequence: it.get_i32(),
-        last_offset: Offset(it.get_i64()),
-        last_offset_delta: it.get_i32(),
-        timestamp: Timestamp(it.get_i64()),
-        coordinator_epoch: it.get_i32(),
-        open_from: Offset(it.get_i64()),
+    let entries = file.chunks_exact(ENTRY_BYTES).map(|mut entry| Entry {
+        producer: Identity { id: entry.get_i64(), epoch: entry.get_i16() },
+        last_sequence: entry.get_i32(),
+        last_offset: Offset(entry.get_i64()),
+        last_offset_delta: entry.get_i32(),
+        timestamp: Timestamp(entry.get_i64()),
+        coordinator_epoch: entry.get_i32(),
+        open_from: Offset(entry.get_i64()),
     });
     (is_sound && file.len() == count * ENTRY_BYTES).then(|| entries.collect())
 }

@@ -1,15 +1,17 @@
-//! Whether Java's consumer can get past a stored batch. A checksum cannot tell, since a producer
-//! computes it over whatever it sends.
+//! Tells whether Java's consumer can get past a stored batch. A checksum cannot tell that, since a
+//! producer computes it over whatever it sends.
 
 use super::batch::{self, Batch};
 use super::compression::{DecompressError, Decompressor, Framing, Levels};
-use super::record::{self, Record};
+use super::record::{self, Record, check_count};
 
 pub enum Readability {
-    /// Also if it expands too far to be checked.
+    /// Java can read the batch, or it expands too far to be checked.
     Readable,
-    /// Its records can be recovered. This batch has the same ones, and is readable.
+    /// Java cannot read it, but its records can be recovered. This readable batch has the same
+    /// ones.
     Repackable(Batch),
+    /// Its records cannot be decoded.
     Unreadable,
 }
 
@@ -23,7 +25,7 @@ impl Default for ReadabilityCheck {
 }
 
 impl ReadabilityCheck {
-    /// `batch` matches its checksum.
+    /// Judges a batch that matches its checksum.
     pub fn of(&mut self, Batch { header, records }: &Batch) -> Readability {
         // A consumer does not open a batch that compaction has emptied.
         if header.record_count == 0 {
@@ -36,10 +38,10 @@ impl ReadabilityCheck {
             Err(DecompressError::Undecodable) => return Readability::Unreadable,
         };
         let count = header.record_count;
-        if framing != Framing::Broken && holds_exactly(plain, count, Record::decode_as_java) {
+        if framing != Framing::Broken && check_count(plain, count, Record::decode_as_java).is_ok() {
             return Readability::Readable;
         }
-        if !holds_exactly(plain, count, Record::decode) {
+        if check_count(plain, count, Record::decode).is_err() {
             return Readability::Unreadable;
         }
         let mut encoded = Vec::with_capacity(plain.len());
@@ -53,12 +55,4 @@ impl ReadabilityCheck {
         }
         Readability::Repackable(repacked)
     }
-}
-
-fn holds_exactly<'a>(
-    mut plain: &'a [u8],
-    count: i32,
-    decode: impl Fn(&mut &'a [u8]) -> Option<Record<'a>>,
-) -> bool {
-    count >= 0 && (0..count).all(|_| decode(&mut plain).is_some()) && plain.is_empty()
 }

@@ -31,13 +31,14 @@ impl<'a> Record<'a> {
     }
 
     /// As `decode`, but a 32-bit number that is padded beyond five bytes is malformed too, as it is
-    /// to Java. A log may hold such a record, so this is for judging records and not for reading them.
+    /// to Java. A log may hold such a record, so this is for judging records and not for reading
+    /// them.
     #[inline]
     pub fn decode_as_java(bytes: &mut &'a [u8]) -> Option<Self> {
         Self::decode_with::<INT_BYTES>(bytes)
     }
 
-    /// A 32-bit number may take up to `MAX` bytes.
+    /// Decodes a record in which a 32-bit number may take up to `MAX` bytes.
     #[inline]
     fn decode_with<const MAX: usize>(bytes: &mut &'a [u8]) -> Option<Self> {
         let mut body = take_nullable::<MAX>(bytes)??;
@@ -87,11 +88,23 @@ pub fn iter(mut plain: &[u8]) -> impl Iterator<Item = Record<'_>> {
     std::iter::from_fn(move || Record::decode(&mut plain))
 }
 
-/// Keys and values, in the form that [`Record::headers`](Record#structfield.headers) has.
+/// Checks that `plain` is exactly `count` records that `decode` accepts. If not, returns how many
+/// came before the malformed or surplus one.
+pub fn check_count<'a>(
+    mut plain: &'a [u8],
+    count: i32,
+    decode: impl Fn(&mut &'a [u8]) -> Option<Record<'a>>,
+) -> Result<(), i32> {
+    let found = (0..count).map_while(|_| decode(&mut plain)).count() as i32;
+    if found == count && plain.is_empty() { Ok(()) } else { Err(found) }
+}
+
+/// Encodes keys and values in the form that [`Record::headers`](Record#structfield.headers) has.
 pub fn encode_headers<'a>(
     headers: impl IntoIterator<Item = (&'a [u8], Option<&'a [u8]>)>,
 ) -> Vec<u8> {
-    let (headers, mut out) = (Vec::from_iter(headers), Vec::new());
+    let headers = Vec::from_iter(headers);
+    let mut out = Vec::new();
     put_signed(&mut out, headers.len() as i64);
     for (key, value) in headers {
         put_nullable(&mut out, Some(key));
@@ -104,6 +117,7 @@ fn take_header<'a, const MAX: usize>(bytes: &mut &'a [u8]) -> Option<(&'a [u8], 
     Some((take_nullable::<MAX>(bytes)??, take_nullable::<MAX>(bytes)?))
 }
 
+/// Takes a length and that many bytes. The outer `None` is malformed input, and the inner is null.
 #[inline]
 fn take_nullable<'a, const MAX: usize>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match usize::try_from(i32::try_from(take_signed::<MAX>(bytes)?).ok()?) {

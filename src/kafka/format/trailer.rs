@@ -5,9 +5,9 @@
 //! batches, zeros, magic "SWP" 0x01, durable offset i64, CRC-32 of the key and the offset
 //! ```
 //!
-//! A trailer says which batches were durable before the write that carried it. For example, batches 0
-//! to 18 have been synced one by one, and the write of batch 19 ends in a trailer with offset 19. If
-//! recovery finds batch 1 bad, no crash can have torn it, so it is damaged and nothing is cut.
+//! A trailer says which batches were durable before the write that carried it. For example, batches
+//! 0 to 18 have been synced one by one, and the write of batch 19 ends in a trailer with offset 19.
+//! If recovery finds batch 1 bad, no crash can have torn it, so it is damaged and nothing is cut.
 //!
 //! Integers are little-endian. No producer knows the key, so no record can pass for a trailer.
 
@@ -18,8 +18,10 @@ use crate::base::Offset;
 pub const BYTES: usize = 16;
 const MAGIC: &[u8; 4] = b"SWP\x01";
 
+/// Makes the trailer which says that every offset below `durable` is durable.
 pub fn encode(key: u32, durable: Offset) -> [u8; BYTES] {
-    let (mut trailer, offset) = ([0; BYTES], durable.0.to_le_bytes());
+    let mut trailer = [0; BYTES];
+    let offset = durable.0.to_le_bytes();
     let mut hasher = crc32fast::Hasher::new_with_initial(key);
     hasher.update(&offset);
     trailer[..4].copy_from_slice(MAGIC);
@@ -28,7 +30,7 @@ pub fn encode(key: u32, durable: Offset) -> [u8; BYTES] {
     trailer
 }
 
-/// The durable offset, if `bytes` are a trailer that was made with `key`.
+/// Returns the durable offset, if `bytes` are a trailer that was made with `key`.
 pub fn decode(key: u32, bytes: &[u8]) -> Option<Offset> {
     let durable = Offset(i64::from_le_bytes(*bytes.strip_prefix(MAGIC)?.first_chunk()?));
     (encode(key, durable) == bytes).then_some(durable)

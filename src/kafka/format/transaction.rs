@@ -43,6 +43,7 @@ impl From<Identity> for Producer {
     }
 }
 
+/// How a transaction ends, numbered as in its marker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision {
     Abort = 0,
@@ -54,7 +55,8 @@ impl Decision {
         if is_committed { Self::Commit } else { Self::Abort }
     }
 
-    /// From a control record's key. `None` for the kinds that have nothing to do with transactions.
+    /// Reads a control record's key. Returns `None` for the kinds that have nothing to do with
+    /// transactions.
     pub fn of(record: &Record<'_>) -> Option<Self> {
         match record.key?.get(2..4)? {
             [0, 0] => Some(Self::Abort),
@@ -64,6 +66,7 @@ impl Decision {
     }
 }
 
+/// The control record that ends a producer's transaction in one partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Marker {
     pub producer: Identity,
@@ -72,7 +75,8 @@ pub struct Marker {
 }
 
 impl Marker {
-    /// `None` for any other batch, and for a marker that compaction has emptied.
+    /// Reads the marker in a batch. Returns `None` for any other batch, and for a marker that
+    /// compaction has emptied.
     #[inline]
     pub fn of(header: &Header, records: &[u8]) -> Option<Self> {
         if !header.is_control() {
@@ -93,22 +97,24 @@ impl Marker {
     }
 }
 
-/// An entry of a `.txnindex`, which lies in its marker's segment.
+/// An aborted transaction, as listed in the `.txnindex` of its marker's segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Aborted {
     pub producer_id: i64,
+    /// The offset of the transaction's first batch.
     pub first: Offset,
+    /// The offset of its abort marker.
     pub marker: Offset,
-    /// No later entry has a first offset before this.
+    /// The last stable offset after the marker. No later entry has a first offset before this.
     pub stable: Offset,
 }
 
 impl Aborted {
+    /// Appends the entry to the bytes of a `.txnindex`.
     pub fn put(&self, index: &mut Vec<u8>) {
         index.put_i16(VERSION);
-        [self.producer_id, self.first.0, self.marker.0, self.stable.0]
-            .into_iter()
-            .for_each(|number| index.put_i64(number));
+        let fields = [self.producer_id, self.first.0, self.marker.0, self.stable.0];
+        index.extend(fields.map(i64::to_be_bytes).as_flattened());
     }
 
     pub fn parse(entry: &[u8; ABORTED_ENTRY_BYTES]) -> Self {
@@ -125,22 +131,25 @@ impl Aborted {
     }
 }
 
-/// Tells which of a run of batches were aborted.
+/// A set of aborted transactions, sorted so that the one a batch belongs to is found quickly.
 #[derive(Default)]
 pub struct Aborts(Vec<Aborted>);
 
 impl Aborts {
     pub fn new(mut entries: Vec<Aborted>) -> Self {
-        entries.sort_unstable_by_key(|it| (it.producer_id, it.marker));
+        entries.sort_unstable_by_key(|entry| (entry.producer_id, entry.marker));
         Self(entries)
     }
 
     /// The aborted transaction that the batch is in, or ends.
     pub fn of(&self, header: &Header) -> Option<&Aborted> {
-        let (id, offset) = (header.producer.id, header.base_offset);
-        let next =
-            self.0.get(self.0.partition_point(|it| (it.producer_id, it.marker) < (id, offset)));
-        next.filter(|it| header.is_transactional() && it.producer_id == id && it.first <= offset)
+        let id = header.producer.id;
+        let offset = header.base_offset;
+        let next = self.0.get(
+            self.0.partition_point(|entry| (entry.producer_id, entry.marker) < (id, offset)),
+        )?;
+        (header.is_transactional() && next.producer_id == id && next.first <= offset)
+            .then_some(next)
     }
 }
 

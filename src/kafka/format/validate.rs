@@ -8,7 +8,7 @@ use super::record::Record;
 use crate::base::config::LogConfig;
 use crate::base::{Offset, Timestamp};
 
-/// The smallest length field of any message format, the first one's.
+/// The smallest length field of any message format: that of an empty message in the first.
 const SMALLEST_LENGTH: i32 = 14;
 
 /// Why a batch was refused. The text goes back to the producer.
@@ -37,11 +37,12 @@ pub enum BatchError {
     Undecodable(&'static str),
 }
 
-/// What is known about a batch besides its bytes.
+/// What the checks need besides the batch itself.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub config: &'a LogConfig,
     pub now: Timestamp,
+    /// Whether the request's version is one that may carry zstd.
     pub zstd_allowed: bool,
 }
 
@@ -138,7 +139,7 @@ fn check_header(header: &Header, config: &LogConfig) -> Result<(), BatchError> {
     Ok(())
 }
 
-/// Returns the largest timestamp among the records.
+/// Checks each record, and returns the largest timestamp among them.
 fn check_records(
     header: &Header,
     codec: Codec,

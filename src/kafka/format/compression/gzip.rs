@@ -1,13 +1,14 @@
-//! gzip: one member, with a header and a checksum.
+//! The gzip codec. A standard stream is one member, with a header and a checksum.
 
 use std::io::{self, Write};
 
 use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 
-use super::{DecompressError, Framing, read_capped};
+use super::{DecompressError, Framing, Output};
 
-/// A header and a trailer. Java does not look for another member in so few bytes.
+/// The size of a member's header and trailer. Java does not look for another member in so few
+/// bytes.
 const MEMBER_OVERHEAD_BYTES: usize = 18;
 
 /// A negative `level` is the codec's own default.
@@ -18,12 +19,8 @@ pub fn compress(plain: &[u8], level: i32) -> io::Result<Vec<u8>> {
     encoder.finish()
 }
 
-pub fn decompress(
-    mut stream: &[u8],
-    out: &mut Vec<u8>,
-    limit: usize,
-) -> Result<Framing, DecompressError> {
-    read_capped(GzDecoder::new(&mut stream), out, limit)?;
+pub fn decompress(mut stream: &[u8], out: &mut Output) -> Result<Framing, DecompressError> {
+    out.read_all(GzDecoder::new(&mut stream))?;
     if stream.is_empty() {
         return Ok(Framing::Standard);
     }
@@ -33,7 +30,7 @@ pub fn decompress(
         if member.header().is_none() {
             break;
         }
-        read_capped(member, out, limit)?;
+        out.read_all(member)?;
     }
     Ok(Framing::Tolerated)
 }

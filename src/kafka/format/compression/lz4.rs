@@ -15,8 +15,8 @@ use bytes::Buf;
 use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 use twox_hash::XxHash32;
 
-use super::DecompressError::{self, TooLarge, Undecodable};
-use super::{Framing, read_capped};
+use super::DecompressError::{self, Undecodable};
+use super::{Framing, Output};
 
 const MAGIC: [u8; 4] = 0x184D_2204_u32.to_le_bytes();
 /// Version 1 with independent blocks. Java reads neither linked blocks nor a dictionary.
@@ -49,24 +49,24 @@ impl Decoder {
     pub fn decompress(
         &mut self,
         stream: &[u8],
-        out: &mut Vec<u8>,
-        limit: usize,
+        out: &mut Output,
     ) -> Result<Framing, DecompressError> {
-        match self.read_frame(stream, out, limit) {
+        match self.read_frame(stream, out) {
             Err(Undecodable) => {}
             read => return read,
         }
-        // This reader takes linked blocks, legacy frames, and frames and blocks that end too soon.
-        out.clear();
-        read_capped(FrameDecoder::new(stream), out, limit)?;
-        if out.is_empty() { Err(Undecodable) } else { Ok(Framing::Broken) }
+        // Java cannot read the stream, but a repair may want its records. This laxer reader takes
+        // linked blocks, legacy frames, and frames and blocks that end too soon.
+        out.bytes.clear();
+        out.read_all(FrameDecoder::new(stream))?;
+        if out.bytes.is_empty() { Err(Undecodable) } else { Ok(Framing::Broken) }
     }
 
+    /// Reads a frame as Java's consumer does.
     fn read_frame(
         &mut self,
         mut rest: &[u8],
-        out: &mut Vec<u8>,
-        limit: usize,
+        out: &mut Output,
     ) -> Result<Framing, DecompressError> {
         let header = FrameHeader::take(&mut rest).ok_or(Undecodable)?;
         let end_mark = loop {
@@ -85,10 +85,8 @@ impl Decoder {
                 // Java's consumer takes a block that yields nothing for the end of the stream.
                 return Ok(Framing::Tolerated);
             }
-            if plain.len() > limit - out.len() {
-                return Err(TooLarge { limit });
-            }
-            out.extend_from_slice(plain);
+            out.check_room(plain.len())?;
+            out.bytes.extend_from_slice(plain);
         };
         let has_checksum = header.flags & CONTENT_CHECKSUM != 0;
         let content_checksum = has_checksum.then(|| take_u32(&mut rest)).transpose()?;
@@ -96,8 +94,8 @@ impl Decoder {
             // Java takes an empty stored block for the end mark, and others read on.
             return Ok(Framing::Tolerated);
         }
-        if content_checksum.is_some_and(|expected| expected != checksum(out))
-            || header.content_bytes.is_some_and(|expected| expected != out.len() as u64)
+        if content_checksum.is_some_and(|expected| expected != checksum(&out.bytes))
+            || header.content_bytes.is_some_and(|expected| expected != out.bytes.len() as u64)
         {
             return Ok(Framing::Broken);
         }
@@ -116,7 +114,7 @@ impl Decoder {
 }
 
 impl FrameHeader {
-    /// `None` unless Java can read a frame with this header.
+    /// Takes a header off the front of `rest`. Returns `None` unless Java can read such a frame.
     fn take(rest: &mut &[u8]) -> Option<Self> {
         *rest = rest.strip_prefix(&MAGIC)?;
         let described = *rest;

@@ -1,4 +1,5 @@
-//! The four codecs, in the framings that Kafka's clients use. Output is always capped.
+//! Kafka's four codecs, in the framings that its clients use. Decompression stops at a limit, so a
+//! small batch cannot take unbounded memory.
 
 mod gzip;
 mod lz4;
@@ -23,7 +24,7 @@ pub enum Codec {
 /// Compression levels, for the codecs that have them here.
 #[derive(Clone, Copy, Debug)]
 pub struct Levels {
-    /// −1 is the codec's own default.
+    /// For gzip, −1 is the codec's own default.
     pub gzip: i32,
     pub zstd: i32,
 }
@@ -37,6 +38,7 @@ impl Default for Levels {
 /// How well a stream that could be decoded keeps to its codec's format, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Framing {
+    /// Every client can read it.
     Standard,
     /// Kafka takes it and Java reads it, but other clients may not. Bytes after its end are such a
     /// case.
@@ -60,7 +62,7 @@ impl Codec {
         Self::ALL.into_iter().find(|codec| *codec as i16 == id)
     }
 
-    /// As a producer's `compression.type` has it.
+    /// The codec's name in a producer's `compression.type`.
     pub fn name(self) -> &'static str {
         match self {
             Self::None => "none",
@@ -80,24 +82,22 @@ impl Codec {
     }
 
     pub fn compress(self, plain: &[u8], levels: Levels) -> Vec<u8> {
-        self.try_compress(plain, levels).expect("compressing into memory cannot fail")
-    }
-
-    fn try_compress(self, plain: &[u8], levels: Levels) -> std::io::Result<Vec<u8>> {
-        match self {
+        let packed = match self {
             Self::None => Ok(plain.to_vec()),
             Self::Gzip => gzip::compress(plain, levels.gzip),
             Self::Snappy => snappy::compress(plain),
             Self::Lz4 => lz4::compress(plain),
             Self::Zstd => ::zstd::bulk::compress(plain, levels.zstd),
-        }
+        };
+        packed.expect("compressing into memory cannot fail")
     }
 }
 
 /// Decompresses batch after batch, reusing its memory.
+#[derive(Default)]
 pub struct Decompressor {
-    limit: usize,
-    scratch: Vec<u8>,
+    out: Output,
+    /// The bytes put out since `has_expanded` last returned `true`.
     expanded: usize,
     lz4: lz4::Decoder,
     zstd: zstd::Decoder,
@@ -106,11 +106,11 @@ pub struct Decompressor {
 impl Decompressor {
     /// No batch will be expanded beyond `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        let (scratch, lz4, zstd) = Default::default();
-        Self { limit, scratch, expanded: 0, lz4, zstd }
+        Self { out: Output { bytes: Vec::new(), limit }, ..Self::default() }
     }
 
-    /// Whether it has put out `bytes` since it last said so, for batches good or bad.
+    /// Whether at least `bytes` have been put out, for good batches or bad, since this last
+    /// returned `true`. A shard uses this to yield between costly batches.
     pub fn has_expanded(&mut self, bytes: usize) -> bool {
         self.recycle();
         let enough = self.expanded >= bytes;
@@ -120,15 +120,17 @@ impl Decompressor {
         enough
     }
 
+    /// Counts and discards the last output. After an unusually large batch, it frees the memory
+    /// too.
     fn recycle(&mut self) {
-        self.expanded = self.expanded.saturating_add(self.scratch.len());
-        if self.scratch.capacity() > SCRATCH_KEPT_BYTES {
-            (self.scratch, self.lz4, self.zstd) = Default::default();
+        self.expanded = self.expanded.saturating_add(self.out.bytes.len());
+        if self.out.bytes.capacity() > SCRATCH_KEPT_BYTES {
+            *self = Self { expanded: self.expanded, ..Self::new(self.out.limit) };
         }
-        self.scratch.clear();
+        self.out.bytes.clear();
     }
 
-    /// The plain form of a batch's `records`, whatever their framing is like.
+    /// Decompresses a batch's `records`, however badly they are framed.
     pub fn plain<'a>(
         &'a mut self,
         codec: Codec,
@@ -137,31 +139,47 @@ impl Decompressor {
         self.decode(codec, records).map(|(plain, _)| plain)
     }
 
-    /// The plain form of a batch's `records`, and how well they were framed.
+    /// Decompresses a batch's `records`, and also returns how well they were framed.
     pub fn decode<'a>(
         &'a mut self,
         codec: Codec,
         records: &'a [u8],
     ) -> Result<(&'a [u8], Framing), DecompressError> {
         self.recycle();
-        let (out, limit) = (&mut self.scratch, self.limit);
         let framing = match codec {
             Codec::None => return Ok((records, Framing::Standard)),
-            Codec::Gzip => gzip::decompress(records, out, limit)?,
-            Codec::Snappy => snappy::decompress(records, out, limit)?,
-            Codec::Lz4 => self.lz4.decompress(records, out, limit)?,
-            Codec::Zstd => self.zstd.decompress(records, out, limit)?,
+            Codec::Gzip => gzip::decompress(records, &mut self.out)?,
+            Codec::Snappy => snappy::decompress(records, &mut self.out)?,
+            Codec::Lz4 => self.lz4.decompress(records, &mut self.out)?,
+            Codec::Zstd => self.zstd.decompress(records, &mut self.out)?,
         };
-        Ok((&self.scratch, framing))
+        Ok((&self.out.bytes, framing))
     }
 }
 
-/// Appends all of `stream` to `out`, which may grow to `limit` bytes.
-fn read_capped(stream: impl Read, out: &mut Vec<u8>, limit: usize) -> Result<(), DecompressError> {
-    match stream.take((limit - out.len()) as u64 + 1).read_to_end(out) {
-        Ok(_) if out.len() > limit => Err(DecompressError::TooLarge { limit }),
-        Ok(_) => Ok(()),
-        Err(_) => Err(DecompressError::Undecodable),
+/// The decompressed records of one batch, which may grow to `limit` bytes.
+#[derive(Default)]
+struct Output {
+    bytes: Vec<u8>,
+    limit: usize,
+}
+
+impl Output {
+    /// Fails if `more` bytes would take the output over its limit.
+    fn check_room(&self, more: usize) -> Result<(), DecompressError> {
+        let limit = self.limit;
+        (self.bytes.len() + more <= limit).then_some(()).ok_or(DecompressError::TooLarge { limit })
+    }
+
+    /// Appends all of `stream`.
+    fn read_all(&mut self, stream: impl Read) -> Result<(), DecompressError> {
+        self.read_capped(stream).map_err(|_| DecompressError::Undecodable)?;
+        self.check_room(0)
+    }
+
+    /// Appends `stream`, but stops one byte past the limit, so that `check_room` then fails.
+    fn read_capped(&mut self, stream: impl Read) -> std::io::Result<usize> {
+        stream.take((self.limit - self.bytes.len()) as u64 + 1).read_to_end(&mut self.bytes)
     }
 }
 
@@ -212,8 +230,8 @@ mod tests {
             let frame = FrameInfo::new().block_size(size).content_checksum(true);
             let mut encoder = FrameEncoder::with_frame_info(frame, Vec::new());
             std::io::Write::write_all(&mut encoder, &plain).unwrap();
-            let (packed, mut decompressor) =
-                (encoder.finish().unwrap(), Decompressor::new(5 << 20));
+            let packed = encoder.finish().unwrap();
+            let mut decompressor = Decompressor::new(5 << 20);
             assert!(decompressor.decode(Codec::Lz4, &packed) == Ok((&plain, Framing::Standard)));
         }
     }

@@ -9,8 +9,8 @@ use std::io;
 
 use bytes::{Buf, BufMut};
 
-use super::DecompressError::{self, TooLarge, Undecodable};
-use super::Framing;
+use super::DecompressError::{self, Undecodable};
+use super::{Framing, Output};
 
 const MAGIC: &[u8] = b"\x82SNAPPY\0";
 const VERSIONS: &[u8] = &[0, 0, 0, 1, 0, 0, 0, 1];
@@ -29,13 +29,9 @@ pub fn compress(plain: &[u8]) -> io::Result<Vec<u8>> {
     Ok(out)
 }
 
-pub fn decompress(
-    stream: &[u8],
-    out: &mut Vec<u8>,
-    limit: usize,
-) -> Result<Framing, DecompressError> {
+pub fn decompress(stream: &[u8], out: &mut Output) -> Result<Framing, DecompressError> {
     let Some(mut rest) = stream.strip_prefix(MAGIC) else {
-        return decompress_block(stream, out, limit).map(|()| Framing::Standard);
+        return decompress_block(stream, out).map(|()| Framing::Standard);
     };
     rest.split_off(..VERSIONS.len()).ok_or(Undecodable)?;
     let mut framing = Framing::Standard;
@@ -51,21 +47,19 @@ pub fn decompress(
             continue;
         }
         let length = rest.get_u32() as usize;
-        decompress_block(rest.split_off(..length).ok_or(Undecodable)?, out, limit)?;
+        decompress_block(rest.split_off(..length).ok_or(Undecodable)?, out)?;
     }
     Ok(framing)
 }
 
-fn decompress_block(block: &[u8], out: &mut Vec<u8>, limit: usize) -> Result<(), DecompressError> {
-    let start = out.len();
+fn decompress_block(block: &[u8], out: &mut Output) -> Result<(), DecompressError> {
+    let start = out.bytes.len();
     let length = snap::raw::decompress_len(block).map_err(|_| Undecodable)?;
-    if length > limit - start {
-        return Err(TooLarge { limit });
-    }
+    out.check_room(length)?;
     if length > block.len() * MAX_EXPANSION {
         return Err(Undecodable);
     }
-    out.resize(start + length, 0);
-    let written = snap::raw::Decoder::new().decompress(block, &mut out[start..]);
+    out.bytes.resize(start + length, 0);
+    let written = snap::raw::Decoder::new().decompress(block, &mut out.bytes[start..]);
     written.map(drop).map_err(|_| Undecodable)
 }

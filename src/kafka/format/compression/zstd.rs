@@ -1,14 +1,14 @@
-//! zstd: one frame or several.
+//! The zstd codec. A stream may have one frame or several.
 
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 
 use zstd::zstd_safe::DCtx;
 
-use super::DecompressError::{self, TooLarge, Undecodable};
-use super::Framing;
+use super::DecompressError::{self, Undecodable};
+use super::{Framing, Output};
 
 const MAGIC: [u8; 4] = 0xFD2F_B528_u32.to_le_bytes();
-/// In a frame's descriptor. With it, the frame names no window.
+/// A bit of a frame's descriptor. When it is set, the frame names no window size.
 const SINGLE_SEGMENT: u8 = 1 << 5;
 /// How a frame names a window of 128 MiB, the largest that a streaming decoder takes by default.
 const LARGEST_WINDOW: u8 = (27 - 10) << 3;
@@ -21,8 +21,7 @@ impl Decoder {
     pub fn decompress(
         &mut self,
         mut stream: &[u8],
-        out: &mut Vec<u8>,
-        limit: usize,
+        out: &mut Output,
     ) -> Result<Framing, DecompressError> {
         // A context that failed is in no state to be used again, so it is put back only at the end.
         let mut context = self.0.take().unwrap_or_default();
@@ -31,14 +30,15 @@ impl Decoder {
             if has_oversized_window(stream) {
                 framing = Framing::Tolerated;
             }
-            let start = out.len();
+            let start = out.bytes.len();
             let frame = zstd::Decoder::with_context(&mut stream, &mut context).single_frame();
-            match frame.take((limit - start) as u64 + 1).read_to_end(out) {
-                Ok(_) if out.len() > limit => return Err(TooLarge { limit }),
-                Ok(_) => {}
+            match out.read_capped(frame) {
+                Ok(_) => out.check_room(0)?,
                 // Java ignores a further frame that ends before it has yielded anything.
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof && start > 0 => {
-                    return (out.len() == start).then_some(Framing::Tolerated).ok_or(Undecodable);
+                    return (out.bytes.len() == start)
+                        .then_some(Framing::Tolerated)
+                        .ok_or(Undecodable);
                 }
                 Err(_) => return Err(Undecodable),
             }
@@ -48,8 +48,8 @@ impl Decoder {
     }
 }
 
-/// Such a frame decodes only if all of it fits the reader's buffer, so one reader's success says
-/// nothing of another's.
+/// Whether a frame names a window above the default limit. Such a frame decodes only if all of it
+/// fits the reader's buffer, so one reader's success says nothing of another's.
 fn has_oversized_window(frame: &[u8]) -> bool {
     match frame.strip_prefix(&MAGIC) {
         Some([descriptor, window, ..]) => {
