@@ -13,7 +13,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const RECORD_BYTES: usize = 1024;
 const NOW: Timestamp = Timestamp(1_800_000_000_000);
 
-/// Of digits, which a codec shrinks to about half.
+/// A batch whose values are digits, which a codec shrinks to about half.
 fn batch(records: i32, codec: Codec) -> Bytes {
     let mut rng = fastrand::Rng::with_seed(0);
     let value = |_| Vec::from_iter((0..RECORD_BYTES).map(|_| rng.u8(b'0'..=b'9')));
@@ -24,9 +24,11 @@ fn batch(records: i32, codec: Codec) -> Bytes {
 
 fn validation(criterion: &mut Criterion) {
     let config = LogConfig::resolve(&Default::default(), &Default::default());
-    let (mut group, mut decompressor) =
-        (criterion.benchmark_group("validate"), Decompressor::new(32 << 20));
-    for (records, codec) in [(1, Codec::None)].into_iter().chain(Codec::ALL.map(|it| (250, it))) {
+    let mut group = criterion.benchmark_group("validate");
+    let mut decompressor = Decompressor::new(32 << 20);
+    for (records, codec) in
+        [(1, Codec::None)].into_iter().chain(Codec::ALL.map(|codec| (250, codec)))
+    {
         let batch = batch(records, codec);
         group.throughput(Throughput::BytesDecimal(records as u64 * RECORD_BYTES as u64));
         group.bench_function(format!("{records} records, {codec:?}"), |bencher| {
@@ -43,8 +45,8 @@ fn codec(criterion: &mut Criterion) {
     let partition = |index| ProducePartition { index, records: Some(batch(1, Codec::None)) };
     let topics =
         vec![ProduceTopic { name: "keyed".into(), partitions: (0..16).map(partition).collect() }];
-    let (request, version) =
-        (ProduceRequest { topics, ..Default::default() }, ProduceRequest::API.max_version);
+    let request = ProduceRequest { topics, ..Default::default() };
+    let version = ProduceRequest::API.max_version;
     let frame = Bytes::from(encode_request(&request, version, 0).concat()).slice(4..);
     let decode = || {
         let mut reader = Reader::new(black_box(frame.clone()), usize::MAX);
@@ -56,7 +58,8 @@ fn codec(criterion: &mut Criterion) {
     let partitions =
         (0..16).map(|index| ProducedPartition { index, ..Default::default() }).collect();
     let topics = vec![ProducedTopic { name: "keyed".into(), partitions }];
-    let (response, (header, _)) = (ProduceResponse { topics, throttle_time_ms: 0 }, decode());
+    let response = ProduceResponse { topics, throttle_time_ms: 0 };
+    let (header, _) = decode();
     criterion.bench_function("encode its response", |bencher| {
         bencher.iter(|| encode_response::<ProduceRequest>(header, black_box(&response)));
     });
@@ -65,7 +68,9 @@ fn codec(criterion: &mut Criterion) {
 /// The index of a full segment of 1 GiB, with an entry for every four records.
 fn index_look_up(criterion: &mut Criterion) {
     const ENTRIES: u32 = 256 << 10;
-    let (mut entries, base, mut rng) = (Vec::new(), Offset(0), fastrand::Rng::with_seed(0));
+    let mut entries = Vec::new();
+    let base = Offset(0);
+    let mut rng = fastrand::Rng::with_seed(0);
     for entry in 0..ENTRIES {
         index::put_offset_entry(
             &mut entries,

@@ -38,7 +38,8 @@ fn stored(batch: Bytes, offset: i64, time: i64, edit: impl FnOnce(&mut Vec<u8>))
     bytes[..8].copy_from_slice(&offset.to_be_bytes());
     bytes[27..43].copy_from_slice(&[time.to_be_bytes(); 2].concat());
     edit(&mut bytes);
-    let (length, crc) = (bytes.len() as u32 - 12, crc_fast::crc32_iscsi(&bytes[21..]));
+    let length = bytes.len() as u32 - 12;
+    let crc = crc_fast::crc32_iscsi(&bytes[21..]);
     bytes[8..12].copy_from_slice(&length.to_be_bytes());
     bytes[17..21].copy_from_slice(&crc.to_be_bytes());
     bytes
@@ -48,12 +49,15 @@ fn entries(entries: &[(u32, usize)]) -> Vec<u8> {
     entries.iter().flat_map(|(delta, at)| [*delta, *at as u32]).flat_map(u32::to_be_bytes).collect()
 }
 
-/// Compacted: a closed segment with offsets 100, 101, 105 and 106, an empty one at 110, and an
+/// A compacted partition: a closed segment with offsets 100, 101, 105 and 106, an empty one at 110, and an
 /// active one with 120. A record's time is its offset in seconds.
 fn partition() -> Home {
     let home = Home::new();
     let log = |offsets: &[i64]| -> Vec<u8> {
-        offsets.iter().flat_map(|it| stored(plain(b"v"), *it, it * 1000, |_| {})).collect()
+        offsets
+            .iter()
+            .flat_map(|offset| stored(plain(b"v"), *offset, offset * 1000, |_| {}))
+            .collect()
     };
     let time_entry =
         |time: i64, delta: u32| [&time.to_be_bytes()[..], &delta.to_be_bytes()].concat();
@@ -176,7 +180,8 @@ fn every_codec_and_every_kind_of_batch_is_read() {
 #[test]
 fn a_users_bytes_cannot_steer_the_terminal_and_json_keeps_them_all() {
     let home = partition();
-    let (hostile, long) = ("\u{1b}[2J\u{9b}\u{202e}\n\"é", "€".repeat(100));
+    let hostile = "\u{1b}[2J\u{9b}\u{202e}\n\"é";
+    let long = "€".repeat(100);
     let values = [hostile.as_bytes(), b"\xff\0", long.as_bytes()];
     fs::write(home.path(LOG), stored(batch(&values, None, Compression::None), 100, 0, |_| {}))
         .unwrap();
@@ -193,20 +198,20 @@ fn a_users_bytes_cannot_steer_the_terminal_and_json_keeps_them_all() {
 #[test]
 fn damage_is_named_by_file_and_byte_after_whole_json() {
     type Change = fn(&mut Vec<u8>);
-    let miscounted: Change = |it| *it = stored(plain(b"v"), 100, 0, |batch| batch[57] = 0x7f);
+    let miscounted: Change = |file| *file = stored(plain(b"v"), 100, 0, |batch| batch[57] = 0x7f);
     let cases: [(_, Change, &[_], _); 12] = [
-        (LOG, |it| it[BATCH + 65] ^= 1, &[LOG], "69: the batch does not match its checksum"),
-        (LOG, |it| it[BATCH + 16] = 1, &[INDEX], "69: the batch's version is 1"),
-        (LOG, |it| it[BATCH + 8] = 0x7f, &[LOG], "69: no batch can have the length"),
-        (LOG, |it| it[BATCH + 7] = 100, &[LOG], "69: the batch's offsets do not follow"),
-        (LOG, |it| it.truncate(4 * BATCH - 1), &["t-0"], "207: the file ends 68 bytes into"),
-        (LOG, |it| it.truncate(BATCH + 5), &[LOG], "69: the file ends 5 bytes into"),
-        (LOG, |it| it.resize(4096, 0), &[LOG], "276: there are zeros"),
+        (LOG, |file| file[BATCH + 65] ^= 1, &[LOG], "69: the batch does not match its checksum"),
+        (LOG, |file| file[BATCH + 16] = 1, &[INDEX], "69: the batch's version is 1"),
+        (LOG, |file| file[BATCH + 8] = 0x7f, &[LOG], "69: no batch can have the length"),
+        (LOG, |file| file[BATCH + 7] = 100, &[LOG], "69: the batch's offsets do not follow"),
+        (LOG, |file| file.truncate(4 * BATCH - 1), &["t-0"], "207: the file ends 68 bytes into"),
+        (LOG, |file| file.truncate(BATCH + 5), &[LOG], "69: the file ends 5 bytes into"),
+        (LOG, |file| file.resize(4096, 0), &[LOG], "276: there are zeros"),
         (LOG, miscounted, &[LOG, "--records"], "0: the batch counts 2130706433 records"),
-        (INDEX, |it| it.truncate(11), &[INDEX], "8: the file ends 3 bytes into an entry"),
-        (INDEX, |it| it[15] += 1, &["t-0"], "8: the log has no batch"),
-        (INDEX, |it| it[7] *= 2, &[INDEX], "0: the log has no batch"),
-        (TIME_INDEX, |it| it.rotate_left(12), &[TIME_INDEX], "12: the entry does not follow"),
+        (INDEX, |file| file.truncate(11), &[INDEX], "8: the file ends 3 bytes into an entry"),
+        (INDEX, |file| file[15] += 1, &["t-0"], "8: the log has no batch"),
+        (INDEX, |file| file[7] *= 2, &[INDEX], "0: the log has no batch"),
+        (TIME_INDEX, |file| file.rotate_left(12), &[TIME_INDEX], "12: the entry does not follow"),
     ];
     // Side by side, since each waits to see whether a broker is still writing.
     std::thread::scope(|scope| {
@@ -264,7 +269,8 @@ fn a_wrong_path_is_told_what_to_pass() {
 #[test]
 fn a_reader_that_stops_early_is_not_an_error() {
     let home = partition();
-    let log: Vec<u8> = (100..5000).flat_map(|it| stored(plain(b"v"), it, 0, |_| {})).collect();
+    let log: Vec<u8> =
+        (100..5000).flat_map(|offset| stored(plain(b"v"), offset, 0, |_| {})).collect();
     fs::write(home.path(LOG), log).unwrap();
     let mut command = sapwood(&["inspect", home.path(LOG).to_str().unwrap()]);
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();

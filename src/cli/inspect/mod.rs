@@ -1,4 +1,4 @@
-//! `sapwood inspect`.
+//! `sapwood inspect`, with a function for each of its views. `tools::inspect` does the reading.
 
 mod rows;
 
@@ -8,7 +8,7 @@ use super::report::{Cell, Format, Report, field, note};
 use super::{Failure, values};
 use crate::base::{Offset, Timestamp};
 use crate::tools::inspect::{
-    Goal, IndexReader, Kind, LogReader, Segment, Summary, Target, look_up,
+    IndexReader, Kind, LogReader, Query, Segment, Summary, Target, Trace, look_up,
 };
 
 /// Show what a partition's files hold, sapwood's or Kafka's
@@ -35,9 +35,9 @@ pub struct Inspect {
 impl Inspect {
     pub fn run(self) -> Result<(), Failure> {
         let target = Target::find(&self.path)?;
-        let goal = self.offset.map(|it| Goal::Offset(Offset(it))).or(self.time.map(Goal::Time));
-        self.format.print(|report| match (target, goal) {
-            (target, Some(goal)) => route(report, &self.path, target, goal),
+        let query = self.offset.map(Offset).map(Query::Offset).or(self.time.map(Query::Time));
+        self.format.print(|report| match (target, query) {
+            (target, Some(query)) => trace(report, &self.path, target, query),
             (target, None) if self.records => records(report, &target.segments()),
             (Target::Partition(all), None) => segments(report, &all),
             (Target::File(segment, Kind::Log), None) => batches(report, &segment),
@@ -60,17 +60,16 @@ fn segments(report: &mut Report, segments: &[Segment]) -> Result<(), Failure> {
 }
 
 fn batches(report: &mut Report, segment: &Segment) -> Result<(), Failure> {
-    let (mut log, mut end) = (LogReader::open(segment)?, 0);
+    let mut log = LogReader::open(segment)?;
+    let mut end = 0;
     report.table("batches")?;
     while let Some(batch) = log.next()? {
         report.row(&rows::batch(&batch))?;
         end = batch.end();
     }
-    if end < log.file_bytes() {
-        note(format_args!(
-            "the file has {} bytes of padding from byte {end}",
-            log.file_bytes() - end
-        ));
+    let padding = log.file_bytes().saturating_sub(end);
+    if padding > 0 {
+        note(format_args!("the file has {padding} bytes of padding from byte {end}"));
     }
     Ok(())
 }
@@ -86,7 +85,8 @@ fn records(report: &mut Report, segments: &[Segment]) -> Result<(), Failure> {
             opened => opened?,
         };
         while let Some(batch) = log.next()? {
-            log.records(&batch)?.try_for_each(|it| report.row(&rows::record(&batch, it)))?;
+            log.records(&batch)?
+                .try_for_each(|record| report.row(&rows::record(&batch, record)))?;
         }
     }
     Ok(())
@@ -112,34 +112,35 @@ fn entries(report: &mut Report, segment: &Segment, kind: Kind) -> Result<(), Fai
     Ok(())
 }
 
-fn route(report: &mut Report, path: &Path, target: Target, goal: Goal) -> Result<(), Failure> {
-    let found = match look_up(&target.segments(), goal) {
+/// Prints each step of a look-up, and the record that it finds.
+fn trace(report: &mut Report, path: &Path, target: Target, query: Query) -> Result<(), Failure> {
+    let found = match look_up(&target.segments(), query) {
         // Compaction may have merged a segment into another since they were listed.
-        Err(error) if error.is_missing_file() => look_up(&Target::find(path)?.segments(), goal),
+        Err(error) if error.is_missing_file() => look_up(&Target::find(path)?.segments(), query),
         found => found,
     };
-    let mut route = found?.ok_or_else(|| {
-        let goal = match goal {
-            Goal::Offset(offset) => format!("offset {offset}"),
-            Goal::Time(time) => Cell::Time(time).to_string(),
+    let mut trace = found?.ok_or_else(|| {
+        let query = match query {
+            Query::Offset(offset) => format!("offset {offset}"),
+            Query::Time(time) => Cell::Time(time).to_string(),
         };
-        Failure::new(format!("the files have no record at or after {goal}"))
+        Failure::new(format!("the files have no record at or after {query}"))
     })?;
-    let (segment, batch) = (&route.segment, &route.batch);
-    let file = segment.file_name(Kind::Log);
-    let (base, state) = (field("base_offset", segment.base), field("state", segment.state.name()));
-    report.object("segment", Some(&[field("file", file), base, state]))?;
-    if let Goal::Time(_) = goal {
-        report.object("time_index_entry", route.time_entry.as_ref().map(rows::entry).as_deref())?;
+    let Trace { ref segment, ref batch, .. } = trace;
+    let file = field("file", segment.file_name(Kind::Log));
+    let fields = [file, field("base_offset", segment.base), field("state", segment.state.name())];
+    report.object("segment", Some(&fields))?;
+    if let Query::Time(_) = query {
+        report.object("time_index_entry", trace.time_entry.as_ref().map(rows::entry).as_deref())?;
     }
-    report.object("index_entry", route.index_entry.as_ref().map(rows::entry).as_deref())?;
-    let from = route.index_entry.and_then(|entry| entry.position).unwrap_or_default();
-    let scan = [field("from_position", from), field("batches_skipped", route.batches_skipped)];
+    report.object("index_entry", trace.index_entry.as_ref().map(rows::entry).as_deref())?;
+    let from = trace.index_entry.and_then(|entry| entry.position).unwrap_or_default();
+    let scan = [field("from_position", from), field("batches_skipped", trace.batches_skipped)];
     report.object("scan", Some(&scan))?;
     report.object("batch", Some(&rows::batch(batch)))?;
-    let record = route.log.records(batch)?.find(|it| goal.is_met_by(&batch.header, it));
-    report.object("record", record.map(|it| rows::record(batch, it)).as_deref())?;
-    if let (Goal::Offset(wanted), Some(record)) = (goal, record)
+    let record = trace.log.records(batch)?.find(|record| query.is_met_by(&batch.header, record));
+    report.object("record", record.map(|record| rows::record(batch, record)).as_deref())?;
+    if let (Query::Offset(wanted), Some(record)) = (query, record)
         && batch.header.offset_of(&record) != wanted
     {
         note(format_args!("there is no record at offset {wanted}, so this is the next one"));

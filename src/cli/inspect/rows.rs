@@ -1,28 +1,29 @@
-//! The fields that `sapwood inspect` prints for each thing.
+//! The fields that `sapwood inspect` prints for a segment, a batch, a record and an index entry.
 
 use crate::cli::report::{Cell, Field, field};
+use crate::kafka::format::batch::Header;
 use crate::kafka::format::compression::Codec;
 use crate::kafka::format::record::Record;
 use crate::tools::inspect::{Entry, Kind, Segment, StoredBatch, Summary, control_type};
 
-pub fn segment(segment: &Segment, it: &Summary, failed: bool) -> Vec<Field<'static>> {
+pub fn segment(segment: &Segment, summary: &Summary, is_damaged: bool) -> Vec<Field<'static>> {
     vec![
         field("file", segment.file_name(Kind::Log)).json_only(),
         field("base_offset", segment.base),
-        field("state", if failed { "damaged" } else { segment.state.name() }),
-        field("first_offset", it.first_offset),
-        field("last_offset", it.last_offset),
-        field("first_timestamp", it.first_timestamp),
-        field("max_timestamp", it.max_timestamp),
-        field("bytes", it.log_bytes),
-        field("index_entries", it.index_entries),
-        field("time_entries", it.time_index_entries),
-        field("gap_entries", it.gaps_entries).json_only(),
+        field("state", if is_damaged { "damaged" } else { segment.state.name() }),
+        field("first_offset", summary.first_offset),
+        field("last_offset", summary.last_offset),
+        field("first_timestamp", summary.first_timestamp),
+        field("max_timestamp", summary.max_timestamp),
+        field("bytes", summary.log_bytes),
+        field("index_entries", summary.index_entries),
+        field("time_entries", summary.time_index_entries),
+        field("gap_entries", summary.gaps_entries).json_only(),
     ]
 }
 
 pub fn batch(batch: &StoredBatch) -> Vec<Field<'static>> {
-    let (header, producer) = (&batch.header, &batch.header.producer);
+    let header @ Header { producer, .. } = &batch.header;
     let if_idempotent = |number: i64| producer.is_idempotent().then_some(number);
     let horizon = header.delete_horizon();
     let notes = [
@@ -65,7 +66,8 @@ pub fn record<'a>(batch: &StoredBatch, record: Record<'a>) -> Vec<Field<'a>> {
 }
 
 pub fn entry(entry: &Entry) -> Vec<Field<'static>> {
-    let (number, offset) = (field("entry", entry.number), field("offset", entry.offset));
+    let number = field("entry", entry.number);
+    let offset = field("offset", entry.offset);
     match (entry.timestamp, entry.aborted) {
         (Some(timestamp), _) => vec![number, field("timestamp", timestamp), offset],
         (_, Some(aborted)) => vec![

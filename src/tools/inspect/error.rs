@@ -1,12 +1,15 @@
-//! What can be wrong with a path or a file, and telling damage from a write in progress.
+//! The errors of `inspect`, and the retries that tell damage from a write in progress.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use crate::kafka::format::batch::Header;
+use crate::kafka::format::check::Flaw;
+
 /// How long a write or a swap of files may take before what it left counts as damage.
-const SETTLE_FOR: Duration = Duration::from_secs(1);
-const SETTLE_STEP: Duration = Duration::from_millis(20);
+const WRITE_GRACE: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Debug, thiserror::Error)]
 pub enum InspectError {
@@ -23,20 +26,15 @@ pub enum InspectError {
     Damaged { path: PathBuf, byte: u64, damage: Damage },
 }
 
+/// What is wrong at one byte of a file.
 #[derive(Debug, thiserror::Error)]
 pub enum Damage {
     #[error("the file ends {found} bytes into {what}")]
     CutShort { what: &'static str, found: usize },
     #[error("there are zeros in place of a batch")]
     Zeros,
-    #[error("the batch's version is {0}, and only 2 is known")]
-    Magic(i8),
-    #[error("no batch can have the length {0}")]
-    Length(i32),
-    #[error("the batch does not match its checksum")]
-    Checksum,
-    #[error("the batch's offsets do not follow those before it")]
-    BatchOrder,
+    #[error("{}", describe(*.0, .1))]
+    Batch(Flaw, Header),
     #[error("the batch's codec is unknown")]
     Codec,
     #[error(transparent)]
@@ -46,39 +44,54 @@ pub enum Damage {
     #[error("the entry does not follow the one before it")]
     EntryOrder,
     #[error("the log has no batch that matches the entry at position {0}")]
-    Astray(u64),
+    NoSuchBatch(u64),
+}
+
+/// Describes a flaw with the value that was found, which the broker's own messages leave out.
+fn describe(flaw: Flaw, header: &Header) -> String {
+    match flaw {
+        Flaw::Magic => format!("the batch's version is {}, and only 2 is known", header.magic),
+        Flaw::Length => format!("no batch can have the length {}", header.length),
+        Flaw::Checksum => "the batch does not match its checksum".into(),
+        Flaw::Offset => "the batch's offsets do not follow those before it".into(),
+        _ => flaw.text().into(),
+    }
 }
 
 impl InspectError {
+    /// Returns a function for `map_err` that names `path` in an I/O error.
     pub(super) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { path: path.into(), cause }
     }
 
-    /// Retention and compaction remove files at any moment.
+    /// Whether a file is gone. That is no fault, since retention and compaction remove files at any
+    /// moment.
     pub fn is_missing_file(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }
 
-    fn is_in_a_changing_place(&self) -> bool {
+    /// Whether this is damage in a file or a directory that has only just been changed.
+    fn may_be_a_write(&self) -> bool {
         let Self::Damaged { path, .. } = self else { return false };
         let changed = |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok();
-        path.ancestors().take(2).filter_map(changed).any(|ago| ago < SETTLE_FOR)
+        path.ancestors().take(2).filter_map(changed).any(|ago| ago < WRITE_GRACE)
     }
 }
 
-/// Repeats a read that finds damage: once in any case, and again while a broker may be at work.
-pub(super) fn settled<T>(
+/// Calls `read`, and repeats it if it finds damage: once in any case, and again for as long as a
+/// broker may be in the middle of a write.
+pub(super) fn with_retries<T>(
     mut read: impl FnMut() -> Result<T, InspectError>,
 ) -> Result<T, InspectError> {
-    match read() {
-        Err(InspectError::Damaged { .. }) => {}
-        result => return result,
+    let first = read();
+    if !matches!(first, Err(InspectError::Damaged { .. })) {
+        return first;
     }
     let since = Instant::now();
     loop {
         match read() {
-            Err(error) if error.is_in_a_changing_place() && since.elapsed() < SETTLE_FOR => {
-                std::thread::sleep(SETTLE_STEP);
+            Err(error) if error.may_be_a_write() && since.elapsed() < WRITE_GRACE => {
+                std::thread::sleep(RETRY_PAUSE);
             }
             result => return result,
         }

@@ -2,28 +2,30 @@
 
 use bytes::Buf;
 
-use super::error::{Damage, settled};
+use super::error::{Damage, with_retries};
 use super::window::Window;
 use super::{InspectError, Kind, Segment};
 use crate::base::{Offset, Position, Timestamp};
 use crate::kafka::format::index::{OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES, UNLISTED_GAPS};
 use crate::kafka::format::transaction::{ABORTED_ENTRY_BYTES, Aborted};
 
+/// An entry of any of a segment's indexes.
 #[derive(Clone, Copy)]
 pub struct Entry {
     pub kind: Kind,
-    /// Its place in its file, from 0.
+    /// The entry's number in its file, from 0.
     pub number: u64,
     pub offset: Offset,
-    /// In an `.index` or a `.gaps` file.
+    /// Set in an `.index` or a `.gaps` file.
     pub position: Option<Position>,
-    /// In a time index.
+    /// Set in a `.timeindex`.
     pub timestamp: Option<Timestamp>,
-    /// In a `.txnindex`. The offset is then that of its marker.
+    /// Set in a `.txnindex`. `offset` is then that of the transaction's marker.
     pub aborted: Option<Aborted>,
 }
 
 impl Entry {
+    /// The entry's position in its file.
     pub(super) fn byte(&self) -> u64 {
         self.number * entry_bytes(self.kind) as u64
     }
@@ -57,8 +59,8 @@ impl IndexReader {
         Ok(Self { window: Window::open(segment.path(kind))?, kind, base: segment.base, last: None })
     }
 
-    /// The last entry of those at the front that are `wanted`. Brokers do without an index that
-    /// is missing or outdated, so here it counts as empty.
+    /// Reads entries while they are `wanted`, and returns the last that is. Brokers do without an
+    /// index that is missing or outdated, so here it counts as empty.
     pub(super) fn last_where(
         segment: &Segment,
         kind: Kind,
@@ -77,13 +79,14 @@ impl IndexReader {
     }
 
     pub fn next(&mut self) -> Result<Option<Entry>, InspectError> {
-        let entry = settled(|| self.read().inspect_err(|_| self.window.forget()))?;
+        let entry = with_retries(|| self.read().inspect_err(|_| self.window.invalidate()))?;
         self.last = entry.or(self.last);
         Ok(entry)
     }
 
     fn read(&mut self) -> Result<Option<Entry>, InspectError> {
-        let (kind, size) = (self.kind, entry_bytes(self.kind));
+        let kind = self.kind;
+        let size = entry_bytes(kind);
         let number = self.last.map_or(0, |last| last.number + 1);
         let at = number * size as u64;
         if at >= self.window.len || self.is_unused(at, size)? {
@@ -103,20 +106,21 @@ impl IndexReader {
             None => (self.base + bytes.get_i32().into(), bytes.try_get_u32().ok().map(Position)),
         };
         let entry = Entry { kind, number, offset, position, timestamp, aborted };
-        match offset >= self.base && self.last.is_none_or(|last| entry.follows(&last)) {
-            true => Ok(Some(entry)),
-            false => Err(self.window.damaged(at, Damage::EntryOrder)),
+        if offset < self.base || self.last.is_some_and(|last| !entry.follows(&last)) {
+            return Err(self.window.damaged(at, Damage::EntryOrder));
         }
+        Ok(Some(entry))
     }
 
-    /// Kafka fills its active indexes with zeros. Only a record dated 1970 makes an entry of them.
+    /// Whether the index has only zeros from `at` on, as Kafka's preallocated ones do. A time index
+    /// of a single entry may rightly be zeros, for a record dated 1970.
     fn is_unused(&mut self, at: u64, size: usize) -> Result<bool, InspectError> {
         let is_only_time_entry = self.kind == Kind::TimeIndex && self.window.len == size as u64;
         if is_only_time_entry || self.window.read(at, size)? != &[0; ABORTED_ENTRY_BYTES][..size] {
             return Ok(false);
         }
-        let is_unused = self.window.is_zero_from(at)?;
-        self.window.forget(); // If more has come since, so has this entry.
+        let is_unused = self.window.is_zero(at..self.window.len)?;
+        self.window.invalidate(); // If a later entry has just been written, so has this one.
         Ok(is_unused)
     }
 }

@@ -1,18 +1,22 @@
 //! Streams the batches of a `.log` file, checking each.
 
-use super::error::{Damage, settled};
+use super::error::{Damage, with_retries};
 use super::window::Window;
 use super::{Entry, InspectError, Kind, Segment};
 use crate::base::Offset;
-use crate::kafka::format::batch::{self, HEADER_BYTES, Header, MAGIC, MAX_BYTES};
+use crate::kafka::format::batch::{HEADER_BYTES, Header};
+use crate::kafka::format::check::{BatchCheck, Flaw};
 use crate::kafka::format::compression::Decompressor;
-use crate::kafka::format::record::Record;
+use crate::kafka::format::record::{self, Record};
+use crate::kafka::format::trailer;
 use crate::kafka::format::transaction::Decision;
+use crate::storage::segment::salvage::MOST_OFFSETS;
 
 /// Direct I/O pads the active segment to a multiple of this.
 const BLOCK_BYTES: u64 = 4096;
 const MAX_EXPANDED_BYTES: usize = 256 << 20;
 
+/// A batch that has passed its checks, and its position in the file.
 #[derive(Clone, Copy)]
 pub struct StoredBatch {
     pub position: u64,
@@ -45,21 +49,24 @@ impl LogReader {
         })
     }
 
-    /// With any padding.
+    /// The file's length, with any padding.
     pub fn file_bytes(&self) -> u64 {
         self.window.len
     }
 
+    /// Returns the next batch, or `None` at the end of the file or at its padding.
     pub fn next(&mut self) -> Result<Option<StoredBatch>, InspectError> {
-        let batch = settled(|| self.read().inspect_err(|_| self.window.forget()))?;
+        let batch = with_retries(|| self.read().inspect_err(|_| self.window.invalidate()))?;
         if let Some(batch) = batch {
-            (self.position, self.least_offset) = (batch.end(), batch.header.last_offset().next());
+            self.position = batch.end();
+            self.least_offset = batch.header.last_offset().next();
         }
         Ok(batch)
     }
 
-    /// Goes to the batch that an index entry points at. An unsealed segment's entry may have been
-    /// written before its batch: then this goes to the start, and gives `false`.
+    /// Goes to the batch that an index entry points at, and fails if there is none. In a segment
+    /// that is still being written, an entry may be ahead of its batch: then this goes to the start
+    /// of the file, and returns `false`.
     pub fn seek(&mut self, entry: &Entry) -> Result<bool, InspectError> {
         let position = entry.position.map_or(0, u64::from);
         self.go_to(position);
@@ -67,12 +74,12 @@ impl LogReader {
         if entry.kind == Kind::Gaps && position == self.window.len {
             return Ok(true);
         }
-        let matches = |header: Header| match entry.kind {
+        let matches = |StoredBatch { header, .. }| match entry.kind {
             Kind::Gaps => header.base_offset == entry.offset,
             // Kafka before 4.0 made one entry for several batches that were appended together.
             _ => header.last_offset() <= entry.offset,
         };
-        if self.read().is_ok_and(|batch| batch.is_some_and(|it| matches(it.header))) {
+        if self.read().is_ok_and(|batch| batch.is_some_and(matches)) {
             return Ok(true);
         }
         // Either file may be at fault. A walk from the start fails if it is the log.
@@ -84,96 +91,94 @@ impl LogReader {
                 break;
             }
         }
-        if last.is_some_and(|it| it.position == position && matches(it.header)) {
+        if last.is_some_and(|batch| batch.position == position && matches(batch)) {
             self.go_to(position);
             Ok(true)
         } else if last.is_none() && !self.segment.state.is_sealed() {
             self.go_to(0);
             Ok(false)
         } else {
-            let (path, damage) = (self.segment.path(entry.kind), Damage::Astray(position));
+            let path = self.segment.path(entry.kind);
+            let damage = Damage::NoSuchBatch(position);
             Err(InspectError::Damaged { path, byte: entry.byte(), damage })
         }
     }
 
-    pub(super) fn go_to(&mut self, position: u64) {
-        (self.position, self.least_offset) = (position, self.segment.base);
+    fn go_to(&mut self, position: u64) {
+        self.position = position;
+        self.least_offset = self.segment.base;
     }
 
-    /// The records of a batch that `next` gave, once all of them are known to be sound.
+    /// Returns the records of a batch that `next` has returned, once all of them are known to be
+    /// sound.
     pub fn records(
         &mut self,
         batch: &StoredBatch,
     ) -> Result<impl Iterator<Item = Record<'_>> + use<'_>, InspectError> {
         let StoredBatch { position, header } = *batch;
         self.window.read(position, header.size())?;
-        let packed = self.window.held(position, header.size()).get(HEADER_BYTES..).unwrap_or(&[]);
+        let packed =
+            self.window.buffered(position, header.size()).get(HEADER_BYTES..).unwrap_or(&[]);
         let damaged = |damage| self.window.damaged(position, damage);
         let codec = header.codec().ok_or_else(|| damaged(Damage::Codec))?;
         // A batch that compaction has emptied keeps its codec, but has no stream.
         let plain = match packed {
             [] => packed,
-            _ => self.decompressor.plain(codec, packed).map_err(|it| damaged(it.into()))?,
+            _ => self.decompressor.plain(codec, packed).map_err(|error| damaged(error.into()))?,
         };
-        let (mut rest, counted) = (plain, header.record_count);
-        let found = (0..counted).map_while(|_| Record::decode(&mut rest)).count() as i32;
-        match found == counted && rest.is_empty() {
-            true => Ok(crate::kafka::format::record::iter(plain)),
-            false => Err(damaged(Damage::Records { counted, found })),
-        }
+        let counted = header.record_count;
+        let checked = record::check_count(plain, counted, Record::decode);
+        checked.map_err(|found| damaged(Damage::Records { counted, found }))?;
+        Ok(record::iter(plain))
     }
 
+    /// Reads the batch at the reader's position, without moving on. Returns `None` at the end.
     fn read(&mut self) -> Result<Option<StoredBatch>, InspectError> {
         let position = self.position;
         if position >= self.window.len {
             return Ok(None);
         }
         let front = self.window.read(position, HEADER_BYTES)?;
-        let (header, found) = (Header::parse(front), front.len());
-        let is_zero = front.iter().all(|byte| *byte == 0);
+        let header = Header::parse(front);
+        let found = front.len();
+        let is_zero = trailer::is_zero(front);
         let may_be_padding = header.is_none_or(|header| header.length == 0);
         let damage = match header {
             _ if found == 0 || (may_be_padding && self.is_padding(found)?) => return Ok(None),
             None => Damage::CutShort { what: "a batch", found },
             Some(_) if is_zero => Damage::Zeros,
-            Some(header) => match self.check(&header)? {
-                Some(damage) => damage,
-                None => return Ok(Some(StoredBatch { position, header })),
-            },
+            Some(header) => return self.check(header).map(Some),
         };
         Err(self.window.damaged(position, damage))
     }
 
-    /// Ours, or Kafka's with `preallocate`. A few zeros off a boundary are the start of an offset.
+    /// Whether the rest of the file is padding: ours, or Kafka's with `preallocate`. `zeros` is how
+    /// much is left, up to the size of a header. A few zeros that do not end on a block boundary
+    /// are the start of an offset, in a batch that is cut short.
     fn is_padding(&mut self, zeros: usize) -> Result<bool, InspectError> {
         let is_plausible = zeros == HEADER_BYTES || self.window.len.is_multiple_of(BLOCK_BYTES);
         let is_allowed = is_plausible && !self.segment.state.is_sealed();
         Ok(is_allowed && self.window.is_padding_from(self.position)?)
     }
 
-    fn check(&mut self, header: &Header) -> Result<Option<Damage>, InspectError> {
-        if header.magic != MAGIC {
-            return Ok(Some(Damage::Magic(header.magic)));
-        }
-        if !(HEADER_BYTES..=MAX_BYTES).contains(&header.size()) {
-            return Ok(Some(Damage::Length(header.length)));
-        }
-        let bytes = self.window.read(self.position, header.size())?;
-        // Indexes hold 31 bits of an offset, so a broker rolls before it would need more.
-        let offsets = self.least_offset..=self.segment.base + i32::MAX.into();
-        Ok(if bytes.len() < header.size() {
-            Some(Damage::CutShort { what: "a batch", found: bytes.len() })
-        } else if !batch::crc_matches(header, bytes) {
-            Some(Damage::Checksum)
-        } else if !offsets.contains(&header.base_offset) || header.last_offset_delta < 0 {
-            Some(Damage::BatchOrder)
-        } else {
-            header.codec().is_none().then_some(Damage::Codec)
-        })
+    /// Reads and checks the batch at the reader's position, which begins with `header`.
+    fn check(&mut self, header: Header) -> Result<StoredBatch, InspectError> {
+        let position = self.position;
+        let base_offsets = self.least_offset..self.segment.base + MOST_OFFSETS;
+        let check = BatchCheck { base_offsets, ..BatchCheck::within(Offset(0)..Offset::MAX) };
+        let size = check.framing(&header).map_or(0, |()| header.size());
+        let bytes = self.window.read(position, size)?;
+        let damage = match check.batch(&header, bytes) {
+            Err(Flaw::CutShort) => Damage::CutShort { what: "a batch", found: bytes.len() },
+            Err(flaw) => Damage::Batch(flaw, header),
+            Ok(()) if header.codec().is_none() => Damage::Codec,
+            Ok(()) => return Ok(StoredBatch { position, header }),
+        };
+        Err(self.window.damaged(position, damage))
     }
 }
 
-/// What a control batch's record marks.
+/// Names the kind of a control batch's record. Returns `None` for any other batch.
 pub fn control_type(header: &Header, record: &Record<'_>) -> Option<&'static str> {
     header.is_control().then(|| match Decision::of(record) {
         Some(Decision::Abort) => "abort",

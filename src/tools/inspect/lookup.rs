@@ -1,19 +1,20 @@
-//! Finds a record as a broker does: segment, index entry, position, batch.
+//! Finds a record as a broker does: first its segment, then an index entry, and from that position
+//! its batch.
 
-use super::error::settled;
+use super::error::with_retries;
 use super::{Entry, IndexReader, InspectError, Kind, LogReader, Segment, StoredBatch, Summary};
 use crate::base::{Offset, Timestamp};
 use crate::kafka::format::batch::Header;
 use crate::kafka::format::record::Record;
 
-/// The first record at or after this is wanted.
+/// Asks for the first record at or after an offset or a time.
 #[derive(Clone, Copy)]
-pub enum Goal {
+pub enum Query {
     Offset(Offset),
     Time(Timestamp),
 }
 
-impl Goal {
+impl Query {
     fn may_be_in(self, header: &Header) -> bool {
         match self {
             Self::Offset(offset) => header.last_offset() >= offset,
@@ -29,47 +30,52 @@ impl Goal {
     }
 }
 
-pub struct Route {
+/// Each step by which a look-up has found its batch.
+pub struct Trace {
     pub segment: Segment,
+    /// The entry of the time index that gave the offset to look up.
     pub time_entry: Option<Entry>,
-    /// Without one, the scan starts at position 0.
+    /// The entry of the offset index at which the scan began. Without one, it began at position 0.
     pub index_entry: Option<Entry>,
     pub batches_skipped: u64,
     pub batch: StoredBatch,
-    /// Still open, so that the batch's records outlast the file's name.
+    /// The segment's log, still open, so that the batch can be read even if the file is deleted.
     pub log: LogReader,
 }
 
-/// `None` if every record is before the goal.
-pub fn look_up(segments: &[Segment], goal: Goal) -> Result<Option<Route>, InspectError> {
-    let first = match goal {
-        Goal::Offset(offset) => segments.partition_point(|it| it.base <= offset).saturating_sub(1),
-        Goal::Time(_) => 0,
+/// Searches `segments`, which are in order. Returns `None` if every record is before the one asked
+/// for.
+pub fn look_up(segments: &[Segment], query: Query) -> Result<Option<Trace>, InspectError> {
+    let first = match query {
+        Query::Offset(offset) => {
+            segments.partition_point(|segment| segment.base <= offset).saturating_sub(1)
+        }
+        Query::Time(_) => 0,
     };
     // Compaction may have taken the rest of a segment's records, so the next is tried too.
     for segment in &segments[first..] {
-        if let Some(route) = settled(|| search(segment, goal))? {
-            return Ok(Some(route));
+        if let Some(trace) = with_retries(|| search(segment, query))? {
+            return Ok(Some(trace));
         }
     }
     Ok(None)
 }
 
-fn search(segment: &Segment, goal: Goal) -> Result<Option<Route>, InspectError> {
-    let (time_entry, offset) = match goal {
-        Goal::Offset(offset) => (None, Some(offset)),
-        Goal::Time(time) => {
+fn search(segment: &Segment, query: Query) -> Result<Option<Trace>, InspectError> {
+    let (time_entry, offset) = match query {
+        Query::Offset(offset) => (None, Some(offset)),
+        Query::Time(time) => {
             let (summary, read) = Summary::read(segment);
             // If there is damage, the search will meet whatever of it matters.
             if read.is_ok() && summary.max_timestamp < Some(time) {
                 return Ok(None);
             }
-            let is_early = |it: &Entry| it.timestamp <= Some(time);
+            let is_early = |entry: &Entry| entry.timestamp <= Some(time);
             let entry = IndexReader::last_where(segment, Kind::TimeIndex, is_early)?;
-            (entry, entry.map(|it| it.offset))
+            (entry, entry.map(|entry| entry.offset))
         }
     };
-    let is_early = |it: &Entry| Some(it.offset) <= offset;
+    let is_early = |entry: &Entry| Some(entry.offset) <= offset;
     let mut index_entry = IndexReader::last_where(segment, Kind::Index, is_early)?;
     let mut log = LogReader::open(segment)?;
     if index_entry.map(|entry| log.seek(&entry)).transpose()? == Some(false) {
@@ -78,16 +84,11 @@ fn search(segment: &Segment, goal: Goal) -> Result<Option<Route>, InspectError> 
     let mut batches_skipped = 0;
     while let Some(batch) = log.next()? {
         let header = &batch.header;
-        if goal.may_be_in(header) && log.records(&batch)?.any(|it| goal.is_met_by(header, &it)) {
+        let is_wanted = |record| query.is_met_by(header, &record);
+        if query.may_be_in(header) && log.records(&batch)?.any(is_wanted) {
             let segment = segment.clone();
-            return Ok(Some(Route {
-                segment,
-                time_entry,
-                index_entry,
-                batches_skipped,
-                batch,
-                log,
-            }));
+            let trace = Trace { segment, time_entry, index_entry, batches_skipped, batch, log };
+            return Ok(Some(trace));
         }
         batches_skipped += 1;
     }

@@ -15,7 +15,7 @@ mod window;
 pub use error::InspectError;
 pub use index::{Entry, IndexReader};
 pub use log::{LogReader, StoredBatch, control_type};
-pub use lookup::{Goal, look_up};
+pub use lookup::{Query, Trace, look_up};
 pub use segment::{Kind, Segment};
 pub use summary::Summary;
 pub use target::Target;

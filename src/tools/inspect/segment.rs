@@ -1,4 +1,5 @@
-//! Segments, as the names in a directory give them.
+//! Works out a partition's segments from the names in its directory. No checkpoint is read, so
+//! Kafka's directories serve as well as ours.
 
 use std::path::{Path, PathBuf};
 
@@ -30,6 +31,7 @@ impl Kind {
     }
 }
 
+/// A segment's part in its log, as far as the names of the files tell.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
     Closed,
@@ -38,11 +40,12 @@ pub enum State {
     Cleaned,
     /// Compaction's output, complete and about to replace its sources.
     Swap,
+    /// Expired or replaced, and about to be removed.
     Deleted,
 }
 
 impl State {
-    /// Those whose name ends their files' names.
+    /// The states whose name is added to the names of the segment's files.
     const TRANSIENT: [Self; 3] = [Self::Cleaned, Self::Swap, Self::Deleted];
 
     pub fn name(self) -> &'static str {
@@ -55,12 +58,13 @@ impl State {
         }
     }
 
-    /// Whether consumers read it.
+    /// Whether consumers read such a segment.
     pub fn is_live(self) -> bool {
         !Self::TRANSIENT.contains(&self)
     }
 
-    /// Whether its files must be exact: no padding, and indexes that agree with the log.
+    /// Whether such a segment's files must be exact: no padding, and indexes that agree with the
+    /// log.
     pub fn is_sealed(self) -> bool {
         matches!(self, Self::Closed | Self::Swap)
     }
@@ -74,7 +78,7 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// Every segment that has a `.log`, by base offset.
+    /// Lists every segment that has a `.log`, by base offset.
     pub fn list(dir: &Path) -> Result<Vec<Self>, InspectError> {
         let mut segments = Vec::new();
         for entry in dir.read_dir().map_err(InspectError::io(dir))? {
@@ -84,7 +88,7 @@ impl Segment {
             }
         }
         segments.sort();
-        if let Some(newest) = segments.iter_mut().rfind(|it| it.state.is_live()) {
+        if let Some(newest) = segments.iter_mut().rfind(|segment| segment.state.is_live()) {
             newest.state = State::Active;
         }
         Ok(segments)
@@ -95,8 +99,8 @@ impl Segment {
         let (mut segment, kind) = Self::parse(path)?;
         // Where the directory cannot be listed, the active segment's laxer rules apply.
         let others = Self::list(&segment.dir).unwrap_or_default();
-        let has_successor = others.iter().any(|it| it.state.is_live() && it.base > segment.base);
-        if segment.state.is_live() && !has_successor {
+        let is_later = |other: &Self| other.state.is_live() && other.base > segment.base;
+        if segment.state.is_live() && !others.iter().any(is_later) {
             segment.state = State::Active;
         }
         Some((segment, kind))

@@ -1,4 +1,4 @@
-//! What a path stands for.
+//! Tells whether the path given to `inspect` is a partition or one of a segment's files.
 
 use std::path::Path;
 
@@ -31,10 +31,10 @@ impl Target {
         }
     }
 
-    /// The segments that hold its records.
+    /// The segments whose records are to be read: a partition's live ones, or the file's own.
     pub fn segments(self) -> Vec<Segment> {
         match self {
-            Self::Partition(all) => all.into_iter().filter(|it| it.state.is_live()).collect(),
+            Self::Partition(all) => all.into_iter().filter(|each| each.state.is_live()).collect(),
             Self::File(segment, _) => vec![segment],
         }
     }

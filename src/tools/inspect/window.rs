@@ -1,4 +1,5 @@
-//! A buffered view of a file that someone else may be writing.
+//! A buffered view of a file that a broker may be writing. It uses plain blocking reads, so it
+//! works on any file system and needs no runtime.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -8,14 +9,17 @@ use std::path::PathBuf;
 use super::InspectError;
 use super::error::Damage;
 use crate::kafka::format::trailer;
+use crate::storage::segment::window::parts;
 
 const READ_AHEAD_BYTES: usize = 64 << 10;
 
 pub struct Window {
     path: PathBuf,
     file: File,
-    /// The length when it was opened. Readers stop there, or they might chase a writer for ever.
+    /// The file's length when it was opened. Readers stop there, or they might chase a writer for
+    /// ever.
     pub len: u64,
+    /// The position in the file of the first byte of `buffer`.
     start: u64,
     buffer: Vec<u8>,
 }
@@ -31,7 +35,7 @@ impl Window {
         Ok(Self { path, file, len, start: 0, buffer: Vec::new() })
     }
 
-    /// `count` bytes from `at`, or fewer where the file ends.
+    /// Returns `count` bytes from position `at`, or fewer where the file ends.
     pub fn read(&mut self, at: u64, count: usize) -> Result<&[u8], InspectError> {
         if at < self.start || at + count as u64 > self.start + self.buffer.len() as u64 {
             self.start = at;
@@ -41,31 +45,25 @@ impl Window {
             let mut wanted = (&self.file).take(count.max(READ_AHEAD_BYTES) as u64);
             wanted.read_to_end(&mut self.buffer).map_err(InspectError::io(&self.path))?;
         }
-        Ok(self.held(at, count))
+        Ok(self.buffered(at, count))
     }
 
-    /// What the last `read` gave, without holding the window exclusively.
-    pub fn held(&self, at: u64, count: usize) -> &[u8] {
+    /// Returns the same bytes as the last `read`, without borrowing the window mutably.
+    pub fn buffered(&self, at: u64, count: usize) -> &[u8] {
         let bytes = &self.buffer[(at - self.start) as usize..];
         &bytes[..count.min(bytes.len())]
     }
 
-    pub fn is_zero_from(&mut self, at: u64) -> Result<bool, InspectError> {
-        self.is_zero(at..self.len)
-    }
-
-    /// Zeros, which may end in the trailer of a segment that is being written.
+    /// Whether the rest of the file is zeros, which may end in the trailer of an active segment.
     pub fn is_padding_from(&mut self, at: u64) -> Result<bool, InspectError> {
-        let last = self.len.saturating_sub(trailer::BYTES as u64).max(at);
+        let last = trailer::place(self.len).start.max(at);
         Ok(self.is_zero(at..last)?
             && trailer::is_padding(self.read(last, (self.len - last) as usize)?))
     }
 
-    fn is_zero(&mut self, range: Range<u64>) -> Result<bool, InspectError> {
-        static ZEROS: [u8; 4096] = [0; 4096];
-        for at in range.clone().step_by(ZEROS.len()) {
-            let count = (range.end - at).min(ZEROS.len() as u64);
-            if !ZEROS.starts_with(self.read(at, count as usize)?) {
+    pub fn is_zero(&mut self, range: Range<u64>) -> Result<bool, InspectError> {
+        for Range { start, end } in parts(range) {
+            if !trailer::is_zero(self.read(start, (end - start) as usize)?) {
                 return Ok(false);
             }
         }
@@ -73,7 +71,7 @@ impl Window {
     }
 
     /// Makes the next `read` look at the file again.
-    pub fn forget(&mut self) {
+    pub fn invalidate(&mut self) {
         self.buffer.clear();
     }
 
