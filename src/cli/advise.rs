@@ -1,13 +1,14 @@
 //! `sapwood advise`.
 
+use super::http::HttpFlags;
 use super::report::{self, Cell, Format, field};
-use super::site::SiteFlags;
 use super::sizing::Sizing;
 use super::{Failure, values};
 use crate::base::clock::{Clock, SystemClock};
 use crate::base::metrics::units::{Bytes, Many};
 use crate::client::HttpError;
-use crate::planner::advice::{Advice, GroupAdvice, HOT_KEY, Outlook, TopicAdvice};
+use crate::planner::advice::{Advice, CatchUp, GroupAdvice, HOT_KEY, TopicAdvice};
+use crate::planner::capacity::Capacity;
 use crate::planner::figures::{Span, Throughput};
 
 /// An older measurement is shown with its age.
@@ -24,7 +25,7 @@ pub struct Advise {
     #[arg(value_parser = values::wire_text())]
     topic: Option<String>,
     #[command(flatten)]
-    site: SiteFlags,
+    http: HttpFlags,
     #[command(flatten)]
     sizing: Sizing,
     #[command(flatten)]
@@ -34,16 +35,16 @@ pub struct Advise {
 impl Advise {
     pub async fn run(self) -> Result<(), Failure> {
         self.sizing.multiplier()?;
-        let site = self.site.site()?;
-        let page = site.get(&format!("/advice?{}", self.query())).await?;
-        let foreign = |_| HttpError::foreign(&site.url);
-        let advice: Advice = serde_json::from_str(&page).map_err(foreign)?;
+        let http = self.http.client()?;
+        let page = http.get(&format!("/advice?{}", self.query())).await?;
+        let not_sapwood = |_| HttpError::not_sapwood(&http.url);
+        let advice: Advice = serde_json::from_str(&page).map_err(not_sapwood)?;
         if self.format.is_json() {
             // As it came, since a newer broker may say more.
             return report::print(page + "\n");
         }
         let assumed = if self.sizing.egress.is_some() { "given" } else { "default" };
-        let topics = advice.topics.iter().map(|it| describe(it, assumed));
+        let topics = advice.topics.iter().map(|topic| describe(topic, assumed));
         let text = topics.collect::<Result<Vec<_>, _>>()?.join("\n");
         report::print(if text.is_empty() { "no topics\n" } else { &text })
     }
@@ -66,13 +67,10 @@ impl Advise {
 fn describe(topic: &TopicAdvice, assumed: &str) -> Result<String, Failure> {
     let mut lines = vec![headline(topic, assumed)];
     if let (Some(avg), Some(peak)) = (topic.avg_bytes_per_second, topic.peak_bytes_per_second) {
-        lines.push(format!(
-            "ingress avg {}, peak {}{}, from {} of history",
-            Throughput(avg),
-            Throughput(peak as f64),
-            topic.skew.map(|it| format!(", skew {it:.1}")).unwrap_or_default(),
-            Span(topic.observed_seconds)
-        ));
+        let [avg, peak] = [avg, peak as f64].map(Throughput);
+        let skew = topic.skew.map(|skew| format!(", skew {skew:.1}")).unwrap_or_default();
+        let history = Span(topic.observed_seconds);
+        lines.push(format!("ingress avg {avg}, peak {peak}{skew}, from {history} of history"));
     }
     let table = report::render(|report| {
         topic.groups.iter().try_for_each(|group| {
@@ -89,16 +87,13 @@ fn describe(topic: &TopicAdvice, assumed: &str) -> Result<String, Failure> {
     lines.extend(table.lines().map(String::from));
     let growth: Vec<_> = topic.growth.iter().map(ToString::to_string).collect();
     lines.extend((!growth.is_empty()).then(|| growth.join("; ")));
-    lines.extend(topic.warnings.iter().map(|it| format!("warning: {}", Cell::from(&**it))));
+    lines.extend(topic.warnings.iter().map(|text| format!("warning: {}", Cell::from(&**text))));
     Ok(lines.join("\n") + "\n")
 }
 
 fn headline(topic: &TopicAdvice, assumed: &str) -> String {
-    let has = format!(
-        "{}: {}",
-        Cell::from(&*topic.topic),
-        Many(topic.current_partitions as usize, "partition")
-    );
+    let count = Many(topic.current_partitions as usize, "partition");
+    let has = format!("{}: {count}", Cell::from(&*topic.topic));
     let Some(recommended) = topic.partitions else { return format!("{has}, no recommendation") };
     let is = |field: &Option<String>, word: &str| field.as_deref() == Some(word);
     if let Some(index) = topic.hot_partition.filter(|_| is(&topic.limited_by, HOT_KEY)) {
@@ -107,7 +102,7 @@ fn headline(topic: &TopicAdvice, assumed: &str) -> String {
         let why = format!("{purpose}more will not help the hot key in partition {index}");
         return format!("{has}, recommended {recommended} ({why})");
     }
-    let setter = topic.groups.iter().find(|it| is(&topic.set_by, &it.group));
+    let setter = topic.groups.iter().find(|group| is(&topic.set_by, &group.group));
     let why = match topic.set_by.as_deref().map(Cell::from) {
         _ if is(&topic.limited_by, "producer") => "set by its producers".into(),
         Some(group) if is(&topic.basis, "measured") => format!("set by {group}, as measured"),
@@ -123,30 +118,28 @@ fn headline(topic: &TopicAdvice, assumed: &str) -> String {
 /// Whether a member has been seen to sustain more than was assumed.
 fn rests_on_floor(group: &GroupAdvice) -> bool {
     let sustained = group.sustained_bytes_per_second.filter(|_| !group.measured);
-    sustained.is_some_and(|it| it.round() >= group.egress_bytes_per_second.round())
+    sustained.is_some_and(|rate| rate.round() >= group.egress_bytes_per_second.round())
 }
 
 fn capacity(group: &GroupAdvice, assumed: &str) -> String {
     let egress = Throughput(group.egress_bytes_per_second);
-    let Some(it) = group.capacity else {
-        let reason = group.reason.map_or("", |it| it.name());
+    let Some(Capacity { measured_at, records_per_second, cv, windows, .. }) = group.capacity else {
+        let reason = group.reason.map_or("", |reason| reason.name());
         let source = if rests_on_floor(group) { "at least" } else { assumed };
         return format!("not measured ({reason}), {source} {egress}");
     };
-    let age = Some(SystemClock.now().since(it.measured_at)).filter(|age| *age >= FRESH_MS);
-    let age = age.map(|it| format!(", {} ago", Span(it as f64 / 1e3))).unwrap_or_default();
-    let records = report::Quantity::Rate(it.records_per_second);
-    format!("{egress}, {records} rec/s (CV {:.2}, {} windows{age})", it.cv, it.windows)
+    let age = Some(SystemClock.now().since(measured_at)).filter(|age| *age >= FRESH_MS);
+    let age = age.map(|ms| format!(", {} ago", Span(ms as f64 / 1e3))).unwrap_or_default();
+    let records = report::Quantity::Rate(records_per_second);
+    format!("{egress}, {records} rec/s (CV {cv:.2}, {windows} windows{age})")
 }
 
 fn catch_up(group: &GroupAdvice) -> String {
-    match group.catch_up {
-        Outlook::CaughtUp => "-".into(),
-        Outlook::Expected => Span(group.catch_up_seconds.unwrap_or_default()).to_string(),
-        Outlook::Never => match group.slowest_partition {
-            Some(index) => format!("never (partition {index})"),
-            None => "never".into(),
-        },
-        Outlook::Unknown => "unknown".into(),
+    match (group.catch_up, group.slowest_partition) {
+        (CatchUp::CaughtUp, _) => "-".into(),
+        (CatchUp::Expected, _) => Span(group.catch_up_seconds.unwrap_or_default()).to_string(),
+        (CatchUp::Never, Some(index)) => format!("never (partition {index})"),
+        (CatchUp::Never, None) => "never".into(),
+        (CatchUp::Unknown, _) => "unknown".into(),
     }
 }

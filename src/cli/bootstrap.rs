@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::Failure;
 use crate::base::config::Endpoint;
-use crate::client::{Cluster, Security};
+use crate::client::{Admin, Cluster, Security};
 
 #[derive(clap::Args)]
 pub struct Bootstrap {
@@ -31,6 +31,10 @@ pub struct CommandConfig {
 impl Bootstrap {
     pub fn cluster(&self) -> Result<Cluster, Failure> {
         self.config.cluster(&self.brokers)
+    }
+
+    pub async fn admin(&self) -> Result<Admin, Failure> {
+        Ok(Admin::connect(self.cluster()?).await?)
     }
 }
 

@@ -3,9 +3,8 @@
 use tokio::task::LocalSet;
 
 use super::Failure;
-use super::report::{Cell, Format, field, print};
+use super::report::{Cell, Field, Format, field, print};
 use super::settings::Settings;
-use crate::Error;
 use crate::base::config::BrokerConfig;
 use crate::tools::doctor::{self, Finding, Verdict};
 
@@ -23,34 +22,34 @@ pub struct Doctor {
 
 impl Doctor {
     pub async fn run(self) -> Result<(), Failure> {
-        let (config, mut warnings) = (self.settings.gather().map_err(Error::new)?, Vec::new());
-        let config = BrokerConfig::check(&config, &mut warnings).map_err(Error::new)?;
+        let mut warnings = Vec::new();
+        let config = BrokerConfig::check(&self.settings.gather()?, &mut warnings)?;
         let findings = LocalSet::new().run_until(doctor::examine(&config, warnings)).await;
-        match self.format.is_json() {
-            true => self.format.print(|report| {
+        if self.format.is_json() {
+            self.format.print(|report| {
                 report.table("checks")?;
-                findings.iter().try_for_each(|Finding { check, verdict, found, remedy }| {
-                    report.row(&[
-                        field("check", *check),
-                        field("verdict", verdict.name()),
-                        field("found", &**found),
-                        field("remedy", remedy.as_deref()),
-                    ])
-                })
-            }),
-            false => print(findings.iter().map(lines).collect::<String>()),
-        }?;
-        let failed = findings.iter().filter(|it| it.verdict == Verdict::Fail);
-        Failure::of_each(failed.map(|it| format!("the {} check has failed", it.check)).collect())
+                findings.iter().try_for_each(|finding| report.row(&row(finding)))
+            })?;
+        } else {
+            print(findings.iter().map(lines).collect::<String>())?;
+        }
+        let failed = findings.iter().filter(|finding| finding.verdict == Verdict::Fail);
+        let message = |finding: &Finding| format!("the {} check has failed", finding.check);
+        Failure::of_each(failed.map(message).collect())
     }
 }
 
+fn row(Finding { check, verdict, found, remedy }: &Finding) -> [Field<'_>; 4] {
+    [
+        field("check", *check),
+        field("verdict", verdict.name()),
+        field("found", &**found),
+        field("remedy", remedy.as_deref()),
+    ]
+}
+
 fn lines(Finding { check, verdict, found, remedy }: &Finding) -> String {
-    let remedy = remedy.as_deref().map(|it| format!("{:22}remedy: {}\n", "", Cell::from(it)));
-    format!(
-        "{:6}{check:16}{}\n{}",
-        verdict.name(),
-        Cell::from(&**found),
-        remedy.unwrap_or_default()
-    )
+    let remedy = remedy.as_deref().map(|text| format!("{:22}remedy: {}\n", "", Cell::from(text)));
+    let found = Cell::from(&**found);
+    format!("{:6}{check:16}{found}\n{}", verdict.name(), remedy.unwrap_or_default())
 }

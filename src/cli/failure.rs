@@ -39,19 +39,19 @@ impl Failure {
                 "is a unit on its own; join it to its number or quote both, such as --avg 2MB/s";
             return Some(Self::usage(format!("'{}' {why}", flag.to_string().escape_debug())));
         }
-        let (value, why) = (error.get(ContextKind::InvalidValue)?.to_string(), error.source()?);
+        let value = error.get(ContextKind::InvalidValue)?.to_string();
+        let why = error.source()?;
         Some(Self::usage(format!("invalid value '{}' for '{flag}': {why}", value.escape_debug())))
     }
 
     /// For a command that carries on past its errors, if it met any.
     pub fn of_each(errors: Vec<impl Display>) -> Result<(), Self> {
-        let messages: Vec<_> = errors.iter().map(ToString::to_string).collect();
-        if messages.is_empty() { Ok(()) } else { Err(Self { messages, code: 1 }) }
+        if errors.is_empty() { Ok(()) } else { Err(errors.into()) }
     }
 
     /// Reports an earlier failure too.
     pub fn after(mut self, earlier: Option<Self>) -> Self {
-        self.messages.splice(..0, earlier.into_iter().flat_map(|it| it.messages));
+        self.messages.splice(..0, earlier.into_iter().flat_map(|earlier| earlier.messages));
         self
     }
 
@@ -83,6 +83,12 @@ impl From<crate::Error> for Failure {
     }
 }
 
+impl<E: Display> From<Vec<E>> for Failure {
+    fn from(errors: Vec<E>) -> Self {
+        Self { messages: errors.iter().map(ToString::to_string).collect(), code: 1 }
+    }
+}
+
 impl From<ConfigError> for Failure {
     fn from(error: ConfigError) -> Self {
         crate::Error::new(error).into()
@@ -104,13 +110,12 @@ failures_from!(AuditError, BackupError, ClientError, MigrationError, TakeError);
 
 impl From<HttpError> for Failure {
     fn from(error: HttpError) -> Self {
-        Self::new(match error {
-            HttpError::NotReady(..) => format!("{error}; try again"),
-            HttpError::Refused(..) => error.to_string(),
-            HttpError::Failed(..) => {
-                format!("{error}. Give --url the broker's --metrics-listen address")
-            }
-        })
+        let remedy = match error {
+            HttpError::NotReady(..) => "; try again",
+            HttpError::Refused(..) => "",
+            HttpError::Failed(..) => ". Give --url the broker's --metrics-listen address",
+        };
+        Self::new(format!("{error}{remedy}"))
     }
 }
 

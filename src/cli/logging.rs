@@ -21,7 +21,7 @@ const MAX_WARNINGS: u64 = 20;
 const MAX_ERRORS: u64 = 1000;
 
 #[derive(Clone, Default)]
-pub struct Log(Arc<Mutex<HashMap<Identifier, Repeats>>>);
+pub struct LogLimiter(Arc<Mutex<HashMap<Identifier, Repeats>>>);
 
 #[derive(Default)]
 struct Repeats {
@@ -30,15 +30,14 @@ struct Repeats {
     first_left_out: String,
 }
 
-impl Log {
+impl LogLimiter {
     pub fn start(LoggingConfig { json, level }: LoggingConfig) -> Self {
         // A closed stderr must not take the broker down with it.
         let lines = fmt::layer().log_internal_errors(false).with_writer(std::io::stderr);
-        let lines = match json {
-            true => lines.json().flatten_event(true).with_target(false).boxed(),
-            false => lines.with_target(false).boxed(),
-        };
-        let (log, level) = (Self::default(), LevelFilter::from_level(level));
+        let lines = lines.with_target(false);
+        let lines = if json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
+        let log = Self::default();
+        let level = LevelFilter::from_level(level);
         tracing_subscriber::registry().with(lines).with(log.clone()).with(level).init();
 
         let ticking = log.clone();
@@ -54,8 +53,9 @@ impl Log {
 
     /// Tells of what has been left out.
     pub fn end_window(&self) {
-        let places = self.0.lock().map(|mut it| std::mem::take(&mut *it)).unwrap_or_default();
-        for Repeats { left_out, first_left_out, .. } in places.into_values() {
+        let callsites =
+            self.0.lock().map(|mut callsites| std::mem::take(&mut *callsites)).unwrap_or_default();
+        for Repeats { left_out, first_left_out, .. } in callsites.into_values() {
             if left_out > 0 {
                 tracing::warn!(left_out, "left out more like this: {first_left_out}");
             }
@@ -63,7 +63,7 @@ impl Log {
     }
 }
 
-impl<S: Subscriber> Layer<S> for Log {
+impl<S: Subscriber> Layer<S> for LogLimiter {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
         let most = match *event.metadata().level() {
             _ if event.metadata().module_path() == Some(module_path!()) => return true,
@@ -71,8 +71,8 @@ impl<S: Subscriber> Layer<S> for Log {
             Level::WARN => MAX_WARNINGS,
             _ => return true,
         };
-        let Ok(mut places) = self.0.lock() else { return true };
-        let repeats = places.entry(event.metadata().callsite()).or_default();
+        let Ok(mut callsites) = self.0.lock() else { return true };
+        let repeats = callsites.entry(event.metadata().callsite()).or_default();
         if repeats.written < most {
             repeats.written += 1;
             return true;

@@ -24,7 +24,8 @@ impl Man {
 fn page() -> io::Result<Vec<u8>> {
     let mut sapwood = Arguments::command().disable_help_subcommand(true);
     sapwood.build();
-    let (man, mut page) = (clap_mangen::Man::new(sapwood.clone()), Vec::new());
+    let man = clap_mangen::Man::new(sapwood.clone());
+    let mut page = Vec::new();
     man.render_title(&mut page)?;
     man.render_name_section(&mut page)?;
     man.render_synopsis_section(&mut page)?;
@@ -39,7 +40,8 @@ fn describe(command: &clap::Command, page: &mut Vec<u8>) -> io::Result<()> {
     if command.has_subcommands() {
         return command.get_subcommands().try_for_each(|command| describe(command, page));
     }
-    let (man, mut sections) = (clap_mangen::Man::new(command.clone()), Vec::new());
+    let man = clap_mangen::Man::new(command.clone());
+    let mut sections = Vec::new();
     man.render_synopsis_section(&mut sections)?;
     man.render_description_section(&mut sections)?;
     man.render_options_section(&mut sections)?;

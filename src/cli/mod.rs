@@ -9,6 +9,7 @@ mod consume;
 mod doctor;
 mod failure;
 mod group;
+mod http;
 mod inspect;
 mod logging;
 mod man;
@@ -22,7 +23,6 @@ mod retention;
 mod serve;
 mod settings;
 mod signals;
-mod site;
 mod sizing;
 mod top;
 mod topic;
@@ -79,8 +79,9 @@ enum Command {
 pub fn main() -> ExitCode {
     let matches = with_local_paths(Arguments::command()).try_get_matches();
     let arguments = matches.and_then(|matches| Arguments::from_arg_matches(&matches));
-    let arguments = arguments.map_err(|it| Failure::of_value(&it).unwrap_or_else(|| it.exit()));
-    match arguments.and_then(|it| run(it.command)) {
+    let arguments =
+        arguments.map_err(|error| Failure::of_value(&error).unwrap_or_else(|| error.exit()));
+    match arguments.and_then(|arguments| run(arguments.command)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
     }
@@ -89,16 +90,11 @@ pub fn main() -> ExitCode {
 /// Has every argument that is a path, in `command` and all below it, refuse a URL.
 fn with_local_paths(command: clap::Command) -> clap::Command {
     let local = PathBufValueParser::new().try_map(|path| local_path::check(&path).map(|()| path));
-    let is_path = |argument: &clap::Arg| {
-        argument.get_value_parser().type_id() == ValueParser::path_buf().type_id()
+    let checked = |argument: clap::Arg| {
+        let is_path = argument.get_value_parser().type_id() == ValueParser::path_buf().type_id();
+        if is_path { argument.value_parser(local.clone()) } else { argument }
     };
-    command
-        .mut_args(
-            |argument| {
-                if is_path(&argument) { argument.value_parser(local.clone()) } else { argument }
-            },
-        )
-        .mut_subcommands(with_local_paths)
+    command.mut_args(checked).mut_subcommands(with_local_paths)
 }
 
 fn run(command: Command) -> Result<(), Failure> {

@@ -55,7 +55,7 @@ impl Produce {
         };
         while let Some(chunk) = chunks.recv().await {
             let Chunk { first_line, messages } = chunk.map_err(|why| stopped(&why, &"it"))?;
-            let sent = producer.send(&messages).await;
+            let sent = producer.produce(&messages).await;
             sent.map_err(|why| stopped(&why, &format!("line {first_line}")))?;
         }
         Ok(())

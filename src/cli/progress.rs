@@ -10,10 +10,16 @@ pub struct Bar(ProgressBar);
 
 impl Bar {
     pub fn new(doing: &'static str) -> Self {
-        let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
-        let bar = ProgressBar::new(0).with_style(style.progress_chars("#-")).with_message(doing);
-        Self(bar.with_finish(ProgressFinish::AndClear))
+        Self(new_bar(TEMPLATE, 0).with_message(doing))
     }
+}
+
+/// A bar that clears itself from the terminal when it is dropped.
+pub fn new_bar(template: &str, length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    ProgressBar::new(length)
+        .with_style(style.progress_chars("#-"))
+        .with_finish(ProgressFinish::AndClear)
 }
 
 impl Progress for Bar {

@@ -7,7 +7,6 @@ use super::bootstrap::Bootstrap;
 use super::report::{self, Format, Quantity, Report, field};
 use crate::base::expiry::Hold;
 use crate::base::metrics::units::Many;
-use crate::client::Admin;
 use crate::kafka::protocol::messages::retention::SapwoodRetentionResponse;
 
 /// See or lift the hold on expiry
@@ -17,13 +16,13 @@ use crate::kafka::protocol::messages::retention::SapwoodRetentionResponse;
 #[derive(clap::Subcommand)]
 pub enum Retention {
     /// Say whether expiry is on hold, and what would go without the hold
-    Status(Target),
+    Status(Common),
     /// Say what would go, and then lift the hold
     ///
     /// On a terminal, it asks first.
     Resume {
         #[command(flatten)]
-        target: Target,
+        common: Common,
         /// Do not ask
         #[arg(long, short)]
         yes: bool,
@@ -31,7 +30,7 @@ pub enum Retention {
 }
 
 #[derive(clap::Args)]
-pub struct Target {
+pub struct Common {
     #[command(flatten)]
     bootstrap: Bootstrap,
     #[command(flatten)]
@@ -40,15 +39,15 @@ pub struct Target {
 
 impl Retention {
     pub async fn run(self) -> Result<(), Failure> {
-        let (Self::Status(target) | Self::Resume { target, .. }) = &self;
-        let mut admin = Admin::connect(target.bootstrap.cluster()?).await?;
-        let found = admin.retention(false).await?;
-        let printed = target.format.print(|out| print(out, &found));
-        if found.unanswered > 0 {
-            let count = Many(found.unanswered as usize, "partition");
+        let (Self::Status(common) | Self::Resume { common, .. }) = &self;
+        let mut admin = common.bootstrap.admin().await?;
+        let status = admin.sapwood_retention(false).await?;
+        let printed = common.format.print(|report| print(report, &status));
+        if status.unanswered > 0 {
+            let count = Many(status.unanswered as usize, "partition");
             report::note(format!("{count} did not answer, and may have more that would go"));
         }
-        if found.hold.as_deref() == Some(Hold::Restore.name()) {
+        if status.hold.as_deref() == Some(Hold::Restore.name()) {
             report::note(
                 "if the backup was restored by a plain copy, the earlier generations in that copy go too",
             );
@@ -56,10 +55,10 @@ impl Retention {
         let Self::Resume { yes, .. } = self else { return printed };
         // A reader such as `head` must not leave the exit code to say that it was done.
         printed.map_err(|failure| Failure::new("the hold stays").after(Some(failure)))?;
-        if found.hold.is_none() {
+        if status.hold.is_none() {
             report::note("expiry is not on hold");
         } else if yes || !io::stdin().is_terminal() || is_confirmed()? {
-            admin.retention(true).await?;
+            admin.sapwood_retention(true).await?;
             report::note("the hold is lifted; what has expired goes at the next check");
         } else {
             return Err(Failure::new("the hold stays"));
@@ -75,19 +74,19 @@ fn is_confirmed() -> Result<bool, Failure> {
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
-fn print(out: &mut Report<'_>, found: &SapwoodRetentionResponse) -> Result<(), Failure> {
-    let hold = found.hold.as_deref().map(|reason| {
+fn print(report: &mut Report<'_>, status: &SapwoodRetentionResponse) -> Result<(), Failure> {
+    let hold = status.hold.as_deref().map(|reason| {
         [
             field("reason", reason),
-            field("clock_lag_seconds", Quantity::Seconds(found.lag_ms as f64 / 1000.0))
+            field("clock_lag_seconds", Quantity::Seconds(status.lag_ms as f64 / 1000.0))
                 .titled("clock lag"),
-            field("explanation", found.explanation.as_deref()),
+            field("explanation", status.explanation.as_deref()),
         ]
     });
-    out.object("hold", hold.as_ref().map(|fields| &fields[..]))?;
-    out.table("topics")?;
-    for topic in &found.topics {
-        out.row(&[
+    report.object("hold", hold.as_ref().map(|fields| &fields[..]))?;
+    report.table("topics")?;
+    for topic in &status.topics {
+        report.row(&[
             field("topic", &*topic.name),
             field("retention_ms", topic.retention_ms),
             field("retention_bytes", topic.retention_bytes),
@@ -97,8 +96,8 @@ fn print(out: &mut Report<'_>, found: &SapwoodRetentionResponse) -> Result<(), F
             field("records_left", topic.records_left),
         ])?;
     }
-    out.table("groups")?;
-    found.groups.iter().try_for_each(|group| {
-        out.row(&[field("group", &*group.name), field("offsets_to_go", group.offsets)])
+    report.table("groups")?;
+    status.groups.iter().try_for_each(|group| {
+        report.row(&[field("group", &*group.name), field("offsets_to_go", group.offsets)])
     })
 }

@@ -1,15 +1,15 @@
 //! SIGTERM and Ctrl-C, for the commands that have something to finish first.
 
-use std::future::poll_fn;
-use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::future::select_all;
+use procfs::process::Process;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::Instant;
 
 use super::Failure;
 
-/// `timeout` and closing terminals send two signals at once, which is not insisting.
+/// `timeout` and closing terminals send two signals at once, which is not second_request.
 const SAME_REQUEST_WITHIN: Duration = Duration::from_millis(500);
 
 pub struct StopSignals {
@@ -28,7 +28,7 @@ impl StopSignals {
     /// Also Ctrl-\, and the closing of the terminal unless `nohup` has asked for that to be ignored.
     pub fn catch_all() -> Result<Self, Failure> {
         let mut kinds = vec![SignalKind::terminate(), SignalKind::interrupt(), SignalKind::quit()];
-        kinds.extend(Some(SignalKind::hangup()).filter(|it| is_ignored(*it) != Some(true)));
+        kinds.extend(Some(SignalKind::hangup()).filter(|kind| !is_ignored(*kind)));
         Self::of(&kinds)
     }
 
@@ -46,7 +46,7 @@ impl StopSignals {
     /// Lets `work` finish, and keeps a signal for [`Self::received`]. Only a second request to stop
     /// cuts it short.
     pub async fn outlast<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        let insisting = async {
+        let second_request = async {
             while self.next().await.elapsed() < SAME_REQUEST_WITHIN {
                 self.is_pending = true;
             }
@@ -54,22 +54,18 @@ impl StopSignals {
         tokio::select! {
             biased;
             done = work => Some(done),
-            () = insisting => None,
+            () = second_request => None,
         }
     }
 
     /// Gives the time of the first.
     async fn next(&mut self) -> Instant {
-        poll_fn(|cx| match self.signals.iter_mut().any(|it| it.poll_recv(cx).is_ready()) {
-            true => Poll::Ready(*self.first_at.get_or_insert_with(Instant::now)),
-            false => Poll::Pending,
-        })
-        .await
+        select_all(self.signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+        *self.first_at.get_or_insert_with(Instant::now)
     }
 }
 
-fn is_ignored(kind: SignalKind) -> Option<bool> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?;
-    Some(u64::from_str_radix(mask.trim(), 16).ok()? >> (kind.as_raw_value() - 1) & 1 == 1)
+fn is_ignored(kind: SignalKind) -> bool {
+    let status = Process::myself().and_then(|process| process.status());
+    status.is_ok_and(|status| status.sigign >> (kind.as_raw_value() - 1) & 1 == 1)
 }

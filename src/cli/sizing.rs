@@ -28,18 +28,18 @@ pub struct Sizing {
 
 impl Sizing {
     pub fn multiplier(&self) -> Result<Multiplier, Failure> {
-        let Self { downtime, catch_up, multiplier, .. } = self;
-        let outage = [("--downtime", downtime), ("--catch-up", catch_up)];
-        match (multiplier, outage.iter().find_map(|(flag, it)| Some((flag, it.as_ref()?)))) {
-            (Some(multiplier), Some((flag, value))) => Err(Failure::usage(format!(
-                "--multiplier {multiplier} cannot be used with {flag} {value}; give either \
-                 --multiplier 5 or --downtime 4d --catch-up 1d"
-            ))),
-            (Some(multiplier), None) => Ok(multiplier.value.clone()),
-            (None, _) => {
-                let [downtime, catch_up] = outage.map(|(_, it)| it.as_ref().map(|it| it.value));
-                Ok(Multiplier::or_default(downtime, catch_up))
-            }
-        }
+        let Some(multiplier) = &self.multiplier else {
+            let value = |flag: &Option<Typed<Duration>>| Some(flag.as_ref()?.value);
+            return Ok(Multiplier::or_default(value(&self.downtime), value(&self.catch_up)));
+        };
+        let (flag, value) = match (&self.downtime, &self.catch_up) {
+            (Some(downtime), _) => ("--downtime", downtime),
+            (_, Some(catch_up)) => ("--catch-up", catch_up),
+            _ => return Ok(multiplier.value.clone()),
+        };
+        Err(Failure::usage(format!(
+            "--multiplier {multiplier} cannot be used with {flag} {value}; give either \
+             --multiplier 5 or --downtime 4d --catch-up 1d"
+        )))
     }
 }

@@ -9,7 +9,7 @@ use crate::base::Timestamp;
 use crate::planner::{ParseError, syntax};
 
 pub fn timestamp(text: &str) -> Result<Timestamp, &'static str> {
-    let date = || text.trim().parse::<jiff::Timestamp>().ok().map(|it| it.as_millisecond());
+    let date = || text.trim().parse::<jiff::Timestamp>().ok().map(|date| date.as_millisecond());
     let millis = text.trim().parse().ok().or_else(date).filter(|millis| *millis >= 0);
     millis.map(Timestamp).ok_or(
         "expected a time with its zone, such as 2030-01-31T12:00:00Z, or milliseconds since 1970",
@@ -21,7 +21,7 @@ pub fn duration(text: &str) -> Result<i64, ParseError> {
     let iso = |span: jiff::Span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
     let iso =
         text.trim().parse().and_then(iso).ok().filter(|_| text.trim().starts_with(['P', 'p']));
-    let duration = iso.and_then(|it| Duration::try_from(it).ok());
+    let duration = iso.and_then(|signed| Duration::try_from(signed).ok());
     Ok(duration.map_or_else(|| syntax::duration(text), Ok)?.as_millis() as i64)
 }
 
@@ -53,9 +53,9 @@ pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 
 /// A name or a setting for a request. Older versions of the protocol count its bytes in an i16.
 pub fn wire_text() -> impl TypedValueParser<Value = String> {
-    StringValueParser::new().try_map(|text| match text.len() <= i16::MAX as usize {
-        true => Ok(text),
-        false => Err("longer than the 32,767 bytes that a broker takes"),
+    StringValueParser::new().try_map(|text| {
+        let fits = text.len() <= i16::MAX as usize;
+        if fits { Ok(text) } else { Err("longer than the 32,767 bytes that a broker takes") }
     })
 }
 

@@ -1,12 +1,12 @@
 //! Connections to a cluster's brokers, opened when first needed.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 
 use super::{ClientError, Cluster, Connection, Security};
+use crate::base::Uuid;
 use crate::base::config::Endpoint;
 use crate::kafka::protocol::Request;
-use crate::kafka::protocol::messages::metadata::BrokerMetadata;
+use crate::kafka::protocol::messages::metadata::*;
 
 pub struct Brokers {
     /// For fetches and look-ups of offsets.
@@ -21,11 +21,12 @@ impl Brokers {
         Self { isolation_level: 0, security, bootstrap, connections: HashMap::new() }
     }
 
-    pub async fn connect(&mut self, broker: &Endpoint) -> Result<&mut Connection, ClientError> {
-        Ok(match self.connections.entry(broker.clone()) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Connection::open(broker, &self.security).await?),
-        })
+    pub async fn connect(&mut self, broker: &Endpoint) -> Result<(), ClientError> {
+        if !self.connections.contains_key(broker) {
+            self.connections
+                .insert(broker.clone(), Connection::open(broker, &self.security).await?);
+        }
+        Ok(())
     }
 
     /// A call that fails or is dropped takes its connection with it, since an answer may yet come.
@@ -34,10 +35,8 @@ impl Brokers {
         broker: &Endpoint,
         request: &R,
     ) -> Result<R::Response, ClientError> {
-        let (broker, mut connection) = match self.connections.remove_entry(broker) {
-            Some(open) => open,
-            None => (broker.clone(), Connection::open(broker, &self.security).await?),
-        };
+        self.connect(broker).await?;
+        let (broker, mut connection) = self.connections.remove_entry(broker).expect("it is open");
         let response = connection.call(request).await?;
         self.connections.insert(broker, connection);
         Ok(response)
@@ -45,22 +44,30 @@ impl Brokers {
 
     /// Asks the first bootstrap broker that can be reached.
     pub async fn call_any<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
-        let mut untried = self.bootstrap.len();
-        loop {
-            untried -= 1;
+        for _ in 1..self.bootstrap.len() {
             match self.call(&self.bootstrap[0].clone(), request).await {
-                // To the back, so that later requests do not wait for it again.
-                Err(ClientError::Unreachable { .. }) if untried > 0 => {
-                    self.bootstrap.rotate_left(1)
-                }
+                // The broker goes to the back, so that later requests do not wait for it again.
+                Err(ClientError::Unreachable { .. }) => self.bootstrap.rotate_left(1),
                 answer => return answer,
             }
         }
+        self.call(&self.bootstrap[0].clone(), request).await
+    }
+
+    /// Sends Metadata for the named topics, or for all topics if `names` is `None`.
+    pub async fn metadata(
+        &mut self,
+        names: Option<&[&str]>,
+        allow_auto_creation: bool,
+    ) -> Result<MetadataResponse, ClientError> {
+        let query = |&name: &&str| TopicQuery { id: Uuid::ZERO, name: Some(name.into()) };
+        let topics = names.map(|names| names.iter().map(query).collect());
+        self.call_any(&MetadataRequest { topics, allow_auto_creation, ..Default::default() }).await
     }
 }
 
 /// Where a node listens, if it is among those that are up.
 pub fn endpoint_of(node_id: i32, nodes: &[BrokerMetadata]) -> Option<Endpoint> {
-    let node = nodes.iter().find(|it| it.node_id == node_id)?;
+    let node = nodes.iter().find(|node| node.node_id == node_id)?;
     Some(Endpoint { host: node.host.clone(), port: node.port.try_into().ok()? })
 }

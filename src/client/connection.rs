@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::login::log_in;
+use super::sasl::log_in;
 use super::{ClientError, Security};
 use crate::base::config::Endpoint;
 use crate::kafka::protocol::messages::api_versions::{ApiRange, ApiVersionsRequest};
@@ -17,11 +17,11 @@ use crate::kafka::protocol::messages::classic_group::{JoinGroupRequest, SyncGrou
 use crate::kafka::protocol::{Api, DecodeError, Reader, Request, decode_response, encode_request};
 use crate::security::Stream;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const IO_TIMEOUT: Duration = Duration::from_secs(30);
 /// These are answered when the rest of the group is ready, and its members choose how long that may
 /// take. Only TCP's probes can tell such a wait from a host that is gone.
-const PARKED: [Api; 2] = [JoinGroupRequest::API, SyncGroupRequest::API];
-const PROBE_EVERY: Duration = Duration::from_secs(10);
+const UNTIMED_REQUESTS: [Api; 2] = [JoinGroupRequest::API, SyncGroupRequest::API];
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
 pub struct Connection {
@@ -35,25 +35,18 @@ pub struct Connection {
 impl Connection {
     pub async fn open(broker: &Endpoint, security: &Security) -> Result<Self, ClientError> {
         let connecting = TcpStream::connect((broker.host.as_str(), broker.port));
-        let stream = patiently(broker, connecting).await?;
+        let stream = with_timeout(connecting).await.map_err(ClientError::of_io(broker))?;
         let _ = stream.set_nodelay(true);
         let _ = sockopt::set_socket_keepalive(&stream, true)
-            .and(sockopt::set_tcp_keepidle(&stream, PROBE_EVERY))
-            .and(sockopt::set_tcp_keepintvl(&stream, PROBE_EVERY));
+            .and(sockopt::set_tcp_keepidle(&stream, KEEPALIVE_INTERVAL))
+            .and(sockopt::set_tcp_keepintvl(&stream, KEEPALIVE_INTERVAL));
         // Every broker has version 0.
         let apis = vec![ApiRange { key: ApiVersionsRequest::API.key, ..Default::default() }];
         let stream = BufReader::new(match &security.tls {
             None => Stream::Plain(stream),
-            Some(tls) => {
-                patiently(broker, tls.connect(&broker.host, stream)).await.map_err(|error| {
-                    match error {
-                        ClientError::Unreachable { broker, cause } => {
-                            ClientError::Tls { broker, cause }
-                        }
-                        other => other,
-                    }
-                })?
-            }
+            Some(tls) => with_timeout(tls.connect(&broker.host, stream))
+                .await
+                .map_err(|cause| ClientError::Tls { broker: broker.clone(), cause })?,
         });
         let mut connection = Self { broker: broker.clone(), stream, apis, sent: 0, received: 0 };
         connection.apis = connection.call(&ApiVersionsRequest::default()).await?.apis;
@@ -86,31 +79,31 @@ impl Connection {
             }
             self.stream.flush().await
         };
-        patiently(&self.broker, writing).await
+        with_timeout(writing).await.map_err(ClientError::of_io(&self.broker))
     }
 
     pub async fn receive<R: Request>(&mut self) -> Result<R::Response, ClientError> {
-        let (version, broker) = (self.version::<R>()?, &self.broker);
+        let version = self.version::<R>()?;
+        let broker = &self.broker;
+        let failed = ClientError::of_io(broker);
         let not_kafka = |cause| ClientError::NotKafka { broker: broker.clone(), cause };
-        if PARKED.contains(&R::API) {
-            self.stream.fill_buf().await.map_err(|cause| ClientError::of_io(broker, cause))?;
+        if UNTIMED_REQUESTS.contains(&R::API) {
+            self.stream.fill_buf().await.map_err(&failed)?;
         }
-        let len = match patiently(broker, self.stream.read_u32()).await {
+        let len = match with_timeout(self.stream.read_u32()).await {
             // ApiVersions alone has been answered, as on a listener that wants SASL.
-            Err(ClientError::Unreachable { cause, .. })
-                if self.received == 1 && cause.kind() == ErrorKind::UnexpectedEof =>
-            {
-                return Err(ClientError::TurnedAway(broker.clone()));
+            Err(cause) if self.received == 1 && cause.kind() == ErrorKind::UnexpectedEof => {
+                return Err(ClientError::ClosedBeforeLogin(broker.clone()));
             }
-            len => len? as usize,
+            len => len.map_err(&failed)? as usize,
         };
         if len > MAX_RESPONSE_BYTES {
             return Err(not_kafka(DecodeError::BadLength));
         }
         let mut frame = Vec::with_capacity(len).limit(len);
         while frame.has_remaining_mut() {
-            if patiently(broker, self.stream.read_buf(&mut frame)).await? == 0 {
-                return patiently(broker, async { Err(ErrorKind::UnexpectedEof.into()) }).await;
+            if with_timeout(self.stream.read_buf(&mut frame)).await.map_err(&failed)? == 0 {
+                return Err(failed(ErrorKind::UnexpectedEof.into()));
             }
         }
         let mut reader = Reader::new(Bytes::from(frame.into_inner()), MAX_RESPONSE_BYTES);
@@ -130,10 +123,6 @@ impl Connection {
     }
 }
 
-async fn patiently<T>(
-    broker: &Endpoint,
-    io: impl Future<Output = io::Result<T>>,
-) -> Result<T, ClientError> {
-    let result = timeout(PATIENCE, io).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
-    result.map_err(|cause| ClientError::of_io(broker, cause))
+async fn with_timeout<T>(io: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(IO_TIMEOUT, io).await?
 }

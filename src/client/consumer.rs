@@ -1,12 +1,12 @@
 //! Reads the partitions of a topic that it is given.
 
 use std::collections::VecDeque;
+use std::iter;
 
-use super::committed::{Received, batches_of};
+use super::fetch::{FetchedBatch, batches_of, fetch_request};
 use super::leaders::Leaders;
-use super::{ClientError, Offsets};
+use super::{ClientError, Cluster, Offsets};
 use crate::base::{Offset, Timestamp};
-use crate::client::Cluster;
 use crate::kafka::format::batch;
 use crate::kafka::format::compression::Decompressor;
 use crate::kafka::format::record::{self, Record};
@@ -17,7 +17,6 @@ use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
 const MAX_WAIT_MS: i32 = 500;
 const PARTITION_BYTES: i32 = 1 << 20;
-const FETCH_BYTES: i32 = 32 << 20;
 const MAX_EXPANDED_BYTES: usize = 256 << 20;
 /// A fetch may expand to far more than its size, so it is handed over in parts.
 const POLL_BYTES: usize = 1 << 20;
@@ -38,7 +37,7 @@ pub struct Consumer {
     /// Where each stops, if they do.
     ends: Option<Offsets>,
     /// Batches that are yet to be visited, with their partitions.
-    fetched: VecDeque<(i32, Received)>,
+    fetched: VecDeque<(i32, FetchedBatch)>,
     decompressor: Decompressor,
 }
 
@@ -66,10 +65,9 @@ impl Consumer {
     }
 
     /// For a consumer without a group: one partition, or all.
-    pub async fn choose(&mut self, partition: Option<i32>) -> Result<(), ClientError> {
-        partition.map_or(Ok(()), |index| self.leaders.check_partition(index))?;
+    pub async fn assign_one_or_all(&mut self, partition: Option<i32>) -> Result<(), ClientError> {
         let indexes: Vec<_> = match partition {
-            Some(index) => vec![index],
+            Some(index) => self.leaders.check_partition(index).map(|()| vec![index])?,
             None => (0..self.leaders.partition_count()).collect(),
         };
         self.assign(&indexes, &Offsets::new()).await
@@ -122,21 +120,24 @@ impl Consumer {
         if self.fetched.is_empty() {
             let mut unfinished = self.positions.clone();
             unfinished.retain(|index, next| *next < self.end_of(*index));
-            match (unfinished.is_empty(), &self.ends) {
-                (true, Some(_)) => return Ok(false),
-                // A member of a group may have been given no partitions.
-                (true, None) => std::future::pending().await,
-                (false, _) => self.fetch_batches(&unfinished).await?,
+            if unfinished.is_empty() {
+                // Without an end to stop at, this is a group's member that was given no partitions.
+                return if self.ends.is_some() { Ok(false) } else { std::future::pending().await };
+            }
+            let fetching = async |leaders: &mut Leaders| fetch(leaders, &unfinished).await;
+            for answer in self.leaders.retry(fetching).await? {
+                self.fetched.extend(iter::repeat(answer.index).zip(batches_of(&answer)));
             }
         }
         let mut visited_bytes = 0;
         while visited_bytes < POLL_BYTES
-            && let Some((index, Received { header, bytes, is_data })) = self.fetched.pop_front()
+            && let Some((index, FetchedBatch { header, bytes, is_data })) = self.fetched.pop_front()
         {
             let end = self.end_of(index);
             let Some(next) = self.positions.get_mut(&index) else { continue };
             let intact = batch::crc_matches(&header, &bytes).then_some(&bytes);
-            let plain = intact.and_then(|it| batch::expand(&header, it, &mut self.decompressor));
+            let plain =
+                intact.and_then(|bytes| batch::expand(&header, bytes, &mut self.decompressor));
             let plain = plain.ok_or(ClientError::BadBatch { index, offset: header.base_offset })?;
             for record in record::iter(plain).filter(|_| is_data) {
                 let offset = header.offset_of(&record);
@@ -153,13 +154,6 @@ impl Consumer {
     fn end_of(&self, index: i32) -> Offset {
         self.ends.as_ref().and_then(|ends| ends.get(&index)).copied().unwrap_or(Offset::MAX)
     }
-
-    async fn fetch_batches(&mut self, positions: &Offsets) -> Result<(), ClientError> {
-        for answer in self.leaders.retry(async |leaders| fetch(leaders, positions).await).await? {
-            self.fetched.extend(batches_of(&answer).into_iter().map(|it| (answer.index, it)));
-        }
-        Ok(())
-    }
 }
 
 async fn list_offsets(
@@ -169,7 +163,7 @@ async fn list_offsets(
 ) -> Result<Offsets, ClientError> {
     let attempt = async |leaders: &mut Leaders| {
         let mut offsets = Offsets::new();
-        for (broker, partitions) in leaders.group(indexes.iter().copied()) {
+        for (broker, partitions) in leaders.by_leader(indexes.iter().copied()) {
             let led = TopicPartitions { name: leaders.topic.clone(), partitions };
             leaders.brokers.list_offsets(&broker, &led, timestamp, &mut offsets).await?;
         }
@@ -182,31 +176,25 @@ async fn fetch(
     leaders: &mut Leaders,
     positions: &Offsets,
 ) -> Result<Vec<FetchedPartition>, ClientError> {
-    let (groups, mut answers) = (leaders.group(positions.keys().copied()), Vec::new());
-    for (broker, indexes) in &groups {
-        let partitions = indexes.iter().map(|&index| FetchPartition {
-            index,
-            offset: positions[&index],
-            max_bytes: PARTITION_BYTES,
-            ..Default::default()
-        });
-        let (name, id) = (leaders.topic.clone(), leaders.topic_id);
+    let by_leader = leaders.by_leader(positions.keys().copied());
+    let mut answers = Vec::new();
+    for (broker, indexes) in &by_leader {
+        let offsets = indexes.iter().map(|index| (*index, positions[index]));
         let request = FetchRequest {
-            max_wait_ms: MAX_WAIT_MS / groups.len() as i32,
+            // The brokers are asked in turn, so they share the wait.
+            max_wait_ms: MAX_WAIT_MS / by_leader.len() as i32,
             min_bytes: 1,
             isolation_level: leaders.brokers.isolation_level,
-            max_bytes: FETCH_BYTES,
-            topics: vec![FetchTopic { name, id, partitions: partitions.collect() }],
-            ..Default::default()
+            ..fetch_request(&leaders.topic, leaders.topic_id, offsets, PARTITION_BYTES)
         };
         let response = leaders.brokers.call(broker, &request).await?;
         ClientError::check(response.error, None, || "a fetch".into())?;
         for answer in response.topics.into_iter().flat_map(|topic| topic.partitions) {
             let index = answer.index;
-            if let (ErrorCode::OFFSET_OUT_OF_RANGE, Some(&offset)) =
-                (answer.error, positions.get(&index))
+            if answer.error == ErrorCode::OFFSET_OUT_OF_RANGE
+                && let Some(&offset) = positions.get(&index)
             {
-                return Err(ClientError::Overtaken { index, offset });
+                return Err(ClientError::OffsetDeleted { index, offset });
             }
             ClientError::check(answer.error, None, || format!("partition {index}"))?;
             answers.push(answer);

@@ -18,9 +18,9 @@ pub enum ClientError {
     )]
     Tls { broker: Endpoint, cause: io::Error },
     #[error("{0} closed the connection; if it asks for a login, give one with --command-config")]
-    TurnedAway(Endpoint),
+    ClosedBeforeLogin(Endpoint),
     #[error("the broker could not show that it knows the password; check --bootstrap")]
-    Impostor,
+    BadServerProof,
     #[error(
         "{broker} is not a plaintext Kafka listener: {cause}; if it has TLS, pass --command-config"
     )]
@@ -42,7 +42,11 @@ pub enum ClientError {
     #[error(
         "partition {index} no longer has offset {offset}, since records were deleted before they were read; run again to go on with what is left"
     )]
-    Overtaken { index: i32, offset: Offset },
+    OffsetDeleted { index: i32, offset: Offset },
+    #[error(
+        "partition {index} of {topic:?} has no offset to shift; leave it out, or use --to-offset"
+    )]
+    NothingToShift { topic: String, index: i32 },
     #[error("the batch at offset {offset} of partition {index} is damaged, or too large to expand")]
     BadBatch { index: i32, offset: Offset },
     #[error("there is no consumer group {0:?}; check the name with `sapwood group list`")]
@@ -97,8 +101,8 @@ fn remedy(code: ErrorCode) -> &'static str {
 
 impl ClientError {
     /// rustls reports a refusal as invalid data, and one of our certificate only at the next read.
-    pub(super) fn of_io(broker: &Endpoint, cause: io::Error) -> Self {
-        match cause.kind() {
+    pub(super) fn of_io(broker: &Endpoint) -> impl Fn(io::Error) -> Self {
+        |cause| match cause.kind() {
             io::ErrorKind::InvalidData => Self::Tls { broker: broker.clone(), cause },
             _ => Self::Unreachable { broker: broker.clone(), cause },
         }
@@ -109,10 +113,15 @@ impl ClientError {
         message: Option<String>,
         subject: impl FnOnce() -> String,
     ) -> Result<(), Self> {
-        match code.is_error() {
-            true => Err(Self::Refused { subject: subject(), code, message }),
-            false => Ok(()),
+        if code.is_error() {
+            Err(Self::Refused { subject: subject(), code, message })
+        } else {
+            Ok(())
         }
+    }
+
+    pub(super) fn no_leader(subject: String) -> Self {
+        Self::Refused { subject, code: ErrorCode::LEADER_NOT_AVAILABLE, message: None }
     }
 
     pub(super) fn code(&self) -> Option<ErrorCode> {
@@ -122,15 +131,13 @@ impl ClientError {
     /// Whether the sender is not a member of the group's present generation, or soon will not be.
     pub fn demands_rejoin(&self) -> bool {
         use ErrorCode as E;
-        matches!(
-            self.code(),
-            Some(E::REBALANCE_IN_PROGRESS | E::ILLEGAL_GENERATION | E::UNKNOWN_MEMBER_ID)
-        )
+        let codes = [E::REBALANCE_IN_PROGRESS, E::ILLEGAL_GENERATION, E::UNKNOWN_MEMBER_ID];
+        self.code().is_some_and(|code| codes.contains(&code))
     }
 
     pub fn is_retriable(&self) -> bool {
         match self {
-            Self::Unreachable { .. } | Self::TurnedAway(_) => true,
+            Self::Unreachable { .. } | Self::ClosedBeforeLogin(_) => true,
             Self::Refused { code, .. } => code.is_retriable(),
             _ => false,
         }

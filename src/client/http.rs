@@ -1,7 +1,7 @@
 //! Reads a page from a broker's HTTP listener.
 
 use std::fmt;
-use std::io::Read;
+use std::io::{Read, read_to_string};
 use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
@@ -13,13 +13,14 @@ use hyper::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, HOST};
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::base::config::Endpoint;
 use crate::security::Stream;
 use crate::security::tls::Connector;
 
 const DEFAULT_PORT: u16 = 9308;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_PAGE_BYTES: usize = 1 << 30;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -32,7 +33,7 @@ pub struct Url {
 }
 
 /// That listener, and what it takes to get in.
-pub struct Site {
+pub struct HttpClient {
     pub url: Url,
     pub tls: Option<Connector>,
     pub token: Option<String>,
@@ -49,7 +50,7 @@ pub enum HttpError {
 }
 
 impl HttpError {
-    pub fn foreign(url: &Url) -> Self {
+    pub fn not_sapwood(url: &Url) -> Self {
         Self::Failed(url.to_string(), "it is not sapwood".into())
     }
 }
@@ -59,19 +60,17 @@ impl FromStr for Url {
 
     /// Takes what people paste: with or without the scheme, the port and `/metrics`.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const EXPECTED: &str = "expected http://host:port, such as http://127.0.0.1:9308";
         let (scheme, rest) = text.trim().split_once("://").unwrap_or(("http", text.trim()));
         let host = rest.trim_end_matches('/').trim_end_matches("/metrics");
         let endpoint =
             host.parse().or_else(|_| format!("{host}:{DEFAULT_PORT}").parse::<Endpoint>());
         let scheme = scheme.to_ascii_lowercase();
-        let is_usable =
-            |it: &Endpoint| !it.host.is_empty() && ["http", "https"].contains(&&*scheme);
-        endpoint
-            .ok()
-            .filter(is_usable)
-            .map(|endpoint| Self { endpoint, has_tls: scheme == "https" })
-            .ok_or(EXPECTED)
+        match endpoint {
+            Ok(endpoint) if !endpoint.host.is_empty() && matches!(&*scheme, "http" | "https") => {
+                Ok(Self { endpoint, has_tls: scheme == "https" })
+            }
+            _ => Err("expected http://host:port, such as http://127.0.0.1:9308"),
+        }
     }
 }
 
@@ -86,28 +85,25 @@ impl Url {
 
     pub fn is_loopback(&self) -> bool {
         let host = &self.endpoint.host;
-        host == "localhost" || host.parse::<IpAddr>().is_ok_and(|it| it.is_loopback())
+        host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
     }
 }
 
-impl Site {
+impl HttpClient {
     pub async fn get(&self, path: &str) -> Result<String, HttpError> {
         let route = path.split('?').next().unwrap_or(path);
         let failed = |cause| HttpError::Failed(format!("{}{route}", self.url), cause);
+        let exchange = timeout(TIMEOUT, self.exchange(path)).await;
+        let exchange = exchange.unwrap_or_else(|_| Err(format!("no answer in {TIMEOUT:?}").into()));
+        let (status, page) = exchange.map_err(failed)?;
         // The broker gives its reasons in one line of text. A longer page is some other server's.
-        let is_reason =
-            |page: &str| page.strip_suffix('\n').is_some_and(|it| !it.contains(char::is_control));
-        match tokio::time::timeout(PATIENCE, self.exchange(path)).await {
-            Ok(Ok((StatusCode::OK, page))) => Ok(page),
-            Ok(Ok((StatusCode::SERVICE_UNAVAILABLE, why))) if is_reason(&why) => {
-                Err(HttpError::NotReady(self.url.to_string(), why.trim_end().into()))
-            }
-            Ok(Ok((status, why))) if status.is_client_error() && is_reason(&why) => {
-                Err(HttpError::Refused(self.url.to_string(), why.trim_end().into()))
-            }
-            Ok(Ok((status, _))) => Err(failed(format!("the answer was {status}").into())),
-            Ok(Err(cause)) => Err(failed(cause)),
-            Err(_) => Err(failed(format!("no answer in {PATIENCE:?}").into())),
+        let reason = page.strip_suffix('\n').filter(|line| !line.contains(char::is_control));
+        let url = self.url.to_string();
+        match (status, reason.map(|line| line.trim_end().to_owned())) {
+            (StatusCode::OK, _) => Ok(page),
+            (StatusCode::SERVICE_UNAVAILABLE, Some(why)) => Err(HttpError::NotReady(url, why)),
+            (_, Some(why)) if status.is_client_error() => Err(HttpError::Refused(url, why)),
+            _ => Err(failed(format!("the answer was {status}").into())),
         }
     }
 
@@ -120,21 +116,21 @@ impl Site {
         };
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        let request = Request::get(path).header(HOST, self.url.endpoint.to_string());
-        let request = self
-            .token
-            .iter()
-            .fold(request, |it, token| it.header(AUTHORIZATION, format!("Bearer {token}")));
+        let mut request = Request::get(path).header(HOST, self.url.endpoint.to_string());
+        if let Some(token) = &self.token {
+            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+        }
         let request = request.header(ACCEPT_ENCODING, "gzip").body(Empty::<Bytes>::new())?;
         let asking = async move {
             let (head, body) = sender.send_request(request).await?.into_parts();
             Ok::<_, Cause>((head, Limited::new(body, MAX_PAGE_BYTES).collect().await?.to_bytes()))
         };
-        let ((head, body), mut page) = (tokio::join!(asking, connection).0?, String::new());
-        match head.headers.contains_key(CONTENT_ENCODING) {
-            true => GzDecoder::new(&body[..]).take(MAX_PAGE_BYTES as u64).read_to_string(&mut page),
-            false => (&body[..]).read_to_string(&mut page),
-        }?;
+        let (head, body) = tokio::join!(asking, connection).0?;
+        let page = if head.headers.contains_key(CONTENT_ENCODING) {
+            read_to_string(GzDecoder::new(&body[..]).take(MAX_PAGE_BYTES as u64))?
+        } else {
+            read_to_string(&body[..])?
+        };
         Ok((head.status, page))
     }
 }
@@ -145,9 +141,9 @@ mod tests {
 
     #[test]
     fn a_url_is_taken_as_people_paste_it() {
-        for text in
-            ["http://db1:9308", " HTTP://db1:9308/metrics/ ", "db1:9308", "db1", "http://db1/"]
-        {
+        let pasted =
+            ["http://db1:9308", " HTTP://db1:9308/metrics/ ", "db1:9308", "db1", "http://db1/"];
+        for text in pasted {
             assert_eq!(text.parse::<Url>().unwrap().to_string(), "http://db1:9308", "{text}");
         }
         assert_eq!("[::1]".parse::<Url>().unwrap().to_string(), "http://[::1]:9308");

@@ -2,14 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::ClientError;
 use super::brokers::{Brokers, endpoint_of};
-use super::retry::Retries;
+use super::{ClientError, Cluster, retry};
 use crate::base::Uuid;
 use crate::base::config::Endpoint;
-use crate::client::Cluster;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::metadata::{MetadataRequest, TopicQuery};
 
 pub struct Leaders {
     pub topic: String,
@@ -34,9 +31,7 @@ impl Leaders {
         };
         match leaders.refresh().await {
             // A new topic takes a moment to get its leaders. A wrong address should fail at once.
-            Err(error @ ClientError::Refused { .. }) => {
-                leaders.recover(error, &mut Retries::default()).await?
-            }
+            Err(ClientError::Refused { .. }) => leaders.retry(Self::refresh).await?,
             found => found?,
         }
         Ok(leaders)
@@ -57,17 +52,17 @@ impl Leaders {
 
     /// Waits for word of a partition that another client has seen, since the topic may have grown.
     pub async fn await_partition(&mut self, index: i32) -> Result<(), ClientError> {
-        let is_known = async |leaders: &mut Self| match index < leaders.partition_count() {
-            true => leaders.check_partition(index),
-            false => ClientError::check(ErrorCode::LEADER_NOT_AVAILABLE, None, || {
-                format!("partition {index}")
-            }),
+        let is_known = async |leaders: &mut Self| {
+            if index < leaders.partition_count() {
+                return leaders.check_partition(index);
+            }
+            Err(ClientError::no_leader(format!("partition {index}")))
         };
         self.retry(is_known).await
     }
 
     /// These partitions, by the broker that leads them.
-    pub fn group(&self, partitions: impl Iterator<Item = i32>) -> HashMap<Endpoint, Vec<i32>> {
+    pub fn by_leader(&self, partitions: impl Iterator<Item = i32>) -> HashMap<Endpoint, Vec<i32>> {
         let mut groups = HashMap::<_, Vec<_>>::new();
         for index in partitions {
             groups.entry(self.of(index).clone()).or_default().push(index);
@@ -80,53 +75,37 @@ impl Leaders {
         &mut self,
         mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
-        let mut retries = Retries::default();
-        loop {
-            match attempt(self).await {
-                Ok(done) => return Ok(done),
-                Err(error) => self.recover(error, &mut retries).await?,
+        let mut is_stale = false;
+        let result = retry(async || {
+            if std::mem::replace(&mut is_stale, true) {
+                self.refresh().await?;
             }
-        }
-    }
-
-    async fn recover(
-        &mut self,
-        mut error: ClientError,
-        retries: &mut Retries,
-    ) -> Result<(), ClientError> {
-        loop {
-            retries.pause(error).await.map_err(|last| match last.code() {
-                Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => {
-                    ClientError::NoTopic(self.topic.clone())
-                }
-                _ => last,
-            })?;
-            match self.refresh().await {
-                Ok(()) => return Ok(()),
-                Err(again) => error = again,
-            }
-        }
+            attempt(self).await
+        });
+        result.await.map_err(|error| match error.code() {
+            Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => ClientError::NoTopic(self.topic.clone()),
+            _ => error,
+        })
     }
 
     async fn refresh(&mut self) -> Result<(), ClientError> {
-        let request = MetadataRequest {
-            topics: Some(vec![TopicQuery { id: Uuid::ZERO, name: Some(self.topic.clone()) }]),
-            allow_auto_creation: self.may_create,
-            ..Default::default()
-        };
-        let mut response = self.brokers.call_any(&request).await?;
+        let mut response = self.brokers.metadata(Some(&[&self.topic]), self.may_create).await?;
         let mut topic = response.topics.pop().unwrap_or_default();
         if topic.error == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION && !self.may_create {
             return Err(ClientError::NoTopic(self.topic.clone()));
         }
         topic.partitions.sort_by_key(|partition| partition.index);
-        let leaders = topic.partitions.iter().map(|it| endpoint_of(it.leader, &response.brokers));
+        let leaders = topic
+            .partitions
+            .iter()
+            .map(|partition| endpoint_of(partition.leader, &response.brokers));
         let leaders = leaders.collect::<Option<Vec<_>>>().unwrap_or_default();
         if !topic.error.is_error() && leaders.len() < self.by_partition.len().max(1) {
             topic.error = ErrorCode::LEADER_NOT_AVAILABLE;
         }
         ClientError::check(topic.error, None, || format!("topic {:?}", self.topic))?;
-        (self.topic_id, self.by_partition) = (topic.id, leaders);
+        self.topic_id = topic.id;
+        self.by_partition = leaders;
         Ok(())
     }
 }

@@ -3,30 +3,29 @@
 mod admin;
 mod brokers;
 mod cluster;
-mod committed;
 mod connection;
 mod consumer;
 mod error;
+mod fetch;
 mod group;
 mod http;
 mod leaders;
-mod login;
 mod offsets;
-mod partitioner;
 mod pipeline;
 mod producer;
 mod retry;
+mod sasl;
 
-pub use admin::{Admin, Change, Summary, source_name};
+pub use admin::{Admin, ConfigChange, PartitionLag, ResetTarget, source_name};
 pub use cluster::{Cluster, Security};
-#[cfg(test)]
-pub use committed::batches_of;
 pub use connection::Connection;
 pub use consumer::{Consumer, Start};
 pub use error::ClientError;
-pub use group::{Commit, Description, Group, Member, MemberDescription, Partition};
-pub use http::{HttpError, Site, Url};
+#[cfg(test)]
+pub use fetch::batches_of;
+pub use group::{Commit, Group, GroupDescription, Member, TopicPartition};
+pub use http::{HttpClient, HttpError, Url};
 pub use offsets::Offsets;
 pub use pipeline::Pipeline;
 pub use producer::{Message, Producer};
-pub use retry::Retries;
+pub use retry::retry;

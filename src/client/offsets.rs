@@ -34,7 +34,8 @@ impl Brokers {
             timeout_ms: TIMEOUT_MS,
             ..Default::default()
         };
-        let (response, mut result) = (self.call(leader, &request).await?, Ok(()));
+        let response = self.call(leader, &request).await?;
+        let mut result = Ok(());
         for answer in response.topics.into_iter().flat_map(|topic| topic.partitions) {
             let subject = || format!("partition {} of {:?}", answer.index, led.name);
             let checked = ClientError::check(answer.error, None, subject);

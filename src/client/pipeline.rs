@@ -4,9 +4,8 @@
 use bytes::Bytes;
 
 use super::leaders::Leaders;
-use super::producer::{ALL_REPLICAS, TIMEOUT_MS};
-use super::{ClientError, Connection};
-use crate::client::Cluster;
+use super::producer::produce_request;
+use super::{ClientError, Cluster, Connection};
 use crate::kafka::protocol::messages::produce::*;
 
 pub struct Pipeline {
@@ -38,14 +37,7 @@ impl Pipeline {
     }
 
     pub async fn send(&mut self, batch: Bytes) -> Result<(), ClientError> {
-        let partitions = vec![ProducePartition { index: self.index, records: Some(batch) }];
-        let topics = vec![ProduceTopic { name: self.topic.clone(), partitions }];
-        let request = ProduceRequest {
-            transactional_id: None,
-            acks: ALL_REPLICAS,
-            timeout_ms: TIMEOUT_MS,
-            topics,
-        };
+        let request = produce_request(&self.topic, std::iter::once((self.index, batch)));
         self.connection.send(&request).await
     }
 

@@ -4,19 +4,18 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::ClientError;
 use super::leaders::Leaders;
-use super::partitioner::partition_of;
+use super::{ClientError, Cluster};
 use crate::base::clock::{Clock, SystemClock};
-use crate::client::Cluster;
 use crate::kafka::format::batch::{self, Batch, advance_sequence};
 use crate::kafka::format::compression::Codec;
 use crate::kafka::format::record::Record;
 use crate::kafka::protocol::messages::produce::*;
 use crate::kafka::protocol::messages::transactions::InitProducerIdRequest;
 
-pub(super) const ALL_REPLICAS: i16 = -1;
-pub(super) const TIMEOUT_MS: i32 = 20_000;
+const ALL_REPLICAS: i16 = -1;
+const TIMEOUT_MS: i32 = 20_000;
+const MURMUR2_SEED: u32 = 0x9747_b28c;
 
 pub struct Message {
     pub key: Option<Bytes>,
@@ -45,31 +44,24 @@ impl Producer {
     ) -> Result<Self, ClientError> {
         let mut leaders = Leaders::find(cluster, topic, true).await?;
         partition.map_or(Ok(()), |index| leaders.check_partition(index))?;
-        let identity = leaders.retry(async |leaders| {
+        let init_producer_id = leaders.retry(async |leaders| {
             let answer = leaders.brokers.call_any(&InitProducerIdRequest::default()).await?;
             ClientError::check(answer.error, None, || "a producer id".into())?;
             Ok((answer.producer_id, answer.producer_epoch))
         });
-        let (id, epoch) = identity.await?;
+        let (id, epoch) = init_producer_id.await?;
         let sticky = fastrand::i32(0..leaders.partition_count());
         Ok(Self { leaders, codec, partition, sticky, id, epoch, sequences: BTreeMap::new() })
     }
 
     /// Sends one batch to each partition concerned, and returns once all are acknowledged.
-    pub async fn send(&mut self, messages: &[Message]) -> Result<(), ClientError> {
+    pub async fn produce(&mut self, messages: &[Message]) -> Result<(), ClientError> {
         let mut unsent = self.batches(messages);
         let attempt = async |leaders: &mut Leaders| {
             let mut result = Ok(());
-            for (broker, indexes) in leaders.group(unsent.keys().copied()) {
-                let partition =
-                    |index| ProducePartition { index, records: unsent.get(&index).cloned() };
-                let partitions = indexes.into_iter().map(partition).collect();
-                let request = ProduceRequest {
-                    transactional_id: None,
-                    acks: ALL_REPLICAS,
-                    timeout_ms: TIMEOUT_MS,
-                    topics: vec![ProduceTopic { name: leaders.topic.clone(), partitions }],
-                };
+            for (broker, indexes) in leaders.by_leader(unsent.keys().copied()) {
+                let batches = indexes.iter().map(|index| (*index, unsent[index].clone()));
+                let request = produce_request(&leaders.topic, batches);
                 let response = leaders.brokers.call(&broker, &request).await?;
                 for answer in response.topics.into_iter().flat_map(|topic| topic.partitions) {
                     let subject = || format!("partition {}", answer.index);
@@ -102,4 +94,17 @@ impl Producer {
         };
         records.into_iter().map(encode).collect()
     }
+}
+
+/// A Produce with `acks=all`, and one batch for each of some partitions.
+pub fn produce_request(topic: &str, batches: impl Iterator<Item = (i32, Bytes)>) -> ProduceRequest {
+    let partitions = batches.map(|(index, batch)| ProducePartition { index, records: Some(batch) });
+    let topics = vec![ProduceTopic { name: topic.into(), partitions: partitions.collect() }];
+    ProduceRequest { transactional_id: None, acks: ALL_REPLICAS, timeout_ms: TIMEOUT_MS, topics }
+}
+
+/// The partition that Kafka's Java client gives a key, so that a key's records stay together
+/// whichever client writes them.
+fn partition_of(key: &[u8], partitions: i32) -> i32 {
+    (murmur2::murmur2(key, MURMUR2_SEED) as i32 & i32::MAX) % partitions
 }

@@ -10,19 +10,18 @@ use super::ClientError;
 const RETRY_FOR: Duration = Duration::from_secs(30);
 pub const RETRY_EVERY: Duration = Duration::from_millis(100);
 
-#[derive(Default)]
-pub struct Retries {
-    failing_since: Option<Instant>,
-}
-
-impl Retries {
-    /// Waits until the next attempt is due, or gives the error back if there is to be none.
-    pub async fn pause(&mut self, error: ClientError) -> Result<(), ClientError> {
-        let since = self.failing_since.get_or_insert_with(Instant::now);
-        if !error.is_retriable() || since.elapsed() >= RETRY_FOR {
-            return Err(error);
+/// Runs `attempt` until it succeeds, fails with an error that is not retriable, or has been failing
+/// for `RETRY_FOR`.
+pub async fn retry<T>(
+    mut attempt: impl AsyncFnMut() -> Result<T, ClientError>,
+) -> Result<T, ClientError> {
+    let mut failing_since = None;
+    loop {
+        let result = attempt().await;
+        let failing_for = failing_since.get_or_insert_with(Instant::now).elapsed();
+        if !result.as_ref().is_err_and(ClientError::is_retriable) || failing_for >= RETRY_FOR {
+            return result;
         }
         sleep(RETRY_EVERY).await;
-        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! What a group's members can process, judged from what they did while they had a backlog.
+//! What a group's members can process, measured from what they did while they had a backlog.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -12,6 +12,7 @@ use crate::base::Timestamp;
 
 /// A member's latest. An outlier, such as a seek, spoils the figure for no longer than this.
 const SAMPLES_KEPT: usize = 20;
+
 /// What one group did in a window.
 #[derive(Default)]
 pub struct Round {
@@ -54,7 +55,7 @@ pub enum Reason {
 pub struct Standing {
     /// Backlogs are rare, so it outlasts the one in which it was measured.
     pub capacity: Option<Capacity>,
-    /// The most that a member has sustained since the group was last judged under backlog.
+    /// The most that a member has sustained since the group was last measured under backlog.
     pub floor: Option<Floor>,
     unstable_at: Option<Timestamp>,
     keeps_up: bool,
@@ -63,7 +64,7 @@ pub struct Standing {
     /// The end of that, for as long as it has had members.
     stuck_for: Duration,
     /// How long that may be before it counts as a stall.
-    patience: Duration,
+    stall_timeout: Duration,
 }
 
 #[derive(Default)]
@@ -90,62 +91,62 @@ impl Capacity {
 
 impl Gauge {
     pub fn add(&mut self, round: Round, window: Duration, now: Timestamp) {
-        let (mut known, mut is_news) = (std::mem::take(&mut self.samples), false);
-        let is_unheard = round.members.is_empty();
+        let mut known = std::mem::take(&mut self.samples);
+        let has_new_sample = round.members.iter().any(|(_, sample)| sample.is_some());
+        if !round.members.is_empty() {
+            self.standing.keeps_up = round.keeps_up;
+        }
         for (member, sample) in round.members {
             let mut samples = known.remove(&member).unwrap_or_default();
-            samples.extend(sample.inspect(|_| is_news = true));
+            samples.extend(sample);
             samples.drain(..samples.len().saturating_sub(SAMPLES_KEPT));
             self.samples.extend((!samples.is_empty()).then_some((member, samples)));
         }
-        let longest = self.samples.values().flatten().map(|it| it.time).max().unwrap_or_default();
-        let run_on = |goes_on, time| if goes_on { time + window } else { Duration::ZERO };
-        self.standing = Standing {
-            keeps_up: if is_unheard { self.standing.keeps_up } else { round.keeps_up },
-            still_for: run_on(!round.has_moved, self.standing.still_for),
-            stuck_for: run_on(!round.has_moved && round.has_members, self.standing.stuck_for),
-            patience: (window * MIN_WINDOWS).max(longest * 2),
-            ..self.standing
-        };
-        if is_news {
-            self.judge(window, now);
+        let longest =
+            self.samples.values().flatten().map(|sample| sample.time).max().unwrap_or_default();
+        let extend_if = |goes_on, time| if goes_on { time + window } else { Duration::ZERO };
+        let standing = &mut self.standing;
+        standing.still_for = extend_if(!round.has_moved, standing.still_for);
+        standing.stuck_for = extend_if(!round.has_moved && round.has_members, standing.stuck_for);
+        standing.stall_timeout = (window * MIN_WINDOWS).max(longest * 2);
+        if has_new_sample {
+            self.estimate(window, now);
         }
-        let sustained = self.throughputs.add(round.throughputs, window, now);
-        self.standing.floor =
-            self.standing.floor.into_iter().chain(sustained).reduce(Floor::higher);
+        let floors = [self.standing.floor, self.throughputs.add(round.throughputs, window, now)];
+        self.standing.floor = floors.into_iter().flatten().reduce(Floor::higher);
     }
 
     pub fn expire(&mut self, now: Timestamp, history: Duration) {
-        self.standing.capacity.take_if(|it| it.is_older_than(history, now));
-        self.standing.floor.take_if(|it| it.is_older_than(history, now));
+        self.standing.capacity.take_if(|capacity| capacity.is_older_than(history, now));
+        self.standing.floor.take_if(|floor| floor.is_older_than(history, now));
         self.standing.unstable_at.take_if(|then| is_old(*then, history, now));
     }
 
     /// The median of the stable members, if they are at least half of those with enough to go on.
-    fn judge(&mut self, window: Duration, now: Timestamp) {
-        let judged = self.samples.values().filter(|it| is_enough(it.iter(), window));
-        let judged: Vec<_> = judged.map(|it| stable_rate(it, window, now)).collect();
-        if judged.is_empty() {
+    fn estimate(&mut self, window: Duration, now: Timestamp) {
+        let measured = self.samples.values().filter(|samples| is_enough(samples.iter(), window));
+        let measured: Vec<_> = measured.map(|samples| stable_rate(samples, window, now)).collect();
+        if measured.is_empty() {
             return;
         }
         // A backlog shows what the members can do today, which may be less than they once did.
         self.standing.floor = None;
-        let mut stable: Vec<_> = judged.iter().flatten().copied().collect();
+        let mut stable: Vec<_> = measured.iter().flatten().copied().collect();
         stable.sort_by(|a, b| a.bytes_per_second.total_cmp(&b.bytes_per_second));
-        let median = (2 * stable.len() >= judged.len()).then(|| stable[(stable.len() - 1) / 2]);
-        (self.standing.capacity, self.standing.unstable_at) =
-            (median, median.is_none().then_some(now));
+        let median = (2 * stable.len() >= measured.len()).then(|| stable[(stable.len() - 1) / 2]);
+        self.standing.capacity = median;
+        self.standing.unstable_at = median.is_none().then_some(now);
     }
 }
 
 fn stable_rate(samples: &VecDeque<Sample>, window: Duration, now: Timestamp) -> Option<Capacity> {
-    let sum = |value: fn(&Sample) -> f64| samples.iter().map(value).sum::<f64>();
-    let rate =
-        |it: &Sample| (it.bytes as f64 / it.time.as_secs_f64(), it.time.div_duration_f64(window));
+    let records: f64 = samples.iter().map(|sample| sample.records as f64).sum();
+    let seconds: f64 = samples.iter().map(|sample| sample.time.as_secs_f64()).sum();
+    let rate = |sample: &Sample| (sample.bytes_per_second(), sample.time.div_duration_f64(window));
     let spread = Spread::of(samples.iter().map(rate));
     Some(Capacity {
         bytes_per_second: spread.mean,
-        records_per_second: sum(|it| it.records as f64) / sum(|it| it.time.as_secs_f64()),
+        records_per_second: records / seconds,
         cv: spread.cv.filter(|_| spread.is_stable())?,
         windows: windows_in(samples.iter(), window),
         measured_at: now,
@@ -156,7 +157,7 @@ impl Standing {
     /// For one topic, given how long its oldest uncommitted record has waited, if there is one.
     pub fn verdict(&self, waited: Option<Duration>) -> Result<Capacity, Reason> {
         let is_stall = |time: Duration| {
-            !time.is_zero() && waited.is_some_and(|waited| waited.min(time) >= self.patience)
+            !time.is_zero() && waited.is_some_and(|waited| waited.min(time) >= self.stall_timeout)
         };
         match self.capacity {
             // A group that has been stopped will be as fast as it was.
@@ -190,33 +191,18 @@ mod tests {
     /// Each member's records a second, over `windows` of them.
     fn work(gauge: &mut Gauge, rates: &[u64], windows: u32) {
         let time = WINDOW * windows;
-        let sample = |rate| Sample {
-            time,
-            records: rate * time.as_secs(),
-            bytes: 100 * rate * time.as_secs(),
-        };
-        let members: Vec<_> =
-            (0..).zip(rates).map(|(member, rate)| (member, Some(sample(*rate)))).collect();
-        gauge.add(
-            Round {
-                has_moved: true,
-                has_members: true,
-                keeps_up: false,
-                throughputs: members.clone(),
-                members,
-            },
-            WINDOW,
-            Timestamp(0),
-        );
+        let sample = |records| Some(Sample { time, records, bytes: 100 * records });
+        let members =
+            Vec::from_iter((0..).zip(rates.iter().map(|rate| sample(rate * time.as_secs()))));
+        let round = Round { throughputs: members.clone(), members, ..Round::default() };
+        gauge.add(Round { has_moved: true, has_members: true, ..round }, WINDOW, Timestamp(0));
     }
 
+    /// Adds windows in which no commit moves.
     fn rest(gauge: &mut Gauge, windows: u32, has_members: bool) {
         for _ in 0..windows {
-            gauge.add(
-                Round { has_members, members: vec![(0, None)], ..Round::default() },
-                WINDOW,
-                Timestamp(0),
-            );
+            let round = Round { has_members, members: vec![(0, None)], ..Round::default() };
+            gauge.add(round, WINDOW, Timestamp(0));
         }
     }
 
@@ -229,7 +215,7 @@ mod tests {
                 Round { keeps_up: true, members: vec![(0, None)], throughputs, ..Round::default() };
             gauge.add(round, WINDOW, Timestamp(0));
         }
-        gauge.standing.floor.map(|it| it.bytes_per_second)
+        gauge.standing.floor.map(|floor| floor.bytes_per_second)
     }
 
     #[test]
@@ -254,11 +240,11 @@ mod tests {
         keep_up(&mut gauge, &[90_000; 5]);
         (1..=5).for_each(|swing| work(&mut gauge, &[10 * swing], 1));
         assert_eq!(records(&gauge), Err(Reason::Unstable));
-        assert_eq!(gauge.standing.floor.map(|it| it.records_per_second), Some(30.0));
+        assert_eq!(gauge.standing.floor.map(|floor| floor.records_per_second), Some(30.0));
     }
 
     fn records(gauge: &Gauge) -> Result<f64, Reason> {
-        gauge.standing.verdict(LONG).map(|it| it.records_per_second)
+        gauge.standing.verdict(LONG).map(|capacity| capacity.records_per_second)
     }
 
     #[test]
@@ -278,8 +264,8 @@ mod tests {
         let mut gauge = Gauge::default();
         (0..5).for_each(|_| work(&mut gauge, &[50], 1));
         let rates = [10.0, 1000.0].map(|bytes| {
-            let it = gauge.standing.capacity.unwrap().for_records_of(bytes);
-            (it.bytes_per_second, it.records_per_second)
+            let capacity = gauge.standing.capacity.unwrap().for_records_of(bytes);
+            (capacity.bytes_per_second, capacity.records_per_second)
         });
         assert_eq!(rates, [(500.0, 50.0), (5000.0, 5.0)]);
     }
@@ -317,10 +303,8 @@ mod tests {
         (0..5).for_each(|_| work(&mut gauge, &[50], 1));
         rest(&mut gauge, 5, true);
         assert_eq!(records(&gauge), Err(Reason::Stalled));
-        assert!(
-            gauge.standing.verdict(Some(WINDOW)).is_ok(),
-            "an idle topic has just had a record"
-        );
+        let verdict = gauge.standing.verdict(Some(WINDOW));
+        assert!(verdict.is_ok(), "an idle topic has just had a record");
         rest(&mut gauge, 50, false);
         assert_eq!(records(&gauge), Ok(50.0));
         rest(&mut gauge, 4, true);

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use num_integer::gcd;
 use serde::{Deserialize, Serialize};
 
 use super::exact::Exact;
@@ -49,17 +50,13 @@ impl Growth {
         let multiple = needed.next_multiple_of(current);
         let mut options = vec![Self::new(current, needed), Self::new(current, multiple)];
         options.dedup_by(|later, first| later.keys_moved >= first.keys_moved);
-        options.retain(|it| needed > current && i32::try_from(it.to).is_ok());
+        options.retain(|option| needed > current && i32::try_from(option.to).is_ok());
         options
     }
 
     fn new(from: u32, to: u32) -> Self {
-        let (mut divisor, mut rest) = (from, to);
-        while rest > 0 {
-            (divisor, rest) = (rest, divisor % rest);
-        }
         let most = from.max(to);
-        Self { from, to, keys_moved: f64::from(most - divisor) / f64::from(most) }
+        Self { from, to, keys_moved: f64::from(most - gcd(from, to)) / f64::from(most) }
     }
 }
 
@@ -110,7 +107,7 @@ impl Tier {
         ];
         let needed = ratios.iter().map(Exact::ceil).fold(1, u64::max);
         let while_catching_up = needed.max(share(&plan.consumer_requirement, self.egress).ceil());
-        Units { needed, ratios: ratios.map(|it| it.approximate()), while_catching_up }
+        Units { needed, ratios: ratios.map(|ratio| ratio.approximate()), while_catching_up }
     }
 }
 
@@ -132,10 +129,8 @@ mod tests {
     fn a_multiple_is_offered_only_if_it_moves_fewer() {
         let options =
             |from, to| Vec::from_iter(Growth::options(from, to).iter().map(Growth::to_string));
-        assert_eq!(
-            options(24, 100),
-            ["24 -> 100 moves 96% of keys", "24 -> 120 moves 80% of keys"]
-        );
+        let both = ["24 -> 100 moves 96% of keys", "24 -> 120 moves 80% of keys"];
+        assert_eq!(options(24, 100), both);
         assert_eq!(options(12, 13), ["12 -> 13 moves 92% of keys", "12 -> 24 moves 50% of keys"]);
         assert_eq!(options(12, 24), ["12 -> 24 moves 50% of keys"]);
         assert!(options(12, 12).is_empty() && options(12, 5).is_empty());

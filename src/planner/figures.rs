@@ -20,11 +20,8 @@ impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let magnitude = if self.0 > 0.0 { self.0.log10().floor() as i32 } else { 0 };
         let text = format!("{:.*}", (DIGITS - 1).saturating_sub(magnitude).max(0) as usize, self.0);
-        f.pad(if text.contains('.') {
-            text.trim_end_matches('0').trim_end_matches('.')
-        } else {
-            &text
-        })
+        let trimmed = text.trim_end_matches('0').trim_end_matches('.');
+        f.pad(if text.contains('.') { trimmed } else { &text })
     }
 }
 
@@ -49,7 +46,8 @@ impl fmt::Display for Span {
             ..86_400.0 => ((3600, "h"), (60, "m")),
             _ => ((86_400, "d"), (3600, "h")),
         };
-        let (count, per_large) = ((self.0 / small as f64).round() as u64, large / small);
+        let count = (self.0 / small as f64).round() as u64;
+        let per_large = large / small;
         match (count / per_large, count % per_large) {
             (whole, 0) => write!(f, "{whole}{name}"),
             (whole, rest) => write!(f, "{whole}{name} {rest}{small_name}"),
@@ -73,15 +71,11 @@ mod tests {
     #[test]
     fn figures_keep_what_matters_and_no_more() {
         let figures = [0.0, 0.1, 1.06, 5.0 / 3.0, 100.0, 123_456.7, 0.000_012_345_6, 9.999_99];
-        assert_eq!(
-            figures.map(|it| Figure(it).to_string()),
-            ["0", "0.1", "1.06", "1.667", "100", "123457", "0.00001235", "10"]
-        );
+        let shown = figures.map(|number| Figure(number).to_string());
+        assert_eq!(shown, ["0", "0.1", "1.06", "1.667", "100", "123457", "0.00001235", "10"]);
         let spans = [0.0, 0.05, 1.26, 900.0, 5400.0, 532_900.0, 345_600.0];
-        assert_eq!(
-            spans.map(|it| Span(it).to_string()),
-            ["0ms", "50ms", "1.3s", "15m", "1h 30m", "6d 4h", "4d"]
-        );
-        assert_eq!([0.96, 0.999].map(|it| Percent(it).to_string()), ["96%", "over 99%"]);
+        let shown = spans.map(|seconds| Span(seconds).to_string());
+        assert_eq!(shown, ["0ms", "50ms", "1.3s", "15m", "1h 30m", "6d 4h", "4d"]);
+        assert_eq!([0.96, 0.999].map(|share| Percent(share).to_string()), ["96%", "over 99%"]);
     }
 }

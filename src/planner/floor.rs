@@ -21,10 +21,8 @@ pub struct Floor {
 impl Floor {
     /// It is not known whether records or bytes are what takes the time, so both limit it.
     pub fn for_records_of(self, bytes: f64) -> Self {
-        Self {
-            bytes_per_second: self.bytes_per_second.min(self.records_per_second * bytes),
-            ..self
-        }
+        let bytes_per_second = self.bytes_per_second.min(self.records_per_second * bytes);
+        Self { bytes_per_second, ..self }
     }
 
     pub fn is_older_than(&self, history: Duration, now: Timestamp) -> bool {
@@ -69,7 +67,7 @@ impl Throughputs {
 /// A seek forward looks like a burst of work, and the median passes over it.
 fn median(samples: &VecDeque<Sample>, now: Timestamp) -> Floor {
     let rate = |sample: &Sample| Floor {
-        bytes_per_second: sample.bytes as f64 / sample.time.as_secs_f64(),
+        bytes_per_second: sample.bytes_per_second(),
         records_per_second: sample.records as f64 / sample.time.as_secs_f64(),
         seen_at: now,
     };

@@ -49,7 +49,7 @@ impl Load {
 
 /// The members that own a partition.
 pub fn count_members(backlogs: &BTreeMap<i32, Backlog>) -> usize {
-    backlogs.values().filter_map(|it| it.owner).collect::<BTreeSet<_>>().len()
+    backlogs.values().filter_map(|backlog| backlog.owner).collect::<BTreeSet<_>>().len()
 }
 
 /// `inflows`, by partition, and one member's `capacity` are in bytes a second.
@@ -57,25 +57,20 @@ pub fn forecast(backlogs: &BTreeMap<i32, Backlog>, inflows: &[f64], capacity: f6
     let mut whole = Load::default();
     let mut by_member = BTreeMap::<u64, Load>::new();
     // At best, each of these will get a member to itself.
-    let mut unowned = Vec::new();
+    let mut unowned = BTreeMap::<i32, Load>::new();
     for (&index, &backlog) in backlogs {
         let inflow = inflows.get(index as usize).copied().unwrap_or(0.0);
         whole.add(index, backlog, inflow);
-        match backlog.owner {
-            Some(owner) => by_member.entry(owner).or_default().add(index, backlog, inflow),
-            None => {
-                let mut load = Load::default();
-                load.add(index, backlog, inflow);
-                unowned.push(load);
-            }
-        }
+        let load = match backlog.owner {
+            Some(owner) => by_member.entry(owner).or_default(),
+            None => unowned.entry(index).or_default(),
+        };
+        load.add(index, backlog, inflow);
     }
     let together =
         Forecast { seconds: whole.seconds_at(by_member.len() as f64 * capacity), partition: None };
-    let behind = by_member
-        .values()
-        .chain(&unowned)
-        .filter_map(|load| Some((load.seconds_at(capacity), load.busiest?)));
+    let loads = by_member.values().chain(unowned.values());
+    let behind = loads.filter_map(|load| Some((load.seconds_at(capacity), load.busiest?)));
     let slowest = behind.max_by(|a, b| a.0.total_cmp(&b.0).then(a.1.1.total_cmp(&b.1.1)));
     match slowest {
         Some((seconds, (index, _))) if unowned.is_empty() || seconds >= together.seconds => {
@@ -93,7 +88,7 @@ mod tests {
     fn outlook(partitions: &[(Option<u64>, u64, f64)]) -> (f64, Option<i32>) {
         let backlogs =
             partitions.iter().map(|&(owner, bytes, _)| Backlog { owner, records: bytes, bytes });
-        let inflows: Vec<_> = partitions.iter().map(|it| it.2).collect();
+        let inflows: Vec<_> = partitions.iter().map(|partition| partition.2).collect();
         let found = forecast(&(0..).zip(backlogs).collect(), &inflows, 100.0);
         (found.seconds, found.partition)
     }

@@ -84,7 +84,8 @@ impl Inputs {
 
 /// Works out how many partitions a topic needs.
 pub fn plan(inputs: &Inputs) -> Result<Plan, PlanError> {
-    let (Inputs { avg, ingress, egress, multiplier, .. }, peak) = (inputs, inputs.peak());
+    let Inputs { avg, ingress, egress, multiplier, .. } = inputs;
+    let peak = inputs.peak();
     if peak < avg {
         return Err(PlanError::PeakBelowAverage);
     }
@@ -92,9 +93,8 @@ pub fn plan(inputs: &Inputs) -> Result<Plan, PlanError> {
     if inputs.keep_up_at_peak {
         consumer_requirement = consumer_requirement.max(peak.clone());
     }
-    let needed = |demand: &Rate, each: &Rate| match each.0.is_zero() {
-        true => u64::MAX,
-        false => (&demand.0 / &each.0).ceil(),
+    let needed = |demand: &Rate, each: &Rate| {
+        if each.0.is_zero() { u64::MAX } else { (&demand.0 / &each.0).ceil() }
     };
     let checked = |count, side| match count {
         0..=MAX_PARTITIONS => Ok(count as u32),
@@ -103,16 +103,15 @@ pub fn plan(inputs: &Inputs) -> Result<Plan, PlanError> {
     let consumer_partitions = checked(needed(&consumer_requirement, egress), Side::Consumer)?;
     let producer_partitions = checked(needed(peak, ingress), Side::Producer)?;
     let partitions = producer_partitions.max(consumer_partitions).max(1);
+    let producers_need_more = producer_partitions > consumer_partitions;
     Ok(Plan {
         partitions,
-        limited_by: match producer_partitions > consumer_partitions {
-            true => Side::Producer,
-            false => Side::Consumer,
-        },
+        limited_by: if producers_need_more { Side::Producer } else { Side::Consumer },
         producer_partitions,
         consumer_partitions,
         consumer_requirement,
-        partitions_to_keep_up: Some(needed(peak, egress)).filter(|it| *it > partitions.into()),
+        partitions_to_keep_up: Some(needed(peak, egress))
+            .filter(|count| *count > partitions.into()),
     })
 }
 
@@ -192,7 +191,7 @@ mod tests {
 
     #[test]
     fn the_edges_are_an_answer_or_an_error() {
-        let count = |inputs: Inputs| plan(&inputs).map(|it| it.partitions);
+        let count = |inputs: Inputs| plan(&inputs).map(|plan| plan.partitions);
         let zero = Rate::from_bytes_per_second(0);
         assert_eq!(count(Inputs::new(zero.clone())), Ok(1));
         assert_eq!(count(inputs("2147.483647", "", (0, 1), "1B/s")), Ok(i32::MAX as u32));
@@ -206,8 +205,8 @@ mod tests {
     fn scaled([avg, over, ingress, egress, extra]: [u64; 5], keep_up_at_peak: bool) -> Inputs {
         let rate = |thousandths: u64| Rate(Exact::ratio(thousandths.into(), 1000));
         let multiplier = Multiplier(rate(1000 + extra).0);
-        let (peak, ingress, egress) = (Some(rate(avg + over)), rate(ingress), rate(egress));
-        Inputs { avg: rate(avg), peak, ingress, egress, multiplier, keep_up_at_peak }
+        let [avg, peak, ingress, egress] = [avg, avg + over, ingress, egress].map(rate);
+        Inputs { avg, peak: Some(peak), ingress, egress, multiplier, keep_up_at_peak }
     }
 
     fn terms() -> impl Strategy<Value = [u64; 5]> {
@@ -221,7 +220,7 @@ mod tests {
         ) {
             let mut raised = terms;
             raised[which] += by;
-            let [before, after] = [terms, raised].map(|it| plan(&scaled(it, keep_up)).unwrap().partitions);
+            let [before, after] = [terms, raised].map(|terms| plan(&scaled(terms, keep_up)).unwrap().partitions);
             let is_capacity = matches!(which, 2 | 3);
             prop_assert!(before == after || is_capacity == (after < before), "{before} then {after}");
             prop_assert!(plan(&scaled(terms, true)).unwrap().partitions >= before);

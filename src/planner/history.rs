@@ -12,7 +12,7 @@ use crate::base::Timestamp;
 /// Six hours each, in the default week.
 const PERIODS: u64 = 28;
 /// Far beyond any real count, and small enough to add up.
-const MOST: u64 = 1 << 56;
+const MAX_COUNT: u64 = 1 << 56;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Window {
@@ -73,26 +73,31 @@ impl Traffic {
 
 impl Window {
     pub fn is_plausible(&self) -> bool {
-        (1..MOST).contains(&self.planned_millis)
-            && self.millis < MOST
+        (1..MAX_COUNT).contains(&self.planned_millis)
+            && self.millis < MAX_COUNT
             && i64::try_from(self.history_millis).is_ok()
     }
 }
 
 impl Intake {
     pub fn is_plausible(&self) -> bool {
-        are_few(self.bytes.iter().chain([&self.records]).copied())
+        sum_is_plausible(self.bytes.iter().chain([&self.records]).copied())
     }
 }
 
-fn are_few(counts: impl IntoIterator<Item = u64>) -> bool {
-    counts.into_iter().fold(0, u64::saturating_add) < MOST
+fn sum_is_plausible(counts: impl IntoIterator<Item = u64>) -> bool {
+    counts.into_iter().fold(0, u64::saturating_add) < MAX_COUNT
 }
 
 impl History {
     pub fn is_plausible(&self) -> bool {
-        are_few(self.0.iter().flat_map(|it| {
-            it.by_partition.iter().copied().chain([it.windows, it.millis, it.records, it.bytes])
+        sum_is_plausible(self.0.iter().flat_map(|period| {
+            period.by_partition.iter().copied().chain([
+                period.windows,
+                period.millis,
+                period.records,
+                period.bytes,
+            ])
         }))
     }
 
@@ -111,11 +116,12 @@ impl History {
             self.0.reserve_exact(1);
             self.0.push_back(Period { since: window.end, ..Period::default() });
         }
-        for period in self.0.iter_mut().filter(|it| it.by_partition.len() != bytes.len()) {
+        for period in self.0.iter_mut().filter(|period| period.by_partition.len() != bytes.len()) {
             period.by_partition = Box::default();
         }
 
-        let (period, total) = (self.0.back_mut().expect("one is open"), bytes.iter().sum::<u64>());
+        let period = self.0.back_mut().expect("a period is open");
+        let total: u64 = bytes.iter().sum();
         period.windows += 1;
         period.millis += window.millis;
         period.records += records;
@@ -135,17 +141,18 @@ impl History {
     pub fn traffic(&self) -> Traffic {
         let sum = |value: fn(&Period) -> u64| self.0.iter().map(value).sum();
         Traffic {
-            windows: sum(|it| it.windows),
-            millis: sum(|it| it.millis),
-            records: sum(|it| it.records),
-            bytes: sum(|it| it.bytes),
-            peak: self.0.iter().map(|it| it.peak).max().unwrap_or(0),
+            windows: sum(|period| period.windows),
+            millis: sum(|period| period.millis),
+            records: sum(|period| period.records),
+            bytes: sum(|period| period.bytes),
+            peak: self.0.iter().map(|period| period.peak).max().unwrap_or(0),
             shares: self.shares(),
         }
     }
 
     fn shares(&self) -> Vec<f64> {
-        let mut sums = vec![0; self.0.iter().map(|it| it.by_partition.len()).max().unwrap_or(0)];
+        let mut sums =
+            vec![0; self.0.iter().map(|period| period.by_partition.len()).max().unwrap_or(0)];
         for period in &self.0 {
             sums.iter_mut().zip(&period.by_partition).for_each(|(sum, more)| *sum += more);
         }
@@ -164,7 +171,8 @@ mod tests {
     const WEEK: u64 = 7 * 24 * 60;
 
     fn add(history: &mut History, minute: u64, kept: u64, bytes: &[u64]) {
-        let (end, history_millis) = (Timestamp((minute * MINUTE) as i64), kept * MINUTE);
+        let end = Timestamp((minute * MINUTE) as i64);
+        let history_millis = kept * MINUTE;
         let window = Window { end, millis: MINUTE, planned_millis: MINUTE, history_millis };
         history.add(window, Intake { records: 1, bytes: bytes.into() });
     }
@@ -172,9 +180,9 @@ mod tests {
     #[test]
     fn downtime_is_a_gap_and_an_idle_window_is_not() {
         let mut history = History::default();
-        [(1, 600), (2, 0), (5000, 1200)]
-            .iter()
-            .for_each(|(at, bytes)| add(&mut history, *at, WEEK, &[*bytes]));
+        for (minute, bytes) in [(1, 600), (2, 0), (5000, 1200)] {
+            add(&mut history, minute, WEEK, &[bytes]);
+        }
         let Traffic { windows, millis, bytes, peak, .. } = history.traffic();
         assert_eq!((windows, millis, bytes, peak), (3, 3 * MINUTE, 1800, 20));
     }
@@ -204,7 +212,9 @@ mod tests {
             kept in 5..300_u64,
             steps in prop::collection::vec((prop_oneof![9 => Just(1), 1 => 1..50_u64], 0..1000_u64), 1..700),
         ) {
-            let (mut history, mut all, mut now) = (History::default(), Vec::new(), 0);
+            let mut history = History::default();
+            let mut all = Vec::new();
+            let mut now = 0;
             for (step, rate) in steps {
                 now += step;
                 add(&mut history, now, kept, &[rate * 60]);
@@ -214,8 +224,8 @@ mod tests {
             let (dropped, held) = all.split_at(all.len() - traffic.windows as usize);
             prop_assert!(now - held[0].0 < kept);
             prop_assert!(dropped.iter().all(|(at, _)| now - at > kept - kept.div_ceil(PERIODS)));
-            prop_assert_eq!(traffic.bytes, held.iter().map(|it| it.1 * 60).sum::<u64>());
-            prop_assert_eq!(Some(traffic.peak), held.iter().map(|it| it.1).max());
+            prop_assert_eq!(traffic.bytes, held.iter().map(|window| window.1 * 60).sum::<u64>());
+            prop_assert_eq!(Some(traffic.peak), held.iter().map(|window| window.1).max());
         }
     }
 }

@@ -23,7 +23,7 @@ pub struct HotKey {
     /// Of the topic's traffic, from 0 to 1.
     pub share: f64,
     /// Its partition's traffic over the mean of all.
-    skew: f64,
+    pub skew: f64,
 }
 
 /// A count for a topic that has a hot key.
@@ -47,10 +47,6 @@ impl HotKey {
         let skew = busiest * count / total;
         let is_hot = skew > MAX_SKEW || busiest > MAX_RATIO_TO_OTHERS * usual;
         is_hot.then(|| Self { partition, share: (busiest - usual) / total, skew })
-    }
-
-    pub fn skew(&self) -> f64 {
-        self.skew
     }
 
     /// The formula for the other keys, with what the hot key leaves of a partition's capacity. The
@@ -82,9 +78,9 @@ impl HotKey {
             plan.partitions = plan.partitions.max(current);
         }
         let to_keep_up =
-            left(&inputs.egress, peak).map_or(u64::MAX, |it| (peak * &rest / &it.0).ceil());
+            left(&inputs.egress, peak).map_or(u64::MAX, |left| (peak * &rest / &left.0).ceil());
         plan.partitions_to_keep_up =
-            Some(to_keep_up).filter(|it| *it > plan.partitions.into() && !is_beyond_help);
+            Some(to_keep_up).filter(|count| *count > plan.partitions.into() && !is_beyond_help);
         Ok(SkewedPlan { plan, is_beyond_help })
     }
 }
@@ -97,7 +93,7 @@ mod tests {
 
     #[test]
     fn a_hot_key_is_the_excess_of_one_partition_over_the_others() {
-        let found = |traffic: &[f64]| HotKey::among(traffic).map(|it| (it.partition, it.share));
+        let found = |traffic: &[f64]| HotKey::among(traffic).map(|key| (key.partition, key.share));
         assert_eq!(found(&[10.0, 10.0, 10.0, 150.0, 10.0, 10.0]), Some((3, 0.7)));
         assert_eq!(found(&[85.0, 15.0]), Some((0, 0.7)));
         assert_eq!(found(&[10.0, 85.0, 10.0, 95.0]), Some((3, 0.425)));

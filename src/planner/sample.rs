@@ -16,12 +16,18 @@ pub struct Sample {
     pub bytes: u64,
 }
 
+impl Sample {
+    pub(super) fn bytes_per_second(&self) -> f64 {
+        self.bytes as f64 / self.time.as_secs_f64()
+    }
+}
+
 pub(super) fn is_old(then: Timestamp, history: Duration, now: Timestamp) -> bool {
     now.since(then) >= history.as_millis() as i64
 }
 
 pub(super) fn windows_in<'a>(samples: impl Iterator<Item = &'a Sample>, window: Duration) -> u64 {
-    samples.map(|it| it.time).sum::<Duration>().div_duration_f64(window).round() as u64
+    samples.map(|sample| sample.time).sum::<Duration>().div_duration_f64(window).round() as u64
 }
 
 pub(super) fn is_enough<'a>(

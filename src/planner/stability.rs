@@ -14,8 +14,8 @@ pub struct Spread {
 impl Spread {
     /// Of rates, each with the number of windows that it lasted.
     pub fn of(rates: impl Iterator<Item = (f64, f64)> + Clone) -> Self {
-        let (count, windows) =
-            (rates.clone().count() as f64, rates.clone().map(|it| it.1).sum::<f64>());
+        let count = rates.clone().count() as f64;
+        let windows: f64 = rates.clone().map(|(_, weight)| weight).sum();
         let mean_of = |value: &dyn Fn(f64) -> f64| {
             rates.clone().map(|(rate, weight)| value(rate) * weight).sum::<f64>() / windows
         };

@@ -6,5 +6,7 @@ pub mod inspect;
 pub mod lines;
 pub mod measure;
 pub mod migration;
+pub mod printer;
 pub mod repair;
 pub mod top;
+pub mod users;

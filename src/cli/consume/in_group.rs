@@ -6,31 +6,33 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::print_records;
-use super::printer::Printer;
 use crate::cli::Failure;
 use crate::cli::report::note;
 use crate::cli::signals::StopSignals;
 use crate::client::{ClientError, Consumer, Member, Offsets};
+use crate::tools::printer::Printer;
 
 /// From a signal to the exit. Docker sends SIGKILL after ten seconds.
-const STOP_WITHIN: Duration = Duration::from_secs(8);
-const LEAVE_WITHIN: Duration = Duration::from_secs(3);
+const STOP_TIMEOUT: Duration = Duration::from_secs(8);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 const REPEATS: &str = "the group may read the last records again";
 
 pub async fn run(member: Member, consumer: Consumer, printer: Printer) -> Result<(), Failure> {
-    let (stop, mut deadline) = (StopSignals::catch()?, StopSignals::catch()?);
-    let reader = Reader { member, consumer, printer, stop, committed: Offsets::new() };
+    let stop = StopSignals::catch()?;
+    let mut deadline = StopSignals::catch()?;
+    let group_consumer =
+        GroupConsumer { member, consumer, printer, stop, committed: Offsets::new() };
     let overdue = async {
         deadline.received().await;
-        sleep(STOP_WITHIN).await;
+        sleep(STOP_TIMEOUT).await;
     };
     tokio::select! {
-        result = reader.read_and_leave() => result,
+        result = group_consumer.read_and_leave() => result,
         () = overdue => Err(Failure::new(format!("stopped with the coordinator out of reach; {REPEATS}"))),
     }
 }
 
-struct Reader {
+struct GroupConsumer {
     member: Member,
     consumer: Consumer,
     printer: Printer,
@@ -44,21 +46,19 @@ enum Next {
     Exit,
 }
 
-impl Reader {
+impl GroupConsumer {
     async fn read_and_leave(mut self) -> Result<(), Failure> {
-        let result = loop {
-            match self.generation().await {
-                Ok(Next::Rejoin) => {}
-                done => break done.map(drop),
-            }
-        };
-        if !matches!(timeout(LEAVE_WITHIN, self.member.leave()).await, Ok(Ok(()))) {
+        let mut result = Ok(Next::Rejoin);
+        while let Ok(Next::Rejoin) = result {
+            result = self.read_one_generation().await;
+        }
+        if !matches!(timeout(LEAVE_TIMEOUT, self.member.leave_group()).await, Ok(Ok(()))) {
             note("could not leave the group, which will wait for this member's session to end");
         }
-        result
+        result.map(drop)
     }
 
-    async fn generation(&mut self) -> Result<Next, Failure> {
+    async fn read_one_generation(&mut self) -> Result<Next, Failure> {
         let Self { member, consumer, printer, stop, committed } = self;
         tokio::select! {
             is_ready = take_partitions(member, consumer, printer, committed) => if !is_ready? {
@@ -72,8 +72,8 @@ impl Reader {
                 () = stop.received() => Ok(()),
             }
         };
-        let chore = async |member: &mut Member| commit(member, printer, committed).await;
-        let printed = member.stay_during(printing, chore).await;
+        let on_heartbeat = async |member: &mut Member| commit(member, printer, committed).await;
+        let printed = member.heartbeat_during(printing, on_heartbeat).await;
         printer.interrupt().await;
         match (printed?, commit(member, printer, committed).await) {
             (None, Ok(())) => Ok(Next::Rejoin),
@@ -100,7 +100,7 @@ async fn take_partitions(
     let partitions = member.join().await?;
     let found = member.committed(&partitions).await?;
     let seeking = async {
-        printer.finish().await?;
+        printer.finish().await.map_err(Failure::stdout)?;
         // What was printed but could not be committed is not repeated, unless another member has
         // moved the partition on.
         let is_untouched = |index: &i32| found.get(index) == committed.get(index);
@@ -116,7 +116,7 @@ async fn take_partitions(
         }
         Ok::<_, Failure>(())
     };
-    if member.stay_during(seeking, async |_| Ok(())).await?.transpose()?.is_none() {
+    if member.heartbeat_during(seeking, async |_| Ok(())).await?.transpose()?.is_none() {
         return Ok(false);
     }
     // Starting points are committed too, or the next owner of a partition would start at a later end.

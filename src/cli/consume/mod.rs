@@ -1,16 +1,12 @@
 //! `sapwood consume`.
 
-mod delivery;
 mod in_group;
-mod page;
-mod printer;
-mod writer;
 
-use self::printer::Printer;
 use super::bootstrap::Bootstrap;
 use super::{Failure, values};
 use crate::base::{Offset, Timestamp};
 use crate::client::{Consumer, Group, Member, Start};
+use crate::tools::printer::Printer;
 
 /// Print a topic's records, one a line
 ///
@@ -68,16 +64,12 @@ impl Consume {
         }
         let printer =
             Printer::start(key_separator, max_records.unwrap_or(u64::MAX), self.group.is_some());
-        match self.group {
-            Some(group) => {
-                let member = Member::new(Group::connect(cluster, group).await?, topic);
-                in_group::run(member, consumer, printer).await
-            }
-            None => {
-                consumer.choose(self.partition).await?;
-                print_records(&mut consumer, &printer).await
-            }
+        if let Some(group) = self.group {
+            let member = Member::new(Group::connect(cluster, group).await?, topic);
+            return in_group::run(member, consumer, printer).await;
         }
+        consumer.assign_one_or_all(self.partition).await?;
+        print_records(&mut consumer, &printer).await
     }
 }
 
@@ -86,10 +78,10 @@ async fn print_records(consumer: &mut Consumer, printer: &Printer) -> Result<(),
     while let Some(mut page) = printer.new_page() {
         let polled = tokio::select! {
             polled = consumer.poll(|index, offset, record| page.add(index, offset, record)) => polled,
-            () = printer.closed() => return printer.finish().await,
+            () = printer.closed() => return printer.finish().await.map_err(Failure::stdout),
         };
         // What came before a damaged batch is printed too.
-        printer.print(page.finish(consumer.positions())).await?;
+        printer.print(page.finish(consumer.positions())).await.map_err(Failure::stdout)?;
         if !polled? {
             break;
         }

@@ -25,7 +25,8 @@ pub struct Delete {
 impl Delete {
     pub async fn run(self) -> Result<(), Failure> {
         let cluster = self.bootstrap.cluster()?;
-        let (topics, mut failure) = (self.selection.merged(), None);
+        let topics = self.selection.merged();
+        let mut failure = None;
         let mut done = String::new();
         for id in BTreeSet::from_iter(self.groups) {
             let mut group = match Group::connect(cluster.clone(), id.clone()).await {
@@ -54,13 +55,14 @@ async fn delete(
     done: &mut String,
 ) -> Result<(), Failure> {
     if topics.is_empty() {
-        group.delete().await?;
+        group.delete_groups().await?;
         *done += &format!("deleted group {id:?}\n");
         return Ok(());
     }
-    let (commits, mut doomed) = (group.commits().await?, Vec::new());
+    let commits = group.commits().await?;
+    let mut to_delete = Vec::new();
     for (name, indexes) in topics {
-        let is_chosen = |index: &i32| indexes.as_ref().is_none_or(|it| it.contains(index));
+        let is_chosen = |index: &i32| indexes.as_ref().is_none_or(|chosen| chosen.contains(index));
         let committed = commits.keys().filter(|(topic, _)| topic == name).map(|(_, index)| *index);
         let partitions: Vec<_> = committed.filter(is_chosen).collect();
         if partitions.is_empty() {
@@ -69,17 +71,14 @@ async fn delete(
                 "group {id:?} has no offsets for {part}topic {name:?}; `sapwood group describe` shows what it has"
             )));
         }
-        doomed.push(TopicPartitions { name: name.clone(), partitions });
+        to_delete.push(TopicPartitions { name: name.clone(), partitions });
     }
     // One request for each topic, because the broker may refuse some and not others.
     let mut errors = Vec::new();
-    for topic in doomed {
-        let (count, name) = (topic.partitions.len(), &topic.name);
-        match group.delete_commits(&topic).await {
-            Ok(()) => {
-                *done +=
-                    &format!("deleted {count} of the offsets of group {id:?} for topic {name:?}\n")
-            }
+    for topic in to_delete {
+        let what = format!("{} of the offsets of group {id:?}", topic.partitions.len());
+        match group.offset_delete(&topic).await {
+            Ok(()) => *done += &format!("deleted {what} for topic {:?}\n", topic.name),
             Err(error) => errors.push(error),
         }
     }

@@ -1,15 +1,12 @@
 //! `sapwood group describe`.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use super::if_any;
-use crate::base::Offset;
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::report::{Format, Report, field};
 use crate::cli::{Failure, values};
-use crate::client::{Admin, ClientError, Commit, Description, Group, MemberDescription, Partition};
-use crate::kafka::protocol::messages::offsets::{EARLIEST, LATEST};
+use crate::client::{Admin, Group, GroupDescription, PartitionLag, TopicPartition};
 
 /// Show a group's members, and each partition's offset, lag and owner
 ///
@@ -26,89 +23,32 @@ pub struct Describe {
     format: Format,
 }
 
-/// A partition that has a commit, an owner, or both.
-#[derive(Default)]
-struct Row<'a> {
-    commit: Option<Commit>,
-    owner: Option<&'a MemberDescription>,
-    start: Option<Offset>,
-    end: Option<Offset>,
-    /// Only markers and aborted records follow the commit.
-    has_read_all: bool,
-}
-
-type Rows<'a> = BTreeMap<Partition, Row<'a>>;
-
-impl Row<'_> {
-    /// A client may commit any offset, even one past the end.
-    fn lag(&self) -> Option<i64> {
-        self.unread().map(|it| if self.has_read_all { 0 } else { (it.end - it.start).max(0) })
-    }
-
-    /// The offsets that were deleted before the group had committed them.
-    fn lost(&self) -> Option<i64> {
-        Some((self.start? - self.commit.as_ref()?.offset).max(0))
-    }
-
-    fn unread(&self) -> Option<Range<Offset>> {
-        Some(self.commit.as_ref()?.offset..self.end?)
-    }
-}
-
 impl Describe {
     pub async fn run(self) -> Result<(), Failure> {
         let cluster = self.bootstrap.cluster()?;
         let mut group = Group::connect(cluster.clone(), self.group.clone()).await?;
-        let (description, mut rows) = (group.describe().await?, Rows::new());
+        let description = group.describe().await?;
+        // A partition is shown if it has a commit, an owner, or both.
+        let mut lags = BTreeMap::<_, PartitionLag>::new();
         for (partition, commit) in group.commits().await? {
-            rows.entry(partition).or_default().commit = Some(commit);
+            lags.entry(partition).or_default().commit = Some(commit);
         }
-        for member in &description.members {
-            for partition in member.partitions.iter().flatten() {
-                rows.entry(partition.clone()).or_default().owner = Some(member);
-            }
+        for partition in description.owners().into_keys() {
+            lags.entry(partition.clone()).or_default();
         }
-        let errors = find_bounds(&mut Admin::connect(cluster).await?, &mut rows).await;
-        self.format.print(|report| print(report, &self.group, &description, &rows))?;
+        let errors = Admin::connect(cluster).await?.find_lags(&mut lags).await;
+        self.format.print(|report| print(report, &self.group, &description, &lags))?;
         Failure::of_each(errors)
     }
-}
-
-/// Gives the reasons for those that are missing.
-async fn find_bounds(admin: &mut Admin, rows: &mut Rows<'_>) -> Vec<ClientError> {
-    let (mut rows, mut errors) = (Vec::from_iter(rows), Vec::new());
-    for rows in rows.chunk_by_mut(|((a, _), _), ((b, _), _)| a == b) {
-        let ((name, _), _) = rows[0];
-        let topic = match admin.topic(name).await {
-            Ok(topic) => topic,
-            // A commit or an assignment can outlive its topic.
-            Err(ClientError::NoTopic(_)) => continue,
-            Err(error) => {
-                errors.push(error);
-                continue;
-            }
-        };
-        let (starts, missing_starts) = admin.offsets(name, &topic, EARLIEST).await;
-        let (ends, missing_ends) = admin.offsets(name, &topic, LATEST).await;
-        for ((_, index), row) in rows.iter_mut() {
-            row.start = starts.get(index).copied();
-            row.end = ends.get(index).copied();
-        }
-        let unread = rows.iter().filter_map(|((_, index), row)| Some((*index, row.unread()?)));
-        let read = admin.without_records((name, &topic), unread.collect()).await;
-        rows.iter_mut().for_each(|((_, index), row)| row.has_read_all = read.contains(index));
-        // A leader that is down is named once.
-        errors.extend(if missing_ends.is_empty() { missing_starts } else { missing_ends });
-    }
-    errors
 }
 
 fn print(
     report: &mut Report,
     id: &str,
-    group: &Description,
-    rows: &Rows<'_>,
+    group: &GroupDescription,
+    lags: &BTreeMap<TopicPartition, PartitionLag>,
 ) -> Result<(), Failure> {
+    let sum = |value: fn(_) -> _| lags.values().filter_map(value).reduce(i64::saturating_add);
     let summary = [
         field("id", id),
         field("type", group.group_type),
@@ -116,26 +56,27 @@ fn print(
         field("state", &*group.state),
         field("members", group.members.len()),
         field("assignor", if_any(&group.assignor)),
-        field("lag", rows.values().filter_map(Row::lag).reduce(i64::saturating_add)),
-        field("lost_records", rows.values().filter_map(Row::lost).reduce(i64::saturating_add))
-            .titled("lost"),
+        field("lag", sum(PartitionLag::lag)),
+        field("lost_records", sum(PartitionLag::lost)).titled("lost"),
     ];
     report.object("group", Some(&summary))?;
     report.table("partitions")?;
-    for ((topic, index), row) in rows {
+    let owners = group.owners();
+    for (partition @ (topic, index), row) in lags {
+        let owner = owners.get(partition);
         let commit = row.commit.as_ref();
         report.row(&[
             field("topic", &**topic),
             field("partition", *index),
-            field("committed_offset", commit.map(|it| it.offset)),
+            field("committed_offset", commit.map(|commit| commit.offset)),
             field("end_offset", row.end),
             field("lag", row.lag()),
             field("lost_records", row.lost()).titled("lost"),
             field("start_offset", row.start).json_only(),
-            field("client_id", row.owner.map(|it| &*it.client_id)),
-            field("host", row.owner.map(host)),
-            field("member_id", row.owner.map(|it| &*it.id)),
-            field("metadata", commit.and_then(|it| it.metadata.as_deref())).json_only(),
+            field("client_id", owner.map(|member| &*member.client_id)),
+            field("host", owner.map(|member| &*member.host)),
+            field("member_id", owner.map(|member| &*member.id)),
+            field("metadata", commit.and_then(|commit| commit.metadata.as_deref())).json_only(),
         ])?;
     }
     report.table("members")?;
@@ -144,13 +85,8 @@ fn print(
             field("member_id", &*member.id),
             field("instance_id", member.instance_id.as_deref()),
             field("client_id", &*member.client_id),
-            field("host", host(member)),
+            field("host", &*member.host),
             field("partitions", member.partitions.as_ref().map(Vec::len)),
         ])
     })
-}
-
-/// Java prints an address with a slash before it.
-fn host(member: &MemberDescription) -> &str {
-    member.host.trim_start_matches('/')
 }

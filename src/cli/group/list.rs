@@ -4,7 +4,6 @@ use super::if_any;
 use crate::cli::Failure;
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::report::{Format, field};
-use crate::client::{Admin, Summary};
 
 const STATES: [&str; 8] = [
     "Empty",
@@ -33,14 +32,15 @@ pub struct List {
 
 impl List {
     pub async fn run(self) -> Result<(), Failure> {
-        let (groups, errors) = Admin::connect(self.bootstrap.cluster()?).await?.groups().await;
-        let is_wanted = |group: &Summary| {
-            self.states.is_empty()
-                || self.states.iter().any(|it| it.eq_ignore_ascii_case(&group.state))
-        };
+        let (mut groups, errors) = self.bootstrap.admin().await?.groups().await;
+        if !self.states.is_empty() {
+            groups.retain(|_, group| {
+                self.states.iter().any(|state| state.eq_ignore_ascii_case(&group.state))
+            });
+        }
         self.format.print(|report| {
             report.table("groups")?;
-            groups.iter().filter(|(_, group)| is_wanted(group)).try_for_each(|(id, group)| {
+            groups.iter().try_for_each(|(id, group)| {
                 report.row(&[
                     field("id", &**id),
                     field("type", if_any(&group.group_type)),

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::selection::{Indexes, Selection};
+use super::selection::Selection;
 use crate::base::clock::{Clock, SystemClock};
 use crate::base::{Offset, Timestamp};
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::report::{Format, field, note};
 use crate::cli::{Failure, values};
-use crate::client::{Admin, ClientError, Group, Offsets};
-use crate::kafka::protocol::messages::metadata::TopicMetadata;
-use crate::kafka::protocol::messages::offsets::{EARLIEST, LATEST};
+use crate::client::{Admin, ClientError, Group, Offsets, ResetTarget};
 
 /// Move a group's offsets: all that it has committed, or those of --topic
 ///
@@ -57,21 +55,14 @@ struct TargetFlags {
     shift_by: Option<i64>,
 }
 
-#[derive(Clone, Copy)]
-enum Target {
-    Offset(Offset),
-    Time(Timestamp),
-    Shift(i64),
-}
-
 impl TargetFlags {
-    fn target(&self) -> Target {
+    fn target(&self) -> ResetTarget {
         let ago = self.by_duration.map(|millis| Timestamp((SystemClock.now().0 - millis).max(0)));
         let edge = if self.to_earliest { 0 } else { i64::MAX };
         match (self.to_datetime.or(ago), self.shift_by) {
-            (Some(time), _) => Target::Time(time),
-            (_, Some(shift)) => Target::Shift(shift),
-            _ => Target::Offset(Offset(self.to_offset.unwrap_or(edge))),
+            (Some(time), _) => ResetTarget::Time(time),
+            (_, Some(shift)) => ResetTarget::Shift(shift),
+            _ => ResetTarget::Offset(Offset(self.to_offset.unwrap_or(edge))),
         }
     }
 }
@@ -79,14 +70,17 @@ impl TargetFlags {
 impl Reset {
     pub async fn run(self) -> Result<(), Failure> {
         let Self { group: id, bootstrap, selection, target, execute, format } = self;
-        let (mut topics, target) = (selection.merged(), target.target());
+        let mut topics = selection.merged();
+        let target = target.target();
         let cluster = bootstrap.cluster()?;
         let mut group = Group::connect(cluster.clone(), id.clone()).await?;
         let mut old = BTreeMap::<_, Offsets>::new();
         match group.describe().await {
             Err(ClientError::NoGroup(_)) if !topics.is_empty() => {}
             Err(error) => return Err(error.into()),
-            Ok(it) if !it.members.is_empty() => return Err(ClientError::GroupInUse(id).into()),
+            Ok(found) if !found.members.is_empty() => {
+                return Err(ClientError::GroupInUse(id).into());
+            }
             Ok(_) => {
                 for ((name, index), commit) in group.commits().await? {
                     old.entry(name).or_default().insert(index, commit.offset);
@@ -99,27 +93,25 @@ impl Reset {
             topics.extend(old.iter().map(|(name, offsets)| (name.clone(), indexes(offsets))));
         }
 
-        let (mut admin, mut new) = (Admin::connect(cluster).await?, BTreeMap::new());
+        let mut admin = Admin::connect(cluster).await?;
+        let mut new = BTreeMap::new();
         for (name, indexes) in topics {
-            match admin.topic(&name).await {
-                Err(ClientError::NoTopic(_)) if resets_all => {
+            let committed = old.entry(name.clone()).or_default();
+            match admin.plan_reset(&name, indexes, committed, target).await {
+                Err(errors) if resets_all && matches!(errors[..], [ClientError::NoTopic(_)]) => {
                     note(format_args!("topic {name:?} no longer exists, and is left out"));
                 }
-                topic => {
-                    let (topic, old) =
-                        (narrow(topic?, indexes)?, old.entry(name.clone()).or_default());
-                    new.insert(name.clone(), plan(&mut admin, &name, &topic, old, target).await?);
-                }
+                offsets => _ = new.insert(name, offsets?),
             }
         }
         if new.is_empty() {
-            return Err(Failure::new(format!(
-                "group {id:?} has no offsets; name a topic with --topic"
-            )));
+            let why = format!("group {id:?} has no offsets; name a topic with --topic");
+            return Err(Failure::new(why));
         }
-        match execute {
-            true => group.reset(&new).await?,
-            false => note("nothing is changed without --execute"),
+        if execute {
+            group.reset(&new).await?;
+        } else {
+            note("nothing is changed without --execute");
         }
         format.print(|report| {
             report.table("offsets")?;
@@ -136,49 +128,4 @@ impl Reset {
             Ok(())
         })
     }
-}
-
-/// Keeps the chosen partitions, so that the others' leaders need not be up.
-fn narrow(mut topic: TopicMetadata, indexes: Indexes) -> Result<TopicMetadata, ClientError> {
-    let Some(indexes) = indexes else { return Ok(topic) };
-    let count = topic.partitions.len() as i32;
-    topic.partitions.retain(|partition| indexes.contains(&partition.index));
-    match indexes.range(count..).next() {
-        Some(&index) => Err(ClientError::NoPartition { index, count }),
-        None => Ok(topic),
-    }
-}
-
-async fn plan(
-    admin: &mut Admin,
-    name: &str,
-    topic: &TopicMetadata,
-    old: &Offsets,
-    target: Target,
-) -> Result<Offsets, Failure> {
-    let mut offsets_at = async |timestamp| {
-        let (offsets, errors) = admin.offsets(name, topic, timestamp).await;
-        Failure::of_each(errors).map(|()| offsets)
-    };
-    let (firsts, ends) = (offsets_at(EARLIEST).await?, offsets_at(LATEST).await?);
-    let at_time = match target {
-        Target::Time(time) => offsets_at(time).await?,
-        _ => Offsets::new(),
-    };
-    let place = |index| {
-        let unanswered = || ClientError::Unanswered(format!("partition {index} of {name:?}"));
-        let (&first, &end) = firsts.get(&index).zip(ends.get(&index)).ok_or_else(unanswered)?;
-        let wanted = match (target, old.get(&index)) {
-            (Target::Offset(offset), _) => offset,
-            (Target::Time(_), _) => at_time.get(&index).copied().unwrap_or(end),
-            (Target::Shift(shift), Some(old)) => Offset(old.0.saturating_add(shift)),
-            (Target::Shift(_), None) => {
-                return Err(Failure::new(format!(
-                    "partition {index} of {name:?} has no offset to shift; leave it out, or use --to-offset"
-                )));
-            }
-        };
-        Ok((index, wanted.max(first).min(end)))
-    };
-    topic.partitions.iter().map(|partition| place(partition.index)).collect()
 }

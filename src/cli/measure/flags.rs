@@ -34,7 +34,7 @@ pub enum Measure {
         #[command(flatten)]
         common: Common,
         /// The partition counts to step through
-        #[arg(long, value_name = "N,...", default_value = "1,2,4,8,16", value_delimiter = ',', allow_hyphen_values = true, value_parser = partitions)]
+        #[arg(long, value_name = "N,...", default_value = "1,2,4,8,16", value_delimiter = ',', allow_hyphen_values = true, value_parser = count_up_to(MAX_PARTITIONS))]
         partitions: Vec<u32>,
         /// The most that a step's p99 may be
         #[arg(long, value_name = "DURATION", default_value = "100ms", allow_hyphen_values = true, value_parser = syntax::nonzero_duration)]
@@ -58,10 +58,10 @@ pub enum Measure {
         #[arg(long, value_name = "DURATION", default_value = "50ms", allow_hyphen_values = true, value_parser = processing_time)]
         processing_time: Duration,
         /// The numbers of workers in one consumer to step through [default: 1,2,4,8]
-        #[arg(long, value_name = "N,...", value_delimiter = ',', allow_hyphen_values = true, value_parser = workers)]
+        #[arg(long, value_name = "N,...", value_delimiter = ',', allow_hyphen_values = true, value_parser = count_up_to(MAX_WORKERS))]
         workers: Vec<u32>,
         /// In place of that: the numbers of consumers, with a partition each
-        #[arg(long, value_name = "N,...", value_delimiter = ',', allow_hyphen_values = true, value_parser = partitions)]
+        #[arg(long, value_name = "N,...", value_delimiter = ',', allow_hyphen_values = true, value_parser = count_up_to(MAX_PARTITIONS))]
         members: Vec<u32>,
     },
 }
@@ -102,20 +102,18 @@ impl Measure {
                 (Experiment::Egress { processing_times: rising(processing_time) }, common)
             }
             Self::Scaling { common, processing_time, workers, members } => {
-                let (by, counts) = match (workers.is_empty(), members.is_empty()) {
-                    (true, true) => (Parallelism::Workers, vec![2, 4, 8]),
-                    (false, true) => (Parallelism::Workers, workers),
-                    (true, false) => (Parallelism::Members, members),
-                    (false, false) => {
-                        let [workers, members] = [workers, members]
-                            .map(|it| Vec::from_iter(it.iter().map(u32::to_string)).join(","));
-                        return Err(Failure::usage(format!(
-                            "--workers {workers} cannot be used with --members {members}; give one, \
-                             such as --workers 1,2,4,8"
-                        )));
-                    }
-                };
-                let counts = rising([vec![1], counts].concat());
+                if !workers.is_empty() && !members.is_empty() {
+                    let list = |counts: Vec<_>| Vec::from_iter(counts.iter().map(u32::to_string));
+                    let [workers, members] = [workers, members].map(|flag| list(flag).join(","));
+                    return Err(Failure::usage(format!(
+                        "--workers {workers} cannot be used with --members {members}; give one, \
+                         such as --workers 1,2,4,8"
+                    )));
+                }
+                let by =
+                    if members.is_empty() { Parallelism::Workers } else { Parallelism::Members };
+                let counts = [vec![1], workers, members].concat();
+                let counts = if counts == [1] { vec![1, 2, 4, 8] } else { rising(counts) };
                 (Experiment::Scaling { processing_time, by, counts }, common)
             }
         })
@@ -153,20 +151,8 @@ fn within<T: PartialOrd>(
     range.contains(&value).then_some(value).ok_or_else(|| format!("expected {expected}"))
 }
 
-fn partitions(text: &str) -> Result<u32, String> {
-    within(
-        syntax::count(text),
-        1..=MAX_PARTITIONS,
-        format_args!("up to {MAX_PARTITIONS}, such as 1,2,4,8"),
-    )
-}
-
-fn workers(text: &str) -> Result<u32, String> {
-    within(
-        syntax::count(text),
-        1..=MAX_WORKERS,
-        format_args!("up to {MAX_WORKERS}, such as 1,2,4,8"),
-    )
+fn count_up_to(most: u32) -> impl Fn(&str) -> Result<u32, String> + Clone {
+    move |text| within(syntax::count(text), 1..=most, format!("up to {most}, such as 1,2,4,8"))
 }
 
 fn windows(text: &str) -> Result<u32, String> {
@@ -187,6 +173,6 @@ fn processing_time(text: &str) -> Result<Duration, String> {
 }
 
 fn bytes(text: &str) -> Result<usize, String> {
-    let whole = syntax::size(text).map(|it| it.whole().unwrap_or(0));
-    within(whole, 1..=MAX_BYTES, "whole bytes up to 16MB, such as 5kB").map(|it| it as usize)
+    let whole = syntax::size(text).map(|size| size.whole().unwrap_or(0));
+    within(whole, 1..=MAX_BYTES, "whole bytes up to 16MB, such as 5kB").map(|size| size as usize)
 }

@@ -1,5 +1,7 @@
 //! An experiment for scripts, which rely on these keys: add to them, never change them.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use crate::planner::stability::MAX_CV;
@@ -29,9 +31,9 @@ pub fn of(outcome: &Outcome<'_>) -> Value {
     json!({
         "experiment": experiment.name(),
         "settings": settings,
-        "steps": Vec::from_iter(steps.iter().map(|it| step(outcome, it))),
+        "steps": Vec::from_iter(steps.iter().map(|each| step(outcome, each))),
         "complete": outcome.is_complete(),
-        "result": outcome.chosen().map(|it| step(outcome, it)),
+        "result": outcome.chosen().map(|chosen| step(outcome, chosen)),
     })
 }
 
@@ -43,18 +45,18 @@ fn step(outcome: &Outcome<'_>, step: &Step) -> Value {
         "records_per_second": step.spread.mean / outcome.settings.record_bytes as f64,
         "cv": step.spread.cv,
         "stable": step.spread.is_stable(),
-        "passed": outcome.flaw(step).is_none(),
+        "passed": outcome.rejection(step).is_none(),
         "chosen": outcome.is_chosen(step),
     });
+    let seconds = |time: Option<Duration>| json!(time.map(|time| time.as_secs_f64()));
     match outcome.experiment {
         Experiment::Ingress { .. } => {
             fields["partitions"] = json!(step.load.count());
-            fields["p50_seconds"] = json!(step.p50.map(|it| it.as_secs_f64()));
-            fields["p99_seconds"] = json!(step.p99.map(|it| it.as_secs_f64()));
+            fields["p50_seconds"] = seconds(step.p50);
+            fields["p99_seconds"] = seconds(step.p99);
         }
         Experiment::Egress { .. } => {
-            fields["processing_seconds"] =
-                json!(step.load.processing_time.map(|it| it.as_secs_f64()));
+            fields["processing_seconds"] = seconds(step.load.processing_time);
         }
         Experiment::Scaling { by, .. } => {
             fields[by.name()] = json!(step.load.count());

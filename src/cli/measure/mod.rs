@@ -12,7 +12,7 @@ use self::progress::Progress;
 use super::signals::StopSignals;
 use super::{Failure, report};
 use crate::tools::measure::{
-    Experiment, Load, Meter, Outcome, Scratch, Settings, Step, check_reachable,
+    Experiment, Meter, Outcome, ScratchTopic, Settings, Step, check_reachable,
 };
 
 impl Measure {
@@ -30,10 +30,11 @@ impl Measure {
         if outcome.steps.is_empty() {
             return finished;
         }
-        let plotted = plot.map_or(Ok(()), |it| it.write(&outcome));
-        let printed = match common.format.is_json() {
-            true => report::print_json(&json::of(&outcome)),
-            false => text::of(&outcome).and_then(report::print),
+        let plotted = plot.map_or(Ok(()), |plot| plot.write(&outcome));
+        let printed = if common.format.is_json() {
+            report::print_json(&json::of(&outcome))
+        } else {
+            text::of(&outcome).and_then(report::print)
         };
         let chosen = outcome.chosen().map(drop).ok_or_else(|| no_result(&experiment));
         finished.and(plotted).and(printed).and(chosen)
@@ -41,17 +42,28 @@ impl Measure {
 }
 
 async fn run_steps(outcome: &mut Outcome<'_>) -> Result<(), Failure> {
-    let (loads, mut signals) = (outcome.experiment.loads(), StopSignals::catch_all()?);
-    let progress = Progress::new(loads.len(), outcome.settings);
+    let settings = outcome.settings;
+    let loads = outcome.experiment.loads();
+    let mut signals = StopSignals::catch_all()?;
+    let progress = Progress::new(loads.len(), settings);
     for (index, load) in loads.into_iter().enumerate() {
-        let (meter, mut topic) = (Meter::new(outcome.settings), Scratch::new(outcome.settings));
+        let meter = Meter::new(settings);
+        let mut topic = ScratchTopic::new(settings);
         let measuring = async {
+            let measured = async {
+                // If this were cut short, the topic might be created after its deletion.
+                signals.outlast(topic.create(load.partitions)).await.ok_or_else(interrupted)??;
+                tokio::select! {
+                    biased;
+                    () = signals.received() => Err(interrupted()),
+                    ran = load.run(settings, &topic.name, &meter) => Ok(ran?),
+                }
+            };
             let measured =
-                measure(load, outcome.settings, &mut topic, (&meter, &mut signals)).await;
-            let failure = measured.map(|step| outcome.steps.push(step)).err();
-            match remove(&topic, outcome.settings, &mut signals).await {
-                Ok(()) => failure.map_or(Ok(()), Err),
-                Err(left) => Err(left.after(failure)),
+                measured.await.map(|()| outcome.steps.push(Step::new(load, &meter, settings)));
+            match remove(&topic, settings, &mut signals).await {
+                Ok(()) => measured,
+                Err(left) => Err(left.after(measured.err())),
             }
         };
         progress.follow(index, &meter, measuring).await?;
@@ -59,23 +71,9 @@ async fn run_steps(outcome: &mut Outcome<'_>) -> Result<(), Failure> {
     Ok(())
 }
 
-async fn measure(
-    load: Load,
-    settings: &Settings,
-    topic: &mut Scratch<'_>,
-    (meter, signals): (&Meter, &mut StopSignals),
-) -> Result<Step, Failure> {
-    // Were this cut short, the topic might be made after its deletion.
-    signals.outlast(topic.create(load.partitions)).await.ok_or_else(interrupted)??;
-    tokio::select! {
-        biased;
-        () = signals.received() => Err(interrupted()),
-        ran = load.run(settings, &topic.name, meter) => Ok(ran.map(|()| Step::new(load, meter, settings))?),
-    }
-}
-
+/// Deletes a step's topic, or says how to do so by hand.
 async fn remove(
-    topic: &Scratch<'_>,
+    topic: &ScratchTopic<'_>,
     settings: &Settings,
     signals: &mut StopSignals,
 ) -> Result<(), Failure> {
@@ -84,9 +82,9 @@ async fn remove(
         Some(Err(error)) => error.to_string(),
         None => "interrupted again".into(),
     };
-    let (name, broker) = (&topic.name, &settings.cluster.bootstrap[0]);
     Err(Failure::new(format!(
-        "{why}. Topic {name} may be left; remove it with `sapwood topic delete {name} --bootstrap {broker}`"
+        "{why}. Topic {0} may be left; remove it with `sapwood topic delete {0} --bootstrap {1}`",
+        topic.name, settings.cluster.bootstrap[0]
     )))
 }
 

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::path::Path;
 
 use plotters::coord::Shift;
@@ -46,19 +46,16 @@ impl<'a> PlotFile<'a> {
             }
             created => created.and_then(|_| fs::remove_file(path)),
         };
-        let refuse = |cause: io::Error| {
-            Failure::usage(format!(
-                "cannot write --plot {path:?}: {cause}; expected a file such as plot.html"
-            ))
-        };
-        writable.map(|()| Self(path)).map_err(refuse)
+        let remedy = "expected a file such as plot.html";
+        let refuse = |cause| format!("cannot write --plot {path:?}: {cause}; {remedy}");
+        writable.map(|()| Self(path)).map_err(refuse).map_err(Failure::usage)
     }
 
     pub fn write(self, outcome: &Outcome<'_>) -> Result<(), Failure> {
-        let (mut page, title) =
-            (String::new(), format!("sapwood measure {}", outcome.experiment.name()));
+        let title = format!("sapwood measure {}", outcome.experiment.name());
+        let mut page = String::new();
         draw(&mut page, &title, outcome).map_err(Failure::new)?;
-        if !self.0.extension().is_some_and(|it| it.eq_ignore_ascii_case("svg")) {
+        if !self.0.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg")) {
             page = format!(
                 "<!DOCTYPE html>\n<html lang=\"en\">\n<head><meta charset=\"utf-8\"/><title>{title}</title></head>\n\
                  <body>\n{page}</body>\n</html>\n"
@@ -83,10 +80,10 @@ fn panels(experiment: &Experiment) -> (&'static str, Vec<Panel>) {
             let egress = Panel { is_logarithmic: true, ..throughput("egress, MB/s (log scale)") };
             ("processing time per record", vec![egress])
         }
-        Experiment::Scaling { by, .. } => (
-            by.name(),
-            vec![panel("efficiency", |it, step| it.efficiency(step), Some((1.0, "ideal")))],
-        ),
+        Experiment::Scaling { by, .. } => {
+            let ideal = Some((1.0, "ideal"));
+            (by.name(), vec![panel("efficiency", |outcome, step| outcome.efficiency(step), ideal)])
+        }
     }
 }
 
@@ -111,15 +108,14 @@ impl Panel {
     fn draw(&self, area: &Area<'_>, x_axis: &str, outcome: &Outcome<'_>) -> Drawn {
         let height = |value: f64| if self.is_logarithmic { value.log10() } else { value };
         let points = outcome.steps.iter().enumerate().filter_map(|(at, step)| {
-            let value = (self.value)(outcome, step).filter(|it| height(*it).is_finite())?;
+            let value = (self.value)(outcome, step).filter(|y| height(*y).is_finite())?;
             Some((step, value, (at as f64, height(value))))
         });
         let heights =
             || points.clone().map(|(.., (_, y))| y).chain(self.line.map(|(level, _)| level));
-        let (lowest, highest) = (heights().reduce(f64::min), heights().reduce(f64::max));
-        let y_range = match (self.is_logarithmic, lowest.zip(highest)) {
-            (true, Some((lowest, highest))) => (lowest - 0.1).floor()..(highest + 0.5).ceil(),
-            (false, Some((_, highest))) if highest > 0.0 => 0.0..highest * 1.25,
+        let y_range = match heights().reduce(f64::min).zip(heights().reduce(f64::max)) {
+            Some((low, high)) if self.is_logarithmic => (low - 0.1).floor()..(high + 0.5).ceil(),
+            Some((_, highest)) if highest > 0.0 => 0.0..highest * 1.25,
             _ => 0.0..1.0,
         };
         let y_ticks =
@@ -130,7 +126,7 @@ impl Panel {
         let mut chart = chart.build_cartesian_2d(x_range.clone(), y_range)?;
         let x_label = |x: &f64| {
             let step = outcome.steps.get(*x as usize).filter(|_| x.fract() == 0.0);
-            step.map(|it| text::label(outcome.experiment, it)).unwrap_or_default()
+            step.map(|step| text::label(outcome.experiment, step)).unwrap_or_default()
         };
         let y_label =
             |y: &f64| Figure(if self.is_logarithmic { 10_f64.powf(*y) } else { *y }).to_string();
@@ -149,28 +145,21 @@ impl Panel {
                 EmptyElement::at(ends[1]) + Text::new(name, (0, -4), font(&BLACK, HPos::Right))
             ])?;
         }
-        chart.draw_series(LineSeries::new(
-            points.clone().map(|it| it.2),
-            PASSED.mix(0.4).stroke_width(2),
-        ))?;
+        let line = points.clone().map(|(.., at)| at);
+        chart.draw_series(LineSeries::new(line, PASSED.mix(0.4).stroke_width(2)))?;
         for (step, value, at) in points {
-            let remark = outcome.flaw(step).or(outcome.is_chosen(step).then_some("chosen"));
-            let label = format!(
-                "{}{}",
-                Figure(value),
-                remark.map(|it| format!(", {it}")).unwrap_or_default()
-            );
+            let remark = outcome.rejection(step).or(outcome.is_chosen(step).then_some("chosen"));
+            let remark = remark.map(|remark| format!(", {remark}")).unwrap_or_default();
             let label = |colour| {
-                EmptyElement::at(at) + Text::new(label, (0, -10), font(colour, HPos::Center))
+                let text = format!("{}{remark}", Figure(value));
+                EmptyElement::at(at) + Text::new(text, (0, -10), font(colour, HPos::Center))
             };
-            match outcome.flaw(step) {
-                None => {
-                    chart.draw_series([label(&PASSED) + Circle::new((0, 0), 5, PASSED.filled())])?
-                }
-                Some(_) => chart.draw_series([
-                    label(&FAILED) + Cross::new((0, 0), 5, FAILED.stroke_width(2))
-                ])?,
-            };
+            if outcome.rejection(step).is_none() {
+                chart.draw_series([label(&PASSED) + Circle::new((0, 0), 5, PASSED.filled())])?;
+            } else {
+                let cross = Cross::new((0, 0), 5, FAILED.stroke_width(2));
+                chart.draw_series([label(&FAILED) + cross])?;
+            }
         }
         Ok(())
     }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 
+use crate::cli::progress::new_bar;
 use crate::tools::measure::{Meter, Settings};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(200);
@@ -16,11 +17,8 @@ pub struct Progress<'a> {
 
 impl<'a> Progress<'a> {
     pub fn new(steps: usize, settings: &'a Settings) -> Self {
-        let style =
-            ProgressStyle::with_template("[{bar:20}] {msg}").expect("the template is valid");
-        let bar = ProgressBar::new(settings.step_time().as_millis() as u64 * steps as u64);
-        let bar = bar.with_style(style.progress_chars("#-")).with_finish(ProgressFinish::AndClear);
-        Self { bar, steps, settings }
+        let millis = settings.step_time().as_millis() as u64 * steps as u64;
+        Self { bar: new_bar("[{bar:20}] {msg}", millis), steps, settings }
     }
 
     /// Shows step `index` for as long as `work` takes.
@@ -35,9 +33,9 @@ impl<'a> Progress<'a> {
     }
 
     fn draw(&self, index: usize, elapsed: Option<Duration>) {
-        let (Settings { window, windows, .. }, step_time) =
-            (self.settings, self.settings.step_time());
-        let stage = match elapsed.map(|it| it.div_duration_f64(*window) as u32) {
+        let Settings { window, windows, .. } = self.settings;
+        let step_time = self.settings.step_time();
+        let stage = match elapsed.map(|time| time.div_duration_f64(*window) as u32) {
             None => "preparing".into(),
             Some(0) => "warming up".into(),
             Some(window) => format!("window {}/{windows}", window.min(*windows)),

@@ -10,19 +10,15 @@ use crate::tools::measure::{Experiment, Outcome, Parallelism, Settings, Step};
 
 /// What is about to happen.
 pub fn forecast(experiment: &Experiment, settings: &Settings) -> String {
-    let (steps, each) = (experiment.loads().len(), settings.step_time().as_secs_f64());
+    let steps = experiment.loads().len();
     let disk = match experiment {
         Experiment::Ingress { .. } => {
             ". A step writes at full speed, and all of it may stay on disk until the step ends"
         }
         _ => "",
     };
-    format!(
-        "{} of {} will take about {}{disk}",
-        Many(steps, "step"),
-        Span(each),
-        Span(each * steps as f64)
-    )
+    let [each, total] = [1, steps as u32].map(|steps| span(settings.step_time() * steps));
+    format!("{} of {each} will take about {total}{disk}", Many(steps, "step"))
 }
 
 /// The settings, in two lines.
@@ -35,23 +31,21 @@ pub fn conditions(Outcome { settings, experiment, .. }: &Outcome<'_>) -> [String
         }
     };
     let Settings { cluster, record_bytes, batch_bytes, window, windows } = settings;
-    let [record, batch] = [record_bytes, batch_bytes].map(|it| Figure(*it as f64 / 1e3));
+    let [record, batch] = [record_bytes, batch_bytes].map(|bytes| Figure(*bytes as f64 / 1e3));
     let standard = if settings.is_standard() { "" } else { " (non-standard: under 1m)" };
+    let broker = &cluster.bootstrap[0];
     [
-        format!(
-            "{}: {record} kB records in batches of up to {batch} kB, acks=all{own}",
-            cluster.bootstrap[0]
-        ),
+        format!("{broker}: {record} kB records in batches of up to {batch} kB, acks=all{own}"),
         format!("{windows} windows of {}{standard}, after one to warm up", span(*window)),
     ]
 }
 
 pub fn of(outcome: &Outcome<'_>) -> Result<String, Failure> {
-    let table =
-        report::render(|it| outcome.steps.iter().try_for_each(|step| it.row(&row(outcome, step))))?;
-    let advice = outcome
-        .chosen()
-        .map(|it| format!("Use: sapwood plan {} --avg <rate>\n", flags(outcome, it)));
+    let table = report::render(|report| {
+        outcome.steps.iter().try_for_each(|step| report.row(&row(outcome, step)))
+    })?;
+    let advice = |step| format!("Use: sapwood plan {} --avg <rate>\n", plan_flags(outcome, step));
+    let advice = outcome.chosen().map(advice);
     Ok(format!("{}\n{table}{}", conditions(outcome).join("\n"), advice.unwrap_or_default()))
 }
 
@@ -69,16 +63,16 @@ fn span(duration: Duration) -> String {
 
 fn row(outcome: &Outcome<'_>, step: &Step) -> Vec<Field<'static>> {
     let megabytes = |rate: f64| Quantity::Figure(rate / 1e6);
-    let latency = |it: Option<Duration>| it.map(|it| Quantity::Seconds(it.as_secs_f64()));
-    let (total, each) = (megabytes(step.spread.mean), megabytes(step.rate_each()));
+    let latency = |time: Duration| Quantity::Seconds(time.as_secs_f64());
+    let total = megabytes(step.spread.mean);
     let records = Quantity::Rate(step.spread.mean / outcome.settings.record_bytes as f64);
     let mut fields = match outcome.experiment {
         Experiment::Ingress { .. } => vec![
             field("partitions", step.load.count()),
             field("total MB/s", total),
-            field("per partition", each),
-            field("p50", latency(step.p50)),
-            field("p99", latency(step.p99)),
+            field("per partition", megabytes(step.rate_each())),
+            field("p50", step.p50.map(latency)),
+            field("p99", step.p99.map(latency)),
         ],
         Experiment::Egress { .. } => vec![
             field("per record", label(outcome.experiment, step)),
@@ -94,11 +88,11 @@ fn row(outcome: &Outcome<'_>, step: &Step) -> Vec<Field<'static>> {
     };
     let passed = if outcome.is_chosen(step) { "stable, chosen" } else { "stable" };
     fields.push(field("CV", step.spread.cv.map(Quantity::Fraction)));
-    fields.push(field("verdict", outcome.flaw(step).unwrap_or(passed)));
+    fields.push(field("verdict", outcome.rejection(step).unwrap_or(passed)));
     fields
 }
 
-fn flags(outcome: &Outcome<'_>, step: &Step) -> String {
+fn plan_flags(outcome: &Outcome<'_>, step: &Step) -> String {
     let megabytes = |rate| Throughput(rate).megabytes();
     let size = format!("--record-size {}", outcome.settings.record_bytes);
     match outcome.experiment {

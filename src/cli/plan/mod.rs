@@ -56,7 +56,7 @@ pub struct Plan {
 }
 
 /// An answer, and all that shows how it came about.
-struct Working<'a> {
+struct Calculation<'a> {
     flags: &'a Plan,
     inputs: Inputs,
     plan: planner::Plan,
@@ -67,20 +67,20 @@ struct Working<'a> {
 }
 
 fn tier(text: &str) -> Result<Tier, &'static str> {
-    let found = TIERS.into_iter().find(|it| it.name.eq_ignore_ascii_case(text.trim()));
+    let found = TIERS.into_iter().find(|tier| tier.name.eq_ignore_ascii_case(text.trim()));
     found.ok_or("expected basic, standard, enterprise, freight or dedicated")
 }
 
 impl Plan {
     pub fn run(self) -> Result<(), Failure> {
-        let working = self.work()?;
-        match self.format.is_json() {
-            true => report::print_json(&json::of(&working)),
-            false => report::print(text::of(&working)),
+        let calculation = self.calculate()?;
+        if self.format.is_json() {
+            return report::print_json(&json::of(&calculation));
         }
+        report::print(text::of(&calculation))
     }
 
-    fn work(&self) -> Result<Working<'_>, Failure> {
+    fn calculate(&self) -> Result<Calculation<'_>, Failure> {
         let record_bytes = self.record_size.clone().unwrap_or(DEFAULT_RECORD_BYTES.into());
         let rate =
             |flag: &Option<Typed<Flow>>| Some(Rate(flag.as_ref()?.value.bytes(&record_bytes)));
@@ -108,14 +108,12 @@ impl Plan {
         let plan = planner::plan(&inputs).map_err(|error| self.explain(error, &inputs))?;
         let warnings =
             plan.warnings(self.current.unwrap_or(0), ", and --keep-up-at-peak plans for that");
-        Ok(Working { flags: self, inputs, plan, record_bytes, sequential_egress, warnings })
+        Ok(Calculation { flags: self, inputs, plan, record_bytes, sequential_egress, warnings })
     }
 
     fn speed_up(&self) -> Result<Exact, Failure> {
         match (self.workers, &self.efficiency) {
-            (Some(workers), Some(efficiency)) => {
-                Ok(Exact::from(u64::from(workers)) * &efficiency.value)
-            }
+            (Some(workers), Some(share)) => Ok(&share.value * &u64::from(workers).into()),
             (None, None) => Ok(1.into()),
             (Some(workers), None) => Err(Failure::usage(format!(
                 "--workers {workers} needs an efficiency that you have measured, such as --efficiency 0.8"
@@ -129,7 +127,7 @@ impl Plan {
     fn explain(&self, error: PlanError, inputs: &Inputs) -> Failure {
         let given =
             |flag: &Option<Typed<Flow>>| flag.as_ref().map(Typed::to_string).unwrap_or_default();
-        let (avg, peak) = (given(&self.avg), given(&self.peak));
+        let [avg, peak] = [&self.avg, &self.peak].map(given);
         let demand = match &self.peak {
             Some(_) => format!("--avg {avg} and --peak {peak}"),
             None => format!("--avg {avg}"),
@@ -151,7 +149,7 @@ impl Plan {
     }
 }
 
-impl Working<'_> {
+impl Calculation<'_> {
     /// The time that each worker has for a record.
     fn budget_seconds(&self) -> f64 {
         (&self.record_bytes / &self.sequential_egress.0).approximate()
@@ -163,6 +161,8 @@ impl Working<'_> {
     }
 
     fn growth(&self) -> Vec<Growth> {
-        self.flags.current.map_or(Vec::new(), |it| Growth::options(it, self.plan.partitions))
+        self.flags
+            .current
+            .map_or(Vec::new(), |current| Growth::options(current, self.plan.partitions))
     }
 }

@@ -23,7 +23,7 @@ pub enum Cell<'a> {
     Quantity(Quantity),
     Text(Cow<'a, str>),
     /// Left out of JSON.
-    Digest(String),
+    TextOnly(String),
     /// A date in a table, and milliseconds in JSON.
     Time(Timestamp),
     /// A user's bytes. In JSON, `{"text": ...}` if they are UTF-8 and `{"base64": ...}` if not.
@@ -42,21 +42,21 @@ macro_rules! cells_from {
 }
 
 cells_from! {
-    bool: it => Self::Bool(it),
-    i16: it => Self::Number(it.into()),
-    i32: it => Self::Number(it.into()),
-    u32: it => Self::Number(it.into()),
-    i64: it => Self::Number(it.into()),
-    u64: it => Self::Number(it.into()),
-    usize: it => Self::Number(it as i128),
-    Quantity: it => Self::Quantity(it),
-    Offset: it => it.0.into(),
-    Position: it => it.0.into(),
-    Timestamp: it => if it == Timestamp::NONE { Self::Null } else { Self::Time(it) },
-    &'a str: it => Self::Text(it.into()),
-    String: it => Self::Text(it.into()),
-    &'a [u8]: it => Self::Bytes(it),
-    &'a [i32]: it => Self::Numbers(it),
+    bool: value => Self::Bool(value),
+    i16: value => Self::Number(value.into()),
+    i32: value => Self::Number(value.into()),
+    u32: value => Self::Number(value.into()),
+    i64: value => Self::Number(value.into()),
+    u64: value => Self::Number(value.into()),
+    usize: value => Self::Number(value as i128),
+    Quantity: value => Self::Quantity(value),
+    Offset: value => value.0.into(),
+    Position: value => value.0.into(),
+    Timestamp: value => if value == Timestamp::NONE { Self::Null } else { Self::Time(value) },
+    &'a str: value => Self::Text(value.into()),
+    String: value => Self::Text(value.into()),
+    &'a [u8]: value => Self::Bytes(value),
+    &'a [i32]: value => Self::Numbers(value),
 }
 
 impl<'a, T: Into<Cell<'a>>> From<Option<T>> for Cell<'a> {
@@ -74,10 +74,8 @@ pub fn is_unprintable(c: char) -> bool {
 fn write_escaped(f: &mut fmt::Formatter<'_>, bytes: &[u8], is_quoted: bool) -> fmt::Result {
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
-            match is_unprintable(c) || (is_quoted && matches!(c, '"' | '\\')) {
-                true => write!(f, "{}", c.escape_debug())?,
-                false => f.write_char(c)?,
-            }
+            let is_escaped = is_unprintable(c) || (is_quoted && matches!(c, '"' | '\\'));
+            if is_escaped { write!(f, "{}", c.escape_debug()) } else { f.write_char(c) }?;
         }
         write!(f, "{}", chunk.invalid().escape_ascii())?;
     }
@@ -97,22 +95,21 @@ impl fmt::Display for Cell<'_> {
             }
             Self::Text(text) if text.is_empty() => f.write_str("\"\""),
             Self::Text(text) => write_escaped(f, text.as_bytes(), false),
-            Self::Digest(text) => f.write_str(if text.is_empty() { "-" } else { text }),
+            Self::TextOnly(text) => f.write_str(if text.is_empty() { "-" } else { text }),
             Self::Time(time) => match jiff::Timestamp::from_millisecond(time.0) {
                 Ok(date) => write!(f, "{date:.3}"),
                 Err(_) => write!(f, "{time}"),
             },
             Self::Bytes(bytes) => {
                 // A cut inside a character would make text look like binary.
-                let starts_a_character = |at: &usize| bytes.get(*at).is_none_or(|it| it >> 6 != 2);
+                let starts_a_character =
+                    |at: &usize| bytes.get(*at).is_none_or(|byte| byte >> 6 != 2);
                 let cut = (SHOWN_BYTES - 3..=SHOWN_BYTES).rfind(starts_a_character);
                 let shown = &bytes[..cut.unwrap_or(SHOWN_BYTES).min(bytes.len())];
                 f.write_char('"')?;
                 write_escaped(f, shown, true)?;
-                match shown.len() == bytes.len() {
-                    true => f.write_char('"'),
-                    false => write!(f, "\"...({} bytes)", bytes.len()),
-                }
+                let is_cut = shown.len() < bytes.len();
+                if is_cut { write!(f, "\"...({} bytes)", bytes.len()) } else { f.write_char('"') }
             }
             Self::Headers(record) if record.headers().next().is_none() => f.write_str("-"),
             Self::Headers(record) => {
@@ -130,7 +127,7 @@ impl fmt::Display for Cell<'_> {
 impl Serialize for Cell<'_> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         match self {
-            Self::Null | Self::Digest(_) => to.serialize_none(),
+            Self::Null | Self::TextOnly(_) => to.serialize_none(),
             Self::Bool(value) => value.serialize(to),
             Self::Number(number) => number.serialize(to),
             Self::Numbers(numbers) => numbers.serialize(to),
@@ -147,8 +144,8 @@ impl Serialize for Cell<'_> {
                     key: Cell<'a>,
                     value: Cell<'a>,
                 }
-                let headers = record.headers();
-                to.collect_seq(headers.map(|it| Header { key: it.0.into(), value: it.1.into() }))
+                let cells = record.headers().map(|(key, value)| (key.into(), value.into()));
+                to.collect_seq(cells.map(|(key, value)| Header { key, value }))
             }
         }
     }

@@ -30,9 +30,9 @@ impl<W: Write> Json<W> {
     }
 
     fn fields(&mut self, fields: &[Field<'_>]) -> io::Result<()> {
-        let fields = fields.iter().filter(|it| !matches!(it.cell, Cell::Digest(_)));
+        let fields = fields.iter().filter(|field| !matches!(field.cell, Cell::TextOnly(_)));
         let mut json = serde_json::Serializer::with_formatter(&mut self.out, SafeForTerminals);
-        Ok(json.collect_map(fields.map(|it| (it.name, &it.cell)))?)
+        Ok(json.collect_map(fields.map(|field| (field.name, &field.cell)))?)
     }
 }
 

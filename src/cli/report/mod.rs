@@ -11,7 +11,9 @@ mod text;
 use std::io::{self, BufWriter, Write};
 
 pub use self::cell::Cell;
+use self::json::Json;
 pub use self::quantity::Quantity;
+use self::text::Text;
 pub use self::text::fitting;
 use super::Failure;
 
@@ -34,7 +36,7 @@ impl Field<'_> {
 
     /// The reverse, for a column that sums up such detail.
     pub fn text_only(name: &'static str, text: String) -> Self {
-        field(name, Cell::Digest(text))
+        field(name, Cell::TextOnly(text))
     }
 
     /// A shorter name for tables, where the value shows its unit.
@@ -69,25 +71,25 @@ impl Format {
         fill: impl FnOnce(&mut Report) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let out = BufWriter::new(io::stdout().lock());
-        let mut report = match self.json {
-            true => Report(Box::new(json::Json::new(out))),
-            false => Report(Box::new(text::Text::new(out))),
-        };
-        let filled = fill(&mut report);
-        filled.and(report.0.finish().map_err(Failure::stdout))
+        if self.json { write(Json::new(out), fill) } else { write(Text::new(out), fill) }
     }
 }
 
 /// The tables as text, for a screen.
 pub fn render(fill: impl FnOnce(&mut Report) -> Result<(), Failure>) -> Result<String, Failure> {
     let mut text = Vec::new();
-    let mut report = Report(Box::new(text::Text::new(&mut text)));
-    fill(&mut report).and(report.0.finish().map_err(Failure::new))?;
-    drop(report);
+    write(Text::new(&mut text), fill)?;
     Ok(String::from_utf8_lossy(&text).into_owned())
 }
 
-pub struct Report<'a>(Box<dyn Style + 'a>);
+fn write(
+    mut style: impl Style,
+    fill: impl FnOnce(&mut Report) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    fill(&mut Report(&mut style)).and(style.finish().map_err(Failure::stdout))
+}
+
+pub struct Report<'a>(&'a mut dyn Style);
 
 impl Report<'_> {
     /// A section that describes one thing, or says that there is none.

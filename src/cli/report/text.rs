@@ -63,7 +63,9 @@ impl<W: Write> Style for Text<W> {
         self.end_table()?;
         self.has_sections = true;
         write!(self.out, "{}:", name.replace('_', " "))?;
-        for Field { title, cell, .. } in fields.unwrap_or_default().iter().filter(|it| it.in_text) {
+        for Field { title, cell, .. } in
+            fields.unwrap_or_default().iter().filter(|field| field.in_text)
+        {
             write!(self.out, " {title}={cell}")?;
         }
         writeln!(self.out, "{}", if fields.is_some() { "" } else { " none" })
@@ -76,15 +78,15 @@ impl<W: Write> Style for Text<W> {
     }
 
     fn row(&mut self, fields: &[Field<'_>]) -> io::Result<()> {
-        let shown = || fields.iter().filter(|it| it.in_text);
+        let shown = || fields.iter().filter(|field| field.in_text);
         if self.columns.is_empty() {
             self.columns = shown().map(|_| Column::default()).collect();
-            self.hold(shown().map(|it| heading(it.title)).collect());
+            self.hold(shown().map(|field| heading(field.title)).collect());
         }
         for (column, field) in self.columns.iter_mut().zip(shown()) {
             column.has_numbers |= matches!(field.cell, Cell::Number(_) | Cell::Quantity(_));
         }
-        self.hold(shown().map(|it| it.cell.to_string()).collect());
+        self.hold(shown().map(|field| field.cell.to_string()).collect());
         if self.held.len() >= ROWS_HELD { self.write_held() } else { Ok(()) }
     }
 

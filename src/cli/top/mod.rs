@@ -7,10 +7,10 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use self::tables::{Layout, Order};
+use super::http::HttpFlags;
 use super::report::Format;
-use super::site::SiteFlags;
 use super::{Failure, values};
-use crate::client::{HttpError, Site};
+use crate::client::{HttpClient, HttpError};
 use crate::tools::top::{Activity, Scrape};
 
 const SHORTEST_INTERVAL_MS: i64 = 100;
@@ -21,7 +21,7 @@ const SHORTEST_INTERVAL_MS: i64 = 100;
 #[derive(clap::Args)]
 pub struct Top {
     #[command(flatten)]
-    site: SiteFlags,
+    http: HttpFlags,
     /// The time that rates are taken over
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = interval)]
     interval: Duration,
@@ -42,32 +42,33 @@ pub struct Top {
 }
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
-    let millis = values::duration(text).ok().filter(|it| *it >= SHORTEST_INTERVAL_MS);
-    millis.map(|it| Duration::from_millis(it as u64)).ok_or("expected 100ms or more, such as 2s")
+    let millis = values::duration(text).ok().filter(|millis| *millis >= SHORTEST_INTERVAL_MS);
+    millis
+        .map(|millis| Duration::from_millis(millis as u64))
+        .ok_or("expected 100ms or more, such as 2s")
 }
 
 impl Top {
     pub async fn run(self) -> Result<(), Failure> {
-        let site = self.site.site()?;
-        let first = self.scrape(&site).await?;
+        let http = self.http.client()?;
+        let first = self.scrape(&http).await?;
         if let Some(topic) = self.topic.as_ref().filter(|_| !first.has_partitions()) {
-            return Err(Failure::new(format!(
-                "there is no topic {topic:?}; see sapwood topic list"
-            )));
+            let why = format!("there is no topic {topic:?}; see sapwood topic list");
+            return Err(Failure::new(why));
         }
         let has_terminal = std::io::stdout().is_terminal() && std::io::stdin().is_terminal();
         if has_terminal && !self.once && !self.format.is_json() {
-            return screen::show(&self, &site, first).await;
+            return screen::show(&self, &http, first).await;
         }
         tokio::time::sleep(self.interval).await;
-        let mut activity = Activity::between(&first, &self.scrape(&site).await?);
+        let mut activity = Activity::between(&first, &self.scrape(&http).await?);
         activity.sort(|traffic| self.sort.key(traffic));
         let layout = Layout::unbounded(self.rows.unwrap_or(usize::MAX));
         self.format.print(|report| tables::fill(report, &activity, layout))
     }
 
-    async fn scrape(&self, site: &Site) -> Result<Scrape, HttpError> {
-        let page = site.get("/metrics").await?;
-        Scrape::parse(&page, self.topic.as_deref()).ok_or_else(|| HttpError::foreign(&site.url))
+    async fn scrape(&self, http: &HttpClient) -> Result<Scrape, HttpError> {
+        let page = http.get("/metrics").await?;
+        Scrape::parse(&page, self.topic.as_deref()).ok_or_else(|| HttpError::not_sapwood(&http.url))
     }
 }

@@ -5,7 +5,7 @@ use std::pin::pin;
 
 use crossterm::event::{Event, EventStream, KeyCode, KeyEvent, KeyModifiers};
 use crossterm::style::{StyledContent, Stylize};
-use crossterm::terminal::{self, Clear, ClearType};
+use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
 use crossterm::{cursor, execute, queue};
 use futures_util::{StreamExt, stream};
 
@@ -14,30 +14,34 @@ use super::tables::{self, Layout, Order};
 use crate::cli::Failure;
 use crate::cli::report::{Cell, fitting, render};
 use crate::cli::signals::StopSignals;
-use crate::client::Site;
+use crate::client::HttpClient;
 use crate::tools::top::{Activity, Scrape};
 
 /// For a terminal that does not know its own.
-const USUAL_SIZE: (u16, u16) = (80, 24);
+const DEFAULT_SIZE: (u16, u16) = (80, 24);
 
 type Line = StyledContent<String>;
 
-pub async fn show(top: &Top, site: &Site, mut last: Scrape) -> Result<(), Failure> {
-    let (mut stop, screen) = (StopSignals::catch()?, Screen::take().map_err(Failure::stdout)?);
+pub async fn show(top: &Top, http: &HttpClient, mut last: Scrape) -> Result<(), Failure> {
+    let mut stop = StopSignals::catch()?;
+    let screen = Screen::enter().map_err(Failure::stdout)?;
     let mut events = EventStream::new();
     let mut scrapes = pin!(stream::repeat(()).then(|()| async {
         tokio::time::sleep(top.interval).await;
-        top.scrape(site).await
+        top.scrape(http).await
     }));
-    let (mut order, mut shown) = (top.sort, Err(vec!["measuring...".to_owned()]));
+    let mut order = top.sort;
+    // The figures to show, or the lines that say why there are none.
+    let mut shown = Err(vec!["measuring...".to_owned()]);
     loop {
         let sorted_by = ["ingress", "egress", "size"][order as usize];
-        let title = format!("{}  by {sorted_by}  (i, o, s sort; q quits)", site.url);
-        let size = terminal::size().ok().filter(|it| it.0 > 0 && it.1 > 0).unwrap_or(USUAL_SIZE);
+        let title = format!("{}  by {sorted_by}  (i, o, s sort; q quits)", http.url);
+        let size =
+            terminal::size().ok().filter(|size| size.0.min(size.1) > 0).unwrap_or(DEFAULT_SIZE);
         let mut lines = vec![title.reverse()];
         match &mut shown {
             Ok(activity) => lines.extend(tabulate(activity, order, size, top.rows)?),
-            Err(messages) => lines.extend(messages.iter().map(|it: &String| it.clone().stylize())),
+            Err(messages) => lines.extend(messages.iter().cloned().map(Stylize::stylize)),
         }
         screen.draw(lines, size).map_err(Failure::stdout)?;
         tokio::select! {
@@ -74,7 +78,7 @@ fn tabulate(
     let layout = Layout::fitting(activity, width.into(), usize::from(height) - 1, most_rows);
     let text = render(|report| tables::fill(report, activity, layout))?;
 
-    let mut sections = text.split("\n\n").map(|it| it.lines().map(String::from));
+    let mut sections = text.split("\n\n").map(|section| section.lines().map(String::from));
     let alarms = [activity.broker.partitions_offline > 0, activity.broker.disk_errors > 0];
     let summary = sections.next().into_iter().flatten().zip(alarms);
     let mut lines: Vec<_> = summary
@@ -92,15 +96,10 @@ fn tabulate(
 struct Screen;
 
 impl Screen {
-    fn take() -> io::Result<Self> {
+    fn enter() -> io::Result<Self> {
         terminal::enable_raw_mode()?;
         let screen = Self;
-        execute!(
-            io::stdout(),
-            terminal::EnterAlternateScreen,
-            terminal::DisableLineWrap,
-            cursor::Hide
-        )?;
+        execute!(io::stdout(), EnterAlternateScreen, terminal::DisableLineWrap, cursor::Hide)?;
         Ok(screen)
     }
 
@@ -120,12 +119,8 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        let _ = execute!(
-            io::stdout(),
-            cursor::Show,
-            terminal::EnableLineWrap,
-            terminal::LeaveAlternateScreen
-        );
+        let _ =
+            execute!(io::stdout(), cursor::Show, terminal::EnableLineWrap, LeaveAlternateScreen);
         let _ = terminal::disable_raw_mode();
     }
 }

@@ -4,7 +4,7 @@ use super::check_distinct;
 use crate::base::config::table;
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::{Failure, report, values};
-use crate::client::{Admin, Change, ClientError};
+use crate::client::{ClientError, ConfigChange};
 use crate::kafka::protocol::messages::configs::DescribedConfig;
 
 /// Change a topic's settings, or give it more partitions
@@ -36,18 +36,18 @@ impl Alter {
     pub async fn run(self) -> Result<(), Failure> {
         let Self { topic, bootstrap, partitions, settings, deletions, if_exists } = self;
         let settings = settings.into_iter().map(|(key, value)| (key, Some(value)));
-        let changes: Vec<Change> =
+        let changes: Vec<ConfigChange> =
             settings.chain(deletions.into_iter().map(|key| (key, None))).collect();
         check_distinct(changes.iter().map(|(key, _)| key))?;
 
-        let mut admin = Admin::connect(bootstrap.cluster()?).await?;
+        let mut admin = bootstrap.admin().await?;
         let current = match admin.topic(&topic).await {
             Err(ClientError::NoTopic(_)) if if_exists => return Ok(()),
             result => result?,
         };
         // Brokers take any name in a deletion, so a slip would pass for a success.
         if changes.iter().any(|(_, value)| value.is_none()) {
-            check_known(&changes, &admin.settings(&topic).await?)?;
+            check_known(&changes, &admin.describe_configs(&topic).await?)?;
         }
         // Brokers refuse the count that they already have, but a script should be able to run twice.
         let partitions = partitions.filter(|count| *count as usize != current.partitions.len());
@@ -55,22 +55,21 @@ impl Alter {
         // added last.
         if !changes.is_empty() {
             if let Some(count) = partitions {
-                admin.grow(&topic, count, true).await?;
+                admin.create_partitions(&topic, count, true).await?;
             }
-            admin.change_settings(&topic, &changes).await?;
+            admin.incremental_alter_configs(&topic, &changes).await?;
         }
         if let Some(count) = partitions {
-            admin.grow(&topic, count, false).await.map_err(|error| match changes.is_empty() {
-                true => Failure::new(error),
-                false => Failure::new(format!("the settings were changed, but then {error}")),
-            })?;
+            let done = if changes.is_empty() { "" } else { "the settings were changed, but then " };
+            let grown = admin.create_partitions(&topic, count, false).await;
+            grown.map_err(|error| Failure::new(format!("{done}{error}")))?;
         }
         report::print(format!("altered topic {topic:?}\n"))
     }
 }
 
-fn check_known(changes: &[Change], settings: &[DescribedConfig]) -> Result<(), Failure> {
-    let names = || settings.iter().map(|it| &*it.name);
+fn check_known(changes: &[ConfigChange], settings: &[DescribedConfig]) -> Result<(), Failure> {
+    let names = || settings.iter().map(|setting| &*setting.name);
     let mut deleted = changes.iter().filter(|(_, value)| value.is_none());
     let Some((key, _)) = deleted.find(|(key, _)| names().all(|name| name != key)) else {
         return Ok(());

@@ -3,7 +3,7 @@
 use super::check_distinct;
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::{Failure, report, values};
-use crate::client::{Admin, ClientError};
+use crate::client::ClientError;
 
 /// Create a topic
 #[derive(clap::Args)]
@@ -31,8 +31,8 @@ impl Create {
     pub async fn run(self) -> Result<(), Failure> {
         let Self { topic, bootstrap, partitions, replication_factor, settings, .. } = self;
         check_distinct(settings.iter().map(|(key, _)| key))?;
-        let mut admin = Admin::connect(bootstrap.cluster()?).await?;
-        match admin.create(&topic, partitions, replication_factor, settings).await {
+        let mut admin = bootstrap.admin().await?;
+        match admin.create_topics(&topic, partitions, replication_factor, settings).await {
             Ok(()) => report::print(format!("created topic {topic:?}\n")),
             Err(ClientError::TopicExists(_)) if self.if_not_exists => Ok(()),
             Err(error) => Err(error.into()),

@@ -2,7 +2,7 @@
 
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::{Failure, report, values};
-use crate::client::{Admin, ClientError};
+use crate::client::ClientError;
 
 /// Delete a topic and all of its records
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct Delete {
 
 impl Delete {
     pub async fn run(self) -> Result<(), Failure> {
-        match Admin::connect(self.bootstrap.cluster()?).await?.delete(&self.topic).await {
+        match self.bootstrap.admin().await?.delete_topics(&self.topic).await {
             Ok(()) => report::print(format!("deleted topic {:?}\n", self.topic)),
             Err(ClientError::NoTopic(_)) if self.if_exists => Ok(()),
             Err(error) => Err(error.into()),

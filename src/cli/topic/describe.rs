@@ -4,7 +4,7 @@ use super::list;
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::report::{Format, field, note};
 use crate::cli::{Failure, values};
-use crate::client::{Admin, source_name};
+use crate::client::source_name;
 
 /// Show a topic's settings, and each partition's offsets and size
 ///
@@ -22,10 +22,10 @@ pub struct Describe {
 
 impl Describe {
     pub async fn run(self) -> Result<(), Failure> {
-        let mut admin = Admin::connect(self.bootstrap.cluster()?).await?;
+        let mut admin = self.bootstrap.admin().await?;
         let topic = admin.topic(&self.topic).await?;
-        let settings = admin.settings(&self.topic).await?;
-        let extents = admin.extents(&self.topic, &topic).await;
+        let settings = admin.describe_configs(&self.topic).await?;
+        let stats = admin.partition_stats(&self.topic, &topic).await;
         self.format.print(|report| {
             report.object("topic", Some(&list::row(&topic)))?;
             report.table("settings")?;
@@ -44,16 +44,16 @@ impl Describe {
                     field("leader", Some(partition.leader).filter(|node| *node >= 0)),
                     field("replicas", &partition.replicas[..]),
                     field("in_sync_replicas", &partition.in_sync_replicas[..]),
-                    field("start_offset", extents.start_offsets.get(index).copied()),
-                    field("end_offset", extents.end_offsets.get(index).copied()),
-                    field("bytes", extents.bytes.get(index).copied()),
+                    field("start_offset", stats.start_offsets.get(index).copied()),
+                    field("end_offset", stats.end_offsets.get(index).copied()),
+                    field("bytes", stats.bytes.get(index).copied()),
                 ])?;
             }
             Ok(())
         })?;
-        if let Some(error) = extents.size_error {
+        if let Some(error) = stats.size_error {
             note(format_args!("sizes are missing: {error}"));
         }
-        Failure::of_each(extents.errors)
+        Failure::of_each(stats.errors)
     }
 }

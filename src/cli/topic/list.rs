@@ -4,7 +4,6 @@ use crate::base::Uuid;
 use crate::cli::Failure;
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::report::{Field, Format, field};
-use crate::client::Admin;
 use crate::kafka::protocol::messages::metadata::TopicMetadata;
 
 /// List the topics
@@ -18,7 +17,7 @@ pub struct List {
 
 impl List {
     pub async fn run(self) -> Result<(), Failure> {
-        let topics = Admin::connect(self.bootstrap.cluster()?).await?.topics().await?;
+        let topics = self.bootstrap.admin().await?.topics().await?;
         self.format.print(|report| {
             report.table("topics")?;
             topics.iter().try_for_each(|topic| report.row(&row(topic)))
@@ -28,7 +27,8 @@ impl List {
 
 pub fn row(topic: &TopicMetadata) -> [Field<'_>; 5] {
     // A partition that is being moved has more replicas for a while.
-    let replication_factor = topic.partitions.iter().map(|it| it.replicas.len()).min();
+    let replication_factor =
+        topic.partitions.iter().map(|partition| partition.replicas.len()).min();
     // Kafka before 2.8 has no ids.
     let id = (topic.id != Uuid::ZERO).then(|| topic.id.to_string());
     [

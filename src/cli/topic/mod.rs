@@ -31,9 +31,9 @@ impl Topic {
 }
 
 /// Refuses a key that is named twice, where brokers would differ on which one counts.
-fn check_distinct<'a>(keys: impl Iterator<Item = &'a String>) -> Result<(), Failure> {
+fn check_distinct<'a>(mut keys: impl Iterator<Item = &'a String>) -> Result<(), Failure> {
     let mut seen = std::collections::HashSet::new();
-    match keys.into_iter().find(|key| !seen.insert(*key)) {
+    match keys.find(|key| !seen.insert(*key)) {
         Some(key) => Err(Failure::usage(format!("the setting {key:?} is named twice; keep one"))),
         None => Ok(()),
     }

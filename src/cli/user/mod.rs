@@ -1,16 +1,17 @@
 //! `sapwood user`.
 
 mod password;
-mod registry;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use self::registry::Place;
 use super::Failure;
+use super::bootstrap::Bootstrap;
 use super::report::{self, Format, field};
 use crate::base::config::{Hash, Mechanism};
+use crate::broker::data_dir::OfflineCatalog;
 use crate::security::MAX_USER_BYTES;
 use crate::security::scram::{MAX_ITERATIONS, MIN_ITERATIONS, Salted};
+use crate::tools::users::{CredentialInfo, UserStore};
 
 /// Add, list and delete the users who log in with a password
 #[derive(clap::Subcommand)]
@@ -20,7 +21,7 @@ pub enum User {
         #[arg(value_parser = name)]
         name: String,
         #[command(flatten)]
-        place: Place,
+        store: StoreFlags,
         /// Read the password from stdin, less its line end, rather than ask for it
         #[arg(long)]
         password_stdin: bool,
@@ -34,7 +35,7 @@ pub enum User {
     /// List the users
     List {
         #[command(flatten)]
-        place: Place,
+        store: StoreFlags,
         #[command(flatten)]
         format: Format,
     },
@@ -43,8 +44,27 @@ pub enum User {
         #[arg(value_parser = name)]
         name: String,
         #[command(flatten)]
-        place: Place,
+        store: StoreFlags,
     },
+}
+
+#[derive(clap::Args)]
+pub struct StoreFlags {
+    #[command(flatten)]
+    bootstrap: Bootstrap,
+    /// Use this data directory instead of a running broker. Its broker must be stopped, or not yet started
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["brokers", "command_config"])]
+    data_dir: Option<String>,
+}
+
+impl StoreFlags {
+    async fn open(self, may_create: bool) -> Result<UserStore, Failure> {
+        let Some(dir) = self.data_dir else {
+            return Ok(UserStore::Running(self.bootstrap.admin().await?.into()));
+        };
+        let catalog = OfflineCatalog::open(&dir, may_create).await.map_err(crate::Error::new)?;
+        Ok(UserStore::Stopped(catalog.into()))
+    }
 }
 
 fn name(text: &str) -> Result<String, String> {
@@ -56,46 +76,47 @@ fn name(text: &str) -> Result<String, String> {
 }
 
 fn hash() -> impl TypedValueParser<Value = Hash> {
-    let names = PossibleValuesParser::new(Hash::ALL.map(|it| Mechanism::Scram(it).name()));
-    names.map(|it| if it.ends_with("256") { Hash::Sha256 } else { Hash::Sha512 })
+    let names = PossibleValuesParser::new(Hash::ALL.map(|hash| Mechanism::Scram(hash).name()));
+    names.map(|name| if name.ends_with("256") { Hash::Sha256 } else { Hash::Sha512 })
 }
 
 impl User {
     pub async fn run(self) -> Result<(), Failure> {
         match self {
-            Self::Add { name, place, password_stdin, mechanism, iterations } => {
+            Self::Add { name, store, password_stdin, mechanism, iterations } => {
                 let password = if password_stdin { password::read()? } else { password::ask()? };
-                let hashes =
-                    Hash::ALL.into_iter().filter(|it| mechanism.is_none_or(|only| only == *it));
-                let salted =
-                    hashes.map(|hash| Salted::with_new_salt(password.as_bytes(), hash, iterations));
-                let done = match place.open(true).await?.replace(&name, salted.collect()).await? {
-                    true => "changed the password of",
-                    false => "added",
+                let hashes = mechanism.map_or(Hash::ALL.into(), |only| vec![only]);
+                let salt = |hash| Salted::with_new_salt(password.as_bytes(), hash, iterations);
+                let new = hashes.into_iter().map(salt).collect();
+                let existed = store.open(true).await?.replace(&name, new).await;
+                let done = if existed.map_err(Failure::new)? {
+                    "changed the password of"
+                } else {
+                    "added"
                 };
                 report::print(format!("{done} user {name:?}\n"))
             }
-            Self::List { place, format } => {
-                let credentials = place.open(false).await?.list(None).await?;
+            Self::List { store, format } => {
+                let credentials = store.open(false).await?.list(None).await?;
                 format.print(|report| {
                     report.table("users")?;
-                    credentials.iter().try_for_each(|it| {
-                        let mechanism = Mechanism::Scram(it.hash).name();
+                    credentials.iter().try_for_each(|CredentialInfo { user, hash, iterations }| {
+                        let mechanism = field("mechanism", Mechanism::Scram(*hash).name());
                         report.row(&[
-                            field("name", &*it.name),
-                            field("mechanism", mechanism),
-                            field("iterations", it.iterations),
+                            field("name", &**user),
+                            mechanism,
+                            field("iterations", *iterations),
                         ])
                     })
                 })
             }
-            Self::Delete { name, place } => {
-                match place.open(false).await?.replace(&name, Vec::new()).await? {
-                    true => report::print(format!("deleted user {name:?}\n")),
-                    false => Err(Failure::new(format!(
-                        "there is no user {name:?}; see sapwood user list"
-                    ))),
+            Self::Delete { name, store } => {
+                let existed = store.open(false).await?.replace(&name, Vec::new()).await;
+                if !existed.map_err(Failure::new)? {
+                    let why = format!("there is no user {name:?}; see sapwood user list");
+                    return Err(Failure::new(why));
                 }
+                report::print(format!("deleted user {name:?}\n"))
             }
         }
     }

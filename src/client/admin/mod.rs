@@ -1,10 +1,11 @@
 //! Creates, describes, alters and deletes topics, and lists groups.
 
+mod configs;
 mod groups;
-mod leftovers;
+mod lag;
 mod partitions;
+mod reset;
 mod retention;
-mod settings;
 mod topics;
 mod users;
 
@@ -12,20 +13,19 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub use self::groups::Summary;
-pub use self::settings::{Change, source_name};
-use super::ClientError;
+pub use self::configs::{ConfigChange, source_name};
+pub use self::lag::PartitionLag;
+pub use self::reset::ResetTarget;
 use super::brokers::{Brokers, endpoint_of};
-use crate::base::Uuid;
-use crate::client::Cluster;
+use super::{ClientError, Cluster};
 use crate::kafka::protocol::messages::metadata::*;
 use crate::kafka::protocol::{ErrorCode, Request};
 
 /// How long a broker may work on a request: less than a connection waits for the answer.
 const TIMEOUT_MS: i32 = 25_000;
 /// Kafka's controller answers before its brokers have heard of a change.
-const SPREADS_WITHIN: Duration = Duration::from_secs(5);
-const ASK_EVERY: Duration = Duration::from_millis(50);
+const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Admin {
     brokers: Brokers,
@@ -37,7 +37,7 @@ impl Admin {
     pub async fn connect(cluster: Cluster) -> Result<Self, ClientError> {
         let mut admin =
             Self { brokers: Brokers::new(cluster), nodes: Vec::new(), controller_id: -1 };
-        admin.metadata(Some(Vec::new())).await?;
+        admin.metadata(Some(&[])).await?;
         Ok(admin)
     }
 
@@ -50,8 +50,7 @@ impl Admin {
 
     /// With its partitions in order.
     pub async fn topic(&mut self, name: &str) -> Result<TopicMetadata, ClientError> {
-        let query = TopicQuery { id: Uuid::ZERO, name: Some(name.into()) };
-        let mut topic = only(name, self.metadata(Some(vec![query])).await?)?;
+        let mut topic = only(name, self.metadata(Some(&[name])).await?)?;
         check(name, topic.error, None)?;
         topic.partitions.sort_by_key(|partition| partition.index);
         Ok(topic)
@@ -59,12 +58,12 @@ impl Admin {
 
     async fn metadata(
         &mut self,
-        topics: Option<Vec<TopicQuery>>,
+        names: Option<&[&str]>,
     ) -> Result<Vec<TopicMetadata>, ClientError> {
-        let request = MetadataRequest { topics, allow_auto_creation: false, ..Default::default() };
-        let response = self.brokers.call_any(&request).await?;
+        let response = self.brokers.metadata(names, false).await?;
         ClientError::check(response.error, None, || "the cluster's metadata".into())?;
-        (self.nodes, self.controller_id) = (response.brokers, response.controller_id);
+        self.nodes = response.brokers;
+        self.controller_id = response.controller_id;
         Ok(response.topics)
     }
 
@@ -74,9 +73,7 @@ impl Admin {
         &mut self,
         request: &R,
     ) -> Result<R::Response, ClientError> {
-        let controller =
-            endpoint_of(self.controller_id, &self.nodes).filter(|_| self.nodes.len() > 1);
-        match controller {
+        match endpoint_of(self.controller_id, &self.nodes).filter(|_| self.nodes.len() > 1) {
             // KRaft names any broker, perhaps one that has just died. Any other will do as well.
             Some(broker) if self.brokers.connect(&broker).await.is_ok() => {
                 self.brokers.call(&broker, request).await
@@ -86,10 +83,10 @@ impl Admin {
     }
 
     /// Gives a change time to show, so that the next command sees it. It has been made either way.
-    async fn await_spread(&mut self, mut shows: impl AsyncFnMut(&mut Self) -> bool) {
+    async fn await_propagation(&mut self, mut shows: impl AsyncFnMut(&mut Self) -> bool) {
         let since = Instant::now();
-        while !shows(self).await && since.elapsed() < SPREADS_WITHIN {
-            tokio::time::sleep(ASK_EVERY).await;
+        while !shows(self).await && since.elapsed() < PROPAGATION_TIMEOUT {
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }

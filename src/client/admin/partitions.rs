@@ -7,7 +7,6 @@ use crate::base::Timestamp;
 use crate::base::config::Endpoint;
 use crate::client::brokers::endpoint_of;
 use crate::client::{ClientError, Offsets};
-use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::log_dirs::DescribeLogDirsRequest;
 use crate::kafka::protocol::messages::metadata::TopicMetadata;
 use crate::kafka::protocol::messages::offsets::{EARLIEST, LATEST};
@@ -15,7 +14,7 @@ use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
 /// By partition. A broker that is down takes only its own partitions' figures with it.
 #[derive(Default)]
-pub struct Extents {
+pub struct PartitionStats {
     pub start_offsets: Offsets,
     pub end_offsets: Offsets,
     pub bytes: BTreeMap<i32, i64>,
@@ -26,31 +25,31 @@ pub struct Extents {
 }
 
 impl Admin {
-    pub async fn extents(&mut self, name: &str, topic: &TopicMetadata) -> Extents {
-        let mut extents = Extents::default();
-        for (broker, led) in self.by_leader(name, topic, &mut extents.errors) {
+    pub async fn partition_stats(&mut self, name: &str, topic: &TopicMetadata) -> PartitionStats {
+        let mut stats = PartitionStats::default();
+        for (broker, led) in self.by_leader(name, topic, &mut stats.errors) {
             let mut result =
-                self.await_offsets(&broker, &led, EARLIEST, &mut extents.start_offsets).await;
+                self.await_offsets(&broker, &led, EARLIEST, &mut stats.start_offsets).await;
             if !matches!(result, Err(ClientError::Unreachable { .. })) {
-                let ends =
-                    self.brokers.list_offsets(&broker, &led, LATEST, &mut extents.end_offsets);
+                let ends = self.brokers.list_offsets(&broker, &led, LATEST, &mut stats.end_offsets);
                 result = result.and(ends.await);
-                let sized = self.sizes(&broker, led, &mut extents.bytes).await;
-                extents.size_error = extents.size_error.or(sized.err());
+                let sized = self.describe_log_dirs(&broker, led, &mut stats.bytes).await;
+                stats.size_error = stats.size_error.or(sized.err());
             }
-            extents.errors.extend(result.err());
+            stats.errors.extend(result.err());
         }
-        extents
+        stats
     }
 
     /// The first offsets at or after `timestamp`, and why some are missing.
-    pub async fn offsets(
+    pub async fn list_offsets(
         &mut self,
         name: &str,
         topic: &TopicMetadata,
         timestamp: Timestamp,
     ) -> (Offsets, Vec<ClientError>) {
-        let (mut offsets, mut errors) = Default::default();
+        let mut offsets = Offsets::new();
+        let mut errors = Vec::new();
         for (broker, led) in self.by_leader(name, topic, &mut errors) {
             let result = self.await_offsets(&broker, &led, timestamp, &mut offsets).await;
             errors.extend(result.err());
@@ -65,23 +64,19 @@ impl Admin {
         topic: &TopicMetadata,
         errors: &mut Vec<ClientError>,
     ) -> Vec<(Endpoint, TopicPartitions)> {
-        let (mut by_node, mut by_broker) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        let mut by_node = BTreeMap::<_, Vec<_>>::new();
         for partition in &topic.partitions {
             by_node.entry(partition.leader).or_default().push(partition.index);
         }
-        for (leader, partitions) in by_node {
-            match endpoint_of(leader, &self.nodes) {
-                Some(broker) => {
-                    by_broker.push((broker, TopicPartitions { name: name.into(), partitions }))
-                }
-                None => errors.push(ClientError::Refused {
-                    subject: format!("partitions {partitions:?} of {name:?}"),
-                    code: ErrorCode::LEADER_NOT_AVAILABLE,
-                    message: None,
-                }),
+        let locate = |(leader, partitions): (i32, Vec<i32>)| {
+            let broker = endpoint_of(leader, &self.nodes);
+            if broker.is_none() {
+                errors
+                    .push(ClientError::no_leader(format!("partitions {partitions:?} of {name:?}")));
             }
-        }
-        by_broker
+            Some((broker?, TopicPartitions { name: name.into(), partitions }))
+        };
+        by_node.into_iter().filter_map(locate).collect()
     }
 
     /// A new partition's leader takes a moment to open it.
@@ -97,11 +92,11 @@ impl Admin {
             result = admin.brokers.list_offsets(broker, led, timestamp, offsets).await;
             !matches!(&result, Err(ClientError::Refused { code, .. }) if code.is_retriable())
         };
-        self.await_spread(answers).await;
+        self.await_propagation(answers).await;
         result
     }
 
-    async fn sizes(
+    async fn describe_log_dirs(
         &mut self,
         broker: &Endpoint,
         led: TopicPartitions,
@@ -112,8 +107,9 @@ impl Admin {
         ClientError::check(response.error, None, || "its log directories".into())?;
         let topics = response.dirs.into_iter().flat_map(|dir| dir.topics);
         // A future replica is a copy on its way to another directory.
-        let current = topics.flat_map(|topic| topic.partitions).filter(|it| !it.is_future);
-        bytes.extend(current.map(|it| (it.index, it.size_bytes)));
+        let current =
+            topics.flat_map(|topic| topic.partitions).filter(|replica| !replica.is_future);
+        bytes.extend(current.map(|replica| (replica.index, replica.size_bytes)));
         Ok(())
     }
 }

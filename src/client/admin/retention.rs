@@ -7,19 +7,18 @@ use crate::kafka::protocol::messages::retention::*;
 
 impl Admin {
     /// Says what the hold is keeping. With `resume`, it then lifts the hold.
-    pub async fn retention(
+    pub async fn sapwood_retention(
         &mut self,
         resume: bool,
     ) -> Result<SapwoodRetentionResponse, ClientError> {
+        let api = SapwoodRetentionRequest::API.name;
         let response = match self.brokers.call_any(&SapwoodRetentionRequest { resume }).await {
-            // It has just answered on this connection. Brokers hang up on a request that they do not know.
+            // The broker has just answered Metadata on this connection, so it is up. Brokers close
+            // the connection on a request that they do not know.
             Err(ClientError::Unreachable { broker, cause })
                 if !resume && cause.kind() == std::io::ErrorKind::UnexpectedEof =>
             {
-                return Err(ClientError::Unsupported {
-                    broker,
-                    api: SapwoodRetentionRequest::API.name,
-                });
+                return Err(ClientError::Unsupported { broker, api });
             }
             response => response?,
         };

@@ -7,7 +7,7 @@ use crate::kafka::protocol::messages::topics::*;
 
 impl Admin {
     /// A count that is not given is the broker's default.
-    pub async fn create(
+    pub async fn create_topics(
         &mut self,
         name: &str,
         partitions: Option<i32>,
@@ -30,7 +30,7 @@ impl Admin {
     }
 
     /// Raises the number of partitions to `count`.
-    pub async fn grow(
+    pub async fn create_partitions(
         &mut self,
         name: &str,
         count: i32,
@@ -46,7 +46,7 @@ impl Admin {
         Ok(())
     }
 
-    pub async fn delete(&mut self, name: &str) -> Result<(), ClientError> {
+    pub async fn delete_topics(&mut self, name: &str) -> Result<(), ClientError> {
         let request = DeleteTopicsRequest {
             topics: vec![TopicToDelete { name: Some(name.into()), id: Uuid::ZERO }],
             names: vec![name.into()],
@@ -55,9 +55,10 @@ impl Admin {
         let answer = only(name, self.call_controller(&request).await?.topics)?;
         check(name, answer.error, answer.error_message)?;
         // Another id means that a producer has already made the topic anew.
-        let is_gone =
-            async |admin: &mut Self| !admin.topic(name).await.is_ok_and(|it| it.id == answer.id);
-        self.await_spread(is_gone).await;
+        let is_gone = async |admin: &mut Self| {
+            !admin.topic(name).await.is_ok_and(|topic| topic.id == answer.id)
+        };
+        self.await_propagation(is_gone).await;
         Ok(())
     }
 
@@ -65,6 +66,6 @@ impl Admin {
         let shows = async |admin: &mut Self| {
             admin.topic(name).await.is_ok_and(|topic| topic.partitions.len() >= count)
         };
-        self.await_spread(shows).await;
+        self.await_propagation(shows).await;
     }
 }

@@ -1,6 +1,7 @@
 //! SCRAM users.
 
 use super::Admin;
+use crate::base::config::Hash;
 use crate::client::ClientError;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::users::*;
@@ -8,50 +9,50 @@ use crate::security::scram::Salted;
 
 impl Admin {
     /// All of them, or else the one that is named, if it exists.
-    pub async fn users(&mut self, name: Option<&str>) -> Result<Vec<DescribedUser>, ClientError> {
+    pub async fn describe_user_scram_credentials(
+        &mut self,
+        name: Option<&str>,
+    ) -> Result<Vec<DescribedUser>, ClientError> {
         let users = name.map(|name| vec![UserName { name: name.into() }]);
         let mut response =
             self.brokers.call_any(&DescribeUserScramCredentialsRequest { users }).await?;
         ClientError::check(response.error, response.error_message, || "its users".into())?;
-        response.users.retain(|it| it.error != ErrorCode::RESOURCE_NOT_FOUND);
-        response.users.iter().try_for_each(|it| check(&it.name, it.error, &it.error_message))?;
+        response.users.retain(|user| user.error != ErrorCode::RESOURCE_NOT_FOUND);
+        response
+            .users
+            .iter()
+            .try_for_each(|user| check(&user.name, user.error, &user.error_message))?;
         Ok(response.users)
     }
 
-    pub async fn set_credential(
+    /// Gives a user a credential, in place of any that it has for the same mechanism.
+    pub async fn upsert_credential(
         &mut self,
         name: &str,
-        Salted { hash, iterations, salt, key }: Salted,
+        salted: Salted,
     ) -> Result<(), ClientError> {
-        let new = NewCredential {
+        let upsertion = NewCredential {
             name: name.into(),
-            mechanism: hash as i8,
-            iterations: iterations as i32,
-            salt: salt.into(),
-            salted_password: key.into(),
+            mechanism: salted.hash as i8,
+            iterations: salted.iterations as i32,
+            salt: salted.salt.into(),
+            salted_password: salted.key.into(),
         };
-        self.alter_user(AlterUserScramCredentialsRequest {
-            upsertions: vec![new],
-            deletions: Vec::new(),
-        })
-        .await
+        self.alter_user_scram_credentials(vec![upsertion], Vec::new()).await
     }
 
-    pub async fn delete_credential(
-        &mut self,
-        name: &str,
-        mechanism: i8,
-    ) -> Result<(), ClientError> {
-        let deletions = vec![CredentialToDelete { name: name.into(), mechanism }];
-        self.alter_user(AlterUserScramCredentialsRequest { deletions, upsertions: Vec::new() })
-            .await
+    pub async fn delete_credential(&mut self, name: &str, hash: Hash) -> Result<(), ClientError> {
+        let deletion = CredentialToDelete { name: name.into(), mechanism: hash as i8 };
+        self.alter_user_scram_credentials(Vec::new(), vec![deletion]).await
     }
 
-    /// Kafka takes only one of a user's credentials in a request.
-    async fn alter_user(
+    /// Takes one change in all, since Kafka allows only one for each user in a request.
+    async fn alter_user_scram_credentials(
         &mut self,
-        request: AlterUserScramCredentialsRequest,
+        upsertions: Vec<NewCredential>,
+        deletions: Vec<CredentialToDelete>,
     ) -> Result<(), ClientError> {
+        let request = AlterUserScramCredentialsRequest { upsertions, deletions };
         let altered = self.call_controller(&request).await?.users.pop();
         let altered = altered.ok_or_else(|| ClientError::Unanswered("the user".into()))?;
         check(&altered.name, altered.error, &altered.error_message)

@@ -1,8 +1,9 @@
 //! A group's state and members, in one form for both group protocols.
 
 use std::collections::HashMap;
+use std::iter::repeat;
 
-use super::{Group, Partition, check};
+use super::{Group, TopicPartition, check};
 use crate::base::config::Endpoint;
 use crate::client::ClientError;
 use crate::client::brokers::Brokers;
@@ -14,7 +15,7 @@ use crate::kafka::protocol::{ErrorCode, Versioned};
 /// Older versions of DescribeGroups say this of a group that does not exist.
 const DEAD: &str = "Dead";
 
-pub struct Description {
+pub struct GroupDescription {
     /// `classic`, or `consumer` for KIP-848.
     pub group_type: &'static str,
     /// Empty if the group only holds offsets.
@@ -31,15 +32,27 @@ pub struct MemberDescription {
     pub client_id: String,
     pub host: String,
     /// `None` if its assignment is not a consumer's.
-    pub partitions: Option<Vec<Partition>>,
+    pub partitions: Option<Vec<TopicPartition>>,
+}
+
+impl GroupDescription {
+    /// The member to which each partition is assigned.
+    pub fn owners(&self) -> HashMap<&TopicPartition, &MemberDescription> {
+        let each = self
+            .members
+            .iter()
+            .map(|member| member.partitions.iter().flatten().zip(repeat(member)));
+        each.flatten().collect()
+    }
 }
 
 impl Group {
     /// With its members in order of id.
-    pub async fn describe(&mut self) -> Result<Description, ClientError> {
+    pub async fn describe(&mut self) -> Result<GroupDescription, ClientError> {
         let attempt = async |group: &mut Self| {
-            let (coordinator, id) = (group.coordinator().await?, group.id.clone());
-            let mut answers = describe_each(&mut group.brokers, &coordinator, vec![id]).await?;
+            let coordinator = group.find_coordinator().await?;
+            let ids = vec![group.id.clone()];
+            let mut answers = describe_groups(&mut group.brokers, &coordinator, ids).await?;
             let unanswered = || ClientError::Unanswered(format!("group {:?}", group.id));
             answers.remove(&group.id).ok_or_else(unanswered)?
         };
@@ -50,44 +63,48 @@ impl Group {
 }
 
 /// Each protocol has its own request, which does not find the other's groups.
-pub async fn describe_each(
+pub async fn describe_groups(
     brokers: &mut Brokers,
     coordinator: &Endpoint,
     groups: Vec<String>,
-) -> Result<HashMap<String, Result<Description, ClientError>>, ClientError> {
+) -> Result<HashMap<String, Result<GroupDescription, ClientError>>, ClientError> {
     let request = ConsumerGroupDescribeRequest { groups, include_operations: false };
     let described = match brokers.call(coordinator, &request).await {
         Err(ClientError::Unsupported { .. }) => Vec::new(),
         response => response?.groups,
     };
-    let is_found = |it: &DescribedConsumers| {
-        !matches!(it.error, ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION)
-    };
-    let found = described.into_iter().filter(is_found);
-    let mut answers: HashMap<_, _> = found.map(|it| (it.group.clone(), consumer(it))).collect();
+    let mut answers = HashMap::new();
+    for found in described {
+        if !matches!(found.error, ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION) {
+            answers.insert(found.group.clone(), from_consumer_group_describe(found));
+        }
+    }
 
     let mut groups = request.groups;
     groups.retain(|group| !answers.contains_key(group));
     if !groups.is_empty() {
         let request = DescribeGroupsRequest { groups, include_operations: false };
-        let described = brokers.call(coordinator, &request).await?.groups;
-        answers.extend(described.into_iter().map(|it| (it.group.clone(), classic(it))));
+        for found in brokers.call(coordinator, &request).await?.groups {
+            answers.insert(found.group.clone(), from_describe_groups(found));
+        }
     }
     Ok(answers)
 }
 
-fn consumer(group: DescribedConsumers) -> Result<Description, ClientError> {
+fn from_consumer_group_describe(
+    group: DescribedConsumers,
+) -> Result<GroupDescription, ClientError> {
     check(&group.group, group.error, group.error_message)?;
     let member = |member: DescribedConsumer| MemberDescription {
         id: member.member_id,
         instance_id: member.instance_id,
         client_id: member.client_id,
-        host: member.client_host,
+        host: member.client_host.trim_start_matches('/').into(),
         partitions: Some(flatten(
-            member.assignment.topics.iter().map(|it| (&it.name, &it.partitions)),
+            member.assignment.topics.iter().map(|topic| (&topic.name, &topic.partitions)),
         )),
     };
-    Ok(Description {
+    Ok(GroupDescription {
         group_type: "consumer",
         protocol_type: CONSUMER_PROTOCOL.into(),
         state: group.state,
@@ -96,7 +113,7 @@ fn consumer(group: DescribedConsumers) -> Result<Description, ClientError> {
     })
 }
 
-fn classic(group: DescribedGroup) -> Result<Description, ClientError> {
+fn from_describe_groups(group: DescribedGroup) -> Result<GroupDescription, ClientError> {
     check(&group.group, group.error, group.error_message)?;
     if group.state == DEAD {
         return Err(ClientError::NoGroup(group.group));
@@ -104,17 +121,17 @@ fn classic(group: DescribedGroup) -> Result<Description, ClientError> {
     let partitions = |bytes: &bytes::Bytes| {
         let topics =
             if bytes.is_empty() { Vec::new() } else { Assignment::decode(bytes).ok()?.topics };
-        Some(flatten(topics.iter().map(|it| (&it.name, &it.partitions))))
+        Some(flatten(topics.iter().map(|topic| (&topic.name, &topic.partitions))))
     };
     let has_consumers = group.protocol_type == CONSUMER_PROTOCOL;
     let member = |member: DescribedMember| MemberDescription {
         id: member.member_id,
         instance_id: member.instance_id,
         client_id: member.client_id,
-        host: member.client_host,
+        host: member.client_host.trim_start_matches('/').into(),
         partitions: has_consumers.then_some(&member.assignment).and_then(partitions),
     };
-    Ok(Description {
+    Ok(GroupDescription {
         group_type: "classic",
         protocol_type: group.protocol_type,
         state: group.state,
@@ -123,6 +140,6 @@ fn classic(group: DescribedGroup) -> Result<Description, ClientError> {
     })
 }
 
-fn flatten<'a>(topics: impl Iterator<Item = (&'a String, &'a Vec<i32>)>) -> Vec<Partition> {
+fn flatten<'a>(topics: impl Iterator<Item = (&'a String, &'a Vec<i32>)>) -> Vec<TopicPartition> {
     topics.flat_map(|(name, indexes)| indexes.iter().map(|&index| (name.clone(), index))).collect()
 }

@@ -5,15 +5,13 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::commits::topic_commit;
-use super::range::{self, Counts};
+use super::offsets::topic_commit;
+use super::range::{self, PartitionCounts};
 use super::{Group, first_error};
-use crate::base::Uuid;
-use crate::client::retry::RETRY_EVERY;
+use crate::client::retry::{RETRY_EVERY, retry};
 use crate::client::{ClientError, Offsets};
 use crate::kafka::protocol::messages::classic_group::*;
 use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
-use crate::kafka::protocol::messages::metadata::{MetadataRequest, TopicQuery};
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 use crate::kafka::protocol::{ErrorCode, Versioned};
 
@@ -32,14 +30,21 @@ pub struct Member {
     id: String,
     generation: i32,
     /// What it shared out, if it leads this generation.
-    counts: Counts,
+    counts: PartitionCounts,
     recount_at: Instant,
 }
 
 impl Member {
     pub fn new(group: Group, topic: String) -> Self {
-        let (id, counts) = Default::default();
-        Self { group, topic, id, generation: -1, counts, recount_at: Instant::now() }
+        let recount_at = Instant::now();
+        Self {
+            group,
+            topic,
+            id: String::new(),
+            generation: -1,
+            counts: PartitionCounts::new(),
+            recount_at,
+        }
     }
 
     /// Takes part in a rebalance, and gives the partitions that are now this member's.
@@ -59,7 +64,7 @@ impl Member {
     /// Where the group has got to, in those of `partitions` that have a commit.
     pub async fn committed(&mut self, partitions: &[i32]) -> Result<Offsets, ClientError> {
         let topic = TopicPartitions { name: self.topic.clone(), partitions: partitions.into() };
-        let commits = self.group.fetch_commits(Some(vec![topic]), true).await?;
+        let commits = self.group.offset_fetch(Some(vec![topic]), true).await?;
         Ok(commits.into_iter().map(|((_, index), commit)| (index, commit.offset)).collect())
     }
 
@@ -71,18 +76,18 @@ impl Member {
             topics: vec![topic_commit(&self.topic, offsets)],
             ..Default::default()
         };
-        self.group.commit(&request).await
+        self.group.offset_commit(&request).await
     }
 
-    /// Runs `work`, with a heartbeat and a call of `chore` each second. Gives `None`, and drops the
+    /// Runs `work`, with a heartbeat and a call of `on_heartbeat` each second. Gives `None`, and drops the
     /// work, if it is time to join again.
     ///
     /// The work stands still during those requests, so it stops while the coordinator is out of
     /// reach. And none of them is dropped half-way, when a commit might land after a later one.
-    pub async fn stay_during<T>(
+    pub async fn heartbeat_during<T>(
         &mut self,
         work: impl Future<Output = T>,
-        mut chore: impl AsyncFnMut(&mut Self) -> Result<(), ClientError>,
+        mut on_heartbeat: impl AsyncFnMut(&mut Self) -> Result<(), ClientError>,
     ) -> Result<Option<T>, ClientError> {
         let mut work = pin!(work);
         loop {
@@ -91,12 +96,12 @@ impl Member {
                 () = sleep(HEARTBEAT_EVERY) => {}
                 done = &mut work => return Ok(Some(done)),
             }
-            let beat = async {
+            let tick = async {
                 self.heartbeat().await?;
-                chore(self).await?;
+                on_heartbeat(self).await?;
                 self.topics_have_changed().await
             };
-            match beat.await {
+            match tick.await {
                 Ok(false) => {}
                 Err(error) if !error.demands_rejoin() => return Err(error),
                 _ => return Ok(None),
@@ -105,27 +110,33 @@ impl Member {
     }
 
     /// Spares the others the wait for this member's session to end.
-    pub async fn leave(self) -> Result<(), ClientError> {
+    pub async fn leave_group(self) -> Result<(), ClientError> {
         let Self { mut group, id, .. } = self;
         if id.is_empty() {
             return Ok(());
         }
         let members = vec![LeavingMember { member_id: id.clone(), ..Default::default() }];
         let request = LeaveGroupRequest { group: group.id.clone(), member_id: id, members };
-        let error = |response: &LeaveGroupResponse| {
-            first_error([response.error, first_error(response.members.iter().map(|it| it.error))])
+        let error = |response: &LeaveGroupResponse| match response.error {
+            ErrorCode::NONE => first_error(&response.members, |member| member.error),
+            error => error,
         };
-        match group.ask(&request, error).await {
+        match group.call(&request, error).await {
             Err(error) if !error.demands_rejoin() => Err(error),
             _ => Ok(()),
         }
     }
 
     async fn join_and_sync(&mut self) -> Result<Vec<i32>, ClientError> {
-        let mut joined = self.request_join().await?;
+        let mut joined = self.join_group().await?;
         if joined.error == ErrorCode::MEMBER_ID_REQUIRED {
-            joined = self.request_join().await?;
+            joined = self.join_group().await?;
         }
+        self.sync_group(joined).await
+    }
+
+    /// Sends SyncGroup, with everyone's assignments if this member is the leader, and returns its own.
+    async fn sync_group(&mut self, joined: JoinGroupResponse) -> Result<Vec<i32>, ClientError> {
         self.generation = joined.generation;
         // Followers are told of no members.
         let topics = joined.members.iter().flat_map(range::topics_of);
@@ -139,7 +150,7 @@ impl Member {
             protocol: Some(range::NAME.into()),
             assignments: range::assign(joined.members, &self.counts),
         };
-        let bytes = self.group.ask(&request, |response| response.error).await?.assignment;
+        let bytes = self.group.call(&request, |response| response.error).await?.assignment;
         let assignment = match Assignment::decode(&bytes) {
             Err(_) if bytes.is_empty() => Assignment::default(),
             decoded => decoded.map_err(|_| ClientError::BadAssignment(request.group))?,
@@ -148,7 +159,7 @@ impl Member {
         Ok(ours.flat_map(|topic| topic.partitions).collect())
     }
 
-    async fn request_join(&mut self) -> Result<JoinGroupResponse, ClientError> {
+    async fn join_group(&mut self) -> Result<JoinGroupResponse, ClientError> {
         let subscription = Subscription { topics: vec![self.topic.clone()], ..Default::default() };
         let metadata = subscription.encode(range::VERSION);
         let request = JoinGroupRequest {
@@ -164,7 +175,7 @@ impl Member {
             ErrorCode::MEMBER_ID_REQUIRED if request.member_id.is_empty() => ErrorCode::NONE,
             error => error,
         };
-        let response = self.group.ask(&request, error).await?;
+        let response = self.group.call(&request, error).await?;
         self.id.clone_from(&response.member_id);
         Ok(response)
     }
@@ -176,7 +187,7 @@ impl Member {
             member_id: self.id.clone(),
             instance_id: None,
         };
-        self.group.ask(&request, |response| response.error).await.map(drop)
+        self.group.call(&request, |response| response.error).await.map(drop)
     }
 
     async fn topics_have_changed(&mut self) -> Result<bool, ClientError> {
@@ -185,16 +196,17 @@ impl Member {
     }
 
     /// Brings `counts` up to date. A topic that does not exist has no partitions.
-    async fn count_partitions(&mut self, mut counts: Counts) -> Result<Counts, ClientError> {
+    async fn count_partitions(
+        &mut self,
+        mut counts: PartitionCounts,
+    ) -> Result<PartitionCounts, ClientError> {
         self.recount_at = Instant::now() + RECOUNT_EVERY;
         if counts.is_empty() {
             return Ok(counts);
         }
-        let query = |name: &String| TopicQuery { id: Uuid::ZERO, name: Some(name.clone()) };
-        let topics = Some(counts.keys().map(query).collect());
-        let request = MetadataRequest { topics, allow_auto_creation: false, ..Default::default() };
+        let names: Vec<_> = counts.keys().map(String::as_str).collect();
         let response =
-            self.group.retry(async |group| group.brokers.call_any(&request).await).await?;
+            retry(async || self.group.brokers.metadata(Some(&names), false).await).await?;
         for topic in response.topics {
             counts.extend(topic.name.map(|name| (name, topic.partitions.len() as i32)));
         }

@@ -1,21 +1,19 @@
 //! One group, reached through its coordinator, wherever that is at the moment.
 
-mod commits;
 mod description;
 mod member;
+mod offsets;
 mod range;
 
-pub use self::commits::{Commit, Partition};
-pub(super) use self::description::describe_each;
-pub use self::description::{Description, MemberDescription};
+pub use self::description::GroupDescription;
+pub(super) use self::description::describe_groups;
 pub use self::member::Member;
-use super::ClientError;
+pub use self::offsets::{Commit, TopicPartition};
 use super::brokers::Brokers;
-use super::retry::Retries;
+use super::{ClientError, Cluster, retry};
 use crate::base::config::Endpoint;
-use crate::client::Cluster;
 use crate::kafka::protocol::messages::coordinator::FindCoordinatorRequest;
-use crate::kafka::protocol::messages::groups::{DeleteGroupsRequest, DeleteGroupsResponse};
+use crate::kafka::protocol::messages::groups::DeleteGroupsRequest;
 use crate::kafka::protocol::{ErrorCode, Request};
 
 pub struct Group {
@@ -28,7 +26,7 @@ impl Group {
     /// The group need not exist.
     pub async fn connect(cluster: Cluster, id: String) -> Result<Self, ClientError> {
         let mut group = Self { id, brokers: Brokers::new(cluster), coordinator: None };
-        match group.coordinator().await {
+        match group.find_coordinator().await {
             // The first group of a cluster waits for its coordinator. A wrong address fails at once.
             Ok(_) | Err(ClientError::Refused { .. }) => Ok(group),
             Err(error) => Err(error),
@@ -36,20 +34,21 @@ impl Group {
     }
 
     /// With all of its offsets.
-    pub async fn delete(&mut self) -> Result<(), ClientError> {
+    pub async fn delete_groups(&mut self) -> Result<(), ClientError> {
         let request = DeleteGroupsRequest { groups: vec![self.id.clone()] };
-        let error = |it: &DeleteGroupsResponse| first_error(it.groups.iter().map(|it| it.error));
-        self.ask(&request, error).await.map(drop)
+        self.call(&request, |response| first_error(&response.groups, |group| group.error))
+            .await
+            .map(drop)
     }
 
     /// `error` finds the code in the answer.
-    async fn ask<R: Request>(
+    async fn call<R: Request>(
         &mut self,
         request: &R,
         error: impl Fn(&R::Response) -> ErrorCode,
     ) -> Result<R::Response, ClientError> {
         let attempt = async |group: &mut Self| {
-            let coordinator = group.coordinator().await?;
+            let coordinator = group.find_coordinator().await?;
             let response = group.brokers.call(&coordinator, request).await?;
             check(&group.id, error(&response), None).map(|()| response)
         };
@@ -61,25 +60,23 @@ impl Group {
         &mut self,
         mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, ClientError>,
     ) -> Result<T, ClientError> {
-        let mut retries = Retries::default();
-        loop {
-            match attempt(self).await {
-                Ok(done) => return Ok(done),
-                Err(error) => retries.pause(error).await?,
-            }
-            self.coordinator = None;
-        }
+        let attempt = async || {
+            let result = attempt(self).await;
+            self.coordinator.take_if(|_| result.as_ref().is_err_and(ClientError::is_retriable));
+            result
+        };
+        retry(attempt).await
     }
 
-    async fn coordinator(&mut self) -> Result<Endpoint, ClientError> {
+    async fn find_coordinator(&mut self) -> Result<Endpoint, ClientError> {
         if let Some(known) = &self.coordinator {
             return Ok(known.clone());
         }
-        let (key, keys) = (self.id.clone(), vec![self.id.clone()]);
-        let request = FindCoordinatorRequest { key, keys, ..Default::default() };
+        let keys = vec![self.id.clone()];
+        let request = FindCoordinatorRequest { key: self.id.clone(), keys, ..Default::default() };
         let mut response = self.brokers.call_any(&request).await?;
         let (error, message, host, port) = match response.coordinators.pop() {
-            Some(it) => (it.error, it.error_message, it.host, it.port),
+            Some(found) => (found.error, found.error_message, found.host, found.port),
             None => (response.error, response.error_message, response.host, response.port),
         };
         check(&self.id, error, message)?;
@@ -89,8 +86,9 @@ impl Group {
     }
 }
 
-fn first_error(codes: impl IntoIterator<Item = ErrorCode>) -> ErrorCode {
-    codes.into_iter().find(|code| code.is_error()).unwrap_or_default()
+/// The first error code among the parts of a response, or `NONE`.
+fn first_error<T>(parts: &[T], code: impl Fn(&T) -> ErrorCode) -> ErrorCode {
+    parts.iter().map(code).find(|code| code.is_error()).unwrap_or_default()
 }
 
 fn check(group: &str, code: ErrorCode, message: Option<String>) -> Result<(), ClientError> {

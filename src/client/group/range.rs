@@ -11,7 +11,7 @@ pub const NAME: &str = "range";
 pub const VERSION: i16 = 0;
 
 /// How many partitions each topic has.
-pub type Counts = BTreeMap<String, i32>;
+pub type PartitionCounts = BTreeMap<String, i32>;
 
 /// A member whose subscription cannot be read gets nothing, and the others are not held up.
 pub fn topics_of(member: &JoinedMember) -> Vec<String> {
@@ -19,27 +19,27 @@ pub fn topics_of(member: &JoinedMember) -> Vec<String> {
 }
 
 /// Cuts each topic into a run of partitions for each of its subscribers. The first runs are longest.
-pub fn assign(mut members: Vec<JoinedMember>, counts: &Counts) -> Vec<MemberAssignment> {
-    // Static members go by the ids that outlast their restarts, and so keep their partitions.
-    members.sort_by_cached_key(|it| {
-        (it.instance_id.is_none(), it.instance_id.clone(), it.member_id.clone())
+pub fn assign(mut members: Vec<JoinedMember>, counts: &PartitionCounts) -> Vec<MemberAssignment> {
+    // Static members are ordered by the ids that outlast their restarts, and so keep their partitions.
+    members.sort_by_cached_key(|JoinedMember { instance_id, member_id, .. }| {
+        (instance_id.is_none(), instance_id.clone(), member_id.clone())
     });
-    let mut shares: Vec<_> =
-        members.iter().map(|it| (topics_of(it), Assignment::default())).collect();
+    let subscriptions: Vec<_> = members.iter().map(topics_of).collect();
+    let mut assignments = vec![Assignment::default(); members.len()];
     for (name, &count) in counts {
-        let subscribers: Vec<_> = shares.iter_mut().filter(|it| it.0.contains(name)).collect();
-        let among = subscribers.len() as i32;
+        let subscribers = (0..members.len()).filter(|&at| subscriptions[at].contains(name));
+        let among = subscribers.clone().count() as i32;
         let start = |place: i32| place * (count / among) + place.min(count % among);
-        for (place, (_, share)) in (0..count).zip(subscribers) {
+        for (place, at) in (0..count).zip(subscribers) {
             let partitions = (start(place)..start(place + 1)).collect();
-            share.topics.push(TopicPartitions { name: name.clone(), partitions });
+            assignments[at].topics.push(TopicPartitions { name: name.clone(), partitions });
         }
     }
-    let encode = |(member, (_, share)): (JoinedMember, (_, Assignment))| MemberAssignment {
+    let encode = |(member, assignment): (JoinedMember, Assignment)| MemberAssignment {
         member_id: member.member_id,
-        assignment: share.encode(VERSION),
+        assignment: assignment.encode(VERSION),
     };
-    members.into_iter().zip(shares).map(encode).collect()
+    members.into_iter().zip(assignments).map(encode).collect()
 }
 
 #[cfg(test)]
@@ -47,18 +47,17 @@ mod tests {
     use super::*;
 
     fn member(id: &str, topics: &[&str]) -> JoinedMember {
-        let topics = topics.iter().map(|&it| it.into()).collect();
+        let topics = topics.iter().map(|&name| name.into()).collect();
         let metadata = Subscription { topics, ..Default::default() }.encode(3);
         JoinedMember { member_id: id.into(), instance_id: None, metadata }
     }
 
     fn shares(members: Vec<JoinedMember>, counts: &[(&str, i32)]) -> Vec<String> {
         let counts = counts.iter().map(|&(name, count)| (name.into(), count)).collect();
-        let show = |it: MemberAssignment| {
-            let topics = Assignment::decode(&it.assignment).unwrap().topics;
-            topics
-                .iter()
-                .fold(it.member_id, |text, it| format!("{text} {}{:?}", it.name, it.partitions))
+        let show = |member: MemberAssignment| {
+            let topics = Assignment::decode(&member.assignment).unwrap().topics.into_iter();
+            let topics = topics.map(|topic| format!(" {}{:?}", topic.name, topic.partitions));
+            member.member_id + &topics.collect::<String>()
         };
         assign(members, &counts).into_iter().map(show).collect()
     }

@@ -10,7 +10,7 @@ use super::costs::Growth;
 use super::exact::Exact;
 use super::figures::{Figure, Percent, Throughput};
 use super::floor::Floor;
-use super::forecast::{Backlog, count_members, forecast};
+use super::forecast::{Backlog, Forecast, count_members, forecast};
 use super::history::Traffic;
 use super::hot_key::{HotKey, SkewedPlan};
 use super::stability::MIN_WINDOWS;
@@ -95,7 +95,7 @@ pub struct GroupAdvice {
     pub egress_bytes_per_second: f64,
     pub lag_records: u64,
     pub lag_bytes: u64,
-    pub catch_up: Outlook,
+    pub catch_up: CatchUp,
     pub catch_up_seconds: Option<f64>,
     /// The partition that holds the catch-up back most.
     pub slowest_partition: Option<i32>,
@@ -104,7 +104,7 @@ pub struct GroupAdvice {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Outlook {
+pub enum CatchUp {
     #[serde(rename = "caught up")]
     CaughtUp,
     Expected,
@@ -122,7 +122,7 @@ impl Recommendation<'_> {
     }
 
     fn is_measured(&self) -> bool {
-        self.set_by.is_some_and(|it| it.capacity.is_ok())
+        self.set_by.is_some_and(|reader| reader.capacity.is_ok())
     }
 }
 
@@ -135,62 +135,57 @@ impl Topic<'_> {
         let unread = self.readers.is_empty().then_some(None);
         let hot_key = self.hot_key();
         let each = self.readers.iter().map(Some).chain(unread);
-        each.filter_map(|reader| self.plan_for(reader, hot_key, assumed)).max_by_key(
-            |it| match it {
-                Ok(it) => (
-                    it.plan.partitions,
-                    it.is_beyond_help,
-                    it.plan.consumer_partitions,
-                    it.is_measured(),
-                ),
-                Err(_) => (u32::MAX, false, 0, false),
-            },
-        )
+        let rank = |found: &Recommendation<'_>| {
+            let Plan { partitions, consumer_partitions, .. } = found.plan;
+            (partitions, found.is_beyond_help, consumer_partitions, found.is_measured())
+        };
+        // A count that is too large to have outranks all others.
+        each.filter_map(|reader| self.plan_for(reader, hot_key, assumed))
+            .max_by_key(|found| found.as_ref().map_or((u32::MAX, false, 0, false), rank))
     }
 
     pub fn advise(&self, assumed: &Assumptions) -> TopicAdvice {
         let Traffic { windows, millis, peak, .. } = self.traffic;
         let outcome = self.recommend(assumed);
         let mut warnings = match &outcome {
-            Some(Ok(it)) => it.plan.warnings(self.partitions, ""),
+            Some(Ok(best)) => best.plan.warnings(self.partitions, ""),
             Some(Err(error)) => vec![format!("there is no count: {error}")],
             None => vec![format!(
                 "there is no count before {MIN_WINDOWS} windows of history, and it has {windows}"
             )],
         };
         let hot_key = self.hot_key().filter(|_| outcome.is_some());
-        warnings.extend(hot_key.map(|it| {
+        warnings.extend(hot_key.map(|key| {
             format!(
                 "partition {} takes {} times the mean, as if a hot key brought {} of the traffic, \
                  and more partitions will not split a hot key",
-                it.partition,
-                Figure((it.skew() * 10.0).ceil() / 10.0),
-                Percent(it.share),
+                key.partition,
+                Figure((key.skew * 10.0).ceil() / 10.0),
+                Percent(key.share),
             )
         }));
         let inflows = self.inflows();
-        let groups =
-            self.readers.iter().map(|it| self.advise_group(it, hot_key, &inflows, assumed));
-        let groups: Vec<_> = groups.collect();
-        warnings.extend(groups.iter().filter_map(|it| outrun_by_hot_key(it, &inflows)));
+        let advise = |reader| self.advise_group(reader, hot_key, &inflows, assumed);
+        let groups: Vec<_> = self.readers.iter().map(advise).collect();
+        warnings.extend(groups.iter().filter_map(|group| outrun_by_hot_key(group, &inflows)));
         let best = outcome.and_then(Result::ok);
-        let partitions = best.as_ref().map(|it| it.plan.partitions);
+        let partitions = best.as_ref().map(|best| best.plan.partitions);
         TopicAdvice {
             topic: self.name.into(),
             current_partitions: self.partitions,
             partitions,
-            basis: best.as_ref().map(|it| it.basis().into()),
-            limited_by: best.as_ref().map(|it| it.limited_by().into()),
-            set_by: best.and_then(|it| it.set_by).map(|it| it.group.into()),
+            basis: best.as_ref().map(|best| best.basis().into()),
+            limited_by: best.as_ref().map(|best| best.limited_by().into()),
+            set_by: best.and_then(|best| best.set_by).map(|reader| reader.group.into()),
             windows,
             observed_seconds: millis as f64 / 1e3,
-            avg_bytes_per_second: self.avg().map(|it| it.bytes_per_second()),
+            avg_bytes_per_second: self.avg().map(|avg| avg.bytes_per_second()),
             peak_bytes_per_second: (windows > 0).then_some(peak),
             skew: self.traffic.skew(),
-            hot_partition: hot_key.map(|it| it.partition),
+            hot_partition: hot_key.map(|key| key.partition),
             multiplier: assumed.multiplier.value(),
             groups,
-            growth: partitions.map_or(Vec::new(), |it| Growth::options(self.partitions, it)),
+            growth: partitions.map_or(Vec::new(), |to| Growth::options(self.partitions, to)),
             warnings,
         }
     }
@@ -203,14 +198,17 @@ impl Topic<'_> {
         assumed: &Assumptions,
     ) -> GroupAdvice {
         let Reader { group, backlogs, capacity, floor } = reader;
-        let lag_records = backlogs.values().map(|it| it.records).sum();
+        let lag_records = backlogs.values().map(|backlog| backlog.records).sum();
         let measured = capacity.ok().filter(|_| lag_records > 0 && !inflows.is_empty());
-        let forecast = measured.map(|it| forecast(backlogs, inflows, it.bytes_per_second));
+        let forecast =
+            measured.map(|capacity| forecast(backlogs, inflows, capacity.bytes_per_second));
         let (catch_up, catch_up_seconds) = match forecast {
-            _ if lag_records == 0 => (Outlook::CaughtUp, Some(0.0)),
-            Some(it) if it.seconds.is_finite() => (Outlook::Expected, Some(it.seconds)),
-            Some(_) => (Outlook::Never, None),
-            None => (Outlook::Unknown, None),
+            _ if lag_records == 0 => (CatchUp::CaughtUp, Some(0.0)),
+            Some(Forecast { seconds, .. }) if seconds.is_finite() => {
+                (CatchUp::Expected, Some(seconds))
+            }
+            Some(_) => (CatchUp::Never, None),
+            None => (CatchUp::Unknown, None),
         };
         let needs = self.plan_for(Some(reader), hot_key, assumed).and_then(Result::ok);
         GroupAdvice {
@@ -219,20 +217,20 @@ impl Topic<'_> {
             measured: capacity.is_ok(),
             reason: capacity.err(),
             capacity: capacity.ok(),
-            sustained_bytes_per_second: floor.map(|it| it.bytes_per_second),
+            sustained_bytes_per_second: floor.map(|floor| floor.bytes_per_second),
             egress_bytes_per_second: self.egress(Some(reader), assumed).bytes_per_second(),
             lag_records,
-            lag_bytes: backlogs.values().map(|it| it.bytes).sum(),
+            lag_bytes: backlogs.values().map(|backlog| backlog.bytes).sum(),
             catch_up,
             catch_up_seconds,
-            slowest_partition: forecast.and_then(|it| it.partition),
-            partitions: needs.map(|it| it.plan.partitions),
+            slowest_partition: forecast.and_then(|forecast| forecast.partition),
+            partitions: needs.map(|needs| needs.plan.partitions),
         }
     }
 
     fn plan_for<'a>(
         &self,
-        reader: Option<&'a Reader<'a>>,
+        set_by: Option<&'a Reader<'a>>,
         hot_key: Option<HotKey>,
         assumed: &Assumptions,
     ) -> Option<Result<Recommendation<'a>, PlanError>> {
@@ -240,7 +238,7 @@ impl Topic<'_> {
             avg: self.avg().filter(|_| self.traffic.windows >= MIN_WINDOWS.into())?,
             peak: Some(Rate::from_bytes_per_second(self.traffic.peak)),
             ingress: self.in_bytes(&assumed.ingress, DEFAULT_INGRESS),
-            egress: self.egress(reader, assumed),
+            egress: self.egress(set_by, assumed),
             multiplier: assumed.multiplier.clone(),
             keep_up_at_peak: false,
         };
@@ -248,16 +246,14 @@ impl Topic<'_> {
             Some(hot_key) => hot_key.plan(&inputs, self.partitions),
             None => plan(&inputs).map(|plan| SkewedPlan { plan, is_beyond_help: false }),
         };
-        Some(planned.map(|SkewedPlan { plan, is_beyond_help }| Recommendation {
-            plan,
-            is_beyond_help,
-            set_by: reader,
-        }))
+        let recommend =
+            |SkewedPlan { plan, is_beyond_help }| Recommendation { plan, is_beyond_help, set_by };
+        Some(planned.map(recommend))
     }
 
     /// Shares from before the topic last grew say nothing of its partitions now.
     fn shares(&self) -> Option<&[f64]> {
-        Some(&self.traffic.shares[..]).filter(|it| it.len() == self.partitions as usize)
+        Some(&self.traffic.shares[..]).filter(|shares| shares.len() == self.partitions as usize)
     }
 
     fn hot_key(&self) -> Option<HotKey> {
@@ -267,9 +263,10 @@ impl Topic<'_> {
     /// What each partition is expected to take while a group catches up, in bytes a second: its
     /// mean, or its present rate if that is higher. Empty if there is no history.
     fn inflows(&self) -> Vec<f64> {
-        let Some(avg) = self.avg().map(|it| it.bytes_per_second()) else { return Vec::new() };
+        let Some(avg) = self.avg().map(|avg| avg.bytes_per_second()) else { return Vec::new() };
         let inflow = |index: usize| {
-            let share = self.shares().map_or(1.0 / f64::from(self.partitions), |it| it[index]);
+            let share =
+                self.shares().map_or(1.0 / f64::from(self.partitions), |shares| shares[index]);
             (avg * share).max(self.present_inflows.get(index).copied().unwrap_or(0.0))
         };
         (0..self.partitions as usize).map(inflow).collect()
@@ -281,13 +278,12 @@ impl Topic<'_> {
     }
 
     fn egress(&self, reader: Option<&Reader<'_>>, assumed: &Assumptions) -> Rate {
-        let rate = |bytes_per_second: f64| {
-            Rate(Exact::ratio((bytes_per_second * 1e3).round() as u128, 1000))
-        };
-        if let Some(capacity) = reader.and_then(|it| it.capacity.ok()) {
+        let rate = |bytes: f64| Rate(Exact::ratio((bytes * 1e3).round() as u128, 1000));
+        if let Some(capacity) = reader.and_then(|reader| reader.capacity.ok()) {
             return rate(capacity.bytes_per_second);
         }
-        let floor = reader.and_then(|it| it.floor).map_or(0.0, |it| it.bytes_per_second);
+        let floor =
+            reader.and_then(|reader| reader.floor).map_or(0.0, |floor| floor.bytes_per_second);
         self.in_bytes(&assumed.egress, DEFAULT_EGRESS).max(rate(floor))
     }
 
@@ -302,7 +298,7 @@ impl Topic<'_> {
 
 /// A warning, if what keeps the group from catching up is one key that is too much for a member.
 fn outrun_by_hot_key(group: &GroupAdvice, inflows: &[f64]) -> Option<String> {
-    let capacity = group.capacity.filter(|_| group.catch_up == Outlook::Never)?.bytes_per_second;
+    let capacity = group.capacity.filter(|_| group.catch_up == CatchUp::Never)?.bytes_per_second;
     let hot_key = HotKey::among(inflows)?;
     let key_inflow = hot_key.share * inflows.iter().sum::<f64>();
     (key_inflow >= capacity).then(|| {

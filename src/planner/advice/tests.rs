@@ -16,69 +16,61 @@ fn reader(group: &str, members: usize, lag_bytes: u64, rate: Option<f64>) -> Rea
         records: bytes.div_ceil(500),
         bytes,
     };
-    Reader { group, backlogs: (0..24).map(|it| (it, backlog(it))).collect(), capacity, floor: None }
+    Reader { group, backlogs: (0..24).map(|at| (at, backlog(at))).collect(), capacity, floor: None }
 }
 
 /// 2 MB/s of 500-byte records.
 fn orders(windows: u64, readers: Vec<Reader<'_>>) -> Topic<'_> {
-    let (millis, bytes) = (windows * 60_000, windows * 120_000_000);
-    let traffic = Traffic {
-        windows,
-        millis,
-        records: bytes / 500,
-        bytes,
-        peak: 6_000_000,
-        shares: Vec::new(),
-    };
+    let bytes = windows * 120_000_000;
+    let traffic = Traffic { windows, millis: windows * 60_000, bytes, ..Traffic::default() };
+    let traffic = Traffic { records: bytes / 500, peak: 6_000_000, ..traffic };
     Topic { name: "orders", partitions: 24, traffic, present_inflows: Vec::new(), readers }
+}
+
+fn advise(topic: &Topic<'_>) -> TopicAdvice {
+    topic.advise(&Assumptions::default())
 }
 
 #[test]
 fn the_neediest_group_sets_the_count_and_its_basis() {
     let billing = || reader("billing", 12, 900_000_000, Some(250_000.0));
-    let advice =
-        orders(5, vec![reader("audit", 4, 0, None), billing()]).advise(&Assumptions::default());
-    let summary =
-        |it: &TopicAdvice| (it.partitions, it.set_by.clone().unwrap(), it.basis.clone().unwrap());
+    let advice = advise(&orders(5, vec![reader("audit", 4, 0, None), billing()]));
+    let summary = |advice: &TopicAdvice| {
+        (advice.partitions, advice.set_by.clone().unwrap(), advice.basis.clone().unwrap())
+    };
     assert_eq!(summary(&advice), (Some(100), "audit".into(), "default".into()));
-    let groups = advice
-        .groups
-        .iter()
-        .map(|it| (it.partitions, it.catch_up, it.catch_up_seconds.map(f64::round)));
-    assert!(groups.eq([
-        (Some(100), Outlook::CaughtUp, Some(0.0)),
-        (Some(40), Outlook::Expected, Some(900.0))
-    ]));
-    assert!(advice.warnings.is_empty() && advice.growth.iter().map(|it| it.to).eq([100, 120]));
+    let [audit, behind] = &advice.groups[..] else { panic!("there are two groups") };
+    let needs = |group: &GroupAdvice| {
+        (group.partitions, group.catch_up, group.catch_up_seconds.map(f64::round))
+    };
+    assert_eq!(needs(audit), (Some(100), CatchUp::CaughtUp, Some(0.0)));
+    assert_eq!(needs(behind), (Some(40), CatchUp::Expected, Some(900.0)));
+    assert!(
+        advice.warnings.is_empty() && advice.growth.iter().map(|growth| growth.to).eq([100, 120])
+    );
 
-    let advice = orders(5, vec![billing()]).advise(&Assumptions::default());
+    let advice = advise(&orders(5, vec![billing()]));
     assert_eq!(summary(&advice), (Some(40), "billing".into(), "measured".into()));
 }
 
 #[test]
 fn catching_up_is_never_without_headway_and_unknown_without_a_capacity() {
-    let readers = vec![
-        reader("a", 6, 500, Some(250_000.0)),
-        reader("b", 0, 500, Some(1e9)),
-        reader("c", 9, 500, None),
-    ];
-    let advice = orders(5, readers).advise(&Assumptions::default());
-    let outlooks = advice.groups.iter().map(|it| it.catch_up);
-    assert!(outlooks.eq([Outlook::Never, Outlook::Never, Outlook::Unknown]));
+    let readers = [("a", 6, Some(250_000.0)), ("b", 0, Some(1e9)), ("c", 9, None)];
+    let readers = readers.map(|(group, members, rate)| reader(group, members, 500, rate)).into();
+    let advice = advise(&orders(5, readers));
+    let outlooks = advice.groups.iter().map(|group| group.catch_up);
+    assert!(outlooks.eq([CatchUp::Never, CatchUp::Never, CatchUp::Unknown]));
 }
 
 #[test]
 fn there_is_no_count_from_four_windows_and_a_hot_partition_is_named() {
-    let young = orders(4, vec![reader("a", 1, 0, None)]).advise(&Assumptions::default());
+    let young = advise(&orders(4, vec![reader("a", 1, 0, None)]));
     assert_eq!((young.partitions, young.groups[0].partitions), (None, None));
     assert!(young.warnings[0].contains("it has 4"));
 
     let mut hot = orders(5, Vec::new());
     hot.traffic.shares = [&[2.01 / 24.0][..], &[21.99 / 24.0 / 23.0; 23]].concat();
-    assert!(
-        hot.advise(&Assumptions::default()).warnings[0]
-            .starts_with("partition 0 takes 2.1 times the mean")
-    );
+    assert!(advise(&hot).warnings[0].starts_with("partition 0 takes 2.1 times the mean"));
 }
 
 #[test]
@@ -91,27 +83,20 @@ fn a_rate_in_records_is_taken_at_the_topics_own_size() {
 /// which manage `rate` records a second, have three partitions each.
 fn skewed(rate: f64) -> Topic<'static> {
     let mut billing = reader("billing", 0, 0, Some(rate * 500.0));
-    billing.backlogs = (0..6)
-        .map(|it| (it, Backlog { owner: Some(it as u64 / 3), ..Backlog::default() }))
-        .collect();
+    let owned = |index: i32| Backlog { owner: Some(index as u64 / 3), ..Backlog::default() };
+    billing.backlogs = (0..6).map(|index| (index, owned(index))).collect();
     billing.backlogs.insert(3, Backlog { owner: Some(1), records: 4000, bytes: 2_000_000 });
     let shares = vec![0.05, 0.05, 0.05, 0.75, 0.05, 0.05];
-    let traffic = Traffic {
-        windows: 5,
-        millis: 300_000,
-        records: 60_000,
-        bytes: 30_000_000,
-        peak: 100_000,
-        shares,
-    };
+    let traffic = Traffic { windows: 5, millis: 300_000, shares, ..Traffic::default() };
+    let traffic = Traffic { records: 60_000, bytes: 30_000_000, peak: 100_000, ..traffic };
     Topic { partitions: 6, traffic, ..orders(5, vec![billing]) }
 }
 
 #[test]
 fn a_hot_key_that_outruns_a_member_is_named_and_no_more_partitions_are_advised() {
-    let advice = skewed(124.0).advise(&Assumptions::default());
+    let advice = advise(&skewed(124.0));
     let group = &advice.groups[0];
-    assert_eq!((group.catch_up, group.slowest_partition), (Outlook::Never, Some(3)));
+    assert_eq!((group.catch_up, group.slowest_partition), (CatchUp::Never, Some(3)));
     assert_eq!((advice.partitions, advice.limited_by.as_deref()), (Some(6), Some(HOT_KEY)));
     assert_eq!((advice.hot_partition, advice.growth.len(), advice.warnings.len()), (Some(3), 0, 2));
     let named = "billing will never catch up: a hot key brings 0.07 MB/s to partition 3";
@@ -121,7 +106,7 @@ fn a_hot_key_that_outruns_a_member_is_named_and_no_more_partitions_are_advised()
 #[test]
 fn a_hot_key_that_a_member_can_take_raises_the_count_to_make_room_for_it() {
     // The key needs 5 × 140 of a member's 800, and the other keys' 5 × 60 must fit in the rest.
-    let advice = skewed(800.0).advise(&Assumptions::default());
+    let advice = advise(&skewed(800.0));
     assert_eq!((advice.partitions, advice.limited_by.as_deref()), (Some(3), Some("consumer")));
     let seconds = advice.groups[0].catch_up_seconds.unwrap();
     assert!((seconds - 4000.0 / (800.0 - 170.0)).abs() < 1e-6, "{seconds}");
@@ -138,10 +123,10 @@ fn a_hot_key_that_is_too_much_for_one_partitions_ingress_is_beyond_help_too() {
 fn a_key_that_has_only_just_turned_hot_decides_the_forecast() {
     let mut topic = skewed(124.0);
     topic.traffic.shares = vec![1.0 / 6.0; 6];
-    assert_eq!(topic.advise(&Assumptions::default()).groups[0].catch_up, Outlook::Expected);
+    assert_eq!(advise(&topic).groups[0].catch_up, CatchUp::Expected);
     topic.present_inflows = vec![0.0, 0.0, 0.0, 95_000.0, 0.0, 0.0];
-    let advice = topic.advise(&Assumptions::default());
-    assert_eq!(advice.groups[0].catch_up, Outlook::Never);
+    let advice = advise(&topic);
+    assert_eq!(advice.groups[0].catch_up, CatchUp::Never);
     assert!(advice.warnings[0].contains("to partition 3"), "{:?}", advice.warnings);
 }
 
@@ -150,10 +135,8 @@ fn what_a_member_has_sustained_is_a_floor_under_any_assumption_but_not_under_a_m
     let count = |rate, egress: Option<u64>| {
         let floor =
             Some(Floor { bytes_per_second: 2e5, records_per_second: 400.0, seen_at: Timestamp(0) });
-        let assumed = Assumptions {
-            egress: egress.map(|it| Flow::Records(it.into())),
-            ..Assumptions::default()
-        };
+        let egress = egress.map(|records| Flow::Records(records.into()));
+        let assumed = Assumptions { egress, ..Assumptions::default() };
         orders(5, vec![Reader { floor, ..reader("a", 1, 0, rate) }]).advise(&assumed).partitions
     };
     assert_eq!(count(None, None), Some(50));

@@ -7,7 +7,7 @@ mod units;
 
 use std::time::Duration;
 
-use self::number::leading_number;
+use self::number::{leading_number, split_where};
 use self::units::{Amount, amount, seconds_in};
 use super::exact::Exact;
 
@@ -70,7 +70,7 @@ pub fn duration(text: &str) -> Result<Duration, ParseError> {
 }
 
 pub fn nonzero_duration(text: &str) -> Result<Duration, ParseError> {
-    expecting(A_DURATION, || Some(read_duration(text)?).filter(|it| !it.is_zero()).ok_or(ZERO))
+    expecting(A_DURATION, || Some(read_duration(text)?).filter(|time| !time.is_zero()).ok_or(ZERO))
 }
 
 pub fn multiplier(text: &str) -> Result<Exact, ParseError> {
@@ -96,7 +96,7 @@ pub fn efficiency(text: &str) -> Result<Exact, ParseError> {
 pub fn count(text: &str) -> Result<u32, ParseError> {
     expecting("a whole number such as 12", || match above_zero(text)? {
         (number, "") if number > (i32::MAX as u64).into() => Err(TOO_LARGE),
-        (number, "") => number.whole().map(|it| it as u32).ok_or("it is not whole"),
+        (number, "") => number.whole().map(|count| count as u32).ok_or("it is not whole"),
         _ => Err("it takes no unit"),
     })
 }
@@ -126,19 +126,18 @@ fn read_flow(text: &str) -> Result<Flow, Problem> {
     if lower.ends_with("bps") && !unit.ends_with("Bps") {
         return Err(units::BITS_OR_BYTES);
     }
-    let (amount, each_second) = (amount(what)?, count / &seconds_in(time)?);
-    Ok(match amount {
-        Amount::Bytes(each) => Flow::Bytes(each_second * &each),
-        Amount::Records(each) => Flow::Records(each_second * &each),
+    Ok(match amount(what)? {
+        Amount::Bytes(each) => Flow::Bytes(count * &each / &seconds_in(time)?),
+        Amount::Records(each) => Flow::Records(count * &each / &seconds_in(time)?),
     })
 }
 
 fn read_duration(mut text: &str) -> Result<Duration, Problem> {
-    let (mut total, mut last_unit) = (Exact::from(0), None);
+    let mut total = Exact::from(0);
+    let mut last_unit = None;
     loop {
         let (count, rest) = leading_number(text)?;
-        let (unit, rest) =
-            rest.split_at(rest.find(|c: char| !c.is_alphabetic()).unwrap_or(rest.len()));
+        let (unit, rest) = split_where(rest, char::is_alphabetic);
         let unit = match unit {
             "" if count.is_zero() && rest.is_empty() => break,
             "" => return Err("a number has no unit"),
@@ -147,8 +146,9 @@ fn read_duration(mut text: &str) -> Result<Duration, Problem> {
         if last_unit.as_ref().is_some_and(|last| unit >= *last) {
             return Err("its units are not in falling order");
         }
-        let rest = rest.strip_prefix(", ").unwrap_or(rest);
-        (total, last_unit, text) = (total + &(count * &unit), Some(unit), rest);
+        total = total + &(count * &unit);
+        last_unit = Some(unit);
+        text = rest.strip_prefix(", ").unwrap_or(rest);
         if text.is_empty() {
             break;
         }

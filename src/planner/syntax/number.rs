@@ -26,10 +26,8 @@ pub fn leading_number(text: &str) -> Result<(Exact, &str), Problem> {
     let digits = Exact::ratio(digits.parse().map_err(|_| "it is not a number")?, 1);
     let (exponent, rest) = exponent(rest)?;
     let number = digits * &Exact::power_of_ten(exponent - fraction.replace('_', "").len() as i32);
-    match number > Exact::power_of_ten(MAX_EXPONENT) {
-        true => Err(TOO_LARGE),
-        false => Ok((number, rest.trim_start())),
-    }
+    let is_too_large = number > Exact::power_of_ten(MAX_EXPONENT);
+    if is_too_large { Err(TOO_LARGE) } else { Ok((number, rest.trim_start())) }
 }
 
 fn commas_group_thousands(whole: &str) -> bool {
@@ -54,6 +52,6 @@ fn exponent(text: &str) -> Result<(i32, &str), Problem> {
     }
 }
 
-fn split_where(text: &str, belongs: impl Fn(char) -> bool) -> (&str, &str) {
+pub fn split_where(text: &str, belongs: impl Fn(char) -> bool) -> (&str, &str) {
     text.split_at(text.find(|c| !belongs(c)).unwrap_or(text.len()))
 }

@@ -15,8 +15,9 @@ pub enum Amount {
 
 /// Someone who types `mb` is not minding case, and means bytes. Someone who types `Mb` may be.
 pub fn amount(unit: &str) -> Result<Amount, Problem> {
-    let (unit, lower) = (unit.trim(), unit.trim().to_ascii_lowercase());
-    let singular = lower.strip_suffix('s').filter(|it| !it.ends_with('b')).unwrap_or(&lower);
+    let unit = unit.trim();
+    let lower = unit.to_ascii_lowercase();
+    let singular = lower.strip_suffix('s').filter(|rest| !rest.ends_with('b')).unwrap_or(&lower);
     let prefix = |name| scale(singular.strip_suffix(name)?.trim_end()).map(Exact::from);
     if let Some(records) = RECORDS.into_iter().find_map(prefix) {
         Ok(Amount::Records(records))
@@ -32,8 +33,11 @@ pub fn amount(unit: &str) -> Result<Amount, Problem> {
 fn scale(prefix: &str) -> Option<u64> {
     const DECIMAL: [&str; 6] = ["", "k", "m", "g", "t", "p"];
     const BINARY: [&str; 6] = ["", "ki", "mi", "gi", "ti", "pi"];
-    let power = |names: [&str; 6]| names.iter().position(|it| *it == prefix).map(|it| it as u32);
-    power(DECIMAL).map(|it| 1000_u64.pow(it)).or(power(BINARY).map(|it| 1024_u64.pow(it)))
+    let power =
+        |names: [&str; 6]| names.iter().position(|name| *name == prefix).map(|at| at as u32);
+    power(DECIMAL)
+        .map(|power| 1000_u64.pow(power))
+        .or(power(BINARY).map(|power| 1024_u64.pow(power)))
 }
 
 pub fn seconds_in(unit: &str) -> Result<Exact, Problem> {

@@ -23,17 +23,14 @@ const GOOD_DISK: &str = "Put the data on ext4 or XFS, on a local SSD or a block 
 
 pub async fn examine(config: &BrokerConfig) -> Vec<Finding> {
     let path = std::path::absolute(&config.data_dir).unwrap_or(config.data_dir.clone());
-    let dir = path.ancestors().find(|it| it.exists()).unwrap_or(&path);
+    let dir = path.ancestors().find(|dir| dir.exists()).unwrap_or(&path);
     let of_dir = |found: String| Finding::ok("data directory", found);
     if !dir.is_dir() {
         return vec![of_dir(format!("{dir:?} is not a directory")).fail("Pass another --data-dir")];
     }
     let volume = Volume::new(Rc::new(Blocking::new(false)), dir);
     let probe = format!(".sapwood-doctor-{}", std::process::id());
-    let is_formatted = match dir == path {
-        true => layout::is_formatted(&volume).await,
-        false => Ok(false),
-    };
+    let is_formatted = if dir == path { layout::is_formatted(&volume).await } else { Ok(false) };
     let identity = match read_catalog(&volume).await {
         Ok((_, catalog)) if dir == path => check_cluster(config, &catalog.cluster_id),
         _ => check_not_missing(config).await,
@@ -62,24 +59,25 @@ pub async fn examine(config: &BrokerConfig) -> Vec<Finding> {
             Some(Finding::ok("filesystem", place).fail(GOOD_DISK))
         }
         Some(place) => Some(Finding::ok("filesystem", place).warn(GOOD_DISK)),
-        None => rustix::fs::statfs(dir).ok().map(|it| filesystem(it.f_type as u32)),
+        None => rustix::fs::statfs(dir).ok().map(|stat| filesystem(stat.f_type as u32)),
     });
     findings.extend(Space::of(dir.into()).await.ok().map(free_space));
     findings
 }
 
 async fn probe_disk(volume: &Volume, name: &str) -> Result<[Finding; 2], DiskError> {
-    let (path, block) = (volume.path(name), AlignedBuf::padded(&[1; BLOCK]));
+    let path = volume.path(name);
+    let block = AlignedBuf::padded(&[1; BLOCK]);
     volume.write(name, block.clone()).await?.sync(SyncPoint::Probe).await?;
-    let direct = Blocking::allows_direct(&path).map_err(|it| DiskError::new("read", &path, it))?;
-    let direct_io = match direct {
-        true => Finding::ok("O_DIRECT", "works"),
-        false => Finding::ok("O_DIRECT", "refused; the page cache is used").warn(GOOD_DISK),
-    };
+    let direct =
+        Blocking::allows_direct(&path).map_err(|error| DiskError::new("read", &path, error))?;
+    let found = if direct { "works" } else { "refused; the page cache is used" };
+    let direct_io = Finding::ok("O_DIRECT", found).warn_if(!direct, GOOD_DISK);
 
     // As the journal does: a durable write over blocks that the file already has.
     let volume = Volume::new(Rc::new(Blocking::new(direct)), &volume.path(""));
-    let (file, began) = (volume.open(name, Mode::DIRECT).await?, Instant::now());
+    let file = volume.open(name, Mode::DIRECT).await?;
+    let began = Instant::now();
     let mut times = Vec::new();
     while times.is_empty() || (times.len() < SYNCS && began.elapsed() < SYNCING_TIME) {
         let began = Instant::now();
@@ -91,41 +89,38 @@ async fn probe_disk(volume: &Volume, name: &str) -> Result<[Finding; 2], DiskErr
 
 fn sync_latency(mut times: Vec<Duration>) -> Finding {
     times.sort_unstable();
-    let (median, count) = (times[times.len() / 2], times.len());
-    let [usual, worst] = [median, times[count - 1]].map(|it| Seconds(it.as_secs_f64()));
+    let count = times.len();
+    let median = times[count / 2];
+    let [usual, worst] = [median, times[count - 1]].map(|time| Seconds(time.as_secs_f64()));
     let found = format!("{usual} in the median, {worst} at worst, over {count} writes of 4 KiB");
-    match median > SLOW_SYNC {
-        true => Finding::ok("sync latency", found)
-            .warn("Every acknowledgement waits this long. Use an SSD, or let producers batch more"),
-        false => Finding::ok("sync latency", found),
-    }
+    let remedy = "Every acknowledgement waits this long. Use an SSD, or let producers batch more";
+    Finding::ok("sync latency", found).warn_if(median > SLOW_SYNC, remedy)
 }
 
 /// By the magic numbers of statfs(2).
 fn filesystem(magic: u32) -> Finding {
-    let finding = |found: &str| Finding::ok("filesystem", found);
-    match magic {
-        0xef53 => finding("ext4"),
-        0x5846_5342 => finding("XFS"),
+    let found = match magic {
+        0xef53 => return Finding::ok("filesystem", "ext4"),
+        0x5846_5342 => return Finding::ok("filesystem", "XFS"),
+        // NFS, CIFS, SMB2, FUSE and 9P.
         0x6969 | 0xff53_4d42 | 0xfe53_4d42 | 0x6573_5546 | 0x0102_1997 => {
-            finding("network or FUSE: its syncs and locks may not hold").warn(GOOD_DISK)
+            "network or FUSE: its syncs and locks may not hold"
         }
-        0x9123_683e | 0x2fc1_2fc1 => {
-            finding("copy-on-write: reserved space may not be there when needed").warn(GOOD_DISK)
-        }
-        magic => finding(&format!("type {magic:#x}, which is untested")).warn(GOOD_DISK),
-    }
+        // Btrfs and ZFS.
+        0x9123_683e | 0x2fc1_2fc1 => "copy-on-write: reserved space may not be there when needed",
+        _ => &format!("type {magic:#x}, which is untested"),
+    };
+    Finding::ok("filesystem", found).warn(GOOD_DISK)
 }
 
 /// It warns where the shipped alert does.
 fn free_space(Space { total_bytes, usable_bytes }: Space) -> Finding {
     const REMEDY: &str = "Grow the disk, or lower retention.ms or retention.bytes";
-    let (free, total) = (Bytes(usable_bytes), Bytes(total_bytes));
+    let [free, total] = [usable_bytes, total_bytes].map(Bytes);
     let finding = Finding::ok("free space", format!("{free} of {total}"));
     match usable_bytes {
         ..LEAST_FREE_BYTES => finding.fail(REMEDY),
-        _ if usable_bytes < total_bytes / 100 * 15 => finding.warn(REMEDY),
-        _ => finding,
+        _ => finding.warn_if(usable_bytes < total_bytes / 100 * 15, REMEDY),
     }
 }
 

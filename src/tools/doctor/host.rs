@@ -8,7 +8,7 @@ use crate::broker::shard::ring_remedy;
 use crate::disk::{Blocking, Uring};
 
 /// The first with every ring operation that the broker uses.
-const RING_KERNEL: (u32, u32) = (5, 6);
+const IO_URING_KERNEL: [u32; 2] = [5, 6];
 const AMPLE_DESCRIPTORS: usize = 16_384;
 const AMPLE_MEMORY_EACH: usize = 64 << 20;
 
@@ -16,20 +16,19 @@ pub fn examine(config: &BrokerConfig) -> Vec<Finding> {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     let mut findings = vec![kernel(&release), ring(config.io_backend)];
     match Resources::decide(config) {
-        Ok(it) => findings.extend([cpus(&it), memory(&it), descriptors(&it)]),
+        Ok(resources) => {
+            findings.extend([cpus, memory, descriptors].map(|check| check(&resources)))
+        }
         Err(error) => findings.push(Finding::ok("settings", error).fail("Edit the settings")),
     }
     findings
 }
 
 fn kernel(release: &str) -> Finding {
-    let finding = Finding::ok("kernel", format!("Linux {release}"));
-    let mut numbers =
-        release.split(|c: char| !c.is_ascii_digit()).map(|it| it.parse().unwrap_or(0));
-    match (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < RING_KERNEL {
-        true => finding.warn("Upgrade to Linux 5.6 or later, for io_uring"),
-        false => finding,
-    }
+    let numbers =
+        release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().unwrap_or(0));
+    Finding::ok("kernel", format!("Linux {release}"))
+        .warn_if(numbers.lt(IO_URING_KERNEL), "Upgrade to Linux 5.6 or later, for io_uring")
 }
 
 fn ring(wanted: IoBackend) -> Finding {
@@ -52,32 +51,24 @@ fn cpus(Resources { shards, usable_cpus, cpus, .. }: &Resources) -> Finding {
     let finding =
         Finding::ok("cpus", format!("{usable_cpus} usable; {}, {pinning}", Many(*shards, "shard")));
     if shards > usable_cpus {
-        finding.warn(format!(
-            "Lower --shards to {usable_cpus}: shards that share a CPU delay each other"
-        ))
-    } else if cpus.is_none() {
-        finding.warn("Give it whole CPUs with a cpuset, or name some in sapwood.cpus")
-    } else {
-        finding
+        let why = "shards that share a CPU delay each other";
+        return finding.warn(format!("Lower --shards to {usable_cpus}: {why}"));
     }
+    finding
+        .warn_if(cpus.is_none(), "Give it whole CPUs with a cpuset, or name some in sapwood.cpus")
 }
 
 fn memory(Resources { memory_each, .. }: &Resources) -> Finding {
-    let finding = Finding::ok("memory", format!("{} MiB for each shard", memory_each >> 20));
-    match *memory_each < AMPLE_MEMORY_EACH {
-        true => finding.warn("Raise sapwood.memory.bytes or the cgroup's limit, or lower --shards"),
-        false => finding,
-    }
+    let remedy = "Raise sapwood.memory.bytes or the cgroup's limit, or lower --shards";
+    let found = format!("{} MiB for each shard", memory_each >> 20);
+    Finding::ok("memory", found).warn_if(*memory_each < AMPLE_MEMORY_EACH, remedy)
 }
 
 fn descriptors(Resources { descriptor_limit, connections, .. }: &Resources) -> Finding {
+    let remedy =
+        "Raise the hard limit to 100000: ulimit -Hn, LimitNOFILE in systemd, or --ulimit nofile";
     let found = format!("limit {descriptor_limit}, which leaves {connections} for connections");
-    match *descriptor_limit < AMPLE_DESCRIPTORS {
-        true => Finding::ok("descriptors", found).warn(
-            "Raise the hard limit to 100000: ulimit -Hn, LimitNOFILE in systemd, or --ulimit nofile",
-        ),
-        false => Finding::ok("descriptors", found),
-    }
+    Finding::ok("descriptors", found).warn_if(*descriptor_limit < AMPLE_DESCRIPTORS, remedy)
 }
 
 #[cfg(test)]
@@ -88,6 +79,6 @@ mod tests {
     #[test]
     fn kernel_versions_are_compared_as_numbers() {
         let releases = ["4.18.0-553.el8", "5.4.0", "5.6", "5.15.0-91-generic", "6.1-rc1"];
-        assert_eq!(releases.map(|it| kernel(it).verdict), [Warn, Warn, Ok, Ok, Ok]);
+        assert_eq!(releases.map(|release| kernel(release).verdict), [Warn, Warn, Ok, Ok, Ok]);
     }
 }

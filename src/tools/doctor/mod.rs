@@ -37,6 +37,10 @@ impl Finding {
         Self { verdict: Verdict::Warn, remedy: Some(remedy.to_string()), ..self }
     }
 
+    fn warn_if(self, is_poor: bool, remedy: impl ToString) -> Self {
+        if is_poor { self.warn(remedy) } else { self }
+    }
+
     fn fail(self, remedy: impl ToString) -> Self {
         Self { verdict: Verdict::Fail, ..self.warn(remedy) }
     }
@@ -44,7 +48,8 @@ impl Finding {
 
 /// `warnings` are those of the settings.
 pub async fn examine(config: &BrokerConfig, warnings: Vec<String>) -> Vec<Finding> {
-    let settings = warnings.iter().map(|it| Finding::ok("settings", it).warn("Edit the settings"));
+    let settings =
+        warnings.iter().map(|text| Finding::ok("settings", text).warn("Edit the settings"));
     let mut findings: Vec<_> = settings.collect();
     findings.extend(security::examine(config));
     findings.extend(host::examine(config));

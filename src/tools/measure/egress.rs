@@ -16,20 +16,21 @@ const MAX_BACKLOG_BYTES: f64 = 128e6;
 const FETCHES_AHEAD: usize = 2;
 
 /// Records that have been fetched, and when.
-struct Delivery {
+struct Fetched {
     records: u64,
     at: Instant,
 }
 
 struct Queue {
-    current: Delivery,
-    later: mpsc::Receiver<Delivery>,
+    current: Fetched,
+    later: mpsc::Receiver<Fetched>,
 }
 
 pub async fn run(
     settings: &Settings,
     topic: &str,
-    (workers, processing_time): (u32, Duration),
+    workers: u32,
+    processing_time: Duration,
     meter: &Meter,
 ) -> Result<(), ClientError> {
     let payload = &Payload::new(settings);
@@ -39,36 +40,40 @@ pub async fn run(
     let batch_bytes = payload.batch().len() as f64;
     let most = MAX_BACKLOG_BYTES / batch_bytes / pipelines.len() as f64;
     let batches = (needed / payload.records as f64).min(most).ceil() as u64;
-    try_join_all(pipelines.iter_mut().map(|it| ingress::write(it, payload, batches, drop))).await?;
+    try_join_all(
+        pipelines.iter_mut().map(|pipeline| ingress::write(pipeline, payload, batches, drop)),
+    )
+    .await?;
 
     let mut consumers = Vec::new();
     for (index, _closed) in (0..).zip(pipelines) {
-        let (cluster, topic) = (settings.cluster.clone(), topic.into());
-        consumers.push((index, Consumer::connect(cluster, topic, Start::Beginning, true).await?));
+        let connecting =
+            Consumer::connect(settings.cluster.clone(), topic.into(), Start::Beginning, true);
+        consumers.push((index, connecting.await?));
     }
     let consuming = consumers.into_iter().map(async |(index, consumer)| {
-        let (deliveries, later) = mpsc::channel(FETCHES_AHEAD);
+        let (sender, later) = mpsc::channel(FETCHES_AHEAD);
         let queue =
-            Mutex::new(Queue { current: Delivery { records: 0, at: Instant::now() }, later });
+            Mutex::new(Queue { current: Fetched { records: 0, at: Instant::now() }, later });
         tokio::select! {
-            failed = fetch(consumer, index, deliveries) => failed,
+            failed = fetch(consumer, index, sender) => failed,
             _ = join_all((0..workers).map(|_| work(&queue, processing_time, meter))) => Ok(()),
         }
     });
-    meter.over(try_join_all(consuming)).await
+    meter.run_windows(try_join_all(consuming)).await
 }
 
 async fn fetch(
     mut consumer: Consumer,
     index: i32,
-    deliveries: mpsc::Sender<Delivery>,
+    sender: mpsc::Sender<Fetched>,
 ) -> Result<(), ClientError> {
-    while let Ok(room) = deliveries.reserve().await {
+    while let Ok(room) = sender.reserve().await {
         let mut records = 0;
         if !consumer.poll(|_, _, _| records += 1).await? {
-            consumer.choose(Some(index)).await?;
+            consumer.assign_one_or_all(Some(index)).await?;
         }
-        room.send(Delivery { records, at: Instant::now() });
+        room.send(Fetched { records, at: Instant::now() });
     }
     Ok(())
 }

@@ -17,9 +17,8 @@ pub async fn run(settings: &Settings, topic: &str, meter: &Meter) -> Result<(), 
     let mut pipelines =
         Pipeline::open_all(settings.cluster.clone(), topic, &payload.batch()).await?;
     let count = |sent: Instant| meter.count(payload.records, Some(sent.elapsed()));
-    meter
-        .over(try_join_all(pipelines.iter_mut().map(|it| write(it, payload, u64::MAX, count))))
-        .await
+    let writers = pipelines.iter_mut().map(|pipeline| write(pipeline, payload, u64::MAX, count));
+    meter.run_windows(try_join_all(writers)).await
 }
 
 /// Tells `acknowledged` when each batch was sent.

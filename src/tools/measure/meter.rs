@@ -29,11 +29,11 @@ impl Meter {
 
     /// `None` while the step is being prepared.
     pub fn elapsed(&self) -> Option<Duration> {
-        self.began.get().map(|it| it.elapsed())
+        self.began.get().map(|began| began.elapsed())
     }
 
     /// Runs `work`, which ends only if it fails, through all the windows.
-    pub(super) async fn over<T>(
+    pub(super) async fn run_windows<T>(
         &self,
         work: impl Future<Output = Result<T, ClientError>>,
     ) -> Result<(), ClientError> {
@@ -56,7 +56,10 @@ impl Meter {
     }
 
     pub(super) fn records_per_second(&self) -> Vec<f64> {
-        self.records.borrow()[1..].iter().map(|it| *it as f64 / self.window.as_secs_f64()).collect()
+        self.records.borrow()[1..]
+            .iter()
+            .map(|count| *count as f64 / self.window.as_secs_f64())
+            .collect()
     }
 
     pub(super) fn latency(&self, quantile: f64) -> Option<Duration> {

@@ -13,7 +13,7 @@ mod verdict;
 use std::time::Duration;
 
 pub use self::meter::Meter;
-pub use self::topic::{Scratch, check_reachable};
+pub use self::topic::{ScratchTopic, check_reachable};
 pub use self::verdict::{Outcome, Step};
 use crate::client::{ClientError, Cluster};
 
@@ -95,17 +95,17 @@ impl Experiment {
             |partitions, workers, processing_time| Load { partitions, workers, processing_time };
         match self {
             Self::Ingress { partitions, .. } => {
-                partitions.iter().map(|it| load(*it, 1, None)).collect()
+                partitions.iter().map(|count| load(*count, 1, None)).collect()
             }
             Self::Egress { processing_times } => {
-                processing_times.iter().map(|it| load(1, 1, Some(*it))).collect()
+                processing_times.iter().map(|time| load(1, 1, Some(*time))).collect()
             }
             Self::Scaling { processing_time, by, counts } => {
-                let loads = counts.iter().map(|&count| match by {
+                let load = |&count| match by {
                     Parallelism::Workers => load(1, count, Some(*processing_time)),
                     Parallelism::Members => load(count, 1, Some(*processing_time)),
-                });
-                loads.collect()
+                };
+                counts.iter().map(load).collect()
             }
         }
     }
@@ -126,7 +126,7 @@ impl Load {
     ) -> Result<(), ClientError> {
         match self.processing_time {
             None => ingress::run(settings, topic, meter).await,
-            Some(time) => egress::run(settings, topic, (self.workers, time), meter).await,
+            Some(time) => egress::run(settings, topic, self.workers, time, meter).await,
         }
     }
 }

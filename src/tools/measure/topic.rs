@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::Settings;
-use crate::client::{Admin, ClientError, Cluster, Retries};
+use crate::client::{Admin, ClientError, Cluster, retry};
 
 const PREFIX: &str = "sapwood-measure-";
-const REACH_WITHIN: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Hosted clusters refuse segments under 50 MB.
 const SEGMENT_BYTES: u64 = 64 << 20;
 /// For the whole topic. Each partition keeps its active segment too.
@@ -18,22 +18,18 @@ const RETENTION_BYTES: u64 = 512 << 20;
 const RETENTION: Duration = Duration::from_secs(3600);
 
 pub async fn check_reachable(cluster: &Cluster) -> Result<(), ClientError> {
-    match timeout(REACH_WITHIN, Admin::connect(cluster.clone())).await {
-        Ok(connected) => connected.map(drop),
-        Err(_) => Err(ClientError::Unreachable {
-            broker: cluster.bootstrap[0].clone(),
-            cause: ErrorKind::TimedOut.into(),
-        }),
-    }
+    let broker = cluster.bootstrap[0].clone();
+    let timed_out = |_| ClientError::Unreachable { broker, cause: ErrorKind::TimedOut.into() };
+    timeout(CONNECT_TIMEOUT, Admin::connect(cluster.clone())).await.map_err(timed_out)?.map(drop)
 }
 
-pub struct Scratch<'a> {
+pub struct ScratchTopic<'a> {
     pub name: String,
     settings: &'a Settings,
     may_exist: bool,
 }
 
-impl<'a> Scratch<'a> {
+impl<'a> ScratchTopic<'a> {
     pub fn new(settings: &'a Settings) -> Self {
         Self { name: format!("{PREFIX}{:016x}", fastrand::u64(..)), settings, may_exist: false }
     }
@@ -48,7 +44,8 @@ impl<'a> Scratch<'a> {
         let settings = settings.map(|(key, value)| (key.into(), value)).into();
         let mut admin = Admin::connect(self.settings.cluster.clone()).await?;
         self.may_exist = true;
-        let created = admin.create(&self.name, Some(partitions as i32), None, settings).await;
+        let created =
+            admin.create_topics(&self.name, Some(partitions as i32), None, settings).await;
         // After a timeout or a lost answer, it may have been made all the same.
         self.may_exist = created.as_ref().err().is_none_or(ClientError::is_retriable);
         created
@@ -56,16 +53,15 @@ impl<'a> Scratch<'a> {
 
     /// It waits for a broker that is restarting.
     pub async fn remove(&self) -> Result<(), ClientError> {
-        let mut retries = Retries::default();
-        let attempt = async || match self.may_exist {
-            true => Admin::connect(self.settings.cluster.clone()).await?.delete(&self.name).await,
-            false => Ok(()),
-        };
-        loop {
-            match attempt().await {
-                Ok(()) | Err(ClientError::NoTopic(_)) => return Ok(()),
-                Err(error) => retries.pause(error).await?,
-            }
+        if !self.may_exist {
+            return Ok(());
+        }
+        let cluster = &self.settings.cluster;
+        match retry(async || Admin::connect(cluster.clone()).await?.delete_topics(&self.name).await)
+            .await
+        {
+            Err(ClientError::NoTopic(_)) => Ok(()),
+            result => result,
         }
     }
 }

@@ -27,7 +27,7 @@ pub struct Outcome<'a> {
 impl Step {
     pub fn new(load: Load, meter: &Meter, settings: &Settings) -> Self {
         let rates = meter.records_per_second().into_iter();
-        let windows: Vec<_> = rates.map(|it| it * settings.record_bytes as f64).collect();
+        let windows: Vec<_> = rates.map(|rate| rate * settings.record_bytes as f64).collect();
         let spread = Spread::of(windows.iter().map(|rate| (*rate, 1.0)));
         Self { load, windows, spread, p50: meter.latency(0.5), p99: meter.latency(0.99) }
     }
@@ -40,7 +40,7 @@ impl Step {
 
 impl Outcome<'_> {
     /// Why it does not pass, if it does not.
-    pub fn flaw(&self, step: &Step) -> Option<&'static str> {
+    pub fn rejection(&self, step: &Step) -> Option<&'static str> {
         match self.experiment {
             _ if !step.spread.is_stable() => Some("unstable"),
             Experiment::Ingress { max_latency, .. } if step.p99 > Some(*max_latency) => {
@@ -54,7 +54,7 @@ impl Outcome<'_> {
     }
 
     pub fn efficiency(&self, step: &Step) -> Option<f64> {
-        let alone = self.steps.first().filter(|it| it.spread.is_stable())?;
+        let alone = self.steps.first().filter(|first| first.spread.is_stable())?;
         Some(step.rate_each() / alone.rate_each())
     }
 
@@ -66,10 +66,11 @@ impl Outcome<'_> {
     /// A run that was cut short has none, since a later step might have been chosen.
     pub fn chosen(&self) -> Option<&Step> {
         let must_gain = matches!(self.experiment, Experiment::Ingress { .. });
-        let (mut chosen, mut last_rate) = (None, 0.0);
+        let mut chosen = None;
+        let mut last_rate = 0.0;
         for step in &self.steps {
             let has_gained = step.spread.mean / last_rate >= MIN_GAIN;
-            if self.flaw(step).is_none() && (!must_gain || has_gained || chosen.is_none()) {
+            if self.rejection(step).is_none() && (!must_gain || has_gained || chosen.is_none()) {
                 chosen = Some(step);
             }
             last_rate = step.spread.mean;
@@ -78,7 +79,7 @@ impl Outcome<'_> {
     }
 
     pub fn is_chosen(&self, step: &Step) -> bool {
-        self.chosen().is_some_and(|it| std::ptr::eq(it, step))
+        self.chosen().is_some_and(|chosen| std::ptr::eq(chosen, step))
     }
 }
 
@@ -92,19 +93,23 @@ mod tests {
         let (cluster, record_bytes, batch_bytes, window, windows) = Default::default();
         let settings = &Settings { cluster, record_bytes, batch_bytes, window, windows };
         let steps = experiment.loads().into_iter().zip(steps).map(|(load, &(mean, cv, p99))| {
-            let (spread, p99) = (Spread { mean, cv: Some(cv) }, Some(Duration::from_millis(p99)));
-            Step { load, windows: Vec::new(), spread, p50: None, p99 }
+            let p99 = Some(Duration::from_millis(p99));
+            Step {
+                load,
+                windows: Vec::new(),
+                spread: Spread { mean, cv: Some(cv) },
+                p50: None,
+                p99,
+            }
         });
         let outcome = Outcome { settings, experiment, steps: steps.collect() };
-        outcome.chosen().map(|it| (it.load.count(), it.rate_each()))
+        outcome.chosen().map(|step| (step.load.count(), step.rate_each()))
     }
 
     #[test]
     fn ingress_takes_the_last_passing_step_that_added_a_tenth() {
-        let ingress = Experiment::Ingress {
-            partitions: vec![1, 2, 4, 8],
-            max_latency: Duration::from_millis(100),
-        };
+        let max_latency = Duration::from_millis(100);
+        let ingress = Experiment::Ingress { partitions: vec![1, 2, 4, 8], max_latency };
         let rising = [(41.0, 0.03, 6), (78.0, 0.04, 8), (120.0, 0.08, 21)];
         for (last, chosen) in [
             ((200.0, 0.22, 30), (4, 30.0)),
@@ -112,15 +117,11 @@ mod tests {
             ((131.0, 0.05, 30), (4, 30.0)),
             ((132.0, 0.15, 100), (8, 16.5)),
         ] {
-            assert_eq!(
-                choice(&ingress, &[&rising[..], &[last]].concat()),
-                Some(chosen),
-                "{last:?}"
-            );
+            let steps = [&rising[..], &[last]].concat();
+            assert_eq!(choice(&ingress, &steps), Some(chosen), "{last:?}");
         }
         assert_eq!(choice(&ingress, &rising), None, "it was cut short");
-        let ingress =
-            Experiment::Ingress { partitions: vec![1, 2], max_latency: Duration::from_millis(100) };
+        let ingress = Experiment::Ingress { partitions: vec![1, 2], max_latency };
         assert_eq!(choice(&ingress, &[(40.0, 0.01, 6), (41.0, 0.01, 6)]), Some((1, 40.0)));
         assert_eq!(choice(&ingress, &[(40.0, 0.5, 6), (41.0, 0.01, 6)]), Some((2, 20.5)));
         assert_eq!(choice(&ingress, &[(40.0, 0.5, 6), (80.0, 0.01, 600)]), None);
@@ -128,8 +129,9 @@ mod tests {
 
     #[test]
     fn scaling_has_no_result_without_a_stable_first_step() {
-        let (processing_time, by) = (Duration::ZERO, Parallelism::Workers);
-        let scaling = Experiment::Scaling { processing_time, by, counts: vec![1, 4] };
+        let by = Parallelism::Workers;
+        let scaling =
+            Experiment::Scaling { processing_time: Duration::ZERO, by, counts: vec![1, 4] };
         assert_eq!(choice(&scaling, &[(10.0, 0.01, 0), (10.0, 0.01, 0)]), Some((4, 2.5)));
         assert_eq!(choice(&scaling, &[(10.0, 0.2, 0), (40.0, 0.01, 0)]), None);
     }

@@ -10,7 +10,7 @@ use crate::kafka::protocol::messages::commits::*;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
 /// A topic's name and an index.
-pub type Partition = (String, i32);
+pub type TopicPartition = (String, i32);
 
 pub struct Commit {
     pub offset: Offset,
@@ -19,28 +19,30 @@ pub struct Commit {
 
 impl Group {
     /// All that the group has committed.
-    pub async fn commits(&mut self) -> Result<BTreeMap<Partition, Commit>, ClientError> {
-        self.fetch_commits(None, false).await
+    pub async fn commits(&mut self) -> Result<BTreeMap<TopicPartition, Commit>, ClientError> {
+        self.offset_fetch(None, false).await
     }
 
     /// With `require_stable`, it waits for the transactions that are committing these offsets.
-    pub(super) async fn fetch_commits(
+    pub(super) async fn offset_fetch(
         &mut self,
         topics: Option<Vec<TopicPartitions>>,
         require_stable: bool,
-    ) -> Result<BTreeMap<Partition, Commit>, ClientError> {
+    ) -> Result<BTreeMap<TopicPartition, Commit>, ClientError> {
         let group = self.id.clone();
         let query =
             CommitsQuery { group: group.clone(), topics: topics.clone(), ..Default::default() };
         let request = OffsetFetchRequest { group, topics, groups: vec![query], require_stable };
-        let error = |response: &OffsetFetchResponse| {
-            let (error, topics) = only_group(response);
-            let partitions = topics.iter().flat_map(|topic| &topic.partitions);
-            first_error([error, first_error(partitions.map(|it| it.error))])
+        let error = |response: &OffsetFetchResponse| match only_group(response) {
+            (ErrorCode::NONE, topics) => {
+                first_error(topics, |topic| first_error(&topic.partitions, |part| part.error))
+            }
+            (error, _) => error,
         };
-        let (response, mut commits) = (self.ask(&request, error).await?, BTreeMap::new());
+        let response = self.call(&request, error).await?;
+        let mut commits = BTreeMap::new();
         for topic in only_group(&response).1 {
-            for partition in topic.partitions.iter().filter(|it| it.offset.0 >= 0) {
+            for partition in topic.partitions.iter().filter(|partition| partition.offset.0 >= 0) {
                 let commit =
                     Commit { offset: partition.offset, metadata: partition.metadata.clone() };
                 commits.insert((topic.name.clone(), partition.index), commit);
@@ -53,47 +55,48 @@ impl Group {
     pub async fn reset(&mut self, topics: &BTreeMap<String, Offsets>) -> Result<(), ClientError> {
         let topics = topics.iter().map(|(name, offsets)| topic_commit(name, offsets)).collect();
         let request = OffsetCommitRequest { group: self.id.clone(), topics, ..Default::default() };
-        self.commit(&request).await.map_err(|error| match error.demands_rejoin() {
-            true => ClientError::GroupInUse(request.group),
-            false => error,
-        })
+        match self.offset_commit(&request).await {
+            Err(error) if error.demands_rejoin() => Err(ClientError::GroupInUse(request.group)),
+            result => result,
+        }
     }
 
-    pub(super) async fn commit(
+    pub(super) async fn offset_commit(
         &mut self,
         request: &OffsetCommitRequest,
     ) -> Result<(), ClientError> {
-        self.ask(request, |response| partition_error(&response.topics)).await.map(drop)
+        self.call(request, |response| partition_error(&response.topics)).await.map(drop)
     }
 
-    pub async fn delete_commits(&mut self, topic: &TopicPartitions) -> Result<(), ClientError> {
+    pub async fn offset_delete(&mut self, topic: &TopicPartitions) -> Result<(), ClientError> {
         let request = OffsetDeleteRequest { group: self.id.clone(), topics: vec![topic.clone()] };
-        let error =
-            |it: &OffsetDeleteResponse| first_error([it.error, partition_error(&it.topics)]);
-        self.ask(&request, error).await.map(drop).map_err(|error| match error.code() {
-            Some(ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC) => {
-                ClientError::TopicInUse { group: request.group, topic: topic.name.clone() }
+        let error = |response: &OffsetDeleteResponse| match response.error {
+            ErrorCode::NONE => partition_error(&response.topics),
+            error => error,
+        };
+        match self.call(&request, error).await {
+            Err(error) if error.code() == Some(ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC) => {
+                Err(ClientError::TopicInUse { group: request.group, topic: topic.name.clone() })
             }
-            _ => error,
-        })
+            result => result.map(drop),
+        }
     }
 }
 
 pub(super) fn topic_commit(name: &str, offsets: &Offsets) -> TopicCommit {
-    let partition = |(&index, &offset)| PartitionCommit {
-        index,
-        offset,
-        metadata: Some(String::new()),
-        ..Default::default()
-    };
+    let blank = PartitionCommit { metadata: Some(String::new()), ..Default::default() };
+    let partition = |(&index, &offset)| PartitionCommit { index, offset, ..blank.clone() };
     TopicCommit { name: name.into(), partitions: offsets.iter().map(partition).collect() }
 }
 
 /// Newer versions answer with a list of groups.
 fn only_group(response: &OffsetFetchResponse) -> (ErrorCode, &[CommittedTopic]) {
-    response.groups.first().map_or((response.error, &response.topics), |it| (it.error, &it.topics))
+    response
+        .groups
+        .first()
+        .map_or((response.error, &response.topics), |group| (group.error, &group.topics))
 }
 
 fn partition_error(topics: &[TopicErrors]) -> ErrorCode {
-    first_error(topics.iter().flat_map(|topic| &topic.partitions).map(|it| it.error))
+    first_error(topics, |topic| first_error(&topic.partitions, |partition| partition.error))
 }

@@ -1,15 +1,19 @@
 //! Hands pages to a thread that writes stdout, since that can block for any length of time, and
 //! tells how far it has come.
 
+mod delivery;
+mod page;
+mod writer;
+
+use std::io;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::page::{Page, PageBuilder};
-use super::writer::{Progress, Writer};
-use crate::cli::Failure;
+use self::page::{Page, PageBuilder};
+use self::writer::{Progress, Writer};
 use crate::client::Offsets;
 
 /// How long an interruption waits for the reader to take what has been written.
@@ -38,29 +42,32 @@ impl Printer {
     }
 
     /// Printing goes on if the future is dropped.
-    pub async fn print(&self, page: Page) -> Result<(), Failure> {
-        self.progress.send_modify(|it| (it.is_busy, it.stop_by) = (true, None));
-        self.pages.send(page).map_err(Failure::new)?;
+    pub async fn print(&self, page: Page) -> io::Result<()> {
+        self.progress.send_modify(|progress| {
+            progress.is_busy = true;
+            progress.stop_by = None;
+        });
+        self.pages.send(page).map_err(io::Error::other)?;
         self.finish().await
     }
 
     /// Waits until the printer is idle.
-    pub async fn finish(&self) -> Result<(), Failure> {
-        self.until(|it| !it.is_busy).await;
+    pub async fn finish(&self) -> io::Result<()> {
+        self.until(|progress| !progress.is_busy).await;
         let mut error = None;
-        self.progress.send_modify(|it| error = it.error.take());
-        error.map(Failure::stdout).map_or(Ok(()), Err)
+        self.progress.send_modify(|progress| error = progress.error.take());
+        error.map_or(Ok(()), Err)
     }
 
     /// Waits until stdout has failed or its reader has gone. [`Self::finish`] then says which.
     pub async fn closed(&self) {
-        self.until(|it| it.error.is_some()).await;
+        self.until(|progress| progress.error.is_some()).await;
     }
 
     /// Drops the rest of the page. If stdout is blocked, one piece may still be written later.
     pub async fn interrupt(&self) {
-        self.progress.send_modify(|it| it.stop_by = Some(Instant::now() + GRACE));
-        let _ = timeout(GRACE, self.until(|it| !it.is_busy)).await;
+        self.progress.send_modify(|progress| progress.stop_by = Some(Instant::now() + GRACE));
+        let _ = timeout(GRACE, self.until(|progress| !progress.is_busy)).await;
     }
 
     /// For each partition, the offset before which all has been written.
@@ -78,10 +85,9 @@ impl Printer {
 
     /// The printer must be idle.
     pub fn start_from(&self, positions: &Offsets) {
-        self.progress.send_modify(|progress| {
-            let Progress { written, delivery, .. } = progress;
+        self.progress.send_modify(|Progress { written, delivery, .. }| {
             // Lines in doubt must not pull back a partition that another member has moved on.
-            delivery.disown(|partition| positions.get(&partition) != written.get(&partition));
+            delivery.release(|partition| positions.get(&partition) != written.get(&partition));
             written.clone_from(positions);
         });
     }

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use super::Failure;
 use super::settings::read_environment;
 use crate::base::config::{ClientConfig, Config, Given, Origin};
-use crate::client::{Site, Url};
+use crate::client::{HttpClient, Url};
 use crate::security::read_secret;
 use crate::security::tls::Connector;
 
 #[derive(clap::Args)]
-pub struct SiteFlags {
+pub struct HttpFlags {
     /// The broker's metrics listener
     #[arg(long, value_name = "http[s]://HOST:PORT", default_value = Url::DEFAULT)]
     url: Url,
@@ -22,8 +22,8 @@ pub struct SiteFlags {
     token_file: Option<String>,
 }
 
-impl SiteFlags {
-    pub fn site(&self) -> Result<Site, Failure> {
+impl HttpFlags {
+    pub fn client(&self) -> Result<HttpClient, Failure> {
         let config =
             self.command_config.as_deref().map(ClientConfig::read).transpose()?.unwrap_or_default();
         let tls = self.url.has_tls.then(|| Connector::load(&config.tls()?)).transpose()?;
@@ -32,7 +32,7 @@ impl SiteFlags {
         let token = self.token_file.clone().map(|path| read_secret(&file(path)));
         let token = token.transpose().map_err(Failure::new)?;
         let token = token.or_else(|| self.url.is_loopback().then(local_token)?);
-        Ok(Site { url: self.url.clone(), tls, token })
+        Ok(HttpClient { url: self.url.clone(), tls, token })
     }
 }
 

@@ -21,7 +21,7 @@ const PIECE_BYTES: usize = 4096;
 const SHORTEST_PAUSE: Duration = Duration::from_micros(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
-/// What the thread shares with the [`super::printer::Printer`].
+/// What the thread shares with the [`super::Printer`].
 #[derive(Default)]
 pub struct Progress {
     pub records: u64,
@@ -49,9 +49,8 @@ enum Until {
 
 impl Writer {
     pub fn new(progress: watch::Sender<Progress>, is_in_group: bool) -> Self {
-        let is_pipe =
-            fstat(io::stdout()).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_fifo());
-        Self { progress, tracks_delivery: is_in_group && is_pipe }
+        let file_type = fstat(io::stdout()).map(|stat| FileType::from_raw_mode(stat.st_mode));
+        Self { progress, tracks_delivery: is_in_group && file_type.is_ok_and(FileType::is_fifo) }
     }
 
     pub fn run(self, pages: Receiver<Page>) {
@@ -59,11 +58,15 @@ impl Writer {
             match pages.recv_timeout(LONGEST_PAUSE) {
                 Ok(page) => {
                     let error = self.write_page(page).err();
-                    self.progress.send_modify(|it| (it.is_busy, it.error) = (false, error));
+                    self.progress.send_modify(|progress| {
+                        progress.is_busy = false;
+                        progress.error = error;
+                    });
                 }
                 Err(RecvTimeoutError::Timeout) => {
-                    if let Err(error) = self.look(Until::Empty, Duration::ZERO) {
-                        self.progress.send_modify(|it| _ = it.error.get_or_insert(error));
+                    if let Err(error) = self.poll_stdout(Until::Empty, Duration::ZERO) {
+                        self.progress
+                            .send_modify(|progress| _ = progress.error.get_or_insert(error));
                     }
                 }
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -89,7 +92,7 @@ impl Writer {
             }
         }
         if lines.is_empty() {
-            self.update(|it| it.written.extend(page.positions));
+            self.update(|progress| progress.written.extend(page.positions));
         }
         self.wait(Until::Empty).map(drop)
     }
@@ -115,7 +118,7 @@ impl Writer {
     /// Gives `false` if the time to stop came first.
     fn wait(&self, until: Until) -> io::Result<bool> {
         let mut pause = Duration::ZERO;
-        while !self.look(until, pause)? {
+        while !self.poll_stdout(until, pause)? {
             if self.progress.borrow().stop_by.is_some_and(|time| time <= Instant::now()) {
                 return Ok(false);
             }
@@ -125,7 +128,7 @@ impl Writer {
     }
 
     /// Waits for `pause` at most, notes what the reader has taken, and tells whether `until` holds.
-    fn look(&self, until: Until, pause: Duration) -> io::Result<bool> {
+    fn poll_stdout(&self, until: Until, pause: Duration) -> io::Result<bool> {
         let stdout = io::stdout();
         let wanted = match until {
             Until::Writable => PollFlags::OUT,
@@ -139,7 +142,7 @@ impl Writer {
         let mut unread_bytes = 0;
         if self.tracks_delivery {
             unread_bytes = ioctl_fionread(&stdout)?;
-            self.update(|it| it.delivery.note_unread(unread_bytes));
+            self.update(|progress| progress.delivery.note_unread(unread_bytes));
         }
         let events = watched[0].revents();
         if events.intersects(PollFlags::ERR | PollFlags::HUP) {

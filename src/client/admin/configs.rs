@@ -7,7 +7,7 @@ use crate::kafka::protocol::messages::configs::*;
 const TOPIC_SOURCE: i8 = 1;
 
 /// A key, with its new value or `None` to go back to the broker's.
-pub type Change = (String, Option<String>);
+pub type ConfigChange = (String, Option<String>);
 
 /// Where a setting's value comes from.
 pub fn source_name(source: i8) -> &'static str {
@@ -23,7 +23,10 @@ pub fn source_name(source: i8) -> &'static str {
 
 impl Admin {
     /// In order of name.
-    pub async fn settings(&mut self, name: &str) -> Result<Vec<DescribedConfig>, ClientError> {
+    pub async fn describe_configs(
+        &mut self,
+        name: &str,
+    ) -> Result<Vec<DescribedConfig>, ClientError> {
         let resources =
             vec![ConfigQuery { resource_type: resource::TOPIC, name: name.into(), keys: None }];
         let request = DescribeConfigsRequest { resources, ..Default::default() };
@@ -34,12 +37,12 @@ impl Admin {
     }
 
     /// Makes all of the changes, or none.
-    pub async fn change_settings(
+    pub async fn incremental_alter_configs(
         &mut self,
         name: &str,
-        changes: &[Change],
+        changes: &[ConfigChange],
     ) -> Result<(), ClientError> {
-        let edit = |(name, value): Change| {
+        let edit = |(name, value): ConfigChange| {
             let operation = if value.is_some() { operation::SET } else { operation::DELETE };
             ConfigEdit { name, operation, value }
         };
@@ -49,21 +52,21 @@ impl Admin {
         let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
         let answer = only(name, self.brokers.call_any(&request).await?.resources)?;
         check(name, answer.error, answer.error_message)?;
-        let shows = async |admin: &mut Self| match admin.settings(name).await {
+        let shows = async |admin: &mut Self| match admin.describe_configs(name).await {
             Ok(settings) => changes.iter().all(|change| is_made(change, &settings)),
             Err(_) => true, // There is no telling.
         };
-        self.await_spread(shows).await;
+        self.await_propagation(shows).await;
         Ok(())
     }
 }
 
 /// Brokers describe a value in their own spelling.
-fn is_made((key, wanted): &Change, settings: &[DescribedConfig]) -> bool {
+fn is_made((key, wanted): &ConfigChange, settings: &[DescribedConfig]) -> bool {
     let spelling = |text: &str| match text.trim().parse::<f64>() {
         Ok(number) => number.to_string(),
         Err(_) => text.replace(' ', "").to_lowercase(),
     };
-    let own = settings.iter().find(|it| it.name == *key && it.source == TOPIC_SOURCE);
-    own.and_then(|it| it.value.as_deref()).map(spelling) == wanted.as_deref().map(spelling)
+    let own = settings.iter().find(|config| config.name == *key && config.source == TOPIC_SOURCE);
+    own.and_then(|config| config.value.as_deref()).map(spelling) == wanted.as_deref().map(spelling)
 }

@@ -25,7 +25,7 @@ pub struct Delivery {
     written_bytes: u64,
     taken_bytes: u64,
     /// Oldest first.
-    in_doubt: VecDeque<Written>,
+    unconfirmed: VecDeque<Written>,
 }
 
 struct Written {
@@ -39,7 +39,7 @@ struct Written {
 impl Delivery {
     pub fn note_written(&mut self, line: Line) {
         self.written_bytes += line.bytes as u64;
-        self.in_doubt.push_back(Written { line, end: self.written_bytes, holds_back: true });
+        self.unconfirmed.push_back(Written { line, end: self.written_bytes, holds_back: true });
     }
 
     /// `unread_bytes` is what the pipe holds now. Several reads that are seen as one prove less than
@@ -50,21 +50,23 @@ impl Delivery {
         if now <= before {
             return;
         }
-        while self.in_doubt.pop_front_if(|it| it.end <= before).is_some() {}
-        self.in_doubt.pop_front_if(|it| it.end <= now);
+        while self.unconfirmed.pop_front_if(|line| line.end <= before).is_some() {}
+        self.unconfirmed.pop_front_if(|line| line.end <= now);
         self.taken_bytes = now;
     }
 
     /// Moves each partition back to its first line that may not have been delivered.
     pub fn hold_back(&self, positions: &mut Offsets) {
-        for Written { line, .. } in self.in_doubt.iter().filter(|it| it.holds_back) {
+        for Written { line, .. } in self.unconfirmed.iter().filter(|line| line.holds_back) {
             positions.entry(line.partition).and_modify(|next| *next = line.offset.min(*next));
         }
     }
 
     /// The lines written so far no longer hold back these partitions.
-    pub fn disown(&mut self, is_disowned: impl Fn(i32) -> bool) {
-        self.in_doubt.iter_mut().for_each(|it| it.holds_back &= !is_disowned(it.line.partition));
+    pub fn release(&mut self, is_released: impl Fn(i32) -> bool) {
+        self.unconfirmed
+            .iter_mut()
+            .for_each(|written| written.holds_back &= !is_released(written.line.partition));
     }
 }
 
