@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::error::TakeError;
 use crate::base::config::{BrokerConfig, Values};
 use crate::base::metrics::DiskStats;
-use crate::catalog::{self, History, Snapshot};
+use crate::catalog::{self, Snapshot};
 use crate::disk::{Blocking, DiskError, Lock, Volume};
 use crate::storage::StorageError;
 use crate::storage::layout::{self, IO_LOCK, PROCESS_LOCK, State};
@@ -173,11 +173,6 @@ fn for_writing(path: &Path) -> Volume {
 /// Reads the catalog, with the defaults of a broker that is given no settings.
 pub async fn read_snapshot(volume: &Volume) -> Result<Snapshot, StorageError> {
     Ok(Snapshot::of(StateLog::check(volume, layout::CATALOG).await?.0, Values::default()))
-}
-
-/// Stands in until `doctor` calls [`read_snapshot`].
-pub async fn read_catalog(volume: &Volume) -> Result<(History, Snapshot), StorageError> {
-    read_snapshot(volume).await.map(|catalog| (History::clone(&catalog), catalog))
 }
 
 /// Refuses a target that holds anything other than a data directory, or the start of one.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Finding;
 use crate::base::config::BrokerConfig;
 use crate::base::metrics::units::{Bytes, Seconds};
-use crate::broker::data_dir::read_catalog;
+use crate::broker::data_dir::read_snapshot;
 use crate::broker::server::{Temporary, check_cluster, check_not_missing};
 use crate::disk::{AlignedBuf, BLOCK, Blocking, DiskError, Mode, Space, SyncPoint, Volume};
 use crate::storage::{StorageError, layout};
@@ -31,8 +31,8 @@ pub async fn examine(config: &BrokerConfig) -> Vec<Finding> {
     let volume = Volume::new(Rc::new(Blocking::new(false)), dir);
     let probe = format!(".sapwood-doctor-{}", std::process::id());
     let is_formatted = if dir == path { layout::is_formatted(&volume).await } else { Ok(false) };
-    let identity = match read_catalog(&volume).await {
-        Ok((_, catalog)) if dir == path => check_cluster(config, &catalog.cluster_id),
+    let identity = match read_snapshot(&volume).await {
+        Ok(catalog) if dir == path => check_cluster(config, &catalog.cluster_id),
         _ => check_not_missing(config).await,
     };
     if let Err(error) = identity
