@@ -1,5 +1,6 @@
-//! Clients' patterns, in RE2's syntax. Each is compiled to an automaton of bounded size, so matching
-//! a name takes one step for each of its bytes, whatever the pattern.
+//! The patterns that clients send, in RE2's syntax, to subscribe to topics or to list transactions.
+//! Each is compiled to a deterministic automaton of bounded size, so matching a name takes one step
+//! for each of its bytes, whatever the pattern.
 
 use std::error::Error;
 
@@ -8,23 +9,24 @@ use regex_automata::nfa::thompson;
 use regex_automata::util::{start, syntax};
 use regex_automata::{Anchored, MatchKind};
 
-use super::limits::{MAX_AUTOMATON_BYTES, MAX_COMPILING_STEPS};
+use crate::security::regex::error_cause;
+
+/// An automaton of this size holds a list of some 150 names.
+const MAX_AUTOMATON_BYTES: usize = 2 << 20;
+/// This many steps take some tenths of a second, for a pattern that is made to be slow.
+const MAX_COMPILING_STEPS: usize = 50_000_000;
 
 pub struct Regex(dense::DFA<Vec<u32>>);
 
 impl Regex {
     pub fn compile(text: &str) -> Result<Self, String> {
-        let automaton = build(&unquote(text)).map_err(|error| {
-            let causes = std::iter::successors(Some(&*error), |&it| it.source());
-            // A syntax error begins with a picture of the pattern.
-            let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-            let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        build(&unquote(text)).map(Self).map_err(|error| {
+            let cause = error_cause(&*error);
             format!("the pattern cannot be used ({cause}); write a simpler one, in RE2's syntax")
-        })?;
-        Ok(Self(automaton))
+        })
     }
 
-    /// The whole name must match.
+    /// Whether the pattern matches the whole of `name`.
     pub fn is_match(&self, name: &str) -> bool {
         let automaton = &self.0;
         automaton.start_state(&start::Config::new().anchored(Anchored::Yes)).is_ok_and(|start| {
@@ -38,19 +40,14 @@ impl Regex {
     }
 }
 
-/// Each transition that is worked out may follow every empty edge of the pattern, and so the more
-/// of those there are, the fewer transitions are allowed.
+/// Builds the automaton in bounded time. Working out one transition may follow every empty edge of
+/// the pattern, so the more of those there are, the fewer transitions are allowed.
 fn build(text: &str) -> Result<dense::DFA<Vec<u32>>, Box<dyn Error>> {
-    let nfa = thompson::NFA::compiler()
-        // Topics' names are ASCII, and Unicode classes would take most of the size allowed.
-        .syntax(syntax::Config::new().unicode(false).utf8(false))
-        .configure(
-            thompson::Config::new()
-                .utf8(false)
-                .which_captures(thompson::WhichCaptures::None)
-                .nfa_size_limit(Some(MAX_AUTOMATON_BYTES)),
-        )
-        .build(text)?;
+    // Topics' names are ASCII, and Unicode classes would take most of the size allowed.
+    let syntax = syntax::Config::new().unicode(false).utf8(false);
+    let config = thompson::Config::new().utf8(false).which_captures(thompson::WhichCaptures::None);
+    let config = config.nfa_size_limit(Some(MAX_AUTOMATON_BYTES));
+    let nfa = thompson::NFA::compiler().syntax(syntax).configure(config).build(text)?;
     let empty_edges = nfa.states().iter().map(|state| match state {
         thompson::State::Union { alternates } => alternates.len(),
         state => 2 * usize::from(state.is_epsilon()),
@@ -66,18 +63,18 @@ fn build(text: &str) -> Result<dense::DFA<Vec<u32>>, Box<dyn Error>> {
 }
 
 /// Spells out `\Q…\E`, which Java's `Pattern.quote` writes and RE2 understands.
-fn unquote(text: &str) -> String {
-    let (mut out, mut rest) = (String::new(), text);
+fn unquote(mut rest: &str) -> String {
+    let mut out = String::new();
     while let Some((before, after)) = rest.split_once('\\') {
         out.push_str(before);
         if let Some(quoted) = after.strip_prefix('Q') {
-            let literal;
-            (literal, rest) = quoted.split_once(r"\E").unwrap_or((quoted, ""));
+            let (literal, after) = quoted.split_once(r"\E").unwrap_or((quoted, ""));
             out.extend(literal.bytes().map(|byte| format!(r"\x{byte:02x}")));
+            rest = after;
         } else {
-            let escaped;
-            (escaped, rest) = after.split_at(after.ceil_char_boundary(1));
+            let (escaped, after) = after.split_at(after.ceil_char_boundary(1));
             out.extend(["\\", escaped]);
+            rest = after;
         }
     }
     out + rest
@@ -109,7 +106,8 @@ mod tests {
 
     #[test]
     fn a_long_list_of_names_fits() {
-        let names: Vec<_> = (0..150).map(|it| format!("{it}-billing.invoice-events.v1")).collect();
+        let names: Vec<_> =
+            (0..150).map(|number| format!("{number}-billing.invoice-events.v1")).collect();
         let compiled = Regex::compile(&names.join("|")).unwrap();
         assert!(names.iter().all(|name| compiled.is_match(name)));
     }

@@ -55,7 +55,8 @@ impl Regex {
         groups.is_match().then_some(groups)
     }
 
-    /// Replaces each match, with `$1` or `${1}` for a group. The pattern must not match empty text.
+    /// Replaces each match, with `$1` or `${1}` for a group. The search starts afresh after each
+    /// match, so the pattern must not be anchored, nor match empty text.
     pub fn replace_all(&self, mut text: &str, replacement: &str) -> String {
         let mut replaced = String::new();
         while let Some(groups) = self.captures(text)
@@ -118,7 +119,7 @@ impl ast::Visitor for Literals {
 #[test]
 fn a_dot_takes_a_whole_character_and_only_ascii_has_classes_and_case() {
     let group = |pattern, text| Regex::new(pattern).unwrap().replace_all(text, "<$1>");
-    assert_eq!(group("^(.{2})", "Jürgen"), "<Jü>rgen");
+    assert_eq!(group("(.{2})", "Jürgen"), "<Jü><rg><en>");
     assert_eq!(group(r"(\w+)", "Jürgen"), "<J>ü<rgen>");
     assert_eq!(group(r"([à-ö\u00fc]+)", "ßäü÷é"), "ß<äü>÷<é>");
     assert_eq!(group("(?i)(k|é)", "K\u{212a}Éé"), "<K>\u{212a}É<é>");

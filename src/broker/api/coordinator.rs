@@ -1,4 +1,4 @@
-//! FindCoordinator. One node coordinates everything.
+//! FindCoordinator. This node coordinates every group and transactional id.
 
 use super::Context;
 use crate::catalog::{Draft, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
@@ -11,7 +11,7 @@ pub async fn find_coordinator(
 ) -> FindCoordinatorResponse {
     let topic = if request.key_type == GROUP { OFFSETS_TOPIC } else { TRANSACTIONS_TOPIC };
     let found = match request.key_type {
-        GROUP | TRANSACTION if !has_topic(cx, topic).await => {
+        GROUP | TRANSACTION if !ensure_topic(cx, topic).await => {
             Coordinator { error: ErrorCode::COORDINATOR_NOT_AVAILABLE, ..Default::default() }
         }
         GROUP | TRANSACTION => Coordinator {
@@ -33,8 +33,9 @@ pub async fn find_coordinator(
     }
 }
 
-/// Each is made on first use, so that a broker without groups or transactions has none of its partitions.
-pub async fn has_topic(cx: &Context, name: &'static str) -> bool {
+/// Creates a coordinators' topic unless it exists, and returns whether it now does. Each is created
+/// on first use, so that a broker without groups or transactions has none of its partitions.
+pub async fn ensure_topic(cx: &Context, name: &'static str) -> bool {
     let create = |draft: &mut Draft<'_>| draft.create_coordinators_topic(name);
     cx.shard.catalog().topic(name).is_some() || cx.catalog.change(create).await.is_ok()
 }

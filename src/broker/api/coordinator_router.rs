@@ -1,141 +1,122 @@
-//! The way to the coordinator of a group or of a transactional id, on whichever shard it is.
+//! Routes a request to the coordinator of its group or transactional id, on whichever shard that is.
 
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
-use std::rc::Rc;
 
 use tokio::sync::oneshot::{self, Receiver};
 
 use super::Context;
-use crate::broker::shard::{Coordinator, Inboxes, Shard};
-use crate::coordinator::{CoordinatorContext, Groups, Reply, partition_of};
+use crate::broker::shard::{Coordinator, TxnMessage, TxnResponse};
+use crate::coordinator::{CoordinatorContext, Groups, Reply, Transactions, partition_of};
 use crate::kafka::protocol::ErrorCode;
 
-/// An answer to come. Polling it starts no work.
-pub struct Pending<T>(Result<Receiver<T>, ErrorCode>);
+/// The answer to a request that is already queued at its coordinator, or has been refused.
+pub struct PendingAnswer<T>(Result<Receiver<T>, ErrorCode>);
 
-impl<T> Pending<T> {
+impl<T> PendingAnswer<T> {
     pub async fn answer(self) -> Result<T, ErrorCode> {
         self.0?.await.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)
     }
 }
 
+/// The way to one coordinator of kind `C`, for one request.
 pub struct CoordinatorRouter<'a, C> {
     cx: &'a Context,
-    /// A shard, and a partition of the coordinators' topic.
-    place: Result<(usize, i32), ErrorCode>,
+    /// The shard, and the coordinator's partition. With an error, the request is not sent.
+    route: Result<(usize, i32), ErrorCode>,
     kind: PhantomData<C>,
 }
 
 impl<'a> CoordinatorRouter<'a, Groups> {
-    /// For the requests that Kafka does not take for the group with an empty name.
-    pub fn of_named(cx: &'a Context, group: &str) -> Self {
-        Self::of(cx, group).unless(group.is_empty(), ErrorCode::INVALID_GROUP_ID)
+    /// Refuses an empty group id, as Kafka does for most requests.
+    pub fn for_group(cx: &'a Context, id: &str) -> Self {
+        Self::new(cx, id).refuse_if(id.is_empty(), ErrorCode::INVALID_GROUP_ID)
+    }
+}
+
+impl<'a> CoordinatorRouter<'a, Transactions> {
+    pub fn for_transaction(cx: &'a Context, id: &str) -> Self {
+        Self::new(cx, id).refuse_if(id.is_empty(), ErrorCode::INVALID_REQUEST)
+    }
+
+    /// Sends the message that `build` makes for the coordinator's partition, and waits for the response.
+    pub async fn send(self, build: impl FnOnce(i32) -> TxnMessage) -> TxnResponse {
+        let (owner, partition) = self.route?;
+        PendingAnswer(Ok(self.cx.shard.send_message(owner, build(partition)).await))
+            .answer()
+            .await?
     }
 }
 
 impl<'a, C: Coordinator> CoordinatorRouter<'a, C> {
-    /// Until FindCoordinator has made the topic, clients are sent back to it.
-    pub fn of(cx: &'a Context, name: &str) -> Self {
-        let place = cx.shard.catalog().topic(C::TOPIC).map(|topic| {
-            let index = partition_of(name, topic.partitions.len());
+    /// Until FindCoordinator has created the coordinators' topic, clients are sent back to that request.
+    pub fn new(cx: &'a Context, id: &str) -> Self {
+        let route = cx.shard.catalog().topic(C::TOPIC).map(|topic| {
+            let index = partition_of(id, topic.partitions.len());
             (cx.shard.owner(topic.partitions[index].slot), index as i32)
         });
-        Self { cx, place: place.ok_or(ErrorCode::NOT_COORDINATOR), kind: PhantomData }
+        Self { cx, route: route.ok_or(ErrorCode::NOT_COORDINATOR), kind: PhantomData }
     }
 
-    pub fn unless(self, is_refused: bool, error: ErrorCode) -> Self {
-        if is_refused { Self { place: Err(error), ..self } } else { self }
+    pub fn refuse_if(self, is_refused: bool, error: ErrorCode) -> Self {
+        if is_refused { Self { route: Err(error), ..self } } else { self }
     }
 
-    /// For a job that answers at once.
+    /// Queues a job whose result is the answer. That is sent once the job's changes are durable.
     pub async fn ask<T: Send + 'static>(
         self,
         job: impl FnOnce(&mut C, CoordinatorContext<'_>) -> T + Send + 'static,
-    ) -> Pending<T> {
-        self.post(|coordinator, scene, reply| {
-            let answer = job(coordinator, scene);
+    ) -> PendingAnswer<T> {
+        self.post(|coordinator, context, reply| {
+            let answer = job(coordinator, context);
             coordinator.outbox().reply(reply, answer);
         })
         .await
     }
 
-    /// `then` runs on the coordinator's shard, as soon as what `job` has changed is durable.
-    pub async fn ask_then<A: 'static, T: Send + 'static>(
-        self,
-        job: impl FnOnce(&mut C, CoordinatorContext<'_>) -> A + Send + 'static,
-        then: impl FnOnce(&Rc<Shard>, A) -> T + Send + 'static,
-    ) -> Pending<T> {
-        self.send(|shard, partition, reply| {
-            let own = shard.clone();
-            C::all_on(shard).post(partition, |coordinator, scene| {
-                let outcome = job(coordinator, scene);
-                coordinator.outbox().then(move || drop(reply.send(then(&own, outcome))));
-            });
-        })
-        .await
-    }
-
+    /// Queues a job that may keep the reply and answer later, as a JoinGroup does.
     pub async fn post<T: Send + 'static>(
         self,
         job: impl FnOnce(&mut C, CoordinatorContext<'_>, Reply<T>) + Send + 'static,
-    ) -> Pending<T> {
-        self.send(|shard, partition, reply| {
-            C::all_on(shard).post(partition, |coordinator, scene| job(coordinator, scene, reply));
-        })
-        .await
-    }
-
-    async fn send<T: Send + 'static>(
-        self,
-        job: impl FnOnce(&Rc<Shard>, i32, Reply<T>) + Send + 'static,
-    ) -> Pending<T> {
-        let (owner, partition) = match self.place {
-            Ok(place) => place,
-            Err(error) => return Pending(Err(error)),
-        };
+    ) -> PendingAnswer<T> {
         let (reply, answer) = oneshot::channel();
-        self.cx.shard.tell(owner, move |shard| job(shard, partition, reply)).await;
-        Pending(Ok(answer))
+        if let Ok((owner, partition)) = self.route {
+            let job = |coordinator: &mut C, cx: CoordinatorContext<'_>| job(coordinator, cx, reply);
+            self.cx.shard.tell(owner, move |shard| C::all_on(shard).post(partition, job)).await;
+        }
+        PendingAnswer(self.route.map(|_| answer))
     }
 }
 
-/// What every coordinator has to say, unless one of them is unavailable.
+/// Joins the answers of all coordinators of a kind. It fails if any of them is unavailable.
 pub async fn ask_all<C: Coordinator, T: Send + 'static>(
-    inboxes: &Inboxes,
+    cx: &Context,
     ask: impl Fn(&mut C, CoordinatorContext<'_>) -> Vec<T> + Clone + Send + 'static,
 ) -> Result<Vec<T>, ErrorCode> {
-    let (mut all, unavailable) = (Vec::new(), ErrorCode::COORDINATOR_NOT_AVAILABLE);
-    for shard in 0..inboxes.count() {
-        for answer in inboxes.ask_coordinators(shard, ask.clone()).await.ok_or(unavailable)? {
-            all.extend(answer.await.map_err(|_| unavailable)?);
+    let mut all = Vec::new();
+    for shard in 0..cx.shard.inboxes.count() {
+        let answers = cx.shard.inboxes.ask_coordinators(shard, ask.clone()).await;
+        for answer in answers.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)? {
+            all.extend(PendingAnswer(Ok(answer)).answer().await?);
         }
     }
     Ok(all)
 }
 
-/// Asks about each that is named, once: a short request could repeat a large answer.
+/// Queues `job` for each query, at the coordinator of the id that `id_of` finds in it. An id is asked
+/// about only once, since a short request could otherwise repeat a large answer.
 pub async fn ask_each<C: Coordinator, Q: Send + 'static, T: Send + 'static>(
     cx: &Context,
-    queries: impl Iterator<Item = (String, Q)>,
-    job: fn(&mut C, CoordinatorContext<'_>, &str, Q) -> T,
-) -> Answers<T> {
-    let (mut seen, mut pending) = (BTreeSet::new(), Vec::new());
-    for (name, query) in queries.filter(|(name, _)| seen.insert(name.clone())) {
-        let (desk, own) = (CoordinatorRouter::of(cx, &name), name.clone());
-        pending.push((name, desk.ask(move |it, scene| job(it, scene, &own, query)).await));
+    queries: Vec<Q>,
+    id_of: fn(&Q) -> String,
+    job: impl Fn(&mut C, CoordinatorContext<'_>, Q) -> T + Copy + Send + 'static,
+) -> Vec<(String, PendingAnswer<T>)> {
+    let mut seen = BTreeSet::new();
+    let mut pending = Vec::new();
+    for query in queries.into_iter().filter(|query| seen.insert(id_of(query))) {
+        let id = id_of(&query);
+        let router = CoordinatorRouter::new(cx, &id);
+        pending.push((id, router.ask(move |owner, context| job(owner, context, query)).await));
     }
-    Answers(pending)
-}
-
-pub struct Answers<T>(Vec<(String, Pending<T>)>);
-
-impl<T> Answers<T> {
-    pub async fn map<R>(self, shape: impl Fn(String, Result<T, ErrorCode>) -> R) -> Vec<R> {
-        let mut shaped = Vec::with_capacity(self.0.len());
-        for (name, pending) in self.0 {
-            shaped.push(shape(name, pending.answer().await));
-        }
-        shaped
-    }
+    pending
 }

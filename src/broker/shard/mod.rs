@@ -26,8 +26,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use self::coordinators::Coordinator;
 use self::coordinators::Coordinators;
+pub use self::coordinators::{Coordinator, TxnMessage, TxnResponse};
 use self::inbox::Forwarder;
 pub use self::inbox::Inboxes;
 pub use self::init::{ShardEnv, ShardInit};

@@ -1,8 +1,10 @@
+//! Tests of the coordinators alone, with a log in memory and a clock that moves only when told to.
+
 mod limits;
-mod losses;
+mod lost_records;
 mod offsets;
-mod pace;
 mod patterns;
 mod rig;
 mod simulation;
+mod throughput;
 mod transactions;

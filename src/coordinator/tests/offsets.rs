@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::rig::*;
-use crate::coordinator::partition_of;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::classic_group::*;
 use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
@@ -13,7 +12,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 
 /// Group `g` has committed for topics `read` and `unread`, and offsets last ten minutes.
 fn rig() -> Rig {
-    let mut rig = Rig::new(&[
+    let mut rig = GroupRig::new(&[
         ("offsets.retention.minutes", "10"),
         ("offsets.retention.check.interval.ms", "1000"),
         ("group.initial.rebalance.delay.ms", "0"),
@@ -31,14 +30,15 @@ fn topics(rig: &mut Rig) -> Vec<String> {
     rig.committed("g").into_iter().map(|(topic, ..)| topic).collect()
 }
 
-/// Gives the member's id.
+/// Makes `g` a stable classic group whose one member reads `read`, and returns the member's id.
 fn become_stable(rig: &mut Rig, protocol_type: &str) -> String {
     let join = join_of("g", &Subscription { topics: vec!["read".into()], ..Default::default() });
     let joined =
         rig.join(JoinGroupRequest { protocol_type: protocol_type.into(), ..join }, 3).unwrap();
-    let (group, member_id) = ("g".into(), joined.member_id.clone());
-    let sync = SyncGroupRequest { group, member_id, generation: 1, ..Default::default() };
-    rig.run(|groups, scene| groups.sync(scene, sync, tokio::sync::oneshot::channel().0));
+    let member_id = joined.member_id.clone();
+    let sync =
+        SyncGroupRequest { group: "g".into(), member_id, generation: 1, ..Default::default() };
+    rig.run(|groups, cx| groups.sync_group(cx, &sync, tokio::sync::oneshot::channel().0));
     joined.member_id
 }
 
@@ -59,7 +59,7 @@ fn without_members_each_offset_expires_by_its_own_age_and_then_the_group_goes() 
     rig.pass(MINUTE);
     assert_eq!(topics(&mut rig), ["read"]);
     rig.pass(9 * MINUTE);
-    assert_eq!((rig.groups.usage(), rig.compact()), ((0, 0), 0));
+    assert_eq!((rig.coordinator.usage(), rig.compact()), (MemoryUse::default(), 0));
 }
 
 #[test]
@@ -69,13 +69,13 @@ fn a_classic_group_keeps_what_it_reads_and_the_clock_starts_when_it_empties() {
     rig.pass(20 * MINUTE);
     assert_eq!(topics(&mut rig), ["read"]);
     let leaver = LeavingMember { member_id, ..Default::default() };
-    rig.run(|groups, scene| groups.leave(scene, "g", &[leaver]));
+    rig.run(|groups, cx| groups.leave_group(cx, "g", &[leaver]));
     rig.pass(9 * MINUTE);
     rig.restart();
     rig.pass(MINUTE / 2);
     assert_eq!(topics(&mut rig), ["read"]);
     rig.pass(MINUTE / 2);
-    assert_eq!((rig.groups.usage(), rig.compact()), ((0, 0), 0));
+    assert_eq!((rig.coordinator.usage(), rig.compact()), (MemoryUse::default(), 0));
 }
 
 #[test]
@@ -89,10 +89,8 @@ fn a_live_group_whose_bytes_are_opaque_keeps_everything() {
 #[test]
 fn a_consumer_group_keeps_what_its_patterns_match_even_after_a_restart() {
     let mut rig = rig();
-    rig.beat(ConsumerGroupHeartbeatRequest {
-        pattern: Some("r.*".into()),
-        ..first_beat("g", "m", &[])
-    });
+    let pattern = Some("r.*".into());
+    rig.heartbeat(ConsumerGroupHeartbeatRequest { pattern, ..join_heartbeat("g", "m", &[]) });
     rig.restart();
     rig.pass(20 * MINUTE);
     assert_eq!(topics(&mut rig), ["read"]);
@@ -127,9 +125,9 @@ fn offsets_go_with_their_topic_even_if_a_crash_and_a_namesake_come_between() {
 #[test]
 fn the_reader_of_an_idle_topic_keeps_its_offsets_through_a_short_stop_and_a_restart() {
     let mut rig = rig();
-    rig.beat(first_beat("g", "m", &["read"]));
+    rig.heartbeat(join_heartbeat("g", "m", &["read"]));
     (0..21).for_each(|_| rig.pass(MINUTE));
-    rig.beat(ConsumerGroupHeartbeatRequest { member_epoch: -1, ..first_beat("g", "m", &["read"]) });
+    rig.heartbeat_at(LEAVE_EPOCH, join_heartbeat("g", "m", &["read"]));
     rig.restart();
     rig.pass(4 * MINUTE);
     assert_eq!(rig.committed("g"), [("read".into(), 0, 7)]);

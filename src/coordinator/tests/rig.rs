@@ -2,56 +2,63 @@
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::base::clock::SimulatedClock;
 use crate::base::config::{BrokerConfig, Config, Overrides};
-use crate::base::{Offset, Timestamp, Uuid};
+use crate::base::{Offset, Timestamp};
+use crate::base::{expiry::ExpiryTime, metrics::TransactionStats};
 use crate::catalog::Snapshot;
-use crate::coordinator::*;
-use crate::kafka::format::record;
-use crate::kafka::protocol::messages::classic_group::*;
-use crate::kafka::protocol::messages::commits::*;
-use crate::kafka::protocol::messages::consumer_group::*;
+use crate::coordinator::group::{Heartbeat, Join, Requester};
+pub use crate::coordinator::*;
+use crate::kafka::format::record::{self, Record};
+use crate::kafka::protocol::messages::{classic_group::*, commits::*, consumer_group::*};
 use crate::kafka::protocol::{ErrorCode, Versioned};
 use crate::security::Principal;
 
-pub struct Rig {
+type BeatRequest = ConsumerGroupHeartbeatRequest;
+type BeatResponse = ConsumerGroupHeartbeatResponse;
+
+pub type GroupRig = Rig<Groups>;
+
+pub struct Rig<C = Groups> {
     pub world: World,
-    pub groups: Groups,
-    log: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    pub coordinator: C,
+    /// The keys and values that have been stored.
+    pub log: Vec<(Vec<u8>, Option<Vec<u8>>)>,
 }
 
+/// What a coordinator is told of in its context.
 pub struct World {
     pub config: BrokerConfig,
     pub catalog: Snapshot,
     pub elapsed: Duration,
     started: Instant,
+    stats: Arc<TransactionStats>,
 }
 
 impl World {
-    pub fn scene(&self, usage: (usize, usize)) -> CoordinatorContext<'_> {
-        let (config, catalog) = (&self.config.groups, &self.catalog);
+    fn context(&self, headroom: Headroom) -> CoordinatorContext<'_> {
+        let Self { config, catalog, stats: transaction_stats, .. } = self;
+        let now = self.started + self.elapsed;
         let time = Timestamp(SimulatedClock::START.0 + self.elapsed.as_millis() as i64);
-        let room = Room::left(config, usage);
-        CoordinatorContext {
-            now: self.started + self.elapsed,
-            time,
-            expiry: crate::base::expiry::ExpiryTime::at(time),
-            config,
-            catalog,
-            room,
-        }
+        let expiry = ExpiryTime::at(time);
+        CoordinatorContext { now, time, expiry, config, catalog, headroom, transaction_stats }
     }
 
-    pub fn create_topic(&mut self, name: &str, partitions: usize) -> Uuid {
-        let created = self
-            .catalog
-            .edit(&self.config, |it| it.create_topic(name, partitions, Overrides::new()));
-        created.unwrap()
+    fn load<C: CoordinatorState>(&self, loader: C::Loader) -> C {
+        let rng = fastrand::Rng::with_seed(self.elapsed.as_millis() as u64);
+        C::load(loader, self.context(Headroom::default()), rng)
+    }
+
+    pub fn create_topic(&mut self, name: &str, partitions: usize) {
+        let none = Overrides::new();
+        self.catalog
+            .edit(&self.config, |draft| draft.create_topic(name, partitions, none))
+            .unwrap();
     }
 
     pub fn grow_topic(&mut self, name: &str, by: usize) {
@@ -66,39 +73,46 @@ impl World {
     }
 }
 
-impl Rig {
+impl<C: CoordinatorState> Rig<C> {
     pub fn new(settings: &[(&str, &str)]) -> Self {
-        let config = settings.iter().fold(Config::new(), |config, (key, it)| config.set(key, it));
+        let config = settings.iter().fold(Config::new(), |all, (key, value)| all.set(key, value));
         let config = BrokerConfig::check(&config, &mut Vec::new()).unwrap();
-        let (catalog, elapsed) = Default::default();
-        let world = World { config, catalog, elapsed, started: Instant::now() };
-        let groups = Loader::default().finish(world.scene((0, 0)), fastrand::Rng::with_seed(0));
-        Self { world, groups, log: Vec::new() }
+        let (catalog, elapsed, stats) = Default::default();
+        let world = World { config, catalog, elapsed, started: Instant::now(), stats };
+        Self { coordinator: world.load(Default::default()), world, log: Vec::new() }
     }
 
-    /// Its replies wait for [`Self::store_round`].
-    pub fn start<T>(&mut self, job: impl FnOnce(&mut Groups, CoordinatorContext<'_>) -> T) -> T {
-        let scene = self.world.scene(self.groups.usage());
-        self.groups.catch_up(scene);
-        job(&mut self.groups, scene)
+    /// Loses whatever has not been stored.
+    pub fn restart(&mut self) {
+        let mut loader = C::Loader::default();
+        for (key, value) in &self.log {
+            assert!(C::replay(&mut loader, Record::new(0, Some(key), value.as_deref()), None));
+        }
+        self.coordinator = self.world.load(loader);
     }
 
-    pub fn run<T>(&mut self, job: impl FnOnce(&mut Groups, CoordinatorContext<'_>) -> T) -> T {
+    /// Runs one event. Its records and replies wait for [`Self::store_write`].
+    pub fn start<T>(&mut self, job: impl FnOnce(&mut C, CoordinatorContext<'_>) -> T) -> T {
+        let cx = self.world.context(C::headroom(&self.world.config, self.coordinator.usage()));
+        self.coordinator.catch_up(cx);
+        job(&mut self.coordinator, cx)
+    }
+
+    /// Runs one event, stores its records and sends its replies.
+    pub fn run<T>(&mut self, job: impl FnOnce(&mut C, CoordinatorContext<'_>) -> T) -> T {
         let outcome = self.start(job);
-        while self.store_round(true) {}
+        while self.store_write(true) {}
         outcome
     }
 
-    /// Tells if there was one.
-    pub fn store_round(&mut self, then_reply: bool) -> bool {
-        let Some(mut round) = self.groups.outbox.next_round() else { return false };
-        for batch in round.take_batches(Timestamp(0)) {
+    /// Stores the next pending write, and returns whether there was one.
+    pub fn store_write(&mut self, then_reply: bool) -> bool {
+        let Some(mut write) = self.coordinator.outbox().next_write() else { return false };
+        for batch in write.take_batches(Timestamp(0)) {
             let records = record::iter(&batch.records);
-            self.log.extend(records.map(|it| (it.key.unwrap().into(), it.value.map(Vec::from))));
+            self.log.extend(records.map(|one| (one.key.unwrap().into(), one.value.map(Vec::from))));
         }
-        if then_reply {
-            round.release();
-        }
+        then_reply.then(|| write.complete());
         true
     }
 
@@ -106,18 +120,10 @@ impl Rig {
         self.world.elapsed += time;
         self.run(|_, _| ());
     }
+}
 
-    /// Loses whatever has not been stored.
-    pub fn restart(&mut self) {
-        let mut loader = Loader::default();
-        self.log
-            .iter()
-            .for_each(|(key, value)| loader.replay(key, value.as_deref(), None).unwrap());
-        let rng = fastrand::Rng::with_seed(self.world.elapsed.as_millis() as u64);
-        self.groups = loader.finish(self.world.scene((0, 0)), rng);
-    }
-
-    /// Gives the number of records that are left.
+impl Rig {
+    /// Compacts the log, and returns the number of records that are left.
     pub fn compact(&mut self) -> usize {
         let mut seen = BTreeSet::new();
         self.log.reverse();
@@ -127,64 +133,58 @@ impl Rig {
     }
 
     pub fn commit(&mut self, request: OffsetCommitRequest) -> ErrorCode {
-        let response = self.run(|groups, scene| groups.commit(scene, request, 9, Committer(0)));
-        response.topics[0].partitions[0].error
+        let topics = self.run(|groups, cx| groups.offset_commit(cx, request, 9, Committer(0)));
+        topics[0].partitions[0].error
     }
 
     pub fn committed(&mut self, group: &str) -> Vec<(String, i32, i64)> {
         let query = CommitsQuery { group: group.into(), ..Default::default() };
-        let topics = self.start(|groups, _| groups.fetch(query, false)).unwrap().into_iter();
+        let topics = self.start(|groups, _| groups.offset_fetch(query, false)).unwrap().into_iter();
         let offsets = topics.flat_map(|CommittedTopic { name, partitions }| {
-            partitions.into_iter().map(move |it| (name.clone(), it.index, it.offset.0))
+            partitions.into_iter().map(move |one| (name.clone(), one.index, one.offset.0))
         });
         offsets.collect()
     }
 
-    pub fn beat(
-        &mut self,
-        request: ConsumerGroupHeartbeatRequest,
-    ) -> ConsumerGroupHeartbeatResponse {
-        self.beat_as(anyone(), request)
+    pub fn heartbeat(&mut self, request: BeatRequest) -> BeatResponse {
+        self.heartbeat_as(requester(Principal::anonymous()), request)
     }
 
-    pub fn beat_as(
-        &mut self,
-        viewer: Viewer,
-        request: ConsumerGroupHeartbeatRequest,
-    ) -> ConsumerGroupHeartbeatResponse {
-        let beat = Heartbeat { request, version: 1, client: Client::default(), viewer };
-        self.run(|groups, scene| groups.consumer_heartbeat(scene, &beat))
+    pub fn heartbeat_at(&mut self, member_epoch: i32, request: BeatRequest) -> BeatResponse {
+        self.heartbeat(BeatRequest { member_epoch, ..request })
     }
 
-    /// `None` if the answer has to wait.
+    pub fn heartbeat_as(&mut self, requester: Requester, request: BeatRequest) -> BeatResponse {
+        let beat = Heartbeat { request, version: 1, client: Client::default(), requester };
+        self.run(|groups, cx| groups.consumer_group_heartbeat(cx, &beat))
+    }
+
+    /// Sends a JoinGroup. Returns `None` if the response has to wait for a rebalance.
     pub fn join(&mut self, request: JoinGroupRequest, version: i16) -> Option<JoinGroupResponse> {
         let (reply, mut answer) = tokio::sync::oneshot::channel();
         let join = Join { request, version, client: Client::default() };
-        self.run(|groups, scene| groups.join(scene, join, reply));
+        self.run(|groups, cx| groups.join_group(cx, join, reply));
         answer.try_recv().ok()
     }
 }
 
-/// A client of a broker that has no authorizer.
-pub fn anyone() -> Viewer {
-    static CONFIG: LazyLock<Arc<BrokerConfig>> =
-        LazyLock::new(|| Rig::new(&[]).world.config.into());
-    Viewer::new(CONFIG.clone(), Principal::anonymous(), Ipv4Addr::LOCALHOST.into())
+pub fn requester(principal: Principal) -> Requester {
+    Requester { principal, address: Ipv4Addr::LOCALHOST.into() }
 }
 
-/// From outside the group.
+/// A commit of one offset from outside the group.
 pub fn commit_of(group: &str, topic: &str, index: i32, offset: i64) -> OffsetCommitRequest {
     let partitions = vec![PartitionCommit { index, offset: Offset(offset), ..Default::default() }];
     let topics = vec![TopicCommit { name: topic.into(), partitions }];
     OffsetCommitRequest { group: group.into(), topics, ..Default::default() }
 }
 
-pub fn first_beat(group: &str, member_id: &str, topics: &[&str]) -> ConsumerGroupHeartbeatRequest {
-    ConsumerGroupHeartbeatRequest {
+pub fn join_heartbeat(group: &str, member_id: &str, topics: &[&str]) -> BeatRequest {
+    BeatRequest {
         group: group.into(),
         member_id: member_id.into(),
         rebalance_timeout_ms: 300_000,
-        topics: Some(topics.iter().map(|&it| it.into()).collect()),
+        topics: Some(topics.iter().map(|&name| name.into()).collect()),
         owned: Some(Vec::new()),
         ..Default::default()
     }

@@ -1,201 +1,176 @@
 //! What a transaction coordinator does at its limits, and when markers or the broker fail.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::oneshot::{self, Receiver};
 
-use super::rig::{Rig, World, commit_of};
-use crate::base::Timestamp;
-use crate::coordinator::transactions::{self, Answer, Claim, LAST_EPOCH, Protocol, Verdict};
-use crate::coordinator::{CoordinatorContext, Reply, Room, Transactions};
-use crate::kafka::format::record;
+use super::rig::*;
+use crate::coordinator::transaction::*;
 use crate::kafka::format::transaction::Decision::{self, Abort, Commit};
 use crate::kafka::format::transaction::{Identity, Marker};
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::messages::{partitions::TopicPartitions, transactions::*};
 
 const TIMEOUT_MS: i32 = 10_000;
 
-struct Desk {
-    world: World,
-    transactions: Transactions,
-    log: Vec<(Vec<u8>, Option<Vec<u8>>)>,
-    spare_id: i64,
+/// The coordinator of transactional id `x`, with a topic `t` of two partitions.
+fn rig(settings: &[(&str, &str)]) -> Rig<Transactions> {
+    let mut rig = Rig::new(settings);
+    rig.world.create_topic("t", 2);
+    rig
 }
 
-impl Desk {
-    fn new(settings: &[(&str, &str)]) -> Self {
-        let Rig { mut world, .. } = Rig::new(settings);
-        world.create_topic("t", 2);
-        Self { transactions: load(&world, &[]), world, log: Vec::new(), spare_id: 0 }
+impl Rig<Transactions> {
+    fn markers_after(&mut self, millis: u64) -> Vec<PendingMarkers> {
+        self.pass(Duration::from_millis(millis));
+        self.coordinator.take_markers()
     }
 
-    fn run<T>(&mut self, job: impl FnOnce(&mut Transactions, CoordinatorContext<'_>) -> T) -> T {
-        let room =
-            Room::of(self.world.config.transactions.memory_bytes, self.transactions.usage().1);
-        let scene = CoordinatorContext { room, ..self.world.scene((0, 0)) };
-        self.transactions.catch_up(scene);
-        let outcome = job(&mut self.transactions, scene);
-        while let Some(mut round) = self.transactions.outbox.next_round() {
-            for batch in round.take_batches(Timestamp(0)) {
-                let records = record::iter(&batch.records);
-                self.log
-                    .extend(records.map(|it| (it.key.unwrap().into(), it.value.map(Vec::from))));
-            }
-            round.release();
+    fn write_markers(&mut self) {
+        for mut markers in self.markers_after(0) {
+            markers.partitions.clear();
+            self.run(|owner, cx| owner.markers_written(cx, markers));
         }
-        outcome
     }
 
-    fn verdicts_after(&mut self, millis: u64) -> Vec<Verdict> {
-        self.world.elapsed += Duration::from_millis(millis);
-        self.run(|it, _| it.take_verdicts())
+    /// A producer id that has not been used: each that is used is stored, and so lengthens the log.
+    fn spare_id(&self) -> i64 {
+        self.log.len() as i64
     }
 
-    /// Every marker that it calls for is written.
-    fn ask(
-        &mut self,
-        job: impl FnOnce(&mut Transactions, CoordinatorContext<'_>, Reply<Answer>),
-    ) -> Answer {
+    fn init(&mut self, id: &str, holder: Option<Identity>) -> ProducerResult {
+        let Identity { id: producer_id, epoch: producer_epoch } = holder.unwrap_or(Identity::NONE);
+        let request = InitProducerIdRequest {
+            transactional_id: Some(id.into()),
+            transaction_timeout_ms: TIMEOUT_MS,
+            producer_id,
+            producer_epoch,
+        };
+        let spare_id = self.spare_id();
         let (reply, mut answer) = oneshot::channel();
-        self.run(|it, scene| job(it, scene, reply));
+        self.run(|owner, cx| owner.init_producer_id(cx, &request, spare_id, reply));
         self.write_markers();
         answer.try_recv().unwrap()
     }
 
-    fn write_markers(&mut self) {
-        for mut verdict in self.verdicts_after(0) {
-            verdict.targets.clear();
-            self.run(|it, scene| it.marked(scene, verdict));
-        }
-    }
-
-    fn init(&mut self, id: &str, holder: Option<Identity>) -> Answer {
-        self.spare_id += 1;
-        let terms = (TIMEOUT_MS, self.spare_id);
-        self.ask(|it, scene, reply| it.init(scene, (id, holder), terms, reply))
-    }
-
     fn add(&mut self, producer: Identity) -> Result<(), ErrorCode> {
         let topics = vec![TopicPartitions { name: "t".into(), partitions: vec![0, 1] }];
-        let claim =
-            Claim { id: "x".into(), producer, topics, protocol: Protocol::V2, may_add: true };
-        self.run(|it, scene| it.admit(scene, &claim)).map(drop)
+        let protocol = Protocol::V2;
+        let request =
+            AddPartitions { id: "x".into(), producer, topics, protocol, verify_only: false };
+        self.run(|owner, cx| owner.add_partitions(cx, &request)).map(drop)
     }
 
-    fn end(&mut self, producer: Identity, decision: Decision) -> Answer {
-        self.spare_id += 1;
-        let wish = ((decision, Protocol::V2), Some(self.spare_id));
-        self.ask(|it, scene, reply| it.end(scene, ("x", producer), wish, reply))
+    /// Sends EndTxn, and leaves the markers unwritten.
+    fn decide(&mut self, producer: Identity, decision: Decision) -> Receiver<ProducerResult> {
+        let request = EndTxnRequest {
+            transactional_id: "x".into(),
+            producer_id: producer.id,
+            producer_epoch: producer.epoch,
+            is_committed: decision == Commit,
+        };
+        let spare_id = Some(self.spare_id());
+        let (reply, answer) = oneshot::channel();
+        self.run(|owner, cx| owner.end_txn(cx, &request, Protocol::V2, spare_id, reply));
+        answer
     }
 
-    fn restart(&mut self) {
-        self.transactions = load(&self.world, &self.log);
+    fn end(&mut self, producer: Identity, decision: Decision) -> ProducerResult {
+        let mut answer = self.decide(producer, decision);
+        self.write_markers();
+        answer.try_recv().unwrap()
     }
 
     fn state(&self) -> Option<String> {
-        self.transactions.describe("x").map(|it| it.state)
+        Some(self.coordinator.describe("x")?.state)
     }
-}
-
-fn load(world: &World, log: &[(Vec<u8>, Option<Vec<u8>>)]) -> Transactions {
-    let mut loader = transactions::Loader::default();
-    log.iter().for_each(|(key, value)| loader.replay(key, value.as_deref()).unwrap());
-    Transactions::load(
-        loader,
-        world.scene((0, 0)),
-        (world.config.transactions, Arc::default()),
-        fastrand::Rng::new(),
-    )
 }
 
 #[test]
 fn a_producer_that_runs_out_of_epochs_goes_on_under_a_new_id() {
     for is_timed_out in [false, true] {
-        let mut desk = Desk::new(&[]);
-        let mut last = desk.init("x", None).unwrap();
+        let mut rig = rig(&[]);
+        let mut last = rig.init("x", None).unwrap();
         while last.epoch < LAST_EPOCH - 1 {
-            last = desk.init("x", Some(last)).unwrap();
+            last = rig.init("x", Some(last)).unwrap();
         }
-        desk.add(last).unwrap();
+        rig.add(last).unwrap();
         if is_timed_out {
-            desk.world.elapsed += Duration::from_millis(TIMEOUT_MS as u64);
-            desk.write_markers();
+            rig.world.elapsed += Duration::from_millis(TIMEOUT_MS as u64);
+            rig.write_markers();
         }
         let decision = Decision::commit_if(!is_timed_out);
-        let successor = desk.end(last, decision).unwrap();
+        let successor = rig.end(last, decision).unwrap();
         assert!(successor.id != last.id && successor.epoch == 0);
-        desk.restart();
-        assert_eq!(desk.end(last, decision), Ok(successor));
-        assert_eq!(desk.add(last), Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING));
-        assert_eq!(desk.add(successor), Ok(()));
+        rig.restart();
+        assert_eq!(rig.end(last, decision), Ok(successor));
+        assert_eq!(rig.add(last), Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING));
+        assert_eq!(rig.add(successor), Ok(()));
     }
 }
 
 #[test]
 fn markers_are_tried_until_all_are_written_and_only_the_latest_report_counts() {
-    let mut desk = Desk::new(&[]);
-    let producer = desk.init("x", None).unwrap();
-    desk.add(producer).unwrap();
-    let (reply, mut answer) = oneshot::channel();
-    desk.run(|it, scene| it.end(scene, ("x", producer), ((Commit, Protocol::V2), None), reply));
-    let mut verdict = desk.verdicts_after(0).remove(0);
+    let mut rig = rig(&[]);
+    let producer = rig.init("x", None).unwrap();
+    rig.add(producer).unwrap();
+    let mut answer = rig.decide(producer, Commit);
+    let mut markers = rig.markers_after(0).remove(0);
     assert!(answer.try_recv().is_err());
-    let failed = verdict.targets.split_off(1);
-    verdict.targets = failed.clone();
-    desk.run(|it, scene| it.marked(scene, verdict));
+    let failed = markers.partitions.split_off(1);
+    markers.partitions = failed.clone();
+    rig.run(|owner, cx| owner.markers_written(cx, markers));
     let next = answer.try_recv().unwrap().unwrap();
-    assert_eq!(desk.add(next), Err(ErrorCode::CONCURRENT_TRANSACTIONS));
+    assert_eq!(rig.add(next), Err(ErrorCode::CONCURRENT_TRANSACTIONS));
 
-    let mut stale = desk.verdicts_after(500).remove(0);
-    assert_eq!((std::mem::take(&mut stale.targets), stale.decision), (failed, Commit));
-    desk.restart();
-    desk.run(|it, scene| it.marked(scene, stale));
-    assert_eq!(desk.state().unwrap(), "PrepareCommit");
-    desk.write_markers();
-    assert_eq!(desk.add(next), Ok(()));
+    let mut stale = rig.markers_after(500).remove(0);
+    assert_eq!((std::mem::take(&mut stale.partitions), stale.decision), (failed, Commit));
+    rig.restart();
+    rig.run(|owner, cx| owner.markers_written(cx, stale));
+    assert_eq!(rig.state().unwrap(), "PrepareCommit");
+    rig.write_markers();
+    assert_eq!(rig.add(next), Ok(()));
 }
 
 #[test]
 fn a_restart_neither_renews_a_timeout_nor_fences_a_producer_that_asks_again() {
-    let mut desk = Desk::new(&[]);
-    let first = desk.init("x", None).unwrap();
-    let second = desk.init("x", Some(first)).unwrap();
-    desk.restart();
-    assert_eq!(desk.init("x", Some(first)), Ok(second));
-    desk.add(second).unwrap();
-    assert_eq!(desk.init("x", Some(first)), Err(ErrorCode::PRODUCER_FENCED));
-    assert!(desk.verdicts_after(6000).is_empty());
-    desk.restart();
-    assert!(desk.verdicts_after(3999).is_empty());
-    assert_eq!(desk.verdicts_after(1)[0].decision, Abort);
+    let mut rig = rig(&[]);
+    let first = rig.init("x", None).unwrap();
+    let second = rig.init("x", Some(first)).unwrap();
+    rig.restart();
+    assert_eq!(rig.init("x", Some(first)), Ok(second));
+    rig.add(second).unwrap();
+    assert_eq!(rig.init("x", Some(first)), Err(ErrorCode::PRODUCER_FENCED));
+    assert!(rig.markers_after(6000).is_empty());
+    rig.restart();
+    assert!(rig.markers_after(3999).is_empty());
+    assert_eq!(rig.markers_after(1)[0].decision, Abort);
 }
 
 #[test]
 fn an_id_expires_once_it_has_been_unused_for_long_enough() {
     let check = ("transaction.remove.expired.transaction.cleanup.interval.ms", "100");
-    let mut desk = Desk::new(&[("transactional.id.expiration.ms", "1000"), check]);
-    let producer = desk.init("x", None).unwrap();
-    desk.add(producer).unwrap();
-    desk.verdicts_after(5000);
-    let next = desk.end(producer, Commit).unwrap();
-    desk.verdicts_after(900);
-    assert_eq!(desk.state().unwrap(), "CompleteCommit");
-    desk.verdicts_after(100);
-    assert_eq!(desk.transactions.usage(), (0, 0));
-    desk.restart();
-    assert_eq!(desk.add(next), Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING));
+    let mut rig = rig(&[("transactional.id.expiration.ms", "1000"), check]);
+    let producer = rig.init("x", None).unwrap();
+    rig.add(producer).unwrap();
+    rig.markers_after(5000);
+    let next = rig.end(producer, Commit).unwrap();
+    rig.markers_after(900);
+    assert_eq!(rig.state().unwrap(), "CompleteCommit");
+    rig.markers_after(100);
+    assert_eq!(rig.coordinator.usage(), MemoryUse::default());
+    rig.restart();
+    assert_eq!(rig.add(next), Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING));
 }
 
 #[test]
 fn made_up_ids_cannot_fill_memory_or_stop_those_that_are_there() {
-    let mut desk = Desk::new(&[("sapwood.transactions.memory.bytes", "1048576")]);
-    let producer = desk.init("x", None).unwrap();
-    let refusal = (0..10_000).find_map(|number| desk.init(&number.to_string(), None).err());
+    let mut rig = rig(&[("sapwood.transactions.memory.bytes", "1048576")]);
+    let producer = rig.init("x", None).unwrap();
+    let refusal = (0..10_000).find_map(|number| rig.init(&number.to_string(), None).err());
     assert_eq!(refusal, Some(ErrorCode::POLICY_VIOLATION));
-    desk.add(producer).unwrap();
-    desk.end(producer, Commit).unwrap();
+    rig.add(producer).unwrap();
+    rig.end(producer, Commit).unwrap();
 }
 
 #[test]
@@ -208,24 +183,25 @@ fn of_two_commits_the_later_in_the_log_counts_whichever_is_decided_first() {
         ([1, 0], [(1, Commit), (2, Abort)], 0),
         ([0, 1], [(1, Commit), (2, Abort)], 1),
     ] {
-        let mut rig = Rig::new(&[]);
+        let mut rig = GroupRig::new(&[]);
         rig.world.create_topic("t", 1);
         for id in written {
             let request = commit_of("g", "t", 0, id);
-            match id {
-                0 => drop(rig.commit(request)),
-                _ => drop(rig.run(|it, scene| {
-                    it.commit_in_transaction(scene, request, Identity { id, epoch: 0 })
-                })),
+            if id == 0 {
+                rig.commit(request);
+            } else {
+                rig.run(|owner, cx| {
+                    owner.txn_offset_commit(cx, request, Identity { id, epoch: 0 })
+                });
             }
         }
         for (id, decision) in decided {
             let marker =
                 Marker { producer: Identity { id, epoch: 0 }, decision, coordinator_epoch: 0 };
-            rig.run(|it, scene| it.end_transaction(scene, marker));
+            rig.run(|owner, cx| owner.complete_transaction(cx, marker));
         }
         assert_eq!(rig.committed("g"), [("t".into(), 0, expected)], "{written:?} {decided:?}");
-        rig.run(|it, scene| it.delete(scene, "g"));
-        assert_eq!(rig.groups.usage(), (0, 0));
+        rig.run(|owner, cx| owner.delete_group(cx, "g"));
+        assert_eq!(rig.coordinator.usage(), MemoryUse::default());
     }
 }

@@ -5,37 +5,46 @@ use tokio::sync::OwnedMutexGuard;
 use crate::base::memory::Charge;
 use crate::broker::api::Context;
 use crate::broker::api::call::{Call, Open, Served};
-use crate::broker::api::coordinator_router::{CoordinatorRouter, Pending};
-use crate::coordinator::{Groups, Heartbeat, Join, Viewer, join_refusal, sync_refusal};
+use crate::broker::api::coordinator_router::{CoordinatorRouter, PendingAnswer};
+use crate::coordinator::group::{Groups, Heartbeat, Join, Requester, join_refusal, sync_refusal};
 use crate::kafka::protocol::messages::classic_group::*;
 use crate::kafka::protocol::messages::consumer_group::*;
 use crate::kafka::protocol::{ErrorCode, Refusal, Request};
 
+/// From this version on, the protocol in a JoinGroup response may be null.
 const NULL_PROTOCOL_FROM: i16 = 7;
+/// From this version on, a SyncGroup must name the protocol and its type.
 const SYNC_NAMES_PROTOCOL_FROM: i16 = 5;
+/// From this version on, a LeaveGroup has a list of members.
 const MANY_LEAVE_FROM: i16 = 3;
 
-/// Waits for the connection's place for a request that may take minutes. The charge is given back
-/// when the coordinator takes the request, and counts what it keeps.
-async fn park<R: Request>(cx: &Context, open: &mut Open<R>) -> (OwnedMutexGuard<()>, Charge) {
+/// Waits for the connection's one slot for a request that may take minutes. It also takes the
+/// request's memory charge, to be dropped when the coordinator takes the request and counts what it
+/// keeps.
+async fn acquire_slot<R: Request>(
+    cx: &Context,
+    open: &mut Open<R>,
+) -> (OwnedMutexGuard<()>, Charge) {
     let charge = std::mem::replace(&mut open.charge, cx.shard.memory.requests.charge(0));
     (cx.rebalancing.clone().lock_owned().await, charge)
 }
 
 pub async fn join_group(call: Call<'_>) -> Served {
-    let (cx, version, client) = (call.cx.clone(), call.header.version, call.client());
+    let cx = call.cx.clone();
+    let version = call.header.version;
+    let client = call.client();
     let (request, mut open) = call.open::<JoinGroupRequest>()?;
-    let (place, charge) = park(&cx, &mut open).await;
-    let (desk, member_id) =
-        (CoordinatorRouter::of_named(&cx, &request.group), request.member_id.clone());
+    let (slot, charge) = acquire_slot(&cx, &mut open).await;
+    let router = CoordinatorRouter::for_group(&cx, &request.group);
+    let member_id = request.member_id.clone();
     let join = Join { request, version, client };
-    let pending = desk.post(|groups, scene, reply| {
-        groups.join(scene, join, reply);
+    let pending = router.post(|groups, cx, reply| {
+        groups.join_group(cx, join, reply);
         drop(charge);
     });
     let pending = pending.await;
     Ok(open.under_way().answer(async move {
-        let answer = until_ending(&cx, place, pending).await;
+        let answer = answer_unless_closing(&cx, slot, pending).await;
         let mut response = answer.unwrap_or_else(|error| join_refusal(error, &member_id));
         if version < NULL_PROTOCOL_FROM {
             response.protocol.get_or_insert_default();
@@ -45,29 +54,29 @@ pub async fn join_group(call: Call<'_>) -> Served {
 }
 
 pub async fn sync_group(call: Call<'_>) -> Served {
-    let (cx, version) = (call.cx.clone(), call.header.version);
+    let cx = call.cx.clone();
+    let must_name_protocol = call.header.version >= SYNC_NAMES_PROTOCOL_FROM;
     let (request, mut open) = call.open::<SyncGroupRequest>()?;
-    let (place, charge) = park(&cx, &mut open).await;
+    let (slot, charge) = acquire_slot(&cx, &mut open).await;
     let names_protocol = request.protocol_type.is_some() && request.protocol.is_some();
-    let desk = CoordinatorRouter::of_named(&cx, &request.group).unless(
-        version >= SYNC_NAMES_PROTOCOL_FROM && !names_protocol,
-        ErrorCode::INCONSISTENT_GROUP_PROTOCOL,
-    );
-    let pending = desk.post(|groups, scene, reply| {
-        groups.sync(scene, request, reply);
+    let router = CoordinatorRouter::for_group(&cx, &request.group)
+        .refuse_if(must_name_protocol && !names_protocol, ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
+    let pending = router.post(move |groups, cx, reply| {
+        groups.sync_group(cx, &request, reply);
         drop(charge);
     });
     let pending = pending.await;
     Ok(open.under_way().answer(async move {
-        until_ending(&cx, place, pending).await.unwrap_or_else(sync_refusal)
+        answer_unless_closing(&cx, slot, pending).await.unwrap_or_else(sync_refusal)
     }))
 }
 
-/// A rebalance can take minutes, and must hold up neither a shutdown nor a closed connection.
-async fn until_ending<T>(
+/// Waits for the answer unless the connection is closing. A rebalance can take minutes, and must
+/// hold up neither a shutdown nor a closed connection.
+async fn answer_unless_closing<T>(
     cx: &Context,
-    _place: OwnedMutexGuard<()>,
-    pending: Pending<T>,
+    _slot: OwnedMutexGuard<()>,
+    pending: PendingAnswer<T>,
 ) -> Result<T, ErrorCode> {
     tokio::select! {
         biased;
@@ -80,8 +89,8 @@ pub async fn heartbeat(
     cx: &Context,
     request: HeartbeatRequest,
 ) -> impl Future<Output = HeartbeatResponse> + use<> {
-    let desk = CoordinatorRouter::of_named(cx, &request.group);
-    let pending = desk.ask(move |groups, scene| groups.heartbeat(scene, &request)).await;
+    let router = CoordinatorRouter::for_group(cx, &request.group);
+    let pending = router.ask(move |groups, cx| groups.heartbeat(cx, &request)).await;
     async {
         let (Ok(error) | Err(error)) = pending.answer().await;
         HeartbeatResponse { error, ..Default::default() }
@@ -96,33 +105,32 @@ pub async fn leave_group(
     if version < MANY_LEAVE_FROM {
         members.push(LeavingMember { member_id, ..Default::default() });
     }
-    let pending = CoordinatorRouter::of_named(cx, &group).ask(move |groups, scene| {
-        let errors = groups.leave(scene, &group, &members);
-        let left = |(LeavingMember { member_id, instance_id, .. }, error)| LeftMember {
-            member_id,
-            instance_id,
-            error,
-        };
-        members.into_iter().zip(errors).map(left).collect::<Vec<_>>()
-    });
-    let pending = pending.await;
+    let router = CoordinatorRouter::for_group(cx, &group);
+    let pending =
+        router.ask(move |groups, cx| (groups.leave_group(cx, &group, &members), members)).await;
     async move {
-        let (error, members) = match pending.answer().await {
-            Ok(members) if version < MANY_LEAVE_FROM => (members[0].error, members),
-            Ok(members) => (ErrorCode::NONE, members),
-            Err(error) => (error, Vec::new()),
+        let (errors, members) = match pending.answer().await {
+            Ok(answer) => answer,
+            Err(error) => return LeaveGroupResponse { error, ..Default::default() },
         };
-        LeaveGroupResponse { error, members, ..Default::default() }
+        let error = if version < MANY_LEAVE_FROM { errors[0] } else { ErrorCode::NONE };
+        let members = members.into_iter().zip(errors).map(|(member, error)| LeftMember {
+            member_id: member.member_id,
+            instance_id: member.instance_id,
+            error,
+        });
+        LeaveGroupResponse { error, members: members.collect(), ..Default::default() }
     }
 }
 
 pub async fn consumer_group_heartbeat(call: Call<'_>) -> Served {
-    let (cx, version, client) = (call.cx, call.header.version, call.client());
+    let Call { cx, header, .. } = call;
+    let client = call.client();
     let (request, open) = call.open::<ConsumerGroupHeartbeatRequest>()?;
-    let desk = CoordinatorRouter::<Groups>::of(cx, &request.group);
-    let viewer = Viewer::new(cx.config.clone(), cx.login.principal().clone(), cx.peer);
-    let beat = Heartbeat { request, version, client, viewer };
-    let pending = desk.ask(move |groups, scene| groups.consumer_heartbeat(scene, &beat)).await;
+    let router = CoordinatorRouter::<Groups>::new(cx, &request.group);
+    let requester = Requester { principal: cx.login.principal().clone(), address: cx.peer };
+    let beat = Heartbeat { request, version: header.version, client, requester };
+    let pending = router.ask(move |groups, cx| groups.consumer_group_heartbeat(cx, &beat)).await;
     let answer =
         async { pending.answer().await.unwrap_or_else(|error| Refusal::from(error).into()) };
     Ok(open.under_way().answer(answer))

@@ -1,7 +1,8 @@
-//! The requests of consumer groups. Each goes to the coordinator of its group.
+//! The handlers of the requests of consumer groups. Each passes its request to the group's coordinator,
+//! and fits the answer to the request's version.
 
-mod commits;
 mod listing;
 mod members;
+mod offsets;
 
-pub use self::{commits::*, listing::*, members::*};
+pub use self::{listing::*, members::*, offsets::*};

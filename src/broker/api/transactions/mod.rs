@@ -1,8 +1,8 @@
-//! The requests of transactions. Each goes to the coordinator of its transactional id.
+//! The handlers of the requests of transactions, and the verification of transactional batches.
 
-mod admission;
+mod admin;
 mod producers;
-mod tools;
+mod verification;
 
-pub use self::admission::{Admitted, Write, Writer, admit_writes};
-pub use self::{producers::*, tools::*};
+pub use self::verification::{Admitted, Write, Writer, admit_writes};
+pub use self::{admin::*, producers::*};

@@ -1,22 +1,24 @@
 //! InitProducerId, AddPartitionsToTxn, AddOffsetsToTxn, TxnOffsetCommit and EndTxn.
 
-use tokio::sync::oneshot;
-
-use super::admission::{Writer, claim, desk, enrol};
+use super::verification::{Writer, add_partitions};
 use crate::broker::api::Context;
-use crate::broker::api::coordinator::has_topic;
+use crate::broker::api::coordinator::ensure_topic;
+use crate::broker::api::coordinator_router::CoordinatorRouter;
+use crate::broker::shard::TxnResponse;
 use crate::catalog::OFFSETS_TOPIC;
 use crate::coordinator::partition_of;
-use crate::coordinator::transactions::{Claim, LAST_EPOCH, Protocol, Target};
-use crate::kafka::format::transaction::{Decision, Identity};
+use crate::coordinator::transaction::{AddPartitions, LAST_EPOCH, Protocol, TxnPartition};
+use crate::kafka::format::transaction::Identity;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::commits::*;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 use crate::kafka::protocol::messages::transactions::*;
 
-/// The first versions that know PRODUCER_FENCED.
+/// From this version on, InitProducerId knows PRODUCER_FENCED.
 const INIT_FENCED_FROM: i16 = 4;
+/// From this version on, the other requests here know it.
 const FENCED_FROM: i16 = 2;
+/// From this version on, EndTxn speaks [`Protocol::V2`].
 const END_RAISES_EPOCH_FROM: i16 = 5;
 
 fn code_for<T>(outcome: &Result<T, ErrorCode>, knows_fenced: bool) -> ErrorCode {
@@ -36,21 +38,17 @@ pub async fn init_producer_id(
     request: InitProducerIdRequest,
     version: i16,
 ) -> InitProducerIdResponse {
-    let holder = Identity { id: request.producer_id, epoch: request.producer_epoch };
     let given = async {
-        if (holder.id == -1) != (holder.epoch == -1) {
+        if (request.producer_id == -1) != (request.producer_epoch == -1) {
             return Err(ErrorCode::INVALID_REQUEST);
         }
         let new_id = new_producer_id(cx).await?;
-        let Some(id) = request.transactional_id else {
+        // A producer that is only idempotent needs no coordinator.
+        let Some(id) = &request.transactional_id else {
             return Ok(Identity { id: new_id, epoch: 0 });
         };
-        let (holder, terms) = (
-            (holder != Identity::NONE).then_some(holder),
-            (request.transaction_timeout_ms, new_id),
-        );
-        let pending =
-            desk(cx, &id).post(move |it, scene, reply| it.init(scene, (&id, holder), terms, reply));
+        let pending = CoordinatorRouter::for_transaction(cx, id)
+            .post(move |owner, cx, reply| owner.init_producer_id(cx, &request, new_id, reply));
         pending.await.answer().await?
     };
     let given = given.await;
@@ -59,33 +57,43 @@ pub async fn init_producer_id(
     InitProducerIdResponse { error, producer_id, producer_epoch, throttle_time_ms: 0 }
 }
 
+/// Adds partitions at a producer's request. Only under [`Protocol::V1`] does it have to ask.
+async fn add_explicitly(
+    cx: &Context,
+    id: String,
+    producer: Identity,
+    topics: Vec<TopicPartitions>,
+) -> TxnResponse {
+    let request =
+        AddPartitions { id, producer, topics, protocol: Protocol::V1, verify_only: false };
+    add_partitions(cx, request, None).await
+}
+
 pub async fn add_partitions_to_txn(
     cx: &Context,
     request: AddPartitionsToTxnRequest,
     version: i16,
 ) -> PartitionErrorsResponse {
-    let AddPartitionsToTxnRequest { transactional_id: id, producer_id, producer_epoch, topics } =
-        request;
+    let producer = Identity { id: request.producer_id, epoch: request.producer_epoch };
     let catalog = cx.shard.catalog();
-    let exists = |name: &str, index| Target::find(&catalog, name, index).is_some();
-    let outcome =
-        if topics.iter().all(|it| it.partitions.iter().all(|index| exists(&it.name, *index))) {
-            let (producer, topics) =
-                (Identity { id: producer_id, epoch: producer_epoch }, topics.clone());
-            enrol(cx, Claim { id, producer, topics, protocol: Protocol::V1, may_add: true }).await
-        } else {
-            Err(ErrorCode::OPERATION_NOT_ATTEMPTED)
-        };
-    let topics = TopicErrors::for_each(topics, |name, index| match exists(name, index) {
-        true => code_for(&outcome, version >= FENCED_FROM),
-        false => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+    let exists = |name: &str, index| TxnPartition::find(&catalog, name, index).is_some();
+    let all_exist =
+        |topic: &TopicPartitions| topic.partitions.iter().all(|&index| exists(&topic.name, index));
+    let mut added = Err(ErrorCode::OPERATION_NOT_ATTEMPTED);
+    if request.topics.iter().all(all_exist) {
+        added =
+            add_explicitly(cx, request.transactional_id, producer, request.topics.clone()).await;
+    }
+    let error = code_for(&added, version >= FENCED_FROM);
+    let topics = TopicErrors::for_each(request.topics, |name, index| {
+        if exists(name, index) { error } else { ErrorCode::UNKNOWN_TOPIC_OR_PARTITION }
     });
     PartitionErrorsResponse { topics, throttle_time_ms: 0 }
 }
 
-/// The partition that has the group's offsets.
-async fn offsets_of(cx: &Context, group: &str) -> Result<Vec<TopicPartitions>, ErrorCode> {
-    has_topic(cx, OFFSETS_TOPIC).await;
+/// The partition of `__consumer_offsets` that holds the group's offsets, as a list of one.
+async fn offsets_partition(cx: &Context, group: &str) -> Result<Vec<TopicPartitions>, ErrorCode> {
+    ensure_topic(cx, OFFSETS_TOPIC).await;
     let count = cx.shard.catalog().topic(OFFSETS_TOPIC).map(|topic| topic.partitions.len());
     let index = partition_of(group, count.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?);
     Ok(vec![TopicPartitions { name: OFFSETS_TOPIC.into(), partitions: vec![index as i32] }])
@@ -97,62 +105,53 @@ pub async fn add_offsets_to_txn(
     version: i16,
 ) -> AddOffsetsToTxnResponse {
     let producer = Identity { id: request.producer_id, epoch: request.producer_epoch };
-    let added = async {
-        let (id, topics) = (request.transactional_id, offsets_of(cx, &request.group).await?);
-        enrol(cx, Claim { id, producer, topics, protocol: Protocol::V1, may_add: true }).await
+    let added = match offsets_partition(cx, &request.group).await {
+        Ok(topics) => add_explicitly(cx, request.transactional_id, producer, topics).await,
+        Err(error) => Err(error),
     };
-    AddOffsetsToTxnResponse {
-        error: code_for(&added.await, version >= FENCED_FROM),
-        throttle_time_ms: 0,
-    }
+    AddOffsetsToTxnResponse { error: code_for(&added, version >= FENCED_FROM), throttle_time_ms: 0 }
 }
 
-/// The transaction's coordinator passes the offsets on itself, so they cannot arrive after its marker.
+/// The transaction coordinator passes the offsets on itself, so that they cannot arrive after its marker.
 pub async fn txn_offset_commit(
     cx: &Context,
     request: TxnOffsetCommitRequest,
     version: i16,
 ) -> PartitionErrorsResponse {
-    let (id, writer) = (request.transactional_id.clone(), Writer::Commit(version));
+    let id = request.transactional_id.clone();
     let producer = Identity { id: request.producer_id, epoch: request.producer_epoch };
-    let request = OffsetCommitRequest::from(request);
-    let named = request.partitions();
-    let committed = async {
-        if request.group.is_empty() {
+    let writer = Writer::Commit(version);
+    let offsets = OffsetCommitRequest::from(request);
+    let named = offsets.partitions();
+    let staged = async {
+        if offsets.group.is_empty() {
             return Err(ErrorCode::INVALID_GROUP_ID);
         }
-        let (topics, protocol) = (offsets_of(cx, &request.group).await?, writer.protocol());
-        let asked = Claim { id, producer, topics, protocol, may_add: protocol == Protocol::V2 };
-        let passed_on = claim(cx, asked, move |shard, targets| {
-            let ((reply, answer), Target { id, slot, .. }) = (oneshot::channel(), targets[0]);
-            shard.forward(shard.owner(slot), move |shard| {
-                shard.groups.post(id.index, move |groups, scene| {
-                    let response = groups.commit_in_transaction(scene, request, producer);
-                    groups.outbox.reply(reply, response.topics);
-                });
-            });
-            answer
-        });
-        passed_on.await?.await.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)
+        let topics = offsets_partition(cx, &offsets.group).await?;
+        let protocol = writer.protocol();
+        let verify_only = protocol == Protocol::V1;
+        add_partitions(
+            cx,
+            AddPartitions { id, producer, topics, protocol, verify_only },
+            Some(offsets),
+        )
+        .await
     };
-    let refuse = |error| TopicErrors::for_each(named, |_, _| writer.code_for(error));
-    PartitionErrorsResponse { topics: committed.await.unwrap_or_else(refuse), throttle_time_ms: 0 }
+    let mut staged = staged.await.map(Vec::into_iter);
+    let topics = TopicErrors::for_each(named, |_, _| match &mut staged {
+        Ok(errors) => errors.next().expect("each partition is answered"),
+        Err(error) => writer.code_for(*error),
+    });
+    PartitionErrorsResponse { topics, throttle_time_ms: 0 }
 }
 
 pub async fn end_txn(cx: &Context, request: EndTxnRequest, version: i16) -> EndTxnResponse {
-    let (id, producer) = (
-        request.transactional_id,
-        Identity { id: request.producer_id, epoch: request.producer_epoch },
-    );
     let protocol = if version >= END_RAISES_EPOCH_FROM { Protocol::V2 } else { Protocol::V1 };
     let ended = async {
-        let spare_id = match producer.epoch >= LAST_EPOCH - 1 {
-            true => Some(new_producer_id(cx).await?),
-            false => None,
-        };
-        let wish = ((Decision::commit_if(request.is_committed), protocol), spare_id);
-        let pending =
-            desk(cx, &id).post(move |it, scene, reply| it.end(scene, (&id, producer), wish, reply));
+        let is_exhausted = request.producer_epoch >= LAST_EPOCH - 1;
+        let spare_id = if is_exhausted { Some(new_producer_id(cx).await?) } else { None };
+        let pending = CoordinatorRouter::for_transaction(cx, &request.transactional_id)
+            .post(move |owner, cx, reply| owner.end_txn(cx, &request, protocol, spare_id, reply));
         pending.await.answer().await?
     };
     let ended = ended.await;

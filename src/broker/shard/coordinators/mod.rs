@@ -1,9 +1,10 @@
-//! The shard's coordinators: one task for each of its partitions of `__consumer_offsets` and of
-//! `__transaction_state`.
+//! Runs a shard's coordinators, and does their I/O. Each of the shard's partitions of
+//! `__consumer_offsets` and `__transaction_state` has one task, which takes jobs from a queue in
+//! order.
 
 mod kinds;
 mod load;
-mod markers;
+mod messages;
 mod task;
 
 use std::cell::RefCell;
@@ -15,27 +16,32 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
 
 pub use self::kinds::Coordinator;
+pub use self::messages::{TxnMessage, TxnResponse};
 use self::task::Task;
 use super::Shard;
 use crate::base::config::BrokerConfig;
 use crate::base::memory::Memory;
-use crate::coordinator::CoordinatorContext;
+use crate::coordinator::{CoordinatorContext, MemoryUse};
 use crate::storage::Spec;
 
-/// An answer counts against the budget for responses only once it has been made.
+/// The most queries with large answers that are under way at once. They need a limit of their own,
+/// since an answer counts against the budget for responses only once it has been made.
 const QUERIES_AT_ONCE: usize = 4;
 
 type Job<C> = Box<dyn FnOnce(&mut C, CoordinatorContext<'_>)>;
 
+/// One shard's coordinators of one kind.
 pub struct Coordinators<C> {
     config: Arc<BrokerConfig>,
     usage: Arc<Usage>,
-    /// Each job is a request in progress, and connections limit those.
+    /// Each coordinator's queue, by the index of its partition. They need no bound, since each job
+    /// is a request in progress, and connections limit those.
     queues: RefCell<BTreeMap<i32, mpsc::UnboundedSender<Job<C>>>>,
     queries: Semaphore,
 }
 
-/// What all shards' coordinators of one kind take together. Shards may pass a limit by one request each.
+/// The memory of all shards' coordinators of one kind. No lock is taken, so each shard may pass a
+/// limit by one request.
 #[derive(Default)]
 pub struct Usage {
     count: AtomicUsize,
@@ -47,30 +53,33 @@ impl<C: Coordinator> Coordinators<C> {
         Self { config, usage, queues: RefCell::default(), queries: Semaphore::new(QUERIES_AT_ONCE) }
     }
 
-    /// To be held while a query whose answer may be large is under way.
+    /// Waits until a query with a large answer may start. Keep the permit until the answer has been
+    /// made.
     pub async fn admit_query(&self, memory: &Memory) -> Option<SemaphorePermit<'_>> {
         let permit = self.queries.acquire().await.ok();
         memory.responses.room().await;
         permit
     }
 
-    /// Runs `job` after earlier ones, or drops it if the partition cannot be read or written.
+    /// Runs `job` on the coordinator of `partition`, after earlier jobs. If the partition cannot be
+    /// read or written, the job is dropped, and with it any reply that it holds.
     pub fn post(&self, partition: i32, job: impl FnOnce(&mut C, CoordinatorContext<'_>) + 'static) {
         if let Some(queue) = self.queues.borrow().get(&partition) {
             let _ = queue.send(Box::new(job));
         }
     }
 
-    /// Asks each of them. An answer is sent once what it tells of is durable.
+    /// Runs `ask` on each coordinator. An answer is sent once the state that it reveals is durable.
     pub fn ask_all<T: 'static>(
         &self,
         ask: impl Fn(&mut C, CoordinatorContext<'_>) -> T + Clone + 'static,
     ) -> Vec<oneshot::Receiver<T>> {
         let queues = self.queues.borrow();
         let answers = queues.keys().map(|&partition| {
-            let ((reply, answer), ask) = (oneshot::channel(), ask.clone());
-            self.post(partition, move |coordinator, scene| {
-                let answer = ask(coordinator, scene);
+            let (reply, answer) = oneshot::channel();
+            let ask = ask.clone();
+            self.post(partition, move |coordinator, cx| {
+                let answer = ask(coordinator, cx);
                 coordinator.outbox().reply(reply, answer);
             });
             answer
@@ -78,7 +87,7 @@ impl<C: Coordinator> Coordinators<C> {
         answers.collect()
     }
 
-    /// Gives the partition a coordinator, if it is of this kind's topic.
+    /// Starts a coordinator for the partition, if it belongs to this kind's topic and has none yet.
     pub(super) fn start(&self, shard: &Rc<Shard>, spec: &Spec) {
         if &*spec.topic_name != C::TOPIC {
             return;
@@ -90,21 +99,22 @@ impl<C: Coordinator> Coordinators<C> {
         });
     }
 
-    /// Has each of them look at the catalog.
+    /// Wakes every coordinator, so that it catches up with the catalog.
     pub(super) fn wake(&self) {
         self.ask_all(|_, _| ());
     }
 }
 
 impl Usage {
-    fn get(&self) -> (usize, usize) {
-        (self.count.load(Relaxed), self.bytes.load(Relaxed))
+    fn get(&self) -> MemoryUse {
+        MemoryUse { count: self.count.load(Relaxed), bytes: self.bytes.load(Relaxed) }
     }
 
-    fn replace(&self, old: (usize, usize), new: (usize, usize)) {
+    /// Replaces one coordinator's part of the total.
+    fn replace(&self, old: MemoryUse, new: MemoryUse) {
         if new != old {
-            self.count.fetch_add(new.0.wrapping_sub(old.0), Relaxed);
-            self.bytes.fetch_add(new.1.wrapping_sub(old.1), Relaxed);
+            self.count.fetch_add(new.count.wrapping_sub(old.count), Relaxed);
+            self.bytes.fetch_add(new.bytes.wrapping_sub(old.bytes), Relaxed);
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Drives one coordinator. It has one round on its way to the disk at a time, and the requests that
-//! arrive meanwhile make up the next.
+//! The task that drives one coordinator. It has one write on its way to the disk at a time, and the
+//! requests that arrive meanwhile make up the next.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -9,30 +9,34 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, timeout_at};
 
 use super::load::load;
-use super::{Coordinator, Job};
+use super::{Coordinator, Coordinators, Job};
+use crate::base::Timestamp;
 use crate::broker::shard::Shard;
-use crate::coordinator::CoordinatorContext;
+use crate::coordinator::{CoordinatorContext, MemoryUse};
 use crate::kafka::format::batch::{self, Batch};
-use crate::kafka::format::names;
 use crate::storage::{AppendCompletions, AppendError, Partition, ReadError, Spec, StorageError};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
-/// So that a run of large requests leaves the shard time for others.
-const TURN: Duration = Duration::from_millis(2);
-/// Members cannot be heard while an append is under way. Beyond this, their timeouts stand still.
-const STALL: Duration = Duration::from_millis(100);
+/// How long the task handles requests before it yields, so that large ones do not hold up the
+/// shard.
+const TIME_SLICE: Duration = Duration::from_millis(2);
+/// Heartbeats are not handled while an append is under way. So the part of an append beyond this
+/// time does not count towards any timeout, or a slow disk would cost members their sessions.
+const MAX_COUNTED_APPEND: Duration = Duration::from_millis(100);
 
 pub struct Task<C> {
     shard: Rc<Shard>,
     spec: Spec,
     partition: Rc<Partition>,
     jobs: mpsc::UnboundedReceiver<Job<C>>,
-    /// Its part of the broker's [`super::Usage`].
-    usage: (usize, usize),
+    /// This coordinator's part of the broker's [`super::Usage`].
+    usage: MemoryUse,
     compaction: Option<JoinHandle<()>>,
+    /// How many segments the partition had when it was last looked at.
     segments_seen: u64,
-    has_complained: bool,
-    /// How far the coordinator's clock is behind.
+    /// Whether a failure has been logged since the last successful append.
+    has_warned: bool,
+    /// How far the coordinator's clock is behind the shard's, because of slow appends.
     stalled: Duration,
 }
 
@@ -54,36 +58,35 @@ impl<C: Coordinator> Task<C> {
             spec,
             partition,
             jobs,
-            usage: (0, 0),
+            usage: MemoryUse::default(),
             compaction: None,
             segments_seen: 0,
-            has_complained: false,
+            has_warned: false,
             stalled: Duration::ZERO,
         };
         while let Err(failure) = task.serve().await {
-            task.count((0, 0));
+            task.report_usage(MemoryUse::default());
             if matches!(failure, Failure::Write(AppendError::Storage(StorageError::Closed))) {
                 return;
-            } else if !std::mem::replace(&mut task.has_complained, true) {
-                let name = names::partition_dir(&task.spec.topic_name, task.spec.id.index);
-                tracing::warn!(
-                    "the {} in {name} are unavailable: {failure}; trying again",
-                    C::KEEPS
-                );
+            } else if !std::mem::replace(&mut task.has_warned, true) {
+                let what = format!("{} in {}", C::NOUN, task.spec.name());
+                tracing::warn!("the {what} are unavailable: {failure}; trying again");
             }
-            task.stand_down().await;
+            task.refuse_until_readable().await;
         }
     }
 
-    /// After a failure its state is ahead of the log, so that is dropped and read again.
+    /// Loads the coordinator, and serves jobs until the queue closes. After a failure the state is
+    /// ahead of the log, so it is dropped, and the next call loads it again.
     async fn serve(&mut self) -> Result<(), Failure> {
         let loader = load::<C>(&self.shard, &self.spec, &self.partition).await?;
-        let mut coordinator = self.in_scene(|scene| C::finish(loader, scene, &self.shard));
-        self.take_turn(&mut coordinator, None);
+        let mut coordinator = self.with_context(|cx| C::load(loader, cx, fastrand::Rng::new()));
+        self.handle_event(&mut coordinator, None);
         loop {
-            while let Some(mut round) = coordinator.outbox().next_round() {
-                self.append(round.take_batches(self.shard.clock.now())).await?;
-                round.release();
+            while let Some(mut write) = coordinator.outbox().next_write() {
+                let date = self.shard.clock.now();
+                self.append(write.take_batches(date), date).await?;
+                write.complete();
             }
             self.compact_if_rolled();
 
@@ -94,12 +97,13 @@ impl<C: Coordinator> Task<C> {
             if matches!(next, Ok(None)) {
                 return Ok(());
             }
-            let (began, mut job) = (Instant::now(), next.ok().flatten());
+            let began = Instant::now();
+            let mut job = next.ok().flatten();
             loop {
-                self.take_turn(&mut coordinator, job);
+                self.handle_event(&mut coordinator, job);
                 if coordinator.outbox().is_backed_up() || self.jobs.is_empty() {
                     break;
-                } else if began.elapsed() > TURN {
+                } else if began.elapsed() > TIME_SLICE {
                     break tokio::task::yield_now().await;
                 }
                 job = self.jobs.try_recv().ok();
@@ -107,70 +111,74 @@ impl<C: Coordinator> Task<C> {
         }
     }
 
-    fn take_turn(&mut self, coordinator: &mut C, job: Option<Job<C>>) {
-        self.in_scene(|scene| {
-            coordinator.catch_up(scene);
-            job.into_iter().for_each(|job| job(coordinator, scene));
+    /// Lets the coordinator catch up with the time and the catalog, and then runs `job`, if any.
+    fn handle_event(&mut self, coordinator: &mut C, job: Option<Job<C>>) {
+        self.with_context(|cx| {
+            coordinator.catch_up(cx);
+            job.into_iter().for_each(|job| job(coordinator, cx));
         });
-        coordinator.hand_over(&self.shard, &self.spec);
-        self.count(coordinator.usage());
+        coordinator.after_event(&self.shard, &self.spec);
+        self.report_usage(coordinator.usage());
     }
 
-    fn in_scene<T>(&self, act: impl FnOnce(CoordinatorContext<'_>) -> T) -> T {
-        let (Shard { catalog, clock, expiry, .. }, all) = (&*self.shard, C::all_on(&self.shard));
-        let (config, catalog) = (&all.config.groups, &**catalog.borrow());
-        let room = C::room(&all.config, all.usage.get());
-        let (time, expiry) = (expiry.date(&**clock), expiry.now(&**clock));
+    fn with_context<T>(&self, act: impl FnOnce(CoordinatorContext<'_>) -> T) -> T {
+        let Shard { catalog, clock, expiry, .. } = &*self.shard;
+        let Coordinators { config, usage, .. } = C::all_on(&self.shard);
         act(CoordinatorContext {
             now: Instant::now() - self.stalled,
-            time,
-            expiry,
+            time: expiry.date(&**clock),
+            expiry: expiry.now(&**clock),
             config,
-            catalog,
-            room,
+            transaction_stats: &self.shard.stats.transactions,
+            catalog: &catalog.borrow(),
+            headroom: C::headroom(config, usage.get()),
         })
     }
 
-    fn count(&mut self, usage: (usize, usize)) {
+    fn report_usage(&mut self, usage: MemoryUse) {
         C::all_on(&self.shard).usage.replace(std::mem::replace(&mut self.usage, usage), usage);
     }
 
-    async fn append(&mut self, batches: Vec<Batch>) -> Result<(), Failure> {
+    async fn append(&mut self, batches: Vec<Batch>, date: Timestamp) -> Result<(), Failure> {
         match batches.iter().map(Batch::size).max() {
             None => return Ok(()),
-            // The coordinators' limits keep batches well under this. Recovery would take one for damage.
+            // The coordinators' limits keep batches well under this size. Recovery would take a
+            // larger one for damage.
             Some(size) if size > batch::MAX_BYTES => return Err(Failure::TooLarge(size)),
             Some(_) => {}
         }
-        let ((reply, outcomes), began) = (oneshot::channel(), Instant::now());
-        let (receipts, now) =
-            (AppendCompletions::new(batches.len(), reply), self.shard.clock.now());
-        batches
-            .into_iter()
-            .for_each(|it| self.shard.store.append(self.spec.id, it, now, receipts.issue()));
-        drop(receipts);
+        let began = Instant::now();
+        let (sender, outcomes) = oneshot::channel();
+        let completions = AppendCompletions::new(batches.len(), sender);
+        for batch in batches {
+            self.shard.store.append(self.spec.id, batch, date, completions.issue());
+        }
+        drop(completions);
         let outcomes = outcomes.await.map_err(|_| AppendError::from(StorageError::Closed))?;
         outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
-        self.stalled += began.elapsed().saturating_sub(STALL);
-        self.has_complained = false;
+        self.stalled += began.elapsed().saturating_sub(MAX_COUNTED_APPEND);
+        self.has_warned = false;
         Ok(())
     }
 
-    /// The cleaner's own rounds are too far apart to keep up with commits.
+    /// Compacts the partition when it gains a segment. The cleaner's own passes are too far apart
+    /// to keep up with commits.
     fn compact_if_rolled(&mut self) {
         let segments = self.spec.stats.segments.get();
         if segments > self.segments_seen.max(1) {
-            if self.compaction.as_ref().is_some_and(|it| !it.is_finished()) {
+            if self.compaction.as_ref().is_some_and(|task| !task.is_finished()) {
                 return;
             }
-            let (store, partition) = (self.shard.store.clone(), self.partition.clone());
+            let store = self.shard.store.clone();
+            let partition = self.partition.clone();
             self.compaction = Some(spawn_local(async move { store.compact_now(&partition).await }));
         }
         self.segments_seen = segments;
     }
 
-    /// Refuses every request until the log is sure to hold no more than can be read from it.
-    async fn stand_down(&mut self) {
+    /// Drops every job until no failed append can still turn up in the log, so that the next load
+    /// reads all that the log holds.
+    async fn refuse_until_readable(&mut self) {
         loop {
             let until = Instant::now() + PAUSE_AFTER_FAILURE;
             while Instant::now() < until

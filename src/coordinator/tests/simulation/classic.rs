@@ -3,11 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fastrand::Rng;
-
-use super::ledger::{Ledger, Partition};
 use super::link::{Request, Response};
-use super::member::{Member, Style};
+use super::member::{ClientKind, Member};
+use super::model::{Model, Partition};
 use super::{GROUP, HEARTBEAT, REBALANCE, SESSION};
 use crate::base::Uuid;
 use crate::coordinator::tests::rig::join_of;
@@ -15,94 +13,80 @@ use crate::kafka::protocol::messages::classic_group::*;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 use crate::kafka::protocol::{ErrorCode, Versioned};
 
+#[derive(Default)]
 pub struct State {
-    version: i16,
     pub must_join: bool,
-    /// A heartbeat that fails is merely sent again.
+    /// The version of its JoinGroup, unless it is static.
+    pub version: i16,
+    /// Whether the request under way is a heartbeat, which is merely sent again if it fails.
     awaits_heartbeat: bool,
-    /// It has joined, and has yet to sync.
+    /// The response to its JoinGroup, until it has sent its SyncGroup.
     joined: Option<JoinGroupResponse>,
-    /// The topics as they were when it last assigned, if it leads.
+    /// If it leads, the topics as they were when it last assigned.
     assigned_from: Option<BTreeMap<String, (Uuid, i32)>>,
 }
 
-impl State {
-    pub fn new(rng: &mut Rng) -> Self {
-        let version = if rng.bool() { 9 } else { 3 };
-        Self {
-            version,
-            must_join: true,
-            awaits_heartbeat: false,
-            joined: None,
-            assigned_from: None,
-        }
-    }
-}
-
 impl Member {
-    pub fn classic_request(&mut self, ledger: &mut Ledger) -> Request {
-        let (group, generation) = (GROUP.into(), self.epoch);
-        let (member_id, instance_id) = (self.id.clone(), self.instance_id.clone());
-        self.revoke(ledger);
+    pub fn classic_request(&mut self, model: &mut Model) -> Request {
+        let group = GROUP.into();
+        let generation = self.epoch;
+        let member_id = self.id.clone();
+        let instance_id = self.instance_id.clone();
+        self.revoke(model);
         let state = &mut self.classic;
         if let Some(joined) = state.joined.take() {
-            let (assignments, is_whole) = assign(&joined.members, ledger);
+            let (assignments, is_whole) = assign(&joined.members, model);
             let leads = joined.leader == member_id;
-            state.assigned_from = leads.then(|| ledger.topics.clone());
+            state.assigned_from = leads.then(|| model.topics.clone());
             // What was held back, or what its predecessor assigned, needs another round.
             state.must_join |= !is_whole || joined.skip_assignment;
-            let sync = SyncGroupRequest {
-                group,
-                generation,
-                member_id,
-                instance_id,
-                ..Default::default()
-            };
-            return Request::Sync(SyncGroupRequest { assignments, ..sync });
+            let sync = SyncGroupRequest { group, generation, assignments, ..Default::default() };
+            return Request::Sync(SyncGroupRequest { member_id, instance_id, ..sync });
         }
-        let is_outdated = state.assigned_from.as_ref().is_some_and(|it| *it != ledger.topics);
+        let is_outdated =
+            state.assigned_from.as_ref().is_some_and(|topics| *topics != model.topics);
         if !std::mem::take(&mut state.must_join) && !is_outdated {
             state.awaits_heartbeat = true;
-            return Request::Heartbeat(HeartbeatRequest {
-                group,
-                generation,
-                member_id,
-                instance_id,
-            });
+            let heartbeat = HeartbeatRequest { group, generation, member_id, instance_id };
+            return Request::Heartbeat(heartbeat);
         }
 
-        if self.style == Style::Eager {
+        if self.kind == ClientKind::Eager {
             self.assigned.clear();
-            self.revoke(ledger);
+            self.revoke(model);
         }
-        let (topics, owned) = (self.topics.clone(), list(&self.owned));
+        let topics = self.topics.clone();
         let version = if instance_id.is_some() { 9 } else { self.classic.version };
         let request = JoinGroupRequest {
             session_timeout_ms: SESSION.as_millis() as i32,
             rebalance_timeout_ms: REBALANCE.as_millis() as i32,
             member_id,
             instance_id,
-            ..join_of(GROUP, &Subscription { topics, owned, ..Default::default() })
+            ..join_of(
+                GROUP,
+                &Subscription { topics, owned: list(&self.owned), ..Default::default() },
+            )
         };
         Request::Join(request, version)
     }
 
     pub fn leave(&self) -> Request {
-        let (member_id, instance_id) = (self.id.clone(), self.instance_id.clone());
-        Request::Leave(LeavingMember { member_id, instance_id, reason: None })
+        let instance_id = self.instance_id.clone();
+        Request::Leave(LeavingMember { member_id: self.id.clone(), instance_id, reason: None })
     }
 
-    pub fn hear_classic(
+    pub fn on_classic_response(
         &mut self,
         response: Response,
         sent_at: Duration,
         now: Duration,
-        ledger: &mut Ledger,
+        model: &mut Model,
     ) {
         let was_heartbeat = std::mem::take(&mut self.classic.awaits_heartbeat);
         let error = match response {
             Response::Join(joined) if !joined.error.is_error() => {
-                (self.id, self.epoch) = (joined.member_id.clone(), joined.generation);
+                self.id = joined.member_id.clone();
+                self.epoch = joined.generation;
                 return self.classic.joined = Some(joined);
             }
             Response::Join(refusal) if refusal.error == ErrorCode::MEMBER_ID_REQUIRED => {
@@ -113,7 +97,7 @@ impl Member {
                 let given = Assignment::decode(&synced.assignment).unwrap_or_default();
                 let given = flatten(given.topics);
                 if self.renew_lease(sent_at, now) {
-                    self.take(&given, ledger);
+                    self.take(&given, model);
                 }
                 self.classic.must_join |= self.owned != given;
                 self.assigned = given;
@@ -131,29 +115,31 @@ impl Member {
         };
         match error {
             ErrorCode::REBALANCE_IN_PROGRESS => self.classic.must_join = true,
-            ErrorCode::ILLEGAL_GENERATION => self.start_over(ledger),
+            ErrorCode::ILLEGAL_GENERATION => self.start_over(model),
             ErrorCode::UNKNOWN_MEMBER_ID | ErrorCode::FENCED_INSTANCE_ID => {
                 self.id.clear();
-                self.start_over(ledger);
+                self.start_over(model);
             }
             _ => panic!("a classic member was told {error}"),
         }
     }
 }
 
-/// Deals each topic out in turn, but holds back what another member still owns, and tells if so.
-fn assign(members: &[JoinedMember], ledger: &Ledger) -> (Vec<MemberAssignment>, bool) {
-    let subscriptions = members.iter().map(|it| Subscription::decode(&it.metadata).unwrap());
+/// Deals each topic's partitions out in turn, but holds back those that another member still owns.
+/// The `bool` is true if nothing was held back.
+fn assign(members: &[JoinedMember], model: &Model) -> (Vec<MemberAssignment>, bool) {
+    let subscriptions = members.iter().map(|one| Subscription::decode(&one.metadata).unwrap());
     let (topics, owned): (Vec<_>, Vec<_>) =
-        subscriptions.map(|it| (it.topics, flatten(it.owned))).unzip();
-    let (mut shares, mut is_whole) = (vec![BTreeSet::new(); members.len()], true);
-    for topic in ledger.topics.keys() {
+        subscriptions.map(|one| (one.topics, flatten(one.owned))).unzip();
+    let mut shares = vec![BTreeSet::new(); members.len()];
+    let mut is_whole = true;
+    for topic in model.topics.keys() {
         let readers = (0..members.len()).filter(|&at| topics[at].contains(topic));
-        for (partition, reader) in ledger.partitions(topic).zip(readers.cycle()) {
-            match (0..).zip(&owned).any(|(at, it)| at != reader && it.contains(&partition)) {
-                true => is_whole = false,
-                false => drop(shares[reader].insert(partition)),
-            }
+        for (partition, reader) in model.partitions(topic).zip(readers.cycle()) {
+            let is_free =
+                (0..).zip(&owned).all(|(at, set)| at == reader || !set.contains(&partition));
+            shares[reader].extend(is_free.then_some(partition));
+            is_whole &= is_free;
         }
     }
     let assignments = members.iter().zip(shares).map(|(member, share)| MemberAssignment {
@@ -172,8 +158,6 @@ fn list(partitions: &BTreeSet<Partition>) -> Vec<TopicPartitions> {
 }
 
 fn flatten(topics: Vec<TopicPartitions>) -> BTreeSet<Partition> {
-    topics
-        .iter()
-        .flat_map(|it| it.partitions.iter().map(|&index| (it.name.clone(), index)))
-        .collect()
+    let named = topics.iter().map(|topic| (&topic.name, &topic.partitions));
+    named.flat_map(|(name, indexes)| indexes.iter().map(|&index| (name.clone(), index))).collect()
 }

@@ -1,5 +1,5 @@
-//! The network between a seat and the broker. Any message may be lost or late, and a request may
-//! arrive long after its sender has given up on it. Like TCP, it keeps one seat's requests in
+//! The network between a client and the broker. Any message may be lost or late, and a request may
+//! arrive long after its sender has given up on it. Like TCP, it keeps one client's requests in
 //! order: neither protocol can tell an overtaken "I own nothing" from a fresh one.
 
 use std::collections::VecDeque;
@@ -11,12 +11,13 @@ use futures_util::future::LocalBoxFuture;
 use tokio::sync::oneshot;
 
 use super::{GROUP, SESSION};
-use crate::coordinator::tests::rig::Rig;
-use crate::coordinator::{Client, Committer, CoordinatorContext, Groups, Heartbeat, Join, Reply};
+use crate::coordinator::group::{Heartbeat, Join};
+use crate::coordinator::tests::rig::*;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::classic_group::*;
 use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
 use crate::kafka::protocol::messages::consumer_group::*;
+use crate::security::Principal;
 
 #[derive(Debug)]
 pub enum Request {
@@ -24,7 +25,7 @@ pub enum Request {
     Sync(SyncGroupRequest),
     Heartbeat(HeartbeatRequest),
     Leave(LeavingMember),
-    Beat(ConsumerGroupHeartbeatRequest),
+    ConsumerHeartbeat(ConsumerGroupHeartbeatRequest),
     Commit(OffsetCommitRequest),
 }
 
@@ -33,15 +34,15 @@ pub enum Response {
     Join(JoinGroupResponse),
     Sync(SyncGroupResponse),
     Heartbeat(ErrorCode),
-    Beat(ConsumerGroupHeartbeatResponse),
-    /// With the request, if it was accepted.
+    ConsumerHeartbeat(ConsumerGroupHeartbeatResponse),
+    /// This holds the request, if it was accepted.
     Commit(Option<OffsetCommitRequest>),
     Failed,
 }
 
 type Awaited = LocalBoxFuture<'static, Response>;
 
-/// Only the answer to the latest request is heard.
+/// One client's connection. Only the response to its latest request reaches it.
 #[derive(Default)]
 pub struct Link {
     outgoing: VecDeque<Request>,
@@ -54,7 +55,9 @@ pub struct Link {
 
 impl Link {
     pub fn send(&mut self, request: Request) {
-        (self.awaited, self.incoming, self.arrived) = (None, None, None);
+        self.awaited = None;
+        self.incoming = None;
+        self.arrived = None;
         self.outgoing.push_back(request);
     }
 
@@ -66,17 +69,19 @@ impl Link {
         self.cut_until = time;
     }
 
-    /// Moves one message one hop. It is sure to arrive unless there is a `storm`.
-    pub fn carry(&mut self, rig: &mut Rig, storm: Option<&mut Rng>) {
+    /// Moves one message one hop. It is sure to arrive unless `faults` is given, or the link is
+    /// cut.
+    pub fn carry(&mut self, rig: &mut Rig, faults: Option<&mut Rng>) {
         let now = rig.world.elapsed;
         if let Some(response) = self.awaited.as_mut().and_then(FutureExt::now_or_never) {
-            (self.awaited, self.incoming) = (None, Some(response));
+            self.awaited = None;
+            self.incoming = Some(response);
         }
         if now < self.stalled_until || (self.outgoing.is_empty() && self.incoming.is_none()) {
             return;
         }
         let mut is_lost = now < self.cut_until;
-        if let Some(rng) = storm {
+        if let Some(rng) = faults {
             match rng.u32(..100) {
                 0 => return self.stalled_until = now + SESSION.mul_f64(rng.f64() * 1.5),
                 1..10 => return self.stalled_until = now + SESSION.mul_f64(rng.f64() / 10.0),
@@ -86,7 +91,7 @@ impl Link {
         }
         match self.outgoing.pop_front() {
             Some(request) if !is_lost => {
-                let awaited = rig.start(|groups, scene| deliver(groups, scene, request));
+                let awaited = rig.start(|groups, cx| deliver(groups, cx, request));
                 self.awaited = self.outgoing.is_empty().then_some(awaited);
             }
             Some(_) => {}
@@ -95,7 +100,7 @@ impl Link {
     }
 }
 
-fn deliver(groups: &mut Groups, scene: CoordinatorContext<'_>, request: Request) -> Awaited {
+fn deliver(groups: &mut Groups, cx: CoordinatorContext<'_>, request: Request) -> Awaited {
     fn later<T: 'static>(wrap: fn(T) -> Response, start: impl FnOnce(Reply<T>)) -> Awaited {
         let (reply, answer) = oneshot::channel();
         start(reply);
@@ -105,28 +110,23 @@ fn deliver(groups: &mut Groups, scene: CoordinatorContext<'_>, request: Request)
     let response = match request {
         Request::Join(request, version) => {
             let join = Join { request, version, client };
-            return later(Response::Join, |reply| groups.join(scene, join, reply));
+            return later(Response::Join, |reply| groups.join_group(cx, join, reply));
         }
         Request::Sync(request) => {
-            return later(Response::Sync, |reply| groups.sync(scene, request, reply));
+            return later(Response::Sync, |reply| groups.sync_group(cx, &request, reply));
         }
-        Request::Heartbeat(request) => Response::Heartbeat(groups.heartbeat(scene, &request)),
-        Request::Leave(leaver) => Response::Heartbeat(groups.leave(scene, GROUP, &[leaver])[0]),
-        Request::Beat(request) => Response::Beat(groups.consumer_heartbeat(
-            scene,
-            &Heartbeat {
-                request,
-                version: 1,
-                client,
-                viewer: crate::coordinator::tests::rig::anyone(),
-            },
-        )),
+        Request::Heartbeat(request) => Response::Heartbeat(groups.heartbeat(cx, &request)),
+        Request::Leave(leaver) => Response::Heartbeat(groups.leave_group(cx, GROUP, &[leaver])[0]),
+        Request::ConsumerHeartbeat(request) => {
+            let requester = requester(Principal::anonymous());
+            let beat = Heartbeat { request, version: 1, client, requester };
+            Response::ConsumerHeartbeat(groups.consumer_group_heartbeat(cx, &beat))
+        }
         Request::Commit(request) => {
-            let error = groups.commit(scene, request.clone(), 9, Committer(0)).topics[0].partitions
-                [0]
-            .error;
+            let topics = groups.offset_commit(cx, request.clone(), 9, Committer(0));
+            let error = topics[0].partitions[0].error;
             Response::Commit((!error.is_error()).then_some(request))
         }
     };
-    later(|it| it, |reply| groups.outbox.reply(reply, response))
+    later(|response| response, |reply| groups.outbox().reply(reply, response))
 }

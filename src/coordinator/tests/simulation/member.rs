@@ -5,30 +5,34 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::ledger::{Ledger, Partition};
 use super::link::{Link, Request, Response};
+use super::model::{Model, Partition};
 use super::{GROUP, HEARTBEAT, REBALANCE, SESSION, TOPICS, classic, consumer, topic_name};
 use crate::coordinator::tests::rig::commit_of;
 use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Style {
+/// The first two speak the classic protocol.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum ClientKind {
+    #[default]
     Eager,
     Cooperative,
     Consumer,
 }
 
+#[derive(Default)]
 pub struct Member {
-    pub seat: usize,
-    pub style: Style,
+    pub client: usize,
+    pub kind: ClientKind,
     pub id: String,
     pub instance_id: Option<String>,
     pub epoch: i32,
     pub topics: Vec<String>,
     pub assigned: BTreeSet<Partition>,
-    /// It takes a while to give up what is no longer assigned.
+    /// What it is reading. It takes a while to give up what is no longer assigned.
     pub owned: BTreeSet<Partition>,
-    /// It stops reading then, as the coordinator may have given up on it.
+    /// When it stops reading unless it hears from the coordinator, which may by then have removed
+    /// it.
     lease_ends: Duration,
     /// When the request in progress was sent, and when it will be given up.
     call: Option<(Duration, Duration)>,
@@ -38,22 +42,15 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(seat: usize, style: Style, rng: &mut Rng) -> Self {
+    pub fn new(client: usize, kind: ClientKind, rng: &mut Rng) -> Self {
         let mut member = Self {
-            seat,
-            style,
-            id: if style == Style::Consumer { rng.u32(..).to_string() } else { String::new() },
-            instance_id: seat.is_multiple_of(3).then(|| format!("seat-{seat}")),
-            epoch: 0,
-            topics: Vec::new(),
-            assigned: BTreeSet::new(),
-            owned: BTreeSet::new(),
-            lease_ends: Duration::ZERO,
-            call: None,
-            next_at: Duration::ZERO,
-            classic: classic::State::new(rng),
-            consumer: consumer::State::default(),
+            client,
+            kind,
+            id: if kind == ClientKind::Consumer { rng.u32(..).to_string() } else { String::new() },
+            instance_id: client.is_multiple_of(3).then(|| format!("client-{client}")),
+            ..Self::default()
         };
+        member.classic.version = if rng.bool() { 9 } else { 3 };
         member.resubscribe(rng);
         member
     }
@@ -64,42 +61,48 @@ impl Member {
         self.classic.must_join = true;
     }
 
-    pub fn check_lease(&mut self, now: Duration, ledger: &mut Ledger) {
+    pub fn check_lease(&mut self, now: Duration, model: &mut Model) {
         if now >= self.lease_ends && !self.owned.is_empty() {
-            self.start_over(ledger);
+            self.start_over(model);
         }
     }
 
-    pub fn start_over(&mut self, ledger: &mut Ledger) {
+    pub fn start_over(&mut self, model: &mut Model) {
         self.assigned.clear();
-        self.revoke(ledger);
-        (self.classic.must_join, self.consumer.is_in_step) = (true, false);
+        self.revoke(model);
+        self.classic.must_join = true;
+        self.consumer.is_in_step = false;
     }
 
-    pub fn stop(mut self, link: Option<&mut Link>, ledger: &mut Ledger) {
-        self.start_over(ledger);
+    pub fn stop(mut self, link: Option<&mut Link>, model: &mut Model) {
+        self.start_over(model);
         if let Some(link) = link {
-            link.send(if self.style == Style::Consumer { self.last_beat() } else { self.leave() });
+            link.send(if self.kind == ClientKind::Consumer {
+                self.leave_heartbeat()
+            } else {
+                self.leave()
+            });
         }
     }
 
-    pub fn act(&mut self, now: Duration, link: &mut Link, ledger: &mut Ledger, rng: &mut Rng) {
+    pub fn act(&mut self, now: Duration, link: &mut Link, model: &mut Model, rng: &mut Rng) {
         if let Some((sent_at, gives_up_at)) = self.call {
             let timeout = (now >= gives_up_at).then_some(Response::Failed);
             let Some(response) = link.receive().or(timeout) else { return };
             self.call = None;
             match response {
-                Response::Commit(accepted) => accepted.into_iter().for_each(|it| note(it, ledger)),
-                _ if self.style == Style::Consumer => {
-                    self.hear_beat(response, sent_at, now, ledger)
+                Response::Commit(Some(accepted)) => acknowledge(accepted, model),
+                Response::Commit(None) => {}
+                _ if self.kind == ClientKind::Consumer => {
+                    self.on_consumer_response(response, sent_at, now, model)
                 }
-                _ => self.hear_classic(response, sent_at, now, ledger),
+                _ => self.on_classic_response(response, sent_at, now, model),
             }
         }
-        let request = match self.style {
-            _ if now < self.next_at => self.commit(ledger, rng),
-            Style::Consumer => Some(self.beat(ledger, rng)),
-            Style::Eager | Style::Cooperative => Some(self.classic_request(ledger)),
+        let request = match self.kind {
+            _ if now < self.next_at => self.commit(model, rng),
+            ClientKind::Consumer => Some(self.heartbeat(model, rng)),
+            ClientKind::Eager | ClientKind::Cooperative => Some(self.classic_request(model)),
         };
         if let Some(request) = request {
             let waits = matches!(request, Request::Join(..) | Request::Sync(_));
@@ -108,38 +111,34 @@ impl Member {
         }
     }
 
-    /// The coordinator heard from it after `sent_at`. Tells if that is recent enough to read.
+    /// Notes that the coordinator heard from it after `sent_at`. Returns whether that is recent
+    /// enough to read.
     pub fn renew_lease(&mut self, sent_at: Duration, now: Duration) -> bool {
         self.lease_ends = sent_at + SESSION;
         now < self.lease_ends
     }
 
-    pub fn revoke(&mut self, ledger: &mut Ledger) {
-        self.owned
-            .extract_if(.., |it| !self.assigned.contains(it))
-            .for_each(|it| ledger.release(&it));
+    pub fn revoke(&mut self, model: &mut Model) {
+        let revoked = self.owned.extract_if(.., |partition| !self.assigned.contains(partition));
+        revoked.for_each(|partition| model.release(&partition));
     }
 
-    pub fn take(&mut self, given: &BTreeSet<Partition>, ledger: &mut Ledger) {
-        given.difference(&self.owned).for_each(|it| ledger.take(self.seat, it));
+    pub fn take(&mut self, given: &BTreeSet<Partition>, model: &mut Model) {
+        given.difference(&self.owned).for_each(|partition| model.take(self.client, partition));
         self.owned.extend(given.iter().cloned());
     }
 
-    fn commit(&self, ledger: &mut Ledger, rng: &mut Rng) -> Option<Request> {
+    fn commit(&self, model: &mut Model, rng: &mut Rng) -> Option<Request> {
         let (topic, index) = rng.choice(&self.owned).filter(|_| rng.u8(..10) == 0)?;
-        let commit = commit_of(GROUP, topic, *index, ledger.next_offset());
-        let (member_id, instance_id) = (self.id.clone(), self.instance_id.clone());
-        let member_epoch = self.epoch;
-        Some(Request::Commit(OffsetCommitRequest {
-            member_id,
-            instance_id,
-            member_epoch,
-            ..commit
-        }))
+        let mut commit = commit_of(GROUP, topic, *index, model.next_offset());
+        commit.member_id = self.id.clone();
+        commit.instance_id = self.instance_id.clone();
+        commit.member_epoch = self.epoch;
+        Some(Request::Commit(commit))
     }
 }
 
-fn note(mut accepted: OffsetCommitRequest, ledger: &mut Ledger) {
+fn acknowledge(mut accepted: OffsetCommitRequest, model: &mut Model) {
     let topic = accepted.topics.remove(0);
-    ledger.acknowledge((topic.name, topic.partitions[0].index), topic.partitions[0].offset.0);
+    model.acknowledge((topic.name, topic.partitions[0].index), topic.partitions[0].offset.0);
 }

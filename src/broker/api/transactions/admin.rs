@@ -1,0 +1,148 @@
+//! The requests of operators' tools: ListTransactions, DescribeTransactions, DescribeProducers and
+//! WriteTxnMarkers.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::base::{Offset, PartitionId};
+use crate::broker::api::Context;
+use crate::broker::api::coordinator_router::{ask_all, ask_each};
+use crate::broker::api::scatter::{Place, Scatter, gather, owned, route};
+use crate::broker::shard::Shard;
+use crate::coordinator::Transactions;
+use crate::coordinator::transaction::{Filter, TxnPartition};
+use crate::kafka::format::transaction::{Decision, Identity, Marker};
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::commits::{PartitionError, TopicErrors};
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::messages::transactions::*;
+use crate::storage::ProducerState;
+
+pub async fn list_transactions(
+    cx: Rc<Context>,
+    request: ListTransactionsRequest,
+) -> ListTransactionsResponse {
+    let _permit = cx.shard.transactions.admit_query(&cx.shard.memory).await;
+    let listed = async {
+        let filter = Arc::new(Filter::new(request)?);
+        let unknown_states = filter.unknown_states();
+        let transactions =
+            ask_all(&cx, move |owner: &mut Transactions, cx| owner.list(cx, &filter)).await?;
+        Ok(ListTransactionsResponse { unknown_states, transactions, ..Default::default() })
+    };
+    listed.await.unwrap_or_else(|error| ListTransactionsResponse { error, ..Default::default() })
+}
+
+pub async fn describe_transactions(
+    cx: Rc<Context>,
+    request: DescribeTransactionsRequest,
+) -> DescribeTransactionsResponse {
+    let _permit = cx.shard.transactions.admit_query(&cx.shard.memory).await;
+    let pending = ask_each(&cx, request.ids, String::clone, |owner: &mut Transactions, _, id| {
+        owner.describe(&id).ok_or(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND)
+    });
+    let mut transactions = Vec::new();
+    for (id, pending) in pending.await {
+        let answer = pending.answer().await.flatten();
+        let answer = if id.is_empty() { Err(ErrorCode::INVALID_REQUEST) } else { answer };
+        let refuse = |error| DescribedTransaction { id, error, ..Default::default() };
+        transactions.push(answer.unwrap_or_else(refuse));
+    }
+    DescribeTransactionsResponse { transactions, throttle_time_ms: 0 }
+}
+
+/// A partition is answered once, however often it is named.
+pub async fn describe_producers(
+    cx: Rc<Context>,
+    request: DescribeProducersRequest,
+) -> DescribeProducersResponse {
+    let _permit = cx.shard.transactions.admit_query(&cx.shard.memory).await;
+    let catalog = cx.shard.catalog();
+    let mut seen = BTreeSet::new();
+    let mut topics = Vec::new();
+    let mut queries = Scatter::new();
+    for TopicPartitions { name, partitions } in request.topics {
+        let mut answers = Vec::new();
+        for index in partitions {
+            let place = Place { topic: topics.len(), partition: answers.len() };
+            let mut answer = PartitionProducers { index, ..Default::default() };
+            match route(&cx.shard, catalog.topic(&name), index, -1) {
+                Ok(route) if !seen.insert(route.id) => continue,
+                Ok(route) => queries.push(route.owner, place, route.id),
+                Err(error) => answer.error = error,
+            }
+            answers.push(answer);
+        }
+        topics.push(TopicProducers { name, partitions: answers });
+    }
+    let look_up = async |shard: &Shard, ids: Vec<_>| {
+        ids.into_iter().map(|id| producers_of(shard, id)).collect()
+    };
+    for (place, found) in gather(&cx.shard, &queries.0, look_up).await {
+        let answer = &mut topics[place.topic].partitions[place.partition];
+        match found {
+            Ok(producers) => answer.producers = producers,
+            Err(error) => answer.error = error,
+        }
+    }
+    DescribeProducersResponse { topics, throttle_time_ms: 0 }
+}
+
+fn producers_of(shard: &Shard, id: PartitionId) -> Result<Vec<DescribedProducer>, ErrorCode> {
+    let partition = owned(shard, id)?;
+    partition.bounds().map_err(|error| ErrorCode::from(&error))?;
+    let describe = |state: ProducerState| DescribedProducer {
+        id: state.producer.id,
+        epoch: state.producer.epoch.into(),
+        last_sequence: state.last_sequence.unwrap_or(-1),
+        last_timestamp: state.last_append,
+        coordinator_epoch: state.coordinator_epoch.unwrap_or(-1),
+        open_from: state.open_from.unwrap_or(Offset(-1)),
+    };
+    Ok(partition.producers().into_iter().map(describe).collect())
+}
+
+/// Lets an operator end a transaction that no coordinator knows of, such as one that a repair has
+/// left.
+pub async fn write_txn_markers(
+    cx: &Context,
+    request: WriteTxnMarkersRequest,
+) -> WriteTxnMarkersResponse {
+    let mut markers = Vec::new();
+    for asked in request.markers {
+        let MarkerToWrite { producer_id, coordinator_epoch, .. } = asked;
+        let producer = Identity { id: producer_id, epoch: asked.producer_epoch };
+        let decision = Decision::commit_if(asked.is_committed);
+        let marker = Marker { producer, decision, coordinator_epoch };
+        let mut topics =
+            TopicErrors::for_each(asked.topics, |_, _| ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+        for TopicErrors { name, partitions } in &mut topics {
+            for PartitionError { index, error } in partitions {
+                let Some(found) = TxnPartition::find(&cx.shard.catalog(), name, *index) else {
+                    continue;
+                };
+                let ending = async move |shard| end_by_hand(shard, marker, found).await;
+                let ended = cx.shard.ask(cx.shard.owner(found.slot), ending).await;
+                *error = ended.unwrap_or(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+                if !error.is_error() {
+                    let what = format!("producer {producer_id}'s transaction in {name}-{index}");
+                    tracing::warn!("{} ended {what} by hand: {decision:?}", cx.peer);
+                }
+            }
+        }
+        markers.push(WrittenMarker { producer_id, topics });
+    }
+    WriteTxnMarkersResponse { markers }
+}
+
+/// Writes the marker if the partition has an open transaction of that producer and epoch.
+async fn end_by_hand(owner: Rc<Shard>, marker: Marker, target: TxnPartition) -> ErrorCode {
+    let partition = owner.store.partition(target.id);
+    match partition.and_then(|partition| partition.open_transaction(marker.producer.id)) {
+        None => ErrorCode::INVALID_TXN_STATE,
+        Some((epoch, _)) if epoch != marker.producer.epoch => ErrorCode::INVALID_PRODUCER_EPOCH,
+        Some(_) if owner.write_markers(marker, &[target]).await.is_empty() => ErrorCode::NONE,
+        Some(_) => ErrorCode::KAFKA_STORAGE_ERROR,
+    }
+}

@@ -1,0 +1,143 @@
+//! Verifies with the coordinator that a producer's writes are in its transaction (KIP-890).
+//!
+//! A connection asks before its first batch for each partition and epoch. The coordinator then
+//! gives the partition a [`TransactionGrant`](crate::storage::TransactionGrant), which lasts until
+//! the marker. Later batches go straight to the partition, which checks them against the grant.
+
+use rustc_hash::FxHashSet;
+
+use crate::base::PartitionId;
+use crate::base::memory::Charge;
+use crate::broker::api::Context;
+use crate::broker::api::coordinator_router::CoordinatorRouter;
+use crate::broker::api::scatter::{Place, Route};
+use crate::broker::shard::{TxnMessage, TxnResponse};
+use crate::coordinator::transaction::{AddPartitions, Protocol};
+use crate::kafka::format::batch::Batch;
+use crate::kafka::format::transaction::Identity;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::messages::produce::ProducedTopic;
+
+/// The memory of one verified partition, with its share of the table's spare capacity.
+const PARTITION_BYTES: usize = 48;
+
+/// A request that writes in a transaction, with its version.
+#[derive(Clone, Copy)]
+pub enum Writer {
+    Produce(i16),
+    Commit(i16),
+}
+
+impl Writer {
+    pub fn protocol(self) -> Protocol {
+        let is_v2 = matches!(self, Self::Produce(12..) | Self::Commit(5..));
+        if is_v2 { Protocol::V2 } else { Protocol::V1 }
+    }
+
+    /// Translates an error into one that a client of this request and version knows what to do
+    /// with.
+    pub fn code_for(self, error: ErrorCode) -> ErrorCode {
+        use ErrorCode as Code;
+        match (error, self) {
+            (Code::PRODUCER_FENCED, _) => Code::INVALID_PRODUCER_EPOCH,
+            (Code::KAFKA_STORAGE_ERROR, Self::Produce(..4)) => Code::NOT_LEADER_OR_FOLLOWER,
+            // There is no topic for transactional ids yet, so none has been given a producer id.
+            (Code::NOT_COORDINATOR, _) => Code::INVALID_PRODUCER_ID_MAPPING,
+            (Code::TRANSACTION_ABORTABLE, Self::Produce(..11) | Self::Commit(..4)) => {
+                Code::INVALID_TXN_STATE
+            }
+            (Code::CONCURRENT_TRANSACTIONS, Self::Commit(..5)) => {
+                Code::COORDINATOR_LOAD_IN_PROGRESS
+            }
+            (Code::CONCURRENT_TRANSACTIONS, Self::Produce(..12))
+            | (Code::COORDINATOR_NOT_AVAILABLE, Self::Produce(_)) => Code::NOT_ENOUGH_REPLICAS,
+            _ => error,
+        }
+    }
+}
+
+/// One transactional batch of a Produce request.
+pub struct Write {
+    pub place: Place,
+    pub route: Route,
+    pub batch: Batch,
+}
+
+/// The partitions that have been verified for a connection's producer at its present epoch. From
+/// then on, each of them knows by itself whether it is in the transaction.
+pub struct Admitted {
+    producer: Identity,
+    partitions: FxHashSet<PartitionId>,
+    charge: Charge,
+}
+
+/// Asks the coordinator to add or verify partitions, and returns once they take the producer's batches.
+/// With `offsets`, it returns once those are stored, with an error code for each.
+pub async fn add_partitions(
+    cx: &Context,
+    request: AddPartitions,
+    offsets: Option<OffsetCommitRequest>,
+) -> TxnResponse {
+    let router = CoordinatorRouter::for_transaction(cx, &request.id);
+    router.send(|coordinator| TxnMessage::AddPartitions { coordinator, request, offsets }).await
+}
+
+/// Makes sure that the partitions of a Produce request's transactional batches are in the transaction.
+/// `writes` must not be empty, and `topics` are those of the request.
+pub async fn admit_writes(
+    cx: &Context,
+    (id, version): (Option<String>, i16),
+    topics: &[ProducedTopic],
+    writes: &[Write],
+) -> Result<(), ErrorCode> {
+    let id = id.ok_or(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED)?;
+    let producer = writes[0].batch.header.producer.identity();
+    if writes.iter().any(|write| write.batch.header.producer.identity() != producer) {
+        return Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
+    }
+    let is_new = |write: &&Write| match &*cx.admitted.borrow() {
+        Some(known) => known.producer != producer || !known.partitions.contains(&write.route.id),
+        None => true,
+    };
+    let new: Vec<_> = writes.iter().filter(is_new).collect();
+    if new.is_empty() {
+        return Ok(());
+    }
+    let named = new.chunk_by(|a, b| a.place.topic == b.place.topic).map(|run| TopicPartitions {
+        name: topics[run[0].place.topic].name.clone(),
+        partitions: run.iter().map(|write| write.route.id.index).collect(),
+    });
+    let writer = Writer::Produce(version);
+    let protocol = writer.protocol();
+    let verify_only = protocol == Protocol::V1;
+    let request = AddPartitions { id, producer, topics: named.collect(), protocol, verify_only };
+    let Err(error) = add_partitions(cx, request, None).await else {
+        remember(cx, producer, new.iter().map(|write| write.route.id));
+        return Ok(());
+    };
+    // The producer will send these batches again, and its later ones must not overtake them. Under V2
+    // they cannot, since a first batch must have sequence 0.
+    if protocol == Protocol::V1 && writer.code_for(error).is_retriable() {
+        for Write { route, batch, .. } in writes {
+            let message = TxnMessage::AwaitRetry { partition: route.id, header: batch.header };
+            let _response = cx.shard.send_message(route.owner, message).await;
+        }
+    }
+    Err(writer.code_for(error))
+}
+
+/// Notes that the partitions are verified. If there is no memory for that, they are verified again.
+fn remember(cx: &Context, producer: Identity, partitions: impl Iterator<Item = PartitionId>) {
+    let budget = &cx.shard.memory.sessions;
+    let mut verified = cx.admitted.borrow_mut();
+    verified.take_if(|known| known.producer != producer);
+    let fresh =
+        || Admitted { producer, partitions: FxHashSet::default(), charge: budget.charge(0) };
+    let verified = verified.get_or_insert_with(fresh);
+    for id in partitions.take_while(|_| budget.has_room()) {
+        verified.partitions.insert(id);
+        verified.charge.grow(PARTITION_BYTES);
+    }
+}

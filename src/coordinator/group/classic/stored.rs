@@ -1,0 +1,103 @@
+//! Writes a classic group to its one record, and builds a group from such a record.
+
+use super::{ClassicGroup, Member, State};
+use crate::coordinator::group::{context::GroupContext, member::Client};
+use crate::kafka::protocol::Versioned;
+use crate::kafka::protocol::group_records::*;
+use crate::kafka::protocol::messages::classic_group::{CONSUMER_PROTOCOL, Protocol};
+
+impl ClassicGroup {
+    /// Every member gets a new session, so that none loses its place by a restart.
+    pub fn restore(cx: &mut GroupContext<'_>, value: ClassicGroupValue) -> Self {
+        let name = value.protocol.clone().unwrap_or_default();
+        let members = value.members.into_iter().map(|stored| {
+            let protocol = Protocol { name: name.clone(), metadata: stored.metadata.clone() };
+            Member::restore(cx, stored, vec![protocol])
+        });
+        let mut group = Self {
+            members: members.collect(),
+            state_since: value.state_since,
+            generation: value.generation,
+            protocol_type: value.protocol_type,
+            protocol: value.protocol,
+            leader: value.leader,
+            ..Self::default()
+        };
+        group.resume(cx);
+        group
+    }
+
+    /// Takes over the classic members of a consumer group. It has no leader, and so it rebalances.
+    pub fn downgraded(
+        cx: &mut GroupContext<'_>,
+        generation: i32,
+        members: Vec<(ClassicMemberValue, Vec<Protocol>)>,
+    ) -> Self {
+        let mut group =
+            Self { generation, protocol_type: CONSUMER_PROTOCOL.into(), ..Self::default() };
+        let members = members.into_iter().map(|(value, offer)| Member::restore(cx, value, offer));
+        group.members = members.collect();
+        group.protocol = group.elect_protocol();
+        group.resume(cx);
+        group.store(cx);
+        group
+    }
+
+    /// Sets the state of a group that has just been built. Nothing is asserted of a stored group.
+    fn resume(&mut self, cx: &mut GroupContext<'_>) {
+        if !self.members.is_empty() {
+            self.state = State::Stable;
+            if self.leader.is_none() {
+                self.prepare_rebalance(cx);
+            }
+        }
+    }
+
+    pub(super) fn store(&self, cx: &mut GroupContext<'_>) {
+        let members = self.members.iter().map(|(id, member)| ClassicMemberValue {
+            member_id: id.clone(),
+            instance_id: member.instance_id.clone(),
+            client_id: member.client.id.clone(),
+            client_host: member.client.host.clone(),
+            rebalance_timeout_ms: member.rebalance_timeout_ms,
+            session_timeout_ms: member.session_timeout_ms,
+            metadata: member.metadata(self.protocol.as_deref()),
+            assignment: member.assignment.clone(),
+        });
+        let value = ClassicGroupValue {
+            protocol_type: self.protocol_type.clone(),
+            generation: self.generation,
+            protocol: self.protocol.clone(),
+            leader: self.leader.clone(),
+            state_since: self.state_since,
+            members: members.collect(),
+        };
+        cx.store(kind::CLASSIC_GROUP, "", Some(value.encode(CLASSIC_GROUP_VERSION)));
+    }
+}
+
+impl Member {
+    /// Returns the member after its id.
+    fn restore(
+        cx: &mut GroupContext<'_>,
+        value: ClassicMemberValue,
+        protocols: Vec<Protocol>,
+    ) -> (String, Self) {
+        let ClassicMemberValue { session_timeout_ms, rebalance_timeout_ms: stored_ms, .. } = value;
+        let member = Self {
+            instance_id: value.instance_id,
+            client: Client { id: value.client_id, host: value.client_host },
+            session_timeout_ms,
+            // The oldest version of the record has no rebalance timeout.
+            rebalance_timeout_ms: if stored_ms < 0 { session_timeout_ms } else { stored_ms },
+            protocols,
+            assignment: value.assignment,
+            session_deadline: cx.deadline_ms(session_timeout_ms),
+            sync_deadline: None,
+            is_new: false,
+            awaiting_join: None,
+            awaiting_sync: None,
+        };
+        (value.member_id, member)
+    }
+}

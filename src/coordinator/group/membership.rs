@@ -1,0 +1,146 @@
+//! A group's members, under whichever protocol the group speaks. The events that add or remove
+//! members pass through here, since they can make the group change its protocol.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashSet;
+
+use super::Committer;
+use super::classic::ClassicGroup;
+use super::consumer::{ConsumerGroup, Heartbeat};
+use super::context::GroupContext;
+use super::member::{Join, join_refusal};
+use crate::catalog::Snapshot;
+use crate::coordinator::Reply;
+use crate::kafka::protocol::messages::{classic_group::*, consumer_group::*, groups::ListedGroup};
+use crate::kafka::protocol::{ErrorCode, Refusal};
+
+pub enum Membership {
+    /// A group that only keeps offsets is classic too, as in Kafka.
+    Classic(ClassicGroup),
+    Consumer(ConsumerGroup),
+}
+
+impl Default for Membership {
+    fn default() -> Self {
+        Self::Classic(ClassicGroup::default())
+    }
+}
+
+impl Membership {
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Classic(group) => group.members().len(),
+            Self::Consumer(group) => group.member_ids().len(),
+        }
+    }
+
+    pub fn consumer_ids(&self) -> FxHashSet<Committer> {
+        match self {
+            Self::Classic(group) => group.members().keys().map(Committer::member).collect(),
+            Self::Consumer(group) => group.member_ids().map(Committer::member).collect(),
+        }
+    }
+
+    pub fn footprint(&self, group_id: &str) -> usize {
+        match self {
+            Self::Classic(group) => group.footprint(),
+            Self::Consumer(group) => group.footprint(group_id),
+        }
+    }
+
+    pub fn listed(&self, group_id: &str) -> ListedGroup {
+        let (group_type, protocol_type, state) = match self {
+            Self::Classic(group) => ("classic", group.protocol_type(), group.state_name()),
+            Self::Consumer(group) => ("consumer", CONSUMER_PROTOCOL, group.state_name()),
+        };
+        let [group, group_type, protocol_type, state] =
+            [group_id, group_type, protocol_type, state].map(String::from);
+        ListedGroup { group, protocol_type, state, group_type }
+    }
+
+    pub fn join(
+        &mut self,
+        cx: &mut GroupContext<'_>,
+        mut join: Join,
+        reply: Reply<JoinGroupResponse>,
+    ) {
+        let member_id = join.request.member_id.clone();
+        let is_empty = self.count() == 0;
+        let response = match (join.validate(cx), &mut *self) {
+            (Err(error), _) => Err(error),
+            (Ok(()), Self::Classic(group)) => return group.join(cx, join, reply),
+            (Ok(()), Self::Consumer(group)) if !is_empty => group.classic_join(cx, join),
+            // An empty consumer group becomes classic, unless the join is refused.
+            (Ok(()), Self::Consumer(empty)) => {
+                let mut group = ClassicGroup::default();
+                group.join(cx, join, reply);
+                if !group.is_unused() {
+                    empty.store_tombstones(cx);
+                    *self = Self::Classic(group);
+                }
+                return;
+            }
+        };
+        self.downgrade_if_due(cx);
+        cx.outbox.reply(reply, response.unwrap_or_else(|error| join_refusal(error, &member_id)));
+    }
+
+    pub fn leave(&mut self, cx: &mut GroupContext<'_>, who: &[LeavingMember]) -> Vec<ErrorCode> {
+        let errors = match self {
+            Self::Classic(group) => group.leave(cx, who),
+            Self::Consumer(group) => group.classic_leave(cx, who),
+        };
+        self.downgrade_if_due(cx);
+        errors
+    }
+
+    pub fn consumer_heartbeat(
+        &mut self,
+        cx: &mut GroupContext<'_>,
+        beat: &Heartbeat,
+    ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+        beat.validate(&cx.config.groups)?;
+        let response = match self {
+            Self::Consumer(group) => group.heartbeat(cx, beat)?,
+            Self::Classic(_) if !beat.joins() => return Err(ErrorCode::GROUP_ID_NOT_FOUND.into()),
+            Self::Classic(old) => {
+                let (group, response) = ConsumerGroup::upgrade(cx, old, beat)?;
+                *self = Self::Consumer(group);
+                response
+            }
+        };
+        self.downgrade_if_due(cx);
+        Ok(response)
+    }
+
+    /// Acts on the deadlines that have passed, and asks to be woken for the next one.
+    pub fn expire(&mut self, cx: &mut GroupContext<'_>) {
+        match self {
+            Self::Classic(group) => group.expire(cx),
+            Self::Consumer(group) => group.expire(cx),
+        }
+        self.downgrade_if_due(cx);
+        cx.wake_by = match self {
+            Self::Classic(group) => group.next_deadline(),
+            Self::Consumer(group) => group.next_deadline(),
+        };
+    }
+
+    /// The topics that any member subscribes to, or `None` if a classic member's metadata is opaque.
+    pub fn subscribed_topics(&mut self, catalog: &Snapshot) -> Option<BTreeSet<String>> {
+        match self {
+            Self::Classic(group) => group.subscribed_topics(),
+            Self::Consumer(group) => Some(group.subscribed_topics(catalog)),
+        }
+    }
+
+    fn downgrade_if_due(&mut self, cx: &mut GroupContext<'_>) {
+        if cx.members_changed
+            && let Self::Consumer(group) = self
+            && let Some(classic) = group.downgrade(cx)
+        {
+            *self = Self::Classic(classic);
+        }
+    }
+}

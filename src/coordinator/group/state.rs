@@ -1,0 +1,160 @@
+//! One group, and the rules that need both its members and its offsets: who may commit, and which
+//! offsets may be deleted or have expired.
+
+use std::collections::BTreeMap;
+
+use super::context::GroupContext;
+use super::member::MemberRef;
+use super::membership::Membership;
+use super::offsets::{Offsets, ParsedCommit};
+use super::throughput::{Committer, MemberEpoch, ThroughputTracker};
+use crate::base::{PartitionId, Timestamp};
+use crate::catalog::Snapshot;
+use crate::coordinator::CoordinatorContext;
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::group_records::{CommitValue, kind};
+use crate::kafka::protocol::messages::{classic_group::*, commits::*, partitions::TopicPartitions};
+
+#[derive(Default)]
+pub struct Group {
+    pub members: Membership,
+    pub offsets: Offsets,
+    pub throughput: ThroughputTracker,
+}
+
+impl Group {
+    /// Whether the group has nothing left to be kept for.
+    pub fn is_unused(&self) -> bool {
+        match &self.members {
+            _ if !self.offsets.is_empty() => false,
+            Membership::Classic(group) => group.is_unused(),
+            Membership::Consumer(_) => self.members.count() == 0,
+        }
+    }
+
+    /// Stores the offsets of `commit` if the sender of `request` may commit for the group.
+    pub fn commit(
+        &mut self,
+        cx: &mut GroupContext<'_>,
+        request: &OffsetCommitRequest,
+        mut commit: ParsedCommit,
+    ) -> Vec<TopicErrors> {
+        let sender = MemberRef::new(&request.member_id, &request.instance_id, request.member_epoch);
+        let origin = commit.origin;
+        let is_transactional = origin.producer.is_some();
+        let allowed = match &mut self.members {
+            // The sender is a tool, or a consumer that picks its own partitions.
+            members if sender.epoch < 0 && members.count() == 0 => Ok(()),
+            // Older producers cannot say which member they act for.
+            _ if is_transactional && sender == MemberRef::new("", &None, -1) => Ok(()),
+            // A transaction's commit does not come from the member itself, so it renews no session.
+            Membership::Classic(group) if is_transactional => {
+                group.current_member(sender).map(drop)
+            }
+            Membership::Classic(group) => group.check_offset_commit(cx, sender),
+            Membership::Consumer(group) => group.check_offset_commit(sender, &commit),
+        };
+        if let Err(error) = allowed {
+            return commit.refuse(error);
+        }
+        let positions = std::mem::take(&mut commit.positions);
+        let topics = self.offsets.commit(cx, commit);
+        if topics.iter().flat_map(|topic| &topic.partitions).all(|one| !one.error.is_error()) {
+            let id =
+                if sender.epoch < 0 { origin.connection } else { Committer::member(sender.id) };
+            self.throughput.record(**cx, MemberEpoch { id, epoch: sender.epoch }, &positions);
+        }
+        topics
+    }
+
+    /// The consumer that has each partition.
+    pub fn owners(&self, catalog: &Snapshot) -> BTreeMap<PartitionId, Committer> {
+        let owned = match &self.members {
+            members if members.count() == 0 => {
+                return self.throughput.standalone_owners().collect();
+            }
+            Membership::Classic(group) => group.owned_partitions(catalog),
+            Membership::Consumer(group) => group.owned_partitions().collect(),
+        };
+        owned.into_iter().map(|(partition, id)| (partition, Committer::member(id))).collect()
+    }
+
+    /// OffsetDelete. As in Kafka, it spares the offsets of a topic that a member subscribes to.
+    pub fn delete_offsets(
+        &mut self,
+        cx: &mut GroupContext<'_>,
+        topics: Vec<TopicPartitions>,
+    ) -> Result<Vec<TopicErrors>, ErrorCode> {
+        if let Membership::Classic(group) = &self.members
+            && !group.members().is_empty()
+            && group.protocol_type() != CONSUMER_PROTOCOL
+        {
+            return Err(ErrorCode::NON_EMPTY_GROUP);
+        }
+        let subscribed = self.members.subscribed_topics(cx.catalog);
+        Ok(TopicErrors::for_each(topics, |name, index| {
+            if cx.catalog.topic(name).and_then(|topic| topic.partition(index)).is_none() {
+                ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+            } else if subscribed.as_ref().is_none_or(|topics| topics.contains(name)) {
+                ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC
+            } else {
+                self.offsets.delete(cx, name, index);
+                ErrorCode::NONE
+            }
+        }))
+    }
+
+    pub fn expire_offsets(&mut self, cx: &mut GroupContext<'_>) {
+        if let Some(has_expired) = self.expiry_rule(**cx) {
+            self.offsets.delete_where(cx, has_expired);
+        }
+        // A consumer group does not record when it became empty, so its offsets age from their commit.
+        // Unless they were renewed, the reader of a topic that has been idle for a week would lose them
+        // in any short stop.
+        if let Membership::Consumer(group) = &mut self.members
+            && group.member_ids().len() > 0
+        {
+            let subscribed = group.subscribed_topics(cx.catalog);
+            let expiry = cx.expiry;
+            let half_ms = cx.config.groups.retention_ms / 2;
+            self.offsets.renew_where(cx, |topic, commit| {
+                subscribed.contains(topic) && expiry.age_ms(commit.time) >= half_ms
+            });
+        }
+    }
+
+    pub fn count_expired(&mut self, cx: CoordinatorContext<'_>) -> usize {
+        self.expiry_rule(cx).map_or(0, |has_expired| self.offsets.count_where(has_expired))
+    }
+
+    /// A test of whether an offset in a topic has expired, or `None` if no offset can expire now.
+    /// `docs/groups.md` has the rules.
+    fn expiry_rule(
+        &mut self,
+        cx: CoordinatorContext<'_>,
+    ) -> Option<impl Fn(&str, &CommitValue) -> bool + use<>> {
+        if self.offsets.is_empty() || self.offsets.has_pending() {
+            return None;
+        }
+        let empty_since = match &self.members {
+            Membership::Classic(group) if !group.is_stable() => group.empty_since()?,
+            _ => Timestamp::NONE,
+        };
+        let subscribed = self.members.subscribed_topics(cx.catalog)?;
+        let retention_ms = cx.config.groups.retention_ms;
+        Some(move |topic: &str, commit: &CommitValue| match commit.expires {
+            _ if subscribed.contains(topic) => false,
+            Timestamp::NONE => cx.expiry.age_ms(commit.time.max(empty_since)) >= retention_ms,
+            expires => cx.expiry.has_reached(expires),
+        })
+    }
+
+    /// Deletes all of the group's records from the log.
+    pub fn store_tombstones(&mut self, cx: &mut GroupContext<'_>) {
+        self.offsets.delete_where(cx, |_, _| true);
+        match &self.members {
+            Membership::Classic(_) => cx.store(kind::CLASSIC_GROUP, "", None),
+            Membership::Consumer(group) => group.store_tombstones(cx),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Counting the records that are deleted before a group has committed them.
+
+use super::rig::*;
+use crate::kafka::format::transaction::{Decision, Identity, Marker};
+use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::commits::OffsetDeleteRequest;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
+
+/// The records of both partitions of `t` end at 1,000, and a marker follows. Group `g` is at 10 in each.
+fn rig() -> Rig {
+    let mut rig = GroupRig::new(&[]);
+    rig.world.create_topic("t", 2);
+    for partition in &rig.world.catalog.topic("t").unwrap().partitions {
+        partition.stats.records_end.set(1000);
+        partition.stats.high_watermark.set(1001);
+    }
+    (0..2).for_each(|index| commit(&mut rig, index, 10));
+    rig
+}
+
+fn commit(rig: &mut Rig, index: i32, offset: i64) {
+    assert_eq!(rig.commit(commit_of("g", "t", index, offset)), ErrorCode::NONE);
+}
+
+fn delete_before(rig: &Rig, index: usize, start: u64) {
+    let stats = &rig.world.catalog.topic("t").unwrap().partitions[index].stats;
+    stats.log_start.set(start);
+    stats.deleted_end.set(start.min(stats.records_end.get()));
+}
+
+fn lost(rig: &Rig) -> u64 {
+    let report = rig.coordinator.reports(None).next().unwrap();
+    let topic = rig.world.catalog.topic("t").unwrap();
+    let bounds = |index| topic.partition(index).unwrap().bounds();
+    let gaps = report.offsets.iter().map(|(_, index, offset)| Losses::gap(*offset, bounds(*index)));
+    report.losses.total("t", gaps.sum())
+}
+
+#[test]
+fn the_count_rises_when_the_logs_start_passes_the_group_and_no_commit_changes_it() {
+    let mut rig = rig();
+    delete_before(&rig, 0, 400);
+    for offset in [10, 200, 450, 300, -1, 0, 500] {
+        commit(&mut rig, 0, offset);
+        assert_eq!(lost(&rig), 390, "at {offset}");
+    }
+    delete_before(&rig, 0, 600);
+    delete_before(&rig, 1, 15);
+    assert_eq!(lost(&rig), 495);
+}
+
+#[test]
+fn records_that_were_committed_in_time_and_markers_are_no_loss() {
+    let mut rig = rig();
+    commit(&mut rig, 0, 1000);
+    delete_before(&rig, 0, 1001);
+    delete_before(&rig, 1, 10);
+    assert_eq!(lost(&rig), 0);
+}
+
+#[test]
+fn neither_a_transaction_nor_a_deleted_offset_hides_a_loss() {
+    let mut rig = rig();
+    (0..2).for_each(|index| delete_before(&rig, index, 110));
+    let producer = Identity { id: 7, epoch: 0 };
+    rig.run(|groups, cx| {
+        groups.txn_offset_commit(cx, commit_of("g", "t", 0, 500), producer);
+        let marker = Marker { producer, decision: Decision::Commit, coordinator_epoch: 0 };
+        groups.complete_transaction(cx, marker);
+        let topics = vec![TopicPartitions { name: "t".into(), partitions: vec![1] }];
+        groups.offset_delete(cx, OffsetDeleteRequest { group: "g".into(), topics }).unwrap();
+    });
+    assert_eq!(rig.committed("g"), [("t".into(), 0, 500)]);
+    assert_eq!(lost(&rig), 200);
+}

@@ -1,0 +1,125 @@
+//! A transactional id as it is stored in `__transaction_state`, and as DescribeTransactions shows
+//! it.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::state::{IdOrigin, Protocol, State, Transaction};
+use crate::kafka::format::transaction::Decision::{Abort, Commit};
+use crate::kafka::format::transaction::Identity;
+use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::messages::transactions::DescribedTransaction;
+use crate::kafka::protocol::transaction_records::*;
+use crate::kafka::protocol::{DecodeError, ErrorCode, Versioned, version_of};
+
+/// Kafka's names of the states, at the indexes by which they are stored. Kafka is in the last two
+/// only for a moment, and stores neither.
+const STATES: [(&str, Option<State>); 8] = [
+    ("Empty", Some(State::Empty)),
+    ("Ongoing", Some(State::Ongoing)),
+    ("PrepareCommit", Some(State::Prepare(Commit))),
+    ("PrepareAbort", Some(State::Prepare(Abort))),
+    ("CompleteCommit", Some(State::Complete(Commit))),
+    ("CompleteAbort", Some(State::Complete(Abort))),
+    ("Dead", None),
+    ("PrepareEpochFence", None),
+];
+
+pub fn is_state(name: &str) -> bool {
+    STATES.iter().any(|(known, _)| *known == name)
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        STATES[self.number()].0
+    }
+
+    fn number(self) -> usize {
+        STATES.iter().position(|(_, state)| *state == Some(self)).expect("each is listed")
+    }
+}
+
+pub fn key_of(id: &str) -> Bytes {
+    TransactionKey { id: id.into() }.encode(KEY_VERSION)
+}
+
+/// Collects the latest value of each id. Nothing else counts, so compaction changes nothing here.
+#[derive(Default)]
+pub struct Loader(pub(super) BTreeMap<String, Transaction>);
+
+impl Loader {
+    /// Takes the next record of the log, and skips it if its key is of an unknown version.
+    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError> {
+        if version_of(key).ok_or(DecodeError::BadVersion)? != KEY_VERSION {
+            return Ok(());
+        }
+        let TransactionKey { id } = TransactionKey::decode(&Bytes::copy_from_slice(key))?;
+        let value = value.map(Bytes::copy_from_slice);
+        let value = value.as_ref().map(TransactionValue::decode).transpose()?;
+        self.0.remove(&id);
+        self.0.extend(value.and_then(Transaction::restore).map(|transaction| (id, transaction)));
+        Ok(())
+    }
+}
+
+impl Transaction {
+    pub fn encode(&self) -> Bytes {
+        let last_id = self.last.map(|last| last.id);
+        let value = TransactionValue {
+            producer_id: self.producer.id,
+            producer_epoch: self.producer.epoch,
+            timeout_ms: self.timeout_ms,
+            state: self.state.number() as i8,
+            topics: (self.state != State::Empty).then(|| self.partitions()),
+            updated: self.updated,
+            began: self.began,
+            previous_producer_id: last_id.filter(|id| *id != self.producer.id),
+            next_producer_id: self.next_id,
+            protocol: (self.protocol == Protocol::V2).then_some(Protocol::V2 as i16),
+            last_epoch: self.last.map(|last| last.epoch),
+        };
+        value.encode(VALUE_VERSION)
+    }
+
+    /// Returns `None` for a state that Kafka does not store, or that is unknown.
+    fn restore(value: TransactionValue) -> Option<Self> {
+        let last_id = value.previous_producer_id.unwrap_or(value.producer_id);
+        let topics = value.topics.into_iter().flatten();
+        let topics = topics.map(|one| (one.name.into(), one.partitions.into_iter().collect()));
+        let is_v2 = value.protocol >= Some(Protocol::V2 as i16);
+        Some(Self {
+            origin: IdOrigin::Loaded,
+            producer: Identity { id: value.producer_id, epoch: value.producer_epoch },
+            last: value.last_epoch.map(|epoch| Identity { id: last_id, epoch }),
+            next_id: value.next_producer_id.filter(|id| *id >= 0),
+            state: STATES.get(usize::try_from(value.state).ok()?)?.1?,
+            protocol: if is_v2 { Protocol::V2 } else { Protocol::V1 },
+            topics: topics.collect(),
+            timeout_ms: value.timeout_ms,
+            began: value.began,
+            updated: value.updated,
+        })
+    }
+
+    pub fn describe(&self, id: &str) -> DescribedTransaction {
+        DescribedTransaction {
+            error: ErrorCode::NONE,
+            id: id.into(),
+            state: self.state.name().into(),
+            timeout_ms: self.timeout_ms,
+            began: self.began,
+            producer_id: self.producer.id,
+            producer_epoch: self.producer.epoch,
+            topics: self.partitions(),
+        }
+    }
+
+    fn partitions(&self) -> Vec<TopicPartitions> {
+        let topics = self.topics.iter().map(|(name, partitions)| TopicPartitions {
+            name: name.to_string(),
+            partitions: partitions.iter().copied().collect(),
+        });
+        topics.collect()
+    }
+}
