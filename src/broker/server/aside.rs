@@ -87,8 +87,7 @@ impl AsideExpiry {
 /// The longest that any of `topics` keeps a record, or `None` if that is for ever. A compacted
 /// topic counts with the broker's default retention, since its deleted keys must go too.
 fn lifetime_ms(catalog: &Snapshot, topics: &FxHashSet<Uuid>) -> Option<i64> {
-    let overrides = [("cleanup.policy".into(), "delete".into())].into();
-    let default = LogConfig::resolve(&overrides, &catalog.defaults).retention_ms;
+    let default = LogConfig::with_delete_policy(&catalog.defaults).retention_ms;
     if topics.is_empty() {
         return Some(default.unwrap_or(i64::MAX).min(UNKNOWN_LIFETIME_MS));
     }

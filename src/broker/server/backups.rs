@@ -82,7 +82,8 @@ async fn answer(
         volume.create_dir(TRASH_DIR).await?;
         inboxes.link_snapshot(snapshot).await
     };
-    let reply = match linked.await {
+    let warn = |error: &StorageError| tracing::warn!("a backup cannot be answered: {error}");
+    let reply = match linked.await.inspect_err(warn) {
         Ok(true) => Reply::Linked(snapshot),
         Ok(false) => Reply::TryAgain,
         Err(error) => Reply::Failed(error.to_string()),

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use crate::broker::data_dir::TakeError;
-use crate::disk::DiskError;
 use crate::storage::StorageError;
 
 #[derive(Debug, thiserror::Error)]
@@ -43,11 +42,5 @@ fn remedy(error: &StorageError) -> &'static str {
         }
         _ if error.is_refusal() => "",
         _ => "; `sapwood verify` lists what is damaged",
-    }
-}
-
-impl From<DiskError> for BackupError {
-    fn from(error: DiskError) -> Self {
-        StorageError::from(error).into()
     }
 }

@@ -121,7 +121,7 @@ fn remedy(error: &StorageError) -> &'static str {
 }
 
 /// Lists names for a message: the first few, and how many more there are.
-pub fn some_of(names: &[String]) -> String {
+fn some_of(names: &[String]) -> String {
     const SHOWN: usize = 20;
     let shown = names[..names.len().min(SHOWN)].join(", ").escape_debug().to_string();
     if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }

@@ -63,16 +63,17 @@ pub async fn export(
         dir.volume.sync_dir("", SyncPoint::Staged).await?;
     }
     let export = async |(spec, target): &(Spec, KafkaLog)| {
+        let offsets = exporter.export(spec, target).await?;
         let topic = spec.topic_name.to_string();
+        let partition = spec.id.index;
         let bytes = exporter.size_bytes(spec.id);
-        let moved = |offsets| MovedPartition {
+        Ok::<_, MigrationError>(MovedPartition {
             topic,
-            partition: spec.id.index,
+            partition,
             offsets,
             bytes,
             linked_bytes: 0,
-        };
-        exporter.export(spec, target).await.map(moved)
+        })
     };
     let mut moved = each_partition(&pairs, export).await?;
     moved.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));

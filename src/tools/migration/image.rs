@@ -9,9 +9,9 @@ use crate::disk::{File, Mode};
 use crate::kafka::format::batch::{self, Header};
 use crate::kafka::format::check::Flaw;
 use crate::kafka::format::compression::Decompressor;
-use crate::kafka::format::record::Record;
+use crate::kafka::format::names;
+use crate::kafka::format::record::{self, Record};
 use crate::kafka::format::walker::Walker;
-use crate::kafka::format::{names, record};
 use crate::kafka::protocol::DecodeError;
 use crate::kafka::protocol::messages::acls::NewAcl;
 use crate::kafka::protocol::metadata_records::*;
@@ -135,9 +135,8 @@ impl Image {
                 self.topics.remove(&id).map(|topic| self.settings.remove(&(TOPIC, topic.name)));
             }
             Partition(new) => {
-                self.topics
-                    .get_mut(&new.topic)
-                    .map(|topic| topic.partitions.insert(new.index, new));
+                let topic = self.topics.get_mut(&new.topic);
+                topic.map(|topic| topic.partitions.insert(new.index, new));
             }
             PartitionChanged(change) => self.change_partition(change),
             Config(ConfigRecord { resource_type, resource, key, value }) => {
@@ -150,8 +149,8 @@ impl Image {
             User(user) => drop(self.users.insert((user.name.clone(), user.mechanism), user)),
             UserRemoved(user) => drop(self.users.remove(&(user.name, user.mechanism))),
             Quota(QuotaRecord { entity, key, value, removes }) => {
-                let key =
-                    (entity.into_iter().map(|part| (part.entity_type, part.name)).collect(), key);
+                let parts = entity.into_iter().map(|part| (part.entity_type, part.name));
+                let key = (parts.collect(), key);
                 if removes {
                     self.quotas.remove(&key)
                 } else {
@@ -198,11 +197,11 @@ pub async fn read_records(
     let mut outcome = Ok(());
     let read_batch = |header: &Header, bytes: &[u8]| {
         if outcome.is_ok() && !header.is_control() && header.last_offset() >= from {
-            let plain =
-                batch::expand(header, bytes, &mut decompressor).ok_or(DecodeError::Truncated);
             let is_new = |record: &Record<'_>| header.offset_of(record) >= from;
-            outcome =
-                plain.and_then(|plain| record::iter(plain).filter(is_new).try_for_each(&mut each));
+            outcome = match batch::expand(header, bytes, &mut decompressor) {
+                Some(plain) => record::iter(plain).filter(is_new).try_for_each(&mut each),
+                None => Err(DecodeError::Truncated),
+            };
         }
     };
     let flaw = read_batches(file, walker, read_batch).await?;

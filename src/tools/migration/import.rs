@@ -123,11 +123,8 @@ impl Import<'_> {
             catalog::store_both(&staging.volume, state.clone()).await?;
             transfer::commit_import(staging, logs).await?;
         }
-        Ok(ImportSummary {
-            partitions: moved,
-            catalog: Snapshot::of(state, Values::default()),
-            notes,
-        })
+        let catalog = Snapshot::of(state, Values::default());
+        Ok(ImportSummary { partitions: moved, catalog, notes })
     }
 
     /// Locks the new directory, and begins staging in it. A dry run only checks it, and gets `None`.

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::error::{MigrationError, listing, some_of};
+use super::error::{MigrationError, listing};
 use super::image::{BROKER, GROUP, Image, TOPIC};
 use super::node::KafkaNode;
 use super::topics::KafkaTopic;
@@ -91,10 +91,8 @@ impl<'a> SettingsTranslator<'a> {
         let owner = format!("topic {name:?}");
         let likely_policy =
             if has_been_compacted || is_internal(name) { "compact" } else { "delete" };
-        let mut own = match &self.node.image {
-            Some(image) => {
-                self.translate(Subject::Topic, &owner, image.settings_of(TOPIC, name))?
-            }
+        let mut own = match self.node.image.as_ref().map(|image| image.settings_of(TOPIC, name)) {
+            Some(given) => self.translate(Subject::Topic, &owner, given)?,
             // Without metadata the topic gets a policy of its own, since it may not have followed
             // the broker's default.
             None => [(POLICY.into(), likely_policy.into())].into(),
@@ -196,16 +194,12 @@ impl<'a> SettingsTranslator<'a> {
             None => "without --source-topics, the settings of topics are unknown",
             Some(_) => "without --source-config, Kafka's defaults are unknown",
         };
-        if !self.never_expired.is_empty() {
-            let topics = some_of(&self.never_expired);
-            notes.push(format!("{why}, so retention by time is off for {topics}; set {BY_TIME} with `sapwood topic alter`"));
-        }
-        if !self.never_compacted.is_empty() {
-            let topics = some_of(&self.never_compacted);
-            notes.push(format!(
-                "{why}, so compaction is off for {topics}; set {MIN_LAG} with `sapwood topic alter`"
-            ));
-        }
+        let switched_off = |topics, what, key| {
+            let note = listing(topics, &format!("{why}, so {what} is off for"))?;
+            Some(format!("{note}; set {key} with `sapwood topic alter`"))
+        };
+        notes.extend(switched_off(&self.never_expired, "retention by time", BY_TIME));
+        notes.extend(switched_off(&self.never_compacted, "compaction", MIN_LAG));
         notes.extend(self.replaced);
         if self.config.is_none() {
             notes.push(format!(

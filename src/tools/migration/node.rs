@@ -162,10 +162,8 @@ impl KafkaNode {
 fn keep_kafka_out(dir: &Path) -> Result<Option<Lock>, MigrationError> {
     match Lock::keep_from_java(&dir.join(LOCK)) {
         Ok(None) => Err(MigrationError::KafkaRunning(dir.into())),
-        Err(cause) if cause.kind() != ErrorKind::NotFound => {
-            Err(DiskError::new("lock", &dir.join(LOCK), cause).into())
-        }
-        lock => Ok(lock.ok().flatten()),
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        lock => Ok(lock.map_err(|cause| DiskError::new("lock", &dir.join(LOCK), cause))?),
     }
 }
 

@@ -72,9 +72,8 @@ impl CopyContext<'_> {
         self.staging.volume.create_dir(&spec.name()).await?;
         for segment in saved.segments() {
             let gaps = Bytes::new();
-            SegmentCopy { context: self, shard, spec, saved, previous, segment, gaps }
-                .run()
-                .await?;
+            let copy = SegmentCopy { context: self, shard, spec, saved, previous, segment, gaps };
+            copy.run().await?;
         }
         self.staging.finish_partition(&spec.name(), spec.id, &spec.epochs, saved.start).await
     }
@@ -175,9 +174,9 @@ impl SegmentCopy<'_> {
         Ok((is_prefix && self.link(names::LOG).await).then_some(before))
     }
 
+    /// Copies the `.log` file, or only its new end if the previous backup has the rest.
     async fn copy_batches(&self) -> Result<(), StorageError> {
-        let CopyContext { source: BackupSource { volume, .. }, staging, summary, .. } =
-            self.context;
+        let volume = self.context.source.volume;
         let &Segment { base, size, .. } = self.segment;
         let path = self.path(names::LOG);
         // The operator knows the segment by its own name, and not by that of its link.
@@ -194,8 +193,8 @@ impl SegmentCopy<'_> {
         let prefix = if is_end_known { self.reuse_prefix(&source).await? } else { None };
         let prefix = prefix.unwrap_or(Segment::empty(base));
         let added_bytes = end - u64::from(prefix.size);
-        summary.borrow_mut().copied_bytes += added_bytes;
-        let target = CopyTarget::open(&staging.volume, &path, added_bytes).await?;
+        self.context.summary.borrow_mut().copied_bytes += added_bytes;
+        let target = CopyTarget::open(&self.context.staging.volume, &path, added_bytes).await?;
         match self.check_batches(&source, &prefix, self.segment, Some(&target)).await {
             Err(StorageError::Damaged { position, what, .. }) => Err(damaged(position, what)),
             checked => checked,
@@ -237,8 +236,8 @@ impl SegmentCopy<'_> {
 
     async fn read_index(&self, kind: IndexKind) -> Result<Bytes, StorageError> {
         let path = self.source_path(kind.extension()).await?;
-        copy::read_index(self.context.source.volume, &path, self.segment.indexes[kind as usize])
-            .await
+        let digest = self.segment.indexes[kind as usize];
+        copy::read_index(self.context.source.volume, &path, digest).await
     }
 
     /// Links a file of the previous backup. Returns `false` if that fails, since some filesystems have
