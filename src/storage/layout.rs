@@ -43,8 +43,8 @@ pub const OLD_BACKUP_LOCK: &str = ".sapwood/backup.lock";
 pub const INCOMING_DIR: &str = ".sapwood/incoming";
 /// Kafka puts this file in each of its log directories.
 pub const KAFKA_META_PROPERTIES: &str = "meta.properties";
-/// Our producer ids begin here. Kafka counts its own up from 0 and never gets this far, so a log that
-/// moves between the two never has one id for two producers.
+/// Our producer ids begin here. Kafka counts its own up from 0 and never gets this far, so a log
+/// that moves between the two never has one id for two producers.
 pub const FIRST_PRODUCER_ID: i64 = 1 << 40;
 /// The low bits of a journal id, which hold the number of its run.
 const RUN_BITS: u32 = 16;
@@ -93,8 +93,8 @@ async fn has_format(volume: &Volume) -> Result<bool, StorageError> {
     }
 }
 
-/// Returns `true` for a data directory, and `false` for a directory that may be made one. Refuses any
-/// other.
+/// Returns `true` for a data directory, and `false` for a directory that may be made one. Refuses
+/// any other.
 pub async fn is_formatted(volume: &Volume) -> Result<bool, StorageError> {
     match state(volume).await? {
         State::New => check_not_nested(volume).await.map(|()| false),

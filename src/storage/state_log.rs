@@ -325,7 +325,8 @@ fn frame(records: &[u8]) -> Bytes {
     [&len.to_le_bytes(), &frame_crc(records).to_le_bytes(), records].concat().into()
 }
 
-/// Returns the records of the frame at the start of `bytes`, if it is whole and passes its checksum.
+/// Returns the records of the frame at the start of `bytes`, if it is whole and passes its
+/// checksum.
 pub fn parse_frame(mut bytes: &[u8]) -> Option<&[u8]> {
     let len = bytes.try_get_u32_le().ok()?;
     let crc = bytes.try_get_u32_le().ok()?;

@@ -60,8 +60,8 @@ impl DataDir {
         Ok((target, is_formatted))
     }
 
-    /// Like [`Self::open_target`], for a restore or an import, which never replace anything. Returns
-    /// `None`, and changes nothing, if `path` is a data directory already.
+    /// Like [`Self::open_target`], for a restore or an import, which never replace anything.
+    /// Returns `None`, and changes nothing, if `path` is a data directory already.
     pub async fn open_new_target(
         path: &Path,
         sources: &[&Path],

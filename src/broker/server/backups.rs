@@ -1,6 +1,6 @@
-//! The daemon's side of backups. It answers `sapwood backup` on the
-//! [backup socket](crate::broker::data_dir::backup_socket), and removes the earlier generations that
-//! come along when a backup is restored by a plain copy.
+//! The daemon's side of backups. It answers `sapwood backup` on the [backup
+//! socket](crate::broker::data_dir::backup_socket), and removes the earlier generations that come
+//! along when a backup is restored by a plain copy.
 
 use std::io;
 use std::sync::Arc;
@@ -26,7 +26,8 @@ const MAX_CONNECTIONS: usize = 4;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a request waits for the backup before it, which may have only just exited.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
-/// The pause after a failure to bind or accept, as when the disk is full or descriptors have run out.
+/// The pause after a failure to bind or accept, as when the disk is full or descriptors have run
+/// out.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Binds the socket at once, and returns the task that serves it and never ends. A daemon that

@@ -1,6 +1,6 @@
 //! Making sure that the data directory holds the cluster that the operator meant. A volume that has
-//! failed to mount leaves an empty directory, and a broker that started there would give out offset 0
-//! again.
+//! failed to mount leaves an empty directory, and a broker that started there would give out offset
+//! 0 again.
 
 use std::io;
 use std::rc::Rc;
@@ -71,7 +71,8 @@ pub async fn establish(
     let file_to_write = config.place.cluster_id_file.as_ref().filter(|_| by_file.is_none());
     let initial = &config.place.initial_cluster_id;
     if let Some(id) = initial.as_ref().filter(|_| last_run.number == 0) {
-        // Formatting is too early for this, since `sapwood user add` does that without the settings.
+        // Formatting is too early for this, since `sapwood user add` does that without the
+        // settings.
         catalog.change_unpublished(|draft| draft.rename_unused_cluster(id.as_str())).await?;
     }
     let found = &catalog.snapshot().cluster_id;

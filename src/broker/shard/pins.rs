@@ -1,9 +1,10 @@
 //! Taking a [`LinkSnapshot`] of every shard at one instant, so that a backup never has an effect
-//! without its cause: no committed offset beyond its log's end, and no transaction that only some of
-//! its partitions know of.
+//! without its cause: no committed offset beyond its log's end, and no transaction that only some
+//! of its partitions know of.
 //!
 //! Each shard first waits for its compactions, and goes on serving meanwhile. When all are ready,
-//! they block their threads at a barrier, and each notes its logs' ends as soon as it is let through.
+//! they block their threads at a barrier, and each notes its logs' ends as soon as it is let
+//! through.
 
 use std::rc::Rc;
 use std::sync::{Arc, Condvar, Mutex};

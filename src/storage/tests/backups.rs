@@ -78,8 +78,8 @@ async fn generations(copy: &Machine) -> Option<Vec<(u64, Vec<u8>)>> {
     Some(all)
 }
 
-/// How many seeds end with generations 1 and 2, with 2 and 3, and with anything else. The third backup
-/// moves the second out of its way, and removes the first.
+/// How many seeds end with generations 1 and 2, with 2 and 3, and with anything else. The third
+/// backup moves the second out of its way, and removes the first.
 async fn cut_the_third_backup_short(skipped: Option<SyncPoint>) -> [u32; 3] {
     let mut counts = [0; 3];
     for seed in 0..150 {

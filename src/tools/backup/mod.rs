@@ -1,5 +1,5 @@
-//! `sapwood backup` and `sapwood restore`, for a whole data directory. The catalog is copied here, and
-//! the logs by [`transfer`](crate::storage::offline::transfer).
+//! `sapwood backup` and `sapwood restore`, for a whole data directory. The catalog is copied here,
+//! and the logs by [`transfer`](crate::storage::offline::transfer).
 
 mod catalog_copy;
 mod dropped;
@@ -96,8 +96,8 @@ pub async fn back_up(
     }
 }
 
-/// Returns the catalog of the target's newest backup. Refuses a target that may have something which
-/// the directory with the catalog `source` lacks.
+/// Returns the catalog of the target's newest backup. Refuses a target that may have something
+/// which the directory with the catalog `source` lacks.
 async fn catalog_to_replace(target: &Volume, source: &Snapshot) -> Result<Snapshot, BackupError> {
     let previous = read_backed_up_catalog(target).await?;
     if transfer::has_been_served(target).await? {

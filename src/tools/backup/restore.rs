@@ -1,6 +1,6 @@
-//! `sapwood restore`, which is a backup of one generation into a new directory. So it has a backup's
-//! checks, it counts only once it is whole, and its first start sees that it has never been served, as
-//! the first start of a plain copy does.
+//! `sapwood restore`, which is a backup of one generation into a new directory. So it has a
+//! backup's checks, it counts only once it is whole, and its first start sees that it has never
+//! been served, as the first start of a plain copy does.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -57,8 +57,8 @@ pub async fn restore(
     }
 }
 
-/// Locks `backup` against other backups. It is changed only to finish a backup that was cut short at
-/// its last step.
+/// Locks `backup` against other backups. It is changed only to finish a backup that was cut short
+/// at its last step.
 async fn open(backup: &Path) -> Result<DataDir, TakeError> {
     let is_committing = layout::state(&data_dir::for_reading(backup)).await? == State::Committing;
     DataDir::open(backup, is_committing).await

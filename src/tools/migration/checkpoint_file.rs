@@ -1,6 +1,6 @@
 //! Kafka's checkpoint files, which lie at the top of a log directory and hold an offset for each
-//! partition. The first line has the version 0, the second a count, and the rest `topic partition
-//! offset`.
+//! partition. The first line has the version 0, and the second has a count. Each further line is
+//! `topic partition offset`.
 
 use std::collections::BTreeMap;
 

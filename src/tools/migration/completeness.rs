@@ -1,8 +1,8 @@
 //! Whether a Kafka node has everything that its cluster had.
 //!
-//! A node's metadata ends when the node stops. So it proves something only if the rest of the cluster
-//! had stopped by then: any broker that still ran may have gone on to lead its partitions, or to hold
-//! new ones.
+//! A node's metadata ends when the node stops. So it proves something only if the rest of the
+//! cluster had stopped by then: any broker that still ran may have gone on to lead its partitions,
+//! or to hold new ones.
 
 use std::collections::BTreeSet;
 
@@ -11,8 +11,8 @@ use super::node::KafkaNode;
 use crate::kafka::format::names;
 use crate::kafka::protocol::metadata_records::PartitionRecord;
 
-/// What `--accept-loss` calls the topics and partitions that the node has not heard of. No topic can have
-/// this name.
+/// What `--accept-loss` calls the topics and partitions that the node has not heard of. No topic
+/// can have this name.
 const UNKNOWN: &str = "@unknown";
 
 /// What the node may lack.

@@ -16,8 +16,9 @@ use crate::storage::offline::transfer::{Exporter, KafkaLog, each_partition, has_
 use crate::storage::{Spec, layout};
 use crate::tools::repair::Progress;
 
-/// Kafka does not start while a log directory holds a directory that is not a partition's. So with this
-/// one there, it cannot serve logs that are only partly filled, or give out their offsets again.
+/// Kafka does not start while a log directory holds a directory that is not a partition's. So with
+/// this one there, it cannot serve logs that are only partly filled, or give out their offsets
+/// again.
 const UNFINISHED: &str = "sapwood-export-is-unfinished";
 
 pub struct TopicsToCreate {
@@ -42,7 +43,8 @@ pub async fn topics_to_create(data_dir: &Path) -> Result<TopicsToCreate, Migrati
     Ok(TopicsToCreate { lines: exported(&catalog).map(line).collect(), expire: settings.expires })
 }
 
-/// Checks every partition, and only then changes Kafka's directories. Returns the partitions in order.
+/// Checks every partition, and only then changes Kafka's directories. Returns the partitions in
+/// order.
 pub async fn export(
     data_dir: &Path,
     log_dirs: &[PathBuf],
@@ -95,8 +97,8 @@ pub async fn export(
     node.check_still_stopped().map(|()| moved)
 }
 
-/// The topics to export. Those of groups and transactions stay behind, since their records name topics
-/// by id, and Kafka's topics have other ids.
+/// The topics to export. Those of groups and transactions stay behind, since their records name
+/// topics by id, and Kafka's topics have other ids.
 fn exported(catalog: &Snapshot) -> impl Iterator<Item = &Topic> {
     catalog.topics().map(|topic| &**topic).filter(|topic| !is_internal(&topic.name))
 }
@@ -122,7 +124,8 @@ async fn find_targets(
         for (spec, record) in specs.zip(image.topics[id].partitions.values()) {
             match node.log(&topic.name, spec.id.index, &mut Some(*id)).await? {
                 _ if record.replicas != [node.id()] => replicated.push(spec.name()),
-                // A start that an unfinished export has stopped takes the mark of the clean stop away.
+                // A start that an unfinished export has stopped takes the mark of the clean stop
+                // away.
                 Some(log) if !node.is_clean(&log) && log.volume.list(UNFINISHED).await.is_err() => {
                     return Err(MigrationError::UncleanStop(log.volume.root().into()));
                 }

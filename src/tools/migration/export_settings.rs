@@ -1,7 +1,7 @@
 //! The settings that an exported topic is to have in Kafka.
 //!
-//! Those that decide a deletion are always among them, even at their defaults, since Kafka's own defaults
-//! may be others.
+//! Those that decide a deletion are always among them, even at their defaults, since Kafka's own
+//! defaults may be others.
 
 use super::import_settings::{
     BY_SIZE, BY_TIME, COMPACTION_OFF, MAX_LAG, MIN_LAG, POLICY, RETENTION_OFF,
@@ -17,8 +17,8 @@ const COMPACTION: [&str; 3] = [MIN_LAG, MAX_LAG, "delete.retention.ms"];
 pub struct ExportSettings {
     /// The defaults of topic settings, as the broker's last start had them.
     defaults: Defaults,
-    /// Whether the broker itself would apply retention now. If it would wait for its operator, so must
-    /// Kafka.
+    /// Whether the broker itself would apply retention now. If it would wait for its operator, so
+    /// must Kafka.
     pub expires: bool,
     /// Whether the broker itself would compact now.
     compacts: bool,
@@ -31,8 +31,8 @@ impl ExportSettings {
         for scope in [Scope::Cluster, Scope::Broker] {
             defaults = defaults.with(scope, catalog.defaults.dynamic(scope).clone());
         }
-        // A backup would hold expiry at its first start. Release 0.1 stored no settings, which
-        // shows in that it stored no time either.
+        // The settings in force are not known for a backup, which would hold expiry at its first
+        // start, or for a directory of release 0.1, which has no `stored_at` and no settings.
         let is_known =
             catalog.is_new_import || (has_been_served && catalog.expiry.stored_at.is_some());
         let expires = is_known && catalog.expiry.reason().is_none();

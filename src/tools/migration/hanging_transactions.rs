@@ -1,6 +1,6 @@
 //! Finding transactions that are open in a partition although their coordinator has finished with
-//! them. Nothing will ever end them. Kafka's retention passes such a transaction and ours waits for it,
-//! so the operator has to be told.
+//! them. Nothing will ever end them. Kafka's retention passes such a transaction and ours waits for
+//! it, so the operator has to be told.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,7 +17,8 @@ use crate::kafka::protocol::transaction_records::{KEY_VERSION, TransactionValue}
 use crate::kafka::protocol::{Versioned, version_of};
 use crate::storage::offline::transfer::ImportedLog;
 
-/// Ongoing, PrepareCommit and PrepareAbort. In these states the coordinator has yet to write the markers.
+/// Ongoing, PrepareCommit and PrepareAbort. In these states the coordinator has yet to write the
+/// markers.
 const UNFINISHED_STATES: [i8; 3] = [1, 2, 3];
 
 /// Returns a note for each hanging transaction, with the command that aborts it.

@@ -1,5 +1,5 @@
-//! `sapwood import`. It first checks all that it can without reading the logs, then copies the logs,
-//! and last stores the catalog and commits the new directory.
+//! `sapwood import`. It first checks all that it can without reading the logs, then copies the
+//! logs, and last stores the catalog and commits the new directory.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -19,8 +19,8 @@ use crate::storage::offline::transfer::{self, ImportedLog, Importer, Staging};
 use crate::storage::state_log::StateMachine;
 use crate::tools::repair::Progress;
 
-/// New producer ids begin this far past the last one in the logs, since others may have been given out
-/// and not yet used.
+/// New producer ids begin this far past the last one in the logs, since others may have been given
+/// out and not yet used.
 const PRODUCER_IDS_SKIPPED: i64 = 1 << 32;
 
 /// The arguments of the command.
@@ -127,7 +127,8 @@ impl Import<'_> {
         Ok(ImportSummary { partitions: moved, catalog, notes })
     }
 
-    /// Locks the new directory, and begins staging in it. A dry run only checks it, and gets `None`.
+    /// Locks the new directory, and begins staging in it. A dry run only checks it, and gets
+    /// `None`.
     async fn open_target(&self) -> Result<Option<(DataDir, Staging)>, MigrationError> {
         let sources = Vec::from_iter(self.log_dirs.iter().map(PathBuf::as_path));
         let occupied = MigrationError::Occupied(self.data_dir.into());

@@ -117,7 +117,8 @@ impl<'a> SettingsTranslator<'a> {
         if is_uncertain(BY_TIME) {
             self.never_expired.push(name.into());
         }
-        // Kafka's cleaner may have been off, or have kept records and tombstones for longer than ours.
+        // Kafka's cleaner may have been off, or have kept records and tombstones for longer than
+        // ours.
         if policy.is_some_and(|policy| policy.contains("compact")) {
             changes.extend(COMPACTION_OFF);
             self.never_compacted.push(name.into());

@@ -104,7 +104,8 @@ impl KafkaNode {
         Ok(Self { identity, image, dirs, partitions })
     }
 
-    /// Takes the topics of a ZooKeeper cluster from a file with the output of `kafka-topics --describe`.
+    /// Takes the topics of a ZooKeeper cluster from a file with the output of `kafka-topics
+    /// --describe`.
     pub fn read_description(&mut self, path: &Path) -> Result<(), MigrationError> {
         if self.identity.is_kraft {
             return Err(MigrationError::NeedlessDescription);

@@ -75,7 +75,8 @@ fn partition(fields: &BTreeMap<&str, &str>) -> Option<PartitionRecord> {
     })
 }
 
-/// Commas separate the settings, and also the items of a value: `cleanup.policy=compact,delete,a=1`.
+/// Commas separate the settings, and also the items of a value:
+/// `cleanup.policy=compact,delete,a=1`.
 fn settings(text: &str) -> Overrides {
     let mut all = Vec::<(String, String)>::new();
     for piece in text.split(',') {

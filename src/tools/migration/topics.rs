@@ -13,8 +13,8 @@ use crate::kafka::format::names;
 use crate::kafka::protocol::metadata_records::PartitionRecord;
 use crate::storage::offline::transfer::KafkaLog;
 
-/// If a partition had other replicas, clients may have seen elections that this node has not. Its new
-/// leader epoch is then this far above the last one known.
+/// If a partition had other replicas, clients may have seen elections that this node has not. Its
+/// new leader epoch is then this far above the last one known.
 const UNSEEN_EPOCHS: i32 = 1000;
 /// This topic is not imported, since sapwood has no share groups.
 const SHARE_GROUPS_TOPIC: &str = "__share_group_state";
@@ -24,7 +24,8 @@ const REMOTE_LOGS_TOPIC: &str = "__remote_log_metadata";
 pub struct KafkaTopic {
     pub name: String,
     pub id: Uuid,
-    /// The overrides that the topic is to have here. They are empty until its settings are translated.
+    /// The overrides that the topic is to have here. They are empty until its settings are
+    /// translated.
     pub overrides: Overrides,
     pub partitions: Vec<KafkaPartition>,
 }
@@ -63,8 +64,8 @@ struct ExpectedTopic<'a> {
     records: Option<&'a BTreeMap<i32, PartitionRecord>>,
 }
 
-/// Returns the node's topics, in order of name. Refuses a node that lacks a partition, or that may lack
-/// records of a topic which is not in `accepted`.
+/// Returns the node's topics, in order of name. Refuses a node that lacks a partition, or that may
+/// lack records of a topic which is not in `accepted`.
 pub async fn gather(
     node: &KafkaNode,
     config: Option<&KafkaConfig>,
@@ -140,7 +141,8 @@ fn expected_topics<'a>(
     } else {
         // The keys are in order, so each topic's highest index is inserted last.
         for (name, index) in node.partitions.keys() {
-            // If an internal topic had too few partitions, every group would be sought in the wrong one.
+            // If an internal topic had too few partitions, every group would be sought in the wrong
+            // one.
             let count = config.and_then(|file| match &**name {
                 OFFSETS_TOPIC => file.given("offsets.topic.num.partitions"),
                 TRANSACTIONS_TOPIC => file.given("transaction.state.log.num.partitions"),

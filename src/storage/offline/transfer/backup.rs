@@ -78,8 +78,9 @@ pub async fn copy_logs(
     Ok(context.summary.into_inner())
 }
 
-/// Adds a log to the summary, with the offsets that it has lost since the previous backup. Refuses a
-/// target that has records which the log lacks, as when the source was restored from an older backup.
+/// Adds a log to the summary, with the offsets that it has lost since the previous backup. Refuses
+/// a target that has records which the log lacks, as when the source was restored from an older
+/// backup.
 fn count_log(
     context: &CopyContext<'_>,
     spec: &Spec,

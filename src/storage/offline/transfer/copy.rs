@@ -1,5 +1,5 @@
-//! The reads and writes that import, backup and export share. A copy is pipelined: the next chunk is
-//! read while the last one is checked and written.
+//! The reads and writes that import, backup and export share. A copy is pipelined: the next chunk
+//! is read while the last one is checked and written.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -76,11 +76,11 @@ impl CopyTarget {
     }
 }
 
-/// Writes and syncs small files, given by path and contents. They go together so that a filesystem with
-/// a journal can cover them with one commit.
+/// Writes and syncs small files, given by path and contents. They go together so that a filesystem
+/// with a journal can cover them with one commit.
 ///
-/// Each file has a sync of its own, on the descriptor that wrote it. One `syncfs` at the end would be
-/// quicker, but that does nothing on FUSE, and reports no errors before Linux 5.8.
+/// Each file has a sync of its own, on the descriptor that wrote it. One `syncfs` at the end would
+/// be quicker, but that does nothing on FUSE, and reports no errors before Linux 5.8.
 pub async fn write_synced(
     volume: &Volume,
     files: impl IntoIterator<Item = (String, Bytes)>,
@@ -126,8 +126,8 @@ pub async fn copy_verified(
     Ok(())
 }
 
-/// Checks the batches from the position of `walker` to `end`, passes each to `each`, and copies them
-/// to `target`, if there is one. Returns the flaw at which `walker` stopped, if any.
+/// Checks the batches from the position of `walker` to `end`, passes each to `each`, and copies
+/// them to `target`, if there is one. Returns the flaw at which `walker` stopped, if any.
 pub async fn copy_batches(
     source: &File,
     end: u64,

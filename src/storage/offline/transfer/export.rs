@@ -1,12 +1,13 @@
-//! Exporting a log to one of Kafka's empty partitions, as Kafka's own clean stop would have left it.
+//! Exporting a log to one of Kafka's empty partitions, as Kafka's own clean stop would have left
+//! it.
 //!
 //! Two things in a batch would mislead Kafka, and are rewritten:
 //!
-//! - Its leader epoch becomes 0. Kafka's may be lower than ours, and a Java consumer that has seen a
-//!   higher one stalls.
+//! - Its leader epoch becomes 0. Kafka's may be lower than ours, and a Java consumer that has seen
+//!   a higher one stalls.
 //! - A producer id that Kafka could give out is moved to a range that no broker uses. Only imported
-//!   batches have such ids. A new replica learns its producers from the batches, and once it led, it
-//!   would take a new producer's first write for a retry by the old one.
+//!   batches have such ids. A new replica learns its producers from the batches, and once it led,
+//!   it would take a new producer's first write for a retry by the old one.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -46,8 +47,8 @@ impl<'a> Exporter<'a> {
         self.logs.get(&id).map_or(0, Saved::size_bytes)
     }
 
-    /// Refuses a log that needs recovery or has an open transaction, and a `target` that has records
-    /// of its own.
+    /// Refuses a log that needs recovery or has an open transaction, and a `target` that has
+    /// records of its own.
     pub async fn check(&self, spec: &Spec, target: &KafkaLog) -> Result<(), StorageError> {
         let Some(saved) = self.logs.get(&spec.id) else { return Ok(()) };
         if !saved.ending.is_known() || saved.swapping.is_some() || !saved.held.is_empty() {
@@ -63,7 +64,8 @@ impl<'a> Exporter<'a> {
         Ok(())
     }
 
-    /// Whether a segment in `target` is a new topic's empty one, or one that an earlier export left.
+    /// Whether a segment in `target` is a new topic's empty one, or one that an earlier export
+    /// left.
     async fn is_expected(
         &self,
         target: &KafkaLog,
@@ -127,8 +129,8 @@ impl<'a> Exporter<'a> {
                 self.export_batches(segment, target).await?;
             }
         }
-        // The log ends in an empty segment, since after a kill Kafka would rebuild the old producers
-        // from its last one.
+        // The log ends in an empty segment, since after a kill Kafka would rebuild the old
+        // producers from its last one.
         let end = active.segment.next;
         let empty = [names::INDEX, names::TIME_INDEX, names::LOG]
             .map(|extension| (names::segment_path(dir, end, extension), Bytes::new()));

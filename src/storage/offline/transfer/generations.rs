@@ -5,9 +5,9 @@
 //! TARGET/.sapwood/generations/6/   the one before it
 //! ```
 //!
-//! Generations share their unchanged segments by hard links. A segment that was active in one may have
-//! grown in the next, so an earlier generation must never be served or repaired where it lies: either
-//! would cut that file back.
+//! Generations share their unchanged segments by hard links. A segment that was active in one may
+//! have grown in the next, so an earlier generation must never be served or repaired where it lies:
+//! either would cut that file back.
 
 use serde::{Deserialize, Serialize};
 
@@ -71,12 +71,13 @@ impl Generation {
         Ok(all)
     }
 
-    /// Makes the backup that is being put together in `staged` the generation with this number.
+    /// Makes the backup that is being assembled in `staged` the generation with this number.
     pub async fn label(staged: &Volume, number: u64, taken: Timestamp) -> Result<(), StorageError> {
         StateLog::create(staged, LABEL, Label { number, taken }).await.map(drop)
     }
 
-    /// Removes the generations before `number`, and what is left of any whose removal was cut short.
+    /// Removes the generations before `number`, and what is left of any whose removal was cut
+    /// short.
     pub async fn remove_before(target: &Volume, number: u64) -> Result<(), StorageError> {
         for found in earlier_numbers(target).await? {
             let volume = target.within(&dir_of(found));

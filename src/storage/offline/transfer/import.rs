@@ -78,8 +78,8 @@ impl ImportedLog {
 }
 
 impl Importer<'_> {
-    /// Imports `log` as the partition `id`. `next_epoch` is given the highest leader epoch among the
-    /// batches, and returns the one that new batches are to have.
+    /// Imports `log` as the partition `id`. `next_epoch` is given the highest leader epoch among
+    /// the batches, and returns the one that new batches are to have.
     pub async fn import(
         &self,
         log: &KafkaLog,
@@ -131,8 +131,8 @@ struct LogImport<'a> {
     config: &'a LogConfig,
     found: ImportedLog,
     epochs: Vec<EpochStart>,
-    /// Stands in for the broker's clock, since Kafka does not record when a batch was appended. It is
-    /// the largest timestamp so far, but never in the future.
+    /// Stands in for the broker's clock, since Kafka does not record when a batch was appended. It
+    /// is the largest timestamp so far, but never in the future.
     clock: Timestamp,
 }
 
@@ -151,8 +151,8 @@ impl LogImport<'_> {
                 None => active = self.read(segment, Offset::MAX, false).await?,
             }
         }
-        // Here only a closed segment may have gaps or expiring tombstones. And Kafka's log start may
-        // lie past what its crash left of the log.
+        // Here only a closed segment may have gaps or expiring tombstones. And Kafka's log start
+        // may lie past what its crash left of the log.
         let Segment { next, tombstones_expire, .. } = active.segment;
         let has_gaps = !active.pending[IndexKind::Gaps as usize].is_empty();
         if next < start || has_gaps || tombstones_expire.is_some() {
@@ -161,7 +161,8 @@ impl LogImport<'_> {
         } else if segments.is_empty() {
             active = self.start_segment(start).await?;
         }
-        // The active segment counts as new, so that it rolls and is compacted no sooner than in Kafka.
+        // The active segment counts as new, so that it rolls and is compacted no sooner than in
+        // Kafka.
         let now = if active.segment.is_empty() { Timestamp::NONE } else { self.importer.now };
         active.segment.first_append = now;
         active.segment.last_append = now;
@@ -178,13 +179,15 @@ impl LogImport<'_> {
         next: Offset,
     ) -> Result<(), StorageError> {
         let Importer { staging, sharing, progress, .. } = *self.importer;
-        // A crash may have left an end to cut off, and through a link that would cut Kafka's file too.
+        // A crash may have left an end to cut off, and through a link that would cut Kafka's file
+        // too.
         let sharing = sharing.filter(|_| next <= self.log.recovery_point);
         if let Some(sharing) = sharing {
             let path = self.path(segment.base, names::LOG);
             if let Some(Staging { volume, .. }) = staging {
                 volume.share(sharing, &self.log.volume.path(&segment.path), &path).await?;
-                // A reflink is a new file, and Kafka's own may have been put here by an unsynced copy.
+                // A reflink is a new file, and Kafka's own may have been put here by an unsynced
+                // copy.
                 volume.open(&path, Mode::BUFFERED).await?.sync(SyncPoint::Staged).await?;
             }
             self.found.linked_bytes += segment.len;
@@ -274,7 +277,8 @@ impl LogImport<'_> {
         timeline.add(Bucket::at(segment.next, time));
     }
 
-    /// Closes a segment so that the log goes on at `next`, adding empty segments if that is far away.
+    /// Closes a segment so that the log goes on at `next`, adding empty segments if that is far
+    /// away.
     async fn close(&mut self, mut active: Active, next: Offset) -> Result<(), StorageError> {
         if (next - active.segment.base) / MAX_SEGMENT_OFFSETS > MAX_FILLER_SEGMENTS {
             let path = self.log.volume.path(&self.path(active.segment.base, names::LOG));
@@ -332,8 +336,8 @@ impl LogImport<'_> {
         }
     }
 
-    /// Returns the time at which a batch with this timestamp counts as appended. Records of unknown age
-    /// count as new, so that an import never hastens a deletion.
+    /// Returns the time at which a batch with this timestamp counts as appended. Records of unknown
+    /// age count as new, so that an import never hastens a deletion.
     fn advance_clock(&mut self, timestamp: Timestamp) -> Timestamp {
         let now = self.importer.now;
         self.clock = self.clock.max(if timestamp.0 > 0 { timestamp.min(now) } else { now });

@@ -34,9 +34,9 @@ pub struct KafkaSegment {
 impl KafkaLog {
     /// Lists the segments in `dir`. The caller fills in the offsets from the checkpoint files.
     ///
-    /// Kafka's cleaner writes a new segment as `.cleaned`, renames it to `.swap` once it is whole, and
-    /// then replaces the old segments. A swap that a stop has interrupted counts here as it would at
-    /// Kafka's next start.
+    /// Kafka's cleaner writes a new segment as `.cleaned`, renames it to `.swap` once it is whole,
+    /// and then replaces the old segments. A swap that a stop has interrupted counts here as it
+    /// would at Kafka's next start.
     pub async fn list(volume: &Volume, dir: &str) -> Result<Self, StorageError> {
         let entries = volume.list(dir).await?;
         let with_suffix = |suffix: &str| {
@@ -85,9 +85,9 @@ impl KafkaLog {
         self.volume.open(&segment.path, Mode::BUFFERED).await
     }
 
-    /// Whether the flaw at which `walker` has stopped is the end of a write that a crash cut short: the
-    /// batch was never flushed, and nothing but zeros follows it. Kafka itself would cut the log at any
-    /// flaw, whatever follows.
+    /// Whether the flaw at which `walker` has stopped is the end of a write that a crash cut short:
+    /// the batch was never flushed, and nothing but zeros follows it. Kafka itself would cut the
+    /// log at any flaw, whatever follows.
     pub async fn is_torn(
         &self,
         segment: &KafkaSegment,

@@ -1,9 +1,9 @@
 //! Copying a log's segments to a backup, less what the previous backup has.
 //!
 //! A closed segment that has not changed is linked from the previous backup. So is the segment that
-//! was active then, and its new batches are appended to the shared file. That does the previous backup
-//! no harm, because its checkpoint says that whatever lies past its end is not its own. Every file is
-//! checked before it is linked, and one that fails is copied anew.
+//! was active then, and its new batches are appended to the shared file. That does the previous
+//! backup no harm, because its checkpoint says that whatever lies past its end is not its own.
+//! Every file is checked before it is linked, and one that fails is copied anew.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -57,7 +57,8 @@ pub(super) struct CopyContext<'a> {
 }
 
 impl CopyContext<'_> {
-    /// `saved` describes the log as it is to be copied, and `previous` as the previous backup has it.
+    /// `saved` describes the log as it is to be copied, and `previous` as the previous backup has
+    /// it.
     pub async fn copy_log(
         &self,
         shard: usize,
@@ -78,8 +79,8 @@ impl CopyContext<'_> {
         self.staging.finish_partition(&spec.name(), spec.id, &spec.epochs, saved.start).await
     }
 
-    /// Takes the outcome of reading the previous backup. Damage there is no error: it is noted in the
-    /// summary, and `None` is returned.
+    /// Takes the outcome of reading the previous backup. Damage there is no error: it is noted in
+    /// the summary, and `None` is returned.
     pub fn if_sound<T>(&self, read: Result<T, StorageError>) -> Result<Option<T>, StorageError> {
         match read {
             Err(error) if error.is_damage() => {
@@ -149,8 +150,8 @@ impl SegmentCopy<'_> {
         Ok(self.context.if_sound(checked.await)?.is_some() && self.link(extension).await)
     }
 
-    /// Links the previous backup's active segment, if it is sound and is a prefix of `source`. Returns
-    /// that segment as it was then, or `None` if nothing was linked.
+    /// Links the previous backup's active segment, if it is sound and is a prefix of `source`.
+    /// Returns that segment as it was then, or `None` if nothing was linked.
     async fn reuse_prefix(&self, source: &File) -> Result<Option<Segment>, StorageError> {
         let origin = |of: &Segment| (of.base, of.first_append, of.has_gaps(), of.tombstones_expire);
         let Some(previous) = self.previous else { return Ok(None) };
@@ -168,8 +169,8 @@ impl SegmentCopy<'_> {
             Ok(file.read(tail.clone()).await?)
         };
         let Some(previous_tail) = self.context.if_sound(checked.await)? else { return Ok(None) };
-        // Compaction, or a broker that was restored from an older backup, would not have left the same
-        // last batch at the same position.
+        // Compaction, or a broker that was restored from an older backup, would not have left the
+        // same last batch at the same position.
         let is_prefix = before == *self.segment || previous_tail == source.read(tail).await?;
         Ok((is_prefix && self.link(names::LOG).await).then_some(before))
     }
@@ -240,8 +241,8 @@ impl SegmentCopy<'_> {
         copy::read_index(self.context.source.volume, &path, digest).await
     }
 
-    /// Links a file of the previous backup. Returns `false` if that fails, since some filesystems have
-    /// no hard links.
+    /// Links a file of the previous backup. Returns `false` if that fails, since some filesystems
+    /// have no hard links.
     async fn link(&self, extension: &str) -> bool {
         let Staging { target, volume } = self.context.staging;
         let path = self.path(extension);

@@ -30,8 +30,8 @@ pub struct Staging {
 }
 
 impl Staging {
-    /// Starts an empty directory, in place of any that an earlier attempt left. The caller has locked
-    /// `target`, and has called [`finish_commit`] on it.
+    /// Starts an empty directory, in place of any that an earlier attempt left. The caller has
+    /// locked `target`, and has called [`finish_commit`] on it.
     pub async fn begin(target: &Volume) -> Result<Self, StorageError> {
         let volume = target.within(INCOMING_DIR);
         target.create_dir(INCOMING_DIR).await?;
@@ -43,7 +43,8 @@ impl Staging {
         Ok(Self { target: target.clone(), volume })
     }
 
-    /// Writes a partition's text files, and syncs its directory. Its segments must be synced already.
+    /// Writes a partition's text files, and syncs its directory. Its segments must be synced
+    /// already.
     pub(super) async fn finish_partition(
         &self,
         dir: &str,
@@ -66,8 +67,8 @@ impl Staging {
         StateLog::create(&self.volume, layout::MANIFEST, run).await.map(drop)
     }
 
-    /// Makes the staged directory count, and moves it into place. `outgoing` names the directories of
-    /// the old partitions, which are the only ones that it may move out of the way.
+    /// Makes the staged directory count, and moves it into place. `outgoing` names the directories
+    /// of the old partitions, which are the only ones that it may move out of the way.
     pub(super) async fn commit(&self, outgoing: BTreeSet<String>) -> Result<(), StorageError> {
         let Self { target, volume } = self;
         let staged = BTreeSet::from_iter(names_in(volume, "").await?);
@@ -86,8 +87,8 @@ impl Staging {
     }
 }
 
-/// Whether a daemon has started on the directory since a backup or an import made it. If the manifest is
-/// damaged, the names of the checkpoints tell.
+/// Whether a daemon has started on the directory since a backup or an import made it. If the
+/// manifest is damaged, the names of the checkpoints tell.
 pub async fn has_been_served(volume: &Volume) -> Result<bool, StorageError> {
     let run = match StateLog::<Run>::check(volume, layout::MANIFEST).await {
         Err(error) if error.is_damage() => Run::guess(volume).await?.0,
@@ -116,8 +117,8 @@ pub async fn finish_commit(target: &Volume) -> Result<(), StorageError> {
     Ok(target.remove_dir(INCOMING_DIR).await?)
 }
 
-/// Makes the old directory an earlier generation. Its format file moves last. So nothing new has come
-/// in while that file is still in `target`, and the generation counts only once it is whole.
+/// Makes the old directory an earlier generation. Its format file moves last. So nothing new has
+/// come in while that file is still in `target`, and the generation counts only once it is whole.
 async fn move_out(target: &Volume, staged: &Volume) -> Result<(), StorageError> {
     let dir = generations::prepare_previous(target, staged).await?;
     let outgoing = staged.read(OUTGOING).await?;

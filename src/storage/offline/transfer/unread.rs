@@ -1,6 +1,6 @@
-//! Describing one of Kafka's closed segments from its first batch, its last few, and the files beside
-//! it. This lets an import that links segments leave them unread. On any doubt, the segment is read
-//! after all.
+//! Describing one of Kafka's closed segments from its first batch, its last few, and the files
+//! beside it. This lets an import that links segments leave them unread. On any doubt, the segment
+//! is read after all.
 
 use bytes::{Buf, Bytes};
 
@@ -26,8 +26,8 @@ pub struct UnreadSegment {
 }
 
 impl UnreadSegment {
-    /// `next` is the base offset of the segment that follows. Returns `None` if a file is missing, or
-    /// if the files do not agree.
+    /// `next` is the base offset of the segment that follows. Returns `None` if a file is missing,
+    /// or if the files do not agree.
     pub async fn infer(
         log: &KafkaLog,
         source @ &KafkaSegment { base, len, .. }: &KafkaSegment,
@@ -64,7 +64,8 @@ impl UnreadSegment {
             return Ok(None);
         }
 
-        // No batch runs past an indexed position, so none is longer than the widest step between two.
+        // No batch runs past an indexed position, so none is longer than the widest step between
+        // two.
         let longest = positions.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(len);
         let begun = Aborted::all_from(&aborted, base).map(|entry| entry.first.min(entry.stable));
         let open_from = begun.fold(base, Ord::min);
@@ -83,8 +84,8 @@ impl UnreadSegment {
     }
 }
 
-/// Returns 0, the positions in an offset index, and `len`, if those rise. They do not in an index that
-/// Kafka has preallocated and not trimmed.
+/// Returns 0, the positions in an offset index, and `len`, if those rise. They do not in an index
+/// that Kafka has preallocated and not trimmed.
 fn positions(index: &[u8], len: u64) -> Option<Vec<u64>> {
     let (entries, []) = index.as_chunks::<OFFSET_ENTRY_BYTES>() else { return None };
     let indexed = entries.iter().map(|entry| u64::from((&entry[4..]).get_u32()));
