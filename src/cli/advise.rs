@@ -1,4 +1,4 @@
-//! `sapwood advise`.
+//! `sapwood advise`: fetches `/advice` from a running broker, and prints it in words.
 
 use super::http::HttpFlags;
 use super::report::{self, Cell, Format, field};
@@ -11,17 +11,17 @@ use crate::planner::advice::{Advice, CatchUp, GroupAdvice, HOT_KEY, TopicAdvice}
 use crate::planner::capacity::Capacity;
 use crate::planner::figures::{Span, Throughput};
 
-/// An older measurement is shown with its age.
+/// A measurement that is older than this is shown with its age.
 const FRESH_MS: i64 = 3_600_000;
 
 /// Ask a running broker how many partitions its topics need
 ///
-/// It applies the formula of `sapwood plan` to each topic's history, and to what each group's members
-/// have processed under backlog. --egress stands in for a group that has not been measured, unless a
-/// member has been seen to sustain more. It changes nothing.
+/// The broker applies the formula of `sapwood plan` to each topic's history, and to the rate at
+/// which each group's members have processed a backlog. For a group that has not been measured, it
+/// uses --egress, or the rate that a member has sustained if that is higher. Nothing is changed.
 #[derive(clap::Args)]
 pub struct Advise {
-    /// Only this topic [default: all but the internal ones]
+    /// Advise on this topic only [default: all but the internal topics]
     #[arg(value_parser = values::wire_text())]
     topic: Option<String>,
     #[command(flatten)]
@@ -40,7 +40,7 @@ impl Advise {
         let not_sapwood = |_| HttpError::not_sapwood(&http.url);
         let advice: Advice = serde_json::from_str(&page).map_err(not_sapwood)?;
         if self.format.is_json() {
-            // As it came, since a newer broker may say more.
+            // The page is printed as it came, since a newer broker may have more fields.
             return report::print(page + "\n");
         }
         let assumed = if self.sizing.egress.is_some() { "given" } else { "default" };
@@ -64,6 +64,7 @@ impl Advise {
     }
 }
 
+/// The text for one topic. `assumed` is `given` or `default`: where an unmeasured egress came from.
 fn describe(topic: &TopicAdvice, assumed: &str) -> Result<String, Failure> {
     let mut lines = vec![headline(topic, assumed)];
     if let (Some(avg), Some(peak)) = (topic.avg_bytes_per_second, topic.peak_bytes_per_second) {
@@ -91,6 +92,7 @@ fn describe(topic: &TopicAdvice, assumed: &str) -> Result<String, Failure> {
     Ok(lines.join("\n") + "\n")
 }
 
+/// A topic's first line: its count, the recommended one, and what decides that.
 fn headline(topic: &TopicAdvice, assumed: &str) -> String {
     let count = Many(topic.current_partitions as usize, "partition");
     let has = format!("{}: {count}", Cell::from(&*topic.topic));
@@ -115,7 +117,8 @@ fn headline(topic: &TopicAdvice, assumed: &str) -> String {
     format!("{has}, recommended {recommended} ({why})")
 }
 
-/// Whether a member has been seen to sustain more than was assumed.
+/// Whether an unmeasured group's count rests on what a member has sustained, rather than on the
+/// assumption.
 fn rests_on_floor(group: &GroupAdvice) -> bool {
     let sustained = group.sustained_bytes_per_second.filter(|_| !group.measured);
     sustained.is_some_and(|rate| rate.round() >= group.egress_bytes_per_second.round())

@@ -1,4 +1,4 @@
-//! The flags that every client command takes.
+//! The flags that say which cluster a client command talks to, and how it logs in.
 
 use std::path::PathBuf;
 
@@ -16,6 +16,7 @@ pub struct Bootstrap {
         value_delimiter = ',',
         default_value = "localhost:9092"
     )]
+    /// The brokers to connect to, separated by commas; any Kafka-compatible broker will do
     brokers: Vec<Endpoint>,
     #[command(flatten)]
     config: CommandConfig,
@@ -23,7 +24,7 @@ pub struct Bootstrap {
 
 #[derive(clap::Args)]
 pub struct CommandConfig {
-    /// A Kafka client's properties, for TLS and SASL
+    /// A Kafka client properties file with the TLS and SASL settings
     #[arg(long, value_name = "FILE")]
     command_config: Option<PathBuf>,
 }

@@ -10,13 +10,13 @@ use super::{Arguments, Failure, report};
 /// For example, in ~/.bashrc: source <(sapwood completions bash)
 #[derive(clap::Args)]
 pub struct Completions {
-    /// The shell that will read the script
+    /// The shell to complete in
     shell: Shell,
 }
 
 impl Completions {
     pub fn run(self) -> Result<(), Failure> {
-        // Into memory, because the generator panics if a write fails.
+        // The script goes into memory first, because the generator panics if a write fails.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Arguments::command(), "sapwood", &mut script);
         report::print(script)

@@ -10,8 +10,8 @@ use crate::tools::doctor::{self, Finding, Verdict};
 
 /// Check that this host can run the broker well, and say what to change
 ///
-/// Give it the settings of `serve`, and run it as the same user. It writes one small file beside
-/// the data, and removes it. Exits 1 if the broker could not serve, or would lose data.
+/// Give it the same settings as `serve`, and run it as the same user. It writes one small file in
+/// the data directory, and removes it. Exits 1 if the broker could not serve, or would lose data.
 #[derive(clap::Args)]
 pub struct Doctor {
     #[command(flatten)]

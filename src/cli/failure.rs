@@ -22,15 +22,18 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// A failure with exit code 1.
     pub fn new(message: impl Display) -> Self {
         Self { messages: vec![message.to_string()], code: 1 }
     }
 
+    /// A mistake on the command line, with exit code 2.
     pub fn usage(message: impl Display) -> Self {
         Self { code: 2, ..Self::new(message) }
     }
 
-    /// A flag's bad value, on one line whatever was typed. `None` for clap's other errors.
+    /// Words clap's complaint about a flag's value, on one line whatever was typed. Returns `None`
+    /// for clap's other errors, which it prints itself.
     pub fn of_value(error: &clap::Error) -> Option<Self> {
         let flag = error.get(ContextKind::InvalidArg)?;
         let is_unit = |word: &str| !word.starts_with('-') && flow(&format!("1 {word}")).is_ok();
@@ -44,18 +47,19 @@ impl Failure {
         Some(Self::usage(format!("invalid value '{}' for '{flag}': {why}", value.escape_debug())))
     }
 
-    /// For a command that carries on past its errors, if it met any.
+    /// Fails if there are any errors. This is for a command that carries on past them.
     pub fn of_each(errors: Vec<impl Display>) -> Result<(), Self> {
         if errors.is_empty() { Ok(()) } else { Err(errors.into()) }
     }
 
-    /// Reports an earlier failure too.
+    /// Puts the messages of an earlier failure, if there was one, before this one's.
     pub fn after(mut self, earlier: Option<Self>) -> Self {
         self.messages.splice(..0, earlier.into_iter().flat_map(|earlier| earlier.messages));
         self
     }
 
-    /// A reader that has seen enough, such as `head`, stops the command quietly.
+    /// A failure to write stdout. A reader that has seen enough, such as `head`, ends the command
+    /// quietly with exit code 0.
     pub fn stdout(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::BrokenPipe => Self { messages: Vec::new(), code: 0 },
@@ -63,12 +67,13 @@ impl Failure {
         }
     }
 
-    /// Goes to the log in place of stderr's plain text.
+    /// Sends the messages to the log instead of stderr's plain text, and keeps the exit code.
     pub fn logged(mut self) -> Self {
         self.messages.drain(..).for_each(|message| tracing::error!("{message}"));
         self
     }
 
+    /// Prints the messages, and returns the exit code.
     pub fn report(self) -> ExitCode {
         for message in self.messages {
             let _ = writeln!(io::stderr(), "error: {message}");
@@ -95,7 +100,7 @@ impl From<ConfigError> for Failure {
     }
 }
 
-/// Errors whose own text is all that there is to say.
+/// Converts errors whose own text is all that there is to say.
 macro_rules! failures_from {
     ($($error:ty),*) => {$(
         impl From<$error> for Failure {

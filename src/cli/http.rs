@@ -11,13 +11,14 @@ use crate::security::tls::Connector;
 
 #[derive(clap::Args)]
 pub struct HttpFlags {
-    /// The broker's metrics listener
+    /// The address of the broker's metrics listener
     #[arg(long, value_name = "http[s]://HOST:PORT", default_value = Url::DEFAULT)]
     url: Url,
-    /// A Kafka client's properties, whose ssl settings are used for https
+    /// A Kafka client properties file, whose ssl settings are used for https
     #[arg(long, value_name = "FILE")]
     command_config: Option<PathBuf>,
-    /// Holds the listener's bearer token [default: on loopback, the one that `serve` would use here]
+    /// A file that holds the listener's bearer token [default: on loopback, the one that `serve`
+    /// would use here]
     #[arg(long, value_name = "FILE")]
     token_file: Option<String>,
 }

@@ -1,4 +1,5 @@
-//! The daemon's log, on stderr. Repeats are counted rather than written.
+//! The daemon's log, on stderr. Each place in the code may write only so many warnings or errors a
+//! minute. The rest are counted, and reported in one line when the minute ends.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -15,11 +16,13 @@ use tracing_subscriber::{Layer, fmt};
 use crate::base::config::LoggingConfig;
 
 const WINDOW: Duration = Duration::from_secs(60);
-/// From one place in the code, in a window.
+/// The most warnings that one place in the code may write in a window.
 const MAX_WARNINGS: u64 = 20;
-/// Each names a different file to restore, and so few may be left out.
+/// The same limit for errors. It is high because each may name a different file to restore.
 const MAX_ERRORS: u64 = 1000;
 
+/// A tracing layer that counts each callsite's events in this window, and drops those over the
+/// limit.
 #[derive(Clone, Default)]
 pub struct LogLimiter(Arc<Mutex<HashMap<Identifier, Repeats>>>);
 
@@ -27,10 +30,12 @@ pub struct LogLimiter(Arc<Mutex<HashMap<Identifier, Repeats>>>);
 struct Repeats {
     written: u64,
     left_out: u64,
+    /// The message of the first event that was dropped, as an example of the rest.
     first_left_out: String,
 }
 
 impl LogLimiter {
+    /// Sets up the process's log, with this limiter in it.
     pub fn start(LoggingConfig { json, level }: LoggingConfig) -> Self {
         // A closed stderr must not take the broker down with it.
         let lines = fmt::layer().log_internal_errors(false).with_writer(std::io::stderr);
@@ -41,7 +46,8 @@ impl LogLimiter {
         tracing_subscriber::registry().with(lines).with(log.clone()).with(level).init();
 
         let ticking = log.clone();
-        // Not a task, since recovery blocks the caller's runtime. Without it, a window never ends.
+        // This is a thread and not a task, since recovery blocks the caller's runtime. If it cannot
+        // be started, the broker still runs, and the first window never ends.
         let _ = std::thread::Builder::new().name("log".into()).spawn(move || {
             loop {
                 std::thread::sleep(WINDOW);
@@ -51,7 +57,7 @@ impl LogLimiter {
         log
     }
 
-    /// Tells of what has been left out.
+    /// Logs what was left out in this window, and starts the next.
     pub fn end_window(&self) {
         let callsites =
             self.0.lock().map(|mut callsites| std::mem::take(&mut *callsites)).unwrap_or_default();

@@ -20,7 +20,8 @@ impl Man {
     }
 }
 
-/// The generator's own page would refer to a page for each command, which nobody has installed.
+/// Builds one page for all commands. The generator's own would refer to a page for each command,
+/// which nobody has installed.
 fn page() -> io::Result<Vec<u8>> {
     let mut sapwood = Arguments::command().disable_help_subcommand(true);
     sapwood.build();
@@ -36,6 +37,7 @@ fn page() -> io::Result<Vec<u8>> {
     Ok(page)
 }
 
+/// Adds a subsection for `command`, or for each of its subcommands.
 fn describe(command: &clap::Command, page: &mut Vec<u8>) -> io::Result<()> {
     if command.has_subcommands() {
         return command.get_subcommands().try_for_each(|command| describe(command, page));

@@ -1,4 +1,7 @@
-//! The `sapwood` command: a file for each subcommand, which parses, calls and prints.
+//! The `sapwood` command. Each subcommand has a file or folder, which parses its flags, calls
+//! `tools`, `client` or the broker, and prints the result.
+//!
+//! The doc comments on the clap structs are the commands' help and man page.
 
 mod advise;
 mod audit;
@@ -75,7 +78,7 @@ enum Command {
     Man(man::Man),
 }
 
-/// Exits 0 on success, 1 on failure and 2 on bad usage.
+/// Runs the command line. The exit code is 0 on success, 1 on failure and 2 on bad usage.
 pub fn main() -> ExitCode {
     let matches = with_local_paths(Arguments::command()).try_get_matches();
     let arguments = matches.and_then(|matches| Arguments::from_arg_matches(&matches));
@@ -87,7 +90,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Has every argument that is a path, in `command` and all below it, refuse a URL.
+/// Makes every path argument of `command` and its subcommands refuse a URL such as `s3://bucket`.
 fn with_local_paths(command: clap::Command) -> clap::Command {
     let local = PathBufValueParser::new().try_map(|path| local_path::check(&path).map(|()| path));
     let checked = |argument: clap::Arg| {

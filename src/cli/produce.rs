@@ -16,7 +16,7 @@ use crate::tools::lines::{Chunk, LineReader};
 /// Exits 0 once every line has been acknowledged.
 #[derive(clap::Args)]
 pub struct Produce {
-    /// Created if it is missing and the broker allows that
+    /// The topic to write to; it is created if it is missing and the broker allows that
     topic: String,
     #[command(flatten)]
     bootstrap: Bootstrap,

@@ -6,6 +6,7 @@ use crate::tools::repair::Progress;
 
 const TEMPLATE: &str = "[{bar:20}] {msg} {decimal_bytes} of {decimal_total_bytes}, {eta} left";
 
+/// Shows how many bytes a command has worked through.
 pub struct Bar(ProgressBar);
 
 impl Bar {

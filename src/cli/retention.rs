@@ -9,21 +9,21 @@ use crate::base::expiry::Hold;
 use crate::base::metrics::units::Many;
 use crate::kafka::protocol::messages::retention::SapwoodRetentionResponse;
 
-/// See or lift the hold on expiry
+/// Show or lift the hold on expiry
 ///
-/// A broker holds expiry after a restore, an import with unknown settings, the loss of a retention
-/// setting, or a jump of the clock.
+/// A broker stops deleting expired records after a restore, an import with unknown settings, the
+/// loss of a retention setting, or a jump of the clock.
 #[derive(clap::Subcommand)]
 pub enum Retention {
-    /// Say whether expiry is on hold, and what would go without the hold
+    /// Show whether expiry is on hold, and what would be deleted without the hold
     Status(Common),
-    /// Say what would go, and then lift the hold
+    /// Show what would be deleted, and then lift the hold
     ///
-    /// On a terminal, it asks first.
+    /// On a terminal, it asks for confirmation first.
     Resume {
         #[command(flatten)]
         common: Common,
-        /// Do not ask
+        /// Do not ask for confirmation
         #[arg(long, short)]
         yes: bool,
     },
@@ -53,7 +53,7 @@ impl Retention {
             );
         }
         let Self::Resume { yes, .. } = self else { return printed };
-        // A reader such as `head` must not leave the exit code to say that it was done.
+        // A closed pipe is an error here, or exit code 0 would say that the hold had been lifted.
         printed.map_err(|failure| Failure::new("the hold stays").after(Some(failure)))?;
         if status.hold.is_none() {
             report::note("expiry is not on hold");

@@ -12,7 +12,7 @@ use crate::{Broker, Error};
 
 /// Run the broker until SIGTERM or Ctrl-C
 ///
-/// Flags beat SAPWOOD_* variables, which beat KAFKA_* ones, which beat the file.
+/// Flags override SAPWOOD_* variables, which override KAFKA_* variables, which override the file.
 #[derive(clap::Args)]
 pub struct Serve {
     #[command(flatten)]
@@ -21,10 +21,11 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self) -> Result<(), Failure> {
-        // Set up first, so that a signal during recovery also ends in a clean stop.
+        // Signals are caught first, so that one during recovery also ends in a clean stop.
         let stop = StopSignals::catch()?;
         let config = self.settings.gather()?;
-        // If the settings are wrong, the broker says how, after its warnings.
+        // Only the logging settings are needed here. If any are wrong, the broker says so when it
+        // starts, after its warnings.
         let checked = BrokerConfig::check(&config, &mut Vec::new());
         let logging = checked.map(|config| config.logging).unwrap_or_default();
         let log = LogLimiter::start(logging);
@@ -45,7 +46,8 @@ async fn serve(config: &Config, mut stop: StopSignals) -> Result<(), Error> {
     broker.stop()
 }
 
-/// By hand, since the `sd-notify` crate takes an abstract address for a path.
+/// Sends a state to systemd, if it started this process. The `sd-notify` crate is not used because
+/// it takes an abstract address (`@name`) for a path.
 fn notify_systemd(state: &str) {
     let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return };
     let address = match name.as_encoded_bytes() {

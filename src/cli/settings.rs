@@ -7,33 +7,35 @@ use crate::base::config::{Config, ConfigError, Origin};
 
 #[derive(clap::Args)]
 pub struct Settings {
-    /// Settings in Java's properties syntax; one written for Kafka works
+    /// A file of settings in Java's properties syntax; one written for Kafka works
     #[arg(value_name = "server.properties")]
     file: Option<PathBuf>,
-    /// Where partitions are kept [default: ./data]
+    /// The directory in which partitions are kept [default: ./data]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<String>,
-    /// Where clients connect [default: localhost:9092]
+    /// The address on which clients connect [default: localhost:9092]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
     /// The address to give to clients [default: the one they reached]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
-    /// Where /metrics, /healthz and /readyz are served [default: 127.0.0.1:9308]
+    /// The address on which /metrics, /healthz and /readyz are served [default: 127.0.0.1:9308]
     #[arg(long, value_name = "HOST:PORT")]
     metrics_listen: Option<String>,
-    /// Threads that own partitions [default: one for each CPU allowed]
+    /// How many threads own partitions [default: one for each CPU allowed]
     #[arg(long, value_name = "N")]
     shards: Option<String>,
-    /// How the log is written: text or json [default: text]
+    /// The format of the log: text or json [default: text]
     #[arg(long, value_name = "FORMAT")]
     log_format: Option<String>,
-    /// Any setting in docs/configuration.md; may be repeated
+    /// Set any key in docs/configuration.md; may be repeated
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = values::key_and_value)]
     settings: Vec<(String, String)>,
 }
 
 impl Settings {
+    /// Collects the settings from the file, the environment and the flags. Later sources override
+    /// earlier ones.
     pub fn gather(self) -> Result<Config, ConfigError> {
         let mut config = Config::new();
         if let Some(file) = &self.file {

@@ -1,4 +1,4 @@
-//! SIGTERM and Ctrl-C, for the commands that have something to finish first.
+//! Catches SIGTERM and Ctrl-C, for the commands that have something to finish before they exit.
 
 use std::time::Duration;
 
@@ -9,23 +9,26 @@ use tokio::time::Instant;
 
 use super::Failure;
 
-/// `timeout` and closing terminals send two signals at once, which is not second_request.
+/// Signals this close to the first count as the same request, since `timeout` and closing terminals
+/// send two at once.
 const SAME_REQUEST_WITHIN: Duration = Duration::from_millis(500);
 
 pub struct StopSignals {
     signals: Vec<Signal>,
+    /// When the first signal came.
     first_at: Option<Instant>,
-    /// [`Self::outlast`] has heard one that nobody has acted on.
+    /// Whether [`Self::outlast`] has taken a signal that [`Self::received`] has yet to report.
     is_pending: bool,
 }
 
 impl StopSignals {
-    /// From here on neither ends the process. Every `StopSignals` hears of each.
+    /// Catches SIGTERM and SIGINT, which from now on no longer end the process. Every `StopSignals`
+    /// hears of each signal.
     pub fn catch() -> Result<Self, Failure> {
         Self::of(&[SignalKind::terminate(), SignalKind::interrupt()])
     }
 
-    /// Also Ctrl-\, and the closing of the terminal unless `nohup` has asked for that to be ignored.
+    /// Also catches SIGQUIT (Ctrl-\), and SIGHUP unless `nohup` has asked for that to be ignored.
     pub fn catch_all() -> Result<Self, Failure> {
         let mut kinds = vec![SignalKind::terminate(), SignalKind::interrupt(), SignalKind::quit()];
         kinds.extend(Some(SignalKind::hangup()).filter(|kind| !is_ignored(*kind)));
@@ -37,14 +40,15 @@ impl StopSignals {
         Ok(Self { signals: signals.collect::<Result<_, _>>()?, first_at: None, is_pending: false })
     }
 
+    /// Waits for a request to stop.
     pub async fn received(&mut self) {
         if !std::mem::take(&mut self.is_pending) {
             self.next().await;
         }
     }
 
-    /// Lets `work` finish, and keeps a signal for [`Self::received`]. Only a second request to stop
-    /// cuts it short.
+    /// Lets `work` finish despite a signal, which is kept for [`Self::received`]. Only a second
+    /// request to stop cuts the work short, and then the result is `None`.
     pub async fn outlast<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         let second_request = async {
             while self.next().await.elapsed() < SAME_REQUEST_WITHIN {
@@ -58,7 +62,7 @@ impl StopSignals {
         }
     }
 
-    /// Gives the time of the first.
+    /// Waits for a signal, and returns the time of the first that came.
     async fn next(&mut self) -> Instant {
         select_all(self.signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
         *self.first_at.get_or_insert_with(Instant::now)

@@ -15,13 +15,13 @@ pub struct Sizing {
     /// The rate at which a consumer reads and processes one partition [default: 0.1MB/s]
     #[arg(long, value_name = "RATE", allow_hyphen_values = true, value_parser = typed(syntax::flow))]
     pub egress: Option<Typed<Flow>>,
-    /// The consumer outage to plan for [default: 4d]
+    /// The length of the consumer outage to plan for [default: 4d]
     #[arg(long, value_name = "DURATION", allow_hyphen_values = true, value_parser = typed(syntax::duration))]
     pub downtime: Option<Typed<Duration>>,
-    /// The time allowed to clear its backlog [default: 1d]
+    /// The time allowed to clear that outage's backlog [default: 1d]
     #[arg(long, value_name = "DURATION", allow_hyphen_values = true, value_parser = typed(syntax::nonzero_duration))]
     pub catch_up: Option<Typed<Duration>>,
-    /// In place of those two: 1 + downtime / catch-up
+    /// 1 + downtime / catch-up; an alternative to those two flags
     #[arg(long, value_name = "N", allow_hyphen_values = true, value_parser = typed(str::parse::<Multiplier>))]
     pub multiplier: Option<Typed<Multiplier>>,
 }

@@ -16,7 +16,8 @@ pub fn timestamp(text: &str) -> Result<Timestamp, &'static str> {
     )
 }
 
-/// In milliseconds. It also takes ISO 8601, as Kafka's tools do.
+/// Parses a duration into milliseconds. It also takes ISO 8601, such as `PT15M`, as Kafka's tools
+/// do.
 pub fn duration(text: &str) -> Result<i64, ParseError> {
     let iso = |span: jiff::Span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
     let iso =
@@ -25,13 +26,14 @@ pub fn duration(text: &str) -> Result<i64, ParseError> {
     Ok(duration.map_or_else(|| syntax::duration(text), Ok)?.as_millis() as i64)
 }
 
-/// A value, and the text that it was read from.
+/// A value, and the text that the user typed for it, which messages repeat.
 #[derive(Clone)]
 pub struct Typed<T> {
     pub value: T,
     text: String,
 }
 
+/// Wraps a parser so that it keeps the text.
 pub fn typed<T>(
     parse: fn(&str) -> Result<T, ParseError>,
 ) -> impl Fn(&str) -> Result<Typed<T>, ParseError> + Clone {
@@ -51,7 +53,8 @@ pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.into(), value.into()))
 }
 
-/// A name or a setting for a request. Older versions of the protocol count its bytes in an i16.
+/// Accepts a name or a setting that fits a request. Older versions of the protocol count its bytes
+/// in an i16.
 pub fn wire_text() -> impl TypedValueParser<Value = String> {
     StringValueParser::new().try_map(|text| {
         let fits = text.len() <= i16::MAX as usize;

@@ -8,8 +8,9 @@ use crate::base::config::Endpoint;
 use crate::kafka::protocol::Request;
 use crate::kafka::protocol::messages::metadata::*;
 
+/// A pool with at most one connection to each broker.
 pub struct Brokers {
-    /// For fetches and look-ups of offsets.
+    /// The isolation level that Fetch and ListOffsets are sent with.
     pub isolation_level: i8,
     pub security: Security,
     bootstrap: Vec<Endpoint>,
@@ -21,6 +22,7 @@ impl Brokers {
         Self { isolation_level: 0, security, bootstrap, connections: HashMap::new() }
     }
 
+    /// Opens a connection to `broker`, unless there is one already.
     pub async fn connect(&mut self, broker: &Endpoint) -> Result<(), ClientError> {
         if !self.connections.contains_key(broker) {
             self.connections
@@ -29,7 +31,10 @@ impl Brokers {
         Ok(())
     }
 
-    /// A call that fails or is dropped takes its connection with it, since an answer may yet come.
+    /// Sends a request to `broker` and waits for the response.
+    ///
+    /// The connection is out of the pool meanwhile. So a call that fails or is dropped closes it,
+    /// and a late response cannot be taken for that of the next request.
     pub async fn call<R: Request>(
         &mut self,
         broker: &Endpoint,
@@ -42,7 +47,7 @@ impl Brokers {
         Ok(response)
     }
 
-    /// Asks the first bootstrap broker that can be reached.
+    /// Sends a request to the first bootstrap broker that can be reached.
     pub async fn call_any<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
         for _ in 1..self.bootstrap.len() {
             match self.call(&self.bootstrap[0].clone(), request).await {
@@ -66,7 +71,7 @@ impl Brokers {
     }
 }
 
-/// Where a node listens, if it is among those that are up.
+/// The address of a node, or `None` if it is not among `nodes`, the brokers that are up.
 pub fn endpoint_of(node_id: i32, nodes: &[BrokerMetadata]) -> Option<Endpoint> {
     let node = nodes.iter().find(|node| node.node_id == node_id)?;
     Some(Endpoint { host: node.host.clone(), port: node.port.try_into().ok()? })

@@ -1,4 +1,5 @@
-//! A connection to one broker, speaking the newest versions that both sides have.
+//! A connection to one broker. It negotiates TLS, versions and SASL when it opens, and then sends
+//! each request in the newest version that both sides have.
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::time::Duration;
@@ -17,9 +18,11 @@ use crate::kafka::protocol::messages::classic_group::{JoinGroupRequest, SyncGrou
 use crate::kafka::protocol::{Api, DecodeError, Reader, Request, decode_response, encode_request};
 use crate::security::Stream;
 
+/// The longest that any one connect, read or write may take.
 const IO_TIMEOUT: Duration = Duration::from_secs(30);
-/// These are answered when the rest of the group is ready, and its members choose how long that may
-/// take. Only TCP's probes can tell such a wait from a host that is gone.
+/// These requests are answered when the rest of the group is ready, and its members choose how long
+/// that may take. So they have no timeout, and TCP keepalive tells such a wait from a host that is
+/// gone.
 const UNTIMED_REQUESTS: [Api; 2] = [JoinGroupRequest::API, SyncGroupRequest::API];
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
@@ -27,8 +30,11 @@ const MAX_RESPONSE_BYTES: usize = 256 << 20;
 pub struct Connection {
     broker: Endpoint,
     stream: BufReader<Stream>,
+    /// The versions that the broker gave in its ApiVersions response.
     apis: Vec<ApiRange>,
+    /// The correlation id of the last request sent.
     sent: i32,
+    /// The correlation id of the last response received. Responses come in the order of requests.
     received: i32,
 }
 
@@ -40,7 +46,7 @@ impl Connection {
         let _ = sockopt::set_socket_keepalive(&stream, true)
             .and(sockopt::set_tcp_keepidle(&stream, KEEPALIVE_INTERVAL))
             .and(sockopt::set_tcp_keepintvl(&stream, KEEPALIVE_INTERVAL));
-        // Every broker has version 0.
+        // The first ApiVersions is sent in version 0, which every broker has.
         let apis = vec![ApiRange { key: ApiVersionsRequest::API.key, ..Default::default() }];
         let stream = BufReader::new(match &security.tls {
             None => Stream::Plain(stream),
@@ -56,7 +62,7 @@ impl Connection {
         Ok(connection)
     }
 
-    /// For a benchmark that encodes its own requests.
+    /// Gives up the stream, for a benchmark that encodes its own requests.
     pub fn into_stream(self) -> Stream {
         self.stream.into_inner()
     }
@@ -66,7 +72,7 @@ impl Connection {
         self.receive::<R>().await
     }
 
-    /// Several requests may be sent before the first answer is received.
+    /// Sends a request without waiting for its response, so that several can be in flight.
     pub async fn send<R: Request>(&mut self, request: &R) -> Result<(), ClientError> {
         self.sent = self.sent.wrapping_add(1);
         let pieces = encode_request(request, self.version::<R>()?, self.sent);
@@ -82,6 +88,7 @@ impl Connection {
         with_timeout(writing).await.map_err(ClientError::of_io(&self.broker))
     }
 
+    /// Waits for the response to the oldest request in flight, which must be an `R`.
     pub async fn receive<R: Request>(&mut self) -> Result<R::Response, ClientError> {
         let version = self.version::<R>()?;
         let broker = &self.broker;
@@ -91,7 +98,8 @@ impl Connection {
             self.stream.fill_buf().await.map_err(&failed)?;
         }
         let len = match with_timeout(self.stream.read_u32()).await {
-            // ApiVersions alone has been answered, as on a listener that wants SASL.
+            // A listener that wants SASL answers ApiVersions, and closes the connection at the next
+            // request.
             Err(cause) if self.received == 1 && cause.kind() == ErrorKind::UnexpectedEof => {
                 return Err(ClientError::ClosedBeforeLogin(broker.clone()));
             }
@@ -112,6 +120,8 @@ impl Connection {
         if id == self.received { Ok(response) } else { Err(not_kafka(DecodeError::OutOfTurn)) }
     }
 
+    /// The newest version of `R` that both sides have. Brokers do not advertise sapwood's own
+    /// requests, so those are always sent in the newest version.
     fn version<R: Request>(&self) -> Result<i16, ClientError> {
         let theirs = self.apis.iter().find(|api| api.key == R::API.key);
         let newest = theirs.map(|api| (api.min_version, api.max_version.min(R::API.max_version)));

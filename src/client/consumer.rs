@@ -1,4 +1,5 @@
-//! Reads the partitions of a topic that it is given.
+//! A consumer that reads the partitions of one topic that it is assigned. It knows nothing of
+//! groups.
 
 use std::collections::VecDeque;
 use std::iter;
@@ -17,10 +18,12 @@ use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
 const MAX_WAIT_MS: i32 = 500;
 const PARTITION_BYTES: i32 = 1 << 20;
+/// The largest that one batch may be once it is decompressed.
 const MAX_EXPANDED_BYTES: usize = 256 << 20;
-/// A fetch may expand to far more than its size, so it is handed over in parts.
+/// A fetch may decompress to far more than its size, so a poll stops after about this many bytes.
 const POLL_BYTES: usize = 1 << 20;
 
+/// Where to start in a partition that has no offset to resume from.
 #[derive(Clone, Copy)]
 pub enum Start {
     Beginning,
@@ -32,17 +35,18 @@ pub enum Start {
 pub struct Consumer {
     leaders: Leaders,
     start: Start,
-    /// The next offset of each partition.
+    /// The next offset to read in each assigned partition.
     positions: Offsets,
-    /// Where each stops, if they do.
+    /// The offset at which each partition stops, or `None` if the consumer waits for more.
     ends: Option<Offsets>,
-    /// Batches that are yet to be visited, with their partitions.
+    /// Batches that have been fetched but not yet visited, each with its partition.
     fetched: VecDeque<(i32, FetchedBatch)>,
     decompressor: Decompressor,
 }
 
 impl Consumer {
-    /// With `stop_at_end`, it reads only what a partition holds when it is assigned.
+    /// Finds the topic's leaders. With `stop_at_end`, the consumer reads only what a partition
+    /// holds at the time when it is assigned.
     pub async fn connect(
         cluster: Cluster,
         topic: String,
@@ -64,7 +68,8 @@ impl Consumer {
         self.leaders.brokers.isolation_level = READ_COMMITTED;
     }
 
-    /// For a consumer without a group: one partition, or all.
+    /// Assigns one partition, or all of them if that is `None`. This is for a consumer without a
+    /// group.
     pub async fn assign_one_or_all(&mut self, partition: Option<i32>) -> Result<(), ClientError> {
         let indexes: Vec<_> = match partition {
             Some(index) => self.leaders.check_partition(index).map(|()| vec![index])?,
@@ -73,8 +78,8 @@ impl Consumer {
         self.assign(&indexes, &Offsets::new()).await
     }
 
-    /// Reads these partitions and no others. Those in `resume` go on from there, or from the nearest
-    /// offset that the log still has.
+    /// Replaces the assignment. A partition in `resume` goes on from that offset, or from the
+    /// nearest one that the log still has. The others begin at the consumer's `Start`.
     pub async fn assign(&mut self, indexes: &[i32], resume: &Offsets) -> Result<(), ClientError> {
         let leaders = &mut self.leaders;
         for &index in indexes {
@@ -106,13 +111,14 @@ impl Consumer {
         Ok(())
     }
 
-    /// Past the records visited, and past any markers and gaps that follow them.
+    /// The next offset of each partition. It is past the records visited, and past any markers and
+    /// gaps that follow them.
     pub fn positions(&self) -> &Offsets {
         &self.positions
     }
 
-    /// Visits some records, with their partitions and offsets, after one fetch at most. Gives `false`
-    /// if there is nothing left to read.
+    /// Calls `visit` with the partition, offset and content of some records, after one fetch at
+    /// most. Returns `false` once every partition has reached its end.
     pub async fn poll(
         &mut self,
         mut visit: impl FnMut(i32, Offset, Record<'_>),
@@ -156,6 +162,7 @@ impl Consumer {
     }
 }
 
+/// Sends ListOffsets to the leaders of these partitions, with retries.
 async fn list_offsets(
     leaders: &mut Leaders,
     indexes: &[i32],
@@ -172,6 +179,7 @@ async fn list_offsets(
     leaders.retry(attempt).await
 }
 
+/// Sends one Fetch to each leader. An error in any partition fails them all.
 async fn fetch(
     leaders: &mut Leaders,
     positions: &Offsets,

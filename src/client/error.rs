@@ -1,4 +1,4 @@
-//! Why a request got no useful answer.
+//! The client's errors. Each message names the cause and, where there is one, the remedy.
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -19,6 +19,8 @@ pub enum ClientError {
     Tls { broker: Endpoint, cause: io::Error },
     #[error("{0} closed the connection; if it asks for a login, give one with --command-config")]
     ClosedBeforeLogin(Endpoint),
+    /// The server's last SCRAM message, or its first, was not what a holder of the password would
+    /// send.
     #[error("the broker could not show that it knows the password; check --bootstrap")]
     BadServerProof,
     #[error(
@@ -29,6 +31,7 @@ pub enum ClientError {
     Unsupported { broker: Endpoint, api: &'static str },
     #[error("the broker's answer leaves out {0}")]
     Unanswered(String),
+    /// The broker answered with an error code. `subject` says what the request was about.
     #[error("the broker answered {code} for {subject}{}{}", detail(.message), remedy(*.code))]
     Refused { subject: String, code: ErrorCode, message: Option<String> },
     #[error("there is no topic {0:?}; check the name, or create it")]
@@ -67,11 +70,12 @@ pub enum ClientError {
     BadAssignment(String),
 }
 
+/// The broker's own message, with control characters blanked so that it cannot drive the terminal.
 fn detail(message: &Option<String>) -> String {
     message.iter().map(|text| format!(": {}", text.replace(char::is_control, " "))).collect()
 }
 
-/// For the codes that come without a message, and that the user can do something about.
+/// Advice for the codes that come without a message, and that the user can do something about.
 fn remedy(code: ErrorCode) -> &'static str {
     match code {
         ErrorCode::INVALID_GROUP_ID => "; give the group a name that is not empty",
@@ -100,7 +104,8 @@ fn remedy(code: ErrorCode) -> &'static str {
 }
 
 impl ClientError {
-    /// rustls reports a refusal as invalid data, and one of our certificate only at the next read.
+    /// Makes a function that classifies the I/O errors of a connection to `broker`. rustls reports
+    /// a TLS failure as invalid data, and a refusal of our certificate shows only at the next read.
     pub(super) fn of_io(broker: &Endpoint) -> impl Fn(io::Error) -> Self {
         |cause| match cause.kind() {
             io::ErrorKind::InvalidData => Self::Tls { broker: broker.clone(), cause },
@@ -108,6 +113,7 @@ impl ClientError {
         }
     }
 
+    /// Turns an error code into `Refused`. `subject` is called only if there is an error.
     pub(super) fn check(
         code: ErrorCode,
         message: Option<String>,
@@ -135,6 +141,7 @@ impl ClientError {
         self.code().is_some_and(|code| codes.contains(&code))
     }
 
+    /// Whether the same request may succeed later, as after a restart or a change of leader.
     pub fn is_retriable(&self) -> bool {
         match self {
             Self::Unreachable { .. } | Self::ClosedBeforeLogin(_) => true,

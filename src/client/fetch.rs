@@ -1,4 +1,4 @@
-//! Which batches of a fetch a consumer is meant to see.
+//! Builds Fetch requests, and tells which batches of a response a consumer is meant to see.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,8 @@ const MAX_FETCH_BYTES: i32 = 32 << 20;
 pub struct FetchedBatch {
     pub header: Header,
     pub bytes: Bytes,
-    /// It is neither a marker, nor in a transaction that the fetch lists as aborted.
+    /// False for a transaction marker, and for a batch of a transaction that the fetch lists as
+    /// aborted.
     pub is_data: bool,
 }
 
@@ -31,6 +32,8 @@ pub fn fetch_request(
     FetchRequest { max_bytes: MAX_FETCH_BYTES, topics: vec![topic], ..Default::default() }
 }
 
+/// Splits a partition's records into batches. The response lists where each aborted transaction
+/// begins, and the producer's next abort marker ends it.
 pub fn batches_of(answer: &FetchedPartition) -> Vec<FetchedBatch> {
     let mut listed = answer.aborted_transactions.clone().unwrap_or_default();
     listed.sort_unstable_by_key(|aborted| aborted.first_offset);

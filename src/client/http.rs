@@ -32,19 +32,23 @@ pub struct Url {
     pub has_tls: bool,
 }
 
-/// That listener, and what it takes to get in.
+/// A client of that listener. It opens a new connection for each page.
 pub struct HttpClient {
     pub url: Url,
     pub tls: Option<Connector>,
+    /// The bearer token to send, if any.
     pub token: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum HttpError {
+    /// The broker at this URL answered 503, with this reason.
     #[error("the broker at {0} is not ready: {1}")]
     NotReady(String, String),
+    /// The broker at this URL answered with a 4xx status, and this reason.
     #[error("{0} answers: {1}")]
     Refused(String, String),
+    /// This URL gave no answer, or not one of sapwood's.
     #[error("cannot read {0}: {1}")]
     Failed(String, Cause),
 }
@@ -58,7 +62,7 @@ impl HttpError {
 impl FromStr for Url {
     type Err = &'static str;
 
-    /// Takes what people paste: with or without the scheme, the port and `/metrics`.
+    /// Accepts a URL as people paste it: with or without the scheme, the port and `/metrics`.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or(("http", text.trim()));
         let host = rest.trim_end_matches('/').trim_end_matches("/metrics");
@@ -90,6 +94,7 @@ impl Url {
 }
 
 impl HttpClient {
+    /// Fetches `path`, which may have a query, and returns the page decompressed.
     pub async fn get(&self, path: &str) -> Result<String, HttpError> {
         let route = path.split('?').next().unwrap_or(path);
         let failed = |cause| HttpError::Failed(format!("{}{route}", self.url), cause);

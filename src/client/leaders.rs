@@ -1,4 +1,4 @@
-//! Which broker leads each partition of a topic, and finding out again when that changes.
+//! Tracks which broker leads each partition of one topic, and looks again after a failure.
 
 use std::collections::HashMap;
 
@@ -12,11 +12,14 @@ pub struct Leaders {
     pub topic: String,
     pub topic_id: Uuid,
     pub brokers: Brokers,
+    /// Whether Metadata asks the broker to create the topic if it is missing.
     may_create: bool,
+    /// The leader of each partition. It never shrinks, so an index that was valid stays valid.
     by_partition: Vec<Endpoint>,
 }
 
 impl Leaders {
+    /// Looks up the leaders, and waits until every partition has one.
     pub async fn find(
         cluster: Cluster,
         topic: String,
@@ -37,6 +40,7 @@ impl Leaders {
         Ok(leaders)
     }
 
+    /// The leader of a partition, which must be below [`Self::partition_count`].
     pub fn of(&self, index: i32) -> &Endpoint {
         &self.by_partition[index as usize]
     }
@@ -50,7 +54,8 @@ impl Leaders {
         (0..count).contains(&index).then_some(()).ok_or(ClientError::NoPartition { index, count })
     }
 
-    /// Waits for word of a partition that another client has seen, since the topic may have grown.
+    /// Waits until the metadata has a partition that another client has seen, since the topic may
+    /// have grown.
     pub async fn await_partition(&mut self, index: i32) -> Result<(), ClientError> {
         let is_known = async |leaders: &mut Self| {
             if index < leaders.partition_count() {
@@ -61,7 +66,7 @@ impl Leaders {
         self.retry(is_known).await
     }
 
-    /// These partitions, by the broker that leads them.
+    /// Groups these partitions by the broker that leads them.
     pub fn by_leader(&self, partitions: impl Iterator<Item = i32>) -> HashMap<Endpoint, Vec<i32>> {
         let mut groups = HashMap::<_, Vec<_>>::new();
         for index in partitions {
@@ -70,7 +75,7 @@ impl Leaders {
         groups
     }
 
-    /// Runs `attempt` until it succeeds, fails for good, or has failed for too long.
+    /// Runs `attempt` under the retry policy, and refreshes the leaders before each new try.
     pub async fn retry<T>(
         &mut self,
         mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, ClientError>,
@@ -88,6 +93,7 @@ impl Leaders {
         })
     }
 
+    /// Sends Metadata. The leaders stay as they were unless every partition has one.
     async fn refresh(&mut self) -> Result<(), ClientError> {
         let mut response = self.brokers.metadata(Some(&[&self.topic]), self.may_create).await?;
         let mut topic = response.topics.pop().unwrap_or_default();

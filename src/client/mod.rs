@@ -1,4 +1,10 @@
 //! The thin Kafka client behind the commands. It works with any Kafka-compatible broker.
+//!
+//! `Connection` speaks to one broker, and `Brokers` keeps a connection to each. On those stand
+//! `Producer` and `Consumer` for one topic's records, `Group` and `Member` for one group, and
+//! `Admin` for the rest. A function that sends a request has the spec's name for it, such as
+//! `offset_fetch`, and handles one topic, group or user even where the name is plural. `HttpClient`
+//! reads sapwood's metrics listener.
 
 mod admin;
 mod brokers;

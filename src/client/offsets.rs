@@ -1,4 +1,4 @@
-//! Asks a leader where its partitions start, end, or reach a time.
+//! ListOffsets, which asks a leader where its partitions start, end, or reach a time.
 
 use std::collections::BTreeMap;
 
@@ -9,15 +9,15 @@ use crate::base::{Offset, Timestamp};
 use crate::kafka::protocol::messages::offsets::*;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
-/// Less than a connection waits for the answer.
+/// How long the broker may work on the request. It is less than a connection waits for a response.
 const TIMEOUT_MS: i32 = 20_000;
 
 /// An offset for each of some partitions of one topic.
 pub type Offsets = BTreeMap<i32, Offset>;
 
 impl Brokers {
-    /// Adds the good answers to `offsets`, and gives the first error among the rest. A partition
-    /// with no record at or after `timestamp` is left out.
+    /// Adds to `offsets` the answers that have no error, and returns the first error among the
+    /// rest. A partition with no record at or after `timestamp` is left out.
     pub async fn list_offsets(
         &mut self,
         leader: &Endpoint,

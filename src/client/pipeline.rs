@@ -1,5 +1,5 @@
-//! Writes to one partition with several requests in flight, for measuring. It retries nothing once
-//! it is under way, since a retry would hide what is being measured.
+//! Writes to one partition with several Produce requests in flight, for `sapwood measure`. It
+//! retries nothing once it is open, since a retry would hide what is being measured.
 
 use bytes::Bytes;
 
@@ -15,7 +15,8 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// One for each partition, once its leader has taken `first`, which a new one may not at once.
+    /// Opens a pipeline to each partition of `topic`. Each writes the batch `first`, with retries,
+    /// since the leader of a new partition may not be ready at once.
     pub async fn open_all(
         cluster: Cluster,
         topic: &str,
@@ -41,7 +42,7 @@ impl Pipeline {
         self.connection.send(&request).await
     }
 
-    /// Waits for the oldest batch in flight.
+    /// Waits until the oldest batch in flight is acknowledged.
     pub async fn acknowledged(&mut self) -> Result<(), ClientError> {
         let response = self.connection.receive::<ProduceRequest>().await?;
         let subject = || format!("a batch for partition {} of {:?}", self.index, self.topic);

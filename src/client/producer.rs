@@ -13,6 +13,7 @@ use crate::kafka::format::record::Record;
 use crate::kafka::protocol::messages::produce::*;
 use crate::kafka::protocol::messages::transactions::InitProducerIdRequest;
 
+/// `acks=all`.
 const ALL_REPLICAS: i16 = -1;
 const TIMEOUT_MS: i32 = 20_000;
 const MURMUR2_SEED: u32 = 0x9747_b28c;
@@ -25,17 +26,19 @@ pub struct Message {
 pub struct Producer {
     leaders: Leaders,
     codec: Codec,
-    /// Where every message goes, if the caller chose.
+    /// The partition for every message, if the caller chose one.
     partition: Option<i32>,
-    /// Where those without a key go. It moves on with each call.
+    /// The partition for messages without a key. It moves to the next with each call of `produce`.
     sticky: i32,
     id: i64,
     epoch: i16,
+    /// The next sequence number of each partition.
     sequences: BTreeMap<i32, i32>,
 }
 
 impl Producer {
-    /// Creates the topic, if the broker does that on request.
+    /// Finds the topic's leaders and gets a producer id. A missing topic is created, if the broker
+    /// allows that.
     pub async fn connect(
         cluster: Cluster,
         topic: String,
@@ -76,6 +79,8 @@ impl Producer {
         self.leaders.retry(attempt).await
     }
 
+    /// Partitions the messages, and encodes one batch for each partition. A retry sends the same
+    /// bytes, with the same sequence numbers, so the broker can drop a duplicate.
     fn batches(&mut self, messages: &[Message]) -> BTreeMap<i32, Bytes> {
         let count = self.leaders.partition_count();
         self.sticky = (self.sticky + 1) % count;

@@ -1,4 +1,4 @@
-//! How long, and how often, a request is tried again.
+//! The client's one retry policy: how long, and how often, a request is tried again.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::ClientError;
 
-/// Long enough for a broker to restart.
+/// Retries go on for long enough that a broker can restart.
 const RETRY_FOR: Duration = Duration::from_secs(30);
 pub const RETRY_EVERY: Duration = Duration::from_millis(100);
 

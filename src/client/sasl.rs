@@ -1,4 +1,4 @@
-//! Logging in with SASL.
+//! Logs in on a new connection with SaslHandshake and SaslAuthenticate, by PLAIN or SCRAM.
 
 use super::{ClientError, Connection};
 use crate::base::config::{Login, Mechanism};

@@ -1,4 +1,5 @@
-//! What a group's members can process, measured from what they did while they had a backlog.
+//! Estimates what one member of a group can process, from what the members did while they had a
+//! backlog. Only then does a member's rate show its own limit rather than the producers'.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -10,7 +11,8 @@ use super::sample::{Sample, is_enough, is_old, windows_in};
 use super::stability::{MIN_WINDOWS, Spread};
 use crate::base::Timestamp;
 
-/// A member's latest. An outlier, such as a seek, spoils the figure for no longer than this.
+/// How many of each member's latest samples are kept. An outlier, such as a seek, spoils the
+/// estimate for no longer than this.
 const SAMPLES_KEPT: usize = 20;
 
 /// What one group did in a window.
@@ -21,23 +23,27 @@ pub struct Round {
     pub has_members: bool,
     /// Whether every member that commits has run out of backlog.
     pub keeps_up: bool,
-    /// Those that commit, each by a name that lasts as long as it does, with its work under backlog.
+    /// Each member that commits, by an id that lasts as long as it does, with its work under
+    /// backlog if it has a new sample.
     pub members: Vec<(u64, Option<Sample>)>,
-    /// The same members, with all their work.
+    /// The same members, with all their work, under backlog or not.
     pub throughputs: Vec<(u64, Option<Sample>)>,
 }
 
-/// Of one member.
+/// The rate at which one member processes a backlog.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Capacity {
     pub bytes_per_second: f64,
     pub records_per_second: f64,
+    /// The coefficient of variation of the samples' rates.
     pub cv: f64,
+    /// How many windows the samples cover.
     pub windows: u64,
     #[serde(rename = "measured_at_ms")]
     pub measured_at: Timestamp,
 }
 
+/// Why a group's capacity is not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reason {
     #[serde(rename = "no backlog")]
@@ -50,23 +56,27 @@ pub enum Reason {
     Stalled,
 }
 
-/// What is known of a group after the last window.
+/// What is known of a group's capacity after the last window.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Standing {
-    /// Backlogs are rare, so it outlasts the one in which it was measured.
+    /// The last estimate. Backlogs are rare, so it is kept after the one in which it was measured.
     pub capacity: Option<Capacity>,
-    /// The most that a member has sustained since the group was last measured under backlog.
+    /// The most that a member has sustained since the capacity was last estimated.
     pub floor: Option<Floor>,
+    /// When the members' rates were last found too unsteady, unless an estimate has been made
+    /// since.
     unstable_at: Option<Timestamp>,
+    /// Whether the members had run out of backlog when they were last heard from.
     keeps_up: bool,
-    /// Since a commit last moved.
+    /// The time since a commit last moved.
     still_for: Duration,
-    /// The end of that, for as long as it has had members.
+    /// The last part of `still_for`, during which the group has had members.
     stuck_for: Duration,
-    /// How long that may be before it counts as a stall.
+    /// How long either of those may be before it counts as a stall.
     stall_timeout: Duration,
 }
 
+/// Keeps one group's estimate up to date, from each member's latest samples.
 #[derive(Default)]
 pub struct Gauge {
     pub standing: Standing,
@@ -75,7 +85,8 @@ pub struct Gauge {
 }
 
 impl Capacity {
-    /// It is not known whether records or bytes are what takes the time, so both limit it.
+    /// The capacity for records of `bytes` each. It is not known whether records or bytes are what
+    /// takes the time, so both rates limit it.
     pub fn for_records_of(self, bytes: f64) -> Self {
         Self {
             bytes_per_second: self.bytes_per_second.min(self.records_per_second * bytes),
@@ -90,6 +101,7 @@ impl Capacity {
 }
 
 impl Gauge {
+    /// Takes in one window. The samples of members that have gone are dropped.
     pub fn add(&mut self, round: Round, window: Duration, now: Timestamp) {
         let mut known = std::mem::take(&mut self.samples);
         let has_new_sample = round.members.iter().any(|(_, sample)| sample.is_some());
@@ -110,20 +122,22 @@ impl Gauge {
         standing.stuck_for = extend_if(!round.has_moved && round.has_members, standing.stuck_for);
         standing.stall_timeout = (window * MIN_WINDOWS).max(longest * 2);
         if has_new_sample {
-            self.estimate(window, now);
+            self.update_capacity(window, now);
         }
         let floors = [self.standing.floor, self.throughputs.add(round.throughputs, window, now)];
         self.standing.floor = floors.into_iter().flatten().reduce(Floor::higher);
     }
 
+    /// Forgets what was measured longer than `history` ago.
     pub fn expire(&mut self, now: Timestamp, history: Duration) {
         self.standing.capacity.take_if(|capacity| capacity.is_older_than(history, now));
         self.standing.floor.take_if(|floor| floor.is_older_than(history, now));
         self.standing.unstable_at.take_if(|then| is_old(*then, history, now));
     }
 
-    /// The median of the stable members, if they are at least half of those with enough to go on.
-    fn estimate(&mut self, window: Duration, now: Timestamp) {
+    /// Takes the median of the stable members as the capacity, if they are at least half of those
+    /// with enough samples.
+    fn update_capacity(&mut self, window: Duration, now: Timestamp) {
         let measured = self.samples.values().filter(|samples| is_enough(samples.iter(), window));
         let measured: Vec<_> = measured.map(|samples| stable_rate(samples, window, now)).collect();
         if measured.is_empty() {
@@ -139,6 +153,7 @@ impl Gauge {
     }
 }
 
+/// One member's rate, or `None` if its samples vary too much.
 fn stable_rate(samples: &VecDeque<Sample>, window: Duration, now: Timestamp) -> Option<Capacity> {
     let records: f64 = samples.iter().map(|sample| sample.records as f64).sum();
     let seconds: f64 = samples.iter().map(|sample| sample.time.as_secs_f64()).sum();
@@ -154,13 +169,14 @@ fn stable_rate(samples: &VecDeque<Sample>, window: Duration, now: Timestamp) -> 
 }
 
 impl Standing {
-    /// For one topic, given how long its oldest uncommitted record has waited, if there is one.
+    /// The group's capacity, or why there is none. `waited` is how long the oldest uncommitted
+    /// record of the topic in question has waited, if there is one.
     pub fn verdict(&self, waited: Option<Duration>) -> Result<Capacity, Reason> {
         let is_stall = |time: Duration| {
             !time.is_zero() && waited.is_some_and(|waited| waited.min(time) >= self.stall_timeout)
         };
         match self.capacity {
-            // A group that has been stopped will be as fast as it was.
+            // A group without members has only been stopped, and will be as fast as it was.
             Some(capacity) if !is_stall(self.stuck_for) => Ok(capacity),
             _ if is_stall(self.still_for) => Err(Reason::Stalled),
             _ if self.unstable_at.is_some() => Err(Reason::Unstable),
@@ -188,7 +204,7 @@ mod tests {
     const WINDOW: Duration = Duration::from_secs(60);
     const LONG: Option<Duration> = Some(Duration::MAX);
 
-    /// Each member's records a second, over `windows` of them.
+    /// Adds a sample that lasts `windows` for each member, at these rates in records a second.
     fn work(gauge: &mut Gauge, rates: &[u64], windows: u32) {
         let time = WINDOW * windows;
         let sample = |records| Some(Sample { time, records, bytes: 100 * records });
@@ -206,7 +222,8 @@ mod tests {
         }
     }
 
-    /// One member's bytes a second in each window, without a backlog. Gives the floor afterwards.
+    /// Adds a window without a backlog at each of these rates, in bytes a second. Returns the
+    /// floor.
     fn keep_up(gauge: &mut Gauge, rates: &[u64]) -> Option<f64> {
         for rate in rates {
             let bytes = rate * WINDOW.as_secs();

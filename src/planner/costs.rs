@@ -1,4 +1,5 @@
-//! What a count costs: keys that change partition, files and memory, and hosted capacity units.
+//! What a partition count costs: keys that change partition, files and memory, and hosted capacity
+//! units.
 
 use std::fmt;
 
@@ -9,14 +10,15 @@ use super::exact::Exact;
 use super::figures::Percent;
 use super::{Inputs, Plan, Rate};
 
-/// A `.log` and its two indexes, and the partition's `partition.metadata` and epoch file.
+/// Each partition has a `.log` and its two indexes, a `partition.metadata` and an epoch file.
 const FILES_EACH: u64 = 5;
-/// These two are from the benchmark of 10,000 partitions in `docs/performance.md`, rounded up.
+/// Memory and disk are from the benchmark of 10,000 partitions in `docs/performance.md`, rounded
+/// up.
 const MEMORY_BYTES_EACH: u64 = 13_000;
 const DISK_BYTES_EACH: u64 = 20_000;
 const SERIES_EACH: u64 = 8;
 
-/// Of a topic whose partitions have one segment each, on sapwood, before its records.
+/// What a topic takes on sapwood before it has records, with one segment in each partition.
 #[derive(Serialize)]
 pub struct Footprint {
     pub files: u64,
@@ -39,13 +41,13 @@ impl Footprint {
 pub struct Growth {
     pub from: u32,
     pub to: u32,
-    /// From 0 to 1.
+    /// The share of keys that go to another partition than before, from 0 to 1.
     pub keys_moved: f64,
 }
 
 impl Growth {
-    /// To `needed`, and to the next multiple of `current` if that moves fewer keys. A count cannot
-    /// fall, so there may be none.
+    /// The rises to offer: to `needed`, and to the next multiple of `current` if that moves fewer
+    /// keys. There are none if `current` is enough, since a count cannot fall.
     pub fn options(current: u32, needed: u32) -> Vec<Self> {
         let multiple = needed.next_multiple_of(current);
         let mut options = vec![Self::new(current, needed), Self::new(current, multiple)];
@@ -54,6 +56,8 @@ impl Growth {
         options
     }
 
+    /// A key stays where it is if its hash has the same remainder by both counts. That is true of
+    /// `gcd / max` of all hashes: from 24 to 100, of 4 in 100.
     fn new(from: u32, to: u32) -> Self {
         let most = from.max(to);
         Self { from, to, keys_moved: f64::from(most - gcd(from, to)) / f64::from(most) }
@@ -71,7 +75,7 @@ impl fmt::Display for Growth {
 pub struct Tier {
     pub name: &'static str,
     pub unit: &'static str,
-    /// In MB/s, as is `egress`.
+    /// The limits on ingress and egress are in MB/s.
     pub ingress: u64,
     pub egress: u64,
     pub partitions: u64,
@@ -88,16 +92,17 @@ pub const TIERS: [Tier; 5] = [
     Tier { name: "dedicated", unit: "CKU", ingress: 60, egress: 180, partitions: 4500 },
 ];
 
+/// How many capacity units of a tier a topic needs.
 pub struct Units {
     pub needed: u64,
-    /// What is used of one unit's ingress, egress and partitions.
+    /// The topic's ingress, egress and partitions, each as a multiple of one unit's limit.
     pub ratios: [f64; 3],
-    /// With consumers reading as fast as the plan lets them.
+    /// The units needed while consumers read as fast as the plan lets them.
     pub while_catching_up: u64,
 }
 
 impl Tier {
-    /// For one group, which reads what is written.
+    /// Counts the units for a topic with one group, which reads all that is written.
     pub fn units(&self, inputs: &Inputs, plan: &Plan, partitions: u32) -> Units {
         let share = |rate: &Rate, megabytes: u64| &rate.0 / &(megabytes * 1_000_000).into();
         let ratios = [

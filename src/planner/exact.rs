@@ -27,16 +27,17 @@ impl Exact {
         self.0.is_zero()
     }
 
-    /// Saturates.
+    /// Rounds up, and saturates at `u64::MAX`.
     pub fn ceil(&self) -> u64 {
         self.0.ceil().to_integer().to_u64().unwrap_or(u64::MAX)
     }
 
+    /// The number as a `u64`, or `None` if it has a fraction or is too large.
     pub fn whole(&self) -> Option<u64> {
         self.0.is_integer().then(|| self.0.to_integer().to_u64())?
     }
 
-    /// Only for showing.
+    /// The nearest `f64`. It is for display, and not for the formula.
     pub fn approximate(&self) -> f64 {
         self.0.to_f64().unwrap_or(f64::MAX)
     }

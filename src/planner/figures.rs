@@ -4,16 +4,16 @@ use std::fmt;
 
 const DIGITS: i32 = 4;
 
-/// To four significant digits, or whole if it has more, and without trailing zeros.
+/// Shows a number to four significant digits, or whole if it has more, without trailing zeros.
 pub struct Figure(pub f64);
 
-/// Of bytes in a second.
+/// Shows bytes per second in MB/s.
 pub struct Throughput(pub f64);
 
-/// Of seconds, in the two largest units that it fills.
+/// Shows seconds in the two largest units that they fill, such as `1h 30m`.
 pub struct Span(pub f64);
 
-/// From 0 to 1.
+/// Shows a share from 0 to 1 as a percentage. A share below 1 is never rounded up to 100%.
 pub struct Percent(pub f64);
 
 impl fmt::Display for Figure {

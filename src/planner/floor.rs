@@ -1,4 +1,4 @@
-//! The least that a group's members can process, judged from what they have been seen to keep up.
+//! A lower bound on what a group's members can process, from the rates that they have sustained.
 //!
 //! A member without a backlog does not show its capacity. But it can do at least what it has done.
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::sample::{Sample, is_enough, is_old};
 use crate::base::Timestamp;
 
-/// A rate that one member has sustained.
+/// A rate that one member has sustained, and so a floor under its capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Floor {
     pub bytes_per_second: f64,
@@ -19,7 +19,8 @@ pub struct Floor {
 }
 
 impl Floor {
-    /// It is not known whether records or bytes are what takes the time, so both limit it.
+    /// The floor for records of `bytes` each. It is not known whether records or bytes are what
+    /// takes the time, so both rates limit it.
     pub fn for_records_of(self, bytes: f64) -> Self {
         let bytes_per_second = self.bytes_per_second.min(self.records_per_second * bytes);
         Self { bytes_per_second, ..self }
@@ -39,8 +40,8 @@ impl Floor {
 pub struct Throughputs(BTreeMap<u64, VecDeque<Sample>>);
 
 impl Throughputs {
-    /// Takes a window's samples, one entry for each member that is still there. Gives the highest
-    /// rate that a member with a new sample now sustains.
+    /// Takes a window's samples, with one entry for each member that is still there. Returns the
+    /// highest rate that a member with a new sample now sustains.
     pub fn add(
         &mut self,
         members: Vec<(u64, Option<Sample>)>,
@@ -64,7 +65,8 @@ impl Throughputs {
     }
 }
 
-/// A seek forward looks like a burst of work, and the median passes over it.
+/// The median rate of the samples. A seek forward looks like a burst of work, and would raise a
+/// mean.
 fn median(samples: &VecDeque<Sample>, now: Timestamp) -> Floor {
     let rate = |sample: &Sample| Floor {
         bytes_per_second: sample.bytes_per_second(),

@@ -1,14 +1,14 @@
-//! When a group will have caught up on a topic.
+//! Forecasts when a group will have caught up on a topic.
 //!
-//! A partition has one reader, and no other member can help it. So the group has caught up only when
-//! its slowest member has, however much capacity the others have to spare.
+//! A partition has one reader, and no other member can help it. So the group has caught up only
+//! when its slowest member has, however much capacity the others have to spare.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-/// One partition, as a group sees it.
+/// A group's lag in one partition.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Backlog {
-    /// Tells the group's members apart.
+    /// An id of the member that reads the partition, or `None` if it is unassigned.
     pub owner: Option<u64>,
     pub records: u64,
     pub bytes: u64,
@@ -16,10 +16,10 @@ pub struct Backlog {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Forecast {
-    /// Infinite if it never will.
+    /// The time until the group has caught up, which is infinite if it never will.
     pub seconds: f64,
-    /// The busiest partition that is behind, of the member that takes longest. `None` if the group
-    /// is short of members to take its partitions.
+    /// The busiest of the slowest member's partitions that are behind. It is `None` if the group is
+    /// short of members to take its partitions.
     pub partition: Option<i32>,
 }
 
@@ -28,7 +28,7 @@ pub struct Forecast {
 struct Load {
     lag_bytes: u64,
     inflow: f64,
-    /// The index and inflow of the busiest of those that are behind.
+    /// The index and inflow of the busiest partition that is behind.
     busiest: Option<(i32, f64)>,
 }
 
@@ -41,22 +41,24 @@ impl Load {
         }
     }
 
+    /// The time to clear the lag with what the inflow leaves of `capacity`.
     fn seconds_at(&self, capacity: f64) -> f64 {
         let headway = capacity - self.inflow;
         if headway > 0.0 { self.lag_bytes as f64 / headway } else { f64::INFINITY }
     }
 }
 
-/// The members that own a partition.
+/// How many members own a partition.
 pub fn count_members(backlogs: &BTreeMap<i32, Backlog>) -> usize {
     backlogs.values().filter_map(|backlog| backlog.owner).collect::<BTreeSet<_>>().len()
 }
 
-/// `inflows`, by partition, and one member's `capacity` are in bytes a second.
+/// `inflows` has each partition's ingress, and `capacity` is one member's. Both are in bytes per
+/// second.
 pub fn forecast(backlogs: &BTreeMap<i32, Backlog>, inflows: &[f64], capacity: f64) -> Forecast {
     let mut whole = Load::default();
     let mut by_member = BTreeMap::<u64, Load>::new();
-    // At best, each of these will get a member to itself.
+    // At best, each partition without an owner will get a member to itself.
     let mut unowned = BTreeMap::<i32, Load>::new();
     for (&index, &backlog) in backlogs {
         let inflow = inflows.get(index as usize).copied().unwrap_or(0.0);
@@ -84,7 +86,7 @@ pub fn forecast(backlogs: &BTreeMap<i32, Backlog>, inflows: &[f64], capacity: f6
 mod tests {
     use super::*;
 
-    /// Each partition's owner, lag and inflow. A member manages 100 a second.
+    /// Forecasts from each partition's owner, lag and inflow. A member manages 100 bytes a second.
     fn outlook(partitions: &[(Option<u64>, u64, f64)]) -> (f64, Option<i32>) {
         let backlogs =
             partitions.iter().map(|&(owner, bytes, _)| Backlog { owner, records: bytes, bytes });

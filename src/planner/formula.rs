@@ -1,10 +1,10 @@
-//! The one function behind `plan`, `advise` and the metrics.
+//! The sizing formula. `sapwood plan`, `sapwood advise` and the metrics all call [`plan`].
 
 use super::terms::{DEFAULT_EGRESS, DEFAULT_INGRESS, Multiplier, Rate};
 
 /// Kafka numbers partitions with an `i32`.
 const MAX_PARTITIONS: u64 = i32::MAX as u64;
-/// Above this, faster consumers are a better answer than more partitions.
+/// Above this count, a warning says that faster consumers are a better answer than more partitions.
 const MANY_PARTITIONS: u32 = 10_000;
 
 /// What [`plan`] works from. Start with [`Inputs::new`], and set the fields that differ.
@@ -13,7 +13,7 @@ const MANY_PARTITIONS: u32 = 10_000;
 pub struct Inputs {
     /// The topic's usual write rate.
     pub avg: Rate,
-    /// Its highest write rate. `None` stands for the average.
+    /// The topic's highest write rate. `None` stands for the average.
     pub peak: Option<Rate>,
     /// The write rate that one partition sustains. The default is 6 MB/s.
     pub ingress: Rate,
@@ -25,7 +25,7 @@ pub struct Inputs {
     pub keep_up_at_peak: bool,
 }
 
-/// Whose need sets the count.
+/// The side whose need sets the partition count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
     /// `peak / ingress`.
@@ -40,7 +40,7 @@ pub enum Side {
 pub struct Plan {
     /// The larger of the two sides' counts, and at least 1.
     pub partitions: u32,
-    /// The consumers, if the two counts are equal.
+    /// The side that needs more. It is the consumers if the two counts are equal.
     pub limited_by: Side,
     /// What producers alone need.
     pub producer_partitions: u32,
@@ -65,7 +65,7 @@ pub enum PlanError {
 }
 
 impl Inputs {
-    /// With the default for everything else.
+    /// Inputs for a topic with this average write rate, and the default for everything else.
     pub fn new(avg: Rate) -> Self {
         Self {
             avg,
@@ -125,7 +125,8 @@ impl Side {
 }
 
 impl Plan {
-    /// For a topic that has `current` partitions. `how` may say how to plan for keeping up.
+    /// The warnings about this plan, for a topic that has `current` partitions. `how` is added to
+    /// the one about lag, and may say how to plan for keeping up.
     pub(crate) fn warnings(&self, current: u32, how: &str) -> Vec<String> {
         let to_keep_up = self.partitions_to_keep_up.filter(|count| *count > current.into());
         let lag = to_keep_up.map(|count| match count {
@@ -201,7 +202,8 @@ mod tests {
         assert_eq!(count(inputs("2", "1.9", (4, 1), "1")), Err(PlanError::PeakBelowAverage));
     }
 
-    /// In thousandths of a byte a second, and for the multiplier in thousandths over 1.
+    /// Builds inputs from rates in thousandths of a byte a second, and a multiplier of `1 + extra /
+    /// 1000`.
     fn scaled([avg, over, ingress, egress, extra]: [u64; 5], keep_up_at_peak: bool) -> Inputs {
         let rate = |thousandths: u64| Rate(Exact::ratio(thousandths.into(), 1000));
         let multiplier = Multiplier(rate(1000 + extra).0);

@@ -1,7 +1,8 @@
 //! A topic's ingress over time.
 //!
-//! Only the mean and the highest window are ever asked for, so windows are added up in a fixed
-//! number of periods, and age out a period at a time. The size depends on neither setting.
+//! Only the mean and the highest window are ever asked for. So windows are added up in a fixed
+//! number of periods, and age out a period at a time. A history's size therefore depends neither on
+//! the length of a window nor on how long it is kept.
 
 use std::collections::VecDeque;
 
@@ -9,43 +10,48 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::Timestamp;
 
-/// Six hours each, in the default week.
+/// With the default history of a week, each period is six hours.
 const PERIODS: u64 = 28;
-/// Far beyond any real count, and small enough to add up.
+/// A bound on stored counts that is far beyond any real one, and small enough that sums cannot
+/// overflow.
 const MAX_COUNT: u64 = 1 << 56;
 
+/// One interval in which the broker counted traffic.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Window {
     pub end: Timestamp,
-    /// How long it really lasted, by the monotonic clock.
+    /// How long the window really lasted, by the monotonic clock.
     pub millis: u64,
-    /// The settings when it closed.
+    /// The configured lengths of a window and of the history, when this window closed.
     pub planned_millis: u64,
     pub history_millis: u64,
 }
 
-/// What a topic took in one window.
+/// What was written to a topic in one window.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Intake {
     pub records: u64,
-    /// By partition.
+    /// The bytes of each partition.
     pub bytes: Vec<u64>,
 }
 
+/// A topic's periods, oldest first.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct History(VecDeque<Period>);
 
+/// The sum of consecutive windows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Period {
-    /// The end of its first window.
+    /// The end of the period's first window.
     since: Timestamp,
     windows: u64,
     millis: u64,
     records: u64,
     bytes: u64,
-    /// In bytes a second.
+    /// The rate of the busiest window, in bytes per second.
     peak: u64,
-    /// Empty if nothing came, if there is one partition, or if there are more by now.
+    /// The bytes of each partition. It is empty if nothing came, if there is only one partition, or
+    /// if the topic has grown since.
     by_partition: Box<[u64]>,
 }
 
@@ -56,10 +62,10 @@ pub struct Traffic {
     pub millis: u64,
     pub records: u64,
     pub bytes: u64,
-    /// In bytes a second.
+    /// The rate of the busiest window, in bytes per second.
     pub peak: u64,
-    /// Each partition's share of the bytes since the count last changed. Empty if nothing has come
-    /// since, or if there is one partition.
+    /// Each partition's share of the bytes since the count last changed. It is empty if nothing has
+    /// come since, or if there is only one partition.
     pub shares: Vec<f64>,
 }
 
@@ -72,6 +78,7 @@ impl Traffic {
 }
 
 impl Window {
+    /// Whether a window that was read from disk is safe to calculate with.
     pub fn is_plausible(&self) -> bool {
         (1..MAX_COUNT).contains(&self.planned_millis)
             && self.millis < MAX_COUNT
@@ -80,6 +87,7 @@ impl Window {
 }
 
 impl Intake {
+    /// Whether counts that were read from disk are safe to add up.
     pub fn is_plausible(&self) -> bool {
         sum_is_plausible(self.bytes.iter().chain([&self.records]).copied())
     }
@@ -90,6 +98,7 @@ fn sum_is_plausible(counts: impl IntoIterator<Item = u64>) -> bool {
 }
 
 impl History {
+    /// Whether a history that was read from disk is safe to add up.
     pub fn is_plausible(&self) -> bool {
         sum_is_plausible(self.0.iter().flat_map(|period| {
             period.by_partition.iter().copied().chain([
@@ -101,6 +110,7 @@ impl History {
         }))
     }
 
+    /// Adds a window to the last period, or starts a new period if that one is full or too old.
     pub fn add(&mut self, window: Window, Intake { records, bytes }: Intake) {
         let windows_each = window.history_millis.div_ceil(window.planned_millis * PERIODS);
         let is_open = |last: &Period| {
@@ -111,7 +121,8 @@ impl History {
         // Half a window allows for a tick that comes a little early or late.
         self.expire(window.end, window.history_millis.saturating_sub(window.planned_millis / 2));
         if !self.0.back().is_some_and(is_open) {
-            // Only a clock that has gone back, or changed settings, make this drop one.
+            // A period is dropped here only if the clock has gone back, or the settings have
+            // changed.
             self.0.drain(..self.0.len().saturating_sub(PERIODS as usize - 1));
             self.0.reserve_exact(1);
             self.0.push_back(Period { since: window.end, ..Period::default() });
@@ -134,6 +145,7 @@ impl History {
         }
     }
 
+    /// Drops the periods that began `history_millis` ago or more.
     pub fn expire(&mut self, now: Timestamp, history_millis: u64) {
         self.0.retain(|period| now.since(period.since) < history_millis as i64);
     }

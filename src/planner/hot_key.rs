@@ -9,32 +9,34 @@ use super::{Inputs, Plan, PlanError, Rate, plan};
 
 /// A partition is hot above this many times the mean of all.
 const MAX_SKEW: f64 = 2.0;
-/// Of two or three partitions, one can hardly take twice the mean. So it is also hot above this many
-/// times the median of the others, which a second hot key does not raise.
+/// One of two or three partitions can hardly take twice the mean. So a partition is also hot above
+/// this many times the median of the others, which a second hot key does not raise.
 const MAX_RATIO_TO_OTHERS: f64 = 3.0;
 /// As a key comes near to filling its partition, the count that makes room for the other keys grows
 /// without bound. From this percentage on, the key is taken to fill it.
 const FULL_PERCENT: u128 = 90;
+/// A share is rounded to this many parts, to make it an exact fraction.
 const SHARE_PARTS: u128 = 1_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct HotKey {
     pub partition: i32,
-    /// Of the topic's traffic, from 0 to 1.
+    /// The key's share of the topic's traffic, from 0 to 1.
     pub share: f64,
-    /// Its partition's traffic over the mean of all.
+    /// The traffic of the key's partition over the mean of all.
     pub skew: f64,
 }
 
 /// A count for a topic that has a hot key.
 pub struct SkewedPlan {
     pub plan: Plan,
-    /// The key's partition falls short at any count. The plan is then for the other keys alone.
+    /// Whether the key overloads its partition at any count. The plan is then for the other keys
+    /// alone.
     pub is_beyond_help: bool,
 }
 
 impl HotKey {
-    /// Given each partition's traffic, in any unit.
+    /// Finds the hot key, if there is one, given each partition's traffic in any unit.
     pub fn among(traffic: &[f64]) -> Option<Self> {
         let (partition, &busiest) = (0..).zip(traffic).max_by(|a, b| a.1.total_cmp(b.1))?;
         let count = traffic.len() as f64;
@@ -49,14 +51,15 @@ impl HotKey {
         is_hot.then(|| Self { partition, share: (busiest - usual) / total, skew })
     }
 
-    /// The formula for the other keys, with what the hot key leaves of a partition's capacity. The
-    /// topic has `current` partitions.
+    /// Applies the formula to the other keys, with what the hot key leaves of a partition's
+    /// capacity. The topic has `current` partitions.
     pub fn plan(&self, inputs: &Inputs, current: u32) -> Result<SkewedPlan, PlanError> {
         let parts = ((self.share * SHARE_PARTS as f64).round() as u128).min(SHARE_PARTS);
         let hot = Exact::ratio(parts, SHARE_PARTS);
         let rest = Exact::ratio(SHARE_PARTS - parts, SHARE_PARTS);
         let hot_partition = &rest / &u64::from(current).into() + &hot;
-        // What the key leaves of `capacity` when the topic brings `demand`, unless it fills it.
+        // `left` gives what the key leaves of `capacity` when the topic brings `demand`, or `None`
+        // if the key fills it.
         let left = |capacity: &Rate, demand: &Exact| {
             let is_enough_now = demand * &hot_partition < capacity.0;
             let has_room = demand * &hot < &capacity.0 * &Exact::ratio(FULL_PERCENT, 100);
@@ -74,7 +77,7 @@ impl HotKey {
             ..inputs.clone()
         })?;
         if is_beyond_help {
-            // Fewer would look like room to spare, and would only add to the hot partition.
+            // A lower count would look like room to spare, and would only add to the hot partition.
             plan.partitions = plan.partitions.max(current);
         }
         let to_keep_up =

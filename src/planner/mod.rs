@@ -20,7 +20,8 @@
 //! # }
 //! ```
 
-// Nothing here does I/O or reads a clock.
+// Nothing here does I/O or reads a clock. `formula` and `terms` are the public API. `history`,
+// `capacity` and `floor` digest what a broker observes, and `advice` applies the formula to that.
 
 pub(crate) mod advice;
 pub(crate) mod capacity;

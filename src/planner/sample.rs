@@ -1,4 +1,4 @@
-//! What a member of a group was seen to do, and when there is enough of that to judge by.
+//! Samples of what a member of a group did, and the rule for when there are enough to judge by.
 
 use std::time::Duration;
 
@@ -26,10 +26,12 @@ pub(super) fn is_old(then: Timestamp, history: Duration, now: Timestamp) -> bool
     now.since(then) >= history.as_millis() as i64
 }
 
+/// How many windows the samples last in all, to the nearest.
 pub(super) fn windows_in<'a>(samples: impl Iterator<Item = &'a Sample>, window: Duration) -> u64 {
     samples.map(|sample| sample.time).sum::<Duration>().div_duration_f64(window).round() as u64
 }
 
+/// Whether there are enough samples, over enough windows, for their rate to count.
 pub(super) fn is_enough<'a>(
     samples: impl ExactSizeIterator<Item = &'a Sample>,
     window: Duration,

@@ -1,18 +1,21 @@
-//! The rule that says whether a measured rate counts.
+//! The rule that says whether a measured rate is steady enough to count.
 
-/// Of the coefficient of variation: the standard deviation over the mean.
+/// The highest coefficient of variation, the standard deviation over the mean, of a stable rate.
 pub const MAX_CV: f64 = 0.15;
+/// A rate counts only once it has been measured over this many windows.
 pub const MIN_WINDOWS: u32 = crate::base::config::PlannerConfig::MIN_WINDOWS;
 
+/// The mean of some rates, and how much they vary.
 #[derive(Clone, Copy, Debug)]
 pub struct Spread {
     pub mean: f64,
-    /// With the sample's deviation. There is none for a mean of zero, or a single rate.
+    /// The coefficient of variation, from the sample standard deviation. There is none for a mean
+    /// of zero, or for a single rate.
     pub cv: Option<f64>,
 }
 
 impl Spread {
-    /// Of rates, each with the number of windows that it lasted.
+    /// Takes pairs of a rate and its weight, which is the number of windows that it lasted.
     pub fn of(rates: impl Iterator<Item = (f64, f64)> + Clone) -> Self {
         let count = rates.clone().count() as f64;
         let windows: f64 = rates.clone().map(|(_, weight)| weight).sum();

@@ -10,25 +10,27 @@ use super::syntax::{self, ParseError};
 
 const DAY: u64 = 24 * 3600;
 
-/// Confluent's guideline for one partition of an Enterprise cluster.
+/// In bytes per second. This is Confluent's guideline for one partition of an Enterprise cluster.
 pub(crate) const DEFAULT_INGRESS: u64 = 6_000_000;
-/// One record at a time, of [`DEFAULT_RECORD_BYTES`], in 50 ms.
+/// In bytes per second. This is a consumer that takes 50 ms over each record of
+/// [`DEFAULT_RECORD_BYTES`].
 pub(crate) const DEFAULT_EGRESS: u64 = 100_000;
 pub(crate) const DEFAULT_RECORD_BYTES: u64 = 5000;
 pub(crate) const DEFAULT_DOWNTIME: Duration = Duration::from_secs(4 * DAY);
 pub(crate) const DEFAULT_CATCH_UP: Duration = Duration::from_secs(DAY);
 
-/// Bytes in a second. It parses from text such as `2MB/s`, `500 kB/s` or `1.06`, which is MB/s.
+/// A rate in bytes per second. It parses from text such as `2MB/s`, `500 kB/s` or `1.06`, which is
+/// MB/s.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rate(pub(crate) Exact);
 
 impl Rate {
-    /// A whole number of them.
+    /// A rate of exactly this many bytes per second.
     pub fn from_bytes_per_second(bytes: u64) -> Self {
         Self(bytes.into())
     }
 
-    /// The nearest `f64`.
+    /// The rate as the nearest `f64`.
     pub fn bytes_per_second(&self) -> f64 {
         self.0.approximate()
     }
@@ -60,13 +62,14 @@ impl Multiplier {
         (!catch_up.is_zero()).then(|| Self(backlog() + &1.into()))
     }
 
-    /// With the default for either that is missing. The caller has refused a `catch_up` of zero.
+    /// Like [`Self::for_outage`], with the default for a duration that is missing. The caller must
+    /// have refused a `catch_up` of zero.
     pub(crate) fn or_default(downtime: Option<Duration>, catch_up: Option<Duration>) -> Self {
         let catch_up = catch_up.unwrap_or(DEFAULT_CATCH_UP);
         Self::for_outage(downtime.unwrap_or(DEFAULT_DOWNTIME), catch_up).expect("it is not zero")
     }
 
-    /// The nearest `f64`.
+    /// The multiplier as the nearest `f64`.
     pub fn value(&self) -> f64 {
         self.0.approximate()
     }

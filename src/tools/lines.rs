@@ -11,7 +11,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::client::Message;
 
-/// Half of the default `max.message.bytes`, so that a chunk always fits one batch.
+/// The size of a chunk, unless one line is larger. It is half of the default `max.message.bytes`,
+/// so that a chunk fits one batch.
 const CHUNK_BYTES: usize = 512 << 10;
 /// What a record is taken to need besides its key and value.
 const RECORD_FRAMING_BYTES: usize = 16;

@@ -12,7 +12,7 @@ use crate::cli::signals::StopSignals;
 use crate::client::{ClientError, Consumer, Member, Offsets};
 use crate::tools::printer::Printer;
 
-/// From a signal to the exit. Docker sends SIGKILL after ten seconds.
+/// The longest time from a signal to the exit. Docker sends SIGKILL after ten seconds.
 const STOP_TIMEOUT: Duration = Duration::from_secs(8);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 const REPEATS: &str = "the group may read the last records again";
@@ -32,15 +32,17 @@ pub async fn run(member: Member, consumer: Consumer, printer: Printer) -> Result
     }
 }
 
+/// Reads and prints as a member of a group, through any number of rebalances.
 struct GroupConsumer {
     member: Member,
     consumer: Consumer,
     printer: Printer,
     stop: StopSignals,
-    /// What the group had for the printer's partitions, when last heard.
+    /// The group's offsets for this member's partitions, as last fetched or committed.
     committed: Offsets,
 }
 
+/// What follows the end of a generation.
 enum Next {
     Rejoin,
     Exit,
@@ -58,6 +60,7 @@ impl GroupConsumer {
         result.map(drop)
     }
 
+    /// Joins, prints until a rebalance, a signal or the end, and then commits.
     async fn read_one_generation(&mut self) -> Result<Next, Failure> {
         let Self { member, consumer, printer, stop, committed } = self;
         tokio::select! {
@@ -90,7 +93,8 @@ impl GroupConsumer {
     }
 }
 
-/// Joins, and finds where to go on from. Gives `false` if the next rebalance came first.
+/// Joins the group, and seeks to where each partition resumes. Returns `false` if the next
+/// rebalance came first.
 async fn take_partitions(
     member: &mut Member,
     consumer: &mut Consumer,
@@ -125,6 +129,7 @@ async fn take_partitions(
     Ok(true)
 }
 
+/// Commits each partition whose delivered offset has moved.
 async fn commit(
     member: &mut Member,
     printer: &Printer,

@@ -8,17 +8,18 @@ use crate::base::{Offset, Timestamp};
 use crate::client::{Consumer, Group, Member, Start};
 use crate::tools::printer::Printer;
 
-/// Print a topic's records, one a line
+/// Print a topic's records, one per line
 ///
-/// Starts at the end and waits for more, unless told otherwise. A null prints as `null`. With --group, the
-/// flags that say where to start apply only to partitions for which it has committed nothing.
+/// By default it starts at the end of the topic and waits for new records. A null key or value is
+/// printed as `null`. With --group, the flags that say where to start apply only to partitions for
+/// which the group has no committed offset.
 #[derive(clap::Args)]
 pub struct Consume {
     /// The topic to read
     topic: String,
     #[command(flatten)]
     bootstrap: Bootstrap,
-    /// Share the topic with this group's members, go on from its offsets, and commit what is printed
+    /// Join this consumer group, resume from its offsets, and commit what is printed
     #[arg(long, conflicts_with = "partition", value_parser = values::wire_text())]
     group: Option<String>,
     /// Read only this partition
@@ -39,7 +40,7 @@ pub struct Consume {
     /// Stop after this many records
     #[arg(long, value_name = "N")]
     max_records: Option<u64>,
-    /// Stop at the last record that is there now
+    /// Exit at the end of the topic, instead of waiting for new records
     #[arg(long)]
     exit_at_end: bool,
     /// Leave out aborted transactions, and wait for open ones
@@ -73,14 +74,16 @@ impl Consume {
     }
 }
 
-/// Until the consumer or the printer has come to its end.
+/// Polls and prints until the consumer reaches its end, enough records are printed, or stdout
+/// closes.
 async fn print_records(consumer: &mut Consumer, printer: &Printer) -> Result<(), Failure> {
     while let Some(mut page) = printer.new_page() {
         let polled = tokio::select! {
             polled = consumer.poll(|index, offset, record| page.add(index, offset, record)) => polled,
             () = printer.closed() => return printer.finish().await.map_err(Failure::stdout),
         };
-        // What came before a damaged batch is printed too.
+        // The page is printed before the poll's error is returned, since it has the records before
+        // a damaged batch.
         printer.print(page.finish(consumer.positions())).await.map_err(Failure::stdout)?;
         if !polled? {
             break;

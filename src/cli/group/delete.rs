@@ -8,9 +8,9 @@ use crate::cli::{Failure, report, values};
 use crate::client::Group;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
-/// Delete groups with their offsets or, with --topic, only those offsets
+/// Delete groups and their offsets or, with --topic, only that topic's offsets
 ///
-/// Carries on past a group that cannot be deleted, and then exits 1.
+/// If a group cannot be deleted, it carries on with the others and then exits 1.
 #[derive(clap::Args)]
 pub struct Delete {
     /// The groups' exact ids, not patterns
@@ -31,7 +31,7 @@ impl Delete {
         for id in BTreeSet::from_iter(self.groups) {
             let mut group = match Group::connect(cluster.clone(), id.clone()).await {
                 Ok(group) => group,
-                // The rest would fail in the same way.
+                // The cluster cannot be reached, so the other groups would fail in the same way.
                 Err(error) => {
                     failure = Some(Failure::new(error).after(failure));
                     break;
@@ -41,13 +41,14 @@ impl Delete {
                 failure = Some(error.after(failure));
             }
         }
-        // Printed last, so that a closed pipe does not spare the later groups.
+        // The results are printed last, so that a closed pipe does not stop the later deletions.
         let printed = report::print(done);
         failure.map_or(printed, Err)
     }
 }
 
-/// Adds a line to `done` for each thing deleted.
+/// Deletes a group, or only its offsets for `topics` if there are any. Adds a line to `done` for
+/// each deletion.
 async fn delete(
     group: &mut Group,
     id: &str,
@@ -73,7 +74,7 @@ async fn delete(
         }
         to_delete.push(TopicPartitions { name: name.clone(), partitions });
     }
-    // One request for each topic, because the broker may refuse some and not others.
+    // Each topic gets its own request, because the broker may refuse some and not others.
     let mut errors = Vec::new();
     for topic in to_delete {
         let what = format!("{} of the offsets of group {id:?}", topic.partitions.len());

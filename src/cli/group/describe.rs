@@ -10,8 +10,8 @@ use crate::client::{Admin, Group, GroupDescription, PartitionLag, TopicPartition
 
 /// Show a group's members, and each partition's offset, lag and owner
 ///
-/// LOST is the part of the lag that has been deleted, and that the group can no longer read.
-/// If a partition's leader does not answer, prints the rest and exits 1.
+/// LOST is the part of the lag that has been deleted, and that the group can no longer read. If a
+/// partition's leader does not answer, it prints the rest and exits 1.
 #[derive(clap::Args)]
 pub struct Describe {
     /// The group to show

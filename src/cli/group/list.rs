@@ -18,12 +18,12 @@ const STATES: [&str; 8] = [
 
 /// List the groups
 ///
-/// If a broker does not answer, prints the others' groups and exits 1.
+/// If a broker does not answer, it prints the other brokers' groups and exits 1.
 #[derive(clap::Args)]
 pub struct List {
     #[command(flatten)]
     bootstrap: Bootstrap,
-    /// Only the groups in these states, separated by commas
+    /// List only the groups in these states, separated by commas
     #[arg(long = "state", value_name = "STATE", value_delimiter = ',', ignore_case = true, value_parser = STATES)]
     states: Vec<String>,
     #[command(flatten)]

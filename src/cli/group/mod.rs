@@ -28,7 +28,7 @@ impl Group {
     }
 }
 
-/// The protocol has an empty string where there is nothing to say.
+/// `None` for an empty string, which the protocol sends where there is nothing to say.
 fn if_any(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }

@@ -12,11 +12,11 @@ use crate::client::{Admin, ClientError, Group, Offsets, ResetTarget};
 
 /// Move a group's offsets: all that it has committed, or those of --topic
 ///
-/// Only shows the old and new offsets, unless --execute is given. New offsets are kept within the
-/// log. The group must have no live members.
+/// Without --execute, it only shows the old and new offsets. A new offset is kept between the start
+/// and the end of its partition. The group must have no live members.
 #[derive(clap::Args)]
 pub struct Reset {
-    /// The group, which with --topic need not exist yet
+    /// The group to reset; with --topic, it need not exist yet
     #[arg(value_parser = values::wire_text())]
     group: String,
     #[command(flatten)]
@@ -35,22 +35,23 @@ pub struct Reset {
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 struct TargetFlags {
-    /// To the oldest record
+    /// Move to the oldest record
     #[arg(long)]
     to_earliest: bool,
-    /// To the end, skipping all that is there
+    /// Move to the end, skipping every record that is there
     #[arg(long)]
     to_latest: bool,
-    /// To this offset
+    /// Move to this offset
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(0..))]
     to_offset: Option<i64>,
-    /// To the first record at or after this time: 2030-01-31T12:00:00Z, or milliseconds since 1970
+    /// Move to the first record at or after this time: 2030-01-31T12:00:00Z, or milliseconds since
+    /// 1970
     #[arg(long, value_name = "TIME", value_parser = values::timestamp)]
     to_datetime: Option<Timestamp>,
-    /// To this long ago: 90s, 2h30m, 7d or PT15M
+    /// Move to the first record since this long ago: 90s, 2h30m, 7d or PT15M
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     by_duration: Option<i64>,
-    /// Forward by N offsets, or back if N is negative
+    /// Move forward by N offsets, or back if N is negative
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     shift_by: Option<i64>,
 }

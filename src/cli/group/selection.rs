@@ -6,18 +6,18 @@ use clap::builder::TypedValueParser;
 
 use crate::cli::values;
 
-/// `None` stands for all of a topic's partitions.
+/// The chosen partitions of a topic. `None` stands for all of them.
 pub type Indexes = Option<BTreeSet<i32>>;
 
 #[derive(clap::Args)]
 pub struct Selection {
-    /// Only this topic, or these partitions of it; may be repeated
+    /// Act only on this topic, or on these partitions of it; may be repeated
     #[arg(long = "topic", value_name = "TOPIC[:0,1]", value_parser = values::wire_text().try_map(parse))]
     topics: Vec<(String, Indexes)>,
 }
 
 impl Selection {
-    /// Each topic once, with all that was asked of it.
+    /// Each topic once, with the union of the partitions that were named for it.
     pub fn merged(self) -> BTreeMap<String, Indexes> {
         let mut merged = BTreeMap::new();
         for (name, indexes) in self.topics {

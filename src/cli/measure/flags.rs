@@ -13,7 +13,7 @@ use crate::planner::stability::MIN_WINDOWS;
 use crate::planner::{ParseError, syntax};
 use crate::tools::measure::{Experiment, Parallelism, Settings};
 
-/// Each takes a connection, or two, and the usual limit on descriptors is 1,024.
+/// Each partition takes a connection or two, and the usual limit on descriptors is 1,024.
 const MAX_PARTITIONS: u32 = 256;
 const MAX_WORKERS: u32 = 10_000;
 const MAX_WINDOWS: u32 = 10_000;
@@ -23,44 +23,46 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 /// Find what one partition sustains, on any Kafka-compatible broker
 ///
-/// Each step makes a topic named sapwood-measure-<random>, and deletes it however the step ends. A
-/// step counts only if its windows' rates have a coefficient of variation of 0.15 or less.
+/// An experiment is a series of steps. Each step creates a topic named sapwood-measure-<random>,
+/// and deletes it however the step ends. A step counts only if its windows' rates have a
+/// coefficient of variation of 0.15 or less.
 #[derive(clap::Subcommand)]
 pub enum Measure {
-    /// The write rate: total throughput and latency, as partitions are added
+    /// Measure write throughput and latency, as partitions are added
     ///
-    /// It writes as fast as the broker acknowledges, so use one that has disk space and speed to spare.
+    /// It writes as fast as the broker acknowledges, so use a broker that has disk space and speed
+    /// to spare.
     Ingress {
         #[command(flatten)]
         common: Common,
         /// The partition counts to step through
         #[arg(long, value_name = "N,...", default_value = "1,2,4,8,16", value_delimiter = ',', allow_hyphen_values = true, value_parser = count_up_to(MAX_PARTITIONS))]
         partitions: Vec<u32>,
-        /// The most that a step's p99 may be
+        /// A step fails if its p99 latency is above this
         #[arg(long, value_name = "DURATION", default_value = "100ms", allow_hyphen_values = true, value_parser = syntax::nonzero_duration)]
         max_latency: Duration,
     },
-    /// The rate of one consumer on one partition, as its handler gets slower
+    /// Measure the rate of one consumer on one partition, as its handler gets slower
     Egress {
         #[command(flatten)]
         common: Common,
-        /// The times for each record to step through
+        /// The handler's times per record to step through
         #[arg(long, value_name = "DURATION,...", default_value = "0ms,1ms,10ms,50ms", value_delimiter = ',', allow_hyphen_values = true, value_parser = processing_time)]
         processing_time: Vec<Duration>,
     },
-    /// What parallel work adds to that
+    /// Measure how a consumer's rate grows with more workers or more members
     ///
-    /// The handler only waits, so real code does no better.
+    /// The handler only waits, so real code will do no better than this.
     Scaling {
         #[command(flatten)]
         common: Common,
-        /// The time for each record
+        /// The handler's time per record
         #[arg(long, value_name = "DURATION", default_value = "50ms", allow_hyphen_values = true, value_parser = processing_time)]
         processing_time: Duration,
         /// The numbers of workers in one consumer to step through [default: 1,2,4,8]
         #[arg(long, value_name = "N,...", value_delimiter = ',', allow_hyphen_values = true, value_parser = count_up_to(MAX_WORKERS))]
         workers: Vec<u32>,
-        /// In place of that: the numbers of consumers, with a partition each
+        /// Step through these numbers of consumers, with a partition each, instead of workers
         #[arg(long, value_name = "N,...", value_delimiter = ',', allow_hyphen_values = true, value_parser = count_up_to(MAX_PARTITIONS))]
         members: Vec<u32>,
     },
@@ -68,7 +70,8 @@ pub enum Measure {
 
 #[derive(clap::Args)]
 pub struct Common {
-    /// Brokers to ask first, separated by commas; required, since this loads them
+    /// The brokers to connect to, separated by commas; there is no default, since this puts load on
+    /// them
     #[arg(long, alias = "bootstrap-server", value_name = "HOST:PORT", value_delimiter = ',')]
     bootstrap: Vec<Endpoint>,
     #[command(flatten)]
@@ -76,16 +79,16 @@ pub struct Common {
     /// The size of each record's value, which is random
     #[arg(long, value_name = "SIZE", default_value = "5kB", allow_hyphen_values = true, value_parser = bytes)]
     record_size: usize,
-    /// The most in a batch, unless one record is more
+    /// The largest size of a batch; a larger record is sent alone
     #[arg(long, value_name = "SIZE", default_value = "256kB", allow_hyphen_values = true, value_parser = bytes)]
     batch_size: usize,
-    /// The length of each window; a shorter one is reported as non-standard
+    /// The length of each window; one below the default is reported as non-standard
     #[arg(long, value_name = "DURATION", default_value = "60s", allow_hyphen_values = true, value_parser = window)]
     window: Duration,
-    /// The windows that count in each step, after one to warm up
+    /// How many windows count in each step, after one to warm up
     #[arg(long, value_name = "N", default_value = "5", allow_hyphen_values = true, value_parser = windows)]
     windows: u32,
-    /// Also draw the steps, as HTML or, if FILE ends in .svg, as SVG
+    /// Also draw the steps in FILE, as HTML or, if its name ends in .svg, as SVG
     #[arg(long, value_name = "FILE")]
     pub plot: Option<PathBuf>,
     #[command(flatten)]
@@ -136,12 +139,14 @@ impl Common {
     }
 }
 
+/// Sorts the values and drops duplicates.
 fn rising<T: Ord>(mut values: Vec<T>) -> Vec<T> {
     values.sort();
     values.dedup();
     values
 }
 
+/// Checks that a parsed value is in `range`. `expected` describes the range in the error.
 fn within<T: PartialOrd>(
     parsed: Result<T, ParseError>,
     range: RangeInclusive<T>,

@@ -1,4 +1,5 @@
-//! An experiment for scripts, which rely on these keys: add to them, never change them.
+//! An experiment's results as JSON. Scripts rely on these keys, so add to them, but never change
+//! one.
 
 use std::time::Duration;
 

@@ -26,7 +26,8 @@ impl Measure {
         let mut outcome =
             Outcome { settings: &settings, experiment: &experiment, steps: Vec::new() };
         let finished = run_steps(&mut outcome).await;
-        // The steps before a failure may have taken half an hour.
+        // After a failure the finished steps are still reported, since they may have taken half an
+        // hour.
         if outcome.steps.is_empty() {
             return finished;
         }
@@ -41,6 +42,8 @@ impl Measure {
     }
 }
 
+/// Runs each step on a topic of its own, and adds it to `outcome`. The topic is deleted even after
+/// a failure or a signal.
 async fn run_steps(outcome: &mut Outcome<'_>) -> Result<(), Failure> {
     let settings = outcome.settings;
     let loads = outcome.experiment.loads();

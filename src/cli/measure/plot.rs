@@ -1,4 +1,4 @@
-//! An experiment as a picture that needs nothing else to be shown.
+//! Draws an experiment's results as SVG or HTML, in one file that needs nothing else to be shown.
 
 use std::error::Error;
 use std::fs;
@@ -26,19 +26,21 @@ const FAINT: RGBColor = RGBColor(225, 225, 225);
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Drawn = Result<(), Box<dyn Error>>;
 
+/// The path given to `--plot`, once it is known to be writable.
 pub struct PlotFile<'a>(&'a Path);
 
-/// One measure, against the steps.
+/// One chart: a quantity, plotted against the steps.
 struct Panel {
     axis: &'static str,
     value: fn(&Outcome<'_>, &Step) -> Option<f64>,
     is_logarithmic: bool,
-    /// A level to compare with, and its name.
+    /// A horizontal line to compare with: its level and its name.
     line: Option<(f64, &'static str)>,
 }
 
 impl<'a> PlotFile<'a> {
-    /// So that a wrong path shows before the experiment and not after. It leaves the file as it was.
+    /// Checks that the file can be written, so that a wrong path shows before the experiment and
+    /// not after. It leaves the file as it was.
     pub fn check(path: &'a Path) -> Result<Self, Failure> {
         let writable = match fs::File::create_new(path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
@@ -66,6 +68,7 @@ impl<'a> PlotFile<'a> {
     }
 }
 
+/// The label of the x axis, and the experiment's charts.
 fn panels(experiment: &Experiment) -> (&'static str, Vec<Panel>) {
     let panel = |axis, value, line| Panel { axis, value, is_logarithmic: false, line };
     let throughput = |axis| panel(axis, |_, step| Some(step.spread.mean / 1e6), None);
@@ -104,7 +107,7 @@ fn draw(svg: &mut String, title: &str, outcome: &Outcome<'_>) -> Drawn {
 }
 
 impl Panel {
-    /// Steps are evenly spaced, since they mostly double and one may be zero.
+    /// Draws the chart. Steps are evenly spaced, since they mostly double and one may be zero.
     fn draw(&self, area: &Area<'_>, x_axis: &str, outcome: &Outcome<'_>) -> Drawn {
         let height = |value: f64| if self.is_logarithmic { value.log10() } else { value };
         let points = outcome.steps.iter().enumerate().filter_map(|(at, step)| {

@@ -1,4 +1,4 @@
-//! The progress bar, which shows only if stderr is a terminal.
+//! The progress bar of an experiment, which shows only if stderr is a terminal.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! An experiment in words and a table.
+//! An experiment's results in words and a table.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use crate::cli::report::{self, Field, Quantity, field};
 use crate::planner::figures::{Figure, Span, Throughput};
 use crate::tools::measure::{Experiment, Outcome, Parallelism, Settings, Step};
 
-/// What is about to happen.
+/// The note before an experiment, which says how long it will take.
 pub fn forecast(experiment: &Experiment, settings: &Settings) -> String {
     let steps = experiment.loads().len();
     let disk = match experiment {
@@ -21,7 +21,7 @@ pub fn forecast(experiment: &Experiment, settings: &Settings) -> String {
     format!("{} of {each} will take about {total}{disk}", Many(steps, "step"))
 }
 
-/// The settings, in two lines.
+/// Describes the settings, in two lines.
 pub fn conditions(Outcome { settings, experiment, .. }: &Outcome<'_>) -> [String; 2] {
     let own = match experiment {
         Experiment::Ingress { max_latency, .. } => format!(", p99 within {}", span(*max_latency)),
@@ -49,7 +49,7 @@ pub fn of(outcome: &Outcome<'_>) -> Result<String, Failure> {
     Ok(format!("{}\n{table}{}", conditions(outcome).join("\n"), advice.unwrap_or_default()))
 }
 
-/// What sets the step apart from the others.
+/// The value that sets a step apart from the others: its count or its processing time.
 pub fn label(experiment: &Experiment, step: &Step) -> String {
     match experiment {
         Experiment::Egress { .. } => span(step.load.processing_time.unwrap_or_default()),
@@ -92,6 +92,7 @@ fn row(outcome: &Outcome<'_>, step: &Step) -> Vec<Field<'static>> {
     fields
 }
 
+/// The flags that pass the chosen step's result to `sapwood plan`.
 fn plan_flags(outcome: &Outcome<'_>, step: &Step) -> String {
     let megabytes = |rate| Throughput(rate).megabytes();
     let size = format!("--record-size {}", outcome.settings.record_bytes);

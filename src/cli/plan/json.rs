@@ -1,4 +1,4 @@
-//! A plan for scripts, which rely on these keys: add to them, never change them.
+//! A plan as JSON. Scripts rely on these keys, so add to them, but never change one.
 
 use std::time::Duration;
 

@@ -25,12 +25,12 @@ pub struct Plan {
     /// The topic's usual write rate
     #[arg(long, value_name = "RATE", allow_hyphen_values = true, value_parser = typed(syntax::flow))]
     avg: Option<Typed<Flow>>,
-    /// Its highest write rate [default: the average]
+    /// The topic's highest write rate [default: the average]
     #[arg(long, value_name = "RATE", allow_hyphen_values = true, value_parser = typed(syntax::flow))]
     peak: Option<Typed<Flow>>,
     #[command(flatten)]
     sizing: Sizing,
-    /// In place of --egress: how long a consumer takes over each record
+    /// How long a consumer takes over each record; an alternative to --egress
     #[arg(long, value_name = "DURATION", allow_hyphen_values = true, value_parser = typed(syntax::nonzero_duration))]
     processing_time: Option<Typed<Duration>>,
     /// The mean size of a record [default: 5kB]
@@ -39,13 +39,13 @@ pub struct Plan {
     /// How many records a consumer works on at once; needs --efficiency
     #[arg(long, value_name = "N", allow_hyphen_values = true, value_parser = syntax::count)]
     workers: Option<u32>,
-    /// What each of them adds, as a share of a lone one's rate; see `sapwood measure scaling`
+    /// Each worker's rate, as a share of a lone worker's; see `sapwood measure scaling`
     #[arg(long, value_name = "SHARE", allow_hyphen_values = true, value_parser = typed(syntax::efficiency))]
     efficiency: Option<Typed<Exact>>,
     /// Size consumers so that lag does not grow even at the peak
     #[arg(long)]
     keep_up_at_peak: bool,
-    /// The topic's count today, to see how many keys a change would move
+    /// The topic's present number of partitions, to see how many keys a change would move
     #[arg(long, value_name = "N", allow_hyphen_values = true, value_parser = syntax::count)]
     current: Option<u32>,
     /// Count Confluent Cloud's capacity units: basic, standard, enterprise, freight or dedicated
@@ -55,13 +55,13 @@ pub struct Plan {
     format: Format,
 }
 
-/// An answer, and all that shows how it came about.
+/// A plan, with everything that is needed to show how it came about.
 struct Calculation<'a> {
     flags: &'a Plan,
     inputs: Inputs,
     plan: planner::Plan,
     record_bytes: Exact,
-    /// Of one worker.
+    /// The egress of one worker.
     sequential_egress: Rate,
     warnings: Vec<String>,
 }
@@ -111,6 +111,7 @@ impl Plan {
         Ok(Calculation { flags: self, inputs, plan, record_bytes, sequential_egress, warnings })
     }
 
+    /// The factor by which parallel workers multiply the egress: workers × efficiency.
     fn speed_up(&self) -> Result<Exact, Failure> {
         match (self.workers, &self.efficiency) {
             (Some(workers), Some(share)) => Ok(&share.value * &u64::from(workers).into()),
@@ -124,6 +125,7 @@ impl Plan {
         }
     }
 
+    /// Words the planner's error in terms of the flags that were typed.
     fn explain(&self, error: PlanError, inputs: &Inputs) -> Failure {
         let given =
             |flag: &Option<Typed<Flow>>| flag.as_ref().map(Typed::to_string).unwrap_or_default();
@@ -155,7 +157,8 @@ impl Calculation<'_> {
         (&self.record_bytes / &self.sequential_egress.0).approximate()
     }
 
-    /// What the topic will have, since a count cannot fall.
+    /// The number of partitions that the topic will have. It is never below the current one, since
+    /// a count cannot fall.
     fn final_count(&self) -> u32 {
         self.plan.partitions.max(self.flags.current.unwrap_or(0))
     }

@@ -1,4 +1,4 @@
-//! A plan, with its calculation.
+//! A plan in words, with a line for each step of the calculation.
 
 use std::time::Duration;
 
@@ -34,6 +34,7 @@ pub fn of(calculation: &Calculation<'_>) -> String {
     format!("{count} ({}s decide)\n\n{lines}", plan.limited_by.name())
 }
 
+/// The mark that follows a value which the user did not give.
 fn default_unless(is_given: bool) -> &'static str {
     if is_given { "" } else { " (default)" }
 }
@@ -62,7 +63,7 @@ impl Calculation<'_> {
         format!("1 + {downtime} / {catch_up} = {multiplier}{}", default_unless(is_given))
     }
 
-    /// If it has a calculation of its own.
+    /// The line that derives the egress, or `None` if it was given directly or is the default.
     fn egress(&self) -> Option<String> {
         let flags = self.flags;
         let each = match &flags.processing_time {

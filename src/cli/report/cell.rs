@@ -22,12 +22,13 @@ pub enum Cell<'a> {
     Numbers(&'a [i32]),
     Quantity(Quantity),
     Text(Cow<'a, str>),
-    /// Left out of JSON.
+    /// Text that is shown in a table, and left out of JSON.
     TextOnly(String),
     /// A date in a table, and milliseconds in JSON.
     Time(Timestamp),
     /// A user's bytes. In JSON, `{"text": ...}` if they are UTF-8 and `{"base64": ...}` if not.
     Bytes(&'a [u8]),
+    /// The headers of this record.
     Headers(Record<'a>),
 }
 
@@ -65,12 +66,15 @@ impl<'a, T: Into<Cell<'a>>> From<Option<T>> for Cell<'a> {
     }
 }
 
-/// Control characters, and those that reorder or hide text.
+/// Whether `c` must be escaped on a terminal: a control character, or one that reorders or hides
+/// text.
 pub fn is_unprintable(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
 }
 
+/// Writes bytes as text, and escapes what is unprintable or not UTF-8. Inside quotes, it escapes
+/// quotes and backslashes too.
 fn write_escaped(f: &mut fmt::Formatter<'_>, bytes: &[u8], is_quoted: bool) -> fmt::Result {
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {

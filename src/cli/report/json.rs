@@ -1,4 +1,4 @@
-//! A report as one JSON object, with a line for each row.
+//! Writes a report as one JSON object, with a line for each row.
 
 use std::io::{self, Write};
 
@@ -66,7 +66,8 @@ impl<W: Write> Style for Json<W> {
     }
 }
 
-/// JSON need only escape the controls below U+0020, but terminals obey others too.
+/// Escapes every unprintable character. JSON need only escape the controls below U+0020, but
+/// terminals obey others too.
 struct SafeForTerminals;
 
 impl serde_json::ser::Formatter for SafeForTerminals {

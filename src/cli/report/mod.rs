@@ -1,7 +1,8 @@
 //! A command's results on stdout: tables for people or, from the same rows, one JSON object.
 //!
 //! Rows are written as they come, so a report of any length takes little memory. The names of
-//! sections and fields are the JSON's keys, which scripts rely on: add to them, never change them.
+//! sections and fields are the JSON's keys. Scripts rely on those, so add to them, but never change
+//! one.
 
 mod cell;
 mod json;
@@ -17,6 +18,7 @@ use self::text::Text;
 pub use self::text::fitting;
 use super::Failure;
 
+/// A named value in a row or an object. `name` is its JSON key, and `title` its heading in a table.
 pub struct Field<'a> {
     name: &'static str,
     title: &'static str,
@@ -29,22 +31,23 @@ pub fn field<'a>(name: &'static str, cell: impl Into<Cell<'a>>) -> Field<'a> {
 }
 
 impl Field<'_> {
-    /// For detail that would make a table too wide.
+    /// Leaves the field out of tables, for detail that would make them too wide.
     pub fn json_only(self) -> Self {
         Self { in_text: false, ..self }
     }
 
-    /// The reverse, for a column that sums up such detail.
+    /// A field that is left out of JSON, for a column that sums up such detail.
     pub fn text_only(name: &'static str, text: String) -> Self {
         field(name, Cell::TextOnly(text))
     }
 
-    /// A shorter name for tables, where the value shows its unit.
+    /// Gives the field a shorter name for tables, where the value shows its unit.
     pub fn titled(self, title: &'static str) -> Self {
         Self { title, ..self }
     }
 }
 
+/// How a report is written: as text or as JSON. [`Report`] describes the methods.
 trait Style {
     fn object(&mut self, name: &'static str, fields: Option<&[Field<'_>]>) -> io::Result<()>;
     fn table(&mut self, name: &'static str) -> io::Result<()>;
@@ -65,7 +68,8 @@ impl Format {
         self.json
     }
 
-    /// What `fill` wrote before it failed is printed too, and is still whole JSON.
+    /// Prints the report that `fill` writes. If that fails, what it wrote before is printed too,
+    /// and is still well-formed JSON.
     pub fn print(
         &self,
         fill: impl FnOnce(&mut Report) -> Result<(), Failure>,
@@ -75,7 +79,7 @@ impl Format {
     }
 }
 
-/// The tables as text, for a screen.
+/// Returns a report's tables as text, for a caller that lays out more around them.
 pub fn render(fill: impl FnOnce(&mut Report) -> Result<(), Failure>) -> Result<String, Failure> {
     let mut text = Vec::new();
     write(Text::new(&mut text), fill)?;
@@ -89,10 +93,11 @@ fn write(
     fill(&mut Report(&mut style)).and(style.finish().map_err(Failure::stdout))
 }
 
+/// A report that is being written, as a series of objects and tables.
 pub struct Report<'a>(&'a mut dyn Style);
 
 impl Report<'_> {
-    /// A section that describes one thing, or says that there is none.
+    /// Adds a section that describes one thing or, with `None`, says that there is none.
     pub fn object(
         &mut self,
         name: &'static str,
@@ -111,18 +116,18 @@ impl Report<'_> {
     }
 }
 
-/// For results that are not tables.
+/// Prints a result that is not a table.
 pub fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
     let mut out = io::stdout().lock();
     out.write_all(text.as_ref()).and_then(|()| out.flush()).map_err(Failure::stdout)
 }
 
-/// For results that nest.
+/// Prints JSON that nests more deeply than a report can.
 pub fn print_json(value: &serde_json::Value) -> Result<(), Failure> {
     print(format!("{value}\n"))
 }
 
-/// A remark on stderr, beside the results.
+/// Prints a remark on stderr, so that it stays out of the results.
 pub fn note(text: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "note: {text}");
 }

@@ -12,13 +12,13 @@ use crate::planner::figures::Figure;
 pub enum Quantity {
     Bytes(u64),
     Seconds(f64),
-    /// Of things in a second.
+    /// A count per second.
     Rate(f64),
-    /// From 0 to 1.
+    /// A share from 0 to 1, shown as a percentage.
     Ratio(f64),
-    /// Likewise, and not shown as a percentage.
+    /// A number near 1 or below, shown with two decimals.
     Fraction(f64),
-    /// Its column gives the unit.
+    /// A number whose unit is in its column's title.
     Figure(f64),
 }
 

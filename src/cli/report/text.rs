@@ -1,4 +1,4 @@
-//! A report as aligned tables, and a line of `name=value` for each object.
+//! Writes a report as aligned tables, with a line of `name=value` pairs for each object.
 
 use std::io::{self, Write};
 
@@ -8,20 +8,24 @@ use super::{Cell, Field, Style};
 
 /// Columns are fitted to this many rows at a time, and only ever widen.
 const ROWS_HELD: usize = 1000;
-/// One long value does not push the rest of every row off the screen.
+/// A column is padded no wider than this, so that one long value does not push the rest of every
+/// row off the screen.
 const MAX_PADDED_WIDTH: usize = 64;
 
 #[derive(Default)]
 struct Column {
     width: usize,
+    /// Whether the column is aligned to the right.
     has_numbers: bool,
 }
 
 pub struct Text<W> {
     out: W,
     has_sections: bool,
+    /// The name of the open table, if there is one.
     table: Option<&'static str>,
     columns: Vec<Column>,
+    /// Rows that wait to be written until the columns' widths are known.
     held: Vec<Vec<String>>,
 }
 

@@ -17,18 +17,19 @@ const SHORTEST_INTERVAL_MS: i64 = 100;
 
 /// Show a broker's traffic, lag, load and disk, live
 ///
-/// Keys: i, o and s sort by ingress, egress and size; q quits. Without a terminal it prints once.
+/// Press i, o or s to sort by ingress, egress or size, and q to quit. Without a terminal, it prints
+/// one interval and exits.
 #[derive(clap::Args)]
 pub struct Top {
     #[command(flatten)]
     http: HttpFlags,
-    /// The time that rates are taken over
+    /// The time between refreshes, over which rates are taken
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = interval)]
     interval: Duration,
-    /// Only this topic, and the groups that read it
+    /// Show only this topic, and the groups that read it
     #[arg(long, value_name = "NAME")]
     topic: Option<String>,
-    /// What topics and partitions are sorted by
+    /// The column by which topics and partitions are sorted
     #[arg(long, value_name = "COLUMN", default_value = "ingress", ignore_case = true)]
     sort: Order,
     /// The most rows in each table [default: what fits the terminal, or all with --once]

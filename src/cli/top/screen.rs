@@ -17,11 +17,12 @@ use crate::cli::signals::StopSignals;
 use crate::client::HttpClient;
 use crate::tools::top::{Activity, Scrape};
 
-/// For a terminal that does not know its own.
+/// The columns and rows that are assumed for a terminal that does not report its size.
 const DEFAULT_SIZE: (u16, u16) = (80, 24);
 
 type Line = StyledContent<String>;
 
+/// Redraws after each scrape, key or resize, until the user quits. `last` is the first scrape.
 pub async fn show(top: &Top, http: &HttpClient, mut last: Scrape) -> Result<(), Failure> {
     let mut stop = StopSignals::catch()?;
     let screen = Screen::enter().map_err(Failure::stdout)?;
@@ -46,7 +47,7 @@ pub async fn show(top: &Top, http: &HttpClient, mut last: Scrape) -> Result<(), 
         screen.draw(lines, size).map_err(Failure::stdout)?;
         tokio::select! {
             () = stop.received() => return Ok(()),
-            // It outlasts a restart of the broker, and shows no old figures meanwhile.
+            // The view outlasts a restart of the broker, and shows no old figures meanwhile.
             Some(scrape) = scrapes.next() => shown = match scrape {
                 Ok(now) => Ok(Activity::between(&std::mem::replace(&mut last, now), &last)),
                 Err(error) => Err(vec!["waiting for the broker".into(), Cell::from(error.to_string()).to_string()]),
@@ -67,6 +68,8 @@ pub async fn show(top: &Top, http: &HttpClient, mut last: Scrape) -> Result<(), 
     }
 }
 
+/// Lays the tables out to fit the terminal, and styles them. The broker's and the disk's lines turn
+/// red if a partition is offline or the disk has had errors.
 fn tabulate(
     activity: &mut Activity,
     order: Order,
@@ -93,6 +96,7 @@ fn tabulate(
     Ok(lines)
 }
 
+/// Holds the terminal in raw mode on its alternate screen, and restores it when dropped.
 struct Screen;
 
 impl Screen {
@@ -103,7 +107,7 @@ impl Screen {
         Ok(screen)
     }
 
-    /// In one write, and over the old text, so that nothing flickers.
+    /// Draws a frame in one write, over the old text, so that nothing flickers.
     fn draw(&self, mut lines: Vec<Line>, (width, height): (u16, u16)) -> io::Result<()> {
         let mut frame = Vec::new();
         lines.resize(height.into(), String::new().stylize());

@@ -1,4 +1,4 @@
-//! An interval's figures as a report.
+//! Lays out one interval's figures as a report, for the live view and for `--once`.
 
 use unicode_width::UnicodeWidthStr;
 
@@ -6,9 +6,11 @@ use crate::cli::Failure;
 use crate::cli::report::{Field, Quantity, Report, field, fitting};
 use crate::tools::top::{Activity, GroupActivity, Shard, Traffic};
 
-/// Two objects, and a blank line and a heading for each table.
+/// The lines that are not rows: two for the broker and the disk, and a blank line and a heading for
+/// each table.
 const OTHER_LINES: usize = 2 + 4 * 2;
-/// What the columns of figures take beside the names.
+/// The width that the columns of figures take beside the names, in the tables of traffic and of
+/// lag.
 const TRAFFIC_WIDTH: usize = 58;
 const LAG_WIDTH: usize = 42;
 const SHORTEST_NAME: usize = 9;
@@ -27,9 +29,10 @@ impl Order {
     }
 }
 
+/// How much room the tables have.
 #[derive(Clone, Copy)]
 pub struct Layout {
-    /// The most of shards, topics, partitions and groups.
+    /// The most rows of shards, topics, partitions and groups, in that order.
     pub rows: [usize; 4],
     width: usize,
 }
@@ -39,7 +42,8 @@ impl Layout {
         Self { rows: [most_rows; 4], width: usize::MAX }
     }
 
-    /// Deals the lines out in turn, so that what a short table leaves goes to the others.
+    /// Fits the tables to a terminal. Lines are dealt out to them in turn, so that what a short
+    /// table leaves goes to the others.
     pub fn fitting(activity: &Activity, width: usize, lines: usize, most_rows: usize) -> Self {
         let counts = activity.counts();
         let tables_with = |row| (0..4).filter(move |&table| row < counts[table]);
@@ -50,7 +54,8 @@ impl Layout {
     }
 }
 
-/// Names often differ only at their ends, so it is the middle that goes.
+/// Cuts a name to `width` columns. It drops the middle, since names often differ only at their
+/// ends.
 fn shorten(name: &str, width: usize) -> String {
     let width = width.max(SHORTEST_NAME);
     if name.width() <= width {

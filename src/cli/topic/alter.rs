@@ -9,7 +9,7 @@ use crate::kafka::protocol::messages::configs::DescribedConfig;
 
 /// Change a topic's settings, or give it more partitions
 ///
-/// If the broker finds fault with any part, nothing is changed.
+/// If the broker refuses any part, nothing is changed.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
 pub struct Alter {
@@ -24,7 +24,7 @@ pub struct Alter {
     /// Give the topic a setting of its own; may be repeated
     #[arg(long = "config", group = "change", value_name = "KEY=VALUE", value_parser = values::setting())]
     settings: Vec<(String, String)>,
-    /// Go back to the broker's value; may be repeated
+    /// Remove a setting from the topic, so that the broker's value applies; may be repeated
     #[arg(long = "delete-config", group = "change", value_name = "KEY", value_parser = values::wire_text())]
     deletions: Vec<String>,
     /// Succeed if there is no such topic
@@ -45,7 +45,7 @@ impl Alter {
             Err(ClientError::NoTopic(_)) if if_exists => return Ok(()),
             result => result?,
         };
-        // Brokers take any name in a deletion, so a slip would pass for a success.
+        // Brokers accept any name in a deletion, so a misspelt one would look like a success.
         if changes.iter().any(|(_, value)| value.is_none()) {
             check_known(&changes, &admin.describe_configs(&topic).await?)?;
         }
@@ -68,6 +68,7 @@ impl Alter {
     }
 }
 
+/// Refuses to delete a setting that a topic does not have, and suggests the nearest name.
 fn check_known(changes: &[ConfigChange], settings: &[DescribedConfig]) -> Result<(), Failure> {
     let names = || settings.iter().map(|setting| &*setting.name);
     let mut deleted = changes.iter().filter(|(_, value)| value.is_none());

@@ -13,13 +13,13 @@ pub struct Create {
     topic: String,
     #[command(flatten)]
     bootstrap: Bootstrap,
-    /// How many partitions [default: the broker's num.partitions]
+    /// The number of partitions [default: the broker's num.partitions]
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i32).range(1..))]
     partitions: Option<i32>,
-    /// How many copies of each [default: the broker's default.replication.factor]
+    /// The number of replicas of each partition [default: the broker's default.replication.factor]
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i16).range(1..))]
     replication_factor: Option<i16>,
-    /// A setting of the topic's own; may be repeated
+    /// Give the topic a setting of its own; may be repeated
     #[arg(long = "config", value_name = "KEY=VALUE", value_parser = values::setting())]
     settings: Vec<(String, String)>,
     /// Succeed, changing nothing, if the topic is already there

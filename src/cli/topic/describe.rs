@@ -8,7 +8,7 @@ use crate::client::source_name;
 
 /// Show a topic's settings, and each partition's offsets and size
 ///
-/// If a partition's leader does not answer, prints the rest and exits 1.
+/// If a partition's leader does not answer, it prints the rest and exits 1.
 #[derive(clap::Args)]
 pub struct Describe {
     /// The topic to show

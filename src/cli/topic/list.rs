@@ -25,11 +25,12 @@ impl List {
     }
 }
 
+/// A topic's fields in the list, which `describe` also prints as its first line.
 pub fn row(topic: &TopicMetadata) -> [Field<'_>; 5] {
     // A partition that is being moved has more replicas for a while.
     let replication_factor =
         topic.partitions.iter().map(|partition| partition.replicas.len()).min();
-    // Kafka before 2.8 has no ids.
+    // Kafka before 2.8 has no topic ids.
     let id = (topic.id != Uuid::ZERO).then(|| topic.id.to_string());
     [
         field("name", topic.name.as_deref()),

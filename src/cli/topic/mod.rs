@@ -30,7 +30,7 @@ impl Topic {
     }
 }
 
-/// Refuses a key that is named twice, where brokers would differ on which one counts.
+/// Refuses a key that is named twice, since brokers differ on which one counts.
 fn check_distinct<'a>(mut keys: impl Iterator<Item = &'a String>) -> Result<(), Failure> {
     let mut seen = std::collections::HashSet::new();
     match keys.find(|key| !seen.insert(*key)) {

@@ -16,19 +16,20 @@ use crate::tools::users::{CredentialInfo, UserStore};
 /// Add, list and delete the users who log in with a password
 #[derive(clap::Subcommand)]
 pub enum User {
-    /// Add a user, or change one's password, which closes its connections
+    /// Add a user, or change a user's password, which closes that user's connections
     Add {
         #[arg(value_parser = name)]
         name: String,
         #[command(flatten)]
         store: StoreFlags,
-        /// Read the password from stdin, less its line end, rather than ask for it
+        /// Read the password from stdin instead of asking for it; the line ending is dropped
         #[arg(long)]
         password_stdin: bool,
-        /// Only for this mechanism, and for PLAIN [default: both]
+        /// Store the password for this SCRAM mechanism only; PLAIN works with either [default:
+        /// both]
         #[arg(long, ignore_case = true, value_parser = hash())]
         mechanism: Option<Hash>,
-        /// How often the password is hashed
+        /// How many times the password is hashed
         #[arg(long, value_name = "N", default_value_t = MIN_ITERATIONS, value_parser = clap::value_parser!(u32).range(i64::from(MIN_ITERATIONS)..=MAX_ITERATIONS.into()))]
         iterations: u32,
     },

@@ -1,15 +1,16 @@
-//! Reading and changing a topic's settings.
+//! Reads and changes a topic's settings.
 
 use super::{Admin, check, only};
 use crate::client::ClientError;
 use crate::kafka::protocol::messages::configs::*;
 
+/// The protocol's number for a value that is set on the topic itself.
 const TOPIC_SOURCE: i8 = 1;
 
 /// A key, with its new value or `None` to go back to the broker's.
 pub type ConfigChange = (String, Option<String>);
 
-/// Where a setting's value comes from.
+/// The name that is printed for the protocol's number of a setting's source.
 pub fn source_name(source: i8) -> &'static str {
     match source {
         TOPIC_SOURCE => "topic",
@@ -22,7 +23,7 @@ pub fn source_name(source: i8) -> &'static str {
 }
 
 impl Admin {
-    /// In order of name.
+    /// All of a topic's settings, in order of name.
     pub async fn describe_configs(
         &mut self,
         name: &str,
@@ -36,7 +37,7 @@ impl Admin {
         Ok(answer.configs)
     }
 
-    /// Makes all of the changes, or none.
+    /// Makes all of the changes to a topic's settings, or none.
     pub async fn incremental_alter_configs(
         &mut self,
         name: &str,
@@ -61,7 +62,8 @@ impl Admin {
     }
 }
 
-/// Brokers describe a value in their own spelling.
+/// Whether `settings` show the change. Brokers describe a value in their own spelling, so numbers,
+/// case and spaces are normalised first.
 fn is_made((key, wanted): &ConfigChange, settings: &[DescribedConfig]) -> bool {
     let spelling = |text: &str| match text.trim().parse::<f64>() {
         Ok(number) => number.to_string(),

@@ -1,4 +1,5 @@
-//! Listing groups. Each broker knows only those that it coordinates.
+//! Lists the groups of a cluster. Every broker is asked, since each knows only those that it
+//! coordinates.
 
 use std::collections::BTreeMap;
 
@@ -9,19 +10,21 @@ use crate::client::group::describe_groups;
 use crate::client::{ClientError, retry};
 use crate::kafka::protocol::messages::groups::{ListGroupsRequest, ListedGroup};
 
-/// A description holds every member's subscription, so this bounds the size of an answer.
+/// A description holds every member's subscription, so this bounds the size of a response.
 const GROUPS_PER_DESCRIBE: usize = 100;
 
+/// One row of the list of groups.
 pub struct GroupListing {
     pub group_type: String,
     pub protocol_type: String,
     pub state: String,
-    /// `None` for a group that cannot be described, such as a share group.
+    /// The number of members, or `None` for a group that cannot be described, such as a share
+    /// group.
     pub members: Option<usize>,
 }
 
 impl Admin {
-    /// By id, with the errors of the brokers whose groups are missing.
+    /// Returns the groups by id, and the errors of the brokers whose groups are missing.
     pub async fn groups(&mut self) -> (BTreeMap<String, GroupListing>, Vec<ClientError>) {
         let mut groups = BTreeMap::new();
         let mut errors = Vec::new();
@@ -55,7 +58,8 @@ impl Admin {
         Ok(())
     }
 
-    /// Waits for a broker that is loading its groups, but not for one that is down.
+    /// Sends ListGroups. It waits for a broker that is loading its groups, but not for one that is
+    /// down.
     async fn list_groups(&mut self, broker: &Endpoint) -> Result<Vec<ListedGroup>, ClientError> {
         let attempt = async || {
             // The connection's own error is the attempt's value, so that it is not retried.

@@ -1,4 +1,6 @@
-//! Creates, describes, alters and deletes topics, and lists groups.
+//! The admin client: topics, their settings and offsets, the list of groups, users and the hold on
+//! expiry. A change to a topic returns once the broker's metadata shows it, so that the next
+//! command sees it.
 
 mod configs;
 mod groups;
@@ -21,14 +23,16 @@ use super::{ClientError, Cluster};
 use crate::kafka::protocol::messages::metadata::*;
 use crate::kafka::protocol::{ErrorCode, Request};
 
-/// How long a broker may work on a request: less than a connection waits for the answer.
+/// How long a broker may work on a request. It is less than a connection waits for a response.
 const TIMEOUT_MS: i32 = 25_000;
-/// Kafka's controller answers before its brokers have heard of a change.
+/// How long to wait for a change to show. Kafka's controller answers before its brokers have heard
+/// of it.
 const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Admin {
     brokers: Brokers,
+    /// The brokers that were up at the last Metadata response.
     nodes: Vec<BrokerMetadata>,
     controller_id: i32,
 }
@@ -41,14 +45,14 @@ impl Admin {
         Ok(admin)
     }
 
-    /// In order of name.
+    /// The metadata of all topics, in order of name.
     pub async fn topics(&mut self) -> Result<Vec<TopicMetadata>, ClientError> {
         let mut topics = self.metadata(None).await?;
         topics.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(topics)
     }
 
-    /// With its partitions in order.
+    /// The metadata of one topic, with its partitions in order.
     pub async fn topic(&mut self, name: &str) -> Result<TopicMetadata, ClientError> {
         let mut topic = only(name, self.metadata(Some(&[name])).await?)?;
         check(name, topic.error, None)?;
@@ -56,6 +60,7 @@ impl Admin {
         Ok(topic)
     }
 
+    /// Sends Metadata, and keeps its list of brokers and its controller.
     async fn metadata(
         &mut self,
         names: Option<&[&str]>,
@@ -67,14 +72,15 @@ impl Admin {
         Ok(response.topics)
     }
 
-    /// Under ZooKeeper only the controller takes changes. A lone broker is asked at the address that
-    /// is known to work, whatever it advertises.
+    /// Sends a request to the controller, since under ZooKeeper no other broker takes changes. A
+    /// lone broker is asked at the address that is known to work, whatever it advertises.
     async fn call_controller<R: Request>(
         &mut self,
         request: &R,
     ) -> Result<R::Response, ClientError> {
         match endpoint_of(self.controller_id, &self.nodes).filter(|_| self.nodes.len() > 1) {
-            // KRaft names any broker, perhaps one that has just died. Any other will do as well.
+            // KRaft names any broker as the controller, perhaps one that has just died. Any other
+            // will do as well.
             Some(broker) if self.brokers.connect(&broker).await.is_ok() => {
                 self.brokers.call(&broker, request).await
             }
@@ -82,7 +88,8 @@ impl Admin {
         }
     }
 
-    /// Gives a change time to show, so that the next command sees it. It has been made either way.
+    /// Polls until `shows` is true, or the time is up. That is no error, since the change has been
+    /// made either way.
     async fn await_propagation(&mut self, mut shows: impl AsyncFnMut(&mut Self) -> bool) {
         let since = Instant::now();
         while !shows(self).await && since.elapsed() < PROPAGATION_TIMEOUT {
@@ -91,11 +98,12 @@ impl Admin {
     }
 }
 
-/// The answer to a request about one topic.
+/// Takes the single answer out of a response to a request about one topic.
 fn only<T>(topic: &str, mut answers: Vec<T>) -> Result<T, ClientError> {
     answers.pop().ok_or_else(|| ClientError::Unanswered(format!("topic {topic:?}")))
 }
 
+/// Turns a topic's error code into the most specific `ClientError`.
 fn check(topic: &str, code: ErrorCode, message: Option<String>) -> Result<(), ClientError> {
     match code {
         ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => Err(ClientError::NoTopic(topic.into())),

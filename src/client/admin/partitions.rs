@@ -1,4 +1,4 @@
-//! Each partition's offsets and size, from the broker that leads it.
+//! Gets each partition's offsets and size from the broker that leads it.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,8 @@ use crate::kafka::protocol::messages::metadata::TopicMetadata;
 use crate::kafka::protocol::messages::offsets::{EARLIEST, LATEST};
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
-/// By partition. A broker that is down takes only its own partitions' figures with it.
+/// A topic's offsets and sizes, by partition. If a broker is down, only its own partitions are
+/// missing.
 #[derive(Default)]
 pub struct PartitionStats {
     pub start_offsets: Offsets,
@@ -20,7 +21,7 @@ pub struct PartitionStats {
     pub bytes: BTreeMap<i32, i64>,
     /// Why some offsets are missing.
     pub errors: Vec<ClientError>,
-    /// Why some sizes are. Hosted brokers often keep them to themselves.
+    /// Why some sizes are missing. Hosted brokers often refuse to give them.
     pub size_error: Option<ClientError>,
 }
 
@@ -41,7 +42,8 @@ impl Admin {
         stats
     }
 
-    /// The first offsets at or after `timestamp`, and why some are missing.
+    /// Returns each partition's first offset at or after `timestamp`, and the reasons why some are
+    /// missing.
     pub async fn list_offsets(
         &mut self,
         name: &str,
@@ -57,7 +59,7 @@ impl Admin {
         (offsets, errors)
     }
 
-    /// Partitions whose leader is down go to `errors`.
+    /// Groups a topic's partitions by leader. Those whose leader is down are reported in `errors`.
     pub(super) fn by_leader(
         &self,
         name: &str,
@@ -79,7 +81,8 @@ impl Admin {
         by_node.into_iter().filter_map(locate).collect()
     }
 
-    /// A new partition's leader takes a moment to open it.
+    /// Sends ListOffsets, and repeats it briefly on a retriable code, since a new partition's
+    /// leader takes a moment to open it.
     async fn await_offsets(
         &mut self,
         broker: &Endpoint,
@@ -96,6 +99,7 @@ impl Admin {
         result
     }
 
+    /// Adds the sizes of these partitions to `bytes`.
     async fn describe_log_dirs(
         &mut self,
         broker: &Endpoint,

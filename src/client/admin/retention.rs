@@ -1,4 +1,4 @@
-//! The hold on expiry, which only sapwood has.
+//! The request for the hold on expiry, which only sapwood has.
 
 use super::Admin;
 use crate::client::ClientError;
@@ -6,7 +6,7 @@ use crate::kafka::protocol::Request;
 use crate::kafka::protocol::messages::retention::*;
 
 impl Admin {
-    /// Says what the hold is keeping. With `resume`, it then lifts the hold.
+    /// Asks what the hold is keeping from deletion. With `resume`, the broker then lifts the hold.
     pub async fn sapwood_retention(
         &mut self,
         resume: bool,

@@ -1,4 +1,4 @@
-//! Creating, growing and deleting a topic.
+//! Creates a topic, adds partitions to it, and deletes it.
 
 use super::{Admin, TIMEOUT_MS, check, only};
 use crate::base::Uuid;
@@ -6,7 +6,7 @@ use crate::client::ClientError;
 use crate::kafka::protocol::messages::topics::*;
 
 impl Admin {
-    /// A count that is not given is the broker's default.
+    /// Creates one topic. A count that is `None` takes the broker's default.
     pub async fn create_topics(
         &mut self,
         name: &str,
@@ -29,7 +29,8 @@ impl Admin {
         Ok(())
     }
 
-    /// Raises the number of partitions to `count`.
+    /// Raises a topic's number of partitions to `count`. With `validate_only`, it only checks that
+    /// it could.
     pub async fn create_partitions(
         &mut self,
         name: &str,
@@ -62,6 +63,7 @@ impl Admin {
         Ok(())
     }
 
+    /// Waits until the metadata shows at least `count` partitions.
     async fn await_partitions(&mut self, name: &str, count: usize) {
         let shows = async |admin: &mut Self| {
             admin.topic(name).await.is_ok_and(|topic| topic.partitions.len() >= count)

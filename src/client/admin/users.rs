@@ -1,4 +1,4 @@
-//! SCRAM users.
+//! Reads and changes the SCRAM credentials of a running broker's users.
 
 use super::Admin;
 use crate::base::config::Hash;
@@ -8,7 +8,8 @@ use crate::kafka::protocol::messages::users::*;
 use crate::security::scram::Salted;
 
 impl Admin {
-    /// All of them, or else the one that is named, if it exists.
+    /// Describes the named user, or all users. One that does not exist is left out, and is no
+    /// error.
     pub async fn describe_user_scram_credentials(
         &mut self,
         name: Option<&str>,

@@ -1,4 +1,4 @@
-//! A group's state and members, in one form for both group protocols.
+//! Describes a group's state and members, in one form for both group protocols.
 
 use std::collections::HashMap;
 use std::iter::repeat;
@@ -12,16 +12,16 @@ use crate::kafka::protocol::messages::consumer_group::*;
 use crate::kafka::protocol::messages::groups::*;
 use crate::kafka::protocol::{ErrorCode, Versioned};
 
-/// Older versions of DescribeGroups say this of a group that does not exist.
+/// The state that older versions of DescribeGroups give to a group that does not exist.
 const DEAD: &str = "Dead";
 
 pub struct GroupDescription {
     /// `classic`, or `consumer` for KIP-848.
     pub group_type: &'static str,
-    /// Empty if the group only holds offsets.
+    /// Such as `consumer` or `connect`. It is empty if the group only holds offsets.
     pub protocol_type: String,
     pub state: String,
-    /// Empty while a classic group has not settled on one.
+    /// Empty while a classic group has not chosen an assignor.
     pub assignor: String,
     pub members: Vec<MemberDescription>,
 }
@@ -30,8 +30,9 @@ pub struct MemberDescription {
     pub id: String,
     pub instance_id: Option<String>,
     pub client_id: String,
+    /// The member's address, without the slash that Java prints before it.
     pub host: String,
-    /// `None` if its assignment is not a consumer's.
+    /// `None` if the member's assignment is not in the consumer protocol's format.
     pub partitions: Option<Vec<TopicPartition>>,
 }
 
@@ -47,7 +48,7 @@ impl GroupDescription {
 }
 
 impl Group {
-    /// With its members in order of id.
+    /// Describes the group, with its members in order of id.
     pub async fn describe(&mut self) -> Result<GroupDescription, ClientError> {
         let attempt = async |group: &mut Self| {
             let coordinator = group.find_coordinator().await?;
@@ -62,7 +63,10 @@ impl Group {
     }
 }
 
-/// Each protocol has its own request, which does not find the other's groups.
+/// Describes groups that share a coordinator, and returns each one's outcome by id.
+///
+/// Each group protocol has its own request, which does not find the other's groups. So
+/// ConsumerGroupDescribe goes first, and DescribeGroups follows for the rest.
 pub async fn describe_groups(
     brokers: &mut Brokers,
     coordinator: &Endpoint,

@@ -1,4 +1,5 @@
-//! A member of a group under the classic protocol, which subscribes to one topic.
+//! A member of a group under the classic protocol. It subscribes to one topic and offers the
+//! `range` assignor.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -18,18 +19,21 @@ use crate::kafka::protocol::{ErrorCode, Versioned};
 /// The Java client's default, which every broker allows.
 const SESSION_TIMEOUT_MS: i32 = 45_000;
 const REBALANCE_TIMEOUT_MS: i32 = 60_000;
-/// Only a heartbeat tells of a rebalance, and the whole group waits until one has.
+/// Heartbeats are frequent because only they tell of a rebalance, and the whole group waits until
+/// this member has heard.
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
-/// Only the leader can see that a topic has grown, and share it out again.
+/// How often the leader checks whether a topic has grown. No other member would start the rebalance
+/// that assigns the new partitions.
 const RECOUNT_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Member {
     group: Group,
     topic: String,
-    /// Empty until the coordinator has given one.
+    /// The member id, which is empty until the coordinator has given one.
     id: String,
     generation: i32,
-    /// What it shared out, if it leads this generation.
+    /// The partition counts that this member assigned, if it leads this generation. Otherwise it is
+    /// empty.
     counts: PartitionCounts,
     recount_at: Instant,
 }
@@ -47,7 +51,7 @@ impl Member {
         }
     }
 
-    /// Takes part in a rebalance, and gives the partitions that are now this member's.
+    /// Takes part in a rebalance, and returns the partitions that are now this member's.
     pub async fn join(&mut self) -> Result<Vec<i32>, ClientError> {
         loop {
             let error = match self.join_and_sync().await {
@@ -61,7 +65,7 @@ impl Member {
         }
     }
 
-    /// Where the group has got to, in those of `partitions` that have a commit.
+    /// The group's committed offsets, for those of `partitions` that have one.
     pub async fn committed(&mut self, partitions: &[i32]) -> Result<Offsets, ClientError> {
         let topic = TopicPartitions { name: self.topic.clone(), partitions: partitions.into() };
         let commits = self.group.offset_fetch(Some(vec![topic]), true).await?;
@@ -79,11 +83,11 @@ impl Member {
         self.group.offset_commit(&request).await
     }
 
-    /// Runs `work`, with a heartbeat and a call of `on_heartbeat` each second. Gives `None`, and drops the
-    /// work, if it is time to join again.
+    /// Runs `work`, and each second sends a heartbeat and calls `on_heartbeat`. Returns `None`, and
+    /// drops the work, if the member must join again.
     ///
-    /// The work stands still during those requests, so it stops while the coordinator is out of
-    /// reach. And none of them is dropped half-way, when a commit might land after a later one.
+    /// The work is not polled during those requests, so it stops while the coordinator is out of
+    /// reach. And no request is dropped half-way, which could let a commit land after a later one.
     pub async fn heartbeat_during<T>(
         &mut self,
         work: impl Future<Output = T>,
@@ -109,7 +113,7 @@ impl Member {
         }
     }
 
-    /// Spares the others the wait for this member's session to end.
+    /// Leaves the group, so that the others need not wait for this member's session to time out.
     pub async fn leave_group(self) -> Result<(), ClientError> {
         let Self { mut group, id, .. } = self;
         if id.is_empty() {
@@ -138,7 +142,7 @@ impl Member {
     /// Sends SyncGroup, with everyone's assignments if this member is the leader, and returns its own.
     async fn sync_group(&mut self, joined: JoinGroupResponse) -> Result<Vec<i32>, ClientError> {
         self.generation = joined.generation;
-        // Followers are told of no members.
+        // Only the leader is told the members, so a follower counts and assigns nothing.
         let topics = joined.members.iter().flat_map(range::topics_of);
         self.counts = self.count_partitions(topics.map(|name| (name, 0)).collect()).await?;
         let request = SyncGroupRequest {
@@ -159,6 +163,8 @@ impl Member {
         Ok(ours.flat_map(|topic| topic.partitions).collect())
     }
 
+    /// Sends JoinGroup. `MEMBER_ID_REQUIRED` is no error for a new member: it brings the id to join
+    /// with.
     async fn join_group(&mut self) -> Result<JoinGroupResponse, ClientError> {
         let subscription = Subscription { topics: vec![self.topic.clone()], ..Default::default() };
         let metadata = subscription.encode(range::VERSION);

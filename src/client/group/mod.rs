@@ -1,4 +1,5 @@
-//! One group, reached through its coordinator, wherever that is at the moment.
+//! The requests about one group. Each goes to the group's coordinator, which is looked up again
+//! after a retriable error, since it may have moved.
 
 mod description;
 mod member;
@@ -19,21 +20,23 @@ use crate::kafka::protocol::{ErrorCode, Request};
 pub struct Group {
     id: String,
     brokers: Brokers,
+    /// `None` until FindCoordinator has succeeded, and again after a retriable error.
     coordinator: Option<Endpoint>,
 }
 
 impl Group {
-    /// The group need not exist.
+    /// Checks that the cluster can be reached. The group need not exist.
     pub async fn connect(cluster: Cluster, id: String) -> Result<Self, ClientError> {
         let mut group = Self { id, brokers: Brokers::new(cluster), coordinator: None };
         match group.find_coordinator().await {
-            // The first group of a cluster waits for its coordinator. A wrong address fails at once.
+            // A refusal is left to later retries, since Kafka has no coordinator until its first
+            // group asks for one. A wrong address fails at once.
             Ok(_) | Err(ClientError::Refused { .. }) => Ok(group),
             Err(error) => Err(error),
         }
     }
 
-    /// With all of its offsets.
+    /// Deletes the group, with all of its offsets.
     pub async fn delete_groups(&mut self) -> Result<(), ClientError> {
         let request = DeleteGroupsRequest { groups: vec![self.id.clone()] };
         self.call(&request, |response| first_error(&response.groups, |group| group.error))
@@ -41,7 +44,8 @@ impl Group {
             .map(drop)
     }
 
-    /// `error` finds the code in the answer.
+    /// Sends a request to the coordinator, with retries. `error` finds the error code in the
+    /// response.
     async fn call<R: Request>(
         &mut self,
         request: &R,
@@ -55,7 +59,7 @@ impl Group {
         self.retry(attempt).await
     }
 
-    /// Runs `attempt` until it succeeds, fails for good, or has failed for too long.
+    /// Runs `attempt` under the retry policy, and forgets the coordinator before each new try.
     async fn retry<T>(
         &mut self,
         mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, ClientError>,
@@ -68,6 +72,7 @@ impl Group {
         retry(attempt).await
     }
 
+    /// The coordinator's address. FindCoordinator is sent only if that is not known.
     async fn find_coordinator(&mut self) -> Result<Endpoint, ClientError> {
         if let Some(known) = &self.coordinator {
             return Ok(known.clone());
@@ -91,6 +96,7 @@ fn first_error<T>(parts: &[T], code: impl Fn(&T) -> ErrorCode) -> ErrorCode {
     parts.iter().map(code).find(|code| code.is_error()).unwrap_or_default()
 }
 
+/// Turns a group's error code into the most specific `ClientError`.
 fn check(group: &str, code: ErrorCode, message: Option<String>) -> Result<(), ClientError> {
     match code {
         ErrorCode::GROUP_ID_NOT_FOUND => Err(ClientError::NoGroup(group.into())),

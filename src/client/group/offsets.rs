@@ -1,4 +1,4 @@
-//! Reading, writing and deleting a group's offsets.
+//! Reads, commits and deletes a group's offsets.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::commits::*;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
-/// A topic's name and an index.
+/// A topic's name and a partition's index.
 pub type TopicPartition = (String, i32);
 
 pub struct Commit {
@@ -18,12 +18,13 @@ pub struct Commit {
 }
 
 impl Group {
-    /// All that the group has committed.
+    /// Every offset that the group has committed.
     pub async fn commits(&mut self) -> Result<BTreeMap<TopicPartition, Commit>, ClientError> {
         self.offset_fetch(None, false).await
     }
 
-    /// With `require_stable`, it waits for the transactions that are committing these offsets.
+    /// Gets the commits of these partitions, or of all. With `require_stable`, it waits for the
+    /// transactions that are committing any of them.
     pub(super) async fn offset_fetch(
         &mut self,
         topics: Option<Vec<TopicPartitions>>,
@@ -51,7 +52,7 @@ impl Group {
         Ok(commits)
     }
 
-    /// Commits from outside the group, which a broker allows only while it has no members.
+    /// Commits offsets from outside the group, which a broker allows only while it has no members.
     pub async fn reset(&mut self, topics: &BTreeMap<String, Offsets>) -> Result<(), ClientError> {
         let topics = topics.iter().map(|(name, offsets)| topic_commit(name, offsets)).collect();
         let request = OffsetCommitRequest { group: self.id.clone(), topics, ..Default::default() };
@@ -89,7 +90,8 @@ pub(super) fn topic_commit(name: &str, offsets: &Offsets) -> TopicCommit {
     TopicCommit { name: name.into(), partitions: offsets.iter().map(partition).collect() }
 }
 
-/// Newer versions answer with a list of groups.
+/// The error code and topics of the one group that was asked for. Newer versions answer with a list
+/// of groups.
 fn only_group(response: &OffsetFetchResponse) -> (ErrorCode, &[CommittedTopic]) {
     response
         .groups

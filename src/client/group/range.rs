@@ -7,18 +7,21 @@ use crate::kafka::protocol::messages::classic_group::*;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
 pub const NAME: &str = "range";
-/// Of subscriptions and assignments. Every client reads this one, and the assignor needs no more.
+/// The version in which subscriptions and assignments are encoded. Every client reads it, and the
+/// assignor needs nothing newer.
 pub const VERSION: i16 = 0;
 
 /// How many partitions each topic has.
 pub type PartitionCounts = BTreeMap<String, i32>;
 
-/// A member whose subscription cannot be read gets nothing, and the others are not held up.
+/// The topics that a member subscribes to. One whose subscription cannot be read gets nothing, so
+/// that the others are not held up.
 pub fn topics_of(member: &JoinedMember) -> Vec<String> {
     Subscription::decode(&member.metadata).unwrap_or_default().topics
 }
 
-/// Cuts each topic into a run of partitions for each of its subscribers. The first runs are longest.
+/// Cuts each topic into one run of partitions for each of its subscribers. The first runs are the
+/// longest: 5 partitions among 3 members are 0-1, 2-3 and 4.
 pub fn assign(mut members: Vec<JoinedMember>, counts: &PartitionCounts) -> Vec<MemberAssignment> {
     // Static members are ordered by the ids that outlast their restarts, and so keep their partitions.
     members.sort_by_cached_key(|JoinedMember { instance_id, member_id, .. }| {

@@ -1,5 +1,7 @@
-//! The formula, applied to what a broker has seen. These types are the JSON of `/advice` and of
-//! `sapwood advise`, which scripts rely on: add to them, never change them.
+//! Applies the formula to what a broker has seen of a topic and its groups.
+//!
+//! `Advice` and the types in it are the JSON of `/advice` and of `sapwood advise`. Scripts rely on
+//! that, so add fields, but never change one.
 
 use std::collections::BTreeMap;
 
@@ -18,42 +20,45 @@ use super::syntax::Flow;
 use super::terms::{DEFAULT_EGRESS, DEFAULT_INGRESS, DEFAULT_RECORD_BYTES};
 use super::{Inputs, Multiplier, Plan, PlanError, Rate, plan};
 
-/// The value of `limited_by` if a hot key falls short at any count.
+/// The value of `limited_by` when no number of partitions can serve a hot key.
 pub const HOT_KEY: &str = "hot key";
 
-/// What a broker cannot measure. Rates in records are taken at each topic's own mean size.
+/// The inputs that a broker cannot measure. A rate in records is converted at each topic's own mean
+/// record size.
 #[derive(Default)]
 pub struct Assumptions {
     pub ingress: Option<Flow>,
-    /// For a group that has not been measured.
+    /// The egress of a group that has not been measured.
     pub egress: Option<Flow>,
     pub multiplier: Multiplier,
 }
 
+/// What the broker has seen of one topic.
 pub struct Topic<'a> {
     pub name: &'a str,
     pub partitions: u32,
     pub traffic: Traffic,
-    /// Each partition's bytes a second just now. Empty if it is idle.
+    /// Each partition's ingress just now, in bytes per second. It is empty if the topic is idle.
     pub present_inflows: Vec<f64>,
     pub readers: Vec<Reader<'a>>,
 }
 
-/// A group, as far as one topic goes.
+/// A group, as far as it concerns one topic.
 pub struct Reader<'a> {
     pub group: &'a str,
-    /// Of the partitions for which it has an offset or an owner.
+    /// The backlog of each partition for which the group has an offset or an owner.
     pub backlogs: BTreeMap<i32, Backlog>,
+    /// What one member can process, or why that has not been measured.
     pub capacity: Result<Capacity, Reason>,
     pub floor: Option<Floor>,
 }
 
-/// The largest count that any group needs.
+/// The partition count that one group needs. A topic's is the largest of its groups'.
 pub struct Recommendation<'a> {
     pub plan: Plan,
-    /// A hot key falls short at any count, so the plan is for the other keys.
+    /// Whether no number of partitions can serve a hot key. The plan is then for the other keys.
     pub is_beyond_help: bool,
-    /// `None` if no group reads the topic.
+    /// The group that needs this count, or `None` if no group reads the topic.
     pub set_by: Option<&'a Reader<'a>>,
 }
 
@@ -66,14 +71,19 @@ pub struct Advice {
 pub struct TopicAdvice {
     pub topic: String,
     pub current_partitions: u32,
+    /// The recommended count. If there is none, a warning says why.
     pub partitions: Option<u32>,
+    /// `measured` if the count rests on a group's measured capacity, and otherwise `default`.
     pub basis: Option<String>,
+    /// `producer`, `consumer` or `hot key`.
     pub limited_by: Option<String>,
+    /// The group that needs the most partitions.
     pub set_by: Option<String>,
     pub windows: u64,
     pub observed_seconds: f64,
     pub avg_bytes_per_second: Option<f64>,
     pub peak_bytes_per_second: Option<u64>,
+    /// The busiest partition's traffic over the mean of all.
     pub skew: Option<f64>,
     pub hot_partition: Option<i32>,
     pub multiplier: f64,
@@ -87,11 +97,13 @@ pub struct GroupAdvice {
     pub group: String,
     pub members: usize,
     pub measured: bool,
+    /// Why the group has not been measured.
     pub reason: Option<Reason>,
     pub capacity: Option<Capacity>,
-    /// The most that a member has been seen to keep up.
+    /// The highest rate that a member has been seen to sustain.
     pub sustained_bytes_per_second: Option<f64>,
-    /// What its count rests on: the capacity, or else the higher of that and the assumption.
+    /// The rate that the group's count rests on: its measured capacity, or else the higher of the
+    /// sustained rate and the assumed one.
     pub egress_bytes_per_second: f64,
     pub lag_records: u64,
     pub lag_bytes: u64,
@@ -99,9 +111,12 @@ pub struct GroupAdvice {
     pub catch_up_seconds: Option<f64>,
     /// The partition that holds the catch-up back most.
     pub slowest_partition: Option<i32>,
+    /// The count that this group needs.
     pub partitions: Option<u32>,
 }
 
+/// Whether a group will clear its lag. It is `Unknown` without a measured capacity and some
+/// history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CatchUp {
@@ -127,7 +142,7 @@ impl Recommendation<'_> {
 }
 
 impl Topic<'_> {
-    /// `None` while there is too little history.
+    /// The largest count that any group needs, or `None` while there is too little history.
     pub fn recommend(
         &self,
         assumed: &Assumptions,
@@ -144,6 +159,7 @@ impl Topic<'_> {
             .max_by_key(|found| found.as_ref().map_or((u32::MAX, false, 0, false), rank))
     }
 
+    /// The whole advice for this topic: the recommendation, each group's outlook, and the warnings.
     pub fn advise(&self, assumed: &Assumptions) -> TopicAdvice {
         let Traffic { windows, millis, peak, .. } = self.traffic;
         let outcome = self.recommend(assumed);
@@ -228,6 +244,8 @@ impl Topic<'_> {
         }
     }
 
+    /// The count for one group, or for an assumed one. It is `None` while there is too little
+    /// history.
     fn plan_for<'a>(
         &self,
         set_by: Option<&'a Reader<'a>>,
@@ -251,7 +269,8 @@ impl Topic<'_> {
         Some(planned.map(recommend))
     }
 
-    /// Shares from before the topic last grew say nothing of its partitions now.
+    /// Each partition's share of the traffic. Shares from before the topic last grew say nothing of
+    /// its partitions now, and give `None`.
     fn shares(&self) -> Option<&[f64]> {
         Some(&self.traffic.shares[..]).filter(|shares| shares.len() == self.partitions as usize)
     }
@@ -260,8 +279,8 @@ impl Topic<'_> {
         HotKey::among(self.shares()?)
     }
 
-    /// What each partition is expected to take while a group catches up, in bytes a second: its
-    /// mean, or its present rate if that is higher. Empty if there is no history.
+    /// The ingress that each partition is expected to take while a group catches up, in bytes per
+    /// second: its mean, or its present rate if that is higher. It is empty if there is no history.
     fn inflows(&self) -> Vec<f64> {
         let Some(avg) = self.avg().map(|avg| avg.bytes_per_second()) else { return Vec::new() };
         let inflow = |index: usize| {
@@ -277,6 +296,8 @@ impl Topic<'_> {
         (millis > 0).then(|| Rate(Exact::ratio(u128::from(bytes) * 1000, millis.into())))
     }
 
+    /// A member's measured capacity, or else the higher of what it has sustained and what is
+    /// assumed.
     fn egress(&self, reader: Option<&Reader<'_>>, assumed: &Assumptions) -> Rate {
         let rate = |bytes: f64| Rate(Exact::ratio((bytes * 1e3).round() as u128, 1000));
         if let Some(capacity) = reader.and_then(|reader| reader.capacity.ok()) {
@@ -287,6 +308,7 @@ impl Topic<'_> {
         self.in_bytes(&assumed.egress, DEFAULT_EGRESS).max(rate(floor))
     }
 
+    /// Converts an assumed rate to bytes per second, at this topic's mean record size.
     fn in_bytes(&self, flow: &Option<Flow>, default: u64) -> Rate {
         let Some(flow) = flow else { return Rate::from_bytes_per_second(default) };
         Rate(flow.bytes(&match self.traffic {

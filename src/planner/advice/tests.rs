@@ -1,7 +1,7 @@
 use super::*;
 use crate::base::Timestamp;
 
-/// Its members and its lag are spread evenly over 24 partitions.
+/// A group whose members and lag are spread evenly over 24 partitions.
 fn reader(group: &str, members: usize, lag_bytes: u64, rate: Option<f64>) -> Reader<'_> {
     let capacity = rate.ok_or(Reason::NoBacklog).map(|bytes_per_second| Capacity {
         bytes_per_second,
@@ -19,7 +19,7 @@ fn reader(group: &str, members: usize, lag_bytes: u64, rate: Option<f64>) -> Rea
     Reader { group, backlogs: (0..24).map(|at| (at, backlog(at))).collect(), capacity, floor: None }
 }
 
-/// 2 MB/s of 500-byte records.
+/// A topic of 24 partitions that takes 2 MB/s in 500-byte records.
 fn orders(windows: u64, readers: Vec<Reader<'_>>) -> Topic<'_> {
     let bytes = windows * 120_000_000;
     let traffic = Traffic { windows, millis: windows * 60_000, bytes, ..Traffic::default() };
@@ -79,8 +79,8 @@ fn a_rate_in_records_is_taken_at_the_topics_own_size() {
     assert_eq!(orders(5, Vec::new()).advise(&assumed).partitions, Some(1000));
 }
 
-/// 200 records a second on six partitions, of which one key brings 70% to partition 3. Two members,
-/// which manage `rate` records a second, have three partitions each.
+/// A topic that takes 200 records a second on six partitions, of which one key brings 70% to
+/// partition 3. Two members, which manage `rate` records a second, have three partitions each.
 fn skewed(rate: f64) -> Topic<'static> {
     let mut billing = reader("billing", 0, 0, Some(rate * 500.0));
     let owned = |index: i32| Backlog { owner: Some(index as u64 / 3), ..Backlog::default() };

@@ -1,4 +1,5 @@
-//! Numbers, sizes, rates and durations as people type them. What could mean two things is refused.
+//! Parses numbers, sizes, rates and durations as people type them. Text that could mean two things
+//! is refused.
 
 mod number;
 #[cfg(test)]
@@ -11,7 +12,8 @@ use self::number::{leading_number, split_where};
 use self::units::{Amount, amount, seconds_in};
 use super::exact::Exact;
 
-/// Why some text is not a rate, or whatever else it was meant to be. It shows a valid example.
+/// Why some text could not be read as a rate, size, duration or number. Its message shows a valid
+/// example.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{problem}; expected {expected}")]
 pub struct ParseError {
@@ -19,13 +21,14 @@ pub struct ParseError {
     expected: &'static str,
 }
 
+/// What is wrong with the text, as the first half of a `ParseError`'s message.
 type Problem = &'static str;
 
 const NO_SUCH_UNIT: Problem = "its unit is unknown";
 const TOO_LARGE: Problem = "it is too large";
 const ZERO: Problem = "it is zero";
 
-/// In a second.
+/// A rate as it was typed: bytes or records per second.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Flow {
     Bytes(Exact),
@@ -33,6 +36,7 @@ pub enum Flow {
 }
 
 impl Flow {
+    /// The rate in bytes per second, for records of this size.
     pub fn bytes(&self, record_bytes: &Exact) -> Exact {
         match self {
             Self::Bytes(bytes) => bytes.clone(),
@@ -41,11 +45,12 @@ impl Flow {
     }
 }
 
-/// A bare number is MB/s.
+/// Parses a rate above zero, in bytes or records. A bare number is MB/s.
 pub fn flow(text: &str) -> Result<Flow, ParseError> {
     expecting("a rate such as 2MB/s, 500kB/s or 400rec/s", || read_flow(text))
 }
 
+/// Parses a rate like [`flow`], but refuses one in records.
 pub fn byte_rate(text: &str) -> Result<Exact, ParseError> {
     expecting("a rate such as 2MB/s or 500kB/s", || match read_flow(text)? {
         Flow::Bytes(bytes) => Ok(bytes),
@@ -53,7 +58,7 @@ pub fn byte_rate(text: &str) -> Result<Exact, ParseError> {
     })
 }
 
-/// A bare number is bytes.
+/// Parses a size above zero. A bare number is bytes.
 pub fn size(text: &str) -> Result<Exact, ParseError> {
     expecting("a size such as 5kB or 500B", || match above_zero(text)? {
         (bytes, "") => Ok(bytes),
@@ -64,7 +69,7 @@ pub fn size(text: &str) -> Result<Exact, ParseError> {
     })
 }
 
-/// A day is 24 hours. Only zero needs no unit.
+/// Parses a duration such as `1h30m`. A day is 24 hours, and only zero needs no unit.
 pub fn duration(text: &str) -> Result<Duration, ParseError> {
     expecting(A_DURATION, || read_duration(text))
 }
@@ -92,7 +97,7 @@ pub fn efficiency(text: &str) -> Result<Exact, ParseError> {
     })
 }
 
-/// No more than Kafka can number.
+/// Parses a whole number from 1 to `i32::MAX`, the most partitions that Kafka can number.
 pub fn count(text: &str) -> Result<u32, ParseError> {
     expecting("a whole number such as 12", || match above_zero(text)? {
         (number, "") if number > (i32::MAX as u64).into() => Err(TOO_LARGE),

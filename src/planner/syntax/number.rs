@@ -1,13 +1,14 @@
-//! Decimal numbers, read without rounding.
+//! Reads decimal numbers without rounding.
 
 use super::{Problem, TOO_LARGE};
 use crate::planner::exact::Exact;
 
-/// These keep the arithmetic quick, and every result within the range of an `f64`.
+/// The limits on digits and exponent keep the arithmetic quick, and every result within the range
+/// of an `f64`.
 const MAX_DIGITS: usize = 36;
 const MAX_EXPONENT: i32 = 18;
 
-/// The number that `text` starts with, and what follows it.
+/// Returns the number that `text` starts with, and the text that follows it.
 pub fn leading_number(text: &str) -> Result<(Exact, &str), Problem> {
     let text = text.trim();
     if text.starts_with(['-', '−']) {
@@ -30,6 +31,7 @@ pub fn leading_number(text: &str) -> Result<(Exact, &str), Problem> {
     if is_too_large { Err(TOO_LARGE) } else { Ok((number, rest.trim_start())) }
 }
 
+/// Whether every comma can only be a thousands separator, as in `1,000` but not `1,5` or `0,500`.
 fn commas_group_thousands(whole: &str) -> bool {
     let Some((first, rest)) = whole.split_once(',') else { return true };
     (1..=3).contains(&first.len())
@@ -37,6 +39,8 @@ fn commas_group_thousands(whole: &str) -> bool {
         && rest.split(',').all(|group| group.len() == 3)
 }
 
+/// Reads a leading `e6` or `E-3`, and returns it with the rest of the text. It is 0 if there is
+/// none.
 fn exponent(text: &str) -> Result<(i32, &str), Problem> {
     let Some(signed) = text.strip_prefix(['e', 'E']) else { return Ok((0, text)) };
     let unsigned = signed.strip_prefix(['+', '-']).unwrap_or(signed);
@@ -52,6 +56,7 @@ fn exponent(text: &str) -> Result<(i32, &str), Problem> {
     }
 }
 
+/// Splits `text` before its first character for which `belongs` is false.
 pub fn split_where(text: &str, belongs: impl Fn(char) -> bool) -> (&str, &str) {
     text.split_at(text.find(|c| !belongs(c)).unwrap_or(text.len()))
 }

@@ -1,4 +1,4 @@
-//! What each unit stands for.
+//! The units of size and time, in each way that people spell them.
 
 use super::{NO_SUCH_UNIT, Problem};
 use crate::planner::exact::Exact;
@@ -8,12 +8,14 @@ pub const BITS_OR_BYTES: Problem =
 
 const RECORDS: [&str; 5] = ["rec", "record", "msg", "message", "event"];
 
+/// How many bytes or records one unit stands for.
 pub enum Amount {
     Bytes(Exact),
     Records(Exact),
 }
 
-/// Someone who types `mb` is not minding case, and means bytes. Someone who types `Mb` may be.
+/// Reads a unit such as `kB`, `Mbit` or `k msg`. Someone who types `mb` is not minding case, and
+/// means bytes. Someone who types `Mb` may mean bits, so that is refused.
 pub fn amount(unit: &str) -> Result<Amount, Problem> {
     let unit = unit.trim();
     let lower = unit.to_ascii_lowercase();

@@ -1,4 +1,5 @@
-//! The disk under the data directory. If that does not exist yet, its nearest ancestor stands in.
+//! Checks the data directory and the disk under it. If the directory does not exist yet, its
+//! nearest ancestor is checked instead.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -11,11 +12,13 @@ use crate::broker::server::{Temporary, check_cluster, check_not_missing};
 use crate::disk::{AlignedBuf, BLOCK, Blocking, DiskError, Mode, Space, SyncPoint, Volume};
 use crate::storage::{StorageError, layout};
 
+/// The latency probe stops after this many writes, or after `SYNCING_TIME`.
 const SYNCS: usize = 200;
 const SYNCING_TIME: Duration = Duration::from_secs(2);
-/// About one turn of a spinning disk. Every acknowledgement waits for a sync.
+/// A median above this earns a warning, since every acknowledgement waits for a sync. It is about
+/// one turn of a spinning disk.
 const SLOW_SYNC: Duration = Duration::from_millis(5);
-/// Room for the journal's first files and a checkpoint.
+/// With less free space than this, there is no room for the journal's first files and a checkpoint.
 const LEAST_FREE_BYTES: u64 = 64 << 20;
 const OWN_IT: &str = "Give the directory to the user who runs the broker, creating it if need be, \
                       and check as that user; or pass another --data-dir";
@@ -65,6 +68,7 @@ pub async fn examine(config: &BrokerConfig) -> Vec<Finding> {
     findings
 }
 
+/// Writes the file `name` to check O_DIRECT and the latency of a sync. The caller removes it.
 async fn probe_disk(volume: &Volume, name: &str) -> Result<[Finding; 2], DiskError> {
     let path = volume.path(name);
     let block = AlignedBuf::padded(&[1; BLOCK]);
@@ -74,7 +78,7 @@ async fn probe_disk(volume: &Volume, name: &str) -> Result<[Finding; 2], DiskErr
     let found = if direct { "works" } else { "refused; the page cache is used" };
     let direct_io = Finding::ok("O_DIRECT", found).warn_if(!direct, GOOD_DISK);
 
-    // As the journal does: a durable write over blocks that the file already has.
+    // The probe writes as the journal does: durably, over blocks that the file already has.
     let volume = Volume::new(Rc::new(Blocking::new(direct)), &volume.path(""));
     let file = volume.open(name, Mode::DIRECT).await?;
     let began = Instant::now();
@@ -97,7 +101,7 @@ fn sync_latency(mut times: Vec<Duration>) -> Finding {
     Finding::ok("sync latency", found).warn_if(median > SLOW_SYNC, remedy)
 }
 
-/// By the magic numbers of statfs(2).
+/// Judges a filesystem by its magic number in statfs(2).
 fn filesystem(magic: u32) -> Finding {
     let found = match magic {
         0xef53 => return Finding::ok("filesystem", "ext4"),
@@ -113,7 +117,7 @@ fn filesystem(magic: u32) -> Finding {
     Finding::ok("filesystem", found).warn(GOOD_DISK)
 }
 
-/// It warns where the shipped alert does.
+/// Warns below 15% free, as the shipped alert does.
 fn free_space(Space { total_bytes, usable_bytes }: Space) -> Finding {
     const REMEDY: &str = "Grow the disk, or lower retention.ms or retention.bytes";
     let [free, total] = [usable_bytes, total_bytes].map(Bytes);

@@ -1,4 +1,4 @@
-//! The kernel, and what it allows this process.
+//! Checks the kernel, and the CPUs, memory and descriptors that it allows this process.
 
 use super::Finding;
 use crate::base::config::{BrokerConfig, IoBackend};
@@ -7,7 +7,7 @@ use crate::broker::server::Resources;
 use crate::broker::shard::ring_remedy;
 use crate::disk::{Blocking, Uring};
 
-/// The first with every ring operation that the broker uses.
+/// The first version of Linux with every io_uring operation that the broker uses.
 const IO_URING_KERNEL: [u32; 2] = [5, 6];
 const AMPLE_DESCRIPTORS: usize = 16_384;
 const AMPLE_MEMORY_EACH: usize = 64 << 20;

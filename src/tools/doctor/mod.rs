@@ -1,4 +1,5 @@
-//! Checks of a host, made with the same calls that the broker would make.
+//! The checks of `sapwood doctor`. They make the same calls that the broker would make, so they
+//! find what it would meet.
 
 mod data_dir;
 mod host;
@@ -11,7 +12,7 @@ pub enum Verdict {
     Ok,
     /// The broker would serve, but slowly or not for long.
     Warn,
-    /// It would not serve, or would lose data.
+    /// The broker would not serve, or would lose data.
     Fail,
 }
 
@@ -21,6 +22,7 @@ impl Verdict {
     }
 }
 
+/// The result of one check. It starts as `ok`, and `warn` or `fail` adds a remedy.
 pub struct Finding {
     pub check: &'static str,
     pub verdict: Verdict,
@@ -46,7 +48,7 @@ impl Finding {
     }
 }
 
-/// `warnings` are those of the settings.
+/// Runs every check. `warnings` are those that reading the settings gave.
 pub async fn examine(config: &BrokerConfig, warnings: Vec<String>) -> Vec<Finding> {
     let settings =
         warnings.iter().map(|text| Finding::ok("settings", text).warn("Edit the settings"));

@@ -1,4 +1,5 @@
-//! Whether the keys, the certificates and the token can be used.
+//! Checks that the keys, the certificates and the metrics token can be read, and that no
+//! certificate has expired.
 
 use super::Finding;
 use crate::base::config::{BrokerConfig, METRICS_LISTENER, MetricsAccess, Origin};
@@ -20,7 +21,7 @@ pub fn examine(config: &BrokerConfig) -> impl Iterator<Item = Finding> {
             }
         })
     });
-    // The broker makes the default file itself.
+    // The default token file is not checked, since the broker creates it.
     let file = &config.security.metrics_token_file;
     let is_read =
         file.origin != Origin::Default && config.security.metrics_access != MetricsAccess::Open;

@@ -1,4 +1,5 @@
-//! Reads a backlog, with a consumer for each partition and a handler that only waits.
+//! Measures reads. It writes a backlog, and reads that with a consumer for each partition, whose
+//! workers only wait out the processing time.
 
 use std::time::Duration;
 
@@ -10,17 +11,19 @@ use super::payload::Payload;
 use super::{Meter, Settings, ingress};
 use crate::client::{ClientError, Consumer, Pipeline, Start};
 
-/// For all partitions. A consumer that reaches the end starts again, so it never runs dry.
+/// The most that is written to all partitions together. A consumer that reaches the end starts
+/// again, so it never runs dry.
 const MAX_BACKLOG_BYTES: f64 = 128e6;
-/// Real clients, too, fetch while the application works.
+/// How many polls may wait for the workers. Real clients, too, fetch while the application works.
 const FETCHES_AHEAD: usize = 2;
 
-/// Records that have been fetched, and when.
+/// How many records one poll gave, and when.
 struct Fetched {
     records: u64,
     at: Instant,
 }
 
+/// The records that one partition's workers take from.
 struct Queue {
     current: Fetched,
     later: mpsc::Receiver<Fetched>,
@@ -63,6 +66,7 @@ pub async fn run(
     meter.run_windows(try_join_all(consuming)).await
 }
 
+/// Keeps a partition's queue full. It ends only if it fails, or the workers are gone.
 async fn fetch(
     mut consumer: Consumer,
     index: i32,
@@ -78,14 +82,14 @@ async fn fetch(
     Ok(())
 }
 
-/// A record's time runs from when the last one was due to end, so a timer that fires late does not
-/// lengthen it. Time spent waiting for the broker is not made up.
+/// One worker. A record's time runs from when the last one was due to end, so a timer that fires
+/// late does not lengthen it. Time spent waiting for the broker is not made up.
 async fn work(queue: &Mutex<Queue>, processing_time: Duration, meter: &Meter) -> Option<()> {
     let mut due = Instant::now();
     loop {
         let fetched_at = queue.lock().await.take().await?;
         due = due.max(fetched_at) + processing_time;
-        // Even a sleep that is over takes until the timer's next millisecond.
+        // Even a sleep whose deadline has passed takes until the timer's next millisecond.
         if due > Instant::now() {
             sleep_until(due).await;
         }
@@ -94,7 +98,7 @@ async fn work(queue: &Mutex<Queue>, processing_time: Duration, meter: &Meter) ->
 }
 
 impl Queue {
-    /// Takes a record, and gives the time when it was fetched.
+    /// Takes one record, and returns the time when it was fetched.
     async fn take(&mut self) -> Option<Instant> {
         while self.current.records == 0 {
             self.current = self.later.recv().await?;

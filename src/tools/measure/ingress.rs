@@ -1,4 +1,5 @@
-//! Writes as fast as the broker acknowledges, with a producer for each partition.
+//! Measures writes. It writes as fast as the broker acknowledges, with a connection for each
+//! partition.
 
 use std::collections::VecDeque;
 
@@ -9,7 +10,7 @@ use super::payload::Payload;
 use super::{Meter, Settings};
 use crate::client::{ClientError, Pipeline};
 
-/// The most that an idempotent producer may have.
+/// The most requests that an idempotent producer may have in flight.
 const IN_FLIGHT: usize = 5;
 
 pub async fn run(settings: &Settings, topic: &str, meter: &Meter) -> Result<(), ClientError> {
@@ -21,7 +22,8 @@ pub async fn run(settings: &Settings, topic: &str, meter: &Meter) -> Result<(), 
     meter.run_windows(try_join_all(writers)).await
 }
 
-/// Tells `acknowledged` when each batch was sent.
+/// Writes this many batches. As each is acknowledged, it calls `acknowledged` with the time when it
+/// was sent.
 pub async fn write(
     pipeline: &mut Pipeline,
     payload: &Payload,

@@ -12,8 +12,9 @@ use crate::client::ClientError;
 pub struct Meter {
     window: Duration,
     began: Cell<Option<Instant>>,
-    /// The first is the warm-up's.
+    /// The records done in each window. The first entry is the warm-up's, and stays at zero.
     records: RefCell<Vec<u64>>,
+    /// The latencies in the windows that count, in microseconds.
     micros: RefCell<Histogram<u64>>,
 }
 
@@ -27,12 +28,13 @@ impl Meter {
         }
     }
 
-    /// `None` while the step is being prepared.
+    /// The time since the first window began, or `None` while the step is being prepared.
     pub fn elapsed(&self) -> Option<Duration> {
         self.began.get().map(|began| began.elapsed())
     }
 
-    /// Runs `work`, which ends only if it fails, through all the windows.
+    /// Starts the clock, and runs `work` through all the windows. The work ends early only if it
+    /// fails.
     pub(super) async fn run_windows<T>(
         &self,
         work: impl Future<Output = Result<T, ClientError>>,
@@ -43,14 +45,14 @@ impl Meter {
         timeout_at(end, work).await.map_or(Ok(()), |failed| failed.map(drop))
     }
 
-    /// They belong to the window in which they were done.
+    /// Counts records that were done just now. Those of the warm-up are ignored.
     pub(super) fn count(&self, records: u64, latency: Option<Duration>) {
         let window = self.elapsed().unwrap_or_default().div_duration_f64(self.window) as usize;
         let mut all = self.records.borrow_mut();
         let Some(count) = all.get_mut(window).filter(|_| window > 0) else { return };
         *count += records;
         if let Some(latency) = latency {
-            // It grows to fit.
+            // This does not fail, since the histogram grows to fit.
             let _ = self.micros.borrow_mut().record(latency.as_micros() as u64);
         }
     }

@@ -1,7 +1,8 @@
-//! The experiments that find what one partition sustains. They use only Kafka's protocol.
+//! The experiments of `sapwood measure`, which find what one partition sustains. They use only
+//! Kafka's protocol.
 //!
-//! An experiment is a series of steps, each on a topic of its own: one window to warm up, and then
-//! those that count.
+//! An experiment is a series of steps, each on a topic of its own. A step runs for one window to
+//! warm up, and then for the windows that count.
 
 mod egress;
 mod ingress;
@@ -17,17 +18,20 @@ pub use self::topic::{ScratchTopic, check_reachable};
 pub use self::verdict::{Outcome, Step};
 use crate::client::{ClientError, Cluster};
 
+/// A result from shorter windows is reported as non-standard.
 pub const STANDARD_WINDOW: Duration = Duration::from_secs(60);
 
+/// What all steps of an experiment share.
 pub struct Settings {
     pub cluster: Cluster,
     pub record_bytes: usize,
     pub batch_bytes: usize,
     pub window: Duration,
+    /// How many windows count in each step, after the warm-up.
     pub windows: u32,
 }
 
-/// Each list is in rising order.
+/// An experiment, and the values that it steps through. Each list is in rising order.
 pub enum Experiment {
     Ingress {
         partitions: Vec<u32>,
@@ -44,9 +48,10 @@ pub enum Experiment {
     },
 }
 
+/// What a scaling experiment adds with each step.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Parallelism {
-    /// In one consumer, on one partition.
+    /// Workers inside one consumer, on one partition.
     Workers,
     /// Consumers, with a partition each.
     Members,
@@ -56,9 +61,9 @@ pub enum Parallelism {
 #[derive(Clone, Copy)]
 pub struct Load {
     pub partitions: u32,
-    /// For each partition's consumer.
+    /// The number of workers in each partition's consumer.
     pub workers: u32,
-    /// `None` if the step writes and does not read.
+    /// How long a worker takes over each record, or `None` if the step measures writes.
     pub processing_time: Option<Duration>,
 }
 
@@ -90,6 +95,7 @@ impl Experiment {
         }
     }
 
+    /// The load of each step, in order.
     pub fn loads(&self) -> Vec<Load> {
         let load =
             |partitions, workers, processing_time| Load { partitions, workers, processing_time };
@@ -112,12 +118,12 @@ impl Experiment {
 }
 
 impl Load {
-    /// Its partitions, workers or members.
+    /// The number that the experiment varies: partitions, workers or members.
     pub fn count(&self) -> u32 {
         self.partitions * self.workers
     }
 
-    /// Returns when the meter's last window is over.
+    /// Puts this load on `topic`, and returns when the meter's last window is over.
     pub async fn run(
         &self,
         settings: &Settings,

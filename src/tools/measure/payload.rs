@@ -12,12 +12,15 @@ use crate::kafka::format::batch::{Batch, Producer};
 use crate::kafka::format::compression::Codec;
 use crate::kafka::format::record::Record;
 
-/// Making each batch anew would measure this client. Old timestamps would upset retention.
+/// One batch is sent again and again, since making each anew would measure this client. It is
+/// renewed this often because old timestamps would upset retention.
 const RENEW_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Payload {
+    /// The number of records in each batch.
     pub records: u64,
     record_bytes: usize,
+    /// The current batch, and when it was made.
     batch: RefCell<Option<(Instant, Bytes)>>,
 }
 

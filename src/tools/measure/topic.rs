@@ -1,4 +1,5 @@
-//! The topic that a step makes for itself.
+//! The topic that each step creates for itself and then deletes. Its retention bounds the disk that
+//! it takes.
 
 use std::io::ErrorKind;
 use std::time::Duration;
@@ -12,11 +13,13 @@ const PREFIX: &str = "sapwood-measure-";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Hosted clusters refuse segments under 50 MB.
 const SEGMENT_BYTES: u64 = 64 << 20;
-/// For the whole topic. Each partition keeps its active segment too.
+/// The limit for the whole topic. Each partition keeps its active segment too.
 const RETENTION_BYTES: u64 = 512 << 20;
-/// After the step, so that a topic that outlives a `kill -9` empties itself.
+/// How long records are kept after the step, so that a topic that outlives a `kill -9` empties
+/// itself.
 const RETENTION: Duration = Duration::from_secs(3600);
 
+/// Fails early, before any topic is created, if no broker answers.
 pub async fn check_reachable(cluster: &Cluster) -> Result<(), ClientError> {
     let broker = cluster.bootstrap[0].clone();
     let timed_out = |_| ClientError::Unreachable { broker, cause: ErrorKind::TimedOut.into() };
@@ -26,6 +29,7 @@ pub async fn check_reachable(cluster: &Cluster) -> Result<(), ClientError> {
 pub struct ScratchTopic<'a> {
     pub name: String,
     settings: &'a Settings,
+    /// False until a creation has been sent, and after the broker has refused it for good.
     may_exist: bool,
 }
 
@@ -46,12 +50,12 @@ impl<'a> ScratchTopic<'a> {
         self.may_exist = true;
         let created =
             admin.create_topics(&self.name, Some(partitions as i32), None, settings).await;
-        // After a timeout or a lost answer, it may have been made all the same.
+        // After a timeout or a lost answer, the topic may have been created all the same.
         self.may_exist = created.as_ref().err().is_none_or(ClientError::is_retriable);
         created
     }
 
-    /// It waits for a broker that is restarting.
+    /// Deletes the topic if it may exist, and waits for a broker that is restarting.
     pub async fn remove(&self) -> Result<(), ClientError> {
         if !self.may_exist {
             return Ok(());

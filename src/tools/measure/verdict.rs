@@ -1,23 +1,25 @@
-//! Which steps count, and which of them is the result.
+//! Decides which steps of an experiment pass, and which of them is its result.
 
 use std::time::Duration;
 
 use super::{Experiment, Load, Meter, Settings};
 use crate::planner::stability::Spread;
 
-/// A step that adds less has found the broker's limit, and no longer a partition's.
+/// An ingress step that gains less than this over the one before has found the broker's limit, and
+/// no longer a partition's.
 const MIN_GAIN: f64 = 1.1;
 
-/// Rates are in bytes of the records' values, in a second.
+/// What one step measured. Rates are in bytes of the records' values per second.
 pub struct Step {
     pub load: Load,
+    /// The total rate in each window that counts.
     pub windows: Vec<f64>,
     pub spread: Spread,
     pub p50: Option<Duration>,
     pub p99: Option<Duration>,
 }
 
-/// The steps so far.
+/// An experiment, with the steps that have finished so far.
 pub struct Outcome<'a> {
     pub settings: &'a Settings,
     pub experiment: &'a Experiment,
@@ -32,14 +34,14 @@ impl Step {
         Self { load, windows, spread, p50: meter.latency(0.5), p99: meter.latency(0.99) }
     }
 
-    /// Of each partition, worker or member.
+    /// The mean rate of each partition, worker or member.
     pub fn rate_each(&self) -> f64 {
         self.spread.mean / f64::from(self.load.count())
     }
 }
 
 impl Outcome<'_> {
-    /// Why it does not pass, if it does not.
+    /// Why a step does not pass, or `None` if it does.
     pub fn rejection(&self, step: &Step) -> Option<&'static str> {
         match self.experiment {
             _ if !step.spread.is_stable() => Some("unstable"),
@@ -53,6 +55,8 @@ impl Outcome<'_> {
         }
     }
 
+    /// A step's rate for each worker or member, as a share of the first step's. It is `None` if the
+    /// first step was not stable.
     pub fn efficiency(&self, step: &Step) -> Option<f64> {
         let alone = self.steps.first().filter(|first| first.spread.is_stable())?;
         Some(step.rate_each() / alone.rate_each())
@@ -62,8 +66,9 @@ impl Outcome<'_> {
         self.steps.len() == self.experiment.loads().len()
     }
 
-    /// The last that passes. For ingress it must also have added enough, or be the first to pass.
-    /// A run that was cut short has none, since a later step might have been chosen.
+    /// The experiment's result: the last step that passes. An ingress step must also have gained
+    /// enough, or be the first to pass. A run that was cut short has no result, since a later step
+    /// might have been chosen.
     pub fn chosen(&self) -> Option<&Step> {
         let must_gain = matches!(self.experiment, Experiment::Ingress { .. });
         let mut chosen = None;
@@ -88,7 +93,8 @@ mod tests {
     use super::*;
     use crate::tools::measure::Parallelism;
 
-    /// The count and rate each of the chosen one, from each step's rate, CV and p99 in milliseconds.
+    /// Returns the chosen step's count and `rate_each`, given each step's rate, CV and p99 in
+    /// milliseconds.
     fn choice(experiment: &Experiment, steps: &[(f64, f64, u64)]) -> Option<(u32, f64)> {
         let (cluster, record_bytes, batch_bytes, window, windows) = Default::default();
         let settings = &Settings { cluster, record_bytes, batch_bytes, window, windows };

@@ -20,19 +20,22 @@ use std::collections::VecDeque;
 use super::page::Line;
 use crate::client::Offsets;
 
+/// The lines that have been written to a pipe, but are not yet known to be delivered.
 #[derive(Default)]
 pub struct Delivery {
     written_bytes: u64,
+    /// How many bytes the reader had taken out of the pipe when it was last looked at.
     taken_bytes: u64,
-    /// Oldest first.
+    /// The oldest line comes first.
     unconfirmed: VecDeque<Written>,
 }
 
 struct Written {
     line: Line,
-    /// The value of `written_bytes` at its end.
+    /// The value of `written_bytes` just after this line was written.
     end: u64,
-    /// False once its partition has gone on without it. It still has its place in the pipe.
+    /// Whether the line keeps its partition from being committed further. It is false once the
+    /// partition has gone on without it, but the line still has its place in the pipe.
     holds_back: bool,
 }
 
@@ -42,8 +45,8 @@ impl Delivery {
         self.unconfirmed.push_back(Written { line, end: self.written_bytes, holds_back: true });
     }
 
-    /// `unread_bytes` is what the pipe holds now. Several reads that are seen as one prove less than
-    /// they could, and never more.
+    /// Confirms lines, given that the pipe now holds `unread_bytes`. Several reads that are seen as
+    /// one confirm fewer lines than they could, and never more.
     pub fn note_unread(&mut self, unread_bytes: u64) {
         let before = self.taken_bytes;
         let now = self.written_bytes.saturating_sub(unread_bytes);
@@ -62,7 +65,7 @@ impl Delivery {
         }
     }
 
-    /// The lines written so far no longer hold back these partitions.
+    /// Stops the lines written so far from holding back the chosen partitions.
     pub fn release(&mut self, is_released: impl Fn(i32) -> bool) {
         self.unconfirmed
             .iter_mut()
@@ -75,7 +78,8 @@ mod tests {
     use super::*;
     use crate::base::Offset;
 
-    /// Ten lines of ten bytes, from two partitions in turn. Gives how many count as delivered.
+    /// Writes ten lines of ten bytes, from two partitions in turn. Returns how many count as
+    /// delivered after the reader has taken each of these totals of bytes.
     fn delivered_after(reads: &[u64]) -> i64 {
         let mut delivery = Delivery::default();
         for number in 0..10 {

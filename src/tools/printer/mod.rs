@@ -1,5 +1,8 @@
-//! Hands pages to a thread that writes stdout, since that can block for any length of time, and
-//! tells how far it has come.
+//! Prints records for `sapwood consume`, and tracks how far stdout's reader has come, so that a
+//! group commits only what was really delivered.
+//!
+//! A write to stdout can block for any length of time, so a thread of its own does the writing. The
+//! consumer hands it one page of lines at a time.
 
 mod delivery;
 mod page;
@@ -19,6 +22,7 @@ use crate::client::Offsets;
 /// How long an interruption waits for the reader to take what has been written.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// The consumer's handle on the writing thread. It is idle while the thread has no page.
 pub struct Printer {
     key_separator: Option<String>,
     max_records: u64,
@@ -27,6 +31,7 @@ pub struct Printer {
 }
 
 impl Printer {
+    /// Starts the thread. With `is_in_group`, it also tracks what a pipe's reader has had.
     pub fn start(key_separator: Option<String>, max_records: u64, is_in_group: bool) -> Self {
         let (pages, inbox) = mpsc::channel();
         let progress = watch::Sender::default();
@@ -35,13 +40,14 @@ impl Printer {
         Self { key_separator, max_records, pages, progress }
     }
 
-    /// `None` once enough records have been printed. The printer must be idle.
+    /// Starts a page, or returns `None` once enough records have been printed. The printer must be
+    /// idle.
     pub fn new_page(&self) -> Option<PageBuilder<'_>> {
         let room = self.max_records - self.progress.borrow().records;
         (room > 0).then(|| PageBuilder::new(self.key_separator.as_deref(), room))
     }
 
-    /// Printing goes on if the future is dropped.
+    /// Prints a page and waits until that is done. Printing goes on if the future is dropped.
     pub async fn print(&self, page: Page) -> io::Result<()> {
         self.progress.send_modify(|progress| {
             progress.is_busy = true;
@@ -51,7 +57,7 @@ impl Printer {
         self.finish().await
     }
 
-    /// Waits until the printer is idle.
+    /// Waits until the printer is idle, and returns the error that stdout gave, if any.
     pub async fn finish(&self) -> io::Result<()> {
         self.until(|progress| !progress.is_busy).await;
         let mut error = None;
@@ -64,18 +70,19 @@ impl Printer {
         self.until(|progress| progress.error.is_some()).await;
     }
 
-    /// Drops the rest of the page. If stdout is blocked, one piece may still be written later.
+    /// Cuts the current page short. If stdout is blocked, one piece of it may still be written
+    /// later.
     pub async fn interrupt(&self) {
         self.progress.send_modify(|progress| progress.stop_by = Some(Instant::now() + GRACE));
         let _ = timeout(GRACE, self.until(|progress| !progress.is_busy)).await;
     }
 
-    /// For each partition, the offset before which all has been written.
+    /// For each partition, the offset before which every record has been written to stdout.
     pub fn written(&self) -> Offsets {
         self.progress.borrow().written.clone()
     }
 
-    /// For each partition, the offset before which the reader has had all.
+    /// For each partition, the offset before which stdout's reader has had every record.
     pub fn delivered(&self) -> Offsets {
         let progress = self.progress.borrow();
         let mut positions = progress.written.clone();
@@ -83,10 +90,10 @@ impl Printer {
         positions
     }
 
-    /// The printer must be idle.
+    /// Sets the partitions and their positions after a rebalance. The printer must be idle.
     pub fn start_from(&self, positions: &Offsets) {
         self.progress.send_modify(|Progress { written, delivery, .. }| {
-            // Lines in doubt must not pull back a partition that another member has moved on.
+            // Unconfirmed lines must not pull back a partition that another member has moved on.
             delivery.release(|partition| positions.get(&partition) != written.get(&partition));
             written.clone_from(positions);
         });

@@ -1,4 +1,4 @@
-//! Records as lines of text.
+//! Formats the records of one poll as lines of text.
 
 use crate::base::Offset;
 use crate::client::Offsets;
@@ -12,12 +12,13 @@ pub struct Line {
     pub bytes: usize,
 }
 
-/// The records of one poll.
+/// The records of one poll, ready to be written.
 #[derive(Default)]
 pub struct Page {
     pub text: Vec<u8>,
     pub lines: Vec<Line>,
-    /// Where the partitions stand once all of it is written.
+    /// Each partition's next offset once the whole page is written. It is empty if records were
+    /// left out.
     pub positions: Offsets,
 }
 
@@ -25,6 +26,7 @@ pub struct PageBuilder<'a> {
     key_separator: Option<&'a str>,
     /// How many more records are wanted.
     room: u64,
+    /// Whether a record was left out because there was no room.
     has_overflowed: bool,
     page: Page,
 }
@@ -51,7 +53,8 @@ impl<'a> PageBuilder<'a> {
         self.page.lines.push(Line { partition, offset, bytes: text.len() - start });
     }
 
-    /// The consumer's `positions` are also past transaction markers, which would show as lag for ever.
+    /// Ends the page. The consumer's `positions` are also past any transaction markers, which would
+    /// otherwise show as lag for ever.
     pub fn finish(mut self, positions: &Offsets) -> Page {
         if !self.has_overflowed {
             self.page.positions.clone_from(positions);

@@ -14,33 +14,38 @@ use super::delivery::Delivery;
 use super::page::{Line, Page};
 use crate::client::Offsets;
 
-/// `PIPE_BUF`. A pipe takes this much whole or not at all, so a write that is still waiting when the
-/// command stops leaves no part of a line behind.
+/// The most that is written at once: `PIPE_BUF`. A pipe takes this much whole or not at all, so a
+/// write that is still waiting when the command stops leaves no part of a line behind.
 const PIECE_BYTES: usize = 4096;
-/// No event tells that a pipe has become empty, so the thread looks, at pauses that grow between these.
+/// No event tells that a pipe has become empty, so the thread polls. Its pauses double from the
+/// shortest to the longest.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 /// What the thread shares with the [`super::Printer`].
 #[derive(Default)]
 pub struct Progress {
+    /// How many records have been written.
     pub records: u64,
-    /// For each partition, the offset before which all has been written.
+    /// For each partition, the offset before which every record has been written.
     pub written: Offsets,
     pub delivery: Delivery,
+    /// Whether the thread has a page that it has not finished.
     pub is_busy: bool,
-    /// Set to have the page cut short. The thread stops waiting for the reader at this time.
+    /// The printer sets this to cut the page short. The thread stops waiting for the reader at this
+    /// time.
     pub stop_by: Option<Instant>,
     pub error: Option<io::Error>,
 }
 
 pub struct Writer {
     progress: watch::Sender<Progress>,
-    /// Stdout is a pipe, and it matters what its reader has had. Otherwise a write is a delivery.
+    /// Whether stdout is a pipe and the consumer is in a group. Otherwise a write counts as a
+    /// delivery.
     tracks_delivery: bool,
 }
 
-/// What to wait for.
+/// The state of stdout to wait for.
 #[derive(Clone, Copy)]
 enum Until {
     Writable,
@@ -74,8 +79,8 @@ impl Writer {
         }
     }
 
-    /// The last line goes alone into an empty pipe, so that its read proves the delivery of all. If
-    /// the page is cut short, the next line serves as the last.
+    /// Writes a page in pieces. The last line goes alone into an empty pipe, so that its read
+    /// proves the delivery of all. If the page is cut short, the next line serves as the last.
     fn write_page(&self, page: Page) -> io::Result<()> {
         let mut text = &page.text[..];
         let mut lines = &page.lines[..];
@@ -97,7 +102,7 @@ impl Writer {
         self.wait(Until::Empty).map(drop)
     }
 
-    /// Takes the lines' bytes from the front of `text`.
+    /// Writes these lines, taking their bytes from the front of `text`.
     fn write_piece(&self, lines: &[Line], text: &mut &[u8]) -> io::Result<()> {
         let bytes: usize = lines.iter().map(|line| line.bytes).sum();
         let mut out = io::stdout().lock();
@@ -115,7 +120,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Gives `false` if the time to stop came first.
+    /// Waits until `until` holds. Returns `false` if `stop_by` came first.
     fn wait(&self, until: Until) -> io::Result<bool> {
         let mut pause = Duration::ZERO;
         while !self.poll_stdout(until, pause)? {
@@ -127,7 +132,8 @@ impl Writer {
         Ok(true)
     }
 
-    /// Waits for `pause` at most, notes what the reader has taken, and tells whether `until` holds.
+    /// Waits for `pause` at most, notes what the reader has taken, and returns whether `until`
+    /// holds.
     fn poll_stdout(&self, until: Until, pause: Duration) -> io::Result<bool> {
         let stdout = io::stdout();
         let wanted = match until {
@@ -154,7 +160,7 @@ impl Writer {
         })
     }
 
-    /// For changes that nobody waits for, so nobody is woken.
+    /// Changes the progress without waking the printer, for changes that it never waits for.
     fn update(&self, change: impl FnOnce(&mut Progress)) {
         self.progress.send_if_modified(|progress| {
             change(progress);
@@ -163,7 +169,7 @@ impl Writer {
     }
 }
 
-/// As many as fit `PIECE_BYTES`, or one that is longer.
+/// How many of the first lines fit `PIECE_BYTES`. A longer line is a piece on its own.
 fn lines_in_a_piece(lines: &[Line]) -> usize {
     let mut bytes = 0;
     let fitting = lines.iter().take_while(|line| {

@@ -63,7 +63,8 @@ impl Scrape {
     pub fn parse(page: &str, only_topic: Option<&str>) -> Option<Self> {
         let (broker, shards, partitions, lags, members) = Default::default();
         let mut scrape = Self { at: Instant::now(), broker, shards, partitions, lags, members };
-        // Over half of a large page is `kafka_exporter`'s series, of which one family is needed.
+        // Up to half of a large page is `kafka_exporter`'s series, of which only one family is
+        // needed.
         let is_needed = |line: &&str| {
             line.starts_with("sapwood_") || line.starts_with("kafka_consumergroup_members")
         };
