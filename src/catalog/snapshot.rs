@@ -61,7 +61,8 @@ pub struct TopicPartition {
     pub leadership: Arc<Leadership>,
     /// Live counters, which the partition's shard writes. All snapshots of a run share them.
     pub stats: Arc<PartitionStats>,
-    /// The partition's number among all on this node, which decides its shard. It is fixed for a run.
+    /// The partition's number among all on this node, which decides its shard. It is fixed for a
+    /// run.
     pub slot: usize,
 }
 

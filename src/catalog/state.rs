@@ -255,9 +255,8 @@ mod tests {
         let is_sound = |name: &str, retention: &str| {
             let overrides = [("retention.ms".into(), retention.into())].into();
             let name = name.into();
-            let record =
-                Record::TopicCreated { name, id: Uuid::ZERO, overrides, partitions: vec![] };
-            History::is_sound(&record)
+            let id = Uuid::ZERO;
+            History::is_sound(&Record::TopicCreated { name, id, overrides, partitions: vec![] })
         };
         assert!(is_sound("t", "1") && !is_sound("../t", "1") && !is_sound("t", "1\x10"));
     }

@@ -23,22 +23,18 @@ struct Fixture {
 impl Fixture {
     /// Starts with a topic `a.b` that is deleted, but whose files could not be removed.
     async fn run(first: impl AsyncFnOnce(&Self, &Catalog)) -> Self {
-        let fixture = Self {
-            disk: Simulated::new(1),
-            removal_fails: true.into(),
-            published: RefCell::default(),
+        let disk = Simulated::new(1);
+        let fixture = Self { disk, removal_fails: true.into(), published: RefCell::default() };
+        let delete = |draft: &mut Draft<'_>| {
+            let topic = draft.snapshot().topic("a.b").unwrap().clone();
+            draft.delete_topic(&topic).unwrap();
         };
-        fixture
-            .run_writer(async |catalog| {
-                create(catalog, "a.b").await.unwrap();
-                let delete = |draft: &mut Draft<'_>| {
-                    let topic = draft.snapshot().topic("a.b").unwrap().clone();
-                    draft.delete_topic(&topic).unwrap();
-                };
-                catalog.change(delete).await.unwrap();
-                first(&fixture, catalog).await;
-            })
-            .await;
+        let body = async |catalog: &Catalog| {
+            create(catalog, "a.b").await.unwrap();
+            catalog.change(delete).await.unwrap();
+            first(&fixture, catalog).await;
+        };
+        fixture.run_writer(body).await;
         fixture
     }
 

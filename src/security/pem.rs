@@ -23,9 +23,8 @@ pub fn read_secret(entry: &Given) -> Result<String, ConfigError> {
     let (text, ..) = UTF_8.decode(&bytes);
     let word = text.trim();
     if word.is_empty() || !word.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(
-            entry.error("must hold one word of ASCII, such as `openssl rand -hex 32` gives")
-        );
+        let problem = "must hold one word of ASCII, such as `openssl rand -hex 32` gives";
+        return Err(entry.error(problem));
     }
     Ok(word.into())
 }

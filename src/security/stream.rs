@@ -14,12 +14,14 @@ pub enum Stream {
     Tls(Box<TlsStream<TcpStream>>),
 }
 
-/// Calls the method on whichever kind of stream this is.
-macro_rules! either {
-    ($stream:ident.$method:ident($($argument:expr),*)) => {
-        match $stream.get_mut() {
-            Self::Plain(stream) => Pin::new(stream).$method($($argument),*),
-            Self::Tls(stream) => Pin::new(stream).$method($($argument),*),
+/// Defines a `poll_*` method that passes the call on to whichever kind of stream this is.
+macro_rules! delegate {
+    ($method:ident($($buf:ident: $type:ty)?) -> $output:ty) => {
+        fn $method(self: Pin<&mut Self>, cx: &mut Context<'_>, $($buf: $type)?) -> Poll<$output> {
+            match self.get_mut() {
+                Self::Plain(stream) => Pin::new(stream).$method(cx, $($buf)?),
+                Self::Tls(stream) => Pin::new(stream).$method(cx, $($buf)?),
+            }
         }
     };
 }
@@ -48,41 +50,16 @@ impl Stream {
 }
 
 impl AsyncRead for Stream {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        either!(self.poll_read(cx, buf))
-    }
+    delegate!(poll_read(buf: &mut ReadBuf<'_>) -> io::Result<()>);
 }
 
 impl AsyncWrite for Stream {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        either!(self.poll_write(cx, buf))
-    }
-
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        either!(self.poll_write_vectored(cx, bufs))
-    }
+    delegate!(poll_write(buf: &[u8]) -> io::Result<usize>);
+    delegate!(poll_write_vectored(bufs: &[IoSlice<'_>]) -> io::Result<usize>);
+    delegate!(poll_flush() -> io::Result<()>);
+    delegate!(poll_shutdown() -> io::Result<()>);
 
     fn is_write_vectored(&self) -> bool {
         true
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        either!(self.poll_flush(cx))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        either!(self.poll_shutdown(cx))
     }
 }

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 
 use super::kind::{Kind, list};
 use super::table::{self, Setting};
-use super::{Defaults, LogConfig, Overrides, unknown_keys};
+use super::unknown_keys::is_kafka_setting;
+use super::{Defaults, LogConfig, Overrides};
 
 /// The longest string that a response can carry. Appending could otherwise go on without end.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
@@ -98,7 +99,7 @@ impl Edit {
             return Ok(());
         };
         let setting = subject.changeable(key)?;
-        // A list starts from the built-in default, not from the inherited value, as in Kafka.
+        // A list starts from the built-in default, not from the broker's value, as in Kafka.
         let old = overrides.get(key).map(String::as_str).or(setting.default).unwrap_or_default();
         let value = match self {
             Self::Set(_) | Self::Delete => operand.clone(),
@@ -121,27 +122,21 @@ impl Subject {
 
     /// The setting called `key`, if a request may change it.
     fn changeable(self, key: &str) -> Result<&'static Setting, ChangeError> {
-        let unknown = |subject, settings: &'static [Setting]| {
-            let synonym =
-                table::topic(key).and_then(Setting::broker_name).filter(|_| self == Self::Broker);
-            let names = settings.iter().map(|setting| setting.name);
-            let meant = synonym.or_else(|| table::closest(key, names));
-            ChangeError::Unknown { subject, key: key.into(), meant }
+        let (subject, settings) = match self {
+            Self::Topic => ("topic", table::TOPIC),
+            Self::Group => ("group", table::GROUP),
+            Self::Broker => ("broker", &table::ALL_BROKER[..]),
         };
-        match self {
-            Self::Topic => table::topic(key).ok_or_else(|| unknown("topic", table::TOPIC)),
-            Self::Group => {
-                let found = table::GROUP.iter().find(|setting| setting.name == key);
-                found.ok_or_else(|| unknown("group", table::GROUP))
-            }
-            Self::Broker => match table::broker(key) {
-                Some(setting) if table::is_dynamic(key) => Ok(setting),
-                None if !unknown_keys::is_kafka_setting(key) => {
-                    Err(unknown("broker", &table::ALL_BROKER))
-                }
-                _ => Err(ChangeError::Static(key.into())),
-            },
+        let is_broker = self == Self::Broker;
+        let found = settings.iter().find(|setting| setting.name == key);
+        if is_broker && !table::is_dynamic(key) && (found.is_some() || is_kafka_setting(key)) {
+            return Err(ChangeError::Static(key.into()));
         }
+        found.ok_or_else(|| {
+            let synonym = table::topic(key).filter(|_| is_broker).and_then(Setting::broker_name);
+            let meant = synonym.or(table::closest(key, settings.iter().map(|known| known.name)));
+            ChangeError::Unknown { subject, key: key.into(), meant }
+        })
     }
 }
 
@@ -153,21 +148,18 @@ fn without<'a>(items: impl Iterator<Item = &'a str>, mut unwanted: BTreeSet<&'a 
 /// Returns `value` in its normal form, if the setting takes it.
 fn check_value(setting: &Setting, value: String) -> Result<String, ChangeError> {
     let &Setting { name: key, kind, .. } = setting;
-    match kind.normalise(&value).filter(|normal| fits(key, normal)) {
-        None => Err(ChangeError::BadValue { key, value, kind }),
-        Some(normal) if normal.len() > MAX_VALUE_BYTES => Err(ChangeError::TooLong(key)),
-        Some(normal) if (key, &*normal) == ("remote.storage.enable", "true") => {
-            Err(ChangeError::RemoteStorage)
-        }
-        Some(normal) => Ok(normal),
+    let normal = kind.normalise(&value).filter(|normal| fits(key, normal));
+    let normal = normal.ok_or(ChangeError::BadValue { key, value, kind })?;
+    if key == "remote.storage.enable" && normal == "true" {
+        return Err(ChangeError::RemoteStorage);
     }
+    if normal.len() > MAX_VALUE_BYTES { Err(ChangeError::TooLong(key)) } else { Ok(normal) }
 }
 
 /// Whether `value` keeps the rules that a [`ConfigType`] cannot express.
 fn fits(key: &str, value: &str) -> bool {
-    let pair = |item: &str| {
-        item.split_once(':').is_some_and(|(a, b)| a.parse::<u32>().and(b.parse::<u32>()).is_ok())
-    };
+    let is_number = |text: &str| text.parse::<u32>().is_ok();
+    let pair = |item: &str| item.split_once(':').is_some_and(|(a, b)| is_number(a) && is_number(b));
     match key {
         "compression.gzip.level" => value != "0",
         _ if key.ends_with("throttled.replicas") => value == "*" || list(value).all(pair),

@@ -1,4 +1,5 @@
-//! A Kafka client's properties file, Java's or librdkafka's. Only what secures a connection is read.
+//! A Kafka client's properties file, Java's or librdkafka's. Only what secures a connection is
+//! read.
 
 use std::path::Path;
 

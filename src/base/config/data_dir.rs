@@ -79,7 +79,7 @@ impl ClusterId {
 
 /// The data directory, and the entry that names it.
 pub(super) fn data_dir(values: &Values) -> Result<(PathBuf, Given), ConfigError> {
-    let Some(entry) = values.find("log.dirs").or(values.find("log.dir")) else {
+    let Some(entry) = values.under_any_name("log.dirs").next() else {
         return Ok(("data".into(), Given::new("log.dirs", "data", Origin::Default)));
     };
     let value = &entry.value;

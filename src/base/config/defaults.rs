@@ -117,13 +117,10 @@ impl Defaults {
     ) -> Description<'a> {
         let own = overrides.get(setting.name);
         let own = own.map(|value| ConfigSynonym { name: setting.name, value, source });
-        let of_broker = setting.broker_name().map(|name| self.synonyms(name, setting));
-        Description {
-            setting,
-            value: Some(self.lookup(overrides, setting).0),
-            synonyms: own.into_iter().chain(of_broker.into_iter().flatten()).collect(),
-            read_only: false,
-        }
+        let mut synonyms = Vec::from_iter(own);
+        synonyms.extend(setting.broker_name().into_iter().flat_map(|name| self.synonyms(name)));
+        let (value, _) = self.lookup(overrides, setting);
+        Description { setting, value: Some(value), synonyms, read_only: false }
     }
 
     /// Describes a broker setting. For the cluster it is `None` unless a default has been set,
@@ -134,28 +131,21 @@ impl Defaults {
         setting: &'static Setting,
     ) -> Option<Description<'_>> {
         let name = setting.name;
-        let synonyms: Vec<_> = match (scope, table::topic_with_synonym(name)) {
-            (Scope::Cluster, _) => vec![self.layer(Source::Cluster, name)?],
-            (Scope::Broker, Some(topic)) => self.synonyms(name, topic).collect(),
-            (Scope::Broker, None) => {
-                BROKER_WIDE.into_iter().filter_map(|source| self.layer(source, name)).collect()
-            }
+        let synonyms = match scope {
+            Scope::Cluster => vec![self.layer(Source::Cluster, name)?],
+            Scope::Broker => self.synonyms(name),
         };
         let value = synonyms.first().map(|strongest| strongest.value.to_owned());
         Some(Description { setting, value, synonyms, read_only: !table::is_dynamic(name) })
     }
 
-    /// Each layer's values for the synonyms of `topic`. Kafka starts the list at the first value of
-    /// `name` itself. So with only `log.roll.hours` set, `segment.ms` takes its value, lists
-    /// nothing, and is called a default.
-    fn synonyms(
-        &self,
-        name: &str,
-        topic: &'static Setting,
-    ) -> impl Iterator<Item = ConfigSynonym<'_>> {
-        let names = topic.synonyms.iter().map(|synonym| synonym.name);
-        let in_layer = move |source| names.clone().filter_map(move |name| self.layer(source, name));
-        BROKER_WIDE.into_iter().flat_map(in_layer).skip_while(move |found| found.name != name)
+    /// Each layer's values for the broker setting `name`, and for the other names that supply the
+    /// same topic setting. Kafka starts the list at the first value of `name` itself. So with only
+    /// `log.roll.hours` set, `segment.ms` takes its value, lists nothing, and is called a default.
+    fn synonyms(&self, name: &'static str) -> Vec<ConfigSynonym<'_>> {
+        let names = table::topic_with_synonym(name).map_or(vec![name], |_| table::names_of(name));
+        let in_layer = |source| names.iter().filter_map(move |name| self.layer(source, name));
+        BROKER_WIDE.into_iter().flat_map(in_layer).skip_while(|found| found.name != name).collect()
     }
 
     /// The value that one layer has under `name`, if any.

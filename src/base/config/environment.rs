@@ -2,7 +2,7 @@
 //! images of Kafka. Many variables with the same prefixes are no settings, and are left alone.
 
 use super::unknown_keys::{KeyClass, classify, starts_with_any};
-use super::{Config, ConfigError, Endpoint, Given, Origin, table};
+use super::{Config, ConfigError, Endpoint, Origin, table};
 
 const OUR_PREFIX: &str = "SAPWOOD_";
 const FALLBACK_PREFIX: &str = "SAPWOOD_FALLBACK_";
@@ -56,7 +56,7 @@ impl Config {
     }
 
     fn insert_fallback(&mut self, key: &str, value: &str, variable: &str) {
-        if self.find(key).is_none() {
+        if self.entries.find(key).is_none() {
             self.insert(key, value, Origin::Fallback(variable.into()));
         }
     }
@@ -85,7 +85,7 @@ impl Config {
             let is_for_a_client = CLIENT_KEYS.split_whitespace().any(|known| known == key)
                 || matches!(classify(&key, &value), KeyClass::Unknown { meant: None });
             // Compose passes on an empty variable for one that the host has not set.
-            if value.is_empty() && self.find(&key).is_some_and(|old| !old.value.is_empty()) {
+            if value.is_empty() && self.entries.given(&key).is_some_and(|old| !old.is_empty()) {
                 let problem = "it is empty, and would cancel the setting of the same name; give it \
                                a value, or unset it";
                 return Err(ConfigError::Syntax { origin, problem });
@@ -101,10 +101,10 @@ impl Config {
     /// ones, if only those are given. The interface stays the one that would have been used.
     fn listen_where_advertised(&mut self) {
         let origin = Origin::Environment(ADVERTISED.into());
-        let advertised = self.find("advertised.listeners").filter(|entry| entry.origin == origin);
-        let Some(advertised) = advertised else { return };
-        let default = self.find("listeners").cloned().unwrap_or(Given::default_for("listeners"));
-        if !matches!(default.origin, Origin::Fallback(_) | Origin::Default) {
+        let advertised = self.entries.entry("advertised.listeners");
+        let default = self.entries.entry("listeners");
+        let has_listeners = !matches!(default.origin, Origin::Fallback(_) | Origin::Default);
+        if has_listeners || advertised.origin != origin {
             return;
         }
         let split = |listener: &str| {

@@ -83,7 +83,8 @@ impl BrokerConfig {
     }
 
     /// Whether one of the `last` start's settings is missing now, and what takes its place would
-    /// delete more. A setting that is given with another value, under any of its names, is the operator's decision.
+    /// delete more. A setting that is given with another value, under any of its names, is the
+    /// operator's decision.
     pub fn has_lost_retention(&self, inherited: &Overrides, last: &Overrides) -> bool {
         let given = self.inheritable();
         let is_new = |name| given.get(name).is_some_and(|value| last.get(name) != Some(value));

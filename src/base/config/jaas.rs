@@ -24,8 +24,8 @@ fn parse(mut text: &str) -> Option<BTreeMap<String, String>> {
     Some(options)
 }
 
-/// Takes the next token, bare or quoted, off `text`. A curly quote, as a word processor makes it, is
-/// never part of a bare one, so that it is refused and does not become part of a password.
+/// Takes the next token, bare or quoted, off `text`. A curly quote, as a word processor makes it,
+/// is never part of a bare one, so that it is refused and does not become part of a password.
 fn token(text: &mut &str) -> Option<String> {
     let rest = text.trim_start();
     let Some(quote) = rest.chars().next().filter(|c| matches!(c, '"' | '\'')) else {

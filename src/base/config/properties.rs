@@ -40,8 +40,9 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, SyntaxError> {
             let Some((next, _)) = lines.next().filter(|(next, _)| !next.is_empty()) else { break };
             logical.push_str(next);
         }
-        // UTF-16 without a mark is valid UTF-8 that is full of NULs. Its names would all be unknown,
-        // and so be ignored. Lines that are comments in other formats set nothing in any case.
+        // UTF-16 without a mark is valid UTF-8 that is full of NULs. Its names would all be
+        // unknown, and so be ignored. Lines that are comments in other formats set nothing in any
+        // case.
         let is_garbled = logical.contains('\0') || (had_errors && logical.contains('\u{fffd}'));
         if is_garbled && !logical.starts_with([';', '/']) {
             return Err(SyntaxError { line, problem: NOT_TEXT });

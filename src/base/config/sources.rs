@@ -1,6 +1,7 @@
 //! Collecting settings from their sources, and checking each against the table.
 //!
-//! A later entry replaces an earlier one, so callers read the file, then the environment, then flags.
+//! A later entry replaces an earlier one, so callers read the file, then the environment, then
+//! flags.
 
 use std::fmt;
 use std::path::Path;
@@ -12,7 +13,8 @@ use super::{ConfigError, Given, Origin, Values, properties, read_small_file, tab
 /// starts.
 #[derive(Clone, Default)]
 pub struct Config {
-    entries: Values,
+    /// The entries so far, which have not been checked.
+    pub(super) entries: Values,
 }
 
 /// Shows only the names, since a value may be a secret.
@@ -54,8 +56,8 @@ impl Config {
     fn first_client_listener(&self) -> Option<&str> {
         let items = |key| list(self.entries.given(key).unwrap_or_default());
         let controllers = || items("controller.listener.names");
-        let mut names =
-            items("listeners").filter_map(|item| Some(item.split_once("://")?.0.trim()));
+        let listeners = items("listeners").filter_map(|item| item.split_once("://"));
+        let mut names = listeners.map(|(name, _)| name.trim());
         names.find(|name| !controllers().any(|controller| controller.eq_ignore_ascii_case(name)))
     }
 
@@ -74,18 +76,12 @@ impl Config {
         Ok(())
     }
 
-    pub(super) fn find(&self, key: &str) -> Option<&Given> {
-        self.entries.find(key)
-    }
-
     /// The entries as they are, less each fallback whose setting is given under another name.
     pub(super) fn unchecked(&self) -> Values {
         let is_fallback = |entry: &Given| matches!(entry.origin, Origin::Fallback(_));
         let mut values = Values::default();
         for entry in self.entries.all() {
-            let mut aliases =
-                table::names_of(&entry.key).into_iter().flat_map(|key| self.find(key));
-            if !is_fallback(entry) || aliases.all(is_fallback) {
+            if !is_fallback(entry) || self.entries.under_any_name(&entry.key).all(is_fallback) {
                 values.add(entry.clone());
             }
         }
@@ -127,7 +123,7 @@ impl Config {
 /// Where a setting has several names, the first that is given counts, as in Kafka, whichever source
 /// has it. That would let a file quietly beat a variable or a flag, so such a pair is refused.
 fn check_not_shadowed(entry: &Given, given: &Values) -> Result<(), ConfigError> {
-    match table::names_of(&entry.key).into_iter().find_map(|name| given.find(name)) {
+    match given.under_any_name(&entry.key).next() {
         Some(Given { key, origin, .. }) if origin.strength() < entry.origin.strength() => {
             let remedy = "give it under that name, or remove one of the two";
             Err(entry.error(format!("would be overridden by {key} in {origin}; {remedy}")))

@@ -13,7 +13,8 @@ pub struct Setting {
     /// What the setting does, in the manual's words. It is `None` for one that is checked and
     /// stored, but changes nothing.
     pub effect: Option<&'static str>,
-    /// For a topic's or a group's setting, the broker settings that supply its default, strongest first.
+    /// For a topic's or a group's setting, the broker settings that supply its default, strongest
+    /// first.
     pub synonyms: &'static [Synonym],
 }
 
@@ -371,13 +372,13 @@ pub fn find(key: &str) -> Option<&'static Setting> {
     broker(key).or_else(|| Some(split_listener_key(key)?.1))
 }
 
-/// All the names of a broker setting, strongest first. It may be empty if there is only one.
-pub fn names_of(name: &str) -> Vec<&'static str> {
+/// All the names of a broker setting, strongest first.
+pub fn names_of(name: &str) -> Vec<&str> {
     match (name, topic_with_synonym(name)) {
         ("log.dirs" | "log.dir", _) => vec!["log.dirs", "log.dir"],
         ("node.id" | "broker.id", _) => vec!["node.id", "broker.id"],
         (_, Some(topic)) => topic.synonyms.iter().map(|synonym| synonym.name).collect(),
-        _ => Vec::new(),
+        _ => vec![name],
     }
 }
 

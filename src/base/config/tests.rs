@@ -23,7 +23,8 @@ pub(super) fn gather(file: &str, variables: &str) -> Result<Config, ConfigError>
     Ok(config)
 }
 
-/// Each TLS listener's key file, and whether it requires a client's certificate, if it asks for one.
+/// Each TLS listener's key file, and whether it requires a client's certificate, if it asks for
+/// one.
 pub(super) fn tls_settings(config: &BrokerConfig) -> Vec<(&str, Option<bool>)> {
     let all = config.listeners.iter().filter_map(|listener| listener.tls.as_ref());
     let is_required = |tls: &ServerTls| tls.client_auth.as_ref().map(|auth| auth.is_required);

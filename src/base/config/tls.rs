@@ -101,9 +101,9 @@ impl TlsConfig {
 }
 
 impl ServerTls {
-    /// `enabled_by` is the entry that turns TLS on for the listener. Without one, this gives `None`.
-    /// As in Kafka, a listener that `has_other_auth`, by SASL or a token, heeds only its own
-    /// `ssl.client.auth` and not the broker's.
+    /// `enabled_by` is the entry that turns TLS on for the listener. Without one, this gives
+    /// `None`. As in Kafka, a listener that `has_other_auth`, by SASL or a token, heeds only its
+    /// own `ssl.client.auth` and not the broker's.
     pub(super) fn resolve(
         settings: ListenerValues<'_>,
         enabled_by: Option<Given>,

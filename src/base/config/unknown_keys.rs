@@ -46,7 +46,8 @@ const NO_EFFECT_PREFIXES: &str = "
     replication. rlmm.config. rsm.config. share. unstable. zookeeper.
 ";
 
-/// The prefixes of families that include some of our settings, so that a name in one may be a typo.
+/// The prefixes of families that have both our settings and Kafka's others. A name in one has no
+/// effect, unless it is near enough to a known name to be a typo.
 const SHARED_PREFIXES: &str = "group. listener.name. metrics. offsets. transaction.";
 
 /// Kafka's settings that restrict a broker. Ignoring one would leave open what its author meant to
@@ -225,8 +226,7 @@ fn intended_name(key: &str, value: &str) -> String {
 
 /// The broker setting, ours or Kafka's, that `name` is most likely a typo for.
 fn nearest(name: &str) -> Option<&'static str> {
-    // A setting is matched by its own name less `sapwood.`, and by the name that a topic has for
-    // it.
+    // A setting goes by its own name less `sapwood.`, and by the name that a topic has for it.
     let short = |name: &'static str| name.strip_prefix("sapwood.").unwrap_or(name);
     let ours = table::ALL_BROKER.iter().map(|setting| (short(setting.name), setting.name));
     let of_topics =

@@ -34,12 +34,12 @@ impl Values {
         self.entries.insert(entry.key.clone(), entry);
     }
 
-    /// These entries, and each of the `inherited` settings that is not given under any of its names.
+    /// These entries, and each of the `inherited` settings that is not given under any of its
+    /// names.
     pub fn inheriting(&self, inherited: &BTreeMap<String, String>) -> Self {
         let mut values = self.clone();
         for (key, value) in inherited {
-            if table::names_of(key).into_iter().chain([&**key]).all(|key| self.find(key).is_none())
-            {
+            if self.under_any_name(key).next().is_none() {
                 values.add(Given::new(key, value, Origin::Import));
             }
         }
@@ -53,6 +53,11 @@ impl Values {
     /// The entry that was given, if any.
     pub(super) fn find(&self, key: &str) -> Option<&Given> {
         self.entries.get(key)
+    }
+
+    /// The entries that give the setting `key` under any of its names, the strongest name first.
+    pub(super) fn under_any_name(&self, key: &str) -> impl Iterator<Item = &Given> {
+        table::names_of(key).into_iter().filter_map(|name| self.find(name))
     }
 
     /// The entry that was given, else one with the default.

@@ -36,8 +36,8 @@ const MAX_SKIPPED_PRODUCER_IDS: i64 = 1 << 42;
 /// The offsets that each recovered partition's segments span, or `None` if its end is unknown.
 pub type RecoveredLogs = BTreeMap<PartitionId, Option<Range<Offset>>>;
 
-/// How long a broker that started at `started_at` must keep clients waiting, so that any later start has
-/// a greater leader epoch than they see.
+/// How long a broker that started at `started_at` must keep clients waiting, so that any later
+/// start has a greater leader epoch than they see.
 pub fn time_left_in_epoch(started_at: Timestamp, now: Timestamp) -> Duration {
     let left_at_start = EPOCH_MS - started_at.since(EPOCH_ORIGIN).rem_euclid(EPOCH_MS);
     Duration::from_millis((left_at_start - now.since(started_at)).clamp(0, EPOCH_MS) as u64)
@@ -52,7 +52,8 @@ impl Draft<'_> {
         let has_topics = snapshot.partition_count > 0;
         let mut state = snapshot.expiry.at_start(now);
         if has_topics && is_first_run && !snapshot.is_new_import {
-            // Topics that no import has brought, in a directory that was never served, are restored.
+            // Topics that no import has brought, in a directory that was never served, are
+            // restored.
             state.hold = state.hold.or(Some(Hold::Restore));
             if !last_settings.is_empty() {
                 self.apply(Record::Inherited { settings: (*last_settings).clone() });

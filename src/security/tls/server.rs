@@ -155,16 +155,14 @@ impl Renewing {
             });
             let Ok((loaded, now)) = poll.await else { return };
             last = now;
+            let Some(loaded) = loaded else { continue };
             match loaded {
-                Some(Ok(acceptor)) => {
+                Ok(acceptor) => {
                     self.expiry.set(acceptor.expiry);
                     self.current.send_replace(acceptor);
                     tracing::info!("listener {listener} has reloaded its certificates");
                 }
-                Some(Err(error)) => {
-                    tracing::warn!("listener {listener} keeps its old certificates: {error}")
-                }
-                None => {}
+                Err(why) => tracing::warn!("listener {listener} keeps its old certificates: {why}"),
             }
         }
     }
