@@ -49,6 +49,10 @@ pub async fn list_offsets(
         }
         topics.push(ListedTopic { name: name.clone(), partitions: answers });
     }
+    let look_up_all = async |shard: &Shard, queries: Vec<_>| {
+        let each = |(route, timestamp, isolation)| look_up(shard, route, timestamp, isolation);
+        stream::iter(queries).then(each).collect().await
+    };
     for (place, found) in gather(&cx.shard, &queries.0, look_up_all).await {
         let answer = &mut topics[place.topic].partitions[place.partition];
         match found {
@@ -115,11 +119,6 @@ fn epoch_end(shard: &Shard, route: Route, asked: i32) -> Result<(i32, Offset), E
     }
     let (epoch, end) = partition.epochs.end_of(asked);
     Ok((epoch, end.max(bounds.start)))
-}
-
-async fn look_up_all(shard: &Shard, queries: Vec<(Route, Timestamp, Isolation)>) -> Vec<Found> {
-    let each = |(route, timestamp, isolation)| look_up(shard, route, timestamp, isolation);
-    stream::iter(queries).then(each).collect().await
 }
 
 async fn look_up(shard: &Shard, route: Route, timestamp: Timestamp, isolation: Isolation) -> Found {

@@ -46,11 +46,8 @@ pub fn run(input: &[u8]) {
     let stored = batch.to_bytes();
     assert!(batch::crc_matches(&batch.header, &stored) && batch.header.size() == stored.len());
     let plain = batch::expand(&batch.header, &stored, &mut decompressor).expect("it expands");
-    assert!(
-        record::iter(plain)
-            .map(|record| record.offset_delta)
-            .eq(0..=batch.header.last_offset_delta)
-    );
+    let deltas = record::iter(plain).map(|record| record.offset_delta);
+    assert!(deltas.eq(0..=batch.header.last_offset_delta));
     assert_eq!(batch.header.record_count - 1, batch.header.last_offset_delta);
 }
 

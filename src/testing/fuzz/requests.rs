@@ -10,7 +10,7 @@ use crate::base::clock::in_simulated_time;
 use crate::broker::api;
 use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{Reader, Request, RequestHeader, decode_response, encode_request};
-use crate::testing::simulator::{Machine, requests};
+use crate::testing::simulator::{Machine, Node, requests};
 
 const SETTINGS: &[(&str, &str)] = &[
     ("sapwood.partitions.max", "8"),
@@ -45,9 +45,7 @@ impl RequestVisitor for Serve {
 /// Serves the frame, and returns the response. There is none for a long poll, for `acks=0`, or if
 /// the broker closes the connection.
 async fn answer(frame: Bytes) -> Option<Bytes> {
-    let machine = Machine::new(0, SETTINGS);
-    let run = async {
-        let node = machine.boot(1).await.unwrap();
+    let serve = async move |node: &Node| {
         node.call(&create()).await;
         node.call(&requests::find_coordinator(GROUP, "g")).await;
         node.call(&produce()).await;
@@ -58,7 +56,7 @@ async fn answer(frame: Bytes) -> Option<Bytes> {
         let pieces = timeout(Duration::from_secs(4), answering).await.ok()??.pieces;
         Some(Bytes::from(pieces.concat().get(4..)?.to_vec()))
     };
-    machine.until_killed(run).await
+    Machine::new(0, SETTINGS).with_node(1, serve).await
 }
 
 fn create() -> CreateTopicsRequest {

@@ -10,7 +10,7 @@ use crate::coordinator::{Loader, transactions};
 
 use crate::storage::fuzz::{checkpoint, ledger, records_in};
 use crate::storage::layout::CATALOG;
-use crate::testing::simulator::{Machine, requests};
+use crate::testing::simulator::{Machine, Node, requests};
 
 pub fn run(input: &[u8]) {
     let Some((choice, bytes)) = input.split_first() else { return };
@@ -33,12 +33,11 @@ pub fn run(input: &[u8]) {
 pub fn samples() -> Vec<Vec<u8>> {
     let files = in_simulated_time(0, async {
         let machine = Machine::new(0, &[]);
-        let run = async {
-            let node = machine.boot(1).await.unwrap();
+        let create = async |node: &Node| {
             node.call(&requests::create_topic("t", 2, &[("retention.ms", "1000")])).await;
             node.shard_set.close().await.unwrap();
         };
-        machine.until_killed(run).await;
+        machine.with_node(1, create).await;
         [machine.volume.read(CATALOG).await, machine.volume.read(".sapwood/checkpoints/1-0").await]
     });
     let both_ways = (0..).zip(files.map(Result::unwrap)).flat_map(|(choice, file)| {

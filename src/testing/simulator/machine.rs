@@ -66,6 +66,11 @@ impl Machine {
         outcome
     }
 
+    /// Starts the broker, runs `test` against it, and then kills it.
+    pub async fn with_node<T>(&self, shards: usize, test: impl AsyncFnOnce(&Node) -> T) -> T {
+        self.until_killed(async { test(&self.boot(shards).await.unwrap()).await }).await
+    }
+
     /// Starts the broker with this many shards. The error is its reason for refusing to start.
     pub async fn boot(&self, shards: usize) -> Result<Node, String> {
         let launch = |init: ShardInit| {

@@ -15,6 +15,4 @@ pub mod requests;
 #[cfg(test)]
 mod scenarios;
 
-pub use self::machine::Machine;
-#[cfg(test)]
-use self::machine::Node;
+pub use self::machine::{Machine, Node};

@@ -29,38 +29,30 @@ async fn produce(node: &Node, index: i32) {
 /// one. Its three partitions are on three shards.
 fn with_waiting_fetch(is_memory_short: bool, test: impl AsyncFn(&Node, JoinHandle<FetchResponse>)) {
     for session_epoch in [-1, 0] {
-        in_simulated_time(0, async {
-            let machine = Machine::new(0, &[]);
-            let run = async {
-                let node = machine.boot(3).await.unwrap();
-                let id = node.call(&requests::create_topic("t", 3, &[])).await.topics[0].id;
-                produce(&node, 0).await;
-                let wanted =
-                    |index| FetchPartition { index, max_bytes: 9999, ..Default::default() };
-                let topics = vec![FetchTopic {
-                    id,
-                    name: "t".into(),
-                    partitions: [0, 1, 2].map(wanted).into(),
-                }];
-                let mut request = FetchRequest { session_epoch, topics, ..Default::default() };
-                request.session_id = node.send(0, &request).await.await.session_id;
-                if request.session_id != 0 {
-                    // Partitions 1 and 2 are now idle in the session.
-                    request.session_epoch = 1;
-                    request.topics.clear();
-                }
-                request.min_bytes = 4 * batch().size() as i32;
-                request.max_wait_ms = i32::MAX;
-                let budget = &node.connections[0].shard.memory.responses;
-                let others = budget.charge(if is_memory_short { budget.limit() / 2 } else { 0 });
-                let fetch = spawn_local(node.send(0, &request).await);
-                sleep(MOMENT).await;
-                timeout(100 * MOMENT, test(&node, fetch)).await.expect("the fetch is woken");
-                drop(others);
-                assert_eq!(budget.used(), 0);
-            };
-            machine.until_killed(run).await;
-        });
+        let scenario = async |node: &Node| {
+            let id = node.call(&requests::create_topic("t", 3, &[])).await.topics[0].id;
+            produce(node, 0).await;
+            let wanted = |index| FetchPartition { index, max_bytes: 9999, ..Default::default() };
+            let topics =
+                vec![FetchTopic { id, name: "t".into(), partitions: [0, 1, 2].map(wanted).into() }];
+            let mut request = FetchRequest { session_epoch, topics, ..Default::default() };
+            request.session_id = node.send(0, &request).await.await.session_id;
+            if request.session_id != 0 {
+                // Partitions 1 and 2 are now idle in the session.
+                request.session_epoch = 1;
+                request.topics.clear();
+            }
+            request.min_bytes = 4 * batch().size() as i32;
+            request.max_wait_ms = i32::MAX;
+            let budget = &node.connections[0].shard.memory.responses;
+            let others = budget.charge(if is_memory_short { budget.limit() / 2 } else { 0 });
+            let fetch = spawn_local(node.send(0, &request).await);
+            sleep(MOMENT).await;
+            timeout(100 * MOMENT, test(node, fetch)).await.expect("the fetch is woken");
+            drop(others);
+            assert_eq!(budget.used(), 0);
+        };
+        in_simulated_time(0, async { Machine::new(0, &[]).with_node(3, scenario).await });
     }
 }
 
@@ -102,10 +94,8 @@ fn a_waiting_fetch_does_not_serve_records_that_were_deleted_after_it_read_them()
     with_waiting_fetch(false, async |node, fetch| {
         node.call(&requests::delete_records("t", 0, Offset(1))).await;
         let answer = fetch.await.unwrap().topics.remove(0).partitions.remove(0);
-        assert_eq!(
-            (answer.error, answer.records.0.concat()),
-            (ErrorCode::OFFSET_OUT_OF_RANGE, vec![])
-        );
+        assert_eq!(answer.error, ErrorCode::OFFSET_OUT_OF_RANGE);
+        assert_eq!(answer.records.0.concat(), b"");
     });
 }
 
@@ -113,13 +103,12 @@ fn a_waiting_fetch_does_not_serve_records_that_were_deleted_after_it_read_them()
 fn an_append_is_not_dated_by_a_clock_that_was_set_back_until_that_is_stored() {
     in_simulated_time(0, async {
         let machine = Machine::new(0, &[("log.message.timestamp.type", "LogAppendTime")]);
-        let run = async {
-            let node = machine.boot(1).await.unwrap();
+        let scenario = async |node: &Node| {
             node.call(&requests::create_topic("t", 1, &[])).await;
             machine.clock.jump(-3_600_000);
             node.call(&requests::produce("t", 0, batch().to_bytes())).await
         };
-        let answer = &machine.until_killed(run).await.topics[0].partitions[0];
+        let answer = &machine.with_node(1, scenario).await.topics[0].partitions[0];
         assert!(answer.log_append_time >= SimulatedClock::START, "{answer:?}");
     });
 }

@@ -35,6 +35,10 @@ pub async fn delete_records(cx: &Context, request: DeleteRecordsRequest) -> Dele
         }
         topics.push(TrimmedTopic { name, partitions: answers });
     }
+    let trim_all = async |shard: &Shard, trims: Vec<_>| {
+        let trims = stream::iter(trims).map(|(id, offset)| trim(shard, id, offset));
+        trims.buffered(CONCURRENT_TRIMS).collect().await
+    };
     for (place, start) in gather(&cx.shard, &trims.0, trim_all).await {
         let answer = &mut topics[place.topic].partitions[place.partition];
         match start {
@@ -43,14 +47,6 @@ pub async fn delete_records(cx: &Context, request: DeleteRecordsRequest) -> Dele
         }
     }
     DeleteRecordsResponse { throttle_time_ms: 0, topics }
-}
-
-async fn trim_all(
-    shard: &Shard,
-    trims: Vec<(PartitionId, Offset)>,
-) -> Vec<Result<Offset, ErrorCode>> {
-    let trims = stream::iter(trims).map(|(id, offset)| trim(shard, id, offset));
-    trims.buffered(CONCURRENT_TRIMS).collect().await
 }
 
 /// Deletes the records before `offset`, and returns the new log start offset.

@@ -65,10 +65,7 @@ fn settings(
     let entry = |description| entry(description, request);
     let own = |source, overrides, settings: &'static [table::Setting]| {
         let settings = settings.iter().filter(wanted);
-        settings
-            .map(|setting| defaults.describe_own(source, overrides, setting))
-            .map(entry)
-            .collect()
+        settings.map(|setting| entry(defaults.describe_own(source, overrides, setting))).collect()
     };
     Ok(match Resource::parse(*resource_type, name, catalog.node_id)? {
         Resource::Topic => {
@@ -78,10 +75,8 @@ fn settings(
         Resource::Group => own(Source::Group, catalog.group_overrides(name), table::GROUP),
         Resource::Broker(scope) => {
             let settings = table::ALL_BROKER.iter().filter(wanted);
-            settings
-                .filter_map(|setting| defaults.describe_broker(scope, setting))
-                .map(entry)
-                .collect()
+            let described = settings.filter_map(|setting| defaults.describe_broker(scope, setting));
+            described.map(entry).collect()
         }
         Resource::Unsupported(_) => Vec::new(),
     })
@@ -125,10 +120,10 @@ fn type_number(kind: Kind) -> i8 {
 /// The memory that a described setting takes.
 fn footprint(config: &DescribedConfig) -> usize {
     let length = |text: &Option<String>| text.as_ref().map_or(0, String::len);
-    let synonyms = config.synonyms.iter();
-    let synonyms: usize = synonyms
-        .map(|synonym| size_of_val(synonym) + synonym.name.len() + length(&synonym.value))
-        .sum();
+    let size = |synonym: &ConfigSynonym| {
+        size_of_val(synonym) + synonym.name.len() + length(&synonym.value)
+    };
+    let synonyms: usize = config.synonyms.iter().map(size).sum();
     let texts = config.name.len() + length(&config.value) + length(&config.documentation);
     size_of_val(config) + texts + synonyms
 }

@@ -8,8 +8,7 @@ use super::Context;
 use crate::catalog::Topic;
 use crate::disk::Space;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::log_dirs::*;
-use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::messages::*;
 
 pub async fn describe_log_dirs(
     cx: Rc<Context>,
@@ -65,18 +64,13 @@ pub fn alter_replica_log_dirs(
     let mut moved = Vec::new();
     for Destination { path, topics } in request.dirs {
         let is_ours = ours.as_os_str() == path.as_str();
-        for TopicPartitions { name, partitions } in topics {
-            let topic = catalog.topic(&name);
-            let partitions = partitions.into_iter().map(|index| MovedPartition {
-                index,
-                error: match topic.and_then(|topic| topic.partition(index)) {
-                    _ if !is_ours => ErrorCode::LOG_DIR_NOT_FOUND,
-                    None => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-                    Some(_) => ErrorCode::NONE,
-                },
-            });
-            moved.push(MovedTopic { partitions: partitions.collect(), name });
-        }
+        moved.extend(TopicErrors::for_each(topics, |name, index| {
+            match catalog.topic(name).and_then(|topic| topic.partition(index)) {
+                _ if !is_ours => ErrorCode::LOG_DIR_NOT_FOUND,
+                None => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+                Some(_) => ErrorCode::NONE,
+            }
+        }));
     }
     AlterReplicaLogDirsResponse { throttle_time_ms: 0, topics: moved }
 }

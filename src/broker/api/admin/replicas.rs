@@ -3,8 +3,7 @@
 
 use super::{Context, Refusal, code_and_message};
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::partitions::TopicPartitions;
-use crate::kafka::protocol::messages::replicas::*;
+use crate::kafka::protocol::messages::*;
 
 pub fn elect_leaders(cx: &Context, request: ElectLeadersRequest) -> ElectLeadersResponse {
     if ![PREFERRED_ELECTION, UNCLEAN_ELECTION].contains(&request.election_type) {

@@ -53,11 +53,8 @@ impl Authorize for AlterPartitionReassignmentsRequest {
 impl Authorize for AlterReplicaLogDirsRequest {
     fn authorize(&mut self, cx: &Context, _: i16) -> Verdict<Self::Response> {
         let Some(error) = cx.denial(Alter, Cluster) else { return Verdict::Allow };
-        let deny = |TopicPartitions { name, partitions }: &_| MovedTopic {
-            name: name.clone(),
-            partitions: partitions.iter().map(|&index| MovedPartition { index, error }).collect(),
-        };
-        let topics = self.dirs.iter().flat_map(|dir| &dir.topics).map(deny).collect();
+        let named = self.dirs.drain(..).flat_map(|dir| dir.topics).collect();
+        let topics = TopicErrors::for_each(named, |_, _| error);
         Verdict::Deny(AlterReplicaLogDirsResponse { topics, throttle_time_ms: 0 })
     }
 }

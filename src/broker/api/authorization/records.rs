@@ -11,29 +11,35 @@ whole_request_rules! {
     FetchRequest: |_, _| None;
 }
 
+/// Takes each topic for whose name `$denial` returns an error out of the request. The response then
+/// gets a `$topic` for it, with that error in a `$partition` for each of its partitions.
+macro_rules! deny_topics {
+    ($request:ident, $denial:expr, $topic:ident, $partition:ident) => {
+        Verdict::<Self::Response>::deny_items(
+            &mut $request.topics,
+            |asked| {
+                let error = $denial(&asked.name)?;
+                let answer = |index| $partition { index, error, ..Default::default() };
+                let partitions = asked.partitions.iter().map(|asked| answer(asked.index)).collect();
+                Some($topic { name: asked.name.clone(), partitions })
+            },
+            |response| &mut response.topics,
+        )
+    };
+}
+
 impl Authorize for ProduceRequest {
     fn authorize(&mut self, cx: &Context, _: i16) -> Verdict<Self::Response> {
         let id = self.transactional_id.as_ref();
         let id_denial = id.and_then(|id| cx.denial(Write, TransactionalId(id)));
-        let deny = |ProduceTopic { name, partitions }: &_| {
-            let error = id_denial.or_else(|| cx.denial(Write, Topic(name)))?;
-            let answer = |index| ProducedPartition { index, error, ..Default::default() };
-            let partitions = partitions.iter().map(|asked| answer(asked.index)).collect();
-            Some(ProducedTopic { name: name.clone(), partitions })
-        };
-        Verdict::deny_items(&mut self.topics, deny, |response| &mut response.topics)
+        let denial = |name: &str| id_denial.or_else(|| cx.denial(Write, Topic(name)));
+        deny_topics!(self, denial, ProducedTopic, ProducedPartition)
     }
 }
 
 impl Authorize for ListOffsetsRequest {
     fn authorize(&mut self, cx: &Context, _: i16) -> Verdict<Self::Response> {
-        let deny = |ListOffsetsTopic { name, partitions }: &_| {
-            let error = cx.denial(Describe, Topic(name))?;
-            let answer = |index| ListedOffset { index, error, ..Default::default() };
-            let partitions = partitions.iter().map(|asked| answer(asked.index)).collect();
-            Some(ListedTopic { name: name.clone(), partitions })
-        };
-        Verdict::deny_items(&mut self.topics, deny, |response| &mut response.topics)
+        deny_topics!(self, |name| cx.denial(Describe, Topic(name)), ListedTopic, ListedOffset)
     }
 }
 
@@ -42,24 +48,12 @@ impl Authorize for OffsetForLeaderEpochRequest {
         if cx.may(ClusterAction, Cluster) {
             return Verdict::Allow;
         }
-        let deny = |EpochQueryTopic { name, partitions }: &_| {
-            let error = cx.denial(Describe, Topic(name))?;
-            let answer = |index| EpochEnd { index, error, ..Default::default() };
-            let partitions = partitions.iter().map(|asked| answer(asked.index)).collect();
-            Some(EpochEndTopic { name: name.clone(), partitions })
-        };
-        Verdict::deny_items(&mut self.topics, deny, |response| &mut response.topics)
+        deny_topics!(self, |name| cx.denial(Describe, Topic(name)), EpochEndTopic, EpochEnd)
     }
 }
 
 impl Authorize for DeleteRecordsRequest {
     fn authorize(&mut self, cx: &Context, _: i16) -> Verdict<Self::Response> {
-        let deny = |TopicToTrim { name, partitions }: &_| {
-            let error = cx.denial(Delete, Topic(name))?;
-            let answer = |index| TrimmedPartition { index, error, ..Default::default() };
-            let partitions = partitions.iter().map(|asked| answer(asked.index)).collect();
-            Some(TrimmedTopic { name: name.clone(), partitions })
-        };
-        Verdict::deny_items(&mut self.topics, deny, |response| &mut response.topics)
+        deny_topics!(self, |name| cx.denial(Delete, Topic(name)), TrimmedTopic, TrimmedPartition)
     }
 }

@@ -1,6 +1,6 @@
 //! DescribeLogDirs and AlterReplicaLogDirs.
 
-use super::partitions::TopicPartitions;
+use super::{TopicErrors, TopicPartitions};
 use crate::kafka::protocol::ErrorCode;
 
 messages! {
@@ -46,16 +46,6 @@ messages! {
 
     struct AlterReplicaLogDirsResponse {
         throttle_time_ms: i32,
-        topics: Vec<MovedTopic>,
-    }
-
-    struct MovedTopic {
-        name: String,
-        partitions: Vec<MovedPartition>,
-    }
-
-    struct MovedPartition {
-        index: i32,
-        error: ErrorCode,
+        topics: Vec<TopicErrors>,
     }
 }

@@ -137,7 +137,7 @@ fn cluster_administration_matches_an_independent_codec_in_every_version() {
     exchange!(DescribeLogDirsRequest(topics = Some(partitions())) =>
         DescribeLogDirsResponse(dirs = vec![with!(LogDir, topics = topics)]));
     exchange!(AlterReplicaLogDirsRequest(dirs = vec![with!(Destination, topics = partitions())]) =>
-        AlterReplicaLogDirsResponse(topics = vec![with!(MovedTopic, partitions = one())]));
+        AlterReplicaLogDirsResponse(topics = vec![with!(TopicErrors, partitions = one())]));
     exchange!(ElectLeadersRequest(topics = Some(partitions())) =>
         ElectLeadersResponse(topics = outcomes()));
     exchange!(AlterPartitionReassignmentsRequest(topics = vec![with!(TopicToReassign, partitions = one())]) =>

@@ -302,10 +302,8 @@ impl Client<'_> {
         {
             let found = Some(answer.topics[0].partitions[0].offset.0).filter(|offset| *offset >= 0);
             let possible = std::mem::replace(&mut self.log().commits, vec![found]);
-            ensure(
-                possible.is_empty() || possible.contains(&found),
-                format_args!("the commit is {found:?}, and not one of {possible:?}"),
-            )?;
+            let why = format_args!("the commit is {found:?}, and not one of {possible:?}");
+            ensure(possible.is_empty() || possible.contains(&found), why)?;
         }
         Ok(())
     }

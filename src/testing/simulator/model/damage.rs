@@ -5,6 +5,7 @@ use std::path::Path;
 
 use tokio::time::timeout;
 
+use self::Corruption::*;
 use super::faults::FaultMode;
 use super::{Verdict, World, ensure, one_in, pause, pick, text};
 use crate::base::Offset;
@@ -99,40 +100,27 @@ impl World {
         let Some(file) = fastrand::choice(files) else { return Ok(None) };
         let path = format!("{dir}/{}", file.name);
         let (corruption, at) = if dir.ends_with("journal") {
-            let corruption = pick(&[
-                Corruption::BitFlip,
-                Corruption::BitFlip,
-                Corruption::Truncation,
-                Corruption::Removal,
-            ]);
-            (
-                corruption,
-                fastrand::u64(..pick(&[8, 40])) * 4096 + fastrand::u64(..pick(&[200, 1000])),
-            )
+            let corruption = pick(&[BitFlip, BitFlip, Truncation, Removal]);
+            let block = fastrand::u64(..pick(&[8, 40]));
+            (corruption, block * 4096 + fastrand::u64(..pick(&[200, 1000])))
         } else if is_killed && !is_confirmed && !dir.starts_with('.') {
-            (Corruption::Removal, 0)
+            (Removal, 0)
         } else {
-            let corruption = pick(&[
-                Corruption::BitFlip,
-                Corruption::BitFlip,
-                Corruption::Sector,
-                Corruption::Truncation,
-                Corruption::Removal,
-            ]);
+            let corruption = pick(&[BitFlip, BitFlip, Sector, Truncation, Removal]);
             (corruption, fastrand::u64(..file.len.unwrap_or(0)))
         };
         let mut bytes = volume.read(&path).await.map_err(text)?.to_vec();
         let at = at as usize;
         match corruption {
-            Corruption::BitFlip => bytes[at] ^= 1 << fastrand::u8(..8),
-            Corruption::Sector => {
+            BitFlip => bytes[at] ^= 1 << fastrand::u8(..8),
+            Sector => {
                 let sector = bytes.iter_mut().skip(at / 512 * 512).take(512);
                 sector.for_each(|byte| *byte ^= fastrand::u8(1..));
             }
-            Corruption::Truncation => bytes.truncate(at),
-            Corruption::Removal => volume.remove(&path).await.map_err(text)?,
+            Truncation => bytes.truncate(at),
+            Removal => volume.remove(&path).await.map_err(text)?,
         }
-        if corruption != Corruption::Removal {
+        if corruption != Removal {
             let file = volume.write(&path, bytes.into()).await.map_err(text)?;
             file.sync(SyncPoint::Probe).await.map_err(text)?;
         }
@@ -162,8 +150,7 @@ impl World {
         let lost: i64 =
             report.losses.iter().map(|loss| loss.offsets.end - loss.offsets.start).sum();
         let is_plain = path.starts_with(self.topics[0].name);
-        let is_small =
-            corruption != Corruption::BitFlip || !is_plain || lost <= MOST_RECORDS_IN_A_BATCH;
+        let is_small = corruption != BitFlip || !is_plain || lost <= MOST_RECORDS_IN_A_BATCH;
         ensure(is_small, "a flip cost more than a batch")?;
         let may_lose = path.ends_with(LOG) || is_killed;
         ensure(may_lose || lost == 0, format_args!("it would lose {:?}", report.losses))?;

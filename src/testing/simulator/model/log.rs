@@ -94,9 +94,9 @@ impl Log {
             let key = fastrand::u16(..pick(&[4, 100]));
             let index = self.records.len();
             let supersedes = self.last_of_key.insert(key, index);
-            supersedes
-                .into_iter()
-                .for_each(|earlier| self.records[earlier].superseded_by = Some(index));
+            if let Some(earlier) = supersedes {
+                self.records[earlier].superseded_by = Some(index);
+            }
             self.records.push(SentRecord {
                 timestamp: Timestamp(now.0 - fastrand::i64(0..BACKDATING_MS)),
                 made_at: world.age_ms() - BACKDATING_MS,
@@ -135,10 +135,10 @@ impl Log {
             while self.end() > end {
                 let Some(SentRecord { key, supersedes, .. }) = self.records.pop() else { break };
                 self.last_of_key.remove(&key);
-                self.last_of_key.extend(supersedes.map(|earlier| (key, earlier)));
-                supersedes
-                    .into_iter()
-                    .for_each(|earlier| self.records[earlier].superseded_by = None);
+                if let Some(earlier) = supersedes {
+                    self.last_of_key.insert(key, earlier);
+                    self.records[earlier].superseded_by = None;
+                }
             }
         }
         Ok(())

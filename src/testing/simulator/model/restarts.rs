@@ -272,10 +272,8 @@ impl World {
                 ("max.compaction.lag.ms", "1"),
                 ("file.delete.delay.ms", "0"),
             ];
-            try_join_all(
-                self.topics[1..].iter().map(|topic| topic.configure(self, &node, &settings)),
-            )
-            .await?;
+            let compacted = self.topics[1..].iter();
+            try_join_all(compacted.map(|topic| topic.configure(self, &node, &settings))).await?;
             // Long enough for the expiry clock to pass the segments' dates, and then the tombstones'.
             sleep(Duration::from_millis(5000 + 2 * self.clock_error_ms())).await;
             self.for_each_partition(&node, async |client| {
@@ -294,10 +292,8 @@ impl World {
         self.for_each_partition(&node, async |client| client.check_all().await).await?;
         self.check_transactions(&node).await?;
         let catalog = node.catalog();
-        let has_failed = catalog
-            .topics()
-            .flat_map(|topic| &topic.partitions)
-            .any(|partition| partition.stats.offline.get() > 0);
+        let mut partitions = catalog.topics().flat_map(|topic| &topic.partitions);
+        let has_failed = partitions.any(|partition| partition.stats.offline.get() > 0);
         ensure(!has_failed, "a partition has failed")?;
         node.shard_set.close().await.map_err(text)?;
 
@@ -317,10 +313,8 @@ impl World {
         let volume = &self.machine.volume;
         let dir = names::partition_dir(topic.name, index as i32);
         let entries = volume.list(&dir).await.map_err(text)?;
-        let bases: Vec<_> = entries
-            .iter()
-            .filter_map(|entry| names::segment_base(&entry.name, names::LOG))
-            .collect();
+        let logs = entries.iter().filter_map(|entry| names::segment_base(&entry.name, names::LOG));
+        let bases = Vec::from_iter(logs);
         let files = entries.iter().filter(|entry| !entry.name.ends_with(names::GAPS)).count();
         let is_complete = files == 3 * bases.len() + 2;
         ensure(is_complete, format_args!("{dir} has a file too many or too few: {entries:?}"))?;

@@ -96,11 +96,8 @@ fn a_seed_replays_exactly() {
 fn unnoticed(syncs: impl Iterator<Item = SyncPoint>, seeds: Range<u64>) -> Vec<SyncPoint> {
     let is_unnoticed = |sync: &SyncPoint| {
         let crash_points = [SyncPoint::ALL, &[*sync; 20]].concat();
-        let found = failures(
-            seeds.clone(),
-            SeedOptions { crash_points: &crash_points, skipped: Some(*sync) },
-            1,
-        );
+        let options = SeedOptions { crash_points: &crash_points, skipped: Some(*sync) };
+        let found = failures(seeds.clone(), options, 1);
         println!("{sync:?}: {:.150}", found.first().map_or("no seed fails", String::as_str));
         found.is_empty()
     };

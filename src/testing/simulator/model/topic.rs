@@ -199,10 +199,9 @@ impl Topic {
     }
 
     async fn delete(&self, world: &World, node: &Node) -> Verdict {
-        self.partitions
-            .borrow()
-            .iter()
-            .for_each(|partition| partition.existence.set(Existence::Deleting));
+        for partition in self.partitions.borrow().iter() {
+            partition.existence.set(Existence::Deleting);
+        }
         let request = async {
             let topics = vec![TopicToDelete { name: None, id: self.id.get() }];
             let answer = node.call(&DeleteTopicsRequest { topics, ..Default::default() }).await;
@@ -224,16 +223,10 @@ impl Topic {
     pub async fn configure(&self, world: &World, node: &Node, chosen: &[(&str, &str)]) -> Verdict {
         let Some(state) = self.state.borrow().clone() else { return Ok(()) };
         let settings = self.propose(world, chosen);
-        let configs = settings
-            .clone()
-            .into_iter()
-            .map(|(name, value)| ConfigValue { name, value: Some(value) });
+        let config = |(name, value)| ConfigValue { name, value: Some(value) };
+        let configs = settings.clone().into_iter().map(config).collect();
         let name = self.name.into();
-        let resources = vec![ResourceConfigs {
-            resource_type: resource::TOPIC,
-            name,
-            configs: configs.collect(),
-        }];
+        let resources = vec![ResourceConfigs { resource_type: resource::TOPIC, name, configs }];
         let request = async {
             let answer = node.call(&AlterConfigsRequest { resources, validate_only: false }).await;
             world.has_worked("AlterConfigs", answer.resources[0].error)

@@ -59,9 +59,13 @@ impl History {
     /// Records a transaction's outcome, and checks it against what was known.
     pub fn decide(&mut self, transaction: usize, decision: Decision) -> Verdict {
         let was = std::mem::replace(&mut self.statuses[transaction], Status::Decided(decision));
+        let agrees = match was {
+            Status::Open => decision == Decision::Abort,
+            Status::InDoubt => true,
+            Status::Decided(earlier) => earlier == decision,
+        };
         ensure(
-            [Status::InDoubt, Status::Decided(decision)].contains(&was)
-                || (was, decision) == (Status::Open, Decision::Abort),
+            agrees,
             format_args!("transaction {transaction} is {was:?}, and shows as {decision:?}"),
         )
     }
@@ -115,13 +119,11 @@ impl History {
     }
 
     fn may_be_missing(&self, write: &Write) -> bool {
+        let may_commit = [Status::InDoubt, Status::Decided(Decision::Commit)];
         let supersedes = |other: &Write| {
             (other.partition, other.key) == (write.partition, write.key)
                 && (other.offset.is_none() || other.offset > write.offset)
-                && matches!(
-                    self.statuses[other.transaction],
-                    Status::InDoubt | Status::Decided(Decision::Commit)
-                )
+                && may_commit.contains(&self.statuses[other.transaction])
         };
         let is_in = |range: &Range<_>| write.offset.is_some_and(|offset| range.contains(&offset));
         self.declared_lost

@@ -44,15 +44,11 @@ impl World {
             return Ok(());
         }
         let states = self.transactions.producers.iter().enumerate();
-        let producing = try_join_all(
-            states.map(|(index, state)| Producer { world: self, node, index, state }.run()),
-        );
-        let consuming = try_join_all(
-            (0..PARTITIONS.len()).map(|partition| self.consume_committed(node, partition)),
-        );
-        tokio::try_join!(biased; producing, consuming)
-            .map(drop)
-            .map_err(|why| format!("transactions: {why}"))
+        let producers =
+            states.map(|(index, state)| Producer { world: self, node, index, state }.run());
+        let consumers = (0..PARTITIONS.len()).map(|index| self.consume_committed(node, index));
+        let verdict = tokio::try_join!(biased; try_join_all(producers), try_join_all(consumers));
+        verdict.map(drop).map_err(|why| format!("transactions: {why}"))
     }
 
     async fn prepare_transactions(&self, node: &Node) -> Verdict<bool> {
@@ -71,10 +67,8 @@ impl World {
         let topics = [(0, "delete"), (FIRST_COMPACTED, "compact")].map(topic).into();
         let created = node.call(&CreateTopicsRequest { topics, ..Default::default() }).await.topics;
         let found = node.call(&requests::find_coordinator(TRANSACTION, "t")).await;
-        let errors = created
-            .iter()
-            .map(|topic| topic.error)
-            .filter(|error| *error != ErrorCode::TOPIC_ALREADY_EXISTS);
+        let errors = created.iter().map(|topic| topic.error);
+        let errors = errors.filter(|error| *error != ErrorCode::TOPIC_ALREADY_EXISTS);
         let error = errors.chain([found.coordinators[0].error]).find(|error| error.is_error());
         self.has_worked("preparing for transactions", error.unwrap_or_default())
     }
@@ -145,10 +139,8 @@ impl World {
                     from = next;
                 }
             }
-            try_join_all(
-                (0..PRODUCERS).map(|producer| self.check_offset_in_transaction(node, producer)),
-            )
-            .await
+            let checks = (0..PRODUCERS).map(|index| self.check_offset_in_transaction(node, index));
+            try_join_all(checks).await
         };
         checked.await.map(drop).map_err(|why| format!("transactions: {why}"))
     }
