@@ -32,7 +32,10 @@ impl From<&StorageError> for ErrorCode {
         match error {
             StorageError::Closed => Self::NOT_LEADER_OR_FOLLOWER,
             StorageError::Removed => Self::UNKNOWN_TOPIC_OR_PARTITION,
-            _ => Self::KAFKA_STORAGE_ERROR,
+            StorageError::Disk(_)
+            | StorageError::Damaged { .. }
+            | StorageError::Unexpected { .. }
+            | StorageError::Refused { .. } => Self::KAFKA_STORAGE_ERROR,
         }
     }
 }
