@@ -11,8 +11,9 @@ pub struct MemoryUse {
     pub bytes: usize,
 }
 
-/// What the coordinators may still take. New things are refused first, so that those in use carry on:
-/// new groups and ids at 3/4 of a limit, new members and offsets at 7/8, and growth only at the limit.
+/// What the coordinators may still take. New things are refused first, so that those in use carry
+/// on: new groups and ids at 3/4 of a limit, new members and offsets at 7/8, and growth only at the
+/// limit.
 #[derive(Clone, Copy, Default)]
 pub struct Headroom {
     /// Whether another group or transactional id may be created.

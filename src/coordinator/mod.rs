@@ -25,7 +25,7 @@ use tokio::time::Instant;
 
 pub use self::group::{Client, Committer, Effort, Groups, Loader, Losses, Report, Stretch};
 pub use self::memory::{Headroom, MemoryUse};
-pub use self::outbox::{Outbox, Reply};
+pub use self::outbox::{Outbox, PendingWrite, Reply};
 pub use self::transaction::{self as transactions, Transactions};
 use crate::base::Timestamp;
 use crate::base::config::BrokerConfig;
@@ -54,8 +54,8 @@ pub trait CoordinatorState {
     /// Collects the records of the log, from which the coordinator is then loaded.
     type Loader: Default;
 
-    /// Gives the loader the next record, and returns whether it could be decoded. `open_producer` is
-    /// the id of its producer if it is in a transaction that is still open.
+    /// Gives the loader the next record, and returns whether it could be decoded. `open_producer`
+    /// is the id of its producer if it is in a transaction that is still open.
     fn replay(loader: &mut Self::Loader, record: Record<'_>, open_producer: Option<i64>) -> bool;
     fn load(loader: Self::Loader, cx: CoordinatorContext<'_>, rng: fastrand::Rng) -> Self;
     /// The memory left for this kind, given what all coordinators of the kind use together.
@@ -68,8 +68,8 @@ pub trait CoordinatorState {
     fn catch_up(&mut self, cx: CoordinatorContext<'_>);
 }
 
-/// The partition of the coordinators' topic that holds a group or a transactional id. This is Java's
-/// `String.hashCode`, so that the records are where Kafka would look for them.
+/// The partition of the coordinators' topic that holds a group or a transactional id. This is
+/// Java's `String.hashCode`, so that the records are where Kafka would look for them.
 pub fn partition_of(name: &str, partitions: usize) -> usize {
     let hash = |hash: i32, unit| hash.wrapping_mul(31).wrapping_add(i32::from(unit));
     name.encode_utf16().fold(0, hash).checked_abs().unwrap_or(0) as usize % partitions

@@ -54,13 +54,14 @@ impl PendingWrite {
 pub struct Outbox(VecDeque<PendingWrite>);
 
 impl Outbox {
-    /// Queues a reply. Even one that changes nothing waits, since it may reveal what is not yet durable.
+    /// Queues a reply. Even one that changes nothing waits, since it may reveal what is not yet
+    /// durable.
     pub fn reply<T: 'static>(&mut self, to: Reply<T>, value: T) {
         self.when_durable(|| drop(to.send(value)));
     }
 
-    /// Runs `action` once everything stored so far is durable, after the actions of earlier calls. If
-    /// the append fails, it never runs.
+    /// Runs `action` once everything stored so far is durable, after the actions of earlier calls.
+    /// If the append fails, it never runs.
     pub fn when_durable(&mut self, action: impl FnOnce() + 'static) {
         self.last().on_durable.push(Box::new(action));
     }
@@ -75,8 +76,8 @@ impl Outbox {
     }
 
     pub(super) fn store(&mut self, key: Bytes, value: Option<Bytes>) {
-        // To follow a transactional batch in the log, the record needs a new write. The replies move
-        // to it, since the event under way may have queued its reply already.
+        // To follow a transactional batch in the log, the record needs a new write. The replies
+        // move to it, since the event under way may have queued its reply already.
         if !self.last().transactional.is_empty() {
             let on_durable = std::mem::take(&mut self.last().on_durable);
             self.0.push_back(PendingWrite { on_durable, ..PendingWrite::default() });
@@ -91,7 +92,8 @@ impl Outbox {
         self.last().transactional.push(batch);
     }
 
-    /// Marks a place where the records may be split into two writes, so a crash may fall between them.
+    /// Marks a place where the records may be split into two writes, so a crash may fall between
+    /// them.
     pub(super) fn allow_split(&mut self) {
         if self.0.back().is_some_and(|write| write.bytes >= FULL_BYTES) {
             self.0.push_back(PendingWrite::default());

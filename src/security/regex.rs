@@ -1,9 +1,10 @@
 //! Regular expressions with capture groups, for the patterns that an operator configures.
 //!
-//! They behave as Java's do: `\d`, `\w`, `\s`, `\b` and `(?i)` know only ASCII, while `.` and `[^,]`
-//! match a whole character. The engine's byte mode gives the former without any Unicode tables. For
-//! the latter, each character of the pattern and of the text is replaced by one byte before matching.
-//! Matching takes time in proportion to the pattern's size times the text's length.
+//! They behave as Java's do: `\d`, `\w`, `\s`, `\b` and `(?i)` know only ASCII, while `.` and
+//! `[^,]` match a whole character. The engine's byte mode gives the former without any Unicode
+//! tables. For the latter, each character of the pattern and of the text is replaced by one byte
+//! before matching. Matching takes time in proportion to the pattern's size times the text's
+//! length.
 
 use std::collections::BTreeSet;
 use std::error::Error;

@@ -3,34 +3,27 @@
 use super::Context;
 use crate::catalog::{Draft, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::coordinator::*;
+use crate::kafka::protocol::messages::*;
 
 pub async fn find_coordinator(
     cx: &Context,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
     let topic = if request.key_type == GROUP { OFFSETS_TOPIC } else { TRANSACTIONS_TOPIC };
-    let found = match request.key_type {
-        GROUP | TRANSACTION if !ensure_topic(cx, topic).await => {
-            Coordinator { error: ErrorCode::COORDINATOR_NOT_AVAILABLE, ..Default::default() }
-        }
-        GROUP | TRANSACTION => Coordinator {
-            node_id: cx.shard.catalog().node_id,
-            host: cx.advertised.host.clone(),
-            port: cx.advertised.port.into(),
-            ..Default::default()
-        },
-        _ => Coordinator { error: ErrorCode::INVALID_REQUEST, ..Default::default() },
-    };
-    let coordinators = request.keys.into_iter().map(|key| Coordinator { key, ..found.clone() });
-    FindCoordinatorResponse {
-        coordinators: coordinators.collect(),
-        error: found.error,
-        node_id: found.node_id,
-        host: found.host,
-        port: found.port,
-        ..Default::default()
+    let mut found = Coordinator::default();
+    if !matches!(request.key_type, GROUP | TRANSACTION) {
+        found.error = ErrorCode::INVALID_REQUEST;
+    } else if ensure_topic(cx, topic).await {
+        found.node_id = cx.shard.catalog().node_id;
+        found.host = cx.advertised.host.clone();
+        found.port = cx.advertised.port.into();
+    } else {
+        found.error = ErrorCode::COORDINATOR_NOT_AVAILABLE;
     }
+    let coordinators = request.keys.into_iter().map(|key| Coordinator { key, ..found.clone() });
+    let coordinators = coordinators.collect();
+    let Coordinator { error, node_id, host, port, .. } = found;
+    FindCoordinatorResponse { coordinators, error, node_id, host, port, ..Default::default() }
 }
 
 /// Creates a coordinators' topic unless it exists, and returns whether it now does. Each is created

@@ -1,4 +1,5 @@
-//! Routes a request to the coordinator of its group or transactional id, on whichever shard that is.
+//! Routes a request to the coordinator of its group or transactional id, on whichever shard that
+//! is.
 
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
@@ -39,7 +40,8 @@ impl<'a> CoordinatorRouter<'a, Transactions> {
         Self::new(cx, id).refuse_if(id.is_empty(), ErrorCode::INVALID_REQUEST)
     }
 
-    /// Sends the message that `build` makes for the coordinator's partition, and waits for the response.
+    /// Sends the message that `build` makes for the coordinator's partition, and waits for the
+    /// response.
     pub async fn send(self, build: impl FnOnce(i32) -> TxnMessage) -> TxnResponse {
         let (owner, partition) = self.route?;
         PendingAnswer(Ok(self.cx.shard.send_message(owner, build(partition)).await))
@@ -49,7 +51,8 @@ impl<'a> CoordinatorRouter<'a, Transactions> {
 }
 
 impl<'a, C: Coordinator> CoordinatorRouter<'a, C> {
-    /// Until FindCoordinator has created the coordinators' topic, clients are sent back to that request.
+    /// Until FindCoordinator has created the coordinators' topic, clients are sent back to that
+    /// request.
     pub fn new(cx: &'a Context, id: &str) -> Self {
         let route = cx.shard.catalog().topic(C::TOPIC).map(|topic| {
             let index = partition_of(id, topic.partitions.len());
@@ -103,8 +106,8 @@ pub async fn ask_all<C: Coordinator, T: Send + 'static>(
     Ok(all)
 }
 
-/// Queues `job` for each query, at the coordinator of the id that `id_of` finds in it. An id is asked
-/// about only once, since a short request could otherwise repeat a large answer.
+/// Queues `job` for each query, at the coordinator of the id that `id_of` finds in it. An id is
+/// asked about only once, since a short request could otherwise repeat a large answer.
 pub async fn ask_each<C: Coordinator, Q: Send + 'static, T: Send + 'static>(
     cx: &Context,
     queries: Vec<Q>,

@@ -36,7 +36,8 @@ impl<'a> Deref for GroupContext<'a> {
 }
 
 impl GroupContext<'_> {
-    /// The time `after` from now. Every deadline must come from here, so that the group is woken for it.
+    /// The time `after` from now. Every deadline must come from here, so that the group is woken
+    /// for it.
     pub fn deadline(&mut self, after: Duration) -> Instant {
         let deadline = self.now + after;
         self.wake_by = Some(self.wake_by.map_or(deadline, |other| other.min(deadline)));

@@ -24,16 +24,14 @@ use crate::coordinator::{
 use crate::kafka::format::record::Record;
 use crate::kafka::format::transaction::{Identity, Marker};
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::{
-    classic_group::*, commits::*, consumer_group::*, groups::*,
-};
+use crate::kafka::protocol::messages::*;
 
 /// The coordinator of the groups that hash to one partition of `__consumer_offsets`.
 pub struct Groups {
     outbox: Outbox,
     entries: BTreeMap<Arc<str>, Box<Entry>>,
-    /// A group is woken at its earliest deadline even if that has been put off since, so a heartbeat
-    /// does not have to move a timer.
+    /// A group is woken at its earliest deadline even if that has been put off since, so a
+    /// heartbeat does not have to move a timer.
     timers: Timers,
     /// For each producer id, the groups that have offsets in its open transaction.
     awaiting_marker: BTreeMap<i64, BTreeSet<Arc<str>>>,
@@ -201,8 +199,9 @@ impl Groups {
         self.commit(cx, request, CommitOrigin { version, connection, producer: None })
     }
 
-    /// Stores offsets that take effect if the producer's transaction commits. The caller has made sure
-    /// that its marker is still to come. Returns an error code for each partition, in the request's order.
+    /// Stores offsets that take effect if the producer's transaction commits. The caller has made
+    /// sure that its marker is still to come. Returns an error code for each partition, in the
+    /// request's order.
     pub fn txn_offset_commit(
         &mut self,
         cx: CoordinatorContext<'_>,
@@ -256,7 +255,8 @@ impl Groups {
         }
     }
 
-    /// With `require_stable`, an offset that an open transaction may yet replace is answered with an error.
+    /// With `require_stable`, an offset that an open transaction may yet replace is answered with
+    /// an error.
     pub fn offset_fetch(
         &self,
         query: CommitsQuery,
@@ -291,7 +291,8 @@ impl Groups {
         ErrorCode::NONE
     }
 
-    /// The groups with offsets that have expired by `cx.expiry`, and how many each has. Nothing is deleted.
+    /// The groups with offsets that have expired by `cx.expiry`, and how many each has. Nothing is
+    /// deleted.
     pub fn expired_commits(&mut self, cx: CoordinatorContext<'_>) -> Vec<(Arc<str>, usize)> {
         let entries = self.entries.values_mut();
         let counts = entries.map(|entry| (entry.name.clone(), entry.group.count_expired(cx)));
@@ -334,8 +335,8 @@ impl Groups {
         })
     }
 
-    /// What each group has done since the last call. Work that has lasted less than `at_least` is kept
-    /// for a later call.
+    /// What each group has done since the last call. Work that has lasted less than `at_least` is
+    /// kept for a later call.
     pub fn take_efforts(
         &mut self,
         cx: CoordinatorContext<'_>,
@@ -345,15 +346,16 @@ impl Groups {
         for entry in self.entries.values_mut() {
             self.bytes -= entry.footprint();
             let members = entry.group.members.consumer_ids();
-            activities
-                .push((entry.name.clone(), entry.group.throughput.take(cx, at_least, &members)));
+            let activity = entry.group.throughput.take(cx, at_least, &members);
+            activities.push((entry.name.clone(), activity));
             self.bytes += entry.footprint();
         }
         activities
     }
 
-    /// Runs one event on a group, then counts its memory and sets its timer. A group that does not exist
-    /// acts as an empty one, and is kept only if the event leaves it with a member or an offset.
+    /// Runs one event on a group, then counts its memory and sets its timer. A group that does not
+    /// exist acts as an empty one, and is kept only if the event leaves it with a member or an
+    /// offset.
     fn update<T>(
         &mut self,
         mut coordinator: CoordinatorContext<'_>,

@@ -6,10 +6,11 @@ pub use crate::coordinator::memory::ENTRY_BYTES;
 pub const MAX_MEMBERS: usize = 10_000;
 /// The most ids that a classic group has given out and not yet seen again. The oldest is forgotten.
 pub const MAX_PENDING_MEMBERS: usize = 1024;
-/// The size of one member's protocols. Kafka allows a whole group this much, since the group's record
-/// must fit `message.max.bytes`.
+/// The size of one member's protocols. Kafka allows a whole group this much, since the group's
+/// record must fit `message.max.bytes`.
 pub const MAX_MEMBER_BYTES: usize = 1 << 20;
-/// The size of one member of a consumer group. It must leave space for a classic member's protocols.
+/// The size of one member of a consumer group. It must leave space for a classic member's
+/// protocols.
 pub const MAX_CONSUMER_BYTES: usize = 2 * MAX_MEMBER_BYTES;
 /// The size of all of a group's members. They are stored as one batch, and sent in one response.
 pub const MAX_GROUP_BYTES: usize = 32 << 20;
@@ -17,7 +18,8 @@ pub const MAX_GROUP_BYTES: usize = 32 << 20;
 pub const MAX_PROTOCOLS: usize = 32;
 /// The size of the records of one OffsetCommit.
 pub const MAX_COMMIT_BYTES: usize = 16 << 20;
-/// The most distinct patterns in a group. Each is matched against every topic when the topics change.
+/// The most distinct patterns in a group. Each is matched against every topic when the topics
+/// change.
 pub const MAX_PATTERNS: usize = 64;
 /// The most pairs of a member and a topic that it reads. The assignor takes time in proportion.
 pub const MAX_SUBSCRIPTIONS: usize = 2_000_000;

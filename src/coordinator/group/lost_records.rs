@@ -35,8 +35,8 @@ impl Losses {
         self.0.get(topic).map_or(gaps, |carried| carried.saturating_add(gaps)).max(0) as u64
     }
 
-    /// Carries over the gap that is closed when a partition's committed offset changes. `None` stands
-    /// for no offset.
+    /// Carries over the gap that is closed when a partition's committed offset changes. `None`
+    /// stands for no offset.
     pub(super) fn carry_over(
         &mut self,
         topic: &Arc<str>,

@@ -9,7 +9,7 @@ use super::limits::{ENTRY_BYTES, MAX_MEMBER_BYTES, MAX_PROTOCOLS};
 use crate::base::{PartitionId, Uuid};
 use crate::catalog::Snapshot;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::{classic_group::*, partitions::TopicPartitions};
+use crate::kafka::protocol::messages::*;
 
 /// From this version of JoinGroup on, a member is given its id before it joins.
 const ID_FIRST_FROM: i16 = 4;
@@ -78,8 +78,8 @@ impl Join {
         Ok(())
     }
 
-    /// Whether the sender is only to be told its id, so that a retry after a lost response does not add
-    /// a second member (KIP-394).
+    /// Whether the sender is only to be told its id, so that a retry after a lost response does not
+    /// add a second member (KIP-394).
     pub(super) fn needs_id_first(&self) -> bool {
         let JoinGroupRequest { member_id, instance_id, .. } = &self.request;
         member_id.is_empty() && instance_id.is_none() && self.version >= ID_FIRST_FROM
@@ -96,8 +96,8 @@ impl Join {
         [name, &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
     }
 
-    /// The id of the member that this join replaces: the sender itself, or the earlier holder of its
-    /// instance id. `None` means that the sender is not a member yet.
+    /// The id of the member that this join replaces: the sender itself, or the earlier holder of
+    /// its instance id. `None` means that the sender is not a member yet.
     pub(super) fn replaced_id<M: StaticMember>(
         &self,
         members: &mut BTreeMap<String, M>,
@@ -136,7 +136,8 @@ pub fn shared_protocols<'a, 'b>(
     names
 }
 
-/// A member that may be static: one with a `group.instance.id`, which keeps its place when it restarts.
+/// A member that may be static: one with a `group.instance.id`, which keeps its place when it
+/// restarts.
 pub trait StaticMember {
     fn instance_id(&self) -> Option<&str>;
 }
@@ -149,7 +150,8 @@ pub fn static_member_id<'a>(
     members.iter().find(|(_, member)| member.instance_id() == Some(instance_id)).map(|(id, _)| id)
 }
 
-/// The id of each member that a LeaveGroup names. An operator may name one by its instance id alone.
+/// The id of each member that a LeaveGroup names. An operator may name one by its instance id
+/// alone.
 pub fn find_leaving(
     members: &BTreeMap<String, impl StaticMember>,
     leaving: &[LeavingMember],
@@ -172,7 +174,8 @@ pub fn find_leaving(
     leaving.iter().map(find).collect()
 }
 
-/// Those of a classic member's partitions that exist. The classic protocol names topics, and has no ids.
+/// Those of a classic member's partitions that exist. The classic protocol names topics, and has no
+/// ids.
 pub fn existing_partitions(
     catalog: &Snapshot,
     topics: &[TopicPartitions],

@@ -12,7 +12,7 @@ use super::context::GroupContext;
 use super::member::{Join, join_refusal};
 use crate::catalog::Snapshot;
 use crate::coordinator::Reply;
-use crate::kafka::protocol::messages::{classic_group::*, consumer_group::*, groups::ListedGroup};
+use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{ErrorCode, Refusal};
 
 pub enum Membership {
@@ -127,7 +127,8 @@ impl Membership {
         };
     }
 
-    /// The topics that any member subscribes to, or `None` if a classic member's metadata is opaque.
+    /// The topics that any member subscribes to, or `None` if a classic member's metadata is
+    /// opaque.
     pub fn subscribed_topics(&mut self, catalog: &Snapshot) -> Option<BTreeSet<String>> {
         match self {
             Self::Classic(group) => group.subscribed_topics(),

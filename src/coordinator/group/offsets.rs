@@ -1,4 +1,5 @@
-//! One group's committed offsets: committing, fetching and deleting them, and counting their memory.
+//! One group's committed offsets: committing, fetching and deleting them, and counting their
+//! memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use crate::coordinator::CoordinatorContext;
 use crate::coordinator::outbox::batch_of;
 use crate::kafka::format::transaction::{Identity, Marker};
 use crate::kafka::protocol::group_records::*;
-use crate::kafka::protocol::messages::{commits::*, partitions::TopicPartitions};
+use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{ErrorCode, Versioned};
 
 #[derive(Default)]
@@ -63,8 +64,9 @@ impl ParsedCommit {
             -1 => Timestamp::NONE,
             retention_ms => Timestamp(cx.time.0.saturating_add(retention_ms)),
         };
-        let (mut commits, mut positions, mut response): (Vec<_>, Vec<_>, Vec<_>) =
-            Default::default();
+        let mut commits = Vec::new();
+        let mut positions = Vec::new();
+        let mut response = Vec::new();
         for TopicCommit { name, partitions } in request.topics.drain(..) {
             let topic = cx.catalog.topic(&name);
             let mut parse = |PartitionCommit { index, offset, leader_epoch, metadata }| {
@@ -81,11 +83,9 @@ impl ParsedCommit {
                 let value = CommitValue { offset, leader_epoch, metadata, time, expires, topic_id };
                 commits.push(Commit { topic: topic.name.clone(), partition: index, value });
                 let partition = PartitionId { topic: topic.id, index };
-                positions.extend((offset.0 >= 0).then_some(ConsumerPosition {
-                    partition,
-                    offset,
-                    bounds,
-                }));
+                if offset.0 >= 0 {
+                    positions.push(ConsumerPosition { partition, offset, bounds });
+                }
                 ErrorCode::NONE
             };
             let answer =
@@ -129,8 +129,8 @@ impl Offsets {
         entries + self.by_topic.len() * TOPIC_BYTES + self.text_bytes + self.pending.text_bytes()
     }
 
-    /// Stores the offsets that fit, all in one batch. An offset that the group already has can be moved
-    /// even when memory is full.
+    /// Stores the offsets that fit, all in one batch. An offset that the group already has can be
+    /// moved even when memory is full.
     pub fn commit(&mut self, cx: &mut GroupContext<'_>, parsed: ParsedCommit) -> Vec<TopicErrors> {
         let group_id = cx.group_id;
         let size = |topic: &str, value: &CommitValue| {
@@ -262,13 +262,12 @@ impl Offsets {
     pub fn delete_where(&mut self, cx: &mut GroupContext<'_>, test: impl OffsetFilter) {
         let pending = self.pending.iter().map(|(_, one)| (&one.topic, one.partition, &one.value));
         let found = self.iter().chain(pending).filter(|(topic, _, value)| test(topic, value));
-        for (topic, index) in Vec::from_iter(found.map(|(topic, index, _)| (topic.clone(), index)))
-        {
-            self.delete(cx, &topic, index);
-        }
+        let found: Vec<_> = found.map(|(topic, index, _)| (topic.clone(), index)).collect();
+        found.into_iter().for_each(|(topic, index)| self.delete(cx, &topic, index));
     }
 
-    /// Deletes the offsets of deleted topics. The id tells a topic from a later one of the same name.
+    /// Deletes the offsets of deleted topics. The id tells a topic from a later one of the same
+    /// name.
     pub fn delete_orphans(&mut self, cx: &mut GroupContext<'_>) {
         let catalog = cx.catalog;
         self.delete_where(cx, |name, value| {
@@ -277,8 +276,9 @@ impl Offsets {
         });
     }
 
-    /// Answers OffsetFetch for the partitions `asked`, or with `None` for all. An offset is given only
-    /// once however often it is named, since a short request could otherwise repeat its long metadata.
+    /// Answers OffsetFetch for the partitions `asked`, or with `None` for all. An offset is given
+    /// only once however often it is named, since a short request could otherwise repeat its long
+    /// metadata.
     pub fn fetch(
         &self,
         asked: Option<Vec<TopicPartitions>>,
@@ -290,8 +290,8 @@ impl Offsets {
         });
         let mut answered = BTreeSet::new();
         let mut topics = Vec::new();
-        for TopicPartitions { name, partitions: indexes } in asked.unwrap_or_else(|| all.collect())
-        {
+        let asked = asked.unwrap_or_else(|| all.collect());
+        for TopicPartitions { name, partitions: indexes } in asked {
             let (key, values) = self.by_topic.get_key_value(name.as_str()).unzip();
             let mut partitions = Vec::new();
             for index in indexes {

@@ -13,7 +13,7 @@ use crate::catalog::Snapshot;
 use crate::coordinator::CoordinatorContext;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::group_records::{CommitValue, kind};
-use crate::kafka::protocol::messages::{classic_group::*, commits::*, partitions::TopicPartitions};
+use crate::kafka::protocol::messages::*;
 
 #[derive(Default)]
 pub struct Group {
@@ -70,9 +70,7 @@ impl Group {
     /// The consumer that has each partition.
     pub fn owners(&self, catalog: &Snapshot) -> BTreeMap<PartitionId, Committer> {
         let owned = match &self.members {
-            members if members.count() == 0 => {
-                return self.throughput.standalone_owners().collect();
-            }
+            members if members.count() == 0 => return self.throughput.standalone_owners(),
             Membership::Classic(group) => group.owned_partitions(catalog),
             Membership::Consumer(group) => group.owned_partitions().collect(),
         };
@@ -108,9 +106,9 @@ impl Group {
         if let Some(has_expired) = self.expiry_rule(**cx) {
             self.offsets.delete_where(cx, has_expired);
         }
-        // A consumer group does not record when it became empty, so its offsets age from their commit.
-        // Unless they were renewed, the reader of a topic that has been idle for a week would lose them
-        // in any short stop.
+        // A consumer group does not record when it became empty, so its offsets age from their
+        // commit. Unless they were renewed, the reader of a topic that has been idle for a week
+        // would lose them in any short stop.
         if let Membership::Consumer(group) = &mut self.members
             && group.member_ids().len() > 0
         {

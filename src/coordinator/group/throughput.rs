@@ -1,19 +1,22 @@
 //! Measures how fast each member of a group works, from its commits, for the planner.
 //!
-//! Fetches run ahead of processing, and a consumer that has caught up only shows its producers' rate.
-//! So a member's capacity is measured from one commit to the next, and only while it has a backlog:
-//! one of its partitions must still be short of where that partition ended at the earlier commit.
+//! Fetches run ahead of processing, and a consumer that has caught up only shows its producers'
+//! rate. So a member's capacity is measured from one commit to the next, and only while it has a
+//! backlog: one of its partitions must still be short of where that partition ended at the earlier
+//! commit.
 //!
 //! For example, a member commits offset 100 when the log ends at 1,000, and 150 a second later. It
-//! had more to do all that second, so it manages 50 records a second. Had it committed 1,000, it might
-//! have been idle for part of the second, and the interval would not count.
+//! had more to do all that second, so it manages 50 records a second. Had it committed 1,000, it
+//! might have been idle for part of the second, and the interval would not count.
 //!
 //! Such intervals are summed into a *period*. The backlog must also last through the whole period,
-//! since a member that commits its partitions in turn is always a few records behind on one of them.
+//! since a member that commits its partitions in turn is always a few records behind on one of
+//! them.
 //!
 //! Apart from that, all of a member's work is summed as its throughput, with or without a backlog.
 //! That shows the least that the member can do.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::time::Duration;
@@ -30,8 +33,8 @@ use crate::storage::Bounds;
 /// without a commit. This is Kafka's default `max.poll.interval.ms`.
 const STANDALONE_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// Tells a group's consumers apart: a hash of a member's id, or the connection of a consumer that is
-/// no member. Two that collide only spoil an estimate.
+/// Tells a group's consumers apart: a hash of a member's id, or the connection of a consumer that
+/// is no member. Two that collide only spoil an estimate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Committer(pub u64);
 
@@ -94,7 +97,8 @@ struct MemberTimes {
     /// How many of its partitions had a backlog at their last commit.
     behind: usize,
     has_caught_up: bool,
-    /// From the commit at which its throughput was last reported to the last one that moved an offset.
+    /// From the commit at which its throughput was last reported to the last one that moved an
+    /// offset.
     busy: Range<Instant>,
 }
 
@@ -177,8 +181,8 @@ impl ThroughputTracker {
         (self.members.len() + self.commits.len()) * ENTRY_BYTES
     }
 
-    /// Records one commit, in time proportional to its size, however many partitions the member has.
-    /// When memory is short, it tracks no new members or partitions.
+    /// Records one commit, in time proportional to its size, however many partitions the member
+    /// has. When memory is short, it tracks no new members or partitions.
     pub fn record(
         &mut self,
         cx: CoordinatorContext<'_>,
@@ -223,7 +227,8 @@ impl ThroughputTracker {
             member.end_period();
             member.has_caught_up = interval == Interval::Counted;
         }
-        // If nothing has moved, the work under way will show in a later commit, so its time runs on.
+        // If nothing has moved, the work under way will show in a later commit, so its time runs
+        // on.
         if has_moved || !is_counted {
             member.last_commit = cx.now;
         }
@@ -323,12 +328,12 @@ impl ThroughputTracker {
     }
 
     /// Each partition whose last commit came from a consumer outside the group, with that consumer.
-    pub fn standalone_owners(&self) -> impl Iterator<Item = (PartitionId, Committer)> {
+    pub fn standalone_owners(&self) -> BTreeMap<PartitionId, Committer> {
         // This leaves out a tool that resets offsets, which commits only once.
         let is_working = |member: &MemberTimes| {
             member.epoch < 0 && (member.period > 0 || !member.backlog_time.is_zero())
         };
         let owners = self.commits.iter().map(|(partition, commit)| (*partition, commit.by.id));
-        owners.filter(move |(_, id)| self.members.get(id).is_some_and(is_working))
+        owners.filter(|(_, id)| self.members.get(id).is_some_and(is_working)).collect()
     }
 }

@@ -8,9 +8,7 @@ use super::rig::*;
 use crate::base::Timestamp;
 use crate::coordinator::group::{Join, limits::*};
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::classic_group::*;
-use crate::kafka::protocol::messages::commits::PartitionCommit;
-use crate::kafka::protocol::messages::consumer_group::*;
+use crate::kafka::protocol::messages::*;
 
 const MEMORY: usize = 1 << 20;
 
@@ -30,10 +28,8 @@ fn past_the_limit_on_groups_only_new_ones_are_refused() {
     rig.world.create_topic("t", 2);
     assert_eq!(rig.commit(commit_of("a", "t", 0, 1)), ErrorCode::NONE);
     assert_eq!(rig.commit(commit_of("b", "t", 0, 1)), ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
-    assert_eq!(
-        rig.heartbeat(join_heartbeat("b", "m", &["t"])).error,
-        ErrorCode::GROUP_MAX_SIZE_REACHED
-    );
+    let refused = rig.heartbeat(join_heartbeat("b", "m", &["t"]));
+    assert_eq!(refused.error, ErrorCode::GROUP_MAX_SIZE_REACHED);
     let refused = rig.join(join_of("b", &Subscription::default()), 9).unwrap();
     assert_eq!(refused.error, ErrorCode::GROUP_MAX_SIZE_REACHED);
     assert_eq!((rig.coordinator.usage().count, rig.compact()), (1, 1));
@@ -51,8 +47,7 @@ fn when_memory_is_full_members_still_grow_and_offsets_still_move() {
     let groups = (0..)
         .take_while(|number| !rig.commit(commit_of(&number.to_string(), "t", 0, 1)).is_error());
     assert!(groups.count() > 100);
-    let joins =
-        (0..).map(|number| rig.heartbeat(join_heartbeat("old", &number.to_string(), &[])).error);
+    let joins = (0..).map(|number| rig.heartbeat(join_heartbeat("old", number, &[])).error);
     assert!(joins.take_while(|error| !error.is_error()).count() > 100, "an eighth is kept back");
     assert!((MEMORY / 8 * 7).abs_diff(rig.coordinator.usage().bytes) < 2 * MEMBER_BYTES);
 
@@ -99,7 +94,7 @@ fn ids_that_nobody_joins_with_are_few_and_lapse() {
 fn a_group_takes_only_so_many_patterns_and_forgets_unused_ones() {
     let mut rig = GroupRig::new(&[]);
     let mut beat = |member: usize, member_epoch| {
-        let mut request = join_heartbeat("g", &member.to_string(), &[]);
+        let mut request = join_heartbeat("g", member, &[]);
         request.pattern = Some(format!("t{member}"));
         rig.heartbeat_at(member_epoch, request).error
     };
@@ -126,8 +121,7 @@ fn a_large_group_is_assigned_once_a_second_at_most() {
 fn members_that_expire_together_fit_one_batch_however_long_the_groups_name() {
     let mut rig = GroupRig::new(&[]);
     let name = "g".repeat(i16::MAX as usize);
-    let joins = (0..1500)
-        .map(|number| rig.heartbeat(join_heartbeat(&name, &number.to_string(), &[])).error);
+    let joins = (0..1500).map(|number| rig.heartbeat(join_heartbeat(&name, number, &[])).error);
     assert!(joins.take_while(|error| !error.is_error()).count() > 200);
     rig.world.elapsed += Duration::from_secs(60);
     let mut write = rig.start(|groups, _| groups.outbox().next_write()).unwrap();

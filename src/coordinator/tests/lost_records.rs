@@ -3,10 +3,10 @@
 use super::rig::*;
 use crate::kafka::format::transaction::{Decision, Identity, Marker};
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::commits::OffsetDeleteRequest;
-use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::messages::*;
 
-/// The records of both partitions of `t` end at 1,000, and a marker follows. Group `g` is at 10 in each.
+/// The records of both partitions of `t` end at 1,000, and a marker follows. Group `g` is at 10 in
+/// each.
 fn rig() -> Rig {
     let mut rig = GroupRig::new(&[]);
     rig.world.create_topic("t", 2);

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use super::rig::*;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::classic_group::*;
-use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
-use crate::kafka::protocol::messages::consumer_group::*;
+use crate::kafka::protocol::messages::*;
 
 const MINUTE: Duration = Duration::from_secs(60);
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::rig::*;
 use crate::base::config::AuthorizerConfig;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::consumer_group::*;
+use crate::kafka::protocol::messages::*;
 use crate::security::Principal;
 use crate::security::acl::{Acl, Kind, Operation, Pattern, Permission, Rule};
 

@@ -15,7 +15,7 @@ use crate::catalog::Snapshot;
 use crate::coordinator::group::{Heartbeat, Join, Requester};
 pub use crate::coordinator::*;
 use crate::kafka::format::record::{self, Record};
-use crate::kafka::protocol::messages::{classic_group::*, commits::*, consumer_group::*};
+use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{ErrorCode, Versioned};
 use crate::security::Principal;
 
@@ -179,10 +179,10 @@ pub fn commit_of(group: &str, topic: &str, index: i32, offset: i64) -> OffsetCom
     OffsetCommitRequest { group: group.into(), topics, ..Default::default() }
 }
 
-pub fn join_heartbeat(group: &str, member_id: &str, topics: &[&str]) -> BeatRequest {
+pub fn join_heartbeat(group: &str, member_id: impl ToString, topics: &[&str]) -> BeatRequest {
     BeatRequest {
         group: group.into(),
-        member_id: member_id.into(),
+        member_id: member_id.to_string(),
         rebalance_timeout_ms: 300_000,
         topics: Some(topics.iter().map(|&name| name.into()).collect()),
         owned: Some(Vec::new()),

@@ -5,11 +5,11 @@ use std::time::Duration;
 use tokio::sync::oneshot::{self, Receiver};
 
 use super::rig::*;
-use crate::coordinator::transaction::*;
+use crate::coordinator::transaction::{Protocol, *};
 use crate::kafka::format::transaction::Decision::{self, Abort, Commit};
 use crate::kafka::format::transaction::{Identity, Marker};
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::{partitions::TopicPartitions, transactions::*};
+use crate::kafka::protocol::messages::*;
 
 const TIMEOUT_MS: i32 = 10_000;
 
@@ -55,9 +55,7 @@ impl Rig<Transactions> {
 
     fn add(&mut self, producer: Identity) -> Result<(), ErrorCode> {
         let topics = vec![TopicPartitions { name: "t".into(), partitions: vec![0, 1] }];
-        let protocol = Protocol::V2;
-        let request =
-            AddPartitions { id: "x".into(), producer, topics, protocol, verify_only: false };
+        let request = AddPartitions::for_write("x".into(), producer, topics, Protocol::V2);
         self.run(|owner, cx| owner.add_partitions(cx, &request)).map(drop)
     }
 

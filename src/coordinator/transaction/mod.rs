@@ -1,8 +1,9 @@
 //! The transaction coordinator: the transactional ids of one partition of `__transaction_state`.
 //!
-//! A transaction is decided by one durable record. The driver then [takes](Transactions::take_markers)
-//! its markers, writes them, and [reports](Transactions::markers_written) those that failed, until all
-//! are written. A coordinator that is loaded with a decided transaction starts that over.
+//! A transaction is decided by one durable record. The driver then
+//! [takes](Transactions::take_markers) its markers, writes them, and
+//! [reports](Transactions::markers_written) those that failed, until all are written. A coordinator
+//! that is loaded with a decided transaction starts that over.
 
 mod filter;
 mod state;
@@ -28,11 +29,12 @@ use crate::catalog::{OFFSETS_TOPIC, Snapshot};
 use crate::kafka::format::record::Record;
 use crate::kafka::format::transaction::{Decision, Identity};
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::{partitions::TopicPartitions, transactions::*};
+use crate::kafka::protocol::messages::*;
 
 const RETRY_MARKERS_AFTER: Duration = Duration::from_millis(500);
 
-/// The answer to InitProducerId or EndTxn: the id and epoch that the producer is to use from now on.
+/// The answer to InitProducerId or EndTxn: the id and epoch that the producer is to use from now
+/// on.
 pub type ProducerResult = Result<Identity, ErrorCode>;
 
 /// A partition that is in a transaction, and how to reach it.
@@ -41,7 +43,8 @@ pub struct TxnPartition {
     pub id: PartitionId,
     /// Its slot in the catalog, which determines the shard that owns it.
     pub slot: usize,
-    /// Whether it belongs to `__consumer_offsets`, so that only its group coordinator may write to it.
+    /// Whether it belongs to `__consumer_offsets`, so that only its group coordinator may write to
+    /// it.
     pub holds_offsets: bool,
 }
 
@@ -53,14 +56,28 @@ impl TxnPartition {
     }
 }
 
+type Topics = Vec<TopicPartitions>;
+
 /// A request that a producer be allowed to write to some partitions in its transaction.
 pub struct AddPartitions {
     pub id: String,
     pub producer: Identity,
-    pub topics: Vec<TopicPartitions>,
+    topics: Topics,
     pub protocol: Protocol,
     /// Whether the partitions must be in the transaction already, as in KIP-890's verification.
-    pub verify_only: bool,
+    verify_only: bool,
+}
+
+impl AddPartitions {
+    /// For AddPartitionsToTxn and AddOffsetsToTxn, which only [`Protocol::V1`] has.
+    pub fn explicit(id: String, producer: Identity, topics: Topics) -> Self {
+        Self { id, producer, topics, protocol: Protocol::V1, verify_only: false }
+    }
+
+    /// For a write. That adds its partitions under V2, but under V1 must find them added.
+    pub fn for_write(id: String, producer: Identity, topics: Topics, protocol: Protocol) -> Self {
+        Self { id, producer, topics, protocol, verify_only: protocol == Protocol::V1 }
+    }
 }
 
 /// The markers that a decided transaction still needs.
@@ -77,7 +94,8 @@ pub struct PendingMarkers {
 pub struct Transactions {
     outbox: Outbox,
     entries: BTreeMap<Arc<str>, Box<Entry>>,
-    /// When each ongoing transaction times out, and when a decided one's failed markers are retried.
+    /// When each ongoing transaction times out, and when a decided one's failed markers are
+    /// retried.
     timers: Timers,
     /// Markers that the driver has yet to take.
     markers: Vec<PendingMarkers>,
@@ -94,8 +112,8 @@ struct Entry {
     token: Option<u64>,
     /// Markers that could not be written, and wait for the timer.
     retry: Option<PendingMarkers>,
-    /// The request that decided the transaction. It is answered after the first attempt at the markers,
-    /// so that its client normally finds them in force.
+    /// The request that decided the transaction. It is answered after the first attempt at the
+    /// markers, so that its client normally finds them in force.
     waiting: Option<(Reply<ProducerResult>, ProducerResult)>,
     /// The footprint that is included in the coordinator's total.
     bytes: usize,
@@ -117,8 +135,8 @@ impl CoordinatorState for Transactions {
         let mut loaded = Self { outbox, entries, timers, markers, bytes, stats, rng };
         for (id, transaction) in stored {
             let id = Arc::from(id);
-            // After a restore, an ongoing transaction is aborted at once. Its producer may have ended it
-            // since the backup, and would take it for its next one.
+            // After a restore, an ongoing transaction is aborted at once. Its producer may have
+            // ended it since the backup, and would take it for its next one.
             if transaction.state == State::Ongoing && cx.catalog.expiry.hold == Some(Hold::Restore)
             {
                 loaded.timers.wake_by(&id, cx.now);
@@ -198,8 +216,8 @@ impl Transactions {
         }
     }
 
-    /// Adds partitions to the producer's transaction, or verifies that they are in it. On `Ok`, each will
-    /// get a marker, and may be written to once the outbox is durable up to here.
+    /// Adds partitions to the producer's transaction, or verifies that they are in it. On `Ok`,
+    /// each will get a marker, and may be written to once the outbox is durable up to here.
     pub fn add_partitions(
         &mut self,
         cx: CoordinatorContext<'_>,
@@ -251,8 +269,8 @@ impl Transactions {
         std::mem::take(&mut self.markers)
     }
 
-    /// Takes back the markers after an attempt to write them. `failed` lists only the partitions that
-    /// did not get theirs. If there are none, the transaction is complete.
+    /// Takes back the markers after an attempt to write them. `failed` lists only the partitions
+    /// that did not get theirs. If there are none, the transaction is complete.
     pub fn markers_written(&mut self, cx: CoordinatorContext<'_>, failed: PendingMarkers) {
         let entry = self.entries.get_mut(&failed.id);
         let Some(entry) = entry.filter(|entry| entry.token == Some(failed.token)) else { return };
@@ -326,8 +344,8 @@ impl Transactions {
         self.act_on_state(cx, id);
     }
 
-    /// Follows a transaction that has been stored or loaded: counts it, and starts its timeout if it has
-    /// just begun, or its markers if it has just been decided.
+    /// Follows a transaction that has been stored or loaded: counts it, and starts its timeout if
+    /// it has just begun, or its markers if it has just been decided.
     fn act_on_state(&mut self, cx: CoordinatorContext<'_>, id: &str) {
         let entry = self.entries.get_mut(id).expect("the caller has found it");
         let Transaction { state, producer, timeout_ms, began, .. } = entry.transaction;

@@ -40,8 +40,8 @@ impl State {
 pub enum Protocol {
     /// Partitions are added by AddPartitionsToTxn, and a producer keeps its epoch.
     V1 = 0,
-    /// KIP-890. Writing adds a partition, and ending a transaction raises the epoch, so that no late
-    /// request can be taken for part of the next.
+    /// KIP-890. Writing adds a partition, and ending a transaction raises the epoch, so that no
+    /// late request can be taken for part of the next.
     V2 = 2,
 }
 
@@ -138,10 +138,8 @@ impl Transaction {
     /// Checks that `producer` may write in a transaction now.
     pub fn check_writer(&self, producer: Identity) -> Result<(), ErrorCode> {
         self.check_producer(producer)?;
-        match self.state {
-            State::Prepare(_) => Err(ErrorCode::CONCURRENT_TRANSACTIONS),
-            State::Empty | State::Ongoing | State::Complete(_) => Ok(()),
-        }
+        let is_ending = matches!(self.state, State::Prepare(_));
+        if is_ending { Err(ErrorCode::CONCURRENT_TRANSACTIONS) } else { Ok(()) }
     }
 
     pub fn has(&self, topic: &str, partition: i32) -> bool {
@@ -229,8 +227,8 @@ impl Transaction {
         }
     }
 
-    /// The markers carry the new epoch, and so fence any late batch of the old one. `may_resume` is the
-    /// producer that is allowed to ask for the new epoch, if any.
+    /// The markers carry the new epoch, and so fence any late batch of the old one. `may_resume` is
+    /// the producer that is allowed to ask for the new epoch, if any.
     fn decide_and_bump_epoch(&mut self, decision: Decision, may_resume: Option<Identity>) {
         self.transition_to(State::Prepare(decision));
         self.last = may_resume;

@@ -8,8 +8,7 @@ use bytes::Bytes;
 use super::state::{IdOrigin, Protocol, State, Transaction};
 use crate::kafka::format::transaction::Decision::{Abort, Commit};
 use crate::kafka::format::transaction::Identity;
-use crate::kafka::protocol::messages::partitions::TopicPartitions;
-use crate::kafka::protocol::messages::transactions::DescribedTransaction;
+use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::transaction_records::*;
 use crate::kafka::protocol::{DecodeError, ErrorCode, Versioned, version_of};
 

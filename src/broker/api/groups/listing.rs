@@ -7,9 +7,7 @@ use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::{ask_all, ask_each};
 use crate::coordinator::Groups;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::consumer_group::*;
-use crate::kafka::protocol::messages::groups::*;
-use crate::kafka::protocol::messages::metadata::NOT_ASKED;
+use crate::kafka::protocol::messages::*;
 use crate::security::acl::Resource;
 
 /// Before this version of DescribeGroups, a group that does not exist is described as dead, with no

@@ -4,12 +4,11 @@ use tokio::sync::OwnedMutexGuard;
 
 use crate::base::memory::Charge;
 use crate::broker::api::Context;
-use crate::broker::api::call::{Call, Open, Served};
+use crate::broker::api::call::{Call, Served};
 use crate::broker::api::coordinator_router::{CoordinatorRouter, PendingAnswer};
 use crate::coordinator::group::{Groups, Heartbeat, Join, Requester, join_refusal, sync_refusal};
-use crate::kafka::protocol::messages::classic_group::*;
-use crate::kafka::protocol::messages::consumer_group::*;
-use crate::kafka::protocol::{ErrorCode, Refusal, Request};
+use crate::kafka::protocol::messages::*;
+use crate::kafka::protocol::{ErrorCode, Refusal};
 
 /// From this version on, the protocol in a JoinGroup response may be null.
 const NULL_PROTOCOL_FROM: i16 = 7;
@@ -21,11 +20,8 @@ const MANY_LEAVE_FROM: i16 = 3;
 /// Waits for the connection's one slot for a request that may take minutes. It also takes the
 /// request's memory charge, to be dropped when the coordinator takes the request and counts what it
 /// keeps.
-async fn acquire_slot<R: Request>(
-    cx: &Context,
-    open: &mut Open<R>,
-) -> (OwnedMutexGuard<()>, Charge) {
-    let charge = std::mem::replace(&mut open.charge, cx.shard.memory.requests.charge(0));
+async fn acquire_slot(cx: &Context, charge: &mut Charge) -> (OwnedMutexGuard<()>, Charge) {
+    let charge = std::mem::replace(charge, cx.shard.memory.requests.charge(0));
     (cx.rebalancing.clone().lock_owned().await, charge)
 }
 
@@ -34,7 +30,7 @@ pub async fn join_group(call: Call<'_>) -> Served {
     let version = call.header.version;
     let client = call.client();
     let (request, mut open) = call.open::<JoinGroupRequest>()?;
-    let (slot, charge) = acquire_slot(&cx, &mut open).await;
+    let (slot, charge) = acquire_slot(&cx, &mut open.charge).await;
     let router = CoordinatorRouter::for_group(&cx, &request.group);
     let member_id = request.member_id.clone();
     let join = Join { request, version, client };
@@ -57,7 +53,7 @@ pub async fn sync_group(call: Call<'_>) -> Served {
     let cx = call.cx.clone();
     let must_name_protocol = call.header.version >= SYNC_NAMES_PROTOCOL_FROM;
     let (request, mut open) = call.open::<SyncGroupRequest>()?;
-    let (slot, charge) = acquire_slot(&cx, &mut open).await;
+    let (slot, charge) = acquire_slot(&cx, &mut open.charge).await;
     let names_protocol = request.protocol_type.is_some() && request.protocol.is_some();
     let router = CoordinatorRouter::for_group(&cx, &request.group)
         .refuse_if(must_name_protocol && !names_protocol, ErrorCode::INCONSISTENT_GROUP_PROTOCOL);

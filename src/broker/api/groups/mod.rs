@@ -1,5 +1,5 @@
-//! The handlers of the requests of consumer groups. Each passes its request to the group's coordinator,
-//! and fits the answer to the request's version.
+//! The handlers of the requests of consumer groups. Each passes its request to the group's
+//! coordinator, and fits the answer to the request's version.
 
 mod listing;
 mod members;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::{CoordinatorRouter, ask_each};
 use crate::coordinator::{Committer, Groups};
-use crate::kafka::protocol::messages::commits::*;
+use crate::kafka::protocol::messages::*;
 
 pub async fn offset_commit(
     cx: &Context,

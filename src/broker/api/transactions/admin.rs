@@ -14,9 +14,7 @@ use crate::coordinator::Transactions;
 use crate::coordinator::transaction::{Filter, TxnPartition};
 use crate::kafka::format::transaction::{Decision, Identity, Marker};
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::commits::{PartitionError, TopicErrors};
-use crate::kafka::protocol::messages::partitions::TopicPartitions;
-use crate::kafka::protocol::messages::transactions::*;
+use crate::kafka::protocol::messages::*;
 use crate::storage::ProducerState;
 
 pub async fn list_transactions(

@@ -4,15 +4,12 @@ use super::verification::{Writer, add_partitions};
 use crate::broker::api::Context;
 use crate::broker::api::coordinator::ensure_topic;
 use crate::broker::api::coordinator_router::CoordinatorRouter;
-use crate::broker::shard::TxnResponse;
 use crate::catalog::OFFSETS_TOPIC;
 use crate::coordinator::partition_of;
 use crate::coordinator::transaction::{AddPartitions, LAST_EPOCH, Protocol, TxnPartition};
 use crate::kafka::format::transaction::Identity;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::commits::*;
-use crate::kafka::protocol::messages::partitions::TopicPartitions;
-use crate::kafka::protocol::messages::transactions::*;
+use crate::kafka::protocol::messages::*;
 
 /// From this version on, InitProducerId knows PRODUCER_FENCED.
 const INIT_FENCED_FROM: i16 = 4;
@@ -57,23 +54,11 @@ pub async fn init_producer_id(
     InitProducerIdResponse { error, producer_id, producer_epoch, throttle_time_ms: 0 }
 }
 
-/// Adds partitions at a producer's request. Only under [`Protocol::V1`] does it have to ask.
-async fn add_explicitly(
-    cx: &Context,
-    id: String,
-    producer: Identity,
-    topics: Vec<TopicPartitions>,
-) -> TxnResponse {
-    let request =
-        AddPartitions { id, producer, topics, protocol: Protocol::V1, verify_only: false };
-    add_partitions(cx, request, None).await
-}
-
 pub async fn add_partitions_to_txn(
     cx: &Context,
     request: AddPartitionsToTxnRequest,
     version: i16,
-) -> PartitionErrorsResponse {
+) -> AddPartitionsToTxnResponse {
     let producer = Identity { id: request.producer_id, epoch: request.producer_epoch };
     let catalog = cx.shard.catalog();
     let exists = |name: &str, index| TxnPartition::find(&catalog, name, index).is_some();
@@ -81,14 +66,15 @@ pub async fn add_partitions_to_txn(
         |topic: &TopicPartitions| topic.partitions.iter().all(|&index| exists(&topic.name, index));
     let mut added = Err(ErrorCode::OPERATION_NOT_ATTEMPTED);
     if request.topics.iter().all(all_exist) {
-        added =
-            add_explicitly(cx, request.transactional_id, producer, request.topics.clone()).await;
+        let add =
+            AddPartitions::explicit(request.transactional_id, producer, request.topics.clone());
+        added = add_partitions(cx, add, None).await;
     }
     let error = code_for(&added, version >= FENCED_FROM);
     let topics = TopicErrors::for_each(request.topics, |name, index| {
         if exists(name, index) { error } else { ErrorCode::UNKNOWN_TOPIC_OR_PARTITION }
     });
-    PartitionErrorsResponse { topics, throttle_time_ms: 0 }
+    AddPartitionsToTxnResponse { topics, throttle_time_ms: 0 }
 }
 
 /// The partition of `__consumer_offsets` that holds the group's offsets, as a list of one.
@@ -105,19 +91,20 @@ pub async fn add_offsets_to_txn(
     version: i16,
 ) -> AddOffsetsToTxnResponse {
     let producer = Identity { id: request.producer_id, epoch: request.producer_epoch };
-    let added = match offsets_partition(cx, &request.group).await {
-        Ok(topics) => add_explicitly(cx, request.transactional_id, producer, topics).await,
-        Err(error) => Err(error),
-    };
+    let topics = offsets_partition(cx, &request.group).await;
+    let add =
+        topics.map(|topics| AddPartitions::explicit(request.transactional_id, producer, topics));
+    let added = async { add_partitions(cx, add?, None).await }.await;
     AddOffsetsToTxnResponse { error: code_for(&added, version >= FENCED_FROM), throttle_time_ms: 0 }
 }
 
-/// The transaction coordinator passes the offsets on itself, so that they cannot arrive after its marker.
+/// The transaction coordinator passes the offsets on itself, so that they cannot arrive after its
+/// marker.
 pub async fn txn_offset_commit(
     cx: &Context,
     request: TxnOffsetCommitRequest,
     version: i16,
-) -> PartitionErrorsResponse {
+) -> TxnOffsetCommitResponse {
     let id = request.transactional_id.clone();
     let producer = Identity { id: request.producer_id, epoch: request.producer_epoch };
     let writer = Writer::Commit(version);
@@ -128,21 +115,15 @@ pub async fn txn_offset_commit(
             return Err(ErrorCode::INVALID_GROUP_ID);
         }
         let topics = offsets_partition(cx, &offsets.group).await?;
-        let protocol = writer.protocol();
-        let verify_only = protocol == Protocol::V1;
-        add_partitions(
-            cx,
-            AddPartitions { id, producer, topics, protocol, verify_only },
-            Some(offsets),
-        )
-        .await
+        let request = AddPartitions::for_write(id, producer, topics, writer.protocol());
+        add_partitions(cx, request, Some(offsets)).await
     };
     let mut staged = staged.await.map(Vec::into_iter);
     let topics = TopicErrors::for_each(named, |_, _| match &mut staged {
         Ok(errors) => errors.next().expect("each partition is answered"),
         Err(error) => writer.code_for(*error),
     });
-    PartitionErrorsResponse { topics, throttle_time_ms: 0 }
+    TxnOffsetCommitResponse { topics, throttle_time_ms: 0 }
 }
 
 pub async fn end_txn(cx: &Context, request: EndTxnRequest, version: i16) -> EndTxnResponse {

@@ -16,9 +16,7 @@ use crate::coordinator::transaction::{AddPartitions, Protocol};
 use crate::kafka::format::batch::Batch;
 use crate::kafka::format::transaction::Identity;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
-use crate::kafka::protocol::messages::partitions::TopicPartitions;
-use crate::kafka::protocol::messages::produce::ProducedTopic;
+use crate::kafka::protocol::messages::*;
 
 /// The memory of one verified partition, with its share of the table's spare capacity.
 const PARTITION_BYTES: usize = 48;
@@ -73,8 +71,8 @@ pub struct Admitted {
     charge: Charge,
 }
 
-/// Asks the coordinator to add or verify partitions, and returns once they take the producer's batches.
-/// With `offsets`, it returns once those are stored, with an error code for each.
+/// Asks the coordinator to add or verify partitions, and returns once they take the producer's
+/// batches. With `offsets`, it returns once those are stored, with an error code for each.
 pub async fn add_partitions(
     cx: &Context,
     request: AddPartitions,
@@ -84,8 +82,8 @@ pub async fn add_partitions(
     router.send(|coordinator| TxnMessage::AddPartitions { coordinator, request, offsets }).await
 }
 
-/// Makes sure that the partitions of a Produce request's transactional batches are in the transaction.
-/// `writes` must not be empty, and `topics` are those of the request.
+/// Makes sure that the partitions of a Produce request's transactional batches are in the
+/// transaction. `writes` must not be empty, and `topics` are those of the request.
 pub async fn admit_writes(
     cx: &Context,
     (id, version): (Option<String>, i16),
@@ -111,14 +109,13 @@ pub async fn admit_writes(
     });
     let writer = Writer::Produce(version);
     let protocol = writer.protocol();
-    let verify_only = protocol == Protocol::V1;
-    let request = AddPartitions { id, producer, topics: named.collect(), protocol, verify_only };
+    let request = AddPartitions::for_write(id, producer, named.collect(), protocol);
     let Err(error) = add_partitions(cx, request, None).await else {
         remember(cx, producer, new.iter().map(|write| write.route.id));
         return Ok(());
     };
-    // The producer will send these batches again, and its later ones must not overtake them. Under V2
-    // they cannot, since a first batch must have sequence 0.
+    // The producer will send these batches again, and its later ones must not overtake them. Under
+    // V2 they cannot, since a first batch must have sequence 0.
     if protocol == Protocol::V1 && writer.code_for(error).is_retriable() {
         for Write { route, batch, .. } in writes {
             let message = TxnMessage::AwaitRetry { partition: route.id, header: batch.header };

@@ -17,7 +17,8 @@ pub trait Coordinator: CoordinatorState + Sized + 'static {
 
     /// The shard's coordinators of this kind.
     fn all_on(shard: &Shard) -> &Coordinators<Self>;
-    /// Starts whatever the last event has called for, besides storing records. `own` is its partition.
+    /// Starts whatever the last event has called for, besides storing records. `own` is its
+    /// partition.
     fn after_event(&mut self, _shard: &Rc<Shard>, _own: &Spec) {}
 }
 

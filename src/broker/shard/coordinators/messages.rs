@@ -2,13 +2,14 @@
 //! coordinators. Each is plain data, as is its response, so that it can cross a network too.
 //!
 //! ```text
-//! connection ── AddPartitions ──► transaction ── Grant, then WriteMarkers ───────────► partition
-//!                                 coordinator ── StageOffsets, then CompleteOffsets ─► group coordinator
+//! connection ─ AddPartitions ─► transaction ─ Grant, WriteMarkers ───────────► partition
+//!                               coordinator ─ StageOffsets, CompleteOffsets ─► group coordinator
 //! ```
 //!
-//! The transaction coordinator sends a message once what it has decided is durable, and each receiver
-//! gets its messages in the order of those decisions. So no grant and no offset arrives after the marker
-//! of its transaction. Any transport must keep that order, as [`Shard::forward`] does.
+//! The transaction coordinator sends a message once what it has decided is durable, and each
+//! receiver gets its messages in the order of those decisions. So no grant and no offset arrives
+//! after the marker of its transaction. Any transport must keep that order, as [`Shard::forward`]
+//! does.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -29,24 +30,27 @@ use crate::storage::{AppendCompletions, AppendError, StorageError, TransactionGr
 
 /// A `coordinator` is the index of its partition in `__transaction_state` or `__consumer_offsets`.
 pub enum TxnMessage {
-    /// Asks a transaction coordinator to add or verify partitions. It is answered once they have their
-    /// `Grant`. With `offsets`, the one partition holds a group's offsets, and gets `StageOffsets` instead.
+    /// Asks a transaction coordinator to add or verify partitions. It is answered once they have
+    /// their `Grant`. With `offsets`, the one partition holds a group's offsets, and gets
+    /// `StageOffsets` instead.
     AddPartitions { coordinator: i32, request: AddPartitions, offsets: Option<OffsetCommitRequest> },
     /// Lets a producer append to partitions until its next marker. This is not stored.
     Grant { grant: TransactionGrant, partitions: Vec<PartitionId> },
-    /// Tells a partition that a batch was refused with a retriable error before it got there, so that
-    /// the producer's later batches must not overtake it.
+    /// Tells a partition that a batch was refused with a retriable error before it got there, so
+    /// that the producer's later batches must not overtake it.
     AwaitRetry { partition: PartitionId, header: Header },
     /// Appends a marker to partitions. It is answered once they are durable.
     WriteMarkers { marker: Marker, partitions: Vec<PartitionId> },
-    /// Has a group coordinator store offsets that take effect if the producer's transaction commits.
+    /// Has a group coordinator store offsets that take effect if the producer's transaction
+    /// commits.
     StageOffsets { coordinator: i32, producer: Identity, offsets: OffsetCommitRequest },
     /// Has a group coordinator store a marker, and apply or drop the staged offsets.
     CompleteOffsets { coordinator: i32, marker: Marker },
 }
 
-/// An error code for each marker or offset, in the order of the message. Other messages get an empty
-/// list. If no response comes, the receiver was unavailable, and the message may or may not have acted.
+/// An error code for each marker or offset, in the order of the message. Other messages get an
+/// empty list. If no response comes, the receiver was unavailable, and the message may or may not
+/// have acted.
 pub type TxnResponse = Result<Vec<ErrorCode>, ErrorCode>;
 type TxnReply = Reply<TxnResponse>;
 
@@ -67,7 +71,8 @@ impl Shard {
         self.forward(owner, |shard| shard.receive(message, reply));
     }
 
-    /// Acts on a message or queues it at its coordinator before returning, so that the order is kept.
+    /// Acts on a message or queues it at its coordinator before returning, so that the order is
+    /// kept.
     fn receive(self: &Rc<Self>, message: TxnMessage, reply: TxnReply) {
         match message {
             TxnMessage::AddPartitions { coordinator, request, offsets } => {
@@ -93,9 +98,9 @@ impl Shard {
                 let _ = reply.send(Ok(Vec::new()));
             }
             TxnMessage::AwaitRetry { partition, header } => {
-                self.store
-                    .partition(partition)
-                    .inspect(|found| self.store.await_retry(found, &header));
+                if let Some(partition) = self.store.partition(partition) {
+                    self.store.await_retry(&partition, &header);
+                }
                 let _ = reply.send(Ok(Vec::new()));
             }
             TxnMessage::WriteMarkers { marker, partitions } => {
@@ -126,7 +131,8 @@ impl Shard {
         }
     }
 
-    /// Sends one `Grant` to each shard that owns any of `added`, and replies when all have answered.
+    /// Sends one `Grant` to each shard that owns any of `added`, and replies when all have
+    /// answered.
     fn send_grants(
         self: &Rc<Self>,
         request: &AddPartitions,
@@ -151,8 +157,8 @@ impl Shard {
         });
     }
 
-    /// Sends a marker to each partition before it returns. The future gives the partitions that have not
-    /// durably got theirs.
+    /// Sends a marker to each partition before it returns. The future gives the partitions that
+    /// have not durably got theirs.
     pub fn write_markers(
         self: &Rc<Self>,
         marker: Marker,
@@ -169,18 +175,18 @@ impl Shard {
         }
         async {
             let mut failed = Vec::new();
-            for (response, partitions) in sent {
+            for (response, mut partitions) in sent {
                 let mut errors = response.await.into_iter().flatten().flatten();
-                failed.extend(
-                    partitions.into_iter().filter(|_| errors.next() != Some(ErrorCode::NONE)),
-                );
+                partitions.retain(|_| errors.next() != Some(ErrorCode::NONE));
+                failed.extend(partitions);
             }
             failed
         }
     }
 
-    /// Tries once to write the markers of a decided transaction, and reports back to its coordinator on
-    /// this shard. The leader epoch of that coordinator's partition is its `coordinator_epoch`.
+    /// Tries once to write the markers of a decided transaction, and reports back to its
+    /// coordinator on this shard. The leader epoch of that coordinator's partition is its
+    /// `coordinator_epoch`.
     pub(super) fn complete_transaction(
         self: Rc<Self>,
         coordinator: i32,
@@ -203,7 +209,8 @@ impl Shard {
         response
     }
 
-    /// Groups partitions by their shard, and leaves out those that only a group coordinator writes to.
+    /// Groups partitions by their shard, and leaves out those that only a group coordinator writes
+    /// to.
     fn by_owner(&self, partitions: &[TxnPartition]) -> BTreeMap<usize, Vec<TxnPartition>> {
         let mut by_owner = BTreeMap::<_, Vec<_>>::new();
         for partition in partitions.iter().filter(|partition| !partition.holds_offsets) {
@@ -217,12 +224,10 @@ fn ids_of(partitions: &[TxnPartition]) -> Vec<PartitionId> {
     partitions.iter().map(|partition| partition.id).collect()
 }
 
-/// The outcome of appending a marker. A partition that has been deleted needs none, so that is a success.
+/// The outcome of appending a marker. A partition that has been deleted needs none, so that is a
+/// success.
 fn marker_code<T>(outcome: Result<T, AppendError>) -> ErrorCode {
-    match outcome {
-        Ok(_) | Err(AppendError::NoPartition | AppendError::Storage(StorageError::Removed)) => {
-            ErrorCode::NONE
-        }
-        Err(_) => ErrorCode::KAFKA_STORAGE_ERROR,
-    }
+    use AppendError::{NoPartition, Storage};
+    let is_done = matches!(outcome, Ok(_) | Err(NoPartition | Storage(StorageError::Removed)));
+    if is_done { ErrorCode::NONE } else { ErrorCode::KAFKA_STORAGE_ERROR }
 }

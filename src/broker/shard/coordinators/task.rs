@@ -10,9 +10,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::load::load;
 use super::{Coordinator, Coordinators, Job};
-use crate::base::Timestamp;
 use crate::broker::shard::Shard;
-use crate::coordinator::{CoordinatorContext, MemoryUse};
+use crate::coordinator::{CoordinatorContext, MemoryUse, PendingWrite};
 use crate::kafka::format::batch::{self, Batch};
 use crate::storage::{AppendCompletions, AppendError, Partition, ReadError, Spec, StorageError};
 
@@ -84,8 +83,7 @@ impl<C: Coordinator> Task<C> {
         self.handle_event(&mut coordinator, None);
         loop {
             while let Some(mut write) = coordinator.outbox().next_write() {
-                let date = self.shard.clock.now();
-                self.append(write.take_batches(date), date).await?;
+                self.append(&mut write).await?;
                 write.complete();
             }
             self.compact_if_rolled();
@@ -139,13 +137,14 @@ impl<C: Coordinator> Task<C> {
         C::all_on(&self.shard).usage.replace(std::mem::replace(&mut self.usage, usage), usage);
     }
 
-    async fn append(&mut self, batches: Vec<Batch>, date: Timestamp) -> Result<(), Failure> {
-        match batches.iter().map(Batch::size).max() {
-            None => return Ok(()),
-            // The coordinators' limits keep batches well under this size. Recovery would take a
-            // larger one for damage.
-            Some(size) if size > batch::MAX_BYTES => return Err(Failure::TooLarge(size)),
-            Some(_) => {}
+    async fn append(&mut self, write: &mut PendingWrite) -> Result<(), Failure> {
+        let date = self.shard.clock.now();
+        let batches = write.take_batches(date);
+        let Some(size) = batches.iter().map(Batch::size).max() else { return Ok(()) };
+        // The coordinators' limits keep batches well under this size. Recovery would take a larger
+        // one for damage.
+        if size > batch::MAX_BYTES {
+            return Err(Failure::TooLarge(size));
         }
         let began = Instant::now();
         let (sender, outcomes) = oneshot::channel();

@@ -8,9 +8,10 @@ use super::{ClassicGroup, Member, State, member_bytes};
 use crate::coordinator::Reply;
 use crate::coordinator::group::{context::GroupContext, limits::*, member::*};
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::classic_group::*;
+use crate::kafka::protocol::messages::*;
 
-/// As in Kafka. A client that gives up and joins afresh leaves a member behind, which must go in time.
+/// As in Kafka. A client that gives up and joins afresh leaves a member behind, which must go in
+/// time.
 const NEW_MEMBER_TIMEOUT: Duration = Duration::from_secs(300);
 /// From this version on, a leader can be told that it need not assign (KIP-814).
 const SKIPS_ASSIGNMENT_FROM: i16 = 9;
@@ -54,8 +55,8 @@ impl ClassicGroup {
                 member.take_over(cx, &mut old);
                 old.refuse_awaited(cx, &id, ErrorCode::REBALANCE_IN_PROGRESS);
                 self.members.insert(id.clone(), member);
-                // The member may have missed its response. But a stable group's leader that joins again
-                // is asking for a rebalance.
+                // The member may have missed its response. But a stable group's leader that joins
+                // again is asking for a rebalance.
                 let is_follower = self.is_stable() && !self.is_leader(&id);
                 let may_repeat = is_follower || self.state == State::CompletingRebalance;
                 (is_unchanged && may_repeat).then(|| self.join_response(&id))

@@ -7,8 +7,8 @@
 //!   └──────────┘        └──────────────────┴─────────────────┘
 //! ```
 //!
-//! The group is stored when it becomes Stable or Empty. After a restart in between, members find the
-//! last stored generation, and whatever caused the rebalance happens again.
+//! The group is stored when it becomes Stable or Empty. After a restart in between, members find
+//! the last stored generation, and whatever caused the rebalance happens again.
 
 mod join;
 mod rebalance;
@@ -27,8 +27,7 @@ use crate::base::{PartitionId, Timestamp};
 use crate::catalog::Snapshot;
 use crate::coordinator::Reply;
 use crate::kafka::protocol::group_records::kind;
-use crate::kafka::protocol::messages::classic_group::*;
-use crate::kafka::protocol::messages::groups::{DescribedGroup, DescribedMember};
+use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{ErrorCode, Versioned};
 
 #[derive(Default)]
@@ -38,11 +37,13 @@ pub struct ClassicGroup {
     generation: i32,
     /// Such as `consumer` or `connect`. It is empty for a group that only keeps offsets.
     protocol_type: String,
-    /// The protocol that the members elected for this generation. For consumers it names an assignor.
+    /// The protocol that the members elected for this generation. For consumers it names an
+    /// assignor.
     protocol: Option<String>,
     leader: Option<String>,
     members: BTreeMap<String, Member>,
-    /// The ids that have been given out but not yet joined with, oldest first, and when each lapses.
+    /// The ids that have been given out but not yet joined with, oldest first, and when each
+    /// lapses.
     pending_members: LinkedHashMap<String, Instant>,
 }
 
@@ -54,8 +55,8 @@ enum State {
     PreparingRebalance {
         /// Members that have not joined by then are left out.
         deadline: Instant,
-        /// A group that was empty cannot know who is coming, so it waits until no new member has joined
-        /// for `group.initial.rebalance.delay.ms`.
+        /// A group that was empty cannot know who is coming, so it waits until no new member has
+        /// joined for `group.initial.rebalance.delay.ms`.
         initial_delay_ends: Option<Instant>,
     },
     /// The group is waiting for its leader's assignment.
@@ -193,8 +194,8 @@ impl ClassicGroup {
         Some(topics.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
-    /// Each assigned partition, with its member's id. A leader may assign anything, so partitions that
-    /// do not exist are left out.
+    /// Each assigned partition, with its member's id. A leader may assign anything, so partitions
+    /// that do not exist are left out.
     pub fn owned_partitions(&self, catalog: &Snapshot) -> Vec<(PartitionId, &str)> {
         let mut owned = Vec::new();
         for (id, member) in self.members.iter().filter(|_| self.protocol_type == CONSUMER_PROTOCOL)
@@ -212,7 +213,8 @@ impl ClassicGroup {
         is_known.then(|| Subscription::decode(&protocol.metadata).ok())?
     }
 
-    /// As in Kafka, only a stable group shows its protocol and its members' metadata and assignments.
+    /// As in Kafka, only a stable group shows its protocol and its members' metadata and
+    /// assignments.
     pub fn describe(&self) -> DescribedGroup {
         let protocol = self.protocol.as_deref().filter(|_| self.is_stable());
         let members = self.members.iter().map(|(id, member)| DescribedMember {
@@ -250,8 +252,8 @@ impl ClassicGroup {
         }
     }
 
-    /// Even with no `ids`, a rebalance may now complete: it may have waited for a pending member that
-    /// has gone, or for a deadline that has passed.
+    /// Even with no `ids`, a rebalance may now complete: it may have waited for a pending member
+    /// that has gone, or for a deadline that has passed.
     fn remove_and_rebalance(&mut self, cx: &mut GroupContext<'_>, ids: &[String]) {
         cx.members_changed = true;
         self.remove(cx, ids);
@@ -282,8 +284,8 @@ impl Member {
         }
     }
 
-    /// The times at which it is removed. A member that waits for a response cannot send heartbeats, so
-    /// its session does not end meanwhile.
+    /// The times at which it is removed. A member that waits for a response cannot send heartbeats,
+    /// so its session does not end meanwhile.
     fn deadlines(&self) -> impl Iterator<Item = Instant> + use<> {
         let is_waiting = self.awaiting_join.is_some() || self.awaiting_sync.is_some();
         let session = (self.is_new || !is_waiting).then_some(self.session_deadline);

@@ -1,5 +1,5 @@
-//! How a classic group gets from one generation to the next: it gathers the members' joins, and then
-//! hands out the leader's assignment in answer to SyncGroup.
+//! How a classic group gets from one generation to the next: it gathers the members' joins, and
+//! then hands out the leader's assignment in answer to SyncGroup.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use super::{ClassicGroup, State};
 use crate::coordinator::Reply;
 use crate::coordinator::group::{context::GroupContext, member::*};
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::classic_group::*;
+use crate::kafka::protocol::messages::*;
 
 /// The least time for which a group of absent static members waits again, whatever their timeouts.
 const MIN_EXTENSION: Duration = Duration::from_secs(1);
@@ -130,7 +130,8 @@ impl ClassicGroup {
         }
     }
 
-    /// Stores the leader's assignment and sends it to the members, or rebalances if it is too large.
+    /// Stores the leader's assignment and sends it to the members, or rebalances if it is too
+    /// large.
     fn assign(&mut self, cx: &mut GroupContext<'_>, given: &[MemberAssignment]) {
         let given = BTreeMap::from_iter(given.iter().map(|one| (&one.member_id, &one.assignment)));
         let assignment_of = |id: &String| given.get(id).map_or(&[][..], |bytes| bytes);

@@ -1,5 +1,7 @@
 //! Writes a classic group to its one record, and builds a group from such a record.
 
+use std::collections::BTreeMap;
+
 use super::{ClassicGroup, Member, State};
 use crate::coordinator::group::{context::GroupContext, member::Client};
 use crate::kafka::protocol::Versioned;
@@ -7,23 +9,28 @@ use crate::kafka::protocol::group_records::*;
 use crate::kafka::protocol::messages::classic_group::{CONSUMER_PROTOCOL, Protocol};
 
 impl ClassicGroup {
-    /// Every member gets a new session, so that none loses its place by a restart.
+    /// Builds a group from its record. Nothing is asserted of that. Every member gets a new
+    /// session, so that none loses its place by a restart.
     pub fn restore(cx: &mut GroupContext<'_>, value: ClassicGroupValue) -> Self {
         let name = value.protocol.clone().unwrap_or_default();
         let members = value.members.into_iter().map(|stored| {
             let protocol = Protocol { name: name.clone(), metadata: stored.metadata.clone() };
             Member::restore(cx, stored, vec![protocol])
         });
+        let members: BTreeMap<_, _> = members.collect();
         let mut group = Self {
-            members: members.collect(),
+            state: if members.is_empty() { State::Empty } else { State::Stable },
             state_since: value.state_since,
             generation: value.generation,
             protocol_type: value.protocol_type,
             protocol: value.protocol,
             leader: value.leader,
+            members,
             ..Self::default()
         };
-        group.resume(cx);
+        if group.is_stable() && group.leader.is_none() {
+            group.prepare_rebalance(cx);
+        }
         group
     }
 
@@ -31,26 +38,14 @@ impl ClassicGroup {
     pub fn downgraded(
         cx: &mut GroupContext<'_>,
         generation: i32,
-        members: Vec<(ClassicMemberValue, Vec<Protocol>)>,
+        members: BTreeMap<String, Member>,
     ) -> Self {
-        let mut group =
-            Self { generation, protocol_type: CONSUMER_PROTOCOL.into(), ..Self::default() };
-        let members = members.into_iter().map(|(value, offer)| Member::restore(cx, value, offer));
-        group.members = members.collect();
+        let mut group = Self { state: State::Stable, generation, members, ..Self::default() };
+        group.protocol_type = CONSUMER_PROTOCOL.into();
         group.protocol = group.elect_protocol();
-        group.resume(cx);
+        group.prepare_rebalance(cx);
         group.store(cx);
         group
-    }
-
-    /// Sets the state of a group that has just been built. Nothing is asserted of a stored group.
-    fn resume(&mut self, cx: &mut GroupContext<'_>) {
-        if !self.members.is_empty() {
-            self.state = State::Stable;
-            if self.leader.is_none() {
-                self.prepare_rebalance(cx);
-            }
-        }
     }
 
     pub(super) fn store(&self, cx: &mut GroupContext<'_>) {
@@ -78,7 +73,7 @@ impl ClassicGroup {
 
 impl Member {
     /// Returns the member after its id.
-    fn restore(
+    pub fn restore(
         cx: &mut GroupContext<'_>,
         value: ClassicMemberValue,
         protocols: Vec<Protocol>,

@@ -1,5 +1,5 @@
-//! Members that speak the classic protocol to a consumer group, while it migrates. A JoinGroup stands
-//! for a ConsumerGroupHeartbeat, a generation for a member epoch, and nobody is the leader.
+//! Members that speak the classic protocol to a consumer group, while it migrates. A JoinGroup
+//! stands for a ConsumerGroupHeartbeat, a generation for a member epoch, and nobody is the leader.
 
 use bytes::Bytes;
 
@@ -9,7 +9,7 @@ use super::{ConsumerGroup, Member, with_names};
 use crate::catalog::Snapshot;
 use crate::coordinator::group::{context::GroupContext, member::*};
 use crate::kafka::protocol::group_records::{ClassicDetails, MemberValue};
-use crate::kafka::protocol::messages::{classic_group::*, partitions::TopicPartitions};
+use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{ErrorCode, Versioned, version_of};
 
 impl ConsumerGroup {
@@ -93,7 +93,8 @@ impl ConsumerGroup {
         Ok(SyncGroupResponse { protocol_type, protocol, assignment, ..Default::default() })
     }
 
-    /// A classic member can take a step only by joining, so it is told to rebalance when one is due.
+    /// A classic member can take a step only by joining, so it is told to rebalance when one is
+    /// due.
     pub fn classic_heartbeat(
         &mut self,
         cx: &mut GroupContext<'_>,
@@ -141,7 +142,8 @@ impl Member {
         Some(&self.metadata.classic_details()?.protocols)
     }
 
-    /// The member's assignment, encoded in the version of its subscription, which it must understand.
+    /// The member's assignment, encoded in the version of its subscription, which it must
+    /// understand.
     pub(super) fn classic_assignment(&self, catalog: &Snapshot) -> Bytes {
         let version = self.protocols().and_then(|all| version_of(&all.first()?.metadata));
         let topics = with_names(catalog, self.current.assigned.keys()).topics.into_iter();

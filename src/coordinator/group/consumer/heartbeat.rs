@@ -1,5 +1,6 @@
 //! ConsumerGroupHeartbeat, the one request with which a member joins, subscribes, learns its
-//! partitions, revokes them and leaves. It is checked in full first, so a refused one changes nothing.
+//! partitions, revokes them and leaves. It is checked in full first, so a refused one changes
+//! nothing.
 
 use std::net::IpAddr;
 
@@ -10,13 +11,14 @@ use crate::base::config::GroupsConfig;
 use crate::base::{PartitionId, Uuid};
 use crate::coordinator::group::{context::GroupContext, limits::*, member::*};
 use crate::kafka::protocol::group_records::MemberValue;
-use crate::kafka::protocol::messages::consumer_group::*;
+use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{ErrorCode, Refusal};
 use crate::security::Principal;
 
 /// From this version on, a member makes up its own id. Before it, the coordinator does.
 const OWN_ID_FROM: i16 = 1;
-/// A member that waits for partitions heartbeats this much more often, so that they lie idle for less.
+/// A member that waits for partitions heartbeats this much more often, so that they lie idle for
+/// less.
 const WAITING_SPEED_UP: i32 = 10;
 
 /// A ConsumerGroupHeartbeat request, with what the connection knows of it.
@@ -27,8 +29,8 @@ pub struct Heartbeat {
     pub requester: Requester,
 }
 
-/// The sender of a heartbeat, as the ACLs see it. A member's pattern matches only the topics that its
-/// sender may describe.
+/// The sender of a heartbeat, as the ACLs see it. A member's pattern matches only the topics that
+/// its sender may describe.
 #[derive(Clone, PartialEq)]
 pub struct Requester {
     pub principal: Principal,
@@ -86,8 +88,8 @@ impl Heartbeat {
         self.request.member_epoch == JOIN_EPOCH
     }
 
-    /// Whether it has every field. A client sends them all after a failure, when it may have missed an
-    /// assignment.
+    /// Whether it has every field. A client sends them all after a failure, when it may have missed
+    /// an assignment.
     fn is_full(&self) -> bool {
         let ConsumerGroupHeartbeatRequest { topics, pattern, owned, .. } = &self.request;
         let subscribes = topics.is_some() || pattern.is_some();
@@ -241,7 +243,8 @@ impl ConsumerGroup {
     }
 
     /// Applies the update, brings the target assignment up to date, and moves the member one step
-    /// towards it, given the partitions that it has `reported`. Returns whether its assignment changed.
+    /// towards it, given the partitions that it has `reported`. Returns whether its assignment
+    /// changed.
     pub(super) fn reconcile(
         &mut self,
         cx: &mut GroupContext<'_>,

@@ -7,7 +7,7 @@ use super::{ConsumerGroup, Heartbeat, Member, member_bytes};
 use crate::coordinator::group::classic::{self, ClassicGroup};
 use crate::coordinator::group::{context::GroupContext, limits::*, member::existing_partitions};
 use crate::kafka::protocol::group_records::{ClassicDetails, ClassicMemberValue, MemberValue};
-use crate::kafka::protocol::messages::{classic_group::Assignment, consumer_group::*};
+use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{ErrorCode, Refusal, Versioned};
 
 impl ConsumerGroup {
@@ -23,7 +23,8 @@ impl ConsumerGroup {
         group.store(cx);
         let epoch = group.epoch;
         let response = group.accept_heartbeat(cx, beat, update);
-        // A rebalance that was under way is still owed, even if the new member asks for nothing new.
+        // A rebalance that was under way is still owed, even if the new member asks for nothing
+        // new.
         if group.epoch == epoch && !old.members().is_empty() && !old.is_stable() {
             group.bump_epoch(cx);
         }
@@ -55,14 +56,16 @@ impl ConsumerGroup {
         Ok(group)
     }
 
-    /// The classic group that takes over, if only classic members are left and the settings allow it.
+    /// The classic group that takes over, if only classic members are left and the settings allow
+    /// it.
     pub fn downgrade(&self, cx: &mut GroupContext<'_>) -> Option<ClassicGroup> {
         let is_allowed =
             cx.config.groups.downgrades && self.members.len() <= cx.config.groups.classic_max_size;
         if !is_allowed || !self.members.values().all(Member::is_classic) {
             return None;
         }
-        // The last departure has raised the group's epoch, so with that one the members could not commit.
+        // The last departure has raised the group's epoch, so with that one the members could not
+        // commit.
         let generation = self.members.values().map(|member| member.current.epoch).max()?;
         let mut members = Vec::new();
         for (id, member) in &self.members {
@@ -78,10 +81,10 @@ impl ConsumerGroup {
                 assignment: member.classic_assignment(cx.catalog),
                 ..Default::default()
             };
-            members.push((value, details.protocols));
+            members.push(classic::Member::restore(cx, value, details.protocols));
         }
         self.store_tombstones(cx);
-        Some(ClassicGroup::downgraded(cx, generation, members))
+        Some(ClassicGroup::downgraded(cx, generation, members.into_iter().collect()))
     }
 }
 

@@ -1,5 +1,5 @@
-//! A group of the consumer protocol (KIP-848). The coordinator assigns, and each member moves towards
-//! its share at its own pace, without waiting for the whole group.
+//! A group of the consumer protocol (KIP-848). The coordinator assigns, and each member moves
+//! towards its share at its own pace, without waiting for the whole group.
 //!
 //! Three epochs follow one another, and every step is stored:
 //!
@@ -36,7 +36,7 @@ use crate::catalog::Snapshot;
 use crate::coordinator::CoordinatorContext;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::group_records::{MemberValue, kind};
-use crate::kafka::protocol::messages::{commits::COMMITS_BY_EPOCH_FROM, consumer_group::*};
+use crate::kafka::protocol::messages::*;
 
 #[derive(Default)]
 pub struct ConsumerGroup {
@@ -61,8 +61,8 @@ pub struct ConsumerGroup {
 struct Member {
     /// What the member has said of itself, such as its subscription.
     metadata: MemberValue,
-    /// Who it is to the ACLs, if it subscribes by pattern. This is not stored, so after a restart it
-    /// is `None` until the member's first heartbeat.
+    /// Who it is to the ACLs, if it subscribes by pattern. This is not stored, so after a restart
+    /// it is `None` until the member's first heartbeat.
     requester: Option<Requester>,
     target: BTreeSet<PartitionId>,
     current: CurrentAssignment,
@@ -103,7 +103,8 @@ impl ConsumerGroup {
         members.sum::<usize>() + self.patterns.footprint() + partitions * ENTRY_BYTES
     }
 
-    /// A member that sends an old epoch may still commit for partitions that it has owned since then.
+    /// A member that sends an old epoch may still commit for partitions that it has owned since
+    /// then.
     pub fn check_offset_commit(
         &self,
         sender: MemberRef<'_>,
@@ -177,7 +178,8 @@ impl ConsumerGroup {
         }
     }
 
-    /// Removes the member, if it exists. Its partitions are free at once. The caller bumps the epoch.
+    /// Removes the member, if it exists. Its partitions are free at once. The caller bumps the
+    /// epoch.
     fn remove(&mut self, cx: &mut GroupContext<'_>, id: &str) {
         if let Some(member) = self.members.remove(id) {
             self.owners.remove(&member.current);
@@ -263,8 +265,8 @@ fn session_deadline(cx: &mut GroupContext<'_>, metadata: &MemberValue) -> Instan
     cx.deadline_ms(chosen_ms.unwrap_or_else(|| cx.timeouts().session_ms))
 }
 
-/// What a member counts for, besides its partitions. That includes the keys of its three records, so
-/// that a change to all of a group's members still fits one batch.
+/// What a member counts for, besides its partitions. That includes the keys of its three records,
+/// so that a change to all of a group's members still fits one batch.
 fn member_bytes(group_id: &str, id: &str, metadata: &MemberValue) -> usize {
     let MemberValue { instance_id, rack, client_id, client_host, pattern, .. } = metadata;
     let names = [instance_id, rack, pattern].into_iter().flatten().chain([client_id, client_host]);

@@ -1,7 +1,8 @@
 //! How one member moves to its target assignment. A partition is assigned only when nobody owns it,
 //! and is owned until its member says that it has revoked it, or is removed.
 //!
-//! For example, A owns partitions 0 and 1 at epoch 1, and B joins. The target of epoch 2 gives 1 to B.
+//! For example, A owns partitions 0 and 1 at epoch 1, and B joins. The target of epoch 2 gives 1 to
+//! B.
 //!
 //! | Heartbeat | Epoch | State | Assigned | Revoking |
 //! |---|---|---|---|---|
@@ -102,8 +103,8 @@ impl CurrentAssignment {
     }
 }
 
-/// How many members own each partition. The coordinator never gives one to several, but the leader of
-/// a classic group may have done so before an upgrade.
+/// How many members own each partition. The coordinator never gives one to several, but the leader
+/// of a classic group may have done so before an upgrade.
 #[derive(Default)]
 pub struct OwnerCounts(FxHashMap<PartitionId, u32>);
 

@@ -1,5 +1,5 @@
-//! A consumer group's records, and building the group from them. It has two for its epochs, and three
-//! for each member: the metadata, the target assignment and the current assignment.
+//! A consumer group's records, and building the group from them. It has two for its epochs, and
+//! three for each member: the metadata, the target assignment and the current assignment.
 
 use std::collections::BTreeMap;
 
@@ -44,8 +44,8 @@ impl StoredConsumerGroup {
         self.epoch.is_none() && self.target_epoch.is_none() && member_records == 0
     }
 
-    /// Returns `None` if this is no consumer group. Every member gets a new session, so that none loses
-    /// its place by a restart.
+    /// Returns `None` if this is no consumer group. Every member gets a new session, so that none
+    /// loses its place by a restart.
     pub fn restore(mut self, cx: &mut GroupContext<'_>) -> Option<ConsumerGroup> {
         let epoch = self.epoch?.epoch;
         let target_epoch = self.target_epoch.map_or(1, |value| value.epoch);
@@ -83,8 +83,8 @@ pub(super) fn store_epoch(cx: &mut GroupContext<'_>, kind: i16, epoch: i32) {
 }
 
 impl ConsumerGroup {
-    /// Adds a member that already has partitions, from the log or from a classic group. The totals that
-    /// follow from the members are not stored, so they are counted here.
+    /// Adds a member that already has partitions, from the log or from a classic group. The totals
+    /// that follow from the members are not stored, so they are counted here.
     pub(super) fn insert_existing(&mut self, id: String, member: Member) {
         self.owners.add(&member.current);
         member

@@ -18,9 +18,11 @@ use crate::kafka::protocol::group_records::kind;
 use crate::security::acl::{Operation, Resource};
 use crate::security::{Acls, Asker};
 
-/// A group is large if its members, its partitions and a tenth of its subscriptions are more than this.
+/// A group is large if its members, its partitions and a tenth of its subscriptions are more than
+/// this.
 const LARGE_GROUP: usize = 10_000;
-/// A large group is assigned at most this often, so that a wave of joins does not hold up its shard.
+/// A large group is assigned at most this often, so that a wave of joins does not hold up its
+/// shard.
 const LARGE_GROUP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The members that ask for a topic, as indexes in the order of [`rank`].
@@ -47,8 +49,8 @@ impl CatalogVersion {
 }
 
 impl ConsumerGroup {
-    /// Bumps the epoch if a subscribed topic has been created, grown or been deleted, or if the ACLs
-    /// have shown one to a member's pattern or hidden one from it.
+    /// Bumps the epoch if a subscribed topic has been created, grown or been deleted, or if the
+    /// ACLs have shown one to a member's pattern or hidden one from it.
     pub(super) fn follow_topics(&mut self, cx: &mut GroupContext<'_>) {
         let is_current = self.catalog_seen.as_ref().is_some_and(|seen| seen.is_of(cx.catalog));
         if is_current || self.epoch != self.target_epoch || self.is_throttled(cx) {
@@ -99,8 +101,8 @@ impl ConsumerGroup {
         self.next_assignment.is_some_and(|earliest| cx.now < earliest)
     }
 
-    /// Returns the topics to share out, and the new [`ConsumerGroup::exclusions`]. Partitions that would
-    /// exceed the limits are left out until they fit.
+    /// Returns the topics to share out, and the new [`ConsumerGroup::exclusions`]. Partitions that
+    /// would exceed the limits are left out until they fit.
     fn resolve_subscriptions(&mut self, cx: &mut GroupContext<'_>) -> (Vec<SubscribedTopic>, u64) {
         let catalog = cx.catalog;
         cx.members_changed |= self.patterns.refresh(catalog);
@@ -177,8 +179,8 @@ impl ConsumerGroup {
         (topics, exclusions)
     }
 
-    /// Whether a pattern may give this topic to the member. One that has not been heard from since a
-    /// restart is taken to see what the group already reads, so that a restart moves nothing.
+    /// Whether a pattern may give this topic to the member. One that has not been heard from since
+    /// a restart is taken to see what the group already reads, so that a restart moves nothing.
     fn is_visible_to(&self, cx: &GroupContext<'_>, member: &Member, topic: &Topic) -> bool {
         let Some(Requester { principal, address }) = &member.requester else {
             return self.topics.contains_key(&topic.id);
@@ -194,8 +196,8 @@ fn partition_counts(topics: &[SubscribedTopic]) -> BTreeMap<Uuid, usize> {
     topics.iter().map(|topic| (topic.id, topic.partitions)).collect()
 }
 
-/// The order in which the assignor sees the members. Static ones come first, by their instance ids, so
-/// that `range` gives them the same partitions after a restart.
+/// The order in which the assignor sees the members. Static ones come first, by their instance ids,
+/// so that `range` gives them the same partitions after a restart.
 fn rank(member: &Member) -> (bool, Option<&str>) {
     (member.instance_id().is_none(), member.instance_id())
 }

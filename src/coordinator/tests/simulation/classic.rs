@@ -9,8 +9,7 @@ use super::model::{Model, Partition};
 use super::{GROUP, HEARTBEAT, REBALANCE, SESSION};
 use crate::base::Uuid;
 use crate::coordinator::tests::rig::join_of;
-use crate::kafka::protocol::messages::classic_group::*;
-use crate::kafka::protocol::messages::partitions::TopicPartitions;
+use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{ErrorCode, Versioned};
 
 #[derive(Default)]
@@ -55,17 +54,15 @@ impl Member {
             self.assigned.clear();
             self.revoke(model);
         }
-        let topics = self.topics.clone();
+        let mut subscription = Subscription { topics: self.topics.clone(), ..Default::default() };
+        subscription.owned = list(&self.owned);
         let version = if instance_id.is_some() { 9 } else { self.classic.version };
         let request = JoinGroupRequest {
             session_timeout_ms: SESSION.as_millis() as i32,
             rebalance_timeout_ms: REBALANCE.as_millis() as i32,
             member_id,
             instance_id,
-            ..join_of(
-                GROUP,
-                &Subscription { topics, owned: list(&self.owned), ..Default::default() },
-            )
+            ..join_of(GROUP, &subscription)
         };
         Request::Join(request, version)
     }
@@ -75,13 +72,7 @@ impl Member {
         Request::Leave(LeavingMember { member_id: self.id.clone(), instance_id, reason: None })
     }
 
-    pub fn on_classic_response(
-        &mut self,
-        response: Response,
-        sent_at: Duration,
-        now: Duration,
-        model: &mut Model,
-    ) {
+    pub fn handle_classic(&mut self, response: Response, sent_at: Duration, model: &mut Model) {
         let was_heartbeat = std::mem::take(&mut self.classic.awaits_heartbeat);
         let error = match response {
             Response::Join(joined) if !joined.error.is_error() => {
@@ -96,16 +87,16 @@ impl Member {
             Response::Sync(synced) if !synced.error.is_error() => {
                 let given = Assignment::decode(&synced.assignment).unwrap_or_default();
                 let given = flatten(given.topics);
-                if self.renew_lease(sent_at, now) {
+                if self.renew_lease(sent_at, model.now) {
                     self.take(&given, model);
                 }
                 self.classic.must_join |= self.owned != given;
                 self.assigned = given;
-                return self.next_at = now + HEARTBEAT;
+                return self.next_at = model.now + HEARTBEAT;
             }
             Response::Heartbeat(ErrorCode::NONE) => {
-                self.renew_lease(sent_at, now);
-                return self.next_at = now + HEARTBEAT;
+                self.renew_lease(sent_at, model.now);
+                return self.next_at = model.now + HEARTBEAT;
             }
             Response::Join(JoinGroupResponse { error, .. })
             | Response::Sync(SyncGroupResponse { error, .. })

@@ -10,7 +10,7 @@ use super::member::Member;
 use super::model::{Model, Partition};
 use super::{GROUP, HEARTBEAT, REBALANCE, TOPICS};
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::consumer_group::*;
+use crate::kafka::protocol::messages::*;
 
 #[derive(Default)]
 pub struct State {
@@ -63,13 +63,7 @@ impl Member {
         }
     }
 
-    pub fn on_consumer_response(
-        &mut self,
-        response: Response,
-        sent_at: Duration,
-        now: Duration,
-        model: &mut Model,
-    ) {
+    pub fn handle_consumer(&mut self, response: Response, sent_at: Duration, model: &mut Model) {
         let Response::ConsumerHeartbeat(response) = response else { return };
         match response.error {
             ErrorCode::NONE => self.epoch = response.member_epoch,
@@ -78,13 +72,13 @@ impl Member {
             | ErrorCode::GROUP_ID_NOT_FOUND
             | ErrorCode::UNRELEASED_INSTANCE_ID => {
                 self.epoch = JOIN_EPOCH;
-                self.next_at = now + HEARTBEAT;
+                self.next_at = model.now + HEARTBEAT;
                 return self.start_over(model);
             }
             error => panic!("a consumer was told {error}: {:?}", response.error_message),
         }
-        self.renew_lease(sent_at, now);
-        self.next_at = now + Duration::from_millis(response.heartbeat_interval_ms as u64);
+        self.renew_lease(sent_at, model.now);
+        self.next_at = model.now + Duration::from_millis(response.heartbeat_interval_ms as u64);
         // If the member has lost its partitions meanwhile, it asks for them again.
         self.consumer.is_in_step = self.consumer.told_owned == self.owned;
         if let Some(IdAssignment { topics }) = response.assignment {

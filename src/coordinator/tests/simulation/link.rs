@@ -14,9 +14,7 @@ use super::{GROUP, SESSION};
 use crate::coordinator::group::{Heartbeat, Join};
 use crate::coordinator::tests::rig::*;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::classic_group::*;
-use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
-use crate::kafka::protocol::messages::consumer_group::*;
+use crate::kafka::protocol::messages::*;
 use crate::security::Principal;
 
 #[derive(Debug)]

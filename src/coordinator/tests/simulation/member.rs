@@ -61,8 +61,8 @@ impl Member {
         self.classic.must_join = true;
     }
 
-    pub fn check_lease(&mut self, now: Duration, model: &mut Model) {
-        if now >= self.lease_ends && !self.owned.is_empty() {
+    pub fn check_lease(&mut self, model: &mut Model) {
+        if model.now >= self.lease_ends && !self.owned.is_empty() {
             self.start_over(model);
         }
     }
@@ -85,7 +85,8 @@ impl Member {
         }
     }
 
-    pub fn act(&mut self, now: Duration, link: &mut Link, model: &mut Model, rng: &mut Rng) {
+    pub fn act(&mut self, link: &mut Link, model: &mut Model, rng: &mut Rng) {
+        let now = model.now;
         if let Some((sent_at, gives_up_at)) = self.call {
             let timeout = (now >= gives_up_at).then_some(Response::Failed);
             let Some(response) = link.receive().or(timeout) else { return };
@@ -94,9 +95,9 @@ impl Member {
                 Response::Commit(Some(accepted)) => acknowledge(accepted, model),
                 Response::Commit(None) => {}
                 _ if self.kind == ClientKind::Consumer => {
-                    self.on_consumer_response(response, sent_at, now, model)
+                    self.handle_consumer(response, sent_at, model)
                 }
-                _ => self.on_classic_response(response, sent_at, now, model),
+                _ => self.handle_classic(response, sent_at, model),
             }
         }
         let request = match self.kind {

@@ -84,17 +84,17 @@ impl Simulation {
         let end = self.rig.world.elapsed + time;
         while self.rig.world.elapsed < end {
             self.rig.world.elapsed += TICK;
-            let now = self.rig.world.elapsed;
+            self.model.now = self.rig.world.elapsed;
             if self.has_faults {
                 self.inject_fault();
             }
             // Every member checks its lease before any member takes a partition.
             let members = self.clients.iter_mut().filter_map(|(_, member)| member.as_mut());
-            members.for_each(|member| member.check_lease(now, &mut self.model));
+            members.for_each(|member| member.check_lease(&mut self.model));
             for (link, member) in &mut self.clients {
                 link.carry(&mut self.rig, self.has_faults.then_some(&mut self.rng));
                 if let Some(member) = member {
-                    member.act(now, link, &mut self.model, &mut self.rng);
+                    member.act(link, &mut self.model, &mut self.rng);
                 }
             }
             self.rig.start(|_, _| ());

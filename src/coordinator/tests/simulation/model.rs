@@ -2,6 +2,7 @@
 //! member believes. The safety checks are here.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use crate::base::Uuid;
 use crate::catalog::Snapshot;
@@ -11,6 +12,8 @@ pub type Partition = (String, i32);
 
 #[derive(Default)]
 pub struct Model {
+    /// The time since the simulation began.
+    pub now: Duration,
     /// Every topic that there has been, with its id and its number of partitions. A deleted one has
     /// none.
     pub topics: BTreeMap<String, (Uuid, i32)>,

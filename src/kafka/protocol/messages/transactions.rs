@@ -6,8 +6,6 @@ use crate::base::{Offset, Timestamp};
 use crate::kafka::protocol::ErrorCode;
 
 pub type TxnOffsetCommitResponse = AddPartitionsToTxnResponse;
-pub type PartitionErrorsResponse = AddPartitionsToTxnResponse;
-
 messages! {
     struct InitProducerIdRequest {
         transactional_id: Option<String>,
