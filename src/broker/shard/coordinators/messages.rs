@@ -106,7 +106,7 @@ impl Shard {
             TxnMessage::WriteMarkers { marker, partitions } => {
                 let (sender, outcomes) = oneshot::channel();
                 let completions = AppendCompletions::new(partitions.len(), sender);
-                let date = self.clock.now();
+                let date = self.expiry.date(&*self.clock);
                 let batch = marker.to_batch(date);
                 for id in partitions {
                     self.store.append(id, batch.clone(), date, completions.issue());

@@ -138,7 +138,8 @@ impl<C: Coordinator> Task<C> {
     }
 
     async fn append(&mut self, write: &mut PendingWrite) -> Result<(), Failure> {
-        let date = self.shard.clock.now();
+        // Retention and compaction go by this date, so it is not simply the wall clock's.
+        let date = self.shard.expiry.date(&*self.shard.clock);
         let batches = write.take_batches(date);
         let Some(size) = batches.iter().map(Batch::size).max() else { return Ok(()) };
         // The coordinators' limits keep batches well under this size. Recovery would take a larger
