@@ -14,13 +14,14 @@ pub struct Rate {
     pub p99_ms: f64,
 }
 
-/// Has each of `clients` take steps for as long as it `goes_on`.
+/// Has each of `clients` repeat `step` for as long as `goes_on` is true of it.
 pub async fn run<C>(
     clients: impl Iterator<Item = C>,
     goes_on: impl Fn(&C) -> bool,
     step: impl AsyncFn(&mut C) -> Result<()>,
 ) -> Result<Rate> {
-    let (micros, started) = (RefCell::new(Histogram::<u64>::new(3)?), Instant::now());
+    let micros = RefCell::new(Histogram::<u64>::new(3)?);
+    let started = Instant::now();
     let repeat = async |mut client: C| {
         while goes_on(&client) {
             let began = Instant::now();
@@ -38,18 +39,20 @@ pub async fn run<C>(
     })
 }
 
-/// Each broker's turns, with Kafka's first.
+/// Prints a row for each broker, from its turns. The first broker is Kafka, which the others are
+/// compared with.
 pub fn print(title: &str, brokers: &[(&str, Vec<Rate>)]) {
     println!(
         "{title:<20}{:>10}{:>16}{:>10}{:>9}{:>9}",
         "a second", "range", "of Kafka", "p50 ms", "p99 ms"
     );
     for (name, turns) in brokers {
-        let rates = || turns.iter().map(|it| it.per_second);
+        let rates = || turns.iter().map(|turn| turn.per_second);
         let share = median(rates().zip(&brokers[0].1).map(|(rate, kafka)| rate / kafka.per_second));
-        let (rate, range) = (median(rates()), range(rates(), 0));
-        let p50 = median(turns.iter().map(|it| it.p50_ms));
-        let p99 = median(turns.iter().map(|it| it.p99_ms));
+        let rate = median(rates());
+        let range = range(rates(), 0);
+        let p50 = median(turns.iter().map(|turn| turn.p50_ms));
+        let p99 = median(turns.iter().map(|turn| turn.p99_ms));
         println!("{name:<20}{rate:>10.0}{range:>16}{share:>10.2}{p50:>9.2}{p99:>9.2}");
     }
 }

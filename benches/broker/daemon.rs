@@ -1,4 +1,4 @@
-//! The release binary, in a new directory.
+//! Runs the release binary in a new directory, and kills it when dropped.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -19,7 +19,7 @@ pub struct Daemon {
     child: Child,
     pub address: String,
     metrics_address: String,
-    /// From the start of the process until it serves.
+    /// The time from the start of the process until it served.
     pub start_up: Duration,
     dir: TempDir,
 }
@@ -41,14 +41,16 @@ impl Daemon {
         command.args(["serve", "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]);
         command.args(settings.iter().flat_map(|setting| ["--set", setting]));
         command.current_dir(&dir).stderr(Stdio::piped());
-        let (started, child) = (Instant::now(), command.spawn()?);
+        let started = Instant::now();
+        let child = command.spawn()?;
         let (address, metrics_address, start_up) = Default::default();
         let mut daemon = Self { command, child, address, metrics_address, start_up, dir };
         daemon.await_addresses(started)?;
         Ok(daemon)
     }
 
-    /// On the same data, and new ports. Gives the time at which the new process was started.
+    /// Restarts the daemon on the same data, with new ports. Returns the time at which the new
+    /// process was started.
     pub fn restart(&mut self, signal: Signal) -> Result<Instant> {
         kill_process(Pid::from_child(&self.child), signal)?;
         let status = self.child.wait()?;
@@ -77,15 +79,16 @@ impl Daemon {
 
     /// The body of the metrics page.
     pub fn scrape(&self, encoding: &str) -> Result<Vec<u8>> {
-        let (mut stream, mut answer) = (TcpStream::connect(&self.metrics_address)?, Vec::new());
+        let mut stream = TcpStream::connect(&self.metrics_address)?;
+        let mut answer = Vec::new();
         let request = format!("GET /metrics HTTP/1.0\r\nAccept-Encoding: {encoding}\r\n\r\n");
         stream.write_all(request.as_bytes())?;
         stream.read_to_end(&mut answer)?;
-        let head = answer.windows(4).position(|it| it == b"\r\n\r\n").ok_or("no answer")?;
+        let head = answer.windows(4).position(|bytes| bytes == b"\r\n\r\n").ok_or("no answer")?;
         Ok(answer.split_off(head + 4))
     }
 
-    /// `series` is as it stands on the page, less the prefix.
+    /// The value of a series, named as on the page but without `sapwood_`.
     pub fn metric(&self, series: &str) -> Result<f64> {
         let page = String::from_utf8(self.scrape("identity")?)?;
         let value =

@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use crate::Result;
 
-/// Direct writes to a new, preallocated file, synced at the end. Gives MB/s.
+/// The MB/s of direct writes to a new, preallocated file, which is synced at the end.
 pub fn sequential(scratch: &Path, turn: Duration) -> Result<f64> {
     run(scratch, turn, "bw_bytes", &["--bs=1M", "--iodepth=8", "--size=16G", "--end_fsync=1"])
 }
 
-/// The least that a commit can cost. Gives the median, in ms.
+/// The median latency of a synced 4 KiB write, in ms. It is the least that a commit can cost.
 pub fn synced(scratch: &Path, turn: Duration) -> Result<f64> {
     let options = ["--bs=4k", "--sync=dsync", "--size=8M", "--overwrite=1", "--time_based"];
     run(scratch, turn, "clat_ns/percentile/50.000000", &options)
 }
 
-/// Gives a `field` of its report, in millions.
+/// Runs fio, and returns a `field` of its report, divided by a million.
 fn run(scratch: &Path, turn: Duration, field: &str, options: &[&str]) -> Result<f64> {
     let dir = tempfile::tempdir_in(scratch)?;
     let output = Command::new("fio")

@@ -9,16 +9,17 @@ const JARS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/interop/jars");
 
 pub struct Jdk {
     program: PathBuf,
-    /// 0 for whichever is on the `PATH`.
+    /// The major version, or 0 for whichever `java` is on the `PATH`.
     pub version: u32,
 }
 
 impl Jdk {
     pub fn newest() -> Self {
         let installed = Path::new("/usr/lib/jvm").read_dir().into_iter().flatten().flatten();
-        let homes =
-            installed.map(|it| it.path()).chain(std::env::var_os("JAVA_HOME").map(PathBuf::from));
-        let newest = homes.filter_map(|home| Self::in_home(&home)).max_by_key(|it| it.version);
+        let homes = installed
+            .map(|entry| entry.path())
+            .chain(std::env::var_os("JAVA_HOME").map(PathBuf::from));
+        let newest = homes.filter_map(|home| Self::in_home(&home)).max_by_key(|jdk| jdk.version);
         newest.unwrap_or(Self { program: "java".into(), version: 0 })
     }
 

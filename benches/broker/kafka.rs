@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::java::Jdk;
 use crate::process::Process;
-use crate::{PATIENCE, Result};
+use crate::{Result, TIMEOUT};
 
 const LOG: &str = "output.txt";
 const CLUSTER_ID: &str = "c2Fwd29vZC1iZW5jaG1hcg";
@@ -35,7 +35,8 @@ pub struct Kafka {
 impl Kafka {
     /// Each of `settings` is `key=value`.
     pub fn start(scratch: &Path, settings: &[&str]) -> Result<Self> {
-        let (dir, [address, controller]) = (TempDir::new_in(scratch)?, free_addresses()?);
+        let dir = TempDir::new_in(scratch)?;
+        let [address, controller] = free_addresses()?;
         let properties = format!(
             "process.roles=broker,controller
             node.id=1
@@ -75,7 +76,7 @@ impl Kafka {
     fn await_listener(&mut self) -> Result<()> {
         let started = Instant::now();
         while TcpStream::connect(&self.address).is_err() {
-            if self.child.try_wait()?.is_some() || started.elapsed() > PATIENCE {
+            if self.child.try_wait()?.is_some() || started.elapsed() > TIMEOUT {
                 return failed(self.dir());
             }
             std::thread::sleep(Duration::from_millis(100));
@@ -104,7 +105,8 @@ fn serve(dir: &Path) -> Result<Child> {
 }
 
 fn java(dir: &Path, flags: &[&str], class: &str, arguments: &[&str]) -> Result<Child> {
-    let (mut command, log) = (Jdk::newest().command(flags, class)?, File::create(dir.join(LOG))?);
+    let mut command = Jdk::newest().command(flags, class)?;
+    let log = File::create(dir.join(LOG))?;
     let child =
         command.args(arguments).current_dir(dir).stdout(log.try_clone()?).stderr(log).spawn();
     Ok(child.map_err(|error| format!("cannot run java ({error}); install JDK 17 or later"))?)
@@ -114,7 +116,8 @@ fn failed<T>(dir: &Path) -> Result<T> {
     Err(format!("Kafka did not start:\n{}", std::fs::read_to_string(dir.join(LOG))?).into())
 }
 
-/// Kafka must be told its controller's port, so it cannot be left to choose.
+/// Finds two free ports. Kafka must be told its controller's port, so it cannot be left to choose
+/// one.
 fn free_addresses() -> Result<[String; 2]> {
     let held = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
     Ok([held[0].local_addr()?.to_string(), held[1].local_addr()?.to_string()])

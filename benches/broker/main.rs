@@ -26,13 +26,14 @@ mod versus;
 use std::path::Path;
 use std::time::Duration;
 
-/// The system's would map and fault in a new buffer for each large response.
+/// The system's allocator would map and fault in a new buffer for each large response.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// How many times each case is measured on each broker.
 const TURNS: usize = 5;
-/// Only a bound on hangs.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// How long anything is waited for. It only keeps a hang from lasting for ever.
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -43,7 +44,7 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
 }
 
 fn extremes(values: impl Iterator<Item = f64>) -> (f64, f64) {
-    values.fold((f64::MAX, 0.0), |(least, most), it| (it.min(least), it.max(most)))
+    values.fold((f64::MAX, 0.0), |(least, most), value| (value.min(least), value.max(most)))
 }
 
 fn range(values: impl Iterator<Item = f64>, decimals: usize) -> String {
@@ -62,13 +63,15 @@ fn print_spread<const N: usize>(names: [&str; N], turns: &[[f64; N]]) {
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().collect();
-    let turn =
-        Duration::from_secs_f64(arguments.iter().find_map(|it| it.parse().ok()).unwrap_or(3.0));
+    let turn = Duration::from_secs_f64(
+        arguments.iter().find_map(|argument| argument.parse().ok()).unwrap_or(3.0),
+    );
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let is_named = |name: &str| arguments.iter().any(|argument| argument == name);
-    let (scale, size) = match is_named("quick") {
-        true => (groups::Scale::QUICK, versus::Scale::QUICK),
-        false => (groups::Scale::FULL, versus::Scale::full(turn)),
+    let (scale, size) = if is_named("quick") {
+        (groups::Scale::QUICK, versus::Scale::QUICK)
+    } else {
+        (groups::Scale::FULL, versus::Scale::full(turn))
     };
     let parts: [(&str, &dyn Fn() -> Result<()>); 9] = [
         ("versus", &|| versus::run(scratch, size, &is_named)),

@@ -9,7 +9,7 @@ use crate::daemon::Daemon;
 use crate::{Result, TURNS, print_spread, session, steady};
 
 const RECORD_BYTES: usize = 1024;
-/// Each is written twice, in random order, so compaction keeps half.
+/// Each key is written twice, in random order, so compaction keeps half of the records.
 const KEYS: u128 = 256 << 10;
 const RECORDS_PER_BATCH: usize = 64;
 const SETTINGS: [&str; 3] = [
@@ -28,7 +28,8 @@ pub fn run(scratch: &Path, turn: Duration) -> Result<()> {
 }
 
 fn measure(scratch: &Path, turn: Duration) -> Result<[f64; 4]> {
-    let (daemon, runtime) = (Daemon::start(scratch, &SETTINGS)?, session::runtime()?);
+    let daemon = Daemon::start(scratch, &SETTINGS)?;
+    let runtime = session::runtime()?;
     let mut admin = runtime.block_on(session::connect(&daemon.address))?;
     runtime.block_on(fill(&mut admin))?;
     let size =
@@ -54,14 +55,15 @@ fn measure(scratch: &Path, turn: Duration) -> Result<[f64; 4]> {
 
 async fn fill(connection: &mut Connection) -> Result<()> {
     steady::create_topic(connection).await?;
-    let mut keys: Vec<_> = (0..2 * KEYS).map(|it| Some((it % KEYS).to_be_bytes())).collect();
+    let mut keys: Vec<_> =
+        (0..2 * KEYS).map(|number| Some((number % KEYS).to_be_bytes())).collect();
     fastrand::shuffle(&mut keys);
     for topic in ["compacted", "expiring"] {
         session::create(connection, topic, 1, &[("segment.bytes", "67108864")]).await?;
         for keys in keys.chunks(RECORDS_PER_BATCH) {
             session::produce(connection, topic, 0..1, &session::batch(keys, RECORD_BYTES)).await?;
         }
-        // Closes the last segment.
+        // This closes the last segment, so that it can be compacted or deleted.
         session::set(connection, topic, "segment.ms", "1").await?;
     }
     Ok(())

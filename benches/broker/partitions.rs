@@ -13,7 +13,7 @@ pub const COUNT: i32 = 10_000;
 const DESCRIPTORS: u32 = 1024;
 const RECORD_BYTES: usize = 100;
 const PARTITIONS_PER_REQUEST: i32 = 1000;
-/// Past a checkpoint, and long enough for every segment to be trimmed.
+/// A wait that is long enough for a checkpoint, and for every segment to be trimmed.
 pub const SETTLE: Duration = Duration::from_secs(15);
 
 pub fn run(scratch: &Path) -> Result<()> {
@@ -33,8 +33,8 @@ pub fn run(scratch: &Path) -> Result<()> {
         created.as_secs_f64(),
         written.as_secs_f64()
     );
-    let (memory, disk) =
-        (daemon.process().status_bytes("VmHWM")? as f64 / 1e6, daemon.disk_bytes()? as f64 / 1e6);
+    let memory = daemon.process().status_bytes("VmHWM")? as f64 / 1e6;
+    let disk = daemon.disk_bytes()? as f64 / 1e6;
     println!("{memory:.0} MB resident at most, {disk:.0} MB on disk");
     Ok(())
 }

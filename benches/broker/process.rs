@@ -25,7 +25,7 @@ impl Process {
         Ok(line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>()? * 1024)
     }
 
-    /// Of all its threads, io_uring's included, in user space and in the kernel.
+    /// The CPU time of all its threads, io_uring's included, in user space and in the kernel.
     pub fn cpu_time(self) -> Result<Duration> {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.0))?;
         let (_, after_name) = stat.rsplit_once(") ").ok_or("no such process")?;
@@ -44,7 +44,8 @@ pub struct Pinned(CpuSet);
 
 impl Pinned {
     pub fn to(cpus: &[usize]) -> Result<Self> {
-        let (before, mut set) = (sched_getaffinity(None)?, CpuSet::new());
+        let before = sched_getaffinity(None)?;
+        let mut set = CpuSet::new();
         cpus.iter().for_each(|cpu| set.set(*cpu));
         sched_setaffinity(None, &set)?;
         Ok(Self(before))

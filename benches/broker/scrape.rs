@@ -18,7 +18,8 @@ pub fn run(scratch: &Path, turn: Duration) -> Result<()> {
     let daemon = Daemon::start(scratch, &[])?;
     session::runtime()?.block_on(fill(&daemon))?;
     std::thread::sleep(partitions::SETTLE);
-    let (compressed, mut page) = (daemon.scrape("gzip")?, String::new());
+    let compressed = daemon.scrape("gzip")?;
+    let mut page = String::new();
     GzDecoder::new(&compressed[..]).read_to_string(&mut page)?;
     if page.matches("\nsapwood_consumergroup_lag_seconds{").count() != partitions::COUNT as usize {
         return Err("the page lacks some of the group's series".into());

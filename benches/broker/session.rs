@@ -10,10 +10,10 @@ use sapwood::unstable::messages::topics::*;
 use sapwood::unstable::{Batch, Codec, Connection, Producer, Record, Security, Timestamp, Uuid};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::{PATIENCE, Result, tls};
+use crate::{Result, TIMEOUT, tls};
 
-/// Short, because start-up is timed through this wait.
-const ASK_EVERY: Duration = Duration::from_millis(2);
+/// The shortest pause between probes. It is short because start-up is timed through this wait.
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 pub fn runtime() -> Result<Runtime> {
     Ok(Builder::new_current_thread().enable_all().build()?)
@@ -33,7 +33,7 @@ pub fn batch(keys: &[Option<[u8; 16]>], value_bytes: usize) -> Bytes {
     fastrand::fill(&mut value);
     let records = (0..)
         .zip(keys)
-        .map(|(delta, key)| Record::new(delta, key.as_ref().map(|it| &it[..]), Some(&value)));
+        .map(|(delta, key)| Record::new(delta, key.as_ref().map(|key| &key[..]), Some(&value)));
     build(records, Codec::None)
 }
 
@@ -59,7 +59,8 @@ pub async fn create(
         name: name.into(),
         value: Some(value.into()),
     };
-    let (name, configs) = (topic.into(), settings.iter().map(setting).collect());
+    let name = topic.into();
+    let configs = settings.iter().map(setting).collect();
     let topics =
         vec![NewTopic { name, partitions, replication_factor: 1, configs, ..Default::default() }];
     let request = CreateTopicsRequest { topics, timeout_ms: 25_000, validate_only: false };
@@ -78,8 +79,8 @@ pub async fn delete(address: &str, id: Uuid) -> Result<()> {
     if error.is_error() { Err(format!("a deletion failed with {error}").into()) } else { Ok(()) }
 }
 
-/// Each partition's high watermark. Kafka answers before it has opened a topic's partitions, which
-/// would then take from a turn, so this waits for that.
+/// Each partition's high watermark. It waits until every partition answers, since Kafka reports a
+/// topic as created before it has opened the partitions, and that work must not fall in a turn.
 pub async fn ends(connection: &mut Connection, topic: &str, partitions: i32) -> Result<Vec<i64>> {
     let latest = |index| ListOffsetsPartition { index, timestamp: LATEST, ..Default::default() };
     let partitions = (0..partitions).map(latest).collect();
@@ -87,18 +88,22 @@ pub async fn ends(connection: &mut Connection, topic: &str, partitions: i32) -> 
     let request = ListOffsetsRequest { topics, ..Default::default() };
     until("the topic's leaders", async || {
         let mut found = connection.call(&request).await?.topics.remove(0).partitions;
-        found.sort_by_key(|it| it.index);
-        Ok(found.iter().map(|it| (!it.error.is_error()).then_some(it.offset.0)).collect())
+        found.sort_by_key(|partition| partition.index);
+        Ok(found
+            .iter()
+            .map(|partition| (!partition.error.is_error()).then_some(partition.offset.0))
+            .collect())
     })
     .await
 }
 
+/// Calls `probe` until it returns a value, and fails after `TIMEOUT`.
 pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
     let started = Instant::now();
-    while started.elapsed() < PATIENCE {
+    while started.elapsed() < TIMEOUT {
         match probe().await? {
             Some(found) => return Ok(found),
-            None => tokio::time::sleep(ASK_EVERY + started.elapsed() / 50).await,
+            None => tokio::time::sleep(POLL_INTERVAL + started.elapsed() / 50).await,
         }
     }
     Err(format!("gave up waiting for {what}").into())
@@ -136,6 +141,6 @@ pub async fn produce(
 }
 
 pub fn check(response: &ProduceResponse) -> Result<()> {
-    let failed = response.topics[0].partitions.iter().find(|it| it.error.is_error());
+    let failed = response.topics[0].partitions.iter().find(|partition| partition.error.is_error());
     failed.map_or(Ok(()), |failed| Err(format!("a write failed with {}", failed.error).into()))
 }

@@ -24,13 +24,16 @@ pub fn idle(time: Duration) -> Result<()> {
     Ok(())
 }
 
-/// Runs `work` beside it. Gives its p99 in ms, and how long the work took.
+/// Runs `work` while the steady producer writes. Returns the producer's p99 in ms, and how long the
+/// work took.
 pub fn beside(daemon: &Daemon, work: impl FnOnce() -> Result<()>) -> Result<(f64, Duration)> {
-    let (done, address) = (AtomicBool::new(false), &daemon.address);
+    let done = AtomicBool::new(false);
+    let address = &daemon.address;
     std::thread::scope(|threads| {
         let producer =
-            threads.spawn(|| produce_steadily(address, &done).map_err(|it| it.to_string()));
-        let (started, worked) = (Instant::now(), work());
+            threads.spawn(|| produce_steadily(address, &done).map_err(|error| error.to_string()));
+        let started = Instant::now();
+        let worked = work();
         let elapsed = started.elapsed();
         done.store(true, Relaxed);
         let micros = producer.join().map_err(|_| "the producer panicked")??;
@@ -40,9 +43,11 @@ pub fn beside(daemon: &Daemon, work: impl FnOnce() -> Result<()>) -> Result<(f64
 
 /// Latency counts from when a request was due, so a stall is charged to all that it delays.
 fn produce_steadily(address: &str, done: &AtomicBool) -> Result<Histogram<u64>> {
-    let (runtime, batch) = (session::runtime()?, session::batch(&[None], RECORD_BYTES));
+    let runtime = session::runtime()?;
+    let batch = session::batch(&[None], RECORD_BYTES);
     let mut connection = runtime.block_on(session::connect(address))?;
-    let (mut micros, mut due) = (Histogram::new(3)?, Instant::now());
+    let mut micros = Histogram::new(3)?;
+    let mut due = Instant::now();
     while !done.load(Relaxed) {
         due += INTERVAL;
         std::thread::sleep(due.saturating_duration_since(Instant::now()));

@@ -7,7 +7,7 @@ use sapwood::unstable::Security;
 
 use crate::Result;
 
-/// In front of the address of a broker that has TLS.
+/// An address that starts with this is that of a broker with TLS.
 pub const SCHEME: &str = "ssl://";
 const DIR: &str = env!("CARGO_TARGET_TMPDIR");
 

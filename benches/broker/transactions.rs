@@ -20,7 +20,7 @@ use crate::session::{self, until};
 const TOPIC: &str = "bench";
 const PARTITIONS: i32 = 16;
 const PRODUCERS: usize = 50;
-/// Each gets one record.
+/// Each transaction writes one record to each of this many partitions.
 const PARTITIONS_IN_EACH: i32 = 2;
 const VALUE: [u8; 1024] = [7; 1024];
 /// Kafka answers EndTxn before it has written the markers, and makes a Produce that comes too soon
@@ -36,7 +36,8 @@ struct Client {
 
 pub fn run(scratch: &Path, turn: Duration, scale: Scale) -> Result<()> {
     session::runtime()?.block_on(async {
-        let (kafka, tuned) = (Kafka::start(scratch, &[])?, Kafka::start(scratch, &[NO_BACKOFF])?);
+        let kafka = Kafka::start(scratch, &[])?;
+        let tuned = Kafka::start(scratch, &[NO_BACKOFF])?;
         let daemon = Daemon::start(scratch, &[])?;
         let mut brokers = Vec::new();
         for (name, address) in [
@@ -65,7 +66,8 @@ pub fn run(scratch: &Path, turn: Duration, scale: Scale) -> Result<()> {
 async fn prepare(address: &str) -> Result<Vec<Client>> {
     let mut clients = Vec::new();
     for number in 0..PRODUCERS {
-        let (mut connection, id) = (session::connect(address).await?, format!("producer-{number}"));
+        let mut connection = session::connect(address).await?;
+        let id = format!("producer-{number}");
         if number == 0 {
             session::create(&mut connection, TOPIC, PARTITIONS, &[]).await?;
             session::ends(&mut connection, TOPIC, PARTITIONS).await?;
@@ -79,7 +81,7 @@ async fn prepare(address: &str) -> Result<Vec<Client>> {
         };
         let given = until("a producer id", async || {
             connection.call(&find).await?;
-            Ok(Some(connection.call(&init).await?).filter(|it| !it.error.is_error()))
+            Ok(Some(connection.call(&init).await?).filter(|response| !response.error.is_error()))
         });
         let given = given.await?;
         let producer =
@@ -91,14 +93,19 @@ async fn prepare(address: &str) -> Result<Vec<Client>> {
 
 async fn commit_for(clients: &mut [Client], span: Duration) -> Result<Rate> {
     let until = Instant::now() + span;
-    closed_loop::run(clients.iter_mut(), |_| Instant::now() < until, async |it| it.transact().await)
-        .await
+    closed_loop::run(
+        clients.iter_mut(),
+        |_| Instant::now() < until,
+        async |client| client.transact().await,
+    )
+    .await
 }
 
 /// Every transaction must have left a record and a marker in each of its partitions, and no more.
 async fn verify(clients: &mut [Client]) -> Result<()> {
-    let expected =
-        2 * i64::from(PARTITIONS_IN_EACH) * clients.iter().map(|it| it.committed).sum::<i64>();
+    let expected = 2
+        * i64::from(PARTITIONS_IN_EACH)
+        * clients.iter().map(|client| client.committed).sum::<i64>();
     let found = until("the markers", async || {
         let ends = session::ends(&mut clients[0].connection, TOPIC, PARTITIONS).await?;
         Ok(Some(ends.iter().sum::<i64>()).filter(|found| *found >= expected))
@@ -133,7 +140,7 @@ impl Client {
             if response.topics[0]
                 .partitions
                 .iter()
-                .all(|it| it.error != ErrorCode::CONCURRENT_TRANSACTIONS)
+                .all(|partition| partition.error != ErrorCode::CONCURRENT_TRANSACTIONS)
             {
                 break session::check(&response)?;
             }

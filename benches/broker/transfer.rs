@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use crate::daemon::{BINARY, Daemon};
 use crate::kafka::Kafka;
 use crate::process::Process;
-use crate::versus::quieten;
+use crate::versus::sync_filesystem;
 use crate::{Result, TURNS, median, range, session};
 
 const RECORD_BYTES: usize = 1024;
@@ -102,7 +102,7 @@ fn compare(
     };
     let take_turn = |command: &dyn Fn(&Path) -> Command| -> Result<(f64, u64)> {
         let target = TempDir::new_in(scratch)?;
-        quieten(scratch)?;
+        sync_filesystem(scratch)?;
         let bytes = prepare_cache(from, is_cached)?;
         let (elapsed, peak) = time(command(&target.path().join("copy")))?;
         Ok((bytes as f64 / 1e6 / elapsed.as_secs_f64(), peak))
@@ -128,7 +128,7 @@ fn prepare_cache(dir: &Path, is_cached: bool) -> Result<u64> {
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
         if entry.file_type()?.is_dir() {
-            // The last backup's pins may be on their way out.
+            // The last backup's hard links may be being deleted.
             bytes += if entry.file_name() == ".sapwood" {
                 0
             } else {
@@ -137,9 +137,10 @@ fn prepare_cache(dir: &Path, is_cached: bool) -> Result<u64> {
             continue;
         }
         let mut file = File::open(entry.path())?;
-        match is_cached {
-            true => std::io::copy(&mut file, &mut std::io::sink()).map(drop)?,
-            false => fadvise(&file, 0, None, Advice::DontNeed)?,
+        if is_cached {
+            std::io::copy(&mut file, &mut std::io::sink()).map(drop)?
+        } else {
+            fadvise(&file, 0, None, Advice::DontNeed)?
         }
         bytes += file.metadata()?.len();
     }
@@ -152,17 +153,20 @@ fn prepare_cache(dir: &Path, is_cached: bool) -> Result<u64> {
     Ok(bytes)
 }
 
-/// Also gives its peak resident memory.
+/// Runs a command, and returns how long it took and its peak resident memory.
 fn time(mut command: Command) -> Result<(Duration, u64)> {
-    let (started, mut peak) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut peak = 0;
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
     while child.try_wait()?.is_none() {
         peak = Process(child.id()).status_bytes("VmHWM").unwrap_or(peak);
         std::thread::sleep(Duration::from_millis(5));
     }
-    let (elapsed, output) = (started.elapsed(), child.wait_with_output()?);
-    match output.status.success() {
-        true => Ok((elapsed, peak)),
-        false => Err(format!("{command:?}: {}", String::from_utf8_lossy(&output.stderr)).into()),
+    let elapsed = started.elapsed();
+    let output = child.wait_with_output()?;
+    if output.status.success() {
+        Ok((elapsed, peak))
+    } else {
+        Err(format!("{command:?}: {}", String::from_utf8_lossy(&output.stderr)).into())
     }
 }

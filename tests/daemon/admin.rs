@@ -37,7 +37,8 @@ fn deletion(topic: &str) -> DeleteTopicsRequest {
 }
 
 impl Client {
-    /// Gives the error code and the message.
+    /// Sends IncrementalAlterConfigs with these operations, keys and values. Returns the error code
+    /// and the message.
     fn edit(&mut self, (kind, name): Resource, edits: &[(i8, &str, &str)]) -> (i16, String) {
         let edit = |&(operation, key, value)| {
             let edit = AlterableConfig::default().with_config_operation(operation);
@@ -57,7 +58,7 @@ impl Client {
         assert_eq!(self.edit(resource, &[edit]), (0, String::new()));
     }
 
-    /// The value and its source.
+    /// Returns a setting's value and the number of its source.
     fn setting(&mut self, resource: Resource, key: &str) -> (String, i8) {
         let query = query(resource).with_configuration_keys(Some(vec![text(key)]));
         let response = self.call(&DescribeConfigsRequest::default().with_resources(vec![query]), 4);
@@ -107,7 +108,8 @@ fn a_segment_size_takes_effect_at_once_survives_a_kill_and_can_be_taken_back() {
 
 #[test]
 fn each_layer_of_defaults_survives_a_kill_and_gives_way_to_the_next_when_deleted() {
-    let (home, arguments) = (Home::new(), ["--set", "message.max.bytes=4000", "--shards", "2"]);
+    let home = Home::new();
+    let arguments = ["--set", "message.max.bytes=4000", "--shards", "2"];
     let layers = [
         ((TOPIC, "t"), "max.message.bytes", 1000, 1),
         (BROKER, "message.max.bytes", 2000, 2),
@@ -210,7 +212,10 @@ fn a_topic_is_deleted_by_its_id_unless_the_request_is_ambiguous_or_deletion_is_o
     let daemon = home.start(&["--set", "delete.topic.enable=false"]);
     let mut client = daemon.client();
     client.create("t", 1, &[]);
-    assert_eq!([2, 3].map(|it| client.call(&deletion("t"), it).responses[0].error_code), [42, 73]);
+    assert_eq!(
+        [2, 3].map(|version| client.call(&deletion("t"), version).responses[0].error_code),
+        [42, 73]
+    );
     drop(daemon);
 
     let daemon = home.start(&[]);
@@ -220,7 +225,7 @@ fn a_topic_is_deleted_by_its_id_unless_the_request_is_ambiguous_or_deletion_is_o
     let by_name = DeleteTopicState::default().with_name(Some(name("t")));
     let mut delete = |topics| {
         let answers = client.call(&DeleteTopicsRequest::default().with_topics(topics), 6).responses;
-        answers.into_iter().map(|it| (it.error_code, it.name)).collect::<Vec<_>>()
+        answers.into_iter().map(|answer| (answer.error_code, answer.name)).collect::<Vec<_>>()
     };
     assert_eq!(delete(vec![by_id.clone(), by_name.clone()]), [(42, None), (42, Some(name("t")))]);
     assert_eq!(delete(vec![by_name.with_topic_id(id)]), [(42, Some(name("t")))]);
@@ -242,16 +247,20 @@ fn load(address: SocketAddr, sent: &AtomicUsize) -> Option<()> {
 #[test]
 fn a_topic_deleted_and_recreated_under_load_never_shows_old_records_even_after_a_kill() {
     const WRITERS: usize = 3;
-    let (home, sent) = (Home::new(), AtomicUsize::new(0));
+    let home = Home::new();
+    let sent = AtomicUsize::new(0);
     let numbers = |client: &mut Client| -> BTreeSet<usize> {
         let number = |value: Bytes| str::from_utf8(&value).unwrap().parse().unwrap();
         (0..2).flat_map(|index| client.read_all("t", index)).map(number).collect()
     };
-    // What the topic has held in its earlier lives, and what it was last seen to hold in this one.
-    let (mut old, mut current) = (BTreeSet::new(), BTreeSet::new());
+    // What the deleted topics of this name have held, and what the present one was last seen to
+    // hold.
+    let mut old = BTreeSet::new();
+    let mut current = BTreeSet::new();
     for run in 0..6 {
         let daemon = home.start(&["--shards", ["2", "1", "3"][run % 3]]);
-        let (mut client, address) = (daemon.client(), daemon.address);
+        let mut client = daemon.client();
+        let address = daemon.address;
         let topics = client.call(&MetadataRequest::default().with_topics(None), 12).topics;
         if topics.is_empty() {
             assert!(run % 2 == 0, "the topic was lost");
@@ -262,7 +271,7 @@ fn a_topic_deleted_and_recreated_under_load_never_shows_old_records_even_after_a
         assert!(recovered.is_superset(&current) && recovered.is_disjoint(&old), "run {run}");
 
         std::thread::scope(|scope| {
-            // Dropped first if an assertion fails, which ends the writers.
+            // The daemon is dropped first if an assertion fails, which ends the writers.
             let _daemon = daemon;
             (0..WRITERS).for_each(|_| drop(scope.spawn(|| load(address, &sent))));
             for _ in 0..4 {
@@ -297,7 +306,8 @@ fn short_requests_cannot_ask_for_responses_or_settings_without_end() {
     assert_eq!(describe(vec![query((TOPIC, "t")); 1000]).len(), 1);
 
     let key = "leader.replication.throttled.replicas";
-    let pairs = |from: u32| (from..from + 3000).map(|it| format!("{it}:1,")).collect::<String>();
+    let pairs =
+        |from: u32| (from..from + 3000).map(|index| format!("{index}:1,")).collect::<String>();
     assert_eq!(client.edit((TOPIC, "t"), &[(2, key, &pairs(0))]).0, 0);
     assert_eq!(client.edit((TOPIC, "t"), &[(2, key, &pairs(3000))]).0, 40);
 
@@ -307,7 +317,8 @@ fn short_requests_cannot_ask_for_responses_or_settings_without_end() {
     };
     let request =
         DescribeConfigsRequest::default().with_resources((0..1000).map(distinct).collect());
-    let codes: Vec<_> = client.call(&request, 4).results.iter().map(|it| it.error_code).collect();
+    let codes: Vec<_> =
+        client.call(&request, 4).results.iter().map(|result| result.error_code).collect();
     assert_eq!((codes.len(), codes[0], codes[500]), (1000, 0, 44));
 
     let topic = DescribableLogDirTopic::default().with_topic(name("t"));
@@ -332,7 +343,8 @@ fn resources_are_listed_by_type() {
         let request = ListConfigResourcesRequest::default().with_resource_types(types.into());
         let response = client.call(&request, version);
         let resources = response.config_resources.iter();
-        let resources = resources.map(|it| format!("{}:{}", it.resource_type, it.resource_name));
+        let resources = resources
+            .map(|resource| format!("{}:{}", resource.resource_type, resource.resource_name));
         (response.error_code, resources.collect::<Vec<_>>().join(" "))
     };
     assert_eq!(list(&[], 1), (0, "2:t 4:1 8:1".into()));

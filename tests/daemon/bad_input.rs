@@ -83,7 +83,7 @@ fn no_mutation_of_a_request_brings_the_daemon_down() {
         frame(&MetadataRequest::default(), 12, 1),
     ];
     let mut rng = fastrand::Rng::with_seed(1);
-    // Fewer than would fill the pipe that takes the daemon's log.
+    // More mutations than this would fill the pipe that takes the daemon's log.
     for _ in 0..400 {
         let mut bytes = rng.choice(&requests).unwrap().clone();
         for _ in 0..rng.usize(1..4) {
@@ -124,7 +124,8 @@ fn f24_half_sent_requests_stay_inside_the_budget_and_others_get_through() {
 fn f24_a_large_request_may_not_hold_the_memory_behind_its_own_long_polls() {
     let home = Home::new();
     let daemon = home.start(&["--shards", "1", "--set", "sapwood.memory.bytes=16777216"]);
-    let (mut hoarder, mut client) = (daemon.client(), daemon.client());
+    let mut hoarder = daemon.client();
+    let mut client = daemon.client();
     client.create("t", 2, &[]);
     let poll = fetch_request("t", &[(1, 0)]).with_max_wait_ms(900);
     (0..200).for_each(|_| hoarder.send(&poll, FETCH));

@@ -15,6 +15,7 @@ use kafka_protocol::records::*;
 
 use crate::daemon::PATIENCE;
 
+/// The versions in which the tests send Produce, Fetch and OffsetCommit.
 pub const PRODUCE: i16 = 9;
 pub const FETCH: i16 = 12;
 pub const COMMIT: i16 = 9;
@@ -51,11 +52,13 @@ pub fn batch(values: &[&[u8]], producer: Option<(i64, i32)>, compression: Compre
         value: Some(Bytes::copy_from_slice(value)),
         headers: Default::default(),
     });
-    let (mut out, options) = (BytesMut::new(), RecordEncodeOptions { version: 2, compression });
+    let mut out = BytesMut::new();
+    let options = RecordEncodeOptions { version: 2, compression };
     RecordBatchEncoder::encode(&mut out, &records.collect::<Vec<_>>(), &options).unwrap();
     out.freeze()
 }
 
+/// An uncompressed batch of one record, with no producer id.
 pub fn plain(value: &[u8]) -> Bytes {
     batch(&[value], None, Compression::None)
 }
@@ -83,7 +86,7 @@ pub fn fetch_request(topic: &str, positions: &[(i32, i64)]) -> FetchRequest {
     FetchRequest::default().with_min_bytes(1).with_topics(vec![topic])
 }
 
-/// From outside the group.
+/// An OffsetCommit from outside the group, with no member id.
 pub fn commit_request(
     group: &str,
     topic: &str,
@@ -102,7 +105,11 @@ pub fn commit_request(
 pub fn values(partition: &PartitionData) -> Vec<Bytes> {
     assert_eq!(partition.error_code, 0);
     let batches = RecordBatchDecoder::decode_all(&mut partition.records.clone().unwrap()).unwrap();
-    batches.into_iter().flat_map(|batch| batch.records).map(|it| it.value.unwrap()).collect()
+    batches
+        .into_iter()
+        .flat_map(|batch| batch.records)
+        .map(|record| record.value.unwrap())
+        .collect()
 }
 
 pub fn frame<R: Request>(request: &R, version: i16, correlation_id: i32) -> Vec<u8> {
@@ -174,7 +181,7 @@ impl Client {
         assert_eq!(response.topics[0].error_code, 0);
     }
 
-    /// The offset, or the error code.
+    /// Returns the batch's offset, or the error code.
     pub fn produce(&mut self, topic: &str, partition: i32, batch: Bytes) -> Result<i64, i16> {
         let response = self.call(&produce_request(topic, [(partition, batch)]), PRODUCE);
         let answer = &response.responses[0].partition_responses[0];
@@ -199,7 +206,7 @@ impl Client {
         assert_eq!(self.call(&FindCoordinatorRequest::default(), 3).error_code, 0);
     }
 
-    /// The error code.
+    /// Commits one offset from outside the group, and returns the error code.
     pub fn commit(&mut self, group: &str, topic: &str, partition: i32, offset: i64) -> i16 {
         let response = self.call(&commit_request(group, topic, [(partition, offset)]), COMMIT);
         response.topics[0].partitions[0].error_code
@@ -209,9 +216,9 @@ impl Client {
     pub fn committed(&mut self, group: &str) -> Result<Vec<i64>, i16> {
         let request = OffsetFetchRequest::default().with_group_id(group_id(group));
         let response = self.call(&request.with_topics(None), 7);
-        let offsets = response.topics.iter().flat_map(|it| &it.partitions);
+        let offsets = response.topics.iter().flat_map(|topic| &topic.partitions);
         match response.error_code {
-            0 => Ok(offsets.map(|it| it.committed_offset).collect()),
+            0 => Ok(offsets.map(|partition| partition.committed_offset).collect()),
             error => Err(error),
         }
     }

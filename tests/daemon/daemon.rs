@@ -13,6 +13,7 @@ use crate::client::Client;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// A test's own temporary directory, in which its daemons and commands run.
 pub struct Home(TempDir);
 
 pub struct Daemon {
@@ -81,7 +82,8 @@ impl Home {
 impl Daemon {
     pub fn start(mut command: Command) -> Self {
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (mut stderr, mut log) = (BufReader::new(child.stderr.take().unwrap()), String::new());
+        let mut stderr = BufReader::new(child.stderr.take().unwrap());
+        let mut log = String::new();
         while !log.contains("http://") {
             if stderr.read_line(&mut log).unwrap() == 0 {
                 panic!("the daemon ended with {}:\n{log}", child.wait().unwrap());
@@ -91,7 +93,8 @@ impl Daemon {
             let (_, rest) = log.rsplit_once(before).unwrap();
             rest.split_once(after).unwrap().0.parse().unwrap()
         };
-        let (address, metrics_address) = (between("\" on ", " "), between("http://", "/"));
+        let address = between("\" on ", " ");
+        let metrics_address = between("http://", "/");
         Self { child, stderr, start_up_log: log, address, metrics_address }
     }
 
@@ -113,25 +116,26 @@ impl Daemon {
         log
     }
 
-    /// Sets its soft limit, and gives the former one.
+    /// Sets the daemon's soft limit on descriptors, and returns the former one.
     pub fn limit_descriptors(&self, current: Option<u64>) -> Option<u64> {
         let limit = Rlimit { current, ..getrlimit(Resource::Nofile) };
         prlimit(Some(Pid::from_child(&self.child)), Resource::Nofile, limit).unwrap().current
     }
 
-    /// The status and the body.
+    /// Gets a page from the metrics listener, and returns the status and the body.
     pub fn get(&self, path: &str) -> (u16, String) {
         let (head, body) = self.exchange(path, "");
         (head[9..12].parse().unwrap(), String::from_utf8(body).unwrap())
     }
 
-    /// The head and the body.
+    /// Like `get`, with more headers. Returns the head and the body.
     pub fn exchange(&self, path: &str, headers: &str) -> (String, Vec<u8>) {
-        let (mut stream, mut head) =
-            (TcpStream::connect(self.metrics_address).unwrap(), Vec::new());
+        let mut stream = TcpStream::connect(self.metrics_address).unwrap();
+        let mut head = Vec::new();
         write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n").unwrap();
         stream.read_to_end(&mut head).unwrap();
-        let body = head.split_off(head.windows(4).position(|it| it == b"\r\n\r\n").unwrap() + 4);
+        let body =
+            head.split_off(head.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4);
         (String::from_utf8(head).unwrap(), body)
     }
 

@@ -77,7 +77,8 @@ fn an_images_cluster_id_names_a_new_cluster_and_never_renames_one() {
 
 #[test]
 fn a_directory_in_memory_is_refused_unless_that_is_accepted() {
-    let (home, memory) = (Home::new(), TempDir::new_in("/dev/shm").unwrap());
+    let home = Home::new();
+    let memory = TempDir::new_in("/dev/shm").unwrap();
     std::os::unix::fs::symlink(memory.path(), home.path("link")).unwrap();
     let below = memory.path().join("not/yet");
     for dir in [memory.path().to_str().unwrap(), below.to_str().unwrap(), "link/data"] {

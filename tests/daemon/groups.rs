@@ -15,9 +15,12 @@ const PARTITIONS: i32 = 20;
 fn commit_until_killed(mut client: Client, acknowledged: &AtomicI64) -> std::io::Result<()> {
     loop {
         let next = acknowledged.load(SeqCst) + 1;
-        client.try_send(&commit_request("g", "t", (0..PARTITIONS).map(|it| (it, next))), COMMIT)?;
+        client.try_send(
+            &commit_request("g", "t", (0..PARTITIONS).map(|index| (index, next))),
+            COMMIT,
+        )?;
         let response = client.try_receive::<OffsetCommitRequest>(COMMIT)?;
-        assert!(response.topics[0].partitions.iter().all(|it| it.error_code == 0));
+        assert!(response.topics[0].partitions.iter().all(|partition| partition.error_code == 0));
         acknowledged.store(next, SeqCst);
     }
 }
@@ -25,7 +28,8 @@ fn commit_until_killed(mut client: Client, acknowledged: &AtomicI64) -> std::io:
 #[test]
 fn kills_amid_rolls_and_compaction_lose_no_acknowledged_commit_and_the_log_stays_small() {
     const SEGMENT: usize = 16 << 10;
-    let (home, acknowledged) = (Home::new(), AtomicI64::new(0));
+    let home = Home::new();
+    let acknowledged = AtomicI64::new(0);
     let segment = format!("offsets.topic.segment.bytes={SEGMENT}");
     let start = |shards| {
         home.start(&["--shards", shards, "--set", &segment, "--set", "log.cleaner.enable=false"])
@@ -34,14 +38,16 @@ fn kills_amid_rolls_and_compaction_lose_no_acknowledged_commit_and_the_log_stays
     daemon.client().create("t", PARTITIONS, &[]);
     daemon.client().find_coordinator();
     for shards in ["3", "2", "1", "4", "2"] {
-        let (client, goal) = (daemon.client(), acknowledged.load(SeqCst) + 100);
+        let client = daemon.client();
+        let goal = acknowledged.load(SeqCst) + 100;
         std::thread::scope(|threads| {
             threads.spawn(|| commit_until_killed(client, &acknowledged));
             eventually("it is under way", || acknowledged.load(SeqCst) >= goal);
             drop(daemon);
         });
         daemon = start(shards);
-        let (offsets, last) = (daemon.client().committed("g").unwrap(), acknowledged.load(SeqCst));
+        let offsets = daemon.client().committed("g").unwrap();
+        let last = acknowledged.load(SeqCst);
         let is_whole = |offset| offsets == vec![offset; PARTITIONS as usize];
         assert!(is_whole(last) || is_whole(last + 1), "{offsets:?} after {last}");
     }
@@ -58,7 +64,7 @@ fn a_commit_that_cannot_be_written_is_refused_and_never_seen_and_then_commits_re
     client.create("t", PARTITIONS, &[]);
     client.find_coordinator();
     // It fills a segment, so the next commit needs a new file.
-    client.call(&commit_request("g", "t", (0..PARTITIONS).map(|it| (it, 6))), COMMIT);
+    client.call(&commit_request("g", "t", (0..PARTITIONS).map(|index| (index, 6))), COMMIT);
     let usual = daemon.limit_descriptors(Some(0));
     assert_eq!(client.commit("g", "t", 0, 7), COORDINATOR_NOT_AVAILABLE);
     daemon.limit_descriptors(usual);

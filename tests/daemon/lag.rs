@@ -10,7 +10,8 @@ use crate::daemon::{Daemon, Home};
 
 #[test]
 fn lag_is_exact_and_never_negative_and_its_series_go_with_the_group_or_the_topic() {
-    let (group, label) = ("a \"b\"\\\n{c}", r#"consumergroup="a \"b\"\\\n{c}""#);
+    let group = "a \"b\"\\\n{c}";
+    let label = r#"consumergroup="a \"b\"\\\n{c}""#;
     let home = Home::new();
     let daemon = home.start(&["--shards", "2"]);
     let mut client = daemon.client();

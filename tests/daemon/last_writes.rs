@@ -7,7 +7,8 @@ use crate::daemon::{Daemon, Home};
 
 const SEGMENT: &str = "data/t-0/00000000000000000000.log";
 
-/// Batch `n` is `bytes` of `n + 1`.
+/// Writes this many batches, and kills the daemon. The value of batch `n` is `bytes` copies of the
+/// byte `n + 1`.
 fn kill_after(batches: u8, bytes: usize) -> Home {
     let home = Home::new();
     home.start(&["--shards", "1"]).client_with(|client| {
@@ -19,13 +20,15 @@ fn kill_after(batches: u8, bytes: usize) -> Home {
     home
 }
 
+/// The offsets below `end` at which the daemon serves the batch that was written.
 fn served(daemon: &Daemon, end: u8) -> Vec<u8> {
     let mut client = daemon.client();
     let mut is_served = |offset: &u8| {
         let response =
             client.call(&fetch_request("t", &[(0, (*offset).into())]).with_max_bytes(1), FETCH);
         let partition = &response.responses[0].partitions[0];
-        partition.error_code == 0 && values(partition).first().is_some_and(|it| it[0] == offset + 1)
+        partition.error_code == 0
+            && values(partition).first().is_some_and(|value| value[0] == offset + 1)
     };
     (0..end).filter(&mut is_served).collect()
 }

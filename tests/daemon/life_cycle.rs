@@ -41,7 +41,8 @@ fn f23_partitions_may_far_outnumber_descriptors() {
     const PARTITIONS: i32 = 1500;
     let home = Home::new();
     let start = || {
-        let (serve, mut shell) = (home.command(&["--shards", "2"]), Command::new("/bin/sh"));
+        let serve = home.command(&["--shards", "2"]);
+        let mut shell = Command::new("/bin/sh");
         shell.args(["-c", r#"ulimit -n 160 && exec "$0" "$@""#]).current_dir(home.path(""));
         shell.arg(serve.get_program()).args(serve.get_args());
         Daemon::start(shell)
@@ -51,7 +52,7 @@ fn f23_partitions_may_far_outnumber_descriptors() {
     client.create("t", PARTITIONS, &[]);
     let batches = (0..PARTITIONS).map(|index| (index, plain(&index.to_be_bytes())));
     let response = client.call(&produce_request("t", batches), PRODUCE);
-    assert!(response.responses[0].partition_responses.iter().all(|it| it.error_code == 0));
+    assert!(response.responses[0].partition_responses.iter().all(|answer| answer.error_code == 0));
     drop(daemon);
 
     let daemon = start();

@@ -52,10 +52,10 @@ fn a_flood_of_one_warning_is_counted_and_every_line_is_json_on_request() {
 
     let log = daemon.start_up_log.clone() + &daemon.stop();
     let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(lines.iter().all(|it| it["timestamp"].is_string() && it["level"].is_string()));
+    assert!(lines.iter().all(|line| line["timestamp"].is_string() && line["level"].is_string()));
     let says = |line: &&Value, what| line["message"].as_str().unwrap().starts_with(what);
-    let written = lines.iter().filter(|it| says(it, "closed the connection")).count() as u64;
-    let summaries = lines.iter().filter(|it| says(it, "left out more like this: closed the"));
-    let left_out: u64 = summaries.map(|it| it["left_out"].as_u64().unwrap()).sum();
+    let written = lines.iter().filter(|line| says(line, "closed the connection")).count() as u64;
+    let summaries = lines.iter().filter(|line| says(line, "left out more like this: closed the"));
+    let left_out: u64 = summaries.map(|line| line["left_out"].as_u64().unwrap()).sum();
     assert!(written + left_out == 100 && left_out >= 60, "{log}");
 }

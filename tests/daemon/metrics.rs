@@ -43,7 +43,7 @@ fn partitions_whose_labels_join_to_the_same_text_have_exact_series_of_their_own(
 fn the_routes_answer_and_the_page_names_the_back_end_that_runs() {
     let home = Home::new();
     let daemon = home.start(&["--set", "sapwood.io.backend=blocking"]);
-    let statuses = ["/healthz", "/readyz", "/metrics?x=1", "/other"].map(|it| daemon.get(it).0);
+    let statuses = ["/healthz", "/readyz", "/metrics?x=1", "/other"].map(|path| daemon.get(path).0);
     assert_eq!(statuses, [200, 200, 200, 404]);
     let (_, page) = daemon.get("/metrics");
     assert!(page.contains(r#"sapwood_io_backend_info{backend="blocking",direct=""#), "{page}");
@@ -52,7 +52,8 @@ fn the_routes_answer_and_the_page_names_the_back_end_that_runs() {
 
 /// Two topics with a record in each partition, and a group that has read none.
 fn busy_daemon(home: &Home, settings: &[&str]) -> Daemon {
-    let daemon = home.start(&settings.iter().flat_map(|it| ["--set", it]).collect::<Vec<_>>());
+    let daemon =
+        home.start(&settings.iter().flat_map(|setting| ["--set", setting]).collect::<Vec<_>>());
     let mut client = daemon.client();
     client.find_coordinator();
     for (topic, partitions) in [("a", 3), ("b", 1)] {
@@ -70,28 +71,33 @@ fn the_manual_has_every_metric_with_its_type_and_labels_and_no_other() {
     let home = Home::new();
     let settings = ["sapwood.metrics.kafka.exporter=full", "sapwood.planner.window.ms=100"];
     let daemon = busy_daemon(&home, &settings);
-    let (mut client, mut page, began) = (daemon.client(), String::new(), Instant::now());
+    let mut client = daemon.client();
+    let mut page = String::new();
+    let began = Instant::now();
     client.produce("b", 0, batch(&[&b""[..]; 61_000], None, Compression::None)).unwrap();
     eventually("a record a millisecond is measured", || {
         client.commit("g", "b", 0, began.elapsed().as_millis() as i64);
         page = daemon.get("/metrics").1;
         page.contains("capacity_bytes_per_second{")
     });
-    let (mut served, mut lines) = (BTreeSet::new(), page.lines());
+    let mut served = BTreeSet::new();
+    let mut lines = page.lines();
     while let Some(family) = lines.find_map(|line| line.strip_prefix("# TYPE ")) {
         let labels = lines.next().unwrap().split(['{', ',']).skip(1);
-        let labels = labels.filter_map(|it| Some(it.split_once('=')?.0)).filter(|it| *it != "le");
+        let labels =
+            labels.filter_map(|pair| Some(pair.split_once('=')?.0)).filter(|name| *name != "le");
         served.insert(format!("{family} {}", labels.collect::<Vec<_>>().join(", ")));
     }
     served.retain(|family| !family.starts_with("process_"));
-    // It needs a certificate, and so the interop suite checks it.
+    // This series needs a certificate, so the interop suite checks it.
     served.insert("sapwood_certificate_expiry_timestamp_seconds gauge listener".into());
 
     let rows = include_str!("../../docs/monitoring.md").lines();
     let rows = rows.filter(|row| row.starts_with("| `sapwood_") || row.starts_with("| `kafka_"));
     let documented = rows.flat_map(|row| {
         let cells: Vec<_> = row.split('|').map(str::trim).collect();
-        let (kind, labels) = (cells[2], cells[3]);
+        let kind = cells[2];
+        let labels = cells[3];
         cells[1]
             .split("<br>")
             .map(move |name| format!("{} {kind} {labels}", name.trim_matches('`')))
@@ -129,10 +135,11 @@ fn requests_errors_batches_and_connections_are_counted_exactly_and_long_polls_ta
     clients[0].create("t", 1, &[]);
     let five = batch(&[&b"value"[..]; 5], None, Compression::None);
     for client in &mut clients {
-        client.call(&produce_request("t", [0, 7, 8].map(|it| (it, five.clone()))), PRODUCE);
+        client.call(&produce_request("t", [0, 7, 8].map(|index| (index, five.clone()))), PRODUCE);
     }
     clients[0].send(&produce_request("t", [(0, plain(b"value"))]).with_acks(0), PRODUCE);
-    let (sent, wait) = (Instant::now(), Duration::from_millis(700));
+    let sent = Instant::now();
+    let wait = Duration::from_millis(700);
     let poll = fetch_request("t", &[(0, 11)]).with_max_wait_ms(wait.as_millis() as i32);
     clients[0].call(&poll, FETCH);
 
@@ -152,9 +159,9 @@ fn requests_errors_batches_and_connections_are_counted_exactly_and_long_polls_ta
         assert_eq!(daemon.metric(&format!("sapwood_{series}")), value as f64, "{series}");
     }
     let of_shards =
-        |name: &str| [0, 1].map(|it| daemon.metric(&format!(r#"{name}{{shard="{it}"}}"#)));
-    assert!(of_shards("sapwood_disk_sync_duration_seconds_count").iter().all(|it| *it > 0.0));
-    assert!(of_shards("sapwood_shard_busy_seconds_total").iter().all(|it| *it > 0.0));
+        |name: &str| [0, 1].map(|shard| daemon.metric(&format!(r#"{name}{{shard="{shard}"}}"#)));
+    assert!(of_shards("sapwood_disk_sync_duration_seconds_count").iter().all(|count| *count > 0.0));
+    assert!(of_shards("sapwood_shard_busy_seconds_total").iter().all(|seconds| *seconds > 0.0));
     drop(clients);
     eventually("they are closed", || daemon.metric("sapwood_connections") == 0.0);
 }
@@ -196,9 +203,10 @@ fn the_page_is_compressed_for_those_who_ask() {
     {
         let (head, body) = daemon.exchange("/metrics", &format!("Accept-Encoding: {accepted}\r\n"));
         assert_eq!(head.contains("content-encoding: gzip"), is_compressed, "{accepted}");
-        let page = match is_compressed {
-            true => std::io::read_to_string(GzDecoder::new(&body[..])).unwrap(),
-            false => String::from_utf8(body).unwrap(),
+        let page = if is_compressed {
+            std::io::read_to_string(GzDecoder::new(&body[..])).unwrap()
+        } else {
+            String::from_utf8(body).unwrap()
         };
         assert!(page.starts_with("# HELP") && page.ends_with("topic=\"b\"} 0\n"), "{accepted}");
     }
@@ -209,10 +217,10 @@ fn scrapers_that_never_read_or_never_ask_keep_nobody_waiting() {
     let home = Home::new();
     let daemon = home.start(&[]);
     let mut client = daemon.client();
-    // Its name makes the page larger than a socket's buffers.
+    // The group's long name makes the page larger than a socket's buffers.
     client.create("t", 60, &[]);
     client.find_coordinator();
-    client.call(&commit_request(&"g".repeat(32_000), "t", (0..60).map(|it| (it, 0))), COMMIT);
+    client.call(&commit_request(&"g".repeat(32_000), "t", (0..60).map(|index| (index, 0))), COMMIT);
     let stalled = (0..40).map(|number| {
         let mut stream = TcpStream::connect(daemon.metrics_address).unwrap();
         if number % 2 == 0 {

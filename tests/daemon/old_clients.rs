@@ -24,6 +24,7 @@ fn a_failed_partition_gives_each_version_an_error_that_it_retries() {
         let response = client.call(&produce_request("t", [(0, plain(b"value"))]), version);
         response.responses[0].partition_responses[0].error_code
     });
-    let (old, new) = (NOT_LEADER_OR_FOLLOWER, KAFKA_STORAGE_ERROR);
+    let old = NOT_LEADER_OR_FOLLOWER;
+    let new = KAFKA_STORAGE_ERROR;
     assert_eq!((fetched, produced), ([old, old, new, new], [old, new]));
 }

@@ -6,7 +6,7 @@ use crate::daemon::{outcome, sapwood};
 
 /// Arguments are separated by spaces, and `_` stands for a space inside one.
 fn run(line: &str) -> (i32, String, String) {
-    let words: Vec<_> = line.split(' ').map(|it| it.replace('_', " ")).collect();
+    let words: Vec<_> = line.split(' ').map(|word| word.replace('_', " ")).collect();
     outcome(sapwood(&Vec::from_iter(words.iter().map(String::as_str))).output())
 }
 
@@ -112,7 +112,10 @@ fn bad_input_gets_one_line_with_the_flag_and_the_value() {
     for (line, named) in cases {
         let (code, stdout, stderr) = run(&line);
         assert_eq!((code, &*stdout, stderr.lines().count()), (2, "", 1), "{line}: {stderr}");
-        assert!(named.iter().all(|it| stderr.contains(&it.replace('_', " "))), "{line}: {stderr}");
+        assert!(
+            named.iter().all(|word| stderr.contains(&word.replace('_', " "))),
+            "{line}: {stderr}"
+        );
         assert!(stderr.contains("such as") || stderr.contains(" or "), "no example in {stderr}");
     }
 }

@@ -20,7 +20,8 @@ fn metadata_for(topics: &[&str]) -> MetadataRequest {
 fn a_long_poll_is_woken_from_any_shard_and_later_requests_are_answered_after_it() {
     let home = Home::new();
     let daemon = home.start(&["--shards", "3"]);
-    let (mut consumer, mut producer) = (daemon.client(), daemon.client());
+    let mut consumer = daemon.client();
+    let mut producer = daemon.client();
     producer.create("t", 3, &[]);
     let mut positions = [(0, 0), (1, 0), (2, 0)];
     for partition in 0..3 {
@@ -38,7 +39,8 @@ fn a_long_poll_is_woken_from_any_shard_and_later_requests_are_answered_after_it(
 fn a_fetch_waits_for_min_bytes_over_all_its_partitions() {
     let home = Home::new();
     let daemon = home.start(&["--shards", "2"]);
-    let (mut consumer, mut producer) = (daemon.client(), daemon.client());
+    let mut consumer = daemon.client();
+    let mut producer = daemon.client();
     producer.create("t", 2, &[]);
     let request = fetch_request("t", &[(0, 0), (1, 0)]).with_max_wait_ms(MINUTES_MS);
     consumer.send(&request.with_min_bytes(3 * plain(b"x").len() as i32), FETCH);
@@ -47,7 +49,7 @@ fn a_fetch_waits_for_min_bytes_over_all_its_partitions() {
     }
     let response = consumer.receive::<FetchRequest>(FETCH);
     let counts: Vec<_> =
-        response.responses[0].partitions.iter().map(|it| values(it).len()).collect();
+        response.responses[0].partitions.iter().map(|answer| values(answer).len()).collect();
     assert_eq!(counts, [2, 1]);
 }
 
@@ -61,7 +63,7 @@ fn only_the_first_batch_of_a_fetch_may_pass_its_limit() {
     let request = fetch_request("t", &[(0, 0), (3, 0), (2, 0), (1, 0)]).with_max_bytes(1);
     let response = client.call(&request, FETCH);
     let counts: Vec<_> =
-        response.responses[0].partitions.iter().map(|it| values(it).len()).collect();
+        response.responses[0].partitions.iter().map(|answer| values(answer).len()).collect();
     assert_eq!(counts, [0, 1, 0, 0]);
 }
 
@@ -85,7 +87,9 @@ fn pipelined_writes_keep_their_order_however_the_bytes_arrive() {
     for offset in (1..600).step_by(2) {
         let response = client.receive::<ProduceRequest>(PRODUCE);
         let answers = &response.responses[0].partition_responses;
-        assert!(answers.iter().all(|it| (it.error_code, it.base_offset) == (0, offset)));
+        assert!(
+            answers.iter().all(|answer| (answer.error_code, answer.base_offset) == (0, offset))
+        );
     }
     assert!((0..2).all(|partition| daemon.client().read_all("t", partition) == sent));
 }
@@ -97,7 +101,7 @@ fn metadata_creates_a_topic_only_if_both_sides_allow_it() {
         let daemon = home.start(&["--set", settings]);
         let request = metadata_for(&[topic, topic]).with_allow_auto_topic_creation(allow);
         let topics = daemon.client().call(&request, 12).topics;
-        topics.iter().map(|it| (it.error_code, it.partitions.len())).collect::<Vec<_>>()
+        topics.iter().map(|topic| (topic.error_code, topic.partitions.len())).collect::<Vec<_>>()
     };
     assert_eq!(codes("num.partitions=3", true, "t"), [(0, 3)]);
     assert_eq!(codes("num.partitions=3", false, "t"), [(3, 0)]);
@@ -149,7 +153,8 @@ fn segments_roll_by_size_and_by_time_with_no_traffic() {
     for bytes in [400, 400, 400, 5000, 1] {
         client.produce("sized", 0, plain(&vec![0; bytes])).unwrap();
     }
-    let named = |bases: &[u8]| bases.iter().map(|it| format!("{it:020}.log")).collect::<Vec<_>>();
+    let named =
+        |bases: &[u8]| bases.iter().map(|base| format!("{base:020}.log")).collect::<Vec<_>>();
     assert_eq!(home.names("data/sized-0", ".log"), named(&[0, 2, 3, 4]));
     eventually("it rolls", || {
         daemon.metric(r#"sapwood_segment_rolls_total{reason="time"}"#) == 1.0

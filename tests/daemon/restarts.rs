@@ -27,7 +27,7 @@ fn produce_until_killed(
     for next in acknowledged.load(SeqCst).. {
         let batch = batch(&[&value(next)], Some((id, next)), Compression::None);
         client.try_send(
-            &produce_request("t", (0..PARTITIONS).map(|it| (it, batch.clone()))),
+            &produce_request("t", (0..PARTITIONS).map(|index| (index, batch.clone()))),
             PRODUCE,
         )?;
         if next + 1 - acknowledged.load(SeqCst) == IN_FLIGHT {
@@ -46,7 +46,8 @@ fn f01_f25_kills_under_any_shard_count_lose_repeat_and_reorder_nothing() {
     let home = Home::new();
     let daemon = home.start(&[]);
     daemon.client().create("t", PARTITIONS, &[("segment.bytes", "300000")]);
-    let (id, acknowledged) = (daemon.client().new_producer_id(), AtomicI32::new(0));
+    let id = daemon.client().new_producer_id();
+    let acknowledged = AtomicI32::new(0);
     drop(daemon);
     for (shards, backend) in
         ["1", "3", "2", "4"].into_iter().zip(["auto", "blocking"].iter().cycle()).cycle().take(8)
@@ -54,7 +55,8 @@ fn f01_f25_kills_under_any_shard_count_lose_repeat_and_reorder_nothing() {
         let backend = format!("sapwood.io.backend={backend}");
         let journal = "sapwood.journal.bytes=1048576";
         let daemon = home.start(&["--shards", shards, "--set", &backend, "--set", journal]);
-        let (client, goal) = (daemon.client(), acknowledged.load(SeqCst) + 70);
+        let client = daemon.client();
+        let goal = acknowledged.load(SeqCst) + 70;
         std::thread::scope(|threads| {
             let producer = threads.spawn(|| produce_until_killed(client, id, &acknowledged));
             eventually("it is under way", || {
@@ -98,7 +100,7 @@ fn identities_and_settings_survive_a_kill_and_producer_ids_are_never_reused() {
     let home = Home::new();
     let describe = |client: &mut Client| {
         let mut response = client.call(&MetadataRequest::default().with_topics(None), 12);
-        // Each start begins a new one.
+        // Each start begins a new leader epoch, so that is left out of the comparison.
         let partitions = response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
         partitions.for_each(|partition| partition.leader_epoch = 0);
         (response.cluster_id, response.controller_id, response.topics)
@@ -106,7 +108,8 @@ fn identities_and_settings_survive_a_kill_and_producer_ids_are_never_reused() {
     let daemon = home.start(&["--set", "node.id=7"]);
     let mut client = daemon.client();
     client.create("t", 2, &[("max.message.bytes", "100")]);
-    let (before, first_id) = (describe(&mut client), client.new_producer_id());
+    let before = describe(&mut client);
+    let first_id = client.new_producer_id();
     drop(daemon);
 
     let daemon = home.start(&[]);

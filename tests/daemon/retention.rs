@@ -10,8 +10,8 @@ use crate::client::plain;
 use crate::daemon::{Daemon, Home, eventually, outcome, sapwood};
 
 const EAGER: [&str; 2] = ["--set", "log.retention.check.interval.ms=20"];
-/// Many checks of retention.
-const A_WHILE: Duration = Duration::from_millis(600);
+/// Long enough for retention to have been checked many times.
+const MANY_CHECKS: Duration = Duration::from_millis(600);
 
 fn start(home: &Home, arguments: &[&str]) -> Daemon {
     home.start(&[&EAGER, arguments].concat())
@@ -72,7 +72,7 @@ fn a_restored_backup_loses_nothing_until_the_operator_resumes_and_then_only_what
     // The hold outlasts a restart.
     drop(start(&home, &["--data-dir", "copied"]));
     let daemon = start(&home, &["--data-dir", "copied"]);
-    std::thread::sleep(A_WHILE);
+    std::thread::sleep(MANY_CHECKS);
     assert_eq!(["kept", "by-time", "by-size"].map(|topic| log_start(&daemon, topic)), [0.0; 3]);
     assert_eq!(hold(&daemon, "restore"), 1.0);
 
@@ -80,7 +80,7 @@ fn a_restored_backup_loses_nothing_until_the_operator_resumes_and_then_only_what
     assert_eq!(status["hold"]["reason"], "restore");
     let topics = status["topics"].as_array().unwrap().iter();
     let listed = Vec::from_iter(
-        topics.map(|it| json!([it["topic"], it["records_to_go"], it["records_left"]])),
+        topics.map(|row| json!([row["topic"], row["records_to_go"], row["records_left"]])),
     );
     assert_eq!(listed, [json!(["by-size", 2, 1]), json!(["by-time", 3, 0])]);
     assert_eq!(
@@ -94,7 +94,7 @@ fn a_restored_backup_loses_nothing_until_the_operator_resumes_and_then_only_what
     assert!(log.contains("expiry is on hold") && log.contains("sapwood retention resume"), "{log}");
 
     let daemon = start(&home, &["--data-dir", "copied"]);
-    std::thread::sleep(A_WHILE);
+    std::thread::sleep(MANY_CHECKS);
     assert_eq!(
         (log_start(&daemon, "kept"), retention(&daemon, "status")["hold"].clone()),
         (0.0, Value::Null)
@@ -112,11 +112,11 @@ fn a_start_without_a_setting_that_kept_more_holds_expiry_and_a_new_value_does_no
         drop(daemon);
         drop(start(&home, &["--set", setting]));
         let daemon = start(&home, &[]);
-        std::thread::sleep(A_WHILE);
+        std::thread::sleep(MANY_CHECKS);
         assert_eq!((log_start(&daemon, "t"), hold(&daemon, "settings")), (0.0, 1.0), "{setting}");
     }
 
-    // What is still given hides what is lost.
+    // A setting that is still given must not hide the loss of another.
     for (stays, goes) in [
         ("log.retention.hours=168", "log.retention.ms=-1"),
         ("log.cleanup.policy=compact", "log.retention.hours=876000"),
@@ -150,7 +150,7 @@ fn what_was_set_aside_goes_at_its_topics_deadline_or_with_its_topic_after_notice
         use base64::Engine;
         base64::engine::general_purpose::URL_SAFE_NO_PAD.decode(id(topic)).unwrap()
     };
-    // As format 1 named them.
+    // The files are named as format 1 named them.
     let files = [
         (format!("1-{}-0.log", id("short")), vec![1]),
         (format!("1-{}-0.journaled", id("long")), vec![1]),
@@ -164,14 +164,15 @@ fn what_was_set_aside_goes_at_its_topics_deadline_or_with_its_topic_after_notice
     }
     let daemon = start(&home, &[]);
     eventually("three have gone", || home.names("data/.sapwood/aside", "").len() == 2);
-    std::thread::sleep(A_WHILE);
+    std::thread::sleep(MANY_CHECKS);
     assert_eq!(
-        [".journaled", "journal-1"].map(|it| home.names("data/.sapwood/aside", it).len()),
+        [".journaled", "journal-1"].map(|suffix| home.names("data/.sapwood/aside", suffix).len()),
         [1, 1]
     );
     let log = daemon.start_up_log.clone() + &daemon.stop();
     assert_eq!(
-        ["copy it to keep it", "whose records have expired"].map(|it| log.matches(it).count()),
+        ["copy it to keep it", "whose records have expired"]
+            .map(|words| log.matches(words).count()),
         [3, 3],
         "{log}"
     );

@@ -21,12 +21,12 @@ const ADMIN: &str = "
     sasl.password=oak
 ";
 
-struct Guarded {
+struct SaslBroker {
     daemon: Daemon,
     home: Home,
 }
 
-impl Guarded {
+impl SaslBroker {
     /// With the stored users `alice` and `bob`, and a topic `t`.
     fn start() -> Self {
         let home = Home::new();
@@ -61,7 +61,7 @@ impl Guarded {
 
 #[test]
 fn deleting_a_user_closes_its_writing_idle_and_waiting_connections_and_no_others() {
-    let broker = Guarded::start();
+    let broker = SaslBroker::start();
     let [mut writing, mut idle, mut waiting] = [(); 3].map(|()| broker.log_in("alice", "oak"));
     let mut others = ["bob", "admin"].map(|user| broker.log_in(user, "oak"));
     others[0].create("quiet", 1, &[]);
@@ -80,13 +80,13 @@ fn deleting_a_user_closes_its_writing_idle_and_waiting_connections_and_no_others
     broker.user(&["delete", "alice"], "");
     writer.join().unwrap();
     assert!(idle.is_closed_by_the_daemon() && waiting.is_closed_by_the_daemon());
-    assert!(others.iter_mut().all(|it| it.produce("t", 0, plain(b"x")).is_ok()));
+    assert!(others.iter_mut().all(|client| client.produce("t", 0, plain(b"x")).is_ok()));
     assert!(broker.daemon.stop().contains("has been changed or deleted"));
 }
 
 #[test]
 fn changing_a_password_closes_the_connections_that_used_the_old_one() {
-    let broker = Guarded::start();
+    let broker = SaslBroker::start();
     let mut old = broker.log_in("alice", "oak");
     broker.user(&["add", "alice", "--password-stdin"], "ash");
     assert!(old.is_closed_by_the_daemon());
@@ -95,7 +95,7 @@ fn changing_a_password_closes_the_connections_that_used_the_old_one() {
 
 #[test]
 fn deleting_one_credential_closes_only_the_connections_that_used_it() {
-    let broker = Guarded::start();
+    let broker = SaslBroker::start();
     let delete = |mechanism| {
         let deletion =
             ScramCredentialDeletion::default().with_name("alice".into()).with_mechanism(mechanism);

@@ -37,8 +37,8 @@ fn no_write_of_an_earlier_producer_is_taken_for_a_new_ones_retry() {
     let mut client = daemon.client();
     let new = client.new_producer_id();
     let writes = [(new, 0), (new, 1), (earlier, 0), (earlier, 1), (new, 2)];
-    let offsets =
-        writes.map(|it| client.produce("t", 0, batch(&[b"x"], Some(it), Compression::None)));
+    let offsets = writes
+        .map(|producer| client.produce("t", 0, batch(&[b"x"], Some(producer), Compression::None)));
     assert_eq!(offsets, [0, 1, 2, 3, 4].map(Ok));
 }
 
@@ -49,7 +49,8 @@ fn a_transactional_id_never_gives_two_producers_the_same_identity() {
         client.call(&FindCoordinatorRequest::default().with_key_type(1).with_key(id.clone()), 3);
         let request =
             InitProducerIdRequest::default().with_transactional_id(Some(TransactionalId(id)));
-        let (request, mut identity) = (request.with_transaction_timeout_ms(1000), (0, 0));
+        let request = request.with_transaction_timeout_ms(1000);
+        let mut identity = (0, 0);
         eventually("the coordinator answers", || {
             let response = client.call(&request, 4);
             identity = (response.producer_id.0, response.producer_epoch);

@@ -19,7 +19,9 @@ fn top(daemon: &Daemon, arguments: &[&str]) -> (i32, String, String) {
 fn it_puts_the_busiest_partition_first_and_shows_who_is_behind() {
     let home = Home::new();
     let daemon = home.start(&["--shards", "2"]);
-    let (mut client, record, done) = (daemon.client(), plain(&[7; 1000]), AtomicBool::new(false));
+    let mut client = daemon.client();
+    let record = plain(&[7; 1000]);
+    let done = AtomicBool::new(false);
     client.create("hot", 3, &[]);
     client.create("cold", 1, &[]);
     client.find_coordinator();
@@ -33,12 +35,14 @@ fn it_puts_the_busiest_partition_first_and_shows_who_is_behind() {
         });
         let looks =
             (0..20).map(|_| serde_json::from_str::<Value>(&top(&daemon, &["--json"]).1).ok());
-        let seen = looks.flatten().find(|it| it["topics"][0]["ingress_bytes_per_second"] != 0);
+        let seen =
+            looks.flatten().find(|report| report["topics"][0]["ingress_bytes_per_second"] != 0);
         done.store(true, SeqCst);
         seen.unwrap()
     });
 
-    let (busiest, group) = (&seen["partitions"][0], &seen["groups"][0]);
+    let busiest = &seen["partitions"][0];
+    let group = &seen["groups"][0];
     assert_eq!((&busiest["topic"], &busiest["partition"]), (&json!("hot"), &json!(2)));
     let rate = |name: &str| busiest[format!("ingress_{name}_per_second")].as_f64().unwrap();
     // The two counters may be read one append apart at either end of the interval.

@@ -23,10 +23,10 @@ fn json(daemon: &Daemon, words: &str) -> Value {
     serde_json::from_str(&succeed(daemon, &format!("{words} --json"))).unwrap()
 }
 
-/// Its source and its value.
+/// A setting's source and value, from the output of `describe`.
 fn setting(described: &Value, name: &str) -> Value {
     let mut settings = described["settings"].as_array().unwrap().iter();
-    let setting = settings.find(|it| it["name"] == name).unwrap();
+    let setting = settings.find(|setting| setting["name"] == name).unwrap();
     json!([setting["source"], setting["value"]])
 }
 

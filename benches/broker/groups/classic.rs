@@ -14,14 +14,14 @@ use super::owners::Owners;
 use super::{PARTITIONS, TOPIC};
 use crate::Result;
 
-/// Under this protocol the broker has no say in it.
+/// Java's default. Under this protocol the broker has no say in the interval.
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(3);
 const SESSION_TIMEOUT_MS: i32 = 45_000;
 const REBALANCE_TIMEOUT_MS: i32 = 300_000;
 const ASSIGNOR: &str = "range";
 
-/// Until the group has settled.
-pub async fn take_part(client: Client, number: usize, owners: &Owners) -> Result<()> {
+/// Stays in the group until every member has an equal share, and then leaves.
+pub async fn run_member(client: Client, number: usize, owners: &Owners) -> Result<()> {
     let mut member = Member { client, id: String::new(), generation: -1 };
     while owners.settled_at().is_none() {
         owners.set(number, &[])?;
@@ -40,7 +40,8 @@ struct Member {
 }
 
 impl Member {
-    /// `None` if it has to join again.
+    /// Sends JoinGroup and SyncGroup. Returns the member's partitions, or `None` if it has to join
+    /// again.
     async fn join(&mut self) -> Result<Option<Vec<i32>>> {
         let Client { connection, group } = &mut self.client;
         let topics = vec![StrBytes::from_static_str(TOPIC)];
@@ -78,7 +79,7 @@ impl Member {
         Ok(Some(topics.into_iter().flat_map(|topic| topic.partitions).collect()))
     }
 
-    /// `false` if it has to join again.
+    /// Returns `false` if the member has to join again.
     async fn heartbeat(&mut self) -> Result<bool> {
         let request = HeartbeatRequest {
             group: self.client.group.clone(),
@@ -97,7 +98,8 @@ impl Member {
     }
 }
 
-/// Only the leader is told of any members.
+/// Gives each member an equal range. Only the leader is told of any members, so a follower assigns
+/// nothing.
 fn assign(mut members: Vec<JoinedMember>) -> Result<Vec<MemberAssignment>> {
     members.sort_by(|a, b| a.member_id.cmp(&b.member_id));
     let count = members.len() as i32;

@@ -16,7 +16,7 @@ pub struct Client {
 impl Client {
     pub async fn connect(address: &str, group: String) -> Result<Self> {
         let mut connection = session::connect(address).await?;
-        // The first of these has the offsets topic made.
+        // The first FindCoordinator makes the broker create the offsets topic.
         let request = FindCoordinatorRequest { keys: vec![group.clone()], ..Default::default() };
         until("a coordinator", async || {
             let response = connection.call(&request).await?;
@@ -37,13 +37,14 @@ pub async fn committed(
         |group: &String| CommitsQuery { group: group.clone(), topics: None, ..Default::default() };
     let request =
         OffsetFetchRequest { groups: groups.iter().map(query).collect(), ..Default::default() };
-    let first =
-        |it: CommittedGroup| Some((it.group, it.topics.first()?.partitions.first()?.offset.0));
+    let first = |found: CommittedGroup| {
+        Some((found.group, found.topics.first()?.partitions.first()?.offset.0))
+    };
     until("the groups to load", async || {
         let groups = connection.call(&request).await?.groups;
-        match groups.iter().find(|it| it.error.is_error()) {
-            Some(it) if it.error.is_retriable() => Ok(None),
-            Some(it) => Err(format!("OffsetFetch failed with {}", it.error).into()),
+        match groups.iter().find(|group| group.error.is_error()) {
+            Some(group) if group.error.is_retriable() => Ok(None),
+            Some(group) => Err(format!("OffsetFetch failed with {}", group.error).into()),
             None => Ok(Some(groups.into_iter().filter_map(first).collect())),
         }
     })

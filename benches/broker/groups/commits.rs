@@ -38,7 +38,7 @@ impl Committers {
         self.commit_while(|_| Instant::now() < until).await
     }
 
-    /// Until there have been `total` commits since the first.
+    /// Commits until there have been `total` commits in all, earlier calls included.
     pub async fn commit_up_to(&mut self, total: u64) -> Result<Rate> {
         let each = (total / self.offsets.len() as u64) as i64;
         self.commit_while(|offset| offset < each).await
@@ -48,7 +48,7 @@ impl Committers {
         verify(&mut self.connections[0], &self.offsets).await
     }
 
-    /// As `verify`, but over one new connection.
+    /// Like `verify`, but over one new connection.
     pub async fn verify_at(&self, address: &str) -> Result<()> {
         verify(&mut crate::session::connect(address).await?, &self.offsets).await
     }
@@ -77,8 +77,9 @@ impl Committers {
 /// One OffsetFetch must give every group's last commit.
 async fn verify(connection: &mut Connection, offsets: &BTreeMap<String, i64>) -> Result<()> {
     let groups: Vec<_> = offsets.keys().cloned().collect();
-    match BTreeMap::from_iter(client::committed(connection, &groups).await?) == *offsets {
-        true => Ok(()),
-        false => Err("the broker does not hold the offsets that it acknowledged".into()),
+    if BTreeMap::from_iter(client::committed(connection, &groups).await?) == *offsets {
+        Ok(())
+    } else {
+        Err("the broker does not hold the offsets that it acknowledged".into())
     }
 }

@@ -13,8 +13,8 @@ use crate::Result;
 /// Java's default.
 const REBALANCE_TIMEOUT_MS: i32 = 300_000;
 
-/// Until the group has settled.
-pub async fn take_part(client: Client, number: usize, owners: &Owners) -> Result<()> {
+/// Stays in the group until every member has an equal share, and then leaves.
+pub async fn run_member(client: Client, number: usize, owners: &Owners) -> Result<()> {
     let Client { mut connection, group } = client;
     let unchanged = ConsumerGroupHeartbeatRequest {
         group,
@@ -42,7 +42,7 @@ pub async fn take_part(client: Client, number: usize, owners: &Owners) -> Result
             ..unchanged.clone()
         };
         let interval = Duration::from_millis(response.heartbeat_interval_ms.try_into()?);
-        match response.assignment.filter(|it| partitions(it) != held) {
+        match response.assignment.filter(|assigned| partitions(assigned) != held) {
             Some(assignment) => {
                 held = partitions(&assignment);
                 owners.set(number, &held)?;
@@ -55,7 +55,8 @@ pub async fn take_part(client: Client, number: usize, owners: &Owners) -> Result
 }
 
 fn partitions(assignment: &IdAssignment) -> Vec<i32> {
-    let mut all: Vec<_> = assignment.topics.iter().flat_map(|it| &it.partitions).copied().collect();
+    let mut all: Vec<_> =
+        assignment.topics.iter().flat_map(|topic| &topic.partitions).copied().collect();
     all.sort_unstable();
     all
 }

@@ -11,9 +11,9 @@ use super::{Scale, client};
 use crate::daemon::Daemon;
 use crate::{Result, median, usage};
 
-/// A group for each, so that every partition of the topic is written.
+/// Each key is a group of its own, so that every partition of the offsets topic is written.
 const KEYS: usize = 500;
-/// What the whole count of commits is divided by, at each look.
+/// Figures are taken after a hundredth, a tenth and all of the commits.
 const STAGES: [u64; 3] = [100, 10, 1];
 const OFFSETS_DIRS: &str = "__consumer_offsets-";
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);
@@ -30,15 +30,16 @@ pub async fn run(scratch: &Path, scale: Scale) -> Result<()> {
     for total in STAGES.map(|divisor| scale.commits / divisor) {
         let (rate, peak) = with_peak(daemon.dir(), committers.commit_up_to(total)).await?;
         let last = usage::bytes_under(daemon.dir(), OFFSETS_DIRS)?;
-        let [peak, last, all] =
-            [peak.max(last), last, daemon.disk_bytes()?].map(|it| it as f64 / f64::from(1 << 20));
+        let [peak, last, all] = [peak.max(last), last, daemon.disk_bytes()?]
+            .map(|bytes| bytes as f64 / f64::from(1 << 20));
         // Only the first start has a journal to replay, so this figure has no median.
         let killed = restart(&mut daemon, Signal::KILL, &committers).await?;
         let mut stopped = Vec::new();
         for _ in 0..scale.turns {
             stopped.push(restart(&mut daemon, Signal::TERM, &committers).await?);
         }
-        let (rate, stopped) = (rate.per_second, median(stopped.into_iter()));
+        let rate = rate.per_second;
+        let stopped = median(stopped.into_iter());
         println!(
             "{total:<20}{rate:>10.0}{peak:>10.1}{last:>10.1}{all:>14.1}{killed:>15.0}{stopped:>15.0}"
         );
@@ -54,9 +55,10 @@ async fn restart(daemon: &mut Daemon, signal: Signal, committers: &Committers) -
     Ok(started.elapsed().as_secs_f64() * 1e3)
 }
 
-/// Also gives the most that the offsets topic took on disk during `work`.
+/// Runs `work`, and also returns the most that the offsets topic took on disk meanwhile.
 async fn with_peak<T>(dir: &Path, work: impl Future<Output = Result<T>>) -> Result<(T, u64)> {
-    let (dir, (working, ended)) = (dir.to_owned(), mpsc::channel::<()>());
+    let dir = dir.to_owned();
+    let (working, ended) = mpsc::channel::<()>();
     let sampler = std::thread::spawn(move || {
         let mut peak = 0;
         while ended.recv_timeout(SAMPLE_EVERY) == Err(RecvTimeoutError::Timeout) {

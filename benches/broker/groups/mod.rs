@@ -30,20 +30,24 @@ const KAFKA_SETTINGS: [&str; 1] = ["group.consumer.assignment.interval.ms=0"];
 #[derive(Clone, Copy)]
 pub struct Scale {
     pub turns: usize,
-    /// For the JIT compiler.
+    /// How long each broker is loaded before it is measured, for Kafka's JIT compiler.
     pub warm_up: Duration,
     /// Rebalances of each kind that are not counted.
-    rehearsals: usize,
-    /// What the offsets topic is given in all.
+    warm_up_rounds: usize,
+    /// How many commits the growth benchmark makes in all.
     commits: u64,
 }
 
 impl Scale {
-    pub const FULL: Self =
-        Self { turns: TURNS, warm_up: Duration::from_secs(60), rehearsals: 1, commits: 5_000_000 };
+    pub const FULL: Self = Self {
+        turns: TURNS,
+        warm_up: Duration::from_secs(60),
+        warm_up_rounds: 1,
+        commits: 5_000_000,
+    };
     /// Shows only that the benchmark works.
     pub const QUICK: Self =
-        Self { turns: 1, warm_up: Duration::from_secs(1), rehearsals: 0, commits: 100_000 };
+        Self { turns: 1, warm_up: Duration::from_secs(1), warm_up_rounds: 0, commits: 100_000 };
 }
 
 pub fn run(scratch: &Path, turn: Duration, scale: Scale) -> Result<()> {
@@ -88,16 +92,18 @@ async fn compare_settling(brokers: Brokers<'_>, scale: Scale) -> Result<()> {
     println!("\n{title:<20}{:>10}{:>16}{:>10}", "seconds", "range", "of Kafka");
     for (kind, protocol) in [("classic", Protocol::Classic), ("KIP-848", Protocol::Consumer)] {
         let mut turns = brokers.map(|_| Vec::new());
-        for round in 0..scale.rehearsals + scale.turns {
+        for round in 0..scale.warm_up_rounds + scale.turns {
             for ((_, address), seconds) in brokers.iter().zip(&mut turns) {
                 let took = settle::measure(address, &format!("{kind}-{round}"), protocol).await?;
-                seconds.extend((round >= scale.rehearsals).then_some(took.as_secs_f64()));
+                seconds.extend((round >= scale.warm_up_rounds).then_some(took.as_secs_f64()));
             }
         }
         for ((name, _), seconds) in brokers.iter().zip(&turns) {
-            let (name, seconds) = (format!("{name}, {kind}"), || seconds.iter().copied());
+            let name = format!("{name}, {kind}");
+            let seconds = || seconds.iter().copied();
             let share = median(seconds().zip(&turns[0]).map(|(own, kafka)| own / kafka));
-            let (middle, range) = (median(seconds()), range(seconds(), 2));
+            let middle = median(seconds());
+            let range = range(seconds(), 2);
             println!("{name:<20}{middle:>10.2}{range:>16}{share:>10.2}");
         }
     }

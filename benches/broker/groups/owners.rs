@@ -23,13 +23,14 @@ impl Owners {
         Self { by_partition, settled_at: Cell::new(None), settled: Notify::new() }
     }
 
-    /// The member gives up what it had, and takes these.
+    /// Records that `member` now owns these partitions and no others. Two owners for one partition
+    /// are an error.
     pub fn set(&self, member: usize, partitions: &[i32]) -> Result<()> {
         if self.settled_at().is_some() {
             return Ok(());
         }
         let mut owners = self.by_partition.borrow_mut();
-        owners.iter_mut().for_each(|owner| *owner = owner.filter(|it| *it != member));
+        owners.iter_mut().for_each(|owner| *owner = owner.filter(|owner| *owner != member));
         for &index in partitions {
             if owners[index as usize].replace(member).is_some() {
                 return Err(format!("partition {index} has two owners").into());
@@ -49,7 +50,7 @@ impl Owners {
         self.settled_at.get()
     }
 
-    /// Waits for that, but no longer than `span`.
+    /// Waits until the group has settled, or for `span` at most. Returns whether it has.
     pub async fn settle_within(&self, span: Duration) -> bool {
         self.settled_at().is_some() || timeout(span, self.settled.notified()).await.is_ok()
     }

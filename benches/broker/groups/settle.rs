@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::client::Client;
 use super::owners::Owners;
 use super::{MEMBERS, classic, consumer};
-use crate::{PATIENCE, Result};
+use crate::{Result, TIMEOUT};
 
 #[derive(Clone, Copy)]
 pub enum Protocol {
@@ -23,14 +23,15 @@ pub async fn measure(address: &str, group: &str, protocol: Protocol) -> Result<D
     for _ in 0..MEMBERS {
         clients.push(Client::connect(address, group.into()).await?);
     }
-    let (owners, started) = (&Owners::new(), Instant::now());
+    let owners = &Owners::new();
+    let started = Instant::now();
     let members = clients.into_iter().enumerate().map(|(number, client)| async move {
         match protocol {
-            Protocol::Classic => classic::take_part(client, number, owners).await,
-            Protocol::Consumer => consumer::take_part(client, number, owners).await,
+            Protocol::Classic => classic::run_member(client, number, owners).await,
+            Protocol::Consumer => consumer::run_member(client, number, owners).await,
         }
     });
     let unsettled = || format!("group {group} at {address} did not settle");
-    timeout(PATIENCE, try_join_all(members)).await.map_err(|_| unsettled())??;
+    timeout(TIMEOUT, try_join_all(members)).await.map_err(|_| unsettled())??;
     Ok(owners.settled_at().ok_or_else(unsettled)? - started)
 }

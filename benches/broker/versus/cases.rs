@@ -12,10 +12,10 @@ use rustix::fs::{Advice, fadvise};
 use sapwood::unstable::Codec;
 use tokio::task::spawn_blocking;
 
-use super::field::{Broker, Field, Meter, Placement, quieten, without_synced_kafka};
-use super::metronome::Tempo;
 use super::readers::Readers;
 use super::results::{Figures, Measure, Results, percentiles};
+use super::schedule::Schedule;
+use super::testbed::{Broker, Meter, Placement, Testbed, sync_filesystem, without_synced_kafka};
 use super::tools;
 use super::topic::{BULK, KEYED, Workload};
 use super::writers::{Latencies, Writers};
@@ -47,7 +47,7 @@ const SATURATING: [Workload; 9] = [
 ];
 const BACKLOG: Workload = Workload { name: "backlog", retention_bytes: None, ..BULK };
 const TAILED: Workload = Workload { name: "tailing", connections: 1, partitions: 16, ..KEYED };
-/// A consumer of all these has news from one.
+/// One consumer reads 2,000 partitions, of which only one is written.
 const SPARSE: Workload =
     Workload { name: "sparse", partitions: 2000, stride: 2000, batches_per_request: 1, ..TAILED };
 const ENDURING: Workload =
@@ -84,68 +84,71 @@ pub fn is_usual(name: &str, placement: Placement) -> bool {
     match placement {
         Placement::Apart => !["lopsided", "endurance"].contains(&name),
         Placement::Tls => ["bulk", "keyed", "tiny", "cold"].contains(&name),
-        Placement::Shared => name != LONE.name && SATURATING.iter().any(|it| it.name == name),
+        Placement::Shared => {
+            name != LONE.name && SATURATING.iter().any(|workload| workload.name == name)
+        }
     }
 }
 
-pub async fn run(field: &mut Field, is_chosen: &dyn Fn(&str) -> bool) -> Result<()> {
-    warm_up(field, &field.brokers).await?;
-    for workload in SATURATING.into_iter().filter(|it| is_chosen(it.name)) {
-        saturate(field, workload).await?;
+pub async fn run(testbed: &mut Testbed, is_chosen: &dyn Fn(&str) -> bool) -> Result<()> {
+    warm_up(testbed, &testbed.brokers).await?;
+    for workload in SATURATING.into_iter().filter(|workload| is_chosen(workload.name)) {
+        saturate(testbed, workload).await?;
     }
     if is_chosen("steady") {
-        steady(field).await?;
+        steady(testbed).await?;
     }
     if is_chosen(TAILED.name) {
-        tail(field, TAILED, TAILERS).await?;
+        tail(testbed, TAILED, TAILERS).await?;
     }
     if is_chosen("cold") || is_chosen("drain") {
-        backlog(field, is_chosen).await?;
+        backlog(testbed, is_chosen).await?;
     }
     if is_chosen("tools") {
-        tools::compare(field).await?;
+        tools::compare(testbed).await?;
     }
-    for (contender, broker) in field.brokers.iter().enumerate() {
+    for (contender, broker) in testbed.brokers.iter().enumerate() {
         let peak = broker.process().status_bytes("VmHWM")? as f64 / f64::from(1 << 20);
-        field.results.add("all of these", contender, vec![(Measure::Memory, peak)]);
+        testbed.results.add("all of these", contender, vec![(Measure::Memory, peak)]);
     }
-    // Those before it have left about 2,400 partitions, and these after it would add more.
+    // The cases before this one have left about 2,400 partitions to recover. Those after it would
+    // add more.
     if is_chosen("restart") {
-        restart(field).await?;
+        restart(testbed).await?;
         if is_chosen(SPARSE.name) || is_chosen(ENDURING.name) {
-            warm_up(field, &field.brokers[..=Results::PEER]).await?;
+            warm_up(testbed, &testbed.brokers[..=Results::PEER]).await?;
         }
     }
     if is_chosen(SPARSE.name) {
-        tail(field, SPARSE, 1).await?;
+        tail(testbed, SPARSE, 1).await?;
     }
     if is_chosen(ENDURING.name) {
-        endure(field).await?;
+        endure(testbed).await?;
     }
     Ok(())
 }
 
-async fn writers(field: &Field, workload: Workload) -> Result<Vec<Writers>> {
-    let partitions = (workload.partitions / field.scale.divisor).max(workload.partitions.min(16));
+async fn writers(testbed: &Testbed, workload: Workload) -> Result<Vec<Writers>> {
+    let partitions = (workload.partitions / testbed.scale.divisor).max(workload.partitions.min(16));
     let workload = Workload { partitions, ..workload };
-    field.prepare(async |broker| Writers::create(broker.address(), workload).await).await
+    testbed.prepare(async |broker| Writers::create(broker.address(), workload).await).await
 }
 
-async fn read_back(field: &Field, writers: &[Writers]) -> Result<()> {
-    for (broker, writers) in field.brokers.iter().zip(writers) {
+async fn read_back(testbed: &Testbed, writers: &[Writers]) -> Result<()> {
+    for (broker, writers) in testbed.brokers.iter().zip(writers) {
         writers.read_back(broker.address()).await?;
     }
     Ok(())
 }
 
-/// Only the JVMs need it.
-async fn warm_up(field: &Field, brokers: &[Broker]) -> Result<()> {
+/// Loads each Kafka, so that its JIT compiler has run before it is measured.
+async fn warm_up(testbed: &Testbed, brokers: &[Broker]) -> Result<()> {
     let workloads = [TINY, Workload { partitions: 16, ..KEYED }, BULK];
-    for broker in brokers.iter().filter(|it| matches!(it, Broker::Kafka(_))) {
-        for workload in workloads.into_iter().filter(|_| !field.scale.warm_up.is_zero()) {
+    for broker in brokers.iter().filter(|broker| matches!(broker, Broker::Kafka(_))) {
+        for workload in workloads.into_iter().filter(|_| !testbed.scale.warm_up.is_zero()) {
             let workload = Workload { name: "warm-up", retention_bytes: Some(2 << 30), ..workload };
             let mut writers = Writers::create(broker.address(), workload).await?;
-            writers.saturate_for(field.scale.warm_up / workloads.len() as u32).await?;
+            writers.saturate_for(testbed.scale.warm_up / workloads.len() as u32).await?;
             writers.read_back(broker.address()).await?;
             session::delete(broker.address(), writers.topic.id).await?;
         }
@@ -153,8 +156,9 @@ async fn warm_up(field: &Field, brokers: &[Broker]) -> Result<()> {
     Ok(())
 }
 
-async fn saturate(field: &mut Field, workload: Workload) -> Result<()> {
-    let (mut writers, span) = (writers(field, workload).await?, field.scale.turn);
+async fn saturate(testbed: &mut Testbed, workload: Workload) -> Result<()> {
+    let mut writers = writers(testbed, workload).await?;
+    let span = testbed.scale.turn;
     let turn = async |broker: &mut Broker, writers: &mut Writers| {
         let meter = Meter::start(broker.process())?;
         let micros = writers.saturate_for(span).await?;
@@ -168,110 +172,118 @@ async fn saturate(field: &mut Field, workload: Workload) -> Result<()> {
         }
         Ok(figures)
     };
-    field.compare(workload.name, &mut writers, turn).await?;
-    read_back(field, &writers).await?;
+    testbed.compare(workload.name, &mut writers, turn).await?;
+    read_back(testbed, &writers).await?;
 
-    for _ in 0..field.scale.turns {
-        quieten(&field.scratch)?;
+    for _ in 0..testbed.scale.turns {
+        sync_filesystem(&testbed.scratch)?;
         // The disk's interrupts may be nearer to one CPU than to another.
-        let _in_the_brokers_place = Pinned::to(&field.broker_cpus)?;
+        let _in_the_brokers_place = Pinned::to(&testbed.broker_cpus)?;
         let figure = match workload.name {
-            "bulk" | "hot" => (Measure::Throughput, fio::sequential(&field.scratch, span)?),
-            "lone" => (Measure::P50, fio::synced(&field.scratch, span)?),
+            "bulk" | "hot" => (Measure::Throughput, fio::sequential(&testbed.scratch, span)?),
+            "lone" => (Measure::P50, fio::synced(&testbed.scratch, span)?),
             _ => break,
         };
-        field.results.add(workload.name, Results::FIO, vec![figure]);
+        testbed.results.add(workload.name, Results::FIO, vec![figure]);
     }
     Ok(())
 }
 
-async fn steady(field: &mut Field) -> Result<()> {
-    let (mut writers, span) =
-        (writers(field, Workload { name: "steady", ..KEYED }).await?, field.scale.turn);
+async fn steady(testbed: &mut Testbed) -> Result<()> {
+    let mut writers = writers(testbed, Workload { name: "steady", ..KEYED }).await?;
+    let span = testbed.scale.turn;
     let turn = async |_: &mut Broker, writers: &mut Writers| {
-        let micros = writers.keep_time(Tempo::per_second(STEADY_RATE).for_span(span)).await?;
+        let micros =
+            writers.send_on_ticks(Schedule::per_second(STEADY_RATE).for_span(span)).await?;
         Ok(percentiles(&micros, &[Measure::P50, Measure::P99]))
     };
-    field.compare("steady", &mut writers, turn).await?;
-    read_back(field, &writers).await?;
-    forget(field, &writers).await
+    testbed.compare("steady", &mut writers, turn).await?;
+    read_back(testbed, &writers).await?;
+    delete_topics(testbed, &writers).await
 }
 
-async fn forget(field: &Field, writers: &[Writers]) -> Result<()> {
-    for (broker, writers) in field.brokers.iter().zip(writers) {
+async fn delete_topics(testbed: &Testbed, writers: &[Writers]) -> Result<()> {
+    for (broker, writers) in testbed.brokers.iter().zip(writers) {
         session::delete(broker.address(), writers.topic.id).await?;
     }
     Ok(())
 }
 
-/// From when a record was due to be sent until each of `consumers` has it. Every request adds one
-/// record to each written partition, so an offset tells when that was.
-async fn tail(field: &mut Field, workload: Workload, consumers: usize) -> Result<()> {
+/// Measures the time from when a record was due to be sent until each of `consumers` has it. Every
+/// request adds one record to each written partition, so a record's offset tells when it was due.
+async fn tail(testbed: &mut Testbed, workload: Workload, consumers: usize) -> Result<()> {
     let workload = Workload { connections: KEYED.connections, ..workload };
-    let (mut writers, span) = (writers(field, workload).await?, field.scale.turn);
+    let mut writers = writers(testbed, workload).await?;
+    let span = testbed.scale.turn;
     let turn = async |broker: &mut Broker, writers: &mut Writers| {
-        let (starts, mut readers) = (writers.topic.ends(broker.address()).await?, Vec::new());
+        let starts = writers.topic.ends(broker.address()).await?;
+        let mut readers = Vec::new();
         for _ in 0..consumers {
             readers.extend(Readers::connect(broker.address(), &writers.topic, 1, &starts).await?.0);
         }
-        let (tempo, mut ends) = (Tempo::per_second(STEADY_RATE), starts.clone());
+        let schedule = Schedule::per_second(STEADY_RATE);
+        let mut ends = starts.clone();
         for index in writers.topic.workload.written_partitions() {
-            ends[index as usize] += i64::from(tempo.beats_in(span));
+            ends[index as usize] += i64::from(schedule.ticks_in(span));
         }
-        let (micros, meter) = (RefCell::new(Latencies::new(3)?), Meter::start(broker.process())?);
+        let micros = RefCell::new(Latencies::new(3)?);
+        let meter = Meter::start(broker.process())?;
         let arrived = |index: i32, offset| {
-            let due = tempo.due((offset - starts[index as usize]) as u32);
+            let due = schedule.due((offset - starts[index as usize]) as u32);
             let _ = micros.borrow_mut().record(due.elapsed().as_micros() as u64);
         };
-        let reading = try_join_all(readers.iter_mut().map(|it| it.read_to(&ends, arrived)));
-        tokio::try_join!(writers.keep_time(tempo.for_span(span)), reading)?;
+        let reading = try_join_all(readers.iter_mut().map(|reader| reader.read_to(&ends, arrived)));
+        tokio::try_join!(writers.send_on_ticks(schedule.for_span(span)), reading)?;
         let mut figures =
             percentiles(&micros.borrow(), &[Measure::P50, Measure::P99, Measure::P999]);
         figures.push((Measure::BrokerBusy, 100.0 * meter.broker_seconds()? / meter.elapsed()));
         Ok(figures)
     };
-    field.compare(workload.name, &mut writers, turn).await
+    testbed.compare(workload.name, &mut writers, turn).await
 }
 
-async fn backlog(field: &mut Field, is_chosen: &dyn Fn(&str) -> bool) -> Result<()> {
-    let mut backlogs = writers(field, BACKLOG).await?;
+async fn backlog(testbed: &mut Testbed, is_chosen: &dyn Fn(&str) -> bool) -> Result<()> {
+    let mut backlogs = writers(testbed, BACKLOG).await?;
     for backlog in &mut backlogs {
-        backlog.write_up_to(BACKLOG_BYTES / field.scale.divisor as u64).await?;
+        backlog.write_up_to(BACKLOG_BYTES / testbed.scale.divisor as u64).await?;
     }
     if is_chosen("cold") {
         let turn = async |broker: &mut Broker, backlog: &mut Writers| {
             drop_from_page_cache(broker)?;
             read_all(broker, backlog).await
         };
-        field.compare("cold", &mut backlogs, turn).await?;
+        testbed.compare("cold", &mut backlogs, turn).await?;
     }
     if is_chosen("drain") {
-        let mut producers = writers(field, Workload { name: "drain", ..KEYED }).await?;
+        let mut producers = writers(testbed, Workload { name: "drain", ..KEYED }).await?;
         let turn = async |broker: &mut Broker,
                           (backlog, producer): &mut (&Writers, &mut Writers)| {
             drop_from_page_cache(broker)?;
             let done = Arc::new(AtomicBool::new(false));
-            let metronome = Tempo::per_second(STEADY_RATE).until(done.clone());
+            let ticker = Schedule::per_second(STEADY_RATE).until(done.clone());
             let reading = async {
                 let figures = read_all(broker, backlog).await;
                 done.store(true, Relaxed);
                 figures
             };
-            let (read, micros) = tokio::try_join!(reading, producer.keep_time(metronome))?;
+            let (read, micros) = tokio::try_join!(reading, producer.send_on_ticks(ticker))?;
             Ok([&read[..1], &percentiles(&micros, &[Measure::P99])].concat())
         };
-        field
+        testbed
             .compare("drain", &mut Vec::from_iter(backlogs.iter().zip(&mut producers)), turn)
             .await?;
-        read_back(field, &producers).await?;
-        forget(field, &producers).await?;
+        read_back(testbed, &producers).await?;
+        delete_topics(testbed, &producers).await?;
     }
     Ok(())
 }
 
-/// On a thread of its own, or checking a large response would add to a producer's latency.
+/// Reads a whole topic. It uses a thread of its own, or checking a large response would add to a
+/// producer's latency.
 async fn read_all(broker: &Broker, Writers { topic, .. }: &Writers) -> Result<Figures> {
-    let (address, process, topic) = (broker.address().to_owned(), broker.process(), topic.clone());
+    let address = broker.address().to_owned();
+    let process = broker.process();
+    let topic = topic.clone();
     let reading = async move || {
         let ends = topic.ends(&address).await?;
         let starts = vec![0; ends.len()];
@@ -292,9 +304,11 @@ fn drop_from_page_cache(broker: &Broker) -> Result<()> {
     Ok(())
 }
 
-/// From the start of the process until a write to each of a topic's partitions is acknowledged.
-async fn restart(field: &mut Field) -> Result<()> {
-    let (cpus, span) = (field.broker_cpus.clone(), field.scale.turn);
+/// Measures the time from the start of the process until a write to each of a topic's partitions is
+/// acknowledged.
+async fn restart(testbed: &mut Testbed) -> Result<()> {
+    let cpus = testbed.broker_cpus.clone();
+    let span = testbed.scale.turn;
     let turn = async |broker: &mut Broker, (): &mut ()| {
         let workload = Workload { name: "restart", partitions: 16, ..KEYED };
         let mut writers = Writers::create(broker.address(), workload).await?;
@@ -311,24 +325,27 @@ async fn restart(field: &mut Field) -> Result<()> {
         session::delete(broker.address(), writers.topic.id).await?;
         Ok(vec![(Measure::Seconds, seconds)])
     };
-    field.compare("restart", &mut without_synced_kafka(), turn).await
+    testbed.compare("restart", &mut without_synced_kafka(), turn).await
 }
 
-/// Twenty minutes for each broker, with retention deleting. It is too long to take in turns.
-async fn endure(field: &mut Field) -> Result<()> {
-    let quarter = ENDURANCE_QUARTER / (field.scale.divisor as u32).pow(2);
+/// Loads each broker for twenty minutes, with retention deleting. That is too long to repeat in
+/// turns.
+async fn endure(testbed: &mut Testbed) -> Result<()> {
+    let quarter = ENDURANCE_QUARTER / (testbed.scale.divisor as u32).pow(2);
     for contender in [Results::PEER, Results::SAPWOOD] {
-        quieten(&field.scratch)?;
-        // Not before its turn, or its connections would be closed as idle during the other's.
-        let address = field.brokers[contender].address();
-        let (mut writers, mut p99s) = (Writers::create(address, ENDURING).await?, Vec::new());
+        sync_filesystem(&testbed.scratch)?;
+        // The writers connect only now, or they would be closed as idle during the other broker's
+        // turn.
+        let address = testbed.brokers[contender].address();
+        let mut writers = Writers::create(address, ENDURING).await?;
+        let mut p99s = Vec::new();
         for _ in 0..4 {
-            let metronome = Tempo::per_second(2 * STEADY_RATE).for_span(quarter);
-            p99s.extend(percentiles(&writers.keep_time(metronome).await?, &[Measure::P99]));
+            let ticker = Schedule::per_second(2 * STEADY_RATE).for_span(quarter);
+            p99s.extend(percentiles(&writers.send_on_ticks(ticker).await?, &[Measure::P99]));
         }
         writers.read_back(address).await?;
-        field.results.add("endurance, first quarter", contender, vec![p99s[0]]);
-        field.results.add("endurance, last quarter", contender, vec![p99s[3]]);
+        testbed.results.add("endurance, first quarter", contender, vec![p99s[0]]);
+        testbed.results.add("endurance, last quarter", contender, vec![p99s[3]]);
     }
     Ok(())
 }

@@ -37,8 +37,9 @@ pub fn draw(path: &Path, results: &Results) -> Result<()> {
 
     let font = |anchor| (FONT, 14).into_text_style(&area).pos(Pos::new(anchor, VPos::Center));
     let place = |times: f64| times.log2().clamp(AXIS.start, AXIS.end - 1.0);
-    for (y, row) in (0..).map(|it| -f64::from(it)).zip(rows) {
-        let (middle, (least, most)) = (median(row.advantages()), extremes(row.advantages()));
+    for (y, row) in (0..).map(|index| -f64::from(index)).zip(rows) {
+        let middle = median(row.advantages());
+        let (least, most) = extremes(row.advantages());
         if !middle.is_finite() {
             continue;
         }

@@ -14,7 +14,7 @@ const MAX_WAIT_MS: i32 = 500;
 const MAX_BYTES: i32 = 50 << 20;
 const PARTITION_BYTES: i32 = 1 << 20;
 
-/// They share the partitions out.
+/// Consumers that divide a topic's partitions between them.
 pub struct Readers(pub Vec<Reader>);
 
 pub struct Reader {
@@ -22,8 +22,9 @@ pub struct Reader {
     topic: Topic,
     /// The next offset of each of its partitions.
     positions: BTreeMap<i32, i64>,
-    /// Those that the broker's session does not know.
+    /// The partitions whose position has changed since the broker's fetch session last heard of it.
     moved: Vec<i32>,
+    /// The fetch session's id and next epoch.
     session: (i32, i32),
 }
 
@@ -38,13 +39,14 @@ impl Readers {
         for number in 0..count {
             let positions = (0..).zip(starts.iter().copied()).skip(number).step_by(count).collect();
             let connection = crate::session::connect(address).await?;
-            let (topic, moved) = (topic.clone(), Vec::new());
+            let topic = topic.clone();
+            let moved = Vec::new();
             readers.push(Reader { connection, topic, positions, moved, session: (0, 0) });
         }
         Ok(Self(readers))
     }
 
-    /// Gives the number of records.
+    /// Reads each partition up to its offset in `ends`, and returns the number of records.
     pub async fn read_to(&mut self, ends: &[i64]) -> Result<u64> {
         let each = self.0.iter_mut().map(|reader| reader.read_to(ends, |_, _| ()));
         Ok(try_join_all(each).await?.into_iter().sum())
@@ -59,7 +61,8 @@ impl Reader {
         mut arrived: impl FnMut(i32, i64),
     ) -> Result<u64> {
         let missing = self.positions.iter().map(|(index, next)| ends[*index as usize] - next);
-        let (wanted, mut records) = (missing.sum::<i64>() as u64, 0);
+        let wanted = missing.sum::<i64>() as u64;
+        let mut records = 0;
         while records < wanted {
             records += self.fetch(&mut arrived).await?;
         }
@@ -67,7 +70,8 @@ impl Reader {
     }
 
     async fn fetch(&mut self, arrived: &mut impl FnMut(i32, i64)) -> Result<u64> {
-        let ((session_id, session_epoch), moved) = (self.session, std::mem::take(&mut self.moved));
+        let (session_id, session_epoch) = self.session;
+        let moved = std::mem::take(&mut self.moved);
         let listed = if session_id == 0 { self.positions.keys().copied().collect() } else { moved };
         let partition = |index| FetchPartition {
             index,
@@ -83,7 +87,7 @@ impl Reader {
             max_bytes: MAX_BYTES,
             session_id,
             session_epoch,
-            topics: Some(topic).into_iter().filter(|it| !it.partitions.is_empty()).collect(),
+            topics: Some(topic).into_iter().filter(|topic| !topic.partitions.is_empty()).collect(),
             ..Default::default()
         };
         let response = self.connection.call(&request).await?;
@@ -91,8 +95,10 @@ impl Reader {
             (response.session_id, if response.session_id == 0 { 0 } else { session_epoch + 1 });
 
         let answers = || response.topics.iter().flat_map(|topic| &topic.partitions);
-        if let Some(error) =
-            answers().map(|it| it.error).chain([response.error]).find(|it| it.is_error())
+        if let Some(error) = answers()
+            .map(|answer| answer.error)
+            .chain([response.error])
+            .find(|code| code.is_error())
         {
             return Err(format!("a fetch failed with {error}").into());
         }

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::writers::Latencies;
 use crate::{extremes, median};
 
-/// From here on, the load generator and not the broker may be what limits a rate.
+/// Above this percentage of a CPU, the load generator and not the broker may be what limits a rate.
 const LOAD_IS_THE_LIMIT: f64 = 90.0;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -50,7 +50,7 @@ pub struct Results {
 pub struct Row {
     case: &'static str,
     measure: Measure,
-    /// By contender.
+    /// Each contender's figure in each turn.
     turns: [Vec<f64>; 4],
 }
 
@@ -60,7 +60,10 @@ pub fn percentiles(micros: &Latencies, measures: &[Measure]) -> Figures {
         Measure::P99 => 0.99,
         _ => 0.999,
     };
-    measures.iter().map(|it| (*it, micros.value_at_quantile(quantile(*it)) as f64 / 1e3)).collect()
+    measures
+        .iter()
+        .map(|measure| (*measure, micros.value_at_quantile(quantile(*measure)) as f64 / 1e3))
+        .collect()
 }
 
 impl Measure {
@@ -86,7 +89,7 @@ impl Results {
 
     pub fn add(&mut self, case: &'static str, contender: usize, figures: Figures) {
         for (measure, value) in figures {
-            let place = self.rows.iter().position(|it| (it.case, it.measure) == (case, measure));
+            let place = self.rows.iter().position(|row| (row.case, row.measure) == (case, measure));
             let place = place.unwrap_or_else(|| {
                 self.rows.push(Row { case, measure, turns: Default::default() });
                 self.rows.len() - 1
@@ -95,12 +98,12 @@ impl Results {
         }
     }
 
-    /// Those that compare the brokers. A case that has failed may lack one's figure.
+    /// The rows that compare the brokers. A case that has failed may lack one broker's figure.
     pub fn comparisons(&self) -> impl Iterator<Item = &Row> {
         self.rows.iter().filter(|row| row.measure != Measure::LoadBusy && row.ratios().count() > 0)
     }
 
-    /// In Markdown.
+    /// The results as a Markdown table.
     pub fn table(&self) -> String {
         format!(
             "| Case | {} | Of {} | Range |\n|---|---|---|---|---|---|---|\n{}\n\
@@ -118,23 +121,27 @@ impl Results {
     fn line(&self, row: &Row) -> String {
         let cell = |(contender, turns): (usize, &Vec<f64>)| {
             let mark = if self.is_limited_by_load(row, contender) { "†" } else { "" };
-            match turns.is_empty() {
-                true => String::new(),
-                false => rounded(median(turns.iter().copied())) + mark,
+            if turns.is_empty() {
+                String::new()
+            } else {
+                rounded(median(turns.iter().copied())) + mark
             }
         };
         let cells = Vec::from_iter(row.turns.iter().enumerate().map(cell)).join(" | ");
-        let (ratio, (least, most)) = (median(row.ratios()), extremes(row.ratios()));
+        let ratio = median(row.ratios());
+        let (least, most) = extremes(row.ratios());
         let [ratio, least, most] = [ratio, least, most].map(rounded);
         format!("| {} | {cells} | {ratio} | {least}–{most} |\n", row.name())
     }
 
     fn is_limited_by_load(&self, row: &Row, contender: usize) -> bool {
-        let load =
-            self.rows.iter().find(|it| (it.case, it.measure) == (row.case, Measure::LoadBusy));
-        let busy = load.map(|it| &it.turns[contender]).filter(|it| !it.is_empty());
+        let load = self
+            .rows
+            .iter()
+            .find(|other| (other.case, other.measure) == (row.case, Measure::LoadBusy));
+        let busy = load.map(|load| &load.turns[contender]).filter(|turns| !turns.is_empty());
         row.measure.is_rate()
-            && busy.is_some_and(|it| median(it.iter().copied()) > LOAD_IS_THE_LIMIT)
+            && busy.is_some_and(|turns| median(turns.iter().copied()) > LOAD_IS_THE_LIMIT)
     }
 }
 
@@ -150,13 +157,13 @@ impl Row {
         pairs.map(|(sapwood, kafka)| sapwood / kafka)
     }
 
-    /// The same, turned so that over 1 is better.
+    /// The ratios, inverted where less is better, so that over 1 always favours sapwood.
     pub fn advantages(&self) -> impl Iterator<Item = f64> {
         self.ratios().map(|ratio| if self.measure.is_rate() { ratio } else { 1.0 / ratio })
     }
 }
 
-/// To about three figures.
+/// Formats a value to about three significant figures.
 pub fn rounded(value: f64) -> String {
     let decimals = [100.0, 10.0, 0.1].iter().filter(|bound| value < **bound).count();
     format!("{value:.decimals$}")

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use super::Scale;
-use super::field::{Meter, Placement, SAPWOOD_MEMORY, SETTINGS, quieten};
+use super::testbed::{Meter, Placement, SAPWOOD_MEMORY, SETTINGS, sync_filesystem};
 use super::topic::{BULK, KEYED, Workload};
 use super::writers::Writers;
 use crate::daemon::Daemon;
@@ -38,15 +38,16 @@ pub async fn run(scratch: &Path, scale: Scale) -> Result<()> {
         let mut costs = [Vec::new(), Vec::new()];
         for _ in 0..scale.turns {
             for ((daemon, writers), costs) in sides.iter_mut().zip(&mut costs) {
-                quieten(scratch)?;
-                let (meter, before) = (Meter::start(daemon.process())?, writers.records());
+                sync_filesystem(scratch)?;
+                let meter = Meter::start(daemon.process())?;
+                let before = writers.records();
                 writers.saturate_for(scale.turn).await?;
                 let bytes = writers.topic.workload.value_bytes(writers.records() - before);
                 costs.push(meter.broker_seconds()? / (bytes as f64 / 1e9));
             }
         }
         let ratios = || costs[1].iter().zip(&costs[0]).map(|(more, less)| more / less);
-        let [less, more] = costs.each_ref().map(|it| median(it.iter().copied()));
+        let [less, more] = costs.each_ref().map(|turns| median(turns.iter().copied()));
         println!(
             "{name:<28}{less:>8.2}{more:>8.2}{:>8.2}{:>12}",
             median(ratios()),

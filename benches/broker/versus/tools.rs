@@ -1,7 +1,7 @@
 //! Kafka's own `kafka-producer-perf-test` and `kafka-consumer-perf-test`, with their defaults.
 
-use super::field::{Broker, Field, without_synced_kafka};
 use super::results::Measure;
+use super::testbed::{Broker, Testbed, without_synced_kafka};
 use super::topic::{BULK, Topic, Workload};
 use crate::java::Jdk;
 use crate::{Result, session};
@@ -9,8 +9,8 @@ use crate::{Result, session};
 const WORKLOAD: Workload = Workload { name: "tools", retention_bytes: None, ..BULK };
 const RECORDS: i32 = 500_000;
 
-pub async fn compare(field: &mut Field) -> Result<()> {
-    let records = RECORDS / field.scale.divisor;
+pub async fn compare(testbed: &mut Testbed) -> Result<()> {
+    let records = RECORDS / testbed.scale.divisor;
     let turn = async |broker: &mut Broker, (): &mut ()| {
         let topic = Topic::create(broker.address(), WORKLOAD).await?;
         let common = format!(
@@ -26,27 +26,30 @@ pub async fn compare(field: &mut Field) -> Result<()> {
         let consumed = run("ConsumerPerformance", &common)?;
         let mut rows = consumed.lines().map(|line| line.split(", "));
         let columns = Vec::from_iter(rows.next().into_iter().flatten().zip(rows.flatten()));
-        let column = |name| columns.iter().find(|(it, _)| *it == name).map(|(_, value)| *value);
+        let column =
+            |name| columns.iter().find(|(title, _)| *title == name).map(|(_, value)| *value);
         if column("data.consumed.in.nMsg") != Some(&records.to_string()) {
             return Err(format!("the consumer did not get every record:\n{consumed}").into());
         }
         session::delete(broker.address(), topic.id).await?;
-        let rate = |it: Option<&str>| Result::Ok(it.ok_or("a tool's report has changed")?.parse()?);
+        let rate =
+            |text: Option<&str>| Result::Ok(text.ok_or("a tool's report has changed")?.parse()?);
         // The consumer's other rate counts the wait for its group, which is a timer's.
         Ok(vec![
             (Measure::Produced, rate(produced)?),
             (Measure::Consumed, rate(column("fetch.nMsg.sec"))?),
         ])
     };
-    field.compare(WORKLOAD.name, &mut without_synced_kafka(), turn).await
+    testbed.compare(WORKLOAD.name, &mut without_synced_kafka(), turn).await
 }
 
 fn run(class: &str, arguments: &str) -> Result<String> {
     let mut command =
         Jdk::newest().command(&["-Xmx512M"], &format!("org.apache.kafka.tools.{class}"))?;
     let output = command.args(arguments.split(' ')).output()?;
-    match output.status.success() {
-        true => Ok(String::from_utf8(output.stdout)?),
-        false => Err(format!("{class} failed: {}", String::from_utf8_lossy(&output.stderr)).into()),
+    if output.status.success() {
+        Ok(String::from_utf8(output.stdout)?)
+    } else {
+        Err(format!("{class} failed: {}", String::from_utf8_lossy(&output.stderr)).into())
     }
 }

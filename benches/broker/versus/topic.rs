@@ -29,18 +29,18 @@ pub const KEYED: Workload = Workload {
 
 #[derive(Clone, Copy)]
 pub struct Workload {
-    /// Its topic's too.
+    /// The name of the case, and of its topic.
     pub name: &'static str,
     pub connections: usize,
     pub in_flight: usize,
     pub partitions: i32,
-    /// Only every so manyth partition is written.
+    /// Only partitions whose index is a multiple of this are written.
     pub stride: usize,
     pub batches_per_request: usize,
     pub records_per_batch: usize,
     pub record_bytes: usize,
     pub codec: Codec,
-    /// Of the whole topic. Half is in active segments.
+    /// A limit for the whole topic. Half of it is in active segments.
     pub retention_bytes: Option<i64>,
 }
 
@@ -48,7 +48,7 @@ pub struct Workload {
 pub struct Topic {
     pub workload: Workload,
     pub id: Uuid,
-    /// Every batch that is written to it.
+    /// The one batch that is written to the topic, again and again.
     pub batch: Bytes,
 }
 
@@ -70,13 +70,14 @@ impl Topic {
     pub async fn create(address: &str, workload: Workload) -> Result<Self> {
         let mut connection = session::connect(address).await?;
         let written = workload.written_partitions().count() as i64;
-        let half = workload.retention_bytes.map(|it| (it / 2 / written).min(128 << 20).to_string());
+        let half =
+            workload.retention_bytes.map(|bytes| (bytes / 2 / written).min(128 << 20).to_string());
         let settings =
-            half.iter().flat_map(|it| [("segment.bytes", &**it), ("retention.bytes", it)]);
+            half.iter().flat_map(|bytes| [("segment.bytes", &**bytes), ("retention.bytes", bytes)]);
         let Workload { name, partitions, .. } = workload;
         let id =
             session::create(&mut connection, name, partitions, &Vec::from_iter(settings)).await?;
-        // Kafka may still be serving a deleted namesake.
+        // Kafka may still be serving a deleted topic of the same name.
         session::until("an empty topic", async || {
             let ends = session::ends(&mut connection, name, partitions).await?;
             Ok(ends.iter().all(|end| *end == 0).then_some(()))
@@ -100,7 +101,8 @@ fn value(workload: &Workload) -> Vec<u8> {
         match workload.codec {
             Codec::None => value.push(fastrand::u8(..)),
             _ => {
-                let (order, state) = (fastrand::u32(..), STATES[fastrand::usize(..STATES.len())]);
+                let order = fastrand::u32(..);
+                let state = STATES[fastrand::usize(..STATES.len())];
                 let cents = fastrand::u16(..);
                 value.extend(
                     format!(r#"{{"order":{order},"state":"{state}","cents":{cents}}},"#).bytes(),

@@ -13,31 +13,32 @@ use sapwood::unstable::{Reader, Request, Stream, decode_response, encode_request
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
 
-use super::metronome::Metronome;
 use super::readers::Readers;
+use super::schedule::Ticker;
 use super::topic::{Topic, Workload};
 use crate::{Result, session};
 
 const VERSION: i16 = ProduceRequest::API.max_version;
 const READ_BYTES: usize = 8 << 10;
-/// Of each partition. Retention may have taken what is older.
+/// How many of each partition's last records are checked. Retention may have taken what is older.
 const RECORDS_READ_BACK: i64 = 4000;
 
 pub struct Writers {
     pub topic: Topic,
-    lines: Vec<Line>,
-    /// Together they write each partition equally often.
+    connections: Vec<Writer>,
+    /// The encoded requests. Together they write each partition equally often.
     frames: Vec<Bytes>,
 }
 
-struct Line {
+/// One producer's connection.
+struct Writer {
     stream: Stream,
     unread: BytesMut,
     next_frame: usize,
     acknowledged: u64,
 }
 
-/// One for each request, in microseconds.
+/// The latency of each request, in microseconds.
 pub type Latencies = Histogram<u64>;
 
 impl Writers {
@@ -57,17 +58,22 @@ impl Writers {
                 break;
             }
         }
-        let mut lines = Vec::new();
+        let mut connections = Vec::new();
         for number in 0..workload.connections {
             let stream = session::connect(address).await?.into_stream();
             let next_frame = number * frames.len() / workload.connections;
-            lines.push(Line { stream, unread: BytesMut::new(), next_frame, acknowledged: 0 });
+            connections.push(Writer {
+                stream,
+                unread: BytesMut::new(),
+                next_frame,
+                acknowledged: 0,
+            });
         }
-        Ok(Self { topic, lines, frames })
+        Ok(Self { topic, connections, frames })
     }
 
     pub fn records(&self) -> u64 {
-        let requests: u64 = self.lines.iter().map(|line| line.acknowledged).sum();
+        let requests: u64 = self.connections.iter().map(|writer| writer.acknowledged).sum();
         requests * self.topic.workload.records_per_request()
     }
 
@@ -85,40 +91,42 @@ impl Writers {
 
     /// `goes_on` is given the number of requests that a connection has ever sent.
     async fn saturate_while(&mut self, goes_on: impl Fn(u64) -> bool) -> Result<Latencies> {
-        let (micros, in_flight) = (RefCell::new(Latencies::new(3)?), self.topic.workload.in_flight);
-        let keep_busy = async |line: &mut Line| {
+        let micros = RefCell::new(Latencies::new(3)?);
+        let in_flight = self.topic.workload.in_flight;
+        let keep_busy = async |writer: &mut Writer| {
             let mut sent_at = VecDeque::new();
             loop {
-                let sent = line.acknowledged + sent_at.len() as u64;
+                let sent = writer.acknowledged + sent_at.len() as u64;
                 let count = if goes_on(sent) { in_flight - sent_at.len() } else { 0 };
                 sent_at.extend(std::iter::repeat_n(Instant::now(), count));
                 if sent_at.is_empty() {
                     return Result::Ok(());
                 }
-                line.send(&self.frames, count).await?;
-                for sent in sent_at.drain(..line.receive().await?) {
+                writer.send(&self.frames, count).await?;
+                for sent in sent_at.drain(..writer.receive().await?) {
                     micros.borrow_mut().record(sent.elapsed().as_micros() as u64)?;
                 }
             }
         };
-        try_join_all(self.lines.iter_mut().map(keep_busy)).await?;
+        try_join_all(self.connections.iter_mut().map(keep_busy)).await?;
         Ok(micros.into_inner())
     }
 
-    /// A request at each beat, on the connection that has been free for longest. Its latency counts
-    /// from the beat, so a stall is charged to all that it delays.
-    pub async fn keep_time(&mut self, metronome: Metronome) -> Result<Latencies> {
-        let (micros, metronome) = (RefCell::new(Latencies::new(3)?), Mutex::new(metronome));
-        let next_beat = async || metronome.lock().await.beat().await;
-        let follow = async |line: &mut Line| {
-            while let Some(due) = next_beat().await {
-                line.send(&self.frames, 1).await?;
-                line.receive().await?;
+    /// Sends a request at each tick, on the connection that has been free for longest. Its latency
+    /// counts from the tick, so a stall is charged to all that it delays.
+    pub async fn send_on_ticks(&mut self, ticker: Ticker) -> Result<Latencies> {
+        let micros = RefCell::new(Latencies::new(3)?);
+        let ticker = Mutex::new(ticker);
+        let next_tick = async || ticker.lock().await.tick().await;
+        let follow = async |writer: &mut Writer| {
+            while let Some(due) = next_tick().await {
+                writer.send(&self.frames, 1).await?;
+                writer.receive().await?;
                 micros.borrow_mut().record(due.elapsed().as_micros() as u64)?;
             }
             Result::Ok(())
         };
-        try_join_all(self.lines.iter_mut().map(follow)).await?;
+        try_join_all(self.connections.iter_mut().map(follow)).await?;
         Ok(micros.into_inner())
     }
 
@@ -137,11 +145,12 @@ impl Writers {
     }
 }
 
-impl Line {
+impl Writer {
     async fn send(&mut self, frames: &[Bytes], count: usize) -> Result<()> {
         let numbers = self.next_frame..self.next_frame + count;
         self.next_frame = numbers.end;
-        let mut slices = Vec::from_iter(numbers.map(|it| IoSlice::new(&frames[it % frames.len()])));
+        let mut slices =
+            Vec::from_iter(numbers.map(|number| IoSlice::new(&frames[number % frames.len()])));
         let mut rest = &mut slices[..];
         while !rest.is_empty() {
             let written = self.stream.write_vectored(rest).await?;
@@ -159,7 +168,7 @@ impl Line {
                 return Err("the broker closed a producer's connection".into());
             }
             while let Some(len) =
-                self.unread.first_chunk().map(|it| u32::from_be_bytes(*it) as usize)
+                self.unread.first_chunk().map(|prefix| u32::from_be_bytes(*prefix) as usize)
                 && self.unread.len() >= 4 + len
             {
                 self.unread.advance(4);

@@ -1,4 +1,5 @@
-//! The brokers, up together, and the turns that they take.
+//! Starts the brokers side by side, pins them and the load to their CPUs, and has them take turns
+//! at each case.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -32,14 +33,14 @@ pub enum Placement {
     Apart,
     /// Both have the same two.
     Shared,
-    /// As `Apart`, with TLS.
+    /// Like `Apart`, with TLS.
     Tls,
 }
 
-pub struct Field {
+pub struct Testbed {
     pub scale: Scale,
     pub scratch: PathBuf,
-    /// In the order of the table's columns.
+    /// The brokers, in the order of the table's columns.
     pub brokers: Vec<Broker>,
     pub broker_cpus: Vec<usize>,
     pub results: Results,
@@ -62,7 +63,7 @@ impl Placement {
         }
     }
 
-    /// The broker's, and the load's.
+    /// The broker's CPUs, and the load's.
     pub fn cpus(self) -> Result<[Vec<usize>; 2]> {
         let [first, second, ..] = allowed_cpus()?[..] else {
             return Err("the benchmark needs two CPUs".into());
@@ -74,7 +75,7 @@ impl Placement {
     }
 }
 
-impl Field {
+impl Testbed {
     pub fn start(scratch: &Path, placement: Placement, scale: Scale) -> Result<Self> {
         let [broker_cpus, load_cpus] = placement.cpus()?;
         let secure = if placement == Placement::Tls { tls::for_brokers()? } else { Vec::new() };
@@ -100,32 +101,35 @@ impl Field {
         };
         for broker in brokers.iter_mut().filter(|_| placement == Placement::Tls) {
             match broker {
-                Broker::Kafka(it) => it.address.insert_str(0, tls::SCHEME),
-                Broker::Sapwood(it) => it.address.insert_str(0, tls::SCHEME),
+                Broker::Kafka(kafka) => kafka.address.insert_str(0, tls::SCHEME),
+                Broker::Sapwood(daemon) => daemon.address.insert_str(0, tls::SCHEME),
             }
         }
         let results = Results::new(placement.name(), peer, java::Jdk::newest().version);
-        let (scratch, _load) = (scratch.into(), Pinned::to(&load_cpus)?);
+        let scratch = scratch.into();
+        let _load = Pinned::to(&load_cpus)?;
         Ok(Self { scale, scratch, brokers, broker_cpus, results, _load })
     }
 
-    /// Gives each broker its turns at `case`, with its own one of `states`. The first is a rehearsal.
+    /// Runs `turn` on each broker in rotation, with that broker's entry in `states`, and records
+    /// the figures. A broker without an entry is left out. The first round is usually a warm-up,
+    /// and is not recorded.
     pub async fn compare<S>(
         &mut self,
         case: &'static str,
         states: &mut [S],
         turn: impl AsyncFn(&mut Broker, &mut S) -> Result<Figures>,
     ) -> Result<()> {
-        let rehearsals = usize::from(!self.scale.warm_up.is_zero() && case != "restart");
-        for round in 0..rehearsals + self.scale.turns {
+        let warm_up_rounds = usize::from(!self.scale.warm_up.is_zero() && case != "restart");
+        for round in 0..warm_up_rounds + self.scale.turns {
             for (contender, (broker, state)) in
                 self.brokers.iter_mut().zip(&mut *states).enumerate()
             {
-                quieten(&self.scratch)?;
+                sync_filesystem(&self.scratch)?;
                 let name = self.results.contenders[contender];
                 let figures =
                     turn(broker, state).await.map_err(|why| format!("{case}, {name}: {why}"))?;
-                if round >= rehearsals {
+                if round >= warm_up_rounds {
                     self.results.add(case, contender, figures);
                 }
             }
@@ -134,7 +138,7 @@ impl Field {
         Ok(())
     }
 
-    /// One for each broker.
+    /// Builds one state for each broker.
     pub async fn prepare<S>(&self, state: impl AsyncFn(&Broker) -> Result<S>) -> Result<Vec<S>> {
         let mut states = Vec::new();
         for broker in &self.brokers {
@@ -149,38 +153,39 @@ pub fn without_synced_kafka() -> [(); 2] {
     [(); 2]
 }
 
-/// What one broker has left unwritten must not be written in the next one's turn.
-pub fn quieten(scratch: &Path) -> Result<()> {
+/// Syncs the filesystem, so that what one broker has left unwritten is not written in the next
+/// one's turn.
+pub fn sync_filesystem(scratch: &Path) -> Result<()> {
     Ok(rustix::fs::syncfs(File::open(scratch)?)?)
 }
 
 impl Broker {
     pub fn address(&self) -> &str {
         match self {
-            Self::Kafka(it) => &it.address,
-            Self::Sapwood(it) => &it.address,
+            Self::Kafka(kafka) => &kafka.address,
+            Self::Sapwood(daemon) => &daemon.address,
         }
     }
 
     pub fn process(&self) -> Process {
         match self {
-            Self::Kafka(it) => it.process(),
-            Self::Sapwood(it) => it.process(),
+            Self::Kafka(kafka) => kafka.process(),
+            Self::Sapwood(daemon) => daemon.process(),
         }
     }
 
     pub fn data_dir(&self) -> PathBuf {
         match self {
-            Self::Kafka(it) => it.dir().join("data"),
-            Self::Sapwood(it) => it.dir().join("data"),
+            Self::Kafka(kafka) => kafka.dir().join("data"),
+            Self::Sapwood(daemon) => daemon.dir().join("data"),
         }
     }
 
     /// Gives the time at which the new process was started.
     pub fn kill_and_restart(&mut self) -> Result<Instant> {
         match self {
-            Self::Kafka(it) => it.kill_and_restart(),
-            Self::Sapwood(it) => it.restart(Signal::KILL),
+            Self::Kafka(kafka) => kafka.kill_and_restart(),
+            Self::Sapwood(daemon) => daemon.restart(Signal::KILL),
         }
     }
 }
@@ -206,9 +211,10 @@ impl Meter {
         Ok((self.broker.cpu_time()? - self.spent[0]).as_secs_f64())
     }
 
-    /// For a turn that has moved `bytes` of values.
+    /// The throughput and CPU figures of a turn that has moved `bytes` of values.
     pub fn figures(&self, bytes: u64) -> Result<Figures> {
-        let (elapsed, load) = (self.elapsed(), Process::own().cpu_time()? - self.spent[1]);
+        let elapsed = self.elapsed();
+        let load = Process::own().cpu_time()? - self.spent[1];
         Ok(vec![
             (Measure::Throughput, bytes as f64 / 1e6 / elapsed),
             (Measure::CpuPerGigabyte, self.broker_seconds()? / (bytes as f64 / 1e9)),
