@@ -8,7 +8,7 @@ use crate::client::{Admin, Cluster, Security};
 
 #[derive(clap::Args)]
 pub struct Bootstrap {
-    /// Brokers to ask first, separated by commas; any Kafka-compatible broker will do
+    /// The brokers to connect to, separated by commas; any Kafka-compatible broker will do
     #[arg(
         long = "bootstrap",
         alias = "bootstrap-server",
@@ -16,7 +16,6 @@ pub struct Bootstrap {
         value_delimiter = ',',
         default_value = "localhost:9092"
     )]
-    /// The brokers to connect to, separated by commas; any Kafka-compatible broker will do
     brokers: Vec<Endpoint>,
     #[command(flatten)]
     config: CommandConfig,

@@ -19,6 +19,7 @@ pub struct Brokers {
 
 impl Brokers {
     pub fn new(Cluster { bootstrap, security }: Cluster) -> Self {
+        assert!(!bootstrap.is_empty(), "a client needs a bootstrap broker");
         Self { isolation_level: 0, security, bootstrap, connections: HashMap::new() }
     }
 

@@ -63,8 +63,9 @@ impl Producer {
         let attempt = async |leaders: &mut Leaders| {
             let mut result = Ok(());
             for (broker, indexes) in leaders.by_leader(unsent.keys().copied()) {
-                let batches = indexes.iter().map(|index| (*index, unsent[index].clone()));
-                let request = produce_request(&leaders.topic, batches);
+                let batch = |index| Some((index, unsent.get(&index)?.clone()));
+                let request =
+                    produce_request(&leaders.topic, indexes.into_iter().filter_map(batch));
                 let response = leaders.brokers.call(&broker, &request).await?;
                 for answer in response.topics.into_iter().flat_map(|topic| topic.partitions) {
                     let subject = || format!("partition {}", answer.index);

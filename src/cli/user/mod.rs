@@ -18,6 +18,7 @@ use crate::tools::users::{CredentialInfo, UserStore};
 pub enum User {
     /// Add a user, or change a user's password, which closes that user's connections
     Add {
+        /// The user's name, without User:
         #[arg(value_parser = name)]
         name: String,
         #[command(flatten)]
@@ -42,6 +43,7 @@ pub enum User {
     },
     /// Delete a user, and close its connections. Its ACLs and quotas stay
     Delete {
+        /// The user's name, without User:
         #[arg(value_parser = name)]
         name: String,
         #[command(flatten)]
@@ -53,7 +55,8 @@ pub enum User {
 pub struct StoreFlags {
     #[command(flatten)]
     bootstrap: Bootstrap,
-    /// Use this data directory instead of a running broker. Its broker must be stopped, or not yet started
+    /// Use this data directory instead of a running broker; its own broker must be stopped, or not
+    /// yet started
     #[arg(long, value_name = "DIR", conflicts_with_all = ["brokers", "command_config"])]
     data_dir: Option<String>,
 }

@@ -43,6 +43,7 @@ impl Printer {
     /// Starts a page, or returns `None` once enough records have been printed. The printer must be
     /// idle.
     pub fn new_page(&self) -> Option<PageBuilder<'_>> {
+        assert!(!self.progress.borrow().is_busy, "a page is still being printed");
         let room = self.max_records - self.progress.borrow().records;
         (room > 0).then(|| PageBuilder::new(self.key_separator.as_deref(), room))
     }
@@ -92,6 +93,7 @@ impl Printer {
 
     /// Sets the partitions and their positions after a rebalance. The printer must be idle.
     pub fn start_from(&self, positions: &Offsets) {
+        assert!(!self.progress.borrow().is_busy, "a page is still being printed");
         self.progress.send_modify(|Progress { written, delivery, .. }| {
             // Unconfirmed lines must not pull back a partition that another member has moved on.
             delivery.release(|partition| positions.get(&partition) != written.get(&partition));
