@@ -1,6 +1,6 @@
 //! ApiVersions: the requests, versions and features that the broker supports.
 
-use crate::coordinator::transactions::Protocol;
+use crate::coordinator::transaction::Protocol;
 use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{Api, ErrorCode, Request};
 

@@ -136,7 +136,8 @@ pub fn sasl_handshake(call: Call<'_>) -> Served {
     let offered = cx.login.sasl.as_ref().map_or(&[][..], |sasl| &sasl.config.mechanisms);
     let (error, hangup) =
         match offered.iter().find(|mechanism| mechanism.name() == request.mechanism) {
-            // A second login cannot use bare frames, which could pass the responses that are still due.
+            // A second login cannot use bare frames, which could pass the responses that are still
+            // due.
             _ if offered.is_empty() || (is_bare && cx.login.has_succeeded()) => {
                 (ErrorCode::ILLEGAL_SASL_STATE, None)
             }

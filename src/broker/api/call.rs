@@ -1,8 +1,9 @@
 //! One request on its way from its frame to its [`Reply`].
 //!
-//! It starts as an `IncomingRequest`, of which only the header has been read. The only way to its body
-//! is `accept`, which applies the ACLs, so no handler can forget them. That leaves an `AcceptedRequest`,
-//! which holds the request's memory and turns the handler's response into the [`Reply`].
+//! It starts as an `IncomingRequest`, of which only the header has been read. The only way to its
+//! body is `accept`, which applies the ACLs, so no handler can forget them. That leaves an
+//! `AcceptedRequest`, which holds the request's memory and turns the handler's response into the
+//! [`Reply`].
 
 use std::future::ready;
 use std::rc::Rc;
@@ -142,8 +143,8 @@ impl<'a> Call<'a> {
         Ok(accepted.answer(handler(cx, request).await))
     }
 
-    /// Runs `handler` at once, to hand the request to a coordinator in the order of arrival. The future
-    /// that it returns only waits for the coordinator's answer.
+    /// Runs `handler` at once, to hand the request to a coordinator in the order of arrival. The
+    /// future that it returns only waits for the coordinator's answer.
     pub async fn submit<R: Authorize, F>(self, handler: impl FnOnce(&'a Context, R) -> F) -> Served
     where
         F: Future<Output: Future<Output = R::Response> + 'static>,

@@ -13,8 +13,9 @@ use super::{
 use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{Api, Request};
 
-/// Starts the request in `frame`, which comes without its length prefix. The connection reads its next
-/// request as soon as this returns, and awaits the [`Reply`] later. An error closes the connection.
+/// Starts the request in `frame`, which comes without its length prefix. The connection reads its
+/// next request as soon as this returns, and awaits the [`Reply`] later. An error closes the
+/// connection.
 pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
     if cx.login.expects_bare_message() {
         return Ok(Box::pin(authentication::take_bare_message(cx, frame)).await);
@@ -80,7 +81,8 @@ async fn handle_other(call: Call<'_>, api: Api, version: i16) -> Served {
         }
         ConsumerGroupDescribeRequest::API => call.defer(groups::consumer_group_describe),
 
-        // These run at once, because a producer has one under way at a time and its writes depend on it.
+        // These run at once, because a producer has one under way at a time and its writes depend
+        // on it.
         InitProducerIdRequest::API => {
             call.run_now(|cx, body| transactions::init_producer_id(cx, body, version)).await
         }

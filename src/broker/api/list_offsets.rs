@@ -110,7 +110,8 @@ pub async fn offset_for_leader_epoch(
     OffsetForLeaderEpochResponse { throttle_time_ms: 0, topics }
 }
 
-/// The latest epoch up to `asked` that the partition has had, and the offset at which that epoch ends.
+/// The latest epoch up to `asked` that the partition has had, and the offset at which that epoch
+/// ends.
 fn epoch_end(shard: &Shard, route: Route, asked: i32) -> Result<(i32, Offset), ErrorCode> {
     let partition = owned(shard, route.id)?;
     let bounds = partition.bounds().map_err(|error| ErrorCode::from(&ReadError::from(error)))?;

@@ -3,14 +3,15 @@
 //! Every request takes these steps, on the shard of its connection:
 //!
 //! 1. `server/connection.rs` reads a frame, and calls [`handle`] in `dispatch.rs`.
-//! 2. [`handle`] reads the header, checks that the client has logged in (`authentication.rs`), and picks
-//!    the handler. A handler has the request's name: OffsetFetch's is `offset_fetch`.
-//! 3. `IncomingRequest::accept` decodes the body, and applies the request's rule in `authorization/`.
+//! 2. [`handle`] reads the header, checks that the client has logged in (`authentication.rs`), and
+//!    picks the handler. A handler has the request's name: OffsetFetch's is `offset_fetch`.
+//! 3. `IncomingRequest::accept` decodes the body, and applies the request's rule in
+//!    `authorization/`.
 //! 4. The handler does at once whatever the connection's later requests must find done, such as
 //!    starting an append or creating a topic. Work on partitions goes to the shards that own them
 //!    (`scatter.rs`), and work on groups and transactions to their coordinators.
-//! 5. The handler returns a [`Reply`], a future that does the rest. The connection polls it once all
-//!    earlier requests have been answered, and writes its [`Response`] to the socket.
+//! 5. The handler returns a [`Reply`], a future that does the rest. The connection polls it once
+//!    all earlier requests have been answered, and writes its [`Response`] to the socket.
 //!
 //! `produce.rs` follows a Produce from step 4 into storage.
 

@@ -1,9 +1,10 @@
 //! Produce: from a decoded request to storage, and from storage's outcomes to the response.
 //!
-//! 1. On the connection's shard, [`start_appends`] validates each batch and finds its partition's owner.
+//! 1. On the connection's shard, [`start_appends`] validates each batch and finds its partition's
+//!    owner.
 //! 2. It sends each owner its batches in one message. The connection may now read its next request.
-//! 3. On the owner, [`append_all`] gives them to `Store::append` in `storage/write/append.rs`, where
-//!    their way to the disk goes on.
+//! 3. On the owner, [`append_all`] gives them to `Store::append` in `storage/write/append.rs`,
+//!    where their way to the disk goes on.
 //! 4. Storage sends the outcomes back once the batches are durable, whatever `acks` says. The
 //!    [`Reply`] waits for those of every owner, and then encodes the response.
 
@@ -26,7 +27,8 @@ use crate::storage::{AppendCompletions, Outcome};
 /// After decompressing this much, a request lets the shard's other tasks run.
 const YIELD_AFTER_BYTES: usize = 1 << 20;
 
-/// Charges the client's quota, and decodes and authorizes the request. The future starts its appends.
+/// Charges the client's quota, and decodes and authorizes the request. The future starts its
+/// appends.
 ///
 /// It is not an `async fn`, which would copy the call into and out of its future for each request.
 pub fn produce(call: Call<'_>) -> Result<impl Future<Output = Reply>, Stop> {
@@ -48,7 +50,8 @@ async fn start_appends(
     let shard = &cx.shard;
     let catalog = shard.catalog();
     let now = shard.clock.now();
-    // A topic's own codec can make a batch far larger than it came, so the total growth has a limit.
+    // A topic's own codec can make a batch far larger than it came, so the total growth has a
+    // limit.
     let mut room_to_grow = shard.memory.largest_request();
     let mut topics = Vec::with_capacity(request.topics.len());
     let mut appends = Scatter::new();
@@ -180,7 +183,8 @@ fn record_outcome(answer: &mut ProducedPartition, outcome: Option<Outcome>, vers
     }
 }
 
-/// With `acks=0` there is no response, and closing the connection is the only way to tell of a failure.
+/// With `acks=0` there is no response, and closing the connection is the only way to tell of a
+/// failure.
 fn unacknowledged(response: ProduceResponse) -> Response {
     let answers = response.topics.iter().flat_map(|topic| &topic.partitions);
     let error = answers.map(|answer| answer.error).find(|error| error.is_error());

@@ -1,5 +1,6 @@
-//! Holding a connection to its quotas. As in Kafka, a request that is over its quota is served, and its
-//! response says how long to wait. If the client does not wait, the broker delays its next request.
+//! Holding a connection to its quotas. As in Kafka, a request that is over its quota is served, and
+//! its response says how long to wait. If the client does not wait, the broker delays its next
+//! request.
 
 use std::cell::RefCell;
 use std::sync::Arc;

@@ -1,9 +1,9 @@
 //! Fetch sessions (KIP-227). A session remembers a consumer's partitions, so that requests and
 //! responses list only what has changed.
 //!
-//! Each partition of a session is either *due*, and read by the next fetch, or *idle*. An idle partition
-//! is skipped until an append marks it ready or the consumer names it, so a fetch costs only what
-//! its active partitions do.
+//! Each partition of a session is either *due*, and read by the next fetch, or *idle*. An idle
+//! partition is skipped until an append marks it ready or the consumer names it, so a fetch costs
+//! only what its active partitions do.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -60,7 +60,8 @@ struct Entry {
     /// What the consumer last asked of the partition.
     asked: FetchPartition,
     state: EntryState,
-    /// The log start, the last stable offset and the high watermark that the consumer was last sent.
+    /// The log start, the last stable offset and the high watermark that the consumer was last
+    /// sent.
     sent_bounds: Option<[Offset; 3]>,
 }
 
@@ -77,8 +78,8 @@ impl Sessions {
         Self { budget, unused: RefCell::default() }
     }
 
-    /// Opens or finds the request's session, and applies the request's changes to it. The session is
-    /// the caller's until [`Self::put_back`]. `None` means that the fetch goes without one.
+    /// Opens or finds the request's session, and applies the request's changes to it. The session
+    /// is the caller's until [`Self::put_back`]. `None` means that the fetch goes without one.
     pub fn take(
         &self,
         connection: u64,
@@ -141,8 +142,8 @@ impl Session {
         Self { id, next_epoch: 0, uses_topic_ids, entries, slots, due, ready_set, charge }
     }
 
-    /// Adds, changes and forgets partitions as the request says. Returns `false` if there is no room
-    /// for those that it adds.
+    /// Adds, changes and forgets partitions as the request says. Returns `false` if there is no
+    /// room for those that it adds.
     fn update(&mut self, request: &FetchRequest, make_room: impl Fn() -> bool) -> bool {
         for FetchTopic { name, id, partitions } in &request.topics {
             let topic = Rc::new((name.clone(), *id));
@@ -200,8 +201,8 @@ impl Session {
         self.ready_set.clone()
     }
 
-    /// Makes the `ready_slots` due, after those that already are. Returns all the partitions that are
-    /// due, in the form of a request.
+    /// Makes the `ready_slots` due, after those that already are. Returns all the partitions that
+    /// are due, in the form of a request.
     pub fn due_topics(&mut self, ready_slots: Vec<usize>) -> Vec<FetchTopic> {
         ready_slots.into_iter().for_each(|slot| self.mark_due(slot));
         let runs = self.due.chunk_by(|a, b| self.entries[*a].topic == self.entries[*b].topic);
@@ -218,15 +219,16 @@ impl Session {
         &self.due
     }
 
-    /// Takes a subscription from a fetch's last round. If it has a slot, that partition becomes idle.
+    /// Takes a subscription from a fetch's last round. If it has a slot, that partition becomes
+    /// idle.
     pub fn keep_subscription(&mut self, subscription: Arc<Watcher>) {
         if let Some(slot) = subscription.slot() {
             self.entries[slot].state = EntryState::Idle { _subscription: subscription };
         }
     }
 
-    /// Cuts `response`, which answers the last [`Self::due_topics`], down to what the consumer does not
-    /// know yet, and works out what is due next.
+    /// Cuts `response`, which answers the last [`Self::due_topics`], down to what the consumer does
+    /// not know yet, and works out what is due next.
     pub fn finish_fetch(&mut self, response: &mut FetchResponse) {
         let mut slots = std::mem::take(&mut self.due).into_iter();
         // Partitions that got records go last, so that a limit on the response starves none.

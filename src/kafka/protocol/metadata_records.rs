@@ -1,5 +1,5 @@
-//! The records of Kafka's metadata log that an import needs. A value is a frame version, a type and a
-//! version, each an unsigned varint, and then a flexible message.
+//! The records of Kafka's metadata log that an import needs. A value is a frame version, a type and
+//! a version, each an unsigned varint, and then a flexible message.
 
 use bytes::Bytes;
 

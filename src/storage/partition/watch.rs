@@ -31,8 +31,8 @@ pub struct ReadySet {
 }
 
 impl ReadySet {
-    /// Starts a round that wants `min_bytes`. Returns the slots that have become ready, all of which
-    /// the round must read.
+    /// Starts a round that wants `min_bytes`. Returns the slots that have become ready, all of
+    /// which the round must read.
     pub fn reset(&self, min_bytes: usize) -> Vec<usize> {
         // A swap rather than a store, so that it also sees what earlier appends have listed.
         self.missing_bytes.swap(min_bytes as i64, AcqRel);
@@ -59,8 +59,8 @@ impl ReadySet {
         }
     }
 
-    /// Makes a subscription to give to a partition. With a `slot`, the partition's next change lists
-    /// that slot as ready. Without one, it only counts bytes, and partitions may share it.
+    /// Makes a subscription to give to a partition. With a `slot`, the partition's next change
+    /// lists that slot as ready. Without one, it only counts bytes, and partitions may share it.
     pub fn subscription(self: &Arc<Self>, slot: Option<usize>) -> Arc<Watcher> {
         Arc::new(Watcher { set: self.clone(), slot })
     }
@@ -70,7 +70,8 @@ impl ReadySet {
     }
 }
 
-/// Connects a partition to a [`ReadySet`], until the set is satisfied or the subscription is dropped.
+/// Connects a partition to a [`ReadySet`], until the set is satisfied or the subscription is
+/// dropped.
 pub struct Watcher {
     set: Arc<ReadySet>,
     slot: Option<usize>,

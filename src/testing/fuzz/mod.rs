@@ -1,5 +1,6 @@
 //! A target for each parser. None may panic, hang or allocate by a length that it has not checked,
-//! whatever its input. `tests/fuzz/run` drives them with libFuzzer, and the tests with a fixed seed.
+//! whatever its input. `tests/fuzz/run` drives them with libFuzzer, and the tests with a fixed
+//! seed.
 
 mod batches;
 mod kafka_files;

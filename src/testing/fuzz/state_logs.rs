@@ -6,8 +6,7 @@ use crate::base::clock::in_simulated_time;
 use crate::base::config::Values;
 use crate::broker::observer;
 use crate::catalog::{History, Snapshot};
-use crate::coordinator::{Loader, transactions};
-
+use crate::coordinator::{group, transaction};
 use crate::storage::fuzz::{checkpoint, ledger, records_in};
 use crate::storage::layout::CATALOG;
 use crate::testing::simulator::{Machine, Node, requests};
@@ -24,8 +23,8 @@ pub fn run(input: &[u8]) {
         _ => {
             let Some((key_bytes, rest)) = bytes.split_first() else { return };
             let (key, value) = rest.split_at(rest.len().min((*key_bytes).into()));
-            let _ = Loader::default().replay(key, is_framed.then_some(value), None);
-            let _ = transactions::Loader::default().replay(key, is_framed.then_some(value));
+            let _ = group::Loader::default().replay(key, is_framed.then_some(value), None);
+            let _ = transaction::Loader::default().replay(key, is_framed.then_some(value));
         }
     }
 }

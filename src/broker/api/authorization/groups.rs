@@ -143,7 +143,8 @@ impl Authorize for ConsumerGroupDescribeRequest {
         let denied = take_denied(&mut self.groups, |group| {
             Some(deny(group, cx.denial(Describe, Group(group))?))
         });
-        // A group is not described if its assignments would name a topic that the client may not see.
+        // A group is not described if its assignments would name a topic that the client may not
+        // see.
         Verdict::amend(move |cx, response: &mut Self::Response| {
             for group in &mut response.groups {
                 let mut topics = group.members.iter().flat_map(|member| {

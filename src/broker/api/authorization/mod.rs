@@ -1,11 +1,12 @@
 //! Authorization: what each request needs of the ACLs, as in Kafka.
 //!
-//! Each request has a rule, its `impl` of [`Authorize`], which runs between decoding and the handler.
-//! The rule takes out of the request whatever is denied, and later amends the response to say so. The
-//! handler thus sees only what is allowed. A handler for a request without a rule does not compile.
+//! Each request has a rule, its `impl` of [`Authorize`], which runs between decoding and the
+//! handler. The rule takes out of the request whatever is denied, and later amends the response to
+//! say so. The handler thus sees only what is allowed. A handler for a request without a rule does
+//! not compile.
 
-/// Declares the rules of requests that are allowed or denied as a whole, and whose responses have one
-/// error code. Each is a closure that returns the error, or `None` to allow the request.
+/// Declares the rules of requests that are allowed or denied as a whole, and whose responses have
+/// one error code. Each is a closure that returns the error, or `None` to allow the request.
 macro_rules! whole_request_rules {
     ($($type:ident: |$cx:pat_param, $request:pat_param| $denial:expr;)*) => {$(
         impl Authorize for $type {
@@ -96,8 +97,8 @@ impl Context {
         })
     }
 
-    /// Whether the ACLs deny an operation that the client has asked for. Every denial is counted. Only
-    /// a connection's first is logged, since a client may repeat it without pause.
+    /// Whether the ACLs deny an operation that the client has asked for. Every denial is counted.
+    /// Only a connection's first is logged, since a client may repeat it without pause.
     pub(super) fn denies(&self, operation: Operation, resource: Resource<'_>) -> bool {
         if self.may(operation, resource) {
             return false;
@@ -120,7 +121,8 @@ impl Context {
         })
     }
 
-    /// The operations that the client is allowed on `resource`, as a response lists them: a bit for each.
+    /// The operations that the client is allowed on `resource`, as a response lists them: a bit for
+    /// each.
     pub(super) fn operations(&self, resource: Resource<'_>) -> i32 {
         let allowed =
             resource.operations().iter().filter(|operation| self.may(**operation, resource));

@@ -47,8 +47,8 @@ impl Authorize for DescribeTopicPartitionsRequest {
             let error = cx.denial(Describe, Topic(name))?;
             Some(DescribedTopic { error, name: Some(name.clone()), ..Default::default() })
         });
-        // A request for all topics becomes one for the visible ones. If the hidden ones were only taken out
-        // of the response, its cursor could name one.
+        // A request for all topics becomes one for the visible ones. If the hidden ones were only
+        // taken out of the response, its cursor could name one.
         if self.topics.is_empty() && topics.is_empty() {
             let catalog = cx.shard.catalog();
             let from = self.cursor.as_ref().map_or("", |cursor| &cursor.topic);

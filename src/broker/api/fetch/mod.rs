@@ -34,7 +34,8 @@ use crate::storage::{Fetched, Watcher};
 const GUARANTEED_WAIT: Duration = Duration::from_secs(1);
 /// How soon a fetch tries again when there are records but no memory to read them into.
 const MEMORY_RETRY: Duration = Duration::from_millis(5);
-/// Clients of earlier versions do not know KAFKA_STORAGE_ERROR, and would give up rather than retry.
+/// Clients of earlier versions do not know KAFKA_STORAGE_ERROR, and would give up rather than
+/// retry.
 const STORAGE_ERROR_FROM: i16 = 6;
 
 /// One Fetch request in progress.
@@ -44,7 +45,8 @@ struct Fetch<'a> {
     request: FetchRequest,
     version: i16,
     session: Option<Session>,
-    /// The request's limit, lowered to fit the broker's settings, its memory and the client's quota.
+    /// The request's limit, lowered to fit the broker's settings, its memory and the client's
+    /// quota.
     max_bytes: usize,
     /// What earlier rounds have read. A later round only adds partitions at the end of the request,
     /// so a place means the same partition in every round.
@@ -117,7 +119,8 @@ impl Fetch<'_> {
                 || answers.any(|answer| answer.error.is_error())
                 || (parts.is_empty() && self.session.as_ref().is_none_or(Session::is_empty));
             if is_last {
-                // The fetch will not wait, so this spares it the subscriptions that only count bytes.
+                // The fetch will not wait, so this spares it the subscriptions that only count
+                // bytes.
                 ready_set.count(min_bytes);
             }
             let reader = RoundReader {
@@ -233,8 +236,8 @@ impl Fetch<'_> {
                     || KeptBatches { id, fetched: Fetched::default(), charge: budget.charge(0) };
                 let kept = self.kept.entry(place).or_insert_with(new);
                 kept.charge.grow(fetched.bytes);
-                // A small piece would pin a whole buffer of the tail or of a disk read for as long as
-                // the client cares to wait, and appends or other reads need that memory.
+                // A small piece would pin a whole buffer of the tail or of a disk read for as long
+                // as the client cares to wait, and appends or other reads need that memory.
                 fetched.pieces = vec![fetched.pieces.concat().into()];
                 kept.fetched = join(std::mem::take(&mut kept.fetched), fetched);
             }
@@ -326,8 +329,8 @@ fn is_busy(budget: &Budget) -> bool {
     budget.used() >= budget.limit() / 4
 }
 
-/// Waits until there is memory for a response. While memory is short, fetches read one at a time, and
-/// the caller gets a permit to hold while it reads.
+/// Waits until there is memory for a response. While memory is short, fetches read one at a time,
+/// and the caller gets a permit to hold while it reads.
 async fn wait_for_memory(budget: &Budget) -> Option<Turn> {
     if budget.has_room() && !budget.turnstile.is_taken() {
         return None;

@@ -96,7 +96,8 @@ impl RoundReader {
         };
         let fetched = fetched.map_err(code)?;
 
-        // There is no await from here on, so an append shows either in `bounds` or to the subscription.
+        // There is no await from here on, so an append shows either in `bounds` or to the
+        // subscription.
         let bounds = partition.bounds().map_err(|error| code(error.into()))?;
         if kept_bytes > 0 && offset < bounds.start {
             // What was kept has been deleted while the fetch waited.

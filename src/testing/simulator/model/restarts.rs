@@ -250,7 +250,8 @@ impl World {
             return Ok(());
         }
         let mut damage = Examination::of(volume, &()).await.map_err(text)?.report.damage;
-        // An index that could not be read is rebuilt, and its new checksum may not be on record yet.
+        // An index that could not be read is rebuilt, and its new checksum may not be on record
+        // yet.
         damage.retain(|found| {
             !self.has_had_io_errors.get() || !found.path.to_string_lossy().ends_with(names::INDEX)
         });
@@ -274,7 +275,8 @@ impl World {
             ];
             let compacted = self.topics[1..].iter();
             try_join_all(compacted.map(|topic| topic.configure(self, &node, &settings))).await?;
-            // Long enough for the expiry clock to pass the segments' dates, and then the tombstones'.
+            // Long enough for the expiry clock to pass the segments' dates, and then the
+            // tombstones'.
             sleep(Duration::from_millis(5000 + 2 * self.clock_error_ms())).await;
             self.for_each_partition(&node, async |client| {
                 let found = client.read_all().await?;

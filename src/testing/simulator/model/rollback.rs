@@ -94,7 +94,8 @@ impl World {
         ensure(!is_known, "a transactional producer's id was given out twice")
     }
 
-    /// A consumer from the undone lives asks where its epoch ended, and must be told the restored end.
+    /// A consumer from the undone lives asks where its epoch ended, and must be told the restored
+    /// end.
     async fn check_new_epoch(&self, node: &Node, id: PartitionId, promised: Offset) -> Verdict {
         let catalog = node.catalog();
         let seen = self.highest_leader_epoch.get();

@@ -12,8 +12,8 @@ use crate::disk::SyncPoint::{self, *};
 /// Leaving out these syncs loses nothing that was acknowledged, so the model cannot notice it.
 /// `SyncPoint` says what each is for.
 const NOT_FOR_SAFETY: &[SyncPoint] = &[JournalWipe, Trash, Probe];
-/// Random seeds hardly ever need these, so `syncs.rs` and `backups.rs` in `storage/tests` stage their
-/// crashes.
+/// Random seeds hardly ever need these, so `syncs.rs` and `backups.rs` in `storage/tests` stage
+/// their crashes.
 const STAGED: &[SyncPoint] = &[InheritedName, RecordsCut, TornEnd, Staged, Arrival];
 const USUAL: SeedOptions<'_> = SeedOptions { crash_points: SyncPoint::ALL, skipped: None };
 

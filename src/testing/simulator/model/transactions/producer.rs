@@ -13,7 +13,6 @@ use crate::kafka::format::record::Record;
 use crate::kafka::format::transaction::{Decision, Identity};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
-
 use crate::testing::simulator::model::{Verdict, World, ensure, one_in, pause, pick};
 use crate::testing::simulator::{Node, requests};
 
