@@ -23,10 +23,10 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-pub use self::group::{Client, Committer, Effort, Groups, Loader, Losses, Report, Stretch};
+pub use self::group::{Client, Committer, Effort, Groups, Losses, Report, Stretch};
 pub use self::memory::{Headroom, MemoryUse};
 pub use self::outbox::{Outbox, PendingWrite, Reply};
-pub use self::transaction::{self as transactions, Transactions};
+pub use self::transaction::Transactions;
 use crate::base::Timestamp;
 use crate::base::config::BrokerConfig;
 use crate::base::expiry::ExpiryTime;
