@@ -7,8 +7,6 @@
 use crossbeam_channel::Sender;
 use tokio::sync::oneshot;
 
-use crate::storage::StorageError;
-
 /// A thread this nice gets about a tenth of a CPU that it shares with a busy shard. It therefore
 /// gives way to the shard, and still makes progress.
 const LOW_PRIORITY_NICENESS: i32 = 10;
@@ -53,13 +51,5 @@ impl Worker {
             }
         }));
         result.await.expect("the thread outlives its handles, unless a job has panicked")
-    }
-
-    /// The same as [`Self::execute`].
-    pub async fn run<T: Send + 'static>(
-        &self,
-        job: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T, StorageError> {
-        Ok(self.execute(job).await)
     }
 }

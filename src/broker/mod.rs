@@ -12,7 +12,7 @@
 //! 3. `api/produce.rs` validates each batch, and sends it to the shard that owns its partition with
 //!    [`shard::Shard::tell`]. It returns an [`api::Reply`] at once, so the next request is read
 //!    while this one waits for the disk.
-//! 4. The owner calls `Store::append` in `storage/write/append.rs`, which gives the batch its
+//! 4. The owner calls `Appender::append` in `storage/write/append.rs`, which gives the batch its
 //!    offsets and copies it to the partition's tail in memory.
 //! 5. The owner's group commit, in `storage/write/commit.rs`, writes and syncs all that has been
 //!    appended, through [`crate::disk::File`]. Then it completes the appends, which makes the reply

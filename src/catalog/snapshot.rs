@@ -18,7 +18,7 @@ use crate::base::metrics::PartitionStats;
 use crate::base::{PartitionId, Uuid};
 use crate::disk::SpacePriority;
 use crate::storage::state_log::StateMachine;
-use crate::storage::{Bounds, Spec};
+use crate::storage::{Bounds, PartitionSpec, PartitionStatus};
 
 /// The catalog as shards read it. It dereferences to the state, which cannot be changed that way.
 #[derive(Clone, Default)]
@@ -61,6 +61,8 @@ pub struct TopicPartition {
     pub leadership: Arc<Leadership>,
     /// Live counters, which the partition's shard writes. All snapshots of a run share them.
     pub stats: Arc<PartitionStats>,
+    /// The log's bounds and size, which the shard publishes and all snapshots share likewise.
+    pub status: Arc<PartitionStatus>,
     /// The partition's number among all on this node, which decides its shard. It is fixed for a
     /// run.
     pub slot: usize,
@@ -108,21 +110,21 @@ impl Snapshot {
     }
 
     /// Every partition that may have files, with those of topics that are being deleted.
-    pub fn stored(&self) -> impl Iterator<Item = Spec> {
+    pub fn stored(&self) -> impl Iterator<Item = PartitionSpec> {
         let ids = self.topics().chain(self.deleting()).flat_map(|topic| topic.partition_ids());
         ids.filter_map(|id| self.find_stored(id)).map(|(_, spec)| spec)
     }
 
     /// The partitions of the topics that clients see.
-    pub fn specs(&self) -> BTreeMap<PartitionId, Spec> {
+    pub fn specs(&self) -> BTreeMap<PartitionId, PartitionSpec> {
         self.stored().filter(|spec| !spec.is_deleted).map(|spec| (spec.id, spec)).collect()
     }
 
     /// A partition's slot and spec, even if its topic is being deleted.
-    pub fn find_stored(&self, id: PartitionId) -> Option<(usize, Spec)> {
+    pub fn find_stored(&self, id: PartitionId) -> Option<(usize, PartitionSpec)> {
         let deleted = self.deleting.get(&id.topic);
         let topic = deleted.or_else(|| self.topic_by_id(id.topic))?;
-        let spec = Spec { is_deleted: deleted.is_some(), ..topic.spec(id.index)? };
+        let spec = PartitionSpec { is_deleted: deleted.is_some(), ..topic.spec(id.index)? };
         Some((topic.partition(id.index)?.slot, spec))
     }
 
@@ -175,12 +177,12 @@ impl Snapshot {
         self.topic_changes += u64::from(known.len() < stored.partitions.len());
         let mut partitions = Vec::with_capacity(stored.partitions.len());
         for (index, leadership) in stored.partitions.iter().cloned().enumerate() {
-            if let Some(TopicPartition { stats, slot, .. }) = known.get(index) {
-                partitions.push(TopicPartition { leadership, stats: stats.clone(), slot: *slot });
+            if let Some(known) = known.get(index) {
+                partitions.push(TopicPartition { leadership, ..known.clone() });
             } else {
-                let slot = self.next_slot;
+                let (stats, status) = Default::default();
+                partitions.push(TopicPartition { leadership, stats, status, slot: self.next_slot });
                 self.next_slot += 1;
-                partitions.push(TopicPartition { leadership, stats: Arc::default(), slot });
             }
         }
         let overrides = stored.overrides.clone();
@@ -217,7 +219,7 @@ impl Snapshot {
 impl TopicPartition {
     /// The log's bounds, as the partition's shard last published them.
     pub fn bounds(&self) -> Bounds {
-        Bounds::published_in(&self.stats)
+        self.status.bounds()
     }
 }
 
@@ -231,16 +233,21 @@ impl Topic {
     }
 
     /// What storage needs to know of partition `index`, if the topic has one.
-    pub fn spec(&self, index: i32) -> Option<Spec> {
+    pub fn spec(&self, index: i32) -> Option<PartitionSpec> {
         let is_internal = is_internal(&self.name);
-        self.partition(index).map(|partition| Spec {
+        self.partition(index).map(|partition| PartitionSpec {
             id: PartitionId { topic: self.id, index },
             topic_name: self.name.clone(),
             epochs: partition.leadership.epochs.clone(),
             config: self.config.clone(),
             stats: partition.stats.clone(),
+            status: partition.status.clone(),
             is_deleted: false,
-            need: if is_internal { SpacePriority::Upkeep } else { SpacePriority::Ordinary },
+            space_priority: if is_internal {
+                SpacePriority::Upkeep
+            } else {
+                SpacePriority::Ordinary
+            },
         })
     }
 }

@@ -6,7 +6,7 @@
 use bytes::Bytes;
 use rustc_hash::FxHashSet;
 
-use super::Env;
+use super::StoreEnv;
 use super::layout::{ASIDE_DIR, STATE_DIR};
 use super::segment::window::{Window, parts};
 use crate::base::{Timestamp, Uuid};
@@ -47,7 +47,7 @@ impl Aside {
 
     /// Adds `bytes` during recovery, with a warning. If the disk is full they are dropped, since
     /// that must not keep the daemon from starting.
-    pub async fn keep(&mut self, env: &Env, bytes: Bytes) -> Result<(), DiskError> {
+    pub async fn keep(&mut self, env: &StoreEnv, bytes: Bytes) -> Result<(), DiskError> {
         const LEFT_OUT: &str = "left out bytes that a crash has torn, or that were damaged later";
         let is_first = self.len.is_none();
         let len = bytes.len() as u64;

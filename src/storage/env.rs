@@ -1,10 +1,10 @@
-//! What a shard gives its storage to work with.
+//! What a shard gives its storage to work with: a disk, clocks, memory and settings.
 
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::FormerProducers;
+use super::log::FormerProducers;
 use crate::base::Timestamp;
 use crate::base::clock::Clock;
 use crate::base::expiry::{ExpiryClock, ExpiryTime};
@@ -14,30 +14,35 @@ use crate::base::worker::Worker;
 use crate::disk::Volume;
 
 #[derive(Clone)]
-pub struct Env {
+pub struct StoreEnv {
+    /// The data directory.
     pub volume: Volume,
     pub clock: Rc<dyn Clock>,
     pub expiry: Arc<ExpiryClock>,
     pub memory: Memory,
     pub stats: Arc<ShardStats>,
+    /// The most disk space that the shard's journal may take.
     pub journal_bytes: u64,
-    /// The most that segments and indexes may have open.
+    /// The most file descriptors that segments and indexes may have open.
     pub descriptors: usize,
     pub producer_expiry_ms: i64,
     pub former_producers: Arc<FormerProducers>,
     pub retention_check_interval: Duration,
-    /// `None` turns compaction off.
+    /// The pause between rounds of compaction. `None` turns compaction off.
     pub cleaner_backoff: Option<Duration>,
+    /// The most that one batch may decompress to.
     pub max_expanded_bytes: usize,
+    /// The thread on which compaction decompresses and filters records.
     pub worker: Worker,
 }
 
-impl Env {
-    /// For dating what is written now.
+impl StoreEnv {
+    /// The date to put on what is written now.
     pub fn date(&self) -> Timestamp {
         self.expiry.date(&*self.clock)
     }
 
+    /// The time to compare those dates with, when deciding what has expired.
     pub(super) fn expiry_time(&self) -> ExpiryTime {
         self.expiry.now(&*self.clock)
     }

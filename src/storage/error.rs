@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use super::log::ProducerError;
 use crate::base::Offset;
 use crate::disk::DiskError;
 
@@ -146,6 +145,21 @@ impl StorageError {
             Self::Closed | Self::Removed => None,
         }
     }
+}
+
+/// Why a partition refuses a batch of an idempotent or transactional producer.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProducerError {
+    #[error("the batch starts at sequence {found}, and {expected} is next")]
+    OutOfOrder { expected: i32, found: i32 },
+    #[error("the batch has producer epoch {found}, and {current} has replaced it")]
+    OldEpoch { current: i16, found: i16 },
+    #[error("the partition is not in the producer's open transaction; add it first")]
+    NotInTransaction,
+    #[error(
+        "the batch is not transactional, and its producer has a transaction open; end that first"
+    )]
+    TransactionOpen,
 }
 
 /// Why a batch was not appended.

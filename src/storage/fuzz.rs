@@ -6,12 +6,14 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::checkpoint::Checkpoint;
-use super::journal::{BadBlocks, Found, JournalFiles, JournalReader, JournalTail, sealed_frame};
+use super::journal::{
+    BadBlocks, JournalFiles, JournalItem, JournalPosition, JournalReader, sealed_frame,
+};
 use super::layout;
 use super::offline::repair::segment_plan::{EndRule, SegmentPlan, SegmentSource, Step};
 use super::segment::salvage::Evidence;
 use super::segment::scanner::{Expected, Extent, Gaps, Scanner};
-use super::segment::{Active, IndexKind};
+use super::segment::{ActiveSegment, IndexKind};
 use super::state_log::{self, StateLog, StateMachine};
 use crate::base::clock::in_simulated_time;
 use crate::base::memory::Memory;
@@ -125,14 +127,14 @@ pub fn segment(mut input: &[u8]) {
 /// Sound inputs for [`segment`], from which the fuzzer starts.
 pub fn segment_samples() -> Vec<Vec<u8>> {
     let sample = |(mode, offsets): (u8, &[i64])| {
-        let mut segment = Active::new(Offset(0));
+        let mut segment = ActiveSegment::new(Offset(0));
         let mut log = Vec::new();
         for batch in offsets.iter().copied().map(Batch::sample) {
             segment.append(&batch.header, 100);
             log.extend(batch.to_bytes());
         }
-        let [entries, gaps] = [IndexKind::Offset, IndexKind::Gaps]
-            .map(|kind| with_length(&segment.pending[kind as usize]));
+        let [entries, gaps] =
+            [IndexKind::Offset, IndexKind::Gaps].map(|kind| with_length(&segment.pending[kind]));
         [vec![mode], entries, gaps, log].concat()
     };
     let whole = &[0, 1, 2, 3, 4, 5][..];
@@ -149,23 +151,23 @@ pub fn journal(mut input: &[u8]) {
     while let Some(&[sequence, durable_below, spoilt]) =
         input.split_off(..3).filter(|_| file.len() < 1 << 16)
     {
-        let tail = JournalTail { journal_id: JOURNAL_ID, sequence: sequence.into() };
+        let tail = JournalPosition { journal_id: JOURNAL_ID, sequence: sequence.into() };
         let at = file.len() + usize::from(spoilt);
         file.extend(sealed_frame(tail, durable_below.into(), take_part(&mut input)));
         file[at] ^= u8::from(spoilt > 0);
     }
     file.extend(input);
     on_disk(&layout::journal_file(0, 0), file, async |volume| {
-        let tail = JournalTail { journal_id: JOURNAL_ID, sequence: 0 };
+        let tail = JournalPosition { journal_id: JOURNAL_ID, sequence: 0 };
         let files = JournalFiles { numbers: [0].into(), bytes: 0 };
         let mut reader =
-            JournalReader::open(volume, 0, (&files, tail), BadBlocks::Fail).await.unwrap();
+            JournalReader::open(volume, 0, &files, tail, BadBlocks::Fail).await.unwrap();
         while let Some(found) = reader.next().await.unwrap() {
-            if let Found::Frame(entries) = found {
+            if let JournalItem::Entries(entries) = found {
                 entries.iter().for_each(|entry| batch::split(&entry.batches).for_each(drop));
             }
         }
-        JournalReader::scavenge(volume, (None, 0), drop).await.unwrap();
+        JournalReader::scavenge(volume, None, 0, drop).await.unwrap();
     });
 }
 

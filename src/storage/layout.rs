@@ -241,14 +241,6 @@ pub(super) fn trashed(id: PartitionId) -> String {
     format!("{TRASH_DIR}/{}-{}", id.topic, id.index)
 }
 
-/// Removes what an earlier run left in the trash.
-pub async fn empty_trash(volume: &Volume) -> Result<(), StorageError> {
-    for entry in volume.list_if_there(TRASH_DIR).await? {
-        volume.remove_dir(&format!("{TRASH_DIR}/{}", entry.name)).await?;
-    }
-    Ok(())
-}
-
 async fn number_pairs(volume: &Volume, dir: &str) -> Result<BTreeSet<(u64, u64)>, StorageError> {
     let entries = volume.list_if_there(dir).await?;
     Ok(entries.iter().filter_map(|entry| number_pair(&entry.name)).collect())

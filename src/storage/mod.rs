@@ -1,7 +1,24 @@
 //! Partition logs on disk. Each shard has one [`Store`], which only its thread touches.
 //!
-//! An append is acknowledged, and shown to readers, once it and everything before it in its
-//! partition would survive a power cut. `docs/architecture.md` follows one through.
+//! The promise is that an append is acknowledged, and shown to readers, only once it and everything
+//! before it in its partition would survive a power cut. To follow an append, start at `write`. To
+//! follow a start after a crash, start at `recovery`.
+//!
+//! Each folder uses only those below it:
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | `offline` | Verifying, repairing and copying logs that no shard is serving |
+//! | `store.rs` | One shard's parts, put together |
+//! | `recovery` | Bringing the last run's logs up to date after a crash |
+//! | `maintenance` | Timed rolls, retention, compaction and deletion |
+//! | `write` | Appends, group commit, rolls and write-behind |
+//! | `read` | Reads by offset and by time, and the indexes |
+//! | `checkpoint` | The record of how far each log is synced |
+//! | `partition` | One partition's state, its waiting clients, and the writer of its files |
+//! | `journal` | The file that makes small appends to many partitions durable together |
+//! | `log` | One log's state in memory, without I/O |
+//! | `segment` | What is known of a segment, and the checked reading of its file |
 //!
 //! Run a store's futures to their end. Dropping one frees its locks while its writes go on.
 
@@ -13,30 +30,30 @@ mod error;
 pub mod fuzz;
 mod journal;
 pub mod layout;
-mod lifecycle;
 mod log;
-pub mod maintenance;
+mod maintenance;
 pub mod offline;
-mod pace;
 mod partition;
 mod read;
 mod recovery;
 pub mod segment;
 pub mod state_log;
 mod store;
+mod stored;
+mod tasks;
 mod write;
 
 #[cfg(test)]
 mod tests;
 
-pub use env::Env;
-pub use error::{AppendError, ReadError, Refusal, StorageError};
-pub use log::former_producers::FormerProducers;
-pub use log::{ProducerError, ProducerState, TransactionGrant};
-pub use maintenance::retention::{Expiring, FIRST_CHECK_AFTER};
-pub use partition::completion::{AppendCompletions, Appended, Outcome};
+pub use env::StoreEnv;
+pub use error::{AppendError, ProducerError, ReadError, Refusal, StorageError};
+pub use log::{FormerProducers, ProducerState, TransactionGrant};
+pub use maintenance::{Expiring, FIRST_CHECK_AFTER};
 pub use partition::watch::{ReadySet, Watcher};
-pub use partition::{Bounds, Isolation, Partition, Spec};
-pub use read::{Fetched, Limit};
-pub use recovery::{Recovered, recover_shard};
+pub use partition::{
+    AppendOutcome, AppendRequest, Bounds, Isolation, Partition, PartitionSpec, PartitionStatus,
+};
+pub use read::{Fetched, ReadLimit, TimeSearch};
+pub use recovery::{RecoveredPartition, recover_shard};
 pub use store::Store;

@@ -1,148 +1,290 @@
-//! The state that a shard's partitions share. `write`, `read` and `lifecycle` give it its work.
+//! One shard's storage: putting its parts together, starting their tasks, and closing them.
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Duration;
 
-use bytes::Bytes;
-use rustc_hash::FxHashMap;
-use tokio::sync::{Mutex, Notify, Semaphore};
-use tokio::task::JoinHandle;
+use tokio::task::spawn_local;
 
-use super::checkpoint::Checkpoint;
-use super::journal::{Confirmation, Journal};
-use super::maintenance::file_deleter::FileDeleter;
-use super::pace::BACKGROUND;
-use super::read::priority::Priority;
-use super::segment::files::Files;
-use super::segment::scanner::Scanner;
-use super::segment::{Digest, IndexKind};
+use super::checkpoint::{Checkpoint, CheckpointRecord, Checkpointer, Ending};
+use super::journal::Journal;
+use super::layout::{Run, trashed};
+use super::log::LogState;
+use super::maintenance::{Compactor, FileDeleter, PassContext, Retention, Upkeep, move_to_trash};
+use super::partition::writer::has_text_files;
+use super::partition::{Files, Partition, PartitionSpec, PartitionTable, State, Writer};
+use super::read::{Indexes, Reader};
+use super::recovery::{Findings, RecoveredPartition};
 use super::state_log::StateLog;
-use super::write::tail_cache::TailCache;
-use super::write::writer::Writer;
-use super::{Env, Partition, StorageError};
-use crate::base::lru::Recent;
-use crate::base::{Offset, PartitionId};
+use super::tasks::{FOREGROUND, run_all};
+use super::write::{Appender, Committer, Roller, TailCache};
+use super::{StorageError, StoreEnv};
+use crate::base::PartitionId;
+use crate::base::expiry::Steadiness;
+use crate::disk::SpacePriority;
+use crate::kafka::format::names;
 
-const MAX_CURSORS: usize = 4096;
-const MAX_CACHED_INDEXES: usize = 1024;
+/// How often the store does what no request sets off.
+const TICK: Duration = Duration::from_millis(250);
 
-/// A partition, a segment by generation and base, and the offset that will be asked for next.
-type CursorKey = (PartitionId, (u64, Offset), Offset);
-
+/// The partitions of one shard, and the parts that work on them. Each part owns its state and its
+/// task. The public ones are those that requests use.
 pub struct Store {
-    pub priority: Priority,
-    pub(super) env: Env,
-    pub(super) partitions: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
-    pub(super) files: Files,
-    pub(super) tails: TailCache,
-    pub(super) shredder: Rc<FileDeleter>,
-    pub(super) journal: Journal,
-    pub(super) checkpoints: StateLog<Checkpoint>,
-
-    /// Partitions with appends that no commit has claimed.
-    pub(super) uncommitted: RefCell<VecDeque<Rc<Partition>>>,
-    /// Partitions that have changed since their last checkpoint.
-    pub(super) unrecorded: RefCell<Vec<Rc<Partition>>>,
-    /// Bytes that have bypassed the journal since the last checkpoint.
-    pub(super) direct_bytes: Cell<u64>,
-    /// Pairs of a producer and a partition, as of the last tick, and those added since.
-    pub(super) producers: Cell<usize>,
-    /// Waits for room in the journal.
-    pub(super) confirmation: RefCell<Option<Confirmation>>,
-    pub(super) due: Due,
-    pub(super) trouble: Trouble,
-    pub(super) closing: Cell<bool>,
-    pub(super) checkpointing: Mutex<()>,
-    pub(super) rebuilding: Mutex<()>,
-    /// One pass at a time may run beside the cleaner's, which bounds the memory for keys.
-    pub(super) compacting_on_demand: Mutex<()>,
-    /// Rolls have a deadline, so they do not queue behind other upkeep.
-    pub(super) roll_turns: Semaphore,
-    pub(super) upkeep_turns: Semaphore,
-    pub(super) expiry_turns: Semaphore,
-
-    /// Where readers of old data left off.
-    pub(super) cursors: Recent<CursorKey, JoinHandle<Scanner>>,
-    pub(super) indexes: Recent<(PartitionId, Offset, IndexKind), (Digest, Bytes)>,
+    pub appender: Rc<Appender>,
+    pub reader: Reader,
+    pub retention: Rc<Retention>,
+    pub compactor: Rc<Compactor>,
+    pub(super) env: Rc<StoreEnv>,
+    pub(super) partitions: Rc<PartitionTable>,
+    pub(super) files: Rc<Files>,
+    pub(super) deleter: Rc<FileDeleter>,
+    journal: Rc<Journal>,
+    checkpointer: Rc<Checkpointer>,
+    committer: Rc<Committer>,
+    tails: Rc<TailCache>,
+    roller: Rc<Roller>,
+    indexes: Rc<Indexes>,
+    upkeep: Rc<Upkeep>,
 }
 
-/// Wakes the task that does each thing.
-#[derive(Default)]
-pub(super) struct Due {
-    pub commit: Notify,
-    pub checkpoint: Notify,
-    pub spare_journal_file: Notify,
-    pub sweep: Notify,
-    pub wipe: Notify,
-}
-
-/// Reasons for commits to go straight to their segments rather than wait for the journal.
-#[derive(Default)]
-pub(super) struct Trouble {
-    /// A frame failed, so recovery would never read a later one.
-    pub journal_broken: Cell<bool>,
-    pub journal_cannot_grow: Cell<bool>,
-    pub checkpoint_failing: Cell<bool>,
+/// A store whose first checkpoint is written. It may [start](Self::start) once every shard's is, and
+/// the manifest names the new run.
+pub struct OpenedStore {
+    store: Rc<Store>,
+    recovered: Vec<(Rc<Partition>, Findings)>,
 }
 
 impl Store {
-    pub(super) fn new(env: Env, journal: Journal, checkpoints: StateLog<Checkpoint>) -> Self {
+    /// Takes over recovered partitions, which may come from any shard of the last run. `random` goes
+    /// into the id of the new journal.
+    pub async fn open(
+        env: StoreEnv,
+        run: Run,
+        shard: usize,
+        random: u64,
+        recovered: Vec<RecoveredPartition>,
+    ) -> Result<OpenedStore, StorageError> {
+        let id = run.journal_id(random);
+        let journal = Journal::new(env.volume.clone(), shard, id, env.journal_bytes);
+        let partitions = recovered.iter().map(|each| (each.id(), each.saved.clone())).collect();
+        let first = Checkpoint { journal: journal.durable_end(), partitions, ..Default::default() };
+        let volume = env.volume.with(SpacePriority::Vital);
+        let file = StateLog::create(&volume, &run.checkpoint(shard), first).await?;
+        let store = Rc::new(Self::assemble(Rc::new(env), Rc::new(journal), file));
+        let take_over = |RecoveredPartition { spec, saved, findings }| {
+            let partition = store.partitions.insert(Partition::new(spec, saved.log, State::READY));
+            if findings.interrupted_roll {
+                partition.state_mut().begin_roll(None);
+            }
+            (partition, findings)
+        };
+        Ok(OpenedStore { recovered: recovered.into_iter().map(take_over).collect(), store })
+    }
+
+    /// Each part is given the parts that it uses, all of which are made before it.
+    fn assemble(env: Rc<StoreEnv>, journal: Rc<Journal>, file: StateLog<Checkpoint>) -> Self {
+        let partitions = Rc::<PartitionTable>::default();
+        let journal_id = journal.durable_end().journal_id;
+        let files = Rc::new(Files::new(env.volume.clone(), env.descriptors, Some(journal_id)));
+        let deleter = Rc::new(FileDeleter::new(env.volume.clone()));
+        let checkpointer =
+            Rc::new(Checkpointer::new(file, journal.clone(), files.clone(), env.journal_bytes));
+        let indexes = Rc::new(Indexes::new(env.clone(), files.clone(), checkpointer.clone()));
+        let reader = Reader::new(env.clone(), files.clone(), indexes.clone());
+        let tails = Rc::new(TailCache::new(env.memory.tails.clone(), files.clone()));
+        let roller = Rc::new(Roller::new(files.clone(), checkpointer.clone(), env.stats.clone()));
+        let committer = Rc::new(Committer::new(
+            env.clone(),
+            journal.clone(),
+            files.clone(),
+            tails.clone(),
+            checkpointer.clone(),
+            reader.throttle.clone(),
+        ));
+        let compaction = PassContext {
+            env: env.clone(),
+            partitions: partitions.clone(),
+            files: files.clone(),
+            indexes: indexes.clone(),
+            checkpointer: checkpointer.clone(),
+            deleter: deleter.clone(),
+        };
         Self {
-            priority: Priority::new(),
-            partitions: RefCell::default(),
-            files: Files::new(env.volume.clone(), env.descriptors)
-                .with_trailers(journal.durable_end().journal_id),
-            tails: TailCache::new(env.memory.tails.clone()),
-            shredder: Rc::default(),
-            journal,
-            checkpoints,
-            uncommitted: RefCell::default(),
-            unrecorded: RefCell::default(),
-            direct_bytes: Cell::new(0),
-            producers: Cell::new(0),
-            confirmation: RefCell::default(),
-            due: Due::default(),
-            trouble: Trouble::default(),
-            closing: Cell::new(false),
-            checkpointing: Mutex::default(),
-            rebuilding: Mutex::default(),
-            compacting_on_demand: Mutex::default(),
-            roll_turns: Semaphore::new(BACKGROUND),
-            upkeep_turns: Semaphore::new(BACKGROUND),
-            expiry_turns: Semaphore::new(BACKGROUND),
-            cursors: Recent::new(MAX_CURSORS),
-            indexes: Recent::new(MAX_CACHED_INDEXES),
+            appender: Rc::new(Appender::new(
+                env.clone(),
+                partitions.clone(),
+                files.clone(),
+                tails.clone(),
+                roller.clone(),
+                committer.clone(),
+            )),
+            retention: Rc::new(Retention::new(
+                env.clone(),
+                files.clone(),
+                checkpointer.clone(),
+                roller.clone(),
+                deleter.clone(),
+            )),
+            compactor: Rc::new(Compactor::new(compaction)),
+            upkeep: Rc::new(Upkeep::new(files.clone(), checkpointer.clone(), roller.clone())),
+            reader,
             env,
+            partitions,
+            files,
+            deleter,
+            journal,
+            checkpointer,
+            committer,
+            tails,
+            roller,
+            indexes,
         }
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<Rc<Partition>> {
-        self.partitions.borrow().get(&id).cloned()
+        self.partitions.get(id)
     }
 
-    pub(super) fn partitions_where(&self, test: impl Fn(&Partition) -> bool) -> Vec<Rc<Partition>> {
-        self.partitions.borrow().values().filter(|partition| test(partition)).cloned().collect()
+    /// Takes on a new partition, or the new settings of one that it has. A new partition's files are
+    /// made in the background.
+    pub fn add(&self, spec: PartitionSpec) {
+        if let Some(partition) = self.partition(spec.id) {
+            return partition.log_mut().configure(spec.config);
+        }
+        let partition = Partition::new(spec, LogState::default(), State::Uncreated);
+        self.upkeep.check(&self.partitions.insert(partition), self.env.clock.now(), 0);
     }
 
-    pub(super) async fn writer<'a>(
-        &'a self,
-        partition: &'a Partition,
-    ) -> Result<Writer<'a>, StorageError> {
-        Writer::lock(&self.files, partition).await
+    /// Removes the partitions of a deleted topic. On `Ok` they are gone for good, though their space
+    /// is freed later. It is safe to repeat.
+    pub async fn remove(&self, specs: Vec<PartitionSpec>) -> Result<(), StorageError> {
+        if specs.is_empty() {
+            return Ok(());
+        }
+        for partition in specs.iter().filter_map(|spec| self.partition(spec.id)) {
+            partition.take_offline(StorageError::Removed);
+            self.env.former_producers.remember(&partition.name, partition.producers());
+        }
+        move_to_trash(&specs, &self.partitions, &self.files).await?;
+        specs.iter().for_each(|spec| self.checkpointer.push(CheckpointRecord::Removed(spec.id)));
+        self.checkpointer.commit().await?;
+        for spec in specs {
+            self.partitions.remove(spec.id);
+            self.compactor.forget(spec.id);
+            self.deleter.push_dir(trashed(spec.id), spec.status.size_bytes());
+        }
+        Ok(())
     }
 
-    /// Puts the partition in the next checkpoint.
-    pub(super) fn mark_unrecorded(&self, partition: &Rc<Partition>) {
-        if !partition.flags.unrecorded.replace(true) {
-            self.unrecorded.borrow_mut().push(partition.clone());
+    /// Refuses further appends, and leaves every file as Kafka's clean shutdown would.
+    pub async fn close(&self) -> Result<(), StorageError> {
+        self.partitions.begin_closing();
+        let mut healthy = self.partitions.all();
+        healthy.retain(|partition| partition.state().check_not_failed().is_ok());
+        let close = async |partition: Rc<Partition>| match self.close_files(&partition).await {
+            Err(StorageError::Removed) => Ok(()),
+            // On a full disk, the checkpoint keeps the index entries that the files could not take.
+            Err(StorageError::Disk(error)) if error.is_full() && !error.is_failed_sync() => Ok(()),
+            closed => closed,
+        };
+        let closed = run_all(FOREGROUND, healthy, close).await;
+        self.checkpointer.checkpoint().await?;
+        self.partitions.for_each(|partition| {
+            if partition.state().check_appendable().is_ok() && !partition.log().is_dirty() {
+                self.checkpointer.push(CheckpointRecord::Ending(partition.id, Ending::Exact));
+            }
+        });
+        closed.and(self.checkpointer.commit().await)
+    }
+
+    async fn close_files(&self, partition: &Rc<Partition>) -> Result<(), StorageError> {
+        // Compaction gives up and lets go of this lock, unless it is in the middle of a swap.
+        let _maintenance = partition.locks.maintenance.lock().await;
+        self.roller.prepare_segment(partition).await?;
+        let writer = Writer::lock(&self.files, partition).await?;
+        partition.log_mut().close_time_index();
+        if !partition.are_files_exact() {
+            self.checkpointer.mark_dirty(partition);
+            writer.finish().await?;
+        }
+        Ok(())
+    }
+
+    /// The task that gives each part its regular turn.
+    async fn tick(self: Rc<Self>) {
+        let mut steadiness = Steadiness::new(&*self.env.clock);
+        while !self.partitions.is_closing() {
+            let now = self.env.clock.now();
+            steadiness.look(&*self.env.clock);
+            self.partitions.for_each(|each| self.upkeep.check(each, now, each.tick()));
+            self.committer.confirm(&self.partitions);
+            self.appender.forget_silent_producers(now, steadiness.steady_ms());
+            self.reader.drop_unused();
+            self.tails.wake();
+            tokio::time::sleep(TICK).await;
         }
     }
 
-    /// Drops cursors, then indexes, until reads have memory again. Says whether they do.
-    pub(super) fn make_room_to_read(&self) -> bool {
-        let reads = &self.env.memory.reads;
-        while !reads.has_room() && (self.cursors.drop_oldest() || self.indexes.drop_oldest()) {}
-        reads.has_room()
+    /// Mends the faults that recovery has found, and that serving did not need to wait for.
+    async fn mend(&self, partition: &Rc<Partition>, found: Findings) -> Result<(), StorageError> {
+        let _maintenance = partition.locks.maintenance.lock().await;
+        if partition.state().check_not_failed().is_err() {
+            return Ok(());
+        }
+        for name in found.expired_files {
+            // Only `.deleted` names are queued. By the time the deleter gets to a segment's own
+            // name, it could be that of a new topic's segment.
+            let live = names::without_suffix(&name, names::DELETED).unwrap_or(&name);
+            let deleted = format!("{}/{live}.{}", partition.name, names::DELETED);
+            if live == name {
+                self.env.volume.rename(&format!("{}/{name}", partition.name), &deleted).await?;
+            }
+            self.deleter.push_file(deleted, 0);
+        }
+        for base in found.bad_indexes {
+            if partition.log().segment_of(base).base == base {
+                self.indexes.rebuild_if_wrong(partition, base).await?;
+            }
+        }
+        if !has_text_files(&self.env.volume, partition).await {
+            Writer::lock(&self.files, partition).await?.write_text_files().await?;
+        }
+        Ok(())
+    }
+}
+
+impl OpenedStore {
+    /// Starts the store's tasks on this thread.
+    pub fn start(self) -> Rc<Store> {
+        let Self { store, mut recovered } = self;
+        for (partition, findings) in &mut recovered {
+            if let Some(error) = findings.fatal.take() {
+                partition.take_offline(error);
+            } else if let Some(error) = findings.damage.take() {
+                partition.report_damage(&error);
+            }
+        }
+        spawn_local(store.committer.clone().run());
+        spawn_local(store.checkpointer.clone().supply_journal());
+        spawn_local(store.tails.clone().run());
+        spawn_local(store.checkpointer.clone().run());
+        spawn_local(store.clone().tick());
+        let journal = store.journal.clone();
+        spawn_local(async move { journal.files.wipe_overdue().await });
+        spawn_local(store.retention.clone().run(store.partitions.clone()));
+        if let Some(backoff) = store.env.cleaner_backoff {
+            spawn_local(store.compactor.clone().run(backoff));
+        }
+        spawn_local(store.deleter.clone().run());
+        let mender = store.clone();
+        spawn_local(async move {
+            for (partition, findings) in recovered {
+                match mender.mend(&partition, findings).await {
+                    Err(error) if error.is_damage() => partition.report_damage(&error),
+                    Err(error) => partition.warn(&error),
+                    Ok(()) => {}
+                }
+            }
+        });
+        store
     }
 }

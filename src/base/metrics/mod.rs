@@ -42,24 +42,13 @@ impl Count {
     }
 }
 
+/// The traffic of one partition's clients.
 #[derive(Debug, Default)]
 pub struct PartitionStats {
     pub ingress_bytes: Count,
     pub ingress_records: Count,
     pub egress_bytes: Count,
     pub egress_records: Count,
-    pub size_bytes: Count,
-    pub segments: Count,
-    /// The partition's bounds, for those who are not on its shard.
-    pub high_watermark: Count,
-    pub records_end: Count,
-    pub last_stable: Count,
-    pub log_start: Count,
-    pub deleted_end: Count,
-    /// When its oldest open transaction first appended, or 0 if it has none.
-    pub open_since: Count,
-    /// 1 once the partition has failed, wholly or in part.
-    pub offline: Count,
 }
 
 /// The counters of one shard. `broker/http` gives each its metric name and help text.

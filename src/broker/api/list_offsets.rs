@@ -13,7 +13,7 @@ use crate::base::{Offset, Timestamp};
 use crate::broker::shard::Shard;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::offsets::*;
-use crate::storage::{Isolation, ReadError};
+use crate::storage::{Isolation, ReadError, TimeSearch};
 
 /// The timestamp, offset and leader epoch that a look-up has found, or `None` if no record matches.
 type Found = Result<Option<(Timestamp, Offset, i32)>, ErrorCode>;
@@ -124,6 +124,11 @@ fn epoch_end(shard: &Shard, route: Route, asked: i32) -> Result<(i32, Offset), E
 
 async fn look_up(shard: &Shard, route: Route, timestamp: Timestamp, isolation: Isolation) -> Found {
     let partition = owned(shard, route.id)?;
+    let search = TimeSearch {
+        reader: &shard.store.reader,
+        partition: &partition,
+        decompressor: &shard.decompressor,
+    };
     let found = async {
         let bounds = partition.bounds()?;
         let end = bounds.end_for(isolation);
@@ -131,8 +136,8 @@ async fn look_up(shard: &Shard, route: Route, timestamp: Timestamp, isolation: I
             LATEST => return Ok(Some((Timestamp::NONE, end))),
             EARLIEST | EARLIEST_LOCAL => return Ok(Some((Timestamp::NONE, bounds.start))),
             LATEST_TIERED => return Ok(None),
-            MAX_TIMESTAMP => shard.store.find_max_time(&partition, &shard.decompressor).await,
-            _ => shard.store.find_time(&partition, timestamp, &shard.decompressor).await,
+            MAX_TIMESTAMP => search.largest().await,
+            _ => search.first_from(timestamp).await,
         };
         found.map(|found| found.filter(|(_, offset)| *offset < end))
     };

@@ -3,26 +3,21 @@
 //! 1. On the connection's shard, [`start_appends`] validates each batch and finds its partition's
 //!    owner.
 //! 2. It sends each owner its batches in one message. The connection may now read its next request.
-//! 3. On the owner, [`append_all`] gives them to `Store::append` in `storage/write/append.rs`,
-//!    where their way to the disk goes on.
+//! 3. On the owner, `Appender::append` takes them. Their way to the disk goes on in
+//!    `storage/write/`.
 //! 4. Storage sends the outcomes back once the batches are durable, whatever `acks` says. The
 //!    [`Reply`] waits for those of every owner, and then encodes the response.
-
-use tokio::sync::oneshot;
 
 use super::call::{Call, Open, Stop};
 use super::scatter::{Part, Place, Scatter, route};
 use super::transactions::{self, Write, Writer};
 use super::{Context, Hangup, Reply, Response};
-use crate::base::PartitionId;
-use crate::broker::shard::Shard;
 use crate::catalog::is_internal;
-use crate::kafka::format::batch::Batch;
 use crate::kafka::format::validate::{self, BatchError, validate};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::produce::*;
 use crate::security::quota::Traffic;
-use crate::storage::{AppendCompletions, Outcome};
+use crate::storage::{AppendOutcome, AppendRequest};
 
 /// After decompressing this much, a request lets the shard's other tasks run.
 const YIELD_AFTER_BYTES: usize = 1 << 20;
@@ -122,16 +117,15 @@ async fn start_appends(
 
     let mut pending = Vec::with_capacity(appends.0.len());
     for Part { owner, places, items } in appends.0 {
-        let (sender, outcomes) = oneshot::channel();
+        let (append, outcomes) = AppendRequest::new(items);
         pending.push((places, outcomes));
-        shard.tell(owner, move |owner| append_all(owner, items, sender)).await;
+        shard.tell(owner, move |owner| owner.store.appender.append(append)).await;
     }
     let response = async move {
         for (places, outcomes) in pending {
-            let mut outcomes = outcomes.await.unwrap_or_default().into_iter();
-            for place in places {
+            for (place, outcome) in places.into_iter().zip(outcomes.await) {
                 let answer = &mut topics[place.topic].partitions[place.partition];
-                record_outcome(answer, outcomes.next(), version);
+                record_outcome(answer, outcome, version);
             }
         }
         (ProduceResponse { topics, throttle_time_ms }, request.acks)
@@ -140,21 +134,6 @@ async fn start_appends(
         0 => unacknowledged(response),
         _ => Response::to::<ProduceRequest>(header, &response),
     })
-}
-
-/// Runs on the partitions' owner. `sender` gets the batches' outcomes, in order, once each of them
-/// is durable or has failed.
-fn append_all(
-    owner: &Shard,
-    batches: Vec<(PartitionId, Batch)>,
-    sender: oneshot::Sender<Vec<Outcome>>,
-) {
-    let completions = AppendCompletions::new(batches.len(), sender);
-    // Retention goes by this date, so it comes from the expiry clock and not from the wall clock.
-    let now = owner.expiry.date(&*owner.clock);
-    for (id, batch) in batches {
-        owner.store.append(id, batch, now, completions.issue());
-    }
 }
 
 fn refuse_batch(answer: &mut ProducedPartition, error: &BatchError) {
@@ -167,19 +146,17 @@ fn refuse_batch(answer: &mut ProducedPartition, error: &BatchError) {
     }
 }
 
-/// Fills in a partition's answer. `outcome` is `None` if the partition's shard had stopped.
-fn record_outcome(answer: &mut ProducedPartition, outcome: Option<Outcome>, version: i16) {
+fn record_outcome(answer: &mut ProducedPartition, outcome: AppendOutcome, version: i16) {
     match outcome {
-        Some(Ok(appended)) => {
+        Ok(appended) => {
             answer.base_offset = appended.base_offset;
             answer.log_append_time = appended.log_append_time;
             answer.log_start_offset = appended.log_start;
         }
-        Some(Err(error)) => {
+        Err(error) => {
             answer.error = Writer::Produce(version).code_for((&error).into());
             answer.error_message = Some(error.to_string());
         }
-        None => answer.error = ErrorCode::NOT_LEADER_OR_FOLLOWER,
     }
 }
 

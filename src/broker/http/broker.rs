@@ -59,7 +59,11 @@ pub fn add_to(page: &mut Page, sources: &PageSources, space: Option<Space>) {
     add_identity(page, sources);
     add_disk(page, sources, space);
     let partitions = sources.catalog.topics().flat_map(|topic| &topic.partitions);
-    page.add(OFFLINE, &[], partitions.map(|partition| partition.stats.offline.get()).sum::<u64>());
+    page.add(
+        OFFLINE,
+        &[],
+        partitions.map(|partition| u64::from(partition.status.has_fault())).sum::<u64>(),
+    );
     let reason = sources.expiry.state(&SystemClock).reason();
     for hold in Hold::ALL {
         page.add(HOLD, &[("reason", hold.name().into())], u64::from(reason == Some(hold)));

@@ -16,14 +16,14 @@ const OURS: [Column; 6] = [
     (Family("sapwood_partition_ingress_records_total", Counter, "Records appended."), |partition| partition.stats.ingress_records.get()),
     (Family("sapwood_partition_egress_bytes_total", Counter, "Bytes of batches sent in Fetch responses."), |partition| partition.stats.egress_bytes.get()),
     (Family("sapwood_partition_egress_records_total", Counter, "Records sent in Fetch responses."), |partition| partition.stats.egress_records.get()),
-    (Family("sapwood_partition_size_bytes", Gauge, "Bytes in the log, without reserved space."), |partition| partition.stats.size_bytes.get()),
-    (Family("sapwood_partition_segments", Gauge, "Closed segments and the active one."), |partition| partition.stats.segments.get()),
+    (Family("sapwood_partition_size_bytes", Gauge, "Bytes in the log, without reserved space."), |partition| partition.status.size_bytes()),
+    (Family("sapwood_partition_segments", Gauge, "Closed segments and the active one."), |partition| partition.status.segment_count()),
 ];
 
 #[rustfmt::skip]
 const OFFSETS: [Column; 2] = [
-    (Family("kafka_topic_partition_current_offset", Gauge, "The high watermark."), |partition| partition.stats.high_watermark.get()),
-    (Family("kafka_topic_partition_oldest_offset", Gauge, "The first offset that can be read."), |partition| partition.stats.log_start.get()),
+    (Family("kafka_topic_partition_current_offset", Gauge, "The high watermark."), |partition| partition.status.bounds().high_watermark.0 as u64),
+    (Family("kafka_topic_partition_oldest_offset", Gauge, "The first offset that can be read."), |partition| partition.status.bounds().start.0 as u64),
 ];
 
 /// As in Metadata, a partition's only replica is always in sync.

@@ -2,7 +2,6 @@
 
 use super::PageSources;
 use super::page::{Family, Page, families};
-use crate::base::Timestamp;
 use crate::base::clock::{Clock, SystemClock};
 
 families! {
@@ -17,9 +16,8 @@ pub fn add_to(page: &mut Page, sources: &PageSources) {
     // The age comes from the partitions, so it also covers a transaction that no coordinator knows
     // of.
     let partitions = sources.catalog.topics().flat_map(|topic| &topic.partitions);
-    let open_since = partitions.map(|partition| partition.stats.open_since.get());
-    let oldest = open_since.filter(|since| *since > 0).min();
-    let millis = oldest.map_or(0, |since| SystemClock.now().since(Timestamp(since as i64)).max(0));
+    let oldest = partitions.filter_map(|partition| partition.status.open_since()).min();
+    let millis = oldest.map_or(0, |since| SystemClock.now().since(since).max(0));
     page.add(OLDEST, &[], millis as f64 / 1e3);
     let ended = |outcome: &'static str| [("outcome", outcome.into())];
     page.add(ENDED, &ended("committed"), sources.total(|stats| &stats.transactions.committed));

@@ -19,7 +19,7 @@ use crate::broker::data_dir::format_if_new;
 pub use crate::broker::shard::Allowance;
 use crate::broker::shard::{ShardInit, ShardSet, StartupPlan};
 use crate::catalog::{self, Catalog};
-use crate::disk::{SpacePriority, SpaceReserve, Volume};
+use crate::disk::{DiskError, Entry, SpacePriority, SpaceReserve, Volume};
 use crate::storage::layout::{self, Run};
 
 /// A broker that has recovered, and has no sockets yet.
@@ -98,12 +98,20 @@ impl Core {
 
         spawn_local(super::expiry::watch_clock(expiry.clone(), clock, catalog.clone()));
         spawn_local(reserve.clone().top_up_forever(volume.clone()));
-        spawn_local(empty_trash(volume.clone()));
+        // The trash is listed before any request is served, since a backup keeps its links there.
+        let trash = volume.list_if_there(layout::TRASH_DIR).await;
+        spawn_local(empty_trash(volume.clone(), trash));
         Ok(Self { fleet: shards, catalog, writer, reserve, volume, expiry, started_at })
     }
 }
 
 /// Removes the files of deleted partitions that earlier runs left behind.
-async fn empty_trash(volume: Volume) {
-    layout::empty_trash(&volume).await.unwrap_or_else(|error| tracing::warn!("{error}"));
+async fn empty_trash(volume: Volume, trash: Result<Vec<Entry>, DiskError>) {
+    let emptied = async {
+        for Entry { name, .. } in trash? {
+            volume.remove_dir(&format!("{}/{name}", layout::TRASH_DIR)).await?;
+        }
+        Ok(())
+    };
+    emptied.await.unwrap_or_else(|error: DiskError| tracing::warn!("{error}"));
 }

@@ -68,14 +68,14 @@ impl<'a> ResponseWriter<'a> {
         while !self.pieces.is_empty() {
             // While producers are active, storage has a large response sent in parts, and yields
             // between them.
-            let slices = first_slices(&self.pieces, shard.store.priority.stretch());
+            let slices = first_slices(&self.pieces, shard.store.reader.throttle.step_bytes());
             let written = timeout(StallTimeout::CHECK_EVERY, self.output.write(&slices)).await;
             let written = written.unwrap_or(Ok(0))?;
             self.advance(written);
             if !self.pieces.is_empty() && stall_timeout.has_expired(written) {
                 return Err(too_slow());
             }
-            shard.store.priority.give_way(written).await;
+            shard.store.reader.throttle.yield_after(written).await;
         }
         // TLS may still have the last bytes in its own buffer.
         while poll_immediate(self.output.flush()).await.transpose()?.is_none() {

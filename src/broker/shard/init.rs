@@ -23,7 +23,7 @@ use crate::base::worker::Worker;
 use crate::catalog::Snapshot;
 use crate::disk::{Disk, Volume};
 use crate::kafka::format::compression::Decompressor;
-use crate::storage::{Env, FormerProducers, Recovered, Store, recover_shard};
+use crate::storage::{FormerProducers, RecoveredPartition, Store, StoreEnv, recover_shard};
 
 /// A shard's disk, clock and worker thread, which are real in the daemon and simulated in tests.
 pub struct ShardEnv {
@@ -36,14 +36,14 @@ pub struct ShardEnv {
 
 /// What a shard reports to the control thread after each step of its start.
 pub(super) enum Progress {
-    Recovered { partitions: Vec<Recovered>, ring_refused: Option<io::Error> },
+    Recovered { partitions: Vec<RecoveredPartition>, ring_refused: Option<io::Error> },
     Opened,
 }
 
 /// What the control thread tells a shard, once every shard has finished the step before.
 pub(super) enum Command {
     /// Open a store with these partitions. The catalog has this run's leader epoch.
-    Open(Arc<Snapshot>, Vec<Recovered>),
+    Open(Arc<Snapshot>, Vec<RecoveredPartition>),
     /// The new run has begun, so the store may be written.
     Serve,
 }
@@ -89,7 +89,7 @@ impl ShardInit {
         self.stats.runtime.get_or_init(|| Handle::current().metrics());
         let max_expanded_bytes = config.max_expanded_bytes.min(self.memory.largest_expansion());
         let volume = Volume::new(disk, data_dir).counting_in(self.stats.disk.clone());
-        let env = Env {
+        let env = StoreEnv {
             volume: volume.with_reserve(reserve.clone()),
             clock: clock.clone(),
             expiry: expiry.clone(),
@@ -110,14 +110,14 @@ impl ShardInit {
         let spec_of = |id| self.plan.catalog.find_stored(id).map(|(_, spec)| spec);
         let mut partitions = Vec::new();
         for old_shard in (self.index..last_run.shards).step_by(limits.shards) {
-            partitions.extend(recover_shard(&env, (*last_run, old_shard), spec_of).await?);
+            partitions.extend(recover_shard(&env, *last_run, old_shard, spec_of).await?);
         }
         let _ = self.progress.send(Ok(Progress::Recovered { partitions, ring_refused })).await;
 
         // Step 2. The partitions that this shard owns now may have been recovered by others.
         let Some(Command::Open(catalog, owned)) = self.commands.recv().await else { return Ok(()) };
         let run = last_run.next(limits.shards);
-        let opened = Store::open(env, (run, self.index), self.journal_seed, owned).await?;
+        let opened = Store::open(env, run, self.index, self.journal_seed, owned).await?;
         let _ = self.progress.send(Ok(Progress::Opened)).await;
 
         // Step 3. Connections and other shards' appends all arrive as jobs in the inbox.

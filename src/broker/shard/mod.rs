@@ -43,7 +43,7 @@ use crate::catalog::{Snapshot, Topic};
 use crate::coordinator::{Groups, Transactions};
 use crate::kafka::format::compression::Decompressor;
 use crate::security::quota::Quotas;
-use crate::storage::{Spec, StorageError, Store};
+use crate::storage::{PartitionSpec, StorageError, Store};
 
 /// What the tasks on one shard share. It never leaves its thread.
 pub struct Shard {
@@ -143,7 +143,7 @@ impl Shard {
         self.store.remove(deleted.collect()).await
     }
 
-    fn own_partitions(&self, topic: &Topic) -> impl Iterator<Item = Spec> {
+    fn own_partitions(&self, topic: &Topic) -> impl Iterator<Item = PartitionSpec> {
         let owners = topic.partitions.iter().map(|partition| self.owner(partition.slot));
         let own = (0..).zip(owners).filter(|(_, owner)| *owner == self.index);
         own.filter_map(|(index, _)| topic.spec(index))

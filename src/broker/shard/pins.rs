@@ -55,7 +55,7 @@ impl Inboxes {
                     let _ = { ready }.send(());
                     all_ready.wait_for(|go| *go).await.is_ok() && barrier.wait()
                 };
-                shard.store.pin((snapshot, index), instant).await
+                snapshot.take(&shard.store, index, instant).await
             })
         }));
         drop(ready);
@@ -73,7 +73,7 @@ impl Inboxes {
     /// Has each shard delete its links in the background.
     pub async fn release_snapshot(&self, snapshot: LinkSnapshot) {
         for index in 0..self.count() {
-            self.send(index, move |shard| shard.store.unpin((snapshot, index))).await;
+            self.send(index, move |shard| snapshot.release(&shard.store, index)).await;
         }
     }
 }

@@ -172,7 +172,7 @@ impl ShardSet {
         for mut partition in recovered {
             let (slot, spec) =
                 catalog.find_stored(partition.id()).expect("recovery found it there");
-            partition.take_spec(spec);
+            partition.set_spec(spec);
             by_owner[set.inboxes.owner(slot)].push(partition);
         }
         for (shard, partitions) in set.commands.iter().zip(by_owner) {

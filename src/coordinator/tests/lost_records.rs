@@ -1,9 +1,11 @@
 //! Counting the records that are deleted before a group has committed them.
 
 use super::rig::*;
+use crate::base::Offset;
 use crate::kafka::format::transaction::{Decision, Identity, Marker};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
+use crate::storage::Bounds;
 
 /// The records of both partitions of `t` end at 1,000, and a marker follows. Group `g` is at 10 in
 /// each.
@@ -11,8 +13,8 @@ fn rig() -> Rig {
     let mut rig = GroupRig::new(&[]);
     rig.world.create_topic("t", 2);
     for partition in &rig.world.catalog.topic("t").unwrap().partitions {
-        partition.stats.records_end.set(1000);
-        partition.stats.high_watermark.set(1001);
+        let bounds = Bounds { records_end: Offset(1000), ..Bounds::default() };
+        partition.status.set_bounds(Bounds { high_watermark: Offset(1001), ..bounds });
     }
     (0..2).for_each(|index| commit(&mut rig, index, 10));
     rig
@@ -22,10 +24,10 @@ fn commit(rig: &mut Rig, index: i32, offset: i64) {
     assert_eq!(rig.commit(commit_of("g", "t", index, offset)), ErrorCode::NONE);
 }
 
-fn delete_before(rig: &Rig, index: usize, start: u64) {
-    let stats = &rig.world.catalog.topic("t").unwrap().partitions[index].stats;
-    stats.log_start.set(start);
-    stats.deleted_end.set(start.min(stats.records_end.get()));
+fn delete_before(rig: &Rig, index: usize, start: i64) {
+    let status = &rig.world.catalog.topic("t").unwrap().partitions[index].status;
+    let deleted_end = status.bounds().records_end.min(Offset(start));
+    status.set_bounds(Bounds { start: Offset(start), deleted_end, ..status.bounds() });
 }
 
 fn lost(rig: &Rig) -> u64 {

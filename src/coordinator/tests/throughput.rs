@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use super::rig::*;
+use crate::base::Offset;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
+use crate::storage::Bounds;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -17,10 +19,9 @@ fn rig() -> Rig {
 }
 
 fn extend(rig: &Rig, index: usize, end: u64) {
-    let stats = &rig.world.catalog.topic("t").unwrap().partitions[index].stats;
-    for mark in [&stats.high_watermark, &stats.last_stable, &stats.records_end] {
-        mark.set(end);
-    }
+    let status = &rig.world.catalog.topic("t").unwrap().partitions[index].status;
+    let [high_watermark, last_stable, records_end] = [Offset(end as i64); 3];
+    status.set_bounds(Bounds { high_watermark, last_stable, records_end, ..status.bounds() });
 }
 
 /// Sends commits a second apart. Each is a partition and an offset.
@@ -58,7 +59,8 @@ fn totals(members: Vec<(Committer, Option<Stretch>)>) -> Vec<(u64, i64)> {
 }
 
 fn delete_before_500(rig: &Rig) {
-    rig.world.catalog.topic("t").unwrap().partitions[0].stats.log_start.set(500);
+    let status = &rig.world.catalog.topic("t").unwrap().partitions[0].status;
+    status.set_bounds(Bounds { start: Offset(500), ..status.bounds() });
 }
 
 #[test]

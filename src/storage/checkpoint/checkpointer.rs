@@ -1,98 +1,167 @@
-//! Checkpoints: sync the segments that have changed, record their ends, and free the journal.
+//! Taking checkpoints: sync the segments that have changed, record their ends, and free the journal.
 
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::disk::SpacePriority;
-use crate::storage::checkpoint::Record;
-use crate::storage::pace::{BACKGROUND, paced};
-use crate::storage::write::RETRY_AFTER;
-use crate::storage::{Partition, StorageError, Store};
+use tokio::sync::{Mutex, Notify};
+use tokio::time::{sleep, timeout};
 
-/// A checkpoint also falls due by bytes: half the journal, or as much as all of it beside it.
+use super::record::CheckpointRecord;
+use super::state::Checkpoint;
+use crate::storage::StorageError;
+use crate::storage::journal::Journal;
+use crate::storage::partition::{Files, Partition, Writer};
+use crate::storage::state_log::StateLog;
+use crate::storage::tasks::{BACKGROUND, RETRY_AFTER, run_all};
+
 const AT_LEAST_EVERY: Duration = Duration::from_secs(10);
 /// Fewer pending index bytes than this go into the record, which is cheaper than two more syncs.
 const STORE_INDEXES_FROM_BYTES: usize = 2048;
 
-impl Store {
-    pub(in crate::storage) async fn checkpoint_forever(self: Rc<Self>) {
+/// Owns a shard's checkpoint file, and the list of partitions whose changes that lacks.
+pub struct Checkpointer {
+    file: StateLog<Checkpoint>,
+    journal: Rc<Journal>,
+    files: Rc<Files>,
+    /// The partitions whose logs are dirty, less those that a running checkpoint has taken.
+    dirty: RefCell<Vec<Rc<Partition>>>,
+    /// The bytes that have gone straight to segments since the last checkpoint. Recovery has to
+    /// check those, so a checkpoint is due when they reach `max_direct_bytes`.
+    direct_bytes: Cell<u64>,
+    max_direct_bytes: u64,
+    may_be_due: Notify,
+    running: Mutex<()>,
+}
+
+impl Checkpointer {
+    pub fn new(
+        file: StateLog<Checkpoint>,
+        journal: Rc<Journal>,
+        files: Rc<Files>,
+        max_direct_bytes: u64,
+    ) -> Self {
+        Self {
+            file,
+            journal,
+            files,
+            dirty: RefCell::default(),
+            direct_bytes: Cell::new(0),
+            max_direct_bytes,
+            may_be_due: Notify::new(),
+            running: Mutex::default(),
+        }
+    }
+
+    /// Adds a record to the next [`commit`](Self::commit). Records that are pushed with no wait
+    /// between them become durable together, or not at all.
+    pub fn push(&self, record: CheckpointRecord) {
+        self.file.push(&record);
+    }
+
+    /// Pushes the part of the partition's timeline that the file lacks.
+    pub fn push_timeline(&self, partition: &Partition) {
+        if let Some(excerpt) = partition.log_mut().take_timeline_changes() {
+            self.push(CheckpointRecord::Timeline(partition.id, excerpt));
+        }
+    }
+
+    /// Makes every record that has been pushed durable.
+    pub async fn commit(&self) -> Result<(), StorageError> {
+        self.file.commit().await
+    }
+
+    /// Puts the partition in the next checkpoint.
+    pub fn mark_dirty(&self, partition: &Rc<Partition>) {
+        if !partition.log_mut().set_dirty(true) {
+            self.dirty.borrow_mut().push(partition.clone());
+        }
+    }
+
+    /// Counts bytes that a commit has sent straight to a segment.
+    pub fn count_direct(&self, bytes: usize) {
+        self.direct_bytes.update(|total| total + bytes as u64);
+        self.wake_if_due();
+    }
+
+    pub fn wake_if_due(&self) {
+        if self.is_due() {
+            self.may_be_due.notify_one();
+        }
+    }
+
+    fn is_due(&self) -> bool {
+        self.journal.files.is_half_full() || self.direct_bytes.get() >= self.max_direct_bytes
+    }
+
+    /// The task that takes a checkpoint whenever one is due by bytes, and at least every 10 seconds.
+    pub async fn run(self: Rc<Self>) {
         loop {
-            let timed_out = tokio::time::timeout(AT_LEAST_EVERY, self.due.checkpoint.notified());
-            let is_due = match timed_out.await {
-                Ok(()) => {
-                    self.journal.is_half_full() || self.direct_bytes.get() >= self.env.journal_bytes
-                }
-                Err(_) => true,
-            };
-            if !is_due {
+            let was_woken = timeout(AT_LEAST_EVERY, self.may_be_due.notified()).await.is_ok();
+            if was_woken && !self.is_due() {
                 continue;
             }
             let result = self.checkpoint().await;
-            let was_failing = self.trouble.checkpoint_failing.replace(result.is_err());
-            self.due.spare_journal_file.notify_one();
-            self.due.wipe.notify_one();
-            self.due.commit.notify_one();
+            let was_failing = self.journal.files.checkpoint_ended(result.is_err());
             if let Err(error) = result {
                 if !was_failing {
                     tracing::warn!("the journal cannot be freed: {error}; trying again");
                 }
-                tokio::time::sleep(RETRY_AFTER).await;
+                sleep(RETRY_AFTER).await;
             }
         }
     }
 
-    pub(in crate::storage) async fn checkpoint(&self) -> Result<(), StorageError> {
-        let _alone = self.checkpointing.lock().await;
-        // While the file cannot be written, nothing more piles up for it.
-        self.checkpoints.commit().await?;
+    /// The task that keeps a spare journal file ready, and lists each file in the checkpoint.
+    pub async fn supply_journal(self: Rc<Self>) {
+        let record = async |number, bytes| {
+            self.push(CheckpointRecord::JournalFileBytes(bytes));
+            self.push(CheckpointRecord::JournalFile(number));
+            self.commit().await
+        };
+        self.journal.files.supply(record).await;
+    }
 
-        // Whatever these frames hold was appended by now, so its partition is on the list.
-        let (tail, partitions) = (self.journal.durable_end(), self.unrecorded.take());
-        if partitions.is_empty() && self.journal.is_released_to(tail) {
+    pub async fn checkpoint(&self) -> Result<(), StorageError> {
+        let _running = self.running.lock().await;
+        // If the file cannot be written, stop here, so that no more records pile up for it.
+        self.commit().await?;
+
+        // Whatever these frames hold has been appended by now, so its partition is on the list.
+        let journal_end = self.journal.durable_end();
+        let dirty = self.dirty.take();
+        if dirty.is_empty() && self.journal.is_released_to(journal_end) {
             return Ok(());
         }
         self.direct_bytes.set(0);
         let record = async |partition: Rc<Partition>| {
-            let Err(error) = self.record(&partition).await else { return Ok(()) };
-            if partition.is_removed() {
+            let Err(error) = self.sync_and_record(&partition).await else { return Ok(()) };
+            if partition.state().is_removed() {
                 return Ok(());
             }
-            self.mark_unrecorded(&partition);
-            let marks = &partition.log.borrow().marks;
-            let needs_journal = marks.synced < marks.durable.position;
-            if needs_journal { Err(error) } else { Ok(()) }
+            self.mark_dirty(&partition);
+            // One failed partition holds on to the journal only if it has acknowledged batches there.
+            if partition.log().marks().relies_on_journal() { Err(error) } else { Ok(()) }
         };
-        let covered = paced(BACKGROUND, partitions, record).await;
+        let covered = run_all(BACKGROUND, dirty, record).await;
         if covered.is_ok() {
-            self.checkpoints.push(&Record::Journal(tail));
+            self.push(CheckpointRecord::Journal(journal_end));
         }
-        self.checkpoints.commit().await.and(covered)?;
-        self.journal.release(tail);
+        self.commit().await.and(covered)?;
+        self.journal.release(journal_end);
         Ok(())
     }
 
-    async fn record(&self, partition: &Partition) -> Result<(), StorageError> {
-        let writer = self.writer(partition).await;
-        partition.flags.unrecorded.set(false);
+    async fn sync_and_record(&self, partition: &Partition) -> Result<(), StorageError> {
+        let writer = Writer::lock(&self.files, partition).await;
+        partition.log_mut().set_dirty(false);
         let writer = writer?;
-        if partition.log.borrow().active.pending_bytes() >= STORE_INDEXES_FROM_BYTES
-            && let Err(error) = writer.store_indexes(SpacePriority::Ordinary).await
-        {
-            partition.complain(&error.into());
-        }
-        let progress = partition.log.borrow().progress();
+        writer.store_indexes_from(STORE_INDEXES_FROM_BYTES).await;
+        // The head is copied before the flush, so it cannot claim more than the flush makes durable.
+        let head = partition.log().head.to_stored();
         writer.flush().await?;
-        self.checkpoints.push(&Record::Progress(partition.id, progress));
-        self.record_timeline(partition);
+        self.push(CheckpointRecord::Head(partition.id, head));
+        self.push_timeline(partition);
         Ok(())
-    }
-
-    /// Adds what the checkpoint lacks of the partition's timeline to its next commit.
-    pub(in crate::storage) fn record_timeline(&self, partition: &Partition) {
-        let timeline = &partition.log.borrow().timeline;
-        let known_below = partition.timeline_recorded_below.replace(timeline.end());
-        if let Some(excerpt) = timeline.excerpt(known_below) {
-            self.checkpoints.push(&Record::Timeline(partition.id, excerpt));
-        }
     }
 }

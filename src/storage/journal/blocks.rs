@@ -1,11 +1,12 @@
-//! One file of the journal, block by block.
+//! Reading one file of the journal, block by block. Every frame starts on a block, so after a bad
+//! one the next can be found by looking at each block in turn.
 
 use bytes::{Buf, Bytes};
 
 use super::frame::{FrameHeader, MAX_FRAME_BYTES};
 use crate::disk::{BLOCK, DiskError, File, Mode, Volume};
 
-/// What to make of those that the device cannot read.
+/// What to make of blocks that the device cannot read.
 #[derive(Clone, Copy)]
 pub enum BadBlocks {
     Fail,
@@ -13,15 +14,16 @@ pub enum BadBlocks {
 }
 
 pub enum Block {
-    /// Of any run.
+    /// An intact header, of this run's journal or an earlier one's.
     Header(FrameHeader),
-    /// What is left of one of this run's.
+    /// What is left of a header of this run's journal.
     Damaged,
 }
 
-pub struct Frames {
+pub struct BlockReader {
     pub file: File,
     pub at: u64,
+    /// The bytes from `at` on that have been read already.
     ahead: Bytes,
     copied_to: u64,
     /// Where the last search for a header began.
@@ -29,7 +31,7 @@ pub struct Frames {
     bad_blocks: BadBlocks,
 }
 
-impl Frames {
+impl BlockReader {
     pub async fn open(
         volume: &Volume,
         path: &str,
@@ -39,7 +41,7 @@ impl Frames {
         Ok(Self { file, at: 0, ahead: Bytes::new(), copied_to: 0, searched_from: 0, bad_blocks })
     }
 
-    /// Moves to the next block that starts with a header, or did.
+    /// Moves to the next block that starts with a header, intact or not.
     pub async fn next_header(&mut self, journal_id: u64) -> Result<Option<Block>, DiskError> {
         self.searched_from = self.at;
         while self.at < self.file.opened_len() {
@@ -54,7 +56,8 @@ impl Frames {
         Ok(None)
     }
 
-    /// After a search has found no header: the bytes with which it began, unless those are zeros.
+    /// For use after a search has found no header. Gives the bytes at which that search began,
+    /// unless they are zeros.
     pub async fn unrecognised(&mut self) -> Result<Option<Bytes>, DiskError> {
         (self.at, self.ahead) = (self.searched_from, Bytes::new());
         let bytes = self.take(MAX_FRAME_BYTES).await?;
@@ -63,13 +66,14 @@ impl Frames {
         Ok((len > 0).then(|| bytes.slice(..len)))
     }
 
-    /// The next `bytes`, or as many as there are.
+    /// The next `bytes`, or as many as the file has. It does not move past them.
     pub async fn take(&mut self, bytes: usize) -> Result<Bytes, DiskError> {
         self.load(bytes).await?;
         Ok(self.ahead.slice(..bytes.min(self.ahead.len())))
     }
 
-    /// The same, less what has been copied before, so that no byte of the file is kept twice.
+    /// Like [`take`](Self::take), but it gives a copy, and leaves out what has been copied before.
+    /// So no byte of the file is kept twice.
     pub async fn copy(&mut self, bytes: usize) -> Result<Bytes, DiskError> {
         let found = self.take(bytes).await?;
         let known = found.len().min(self.copied_to.saturating_sub(self.at) as usize);
@@ -79,7 +83,7 @@ impl Frames {
 
     async fn load(&mut self, bytes: usize) -> Result<(), DiskError> {
         if self.ahead.len() < bytes {
-            // Most files are only glanced at.
+            // Most files are left after a look at their first block.
             let step = if self.at == 0 { bytes } else { MAX_FRAME_BYTES };
             let end = self.file.opened_len().min(self.at + step as u64);
             self.ahead = match self.bad_blocks {

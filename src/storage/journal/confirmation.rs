@@ -1,8 +1,8 @@
-//! A frame that says how far each partition is durable. One follows every commit within a tick.
+//! A frame that says how far each partition is durable. One follows every commit within 250 ms.
 //!
-//! The last write before a crash may be torn, so recovery cuts it if it is bad. A confirmation shows
-//! that a write was not the last, and that it is damaged. It also shows which partitions had no part in
-//! a journal frame that has been lost.
+//! The last write before a crash may be torn, so recovery cuts it off if it is bad. A confirmation
+//! shows that a write was not the last, so a bad one is damage and must not be cut. It also shows
+//! which partitions had no part in a journal frame that has been lost.
 
 use std::ops::Range;
 
@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{Offset, PartitionId};
 
-/// The most that one partition takes in postcard's encoding, and likewise the rest.
+/// The most bytes that postcard's encoding takes for one partition, and for all but the partitions.
 const PARTITION_BYTES: usize = 32;
 const FIXED_BYTES: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Confirmation {
-    /// Every partition that has batches in these frames is listed.
+    /// Every partition that has batches in the frames with these sequence numbers is listed.
     pub frames: Range<u64>,
     pub partitions: Vec<Confirmed>,
 }
@@ -30,7 +30,8 @@ pub struct Confirmed {
 }
 
 impl Confirmation {
-    /// Leaves what fits in `room` bytes, and gives back the rest. Neither part is a whole list then.
+    /// Keeps the partitions that fit in `room` bytes, and gives back the rest. Neither part is then
+    /// a complete list, so neither names any frames.
     pub fn split_off(&mut self, room: usize) -> Option<Self> {
         let most = (room - FIXED_BYTES) / PARTITION_BYTES;
         (self.partitions.len() > most).then(|| {

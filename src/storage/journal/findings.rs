@@ -1,11 +1,32 @@
-//! What a past run's journal shows of how far each partition was acknowledged, even where it has holes.
+//! What a past run's journal shows of how far each partition was acknowledged, even where it has
+//! holes.
+//!
+//! A hole casts doubt on every partition, since any of them may have had batches in it. A later
+//! entry or confirmation lifts that doubt by saying where the partition's log had got to.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Confirmation, Confirmed, Found, Hole};
+use super::confirmation::{Confirmation, Confirmed};
+use super::frame::Entry;
 use crate::base::{Offset, PartitionId};
 use crate::storage::StorageError;
+
+/// The next thing that a reader finds in the journal.
+pub enum JournalItem {
+    Entries(Vec<Entry>),
+    Confirmation(Confirmation),
+    Hole(Hole),
+}
+
+/// One frame or more that is damaged, though a later frame vouches that it was complete.
+pub struct Hole {
+    pub frames: Range<u64>,
+    pub damage: StorageError,
+    /// The one partition that has lost an entry, if that is known. The frame's other entries are
+    /// then the next item.
+    pub only_partition: Option<PartitionId>,
+}
 
 pub struct JournalFindings(BTreeMap<PartitionId, Finding>);
 
@@ -13,40 +34,36 @@ pub struct JournalFindings(BTreeMap<PartitionId, Finding>);
 struct Finding {
     acknowledged: Offset,
     /// Lost frames that may have held the partition's last records, and the damage that took them.
-    doubt: Option<(Range<u64>, StorageError)>,
+    hole: Option<(Range<u64>, StorageError)>,
 }
 
 impl JournalFindings {
-    /// For the partitions whose logs may go on past their checkpoint.
+    /// Follows these partitions, whose logs may go on past their checkpoint.
     pub fn new(partitions: impl Iterator<Item = PartitionId>) -> Self {
         Self(partitions.map(|id| (id, Finding::default())).collect())
     }
 
-    /// Takes in all that the reader finds, in order.
-    pub fn note(&mut self, found: &Found) {
-        match found {
-            Found::Hole(Hole { frames, damage, struck }) => {
-                for (_, finding) in
-                    self.0.iter_mut().filter(|(id, _)| struck.is_none_or(|it| it == **id))
-                {
-                    let (first, damage) = match finding.doubt.take() {
-                        Some((earlier, damage)) => (earlier.start, damage),
-                        None => (frames.start, damage.clone()),
-                    };
-                    finding.doubt = Some((first..frames.end, damage));
+    /// Takes in an item. It must be given all that the reader finds, in order.
+    pub fn note(&mut self, item: &JournalItem) {
+        match item {
+            JournalItem::Hole(Hole { frames, damage, only_partition }) => {
+                let may_have_lost =
+                    |id: &PartitionId| only_partition.is_none_or(|only| only == *id);
+                for (_, finding) in self.0.iter_mut().filter(|(id, _)| may_have_lost(id)) {
+                    finding.hole.get_or_insert((frames.clone(), damage.clone())).0.end = frames.end;
                 }
             }
-            Found::Frame(entries) => {
+            JournalItem::Entries(entries) => {
                 for entry in entries {
                     // Whatever the hole held of this partition lies before its next entry.
                     if let Some(finding) = self.0.get_mut(&entry.partition)
-                        && finding.doubt.take().is_some()
+                        && finding.hole.take().is_some()
                     {
                         finding.acknowledged = finding.acknowledged.max(entry.offset);
                     }
                 }
             }
-            Found::Confirmation(confirmation) => self.confirm(confirmation),
+            JournalItem::Confirmation(confirmation) => self.confirm(confirmation),
         }
     }
 
@@ -59,19 +76,19 @@ impl JournalFindings {
             }
         }
         for (id, finding) in &mut self.0 {
-            finding.doubt.take_if(|(lost, _)| {
+            finding.hole.take_if(|(lost, _)| {
                 frames.start <= lost.start && lost.end <= frames.end && !undecided.contains(id)
             });
         }
     }
 
-    /// The offsets before this must not be cut from the log, nor given out again.
+    /// The offsets before this must not be cut from the partition's log, nor given out again.
     pub fn acknowledged(&self, id: PartitionId) -> Offset {
         self.0.get(&id).map_or(Offset(0), |finding| finding.acknowledged)
     }
 
     /// The damage that leaves the end of the partition's log unknown, if any does.
-    pub fn doubt(&self, id: PartitionId) -> Option<&StorageError> {
-        self.0.get(&id)?.doubt.as_ref().map(|(_, damage)| damage)
+    pub fn journal_hole(&self, id: PartitionId) -> Option<&StorageError> {
+        self.0.get(&id)?.hole.as_ref().map(|(_, damage)| damage)
     }
 }

@@ -9,11 +9,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use hashlink::LinkedHashMap;
 
+use super::producers::ProducerState;
 use crate::kafka::format::batch::{Producer, advance_sequence};
 use crate::kafka::format::transaction::Identity;
-use crate::storage::ProducerState;
 
-/// Beyond this the oldest are forgotten. It comes to about 20 MB with the longest names.
+/// Beyond this many, the oldest are forgotten. The table then takes about 20 MB with the longest
+/// topic names.
 const MOST_REMEMBERED: usize = 50_000;
 
 /// By a partition's name and a producer's id, the oldest first.
@@ -24,7 +25,8 @@ struct NextBatch {
     sequence: i32,
 }
 
-/// Only a deletion, and a batch that would otherwise be refused, take its lock.
+/// The table of former producers. Only a deletion, and a batch that would otherwise be refused,
+/// take its lock.
 #[derive(Default)]
 pub struct FormerProducers(Mutex<Table>);
 
@@ -42,7 +44,8 @@ impl FormerProducers {
         }
     }
 
-    /// Whether a deleted partition with this name had all that comes before this producer's batch.
+    /// Whether a deleted partition with this name had every batch that comes before this one of the
+    /// producer's.
     pub fn continues(&self, partition: &str, producer: Producer) -> bool {
         self.table().get(&(partition.to_owned(), producer.id)).is_some_and(|next| {
             producer.epoch == next.epoch && producer.base_sequence <= next.sequence

@@ -1,44 +1,42 @@
 //! What a partition remembers of idempotent producers, to tell a retry from a new batch.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeSet, VecDeque};
 
 use hashlink::LinkedHashMap;
-use serde::{Deserialize, Serialize};
 
-use super::{ProducerError, Transactions};
+use super::transactions::Transactions;
 use crate::base::{Offset, Timestamp};
 use crate::kafka::format::batch::{Header, Producer, advance_sequence};
 use crate::kafka::format::producer_snapshot;
-use crate::kafka::format::transaction::{Aborted, Identity, Marker};
+use crate::kafka::format::transaction::{Identity, Marker};
+use crate::storage::error::ProducerError;
+use crate::storage::stored::{self, RecentBatch, convert};
 
-/// As many as a producer may have in flight.
+/// An idempotent producer may have this many batches in flight, and may retry any of them.
 const REMEMBERED_BATCHES: usize = 5;
 /// Beyond this, the longest silent producer without an open transaction is forgotten early.
 const MAX_PRODUCERS: usize = 10_000;
 
-/// By producer id, the longest silent first.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Vec<(i64, Known)>")]
-pub struct Producers(LinkedHashMap<i64, Known>);
+/// A partition's producers by id, the longest silent first.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Producers(LinkedHashMap<i64, KnownProducer>);
 
-/// The map's own decoder allocates by a count that it has not checked.
-impl From<Vec<(i64, Known)>> for Producers {
-    fn from(known: Vec<(i64, Known)>) -> Self {
-        Self(known.into_iter().collect())
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Known {
+#[derive(Clone, Debug, Default, PartialEq)]
+struct KnownProducer {
     epoch: i16,
     last_append: Timestamp,
     next_sequence: i32,
-    batches: VecDeque<Stored>,
-    /// Of its last marker.
+    batches: VecDeque<RecentBatch>,
+    /// The epoch of the coordinator that wrote the producer's last marker.
     coordinator_epoch: Option<i32>,
 }
 
-/// What DescribeProducers tells.
+convert!(KnownProducer, stored::Producer, {
+    epoch, last_append, next_sequence, batches, coordinator_epoch
+});
+
+/// What DescribeProducers tells of one producer.
 pub struct ProducerState {
     pub producer: Identity,
     pub last_sequence: Option<i32>,
@@ -48,24 +46,7 @@ pub struct ProducerState {
     pub open_from: Option<Offset>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Stored {
-    first_sequence: i32,
-    last_offset_delta: i32,
-    pub base_offset: Offset,
-    pub max_timestamp: Timestamp,
-}
-
-impl Stored {
-    fn of(header: &Header) -> Self {
-        Self {
-            first_sequence: header.producer.base_sequence,
-            last_offset_delta: header.last_offset_delta,
-            base_offset: header.base_offset,
-            max_timestamp: header.max_timestamp,
-        }
-    }
-
+impl RecentBatch {
     pub fn next_offset(&self) -> Offset {
         (self.base_offset + self.last_offset_delta.into()).next()
     }
@@ -76,90 +57,72 @@ impl Stored {
 }
 
 impl Producers {
-    /// As Kafka knew them. None is taken to have written after `now`.
+    pub(super) fn from_stored(stored: Vec<(i64, stored::Producer)>) -> Self {
+        Self(stored.into_iter().map(|(id, producer)| (id, producer.into())).collect())
+    }
+
+    pub(super) fn to_stored(&self) -> Vec<(i64, stored::Producer)> {
+        self.0.iter().map(|(id, known)| (*id, known.clone().into())).collect()
+    }
+
+    /// The producers in one of Kafka's snapshots. None is taken to have written after `now`.
     pub fn of_snapshot(entries: &[producer_snapshot::Entry], now: Timestamp) -> Self {
         let mut entries = Vec::from_iter(entries);
-        entries.sort_by_key(|it| it.timestamp);
-        let known = entries[entries.len().saturating_sub(MAX_PRODUCERS)..].iter().map(|it| {
-            let last = (it.last_sequence >= 0).then(|| Stored {
-                first_sequence: advance_sequence(
-                    it.last_sequence,
-                    it.last_offset_delta.wrapping_neg(),
-                ),
-                last_offset_delta: it.last_offset_delta,
-                base_offset: it.last_offset + -i64::from(it.last_offset_delta),
-                max_timestamp: it.timestamp,
+        entries.sort_by_key(|entry| entry.timestamp);
+        let known = entries[entries.len().saturating_sub(MAX_PRODUCERS)..].iter().map(|entry| {
+            let delta = entry.last_offset_delta;
+            let last = (entry.last_sequence >= 0).then(|| RecentBatch {
+                first_sequence: advance_sequence(entry.last_sequence, delta.wrapping_neg()),
+                last_offset_delta: delta,
+                base_offset: entry.last_offset + -i64::from(delta),
+                max_timestamp: entry.timestamp,
             });
-            let known = Known {
-                epoch: it.producer.epoch,
-                last_append: it.timestamp.min(now),
-                next_sequence: advance_sequence(it.last_sequence, 1),
+            let known = KnownProducer {
+                epoch: entry.producer.epoch,
+                last_append: entry.timestamp.min(now),
+                next_sequence: advance_sequence(entry.last_sequence, 1),
                 batches: last.into_iter().collect(),
-                coordinator_epoch: Some(it.coordinator_epoch).filter(|epoch| *epoch >= 0),
+                coordinator_epoch: Some(entry.coordinator_epoch).filter(|epoch| *epoch >= 0),
             };
-            (it.producer.id, known)
+            (entry.producer.id, known)
         });
         Self(known.collect())
     }
 
-    /// Gives the stored batch if this one repeats it. An unknown producer may start anywhere.
-    pub fn check(&self, header: &Header) -> Result<Option<Stored>, ProducerError> {
-        let producer = header.producer;
-        let Some(known) = self.0.get(&producer.id) else { return Ok(None) };
-        let found = producer.base_sequence;
-        let expected = match producer.epoch.cmp(&known.epoch) {
-            std::cmp::Ordering::Less => {
-                return Err(ProducerError::OldEpoch {
-                    current: known.epoch,
-                    found: producer.epoch,
-                });
-            }
-            std::cmp::Ordering::Greater => 0,
-            std::cmp::Ordering::Equal => {
-                let sent = (found, header.last_offset_delta);
-                let mut batches = known.batches.iter();
-                if let Some(it) =
-                    batches.find(|it| (it.first_sequence, it.last_offset_delta) == sent)
-                {
-                    return Ok(Some(*it));
-                }
-                known.next_sequence
-            }
+    /// Checks a batch's epoch and sequence. Gives the earlier batch if this is a retry of it. An
+    /// unknown producer may start at any sequence.
+    pub(super) fn check(&self, header: &Header) -> Result<Option<RecentBatch>, ProducerError> {
+        let Producer { id, epoch, base_sequence: found } = header.producer;
+        let Some(known) = self.0.get(&id) else { return Ok(None) };
+        let is_original = |batch: &&RecentBatch| {
+            batch.first_sequence == found && batch.last_offset_delta == header.last_offset_delta
         };
-        if found == expected {
-            Ok(None)
-        } else {
-            Err(ProducerError::OutOfOrder { expected, found })
+        let expected = match epoch.cmp(&known.epoch) {
+            Ordering::Less => {
+                return Err(ProducerError::OldEpoch { current: known.epoch, found: epoch });
+            }
+            Ordering::Greater => 0,
+            Ordering::Equal => match known.batches.iter().find(is_original) {
+                Some(original) => return Ok(Some(*original)),
+                None => known.next_sequence,
+            },
+        };
+        if found != expected {
+            return Err(ProducerError::OutOfOrder { expected, found });
         }
+        Ok(None)
     }
 
-    /// Remembers a batch that has been given its offset, and has `transactions` do so too. Gives the
-    /// index entry for a transaction that it aborts.
-    pub fn follow(
-        &mut self,
-        transactions: &mut Transactions,
-        header: &Header,
-        records: &[u8],
-        now: Timestamp,
-    ) -> Option<Aborted> {
-        let marker = Marker::of(header, records);
-        let aborted = transactions.record(header, marker, now);
-        match marker {
-            Some(marker) => self.record_marker(marker, now),
-            None => self.record(header, now, transactions),
-        }
-        aborted
-    }
-
-    fn record(&mut self, header: &Header, now: Timestamp, transactions: &Transactions) {
+    /// Remembers a batch that has been given its offset.
+    pub(super) fn record(&mut self, header: &Header, now: Timestamp, transactions: &Transactions) {
         let producer = header.producer;
         if !producer.is_sequenced() {
             return;
         }
         // This also moves a known producer to the back.
-        let known = self.0.entry(producer.id).or_insert_with(|| Known {
+        let known = self.0.entry(producer.id).or_insert_with(|| KnownProducer {
             batches: VecDeque::with_capacity(REMEMBERED_BATCHES),
-            ..Known::default()
+            ..KnownProducer::default()
         });
         if known.epoch != producer.epoch {
             known.batches.clear();
@@ -167,9 +130,16 @@ impl Producers {
         if known.batches.len() == REMEMBERED_BATCHES {
             known.batches.pop_front();
         }
-        known.batches.push_back(Stored::of(header));
-        known.next_sequence = advance_sequence(Stored::of(header).last_sequence(), 1);
-        (known.epoch, known.last_append) = (producer.epoch, now);
+        let batch = RecentBatch {
+            first_sequence: producer.base_sequence,
+            last_offset_delta: header.last_offset_delta,
+            base_offset: header.base_offset,
+            max_timestamp: header.max_timestamp,
+        };
+        known.batches.push_back(batch);
+        known.next_sequence = advance_sequence(batch.last_sequence(), 1);
+        known.epoch = producer.epoch;
+        known.last_append = now;
         if self.0.len() > MAX_PRODUCERS
             && let Some(id) = self.0.keys().copied().find(|id| transactions.of(*id).is_none())
         {
@@ -177,23 +147,23 @@ impl Producers {
         }
     }
 
-    /// A marker with a higher epoch shuts out the batches of lower ones.
-    fn record_marker(&mut self, marker: Marker, now: Timestamp) {
+    /// Remembers a marker. One with a higher epoch fences the producer's earlier epochs.
+    pub(super) fn record_marker(&mut self, marker: Marker, now: Timestamp) {
         let Some(known) = self.0.to_back(&marker.producer.id) else { return };
         if known.epoch < marker.producer.epoch {
-            (known.epoch, known.next_sequence) = (marker.producer.epoch, 0);
-            known.batches.clear();
+            *known = KnownProducer { epoch: marker.producer.epoch, ..KnownProducer::default() };
         }
-        (known.last_append, known.coordinator_epoch) = (now, Some(marker.coordinator_epoch));
+        known.last_append = now;
+        known.coordinator_epoch = Some(marker.coordinator_epoch);
     }
 
-    /// The batch could not be stored. If it was its producer's first, no later one may pass it.
-    pub fn await_retry(&mut self, header: &Header, now: Timestamp) {
-        let Producer { id, epoch, base_sequence } = header.producer;
+    /// Notes that a batch could not be stored. If it was its producer's first, the producer is
+    /// remembered as being at that sequence, so that no later batch can overtake the retry.
+    pub(super) fn await_retry(&mut self, header: &Header, now: Timestamp) {
+        let Producer { id, epoch, base_sequence: next_sequence } = header.producer;
         if self.is_new(header) {
-            let known =
-                Known { epoch, last_append: now, next_sequence: base_sequence, ..Known::default() };
-            self.0.insert(id, known);
+            let known = KnownProducer { epoch, next_sequence, ..KnownProducer::default() };
+            self.0.insert(id, KnownProducer { last_append: now, ..known });
         }
     }
 
@@ -201,11 +171,11 @@ impl Producers {
         self.0.len()
     }
 
-    pub fn knows(&self, id: i64) -> bool {
+    pub(super) fn knows(&self, id: i64) -> bool {
         self.0.contains_key(&id)
     }
 
-    /// Whether it would take more memory to remember this batch.
+    /// Whether remembering this batch would add a producer, and so take more memory.
     pub fn is_new(&self, header: &Header) -> bool {
         header.producer.is_sequenced()
             && self.0.len() < MAX_PRODUCERS
@@ -214,10 +184,11 @@ impl Producers {
 
     /// The offset after each producer's last batch.
     pub fn batch_ends(&self) -> BTreeSet<Offset> {
-        self.0.values().filter_map(|known| known.batches.back()).map(Stored::next_offset).collect()
+        let last_batches = self.0.values().filter_map(|known| known.batches.back());
+        last_batches.map(RecentBatch::next_offset).collect()
     }
 
-    pub fn forget_silent(
+    pub(super) fn forget_silent(
         &mut self,
         is_silent: impl Fn(Timestamp) -> bool,
         transactions: &Transactions,
@@ -229,11 +200,12 @@ impl Producers {
         }
     }
 
-    /// With those that have only committed offsets, in a transaction that is still open.
+    /// Lists the producers. That includes those whose open transaction has only committed offsets
+    /// here, and so has no sequence.
     pub fn describe(&self, transactions: &Transactions) -> Vec<ProducerState> {
         let known = self.0.iter().map(|(&id, known)| ProducerState {
             producer: Identity { id, epoch: known.epoch },
-            last_sequence: known.batches.back().map(Stored::last_sequence),
+            last_sequence: known.batches.back().map(RecentBatch::last_sequence),
             last_append: known.last_append,
             coordinator_epoch: known.coordinator_epoch,
             open_from: transactions.of(id).map(|open| open.first),
@@ -268,8 +240,10 @@ mod tests {
 
     #[test]
     fn a_stored_count_sizes_no_allocation() {
+        let head = crate::storage::log::LogHead::default().to_stored();
+        let active = postcard::to_stdvec(&head.active).unwrap();
         let count = postcard::to_stdvec(&(1_u64 << 50)).unwrap();
-        assert!(postcard::from_bytes::<Producers>(&count).is_err());
+        assert!(postcard::from_bytes::<stored::LogHead>(&[active, count].concat()).is_err());
     }
 
     #[test]

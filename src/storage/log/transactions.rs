@@ -1,70 +1,52 @@
-//! The transactions that are open in a partition, as its batches tell.
+//! The transactions that are open in a partition, worked out from its batches.
 
 use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
 
 use crate::base::{Offset, Timestamp};
 use crate::kafka::format::batch::Header;
 use crate::kafka::format::producer_snapshot;
 use crate::kafka::format::transaction::{Aborted, Decision, Marker};
+use crate::storage::stored::{self, OpenTransaction};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Stored", into = "Stored")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Transactions {
-    stored: Stored,
-    /// The open ones' first offsets, and when those were appended.
+    /// By producer id.
+    open: BTreeMap<i64, OpenTransaction>,
+    /// The first offset of each open transaction, and when it was appended.
     firsts: BTreeMap<Offset, Timestamp>,
+    /// The offset after the last record that is committed, or in no transaction.
+    committed_end: Offset,
     records_end: Offset,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Stored {
-    /// By producer id.
-    open: BTreeMap<i64, Open>,
-    /// The offset after the last record that is committed, or in no transaction.
-    committed_end: Offset,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Open {
-    pub epoch: i16,
-    pub first: Offset,
-    pub since: Timestamp,
-    /// The offset after its last record.
-    end: Offset,
-}
-
-impl Stored {
-    fn records_end(&self) -> Offset {
-        self.open.values().map(|it| it.end).fold(self.committed_end, Ord::max)
+impl From<stored::Transactions> for Transactions {
+    fn from(stored::Transactions { open, committed_end }: stored::Transactions) -> Self {
+        let firsts = open.values().map(|open| (open.first, open.since)).collect();
+        Self { records_end: records_end(&open, committed_end), open, firsts, committed_end }
     }
 }
 
-impl From<Stored> for Transactions {
-    fn from(stored: Stored) -> Self {
-        let firsts = stored.open.values().map(|it| (it.first, it.since)).collect();
-        Self { firsts, records_end: stored.records_end(), stored }
-    }
-}
-
-impl From<Transactions> for Stored {
-    fn from(transactions: Transactions) -> Self {
-        transactions.stored
-    }
+fn records_end(open: &BTreeMap<i64, OpenTransaction>, committed_end: Offset) -> Offset {
+    open.values().map(|open| open.end).fold(committed_end, Ord::max)
 }
 
 impl Transactions {
-    /// As Kafka knew them below `end`.
+    /// The transactions in one of Kafka's producer snapshots, which covers the log before `end`.
     pub fn of_snapshot(entries: &[producer_snapshot::Entry], end: Offset, now: Timestamp) -> Self {
-        let open = entries.iter().filter(|it| it.open_from.0 >= 0).map(|it| {
-            let (epoch, first, since) = (it.producer.epoch, it.open_from, it.timestamp.min(now));
-            (it.producer.id, Open { epoch, first, since, end: it.last_offset.max(first).next() })
+        let open = entries.iter().filter(|entry| entry.open_from.0 >= 0).map(|entry| {
+            let first = entry.open_from;
+            let since = entry.timestamp.min(now);
+            let end = entry.last_offset.max(first).next();
+            (entry.producer.id, OpenTransaction { epoch: entry.producer.epoch, first, since, end })
         });
-        Stored { open: open.collect(), committed_end: end }.into()
+        stored::Transactions { open: open.collect(), committed_end: end }.into()
     }
 
-    /// Follows the log's next batch. Gives the index entry for a transaction that it aborts.
+    pub(super) fn to_stored(&self) -> stored::Transactions {
+        stored::Transactions { open: self.open.clone(), committed_end: self.committed_end }
+    }
+
+    /// Takes in the log's next batch. If that aborts a transaction, this gives its index entry.
     pub fn record(
         &mut self,
         header: &Header,
@@ -74,55 +56,54 @@ impl Transactions {
         if header.is_control() {
             return self.end(marker?, header.base_offset);
         }
-        let (first, end, epoch) =
-            (header.base_offset, header.last_offset().next(), header.producer.epoch);
+        let end = header.last_offset().next();
         self.records_end = end;
         if header.is_transactional() {
-            let open = self.stored.open.entry(header.producer.id).or_insert_with(|| {
-                self.firsts.insert(first, now);
-                Open { epoch, first, since: now, end }
+            let epoch = header.producer.epoch;
+            let open = self.open.entry(header.producer.id).or_insert_with(|| {
+                self.firsts.insert(header.base_offset, now);
+                OpenTransaction { epoch, first: header.base_offset, since: now, end }
             });
-            (open.epoch, open.end) = (epoch, end);
+            *open = OpenTransaction { epoch, end, ..*open };
         } else {
-            self.stored.committed_end = end;
+            self.committed_end = end;
         }
         None
     }
 
-    fn end(
-        &mut self,
-        Marker { producer, decision, .. }: Marker,
-        marker: Offset,
-    ) -> Option<Aborted> {
-        let Open { first, end, .. } = self.stored.open.remove(&producer.id)?;
+    fn end(&mut self, marker: Marker, offset: Offset) -> Option<Aborted> {
+        let OpenTransaction { first, end, .. } = self.open.remove(&marker.producer.id)?;
         self.firsts.remove(&first);
-        if decision == Decision::Commit {
-            self.stored.committed_end = self.stored.committed_end.max(end);
+        if marker.decision == Decision::Commit {
+            self.committed_end = self.committed_end.max(end);
             return None;
         }
-        self.records_end = self.stored.records_end();
-        let stable = self.first_open().unwrap_or(marker.next());
-        Some(Aborted { producer_id: producer.id, first, marker, stable })
+        self.records_end = records_end(&self.open, self.committed_end);
+        let stable = self.first_open().unwrap_or(offset.next());
+        Some(Aborted { producer_id: marker.producer.id, first, marker: offset, stable })
     }
 
-    pub fn of(&self, producer_id: i64) -> Option<Open> {
-        self.stored.open.get(&producer_id).copied()
+    /// The producer's open transaction, if it has one.
+    pub fn of(&self, producer_id: i64) -> Option<OpenTransaction> {
+        self.open.get(&producer_id).copied()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (i64, Open)> {
-        self.stored.open.iter().map(|(id, open)| (*id, *open))
+    /// The open transactions, each with its producer's id.
+    pub fn iter(&self) -> impl Iterator<Item = (i64, OpenTransaction)> {
+        self.open.iter().map(|(id, open)| (*id, *open))
     }
 
+    /// The first offset of the oldest open transaction.
     pub fn first_open(&self) -> Option<Offset> {
         self.firsts.keys().next().copied()
     }
 
-    /// When the oldest began.
+    /// When the oldest open transaction began.
     pub fn open_since(&self) -> Option<Timestamp> {
         self.firsts.values().next().copied()
     }
 
-    /// Only markers and aborted records lie at and after this offset.
+    /// The offset from which the log has only markers and aborted records.
     pub fn records_end(&self) -> Offset {
         self.records_end
     }

@@ -5,20 +5,29 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::sync::Notify;
+use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
 
 use crate::disk::{DiskError, Mode, Volume};
+use crate::kafka::format::names;
+use crate::storage::partition::Partition;
+use crate::storage::segment::Segment;
 
-pub const MIN_STEP_BYTES: u64 = 1 << 20;
-/// Steps grow with the backlog, so that it cannot outgrow the shredder.
+const MIN_STEP_BYTES: u64 = 1 << 20;
+/// A step is at least this share of the backlog, so that the backlog cannot grow faster than it is
+/// deleted.
 const STEPS_PER_BACKLOG: u64 = 8192;
 
-/// Whatever a crash leaves of its work is found by the next start.
-#[derive(Default)]
+/// Deletes files in the background. Its queues are not stored: the next start finds whatever a
+/// crash has left in them.
 pub struct FileDeleter {
-    /// Expired files have a deadline, so they go before deleted topics. Each has its size.
+    volume: Volume,
+    /// Paths, each with its size. Expired files have a deadline, so they go before the directories
+    /// of deleted topics.
     files: RefCell<VecDeque<(String, u64)>>,
     dirs: RefCell<VecDeque<(String, u64)>>,
     backlog_bytes: Cell<u64>,
@@ -26,48 +35,83 @@ pub struct FileDeleter {
 }
 
 impl FileDeleter {
-    /// `bytes` is 0 if the size is not known.
+    pub fn new(volume: Volume) -> Self {
+        let (files, dirs, backlog_bytes, queued) = Default::default();
+        Self { volume, files, dirs, backlog_bytes, queued }
+    }
+
+    /// Gives a segment's files the suffix `.deleted` now, and deletes them after `delay`.
+    pub async fn discard(
+        self: &Rc<Self>,
+        partition: &Partition,
+        segment: &Segment,
+        delay: Duration,
+    ) -> Result<(), DiskError> {
+        // A small segment needs no steps, and need not wait behind the large files in the queue.
+        let goes_at_once = delay.is_zero() && u64::from(segment.size) <= MIN_STEP_BYTES;
+        let mut renamed = Vec::new();
+        for extension in segment.extensions() {
+            let path = partition.path(segment.base, extension);
+            let deleted = format!("{path}.{}", names::DELETED);
+            // The rename may fail on a full disk, which has no room for the longer name.
+            if goes_at_once || self.volume.rename(&path, &deleted).await.is_err() {
+                self.volume.remove(&path).await?;
+            } else {
+                let bytes = if extension == names::LOG { segment.size.into() } else { 0 };
+                renamed.push((deleted, bytes));
+            }
+        }
+        let deleter = self.clone();
+        spawn_local(async move {
+            sleep(delay).await;
+            renamed.into_iter().for_each(|(path, bytes)| deleter.push_file(path, bytes));
+        });
+        Ok(())
+    }
+
+    /// Queues a file. `bytes` is its size, or 0 if that is not known.
     pub fn push_file(&self, path: String, bytes: u64) {
         self.files.borrow_mut().push_back((path, bytes));
-        self.note(bytes);
+        self.add_to_backlog(bytes);
     }
 
     pub fn push_dir(&self, path: String, bytes: u64) {
         self.dirs.borrow_mut().push_back((path, bytes));
-        self.note(bytes);
+        self.add_to_backlog(bytes);
     }
 
-    fn note(&self, bytes: u64) {
+    fn add_to_backlog(&self, bytes: u64) {
         self.backlog_bytes.update(|backlog| backlog + bytes);
         self.queued.notify_one();
     }
 
-    pub async fn run(&self, volume: &Volume) {
+    /// The task that works off the queues.
+    pub async fn run(self: Rc<Self>) {
         loop {
-            self.shred_files(volume).await;
+            self.delete_files().await;
             let next = self.dirs.borrow_mut().pop_front();
             match next {
-                Some((dir, bytes)) => self.finish(self.shred_dir(volume, &dir).await, bytes),
+                Some((dir, bytes)) => self.finish(self.delete_dir(&dir).await, bytes),
                 None => self.queued.notified().await,
             }
         }
     }
 
-    async fn shred_files(&self, volume: &Volume) {
+    async fn delete_files(&self) {
         let next = || self.files.borrow_mut().pop_front();
         while let Some((path, bytes)) = next() {
-            self.finish(self.shred(volume, &path).await, bytes);
+            self.finish(self.delete(&path).await, bytes);
         }
     }
 
-    async fn shred_dir(&self, volume: &Volume, dir: &str) -> Result<(), DiskError> {
-        for entry in volume.list(dir).await? {
+    async fn delete_dir(&self, dir: &str) -> Result<(), DiskError> {
+        for entry in self.volume.list(dir).await? {
             if entry.len.is_some_and(|len| len > MIN_STEP_BYTES) {
-                self.shred(volume, &format!("{dir}/{}", entry.name)).await?;
-                self.shred_files(volume).await;
+                self.delete(&format!("{dir}/{}", entry.name)).await?;
+                self.delete_files().await;
             }
         }
-        volume.remove_dir(dir).await
+        self.volume.remove_dir(dir).await
     }
 
     fn finish(&self, result: Result<(), DiskError>, bytes: u64) {
@@ -77,12 +121,12 @@ impl FileDeleter {
         self.backlog_bytes.update(|backlog| backlog - bytes);
     }
 
-    async fn shred(&self, volume: &Volume, path: &str) -> Result<(), DiskError> {
-        let opened = volume.open(path, Mode::DIRECT).await;
-        volume.remove(path).await?;
+    async fn delete(&self, path: &str) -> Result<(), DiskError> {
+        let opened = self.volume.open(path, Mode::DIRECT).await;
+        self.volume.remove(path).await?;
         let Ok(file) = opened else { return Ok(()) };
         let mut len = file.opened_len();
-        // Another name for it may be someone's backup.
+        // If the file has another hard link, that may be someone's backup, and it must not be cut.
         if len <= MIN_STEP_BYTES || !file.is_nameless().await? {
             return Ok(());
         }

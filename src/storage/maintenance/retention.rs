@@ -1,24 +1,24 @@
 //! Moving a log's start: by request, and as its oldest segments expire.
 //!
-//! The new start is durable before it is shown and before any file goes, so it never falls, and
-//! what a crash leaves behind is known to be waste.
+//! The new start is made durable before anyone sees it, and before any file goes. So the start never
+//! moves back, and after a crash the files that lie before it are known to be unwanted.
 
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::task::spawn_local;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
-use super::file_deleter::MIN_STEP_BYTES;
+use super::file_deleter::FileDeleter;
 use crate::base::Offset;
 use crate::base::expiry::ExpiryTime;
-use crate::disk::DiskError;
-use crate::kafka::format::names;
-use crate::storage::checkpoint::Record;
+use crate::storage::checkpoint::{CheckpointRecord, Checkpointer};
 use crate::storage::log::ExpiryReason;
-use crate::storage::partition::Phase;
-use crate::storage::segment::{RollReason, Segment};
-use crate::storage::{Partition, ReadError, StorageError, Store};
+use crate::storage::partition::{Files, Partition, PartitionTable, Writer};
+use crate::storage::segment::RollReason;
+use crate::storage::tasks::{BACKGROUND, PartitionTasks};
+use crate::storage::write::Roller;
+use crate::storage::{ReadError, StorageError, StoreEnv};
 
 /// As in Kafka, an operator has this long after a start to notice a wrong setting.
 pub const FIRST_CHECK_AFTER: Duration = Duration::from_secs(30);
@@ -30,117 +30,130 @@ pub struct Expiring {
     pub records_left: i64,
 }
 
-impl Partition {
-    pub fn expiring(&self, now: ExpiryTime) -> Expiring {
-        let log = self.log.borrow();
+impl Expiring {
+    pub fn of(partition: &Partition, now: ExpiryTime) -> Self {
+        let log = partition.log();
         let expired = log.expired(now).filter(|(_, reason)| *reason != ExpiryReason::BeforeStart);
         let (start, bytes) = expired.fold((log.start, 0), |(_, bytes), (segment, _)| {
             (segment.next, bytes + u64::from(segment.size))
         });
-        Expiring { records: start - log.start, bytes, records_left: log.end().offset - start }
+        Self { records: start - log.start, bytes, records_left: log.end().offset - start }
     }
 }
 
-impl Store {
-    /// Raises the log start to `offset`, durably, and gives the start. Segments go at the next check.
+pub struct Retention {
+    env: Rc<StoreEnv>,
+    files: Rc<Files>,
+    checkpointer: Rc<Checkpointer>,
+    roller: Rc<Roller>,
+    deleter: Rc<FileDeleter>,
+    /// Each partition expires in a task of its own, since one may have to wait for its compaction.
+    tasks: PartitionTasks,
+    permits: Semaphore,
+}
+
+impl Retention {
+    pub(in crate::storage) fn new(
+        env: Rc<StoreEnv>,
+        files: Rc<Files>,
+        checkpointer: Rc<Checkpointer>,
+        roller: Rc<Roller>,
+        deleter: Rc<FileDeleter>,
+    ) -> Self {
+        let permits = Semaphore::new(BACKGROUND);
+        Self { env, files, checkpointer, roller, deleter, tasks: Default::default(), permits }
+    }
+
+    /// Serves DeleteRecords: raises the log's start to `offset`, durably, and gives the start. The
+    /// segments before it go at the next check.
     pub async fn delete_before(
-        self: &Rc<Self>,
-        partition: &Rc<Partition>,
+        &self,
+        partition: &Partition,
         offset: Offset,
     ) -> Result<Offset, ReadError> {
         if !(Offset(0)..=partition.bounds()?.high_watermark).contains(&offset) {
             return Err(ReadError::OutOfRange(offset));
         }
-        if offset > partition.log.borrow().active.segment.base {
-            // So that no loss at the journal's end can leave the start beyond the log.
-            self.writer(partition).await?.flush().await?;
+        if offset > partition.log().active().base {
+            // Otherwise damage at the journal's end could leave the start beyond the log's end.
+            Writer::lock(&self.files, partition).await?.flush().await?;
         }
         if self.raise_start(partition, offset).await? {
-            self.describe_start(partition).await;
+            self.write_epoch_file(partition).await;
         }
         Ok(partition.bounds()?.start)
     }
 
     /// Says whether the start has moved.
-    async fn raise_start(
-        &self,
-        partition: &Partition,
-        start: Offset,
-    ) -> Result<bool, StorageError> {
-        if start <= partition.log.borrow().start {
+    async fn raise_start(&self, partition: &Partition, to: Offset) -> Result<bool, StorageError> {
+        if to <= partition.log().start {
             return Ok(false);
         }
-        self.checkpoints.push(&Record::Start(partition.id, start));
-        self.checkpoints.commit().await?;
-        partition.show_start(start);
+        self.checkpointer.push(CheckpointRecord::Start(partition.id, to));
+        self.checkpointer.commit().await?;
+        partition.advance_start(to);
         Ok(true)
     }
 
-    /// A failure must not keep a full disk from being freed. The next start-up mends the file.
-    async fn describe_start(&self, partition: &Partition) {
-        if let Ok(writer) = self.writer(partition).await {
-            let _ = writer.describe_epochs().await;
+    /// A failure is ignored, since it must not keep a full disk from being freed. The next start-up
+    /// writes the file again.
+    async fn write_epoch_file(&self, partition: &Partition) {
+        if let Ok(writer) = Writer::lock(&self.files, partition).await {
+            let _ = writer.write_epoch_file().await;
         }
     }
 
-    pub async fn retain_forever(self: Rc<Self>) {
+    /// The task that looks for expired segments, every `log.retention.check.interval.ms`.
+    pub(in crate::storage) async fn run(self: Rc<Self>, partitions: Rc<PartitionTable>) {
         let interval = self.env.retention_check_interval;
         sleep(interval.min(FIRST_CHECK_AFTER)).await;
         let mut last_check = Instant::now();
-        while !self.closing.get() {
-            let (next_check, now) = (sleep(interval), self.env.expiry_time());
+        while !partitions.is_closing() {
+            let next_check = sleep(interval);
+            let now = self.env.expiry_time();
             let passed = std::mem::replace(&mut last_check, Instant::now()).elapsed();
-            for partition in self.partitions.borrow().values() {
-                partition.log.borrow_mut().grow_older(passed.as_millis() as i64);
-            }
-            // A task for each, since one may have to wait for its compaction.
-            for partition in
-                self.partitions_where(|it| it.log.borrow().expired(now).next().is_some())
-            {
-                if partition.flags.expiring.replace(true) {
-                    continue;
+            for partition in partitions.all() {
+                partition.log_mut().grow_older(passed.as_millis() as i64);
+                if partition.log().expired(now).next().is_some() {
+                    let retention = self.clone();
+                    self.tasks.spawn_if_idle(partition.id, async move {
+                        let expired = retention.expire(&partition).await;
+                        expired.unwrap_or_else(|error| partition.warn(&error));
+                    });
                 }
-                let store = self.clone();
-                spawn_local(async move {
-                    store
-                        .expire(&partition)
-                        .await
-                        .unwrap_or_else(|error| partition.complain(&error));
-                    partition.flags.expiring.set(false);
-                });
             }
             next_check.await;
         }
     }
 
-    async fn expire(&self, partition: &Rc<Partition>) -> Result<(), StorageError> {
-        let _alone = partition.maintenance.lock().await;
-        let _turn = self.expiry_turns.acquire().await;
-        partition.check_unfenced()?;
+    async fn expire(&self, partition: &Partition) -> Result<(), StorageError> {
+        let _maintenance = partition.locks.maintenance.lock().await;
+        let _permit = self.permits.acquire().await;
+        partition.state().check_not_failed()?;
         let expired = || {
-            let (log, now) = (partition.log.borrow(), self.env.expiry_time());
-            log.expired(now).map(|(segment, reason)| (*segment, reason)).collect::<Vec<_>>()
+            let log = partition.log();
+            Vec::from_iter(log.expired(self.env.expiry_time()).map(|(old, reason)| (*old, reason)))
         };
-        let closed_count = || partition.log.borrow().closed.len();
-        if expired().len() > closed_count() {
-            // Offsets go on in the empty successor.
-            if partition.phase.get() == Phase::Ready {
-                partition.phase.set(Phase::Closing(Some(RollReason::Time)));
-            }
-            // On a full disk the closed segments must still go.
-            self.prepare_files(partition).await.unwrap_or_else(|error| partition.complain(&error));
+        if expired().len() > partition.log().closed.len() {
+            // The active segment has expired too. An empty successor carries the offsets on.
+            partition.state_mut().begin_roll(Some(RollReason::Time));
+            // If the disk is too full for that, the closed segments must still go.
+            let rolled = self.roller.prepare_segment(partition).await;
+            rolled.unwrap_or_else(|error| partition.warn(&error));
         }
         let mut expired = expired();
-        expired.truncate(closed_count());
+        expired.truncate(partition.log().closed.len());
         let Some((last, _)) = expired.last() else { return Ok(()) };
         let has_moved = self.raise_start(partition, last.next).await?;
 
-        let readers_gone = partition.closed_files.write().await;
-        partition.change_closed(|log| drop(log.closed.drain(..expired.len())));
+        let readers_gone = partition.locks.closed_segments.write().await;
+        partition.change_closed(|log| log.drop_oldest(expired.len()));
         drop(readers_gone);
         if has_moved {
-            self.describe_start(partition).await;
+            self.write_epoch_file(partition).await;
         }
+        let delay = Duration::from_millis(partition.log().config().file_delete_delay_ms);
+        let mut result = Ok(());
         for (segment, reason) in &expired {
             self.files.close(partition, segment.base);
             match reason {
@@ -148,45 +161,8 @@ impl Store {
                 ExpiryReason::Size => self.env.stats.deleted_by_size.add(1),
                 ExpiryReason::Time => self.env.stats.deleted_by_time.add(1),
             }
-        }
-        let delay = Duration::from_millis(partition.log.borrow().config.file_delete_delay_ms);
-        let mut result = Ok(());
-        for (segment, _) in &expired {
-            result = result.and(self.discard(partition, segment, delay).await);
+            result = result.and(self.deleter.discard(partition, segment, delay).await);
         }
         Ok(result?)
-    }
-
-    /// Renames the segment's files now, and removes them after `delay`.
-    pub async fn discard(
-        &self,
-        partition: &Partition,
-        segment: &Segment,
-        delay: Duration,
-    ) -> Result<(), DiskError> {
-        let (volume, mut renamed) = (&self.env.volume, Vec::new());
-        if delay.is_zero() && u64::from(segment.size) <= MIN_STEP_BYTES {
-            // The shredder would do just this, but only after the large files before it.
-            for extension in segment.extensions() {
-                volume.remove(&partition.path(segment.base, extension)).await?;
-            }
-            return Ok(());
-        }
-        for extension in segment.extensions() {
-            let path = partition.path(segment.base, extension);
-            let deleted = format!("{path}.{}", names::DELETED);
-            let bytes = if extension == names::LOG { segment.size.into() } else { 0 };
-            match volume.rename(&path, &deleted).await {
-                Ok(()) => renamed.push((deleted, bytes)),
-                // A full disk may have no room for the longer name.
-                Err(_) => volume.remove(&path).await?,
-            }
-        }
-        let shredder = self.shredder.clone();
-        spawn_local(async move {
-            sleep(delay).await;
-            renamed.into_iter().for_each(|(path, bytes)| shredder.push_file(path, bytes));
-        });
-        Ok(())
     }
 }

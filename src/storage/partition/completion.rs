@@ -1,61 +1,80 @@
-//! How the outcomes of a request's appends find their way back together.
+//! A request to append batches, and how their outcomes find their way back to it.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
 use tokio::sync::oneshot;
 
-use crate::base::{Offset, Timestamp};
+use crate::base::{Offset, PartitionId, Timestamp};
+use crate::kafka::format::batch::Batch;
 use crate::storage::{AppendError, StorageError};
 
+/// What a producer is told of a batch that is durable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
     pub base_offset: Offset,
-    /// The broker's time, on a topic that uses it.
+    /// The broker's time, on a topic whose timestamps are `LogAppendTime`.
     pub log_append_time: Timestamp,
     pub log_start: Offset,
 }
 
-pub type Outcome = Result<Appended, AppendError>;
+pub type AppendOutcome = Result<Appended, AppendError>;
 
-/// Sends its outcomes, in the order of their receipts, once it and every receipt are gone.
-pub struct AppendCompletions(Rc<Group>);
-
-struct Group {
-    /// `None` until settled, so that a receipt that is merely dropped acknowledges nothing.
-    outcomes: RefCell<Vec<Option<Outcome>>>,
-    reply: Option<oneshot::Sender<Vec<Outcome>>>,
+/// Validated batches for the partitions of one shard. It can be sent there from any other.
+pub struct AppendRequest {
+    batches: Vec<(PartitionId, Batch)>,
+    reply: oneshot::Sender<Vec<Option<AppendOutcome>>>,
 }
 
+/// The duty to tell one batch's outcome. Dropping it acknowledges nothing.
 pub struct AppendCompletion {
-    group: Rc<Group>,
-    slot: usize,
+    request: Rc<RefCell<PendingRequest>>,
+    index: usize,
 }
 
-impl AppendCompletions {
-    pub fn new(expected: usize, reply: oneshot::Sender<Vec<Outcome>>) -> Self {
-        let outcomes = RefCell::new(Vec::with_capacity(expected));
-        Self(Rc::new(Group { outcomes, reply: Some(reply) }))
+struct PendingRequest {
+    outcomes: Vec<Option<AppendOutcome>>,
+    missing: usize,
+    reply: Option<oneshot::Sender<Vec<Option<AppendOutcome>>>>,
+}
+
+impl AppendRequest {
+    /// Gives the request, and a future for the outcomes of its batches, in their order. That is
+    /// ready once each batch is either durable or refused.
+    pub fn new(
+        batches: Vec<(PartitionId, Batch)>,
+    ) -> (Self, impl Future<Output = impl Iterator<Item = AppendOutcome>> + Send) {
+        let (reply, answer) = oneshot::channel();
+        let count = batches.len();
+        let outcomes = async move {
+            // There is no answer if the shard stops first.
+            let outcomes = answer.await.unwrap_or_else(|_| vec![None; count]).into_iter();
+            outcomes.map(|outcome| outcome.unwrap_or_else(|| Err(StorageError::Closed.into())))
+        };
+        (Self { batches, reply }, outcomes)
     }
 
-    pub fn issue(&self) -> AppendCompletion {
-        let mut outcomes = self.0.outcomes.borrow_mut();
-        outcomes.push(None);
-        AppendCompletion { group: self.0.clone(), slot: outcomes.len() - 1 }
+    /// Pairs each batch with its completion. The last of those to complete sends the answer.
+    pub(in crate::storage) fn split(
+        self,
+    ) -> impl Iterator<Item = (PartitionId, Batch, AppendCompletion)> {
+        let missing = self.batches.len();
+        let outcomes = vec![None; missing];
+        let request = Rc::new(PendingRequest { outcomes, missing, reply: Some(self.reply) }.into());
+        self.batches.into_iter().enumerate().map(move |(index, (id, batch))| {
+            (id, batch, AppendCompletion { request: Rc::clone(&request), index })
+        })
     }
 }
 
 impl AppendCompletion {
-    pub fn settle(self, outcome: Outcome) {
-        self.group.outcomes.borrow_mut()[self.slot] = Some(outcome);
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        let or_closed = |it: Option<_>| it.unwrap_or_else(|| Err(StorageError::Closed.into()));
-        if let Some(reply) = self.reply.take() {
-            let _ = reply.send(self.outcomes.take().into_iter().map(or_closed).collect());
+    pub fn complete(self, outcome: AppendOutcome) {
+        let request = &mut *self.request.borrow_mut();
+        request.outcomes[self.index] = Some(outcome);
+        request.missing -= 1;
+        if let Some(reply) = request.reply.take_if(|_| request.missing == 0) {
+            // The client may have gone.
+            let _ = reply.send(std::mem::take(&mut request.outcomes));
         }
     }
 }

@@ -1,33 +1,48 @@
-//! What recovery hands over.
+//! What recovery hands over to the new run.
 
 use std::ops::Range;
 
-use super::survey::Findings;
 use crate::base::{Offset, PartitionId};
-use crate::storage::Spec;
-use crate::storage::checkpoint::Saved;
+use crate::storage::StorageError;
+use crate::storage::checkpoint::SavedPartition;
+use crate::storage::partition::PartitionSpec;
+
+/// What recovery has found in a partition, and left to the shard that takes it over.
+#[derive(Default)]
+pub struct Findings {
+    /// The end of the log is unknown, so nothing may be read or appended.
+    pub fatal: Option<StorageError>,
+    /// Some batches cannot be read. The others are served.
+    pub damage: Option<StorageError>,
+    /// The crash came in the middle of a roll, which must be finished.
+    pub interrupted_roll: bool,
+    /// The bases of the segments whose indexes must be rebuilt.
+    pub bad_indexes: Vec<Offset>,
+    /// The names of files that retention had not yet removed.
+    pub expired_files: Vec<String>,
+}
 
 /// A partition on its way to the shard that owns it in the new run.
-pub struct Recovered {
-    pub(in crate::storage) spec: Spec,
-    pub(in crate::storage) saved: Saved,
+pub struct RecoveredPartition {
+    pub(in crate::storage) spec: PartitionSpec,
+    pub(in crate::storage) saved: SavedPartition,
     pub(in crate::storage) findings: Findings,
 }
 
-impl Recovered {
+impl RecoveredPartition {
     pub fn id(&self) -> PartitionId {
         self.spec.id
     }
 
-    /// Those that its segments span, unless recovery has failed to find its end.
+    /// The offsets that its segments span, or `None` if recovery has failed to find their end.
     pub fn offsets(&self) -> Option<Range<Offset>> {
-        let active = &self.saved.progress.active.segment;
-        let first = self.saved.closed.first().unwrap_or(active);
-        self.findings.fatal.is_none().then_some(first.base..active.next)
+        let log = &self.saved.log;
+        let first = log.closed.first().unwrap_or(log.active());
+        self.findings.fatal.is_none().then_some(first.base..log.end().offset)
     }
 
-    /// For the leader epoch that begins after recovery.
-    pub fn take_spec(&mut self, spec: Spec) {
+    /// Replaces its spec by one that has the leader epoch which begins after recovery.
+    pub fn set_spec(&mut self, spec: PartitionSpec) {
         assert_eq!(spec.id, self.spec.id);
         self.spec = spec;
     }

@@ -1,10 +1,14 @@
-//! The bytes past a segment's recorded end. Intact batches stay. A bad one is either damaged or torn.
+//! The bytes past a segment's recorded end. Intact batches there stay. A bad one is either damaged
+//! or torn, and the two must be told apart.
 //!
-//! It is damaged if a later write shows that it was acknowledged: a trailer, or a frame of the journal.
-//! Then it costs only itself. For example, batch 1 of 20 is bad and the trailer says 19. Its bytes are
-//! copied aside and get a placeholder's header, reads of its offsets fail until a repair, and batches 2
-//! to 19 are served. With no such evidence it may never have been acknowledged, and nothing after it may
-//! survive it, so the rest of the file is copied aside and cut.
+//! It is *damaged* if a later write shows that it was acknowledged: the trailer at the end of the
+//! file, or a frame of the journal. Then it costs only itself. For example, batch 1 of 20 is bad,
+//! and the trailer says that 19 were durable. The bad bytes are copied aside and get a
+//! placeholder's header. Reads of those offsets fail until a repair, and the later batches are
+//! served.
+//!
+//! With no such evidence it may be *torn*: a write that the crash cut short, and that was never
+//! acknowledged. Nothing after it may survive it, so the rest of the file is copied aside and cut.
 
 use std::ops::Range;
 
@@ -15,37 +19,36 @@ use crate::disk::{AlignedBuf, BLOCK, DiskError};
 use crate::kafka::format::batch::{self, Batch, FRAMING_BYTES, HEADER_BYTES, Header, MAX_BYTES};
 use crate::kafka::format::names;
 use crate::storage::aside::Aside;
-use crate::storage::segment::files::Files;
+use crate::storage::partition::{Files, Partition, Writer};
 use crate::storage::segment::salvage::{Evidence, MOST_OFFSETS, Piece, Salvage};
 use crate::storage::segment::scanner::{Expected, Extent, Gaps, Scanner};
 use crate::storage::segment::window::{Window, parts};
-use crate::storage::write::writer::Writer;
-use crate::storage::{Env, Partition, StorageError};
+use crate::storage::{StorageError, StoreEnv};
 
 const READ_BYTES: usize = 256 << 10;
 
 /// The end of one partition's active segment.
 pub struct SegmentEnd<'a> {
-    pub env: &'a Env,
+    pub env: &'a StoreEnv,
     pub files: &'a Files,
     pub partition: &'a Partition,
 }
 
 /// What stands in the place of an acknowledged batch that cannot be read.
-enum Flaw {
-    /// A batch that can be put right, as this.
+enum Diagnosis {
+    /// The damage can be undone, which gives this batch.
     Mendable(Batch),
-    /// Damaged bytes, after which the log goes on with this offset.
+    /// These bytes are lost, and the log goes on after them with this offset.
     Bytes(Range<u64>, Offset),
-    /// Nothing from here on can be placed.
+    /// No later batch in the file can be trusted.
     Rest,
 }
 
 impl SegmentEnd<'_> {
-    /// Adds the intact batches that follow the log's end to it.
+    /// Adds to the log the intact batches that follow its end in the file.
     pub async fn adopt_batches(&self, file_len: u64) -> Result<(), StorageError> {
         let Self { env, files, partition } = self;
-        let segment = partition.log.borrow().active.segment;
+        let segment = *partition.log().active();
         let file = files.log(partition, segment.base).await?;
         let end = Position::START + file_len.min(i32::MAX as u64) as usize;
         let extent = Extent { end, largest_batch: MAX_BYTES, unlisted_to: None };
@@ -61,25 +64,28 @@ impl SegmentEnd<'_> {
         }
     }
 
+    /// Opens the segment's file for reads at any position. It sees the file as it is now.
     pub async fn window(&self) -> Result<Window, DiskError> {
         Window::open(&self.env.volume, &self.path()).await.map(Window::strict)
     }
 
-    /// Takes the log as far as its file and the `journaled` batches go, and at least to `acknowledged`.
-    /// Then it cuts the rest. Gives the first damage that has cost records.
+    /// Extends the log as far as its file and the `journaled` batches go, and at least to
+    /// `acknowledged`, with placeholders for what is lost. Then it cuts the rest of the file. Gives
+    /// the first damage that has cost records.
     pub async fn mend(
         &self,
         journaled: &[(Header, &[u8])],
         acknowledged: Offset,
-        aside: &mut Aside,
+        mut aside: Aside,
     ) -> Result<Option<StorageError>, StorageError> {
-        let (mut damage, mut last_end) = (None, None);
+        let mut damage = None;
+        let mut last_end = None;
         loop {
-            let file_len = self.file_len().await?;
+            let file_len = self.window().await?.len().unwrap_or(0);
             self.adopt_batches(file_len).await?;
             let (at, next) = self.end();
             if last_end.replace(next) == Some(next) {
-                return Err(self.unexpected("does not read back as it was written"));
+                return Err(self.inconsistent("does not read back as it was written"));
             }
             let from_journal = contiguous(journaled, next);
             if !from_journal.is_empty() {
@@ -89,59 +95,64 @@ impl SegmentEnd<'_> {
                 damage.get_or_insert(self.damaged(at));
                 continue;
             } else if next >= acknowledged {
-                self.set_aside(at..file_len, aside).await?;
+                self.set_aside(at..file_len, &mut aside).await?;
                 return self.cut().await.map(|()| damage);
             }
-            let (junk, resumes_at) = match self.find_flaw(acknowledged).await? {
-                Flaw::Mendable(batch) => {
+            let (junk, resumes_at) = match self.diagnose(acknowledged).await? {
+                Diagnosis::Mendable(batch) => {
                     self.overwrite(at, &batch.to_bytes()).await?;
                     tracing::warn!("mended the batch at offset {next} of {}", self.partition.name);
                     continue;
                 }
-                Flaw::Bytes(junk, resumes_at) => (Some(junk), resumes_at),
-                Flaw::Rest => {
+                Diagnosis::Bytes(junk, resumes_at) => (Some(junk), resumes_at),
+                Diagnosis::Rest => {
                     let later = journaled.iter().map(|(header, _)| header.base_offset);
                     (None, later.filter(|base| *base > next).fold(acknowledged, Offset::min))
                 }
             };
-            self.set_aside(junk.clone().unwrap_or(at..file_len), aside).await?;
+            self.set_aside(junk.clone().unwrap_or(at..file_len), &mut aside).await?;
             self.write_placeholder(junk, next..resumes_at).await?;
             damage.get_or_insert(self.damaged(at));
         }
     }
 
-    async fn find_flaw(&self, acknowledged: Offset) -> Result<Flaw, StorageError> {
-        let (window, (at, next)) = (self.window().await?, self.end());
-        let (base, len) =
-            (self.partition.log.borrow().active.segment.base, window.len().unwrap_or(0));
-        let (limit, epochs) = (base + MOST_OFFSETS, self.partition.epochs.clone());
+    /// Looks at the bytes at the log's end, which should be an acknowledged batch and are not.
+    async fn diagnose(&self, acknowledged: Offset) -> Result<Diagnosis, StorageError> {
+        let window = self.window().await?;
+        let len = window.len().unwrap_or(0);
+        let (at, next) = self.end();
+        let base = self.partition.log().active().base;
+        let limit = base + MOST_OFFSETS;
+        let epochs = self.partition.epochs.clone();
         if acknowledged > limit {
-            return Err(self.unexpected("is said to have more offsets than a segment can"));
+            return Err(self.inconsistent("is said to have more offsets than a segment can"));
         }
         let evidence =
             Evidence { base, recorded_end: None, limit, epochs, gaps: Gaps::None, index: None };
         let mut salvage = Salvage::new(window, &evidence, len).from(at, next);
-        let (flaw, may_hold_marker) = match salvage.next().await? {
-            Some(Piece::Batch { batch, .. }) => (Flaw::Mendable(batch), false),
+        let (diagnosis, may_hold_marker) = match salvage.next().await? {
+            Some(Piece::Batch { batch, .. }) => (Diagnosis::Mendable(batch), false),
             Some(Piece::Junk(junk))
                 if (next.next()..=acknowledged).contains(&salvage.next_offset())
                     && (HEADER_BYTES as u64..=MAX_BYTES as u64).contains(&(junk.end - at)) =>
             {
                 let may_hold_marker = salvage.may_hold_marker(&junk).await?;
-                (Flaw::Bytes(junk, salvage.next_offset()), may_hold_marker)
+                (Diagnosis::Bytes(junk, salvage.next_offset()), may_hold_marker)
             }
-            _ => (Flaw::Rest, true),
+            _ => (Diagnosis::Rest, true),
         };
-        // The open transaction would share the outcome of its producer's next. A repair aborts it.
-        if may_hold_marker && self.partition.log.borrow().transactions.first_open().is_some() {
-            return Err(self.unexpected(
+        // If its marker is lost, an open transaction would share the outcome of its producer's next
+        // one. Only a repair may decide that, and it aborts the transaction.
+        if may_hold_marker && self.partition.log().head.transactions.first_open().is_some() {
+            return Err(self.inconsistent(
                 "has lost acknowledged batches, and perhaps the end of a transaction",
             ));
         }
-        Ok(flaw)
+        Ok(diagnosis)
     }
 
-    /// Puts a header on `junk` that takes readers past it. With none, the header is all there is.
+    /// Puts a header on the `junk` bytes that stands for the lost `offsets`, and takes readers past
+    /// them. With no junk to cover, the header is the whole batch, and the file is cut after it.
     async fn write_placeholder(
         &self,
         junk: Option<Range<u64>>,
@@ -155,7 +166,8 @@ impl SegmentEnd<'_> {
         batch.header.length = (batch.size() - FRAMING_BYTES) as i32;
         batch.header.leader_epoch = self.partition.epochs.at(offsets.start);
         batch.renew_crc();
-        // No reader takes it for good, and a recovery that is repeated knows it for what it is.
+        // The checksum is inverted. No reader takes the batch for a good one, and a recovery that
+        // is repeated recognises it.
         let header = Header { crc: !batch.header.crc, ..batch.header };
         self.overwrite(self.end().0, &header.to_bytes()).await?;
         self.adopt(&header, &[]);
@@ -172,13 +184,15 @@ impl SegmentEnd<'_> {
         Ok(())
     }
 
-    /// Says whether a recovery that was cut short has left a placeholder at the log's end.
+    /// Takes in the placeholder that an interrupted recovery has left at the log's end, if there is
+    /// one. Says whether there was.
     async fn adopt_placeholder(&self) -> Result<bool, DiskError> {
-        let (mut window, (at, next)) = (self.window().await?, self.end());
+        let mut window = self.window().await?;
+        let (at, next) = self.end();
         let header = Header::parse(&window.read(at..at + HEADER_BYTES as u64).await?);
-        let is_plausible = |it: &Header| {
-            (it.base_offset, it.record_count) == (next, 0)
-                && (HEADER_BYTES..=MAX_BYTES).contains(&it.size())
+        let is_plausible = |header: &Header| {
+            (header.base_offset, header.record_count) == (next, 0)
+                && (HEADER_BYTES..=MAX_BYTES).contains(&header.size())
         };
         let Some(header) = header.filter(is_plausible) else { return Ok(false) };
         let bytes = window.read(at..at + header.size() as u64).await?;
@@ -189,12 +203,13 @@ impl SegmentEnd<'_> {
         Ok(is_placeholder)
     }
 
-    /// Leaves the other bytes of the blocks as they are.
+    /// Writes `bytes` at the position `at`, and leaves the other bytes of their blocks as they are.
     async fn overwrite(&self, at: u64, bytes: &[u8]) -> Result<(), DiskError> {
-        let (start, end) = (at - at % BLOCK as u64, at + bytes.len() as u64);
-        let base = self.partition.log.borrow().active.segment.base;
-        let (file, mut window) =
-            (self.files.log(self.partition, base).await?, self.window().await?);
+        let start = at - at % BLOCK as u64;
+        let end = at + bytes.len() as u64;
+        let base = self.partition.log().active().base;
+        let file = self.files.log(self.partition, base).await?;
+        let mut window = self.window().await?;
         let before = window.read(start..at).await?;
         let after = window.read(end..end.next_multiple_of(BLOCK as u64)).await?;
         file.write(start, vec![AlignedBuf::padded(&[&before, bytes, &after].concat())]).await
@@ -217,23 +232,17 @@ impl SegmentEnd<'_> {
     }
 
     fn adopt(&self, header: &Header, records: &[u8]) {
-        let mut log = self.partition.log.borrow_mut();
-        log.adopt(header, records, self.env.date());
-        log.marks.written = log.end();
+        self.partition.log_mut().append_written(header, records, self.env.date());
     }
 
     /// The position and the offset at which the log ends so far.
     pub fn end(&self) -> (u64, Offset) {
-        let end = self.partition.log.borrow().end();
+        let end = self.partition.log().end();
         (end.position.into(), end.offset)
     }
 
-    async fn file_len(&self) -> Result<u64, DiskError> {
-        Ok(self.window().await?.len().unwrap_or(0))
-    }
-
     fn path(&self) -> String {
-        self.partition.path(self.partition.log.borrow().active.segment.base, names::LOG)
+        self.partition.path(self.partition.log().active().base, names::LOG)
     }
 
     fn damaged(&self, position: u64) -> StorageError {
@@ -241,7 +250,7 @@ impl SegmentEnd<'_> {
         StorageError::Damaged { path: self.env.volume.path(&self.path()), position, what }
     }
 
-    fn unexpected(&self, what: &'static str) -> StorageError {
+    fn inconsistent(&self, what: &'static str) -> StorageError {
         StorageError::Unexpected { path: self.env.volume.path(&self.path()), what }
     }
 }

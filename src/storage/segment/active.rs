@@ -1,19 +1,30 @@
-//! The segment that takes appends: Kafka's rules for what is indexed and when it closes.
+//! A segment that is being written: Kafka's rules for which batches are indexed, and when it rolls.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Digest, IndexKind, Segment};
+use super::metadata::{IndexKind, Segment};
 use crate::base::config::LogConfig;
 use crate::base::{Offset, Position, Timestamp};
 use crate::kafka::format::batch::Header;
 use crate::kafka::format::index::{self, OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
 use crate::kafka::format::transaction::Aborted;
-use crate::storage::log::{End, Transactions};
+use crate::storage::stored::{self, Digest, convert};
 
 /// `retention.ms=0` is a common way to empty a topic, and should not cost a roll for each batch.
 const MIN_RETENTION_ROLL_MS: i64 = 100;
-/// A reader has a segment's whole list of aborted transactions in memory. Kafka sets no limit.
+/// The limit on a `.txnindex`, since a reader holds all of it in memory. Kafka sets no limit.
 pub const MAX_ABORTED_BYTES: usize = 4 << 20;
+
+/// Encoded index entries, by [`IndexKind`].
+pub type IndexEntries = [Vec<u8>; IndexKind::COUNT];
+
+/// A place between two batches of a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Boundary {
+    /// The offset of the first record after it.
+    pub offset: Offset,
+    pub position: Position,
+    /// The largest timestamp in the segment's batches before it.
+    pub max_timestamp: Timestamp,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RollReason {
@@ -22,13 +33,15 @@ pub enum RollReason {
     Index,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Active {
+/// The last segment of a log, or one that compaction, a repair or an import is building.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ActiveSegment {
     pub segment: Segment,
-    /// Index entries that follow those in the files, by [`IndexKind`].
-    pub pending: [Vec<u8>; IndexKind::COUNT],
-    /// The index files cover the batches before this.
-    pub indexed_on_disk: Position,
+    /// Index entries that are not in the index files yet. They follow those that are.
+    pub pending: IndexEntries,
+    /// The index files cover the batches before this position.
+    indexed_on_disk: Position,
+    /// The position of the last batch that was given an entry in the offset index.
     last_indexed: Position,
     last_time_entry: Timestamp,
     /// The last offset of the first batch to reach the segment's largest timestamp.
@@ -36,11 +49,16 @@ pub struct Active {
     first_batch_timestamp: Timestamp,
 }
 
-impl Active {
+convert!(ActiveSegment, stored::ActiveSegment, {
+    segment, pending, indexed_on_disk, last_indexed, last_time_entry, max_timestamp_at,
+    first_batch_timestamp
+});
+
+impl ActiveSegment {
     pub fn new(base: Offset) -> Self {
         Self {
             segment: Segment::empty(base),
-            pending: Default::default(),
+            pending: IndexEntries::default(),
             indexed_on_disk: Position::START,
             last_indexed: Position::START,
             last_time_entry: Timestamp::NONE,
@@ -49,99 +67,101 @@ impl Active {
         }
     }
 
-    /// For a segment that begins while `transactions` are open.
-    pub fn after(base: Offset, transactions: &Transactions) -> Self {
-        let mut active = Self::new(base);
-        active.segment.open_from = transactions.first_open().unwrap_or(base);
-        active
-    }
-
-    pub fn end(&self) -> End {
+    pub fn end(&self) -> Boundary {
         let Segment { next, size, max_timestamp, .. } = self.segment;
-        End { offset: next, position: size, max_timestamp }
+        Boundary { offset: next, position: size, max_timestamp }
     }
 
+    pub fn indexed_on_disk(&self) -> Position {
+        self.indexed_on_disk
+    }
+
+    /// Accounts for the next batch, and indexes it if more than `index_interval` bytes have passed
+    /// since the last entry.
     pub fn append(&mut self, header: &Header, index_interval: usize) {
         self.skip_to(header.base_offset);
-        let (segment, last) = (&mut self.segment, header.last_offset());
+        let segment = &mut self.segment;
         let at = segment.size;
         if segment.is_empty() {
             self.first_batch_timestamp = header.max_timestamp;
         }
         if header.max_timestamp > segment.max_timestamp {
-            (segment.max_timestamp, self.max_timestamp_at) = (header.max_timestamp, last);
+            segment.max_timestamp = header.max_timestamp;
+            self.max_timestamp_at = header.last_offset();
         }
-        segment.next = last.next();
+        segment.next = header.last_offset().next();
         segment.size = at + header.size();
         segment.largest_batch = segment.largest_batch.max(header.size() as u32);
         if at - self.last_indexed > index_interval {
-            let entries = &mut self.pending[IndexKind::Offset as usize];
-            index::put_offset_entry(entries, segment.base, last, at);
+            let entries = &mut self.pending[IndexKind::Offset];
+            index::put_offset_entry(entries, segment.base, header.last_offset(), at);
             self.last_indexed = at;
             self.index_max_timestamp();
         }
     }
 
-    pub fn note_aborted(&mut self, aborted: impl IntoIterator<Item = Aborted>) {
-        aborted.into_iter().for_each(|it| it.put(&mut self.pending[IndexKind::Aborted as usize]));
-    }
-
-    /// Notes a gap, unless `offset` comes next anyway. Only compaction leaves one.
-    pub fn skip_to(&mut self, offset: Offset) {
-        let Segment { base, next, size, .. } = &mut self.segment;
-        if offset != *next {
-            index::put_offset_entry(
-                &mut self.pending[IndexKind::Gaps as usize],
-                *base,
-                offset,
-                *size,
-            );
-            *next = offset;
+    /// Adds an entry to the `.txnindex`, if there is one to add.
+    pub fn note_aborted(&mut self, aborted: Option<Aborted>) {
+        if let Some(aborted) = aborted {
+            aborted.put(&mut self.pending[IndexKind::Aborted]);
         }
     }
 
-    /// Adds a time entry if the largest timestamp has grown. Closing does this once more.
+    /// Lists a gap, unless `offset` comes next anyway. Only compaction leaves gaps.
+    pub fn skip_to(&mut self, offset: Offset) {
+        let Segment { base, next, size, .. } = self.segment;
+        if offset != next {
+            index::put_offset_entry(&mut self.pending[IndexKind::Gaps], base, offset, size);
+            self.segment.next = offset;
+        }
+    }
+
+    /// Adds a time entry if the largest timestamp has grown. As in Kafka, a segment gets one last
+    /// entry when it closes.
     pub fn index_max_timestamp(&mut self) {
         let Segment { base, max_timestamp, .. } = self.segment;
         if max_timestamp > self.last_time_entry {
-            let entries = &mut self.pending[IndexKind::Time as usize];
+            let entries = &mut self.pending[IndexKind::Time];
             index::put_time_entry(entries, base, max_timestamp, self.max_timestamp_at);
             self.last_time_entry = max_timestamp;
         }
     }
 
-    /// In its file, and pending.
+    /// The size of an index, counting both its file and its pending entries.
     pub fn index_bytes(&self, kind: IndexKind) -> usize {
-        self.segment.indexes[kind as usize].bytes as usize + self.pending[kind as usize].len()
+        self.segment.indexes[kind].bytes as usize + self.pending[kind].len()
     }
 
     pub fn pending_bytes(&self) -> usize {
         self.pending.iter().map(Vec::len).sum()
     }
 
-    /// Notes that the index files now end with `entries`, which were pending at size `through`.
-    pub fn stored(&mut self, entries: &[Vec<u8>; IndexKind::COUNT], through: Position) {
-        for (kind, entries) in entries.iter().enumerate() {
-            self.segment.indexes[kind] = self.segment.indexes[kind].extended(entries);
-            self.pending[kind] = self.pending[kind].split_off(entries.len());
+    /// Notes that `entries` have been appended to the index files. They are all that was pending
+    /// when the segment had the size `through`.
+    pub fn entries_stored(&mut self, entries: &IndexEntries, through: Position) {
+        for kind in IndexKind::ALL {
+            debug_assert!(self.pending[kind].starts_with(&entries[kind]));
+            self.segment.indexes[kind] = self.segment.indexes[kind].extended(&entries[kind]);
+            self.pending[kind] = self.pending[kind].split_off(entries[kind].len());
         }
         self.indexed_on_disk = through;
     }
 
-    /// Notes that the index files hold all its entries, and gives those.
-    pub fn store_all(&mut self) -> [Vec<u8>; IndexKind::COUNT] {
+    /// Takes all the entries, for a caller that writes each index file whole.
+    pub fn take_entries(&mut self) -> IndexEntries {
         let entries = std::mem::take(&mut self.pending);
         self.segment.indexes = entries.each_ref().map(|entries| Digest::of(entries));
         self.indexed_on_disk = self.segment.size;
         entries
     }
 
-    /// Keeps later time entries above those of `rebuilt`, which replaces the index files.
-    pub fn follow(&mut self, rebuilt: &Self) {
+    /// Keeps later time entries above those of `rebuilt`, whose entries replace the index files.
+    pub fn continue_time_index_of(&mut self, rebuilt: &Self) {
         self.last_time_entry = self.last_time_entry.max(rebuilt.last_time_entry);
     }
 
-    /// Why the segment must close before it takes the batch with this header, if it must.
+    /// Says why the segment must roll before it takes the batch with this header, if it must.
+    /// `seed` picks the partition's share of `segment.jitter.ms`.
     pub fn must_roll(
         &self,
         header: &Header,
@@ -173,25 +193,21 @@ impl Active {
         }
     }
 
-    /// Whether it has been open long enough since its first append. `seed` spreads the jitter.
+    /// Whether enough time has passed since its first append for it to roll.
     pub fn is_too_old(&self, config: &LogConfig, now: Timestamp, seed: u64) -> bool {
-        // A segment that spans no more than its retention is gone within twice that.
-        let for_retention =
-            config.retention_ms.map_or(i64::MAX, |it| it.max(MIN_RETENTION_ROLL_MS));
-        let lifetime = self.lifetime_ms(config, seed).min(for_retention);
+        // If a segment spans no more than the retention, its records are gone within twice that.
+        let retention = config.retention_ms.unwrap_or(i64::MAX).max(MIN_RETENTION_ROLL_MS);
+        let lifetime = self.lifetime_ms(config, seed).min(retention);
         !self.segment.is_empty() && now.since(self.segment.first_append) >= lifetime
     }
 
     fn lifetime_ms(&self, config: &LogConfig, seed: u64) -> i64 {
-        let longest = match config.compact {
-            true => config.segment_ms.min(config.max_compaction_lag_ms),
-            false => config.segment_ms,
-        };
-        match config.segment_jitter_ms.min(longest) {
-            0 => longest,
-            most => {
-                longest - fastrand::Rng::with_seed(seed ^ self.segment.base.0 as u64).i64(0..most)
-            }
+        let for_compaction = if config.compact { config.max_compaction_lag_ms } else { i64::MAX };
+        let longest = config.segment_ms.min(for_compaction);
+        let jitter = config.segment_jitter_ms.min(longest);
+        if jitter == 0 {
+            return longest;
         }
+        longest - fastrand::Rng::with_seed(seed ^ self.segment.base.0 as u64).i64(0..jitter)
     }
 }

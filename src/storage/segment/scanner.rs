@@ -9,8 +9,7 @@ use crate::base::memory::Budget;
 use crate::base::{Offset, Position};
 use crate::disk::{AlignedBuf, BLOCK, DiskError, File};
 use crate::kafka::format::batch::{HEADER_BYTES, Header};
-pub use crate::kafka::format::check::Flaw;
-use crate::kafka::format::check::{self, BatchCheck};
+use crate::kafka::format::check::{self, BatchCheck, Flaw};
 use crate::kafka::format::epochs::Epochs;
 use crate::kafka::format::index;
 use crate::storage::StorageError;
@@ -68,12 +67,6 @@ pub enum Peeked {
     Unread,
     /// There are no more batches.
     End,
-}
-
-/// Stands in for [`Flaw::Missing`] in the one caller that still names it by its text.
-#[allow(non_snake_case)]
-pub fn Flaw(_: &str) -> Flaw {
-    Flaw::Missing
 }
 
 /// A place in a segment's file, with the bytes that have been read ahead of it.

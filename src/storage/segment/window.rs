@@ -79,11 +79,6 @@ impl Window {
         Ok(true)
     }
 
-    /// The offset before which all was durable, if the file ends in a trailer with this key.
-    pub async fn trailer(&mut self, key: u32) -> Result<Option<Offset>, DiskError> {
-        Ok(trailer::decode(key, &self.read(self.last_bytes()).await?))
-    }
-
     /// The offset below which the file's trailer says that partition `id` was durable, or 0 if the
     /// file does not end in a trailer of the run that had this journal.
     pub async fn durable_end(

@@ -153,7 +153,7 @@ async fn an_offset_that_compaction_has_emptied_counts_from_the_next_record() {
             let (mut rng, mut times) = (Rng::with_seed(seed), Vec::new());
             for round in 1..=120 {
                 let keys = [0, 1].map(|_| [if rng.u8(..8) == 0 { rng.u8(..) } else { 0 }]);
-                let records = [0, 1].map(|it| Record::new(it, Some(&keys[it as usize]), Some(b"")));
+                let records = [0, 1].map(|at| Record::new(at, Some(&keys[at as usize]), Some(b"")));
                 sleep(Duration::from_millis(rng.choice([10, 10, 3000]).unwrap())).await;
                 times.extend([node.now(); 2]);
                 let batch = Batch::build(&records, node.now(), Codec::None, Producer::NONE);

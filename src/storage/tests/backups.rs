@@ -171,7 +171,7 @@ async fn every_file_of_an_exported_log_survives_a_power_cut() {
 
 async fn link_snapshot(node: &Node, number: u64) -> Option<LinkSnapshot> {
     let snapshot = LinkSnapshot { id: number, shards: 1 };
-    assert!(node.store(0).pin((snapshot, 0), async { true }).await.unwrap());
+    assert!(snapshot.take(node.store(0), 0, async { true }).await.unwrap());
     Some(snapshot)
 }
 

@@ -57,7 +57,7 @@ async fn f22_a_jump_ahead_forgets_no_producer_and_drops_no_tombstone() {
         sleep(9 * SECOND).await;
         assert_eq!(node.append(0, first).await.unwrap().base_offset, Offset(0));
         let left = decode(&node.read_all(0).await.unwrap());
-        assert_eq!(Vec::from_iter(left.iter().map(|it| it.offset)), [Offset(1)]);
+        assert_eq!(Vec::from_iter(left.iter().map(|record| record.offset)), [Offset(1)]);
     });
     life.await;
 }

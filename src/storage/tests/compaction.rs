@@ -22,12 +22,15 @@ fn machine(settings: &[(&str, &str)]) -> Machine {
 /// The log's records, like `0:a=1 3:b`.
 async fn contents(node: &Node) -> String {
     let text = |bytes: &Option<Vec<u8>>, lead| {
-        bytes.iter().map(|it| format!("{lead}{}", String::from_utf8_lossy(it))).collect::<String>()
+        bytes
+            .iter()
+            .map(|bytes| format!("{lead}{}", String::from_utf8_lossy(bytes)))
+            .collect::<String>()
     };
     let records = decode(&node.read_all(0).await.unwrap());
-    let entries = records
-        .iter()
-        .map(|it| format!("{}{}{}", it.offset, text(&it.key, ':'), text(&it.value, '=')));
+    let entries = records.iter().map(|record| {
+        format!("{}{}{}", record.offset, text(&record.key, ':'), text(&record.value, '='))
+    });
     entries.collect::<Vec<_>>().join(" ")
 }
 
@@ -106,8 +109,8 @@ async fn a_producers_last_batch_and_the_logs_stay_empty_and_the_rest_go() {
         write(node, "a").await;
         sleep(5 * SECOND).await;
         let log = node.read_all(0).await.unwrap();
-        let batches =
-            batch::split(&log).map(|(it, _)| (it.last_offset().0, it.record_count, it.producer));
+        let batches = batch::split(&log)
+            .map(|(header, _)| (header.last_offset().0, header.record_count, header.producer));
         assert!(batches.eq([(1, 0, producer), (3, 0, Producer::NONE)]));
         assert_eq!(node.read(0, Offset(2), 1).await.unwrap().next, Offset(4));
     });
@@ -182,8 +185,8 @@ async fn compacting_after_each_roll_keeps_a_partition_small_with_or_without_the_
             for round in 0..300 {
                 write(node, &format!("a={round} b={round}")).await;
                 tokio::join!(node.compact_now(0), node.compact_now(0));
-                let stats = &node.specs[0].stats;
-                assert!(stats.size_bytes.get() < 3000);
+                let stats = &node.specs[0].status;
+                assert!(stats.size_bytes() < 3000);
                 let files = machine.volume.list("t-0").await.unwrap();
                 assert!(files.iter().all(|file| !file.name.ends_with(names::DELETED)));
             }

@@ -81,7 +81,7 @@ async fn f05_f06_no_flipped_bit_in_a_batch_is_served() {
             assert!(node.read(0, Offset(1), 100_000).await.is_err(), "bit {bit}");
             machine.flip_bit(path, bit).await;
         }
-        assert_eq!(node.specs[0].stats.offline.get(), 1);
+        assert!(node.specs[0].status.has_fault());
         assert!(node.read_all(0).await.unwrap() == log);
     });
     run.await;
@@ -92,7 +92,7 @@ async fn f18_a_missing_closed_segment_is_not_skipped_and_the_rest_still_works() 
     let (machine, _) = stopped_machine().await;
     machine.volume.remove(&machine.files(0, names::LOG).await[1]).await.unwrap();
     let run = machine.run(async |node| {
-        assert_eq!(node.specs[0].stats.offline.get(), 1);
+        assert!(node.specs[0].status.has_fault());
         assert!(node.read(0, Offset(20), 1000).await.is_err());
         assert_eq!(node.read(0, Offset(40), 1000).await.unwrap().records, 1);
         assert_eq!(node.append(0, batch(1, 10)).await.unwrap().base_offset, Offset(50));

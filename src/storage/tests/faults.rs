@@ -32,9 +32,7 @@ async fn f09_a_failed_write_or_sync_acknowledges_nothing_and_fences_until_a_rest
             assert!(node.append(0, batch(2, bytes)).await.is_err());
             sleep(Duration::from_secs(30)).await;
             assert!(node.append(0, batch(3, 10)).await.is_err(), "the fence was lifted");
-            assert!(
-                node.read_all(0).await.unwrap() == log && node.specs[0].stats.offline.get() == 1
-            );
+            assert!(node.read_all(0).await.unwrap() == log && node.specs[0].status.has_fault());
             node.append(1, batch(4, 10)).await.unwrap();
             log
         });
@@ -60,9 +58,7 @@ async fn f10_an_interrupted_call_is_made_again() {
         let life = machine.run(async |node| {
             machine.disk.faults().planted = Some((Call::Read, ".log", errno));
             assert!(node.read_all(0).await.unwrap().ends_with(&batch));
-            assert!(
-                machine.disk.faults().planted.is_none() && node.specs[0].stats.offline.get() == 0
-            );
+            assert!(machine.disk.faults().planted.is_none() && !node.specs[0].status.has_fault());
         });
         life.await;
     }
@@ -91,7 +87,7 @@ async fn f03_a_garbled_sector_of_the_last_block_is_restored_if_the_journal_has_i
             .unwrap();
         let life = machine.run(async |node| {
             assert_eq!(node.read_all(0).await.ok().is_some_and(|found| found == log), is_restored);
-            assert_eq!(node.specs[0].stats.offline.get(), u64::from(!is_restored));
+            assert_eq!(u64::from(node.specs[0].status.has_fault()), u64::from(!is_restored));
             assert_eq!(node.partition(0).bounds().unwrap().high_watermark, Offset(2));
         });
         life.await;

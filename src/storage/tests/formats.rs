@@ -49,7 +49,8 @@ async fn a_directory_that_a_kill_left_in_format_1_opens_whole() {
     let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/format-1");
     copy_in(&files, &machine.volume, "").await;
     let life = machine.run(async |node| {
-        let log: Vec<_> = (0..).zip(batches()).map(|(at, it)| stored(&it, Offset(at))).collect();
+        let log: Vec<_> =
+            (0..).zip(batches()).map(|(at, batch)| stored(&batch, Offset(at))).collect();
         assert!(node.read_all(0).await.unwrap() == log.concat());
         for (offset, retry) in (0..).zip(batches()) {
             assert_eq!(node.append(0, retry).await.unwrap().base_offset, Offset(offset));
@@ -59,7 +60,7 @@ async fn a_directory_that_a_kill_left_in_format_1_opens_whole() {
             let appended_at = node.partition(0).appended_at(Offset(offset)).unwrap();
             assert!((appended_at.since(SimulatedClock::START) - millis).abs() < 100);
         }
-        assert_eq!(node.specs[0].stats.offline.get(), 0);
+        assert!(!node.specs[0].status.has_fault());
     });
     life.await;
 }

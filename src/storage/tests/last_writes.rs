@@ -55,7 +55,8 @@ async fn expect_contained(machine: &Machine, end: i64, lost: &[i64]) {
     }
     machine.repair().await;
     let life = machine.run(async |node| {
-        let found = decode(&node.read_all(0).await.unwrap()).into_iter().map(|it| it.offset.0);
+        let found =
+            decode(&node.read_all(0).await.unwrap()).into_iter().map(|record| record.offset.0);
         assert!(found.eq((0..end).filter(|offset| !lost.contains(offset))));
         assert_eq!(node.append(0, batch(1, 10)).await.unwrap().base_offset, Offset(end));
     });
@@ -96,7 +97,7 @@ async fn f07_a_repair_before_any_start_cuts_no_acknowledged_batch_either() {
     let size = machine.run(async |node| fill(node, 8, LARGE).await).await.len() / 8;
     machine.flip_bit(SEGMENT, (size + 1000) * 8).await;
     let losses = machine.repair().await.losses;
-    assert_eq!(Vec::from_iter(losses.into_iter().map(|it| it.offsets)), [Offset(1)..Offset(2)]);
+    assert_eq!(Vec::from_iter(losses.into_iter().map(|loss| loss.offsets)), [Offset(1)..Offset(2)]);
     let life = machine.run(async |node| decode(&node.read_all(0).await.unwrap()).len());
     assert_eq!(life.await, 7);
 }
@@ -162,7 +163,7 @@ async fn journaled(pause: Duration) -> Machine {
 }
 
 async fn served(machine: &Machine) -> [bool; 3] {
-    machine.run(async |node| [0, 1, 2].map(|it| node.partition(it).bounds().is_ok())).await
+    machine.run(async |node| [0, 1, 2].map(|index| node.partition(index).bounds().is_ok())).await
 }
 
 #[tokio::test(start_paused = true)]
@@ -195,7 +196,10 @@ async fn f07_a_garbled_last_frame_never_goes_unnoticed() {
         overwrite(&machine, JOURNAL, frame, vec![0xa5; BLOCK]).await;
         let life = machine.run(async |node| {
             assert_eq!(node.partition(1).bounds().unwrap().high_watermark, Offset(end));
-            (node.envs[0].stats.bytes_set_aside.get() > 0, node.specs[1].stats.offline.get())
+            (
+                node.envs[0].stats.bytes_set_aside.get() > 0,
+                u64::from(node.specs[1].status.has_fault()),
+            )
         });
         assert_eq!(life.await, (end == 0, end as u64));
     }

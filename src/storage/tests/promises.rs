@@ -100,7 +100,7 @@ async fn f24_appends_that_outrun_the_disk_wait_for_memory() {
             }
         };
         let outcomes = tokio::select! { outcomes = appends => outcomes, () = watching => return };
-        assert!(outcomes.into_iter().map(|it| it.unwrap().base_offset.0).eq(0..200));
+        assert!(outcomes.into_iter().map(|each| each.unwrap().base_offset.0).eq(0..200));
     });
     life.await;
 }

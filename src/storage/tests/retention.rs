@@ -114,7 +114,7 @@ async fn size_retention_keeps_at_least_its_limit_and_only_under_the_delete_polic
         let life = machine.run(async |node| {
             fill(node, 10, 1000).await;
             sleep(SECOND).await;
-            assert_eq!(node.specs[0].stats.size_bytes.get(), kept * 1070);
+            assert_eq!(node.specs[0].status.size_bytes(), kept * 1070);
             assert_eq!(node.envs[0].stats.deleted_by_size.get(), 10 - kept);
             let waiting = machine.files(0, "log.deleted").await.len();
             sleep(61 * SECOND).await;

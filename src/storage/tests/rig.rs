@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::records::RecordBatchDecoder;
-use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 
 use crate::base::clock::{Clock, SimulatedClock};
@@ -50,8 +49,8 @@ pub struct Machine {
 
 pub struct Node {
     stores: Vec<Rc<Store>>,
-    pub specs: Vec<Spec>,
-    pub envs: Vec<Env>,
+    pub specs: Vec<PartitionSpec>,
+    pub envs: Vec<StoreEnv>,
 }
 
 impl Machine {
@@ -97,31 +96,32 @@ impl Machine {
         let mut assigned: Vec<Vec<_>> = envs.iter().map(|_| Vec::new()).collect();
         for shard in 0..last.shards {
             let spec_of = |id: PartitionId| specs.get(id.index as usize).cloned();
-            for partition in recover_shard(&envs[0], (last, shard), spec_of).await? {
+            for partition in recover_shard(&envs[0], last, shard, spec_of).await? {
                 assigned[partition.id().index as usize % shards].push(partition);
             }
         }
         let (run, mut opened) = (last.next(shards), Vec::new());
         for (shard, (env, partitions)) in envs.iter().zip(assigned).enumerate() {
-            opened.push(Store::open(env.clone(), (run, shard), !shard as u64, partitions).await?);
+            opened.push(Store::open(env.clone(), run, shard, !shard as u64, partitions).await?);
         }
         run.begin(&self.volume).await?;
-        let stores: Vec<_> = opened.into_iter().map(|it| it.start()).collect();
+        let stores: Vec<_> = opened.into_iter().map(|store| store.start()).collect();
         specs
             .iter()
-            .filter(|it| !it.is_deleted)
-            .for_each(|it| stores[it.id.index as usize % shards].add(it.clone()));
+            .filter(|spec| !spec.is_deleted)
+            .for_each(|spec| stores[spec.id.index as usize % shards].add(spec.clone()));
         Ok(Node { stores, specs, envs })
     }
 
-    pub fn specs(&self) -> Vec<Spec> {
-        let spec = |(index, config): (i32, &Arc<LogConfig>)| Spec {
+    pub fn specs(&self) -> Vec<PartitionSpec> {
+        let spec = |(index, config): (i32, &Arc<LogConfig>)| PartitionSpec {
             id: PartitionId { topic: TOPIC, index },
             topic_name: "t".into(),
             epochs: self.epochs.clone(),
             config: config.clone(),
             stats: Arc::default(),
-            need: SpacePriority::Ordinary,
+            status: Arc::default(),
+            space_priority: SpacePriority::Ordinary,
             is_deleted: self.deleted == Some(index),
         };
         (0..).zip(&self.configs).map(spec).collect()
@@ -133,8 +133,8 @@ impl Machine {
         Self { volume: self.volume.within(dir), ..self.clone() }
     }
 
-    fn env(&self) -> Env {
-        Env {
+    fn env(&self) -> StoreEnv {
+        StoreEnv {
             volume: self.volume.clone(),
             clock: self.clock.clone(),
             expiry: Arc::new(ExpiryClock::new(self.expiry, Moment::of(&*self.clock))),
@@ -154,7 +154,7 @@ impl Machine {
     /// The paths of a partition's files with this extension, in order.
     pub async fn files(&self, partition: usize, extension: &str) -> Vec<String> {
         let entries = self.volume.list(&format!("t-{partition}")).await.unwrap().into_iter();
-        let segments = entries.filter(|it| names::segment_base(&it.name, extension).is_some());
+        let segments = entries.filter(|file| names::segment_base(&file.name, extension).is_some());
         segments.map(|entry| format!("t-{partition}/{}", entry.name)).collect()
     }
 
@@ -167,7 +167,7 @@ impl Machine {
                     .volume
                     .read(&path)
                     .await
-                    .is_ok_and(|it| it.windows(text.len()).any(|it| it == text)),
+                    .is_ok_and(|bytes| bytes.windows(text.len()).any(|bytes| bytes == text)),
                 None => Box::pin(self.holds(&path, text)).await,
             };
             if found {
@@ -208,15 +208,16 @@ impl Node {
     }
 
     pub fn configure(&self, index: usize, config: LogConfig) {
-        self.store(index).add(Spec { config: Arc::new(config), ..self.specs[index].clone() });
+        self.store(index)
+            .add(PartitionSpec { config: Arc::new(config), ..self.specs[index].clone() });
     }
 
     pub async fn delete_before(&self, index: usize, offset: Offset) -> Offset {
-        self.store(index).delete_before(&self.partition(index), offset).await.unwrap()
+        self.store(index).retention.delete_before(&self.partition(index), offset).await.unwrap()
     }
 
     pub async fn compact_now(&self, index: usize) {
-        self.store(index).compact_now(&self.partition(index)).await;
+        self.store(index).compactor.compact_now(&self.partition(index)).await;
     }
 
     pub async fn remove(&self, index: usize) {
@@ -224,11 +225,14 @@ impl Node {
     }
 
     /// The append is made at once, and the future gives its outcome.
-    pub fn append(&self, partition: usize, batch: Batch) -> impl Future<Output = Outcome> + use<> {
-        let (reply, outcomes) = oneshot::channel();
-        let (id, now) = (self.specs[partition].id, self.now());
-        self.store(partition).append(id, batch, now, AppendCompletions::new(1, reply).issue());
-        async { outcomes.await.unwrap().remove(0) }
+    pub fn append(
+        &self,
+        partition: usize,
+        batch: Batch,
+    ) -> impl Future<Output = AppendOutcome> + use<> {
+        let (request, outcomes) = AppendRequest::new(vec![(self.specs[partition].id, batch)]);
+        self.store(partition).appender.append(request);
+        async { outcomes.await.next().unwrap() }
     }
 
     pub async fn read(
@@ -237,21 +241,20 @@ impl Node {
         from: Offset,
         bytes: usize,
     ) -> Result<Fetched, ReadError> {
-        let limit = Limit { bytes, at_least_one: true };
-        self.store(index).read(&self.partition(index), from, limit).await
+        let limit = ReadLimit { bytes, at_least_one: true };
+        self.store(index).reader.read(&self.partition(index), from, limit).await
     }
 
     pub async fn read_committed(&self, index: usize, from: Offset) -> Fetched {
-        let limit = Limit { bytes: 1 << 20, at_least_one: true };
-        self.store(index).read_committed(&self.partition(index), from, limit).await.unwrap()
+        let limit = ReadLimit { bytes: 1 << 20, at_least_one: true };
+        self.store(index).reader.read_committed(&self.partition(index), from, limit).await.unwrap()
     }
 
-    /// Also checks that the statistics show the partition's bounds.
+    /// Also checks that the status shows the partition's bounds.
     pub async fn read_all(&self, partition: usize) -> Result<Vec<u8>, ReadError> {
         let Bounds { start, high_watermark, .. } = self.partition(partition).bounds()?;
-        let stats = &self.specs[partition].stats;
-        assert_eq!(stats.log_start.get(), start.0 as u64);
-        assert_eq!(stats.high_watermark.get(), high_watermark.0 as u64);
+        let published = self.specs[partition].status.bounds();
+        assert_eq!((published.start, published.high_watermark), (start, high_watermark));
         let (mut next, mut all) = (start, Vec::new());
         while next < self.partition(partition).bounds()?.high_watermark {
             let fetched = self.read(partition, next, 100_000).await?;
@@ -265,8 +268,10 @@ impl Node {
     }
 
     pub async fn find_time(&self, index: usize, time: Timestamp) -> Option<(Timestamp, Offset)> {
-        let decompressor = RefCell::new(Decompressor::new(1 << 20));
-        self.store(index).find_time(&self.partition(index), time, &decompressor).await.unwrap()
+        let decompressor = &RefCell::new(Decompressor::new(1 << 20));
+        let reader = &self.store(index).reader;
+        let search = TimeSearch { reader, partition: &self.partition(index), decompressor };
+        search.first_from(time).await.unwrap()
     }
 
     pub async fn close(&self) {

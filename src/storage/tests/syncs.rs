@@ -107,7 +107,7 @@ async fn index_entries_that_recovery_has_cut_stay_out_of_the_closed_segment() {
 
         let mut report = Report::default();
         Audit::take(&machine.volume, &[(spec.id, spec)].into(), &mut report, &()).await.unwrap();
-        !report.damage.iter().any(|it| it.path.ends_with(&path))
+        !report.damage.iter().any(|damage| damage.path.ends_with(&path))
     };
     is_needed(SyncPoint::TornEnd, ends_well).await;
 }

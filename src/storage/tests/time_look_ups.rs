@@ -15,14 +15,16 @@ use crate::kafka::format::compression::{Codec, Decompressor};
 use crate::kafka::format::record::Record;
 
 const SEGMENT_BYTES: usize = 300_000;
+use crate::storage::TimeSearch;
 
 fn at(millis: i64) -> Timestamp {
     Timestamp(SimulatedClock::START.0 + millis)
 }
 
 async fn find_max_time(node: &Node) -> Option<(Timestamp, Offset)> {
-    let decompressor = RefCell::new(Decompressor::new(1 << 20));
-    node.store(0).find_max_time(&node.partition(0), &decompressor).await.unwrap()
+    let decompressor = &RefCell::new(Decompressor::new(1 << 20));
+    let partition = &node.partition(0);
+    TimeSearch { reader: &node.store(0).reader, partition, decompressor }.largest().await.unwrap()
 }
 
 #[tokio::test(start_paused = true)]
@@ -43,11 +45,11 @@ async fn every_look_up_agrees_with_the_records_that_are_left_wherever_the_log_st
             let all = decode(&node.read_all(0).await.unwrap());
             for start in 0..=all.len() {
                 node.delete_before(0, Offset(start as i64)).await;
-                let left = || all[start..].iter().map(|it| (it.timestamp, it.offset));
+                let left = || all[start..].iter().map(|record| (record.timestamp, record.offset));
                 let largest = left().max_by_key(|(time, offset)| (*time, Reverse(*offset)));
                 assert_eq!(find_max_time(node).await, largest, "seed {seed}, from {start}");
                 let target = at(rng.i64(0..31));
-                assert_eq!(node.find_time(0, target).await, left().find(|it| it.0 >= target));
+                assert_eq!(node.find_time(0, target).await, left().find(|found| found.0 >= target));
             }
         });
         life.await;

@@ -17,7 +17,7 @@ use crate::kafka::format::transaction::{Identity, Marker};
 use crate::kafka::protocol::Records;
 use crate::kafka::protocol::messages::fetch::{AbortedTransaction, FetchedPartition};
 use crate::storage::offline::repair::{Audit, Report};
-use crate::storage::{AppendError, Outcome, ProducerError, Spec, TransactionGrant};
+use crate::storage::{AppendError, AppendOutcome, PartitionSpec, ProducerError, TransactionGrant};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// Each batch gets a segment of its own.
@@ -35,17 +35,17 @@ impl<'a> Writer<'a> {
         Self(node, Identity { id, epoch: 0 })
     }
 
-    async fn try_write(&self, entries: &str, base_sequence: i32) -> Outcome {
+    async fn try_write(&self, entries: &str, base_sequence: i32) -> AppendOutcome {
         let producer = Producer { base_sequence, ..self.1.into() };
         self.0.append(0, keyed(entries, self.0.now(), Codec::None, producer).in_transaction()).await
     }
 
     async fn begin(&self, entries: &str) {
-        self.0.partition(0).enrol(TransactionGrant { producer: self.1, starts_at_zero: true });
+        self.0.partition(0).grant(TransactionGrant { producer: self.1, starts_at_zero: true });
         self.try_write(entries, 0).await.unwrap();
     }
 
-    fn end(&mut self, decision: Decision) -> impl Future<Output = Outcome> + use<> {
+    fn end(&mut self, decision: Decision) -> impl Future<Output = AppendOutcome> + use<> {
         self.1.epoch += 1;
         self.0.append(
             0,
@@ -64,16 +64,17 @@ async fn committed(node: &Node) -> String {
     let (mut next, mut values) = (node.partition(0).bounds().unwrap().start, Vec::new());
     while next < node.partition(0).bounds().unwrap().last_stable {
         let fetched = node.read_committed(0, next).await;
-        let listed = fetched
-            .aborted
-            .iter()
-            .map(|it| AbortedTransaction { producer_id: it.producer_id, first_offset: it.first });
+        let listed = fetched.aborted.iter().map(|entry| AbortedTransaction {
+            producer_id: entry.producer_id,
+            first_offset: entry.first,
+        });
         let (records, aborted_transactions) =
             (Records(vec![fetched.pieces.concat().into()]), Some(listed.collect()));
         let batches =
             batches_of(&FetchedPartition { records, aborted_transactions, ..Default::default() });
-        let shown = batches.iter().filter(|it| it.is_data).flat_map(|it| decode(&it.bytes));
-        values.extend(shown.map(|it| String::from_utf8(it.value.unwrap()).unwrap()));
+        let shown =
+            batches.iter().filter(|batch| batch.is_data).flat_map(|batch| decode(&batch.bytes));
+        values.extend(shown.map(|record| String::from_utf8(record.value.unwrap()).unwrap()));
         next = fetched.next;
     }
     values.join(" ")
@@ -83,14 +84,14 @@ async fn committed(node: &Node) -> String {
 async fn stored(node: &Node) -> Vec<i64> {
     let log = node.read_all(0).await.unwrap();
     batch::split(&log)
-        .filter(|(it, _)| it.record_count > 0)
-        .map(|(it, _)| it.base_offset.0)
+        .filter(|(header, _)| header.record_count > 0)
+        .map(|(header, _)| header.base_offset.0)
         .collect()
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_batch_is_taken_only_between_its_enrolment_and_its_marker() {
-    let refusal = |outcome: Outcome| match outcome {
+    let refusal = |outcome: AppendOutcome| match outcome {
         Err(AppendError::Producer(why)) => why,
         other => panic!("{other:?}"),
     };
@@ -214,7 +215,7 @@ async fn compaction_drops_what_is_aborted_spares_what_is_open_and_lets_markers_a
 }
 
 /// One producer's transaction is aborted two segments after it began, and its next is committed.
-async fn with_an_abort(settings: &[(&str, &str)]) -> (Machine, Spec) {
+async fn with_an_abort(settings: &[(&str, &str)]) -> (Machine, PartitionSpec) {
     let machine = machine(settings);
     let life = machine.run(async |node| {
         let mut writer = Writer::new(node, 1);
@@ -229,7 +230,7 @@ async fn with_an_abort(settings: &[(&str, &str)]) -> (Machine, Spec) {
     (machine, spec)
 }
 
-async fn repair(machine: &Machine, spec: &Spec) {
+async fn repair(machine: &Machine, spec: &PartitionSpec) {
     let (specs, mut report) = ([(spec.id, spec.clone())].into(), Report::default());
     let audit = Audit::take(&machine.volume, &specs, &mut report, &()).await.unwrap();
     assert!(!report.damage.is_empty());
@@ -285,7 +286,7 @@ async fn harm_an_abort_marker(harm: impl Fn(&mut [u8])) -> Machine {
     let (_, marker) = batch::split(&log).nth(2).unwrap();
     for path in [&*segment, JOURNAL] {
         let mut bytes = machine.volume.read(path).await.unwrap().to_vec();
-        let at = bytes.windows(marker.len()).position(|it| it == marker).unwrap();
+        let at = bytes.windows(marker.len()).position(|bytes| bytes == marker).unwrap();
         harm(&mut bytes[at..at + marker.len()]);
         machine.volume.replace(path, bytes.into()).await.unwrap();
     }

@@ -1,150 +1,240 @@
-//! Appending: at once when nothing is in the way, else through the partition's backlog.
+//! Appending a batch to its partition's log, in memory.
+//!
+//! That usually happens at once. If it needs I/O or memory first, the batch waits in its partition's
+//! backlog, and later batches queue behind it to keep their order.
 
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
 use tokio::task::spawn_local;
 
+use super::commit::Committer;
+use super::roll::Roller;
+use super::tail_cache::TailCache;
 use crate::base::{Offset, PartitionId, Timestamp};
 use crate::disk::SpacePriority;
 use crate::kafka::format::batch::{Batch, Header};
 use crate::kafka::format::trailer;
-use crate::storage::log::{Bucket, ChunkSpan, Log, ProducerError};
-use crate::storage::partition::Phase;
-use crate::storage::partition::completion::AppendCompletion;
-use crate::storage::{AppendError, Appended, Partition, StorageError, Store};
+use crate::storage::log::Log;
+use crate::storage::partition::{
+    AppendCompletion, AppendRequest, Appended, Files, Partition, PartitionTable, Writer,
+};
+use crate::storage::{AppendError, ProducerError, StorageError, StoreEnv};
 
+/// How long a silent producer is kept while memory for producers is short. It is three times the
+/// longest that a usual client retries for, which is librdkafka's five minutes.
+const SILENCE_WHEN_CROWDED_MS: i64 = 900_000;
+
+/// What a batch has to wait for.
 enum Obstacle {
-    Files,
+    /// The partition's first segment, or its next.
+    Segment,
+    /// Disk space for this many more bytes. It is reserved first, so that a full disk refuses an
+    /// append rather than strand one that the journal has acknowledged.
     Space(usize, SpacePriority),
+    /// Room in the tails' budget.
     Memory,
+    /// The segment's last block, which an empty tail has to read back.
     LastBlock,
 }
 
 enum Attempt {
-    /// To be acknowledged when every offset before this one is durable.
-    Stored(Offset, Appended),
-    Refused(AppendError),
+    /// The log has the batch. Acknowledge it when every offset before this one is durable.
+    Appended(Offset, Appended),
     Blocked(Obstacle),
 }
 
-impl Store {
-    /// Appends a validated batch, behind those of earlier calls.
-    pub fn append(
-        self: &Rc<Self>,
-        id: PartitionId,
-        mut batch: Batch,
-        now: Timestamp,
-        receipt: AppendCompletion,
-    ) {
-        let Some(partition) = self.partition(id) else {
-            return receipt.settle(Err(AppendError::NoPartition));
-        };
-        if partition.backlog.borrow().is_empty() {
+pub struct Appender {
+    env: Rc<StoreEnv>,
+    partitions: Rc<PartitionTable>,
+    files: Rc<Files>,
+    tails: Rc<TailCache>,
+    roller: Rc<Roller>,
+    committer: Rc<Committer>,
+    /// A partition has an entry for as long as a task is working off its backlog.
+    backlogs: RefCell<FxHashMap<PartitionId, VecDeque<(Batch, AppendCompletion)>>>,
+    /// The pairs of a producer and a partition that the shard remembers.
+    producer_count: Cell<usize>,
+}
+
+impl Appender {
+    pub(in crate::storage) fn new(
+        env: Rc<StoreEnv>,
+        partitions: Rc<PartitionTable>,
+        files: Rc<Files>,
+        tails: Rc<TailCache>,
+        roller: Rc<Roller>,
+        committer: Rc<Committer>,
+    ) -> Self {
+        let (backlogs, producer_count) = Default::default();
+        Self { env, partitions, files, tails, roller, committer, backlogs, producer_count }
+    }
+
+    /// Appends the request's batches, behind those of earlier calls. It never waits: the outcomes go
+    /// to the future that [`AppendRequest::new`] gave.
+    pub fn append(self: &Rc<Self>, request: AppendRequest) {
+        let now = self.env.date();
+        for (id, mut batch, completion) in request.split() {
+            let Some(partition) = self.partitions.get(id) else {
+                completion.complete(Err(AppendError::NoPartition));
+                continue;
+            };
+            if let Some(backlog) = self.backlogs.borrow_mut().get_mut(&id) {
+                backlog.push_back((batch, completion));
+                continue;
+            }
             match self.attempt(&partition, &mut batch, now) {
-                Attempt::Stored(next, it) => return partition.acknowledge_at(next, it, receipt),
-                Attempt::Refused(error) => return self.refuse(&partition, &batch, error, receipt),
-                Attempt::Blocked(_) => drop(spawn_local(self.clone().work_off(partition.clone()))),
+                Ok(Attempt::Appended(next, at)) => partition.acknowledge_at(next, at, completion),
+                Ok(Attempt::Blocked(_)) => {
+                    self.backlogs.borrow_mut().insert(id, [(batch, completion)].into());
+                    spawn_local(self.clone().work_off_backlog(partition));
+                }
+                Err(error) => self.refuse(&partition, &batch.header, error, completion),
             }
         }
-        partition.backlog.borrow_mut().push_back((batch, receipt));
     }
 
-    /// Runs for as long as the backlog has anything in it.
-    async fn work_off(self: Rc<Self>, partition: Rc<Partition>) {
+    async fn work_off_backlog(self: Rc<Self>, partition: Rc<Partition>) {
+        let next_batch = || self.backlogs.borrow_mut().get_mut(&partition.id)?.pop_front();
+        while let Some((mut batch, completion)) = next_batch() {
+            match self.append_when_possible(&partition, &mut batch).await {
+                Ok((next, appended)) => partition.acknowledge_at(next, appended, completion),
+                Err(error) => self.refuse(&partition, &batch.header, error, completion),
+            }
+        }
+        self.backlogs.borrow_mut().remove(&partition.id);
+    }
+
+    async fn append_when_possible(
+        &self,
+        partition: &Rc<Partition>,
+        batch: &mut Batch,
+    ) -> Result<(Offset, Appended), AppendError> {
         loop {
-            let attempt = match partition.backlog.borrow_mut().front_mut() {
-                Some((batch, _)) => self.attempt(&partition, batch, self.env.date()),
-                None => break,
-            };
-            let outcome = match attempt {
-                Attempt::Stored(next, appended) => Ok((next, appended)),
-                Attempt::Refused(error) => Err(error),
-                Attempt::Blocked(obstacle) => match self.overcome(&partition, obstacle).await {
-                    Ok(()) => continue,
-                    Err(error) => {
-                        partition.complain(&error);
-                        Err(error.into())
-                    }
-                },
-            };
-            let Some((batch, receipt)) = partition.backlog.borrow_mut().pop_front() else { break };
-            match outcome {
-                Ok((next, appended)) => partition.acknowledge_at(next, appended, receipt),
-                Err(error) => self.refuse(&partition, &batch, error, receipt),
+            match self.attempt(partition, batch, self.env.date())? {
+                Attempt::Appended(next, appended) => return Ok((next, appended)),
+                Attempt::Blocked(obstacle) => {
+                    let cleared = self.clear(partition, obstacle).await;
+                    cleared.inspect_err(|error| partition.warn(error))?;
+                }
             }
         }
-        partition.backlog.take();
     }
 
-    fn attempt(&self, partition: &Rc<Partition>, batch: &mut Batch, now: Timestamp) -> Attempt {
-        if self.closing.get() {
-            return Attempt::Refused(StorageError::Closed.into());
+    /// Appends the batch to the log and hands it to the committer, unless something is in the way.
+    fn attempt(
+        &self,
+        partition: &Rc<Partition>,
+        batch: &mut Batch,
+        now: Timestamp,
+    ) -> Result<Attempt, AppendError> {
+        if self.partitions.is_closing() {
+            return Err(StorageError::Closed.into());
         }
-        if let Err(error) = partition.check_appendable() {
-            return Attempt::Refused(error.into());
-        }
-        let mut log = partition.log.borrow_mut();
-        let (broker_time, log_start) = (log.config.log_append_time, log.start);
+        partition.state().check_appendable()?;
+        let mut log = partition.log_mut();
+        let uses_broker_time = log.config().log_append_time;
+        let log_start = log.start;
         let appended = |base_offset, timestamp| Appended {
             base_offset,
-            log_append_time: if broker_time { timestamp } else { Timestamp::NONE },
+            log_append_time: if uses_broker_time { timestamp } else { Timestamp::NONE },
             log_start,
         };
-        if broker_time {
+        if uses_broker_time {
             batch.set_max_timestamp(now, true);
         }
 
-        // Before the sequence check, as in Kafka, where even a retry can close a segment.
-        if partition.phase.get() == Phase::Ready
-            && let Some(why) =
-                log.active.must_roll(&batch.header, &log.config, now, partition.jitter_seed)
-        {
-            partition.phase.set(Phase::Closing(Some(why)));
+        // This comes before the sequence check, as in Kafka, where even a retry can roll a segment.
+        let seed = partition.jitter_seed;
+        if let Some(reason) = log.head.active.must_roll(&batch.header, log.config(), now, seed) {
+            partition.state_mut().begin_roll(Some(reason));
         }
-        match log.admit(&batch.header) {
-            Ok(None) if self.has_overtaken_first(partition, &log, &batch.header) => {
-                let found = batch.header.producer.base_sequence;
-                return Attempt::Refused(ProducerError::OutOfOrder { expected: 0, found }.into());
-            }
-            Ok(None) => {}
-            Ok(Some(first)) => {
-                let appended = appended(first.base_offset, first.max_timestamp);
-                return Attempt::Stored(first.next_offset(), appended);
-            }
-            Err(error) => return Attempt::Refused(error.into()),
+        if let Some(original) = log.check(&batch.header)? {
+            let appended = appended(original.base_offset, original.max_timestamp);
+            return Ok(Attempt::Appended(original.next_offset(), appended));
         }
-
-        let (end, is_new) = (log.end(), log.producers.is_new(&batch.header));
-        if is_new && !self.has_room_for_producer() {
-            let limit = self.env.memory.most_producers();
-            return Attempt::Refused(AppendError::TooManyProducers { limit });
+        if self.has_overtaken_first(partition, &log, &batch.header) {
+            let found = batch.header.producer.base_sequence;
+            return Err(ProducerError::OutOfOrder { expected: 0, found }.into());
         }
-        let bytes = batch.size() + trailer::BYTES;
-        if partition.phase.get() != Phase::Ready {
-            return Attempt::Blocked(Obstacle::Files);
-        } else if u64::from(end.position + bytes) > partition.space.get().reserved {
-            // An open transaction holds back retention, so it must be able to end on a full disk.
-            let need =
-                if batch.header.is_control() { SpacePriority::Upkeep } else { partition.need };
-            return Attempt::Blocked(Obstacle::Space(bytes, need));
-        } else if !self.tails.budget.has_room() {
-            return Attempt::Blocked(Obstacle::Memory);
-        } else if !log.tail.can_append_at(end.position) {
-            return Attempt::Blocked(Obstacle::LastBlock);
+        let is_new_producer = log.head.producers.is_new(&batch.header);
+        if is_new_producer && !self.has_room_for_producer() {
+            return Err(AppendError::TooManyProducers { limit: self.env.memory.most_producers() });
+        }
+        if let Some(obstacle) = self.obstacle(partition, &log, &batch.header) {
+            return Ok(Attempt::Blocked(obstacle));
         }
 
-        let leader_epoch = partition.epochs.current;
-        let header = Header { base_offset: end.offset, leader_epoch, ..batch.header };
-        let chunk_bytes = self.tails.chunk_bytes(self.partitions.borrow().len());
-        mind_markers(partition, &mut log, &header, now);
+        let base_offset = log.end().offset;
+        let header = Header { base_offset, leader_epoch: partition.epochs.current, ..batch.header };
+        let chunk_bytes = self.tails.chunk_bytes(self.partitions.count());
         let chunk = log.append(&header, &batch.records, now, chunk_bytes);
-        log.active.segment.note_append(now);
-        log.timeline.add(Bucket::at(header.last_offset().next(), now));
         drop(log);
-        self.producers.update(|count| count + usize::from(is_new));
-        self.cache(partition, chunk);
-        self.note_append(partition, &header);
-        Attempt::Stored(header.last_offset().next(), appended(end.offset, now))
+        self.producer_count.update(|count| count + usize::from(is_new_producer));
+        partition.count_append(&header);
+        self.tails.add(partition, chunk);
+        self.committer.enqueue(partition, base_offset);
+        Ok(Attempt::Appended(header.last_offset().next(), appended(base_offset, now)))
+    }
+
+    fn obstacle(&self, partition: &Partition, log: &Log, header: &Header) -> Option<Obstacle> {
+        let end = log.end().position;
+        let bytes = header.size() + trailer::BYTES;
+        if partition.state().needs_segment() {
+            Some(Obstacle::Segment)
+        } else if !partition.has_space_to(end + bytes) {
+            // An open transaction holds back retention, so its marker must fit on a full disk.
+            let for_marker = header.is_control().then_some(SpacePriority::Upkeep);
+            Some(Obstacle::Space(bytes, for_marker.unwrap_or(partition.space_priority)))
+        } else if !self.env.memory.tails.has_room() {
+            Some(Obstacle::Memory)
+        } else if !log.tail().can_append_at(end) {
+            Some(Obstacle::LastBlock)
+        } else {
+            None
+        }
+    }
+
+    async fn clear(
+        &self,
+        partition: &Rc<Partition>,
+        obstacle: Obstacle,
+    ) -> Result<(), StorageError> {
+        let writer = || Writer::lock(&self.files, partition);
+        match obstacle {
+            Obstacle::Segment => self.roller.prepare_segment(partition).await?,
+            Obstacle::Space(bytes, priority) => writer().await?.reserve(bytes, priority).await?,
+            Obstacle::Memory => self.env.memory.tails.room().await,
+            Obstacle::LastBlock => self.tails.add(partition, writer().await?.resume_tail().await?),
+        }
+        Ok(())
+    }
+
+    fn refuse(
+        &self,
+        partition: &Partition,
+        header: &Header,
+        error: AppendError,
+        completion: AppendCompletion,
+    ) {
+        if matches!(error, AppendError::Storage(_)) {
+            self.await_retry(partition, header);
+        }
+        completion.complete(Err(error));
+    }
+
+    /// Notes that a batch has been refused with an error that its producer will retry. If it is the
+    /// producer's first, no later batch may overtake it.
+    pub fn await_retry(&self, partition: &Partition, header: &Header) {
+        let mut log = partition.log_mut();
+        let is_first =
+            log.head.producers.is_new(header) && !self.has_overtaken_first(partition, &log, header);
+        if is_first && self.has_room_for_producer() {
+            log.await_retry(header, self.env.date());
+            self.producer_count.update(|count| count + 1);
+        }
     }
 
     /// Whether taking this batch would shut out an earlier one that its producer has yet to retry.
@@ -154,84 +244,26 @@ impl Store {
     }
 
     fn has_room_for_producer(&self) -> bool {
-        self.producers.get() < self.env.memory.most_producers()
+        self.producer_count.get() < self.env.memory.most_producers()
     }
 
-    fn cache(&self, partition: &Rc<Partition>, chunk: Option<ChunkSpan>) {
-        if let Some(chunk) = chunk {
-            self.tails.add(partition, chunk);
-            if self.tails.is_crowded() {
-                self.due.sweep.notify_one();
-            }
-        }
-    }
-
-    fn note_append(&self, partition: &Rc<Partition>, header: &Header) {
-        partition.stats.ingress_bytes.add(header.size() as u64);
-        partition.stats.ingress_records.add(header.record_count as u64);
-        partition.stats.size_bytes.add(header.size() as u64);
-        partition.ticks_since_append.set(0);
-        partition.flags.complained.set(false);
-        self.mark_unrecorded(partition);
-        if !partition.flags.uncommitted.replace(true) {
-            self.uncommitted.borrow_mut().push_back(partition.clone());
-            self.due.commit.notify_one();
-        }
-    }
-
-    async fn overcome(
-        &self,
-        partition: &Rc<Partition>,
-        obstacle: Obstacle,
-    ) -> Result<(), StorageError> {
-        match obstacle {
-            Obstacle::Files => self.prepare_files(partition).await?,
-            Obstacle::Space(bytes, need) => {
-                self.writer(partition).await?.reserve(bytes, need).await?
-            }
-            Obstacle::Memory => self.tails.budget.room().await,
-            Obstacle::LastBlock => {
-                self.cache(partition, self.writer(partition).await?.resume_tail().await?);
-            }
-        }
-        Ok(())
-    }
-
-    fn refuse(
-        &self,
-        partition: &Partition,
-        batch: &Batch,
-        error: AppendError,
-        receipt: AppendCompletion,
-    ) {
-        if matches!(error, AppendError::Storage(_)) {
-            self.await_retry(partition, &batch.header);
-        }
-        receipt.settle(Err(error));
-    }
-
-    /// The batch has been refused for now. If it is its producer's first, no later one may pass it.
-    pub fn await_retry(&self, partition: &Partition, header: &Header) {
-        let mut log = partition.log.borrow_mut();
-        let is_first =
-            log.producers.is_new(header) && !self.has_overtaken_first(partition, &log, header);
-        if is_first && self.has_room_for_producer() {
-            log.producers.await_retry(header, self.env.date());
-            self.producers.update(|count| count + 1);
-        }
-    }
-}
-
-/// What readers must be told of markers, before the batch with this header is appended.
-fn mind_markers(partition: &Partition, log: &mut Log, header: &Header, now: Timestamp) {
-    let records_end = log.transactions.records_end();
-    if !header.is_control() {
-        // A consumer that stands before markers and aborted records is only now falling behind.
-        if records_end < header.base_offset {
-            log.timeline.void_from(records_end, now);
-            partition.timeline_recorded_below.update(|below| below.min(log.timeline.end()));
-        }
-    } else if let Some(open) = log.transactions.of(header.producer.id) {
-        log.marks.await_marker(open.first, header.base_offset);
+    /// Forgets the producers that have been silent for too long, and counts the others again.
+    ///
+    /// They must go even while expiry is on hold, or new ones would be refused in the end. The wall
+    /// clock will do for that, as far back as it has run without a jump, which is `steady_ms`.
+    pub(in crate::storage) fn forget_silent_producers(&self, now: Timestamp, steady_ms: i64) {
+        let is_crowded = self.producer_count.get() > self.env.memory.most_producers() / 8 * 7;
+        let longest_ms = if is_crowded { SILENCE_WHEN_CROWDED_MS } else { i64::MAX };
+        let expiry = self.env.expiry_time();
+        let is_silent = |last_append| {
+            let silent_ms = expiry.age_ms(last_append).max(now.since(last_append).min(steady_ms));
+            silent_ms > self.env.producer_expiry_ms.min(longest_ms)
+        };
+        let mut count = 0;
+        self.partitions.for_each(|partition| {
+            partition.log_mut().forget_producers(is_silent);
+            count += partition.log().head.producers.count();
+        });
+        self.producer_count.set(count);
     }
 }

@@ -1,55 +1,68 @@
-//! Giving a partition a segment to append to: its first, or the next.
+//! Giving a partition a segment to append to: its first, or its next.
 
-use crate::storage::checkpoint::Record;
-use crate::storage::partition::{Phase, Space};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::base::metrics::ShardStats;
+use crate::storage::StorageError;
+use crate::storage::checkpoint::{CheckpointRecord, Checkpointer};
+use crate::storage::partition::{Files, Partition, State, Writer};
 use crate::storage::segment::RollReason;
-use crate::storage::{Partition, StorageError, Store};
 
-impl Store {
-    /// Creates or rolls, and records that, so recovery knows which segment later appends are in.
-    pub(in crate::storage) async fn prepare_files(
-        &self,
-        partition: &Partition,
-    ) -> Result<(), StorageError> {
-        let writer = self.writer(partition).await?;
-        match partition.phase.get() {
-            Phase::Ready => return Ok(()),
-            Phase::Unrecorded => {}
-            Phase::Missing => {
+pub struct Roller {
+    files: Rc<Files>,
+    checkpointer: Rc<Checkpointer>,
+    stats: Arc<ShardStats>,
+}
+
+impl Roller {
+    pub fn new(files: Rc<Files>, checkpointer: Rc<Checkpointer>, stats: Arc<ShardStats>) -> Self {
+        Self { files, checkpointer, stats }
+    }
+
+    /// Creates the partition or finishes its roll, if it needs either. The checkpoint records the
+    /// new segment before any append reaches it, so recovery knows where to look for those.
+    pub async fn prepare_segment(&self, partition: &Partition) -> Result<(), StorageError> {
+        let writer = Writer::lock(&self.files, partition).await?;
+        let state = partition.state().clone();
+        match state {
+            State::Uncreated => {
                 writer.create_partition().await?;
-                self.record_active(partition);
+                self.push_new_segment(partition);
             }
-            Phase::Closing(reason) => {
-                partition.log.borrow_mut().active.index_max_timestamp();
+            State::Rolling { reason, .. } => {
+                partition.log_mut().close_time_index();
                 writer.finish().await?;
-                let next = partition.log.borrow().end().offset;
+                let next = partition.log().end().offset;
                 writer.create_segment(next).await?;
-                self.roll(partition, reason);
-                self.record_active(partition);
+                self.close_segment(partition, reason);
+                self.push_new_segment(partition);
             }
+            // An earlier call has pushed the records, and failed to commit them.
+            State::Recording => {}
+            State::Ready { .. } | State::Failed { .. } | State::Offline { .. } => return Ok(()),
         }
-        self.checkpoints.commit().await?;
-        partition.phase.set(Phase::Ready);
+        self.checkpointer.commit().await?;
+        partition.state_mut().segment_recorded();
         Ok(())
     }
 
-    fn record_active(&self, partition: &Partition) {
-        self.checkpoints.push(&Record::Progress(partition.id, partition.log.borrow().progress()));
-        self.record_timeline(partition);
-        partition.phase.set(Phase::Unrecorded);
-    }
-
-    fn roll(&self, partition: &Partition, reason: Option<RollReason>) {
-        let closed = partition.log.borrow_mut().roll();
-        self.checkpoints.push(&Record::Closed(partition.id, closed));
+    fn close_segment(&self, partition: &Partition, reason: Option<RollReason>) {
+        let closed = partition.roll();
+        self.checkpointer.push(CheckpointRecord::Closed(partition.id, closed.into()));
         self.files.close(partition, closed.base);
-        partition.space.set(Space::trimmed(partition.log.borrow().end().position));
-        partition.stats.segments.add(1);
         match reason {
-            Some(RollReason::Size) => self.env.stats.rolls_by_size.add(1),
-            Some(RollReason::Time) => self.env.stats.rolls_by_time.add(1),
-            Some(RollReason::Index) => self.env.stats.rolls_by_index.add(1),
+            Some(RollReason::Size) => self.stats.rolls_by_size.add(1),
+            Some(RollReason::Time) => self.stats.rolls_by_time.add(1),
+            Some(RollReason::Index) => self.stats.rolls_by_index.add(1),
             None => {}
         }
+    }
+
+    fn push_new_segment(&self, partition: &Partition) {
+        let head = partition.log().head.to_stored();
+        self.checkpointer.push(CheckpointRecord::Head(partition.id, head));
+        self.checkpointer.push_timeline(partition);
+        partition.state_mut().segment_created();
     }
 }

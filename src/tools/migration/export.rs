@@ -13,7 +13,7 @@ use crate::broker::data_dir::{self, DataDir, TakeError, read_snapshot};
 use crate::catalog::{Snapshot, Topic, is_internal};
 use crate::disk::{Blocking, SyncPoint};
 use crate::storage::offline::transfer::{Exporter, KafkaLog, each_partition, has_been_served};
-use crate::storage::{Spec, layout};
+use crate::storage::{PartitionSpec, layout};
 use crate::tools::repair::Progress;
 
 /// Kafka does not start while a log directory holds a directory that is not a partition's. So with
@@ -64,7 +64,7 @@ pub async fn export(
         dir.volume.create_dir(UNFINISHED).await?;
         dir.volume.sync_dir("", SyncPoint::Staged).await?;
     }
-    let export = async |(spec, target): &(Spec, KafkaLog)| {
+    let export = async |(spec, target): &(PartitionSpec, KafkaLog)| {
         let offsets = exporter.export(spec, target).await?;
         let topic = spec.topic_name.to_string();
         let partition = spec.id.index;
@@ -108,7 +108,7 @@ async fn find_targets(
     catalog: &Snapshot,
     settings: &ExportSettings,
     node: &KafkaNode,
-) -> Result<Vec<(Spec, KafkaLog)>, MigrationError> {
+) -> Result<Vec<(PartitionSpec, KafkaLog)>, MigrationError> {
     let image = node.image.as_ref().ok_or(MigrationError::ZooKeeper)?;
     let ids = BTreeMap::from_iter(image.topics.iter().map(|(id, topic)| (&*topic.name, *id)));
     let mut pairs = Vec::new();

@@ -55,7 +55,7 @@ async fn trim(shard: &Shard, id: PartitionId, offset: Offset) -> Result<Offset, 
     let trimmed = async {
         let end = partition.bounds()?.high_watermark;
         let offset = if offset == HIGH_WATERMARK { end } else { offset };
-        shard.store.delete_before(&partition, offset).await
+        shard.store.retention.delete_before(&partition, offset).await
     };
     trimmed.await.map_err(|error| ErrorCode::from(&error))
 }

@@ -48,7 +48,7 @@ pub async fn describe_log_dirs(
 
 fn sizes(topic: &Topic, indexes: impl IntoIterator<Item = i32>) -> LogDirTopic {
     let partitions = indexes.into_iter().filter_map(|index| {
-        let size_bytes = topic.partition(index)?.stats.size_bytes.get() as i64;
+        let size_bytes = topic.partition(index)?.status.size_bytes() as i64;
         Some(LogDirPartition { index, size_bytes, ..Default::default() })
     });
     LogDirTopic { name: topic.name.to_string(), partitions: partitions.collect() }

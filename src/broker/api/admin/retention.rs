@@ -57,7 +57,7 @@ async fn expiring_topics(
     let ids = topics().flat_map(|topic| topic.partition_ids()).map(|id| (id, ()));
     let inboxes = &cx.shard.inboxes;
     let answers = inboxes
-        .survey_partitions(catalog, ids, move |partition, ()| partition.expiring(expiry))
+        .survey_partitions(catalog, ids, move |partition, ()| Expiring::of(&partition, expiry))
         .await;
     let silent = answers.iter().filter(|answer| answer.is_none()).count();
 

@@ -7,7 +7,7 @@ use crate::base::{Offset, PartitionId};
 use crate::broker::api::scatter::owned;
 use crate::broker::shard::Shard;
 use crate::kafka::protocol::ErrorCode;
-use crate::storage::{Bounds, Fetched, Isolation, Limit, ReadError, ReadySet, Watcher};
+use crate::storage::{Bounds, Fetched, Isolation, ReadError, ReadLimit, ReadySet, Watcher};
 
 /// Responses shrink to this as they pile up. A socket's own buffer can take the whole of one.
 const SMALLEST_LIMIT_BYTES: usize = 64 << 10;
@@ -67,14 +67,14 @@ impl RoundReader {
             let limit = if self.budget.has_room() {
                 let own_room = query.max_bytes.saturating_sub(query.kept_bytes);
                 let bytes = own_room.min(max_bytes.saturating_sub(total));
-                Limit { bytes, at_least_one: total == 0 }
+                ReadLimit { bytes, at_least_one: total == 0 }
             } else {
-                Limit { bytes: 0, at_least_one: false }
+                ReadLimit { bytes: 0, at_least_one: false }
             };
             let read = self.read(shard, query, limit).await;
             let bytes = read.as_ref().map_or(0, |read| read.fetched.bytes);
             total += bytes;
-            shard.store.priority.give_way(bytes).await;
+            shard.store.reader.throttle.yield_after(bytes).await;
             reads.push(read);
         }
         reads
@@ -84,14 +84,14 @@ impl RoundReader {
         &mut self,
         shard: &Shard,
         PartitionQuery { id, offset, next, kept_bytes, slot, .. }: PartitionQuery,
-        limit: Limit,
+        limit: ReadLimit,
     ) -> Result<PartitionRead, ErrorCode> {
         let partition = owned(shard, id)?;
         let code = |error: ReadError| ErrorCode::from(&error);
         let fetched = match self.isolation {
-            Isolation::ReadUncommitted => shard.store.read(&partition, next, limit).await,
+            Isolation::ReadUncommitted => shard.store.reader.read(&partition, next, limit).await,
             Isolation::ReadCommitted => {
-                Box::pin(shard.store.read_committed(&partition, next, limit)).await
+                Box::pin(shard.store.reader.read_committed(&partition, next, limit)).await
             }
         };
         let fetched = fetched.map_err(code)?;

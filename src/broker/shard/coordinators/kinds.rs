@@ -7,7 +7,7 @@ use super::Coordinators;
 use crate::broker::shard::Shard;
 use crate::catalog::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::coordinator::{CoordinatorState, Groups, Transactions};
-use crate::storage::Spec;
+use crate::storage::PartitionSpec;
 
 pub trait Coordinator: CoordinatorState + Sized + 'static {
     /// The internal topic in which this kind stores its state.
@@ -19,7 +19,7 @@ pub trait Coordinator: CoordinatorState + Sized + 'static {
     fn all_on(shard: &Shard) -> &Coordinators<Self>;
     /// Starts whatever the last event has called for, besides storing records. `own` is its
     /// partition.
-    fn after_event(&mut self, _shard: &Rc<Shard>, _own: &Spec) {}
+    fn after_event(&mut self, _shard: &Rc<Shard>, _own: &PartitionSpec) {}
 }
 
 impl Coordinator for Groups {
@@ -39,7 +39,7 @@ impl Coordinator for Transactions {
         &shard.transactions
     }
 
-    fn after_event(&mut self, shard: &Rc<Shard>, own: &Spec) {
+    fn after_event(&mut self, shard: &Rc<Shard>, own: &PartitionSpec) {
         for markers in self.take_markers() {
             let shard = shard.clone();
             let index = own.id.index;

@@ -7,15 +7,15 @@ use super::Coordinator;
 use crate::broker::shard::Shard;
 use crate::kafka::format::transaction::Aborts;
 use crate::kafka::format::{batch, record};
-use crate::storage::{Bounds, Limit, Partition, ReadError, Spec};
+use crate::storage::{Bounds, Partition, PartitionSpec, ReadError, ReadLimit};
 
 /// Each read is small, since all of a shard's coordinators load at once.
-const READ_LIMIT: Limit = Limit { bytes: 256 << 10, at_least_one: true };
+const READ_LIMIT: ReadLimit = ReadLimit { bytes: 256 << 10, at_least_one: true };
 const WAIT_FOR_MEMORY: Duration = Duration::from_millis(5);
 
 pub async fn load<C: Coordinator>(
     shard: &Shard,
-    spec: &Spec,
+    spec: &PartitionSpec,
     partition: &Rc<Partition>,
 ) -> Result<C::Loader, ReadError> {
     // Otherwise compaction could drop a tombstone after its value has been read, and before it is
@@ -25,8 +25,11 @@ pub async fn load<C: Coordinator>(
     let mut loader = C::Loader::default();
     let mut unreadable = 0;
     while offset < high_watermark {
-        let fetched =
-            shard.store.read_listing_aborts(partition, offset..high_watermark, READ_LIMIT).await?;
+        let fetched = shard
+            .store
+            .reader
+            .read_listing_aborts(partition, offset..high_watermark, READ_LIMIT)
+            .await?;
         if fetched.next == offset {
             tokio::time::sleep(WAIT_FOR_MEMORY).await;
         }

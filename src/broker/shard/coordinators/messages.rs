@@ -26,7 +26,7 @@ use crate::kafka::format::batch::Header;
 use crate::kafka::format::transaction::{Identity, Marker};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
-use crate::storage::{AppendCompletions, AppendError, StorageError, TransactionGrant};
+use crate::storage::{AppendError, AppendRequest, StorageError, TransactionGrant};
 
 /// A `coordinator` is the index of its partition in `__transaction_state` or `__consumer_offsets`.
 pub enum TxnMessage {
@@ -94,27 +94,21 @@ impl Shard {
             }
             TxnMessage::Grant { grant, partitions } => {
                 let partitions = partitions.into_iter().filter_map(|id| self.store.partition(id));
-                partitions.for_each(|partition| partition.enrol(grant));
+                partitions.for_each(|partition| partition.grant(grant));
                 let _ = reply.send(Ok(Vec::new()));
             }
             TxnMessage::AwaitRetry { partition, header } => {
                 if let Some(partition) = self.store.partition(partition) {
-                    self.store.await_retry(&partition, &header);
+                    self.store.appender.await_retry(&partition, &header);
                 }
                 let _ = reply.send(Ok(Vec::new()));
             }
             TxnMessage::WriteMarkers { marker, partitions } => {
-                let (sender, outcomes) = oneshot::channel();
-                let completions = AppendCompletions::new(partitions.len(), sender);
-                let date = self.expiry.date(&*self.clock);
-                let batch = marker.to_batch(date);
-                for id in partitions {
-                    self.store.append(id, batch.clone(), date, completions.issue());
-                }
-                spawn_local(async {
-                    let Ok(outcomes) = outcomes.await else { return };
-                    let _ = reply.send(Ok(outcomes.into_iter().map(marker_code).collect()));
-                });
+                let batch = marker.to_batch(self.expiry.date(&*self.clock));
+                let batches = partitions.into_iter().map(|id| (id, batch.clone()));
+                let (append, outcomes) = AppendRequest::new(batches.collect());
+                self.store.appender.append(append);
+                spawn_local(async { reply.send(Ok(outcomes.await.map(marker_code).collect())) });
             }
             TxnMessage::StageOffsets { coordinator, producer, offsets } => {
                 self.groups.post(coordinator, move |groups, cx| {

@@ -22,7 +22,7 @@ use super::Shard;
 use crate::base::config::BrokerConfig;
 use crate::base::memory::Memory;
 use crate::coordinator::{CoordinatorContext, MemoryUse};
-use crate::storage::Spec;
+use crate::storage::PartitionSpec;
 
 /// The most queries with large answers that are under way at once. They need a limit of their own,
 /// since an answer counts against the budget for responses only once it has been made.
@@ -88,7 +88,7 @@ impl<C: Coordinator> Coordinators<C> {
     }
 
     /// Starts a coordinator for the partition, if it belongs to this kind's topic and has none yet.
-    pub(super) fn start(&self, shard: &Rc<Shard>, spec: &Spec) {
+    pub(super) fn start(&self, shard: &Rc<Shard>, spec: &PartitionSpec) {
         if &*spec.topic_name != C::TOPIC {
             return;
         }

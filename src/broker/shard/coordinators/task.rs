@@ -4,7 +4,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, timeout_at};
 
@@ -13,7 +13,9 @@ use super::{Coordinator, Coordinators, Job};
 use crate::broker::shard::Shard;
 use crate::coordinator::{CoordinatorContext, MemoryUse, PendingWrite};
 use crate::kafka::format::batch::{self, Batch};
-use crate::storage::{AppendCompletions, AppendError, Partition, ReadError, Spec, StorageError};
+use crate::storage::{
+    AppendError, AppendRequest, Partition, PartitionSpec, ReadError, StorageError,
+};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 /// How long the task handles requests before it yields, so that large ones do not hold up the
@@ -25,7 +27,7 @@ const MAX_COUNTED_APPEND: Duration = Duration::from_millis(100);
 
 pub struct Task<C> {
     shard: Rc<Shard>,
-    spec: Spec,
+    spec: PartitionSpec,
     partition: Rc<Partition>,
     jobs: mpsc::UnboundedReceiver<Job<C>>,
     /// This coordinator's part of the broker's [`super::Usage`].
@@ -50,7 +52,7 @@ enum Failure {
 }
 
 impl<C: Coordinator> Task<C> {
-    pub async fn run(shard: Rc<Shard>, spec: Spec, jobs: mpsc::UnboundedReceiver<Job<C>>) {
+    pub async fn run(shard: Rc<Shard>, spec: PartitionSpec, jobs: mpsc::UnboundedReceiver<Job<C>>) {
         let Some(partition) = shard.store.partition(spec.id) else { return };
         let mut task = Self {
             shard,
@@ -148,14 +150,10 @@ impl<C: Coordinator> Task<C> {
             return Err(Failure::TooLarge(size));
         }
         let began = Instant::now();
-        let (sender, outcomes) = oneshot::channel();
-        let completions = AppendCompletions::new(batches.len(), sender);
-        for batch in batches {
-            self.shard.store.append(self.spec.id, batch, date, completions.issue());
-        }
-        drop(completions);
-        let outcomes = outcomes.await.map_err(|_| AppendError::from(StorageError::Closed))?;
-        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
+        let batches = batches.into_iter().map(|batch| (self.spec.id, batch));
+        let (append, outcomes) = AppendRequest::new(batches.collect());
+        self.shard.store.appender.append(append);
+        outcomes.await.try_for_each(|outcome| outcome.map(drop))?;
         self.stalled += began.elapsed().saturating_sub(MAX_COUNTED_APPEND);
         self.has_warned = false;
         Ok(())
@@ -164,14 +162,15 @@ impl<C: Coordinator> Task<C> {
     /// Compacts the partition when it gains a segment. The cleaner's own passes are too far apart
     /// to keep up with commits.
     fn compact_if_rolled(&mut self) {
-        let segments = self.spec.stats.segments.get();
+        let segments = self.spec.status.segment_count();
         if segments > self.segments_seen.max(1) {
             if self.compaction.as_ref().is_some_and(|task| !task.is_finished()) {
                 return;
             }
-            let store = self.shard.store.clone();
+            let compactor = self.shard.store.compactor.clone();
             let partition = self.partition.clone();
-            self.compaction = Some(spawn_local(async move { store.compact_now(&partition).await }));
+            self.compaction =
+                Some(spawn_local(async move { compactor.compact_now(&partition).await }));
         }
         self.segments_seen = segments;
     }

@@ -31,17 +31,19 @@ impl Bucket {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Packed {
     pub bytes: Vec<u8>,
-    /// Of the final bucket, as is `last`.
+    /// The end and the last time of the final bucket. The next one is stored relative to them.
     pub end: Offset,
     pub last: Timestamp,
 }
 
 impl Packed {
     pub fn push(&mut self, Bucket { end, first, last }: Bucket) {
-        let steps = [end - self.end, first.since(self.last), last.since(first)].map(|it| it as u64);
+        let steps =
+            [end - self.end, first.since(self.last), last.since(first)].map(i64::cast_unsigned);
         self.bytes = postcard::to_extend(&steps, std::mem::take(&mut self.bytes))
             .expect("postcard can encode any integer");
-        (self.end, self.last) = (end, last);
+        self.end = end;
+        self.last = last;
     }
 
     /// Whether the next push might have to allocate.
@@ -70,7 +72,7 @@ pub fn unpack(mut bytes: &[u8]) -> impl Iterator<Item = Bucket> {
     std::iter::from_fn(move || {
         let steps: [u64; 3];
         (steps, bytes) = postcard::take_from_bytes(bytes).ok()?;
-        let [records, silence, width] = steps.map(|it| it as i64);
+        let [records, silence, width] = steps.map(u64::cast_signed);
         let first = Timestamp(previous.last.0.saturating_add(silence));
         let last = Timestamp(first.0.saturating_add(width));
         previous = Bucket { end: previous.end + records, first, last };

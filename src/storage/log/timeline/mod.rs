@@ -10,33 +10,28 @@ mod tests;
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::bucket::Bucket;
 use self::bucket::{Packed, unpack};
 use crate::base::{Offset, Timestamp};
+use crate::storage::stored::TimelineExcerpt;
 
-/// A bucket may always be this wide.
+/// A bucket may span this much time, however young it is.
 const WIDTH_MS: i64 = 1000;
-/// Lag is promised to 5%. A midpoint is then off by 4.2%, which leaves some for the journal's dates.
+/// A bucket may span a twelfth of its age. Its midpoint is then off by 4.2% at most. Lag is
+/// promised to within 5%, and the rest is left for the coarser dates that recovery takes from the
+/// journal.
 const AGE_PER_WIDTH: i64 = 12;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Timeline {
     older: Packed,
-    /// It is never merged or forgotten, so it always tells how far the log is dated.
+    /// The last bucket. It is never merged or forgotten, so it always tells how far the log is
+    /// dated.
     newest: Option<Bucket>,
 }
 
-/// The later part of a timeline, which replaces whatever a copy has from `from` on.
-#[derive(Serialize, Deserialize)]
-pub struct Excerpt {
-    from: Offset,
-    buckets: Vec<u8>,
-}
-
 impl Timeline {
-    /// The offset after the last record that it has dated.
+    /// The offset after the last record that has a date.
     pub fn end(&self) -> Offset {
         self.newest.map_or(self.older.end, |newest| newest.end)
     }
@@ -53,7 +48,7 @@ impl Timeline {
     pub fn appended_at(&self, offset: Offset) -> Option<Timestamp> {
         // Most consumers are in the newest bucket.
         let older = if offset < self.older.end { &self.older.bytes[..] } else { &[] };
-        unpack(older).chain(self.newest).find(|it| offset < it.end).map(|it| it.midpoint())
+        Some(unpack(older).chain(self.newest).find(|bucket| offset < bucket.end)?.midpoint())
     }
 
     /// Dates those of the records before the bucket's end that have no date yet.
@@ -71,7 +66,7 @@ impl Timeline {
         if bucket.first < self.last_append().unwrap_or(self.older.last) {
             // The clock has gone back. What came before this bucket cannot be younger than it.
             let cap = |time: Timestamp| time.min(bucket.first);
-            self.rewrite(|it| Some(Bucket { first: cap(it.first), last: cap(it.last), ..it }));
+            self.rewrite(|old| Some(Bucket { first: cap(old.first), last: cap(old.last), ..old }));
         }
         if let Some(previous) = self.newest.replace(bucket) {
             if self.older.is_full() {
@@ -81,7 +76,8 @@ impl Timeline {
         }
     }
 
-    /// Merges the older buckets as far as their ages at `now` allow. They only get older.
+    /// Merges neighbouring buckets as far as their ages at `now` allow. Since they only get older,
+    /// a merge never has to be undone.
     fn thin(&mut self, now: Timestamp) {
         let mut thinned = Packed::default();
         let last = unpack(&self.older.bytes).reduce(|earlier, later| {
@@ -99,7 +95,7 @@ impl Timeline {
 
     pub fn forget_before(&mut self, start: Offset) {
         let end = self.end();
-        self.rewrite(|bucket| Some(bucket).filter(|it| it.end > start || it.end == end));
+        self.rewrite(|bucket| (bucket.end > start || bucket.end == end).then_some(bucket));
     }
 
     /// Forgets the offsets from `end` on, which other records will take.
@@ -109,28 +105,30 @@ impl Timeline {
         }
     }
 
-    /// Leaves the offsets from `end` on, which have no records, to be dated by one appended `now`.
-    pub fn void_from(&mut self, end: Offset, now: Timestamp) {
+    /// Removes the dates of the offsets from `end` on, which hold only markers and aborted records.
+    /// They then take the date of the record that is being appended `now`.
+    pub fn undate_from(&mut self, end: Offset, now: Timestamp) {
         let is_recent = self.newest.is_some_and(|newest| now.since(newest.first) <= WIDTH_MS);
         if end < self.older.end || !is_recent {
             self.cut_at(end);
         }
     }
 
-    /// Gives the offsets in `voids`, which are in order and have no records, the date of the record
-    /// that follows them. Says whether that changed anything.
-    pub fn skip(&mut self, voids: &[Range<Offset>]) -> bool {
+    /// Gives each of the `emptied` ranges, which are in order and have no records, the date of the
+    /// record that follows it. Says whether that changed anything.
+    pub fn skip(&mut self, emptied: &[Range<Offset>]) -> bool {
         let (end, mut changed) = (self.end(), false);
         self.rewrite(|bucket| {
-            let void = voids.get(voids.partition_point(|void| void.end < bucket.end));
-            let void = void.filter(|void| void.start < bucket.end && bucket.end < end);
-            changed |= void.is_some();
-            Some(Bucket { end: void.map_or(bucket.end, |void| void.start), ..bucket })
+            let range = emptied.get(emptied.partition_point(|range| range.end < bucket.end));
+            let range = range.filter(|range| range.start < bucket.end && bucket.end < end);
+            changed |= range.is_some();
+            Some(Bucket { end: range.map_or(bucket.end, |range| range.start), ..bucket })
         });
         changed
     }
 
-    /// Buckets that `change` leaves without offsets go too.
+    /// Replaces each bucket by what `change` makes of it. One that is left without offsets is
+    /// dropped.
     fn rewrite(&mut self, change: impl FnMut(Bucket) -> Option<Bucket>) {
         let mut rewritten = Self::default();
         for bucket in self.buckets().filter_map(change) {
@@ -144,21 +142,23 @@ impl Timeline {
         *self = rewritten;
     }
 
-    /// What a copy lacks if it has the offsets before `known_below`.
-    pub fn excerpt(&self, known_below: Offset) -> Option<Excerpt> {
+    /// What a copy of this timeline lacks, if it has the dates of the offsets before `known_below`.
+    pub fn excerpt(&self, known_below: Offset) -> Option<TimelineExcerpt> {
         let (mut buckets, mut from) = (self.buckets().peekable(), Offset(0));
-        while let Some(known) = buckets.next_if(|it| it.end <= known_below) {
+        while let Some(known) = buckets.next_if(|bucket| bucket.end <= known_below) {
             from = known.end;
         }
         buckets.peek()?;
-        Some(Excerpt { from, buckets: buckets.collect::<Packed>().bytes })
+        Some(TimelineExcerpt { from, buckets: buckets.collect::<Packed>().bytes })
     }
 
-    pub fn apply(&mut self, Excerpt { from, buckets }: Excerpt) {
-        match from == self.older.end {
-            // The usual case, which spares a fold of the checkpoint a rewrite for each record.
-            true => self.newest = None,
-            false => self.cut_at(from),
+    /// Brings a copy up to date with an [excerpt](Self::excerpt) of the original.
+    pub fn apply(&mut self, TimelineExcerpt { from, buckets }: TimelineExcerpt) {
+        if from == self.older.end {
+            // This is the usual case. It spares loading a checkpoint a rewrite for each record.
+            self.newest = None;
+        } else {
+            self.cut_at(from);
         }
         unpack(&buckets).for_each(|bucket| self.add(bucket));
     }

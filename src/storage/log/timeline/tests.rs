@@ -51,7 +51,7 @@ impl Model {
             Step::Record => self.record(),
             Step::Restart(lost) => {
                 self.record();
-                let unsynced = self.times.iter().rev().take_while(|it| it.is_some()).count();
+                let unsynced = self.times.iter().rev().take_while(|time| time.is_some()).count();
                 self.times.truncate(len - lost.min(unsynced.saturating_sub(1)));
                 self.copy.cut_at(self.end());
                 (self.timeline, self.copied_below) = (self.copy.clone(), self.end());
@@ -68,7 +68,7 @@ impl Model {
                 let closed = self.timeline.older.end.0 as usize;
                 let first = closed * percent / 100;
                 self.times[first..closed.min(first + count)].fill(None);
-                self.timeline.skip(&self.voids());
+                self.timeline.skip(&self.emptied());
                 self.copied_below = Offset(0);
                 self.record();
             }
@@ -86,11 +86,11 @@ impl Model {
     }
 
     fn record(&mut self) {
-        self.timeline.excerpt(self.copied_below).into_iter().for_each(|it| self.copy.apply(it));
+        self.timeline.excerpt(self.copied_below).into_iter().for_each(|part| self.copy.apply(part));
         self.copied_below = self.timeline.end();
     }
 
-    fn voids(&self) -> Vec<Range<Offset>> {
+    fn emptied(&self) -> Vec<Range<Offset>> {
         let mut at = Offset(0);
         let runs = self.times.chunk_by(|a, b| a.is_some() == b.is_some()).map(|run| {
             let start = at;
@@ -105,7 +105,7 @@ impl Model {
         assert_eq!((timeline.end(), timeline.appended_at(self.end())), (self.end(), None));
         let edges = timeline.buckets().flat_map(|bucket| [bucket.end + -1, bucket.end]);
         for offset in edges.chain([Offset(0)]) {
-            let Some(time) = self.times[offset.0 as usize..].iter().find_map(|it| *it) else {
+            let Some(time) = self.times[offset.0 as usize..].iter().find_map(|time| *time) else {
                 continue;
             };
             let error = timeline.appended_at(offset).unwrap().since(time).abs();

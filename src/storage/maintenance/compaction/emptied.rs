@@ -1,6 +1,6 @@
-//! The runs of offsets that a pass leaves without records, as far as they matter to the timeline.
+//! The ranges of offsets that a pass leaves without records, as far as they matter to the timeline.
 //!
-//! A consumer that stands in one is only as far behind as the record after it.
+//! A consumer that stands in such a range is only as far behind as the record after it.
 
 use std::ops::Range;
 
@@ -8,7 +8,8 @@ use crate::base::Offset;
 use crate::storage::log::Timeline;
 
 pub struct EmptiedRanges {
-    /// Only a void in which a bucket ends is kept, which bounds their number.
+    /// The ends of the timeline's buckets. A range is kept only if one of these lies in it, which
+    /// bounds their number.
     bucket_ends: Vec<Offset>,
     found: Vec<Range<Offset>>,
     /// The offset after the last record that has stayed.
@@ -30,7 +31,8 @@ impl EmptiedRanges {
         self.kept_below = kept.end;
     }
 
-    /// Those since the last call, now that the pass has reached `end`. The last may yet grow.
+    /// Gives the ranges found since the last call, now that the pass has reached `end`. The last of
+    /// them may grow in a later call.
     pub fn take(&mut self, end: Offset) -> Vec<Range<Offset>> {
         self.found.push(self.kept_below..end);
         std::mem::take(&mut self.found)

@@ -10,16 +10,18 @@ use crate::base::memory::{Budget, Charge};
 
 const OFFSET_BYTES: usize = 8;
 const LENGTH_BYTES: usize = 4;
-/// A slot takes five bytes, and there are up to 3.5 for each key while the table doubles.
+/// A slot of the table takes five bytes. While the table doubles, there are up to 3.5 slots for
+/// each key.
 const TABLE_BYTES_PER_KEY: usize = 18;
 const CHARGE_STEP_BYTES: usize = 64 << 10;
 
 pub struct KeyMap {
     /// For each key: its offset, its length, and the key itself.
     entries: Vec<u8>,
-    /// Where each entry starts.
+    /// The position in `entries` at which each entry starts.
     table: HashTable<u32>,
-    /// Keyed, so that producers cannot choose keys that collide and make a pass slow.
+    /// A randomly keyed hash, so that producers cannot choose keys that collide and make a pass
+    /// slow.
     hasher: RandomState,
     limit: usize,
     charge: Charge,
@@ -43,7 +45,8 @@ impl KeyMap {
         self.entries[at..].first_chunk().map(|bytes| Offset(i64::from_ne_bytes(*bytes)))
     }
 
-    /// Gives `false` if the key is new and there is no room. There is always room for one.
+    /// Sets the key's last offset. Gives `false` if the key is new and there is no room. The first
+    /// key always fits.
     pub fn insert(&mut self, key: &[u8], offset: Offset) -> bool {
         let hash = self.hasher.hash_one(key);
         if let Some(at) = self.find(hash, key) {

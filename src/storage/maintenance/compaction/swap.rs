@@ -1,82 +1,86 @@
 //! Putting compacted segments in the place of their inputs.
 //!
-//! One checkpoint record decides it. Before that, recovery removes the `.cleaned` files; after
-//! it, recovery finishes the renames. Either way the range is all old or all new.
+//! One checkpoint commit decides the swap. After a crash before it, recovery removes the `.cleaned`
+//! files. After a crash past it, recovery finishes the renames. So the range is all old or all new.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use crate::disk::SyncPoint;
-use crate::storage::checkpoint::Record;
-use crate::storage::partition::Health;
+use crate::storage::StorageError;
+use crate::storage::checkpoint::{CheckpointRecord, Checkpointer};
+use crate::storage::maintenance::file_deleter::FileDeleter;
+use crate::storage::partition::{Files, Partition, PartitionTable};
 use crate::storage::segment::Segment;
-use crate::storage::{Partition, StorageError, Store};
+use crate::storage::tasks::RETRY_AFTER;
 
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+pub struct Swap<'a> {
+    pub partition: &'a Partition,
+    pub partitions: &'a PartitionTable,
+    pub files: &'a Files,
+    pub checkpointer: &'a Checkpointer,
+    pub deleter: &'a Rc<FileDeleter>,
+}
 
-impl Store {
-    /// `outputs` are durable, and cover the same offsets as `inputs`.
-    pub(super) async fn swap(
-        &self,
-        partition: &Partition,
-        inputs: &[Segment],
-        outputs: Vec<Segment>,
-    ) -> Result<(), StorageError> {
+impl Swap<'_> {
+    /// `outputs` are durable under their `.cleaned` names, and cover the same offsets as `inputs`.
+    pub async fn run(&self, inputs: &[Segment], outputs: &[Segment]) -> Result<(), StorageError> {
+        let Self { partition, checkpointer, .. } = self;
         let offsets = inputs[0].base..inputs[inputs.len() - 1].next;
-        self.checkpoints.push(&Record::SwapBegun(partition.id, offsets.clone()));
-        outputs.iter().for_each(|it| self.checkpoints.push(&Record::Closed(partition.id, *it)));
-        let commit = async || self.checkpoints.commit().await;
-        self.persist(partition, |_| true, commit).await?;
-
-        let (volume, is_shortage) = (
-            &self.env.volume,
-            |error: &StorageError| matches!(error, StorageError::Disk(it) if it.is_shortage() && !it.is_failed_sync()),
-        );
-        let renamed = async {
-            let readers_gone = partition.closed_files.write().await;
-            for input in inputs {
-                self.files.close(partition, input.base);
-                self.discard(partition, input, Duration::ZERO).await?;
-            }
-            for output @ &Segment { base, .. } in &outputs {
-                for extension in output.extensions() {
-                    let (from, to) =
-                        (partition.cleaned_path(base, extension), partition.path(base, extension));
-                    self.persist(partition, is_shortage, async || {
-                        Ok(volume.rename(&from, &to).await?)
-                    })
-                    .await?;
-                }
-            }
-            partition.change_closed(|log| {
-                let first = log.closed.partition_point(|it| it.base < offsets.start);
-                log.closed.splice(first..first + inputs.len(), outputs.iter().copied());
-            });
-            drop(readers_gone);
-            self.persist(partition, is_shortage, async || {
-                Ok(volume.sync_dir(&partition.name, SyncPoint::Swapped).await?)
-            })
-            .await
-        };
-        renamed.await.inspect_err(|error| partition.set_health(Health::Offline(error.clone())))?;
-        self.checkpoints.push(&Record::SwapDone(partition.id));
-        self.persist(partition, |_| true, commit).await
+        checkpointer.push(CheckpointRecord::SwapBegun(partition.id, offsets));
+        for output in outputs {
+            checkpointer.push(CheckpointRecord::Closed(partition.id, (*output).into()));
+        }
+        let commit = async || checkpointer.commit().await;
+        self.retry(|_| true, commit).await?;
+        // Half of the renames leave the files in a state that only recovery can sort out.
+        let renamed = self.rename(inputs, outputs).await;
+        renamed.inspect_err(|error| partition.take_offline(error.clone()))?;
+        checkpointer.push(CheckpointRecord::SwapDone(partition.id));
+        self.retry(|_| true, commit).await
     }
 
-    /// Repeats `step` while it fails in a way that `may_pass`. A record that has been pushed may
-    /// become durable at any time, so there is no way back.
-    async fn persist(
+    async fn rename(&self, inputs: &[Segment], outputs: &[Segment]) -> Result<(), StorageError> {
+        let Self { partition, files, deleter, .. } = self;
+        let readers_gone = partition.locks.closed_segments.write().await;
+        for input in inputs {
+            files.close(partition, input.base);
+            deleter.discard(partition, input, Duration::ZERO).await?;
+        }
+        for output in outputs {
+            for extension in output.extensions() {
+                let from = partition.cleaned_path(output.base, extension);
+                let to = partition.path(output.base, extension);
+                self.retry(may_pass, async || Ok(files.volume.rename(&from, &to).await?)).await?;
+            }
+        }
+        partition.change_closed(|log| log.replace_closed(outputs));
+        drop(readers_gone);
+        let sync = async || Ok(files.volume.sync_dir(&partition.name, SyncPoint::Swapped).await?);
+        self.retry(may_pass, sync).await
+    }
+
+    /// Repeats `step` while it fails in a way that `should_retry` accepts. A record that has been
+    /// pushed may become durable at any time, so a swap that has begun cannot be given up.
+    async fn retry(
         &self,
-        partition: &Partition,
-        may_pass: impl Fn(&StorageError) -> bool,
+        should_retry: impl Fn(&StorageError) -> bool,
         step: impl AsyncFn() -> Result<(), StorageError>,
     ) -> Result<(), StorageError> {
         loop {
             match step().await {
-                Err(error) if may_pass(&error) && !self.closing.get() => partition.complain(&error),
+                Err(error) if should_retry(&error) && !self.partitions.is_closing() => {
+                    self.partition.warn(&error);
+                }
                 result => return result,
             }
-            partition.check_unfenced()?;
+            self.partition.state().check_not_failed()?;
             tokio::time::sleep(RETRY_AFTER).await;
         }
     }
+}
+
+/// A shortage may pass. A failed sync may not be tried again, whatever its cause.
+fn may_pass(error: &StorageError) -> bool {
+    matches!(error, StorageError::Disk(error) if error.is_shortage() && !error.is_failed_sync())
 }

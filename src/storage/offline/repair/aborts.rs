@@ -47,8 +47,7 @@ impl AbortTracker {
             recorded_end: recorded.next,
             to_abort: BTreeMap::new(),
         };
-        let mut earlier =
-            if aborted.is_none() { partition.log.borrow().closed.clone() } else { vec![] };
+        let mut earlier = if aborted.is_none() { partition.log().closed.clone() } else { vec![] };
         earlier.retain(|segment| segment.next > recorded.open_from && segment.base < recorded.base);
         for segment in &earlier {
             let path = partition.path(segment.base, names::LOG);

@@ -26,7 +26,7 @@ use crate::base::{Offset, PartitionId, Timestamp};
 use crate::disk::{SyncPoint, Volume};
 use crate::storage::layout::{self, MANIFEST, Run};
 use crate::storage::state_log::{StateLog, StateMachine};
-use crate::storage::{Spec, StorageError};
+use crate::storage::{PartitionSpec, StorageError};
 
 /// Follows a long read of segments, as a progress bar does. `()` ignores it.
 pub trait Progress {
@@ -138,7 +138,7 @@ pub struct Audit {
 /// What every step of verifying needs.
 struct Verifier<'a> {
     volume: &'a Volume,
-    specs: &'a BTreeMap<PartitionId, Spec>,
+    specs: &'a BTreeMap<PartitionId, PartitionSpec>,
     report: &'a mut Report,
     progress: &'a dyn Progress,
 }
@@ -155,7 +155,7 @@ impl Audit {
     /// Reads all the logs, and changes nothing. `specs` must have every partition in the catalog.
     pub async fn take(
         volume: &Volume,
-        specs: &BTreeMap<PartitionId, Spec>,
+        specs: &BTreeMap<PartitionId, PartitionSpec>,
         report: &mut Report,
         progress: &dyn Progress,
     ) -> Result<Self, StorageError> {

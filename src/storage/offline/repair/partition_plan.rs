@@ -9,13 +9,13 @@ use super::summary::PlanSummary;
 use crate::base::Offset;
 use crate::disk::Entry;
 use crate::kafka::format::names;
-use crate::storage::checkpoint::{Ending, Saved};
-use crate::storage::partition::Phase;
+use crate::storage::checkpoint::{Ending, SavedPartition};
+use crate::storage::partition::State;
 use crate::storage::segment::salvage::MOST_OFFSETS;
 use crate::storage::segment::scanner::Gaps;
 use crate::storage::segment::window::is_blank_file;
 use crate::storage::segment::{Digest, IndexKind, Segment};
-use crate::storage::{Partition, Spec, StorageError};
+use crate::storage::{Partition, PartitionSpec, StorageError};
 
 pub struct PartitionPlan {
     /// The partition as its checkpoint has it, which gives its paths, settings and leader epochs.
@@ -45,7 +45,7 @@ pub struct SegmentJob {
 pub struct PartitionVerifier<'a, 'b> {
     pub verifier: &'a mut Verifier<'b>,
     pub partition: &'a Partition,
-    pub saved: &'a Saved,
+    pub saved: &'a SavedPartition,
     /// The partition's directory, sorted by name.
     pub entries: Vec<Entry>,
 }
@@ -55,17 +55,17 @@ impl Verifier<'_> {
     /// to create it.
     pub(super) async fn verify_partition(
         &mut self,
-        spec: &Spec,
-        recorded: Option<&Saved>,
+        spec: &PartitionSpec,
+        recorded: Option<&SavedPartition>,
         is_inferred: bool,
     ) -> Result<Option<PartitionPlan>, StorageError> {
-        let blank = Saved::default();
+        let blank = SavedPartition::default();
         let saved = recorded.unwrap_or(&blank);
         self.report.partitions += 1;
         self.report.inferred_partitions += usize::from(is_inferred);
         self.report.unclean_partitions +=
             usize::from(recorded.is_some() && !saved.ending.is_known());
-        let partition = Partition::new(spec.clone(), saved.clone(), Phase::Ready);
+        let partition = Partition::new(spec.clone(), saved.log.clone(), State::READY);
         let entries = self.volume.list_if_there(&partition.name).await?;
         let mut files = PartitionVerifier { verifier: self, partition: &partition, saved, entries };
         let (jobs, strays) = match recorded {
@@ -83,12 +83,12 @@ impl PartitionVerifier<'_, '_> {
     async fn check_segments(&mut self) -> Result<Vec<SegmentJob>, StorageError> {
         let saved = self.saved;
         let mut jobs = Vec::new();
-        for segment in &saved.closed {
+        for segment in &saved.log.closed {
             let (mut job, is_sound) = self.check_segment(segment, EndRule::Closed).await?;
             self.report_losses(&mut job);
             jobs.extend((!is_sound).then_some(job));
         }
-        jobs.extend(self.check_active(&saved.progress.active.segment).await?);
+        jobs.extend(self.check_active(&saved.log.active()).await?);
         Ok(jobs)
     }
 
@@ -135,7 +135,7 @@ impl PartitionVerifier<'_, '_> {
         let known_damage = self.verifier.report.damage.len();
         let mut indexes = [const { None }; IndexKind::COUNT];
         for kind in segment.index_kinds() {
-            indexes[kind as usize] = self.check_index(segment, kind, end_rule).await?;
+            indexes[kind] = self.check_index(segment, kind, end_rule).await?;
         }
         let [index, _, gaps, aborted] = indexes;
         let path = self.current_path(segment.base, names::LOG);
@@ -148,7 +148,7 @@ impl PartitionVerifier<'_, '_> {
         self.verifier.report.count_segment(job.summary.batches, segment.size.into());
 
         // The checkpoint itself holds the active segment's latest entries.
-        let pending = &self.saved.progress.active.pending[IndexKind::Aborted as usize];
+        let pending = &self.saved.log.head.active.pending[IndexKind::Aborted];
         let pending = if end_rule == EndRule::Closed { &[][..] } else { pending };
         let aborted = aborted.or((!segment.has_index(IndexKind::Aborted)).then(Bytes::new));
         job.aborted = aborted.map(|stored| [&stored, pending].concat().into());
@@ -173,7 +173,7 @@ impl PartitionVerifier<'_, '_> {
         end_rule: EndRule,
     ) -> Result<Option<Bytes>, StorageError> {
         let path = self.current_path(segment.base, kind.extension());
-        let digest = segment.indexes[kind as usize];
+        let digest = segment.indexes[kind];
         let mut entries = match self.verifier.volume.read(&path).await {
             Ok(entries) => entries,
             // An empty index is never synced, so a crash may have taken its file.
@@ -223,15 +223,19 @@ impl PartitionVerifier<'_, '_> {
     /// Finds the `.log` files that are not empty, are not in the checkpoint, and are not being
     /// removed by retention or a swap. Unless the partition `is_recorded`, none is its own.
     async fn find_strays(&mut self, is_recorded: bool) -> Result<Vec<String>, StorageError> {
-        let first =
-            self.saved.segments().map(|segment| segment.base).fold(self.saved.start, Ord::min);
+        let first = self
+            .saved
+            .log
+            .segments()
+            .map(|segment| segment.base)
+            .fold(self.saved.log.start, Ord::min);
         let is_ours = |base| {
-            let has_base = self.partition.log.borrow().segment_of(base).base == base;
+            let has_base = self.partition.log().segment_of(base).base == base;
             is_recorded && (base < first || has_base || self.is_swapping(base))
         };
         let logs = self.entries.iter().filter(|entry| entry.len != Some(0));
         let bases = logs.filter_map(|entry| names::segment_base(&entry.name, names::LOG));
-        let end = self.saved.progress.active.segment.next;
+        let end = self.saved.log.active().next;
         let mut strays = Vec::new();
         for base in Vec::from_iter(bases.filter(|base| !is_ours(*base))) {
             let path = self.partition.path(base, names::LOG);

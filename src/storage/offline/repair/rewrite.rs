@@ -17,12 +17,12 @@ use crate::kafka::format::batch::Batch;
 use crate::kafka::format::names;
 use crate::kafka::format::readability::{Readability, ReadabilityCheck};
 use crate::storage::aside::Aside;
-use crate::storage::checkpoint::{Checkpoint, Ending, Saved};
-use crate::storage::recovery::settle_swap;
-use crate::storage::segment::files::Files;
+use crate::storage::checkpoint::{Checkpoint, Ending, SavedPartition};
+use crate::storage::partition::Files;
+use crate::storage::partition::writer::Writer;
+use crate::storage::recovery::finish_swap;
+use crate::storage::segment::Segment;
 use crate::storage::segment::window::{STEP_BYTES, parts};
-use crate::storage::segment::{Active, Segment};
-use crate::storage::write::writer::Writer;
 use crate::storage::{Refusal, StorageError, layout};
 
 impl PartitionPlan {
@@ -61,7 +61,7 @@ impl PartitionPlan {
         checkpoint: &mut Checkpoint,
     ) -> Result<(), StorageError> {
         if let Some(saved) = checkpoint.partitions.get_mut(&self.partition.id) {
-            settle_swap(volume, &self.partition, saved).await?;
+            finish_swap(volume, &self.partition.name, saved).await?;
             saved.swapping = None;
         }
         Ok(())
@@ -79,20 +79,20 @@ impl PartitionPlan {
         for job in &self.jobs {
             let segment = self.rewrite_segment(repairer, job, saved).await?;
             swapped.end = segment.next;
-            saved.closed.retain(|closed| closed.base != segment.base);
-            saved.closed.extend((segment.next > segment.base).then_some(segment));
-            saved.closed.sort_by_key(|closed| closed.base);
+            saved.log.closed.retain(|closed| closed.base != segment.base);
+            saved.log.closed.extend((segment.next > segment.base).then_some(segment));
+            saved.log.closed.sort_by_key(|closed| closed.base);
             // A repaired active segment is closed, and an empty one follows it.
             if job.source.end_rule != EndRule::Closed {
                 self.start_segment(volume, segment.next).await?;
-                saved.progress.active = Active::after(segment.next, &saved.progress.transactions);
+                saved.log.head.active = saved.log.head.new_segment(segment.next);
                 saved.held.clear();
                 saved.ending = Ending::Exact;
             }
         }
         if self.is_inferred {
             let start = start_by_epoch_file(volume, &self.partition).await.unwrap_or_default();
-            saved.start = start.clamp(swapped.start, swapped.end);
+            saved.log.start = start.clamp(swapped.start, swapped.end);
         }
         saved.swapping = Some(swapped);
         Ok(volume.sync_dir(&self.partition.name, SyncPoint::CleanedNames).await?)
@@ -104,9 +104,9 @@ impl PartitionPlan {
         &self,
         &Repairer { volume, now, progress, .. }: &Repairer<'_>,
         job @ SegmentJob { recorded, source, summary, .. }: &SegmentJob,
-        saved: &mut Saved,
+        saved: &mut SavedPartition,
     ) -> Result<Segment, StorageError> {
-        let index_interval = self.partition.log.borrow().config.index_interval_bytes;
+        let index_interval = self.partition.log().config().index_interval_bytes;
         let mut plan = SegmentPlan::of(volume, source, &saved.held).await?;
         let mut aside = self.aside(now, &names::segment_file(recorded.base, "damaged"));
         let mut cleaned = None;
@@ -115,8 +115,8 @@ impl PartitionPlan {
             let file = volume.open(&path, Mode::BUFFERED.or_create()).await?;
             cleaned = Some(CleanedLog { file, written: 0, unwritten: Vec::new() });
         }
-        let transactions = &mut saved.progress.transactions;
-        let mut rebuilt = Active::after(recorded.base, transactions);
+        let head = &mut saved.log.head;
+        let mut rebuilt = head.new_segment(recorded.base);
         rebuilt.segment.open_from = rebuilt.segment.open_from.min(recorded.open_from);
         let mut aborts = AbortTracker::new(volume, &self.partition, job).await?;
         let mut readability = ReadabilityCheck::default();
@@ -136,14 +136,14 @@ impl PartitionPlan {
                         }
                         Readability::Unreadable => {
                             aside.add(volume, batch.to_bytes()).await?;
-                            aborts.fill(batch.header.offsets(), false, transactions)
+                            aborts.fill(batch.header.offsets(), false, &head.transactions)
                         }
                     }
                 }
                 Some(Step::Fill { offsets, may_hold_marker }) => {
-                    aborts.fill(offsets, may_hold_marker, transactions)
+                    aborts.fill(offsets, may_hold_marker, &head.transactions)
                 }
-                Some(Step::Skip(offsets)) => aborts.fill(offsets, true, transactions),
+                Some(Step::Skip(offsets)) => aborts.fill(offsets, true, &head.transactions),
                 Some(Step::Drop { is_blank: true, .. }) => continue,
                 Some(Step::Drop { bytes, .. }) => {
                     for part in parts(bytes) {
@@ -160,12 +160,7 @@ impl PartitionPlan {
                 rebuilt.note_aborted(if batch.header.base_offset < recorded.next {
                     aborts.follow(&batch)
                 } else {
-                    saved.progress.producers.follow(
-                        transactions,
-                        &batch.header,
-                        &batch.records,
-                        now,
-                    )
+                    head.track(&batch.header, &batch.records, now)
                 });
                 rebuilt.append(&batch.header, index_interval);
                 progress.advance(batch.size() as u64);
@@ -187,10 +182,10 @@ impl PartitionPlan {
 
         rebuilt.skip_to(plan.end().max(rebuilt.segment.next));
         rebuilt.index_max_timestamp();
-        let indexes = rebuilt.store_all();
+        let indexes = rebuilt.take_entries();
         for kind in rebuilt.segment.index_kinds() {
             let path = self.partition.cleaned_path(recorded.base, kind.extension());
-            let file = volume.write(&path, indexes[kind as usize].clone().into()).await?;
+            let file = volume.write(&path, indexes[kind].clone().into()).await?;
             file.sync(SyncPoint::CleanedIndex).await?;
         }
         let Segment { first_append, last_append, tombstones_expire, .. } = *recorded;
@@ -216,7 +211,7 @@ impl PartitionPlan {
         // now. It is emptied and not removed, since its name may be all that tells where the log
         // ends.
         volume.write(&self.partition.path(base, names::LOG), Bytes::new()).await?;
-        let files = Files::new(volume.clone(), 0);
+        let files = Files::new(volume.clone(), 0, None);
         Ok(Writer::lock(&files, &self.partition).await?.create_segment(base).await?)
     }
 

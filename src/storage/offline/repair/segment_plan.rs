@@ -11,7 +11,7 @@ use crate::base::Offset;
 use crate::disk::{DiskError, Volume};
 use crate::kafka::format::batch::{self, Batch, HEADER_BYTES};
 use crate::kafka::format::epochs::Epochs;
-use crate::storage::checkpoint::Held;
+use crate::storage::checkpoint::HeldEntry;
 use crate::storage::segment::Segment;
 use crate::storage::segment::salvage::{Evidence, Piece, Salvage};
 use crate::storage::segment::scanner::Gaps;
@@ -89,7 +89,7 @@ impl<'a> SegmentPlan<'a> {
     pub async fn of(
         volume: &Volume,
         source: &'a SegmentSource,
-        mut held: &[Held],
+        mut held: &[HeldEntry],
     ) -> Result<Self, DiskError> {
         let facts = &source.facts;
         let window = Window::open(volume, &source.path).await?;
@@ -98,7 +98,7 @@ impl<'a> SegmentPlan<'a> {
             len = len.min(synced);
             held = &[];
         }
-        let journaled = held.iter().flat_map(|Held { batches, .. }| {
+        let journaled = held.iter().flat_map(|HeldEntry { batches, .. }| {
             let records = |bytes: &[u8]| batches.slice_ref(&bytes[HEADER_BYTES..]);
             batch::split(batches)
                 .map(move |(header, bytes)| Batch { header, records: records(bytes) })

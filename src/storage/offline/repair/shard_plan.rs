@@ -14,8 +14,8 @@ use crate::base::PartitionId;
 use crate::disk::{Mode, SyncPoint, Volume};
 use crate::kafka::format::{batch, names};
 use crate::storage::aside::Aside;
-use crate::storage::checkpoint::{Checkpoint, Ending, Held, Saved};
-use crate::storage::journal::{BadBlocks, Found, JournalReader, check_length};
+use crate::storage::checkpoint::{Checkpoint, Ending, HeldEntry, SavedPartition};
+use crate::storage::journal::{BadBlocks, JournalItem, JournalReader, check_length};
 use crate::storage::layout::{self, Run};
 use crate::storage::segment::window::{Window, parts};
 use crate::storage::state_log::StateLog;
@@ -84,7 +84,7 @@ impl Verifier<'_> {
         let lost = Vec::from_iter((0..run.shards).filter(|index| shards[*index].is_lost));
         if let Some(first) = shards.iter_mut().find(|shard| shard.is_lost) {
             first.inferred = others.clone().collect();
-            first.checkpoint.partitions.extend(others.map(|id| (id, Saved::default())));
+            first.checkpoint.partitions.extend(others.map(|id| (id, SavedPartition::default())));
             first.lost_shards = lost;
             first.known_run = is_only_run.then_some(run);
         } else if let Some(first) = shards.first_mut() {
@@ -97,7 +97,7 @@ impl Verifier<'_> {
 impl ShardPlan {
     /// The size of all the shard's segments, as its checkpoint has it.
     pub fn recorded_bytes(&self) -> u64 {
-        self.checkpoint.partitions.values().map(Saved::size_bytes).sum()
+        self.checkpoint.partitions.values().map(|saved| saved.log.size_bytes()).sum()
     }
 
     pub fn bytes_to_rewrite(&self) -> u64 {
@@ -131,9 +131,9 @@ impl ShardPlan {
     async fn scavenge_journals(&mut self, volume: &Volume) -> Result<(), StorageError> {
         let partitions = &mut self.checkpoint.partitions;
         for &shard in &self.lost_shards {
-            let scavenging = JournalReader::scavenge(volume, (self.known_run, shard), |entry| {
+            let scavenging = JournalReader::scavenge(volume, self.known_run, shard, |entry| {
                 let Some(saved) = partitions.get_mut(&entry.partition) else { return };
-                saved.held.extend(batch::split(&entry.batches).map(|(header, bytes)| Held {
+                saved.held.extend(batch::split(&entry.batches).map(|(header, bytes)| HeldEntry {
                     time: entry.time,
                     offset: header.base_offset,
                     batches: Bytes::copy_from_slice(bytes),
@@ -172,20 +172,25 @@ impl ShardPlan {
 
         let mut findings = self.checkpoint.journal_findings();
         let Checkpoint { journal, journal_files, partitions } = &mut self.checkpoint;
-        let start = (&*journal_files, *journal);
-        let mut reader =
-            JournalReader::open(verifier.volume, self.index, start, BadBlocks::ReadAsZeros).await?;
+        let mut reader = JournalReader::open(
+            verifier.volume,
+            self.index,
+            journal_files,
+            *journal,
+            BadBlocks::ReadAsZeros,
+        )
+        .await?;
         while let Some(found) = reader.next().await? {
             findings.note(&found);
             match found {
-                Found::Frame(entries) => {
+                JournalItem::Entries(entries) => {
                     for entry in entries {
                         let saved = partitions.entry(entry.partition);
-                        saved.and_modify(|saved| saved.held.push(Held::of(&entry)));
+                        saved.and_modify(|saved| saved.held.push(HeldEntry::of(&entry)));
                     }
                 }
-                Found::Confirmation(_) => {}
-                Found::Hole(hole) => verifier.report.note(hole.damage)?,
+                JournalItem::Confirmation(_) => {}
+                JournalItem::Hole(hole) => verifier.report.note(hole.damage)?,
             }
         }
         for (id, saved) in partitions {
@@ -203,7 +208,7 @@ impl ShardPlan {
     async fn read_trailers(&mut self, verifier: &Verifier<'_>) -> Result<(), StorageError> {
         let Checkpoint { journal, partitions, .. } = &mut self.checkpoint;
         for (id, saved) in partitions.iter_mut().filter(|(_, saved)| !saved.ending.is_known()) {
-            let base = saved.progress.active.segment.base;
+            let base = saved.log.active().base;
             let path = names::segment_path(&verifier.specs[id].name(), base, names::LOG);
             let mut window = Window::open(verifier.volume, &path).await?;
             let durable = window.durable_end(*id, journal.journal_id).await?;

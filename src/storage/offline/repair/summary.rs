@@ -10,7 +10,7 @@ use crate::disk::{DiskError, Volume};
 use crate::kafka::format::batch::Batch;
 use crate::kafka::format::check::Flaw;
 use crate::kafka::format::readability::{Readability, ReadabilityCheck};
-use crate::storage::checkpoint::Held;
+use crate::storage::checkpoint::HeldEntry;
 
 #[derive(Default)]
 pub struct PlanSummary {
@@ -38,7 +38,7 @@ impl PlanSummary {
     pub async fn of(
         volume: &Volume,
         source: &SegmentSource,
-        held: &[Held],
+        held: &[HeldEntry],
         progress: &dyn Progress,
     ) -> Result<Self, DiskError> {
         let mut plan = SegmentPlan::of(volume, source, held).await?;

@@ -11,15 +11,15 @@ use super::segment_copy::{BackupSource, CopyContext, CopySummary};
 use super::staging::Staging;
 use crate::base::PartitionId;
 use crate::disk::Mode;
-use crate::storage::checkpoint::{Ending, Saved};
+use crate::storage::checkpoint::{Ending, SavedPartition};
 use crate::storage::offline::repair::{Audit, Progress, Report};
-use crate::storage::{Refusal, Spec, StorageError, layout};
+use crate::storage::{PartitionSpec, Refusal, StorageError, layout};
 
 /// Copies the partitions in `specs` to `staging`, which has the catalog already, and commits it in
 /// place of the previous backup. `outgoing` names the directories of that backup's partitions.
 pub async fn copy_logs(
     source: BackupSource<'_>,
-    specs: &BTreeMap<PartitionId, Spec>,
+    specs: &BTreeMap<PartitionId, PartitionSpec>,
     staging: &Staging,
     outgoing: BTreeSet<String>,
     progress: &dyn Progress,
@@ -40,7 +40,7 @@ pub async fn copy_logs(
     let logs = shards.iter().enumerate().flat_map(|(shard, checkpoint)| {
         checkpoint.partitions.iter().map(move |(id, saved)| (shard, &specs[id], saved))
     });
-    let copy = async |(shard, spec, saved): (usize, &Spec, &Saved)| {
+    let copy = async |(shard, spec, saved): (usize, &PartitionSpec, &SavedPartition)| {
         context.copy_log(shard, spec, saved, previous.get(&spec.id)).await
     };
     each_partition(logs, copy).await?;
@@ -83,20 +83,20 @@ pub async fn copy_logs(
 /// backup.
 fn count_log(
     context: &CopyContext<'_>,
-    spec: &Spec,
-    saved: &Saved,
-    previous: Option<&Saved>,
+    spec: &PartitionSpec,
+    saved: &SavedPartition,
+    previous: Option<&SavedPartition>,
 ) -> Result<(), StorageError> {
     let mut summary = context.summary.borrow_mut();
     summary.partitions += 1;
-    summary.bytes += saved.size_bytes();
+    summary.bytes += saved.log.size_bytes();
     let Some(previous) = previous else { return Ok(()) };
-    let previous_end = previous.progress.active.segment.next;
+    let previous_end = previous.log.active().next;
     // After a crash, a log may go on past its recorded end.
-    if saved.ending.is_known() && previous_end > saved.progress.active.segment.next {
+    if saved.ending.is_known() && previous_end > saved.log.active().next {
         return Err(Refusal::TargetAhead.at(context.staging.target.path(&spec.name())));
     }
-    let expired = previous.start..saved.start.min(previous_end);
+    let expired = previous.log.start..saved.log.start.min(previous_end);
     if !expired.is_empty() {
         summary.expired.insert(spec.id, expired);
     }

@@ -15,7 +15,7 @@ use crate::kafka::format::batch::{HEADER_BYTES, Header};
 use crate::kafka::format::check::Flaw;
 use crate::kafka::format::walker::Walker;
 use crate::storage::StorageError;
-use crate::storage::checkpoint::{Checkpoint, Saved};
+use crate::storage::checkpoint::{Checkpoint, SavedPartition};
 use crate::storage::layout::{MANIFEST, Run};
 use crate::storage::offline::repair::Progress;
 use crate::storage::segment::Digest;
@@ -55,7 +55,9 @@ pub async fn checkpoints(
 }
 
 /// What the checkpoints of a stopped daemon, or of a backup, record about each log.
-pub async fn saved_logs(volume: &Volume) -> Result<BTreeMap<PartitionId, Saved>, StorageError> {
+pub async fn saved_logs(
+    volume: &Volume,
+) -> Result<BTreeMap<PartitionId, SavedPartition>, StorageError> {
     Ok(checkpoints(volume, None).await?.into_iter().flat_map(|shard| shard.partitions).collect())
 }
 

@@ -24,17 +24,17 @@ use crate::kafka::format::epochs::Epochs;
 use crate::kafka::format::transaction::Aborted;
 use crate::kafka::format::walker::Walker;
 use crate::kafka::format::{names, producer_snapshot};
-use crate::storage::checkpoint::Saved;
+use crate::storage::checkpoint::SavedPartition;
 use crate::storage::layout::FIRST_PRODUCER_ID;
 use crate::storage::offline::repair::Progress;
 use crate::storage::segment::{IndexKind, Segment};
-use crate::storage::{Refusal, Spec, StorageError};
+use crate::storage::{PartitionSpec, Refusal, StorageError};
 
 /// Exports the logs of a stopped daemon's directory. An export that was cut short can be run again,
 /// and keeps the segments that it had finished.
 pub struct Exporter<'a> {
     volume: &'a Volume,
-    logs: BTreeMap<PartitionId, Saved>,
+    logs: BTreeMap<PartitionId, SavedPartition>,
     progress: &'a dyn Progress,
 }
 
@@ -44,16 +44,16 @@ impl<'a> Exporter<'a> {
     }
 
     pub fn size_bytes(&self, id: PartitionId) -> u64 {
-        self.logs.get(&id).map_or(0, Saved::size_bytes)
+        self.logs.get(&id).map_or(0, |saved| saved.log.size_bytes())
     }
 
     /// Refuses a log that needs recovery or has an open transaction, and a `target` that has
     /// records of its own.
-    pub async fn check(&self, spec: &Spec, target: &KafkaLog) -> Result<(), StorageError> {
+    pub async fn check(&self, spec: &PartitionSpec, target: &KafkaLog) -> Result<(), StorageError> {
         let Some(saved) = self.logs.get(&spec.id) else { return Ok(()) };
         if !saved.ending.is_known() || saved.swapping.is_some() || !saved.held.is_empty() {
             return Err(Refusal::NotRecovered.at(self.volume.path(&spec.name())));
-        } else if saved.progress.transactions.first_open().is_some() {
+        } else if saved.log.head.transactions.first_open().is_some() {
             return Err(Refusal::OpenTransaction.at(self.volume.path(&spec.name())));
         }
         for segment in &target.segments {
@@ -70,11 +70,12 @@ impl<'a> Exporter<'a> {
         &self,
         target: &KafkaLog,
         found @ &KafkaSegment { base, len, .. }: &KafkaSegment,
-        saved: &Saved,
+        saved: &SavedPartition,
     ) -> Result<bool, StorageError> {
-        let is_ours = saved.segments().any(|ours| ours.base == base && u64::from(ours.size) == len);
+        let is_ours =
+            saved.log.segments().any(|ours| ours.base == base && u64::from(ours.size) == len);
         if len == 0 {
-            return Ok(is_ours || [Offset(0), saved.progress.active.segment.next].contains(&base));
+            return Ok(is_ours || [Offset(0), saved.log.active().next].contains(&base));
         } else if !is_ours {
             return Ok(false);
         }
@@ -92,7 +93,7 @@ impl<'a> Exporter<'a> {
     /// Fills `target`, which the caller has [checked](Self::check). Returns the log's offsets.
     pub async fn export(
         &self,
-        spec: &Spec,
+        spec: &PartitionSpec,
         target: &KafkaLog,
     ) -> Result<Range<Offset>, StorageError> {
         let Some(saved) = self.logs.get(&spec.id) else { return Ok(Offset(0)..Offset(0)) };
@@ -104,16 +105,16 @@ impl<'a> Exporter<'a> {
                 kafka.remove(&format!("{dir}/{name}")).await?;
             }
         }
-        let mut active = saved.progress.active.clone();
+        let mut active = saved.log.head.active.clone();
         active.index_max_timestamp();
-        for segment in saved.segments() {
+        for segment in saved.log.segments() {
             let mut indexes = Vec::new();
             for kind in [IndexKind::Offset, IndexKind::Time, IndexKind::Aborted] {
                 let path = names::segment_path(dir, segment.base, kind.extension());
-                let digest = segment.indexes[kind as usize];
+                let digest = segment.indexes[kind];
                 let mut entries = Vec::from(read_index(self.volume, &path, digest).await?);
                 if segment.base == active.segment.base {
-                    entries.extend(&active.pending[kind as usize]);
+                    entries.extend(&active.pending[kind]);
                 }
                 if kind == IndexKind::Aborted {
                     entries = exported_txn_index(&entries);
@@ -134,11 +135,13 @@ impl<'a> Exporter<'a> {
         let end = active.segment.next;
         let empty = [names::INDEX, names::TIME_INDEX, names::LOG]
             .map(|extension| (names::segment_path(dir, end, extension), Bytes::new()));
-        let epochs =
-            (format!("{dir}/{}", names::LEADER_EPOCHS), Epochs::default().file(saved.start).into());
+        let epochs = (
+            format!("{dir}/{}", names::LEADER_EPOCHS),
+            Epochs::default().file(saved.log.start).into(),
+        );
         write_synced(kafka, empty.into_iter().chain([epochs])).await?;
         kafka.sync_dir(dir, SyncPoint::Staged).await?;
-        Ok(saved.start..end)
+        Ok(saved.log.start..end)
     }
 
     async fn export_batches(

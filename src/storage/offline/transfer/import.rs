@@ -18,10 +18,10 @@ use crate::kafka::format::epochs::{EpochStart, Epochs};
 use crate::kafka::format::index::UNLISTED_GAPS;
 use crate::kafka::format::names;
 use crate::kafka::format::walker::Walker;
-use crate::storage::checkpoint::{Checkpoint, Ending, Saved};
-use crate::storage::log::{Bucket, Producers, Transactions};
+use crate::storage::checkpoint::{Checkpoint, Ending, SavedPartition};
+use crate::storage::log::{Bucket, LogState, Producers, Transactions};
 use crate::storage::offline::repair::Progress;
-use crate::storage::segment::{Active, IndexKind, Segment};
+use crate::storage::segment::{ActiveSegment, IndexKind, Segment};
 use crate::storage::{Refusal, StorageError};
 
 /// The most offsets that a segment can span, since an index entry holds them in 31 bits.
@@ -54,26 +54,26 @@ pub struct ImportedLog {
     pub torn_bytes: u64,
     /// The highest producer id in the log that a broker may have given out, or -1.
     pub last_producer_id: i64,
-    saved: Saved,
+    saved: SavedPartition,
 }
 
 impl ImportedLog {
     pub fn offsets(&self) -> std::ops::Range<Offset> {
-        self.saved.start..self.saved.progress.active.segment.next
+        self.saved.log.start..self.saved.log.active().next
     }
 
     pub fn size_bytes(&self) -> u64 {
-        self.saved.size_bytes()
+        self.saved.log.size_bytes()
     }
 
     /// The producer id and the first offset of each transaction that is open at the log's end.
     pub fn open_transactions(&self) -> impl Iterator<Item = (i64, Offset)> {
-        self.saved.progress.transactions.iter().map(|(producer_id, open)| (producer_id, open.first))
+        self.saved.log.head.transactions.iter().map(|(producer_id, open)| (producer_id, open.first))
     }
 
     /// Whether the log is known to skip offsets, as a compacted one does.
     pub fn has_gaps(&self) -> bool {
-        self.saved.segments().any(|segment| segment.has_gaps() && !segment.has_unlisted_gaps())
+        self.saved.log.segments().any(|segment| segment.has_gaps() && !segment.has_unlisted_gaps())
     }
 }
 
@@ -97,18 +97,18 @@ impl Importer<'_> {
 
         let LogImport { mut found, epochs, .. } = import;
         let saved = &mut found.saved;
-        let active = saved.progress.active.segment;
+        let active = *saved.log.active();
         saved.ending = Ending::Exact;
-        saved.start = log.start.max(saved.closed.first().unwrap_or(&active).base);
+        saved.log.start = log.start.max(saved.log.closed.first().unwrap_or(&active).base);
         // A cleaner offset past the log's end is left over from an earlier topic of this name.
         let clean_below = log.clean_below.filter(|offset| *offset <= active.next);
-        saved.clean_below = clean_below.unwrap_or_default().min(active.base);
+        saved.log.clean_below = clean_below.unwrap_or_default().min(active.base);
         let cutoff = Timestamp(self.now.0 - self.producer_expiry_ms);
-        saved.progress.producers.forget_silent(|last| last < cutoff, &saved.progress.transactions);
+        saved.log.head.forget_producers(|last| last < cutoff);
         let current = next_epoch(epochs.iter().map(|(epoch, _)| *epoch).max().unwrap_or(0));
         found.epochs = (epochs, (current, active.next)).into();
         if let Some(staging) = self.staging {
-            staging.finish_partition(&log.dir, id, &found.epochs, saved.start).await?;
+            staging.finish_partition(&log.dir, id, &found.epochs, saved.log.start).await?;
         }
         Ok(found)
     }
@@ -140,7 +140,7 @@ impl LogImport<'_> {
     async fn import_segments(&mut self) -> Result<(), StorageError> {
         let segments = self.log.live_segments();
         let start = self.log.start;
-        let mut active = Active::new(start);
+        let mut active = ActiveSegment::new(start);
         for (index, segment) in segments.iter().enumerate() {
             if segment.len > i32::MAX as u64 {
                 let path = self.log.volume.path(&segment.path);
@@ -154,7 +154,7 @@ impl LogImport<'_> {
         // Here only a closed segment may have gaps or expiring tombstones. And Kafka's log start
         // may lie past what its crash left of the log.
         let Segment { next, tombstones_expire, .. } = active.segment;
-        let has_gaps = !active.pending[IndexKind::Gaps as usize].is_empty();
+        let has_gaps = !active.pending[IndexKind::Gaps].is_empty();
         if next < start || has_gaps || tombstones_expire.is_some() {
             self.close(active, next.max(start)).await?;
             active = self.start_segment(next.max(start)).await?;
@@ -167,8 +167,8 @@ impl LogImport<'_> {
         active.segment.first_append = now;
         active.segment.last_append = now;
         active.index_max_timestamp();
-        self.store_indexes(&active.store_all().map(Bytes::from), &active.segment).await?;
-        self.found.saved.progress.active = active;
+        self.store_indexes(&active.take_entries().map(Bytes::from), &active.segment).await?;
+        self.found.saved.log.head.active = active;
         Ok(())
     }
 
@@ -212,10 +212,10 @@ impl LogImport<'_> {
         self.store_indexes(&indexes, &segment).await?;
         producers.iter().for_each(|entry| self.note_producer(entry.producer.id));
         let Segment { next, first_append, last_append, .. } = segment;
-        let Saved { timeline, progress, closed, .. } = &mut self.found.saved;
+        let LogState { timeline, head, closed, .. } = &mut self.found.saved.log;
         timeline.add(Bucket { end: next, first: first_append, last: last_append });
-        progress.producers = Producers::of_snapshot(&producers, self.importer.now);
-        progress.transactions = Transactions::of_snapshot(&producers, next, self.importer.now);
+        head.producers = Producers::of_snapshot(&producers, self.importer.now);
+        head.transactions = Transactions::of_snapshot(&producers, next, self.importer.now);
         closed.push(segment);
         Ok(())
     }
@@ -227,14 +227,14 @@ impl LogImport<'_> {
         segment @ &KafkaSegment { base, len, .. }: &KafkaSegment,
         next: Offset,
         is_linked: bool,
-    ) -> Result<Active, StorageError> {
+    ) -> Result<ActiveSegment, StorageError> {
         let Importer { staging, progress, .. } = *self.importer;
         let file = self.log.open(segment).await?;
         let mut target = None;
         if let Some(Staging { volume, .. }) = staging.filter(|_| !is_linked) {
             target = Some(CopyTarget::open(volume, &self.path(base, names::LOG), len).await?);
         }
-        let mut active = Active::after(base, &self.found.saved.progress.transactions);
+        let mut active = self.found.saved.log.head.new_segment(base);
         let interval = self.config.index_interval_bytes.max((len / MAX_INDEX_ENTRIES) as usize);
         let mut walker = Walker::new(0, base..next.min((base + MAX_SEGMENT_OFFSETS).next()));
         let add = |header: &Header, bytes: &[u8]| self.add(&mut active, header, bytes, interval);
@@ -259,17 +259,15 @@ impl LogImport<'_> {
     }
 
     /// Records a batch as an append would have, with an index entry every `interval` bytes.
-    fn add(&mut self, active: &mut Active, header: &Header, bytes: &[u8], interval: usize) {
+    fn add(&mut self, active: &mut ActiveSegment, header: &Header, bytes: &[u8], interval: usize) {
         self.note_epoch(header);
         self.note_producer(header.producer.id);
         let time = self.advance_clock(header.max_timestamp);
-        let Saved { progress, timeline, .. } = &mut self.found.saved;
-        let records = &bytes[HEADER_BYTES..];
-        let aborted = progress.producers.follow(&mut progress.transactions, header, records, time);
-        active.note_aborted(aborted);
+        let LogState { head, timeline, .. } = &mut self.found.saved.log;
+        active.note_aborted(head.track(header, &bytes[HEADER_BYTES..], time));
         active.append(header, interval);
         // One byte past the limit is enough to tell `close` that there are too many gaps to list.
-        active.pending[IndexKind::Gaps as usize].truncate(Segment::MAX_GAPS_BYTES + 1);
+        active.pending[IndexKind::Gaps].truncate(Segment::MAX_GAPS_BYTES + 1);
         let segment = &mut active.segment;
         segment.note_append(time);
         segment.tombstones_expire =
@@ -279,7 +277,7 @@ impl LogImport<'_> {
 
     /// Closes a segment so that the log goes on at `next`, adding empty segments if that is far
     /// away.
-    async fn close(&mut self, mut active: Active, next: Offset) -> Result<(), StorageError> {
+    async fn close(&mut self, mut active: ActiveSegment, next: Offset) -> Result<(), StorageError> {
         if (next - active.segment.base) / MAX_SEGMENT_OFFSETS > MAX_FILLER_SEGMENTS {
             let path = self.log.volume.path(&self.path(active.segment.base, names::LOG));
             return Err(inconsistent(path, "lies too far before the next segment"));
@@ -288,15 +286,15 @@ impl LogImport<'_> {
             let end = next.min(active.segment.base + MAX_SEGMENT_OFFSETS);
             active.skip_to(end.max(active.segment.next));
             active.index_max_timestamp();
-            let gaps = &mut active.pending[IndexKind::Gaps as usize];
+            let gaps = &mut active.pending[IndexKind::Gaps];
             if gaps.len() > Segment::MAX_GAPS_BYTES {
                 *gaps = UNLISTED_GAPS.into();
             }
             if active.segment.is_empty() {
                 active.segment.note_append(self.clock);
             }
-            self.store_indexes(&active.store_all().map(Bytes::from), &active.segment).await?;
-            self.found.saved.closed.push(active.segment);
+            self.store_indexes(&active.take_entries().map(Bytes::from), &active.segment).await?;
+            self.found.saved.log.closed.push(active.segment);
             if active.segment.next == next {
                 return Ok(());
             }
@@ -304,11 +302,11 @@ impl LogImport<'_> {
         }
     }
 
-    async fn start_segment(&self, base: Offset) -> Result<Active, StorageError> {
+    async fn start_segment(&self, base: Offset) -> Result<ActiveSegment, StorageError> {
         if let Some(staging) = self.importer.staging {
             write_synced(&staging.volume, [(self.path(base, names::LOG), Bytes::new())]).await?;
         }
-        Ok(Active::after(base, &self.found.saved.progress.transactions))
+        Ok(self.found.saved.log.head.new_segment(base))
     }
 
     async fn store_indexes(

@@ -15,15 +15,19 @@ use tokio::time::timeout;
 use crate::base::{Offset, PartitionId};
 use crate::disk::{Sharing, SpacePriority};
 use crate::kafka::format::names;
-use crate::storage::checkpoint::{Checkpoint, Ending, Saved};
+use crate::storage::checkpoint::{Checkpoint, Ending, SavedPartition};
 use crate::storage::layout::TRASH_DIR;
-use crate::storage::pace::{BACKGROUND, paced};
-use crate::storage::partition::Phase;
+use crate::storage::log::LogState;
+use crate::storage::partition::Writer;
+use crate::storage::segment::IndexKind;
 use crate::storage::state_log::StateLog;
+use crate::storage::tasks::{BACKGROUND, run_all};
 use crate::storage::{Partition, StorageError, Store};
 
-/// Retention and deletions wait meanwhile, and a compaction may be waiting for the space that they free.
-const COMPACTION_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a snapshot waits for compaction to let go of a partition. It holds the other
+/// partitions' locks meanwhile, which stops their retention, and that compaction may be waiting for
+/// the space that retention would free.
+const COMPACTION_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Names the hard links that a daemon holds for one backup. Each shard has a directory of them,
 /// with a checkpoint that says how much of each file belongs to the backup.
@@ -49,81 +53,71 @@ impl LinkSnapshot {
         base: Offset,
         extension: &str,
     ) -> String {
-        let (dir, name) = (self.shard_dir(shard), names::segment_file(base, extension));
-        format!("{dir}/{}-{}-{name}", id.topic, id.index)
+        let name = names::segment_file(base, extension);
+        format!("{}/{}-{}-{name}", self.shard_dir(shard), id.topic, id.index)
     }
-}
 
-impl Store {
-    /// Links the logs as they are when `instant` ends. Returns `false` if the caller should try
-    /// again, because `instant` returned `false` or a partition is busy.
-    pub async fn pin(
-        &self,
-        (pins, shard): (LinkSnapshot, usize),
+    /// Links the logs of `shard` as they are when the future `instant` ends. Returns `false` if the
+    /// caller should try again, because `instant` returned `false` or a partition is busy.
+    pub async fn take(
+        self,
+        store: &Store,
+        shard: usize,
         instant: impl Future<Output = bool>,
     ) -> Result<bool, StorageError> {
-        let known = self.partitions_where(|_| true);
-        let guards = join_all(known.iter().map(async |it| (it.id, it.maintenance.lock().await)));
-        let Ok(guards) = timeout(COMPACTION_PATIENCE, guards).await else { return Ok(false) };
+        let known = store.partitions.all();
+        let locking = known.iter().map(async |each| (each.id, each.locks.maintenance.lock().await));
+        let Ok(guards) = timeout(COMPACTION_TIMEOUT, join_all(locking)).await else {
+            return Ok(false);
+        };
         let mut guards = BTreeMap::from_iter(guards);
         if !instant.await {
             return Ok(false);
         }
-        // There is no wait from here to the end of the loop.
-        let current =
-            self.partitions_where(|it| it.phase.get() != Phase::Missing && !it.is_removed());
-        let mut held = Vec::new();
+        // There is no wait from here to the end of the loop, so every log is of the same instant.
+        let mut current = store.partitions.all();
+        current
+            .retain(|partition| partition.state().has_files() && !partition.state().is_removed());
+        let mut noted = Vec::new();
         for partition in &current {
-            let guard =
-                guards.remove(&partition.id).or_else(|| partition.maintenance.try_lock().ok());
-            let Some(guard) = guard else { return Ok(false) };
-            held.push((partition, partition.as_it_stands(), guard));
+            let lock_new = || partition.locks.maintenance.try_lock().ok();
+            let Some(guard) = guards.remove(&partition.id).or_else(lock_new) else {
+                return Ok(false);
+            };
+            let mut log = LogState::clone(&partition.log());
+            log.closed.retain(|segment| segment.next > log.start);
+            noted.push((partition, log, guard));
         }
         drop(guards);
 
-        let (volume, partitions) =
-            (self.env.volume.with(SpacePriority::Upkeep), RefCell::new(BTreeMap::new()));
-        volume.create_dir(&pins.shard_dir(shard)).await?;
-        let pin = async |(partition, saved, _guard): (&Rc<Partition>, Saved, _)| {
-            // So that the backup has nothing that a crash could still take from the log.
-            match async { self.writer(partition).await?.flush().await }.await {
+        let volume = store.env.volume.with(SpacePriority::Upkeep);
+        let partitions = RefCell::new(BTreeMap::new());
+        volume.create_dir(&self.shard_dir(shard)).await?;
+        let link = async |(partition, log, _guard): (&Rc<Partition>, LogState, _)| {
+            // The flush keeps out of the backup what a crash could still take from the log.
+            match async { Writer::lock(&store.files, partition).await?.flush().await }.await {
                 Err(StorageError::Removed) => return Ok(()),
                 flushed => flushed?,
             }
-            for segment in saved.segments() {
-                let indexes =
-                    segment.index_kinds().filter(|it| segment.indexes[*it as usize].bytes > 0);
-                for extension in indexes.map(|it| it.extension()).chain([names::LOG]) {
+            for segment in log.segments() {
+                let indexes = segment.index_kinds().filter(|kind| segment.indexes[*kind].bytes > 0);
+                for extension in indexes.map(IndexKind::extension).chain([names::LOG]) {
                     let from = volume.path(&partition.path(segment.base, extension));
-                    let to = pins.file((shard, partition.id), segment.base, extension);
+                    let to = self.file((shard, partition.id), segment.base, extension);
                     volume.share(Sharing::HardLink, &from, &to).await?;
                 }
             }
+            let saved = SavedPartition { log, ending: Ending::Exact, ..SavedPartition::default() };
             partitions.borrow_mut().insert(partition.id, saved);
             Ok(())
         };
-        paced(BACKGROUND, held, pin).await?;
+        run_all(BACKGROUND, noted, link).await?;
         let checkpoint = Checkpoint { partitions: partitions.take(), ..Checkpoint::default() };
-        StateLog::create(&volume, &pins.checkpoint(shard), checkpoint).await.map(|_| true)
+        StateLog::create(&volume, &self.checkpoint(shard), checkpoint).await.map(|_| true)
     }
 
-    pub fn unpin(&self, (pins, shard): (LinkSnapshot, usize)) {
-        self.shredder.push_dir(pins.shard_dir(shard), 0);
-    }
-}
-
-impl Partition {
-    /// With the appends that are not yet durable.
-    fn as_it_stands(&self) -> Saved {
-        let log = self.log.borrow();
-        Saved {
-            closed: log.closed.iter().filter(|it| it.next > log.start).copied().collect(),
-            progress: log.progress(),
-            start: log.start,
-            clean_below: log.clean_below,
-            timeline: log.timeline.clone(),
-            ending: Ending::Exact,
-            ..Saved::default()
-        }
+    /// Has the links of `shard` deleted.
+    pub fn release(self, store: &Store, shard: usize) {
+        store.deleter.push_dir(self.shard_dir(shard), 0);
     }
 }

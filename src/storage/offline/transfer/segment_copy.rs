@@ -21,10 +21,10 @@ use crate::kafka::format::batch::Header;
 use crate::kafka::format::check::Flaw;
 use crate::kafka::format::walker::Walker;
 use crate::kafka::format::{index, names};
-use crate::storage::checkpoint::{Ending, Saved};
+use crate::storage::checkpoint::{Ending, SavedPartition};
 use crate::storage::offline::repair::Progress;
 use crate::storage::segment::{IndexKind, Segment};
-use crate::storage::{Spec, StorageError};
+use crate::storage::{PartitionSpec, StorageError};
 
 /// The directory that is backed up.
 #[derive(Clone, Copy)]
@@ -62,21 +62,21 @@ impl CopyContext<'_> {
     pub async fn copy_log(
         &self,
         shard: usize,
-        spec: &Spec,
-        saved: &Saved,
-        previous: Option<&Saved>,
+        spec: &PartitionSpec,
+        saved: &SavedPartition,
+        previous: Option<&SavedPartition>,
     ) -> Result<(), StorageError> {
         if saved.ending == Ending::Lost {
             let path = self.source.volume.path(&spec.name());
             return Err(inconsistent(path, "may lack records that a damaged journal held"));
         }
         self.staging.volume.create_dir(&spec.name()).await?;
-        for segment in saved.segments() {
+        for segment in saved.log.segments() {
             let gaps = Bytes::new();
             let copy = SegmentCopy { context: self, shard, spec, saved, previous, segment, gaps };
             copy.run().await?;
         }
-        self.staging.finish_partition(&spec.name(), spec.id, &spec.epochs, saved.start).await
+        self.staging.finish_partition(&spec.name(), spec.id, &spec.epochs, saved.log.start).await
     }
 
     /// Takes the outcome of reading the previous backup. Damage there is no error: it is noted in
@@ -96,9 +96,9 @@ impl CopyContext<'_> {
 struct SegmentCopy<'a> {
     context: &'a CopyContext<'a>,
     shard: usize,
-    spec: &'a Spec,
-    saved: &'a Saved,
-    previous: Option<&'a Saved>,
+    spec: &'a PartitionSpec,
+    saved: &'a SavedPartition,
+    previous: Option<&'a SavedPartition>,
     segment: &'a Segment,
     /// The contents of the segment's `.gaps` file, which say where its offsets may skip.
     gaps: Bytes,
@@ -108,7 +108,7 @@ impl SegmentCopy<'_> {
     async fn run(mut self) -> Result<(), StorageError> {
         let segment = self.segment;
         self.gaps = self.read_index(IndexKind::Gaps).await?;
-        let closed = self.previous.map_or(&[][..], |previous| &previous.closed);
+        let closed = self.previous.map_or(&[][..], |previous| &previous.log.closed);
         let found = closed.binary_search_by_key(&segment.base, |closed| closed.base);
         let is_unchanged = found.is_ok_and(|at| closed[at] == *segment);
 
@@ -119,7 +119,7 @@ impl SegmentCopy<'_> {
         }
         let mut indexes = Vec::new();
         for kind in segment.index_kinds() {
-            let digest = segment.indexes[kind as usize];
+            let digest = segment.indexes[kind];
             let check = async |file: &File| copy::read_open_index(file, digest).await.map(drop);
             if !(is_unchanged && self.reuse(kind.extension(), digest.bytes, check).await?) {
                 let is_read = kind == IndexKind::Gaps;
@@ -155,7 +155,7 @@ impl SegmentCopy<'_> {
     async fn reuse_prefix(&self, source: &File) -> Result<Option<Segment>, StorageError> {
         let origin = |of: &Segment| (of.base, of.first_append, of.has_gaps(), of.tombstones_expire);
         let Some(previous) = self.previous else { return Ok(None) };
-        let before = previous.progress.active.segment;
+        let before = *previous.log.active();
         let has_grown = origin(&before) == origin(self.segment) && before.size <= self.segment.size;
         if previous.ending != Ending::Copied || !has_grown {
             return Ok(None);
@@ -188,8 +188,7 @@ impl SegmentCopy<'_> {
             return Err(damaged(source.opened_len(), "it is cut short"));
         }
         // After a crash, only recovery can say how much of the active file belongs to the log.
-        let is_end_known =
-            base != self.saved.progress.active.segment.base || self.saved.ending.is_known();
+        let is_end_known = base != self.saved.log.active().base || self.saved.ending.is_known();
         let end = if is_end_known { size.into() } else { source.opened_len() };
         let prefix = if is_end_known { self.reuse_prefix(&source).await? } else { None };
         let prefix = prefix.unwrap_or(Segment::empty(base));
@@ -237,7 +236,7 @@ impl SegmentCopy<'_> {
 
     async fn read_index(&self, kind: IndexKind) -> Result<Bytes, StorageError> {
         let path = self.source_path(kind.extension()).await?;
-        let digest = self.segment.indexes[kind as usize];
+        let digest = self.segment.indexes[kind];
         copy::read_index(self.context.source.volume, &path, digest).await
     }
 

@@ -15,8 +15,8 @@ use crate::kafka::format::epochs::Epochs;
 use crate::kafka::format::names;
 use crate::storage::checkpoint::Checkpoint;
 use crate::storage::layout::{self, FORMAT, INCOMING_DIR, Run, STATE_DIR, State};
+use crate::storage::partition::writer;
 use crate::storage::state_log::StateLog;
-use crate::storage::write::writer;
 use crate::storage::{Refusal, StorageError};
 
 /// A file in the staged directory that lists the old directory's partitions, one to a line.

@@ -295,7 +295,7 @@ impl World {
         self.check_transactions(&node).await?;
         let catalog = node.catalog();
         let mut partitions = catalog.topics().flat_map(|topic| &topic.partitions);
-        let has_failed = partitions.any(|partition| partition.stats.offline.get() > 0);
+        let has_failed = partitions.any(|partition| partition.status.has_fault());
         ensure(!has_failed, "a partition has failed")?;
         node.shard_set.close().await.map_err(text)?;
 

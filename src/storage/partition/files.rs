@@ -1,4 +1,5 @@
-//! The segment files that a shard has open. Segments may far outnumber descriptors.
+//! The segment files that a shard has open. Segments may far outnumber file descriptors, so the
+//! files are kept in a cache, and only so many writers and readers work at one time.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -6,50 +7,48 @@ use std::rc::Rc;
 use hashlink::LruCache;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::handle::Partition;
 use crate::base::{Offset, PartitionId};
 use crate::disk::{DiskError, File, Mode, Volume};
 use crate::kafka::format::names;
-use crate::storage::Partition;
 
 /// The most partitions that a shard writes, or reads, at one time.
-const MAX_TURNS: usize = 32;
+const MAX_PERMITS: usize = 32;
 /// A writer may have a segment, an index and a directory open, and a reader one file.
-const DESCRIPTORS_PER_TURN: usize = 4;
+const DESCRIPTORS_PER_PERMIT: usize = 4;
 
 pub struct Files {
     pub volume: Volume,
-    /// That of the running shard, which keys the trailers of its segments. Recovery writes none.
-    pub journal_id: Option<u64>,
+    /// The id of the running shard's journal, which keys the trailers that end its writes.
+    /// Recovery and repair have none, and write no trailers.
+    pub(super) journal_id: Option<u64>,
     open: RefCell<LruCache<(PartitionId, Offset), Rc<File>>>,
-    /// A file that is in use stays open after the cache drops it, so use is limited too.
-    /// Readers have turns of their own, and so never hold up a commit.
+    /// A file that is in use stays open after the cache drops it, so use is limited too. Readers
+    /// have permits of their own, and so never hold up a commit.
     writers: Semaphore,
     readers: Semaphore,
 }
 
 impl Files {
-    pub fn new(volume: Volume, descriptors: usize) -> Self {
-        let turns = (descriptors / 2 / DESCRIPTORS_PER_TURN).clamp(1, MAX_TURNS);
-        let cached = descriptors.saturating_sub(turns * DESCRIPTORS_PER_TURN).max(1);
+    pub fn new(volume: Volume, descriptors: usize, journal_id: Option<u64>) -> Self {
+        let permits = (descriptors / 2 / DESCRIPTORS_PER_PERMIT).clamp(1, MAX_PERMITS);
+        let cached = descriptors.saturating_sub(permits * DESCRIPTORS_PER_PERMIT).max(1);
         Self {
             volume,
-            journal_id: None,
+            journal_id,
             open: RefCell::new(LruCache::new(cached)),
-            writers: Semaphore::new(turns),
-            readers: Semaphore::new(turns),
+            writers: Semaphore::new(permits),
+            readers: Semaphore::new(permits),
         }
     }
 
-    pub fn with_trailers(self, journal_id: u64) -> Self {
-        Self { journal_id: Some(journal_id), ..self }
+    pub(super) async fn write_permit(&self) -> SemaphorePermit<'_> {
+        self.writers.acquire().await.expect("the semaphore is never closed")
     }
 
-    pub async fn turn_to_write(&self) -> SemaphorePermit<'_> {
-        self.writers.acquire().await.expect("it is never closed")
-    }
-
-    pub async fn turn_to_read(&self) -> SemaphorePermit<'_> {
-        self.readers.acquire().await.expect("it is never closed")
+    /// To be held while a file is open for reading.
+    pub async fn read_permit(&self) -> SemaphorePermit<'_> {
+        self.readers.acquire().await.expect("the semaphore is never closed")
     }
 
     /// The `.log` file of the segment at `base`.
@@ -57,7 +56,7 @@ impl Files {
         self.open_log(partition, base, Mode::DIRECT).await
     }
 
-    pub async fn open_log(
+    pub(super) async fn open_log(
         &self,
         partition: &Partition,
         base: Offset,

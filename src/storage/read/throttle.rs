@@ -1,5 +1,6 @@
-//! Producers go before readers of a backlog, who would otherwise keep the shard's thread and the
-//! device busy for many milliseconds at a stretch. With no producer about, readers have both.
+//! Holding back readers of a backlog while producers are active. Such readers would otherwise keep
+//! the shard's thread and the device busy for many milliseconds at a time, and commits would wait.
+//! When no producer is about, readers have no limit.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -9,18 +10,18 @@ use tokio::time::Instant;
 
 /// For this long after a commit, another is expected.
 const EXPECTED_FOR: Duration = Duration::from_millis(100);
-/// What a reader may check or send before others have the thread.
-const STRETCH_BYTES: usize = 256 << 10;
+/// How much a reader may check or send before it lets other tasks have the thread.
+const STEP_BYTES: usize = 256 << 10;
 /// The most reading that a commit finds ahead of it at the device: two fetches of the usual size.
 const DEVICE_BYTES: usize = 2 * ((1 << 20) + (32 << 10));
 
-pub struct Priority {
+pub struct ReadThrottle {
     last_commit: Cell<Option<Instant>>,
     device: Semaphore,
 }
 
-impl Priority {
-    pub fn new() -> Self {
+impl ReadThrottle {
+    pub(super) fn new() -> Self {
         Self { last_commit: Cell::new(None), device: Semaphore::new(DEVICE_BYTES) }
     }
 
@@ -32,19 +33,20 @@ impl Priority {
         self.last_commit.get().is_some_and(|at| at.elapsed() < EXPECTED_FOR)
     }
 
-    /// The most bytes that a reader should handle before it [gives way](Self::give_way).
-    pub fn stretch(&self) -> usize {
-        if self.expects_commits() { STRETCH_BYTES } else { usize::MAX }
+    /// The most bytes that a reader should handle before it calls
+    /// [`yield_after`](Self::yield_after).
+    pub fn step_bytes(&self) -> usize {
+        if self.expects_commits() { STEP_BYTES } else { usize::MAX }
     }
 
-    /// Lets the shard's other work run, if the `bytes` handled make a whole stretch.
-    pub async fn give_way(&self, bytes: usize) {
-        if bytes >= self.stretch() {
+    /// Lets the shard's other tasks run, if the `bytes` just handled make a whole step.
+    pub async fn yield_after(&self, bytes: usize) {
+        if bytes >= self.step_bytes() {
             tokio::task::yield_now().await;
         }
     }
 
-    /// To be held while `bytes` are read.
+    /// Waits until the device may be given a read of `bytes`. Hold the permit during the read.
     pub async fn room_at_device(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
         if !self.expects_commits() {
             return None;
@@ -61,16 +63,16 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn readers_are_held_back_only_while_there_are_commits() {
-        let priority = Priority::new();
+        let throttle = ReadThrottle::new();
         let are_held_back = || {
-            let _first = priority.room_at_device(usize::MAX).now_or_never().unwrap();
-            let at_device = priority.room_at_device(1).now_or_never().is_none();
-            [at_device, priority.give_way(STRETCH_BYTES).now_or_never().is_none()]
+            let _first = throttle.room_at_device(usize::MAX).now_or_never().unwrap();
+            let at_device = throttle.room_at_device(1).now_or_never().is_none();
+            [at_device, throttle.yield_after(STEP_BYTES).now_or_never().is_none()]
         };
         assert_eq!(are_held_back(), [false; 2]);
-        priority.note_commit();
+        throttle.note_commit();
         assert_eq!(are_held_back(), [true; 2]);
-        assert!(priority.give_way(STRETCH_BYTES - 1).now_or_never().is_some());
+        assert!(throttle.yield_after(STEP_BYTES - 1).now_or_never().is_some());
         tokio::time::advance(EXPECTED_FOR).await;
         assert_eq!(are_held_back(), [false; 2]);
     }

@@ -1,0 +1,116 @@
+//! What a partition may do at the moment, and the changes of that. Nothing here does I/O.
+//!
+//! ```text
+//! Uncreated ──► Recording ──► Ready ──► Rolling ─┐       any state ──► Failed ──► Offline
+//!                   ▲                            │       any state ─────────────► Offline
+//!                   └────────────────────────────┘
+//! ```
+//!
+//! Only a restart leads out of `Failed` or `Offline`, so they ignore the other transitions. Work
+//! that was in flight when the partition failed may still report those.
+
+use crate::storage::StorageError;
+use crate::storage::segment::RollReason;
+
+/// A `stall` is the error with which appended bytes could not be written, for want of space or
+/// file descriptors. New appends are refused until a retry of the write succeeds.
+#[derive(Clone)]
+pub enum State {
+    /// The partition's directory has not been made yet. Appends wait.
+    Uncreated,
+    /// A new active segment exists, and the checkpoint record that says so is not durable yet.
+    /// Appends wait, since recovery would not look for them in that segment.
+    Recording,
+    /// The partition takes appends.
+    Ready { stall: Option<StorageError> },
+    /// The active segment must be closed, and appends wait for the next one. The reason is unknown
+    /// for a roll that a crash interrupted.
+    Rolling { reason: Option<RollReason>, stall: Option<StorageError> },
+    /// A write or a sync has failed. The kernel may have dropped the data, and a retry could still
+    /// succeed, so only recovery can tell what the device holds. Reads go on.
+    Failed { cause: StorageError, has_files: bool },
+    /// Nothing can be read either: recovery or a swap has failed, or the topic is deleted.
+    Offline { cause: StorageError, has_files: bool },
+}
+
+impl State {
+    pub const READY: Self = Self::Ready { stall: None };
+
+    /// Whether the partition has made its directory. If not, one of that name is someone else's.
+    pub fn has_files(&self) -> bool {
+        match self {
+            Self::Uncreated => false,
+            Self::Recording | Self::Ready { .. } | Self::Rolling { .. } => true,
+            Self::Failed { has_files, .. } | Self::Offline { has_files, .. } => *has_files,
+        }
+    }
+
+    /// Whether appends wait for a segment to be created or rolled.
+    pub fn needs_segment(&self) -> bool {
+        matches!(self, Self::Uncreated | Self::Recording | Self::Rolling { .. })
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        matches!(self, Self::Ready { stall: Some(_) } | Self::Rolling { stall: Some(_), .. })
+    }
+
+    pub fn is_removed(&self) -> bool {
+        matches!(self, Self::Offline { cause: StorageError::Removed, .. })
+    }
+
+    /// Fails if the partition refuses appends.
+    pub fn check_appendable(&self) -> Result<(), StorageError> {
+        match self {
+            Self::Ready { stall: Some(cause) } | Self::Rolling { stall: Some(cause), .. } => {
+                Err(cause.clone())
+            }
+            _ => self.check_not_failed(),
+        }
+    }
+
+    /// Fails if the partition's files must be left as they are.
+    pub fn check_not_failed(&self) -> Result<(), StorageError> {
+        match self {
+            Self::Failed { cause, .. } | Self::Offline { cause, .. } => Err(cause.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if the partition refuses reads.
+    pub fn check_online(&self) -> Result<(), StorageError> {
+        match self {
+            Self::Offline { cause, .. } => Err(cause.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Starts a roll, unless one is under way or there is no segment to close.
+    pub fn begin_roll(&mut self, reason: Option<RollReason>) {
+        if let Self::Ready { stall } = self {
+            *self = Self::Rolling { reason, stall: stall.take() };
+        }
+    }
+
+    pub fn segment_created(&mut self) {
+        match self {
+            Self::Uncreated | Self::Rolling { stall: None, .. } => *self = Self::Recording,
+            Self::Failed { has_files, .. } | Self::Offline { has_files, .. } => *has_files = true,
+            _ => unreachable!("a segment was created before the last one was complete"),
+        }
+    }
+
+    pub fn segment_recorded(&mut self) {
+        match self {
+            Self::Recording => *self = Self::READY,
+            Self::Failed { .. } | Self::Offline { .. } => {}
+            _ => unreachable!("a segment was recorded that had not been created"),
+        }
+    }
+
+    /// Begins a stall, or with `None` ends it. Only a segment that takes appends can stall.
+    pub(super) fn set_stall(&mut self, cause: Option<StorageError>) {
+        if let Self::Ready { stall } | Self::Rolling { stall, .. } = self {
+            *stall = cause;
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! What a partition shows of itself to threads other than its shard's.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+
+use crate::base::{Offset, Timestamp};
+use crate::storage::log::Log;
+
+/// The offsets that matter to a consumer, from the lowest to the highest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bounds {
+    /// Between here and `start`, only markers and aborted records were deleted. A consumer that
+    /// stood there has lost nothing.
+    pub deleted_end: Offset,
+    /// The first offset that can be read.
+    pub start: Offset,
+    /// No transaction that is still open has records before this.
+    pub last_stable: Offset,
+    /// From here to the high watermark there are only markers and aborted records.
+    pub records_end: Offset,
+    /// The offset after the last acknowledged record.
+    pub high_watermark: Offset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    ReadUncommitted,
+    ReadCommitted,
+}
+
+impl Bounds {
+    pub(super) fn of(log: &Log) -> Self {
+        let high_watermark = log.marks().high_watermark().offset;
+        Self {
+            deleted_end: log.deleted_end(),
+            start: log.start,
+            last_stable: log.last_stable(),
+            records_end: log.head.transactions.records_end().min(high_watermark),
+            high_watermark,
+        }
+    }
+
+    /// The offset at which a consumer with this isolation level stops.
+    pub fn end_for(&self, isolation: Isolation) -> Offset {
+        match isolation {
+            Isolation::ReadUncommitted => self.high_watermark,
+            Isolation::ReadCommitted => self.last_stable,
+        }
+    }
+}
+
+/// A partition's state as its shard last published it. Requests, coordinators and metrics on any
+/// thread read it without a lock. Each value is read on its own, so two may be a moment apart.
+#[derive(Debug, Default)]
+pub struct PartitionStatus {
+    /// The fields of [`Bounds`], in order.
+    bounds: [AtomicI64; 5],
+    /// When the oldest open transaction first appended, or 0 if none is open.
+    open_since: AtomicI64,
+    size_bytes: AtomicU64,
+    segment_count: AtomicU64,
+    has_fault: AtomicBool,
+}
+
+impl PartitionStatus {
+    pub fn bounds(&self) -> Bounds {
+        let [deleted_end, start, last_stable, records_end, high_watermark] =
+            self.bounds.each_ref().map(|offset| Offset(offset.load(Acquire)));
+        Bounds { deleted_end, start, last_stable, records_end, high_watermark }
+    }
+
+    /// When the oldest open transaction first appended to the partition.
+    pub fn open_since(&self) -> Option<Timestamp> {
+        Some(Timestamp(self.open_since.load(Relaxed))).filter(|since| since.0 > 0)
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.size_bytes.load(Relaxed)
+    }
+
+    /// The number of closed segments, and one for the active segment.
+    pub fn segment_count(&self) -> u64 {
+        self.segment_count.load(Relaxed)
+    }
+
+    /// Whether the partition has failed, or some of it has been found damaged.
+    pub fn has_fault(&self) -> bool {
+        self.has_fault.load(Relaxed)
+    }
+
+    pub fn set_bounds(&self, bounds: Bounds) {
+        let Bounds { deleted_end, start, last_stable, records_end, high_watermark } = bounds;
+        let offsets = [deleted_end, start, last_stable, records_end, high_watermark];
+        // The highest goes first, so that a reader, which takes it last, finds them in order.
+        for (shared, offset) in self.bounds.iter().zip(offsets).rev() {
+            shared.store(offset.0, Release);
+        }
+    }
+
+    pub(super) fn publish_offsets(&self, log: &Log) {
+        self.set_bounds(Bounds::of(log));
+        self.open_since.store(log.head.transactions.open_since().map_or(0, |time| time.0), Relaxed);
+    }
+
+    pub(super) fn publish_segments(&self, log: &Log) {
+        self.segment_count.store(log.closed.len() as u64 + 1, Relaxed);
+        self.size_bytes.store(log.size_bytes(), Relaxed);
+    }
+
+    /// Counts an append, or a roll, without adding up all the segments again.
+    pub(super) fn grow(&self, bytes: u64, segments: u64) {
+        // Only the partition's shard writes, so it needs no atomic addition.
+        self.size_bytes.store(self.size_bytes() + bytes, Relaxed);
+        self.segment_count.store(self.segment_count() + segments, Relaxed);
+    }
+
+    /// Says whether this is the first fault.
+    pub(super) fn note_fault(&self) -> bool {
+        !self.has_fault.swap(true, Relaxed)
+    }
+}

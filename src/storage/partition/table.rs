@@ -1,0 +1,55 @@
+//! The partitions that one shard owns.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::handle::Partition;
+use crate::base::PartitionId;
+
+#[derive(Default)]
+pub struct PartitionTable {
+    by_id: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
+    is_closing: Cell<bool>,
+}
+
+impl PartitionTable {
+    pub fn get(&self, id: PartitionId) -> Option<Rc<Partition>> {
+        self.by_id.borrow().get(&id).cloned()
+    }
+
+    pub fn count(&self) -> usize {
+        self.by_id.borrow().len()
+    }
+
+    /// A list of the partitions, which the caller may hold while it waits.
+    pub fn all(&self) -> Vec<Rc<Partition>> {
+        self.by_id.borrow().values().cloned().collect()
+    }
+
+    /// Visits the partitions without making a list. `visit` may not add or remove one.
+    pub fn for_each(&self, visit: impl FnMut(&Rc<Partition>)) {
+        self.by_id.borrow().values().for_each(visit);
+    }
+
+    pub fn insert(&self, partition: Partition) -> Rc<Partition> {
+        let partition = Rc::new(partition);
+        let earlier = self.by_id.borrow_mut().insert(partition.id, partition.clone());
+        assert!(earlier.is_none(), "{} would have two owners", partition.name);
+        partition
+    }
+
+    pub fn remove(&self, id: PartitionId) {
+        self.by_id.borrow_mut().remove(&id);
+    }
+
+    /// Whether the shard is shutting down. Appends are then refused, and background work stops.
+    pub fn is_closing(&self) -> bool {
+        self.is_closing.get()
+    }
+
+    pub fn begin_closing(&self) {
+        self.is_closing.set(true);
+    }
+}

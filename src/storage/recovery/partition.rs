@@ -1,0 +1,273 @@
+//! The steps that one partition goes through in recovery: `examine`, then `replay` for each of its
+//! entries in the journal, and then `finish`.
+
+use super::dates;
+use super::leftovers::{finish_swap, move_blank_strays, remove_orphans};
+use super::recovered::{Findings, RecoveredPartition};
+use super::survey::Survey;
+use super::torn_end::SegmentEnd;
+use crate::base::PartitionId;
+use crate::kafka::format::batch::{self, HEADER_BYTES};
+use crate::kafka::format::names;
+use crate::storage::aside::Aside;
+use crate::storage::checkpoint::{Ending, HeldEntry, SavedPartition};
+use crate::storage::journal::{Entry, JournalFindings};
+use crate::storage::layout::Run;
+use crate::storage::partition::{Files, Partition, PartitionSpec, State, Writer};
+use crate::storage::{StorageError, StoreEnv};
+
+/// The largest chunk that a tail takes during the replay.
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// What all the partitions of a recovering shard share.
+pub struct RecoveryContext<'a> {
+    pub env: &'a StoreEnv,
+    /// The run that is being recovered, and the id of the shard's journal in it.
+    pub run: Run,
+    pub journal_id: u64,
+    pub files: Files,
+}
+
+pub struct RecoveringPartition<'a> {
+    context: &'a RecoveryContext<'a>,
+    spec: PartitionSpec,
+    /// The partition as the checkpoint has it. If recovery fails, this is what the new run records.
+    saved: SavedPartition,
+    /// The partition as it is being brought up to date.
+    partition: Partition,
+    survey: Survey,
+    findings: Findings,
+    /// The active segment's file has changed, or holds bytes that may not be synced.
+    needs_sync: bool,
+    /// Once the log has run into a bad batch or a gap, its journal entries wait here. Whether
+    /// acknowledged records are missing is known only when the whole journal has been read.
+    deferred: Option<Vec<Entry>>,
+}
+
+impl<'a> RecoveringPartition<'a> {
+    pub fn new(
+        context: &'a RecoveryContext<'a>,
+        spec: PartitionSpec,
+        saved: SavedPartition,
+    ) -> Self {
+        let partition = Partition::new(spec.clone(), saved.log.clone(), State::READY);
+        let (survey, findings) = Default::default();
+        Self {
+            context,
+            spec,
+            saved,
+            partition,
+            survey,
+            findings,
+            needs_sync: false,
+            deferred: None,
+        }
+    }
+
+    /// Compares the files with the checkpoint, and takes in the batches past its recorded end.
+    pub async fn examine(&mut self) -> Result<(), StorageError> {
+        let RecoveryContext { env, run, files, .. } = self.context;
+        let partition = &self.partition;
+        if self.spec.is_deleted {
+            return Err(StorageError::Removed);
+        } else if self.saved.ending == Ending::Lost {
+            return Err(self.inconsistent("may lack records that a damaged journal held"));
+        }
+        dates::begin(&mut partition.log_mut());
+        let listing = finish_swap(&env.volume, &partition.name, &self.saved).await?;
+        self.saved.swapping = None;
+        let listing = move_blank_strays(env, partition, *run, listing).await?;
+        remove_orphans(&env.volume, partition, &listing).await?;
+        (self.survey, self.findings) = Survey::take(&env.volume, partition, &listing)?;
+
+        // Index entries that the checkpoint does not know are made again as their batches are read.
+        let writer = Writer::lock(files, partition).await?;
+        for (kind, len) in &self.survey.overlong_indexes {
+            writer.cut(kind.extension(), *len).await?;
+        }
+        for path in &self.survey.unrecorded_indexes {
+            env.volume.remove(path).await?;
+        }
+        let recorded_len = self.saved.log.active().size.into();
+        if self.survey.active_len > recorded_len && self.saved.ending == Ending::Copied {
+            writer.cut(names::LOG, recorded_len).await?;
+        }
+        drop(writer);
+        if self.survey.active_len > recorded_len && self.saved.ending != Ending::Copied {
+            self.examine_end().await?;
+        }
+        for HeldEntry { time, offset, batches } in self.saved.held.clone() {
+            self.replay(Entry { partition: self.spec.id, time, offset, batches }).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes in the intact batches past the recorded end. What follows those is cut now if it is only
+    /// padding. Anything else is left for [`finish`](Self::finish) to judge.
+    async fn examine_end(&mut self) -> Result<(), StorageError> {
+        self.needs_sync = true;
+        let file_len = self.survey.active_len;
+        let segment = segment_end(self.context, &self.partition);
+        segment.adopt_batches(file_len).await?;
+        let (at, next) = segment.end();
+        if at == file_len {
+            return Ok(());
+        }
+        let mut window = segment.window().await?;
+        let acknowledged = &mut self.saved.acknowledged;
+        *acknowledged =
+            window.durable_end(self.spec.id, self.context.journal_id).await?.max(*acknowledged);
+        if next >= *acknowledged && window.is_blank(at..file_len).await? {
+            return segment.cut().await;
+        }
+        *acknowledged = self.survey.rolled_at.unwrap_or_default().max(*acknowledged);
+        self.deferred = Some(Vec::new());
+        Ok(())
+    }
+
+    /// Appends those of the entry's batches that come next in the log. Gives the memory that the tail
+    /// has taken for them.
+    pub async fn replay(&mut self, entry: Entry) -> Result<usize, StorageError> {
+        let partition = &self.partition;
+        if self.has_failed() {
+            return Ok(0);
+        } else if self.deferred.is_some() || self.lies_behind_gap(&entry) {
+            self.deferred.get_or_insert_default().push(entry);
+            return Ok(0);
+        }
+        dates::note_commits_before(&mut partition.log_mut(), &entry);
+        let mut memory = 0;
+        for (header, bytes) in batch::split(&entry.batches) {
+            let end = partition.log().end();
+            // A batch of another epoch was left out by an earlier recovery, and has lost its offset.
+            if header.base_offset != end.offset || !partition.epochs.agrees_with(&header) {
+                continue;
+            }
+            let mut resumed = None;
+            if !partition.log().tail().can_append_at(end.position) {
+                resumed = Writer::lock(&self.context.files, partition).await?.resume_tail().await?;
+            }
+            let records = &bytes[HEADER_BYTES..];
+            let grown = partition.log_mut().append(&header, records, entry.time, CHUNK_BYTES);
+            memory += resumed.iter().chain(&grown).map(|new| new.end - new.start).sum::<usize>();
+            self.needs_sync = true;
+        }
+        dates::note_entry(&mut partition.log_mut(), &entry);
+        Ok(memory)
+    }
+
+    fn lies_behind_gap(&self, entry: &Entry) -> bool {
+        !entry.batches.is_empty() && entry.offset > self.partition.log().end().offset
+    }
+
+    /// Writes the replayed batches to the segment, and frees their memory.
+    pub async fn write_tail(&self) -> Result<(), StorageError> {
+        Writer::lock(&self.context.files, &self.partition).await?.write().await?;
+        self.partition.log_mut().drop_tail();
+        Ok(())
+    }
+
+    /// Takes in what the whole journal has shown of this partition.
+    pub fn note_findings(&mut self, findings: &JournalFindings) {
+        self.saved.note_findings(self.spec.id, findings);
+        if let Some(damage) = findings.journal_hole(self.spec.id) {
+            self.fail(damage.clone());
+        }
+    }
+
+    /// Settles where the log ends, and makes that durable in the segment.
+    pub async fn finish(&mut self) -> Result<(), StorageError> {
+        let RecoveryContext { env, files, .. } = self.context;
+        if self.deferred.is_some() || self.partition.log().end().offset < self.saved.acknowledged {
+            self.mend().await?;
+        }
+        if self.needs_sync {
+            let writer = Writer::lock(files, &self.partition).await?;
+            writer.write().await?;
+            writer.trim().await?;
+            writer.sync().await?;
+        }
+        // An empty segment right after the recovered one is what a crash in a roll leaves.
+        let end = self.partition.log().end().offset;
+        self.findings.interrupted_roll = self.survey.empty_successor == Some(end);
+        if let Some(base) = self.survey.empty_successor.filter(|base| *base != end) {
+            let path = self.partition.path(base, names::LOG);
+            env.volume.remove(&path).await?;
+            let path = env.volume.path(&path);
+            tracing::warn!("removed {path:?}, which was empty and not a segment");
+        }
+        let mut log = self.partition.log_mut();
+        log.drop_tail();
+        if log.start > end {
+            return Err(self.inconsistent("ends before its log start"));
+        }
+        dates::finish(&mut log, self.saved.log.end().offset, env.date());
+        Ok(())
+    }
+
+    /// Gets the log past a bad batch or a gap, as far as it can. Entries that still lie behind a gap
+    /// then were never acknowledged, and are set aside.
+    async fn mend(&mut self) -> Result<(), StorageError> {
+        self.write_tail().await?;
+        self.needs_sync = true;
+        let entries = self.deferred.take().unwrap_or_default();
+        let RecoveryContext { env, run, .. } = self.context;
+        let partition = &self.partition;
+        let batches = entries.iter().flat_map(|entry| batch::split(&entry.batches));
+        let journaled =
+            Vec::from_iter(batches.filter(|(header, _)| partition.epochs.agrees_with(header)));
+        let aside = |extension| {
+            let PartitionId { topic, index } = partition.id;
+            Aside::new(env.clock.now(), format_args!("{}-{topic}-{index}.{extension}", run.number))
+        };
+        let segment = segment_end(self.context, partition);
+        let damage = segment.mend(&journaled, self.saved.acknowledged, aside(names::LOG)).await?;
+        self.findings.damage = self.findings.damage.take().or(damage);
+
+        let mut unacknowledged = aside("journaled");
+        for entry in entries {
+            if self.lies_behind_gap(&entry) {
+                unacknowledged.keep(env, entry.batches.clone()).await?;
+            }
+            dates::note_entry(&mut partition.log_mut(), &entry);
+        }
+        Ok(())
+    }
+
+    /// Gives up on the partition, which will be offline. The first reason is the one that is kept.
+    pub fn fail(&mut self, error: StorageError) {
+        self.findings.fatal.get_or_insert(error);
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.findings.fatal.is_some()
+    }
+
+    pub fn must_hold_entries(&self) -> bool {
+        self.has_failed() && !self.spec.is_deleted
+    }
+
+    /// Keeps a journal entry in the checkpoint, if the partition has failed to replay it.
+    pub fn hold(&mut self, entry: &Entry) {
+        if self.must_hold_entries() {
+            self.saved.held.push(HeldEntry::of(entry));
+        }
+    }
+
+    pub fn into_recovered(self) -> RecoveredPartition {
+        let Self { spec, mut saved, partition, findings, .. } = self;
+        if findings.fatal.is_none() {
+            let log = partition.into_log();
+            saved = SavedPartition { log, held: Vec::new(), ending: Ending::Open, ..saved };
+        }
+        RecoveredPartition { spec, saved, findings }
+    }
+
+    fn inconsistent(&self, what: &'static str) -> StorageError {
+        StorageError::Unexpected { path: self.context.env.volume.path(&self.partition.name), what }
+    }
+}
+
+fn segment_end<'a>(context: &'a RecoveryContext<'a>, partition: &'a Partition) -> SegmentEnd<'a> {
+    SegmentEnd { env: context.env, files: &context.files, partition }
+}
