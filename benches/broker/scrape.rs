@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use flate2::read::GzDecoder;
-use sapwood::unstable::messages::commits::*;
-use sapwood::unstable::messages::coordinator::FindCoordinatorRequest;
+use sapwood::unstable::messages::committed_offsets::*;
+use sapwood::unstable::messages::find_coordinator::FindCoordinatorRequest;
 
 use crate::daemon::Daemon;
 use crate::{Result, TURNS, partitions, print_spread, session, steady};

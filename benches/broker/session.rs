@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use sapwood::unstable::messages::configs::*;
-use sapwood::unstable::messages::offsets::*;
+use sapwood::unstable::messages::list_offsets::*;
 use sapwood::unstable::messages::produce::*;
 use sapwood::unstable::messages::topics::*;
 use sapwood::unstable::{Batch, Codec, Connection, Producer, Record, Security, Timestamp, Uuid};

@@ -5,7 +5,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use sapwood::unstable::messages::coordinator::FindCoordinatorRequest;
+use sapwood::unstable::messages::find_coordinator::FindCoordinatorRequest;
 use sapwood::unstable::messages::produce::*;
 use sapwood::unstable::messages::transactions::*;
 use sapwood::unstable::{Batch, Codec, Connection, ErrorCode, Producer, Record};

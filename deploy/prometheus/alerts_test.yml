@@ -41,7 +41,7 @@ tests:
               action: Read the end of the broker's log, and let a recovery finish.
               runbook: docs/operations.md#sapwooddown
 
-  - name: a partition is fenced
+  - name: a partition has failed
     interval: 1m
     input_series:
       - series: sapwood_partitions_offline{job="sapwood", instance="bad"}

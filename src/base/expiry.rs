@@ -31,13 +31,13 @@ const MAX_TRUSTED_DOWNTIME_MS: i64 = 4_200_000;
 
 /// A reading of both the wall clock and the uptime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Moment {
+pub struct ClockReading {
     pub wall: Timestamp,
     uptime_ms: i64,
     boot_id: Option<u128>,
 }
 
-impl Moment {
+impl ClockReading {
     pub fn of(clock: &dyn Clock) -> Self {
         // In this order, a thread that is descheduled between the two cannot see the clock go back.
         let uptime_ms = clock.uptime_ms();
@@ -110,7 +110,7 @@ pub struct ExpiryState {
     /// A hold that stops all expiry. [`Hold::Clock`] is never here, since it follows from `lag_ms`.
     pub hold: Option<Hold>,
     /// When this state was taken, or `None` if no broker has served the directory yet.
-    pub stored_at: Option<Moment>,
+    pub stored_at: Option<ClockReading>,
     /// How far the expiry clock was behind the wall clock at `stored_at`.
     pub lag_ms: i64,
 }
@@ -119,7 +119,7 @@ impl ExpiryState {
     /// The state of a broker that starts `now`. Whatever part of the time since `stored_at` is not
     /// trusted as downtime is added to the lag.
     #[must_use]
-    pub fn at_start(self, now: Moment) -> Self {
+    pub fn at_start(self, now: ClockReading) -> Self {
         let then = self.stored_at.unwrap_or(now);
         let is_same_boot =
             now.boot_id.is_some() && now.boot_id == then.boot_id && now.uptime_ms >= then.uptime_ms;
@@ -181,7 +181,7 @@ pub struct ExpiryClock {
 impl ExpiryClock {
     /// Continues from `state`. `at` is when that was worked out, so that a jump since then is not
     /// missed.
-    pub fn new(state: ExpiryState, at: Moment) -> Self {
+    pub fn new(state: ExpiryState, at: ClockReading) -> Self {
         let origin_ms = at.wall_origin_ms().saturating_sub(state.lag_ms);
         let stored_ms = at.expiry_time(state.lag_ms).0.into();
         Self { origin_ms: origin_ms.into(), stored_ms, hold: state.hold, is_resumed: false.into() }
@@ -214,7 +214,7 @@ impl ExpiryClock {
 
     /// Lifts the hold, and accepts the wall clock as it stands.
     pub fn resume(&self, clock: &dyn Clock) {
-        self.origin_ms.store(Moment::of(clock).wall_origin_ms(), Relaxed);
+        self.origin_ms.store(ClockReading::of(clock).wall_origin_ms(), Relaxed);
         self.is_resumed.store(true, Relaxed);
     }
 
@@ -232,8 +232,8 @@ impl ExpiryClock {
 
     /// Reads the clocks, and returns the reading and the lag in milliseconds. If the wall clock has
     /// been set back past the expiry clock, the expiry clock follows it.
-    fn read(&self, clock: &dyn Clock) -> (Moment, i64) {
-        let now = Moment::of(clock);
+    fn read(&self, clock: &dyn Clock) -> (ClockReading, i64) {
+        let now = ClockReading::of(clock);
         let origin_ms = self.origin_ms.load(Relaxed);
         if now.wall_origin_ms() < origin_ms {
             self.origin_ms.fetch_min(now.wall_origin_ms(), Relaxed);
@@ -243,20 +243,20 @@ impl ExpiryClock {
 }
 
 /// Detects the wall clock's jumps, for a task that polls it regularly.
-pub struct Steadiness {
+pub struct JumpDetector {
     wall_origin_ms: i64,
     since: Instant,
 }
 
-impl Steadiness {
+impl JumpDetector {
     pub fn new(clock: &dyn Clock) -> Self {
-        Self { wall_origin_ms: Moment::of(clock).wall_origin_ms(), since: Instant::now() }
+        Self { wall_origin_ms: ClockReading::of(clock).wall_origin_ms(), since: Instant::now() }
     }
 
     /// Returns by how many milliseconds the clock has jumped since the last call, negative if it
     /// went back, or `None` if it has not jumped.
-    pub fn look(&mut self, clock: &dyn Clock) -> Option<i64> {
-        let origin_ms = Moment::of(clock).wall_origin_ms();
+    pub fn detect_jump(&mut self, clock: &dyn Clock) -> Option<i64> {
+        let origin_ms = ClockReading::of(clock).wall_origin_ms();
         let change_ms = origin_ms - std::mem::replace(&mut self.wall_origin_ms, origin_ms);
         let jump_ms = (change_ms.abs() >= MIN_JUMP_MS).then_some(change_ms)?;
         self.since = Instant::now();
@@ -264,7 +264,7 @@ impl Steadiness {
     }
 
     /// The time since the last jump, or since the detector was made.
-    pub fn steady_ms(&self) -> i64 {
+    pub fn ms_since_jump(&self) -> i64 {
         self.since.elapsed().as_millis() as i64
     }
 }
@@ -285,7 +285,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_jump_ahead_ages_nothing_and_its_hold_ends_when_the_clock_is_put_back() {
         let clock = SimulatedClock::new();
-        let expiry = ExpiryClock::new(ExpiryState::default(), Moment::of(&clock));
+        let expiry = ExpiryClock::new(ExpiryState::default(), ClockReading::of(&clock));
         clock.jump(3 * HOUR_MS);
         tokio::time::sleep(Duration::from_secs(9)).await;
         assert_eq!(age_of_start(&expiry, &clock), 9000);
@@ -298,7 +298,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn what_was_dated_while_the_clock_was_behind_does_not_age_when_it_is_corrected() {
         let clock = SimulatedClock::new();
-        let expiry = ExpiryClock::new(ExpiryState::default(), Moment::of(&clock));
+        let expiry = ExpiryClock::new(ExpiryState::default(), ClockReading::of(&clock));
         clock.jump(-3 * HOUR_MS);
         let date = clock.now();
         assert_eq!(expiry.state(&clock).reason(), None);
@@ -311,7 +311,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_crash_before_a_set_back_is_stored_ages_nothing() {
         let clock = SimulatedClock::new();
-        let expiry = ExpiryClock::new(ExpiryState::default(), Moment::of(&clock));
+        let expiry = ExpiryClock::new(ExpiryState::default(), ClockReading::of(&clock));
         let stored = expiry.state(&clock);
         clock.jump(-3 * HOUR_MS);
         let date = expiry.date(&clock);
@@ -319,14 +319,14 @@ mod tests {
         assert_eq!(expiry.date(&clock), clock.now());
 
         clock.jump(3 * HOUR_MS);
-        let now = Moment::of(&clock);
+        let now = ClockReading::of(&clock);
         assert_eq!(ExpiryClock::new(stored.at_start(now), now).now(&clock).age_ms(date), 0);
     }
 
     #[tokio::test(start_paused = true)]
     async fn only_a_small_lag_is_worked_off() {
         let clock = SimulatedClock::new();
-        let expiry = ExpiryClock::new(ExpiryState::default(), Moment::of(&clock));
+        let expiry = ExpiryClock::new(ExpiryState::default(), ClockReading::of(&clock));
         clock.jump(500);
         expiry.reduce_small_lag(&clock, 800);
         assert_eq!(age_of_start(&expiry, &clock), 500);
@@ -337,7 +337,7 @@ mod tests {
 
     #[test]
     fn a_start_believes_a_short_stop_unless_the_uptime_knows_better_and_no_long_one() {
-        let moment = |wall, uptime_ms, boot| Moment {
+        let moment = |wall, uptime_ms, boot| ClockReading {
             wall: Timestamp(wall),
             uptime_ms,
             boot_id: Some(boot),

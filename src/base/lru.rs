@@ -8,12 +8,12 @@ use hashlink::LinkedHashMap;
 use tokio::time::Instant;
 
 /// A value is used by taking it out and putting it back, which makes it the newest.
-pub struct Recent<K, V> {
+pub struct LruCache<K, V> {
     entries: RefCell<LinkedHashMap<K, (V, Instant)>>,
     capacity: usize,
 }
 
-impl<K: Hash + Eq, V> Recent<K, V> {
+impl<K: Hash + Eq, V> LruCache<K, V> {
     pub fn new(capacity: usize) -> Self {
         Self { entries: RefCell::default(), capacity }
     }

@@ -4,8 +4,8 @@
 //! A change reaches the copy before it takes effect. If the copy cannot be written, it is removed,
 //! so that a repair never goes by a stale one.
 
-use super::record::Record;
-use super::state::History;
+use super::record::CatalogRecord;
+use super::state::CatalogState;
 use crate::disk::{SyncPoint, Volume};
 use crate::storage::layout::{CATALOG, CATALOG_COPY};
 use crate::storage::state_log::StateLog;
@@ -14,14 +14,14 @@ use crate::storage::{Refusal, StorageError};
 pub struct CatalogCopy {
     volume: Volume,
     /// `None` after a failure. The next change then makes the copy afresh.
-    log: Option<StateLog<History>>,
+    log: Option<StateLog<CatalogState>>,
 }
 
 impl CatalogCopy {
     /// Replaces the copy with `state`, unless the copy is the newer of the two, which is an error.
-    pub async fn create(volume: &Volume, state: History) -> Result<Self, StorageError> {
-        if let Ok((found, _)) = StateLog::<History>::check(volume, CATALOG_COPY).await {
-            check_not_behind(volume, &state, &found)?;
+    pub async fn create(volume: &Volume, state: CatalogState) -> Result<Self, StorageError> {
+        if let Ok((found, _)) = StateLog::<CatalogState>::check(volume, CATALOG_COPY).await {
+            check_not_older_than_copy(volume, &state, &found)?;
         }
         let mut copy = Self { volume: volume.clone(), log: None };
         copy.keep_or_remove(StateLog::create(volume, CATALOG_COPY, state).await).await;
@@ -29,7 +29,7 @@ impl CatalogCopy {
     }
 
     /// Adds `records`, which the catalog itself has committed.
-    pub async fn append(&mut self, records: &[Record]) {
+    pub async fn append(&mut self, records: &[CatalogRecord]) {
         let volume = &self.volume;
         let appended = async {
             let Some(log) = self.log.take() else {
@@ -44,7 +44,7 @@ impl CatalogCopy {
     }
 
     /// Keeps the log that was written, or removes the file if that failed.
-    async fn keep_or_remove(&mut self, outcome: Result<StateLog<History>, StorageError>) {
+    async fn keep_or_remove(&mut self, outcome: Result<StateLog<CatalogState>, StorageError>) {
         if let Err(error) = &outcome {
             tracing::warn!("{error}; the catalog has no copy until its next change");
             let _ = self.volume.remove(CATALOG_COPY).await;
@@ -55,17 +55,17 @@ impl CatalogCopy {
 }
 
 /// Refuses a catalog that is older than its copy, as when someone has put back that one file.
-pub fn check_not_behind(
+pub fn check_not_older_than_copy(
     volume: &Volume,
-    catalog: &History,
-    copy: &History,
+    catalog: &CatalogState,
+    copy: &CatalogState,
 ) -> Result<(), StorageError> {
     let is_stale = catalog.revision < copy.revision;
     if is_stale { Err(Refusal::StaleCatalog.at(volume.path(CATALOG))) } else { Ok(()) }
 }
 
 /// Writes the catalog and its copy into a data directory that is being put together.
-pub async fn store_both(volume: &Volume, state: History) -> Result<(), StorageError> {
+pub async fn create_with_copy(volume: &Volume, state: CatalogState) -> Result<(), StorageError> {
     StateLog::create(volume, CATALOG_COPY, state.clone()).await?;
     StateLog::create(volume, CATALOG, state).await.map(drop)
 }

@@ -20,12 +20,12 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
-pub use copy::{check_not_behind, store_both};
-pub use draft::{Draft, Full, RecoveredLogs, time_left_in_epoch};
+pub use copy::{check_not_older_than_copy, create_with_copy};
+pub use draft::{CatalogDraft, RecoveredLogs, SecurityLimitError, time_left_in_epoch};
 pub use names::{
-    METADATA_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicError, check_name, is_internal,
+    METADATA_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicError, check_topic_name, is_internal,
 };
-pub use record::{Leadership, Record};
-pub use snapshot::{Snapshot, Topic, TopicPartition};
-pub use state::History;
-pub use writer::{Catalog, Writer};
+pub use record::{CatalogRecord, Leadership};
+pub use snapshot::{PartitionInfo, Snapshot, Topic};
+pub use state::CatalogState;
+pub use writer::{Catalog, CatalogWriter};

@@ -41,7 +41,7 @@ pub fn is_internal(name: &str) -> bool {
 }
 
 /// Applies Kafka's rules. A name that passes them cannot lead out of the data directory.
-pub fn check_name(name: &str) -> Result<(), TopicError> {
+pub fn check_topic_name(name: &str) -> Result<(), TopicError> {
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     let fits = (1..=MAX_NAME_BYTES).contains(&name.len());
     let is_valid = fits && name.bytes().all(is_legal) && !matches!(name, "." | "..");

@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 use crate::base::config::Overrides;
 use crate::base::expiry::ExpiryState;
 use crate::base::{Offset, Uuid};
-use crate::kafka::format::epochs::Epochs;
-use crate::security::Change;
+use crate::kafka::format::epochs::LeaderEpochs;
+use crate::security::SecurityRecord;
 
 /// One change to the catalog.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Record {
+pub enum CatalogRecord {
     /// Says whose data directory this is. Kafka takes any text for a cluster's id.
     Identity { cluster_id: String, node_id: i32 },
     /// Adds a topic, with an entry in `partitions` for each of its partitions.
@@ -37,7 +37,7 @@ pub enum Record {
     /// Ends each commit with a rising number, which shows whether a catalog or its copy is newer.
     Revision { number: u64 },
     /// Changes a user, an ACL or a quota.
-    Security(Change),
+    Security(SecurityRecord),
     /// Replaces the broker settings that came with an import or a restore: those that decide how
     /// long things are kept, and the other defaults of topics. The broker's own win over them.
     Inherited { settings: Overrides },
@@ -65,5 +65,5 @@ pub enum Record {
 pub struct Leadership {
     pub replicas: Vec<i32>,
     pub leader: i32,
-    pub epochs: Epochs,
+    pub epochs: LeaderEpochs,
 }

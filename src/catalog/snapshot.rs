@@ -11,9 +11,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::names::is_internal;
-use super::record::{Leadership, Record};
-use super::state::History;
-use crate::base::config::{Defaults, LogConfig, Overrides, Scope, Values};
+use super::record::{CatalogRecord, Leadership};
+use super::state::CatalogState;
+use crate::base::config::{ConfigValues, Defaults, DynamicScope, LogConfig, Overrides};
 use crate::base::metrics::PartitionStats;
 use crate::base::{PartitionId, Uuid};
 use crate::disk::SpacePriority;
@@ -23,9 +23,9 @@ use crate::storage::{Bounds, PartitionSpec, PartitionStatus};
 /// The catalog as shards read it. It dereferences to the state, which cannot be changed that way.
 #[derive(Clone, Default)]
 pub struct Snapshot {
-    state: History,
+    state: CatalogState,
     /// The settings that this node was started with.
-    static_config: Arc<Values>,
+    static_config: Arc<ConfigValues>,
     /// Those settings, between the inherited ones below and the dynamic ones above.
     pub defaults: Arc<Defaults>,
     /// How many records it took to get here, counting from the folded file at start-up.
@@ -38,7 +38,7 @@ pub struct Snapshot {
     by_name: BTreeMap<Arc<str>, Arc<Topic>>,
     by_id: FxHashMap<Uuid, Arc<Topic>>,
     /// Deleted topics that have not been purged. They are in neither of the maps above.
-    deleting: FxHashMap<Uuid, Arc<Topic>>,
+    deleting_topics: FxHashMap<Uuid, Arc<Topic>>,
 }
 
 /// A topic as this node serves it. Any change to its partitions or to its `config` makes a new
@@ -51,12 +51,12 @@ pub struct Topic {
     pub overrides: Arc<Overrides>,
     /// The settings in force: `overrides`, and the snapshot's `defaults` for the rest.
     pub config: Arc<LogConfig>,
-    pub partitions: Vec<TopicPartition>,
+    pub partitions: Vec<PartitionInfo>,
 }
 
 /// A partition as this node serves it.
 #[derive(Clone)]
-pub struct TopicPartition {
+pub struct PartitionInfo {
     /// The replicated part, which is shared with the state.
     pub leadership: Arc<Leadership>,
     /// Live counters, which the partition's shard writes. All snapshots of a run share them.
@@ -69,16 +69,16 @@ pub struct TopicPartition {
 }
 
 impl Deref for Snapshot {
-    type Target = History;
+    type Target = CatalogState;
 
-    fn deref(&self) -> &History {
+    fn deref(&self) -> &CatalogState {
         &self.state
     }
 }
 
 impl Snapshot {
     /// The view of `state` on a node that was started with `static_config`.
-    pub fn of(state: History, static_config: Values) -> Self {
+    pub fn new(state: CatalogState, static_config: ConfigValues) -> Self {
         let mut snapshot = Self { static_config: static_config.into(), ..Self::default() };
         snapshot.derive_defaults();
         state.into_records().into_iter().for_each(|record| snapshot.apply(record));
@@ -106,40 +106,45 @@ impl Snapshot {
 
     /// Deleted topics whose files may remain.
     pub fn deleting(&self) -> impl Iterator<Item = &Arc<Topic>> {
-        self.deleting.values()
+        self.deleting_topics.values()
     }
 
     /// Every partition that may have files, with those of topics that are being deleted.
-    pub fn stored(&self) -> impl Iterator<Item = PartitionSpec> {
+    pub fn stored_partitions(&self) -> impl Iterator<Item = PartitionSpec> {
         let ids = self.topics().chain(self.deleting()).flat_map(|topic| topic.partition_ids());
         ids.filter_map(|id| self.find_stored(id)).map(|(_, spec)| spec)
     }
 
     /// The partitions of the topics that clients see.
     pub fn specs(&self) -> BTreeMap<PartitionId, PartitionSpec> {
-        self.stored().filter(|spec| !spec.is_deleted).map(|spec| (spec.id, spec)).collect()
+        self.stored_partitions()
+            .filter(|spec| !spec.is_deleted)
+            .map(|spec| (spec.id, spec))
+            .collect()
     }
 
     /// A partition's slot and spec, even if its topic is being deleted.
     pub fn find_stored(&self, id: PartitionId) -> Option<(usize, PartitionSpec)> {
-        let deleted = self.deleting.get(&id.topic);
+        let deleted = self.deleting_topics.get(&id.topic);
         let topic = deleted.or_else(|| self.topic_by_id(id.topic))?;
         let spec = PartitionSpec { is_deleted: deleted.is_some(), ..topic.spec(id.index)? };
         Some((topic.partition(id.index)?.slot, spec))
     }
 
     /// Applies `record` to the state, and derives again the part of the view that depends on it.
-    pub(super) fn apply(&mut self, record: Record) {
+    pub(super) fn apply(&mut self, record: CatalogRecord) {
         let (topics, changes_defaults) = match record {
-            Record::TopicCreated { id, .. }
-            | Record::PartitionsAdded { id, .. }
-            | Record::TopicConfigured { id, .. }
-            | Record::TopicDeleted { id }
-            | Record::TopicPurged { id } => (vec![id], false),
-            Record::Started { ref logs, .. } => (logs.iter().map(|(id, _)| *id).collect(), false),
-            Record::Identity { .. }
-            | Record::BrokerConfigured { .. }
-            | Record::Inherited { .. } => (Vec::new(), true),
+            CatalogRecord::TopicCreated { id, .. }
+            | CatalogRecord::PartitionsAdded { id, .. }
+            | CatalogRecord::TopicConfigured { id, .. }
+            | CatalogRecord::TopicDeleted { id }
+            | CatalogRecord::TopicPurged { id } => (vec![id], false),
+            CatalogRecord::Started { ref logs, .. } => {
+                (logs.iter().map(|(id, _)| *id).collect(), false)
+            }
+            CatalogRecord::Identity { .. }
+            | CatalogRecord::BrokerConfigured { .. }
+            | CatalogRecord::Inherited { .. } => (Vec::new(), true),
             _ => (Vec::new(), false),
         };
         self.state.apply(record);
@@ -152,7 +157,7 @@ impl Snapshot {
 
     /// Applies the record that ends a commit. `records_applied` leaves it out.
     pub(super) fn set_revision(&mut self, number: u64) {
-        self.state.apply(Record::Revision { number });
+        self.state.apply(CatalogRecord::Revision { number });
     }
 
     /// Brings the view of one topic into line with the state. Partitions that the view has already
@@ -161,7 +166,7 @@ impl Snapshot {
         let old = self.by_id.remove(&id);
         let Some(stored) = self.state.topic_state(id) else {
             assert!(old.is_none(), "a topic is deleted before it is purged");
-            self.deleting.remove(&id);
+            self.deleting_topics.remove(&id);
             return;
         };
         if stored.is_deleted {
@@ -169,7 +174,7 @@ impl Snapshot {
             self.topic_changes += 1;
             self.topic_deletions += 1;
             self.by_name.remove(&topic.name);
-            self.deleting.insert(id, topic);
+            self.deleting_topics.insert(id, topic);
             return;
         }
         let known = old.as_ref().map_or(&[][..], |old| &old.partitions);
@@ -178,10 +183,10 @@ impl Snapshot {
         let mut partitions = Vec::with_capacity(stored.partitions.len());
         for (index, leadership) in stored.partitions.iter().cloned().enumerate() {
             if let Some(known) = known.get(index) {
-                partitions.push(TopicPartition { leadership, ..known.clone() });
+                partitions.push(PartitionInfo { leadership, ..known.clone() });
             } else {
                 let (stats, status) = Default::default();
-                partitions.push(TopicPartition { leadership, stats, status, slot: self.next_slot });
+                partitions.push(PartitionInfo { leadership, stats, status, slot: self.next_slot });
                 self.next_slot += 1;
             }
         }
@@ -196,8 +201,8 @@ impl Snapshot {
     /// Layers the broker-wide settings anew. Only the topics whose settings change are replaced, so
     /// that shards leave the rest alone.
     fn derive_defaults(&mut self) {
-        let mut defaults = Defaults::new(self.static_config.inheriting(&self.inherited));
-        for scope in [Scope::Cluster, Scope::Broker] {
+        let mut defaults = Defaults::new(self.static_config.inheriting(&self.inherited_settings));
+        for scope in [DynamicScope::Cluster, DynamicScope::Broker] {
             defaults = defaults.with(scope, self.broker_overrides(scope).clone());
         }
         self.defaults = defaults.into();
@@ -216,7 +221,7 @@ impl Snapshot {
     }
 }
 
-impl TopicPartition {
+impl PartitionInfo {
     /// The log's bounds, as the partition's shard last published them.
     pub fn bounds(&self) -> Bounds {
         self.status.bounds()
@@ -224,7 +229,7 @@ impl TopicPartition {
 }
 
 impl Topic {
-    pub fn partition(&self, index: i32) -> Option<&TopicPartition> {
+    pub fn partition(&self, index: i32) -> Option<&PartitionInfo> {
         self.partitions.get(usize::try_from(index).ok()?)
     }
 
@@ -244,7 +249,7 @@ impl Topic {
             status: partition.status.clone(),
             is_deleted: false,
             space_priority: if is_internal {
-                SpacePriority::Upkeep
+                SpacePriority::Maintenance
             } else {
                 SpacePriority::Ordinary
             },
@@ -255,15 +260,16 @@ impl Topic {
 #[test]
 fn the_latest_broker_settings_are_in_force_both_at_once_and_after_a_restart() {
     let retention = |millis: &str| Overrides::from([("log.retention.ms".into(), millis.into())]);
-    let inherited = |millis| Record::Inherited { settings: retention(millis) };
-    let node = |node_id| Record::Identity { cluster_id: "c".into(), node_id };
-    let set = |id, ms| Record::BrokerConfigured { node_id: Some(id), overrides: retention(ms) };
+    let inherited = |millis| CatalogRecord::Inherited { settings: retention(millis) };
+    let node = |node_id| CatalogRecord::Identity { cluster_id: "c".into(), node_id };
+    let set =
+        |id, ms| CatalogRecord::BrokerConfigured { node_id: Some(id), overrides: retention(ms) };
     let restored_import = vec![inherited("1"), inherited("2")];
     let renumbered_node = vec![node(7), set(7, "1"), node(3), set(3, "2")];
     for records in [restored_import, renumbered_node] {
         let mut live = Snapshot::default();
         records.into_iter().for_each(|record| live.apply(record));
-        for snapshot in [Snapshot::of(live.state.clone(), Values::default()), live] {
+        for snapshot in [Snapshot::new(live.state.clone(), ConfigValues::default()), live] {
             assert_eq!(LogConfig::with_delete_policy(&snapshot.defaults).retention_ms, Some(2));
         }
     }

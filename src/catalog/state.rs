@@ -12,12 +12,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::names::{check_name, collision_key};
-use super::record::{Leadership, Record};
+use super::names::{check_topic_name, collision_key};
+use super::record::{CatalogRecord, Leadership};
 use crate::base::Uuid;
-use crate::base::config::{Overrides, Scope, Subject, can_inherit};
+use crate::base::config::{ConfigResourceType, DynamicScope, Overrides, can_inherit};
 use crate::base::expiry::ExpiryState;
-use crate::security::Policy;
+use crate::security::SecurityState;
 use crate::storage::layout::FIRST_PRODUCER_ID;
 use crate::storage::state_log::StateMachine;
 
@@ -25,13 +25,13 @@ static NO_OVERRIDES: Overrides = Overrides::new();
 
 /// What the catalog's records add up to. The public fields are for reading.
 #[derive(Clone, Default)]
-pub struct History {
+pub struct CatalogState {
     /// The number of the last commit.
     pub revision: u64,
     pub cluster_id: String,
     pub node_id: i32,
     /// The broker settings that came with an import or a restore.
-    pub inherited: Arc<Overrides>,
+    pub inherited_settings: Arc<Overrides>,
     /// The inheritable settings that the last start went by.
     pub last_settings: Arc<Overrides>,
     /// The expiry clock as it was last stored. The running broker's is in its `ExpiryClock`.
@@ -41,7 +41,7 @@ pub struct History {
     /// The epoch that the last start began.
     pub leader_epoch: i32,
     pub(super) epoch_lead: i32,
-    pub policy: Policy,
+    pub security: SecurityState,
     /// The number of partitions, with those of topics that are being deleted.
     pub(super) partition_count: usize,
     has_inherited: bool,
@@ -69,7 +69,7 @@ pub(super) struct TopicState {
     creation_order: usize,
 }
 
-impl History {
+impl CatalogState {
     /// The first producer id that has not been given out.
     pub fn next_producer_id(&self) -> i64 {
         self.next_producer_id.unwrap_or(0).max(FIRST_PRODUCER_ID)
@@ -85,13 +85,13 @@ impl History {
     }
 
     /// The dynamic settings of this node, or the cluster's defaults.
-    pub(super) fn broker_overrides(&self, scope: Scope) -> &Overrides {
+    pub(super) fn broker_overrides(&self, scope: DynamicScope) -> &Overrides {
         let of = |node_id| self.broker_overrides.get(&node_id);
         // A node that has been renumbered keeps the settings that it had under its former id.
         let former = || Some(self.broker_overrides.range(Some(i32::MIN)..).next_back()?.1);
         let found = match scope {
-            Scope::Broker => of(Some(self.node_id)).or_else(former),
-            Scope::Cluster => of(None),
+            DynamicScope::Broker => of(Some(self.node_id)).or_else(former),
+            DynamicScope::Cluster => of(None),
         };
         found.unwrap_or(&NO_OVERRIDES)
     }
@@ -122,33 +122,39 @@ impl History {
     }
 }
 
-impl StateMachine for History {
-    type Record = Record;
+impl StateMachine for CatalogState {
+    type Record = CatalogRecord;
 
-    fn is_sound(record: &Record) -> bool {
+    fn is_sound(record: &CatalogRecord) -> bool {
         match record {
-            Record::TopicCreated { name, overrides, .. } => {
-                check_name(name).is_ok() && Subject::Topic.can_have(overrides)
+            CatalogRecord::TopicCreated { name, overrides, .. } => {
+                check_topic_name(name).is_ok() && ConfigResourceType::Topic.can_have(overrides)
             }
-            Record::TopicConfigured { overrides, .. } => Subject::Topic.can_have(overrides),
-            Record::BrokerConfigured { overrides, .. } => Subject::Broker.can_have(overrides),
-            Record::GroupConfigured { overrides, .. } => Subject::Group.can_have(overrides),
-            Record::Inherited { settings } | Record::Started { settings, .. } => {
+            CatalogRecord::TopicConfigured { overrides, .. } => {
+                ConfigResourceType::Topic.can_have(overrides)
+            }
+            CatalogRecord::BrokerConfigured { overrides, .. } => {
+                ConfigResourceType::Broker.can_have(overrides)
+            }
+            CatalogRecord::GroupConfigured { overrides, .. } => {
+                ConfigResourceType::Group.can_have(overrides)
+            }
+            CatalogRecord::Inherited { settings } | CatalogRecord::Started { settings, .. } => {
                 can_inherit(settings)
             }
-            Record::Expiry(state) => state.lag_ms >= 0,
-            Record::Security(change) => change.is_sound(),
+            CatalogRecord::Expiry(state) => state.lag_ms >= 0,
+            CatalogRecord::Security(change) => change.is_sound(),
             _ => true,
         }
     }
 
-    fn apply(&mut self, record: Record) {
+    fn apply(&mut self, record: CatalogRecord) {
         match record {
-            Record::Identity { cluster_id, node_id } => {
+            CatalogRecord::Identity { cluster_id, node_id } => {
                 self.cluster_id = cluster_id;
                 self.node_id = node_id;
             }
-            Record::TopicCreated { name, id, overrides, partitions } => {
+            CatalogRecord::TopicCreated { name, id, overrides, partitions } => {
                 // Only a damaged file repeats an id. The counts must stay right even then.
                 self.remove_topic(id);
                 self.taken_names.insert(collision_key(&name), id);
@@ -163,31 +169,35 @@ impl StateMachine for History {
                 self.topics_created += 1;
                 self.add_partitions(id, partitions);
             }
-            Record::ProducerIds { next } => self.next_producer_id = Some(next),
-            Record::TopicDeleted { id } => self.edit_topic(id, |topic| topic.is_deleted = true),
-            Record::TopicPurged { id } => self.remove_topic(id),
-            Record::PartitionsAdded { id, partitions } => self.add_partitions(id, partitions),
-            Record::TopicConfigured { id, overrides } => {
+            CatalogRecord::ProducerIds { next } => self.next_producer_id = Some(next),
+            CatalogRecord::TopicDeleted { id } => {
+                self.edit_topic(id, |topic| topic.is_deleted = true)
+            }
+            CatalogRecord::TopicPurged { id } => self.remove_topic(id),
+            CatalogRecord::PartitionsAdded { id, partitions } => {
+                self.add_partitions(id, partitions)
+            }
+            CatalogRecord::TopicConfigured { id, overrides } => {
                 self.edit_topic(id, |topic| topic.overrides = overrides.into());
             }
-            Record::BrokerConfigured { node_id, overrides } => {
+            CatalogRecord::BrokerConfigured { node_id, overrides } => {
                 Arc::make_mut(&mut self.broker_overrides).insert(node_id, overrides);
             }
-            Record::GroupConfigured { group, overrides } if overrides.is_empty() => {
+            CatalogRecord::GroupConfigured { group, overrides } if overrides.is_empty() => {
                 Arc::make_mut(&mut self.group_overrides).remove(&group);
             }
-            Record::GroupConfigured { group, overrides } => {
+            CatalogRecord::GroupConfigured { group, overrides } => {
                 Arc::make_mut(&mut self.group_overrides).insert(group, overrides);
             }
-            Record::Revision { number } => self.revision = number,
-            Record::Security(change) => self.policy.apply(change),
-            Record::Inherited { settings } => {
-                self.inherited = settings.into();
+            CatalogRecord::Revision { number } => self.revision = number,
+            CatalogRecord::Security(change) => self.security.apply(change),
+            CatalogRecord::Inherited { settings } => {
+                self.inherited_settings = settings.into();
                 self.has_inherited = true;
             }
-            Record::Expiry(state) => self.expiry = state,
-            Record::Imported => self.is_new_import = true,
-            Record::Started { settings, leader_epoch, epoch_lead, logs } => {
+            CatalogRecord::Expiry(state) => self.expiry = state,
+            CatalogRecord::Imported => self.is_new_import = true,
+            CatalogRecord::Started { settings, leader_epoch, epoch_lead, logs } => {
                 self.last_settings = settings.into();
                 self.leader_epoch = leader_epoch;
                 self.epoch_lead = epoch_lead;
@@ -205,30 +215,37 @@ impl StateMachine for History {
         }
     }
 
-    fn into_records(self) -> Vec<Record> {
+    fn into_records(self) -> Vec<CatalogRecord> {
         let Self { cluster_id, node_id, leader_epoch, epoch_lead, .. } = self;
         let has_identity = !cluster_id.is_empty() || node_id != 0;
         let mut records =
-            Vec::from_iter(has_identity.then_some(Record::Identity { cluster_id, node_id }));
+            Vec::from_iter(has_identity.then_some(CatalogRecord::Identity { cluster_id, node_id }));
         if self.has_inherited {
-            records.push(Record::Inherited { settings: Arc::unwrap_or_clone(self.inherited) });
+            records.push(CatalogRecord::Inherited {
+                settings: Arc::unwrap_or_clone(self.inherited_settings),
+            });
         }
         if self.expiry != ExpiryState::default() {
-            records.push(Record::Expiry(self.expiry));
+            records.push(CatalogRecord::Expiry(self.expiry));
         }
         if self.has_started {
             // The epochs that it began are in each topic's record.
             let settings = Arc::unwrap_or_clone(self.last_settings);
-            records.push(Record::Started { settings, leader_epoch, epoch_lead, logs: Vec::new() });
+            records.push(CatalogRecord::Started {
+                settings,
+                leader_epoch,
+                epoch_lead,
+                logs: Vec::new(),
+            });
         }
-        records.extend(self.is_new_import.then_some(Record::Imported));
+        records.extend(self.is_new_import.then_some(CatalogRecord::Imported));
         for (node_id, overrides) in Arc::unwrap_or_clone(self.broker_overrides) {
-            records.push(Record::BrokerConfigured { node_id, overrides });
+            records.push(CatalogRecord::BrokerConfigured { node_id, overrides });
         }
         for (group, overrides) in Arc::unwrap_or_clone(self.group_overrides) {
-            records.push(Record::GroupConfigured { group, overrides });
+            records.push(CatalogRecord::GroupConfigured { group, overrides });
         }
-        records.extend(self.policy.changes().map(Record::Security));
+        records.extend(self.security.changes().map(CatalogRecord::Security));
         let mut topics = Vec::from_iter(self.topics);
         topics.sort_unstable_by_key(|(_, topic)| topic.creation_order);
         for (id, topic) in topics {
@@ -236,11 +253,13 @@ impl StateMachine for History {
             let overrides = Arc::unwrap_or_clone(topic.overrides);
             let partitions = topic.partitions.into_iter().map(Arc::unwrap_or_clone).collect();
             let name = topic.name.to_string();
-            records.push(Record::TopicCreated { name, id, overrides, partitions });
-            records.extend(topic.is_deleted.then_some(Record::TopicDeleted { id }));
+            records.push(CatalogRecord::TopicCreated { name, id, overrides, partitions });
+            records.extend(topic.is_deleted.then_some(CatalogRecord::TopicDeleted { id }));
         }
-        records.extend(self.next_producer_id.map(|next| Record::ProducerIds { next }));
-        records.extend((self.revision > 0).then_some(Record::Revision { number: self.revision }));
+        records.extend(self.next_producer_id.map(|next| CatalogRecord::ProducerIds { next }));
+        records.extend(
+            (self.revision > 0).then_some(CatalogRecord::Revision { number: self.revision }),
+        );
         records
     }
 }
@@ -248,7 +267,7 @@ impl StateMachine for History {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kafka::format::epochs::Epochs;
+    use crate::kafka::format::epochs::LeaderEpochs;
 
     #[test]
     fn a_name_or_a_value_that_would_have_been_refused_is_not_sound() {
@@ -256,36 +275,46 @@ mod tests {
             let overrides = [("retention.ms".into(), retention.into())].into();
             let name = name.into();
             let id = Uuid::ZERO;
-            History::is_sound(&Record::TopicCreated { name, id, overrides, partitions: vec![] })
+            CatalogState::is_sound(&CatalogRecord::TopicCreated {
+                name,
+                id,
+                overrides,
+                partitions: vec![],
+            })
         };
         assert!(is_sound("t", "1") && !is_sound("../t", "1") && !is_sound("t", "1\x10"));
     }
 
     #[test]
     fn churn_leaves_only_what_exists_and_what_awaits_its_purge() {
-        let mut state = History::default();
+        let mut state = CatalogState::default();
         let leadership =
-            || vec![Leadership { replicas: vec![1], leader: 1, epochs: Epochs::default() }];
+            || vec![Leadership { replicas: vec![1], leader: 1, epochs: LeaderEpochs::default() }];
         for round in 0..100 {
             let id = Uuid([round; 16]);
             let name = format!("t{round}");
             let overrides = Overrides::from([("segment.ms".into(), round.to_string())]);
             let records = [
-                Record::TopicCreated { name, id, overrides: [].into(), partitions: leadership() },
-                Record::PartitionsAdded { id, partitions: leadership() },
-                Record::TopicConfigured { id, overrides: overrides.clone() },
-                Record::BrokerConfigured { node_id: None, overrides },
-                Record::TopicDeleted { id },
-                Record::TopicPurged { id },
+                CatalogRecord::TopicCreated {
+                    name,
+                    id,
+                    overrides: [].into(),
+                    partitions: leadership(),
+                },
+                CatalogRecord::PartitionsAdded { id, partitions: leadership() },
+                CatalogRecord::TopicConfigured { id, overrides: overrides.clone() },
+                CatalogRecord::BrokerConfigured { node_id: None, overrides },
+                CatalogRecord::TopicDeleted { id },
+                CatalogRecord::TopicPurged { id },
             ];
             let happened = if round == 7 { 5 } else { 6 };
             records.into_iter().take(happened).for_each(|record| state.apply(record));
         }
         let records = state.into_records();
         let [
-            Record::BrokerConfigured { overrides: defaults, .. },
-            Record::TopicCreated { name, overrides, partitions, .. },
-            Record::TopicDeleted { .. },
+            CatalogRecord::BrokerConfigured { overrides: defaults, .. },
+            CatalogRecord::TopicCreated { name, overrides, partitions, .. },
+            CatalogRecord::TopicDeleted { .. },
         ] = &records[..]
         else {
             panic!("{records:?}")

@@ -25,7 +25,7 @@ impl Fixture {
     async fn run(first: impl AsyncFnOnce(&Self, &Catalog)) -> Self {
         let disk = Simulated::new(1);
         let fixture = Self { disk, removal_fails: true.into(), published: RefCell::default() };
-        let delete = |draft: &mut Draft<'_>| {
+        let delete = |draft: &mut CatalogDraft<'_>| {
             let topic = draft.snapshot().topic("a.b").unwrap().clone();
             draft.delete_topic(&topic).unwrap();
         };
@@ -50,8 +50,8 @@ impl Fixture {
         let running = async {
             let mut rng = fastrand::Rng::new();
             layout::format(&volume).await.unwrap();
-            Writer::format(&volume, &config, &mut rng).await.unwrap();
-            let (writer, catalog) = Writer::open(&volume, config, rng).await.unwrap();
+            CatalogWriter::format(&volume, &config, &mut rng).await.unwrap();
+            let (writer, catalog) = CatalogWriter::open(&volume, config, rng).await.unwrap();
             tokio::select! {
                 () = writer.run(publish) => unreachable!("a handle is alive"),
                 () = body(&catalog) => {}
@@ -63,7 +63,8 @@ impl Fixture {
 }
 
 async fn create(catalog: &Catalog, name: &'static str) -> Result<(), TopicError> {
-    let create = |draft: &mut Draft<'_>| draft.create_topic(name, 1, Overrides::new()).map(drop);
+    let create =
+        |draft: &mut CatalogDraft<'_>| draft.create_topic(name, 1, Overrides::new()).map(drop);
     catalog.change(create).await.unwrap()
 }
 

@@ -11,10 +11,10 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
 use super::copy::CatalogCopy;
-use super::draft::Draft;
-use super::record::Record;
+use super::draft::CatalogDraft;
+use super::record::CatalogRecord;
 use super::snapshot::Snapshot;
-use super::state::History;
+use super::state::CatalogState;
 use crate::base::Uuid;
 use crate::base::config::BrokerConfig;
 use crate::disk::Volume;
@@ -27,7 +27,7 @@ const QUEUED_CHANGES: usize = 64;
 const PURGE_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// Plans a change, and returns the function to call with the outcome of its commit.
-type PlanChange = Box<dyn FnOnce(&mut Draft<'_>) -> Reply + Send>;
+type PlanChange = Box<dyn FnOnce(&mut CatalogDraft<'_>) -> Reply + Send>;
 type Reply = Box<dyn FnOnce(Result<(), StorageError>)>;
 
 /// Hands a snapshot to every shard. The snapshot takes effect even if this fails. `Ok` says that
@@ -48,7 +48,7 @@ impl Catalog {
     /// published.
     pub async fn change<T: Send + 'static>(
         &self,
-        plan: impl FnOnce(&mut Draft<'_>) -> T + Send + 'static,
+        plan: impl FnOnce(&mut CatalogDraft<'_>) -> T + Send + 'static,
     ) -> Result<T, StorageError> {
         let (sender, receiver) = oneshot::channel();
         let change: PlanChange = Box::new(|draft| {
@@ -74,8 +74,8 @@ impl Catalog {
 }
 
 /// Owns the catalog's file and its latest snapshot.
-pub struct Writer {
-    log: StateLog<History>,
+pub struct CatalogWriter {
+    log: StateLog<CatalogState>,
     copy: CatalogCopy,
     /// The number of the last commit that was tried. A failed one uses up its number.
     revision: u64,
@@ -87,7 +87,7 @@ pub struct Writer {
     retry_at: Option<Instant>,
 }
 
-impl Writer {
+impl CatalogWriter {
     /// Gives a new data directory its identity, unless an earlier attempt did.
     pub async fn format(
         volume: &Volume,
@@ -95,9 +95,12 @@ impl Writer {
         rng: &mut fastrand::Rng,
     ) -> Result<(), StorageError> {
         if !volume.exists(CATALOG).await? {
-            let mut state = History::default();
+            let mut state = CatalogState::default();
             let node_id = config.node_id.unwrap_or(DEFAULT_NODE_ID);
-            state.apply(Record::Identity { cluster_id: Uuid::random(rng).to_string(), node_id });
+            state.apply(CatalogRecord::Identity {
+                cluster_id: Uuid::random(rng).to_string(),
+                node_id,
+            });
             StateLog::create(volume, CATALOG, state).await?;
         }
         Ok(())
@@ -109,10 +112,10 @@ impl Writer {
         config: Arc<BrokerConfig>,
         rng: fastrand::Rng,
     ) -> Result<(Self, Catalog), StorageError> {
-        let (log, state) = StateLog::<History>::open(volume, CATALOG).await?;
+        let (log, state) = StateLog::<CatalogState>::open(volume, CATALOG).await?;
         let copy = CatalogCopy::create(volume, state.clone()).await?;
         let revision = state.revision;
-        let snapshot = Arc::new(Snapshot::of(state, config.values.clone()));
+        let snapshot = Arc::new(Snapshot::new(state, config.values.clone()));
         let (sender, changes) = mpsc::channel(QUEUED_CHANGES);
         let catalog = Catalog { changes: sender, producer_ids: Arc::default() };
         Ok((Self { log, copy, revision, snapshot, config, rng, changes, retry_at: None }, catalog))
@@ -125,7 +128,7 @@ impl Writer {
     /// Commits a change without publishing it, for when no shard is running.
     pub async fn change_unpublished<T>(
         &mut self,
-        plan: impl FnOnce(&mut Draft<'_>) -> T,
+        plan: impl FnOnce(&mut CatalogDraft<'_>) -> T,
     ) -> Result<T, StorageError> {
         let mut planned = None;
         self.commit(|draft| planned = Some(plan(draft))).await?;
@@ -165,18 +168,21 @@ impl Writer {
     }
 
     /// Makes the records that `plan` drafts durable. Returns `false` if there were none.
-    async fn commit(&mut self, plan: impl FnOnce(&mut Draft<'_>)) -> Result<bool, StorageError> {
-        let mut draft = Draft::new(&self.snapshot, &self.config, &mut self.rng);
+    async fn commit(
+        &mut self,
+        plan: impl FnOnce(&mut CatalogDraft<'_>),
+    ) -> Result<bool, StorageError> {
+        let mut draft = CatalogDraft::new(&self.snapshot, &self.config, &mut self.rng);
         plan(&mut draft);
         let (mut records, mut snapshot) = draft.finish();
         if records.is_empty() {
             return Ok(false);
         }
         self.revision = self.revision.saturating_add(1);
-        records.push(Record::Revision { number: self.revision });
+        records.push(CatalogRecord::Revision { number: self.revision });
         snapshot.set_revision(self.revision);
         records.iter().for_each(|record| self.log.push(record));
-        self.log.commit().await.inspect_err(|_| self.log.abandon())?;
+        self.log.commit().await.inspect_err(|_| self.log.discard_uncommitted())?;
         self.copy.append(&records).await;
         self.snapshot = Arc::new(snapshot);
         Ok(true)

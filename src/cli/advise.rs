@@ -5,7 +5,7 @@ use super::report::{self, Cell, Format, field};
 use super::sizing::Sizing;
 use super::{Failure, values};
 use crate::base::clock::{Clock, SystemClock};
-use crate::base::metrics::units::{Bytes, Many};
+use crate::base::metrics::units::{Bytes, Plural};
 use crate::client::HttpError;
 use crate::planner::advice::{Advice, CatchUp, GroupAdvice, HOT_KEY, TopicAdvice};
 use crate::planner::capacity::Capacity;
@@ -94,7 +94,7 @@ fn describe(topic: &TopicAdvice, assumed: &str) -> Result<String, Failure> {
 
 /// A topic's first line: its count, the recommended one, and what decides that.
 fn headline(topic: &TopicAdvice, assumed: &str) -> String {
-    let count = Many(topic.current_partitions as usize, "partition");
+    let count = Plural(topic.current_partitions as usize, "partition");
     let has = format!("{}: {count}", Cell::from(&*topic.topic));
     let Some(recommended) = topic.partitions else { return format!("{has}, no recommendation") };
     let is = |field: &Option<String>, word: &str| field.as_deref() == Some(word);

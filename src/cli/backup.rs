@@ -4,11 +4,11 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use super::Failure;
-use super::progress::Bar;
+use super::progress::BytesBar;
 use super::report::{self, Format, Report, field};
 use crate::base::clock::{Clock, SystemClock};
-use crate::base::metrics::units::Many;
-use crate::security::acl::{Acl, Rule};
+use crate::base::metrics::units::Plural;
+use crate::security::acl::{AccessControlEntry, Acl};
 use crate::tools::backup::{self, BackupSummary, Dropped, back_up};
 
 /// Copy a running or stopped broker's data, as it is at one instant
@@ -54,7 +54,7 @@ impl Backup {
     pub async fn run(self) -> Result<(), Failure> {
         let Self { data_dir, target_dir, keep, .. } = &self;
         let now = SystemClock.now();
-        let summary = back_up(data_dir, target_dir, *keep, now, &Bar::new("copying")).await?;
+        let summary = back_up(data_dir, target_dir, *keep, now, &BytesBar::new("copying")).await?;
         let fields = [
             field("broker", if summary.was_running { "running" } else { "stopped" }),
             field("generation", summary.generation),
@@ -79,7 +79,7 @@ impl Restore {
             return self.list().await;
         };
         let (generation, copied) =
-            backup::restore(&self.backup, self.generation, data_dir, &Bar::new("restoring"))
+            backup::restore(&self.backup, self.generation, data_dir, &BytesBar::new("restoring"))
                 .await?;
         let fields = [
             field("generation", generation.number),
@@ -121,7 +121,7 @@ fn print_dropped(out: &mut Report<'_>, all: &[Dropped]) -> Result<(), Failure> {
 }
 
 fn describe(Acl { kind, pattern, name, principal, rule }: &Acl) -> String {
-    let Rule { host, operation, permission } = rule;
+    let AccessControlEntry { host, operation, permission } = rule;
     format!("{permission:?} {principal} from {host} to {operation:?} {pattern:?} {kind:?} {name}")
 }
 
@@ -129,7 +129,7 @@ fn describe(Acl { kind, pattern, name, principal, rule }: &Acl) -> String {
 fn print_notes(summary: &BackupSummary, target: &Path) {
     let damaged = &summary.copied.damaged;
     if let Some(first) = damaged.iter().min() {
-        let count = Many(damaged.len(), "damaged file");
+        let count = Plural(damaged.len(), "damaged file");
         report::note(format!(
             "the backup before had {count}, such as {first:?}. The new one is whole; check the disk"
         ));

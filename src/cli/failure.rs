@@ -8,13 +8,13 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ErrorKind};
 
 use crate::base::config::ConfigError;
-use crate::broker::data_dir::TakeError;
+use crate::broker::data_dir::DataDirError;
 use crate::client::{ClientError, HttpError};
 use crate::planner::syntax::flow;
 use crate::tools::backup::BackupError;
 use crate::tools::inspect::InspectError;
 use crate::tools::migration::MigrationError;
-use crate::tools::repair::AuditError;
+use crate::tools::repair::RepairError;
 
 pub struct Failure {
     messages: Vec<String>,
@@ -111,7 +111,7 @@ macro_rules! failures_from {
     )*};
 }
 
-failures_from!(AuditError, BackupError, ClientError, MigrationError, TakeError);
+failures_from!(RepairError, BackupError, ClientError, MigrationError, DataDirError);
 
 impl From<HttpError> for Failure {
     fn from(error: HttpError) -> Self {

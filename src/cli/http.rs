@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::Failure;
 use super::settings::read_environment;
-use crate::base::config::{ClientConfig, Config, Given, Origin};
+use crate::base::config::{ClientConfig, Config, ConfigEntry, Origin};
 use crate::client::{HttpClient, Url};
 use crate::security::read_secret;
 use crate::security::tls::Connector;
@@ -29,7 +29,7 @@ impl HttpFlags {
             self.command_config.as_deref().map(ClientConfig::read).transpose()?.unwrap_or_default();
         let tls = self.url.has_tls.then(|| Connector::load(&config.tls()?)).transpose()?;
         let file =
-            |value| Given { key: "file".into(), value, origin: Origin::Flag("--token-file") };
+            |value| ConfigEntry { key: "file".into(), value, origin: Origin::Flag("--token-file") };
         let token = self.token_file.clone().map(|path| read_secret(&file(path)));
         let token = token.transpose().map_err(Failure::new)?;
         let token = token.or_else(|| self.url.is_loopback().then(local_token)?);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Failure;
-use super::progress::Bar;
+use super::progress::BytesBar;
 use super::report::{self, Format, Report, field};
 use crate::base::clock::{Clock, SystemClock};
 use crate::disk::Sharing;
@@ -84,7 +84,7 @@ impl Import {
             now: SystemClock.now(),
         };
         let imported =
-            import.run(&Bar::new(if self.dry_run { "checking" } else { "importing" })).await?;
+            import.run(&BytesBar::new(if self.dry_run { "checking" } else { "importing" })).await?;
         let migration::ImportSummary { partitions, catalog, notes } = &imported;
         let summary = [
             field("cluster_id", &*catalog.cluster_id),
@@ -92,8 +92,8 @@ impl Import {
             field("partitions", partitions.len()),
             field("bytes", partitions.iter().map(|moved| moved.bytes).sum::<u64>()),
             field("linked_bytes", partitions.iter().map(|moved| moved.linked_bytes).sum::<u64>()),
-            field("users", catalog.policy.users.iter().len()),
-            field("acls", catalog.policy.acls.count()),
+            field("users", catalog.security.users.iter().len()),
+            field("acls", catalog.security.acls.count()),
         ];
         let printed = self.format.print(|out| {
             print_partitions(out, partitions, self.format.is_json())?;
@@ -122,7 +122,7 @@ impl Export {
             return report::print(String::from_iter(lines.into_iter().map(|line| line + "\n")));
         }
         let moved =
-            migration::export(&self.data_dir, &self.log_dirs, &Bar::new("exporting")).await?;
+            migration::export(&self.data_dir, &self.log_dirs, &BytesBar::new("exporting")).await?;
         self.format.print(|out| print_partitions(out, &moved, self.format.is_json()))
     }
 }

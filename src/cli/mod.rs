@@ -4,7 +4,6 @@
 //! The doc comments on the clap structs are the commands' help and man page.
 
 mod advise;
-mod audit;
 mod backup;
 mod bootstrap;
 mod completions;
@@ -21,6 +20,7 @@ mod migration;
 mod plan;
 mod produce;
 mod progress;
+mod repair;
 mod report;
 mod retention;
 mod serve;
@@ -68,8 +68,8 @@ enum Command {
     Measure(measure::Measure),
     Advise(Box<advise::Advise>),
     Inspect(inspect::Inspect),
-    Verify(audit::Verify),
-    Repair(audit::Repair),
+    Verify(repair::Verify),
+    Repair(repair::Repair),
     Backup(backup::Backup),
     Restore(backup::Restore),
     Import(migration::Import),

@@ -7,9 +7,9 @@ use crate::tools::repair::Progress;
 const TEMPLATE: &str = "[{bar:20}] {msg} {decimal_bytes} of {decimal_total_bytes}, {eta} left";
 
 /// Shows how many bytes a command has worked through.
-pub struct Bar(ProgressBar);
+pub struct BytesBar(ProgressBar);
 
-impl Bar {
+impl BytesBar {
     pub fn new(doing: &'static str) -> Self {
         Self(new_bar(TEMPLATE, 0).with_message(doing))
     }
@@ -23,7 +23,7 @@ pub fn new_bar(template: &str, length: u64) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
-impl Progress for Bar {
+impl Progress for BytesBar {
     fn expect(&self, bytes: u64) {
         self.0.inc_length(bytes);
     }

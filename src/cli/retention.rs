@@ -6,7 +6,7 @@ use super::Failure;
 use super::bootstrap::Bootstrap;
 use super::report::{self, Format, Quantity, Report, field};
 use crate::base::expiry::Hold;
-use crate::base::metrics::units::Many;
+use crate::base::metrics::units::Plural;
 use crate::kafka::protocol::messages::retention::SapwoodRetentionResponse;
 
 /// Show or lift the hold on expiry
@@ -44,7 +44,7 @@ impl Retention {
         let status = admin.sapwood_retention(false).await?;
         let printed = common.format.print(|report| print(report, &status));
         if status.unanswered > 0 {
-            let count = Many(status.unanswered as usize, "partition");
+            let count = Plural(status.unanswered as usize, "partition");
             report::note(format!("{count} did not answer, and may have more that would go"));
         }
         if status.hold.as_deref() == Some(Hold::Restore.name()) {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::base::config::{ClientConfig, ConfigError, Endpoint, Login};
+use crate::base::config::{ClientConfig, ConfigError, Endpoint, SaslCredentials};
 use crate::security::tls::Connector;
 
 #[derive(Clone, Default)]
@@ -16,7 +16,7 @@ pub struct Cluster {
 #[derive(Clone, Default)]
 pub struct Security {
     pub(super) tls: Option<Connector>,
-    pub(super) login: Option<Login>,
+    pub(super) login: Option<SaslCredentials>,
 }
 
 impl Security {

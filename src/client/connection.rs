@@ -127,7 +127,7 @@ impl Connection {
         let newest = theirs.map(|api| (api.min_version, api.max_version.min(R::API.max_version)));
         match newest {
             None if !R::API.is_kafkas() => Ok(R::API.max_version),
-            Some((oldest, newest)) if oldest <= newest && R::API.speaks(newest) => Ok(newest),
+            Some((oldest, newest)) if oldest <= newest && R::API.supports(newest) => Ok(newest),
             _ => Err(ClientError::Unsupported { broker: self.broker.clone(), api: R::API.name }),
         }
     }

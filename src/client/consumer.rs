@@ -13,7 +13,7 @@ use crate::kafka::format::compression::Decompressor;
 use crate::kafka::format::record::{self, Record};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::fetch::*;
-use crate::kafka::protocol::messages::offsets::{EARLIEST, LATEST};
+use crate::kafka::protocol::messages::list_offsets::{EARLIEST, LATEST};
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
 const MAX_WAIT_MS: i32 = 500;

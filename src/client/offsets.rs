@@ -6,7 +6,7 @@ use super::ClientError;
 use super::brokers::Brokers;
 use crate::base::config::Endpoint;
 use crate::base::{Offset, Timestamp};
-use crate::kafka::protocol::messages::offsets::*;
+use crate::kafka::protocol::messages::list_offsets::*;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
 /// How long the broker may work on the request. It is less than a connection waits for a response.

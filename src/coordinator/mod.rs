@@ -23,10 +23,12 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-pub use self::group::{Client, Committer, Effort, Groups, Losses, Report, Stretch};
+pub use self::group::{
+    ClientInfo, ConsumerId, GroupActivity, GroupCoordinator, GroupReport, LostRecords, WorkPeriod,
+};
 pub use self::memory::{Headroom, MemoryUse};
 pub use self::outbox::{Outbox, PendingWrite, Reply};
-pub use self::transaction::Transactions;
+pub use self::transaction::TransactionCoordinator;
 use crate::base::Timestamp;
 use crate::base::config::BrokerConfig;
 use crate::base::expiry::ExpiryTime;

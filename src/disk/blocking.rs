@@ -38,7 +38,7 @@ impl Blocking {
     }
 
     /// Bypasses the page cache if the filesystem of the existing `file` allows that.
-    pub fn direct_beside(self, file: &Path) -> Self {
+    pub fn direct_if_allowed(self, file: &Path) -> Self {
         Self { direct: Self::allows_direct(file).unwrap_or(false), ..self }
     }
 

@@ -41,7 +41,7 @@ impl DiskError {
     }
 
     /// Whether the device or the filesystem cannot give back what was stored.
-    pub fn is_bad_medium(&self) -> bool {
+    pub fn is_media_error(&self) -> bool {
         let codes = [Errno::IO, Errno::BADMSG, Errno::UCLEAN, Errno::NODATA, Errno::ILSEQ];
         self.errno().is_some_and(|errno| codes.contains(&errno))
     }

@@ -49,16 +49,16 @@ impl File {
     }
 
     /// Like [`Self::read`], but returns zeros for each block that the device cannot read.
-    pub async fn read_what_is_left(&self, range: Range<u64>) -> Result<Bytes, DiskError> {
+    pub async fn read_zeroing_bad_blocks(&self, range: Range<u64>) -> Result<Bytes, DiskError> {
         match self.read(range.clone()).await {
-            Err(error) if error.is_bad_medium() => {}
+            Err(error) if error.is_media_error() => {}
             read => return read,
         }
         let mut bytes = Vec::new();
         for at in range.clone().step_by(BLOCK) {
             let end = range.end.min(at + BLOCK as u64);
             match self.read(at..end).await {
-                Err(error) if error.is_bad_medium() => bytes.extend((at..end).map(|_| 0)),
+                Err(error) if error.is_media_error() => bytes.extend((at..end).map(|_| 0)),
                 read => bytes.extend_from_slice(&read?),
             }
         }
@@ -183,7 +183,7 @@ impl File {
     }
 
     /// Whether the file's last name has been removed.
-    pub async fn is_nameless(&self) -> Result<bool, DiskError> {
+    pub async fn is_unlinked(&self) -> Result<bool, DiskError> {
         Ok(self.stat().await?.is_unlinked)
     }
 

@@ -17,9 +17,9 @@ use super::permissions::FILE_MODE;
 
 const RETRY_EVERY: Duration = Duration::from_millis(2);
 
-pub struct Lock(fs::File);
+pub struct FileLock(fs::File);
 
-impl Lock {
+impl FileLock {
     /// Locks the file, and creates it if it is missing. This blocks the thread for up to `timeout`,
     /// and returns `None` if another process still holds the lock by then.
     pub fn take(path: &Path, timeout: Duration) -> io::Result<Option<Self>> {
@@ -47,7 +47,7 @@ impl Lock {
 
     /// Keeps a Java program from locking the existing file, or returns `None` if one already has.
     /// Java's locks are `fcntl` locks, which do not see the `flock` locks of the other methods.
-    pub fn keep_from_java(path: &Path) -> io::Result<Option<Self>> {
+    pub fn take_against_java(path: &Path) -> io::Result<Option<Self>> {
         let file = fs::File::open(path)?;
         match rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockShared) {
             Ok(()) => Ok(Some(Self(file))),
@@ -73,13 +73,13 @@ impl Lock {
     }
 }
 
-impl AsFd for Lock {
+impl AsFd for FileLock {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 }
 
-impl Drop for Lock {
+impl Drop for FileLock {
     /// Closing is not enough: a ring that holds the file lets go of it only some time later.
     fn drop(&mut self) {
         let _ = self.0.unlock();
@@ -96,9 +96,9 @@ mod tests {
     use super::*;
 
     /// Checks the rule of NFS on the lock's descriptor, and says whether the lock is exclusive.
-    fn is_exclusive(lock: &Lock, path: &Path) -> bool {
+    fn is_exclusive(lock: &FileLock, path: &Path) -> bool {
         let access = rustix::fs::fcntl_getfl(lock).unwrap() & OFlags::RWMODE;
-        let is_exclusive = Lock::is_held(path);
+        let is_exclusive = FileLock::is_held(path);
         assert_ne!(access, if is_exclusive { OFlags::RDONLY } else { OFlags::WRONLY });
         is_exclusive
     }
@@ -106,7 +106,7 @@ mod tests {
     #[test]
     fn an_exclusive_lock_is_on_a_descriptor_that_can_write() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        for take in [Lock::take, Lock::take_existing] {
+        for take in [FileLock::take, FileLock::take_existing] {
             let lock = take(file.path(), Duration::ZERO).unwrap().unwrap();
             assert!(is_exclusive(&lock, file.path()));
         }
@@ -122,11 +122,11 @@ mod tests {
             let mut sets = capabilities(None).unwrap();
             sets.effective = CapabilitySet::empty();
             set_capabilities(None, sets).unwrap();
-            Lock::take_existing(file.path(), Duration::ZERO).unwrap().unwrap()
+            FileLock::take_existing(file.path(), Duration::ZERO).unwrap().unwrap()
         };
         let lock = std::thread::scope(|scope| scope.spawn(as_a_reader).join().unwrap());
         assert!(!is_exclusive(&lock, file.path()));
         set_mode(0o600);
-        assert!(Lock::take(file.path(), Duration::ZERO).unwrap().is_none());
+        assert!(FileLock::take(file.path(), Duration::ZERO).unwrap().is_none());
     }
 }

@@ -47,16 +47,16 @@ pub use aligned::{AlignedBuf, BLOCK};
 pub use blocking::Blocking;
 pub use error::DiskError;
 pub use file::File;
-pub use lock::Lock;
+pub use lock::FileLock;
 #[cfg(any(test, fuzzing))]
 pub use simulated::Simulated;
 #[cfg(test)]
-pub use simulated::{Call, Faults};
+pub use simulated::{DiskCall, Faults};
 pub use space::Space;
 pub use space_reserve::{SpacePriority, SpaceReserve};
 pub use sync_point::SyncPoint;
 pub use uring::Uring;
-pub use volume::{DRAFT, Volume};
+pub use volume::{TEMP_SUFFIX, Volume};
 
 /// The smallest unit that a device writes atomically.
 const SECTOR: usize = 512;

@@ -29,9 +29,9 @@ pub enum SpacePriority {
     /// compaction.
     Ordinary,
     /// Offset commits and segment rolls, which may use half of the reserve.
-    Upkeep,
+    Maintenance,
     /// Start-up and the records that decide deletions, which may use all of the reserve.
-    Vital,
+    Critical,
 }
 
 /// The reserve of one data directory, which all shards share.
@@ -69,8 +69,8 @@ impl SpaceReserve {
     ) -> bool {
         let floor = match priority {
             SpacePriority::Ordinary => return false,
-            SpacePriority::Upkeep => self.full_bytes / 2,
-            SpacePriority::Vital => 0,
+            SpacePriority::Maintenance => self.full_bytes / 2,
+            SpacePriority::Critical => 0,
         };
         let _resizing = self.resizing.lock().await;
         if self.bytes() <= floor {
@@ -139,8 +139,8 @@ impl SpaceReserve {
         }
         // Sync even if the file has not grown, since the run that made it may have been killed
         // before its own sync.
-        file.sync(SyncPoint::Ballast).await?;
-        volume.sync_parent(self.path, SyncPoint::Ballast).await
+        file.sync(SyncPoint::SpaceReserve).await?;
+        volume.sync_parent(self.path, SyncPoint::SpaceReserve).await
     }
 
     fn note_shortage(&self, volume: &Volume) {
@@ -169,7 +169,7 @@ async fn extend(file: &File, range: Range<u64>) -> Result<(), DiskError> {
         file.write(at, vec![Bytes::from(noise)]).await?;
     }
     // A network filesystem may find only now that it is full.
-    file.sync(SyncPoint::Ballast).await
+    file.sync(SyncPoint::SpaceReserve).await
 }
 
 #[cfg(test)]
@@ -210,7 +210,7 @@ mod tests {
             let reserve = started(&volume).await;
             assert_eq!((reserve.bytes(), reserve.is_depleted()), (FULL_BYTES, false));
 
-            assert!(reserve.release(&volume, SpacePriority::Vital, 100 * BLOCK as u64).await);
+            assert!(reserve.release(&volume, SpacePriority::Critical, 100 * BLOCK as u64).await);
             reserve.top_up(&volume).await;
             assert_eq!((reserve.bytes(), reserve.is_depleted()), (FULL_BYTES, false));
         }
@@ -238,7 +238,7 @@ mod tests {
     async fn one_that_a_killed_run_left_unsynced_outlasts_a_power_cut_in_the_next() {
         for seed in 0..20 {
             let (disk, volume) = Simulated::with_volume(seed);
-            for skipped in [Some(SyncPoint::Ballast), None] {
+            for skipped in [Some(SyncPoint::SpaceReserve), None] {
                 disk.skip(skipped);
                 SpaceReserve::new("ballast", 1 << 20).top_up(&volume).await;
             }

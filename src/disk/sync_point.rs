@@ -22,7 +22,7 @@ sync_points! {
     /// The name of `.sapwood`, before anything is kept in it.
     StateName,
     /// A temporary file's contents, before it is renamed over the file that it replaces.
-    Draft,
+    TempFile,
     /// The rename of a temporary file, before the old contents are taken to be gone.
     Replacement,
 
@@ -68,12 +68,12 @@ sync_points! {
     /// The swap's renames, before the checkpoint calls it done.
     Swapped,
     /// The swap's renames, when it is recovery or a repair that has made them.
-    SwapSettled,
+    SwapRecovered,
 
     /// A deleted partition's arrival in the trash, where the next start will find it.
     Trash,
     /// A deleted partition's removal from the data directory, before the catalog frees its name.
-    Departure,
+    PartitionRemoved,
 
     /// A copy of bytes that are left out of a log, before they are cut.
     Aside,
@@ -81,7 +81,7 @@ sync_points! {
     AsideName,
 
     /// The space reserve, which a start after a power cut may need.
-    Ballast,
+    SpaceReserve,
 
     /// All that a backup, an import or an export has written, before it counts.
     Staged,

@@ -63,10 +63,10 @@ async fn names_are_made_listed_replaced_and_removed(volume: Volume) {
     assert_eq!(volume.list("").await.unwrap(), [Entry { name: "d".into(), len: None }]);
     assert_eq!(volume.list("d").await.unwrap(), [Entry { name: "f".into(), len: Some(6) }]);
     let file = volume.open("d/f", Mode::BUFFERED).await.unwrap();
-    assert!(!file.is_nameless().await.unwrap());
+    assert!(!file.is_unlinked().await.unwrap());
     volume.remove("d/f").await.unwrap();
     volume.remove("d/f").await.unwrap();
-    assert!(file.is_nameless().await.unwrap());
+    assert!(file.is_unlinked().await.unwrap());
     assert_eq!(volume.list("d").await.unwrap(), []);
 
     volume.replace("d/f", "moved".into()).await.unwrap();

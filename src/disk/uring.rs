@@ -24,7 +24,9 @@ use rustix::io::{Errno, ReadWriteFlags};
 
 use super::blocking::BlockingFile;
 use super::ring::Ring;
-use super::{AlignedBuf, Blocking, Disk, Entry, FileStat, Handle, Lock, Mode, NameChange, Pending};
+use super::{
+    AlignedBuf, Blocking, Disk, Entry, FileLock, FileStat, Handle, Mode, NameChange, Pending,
+};
 
 pub struct Uring {
     ring: Rc<Ring>,
@@ -33,7 +35,7 @@ pub struct Uring {
 
 impl Uring {
     /// Starts a ring on this thread. `lock` stays held until the ring's last write has ended.
-    pub fn start(pool: Blocking, lock: Option<&Lock>) -> io::Result<Self> {
+    pub fn start(pool: Blocking, lock: Option<&FileLock>) -> io::Result<Self> {
         Ok(Self { ring: Ring::start(lock.map(AsFd::as_fd))?, pool })
     }
 }

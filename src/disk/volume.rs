@@ -18,7 +18,7 @@ use super::{
 use crate::base::metrics::DiskStats;
 
 /// The suffix of a temporary file that is about to replace another.
-pub const DRAFT: &str = "tmp";
+pub const TEMP_SUFFIX: &str = "tmp";
 /// The space that a filesystem may need beside the bytes themselves, for a name or a map of
 /// extents.
 const METADATA_BYTES: u64 = 2 * BLOCK as u64;
@@ -36,12 +36,12 @@ pub struct Volume {
 
 impl Volume {
     pub fn new(disk: Rc<dyn Disk>, root: &Path) -> Self {
-        let priority = SpacePriority::Upkeep;
+        let priority = SpacePriority::Maintenance;
         Self { disk, root: root.into(), stats: Arc::default(), reserve: None, priority }
     }
 
     /// Has the volume count its syncs and errors in `stats`.
-    pub fn counting_in(self, stats: Arc<DiskStats>) -> Self {
+    pub fn with_stats(self, stats: Arc<DiskStats>) -> Self {
         Self { stats, ..self }
     }
 
@@ -51,7 +51,7 @@ impl Volume {
     }
 
     /// The same volume, for work of another priority.
-    pub fn with(&self, priority: SpacePriority) -> Self {
+    pub fn with_priority(&self, priority: SpacePriority) -> Self {
         Self { priority, ..self.clone() }
     }
 
@@ -80,7 +80,7 @@ impl Volume {
     }
 
     /// Like [`Self::list`], but a missing directory counts as an empty one.
-    pub async fn list_if_there(&self, dir: &str) -> Result<Vec<Entry>, DiskError> {
+    pub async fn list_if_exists(&self, dir: &str) -> Result<Vec<Entry>, DiskError> {
         Ok(none_if_missing(self.list(dir).await)?.unwrap_or_default())
     }
 
@@ -172,7 +172,7 @@ impl Volume {
         file.read(0..file.opened_len()).await
     }
 
-    pub async fn read_if_there(&self, path: &str) -> Result<Option<Bytes>, DiskError> {
+    pub async fn read_if_exists(&self, path: &str) -> Result<Option<Bytes>, DiskError> {
         none_if_missing(self.read(path).await)
     }
 
@@ -188,8 +188,8 @@ impl Volume {
 
     /// Replaces a file durably. A crash leaves all of the old contents or all of the new.
     pub async fn replace(&self, path: &str, contents: Bytes) -> Result<(), DiskError> {
-        let draft = format!("{path}.{DRAFT}");
-        let drafted = async { self.write(&draft, contents).await?.sync(SyncPoint::Draft).await };
+        let draft = format!("{path}.{TEMP_SUFFIX}");
+        let drafted = async { self.write(&draft, contents).await?.sync(SyncPoint::TempFile).await };
         if let Err(error) = drafted.await {
             let _ = self.remove(&draft).await;
             return Err(error);

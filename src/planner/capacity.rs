@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::floor::{Floor, Throughputs};
+use super::floor::{SustainedRate, Throughputs};
 use super::sample::{Sample, is_enough, is_old, windows_in};
 use super::stability::{MIN_WINDOWS, Spread};
 use crate::base::Timestamp;
@@ -17,7 +17,7 @@ const SAMPLES_KEPT: usize = 20;
 
 /// What one group did in a window.
 #[derive(Default)]
-pub struct Round {
+pub struct GroupWindow {
     /// Whether any commit moved.
     pub has_moved: bool,
     pub has_members: bool,
@@ -45,7 +45,7 @@ pub struct Capacity {
 
 /// Why a group's capacity is not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Reason {
+pub enum UnmeasuredReason {
     #[serde(rename = "no backlog")]
     NoBacklog,
     #[serde(rename = "too few windows")]
@@ -58,11 +58,11 @@ pub enum Reason {
 
 /// What is known of a group's capacity after the last window.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Standing {
+pub struct CapacityEstimate {
     /// The last estimate. Backlogs are rare, so it is kept after the one in which it was measured.
     pub capacity: Option<Capacity>,
     /// The most that a member has sustained since the capacity was last estimated.
-    pub floor: Option<Floor>,
+    pub floor: Option<SustainedRate>,
     /// When the members' rates were last found too unsteady, unless an estimate has been made
     /// since.
     unstable_at: Option<Timestamp>,
@@ -78,8 +78,8 @@ pub struct Standing {
 
 /// Keeps one group's estimate up to date, from each member's latest samples.
 #[derive(Default)]
-pub struct Gauge {
-    pub standing: Standing,
+pub struct CapacityEstimator {
+    pub estimate: CapacityEstimate,
     samples: BTreeMap<u64, VecDeque<Sample>>,
     throughputs: Throughputs,
 }
@@ -100,13 +100,13 @@ impl Capacity {
     }
 }
 
-impl Gauge {
+impl CapacityEstimator {
     /// Takes in one window. The samples of members that have gone are dropped.
-    pub fn add(&mut self, round: Round, window: Duration, now: Timestamp) {
+    pub fn add(&mut self, round: GroupWindow, window: Duration, now: Timestamp) {
         let mut known = std::mem::take(&mut self.samples);
         let has_new_sample = round.members.iter().any(|(_, sample)| sample.is_some());
         if !round.members.is_empty() {
-            self.standing.keeps_up = round.keeps_up;
+            self.estimate.keeps_up = round.keeps_up;
         }
         for (member, sample) in round.members {
             let mut samples = known.remove(&member).unwrap_or_default();
@@ -117,22 +117,22 @@ impl Gauge {
         let longest =
             self.samples.values().flatten().map(|sample| sample.time).max().unwrap_or_default();
         let extend_if = |goes_on, time| if goes_on { time + window } else { Duration::ZERO };
-        let standing = &mut self.standing;
+        let standing = &mut self.estimate;
         standing.still_for = extend_if(!round.has_moved, standing.still_for);
         standing.stuck_for = extend_if(!round.has_moved && round.has_members, standing.stuck_for);
         standing.stall_timeout = (window * MIN_WINDOWS).max(longest * 2);
         if has_new_sample {
             self.update_capacity(window, now);
         }
-        let floors = [self.standing.floor, self.throughputs.add(round.throughputs, window, now)];
-        self.standing.floor = floors.into_iter().flatten().reduce(Floor::higher);
+        let floors = [self.estimate.floor, self.throughputs.add(round.throughputs, window, now)];
+        self.estimate.floor = floors.into_iter().flatten().reduce(SustainedRate::higher);
     }
 
     /// Forgets what was measured longer than `history` ago.
     pub fn expire(&mut self, now: Timestamp, history: Duration) {
-        self.standing.capacity.take_if(|capacity| capacity.is_older_than(history, now));
-        self.standing.floor.take_if(|floor| floor.is_older_than(history, now));
-        self.standing.unstable_at.take_if(|then| is_old(*then, history, now));
+        self.estimate.capacity.take_if(|capacity| capacity.is_older_than(history, now));
+        self.estimate.floor.take_if(|floor| floor.is_older_than(history, now));
+        self.estimate.unstable_at.take_if(|then| is_old(*then, history, now));
     }
 
     /// Takes the median of the stable members as the capacity, if they are at least half of those
@@ -144,12 +144,12 @@ impl Gauge {
             return;
         }
         // A backlog shows what the members can do today, which may be less than they once did.
-        self.standing.floor = None;
+        self.estimate.floor = None;
         let mut stable: Vec<_> = measured.iter().flatten().copied().collect();
         stable.sort_by(|a, b| a.bytes_per_second.total_cmp(&b.bytes_per_second));
         let median = (2 * stable.len() >= measured.len()).then(|| stable[(stable.len() - 1) / 2]);
-        self.standing.capacity = median;
-        self.standing.unstable_at = median.is_none().then_some(now);
+        self.estimate.capacity = median;
+        self.estimate.unstable_at = median.is_none().then_some(now);
     }
 }
 
@@ -168,25 +168,28 @@ fn stable_rate(samples: &VecDeque<Sample>, window: Duration, now: Timestamp) -> 
     })
 }
 
-impl Standing {
+impl CapacityEstimate {
     /// The group's capacity, or why there is none. `waited` is how long the oldest uncommitted
     /// record of the topic in question has waited, if there is one.
-    pub fn verdict(&self, waited: Option<Duration>) -> Result<Capacity, Reason> {
+    pub fn capacity_or_reason(
+        &self,
+        waited: Option<Duration>,
+    ) -> Result<Capacity, UnmeasuredReason> {
         let is_stall = |time: Duration| {
             !time.is_zero() && waited.is_some_and(|waited| waited.min(time) >= self.stall_timeout)
         };
         match self.capacity {
             // A group without members has only been stopped, and will be as fast as it was.
             Some(capacity) if !is_stall(self.stuck_for) => Ok(capacity),
-            _ if is_stall(self.still_for) => Err(Reason::Stalled),
-            _ if self.unstable_at.is_some() => Err(Reason::Unstable),
-            _ if self.keeps_up || waited.is_none() => Err(Reason::NoBacklog),
-            _ => Err(Reason::TooFewWindows),
+            _ if is_stall(self.still_for) => Err(UnmeasuredReason::Stalled),
+            _ if self.unstable_at.is_some() => Err(UnmeasuredReason::Unstable),
+            _ if self.keeps_up || waited.is_none() => Err(UnmeasuredReason::NoBacklog),
+            _ => Err(UnmeasuredReason::TooFewWindows),
         }
     }
 }
 
-impl Reason {
+impl UnmeasuredReason {
     pub fn name(self) -> &'static str {
         match self {
             Self::NoBacklog => "no backlog",
@@ -205,39 +208,48 @@ mod tests {
     const LONG: Option<Duration> = Some(Duration::MAX);
 
     /// Adds a sample that lasts `windows` for each member, at these rates in records a second.
-    fn work(gauge: &mut Gauge, rates: &[u64], windows: u32) {
+    fn work(gauge: &mut CapacityEstimator, rates: &[u64], windows: u32) {
         let time = WINDOW * windows;
         let sample = |records| Some(Sample { time, records, bytes: 100 * records });
         let members =
             Vec::from_iter((0..).zip(rates.iter().map(|rate| sample(rate * time.as_secs()))));
-        let round = Round { throughputs: members.clone(), members, ..Round::default() };
-        gauge.add(Round { has_moved: true, has_members: true, ..round }, WINDOW, Timestamp(0));
+        let round = GroupWindow { throughputs: members.clone(), members, ..GroupWindow::default() };
+        gauge.add(
+            GroupWindow { has_moved: true, has_members: true, ..round },
+            WINDOW,
+            Timestamp(0),
+        );
     }
 
     /// Adds windows in which no commit moves.
-    fn rest(gauge: &mut Gauge, windows: u32, has_members: bool) {
+    fn rest(gauge: &mut CapacityEstimator, windows: u32, has_members: bool) {
         for _ in 0..windows {
-            let round = Round { has_members, members: vec![(0, None)], ..Round::default() };
+            let round =
+                GroupWindow { has_members, members: vec![(0, None)], ..GroupWindow::default() };
             gauge.add(round, WINDOW, Timestamp(0));
         }
     }
 
     /// Adds a window without a backlog at each of these rates, in bytes a second. Returns the
     /// floor.
-    fn keep_up(gauge: &mut Gauge, rates: &[u64]) -> Option<f64> {
+    fn keep_up(gauge: &mut CapacityEstimator, rates: &[u64]) -> Option<f64> {
         for rate in rates {
             let bytes = rate * WINDOW.as_secs();
             let throughputs = vec![(0, Some(Sample { time: WINDOW, records: bytes / 100, bytes }))];
-            let round =
-                Round { keeps_up: true, members: vec![(0, None)], throughputs, ..Round::default() };
+            let round = GroupWindow {
+                keeps_up: true,
+                members: vec![(0, None)],
+                throughputs,
+                ..GroupWindow::default()
+            };
             gauge.add(round, WINDOW, Timestamp(0));
         }
-        gauge.standing.floor.map(|floor| floor.bytes_per_second)
+        gauge.estimate.floor.map(|floor| floor.bytes_per_second)
     }
 
     #[test]
     fn five_windows_of_keeping_up_set_a_floor_that_outlasts_a_lull_until_it_is_old() {
-        let mut gauge = Gauge::default();
+        let mut gauge = CapacityEstimator::default();
         assert_eq!(keep_up(&mut gauge, &[2000; 4]), None);
         assert_eq!(keep_up(&mut gauge, &[2000]), Some(2000.0));
         assert_eq!(keep_up(&mut gauge, &[100; 30]), Some(2000.0));
@@ -248,40 +260,40 @@ mod tests {
     #[test]
     fn a_seek_forward_does_not_raise_the_floor() {
         let rates = [200, 200, 900_000, 200, 200, 900_000, 200, 200];
-        assert_eq!(keep_up(&mut Gauge::default(), &rates), Some(200.0));
+        assert_eq!(keep_up(&mut CapacityEstimator::default(), &rates), Some(200.0));
     }
 
     #[test]
     fn a_backlog_that_shows_a_slower_member_lowers_the_floor() {
-        let mut gauge = Gauge::default();
+        let mut gauge = CapacityEstimator::default();
         keep_up(&mut gauge, &[90_000; 5]);
         (1..=5).for_each(|swing| work(&mut gauge, &[10 * swing], 1));
-        assert_eq!(records(&gauge), Err(Reason::Unstable));
-        assert_eq!(gauge.standing.floor.map(|floor| floor.records_per_second), Some(30.0));
+        assert_eq!(records(&gauge), Err(UnmeasuredReason::Unstable));
+        assert_eq!(gauge.estimate.floor.map(|floor| floor.records_per_second), Some(30.0));
     }
 
-    fn records(gauge: &Gauge) -> Result<f64, Reason> {
-        gauge.standing.verdict(LONG).map(|capacity| capacity.records_per_second)
+    fn records(gauge: &CapacityEstimator) -> Result<f64, UnmeasuredReason> {
+        gauge.estimate.capacity_or_reason(LONG).map(|capacity| capacity.records_per_second)
     }
 
     #[test]
     fn it_takes_five_windows_and_gives_the_median_member() {
-        let mut gauge = Gauge::default();
+        let mut gauge = CapacityEstimator::default();
         (0..4).for_each(|_| work(&mut gauge, &[90, 10, 50], 1));
-        assert_eq!(records(&gauge), Err(Reason::TooFewWindows));
-        assert_eq!(gauge.standing.verdict(None), Err(Reason::NoBacklog));
+        assert_eq!(records(&gauge), Err(UnmeasuredReason::TooFewWindows));
+        assert_eq!(gauge.estimate.capacity_or_reason(None), Err(UnmeasuredReason::NoBacklog));
         work(&mut gauge, &[90, 10, 50], 1);
         let Capacity { bytes_per_second, records_per_second, cv, windows, .. } =
-            gauge.standing.verdict(None).unwrap();
+            gauge.estimate.capacity_or_reason(None).unwrap();
         assert_eq!((bytes_per_second, records_per_second, cv, windows), (5000.0, 50.0, 0.0, 5));
     }
 
     #[test]
     fn records_of_another_size_come_no_faster_in_bytes_or_in_number() {
-        let mut gauge = Gauge::default();
+        let mut gauge = CapacityEstimator::default();
         (0..5).for_each(|_| work(&mut gauge, &[50], 1));
         let rates = [10.0, 1000.0].map(|bytes| {
-            let capacity = gauge.standing.capacity.unwrap().for_records_of(bytes);
+            let capacity = gauge.estimate.capacity.unwrap().for_records_of(bytes);
             (capacity.bytes_per_second, capacity.records_per_second)
         });
         assert_eq!(rates, [(500.0, 50.0), (5000.0, 5.0)]);
@@ -289,44 +301,44 @@ mod tests {
 
     #[test]
     fn one_long_interval_is_not_many_stable_windows_nor_is_the_next_a_stall() {
-        let mut gauge = Gauge::default();
+        let mut gauge = CapacityEstimator::default();
         work(&mut gauge, &[50], 10);
         rest(&mut gauge, 9, true);
-        assert_eq!(records(&gauge), Err(Reason::TooFewWindows));
+        assert_eq!(records(&gauge), Err(UnmeasuredReason::TooFewWindows));
         (0..2).for_each(|_| work(&mut gauge, &[50], 10));
         assert_eq!(records(&gauge), Ok(50.0));
     }
 
     #[test]
     fn a_change_of_speed_is_unstable_until_the_old_samples_are_gone() {
-        let mut gauge = Gauge::default();
+        let mut gauge = CapacityEstimator::default();
         (0..10).for_each(|_| work(&mut gauge, &[50], 1));
         (0..10).for_each(|_| work(&mut gauge, &[20], 1));
-        assert_eq!(records(&gauge), Err(Reason::Unstable));
+        assert_eq!(records(&gauge), Err(UnmeasuredReason::Unstable));
         (0..10).for_each(|_| work(&mut gauge, &[20], 1));
         assert_eq!(records(&gauge), Ok(20.0));
     }
 
     #[test]
     fn one_steady_member_does_not_speak_for_two_that_are_not() {
-        let mut gauge = Gauge::default();
+        let mut gauge = CapacityEstimator::default();
         (1..=6).for_each(|swing| work(&mut gauge, &[50, 10 * swing, 20 * swing], 1));
-        assert_eq!(records(&gauge), Err(Reason::Unstable));
+        assert_eq!(records(&gauge), Err(UnmeasuredReason::Unstable));
     }
 
     #[test]
     fn a_stall_hides_the_figure_and_a_stop_keeps_it_until_it_is_old() {
-        let mut gauge = Gauge::default();
+        let mut gauge = CapacityEstimator::default();
         (0..5).for_each(|_| work(&mut gauge, &[50], 1));
         rest(&mut gauge, 5, true);
-        assert_eq!(records(&gauge), Err(Reason::Stalled));
-        let verdict = gauge.standing.verdict(Some(WINDOW));
+        assert_eq!(records(&gauge), Err(UnmeasuredReason::Stalled));
+        let verdict = gauge.estimate.capacity_or_reason(Some(WINDOW));
         assert!(verdict.is_ok(), "an idle topic has just had a record");
         rest(&mut gauge, 50, false);
         assert_eq!(records(&gauge), Ok(50.0));
         rest(&mut gauge, 4, true);
         assert_eq!(records(&gauge), Ok(50.0), "a member that has come back gets time to commit");
         gauge.expire(Timestamp(60_000), WINDOW);
-        assert_eq!(gauge.standing.verdict(LONG), Err(Reason::Stalled));
+        assert_eq!(gauge.estimate.capacity_or_reason(LONG), Err(UnmeasuredReason::Stalled));
     }
 }

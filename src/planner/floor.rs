@@ -12,13 +12,13 @@ use crate::base::Timestamp;
 
 /// A rate that one member has sustained, and so a floor under its capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Floor {
+pub struct SustainedRate {
     pub bytes_per_second: f64,
     pub records_per_second: f64,
     pub seen_at: Timestamp,
 }
 
-impl Floor {
+impl SustainedRate {
     /// The floor for records of `bytes` each. It is not known whether records or bytes are what
     /// takes the time, so both rates limit it.
     pub fn for_records_of(self, bytes: f64) -> Self {
@@ -47,7 +47,7 @@ impl Throughputs {
         members: Vec<(u64, Option<Sample>)>,
         window: Duration,
         now: Timestamp,
-    ) -> Option<Floor> {
+    ) -> Option<SustainedRate> {
         let mut known = std::mem::take(&mut self.0);
         let mut rates = Vec::new();
         for (member, sample) in members {
@@ -61,14 +61,14 @@ impl Throughputs {
             }
             self.0.extend((!samples.is_empty()).then_some((member, samples)));
         }
-        rates.into_iter().reduce(Floor::higher)
+        rates.into_iter().reduce(SustainedRate::higher)
     }
 }
 
 /// The median rate of the samples. A seek forward looks like a burst of work, and would raise a
 /// mean.
-fn median(samples: &VecDeque<Sample>, now: Timestamp) -> Floor {
-    let rate = |sample: &Sample| Floor {
+fn median(samples: &VecDeque<Sample>, now: Timestamp) -> SustainedRate {
+    let rate = |sample: &Sample| SustainedRate {
         bytes_per_second: sample.bytes_per_second(),
         records_per_second: sample.records as f64 / sample.time.as_secs_f64(),
         seen_at: now,

@@ -29,7 +29,7 @@ pub struct Window {
 
 /// What was written to a topic in one window.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Intake {
+pub struct WindowIngress {
     pub records: u64,
     /// The bytes of each partition.
     pub bytes: Vec<u64>,
@@ -86,7 +86,7 @@ impl Window {
     }
 }
 
-impl Intake {
+impl WindowIngress {
     /// Whether counts that were read from disk are safe to add up.
     pub fn is_plausible(&self) -> bool {
         sum_is_plausible(self.bytes.iter().chain([&self.records]).copied())
@@ -111,7 +111,7 @@ impl History {
     }
 
     /// Adds a window to the last period, or starts a new period if that one is full or too old.
-    pub fn add(&mut self, window: Window, Intake { records, bytes }: Intake) {
+    pub fn add(&mut self, window: Window, WindowIngress { records, bytes }: WindowIngress) {
         let windows_each = window.history_millis.div_ceil(window.planned_millis * PERIODS);
         let is_open = |last: &Period| {
             let age = u64::try_from(window.end.since(last.since));
@@ -186,7 +186,7 @@ mod tests {
         let end = Timestamp((minute * MINUTE) as i64);
         let history_millis = kept * MINUTE;
         let window = Window { end, millis: MINUTE, planned_millis: MINUTE, history_millis };
-        history.add(window, Intake { records: 1, bytes: bytes.into() });
+        history.add(window, WindowIngress { records: 1, bytes: bytes.into() });
     }
 
     #[test]

@@ -29,8 +29,8 @@ macro_rules! numbered {
 }
 
 numbered! {
-    Kind { Topic = 2, Group = 3, Cluster = 4, TransactionalId = 5, DelegationToken = 6, User = 7, }
-    Pattern { Literal = 3, Prefixed = 4, }
+    ResourceType { Topic = 2, Group = 3, Cluster = 4, TransactionalId = 5, DelegationToken = 6, User = 7, }
+    PatternType { Literal = 3, Prefixed = 4, }
     Permission { Deny = 2, Allow = 3, }
     Operation {
         All = 2, Read = 3, Write = 4, Create = 5, Delete = 6, Alter = 7, Describe = 8,
@@ -52,17 +52,17 @@ pub enum Resource<'a> {
 /// catalog's stored format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Acl {
-    pub kind: Kind,
-    pub pattern: Pattern,
+    pub kind: ResourceType,
+    pub pattern: PatternType,
     pub name: String,
     /// Whom it is for, such as `User:alice` or `User:*`.
     pub principal: String,
-    pub rule: Rule,
+    pub rule: AccessControlEntry,
 }
 
 /// What an ACL allows or denies, and to clients at which addresses.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Rule {
+pub struct AccessControlEntry {
     /// An address, a network such as `10.0.0.0/8`, or `*`.
     pub host: String,
     pub operation: Operation,
@@ -71,9 +71,9 @@ pub struct Rule {
 
 /// Selects ACLs for DescribeAcls and DeleteAcls. A field that is `None` matches anything.
 #[derive(Default)]
-pub struct Filter {
-    pub kind: Option<Kind>,
-    pub pattern: Option<Pattern>,
+pub struct AclBindingFilter {
+    pub kind: Option<ResourceType>,
+    pub pattern: Option<PatternType>,
     pub name: Option<String>,
     /// Whether it also finds the wildcards and prefixes that cover `name`.
     pub finds_covering: bool,
@@ -84,12 +84,12 @@ pub struct Filter {
 }
 
 impl<'a> Resource<'a> {
-    pub fn kind_and_name(self) -> (Kind, &'a str) {
+    pub fn kind_and_name(self) -> (ResourceType, &'a str) {
         match self {
-            Self::Topic(name) => (Kind::Topic, name),
-            Self::Group(name) => (Kind::Group, name),
-            Self::TransactionalId(name) => (Kind::TransactionalId, name),
-            Self::Cluster => (Kind::Cluster, CLUSTER_NAME),
+            Self::Topic(name) => (ResourceType::Topic, name),
+            Self::Group(name) => (ResourceType::Group, name),
+            Self::TransactionalId(name) => (ResourceType::TransactionalId, name),
+            Self::Cluster => (ResourceType::Cluster, CLUSTER_NAME),
         }
     }
 
@@ -124,26 +124,32 @@ impl fmt::Display for Resource<'_> {
 }
 
 /// Looks up a number from a request. The error names `what` it is, and is sent to the client.
-pub fn known<T>(what: &str, number: i8, find: fn(i8) -> Option<T>) -> Result<T, String> {
+pub fn parse_code<T>(what: &str, number: i8, find: fn(i8) -> Option<T>) -> Result<T, String> {
     find(number).ok_or_else(|| format!("Invalid {what} {number}."))
 }
 
 impl Acl {
     pub fn from_wire(acl: NewAcl) -> Result<Self, String> {
         let NewAcl { name, principal, host, .. } = acl;
-        let kind = known("resource type", acl.resource_type, Kind::from_number)?;
-        let pattern = known("pattern type", acl.pattern_type, Pattern::from_number)?;
-        let operation = known("operation", acl.operation, Operation::from_number)?;
-        let permission = known("permission type", acl.permission, Permission::from_number)?;
-        Ok(Self { kind, pattern, name, principal, rule: Rule { host, operation, permission } })
+        let kind = parse_code("resource type", acl.resource_type, ResourceType::from_number)?;
+        let pattern = parse_code("pattern type", acl.pattern_type, PatternType::from_number)?;
+        let operation = parse_code("operation", acl.operation, Operation::from_number)?;
+        let permission = parse_code("permission type", acl.permission, Permission::from_number)?;
+        Ok(Self {
+            kind,
+            pattern,
+            name,
+            principal,
+            rule: AccessControlEntry { host, operation, permission },
+        })
     }
 
     /// Checks that the ACL could ever apply. The error is sent to the client.
     pub fn check(&self) -> Result<(), &'static str> {
-        let Self { kind, name, principal, rule: Rule { host, .. }, .. } = self;
+        let Self { kind, name, principal, rule: AccessControlEntry { host, .. }, .. } = self;
         if name.is_empty() {
             Err("The resource needs a name, or * for all.")
-        } else if *kind == Kind::Cluster && name != CLUSTER_NAME {
+        } else if *kind == ResourceType::Cluster && name != CLUSTER_NAME {
             Err("The only name for the cluster is kafka-cluster.")
         } else if !principal.contains(':') {
             Err("A principal has a type and a name, such as User:alice.")
@@ -161,13 +167,13 @@ impl Acl {
     /// Whether the ACL's pattern matches the resource called `name`.
     fn covers(&self, name: &str) -> bool {
         match self.pattern {
-            Pattern::Literal => self.name == name || self.name == WILDCARD,
-            Pattern::Prefixed => name.starts_with(&self.name),
+            PatternType::Literal => self.name == name || self.name == WILDCARD,
+            PatternType::Prefixed => name.starts_with(&self.name),
         }
     }
 }
 
-impl Rule {
+impl AccessControlEntry {
     /// Whether this entry decides a request for `asked` from `address`. As in Kafka, allowing an
     /// operation also allows describing, but denying it does not deny that.
     pub(super) fn applies(&self, asked: Operation, address: IpAddr) -> bool {
@@ -203,7 +209,7 @@ fn bits(address: IpAddr) -> u128 {
     }
 }
 
-impl Filter {
+impl AclBindingFilter {
     pub fn matches(&self, acl: &Acl) -> bool {
         fn is<T: PartialEq>(wanted: &Option<T>, found: &T) -> bool {
             wanted.as_ref().is_none_or(|wanted| wanted == found)

@@ -6,24 +6,26 @@ use std::net::IpAddr;
 use std::ops::Bound;
 
 use super::Principal;
-use super::acl::{Acl, Kind, Operation, Pattern, Permission, Resource, Rule, WILDCARD};
+use super::acl::{
+    AccessControlEntry, Acl, Operation, PatternType, Permission, Resource, ResourceType, WILDCARD,
+};
 use crate::base::config::AuthorizerConfig;
 
 const EVERY_USER: &str = "User:*";
 
-type ByPrincipal = BTreeMap<String, BTreeSet<Rule>>;
+type ByPrincipal = BTreeMap<String, BTreeSet<AccessControlEntry>>;
 type ByName = BTreeMap<String, ByPrincipal>;
 
 /// The ACLs, by the type of resource and of pattern, then by name, then by principal.
 #[derive(Clone, Default)]
 pub struct Acls {
-    by_pattern: BTreeMap<(Kind, Pattern), ByName>,
+    by_pattern: BTreeMap<(ResourceType, PatternType), ByName>,
     count: usize,
 }
 
 /// Who is making a request, and the authorizer's settings that it is decided under.
 #[derive(Clone, Copy)]
-pub struct Asker<'a> {
+pub struct AclRequester<'a> {
     pub config: &'a AuthorizerConfig,
     pub principal: &'a Principal,
     pub address: IpAddr,
@@ -74,8 +76,13 @@ impl Acls {
     /// Decides as Kafka's `StandardAuthorizer` does. A super user may do anything. A resource that
     /// no ACL covers goes by `allow.everyone.if.no.acl.found`. Otherwise it takes a grant, and no
     /// denial.
-    pub fn allows(&self, who: Asker<'_>, operation: Operation, resource: Resource<'_>) -> bool {
-        let Asker { config, principal, address } = who;
+    pub fn allows(
+        &self,
+        who: AclRequester<'_>,
+        operation: Operation,
+        resource: Resource<'_>,
+    ) -> bool {
+        let AclRequester { config, principal, address } = who;
         if config.super_users.contains(principal.as_str()) {
             return true;
         }
@@ -90,16 +97,16 @@ impl Acls {
     }
 
     /// Whether there is a topic name, in use or not, that `operation` would be allowed for.
-    pub fn allows_for_some_topic(&self, who: Asker<'_>, operation: Operation) -> bool {
+    pub fn allows_for_some_topic(&self, who: AclRequester<'_>, operation: Operation) -> bool {
         let allows = |name: &str| self.allows(who, operation, Resource::Topic(name));
-        let names = |pattern| self.by_name(Kind::Topic, pattern).keys();
+        let names = |pattern| self.by_name(ResourceType::Topic, pattern).keys();
         // No topic has a space in its name, so no literal ACL can deny the first two kinds of name.
         allows(" ")
-            || names(Pattern::Prefixed).any(|prefix| allows(&format!("{prefix} ")))
-            || names(Pattern::Literal).any(|name| allows(name))
+            || names(PatternType::Prefixed).any(|prefix| allows(&format!("{prefix} ")))
+            || names(PatternType::Literal).any(|name| allows(name))
     }
 
-    fn by_name(&self, kind: Kind, pattern: Pattern) -> &ByName {
+    fn by_name(&self, kind: ResourceType, pattern: PatternType) -> &ByName {
         static NONE: ByName = ByName::new();
         self.by_pattern.get(&(kind, pattern)).unwrap_or(&NONE)
     }
@@ -107,9 +114,9 @@ impl Acls {
     /// The ACLs of each pattern that matches `resource`.
     fn covering<'a>(&'a self, resource: Resource<'a>) -> impl Iterator<Item = &'a ByPrincipal> {
         let (kind, name) = resource.kind_and_name();
-        let literal = self.by_name(kind, Pattern::Literal);
+        let literal = self.by_name(kind, PatternType::Literal);
         let exact = [literal.get(name), literal.get(WILDCARD)].into_iter().flatten();
-        exact.chain(prefixes_of(name, self.by_name(kind, Pattern::Prefixed)))
+        exact.chain(prefixes_of(name, self.by_name(kind, PatternType::Prefixed)))
     }
 }
 

@@ -8,12 +8,12 @@ pub mod acl;
 mod acls;
 mod hasher;
 mod pem;
-mod policy;
 mod principal;
 pub mod quota;
 pub mod regex;
 pub mod sasl;
 pub mod scram;
+mod state;
 mod stream;
 pub mod tls;
 mod users;
@@ -21,11 +21,11 @@ mod users;
 #[cfg(test)]
 mod tests;
 
-pub use acls::{Acls, Asker};
-pub use hasher::Hasher;
+pub use acls::{AclRequester, Acls};
+pub use hasher::PasswordHasher;
 pub use pem::read_secret;
-pub use policy::{Change, Policy};
-pub use principal::{Names, Principal};
+pub use principal::{Principal, PrincipalMapper};
+pub use state::{SecurityRecord, SecurityState};
 pub use stream::Stream;
 pub use users::{MAX_USER_BYTES, Users};
 

@@ -5,20 +5,20 @@ use encoding_rs::UTF_8;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::base::config::{ConfigError, Given, Pem, read_small_file};
+use crate::base::config::{ConfigEntry, ConfigError, PemSource, read_small_file};
 
 const DASHES: &str = "-----";
 const JAVA_STORE: &str = "is a Java keystore or other binary store, and sapwood reads PEM. For a PKCS #12 \
     store, run `openssl pkcs12 -nodes -in STORE -out store.pem`. For a JKS one, first run `keytool \
     -importkeystore -srckeystore STORE -destkeystore store.p12 -deststoretype PKCS12`";
 
-fn read_file(entry: &Given) -> Result<Vec<u8>, ConfigError> {
+fn read_file(entry: &ConfigEntry) -> Result<Vec<u8>, ConfigError> {
     read_small_file(entry.value.as_ref())
         .map_err(|error| entry.error(format!("cannot be read: {error}")))
 }
 
 /// The one word in the file that `entry` names.
-pub fn read_secret(entry: &Given) -> Result<String, ConfigError> {
+pub fn read_secret(entry: &ConfigEntry) -> Result<String, ConfigError> {
     let bytes = read_file(entry)?;
     let (text, ..) = UTF_8.decode(&bytes);
     let word = text.trim();
@@ -31,10 +31,10 @@ pub fn read_secret(entry: &Given) -> Result<String, ConfigError> {
 
 /// The PEM blocks of `source`, with each marker on a line of its own, which a value in a properties
 /// file does not have. Text outside the blocks is dropped.
-pub fn text(source: &Pem) -> Result<String, ConfigError> {
+pub fn text(source: &PemSource) -> Result<String, ConfigError> {
     let bytes = match source {
-        Pem::File(entry) => read_file(entry)?,
-        Pem::Inline(entry) => entry.value.clone().into(),
+        PemSource::File(entry) => read_file(entry)?,
+        PemSource::Inline(entry) => entry.value.clone().into(),
     };
     // These are the first bytes of JKS, of JCEKS, and of DER, which PKCS #12 is in.
     if matches!(bytes[..], [0xfe, 0xed, ..] | [0xce, 0xce, ..] | [0x30, 0x80..=0xff, ..]) {
@@ -55,7 +55,7 @@ pub fn text(source: &Pem) -> Result<String, ConfigError> {
 }
 
 /// The certificates in `source`, in order. There is at least one.
-pub fn certificates(source: &Pem) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+pub fn certificates(source: &PemSource) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
     let text = text(source)?;
     let pieces = text.split_inclusive("END CERTIFICATE-----\n");
     let blocks =
@@ -71,7 +71,7 @@ pub fn certificates(source: &Pem) -> Result<Vec<CertificateDer<'static>>, Config
 }
 
 /// The first private key in `source`.
-pub fn key(source: &Pem) -> Result<PrivateKeyDer<'static>, ConfigError> {
+pub fn key(source: &PemSource) -> Result<PrivateKeyDer<'static>, ConfigError> {
     let text = text(source)?;
     let problem = if text.contains("BEGIN ENCRYPTED") || text.contains("4,ENCRYPTED") {
         "has an encrypted key. Decrypt it with `openssl pkey -in FILE`, and keep the result from other users"

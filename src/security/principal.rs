@@ -53,7 +53,7 @@ impl fmt::Debug for Principal {
 
 /// Kafka's `ssl.principal.mapping.rules`. The first rule that matches a whole subject names its
 /// user. `None` is the rule `DEFAULT`, which takes the subject as it is.
-pub struct Names(Vec<Option<Rewrite>>);
+pub struct PrincipalMapper(Vec<Option<Rewrite>>);
 
 /// A `RULE:pattern/replacement/`, and the change of case that follows it.
 struct Rewrite {
@@ -62,7 +62,7 @@ struct Rewrite {
     case: fn(&str) -> String,
 }
 
-impl Names {
+impl PrincipalMapper {
     pub fn parse(mut text: &str) -> Result<Self, String> {
         const EXPECTED: &str = "expected DEFAULT or RULE:pattern/replacement/, with L or U after it to change the case";
         let rule = r"^\s*(?:DEFAULT|RULE:((?:\\.|[^\\/])*)/((?:\\.|[^\\/])*)/([LU]?))\s*(?:,|$)";

@@ -9,7 +9,7 @@ use ring::{digest, hmac, pbkdf2};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
-use crate::base::config::Hash;
+use crate::base::config::ScramHash;
 
 /// This and `MAX_ITERATIONS` are Kafka's bounds.
 pub const MIN_ITERATIONS: u32 = 4096;
@@ -19,7 +19,7 @@ const MAX_SALT_BYTES: usize = 1024;
 /// What the catalog stores of a password. It can check a login, but is not enough to make one.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credential {
-    pub hash: Hash,
+    pub hash: ScramHash,
     pub iterations: u32,
     pub salt: Vec<u8>,
     pub stored_key: Vec<u8>,
@@ -28,8 +28,8 @@ pub struct Credential {
 
 /// A password after its slow hashing: the RFC's `SaltedPassword`. It is enough to log in with, and
 /// so is never stored.
-pub struct Salted {
-    pub hash: Hash,
+pub struct SaltedPassword {
+    pub hash: ScramHash,
     pub iterations: u32,
     pub salt: Vec<u8>,
     pub key: Vec<u8>,
@@ -41,12 +41,12 @@ impl fmt::Debug for Credential {
     }
 }
 
-impl Salted {
+impl SaltedPassword {
     /// Runs PBKDF2, which takes milliseconds.
-    pub fn new(password: &[u8], hash: Hash, salt: Vec<u8>, iterations: u32) -> Self {
+    pub fn new(password: &[u8], hash: ScramHash, salt: Vec<u8>, iterations: u32) -> Self {
         let algorithm = match hash {
-            Hash::Sha256 => pbkdf2::PBKDF2_HMAC_SHA256,
-            Hash::Sha512 => pbkdf2::PBKDF2_HMAC_SHA512,
+            ScramHash::Sha256 => pbkdf2::PBKDF2_HMAC_SHA256,
+            ScramHash::Sha512 => pbkdf2::PBKDF2_HMAC_SHA512,
         };
         let mut key = vec![0; digest_len(hash)];
         let rounds = NonZero::new(iterations).unwrap_or(NonZero::<u32>::MIN);
@@ -54,7 +54,7 @@ impl Salted {
         Self { hash, iterations, salt, key }
     }
 
-    pub fn with_new_salt(password: &[u8], hash: Hash, iterations: u32) -> Self {
+    pub fn with_new_salt(password: &[u8], hash: ScramHash, iterations: u32) -> Self {
         Self::new(password, hash, salt_from(super::random()), iterations)
     }
 
@@ -96,7 +96,7 @@ impl Credential {
 
     /// A credential for an unknown user, which no password matches. Its salt depends only on `key`,
     /// `name` and `hash`, so it is the same at every attempt, as a real one is.
-    pub(super) fn decoy(key: &[u8], name: &str, hash: Hash, iterations: u32) -> Self {
+    pub(super) fn decoy(key: &[u8], name: &str, hash: ScramHash, iterations: u32) -> Self {
         let seed = sign(hash, key, name.as_bytes());
         let salt = salt_from(std::array::from_fn(|at| seed[at]));
         let blank = vec![0; digest_len(hash)];
@@ -105,7 +105,7 @@ impl Credential {
 
     /// Checks a PLAIN password. This runs PBKDF2, which takes milliseconds.
     pub(super) fn matches_password(&self, password: &[u8]) -> bool {
-        let salted = Salted::new(password, self.hash, self.salt.clone(), self.iterations);
+        let salted = SaltedPassword::new(password, self.hash, self.salt.clone(), self.iterations);
         salted.credential().stored_key.ct_eq(&self.stored_key).into()
     }
 
@@ -135,26 +135,26 @@ fn salt_from(mut number: [u8; 17]) -> Vec<u8> {
     BigUint::from_bytes_be(&number).to_str_radix(36).into_bytes()
 }
 
-fn algorithm(hash: Hash) -> hmac::Algorithm {
+fn algorithm(hash: ScramHash) -> hmac::Algorithm {
     match hash {
-        Hash::Sha256 => hmac::HMAC_SHA256,
-        Hash::Sha512 => hmac::HMAC_SHA512,
+        ScramHash::Sha256 => hmac::HMAC_SHA256,
+        ScramHash::Sha512 => hmac::HMAC_SHA512,
     }
 }
 
-fn digest_len(hash: Hash) -> usize {
+fn digest_len(hash: ScramHash) -> usize {
     algorithm(hash).digest_algorithm().output_len()
 }
 
-fn sign(hash: Hash, key: &[u8], message: &[u8]) -> Vec<u8> {
+fn sign(hash: ScramHash, key: &[u8], message: &[u8]) -> Vec<u8> {
     hmac::sign(&hmac::Key::new(algorithm(hash), key), message).as_ref().into()
 }
 
-fn digest_of(hash: Hash, bytes: &[u8]) -> Vec<u8> {
+fn digest_of(hash: ScramHash, bytes: &[u8]) -> Vec<u8> {
     digest::digest(algorithm(hash).digest_algorithm(), bytes).as_ref().into()
 }
 
 /// Compares two secrets in a time that tells nothing of either, not even its length.
-pub fn are_equal(one: &[u8], other: &[u8]) -> bool {
-    digest_of(Hash::Sha256, one).ct_eq(&digest_of(Hash::Sha256, other)).into()
+pub fn constant_time_eq(one: &[u8], other: &[u8]) -> bool {
+    digest_of(ScramHash::Sha256, one).ct_eq(&digest_of(ScramHash::Sha256, other)).into()
 }

@@ -9,27 +9,36 @@ use proptest::sample::select;
 
 use super::acl::*;
 use super::quota::*;
-use super::sasl::Refusal;
-use super::sasl::client::Scram;
-use super::sasl::server::{Challenge, Password};
-use super::scram::Salted;
+use super::sasl::SaslError;
+use super::sasl::client::ScramClient;
+use super::sasl::server::{PlainMessage, ScramServer};
+use super::scram::SaltedPassword;
 use super::*;
-use crate::base::config::{AuthorizerConfig, Hash, Login, Mechanism};
+use crate::base::config::{AuthorizerConfig, SaslCredentials, SaslMechanism, ScramHash};
 
-fn with_user(name: &str, salted: &Salted) -> Policy {
-    let mut policy = Policy::default();
-    policy.apply(Change::DecoyKey([7; 32]));
-    policy.apply(Change::User { name: name.into(), credentials: vec![salted.credential()] });
+fn with_user(name: &str, salted: &SaltedPassword) -> SecurityState {
+    let mut policy = SecurityState::default();
+    policy.apply(SecurityRecord::DecoyKey([7; 32]));
+    policy
+        .apply(SecurityRecord::User { name: name.into(), credentials: vec![salted.credential()] });
     policy
 }
 
-fn log_in(policy: &Policy, user: &str, password: &str, hash: Hash) -> Result<String, Refusal> {
-    let login =
-        Login { mechanism: Mechanism::Scram(hash), user: user.into(), password: password.into() };
-    let scram = Scram::new(&login, hash, sasl::new_nonce());
+fn log_in(
+    policy: &SecurityState,
+    user: &str,
+    password: &str,
+    hash: ScramHash,
+) -> Result<String, SaslError> {
+    let login = SaslCredentials {
+        mechanism: SaslMechanism::Scram(hash),
+        user: user.into(),
+        password: password.into(),
+    };
+    let scram = ScramClient::new(&login, hash, sasl::new_nonce());
     let (challenge, asked) =
-        Challenge::new(scram.first().as_bytes(), hash, &policy.users, &sasl::new_nonce())?;
-    let (proof, expected) = scram.last(asked.as_bytes()).unwrap();
+        ScramServer::new(scram.client_first().as_bytes(), hash, &policy.users, &sasl::new_nonce())?;
+    let (proof, expected) = scram.client_final(asked.as_bytes()).unwrap();
     let (user, signature) = challenge.verify(proof.as_bytes())?;
     assert_eq!(signature, expected);
     Ok(user)
@@ -40,44 +49,48 @@ fn scram_gives_the_figures_of_rfc_7677() {
     let theirs = "rOprNGfwEbeRWgbNEkqO";
     let ours = "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
     let salt = BASE64_STANDARD.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap();
-    let policy = with_user("user", &Salted::new(b"pencil", Hash::Sha256, salt, 4096));
+    let policy = with_user("user", &SaltedPassword::new(b"pencil", ScramHash::Sha256, salt, 4096));
     let answer = |nonce: &str, last: &str| {
         let first = format!("n,,n=user,r={theirs}");
-        let (challenge, _) = Challenge::new(first.as_bytes(), Hash::Sha256, &policy.users, nonce)?;
+        let (challenge, _) =
+            ScramServer::new(first.as_bytes(), ScramHash::Sha256, &policy.users, nonce)?;
         challenge.verify(last.as_bytes())
     };
     let last = format!("c=biws,r={theirs}{ours},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=");
     let signature = "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
     assert_eq!(answer(ours, &last), Ok(("user".into(), signature.into())));
-    assert_eq!(answer("a replay", &last), Err(Refusal::Malformed));
-    assert_eq!(answer(ours, &last.replace("biws", "eSws")), Err(Refusal::Malformed));
+    assert_eq!(answer("a replay", &last), Err(SaslError::Malformed));
+    assert_eq!(answer(ours, &last.replace("biws", "eSws")), Err(SaslError::Malformed));
 }
 
 #[test]
 fn only_the_right_password_lets_a_user_in_and_only_as_itself() {
-    let policy =
-        with_user("a=2C,b", &Salted::with_new_salt("pä ss".as_bytes(), Hash::Sha512, 4096));
-    let wrong = || Err(Refusal::WrongPassword("a=2C,b".into()));
-    assert_eq!(log_in(&policy, "a=2C,b", "pä ss", Hash::Sha512), Ok("a=2C,b".into()));
-    assert_eq!(log_in(&policy, "a=2C,b", "pä s", Hash::Sha512), wrong());
-    assert_eq!(log_in(&policy, "a=2C,b", "pä ss", Hash::Sha256), Err(Refusal::UnknownUser));
-    let plain = |message: &str| Password::parse(message.as_bytes(), &policy.users)?.verify();
+    let policy = with_user(
+        "a=2C,b",
+        &SaltedPassword::with_new_salt("pä ss".as_bytes(), ScramHash::Sha512, 4096),
+    );
+    let wrong = || Err(SaslError::WrongPassword("a=2C,b".into()));
+    assert_eq!(log_in(&policy, "a=2C,b", "pä ss", ScramHash::Sha512), Ok("a=2C,b".into()));
+    assert_eq!(log_in(&policy, "a=2C,b", "pä s", ScramHash::Sha512), wrong());
+    assert_eq!(log_in(&policy, "a=2C,b", "pä ss", ScramHash::Sha256), Err(SaslError::UnknownUser));
+    let plain = |message: &str| PlainMessage::parse(message.as_bytes(), &policy.users)?.verify();
     assert_eq!(plain("\0a=2C,b\0pä ss"), Ok("a=2C,b".into()));
     assert_eq!(plain("\0a=2C,b\0pä"), wrong());
-    assert_eq!(plain("\0c\0pä ss"), Err(Refusal::UnknownUser));
-    assert_eq!(plain("admin\0a=2C,b\0pä ss"), Err(Refusal::Impersonation));
-    assert_eq!(plain("\0a=2C,b\0pä ss\0"), Err(Refusal::Malformed));
+    assert_eq!(plain("\0c\0pä ss"), Err(SaslError::UnknownUser));
+    assert_eq!(plain("admin\0a=2C,b\0pä ss"), Err(SaslError::Impersonation));
+    assert_eq!(plain("\0a=2C,b\0pä ss\0"), Err(SaslError::Malformed));
 }
 
 #[test]
 fn an_unknown_user_gets_a_salt_of_its_own_that_looks_real_and_stays() {
-    let policy = with_user("real", &Salted::with_new_salt(b"p", Hash::Sha256, 8192));
-    let mut reloaded = Policy::default();
+    let policy = with_user("real", &SaltedPassword::with_new_salt(b"p", ScramHash::Sha256, 8192));
+    let mut reloaded = SecurityState::default();
     policy.changes().for_each(|change| reloaded.apply(change));
-    let shown =
-        |policy: &Policy, name| policy.users.credential_or_decoy(name, Some(Hash::Sha256)).0;
+    let shown = |policy: &SecurityState, name| {
+        policy.users.credential_or_decoy(name, Some(ScramHash::Sha256)).0
+    };
     assert_eq!(shown(&policy, "a"), shown(&reloaded, "a"));
-    assert_eq!(policy.users.credential_or_decoy("a", Some(Hash::Sha512)).0.iterations, 8192);
+    assert_eq!(policy.users.credential_or_decoy("a", Some(ScramHash::Sha512)).0.iterations, 8192);
     assert_ne!(shown(&policy, "a").salt, shown(&policy, "b").salt);
     for credential in ["a", "real"].map(|name| shown(&policy, name)) {
         assert!(credential.salt.iter().all(u8::is_ascii_alphanumeric));
@@ -90,27 +103,27 @@ fn an_unknown_user_gets_a_salt_of_its_own_that_looks_real_and_stays() {
 fn mapping_rules_rewrite_the_first_subject_that_they_match_whole() {
     let rules = r"RULE:^CN=(.*?),OU=Staff.*$/$1x/, RULE:CN=([^,]*),O=(a\/b)/$1@$2/U";
     let name = |rules: &str, subject| {
-        Some(Names::parse(rules).unwrap().of_subject(subject)?.user().to_owned())
+        Some(PrincipalMapper::parse(rules).unwrap().of_subject(subject)?.user().to_owned())
     };
     assert_eq!(name(rules, "CN=ann,OU=Staff,O=a/b").unwrap(), "annx");
     assert_eq!(name(rules, "CN=ann,O=a/b").unwrap(), "ANN@A/B");
     assert_eq!(name(rules, "CN=ann,O=a/b,C=NO"), None);
     assert_eq!(name(&format!("{rules},DEFAULT"), "CN=ann").unwrap(), "CN=ann");
     let malformed = ["", "RULE:a/b", "RULE:(/b/", "DEFAULT DEFAULT"];
-    assert!(malformed.iter().all(|rules| Names::parse(rules).is_err()));
+    assert!(malformed.iter().all(|rules| PrincipalMapper::parse(rules).is_err()));
 }
 
 fn any_acl() -> impl Strategy<Value = Acl> {
     use Operation::*;
-    let pattern = select(&[Pattern::Prefixed, Pattern::Literal][..]);
+    let pattern = select(&[PatternType::Prefixed, PatternType::Literal][..]);
     let principal = select(["User:a", "User:b", "User:*"].map(String::from).to_vec());
     let host = select(&["*", "10.1.2.3", "10.1.0.0/16", "10.2.0.0/16", "::/0"][..]);
     let operation = select(&[All, Read, Describe, Write][..]);
     let permission = select(&[Permission::Allow, Permission::Deny][..]);
     let parts = (pattern, "[aéè]{1,3}|\\*", principal, host, operation, permission);
     parts.prop_map(|(pattern, name, principal, host, operation, permission)| {
-        let rule = Rule { host: host.into(), operation, permission };
-        Acl { kind: Kind::Topic, pattern, name, principal, rule }
+        let rule = AccessControlEntry { host: host.into(), operation, permission };
+        Acl { kind: ResourceType::Topic, pattern, name, principal, rule }
     })
 }
 
@@ -127,7 +140,7 @@ proptest! {
             acls.remove(&gone);
             all.retain(|acl| *acl != gone);
         }
-        let filter = Filter { name: Some(name.clone()), finds_covering: true, ..Filter::default() };
+        let filter = AclBindingFilter { name: Some(name.clone()), finds_covering: true, ..AclBindingFilter::default() };
         all.retain(|acl| filter.matches(acl));
         let has = |permission, operations: &[Operation]| {
             all.iter().any(|Acl { principal, rule, .. }| {
@@ -137,7 +150,7 @@ proptest! {
         use Operation::*;
         let is_allowed = has(Permission::Allow, &[All, Read, Write, Describe]) && !has(Permission::Deny, &[All, Describe]);
         let config = AuthorizerConfig { allows_without_acls, ..Default::default() };
-        let asker = Asker { config: &config, principal: &Principal::new("a"), address: [10, 1, 2, 3].into() };
+        let asker = AclRequester { config: &config, principal: &Principal::new("a"), address: [10, 1, 2, 3].into() };
         prop_assert_eq!(acls.allows(asker, Describe, Resource::Topic(&name)), is_allowed || (all.is_empty() && allows_without_acls));
         prop_assert_eq!(acls.count(), acls.iter().count());
     }
@@ -145,8 +158,8 @@ proptest! {
 
 #[test]
 fn quotas_apply_in_kafkas_order_and_are_shared_by_those_they_name() {
-    let exact = |name: &str| Some(Name::Exact(name.into()));
-    let default = || Some(Name::Default);
+    let exact = |name: &str| Some(EntityName::Exact(name.into()));
+    let default = || Some(EntityName::Default);
     let weakest_first = [
         (None, default()),
         (None, exact("c")),
@@ -160,19 +173,19 @@ fn quotas_apply_in_kafkas_order_and_are_shared_by_those_they_name() {
     let mut quotas = Quotas::default();
     for (rate, (user, client)) in (1..).filter_map(NonZero::new).zip(weakest_first) {
         let sharers = (user.as_ref().map(|_| "u"), client.as_ref().map(|_| "c"));
-        quotas.set(Entity { user, client }, [Some(rate), None]);
-        let share = quotas.share(Traffic::Produce, "u", "c").unwrap();
+        quotas.set(QuotaEntity { user, client }, [Some(rate), None]);
+        let share = quotas.resolve(QuotaType::Produce, "u", "c").unwrap();
         assert_eq!((share.rate, (share.user, share.client)), (rate, sharers));
     }
-    assert_eq!(quotas.share(Traffic::Fetch, "u", "c"), None);
+    assert_eq!(quotas.resolve(QuotaType::Fetch, "u", "c"), None);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_bucket_saves_up_one_second_and_remembers_a_debt_without_its_clients() {
-    let buckets = Buckets::default();
+    let buckets = TokenBuckets::default();
     let rate = NonZero::new(1000).unwrap();
-    let key = Share { traffic: Traffic::Fetch, rate, user: None, client: Some("c") };
-    let take = |bytes| buckets.of(&key).take(bytes).as_millis();
+    let key = BucketKey { traffic: QuotaType::Fetch, rate, user: None, client: Some("c") };
+    let take = |bytes| buckets.get_or_create(&key).take(bytes).as_millis();
     assert_eq!([take(1000), take(500), take(30_000)], [0, 500, 30_500]);
     tokio::time::sleep(Duration::from_secs(20)).await;
     assert_eq!(take(0), 10_500);

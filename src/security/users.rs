@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::scram::{Credential, MIN_ITERATIONS};
-use crate::base::config::Hash;
+use crate::base::config::ScramHash;
 
 pub const MAX_USER_BYTES: usize = 1024;
 /// How many users are looked at for a credential that a decoy can imitate.
@@ -44,11 +44,15 @@ impl Users {
     /// An unknown user gets a decoy that looks real and that no password matches, so that a client
     /// cannot learn which users exist. The decoy is made for a known user too, so the time taken
     /// tells nothing.
-    pub(super) fn credential_or_decoy(&self, name: &str, hash: Option<Hash>) -> (Credential, bool) {
+    pub(super) fn credential_or_decoy(
+        &self,
+        name: &str,
+        hash: Option<ScramHash>,
+    ) -> (Credential, bool) {
         let fits = |found: &&Credential| hash.is_none_or(|hash| found.hash == hash);
         let models = || self.by_name.values().take(MODELS).flatten();
         let model = models().find(fits).or_else(|| models().next());
-        let hash = hash.or(model.map(|model| model.hash)).unwrap_or(Hash::Sha256);
+        let hash = hash.or(model.map(|model| model.hash)).unwrap_or(ScramHash::Sha256);
         let iterations = model.map_or(MIN_ITERATIONS, |model| model.iterations);
         let decoy = Credential::decoy(&self.decoy_key.unwrap_or_default(), name, hash, iterations);
         self.credentials(name).iter().find(fits).map_or((decoy, false), |real| (real.clone(), true))

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::StoreEnv;
 use super::layout::{ASIDE_DIR, STATE_DIR};
-use super::segment::window::{Window, parts};
+use super::segment::window::{FileWindow, parts};
 use crate::base::{Timestamp, Uuid};
 use crate::disk::{DiskError, Mode, SpacePriority, SyncPoint, Volume};
 
@@ -19,13 +19,13 @@ const DATED: &str = "at-";
 const PARTITION_FILES: [&str; 3] = [".log", ".journaled", ".damaged"];
 
 /// Writes one file in `.sapwood/aside`. The file is created only once something is added.
-pub struct Aside {
+pub struct AsideWriter {
     path: String,
     /// The file's length, or `None` before the first addition.
     len: Option<u64>,
 }
 
-impl Aside {
+impl AsideWriter {
     /// `date` goes into the file's name, and the file expires by it.
     pub fn new(date: Timestamp, name: std::fmt::Arguments<'_>) -> Self {
         Self { path: format!("{ASIDE_DIR}/{DATED}{date}-{name}"), len: None }
@@ -47,11 +47,11 @@ impl Aside {
 
     /// Adds `bytes` during recovery, with a warning. If the disk is full they are dropped, since
     /// that must not keep the daemon from starting.
-    pub async fn keep(&mut self, env: &StoreEnv, bytes: Bytes) -> Result<(), DiskError> {
+    pub async fn add_unless_full(&mut self, env: &StoreEnv, bytes: Bytes) -> Result<(), DiskError> {
         const LEFT_OUT: &str = "left out bytes that a crash has torn, or that were damaged later";
         let is_first = self.len.is_none();
         let len = bytes.len() as u64;
-        match self.add(&env.volume.with(SpacePriority::Upkeep), bytes).await {
+        match self.add(&env.volume.with_priority(SpacePriority::Maintenance), bytes).await {
             Ok(()) if is_first => {
                 tracing::warn!("{LEFT_OUT}; they are in {:?}", env.volume.path(&self.path))
             }
@@ -64,7 +64,7 @@ impl Aside {
     }
 
     /// Sets the whole file at `path` aside, by a durable rename.
-    pub async fn move_there(&self, volume: &Volume, path: &str) -> Result<(), DiskError> {
+    pub async fn move_file(&self, volume: &Volume, path: &str) -> Result<(), DiskError> {
         volume.create_dir(ASIDE_DIR).await?;
         volume.sync_dir(STATE_DIR, SyncPoint::AsideName).await?;
         volume.rename(path, &self.path).await?;
@@ -74,30 +74,30 @@ impl Aside {
 }
 
 /// A file that has been set aside.
-pub struct Kept {
+pub struct AsideFile {
     pub path: String,
     pub date: Timestamp,
 }
 
 /// Lists the files that have been set aside. One without a date is renamed to have the date `now`.
-pub async fn list(volume: &Volume, now: Timestamp) -> Result<Vec<Kept>, DiskError> {
+pub async fn list(volume: &Volume, now: Timestamp) -> Result<Vec<AsideFile>, DiskError> {
     let mut kept = Vec::new();
-    for entry in volume.list_if_there(ASIDE_DIR).await?.iter().filter(|file| file.len.is_some()) {
+    for entry in volume.list_if_exists(ASIDE_DIR).await?.iter().filter(|file| file.len.is_some()) {
         let path = format!("{ASIDE_DIR}/{}", entry.name);
         let dated = entry.name.strip_prefix(DATED).and_then(|rest| rest.split_once('-'));
         kept.push(match dated.and_then(|(date, _)| date.parse().ok()) {
-            Some(date) => Kept { path, date: Timestamp(date) },
+            Some(date) => AsideFile { path, date: Timestamp(date) },
             None => {
-                let dated = Aside::new(now, format_args!("{}", entry.name));
+                let dated = AsideWriter::new(now, format_args!("{}", entry.name));
                 volume.rename(&path, &dated.path).await?;
-                Kept { path: dated.path, date: now }
+                AsideFile { path: dated.path, date: now }
             }
         });
     }
     Ok(kept)
 }
 
-impl Kept {
+impl AsideFile {
     /// Returns the ids of the topics whose records the file may hold. A partition's file has the id
     /// in its name. Any other is searched for the ids in `known`.
     pub async fn topics(
@@ -112,7 +112,7 @@ impl Kept {
             let ids = rests.filter_map(|rest| rest.get(..=ID_CHARS)?.strip_suffix('-'));
             return Ok(ids.filter_map(Uuid::parse).collect());
         }
-        let mut window = Window::open(volume, &self.path).await?;
+        let mut window = FileWindow::open(volume, &self.path).await?;
         let mut found = FxHashSet::default();
         for part in parts(0..window.len().unwrap_or(0)) {
             // The parts overlap, since an id may lie across two.

@@ -14,7 +14,7 @@ pub enum StorageError {
     Damaged { path: PathBuf, position: u64, what: &'static str },
     /// Damage without a position: a file as a whole contradicts what is recorded about it.
     #[error("{path:?} {what}")]
-    Unexpected { path: PathBuf, what: &'static str },
+    Inconsistent { path: PathBuf, what: &'static str },
     /// An operator has to act before the path can be used.
     #[error("{path:?} {reason}")]
     Refused { path: PathBuf, reason: Refusal },
@@ -131,7 +131,7 @@ impl StorageError {
     pub fn is_damage(&self) -> bool {
         match self {
             Self::Disk(error) => !error.is_shortage(),
-            Self::Damaged { .. } | Self::Unexpected { .. } | Self::Refused { .. } => true,
+            Self::Damaged { .. } | Self::Inconsistent { .. } | Self::Refused { .. } => true,
             Self::Closed | Self::Removed => false,
         }
     }
@@ -140,7 +140,7 @@ impl StorageError {
     pub fn path(&self) -> Option<&Path> {
         match self {
             Self::Disk(error) => Some(error.path()),
-            Self::Damaged { path, .. } | Self::Unexpected { path, .. } => Some(path),
+            Self::Damaged { path, .. } | Self::Inconsistent { path, .. } => Some(path),
             Self::Refused { path, .. } => Some(path),
             Self::Closed | Self::Removed => None,
         }

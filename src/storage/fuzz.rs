@@ -11,8 +11,8 @@ use super::journal::{
 };
 use super::layout;
 use super::offline::repair::segment_plan::{EndRule, SegmentPlan, SegmentSource, Step};
-use super::segment::salvage::Evidence;
-use super::segment::scanner::{Expected, Extent, Gaps, Scanner};
+use super::segment::salvage::SegmentFacts;
+use super::segment::scanner::{ExpectedOffset, Extent, Gaps, Scanner};
 use super::segment::{ActiveSegment, IndexKind};
 use super::state_log::{self, StateLog, StateMachine};
 use crate::base::clock::in_simulated_time;
@@ -20,7 +20,7 @@ use crate::base::memory::Memory;
 use crate::base::{Offset, Position, Timestamp};
 use crate::disk::{Mode, Simulated, Volume};
 use crate::kafka::format::batch::{self, Batch};
-use crate::kafka::format::epochs::Epochs;
+use crate::kafka::format::epochs::LeaderEpochs;
 use crate::kafka::format::index;
 
 const JOURNAL_ID: u64 = 0x0123_4567_89ab_cdef;
@@ -50,13 +50,13 @@ fn with_length(part: &[u8]) -> Vec<u8> {
 
 /// Loads a state log. With `is_framed`, the input is only its records, and is given sound checksums
 /// so that it reaches the decoder. Otherwise it is the whole file.
-pub fn ledger<S: StateMachine>(bytes: &[u8], is_framed: bool) -> Option<S> {
-    let file = if is_framed { state_log::file_of(bytes).into() } else { bytes.into() };
+pub fn load_state_log<S: StateMachine>(bytes: &[u8], is_framed: bool) -> Option<S> {
+    let file = if is_framed { state_log::encode_file(bytes).into() } else { bytes.into() };
     on_disk("file", file, async |volume| StateLog::load(volume, "file").await.ok())
 }
 
 pub fn checkpoint(bytes: &[u8], is_framed: bool) {
-    drop(ledger::<Checkpoint>(bytes, is_framed).map(StateMachine::into_records));
+    drop(load_state_log::<Checkpoint>(bytes, is_framed).map(StateMachine::into_records));
 }
 
 /// Returns the records of all the frames of a sound state log.
@@ -80,8 +80,8 @@ pub fn segment(mut input: &[u8]) {
     let limit = Offset(6);
     let target = Offset((mode >> 4).into());
     let (at, expected) = match index::offset_floor(&entries, base, target) {
-        Some((last, at)) => (at, Expected::Last(last)),
-        None => (Position::START, Expected::Base(base)),
+        Some((last, at)) => (at, ExpectedOffset::Last(last)),
+        None => (Position::START, ExpectedOffset::Base(base)),
     };
     index::time_floor(&entries, base, Timestamp(target.0));
     let gaps = match mode & 3 {
@@ -89,13 +89,13 @@ pub fn segment(mut input: &[u8]) {
         1 => Gaps::Unknown,
         _ => Gaps::Listed { base, entries: gaps },
     };
-    let mut scanner = Scanner::new(at, expected, gaps.clone(), Epochs::default());
+    let mut scanner = Scanner::new(at, expected, gaps.clone(), LeaderEpochs::default());
     let end = Position::START + input.len();
-    let extent = Extent { end, largest_batch: 1 << 20, unlisted_to: None };
+    let extent = Extent { end, largest_batch: 1 << 20, offset_limit: None };
 
     let recorded_end = (mode < 128).then_some((end.into(), limit));
-    let facts = Evidence::new(base..limit, &Epochs::default());
-    let facts = Evidence { recorded_end, gaps, index: Some(entries), ..facts };
+    let facts = SegmentFacts::new(base..limit, &LeaderEpochs::default());
+    let facts = SegmentFacts { recorded_end, gaps, index: Some(entries), ..facts };
     let end_rules = [EndRule::Closed, EndRule::Synced, EndRule::FirstGap, EndRule::Unbounded];
     let end_rule = end_rules[usize::from(mode >> 2 & 3)];
     let source = SegmentSource { path: "log".into(), facts, end_rule, acknowledged: target };

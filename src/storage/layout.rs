@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::state_log::{SingleValue, StateLog};
 use super::{Refusal, StorageError};
 use crate::base::PartitionId;
-use crate::disk::{DRAFT, SyncPoint, Volume};
+use crate::disk::{SyncPoint, TEMP_SUFFIX, Volume};
 use crate::kafka::format::names;
 
 pub const STATE_DIR: &str = ".sapwood";
@@ -20,7 +20,7 @@ pub const CATALOG_COPY: &str = ".sapwood/catalog.copy";
 /// Space that is held back for when the disk is full.
 pub const BALLAST: &str = ".sapwood/ballast";
 /// The traffic that the partition planner has observed.
-pub const HISTORY: &str = ".sapwood/history";
+pub const PLANNER_HISTORY: &str = ".sapwood/history";
 pub(super) const JOURNAL_DIR: &str = ".sapwood/journal";
 /// Copies of the bytes that recovery and repair have left out of the logs.
 pub(super) const ASIDE_DIR: &str = ".sapwood/aside";
@@ -54,7 +54,7 @@ const FORMAT_VERSION: u32 = 2;
 
 /// How far a directory is from being a data directory that can be served.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum State {
+pub enum DataDirState {
     /// The directory is missing, or has no format file.
     New,
     Formatted,
@@ -65,27 +65,27 @@ pub enum State {
 }
 
 /// Refuses a directory that is Kafka's, or of a newer format. Changes nothing, so it needs no lock.
-pub async fn state(volume: &Volume) -> Result<State, StorageError> {
+pub async fn state(volume: &Volume) -> Result<DataDirState, StorageError> {
     let has = async |dir, name: &str| {
-        volume.list_if_there(dir).await.map(|all| all.iter().any(|entry| entry.name == name))
+        volume.list_if_exists(dir).await.map(|all| all.iter().any(|entry| entry.name == name))
     };
     let is_ours = has_format(volume).await?;
     if !is_ours && has("", KAFKA_META_PROPERTIES).await? {
         return Err(Refusal::KafkaDataDir.at(volume.root()));
     }
     Ok(if has_format(&volume.within(INCOMING_DIR)).await? {
-        State::Committing
+        DataDirState::Committing
     } else if is_ours {
-        State::Formatted
+        DataDirState::Formatted
     } else if has(STATE_DIR, file_name(INCOMING_DIR)).await? {
-        State::Unfinished
+        DataDirState::Unfinished
     } else {
-        State::New
+        DataDirState::New
     })
 }
 
 async fn has_format(volume: &Volume) -> Result<bool, StorageError> {
-    let Some(bytes) = volume.read_if_there(FORMAT).await? else { return Ok(false) };
+    let Some(bytes) = volume.read_if_exists(FORMAT).await? else { return Ok(false) };
     match String::from_utf8_lossy(&bytes).trim().parse::<u32>() {
         Ok(1..=FORMAT_VERSION) => Ok(true),
         Ok(1..) => Err(Refusal::NewerFormat.at(volume.path(FORMAT))),
@@ -97,17 +97,17 @@ async fn has_format(volume: &Volume) -> Result<bool, StorageError> {
 /// any other.
 pub async fn is_formatted(volume: &Volume) -> Result<bool, StorageError> {
     match state(volume).await? {
-        State::New => check_not_nested(volume).await.map(|()| false),
-        State::Formatted => Ok(true),
-        State::Unfinished => Err(Refusal::UnfinishedTransfer.at(volume.root())),
-        State::Committing => Err(Refusal::InterruptedCommit.at(volume.root())),
+        DataDirState::New => check_not_nested(volume).await.map(|()| false),
+        DataDirState::Formatted => Ok(true),
+        DataDirState::Unfinished => Err(Refusal::UnfinishedTransfer.at(volume.root())),
+        DataDirState::Committing => Err(Refusal::InterruptedCommit.at(volume.root())),
     }
 }
 
 /// Refuses a directory that has a data directory inside it. `cp -a backup DIR` puts the copy there,
 /// and `DIR` would then be served as an empty broker.
 async fn check_not_nested(volume: &Volume) -> Result<(), StorageError> {
-    for entry in volume.list_if_there("").await? {
+    for entry in volume.list_if_exists("").await? {
         let is_other_dir = entry.len.is_none() && entry.name != STATE_DIR;
         if is_other_dir && volume.within(&entry.name).exists(FORMAT).await.unwrap_or(false) {
             return Err(Refusal::NestedDataDir.at(volume.path(&entry.name)));
@@ -171,7 +171,7 @@ impl Run {
     /// Infers the last run from the names of files, when the manifest is lost. The `bool` says
     /// whether its checkpoints are surely the ones that count, which they may not be if another run
     /// has left some too.
-    pub(super) async fn guess(volume: &Volume) -> Result<(Self, bool), StorageError> {
+    pub(super) async fn infer(volume: &Volume) -> Result<(Self, bool), StorageError> {
         let checkpoints = number_pairs(volume, CHECKPOINT_DIR).await?;
         let journals = number_pairs(volume, JOURNAL_DIR).await?;
         let number = checkpoints.last().map_or(0, |(run, _)| *run);
@@ -201,7 +201,7 @@ impl Run {
     pub async fn begin(self, volume: &Volume) -> Result<(), StorageError> {
         StateLog::create(volume, MANIFEST, self).await?;
         for entry in volume.list(CHECKPOINT_DIR).await? {
-            let name = names::without_suffix(&entry.name, DRAFT).unwrap_or(&entry.name);
+            let name = names::without_suffix(&entry.name, TEMP_SUFFIX).unwrap_or(&entry.name);
             // A start that failed may have had this number, and more shards.
             let is_stale = |(run, shard)| run != self.number || shard >= self.shards as u64;
             if number_pair(name).is_some_and(is_stale) {
@@ -228,7 +228,7 @@ pub(super) fn journal_file(shard: usize, number: u64) -> String {
 }
 
 /// The numbers of a shard's journal files.
-pub(super) async fn journal_files(
+pub(super) async fn journal_file_numbers(
     volume: &Volume,
     shard: usize,
 ) -> Result<BTreeSet<u64>, StorageError> {
@@ -237,12 +237,12 @@ pub(super) async fn journal_files(
 }
 
 /// Where a deleted partition's directory waits to be removed.
-pub(super) fn trashed(id: PartitionId) -> String {
+pub(super) fn trash_path(id: PartitionId) -> String {
     format!("{TRASH_DIR}/{}-{}", id.topic, id.index)
 }
 
 async fn number_pairs(volume: &Volume, dir: &str) -> Result<BTreeSet<(u64, u64)>, StorageError> {
-    let entries = volume.list_if_there(dir).await?;
+    let entries = volume.list_if_exists(dir).await?;
     Ok(entries.iter().filter_map(|entry| number_pair(&entry.name)).collect())
 }
 

@@ -50,7 +50,7 @@ pub use env::StoreEnv;
 pub use error::{AppendError, ProducerError, ReadError, Refusal, StorageError};
 pub use log::{FormerProducers, ProducerState, TransactionGrant};
 pub use maintenance::{Expiring, FIRST_CHECK_AFTER};
-pub use partition::watch::{ReadySet, Watcher};
+pub use partition::ready_set::{ReadySet, Subscription};
 pub use partition::{
     AppendOutcome, AppendRequest, Bounds, Isolation, Partition, PartitionSpec, PartitionStatus,
 };

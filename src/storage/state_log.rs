@@ -170,7 +170,7 @@ impl<S: StateMachine> StateLog<S> {
     }
 
     /// Drops the records of a failed commit, which the next commit would otherwise write.
-    pub fn abandon(&self) {
+    pub fn discard_uncommitted(&self) {
         self.uncommitted.take();
     }
 
@@ -226,7 +226,7 @@ impl<S: StateMachine> StateLog<S> {
     /// Durably replaces the file by one that holds the fewest records for `state`.
     async fn store(volume: &Volume, path: &str, state: S) -> Result<LogFile, StorageError> {
         let records = state.into_records().iter().fold(vec![], |out, record| encode(record, out));
-        let contents = file_of(&records);
+        let contents = encode_file(&records);
         let len = contents.len() as u64;
         volume.replace(path, contents).await?;
         let file = Some(volume.open(path, Mode::BUFFERED).await?);
@@ -291,7 +291,7 @@ fn encode(record: &impl Serialize, out: Vec<u8>) -> Vec<u8> {
 }
 
 /// The contents of a new file whose only frame holds these encoded records.
-pub fn file_of(records: &[u8]) -> Bytes {
+pub fn encode_file(records: &[u8]) -> Bytes {
     let frame = frame(records);
     let header = header((FRAMES_AT + frame.len()) as u64);
     [header.clone(), header, frame].concat().into()

@@ -7,7 +7,7 @@ use tokio::task::spawn_local;
 
 use super::checkpoint::{Checkpoint, CheckpointRecord, Checkpointer, Ending};
 use super::journal::Journal;
-use super::layout::{Run, trashed};
+use super::layout::{Run, trash_path};
 use super::log::LogState;
 use super::maintenance::{Compactor, FileDeleter, PassContext, Retention, Upkeep, move_to_trash};
 use super::partition::writer::has_text_files;
@@ -19,7 +19,7 @@ use super::tasks::{FOREGROUND, run_all};
 use super::write::{Appender, Committer, Roller, TailCache};
 use super::{StorageError, StoreEnv};
 use crate::base::PartitionId;
-use crate::base::expiry::Steadiness;
+use crate::base::expiry::JumpDetector;
 use crate::disk::SpacePriority;
 use crate::kafka::format::names;
 
@@ -67,7 +67,7 @@ impl Store {
         let journal = Journal::new(env.volume.clone(), shard, id, env.journal_bytes);
         let partitions = recovered.iter().map(|each| (each.id(), each.saved.clone())).collect();
         let first = Checkpoint { journal: journal.durable_end(), partitions, ..Default::default() };
-        let volume = env.volume.with(SpacePriority::Vital);
+        let volume = env.volume.with_priority(SpacePriority::Critical);
         let file = StateLog::create(&volume, &run.checkpoint(shard), first).await?;
         let store = Rc::new(Self::assemble(Rc::new(env), Rc::new(journal), file));
         let take_over = |RecoveredPartition { spec, saved, findings }| {
@@ -170,7 +170,7 @@ impl Store {
         for spec in specs {
             self.partitions.remove(spec.id);
             self.compactor.forget(spec.id);
-            self.deleter.push_dir(trashed(spec.id), spec.status.size_bytes());
+            self.deleter.push_dir(trash_path(spec.id), spec.status.size_bytes());
         }
         Ok(())
     }
@@ -211,13 +211,13 @@ impl Store {
 
     /// The task that gives each part its regular turn.
     async fn tick(self: Rc<Self>) {
-        let mut steadiness = Steadiness::new(&*self.env.clock);
+        let mut steadiness = JumpDetector::new(&*self.env.clock);
         while !self.partitions.is_closing() {
             let now = self.env.clock.now();
-            steadiness.look(&*self.env.clock);
+            steadiness.detect_jump(&*self.env.clock);
             self.partitions.for_each(|each| self.upkeep.check(each, now, each.tick()));
             self.committer.confirm(&self.partitions);
-            self.appender.forget_silent_producers(now, steadiness.steady_ms());
+            self.appender.forget_silent_producers(now, steadiness.ms_since_jump());
             self.reader.drop_unused();
             self.tails.wake();
             tokio::time::sleep(TICK).await;

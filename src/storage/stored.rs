@@ -64,7 +64,7 @@ pub struct ActiveSegment {
     pub first_batch_timestamp: Timestamp,
 }
 
-/// The stored form of [`super::log::LogHead`].
+/// The stored form of `LogHead`.
 #[derive(Serialize, Deserialize)]
 pub struct LogHead {
     pub active: ActiveSegment,

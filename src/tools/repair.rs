@@ -4,18 +4,18 @@
 use std::path::PathBuf;
 
 use crate::base::Timestamp;
-use crate::base::config::Values;
+use crate::base::config::ConfigValues;
 use crate::broker::observer;
-use crate::catalog::{History, Snapshot, check_not_behind};
+use crate::catalog::{CatalogState, Snapshot, check_not_older_than_copy};
 use crate::disk::{DiskError, Volume};
-use crate::storage::layout::{self, CATALOG, CATALOG_COPY, HISTORY};
-use crate::storage::offline::repair::Audit;
-pub use crate::storage::offline::repair::{Damage, Loss, Progress, Report};
+use crate::storage::layout::{self, CATALOG, CATALOG_COPY, PLANNER_HISTORY};
+use crate::storage::offline::repair::RepairPlan;
+pub use crate::storage::offline::repair::{Damage, Loss, Progress, VerifyReport};
 use crate::storage::state_log::StateLog;
 use crate::storage::{StorageError, aside};
 
 #[derive(Debug, thiserror::Error)]
-pub enum AuditError {
+pub enum RepairError {
     #[error(transparent)]
     Storage(#[from] StorageError),
     #[error("{0}; check the path and its owner")]
@@ -30,42 +30,42 @@ pub enum AuditError {
 }
 
 /// The outcome of verifying a data directory, from which it can be repaired.
-pub struct Examination {
-    pub report: Report,
+pub struct Verification {
+    pub report: VerifyReport,
     /// The catalog to go by, and the plan for the logs. `None` if the catalog and its copy are both
     /// lost.
-    plan: Option<(History, Audit)>,
+    plan: Option<(CatalogState, RepairPlan)>,
 }
 
-impl Examination {
+impl Verification {
     /// Reads everything, and changes nothing.
-    pub async fn of(volume: &Volume, progress: &dyn Progress) -> Result<Self, AuditError> {
-        let mut report = Report::default();
-        let mut history = report.read::<History>(volume, CATALOG).await?;
+    pub async fn run(volume: &Volume, progress: &dyn Progress) -> Result<Self, RepairError> {
+        let mut report = VerifyReport::default();
+        let mut history = report.read::<CatalogState>(volume, CATALOG).await?;
         if volume.exists(CATALOG_COPY).await?
             && let Some(copy) = report.read(volume, CATALOG_COPY).await?
         {
-            let catalog = history.get_or_insert_with(|| History::clone(&copy));
-            if let Err(error) = check_not_behind(volume, catalog, &copy) {
+            let catalog = history.get_or_insert_with(|| CatalogState::clone(&copy));
+            if let Err(error) = check_not_older_than_copy(volume, catalog, &copy) {
                 report.note(error)?;
                 *catalog = copy;
             }
         }
-        if volume.exists(HISTORY).await? {
-            report.read::<observer::State>(volume, HISTORY).await?;
+        if volume.exists(PLANNER_HISTORY).await? {
+            report.read::<observer::PlannerHistory>(volume, PLANNER_HISTORY).await?;
         }
         let Some(history) = history else { return Ok(Self { report, plan: None }) };
-        let catalog = Snapshot::of(history.clone(), Values::default());
-        let specs = catalog.stored().map(|spec| (spec.id, spec)).collect();
-        let logs = Audit::take(volume, &specs, &mut report, progress).await?;
+        let catalog = Snapshot::new(history.clone(), ConfigValues::default());
+        let specs = catalog.stored_partitions().map(|spec| (spec.id, spec)).collect();
+        let logs = RepairPlan::verify(volume, &specs, &mut report, progress).await?;
         Ok(Self { report, plan: Some((history, logs)) })
     }
 
     /// Fails if the operator has to act before a repair can be made.
-    pub fn check_repairable(&self, volume: &Volume) -> Result<(), AuditError> {
+    pub fn check_repairable(&self, volume: &Volume) -> Result<(), RepairError> {
         match (&self.plan, &self.report.unexplained) {
-            (None, _) => Err(AuditError::NoCatalog(volume.path(CATALOG))),
-            (_, Some(path)) => Err(AuditError::Unexplained(path.clone())),
+            (None, _) => Err(RepairError::NoCatalog(volume.path(CATALOG))),
+            (_, Some(path)) => Err(RepairError::Unexplained(path.clone())),
             _ => Ok(()),
         }
     }
@@ -77,23 +77,25 @@ impl Examination {
         volume: &Volume,
         now: Timestamp,
         progress: &dyn Progress,
-    ) -> Result<(), AuditError> {
+    ) -> Result<(), RepairError> {
         self.check_repairable(volume)?;
         let Self { report, plan: Some((history, logs)) } = self else { return Ok(()) };
         layout::upgrade_format(volume).await?;
-        for path in [CATALOG, CATALOG_COPY, HISTORY] {
+        for path in [CATALOG, CATALOG_COPY, PLANNER_HISTORY] {
             if !report.damage.iter().any(|damage| damage.path == volume.path(path)) {
                 continue;
             }
             if let Ok(bytes) = volume.read(path).await {
                 let name = layout::file_name(path);
-                aside::Aside::new(now, format_args!("repair-{name}")).add(volume, bytes).await?;
+                aside::AsideWriter::new(now, format_args!("repair-{name}"))
+                    .add(volume, bytes)
+                    .await?;
             }
             match path {
-                HISTORY => volume.remove(path).await?,
+                PLANNER_HISTORY => volume.remove(path).await?,
                 _ => drop(StateLog::create(volume, path, history.clone()).await?),
             }
         }
-        Ok(logs.repair(volume, now, progress).await?)
+        Ok(logs.apply(volume, now, progress).await?)
     }
 }

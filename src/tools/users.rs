@@ -2,10 +2,10 @@
 
 use std::error::Error;
 
-use crate::base::config::Hash;
+use crate::base::config::ScramHash;
 use crate::broker::data_dir::OfflineCatalog;
 use crate::client::{Admin, ClientError};
-use crate::security::scram::Salted;
+use crate::security::scram::SaltedPassword;
 
 /// Where the users are kept.
 pub enum UserStore {
@@ -17,7 +17,7 @@ pub enum UserStore {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct CredentialInfo {
     pub user: String,
-    pub hash: Hash,
+    pub hash: ScramHash,
     pub iterations: i32,
 }
 
@@ -32,13 +32,15 @@ impl UserStore {
             Self::Running(admin) => {
                 for user in admin.describe_user_scram_credentials(only).await? {
                     for credential in user.credentials {
-                        let Some(hash) = Hash::from_number(credential.mechanism) else { continue };
+                        let Some(hash) = ScramHash::from_number(credential.mechanism) else {
+                            continue;
+                        };
                         add(&user.name, hash, credential.iterations);
                     }
                 }
             }
             Self::Stopped(catalog) => {
-                for (user, credentials) in catalog.writer.snapshot().policy.users.iter() {
+                for (user, credentials) in catalog.writer.snapshot().security.users.iter() {
                     for credential in credentials.iter() {
                         add(user, credential.hash, credential.iterations as i32);
                     }
@@ -52,7 +54,11 @@ impl UserStore {
 
     /// Replaces all of a user's credentials, so that an old password works for no mechanism. An
     /// empty `new` deletes the user. Returns whether the user existed.
-    pub async fn replace(mut self, user: &str, new: Vec<Salted>) -> Result<bool, Box<dyn Error>> {
+    pub async fn replace(
+        mut self,
+        user: &str,
+        new: Vec<SaltedPassword>,
+    ) -> Result<bool, Box<dyn Error>> {
         let mut old = self.list(Some(user)).await?;
         let existed = !old.is_empty();
         old.retain(|old| new.iter().all(|new| new.hash != old.hash));
@@ -67,7 +73,7 @@ impl UserStore {
             }
             Self::Stopped(_) if !existed && new.is_empty() => {}
             Self::Stopped(mut catalog) => {
-                let new = new.iter().map(Salted::credential).collect();
+                let new = new.iter().map(SaltedPassword::credential).collect();
                 let changed =
                     catalog.writer.change_unpublished(|draft| draft.configure_user(user, new));
                 changed.await.map_err(crate::Error::new)??;

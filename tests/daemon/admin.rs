@@ -77,7 +77,7 @@ impl Client {
     }
 
     fn accepts(&mut self, topic: &str, bytes: usize) -> bool {
-        let produced = self.produce(topic, 0, plain(&vec![0; bytes]));
+        let produced = self.produce(topic, 0, plain_batch(&vec![0; bytes]));
         assert!(matches!(produced, Ok(_) | Err(10)), "{produced:?}");
         produced.is_ok()
     }
@@ -165,10 +165,10 @@ fn new_partitions_take_writes_at_once_and_survive_a_kill() {
     let mut client = daemon.client();
     client.create("t", 1, &[]);
     client.create("between", 1, &[]);
-    assert_eq!(client.produce("t", 0, plain(b"before")), Ok(0));
+    assert_eq!(client.produce("t", 0, plain_batch(b"before")), Ok(0));
     assert_eq!([6, 5, 5].map(|count| client.grow("t", count)), [44, 0, 37]);
-    assert_eq!(client.produce("t", 0, plain(b"after")), Ok(1));
-    assert_eq!(client.produce("t", 3, plain(b"new")), Ok(0));
+    assert_eq!(client.produce("t", 0, plain_batch(b"after")), Ok(1));
+    assert_eq!(client.produce("t", 3, plain_batch(b"new")), Ok(0));
     assert_eq!(
         daemon.metric(r#"sapwood_partition_ingress_records_total{topic="t",partition="0"}"#),
         2.0
@@ -179,7 +179,7 @@ fn new_partitions_take_writes_at_once_and_survive_a_kill() {
     let mut client = daemon.client();
     assert_eq!(client.read_all("t", 0), ["before", "after"]);
     assert_eq!(client.read_all("t", 3), ["new"]);
-    assert_eq!([4, 5].map(|index| client.produce("t", index, plain(b"x"))), [Ok(0), Err(3)]);
+    assert_eq!([4, 5].map(|index| client.produce("t", index, plain_batch(b"x"))), [Ok(0), Err(3)]);
 }
 
 #[test]
@@ -188,9 +188,9 @@ fn a_deleted_topic_leaves_no_files_or_series_and_its_successor_starts_at_zero() 
     let daemon = home.start(&["--shards", "2", "--set", "sapwood.partitions.max=2"]);
     let mut client = daemon.client();
     client.create("a.b", 2, &[("segment.ms", "5000")]);
-    (0..2).for_each(|index| assert_eq!(client.produce("a.b", index, plain(b"old")), Ok(0)));
+    (0..2).for_each(|index| assert_eq!(client.produce("a.b", index, plain_batch(b"old")), Ok(0)));
     assert_eq!([client.delete("a.b"), client.delete("a.b")], [0, 3]);
-    assert_eq!(client.produce("a.b", 0, plain(b"late")), Err(3));
+    assert_eq!(client.produce("a.b", 0, plain_batch(b"late")), Err(3));
     assert!(!daemon.get("/metrics").1.contains("a.b"));
     assert_eq!(home.names("data", ""), [".sapwood"]);
 
@@ -198,7 +198,7 @@ fn a_deleted_topic_leaves_no_files_or_series_and_its_successor_starts_at_zero() 
     let series = r#"sapwood_partition_ingress_records_total{topic="a.b",partition="0"}"#;
     assert_eq!(daemon.metric(series), 0.0);
     assert_eq!(client.setting((TOPIC, "a.b"), "segment.ms").1, 5);
-    assert_eq!(client.produce("a.b", 0, plain(b"new")), Ok(0));
+    assert_eq!(client.produce("a.b", 0, plain_batch(b"new")), Ok(0));
     drop(daemon);
 
     let daemon = home.start(&[]);
@@ -237,7 +237,7 @@ fn a_topic_is_deleted_by_its_id_unless_the_request_is_ambiguous_or_deletion_is_o
 fn load(address: SocketAddr, sent: &AtomicUsize) -> Option<()> {
     let mut client = Client::connect(address);
     loop {
-        let value = plain(sent.fetch_add(1, SeqCst).to_string().as_bytes());
+        let value = plain_batch(sent.fetch_add(1, SeqCst).to_string().as_bytes());
         let request = produce_request("t", [(0, value.clone()), (1, value)]);
         client.try_send(&request, PRODUCE).ok()?;
         client.try_receive::<ProduceRequest>(PRODUCE).ok()?;

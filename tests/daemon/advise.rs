@@ -31,7 +31,7 @@ fn observed(home: &Home) -> (Daemon, Value) {
     let mut client = daemon.client();
     client.create("t", 4, &[]);
     client.find_coordinator();
-    let batch = plain(&[0; 100_000]);
+    let batch = plain_batch(&[0; 100_000]);
     client.produce("t", 1, batch.clone()).unwrap();
     client.commit("g", "t", 1, 1);
     eventually("there is a count", || {
@@ -135,7 +135,7 @@ fn a_group_that_has_kept_up_is_credited_with_that_rate_and_still_is_after_a_rest
     client.create("t", 1, &[]);
     client.find_coordinator();
     let egress = |daemon: &Daemon| advice(daemon)["groups"][0]["egress_bytes_per_second"].as_f64();
-    let record = plain(&[0; 200_000]);
+    let record = plain_batch(&[0; 200_000]);
     eventually("it is credited with more than the default", || {
         let offset = client.produce("t", 0, record.clone()).unwrap();
         client.commit("g", "t", 0, offset + 1);

@@ -36,11 +36,11 @@ fn records(count: usize) -> Vec<Bytes> {
 fn filled(home: &Home, topics: &[&str]) -> Daemon {
     let daemon = home.start(SETTINGS);
     let mut client = daemon.client();
-    let segment_bytes = (5 * plain(&value(0)).len()).to_string();
+    let segment_bytes = (5 * plain_batch(&value(0)).len()).to_string();
     for topic in topics {
         client.create(topic, 1, &[("segment.bytes", &segment_bytes)]);
         for record in records(8) {
-            client.produce(topic, 0, plain(&record)).unwrap();
+            client.produce(topic, 0, plain_batch(&record)).unwrap();
         }
     }
     daemon
@@ -96,10 +96,10 @@ fn a_topic_deleted_by_mistake_is_named_and_restored_from_the_generation_before()
     let daemon = filled(&home, &["kept", "lost"]);
     assert_eq!(report(&home, BACK_UP).0["dropped"], json!([]));
     delete_topic(&home, &daemon, "lost");
-    daemon.client().produce("kept", 0, plain(&value(8))).unwrap();
+    daemon.client().produce("kept", 0, plain_batch(&value(8))).unwrap();
     let (second, notes) = report(&home, BACK_UP);
     assert_eq!(second["dropped"], json!([{"kind": "topic", "name": "lost", "offsets": null}]));
-    assert_eq!(second["summary"]["copied_bytes"], plain(&value(8)).len());
+    assert_eq!(second["summary"]["copied_bytes"], plain_batch(&value(8)).len());
     assert!(notes.contains("--generation 1"), "{notes}");
 
     report(&home, "restore copy --generation 1 --data-dir first");
@@ -212,7 +212,7 @@ fn an_earlier_generation_can_be_verified_but_not_written_where_it_lies() {
     let earlier = "copy/.sapwood/generations/1";
     let daemon = filled(&home, &["t"]);
     report(&home, BACK_UP);
-    daemon.client().produce("t", 0, plain(&value(8))).unwrap();
+    daemon.client().produce("t", 0, plain_batch(&value(8))).unwrap();
     report(&home, BACK_UP);
     let (code, _, stderr) = outcome(home.command(&["--data-dir", earlier]).output());
     assert!(code == 1 && stderr.contains("sapwood restore"), "{stderr}");

@@ -26,11 +26,11 @@ fn a_bad_frame_closes_its_own_connection_after_earlier_answers() {
         framed(b"\x03\xe7\0\0\0\0\0\x09\xff\xff"), // No such request.
         framed(b"\0\0\0\x02\0\0\0\x09\xff\xff"),   // A Produce that is listed and not served.
         framed(b"\0\x03\0\x01\0\0\0\x09\xff\xff\x7f\xff\xff\xff"), // Two billion topics.
-        frame(&produce_request("absent", [(0, plain(b"x"))]).with_acks(0), PRODUCE, 9),
+        frame(&produce_request("absent", [(0, plain_batch(b"x"))]).with_acks(0), PRODUCE, 9),
     ];
     for (offset, bad) in (0..).zip(frames) {
         let mut client = daemon.client();
-        let good = frame(&produce_request("t", [(0, plain(b"x"))]), PRODUCE, 1);
+        let good = frame(&produce_request("t", [(0, plain_batch(b"x"))]), PRODUCE, 1);
         client.stream.write_all(&[good, bad].concat()).unwrap();
         client.receive::<ProduceRequest>(PRODUCE);
         assert!(client.is_closed_by_the_daemon());
@@ -56,13 +56,14 @@ fn a_bad_batch_stores_nothing_and_its_neighbour_is_stored() {
     let daemon = home.start(&["--set", "sapwood.batch.expanded.max.bytes=100000"]);
     let mut client = daemon.client();
     client.create("t", 2, &[("max.message.bytes", "50000")]);
-    let mut corrupt = plain(b"value").to_vec();
+    let mut corrupt = plain_batch(b"value").to_vec();
     corrupt[70] ^= 1;
     let bomb = |codec| batch(&[&[0; 200_000]], None, codec);
     let codecs = [Compression::Gzip, Compression::Snappy, Compression::Lz4, Compression::Zstd];
-    let bad = [(corrupt.into(), 2), (plain(&[0; 50_000]), 10)];
+    let bad = [(corrupt.into(), 2), (plain_batch(&[0; 50_000]), 10)];
     for (batch, code) in bad.into_iter().chain(codecs.map(|codec| (bomb(codec), 87))) {
-        let response = client.call(&produce_request("t", [(0, batch), (1, plain(b"x"))]), PRODUCE);
+        let response =
+            client.call(&produce_request("t", [(0, batch), (1, plain_batch(b"x"))]), PRODUCE);
         let answers = &response.responses[0].partition_responses;
         assert_eq!((answers[0].error_code, answers[1].error_code), (code, 0));
     }
@@ -76,7 +77,7 @@ fn no_mutation_of_a_request_brings_the_daemon_down() {
     let mut bystander = daemon.client();
     bystander.create("t", 2, &[]);
     let requests = [
-        frame(&produce_request("t", [(0, plain(b"x"))]), 3, 1),
+        frame(&produce_request("t", [(0, plain_batch(b"x"))]), 3, 1),
         frame(&produce_request("t", [(0, batch(&[b"x"], Some((1, 0)), Compression::Lz4))]), 9, 1),
         frame(&fetch_request("t", &[(0, 0), (1, 0)]), 4, 1),
         frame(&fetch_request("t", &[(0, 1)]), FETCH, 1),
@@ -95,7 +96,7 @@ fn no_mutation_of_a_request_brings_the_daemon_down() {
         let _ = client.stream.shutdown(std::net::Shutdown::Write);
         let _ = std::io::copy(&mut client.stream, &mut std::io::sink());
     }
-    assert!(bystander.produce("t", 1, plain(b"x")).is_ok());
+    assert!(bystander.produce("t", 1, plain_batch(b"x")).is_ok());
     let log = daemon.stop();
     assert!(!log.contains("panicked"), "{log}");
 }
@@ -116,8 +117,8 @@ fn f24_half_sent_requests_stay_inside_the_budget_and_others_get_through() {
     let _stalled: Vec<_> = (0..6).map(stall).collect();
     eventually("the stalled requests take memory", || used() > 200_000.0);
     assert!(used() < 8e6);
-    assert_eq!(client.produce("t", 0, plain(b"small")), Ok(0));
-    assert_eq!(client.produce("t", 0, plain(&[0; 900_000])), Ok(1));
+    assert_eq!(client.produce("t", 0, plain_batch(b"small")), Ok(0));
+    assert_eq!(client.produce("t", 0, plain_batch(&[0; 900_000])), Ok(1));
 }
 
 #[test]
@@ -134,7 +135,7 @@ fn f24_a_large_request_may_not_hold_the_memory_behind_its_own_long_polls() {
     let used = || daemon.metric(r#"sapwood_memory_used_bytes{shard="0"}"#);
     eventually("the hoarder is closed", || daemon.metric("sapwood_connections") == 1.0);
     assert!(used() < 1e6);
-    assert_eq!(client.produce("t", 0, plain(&[0; 900_000])), Ok(0));
+    assert_eq!(client.produce("t", 0, plain_batch(&[0; 900_000])), Ok(0));
     assert!(daemon.stop().contains("waited too long while memory is short"));
 }
 

@@ -13,7 +13,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use kafka_protocol::records::*;
 
-use crate::daemon::PATIENCE;
+use crate::daemon::TIMEOUT;
 
 /// The versions in which the tests send Produce, Fetch and OffsetCommit.
 pub const PRODUCE: i16 = 9;
@@ -59,7 +59,7 @@ pub fn batch(values: &[&[u8]], producer: Option<(i64, i32)>, compression: Compre
 }
 
 /// An uncompressed batch of one record, with no producer id.
-pub fn plain(value: &[u8]) -> Bytes {
+pub fn plain_batch(value: &[u8]) -> Bytes {
     batch(&[value], None, Compression::None)
 }
 
@@ -124,7 +124,7 @@ pub fn frame<R: Request>(request: &R, version: i16, correlation_id: i32) -> Vec<
 impl Client {
     pub fn connect(address: SocketAddr) -> Self {
         let stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.set_nodelay(true).unwrap();
         Self { stream, sent: 0, received: 0 }
     }

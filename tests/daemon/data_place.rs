@@ -5,7 +5,7 @@ use std::fs;
 use kafka_protocol::messages::MetadataRequest;
 use tempfile::TempDir;
 
-use crate::client::plain;
+use crate::client::plain_batch;
 use crate::daemon::{Daemon, Home, outcome, sapwood};
 use crate::start_up::refused;
 
@@ -22,7 +22,7 @@ fn a_remembered_cluster_is_not_replaced_by_a_missing_empty_or_foreign_directory(
     let id = cluster_id(&daemon);
     assert_eq!(fs::read_to_string(home.path("cluster.id")).unwrap(), format!("{id}\n"));
     daemon.client().create("t", 1, &[]);
-    assert_eq!(daemon.client().produce("t", 0, plain(b"x")), Ok(0));
+    assert_eq!(daemon.client().produce("t", 0, plain_batch(b"x")), Ok(0));
     daemon.stop();
 
     fs::rename(home.path("data"), home.path("volume")).unwrap();
@@ -43,7 +43,7 @@ fn a_remembered_cluster_is_not_replaced_by_a_missing_empty_or_foreign_directory(
 
     fs::remove_dir_all(home.path("data")).unwrap();
     fs::rename(home.path("volume"), home.path("data")).unwrap();
-    assert_eq!(home.start(&REMEMBER).client().produce("t", 0, plain(b"y")), Ok(1));
+    assert_eq!(home.start(&REMEMBER).client().produce("t", 0, plain_batch(b"y")), Ok(1));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use kafka_protocol::records::Compression;
 use serde_json::{Value, json};
 
-use crate::client::{batch, plain};
+use crate::client::{batch, plain_batch};
 use crate::daemon::{Home, outcome, sapwood};
 
 const LOG: &str = "t-0/00000000000000000100.log";
@@ -56,7 +56,7 @@ fn partition() -> Home {
     let log = |offsets: &[i64]| -> Vec<u8> {
         offsets
             .iter()
-            .flat_map(|offset| stored(plain(b"v"), *offset, offset * 1000, |_| {}))
+            .flat_map(|offset| stored(plain_batch(b"v"), *offset, offset * 1000, |_| {}))
             .collect()
     };
     let time_entry =
@@ -159,7 +159,7 @@ fn every_codec_and_every_kind_of_batch_is_read() {
         emptied.truncate(61);
         emptied[57..].fill(0);
     }));
-    log.extend(stored(plain(b"kept"), 105, 5000, |bytes| bytes[22] |= 1 << 6));
+    log.extend(stored(plain_batch(b"kept"), 105, 5000, |bytes| bytes[22] |= 1 << 6));
     log.extend(stored(batch(&[b""], Some((7, 0)), Compression::None), 106, 0, |marker| {
         marker[22] |= 0b11 << 4;
         marker.splice(61.., [32, 0, 0, 0, 8, 0, 0, 0, 1, 12, 0, 0, 0, 0, 0, 0, 0]);
@@ -198,7 +198,8 @@ fn a_users_bytes_cannot_steer_the_terminal_and_json_keeps_them_all() {
 #[test]
 fn damage_is_named_by_file_and_byte_after_whole_json() {
     type Change = fn(&mut Vec<u8>);
-    let miscounted: Change = |file| *file = stored(plain(b"v"), 100, 0, |batch| batch[57] = 0x7f);
+    let miscounted: Change =
+        |file| *file = stored(plain_batch(b"v"), 100, 0, |batch| batch[57] = 0x7f);
     let cases: [(_, Change, &[_], _); 12] = [
         (LOG, |file| file[BATCH + 65] ^= 1, &[LOG], "69: the batch does not match its checksum"),
         (LOG, |file| file[BATCH + 16] = 1, &[INDEX], "69: the batch's version is 1"),
@@ -270,7 +271,7 @@ fn a_wrong_path_is_told_what_to_pass() {
 fn a_reader_that_stops_early_is_not_an_error() {
     let home = partition();
     let log: Vec<u8> =
-        (100..5000).flat_map(|offset| stored(plain(b"v"), offset, 0, |_| {})).collect();
+        (100..5000).flat_map(|offset| stored(plain_batch(b"v"), offset, 0, |_| {})).collect();
     fs::write(home.path(LOG), log).unwrap();
     let mut command = sapwood(&["inspect", home.path(LOG).to_str().unwrap()]);
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -284,13 +285,13 @@ fn it_finds_no_damage_beside_a_daemon_that_appends_and_rolls() {
     let daemon = home.start(&[]);
     let mut client = daemon.client();
     client.create("t", 1, &[("segment.bytes", "1000000")]);
-    client.produce("t", 0, plain(b"first")).unwrap();
+    client.produce("t", 0, plain_batch(b"first")).unwrap();
     let done = AtomicBool::new(false);
     let (last, runs) = std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
             // Both write paths, for a bounded amount of disk.
             let sizes = [3000, 200_000, 50].into_iter().cycle().take(600);
-            let last = sizes.map(|size| client.produce("t", 0, plain(&vec![7; size]))).last();
+            let last = sizes.map(|size| client.produce("t", 0, plain_batch(&vec![7; size]))).last();
             done.store(true, Ordering::Relaxed);
             last.unwrap().unwrap()
         });

@@ -64,7 +64,7 @@ fn lag_in_seconds_goes_by_the_brokers_clock_and_keeps_growing_even_after_a_kill(
     // The records' own timestamps are in 1970. The second is large enough to bypass the journal.
     let appends = [1, 200_000, 1].map(|bytes| {
         let sent = Instant::now();
-        let offset = client.produce("t", 0, plain(&vec![0; bytes])).unwrap();
+        let offset = client.produce("t", 0, plain_batch(&vec![0; bytes])).unwrap();
         let acknowledged = Instant::now();
         client.commit(&offset.to_string(), "t", 0, offset);
         std::thread::sleep(Duration::from_millis(1500));

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::client::{FETCH, fetch_request, plain, values};
+use crate::client::{FETCH, fetch_request, plain_batch, values};
 use crate::daemon::{Daemon, Home};
 
 const SEGMENT: &str = "data/t-0/00000000000000000000.log";
@@ -14,7 +14,7 @@ fn kill_after(batches: u8, bytes: usize) -> Home {
     home.start(&["--shards", "1"]).client_with(|client| {
         client.create("t", 1, &[]);
         for number in 0..batches {
-            client.produce("t", 0, plain(&vec![number + 1; bytes])).unwrap();
+            client.produce("t", 0, plain_batch(&vec![number + 1; bytes])).unwrap();
         }
     });
     home
@@ -45,7 +45,7 @@ fn f07_one_flipped_bit_in_twenty_acknowledged_batches_costs_one() {
     edit(&home, SEGMENT, |bytes| bytes[300_000] ^= 1);
     let daemon = home.start(&[]);
     assert_eq!(served(&daemon, 20), Vec::from_iter((0..20).filter(|offset| *offset != 1)));
-    assert_eq!(daemon.client().produce("t", 0, plain(b"next")), Ok(20));
+    assert_eq!(daemon.client().produce("t", 0, plain_batch(b"next")), Ok(20));
     assert!(daemon.start_up_log.contains("offsets 1 to 1 are damaged"), "{}", daemon.start_up_log);
 }
 
@@ -67,5 +67,5 @@ fn a_file_of_zeros_at_the_end_of_the_log_takes_no_partition_offline() {
     fs::write(home.path("data/t-0/00000000000000000003.log"), [0; 8192]).unwrap();
     let daemon = home.start(&[]);
     assert_eq!(served(&daemon, 3), [0, 1, 2]);
-    assert_eq!(daemon.client().produce("t", 0, plain(b"next")), Ok(3));
+    assert_eq!(daemon.client().produce("t", 0, plain_batch(b"next")), Ok(3));
 }

@@ -16,7 +16,7 @@ fn a_reader_that_retention_overtakes_is_told_so_and_offsets_go_on_after_a_kill()
     let value = |offset: i64| offset.to_be_bytes().repeat(100);
     let mut next = 0;
     for offset in 0..300 {
-        assert_eq!(client.produce("t", 0, plain(&value(offset))), Ok(offset));
+        assert_eq!(client.produce("t", 0, plain_batch(&value(offset))), Ok(offset));
         if offset % 4 == 0 {
             let response = client.call(&fetch_request("t", &[(0, next)]).with_max_bytes(1), FETCH);
             match &response.responses[0].partitions[0] {
@@ -33,7 +33,7 @@ fn a_reader_that_retention_overtakes_is_told_so_and_offsets_go_on_after_a_kill()
     assert_eq!(fetched.responses[0].partitions[0].error_code, 1);
     assert_eq!(daemon.metric(r#"sapwood_segments_deleted_total{reason="size"}"#), 55.0);
     drop(daemon);
-    assert_eq!(home.start(&[]).client().produce("t", 0, plain(b"x")), Ok(300));
+    assert_eq!(home.start(&[]).client().produce("t", 0, plain_batch(b"x")), Ok(300));
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn f23_partitions_may_far_outnumber_descriptors() {
     let daemon = start();
     let mut client = daemon.client();
     client.create("t", PARTITIONS, &[]);
-    let batches = (0..PARTITIONS).map(|index| (index, plain(&index.to_be_bytes())));
+    let batches = (0..PARTITIONS).map(|index| (index, plain_batch(&index.to_be_bytes())));
     let response = client.call(&produce_request("t", batches), PRODUCE);
     assert!(response.responses[0].partition_responses.iter().all(|answer| answer.error_code == 0));
     drop(daemon);

@@ -6,15 +6,15 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use serde_json::Value;
 
-use crate::client::plain;
-use crate::daemon::{Daemon, Home, PATIENCE, outcome};
+use crate::client::plain_batch;
+use crate::daemon::{Daemon, Home, TIMEOUT, outcome};
 
 #[test]
 fn a_healthy_run_logs_its_start_and_its_end_and_tells_systemd_of_both() {
     let home = Home::new();
     let name = format!("sapwood-test-{}", std::process::id());
     let systemd = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
-    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    systemd.set_read_timeout(Some(TIMEOUT)).unwrap();
     let told = || {
         let mut message = [0; 64];
         let length = systemd.recv(&mut message).unwrap();
@@ -27,8 +27,8 @@ fn a_healthy_run_logs_its_start_and_its_end_and_tells_systemd_of_both() {
 
     let mut client = daemon.client();
     client.create("t", 2, &[]);
-    client.produce("t", 0, plain(b"value")).unwrap();
-    assert_eq!(client.produce("t", 9, plain(b"value")), Err(3));
+    client.produce("t", 0, plain_batch(b"value")).unwrap();
+    assert_eq!(client.produce("t", 9, plain_batch(b"value")), Err(3));
     client.find_coordinator();
     client.commit("g", "t", 0, 1);
     let log = daemon.stop();

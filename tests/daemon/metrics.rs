@@ -59,7 +59,7 @@ fn busy_daemon(home: &Home, settings: &[&str]) -> Daemon {
     for (topic, partitions) in [("a", 3), ("b", 1)] {
         client.create(topic, partitions, &[]);
         for partition in 0..partitions {
-            client.produce(topic, partition, plain(b"value")).unwrap();
+            client.produce(topic, partition, plain_batch(b"value")).unwrap();
             assert_eq!(client.commit("g", topic, partition, 0), 0);
         }
     }
@@ -137,7 +137,7 @@ fn requests_errors_batches_and_connections_are_counted_exactly_and_long_polls_ta
     for client in &mut clients {
         client.call(&produce_request("t", [0, 7, 8].map(|index| (index, five.clone()))), PRODUCE);
     }
-    clients[0].send(&produce_request("t", [(0, plain(b"value"))]).with_acks(0), PRODUCE);
+    clients[0].send(&produce_request("t", [(0, plain_batch(b"value"))]).with_acks(0), PRODUCE);
     let sent = Instant::now();
     let wait = Duration::from_millis(700);
     let poll = fetch_request("t", &[(0, 11)]).with_max_wait_ms(wait.as_millis() as i32);
@@ -153,7 +153,7 @@ fn requests_errors_batches_and_connections_are_counted_exactly_and_long_polls_ta
         (r#"produce_batch_records_bucket{le="4"}"#, 1),
         (r#"produce_batch_records_bucket{le="16"}"#, 3),
         ("produce_batch_records_sum", 11),
-        ("produce_batch_bytes_sum", 2 * five.len() + plain(b"value").len()),
+        ("produce_batch_bytes_sum", 2 * five.len() + plain_batch(b"value").len()),
         ("connections", 2),
     ] {
         assert_eq!(daemon.metric(&format!("sapwood_{series}")), value as f64, "{series}");
@@ -180,7 +180,7 @@ fn a_failed_write_is_a_disk_error_and_a_recovery_is_not() {
     std::fs::write(home.path("data/blocked-0"), "").unwrap();
     let mut client = daemon.client();
     client.create("blocked", 1, &[]);
-    assert_eq!(client.produce("blocked", 0, plain(b"value")), Err(56));
+    assert_eq!(client.produce("blocked", 0, plain_batch(b"value")), Err(56));
     assert!(errors().iter().sum::<f64>() > 0.0);
 }
 
@@ -230,7 +230,7 @@ fn scrapers_that_never_read_or_never_ask_keep_nobody_waiting() {
         stream
     });
     let mut stalled: Vec<_> = stalled.collect();
-    assert_eq!(client.produce("t", 0, plain(b"value")), Ok(0));
+    assert_eq!(client.produce("t", 0, plain_batch(b"value")), Ok(0));
     let (status, page) = daemon.get("/metrics");
     assert_eq!((status, daemon.get("/healthz").0), (200, 200));
 

@@ -11,7 +11,7 @@ fn a_failed_partition_gives_each_version_an_error_that_it_retries() {
     let home = Home::new();
     let daemon = home.start(&[]);
     daemon.client().create("t", 1, &[]);
-    daemon.client().produce("t", 0, plain(b"value")).unwrap();
+    daemon.client().produce("t", 0, plain_batch(b"value")).unwrap();
     daemon.stop();
     std::fs::remove_file(home.path("data/t-0/00000000000000000000.log")).unwrap();
 
@@ -21,7 +21,7 @@ fn a_failed_partition_gives_each_version_an_error_that_it_retries() {
         client.call(&fetch_request("t", &[(0, 0)]), version).responses[0].partitions[0].error_code
     });
     let produced = [3, 4].map(|version| {
-        let response = client.call(&produce_request("t", [(0, plain(b"value"))]), version);
+        let response = client.call(&produce_request("t", [(0, plain_batch(b"value"))]), version);
         response.responses[0].partition_responses[0].error_code
     });
     let old = NOT_LEADER_OR_FOLLOWER;

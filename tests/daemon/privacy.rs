@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::client::plain;
+use crate::client::plain_batch;
 use crate::daemon::{Daemon, Home, outcome};
 
 const SERVE: &str = "serve --listen 127.0.0.1:0 --metrics-listen 127.0.0.1:0 --shards=1 \
@@ -34,7 +34,7 @@ fn filled() -> Home {
     let daemon = Daemon::start(unmasked(&home, SERVE));
     let mut client = daemon.client();
     client.create("t", 1, &[]);
-    client.produce("t", 0, plain(b"private")).unwrap();
+    client.produce("t", 0, plain_batch(b"private")).unwrap();
     daemon.stop();
     home
 }

@@ -23,7 +23,7 @@ fn value(offset: i64) -> Bytes {
 }
 
 fn batch_bytes() -> usize {
-    plain(&value(0)).len()
+    plain_batch(&value(0)).len()
 }
 
 /// Topic `t` has closed segments at offsets 0 and 5, and an active one at 10.
@@ -33,7 +33,7 @@ fn filled(home: &Home) -> Daemon {
     let mut client = daemon.client();
     client.create("t", 1, &[("segment.bytes", &segment_bytes)]);
     for offset in 0..RECORDS {
-        assert_eq!(client.produce("t", 0, plain(&value(offset))), Ok(offset));
+        assert_eq!(client.produce("t", 0, plain_batch(&value(offset))), Ok(offset));
     }
     daemon
 }
@@ -95,7 +95,7 @@ fn is_aside(home: &Home, bytes: &[u8]) -> bool {
 fn served(home: &Home) -> (Vec<(i64, Bytes)>, i64) {
     let daemon = home.start(SETTINGS);
     let mut client = daemon.client();
-    let end = client.produce("t", 0, plain(b"new")).unwrap();
+    let end = client.produce("t", 0, plain_batch(b"new")).unwrap();
     let mut records = Vec::new();
     while records.last().is_none_or(|(offset, _)| *offset < end) {
         let next = records.last().map_or(0, |(offset, _)| offset + 1);
@@ -196,15 +196,15 @@ fn a_batch_inside_a_damaged_record_is_not_taken_for_one_of_the_log() {
     let daemon = home.start(SETTINGS);
     let mut client = daemon.client();
     client.create("t", 1, &[]);
-    let mut inner = plain(b"forged").to_vec();
+    let mut inner = plain_batch(b"forged").to_vec();
     inner[..8].copy_from_slice(&1_i64.to_be_bytes());
     inner[12..16].fill(0);
     for value in [b"first", &inner[..], b"last"] {
-        client.produce("t", 0, plain(value)).unwrap();
+        client.produce("t", 0, plain_batch(value)).unwrap();
     }
     daemon.stop();
     let mut log = fs::read(home.path(FIRST_SEGMENT)).unwrap();
-    log[plain(b"first").len()..][..40].fill(0xff);
+    log[plain_batch(b"first").len()..][..40].fill(0xff);
     fs::write(home.path(FIRST_SEGMENT), log).unwrap();
     repair(&home);
     assert_eq!(served(&home), (vec![(0, "first".into()), (2, "last".into())], 3));
@@ -239,7 +239,7 @@ fn f18_where_a_kill_has_left_the_end_unknown_repair_skips_far_ahead() {
     drop(filled(&home));
     fs::remove_file(home.path("data/t-0/00000000000000000010.log")).unwrap();
     let daemon = home.start(SETTINGS);
-    assert_eq!(daemon.client().produce("t", 0, plain(b"x")), Err(KAFKA_STORAGE_ERROR));
+    assert_eq!(daemon.client().produce("t", 0, plain_batch(b"x")), Err(KAFKA_STORAGE_ERROR));
     daemon.stop();
     repair(&home);
     // The journal still had the active segment's records.
@@ -286,7 +286,7 @@ fn segments_that_an_old_checkpoint_does_not_know_are_not_moved_aside() {
     let backup = fs::read(home.path(path)).unwrap();
     let later = RECORDS..2 * RECORDS;
     for offset in later.clone() {
-        daemon.client().produce("t", 0, plain(&value(offset))).unwrap();
+        daemon.client().produce("t", 0, plain_batch(&value(offset))).unwrap();
     }
     daemon.stop();
     fs::write(home.path(path), backup).unwrap();

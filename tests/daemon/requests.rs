@@ -27,7 +27,7 @@ fn a_long_poll_is_woken_from_any_shard_and_later_requests_are_answered_after_it(
     for partition in 0..3 {
         consumer.send(&fetch_request("t", &positions).with_max_wait_ms(MINUTES_MS), FETCH);
         consumer.send(&ApiVersionsRequest::default(), 0);
-        producer.produce("t", partition as i32, plain(b"wake")).unwrap();
+        producer.produce("t", partition as i32, plain_batch(b"wake")).unwrap();
         let response = consumer.receive::<FetchRequest>(FETCH);
         assert_eq!(values(&response.responses[0].partitions[partition]), ["wake"]);
         consumer.receive::<ApiVersionsRequest>(0);
@@ -43,9 +43,9 @@ fn a_fetch_waits_for_min_bytes_over_all_its_partitions() {
     let mut producer = daemon.client();
     producer.create("t", 2, &[]);
     let request = fetch_request("t", &[(0, 0), (1, 0)]).with_max_wait_ms(MINUTES_MS);
-    consumer.send(&request.with_min_bytes(3 * plain(b"x").len() as i32), FETCH);
+    consumer.send(&request.with_min_bytes(3 * plain_batch(b"x").len() as i32), FETCH);
     for partition in [0, 1, 0] {
-        producer.produce("t", partition, plain(b"x")).unwrap();
+        producer.produce("t", partition, plain_batch(b"x")).unwrap();
     }
     let response = consumer.receive::<FetchRequest>(FETCH);
     let counts: Vec<_> =
@@ -59,7 +59,8 @@ fn only_the_first_batch_of_a_fetch_may_pass_its_limit() {
     let daemon = home.start(&["--shards", "2"]);
     let mut client = daemon.client();
     client.create("t", 4, &[]);
-    (1..4).for_each(|partition| assert_eq!(client.produce("t", partition, plain(b"x")), Ok(0)));
+    (1..4)
+        .for_each(|partition| assert_eq!(client.produce("t", partition, plain_batch(b"x")), Ok(0)));
     let request = fetch_request("t", &[(0, 0), (3, 0), (2, 0), (1, 0)]).with_max_bytes(1);
     let response = client.call(&request, FETCH);
     let counts: Vec<_> =
@@ -76,7 +77,7 @@ fn pipelined_writes_keep_their_order_however_the_bytes_arrive() {
         (0..600).map(|n| vec![n as u8; if n % 100 == 0 { 300_000 } else { n }]).collect();
     let mut bytes = frame(&metadata_for(&["t"]), 9, 1);
     for (id, value) in (2..).zip(&sent) {
-        let request = produce_request("t", [(0, plain(value)), (1, plain(value))]);
+        let request = produce_request("t", [(0, plain_batch(value)), (1, plain_batch(value))]);
         bytes.extend(frame(&request.with_acks(id as i16 % 2), PRODUCE, id));
     }
     let (slowly, at_once) = bytes.split_at(200);
@@ -130,7 +131,7 @@ fn an_epoch_ends_at_the_high_watermark_and_a_later_one_is_unknown() {
     let daemon = home.start(&[]);
     let mut client = daemon.client();
     client.create("t", 1, &[]);
-    client.produce("t", 0, plain(b"x")).unwrap();
+    client.produce("t", 0, plain_batch(b"x")).unwrap();
     for (epoch, expected) in [(0, (0, 1)), (1, (-1, -1))] {
         let partitions = vec![OffsetForLeaderPartition::default().with_leader_epoch(epoch)];
         let topic =
@@ -149,9 +150,9 @@ fn segments_roll_by_size_and_by_time_with_no_traffic() {
     let mut client = daemon.client();
     client.create("timed", 1, &[]);
     client.create("sized", 1, &[("segment.bytes", "1024"), ("segment.ms", "86400000")]);
-    client.produce("timed", 0, plain(b"x")).unwrap();
+    client.produce("timed", 0, plain_batch(b"x")).unwrap();
     for bytes in [400, 400, 400, 5000, 1] {
-        client.produce("sized", 0, plain(&vec![0; bytes])).unwrap();
+        client.produce("sized", 0, plain_batch(&vec![0; bytes])).unwrap();
     }
     let named =
         |bases: &[u8]| bases.iter().map(|base| format!("{base:020}.log")).collect::<Vec<_>>();

@@ -80,10 +80,10 @@ fn sigterm_answers_a_waiting_consumer_and_trims_the_segment() {
     let daemon = home.start(&[]);
     let mut client = daemon.client();
     client.create("t", 1, &[]);
-    client.produce("t", 0, plain(b"x")).unwrap();
+    client.produce("t", 0, plain_batch(b"x")).unwrap();
     client
         .send(&fetch_request("t", &[(0, 1)]).with_min_bytes(1000).with_max_wait_ms(600_000), FETCH);
-    client.send(&produce_request("t", [(0, plain(b"y"))]), PRODUCE);
+    client.send(&produce_request("t", [(0, plain_batch(b"y"))]), PRODUCE);
     eventually("both are read", || daemon.client().read_all("t", 0).len() == 2);
     daemon.stop();
     client.receive::<FetchRequest>(FETCH);
@@ -92,7 +92,7 @@ fn sigterm_answers_a_waiting_consumer_and_trims_the_segment() {
         1
     );
     let log = std::fs::read(home.path("data/t-0/00000000000000000000.log")).unwrap();
-    assert_eq!(log.len(), 2 * plain(b"x").len());
+    assert_eq!(log.len(), 2 * plain_batch(b"x").len());
 }
 
 #[test]
@@ -115,6 +115,6 @@ fn identities_and_settings_survive_a_kill_and_producer_ids_are_never_reused() {
     let daemon = home.start(&[]);
     let mut client = daemon.client();
     assert_eq!((describe(&mut client), before.1.0), (before.clone(), 7));
-    assert_eq!(client.produce("t", 1, plain(&[0; 100])), Err(10));
+    assert_eq!(client.produce("t", 1, plain_batch(&[0; 100])), Err(10));
     assert!(client.new_producer_id() > first_id);
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::client::plain;
+use crate::client::plain_batch;
 use crate::daemon::{Daemon, Home, eventually, outcome, sapwood};
 
 const EAGER: [&str; 2] = ["--set", "log.retention.check.interval.ms=20"];
@@ -40,7 +40,7 @@ fn fill(daemon: &Daemon, topic: &str, settings: &[(&str, &str)]) {
     let mut client = daemon.client();
     client.create(topic, 1, settings);
     for _ in 0..3 {
-        client.produce(topic, 0, plain(b"x")).unwrap();
+        client.produce(topic, 0, plain_batch(b"x")).unwrap();
     }
 }
 

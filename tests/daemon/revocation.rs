@@ -6,8 +6,8 @@ use std::time::Instant;
 use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialDeletion;
 use kafka_protocol::messages::*;
 
-use crate::client::{Client, FETCH, PRODUCE, fetch_request, plain, produce_request};
-use crate::daemon::{Daemon, Home, PATIENCE, outcome, sapwood};
+use crate::client::{Client, FETCH, PRODUCE, fetch_request, plain_batch, produce_request};
+use crate::daemon::{Daemon, Home, TIMEOUT, outcome, sapwood};
 
 const SETTINGS: &str = r#"
     listeners=SASL_PLAINTEXT://localhost:0
@@ -66,10 +66,10 @@ fn deleting_a_user_closes_its_writing_idle_and_waiting_connections_and_no_others
     let mut others = ["bob", "admin"].map(|user| broker.log_in(user, "oak"));
     others[0].create("quiet", 1, &[]);
     waiting.send(&fetch_request("quiet", &[(0, 0)]).with_max_wait_ms(i32::MAX), FETCH);
-    assert_eq!(writing.produce("t", 0, plain(b"x")), Ok(0));
+    assert_eq!(writing.produce("t", 0, plain_batch(b"x")), Ok(0));
 
-    let request = produce_request("t", [(0, plain(b"x"))]);
-    let deadline = Instant::now() + PATIENCE;
+    let request = produce_request("t", [(0, plain_batch(b"x"))]);
+    let deadline = Instant::now() + TIMEOUT;
     let writer = std::thread::spawn(move || {
         while writing.try_send(&request, PRODUCE).is_ok()
             && writing.try_receive::<ProduceRequest>(PRODUCE).is_ok()
@@ -80,7 +80,7 @@ fn deleting_a_user_closes_its_writing_idle_and_waiting_connections_and_no_others
     broker.user(&["delete", "alice"], "");
     writer.join().unwrap();
     assert!(idle.is_closed_by_the_daemon() && waiting.is_closed_by_the_daemon());
-    assert!(others.iter_mut().all(|client| client.produce("t", 0, plain(b"x")).is_ok()));
+    assert!(others.iter_mut().all(|client| client.produce("t", 0, plain_batch(b"x")).is_ok()));
     assert!(broker.daemon.stop().contains("has been changed or deleted"));
 }
 
@@ -90,7 +90,7 @@ fn changing_a_password_closes_the_connections_that_used_the_old_one() {
     let mut old = broker.log_in("alice", "oak");
     broker.user(&["add", "alice", "--password-stdin"], "ash");
     assert!(old.is_closed_by_the_daemon());
-    assert_eq!(broker.log_in("alice", "ash").produce("t", 0, plain(b"x")), Ok(0));
+    assert_eq!(broker.log_in("alice", "ash").produce("t", 0, plain_batch(b"x")), Ok(0));
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn deleting_one_credential_closes_only_the_connections_that_used_it() {
     // PLAIN is checked against the first credential, which is SHA-256's.
     let mut alice = broker.log_in("alice", "oak");
     delete(2);
-    assert_eq!(alice.produce("t", 0, plain(b"x")), Ok(0));
+    assert_eq!(alice.produce("t", 0, plain_batch(b"x")), Ok(0));
     delete(1);
     assert!(alice.is_closed_by_the_daemon());
 }

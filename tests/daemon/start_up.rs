@@ -4,7 +4,7 @@ use std::fs;
 
 use kafka_protocol::messages::MetadataRequest;
 
-use crate::client::plain;
+use crate::client::plain_batch;
 use crate::daemon::{Daemon, Home, outcome};
 
 /// Insists on exit code `code` and on each of `words` in the message.
@@ -22,7 +22,7 @@ fn f21_a_second_daemon_is_refused_and_the_first_goes_on() {
     refused(&home, &[], 1, &["another sapwood", "--data-dir"]);
     let taken = daemon.address.to_string();
     refused(&home, &["--data-dir", "other", "--listen", &taken], 1, &[&taken, "--listen"]);
-    assert_eq!(daemon.client().produce("t", 0, plain(b"x")), Ok(0));
+    assert_eq!(daemon.client().produce("t", 0, plain_batch(b"x")), Ok(0));
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn stray_entries_are_left_alone() {
     }
     let daemon = home.start(&[]);
     daemon.client().create("t", 1, &[]);
-    daemon.client().produce("t", 0, plain(b"x")).unwrap();
+    daemon.client().produce("t", 0, plain_batch(b"x")).unwrap();
     drop(daemon);
     assert_eq!(home.start(&[]).client().read_all("t", 0), ["x"]);
     assert!(strays.iter().all(|stray| fs::read(home.path(stray)).unwrap() == b"keep"));

@@ -20,7 +20,7 @@ fn it_puts_the_busiest_partition_first_and_shows_who_is_behind() {
     let home = Home::new();
     let daemon = home.start(&["--shards", "2"]);
     let mut client = daemon.client();
-    let record = plain(&[7; 1000]);
+    let record = plain_batch(&[7; 1000]);
     let done = AtomicBool::new(false);
     client.create("hot", 3, &[]);
     client.create("cold", 1, &[]);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::client::plain;
+use crate::client::plain_batch;
 use crate::daemon::{Daemon, Home, outcome, sapwood};
 use crate::inspect::column;
 
@@ -57,7 +57,7 @@ fn describe_shows_sources_offsets_and_sizes() {
         &daemon,
         "create t --partitions 2 --config cleanup.policy=delete --config segment.ms=90000",
     );
-    daemon.client().produce("t", 1, plain(b"v")).unwrap();
+    daemon.client().produce("t", 1, plain_batch(b"v")).unwrap();
     let described = json(&daemon, "describe t");
     assert_eq!(setting(&described, "segment.ms"), json!(["topic", "90000"]));
     assert_eq!(setting(&described, "segment.bytes"), json!(["static_broker", "5000"]));
@@ -65,7 +65,7 @@ fn describe_shows_sources_offsets_and_sizes() {
     let node = &described["partitions"][0]["leader"];
     let expected = json!({
         "partition": 1, "leader": node, "replicas": [node], "in_sync_replicas": [node],
-        "start_offset": 0, "end_offset": 1, "bytes": plain(b"v").len(),
+        "start_offset": 0, "end_offset": 1, "bytes": plain_batch(b"v").len(),
     });
     assert_eq!(described["partitions"][1], expected);
 }

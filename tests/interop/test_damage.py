@@ -123,10 +123,12 @@ def read_until_refused(sapwood, client):
     return [Placed.from_json(line) for line in output.read_text().split("\n")[:-1]]
 
 
-def check_fenced(sapwood, case, found, count, clients):
+def check_contained(sapwood, case, found, count, clients):
     sapwood.start()
-    fence = found.lost.start - found.fenced_before if case.effect == Effect.READS_FAIL else 0
-    reachable = records(HURT, range(fence))
+    first_unreadable = (
+        found.lost.start - found.unreadable_before if case.effect == Effect.READS_FAIL else 0
+    )
+    reachable = records(HURT, range(first_unreadable))
 
     with closing(Librdkafka(sapwood, HURT)) as reader:
 
@@ -148,7 +150,7 @@ def check_fenced(sapwood, case, found, count, clients):
             elif error != Error.NONE:
                 # What follows the damage in its own segment may be out of reach.
                 assert error == Error.KAFKA_STORAGE_ERROR
-                assert offset >= fence
+                assert offset >= first_unreadable
                 assert damage.segment_of(offset) == damage.segment_of(found.lost.start)
             else:
                 shown = placed_records([decode_batches(served, cut_tail=True)])
@@ -244,7 +246,7 @@ def test_damage_is_contained_and_clients_read_on_after_its_repair(tmp_path, pyte
             if case.effect == Effect.NO_START:
                 assert_named(sapwood.failed_start(), sapwood, found)
             elif case.starts_first:
-                sound_count = check_fenced(sapwood, case, found, count, clients)
+                sound_count = check_contained(sapwood, case, found, count, clients)
         repair(sapwood, found)
 
         sapwood.start()

@@ -41,7 +41,7 @@ def test_consumers_that_had_read_past_the_end_miss_nothing_that_is_written_next(
         if way == "live snapshot":
             # This run's files, as they were before its only write.
             shutil.rmtree(kept)
-            shutil.copytree(broker.data_dir, kept)
+            shutil.copytree(broker.data_dir, kept, ignore=shutil.ignore_patterns("*.sock"))
         append(broker, "undone", 100)
 
         consumers = [

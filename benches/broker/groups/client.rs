@@ -1,8 +1,8 @@
 //! A connection for one group, to a lone broker that is ready for it.
 
 use sapwood::unstable::Connection;
-use sapwood::unstable::messages::commits::*;
-use sapwood::unstable::messages::coordinator::FindCoordinatorRequest;
+use sapwood::unstable::messages::committed_offsets::*;
+use sapwood::unstable::messages::find_coordinator::FindCoordinatorRequest;
 
 use super::TOPIC;
 use crate::Result;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use sapwood::unstable::messages::commits::*;
+use sapwood::unstable::messages::committed_offsets::*;
 use sapwood::unstable::{Connection, Offset};
 
 use super::TOPIC;

@@ -7,8 +7,9 @@ use std::time::Duration;
 use super::data_dir::data_dir;
 use super::listeners::{self, Endpoint, Listener};
 use super::{
-    Config, ConfigError, Defaults, Given, GroupsConfig, LoggingConfig, MetricsConfig, Overrides,
-    PlaceConfig, PlannerConfig, SecurityConfig, TransactionsConfig, Values, check_together,
+    Config, ConfigEntry, ConfigError, ConfigValues, DataDirConfig, Defaults, GroupsConfig,
+    LoggingConfig, MetricsConfig, Overrides, PlannerConfig, SecurityConfig, TransactionsConfig,
+    check_compaction_lags,
 };
 
 /// The size of the kernel's CPU mask, as the C library declares it.
@@ -28,7 +29,7 @@ pub enum IoBackend {
 #[derive(Clone)]
 pub struct BrokerConfig {
     pub data_dir: PathBuf,
-    pub place: PlaceConfig,
+    pub data_dir_config: DataDirConfig,
     pub listeners: Vec<Listener>,
     pub security: SecurityConfig,
     /// `None` if HTTP is not served.
@@ -63,7 +64,7 @@ pub struct BrokerConfig {
     pub io_backend: IoBackend,
     /// The entries that were given, for the defaults of topic settings and for errors that name a
     /// source.
-    pub values: Values,
+    pub values: ConfigValues,
 }
 
 impl BrokerConfig {
@@ -77,23 +78,23 @@ impl BrokerConfig {
         Self::resolve(self.values.inheriting(inherited), &mut Vec::new())
     }
 
-    fn resolve(values: Values, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
+    fn resolve(values: ConfigValues, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
         let single_copy_accepted: bool = values.get("sapwood.single.copy.accepted");
         if values.get::<i32>("default.replication.factor") > 1 && !single_copy_accepted {
             let problem = "asks for more copies than one node keeps; set it to 1, or set \
                            sapwood.single.copy.accepted=true";
             return Err(values.error("default.replication.factor", problem));
         }
-        check_together(&Overrides::new(), &Defaults::new(values.clone()))
+        check_compaction_lags(&Overrides::new(), &Defaults::new(values.clone()))
             .map_err(|why| values.entry("log.cleaner.min.compaction.lag.ms").invalid(why))?;
         let broker_id = values.optional("broker.id").filter(|id| *id >= 0);
         let (data_dir, data_dir_entry) = data_dir(&values)?;
         let listeners = listeners::resolve(&values, warnings)?;
-        let authenticates = listeners.iter().any(|listener| !listener.is_open());
+        let authenticates = listeners.iter().any(|listener| !listener.allows_anonymous());
         let has_cleaner: bool = values.get("log.cleaner.enable");
         Ok(Self {
             data_dir,
-            place: PlaceConfig::resolve(&values, data_dir_entry)?,
+            data_dir_config: DataDirConfig::resolve(&values, data_dir_entry)?,
             security: SecurityConfig::resolve(&values, authenticates, warnings)?,
             listeners,
             metrics_listen: metrics_listen(&values.entry("sapwood.metrics.listen"))?,
@@ -134,13 +135,13 @@ impl BrokerConfig {
 }
 
 /// `None` if the entry is empty, which turns the HTTP listener off.
-fn metrics_listen(entry: &Given) -> Result<Option<Endpoint>, ConfigError> {
+fn metrics_listen(entry: &ConfigEntry) -> Result<Option<Endpoint>, ConfigError> {
     let endpoint = (!entry.value.is_empty()).then(|| entry.value.parse());
     endpoint.transpose().map_err(|why| entry.invalid(why))
 }
 
 /// Parses a list such as `0-3,8` into sorted numbers. `None` if it is empty.
-fn cpus(entry: &Given) -> Result<Option<Vec<usize>>, ConfigError> {
+fn cpus(entry: &ConfigEntry) -> Result<Option<Vec<usize>>, ConfigError> {
     let number = |text: &str| text.trim().parse::<usize>().ok().filter(|cpu| *cpu < MAX_CPUS);
     let mut cpus = BTreeSet::new();
     for item in entry.items() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use super::kind::{Kind, list};
+use super::kind::{ConfigType, list};
 use super::table::{self, Setting};
 use super::unknown_keys::is_kafka_setting;
 use super::{Defaults, LogConfig, Overrides};
@@ -14,14 +14,14 @@ const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 /// The type of resource whose settings are changed, which decides the table that a key is looked up
 /// in.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Subject {
+pub enum ConfigResourceType {
     Topic,
     Group,
     Broker,
 }
 
 /// An operation of IncrementalAlterConfigs. `Append` and `Subtract` take a list, and edit one.
-pub enum Edit {
+pub enum AlterConfigOp {
     Set(String),
     Delete,
     Append(String),
@@ -30,13 +30,13 @@ pub enum Edit {
 
 /// Why a change of settings is refused. The text is sent to the client.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum ChangeError {
+pub enum AlterConfigError {
     #[error("Unknown {subject} config name: {key}{}", hint(*.meant))]
     Unknown { subject: &'static str, key: String, meant: Option<&'static str> },
     #[error("Null value not supported for {0}")]
     Null(String),
     #[error("Invalid value {value} for configuration {key}: expected {kind}")]
-    BadValue { key: &'static str, value: String, kind: Kind },
+    BadValue { key: &'static str, value: String, kind: ConfigType },
     #[error("The value of {0} would be longer than {MAX_VALUE_BYTES} bytes")]
     TooLong(&'static str),
     #[error("remote.storage.enable must be false: sapwood has no tiered storage")]
@@ -69,30 +69,33 @@ fn hint(meant: Option<&str>) -> String {
 /// Checks each of a new topic's settings.
 pub fn check_overrides<'a>(
     given: impl Iterator<Item = (&'a str, Option<&'a str>)>,
-) -> Result<Overrides, ChangeError> {
+) -> Result<Overrides, AlterConfigError> {
     let mut overrides = Overrides::new();
     for (key, value) in given {
-        let value = value.ok_or_else(|| ChangeError::Null(key.into()))?;
-        Edit::Set(value.into()).apply(Subject::Topic, key, &mut overrides)?;
+        let value = value.ok_or_else(|| AlterConfigError::Null(key.into()))?;
+        AlterConfigOp::Set(value.into()).apply(ConfigResourceType::Topic, key, &mut overrides)?;
     }
     Ok(overrides)
 }
 
 /// Checks that the minimum compaction lag does not exceed the maximum, in a topic with `overrides`.
-pub fn check_together(overrides: &Overrides, defaults: &Defaults) -> Result<(), ChangeError> {
+pub fn check_compaction_lags(
+    overrides: &Overrides,
+    defaults: &Defaults,
+) -> Result<(), AlterConfigError> {
     let config = LogConfig::resolve(overrides, defaults);
     let LogConfig { min_compaction_lag_ms: min, max_compaction_lag_ms: max, .. } = config;
-    if min > max { Err(ChangeError::LagsCross { min, max }) } else { Ok(()) }
+    if min > max { Err(AlterConfigError::LagsCross { min, max }) } else { Ok(()) }
 }
 
-impl Edit {
+impl AlterConfigOp {
     /// Applies the operation to `key` in `overrides`, and stores the result in its normal form.
     pub fn apply(
         &self,
-        subject: Subject,
+        subject: ConfigResourceType,
         key: &str,
         overrides: &mut Overrides,
-    ) -> Result<(), ChangeError> {
+    ) -> Result<(), AlterConfigError> {
         let (Self::Set(operand) | Self::Append(operand) | Self::Subtract(operand)) = self else {
             // Any name will do, as in Kafka: tools clear settings that they may never have set.
             overrides.remove(key);
@@ -103,7 +106,7 @@ impl Edit {
         let old = overrides.get(key).map(String::as_str).or(setting.default).unwrap_or_default();
         let value = match self {
             Self::Set(_) | Self::Delete => operand.clone(),
-            _ if !setting.kind.is_list() => return Err(ChangeError::NotAList(setting.name)),
+            _ if !setting.kind.is_list() => return Err(AlterConfigError::NotAList(setting.name)),
             Self::Append(_) => without(list(old).chain(list(operand)), BTreeSet::new()),
             Self::Subtract(_) => without(list(old), list(operand).collect()),
         };
@@ -112,7 +115,7 @@ impl Edit {
     }
 }
 
-impl Subject {
+impl ConfigResourceType {
     /// Whether `overrides` could have been accepted for such a resource. The catalog checks its
     /// stored records with this, so a later version must not narrow what a setting takes.
     pub fn can_have(self, overrides: &Overrides) -> bool {
@@ -121,7 +124,7 @@ impl Subject {
     }
 
     /// The setting called `key`, if a request may change it.
-    fn changeable(self, key: &str) -> Result<&'static Setting, ChangeError> {
+    fn changeable(self, key: &str) -> Result<&'static Setting, AlterConfigError> {
         let (subject, settings) = match self {
             Self::Topic => ("topic", table::TOPIC),
             Self::Group => ("group", table::GROUP),
@@ -130,12 +133,12 @@ impl Subject {
         let is_broker = self == Self::Broker;
         let found = settings.iter().find(|setting| setting.name == key);
         if is_broker && !table::is_dynamic(key) && (found.is_some() || is_kafka_setting(key)) {
-            return Err(ChangeError::Static(key.into()));
+            return Err(AlterConfigError::Static(key.into()));
         }
         found.ok_or_else(|| {
             let synonym = table::topic(key).filter(|_| is_broker).and_then(Setting::broker_name);
             let meant = synonym.or(table::closest(key, settings.iter().map(|known| known.name)));
-            ChangeError::Unknown { subject, key: key.into(), meant }
+            AlterConfigError::Unknown { subject, key: key.into(), meant }
         })
     }
 }
@@ -146,14 +149,14 @@ fn without<'a>(items: impl Iterator<Item = &'a str>, mut unwanted: BTreeSet<&'a 
 }
 
 /// Returns `value` in its normal form, if the setting takes it.
-fn check_value(setting: &Setting, value: String) -> Result<String, ChangeError> {
+fn check_value(setting: &Setting, value: String) -> Result<String, AlterConfigError> {
     let &Setting { name: key, kind, .. } = setting;
     let normal = kind.normalise(&value).filter(|normal| fits(key, normal));
-    let normal = normal.ok_or(ChangeError::BadValue { key, value, kind })?;
+    let normal = normal.ok_or(AlterConfigError::BadValue { key, value, kind })?;
     if key == "remote.storage.enable" && normal == "true" {
-        return Err(ChangeError::RemoteStorage);
+        return Err(AlterConfigError::RemoteStorage);
     }
-    if normal.len() > MAX_VALUE_BYTES { Err(ChangeError::TooLong(key)) } else { Ok(normal) }
+    if normal.len() > MAX_VALUE_BYTES { Err(AlterConfigError::TooLong(key)) } else { Ok(normal) }
 }
 
 /// Whether `value` keeps the rules that a [`ConfigType`] cannot express.

@@ -6,16 +6,16 @@ use std::path::Path;
 use super::sasl::Protocol;
 use super::unknown_keys::starts_with_any;
 use super::values::ListenerValues;
-use super::{ClientTls, Config, ConfigError, Given, Mechanism, Values, jaas};
+use super::{ClientTls, Config, ConfigEntry, ConfigError, ConfigValues, SaslMechanism, jaas};
 
 /// The file that a command's `--command-config` names.
 #[derive(Default)]
-pub struct ClientConfig(Values);
+pub struct ClientConfig(ConfigValues);
 
 /// What a client authenticates with.
 #[derive(Clone)]
-pub struct Login {
-    pub mechanism: Mechanism,
+pub struct SaslCredentials {
+    pub mechanism: SaslMechanism,
     pub user: String,
     pub password: String,
 }
@@ -27,11 +27,11 @@ impl ClientConfig {
     }
 
     /// The settings of TLS and of SASL, each if `security.protocol` asks for it.
-    pub fn security(&self) -> Result<(Option<ClientTls>, Option<Login>), ConfigError> {
+    pub fn security(&self) -> Result<(Option<ClientTls>, Option<SaslCredentials>), ConfigError> {
         let Some(entry) = self.settings().find("security.protocol") else {
             // Kafka's tools would go ahead without TLS or SASL, and wait for ever.
             let stray = self.0.all().find(|entry| starts_with_any(&entry.key, "ssl. sasl."));
-            let Some(Given { origin, .. }) = stray.cloned() else { return Ok((None, None)) };
+            let Some(ConfigEntry { origin, .. }) = stray.cloned() else { return Ok((None, None)) };
             let problem = "this needs a security.protocol, such as SASL_SSL";
             return Err(ConfigError::Syntax { origin, problem });
         };
@@ -47,16 +47,16 @@ impl ClientConfig {
     }
 
     /// `protocol` is the entry that asks for SASL. Errors about a missing setting name it.
-    fn login(&self, protocol: &Given) -> Result<Login, ConfigError> {
+    fn login(&self, protocol: &ConfigEntry) -> Result<SaslCredentials, ConfigError> {
         let find = |key| self.settings().find(key);
         let missing = || protocol.error("needs sasl.mechanism, such as SCRAM-SHA-512");
         let entry = find("sasl.mechanism").or(find("sasl.mechanisms")).ok_or_else(missing)?;
-        let unknown = || entry.error(format!("cannot be used: {}", Mechanism::EXPECTED));
-        let mechanism = Mechanism::named(&entry.value).ok_or_else(unknown)?;
+        let unknown = || entry.error(format!("cannot be used: {}", SaslMechanism::EXPECTED));
+        let mechanism = SaslMechanism::from_name(&entry.value).ok_or_else(unknown)?;
         let mut options = jaas::options(find("sasl.jaas.config"))?;
         let mut take = |option, key| options.remove(option).or(find(key).map(|entry| entry.value));
         match (take("username", "sasl.username"), take("password", "sasl.password")) {
-            (Some(user), Some(password)) => Ok(Login { mechanism, user, password }),
+            (Some(user), Some(password)) => Ok(SaslCredentials { mechanism, user, password }),
             _ => Err(protocol.error("needs a username and a password, in sasl.jaas.config or as sasl.username and sasl.password")),
         }
     }

@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use super::{ConfigError, Given, Origin, Values};
+use super::{ConfigEntry, ConfigError, ConfigValues, Origin};
 use crate::base::local_path;
 
 /// Kafka's own ids have 22 characters, but it takes any word.
@@ -12,16 +12,16 @@ const MAX_CLUSTER_ID_BYTES: usize = 255;
 /// What start-up checks of the data directory, so that a volume that is missing or temporary is
 /// noticed.
 #[derive(Clone)]
-pub struct PlaceConfig {
+pub struct DataDirConfig {
     /// The entry that names the data directory, for errors.
-    pub data_dir: Given,
+    pub entry: ConfigEntry,
     pub temporary_storage: TemporaryStorage,
     /// The cluster that the directory must hold already.
     pub cluster_id: Option<ClusterId>,
     /// The id that the directory gets if it is new, and must have otherwise.
     pub initial_cluster_id: Option<ClusterId>,
     /// A file outside the data directory in which the broker remembers the cluster's id.
-    pub cluster_id_file: Option<Given>,
+    pub cluster_id_file: Option<ConfigEntry>,
 }
 
 /// What to do about a data directory that will not last.
@@ -36,10 +36,13 @@ pub enum TemporaryStorage {
 
 /// A cluster's id as it was given, known to be one word.
 #[derive(Clone)]
-pub struct ClusterId(Given);
+pub struct ClusterId(ConfigEntry);
 
-impl PlaceConfig {
-    pub(super) fn resolve(values: &Values, data_dir: Given) -> Result<Self, ConfigError> {
+impl DataDirConfig {
+    pub(super) fn resolve(
+        values: &ConfigValues,
+        data_dir: ConfigEntry,
+    ) -> Result<Self, ConfigError> {
         let given = |key| values.find(key).filter(|entry| !entry.value.is_empty()).cloned();
         let id = |key| given(key).map(ClusterId::new).transpose();
         let temporary_storage = match values.given("sapwood.temporary.storage") {
@@ -50,7 +53,7 @@ impl PlaceConfig {
             _ => TemporaryStorage::Auto,
         };
         Ok(Self {
-            data_dir,
+            entry: data_dir,
             temporary_storage,
             cluster_id: id("cluster.id")?,
             initial_cluster_id: id("sapwood.initial.cluster.id")?,
@@ -60,7 +63,7 @@ impl PlaceConfig {
 }
 
 impl ClusterId {
-    fn new(entry: Given) -> Result<Self, ConfigError> {
+    fn new(entry: ConfigEntry) -> Result<Self, ConfigError> {
         let is_word = entry.value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
         if !is_word || entry.value.len() > MAX_CLUSTER_ID_BYTES {
             return Err(entry.invalid("expected one word of letters, digits, - and _"));
@@ -72,15 +75,15 @@ impl ClusterId {
         &self.0.value
     }
 
-    pub fn setting(&self) -> &Given {
+    pub fn setting(&self) -> &ConfigEntry {
         &self.0
     }
 }
 
 /// The data directory, and the entry that names it.
-pub(super) fn data_dir(values: &Values) -> Result<(PathBuf, Given), ConfigError> {
+pub(super) fn data_dir(values: &ConfigValues) -> Result<(PathBuf, ConfigEntry), ConfigError> {
     let Some(entry) = values.under_any_name("log.dirs").next() else {
-        return Ok(("data".into(), Given::new("log.dirs", "data", Origin::Default)));
+        return Ok(("data".into(), ConfigEntry::new("log.dirs", "data", Origin::Default)));
     };
     let value = &entry.value;
     if value.contains(char::is_control) {

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Values;
+use super::ConfigValues;
 use super::table::{self, Setting};
 
 /// The dynamic settings of a topic, a group, a broker or the cluster, checked and in normal form.
@@ -12,7 +12,7 @@ pub type Overrides = BTreeMap<String, String>;
 
 /// Where a value comes from, numbered as in DescribeConfigs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum ConfigSource {
     Topic = 1,
     Broker = 2,
     Cluster = 3,
@@ -22,11 +22,12 @@ pub enum Source {
 }
 
 /// The broker-wide layers, strongest first.
-const BROKER_WIDE: [Source; 4] = [Source::Broker, Source::Cluster, Source::Static, Source::Default];
+const BROKER_WIDE: [ConfigSource; 4] =
+    [ConfigSource::Broker, ConfigSource::Cluster, ConfigSource::Static, ConfigSource::Default];
 
 /// Whether a dynamic broker setting is for this broker, or is a default for the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Scope {
+pub enum DynamicScope {
     Broker,
     Cluster,
 }
@@ -36,7 +37,7 @@ pub enum Scope {
 pub struct Defaults {
     /// Indexed by `DynamicScope`.
     dynamic: [Overrides; 2],
-    static_config: Values,
+    static_config: ConfigValues,
 }
 
 /// One layer's value for a setting, under one of its names.
@@ -44,11 +45,11 @@ pub struct Defaults {
 pub struct ConfigSynonym<'a> {
     pub name: &'static str,
     pub value: &'a str,
-    pub source: Source,
+    pub source: ConfigSource,
 }
 
 /// A setting as DescribeConfigs shows it.
-pub struct Description<'a> {
+pub struct ConfigDescription<'a> {
     pub setting: &'static Setting,
     pub value: Option<String>,
     /// The values that the layers have for it, strongest first.
@@ -56,14 +57,14 @@ pub struct Description<'a> {
     pub read_only: bool,
 }
 
-impl Description<'_> {
-    pub fn source(&self) -> Source {
-        self.synonyms.first().map_or(Source::Default, |strongest| strongest.source)
+impl ConfigDescription<'_> {
+    pub fn source(&self) -> ConfigSource {
+        self.synonyms.first().map_or(ConfigSource::Default, |strongest| strongest.source)
     }
 }
 
 impl Defaults {
-    pub fn new(static_config: Values) -> Self {
+    pub fn new(static_config: ConfigValues) -> Self {
         Self { static_config, ..Self::default() }
     }
 
@@ -72,13 +73,13 @@ impl Defaults {
     }
 
     /// The settings that requests have made for `scope`.
-    pub fn dynamic(&self, scope: Scope) -> &Overrides {
+    pub fn dynamic(&self, scope: DynamicScope) -> &Overrides {
         &self.dynamic[scope as usize]
     }
 
     /// Replaces the dynamic settings of `scope`.
     #[must_use]
-    pub fn with(mut self, scope: Scope, overrides: Overrides) -> Self {
+    pub fn with(mut self, scope: DynamicScope, overrides: Overrides) -> Self {
         self.dynamic[scope as usize] = overrides;
         self
     }
@@ -91,12 +92,12 @@ impl Defaults {
 
     /// The value in force for a setting of a topic that has `overrides`, and its source. As in
     /// Kafka, a stronger synonym wins whichever layer has it.
-    pub fn lookup(&self, overrides: &Overrides, setting: &Setting) -> (String, Source) {
+    pub fn lookup(&self, overrides: &Overrides, setting: &Setting) -> (String, ConfigSource) {
         if let Some(value) = overrides.get(setting.name) {
-            return (value.clone(), Source::Topic);
+            return (value.clone(), ConfigSource::Topic);
         }
         for synonym in setting.synonyms {
-            let given = [Source::Broker, Source::Cluster, Source::Static];
+            let given = [ConfigSource::Broker, ConfigSource::Cluster, ConfigSource::Static];
             let found = given.into_iter().find_map(|source| self.layer(source, synonym.name));
             let Some(ConfigSynonym { value, source, .. }) = found else { continue };
             return match value.parse::<i64>() {
@@ -105,38 +106,38 @@ impl Defaults {
                 _ => (value.to_owned(), source),
             };
         }
-        (setting.default.unwrap_or_default().to_owned(), Source::Default)
+        (setting.default.unwrap_or_default().to_owned(), ConfigSource::Default)
     }
 
     /// Describes a setting of a topic or a group, whichever `source` says has these `overrides`.
-    pub fn describe_own<'a>(
+    pub fn describe_resource<'a>(
         &'a self,
-        source: Source,
+        source: ConfigSource,
         overrides: &'a Overrides,
         setting: &'static Setting,
-    ) -> Description<'a> {
+    ) -> ConfigDescription<'a> {
         let own = overrides.get(setting.name);
         let own = own.map(|value| ConfigSynonym { name: setting.name, value, source });
         let mut synonyms = Vec::from_iter(own);
         synonyms.extend(setting.broker_name().into_iter().flat_map(|name| self.synonyms(name)));
         let (value, _) = self.lookup(overrides, setting);
-        Description { setting, value: Some(value), synonyms, read_only: false }
+        ConfigDescription { setting, value: Some(value), synonyms, read_only: false }
     }
 
     /// Describes a broker setting. For the cluster it is `None` unless a default has been set,
     /// since Kafka lists only those.
     pub fn describe_broker(
         &self,
-        scope: Scope,
+        scope: DynamicScope,
         setting: &'static Setting,
-    ) -> Option<Description<'_>> {
+    ) -> Option<ConfigDescription<'_>> {
         let name = setting.name;
         let synonyms = match scope {
-            Scope::Cluster => vec![self.layer(Source::Cluster, name)?],
-            Scope::Broker => self.synonyms(name),
+            DynamicScope::Cluster => vec![self.layer(ConfigSource::Cluster, name)?],
+            DynamicScope::Broker => self.synonyms(name),
         };
         let value = synonyms.first().map(|strongest| strongest.value.to_owned());
-        Some(Description { setting, value, synonyms, read_only: !table::is_dynamic(name) })
+        Some(ConfigDescription { setting, value, synonyms, read_only: !table::is_dynamic(name) })
     }
 
     /// Each layer's values for the broker setting `name`, and for the other names that supply the
@@ -149,13 +150,17 @@ impl Defaults {
     }
 
     /// The value that one layer has under `name`, if any.
-    fn layer(&self, source: Source, name: &'static str) -> Option<ConfigSynonym<'_>> {
+    fn layer(&self, source: ConfigSource, name: &'static str) -> Option<ConfigSynonym<'_>> {
         let value = match source {
-            Source::Topic | Source::Group => None,
-            Source::Broker => self.dynamic(Scope::Broker).get(name).map(String::as_str),
-            Source::Cluster => self.dynamic(Scope::Cluster).get(name).map(String::as_str),
-            Source::Static => self.static_config.given(name),
-            Source::Default => table::broker(name)?.default,
+            ConfigSource::Topic | ConfigSource::Group => None,
+            ConfigSource::Broker => {
+                self.dynamic(DynamicScope::Broker).get(name).map(String::as_str)
+            }
+            ConfigSource::Cluster => {
+                self.dynamic(DynamicScope::Cluster).get(name).map(String::as_str)
+            }
+            ConfigSource::Static => self.static_config.given(name),
+            ConfigSource::Default => table::broker(name)?.default,
         };
         value.map(|value| ConfigSynonym { name, value, source })
     }

@@ -6,13 +6,13 @@ use super::kind::list;
 use super::{ConfigError, Origin, table};
 
 #[derive(Clone)]
-pub struct Given {
+pub struct ConfigEntry {
     pub key: String,
     pub value: String,
     pub origin: Origin,
 }
 
-impl Given {
+impl ConfigEntry {
     pub(super) fn new(key: &str, value: &str, origin: Origin) -> Self {
         Self { key: key.into(), value: value.into(), origin }
     }

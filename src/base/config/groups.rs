@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::{ChangeError, ConfigError, Given, Overrides, Values};
+use super::{AlterConfigError, ConfigEntry, ConfigError, ConfigValues, Overrides};
 
 const SESSION: &str = "consumer.session.timeout.ms";
 const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
@@ -36,7 +36,7 @@ pub struct GroupsConfig {
 
 /// The timeouts of a member that speaks the consumer protocol, which the broker decides.
 #[derive(Clone, Copy)]
-pub struct Timeouts {
+pub struct MemberTimeouts {
     pub session_ms: i32,
     pub heartbeat_ms: i32,
 }
@@ -65,7 +65,7 @@ struct BoundedSetting {
 }
 
 impl GroupsConfig {
-    pub(super) fn resolve(values: &Values) -> Result<Self, ConfigError> {
+    pub(super) fn resolve(values: &ConfigValues) -> Result<Self, ConfigError> {
         let session_ms = BoundedSetting::resolve(values, SESSION)?;
         let heartbeat_ms = BoundedSetting::resolve(values, HEARTBEAT)?;
         if heartbeat_ms.default >= session_ms.default {
@@ -94,20 +94,20 @@ impl GroupsConfig {
     }
 
     /// The timeouts in a group that has `overrides`.
-    pub fn timeouts(&self, overrides: &Overrides) -> Timeouts {
+    pub fn timeouts(&self, overrides: &Overrides) -> MemberTimeouts {
         let session_ms = self.session_ms.in_force(overrides);
-        Timeouts { session_ms, heartbeat_ms: self.heartbeat_ms.in_force(overrides) }
+        MemberTimeouts { session_ms, heartbeat_ms: self.heartbeat_ms.in_force(overrides) }
     }
 
     /// Checks a group's overrides against the broker's bounds, and against each other.
-    pub fn check_own(&self, overrides: &Overrides) -> Result<(), ChangeError> {
+    pub fn check_overrides(&self, overrides: &Overrides) -> Result<(), AlterConfigError> {
         for setting @ BoundedSetting { key, bounds, .. } in [&self.session_ms, &self.heartbeat_ms] {
             if setting.overridden(overrides).is_some_and(|value| !bounds.contains(&value)) {
-                return Err(ChangeError::OutOfBounds { key, bounds: bounds.clone() });
+                return Err(AlterConfigError::OutOfBounds { key, bounds: bounds.clone() });
             }
         }
-        let Timeouts { session_ms, heartbeat_ms } = self.timeouts(overrides);
-        if heartbeat_ms < session_ms { Ok(()) } else { Err(ChangeError::SlowHeartbeat) }
+        let MemberTimeouts { session_ms, heartbeat_ms } = self.timeouts(overrides);
+        if heartbeat_ms < session_ms { Ok(()) } else { Err(AlterConfigError::SlowHeartbeat) }
     }
 
     /// The assignor called `name`, if it is enabled.
@@ -117,7 +117,7 @@ impl GroupsConfig {
 }
 
 impl BoundedSetting {
-    fn resolve(values: &Values, key: &'static str) -> Result<Self, ConfigError> {
+    fn resolve(values: &ConfigValues, key: &'static str) -> Result<Self, ConfigError> {
         let bounds = bounds(values, "group.consumer", key.trim_start_matches("consumer."))?;
         let broker_key = format!("group.{key}");
         let default = values.get(&broker_key);
@@ -142,7 +142,11 @@ impl BoundedSetting {
 }
 
 /// The range from `FAMILY.min.NAME` to `FAMILY.max.NAME`.
-fn bounds(values: &Values, family: &str, name: &str) -> Result<RangeInclusive<i32>, ConfigError> {
+fn bounds(
+    values: &ConfigValues,
+    family: &str,
+    name: &str,
+) -> Result<RangeInclusive<i32>, ConfigError> {
     let [min_key, max_key] = ["min", "max"].map(|end| format!("{family}.{end}.{name}"));
     let bounds = values.get(&min_key)..=values.get(&max_key);
     if bounds.is_empty() {
@@ -151,7 +155,7 @@ fn bounds(values: &Values, family: &str, name: &str) -> Result<RangeInclusive<i3
     Ok(bounds)
 }
 
-fn assignors(entry: &Given) -> Result<Vec<Assignor>, ConfigError> {
+fn assignors(entry: &ConfigEntry) -> Result<Vec<Assignor>, ConfigError> {
     const PACKAGE: &str = "org.apache.kafka.coordinator.group.assignor.";
     let parse = |name: &str| match name.trim_start_matches(PACKAGE) {
         "uniform" | "UniformAssignor" => Some(Assignor::Uniform),

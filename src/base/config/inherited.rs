@@ -9,8 +9,8 @@
 use std::path::Path;
 
 use super::{
-    BrokerConfig, Config, ConfigError, Defaults, Given, Kind, LogConfig, Origin, Overrides, Values,
-    table,
+    BrokerConfig, Config, ConfigEntry, ConfigError, ConfigType, ConfigValues, Defaults, LogConfig,
+    Origin, Overrides, table,
 };
 
 /// The settings that are inherited besides the defaults of topic settings.
@@ -28,7 +28,7 @@ const BROKER_KEYS: [&str; 6] =
 pub struct KafkaConfig {
     /// Those of its settings that can be inherited.
     pub inherited: Overrides,
-    values: Values,
+    values: ConfigValues,
 }
 
 impl KafkaConfig {
@@ -47,7 +47,7 @@ impl KafkaConfig {
             }
         }
         let mut inherited = Overrides::new();
-        for entry @ Given { key, value, .. } in values.all() {
+        for entry @ ConfigEntry { key, value, .. } in values.all() {
             let Some(kind) = inheritable_kind(key) else { continue };
             let invalid = || entry.invalid(format!("expected {kind}"));
             inherited.insert(key.clone(), kind.normalise(value).ok_or_else(invalid)?);
@@ -61,7 +61,7 @@ impl KafkaConfig {
 }
 
 /// The type of the setting called `key`, if that is one that can be inherited.
-fn inheritable_kind(key: &str) -> Option<Kind> {
+fn inheritable_kind(key: &str) -> Option<ConfigType> {
     let is_inheritable = LIFETIMES.contains(&key) || table::topic_with_synonym(key).is_some();
     table::broker(key).filter(|_| is_inheritable).map(|setting| setting.kind)
 }
@@ -76,7 +76,7 @@ pub fn can_inherit(settings: &Overrides) -> bool {
 impl BrokerConfig {
     /// Those of the broker's settings that travel with its data.
     pub fn inheritable(&self) -> Overrides {
-        let normal = |Given { key, value, .. }: &Given| {
+        let normal = |ConfigEntry { key, value, .. }: &ConfigEntry| {
             Some((key.clone(), inheritable_kind(key)?.normalise(value)?))
         };
         self.values.all().filter_map(normal).collect()
@@ -92,7 +92,7 @@ impl BrokerConfig {
         let mut intact = self.values.clone();
         for (key, value) in last.iter().filter(|(key, _)| !given.contains_key(*key)) {
             if !table::names_of(key).into_iter().any(is_new) {
-                intact.add(Given::new(key, value, Origin::Import));
+                intact.add(ConfigEntry::new(key, value, Origin::Import));
             }
         }
         let now = retention_limits(self.values.inheriting(inherited));
@@ -103,7 +103,7 @@ impl BrokerConfig {
 
 /// Each limit that the broker-wide settings put on what is kept. A greater number always keeps
 /// more.
-fn retention_limits(values: Values) -> Vec<u64> {
+fn retention_limits(values: ConfigValues) -> Vec<u64> {
     let mut kept = vec![
         values.get("offsets.retention.minutes"),
         values.get("transactional.id.expiration.ms"),

@@ -4,7 +4,7 @@ use std::fmt;
 
 /// A type of value. It is displayed as what an error or the manual says is expected.
 #[derive(Clone, Copy, Debug)]
-pub enum Kind {
+pub enum ConfigType {
     Bool,
     /// Kafka's 32-bit integer, with its least and greatest values.
     Int(i32, i32),
@@ -24,7 +24,7 @@ pub enum Kind {
     List(&'static str),
 }
 
-impl Kind {
+impl ConfigType {
     /// The value as Kafka would print it, or `None` if it is not of this type.
     pub fn normalise(self, value: &str) -> Option<String> {
         let value = value.trim();
@@ -58,7 +58,7 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for ConfigType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Bool => write!(f, "true or false"),

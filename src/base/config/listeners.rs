@@ -8,7 +8,8 @@ use super::kind::list;
 use super::sasl::Protocol;
 use super::values::is_same_listener;
 use super::{
-    ConfigError, METRICS_LISTENER, Mechanism, Origin, SaslConfig, ServerTls, Values, table,
+    ConfigError, ConfigValues, METRICS_LISTENER, Origin, SaslConfig, SaslMechanism, ServerTls,
+    table,
 };
 
 const LISTENERS: &str = "listeners";
@@ -76,21 +77,24 @@ pub struct Listener {
 
 impl Listener {
     /// Whether a client gets in without proving who it is.
-    pub fn is_open(&self) -> bool {
+    pub fn allows_anonymous(&self) -> bool {
         let client_auth = self.tls.as_ref().and_then(|tls| tls.client_auth.as_ref());
         self.sasl.is_none() && client_auth.is_none_or(|auth| !auth.is_required)
     }
 
     /// Whether clients may send their passwords unencrypted, by PLAIN without TLS.
-    pub fn shows_passwords(&self) -> bool {
+    pub fn sends_cleartext_passwords(&self) -> bool {
         self.tls.is_none()
-            && self.sasl.as_ref().is_some_and(|sasl| sasl.mechanisms.contains(&Mechanism::Plain))
+            && self
+                .sasl
+                .as_ref()
+                .is_some_and(|sasl| sasl.mechanisms.contains(&SaslMechanism::Plain))
     }
 }
 
 /// The listeners that serve clients. A KRaft controller's are left out.
 pub(super) fn resolve(
-    values: &Values,
+    values: &ConfigValues,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Listener>, ConfigError> {
     let controllers = values.given("controller.listener.names").unwrap_or_default().to_uppercase();
@@ -165,7 +169,7 @@ fn find<'a>(named: &'a [(String, Endpoint)], wanted: &str) -> Option<&'a Endpoin
 
 /// Parses the list of `NAME://host:port` under `key`. Names are put in upper case, and an item
 /// without one is `PLAINTEXT`.
-fn parse(values: &Values, key: &str) -> Result<Vec<(String, Endpoint)>, ConfigError> {
+fn parse(values: &ConfigValues, key: &str) -> Result<Vec<(String, Endpoint)>, ConfigError> {
     let invalid = |why: &str| values.entry(key).invalid(why);
     let mut named = Vec::new();
     for item in list(&values.optional::<String>(key).unwrap_or_default()) {
@@ -184,7 +188,7 @@ fn parse(values: &Values, key: &str) -> Result<Vec<(String, Endpoint)>, ConfigEr
 
 /// The listener's security protocol: the one that the map gives it, else the one that it is named
 /// after.
-fn protocol(values: &Values, name: &str) -> Result<Protocol, ConfigError> {
+fn protocol(values: &ConfigValues, name: &str) -> Result<Protocol, ConfigError> {
     let map = values.given(PROTOCOLS).unwrap_or_default().to_uppercase();
     let mut mapped = None;
     for item in list(&map) {

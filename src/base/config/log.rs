@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::kind::{Kind, list};
+use super::kind::{ConfigType, list};
 use super::{Defaults, Overrides, table};
 
 /// The settings in force for a topic's logs.
@@ -90,7 +90,8 @@ impl Resolver<'_> {
     /// The value of a `OneOf` setting, as the table's own static string.
     fn choice(&self, name: &str) -> &'static str {
         let value: String = self.get(name);
-        let Some(Kind::OneOf(choices)) = table::topic(name).map(|setting| setting.kind) else {
+        let Some(ConfigType::OneOf(choices)) = table::topic(name).map(|setting| setting.kind)
+        else {
             unreachable!("{name} is not a choice")
         };
         choices.iter().find(|choice| **choice == value).unwrap_or(&"")

@@ -43,23 +43,27 @@ mod tests;
 mod variable_tests;
 
 pub use broker::{BrokerConfig, IoBackend};
-pub use change::{ChangeError, Edit, Subject, check_overrides, check_together};
-pub use client::{ClientConfig, Login};
-pub use data_dir::{ClusterId, PlaceConfig, TemporaryStorage};
-pub use defaults::{Defaults, Description, Overrides, Scope, Source};
-pub use entry::{Given, is_secret};
+pub use change::{
+    AlterConfigError, AlterConfigOp, ConfigResourceType, check_compaction_lags, check_overrides,
+};
+pub use client::{ClientConfig, SaslCredentials};
+pub use data_dir::{ClusterId, DataDirConfig, TemporaryStorage};
+pub use defaults::{ConfigDescription, ConfigSource, Defaults, DynamicScope, Overrides};
+pub use entry::{ConfigEntry, is_secret};
 pub use error::ConfigError;
-pub use groups::{Assignor, GroupsConfig, Timeouts};
+pub use groups::{Assignor, GroupsConfig, MemberTimeouts};
 pub use inherited::{KafkaConfig, can_inherit};
-pub use kind::Kind;
+pub use kind::ConfigType;
 pub use listeners::Endpoint;
 pub use log::LogConfig;
 pub use monitoring::{ExporterNames, LoggingConfig, MetricsConfig, PlannerConfig};
 pub use origin::Origin;
-pub use sasl::{Hash, Mechanism, SaslConfig};
-pub use security::{AuthorizerConfig, METRICS_LISTENER, MetricsAccess, OWN_TOKEN, SecurityConfig};
+pub use sasl::{SaslConfig, SaslMechanism, ScramHash};
+pub use security::{
+    AuthorizerConfig, DEFAULT_TOKEN_FILE, METRICS_LISTENER, MetricsAccess, SecurityConfig,
+};
 pub use small_file::read_small_file;
 pub use sources::Config;
-pub use tls::{ClientTls, Identity, Pem, ServerTls, TlsConfig};
+pub use tls::{ClientTls, PemSource, ServerTls, TlsConfig, TlsIdentity};
 pub use transactions::TransactionsConfig;
-pub use values::Values;
+pub use values::ConfigValues;

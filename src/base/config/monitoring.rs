@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracing::Level;
 
-use super::{ConfigError, Values};
+use super::{ConfigError, ConfigValues};
 
 #[derive(Clone, Copy)]
 pub struct MetricsConfig {
@@ -39,7 +39,7 @@ impl PlannerConfig {
     /// With fewer windows than this, a rate cannot be called stable.
     pub const MIN_WINDOWS: u32 = 5;
 
-    pub(super) fn resolve(values: &Values) -> Result<Self, ConfigError> {
+    pub(super) fn resolve(values: &ConfigValues) -> Result<Self, ConfigError> {
         const WINDOW: &str = "sapwood.planner.window.ms";
         const HISTORY: &str = "sapwood.planner.history.ms";
         let [window, history] = [WINDOW, HISTORY].map(|key| values.millis(key));
@@ -54,7 +54,7 @@ impl PlannerConfig {
 }
 
 impl MetricsConfig {
-    pub(super) fn resolve(values: &Values) -> Self {
+    pub(super) fn resolve(values: &ConfigValues) -> Self {
         Self {
             per_partition: values.get::<String>("sapwood.metrics.detail") == "partition",
             exporter_names: match &*values.get::<String>("sapwood.metrics.kafka.exporter") {
@@ -67,7 +67,7 @@ impl MetricsConfig {
 }
 
 impl LoggingConfig {
-    pub(super) fn resolve(values: &Values) -> Self {
+    pub(super) fn resolve(values: &ConfigValues) -> Self {
         let json = values.get::<String>("sapwood.logging.format") == "json";
         Self { json, level: values.get("sapwood.logging.level") }
     }

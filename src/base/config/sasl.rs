@@ -11,15 +11,15 @@ use super::{ConfigError, jaas};
 /// The hash function of a SCRAM mechanism, with Kafka's number for it. The catalog stores it by its
 /// position in this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Hash {
+pub enum ScramHash {
     Sha256 = 1,
     Sha512 = 2,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mechanism {
+pub enum SaslMechanism {
     Plain,
-    Scram(Hash),
+    Scram(ScramHash),
 }
 
 /// One of Kafka's four security protocols.
@@ -32,14 +32,14 @@ pub(super) struct Protocol {
 /// One listener's settings of SASL.
 #[derive(Clone)]
 pub struct SaslConfig {
-    pub mechanisms: Vec<Mechanism>,
+    pub mechanisms: Vec<SaslMechanism>,
     /// The passwords of the users that PLAIN's JAAS entry adds to those in the catalog.
     pub passwords: BTreeMap<String, String>,
     /// How soon a client must authenticate again. `None` if it never has to.
-    pub session: Option<Duration>,
+    pub max_session: Option<Duration>,
 }
 
-impl Hash {
+impl ScramHash {
     pub const ALL: [Self; 2] = [Self::Sha256, Self::Sha512];
 
     /// The hash that requests give this number.
@@ -48,19 +48,19 @@ impl Hash {
     }
 }
 
-impl Mechanism {
+impl SaslMechanism {
     pub(super) const EXPECTED: &str = "sapwood has only PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512";
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Plain => "PLAIN",
-            Self::Scram(Hash::Sha256) => "SCRAM-SHA-256",
-            Self::Scram(Hash::Sha512) => "SCRAM-SHA-512",
+            Self::Scram(ScramHash::Sha256) => "SCRAM-SHA-256",
+            Self::Scram(ScramHash::Sha512) => "SCRAM-SHA-512",
         }
     }
 
-    pub fn named(name: &str) -> Option<Self> {
-        let mut all = Hash::ALL.map(Self::Scram).into_iter().chain([Self::Plain]);
+    pub fn from_name(name: &str) -> Option<Self> {
+        let mut all = ScramHash::ALL.map(Self::Scram).into_iter().chain([Self::Plain]);
         all.find(|mechanism| mechanism.name().eq_ignore_ascii_case(name))
     }
 }
@@ -79,9 +79,9 @@ impl Protocol {
 impl SaslConfig {
     pub(super) fn resolve(settings: ListenerValues<'_>) -> Result<Self, ConfigError> {
         let enabled = settings.entry("sasl.enabled.mechanisms");
-        let mechanisms: Option<Vec<_>> = enabled.items().map(Mechanism::named).collect();
+        let mechanisms: Option<Vec<_>> = enabled.items().map(SaslMechanism::from_name).collect();
         let Some(mechanisms) = mechanisms.filter(|all| !all.is_empty()) else {
-            return Err(enabled.error(format!("cannot be honoured: {}", Mechanism::EXPECTED)));
+            return Err(enabled.error(format!("cannot be honoured: {}", SaslMechanism::EXPECTED)));
         };
         let entry = settings.find("plain.sasl.jaas.config");
         if let Some(entry) = entry.as_ref().filter(|entry| entry.value.contains("${")) {
@@ -92,6 +92,6 @@ impl SaslConfig {
         let passwords = jaas::options(entry)?.into_iter().filter_map(user).collect();
         let session_ms = settings.entry("connections.max.reauth.ms").value.parse().ok();
         let session = session_ms.filter(|millis| *millis > 0).map(Duration::from_millis);
-        Ok(Self { mechanisms, passwords, session })
+        Ok(Self { mechanisms, passwords, max_session: session })
     }
 }

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::data_dir::data_dir;
-use super::{Config, ConfigError, Given, Origin, ServerTls, Values};
+use super::{Config, ConfigEntry, ConfigError, ConfigValues, Origin, ServerTls};
 
 /// The name under which the HTTP listener takes `listener.name.NAME.` settings.
 pub const METRICS_LISTENER: &str = "METRICS";
 const TOKEN_FILE: &str = "sapwood.metrics.token.file";
 /// The token's path in the data directory, if no other is set. The broker makes this file when it
 /// needs a token.
-pub const OWN_TOKEN: &str = ".sapwood/metrics.token";
+pub const DEFAULT_TOKEN_FILE: &str = ".sapwood/metrics.token";
 const AUTHORIZER: &str = "authorizer.class.name";
 /// The classes of KRaft's authorizer and of ZooKeeper's, which decide alike.
 const STANDARD: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
@@ -28,7 +28,7 @@ pub struct SecurityConfig {
     pub login_timeout: Duration,
     pub metrics_tls: Option<ServerTls>,
     pub metrics_access: MetricsAccess,
-    pub metrics_token_file: Given,
+    pub metrics_token_file: ConfigEntry,
 }
 
 /// When the HTTP routes that name topics and groups need a token.
@@ -49,7 +49,7 @@ pub struct AuthorizerConfig {
 impl SecurityConfig {
     /// `authenticates` says that some listener admits only clients that prove who they are.
     pub(super) fn resolve(
-        values: &Values,
+        values: &ConfigValues,
         authenticates: bool,
         warnings: &mut Vec<String>,
     ) -> Result<Self, ConfigError> {
@@ -70,19 +70,22 @@ impl SecurityConfig {
 
 impl Config {
     /// The token file of a broker with these settings. The other settings are not checked.
-    pub(crate) fn metrics_token_file(&self) -> Result<Given, ConfigError> {
+    pub(crate) fn metrics_token_file(&self) -> Result<ConfigEntry, ConfigError> {
         token_file(&self.unchecked())
     }
 }
 
-fn token_file(values: &Values) -> Result<Given, ConfigError> {
+fn token_file(values: &ConfigValues) -> Result<ConfigEntry, ConfigError> {
     let entry = values.entry(TOKEN_FILE);
     match values.given(TOKEN_FILE) {
         Some("") => Err(entry.error("names no file; give one, or remove the setting")),
         Some(_) => Ok(entry),
         None => {
             let (data_dir, _) = data_dir(values)?;
-            Ok(Given { value: data_dir.join(OWN_TOKEN).to_string_lossy().into(), ..entry })
+            Ok(ConfigEntry {
+                value: data_dir.join(DEFAULT_TOKEN_FILE).to_string_lossy().into(),
+                ..entry
+            })
         }
     }
 }
@@ -90,7 +93,7 @@ fn token_file(values: &Values) -> Result<Given, ConfigError> {
 impl MetricsAccess {
     /// Unless the broker `is_restricted`, by authentication or by ACLs, its clients can list the
     /// names anyway.
-    fn resolve(values: &Values, is_restricted: bool) -> Result<Self, ConfigError> {
+    fn resolve(values: &ConfigValues, is_restricted: bool) -> Result<Self, ConfigError> {
         const ACCESS: &str = "sapwood.metrics.access";
         let has_file = !matches!(values.origin(TOKEN_FILE), Origin::Default | Origin::Fallback(_));
         match values.given(ACCESS).unwrap_or(if has_file { "token" } else { "auto" }) {
@@ -105,7 +108,10 @@ impl MetricsAccess {
 }
 
 impl AuthorizerConfig {
-    fn resolve(values: &Values, warnings: &mut Vec<String>) -> Result<Option<Self>, ConfigError> {
+    fn resolve(
+        values: &ConfigValues,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Self>, ConfigError> {
         const USERS: &str = "super.users";
         const OPEN: &str = "allow.everyone.if.no.acl.found";
         // They are separated by semicolons, since a certificate's subject has commas in it.

@@ -7,14 +7,17 @@ use std::fmt;
 use std::path::Path;
 
 use super::kind::list;
-use super::{ConfigError, Given, Origin, Values, properties, read_small_file, table, unknown_keys};
+use super::{
+    ConfigEntry, ConfigError, ConfigValues, Origin, properties, read_small_file, table,
+    unknown_keys,
+};
 
 /// A broker's settings, by the names in `docs/configuration.md`. They are checked when the broker
 /// starts.
 #[derive(Clone, Default)]
 pub struct Config {
     /// The entries so far, which have not been checked.
-    pub(super) entries: Values,
+    pub(super) entries: ConfigValues,
 }
 
 /// Shows only the names, since a value may be a secret.
@@ -39,7 +42,7 @@ impl Config {
 
     /// Sets `key` as `origin` gives it, replacing any earlier value.
     pub(crate) fn insert(&mut self, key: &str, value: &str, origin: Origin) {
-        let mut entry = Given::new(key.trim(), value.trim(), origin);
+        let mut entry = ConfigEntry::new(key.trim(), value.trim(), origin);
         if entry.origin == Origin::Flag("--listen")
             && let Some(name) = self.first_client_listener()
         {
@@ -77,9 +80,9 @@ impl Config {
     }
 
     /// The entries as they are, less each fallback whose setting is given under another name.
-    pub(super) fn unchecked(&self) -> Values {
-        let is_fallback = |entry: &Given| matches!(entry.origin, Origin::Fallback(_));
-        let mut values = Values::default();
+    pub(super) fn unchecked(&self) -> ConfigValues {
+        let is_fallback = |entry: &ConfigEntry| matches!(entry.origin, Origin::Fallback(_));
+        let mut values = ConfigValues::default();
         for entry in self.entries.all() {
             if !is_fallback(entry) || self.entries.under_any_name(&entry.key).all(is_fallback) {
                 values.add(entry.clone());
@@ -90,8 +93,8 @@ impl Config {
 
     /// Checks each entry against the table, and normalises its value. What is merely odd goes to
     /// `warnings`.
-    pub(super) fn check(&self, warnings: &mut Vec<String>) -> Result<Values, ConfigError> {
-        let mut values = Values::default();
+    pub(super) fn check(&self, warnings: &mut Vec<String>) -> Result<ConfigValues, ConfigError> {
+        let mut values = ConfigValues::default();
         let mut without_effect = Vec::new();
         let given = self.unchecked();
         for entry in given.all() {
@@ -122,9 +125,9 @@ impl Config {
 
 /// Where a setting has several names, the first that is given counts, as in Kafka, whichever source
 /// has it. That would let a file quietly beat a variable or a flag, so such a pair is refused.
-fn check_not_shadowed(entry: &Given, given: &Values) -> Result<(), ConfigError> {
+fn check_not_shadowed(entry: &ConfigEntry, given: &ConfigValues) -> Result<(), ConfigError> {
     match given.under_any_name(&entry.key).next() {
-        Some(Given { key, origin, .. }) if origin.strength() < entry.origin.strength() => {
+        Some(ConfigEntry { key, origin, .. }) if origin.strength() < entry.origin.strength() => {
             let remedy = "give it under that name, or remove one of the two";
             Err(entry.error(format!("would be overridden by {key} in {origin}; {remedy}")))
         }

@@ -3,12 +3,12 @@
 
 use std::sync::LazyLock;
 
-use super::kind::Kind::{self, AnyOf, Bool, Int, List, Long, OneOf, Ratio, Text, Word};
+use super::kind::ConfigType::{self, AnyOf, Bool, Int, List, Long, OneOf, Ratio, Text, Word};
 
 #[derive(Clone, Debug)]
 pub struct Setting {
     pub name: &'static str,
-    pub kind: Kind,
+    pub kind: ConfigType,
     pub default: Option<&'static str>,
     /// What the setting does, in the manual's words. It is `None` for one that is checked and
     /// stored, but changes nothing.

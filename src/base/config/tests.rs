@@ -167,7 +167,7 @@ fn the_listen_flag_moves_a_listener_with_its_security() {
     let mut config = from_file("listeners=C://:1,SASL_PLAINTEXT://:2\ncontroller.listener.names=C");
     config.insert("listeners", "0.0.0.0:3", Origin::Flag("--listen"));
     let [listener] = &accepted(&config).0.listeners[..] else { panic!() };
-    assert_eq!((listener.bind.port, listener.is_open()), (3, false));
+    assert_eq!((listener.bind.port, listener.allows_anonymous()), (3, false));
     config.insert("listeners", "0.0.0.0:3,0.0.0.0:4", Origin::Flag("--listen"));
     let refusal = BrokerConfig::check(&config, &mut Vec::new()).err().unwrap().to_string();
     assert!(refusal.contains("a name of its own"), "{refusal}");

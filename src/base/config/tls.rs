@@ -2,44 +2,44 @@
 //! here reads the keys and certificates that they name.
 
 use super::values::ListenerValues;
-use super::{ConfigError, Given};
+use super::{ConfigEntry, ConfigError};
 
 /// An entry that gives PEM text, as the path of a file or as its own value.
 #[derive(Clone)]
-pub enum Pem {
-    File(Given),
-    Inline(Given),
+pub enum PemSource {
+    File(ConfigEntry),
+    Inline(ConfigEntry),
 }
 
 /// A private key, and its certificate followed by those of its issuers.
 #[derive(Clone)]
-pub struct Identity {
-    pub key: Pem,
-    pub chain: Pem,
+pub struct TlsIdentity {
+    pub key: PemSource,
+    pub chain: PemSource,
 }
 
 /// The versions and cipher suites of TLS that may be used.
 #[derive(Clone)]
 pub struct TlsConfig {
-    pub protocols: Given,
-    pub suites: Option<Given>,
+    pub protocols: ConfigEntry,
+    pub suites: Option<ConfigEntry>,
 }
 
 /// One listener's settings of TLS.
 #[derive(Clone)]
 pub struct ServerTls {
     pub tls: TlsConfig,
-    pub identity: Identity,
+    pub identity: TlsIdentity,
     /// `None` if clients are not asked for a certificate.
     pub client_auth: Option<ClientAuth>,
     /// The rules that map the subject of a client's certificate to a user.
-    pub principal_rules: Given,
+    pub principal_rules: ConfigEntry,
 }
 
 /// How a listener checks its clients' certificates.
 #[derive(Clone)]
 pub struct ClientAuth {
-    pub trust: Pem,
+    pub trust: PemSource,
     /// Whether a client that shows no certificate is refused.
     pub is_required: bool,
 }
@@ -47,14 +47,14 @@ pub struct ClientAuth {
 /// The settings of TLS for sapwood's own commands.
 pub struct ClientTls {
     pub tls: TlsConfig,
-    pub identity: Option<Identity>,
+    pub identity: Option<TlsIdentity>,
     /// `None` stands for the system's certificate authorities.
-    pub trust: Option<Pem>,
+    pub trust: Option<PemSource>,
     pub checks_host_name: bool,
 }
 
-impl Pem {
-    pub fn setting(&self) -> &Given {
+impl PemSource {
+    pub fn setting(&self) -> &ConfigEntry {
         let (Self::File(setting) | Self::Inline(setting)) = self;
         setting
     }
@@ -73,14 +73,14 @@ impl Pem {
     }
 }
 
-impl Identity {
+impl TlsIdentity {
     /// `ssl.key.location` and `ssl.certificate.location` are librdkafka's, for a client's file.
     fn find(settings: ListenerValues<'_>) -> Result<Option<Self>, ConfigError> {
         const STORE: &str = "ssl.keystore.location";
         let key_files = ["sapwood.ssl.key.location", "ssl.key.location", STORE];
-        let key = Pem::find(settings, "ssl.keystore.key", &key_files);
+        let key = PemSource::find(settings, "ssl.keystore.key", &key_files);
         let chain_files = ["ssl.certificate.location", STORE];
-        let chain = Pem::find(settings, "ssl.keystore.certificate.chain", &chain_files);
+        let chain = PemSource::find(settings, "ssl.keystore.certificate.chain", &chain_files);
         let (found, problem) = match (key, chain) {
             (Some(key), Some(chain)) => return Ok(Some(Self { key, chain })),
             (None, None) => return Ok(None),
@@ -106,7 +106,7 @@ impl ServerTls {
     /// own `ssl.client.auth` and not the broker's.
     pub(super) fn resolve(
         settings: ListenerValues<'_>,
-        enabled_by: Option<Given>,
+        enabled_by: Option<ConfigEntry>,
         has_other_auth: bool,
     ) -> Result<Option<Self>, ConfigError> {
         const NO_TLS: &str = "is for a listener without TLS; turn that on, or remove it";
@@ -116,17 +116,17 @@ impl ServerTls {
             "needs ssl.truststore.location: a PEM file with the clients' authorities";
         let client_auth = settings.find("ssl.client.auth").filter(|entry| entry.value != "none");
         let Some(enabled_by) = enabled_by else {
-            let stray = client_auth.filter(Given::is_per_listener);
+            let stray = client_auth.filter(ConfigEntry::is_per_listener);
             return stray.map_or(Ok(None), |entry| Err(entry.error(NO_TLS)));
         };
         let client_auth = client_auth.filter(|entry| !has_other_auth || entry.is_per_listener());
         let clients = client_auth.map(|entry| {
-            let trust = Pem::trust(settings).ok_or_else(|| entry.error(NO_TRUST))?;
+            let trust = PemSource::trust(settings).ok_or_else(|| entry.error(NO_TRUST))?;
             Ok(ClientAuth { trust, is_required: entry.value == "required" })
         });
         Ok(Some(Self {
             tls: TlsConfig::resolve(settings),
-            identity: Identity::find(settings)?.ok_or_else(|| enabled_by.error(NO_KEY))?,
+            identity: TlsIdentity::find(settings)?.ok_or_else(|| enabled_by.error(NO_KEY))?,
             client_auth: clients.transpose()?,
             principal_rules: settings.entry("ssl.principal.mapping.rules"),
         }))
@@ -138,8 +138,8 @@ impl ClientTls {
         let algorithm = settings.values.given("ssl.endpoint.identification.algorithm");
         Ok(Self {
             tls: TlsConfig::resolve(settings),
-            identity: Identity::find(settings)?,
-            trust: Pem::trust(settings),
+            identity: TlsIdentity::find(settings)?,
+            trust: PemSource::trust(settings),
             checks_host_name: !matches!(algorithm, Some("" | "none")),
         })
     }

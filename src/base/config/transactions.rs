@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Values;
+use super::ConfigValues;
 
 #[derive(Clone, Copy)]
 pub struct TransactionsConfig {
@@ -17,7 +17,7 @@ pub struct TransactionsConfig {
 }
 
 impl TransactionsConfig {
-    pub(super) fn resolve(values: &Values) -> Self {
+    pub(super) fn resolve(values: &ConfigValues) -> Self {
         let interval = values.millis("transaction.remove.expired.transaction.cleanup.interval.ms");
         Self {
             max_timeout_ms: values.get("transaction.max.timeout.ms"),

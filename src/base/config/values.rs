@@ -4,29 +4,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::{ConfigError, Given, Origin, table};
+use super::{ConfigEntry, ConfigError, Origin, table};
 
 /// The entries that were given, by key. Those of a `BrokerConfig` have been checked against their
 /// types, which the typed getters rely on.
 #[derive(Clone, Default)]
-pub struct Values {
-    entries: BTreeMap<String, Given>,
+pub struct ConfigValues {
+    entries: BTreeMap<String, ConfigEntry>,
 }
 
 /// The settings as one listener has them: its `listener.name.NAME.` entries, else the broker's.
 #[derive(Clone, Copy)]
 pub(super) struct ListenerValues<'a> {
-    pub values: &'a Values,
+    pub values: &'a ConfigValues,
     listener: &'a str,
 }
 
-impl Values {
-    pub(super) fn all(&self) -> impl Iterator<Item = &Given> {
+impl ConfigValues {
+    pub(super) fn all(&self) -> impl Iterator<Item = &ConfigEntry> {
         self.entries.values()
     }
 
     /// Adds `entry`, in place of any other for the same setting.
-    pub(super) fn add(&mut self, entry: Given) {
+    pub(super) fn add(&mut self, entry: ConfigEntry) {
         if let Some((listener, setting)) = table::split_listener_key(&entry.key) {
             // A listener's name has several spellings.
             self.entries.retain(|key, _| !is_listeners_key(key, listener, setting.name));
@@ -40,7 +40,7 @@ impl Values {
         let mut values = self.clone();
         for (key, value) in inherited {
             if self.under_any_name(key).next().is_none() {
-                values.add(Given::new(key, value, Origin::Import));
+                values.add(ConfigEntry::new(key, value, Origin::Import));
             }
         }
         values
@@ -51,18 +51,18 @@ impl Values {
     }
 
     /// The entry that was given, if any.
-    pub(super) fn find(&self, key: &str) -> Option<&Given> {
+    pub(super) fn find(&self, key: &str) -> Option<&ConfigEntry> {
         self.entries.get(key)
     }
 
     /// The entries that give the setting `key` under any of its names, the strongest name first.
-    pub(super) fn under_any_name(&self, key: &str) -> impl Iterator<Item = &Given> {
+    pub(super) fn under_any_name(&self, key: &str) -> impl Iterator<Item = &ConfigEntry> {
         table::names_of(key).into_iter().filter_map(|name| self.find(name))
     }
 
     /// The entry that was given, else one with the default.
-    pub(super) fn entry(&self, key: &str) -> Given {
-        self.find(key).cloned().unwrap_or_else(|| Given::default_for(key))
+    pub(super) fn entry(&self, key: &str) -> ConfigEntry {
+        self.find(key).cloned().unwrap_or_else(|| ConfigEntry::default_for(key))
     }
 
     /// The value that was given, if any.
@@ -107,14 +107,14 @@ impl Values {
 
 impl ListenerValues<'_> {
     /// The entry that was given, if any. An empty value counts as none.
-    pub fn find(self, key: &str) -> Option<Given> {
+    pub fn find(self, key: &str) -> Option<ConfigEntry> {
         let own = self.values.all().find(|entry| is_listeners_key(&entry.key, self.listener, key));
         own.or(self.values.find(key)).filter(|entry| !entry.value.is_empty()).cloned()
     }
 
     /// The entry that was given, else one with the default.
-    pub fn entry(self, key: &str) -> Given {
-        self.find(key).unwrap_or_else(|| Given::default_for(key))
+    pub fn entry(self, key: &str) -> ConfigEntry {
+        self.find(key).unwrap_or_else(|| ConfigEntry::default_for(key))
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use tokio::sync::Notify;
 
-pub use self::wait_queue::{Turn, WaitQueue};
+pub use self::wait_queue::{MemoryPermit, WaitQueue};
 
 /// One shard's memory. Each use has a budget of its own, so none can starve another.
 #[derive(Clone)]
@@ -41,33 +41,33 @@ impl Memory {
     }
 
     /// The largest request, in bytes, whatever `socket.request.max.bytes` allows.
-    pub fn largest_request(&self) -> usize {
+    pub fn max_request_bytes(&self) -> usize {
         self.total / 4
     }
 
     /// The most bytes that a request's lists and strings may take once decoded.
-    pub fn largest_decoded(&self) -> usize {
+    pub fn max_decoded_bytes(&self) -> usize {
         self.total / 32
     }
 
     /// The most bytes that a Fetch returns, beyond its first batch.
-    pub fn largest_fetch(&self) -> usize {
+    pub fn max_fetch_bytes(&self) -> usize {
         self.total / 16
     }
 
     /// The most bytes that compaction's map of keys may borrow from the budget for tails.
-    pub fn largest_key_map(&self) -> usize {
+    pub fn max_key_map_bytes(&self) -> usize {
         self.total / 8
     }
 
     /// How many pairs of a producer and a partition the shard remembers. Each takes about 300
     /// bytes, outside the budgets.
-    pub fn most_producers(&self) -> usize {
+    pub fn max_producers(&self) -> usize {
         self.total / 1024
     }
 
     /// The most bytes to which one batch may be decompressed.
-    pub fn largest_expansion(&self) -> usize {
+    pub fn max_expanded_bytes(&self) -> usize {
         self.total / 8
     }
 
@@ -92,14 +92,14 @@ pub struct Budget {
     used: AtomicUsize,
     freed: Notify,
     /// Admits a few large users at a time, where waking them all would far exceed the limit.
-    pub turnstile: Arc<WaitQueue>,
+    pub wait_queue: Arc<WaitQueue>,
 }
 
 impl Budget {
     /// `overdraft` is how many bytes the wait queue admits at once.
     fn new(limit: usize, overdraft: usize) -> Arc<Self> {
         let freed = Notify::new();
-        Arc::new(Self { limit, used: 0.into(), freed, turnstile: WaitQueue::new(overdraft) })
+        Arc::new(Self { limit, used: 0.into(), freed, wait_queue: WaitQueue::new(overdraft) })
     }
 
     pub fn limit(&self) -> usize {

@@ -28,12 +28,12 @@ struct State {
 
 struct Waiter {
     bytes: usize,
-    sender: oneshot::Sender<Turn>,
+    sender: oneshot::Sender<MemoryPermit>,
 }
 
 /// Bytes that a [`WaitQueue`] has granted. Dropping the permit, on any thread, admits other
 /// waiters.
-pub struct Turn {
+pub struct MemoryPermit {
     /// `None` once the bytes have been given back.
     queue: Option<Arc<WaitQueue>>,
     bytes: usize,
@@ -45,13 +45,13 @@ impl WaitQueue {
     }
 
     /// Whether any permit is held.
-    pub fn is_taken(&self) -> bool {
+    pub fn has_permits_out(&self) -> bool {
         self.state().taken > 0
     }
 
     /// Waits for a permit for `bytes`. A waiter that needs more than the capacity is admitted
     /// alone.
-    pub async fn enter(self: &Arc<Self>, bytes: usize) -> Turn {
+    pub async fn acquire(self: &Arc<Self>, bytes: usize) -> MemoryPermit {
         let (sender, permit) = oneshot::channel();
         self.state().enqueue(bytes, sender);
         self.admit();
@@ -61,7 +61,9 @@ impl WaitQueue {
     fn admit(self: &Arc<Self>) {
         let next = || self.state().next_that_fits();
         while let Some(Waiter { bytes, sender }) = next() {
-            if let Err(mut unwanted) = sender.send(Turn { queue: Some(self.clone()), bytes }) {
+            if let Err(mut unwanted) =
+                sender.send(MemoryPermit { queue: Some(self.clone()), bytes })
+            {
                 // The waiter has gone. Dropping a live permit here would recurse.
                 unwanted.queue = None;
                 self.state().taken -= bytes;
@@ -75,7 +77,7 @@ impl WaitQueue {
 }
 
 impl State {
-    fn enqueue(&mut self, bytes: usize, sender: oneshot::Sender<Turn>) {
+    fn enqueue(&mut self, bytes: usize, sender: oneshot::Sender<MemoryPermit>) {
         let is_large = bytes > self.capacity / LARGE_WAITER_DIVISOR;
         let queue = if is_large { &mut self.large } else { &mut self.small };
         queue.push_back(Waiter { bytes: bytes.min(self.capacity), sender });
@@ -102,7 +104,7 @@ impl State {
     }
 }
 
-impl Drop for Turn {
+impl Drop for MemoryPermit {
     fn drop(&mut self) {
         if let Some(queue) = self.queue.take() {
             queue.state().taken -= self.bytes;
@@ -128,20 +130,22 @@ mod tests {
     async fn seconds_waited(needs: &[usize]) -> Vec<u64> {
         let queue = WaitQueue::new(CAPACITY);
         let began = Instant::now();
-        let first = queue.enter(usize::MAX).await;
+        let first = queue.acquire(usize::MAX).await;
         let waiters = join_all(needs.iter().map(async |bytes| {
-            let _permit = queue.enter(*bytes).await;
+            let _permit = queue.acquire(*bytes).await;
             let waited = began.elapsed().as_secs();
             sleep(Duration::from_secs(1)).await;
             waited
         }));
         let opening = async {
             sleep(Duration::from_millis(1)).await;
-            assert!([1, CAPACITY].iter().all(|bytes| queue.enter(*bytes).now_or_never().is_none()));
+            assert!(
+                [1, CAPACITY].iter().all(|bytes| queue.acquire(*bytes).now_or_never().is_none())
+            );
             drop(first);
         };
         let (waited, ()) = tokio::join!(waiters, opening);
-        assert!(!queue.is_taken());
+        assert!(!queue.has_permits_out());
         waited
     }
 

@@ -9,9 +9,9 @@ pub struct Bytes(pub u64);
 pub struct Seconds(pub f64);
 
 /// Shows a count and a noun whose plural takes an `s`, as in `3 shards`.
-pub struct Many(pub usize, pub &'static str);
+pub struct Plural(pub usize, pub &'static str);
 
-impl fmt::Display for Many {
+impl fmt::Display for Plural {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}{}", self.0, self.1, if self.0 == 1 { "" } else { "s" })
     }

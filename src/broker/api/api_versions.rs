@@ -1,6 +1,6 @@
 //! ApiVersions: the requests, versions and features that the broker supports.
 
-use crate::coordinator::transaction::Protocol;
+use crate::coordinator::transaction::TransactionVersion;
 use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{Api, ErrorCode, Request};
 
@@ -17,7 +17,7 @@ fn response(error: ErrorCode, apis: &[Api]) -> ApiVersionsResponse {
     let range =
         |&Api { key, min_version, max_version, .. }| ApiRange { key, min_version, max_version };
     let name = || "transaction.version".into();
-    let level = Protocol::V2 as i16;
+    let level = TransactionVersion::V2 as i16;
     let supported = SupportedFeature { name: name(), min_level: level, max_level: level };
     let finalized = FinalizedFeature { name: name(), min_level: level, max_level: level };
     ApiVersionsResponse {

@@ -8,30 +8,30 @@ use bytes::Bytes;
 use tokio::time::{Instant, sleep_until};
 
 use super::authorization::Authorize;
-use super::call::{Call, Open, Served};
-use super::{Arrival, Context, Hangup, Reply, Response};
-use crate::base::config::{Hash, Mechanism, SaslConfig};
+use super::request::{AcceptedRequest, Handled, IncomingRequest};
+use super::{Arrival, Context, Disconnect, Reply, Response};
+use crate::base::config::{SaslConfig, SaslMechanism, ScramHash};
 use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{Api, ErrorCode, Request};
-use crate::security::sasl::server::{Challenge, Password};
-use crate::security::sasl::{Refusal, new_nonce};
-use crate::security::scram::{Credential, are_equal};
-use crate::security::{Hasher, Principal, Users};
+use crate::security::sasl::server::{PlainMessage, ScramServer};
+use crate::security::sasl::{SaslError, new_nonce};
+use crate::security::scram::{Credential, constant_time_eq};
+use crate::security::{PasswordHasher, Principal, Users};
 
 /// The most that a SASL message may take. It has room for the longest name, salt and password.
 pub const MAX_LOGIN_BYTES: usize = 8 << 10;
 const REFUSED: &str = "Authentication failed: invalid user name or password.";
 
 /// What the connections of one SASL listener share.
-pub struct Sasl {
+pub struct SaslListener {
     pub config: SaslConfig,
-    pub hasher: Hasher,
+    pub hasher: PasswordHasher,
 }
 
 /// A connection's progress in logging in, and who its client is.
 pub struct Login {
     /// It is `None` on a listener without SASL, where the connection starts as authenticated.
-    sasl: Option<Arc<Sasl>>,
+    sasl: Option<Arc<SaslListener>>,
     principal: RefCell<Principal>,
     /// The stored credential that the client logged in with. It is `None` for a user from the
     /// settings.
@@ -40,7 +40,7 @@ pub struct Login {
     has_succeeded: Cell<bool>,
     stage: Cell<Stage>,
     /// The state between the two messages of a SCRAM exchange.
-    challenge: Cell<Option<Box<Challenge>>>,
+    challenge: Cell<Option<Box<ScramServer>>>,
     /// When the client must have logged in again, under `connections.max.reauth.ms`.
     expires_at: Cell<Option<Instant>>,
 }
@@ -57,7 +57,7 @@ enum Stage {
     Unauthenticated,
     /// After version 0 of SaslHandshake, SASL's messages come bare: in frames without a header.
     Exchanging {
-        mechanism: Mechanism,
+        mechanism: SaslMechanism,
         is_bare: bool,
     },
     Authenticated,
@@ -65,7 +65,7 @@ enum Stage {
 }
 
 impl Login {
-    pub(super) fn new(principal: Principal, sasl: Option<Arc<Sasl>>) -> Self {
+    pub(super) fn new(principal: Principal, sasl: Option<Arc<SaslListener>>) -> Self {
         let stage =
             Cell::new(if sasl.is_some() { Stage::Unauthenticated } else { Stage::Authenticated });
         Self {
@@ -107,7 +107,7 @@ fn is_revoked(users: &Users, user: &str, credential: Option<&Credential>) -> boo
 
 /// Checks that the connection's stage of logging in allows `api`. Every request passes this before
 /// its body is decoded.
-pub fn check_logged_in(cx: &Context, api: Api) -> Result<(), Hangup> {
+pub fn check_logged_in(cx: &Context, api: Api) -> Result<(), Disconnect> {
     let has_expired = || cx.login.expires_at.get().is_some_and(|at| at <= Instant::now());
     let why = match (cx.login.stage.get(), api) {
         (Stage::Authenticated, _) if !has_expired() => return Ok(()),
@@ -123,16 +123,16 @@ pub fn check_logged_in(cx: &Context, api: Api) -> Result<(), Hangup> {
 }
 
 /// Counts a failed login, after which the connection reads no more requests.
-fn fail(cx: &Context, why: impl ToString) -> Hangup {
+fn fail(cx: &Context, why: impl ToString) -> Disconnect {
     cx.login.stage.set(Stage::Failed);
     cx.shard.stats.failed_logins.add(1);
-    Hangup::LoginFailed(why.to_string().into())
+    Disconnect::LoginFailed(why.to_string().into())
 }
 
-pub fn sasl_handshake(call: Call<'_>) -> Served {
+pub fn sasl_handshake(call: IncomingRequest<'_>) -> Handled {
     let cx = call.cx;
     let is_bare = call.header.version == 0;
-    let (request, accepted) = call.open::<SaslHandshakeRequest>()?;
+    let (request, accepted) = call.accept::<SaslHandshakeRequest>()?;
     let offered = cx.login.sasl.as_ref().map_or(&[][..], |sasl| &sasl.config.mechanisms);
     let (error, hangup) =
         match offered.iter().find(|mechanism| mechanism.name() == request.mechanism) {
@@ -154,9 +154,9 @@ pub fn sasl_handshake(call: Call<'_>) -> Served {
     Ok(respond(accepted, SaslHandshakeResponse { error, mechanisms }, hangup))
 }
 
-pub async fn sasl_authenticate(call: Call<'_>) -> Served {
+pub async fn sasl_authenticate(call: IncomingRequest<'_>) -> Handled {
     let cx = call.cx;
-    let (request, accepted) = call.open::<SaslAuthenticateRequest>()?;
+    let (request, accepted) = call.accept::<SaslAuthenticateRequest>()?;
     let mut response = SaslAuthenticateResponse::default();
     let outcome = exchange(cx, &request.message).await;
     match &outcome {
@@ -169,7 +169,7 @@ pub async fn sasl_authenticate(call: Call<'_>) -> Served {
             response.error_message = Some(REFUSED.into());
         }
         Some(Ok(message)) => {
-            let session = cx.login.sasl.as_ref().and_then(|sasl| sasl.config.session);
+            let session = cx.login.sasl.as_ref().and_then(|sasl| sasl.config.max_session);
             let session = session.filter(|_| cx.login.stage.get() == Stage::Authenticated);
             response.session_ms = session.unwrap_or_default().as_millis() as i64;
             response.message = message.clone().into();
@@ -180,13 +180,13 @@ pub async fn sasl_authenticate(call: Call<'_>) -> Served {
 
 /// Sends `response`, and then closes the connection if there is a reason to.
 fn respond<R: Authorize>(
-    accepted: Open<R>,
+    accepted: AcceptedRequest<R>,
     response: R::Response,
-    hangup: Option<Hangup>,
+    hangup: Option<Disconnect>,
 ) -> Reply {
     accepted.answer_with(ready((response, hangup)), |header, response, hangup| Response {
-        hangup,
-        ..Response::to::<R>(header, &response)
+        disconnect: hangup,
+        ..Response::encode::<R>(header, &response)
     })
 }
 
@@ -200,14 +200,14 @@ pub async fn take_bare_message(cx: &Context, message: Bytes) -> Reply {
             let frame = [&(answer.len() as i32).to_be_bytes(), answer.as_bytes()].concat();
             Response { pieces: vec![frame.into()], ..Response::default() }
         }
-        Err(hangup) => Response { hangup: Some(hangup), ..Response::default() },
+        Err(hangup) => Response { disconnect: Some(hangup), ..Response::default() },
     };
     Reply { response: Box::pin(ready(response)), only_waits: true, arrival }
 }
 
 /// Takes the client's next SASL message, and returns the answer to it. Returns `None` if no
 /// exchange is under way.
-async fn exchange(cx: &Context, message: &[u8]) -> Option<Result<String, Hangup>> {
+async fn exchange(cx: &Context, message: &[u8]) -> Option<Result<String, Disconnect>> {
     let (Stage::Exchanging { mechanism, .. }, Some(sasl)) = (cx.login.stage.get(), &cx.login.sasl)
     else {
         return None;
@@ -217,11 +217,13 @@ async fn exchange(cx: &Context, message: &[u8]) -> Option<Result<String, Hangup>
     let outcome = match (mechanism, cx.login.challenge.take()) {
         // A client that has logged in once may send frames of any size, and a challenge outlasts
         // the memory that was charged for its frame.
-        _ if message.len() > MAX_LOGIN_BYTES => Err(Refusal::Malformed),
-        (Mechanism::Plain, _) => {
+        _ if message.len() > MAX_LOGIN_BYTES => Err(SaslError::Malformed),
+        (SaslMechanism::Plain, _) => {
             check_password(cx, sasl, message).await.map(|user| (Some(user), String::new()))
         }
-        (Mechanism::Scram(hash), None) => challenge(cx, hash, message).map(|answer| (None, answer)),
+        (SaslMechanism::Scram(hash), None) => {
+            challenge(cx, hash, message).map(|answer| (None, answer))
+        }
         (_, Some(challenge)) => {
             let credential = Some(challenge.credential().clone());
             let verified = challenge.verify(message);
@@ -240,47 +242,48 @@ async fn exchange(cx: &Context, message: &[u8]) -> Option<Result<String, Hangup>
 /// Checks a PLAIN password, first against the settings and then against the stored credentials.
 async fn check_password(
     cx: &Context,
-    sasl: &Sasl,
+    sasl: &SaslListener,
     message: &[u8],
-) -> Result<VerifiedUser, Refusal> {
-    let claim = Password::parse(message, &cx.shard.catalog().policy.users)?;
+) -> Result<VerifiedUser, SaslError> {
+    let claim = PlainMessage::parse(message, &cx.shard.catalog().security.users)?;
     let user = claim.user().to_owned();
     let in_settings = sasl.config.passwords.get(&user);
-    if in_settings.is_some_and(|password| are_equal(password.as_bytes(), claim.password.as_bytes()))
+    if in_settings
+        .is_some_and(|password| constant_time_eq(password.as_bytes(), claim.password.as_bytes()))
     {
         return Ok(VerifiedUser { user, credential: None });
     }
     let credential = Some(claim.credential().clone());
     let verdict = sasl.hasher.verify(claim).await.map(|user| VerifiedUser { user, credential });
-    verdict.map_err(|why| if in_settings.is_some() { Refusal::WrongPassword(user) } else { why })
+    verdict.map_err(|why| if in_settings.is_some() { SaslError::WrongPassword(user) } else { why })
 }
 
 /// Answers the first message of a SCRAM exchange.
-fn challenge(cx: &Context, hash: Hash, message: &[u8]) -> Result<String, Refusal> {
+fn challenge(cx: &Context, hash: ScramHash, message: &[u8]) -> Result<String, SaslError> {
     let (challenge, answer) =
-        Challenge::new(message, hash, &cx.shard.catalog().policy.users, &new_nonce())?;
+        ScramServer::new(message, hash, &cx.shard.catalog().security.users, &new_nonce())?;
     cx.login.challenge.set(Some(challenge.into()));
     Ok(answer)
 }
 
 fn complete_login(
     cx: &Context,
-    sasl: &Sasl,
+    sasl: &SaslListener,
     VerifiedUser { user, credential }: VerifiedUser,
-) -> Result<(), Refusal> {
+) -> Result<(), SaslError> {
     let login = &cx.login;
     // The credential may have been changed or deleted since the exchange began.
-    if is_revoked(&cx.shard.catalog().policy.users, &user, credential.as_ref()) {
-        return Err(Refusal::WrongPassword(user));
+    if is_revoked(&cx.shard.catalog().security.users, &user, credential.as_ref()) {
+        return Err(SaslError::WrongPassword(user));
     }
     if login.has_succeeded() && login.principal().user() != user {
-        return Err(Refusal::Impersonation);
+        return Err(SaslError::Impersonation);
     }
     login.principal.replace(Principal::new(&user));
     login.credential.replace(credential);
     login
         .expires_at
-        .set(sasl.config.session.and_then(|session| Instant::now().checked_add(session)));
+        .set(sasl.config.max_session.and_then(|session| Instant::now().checked_add(session)));
     login.has_succeeded.set(true);
     login.stage.set(Stage::Authenticated);
     Ok(())

@@ -7,33 +7,33 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, SetOnce};
 
-use super::authentication::{Login, Sasl};
+use super::authentication::{Login, SaslListener};
 use super::stopwatch::Stopwatch;
 use super::throttle::Throttle;
-use super::transactions::Admitted;
+use super::transactions::VerifiedPartitions;
 use crate::base::config::{BrokerConfig, Endpoint};
 use crate::broker::shard::Shard;
 use crate::catalog::Catalog;
 use crate::security::Principal;
-use crate::security::quota::Buckets;
+use crate::security::quota::TokenBuckets;
 
 /// The parts of the broker that all connections share.
 #[derive(Clone)]
 pub struct Services {
     pub config: Arc<BrokerConfig>,
     pub catalog: Catalog,
-    pub buckets: Arc<Buckets>,
+    pub buckets: Arc<TokenBuckets>,
 }
 
 /// What is known of a client before its first request.
-pub struct Peer {
+pub struct PeerInfo {
     pub address: IpAddr,
     /// The index of the connection's listener in the settings.
     pub listener: usize,
     pub advertised: Endpoint,
     /// Who the client is, unless it has to log in with SASL.
     pub principal: Principal,
-    pub sasl: Option<Arc<Sasl>>,
+    pub sasl: Option<Arc<SaslListener>>,
 }
 
 /// The state of one connection. Handlers call it `cx`.
@@ -55,10 +55,10 @@ pub struct Context {
     /// large.
     pub rebalancing: Arc<Mutex<()>>,
     /// It is set when no more requests will be read. Long polls then answer with what they have.
-    pub ending: SetOnce<()>,
+    pub closing: SetOnce<()>,
     pub stopwatch: Stopwatch,
     /// The partitions in which the connection's transactional producer is known to be allowed.
-    pub(super) admitted: RefCell<Option<Admitted>>,
+    pub(super) admitted: RefCell<Option<VerifiedPartitions>>,
     /// Whether the ACLs have denied the connection anything yet.
     pub(super) has_been_denied: Cell<bool>,
 }
@@ -67,7 +67,7 @@ impl Context {
     pub fn new(
         shard: Rc<Shard>,
         Services { config, catalog, buckets }: Services,
-        peer: Peer,
+        peer: PeerInfo,
     ) -> Self {
         shard.stats.connections.add(1);
         let (rebalancing, ending, stopwatch, admitted, has_been_denied) = Default::default();
@@ -82,7 +82,7 @@ impl Context {
             login: Login::new(peer.principal, peer.sasl),
             throttle: Throttle::new(buckets),
             rebalancing,
-            ending,
+            closing: ending,
             stopwatch,
             admitted,
             has_been_denied,

@@ -8,7 +8,9 @@ use tokio::sync::oneshot::{self, Receiver};
 
 use super::Context;
 use crate::broker::shard::{Coordinator, TxnMessage, TxnResponse};
-use crate::coordinator::{CoordinatorContext, Groups, Reply, Transactions, partition_of};
+use crate::coordinator::{
+    CoordinatorContext, GroupCoordinator, Reply, TransactionCoordinator, partition_of,
+};
 use crate::kafka::protocol::ErrorCode;
 
 /// The answer to a request that is already queued at its coordinator, or has been refused.
@@ -28,14 +30,14 @@ pub struct CoordinatorRouter<'a, C> {
     kind: PhantomData<C>,
 }
 
-impl<'a> CoordinatorRouter<'a, Groups> {
+impl<'a> CoordinatorRouter<'a, GroupCoordinator> {
     /// Refuses an empty group id, as Kafka does for most requests.
     pub fn for_group(cx: &'a Context, id: &str) -> Self {
         Self::new(cx, id).refuse_if(id.is_empty(), ErrorCode::INVALID_GROUP_ID)
     }
 }
 
-impl<'a> CoordinatorRouter<'a, Transactions> {
+impl<'a> CoordinatorRouter<'a, TransactionCoordinator> {
     pub fn for_transaction(cx: &'a Context, id: &str) -> Self {
         Self::new(cx, id).refuse_if(id.is_empty(), ErrorCode::INVALID_REQUEST)
     }

@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::call::{Call, Served, Stop};
+use super::request::{Handled, IncomingRequest, Rejection};
 use super::{
-    Context, Hangup, Reply, admin, api_versions, authentication, coordinator, fetch, groups,
-    list_offsets, metadata, produce, transactions,
+    Context, Disconnect, Reply, admin, api_versions, authentication, fetch, find_coordinator,
+    groups, list_offsets, metadata, produce, transactions,
 };
 use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{Api, Request};
@@ -16,22 +16,22 @@ use crate::kafka::protocol::{Api, Request};
 /// Starts the request in `frame`, which comes without its length prefix. The connection reads its
 /// next request as soon as this returns, and awaits the [`Reply`] later. An error closes the
 /// connection.
-pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
+pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Disconnect> {
     if cx.login.expects_bare_message() {
         return Ok(Box::pin(authentication::take_bare_message(cx, frame)).await);
     }
-    let mut call = Call::new(cx, frame)?;
+    let mut call = IncomingRequest::new(cx, frame)?;
     let version = call.header.version;
     let api = APIS.iter().find(|api| api.key == call.header.api_key);
-    let api = *api.ok_or(Hangup::Unsupported(call.header))?;
+    let api = *api.ok_or(Disconnect::Unsupported(call.header))?;
     authentication::check_logged_in(cx, api)?;
     let handled = match api {
-        ApiVersionsRequest::API if !api.speaks(version) => {
+        ApiVersionsRequest::API if !api.supports(version) => {
             // Any client can read version 0, and learns from it which version to ask in.
             call.header.version = 0;
             call.answer_unread::<ApiVersionsRequest>(api_versions::unsupported_version())
         }
-        _ if !api.speaks(version) => return Err(Hangup::Unsupported(call.header)),
+        _ if !api.supports(version) => return Err(Disconnect::Unsupported(call.header)),
         ProduceRequest::API if version >= SERVED_FROM => match produce::produce(call) {
             Ok(starting) => return Ok(starting.await),
             Err(rejection) => Err(rejection),
@@ -41,14 +41,14 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Hangup> {
         _ => Box::pin(handle_other(call, api, version)).await,
     };
     match handled {
-        Ok(reply) | Err(Stop::Refused(reply)) => Ok(reply),
-        Err(Stop::Hangup(disconnect)) => Err(disconnect),
+        Ok(reply) | Err(Rejection::Denied(reply)) => Ok(reply),
+        Err(Rejection::Disconnect(disconnect)) => Err(disconnect),
     }
 }
 
 /// The other requests of producers and consumers. `IncomingRequest` explains `run_now`, `defer` and
 /// the other ways to run a handler.
-async fn handle_other(call: Call<'_>, api: Api, version: i16) -> Served {
+async fn handle_other(call: IncomingRequest<'_>, api: Api, version: i16) -> Handled {
     match api {
         ApiVersionsRequest::API => call.defer(|_, body| ready(api_versions::api_versions(body))),
         SaslHandshakeRequest::API => authentication::sasl_handshake(call),
@@ -60,7 +60,7 @@ async fn handle_other(call: Call<'_>, api: Api, version: i16) -> Served {
             call.defer(|cx, body| list_offsets::list_offsets(cx, body, version))
         }
         OffsetForLeaderEpochRequest::API => call.defer(list_offsets::offset_for_leader_epoch),
-        FindCoordinatorRequest::API => call.run_now(coordinator::find_coordinator).await,
+        FindCoordinatorRequest::API => call.run_now(find_coordinator::find_coordinator).await,
 
         JoinGroupRequest::API => groups::join_group(call).await,
         SyncGroupRequest::API => groups::sync_group(call).await,
@@ -107,7 +107,7 @@ async fn handle_other(call: Call<'_>, api: Api, version: i16) -> Served {
     }
 }
 
-async fn handle_admin(call: Call<'_>, api: Api, version: i16) -> Served {
+async fn handle_admin(call: IncomingRequest<'_>, api: Api, version: i16) -> Handled {
     match api {
         CreateTopicsRequest::API => call.run_and_defer(admin::create_topics).await,
         DeleteTopicsRequest::API => {
@@ -144,7 +144,7 @@ async fn handle_admin(call: Call<'_>, api: Api, version: i16) -> Served {
         }
         DescribeClientQuotasRequest::API => call.defer_sync(admin::describe_client_quotas),
         AlterClientQuotasRequest::API => call.run_now(admin::alter_client_quotas).await,
-        _ => Err(Stop::Hangup(Hangup::Unsupported(call.header))),
+        _ => Err(Rejection::Disconnect(Disconnect::Unsupported(call.header))),
     }
 }
 

@@ -7,12 +7,12 @@ use std::rc::Rc;
 use futures_util::{StreamExt, stream};
 
 use super::Context;
-use super::codes::isolation;
-use super::scatter::{Place, Route, Scatter, gather, owned, route};
+use super::error_codes::isolation;
+use super::scatter::{Place, Route, Scatter, gather, owned_partition, route};
 use crate::base::{Offset, Timestamp};
 use crate::broker::shard::Shard;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::offsets::*;
+use crate::kafka::protocol::messages::list_offsets::*;
 use crate::storage::{Isolation, ReadError, TimeSearch};
 
 /// The timestamp, offset and leader epoch that a look-up has found, or `None` if no record matches.
@@ -113,7 +113,7 @@ pub async fn offset_for_leader_epoch(
 /// The latest epoch up to `asked` that the partition has had, and the offset at which that epoch
 /// ends.
 fn epoch_end(shard: &Shard, route: Route, asked: i32) -> Result<(i32, Offset), ErrorCode> {
-    let partition = owned(shard, route.id)?;
+    let partition = owned_partition(shard, route.id)?;
     let bounds = partition.bounds().map_err(|error| ErrorCode::from(&ReadError::from(error)))?;
     if asked == route.leader_epoch {
         return Ok((asked, bounds.high_watermark));
@@ -123,7 +123,7 @@ fn epoch_end(shard: &Shard, route: Route, asked: i32) -> Result<(i32, Offset), E
 }
 
 async fn look_up(shard: &Shard, route: Route, timestamp: Timestamp, isolation: Isolation) -> Found {
-    let partition = owned(shard, route.id)?;
+    let partition = owned_partition(shard, route.id)?;
     let search = TimeSearch {
         reader: &shard.store.reader,
         partition: &partition,

@@ -6,7 +6,9 @@ use std::rc::Rc;
 use super::Context;
 use crate::base::Uuid;
 use crate::base::config::Overrides;
-use crate::catalog::{Draft, METADATA_TOPIC, Snapshot, Topic, TopicError, check_name, is_internal};
+use crate::catalog::{
+    CatalogDraft, METADATA_TOPIC, Snapshot, Topic, TopicError, check_topic_name, is_internal,
+};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::metadata::*;
 use crate::security::acl::{Operation, Resource};
@@ -85,14 +87,14 @@ async fn create_missing(cx: &Context, queries: &[TopicQuery]) -> BTreeMap<String
         .iter()
         .filter(|query| query.id == Uuid::ZERO)
         .filter_map(|query| query.name.as_ref());
-    let creatable = |name: &&String| check_name(name).is_ok() && *name != METADATA_TOPIC;
+    let creatable = |name: &&String| check_topic_name(name).is_ok() && *name != METADATA_TOPIC;
     let missing: Vec<_> =
         names.filter(|name| catalog.topic(name).is_none()).filter(creatable).cloned().collect();
     if missing.is_empty() {
         return BTreeMap::new();
     }
     let partitions = cx.config.default_partitions as usize;
-    let create = move |draft: &mut Draft<'_>| {
+    let create = move |draft: &mut CatalogDraft<'_>| {
         let refusals = missing.into_iter().filter_map(|name| {
             draft.create_coordinators_topic(&name);
             match draft.create_topic(&name, partitions, Overrides::new()) {
@@ -114,7 +116,7 @@ fn answer(
 ) -> TopicMetadata {
     let (found, error) = match name.as_deref().filter(|_| id == Uuid::ZERO) {
         None => (catalog.topic_by_id(id), ErrorCode::UNKNOWN_TOPIC_ID),
-        Some(name) if check_name(name).is_err() => (None, ErrorCode::INVALID_TOPIC_EXCEPTION),
+        Some(name) if check_topic_name(name).is_err() => (None, ErrorCode::INVALID_TOPIC_EXCEPTION),
         Some(name) => {
             let refusal = refusals.get(name).copied();
             (catalog.topic(name), refusal.unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION))

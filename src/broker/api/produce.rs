@@ -8,15 +8,15 @@
 //! 4. Storage sends the outcomes back once the batches are durable, whatever `acks` says. The
 //!    [`Reply`] waits for those of every owner, and then encodes the response.
 
-use super::call::{Call, Open, Stop};
-use super::scatter::{Part, Place, Scatter, route};
-use super::transactions::{self, Write, Writer};
-use super::{Context, Hangup, Reply, Response};
+use super::request::{AcceptedRequest, IncomingRequest, Rejection};
+use super::scatter::{Place, Scatter, ShardPart, route};
+use super::transactions::{self, TransactionalBatch, WriteRequest};
+use super::{Context, Disconnect, Reply, Response};
 use crate::catalog::is_internal;
 use crate::kafka::format::validate::{self, BatchError, validate};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::produce::*;
-use crate::security::quota::Traffic;
+use crate::security::quota::QuotaType;
 use crate::storage::{AppendOutcome, AppendRequest};
 
 /// After decompressing this much, a request lets the shard's other tasks run.
@@ -26,11 +26,11 @@ const YIELD_AFTER_BYTES: usize = 1 << 20;
 /// appends.
 ///
 /// It is not an `async fn`, which would copy the call into and out of its future for each request.
-pub fn produce(call: Call<'_>) -> Result<impl Future<Output = Reply>, Stop> {
-    let Call { cx, header, .. } = call;
-    cx.throttle.choose_bucket(cx, Traffic::Produce, || call.client_id());
-    let throttle_time_ms = cx.throttle.charge(Traffic::Produce, call.frame_bytes());
-    let (request, accepted) = call.open()?;
+pub fn produce(call: IncomingRequest<'_>) -> Result<impl Future<Output = Reply>, Rejection> {
+    let IncomingRequest { cx, header, .. } = call;
+    cx.throttle.choose_bucket(cx, QuotaType::Produce, || call.client_id());
+    let throttle_time_ms = cx.throttle.charge(QuotaType::Produce, call.frame_bytes());
+    let (request, accepted) = call.accept()?;
     Ok(start_appends(cx, request, accepted, header.version, throttle_time_ms))
 }
 
@@ -38,7 +38,7 @@ pub fn produce(call: Call<'_>) -> Result<impl Future<Output = Reply>, Stop> {
 async fn start_appends(
     cx: &Context,
     request: ProduceRequest,
-    mut accepted: Open<ProduceRequest>,
+    mut accepted: AcceptedRequest<ProduceRequest>,
     version: i16,
     throttle_time_ms: i32,
 ) -> Reply {
@@ -47,7 +47,7 @@ async fn start_appends(
     let now = shard.clock.now();
     // A topic's own codec can make a batch far larger than it came, so the total growth has a
     // limit.
-    let mut room_to_grow = shard.memory.largest_request();
+    let mut room_to_grow = shard.memory.max_request_bytes();
     let mut topics = Vec::with_capacity(request.topics.len());
     let mut appends = Scatter::new();
     let mut transactional = Vec::new();
@@ -89,7 +89,7 @@ async fn start_appends(
             shard.stats.batch_bytes.observe(batch.size() as u64);
             shard.stats.batch_records.observe(batch.header.record_count as u64);
             if batch.header.is_transactional() {
-                transactional.push(Write { place, route, batch });
+                transactional.push(TransactionalBatch { place, route, batch });
             } else {
                 appends.push(route.owner, place, (route.id, batch));
             }
@@ -100,14 +100,14 @@ async fn start_appends(
     if !transactional.is_empty() {
         // The transaction's coordinator must allow these batches first. The connection's next
         // request waits too, so that no later batch passes them.
-        let asking = transactions::admit_writes(
+        let asking = transactions::verify_batches(
             cx,
             (request.transactional_id, version),
             &topics,
             &transactional,
         );
         let admitted = Box::pin(asking).await;
-        for Write { place, route, batch } in transactional {
+        for TransactionalBatch { place, route, batch } in transactional {
             match admitted {
                 Ok(()) => appends.push(route.owner, place, (route.id, batch)),
                 Err(error) => topics[place.topic].partitions[place.partition].error = error,
@@ -116,7 +116,7 @@ async fn start_appends(
     }
 
     let mut pending = Vec::with_capacity(appends.0.len());
-    for Part { owner, places, items } in appends.0 {
+    for ShardPart { owner, places, items } in appends.0 {
         let (append, outcomes) = AppendRequest::new(items);
         pending.push((places, outcomes));
         shard.tell(owner, move |owner| owner.store.appender.append(append)).await;
@@ -130,9 +130,9 @@ async fn start_appends(
         }
         (ProduceResponse { topics, throttle_time_ms }, request.acks)
     };
-    accepted.under_way().answer_with(response, |header, response, acks| match acks {
+    accepted.release_frame().answer_with(response, |header, response, acks| match acks {
         0 => unacknowledged(response),
-        _ => Response::to::<ProduceRequest>(header, &response),
+        _ => Response::encode::<ProduceRequest>(header, &response),
     })
 }
 
@@ -154,7 +154,7 @@ fn record_outcome(answer: &mut ProducedPartition, outcome: AppendOutcome, versio
             answer.log_start_offset = appended.log_start;
         }
         Err(error) => {
-            answer.error = Writer::Produce(version).code_for((&error).into());
+            answer.error = WriteRequest::Produce(version).code_for((&error).into());
             answer.error_message = Some(error.to_string());
         }
     }
@@ -165,6 +165,6 @@ fn record_outcome(answer: &mut ProducedPartition, outcome: AppendOutcome, versio
 fn unacknowledged(response: ProduceResponse) -> Response {
     let answers = response.topics.iter().flat_map(|topic| &topic.partitions);
     let error = answers.map(|answer| answer.error).find(|error| error.is_error());
-    let hangup = error.map(Hangup::UnacknowledgedFailure);
-    Response { errors: Vec::from_iter(error), hangup, ..Response::default() }
+    let hangup = error.map(Disconnect::UnacknowledgedFailure);
+    Response { errors: Vec::from_iter(error), disconnect: hangup, ..Response::default() }
 }

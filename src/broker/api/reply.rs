@@ -36,7 +36,7 @@ pub struct Response {
     /// Each error code in the response, once, for the metrics.
     pub errors: Vec<ErrorCode>,
     /// It is set if the connection must be closed after this response.
-    pub hangup: Option<Hangup>,
+    pub disconnect: Option<Disconnect>,
 }
 
 /// What a Fetch response carries from one partition.
@@ -48,7 +48,7 @@ pub struct Egress {
 
 /// Why the broker closes a connection.
 #[derive(Debug, thiserror::Error)]
-pub enum Hangup {
+pub enum Disconnect {
     #[error("a request is malformed: {0}")]
     Malformed(#[from] DecodeError),
     #[error("version {} of request {} is not served", .0.version, .0.api_key)]
@@ -61,9 +61,9 @@ pub enum Hangup {
 
 impl Response {
     /// Encodes the response to the request that had `header`.
-    pub(super) fn to<R: Request>(header: RequestHeader, response: &R::Response) -> Self {
+    pub(super) fn encode<R: Request>(header: RequestHeader, response: &R::Response) -> Self {
         let (pieces, errors) = encode_response::<R>(header, response);
-        Self { pieces, errors, egress: Vec::new(), hangup: None }
+        Self { pieces, errors, egress: Vec::new(), disconnect: None }
     }
 }
 

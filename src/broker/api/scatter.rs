@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::codes::check_leader_epoch;
+use super::error_codes::check_leader_epoch;
 use crate::base::PartitionId;
 use crate::broker::shard::Shard;
 use crate::catalog::Topic;
@@ -50,20 +50,20 @@ pub fn route(
 }
 
 /// Finds a partition in storage. It must be called on the partition's owner.
-pub fn owned(shard: &Shard, id: PartitionId) -> Result<Rc<Partition>, ErrorCode> {
+pub fn owned_partition(shard: &Shard, id: PartitionId) -> Result<Rc<Partition>, ErrorCode> {
     shard.store.partition(id).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
 }
 
 /// One shard's share of a request, which travels as one message. `places[i]` is where the answer to
 /// `items[i]` goes.
-pub struct Part<T> {
+pub struct ShardPart<T> {
     pub owner: usize,
     pub places: Vec<Place>,
     pub items: Vec<T>,
 }
 
 /// A request's work, with one [`Part`] for each shard that has any.
-pub struct Scatter<T>(pub Vec<Part<T>>);
+pub struct Scatter<T>(pub Vec<ShardPart<T>>);
 
 impl<T> Scatter<T> {
     pub fn new() -> Self {
@@ -72,7 +72,7 @@ impl<T> Scatter<T> {
 
     pub fn push(&mut self, owner: usize, place: Place, item: T) {
         let index = self.0.iter().position(|part| part.owner == owner).unwrap_or_else(|| {
-            self.0.push(Part { owner, places: Vec::new(), items: Vec::new() });
+            self.0.push(ShardPart { owner, places: Vec::new(), items: Vec::new() });
             self.0.len() - 1
         });
         self.0[index].places.push(place);
@@ -84,7 +84,7 @@ impl<T> Scatter<T> {
 /// of a shard that has stopped get a retriable error.
 pub async fn gather<T: Copy + Send + 'static, R: Send + 'static>(
     shard: &Rc<Shard>,
-    parts: &[Part<T>],
+    parts: &[ShardPart<T>],
     answer: impl AsyncFnOnce(&Shard, Vec<T>) -> Vec<Result<R, ErrorCode>> + Clone + Send + 'static,
 ) -> Vec<(Place, Result<R, ErrorCode>)> {
     let asked = parts.iter().map(|part| {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use super::Context;
-use crate::security::quota::{Bucket, Buckets, Quotas, Traffic};
+use crate::security::quota::{QuotaType, Quotas, TokenBucket, TokenBuckets};
 
 /// The longest throttle time. A throttled connection is not read, so this is also how long it may
 /// take to notice that the client has gone.
@@ -18,7 +18,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(300);
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Throttle {
-    buckets: Arc<Buckets>,
+    buckets: Arc<TokenBuckets>,
     /// One for Produce and one for Fetch.
     meters: [RefCell<Meter>; 2],
 }
@@ -29,12 +29,12 @@ struct Meter {
     /// The quotas and the client id by which `bucket` was chosen.
     quotas: Option<Arc<Quotas>>,
     client_id: String,
-    bucket: Option<Arc<Bucket>>,
+    bucket: Option<Arc<TokenBucket>>,
     throttled_until: Option<Instant>,
 }
 
 impl Throttle {
-    pub(super) fn new(buckets: Arc<Buckets>) -> Self {
+    pub(super) fn new(buckets: Arc<TokenBuckets>) -> Self {
         Self { buckets, meters: Default::default() }
     }
 
@@ -43,7 +43,7 @@ impl Throttle {
     pub(super) fn choose_bucket(
         &self,
         cx: &Context,
-        traffic: Traffic,
+        traffic: QuotaType,
         client_id: impl FnOnce() -> String,
     ) {
         let Some(quotas) = cx.shard.quotas() else {
@@ -57,8 +57,9 @@ impl Throttle {
             return;
         }
         let principal = cx.login.principal();
-        let bucket =
-            quotas.share(traffic, principal.user(), &client_id).map(|key| self.buckets.of(&key));
+        let bucket = quotas
+            .resolve(traffic, principal.user(), &client_id)
+            .map(|key| self.buckets.get_or_create(&key));
         let is_same = bucket.as_ref().map(Arc::as_ptr) == meter.bucket.as_ref().map(Arc::as_ptr);
         // A change of quota ends the wait, but a client cannot end it by changing its id.
         let throttled_until =
@@ -68,13 +69,13 @@ impl Throttle {
 
     /// The quota's rate, or `usize::MAX` without one. A fetch returns no more than this, so that
     /// throttle times stay short.
-    pub(super) fn bytes_per_second(&self, traffic: Traffic) -> usize {
+    pub(super) fn bytes_per_second(&self, traffic: QuotaType) -> usize {
         let meter = self.meters[traffic as usize].borrow();
         meter.bucket.as_ref().map_or(usize::MAX, |bucket| bucket.rate.get() as usize)
     }
 
     /// Charges `bytes` to the chosen bucket, and returns the throttle time in milliseconds.
-    pub(super) fn charge(&self, traffic: Traffic, bytes: usize) -> i32 {
+    pub(super) fn charge(&self, traffic: QuotaType, bytes: usize) -> i32 {
         let meter = &mut *self.meters[traffic as usize].borrow_mut();
         let Some(bucket) = meter.bucket.as_ref().filter(|_| bytes > 0) else { return 0 };
         let wait = bucket.take(bytes).min(LONGEST_WAIT);
@@ -84,13 +85,13 @@ impl Throttle {
 
     /// Waits until the last throttle time has passed. Returns `false` if the connection began to
     /// close first.
-    pub async fn wait(&self, cx: &Context, traffic: Traffic) -> bool {
+    pub async fn wait(&self, cx: &Context, traffic: QuotaType) -> bool {
         let meter = &self.meters[traffic as usize];
         let Some(until) = meter.borrow().throttled_until else { return true };
         let waiting = async {
             while meter.borrow().throttled_until.is_some()
                 && Instant::now() < until
-                && !cx.ending.initialized()
+                && !cx.closing.initialized()
             {
                 sleep_until(until.min(Instant::now() + RECHECK_INTERVAL)).await;
                 let client_id = meter.borrow().client_id.clone();
@@ -99,8 +100,8 @@ impl Throttle {
         };
         cx.shard.stats.throttled[traffic as usize].add(1);
         match traffic {
-            Traffic::Produce => Box::pin(waiting).await,
-            Traffic::Fetch => Box::pin(cx.stopwatch.not_counting(waiting)).await,
+            QuotaType::Produce => Box::pin(waiting).await,
+            QuotaType::Fetch => Box::pin(cx.stopwatch.not_counting(waiting)).await,
         }
         let throttled_until = &mut meter.borrow_mut().throttled_until;
         throttled_until.take_if(|until| *until <= Instant::now());

@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::backup_socket::{Connection, Reply, Request};
-use super::error::TakeError;
+use super::error::DataDirError;
 use super::open::DataDir;
-use crate::disk::{DiskError, Lock, Volume};
+use crate::disk::{DiskError, FileLock, Volume};
 use crate::storage::layout::{BACKUP_SOCKET, OLD_BACKUP_LOCK, PROCESS_LOCK};
 use crate::storage::offline::transfer::LinkSnapshot;
 
@@ -29,29 +29,29 @@ pub enum BackupHold {
 }
 
 impl BackupHold {
-    pub async fn take(volume: &Volume) -> Result<Self, TakeError> {
+    pub async fn take(volume: &Volume) -> Result<Self, DataDirError> {
         let root = volume.root();
         let started = Instant::now();
         let mut answered = started;
-        while Lock::is_held(&volume.path(PROCESS_LOCK)) {
+        while FileLock::is_held(&volume.path(PROCESS_LOCK)) {
             match request_snapshot(volume, &mut answered).await {
                 Ok((Reply::Linked(links), daemon)) => return Ok(Self::Running(links, daemon)),
-                Ok((Reply::Busy, _)) => return Err(TakeError::BackupUnderWay(root.into())),
-                Ok((Reply::Failed(reason), _)) => return Err(TakeError::SnapshotFailed(reason)),
+                Ok((Reply::Busy, _)) => return Err(DataDirError::BackupUnderWay(root.into())),
+                Ok((Reply::Failed(reason), _)) => return Err(DataDirError::SnapshotFailed(reason)),
                 Ok(_) if started.elapsed() > SNAPSHOT_TIMEOUT => {
-                    return Err(TakeError::SnapshotFailed("a compaction does not end".into()));
+                    return Err(DataDirError::SnapshotFailed("a compaction does not end".into()));
                 }
                 Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
                     let socket = volume.path(BACKUP_SOCKET);
                     return Err(DiskError::new("connect to", &socket, cause).into());
                 }
                 Err(_) if answered.elapsed() > ANSWER_TIMEOUT => {
-                    return Err(TakeError::Unanswered(root.into()));
+                    return Err(DataDirError::Unanswered(root.into()));
                 }
                 _ => sleep(RETRY_INTERVAL).await,
             }
             if answered.elapsed() > OLD_DAEMON_TIMEOUT && volume.exists(OLD_BACKUP_LOCK).await? {
-                return Err(TakeError::OldDaemon(root.into()));
+                return Err(DataDirError::OldDaemon(root.into()));
             }
         }
         Ok(Self::Stopped(DataDir::open(root, false).await?))

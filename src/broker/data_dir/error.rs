@@ -7,7 +7,7 @@ use crate::disk::DiskError;
 use crate::storage::StorageError;
 
 #[derive(Debug, thiserror::Error)]
-pub enum TakeError {
+pub enum DataDirError {
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]

@@ -15,6 +15,6 @@ mod offline_catalog;
 mod open;
 
 pub use self::backup_hold::BackupHold;
-pub use self::error::TakeError;
+pub use self::error::DataDirError;
 pub use self::offline_catalog::OfflineCatalog;
-pub use self::open::{DaemonDir, DataDir, for_reading, format_if_new, read_snapshot};
+pub use self::open::{DaemonDir, DataDir, for_reading, format_if_new, read_catalog};

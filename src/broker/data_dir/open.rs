@@ -5,13 +5,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::error::TakeError;
-use crate::base::config::{BrokerConfig, Values};
+use super::error::DataDirError;
+use crate::base::config::{BrokerConfig, ConfigValues};
 use crate::base::metrics::DiskStats;
 use crate::catalog::{self, Snapshot};
-use crate::disk::{Blocking, DiskError, Lock, Volume};
+use crate::disk::{Blocking, DiskError, FileLock, Volume};
 use crate::storage::StorageError;
-use crate::storage::layout::{self, IO_LOCK, PROCESS_LOCK, State};
+use crate::storage::layout::{self, DataDirState, IO_LOCK, PROCESS_LOCK};
 use crate::storage::offline::{privacy, transfer};
 use crate::storage::state_log::StateLog;
 
@@ -27,15 +27,15 @@ enum Taker {
 pub struct DataDir {
     pub volume: Volume,
     /// The process lock and then the I/O lock. A reader goes without one whose file is missing.
-    locks: Vec<Lock>,
+    locks: Vec<FileLock>,
 }
 
 impl DataDir {
     /// Takes a stopped broker's directory for a command.
-    pub async fn open(path: &Path, is_writable: bool) -> Result<Self, TakeError> {
+    pub async fn open(path: &Path, is_writable: bool) -> Result<Self, DataDirError> {
         let volume = if is_writable { for_writing(path) } else { for_reading(path) };
         volume.list("").await?;
-        if !is_writable || layout::state(&volume).await? != State::Committing {
+        if !is_writable || layout::state(&volume).await? != DataDirState::Committing {
             layout::expect_formatted(&volume).await?;
         }
         let taker = if is_writable { Taker::WritingCommand } else { Taker::ReadingCommand };
@@ -44,15 +44,15 @@ impl DataDir {
 
     /// Takes the directory that a copy of `sources` is to go in, and creates it if it is missing.
     /// The `bool` says whether it is a data directory already.
-    pub async fn open_target(path: &Path, sources: &[&Path]) -> Result<(Self, bool), TakeError> {
+    pub async fn open_target(path: &Path, sources: &[&Path]) -> Result<(Self, bool), DataDirError> {
         let volume = for_writing(&check_no_overlap(path, sources)?);
         check_target(&volume).await?;
         volume.create_root().await?;
         volume.create_dir(layout::STATE_DIR).await?;
         let mut target = Self::lock(volume, Taker::WritingCommand).await?;
-        let disk = Blocking::new(false).direct_beside(&target.volume.path(IO_LOCK));
+        let disk = Blocking::new(false).direct_if_allowed(&target.volume.path(IO_LOCK));
         target.volume = Volume::new(Rc::new(disk), target.volume.root());
-        let is_formatted = layout::state(&target.volume).await? == State::Formatted;
+        let is_formatted = layout::state(&target.volume).await? == DataDirState::Formatted;
         if !is_formatted {
             // From now on the daemon refuses the directory, rather than serve it as an empty one.
             target.volume.create_dir(layout::INCOMING_DIR).await?;
@@ -65,7 +65,7 @@ impl DataDir {
     pub async fn open_new_target(
         path: &Path,
         sources: &[&Path],
-    ) -> Result<Option<Self>, TakeError> {
+    ) -> Result<Option<Self>, DataDirError> {
         if Self::is_occupied(path, sources).await? {
             return Ok(None);
         }
@@ -75,14 +75,14 @@ impl DataDir {
 
     /// Makes the checks of [`Self::open_target`] without changing anything, and says whether `path`
     /// is a data directory already.
-    pub async fn is_occupied(path: &Path, sources: &[&Path]) -> Result<bool, TakeError> {
+    pub async fn is_occupied(path: &Path, sources: &[&Path]) -> Result<bool, DataDirError> {
         let state = check_target(&for_reading(&check_no_overlap(path, sources)?)).await?;
-        Ok(matches!(state, State::Formatted | State::Committing))
+        Ok(matches!(state, DataDirState::Formatted | DataDirState::Committing))
     }
 
-    async fn lock(volume: Volume, taker: Taker) -> Result<Self, TakeError> {
+    async fn lock(volume: Volume, taker: Taker) -> Result<Self, DataDirError> {
         let is_reader = taker == Taker::ReadingCommand;
-        let take = if is_reader { Lock::take_existing } else { Lock::take };
+        let take = if is_reader { FileLock::take_existing } else { FileLock::take };
         // A process that has just been killed needs a moment to go, and its rings may need longer.
         let timeout_seconds = if taker == Taker::Daemon { [1, 30] } else { [2, 2] };
         let mut locks = Vec::new();
@@ -90,9 +90,9 @@ impl DataDir {
             match take(&volume.path(name), Duration::from_secs(seconds)) {
                 Ok(Some(lock)) => locks.push(lock),
                 Ok(None) if taker == Taker::Daemon && name == IO_LOCK => {
-                    return Err(TakeError::WritesInFlight(volume.root().into()));
+                    return Err(DataDirError::WritesInFlight(volume.root().into()));
                 }
-                Ok(None) => return Err(TakeError::InUse(volume.root().into())),
+                Ok(None) => return Err(DataDirError::InUse(volume.root().into())),
                 Err(cause) if is_reader && cause.kind() == std::io::ErrorKind::NotFound => {}
                 Err(cause) => return Err(DiskError::new("lock", &volume.path(name), cause).into()),
             }
@@ -109,7 +109,7 @@ impl DataDir {
 pub struct DaemonDir {
     pub dir: DataDir,
     /// The lock that this run's rings are to hold.
-    pub io_lock: Lock,
+    pub io_lock: FileLock,
     /// Counts the I/O that goes through `dir`.
     pub stats: Arc<DiskStats>,
     /// Whether the filesystem allows `O_DIRECT`.
@@ -118,14 +118,14 @@ pub struct DaemonDir {
 
 impl DaemonDir {
     /// Creates the directory if it is missing, but does not [format](format_if_new) it.
-    pub async fn open(path: &Path) -> Result<Self, TakeError> {
+    pub async fn open(path: &Path) -> Result<Self, DataDirError> {
         let path = absolute(path)?;
         let stats = Arc::<DiskStats>::default();
-        let volume = for_writing(&path).counting_in(stats.clone());
+        let volume = for_writing(&path).with_stats(stats.clone());
         volume.create_root().await?;
         volume.list("").await?;
         // Refuse a directory that is not ours before adding anything to it, even a lock.
-        if layout::state(&volume).await? != State::Committing {
+        if layout::state(&volume).await? != DataDirState::Committing {
             layout::is_formatted(&volume).await?;
         }
         volume.create_dir(layout::STATE_DIR).await?;
@@ -155,7 +155,7 @@ pub async fn format_if_new(
 ) -> Result<(), StorageError> {
     if !layout::is_formatted(volume).await? {
         layout::format(volume).await?;
-        catalog::Writer::format(volume, config, rng).await?;
+        catalog::CatalogWriter::format(volume, config, rng).await?;
         layout::mark_formatted(volume).await?;
     }
     Ok(())
@@ -163,7 +163,7 @@ pub async fn format_if_new(
 
 /// A read-only view of a directory. It takes no lock, so a daemon may be running there.
 pub fn for_reading(path: &Path) -> Volume {
-    Volume::new(Rc::new(Blocking::read_only().direct_beside(&path.join(layout::FORMAT))), path)
+    Volume::new(Rc::new(Blocking::read_only().direct_if_allowed(&path.join(layout::FORMAT))), path)
 }
 
 fn for_writing(path: &Path) -> Volume {
@@ -171,33 +171,35 @@ fn for_writing(path: &Path) -> Volume {
 }
 
 /// Reads the catalog, with the defaults of a broker that is given no settings.
-pub async fn read_snapshot(volume: &Volume) -> Result<Snapshot, StorageError> {
-    Ok(Snapshot::of(StateLog::check(volume, layout::CATALOG).await?.0, Values::default()))
+pub async fn read_catalog(volume: &Volume) -> Result<Snapshot, StorageError> {
+    Ok(Snapshot::new(StateLog::check(volume, layout::CATALOG).await?.0, ConfigValues::default()))
 }
 
 /// Refuses a target that holds anything other than a data directory, or the start of one.
-async fn check_target(volume: &Volume) -> Result<State, TakeError> {
-    let entries = volume.list_if_there("").await?;
+async fn check_target(volume: &Volume) -> Result<DataDirState, DataDirError> {
+    let entries = volume.list_if_exists("").await?;
     let is_empty =
         entries.iter().all(|entry| ["lost+found", layout::STATE_DIR].contains(&&*entry.name));
     // A directory with a catalog has held data, whatever has become of its format file.
     match layout::state(volume).await? {
-        State::New | State::Unfinished if !is_empty || volume.exists(layout::CATALOG).await? => {
-            Err(TakeError::NotEmpty(volume.root().into()))
+        DataDirState::New | DataDirState::Unfinished
+            if !is_empty || volume.exists(layout::CATALOG).await? =>
+        {
+            Err(DataDirError::NotEmpty(volume.root().into()))
         }
         state => Ok(state),
     }
 }
 
 /// Refuses a `path` that lies inside a source or contains one. Returns it as an absolute path.
-fn check_no_overlap(path: &Path, sources: &[&Path]) -> Result<PathBuf, TakeError> {
+fn check_no_overlap(path: &Path, sources: &[&Path]) -> Result<PathBuf, DataDirError> {
     let path = absolute(path)?;
     // The path may not exist yet, so follow the links of its nearest ancestor that does.
     let resolve = |dir: &Path| Some(dir.canonicalize().ok()?.join(path.strip_prefix(dir).ok()?));
     let resolved = path.ancestors().find_map(resolve).unwrap_or(path.clone());
     for source in sources.iter().filter_map(|source| source.canonicalize().ok()) {
         if resolved.starts_with(&source) || source.starts_with(&resolved) {
-            return Err(TakeError::Overlap(path, source));
+            return Err(DataDirError::Overlap(path, source));
         }
     }
     Ok(path)

@@ -8,19 +8,21 @@ use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 
 use super::{HttpError, internal_error};
-use crate::base::config::{BrokerConfig, ConfigError, Given, MetricsAccess, OWN_TOKEN, Origin};
+use crate::base::config::{
+    BrokerConfig, ConfigEntry, ConfigError, DEFAULT_TOKEN_FILE, MetricsAccess, Origin,
+};
 use crate::disk::{DiskError, Volume};
-use crate::security::scram::are_equal;
-use crate::security::tls::Renewing;
+use crate::security::scram::constant_time_eq;
+use crate::security::tls::ReloadingAcceptor;
 use crate::security::{Stream, random, read_secret};
 
 /// The first byte of every TLS handshake, and of no HTTP request.
 const TLS_HANDSHAKE: u8 = 0x16;
 
 pub struct Auth {
-    pub tls: Option<Renewing>,
+    pub tls: Option<ReloadingAcceptor>,
     /// The file that holds the token, or `None` if no token is needed.
-    token_file: Option<Given>,
+    token_file: Option<ConfigEntry>,
 }
 
 impl Auth {
@@ -39,14 +41,14 @@ impl Auth {
         };
         let token_file = needs_token.then(|| config.security.metrics_token_file.clone());
         if let Some(file) = &token_file {
-            if file.origin == Origin::Default && !volume.exists(OWN_TOKEN).await? {
+            if file.origin == Origin::Default && !volume.exists(DEFAULT_TOKEN_FILE).await? {
                 let token = URL_SAFE_NO_PAD.encode(random::<32>()) + "\n";
-                volume.replace(OWN_TOKEN, token.into()).await?;
+                volume.replace(DEFAULT_TOKEN_FILE, token.into()).await?;
             }
             read_secret(file)?;
             tracing::info!("scrapes, `top` and `advise` need the token in {:?}", file.value);
         }
-        let tls = config.security.metrics_tls.as_ref().map(Renewing::load).transpose()?;
+        let tls = config.security.metrics_tls.as_ref().map(ReloadingAcceptor::load).transpose()?;
         Ok(Self { tls, token_file })
     }
 
@@ -81,6 +83,10 @@ impl Auth {
         // The file is read for each request, so that a new token needs no restart.
         let token = spawn_blocking(move || read_secret(&file)).await.map_err(internal_error)?;
         let token = token.inspect_err(|error| tracing::warn!("{error}")).map_err(|_| refusal())?;
-        if are_equal(token.as_bytes(), shown.trim().as_bytes()) { Ok(()) } else { Err(refusal()) }
+        if constant_time_eq(token.as_bytes(), shown.trim().as_bytes()) {
+            Ok(())
+        } else {
+            Err(refusal())
+        }
     }
 }

@@ -7,7 +7,7 @@ use crate::base::clock::{Clock, SystemClock};
 use crate::base::{Offset, PartitionId};
 use crate::broker::shard::Inboxes;
 use crate::catalog::Snapshot;
-use crate::coordinator::{Committer, Losses, Report};
+use crate::coordinator::{ConsumerId, GroupReport, LostRecords};
 use crate::storage::Partition;
 
 /// How much a survey finds out.
@@ -30,8 +30,8 @@ pub struct GroupLag {
     pub members: usize,
     pub rebalances: u64,
     /// The member that reads each partition. It is empty unless the detail is [`Detail::Advice`].
-    pub owners: BTreeMap<PartitionId, Committer>,
-    pub losses: Losses,
+    pub owners: BTreeMap<PartitionId, ConsumerId>,
+    pub losses: LostRecords,
     /// Sorted by topic, and then by index.
     pub partitions: Vec<PartitionLag>,
 }
@@ -79,14 +79,14 @@ pub async fn survey(inboxes: &Inboxes, catalog: &Snapshot, detail: Detail) -> La
 
 /// Works out a group's lag in records. A partition with a negative offset is left out, since that
 /// is how clients say that they have committed nothing.
-fn group_lag(catalog: &Snapshot, report: Report) -> GroupLag {
-    let Report { group, members, rebalances, offsets, owners, losses } = report;
+fn group_lag(catalog: &Snapshot, report: GroupReport) -> GroupLag {
+    let GroupReport { group, members, rebalances, offsets, owners, lost_records: losses } = report;
     let partitions = offsets.into_iter().filter_map(|(topic, index, committed)| {
         let found = catalog.topic(&topic)?;
         let bounds = found.partition(index)?.bounds();
         let records =
             (bounds.records_end.0 as u64).saturating_sub(u64::try_from(committed.0).ok()?);
-        let gap = Losses::gap(committed, bounds);
+        let gap = LostRecords::gap(committed, bounds);
         let id = PartitionId { topic: found.id, index };
         let millis = (records == 0).then_some(0);
         Some(PartitionLag { topic, id, committed, records, gap, bytes: 0, millis })

@@ -80,7 +80,7 @@ pub fn serve(
     listeners.for_each(|listener| drop(spawn_local(accept(listener, routes.clone()))));
     spawn_local(async move {
         if let Some(tls) = &routes.auth.tls {
-            tls.follow_files(METRICS_LISTENER).await;
+            tls.watch_files(METRICS_LISTENER).await;
         }
     });
 }

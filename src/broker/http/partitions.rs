@@ -3,10 +3,10 @@
 use super::page::Kind::{Counter, Gauge};
 use super::page::{Family, Page};
 use crate::base::config::{ExporterNames, MetricsConfig};
-use crate::catalog::{Snapshot, TopicPartition};
+use crate::catalog::{PartitionInfo, Snapshot};
 
 /// A metric, and how to read it from one partition.
-type Column = (Family, fn(&TopicPartition) -> u64);
+type Column = (Family, fn(&PartitionInfo) -> u64);
 
 const COUNT: Family = Family("kafka_topic_partitions", Gauge, "Partitions of the topic.");
 

@@ -11,7 +11,7 @@ use super::page::{Family, Page};
 use crate::base::PartitionId;
 use crate::broker::observer::Observations;
 use crate::catalog::{self, Snapshot};
-use crate::planner::advice::{Assumptions, Reader, Topic};
+use crate::planner::advice::{Assumptions, ObservedGroup, ObservedTopic};
 use crate::planner::forecast::Backlog;
 
 #[rustfmt::skip]
@@ -32,17 +32,17 @@ pub fn topics<'a>(
     wanted: impl Iterator<Item = &'a Arc<catalog::Topic>>,
     survey: &'a LagSurvey,
     observed: &Observations,
-) -> impl Iterator<Item = Topic<'a>> {
+) -> impl Iterator<Item = ObservedTopic<'a>> {
     let mut by_topic = BTreeMap::<&str, Vec<_>>::new();
     for (topic, reader) in readers(survey, observed) {
         by_topic.entry(topic).or_default().push(reader);
     }
-    wanted.map(move |topic| Topic {
+    wanted.map(move |topic| ObservedTopic {
         name: &topic.name,
         partitions: topic.partitions.len() as u32,
         traffic: observed.topics.get(&topic.id).cloned().unwrap_or_default(),
         present_inflows: observed.inflows.get(&topic.id).cloned().unwrap_or_default(),
-        readers: by_topic.remove(&*topic.name).unwrap_or_default(),
+        groups: by_topic.remove(&*topic.name).unwrap_or_default(),
     })
 }
 
@@ -50,13 +50,13 @@ pub fn topics<'a>(
 pub fn readers<'a>(
     survey: &'a LagSurvey,
     observed: &Observations,
-) -> impl Iterator<Item = (&'a str, Reader<'a>)> {
+) -> impl Iterator<Item = (&'a str, ObservedGroup<'a>)> {
     survey.groups.iter().flat_map(move |group| {
         let standing = observed.groups.get(&group.group).copied().unwrap_or_default();
         group.partitions.chunk_by(|a, b| a.topic == b.topic).map(move |lags| {
             let behind = lags.iter().filter(|lag| lag.records > 0);
             let waited = behind.map(|lag| lag.millis.unwrap_or(0)).max();
-            let mut capacity = standing.verdict(waited.map(Duration::from_millis));
+            let mut capacity = standing.capacity_or_reason(waited.map(Duration::from_millis));
             let mut floor = standing.floor;
             // The group's rates may have been measured on its other topics, so scale them to the
             // size of this topic's records.
@@ -68,7 +68,7 @@ pub fn readers<'a>(
                 floor = floor.map(|own| own.for_records_of(record_bytes));
             }
             let backlogs = backlogs(group, lags);
-            (&*lags[0].topic, Reader { group: &group.group, backlogs, capacity, floor })
+            (&*lags[0].topic, ObservedGroup { group: &group.group, backlogs, capacity, floor })
         })
     })
 }

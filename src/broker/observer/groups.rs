@@ -6,8 +6,8 @@ use super::Observer;
 use super::history::Record;
 use crate::base::Timestamp;
 use crate::catalog::Snapshot;
-use crate::coordinator::{Committer, Effort, Stretch};
-use crate::planner::capacity::{Round, Standing};
+use crate::coordinator::{ConsumerId, GroupActivity, WorkPeriod};
+use crate::planner::capacity::{CapacityEstimate, GroupWindow};
 use crate::planner::sample::Sample;
 use crate::storage::Partition;
 
@@ -17,12 +17,12 @@ impl Observer {
     pub(super) async fn estimate_groups(&mut self, catalog: &Snapshot, now: Timestamp) {
         // A period of work ends on a commit, so it may fall a little short of its window.
         let at_least = self.config.window / 2;
-        let asking = self.inboxes.survey_groups(move |all, cx| all.take_efforts(cx, at_least));
+        let asking = self.inboxes.survey_groups(move |all, cx| all.take_activity(cx, at_least));
         let (activities, unanswered) = asking.await;
 
         // Ask the partitions for the size of every range. `samples` takes the sizes in this order.
         let members =
-            activities.iter().flat_map(|(_, all)| all.members.iter().chain(&all.throughputs));
+            activities.iter().flat_map(|(_, all)| all.under_backlog.iter().chain(&all.throughputs));
         let periods = members.flat_map(|(_, period)| period);
         let ranges = periods.flat_map(|period| period.ranges.iter().cloned());
         let asking = self.inboxes.survey_partitions(catalog, ranges, Partition::bytes_in);
@@ -30,10 +30,16 @@ impl Observer {
 
         let mut unreported = std::mem::take(&mut self.estimators);
         for (group, activity) in activities {
-            let Effort { has_moved, has_members, keeps_up, members, throughputs } = activity;
+            let GroupActivity {
+                has_moved,
+                has_members,
+                keeps_up,
+                under_backlog: members,
+                throughputs,
+            } = activity;
             let members = samples(members, &mut sizes);
             let throughputs = samples(throughputs, &mut sizes);
-            let round = Round { has_moved, has_members, keeps_up, members, throughputs };
+            let round = GroupWindow { has_moved, has_members, keeps_up, members, throughputs };
             let mut estimator = unreported.remove(&group).unwrap_or_default();
             estimator.add(round, self.config.window, now);
             self.estimators.insert(group, estimator);
@@ -46,9 +52,9 @@ impl Observer {
             .values_mut()
             .for_each(|estimator| estimator.expire(now, self.config.history));
 
-        let standings = self.estimators.iter().map(|(group, known)| (group, known.standing));
-        let gone = unreported.keys().map(|group| (group, Standing::default()));
-        for (group, Standing { capacity, floor, .. }) in standings.chain(gone) {
+        let standings = self.estimators.iter().map(|(group, known)| (group, known.estimate));
+        let gone = unreported.keys().map(|group| (group, CapacityEstimate::default()));
+        for (group, CapacityEstimate { capacity, floor, .. }) in standings.chain(gone) {
             if self.history.state.capacities.get(&**group) != capacity.as_ref() {
                 self.history.add(Record::Capacity(group.to_string(), capacity));
             }
@@ -61,17 +67,17 @@ impl Observer {
 
 /// Each member's id, and its sample for this window if it has one.
 fn samples(
-    periods: Vec<(Committer, Option<Stretch>)>,
+    periods: Vec<(ConsumerId, Option<WorkPeriod>)>,
     sizes: &mut impl Iterator<Item = Option<u64>>,
 ) -> Vec<(u64, Option<Sample>)> {
-    let mut sample_of = |period: Option<Stretch>| sample(period?, sizes);
+    let mut sample_of = |period: Option<WorkPeriod>| sample(period?, sizes);
     periods.into_iter().map(|(member, period)| (member.0, sample_of(period))).collect()
 }
 
 /// Takes one of `sizes` for each range of the period. Returns `None` if a size is unknown, or the
 /// total is zero.
 fn sample(
-    Stretch { time, ranges }: Stretch,
+    WorkPeriod { time, ranges }: WorkPeriod,
     sizes: &mut impl Iterator<Item = Option<u64>>,
 ) -> Option<Sample> {
     let bytes: Option<u64> = Vec::from_iter(sizes.take(ranges.len())).into_iter().sum();

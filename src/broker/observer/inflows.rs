@@ -4,7 +4,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::base::Uuid;
-use crate::planner::history::Intake;
+use crate::planner::history::WindowIngress;
 
 /// Rates in bytes a second, by topic id and partition index. Idle topics are left out.
 type Rates = FxHashMap<Uuid, Vec<f64>>;
@@ -18,7 +18,7 @@ pub struct RecentRates {
 
 impl RecentRates {
     /// Adds the intakes of a window that lasted `millis`.
-    pub fn add(&mut self, intakes: &[(Uuid, Intake)], millis: u64) {
+    pub fn add(&mut self, intakes: &[(Uuid, WindowIngress)], millis: u64) {
         let rate = |bytes: &u64| *bytes as f64 * 1e3 / millis.max(1) as f64;
         let busy = intakes.iter().filter(|(_, intake)| intake.records > 0);
         let rates = busy.map(|(id, intake)| (*id, intake.bytes.iter().map(rate).collect()));

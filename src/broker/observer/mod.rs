@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-pub use self::history::State;
+pub use self::history::PlannerHistory;
 use self::history::{HistoryStore, Record};
 use self::inflows::RecentRates;
 use crate::base::Uuid;
@@ -24,8 +24,8 @@ use crate::base::config::PlannerConfig;
 use crate::broker::shard::Inboxes;
 use crate::catalog::{Snapshot, Topic};
 use crate::disk::Volume;
-use crate::planner::capacity::{Gauge, Standing};
-use crate::planner::history::{Intake, Traffic, Window};
+use crate::planner::capacity::{CapacityEstimate, CapacityEstimator};
+use crate::planner::history::{Traffic, Window, WindowIngress};
 
 /// What the observer knows at the end of the last window. `/advice` and `/metrics` read it.
 #[derive(Default)]
@@ -35,7 +35,7 @@ pub struct Observations {
     /// Each partition's present rate, in bytes a second.
     pub inflows: FxHashMap<Uuid, Vec<f64>>,
     /// What is known of each group's speed.
-    pub groups: BTreeMap<Arc<str>, Standing>,
+    pub groups: BTreeMap<Arc<str>, CapacityEstimate>,
 }
 
 struct Observer {
@@ -43,10 +43,10 @@ struct Observer {
     inboxes: Inboxes,
     history: HistoryStore,
     /// Each topic's counters at the end of the last window.
-    last_counts: FxHashMap<Uuid, Intake>,
+    last_counts: FxHashMap<Uuid, WindowIngress>,
     inflows: RecentRates,
     /// The estimator of each group's speed, by the group's name.
-    estimators: BTreeMap<Arc<str>, Gauge>,
+    estimators: BTreeMap<Arc<str>, CapacityEstimator>,
 }
 
 /// Observes for as long as the broker runs, and publishes to `observations` after each window. That
@@ -61,12 +61,12 @@ pub async fn run(
     let mut began = Instant::now();
     let mut history = HistoryStore::open(volume).await;
     history.state.expire(SystemClock.now(), config.history);
-    let mut estimators = BTreeMap::<Arc<str>, Gauge>::new();
+    let mut estimators = BTreeMap::<Arc<str>, CapacityEstimator>::new();
     for (group, capacity) in &history.state.capacities {
-        estimators.entry(group.as_str().into()).or_default().standing.capacity = Some(*capacity);
+        estimators.entry(group.as_str().into()).or_default().estimate.capacity = Some(*capacity);
     }
     for (group, floor) in &history.state.floors {
-        estimators.entry(group.as_str().into()).or_default().standing.floor = Some(*floor);
+        estimators.entry(group.as_str().into()).or_default().estimate.floor = Some(*floor);
     }
     let (last_counts, inflows) = Default::default();
     let mut observer = Observer { config, inboxes, history, last_counts, inflows, estimators };
@@ -96,11 +96,11 @@ pub async fn run(
 impl Observer {
     /// What each topic has taken in since the last call. A topic or partition that is new since
     /// then needs no special case, because its counters started at zero.
-    fn take_intakes(&mut self, catalog: &Snapshot) -> Vec<(Uuid, Intake)> {
+    fn take_intakes(&mut self, catalog: &Snapshot) -> Vec<(Uuid, WindowIngress)> {
         let before = std::mem::take(&mut self.last_counts);
         let since = |topic: &Arc<Topic>| {
             let stats = || topic.partitions.iter().map(|partition| &partition.stats);
-            let mut intake = Intake {
+            let mut intake = WindowIngress {
                 records: stats().map(|stats| stats.ingress_records.get()).sum(),
                 bytes: stats().map(|stats| stats.ingress_bytes.get()).collect(),
             };
@@ -120,7 +120,7 @@ impl Observer {
         Observations {
             topics: topics.map(|(id, history)| (*id, history.traffic())).collect(),
             inflows: self.inflows.present(),
-            groups: groups.map(|(group, estimator)| (group.clone(), estimator.standing)).collect(),
+            groups: groups.map(|(group, estimator)| (group.clone(), estimator.estimate)).collect(),
         }
     }
 }

@@ -22,9 +22,9 @@ use super::responses::ResponseWriter;
 use super::revocation::{Credentials, Revoked};
 use super::shared_stream::SharedStream;
 use crate::base::config::BrokerConfig;
-use crate::broker::api::{self, Context, Hangup, Peer, Reply, Services};
+use crate::broker::api::{self, Context, Disconnect, PeerInfo, Reply, Services};
 use crate::broker::shard::Shard;
-use crate::security::quota::Traffic;
+use crate::security::quota::QuotaType;
 use crate::security::{Stream, Users, tls};
 
 /// A connection on its way from the acceptor to its shard.
@@ -35,7 +35,7 @@ pub struct AcceptedConnection {
     pub tls: Option<watch::Receiver<tls::Acceptor>>,
     /// On a SASL listener, the users as they change.
     pub users: Option<watch::Receiver<Arc<Users>>>,
-    pub peer: Peer,
+    pub peer: PeerInfo,
     pub services: Services,
     /// Set when the broker is stopping, and no more requests are to be read.
     pub draining: Arc<SetOnce<()>>,
@@ -49,7 +49,7 @@ enum CloseReason {
     #[error(transparent)]
     Read(#[from] ReadError),
     #[error(transparent)]
-    Request(#[from] Hangup),
+    Request(#[from] Disconnect),
     #[error(transparent)]
     Write(#[from] io::Error),
     #[error(transparent)]
@@ -112,7 +112,7 @@ impl CloseReason {
 async fn tls_handshake(
     mut renewals: watch::Receiver<tls::Acceptor>,
     socket: TcpStream,
-    peer: &mut Peer,
+    peer: &mut PeerInfo,
     config: &BrokerConfig,
 ) -> Result<(Stream, Option<tls::ClientChain>), CloseReason> {
     let tls = renewals.borrow_and_update().clone();
@@ -153,7 +153,7 @@ async fn serve_requests(
             _ = draining.wait() => Ok(()),
         };
         replies.close();
-        let _ = cx.ending.set(());
+        let _ = cx.closing.set(());
         match ended {
             // The outer error stops the writing too, which frees memory that others wait for.
             Err(why @ CloseReason::Read(MemoryTimeout)) => Err(why),
@@ -188,7 +188,7 @@ async fn read_requests(
         if cx.login.has_failed() {
             return Ok(());
         }
-        cx.throttle.wait(cx, Traffic::Produce).await;
+        cx.throttle.wait(cx, QuotaType::Produce).await;
         let reply = api::handle(cx, requests.next().await?).await?;
         // A request whose work has not started keeps its frame in memory until its turn comes.
         let keeps_its_frame = !reply.only_waits;
@@ -222,7 +222,7 @@ async fn write_responses(
             }
         };
         replies.note_answered();
-        let reason = response.hangup.take();
+        let reason = response.disconnect.take();
         responses.push(arrival, response);
         if let Some(reason) = reason {
             // The reason is logged even if the client has gone by now.

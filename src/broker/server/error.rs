@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use crate::base::config::{ConfigError, Endpoint};
-use crate::broker::data_dir::TakeError;
+use crate::broker::data_dir::DataDirError;
 use crate::broker::shard::ShardSetError;
 use crate::disk::DiskError;
 use crate::storage::StorageError;
@@ -28,21 +28,21 @@ pub(crate) enum Cause {
     #[error("another sapwood is using {0:?}; stop it, or pass another --data-dir")]
     InUse(PathBuf),
     #[error(transparent)]
-    Take(TakeError),
+    Take(DataDirError),
     #[error("cannot listen on {endpoint}: {cause}; pass another address with {flag}")]
     Listen { endpoint: Endpoint, flag: &'static str, cause: io::Error },
     #[error("the broker's thread could not run: {0}")]
     Thread(io::Error),
 }
 
-impl From<TakeError> for Cause {
+impl From<DataDirError> for Cause {
     /// Uses the daemon's own wording where it has one.
-    fn from(error: TakeError) -> Self {
+    fn from(error: DataDirError) -> Self {
         match error {
-            TakeError::Config(error) => error.into(),
-            TakeError::Storage(error) => error.into(),
-            TakeError::Disk(error) => error.into(),
-            TakeError::InUse(path) => Self::InUse(path),
+            DataDirError::Config(error) => error.into(),
+            DataDirError::Storage(error) => error.into(),
+            DataDirError::Disk(error) => error.into(),
+            DataDirError::InUse(path) => Self::InUse(path),
             error => Self::Take(error),
         }
     }

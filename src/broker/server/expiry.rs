@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::base::clock::Clock;
-use crate::base::expiry::{ExpiryClock, Hold, MIN_JUMP_MS, Steadiness};
+use crate::base::expiry::{ExpiryClock, Hold, JumpDetector, MIN_JUMP_MS};
 use crate::catalog::Catalog;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -21,12 +21,12 @@ const LAG_REDUCTION_MS: i64 = 1;
 
 /// Checks the clock once a second, for as long as the broker runs.
 pub async fn watch_clock(expiry: Arc<ExpiryClock>, clock: Rc<dyn Clock>, catalog: Catalog) {
-    let mut jumps = Steadiness::new(&*clock);
+    let mut jumps = JumpDetector::new(&*clock);
     let mut reason = None;
     let mut stored_lag_ms = expiry.state(&*clock).lag_ms;
     let mut store_at = Instant::now() + STORE_EVERY;
     loop {
-        if let Some(jump_ms) = jumps.look(&*clock) {
+        if let Some(jump_ms) = jumps.detect_jump(&*clock) {
             let direction = if jump_ms > 0 { "ahead" } else { "back" };
             let seconds = (jump_ms.abs() + 500) / 1000;
             tracing::warn!(

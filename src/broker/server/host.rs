@@ -26,9 +26,9 @@ pub struct Resources {
     pub shards: usize,
     /// The CPUs to pin the shards to, or `None` if they are not to be pinned.
     pub cpus: Option<Vec<usize>>,
-    pub memory_each: usize,
+    pub shard_memory: usize,
     /// How many segment files each shard may keep open.
-    pub descriptors_each: usize,
+    pub shard_descriptors: usize,
     /// How many clients may be connected at once.
     pub connections: usize,
 }
@@ -70,8 +70,8 @@ impl Resources {
             descriptor_limit,
             shards,
             cpus: config.cpus.clone().or(own_cpus),
-            memory_each,
-            descriptors_each,
+            shard_memory: memory_each,
+            shard_descriptors: descriptors_each,
             connections: (spare - descriptors_each * shards).max(1).min(config.max_connections),
         })
     }

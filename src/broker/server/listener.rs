@@ -16,10 +16,10 @@ use tokio::task::spawn_local;
 use super::connection::{self, AcceptedConnection};
 use super::error::Cause;
 use crate::base::config::{BrokerConfig, Endpoint};
-use crate::broker::api::{Peer, Sasl, Services};
+use crate::broker::api::{PeerInfo, SaslListener, Services};
 use crate::broker::shard::{Inboxes, Shard};
-use crate::security::tls::Renewing;
-use crate::security::{Hasher, Principal, Users};
+use crate::security::tls::ReloadingAcceptor;
+use crate::security::{PasswordHasher, Principal, Users};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: u32 = 4096;
@@ -42,8 +42,8 @@ pub struct BoundListener {
     /// The listener's index in `BrokerConfig::listeners`.
     pub index: usize,
     pub sockets: Vec<BoundSocket>,
-    pub tls: Option<Renewing>,
-    sasl: Option<Arc<Sasl>>,
+    pub tls: Option<ReloadingAcceptor>,
+    sasl: Option<Arc<SaslListener>>,
 }
 
 impl BoundListener {
@@ -51,19 +51,19 @@ impl BoundListener {
     /// protection.
     pub async fn bind_all(config: &BrokerConfig) -> Result<Vec<Self>, Cause> {
         let has_sasl = config.listeners.iter().any(|listener| listener.sasl.is_some());
-        let hasher = has_sasl.then(Hasher::start).transpose().map_err(Cause::Thread)?;
+        let hasher = has_sasl.then(PasswordHasher::start).transpose().map_err(Cause::Thread)?;
         let mut listeners = Vec::new();
         for (index, listener) in config.listeners.iter().enumerate() {
-            let tls = listener.tls.as_ref().map(Renewing::load).transpose()?;
+            let tls = listener.tls.as_ref().map(ReloadingAcceptor::load).transpose()?;
             let sasl = listener.sasl.clone().zip(hasher.clone());
-            let sasl = sasl.map(|(config, hasher)| Arc::new(Sasl { config, hasher }));
+            let sasl = sasl.map(|(config, hasher)| Arc::new(SaslListener { config, hasher }));
             let sockets = bind(&listener.bind, "--listen").await?;
             let name = &listener.name;
             match sockets.iter().find(|socket| socket.is_exposed()).map(|socket| socket.address) {
-                Some(address) if listener.is_open() => tracing::warn!(
+                Some(address) if listener.allows_anonymous() => tracing::warn!(
                     "listener {name} lets in anyone who can reach {address}; see docs/security.md"
                 ),
-                Some(_) if listener.shows_passwords() => tracing::warn!(
+                Some(_) if listener.sends_cleartext_passwords() => tracing::warn!(
                     "listener {name} takes PLAIN without TLS, so passwords cross the network as they are"
                 ),
                 _ => {}
@@ -142,7 +142,7 @@ impl Acceptor {
     pub async fn run(&self, listener: BoundListener) {
         let name = &self.services.config.listeners[listener.index].name;
         let accepting = listener.sockets.iter().map(|socket| self.accept(&listener, socket));
-        let renewing = listener.tls.iter().map(|tls| tls.follow_files(name));
+        let renewing = listener.tls.iter().map(|tls| tls.watch_files(name));
         tokio::join!(join_all(accepting), join_all(renewing));
     }
 
@@ -176,7 +176,7 @@ impl Acceptor {
         })?;
         stream.set_nodelay(true)?;
         let advertise = &self.services.config.listeners[listener.index].advertise;
-        let peer = Peer {
+        let peer = PeerInfo {
             address: from.ip().to_canonical(),
             listener: listener.index,
             advertised: advertise.filled_from(stream.local_addr()?),
@@ -187,7 +187,7 @@ impl Acceptor {
         let accepted = AcceptedConnection {
             socket: stream.into_std()?,
             address: from,
-            tls: listener.tls.as_ref().map(Renewing::subscribe),
+            tls: listener.tls.as_ref().map(ReloadingAcceptor::subscribe),
             users: listener.sasl.as_ref().map(|_| self.users.clone()),
             peer,
             services: self.services.clone(),

@@ -1,17 +1,15 @@
 //! The broker as a whole: start-up, listeners, connections and shutdown. The documentation of
 //! [`crate::broker`] follows a request and a start-up through these files.
 
-mod aside;
+mod aside_expiry;
 mod backups;
 mod broker;
+mod cluster_id;
 mod connection;
-pub(crate) mod core;
 mod error;
 mod expiry;
 mod host;
-mod identity;
 mod listener;
-mod permanence;
 mod replies;
 mod requests;
 mod responses;
@@ -19,9 +17,11 @@ mod revocation;
 mod run;
 mod shared_stream;
 mod stall_timeout;
+pub(crate) mod startup;
+mod temporary_storage;
 
 pub use broker::Broker;
+pub(crate) use cluster_id::{check_cluster, check_not_missing};
 pub use error::Error;
 pub(crate) use host::Resources;
-pub(crate) use identity::{check_cluster, check_not_missing};
-pub(crate) use permanence::Temporary;
+pub(crate) use temporary_storage::TemporaryLocation;

@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::replies::ReplyQueue;
 use super::shared_stream::SharedStream;
 use super::stall_timeout::StallTimeout;
-use crate::base::memory::{Budget, Charge, Turn};
+use crate::base::memory::{Budget, Charge, MemoryPermit};
 use crate::broker::api::{Context, MAX_LOGIN_BYTES};
 
 const LENGTH_BYTES: usize = 4;
@@ -73,7 +73,7 @@ struct ChargedBuffer {
     bytes: Vec<u8>,
     charge: Charge,
     /// The permit with which this frame may exceed the budget, if it has needed one.
-    overdraft: Option<Turn>,
+    overdraft: Option<MemoryPermit>,
 }
 
 impl ChargedBuffer {
@@ -140,7 +140,8 @@ impl<'a> RequestReader<'a> {
     /// Checks a frame's declared length. The limit is far lower until the client has logged in.
     fn check_length(&self, length: i32) -> Result<usize, ReadError> {
         let is_logged_in = self.cx.login.has_succeeded();
-        let largest = self.cx.config.max_request_bytes.min(self.cx.shard.memory.largest_request());
+        let largest =
+            self.cx.config.max_request_bytes.min(self.cx.shard.memory.max_request_bytes());
         let limit = if is_logged_in { largest } else { MAX_LOGIN_BYTES };
         usize::try_from(length).ok().filter(|len| *len <= limit).ok_or(match length.to_be_bytes() {
             // These are the first bytes of a TLS handshake.
@@ -191,7 +192,7 @@ impl<'a> RequestReader<'a> {
         frame.grow(self.ahead.len(), len, budget);
         frame.bytes.extend_from_slice(&std::mem::take(&mut self.ahead));
         let mut stall_timeout = StallTimeout::new(budget, len);
-        let mut permit = pin!(budget.turnstile.enter(len));
+        let mut permit = pin!(budget.wait_queue.acquire(len));
         while frame.bytes.len() < len {
             let had = frame.bytes.len();
             if had == frame.bytes.capacity() && !budget.has_room() {

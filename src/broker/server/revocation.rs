@@ -39,7 +39,7 @@ impl Credentials {
     pub async fn revoked(self, cx: &Context) -> Revoked {
         let password = self.users.map(async |mut users| {
             while users.changed().await.is_ok() {
-                if cx.login.is_revoked(&cx.shard.catalog().policy.users) {
+                if cx.login.is_revoked(&cx.shard.catalog().security.users) {
                     return Revoked::Password;
                 }
             }

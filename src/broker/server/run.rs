@@ -9,15 +9,15 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::{oneshot, watch};
 
-use super::aside::AsideExpiry;
-use super::core::{Allowance, Core};
+use super::aside_expiry::AsideExpiry;
 use super::error::Cause;
 use super::host::{self, Resources};
 use super::listener::{Acceptor, BoundListener, BoundSocket, bind};
-use super::{identity, permanence};
+use super::startup::{RecoveredBroker, ResourceLimits};
+use super::{cluster_id, temporary_storage};
 use crate::base::clock::{Clock, SystemClock};
 use crate::base::config::{BrokerConfig, METRICS_LISTENER};
-use crate::base::metrics::units::Many;
+use crate::base::metrics::units::Plural;
 use crate::broker::api::Services;
 use crate::broker::data_dir::DaemonDir;
 use crate::broker::http::{self, PageSources};
@@ -52,8 +52,8 @@ pub async fn run(
     if !variables.is_empty() {
         tracing::info!("taking settings from {}", variables.join(", ").escape_debug());
     }
-    permanence::check(&config)?;
-    identity::check_not_missing(&config).await?;
+    temporary_storage::check(&config)?;
+    cluster_id::check_not_missing(&config).await?;
     // `dir` holds the lock on the data directory until this function returns.
     let DaemonDir { dir, io_lock, stats, direct_io } = DaemonDir::open(&config.data_dir).await?;
     let volume = &dir.volume;
@@ -84,16 +84,17 @@ pub async fn run(
     // Start the shards, and recover the data directory.
     let launcher = Arc::new(ShardLauncher { cpus: resources.cpus, direct_io, io_lock });
     let disk_bytes = Space::of(path.into()).await.map_or(u64::MAX, |space| space.total_bytes);
-    let limits = Allowance {
+    let limits = ResourceLimits {
         shards: resources.shards,
-        memory_each: resources.memory_each,
-        descriptors_each: resources.descriptors_each,
-        ballast_bytes: config.ballast_bytes.min(disk_bytes / MAX_RESERVE_DIVISOR),
+        shard_memory: resources.shard_memory,
+        shard_descriptors: resources.shard_descriptors,
+        reserve_bytes: config.ballast_bytes.min(disk_bytes / MAX_RESERVE_DIVISOR),
     };
     let launch = move |init| launcher.clone().launch(init).map(Some);
     let mut rng = host::random_source();
-    let Core { fleet: shards, catalog, writer, reserve, volume, expiry, started_at } =
-        Core::start(&config, (volume, Rc::new(SystemClock)), limits, launch, &mut rng).await?;
+    let RecoveredBroker { shards, catalog, writer, reserve, volume, expiry, started_at } =
+        RecoveredBroker::start(&config, (volume, Rc::new(SystemClock)), limits, launch, &mut rng)
+            .await?;
     let snapshot = writer.snapshot();
     // Leader epochs are taken from the clock. Wait until a restart would get a greater one.
     if snapshot.leader_epoch > 0 {
@@ -106,7 +107,7 @@ pub async fn run(
     let clients = listeners[0].sockets[0].address;
     let (catalogs, catalog_feed) = watch::channel(snapshot.clone());
     let (found, observations) = watch::channel(None);
-    let (new_users, users) = watch::channel(snapshot.policy.users.clone());
+    let (new_users, users) = watch::channel(snapshot.security.users.clone());
     let aside = AsideExpiry {
         volume: volume.clone(),
         catalog: catalog.clone(),
@@ -121,7 +122,7 @@ pub async fn run(
         catalog: snapshot,
         inboxes: inboxes.clone(),
         advertised: config.listeners[0].advertise.filled_from(clients),
-        shards: shards.gauges.clone(),
+        shards: shards.stats.clone(),
         rings: shards.rings,
         max_connections: resources.connections,
         direct_io,
@@ -138,7 +139,7 @@ pub async fn run(
             ready.iter_mut().for_each(|ready| ready.catalog = catalog.clone())
         });
         catalogs.send_replace(catalog.clone());
-        let users = catalog.policy.users.clone();
+        let users = catalog.security.users.clone();
         let published = shards.publish(catalog).await;
         // Connections recheck their logins only now that every shard has the new users.
         if !Arc::ptr_eq(&new_users.borrow(), &users) {
@@ -151,7 +152,7 @@ pub async fn run(
     let metrics_note = metrics.map(|at| format!(", metrics at {scheme}://{at}/metrics"));
     tracing::info!(
         "serving {path:?} on {clients} with {} as cluster {cluster_id}{}",
-        Many(resources.shards, "shard"),
+        Plural(resources.shards, "shard"),
         metrics_note.unwrap_or_default()
     );
     let _ = ready.send(Addresses { clients, metrics });

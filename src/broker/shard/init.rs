@@ -13,7 +13,7 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
-use super::coordinators::{Coordinators, Usage};
+use super::coordinators::{Coordinators, SharedUsage};
 use super::inbox::{Forwarder, Inbox};
 use super::{Inboxes, Shard, ShardSetError, StartupPlan};
 use crate::base::clock::Clock;
@@ -51,8 +51,8 @@ pub(super) enum Command {
 /// What all shards count or remember together.
 #[derive(Clone, Default)]
 pub(super) struct SharedState {
-    group_usage: Arc<Usage>,
-    transaction_usage: Arc<Usage>,
+    group_usage: Arc<SharedUsage>,
+    transaction_usage: Arc<SharedUsage>,
     former_producers: Arc<FormerProducers>,
 }
 
@@ -75,7 +75,7 @@ pub struct ShardInit {
 impl ShardInit {
     /// Runs the shard until it is stopped. A failure to start, including one to make `env`, is
     /// reported to [`ShardSet::start`](super::ShardSet::start).
-    pub async fn take(self, env: Result<ShardEnv, ShardSetError>) {
+    pub async fn run(self, env: Result<ShardEnv, ShardSetError>) {
         let progress = self.progress.clone();
         if let Err(error) = async { self.recover_and_serve(env?).await }.await {
             let _ = progress.send(Err(error)).await;
@@ -87,8 +87,8 @@ impl ShardInit {
         let ShardEnv { disk, ring_refused, clock, worker } = env;
         let StartupPlan { config, data_dir, last_run, limits, reserve, expiry, .. } = &*self.plan;
         self.stats.runtime.get_or_init(|| Handle::current().metrics());
-        let max_expanded_bytes = config.max_expanded_bytes.min(self.memory.largest_expansion());
-        let volume = Volume::new(disk, data_dir).counting_in(self.stats.disk.clone());
+        let max_expanded_bytes = config.max_expanded_bytes.min(self.memory.max_expanded_bytes());
+        let volume = Volume::new(disk, data_dir).with_stats(self.stats.disk.clone());
         let env = StoreEnv {
             volume: volume.with_reserve(reserve.clone()),
             clock: clock.clone(),
@@ -96,7 +96,7 @@ impl ShardInit {
             memory: self.memory.clone(),
             stats: self.stats.clone(),
             journal_bytes: config.journal_bytes,
-            descriptors: limits.descriptors_each,
+            descriptors: limits.shard_descriptors,
             producer_expiry_ms: config.producer_expiry_ms,
             former_producers: self.shared.former_producers,
             retention_check_interval: config.retention_check_interval,
@@ -125,7 +125,7 @@ impl ShardInit {
         let shard = Rc::new(Shard {
             index: self.index,
             store: opened.start(),
-            sessions: super::Sessions::new(self.memory.sessions.clone()),
+            sessions: super::FetchSessions::new(self.memory.sessions.clone()),
             memory: self.memory,
             stats: self.stats,
             clock,

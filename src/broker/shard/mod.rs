@@ -14,10 +14,10 @@
 //! its jobs, and `shard_set.rs` is the control thread's handle on all of them.
 
 mod coordinators;
+mod fetch_sessions;
 mod inbox;
 mod init;
-mod pins;
-mod sessions;
+mod link_snapshot;
 mod shard_set;
 mod survey;
 mod thread;
@@ -28,19 +28,19 @@ use std::sync::Arc;
 
 use self::coordinators::Coordinators;
 pub use self::coordinators::{Coordinator, TxnMessage, TxnResponse};
+pub use self::fetch_sessions::FetchSession;
+use self::fetch_sessions::FetchSessions;
 use self::inbox::Forwarder;
 pub use self::inbox::Inboxes;
 pub use self::init::{ShardEnv, ShardInit};
-pub use self::sessions::Session;
-use self::sessions::Sessions;
-pub use self::shard_set::{Allowance, ShardSet, ShardSetError, StartupPlan, ring_remedy};
+pub use self::shard_set::{ResourceLimits, ShardSet, ShardSetError, StartupPlan, ring_remedy};
 pub use self::thread::ShardLauncher;
 use crate::base::clock::Clock;
 use crate::base::expiry::ExpiryClock;
 use crate::base::memory::Memory;
 use crate::base::metrics::ShardStats;
 use crate::catalog::{Snapshot, Topic};
-use crate::coordinator::{Groups, Transactions};
+use crate::coordinator::{GroupCoordinator, TransactionCoordinator};
 use crate::kafka::format::compression::Decompressor;
 use crate::security::quota::Quotas;
 use crate::storage::{PartitionSpec, StorageError, Store};
@@ -56,11 +56,11 @@ pub struct Shard {
     pub expiry: Arc<ExpiryClock>,
     pub decompressor: RefCell<Decompressor>,
     /// The coordinators of this shard's partitions of `__consumer_offsets`.
-    pub groups: Coordinators<Groups>,
+    pub groups: Coordinators<GroupCoordinator>,
     /// The coordinators of this shard's partitions of `__transaction_state`.
-    pub transactions: Coordinators<Transactions>,
+    pub transactions: Coordinators<TransactionCoordinator>,
     /// The fetch sessions of this shard's connections.
-    pub sessions: Sessions,
+    pub sessions: FetchSessions,
     /// Every shard's inbox, including this one's.
     pub inboxes: Inboxes,
     forwarder: Forwarder,
@@ -75,7 +75,7 @@ impl Shard {
 
     /// The quotas, or `None` if there are none. The common case thus touches no shared counter.
     pub fn quotas(&self) -> Option<Arc<Quotas>> {
-        let quotas = &self.catalog.borrow().policy.quotas;
+        let quotas = &self.catalog.borrow().security.quotas;
         (quotas.iter().len() > 0).then(|| quotas.clone())
     }
 

@@ -30,14 +30,14 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
 /// What the broker may use of the machine.
 #[derive(Clone, Copy)]
-pub struct Allowance {
+pub struct ResourceLimits {
     pub shards: usize,
     /// Each shard's memory, in bytes.
-    pub memory_each: usize,
+    pub shard_memory: usize,
     /// How many segment files each shard may keep open.
-    pub descriptors_each: usize,
+    pub shard_descriptors: usize,
     /// The full size of the disk's space reserve.
-    pub ballast_bytes: u64,
+    pub reserve_bytes: u64,
 }
 
 /// What every shard starts from.
@@ -48,7 +48,7 @@ pub struct StartupPlan {
     pub data_dir: PathBuf,
     /// The run to recover. A run is the time from one start of the broker to the next.
     pub last_run: Run,
-    pub limits: Allowance,
+    pub limits: ResourceLimits,
     pub reserve: Arc<SpaceReserve>,
     pub expiry: Arc<ExpiryClock>,
 }
@@ -81,7 +81,7 @@ pub fn ring_remedy(error: &io::Error) -> &'static str {
 pub struct ShardSet {
     pub inboxes: Inboxes,
     /// Each shard's counters and memory budgets.
-    pub gauges: Vec<(Arc<ShardStats>, Memory)>,
+    pub stats: Vec<(Arc<ShardStats>, Memory)>,
     /// How many shards have a ring.
     pub rings: usize,
     /// Closing a shard's channel stops it.
@@ -114,7 +114,7 @@ impl ShardSet {
         let (inboxes, receivers) = Inboxes::new(shards);
         // On a failure `set` is dropped after the channel below, so no shard is left waiting to
         // send.
-        let mut set = Self { inboxes, gauges: vec![], rings: 0, commands: vec![], threads: vec![] };
+        let mut set = Self { inboxes, stats: vec![], rings: 0, commands: vec![], threads: vec![] };
         let (progress, mut reports) = mpsc::channel(shards);
         let shared = SharedState::default();
         for (index, inbox) in receivers.into_iter().enumerate() {
@@ -122,7 +122,7 @@ impl ShardSet {
             let init = ShardInit {
                 index,
                 plan: plan.clone(),
-                memory: Memory::new(plan.limits.memory_each),
+                memory: Memory::new(plan.limits.shard_memory),
                 stats: Arc::default(),
                 shared: shared.clone(),
                 journal_seed: rng.u64(..),
@@ -131,7 +131,7 @@ impl ShardSet {
                 progress: progress.clone(),
                 commands,
             };
-            set.gauges.push((init.stats.clone(), init.memory.clone()));
+            set.stats.push((init.stats.clone(), init.memory.clone()));
             set.commands.push(command_sender);
             set.threads.extend(launch(init).map_err(ShardSetError::Thread)?);
         }
@@ -142,7 +142,7 @@ impl ShardSet {
             tokio::select! {
                 biased;
                 report = reports.recv() => break report.unwrap_or(Err(StorageError::Closed.into())),
-                _ = ticks.tick() => log_progress(&plan.catalog, &set.gauges),
+                _ = ticks.tick() => log_progress(&plan.catalog, &set.stats),
             }
         };
 

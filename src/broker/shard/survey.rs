@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::Inboxes;
 use crate::base::PartitionId;
 use crate::catalog::Snapshot;
-use crate::coordinator::{CoordinatorContext, Groups};
+use crate::coordinator::{CoordinatorContext, GroupCoordinator};
 use crate::storage::Partition;
 
 /// A shard answers for this many partitions at a time, and serves clients in between.
@@ -24,7 +24,7 @@ impl Inboxes {
     /// answer. A whole shard that did not answer counts as one.
     pub async fn survey_groups<T: Send + 'static>(
         &self,
-        ask: impl Fn(&mut Groups, CoordinatorContext<'_>) -> Vec<T> + Copy + Send + 'static,
+        ask: impl Fn(&mut GroupCoordinator, CoordinatorContext<'_>) -> Vec<T> + Copy + Send + 'static,
     ) -> (Vec<T>, usize) {
         let deadline = Instant::now() + Self::SURVEY_TIMEOUT;
         let ask_shard = |shard| timeout_at(deadline, self.ask_coordinators(shard, ask));

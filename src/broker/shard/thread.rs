@@ -14,7 +14,7 @@ use super::{ShardEnv, ShardInit, ShardSetError};
 use crate::base::clock::SystemClock;
 use crate::base::config::IoBackend;
 use crate::base::worker::{Priority, Worker};
-use crate::disk::{Blocking, Disk, Lock, Uring};
+use crate::disk::{Blocking, Disk, FileLock, Uring};
 
 /// The size of a shard's pool for blocking calls. It is enough for all the I/O that the shard's
 /// readers and writers may have in flight together.
@@ -26,7 +26,7 @@ pub struct ShardLauncher {
     pub cpus: Option<Vec<usize>>,
     pub direct_io: bool,
     /// The rings hold this lock too, so that the next run can wait for a killed one's last writes.
-    pub io_lock: Lock,
+    pub io_lock: FileLock,
 }
 
 impl ShardLauncher {
@@ -40,11 +40,11 @@ impl ShardLauncher {
         let worker = Worker::start(&format!("cleaner-{}", init.index), Priority::Low);
         match worker.and_then(|worker| Ok((worker, self.pin_and_build_runtime(init.index)?))) {
             // Reporting the error needs no runtime, since the channel has room for it.
-            Err(error) => init.take(Err(ShardSetError::Thread(error))).now_or_never().unwrap_or(()),
+            Err(error) => init.run(Err(ShardSetError::Thread(error))).now_or_never().unwrap_or(()),
             Ok((worker, runtime)) => runtime.block_on(async {
                 tokio::spawn(Blocking::keep_a_thread());
                 let env = self.env(init.plan.config.io_backend, worker);
-                init.take(env).await;
+                init.run(env).await;
             }),
         }
     }

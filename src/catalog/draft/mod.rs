@@ -7,22 +7,22 @@ mod security;
 mod start;
 mod topics;
 
-pub use self::security::Full;
+pub use self::security::SecurityLimitError;
 pub use self::start::{RecoveredLogs, time_left_in_epoch};
-use super::record::Record;
+use super::record::CatalogRecord;
 use super::snapshot::{Snapshot, Topic};
-use crate::base::config::{BrokerConfig, Overrides, Scope};
+use crate::base::config::{BrokerConfig, DynamicScope, Overrides};
 
 /// The changes of one commit, while they are planned. Each is applied to a private snapshot at
 /// once, so the next is checked against it. A change that is refused adds no record.
-pub struct Draft<'a> {
+pub struct CatalogDraft<'a> {
     snapshot: Snapshot,
-    records: Vec<Record>,
+    records: Vec<CatalogRecord>,
     pub config: &'a BrokerConfig,
     rng: &'a mut fastrand::Rng,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> CatalogDraft<'a> {
     pub(super) fn new(
         base: &Snapshot,
         config: &'a BrokerConfig,
@@ -32,7 +32,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Returns the planned records, and the snapshot that they lead to.
-    pub(super) fn finish(self) -> (Vec<Record>, Snapshot) {
+    pub(super) fn finish(self) -> (Vec<CatalogRecord>, Snapshot) {
         (self.records, self.snapshot)
     }
 
@@ -44,29 +44,32 @@ impl<'a> Draft<'a> {
     /// Replaces all of the topic's overrides.
     pub fn configure_topic(&mut self, topic: &Topic, overrides: Overrides) {
         if overrides != *topic.overrides {
-            self.apply(Record::TopicConfigured { id: topic.id, overrides });
+            self.apply(CatalogRecord::TopicConfigured { id: topic.id, overrides });
         }
     }
 
     /// Replaces all the dynamic settings of `scope`.
-    pub fn configure_broker(&mut self, scope: Scope, overrides: Overrides) {
+    pub fn configure_broker(&mut self, scope: DynamicScope, overrides: Overrides) {
         if overrides != *self.snapshot.defaults.dynamic(scope) {
-            let node_id = (scope == Scope::Broker).then_some(self.snapshot.node_id);
-            self.apply(Record::BrokerConfigured { node_id, overrides });
+            let node_id = (scope == DynamicScope::Broker).then_some(self.snapshot.node_id);
+            self.apply(CatalogRecord::BrokerConfigured { node_id, overrides });
         }
     }
 
     /// Replaces all of the group's overrides.
     pub fn configure_group(&mut self, group: &str, overrides: Overrides) {
         if overrides != *self.snapshot.group_overrides(group) {
-            self.apply(Record::GroupConfigured { group: group.into(), overrides });
+            self.apply(CatalogRecord::GroupConfigured { group: group.into(), overrides });
         }
     }
 
     /// Changes the node's id, unless it has partitions, whose records name the old one.
     pub fn renumber_unused_node(&mut self, node_id: i32) {
         if self.snapshot.partition_count == 0 && self.snapshot.node_id != node_id {
-            self.apply(Record::Identity { cluster_id: self.snapshot.cluster_id.clone(), node_id });
+            self.apply(CatalogRecord::Identity {
+                cluster_id: self.snapshot.cluster_id.clone(),
+                node_id,
+            });
         }
     }
 
@@ -74,11 +77,11 @@ impl<'a> Draft<'a> {
     pub fn rename_unused_cluster(&mut self, cluster_id: &str) {
         if self.snapshot.partition_count == 0 && self.snapshot.cluster_id != cluster_id {
             let node_id = self.snapshot.node_id;
-            self.apply(Record::Identity { cluster_id: cluster_id.into(), node_id });
+            self.apply(CatalogRecord::Identity { cluster_id: cluster_id.into(), node_id });
         }
     }
 
-    fn apply(&mut self, record: Record) {
+    fn apply(&mut self, record: CatalogRecord) {
         self.snapshot.apply(record.clone());
         self.records.push(record);
     }
@@ -87,9 +90,13 @@ impl<'a> Draft<'a> {
 #[cfg(test)]
 impl Snapshot {
     /// Makes a change in memory alone.
-    pub fn edit<T>(&mut self, config: &BrokerConfig, plan: impl FnOnce(&mut Draft<'_>) -> T) -> T {
+    pub fn edit<T>(
+        &mut self,
+        config: &BrokerConfig,
+        plan: impl FnOnce(&mut CatalogDraft<'_>) -> T,
+    ) -> T {
         let rng = &mut fastrand::Rng::with_seed(self.records_applied as u64);
-        let mut draft = Draft::new(self, config, rng);
+        let mut draft = CatalogDraft::new(self, config, rng);
         let planned = plan(&mut draft);
         draft.purge_deleted();
         *self = draft.snapshot;

@@ -10,11 +10,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::Draft;
+use super::CatalogDraft;
 use crate::base::config::BrokerConfig;
-use crate::base::expiry::{ExpiryState, Hold, Moment};
+use crate::base::expiry::{ClockReading, ExpiryState, Hold};
 use crate::base::{Offset, PartitionId, Timestamp};
-use crate::catalog::record::Record;
+use crate::catalog::record::CatalogRecord;
 use crate::catalog::snapshot::Topic;
 use crate::storage::layout::FIRST_PRODUCER_ID;
 
@@ -43,10 +43,10 @@ pub fn time_left_in_epoch(started_at: Timestamp, now: Timestamp) -> Duration {
     Duration::from_millis((left_at_start - now.since(started_at)).clamp(0, EPOCH_MS) as u64)
 }
 
-impl Draft<'_> {
+impl CatalogDraft<'_> {
     /// Decides whether expiry is held in the run that is starting. `is_first_run` says that the
     /// directory has not been served since it was made, by whatever means.
-    pub fn prepare_expiry(&mut self, is_first_run: bool, now: Moment) {
+    pub fn prepare_expiry(&mut self, is_first_run: bool, now: ClockReading) {
         let snapshot = &self.snapshot;
         let last_settings = snapshot.last_settings.clone();
         let has_topics = snapshot.partition_count > 0;
@@ -56,27 +56,32 @@ impl Draft<'_> {
             // restored.
             state.hold = state.hold.or(Some(Hold::Restore));
             if !last_settings.is_empty() {
-                self.apply(Record::Inherited { settings: (*last_settings).clone() });
+                self.apply(CatalogRecord::Inherited { settings: (*last_settings).clone() });
             }
-        } else if has_topics && self.config.has_lost_retention(&snapshot.inherited, &last_settings)
+        } else if has_topics
+            && self.config.has_lost_retention(&snapshot.inherited_settings, &last_settings)
         {
             state.hold = state.hold.or(Some(Hold::Settings));
         } else if !has_topics {
             // There is nothing that could expire early.
             state.lag_ms = 0;
         }
-        self.apply(Record::Expiry(state));
+        self.apply(CatalogRecord::Expiry(state));
     }
 
     /// Stores the expiry clock. The hold stays as it is, since an operator may have lifted it after
     /// `state` was read.
     pub fn store_expiry_clock(&mut self, state: ExpiryState) {
-        self.apply(Record::Expiry(ExpiryState { hold: self.snapshot.expiry.hold, ..state }));
+        self.apply(CatalogRecord::Expiry(ExpiryState { hold: self.snapshot.expiry.hold, ..state }));
     }
 
     /// Lifts any hold on expiry, and sets the expiry clock to the wall clock.
-    pub fn resume_expiry(&mut self, now: Moment) {
-        self.apply(Record::Expiry(ExpiryState { hold: None, stored_at: Some(now), lag_ms: 0 }));
+    pub fn resume_expiry(&mut self, now: ClockReading) {
+        self.apply(CatalogRecord::Expiry(ExpiryState {
+            hold: None,
+            stored_at: Some(now),
+            lag_ms: 0,
+        }));
     }
 
     /// Begins a leader epoch in every partition, and notes the settings of `config` for a restore.
@@ -101,7 +106,7 @@ impl Draft<'_> {
         let logs_of = |topic: &Topic| topic.partition_ids().map(log_of).collect();
         let logs = self.snapshot.topics().map(|topic| (topic.id, logs_of(topic))).collect();
         let settings = config.inheritable();
-        self.apply(Record::Started { settings, leader_epoch, epoch_lead, logs });
+        self.apply(CatalogRecord::Started { settings, leader_epoch, epoch_lead, logs });
     }
 
     /// Reserves a block of producer ids. The first block of a run skips a random number of them.
@@ -110,7 +115,7 @@ impl Draft<'_> {
         // A million starts use up the ids, and the producers of the first are long gone by then.
         let next = Some(self.snapshot.next_producer_id()).filter(|next| *next < i64::MAX / 2);
         let first = next.unwrap_or(FIRST_PRODUCER_ID) + skipped;
-        self.apply(Record::ProducerIds { next: first + PRODUCER_ID_BLOCK });
+        self.apply(CatalogRecord::ProducerIds { next: first + PRODUCER_ID_BLOCK });
         first..first + PRODUCER_ID_BLOCK
     }
 }

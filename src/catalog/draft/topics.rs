@@ -1,22 +1,22 @@
 //! Planning the creation, growth and deletion of topics.
 
-use super::Draft;
+use super::CatalogDraft;
 use crate::base::config::{BrokerConfig, Overrides};
 use crate::base::{Offset, Uuid};
 use crate::catalog::names::{
-    OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicError, check_name, collision_key, is_internal,
+    OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicError, check_topic_name, collision_key, is_internal,
 };
-use crate::catalog::record::{Leadership, Record};
+use crate::catalog::record::{CatalogRecord, Leadership};
 use crate::catalog::snapshot::Topic;
 use crate::kafka::format::names::partition_dir;
 
 /// Linux's `NAME_MAX`, which the name of a partition's directory must fit.
 const MAX_DIR_BYTES: usize = 255;
 
-impl Draft<'_> {
+impl CatalogDraft<'_> {
     /// Checks that a client may create this topic.
     pub fn check_new_topic(&self, name: &str, partitions: usize) -> Result<(), TopicError> {
-        check_name(name)?;
+        check_topic_name(name)?;
         if let Some(topic) = self.snapshot.topic(name) {
             return Err(TopicError::Exists(topic.name.clone()));
         }
@@ -85,28 +85,28 @@ impl Draft<'_> {
     fn create_unchecked(&mut self, name: &str, partitions: usize, overrides: Overrides) -> Uuid {
         let id = Uuid::random(self.rng);
         let partitions = self.new_partitions(partitions);
-        self.apply(Record::TopicCreated { name: name.into(), id, overrides, partitions });
+        self.apply(CatalogRecord::TopicCreated { name: name.into(), id, overrides, partitions });
         id
     }
 
     /// Adds partitions until `topic` has `count`.
     pub fn grow_topic(&mut self, topic: &Topic, count: i32) -> Result<(), TopicError> {
         let partitions = self.new_partitions(self.check_growth(topic, count)?);
-        self.apply(Record::PartitionsAdded { id: topic.id, partitions });
+        self.apply(CatalogRecord::PartitionsAdded { id: topic.id, partitions });
         Ok(())
     }
 
     /// Hides the topic from clients. The writer purges it once the shards have removed its files.
     pub fn delete_topic(&mut self, topic: &Topic) -> Result<(), TopicError> {
         check_not_internal(topic)?;
-        self.apply(Record::TopicDeleted { id: topic.id });
+        self.apply(CatalogRecord::TopicDeleted { id: topic.id });
         Ok(())
     }
 
     /// Frees the names of all deleted topics. Their files must be durably gone.
     pub(in crate::catalog) fn purge_deleted(&mut self) {
         let deleted: Vec<_> = self.snapshot.deleting().map(|topic| topic.id).collect();
-        deleted.into_iter().for_each(|id| self.apply(Record::TopicPurged { id }));
+        deleted.into_iter().for_each(|id| self.apply(CatalogRecord::TopicPurged { id }));
     }
 
     fn new_partitions(&self, count: usize) -> Vec<Leadership> {

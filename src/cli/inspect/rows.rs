@@ -73,9 +73,9 @@ pub fn entry(entry: &Entry) -> Vec<Field<'static>> {
         (_, Some(aborted)) => vec![
             number,
             field("producer_id", aborted.producer_id),
-            field("first_offset", aborted.first),
+            field("first_offset", aborted.first_offset),
             offset,
-            field("last_stable_offset", aborted.stable),
+            field("last_stable_offset", aborted.last_stable),
         ],
         _ => vec![number, offset, field("position", entry.position)],
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::base::metrics::units::Many;
+use crate::base::metrics::units::Plural;
 use crate::cli::Failure;
 use crate::cli::report::{self, Field, Quantity, field};
 use crate::planner::figures::{Figure, Span, Throughput};
@@ -18,7 +18,7 @@ pub fn forecast(experiment: &Experiment, settings: &Settings) -> String {
         _ => "",
     };
     let [each, total] = [1, steps as u32].map(|steps| span(settings.step_time() * steps));
-    format!("{} of {each} will take about {total}{disk}", Many(steps, "step"))
+    format!("{} of {each} will take about {total}{disk}", Plural(steps, "step"))
 }
 
 /// Describes the settings, in two lines.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use unicode_width::UnicodeWidthStr;
 
 use super::Calculation;
-use crate::base::metrics::units::{Bytes, Many};
+use crate::base::metrics::units::{Bytes, Plural};
 use crate::cli::values::Typed;
 use crate::planner::costs::{Footprint, TIERS_YEAR, Tier};
 use crate::planner::figures::{Figure, Span};
@@ -30,7 +30,7 @@ pub fn of(calculation: &Calculation<'_>) -> String {
     lines.extend(warnings.iter().map(|text| ("warning", text.clone())));
 
     let lines: String = lines.iter().map(|(label, text)| format!("{label:12}{text}\n")).collect();
-    let count = Many(plan.partitions as usize, "partition");
+    let count = Plural(plan.partitions as usize, "partition");
     format!("{count} ({}s decide)\n\n{lines}", plan.limited_by.name())
 }
 
@@ -76,7 +76,7 @@ impl Calculation<'_> {
         };
         let parallel = flags.workers.zip(flags.efficiency.as_ref());
         let parallel = parallel
-            .map(|(count, share)| format!(" × {} × {share}", Many(count as usize, "worker")));
+            .map(|(count, share)| format!(" × {} × {share}", Plural(count as usize, "worker")));
         (flags.processing_time.is_some() || parallel.is_some())
             .then(|| format!("{each}{} = {}", parallel.unwrap_or_default(), self.inputs.egress))
     }

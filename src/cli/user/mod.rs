@@ -7,10 +7,10 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use super::Failure;
 use super::bootstrap::Bootstrap;
 use super::report::{self, Format, field};
-use crate::base::config::{Hash, Mechanism};
+use crate::base::config::{SaslMechanism, ScramHash};
 use crate::broker::data_dir::OfflineCatalog;
 use crate::security::MAX_USER_BYTES;
-use crate::security::scram::{MAX_ITERATIONS, MIN_ITERATIONS, Salted};
+use crate::security::scram::{MAX_ITERATIONS, MIN_ITERATIONS, SaltedPassword};
 use crate::tools::users::{CredentialInfo, UserStore};
 
 /// Add, list and delete the users who log in with a password
@@ -29,7 +29,7 @@ pub enum User {
         /// Store the password for this SCRAM mechanism only; PLAIN works with either [default:
         /// both]
         #[arg(long, ignore_case = true, value_parser = hash())]
-        mechanism: Option<Hash>,
+        mechanism: Option<ScramHash>,
         /// How many times the password is hashed
         #[arg(long, value_name = "N", default_value_t = MIN_ITERATIONS, value_parser = clap::value_parser!(u32).range(i64::from(MIN_ITERATIONS)..=MAX_ITERATIONS.into()))]
         iterations: u32,
@@ -79,9 +79,10 @@ fn name(text: &str) -> Result<String, String> {
     }
 }
 
-fn hash() -> impl TypedValueParser<Value = Hash> {
-    let names = PossibleValuesParser::new(Hash::ALL.map(|hash| Mechanism::Scram(hash).name()));
-    names.map(|name| if name.ends_with("256") { Hash::Sha256 } else { Hash::Sha512 })
+fn hash() -> impl TypedValueParser<Value = ScramHash> {
+    let names =
+        PossibleValuesParser::new(ScramHash::ALL.map(|hash| SaslMechanism::Scram(hash).name()));
+    names.map(|name| if name.ends_with("256") { ScramHash::Sha256 } else { ScramHash::Sha512 })
 }
 
 impl User {
@@ -89,8 +90,9 @@ impl User {
         match self {
             Self::Add { name, store, password_stdin, mechanism, iterations } => {
                 let password = if password_stdin { password::read()? } else { password::ask()? };
-                let hashes = mechanism.map_or(Hash::ALL.into(), |only| vec![only]);
-                let salt = |hash| Salted::with_new_salt(password.as_bytes(), hash, iterations);
+                let hashes = mechanism.map_or(ScramHash::ALL.into(), |only| vec![only]);
+                let salt =
+                    |hash| SaltedPassword::with_new_salt(password.as_bytes(), hash, iterations);
                 let new = hashes.into_iter().map(salt).collect();
                 let existed = store.open(true).await?.replace(&name, new).await;
                 let done = if existed.map_err(Failure::new)? {
@@ -105,7 +107,7 @@ impl User {
                 format.print(|report| {
                     report.table("users")?;
                     credentials.iter().try_for_each(|CredentialInfo { user, hash, iterations }| {
-                        let mechanism = field("mechanism", Mechanism::Scram(*hash).name());
+                        let mechanism = field("mechanism", SaslMechanism::Scram(*hash).name());
                         report.row(&[
                             field("name", &**user),
                             mechanism,

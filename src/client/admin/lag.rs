@@ -12,7 +12,7 @@ use crate::base::Offset;
 use crate::client::fetch::{batches_of, fetch_request};
 use crate::client::{ClientError, Commit, TopicPartition};
 use crate::kafka::protocol::messages::fetch::{FetchRequest, READ_COMMITTED};
-use crate::kafka::protocol::messages::offsets::{EARLIEST, LATEST};
+use crate::kafka::protocol::messages::list_offsets::{EARLIEST, LATEST};
 
 /// A larger lag is taken to hold records without a fetch, which spares the broker's disk.
 const MAX_FETCHED_LAG: i64 = 1000;

@@ -7,9 +7,9 @@ use crate::base::Timestamp;
 use crate::base::config::Endpoint;
 use crate::client::brokers::endpoint_of;
 use crate::client::{ClientError, Offsets};
+use crate::kafka::protocol::messages::list_offsets::{EARLIEST, LATEST};
 use crate::kafka::protocol::messages::log_dirs::DescribeLogDirsRequest;
 use crate::kafka::protocol::messages::metadata::TopicMetadata;
-use crate::kafka::protocol::messages::offsets::{EARLIEST, LATEST};
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
 /// A topic's offsets and sizes, by partition. If a broker is down, only its own partitions are

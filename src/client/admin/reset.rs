@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Admin;
 use crate::base::{Offset, Timestamp};
 use crate::client::{ClientError, Offsets};
-use crate::kafka::protocol::messages::offsets::{EARLIEST, LATEST};
+use crate::kafka::protocol::messages::list_offsets::{EARLIEST, LATEST};
 
 /// Where each partition is to go. The result is always kept between the log's start and end.
 #[derive(Clone, Copy)]

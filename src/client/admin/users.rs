@@ -1,11 +1,11 @@
 //! Reads and changes the SCRAM credentials of a running broker's users.
 
 use super::Admin;
-use crate::base::config::Hash;
+use crate::base::config::ScramHash;
 use crate::client::ClientError;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::users::*;
-use crate::security::scram::Salted;
+use crate::kafka::protocol::messages::scram_credentials::*;
+use crate::security::scram::SaltedPassword;
 
 impl Admin {
     /// Describes the named user, or all users. One that does not exist is left out, and is no
@@ -30,7 +30,7 @@ impl Admin {
     pub async fn upsert_credential(
         &mut self,
         name: &str,
-        salted: Salted,
+        salted: SaltedPassword,
     ) -> Result<(), ClientError> {
         let upsertion = NewCredential {
             name: name.into(),
@@ -42,7 +42,11 @@ impl Admin {
         self.alter_user_scram_credentials(vec![upsertion], Vec::new()).await
     }
 
-    pub async fn delete_credential(&mut self, name: &str, hash: Hash) -> Result<(), ClientError> {
+    pub async fn delete_credential(
+        &mut self,
+        name: &str,
+        hash: ScramHash,
+    ) -> Result<(), ClientError> {
         let deletion = CredentialToDelete { name: name.into(), mechanism: hash as i8 };
         self.alter_user_scram_credentials(Vec::new(), vec![deletion]).await
     }

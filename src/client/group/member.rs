@@ -12,7 +12,7 @@ use super::{Group, first_error};
 use crate::client::retry::{RETRY_EVERY, retry};
 use crate::client::{ClientError, Offsets};
 use crate::kafka::protocol::messages::classic_group::*;
-use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
+use crate::kafka::protocol::messages::committed_offsets::OffsetCommitRequest;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 use crate::kafka::protocol::{ErrorCode, Versioned};
 

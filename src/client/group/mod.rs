@@ -13,7 +13,7 @@ pub use self::offsets::{Commit, TopicPartition};
 use super::brokers::Brokers;
 use super::{ClientError, Cluster, retry};
 use crate::base::config::Endpoint;
-use crate::kafka::protocol::messages::coordinator::FindCoordinatorRequest;
+use crate::kafka::protocol::messages::find_coordinator::FindCoordinatorRequest;
 use crate::kafka::protocol::messages::groups::DeleteGroupsRequest;
 use crate::kafka::protocol::{ErrorCode, Request};
 

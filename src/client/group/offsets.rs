@@ -6,7 +6,7 @@ use super::{Group, first_error};
 use crate::base::Offset;
 use crate::client::{ClientError, Offsets};
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::commits::*;
+use crate::kafka::protocol::messages::committed_offsets::*;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
 /// A topic's name and a partition's index.

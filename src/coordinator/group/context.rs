@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::limits::MAX_GROUP_BYTES;
-use crate::base::config::Timeouts;
+use crate::base::config::MemberTimeouts;
 use crate::coordinator::{CoordinatorContext, Headroom, Outbox};
 use crate::kafka::protocol::Versioned;
 use crate::kafka::protocol::group_records::Key;
@@ -54,7 +54,7 @@ impl GroupContext<'_> {
     }
 
     /// The consumer protocol's timeouts, with any that are configured for this group.
-    pub fn timeouts(&self) -> Timeouts {
+    pub fn timeouts(&self) -> MemberTimeouts {
         self.config.groups.timeouts(self.catalog.group_overrides(self.group_id))
     }
 

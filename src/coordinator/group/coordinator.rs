@@ -13,7 +13,7 @@ use super::member::{MemberRef, sync_refusal};
 use super::membership::Membership;
 use super::offsets::{CommitOrigin, Offsets, ParsedCommit};
 use super::state::Group;
-use super::{Committer, Effort, Heartbeat, Join, Loader, Losses};
+use super::{ConsumerId, GroupActivity, GroupLoader, Heartbeat, Join, LostRecords};
 use crate::base::config::BrokerConfig;
 use crate::base::{Offset, PartitionId};
 use crate::catalog::Snapshot;
@@ -22,12 +22,12 @@ use crate::coordinator::{
     CoordinatorContext, CoordinatorState, Headroom, MemoryUse, Outbox, Reply,
 };
 use crate::kafka::format::record::Record;
-use crate::kafka::format::transaction::{Identity, Marker};
+use crate::kafka::format::transaction::{Marker, ProducerIdentity};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 
 /// The coordinator of the groups that hash to one partition of `__consumer_offsets`.
-pub struct Groups {
+pub struct GroupCoordinator {
     outbox: Outbox,
     entries: BTreeMap<Arc<str>, Box<Entry>>,
     /// A group is woken at its earliest deadline even if that has been put off since, so a
@@ -52,7 +52,7 @@ struct Entry {
 }
 
 /// One group, as the metrics and the planner see it.
-pub struct Report {
+pub struct GroupReport {
     pub group: Arc<str>,
     pub members: usize,
     /// How many rebalances it has completed since it was loaded.
@@ -60,8 +60,8 @@ pub struct Report {
     /// Each committed offset, after its topic and partition.
     pub offsets: Vec<(Arc<str>, i32, Offset)>,
     /// The consumer that has each partition. It is empty unless the caller asked for it.
-    pub owners: BTreeMap<PartitionId, Committer>,
-    pub losses: Losses,
+    pub owners: BTreeMap<PartitionId, ConsumerId>,
+    pub lost_records: LostRecords,
 }
 
 impl Entry {
@@ -72,15 +72,15 @@ impl Entry {
     }
 }
 
-impl CoordinatorState for Groups {
-    type Loader = Loader;
+impl CoordinatorState for GroupCoordinator {
+    type Loader = GroupLoader;
 
-    fn replay(loader: &mut Loader, record: Record<'_>, open_producer: Option<i64>) -> bool {
+    fn replay(loader: &mut GroupLoader, record: Record<'_>, open_producer: Option<i64>) -> bool {
         loader.replay(record.key.unwrap_or_default(), record.value, open_producer).is_ok()
     }
 
     /// Keeps every stored group, whatever the limits are now.
-    fn load(loader: Loader, cx: CoordinatorContext<'_>, rng: fastrand::Rng) -> Self {
+    fn load(loader: GroupLoader, cx: CoordinatorContext<'_>, rng: fastrand::Rng) -> Self {
         let (outbox, entries, awaiting_marker, topic_deletions, bytes) = Default::default();
         let timers = Timers::new(cx.now, cx.config.groups.retention_check_interval);
         let mut groups =
@@ -134,7 +134,7 @@ impl CoordinatorState for Groups {
     }
 }
 
-impl Groups {
+impl GroupCoordinator {
     pub fn join_group(
         &mut self,
         cx: CoordinatorContext<'_>,
@@ -194,7 +194,7 @@ impl Groups {
         cx: CoordinatorContext<'_>,
         request: OffsetCommitRequest,
         version: i16,
-        connection: Committer,
+        connection: ConsumerId,
     ) -> Vec<TopicErrors> {
         self.commit(cx, request, CommitOrigin { version, connection, producer: None })
     }
@@ -206,10 +206,10 @@ impl Groups {
         &mut self,
         cx: CoordinatorContext<'_>,
         request: OffsetCommitRequest,
-        producer: Identity,
+        producer: ProducerIdentity,
     ) -> Vec<ErrorCode> {
         let name = request.group.clone();
-        let connection = Committer(producer.id as u64);
+        let connection = ConsumerId(producer.id as u64);
         let version = COMMITS_BY_EPOCH_FROM;
         let origin = CommitOrigin { version, connection, producer: Some(producer) };
         let mut errors = Vec::new();
@@ -293,7 +293,7 @@ impl Groups {
 
     /// The groups with offsets that have expired by `cx.expiry`, and how many each has. Nothing is
     /// deleted.
-    pub fn expired_commits(&mut self, cx: CoordinatorContext<'_>) -> Vec<(Arc<str>, usize)> {
+    pub fn expired_offsets(&mut self, cx: CoordinatorContext<'_>) -> Vec<(Arc<str>, usize)> {
         let entries = self.entries.values_mut();
         let counts = entries.map(|entry| (entry.name.clone(), entry.group.count_expired(cx)));
         counts.filter(|(_, count)| *count > 0).collect()
@@ -324,24 +324,24 @@ impl Groups {
     }
 
     /// A report for each group. They name each partition's owner only if `catalog` is given.
-    pub fn reports(&self, catalog: Option<&Snapshot>) -> impl Iterator<Item = Report> {
-        self.entries.values().map(move |entry| Report {
+    pub fn reports(&self, catalog: Option<&Snapshot>) -> impl Iterator<Item = GroupReport> {
+        self.entries.values().map(move |entry| GroupReport {
             group: entry.name.clone(),
             members: entry.group.members.count(),
             rebalances: entry.rebalances,
             offsets: entry.group.offsets.list(),
             owners: catalog.map(|catalog| entry.group.owners(catalog)).unwrap_or_default(),
-            losses: entry.group.offsets.lost_records().clone(),
+            lost_records: entry.group.offsets.lost_records().clone(),
         })
     }
 
     /// What each group has done since the last call. Work that has lasted less than `at_least` is
     /// kept for a later call.
-    pub fn take_efforts(
+    pub fn take_activity(
         &mut self,
         cx: CoordinatorContext<'_>,
         at_least: Duration,
-    ) -> Vec<(Arc<str>, Effort)> {
+    ) -> Vec<(Arc<str>, GroupActivity)> {
         let mut activities = Vec::new();
         for entry in self.entries.values_mut() {
             self.bytes -= entry.footprint();

@@ -17,7 +17,7 @@ use crate::kafka::protocol::{DecodeError, Versioned, version_of};
 
 /// Collects the latest value of each key. Nothing else counts, so compaction changes nothing here.
 #[derive(Default)]
-pub struct Loader(pub(super) BTreeMap<String, StoredGroup>);
+pub struct GroupLoader(pub(super) BTreeMap<String, StoredGroup>);
 
 #[derive(Default)]
 pub(super) struct StoredGroup {
@@ -26,7 +26,7 @@ pub(super) struct StoredGroup {
     consumer: StoredConsumerGroup,
 }
 
-impl Loader {
+impl GroupLoader {
     /// Takes the next record of the log, and skips it if it is of a kind that only Kafka uses.
     /// `open_producer` is the id of its producer if it is in a transaction that is still open.
     pub fn replay(

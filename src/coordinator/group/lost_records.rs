@@ -21,9 +21,9 @@ use crate::storage::Bounds;
 
 /// The lost records that have been carried over for each topic since the group was loaded.
 #[derive(Clone, Default)]
-pub struct Losses(BTreeMap<Arc<str>, i64>);
+pub struct LostRecords(BTreeMap<Arc<str>, i64>);
 
-impl Losses {
+impl LostRecords {
     /// How many offsets from `committed` on have been deleted. Markers and aborted records at their
     /// end are no loss, and a negative offset means that nothing is committed.
     pub fn gap(committed: Offset, bounds: Bounds) -> i64 {

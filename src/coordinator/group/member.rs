@@ -17,7 +17,7 @@ const MAX_ID_PREFIX_BYTES: usize = 255;
 
 /// The client behind a member, as the requests that describe a group show it.
 #[derive(Clone, Debug, Default)]
-pub struct Client {
+pub struct ClientInfo {
     pub id: String,
     /// The client's address as Kafka prints it, such as `/127.0.0.1`.
     pub host: String,
@@ -56,7 +56,7 @@ impl<'a> MemberRef<'a> {
 pub struct Join {
     pub request: JoinGroupRequest,
     pub version: i16,
-    pub client: Client,
+    pub client: ClientInfo,
 }
 
 impl Join {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashSet;
 
-use super::Committer;
+use super::ConsumerId;
 use super::classic::ClassicGroup;
 use super::consumer::{ConsumerGroup, Heartbeat};
 use super::context::GroupContext;
@@ -35,10 +35,10 @@ impl Membership {
         }
     }
 
-    pub fn consumer_ids(&self) -> FxHashSet<Committer> {
+    pub fn consumer_ids(&self) -> FxHashSet<ConsumerId> {
         match self {
-            Self::Classic(group) => group.members().keys().map(Committer::member).collect(),
-            Self::Consumer(group) => group.member_ids().map(Committer::member).collect(),
+            Self::Classic(group) => group.members().keys().map(ConsumerId::member).collect(),
+            Self::Consumer(group) => group.member_ids().map(ConsumerId::member).collect(),
         }
     }
 

@@ -18,8 +18,8 @@ mod state;
 mod throughput;
 
 pub use self::consumer::{Heartbeat, Requester};
-pub use self::coordinator::{Groups, Report};
-pub use self::load::Loader;
-pub use self::lost_records::Losses;
-pub use self::member::{Client, Join, join_refusal, sync_refusal};
-pub use self::throughput::{Committer, Effort, Stretch};
+pub use self::coordinator::{GroupCoordinator, GroupReport};
+pub use self::load::GroupLoader;
+pub use self::lost_records::LostRecords;
+pub use self::member::{ClientInfo, Join, join_refusal, sync_refusal};
+pub use self::throughput::{ConsumerId, GroupActivity, WorkPeriod};

@@ -8,14 +8,14 @@ use bytes::Bytes;
 
 use super::context::GroupContext;
 use super::limits::{ENTRY_BYTES, MAX_COMMIT_BYTES, TOPIC_BYTES};
-use super::lost_records::Losses;
+use super::lost_records::LostRecords;
 use super::pending_offsets::{Commit, PendingOffsets};
-use super::throughput::{Committer, ConsumerPosition};
+use super::throughput::{ConsumerId, ConsumerPosition};
 use crate::base::{Offset, PartitionId, Timestamp, Uuid};
 use crate::catalog::Snapshot;
 use crate::coordinator::CoordinatorContext;
 use crate::coordinator::outbox::batch_of;
-use crate::kafka::format::transaction::{Identity, Marker};
+use crate::kafka::format::transaction::{Marker, ProducerIdentity};
 use crate::kafka::protocol::group_records::*;
 use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{ErrorCode, Versioned};
@@ -28,7 +28,7 @@ pub struct Offsets {
     /// The length of those offsets' metadata and topic names.
     text_bytes: usize,
     pending: PendingOffsets,
-    lost_records: Losses,
+    lost_records: LostRecords,
 }
 
 /// How a commit reached the coordinator.
@@ -37,9 +37,9 @@ pub struct CommitOrigin {
     /// The version of OffsetCommit whose rules apply.
     pub version: i16,
     /// Identifies a consumer that is not a member of the group.
-    pub connection: Committer,
+    pub connection: ConsumerId,
     /// The producer whose transaction the offsets are in, if any.
-    pub producer: Option<Identity>,
+    pub producer: Option<ProducerIdentity>,
 }
 
 /// The offsets of a request, after the checks that do not depend on the group.
@@ -119,7 +119,7 @@ impl Offsets {
         self.pending.iter().map(|(producer_id, _)| *producer_id)
     }
 
-    pub fn lost_records(&self) -> &Losses {
+    pub fn lost_records(&self) -> &LostRecords {
         &self.lost_records
     }
 

@@ -7,7 +7,7 @@ use super::context::GroupContext;
 use super::member::MemberRef;
 use super::membership::Membership;
 use super::offsets::{Offsets, ParsedCommit};
-use super::throughput::{Committer, MemberEpoch, ThroughputTracker};
+use super::throughput::{ConsumerId, MemberEpoch, ThroughputTracker};
 use crate::base::{PartitionId, Timestamp};
 use crate::catalog::Snapshot;
 use crate::coordinator::CoordinatorContext;
@@ -61,20 +61,20 @@ impl Group {
         let topics = self.offsets.commit(cx, commit);
         if topics.iter().flat_map(|topic| &topic.partitions).all(|one| !one.error.is_error()) {
             let id =
-                if sender.epoch < 0 { origin.connection } else { Committer::member(sender.id) };
+                if sender.epoch < 0 { origin.connection } else { ConsumerId::member(sender.id) };
             self.throughput.record(**cx, MemberEpoch { id, epoch: sender.epoch }, &positions);
         }
         topics
     }
 
     /// The consumer that has each partition.
-    pub fn owners(&self, catalog: &Snapshot) -> BTreeMap<PartitionId, Committer> {
+    pub fn owners(&self, catalog: &Snapshot) -> BTreeMap<PartitionId, ConsumerId> {
         let owned = match &self.members {
             members if members.count() == 0 => return self.throughput.standalone_owners(),
             Membership::Classic(group) => group.owned_partitions(catalog),
             Membership::Consumer(group) => group.owned_partitions().collect(),
         };
-        owned.into_iter().map(|(partition, id)| (partition, Committer::member(id))).collect()
+        owned.into_iter().map(|(partition, id)| (partition, ConsumerId::member(id))).collect()
     }
 
     /// OffsetDelete. As in Kafka, it spares the offsets of a topic that a member subscribes to.

@@ -36,9 +36,9 @@ const STANDALONE_TIMEOUT: Duration = Duration::from_secs(300);
 /// Tells a group's consumers apart: a hash of a member's id, or the connection of a consumer that
 /// is no member. Two that collide only spoil an estimate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Committer(pub u64);
+pub struct ConsumerId(pub u64);
 
-impl Committer {
+impl ConsumerId {
     pub fn member(member_id: impl AsRef<str>) -> Self {
         Self(FxBuildHasher.hash_one(member_id.as_ref()))
     }
@@ -47,7 +47,7 @@ impl Committer {
 /// A consumer between two rebalances. The epoch is negative for one that is no member.
 #[derive(Clone, Copy, PartialEq)]
 pub struct MemberEpoch {
-    pub id: Committer,
+    pub id: ConsumerId,
     pub epoch: i32,
 }
 
@@ -60,28 +60,28 @@ pub struct ConsumerPosition {
 
 /// The records that a member got through between two commits, and how long that took.
 #[derive(Debug, PartialEq)]
-pub struct Stretch {
+pub struct WorkPeriod {
     pub time: Duration,
     pub ranges: Vec<(PartitionId, Range<Offset>)>,
 }
 
 /// What a group has done since the planner last asked.
 #[derive(Debug, Default, PartialEq)]
-pub struct Effort {
+pub struct GroupActivity {
     /// Whether any committed offset has changed.
     pub has_moved: bool,
     pub has_members: bool,
     /// Whether every member has run out of backlog since its last period.
     pub keeps_up: bool,
     /// Each member's work under backlog, if it has completed a period.
-    pub members: Vec<(Committer, Option<Stretch>)>,
+    pub under_backlog: Vec<(ConsumerId, Option<WorkPeriod>)>,
     /// All of each member's work, if that has lasted long enough.
-    pub throughputs: Vec<(Committer, Option<Stretch>)>,
+    pub throughputs: Vec<(ConsumerId, Option<WorkPeriod>)>,
 }
 
 #[derive(Default)]
 pub struct ThroughputTracker {
-    members: FxHashMap<Committer, MemberTimes>,
+    members: FxHashMap<ConsumerId, MemberTimes>,
     commits: FxHashMap<PartitionId, LastCommit>,
     has_moved: bool,
 }
@@ -273,13 +273,13 @@ impl ThroughputTracker {
         &mut self,
         cx: CoordinatorContext<'_>,
         at_least: Duration,
-        members: &FxHashSet<Committer>,
-    ) -> Effort {
+        members: &FxHashSet<ConsumerId>,
+    ) -> GroupActivity {
         self.members.retain(|id, member| match member.epoch {
             ..0 => members.is_empty() && cx.now - member.last_commit < STANDALONE_TIMEOUT,
             0.. => members.contains(id),
         });
-        let mut totals = FxHashMap::<Committer, MemberTotals>::default();
+        let mut totals = FxHashMap::<ConsumerId, MemberTotals>::default();
         self.commits.retain(|&partition, commit| {
             let exists = cx.catalog.topic_by_id(partition.topic).is_some();
             let is_current = |member: &&MemberTimes| exists && member.epoch == commit.by.epoch;
@@ -302,16 +302,16 @@ impl ThroughputTracker {
         self.members.shrink_to(2 * self.members.len());
         self.commits.shrink_to(2 * self.commits.len());
 
-        let mut activity = Effort {
+        let mut activity = GroupActivity {
             has_moved: std::mem::take(&mut self.has_moved),
             has_members: !members.is_empty(),
             keeps_up: !self.members.is_empty(),
-            ..Effort::default()
+            ..GroupActivity::default()
         };
         for (&id, member) in &mut self.members {
             let total = totals.remove(&id).unwrap_or_default();
             member.behind = total.behind;
-            let all_work = Stretch { time: member.busy_time(), ranges: total.unreported };
+            let all_work = WorkPeriod { time: member.busy_time(), ranges: total.unreported };
             if all_work.time >= at_least {
                 member.busy.start = member.busy.end;
             }
@@ -319,16 +319,17 @@ impl ThroughputTracker {
             let mut period = None;
             if member.backlog_time >= at_least && !total.under_backlog.is_empty() {
                 member.has_caught_up = !total.has_had_backlog;
-                period = Some(Stretch { time: member.end_period(), ranges: total.under_backlog });
+                period =
+                    Some(WorkPeriod { time: member.end_period(), ranges: total.under_backlog });
             }
-            activity.members.push((id, period.filter(|_| total.has_had_backlog)));
+            activity.under_backlog.push((id, period.filter(|_| total.has_had_backlog)));
             activity.keeps_up &= member.has_caught_up;
         }
         activity
     }
 
     /// Each partition whose last commit came from a consumer outside the group, with that consumer.
-    pub fn standalone_owners(&self) -> BTreeMap<PartitionId, Committer> {
+    pub fn standalone_owners(&self) -> BTreeMap<PartitionId, ConsumerId> {
         // This leaves out a tool that resets offsets, which commits only once.
         let is_working = |member: &MemberTimes| {
             member.epoch < 0 && (member.period > 0 || !member.backlog_time.is_zero())

@@ -57,7 +57,7 @@ fn when_memory_is_full_members_still_grow_and_offsets_still_move() {
     let mut request = commit_of("0", "t", 0, 2);
     let metadata = Some("m".repeat(4096));
     request.topics[0].partitions.push(PartitionCommit { index: 1, metadata, ..Default::default() });
-    let response = rig.run(|groups, cx| groups.offset_commit(cx, request, 9, Committer(0)));
+    let response = rig.run(|groups, cx| groups.offset_commit(cx, request, 9, ConsumerId(0)));
     let errors: Vec<_> = response[0].partitions.iter().map(|answer| answer.error).collect();
     assert_eq!(errors, [ErrorCode::NONE, ErrorCode::INVALID_COMMIT_OFFSET_SIZE]);
     assert_eq!(rig.committed("0"), [("t".into(), 0, 2)]);
@@ -136,7 +136,7 @@ fn a_member_cannot_outgrow_the_limit_by_rejoining_under_a_longer_name() {
             let instance_id = Some(member.to_string());
             let request =
                 JoinGroupRequest { instance_id, ..join_of("g", &Subscription::default()) };
-            let client = Client { id: client_id.clone(), ..Client::default() };
+            let client = ClientInfo { id: client_id.clone(), ..ClientInfo::default() };
             let join = Join { request, version: 9, client };
             rig.run(|groups, cx| groups.join_group(cx, join, oneshot::channel().0));
         }
@@ -153,7 +153,7 @@ fn a_large_commit_is_stored_whole_or_not_at_all() {
     let commit =
         |index| PartitionCommit { index, metadata: metadata.clone(), ..Default::default() };
     request.topics[0].partitions = (0..200).map(commit).collect();
-    rig.start(|groups, cx| groups.offset_commit(cx, request, 9, Committer(0)));
+    rig.start(|groups, cx| groups.offset_commit(cx, request, 9, ConsumerId(0)));
     rig.store_write(false);
     rig.restart();
     assert_eq!(rig.committed("g").len(), 200);

@@ -2,7 +2,7 @@
 
 use super::rig::*;
 use crate::base::Offset;
-use crate::kafka::format::transaction::{Decision, Identity, Marker};
+use crate::kafka::format::transaction::{Decision, Marker, ProducerIdentity};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 use crate::storage::Bounds;
@@ -34,8 +34,9 @@ fn lost(rig: &Rig) -> u64 {
     let report = rig.coordinator.reports(None).next().unwrap();
     let topic = rig.world.catalog.topic("t").unwrap();
     let bounds = |index| topic.partition(index).unwrap().bounds();
-    let gaps = report.offsets.iter().map(|(_, index, offset)| Losses::gap(*offset, bounds(*index)));
-    report.losses.total("t", gaps.sum())
+    let gaps =
+        report.offsets.iter().map(|(_, index, offset)| LostRecords::gap(*offset, bounds(*index)));
+    report.lost_records.total("t", gaps.sum())
 }
 
 #[test]
@@ -64,7 +65,7 @@ fn records_that_were_committed_in_time_and_markers_are_no_loss() {
 fn neither_a_transaction_nor_a_deleted_offset_hides_a_loss() {
     let mut rig = rig();
     (0..2).for_each(|index| delete_before(&rig, index, 110));
-    let producer = Identity { id: 7, epoch: 0 };
+    let producer = ProducerIdentity { id: 7, epoch: 0 };
     rig.run(|groups, cx| {
         groups.txn_offset_commit(cx, commit_of("g", "t", 0, 500), producer);
         let marker = Marker { producer, decision: Decision::Commit, coordinator_epoch: 0 };

@@ -7,7 +7,9 @@ use crate::base::config::AuthorizerConfig;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 use crate::security::Principal;
-use crate::security::acl::{Acl, Kind, Operation, Pattern, Permission, Rule};
+use crate::security::acl::{
+    AccessControlEntry, Acl, Operation, PatternType, Permission, ResourceType,
+};
 
 /// Group `g`, whose members subscribe to `orders-.*`. Each of its two topics has two partitions.
 struct Consumers {
@@ -23,9 +25,19 @@ struct Consumer {
 }
 
 fn right_to_read(user: &str, topic: &str) -> Acl {
-    let rule = Rule { host: "*".into(), operation: Operation::Read, permission: Permission::Allow };
+    let rule = AccessControlEntry {
+        host: "*".into(),
+        operation: Operation::Read,
+        permission: Permission::Allow,
+    };
     let principal = format!("User:{user}");
-    Acl { kind: Kind::Topic, pattern: Pattern::Literal, name: topic.into(), principal, rule }
+    Acl {
+        kind: ResourceType::Topic,
+        pattern: PatternType::Literal,
+        name: topic.into(),
+        principal,
+        rule,
+    }
 }
 
 impl Consumers {

@@ -22,9 +22,9 @@ use crate::security::Principal;
 type BeatRequest = ConsumerGroupHeartbeatRequest;
 type BeatResponse = ConsumerGroupHeartbeatResponse;
 
-pub type GroupRig = Rig<Groups>;
+pub type GroupRig = Rig<GroupCoordinator>;
 
-pub struct Rig<C = Groups> {
+pub struct Rig<C = GroupCoordinator> {
     pub world: World,
     pub coordinator: C,
     /// The keys and values that have been stored.
@@ -133,7 +133,7 @@ impl Rig {
     }
 
     pub fn commit(&mut self, request: OffsetCommitRequest) -> ErrorCode {
-        let topics = self.run(|groups, cx| groups.offset_commit(cx, request, 9, Committer(0)));
+        let topics = self.run(|groups, cx| groups.offset_commit(cx, request, 9, ConsumerId(0)));
         topics[0].partitions[0].error
     }
 
@@ -155,14 +155,14 @@ impl Rig {
     }
 
     pub fn heartbeat_as(&mut self, requester: Requester, request: BeatRequest) -> BeatResponse {
-        let beat = Heartbeat { request, version: 1, client: Client::default(), requester };
+        let beat = Heartbeat { request, version: 1, client: ClientInfo::default(), requester };
         self.run(|groups, cx| groups.consumer_group_heartbeat(cx, &beat))
     }
 
     /// Sends a JoinGroup. Returns `None` if the response has to wait for a rebalance.
     pub fn join(&mut self, request: JoinGroupRequest, version: i16) -> Option<JoinGroupResponse> {
         let (reply, mut answer) = tokio::sync::oneshot::channel();
-        let join = Join { request, version, client: Client::default() };
+        let join = Join { request, version, client: ClientInfo::default() };
         self.run(|groups, cx| groups.join_group(cx, join, reply));
         answer.try_recv().ok()
     }

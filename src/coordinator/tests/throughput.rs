@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::rig::*;
 use crate::base::Offset;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
+use crate::kafka::protocol::messages::committed_offsets::OffsetCommitRequest;
 use crate::storage::Bounds;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -38,13 +38,13 @@ fn commit(rig: &mut Rig, commits: &[(i32, i64)]) {
     commit_as(rig, ("", -1), commits);
 }
 
-fn activity(rig: &mut Rig) -> Effort {
-    rig.run(|groups, cx| groups.take_efforts(cx, 2 * SECOND)).remove(0).1
+fn activity(rig: &mut Rig) -> GroupActivity {
+    rig.run(|groups, cx| groups.take_activity(cx, 2 * SECOND)).remove(0).1
 }
 
 /// The seconds and the records of each period of work under backlog.
 fn work(rig: &mut Rig) -> Vec<(u64, i64)> {
-    totals(activity(rig).members)
+    totals(activity(rig).under_backlog)
 }
 
 /// The seconds and the records of all of each member's work.
@@ -52,8 +52,9 @@ fn throughput(rig: &mut Rig) -> Vec<(u64, i64)> {
     totals(activity(rig).throughputs)
 }
 
-fn totals(members: Vec<(Committer, Option<Stretch>)>) -> Vec<(u64, i64)> {
-    let records = |period: &Stretch| period.ranges.iter().map(|(_, run)| run.end - run.start).sum();
+fn totals(members: Vec<(ConsumerId, Option<WorkPeriod>)>) -> Vec<(u64, i64)> {
+    let records =
+        |period: &WorkPeriod| period.ranges.iter().map(|(_, run)| run.end - run.start).sum();
     let periods = members.into_iter().filter_map(|(_, period)| period);
     periods.map(|period| (period.time.as_secs(), records(&period))).collect()
 }
@@ -82,8 +83,8 @@ fn a_consumer_that_reaches_what_was_there_at_its_last_commit_shows_nothing() {
         extend(&rig, 0, end + 50);
         commit(&mut rig, &[(0, end as i64)]);
     }
-    let Effort { has_moved, keeps_up, members, .. } = activity(&mut rig);
-    assert!(has_moved && keeps_up && members == [(Committer(0), None)]);
+    let GroupActivity { has_moved, keeps_up, under_backlog: members, .. } = activity(&mut rig);
+    assert!(has_moved && keeps_up && members == [(ConsumerId(0), None)]);
 }
 
 #[test]
@@ -93,8 +94,8 @@ fn nor_does_one_that_commits_its_partitions_in_turn_and_so_always_has_one_behind
         extend(&rig, index, end + 10);
         commit(&mut rig, &[(index as i32, end as i64)]);
     }
-    let Effort { keeps_up, members, .. } = activity(&mut rig);
-    assert!(keeps_up && members == [(Committer(0), None)]);
+    let GroupActivity { keeps_up, under_backlog: members, .. } = activity(&mut rig);
+    assert!(keeps_up && members == [(ConsumerId(0), None)]);
 }
 
 #[test]
@@ -150,9 +151,9 @@ fn what_it_holds_of_a_consumer_goes_when_the_consumer_has_gone() {
     let mut rig = rig();
     commit(&mut rig, &[(0, 0), (1, 0)]);
     let before = rig.coordinator.usage().bytes;
-    assert_eq!(activity(&mut rig).members.len(), 1);
+    assert_eq!(activity(&mut rig).under_backlog.len(), 1);
     rig.pass(300 * SECOND);
-    assert!(activity(&mut rig).members.is_empty() && rig.coordinator.usage().bytes < before);
+    assert!(activity(&mut rig).under_backlog.is_empty() && rig.coordinator.usage().bytes < before);
 }
 
 #[test]

@@ -5,22 +5,22 @@ use std::time::Duration;
 use tokio::sync::oneshot::{self, Receiver};
 
 use super::rig::*;
-use crate::coordinator::transaction::{Protocol, *};
+use crate::coordinator::transaction::{TransactionVersion, *};
 use crate::kafka::format::transaction::Decision::{self, Abort, Commit};
-use crate::kafka::format::transaction::{Identity, Marker};
+use crate::kafka::format::transaction::{Marker, ProducerIdentity};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 
 const TIMEOUT_MS: i32 = 10_000;
 
 /// The coordinator of transactional id `x`, with a topic `t` of two partitions.
-fn rig(settings: &[(&str, &str)]) -> Rig<Transactions> {
+fn rig(settings: &[(&str, &str)]) -> Rig<TransactionCoordinator> {
     let mut rig = Rig::new(settings);
     rig.world.create_topic("t", 2);
     rig
 }
 
-impl Rig<Transactions> {
+impl Rig<TransactionCoordinator> {
     fn markers_after(&mut self, millis: u64) -> Vec<PendingMarkers> {
         self.pass(Duration::from_millis(millis));
         self.coordinator.take_markers()
@@ -38,8 +38,9 @@ impl Rig<Transactions> {
         self.log.len() as i64
     }
 
-    fn init(&mut self, id: &str, holder: Option<Identity>) -> ProducerResult {
-        let Identity { id: producer_id, epoch: producer_epoch } = holder.unwrap_or(Identity::NONE);
+    fn init(&mut self, id: &str, holder: Option<ProducerIdentity>) -> ProducerResult {
+        let ProducerIdentity { id: producer_id, epoch: producer_epoch } =
+            holder.unwrap_or(ProducerIdentity::NONE);
         let request = InitProducerIdRequest {
             transactional_id: Some(id.into()),
             transaction_timeout_ms: TIMEOUT_MS,
@@ -53,14 +54,19 @@ impl Rig<Transactions> {
         answer.try_recv().unwrap()
     }
 
-    fn add(&mut self, producer: Identity) -> Result<(), ErrorCode> {
+    fn add(&mut self, producer: ProducerIdentity) -> Result<(), ErrorCode> {
         let topics = vec![TopicPartitions { name: "t".into(), partitions: vec![0, 1] }];
-        let request = AddPartitions::for_write("x".into(), producer, topics, Protocol::V2);
+        let request =
+            AddPartitions::for_write("x".into(), producer, topics, TransactionVersion::V2);
         self.run(|owner, cx| owner.add_partitions(cx, &request)).map(drop)
     }
 
     /// Sends EndTxn, and leaves the markers unwritten.
-    fn decide(&mut self, producer: Identity, decision: Decision) -> Receiver<ProducerResult> {
+    fn decide(
+        &mut self,
+        producer: ProducerIdentity,
+        decision: Decision,
+    ) -> Receiver<ProducerResult> {
         let request = EndTxnRequest {
             transactional_id: "x".into(),
             producer_id: producer.id,
@@ -69,11 +75,11 @@ impl Rig<Transactions> {
         };
         let spare_id = Some(self.spare_id());
         let (reply, answer) = oneshot::channel();
-        self.run(|owner, cx| owner.end_txn(cx, &request, Protocol::V2, spare_id, reply));
+        self.run(|owner, cx| owner.end_txn(cx, &request, TransactionVersion::V2, spare_id, reply));
         answer
     }
 
-    fn end(&mut self, producer: Identity, decision: Decision) -> ProducerResult {
+    fn end(&mut self, producer: ProducerIdentity, decision: Decision) -> ProducerResult {
         let mut answer = self.decide(producer, decision);
         self.write_markers();
         answer.try_recv().unwrap()
@@ -189,13 +195,16 @@ fn of_two_commits_the_later_in_the_log_counts_whichever_is_decided_first() {
                 rig.commit(request);
             } else {
                 rig.run(|owner, cx| {
-                    owner.txn_offset_commit(cx, request, Identity { id, epoch: 0 })
+                    owner.txn_offset_commit(cx, request, ProducerIdentity { id, epoch: 0 })
                 });
             }
         }
         for (id, decision) in decided {
-            let marker =
-                Marker { producer: Identity { id, epoch: 0 }, decision, coordinator_epoch: 0 };
+            let marker = Marker {
+                producer: ProducerIdentity { id, epoch: 0 },
+                decision,
+                coordinator_epoch: 0,
+            };
             rig.run(|owner, cx| owner.complete_transaction(cx, marker));
         }
         assert_eq!(rig.committed("g"), [("t".into(), 0, expected)], "{written:?} {decided:?}");

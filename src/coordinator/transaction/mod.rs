@@ -16,9 +16,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use self::filter::Filter;
-pub use self::state::{LAST_EPOCH, Protocol};
+pub use self::state::{LAST_EPOCH, TransactionVersion};
 use self::state::{State, Transaction};
-pub use self::stored::Loader;
+pub use self::stored::TransactionLoader;
 use self::stored::key_of;
 use super::memory::ENTRY_BYTES;
 use super::timers::Timers;
@@ -27,7 +27,7 @@ use crate::base::config::BrokerConfig;
 use crate::base::{PartitionId, expiry::Hold, metrics::TransactionStats};
 use crate::catalog::{OFFSETS_TOPIC, Snapshot};
 use crate::kafka::format::record::Record;
-use crate::kafka::format::transaction::{Decision, Identity};
+use crate::kafka::format::transaction::{Decision, ProducerIdentity};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 
@@ -35,7 +35,7 @@ const RETRY_MARKERS_AFTER: Duration = Duration::from_millis(500);
 
 /// The answer to InitProducerId or EndTxn: the id and epoch that the producer is to use from now
 /// on.
-pub type ProducerResult = Result<Identity, ErrorCode>;
+pub type ProducerResult = Result<ProducerIdentity, ErrorCode>;
 
 /// A partition that is in a transaction, and how to reach it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,28 +61,33 @@ type Topics = Vec<TopicPartitions>;
 /// A request that a producer be allowed to write to some partitions in its transaction.
 pub struct AddPartitions {
     pub id: String,
-    pub producer: Identity,
+    pub producer: ProducerIdentity,
     topics: Topics,
-    pub protocol: Protocol,
+    pub protocol: TransactionVersion,
     /// Whether the partitions must be in the transaction already, as in KIP-890's verification.
     verify_only: bool,
 }
 
 impl AddPartitions {
     /// For AddPartitionsToTxn and AddOffsetsToTxn, which only [`Protocol::V1`] has.
-    pub fn explicit(id: String, producer: Identity, topics: Topics) -> Self {
-        Self { id, producer, topics, protocol: Protocol::V1, verify_only: false }
+    pub fn explicit(id: String, producer: ProducerIdentity, topics: Topics) -> Self {
+        Self { id, producer, topics, protocol: TransactionVersion::V1, verify_only: false }
     }
 
     /// For a write. That adds its partitions under V2, but under V1 must find them added.
-    pub fn for_write(id: String, producer: Identity, topics: Topics, protocol: Protocol) -> Self {
-        Self { id, producer, topics, protocol, verify_only: protocol == Protocol::V1 }
+    pub fn for_write(
+        id: String,
+        producer: ProducerIdentity,
+        topics: Topics,
+        protocol: TransactionVersion,
+    ) -> Self {
+        Self { id, producer, topics, protocol, verify_only: protocol == TransactionVersion::V1 }
     }
 }
 
 /// The markers that a decided transaction still needs.
 pub struct PendingMarkers {
-    pub producer: Identity,
+    pub producer: ProducerIdentity,
     pub decision: Decision,
     pub partitions: Vec<TxnPartition>,
     id: Arc<str>,
@@ -91,7 +96,7 @@ pub struct PendingMarkers {
 }
 
 /// The coordinator of the transactional ids that hash to one partition of `__transaction_state`.
-pub struct Transactions {
+pub struct TransactionCoordinator {
     outbox: Outbox,
     entries: BTreeMap<Arc<str>, Box<Entry>>,
     /// When each ongoing transaction times out, and when a decided one's failed markers are
@@ -121,14 +126,18 @@ struct Entry {
     is_open: bool,
 }
 
-impl CoordinatorState for Transactions {
-    type Loader = Loader;
+impl CoordinatorState for TransactionCoordinator {
+    type Loader = TransactionLoader;
 
-    fn replay(loader: &mut Loader, record: Record<'_>, _: Option<i64>) -> bool {
+    fn replay(loader: &mut TransactionLoader, record: Record<'_>, _: Option<i64>) -> bool {
         loader.replay(record.key.unwrap_or_default(), record.value).is_ok()
     }
 
-    fn load(Loader(stored): Loader, cx: CoordinatorContext<'_>, rng: fastrand::Rng) -> Self {
+    fn load(
+        TransactionLoader(stored): TransactionLoader,
+        cx: CoordinatorContext<'_>,
+        rng: fastrand::Rng,
+    ) -> Self {
         let (outbox, entries, markers, bytes) = Default::default();
         let timers = Timers::new(cx.now, cx.config.transactions.expiry_check_interval);
         let stats = cx.transaction_stats.clone();
@@ -188,7 +197,7 @@ impl CoordinatorState for Transactions {
     }
 }
 
-impl Transactions {
+impl TransactionCoordinator {
     /// `spare_id` is a producer id that has never been given out, in case one is needed.
     pub fn init_producer_id(
         &mut self,
@@ -199,8 +208,8 @@ impl Transactions {
     ) {
         let id = request.transactional_id.as_deref().unwrap_or_default();
         let timeout_ms = request.transaction_timeout_ms;
-        let holder = Identity { id: request.producer_id, epoch: request.producer_epoch };
-        let holder = (holder != Identity::NONE).then_some(holder);
+        let holder = ProducerIdentity { id: request.producer_id, epoch: request.producer_epoch };
+        let holder = (holder != ProducerIdentity::NONE).then_some(holder);
         if !(1..=cx.config.transactions.max_timeout_ms).contains(&timeout_ms) {
             self.outbox.reply(reply, Err(ErrorCode::INVALID_TRANSACTION_TIMEOUT));
         } else if self.entries.contains_key(id) {
@@ -253,11 +262,11 @@ impl Transactions {
         &mut self,
         cx: CoordinatorContext<'_>,
         request: &EndTxnRequest,
-        protocol: Protocol,
+        protocol: TransactionVersion,
         spare_id: Option<i64>,
         reply: Reply<ProducerResult>,
     ) {
-        let producer = Identity { id: request.producer_id, epoch: request.producer_epoch };
+        let producer = ProducerIdentity { id: request.producer_id, epoch: request.producer_epoch };
         let decision = Decision::commit_if(request.is_committed);
         self.update(cx, &request.transactional_id, reply, |transaction| {
             transaction.end(producer, decision, protocol, spare_id)
@@ -371,7 +380,7 @@ impl Transactions {
     }
 }
 
-impl Drop for Transactions {
+impl Drop for TransactionCoordinator {
     fn drop(&mut self) {
         let open = self.entries.values().filter(|entry| entry.is_open);
         self.stats.open.subtract(open.count() as u64);

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use super::ProducerResult;
 use crate::base::Timestamp;
 use crate::coordinator::memory::ENTRY_BYTES;
-use crate::kafka::format::transaction::{Decision, Identity};
+use crate::kafka::format::transaction::{Decision, ProducerIdentity};
 use crate::kafka::protocol::ErrorCode;
 
 /// No producer is given this epoch. It is kept for the markers that end the one before it.
@@ -37,7 +37,7 @@ impl State {
 
 /// Kafka's `transaction.version`. Each request implies one by its own version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
+pub enum TransactionVersion {
     /// Partitions are added by AddPartitionsToTxn, and a producer keeps its epoch.
     V1 = 0,
     /// KIP-890. Writing adds a partition, and ending a transaction raises the epoch, so that no
@@ -60,14 +60,14 @@ pub enum IdOrigin {
 
 /// A transactional id. Its state and its producer change only through the methods here.
 pub struct Transaction {
-    pub producer: Identity,
+    pub producer: ProducerIdentity,
     /// The producer as it was before the last change of epoch, if it may not have heard of that
     /// change. A request that comes with this identity is taken for a retry.
-    pub last: Option<Identity>,
+    pub last: Option<ProducerIdentity>,
     /// The producer id that takes over on completion, when the epochs have run out.
     pub next_id: Option<i64>,
     pub state: State,
-    pub protocol: Protocol,
+    pub protocol: TransactionVersion,
     pub topics: BTreeMap<Arc<str>, BTreeSet<i32>>,
     pub timeout_ms: i32,
     /// When its first partition was added.
@@ -80,11 +80,11 @@ pub struct Transaction {
 impl Transaction {
     pub fn new(producer_id: i64, timeout_ms: i32) -> Self {
         Self {
-            producer: Identity { id: producer_id, epoch: 0 },
+            producer: ProducerIdentity { id: producer_id, epoch: 0 },
             last: None,
             next_id: None,
             state: State::Empty,
-            protocol: Protocol::V1,
+            protocol: TransactionVersion::V1,
             topics: BTreeMap::new(),
             timeout_ms,
             began: Timestamp::NONE,
@@ -103,7 +103,7 @@ impl Transaction {
     /// that has it. An ongoing transaction is aborted first, and the client has to ask again.
     pub fn init(
         &mut self,
-        holder: Option<Identity>,
+        holder: Option<ProducerIdentity>,
         timeout_ms: i32,
         spare_id: i64,
     ) -> ProducerResult {
@@ -127,7 +127,7 @@ impl Transaction {
             }
         }
         if self.producer.epoch == LAST_EPOCH {
-            self.producer = Identity { id: spare_id, epoch: 0 };
+            self.producer = ProducerIdentity { id: spare_id, epoch: 0 };
         }
         self.transition_to(State::Empty);
         self.timeout_ms = timeout_ms;
@@ -136,7 +136,7 @@ impl Transaction {
     }
 
     /// Checks that `producer` may write in a transaction now.
-    pub fn check_writer(&self, producer: Identity) -> Result<(), ErrorCode> {
+    pub fn check_writer(&self, producer: ProducerIdentity) -> Result<(), ErrorCode> {
         self.check_producer(producer)?;
         let is_ending = matches!(self.state, State::Prepare(_));
         if is_ending { Err(ErrorCode::CONCURRENT_TRANSACTIONS) } else { Ok(()) }
@@ -147,7 +147,12 @@ impl Transaction {
     }
 
     /// Adds partitions, each a topic and an index, and begins a transaction if none is ongoing.
-    pub fn add(&mut self, partitions: Vec<(Arc<str>, i32)>, protocol: Protocol, time: Timestamp) {
+    pub fn add(
+        &mut self,
+        partitions: Vec<(Arc<str>, i32)>,
+        protocol: TransactionVersion,
+        time: Timestamp,
+    ) {
         if self.state != State::Ongoing {
             self.transition_to(State::Ongoing);
             self.began = time;
@@ -162,12 +167,12 @@ impl Transaction {
     /// EndTxn. `spare_id` is needed at the last epoch but one.
     pub fn end(
         &mut self,
-        producer: Identity,
+        producer: ProducerIdentity,
         decision: Decision,
-        protocol: Protocol,
+        protocol: TransactionVersion,
         spare_id: Option<i64>,
     ) -> ProducerResult {
-        let is_v2 = protocol == Protocol::V2;
+        let is_v2 = protocol == TransactionVersion::V2;
         let is_retry = is_v2 && self.last == Some(producer) && self.state != State::Empty;
         if !is_retry {
             self.check_producer(producer)?;
@@ -195,7 +200,8 @@ impl Transaction {
             return Ok(self.producer);
         }
         // The epochs have run out, so the producer goes on under a new id.
-        let successor = Identity { id: spare_id.ok_or(ErrorCode::PRODUCER_FENCED)?, epoch: 0 };
+        let successor =
+            ProducerIdentity { id: spare_id.ok_or(ErrorCode::PRODUCER_FENCED)?, epoch: 0 };
         match self.state {
             State::Prepare(_) => self.next_id = Some(successor.id),
             _ => self.producer = successor,
@@ -212,12 +218,13 @@ impl Transaction {
     /// Records that every marker is durable.
     pub fn complete(&mut self, decision: Decision) {
         self.transition_to(State::Complete(decision));
-        self.producer = self.next_id.take().map_or(self.producer, |id| Identity { id, epoch: 0 });
+        self.producer =
+            self.next_id.take().map_or(self.producer, |id| ProducerIdentity { id, epoch: 0 });
         self.topics.clear();
     }
 
     /// Checks that `producer` is the id's present holder, at its present epoch.
-    fn check_producer(&self, producer: Identity) -> Result<(), ErrorCode> {
+    fn check_producer(&self, producer: ProducerIdentity) -> Result<(), ErrorCode> {
         if producer.id != self.producer.id && self.origin != IdOrigin::Replaced(producer.id) {
             Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING)
         } else if producer != self.producer || producer.epoch == LAST_EPOCH {
@@ -229,11 +236,11 @@ impl Transaction {
 
     /// The markers carry the new epoch, and so fence any late batch of the old one. `may_resume` is
     /// the producer that is allowed to ask for the new epoch, if any.
-    fn decide_and_bump_epoch(&mut self, decision: Decision, may_resume: Option<Identity>) {
+    fn decide_and_bump_epoch(&mut self, decision: Decision, may_resume: Option<ProducerIdentity>) {
         self.transition_to(State::Prepare(decision));
         self.last = may_resume;
         self.producer.epoch = self.producer.epoch.saturating_add(1);
-        self.protocol = Protocol::V2;
+        self.protocol = TransactionVersion::V2;
     }
 
     /// Above all, a decision is never changed or skipped: Prepare leads only to its own Complete.

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::state::{IdOrigin, Protocol, State, Transaction};
+use super::state::{IdOrigin, State, Transaction, TransactionVersion};
 use crate::kafka::format::transaction::Decision::{Abort, Commit};
-use crate::kafka::format::transaction::Identity;
+use crate::kafka::format::transaction::ProducerIdentity;
 use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::transaction_records::*;
 use crate::kafka::protocol::{DecodeError, ErrorCode, Versioned, version_of};
@@ -45,9 +45,9 @@ pub fn key_of(id: &str) -> Bytes {
 
 /// Collects the latest value of each id. Nothing else counts, so compaction changes nothing here.
 #[derive(Default)]
-pub struct Loader(pub(super) BTreeMap<String, Transaction>);
+pub struct TransactionLoader(pub(super) BTreeMap<String, Transaction>);
 
-impl Loader {
+impl TransactionLoader {
     /// Takes the next record of the log, and skips it if its key is of an unknown version.
     pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError> {
         if version_of(key).ok_or(DecodeError::BadVersion)? != KEY_VERSION {
@@ -75,7 +75,8 @@ impl Transaction {
             began: self.began,
             previous_producer_id: last_id.filter(|id| *id != self.producer.id),
             next_producer_id: self.next_id,
-            protocol: (self.protocol == Protocol::V2).then_some(Protocol::V2 as i16),
+            protocol: (self.protocol == TransactionVersion::V2)
+                .then_some(TransactionVersion::V2 as i16),
             last_epoch: self.last.map(|last| last.epoch),
         };
         value.encode(VALUE_VERSION)
@@ -86,14 +87,14 @@ impl Transaction {
         let last_id = value.previous_producer_id.unwrap_or(value.producer_id);
         let topics = value.topics.into_iter().flatten();
         let topics = topics.map(|one| (one.name.into(), one.partitions.into_iter().collect()));
-        let is_v2 = value.protocol >= Some(Protocol::V2 as i16);
+        let is_v2 = value.protocol >= Some(TransactionVersion::V2 as i16);
         Some(Self {
             origin: IdOrigin::Loaded,
-            producer: Identity { id: value.producer_id, epoch: value.producer_epoch },
-            last: value.last_epoch.map(|epoch| Identity { id: last_id, epoch }),
+            producer: ProducerIdentity { id: value.producer_id, epoch: value.producer_epoch },
+            last: value.last_epoch.map(|epoch| ProducerIdentity { id: last_id, epoch }),
             next_id: value.next_producer_id.filter(|id| *id >= 0),
             state: STATES.get(usize::try_from(value.state).ok()?)?.1?,
-            protocol: if is_v2 { Protocol::V2 } else { Protocol::V1 },
+            protocol: if is_v2 { TransactionVersion::V2 } else { TransactionVersion::V1 },
             topics: topics.collect(),
             timeout_ms: value.timeout_ms,
             began: value.began,

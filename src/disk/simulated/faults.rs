@@ -14,7 +14,7 @@ pub struct Faults {
     pub io_errors: u32,
     pub descriptor_shortages: u32,
     /// The next call of this kind on a path that contains this text fails.
-    pub planted: Option<(Call, &'static str, Errno)>,
+    pub next_failure: Option<(DiskCall, &'static str, Errno)>,
     /// The byte at this position cannot be read, in any file whose path contains this text.
     pub bad_sector: Option<(&'static str, u64)>,
     /// The blocks that are left on the disk, or `None` if it never fills.
@@ -38,7 +38,7 @@ pub enum Reservations {
 
 /// The kinds of call at which a fault can be aimed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Call {
+pub enum DiskCall {
     /// Opening a file. Listing and syncing a directory count too, since they open it.
     Open,
     Read,
@@ -52,20 +52,25 @@ const INTERRUPTIONS: u32 = 64;
 
 impl Faults {
     /// Returns the error with which this call is to fail, if any.
-    pub(super) fn maybe_fail(&mut self, call: Call, path: &Path, rng: &mut Rng) -> io::Result<()> {
+    pub(super) fn maybe_fail(
+        &mut self,
+        call: DiskCall,
+        path: &Path,
+        rng: &mut Rng,
+    ) -> io::Result<()> {
         let is_aimed = |(kind, part, _): &mut (_, &str, _)| {
             *kind == call && path.to_string_lossy().contains(*part)
         };
-        if let Some((.., errno)) = self.planted.take_if(is_aimed) {
+        if let Some((.., errno)) = self.next_failure.take_if(is_aimed) {
             return Err(errno.into());
         }
         let mut one_in = |count: u32| count > 0 && rng.u32(..count) == 0;
         let errno = match call {
             // A failed sync is the rarest call, and has the most ways to go wrong.
-            Call::Sync if one_in(self.io_errors.div_ceil(4)) => Errno::IO,
+            DiskCall::Sync if one_in(self.io_errors.div_ceil(4)) => Errno::IO,
             _ if one_in(self.io_errors) => Errno::IO,
-            Call::Open if one_in(self.descriptor_shortages) => Errno::MFILE,
-            Call::Read | Call::Write if one_in(INTERRUPTIONS) => {
+            DiskCall::Open if one_in(self.descriptor_shortages) => Errno::MFILE,
+            DiskCall::Read | DiskCall::Write if one_in(INTERRUPTIONS) => {
                 [Errno::INTR, Errno::AGAIN][rng.usize(..2)]
             }
             _ => return Ok(()),

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::contents::Contents;
-use super::{Call, Simulated, State};
+use super::{DiskCall, Simulated, State};
 use crate::disk::{AlignedBuf, BLOCK, FileStat, Handle, Pending, SECTOR};
 
 #[derive(Clone)]
@@ -46,7 +46,7 @@ impl SimulatedFile {
     /// Syncs the changes with these numbers.
     fn sync_changes(&self, numbers: Range<usize>) -> Pending<()> {
         self.run(|state, path, contents| {
-            let outcome = state.maybe_fail(Call::Sync, path);
+            let outcome = state.maybe_fail(DiskCall::Sync, path);
             match outcome {
                 Ok(()) => contents.sync(numbers),
                 Err(_) => contents.fail_sync(numbers, &mut state.rng),
@@ -61,7 +61,7 @@ impl Handle for SimulatedFile {
         let len = self.transfer(at, [(buf.spare().as_ptr().addr(), len)].into_iter());
         let direct = self.direct;
         self.run(move |state, path, contents| {
-            state.maybe_fail(Call::Read, path)?;
+            state.maybe_fail(DiskCall::Read, path)?;
             state.faults.check_readable(path, at..at + len as u64)?;
             contents.read(at as usize, len, direct, &mut buf);
             state.bytes_read += len;
@@ -80,7 +80,7 @@ impl Handle for SimulatedFile {
                 pieces.iter().all(|piece| rest.split_off(..piece.len()) == Some(piece));
             assert!(is_unchanged, "a buffer changed after it was submitted");
             state.faults.allocate(&mut contents.blocks, blocks(at + len as u64))?;
-            let outcome = state.maybe_fail(Call::Write, path);
+            let outcome = state.maybe_fail(DiskCall::Write, path);
             // A write that fails may have got part of the way.
             let done =
                 if outcome.is_ok() { len } else { state.rng.usize(..=len) / SECTOR * SECTOR };
@@ -102,7 +102,7 @@ impl Handle for SimulatedFile {
 
     fn reserve(&self, range: Range<u64>) -> Pending<()> {
         self.run(move |state, path, contents| {
-            state.maybe_fail(Call::Write, path)?;
+            state.maybe_fail(DiskCall::Write, path)?;
             let wanted = range.start / BLOCK as u64..blocks(range.end);
             state.faults.reserve(&mut contents.blocks, wanted)
         })
@@ -110,7 +110,7 @@ impl Handle for SimulatedFile {
 
     fn set_len(&self, len: u64) -> Pending<()> {
         self.run(move |state, path, contents| {
-            state.maybe_fail(Call::Other, path)?;
+            state.maybe_fail(DiskCall::Other, path)?;
             if len as usize <= contents.len() {
                 state.faults.release(&mut contents.blocks, blocks(len));
             }

@@ -21,7 +21,7 @@ use tokio::sync::oneshot;
 
 #[cfg(test)]
 pub use self::faults::Reservations;
-pub use self::faults::{Call, Faults};
+pub use self::faults::{DiskCall, Faults};
 use self::file::SimulatedFile;
 use self::names::{Names, Node};
 use super::{Disk, Entry, Handle, Mode, NameChange, Pending, Sharing, SyncPoint, Volume};
@@ -41,7 +41,7 @@ struct State {
 }
 
 impl State {
-    fn maybe_fail(&mut self, call: Call, path: &Path) -> io::Result<()> {
+    fn maybe_fail(&mut self, call: DiskCall, path: &Path) -> io::Result<()> {
         self.faults.maybe_fail(call, path, &mut self.rng)
     }
 
@@ -137,7 +137,7 @@ impl Disk for Simulated {
     fn open(&self, path: PathBuf, mode: Mode) -> Pending<(Box<dyn Handle>, u64)> {
         let disk = self.clone();
         self.run(move |state| {
-            state.maybe_fail(Call::Open, &path)?;
+            state.maybe_fail(DiskCall::Open, &path)?;
             if mode.create && state.names.find(&path).is_err() {
                 state.faults.allocate_name(&mut state.rng)?;
                 state.names.create(&path, Node::File(Rc::default()))?;
@@ -153,13 +153,13 @@ impl Disk for Simulated {
 
     fn list(&self, dir: PathBuf) -> Pending<Vec<Entry>> {
         self.run(move |state| {
-            state.maybe_fail(Call::Open, &dir).and_then(|()| state.names.list(&dir))
+            state.maybe_fail(DiskCall::Open, &dir).and_then(|()| state.names.list(&dir))
         })
     }
 
     fn change_name(&self, path: PathBuf, change: NameChange) -> Pending<()> {
         self.run(move |state| {
-            state.maybe_fail(Call::Other, &path)?;
+            state.maybe_fail(DiskCall::Other, &path)?;
             match change {
                 NameChange::CreateDir => {
                     state.faults.allocate(&mut 0, state.names.find(&path).is_err().into())?;
@@ -186,8 +186,8 @@ impl Disk for Simulated {
     fn sync_dir(&self, dir: PathBuf) -> Pending<()> {
         let before = self.0.borrow().names.changes_made();
         self.run(move |state| {
-            state.maybe_fail(Call::Open, &dir)?;
-            state.maybe_fail(Call::Sync, &dir)?;
+            state.maybe_fail(DiskCall::Open, &dir)?;
+            state.maybe_fail(DiskCall::Sync, &dir)?;
             state.names.sync(&dir, before)
         })
     }

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::batch::{self, HEADER_BYTES, Header, MAGIC, MAX_BYTES};
-use super::epochs::Epochs;
+use super::epochs::LeaderEpochs;
 use crate::base::Offset;
 
 /// What is wrong with a stored batch.
@@ -49,7 +49,7 @@ pub struct BatchCheck<'a> {
     /// The values that its last offset may have.
     pub last_offsets: Range<Offset>,
     /// The log's leader epochs. Without them, any epoch passes.
-    pub epochs: Option<&'a Epochs>,
+    pub epochs: Option<&'a LeaderEpochs>,
 }
 
 impl BatchCheck<'_> {

@@ -15,7 +15,7 @@ pub type EpochStart = (i32, Offset);
 /// current one, and is cheap to clone.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "(Vec<EpochStart>, EpochStart)", into = "(Vec<EpochStart>, EpochStart)")]
-pub struct Epochs {
+pub struct LeaderEpochs {
     /// The epochs before the current one that have batches, in the order of the log.
     earlier: Arc<[EpochStart]>,
     pub current: i32,
@@ -23,20 +23,20 @@ pub struct Epochs {
     since: Offset,
 }
 
-impl From<(Vec<EpochStart>, EpochStart)> for Epochs {
+impl From<(Vec<EpochStart>, EpochStart)> for LeaderEpochs {
     fn from((earlier, (current, since)): (Vec<EpochStart>, EpochStart)) -> Self {
         let earlier = if earlier.is_empty() { Arc::default() } else { earlier.into() };
         Self { earlier, current, since }
     }
 }
 
-impl From<Epochs> for (Vec<EpochStart>, EpochStart) {
-    fn from(Epochs { earlier, current, since }: Epochs) -> Self {
+impl From<LeaderEpochs> for (Vec<EpochStart>, EpochStart) {
+    fn from(LeaderEpochs { earlier, current, since }: LeaderEpochs) -> Self {
         (earlier.to_vec(), (current, since))
     }
 }
 
-impl Epochs {
+impl LeaderEpochs {
     /// The leader epoch of the batch at `offset`.
     pub fn at(&self, offset: Offset) -> i32 {
         if offset >= self.since {
@@ -106,8 +106,8 @@ impl Epochs {
 mod tests {
     use super::*;
 
-    fn sample() -> Epochs {
-        Epochs::from((vec![(2, Offset(10)), (5, Offset(20))], (9, Offset(30))))
+    fn sample() -> LeaderEpochs {
+        LeaderEpochs::from((vec![(2, Offset(10)), (5, Offset(20))], (9, Offset(30))))
     }
 
     #[test]
@@ -118,14 +118,14 @@ mod tests {
         let ends = ends.map(|(epoch, end)| (epoch, end.0));
         assert_eq!(ends, [(1, 10), (2, 20), (2, 20), (5, 30), (5, 30)]);
         assert_eq!(epochs.file(Offset(25)), "0\n2\n5 25\n9 30\n");
-        assert_eq!(Epochs::default().file(Offset(7)), "0\n1\n0 7\n");
+        assert_eq!(LeaderEpochs::default().file(Offset(7)), "0\n1\n0 7\n");
     }
 
     #[test]
     fn a_torn_file_gives_no_start() {
-        assert_eq!(Epochs::start_in(b"0\n2\n5 25\n9 30\n"), Some(Offset(25)));
+        assert_eq!(LeaderEpochs::start_in(b"0\n2\n5 25\n9 30\n"), Some(Offset(25)));
         for torn in [&b"0\n2\n5 2"[..], b"0\n2\n5 25\n", b"\x00\x005 25\n7 28\n9 30\n", b""] {
-            assert_eq!(Epochs::start_in(torn), None);
+            assert_eq!(LeaderEpochs::start_in(torn), None);
         }
     }
 
@@ -137,8 +137,8 @@ mod tests {
             epochs
         };
         assert_eq!(begun(10..40).file(Offset(10)), "0\n4\n2 10\n5 20\n9 30\n50 40\n");
-        assert_eq!(begun(20..30), Epochs::from((vec![(5, Offset(20))], (50, Offset(30)))));
-        assert_eq!(begun(40..40), Epochs::from((vec![], (50, Offset(40)))));
+        assert_eq!(begun(20..30), LeaderEpochs::from((vec![(5, Offset(20))], (50, Offset(30)))));
+        assert_eq!(begun(40..40), LeaderEpochs::from((vec![], (50, Offset(40)))));
         assert_eq!(begun(0..10).at(Offset(0)), 2);
         // The log has gone back, and a client has seen an epoch that it no longer knows of.
         assert_eq!(begun(10..25).end_of(12), (5, Offset(25)));

@@ -9,7 +9,7 @@
 
 use bytes::Buf;
 
-use super::transaction::Identity;
+use super::transaction::ProducerIdentity;
 use crate::base::{Offset, Timestamp};
 
 pub const EXTENSION: &str = "snapshot";
@@ -17,7 +17,7 @@ const ENTRY_BYTES: usize = 46;
 
 /// The state of one producer. A field that does not apply is negative.
 pub struct Entry {
-    pub producer: Identity,
+    pub producer: ProducerIdentity,
     pub last_sequence: i32,
     pub last_offset: Offset,
     pub last_offset_delta: i32,
@@ -34,7 +34,7 @@ pub fn parse(mut file: &[u8]) -> Option<Vec<Entry>> {
     let is_sound = version == 1 && crc == crc_fast::crc32_iscsi(file);
     let count = file.try_get_u32().ok()? as usize;
     let entries = file.chunks_exact(ENTRY_BYTES).map(|mut entry| Entry {
-        producer: Identity { id: entry.get_i64(), epoch: entry.get_i16() },
+        producer: ProducerIdentity { id: entry.get_i64(), epoch: entry.get_i16() },
         last_sequence: entry.get_i32(),
         last_offset: Offset(entry.get_i64()),
         last_offset_delta: entry.get_i32(),

@@ -22,23 +22,23 @@ const VERSION: i16 = 0;
 
 /// A producer's id, and the epoch that tells it from earlier holders of that id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Identity {
+pub struct ProducerIdentity {
     pub id: i64,
     pub epoch: i16,
 }
 
-impl Identity {
+impl ProducerIdentity {
     pub const NONE: Self = Self { id: -1, epoch: -1 };
 }
 
 impl Producer {
-    pub fn identity(&self) -> Identity {
-        Identity { id: self.id, epoch: self.epoch }
+    pub fn identity(&self) -> ProducerIdentity {
+        ProducerIdentity { id: self.id, epoch: self.epoch }
     }
 }
 
-impl From<Identity> for Producer {
-    fn from(Identity { id, epoch }: Identity) -> Self {
+impl From<ProducerIdentity> for Producer {
+    fn from(ProducerIdentity { id, epoch }: ProducerIdentity) -> Self {
         Self { id, epoch, ..Self::NONE }
     }
 }
@@ -69,7 +69,7 @@ impl Decision {
 /// The control record that ends a producer's transaction in one partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Marker {
-    pub producer: Identity,
+    pub producer: ProducerIdentity,
     pub decision: Decision,
     pub coordinator_epoch: i32,
 }
@@ -99,56 +99,63 @@ impl Marker {
 
 /// An aborted transaction, as listed in the `.txnindex` of its marker's segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Aborted {
+pub struct AbortedTxn {
     pub producer_id: i64,
     /// The offset of the transaction's first batch.
-    pub first: Offset,
+    pub first_offset: Offset,
     /// The offset of its abort marker.
-    pub marker: Offset,
+    pub marker_offset: Offset,
     /// The last stable offset after the marker. No later entry has a first offset before this.
-    pub stable: Offset,
+    pub last_stable: Offset,
 }
 
-impl Aborted {
+impl AbortedTxn {
     /// Appends the entry to the bytes of a `.txnindex`.
     pub fn put(&self, index: &mut Vec<u8>) {
         index.put_i16(VERSION);
-        let fields = [self.producer_id, self.first.0, self.marker.0, self.stable.0];
+        let fields =
+            [self.producer_id, self.first_offset.0, self.marker_offset.0, self.last_stable.0];
         index.extend(fields.map(i64::to_be_bytes).as_flattened());
     }
 
     pub fn parse(entry: &[u8; ABORTED_ENTRY_BYTES]) -> Self {
         let mut fields = &entry[2..];
         let [producer_id, first, marker, stable] = std::array::from_fn(|_| fields.get_i64());
-        Self { producer_id, first: Offset(first), marker: Offset(marker), stable: Offset(stable) }
+        Self {
+            producer_id,
+            first_offset: Offset(first),
+            marker_offset: Offset(marker),
+            last_stable: Offset(stable),
+        }
     }
 
     /// The entries of `index` whose markers are at or after `from`.
     pub fn all_from(index: &[u8], from: Offset) -> impl Iterator<Item = Self> {
         let (entries, _) = index.as_chunks();
-        let first = entries.partition_point(|entry| Self::parse(entry).marker < from);
+        let first = entries.partition_point(|entry| Self::parse(entry).marker_offset < from);
         entries[first..].iter().map(Self::parse)
     }
 }
 
 /// A set of aborted transactions, sorted so that the one a batch belongs to is found quickly.
 #[derive(Default)]
-pub struct Aborts(Vec<Aborted>);
+pub struct AbortedTxns(Vec<AbortedTxn>);
 
-impl Aborts {
-    pub fn new(mut entries: Vec<Aborted>) -> Self {
-        entries.sort_unstable_by_key(|entry| (entry.producer_id, entry.marker));
+impl AbortedTxns {
+    pub fn new(mut entries: Vec<AbortedTxn>) -> Self {
+        entries.sort_unstable_by_key(|entry| (entry.producer_id, entry.marker_offset));
         Self(entries)
     }
 
     /// The aborted transaction that the batch is in, or ends.
-    pub fn of(&self, header: &Header) -> Option<&Aborted> {
+    pub fn of(&self, header: &Header) -> Option<&AbortedTxn> {
         let id = header.producer.id;
         let offset = header.base_offset;
-        let next = self.0.get(
-            self.0.partition_point(|entry| (entry.producer_id, entry.marker) < (id, offset)),
-        )?;
-        (header.is_transactional() && next.producer_id == id && next.first <= offset)
+        let next =
+            self.0.get(self.0.partition_point(|entry| {
+                (entry.producer_id, entry.marker_offset) < (id, offset)
+            }))?;
+        (header.is_transactional() && next.producer_id == id && next.first_offset <= offset)
             .then_some(next)
     }
 }
@@ -161,7 +168,7 @@ mod tests {
 
     #[test]
     fn an_independent_decoder_reads_a_marker() {
-        let producer = Identity { id: 9, epoch: 2 };
+        let producer = ProducerIdentity { id: 9, epoch: 2 };
         let marker = Marker { producer, decision: Decision::Commit, coordinator_epoch: 5 };
         let batch = marker.to_batch(Timestamp(1000));
         assert_eq!(Marker::of(&batch.header, &batch.records), Some(marker));

@@ -12,7 +12,7 @@ use crate::base::Offset;
 /// The size of an empty message in Kafka's first format.
 const SMALLEST_BYTES: usize = FRAMING_BYTES + 14;
 
-pub struct Walker {
+pub struct BatchWalker {
     /// The position after the last good batch.
     pub position: u64,
     /// The offset after the last good batch.
@@ -25,7 +25,7 @@ pub struct Walker {
     pub claimed_bytes: usize,
 }
 
-impl Walker {
+impl BatchWalker {
     /// Starts at `position`, and takes batches that lie within `offsets`. They may skip offsets,
     /// since the log may have been compacted.
     pub fn new(position: u64, Range { start: next, end: limit }: Range<Offset>) -> Self {
@@ -104,7 +104,7 @@ mod tests {
     }
 
     fn walk(bytes: &[u8], chunk_bytes: usize) -> (Vec<i64>, Result<(), Flaw>) {
-        let mut walker = Walker::new(0, Offset(0)..Offset(9));
+        let mut walker = BatchWalker::new(0, Offset(0)..Offset(9));
         let mut found = Vec::new();
         let mut note = |header: &Header, _: &[u8]| found.push(header.base_offset.0);
         let fed = bytes.chunks(chunk_bytes).try_for_each(|chunk| walker.feed(chunk, &mut note));

@@ -24,7 +24,7 @@ impl Api {
         self.key < 10_000
     }
 
-    pub fn speaks(&self, version: i16) -> bool {
+    pub fn supports(&self, version: i16) -> bool {
         (self.min_version..=self.max_version).contains(&version)
     }
 

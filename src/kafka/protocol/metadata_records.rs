@@ -4,7 +4,7 @@
 use bytes::Bytes;
 
 use super::messages::acls::NewAcl;
-use super::messages::quotas::EntityPart;
+use super::messages::client_quotas::EntityPart;
 use super::versioned::DECODED_PER_BYTE;
 use super::wire::{DecodeError, Reader};
 use crate::base::Uuid;

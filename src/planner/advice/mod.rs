@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::capacity::{Capacity, Reason};
+use super::capacity::{Capacity, UnmeasuredReason};
 use super::costs::Growth;
 use super::exact::Exact;
 use super::figures::{Figure, Percent, Throughput};
-use super::floor::Floor;
+use super::floor::SustainedRate;
 use super::forecast::{Backlog, Forecast, count_members, forecast};
 use super::history::Traffic;
 use super::hot_key::{HotKey, SkewedPlan};
@@ -34,23 +34,23 @@ pub struct Assumptions {
 }
 
 /// What the broker has seen of one topic.
-pub struct Topic<'a> {
+pub struct ObservedTopic<'a> {
     pub name: &'a str,
     pub partitions: u32,
     pub traffic: Traffic,
     /// Each partition's ingress just now, in bytes per second. It is empty if the topic is idle.
     pub present_inflows: Vec<f64>,
-    pub readers: Vec<Reader<'a>>,
+    pub groups: Vec<ObservedGroup<'a>>,
 }
 
 /// A group, as far as it concerns one topic.
-pub struct Reader<'a> {
+pub struct ObservedGroup<'a> {
     pub group: &'a str,
     /// The backlog of each partition for which the group has an offset or an owner.
     pub backlogs: BTreeMap<i32, Backlog>,
     /// What one member can process, or why that has not been measured.
-    pub capacity: Result<Capacity, Reason>,
-    pub floor: Option<Floor>,
+    pub capacity: Result<Capacity, UnmeasuredReason>,
+    pub floor: Option<SustainedRate>,
 }
 
 /// The partition count that one group needs. A topic's is the largest of its groups'.
@@ -59,7 +59,7 @@ pub struct Recommendation<'a> {
     /// Whether no number of partitions can serve a hot key. The plan is then for the other keys.
     pub is_beyond_help: bool,
     /// The group that needs this count, or `None` if no group reads the topic.
-    pub set_by: Option<&'a Reader<'a>>,
+    pub set_by: Option<&'a ObservedGroup<'a>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -98,7 +98,7 @@ pub struct GroupAdvice {
     pub members: usize,
     pub measured: bool,
     /// Why the group has not been measured.
-    pub reason: Option<Reason>,
+    pub reason: Option<UnmeasuredReason>,
     pub capacity: Option<Capacity>,
     /// The highest rate that a member has been seen to sustain.
     pub sustained_bytes_per_second: Option<f64>,
@@ -141,15 +141,15 @@ impl Recommendation<'_> {
     }
 }
 
-impl Topic<'_> {
+impl ObservedTopic<'_> {
     /// The largest count that any group needs, or `None` while there is too little history.
     pub fn recommend(
         &self,
         assumed: &Assumptions,
     ) -> Option<Result<Recommendation<'_>, PlanError>> {
-        let unread = self.readers.is_empty().then_some(None);
+        let unread = self.groups.is_empty().then_some(None);
         let hot_key = self.hot_key();
-        let each = self.readers.iter().map(Some).chain(unread);
+        let each = self.groups.iter().map(Some).chain(unread);
         let rank = |found: &Recommendation<'_>| {
             let Plan { partitions, consumer_partitions, .. } = found.plan;
             (partitions, found.is_beyond_help, consumer_partitions, found.is_measured())
@@ -182,7 +182,7 @@ impl Topic<'_> {
         }));
         let inflows = self.inflows();
         let advise = |reader| self.advise_group(reader, hot_key, &inflows, assumed);
-        let groups: Vec<_> = self.readers.iter().map(advise).collect();
+        let groups: Vec<_> = self.groups.iter().map(advise).collect();
         warnings.extend(groups.iter().filter_map(|group| outrun_by_hot_key(group, &inflows)));
         let best = outcome.and_then(Result::ok);
         let partitions = best.as_ref().map(|best| best.plan.partitions);
@@ -208,12 +208,12 @@ impl Topic<'_> {
 
     fn advise_group(
         &self,
-        reader: &Reader<'_>,
+        reader: &ObservedGroup<'_>,
         hot_key: Option<HotKey>,
         inflows: &[f64],
         assumed: &Assumptions,
     ) -> GroupAdvice {
-        let Reader { group, backlogs, capacity, floor } = reader;
+        let ObservedGroup { group, backlogs, capacity, floor } = reader;
         let lag_records = backlogs.values().map(|backlog| backlog.records).sum();
         let measured = capacity.ok().filter(|_| lag_records > 0 && !inflows.is_empty());
         let forecast =
@@ -248,7 +248,7 @@ impl Topic<'_> {
     /// history.
     fn plan_for<'a>(
         &self,
-        set_by: Option<&'a Reader<'a>>,
+        set_by: Option<&'a ObservedGroup<'a>>,
         hot_key: Option<HotKey>,
         assumed: &Assumptions,
     ) -> Option<Result<Recommendation<'a>, PlanError>> {
@@ -298,7 +298,7 @@ impl Topic<'_> {
 
     /// A member's measured capacity, or else the higher of what it has sustained and what is
     /// assumed.
-    fn egress(&self, reader: Option<&Reader<'_>>, assumed: &Assumptions) -> Rate {
+    fn egress(&self, reader: Option<&ObservedGroup<'_>>, assumed: &Assumptions) -> Rate {
         let rate = |bytes: f64| Rate(Exact::ratio((bytes * 1e3).round() as u128, 1000));
         if let Some(capacity) = reader.and_then(|reader| reader.capacity.ok()) {
             return rate(capacity.bytes_per_second);

@@ -2,8 +2,8 @@ use super::*;
 use crate::base::Timestamp;
 
 /// A group whose members and lag are spread evenly over 24 partitions.
-fn reader(group: &str, members: usize, lag_bytes: u64, rate: Option<f64>) -> Reader<'_> {
-    let capacity = rate.ok_or(Reason::NoBacklog).map(|bytes_per_second| Capacity {
+fn reader(group: &str, members: usize, lag_bytes: u64, rate: Option<f64>) -> ObservedGroup<'_> {
+    let capacity = rate.ok_or(UnmeasuredReason::NoBacklog).map(|bytes_per_second| Capacity {
         bytes_per_second,
         records_per_second: bytes_per_second / 500.0,
         cv: 0.06,
@@ -16,18 +16,29 @@ fn reader(group: &str, members: usize, lag_bytes: u64, rate: Option<f64>) -> Rea
         records: bytes.div_ceil(500),
         bytes,
     };
-    Reader { group, backlogs: (0..24).map(|at| (at, backlog(at))).collect(), capacity, floor: None }
+    ObservedGroup {
+        group,
+        backlogs: (0..24).map(|at| (at, backlog(at))).collect(),
+        capacity,
+        floor: None,
+    }
 }
 
 /// A topic of 24 partitions that takes 2 MB/s in 500-byte records.
-fn orders(windows: u64, readers: Vec<Reader<'_>>) -> Topic<'_> {
+fn orders(windows: u64, readers: Vec<ObservedGroup<'_>>) -> ObservedTopic<'_> {
     let bytes = windows * 120_000_000;
     let traffic = Traffic { windows, millis: windows * 60_000, bytes, ..Traffic::default() };
     let traffic = Traffic { records: bytes / 500, peak: 6_000_000, ..traffic };
-    Topic { name: "orders", partitions: 24, traffic, present_inflows: Vec::new(), readers }
+    ObservedTopic {
+        name: "orders",
+        partitions: 24,
+        traffic,
+        present_inflows: Vec::new(),
+        groups: readers,
+    }
 }
 
-fn advise(topic: &Topic<'_>) -> TopicAdvice {
+fn advise(topic: &ObservedTopic<'_>) -> TopicAdvice {
     topic.advise(&Assumptions::default())
 }
 
@@ -81,7 +92,7 @@ fn a_rate_in_records_is_taken_at_the_topics_own_size() {
 
 /// A topic that takes 200 records a second on six partitions, of which one key brings 70% to
 /// partition 3. Two members, which manage `rate` records a second, have three partitions each.
-fn skewed(rate: f64) -> Topic<'static> {
+fn skewed(rate: f64) -> ObservedTopic<'static> {
     let mut billing = reader("billing", 0, 0, Some(rate * 500.0));
     let owned = |index: i32| Backlog { owner: Some(index as u64 / 3), ..Backlog::default() };
     billing.backlogs = (0..6).map(|index| (index, owned(index))).collect();
@@ -89,7 +100,7 @@ fn skewed(rate: f64) -> Topic<'static> {
     let shares = vec![0.05, 0.05, 0.05, 0.75, 0.05, 0.05];
     let traffic = Traffic { windows: 5, millis: 300_000, shares, ..Traffic::default() };
     let traffic = Traffic { records: 60_000, bytes: 30_000_000, peak: 100_000, ..traffic };
-    Topic { partitions: 6, traffic, ..orders(5, vec![billing]) }
+    ObservedTopic { partitions: 6, traffic, ..orders(5, vec![billing]) }
 }
 
 #[test]
@@ -133,11 +144,16 @@ fn a_key_that_has_only_just_turned_hot_decides_the_forecast() {
 #[test]
 fn what_a_member_has_sustained_is_a_floor_under_any_assumption_but_not_under_a_measurement() {
     let count = |rate, egress: Option<u64>| {
-        let floor =
-            Some(Floor { bytes_per_second: 2e5, records_per_second: 400.0, seen_at: Timestamp(0) });
+        let floor = Some(SustainedRate {
+            bytes_per_second: 2e5,
+            records_per_second: 400.0,
+            seen_at: Timestamp(0),
+        });
         let egress = egress.map(|records| Flow::Records(records.into()));
         let assumed = Assumptions { egress, ..Assumptions::default() };
-        orders(5, vec![Reader { floor, ..reader("a", 1, 0, rate) }]).advise(&assumed).partitions
+        orders(5, vec![ObservedGroup { floor, ..reader("a", 1, 0, rate) }])
+            .advise(&assumed)
+            .partitions
     };
     assert_eq!(count(None, None), Some(50));
     assert_eq!(count(None, Some(20)), Some(50));

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Share;
+use super::BucketKey;
 
 /// How much unused time may be saved up.
 const BURST: Duration = Duration::from_secs(1);
@@ -23,7 +23,7 @@ const BURST: Duration = Duration::from_secs(1);
 const MAX_BUCKETS: usize = 100_000;
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 
-pub struct Bucket {
+pub struct TokenBucket {
     pub rate: NonZero<u64>,
     began: Instant,
     /// When all that has been taken is paid for, in nanoseconds from [`BURST`] before `began`.
@@ -33,7 +33,7 @@ pub struct Bucket {
 /// All the broker's buckets. A connection takes the lock only when its client id or the quotas
 /// change.
 #[derive(Default)]
-pub struct Buckets {
+pub struct TokenBuckets {
     hasher: RandomState,
     table: Mutex<Table>,
 }
@@ -41,11 +41,11 @@ pub struct Buckets {
 #[derive(Default)]
 struct Table {
     /// The buckets, by the hash of their keys.
-    buckets: HashMap<u64, Arc<Bucket>>,
+    buckets: HashMap<u64, Arc<TokenBucket>>,
     swept: Option<Instant>,
 }
 
-impl Bucket {
+impl TokenBucket {
     /// Charges `bytes`, and returns how long the client must wait before its next request.
     pub fn take(&self, bytes: usize) -> Duration {
         let cost = bytes as u128 * Duration::from_secs(1).as_nanos() / u128::from(self.rate.get());
@@ -67,9 +67,9 @@ impl Bucket {
     }
 }
 
-impl Buckets {
+impl TokenBuckets {
     /// The bucket for this key. Now and then it also drops the buckets that are unused and full.
-    pub fn of(&self, share: &Share<'_>) -> Arc<Bucket> {
+    pub fn get_or_create(&self, share: &BucketKey<'_>) -> Arc<TokenBucket> {
         let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
         let Table { buckets, swept } = &mut *table;
         if swept.is_none_or(|at| at.elapsed() >= SWEEP_EVERY) {
@@ -78,10 +78,11 @@ impl Buckets {
         }
         let mut key = self.hasher.hash_one(share);
         if buckets.len() >= MAX_BUCKETS && !buckets.contains_key(&key) {
-            key = self.hasher.hash_one(Share { user: None, client: None, ..*share });
+            key = self.hasher.hash_one(BucketKey { user: None, client: None, ..*share });
         }
-        let new =
-            || Arc::new(Bucket { rate: share.rate, began: Instant::now(), paid_until: 0.into() });
+        let new = || {
+            Arc::new(TokenBucket { rate: share.rate, began: Instant::now(), paid_until: 0.into() })
+        };
         buckets.entry(key).or_insert_with(new).clone()
     }
 }

@@ -7,14 +7,14 @@ use std::num::NonZero;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::bucket::{Bucket, Buckets};
+pub use self::bucket::{TokenBucket, TokenBuckets};
 
 /// Kafka's names for the parts of an entity.
 pub const USER: &str = "user";
 pub const CLIENT: &str = "client-id";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Traffic {
+pub enum QuotaType {
     Produce,
     Fetch,
 }
@@ -24,35 +24,35 @@ pub type Rates = [Option<NonZero<u64>>; 2];
 
 /// Whom a quota is for: a user, a client id, or a pair of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Entity {
-    pub user: Option<Name>,
-    pub client: Option<Name>,
+pub struct QuotaEntity {
+    pub user: Option<EntityName>,
+    pub client: Option<EntityName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Name {
+pub enum EntityName {
     /// Stands for each user, or each client id, that has no quota of its own.
     Default,
     Exact(String),
 }
 
 #[derive(Clone, Default)]
-pub struct Quotas(BTreeMap<Entity, Rates>);
+pub struct Quotas(BTreeMap<QuotaEntity, Rates>);
 
 /// The quota that applies to a client. Clients with equal keys share one token bucket. `user` or
 /// `client` is `None` if the quota does not go by it.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Share<'a> {
-    pub traffic: Traffic,
+pub struct BucketKey<'a> {
+    pub traffic: QuotaType,
     pub rate: NonZero<u64>,
     pub user: Option<&'a str>,
     pub client: Option<&'a str>,
 }
 
-impl Entity {
+impl QuotaEntity {
     /// Builds an entity from each part's type and name, where `None` is the default. Returns `None`
     /// if there is no part, or one has an unknown or repeated type.
-    pub fn of_parts(parts: impl IntoIterator<Item = (String, Option<String>)>) -> Option<Self> {
+    pub fn from_parts(parts: impl IntoIterator<Item = (String, Option<String>)>) -> Option<Self> {
         let mut entity = Self::default();
         for (kind, name) in parts {
             let part = match kind.as_str() {
@@ -60,16 +60,16 @@ impl Entity {
                 CLIENT if entity.client.is_none() => &mut entity.client,
                 _ => return None,
             };
-            *part = Some(name.map_or(Name::Default, Name::Exact));
+            *part = Some(name.map_or(EntityName::Default, EntityName::Exact));
         }
         Some(entity).filter(|entity| *entity != Self::default())
     }
 }
 
-impl Traffic {
+impl QuotaType {
     pub const ALL: [Self; 2] = [Self::Produce, Self::Fetch];
 
-    pub fn named(key: &str) -> Option<Self> {
+    pub fn from_key(key: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|quota| quota.key() == key)
     }
 
@@ -83,16 +83,16 @@ impl Traffic {
 }
 
 impl Quotas {
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Entity, &Rates)> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&QuotaEntity, &Rates)> {
         self.0.iter()
     }
 
     /// The rates that are set for exactly this entity.
-    pub fn of(&self, entity: &Entity) -> Rates {
+    pub fn rates(&self, entity: &QuotaEntity) -> Rates {
         self.0.get(entity).copied().unwrap_or_default()
     }
 
-    pub(super) fn set(&mut self, entity: Entity, rates: Rates) {
+    pub(super) fn set(&mut self, entity: QuotaEntity, rates: Rates) {
         if rates == Rates::default() {
             self.0.remove(&entity);
         } else {
@@ -103,15 +103,21 @@ impl Quotas {
     /// The quota that applies to this user and client id, if any. As in Kafka, a quota for the user
     /// beats one for the default user, which beats one for no user. Within each, the client id
     /// decides likewise.
-    pub fn share<'a>(&self, traffic: Traffic, user: &'a str, client: &'a str) -> Option<Share<'a>> {
-        let choices = |name: &str| [Some(Name::Exact(name.into())), Some(Name::Default), None];
-        let mut entities = choices(user)
-            .into_iter()
-            .flat_map(|user| choices(client).map(|client| Entity { user: user.clone(), client }));
+    pub fn resolve<'a>(
+        &self,
+        traffic: QuotaType,
+        user: &'a str,
+        client: &'a str,
+    ) -> Option<BucketKey<'a>> {
+        let choices =
+            |name: &str| [Some(EntityName::Exact(name.into())), Some(EntityName::Default), None];
+        let mut entities = choices(user).into_iter().flat_map(|user| {
+            choices(client).map(|client| QuotaEntity { user: user.clone(), client })
+        });
         entities.find_map(|entity| {
-            let rate = self.of(&entity)[traffic as usize]?;
+            let rate = self.rates(&entity)[traffic as usize]?;
             let user = entity.user.and(Some(user));
-            Some(Share { traffic, rate, user, client: entity.client.and(Some(client)) })
+            Some(BucketKey { traffic, rate, user, client: entity.client.and(Some(client)) })
         })
     }
 }

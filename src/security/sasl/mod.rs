@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 /// Why authentication failed. The text is for the log: a client is told the same whatever the
 /// cause.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum SaslError {
     #[error("its SASL message is malformed")]
     Malformed,
     #[error("it asks to act as another user")]

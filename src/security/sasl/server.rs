@@ -3,8 +3,8 @@
 
 use base64::Engine;
 
-use super::{BASE64, Fields, Refusal};
-use crate::base::config::Hash;
+use super::{BASE64, Fields, SaslError};
+use crate::base::config::ScramHash;
 use crate::security::Users;
 use crate::security::scram::Credential;
 
@@ -17,13 +17,13 @@ struct Claim {
 }
 
 /// A PLAIN message whose password has not been checked yet.
-pub struct Password {
+pub struct PlainMessage {
     claim: Claim,
     pub password: String,
 }
 
 /// A SCRAM exchange that waits for the client's proof.
-pub struct Challenge {
+pub struct ScramServer {
     claim: Claim,
     /// The GS2 header of the client's first message, which its final one must repeat.
     header: String,
@@ -37,33 +37,33 @@ impl Claim {
         users: &Users,
         user: String,
         acting_as: &str,
-        hash: Option<Hash>,
-    ) -> Result<Self, Refusal> {
+        hash: Option<ScramHash>,
+    ) -> Result<Self, SaslError> {
         if !acting_as.is_empty() && acting_as != user {
-            return Err(Refusal::Impersonation);
+            return Err(SaslError::Impersonation);
         }
         let (credential, is_known) = users.credential_or_decoy(&user, hash);
         Ok(Self { user, credential, is_known })
     }
 
     /// Ends the exchange, and returns the authenticated user.
-    fn into_user(self, is_proved: bool) -> Result<String, Refusal> {
+    fn into_user(self, is_proved: bool) -> Result<String, SaslError> {
         if !self.is_known {
-            return Err(Refusal::UnknownUser);
+            return Err(SaslError::UnknownUser);
         }
-        if is_proved { Ok(self.user) } else { Err(Refusal::WrongPassword(self.user)) }
+        if is_proved { Ok(self.user) } else { Err(SaslError::WrongPassword(self.user)) }
     }
 }
 
-impl Password {
-    pub fn parse(message: &[u8], users: &Users) -> Result<Self, Refusal> {
-        let text = str::from_utf8(message).map_err(|_| Refusal::Malformed)?;
+impl PlainMessage {
+    pub fn parse(message: &[u8], users: &Users) -> Result<Self, SaslError> {
+        let text = str::from_utf8(message).map_err(|_| SaslError::Malformed)?;
         match text.splitn(4, '\0').collect::<Vec<_>>()[..] {
             [acting_as, user, password] if !user.is_empty() && !password.is_empty() => Ok(Self {
                 claim: Claim::new(users, user.into(), acting_as, None)?,
                 password: password.into(),
             }),
-            _ => Err(Refusal::Malformed),
+            _ => Err(SaslError::Malformed),
         }
     }
 
@@ -77,24 +77,24 @@ impl Password {
     }
 
     /// Checks the password, and returns the user. It takes milliseconds, for an unknown user too.
-    pub fn verify(self) -> Result<String, Refusal> {
+    pub fn verify(self) -> Result<String, SaslError> {
         let is_proved = self.claim.credential.matches_password(self.password.as_bytes());
         self.claim.into_user(is_proved)
     }
 }
 
-impl Challenge {
+impl ScramServer {
     /// Takes the client's first message. Returns the exchange, and the server's first message.
     pub fn new(
         message: &[u8],
-        hash: Hash,
+        hash: ScramHash,
         users: &Users,
         own_nonce: &str,
-    ) -> Result<(Self, String), Refusal> {
-        let (header, acting_as, bare) = split_header(message).ok_or(Refusal::Malformed)?;
+    ) -> Result<(Self, String), SaslError> {
+        let (header, acting_as, bare) = split_header(message).ok_or(SaslError::Malformed)?;
         let mut fields = Fields::new(bare);
-        let user = fields.text("n").and_then(unescape).ok_or(Refusal::Malformed)?;
-        let nonce = format!("{}{own_nonce}", fields.text("r").ok_or(Refusal::Malformed)?);
+        let user = fields.text("n").and_then(unescape).ok_or(SaslError::Malformed)?;
+        let nonce = format!("{}{own_nonce}", fields.text("r").ok_or(SaslError::Malformed)?);
         let claim = Claim::new(users, user, &acting_as, Some(hash))?;
         let Credential { salt, iterations, .. } = &claim.credential;
         let answer = format!("r={nonce},s={},i={iterations}", BASE64.encode(salt));
@@ -108,7 +108,7 @@ impl Challenge {
     }
 
     /// Takes the client's final message. Returns the user, and the server's final message.
-    pub fn verify(self, message: &[u8]) -> Result<(String, String), Refusal> {
+    pub fn verify(self, message: &[u8]) -> Result<(String, String), SaslError> {
         let parse = || {
             let (body, proof) = str::from_utf8(message).ok()?.rsplit_once(',')?;
             let mut fields = Fields::new(body);
@@ -117,7 +117,7 @@ impl Challenge {
                 && fields.text("r")?.ends_with(&self.nonce);
             is_ours.then_some((body, Fields::new(proof).bytes("p")?))
         };
-        let (body, proof) = parse().ok_or(Refusal::Malformed)?;
+        let (body, proof) = parse().ok_or(SaslError::Malformed)?;
         let auth_message = format!("{},{body}", self.auth_message);
         let credential = &self.claim.credential;
         let answer = format!("v={}", BASE64.encode(credential.signature(&auth_message)));

@@ -15,9 +15,9 @@ use rustls::version::{TLS12, TLS13};
 use rustls::{ConfigBuilder, ConfigSide, Error, RootCertStore, WantsVerifier, WantsVersions};
 
 pub use self::client::Connector;
-pub use self::server::{Acceptor, ClientChain, Renewing};
+pub use self::server::{Acceptor, ClientChain, ReloadingAcceptor};
 use super::pem;
-use crate::base::config::{ConfigError, Identity, Pem, TlsConfig};
+use crate::base::config::{ConfigError, PemSource, TlsConfig, TlsIdentity};
 
 #[expect(
     deprecated,
@@ -52,7 +52,7 @@ fn builder<Side: ConfigSide>(
 }
 
 /// Loads a key and its certificates, and checks that they belong together.
-fn certified(Identity { key, chain }: &Identity) -> Result<CertifiedKey, ConfigError> {
+fn certified(TlsIdentity { key, chain }: &TlsIdentity) -> Result<CertifiedKey, ConfigError> {
     const WRONG_ORDER: &str =
         "does not begin with the key's certificate; put that before its issuers'";
     const BAD_KEY: &str = "has no key that is RSA of 2,048 to 4,096 bits, P-256, P-384 or Ed25519";
@@ -67,7 +67,7 @@ fn certified(Identity { key, chain }: &Identity) -> Result<CertifiedKey, ConfigE
 }
 
 /// Loads the certificate authorities in `source`.
-fn roots(source: &Pem) -> Result<RootCertStore, ConfigError> {
+fn roots(source: &PemSource) -> Result<RootCertStore, ConfigError> {
     let mut roots = RootCertStore::empty();
     for certificate in pem::certificates(source)? {
         roots.add(certificate).map_err(|why| unusable(source, why))?;
@@ -75,6 +75,6 @@ fn roots(source: &Pem) -> Result<RootCertStore, ConfigError> {
     Ok(roots)
 }
 
-fn unusable(source: &Pem, why: impl Display) -> ConfigError {
+fn unusable(source: &PemSource, why: impl Display) -> ConfigError {
     source.setting().error(format!("is not usable: {why}"))
 }

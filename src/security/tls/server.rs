@@ -20,7 +20,7 @@ use super::hosts::Hosts;
 use super::{builder, certified, roots, unusable};
 use crate::base::config::{ConfigError, ServerTls};
 use crate::base::metrics::Count;
-use crate::security::{Names, Principal, Stream, pem};
+use crate::security::{Principal, PrincipalMapper, Stream, pem};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -29,7 +29,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Acceptor {
     tls: TlsAcceptor,
     verifier: Arc<dyn ClientCertVerifier>,
-    mapper: Arc<Names>,
+    mapper: Arc<PrincipalMapper>,
     hosts: Arc<Hosts>,
     /// When the broker's certificate expires, in seconds since 1970.
     expiry: u64,
@@ -45,7 +45,7 @@ pub struct ClientChain {
 }
 
 /// A listener's acceptor, which is replaced when its files change.
-pub struct Renewing {
+pub struct ReloadingAcceptor {
     config: Arc<ServerTls>,
     current: watch::Sender<Acceptor>,
     /// The contents of the files at start-up.
@@ -77,7 +77,7 @@ impl Acceptor {
         tls.session_storage = Arc::new(NoServerSessionStorage {});
         tls.send_tls13_tickets = 0;
         let rules = &config.principal_rules;
-        let mapper = Names::parse(&rules.value).map_err(|why| rules.invalid(why))?.into();
+        let mapper = PrincipalMapper::parse(&rules.value).map_err(|why| rules.invalid(why))?.into();
         Ok(Self { tls: Arc::new(tls).into(), verifier, mapper, hosts, expiry })
     }
 
@@ -122,7 +122,7 @@ impl ClientChain {
     }
 }
 
-impl Renewing {
+impl ReloadingAcceptor {
     pub fn load(config: &ServerTls) -> Result<Self, ConfigError> {
         // The texts are read first, so that a change in between is noticed.
         let loaded_from = texts(config);
@@ -144,7 +144,7 @@ impl Renewing {
     /// Polls the files, and reloads them when they change. If the new ones are unusable, the old
     /// stay in use. It compares contents, since a file's time does not show that a link to it has
     /// moved.
-    pub async fn follow_files(&self, listener: &str) {
+    pub async fn watch_files(&self, listener: &str) {
         let mut last = self.loaded_from.clone();
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;

@@ -11,7 +11,6 @@ use crate::storage::journal::{Entry, JournalPosition};
 use crate::storage::stored;
 
 #[derive(Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "each is encoded or applied as soon as it is made")]
 pub enum CheckpointRecord {
     /// The other records cover every journal frame before this position.
     Journal(JournalPosition),

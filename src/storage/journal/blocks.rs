@@ -88,7 +88,7 @@ impl BlockReader {
             let end = self.file.opened_len().min(self.at + step as u64);
             self.ahead = match self.bad_blocks {
                 BadBlocks::Fail => self.file.read(self.at..end).await?,
-                BadBlocks::ReadAsZeros => self.file.read_what_is_left(self.at..end).await?,
+                BadBlocks::ReadAsZeros => self.file.read_zeroing_bad_blocks(self.at..end).await?,
             };
         }
         Ok(())

@@ -225,7 +225,7 @@ impl FilePool {
 
     /// Takes over the files of earlier runs, and removes those beyond the limit.
     async fn reclaim(&self) -> Result<(), StorageError> {
-        let found = layout::journal_files(&self.volume, self.shard).await?;
+        let found = layout::journal_file_numbers(&self.volume, self.shard).await?;
         for number in found.iter().filter(|number| **number >= self.max_files) {
             self.volume.remove(&layout::journal_file(self.shard, *number)).await?;
         }

@@ -102,7 +102,7 @@ impl JournalReader {
         shard: usize,
         mut found: impl FnMut(Entry),
     ) -> Result<(), StorageError> {
-        for number in layout::journal_files(volume, shard).await? {
+        for number in layout::journal_file_numbers(volume, shard).await? {
             let path = layout::journal_file(shard, number);
             let mut blocks = BlockReader::open(volume, &path, BadBlocks::ReadAsZeros).await?;
             let mut id = None;

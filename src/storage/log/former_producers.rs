@@ -11,7 +11,7 @@ use hashlink::LinkedHashMap;
 
 use super::producers::ProducerState;
 use crate::kafka::format::batch::{Producer, advance_sequence};
-use crate::kafka::format::transaction::Identity;
+use crate::kafka::format::transaction::ProducerIdentity;
 
 /// Beyond this many, the oldest are forgotten. The table then takes about 20 MB with the longest
 /// topic names.
@@ -34,7 +34,9 @@ impl FormerProducers {
     /// Notes the producers of the partition with this name, which is being deleted.
     pub fn remember(&self, partition: &str, producers: Vec<ProducerState>) {
         let mut table = self.table();
-        for ProducerState { producer: Identity { id, epoch }, last_sequence, .. } in producers {
+        for ProducerState { producer: ProducerIdentity { id, epoch }, last_sequence, .. } in
+            producers
+        {
             let Some(last_sequence) = last_sequence else { continue };
             let next = NextBatch { epoch, sequence: advance_sequence(last_sequence, 1) };
             table.insert((partition.to_owned(), id), next);

@@ -4,7 +4,7 @@ use super::producers::Producers;
 use super::transactions::Transactions;
 use crate::base::{Offset, Timestamp};
 use crate::kafka::format::batch::Header;
-use crate::kafka::format::transaction::{Aborted, Identity, Marker};
+use crate::kafka::format::transaction::{AbortedTxn, Marker, ProducerIdentity};
 use crate::storage::error::ProducerError;
 use crate::storage::segment::ActiveSegment;
 use crate::storage::stored::{self, RecentBatch};
@@ -16,7 +16,7 @@ use crate::storage::stored::{self, RecentBatch};
 /// stored: after a restart, the producer's first batch asks the coordinator again.
 #[derive(Clone, Copy)]
 pub struct TransactionGrant {
-    pub producer: Identity,
+    pub producer: ProducerIdentity,
     /// Each of the producer's transactions has an epoch of its own, and so starts at sequence 0.
     pub starts_at_zero: bool,
 }
@@ -83,7 +83,7 @@ impl LogHead {
 
     /// Updates the producers and the transactions for the next batch. If the batch is an abort
     /// marker, this gives the entry that its segment's `.txnindex` needs.
-    pub fn track(&mut self, header: &Header, records: &[u8], now: Timestamp) -> Option<Aborted> {
+    pub fn track(&mut self, header: &Header, records: &[u8], now: Timestamp) -> Option<AbortedTxn> {
         let marker = Marker::of(header, records);
         let aborted = self.transactions.record(header, marker, now);
         match marker {

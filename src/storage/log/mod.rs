@@ -5,7 +5,7 @@
 //!
 //! | Part | Holds |
 //! |---|---|
-//! | [`LogHead`] | What the batches so far add up to: the active segment, producers and transactions |
+//! | [`LogHead`](head::LogHead) | What the batches so far add up to: the active segment, producers and transactions |
 //! | [`Marks`] | How far the appended bytes have come on their way to the disk |
 //! | [`Tail`] | The latest bytes of the active segment |
 //! | [`Timeline`] | When each offset was appended, which gives a consumer's lag in seconds |
@@ -28,7 +28,7 @@ use rustc_hash::FxHashMap;
 use self::cleanup::KnownAge;
 pub use self::cleanup::{CompactionDue, ExpiryReason};
 pub use self::former_producers::FormerProducers;
-pub use self::head::{LogHead, TransactionGrant};
+pub use self::head::TransactionGrant;
 pub use self::marks::{Marks, Span};
 pub use self::producers::{ProducerState, Producers};
 pub use self::state::LogState;
@@ -137,7 +137,7 @@ impl Log {
         Extent {
             end: if segment.base == self.active().base { readable } else { segment.size },
             largest_batch: segment.largest_batch as usize,
-            unlisted_to: segment.has_unlisted_gaps().then_some(segment.next),
+            offset_limit: segment.has_unlisted_gaps().then_some(segment.next),
         }
     }
 
@@ -348,7 +348,7 @@ impl Log {
         self.state.head.producers.await_retry(header, now);
     }
 
-    /// See [`LogHead::forget_producers`].
+    /// See [`head::LogHead::forget_producers`].
     pub fn forget_producers(&mut self, is_silent: impl Fn(Timestamp) -> bool) {
         self.state.head.forget_producers(is_silent);
     }

@@ -9,7 +9,7 @@ use super::transactions::Transactions;
 use crate::base::{Offset, Timestamp};
 use crate::kafka::format::batch::{Header, Producer, advance_sequence};
 use crate::kafka::format::producer_snapshot;
-use crate::kafka::format::transaction::{Identity, Marker};
+use crate::kafka::format::transaction::{Marker, ProducerIdentity};
 use crate::storage::error::ProducerError;
 use crate::storage::stored::{self, RecentBatch, convert};
 
@@ -38,7 +38,7 @@ convert!(KnownProducer, stored::Producer, {
 
 /// What DescribeProducers tells of one producer.
 pub struct ProducerState {
-    pub producer: Identity,
+    pub producer: ProducerIdentity,
     pub last_sequence: Option<i32>,
     pub last_append: Timestamp,
     pub coordinator_epoch: Option<i32>,
@@ -204,7 +204,7 @@ impl Producers {
     /// here, and so has no sequence.
     pub fn describe(&self, transactions: &Transactions) -> Vec<ProducerState> {
         let known = self.0.iter().map(|(&id, known)| ProducerState {
-            producer: Identity { id, epoch: known.epoch },
+            producer: ProducerIdentity { id, epoch: known.epoch },
             last_sequence: known.batches.back().map(RecentBatch::last_sequence),
             last_append: known.last_append,
             coordinator_epoch: known.coordinator_epoch,
@@ -212,7 +212,7 @@ impl Producers {
         });
         let others = transactions.iter().filter(|(id, _)| !self.knows(*id));
         let others = others.map(|(id, open)| ProducerState {
-            producer: Identity { id, epoch: open.epoch },
+            producer: ProducerIdentity { id, epoch: open.epoch },
             last_sequence: None,
             last_append: open.since,
             coordinator_epoch: None,
@@ -240,7 +240,7 @@ mod tests {
 
     #[test]
     fn a_stored_count_sizes_no_allocation() {
-        let head = crate::storage::log::LogHead::default().to_stored();
+        let head = super::super::head::LogHead::default().to_stored();
         let active = postcard::to_stdvec(&head.active).unwrap();
         let count = postcard::to_stdvec(&(1_u64 << 50)).unwrap();
         assert!(postcard::from_bytes::<stored::LogHead>(&[active, count].concat()).is_err());

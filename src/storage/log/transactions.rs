@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::base::{Offset, Timestamp};
 use crate::kafka::format::batch::Header;
 use crate::kafka::format::producer_snapshot;
-use crate::kafka::format::transaction::{Aborted, Decision, Marker};
+use crate::kafka::format::transaction::{AbortedTxn, Decision, Marker};
 use crate::storage::stored::{self, OpenTransaction};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -52,7 +52,7 @@ impl Transactions {
         header: &Header,
         marker: Option<Marker>,
         now: Timestamp,
-    ) -> Option<Aborted> {
+    ) -> Option<AbortedTxn> {
         if header.is_control() {
             return self.end(marker?, header.base_offset);
         }
@@ -71,7 +71,7 @@ impl Transactions {
         None
     }
 
-    fn end(&mut self, marker: Marker, offset: Offset) -> Option<Aborted> {
+    fn end(&mut self, marker: Marker, offset: Offset) -> Option<AbortedTxn> {
         let OpenTransaction { first, end, .. } = self.open.remove(&marker.producer.id)?;
         self.firsts.remove(&first);
         if marker.decision == Decision::Commit {
@@ -80,7 +80,12 @@ impl Transactions {
         }
         self.records_end = records_end(&self.open, self.committed_end);
         let stable = self.first_open().unwrap_or(offset.next());
-        Some(Aborted { producer_id: marker.producer.id, first, marker: offset, stable })
+        Some(AbortedTxn {
+            producer_id: marker.producer.id,
+            first_offset: first,
+            marker_offset: offset,
+            last_stable: stable,
+        })
     }
 
     /// The producer's open transaction, if it has one.

@@ -5,7 +5,7 @@
 
 use crate::disk::{DiskError, SpacePriority, SyncPoint};
 use crate::storage::StorageError;
-use crate::storage::layout::{STATE_DIR, TRASH_DIR, trashed};
+use crate::storage::layout::{STATE_DIR, TRASH_DIR, trash_path};
 use crate::storage::partition::writer::holds_records;
 use crate::storage::partition::{Files, Partition, PartitionSpec, PartitionTable};
 use crate::storage::tasks::{BACKGROUND, run_all};
@@ -17,7 +17,7 @@ pub async fn move_to_trash(
     partitions: &PartitionTable,
     files: &Files,
 ) -> Result<(), StorageError> {
-    let volume = &files.volume.with(SpacePriority::Vital);
+    let volume = &files.volume.with_priority(SpacePriority::Critical);
     volume.create_dir(TRASH_DIR).await?;
     volume.sync_dir(STATE_DIR, SyncPoint::Trash).await?;
     let move_one = async |spec: &PartitionSpec| {
@@ -29,7 +29,7 @@ pub async fn move_to_trash(
         let moved = async {
             // Records in a directory that the partition never made are someone else's.
             if is_ours || !holds_records(volume, &spec.name()).await? {
-                volume.rename(&spec.name(), &trashed(spec.id)).await?;
+                volume.rename(&spec.name(), &trash_path(spec.id)).await?;
             }
             Ok::<_, DiskError>(())
         };
@@ -40,7 +40,7 @@ pub async fn move_to_trash(
     };
     run_all(BACKGROUND, specs, move_one).await?;
     volume.sync_dir(TRASH_DIR, SyncPoint::Trash).await?;
-    Ok(volume.sync_dir("", SyncPoint::Departure).await?)
+    Ok(volume.sync_dir("", SyncPoint::PartitionRemoved).await?)
 }
 
 /// Waits for whoever is using the files. Nobody can start to, since the partition is offline.

@@ -127,7 +127,7 @@ impl FileDeleter {
         let Ok(file) = opened else { return Ok(()) };
         let mut len = file.opened_len();
         // If the file has another hard link, that may be someone's backup, and it must not be cut.
-        if len <= MIN_STEP_BYTES || !file.is_nameless().await? {
+        if len <= MIN_STEP_BYTES || !file.is_unlinked().await? {
             return Ok(());
         }
         while len > 0 {

@@ -9,15 +9,15 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, MutexGuard, RwLock};
 
 use super::completion::{AppendCompletion, Appended};
+use super::ready_set::{Subscribers, Subscription};
 use super::state::State;
 use super::status::{Bounds, PartitionStatus};
-use super::watch::{Watcher, Watchers};
 use crate::base::config::LogConfig;
 use crate::base::metrics::PartitionStats;
 use crate::base::{Offset, PartitionId, Position, Timestamp};
 use crate::disk::{BLOCK, SpacePriority};
 use crate::kafka::format::batch::Header;
-use crate::kafka::format::epochs::Epochs;
+use crate::kafka::format::epochs::LeaderEpochs;
 use crate::kafka::format::names;
 use crate::storage::log::{Log, LogState, ProducerState, TransactionGrant};
 use crate::storage::segment::Segment;
@@ -30,7 +30,7 @@ const RESTORE_OR_REPAIR: &str = "Stop the broker, and restore the file or run `s
 pub struct PartitionSpec {
     pub id: PartitionId,
     pub topic_name: Arc<str>,
-    pub epochs: Epochs,
+    pub epochs: LeaderEpochs,
     pub config: Arc<LogConfig>,
     pub stats: Arc<PartitionStats>,
     pub status: Arc<PartitionStatus>,
@@ -80,7 +80,7 @@ pub struct Partition {
     pub id: PartitionId,
     /// The name of its directory, which messages use too.
     pub name: String,
-    pub epochs: Epochs,
+    pub epochs: LeaderEpochs,
     pub(in crate::storage) space_priority: SpacePriority,
     /// Picks its share of `segment.jitter.ms`, so that partitions do not all roll together.
     pub(in crate::storage) jitter_seed: u64,
@@ -93,7 +93,7 @@ pub struct Partition {
     /// Appends in the order of their offsets, each to be acknowledged once the high watermark has
     /// reached the offset beside it.
     unacknowledged: RefCell<VecDeque<(Offset, Appended, AppendCompletion)>>,
-    watchers: RefCell<Watchers>,
+    subscribers: RefCell<Subscribers>,
     ticks_since_append: Cell<u8>,
     /// A passing failure has been logged since the last append, so the next one is not.
     has_warned: Cell<bool>,
@@ -144,8 +144,8 @@ impl Partition {
         self.locks.compaction.lock().await
     }
 
-    pub fn watch(&self, watcher: &Arc<Watcher>) {
-        self.watchers.borrow_mut().add(watcher);
+    pub fn subscribe(&self, watcher: &Arc<Subscription>) {
+        self.subscribers.borrow_mut().add(watcher);
     }
 }
 
@@ -168,7 +168,7 @@ impl Partition {
             stats: spec.stats,
             status: spec.status,
             unacknowledged: RefCell::default(),
-            watchers: RefCell::default(),
+            subscribers: RefCell::default(),
             ticks_since_append: Cell::new(0),
             has_warned: Cell::new(false),
         }
@@ -273,10 +273,10 @@ impl Partition {
             completion.complete(Ok(appended));
         }
         if log.marks().first_being_ended() == was_being_ended {
-            self.watchers.borrow_mut().count(after.position - before.position);
+            self.subscribers.borrow_mut().count(after.position - before.position);
         } else {
             // A marker can move the last stable offset far, so wake every waiting fetch.
-            self.watchers.borrow_mut().wake_all();
+            self.subscribers.borrow_mut().wake_all();
         }
     }
 
@@ -291,7 +291,7 @@ impl Partition {
     pub(in crate::storage) fn advance_start(&self, start: Offset) {
         self.log_mut().advance_start(start);
         self.status.publish_offsets(&self.log());
-        self.watchers.borrow_mut().wake_all();
+        self.subscribers.borrow_mut().wake_all();
     }
 
     /// Applies a `transition` that removes or replaces closed segments. The caller holds
@@ -325,7 +325,7 @@ impl Partition {
         if !self.state().is_removed() {
             let has_files = self.state().has_files();
             self.go_down(State::Offline { cause: cause.clone(), has_files }, &cause);
-            self.watchers.borrow_mut().wake_all();
+            self.subscribers.borrow_mut().wake_all();
         }
     }
 

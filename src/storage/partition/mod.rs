@@ -6,10 +6,10 @@
 mod completion;
 mod files;
 mod handle;
+pub mod ready_set;
 mod state;
 mod status;
 mod table;
-pub mod watch;
 pub mod writer;
 
 pub use self::completion::{AppendCompletion, AppendOutcome, AppendRequest, Appended};

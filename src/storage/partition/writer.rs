@@ -12,7 +12,7 @@ use super::files::Files;
 use super::handle::{FileSpace, Partition};
 use crate::base::{Offset, PartitionId};
 use crate::disk::{BLOCK, DiskError, Entry, File, Mode, SpacePriority, SyncPoint, Volume};
-use crate::kafka::format::epochs::Epochs;
+use crate::kafka::format::epochs::LeaderEpochs;
 use crate::kafka::format::{names, trailer};
 use crate::storage::log::ChunkSpan;
 use crate::storage::segment::IndexKind;
@@ -85,7 +85,7 @@ impl<'a> Writer<'a> {
         self.trim().await?;
         self.sync().await?;
         self.partition.state_mut().set_stall(None);
-        Ok(self.store_indexes(SpacePriority::Upkeep).await?)
+        Ok(self.store_indexes(SpacePriority::Maintenance).await?)
     }
 
     /// Reserves disk space for `bytes` more. To make this rare, it adds as much again as has been
@@ -153,7 +153,7 @@ impl<'a> Writer<'a> {
     pub async fn store_indexes(&self, priority: SpacePriority) -> Result<(), DiskError> {
         let segment = *self.partition.log().active();
         let entries = self.partition.log().head.active.pending.clone();
-        let volume = self.files.volume.with(priority);
+        let volume = self.files.volume.with_priority(priority);
         let mut has_begun_file = false;
         for kind in IndexKind::ALL.into_iter().filter(|kind| !entries[*kind].is_empty()) {
             let path = self.partition.path(segment.base, kind.extension());
@@ -180,7 +180,7 @@ impl<'a> Writer<'a> {
 
     /// Makes the partition's directory and its first segment, durably.
     pub async fn create_partition(&self) -> Result<(), StorageError> {
-        let volume = &self.files.volume.with(self.partition.space_priority);
+        let volume = &self.files.volume.with_priority(self.partition.space_priority);
         let dir = &self.partition.name;
         volume.create_dir(dir).await?;
         if holds_records(volume, dir).await? {
@@ -223,7 +223,11 @@ impl<'a> Writer<'a> {
     /// Writes the two text files that Kafka expects in a partition's directory.
     pub async fn write_text_files(&self) -> Result<(), DiskError> {
         let [(path, metadata), _] = text_files_of(self.partition);
-        self.files.volume.with(self.partition.space_priority).write(&path, metadata.into()).await?;
+        self.files
+            .volume
+            .with_priority(self.partition.space_priority)
+            .write(&path, metadata.into())
+            .await?;
         self.write_epoch_file().await
     }
 
@@ -233,10 +237,10 @@ impl<'a> Writer<'a> {
         let [_, (path, epochs)] = text_files_of(self.partition);
         let first_base = self.partition.log().segment_of(Offset(0)).base;
         if self.partition.log().start <= first_base {
-            let volume = self.files.volume.with(self.partition.space_priority);
+            let volume = self.files.volume.with_priority(self.partition.space_priority);
             return volume.write(&path, epochs.into()).await.map(drop);
         }
-        let volume = self.files.volume.with(SpacePriority::Upkeep);
+        let volume = self.files.volume.with_priority(SpacePriority::Maintenance);
         let replaced = volume.replace(&path, epochs.into()).await;
         if replaced.is_err() {
             // A repair reports a missing file, but would believe an outdated one.
@@ -268,7 +272,11 @@ impl<'a> Writer<'a> {
 }
 
 /// The names and contents of the text files of a partition whose log starts at `start`.
-pub fn text_files(id: PartitionId, epochs: &Epochs, start: Offset) -> [(&'static str, String); 2] {
+pub fn text_files(
+    id: PartitionId,
+    epochs: &LeaderEpochs,
+    start: Offset,
+) -> [(&'static str, String); 2] {
     [
         (names::PARTITION_METADATA, names::partition_metadata(id.topic)),
         (names::LEADER_EPOCHS, epochs.file(start)),

@@ -12,14 +12,14 @@ use tokio::task::{JoinHandle, spawn_local};
 use super::fetched::{Fetched, ReadLimit};
 use super::indexes::Indexes;
 use super::throttle::ReadThrottle;
-use crate::base::lru::Recent;
+use crate::base::lru::LruCache;
 use crate::base::{Offset, PartitionId};
 use crate::kafka::format::batch::HEADER_BYTES;
 use crate::kafka::format::check::Flaw;
 use crate::kafka::format::{index, names};
 use crate::storage::partition::{Files, Partition};
 use crate::storage::segment::IndexKind;
-use crate::storage::segment::scanner::{Expected, Extent, Peeked, Scanner};
+use crate::storage::segment::scanner::{ExpectedOffset, Extent, Peeked, Scanner};
 use crate::storage::{ReadError, StorageError, StoreEnv};
 
 /// A smaller read costs the device about as much.
@@ -50,7 +50,7 @@ pub struct ColdReader {
     indexes: Rc<Indexes>,
     throttle: Rc<ReadThrottle>,
     /// Each is the task that reads ahead, and then gives back its scanner.
-    cursors: Recent<CursorKey, JoinHandle<Scanner>>,
+    cursors: LruCache<CursorKey, JoinHandle<Scanner>>,
 }
 
 impl ColdReader {
@@ -60,7 +60,7 @@ impl ColdReader {
         indexes: Rc<Indexes>,
         throttle: Rc<ReadThrottle>,
     ) -> Self {
-        Self { env, files, indexes, throttle, cursors: Recent::new(MAX_CURSORS) }
+        Self { env, files, indexes, throttle, cursors: LruCache::new(MAX_CURSORS) }
     }
 
     pub async fn read(
@@ -131,7 +131,7 @@ impl ColdReader {
             && let Some((last, at)) =
                 self.indexes.search(partition, base, IndexKind::Offset, floor).await
         {
-            return self.indexes.scanner(partition, base, at, Expected::Last(last)).await;
+            return self.indexes.scanner(partition, base, at, ExpectedOffset::Last(last)).await;
         }
         self.indexes.scanner_from_start(partition, base).await
     }
@@ -213,7 +213,7 @@ fn gather(
             }
             Peeked::End if fetched.bytes == 0 => {
                 // Only a gap that compaction has left may lie between here and the next segment.
-                let next = scanner.gap_after(0).or(extent.unlisted_to);
+                let next = scanner.gap_after(0).or(extent.offset_limit);
                 fetched.next = next.filter(|next| *next > fetched.next).ok_or(Flaw::Missing)?;
                 return Ok(None);
             }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::base::Offset;
-use crate::kafka::format::transaction::Aborted;
+use crate::kafka::format::transaction::AbortedTxn;
 
 /// How much a read may return.
 #[derive(Clone, Copy, Debug)]
@@ -30,5 +30,5 @@ pub struct Fetched {
     /// The offset to read from next.
     pub next: Offset,
     /// The aborted transactions that overlap the batches, if the reader asked for them.
-    pub aborted: Vec<Aborted>,
+    pub aborted: Vec<AbortedTxn>,
 }

@@ -12,13 +12,13 @@ use bytes::Bytes;
 use tokio::sync::Mutex;
 
 use super::rebuild::IndexRebuild;
-use crate::base::lru::Recent;
+use crate::base::lru::LruCache;
 use crate::base::{Offset, PartitionId, Position};
 use crate::disk::{AlignedBuf, Mode};
-use crate::kafka::format::transaction::Aborted;
+use crate::kafka::format::transaction::AbortedTxn;
 use crate::storage::checkpoint::Checkpointer;
 use crate::storage::partition::{Files, Partition, Writer};
-use crate::storage::segment::scanner::{Expected, Gaps, Scanner};
+use crate::storage::segment::scanner::{ExpectedOffset, Gaps, Scanner};
 use crate::storage::segment::{Digest, IndexKind};
 use crate::storage::{StorageError, StoreEnv};
 
@@ -30,7 +30,7 @@ pub struct Indexes {
     files: Rc<Files>,
     checkpointer: Rc<Checkpointer>,
     /// By partition, segment base and kind. The digest shows whether an entry is out of date.
-    cache: Recent<(PartitionId, Offset, IndexKind), (Digest, Bytes)>,
+    cache: LruCache<(PartitionId, Offset, IndexKind), (Digest, Bytes)>,
     rebuilding: Mutex<()>,
 }
 
@@ -40,7 +40,7 @@ impl Indexes {
             env,
             files,
             checkpointer,
-            cache: Recent::new(MAX_CACHED),
+            cache: LruCache::new(MAX_CACHED),
             rebuilding: Mutex::new(()),
         }
     }
@@ -69,7 +69,7 @@ impl Indexes {
         partition: &Rc<Partition>,
         base: Offset,
         at: Position,
-        expected: Expected,
+        expected: ExpectedOffset,
     ) -> Result<Scanner, StorageError> {
         let entries = self.entries(partition, base, IndexKind::Gaps).await?;
         Ok(Scanner::new(at, expected, Gaps::of(base, entries), partition.epochs.clone()))
@@ -80,7 +80,7 @@ impl Indexes {
         partition: &Rc<Partition>,
         base: Offset,
     ) -> Result<Scanner, StorageError> {
-        self.scanner(partition, base, Position::START, Expected::Base(base)).await
+        self.scanner(partition, base, Position::START, ExpectedOffset::Base(base)).await
     }
 
     /// The aborted transactions that overlap `offsets`. Each is listed in the segment of its marker,
@@ -89,7 +89,7 @@ impl Indexes {
         &self,
         partition: &Rc<Partition>,
         Range { start: mut from, end }: Range<Offset>,
-    ) -> Result<Vec<Aborted>, StorageError> {
+    ) -> Result<Vec<AbortedTxn>, StorageError> {
         let kind = IndexKind::Aborted;
         let mut found = Vec::new();
         loop {
@@ -102,9 +102,11 @@ impl Indexes {
             }
             let is_active = base == log.active().base;
             let pending = if is_active { &log.head.active.pending[kind][..] } else { &[] };
-            for entry in Aborted::all_from(&stored, from).chain(Aborted::all_from(pending, from)) {
-                found.extend((entry.first < end).then_some(entry));
-                if entry.stable >= end {
+            for entry in
+                AbortedTxn::all_from(&stored, from).chain(AbortedTxn::all_from(pending, from))
+            {
+                found.extend((entry.first_offset < end).then_some(entry));
+                if entry.last_stable >= end {
                     return Ok(found);
                 }
             }
@@ -133,7 +135,7 @@ impl Indexes {
         if !partition.log().segment_of(base).has_index(kind) {
             return Ok(Bytes::new());
         }
-        self.load(partition, base, kind).await?.ok_or_else(|| StorageError::Unexpected {
+        self.load(partition, base, kind).await?.ok_or_else(|| StorageError::Inconsistent {
             path: self.env.volume.path(&partition.path(base, kind.extension())),
             what: "does not read back as it was written",
         })

@@ -8,7 +8,7 @@ use crate::kafka::format::{index, names};
 use crate::storage::checkpoint::{CheckpointRecord, Checkpointer};
 use crate::storage::log::Transactions;
 use crate::storage::partition::{Files, Partition, Writer};
-use crate::storage::segment::scanner::{Expected, Gaps, Scanner};
+use crate::storage::segment::scanner::{ExpectedOffset, Gaps, Scanner};
 use crate::storage::segment::{ActiveSegment, Digest, IndexKind, Segment};
 use crate::storage::{StorageError, StoreEnv};
 
@@ -48,7 +48,10 @@ impl IndexRebuild<'_> {
             rebuilt.pending[IndexKind::Gaps] = index::UNLISTED_GAPS.into();
         } else if Digest::of(&rebuilt.pending[IndexKind::Gaps]) != digests[IndexKind::Gaps] {
             let path = env.volume.path(&partition.path(base, names::LOG));
-            return Err(StorageError::Unexpected { path, what: "has a batch at the wrong offset" });
+            return Err(StorageError::Inconsistent {
+                path,
+                what: "has a batch at the wrong offset",
+            });
         }
         for kind in segment.index_kinds().filter(|kind| *kind != IndexKind::Aborted || with_aborted)
         {
@@ -100,7 +103,8 @@ impl IndexRebuild<'_> {
         let file = self.files.log(self.partition, base).await?;
         let from = rebuilt.end();
         let epochs = self.partition.epochs.clone();
-        let mut scanner = Scanner::new(from.position, Expected::Base(from.offset), gaps, epochs);
+        let mut scanner =
+            Scanner::new(from.position, ExpectedOffset::Base(from.offset), gaps, epochs);
         let budget = &self.env.memory.reads;
         while let Some(header) = scanner.next(&file, extent, READ_BYTES, budget).await? {
             if let Some(transactions) = &mut transactions {

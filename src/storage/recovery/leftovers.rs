@@ -1,10 +1,10 @@
 //! Clearing up the files of a swap, a roll or a rebuild that a crash has cut short.
 
 use crate::base::PartitionId;
-use crate::disk::{DRAFT, DiskError, Entry, SyncPoint, Volume};
+use crate::disk::{DiskError, Entry, SyncPoint, TEMP_SUFFIX, Volume};
 use crate::kafka::format::names;
 use crate::storage::StoreEnv;
-use crate::storage::aside::Aside;
+use crate::storage::aside::AsideWriter;
 use crate::storage::checkpoint::SavedPartition;
 use crate::storage::layout::Run;
 use crate::storage::partition::Partition;
@@ -42,7 +42,7 @@ pub async fn finish_swap(
     if !has_changed {
         return Ok(listing);
     }
-    volume.sync_dir(dir, SyncPoint::SwapSettled).await?;
+    volume.sync_dir(dir, SyncPoint::SwapRecovered).await?;
     volume.list(dir).await
 }
 
@@ -65,7 +65,7 @@ pub async fn move_blank_strays(
         if is_stray && !may_be_successor && is_blank_file(volume, &path).await? {
             let PartitionId { topic, index } = partition.id;
             let name = format_args!("{}-{topic}-{index}-{name}", run.number);
-            Aside::new(env.clock.now(), name).move_there(volume, &path).await?;
+            AsideWriter::new(env.clock.now(), name).move_file(volume, &path).await?;
             let path = volume.path(&path);
             tracing::warn!("{path:?} holds no records and is not a segment, so it is set aside");
             has_changed = true;
@@ -84,7 +84,7 @@ pub async fn remove_orphans(
     let has_log =
         |base| listing.iter().any(|file| file.name == names::segment_file(base, names::LOG));
     for Entry { name, len } in listing {
-        let is_draft = names::without_suffix(name, DRAFT).is_some_and(|name| {
+        let is_draft = names::without_suffix(name, TEMP_SUFFIX).is_some_and(|name| {
             name == names::LEADER_EPOCHS || Segment::parse_name(name).is_some()
         });
         let is_orphan = *len == Some(0)

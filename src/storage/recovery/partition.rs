@@ -9,7 +9,7 @@ use super::torn_end::SegmentEnd;
 use crate::base::PartitionId;
 use crate::kafka::format::batch::{self, HEADER_BYTES};
 use crate::kafka::format::names;
-use crate::storage::aside::Aside;
+use crate::storage::aside::AsideWriter;
 use crate::storage::checkpoint::{Ending, HeldEntry, SavedPartition};
 use crate::storage::journal::{Entry, JournalFindings};
 use crate::storage::layout::Run;
@@ -218,7 +218,10 @@ impl<'a> RecoveringPartition<'a> {
             Vec::from_iter(batches.filter(|(header, _)| partition.epochs.agrees_with(header)));
         let aside = |extension| {
             let PartitionId { topic, index } = partition.id;
-            Aside::new(env.clock.now(), format_args!("{}-{topic}-{index}.{extension}", run.number))
+            AsideWriter::new(
+                env.clock.now(),
+                format_args!("{}-{topic}-{index}.{extension}", run.number),
+            )
         };
         let segment = segment_end(self.context, partition);
         let damage = segment.mend(&journaled, self.saved.acknowledged, aside(names::LOG)).await?;
@@ -227,7 +230,7 @@ impl<'a> RecoveringPartition<'a> {
         let mut unacknowledged = aside("journaled");
         for entry in entries {
             if self.lies_behind_gap(&entry) {
-                unacknowledged.keep(env, entry.batches.clone()).await?;
+                unacknowledged.add_unless_full(env, entry.batches.clone()).await?;
             }
             dates::note_entry(&mut partition.log_mut(), &entry);
         }
@@ -264,7 +267,10 @@ impl<'a> RecoveringPartition<'a> {
     }
 
     fn inconsistent(&self, what: &'static str) -> StorageError {
-        StorageError::Unexpected { path: self.context.env.volume.path(&self.partition.name), what }
+        StorageError::Inconsistent {
+            path: self.context.env.volume.path(&self.partition.name),
+            what,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use super::partition::{RecoveringPartition, RecoveryContext};
 use super::recovered::RecoveredPartition;
 use crate::base::PartitionId;
 use crate::disk::SpacePriority;
-use crate::storage::aside::Aside;
+use crate::storage::aside::AsideWriter;
 use crate::storage::checkpoint::Checkpoint;
 use crate::storage::journal::{BadBlocks, JournalFindings, JournalItem, JournalReader};
 use crate::storage::layout::Run;
@@ -25,7 +25,8 @@ pub async fn recover_shard(
     shard: usize,
     spec_of: impl Fn(PartitionId) -> Option<PartitionSpec>,
 ) -> Result<Vec<RecoveredPartition>, StorageError> {
-    let env = &StoreEnv { volume: env.volume.with(SpacePriority::Vital), ..env.clone() };
+    let env =
+        &StoreEnv { volume: env.volume.with_priority(SpacePriority::Critical), ..env.clone() };
     let path = run.checkpoint(shard);
     let checkpoint: Checkpoint = StateLog::load(&env.volume, &path).await?;
     let findings = checkpoint.journal_findings();
@@ -37,7 +38,7 @@ pub async fn recover_shard(
     for (id, saved) in saved {
         let Some(spec) = spec_of(id) else {
             let what = "names a topic that the catalog lacks";
-            return Err(StorageError::Unexpected { path: env.volume.path(&path), what });
+            return Err(StorageError::Inconsistent { path: env.volume.path(&path), what });
         };
         partitions.insert(id, RecoveringPartition::new(&context, spec, saved));
     }
@@ -51,9 +52,10 @@ pub async fn recover_shard(
         || JournalReader::open(&env.volume, shard, &journal_files, journal, BadBlocks::Fail);
     let mut reader = open_journal().await?;
     replay_journal(env, &mut reader, findings, &mut partitions).await?;
-    let mut torn = Aside::new(env.clock.now(), format_args!("{}-journal-{shard}", run.number));
+    let mut torn =
+        AsideWriter::new(env.clock.now(), format_args!("{}-journal-{shard}", run.number));
     for frame in reader.left_out() {
-        torn.keep(env, frame).await?;
+        torn.add_unless_full(env, frame).await?;
     }
     for_each(&mut partitions, async |partition| {
         partition.finish().await.inspect(|()| progress.partitions_finished.add(1))

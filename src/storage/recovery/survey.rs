@@ -35,7 +35,7 @@ impl Survey {
             listing[listing.binary_search_by(|entry| entry.name.cmp(&name)).ok()?].len
         };
         let log_path = |base| volume.path(&partition.path(base, names::LOG));
-        let inconsistent = |base, what| StorageError::Unexpected { path: log_path(base), what };
+        let inconsistent = |base, what| StorageError::Inconsistent { path: log_path(base), what };
         let mut survey = Self::default();
         let mut findings = Findings::default();
         let log = partition.log();

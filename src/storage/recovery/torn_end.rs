@@ -18,11 +18,11 @@ use crate::base::{Offset, Position};
 use crate::disk::{AlignedBuf, BLOCK, DiskError};
 use crate::kafka::format::batch::{self, Batch, FRAMING_BYTES, HEADER_BYTES, Header, MAX_BYTES};
 use crate::kafka::format::names;
-use crate::storage::aside::Aside;
+use crate::storage::aside::AsideWriter;
 use crate::storage::partition::{Files, Partition, Writer};
-use crate::storage::segment::salvage::{Evidence, MOST_OFFSETS, Piece, Salvage};
-use crate::storage::segment::scanner::{Expected, Extent, Gaps, Scanner};
-use crate::storage::segment::window::{Window, parts};
+use crate::storage::segment::salvage::{MAX_SEGMENT_OFFSETS, Salvage, Salvaged, SegmentFacts};
+use crate::storage::segment::scanner::{ExpectedOffset, Extent, Gaps, Scanner};
+use crate::storage::segment::window::{FileWindow, parts};
 use crate::storage::{StorageError, StoreEnv};
 
 const READ_BYTES: usize = 256 << 10;
@@ -51,8 +51,8 @@ impl SegmentEnd<'_> {
         let segment = *partition.log().active();
         let file = files.log(partition, segment.base).await?;
         let end = Position::START + file_len.min(i32::MAX as u64) as usize;
-        let extent = Extent { end, largest_batch: MAX_BYTES, unlisted_to: None };
-        let expected = Expected::Base(segment.next);
+        let extent = Extent { end, largest_batch: MAX_BYTES, offset_limit: None };
+        let expected = ExpectedOffset::Base(segment.next);
         let mut scanner =
             Scanner::new(segment.size, expected, Gaps::None, partition.epochs.clone());
         loop {
@@ -65,8 +65,8 @@ impl SegmentEnd<'_> {
     }
 
     /// Opens the segment's file for reads at any position. It sees the file as it is now.
-    pub async fn window(&self) -> Result<Window, DiskError> {
-        Window::open(&self.env.volume, &self.path()).await.map(Window::strict)
+    pub async fn window(&self) -> Result<FileWindow, DiskError> {
+        FileWindow::open(&self.env.volume, &self.path()).await.map(FileWindow::strict)
     }
 
     /// Extends the log as far as its file and the `journaled` batches go, and at least to
@@ -76,7 +76,7 @@ impl SegmentEnd<'_> {
         &self,
         journaled: &[(Header, &[u8])],
         acknowledged: Offset,
-        mut aside: Aside,
+        mut aside: AsideWriter,
     ) -> Result<Option<StorageError>, StorageError> {
         let mut damage = None;
         let mut last_end = None;
@@ -122,17 +122,17 @@ impl SegmentEnd<'_> {
         let len = window.len().unwrap_or(0);
         let (at, next) = self.end();
         let base = self.partition.log().active().base;
-        let limit = base + MOST_OFFSETS;
+        let limit = base + MAX_SEGMENT_OFFSETS;
         let epochs = self.partition.epochs.clone();
         if acknowledged > limit {
             return Err(self.inconsistent("is said to have more offsets than a segment can"));
         }
         let evidence =
-            Evidence { base, recorded_end: None, limit, epochs, gaps: Gaps::None, index: None };
-        let mut salvage = Salvage::new(window, &evidence, len).from(at, next);
+            SegmentFacts { base, recorded_end: None, limit, epochs, gaps: Gaps::None, index: None };
+        let mut salvage = Salvage::new(window, &evidence, len).starting_at(at, next);
         let (diagnosis, may_hold_marker) = match salvage.next().await? {
-            Some(Piece::Batch { batch, .. }) => (Diagnosis::Mendable(batch), false),
-            Some(Piece::Junk(junk))
+            Some(Salvaged::Batch { batch, .. }) => (Diagnosis::Mendable(batch), false),
+            Some(Salvaged::Damaged(junk))
                 if (next.next()..=acknowledged).contains(&salvage.next_offset())
                     && (HEADER_BYTES as u64..=MAX_BYTES as u64).contains(&(junk.end - at)) =>
             {
@@ -216,11 +216,11 @@ impl SegmentEnd<'_> {
     }
 
     /// Keeps a copy of these bytes, unless they are only padding.
-    async fn set_aside(&self, bytes: Range<u64>, aside: &mut Aside) -> Result<(), DiskError> {
+    async fn set_aside(&self, bytes: Range<u64>, aside: &mut AsideWriter) -> Result<(), DiskError> {
         let mut window = self.window().await?;
         for part in parts(bytes) {
             if !window.is_blank(part.clone()).await? {
-                aside.keep(self.env, window.read(part).await?).await?;
+                aside.add_unless_full(self.env, window.read(part).await?).await?;
             }
         }
         Ok(())
@@ -251,7 +251,7 @@ impl SegmentEnd<'_> {
     }
 
     fn inconsistent(&self, what: &'static str) -> StorageError {
-        StorageError::Unexpected { path: self.env.volume.path(&self.path()), what }
+        StorageError::Inconsistent { path: self.env.volume.path(&self.path()), what }
     }
 }
 

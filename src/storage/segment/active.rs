@@ -5,7 +5,7 @@ use crate::base::config::LogConfig;
 use crate::base::{Offset, Position, Timestamp};
 use crate::kafka::format::batch::Header;
 use crate::kafka::format::index::{self, OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
-use crate::kafka::format::transaction::Aborted;
+use crate::kafka::format::transaction::AbortedTxn;
 use crate::storage::stored::{self, Digest, convert};
 
 /// `retention.ms=0` is a common way to empty a topic, and should not cost a roll for each batch.
@@ -101,7 +101,7 @@ impl ActiveSegment {
     }
 
     /// Adds an entry to the `.txnindex`, if there is one to add.
-    pub fn note_aborted(&mut self, aborted: Option<Aborted>) {
+    pub fn note_aborted(&mut self, aborted: Option<AbortedTxn>) {
         if let Some(aborted) = aborted {
             aborted.put(&mut self.pending[IndexKind::Aborted]);
         }

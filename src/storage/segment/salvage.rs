@@ -15,56 +15,56 @@ use std::ops::Range;
 use bytes::{Buf, Bytes};
 
 use super::scanner::Gaps;
-use super::window::{Window, parts};
+use super::window::{FileWindow, parts};
 use crate::base::{Offset, Position};
 use crate::disk::DiskError;
 use crate::kafka::format::batch::{
     self, Batch, FRAMING_BYTES, HEADER_BYTES, Header, MAGIC, MAGIC_AT,
 };
 use crate::kafka::format::check::BatchCheck;
-use crate::kafka::format::epochs::Epochs;
+use crate::kafka::format::epochs::LeaderEpochs;
 use crate::kafka::format::index::OFFSET_ENTRY_BYTES;
 use crate::kafka::format::transaction::MARKER_BATCH_BYTES;
 
 /// The most offsets that one segment can span, since Kafka's indexes hold 31 bits of each. No
 /// append reaches the next segment before the checkpoint knows of it, so this also bounds a lost
 /// end.
-pub const MOST_OFFSETS: i64 = 1 << 31;
+pub const MAX_SEGMENT_OFFSETS: i64 = 1 << 31;
 
 /// What is known of a segment's file apart from its own bytes.
-pub struct Evidence {
+pub struct SegmentFacts {
     pub base: Offset,
     /// The position and the offset at which the segment was last recorded to end.
     pub recorded_end: Option<(u64, Offset)>,
     /// No batch of the segment reaches this offset.
     pub limit: Offset,
-    pub epochs: Epochs,
+    pub epochs: LeaderEpochs,
     pub gaps: Gaps,
     /// The segment's offset index, if that matches its checksum.
     pub index: Option<Bytes>,
 }
 
-impl Evidence {
+impl SegmentFacts {
     /// The facts of a segment that lies within `offsets` and has no gaps.
-    pub fn new(Range { start: base, end: limit }: Range<Offset>, epochs: &Epochs) -> Self {
+    pub fn new(Range { start: base, end: limit }: Range<Offset>, epochs: &LeaderEpochs) -> Self {
         let epochs = epochs.clone();
         Self { base, recorded_end: None, limit, epochs, gaps: Gaps::None, index: None }
     }
 }
 
 /// The next stretch of the file.
-pub enum Piece {
+pub enum Salvaged {
     /// An intact batch, found at position `at`. It `is_mended` if a field outside the CRC, or one
     /// bit of a marker, was wrong and has been put right.
     Batch { batch: Batch, at: u64, is_mended: bool },
     /// Bytes that hold no batch which can be trusted.
-    Junk(Range<u64>),
+    Damaged(Range<u64>),
 }
 
 /// Splits a file into intact batches and damaged bytes, from front to back.
 pub struct Salvage<'a> {
-    pub window: Window,
-    facts: &'a Evidence,
+    pub window: FileWindow,
+    facts: &'a SegmentFacts,
     /// How much of the file is looked at.
     len: u64,
     /// The position after all that has been yielded.
@@ -75,12 +75,12 @@ pub struct Salvage<'a> {
 
 impl<'a> Salvage<'a> {
     /// Looks at the first `len` bytes of the file.
-    pub fn new(window: Window, facts: &'a Evidence, len: u64) -> Self {
+    pub fn new(window: FileWindow, facts: &'a SegmentFacts, len: u64) -> Self {
         Self { window, facts, len, at: 0, next: facts.base }
     }
 
     /// Starts at position `at`, where the batch with offset `next` should be.
-    pub fn from(self, at: u64, next: Offset) -> Self {
+    pub fn starting_at(self, at: u64, next: Offset) -> Self {
         Self { at, next, ..self }
     }
 
@@ -96,7 +96,7 @@ impl<'a> Salvage<'a> {
         self.expected(self.at, self.next)
     }
 
-    pub async fn next(&mut self) -> Result<Option<Piece>, DiskError> {
+    pub async fn next(&mut self) -> Result<Option<Salvaged>, DiskError> {
         let at = self.at;
         if at >= self.len {
             return Ok(None);
@@ -114,8 +114,8 @@ impl<'a> Salvage<'a> {
         let marker = self.mend_marker(at..resume_at).await?;
         self.at = resume_at;
         self.next = marker.as_ref().map_or(next, |marker| marker.header.base_offset.next());
-        let mended = marker.map(|batch| Piece::Batch { batch, at, is_mended: true });
-        Ok(mended.or(Some(Piece::Junk(at..resume_at))))
+        let mended = marker.map(|batch| Salvaged::Batch { batch, at, is_mended: true });
+        Ok(mended.or(Some(Salvaged::Damaged(at..resume_at))))
     }
 
     /// Returns the marker that these bytes are but for one bit. A lost marker would cost a whole
@@ -140,7 +140,11 @@ impl<'a> Salvage<'a> {
 
     /// Steps over the next `size` bytes and returns them as a batch, if they match the CRC in
     /// `found` and belong here. The fields outside the CRC are set to what they should be.
-    async fn take(&mut self, found: Option<Header>, size: u64) -> Result<Option<Piece>, DiskError> {
+    async fn take(
+        &mut self,
+        found: Option<Header>,
+        size: u64,
+    ) -> Result<Option<Salvaged>, DiskError> {
         let at = self.at;
         let Some(found) = found else { return Ok(None) };
         let length = i32::try_from(size as i64 - FRAMING_BYTES as i64).unwrap_or(-1);
@@ -154,7 +158,11 @@ impl<'a> Salvage<'a> {
         }
         self.at += size;
         self.next = header.last_offset().next();
-        Ok(Some(Piece::Batch { batch: Batch { header, records }, at, is_mended: header != found }))
+        Ok(Some(Salvaged::Batch {
+            batch: Batch { header, records },
+            at,
+            is_mended: header != found,
+        }))
     }
 
     /// The true base offset of the next batch, which matches its CRC. Returns `None` if its header

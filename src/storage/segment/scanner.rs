@@ -10,7 +10,7 @@ use crate::base::{Offset, Position};
 use crate::disk::{AlignedBuf, BLOCK, DiskError, File};
 use crate::kafka::format::batch::{HEADER_BYTES, Header};
 use crate::kafka::format::check::{self, BatchCheck, Flaw};
-use crate::kafka::format::epochs::Epochs;
+use crate::kafka::format::epochs::LeaderEpochs;
 use crate::kafka::format::index;
 use crate::storage::StorageError;
 
@@ -22,12 +22,12 @@ pub struct Extent {
     /// A length above this is damage, which bounds the memory that a bad one can take.
     pub largest_batch: usize,
     /// The offset at which the segment ends, if its gaps are not listed.
-    pub unlisted_to: Option<Offset>,
+    pub offset_limit: Option<Offset>,
 }
 
 /// The offset that the next batch must have. A batch's CRC does not cover its offset.
 #[derive(Clone, Copy)]
-pub enum Expected {
+pub enum ExpectedOffset {
     /// Its base offset, which follows from the batch before it.
     Base(Offset),
     /// Its last offset, which is all that an index entry gives.
@@ -76,16 +76,16 @@ pub enum Peeked {
 pub struct Scanner {
     /// The position of the next batch.
     at: Position,
-    expected: Expected,
+    expected: ExpectedOffset,
     gaps: Gaps,
-    epochs: Epochs,
+    epochs: LeaderEpochs,
     /// The bytes of the file from `window_start` on, which is a block boundary.
     window: Bytes,
     window_start: Position,
 }
 
 impl Scanner {
-    pub fn new(at: Position, expected: Expected, gaps: Gaps, epochs: Epochs) -> Self {
+    pub fn new(at: Position, expected: ExpectedOffset, gaps: Gaps, epochs: LeaderEpochs) -> Self {
         Self { at, expected, gaps, epochs, window: Bytes::new(), window_start: at.floor(BLOCK) }
     }
 
@@ -128,21 +128,21 @@ impl Scanner {
             return Err(Flaw::CutShort);
         }
         let Some(header) = Header::parse(self.ahead()) else { return Ok(Peeked::Unread) };
-        let mut check = BatchCheck::within(Offset(0)..extent.unlisted_to.unwrap_or(Offset::MAX));
+        let mut check = BatchCheck::within(Offset(0)..extent.offset_limit.unwrap_or(Offset::MAX));
         check.max_bytes = extent.largest_batch.min(left);
         check.epochs = Some(&self.epochs);
         match (self.expected, &self.gaps) {
-            (Expected::Base(offset), Gaps::Unknown) => check.base_offsets.start = offset,
-            (Expected::Base(offset), _) => {
+            (ExpectedOffset::Base(offset), Gaps::Unknown) => check.base_offsets.start = offset,
+            (ExpectedOffset::Base(offset), _) => {
                 let base = self.gap_after(0).unwrap_or(offset);
                 check.base_offsets = base..base.next();
             }
             // An imported segment may have Kafka's own index, where an entry can stand for several
             // batches.
-            (Expected::Last(offset), Gaps::Unknown) => {
+            (ExpectedOffset::Last(offset), Gaps::Unknown) => {
                 check.last_offsets.end = check.last_offsets.end.min(offset.next());
             }
-            (Expected::Last(offset), _) => {
+            (ExpectedOffset::Last(offset), _) => {
                 check.last_offsets = offset..check.last_offsets.end.min(offset.next());
             }
         }
@@ -153,7 +153,7 @@ impl Scanner {
     /// confirms this one's header, unless a gap lies between them.
     pub fn skip(&mut self, header: &Header) {
         self.at = self.at + header.size();
-        self.expected = Expected::Base(header.last_offset().next());
+        self.expected = ExpectedOffset::Base(header.last_offset().next());
     }
 
     /// Checks the CRC of the peeked batch, which must be in memory, and steps over it.

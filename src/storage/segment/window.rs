@@ -13,7 +13,7 @@ use crate::kafka::format::trailer;
 /// The least that a window reads from disk at once, and the size of each of [`parts`].
 pub const STEP_BYTES: u64 = 1 << 20;
 
-pub struct Window {
+pub struct FileWindow {
     /// `None` if the file is missing.
     file: Option<File>,
     /// The position of `bytes`, which are the last that were read from disk.
@@ -22,7 +22,7 @@ pub struct Window {
     is_strict: bool,
 }
 
-impl Window {
+impl FileWindow {
     /// Opens a window on the file. A missing file reads as an empty one.
     pub async fn open(volume: &Volume, path: &str) -> Result<Self, DiskError> {
         let file = match volume.open(path, Mode::DIRECT).await {
@@ -55,7 +55,7 @@ impl Window {
             self.bytes = if self.is_strict {
                 file.read(wanted.clone()).await?
             } else {
-                file.read_what_is_left(wanted.clone()).await?
+                file.read_zeroing_bad_blocks(wanted.clone()).await?
             };
             self.start = wanted.start;
         }
@@ -97,7 +97,7 @@ impl Window {
 
 /// Whether the file has nothing but zeros, as a preallocated one has.
 pub async fn is_blank_file(volume: &Volume, path: &str) -> Result<bool, DiskError> {
-    let mut window = Window::open(volume, path).await?.strict();
+    let mut window = FileWindow::open(volume, path).await?.strict();
     window.is_blank(0..window.len().unwrap_or(0)).await
 }
 

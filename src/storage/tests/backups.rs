@@ -10,7 +10,7 @@ use crate::base::Timestamp;
 use crate::base::config::LogConfig;
 use crate::disk::SyncPoint;
 use crate::storage::StorageError;
-use crate::storage::layout::{self, STATE_DIR, State};
+use crate::storage::layout::{self, DataDirState, STATE_DIR};
 use crate::storage::offline::transfer::{
     BackupSource, Exporter, Generation, KafkaLog, LinkSnapshot, Staging, copy_logs, finish_commit,
 };
@@ -34,7 +34,7 @@ async fn back_up(
     snapshot: Option<LinkSnapshot>,
 ) -> Result<u64, StorageError> {
     finish_commit(&to.volume).await?;
-    let is_first = layout::state(&to.volume).await? != State::Formatted;
+    let is_first = layout::state(&to.volume).await? != DataDirState::Formatted;
     let outgoing = (!is_first).then(|| "t-0".to_owned()).into_iter().collect();
     let specs = from.specs().into_iter().map(|spec| (spec.id, spec)).collect();
     let source = BackupSource { volume: &from.volume, snapshot };
@@ -136,11 +136,11 @@ async fn a_first_backup_that_a_power_cut_ends_is_whole_or_refused() {
         let _ =
             timeout(Duration::from_millis(30 + seed * 8), back_up(&original, &copy, None)).await;
         copy.disk.cut_power();
-        if layout::state(&copy.volume).await.unwrap() == State::Unfinished {
+        if layout::state(&copy.volume).await.unwrap() == DataDirState::Unfinished {
             assert!(restore(&copy).await.is_none());
             back_up(&original, &copy, None).await.unwrap();
         }
-        let is_untouched = layout::state(&copy.volume).await.unwrap() == State::New;
+        let is_untouched = layout::state(&copy.volume).await.unwrap() == DataDirState::New;
         assert!(is_untouched || restore(&copy).await == Some(log), "seed {seed}");
     }
 }

@@ -9,7 +9,7 @@ use super::rig::{Machine, batch, dated, fill};
 use crate::base::clock::Clock;
 use crate::base::config::LogConfig;
 use crate::base::{Offset, Timestamp};
-use crate::disk::{Call, Mode, SyncPoint};
+use crate::disk::{DiskCall, Mode, SyncPoint};
 use crate::kafka::format::batch::{Batch, Producer};
 use crate::kafka::format::names;
 use crate::storage::AppendError;
@@ -22,13 +22,15 @@ fn machine() -> Machine {
 
 #[tokio::test(start_paused = true)]
 async fn f09_a_failed_write_or_sync_acknowledges_nothing_and_fences_until_a_restart() {
-    for (call, file, bytes) in
-        [(Call::Sync, "t-0/", LARGE), (Call::Sync, "journal/", 10), (Call::Write, "journal/", 10)]
-    {
+    for (call, file, bytes) in [
+        (DiskCall::Sync, "t-0/", LARGE),
+        (DiskCall::Sync, "journal/", 10),
+        (DiskCall::Write, "journal/", 10),
+    ] {
         let machine = machine();
         let life = machine.run(async |node| {
             let log = fill(node, 2, 10).await;
-            machine.disk.faults().planted = Some((call, file, Errno::IO));
+            machine.disk.faults().next_failure = Some((call, file, Errno::IO));
             assert!(node.append(0, batch(2, bytes)).await.is_err());
             sleep(Duration::from_secs(30)).await;
             assert!(node.append(0, batch(3, 10)).await.is_err(), "the fence was lifted");
@@ -51,14 +53,16 @@ async fn f10_an_interrupted_call_is_made_again() {
     let machine = machine();
     for errno in [Errno::INTR, Errno::AGAIN] {
         let life = machine.run(async |node| {
-            machine.disk.faults().planted = Some((Call::Write, "", errno));
+            machine.disk.faults().next_failure = Some((DiskCall::Write, "", errno));
             fill(node, 1, LARGE).await
         });
         let batch = life.await;
         let life = machine.run(async |node| {
-            machine.disk.faults().planted = Some((Call::Read, ".log", errno));
+            machine.disk.faults().next_failure = Some((DiskCall::Read, ".log", errno));
             assert!(node.read_all(0).await.unwrap().ends_with(&batch));
-            assert!(machine.disk.faults().planted.is_none() && !node.specs[0].status.has_fault());
+            assert!(
+                machine.disk.faults().next_failure.is_none() && !node.specs[0].status.has_fault()
+            );
         });
         life.await;
     }

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::rig::{Machine, Node, keyed, write};
 use crate::base::Offset;
 use crate::base::config::LogConfig;
-use crate::disk::Call;
+use crate::disk::DiskCall;
 use crate::kafka::format::batch::{Batch, Producer};
 use crate::kafka::format::compression::Codec;
 use crate::storage::{AppendError, ProducerError};
@@ -50,7 +50,7 @@ async fn a_later_batch_that_is_refused_for_now_does_not_take_the_place_of_the_fi
     let machine = machine();
     let life = machine.run(async |node| {
         node.store(0).appender.await_retry(&node.partition(0), &five_records(node, 0, 5).header);
-        machine.disk.faults().planted = Some((Call::Write, ".log", Errno::MFILE));
+        machine.disk.faults().next_failure = Some((DiskCall::Write, ".log", Errno::MFILE));
         assert!(matches!(send(node, 0, 0).await, Err(AppendError::Storage(_))));
         assert_waits_for_0(node, 5).await;
         sleep(Duration::from_secs(1)).await;

@@ -90,12 +90,15 @@ async fn the_first_releases_directory_has_every_kind_of_record_that_it_knew() {
     let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/releases/0.1/data");
     let volume = &Volume::new(Rc::new(Blocking::read_only()), &dir);
     assert_eq!(
-        kinds::<crate::catalog::History>(volume, layout::CATALOG).await,
+        kinds::<crate::catalog::CatalogState>(volume, layout::CATALOG).await,
         Vec::from_iter(0..12)
     );
     assert_eq!(
         kinds::<Checkpoint>(volume, ".sapwood/checkpoints/2-0").await,
         Vec::from_iter(0..14)
     );
-    assert_eq!(kinds::<crate::broker::observer::State>(volume, layout::HISTORY).await, [0, 1, 2]);
+    assert_eq!(
+        kinds::<crate::broker::observer::PlannerHistory>(volume, layout::PLANNER_HISTORY).await,
+        [0, 1, 2]
+    );
 }

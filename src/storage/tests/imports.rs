@@ -10,7 +10,7 @@ use crate::disk::{Sharing, SyncPoint};
 use crate::kafka::format::{index, names};
 use crate::storage::StorageError;
 use crate::storage::layout::{Run, STATE_DIR};
-use crate::storage::offline::repair::{Audit, Report};
+use crate::storage::offline::repair::{RepairPlan, VerifyReport};
 use crate::storage::offline::transfer::{Importer, KafkaLog, Staging, commit_import};
 
 const BATCH_BYTES: usize = 170;
@@ -75,16 +75,16 @@ impl ImportRig {
         Ok(offsets.start.0..offsets.end.0)
     }
 
-    async fn audit(&self) -> (Audit, Report) {
+    async fn audit(&self) -> (RepairPlan, VerifyReport) {
         let specs = self.ours.specs().into_iter().map(|spec| (spec.id, spec)).collect();
-        let mut report = Report::default();
-        (Audit::take(&self.ours.volume, &specs, &mut report, &()).await.unwrap(), report)
+        let mut report = VerifyReport::default();
+        (RepairPlan::verify(&self.ours.volume, &specs, &mut report, &()).await.unwrap(), report)
     }
 
     async fn repair(&self) {
         let (audit, report) = self.audit().await;
         assert!(!report.damage.is_empty() && report.losses.is_empty(), "{:?}", report.losses);
-        audit.repair(&self.ours.volume, self.ours.clock.now(), &()).await.unwrap();
+        audit.apply(&self.ours.volume, self.ours.clock.now(), &()).await.unwrap();
     }
 
     async fn offsets(&self) -> Vec<i64> {

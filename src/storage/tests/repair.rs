@@ -12,7 +12,7 @@ use crate::disk::{Mode, SyncPoint};
 use crate::kafka::format::names;
 use crate::storage::StorageError;
 use crate::storage::layout::Run;
-use crate::storage::offline::repair::{Audit, Report};
+use crate::storage::offline::repair::{RepairPlan, VerifyReport};
 
 const LARGE: usize = 200_000;
 
@@ -35,14 +35,14 @@ async fn lose_checkpoint(Machine { volume, .. }: &Machine) {
     volume.remove(&Run::last(volume).await.unwrap().checkpoint(0)).await.unwrap();
 }
 
-pub(super) async fn verify(machine: &Machine) -> (Audit, Report) {
+pub(super) async fn verify(machine: &Machine) -> (RepairPlan, VerifyReport) {
     let specs = machine.specs().into_iter().map(|spec| (spec.id, spec)).collect();
-    let mut report = Report::default();
-    (Audit::take(&machine.volume, &specs, &mut report, &()).await.unwrap(), report)
+    let mut report = VerifyReport::default();
+    (RepairPlan::verify(&machine.volume, &specs, &mut report, &()).await.unwrap(), report)
 }
 
-async fn apply(machine: &Machine, plan: Audit) -> Result<(), StorageError> {
-    plan.repair(&machine.volume, machine.clock.now(), &()).await
+async fn apply(machine: &Machine, plan: RepairPlan) -> Result<(), StorageError> {
+    plan.apply(&machine.volume, machine.clock.now(), &()).await
 }
 
 /// On a disk that reads again, all offsets below `end` but the `lost` have their records, and none

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::rig::{CHECK_INTERVAL, Machine, Node, batch, dated, fill};
 use crate::base::config::LogConfig;
 use crate::base::{Offset, Timestamp};
-use crate::disk::Call;
+use crate::disk::DiskCall;
 use crate::kafka::format::names;
 use crate::storage::ReadError;
 
@@ -73,7 +73,7 @@ async fn a_record_whose_date_a_crash_has_taken_does_not_expire_with_its_older_ne
     let life = machine.run(async |node| {
         node.append(0, dated(b"old", node.now())).await.unwrap();
         sleep(Duration::from_secs(50)).await;
-        machine.disk.faults().planted = Some((Call::Write, "journal/", Errno::IO));
+        machine.disk.faults().next_failure = Some((DiskCall::Write, "journal/", Errno::IO));
         node.append(0, dated(&[0; 200_000], node.now())).await.unwrap();
     });
     life.await;

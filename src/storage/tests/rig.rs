@@ -12,14 +12,14 @@ use tokio::task::LocalSet;
 
 use crate::base::clock::{Clock, SimulatedClock};
 use crate::base::config::LogConfig;
-use crate::base::expiry::{ExpiryClock, ExpiryState, Moment};
+use crate::base::expiry::{ClockReading, ExpiryClock, ExpiryState};
 use crate::base::memory::Memory;
 use crate::base::worker::Worker;
 use crate::base::{Offset, PartitionId, Timestamp, Uuid};
 use crate::disk::{Mode, Simulated, SpacePriority, SyncPoint, Volume};
 use crate::kafka::format::batch::{Batch, Producer};
 use crate::kafka::format::compression::{Codec, Decompressor};
-use crate::kafka::format::epochs::Epochs;
+use crate::kafka::format::epochs::LeaderEpochs;
 use crate::kafka::format::names;
 use crate::kafka::format::record::Record;
 use crate::storage::layout::{self, Run};
@@ -43,7 +43,7 @@ pub struct Machine {
     pub cleaner_backoff: Option<Duration>,
     /// A partition that the catalog lists as deleted.
     pub deleted: Option<i32>,
-    pub epochs: Epochs,
+    pub epochs: LeaderEpochs,
     pub expiry: ExpiryState,
 }
 
@@ -66,7 +66,7 @@ impl Machine {
             descriptors: 64,
             cleaner_backoff: Some(CHECK_INTERVAL),
             deleted: None,
-            epochs: Epochs::default(),
+            epochs: LeaderEpochs::default(),
             expiry: ExpiryState::default(),
         }
     }
@@ -137,7 +137,7 @@ impl Machine {
         StoreEnv {
             volume: self.volume.clone(),
             clock: self.clock.clone(),
-            expiry: Arc::new(ExpiryClock::new(self.expiry, Moment::of(&*self.clock))),
+            expiry: Arc::new(ExpiryClock::new(self.expiry, ClockReading::of(&*self.clock))),
             memory: Memory::new(self.memory_bytes),
             stats: Arc::default(),
             journal_bytes: self.journal_bytes,
@@ -178,11 +178,12 @@ impl Machine {
     }
 
     /// Gives what it found.
-    pub async fn repair(&self) -> repair::Report {
+    pub async fn repair(&self) -> repair::VerifyReport {
         let specs = self.specs().into_iter().map(|spec| (spec.id, spec)).collect();
-        let mut report = repair::Report::default();
-        let repair = repair::Audit::take(&self.volume, &specs, &mut report, &()).await.unwrap();
-        repair.repair(&self.volume, self.clock.now(), &()).await.unwrap();
+        let mut report = repair::VerifyReport::default();
+        let repair =
+            repair::RepairPlan::verify(&self.volume, &specs, &mut report, &()).await.unwrap();
+        repair.apply(&self.volume, self.clock.now(), &()).await.unwrap();
         report
     }
 

@@ -8,7 +8,7 @@ use super::rig::{Machine, fill};
 use crate::base::config::LogConfig;
 use crate::disk::{Mode, SyncPoint};
 use crate::kafka::format::names;
-use crate::storage::offline::repair::{Audit, Report};
+use crate::storage::offline::repair::{RepairPlan, VerifyReport};
 use crate::storage::state_log::{StateLog, StateMachine};
 
 const SEEDS: u64 = 100;
@@ -105,8 +105,10 @@ async fn index_entries_that_recovery_has_cut_stay_out_of_the_closed_segment() {
         index.unwrap().write_durably(0, vec![vec![1; 8].into()], SyncPoint::Probe).await.unwrap();
         machine.run(async |_| sleep(Duration::from_secs(6)).await).await;
 
-        let mut report = Report::default();
-        Audit::take(&machine.volume, &[(spec.id, spec)].into(), &mut report, &()).await.unwrap();
+        let mut report = VerifyReport::default();
+        RepairPlan::verify(&machine.volume, &[(spec.id, spec)].into(), &mut report, &())
+            .await
+            .unwrap();
         !report.damage.iter().any(|damage| damage.path.ends_with(&path))
     };
     is_needed(SyncPoint::TornEnd, ends_well).await;

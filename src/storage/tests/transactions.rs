@@ -13,10 +13,10 @@ use crate::kafka::format::batch::{self, Producer};
 use crate::kafka::format::compression::Codec;
 use crate::kafka::format::names;
 use crate::kafka::format::transaction::Decision::{self, Abort, Commit};
-use crate::kafka::format::transaction::{Identity, Marker};
+use crate::kafka::format::transaction::{Marker, ProducerIdentity};
 use crate::kafka::protocol::Records;
 use crate::kafka::protocol::messages::fetch::{AbortedTransaction, FetchedPartition};
-use crate::storage::offline::repair::{Audit, Report};
+use crate::storage::offline::repair::{RepairPlan, VerifyReport};
 use crate::storage::{AppendError, AppendOutcome, PartitionSpec, ProducerError, TransactionGrant};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -28,11 +28,11 @@ fn machine(settings: &[(&str, &str)]) -> Machine {
 }
 
 /// Each of its transactions has an epoch of its own, and one batch unless it is told otherwise.
-struct Writer<'a>(&'a Node, Identity);
+struct Writer<'a>(&'a Node, ProducerIdentity);
 
 impl<'a> Writer<'a> {
     fn new(node: &'a Node, id: i64) -> Self {
-        Self(node, Identity { id, epoch: 0 })
+        Self(node, ProducerIdentity { id, epoch: 0 })
     }
 
     async fn try_write(&self, entries: &str, base_sequence: i32) -> AppendOutcome {
@@ -66,7 +66,7 @@ async fn committed(node: &Node) -> String {
         let fetched = node.read_committed(0, next).await;
         let listed = fetched.aborted.iter().map(|entry| AbortedTransaction {
             producer_id: entry.producer_id,
-            first_offset: entry.first,
+            first_offset: entry.first_offset,
         });
         let (records, aborted_transactions) =
             (Records(vec![fetched.pieces.concat().into()]), Some(listed.collect()));
@@ -231,10 +231,10 @@ async fn with_an_abort(settings: &[(&str, &str)]) -> (Machine, PartitionSpec) {
 }
 
 async fn repair(machine: &Machine, spec: &PartitionSpec) {
-    let (specs, mut report) = ([(spec.id, spec.clone())].into(), Report::default());
-    let audit = Audit::take(&machine.volume, &specs, &mut report, &()).await.unwrap();
+    let (specs, mut report) = ([(spec.id, spec.clone())].into(), VerifyReport::default());
+    let audit = RepairPlan::verify(&machine.volume, &specs, &mut report, &()).await.unwrap();
     assert!(!report.damage.is_empty());
-    audit.repair(&machine.volume, machine.clock.now(), &()).await.unwrap();
+    audit.apply(&machine.volume, machine.clock.now(), &()).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]

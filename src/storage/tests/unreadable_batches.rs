@@ -9,7 +9,7 @@ use crate::base::clock::SimulatedClock;
 use crate::base::config::LogConfig;
 use crate::kafka::format::batch::{Batch, FRAMING_BYTES, Producer};
 use crate::kafka::format::compression::Codec;
-use crate::storage::offline::repair::Report;
+use crate::storage::offline::repair::VerifyReport;
 
 fn sound(codec: Codec) -> Batch {
     keyed("a=1 b=2", SimulatedClock::START, codec, Producer::NONE)
@@ -26,7 +26,7 @@ fn spoiled(codec: Codec, spoil: impl FnOnce(&[u8]) -> Vec<u8>) -> Batch {
 
 /// Stores `batch` between two sound ones, and repairs the log. Returns the report, and the offsets
 /// of the records that are then read.
-async fn repair_around(batch: Batch) -> (Report, Vec<i64>) {
+async fn repair_around(batch: Batch) -> (VerifyReport, Vec<i64>) {
     let machine = Machine::new(1, [LogConfig::with(&[])]);
     let appending = machine.run(async |node| {
         for batch in [sound(Codec::None), batch, sound(Codec::None)] {
@@ -42,7 +42,7 @@ async fn repair_around(batch: Batch) -> (Report, Vec<i64>) {
     (report, records.iter().map(|record| record.offset.0).collect())
 }
 
-fn assert_names_the_second_batch(report: &Report) {
+fn assert_names_the_second_batch(report: &VerifyReport) {
     let [damage] = &report.damage[..] else { panic!("{:?}", report.damage) };
     assert_eq!(damage.position, Some(sound(Codec::None).size() as u64));
     assert_eq!(damage.problem, "consumers cannot decode a batch's records");

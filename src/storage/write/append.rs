@@ -161,7 +161,7 @@ impl Appender {
         }
         let is_new_producer = log.head.producers.is_new(&batch.header);
         if is_new_producer && !self.has_room_for_producer() {
-            return Err(AppendError::TooManyProducers { limit: self.env.memory.most_producers() });
+            return Err(AppendError::TooManyProducers { limit: self.env.memory.max_producers() });
         }
         if let Some(obstacle) = self.obstacle(partition, &log, &batch.header) {
             return Ok(Attempt::Blocked(obstacle));
@@ -186,7 +186,7 @@ impl Appender {
             Some(Obstacle::Segment)
         } else if !partition.has_space_to(end + bytes) {
             // An open transaction holds back retention, so its marker must fit on a full disk.
-            let for_marker = header.is_control().then_some(SpacePriority::Upkeep);
+            let for_marker = header.is_control().then_some(SpacePriority::Maintenance);
             Some(Obstacle::Space(bytes, for_marker.unwrap_or(partition.space_priority)))
         } else if !self.env.memory.tails.has_room() {
             Some(Obstacle::Memory)
@@ -244,7 +244,7 @@ impl Appender {
     }
 
     fn has_room_for_producer(&self) -> bool {
-        self.producer_count.get() < self.env.memory.most_producers()
+        self.producer_count.get() < self.env.memory.max_producers()
     }
 
     /// Forgets the producers that have been silent for too long, and counts the others again.
@@ -252,7 +252,7 @@ impl Appender {
     /// They must go even while expiry is on hold, or new ones would be refused in the end. The wall
     /// clock will do for that, as far back as it has run without a jump, which is `steady_ms`.
     pub(in crate::storage) fn forget_silent_producers(&self, now: Timestamp, steady_ms: i64) {
-        let is_crowded = self.producer_count.get() > self.env.memory.most_producers() / 8 * 7;
+        let is_crowded = self.producer_count.get() > self.env.memory.max_producers() / 8 * 7;
         let longest_ms = if is_crowded { SILENCE_WHEN_CROWDED_MS } else { i64::MAX };
         let expiry = self.env.expiry_time();
         let is_silent = |last_append| {

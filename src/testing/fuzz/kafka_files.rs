@@ -3,16 +3,16 @@
 
 use crate::base::Offset;
 use crate::kafka::format::producer_snapshot;
-use crate::kafka::format::walker::Walker;
-use crate::tools::migration::Image;
+use crate::kafka::format::walker::BatchWalker;
+use crate::tools::migration::MetadataImage;
 
 pub fn run(input: &[u8]) {
-    let mut image = Image::default();
+    let mut image = MetadataImage::default();
     // No sample has this byte, and a mutation can join records with it.
-    input.split(|byte| *byte == b'|').for_each(|value| drop(image.take(value)));
+    input.split(|byte| *byte == b'|').for_each(|value| drop(image.replay(value)));
     let crc = crc_fast::crc32_iscsi(input).to_be_bytes();
     producer_snapshot::parse(&[&[0, 1], &crc[..], input].concat());
-    let mut walker = Walker::new(0, Offset(0)..Offset::MAX);
+    let mut walker = BatchWalker::new(0, Offset(0)..Offset::MAX);
     let _ = input.chunks(50).try_for_each(|piece| walker.feed(piece, |_, _| ()));
 }
 

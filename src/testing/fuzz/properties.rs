@@ -3,7 +3,7 @@
 
 use crate::base::config::{BrokerConfig, ClientConfig, Config};
 use crate::planner::syntax;
-use crate::security::Names;
+use crate::security::PrincipalMapper;
 
 pub fn run(input: &[u8]) {
     let mut config = Config::new();
@@ -12,7 +12,7 @@ pub fn run(input: &[u8]) {
         drop(ClientConfig::from(config).security());
     }
     if let Ok(text) = str::from_utf8(input) {
-        drop(Names::parse(text));
+        drop(PrincipalMapper::parse(text));
         let _ =
             (syntax::flow(text), syntax::duration(text), syntax::size(text), syntax::count(text));
     }

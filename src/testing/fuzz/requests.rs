@@ -30,7 +30,7 @@ impl RequestVisitor for Serve {
         let mut reader = Reader::new(self.0.clone(), ALLOWANCE);
         let Ok(RequestHeader { api_key, version, .. }) = reader.read() else { return };
         if api_key != R::API.key
-            || !R::API.speaks(version)
+            || !R::API.supports(version)
             || R::decode(&mut reader, version).is_err()
         {
             return;

@@ -3,11 +3,11 @@
 //! sound frame.
 
 use crate::base::clock::in_simulated_time;
-use crate::base::config::Values;
+use crate::base::config::ConfigValues;
 use crate::broker::observer;
-use crate::catalog::{History, Snapshot};
+use crate::catalog::{CatalogState, Snapshot};
 use crate::coordinator::{group, transaction};
-use crate::storage::fuzz::{checkpoint, ledger, records_in};
+use crate::storage::fuzz::{checkpoint, load_state_log, records_in};
 use crate::storage::layout::CATALOG;
 use crate::testing::simulator::{Machine, Node, requests};
 
@@ -16,15 +16,17 @@ pub fn run(input: &[u8]) {
     let is_framed = choice & 4 == 0;
     match choice % 4 {
         0 => drop(
-            ledger::<History>(bytes, is_framed).map(|state| Snapshot::of(state, Values::default())),
+            load_state_log::<CatalogState>(bytes, is_framed)
+                .map(|state| Snapshot::new(state, ConfigValues::default())),
         ),
         1 => checkpoint(bytes, is_framed),
-        2 => drop(ledger::<observer::State>(bytes, is_framed)),
+        2 => drop(load_state_log::<observer::PlannerHistory>(bytes, is_framed)),
         _ => {
             let Some((key_bytes, rest)) = bytes.split_first() else { return };
             let (key, value) = rest.split_at(rest.len().min((*key_bytes).into()));
-            let _ = group::Loader::default().replay(key, is_framed.then_some(value), None);
-            let _ = transaction::Loader::default().replay(key, is_framed.then_some(value));
+            let _ = group::GroupLoader::default().replay(key, is_framed.then_some(value), None);
+            let _ =
+                transaction::TransactionLoader::default().replay(key, is_framed.then_some(value));
         }
     }
 }

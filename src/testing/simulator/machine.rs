@@ -16,8 +16,8 @@ use tokio::task::{LocalSet, spawn_local};
 use crate::base::clock::SimulatedClock;
 use crate::base::config::{BrokerConfig, Config, Endpoint};
 use crate::base::worker::Worker;
-use crate::broker::api::{self, Context, Peer, Services};
-use crate::broker::server::core::{Allowance, Core};
+use crate::broker::api::{self, Context, PeerInfo, Services};
+use crate::broker::server::startup::{RecoveredBroker, ResourceLimits};
 use crate::broker::shard::{Shard, ShardEnv, ShardInit, ShardSet};
 use crate::catalog::Snapshot;
 use crate::disk::{Simulated, Volume};
@@ -34,7 +34,7 @@ pub struct Machine {
     pub disk: Simulated,
     pub volume: Volume,
     pub clock: Rc<SimulatedClock>,
-    pub allowance: Allowance,
+    pub allowance: ResourceLimits,
     config: Arc<BrokerConfig>,
 }
 
@@ -53,8 +53,12 @@ impl Machine {
         let volume =
             Volume::new(Rc::new(disk.clone()), &Path::new(Simulated::ROOT).join("srv/data"));
         let ballast_bytes = config.ballast_bytes;
-        let allowance =
-            Allowance { shards: 1, memory_each: 8 << 20, descriptors_each: 64, ballast_bytes };
+        let allowance = ResourceLimits {
+            shards: 1,
+            shard_memory: 8 << 20,
+            shard_descriptors: 64,
+            reserve_bytes: ballast_bytes,
+        };
         let clock = Rc::new(SimulatedClock::new());
         Self { disk, volume, clock, allowance, config: Arc::new(config) }
     }
@@ -77,13 +81,13 @@ impl Machine {
             let disk = Rc::new(self.disk.clone());
             let clock = self.clock.clone();
             let env = ShardEnv { disk, ring_refused: None, clock, worker: Worker::default() };
-            spawn_local(init.take(Ok(env)));
+            spawn_local(init.run(Ok(env)));
             Ok(None)
         };
-        let allowance = Allowance { shards, ..self.allowance };
+        let allowance = ResourceLimits { shards, ..self.allowance };
         let mut rng = fastrand::Rng::new();
         self.volume.create_root().await.map_err(|error| error.to_string())?;
-        let started = Core::start(
+        let started = RecoveredBroker::start(
             &self.config,
             (&self.volume, self.clock.clone()),
             allowance,
@@ -91,7 +95,7 @@ impl Machine {
             &mut rng,
         )
         .await;
-        let Core { fleet: shard_set, catalog, writer, .. } =
+        let RecoveredBroker { shards: shard_set, catalog, writer, .. } =
             started.map_err(|error| error.to_string())?;
         let shard_set = Rc::new(shard_set);
         let register = async |shard| SHARDS.with_borrow_mut(|all| all.push(shard));
@@ -104,7 +108,7 @@ impl Machine {
             let address = Ipv4Addr::LOCALHOST.into();
             let advertised = Endpoint { host: "localhost".into(), port: 9092 };
             let principal = Principal::anonymous();
-            let peer = Peer { address, listener: 0, advertised, principal, sasl: None };
+            let peer = PeerInfo { address, listener: 0, advertised, principal, sasl: None };
             Rc::new(Context::new(shard, services.clone(), peer))
         };
         Ok(Node { shard_set, connections: SHARDS.take().into_iter().map(connect).collect() })

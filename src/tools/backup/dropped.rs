@@ -35,9 +35,9 @@ impl Dropped {
         }
         let topics = deleted_topics(before, after).into_iter().map(Self::Topic);
         let records = expired.into_iter().map(|(topic, offsets)| Self::Records { topic, offsets });
-        let users = before.policy.users.iter().map(|(name, _)| name);
-        let users = users.filter(|name| after.policy.users.credentials(name).is_empty());
-        let acls = before.policy.acls.iter().filter(|acl| !after.policy.acls.contains(acl));
+        let users = before.security.users.iter().map(|(name, _)| name);
+        let users = users.filter(|name| after.security.users.credentials(name).is_empty());
+        let acls = before.security.acls.iter().filter(|acl| !after.security.acls.contains(acl));
         let security = users.map(|name| Self::User(name.into())).chain(acls.map(Self::Acl));
         topics.chain(records).chain(security).collect()
     }

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use crate::broker::data_dir::TakeError;
+use crate::broker::data_dir::DataDirError;
 use crate::storage::StorageError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
     #[error(transparent)]
-    Take(#[from] TakeError),
+    Take(#[from] DataDirError),
     #[error("{0}{remedy}", remedy = remedy(.0))]
     Storage(#[from] StorageError),
     #[error("a sapwood is using the target {0:?}; the directory to back up goes in --data-dir")]

@@ -16,8 +16,8 @@ pub use self::error::BackupError;
 pub use self::restore::{list, restore};
 use crate::base::Timestamp;
 use crate::base::expiry::{ExpiryState, Hold};
-use crate::broker::data_dir::{self, BackupHold, DataDir, TakeError};
-use crate::catalog::{History, Record, Snapshot};
+use crate::broker::data_dir::{self, BackupHold, DataDir, DataDirError};
+use crate::catalog::{CatalogRecord, CatalogState, Snapshot};
 use crate::disk::Volume;
 use crate::storage::offline::transfer::{self, BackupSource, CopySummary, Generation};
 use crate::storage::state_log::StateMachine;
@@ -49,10 +49,10 @@ pub async fn back_up(
     progress: &dyn Progress,
 ) -> Result<BackupSummary, BackupError> {
     let volume = &data_dir::for_reading(data_dir);
-    volume.list("").await.map_err(TakeError::from)?;
-    layout::expect_formatted(volume).await.map_err(TakeError::from)?;
+    volume.list("").await.map_err(DataDirError::from)?;
+    layout::expect_formatted(volume).await.map_err(DataDirError::from)?;
     let (target, has_backup) = match DataDir::open_target(target, &[data_dir]).await {
-        Err(TakeError::InUse(path)) => return Err(BackupError::TargetInUse(path)),
+        Err(DataDirError::InUse(path)) => return Err(BackupError::TargetInUse(path)),
         opened => opened?,
     };
     let target = &target.volume;
@@ -67,16 +67,16 @@ pub async fn back_up(
             previous = catalog_to_replace(target, &catalog).await?;
             earlier = Generation::all_in(target).await?;
         }
-        let mut state = History::clone(&catalog);
+        let mut state = CatalogState::clone(&catalog);
         if catalog.is_new_import {
             // The copy's first start would pass for the import's own, and would not hold expiry.
             let hold = catalog.expiry.hold.or(Some(Hold::Restore));
-            state.apply(Record::Expiry(ExpiryState { hold, ..catalog.expiry }));
+            state.apply(CatalogRecord::Expiry(ExpiryState { hold, ..catalog.expiry }));
         }
         let staging = stage_catalog(volume, state, target).await?;
         let generation = earlier.last().map_or(1, |newest| newest.number.saturating_add(1));
         Generation::label(&staging.volume, generation, now).await?;
-        let outgoing = BTreeSet::from_iter(previous.stored().map(|spec| spec.name()));
+        let outgoing = BTreeSet::from_iter(previous.stored_partitions().map(|spec| spec.name()));
         let specs = catalog.specs();
         let copied = transfer::copy_logs(source, &specs, &staging, outgoing, progress).await?;
 

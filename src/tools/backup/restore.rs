@@ -7,10 +7,10 @@ use std::path::Path;
 
 use super::catalog_copy::{read_backed_up_catalog, stage_catalog};
 use super::error::BackupError;
-use crate::broker::data_dir::{self, DataDir, TakeError};
-use crate::catalog::{History, Snapshot};
+use crate::broker::data_dir::{self, DataDir, DataDirError};
+use crate::catalog::{CatalogState, Snapshot};
 use crate::storage::StorageError;
-use crate::storage::layout::{self, State};
+use crate::storage::layout::{self, DataDirState};
 use crate::storage::offline::transfer::{BackupSource, CopySummary, Generation, copy_logs};
 use crate::tools::repair::Progress;
 
@@ -45,7 +45,7 @@ pub async fn restore(
     let copying = async {
         layout::expect_formatted(volume).await?;
         let catalog = read_backed_up_catalog(volume).await?;
-        let staging = stage_catalog(volume, History::clone(&catalog), &target.volume).await?;
+        let staging = stage_catalog(volume, CatalogState::clone(&catalog), &target.volume).await?;
         let source = BackupSource { volume, snapshot: None };
         copy_logs(source, &catalog.specs(), &staging, BTreeSet::new(), progress).await
     };
@@ -59,14 +59,15 @@ pub async fn restore(
 
 /// Locks `backup` against other backups. It is changed only to finish a backup that was cut short
 /// at its last step.
-async fn open(backup: &Path) -> Result<DataDir, TakeError> {
-    let is_committing = layout::state(&data_dir::for_reading(backup)).await? == State::Committing;
+async fn open(backup: &Path) -> Result<DataDir, DataDirError> {
+    let is_committing =
+        layout::state(&data_dir::for_reading(backup)).await? == DataDirState::Committing;
     DataDir::open(backup, is_committing).await
 }
 
 fn is_damage_in(error: &StorageError, dir: &Path) -> bool {
     match error {
-        StorageError::Disk(error) if !error.is_missing() && !error.is_bad_medium() => false,
+        StorageError::Disk(error) if !error.is_missing() && !error.is_media_error() => false,
         _ => error.path().is_some_and(|path| path.starts_with(dir)),
     }
 }

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use super::Finding;
 use crate::base::config::BrokerConfig;
 use crate::base::metrics::units::{Bytes, Seconds};
-use crate::broker::data_dir::read_snapshot;
-use crate::broker::server::{Temporary, check_cluster, check_not_missing};
+use crate::broker::data_dir::read_catalog;
+use crate::broker::server::{TemporaryLocation, check_cluster, check_not_missing};
 use crate::disk::{AlignedBuf, BLOCK, Blocking, DiskError, Mode, Space, SyncPoint, Volume};
 use crate::storage::{StorageError, layout};
 
@@ -34,7 +34,7 @@ pub async fn examine(config: &BrokerConfig) -> Vec<Finding> {
     let volume = Volume::new(Rc::new(Blocking::new(false)), dir);
     let probe = format!(".sapwood-doctor-{}", std::process::id());
     let is_formatted = if dir == path { layout::is_formatted(&volume).await } else { Ok(false) };
-    let identity = match read_snapshot(&volume).await {
+    let identity = match read_catalog(&volume).await {
         Ok(catalog) if dir == path => check_cluster(config, &catalog.cluster_id),
         _ => check_not_missing(config).await,
     };
@@ -57,8 +57,8 @@ pub async fn examine(config: &BrokerConfig) -> Vec<Finding> {
         Ok([direct, syncs]) => vec![of_dir(format!("{path:?} {state}")), direct, syncs],
         Err(error) => vec![of_dir(error.to_string()).fail(OWN_IT)],
     };
-    findings.extend(match Temporary::of(&path) {
-        Some(place) if place.is_refused(config.place.temporary_storage) => {
+    findings.extend(match TemporaryLocation::of(&path) {
+        Some(place) if place.is_refused(config.data_dir_config.temporary_storage) => {
             Some(Finding::ok("filesystem", place).fail(GOOD_DISK))
         }
         Some(place) => Some(Finding::ok("filesystem", place).warn(GOOD_DISK)),

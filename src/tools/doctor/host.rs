@@ -2,7 +2,7 @@
 
 use super::Finding;
 use crate::base::config::{BrokerConfig, IoBackend};
-use crate::base::metrics::units::Many;
+use crate::base::metrics::units::Plural;
 use crate::broker::server::Resources;
 use crate::broker::shard::ring_remedy;
 use crate::disk::{Blocking, Uring};
@@ -48,8 +48,10 @@ fn ring(wanted: IoBackend) -> Finding {
 
 fn cpus(Resources { shards, usable_cpus, cpus, .. }: &Resources) -> Finding {
     let pinning = if cpus.is_some() { "pinned" } else { "not pinned, as a quota shares the CPUs" };
-    let finding =
-        Finding::ok("cpus", format!("{usable_cpus} usable; {}, {pinning}", Many(*shards, "shard")));
+    let finding = Finding::ok(
+        "cpus",
+        format!("{usable_cpus} usable; {}, {pinning}", Plural(*shards, "shard")),
+    );
     if shards > usable_cpus {
         let why = "shards that share a CPU delay each other";
         return finding.warn(format!("Lower --shards to {usable_cpus}: {why}"));
@@ -58,7 +60,7 @@ fn cpus(Resources { shards, usable_cpus, cpus, .. }: &Resources) -> Finding {
         .warn_if(cpus.is_none(), "Give it whole CPUs with a cpuset, or name some in sapwood.cpus")
 }
 
-fn memory(Resources { memory_each, .. }: &Resources) -> Finding {
+fn memory(Resources { shard_memory: memory_each, .. }: &Resources) -> Finding {
     let remedy = "Raise sapwood.memory.bytes or the cgroup's limit, or lower --shards";
     let found = format!("{} MiB for each shard", memory_each >> 20);
     Finding::ok("memory", found).warn_if(*memory_each < AMPLE_MEMORY_EACH, remedy)

@@ -4,13 +4,13 @@
 use super::Finding;
 use crate::base::config::{BrokerConfig, METRICS_LISTENER, MetricsAccess, Origin};
 use crate::security::read_secret;
-use crate::security::tls::Renewing;
+use crate::security::tls::ReloadingAcceptor;
 
 pub fn examine(config: &BrokerConfig) -> impl Iterator<Item = Finding> {
     let listeners = config.listeners.iter().map(|listener| (listener.name.as_str(), &listener.tls));
     let listeners = listeners.chain([(METRICS_LISTENER, &config.security.metrics_tls)]);
     let certificates = listeners.filter_map(|(name, tls)| {
-        let expiry = Renewing::load(tls.as_ref()?)
+        let expiry = ReloadingAcceptor::load(tls.as_ref()?)
             .map(|tls| jiff::Timestamp::from_second(tls.expiry.get() as i64).unwrap_or_default());
         Some(match expiry {
             Err(error) => Finding::ok("certificates", error).fail("Mend the file or the setting"),

@@ -7,7 +7,7 @@ use super::window::Window;
 use super::{InspectError, Kind, Segment};
 use crate::base::{Offset, Position, Timestamp};
 use crate::kafka::format::index::{OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES, UNLISTED_GAPS};
-use crate::kafka::format::transaction::{ABORTED_ENTRY_BYTES, Aborted};
+use crate::kafka::format::transaction::{ABORTED_ENTRY_BYTES, AbortedTxn};
 
 /// An entry of any of a segment's indexes.
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ pub struct Entry {
     /// Set in a `.timeindex`.
     pub timestamp: Option<Timestamp>,
     /// Set in a `.txnindex`. `offset` is then that of the transaction's marker.
-    pub aborted: Option<Aborted>,
+    pub aborted: Option<AbortedTxn>,
 }
 
 impl Entry {
@@ -99,10 +99,10 @@ impl IndexReader {
             let damage = Damage::CutShort { what: "an entry", found: bytes.len() };
             return Err(self.window.damaged(at, damage));
         }
-        let aborted = bytes.first_chunk().filter(|_| kind == Kind::TxnIndex).map(Aborted::parse);
+        let aborted = bytes.first_chunk().filter(|_| kind == Kind::TxnIndex).map(AbortedTxn::parse);
         let timestamp = (kind == Kind::TimeIndex).then(|| Timestamp(bytes.get_i64()));
         let (offset, position) = match aborted {
-            Some(aborted) => (aborted.marker, None),
+            Some(aborted) => (aborted.marker_offset, None),
             None => (self.base + bytes.get_i32().into(), bytes.try_get_u32().ok().map(Position)),
         };
         let entry = Entry { kind, number, offset, position, timestamp, aborted };

@@ -10,7 +10,7 @@ use crate::kafka::format::compression::Decompressor;
 use crate::kafka::format::record::{self, Record};
 use crate::kafka::format::trailer;
 use crate::kafka::format::transaction::Decision;
-use crate::storage::segment::salvage::MOST_OFFSETS;
+use crate::storage::segment::salvage::MAX_SEGMENT_OFFSETS;
 
 /// Direct I/O pads the active segment to a multiple of this.
 const BLOCK_BYTES: u64 = 4096;
@@ -164,7 +164,7 @@ impl LogReader {
     /// Reads and checks the batch at the reader's position, which begins with `header`.
     fn check(&mut self, header: Header) -> Result<StoredBatch, InspectError> {
         let position = self.position;
-        let base_offsets = self.least_offset..self.segment.base + MOST_OFFSETS;
+        let base_offsets = self.least_offset..self.segment.base + MAX_SEGMENT_OFFSETS;
         let check = BatchCheck { base_offsets, ..BatchCheck::within(Offset(0)..Offset::MAX) };
         let size = check.framing(&header).map_or(0, |()| header.size());
         let bytes = self.window.read(position, size)?;

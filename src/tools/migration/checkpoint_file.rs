@@ -17,7 +17,7 @@ pub type Offsets = BTreeMap<(String, i32), Offset>;
 
 /// Reads a checkpoint file. As in Kafka, a missing or empty file has no entries.
 pub async fn read(volume: &Volume, name: &str) -> Result<Offsets, StorageError> {
-    let bytes = volume.read_if_there(name).await?.unwrap_or_default();
+    let bytes = volume.read_if_exists(name).await?.unwrap_or_default();
     parse(&bytes).ok_or_else(|| Refusal::BadKafkaCheckpoint.at(volume.path(name)))
 }
 

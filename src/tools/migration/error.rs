@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::base::config::{ChangeError, ConfigError};
-use crate::broker::data_dir::TakeError;
+use crate::base::config::{AlterConfigError, ConfigError};
+use crate::broker::data_dir::DataDirError;
 use crate::disk::DiskError;
 use crate::kafka::protocol::DecodeError;
 use crate::storage::StorageError;
@@ -11,7 +11,7 @@ use crate::storage::StorageError;
 #[derive(Debug, thiserror::Error)]
 pub enum MigrationError {
     #[error(transparent)]
-    Take(#[from] TakeError),
+    Take(#[from] DataDirError),
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error("{0}{remedy}", remedy = remedy(.0))]
@@ -69,7 +69,7 @@ pub enum MigrationError {
     #[error("{0:?} is not a name that a topic can have")]
     BadName(String),
     #[error("a setting of {0} cannot be taken over. {why}; change it in Kafka", why = .1.to_string().escape_debug())]
-    Setting(String, ChangeError),
+    Setting(String, AlterConfigError),
     #[error(
         "topic {0:?} looks compacted, and has no cleanup.policy of its own, so Kafka's default may not be \
          `delete`; give --source-config"

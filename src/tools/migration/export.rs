@@ -9,7 +9,7 @@ use super::export_settings::ExportSettings;
 use super::image::TOPIC;
 use super::node::KafkaNode;
 use super::topics::MovedPartition;
-use crate::broker::data_dir::{self, DataDir, TakeError, read_snapshot};
+use crate::broker::data_dir::{self, DataDir, DataDirError, read_catalog};
 use crate::catalog::{Snapshot, Topic, is_internal};
 use crate::disk::{Blocking, SyncPoint};
 use crate::storage::offline::transfer::{Exporter, KafkaLog, each_partition, has_been_served};
@@ -31,8 +31,8 @@ pub struct TopicsToCreate {
 /// Describes the topics that Kafka must have before an export. The daemon may be running.
 pub async fn topics_to_create(data_dir: &Path) -> Result<TopicsToCreate, MigrationError> {
     let volume = data_dir::for_reading(data_dir);
-    layout::expect_formatted(&volume).await.map_err(TakeError::from)?;
-    let catalog = read_snapshot(&volume).await?;
+    layout::expect_formatted(&volume).await.map_err(DataDirError::from)?;
+    let catalog = read_catalog(&volume).await?;
     let settings = ExportSettings::of(&catalog, has_been_served(&volume).await?);
     let line = |topic @ Topic { name, partitions, .. }: &Topic| {
         let configs = settings.of_topic(topic).into_iter();
@@ -51,7 +51,7 @@ pub async fn export(
     progress: &dyn Progress,
 ) -> Result<Vec<MovedPartition>, MigrationError> {
     let source = DataDir::open(data_dir, false).await?;
-    let catalog = read_snapshot(&source.volume).await?;
+    let catalog = read_catalog(&source.volume).await?;
     let settings = ExportSettings::of(&catalog, has_been_served(&source.volume).await?);
     let node = KafkaNode::open(log_dirs, Blocking::new(false)).await?;
     let pairs = find_targets(&catalog, &settings, &node).await?;

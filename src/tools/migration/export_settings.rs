@@ -6,7 +6,7 @@
 use super::import_settings::{
     BY_SIZE, BY_TIME, COMPACTION_OFF, MAX_LAG, MIN_LAG, POLICY, RETENTION_OFF,
 };
-use crate::base::config::{Defaults, LogConfig, Overrides, Scope, Source, table};
+use crate::base::config::{ConfigSource, Defaults, DynamicScope, LogConfig, Overrides, table};
 use crate::catalog::{Snapshot, Topic};
 
 /// The smallest `segment.bytes` that Kafka 4.1 accepts.
@@ -26,9 +26,13 @@ pub struct ExportSettings {
 
 impl ExportSettings {
     pub fn of(catalog: &Snapshot, has_been_served: bool) -> Self {
-        let given = if catalog.is_new_import { &catalog.inherited } else { &catalog.last_settings };
+        let given = if catalog.is_new_import {
+            &catalog.inherited_settings
+        } else {
+            &catalog.last_settings
+        };
         let mut defaults = Defaults::default().inheriting(given);
-        for scope in [Scope::Cluster, Scope::Broker] {
+        for scope in [DynamicScope::Cluster, DynamicScope::Broker] {
             defaults = defaults.with(scope, catalog.defaults.dynamic(scope).clone());
         }
         // The settings in force are not known for a backup, which would hold expiry at its first
@@ -49,7 +53,7 @@ impl ExportSettings {
             if setting.name == "segment.bytes" {
                 value = config.segment_bytes.max(MIN_SEGMENT_BYTES).to_string();
             }
-            if source != Source::Default || decides_deletion(setting.name, &config) {
+            if source != ConfigSource::Default || decides_deletion(setting.name, &config) {
                 settings.insert(setting.name.into(), value);
             }
         }

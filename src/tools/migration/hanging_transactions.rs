@@ -12,7 +12,7 @@ use super::topics::KafkaTopic;
 use crate::base::{Offset, PartitionId};
 use crate::catalog::TRANSACTIONS_TOPIC;
 use crate::kafka::format::record::Record;
-use crate::kafka::format::walker::Walker;
+use crate::kafka::format::walker::BatchWalker;
 use crate::kafka::protocol::transaction_records::{KEY_VERSION, TransactionValue};
 use crate::kafka::protocol::{Versioned, version_of};
 use crate::storage::offline::transfer::ImportedLog;
@@ -68,7 +68,7 @@ async fn pending_markers(
     let coordinators = topics.iter().filter(|topic| topic.name == TRANSACTIONS_TOPIC);
     for log in coordinators.flat_map(|topic| &topic.partitions).map(|partition| &partition.log) {
         for segment in log.live_segments() {
-            let mut walker = Walker::new(0, segment.base..Offset::MAX);
+            let mut walker = BatchWalker::new(0, segment.base..Offset::MAX);
             // The import has read these already, so a flaw is a torn end that it has left out.
             read_records(&log.open(segment).await?, &mut walker, Offset(0), &mut replay).await?;
         }

@@ -11,7 +11,7 @@ use crate::kafka::format::check::Flaw;
 use crate::kafka::format::compression::Decompressor;
 use crate::kafka::format::names;
 use crate::kafka::format::record::{self, Record};
-use crate::kafka::format::walker::Walker;
+use crate::kafka::format::walker::BatchWalker;
 use crate::kafka::protocol::DecodeError;
 use crate::kafka::protocol::messages::acls::NewAcl;
 use crate::kafka::protocol::metadata_records::*;
@@ -29,7 +29,7 @@ const SAME_LEADER: i32 = -2;
 pub type QuotaKey = (BTreeMap<String, Option<String>>, String);
 
 #[derive(Default)]
-pub struct Image {
+pub struct MetadataImage {
     pub brokers: BTreeMap<i32, BrokerImage>,
     pub topics: BTreeMap<Uuid, TopicImage>,
     /// The overrides of each resource, by its type and name.
@@ -63,11 +63,11 @@ pub struct TopicImage {
     pub partitions: BTreeMap<i32, PartitionRecord>,
 }
 
-impl Image {
+impl MetadataImage {
     /// Replays the newest snapshot in `log`, and the records after it.
     pub async fn load(log: &KafkaLog) -> Result<Self, MigrationError> {
         let mut image = Self::default();
-        let mut replay = |record: Record<'_>| image.take(record.value.unwrap_or_default());
+        let mut replay = |record: Record<'_>| image.replay(record.value.unwrap_or_default());
         let snapshots = log.volume.list(&log.dir).await?.into_iter().filter_map(|entry| {
             let (end, _) = names::without_suffix(&entry.name, "checkpoint")?.split_once('-')?;
             Some((Offset(end.parse().ok()?), format!("{}/{}", log.dir, entry.name)))
@@ -78,7 +78,7 @@ impl Image {
         let segments = log.segments[first..].iter().map(|segment| (&segment.path, Some(segment)));
         for (path, segment) in snapshot.iter().map(|(_, path)| (path, None)).chain(segments) {
             let file = log.volume.open(path, Mode::BUFFERED).await?;
-            let mut walker = Walker::new(0, Offset(0)..Offset::MAX);
+            let mut walker = BatchWalker::new(0, Offset(0)..Offset::MAX);
             // A snapshot numbers its own records from 0.
             let from = if segment.is_some() { next } else { Offset(0) };
             let flaw = read_records(&file, &mut walker, from, &mut replay).await?;
@@ -98,7 +98,7 @@ impl Image {
     }
 
     /// Replays the value of one record. Inside a transaction, it takes effect only when that ends.
-    pub fn take(&mut self, value: &[u8]) -> Result<(), DecodeError> {
+    pub fn replay(&mut self, value: &[u8]) -> Result<(), DecodeError> {
         match (MetadataRecord::decode(value)?, &mut self.transaction) {
             (None, _) => {}
             (Some(MetadataRecord::Begin), transaction) => *transaction = Some(Vec::new()),
@@ -189,7 +189,7 @@ impl Image {
 /// Returns the flaw at which `walker` stopped, if any.
 pub async fn read_records(
     file: &File,
-    walker: &mut Walker,
+    walker: &mut BatchWalker,
     from: Offset,
     mut each: impl FnMut(Record<'_>) -> Result<(), DecodeError>,
 ) -> Result<Option<Flaw>, MigrationError> {

@@ -9,11 +9,11 @@ use super::import_settings::SettingsTranslator;
 use super::node::KafkaNode;
 use super::topics::{self, KafkaPartition, KafkaTopic, MovedPartition};
 use super::{hanging_transactions, security};
-use crate::base::config::{Defaults, KafkaConfig, LogConfig, Values};
+use crate::base::config::{ConfigValues, Defaults, KafkaConfig, LogConfig};
 use crate::base::expiry::{ExpiryState, Hold};
 use crate::base::{PartitionId, Timestamp, Uuid};
 use crate::broker::data_dir::DataDir;
-use crate::catalog::{self, History, Leadership, Record, Snapshot};
+use crate::catalog::{self, CatalogRecord, CatalogState, Leadership, Snapshot};
 use crate::disk::{Blocking, Sharing};
 use crate::storage::offline::transfer::{self, ImportedLog, Importer, Staging};
 use crate::storage::state_log::StateMachine;
@@ -57,15 +57,15 @@ impl Import<'_> {
         let mut notes = Vec::new();
         let mut topics = topics::gather(&node, config, self.accepted_losses, &mut notes).await?;
 
-        let mut state = History::default();
+        let mut state = CatalogState::default();
         let random_id = || Uuid::random(&mut fastrand::Rng::new()).to_string();
         let cluster_id = node.identity.cluster_id.clone().unwrap_or_else(random_id);
-        state.apply(Record::Identity { cluster_id, node_id });
+        state.apply(CatalogRecord::Identity { cluster_id, node_id });
         let mut translator = SettingsTranslator::new(&node, config);
         translator.broker_wide()?.into_iter().for_each(|record| state.apply(record));
         if let Some(image) = &node.image {
             let changes = security::translate(image, &mut notes)?;
-            changes.into_iter().for_each(|change| state.apply(Record::Security(change)));
+            changes.into_iter().for_each(|change| state.apply(CatalogRecord::Security(change)));
         }
         for topic in &mut topics {
             topic.overrides = translator.of_topic(topic)?;
@@ -73,7 +73,7 @@ impl Import<'_> {
 
         let target = self.open_target().await?;
         let staging = target.as_ref().map(|(_, staging)| staging);
-        let defaults = &Snapshot::of(state.clone(), Values::default()).defaults;
+        let defaults = &Snapshot::new(state.clone(), ConfigValues::default()).defaults;
         let logs = self.import_logs(&topics, defaults, staging, progress).await?;
         notes.extend(hanging_transactions::notes(&topics, &logs).await?);
 
@@ -103,16 +103,16 @@ impl Import<'_> {
                 let epochs = epochs.clone();
                 partitions.push(Leadership { replicas: vec![node_id], leader: node_id, epochs });
             }
-            state.apply(Record::TopicCreated { name, id, overrides, partitions });
+            state.apply(CatalogRecord::TopicCreated { name, id, overrides, partitions });
         }
         let seen = logs.values().map(|log| log.last_producer_id + PRODUCER_IDS_SKIPPED);
         let recorded = node.image.iter().map(|image| image.next_producer_id);
-        state.apply(Record::ProducerIds { next: seen.chain(recorded).max().unwrap_or(0) });
-        state.apply(Record::Imported);
+        state.apply(CatalogRecord::ProducerIds { next: seen.chain(recorded).max().unwrap_or(0) });
+        state.apply(CatalogRecord::Imported);
         notes.extend(translator.into_notes());
         if config.is_none() || !node.identity.is_kraft {
             let hold = Some(Hold::Import);
-            state.apply(Record::Expiry(ExpiryState { hold, ..ExpiryState::default() }));
+            state.apply(CatalogRecord::Expiry(ExpiryState { hold, ..ExpiryState::default() }));
             let note = "the broker will start with all expiry on hold. Check the settings of its \
                         topics, and then run `sapwood retention resume`";
             notes.push(note.into());
@@ -120,10 +120,10 @@ impl Import<'_> {
 
         node.check_still_stopped()?;
         if let Some(staging) = staging {
-            catalog::store_both(&staging.volume, state.clone()).await?;
+            catalog::create_with_copy(&staging.volume, state.clone()).await?;
             transfer::commit_import(staging, logs).await?;
         }
-        let catalog = Snapshot::of(state, Values::default());
+        let catalog = Snapshot::new(state, ConfigValues::default());
         Ok(ImportSummary { partitions: moved, catalog, notes })
     }
 

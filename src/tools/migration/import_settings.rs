@@ -4,11 +4,13 @@
 use std::collections::BTreeSet;
 
 use super::error::{MigrationError, listing};
-use super::image::{BROKER, GROUP, Image, TOPIC};
+use super::image::{BROKER, GROUP, MetadataImage, TOPIC};
 use super::node::KafkaNode;
 use super::topics::KafkaTopic;
-use crate::base::config::{ChangeError, Edit, KafkaConfig, Overrides, Subject};
-use crate::catalog::{Record, is_internal};
+use crate::base::config::{
+    AlterConfigError, AlterConfigOp, ConfigResourceType, KafkaConfig, Overrides,
+};
+use crate::catalog::{CatalogRecord, is_internal};
 
 pub const POLICY: &str = "cleanup.policy";
 pub const BY_TIME: &str = "retention.ms";
@@ -46,18 +48,19 @@ impl<'a> SettingsTranslator<'a> {
     }
 
     /// Returns the catalog records for the settings of the broker and of groups.
-    pub fn broker_wide(&mut self) -> Result<Vec<Record>, MigrationError> {
-        let mut records = vec![Record::Inherited { settings: self.inherited()? }];
+    pub fn broker_wide(&mut self) -> Result<Vec<CatalogRecord>, MigrationError> {
+        let mut records = vec![CatalogRecord::Inherited { settings: self.inherited()? }];
         for ((kind, name), given) in self.node.image.iter().flat_map(|image| &image.settings) {
             match (*kind, name.parse().ok()) {
                 (BROKER, node_id) if node_id.is_none_or(|id| id == self.node.id()) => {
-                    let overrides = self.translate(Subject::Broker, "the broker", given)?;
-                    records.push(Record::BrokerConfigured { node_id, overrides });
+                    let overrides =
+                        self.translate(ConfigResourceType::Broker, "the broker", given)?;
+                    records.push(CatalogRecord::BrokerConfigured { node_id, overrides });
                 }
                 (GROUP, _) => {
                     let owner = format!("group {name:?}");
-                    let overrides = self.translate(Subject::Group, &owner, given)?;
-                    records.push(Record::GroupConfigured { group: name.clone(), overrides });
+                    let overrides = self.translate(ConfigResourceType::Group, &owner, given)?;
+                    records.push(CatalogRecord::GroupConfigured { group: name.clone(), overrides });
                 }
                 (TOPIC | BROKER, _) => {}
                 _ => self.left_out.extend(given.keys().cloned()),
@@ -76,7 +79,7 @@ impl<'a> SettingsTranslator<'a> {
             let key = format!("log.{TIME_DIFFERENCE}");
             let difference = self.config.and_then(|file| file.given(&key)).unwrap_or(FOREVER);
             let given = [(key, difference.to_owned())].into();
-            for (key, value) in self.translate(Subject::Broker, "the broker", &given)? {
+            for (key, value) in self.translate(ConfigResourceType::Broker, "the broker", &given)? {
                 settings.entry(key).or_insert(value);
             }
         }
@@ -92,7 +95,7 @@ impl<'a> SettingsTranslator<'a> {
         let likely_policy =
             if has_been_compacted || is_internal(name) { "compact" } else { "delete" };
         let mut own = match self.node.image.as_ref().map(|image| image.settings_of(TOPIC, name)) {
-            Some(given) => self.translate(Subject::Topic, &owner, given)?,
+            Some(given) => self.translate(ConfigResourceType::Topic, &owner, given)?,
             // Without metadata the topic gets a policy of its own, since it may not have followed
             // the broker's default.
             None => [(POLICY.into(), likely_policy.into())].into(),
@@ -146,7 +149,7 @@ impl<'a> SettingsTranslator<'a> {
 
     /// The topic's cleanup policy, or `None` if it came from Kafka's file or built-in default.
     fn policy<'b>(&'b self, own: &'b Overrides) -> Option<&'b str> {
-        let dynamic = |image: &'b Image| {
+        let dynamic = |image: &'b MetadataImage| {
             let in_scope = |scope: &str| image.settings_of(BROKER, scope).get("log.cleanup.policy");
             in_scope(&self.node.id().to_string()).or(in_scope(""))
         };
@@ -156,12 +159,12 @@ impl<'a> SettingsTranslator<'a> {
     /// Keeps those of `given` that can be set here, and notes the rest. `owner` is for messages.
     fn translate(
         &mut self,
-        subject: Subject,
+        subject: ConfigResourceType,
         owner: &str,
         given: &Overrides,
     ) -> Result<Overrides, MigrationError> {
         let mut given = given.clone();
-        let prefix = if subject == Subject::Broker { "log." } else { "" };
+        let prefix = if subject == ConfigResourceType::Broker { "log." } else { "" };
         if self.node.is_before_kafka_4()
             && let Some(difference) = given.remove(&format!("{prefix}{TIME_DIFFERENCE}"))
         {
@@ -171,12 +174,12 @@ impl<'a> SettingsTranslator<'a> {
         }
         let mut overrides = Overrides::new();
         for (key, value) in given {
-            match Edit::Set(value).apply(subject, &key, &mut overrides) {
+            match AlterConfigOp::Set(value).apply(subject, &key, &mut overrides) {
                 Ok(()) => {}
-                Err(ChangeError::Unknown { .. } | ChangeError::Static(_)) => {
+                Err(AlterConfigError::Unknown { .. } | AlterConfigError::Static(_)) => {
                     self.left_out.extend([key])
                 }
-                Err(ChangeError::RemoteStorage) => {
+                Err(AlterConfigError::RemoteStorage) => {
                     return Err(MigrationError::Tiered(owner.into()));
                 }
                 Err(why) => return Err(MigrationError::Setting(owner.into(), why)),

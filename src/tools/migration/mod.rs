@@ -20,6 +20,6 @@ mod topics;
 pub use error::MigrationError;
 pub use export::{TopicsToCreate, export, topics_to_create};
 #[cfg(any(test, fuzzing))]
-pub use image::Image;
+pub use image::MetadataImage;
 pub use import::{Import, ImportSummary};
 pub use topics::MovedPartition;

@@ -7,12 +7,12 @@ use std::rc::Rc;
 
 use super::checkpoint_file::{self, CLEANER_OFFSETS, LOG_STARTS, Offsets, RECOVERY_POINTS};
 use super::error::MigrationError;
-use super::image::Image;
+use super::image::MetadataImage;
 use super::topic_description;
 use crate::base::config::properties;
 use crate::base::{Offset, Uuid};
 use crate::catalog::METADATA_TOPIC;
-use crate::disk::{Blocking, DiskError, Lock, Volume};
+use crate::disk::{Blocking, DiskError, FileLock, Volume};
 use crate::kafka::format::names;
 use crate::storage::layout::KAFKA_META_PROPERTIES;
 use crate::storage::offline::transfer::KafkaLog;
@@ -26,7 +26,7 @@ pub struct KafkaNode {
     pub identity: Identity,
     /// The cluster's metadata. It is `None` if that is in ZooKeeper, and no
     /// [description](Self::read_description) has been given.
-    pub image: Option<Image>,
+    pub image: Option<MetadataImage>,
     pub dirs: Vec<LogDir>,
     /// The place in `dirs` of each partition, by topic name and index. A directory that Kafka is
     /// deleting has another name, and is not listed.
@@ -50,7 +50,7 @@ pub struct LogDir {
     recovery_points: Offsets,
     cleaner_offsets: Offsets,
     /// Kafka's lock. A clean stop removes its file, and then there is none to hold.
-    lock: Option<Lock>,
+    lock: Option<FileLock>,
 }
 
 impl KafkaNode {
@@ -98,7 +98,7 @@ impl KafkaNode {
                 if dirs.iter().any(|dir| dir.is_clean) {
                     log.recovery_point = Offset::MAX;
                 }
-                Some(Image::load(&log).await?)
+                Some(MetadataImage::load(&log).await?)
             }
         };
         Ok(Self { identity, image, dirs, partitions })
@@ -148,7 +148,7 @@ impl KafkaNode {
         log.clean_below = dir.cleaner_offsets.get(&key).copied();
         let metadata = format!("{}/{}", log.dir, names::PARTITION_METADATA);
         let found =
-            dir.volume.read_if_there(&metadata).await?.and_then(|text| names::topic_id_in(&text));
+            dir.volume.read_if_exists(&metadata).await?.and_then(|text| names::topic_id_in(&text));
         Ok(found.is_none_or(|found| found == *topic_id.get_or_insert(found)).then_some(log))
     }
 
@@ -160,8 +160,8 @@ impl KafkaNode {
 }
 
 /// Takes the lock that Kafka takes when it starts. Returns `None` if there is no lock file.
-fn keep_kafka_out(dir: &Path) -> Result<Option<Lock>, MigrationError> {
-    match Lock::keep_from_java(&dir.join(LOCK)) {
+fn keep_kafka_out(dir: &Path) -> Result<Option<FileLock>, MigrationError> {
+    match FileLock::take_against_java(&dir.join(LOCK)) {
         Ok(None) => Err(MigrationError::KafkaRunning(dir.into())),
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
         lock => Ok(lock.map_err(|cause| DiskError::new("lock", &dir.join(LOCK), cause))?),
@@ -170,7 +170,7 @@ fn keep_kafka_out(dir: &Path) -> Result<Option<Lock>, MigrationError> {
 
 impl Identity {
     async fn read(volume: &Volume) -> Result<Self, MigrationError> {
-        let bytes = volume.read_if_there(KAFKA_META_PROPERTIES).await?.unwrap_or_default();
+        let bytes = volume.read_if_exists(KAFKA_META_PROPERTIES).await?.unwrap_or_default();
         let properties = properties::parse(&bytes).unwrap_or_default();
         let get =
             |key| properties.iter().rfind(|line| line.key == key).map(|line| line.value.trim());

@@ -4,20 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZero;
 
 use super::error::{MigrationError, listing};
-use super::image::Image;
-use crate::base::config::Hash;
+use super::image::MetadataImage;
+use crate::base::config::ScramHash;
 use crate::security::acl::Acl;
-use crate::security::quota::{Entity, Rates, Traffic};
+use crate::security::quota::{QuotaEntity, QuotaType, Rates};
 use crate::security::scram::Credential;
-use crate::security::{self, Change};
+use crate::security::{self, SecurityRecord};
 
 /// Returns the changes that give a new catalog what `image` has. Adds notes on what is left out.
-pub fn translate(image: &Image, notes: &mut Vec<String>) -> Result<Vec<Change>, MigrationError> {
+pub fn translate(
+    image: &MetadataImage,
+    notes: &mut Vec<String>,
+) -> Result<Vec<SecurityRecord>, MigrationError> {
     let mut changes = users(image, notes);
     for acl in image.acls.values() {
         // Even an ACL that CreateAcls would refuse here is kept, since it may be a denial.
         let unknown = |_| MigrationError::UnknownAcl(acl.name.clone());
-        changes.push(Change::AclCreated(Acl::from_wire(acl.clone()).map_err(unknown)?));
+        changes.push(SecurityRecord::AclCreated(Acl::from_wire(acl.clone()).map_err(unknown)?));
     }
     if !image.acls.is_empty() {
         let note = "the ACLs are in force only if the broker is given authorizer.class.name";
@@ -27,11 +30,11 @@ pub fn translate(image: &Image, notes: &mut Vec<String>) -> Result<Vec<Change>, 
     Ok(changes)
 }
 
-fn users(image: &Image, notes: &mut Vec<String>) -> Vec<Change> {
+fn users(image: &MetadataImage, notes: &mut Vec<String>) -> Vec<SecurityRecord> {
     let mut users = BTreeMap::<_, Vec<_>>::new();
     let mut left_out = Vec::new();
     for user in image.users.values() {
-        let credential = Hash::from_number(user.mechanism).map(|hash| Credential {
+        let credential = ScramHash::from_number(user.mechanism).map(|hash| Credential {
             hash,
             iterations: user.iterations as u32,
             salt: user.salt.to_vec(),
@@ -45,16 +48,17 @@ fn users(image: &Image, notes: &mut Vec<String>) -> Vec<Change> {
     }
     let note = "a password of each of these is not usable; set it with `sapwood user add`:";
     notes.extend(listing(&left_out, note));
-    let key = (!users.is_empty()).then(|| Change::DecoyKey(security::random()));
-    let users = users.into_iter().map(|(name, credentials)| Change::User { name, credentials });
+    let key = (!users.is_empty()).then(|| SecurityRecord::DecoyKey(security::random()));
+    let users =
+        users.into_iter().map(|(name, credentials)| SecurityRecord::User { name, credentials });
     key.into_iter().chain(users).collect()
 }
 
-fn quotas(image: &Image, notes: &mut Vec<String>) -> Vec<Change> {
+fn quotas(image: &MetadataImage, notes: &mut Vec<String>) -> Vec<SecurityRecord> {
     let mut quotas = BTreeMap::<_, Rates>::new();
     let mut left_out = BTreeSet::new();
     for ((parts, key), value) in &image.quotas {
-        match (Entity::of_parts(parts.clone()), Traffic::named(key)) {
+        match (QuotaEntity::from_parts(parts.clone()), QuotaType::from_key(key)) {
             (Some(entity), Some(traffic)) => {
                 quotas.entry(entity).or_default()[traffic as usize] =
                     NonZero::new(value.ceil() as u64);
@@ -66,5 +70,5 @@ fn quotas(image: &Image, notes: &mut Vec<String>) -> Vec<Change> {
         &Vec::from_iter(left_out),
         "left out, since there are no such quotas here:",
     ));
-    quotas.into_iter().map(|(entity, rates)| Change::Quota { entity, rates }).collect()
+    quotas.into_iter().map(|(entity, rates)| SecurityRecord::Quota { entity, rates }).collect()
 }

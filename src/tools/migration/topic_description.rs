@@ -12,7 +12,7 @@ use std::io::Read;
 use std::path::Path;
 
 use super::error::MigrationError;
-use super::image::{Image, TOPIC, TopicImage};
+use super::image::{MetadataImage, TOPIC, TopicImage};
 use crate::base::Uuid;
 use crate::base::config::Overrides;
 use crate::disk::DiskError;
@@ -21,15 +21,15 @@ use crate::kafka::protocol::metadata_records::PartitionRecord;
 /// The longest file that is read, which has room for a million partitions.
 const MAX_BYTES: u64 = 256 << 20;
 
-pub fn read(path: &Path) -> Result<Image, MigrationError> {
+pub fn read(path: &Path) -> Result<MetadataImage, MigrationError> {
     let mut text = String::new();
     let read = File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_string(&mut text));
     read.map_err(|cause| DiskError::new("read", path, cause))?;
     parse(&text).map_err(|why| MigrationError::BadDescription(path.into(), why))
 }
 
-fn parse(text: &str) -> Result<Image, String> {
-    let mut image = Image::default();
+fn parse(text: &str) -> Result<MetadataImage, String> {
+    let mut image = MetadataImage::default();
     let mut topics = BTreeMap::new();
     // The tool's warnings may have gone to the same file.
     let lines = (1..).zip(text.lines()).filter(|(_, line)| line.trim().starts_with("Topic:"));

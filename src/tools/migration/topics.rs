@@ -8,7 +8,7 @@ use super::error::{MigrationError, listing, refuse_any};
 use super::node::KafkaNode;
 use crate::base::config::{KafkaConfig, Overrides};
 use crate::base::{Offset, PartitionId, Uuid};
-use crate::catalog::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_name};
+use crate::catalog::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name};
 use crate::kafka::format::names;
 use crate::kafka::protocol::metadata_records::PartitionRecord;
 use crate::storage::offline::transfer::KafkaLog;
@@ -84,7 +84,7 @@ pub async fn gather(
     let mut losses = PossibleLosses::of(node);
     let mut left_over = node.partitions.clone();
     for (name, ExpectedTopic { mut id, last_partition, records }) in expected_topics(node, config) {
-        check_name(name).map_err(|_| MigrationError::BadName(name.into()))?;
+        check_topic_name(name).map_err(|_| MigrationError::BadName(name.into()))?;
         let mut logs = Vec::new();
         for index in 0..=last_partition.min(max_index) {
             let record = records.and_then(|records| records.get(&index));
@@ -159,7 +159,7 @@ fn expected_topics<'a>(
 
 /// The highest epoch in the partition's `leader-epoch-checkpoint`.
 async fn last_epoch_in_file(log: &KafkaLog) -> Result<i32, MigrationError> {
-    let file = log.volume.read_if_there(&format!("{}/{}", log.dir, names::LEADER_EPOCHS)).await?;
+    let file = log.volume.read_if_exists(&format!("{}/{}", log.dir, names::LEADER_EPOCHS)).await?;
     let text = String::from_utf8_lossy(file.as_deref().unwrap_or_default());
     Ok(text.lines().filter_map(|line| line.split_once(' ')?.0.parse().ok()).max().unwrap_or(0))
 }

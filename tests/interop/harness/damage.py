@@ -74,8 +74,8 @@ class Damage:
     position: int | None = None
     # What the repair has to keep aside.
     remains: bytes = b""
-    # Intact offsets before the lost ones, which are fenced with them.
-    fenced_before: int = 0
+    # Intact offsets before the lost ones, which are unreadable with them.
+    unreadable_before: int = 0
     # The records are intact under their CRC, so a repair gets them back.
     is_mendable: bool = False
 
@@ -125,7 +125,7 @@ def _shorten_closed_segment(data_dir: Path) -> Damage:
         file,
         _offsets(16, 20),
         remains=file.read_bytes()[-500:],
-        fenced_before=6 * RECORDS_IN_A_BATCH,
+        unreadable_before=6 * RECORDS_IN_A_BATCH,
     )
 
 

@@ -191,7 +191,8 @@ def main() -> None:
         broker = Sapwood(home / "sapwood", SMALL, shards=1)
         import_two_epochs(home / "kafka", broker.data_dir)
         live(broker, home)
-        shutil.copytree(broker.data_dir, directory / "data", ignore=shutil.ignore_patterns("*lock"))
+        left_out = shutil.ignore_patterns("*lock", "*.sock")
+        shutil.copytree(broker.data_dir, directory / "data", ignore=left_out)
         broker.settings = dict(stored.SETTINGS)
         with broker:
             (directory / "contents.json").write_text(

@@ -1,10 +1,12 @@
 //! DescribeAcls, CreateAcls and DeleteAcls.
 
 use super::{Context, Refusal, change_all, code_and_message};
-use crate::catalog::Draft;
+use crate::catalog::CatalogDraft;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::acls::*;
-use crate::security::acl::{Acl, Filter, Kind, Operation, Pattern, Permission, known};
+use crate::security::acl::{
+    Acl, AclBindingFilter, Operation, PatternType, Permission, ResourceType, parse_code,
+};
 
 /// The most filters in one DeleteAcls. Each is tried on every ACL, and holds up the catalog's one
 /// writer meanwhile.
@@ -14,7 +16,7 @@ pub fn describe_acls(cx: &Context, request: DescribeAclsRequest) -> DescribeAcls
     let filter = check_enabled(cx).and(parse_filter(request));
     let catalog = cx.shard.catalog();
     let is_wanted = |acl: &Acl| filter.as_ref().is_ok_and(|filter| filter.matches(acl));
-    let acls = Vec::from_iter(catalog.policy.acls.iter().filter(is_wanted));
+    let acls = Vec::from_iter(catalog.security.acls.iter().filter(is_wanted));
     // The ACLs of one resource pattern are next to each other.
     let runs = acls.chunk_by(|a, b| (a.kind, a.pattern, &a.name) == (b.kind, b.pattern, &b.name));
     let resources = runs.map(|run| {
@@ -35,8 +37,9 @@ pub async fn create_acls(cx: &Context, request: CreateAclsRequest) -> CreateAcls
         request.acls.into_iter().map(|asked| check_enabled(cx).and(parse_acl(asked))),
     );
     let count = asked.len();
-    let create =
-        |draft: &mut Draft<'_>| asked.into_iter().map(|acl| Ok(draft.create_acl(acl?)?)).collect();
+    let create = |draft: &mut CatalogDraft<'_>| {
+        asked.into_iter().map(|acl| Ok(draft.create_acl(acl?)?)).collect()
+    };
     let outcomes = change_all(cx, count, create).await.into_iter().map(code_and_message);
     let results = outcomes.map(|(error, error_message)| CreatedAcl { error, error_message });
     CreateAclsResponse { results: results.collect(), throttle_time_ms: 0 }
@@ -51,9 +54,9 @@ pub async fn delete_acls(cx: &Context, request: DeleteAclsRequest) -> DeleteAcls
     let asked = Vec::from_iter(
         request.filters.into_iter().map(|asked| fits.clone().and(parse_filter(asked))),
     );
-    let delete = |draft: &mut Draft<'_>| {
-        let mut left = Vec::from_iter(draft.snapshot().policy.acls.iter());
-        let each = |filter: Result<Filter, Refusal>| {
+    let delete = |draft: &mut CatalogDraft<'_>| {
+        let mut left = Vec::from_iter(draft.snapshot().security.acls.iter());
+        let each = |filter: Result<AclBindingFilter, Refusal>| {
             let filter = filter?;
             let found = Vec::from_iter(left.extract_if(.., |acl| filter.matches(acl)));
             found.iter().for_each(|acl| draft.delete_acl(acl.clone()));
@@ -80,21 +83,24 @@ fn parse_acl(asked: NewAcl) -> Result<Acl, Refusal> {
     acl.check().map(|()| acl).map_err(Refusal::invalid)
 }
 
-fn parse_filter(asked: AclFilter) -> Result<Filter, Refusal> {
+fn parse_filter(asked: AclFilter) -> Result<AclBindingFilter, Refusal> {
     fn unless_any<T>(
         what: &str,
         number: i8,
         find: fn(i8) -> Option<T>,
     ) -> Result<Option<T>, Refusal> {
-        (number != ANY).then(|| known(what, number, find)).transpose().map_err(Refusal::invalid)
+        (number != ANY)
+            .then(|| parse_code(what, number, find))
+            .transpose()
+            .map_err(Refusal::invalid)
     }
     let AclFilter { resource_type, name, pattern_type, principal, host, operation, permission } =
         asked;
     let finds_covering = pattern_type == MATCH;
     let pattern_type = if finds_covering { ANY } else { pattern_type };
-    Ok(Filter {
-        kind: unless_any("resource type", resource_type, Kind::from_number)?,
-        pattern: unless_any("pattern type", pattern_type, Pattern::from_number)?,
+    Ok(AclBindingFilter {
+        kind: unless_any("resource type", resource_type, ResourceType::from_number)?,
+        pattern: unless_any("pattern type", pattern_type, PatternType::from_number)?,
         operation: unless_any("operation", operation, Operation::from_number)?,
         permission: unless_any("permission type", permission, Permission::from_number)?,
         name,

@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 
 use super::config_resources::Resource;
 use super::{Context, Refusal, change_each, code_and_message};
-use crate::base::config::{ChangeError, Defaults, Edit, Overrides, Scope, Subject, check_together};
-use crate::broker::api::codes;
-use crate::catalog::{Draft, is_internal};
+use crate::base::config::{
+    AlterConfigError, AlterConfigOp, ConfigResourceType, Defaults, DynamicScope, Overrides,
+    check_compaction_lags,
+};
+use crate::broker::api::error_codes;
+use crate::catalog::{CatalogDraft, is_internal};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::configs::*;
 
@@ -47,7 +50,7 @@ async fn alter_all(
     options: AlterOptions,
 ) -> AlterConfigsResponse {
     let asked = resources.map(|resource| ((resource.resource_type, resource.name), resource.edits));
-    let alter = move |draft: &mut Draft<'_>, (resource_type, name): &(i8, String), edits| {
+    let alter = move |draft: &mut CatalogDraft<'_>, (resource_type, name): &(i8, String), edits| {
         let edits = parse(edits)?;
         match Resource::parse(*resource_type, name, draft.snapshot().node_id)? {
             Resource::Topic => alter_topic(draft, name, &edits, options),
@@ -66,16 +69,16 @@ async fn alter_all(
     AlterConfigsResponse { throttle_time_ms: 0, resources: resources.collect() }
 }
 
-fn parse(given: Vec<ConfigEdit>) -> Result<BTreeMap<String, Edit>, Refusal> {
+fn parse(given: Vec<ConfigEdit>) -> Result<BTreeMap<String, AlterConfigOp>, Refusal> {
     let mut edits = BTreeMap::new();
     for ConfigEdit { name, operation, value } in given {
         let edit = match (operation, value) {
             _ if edits.contains_key(&name) => Err(format!("Duplicate config key {name}")),
-            (operation::DELETE, _) => Ok(Edit::Delete),
-            (_, None) => Err(ChangeError::Null(name.clone()).to_string()),
-            (operation::SET, Some(value)) => Ok(Edit::Set(value)),
-            (operation::APPEND, Some(value)) => Ok(Edit::Append(value)),
-            (operation::SUBTRACT, Some(value)) => Ok(Edit::Subtract(value)),
+            (operation::DELETE, _) => Ok(AlterConfigOp::Delete),
+            (_, None) => Err(AlterConfigError::Null(name.clone()).to_string()),
+            (operation::SET, Some(value)) => Ok(AlterConfigOp::Set(value)),
+            (operation::APPEND, Some(value)) => Ok(AlterConfigOp::Append(value)),
+            (operation::SUBTRACT, Some(value)) => Ok(AlterConfigOp::Subtract(value)),
             _ => Err(format!("Unknown operation {operation} on {name}")),
         };
         edits.insert(name, edit.map_err(Refusal::invalid)?);
@@ -84,16 +87,17 @@ fn parse(given: Vec<ConfigEdit>) -> Result<BTreeMap<String, Edit>, Refusal> {
 }
 
 fn alter_topic(
-    draft: &mut Draft<'_>,
+    draft: &mut CatalogDraft<'_>,
     name: &str,
-    edits: &BTreeMap<String, Edit>,
+    edits: &BTreeMap<String, AlterConfigOp>,
     options: AlterOptions,
 ) -> Result<(), Refusal> {
     let topic = draft.snapshot().topic(name).cloned();
     let old = topic.as_ref().filter(|_| options.incremental).map(|topic| &*topic.overrides);
     // As in Kafka, a bad setting is reported before a missing topic.
-    let overrides = apply(Subject::Topic, old, edits)?;
-    check_together(&overrides, &draft.snapshot().defaults).map_err(refuse(Subject::Topic))?;
+    let overrides = apply(ConfigResourceType::Topic, old, edits)?;
+    check_compaction_lags(&overrides, &draft.snapshot().defaults)
+        .map_err(refuse(ConfigResourceType::Topic))?;
     let topic = topic.ok_or_else(|| Refusal::unknown_topic(name))?;
     if is_internal(name) && overrides.get("cleanup.policy").is_none_or(|policy| policy != "compact")
     {
@@ -107,15 +111,15 @@ fn alter_topic(
 }
 
 fn alter_group(
-    draft: &mut Draft<'_>,
+    draft: &mut CatalogDraft<'_>,
     group: &str,
-    edits: &BTreeMap<String, Edit>,
+    edits: &BTreeMap<String, AlterConfigOp>,
     options: AlterOptions,
 ) -> Result<(), Refusal> {
     let catalog = draft.snapshot();
     let old = catalog.group_overrides(group);
-    let overrides = apply(Subject::Group, options.incremental.then_some(old), edits)?;
-    draft.config.groups.check_own(&overrides).map_err(refuse(Subject::Group))?;
+    let overrides = apply(ConfigResourceType::Group, options.incremental.then_some(old), edits)?;
+    draft.config.groups.check_overrides(&overrides).map_err(refuse(ConfigResourceType::Group))?;
     if old.is_empty() && !overrides.is_empty() {
         let names = catalog.configured_groups();
         if names.len() >= MAX_CONFIGURED_GROUPS || group.len() > MAX_CONFIGURED_NAME_BYTES {
@@ -133,16 +137,16 @@ fn alter_group(
 }
 
 fn alter_broker(
-    draft: &mut Draft<'_>,
-    scope: Scope,
-    edits: &BTreeMap<String, Edit>,
+    draft: &mut CatalogDraft<'_>,
+    scope: DynamicScope,
+    edits: &BTreeMap<String, AlterConfigOp>,
     options: AlterOptions,
 ) -> Result<(), Refusal> {
     let defaults = Defaults::clone(&draft.snapshot().defaults);
     let old = options.incremental.then(|| defaults.dynamic(scope));
-    let overrides = apply(Subject::Broker, old, edits)?;
-    check_together(&Overrides::new(), &defaults.with(scope, overrides.clone()))
-        .map_err(refuse(Subject::Broker))?;
+    let overrides = apply(ConfigResourceType::Broker, old, edits)?;
+    check_compaction_lags(&Overrides::new(), &defaults.with(scope, overrides.clone()))
+        .map_err(refuse(ConfigResourceType::Broker))?;
     if !options.validate_only {
         draft.configure_broker(scope, overrides);
     }
@@ -151,9 +155,9 @@ fn alter_broker(
 
 /// Returns the overrides that result from applying `edits` to `old`.
 fn apply(
-    subject: Subject,
+    subject: ConfigResourceType,
     old: Option<&Overrides>,
-    edits: &BTreeMap<String, Edit>,
+    edits: &BTreeMap<String, AlterConfigOp>,
 ) -> Result<Overrides, Refusal> {
     let mut overrides = old.cloned().unwrap_or_default();
     for (key, edit) in edits {
@@ -162,6 +166,6 @@ fn apply(
     Ok(overrides)
 }
 
-fn refuse(subject: Subject) -> impl Fn(ChangeError) -> Refusal {
-    move |error| Refusal::new(codes::for_config_error(&error, subject), error)
+fn refuse(subject: ConfigResourceType) -> impl Fn(AlterConfigError) -> Refusal {
+    move |error| Refusal::new(error_codes::for_config_error(&error, subject), error)
 }

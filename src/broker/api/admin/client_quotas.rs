@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::num::NonZero;
 
 use super::{Context, Refusal, change_each, code_and_message};
-use crate::catalog::Draft;
+use crate::catalog::CatalogDraft;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::quotas::*;
+use crate::kafka::protocol::messages::client_quotas::*;
 use crate::security::MAX_USER_BYTES;
-use crate::security::quota::{CLIENT, Entity, Name, Rates, Traffic, USER};
+use crate::security::quota::{CLIENT, EntityName, QuotaEntity, QuotaType, Rates, USER};
 
 /// Kafka's third type of entity. The broker has no quotas by address, but tools ask for them all
 /// the same.
@@ -33,9 +33,9 @@ pub fn describe_client_quotas(
             && (!request.is_strict || request.filters.len() == parts.len())
     };
     let catalog = cx.shard.catalog();
-    let all = catalog.policy.quotas.iter().map(|(entity, rates)| (parts(entity), rates));
+    let all = catalog.security.quotas.iter().map(|(entity, rates)| (parts(entity), rates));
     let entries = all.filter(|(parts, _)| is_wanted(parts)).map(|(parts, rates)| {
-        let value = |traffic: Traffic| {
+        let value = |traffic: QuotaType| {
             Some(QuotaValue {
                 key: traffic.key().into(),
                 value: rates[traffic as usize]?.get() as f64,
@@ -43,7 +43,7 @@ pub fn describe_client_quotas(
         };
         DescribedQuotas {
             entity: to_wire(parts),
-            values: Traffic::ALL.into_iter().filter_map(value).collect(),
+            values: QuotaType::ALL.into_iter().filter_map(value).collect(),
         }
     });
     let entries = checked.is_ok().then(|| entries.collect());
@@ -74,9 +74,9 @@ pub async fn alter_client_quotas(
     let asked = request.entries.into_iter().map(|QuotaEdits { entity, edits }| {
         (Parts::from_iter(entity.into_iter().map(|part| (part.entity_type, part.name))), edits)
     });
-    let alter = move |draft: &mut Draft<'_>, parts: &Parts, edits| {
+    let alter = move |draft: &mut CatalogDraft<'_>, parts: &Parts, edits| {
         let entity = entity(parts)?;
-        let rates = edited(draft.snapshot().policy.quotas.of(&entity), edits)?;
+        let rates = edited(draft.snapshot().security.quotas.rates(&entity), edits)?;
         if request.validate_only { Ok(()) } else { Ok(draft.configure_quota(entity, rates)?) }
     };
     let entries = change_each(cx, asked, alter).await.map(|(parts, outcome)| {
@@ -90,7 +90,7 @@ fn edited(mut rates: Rates, edits: Vec<QuotaEdit>) -> Result<Rates, Refusal> {
     let mut seen = BTreeSet::new();
     for QuotaEdit { key, value, removes } in edits {
         let unknown = "sapwood has only the quotas producer_byte_rate and consumer_byte_rate.";
-        let traffic = Traffic::named(&key).ok_or_else(|| Refusal::invalid(unknown))?;
+        let traffic = QuotaType::from_key(&key).ok_or_else(|| Refusal::invalid(unknown))?;
         let rate =
             NonZero::new(value as u64).filter(|_| value.fract() == 0.0 && value <= i64::MAX as f64);
         if !removes && rate.is_none() {
@@ -105,18 +105,18 @@ fn edited(mut rates: Rates, edits: Vec<QuotaEdit>) -> Result<Rates, Refusal> {
     Ok(rates)
 }
 
-fn entity(parts: &Parts) -> Result<Entity, Refusal> {
+fn entity(parts: &Parts) -> Result<QuotaEntity, Refusal> {
     if parts.iter().any(|(_, name)| name.as_ref().is_some_and(|name| name.len() > MAX_USER_BYTES)) {
         return Err(Refusal::invalid(format!("A name has at most {MAX_USER_BYTES} bytes.")));
     }
     let invalid = || Refusal::invalid("A quota is for a user, a client-id, or one of each.");
-    Entity::of_parts(parts.clone()).ok_or_else(invalid)
+    QuotaEntity::from_parts(parts.clone()).ok_or_else(invalid)
 }
 
-fn parts(Entity { user, client }: &Entity) -> Parts {
-    let part = |(kind, name): (&str, &Option<Name>)| match name.clone()? {
-        Name::Default => Some((kind.into(), None)),
-        Name::Exact(name) => Some((kind.into(), Some(name))),
+fn parts(QuotaEntity { user, client }: &QuotaEntity) -> Parts {
+    let part = |(kind, name): (&str, &Option<EntityName>)| match name.clone()? {
+        EntityName::Default => Some((kind.into(), None)),
+        EntityName::Exact(name) => Some((kind.into(), Some(name))),
     };
     [(USER, user), (CLIENT, client)].into_iter().filter_map(part).collect()
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{Context, Refusal};
-use crate::base::config::Scope;
-use crate::catalog::{Snapshot, check_name};
+use crate::base::config::DynamicScope;
+use crate::catalog::{Snapshot, check_topic_name};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::configs::resource::*;
 use crate::kafka::protocol::messages::configs::*;
@@ -16,7 +16,7 @@ pub(super) enum Resource {
     Topic,
     /// A group, which can have settings before it exists.
     Group,
-    Broker(Scope),
+    Broker(DynamicScope),
     /// A type of resource that has settings in Kafka and none here, with its name for messages.
     Unsupported(&'static str),
 }
@@ -24,16 +24,16 @@ pub(super) enum Resource {
 impl Resource {
     pub(super) fn parse(resource_type: i8, name: &str, node_id: i32) -> Result<Self, Refusal> {
         match (resource_type, name) {
-            (BROKER, "") => Ok(Self::Broker(Scope::Cluster)),
+            (BROKER, "") => Ok(Self::Broker(DynamicScope::Cluster)),
             (BROKER | BROKER_LOGGER, _) if name != node_id.to_string() => Err(Refusal::invalid(
                 format!("Unexpected broker id, expected {node_id}, but received '{name}'."),
             )),
-            (BROKER, _) => Ok(Self::Broker(Scope::Broker)),
+            (BROKER, _) => Ok(Self::Broker(DynamicScope::Broker)),
             (BROKER_LOGGER, _) => Ok(Self::Unsupported("loggers")),
             (TOPIC | CLIENT_METRICS | GROUP, "") => {
                 Err(Refusal::invalid("Only brokers have a default resource; give a name."))
             }
-            (TOPIC, _) => Ok(check_name(name).map(|()| Self::Topic)?),
+            (TOPIC, _) => Ok(check_topic_name(name).map(|()| Self::Topic)?),
             (CLIENT_METRICS, _) => Ok(Self::Unsupported("client metrics")),
             (GROUP, _) => Ok(Self::Group),
             _ => Err(Refusal::invalid(format!("Unknown resource type {resource_type}."))),

@@ -1,7 +1,7 @@
 //! CreatePartitions, which raises the partition counts of topics.
 
 use super::{Context, Refusal, change_each, code_and_message};
-use crate::catalog::Draft;
+use crate::catalog::CatalogDraft;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::topics::*;
 
@@ -10,7 +10,8 @@ pub async fn create_partitions(
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
     let asked = request.topics.into_iter().map(|topic| (topic.name.clone(), topic));
-    let grow = move |draft: &mut Draft<'_>, _: &_, topic| grow(draft, topic, request.validate_only);
+    let grow =
+        move |draft: &mut CatalogDraft<'_>, _: &_, topic| grow(draft, topic, request.validate_only);
     let topics = change_each(cx, asked, grow).await.map(|(name, outcome)| {
         let (error, error_message) = code_and_message(outcome);
         GrownTopic { name, error, error_message }
@@ -18,7 +19,11 @@ pub async fn create_partitions(
     CreatePartitionsResponse { throttle_time_ms: 0, topics: topics.collect() }
 }
 
-fn grow(draft: &mut Draft<'_>, asked: TopicToGrow, validate_only: bool) -> Result<(), Refusal> {
+fn grow(
+    draft: &mut CatalogDraft<'_>,
+    asked: TopicToGrow,
+    validate_only: bool,
+) -> Result<(), Refusal> {
     let TopicToGrow { name, count, assignments } = asked;
     let topic =
         draft.snapshot().topic(&name).cloned().ok_or_else(|| Refusal::unknown_topic(&name))?;

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use super::{Context, Refusal, change_each};
 use crate::base::Uuid;
 use crate::base::config::{
-    BrokerConfig, Defaults, Overrides, check_overrides, check_together, table,
+    BrokerConfig, Defaults, Overrides, check_compaction_lags, check_overrides, table,
 };
-use crate::catalog::Draft;
+use crate::catalog::CatalogDraft;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::topics::*;
 
@@ -30,7 +30,7 @@ pub async fn create_topics(
 ) -> impl Future<Output = CreateTopicsResponse> + use<> {
     let node_id = cx.shard.catalog().node_id;
     let check = |topic: NewTopic| (topic.name.clone(), check(&topic, &cx.config, node_id));
-    let create = move |draft: &mut Draft<'_>, name: &String, verdict| {
+    let create = move |draft: &mut CatalogDraft<'_>, name: &String, verdict| {
         create(draft, name, verdict, request.validate_only)
     };
     let outcomes: Vec<_> =
@@ -93,7 +93,7 @@ fn check(
 }
 
 fn create(
-    draft: &mut Draft<'_>,
+    draft: &mut CatalogDraft<'_>,
     name: &str,
     verdict: Result<(usize, Overrides), Refusal>,
     validate_only: bool,
@@ -101,7 +101,7 @@ fn create(
     // As in Kafka, a bad or taken name is reported before anything else.
     draft.check_new_topic(name, verdict.as_ref().map_or(0, |(count, _)| *count))?;
     let (partitions, overrides) = verdict?;
-    check_together(&overrides, &draft.snapshot().defaults)
+    check_compaction_lags(&overrides, &draft.snapshot().defaults)
         .map_err(|why| Refusal::new(ErrorCode::INVALID_CONFIG, why))?;
     let id = if validate_only {
         Uuid::ZERO

@@ -4,7 +4,7 @@ use futures_util::{StreamExt, stream};
 
 use super::Context;
 use crate::base::{Offset, PartitionId};
-use crate::broker::api::scatter::{Place, Scatter, gather, owned, route};
+use crate::broker::api::scatter::{Place, Scatter, gather, owned_partition, route};
 use crate::broker::shard::Shard;
 use crate::catalog::is_internal;
 use crate::kafka::protocol::ErrorCode;
@@ -51,7 +51,7 @@ pub async fn delete_records(cx: &Context, request: DeleteRecordsRequest) -> Dele
 
 /// Deletes the records before `offset`, and returns the new log start offset.
 async fn trim(shard: &Shard, id: PartitionId, offset: Offset) -> Result<Offset, ErrorCode> {
-    let partition = owned(shard, id)?;
+    let partition = owned_partition(shard, id)?;
     let trimmed = async {
         let end = partition.bounds()?.high_watermark;
         let offset = if offset == HIGH_WATERMARK { end } else { offset };

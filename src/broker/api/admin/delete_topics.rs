@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Context, Refusal, change_each, code_and_message};
 use crate::base::Uuid;
-use crate::catalog::{Draft, Snapshot, Topic};
+use crate::catalog::{CatalogDraft, Snapshot, Topic};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::topics::*;
 
@@ -25,7 +25,7 @@ pub async fn delete_topics(
         by_name.chain(request.topics.into_iter().map(|topic| (topic.name, topic.id))).collect();
     let all: BTreeSet<_> = requested.iter().cloned().collect();
     let enabled = cx.config.delete_topics;
-    let delete = move |draft: &mut Draft<'_>, asked: &NameOrId, ()| {
+    let delete = move |draft: &mut CatalogDraft<'_>, asked: &NameOrId, ()| {
         if !enabled {
             let code = match version {
                 DISABLED_CODE_FROM.. => ErrorCode::TOPIC_DELETION_DISABLED,

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::config_resources::Resource;
 use super::{Context, Refusal, code_and_message};
-use crate::base::config::{Description, Kind, Source, is_secret, table};
+use crate::base::config::{ConfigDescription, ConfigSource, ConfigType, is_secret, table};
 use crate::catalog::Snapshot;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::configs::*;
@@ -25,7 +25,7 @@ pub async fn describe_configs(
     let mut charge = budget.charge(0);
     // A few bytes of request stand for kilobytes of settings, so the total has a limit, and
     // repeats are dropped. The default has room for 10,000 topics.
-    let mut room = cx.shard.memory.largest_request();
+    let mut room = cx.shard.memory.max_request_bytes();
     let mut seen = BTreeSet::new();
     let mut resources = Vec::new();
     let queries = request.resources.iter();
@@ -65,14 +65,16 @@ fn settings(
     let entry = |description| entry(description, request);
     let own = |source, overrides, settings: &'static [table::Setting]| {
         let settings = settings.iter().filter(wanted);
-        settings.map(|setting| entry(defaults.describe_own(source, overrides, setting))).collect()
+        settings
+            .map(|setting| entry(defaults.describe_resource(source, overrides, setting)))
+            .collect()
     };
     Ok(match Resource::parse(*resource_type, name, catalog.node_id)? {
         Resource::Topic => {
             let topic = catalog.topic(name).ok_or_else(|| Refusal::unknown_topic(name))?;
-            own(Source::Topic, &topic.overrides, table::TOPIC)
+            own(ConfigSource::Topic, &topic.overrides, table::TOPIC)
         }
-        Resource::Group => own(Source::Group, catalog.group_overrides(name), table::GROUP),
+        Resource::Group => own(ConfigSource::Group, catalog.group_overrides(name), table::GROUP),
         Resource::Broker(scope) => {
             let settings = table::ALL_BROKER.iter().filter(wanted);
             let described = settings.filter_map(|setting| defaults.describe_broker(scope, setting));
@@ -82,9 +84,9 @@ fn settings(
     })
 }
 
-fn entry(description: Description<'_>, request: &DescribeConfigsRequest) -> DescribedConfig {
+fn entry(description: ConfigDescription<'_>, request: &DescribeConfigsRequest) -> DescribedConfig {
     let source = description.source() as i8;
-    let Description { setting, value, synonyms, read_only } = description;
+    let ConfigDescription { setting, value, synonyms, read_only } = description;
     let is_sensitive = is_secret(setting.name);
     let synonyms =
         synonyms.iter().filter(|_| request.include_synonyms).map(|synonym| ConfigSynonym {
@@ -106,14 +108,14 @@ fn entry(description: Description<'_>, request: &DescribeConfigsRequest) -> Desc
 }
 
 /// The setting's number in Kafka's `ConfigType`.
-fn type_number(kind: Kind) -> i8 {
+fn type_number(kind: ConfigType) -> i8 {
     match kind {
-        Kind::Bool => 1,
-        Kind::OneOf(_) | Kind::Word(_) | Kind::Text(_) => 2,
-        Kind::Int(..) => 3,
-        Kind::Long(_) => 5,
-        Kind::Ratio => 6,
-        Kind::AnyOf(_) | Kind::List(_) => 7,
+        ConfigType::Bool => 1,
+        ConfigType::OneOf(_) | ConfigType::Word(_) | ConfigType::Text(_) => 2,
+        ConfigType::Int(..) => 3,
+        ConfigType::Long(_) => 5,
+        ConfigType::Ratio => 6,
+        ConfigType::AnyOf(_) | ConfigType::List(_) => 7,
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Context;
-use crate::catalog::{Snapshot, Topic, check_name, is_internal};
+use crate::catalog::{Snapshot, Topic, check_topic_name, is_internal};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::partitions::*;
 use crate::security::acl::Resource;
@@ -44,7 +44,7 @@ fn page<'a>(
             break;
         }
         let Some(topic) = catalog.topic(name) else {
-            let bad_name = check_name(name).err().map(|error| ErrorCode::from(&error));
+            let bad_name = check_topic_name(name).err().map(|error| ErrorCode::from(&error));
             let error = bad_name.unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
             let operations = cx.operations(Resource::Topic(name));
             response.topics.push(DescribedTopic { operations, ..failed(name, error) });

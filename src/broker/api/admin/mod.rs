@@ -29,7 +29,7 @@ pub use self::{
     scram_credentials::*,
 };
 use super::Context;
-use crate::catalog::{Draft, Full, TopicError};
+use crate::catalog::{CatalogDraft, SecurityLimitError, TopicError};
 use crate::kafka::protocol::{ErrorCode, Refusal};
 
 impl Refusal {
@@ -49,8 +49,8 @@ impl From<TopicError> for Refusal {
     }
 }
 
-impl From<Full> for Refusal {
-    fn from(error: Full) -> Self {
+impl From<SecurityLimitError> for Refusal {
+    fn from(error: SecurityLimitError) -> Self {
         Self::new(ErrorCode::POLICY_VIOLATION, error)
     }
 }
@@ -66,7 +66,7 @@ fn code_and_message<T>(outcome: Result<T, Refusal>) -> (ErrorCode, Option<String
 async fn change_each<K, I, T>(
     cx: &Context,
     items: impl Iterator<Item = (K, I)>,
-    plan: impl Fn(&mut Draft<'_>, &K, I) -> Result<T, Refusal> + Send + 'static,
+    plan: impl Fn(&mut CatalogDraft<'_>, &K, I) -> Result<T, Refusal> + Send + 'static,
 ) -> impl Iterator<Item = (K, Result<T, Refusal>)>
 where
     K: Clone + Ord + Send + 'static,
@@ -78,7 +78,7 @@ where
         unique.entry(key).and_modify(|first| *first = None).or_insert(Some(item));
     }
     let keys: Vec<_> = unique.keys().cloned().collect();
-    let plan_all = move |draft: &mut Draft<'_>| {
+    let plan_all = move |draft: &mut CatalogDraft<'_>| {
         let repeated = || Refusal::invalid("The request names it more than once.");
         let each = |(key, item): (K, Option<I>)| plan(draft, &key, item.ok_or_else(repeated)?);
         unique.into_iter().map(each).collect::<Vec<_>>()
@@ -92,7 +92,7 @@ where
 async fn change_all<T: Send + 'static>(
     cx: &Context,
     count: usize,
-    plan: impl FnOnce(&mut Draft<'_>) -> Vec<Result<T, Refusal>> + Send + 'static,
+    plan: impl FnOnce(&mut CatalogDraft<'_>) -> Vec<Result<T, Refusal>> + Send + 'static,
 ) -> Vec<Result<T, Refusal>> {
     let outcomes = cx.catalog.change(plan).await;
     outcomes.unwrap_or_else(|error| {

@@ -1,7 +1,7 @@
 //! SapwoodRetention, which says what the hold on expiry is keeping, and can lift the hold.
 
 use super::{Context, code_and_message};
-use crate::base::expiry::{ExpiryTime, Moment};
+use crate::base::expiry::{ClockReading, ExpiryTime};
 use crate::catalog::{Snapshot, is_internal};
 use crate::coordinator::CoordinatorContext;
 use crate::kafka::protocol::Refusal;
@@ -14,12 +14,12 @@ pub async fn sapwood_retention(
 ) -> SapwoodRetentionResponse {
     let shard = &cx.shard;
     let state = shard.expiry.state(&*shard.clock);
-    let now = Moment::of(&*shard.clock);
+    let now = ClockReading::of(&*shard.clock);
     // The preview goes by the wall clock, as expiry would once the hold is lifted.
     let expiry = ExpiryTime::at(now.wall);
     let (topics, silent_partitions) = expiring_topics(cx, &shard.catalog(), expiry).await;
     let asking = shard.inboxes.survey_groups(move |groups, context| {
-        groups.expired_commits(CoordinatorContext { expiry, ..context })
+        groups.expired_offsets(CoordinatorContext { expiry, ..context })
     });
     let (mut groups, silent_coordinators) = asking.await;
     groups.sort();
@@ -57,7 +57,7 @@ async fn expiring_topics(
     let ids = topics().flat_map(|topic| topic.partition_ids()).map(|id| (id, ()));
     let inboxes = &cx.shard.inboxes;
     let answers = inboxes
-        .survey_partitions(catalog, ids, move |partition, ()| Expiring::of(&partition, expiry))
+        .survey_partitions(catalog, ids, move |partition, ()| Expiring::of(partition, expiry))
         .await;
     let silent = answers.iter().filter(|answer| answer.is_none()).count();
 

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Context, Refusal, change_each, code_and_message};
-use crate::base::config::Hash;
-use crate::catalog::Draft;
+use crate::base::config::ScramHash;
+use crate::catalog::CatalogDraft;
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::users::*;
+use crate::kafka::protocol::messages::scram_credentials::*;
 use crate::security::MAX_USER_BYTES;
-use crate::security::scram::{Credential, Salted};
+use crate::security::scram::{Credential, SaltedPassword};
 
 /// A mechanism's number and its new credential, or `None` to delete the one that it has.
 type Edit = (i8, Option<NewCredential>);
@@ -19,7 +19,7 @@ pub fn describe_user_scram_credentials(
 ) -> DescribeUserScramCredentialsResponse {
     let catalog = cx.shard.catalog();
     let mut mentions = BTreeMap::<_, usize>::new();
-    let users = &catalog.policy.users;
+    let users = &catalog.security.users;
     for user in request.users.iter().flatten() {
         *mentions.entry(user.name.as_str()).or_default() += 1;
     }
@@ -64,16 +64,16 @@ pub async fn alter_user_scram_credentials(
     AlterUserScramCredentialsResponse { users: users.collect(), throttle_time_ms: 0 }
 }
 
-fn edit(draft: &mut Draft<'_>, name: &str, edits: Vec<Edit>) -> Result<(), Refusal> {
+fn edit(draft: &mut CatalogDraft<'_>, name: &str, edits: Vec<Edit>) -> Result<(), Refusal> {
     if !(1..=MAX_USER_BYTES).contains(&name.len()) {
         return Err(unacceptable(&format!("A user's name has 1 to {MAX_USER_BYTES} bytes.")));
     }
-    let mut credentials = draft.snapshot().policy.users.credentials(name).to_vec();
+    let mut credentials = draft.snapshot().security.users.credentials(name).to_vec();
     let mut seen = BTreeSet::new();
     for (mechanism, new) in edits {
         let unknown =
             || Refusal::new(ErrorCode::UNSUPPORTED_SASL_MECHANISM, "Unknown SCRAM mechanism.");
-        let hash = Hash::from_number(mechanism).ok_or_else(unknown)?;
+        let hash = ScramHash::from_number(mechanism).ok_or_else(unknown)?;
         if !seen.insert(hash) {
             return Err(duplicate("The request alters a credential more than once."));
         }
@@ -87,8 +87,8 @@ fn edit(draft: &mut Draft<'_>, name: &str, edits: Vec<Edit>) -> Result<(), Refus
     Ok(draft.configure_user(name, credentials)?)
 }
 
-fn credential(hash: Hash, new: NewCredential) -> Result<Credential, Refusal> {
-    let salted = Salted {
+fn credential(hash: ScramHash, new: NewCredential) -> Result<Credential, Refusal> {
+    let salted = SaltedPassword {
         hash,
         iterations: new.iterations as u32,
         salt: new.salt.to_vec(),

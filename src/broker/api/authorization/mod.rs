@@ -31,7 +31,7 @@ mod transactions;
 use super::Context;
 use crate::kafka::protocol::messages::{PartitionError, TopicErrors};
 use crate::kafka::protocol::{ErrorCode, Request};
-use crate::security::Asker;
+use crate::security::AclRequester;
 use crate::security::acl::{Operation, Resource};
 
 pub trait Authorize: Request<Response: 'static> + 'static {
@@ -93,7 +93,7 @@ impl Context {
     /// leaving things out of a list.
     pub(super) fn may(&self, operation: Operation, resource: Resource<'_>) -> bool {
         self.ask(|requester| {
-            self.shard.catalog().policy.acls.allows(requester, operation, resource)
+            self.shard.catalog().security.acls.allows(requester, operation, resource)
         })
     }
 
@@ -134,8 +134,8 @@ impl Context {
     }
 
     /// Asks `question` about this connection's client. The answer is yes if ACLs are not enabled.
-    fn ask(&self, question: impl FnOnce(Asker<'_>) -> bool) -> bool {
+    fn ask(&self, question: impl FnOnce(AclRequester<'_>) -> bool) -> bool {
         let Some(config) = &self.config.security.authorizer else { return true };
-        question(Asker { config, principal: &self.login.principal(), address: self.peer })
+        question(AclRequester { config, principal: &self.login.principal(), address: self.peer })
     }
 }

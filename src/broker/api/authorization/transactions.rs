@@ -17,7 +17,7 @@ whole_request_rules! {
 }
 
 fn may_write_to_some_topic(cx: &Context) -> bool {
-    cx.ask(|requester| cx.shard.catalog().policy.acls.allows_for_some_topic(requester, Write))
+    cx.ask(|requester| cx.shard.catalog().security.acls.allows_for_some_topic(requester, Write))
 }
 
 /// The error if the client may not commit `group`'s offsets in the transactions of `id`.

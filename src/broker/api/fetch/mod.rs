@@ -16,19 +16,19 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::read::{PartitionQuery, PartitionRead, RoundReader};
-use super::call::{Call, Served};
-use super::codes::isolation;
-use super::scatter::{Part, Place, Scatter, gather, route};
+use super::error_codes::isolation;
+use super::request::{Handled, IncomingRequest};
+use super::scatter::{Place, Scatter, ShardPart, gather, route};
 use super::{Context, Egress, Response};
 use crate::base::PartitionId;
-use crate::base::memory::{Budget, Charge, Turn};
-use crate::broker::shard::{Session, Shard};
+use crate::base::memory::{Budget, Charge, MemoryPermit};
+use crate::broker::shard::{FetchSession, Shard};
 use crate::catalog::{Snapshot, Topic};
 use crate::kafka::protocol::messages::fetch::*;
 use crate::kafka::protocol::{ErrorCode, Records};
 use crate::security::acl::{Operation, Resource};
-use crate::security::quota::Traffic;
-use crate::storage::{Fetched, Watcher};
+use crate::security::quota::QuotaType;
+use crate::storage::{Fetched, Subscription};
 
 /// After this long, a long poll ends early if other requests need the memory that it holds.
 const GUARANTEED_WAIT: Duration = Duration::from_secs(1);
@@ -44,7 +44,7 @@ struct Fetch<'a> {
     /// In a session, each round replaces its topics with the partitions that are due to be read.
     request: FetchRequest,
     version: i16,
-    session: Option<Session>,
+    session: Option<FetchSession>,
     /// The request's limit, lowered to fit the broker's settings, its memory and the client's
     /// quota.
     max_bytes: usize,
@@ -68,13 +68,13 @@ struct Round {
     reads: Vec<(Place, Result<PartitionRead, ErrorCode>)>,
 }
 
-pub fn fetch(call: Call<'_>) -> Served {
+pub fn fetch(call: IncomingRequest<'_>) -> Handled {
     let cx = call.cx.clone();
     let version = call.header.version;
-    cx.throttle.choose_bucket(&cx, Traffic::Fetch, || call.client_id());
-    let (request, accepted) = call.open::<FetchRequest>()?;
+    cx.throttle.choose_bucket(&cx, QuotaType::Fetch, || call.client_id());
+    let (request, accepted) = call.accept::<FetchRequest>()?;
     let fetching = async move {
-        if !cx.throttle.wait(&cx, Traffic::Fetch).await {
+        if !cx.throttle.wait(&cx, QuotaType::Fetch).await {
             return Default::default();
         }
         let session = match cx.shard.sessions.take(cx.id, &request, version >= TOPIC_IDS_FROM) {
@@ -83,8 +83,8 @@ pub fn fetch(call: Call<'_>) -> Served {
         };
         let max_bytes = non_negative(request.max_bytes)
             .min(cx.config.max_fetch_bytes)
-            .min(cx.shard.memory.largest_fetch())
-            .min(cx.throttle.bytes_per_second(Traffic::Fetch));
+            .min(cx.shard.memory.max_fetch_bytes())
+            .min(cx.throttle.bytes_per_second(QuotaType::Fetch));
         let kept = BTreeMap::new();
         let mut fetch = Fetch { cx: &cx, request, version, session, max_bytes, kept };
         let last_round = fetch.long_poll().await;
@@ -92,7 +92,7 @@ pub fn fetch(call: Call<'_>) -> Served {
     };
     Ok(accepted.answer_with(fetching, |header, response, egress| Response {
         egress,
-        ..Response::to::<FetchRequest>(header, &response)
+        ..Response::encode::<FetchRequest>(header, &response)
     }))
 }
 
@@ -105,7 +105,7 @@ impl Fetch<'_> {
         let max_wait = Duration::from_millis(non_negative(self.request.max_wait_ms) as u64);
         let mut deadline = began + max_wait;
         let min_bytes = non_negative(self.request.min_bytes).min(self.max_bytes.max(1));
-        let ready_set = self.session.as_ref().map_or_else(Arc::default, Session::ready_set);
+        let ready_set = self.session.as_ref().map_or_else(Arc::default, FetchSession::ready_set);
         loop {
             let permit = wait_for_memory(budget).await;
             let ready_slots = ready_set.reset(min_bytes);
@@ -115,9 +115,9 @@ impl Fetch<'_> {
             let (mut round, parts) = self.plan_round();
             let mut answers = round.response.topics.iter().flat_map(|topic| &topic.partitions);
             let is_last = Instant::now() >= deadline
-                || cx.ending.initialized()
+                || cx.closing.initialized()
                 || answers.any(|answer| answer.error.is_error())
-                || (parts.is_empty() && self.session.as_ref().is_none_or(Session::is_empty));
+                || (parts.is_empty() && self.session.as_ref().is_none_or(FetchSession::is_empty));
             if is_last {
                 // The fetch will not wait, so this spares it the subscriptions that only count
                 // bytes.
@@ -151,7 +151,7 @@ impl Fetch<'_> {
                     () = sleep(MEMORY_RETRY), if is_behind => {}
                     () = sleep_until(deadline) => {}
                     () = crowded_out(cx, began), if deadline > began + GUARANTEED_WAIT => deadline = began,
-                    _ = cx.ending.wait() => {}
+                    _ = cx.closing.wait() => {}
                 }
             };
             // A wait for memory is the broker's delay, but a wait for records is the client's wish.
@@ -160,10 +160,10 @@ impl Fetch<'_> {
     }
 
     /// Lays out the response, and works out what to ask of each shard.
-    fn plan_round(&mut self) -> (Round, Vec<Part<PartitionQuery>>) {
+    fn plan_round(&mut self) -> (Round, Vec<ShardPart<PartitionQuery>>) {
         let catalog = self.cx.shard.catalog();
         let uses_topic_ids = self.version >= TOPIC_IDS_FROM;
-        let mut slots = self.session.iter().flat_map(Session::due_slots).copied();
+        let mut slots = self.session.iter().flat_map(FetchSession::due_slots).copied();
         let mut queries = Scatter::new();
         let mut topics = Vec::with_capacity(self.request.topics.len());
         for asked in &self.request.topics {
@@ -221,7 +221,7 @@ impl Fetch<'_> {
     ///
     /// Waiting fetches may hold only a quarter of the budget for responses, so that they never keep
     /// another fetch from reading. Beyond that, a fetch keeps nothing and later reads it again.
-    fn keep(&mut self, round: Round) -> Vec<Arc<Watcher>> {
+    fn keep(&mut self, round: Round) -> Vec<Arc<Subscription>> {
         let budget = &self.cx.shard.memory.responses;
         let has_room = !is_busy(budget);
         if !has_room {
@@ -285,7 +285,7 @@ impl Fetch<'_> {
             if let Some(listed) = &mut answer.aborted_transactions {
                 listed.extend(fetched.aborted.iter().map(|aborted| AbortedTransaction {
                     producer_id: aborted.producer_id,
-                    first_offset: aborted.first,
+                    first_offset: aborted.first_offset,
                 }));
             }
             let topic = self.find_topic(&catalog, &self.request.topics[place.topic]);
@@ -302,7 +302,7 @@ impl Fetch<'_> {
             session.finish_fetch(&mut response);
             self.cx.shard.sessions.put_back(self.cx.id, session);
         }
-        response.throttle_time_ms = self.cx.throttle.charge(Traffic::Fetch, total);
+        response.throttle_time_ms = self.cx.throttle.charge(QuotaType::Fetch, total);
         (response, egress)
     }
 }
@@ -313,7 +313,7 @@ fn join(mut first: Fetched, mut second: Fetched) -> Fetched {
         return second;
     }
     // An aborted transaction that has records in both reads is listed in both.
-    second.aborted.retain(|aborted| aborted.first >= first.next);
+    second.aborted.retain(|aborted| aborted.first_offset >= first.next);
     first.aborted.append(&mut second.aborted);
     first.pieces.append(&mut second.pieces);
     first.bytes += second.bytes;
@@ -331,11 +331,11 @@ fn is_busy(budget: &Budget) -> bool {
 
 /// Waits until there is memory for a response. While memory is short, fetches read one at a time,
 /// and the caller gets a permit to hold while it reads.
-async fn wait_for_memory(budget: &Budget) -> Option<Turn> {
-    if budget.has_room() && !budget.turnstile.is_taken() {
+async fn wait_for_memory(budget: &Budget) -> Option<MemoryPermit> {
+    if budget.has_room() && !budget.wait_queue.has_permits_out() {
         return None;
     }
-    let permit = budget.turnstile.enter(usize::MAX).await;
+    let permit = budget.wait_queue.acquire(usize::MAX).await;
     budget.room().await;
     // If every waiter kept its permit, a steady load would keep fetches in single file for ever.
     is_busy(budget).then_some(permit)

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use crate::base::memory::{Budget, Charge};
 use crate::base::{Offset, PartitionId};
-use crate::broker::api::scatter::owned;
+use crate::broker::api::scatter::owned_partition;
 use crate::broker::shard::Shard;
 use crate::kafka::protocol::ErrorCode;
-use crate::storage::{Bounds, Fetched, Isolation, ReadError, ReadLimit, ReadySet, Watcher};
+use crate::storage::{Bounds, Fetched, Isolation, ReadError, ReadLimit, ReadySet, Subscription};
 
 /// Responses shrink to this as they pile up. A socket's own buffer can take the whole of one.
 const SMALLEST_LIMIT_BYTES: usize = 64 << 10;
@@ -35,7 +35,7 @@ pub struct PartitionRead {
     pub is_behind: bool,
     pub fetched: Fetched,
     /// It is `None` if nothing needs to hear of the partition's next append.
-    pub subscription: Option<Arc<Watcher>>,
+    pub subscription: Option<Arc<Subscription>>,
     /// Fetched bytes count against the budget for responses from the moment that they are read.
     _charge: Option<Charge>,
 }
@@ -50,7 +50,7 @@ pub struct RoundReader {
     pub budget: Arc<Budget>,
     pub ready_set: Arc<ReadySet>,
     /// The one subscription for all the partitions that only count bytes. It is made on first use.
-    pub shared_subscription: Option<Arc<Watcher>>,
+    pub shared_subscription: Option<Arc<Subscription>>,
 }
 
 impl RoundReader {
@@ -86,7 +86,7 @@ impl RoundReader {
         PartitionQuery { id, offset, next, kept_bytes, slot, .. }: PartitionQuery,
         limit: ReadLimit,
     ) -> Result<PartitionRead, ErrorCode> {
-        let partition = owned(shard, id)?;
+        let partition = owned_partition(shard, id)?;
         let code = |error: ReadError| ErrorCode::from(&error);
         let fetched = match self.isolation {
             Isolation::ReadUncommitted => shard.store.reader.read(&partition, next, limit).await,
@@ -120,7 +120,7 @@ impl RoundReader {
             None
         };
         if let Some(subscription) = &subscription {
-            partition.watch(subscription);
+            partition.subscribe(subscription);
         }
         let _charge = (fetched.bytes > 0).then(|| self.budget.charge(fetched.bytes));
         Ok(PartitionRead { id, bounds, is_behind, fetched, subscription, _charge })

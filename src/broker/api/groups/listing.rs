@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::{ask_all, ask_each};
-use crate::coordinator::Groups;
+use crate::coordinator::GroupCoordinator;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 use crate::security::acl::Resource;
@@ -20,10 +20,11 @@ pub async fn list_groups(cx: Rc<Context>, request: ListGroupsRequest) -> ListGro
         let wanted: BTreeSet<_> = wanted.iter().map(|name| name.trim().to_lowercase()).collect();
         move |name: &str| wanted.is_empty() || wanted.contains(&name.to_lowercase())
     });
-    let mut groups = match ask_all(&cx, |groups: &mut Groups, _| groups.list_groups()).await {
-        Ok(groups) => groups,
-        Err(error) => return ListGroupsResponse { error, ..Default::default() },
-    };
+    let mut groups =
+        match ask_all(&cx, |groups: &mut GroupCoordinator, _| groups.list_groups()).await {
+            Ok(groups) => groups,
+            Err(error) => return ListGroupsResponse { error, ..Default::default() },
+        };
     groups.retain(|group| has_state(&group.state) && has_type(&group.group_type));
     ListGroupsResponse { groups, ..Default::default() }
 }
@@ -39,9 +40,10 @@ pub async fn describe_groups(
     version: i16,
 ) -> DescribeGroupsResponse {
     let _permit = cx.shard.groups.admit_query(&cx.shard.memory).await;
-    let pending = ask_each(&cx, request.groups, String::clone, |groups: &mut Groups, _, id| {
-        groups.describe_group(&id)
-    });
+    let pending =
+        ask_each(&cx, request.groups, String::clone, |groups: &mut GroupCoordinator, _, id| {
+            groups.describe_group(&id)
+        });
     let mut groups = Vec::new();
     for (group, pending) in pending.await {
         let operations = operations(&cx, &group, request.include_operations);
@@ -66,9 +68,10 @@ pub async fn consumer_group_describe(
     request: ConsumerGroupDescribeRequest,
 ) -> ConsumerGroupDescribeResponse {
     let _permit = cx.shard.groups.admit_query(&cx.shard.memory).await;
-    let pending = ask_each(&cx, request.groups, String::clone, |groups: &mut Groups, cx, id| {
-        groups.consumer_group_describe(cx, &id)
-    });
+    let pending =
+        ask_each(&cx, request.groups, String::clone, |groups: &mut GroupCoordinator, cx, id| {
+            groups.consumer_group_describe(cx, &id)
+        });
     let refuse =
         |error, error_message| DescribedConsumers { error, error_message, ..Default::default() };
     let mut groups = Vec::new();
@@ -89,9 +92,10 @@ pub async fn delete_groups(
     cx: &Context,
     request: DeleteGroupsRequest,
 ) -> impl Future<Output = DeleteGroupsResponse> + use<> {
-    let pending = ask_each(cx, request.groups, String::clone, |groups: &mut Groups, cx, id| {
-        groups.delete_group(cx, &id)
-    });
+    let pending =
+        ask_each(cx, request.groups, String::clone, |groups: &mut GroupCoordinator, cx, id| {
+            groups.delete_group(cx, &id)
+        });
     let pending = pending.await;
     async {
         let mut groups = Vec::new();

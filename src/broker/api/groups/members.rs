@@ -4,9 +4,11 @@ use tokio::sync::OwnedMutexGuard;
 
 use crate::base::memory::Charge;
 use crate::broker::api::Context;
-use crate::broker::api::call::{Call, Served};
 use crate::broker::api::coordinator_router::{CoordinatorRouter, PendingAnswer};
-use crate::coordinator::group::{Groups, Heartbeat, Join, Requester, join_refusal, sync_refusal};
+use crate::broker::api::request::{Handled, IncomingRequest};
+use crate::coordinator::group::{
+    GroupCoordinator, Heartbeat, Join, Requester, join_refusal, sync_refusal,
+};
 use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{ErrorCode, Refusal};
 
@@ -25,11 +27,11 @@ async fn acquire_slot(cx: &Context, charge: &mut Charge) -> (OwnedMutexGuard<()>
     (cx.rebalancing.clone().lock_owned().await, charge)
 }
 
-pub async fn join_group(call: Call<'_>) -> Served {
+pub async fn join_group(call: IncomingRequest<'_>) -> Handled {
     let cx = call.cx.clone();
     let version = call.header.version;
     let client = call.client();
-    let (request, mut open) = call.open::<JoinGroupRequest>()?;
+    let (request, mut open) = call.accept::<JoinGroupRequest>()?;
     let (slot, charge) = acquire_slot(&cx, &mut open.charge).await;
     let router = CoordinatorRouter::for_group(&cx, &request.group);
     let member_id = request.member_id.clone();
@@ -39,7 +41,7 @@ pub async fn join_group(call: Call<'_>) -> Served {
         drop(charge);
     });
     let pending = pending.await;
-    Ok(open.under_way().answer(async move {
+    Ok(open.release_frame().answer(async move {
         let answer = answer_unless_closing(&cx, slot, pending).await;
         let mut response = answer.unwrap_or_else(|error| join_refusal(error, &member_id));
         if version < NULL_PROTOCOL_FROM {
@@ -49,10 +51,10 @@ pub async fn join_group(call: Call<'_>) -> Served {
     }))
 }
 
-pub async fn sync_group(call: Call<'_>) -> Served {
+pub async fn sync_group(call: IncomingRequest<'_>) -> Handled {
     let cx = call.cx.clone();
     let must_name_protocol = call.header.version >= SYNC_NAMES_PROTOCOL_FROM;
-    let (request, mut open) = call.open::<SyncGroupRequest>()?;
+    let (request, mut open) = call.accept::<SyncGroupRequest>()?;
     let (slot, charge) = acquire_slot(&cx, &mut open.charge).await;
     let names_protocol = request.protocol_type.is_some() && request.protocol.is_some();
     let router = CoordinatorRouter::for_group(&cx, &request.group)
@@ -62,7 +64,7 @@ pub async fn sync_group(call: Call<'_>) -> Served {
         drop(charge);
     });
     let pending = pending.await;
-    Ok(open.under_way().answer(async move {
+    Ok(open.release_frame().answer(async move {
         answer_unless_closing(&cx, slot, pending).await.unwrap_or_else(sync_refusal)
     }))
 }
@@ -77,7 +79,7 @@ async fn answer_unless_closing<T>(
     tokio::select! {
         biased;
         answer = pending.answer() => answer,
-        _ = cx.ending.wait() => Err(ErrorCode::NOT_COORDINATOR),
+        _ = cx.closing.wait() => Err(ErrorCode::NOT_COORDINATOR),
     }
 }
 
@@ -119,15 +121,15 @@ pub async fn leave_group(
     }
 }
 
-pub async fn consumer_group_heartbeat(call: Call<'_>) -> Served {
-    let Call { cx, header, .. } = call;
+pub async fn consumer_group_heartbeat(call: IncomingRequest<'_>) -> Handled {
+    let IncomingRequest { cx, header, .. } = call;
     let client = call.client();
-    let (request, open) = call.open::<ConsumerGroupHeartbeatRequest>()?;
-    let router = CoordinatorRouter::<Groups>::new(cx, &request.group);
+    let (request, open) = call.accept::<ConsumerGroupHeartbeatRequest>()?;
+    let router = CoordinatorRouter::<GroupCoordinator>::new(cx, &request.group);
     let requester = Requester { principal: cx.login.principal().clone(), address: cx.peer };
     let beat = Heartbeat { request, version: header.version, client, requester };
     let pending = router.ask(move |groups, cx| groups.consumer_group_heartbeat(cx, &beat)).await;
     let answer =
         async { pending.answer().await.unwrap_or_else(|error| Refusal::from(error).into()) };
-    Ok(open.under_way().answer(answer))
+    Ok(open.release_frame().answer(answer))
 }

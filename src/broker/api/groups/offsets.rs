@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::{CoordinatorRouter, ask_each};
-use crate::coordinator::{Committer, Groups};
+use crate::coordinator::{ConsumerId, GroupCoordinator};
 use crate::kafka::protocol::messages::*;
 
 pub async fn offset_commit(
@@ -14,8 +14,8 @@ pub async fn offset_commit(
 ) -> impl Future<Output = OffsetCommitResponse> + use<> {
     // The response must list the partitions even if the coordinator never answers.
     let named = request.partitions();
-    let connection = Committer(cx.id);
-    let router = CoordinatorRouter::<Groups>::new(cx, &request.group);
+    let connection = ConsumerId(cx.id);
+    let router = CoordinatorRouter::<GroupCoordinator>::new(cx, &request.group);
     let pending =
         router.ask(move |groups, cx| groups.offset_commit(cx, request, version, connection)).await;
     async move {
@@ -37,7 +37,7 @@ pub async fn offset_fetch(
         queries.push(CommitsQuery { group, topics, ..Default::default() });
     }
     let id_of = |query: &CommitsQuery| query.group.clone();
-    let pending = ask_each(&cx, queries, id_of, move |groups: &mut Groups, _, query| {
+    let pending = ask_each(&cx, queries, id_of, move |groups: &mut GroupCoordinator, _, query| {
         groups.offset_fetch(query, require_stable)
     });
     let mut groups = Vec::new();

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use crate::base::{Offset, PartitionId};
 use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::{ask_all, ask_each};
-use crate::broker::api::scatter::{Place, Scatter, gather, owned, route};
+use crate::broker::api::scatter::{Place, Scatter, gather, owned_partition, route};
 use crate::broker::shard::Shard;
-use crate::coordinator::Transactions;
+use crate::coordinator::TransactionCoordinator;
 use crate::coordinator::transaction::{Filter, TxnPartition};
-use crate::kafka::format::transaction::{Decision, Identity, Marker};
+use crate::kafka::format::transaction::{Decision, Marker, ProducerIdentity};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 use crate::storage::ProducerState;
@@ -26,7 +26,8 @@ pub async fn list_transactions(
         let filter = Arc::new(Filter::new(request)?);
         let unknown_states = filter.unknown_states();
         let transactions =
-            ask_all(&cx, move |owner: &mut Transactions, cx| owner.list(cx, &filter)).await?;
+            ask_all(&cx, move |owner: &mut TransactionCoordinator, cx| owner.list(cx, &filter))
+                .await?;
         Ok(ListTransactionsResponse { unknown_states, transactions, ..Default::default() })
     };
     listed.await.unwrap_or_else(|error| ListTransactionsResponse { error, ..Default::default() })
@@ -37,9 +38,10 @@ pub async fn describe_transactions(
     request: DescribeTransactionsRequest,
 ) -> DescribeTransactionsResponse {
     let _permit = cx.shard.transactions.admit_query(&cx.shard.memory).await;
-    let pending = ask_each(&cx, request.ids, String::clone, |owner: &mut Transactions, _, id| {
-        owner.describe(&id).ok_or(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND)
-    });
+    let pending =
+        ask_each(&cx, request.ids, String::clone, |owner: &mut TransactionCoordinator, _, id| {
+            owner.describe(&id).ok_or(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND)
+        });
     let mut transactions = Vec::new();
     for (id, pending) in pending.await {
         let answer = pending.answer().await.flatten();
@@ -88,7 +90,7 @@ pub async fn describe_producers(
 }
 
 fn producers_of(shard: &Shard, id: PartitionId) -> Result<Vec<DescribedProducer>, ErrorCode> {
-    let partition = owned(shard, id)?;
+    let partition = owned_partition(shard, id)?;
     partition.bounds().map_err(|error| ErrorCode::from(&error))?;
     let describe = |state: ProducerState| DescribedProducer {
         id: state.producer.id,
@@ -110,7 +112,7 @@ pub async fn write_txn_markers(
     let mut markers = Vec::new();
     for asked in request.markers {
         let MarkerToWrite { producer_id, coordinator_epoch, .. } = asked;
-        let producer = Identity { id: producer_id, epoch: asked.producer_epoch };
+        let producer = ProducerIdentity { id: producer_id, epoch: asked.producer_epoch };
         let decision = Decision::commit_if(asked.is_committed);
         let marker = Marker { producer, decision, coordinator_epoch };
         let mut topics =

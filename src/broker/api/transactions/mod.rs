@@ -4,5 +4,7 @@ mod admin;
 mod producers;
 mod verification;
 
-pub use self::verification::{Admitted, Write, Writer, admit_writes};
+pub use self::verification::{
+    TransactionalBatch, VerifiedPartitions, WriteRequest, verify_batches,
+};
 pub use self::{admin::*, producers::*};

@@ -1,13 +1,15 @@
 //! InitProducerId, AddPartitionsToTxn, AddOffsetsToTxn, TxnOffsetCommit and EndTxn.
 
-use super::verification::{Writer, add_partitions};
+use super::verification::{WriteRequest, add_partitions};
 use crate::broker::api::Context;
-use crate::broker::api::coordinator::ensure_topic;
 use crate::broker::api::coordinator_router::CoordinatorRouter;
+use crate::broker::api::find_coordinator::ensure_topic;
 use crate::catalog::OFFSETS_TOPIC;
 use crate::coordinator::partition_of;
-use crate::coordinator::transaction::{AddPartitions, LAST_EPOCH, Protocol, TxnPartition};
-use crate::kafka::format::transaction::Identity;
+use crate::coordinator::transaction::{
+    AddPartitions, LAST_EPOCH, TransactionVersion, TxnPartition,
+};
+use crate::kafka::format::transaction::ProducerIdentity;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 
@@ -42,14 +44,15 @@ pub async fn init_producer_id(
         let new_id = new_producer_id(cx).await?;
         // A producer that is only idempotent needs no coordinator.
         let Some(id) = &request.transactional_id else {
-            return Ok(Identity { id: new_id, epoch: 0 });
+            return Ok(ProducerIdentity { id: new_id, epoch: 0 });
         };
         let pending = CoordinatorRouter::for_transaction(cx, id)
             .post(move |owner, cx, reply| owner.init_producer_id(cx, &request, new_id, reply));
         pending.await.answer().await?
     };
     let given = given.await;
-    let Identity { id: producer_id, epoch: producer_epoch } = given.unwrap_or(Identity::NONE);
+    let ProducerIdentity { id: producer_id, epoch: producer_epoch } =
+        given.unwrap_or(ProducerIdentity::NONE);
     let error = code_for(&given, version >= INIT_FENCED_FROM);
     InitProducerIdResponse { error, producer_id, producer_epoch, throttle_time_ms: 0 }
 }
@@ -59,7 +62,7 @@ pub async fn add_partitions_to_txn(
     request: AddPartitionsToTxnRequest,
     version: i16,
 ) -> AddPartitionsToTxnResponse {
-    let producer = Identity { id: request.producer_id, epoch: request.producer_epoch };
+    let producer = ProducerIdentity { id: request.producer_id, epoch: request.producer_epoch };
     let catalog = cx.shard.catalog();
     let exists = |name: &str, index| TxnPartition::find(&catalog, name, index).is_some();
     let all_exist =
@@ -90,7 +93,7 @@ pub async fn add_offsets_to_txn(
     request: AddOffsetsToTxnRequest,
     version: i16,
 ) -> AddOffsetsToTxnResponse {
-    let producer = Identity { id: request.producer_id, epoch: request.producer_epoch };
+    let producer = ProducerIdentity { id: request.producer_id, epoch: request.producer_epoch };
     let topics = offsets_partition(cx, &request.group).await;
     let add =
         topics.map(|topics| AddPartitions::explicit(request.transactional_id, producer, topics));
@@ -106,8 +109,8 @@ pub async fn txn_offset_commit(
     version: i16,
 ) -> TxnOffsetCommitResponse {
     let id = request.transactional_id.clone();
-    let producer = Identity { id: request.producer_id, epoch: request.producer_epoch };
-    let writer = Writer::Commit(version);
+    let producer = ProducerIdentity { id: request.producer_id, epoch: request.producer_epoch };
+    let writer = WriteRequest::TxnOffsetCommit(version);
     let offsets = OffsetCommitRequest::from(request);
     let named = offsets.partitions();
     let staged = async {
@@ -127,7 +130,11 @@ pub async fn txn_offset_commit(
 }
 
 pub async fn end_txn(cx: &Context, request: EndTxnRequest, version: i16) -> EndTxnResponse {
-    let protocol = if version >= END_RAISES_EPOCH_FROM { Protocol::V2 } else { Protocol::V1 };
+    let protocol = if version >= END_RAISES_EPOCH_FROM {
+        TransactionVersion::V2
+    } else {
+        TransactionVersion::V1
+    };
     let ended = async {
         let is_exhausted = request.producer_epoch >= LAST_EPOCH - 1;
         let spare_id = if is_exhausted { Some(new_producer_id(cx).await?) } else { None };
@@ -136,7 +143,8 @@ pub async fn end_txn(cx: &Context, request: EndTxnRequest, version: i16) -> EndT
         pending.await.answer().await?
     };
     let ended = ended.await;
-    let Identity { id: producer_id, epoch: producer_epoch } = ended.unwrap_or(Identity::NONE);
+    let ProducerIdentity { id: producer_id, epoch: producer_epoch } =
+        ended.unwrap_or(ProducerIdentity::NONE);
     let error = code_for(&ended, version >= FENCED_FROM);
     EndTxnResponse { error, producer_id, producer_epoch, throttle_time_ms: 0 }
 }

@@ -12,9 +12,9 @@ use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::CoordinatorRouter;
 use crate::broker::api::scatter::{Place, Route};
 use crate::broker::shard::{TxnMessage, TxnResponse};
-use crate::coordinator::transaction::{AddPartitions, Protocol};
+use crate::coordinator::transaction::{AddPartitions, TransactionVersion};
 use crate::kafka::format::batch::Batch;
-use crate::kafka::format::transaction::Identity;
+use crate::kafka::format::transaction::ProducerIdentity;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 
@@ -23,15 +23,15 @@ const PARTITION_BYTES: usize = 48;
 
 /// A request that writes in a transaction, with its version.
 #[derive(Clone, Copy)]
-pub enum Writer {
+pub enum WriteRequest {
     Produce(i16),
-    Commit(i16),
+    TxnOffsetCommit(i16),
 }
 
-impl Writer {
-    pub fn protocol(self) -> Protocol {
-        let is_v2 = matches!(self, Self::Produce(12..) | Self::Commit(5..));
-        if is_v2 { Protocol::V2 } else { Protocol::V1 }
+impl WriteRequest {
+    pub fn protocol(self) -> TransactionVersion {
+        let is_v2 = matches!(self, Self::Produce(12..) | Self::TxnOffsetCommit(5..));
+        if is_v2 { TransactionVersion::V2 } else { TransactionVersion::V1 }
     }
 
     /// Translates an error into one that a client of this request and version knows what to do
@@ -43,10 +43,10 @@ impl Writer {
             (Code::KAFKA_STORAGE_ERROR, Self::Produce(..4)) => Code::NOT_LEADER_OR_FOLLOWER,
             // There is no topic for transactional ids yet, so none has been given a producer id.
             (Code::NOT_COORDINATOR, _) => Code::INVALID_PRODUCER_ID_MAPPING,
-            (Code::TRANSACTION_ABORTABLE, Self::Produce(..11) | Self::Commit(..4)) => {
+            (Code::TRANSACTION_ABORTABLE, Self::Produce(..11) | Self::TxnOffsetCommit(..4)) => {
                 Code::INVALID_TXN_STATE
             }
-            (Code::CONCURRENT_TRANSACTIONS, Self::Commit(..5)) => {
+            (Code::CONCURRENT_TRANSACTIONS, Self::TxnOffsetCommit(..5)) => {
                 Code::COORDINATOR_LOAD_IN_PROGRESS
             }
             (Code::CONCURRENT_TRANSACTIONS, Self::Produce(..12))
@@ -57,7 +57,7 @@ impl Writer {
 }
 
 /// One transactional batch of a Produce request.
-pub struct Write {
+pub struct TransactionalBatch {
     pub place: Place,
     pub route: Route,
     pub batch: Batch,
@@ -65,8 +65,8 @@ pub struct Write {
 
 /// The partitions that have been verified for a connection's producer at its present epoch. From
 /// then on, each of them knows by itself whether it is in the transaction.
-pub struct Admitted {
-    producer: Identity,
+pub struct VerifiedPartitions {
+    producer: ProducerIdentity,
     partitions: FxHashSet<PartitionId>,
     charge: Charge,
 }
@@ -84,18 +84,18 @@ pub async fn add_partitions(
 
 /// Makes sure that the partitions of a Produce request's transactional batches are in the
 /// transaction. `writes` must not be empty, and `topics` are those of the request.
-pub async fn admit_writes(
+pub async fn verify_batches(
     cx: &Context,
     (id, version): (Option<String>, i16),
     topics: &[ProducedTopic],
-    writes: &[Write],
+    writes: &[TransactionalBatch],
 ) -> Result<(), ErrorCode> {
     let id = id.ok_or(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED)?;
     let producer = writes[0].batch.header.producer.identity();
     if writes.iter().any(|write| write.batch.header.producer.identity() != producer) {
         return Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
     }
-    let is_new = |write: &&Write| match &*cx.admitted.borrow() {
+    let is_new = |write: &&TransactionalBatch| match &*cx.admitted.borrow() {
         Some(known) => known.producer != producer || !known.partitions.contains(&write.route.id),
         None => true,
     };
@@ -107,7 +107,7 @@ pub async fn admit_writes(
         name: topics[run[0].place.topic].name.clone(),
         partitions: run.iter().map(|write| write.route.id.index).collect(),
     });
-    let writer = Writer::Produce(version);
+    let writer = WriteRequest::Produce(version);
     let protocol = writer.protocol();
     let request = AddPartitions::for_write(id, producer, named.collect(), protocol);
     let Err(error) = add_partitions(cx, request, None).await else {
@@ -116,8 +116,8 @@ pub async fn admit_writes(
     };
     // The producer will send these batches again, and its later ones must not overtake them. Under
     // V2 they cannot, since a first batch must have sequence 0.
-    if protocol == Protocol::V1 && writer.code_for(error).is_retriable() {
-        for Write { route, batch, .. } in writes {
+    if protocol == TransactionVersion::V1 && writer.code_for(error).is_retriable() {
+        for TransactionalBatch { route, batch, .. } in writes {
             let message = TxnMessage::AwaitRetry { partition: route.id, header: batch.header };
             let _response = cx.shard.send_message(route.owner, message).await;
         }
@@ -126,12 +126,19 @@ pub async fn admit_writes(
 }
 
 /// Notes that the partitions are verified. If there is no memory for that, they are verified again.
-fn remember(cx: &Context, producer: Identity, partitions: impl Iterator<Item = PartitionId>) {
+fn remember(
+    cx: &Context,
+    producer: ProducerIdentity,
+    partitions: impl Iterator<Item = PartitionId>,
+) {
     let budget = &cx.shard.memory.sessions;
     let mut verified = cx.admitted.borrow_mut();
     verified.take_if(|known| known.producer != producer);
-    let fresh =
-        || Admitted { producer, partitions: FxHashSet::default(), charge: budget.charge(0) };
+    let fresh = || VerifiedPartitions {
+        producer,
+        partitions: FxHashSet::default(),
+        charge: budget.charge(0),
+    };
     let verified = verified.get_or_insert_with(fresh);
     for id in partitions.take_while(|_| budget.has_room()) {
         verified.partitions.insert(id);

@@ -10,21 +10,21 @@ use serde::{Deserialize, Serialize};
 use crate::base::{Timestamp, Uuid};
 use crate::disk::{SpacePriority, Volume};
 use crate::planner::capacity::Capacity;
-use crate::planner::floor::Floor;
-use crate::planner::history::{History, Intake, Window};
+use crate::planner::floor::SustainedRate;
+use crate::planner::history::{History, Window, WindowIngress};
 use crate::storage::StorageError;
-use crate::storage::layout::HISTORY;
+use crate::storage::layout::PLANNER_HISTORY;
 use crate::storage::state_log::{StateLog, StateMachine};
 
 const PAUSE_AFTER_SHORTAGE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
-pub struct State {
+pub struct PlannerHistory {
     pub topics: BTreeMap<Uuid, History>,
     /// What a member of each group gets through when it has a backlog, by the group's name.
     pub capacities: BTreeMap<String, Capacity>,
     /// The least that a member of each group is known to get through, by the group's name.
-    pub floors: BTreeMap<String, Floor>,
+    pub floors: BTreeMap<String, SustainedRate>,
 }
 
 /// One change in the file. This is stored, so a new variant goes at the end.
@@ -32,16 +32,16 @@ pub struct State {
 pub enum Record {
     /// One window's intake for every topic that exists. A topic that it leaves out has been
     /// deleted.
-    Window(Window, Vec<(Uuid, Intake)>),
+    Window(Window, Vec<(Uuid, WindowIngress)>),
     /// All of a topic's windows, summed. It takes their place when the file is written anew.
     Topic(Uuid, History),
     /// A group's new capacity, or `None` to forget it.
     Capacity(String, Option<Capacity>),
     /// A group's new floor, or `None` to forget it.
-    Floor(String, Option<Floor>),
+    Floor(String, Option<SustainedRate>),
 }
 
-impl StateMachine for State {
+impl StateMachine for PlannerHistory {
     type Record = Record;
 
     fn is_sound(record: &Record) -> bool {
@@ -80,7 +80,7 @@ impl StateMachine for State {
     }
 }
 
-impl State {
+impl PlannerHistory {
     /// Forgets what is older than `history`.
     pub fn expire(&mut self, now: Timestamp, history: Duration) {
         let millis = history.as_millis() as u64;
@@ -92,10 +92,10 @@ impl State {
 
 /// The history in memory, and its file.
 pub struct HistoryStore {
-    pub state: State,
+    pub state: PlannerHistory,
     volume: Volume,
     /// The open file, or `None` if it is to be written anew from `state`.
-    log: Option<StateLog<State>>,
+    log: Option<StateLog<PlannerHistory>>,
     /// Whether `state` has changes that are not stored.
     is_dirty: bool,
     /// Whether the last write failed, so that a run of failures is logged only once.
@@ -106,18 +106,20 @@ impl HistoryStore {
     /// Reads the file. It starts empty if that is missing or damaged, and retries any other
     /// failure.
     pub async fn open(volume: Volume) -> Self {
-        let volume = volume.with(SpacePriority::Ordinary);
+        let volume = volume.with_priority(SpacePriority::Ordinary);
         let state = loop {
-            match StateLog::load(&volume, HISTORY).await {
+            match StateLog::load(&volume, PLANNER_HISTORY).await {
                 Ok(state) => break state,
-                Err(StorageError::Disk(error)) if error.is_missing() => break State::default(),
+                Err(StorageError::Disk(error)) if error.is_missing() => {
+                    break PlannerHistory::default();
+                }
                 Err(error) if !error.is_damage() => tokio::time::sleep(PAUSE_AFTER_SHORTAGE).await,
                 Err(error) => {
                     tracing::warn!(
                         "{error}. The planner's history starts anew; no record is affected"
                     );
-                    let _ = volume.remove(HISTORY).await;
-                    break State::default();
+                    let _ = volume.remove(PLANNER_HISTORY).await;
+                    break PlannerHistory::default();
                 }
             }
         };
@@ -147,7 +149,7 @@ impl HistoryStore {
         }
         let stored = match self.log.take() {
             Some(log) => log.commit().await.map(|()| log),
-            None => StateLog::create(&self.volume, HISTORY, self.state.clone()).await,
+            None => StateLog::create(&self.volume, PLANNER_HISTORY, self.state.clone()).await,
         };
         if let Some(error) = stored.as_ref().err().filter(|_| !self.is_failing) {
             tracing::warn!(

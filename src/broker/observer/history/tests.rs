@@ -24,7 +24,7 @@ async fn observe(history: &mut HistoryStore, number: u64, topics: &[usize], byte
         planned_millis: 6 * HOUR_MS,
         history_millis: 7 * 24 * HOUR_MS,
     };
-    let intake = Intake { records: bytes[0] / 100, bytes: bytes.into() };
+    let intake = WindowIngress { records: bytes[0] / 100, bytes: bytes.into() };
     let intakes = topics.iter().map(|number| (topic(*number), intake.clone())).collect();
     history.add(Record::Window(window, intakes));
     history.store().await;
@@ -56,7 +56,7 @@ async fn a_deleted_topic_leaves_nothing_in_the_file() {
     let (_, volume) = fresh(0).await;
     let mut history = HistoryStore::open(volume.clone()).await;
     let is_in_the_file = async |number| {
-        volume.read(HISTORY).await.unwrap().windows(16).any(|id| id == topic(number).0)
+        volume.read(PLANNER_HISTORY).await.unwrap().windows(16).any(|id| id == topic(number).0)
     };
     observe(&mut history, 0, &[1, 2], &[10]).await;
     observe(&mut history, 1, &[1, 2], &[10]).await;
@@ -73,10 +73,11 @@ async fn a_flip_of_any_byte_costs_the_history_or_nothing_and_never_gives_wrong_f
         let mut history = HistoryStore::open(volume.clone()).await;
         observe(&mut history, 0, &[1], &[10, 30]).await;
         observe(&mut history, 1, &[1], &[10, 30]).await;
-        let Some(byte) = volume.read(HISTORY).await.unwrap().get(at as usize).copied() else {
+        let Some(byte) = volume.read(PLANNER_HISTORY).await.unwrap().get(at as usize).copied()
+        else {
             return assert!(at > 80);
         };
-        let file = volume.open(HISTORY, Mode::BUFFERED).await.unwrap();
+        let file = volume.open(PLANNER_HISTORY, Mode::BUFFERED).await.unwrap();
         file.write(at, vec![vec![byte ^ 4].into()]).await.unwrap();
 
         let mut reopened = HistoryStore::open(volume.clone()).await;
@@ -101,7 +102,7 @@ async fn ten_thousand_partitions_stay_within_the_stated_size() {
         for number in 0.. {
             history.log.take_if(|_| number == 28);
             observe(&mut history, number, &ids, &bytes).await;
-            let now = volume.open(HISTORY, Mode::BUFFERED).await.unwrap().opened_len();
+            let now = volume.open(PLANNER_HISTORY, Mode::BUFFERED).await.unwrap().opened_len();
             if number > 28 && now < len {
                 break;
             }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::Coordinators;
 use crate::broker::shard::Shard;
 use crate::catalog::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
-use crate::coordinator::{CoordinatorState, Groups, Transactions};
+use crate::coordinator::{CoordinatorState, GroupCoordinator, TransactionCoordinator};
 use crate::storage::PartitionSpec;
 
 pub trait Coordinator: CoordinatorState + Sized + 'static {
@@ -22,7 +22,7 @@ pub trait Coordinator: CoordinatorState + Sized + 'static {
     fn after_event(&mut self, _shard: &Rc<Shard>, _own: &PartitionSpec) {}
 }
 
-impl Coordinator for Groups {
+impl Coordinator for GroupCoordinator {
     const TOPIC: &str = OFFSETS_TOPIC;
     const NOUN: &str = "groups";
 
@@ -31,7 +31,7 @@ impl Coordinator for Groups {
     }
 }
 
-impl Coordinator for Transactions {
+impl Coordinator for TransactionCoordinator {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
     const NOUN: &str = "transactions";
 

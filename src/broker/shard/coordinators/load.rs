@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Coordinator;
 use crate::broker::shard::Shard;
-use crate::kafka::format::transaction::Aborts;
+use crate::kafka::format::transaction::AbortedTxns;
 use crate::kafka::format::{batch, record};
 use crate::storage::{Bounds, Partition, PartitionSpec, ReadError, ReadLimit};
 
@@ -35,7 +35,7 @@ pub async fn load<C: Coordinator>(
         }
         offset = fetched.next;
         let mut decompressor = shard.decompressor.borrow_mut();
-        let aborts = Aborts::new(fetched.aborted);
+        let aborts = AbortedTxns::new(fetched.aborted);
         for (header, bytes) in batch::split(&fetched.pieces.concat()) {
             if header.is_control() || aborts.of(&header).is_some() {
                 continue;

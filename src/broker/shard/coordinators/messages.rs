@@ -20,12 +20,14 @@ use tokio::task::spawn_local;
 
 use crate::base::PartitionId;
 use crate::broker::shard::Shard;
-use crate::coordinator::transaction::{AddPartitions, PendingMarkers, Protocol, TxnPartition};
+use crate::coordinator::transaction::{
+    AddPartitions, PendingMarkers, TransactionVersion, TxnPartition,
+};
 use crate::coordinator::{CoordinatorState, Reply};
 use crate::kafka::format::batch::Header;
-use crate::kafka::format::transaction::{Identity, Marker};
+use crate::kafka::format::transaction::{Marker, ProducerIdentity};
 use crate::kafka::protocol::ErrorCode;
-use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
+use crate::kafka::protocol::messages::committed_offsets::OffsetCommitRequest;
 use crate::storage::{AppendError, AppendRequest, StorageError, TransactionGrant};
 
 /// A `coordinator` is the index of its partition in `__transaction_state` or `__consumer_offsets`.
@@ -43,7 +45,7 @@ pub enum TxnMessage {
     WriteMarkers { marker: Marker, partitions: Vec<PartitionId> },
     /// Has a group coordinator store offsets that take effect if the producer's transaction
     /// commits.
-    StageOffsets { coordinator: i32, producer: Identity, offsets: OffsetCommitRequest },
+    StageOffsets { coordinator: i32, producer: ProducerIdentity, offsets: OffsetCommitRequest },
     /// Has a group coordinator store a marker, and apply or drop the staged offsets.
     CompleteOffsets { coordinator: i32, marker: Marker },
 }
@@ -133,7 +135,7 @@ impl Shard {
         added: &[TxnPartition],
         reply: TxnReply,
     ) {
-        let starts_at_zero = request.protocol == Protocol::V2;
+        let starts_at_zero = request.protocol == TransactionVersion::V2;
         let grant = TransactionGrant { producer: request.producer, starts_at_zero };
         let mut owners = self.by_owner(added).into_iter();
         let mut responses = Vec::new();

@@ -33,7 +33,7 @@ type Job<C> = Box<dyn FnOnce(&mut C, CoordinatorContext<'_>)>;
 /// One shard's coordinators of one kind.
 pub struct Coordinators<C> {
     config: Arc<BrokerConfig>,
-    usage: Arc<Usage>,
+    usage: Arc<SharedUsage>,
     /// Each coordinator's queue, by the index of its partition. They need no bound, since each job
     /// is a request in progress, and connections limit those.
     queues: RefCell<BTreeMap<i32, mpsc::UnboundedSender<Job<C>>>>,
@@ -43,13 +43,13 @@ pub struct Coordinators<C> {
 /// The memory of all shards' coordinators of one kind. No lock is taken, so each shard may pass a
 /// limit by one request.
 #[derive(Default)]
-pub struct Usage {
+pub struct SharedUsage {
     count: AtomicUsize,
     bytes: AtomicUsize,
 }
 
 impl<C: Coordinator> Coordinators<C> {
-    pub(super) fn new(config: Arc<BrokerConfig>, usage: Arc<Usage>) -> Self {
+    pub(super) fn new(config: Arc<BrokerConfig>, usage: Arc<SharedUsage>) -> Self {
         Self { config, usage, queues: RefCell::default(), queries: Semaphore::new(QUERIES_AT_ONCE) }
     }
 
@@ -105,7 +105,7 @@ impl<C: Coordinator> Coordinators<C> {
     }
 }
 
-impl Usage {
+impl SharedUsage {
     fn get(&self) -> MemoryUse {
         MemoryUse { count: self.count.load(Relaxed), bytes: self.bytes.load(Relaxed) }
     }

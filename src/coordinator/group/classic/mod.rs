@@ -66,7 +66,7 @@ enum State {
 
 pub struct Member {
     pub instance_id: Option<String>,
-    pub client: Client,
+    pub client: ClientInfo,
     pub session_timeout_ms: i32,
     pub rebalance_timeout_ms: i32,
     /// The protocols that it offers, with its favourite first.
@@ -315,7 +315,7 @@ impl StaticMember for Member {
 }
 
 /// What a member counts for, besides its id and its assignment.
-fn member_bytes(client: &Client, instance_id: Option<&str>, protocols: &[Protocol]) -> usize {
+fn member_bytes(client: &ClientInfo, instance_id: Option<&str>, protocols: &[Protocol]) -> usize {
     let names = client.id.len() + client.host.len() + instance_id.map_or(0, str::len);
     MEMBER_BYTES + names + protocols_bytes(protocols)
 }

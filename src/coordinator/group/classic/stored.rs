@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{ClassicGroup, Member, State};
-use crate::coordinator::group::{context::GroupContext, member::Client};
+use crate::coordinator::group::{context::GroupContext, member::ClientInfo};
 use crate::kafka::protocol::Versioned;
 use crate::kafka::protocol::group_records::*;
 use crate::kafka::protocol::messages::classic_group::{CONSUMER_PROTOCOL, Protocol};
@@ -81,7 +81,7 @@ impl Member {
         let ClassicMemberValue { session_timeout_ms, rebalance_timeout_ms: stored_ms, .. } = value;
         let member = Self {
             instance_id: value.instance_id,
-            client: Client { id: value.client_id, host: value.client_host },
+            client: ClientInfo { id: value.client_id, host: value.client_host },
             session_timeout_ms,
             // The oldest version of the record has no rebalance timeout.
             rebalance_timeout_ms: if stored_ms < 0 { session_timeout_ms } else { stored_ms },

@@ -156,7 +156,7 @@ impl Member {
 
 /// A classic member's metadata, but for its instance id and rebalance timeout.
 pub(super) fn classic_metadata(
-    client: Client,
+    client: ClientInfo,
     subscription: Subscription,
     details: ClassicDetails,
 ) -> MemberValue {

@@ -25,7 +25,7 @@ const WAITING_SPEED_UP: i32 = 10;
 pub struct Heartbeat {
     pub request: ConsumerGroupHeartbeatRequest,
     pub version: i16,
-    pub client: Client,
+    pub client: ClientInfo,
     pub requester: Requester,
 }
 

@@ -16,7 +16,7 @@ use crate::catalog::{Snapshot, Topic};
 use crate::coordinator::group::{context::GroupContext, limits::*, member::StaticMember};
 use crate::kafka::protocol::group_records::kind;
 use crate::security::acl::{Operation, Resource};
-use crate::security::{Acls, Asker};
+use crate::security::{AclRequester, Acls};
 
 /// A group is large if its members, its partitions and a tenth of its subscriptions are more than
 /// this.
@@ -42,7 +42,7 @@ pub(super) struct CatalogVersion {
 
 impl CatalogVersion {
     fn is_of(&self, catalog: &Snapshot) -> bool {
-        let acls = Arc::as_ptr(&catalog.policy.acls);
+        let acls = Arc::as_ptr(&catalog.security.acls);
         self.topic_changes == catalog.topic_changes
             && self.acls.as_ref().is_none_or(|seen| seen.as_ptr() == acls)
     }
@@ -174,7 +174,7 @@ impl ConsumerGroup {
         self.next_assignment = is_large.then(|| cx.now + LARGE_GROUP_INTERVAL);
         self.catalog_seen = all_fit.then(|| CatalogVersion {
             topic_changes: catalog.topic_changes,
-            acls: (!self.patterns.is_empty()).then(|| Arc::downgrade(&catalog.policy.acls)),
+            acls: (!self.patterns.is_empty()).then(|| Arc::downgrade(&catalog.security.acls)),
         });
         (topics, exclusions)
     }
@@ -186,8 +186,12 @@ impl ConsumerGroup {
             return self.topics.contains_key(&topic.id);
         };
         cx.config.security.authorizer.as_ref().is_none_or(|config| {
-            let asker = Asker { config, principal, address: *address };
-            cx.catalog.policy.acls.allows(asker, Operation::Describe, Resource::Topic(&topic.name))
+            let asker = AclRequester { config, principal, address: *address };
+            cx.catalog.security.acls.allows(
+                asker,
+                Operation::Describe,
+                Resource::Topic(&topic.name),
+            )
         })
     }
 }

@@ -98,13 +98,13 @@ impl Link {
     }
 }
 
-fn deliver(groups: &mut Groups, cx: CoordinatorContext<'_>, request: Request) -> Awaited {
+fn deliver(groups: &mut GroupCoordinator, cx: CoordinatorContext<'_>, request: Request) -> Awaited {
     fn later<T: 'static>(wrap: fn(T) -> Response, start: impl FnOnce(Reply<T>)) -> Awaited {
         let (reply, answer) = oneshot::channel();
         start(reply);
         Box::pin(answer.map(move |answer| answer.map_or(Response::Failed, wrap)))
     }
-    let client = Client::default();
+    let client = ClientInfo::default();
     let response = match request {
         Request::Join(request, version) => {
             let join = Join { request, version, client };
@@ -121,7 +121,7 @@ fn deliver(groups: &mut Groups, cx: CoordinatorContext<'_>, request: Request) ->
             Response::ConsumerHeartbeat(groups.consumer_group_heartbeat(cx, &beat))
         }
         Request::Commit(request) => {
-            let topics = groups.offset_commit(cx, request.clone(), 9, Committer(0));
+            let topics = groups.offset_commit(cx, request.clone(), 9, ConsumerId(0));
             let error = topics[0].partitions[0].error;
             Response::Commit((!error.is_error()).then_some(request))
         }

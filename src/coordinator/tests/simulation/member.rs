@@ -9,7 +9,7 @@ use super::link::{Link, Request, Response};
 use super::model::{Model, Partition};
 use super::{GROUP, HEARTBEAT, REBALANCE, SESSION, TOPICS, classic, consumer, topic_name};
 use crate::coordinator::tests::rig::commit_of;
-use crate::kafka::protocol::messages::commits::OffsetCommitRequest;
+use crate::kafka::protocol::messages::committed_offsets::OffsetCommitRequest;
 
 /// The first two speak the classic protocol.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

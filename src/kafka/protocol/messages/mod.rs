@@ -7,35 +7,51 @@
 pub mod acls;
 pub mod api_versions;
 pub mod classic_group;
+pub mod client_quotas;
 pub mod cluster;
-pub mod commits;
+pub mod committed_offsets;
 pub mod configs;
 pub mod consumer_group;
-pub mod coordinator;
 pub mod fetch;
+pub mod find_coordinator;
 pub mod groups;
+pub mod list_offsets;
 pub mod log_dirs;
 pub mod metadata;
-pub mod offsets;
 pub mod partitions;
 pub mod produce;
-pub mod quotas;
 pub mod replicas;
 pub mod retention;
 pub mod sasl;
+pub mod scram_credentials;
 pub mod topics;
 pub mod transactions;
-pub mod users;
 
 #[cfg(test)]
 mod tests;
 
-pub use self::{
-    acls::*, api_versions::*, classic_group::*, cluster::*, commits::*, configs::*,
-    consumer_group::*, coordinator::*, fetch::*, groups::*, log_dirs::*, metadata::*, offsets::*,
-    partitions::*, produce::*, quotas::*, replicas::*, retention::*, sasl::*, topics::*,
-    transactions::*, users::*,
-};
+pub use self::acls::*;
+pub use self::api_versions::*;
+pub use self::classic_group::*;
+pub use self::client_quotas::*;
+pub use self::cluster::*;
+pub use self::committed_offsets::*;
+pub use self::configs::*;
+pub use self::consumer_group::*;
+pub use self::fetch::*;
+pub use self::find_coordinator::*;
+pub use self::groups::*;
+pub use self::list_offsets::*;
+pub use self::log_dirs::*;
+pub use self::metadata::*;
+pub use self::partitions::*;
+pub use self::produce::*;
+pub use self::replicas::*;
+pub use self::retention::*;
+pub use self::sasl::*;
+pub use self::scram_credentials::*;
+pub use self::topics::*;
+pub use self::transactions::*;
 use super::{Api, Request};
 
 /// Lets a fuzz target do the same thing for every type of request.

@@ -1,6 +1,6 @@
 //! The requests of transactional producers, and of the tools that look at them.
 
-use super::commits::{OffsetCommitRequest, PartitionCommit, TopicCommit, TopicErrors};
+use super::committed_offsets::{OffsetCommitRequest, PartitionCommit, TopicCommit, TopicErrors};
 use super::partitions::TopicPartitions;
 use crate::base::{Offset, Timestamp};
 use crate::kafka::protocol::ErrorCode;

@@ -51,7 +51,7 @@ impl Compactor {
             }
             for partition in partitions.all() {
                 if let Ok(_compacting) = partition.locks.compaction.try_lock() {
-                    has_more |= self.compact(&partition, env.memory.largest_key_map()).await;
+                    has_more |= self.compact(&partition, env.memory.max_key_map_bytes()).await;
                 }
             }
         }
@@ -62,7 +62,7 @@ impl Compactor {
     pub async fn compact_now(&self, partition: &Rc<Partition>) {
         let _compacting = partition.locks.compaction.lock().await;
         // Together with the task's keys, this still leaves half of the tails' budget to appends.
-        let key_bytes = self.context.env.memory.largest_key_map() / 2;
+        let key_bytes = self.context.env.memory.max_key_map_bytes() / 2;
         let mut has_more = true;
         while has_more {
             let _only_one = self.on_demand.lock().await;

@@ -13,7 +13,7 @@ use crate::base::{Offset, Timestamp};
 use crate::kafka::format::batch::{self, Batch, Header};
 use crate::kafka::format::compression::{Codec, Decompressor, Levels};
 use crate::kafka::format::record::{self, Record};
-use crate::kafka::format::transaction::{Aborted, Aborts};
+use crate::kafka::format::transaction::{AbortedTxn, AbortedTxns};
 
 /// A call returns once it has made this much output. A small input can expand to any size.
 const MAX_OUTPUT_BYTES: usize = 256 << 10;
@@ -26,7 +26,7 @@ pub struct Unreadable;
 #[derive(Clone)]
 pub struct Chunk {
     pub batches: Bytes,
-    pub aborts: Arc<Aborts>,
+    pub aborts: Arc<AbortedTxns>,
 }
 
 /// What a pass has decided before it rewrites anything.
@@ -54,7 +54,7 @@ pub struct Filtered {
     /// For each batch that still has records, the offsets from its base to the last of them.
     pub kept: Vec<Range<Offset>>,
     /// The index entries that the abort markers among them still need.
-    pub aborted: Vec<Aborted>,
+    pub aborted: Vec<AbortedTxn>,
     /// The earliest horizon among the batches that still have a tombstone.
     pub tombstones_expire: Option<Timestamp>,
 }
@@ -118,7 +118,7 @@ impl RecordFilter {
         &mut self,
         header: &Header,
         bytes: &[u8],
-        aborted: Option<Aborted>,
+        aborted: Option<AbortedTxn>,
         rules: &Rules,
         filtered: &mut Filtered,
     ) -> Result<(), Unreadable> {

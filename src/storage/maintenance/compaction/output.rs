@@ -38,7 +38,7 @@ impl<'a> Output<'a> {
         first: &Segment,
     ) -> Self {
         Self {
-            volume: volume.with(partition.space_priority),
+            volume: volume.with_priority(partition.space_priority),
             partition,
             config,
             finished: Vec::new(),
@@ -97,7 +97,8 @@ impl<'a> Output<'a> {
                 self.close_at(header.base_offset).await?;
             }
             note_tombstones(&mut self.current.segment);
-            self.current.note_aborted(aborted.next_if(|entry| entry.marker == header.base_offset));
+            self.current
+                .note_aborted(aborted.next_if(|entry| entry.marker_offset == header.base_offset));
             self.current.append(&header, self.config.index_interval_bytes);
             loop {
                 bytes = self.unwritten.extend(bytes);

@@ -11,7 +11,7 @@ use super::swap::Swap;
 use crate::base::config::LogConfig;
 use crate::base::{Offset, Timestamp};
 use crate::kafka::format::compression::Levels;
-use crate::kafka::format::transaction::Aborts;
+use crate::kafka::format::transaction::AbortedTxns;
 use crate::kafka::format::{batch, names};
 use crate::storage::checkpoint::{CheckpointRecord, Checkpointer};
 use crate::storage::maintenance::file_deleter::FileDeleter;
@@ -228,7 +228,7 @@ impl<'a> Pass<'a> {
             Some(offsets) => indexes.aborted_in(self.partition, offsets).await?,
             None => Vec::new(),
         };
-        Ok(Some(Chunk { batches, aborts: Arc::new(Aborts::new(aborted)) }))
+        Ok(Some(Chunk { batches, aborts: Arc::new(AbortedTxns::new(aborted)) }))
     }
 
     /// Lends the filter to the worker thread, for one job on batches of `segment`.

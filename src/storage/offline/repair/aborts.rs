@@ -16,7 +16,7 @@ use crate::base::{Offset, Timestamp};
 use crate::disk::{DiskError, Volume};
 use crate::kafka::format::batch::Batch;
 use crate::kafka::format::names;
-use crate::kafka::format::transaction::{Aborted, Decision, Identity, Marker};
+use crate::kafka::format::transaction::{AbortedTxn, Decision, Marker, ProducerIdentity};
 use crate::storage::Partition;
 use crate::storage::log::Transactions;
 
@@ -63,7 +63,7 @@ impl AbortTracker {
     }
 
     /// Takes the next batch. Returns its entry for the `.txnindex`, if it aborts a transaction.
-    pub fn follow(&mut self, Batch { header, records }: &Batch) -> Option<Aborted> {
+    pub fn follow(&mut self, Batch { header, records }: &Batch) -> Option<AbortedTxn> {
         match self.index {
             Some(_) => self.first_indexed(header.base_offset..header.base_offset.next()),
             None => self.open.record(header, Marker::of(header, records), Timestamp::NONE),
@@ -71,9 +71,9 @@ impl AbortTracker {
     }
 
     /// The index's first entry whose marker is among `offsets`.
-    fn first_indexed(&self, offsets: Range<Offset>) -> Option<Aborted> {
-        let first = Aborted::all_from(self.index.as_ref()?, offsets.start).next();
-        first.filter(|aborted| aborted.marker < offsets.end)
+    fn first_indexed(&self, offsets: Range<Offset>) -> Option<AbortedTxn> {
+        let first = AbortedTxn::all_from(self.index.as_ref()?, offsets.start).next();
+        first.filter(|aborted| aborted.marker_offset < offsets.end)
     }
 
     /// Returns the batches that cover lost `offsets`: empty ones, and abort markers. `latest` has
@@ -86,9 +86,11 @@ impl AbortTracker {
         latest: &Transactions,
     ) -> Vec<Batch> {
         let mut batches = Vec::new();
-        while let Some(Aborted { producer_id, marker, .. }) = self.first_indexed(offsets.clone()) {
+        while let Some(AbortedTxn { producer_id, marker_offset: marker, .. }) =
+            self.first_indexed(offsets.clone())
+        {
             batches.extend(empty(offsets.start..marker));
-            batches.push(abort_marker(Identity { id: producer_id, epoch: 0 }, marker));
+            batches.push(abort_marker(ProducerIdentity { id: producer_id, epoch: 0 }, marker));
             offsets.start = marker.next();
         }
         if may_hold_marker && offsets.start < self.recorded_end {
@@ -128,7 +130,8 @@ impl AbortTracker {
     /// Returns a marker for each transaction that has yet to be aborted, at offsets from `first`
     /// on.
     pub fn abort_all(&mut self, first: Offset) -> Vec<Batch> {
-        let marker = |((id, epoch), index)| abort_marker(Identity { id, epoch }, first + index);
+        let marker =
+            |((id, epoch), index)| abort_marker(ProducerIdentity { id, epoch }, first + index);
         std::mem::take(&mut self.to_abort).into_iter().zip(0..).map(marker).collect()
     }
 }
@@ -137,7 +140,7 @@ fn empty(offsets: Range<Offset>) -> Option<Batch> {
     (!offsets.is_empty()).then(|| Batch::empty(offsets))
 }
 
-fn abort_marker(producer: Identity, offset: Offset) -> Batch {
+fn abort_marker(producer: ProducerIdentity, offset: Offset) -> Batch {
     let marker = Marker { producer, decision: Decision::Abort, coordinator_epoch: 0 };
     let mut batch = marker.to_batch(Timestamp::NONE);
     batch.header.base_offset = offset;

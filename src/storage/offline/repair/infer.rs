@@ -10,10 +10,10 @@ use super::segment_plan::{EndRule, SegmentSource};
 use super::summary::PlanSummary;
 use crate::base::Offset;
 use crate::disk::Volume;
-use crate::kafka::format::epochs::Epochs;
+use crate::kafka::format::epochs::LeaderEpochs;
 use crate::kafka::format::names;
 use crate::storage::segment::Segment;
-use crate::storage::segment::salvage::{Evidence, MOST_OFFSETS};
+use crate::storage::segment::salvage::{MAX_SEGMENT_OFFSETS, SegmentFacts};
 use crate::storage::segment::scanner::Gaps;
 use crate::storage::{Partition, Refusal, StorageError};
 
@@ -28,7 +28,7 @@ struct Candidate {
 
 /// The log start as Kafka's `leader-epoch-checkpoint` has it, unless a crash has spoilt that file.
 pub async fn start_by_epoch_file(volume: &Volume, partition: &Partition) -> Option<Offset> {
-    Epochs::start_in(&volume.read(&epoch_file(partition)).await.ok()?)
+    LeaderEpochs::start_in(&volume.read(&epoch_file(partition)).await.ok()?)
 }
 
 fn epoch_file(partition: &Partition) -> String {
@@ -90,7 +90,7 @@ impl PartitionVerifier<'_, '_> {
             for gaps_path in self.paths(base, names::GAPS).map(Some).chain([None]) {
                 let gaps = match &gaps_path {
                     Some(path) => match self.verifier.volume.read(path).await {
-                        Err(error) if error.is_bad_medium() => continue,
+                        Err(error) if error.is_media_error() => continue,
                         entries => Gaps::of(base, entries?),
                     },
                     None => Gaps::None,
@@ -127,8 +127,8 @@ impl PartitionVerifier<'_, '_> {
         path: String,
         gaps: Gaps,
     ) -> SegmentSource {
-        let limit = next.unwrap_or(base + MOST_OFFSETS);
-        let facts = Evidence { gaps, ..Evidence::new(base..limit, &self.partition.epochs) };
+        let limit = next.unwrap_or(base + MAX_SEGMENT_OFFSETS);
+        let facts = SegmentFacts { gaps, ..SegmentFacts::new(base..limit, &self.partition.epochs) };
         let end_rule = if next.is_some() { EndRule::Closed } else { EndRule::FirstGap };
         SegmentSource { path, facts, end_rule, acknowledged: base }
     }
@@ -140,7 +140,7 @@ impl PartitionVerifier<'_, '_> {
         next: Option<Offset>,
         Candidate { log, gaps, gaps_path, .. }: Candidate,
     ) -> Result<SegmentJob, StorageError> {
-        if next.is_some_and(|next| next - base > MOST_OFFSETS) {
+        if next.is_some_and(|next| next - base > MAX_SEGMENT_OFFSETS) {
             return Err(Refusal::SegmentsTooFarApart.at(self.verifier.volume.path(&log)));
         }
         let len = self.len_of(&log);

@@ -65,7 +65,7 @@ pub struct Loss {
 
 /// What verifying has found, and how much it has read.
 #[derive(Default)]
-pub struct Report {
+pub struct VerifyReport {
     pub damage: Vec<Damage>,
     pub losses: Vec<Loss>,
     pub partitions: usize,
@@ -80,15 +80,17 @@ pub struct Report {
     pub unexplained: Option<PathBuf>,
 }
 
-impl Report {
+impl VerifyReport {
     /// Records `error` as damage. Returns it instead if the file is not at fault, as when
     /// permission is denied.
     pub fn note(&mut self, error: StorageError) -> Result<(), StorageError> {
         match error {
             StorageError::Damaged { path, position, what } => self.add(path, Some(position), what),
-            StorageError::Unexpected { path, what } => self.add(path, None, &format!("it {what}")),
+            StorageError::Inconsistent { path, what } => {
+                self.add(path, None, &format!("it {what}"))
+            }
             StorageError::Refused { path, reason } => self.add(path, None, &format!("it {reason}")),
-            StorageError::Disk(cause) if cause.is_missing() || cause.is_bad_medium() => {
+            StorageError::Disk(cause) if cause.is_missing() || cause.is_media_error() => {
                 let problem = if cause.is_missing() { "it is missing" } else { &cause.problem() };
                 self.add(cause.path().into(), None, problem);
             }
@@ -126,7 +128,7 @@ impl Report {
 }
 
 /// All that a repair would change in a data directory's logs.
-pub struct Audit {
+pub struct RepairPlan {
     /// The daemon's last run, which names the checkpoints.
     run: Run,
     is_manifest_damaged: bool,
@@ -139,7 +141,7 @@ pub struct Audit {
 struct Verifier<'a> {
     volume: &'a Volume,
     specs: &'a BTreeMap<PartitionId, PartitionSpec>,
-    report: &'a mut Report,
+    report: &'a mut VerifyReport,
     progress: &'a dyn Progress,
 }
 
@@ -151,12 +153,12 @@ struct Repairer<'a> {
     progress: &'a dyn Progress,
 }
 
-impl Audit {
+impl RepairPlan {
     /// Reads all the logs, and changes nothing. `specs` must have every partition in the catalog.
-    pub async fn take(
+    pub async fn verify(
         volume: &Volume,
         specs: &BTreeMap<PartitionId, PartitionSpec>,
-        report: &mut Report,
+        report: &mut VerifyReport,
         progress: &dyn Progress,
     ) -> Result<Self, StorageError> {
         let mut lost_dirs = Vec::new();
@@ -181,7 +183,7 @@ impl Audit {
     }
 
     /// Makes the repair. `now` dates the files that are set aside, and records of unknown age.
-    pub async fn repair(
+    pub async fn apply(
         self,
         volume: &Volume,
         now: Timestamp,

@@ -11,7 +11,7 @@ use crate::disk::Entry;
 use crate::kafka::format::names;
 use crate::storage::checkpoint::{Ending, SavedPartition};
 use crate::storage::partition::State;
-use crate::storage::segment::salvage::MOST_OFFSETS;
+use crate::storage::segment::salvage::MAX_SEGMENT_OFFSETS;
 use crate::storage::segment::scanner::Gaps;
 use crate::storage::segment::window::is_blank_file;
 use crate::storage::segment::{Digest, IndexKind, Segment};
@@ -66,7 +66,7 @@ impl Verifier<'_> {
         self.report.unclean_partitions +=
             usize::from(recorded.is_some() && !saved.ending.is_known());
         let partition = Partition::new(spec.clone(), saved.log.clone(), State::READY);
-        let entries = self.volume.list_if_there(&partition.name).await?;
+        let entries = self.volume.list_if_exists(&partition.name).await?;
         let mut files = PartitionVerifier { verifier: self, partition: &partition, saved, entries };
         let (jobs, strays) = match recorded {
             _ if is_inferred => files.infer_segments().await?,
@@ -88,7 +88,7 @@ impl PartitionVerifier<'_, '_> {
             self.report_losses(&mut job);
             jobs.extend((!is_sound).then_some(job));
         }
-        jobs.extend(self.check_active(&saved.log.active()).await?);
+        jobs.extend(self.check_active(saved.log.active()).await?);
         Ok(jobs)
     }
 
@@ -108,7 +108,7 @@ impl PartitionVerifier<'_, '_> {
         let is_cut = self.len_of(&job.source.path) < Some(active.size.into());
         let is_end_unknown = ending == Ending::Lost || (ending == Ending::Open && is_cut);
         let end_rule = if is_end_unknown { EndRule::Unbounded } else { EndRule::FirstGap };
-        job.source.facts.limit = active.base + MOST_OFFSETS;
+        job.source.facts.limit = active.base + MAX_SEGMENT_OFFSETS;
         self.replan(&mut job, end_rule).await?;
         if is_sound && ending != Ending::Lost {
             // Bad bytes after the last acknowledged batch are a torn write, which recovery cuts.

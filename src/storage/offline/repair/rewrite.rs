@@ -16,7 +16,7 @@ use crate::disk::{DiskError, File, Mode, SyncPoint, Volume};
 use crate::kafka::format::batch::Batch;
 use crate::kafka::format::names;
 use crate::kafka::format::readability::{Readability, ReadabilityCheck};
-use crate::storage::aside::Aside;
+use crate::storage::aside::AsideWriter;
 use crate::storage::checkpoint::{Checkpoint, Ending, SavedPartition};
 use crate::storage::partition::Files;
 use crate::storage::partition::writer::Writer;
@@ -49,7 +49,7 @@ impl PartitionPlan {
             job.source.path = self.partition.path(job.recorded.base, names::LOG);
         }
         for path in &self.strays {
-            self.aside(now, layout::file_name(path)).move_there(volume, path).await?;
+            self.aside(now, layout::file_name(path)).move_file(volume, path).await?;
         }
         self.finish_swap(volume, checkpoint).await
     }
@@ -215,9 +215,9 @@ impl PartitionPlan {
         Ok(Writer::lock(&files, &self.partition).await?.create_segment(base).await?)
     }
 
-    fn aside(&self, now: Timestamp, file: &str) -> Aside {
+    fn aside(&self, now: Timestamp, file: &str) -> AsideWriter {
         let PartitionId { topic, index } = self.partition.id;
-        Aside::new(now, format_args!("repair-{topic}-{index}-{file}"))
+        AsideWriter::new(now, format_args!("repair-{topic}-{index}-{file}"))
     }
 }
 
@@ -226,7 +226,7 @@ async fn promote(volume: &Volume, path: &str) -> Result<(), DiskError> {
     let Some(proper) = names::without_suffix(path, names::CLEANED) else { return Ok(()) };
     volume.open(path, Mode::BUFFERED).await?.sync(SyncPoint::Cleaned).await?;
     volume.rename(path, proper).await?;
-    volume.sync_parent(path, SyncPoint::SwapSettled).await
+    volume.sync_parent(path, SyncPoint::SwapRecovered).await
 }
 
 /// A `.log.cleaned` that is being written, through a buffer.

@@ -10,17 +10,17 @@ use std::ops::Range;
 use crate::base::Offset;
 use crate::disk::{DiskError, Volume};
 use crate::kafka::format::batch::{self, Batch, HEADER_BYTES};
-use crate::kafka::format::epochs::Epochs;
+use crate::kafka::format::epochs::LeaderEpochs;
 use crate::storage::checkpoint::HeldEntry;
 use crate::storage::segment::Segment;
-use crate::storage::segment::salvage::{Evidence, Piece, Salvage};
+use crate::storage::segment::salvage::{Salvage, Salvaged, SegmentFacts};
 use crate::storage::segment::scanner::Gaps;
-use crate::storage::segment::window::Window;
+use crate::storage::segment::window::FileWindow;
 
 /// A `.log` file, and what is known of it from elsewhere.
 pub struct SegmentSource {
     pub path: String,
-    pub facts: Evidence,
+    pub facts: SegmentFacts,
     pub end_rule: EndRule,
     /// The log is known to have reached this offset.
     pub acknowledged: Offset,
@@ -28,8 +28,8 @@ pub struct SegmentSource {
 
 impl SegmentSource {
     /// A closed segment, going by the checkpoint's record of it and by none of its indexes.
-    pub fn recorded(path: String, segment: &Segment, epochs: &Epochs) -> Self {
-        let mut facts = Evidence::new(segment.base..segment.next, epochs);
+    pub fn recorded(path: String, segment: &Segment, epochs: &LeaderEpochs) -> Self {
+        let mut facts = SegmentFacts::new(segment.base..segment.next, epochs);
         facts.recorded_end = Some((segment.size.into(), segment.next));
         facts.gaps = if segment.has_gaps() { Gaps::Unknown } else { Gaps::None };
         Self { path, facts, end_rule: EndRule::Closed, acknowledged: segment.next }
@@ -92,7 +92,7 @@ impl<'a> SegmentPlan<'a> {
         mut held: &[HeldEntry],
     ) -> Result<Self, DiskError> {
         let facts = &source.facts;
-        let window = Window::open(volume, &source.path).await?;
+        let window = FileWindow::open(volume, &source.path).await?;
         let mut len = window.len().unwrap_or(0);
         if let (EndRule::Synced, Some((synced, _))) = (source.end_rule, facts.recorded_end) {
             len = len.min(synced);
@@ -126,19 +126,19 @@ impl<'a> SegmentPlan<'a> {
         while self.steps.is_empty() && !self.is_done {
             match self.salvage.next().await? {
                 None => self.finish(),
-                Some(Piece::Junk(bytes)) => {
+                Some(Salvaged::Damaged(bytes)) => {
                     if !self.follows_damage && !self.salvage.may_hold_marker(&bytes).await? {
                         self.no_marker_below = self.salvage.next_offset();
                     }
                     self.drop_bytes(bytes).await?
                 }
-                Some(Piece::Batch { at, batch, .. })
+                Some(Salvaged::Batch { at, batch, .. })
                     if self.follows_damage && !self.advance_to(batch.header.base_offset) =>
                 {
                     self.drop_bytes(at..self.len).await?;
                     self.finish();
                 }
-                Some(Piece::Batch { batch, is_mended, .. }) => {
+                Some(Salvaged::Batch { batch, is_mended, .. }) => {
                     self.end = batch.header.last_offset().next();
                     self.follows_damage = false;
                     let step = if is_mended { Step::Mend(batch) } else { Step::Keep(batch) };

@@ -13,11 +13,11 @@ use super::{Repairer, Verifier};
 use crate::base::PartitionId;
 use crate::disk::{Mode, SyncPoint, Volume};
 use crate::kafka::format::{batch, names};
-use crate::storage::aside::Aside;
+use crate::storage::aside::AsideWriter;
 use crate::storage::checkpoint::{Checkpoint, Ending, HeldEntry, SavedPartition};
 use crate::storage::journal::{BadBlocks, JournalItem, JournalReader, check_length};
 use crate::storage::layout::{self, Run};
-use crate::storage::segment::window::{Window, parts};
+use crate::storage::segment::window::{FileWindow, parts};
 use crate::storage::state_log::StateLog;
 use crate::storage::{Refusal, StorageError};
 
@@ -54,7 +54,7 @@ impl Verifier<'_> {
     ) -> Result<(Run, Vec<ShardPlan>), StorageError> {
         let (run, is_only_run) = match manifest {
             Some(run) => (run, true),
-            None => Run::guess(self.volume).await?,
+            None => Run::infer(self.volume).await?,
         };
         let mut shards = Vec::new();
         let mut recorded = BTreeSet::new();
@@ -210,7 +210,7 @@ impl ShardPlan {
         for (id, saved) in partitions.iter_mut().filter(|(_, saved)| !saved.ending.is_known()) {
             let base = saved.log.active().base;
             let path = names::segment_path(&verifier.specs[id].name(), base, names::LOG);
-            let mut window = Window::open(verifier.volume, &path).await?;
+            let mut window = FileWindow::open(verifier.volume, &path).await?;
             let durable = window.durable_end(*id, journal.journal_id).await?;
             saved.acknowledged = saved.acknowledged.max(durable);
             if window.len().is_some() && saved.unrecorded_end().is_some() {
@@ -228,7 +228,7 @@ impl ShardPlan {
         for log in &self.unrecorded_ends {
             volume.open(log, Mode::DIRECT).await?.sync(SyncPoint::Segment).await?;
         }
-        let aside = |kind| Aside::new(now, format_args!("repair-{kind}-{}", self.index));
+        let aside = |kind| AsideWriter::new(now, format_args!("repair-{kind}-{}", self.index));
         let mut journal_aside = aside("journal");
         for frame in self.broken_frames {
             journal_aside.add(volume, frame).await?;

@@ -12,7 +12,7 @@ use super::staging::Staging;
 use crate::base::PartitionId;
 use crate::disk::Mode;
 use crate::storage::checkpoint::{Ending, SavedPartition};
-use crate::storage::offline::repair::{Audit, Progress, Report};
+use crate::storage::offline::repair::{Progress, RepairPlan, VerifyReport};
 use crate::storage::{PartitionSpec, Refusal, StorageError, layout};
 
 /// Copies the partitions in `specs` to `staging`, which has the catalog already, and commits it in
@@ -67,8 +67,8 @@ pub async fn copy_logs(
     if needs_recovery {
         // The journals and the ends of the logs were copied unchecked, since only recovery can tell
         // how much of them counts. So the copy gets the checks of `sapwood verify`.
-        let mut report = Report::default();
-        Audit::take(&staging.volume, specs, &mut report, progress).await?;
+        let mut report = VerifyReport::default();
+        RepairPlan::verify(&staging.volume, specs, &mut report, progress).await?;
         if let Some(damage) = report.damage.first() {
             let file = damage.path.strip_prefix(staging.volume.root()).unwrap_or(&damage.path);
             return Err(inconsistent(source.volume.root().join(file), "is damaged"));

@@ -13,7 +13,7 @@ use crate::base::PartitionId;
 use crate::disk::{AlignedBuf, BLOCK, DiskError, File, Mode, SyncPoint, Volume};
 use crate::kafka::format::batch::{HEADER_BYTES, Header};
 use crate::kafka::format::check::Flaw;
-use crate::kafka::format::walker::Walker;
+use crate::kafka::format::walker::BatchWalker;
 use crate::storage::StorageError;
 use crate::storage::checkpoint::{Checkpoint, SavedPartition};
 use crate::storage::layout::{MANIFEST, Run};
@@ -134,7 +134,7 @@ pub async fn copy_batches(
     source: &File,
     end: u64,
     target: Option<&CopyTarget>,
-    walker: &mut Walker,
+    walker: &mut BatchWalker,
     progress: &dyn Progress,
     mut each: impl FnMut(&Header, &[u8]),
 ) -> Result<Option<Flaw>, DiskError> {
@@ -151,7 +151,7 @@ pub async fn copy_batches(
 /// Like [`copy_batches`], to the end of the file and without a copy.
 pub async fn read_batches(
     file: &File,
-    walker: &mut Walker,
+    walker: &mut BatchWalker,
     each: impl FnMut(&Header, &[u8]),
 ) -> Result<Option<Flaw>, DiskError> {
     copy_batches(file, file.opened_len(), None, walker, &(), each).await
@@ -163,13 +163,13 @@ pub async fn first_header(file: &File) -> Result<Option<Header>, DiskError> {
 }
 
 /// The error for a flaw at which `walker` has stopped.
-pub fn damage(file: &File, walker: &Walker, flaw: Flaw) -> StorageError {
+pub fn damage(file: &File, walker: &BatchWalker, flaw: Flaw) -> StorageError {
     StorageError::Damaged { path: file.path().into(), position: walker.position, what: flaw.text() }
 }
 
 /// The error for a file that as a whole is not what it should be.
 pub fn inconsistent(path: impl Into<std::path::PathBuf>, what: &'static str) -> StorageError {
-    StorageError::Unexpected { path: path.into(), what }
+    StorageError::Inconsistent { path: path.into(), what }
 }
 
 /// Reads and checks as much of one of our own index files as `digest` covers. An index without

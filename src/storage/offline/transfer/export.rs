@@ -20,9 +20,9 @@ use super::kafka_log::{KafkaLog, KafkaSegment};
 use crate::base::{Offset, PartitionId};
 use crate::disk::{Mode, SyncPoint, Volume};
 use crate::kafka::format::batch::{Batch, HEADER_BYTES, Header};
-use crate::kafka::format::epochs::Epochs;
-use crate::kafka::format::transaction::Aborted;
-use crate::kafka::format::walker::Walker;
+use crate::kafka::format::epochs::LeaderEpochs;
+use crate::kafka::format::transaction::AbortedTxn;
+use crate::kafka::format::walker::BatchWalker;
 use crate::kafka::format::{names, producer_snapshot};
 use crate::storage::checkpoint::SavedPartition;
 use crate::storage::layout::FIRST_PRODUCER_ID;
@@ -137,7 +137,7 @@ impl<'a> Exporter<'a> {
             .map(|extension| (names::segment_path(dir, end, extension), Bytes::new()));
         let epochs = (
             format!("{dir}/{}", names::LEADER_EPOCHS),
-            Epochs::default().file(saved.log.start).into(),
+            LeaderEpochs::default().file(saved.log.start).into(),
         );
         write_synced(kafka, empty.into_iter().chain([epochs])).await?;
         kafka.sync_dir(dir, SyncPoint::Staged).await?;
@@ -154,7 +154,7 @@ impl<'a> Exporter<'a> {
         // The draft has a name that Kafka removes when it starts.
         let draft = target.volume.write(&names::cleaned(&path), Bytes::new()).await?;
         let size = u64::from(segment.size);
-        let mut walker = Walker::new(0, segment.base..segment.next);
+        let mut walker = BatchWalker::new(0, segment.base..segment.next);
         for at in (0..size).step_by(CHUNK_BYTES as usize) {
             let chunk = source.read(at..size.min(at + CHUNK_BYTES)).await?;
             let position = walker.position;
@@ -190,8 +190,8 @@ fn exported_header(mut header: Header) -> Header {
 /// A segment's `.txnindex`, with the producer ids that its exported batches have.
 fn exported_txn_index(index: &[u8]) -> Vec<u8> {
     let mut exported = Vec::with_capacity(index.len());
-    for aborted in Aborted::all_from(index, Offset(0)) {
-        Aborted { producer_id: exported_id(aborted.producer_id), ..aborted }.put(&mut exported);
+    for aborted in AbortedTxn::all_from(index, Offset(0)) {
+        AbortedTxn { producer_id: exported_id(aborted.producer_id), ..aborted }.put(&mut exported);
     }
     exported
 }

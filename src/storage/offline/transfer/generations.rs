@@ -127,7 +127,7 @@ fn dir_of(number: u64) -> String {
 
 /// The numbers of the directories in [`GENERATIONS_DIR`], in rising order.
 async fn earlier_numbers(target: &Volume) -> Result<Vec<u64>, StorageError> {
-    let entries = target.list_if_there(GENERATIONS_DIR).await?;
+    let entries = target.list_if_exists(GENERATIONS_DIR).await?;
     let dirs = entries.iter().filter(|entry| entry.len.is_none());
     let mut numbers = Vec::from_iter(dirs.filter_map(|entry| entry.name.parse().ok()));
     numbers.sort_unstable();

@@ -14,10 +14,10 @@ use crate::base::{Offset, PartitionId, Timestamp};
 use crate::disk::{Mode, Sharing, SyncPoint};
 use crate::kafka::format::batch::{HEADER_BYTES, Header};
 use crate::kafka::format::check::Flaw;
-use crate::kafka::format::epochs::{EpochStart, Epochs};
+use crate::kafka::format::epochs::{EpochStart, LeaderEpochs};
 use crate::kafka::format::index::UNLISTED_GAPS;
 use crate::kafka::format::names;
-use crate::kafka::format::walker::Walker;
+use crate::kafka::format::walker::BatchWalker;
 use crate::storage::checkpoint::{Checkpoint, Ending, SavedPartition};
 use crate::storage::log::{Bucket, LogState, Producers, Transactions};
 use crate::storage::offline::repair::Progress;
@@ -48,7 +48,7 @@ pub struct Importer<'a> {
 /// What an import has found in one log.
 #[derive(Default)]
 pub struct ImportedLog {
-    pub epochs: Epochs,
+    pub epochs: LeaderEpochs,
     pub linked_bytes: u64,
     /// The bytes at the log's end that were left out: a torn batch, and any preallocated zeros.
     pub torn_bytes: u64,
@@ -236,7 +236,7 @@ impl LogImport<'_> {
         }
         let mut active = self.found.saved.log.head.new_segment(base);
         let interval = self.config.index_interval_bytes.max((len / MAX_INDEX_ENTRIES) as usize);
-        let mut walker = Walker::new(0, base..next.min((base + MAX_SEGMENT_OFFSETS).next()));
+        let mut walker = BatchWalker::new(0, base..next.min((base + MAX_SEGMENT_OFFSETS).next()));
         let add = |header: &Header, bytes: &[u8]| self.add(&mut active, header, bytes, interval);
         match copy_batches(&file, len, target.as_ref(), &mut walker, progress, add).await? {
             None => {}

@@ -6,7 +6,7 @@ use super::copy::{copy_verified, damage, read_batches};
 use crate::base::Offset;
 use crate::disk::{DiskError, File, Mode, Volume};
 use crate::kafka::format::batch::{HEADER_BYTES, Header, MAGIC, MAGIC_AT};
-use crate::kafka::format::walker::Walker;
+use crate::kafka::format::walker::BatchWalker;
 use crate::kafka::format::{names, trailer};
 use crate::storage::StorageError;
 
@@ -54,7 +54,7 @@ impl KafkaLog {
         }
         if let (Some(first), Some(last)) = (swaps.keys().next(), swaps.values().next_back()) {
             let file = volume.open(&last.path, Mode::BUFFERED).await?;
-            let mut walker = Walker::new(0, last.base..Offset::MAX);
+            let mut walker = BatchWalker::new(0, last.base..Offset::MAX);
             if let Some(flaw) = read_batches(&file, &mut walker, |_, _| ()).await? {
                 return Err(damage(&file, &walker, flaw));
             }
@@ -92,7 +92,7 @@ impl KafkaLog {
         &self,
         segment: &KafkaSegment,
         file: &File,
-        walker: &Walker,
+        walker: &BatchWalker,
     ) -> Result<bool, DiskError> {
         let is_last =
             self.segments.iter().all(|other| other.base <= segment.base || other.len == 0);

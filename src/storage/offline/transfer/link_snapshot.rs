@@ -90,7 +90,7 @@ impl LinkSnapshot {
         }
         drop(guards);
 
-        let volume = store.env.volume.with(SpacePriority::Upkeep);
+        let volume = store.env.volume.with_priority(SpacePriority::Maintenance);
         let partitions = RefCell::new(BTreeMap::new());
         volume.create_dir(&self.shard_dir(shard)).await?;
         let link = async |(partition, log, _guard): (&Rc<Partition>, LogState, _)| {

@@ -19,7 +19,7 @@ use crate::base::{Offset, PartitionId};
 use crate::disk::{BLOCK, File, Mode, Sharing, Volume};
 use crate::kafka::format::batch::Header;
 use crate::kafka::format::check::Flaw;
-use crate::kafka::format::walker::Walker;
+use crate::kafka::format::walker::BatchWalker;
 use crate::kafka::format::{index, names};
 use crate::storage::checkpoint::{Ending, SavedPartition};
 use crate::storage::offline::repair::Progress;
@@ -212,7 +212,7 @@ impl SegmentCopy<'_> {
         after: &Segment,
         target: Option<&CopyTarget>,
     ) -> Result<(), StorageError> {
-        let mut walker = Walker::new(before.size.into(), before.next..after.next);
+        let mut walker = BatchWalker::new(before.size.into(), before.next..after.next);
         let mut position = before.size;
         let mut next = before.next;
         let mut first_flaw = None;

@@ -11,10 +11,10 @@ use super::copy::write_synced;
 use super::generations::{self, GENERATIONS_DIR};
 use crate::base::{Offset, PartitionId};
 use crate::disk::{SyncPoint, Volume};
-use crate::kafka::format::epochs::Epochs;
+use crate::kafka::format::epochs::LeaderEpochs;
 use crate::kafka::format::names;
 use crate::storage::checkpoint::Checkpoint;
-use crate::storage::layout::{self, FORMAT, INCOMING_DIR, Run, STATE_DIR, State};
+use crate::storage::layout::{self, DataDirState, FORMAT, INCOMING_DIR, Run, STATE_DIR};
 use crate::storage::partition::writer;
 use crate::storage::state_log::StateLog;
 use crate::storage::{Refusal, StorageError};
@@ -49,7 +49,7 @@ impl Staging {
         &self,
         dir: &str,
         id: PartitionId,
-        epochs: &Epochs,
+        epochs: &LeaderEpochs,
         start: Offset,
     ) -> Result<(), StorageError> {
         let files = writer::text_files(id, epochs, start);
@@ -91,7 +91,7 @@ impl Staging {
 /// manifest is damaged, the names of the checkpoints tell.
 pub async fn has_been_served(volume: &Volume) -> Result<bool, StorageError> {
     let run = match StateLog::<Run>::check(volume, layout::MANIFEST).await {
-        Err(error) if error.is_damage() => Run::guess(volume).await?.0,
+        Err(error) if error.is_damage() => Run::infer(volume).await?.0,
         read => read?.0,
     };
     Ok(run.number > 0)
@@ -103,9 +103,9 @@ pub async fn finish_commit(target: &Volume) -> Result<(), StorageError> {
     generations::check_not_superseded(target).await?;
     let staged = target.within(INCOMING_DIR);
     match layout::state(target).await? {
-        State::New | State::Unfinished => return Ok(()),
-        State::Formatted => {}
-        State::Committing => {
+        DataDirState::New | DataDirState::Unfinished => return Ok(()),
+        DataDirState::Formatted => {}
+        DataDirState::Committing => {
             // A kill may have left the commit point unsynced.
             staged.sync_dir(STATE_DIR, SyncPoint::Arrival).await?;
             if target.exists(FORMAT).await? {

@@ -10,8 +10,8 @@ use crate::base::{Offset, Position, Timestamp};
 use crate::disk::DiskError;
 use crate::kafka::format::batch::{self, HEADER_BYTES, Header, MAGIC};
 use crate::kafka::format::index::{OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES, UNLISTED_GAPS};
-use crate::kafka::format::transaction::{ABORTED_ENTRY_BYTES, Aborted};
-use crate::kafka::format::walker::Walker;
+use crate::kafka::format::transaction::{ABORTED_ENTRY_BYTES, AbortedTxn};
+use crate::kafka::format::walker::BatchWalker;
 use crate::kafka::format::{names, producer_snapshot};
 use crate::storage::segment::{Digest, IndexKind, Segment};
 
@@ -34,7 +34,7 @@ impl UnreadSegment {
         next: Offset,
     ) -> Result<Option<Self>, DiskError> {
         let read = async |base, extension| {
-            log.volume.read_if_there(&names::segment_path(&log.dir, base, extension)).await
+            log.volume.read_if_exists(&names::segment_path(&log.dir, base, extension)).await
         };
         let Some(offsets) = read(base, names::INDEX).await? else { return Ok(None) };
         let Some(times) = read(base, names::TIME_INDEX).await? else { return Ok(None) };
@@ -53,7 +53,7 @@ impl UnreadSegment {
         let is_first = |header: &Header| header.base_offset == base && header.magic == MAGIC;
         let Some(first) = first_header(&file).await?.filter(is_first) else { return Ok(None) };
         // Read from the last indexed batch to the end.
-        let mut walker = Walker::new(positions[positions.len() - 2], base..next);
+        let mut walker = BatchWalker::new(positions[positions.len() - 2], base..next);
         let mut agrees = true;
         let check = |last: &Header, _: &[u8]| {
             agrees &=
@@ -67,7 +67,8 @@ impl UnreadSegment {
         // No batch runs past an indexed position, so none is longer than the widest step between
         // two.
         let longest = positions.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(len);
-        let begun = Aborted::all_from(&aborted, base).map(|entry| entry.first.min(entry.stable));
+        let begun = AbortedTxn::all_from(&aborted, base)
+            .map(|entry| entry.first_offset.min(entry.last_stable));
         let open_from = begun.fold(base, Ord::min);
         // The segment may have gaps, if it was compacted under an earlier policy.
         let indexes = [offsets, times, Bytes::from_static(UNLISTED_GAPS), aborted];

@@ -17,7 +17,7 @@ use crate::kafka::format::compression::Codec;
 use crate::kafka::format::names::{self, LOG};
 use crate::kafka::format::record::Record;
 use crate::storage::offline::repair::Damage;
-use crate::tools::repair::{Examination, Report};
+use crate::tools::repair::{Verification, VerifyReport};
 
 const MOST_RECORDS_IN_A_BATCH: i64 = 4;
 /// How long the journal may take to confirm the last writes. It includes the timeout of the
@@ -136,7 +136,7 @@ impl World {
         is_confirmed: bool,
     ) -> Verdict {
         let volume = &self.machine.volume;
-        let report = Examination::of(volume, &()).await.map_err(text)?.report;
+        let report = Verification::run(volume, &()).await.map_err(text)?.report;
         let damage = report
             .damage
             .iter()
@@ -200,14 +200,14 @@ impl World {
     async fn repair(&self) -> Verdict {
         let volume = &self.machine.volume;
         let now = self.machine.clock.now();
-        let examination = Examination::of(volume, &()).await.map_err(text)?;
+        let examination = Verification::run(volume, &()).await.map_err(text)?;
         self.note_losses(&examination.report);
         self.note_transaction_losses(&examination.report);
         examination.repair(volume, now, &()).await.map_err(text)
     }
 
     /// Tells the model what a repair has said that it loses.
-    fn note_losses(&self, report: &Report) {
+    fn note_losses(&self, report: &VerifyReport) {
         for partition in self.partitions() {
             let mut log = partition.log.borrow_mut();
             let dir = names::partition_dir(partition.topic_name, partition.index);

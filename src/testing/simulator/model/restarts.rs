@@ -20,7 +20,7 @@ use crate::kafka::format::{batch, names};
 use crate::kafka::protocol::messages::GROUP;
 use crate::storage::layout;
 use crate::testing::simulator::{Machine, Node, requests};
-use crate::tools::repair::Examination;
+use crate::tools::repair::Verification;
 
 const RUNS: usize = 5;
 const SETTINGS: &[(&str, &str)] = &[
@@ -93,8 +93,8 @@ pub async fn simulate(
 impl World {
     fn new(seed: u64) -> Self {
         let mut machine = Machine::new(seed, SETTINGS);
-        machine.allowance.memory_each = pick(&[256 << 10, 8 << 20]);
-        machine.allowance.descriptors_each = pick(&[8, 64]);
+        machine.allowance.shard_memory = pick(&[256 << 10, 8 << 20]);
+        machine.allowance.shard_descriptors = pick(&[8, 64]);
         Self {
             machine,
             topics: [
@@ -210,8 +210,7 @@ impl World {
         self.highest_leader_epoch.update(|epoch| epoch.max(node.catalog().leader_epoch));
         self.has_booted.update(|had| had || !self.faults.get().excuses_anything());
         if self.faults.get().is_none() {
-            let counted =
-                node.shard_set.gauges.iter().map(|(stats, _)| stats.bytes_set_aside.get());
+            let counted = node.shard_set.stats.iter().map(|(stats, _)| stats.bytes_set_aside.get());
             self.set_aside_bytes.update(|bytes| bytes + counted.sum::<u64>());
         }
         self.topics.iter().try_for_each(|topic| topic.check_recovery(&node))?;
@@ -249,7 +248,7 @@ impl World {
         if !volume.exists(layout::FORMAT).await.map_err(text)? {
             return Ok(());
         }
-        let mut damage = Examination::of(volume, &()).await.map_err(text)?.report.damage;
+        let mut damage = Verification::run(volume, &()).await.map_err(text)?.report.damage;
         // An index that could not be read is rebuilt, and its new checksum may not be on record
         // yet.
         damage.retain(|found| {
@@ -301,7 +300,10 @@ impl World {
 
         let mut dirs = self.machine.volume.list("").await.map_err(text)?;
         dirs.retain(|entry| entry.name != layout::STATE_DIR);
-        ensure(dirs.len() == catalog.stored().count(), "a deleted topic's directory is left")?;
+        ensure(
+            dirs.len() == catalog.stored_partitions().count(),
+            "a deleted topic's directory is left",
+        )?;
         for topic in &self.topics {
             let count = topic.partitions.borrow().len();
             try_join_all((0..count).map(|index| self.check_files(topic, index))).await?;

@@ -26,7 +26,7 @@ impl World {
         let mut entries = Vec::new();
         let mut dirs = vec![String::new()];
         while let Some(dir) = dirs.pop() {
-            for entry in volume.list_if_there(&dir).await.map_err(text)? {
+            for entry in volume.list_if_exists(&dir).await.map_err(text)? {
                 let path = format!("{dir}/{}", entry.name).trim_start_matches('/').to_owned();
                 if entry.len.is_some() {
                     entries.push((path.clone(), Some(volume.read(&path).await.map_err(text)?)));

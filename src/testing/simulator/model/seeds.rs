@@ -71,7 +71,10 @@ fn f02_a_power_cut_during_a_commit_takes_nothing_acknowledged() {
 
 #[test]
 fn f12_nothing_relies_on_a_name_that_a_power_cut_can_undo() {
-    passes(2000..2020, &[RootName, StateName, Replacement, JournalName, PartitionName, Departure]);
+    passes(
+        2000..2020,
+        &[RootName, StateName, Replacement, JournalName, PartitionName, PartitionRemoved],
+    );
 }
 
 #[test]
@@ -81,7 +84,7 @@ fn f13_a_crash_during_a_roll_or_retention_leaves_a_gapless_log() {
 
 #[test]
 fn f14_a_crash_during_a_swap_leaves_it_all_old_or_all_new() {
-    passes(4000..4020, &[Cleaned, CleanedIndex, CleanedNames, Swapped, SwapSettled]);
+    passes(4000..4020, &[Cleaned, CleanedIndex, CleanedNames, Swapped, SwapRecovered]);
 }
 
 #[test]
@@ -106,7 +109,7 @@ fn unnoticed(syncs: impl Iterator<Item = SyncPoint>, seeds: Range<u64>) -> Vec<S
 
 #[test]
 fn leaving_out_one_of_the_busiest_syncs_is_noticed() {
-    let syncs = [JournalFrame, Segment, Records, Cleaned, SegmentName, Draft];
+    let syncs = [JournalFrame, Segment, Records, Cleaned, SegmentName, TempFile];
     assert_eq!(unnoticed(syncs.into_iter(), 0..300), []);
 }
 

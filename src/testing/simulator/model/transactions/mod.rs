@@ -18,7 +18,7 @@ use crate::kafka::format::names;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 use crate::testing::simulator::{Node, requests};
-use crate::tools::repair::Report;
+use crate::tools::repair::VerifyReport;
 
 const TIMEOUT_MS: i32 = 400;
 const GROUP: &str = "transactional";
@@ -147,7 +147,7 @@ impl World {
 
     /// Tells the model what a repair loses. A repair may abort a partition's open transactions if
     /// it says so, and must never commit one.
-    pub fn note_transaction_losses(&self, report: &Report) {
+    pub fn note_transaction_losses(&self, report: &VerifyReport) {
         for loss in &report.losses {
             let is_hit = |&(name, index): &_| names::partition_dir(name, index) == loss.partition;
             match PARTITIONS.iter().position(is_hit) {

@@ -10,7 +10,7 @@ use crate::base::clock::Clock;
 use crate::kafka::format::batch::{self, Batch};
 use crate::kafka::format::compression::Codec;
 use crate::kafka::format::record::Record;
-use crate::kafka::format::transaction::{Decision, Identity};
+use crate::kafka::format::transaction::{Decision, ProducerIdentity};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 use crate::testing::simulator::model::{Verdict, World, ensure, one_in, pause, pick};
@@ -18,12 +18,12 @@ use crate::testing::simulator::{Node, requests};
 
 #[derive(Clone, Copy)]
 pub struct ProducerState {
-    identity: Identity,
+    identity: ProducerIdentity,
     is_v2: bool,
     sequences: [i32; PARTITIONS.len()],
     open: Option<OpenTransaction>,
     /// The producer's id and epoch before it last ended a transaction under V2.
-    former: Option<Identity>,
+    former: Option<ProducerIdentity>,
 }
 
 #[derive(Clone, Copy)]
@@ -98,7 +98,7 @@ impl Producer<'_> {
         }
         self.world.identities.borrow_mut().insert((id, epoch));
         self.world.check_offset_in_transaction(self.node, self.index).await?;
-        let identity = Identity { id, epoch };
+        let identity = ProducerIdentity { id, epoch };
         let sequences = Default::default();
         Ok(Some(ProducerState {
             identity,
@@ -140,7 +140,7 @@ impl Producer<'_> {
         partition: usize,
     ) -> Verdict<bool> {
         let (name, index) = PARTITIONS[partition];
-        let Identity { id: producer_id, epoch: producer_epoch } = state.identity;
+        let ProducerIdentity { id: producer_id, epoch: producer_epoch } = state.identity;
         let topics = vec![TopicPartitions { name: name.into(), partitions: vec![index] }];
         let transactional_id = self.id();
         let request =
@@ -182,7 +182,7 @@ impl Producer<'_> {
     async fn commit_offset(&self, state: ProducerState, open: OpenTransaction) -> Verdict<bool> {
         let transactional_id = self.id();
         let group = String::from(GROUP);
-        let Identity { id: producer_id, epoch: producer_epoch } = state.identity;
+        let ProducerIdentity { id: producer_id, epoch: producer_epoch } = state.identity;
         if !state.is_v2 {
             let request = AddOffsetsToTxnRequest {
                 transactional_id: self.id(),
@@ -247,14 +247,15 @@ impl Producer<'_> {
         history.borrow_mut().decide(open.number, decision)?;
         if state.is_v2 {
             state.former = Some(state.identity);
-            state.identity = Identity { id: answer.producer_id, epoch: answer.producer_epoch };
+            state.identity =
+                ProducerIdentity { id: answer.producer_id, epoch: answer.producer_epoch };
             state.sequences = Default::default();
         }
         Ok(Some(ProducerState { open: None, ..state }))
     }
 
     async fn end_txn(&self, state: ProducerState, decision: Decision) -> EndTxnResponse {
-        let Identity { id: producer_id, epoch: producer_epoch } = state.identity;
+        let ProducerIdentity { id: producer_id, epoch: producer_epoch } = state.identity;
         let is_committed = decision == Decision::Commit;
         let transactional_id = self.id();
         let request = EndTxnRequest { transactional_id, producer_id, producer_epoch, is_committed };
@@ -264,7 +265,7 @@ impl Producer<'_> {
     async fn produce_plainly(&self, state: ProducerState, partition: usize) -> Verdict {
         let alone =
             self.world.transactions.history.borrow_mut().begin(Status::Decided(Decision::Commit));
-        self.produce(ProducerState { identity: Identity::NONE, ..state }, alone, partition)
+        self.produce(ProducerState { identity: ProducerIdentity::NONE, ..state }, alone, partition)
             .await
             .map(drop)
     }

@@ -1,7 +1,7 @@
 //! FindCoordinator. This node coordinates every group and transactional id.
 
 use super::Context;
-use crate::catalog::{Draft, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::catalog::{CatalogDraft, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 
@@ -29,6 +29,6 @@ pub async fn find_coordinator(
 /// Creates a coordinators' topic unless it exists, and returns whether it now does. Each is created
 /// on first use, so that a broker without groups or transactions has none of its partitions.
 pub async fn ensure_topic(cx: &Context, name: &'static str) -> bool {
-    let create = |draft: &mut Draft<'_>| draft.create_coordinators_topic(name);
+    let create = |draft: &mut CatalogDraft<'_>| draft.create_coordinators_topic(name);
     cx.shard.catalog().topic(name).is_some() || cx.catalog.change(create).await.is_ok()
 }

@@ -13,7 +13,7 @@ const OVERLAY: u32 = 0x794c_7630;
 
 /// A kind of place that does not keep its files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Temporary {
+pub enum TemporaryLocation {
     #[error("in memory, where a reboot loses everything")]
     Memory,
     #[error("in the private /tmp of a systemd unit, which is emptied at each stop")]
@@ -24,7 +24,7 @@ pub enum Temporary {
     Tmp,
 }
 
-impl Temporary {
+impl TemporaryLocation {
     /// Returns `None` if `data_dir` is in a place that lasts. If it does not exist yet, its nearest
     /// ancestor is examined.
     pub fn of(data_dir: &Path) -> Option<Self> {
@@ -61,10 +61,10 @@ impl Temporary {
 
 /// Refuses a data directory that is temporary, or warns of it, as the settings say.
 pub fn check(config: &BrokerConfig) -> Result<(), ConfigError> {
-    let Some(place) = Temporary::of(&config.data_dir) else { return Ok(()) };
-    let rule = config.place.temporary_storage;
+    let Some(place) = TemporaryLocation::of(&config.data_dir) else { return Ok(()) };
+    let rule = config.data_dir_config.temporary_storage;
     if place.is_refused(rule) {
-        return Err(config.place.data_dir.error(format!(
+        return Err(config.data_dir_config.entry.error(format!(
             "is {place}. Give a directory on a disk or a volume. For data that may be lost, set \
              sapwood.temporary.storage=accept"
         )));

@@ -19,7 +19,7 @@ use crate::base::memory::{Budget, Charge};
 use crate::base::{Offset, Uuid};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::fetch::*;
-use crate::storage::{ReadySet, Watcher};
+use crate::storage::{ReadySet, Subscription};
 
 /// The session epoch that asks for no session, and closes the one that the request names.
 const NO_SESSION: i32 = -1;
@@ -32,14 +32,14 @@ const ENTRY_BYTES: usize = 320;
 const EVICT_AFTER: Duration = Duration::from_secs(120);
 
 /// The fetch sessions of one shard's connections. A connection has at most one.
-pub struct Sessions {
+pub struct FetchSessions {
     budget: Arc<Budget>,
     /// The sessions that no fetch is using, by connection id, with the time of their last use. The
     /// least recently used comes first.
-    unused: RefCell<LinkedHashMap<u64, (Session, Instant)>>,
+    unused: RefCell<LinkedHashMap<u64, (FetchSession, Instant)>>,
 }
 
-pub struct Session {
+pub struct FetchSession {
     id: i32,
     next_epoch: i32,
     uses_topic_ids: bool,
@@ -69,11 +69,11 @@ enum EntryState {
     Due,
     /// Dropping the subscription would cancel it.
     Idle {
-        _subscription: Arc<Watcher>,
+        _subscription: Arc<Subscription>,
     },
 }
 
-impl Sessions {
+impl FetchSessions {
     pub fn new(budget: Arc<Budget>) -> Self {
         Self { budget, unused: RefCell::default() }
     }
@@ -85,10 +85,10 @@ impl Sessions {
         connection: u64,
         request: &FetchRequest,
         uses_topic_ids: bool,
-    ) -> Result<Option<Session>, ErrorCode> {
+    ) -> Result<Option<FetchSession>, ErrorCode> {
         if request.session_epoch == NEW_SESSION {
             self.close(connection);
-            let mut session = Session::new(uses_topic_ids, self.budget.charge(0));
+            let mut session = FetchSession::new(uses_topic_ids, self.budget.charge(0));
             return Ok(session.update(request, || self.make_room()).then_some(session));
         }
         let mut unused = self.unused.borrow_mut();
@@ -114,7 +114,7 @@ impl Sessions {
         Ok((!session.is_empty()).then_some(session))
     }
 
-    pub fn put_back(&self, connection: u64, mut session: Session) {
+    pub fn put_back(&self, connection: u64, mut session: FetchSession) {
         session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
         self.unused.borrow_mut().insert(connection, (session, Instant::now()));
     }
@@ -135,7 +135,7 @@ impl Sessions {
     }
 }
 
-impl Session {
+impl FetchSession {
     fn new(uses_topic_ids: bool, charge: Charge) -> Self {
         let (entries, slots, due, ready_set) = Default::default();
         let id = fastrand::i32(1..);
@@ -221,7 +221,7 @@ impl Session {
 
     /// Takes a subscription from a fetch's last round. If it has a slot, that partition becomes
     /// idle.
-    pub fn keep_subscription(&mut self, subscription: Arc<Watcher>) {
+    pub fn keep_subscription(&mut self, subscription: Arc<Subscription>) {
         if let Some(slot) = subscription.slot() {
             self.entries[slot].state = EntryState::Idle { _subscription: subscription };
         }
@@ -269,7 +269,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn room_is_made_only_from_sessions_that_have_long_been_unused() {
         let budget = Memory::new(16 * 200 * ENTRY_BYTES).sessions;
-        let sessions = Sessions::new(budget.clone());
+        let sessions = FetchSessions::new(budget.clone());
         let open = |connection| {
             let session = sessions.take(connection, &request(0, 0, 0..100), true).unwrap()?;
             let id = session.id;

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::acl::Acl;
-use super::quota::{Entity, Quotas, Rates};
+use super::quota::{QuotaEntity, Quotas, Rates};
 use super::scram::Credential;
 use super::{Acls, Users};
 
 /// Each part is copied only when it changes, so a reader can tell that it has by comparing
 /// pointers.
 #[derive(Clone, Default)]
-pub struct Policy {
+pub struct SecurityState {
     pub users: Arc<Users>,
     pub acls: Arc<Acls>,
     pub quotas: Arc<Quotas>,
@@ -20,7 +20,7 @@ pub struct Policy {
 
 /// One change. It is part of the catalog's stored format, so a new variant goes at the end.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Change {
+pub enum SecurityRecord {
     /// Replaces all of a user's credentials. With none, the user is gone.
     User { name: String, credentials: Vec<Credential> },
     /// Sets the key of the salts that unknown users are shown. It is stored because a salt that
@@ -31,10 +31,10 @@ pub enum Change {
     /// Removes the ACL that equals this one.
     AclDeleted(Acl),
     /// Replaces all of an entity's rates. With none, the quota is gone.
-    Quota { entity: Entity, rates: Rates },
+    Quota { entity: QuotaEntity, rates: Rates },
 }
 
-impl Change {
+impl SecurityRecord {
     /// Whether this could have been written by the broker.
     pub fn is_sound(&self) -> bool {
         let Self::User { credentials, .. } = self else { return true };
@@ -42,26 +42,33 @@ impl Change {
     }
 }
 
-impl Policy {
-    pub fn apply(&mut self, change: Change) {
+impl SecurityState {
+    pub fn apply(&mut self, change: SecurityRecord) {
         match change {
-            Change::User { name, credentials } => {
+            SecurityRecord::User { name, credentials } => {
                 Arc::make_mut(&mut self.users).set(name, credentials)
             }
-            Change::DecoyKey(key) => Arc::make_mut(&mut self.users).decoy_key = Some(key),
-            Change::AclCreated(acl) => Arc::make_mut(&mut self.acls).insert(acl),
-            Change::AclDeleted(acl) => Arc::make_mut(&mut self.acls).remove(&acl),
-            Change::Quota { entity, rates } => Arc::make_mut(&mut self.quotas).set(entity, rates),
+            SecurityRecord::DecoyKey(key) => Arc::make_mut(&mut self.users).decoy_key = Some(key),
+            SecurityRecord::AclCreated(acl) => Arc::make_mut(&mut self.acls).insert(acl),
+            SecurityRecord::AclDeleted(acl) => Arc::make_mut(&mut self.acls).remove(&acl),
+            SecurityRecord::Quota { entity, rates } => {
+                Arc::make_mut(&mut self.quotas).set(entity, rates)
+            }
         }
     }
 
     /// The fewest records that add up to this state.
-    pub fn changes(&self) -> impl Iterator<Item = Change> {
-        let user =
-            |(name, all): (&str, &[_])| Change::User { name: name.into(), credentials: all.into() };
-        let quota = |(entity, &rates)| Change::Quota { entity: Entity::clone(entity), rates };
-        let key = self.users.decoy_key.map(Change::DecoyKey);
+    pub fn changes(&self) -> impl Iterator<Item = SecurityRecord> {
+        let user = |(name, all): (&str, &[_])| SecurityRecord::User {
+            name: name.into(),
+            credentials: all.into(),
+        };
+        let quota =
+            |(entity, &rates)| SecurityRecord::Quota { entity: QuotaEntity::clone(entity), rates };
+        let key = self.users.decoy_key.map(SecurityRecord::DecoyKey);
         let users = key.into_iter().chain(self.users.iter().map(user));
-        users.chain(self.acls.iter().map(Change::AclCreated)).chain(self.quotas.iter().map(quota))
+        users
+            .chain(self.acls.iter().map(SecurityRecord::AclCreated))
+            .chain(self.quotas.iter().map(quota))
     }
 }

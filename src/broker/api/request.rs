@@ -13,9 +13,9 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::authorization::{Amendment, Authorize, Verdict};
-use super::{Arrival, Context, Hangup, Reply, Response};
+use super::{Arrival, Context, Disconnect, Reply, Response};
 use crate::base::memory::Charge;
-use crate::coordinator::Client;
+use crate::coordinator::ClientInfo;
 use crate::kafka::protocol::{DecodeError, Reader, Request, RequestHeader};
 
 /// A request is charged this many times the size of its decoded form, to cover its routing and its
@@ -23,7 +23,7 @@ use crate::kafka::protocol::{DecodeError, Reader, Request, RequestHeader};
 const WORKING_COPIES: usize = 4;
 
 /// A request whose header has been read, and whose body has not.
-pub struct Call<'a> {
+pub struct IncomingRequest<'a> {
     pub cx: &'a Rc<Context>,
     pub header: RequestHeader,
     arrived_at: Instant,
@@ -33,7 +33,7 @@ pub struct Call<'a> {
 }
 
 /// A request that has been decoded and authorized, at least in part, and is yet to be answered.
-pub struct Open<R: Request> {
+pub struct AcceptedRequest<R: Request> {
     header: RequestHeader,
     arrived_at: Instant,
     /// Holding the frame holds its memory, including any overdraft by which it was read.
@@ -45,24 +45,24 @@ pub struct Open<R: Request> {
 }
 
 /// Why a request does not reach its handler.
-pub enum Stop {
+pub enum Rejection {
     /// The request is malformed or unsupported, so the connection is closed.
-    Hangup(Hangup),
+    Disconnect(Disconnect),
     /// The ACLs deny all of the request, and this reply says so.
-    Refused(Reply),
+    Denied(Reply),
 }
 
-pub type Served = Result<Reply, Stop>;
+pub type Handled = Result<Reply, Rejection>;
 
-impl From<DecodeError> for Stop {
+impl From<DecodeError> for Rejection {
     fn from(error: DecodeError) -> Self {
-        Self::Hangup(error.into())
+        Self::Disconnect(error.into())
     }
 }
 
-impl<'a> Call<'a> {
+impl<'a> IncomingRequest<'a> {
     pub fn new(cx: &'a Rc<Context>, frame: Bytes) -> Result<Self, DecodeError> {
-        let mut reader = Reader::new(frame.clone(), cx.shard.memory.largest_decoded());
+        let mut reader = Reader::new(frame.clone(), cx.shard.memory.max_decoded_bytes());
         Ok(Self { cx, header: reader.read()?, arrived_at: cx.stopwatch.now(), reader, frame })
     }
 
@@ -76,12 +76,12 @@ impl<'a> Call<'a> {
     }
 
     /// The client, as a group describes its members.
-    pub fn client(&self) -> Client {
-        Client { id: self.client_id(), host: format!("/{}", self.cx.peer) }
+    pub fn client(&self) -> ClientInfo {
+        ClientInfo { id: self.client_id(), host: format!("/{}", self.cx.peer) }
     }
 
     /// Decodes the body, and takes out of it whatever the ACLs deny.
-    pub fn open<R: Authorize>(mut self) -> Result<(R, Open<R>), Stop> {
+    pub fn accept<R: Authorize>(mut self) -> Result<(R, AcceptedRequest<R>), Rejection> {
         let Self { cx, header, .. } = self;
         let allowance = self.reader.allowance();
         let mut request = R::decode(&mut self.reader, header.version)?;
@@ -91,14 +91,16 @@ impl<'a> Call<'a> {
             match request.authorize(cx, header.version) {
                 Verdict::Allow => {}
                 Verdict::Amend(amendment) => accepted.amendment = Some((cx.clone(), amendment)),
-                Verdict::Deny(denial) => return Err(Stop::Refused(accepted.answer(ready(denial)))),
+                Verdict::Deny(denial) => {
+                    return Err(Rejection::Denied(accepted.answer(ready(denial))));
+                }
             }
         }
         Ok((request, accepted))
     }
 
     /// Answers without decoding the body.
-    pub fn answer_unread<R: Authorize>(self, response: R::Response) -> Served {
+    pub fn answer_unread<R: Authorize>(self, response: R::Response) -> Handled {
         Ok(self.into_accepted::<R>(0).answer(ready(response)))
     }
 
@@ -107,9 +109,9 @@ impl<'a> Call<'a> {
     pub async fn run_now<R: Authorize, F: Future<Output = R::Response>>(
         self,
         handler: impl FnOnce(&'a Context, R) -> F,
-    ) -> Served {
+    ) -> Handled {
         let cx = self.cx;
-        let (request, accepted) = self.open()?;
+        let (request, accepted) = self.accept()?;
         Ok(accepted.answer(ready(handler(cx, request).await)))
     }
 
@@ -118,14 +120,14 @@ impl<'a> Call<'a> {
     pub fn defer<R: Authorize, F: Future<Output = R::Response> + 'static>(
         self,
         handler: impl FnOnce(Rc<Context>, R) -> F,
-    ) -> Served {
+    ) -> Handled {
         let cx = self.cx.clone();
-        let (request, accepted) = self.open()?;
+        let (request, accepted) = self.accept()?;
         Ok(accepted.answer(handler(cx, request)))
     }
 
     /// Runs a synchronous handler once its reply is due and there is memory for its response.
-    pub fn defer_sync<R: Authorize>(self, handler: fn(&Context, R) -> R::Response) -> Served {
+    pub fn defer_sync<R: Authorize>(self, handler: fn(&Context, R) -> R::Response) -> Handled {
         self.defer(move |cx, request| async move {
             cx.shard.memory.responses.room().await;
             handler(&cx, request)
@@ -137,42 +139,42 @@ impl<'a> Call<'a> {
     pub async fn run_and_defer<R: Authorize, F: Future<Output = R::Response> + 'static>(
         self,
         handler: impl AsyncFnOnce(Rc<Context>, R) -> F,
-    ) -> Served {
+    ) -> Handled {
         let cx = self.cx.clone();
-        let (request, accepted) = self.open()?;
+        let (request, accepted) = self.accept()?;
         Ok(accepted.answer(handler(cx, request).await))
     }
 
     /// Runs `handler` at once, to hand the request to a coordinator in the order of arrival. The
     /// future that it returns only waits for the coordinator's answer.
-    pub async fn submit<R: Authorize, F>(self, handler: impl FnOnce(&'a Context, R) -> F) -> Served
+    pub async fn submit<R: Authorize, F>(self, handler: impl FnOnce(&'a Context, R) -> F) -> Handled
     where
         F: Future<Output: Future<Output = R::Response> + 'static>,
     {
         let cx = self.cx;
-        let (request, accepted) = self.open()?;
+        let (request, accepted) = self.accept()?;
         let answer = handler(cx, request).await;
-        Ok(accepted.under_way().answer(answer))
+        Ok(accepted.release_frame().answer(answer))
     }
 
-    fn into_accepted<R: Request>(self, decoded_bytes: usize) -> Open<R> {
+    fn into_accepted<R: Request>(self, decoded_bytes: usize) -> AcceptedRequest<R> {
         let Self { cx, header, arrived_at, frame, .. } = self;
         let charge = cx.shard.memory.requests.charge(decoded_bytes * WORKING_COPIES);
-        Open { header, arrived_at, frame: Some(frame), charge, amendment: None }
+        AcceptedRequest { header, arrived_at, frame: Some(frame), charge, amendment: None }
     }
 }
 
-impl<R: Authorize> Open<R> {
+impl<R: Authorize> AcceptedRequest<R> {
     /// Lets go of the frame, for a request whose work has all been started. Its reply then
     /// [only waits](Reply::only_waits).
-    pub fn under_way(self) -> Self {
+    pub fn release_frame(self) -> Self {
         Self { frame: None, ..self }
     }
 
     /// Makes the reply that awaits `response`, lets authorization amend it, and encodes it.
     pub fn answer(self, response: impl Future<Output = R::Response> + 'static) -> Reply {
         let outcome = response.map(|response| (response, ()));
-        self.answer_with(outcome, |header, response, ()| Response::to::<R>(header, &response))
+        self.answer_with(outcome, |header, response, ()| Response::encode::<R>(header, &response))
     }
 
     /// Like [`Self::answer`], for a handler that has more to pass on than its response. `encode` is

@@ -6,16 +6,16 @@ use std::io;
 use std::rc::Rc;
 
 use super::error::Cause;
-use crate::base::config::{BrokerConfig, ClusterId, ConfigError, Given, read_small_file};
+use crate::base::config::{BrokerConfig, ClusterId, ConfigEntry, ConfigError, read_small_file};
 use crate::broker::data_dir;
 use crate::catalog;
 use crate::disk::{Blocking, Volume};
-use crate::storage::layout::{self, Run, State};
+use crate::storage::layout::{self, DataDirState, Run};
 
 /// A cluster that the data directory must hold, because a setting or the id file says so.
 struct ExpectedCluster {
     id: String,
-    setting: Given,
+    setting: ConfigEntry,
     /// How an operator who has replaced the data on purpose gets rid of the expectation.
     remedy: &'static str,
 }
@@ -32,7 +32,7 @@ impl ExpectedCluster {
 
     /// Reads the id file. Returns `None` if none is configured, or if it has yet to be written.
     fn by_file(config: &BrokerConfig) -> Result<Option<Self>, ConfigError> {
-        let Some(file) = &config.place.cluster_id_file else { return Ok(None) };
+        let Some(file) = &config.data_dir_config.cluster_id_file else { return Ok(None) };
         let bytes = match read_small_file(file.value.as_ref()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read.map_err(|error| file.error(format!("cannot be read: {error}")))?,
@@ -50,7 +50,7 @@ impl ExpectedCluster {
 pub async fn check_not_missing(config: &BrokerConfig) -> Result<(), Cause> {
     // A directory that cannot be examined is reported when it is taken.
     match layout::state(&data_dir::for_reading(&config.data_dir)).await {
-        Ok(State::New) => check(config, None, [ExpectedCluster::by_file(config)?]),
+        Ok(DataDirState::New) => check(config, None, [ExpectedCluster::by_file(config)?]),
         _ => Ok(()),
     }
 }
@@ -62,14 +62,15 @@ pub fn check_cluster(config: &BrokerConfig, found: &str) -> Result<(), Cause> {
 
 /// Gives a new cluster its id, checks the id, and writes the id file if that is missing. This comes
 /// before recovery, so that another cluster's logs are not changed.
-pub async fn establish(
+pub async fn establish_cluster_id(
     config: &BrokerConfig,
-    catalog: &mut catalog::Writer,
+    catalog: &mut catalog::CatalogWriter,
     last_run: Run,
 ) -> Result<(), Cause> {
     let by_file = ExpectedCluster::by_file(config)?;
-    let file_to_write = config.place.cluster_id_file.as_ref().filter(|_| by_file.is_none());
-    let initial = &config.place.initial_cluster_id;
+    let file_to_write =
+        config.data_dir_config.cluster_id_file.as_ref().filter(|_| by_file.is_none());
+    let initial = &config.data_dir_config.initial_cluster_id;
     if let Some(id) = initial.as_ref().filter(|_| last_run.number == 0) {
         // Formatting is too early for this, since `sapwood user add` does that without the
         // settings.
@@ -87,7 +88,8 @@ fn check(
     found: Option<&str>,
     others: impl IntoIterator<Item = Option<ExpectedCluster>>,
 ) -> Result<(), Cause> {
-    let all = [ExpectedCluster::by_setting(&config.place.cluster_id)].into_iter().chain(others);
+    let all =
+        [ExpectedCluster::by_setting(&config.data_dir_config.cluster_id)].into_iter().chain(others);
     let unmet = all.flatten().find(|expected| found != Some(&expected.id));
     let Some(ExpectedCluster { id, setting, remedy }) = unmet else { return Ok(()) };
     let found = found.map_or("no data".into(), |found| format!("cluster {found}"));
@@ -100,7 +102,7 @@ fn check(
     Err(setting.error(problem).into())
 }
 
-async fn write_id_file(file: &Given, id: &str) -> Result<(), ConfigError> {
+async fn write_id_file(file: &ConfigEntry, id: &str) -> Result<(), ConfigError> {
     let path = std::path::absolute(&file.value).unwrap_or_default();
     let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(file.error("is not the name of a file"));

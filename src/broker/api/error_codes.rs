@@ -3,7 +3,7 @@
 
 use std::cmp::Ordering;
 
-use crate::base::config::{ChangeError, Subject};
+use crate::base::config::{AlterConfigError, ConfigResourceType};
 use crate::catalog::TopicError;
 use crate::kafka::format::validate::BatchError;
 use crate::kafka::protocol::ErrorCode;
@@ -34,7 +34,7 @@ impl From<&StorageError> for ErrorCode {
             StorageError::Removed => Self::UNKNOWN_TOPIC_OR_PARTITION,
             StorageError::Disk(_)
             | StorageError::Damaged { .. }
-            | StorageError::Unexpected { .. }
+            | StorageError::Inconsistent { .. }
             | StorageError::Refused { .. } => Self::KAFKA_STORAGE_ERROR,
         }
     }
@@ -83,19 +83,21 @@ impl From<&TopicError> for ErrorCode {
 
 /// The code for a refused change of settings. Kafka calls a bad value for a broker a bad request,
 /// and one for a topic or a group a bad setting.
-pub fn for_config_error(error: &ChangeError, subject: Subject) -> ErrorCode {
+pub fn for_config_error(error: &AlterConfigError, subject: ConfigResourceType) -> ErrorCode {
     match error {
-        ChangeError::Unknown { .. } | ChangeError::NotAList(_) => ErrorCode::INVALID_CONFIG,
-        ChangeError::Null(_)
-        | ChangeError::BadValue { .. }
-        | ChangeError::TooLong(_)
-        | ChangeError::RemoteStorage
-        | ChangeError::Static(_)
-        | ChangeError::LagsCross { .. }
-        | ChangeError::OutOfBounds { .. }
-        | ChangeError::SlowHeartbeat => match subject {
-            Subject::Topic | Subject::Group => ErrorCode::INVALID_CONFIG,
-            Subject::Broker => ErrorCode::INVALID_REQUEST,
+        AlterConfigError::Unknown { .. } | AlterConfigError::NotAList(_) => {
+            ErrorCode::INVALID_CONFIG
+        }
+        AlterConfigError::Null(_)
+        | AlterConfigError::BadValue { .. }
+        | AlterConfigError::TooLong(_)
+        | AlterConfigError::RemoteStorage
+        | AlterConfigError::Static(_)
+        | AlterConfigError::LagsCross { .. }
+        | AlterConfigError::OutOfBounds { .. }
+        | AlterConfigError::SlowHeartbeat => match subject {
+            ConfigResourceType::Topic | ConfigResourceType::Group => ErrorCode::INVALID_CONFIG,
+            ConfigResourceType::Broker => ErrorCode::INVALID_REQUEST,
         },
     }
 }

@@ -61,8 +61,8 @@ impl ReadySet {
 
     /// Makes a subscription to give to a partition. With a `slot`, the partition's next change
     /// lists that slot as ready. Without one, it only counts bytes, and partitions may share it.
-    pub fn subscription(self: &Arc<Self>, slot: Option<usize>) -> Arc<Watcher> {
-        Arc::new(Watcher { set: self.clone(), slot })
+    pub fn subscription(self: &Arc<Self>, slot: Option<usize>) -> Arc<Subscription> {
+        Arc::new(Subscription { set: self.clone(), slot })
     }
 
     fn ready(&self) -> MutexGuard<'_, Vec<usize>> {
@@ -72,12 +72,12 @@ impl ReadySet {
 
 /// Connects a partition to a [`ReadySet`], until the set is satisfied or the subscription is
 /// dropped.
-pub struct Watcher {
+pub struct Subscription {
     set: Arc<ReadySet>,
     slot: Option<usize>,
 }
 
-impl Watcher {
+impl Subscription {
     /// The session slot that the subscription lists as ready, if it does more than count bytes.
     pub fn slot(&self) -> Option<usize> {
         self.slot
@@ -86,17 +86,17 @@ impl Watcher {
 
 /// The subscriptions to one partition.
 #[derive(Default)]
-pub struct Watchers(Vec<Subscriber>);
+pub struct Subscribers(Vec<Subscriber>);
 
 struct Subscriber {
     /// It is weak, so that a fetch that ends need not send a message to the partition's shard.
-    subscription: Weak<Watcher>,
+    subscription: Weak<Subscription>,
     /// The slot to list as ready, until the first change has listed it.
     slot: Option<usize>,
 }
 
-impl Watchers {
-    pub fn add(&mut self, subscription: &Arc<Watcher>) {
+impl Subscribers {
+    pub fn add(&mut self, subscription: &Arc<Subscription>) {
         // Without this, the list of a partition that gets no appends would grow for ever.
         if self.0.len() == self.0.capacity() {
             self.0.retain(|subscriber| subscriber.subscription.strong_count() > 0);
@@ -134,7 +134,7 @@ mod tests {
         let subscription = set.subscription(Some(7));
         let barrier = Barrier::new(2);
         for _ in 0..500 {
-            let mut subscribers = Watchers::default();
+            let mut subscribers = Subscribers::default();
             subscribers.add(&subscription);
             set.reset(0);
             let ready = std::thread::scope(|scope| {

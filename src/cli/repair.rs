@@ -4,12 +4,12 @@
 use std::path::{Path, PathBuf};
 
 use super::Failure;
-use super::progress::Bar;
+use super::progress::BytesBar;
 use super::report::{self, Format, Report, field};
 use crate::base::clock::{Clock, SystemClock};
-use crate::base::metrics::units::Many;
+use crate::base::metrics::units::Plural;
 use crate::broker::data_dir::DataDir;
-use crate::tools::repair::{self, Damage, Examination, Loss};
+use crate::tools::repair::{self, Damage, Loss, Verification};
 
 /// Check every checksum, offset, index and journal of a stopped broker's data
 ///
@@ -58,7 +58,7 @@ impl Verify {
     pub async fn run(self) -> Result<(), Failure> {
         let dir = self.dir.path();
         let data_dir = DataDir::open(dir, false).await?;
-        let verification = Examination::of(&data_dir.volume, &Bar::new("checking")).await?;
+        let verification = Verification::run(&data_dir.volume, &BytesBar::new("checking")).await?;
         let found = &verification.report;
         self.format
             .print(|out| print_damage(out, found).and_then(|()| print_summary(out, found)))?;
@@ -66,7 +66,7 @@ impl Verify {
         if found.damage.is_empty() {
             return Ok(());
         }
-        let count = Many(found.damage.len(), "damaged file");
+        let count = Plural(found.damage.len(), "damaged file");
         Err(Failure::new(format!(
             "{count}; restore from a backup, or see what `sapwood repair {dir:?}` would do"
         )))
@@ -76,7 +76,7 @@ impl Verify {
 impl Repair {
     pub async fn run(self) -> Result<(), Failure> {
         let data_dir = DataDir::open(self.dir.path(), self.apply).await?;
-        let verification = Examination::of(&data_dir.volume, &Bar::new("checking")).await?;
+        let verification = Verification::run(&data_dir.volume, &BytesBar::new("checking")).await?;
         let found = &verification.report;
         let printed = self.format.print(|out| {
             print_damage(out, found)?;
@@ -91,7 +91,7 @@ impl Repair {
             }
             printed => printed,
         }?;
-        let count = Many(found.damage.len(), "damaged file");
+        let count = Plural(found.damage.len(), "damaged file");
         if found.losses.iter().any(|loss| loss.aborts_open_transactions) {
             report::note(
                 "a transaction's marker may be among the lost offsets, so a transaction that is open there \
@@ -102,7 +102,7 @@ impl Repair {
             report::note(format!(
                 "the checkpoint of {} is lost. Each log ends where its files do, and nothing would show a \
                  newest segment that is gone with its indexes",
-                Many(found.inferred_partitions, "partition")
+                Plural(found.inferred_partitions, "partition")
             ));
         }
         let is_lossless = found.losses.is_empty();
@@ -112,7 +112,7 @@ impl Repair {
             report::note("nothing is damaged");
         } else if self.apply {
             verification
-                .repair(&data_dir.volume, SystemClock.now(), &Bar::new("repairing"))
+                .repair(&data_dir.volume, SystemClock.now(), &BytesBar::new("repairing"))
                 .await?;
             report::note(format!(
                 "repaired {count}, {cost}; what was damaged is in .sapwood/aside"
@@ -124,7 +124,7 @@ impl Repair {
     }
 }
 
-fn print_damage(out: &mut Report<'_>, found: &repair::Report) -> Result<(), Failure> {
+fn print_damage(out: &mut Report<'_>, found: &repair::VerifyReport) -> Result<(), Failure> {
     out.table("damage")?;
     found.damage.iter().try_for_each(|Damage { path, position, problem }| {
         out.row(&[
@@ -155,7 +155,7 @@ fn print_losses(out: &mut Report<'_>, losses: &[Loss]) -> Result<(), Failure> {
     })
 }
 
-fn print_summary(out: &mut Report<'_>, found: &repair::Report) -> Result<(), Failure> {
+fn print_summary(out: &mut Report<'_>, found: &repair::VerifyReport) -> Result<(), Failure> {
     let fields = [
         field("partitions", found.partitions),
         field("partitions_to_recover", found.unclean_partitions),
