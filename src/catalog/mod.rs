@@ -21,7 +21,7 @@ mod writer;
 mod tests;
 
 pub use copy::{check_not_older_than_copy, create_with_copy};
-pub use draft::{CatalogDraft, RecoveredLogs, SecurityLimitError, time_left_in_epoch};
+pub use draft::{CatalogDraft, RecoveredLogs, SecurityLimitError, Start, time_left_in_epoch};
 pub use names::{
     METADATA_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicError, check_topic_name, is_internal,
 };

@@ -18,7 +18,9 @@ mod scrape;
 mod security;
 mod transactions;
 
+use std::cell::RefCell;
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,7 +37,7 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
@@ -44,6 +46,8 @@ pub use self::auth::Auth;
 use self::connections::{HttpConnections, UnsentBytes};
 pub use self::scrape::PageSources;
 use crate::base::config::METRICS_LISTENER;
+use crate::base::metrics::Count;
+use crate::catalog::Snapshot;
 use crate::security::Stream;
 
 /// A client that takes longer over its TLS handshake, or over its headers, is disconnected.
@@ -59,45 +63,71 @@ type HttpResponse = Response<Full<Bytes>>;
 /// The status of a request that has failed, and a line of text for the response's body.
 type HttpError = (StatusCode, String);
 
-struct Routes {
+pub struct HttpServer {
+    /// Where the first socket is bound, or `None` if HTTP is turned off.
+    pub address: Option<SocketAddr>,
     /// `None` until recovery is done, and again during shutdown.
-    sources: watch::Receiver<Option<PageSources>>,
+    sources: RefCell<Option<PageSources>>,
     auth: Auth,
     /// Held while a page is being made.
     page_lock: Arc<Mutex<()>>,
     connections: HttpConnections,
 }
 
-/// Spawns the tasks that serve HTTP on `listeners`. Only `/healthz` succeeds until `sources` has a
-/// value.
-pub fn serve(
-    listeners: impl Iterator<Item = TcpListener>,
-    auth: Auth,
-    sources: watch::Receiver<Option<PageSources>>,
-) {
-    let connections = HttpConnections::default();
-    let routes = Rc::new(Routes { sources, auth, page_lock: Arc::default(), connections });
-    listeners.for_each(|listener| drop(spawn_local(accept(listener, routes.clone()))));
-    spawn_local(async move {
-        if let Some(tls) = &routes.auth.tls {
+impl HttpServer {
+    /// Spawns the tasks that serve HTTP on `listeners`. Only `/healthz` succeeds until the server
+    /// is given its sources.
+    pub fn start(listeners: Vec<TcpListener>, auth: Auth) -> Rc<Self> {
+        let address = listeners.first().and_then(|first| first.local_addr().ok());
+        let (sources, page_lock, connections) = Default::default();
+        let server = Rc::new(Self { address, sources, auth, page_lock, connections });
+        for listener in listeners {
+            spawn_local(server.clone().accept(listener));
+        }
+        spawn_local(server.clone().reload_certificates());
+        server
+    }
+
+    /// Makes the broker ready or, with `None`, no longer ready.
+    pub fn set_sources(&self, sources: Option<PageSources>) {
+        self.sources.replace(sources);
+    }
+
+    pub fn set_catalog(&self, catalog: Arc<Snapshot>) {
+        if let Some(sources) = &mut *self.sources.borrow_mut() {
+            sources.catalog = catalog;
+        }
+    }
+
+    pub fn metrics_url(&self) -> Option<String> {
+        let scheme = if self.auth.tls.is_some() { "https" } else { "http" };
+        Some(format!("{scheme}://{}/metrics", self.address?))
+    }
+
+    /// The listener's name and when its certificate expires, if it has one.
+    pub fn certificate(&self) -> Option<(String, Arc<Count>)> {
+        Some((METRICS_LISTENER.into(), self.auth.tls.as_ref()?.expiry.clone()))
+    }
+
+    async fn reload_certificates(self: Rc<Self>) {
+        if let Some(tls) = self.address.and(self.auth.tls.as_ref()) {
             tls.watch_files(METRICS_LISTENER).await;
         }
-    });
-}
-
-async fn accept(listener: TcpListener, routes: Rc<Routes>) {
-    loop {
-        let Ok((socket, _)) = listener.accept().await else {
-            tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
-            continue;
-        };
-        routes.connections.admit(|unsent| routes.clone().serve_connection(socket, unsent));
     }
-}
 
-impl Routes {
+    async fn accept(self: Rc<Self>, listener: TcpListener) {
+        loop {
+            match listener.accept().await {
+                Ok((socket, _)) => {
+                    self.connections.admit(|unsent| self.clone().serve(socket, unsent))
+                }
+                Err(_) => tokio::time::sleep(PAUSE_AFTER_FAILURE).await,
+            }
+        }
+    }
+
     /// Answers one request, and closes the connection.
-    async fn serve_connection(self: Rc<Self>, socket: TcpStream, unsent: UnsentBytes) {
+    async fn serve(self: Rc<Self>, socket: TcpStream, unsent: UnsentBytes) {
         let Ok(Some(stream)) = timeout(HEADER_TIMEOUT, self.auth.accept(socket)).await else {
             return;
         };

@@ -2,19 +2,19 @@
 //! outlive their topic's retention, or their topic.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::base::Uuid;
-use crate::base::clock::Clock;
+use crate::base::clock::{Clock, SystemClock};
 use crate::base::config::LogConfig;
 use crate::base::expiry::ExpiryClock;
 use crate::base::metrics::units::Seconds;
-use crate::catalog::{Catalog, Snapshot};
+use crate::catalog::Snapshot;
 use crate::disk::Volume;
 use crate::storage::{FIRST_CHECK_AFTER, StorageError, aside};
 
@@ -25,63 +25,60 @@ const UNKNOWN_LIFETIME_MS: i64 = 7 * 86_400_000;
 /// By path, the topics whose records a file may hold, and when the file was first seen.
 type SeenFiles = BTreeMap<String, (FxHashSet<Uuid>, Instant)>;
 
-/// The task that removes those files.
-pub struct AsideExpiry {
-    pub volume: Volume,
-    pub catalog: Catalog,
-    pub expiry: Arc<ExpiryClock>,
-    pub clock: Rc<dyn Clock>,
+/// Removes the files as they expire. Files are set aside only while the broker is stopped or
+/// starting, so this ends when they have all gone.
+pub async fn run(
+    volume: Volume,
+    catalogs: watch::Receiver<Arc<Snapshot>>,
+    expiry: Arc<ExpiryClock>,
+    check_interval: Duration,
+) {
+    let mut seen = SeenFiles::new();
+    let mut pause = check_interval.min(FIRST_CHECK_AFTER);
+    loop {
+        let catalog = catalogs.borrow().clone();
+        match check(&volume, &catalog, &expiry, &mut seen).await {
+            Ok(0) => return,
+            Ok(_) => {}
+            Err(error) => tracing::warn!("files that were set aside cannot expire: {error}"),
+        }
+        sleep(std::mem::replace(&mut pause, check_interval)).await;
+    }
 }
 
-impl AsideExpiry {
-    /// Files are set aside only while the broker is stopped or starting, so this ends when they
-    /// have all gone.
-    pub async fn run(self, check_interval: Duration) {
-        let mut seen = SeenFiles::new();
-        let mut pause = check_interval.min(FIRST_CHECK_AFTER);
-        loop {
-            match self.check(&mut seen).await {
-                Ok(0) => return,
-                Ok(_) => {}
-                Err(error) => tracing::warn!("files that were set aside cannot expire: {error}"),
+/// Logs when a file will expire on first seeing it, and removes it no sooner than at the next
+/// check. Returns how many files there were.
+async fn check(
+    volume: &Volume,
+    catalog: &Snapshot,
+    expiry: &ExpiryClock,
+    seen: &mut SeenFiles,
+) -> Result<usize, StorageError> {
+    let files = aside::list(volume, SystemClock.now()).await?;
+    for file in &files {
+        let path = volume.path(&file.path);
+        let now = expiry.now(&SystemClock);
+        if let Some((topics, seen_at)) = seen.get(&file.path) {
+            // The expiry clock may lag, so the time since the file was first seen counts too.
+            let age_ms = now.age_ms(file.date).max(seen_at.elapsed().as_millis() as i64);
+            if !now.is_held() && lifetime_ms(catalog, topics).is_some_and(|ms| age_ms > ms) {
+                volume.remove(&file.path).await?;
+                tracing::info!("removed {path:?}, whose records have expired");
             }
-            sleep(std::mem::replace(&mut pause, check_interval)).await;
+            continue;
         }
+        let known = catalog.topics().map(|topic| topic.id).collect();
+        let topics = file.topics(volume, &known).await?;
+        if let Some(lifetime_ms) = lifetime_ms(catalog, &topics) {
+            let left_ms = lifetime_ms.saturating_sub(SystemClock.now().since(file.date)).max(0);
+            let left = Seconds(left_ms as f64 / 1000.0);
+            tracing::info!(
+                "{path:?} expires with its topic's records, in {left}; copy it to keep it"
+            );
+        }
+        seen.insert(file.path.clone(), (topics, Instant::now()));
     }
-
-    /// Logs when a file will expire on first seeing it, and removes it no sooner than at the next
-    /// check. Returns how many files there were.
-    async fn check(&self, seen: &mut SeenFiles) -> Result<usize, StorageError> {
-        let files = aside::list(&self.volume, self.clock.now()).await?;
-        if files.is_empty() {
-            return Ok(0);
-        }
-        let catalog = self.catalog.change(|draft| draft.snapshot().clone()).await?;
-        for file in &files {
-            let path = self.volume.path(&file.path);
-            let now = self.expiry.now(&*self.clock);
-            if let Some((topics, seen_at)) = seen.get(&file.path) {
-                // The expiry clock may lag, so the time since the file was first seen counts too.
-                let age_ms = now.age_ms(file.date).max(seen_at.elapsed().as_millis() as i64);
-                if !now.is_held() && lifetime_ms(&catalog, topics).is_some_and(|ms| age_ms > ms) {
-                    self.volume.remove(&file.path).await?;
-                    tracing::info!("removed {path:?}, whose records have expired");
-                }
-                continue;
-            }
-            let known = catalog.topics().map(|topic| topic.id).collect();
-            let topics = file.topics(&self.volume, &known).await?;
-            if let Some(lifetime_ms) = lifetime_ms(&catalog, &topics) {
-                let left_ms = lifetime_ms.saturating_sub(self.clock.now().since(file.date)).max(0);
-                let left = Seconds(left_ms as f64 / 1000.0);
-                tracing::info!(
-                    "{path:?} expires with its topic's records, in {left}; copy it to keep it"
-                );
-            }
-            seen.insert(file.path.clone(), (topics, Instant::now()));
-        }
-        Ok(files.len())
-    }
+    Ok(files.len())
 }
 
 /// The longest that any of `topics` keeps a record, or `None` if that is for ever. A compacted

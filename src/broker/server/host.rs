@@ -1,6 +1,5 @@
 //! What the machine allows, and how that is shared among the shards.
 
-use std::hash::{BuildHasher, RandomState};
 use std::num::NonZero;
 use std::path::Path;
 
@@ -40,21 +39,21 @@ impl Resources {
         let cores = core_affinity::get_core_ids().unwrap_or_default();
         let allowed: Vec<_> = cores.iter().map(|core| core.id).collect();
         // The standard library counts the cgroup's quota too.
-        let usable = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let usable_cpus = std::thread::available_parallelism().map_or(1, NonZero::get);
         if config.cpus.iter().flatten().any(|cpu| !allowed.contains(cpu)) {
             let problem = format!("names a CPU that this process may not use; it has {allowed:?}");
             return Err(config.values.error("sapwood.cpus", problem));
         }
-        let shards = config.shards.or(config.cpus.as_ref().map(Vec::len)).unwrap_or(usable);
+        let shards = config.shards.or(config.cpus.as_ref().map(Vec::len)).unwrap_or(usable_cpus);
         // Under a quota the CPUs are shared, and every such process would pin itself to the same
         // first few. So shards are pinned by default only if all of the allowed CPUs are usable.
-        let own_cpus = Some(allowed).filter(|allowed| (1..=usable).contains(&allowed.len()));
+        let own_cpus = Some(allowed).filter(|allowed| (1..=usable_cpus).contains(&allowed.len()));
 
-        let memory_each = match config.memory_bytes {
+        let shard_memory = match config.memory_bytes {
             Some(bytes) => bytes / shards,
             None => (memory_limit() / 4 / shards).clamp(MIN_SHARD_MEMORY, DEFAULT_SHARD_MEMORY),
         };
-        if memory_each < MIN_SHARD_MEMORY {
+        if shard_memory < MIN_SHARD_MEMORY {
             let least = MIN_SHARD_MEMORY * shards;
             let problem = format!("is too little for {shards} shards; give {least} or more");
             return Err(config.values.error("sapwood.memory.bytes", problem));
@@ -64,15 +63,15 @@ impl Resources {
         let descriptor_limit = raise_descriptor_limit();
         let spare =
             descriptor_limit.saturating_sub(PROCESS_DESCRIPTORS + shards * SHARD_DESCRIPTORS);
-        let descriptors_each = (spare / 2 / shards).min(MAX_SEGMENT_DESCRIPTORS);
+        let shard_descriptors = (spare / 2 / shards).min(MAX_SEGMENT_DESCRIPTORS);
         Ok(Self {
-            usable_cpus: usable,
+            usable_cpus,
             descriptor_limit,
             shards,
             cpus: config.cpus.clone().or(own_cpus),
-            shard_memory: memory_each,
-            shard_descriptors: descriptors_each,
-            connections: (spare - descriptors_each * shards).max(1).min(config.max_connections),
+            shard_memory,
+            shard_descriptors,
+            connections: (spare - shard_descriptors * shards).max(1).min(config.max_connections),
         })
     }
 }
@@ -104,9 +103,4 @@ fn memory_limit() -> usize {
         }
     }
     limit
-}
-
-/// A generator that the operating system has seeded, through the hash keys of the standard library.
-pub fn random_source() -> fastrand::Rng {
-    fastrand::Rng::with_seed(RandomState::new().hash_one(std::process::id()))
 }

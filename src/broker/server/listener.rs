@@ -4,20 +4,19 @@
 use std::cell::Cell;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::{Semaphore, SetOnce, watch};
-use tokio::task::spawn_local;
 
 use super::connection::{self, AcceptedConnection};
 use super::error::Cause;
 use crate::base::config::{BrokerConfig, Endpoint};
+use crate::base::metrics::Count;
 use crate::broker::api::{PeerInfo, SaslListener, Services};
-use crate::broker::shard::{Inboxes, Shard};
+use crate::broker::shard::Inboxes;
 use crate::security::tls::ReloadingAcceptor;
 use crate::security::{PasswordHasher, Principal, Users};
 
@@ -40,9 +39,9 @@ impl BoundSocket {
 /// One of the settings' listeners, bound and with its certificates loaded.
 pub struct BoundListener {
     /// The listener's index in `BrokerConfig::listeners`.
-    pub index: usize,
+    index: usize,
     pub sockets: Vec<BoundSocket>,
-    pub tls: Option<ReloadingAcceptor>,
+    tls: Option<ReloadingAcceptor>,
     sasl: Option<Arc<SaslListener>>,
 }
 
@@ -71,6 +70,11 @@ impl BoundListener {
             listeners.push(Self { index, sockets, tls, sasl });
         }
         Ok(listeners)
+    }
+
+    /// The listener's name and when its certificate expires, if it has one.
+    pub fn certificate(&self, config: &BrokerConfig) -> Option<(String, Arc<Count>)> {
+        Some((config.listeners[self.index].name.clone(), self.tls.as_ref()?.expiry.clone()))
     }
 }
 
@@ -137,13 +141,16 @@ impl Acceptor {
         Self { services, users, inboxes, next_shard: Cell::new(0), limit, permits, draining }
     }
 
-    /// Accepts on the listener's sockets, and reloads its certificates when their files change. It
+    /// Accepts on the listeners' sockets, and reloads their certificates when the files change. It
     /// never returns, and dropping the future closes the sockets.
-    pub async fn run(&self, listener: BoundListener) {
-        let name = &self.services.config.listeners[listener.index].name;
-        let accepting = listener.sockets.iter().map(|socket| self.accept(&listener, socket));
-        let renewing = listener.tls.iter().map(|tls| tls.watch_files(name));
-        tokio::join!(join_all(accepting), join_all(renewing));
+    pub async fn run(&self, listeners: Vec<BoundListener>) {
+        let serve = async |listener: &BoundListener| {
+            let name = &self.services.config.listeners[listener.index].name;
+            let accepting = listener.sockets.iter().map(|socket| self.accept(listener, socket));
+            let renewing = listener.tls.iter().map(|tls| tls.watch_files(name));
+            tokio::join!(join_all(accepting), join_all(renewing));
+        };
+        join_all(listeners.iter().map(serve)).await;
     }
 
     async fn accept(&self, listener: &BoundListener, socket: &BoundSocket) {
@@ -194,9 +201,7 @@ impl Acceptor {
             draining: self.draining.clone(),
             _permit: permit,
         };
-        let serve =
-            |shard: &Rc<Shard>| drop(spawn_local(connection::serve(shard.clone(), accepted)));
-        self.inboxes.send(index, serve).await;
+        self.inboxes.spawn(index, |shard| connection::serve(shard, accepted)).await;
         Ok(())
     }
 

@@ -6,25 +6,25 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use tokio::sync::{oneshot, watch};
+use tokio::task::spawn_local;
 
-use super::aside_expiry::AsideExpiry;
 use super::error::Cause;
-use super::host::{self, Resources};
+use super::host::Resources;
 use super::listener::{Acceptor, BoundListener, BoundSocket, bind};
-use super::startup::{RecoveredBroker, ResourceLimits};
-use super::{cluster_id, temporary_storage};
+use super::startup::{self, RecoveredBroker};
+use super::{aside_expiry, backups, cluster_id, temporary_storage};
 use crate::base::clock::{Clock, SystemClock};
-use crate::base::config::{BrokerConfig, METRICS_LISTENER};
+use crate::base::config::BrokerConfig;
 use crate::base::metrics::units::Plural;
 use crate::broker::api::Services;
 use crate::broker::data_dir::DaemonDir;
-use crate::broker::http::{self, PageSources};
+use crate::broker::http::{Auth, HttpServer, PageSources};
 use crate::broker::observer;
-use crate::broker::shard::ShardLauncher;
-use crate::catalog;
-use crate::disk::Space;
+use crate::broker::shard::{ResourceLimits, ShardLauncher};
+use crate::catalog::{self, Snapshot};
+use crate::disk::{Space, Volume};
+use crate::security;
 
 /// How long clients get to read their last responses when the broker stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -48,97 +48,57 @@ pub async fn run(
 ) -> Result<(), Cause> {
     let config = Arc::new(config);
     let resources = Resources::decide(&config)?;
-    let variables = Vec::from_iter(config.values.kafka_variables());
-    if !variables.is_empty() {
-        tracing::info!("taking settings from {}", variables.join(", ").escape_debug());
-    }
-    temporary_storage::check(&config)?;
-    cluster_id::check_not_missing(&config).await?;
+    check_before_opening(&config).await?;
     // `dir` holds the lock on the data directory until this function returns.
     let DaemonDir { dir, io_lock, stats, direct_io } = DaemonDir::open(&config.data_dir).await?;
-    let volume = &dir.volume;
-    let path = volume.root();
 
     // The sockets are bound before recovery, so that a taken port fails at once and `/healthz`
     // answers meanwhile.
     let listeners = BoundListener::bind_all(&config).await?;
-    let http_sockets = match &config.metrics_listen {
-        Some(endpoint) => bind(endpoint, "--metrics-listen").await?,
-        None => Vec::new(),
-    };
-    let is_exposed = http_sockets.iter().any(BoundSocket::is_exposed);
-    let auth = http::Auth::load::<Cause>(&config, volume, is_exposed).await?;
-    let names = config.listeners.iter().map(|listener| listener.name.as_str());
-    let certificates = (names.zip(listeners.iter().map(|listener| &listener.tls)))
-        .chain([(METRICS_LISTENER, &auth.tls)])
-        .filter_map(|(name, tls)| Some((name.into(), tls.as_ref()?.expiry.clone())))
-        .collect();
-    let scheme = if auth.tls.is_some() { "https" } else { "http" };
-    let sources = watch::Sender::new(None);
-    let metrics = http_sockets.first().map(|socket| socket.address);
-    if metrics.is_some() {
-        let sockets = http_sockets.into_iter().map(|socket| socket.listener);
-        http::serve(sockets, auth, sources.subscribe());
-    }
+    let clients = listeners[0].sockets[0].address;
+    let http = start_http(&config, &dir.volume).await?;
 
-    // Start the shards, and recover the data directory.
-    let launcher = Arc::new(ShardLauncher { cpus: resources.cpus, direct_io, io_lock });
-    let disk_bytes = Space::of(path.into()).await.map_or(u64::MAX, |space| space.total_bytes);
-    let limits = ResourceLimits {
-        shards: resources.shards,
-        shard_memory: resources.shard_memory,
-        shard_descriptors: resources.shard_descriptors,
-        reserve_bytes: config.ballast_bytes.min(disk_bytes / MAX_RESERVE_DIVISOR),
-    };
-    let launch = move |init| launcher.clone().launch(init).map(Some);
-    let mut rng = host::random_source();
-    let RecoveredBroker { shards, catalog, writer, reserve, volume, expiry, started_at } =
-        RecoveredBroker::start(&config, (volume, Rc::new(SystemClock)), limits, launch, &mut rng)
-            .await?;
-    let snapshot = writer.snapshot();
-    // Leader epochs are taken from the clock. Wait until a restart would get a greater one.
-    if snapshot.leader_epoch > 0 {
-        tokio::time::sleep(catalog::time_left_in_epoch(started_at, SystemClock.now())).await;
-    }
-    let cluster_id = snapshot.cluster_id.escape_debug().to_string();
+    let launcher = ShardLauncher { cpus: resources.cpus.clone(), direct_io, io_lock };
+    let RecoveredBroker { shards, catalog, writer, reserve, volume, expiry, .. } =
+        start_shards(&config, &dir.volume, &resources, launcher).await?;
+    let inboxes = &shards.inboxes;
 
     // Set up the control thread's lasting work. The futures run in the `select!` at the end.
-    let inboxes = shards.inboxes.clone();
-    let clients = listeners[0].sockets[0].address;
-    let (catalogs, catalog_feed) = watch::channel(snapshot.clone());
-    let (found, observations) = watch::channel(None);
-    let (new_users, users) = watch::channel(snapshot.security.users.clone());
-    let aside = AsideExpiry {
-        volume: volume.clone(),
-        catalog: catalog.clone(),
-        expiry: expiry.clone(),
-        clock: Rc::new(SystemClock),
-    };
-    tokio::task::spawn_local(aside.run(config.retention_check_interval));
-    let backing_up = super::backups::serve(volume.clone(), inboxes.clone(), catalog_feed.clone());
-    let observing = observer::run(config.planner, volume, inboxes.clone(), catalog_feed, found);
-    sources.send_replace(Some(PageSources {
+    let (new_catalog, catalogs) = watch::channel(writer.snapshot());
+    let (new_users, users) = watch::channel(writer.snapshot().security.users.clone());
+    let (observed, observations) = watch::channel(None);
+    let interval = config.retention_check_interval;
+    spawn_local(aside_expiry::run(volume.clone(), catalogs.clone(), expiry.clone(), interval));
+    let backing_up = backups::serve(volume.clone(), inboxes.clone(), catalogs.clone());
+    let observing = observer::run(config.planner, volume, inboxes.clone(), catalogs, observed);
+    let certificates = listeners.iter().filter_map(|listener| listener.certificate(&config));
+    http.set_sources(Some(PageSources {
         config: config.metrics,
-        catalog: snapshot,
+        catalog: writer.snapshot(),
         inboxes: inboxes.clone(),
         advertised: config.listeners[0].advertise.filled_from(clients),
         shards: shards.stats.clone(),
         rings: shards.rings,
         max_connections: resources.connections,
         direct_io,
-        data_dir: path.into(),
+        data_dir: dir.volume.root().into(),
         control_disk_stats: stats,
         reserve,
         expiry,
         observations,
-        certificates,
+        certificates: certificates.chain(http.certificate()).collect(),
     }));
+    tracing::info!(
+        "serving {:?} on {clients} with {} as cluster {}{}",
+        dir.volume.root(),
+        Plural(resources.shards, "shard"),
+        writer.snapshot().cluster_id.escape_debug(),
+        http.metrics_url().map(|url| format!(", metrics at {url}")).unwrap_or_default()
+    );
     // The catalog's writer calls this after each durable change.
-    let writing = writer.run(async |catalog: Arc<catalog::Snapshot>| {
-        sources.send_modify(|ready| {
-            ready.iter_mut().for_each(|ready| ready.catalog = catalog.clone())
-        });
-        catalogs.send_replace(catalog.clone());
+    let writing = writer.run(async |catalog: Arc<Snapshot>| {
+        http.set_catalog(catalog.clone());
+        new_catalog.send_replace(catalog.clone());
         let users = catalog.security.users.clone();
         let published = shards.publish(catalog).await;
         // Connections recheck their logins only now that every shard has the new users.
@@ -148,23 +108,16 @@ pub async fn run(
         published
     });
     let services = Services { config, catalog, buckets: Arc::default() };
-    let acceptor = Acceptor::new(services, users, inboxes, resources.connections);
-    let metrics_note = metrics.map(|at| format!(", metrics at {scheme}://{at}/metrics"));
-    tracing::info!(
-        "serving {path:?} on {clients} with {} as cluster {cluster_id}{}",
-        Plural(resources.shards, "shard"),
-        metrics_note.unwrap_or_default()
-    );
-    let _ = ready.send(Addresses { clients, metrics });
+    let acceptor = Acceptor::new(services, users, inboxes.clone(), resources.connections);
+    let _ = ready.send(Addresses { clients, metrics: http.address });
 
     // Serve until told to stop. Then drain the connections, and close the stores.
     let serving = async {
-        let accepting = listeners.into_iter().map(|listener| acceptor.run(listener));
         tokio::select! {
-            _ = join_all(accepting) => {}
+            () = acceptor.run(listeners) => {}
             _ = stop => {}
         }
-        sources.send_replace(None);
+        http.set_sources(None);
         let _ = tokio::time::timeout(DRAIN_TIMEOUT, acceptor.drain()).await;
     };
     tokio::select! {
@@ -174,4 +127,48 @@ pub async fn run(
         () = backing_up => {}
     }
     Ok(shards.close().await?)
+}
+
+/// Refuses a data directory that will not last, or that lacks the expected cluster, before anything
+/// is created in it.
+async fn check_before_opening(config: &BrokerConfig) -> Result<(), Cause> {
+    let variables = Vec::from_iter(config.values.kafka_variables());
+    if !variables.is_empty() {
+        tracing::info!("taking settings from {}", variables.join(", ").escape_debug());
+    }
+    temporary_storage::check(config)?;
+    cluster_id::check_not_missing(config).await
+}
+
+async fn start_http(config: &BrokerConfig, volume: &Volume) -> Result<Rc<HttpServer>, Cause> {
+    let sockets = match &config.metrics_listen {
+        Some(endpoint) => bind(endpoint, "--metrics-listen").await?,
+        None => Vec::new(),
+    };
+    let is_exposed = sockets.iter().any(BoundSocket::is_exposed);
+    let auth = Auth::load::<Cause>(config, volume, is_exposed).await?;
+    Ok(HttpServer::start(sockets.into_iter().map(|socket| socket.listener).collect(), auth))
+}
+
+/// Starts the shards' threads, which recover the data directory. Returns once clients may be let in.
+async fn start_shards(
+    config: &Arc<BrokerConfig>,
+    volume: &Volume,
+    resources: &Resources,
+    launcher: ShardLauncher,
+) -> Result<RecoveredBroker, Cause> {
+    let disk_bytes = Space::of(volume.root().into()).await.map_or(u64::MAX, |all| all.total_bytes);
+    let reserve_bytes = config.ballast_bytes.min(disk_bytes / MAX_RESERVE_DIVISOR);
+    let Resources { shards, shard_memory, shard_descriptors, .. } = *resources;
+    let limits = ResourceLimits { shards, shard_memory, shard_descriptors, reserve_bytes };
+    let launcher = Arc::new(launcher);
+    let launch = |init| launcher.clone().launch(init).map(Some);
+    let rng = &mut fastrand::Rng::with_seed(u64::from_le_bytes(security::random()));
+    let broker =
+        startup::recover(config, volume, Rc::new(SystemClock), limits, launch, rng).await?;
+    // Leader epochs are taken from the clock. Wait until a restart would get a greater one.
+    if broker.writer.snapshot().leader_epoch > 0 {
+        tokio::time::sleep(catalog::time_left_in_epoch(broker.started_at, SystemClock.now())).await;
+    }
+    Ok(broker)
 }

@@ -18,7 +18,7 @@ use crate::base::expiry::{ClockReading, ExpiryClock};
 use crate::broker::data_dir::format_if_new;
 pub use crate::broker::shard::ResourceLimits;
 use crate::broker::shard::{ShardInit, ShardSet, StartupPlan};
-use crate::catalog::{self, Catalog};
+use crate::catalog::{Catalog, CatalogWriter, Start};
 use crate::disk::{DiskError, Entry, SpacePriority, SpaceReserve, Volume};
 use crate::storage::layout::{self, Run};
 
@@ -27,7 +27,7 @@ pub struct RecoveredBroker {
     pub shards: ShardSet,
     pub catalog: Catalog,
     /// The catalog's writer. The caller runs it, and has it publish each change to the shards.
-    pub writer: catalog::CatalogWriter,
+    pub writer: CatalogWriter,
     pub reserve: Arc<SpaceReserve>,
     /// The data directory, which draws on `reserve` when the disk is full.
     pub volume: Volume,
@@ -36,10 +36,9 @@ pub struct RecoveredBroker {
     pub started_at: Timestamp,
 }
 
+#[cfg(any(test, fuzzing))]
+#[allow(dead_code)]
 impl RecoveredBroker {
-    /// Formats the data directory if it is new, and recovers it. The caller has locked it.
-    ///
-    /// `launch` runs one shard, as [`ShardSet::start`] describes.
     pub async fn start(
         config: &Arc<BrokerConfig>,
         (volume, clock): (&Volume, Rc<dyn Clock>),
@@ -47,62 +46,74 @@ impl RecoveredBroker {
         launch: impl Fn(ShardInit) -> io::Result<Option<JoinHandle<()>>>,
         rng: &mut fastrand::Rng,
     ) -> Result<Self, Cause> {
-        let started_at = clock.now();
-        format_if_new(volume, config, rng).await?;
-        let reserve = Arc::new(SpaceReserve::new(layout::BALLAST, limits.reserve_bytes));
-        let volume = volume.with_priority(SpacePriority::Critical).with_reserve(reserve.clone());
-        let last_run = Run::last(&volume).await?;
-        let is_first_run = last_run.number == 0;
-        reserve.top_up(&volume).await;
-
-        // Read the catalog, and check that the directory belongs to this node.
-        let (mut writer, catalog) =
-            catalog::CatalogWriter::open(&volume, config.clone(), rng.fork()).await?;
-        if let Some(node_id) = config.node_id.filter(|_| is_first_run) {
-            // `sapwood user add` may have made the directory, without knowing the settings.
-            writer.change_unpublished(|draft| draft.renumber_unused_node(node_id)).await?;
-        }
-        cluster_id::establish_cluster_id(config, &mut writer, last_run).await?;
-        let stored_id = writer.snapshot().node_id;
-        if config.node_id.is_some_and(|id| id != stored_id) {
-            let key = config.values.given("node.id").map_or("broker.id", |_| "node.id");
-            let problem =
-                format!("differs from {stored_id}, which {:?} was made with", volume.root());
-            return Err(config.values.error(key, problem).into());
-        }
-        layout::upgrade_format(&volume).await?;
-
-        // Decide how much of the downtime counts towards expiry, before anything can expire.
-        let now = ClockReading::of(&*clock);
-        writer.change_unpublished(|draft| draft.prepare_expiry(is_first_run, now)).await?;
-        let snapshot = writer.snapshot();
-        let expiry = Arc::new(ExpiryClock::new(snapshot.expiry, now));
-
-        // Start the shards, which recover the partitions.
-        let config = Arc::new(config.inheriting(&snapshot.inherited_settings)?);
-        let plan = StartupPlan {
-            config: config.clone(),
-            catalog: snapshot,
-            data_dir: volume.root().to_owned(),
-            last_run,
-            limits,
-            reserve: reserve.clone(),
-            expiry: expiry.clone(),
-        };
-        let begin_epoch = async |logs| {
-            let run = (is_first_run, started_at);
-            writer.change_unpublished(|draft| draft.start(&config, run, &logs)).await?;
-            Ok(writer.snapshot())
-        };
-        let shards = ShardSet::start(plan, launch, begin_epoch, &volume, rng).await?;
-
-        spawn_local(super::expiry::watch_clock(expiry.clone(), clock, catalog.clone()));
-        spawn_local(reserve.clone().top_up_forever(volume.clone()));
-        // The trash is listed before any request is served, since a backup keeps its links there.
-        let trash = volume.list_if_exists(layout::TRASH_DIR).await;
-        spawn_local(empty_trash(volume.clone(), trash));
-        Ok(Self { shards, catalog, writer, reserve, volume, expiry, started_at })
+        recover(config, volume, clock, limits, launch, rng).await
     }
+}
+
+/// Formats the data directory if it is new, and recovers it. The caller has locked it.
+///
+/// `launch` runs one shard, as [`ShardSet::start`] describes.
+pub async fn recover(
+    config: &Arc<BrokerConfig>,
+    volume: &Volume,
+    clock: Rc<dyn Clock>,
+    limits: ResourceLimits,
+    launch: impl Fn(ShardInit) -> io::Result<Option<JoinHandle<()>>>,
+    rng: &mut fastrand::Rng,
+) -> Result<RecoveredBroker, Cause> {
+    let started_at = clock.now();
+    format_if_new(volume, config, rng).await?;
+    let reserve = Arc::new(SpaceReserve::new(layout::BALLAST, limits.reserve_bytes));
+    let volume = volume.with_priority(SpacePriority::Critical).with_reserve(reserve.clone());
+    let last_run = Run::last(&volume).await?;
+    let is_first_run = last_run.number == 0;
+    reserve.top_up(&volume).await;
+
+    // Read the catalog, and check that the directory belongs to this node.
+    let (mut writer, catalog) = CatalogWriter::open(&volume, config.clone(), rng.fork()).await?;
+    if let Some(node_id) = config.node_id.filter(|_| is_first_run) {
+        // `sapwood user add` may have made the directory, without knowing the settings.
+        writer.change_unpublished(|draft| draft.renumber_unused_node(node_id)).await?;
+    }
+    cluster_id::establish_cluster_id(config, &mut writer, last_run).await?;
+    let stored_id = writer.snapshot().node_id;
+    if config.node_id.is_some_and(|id| id != stored_id) {
+        let key = config.values.given("node.id").map_or("broker.id", |_| "node.id");
+        let problem = format!("differs from {stored_id}, which {:?} was made with", volume.root());
+        return Err(config.values.error(key, problem).into());
+    }
+    layout::upgrade_format(&volume).await?;
+
+    // Decide how much of the downtime counts towards expiry, before anything can expire.
+    let now = ClockReading::of(&*clock);
+    writer.change_unpublished(|draft| draft.prepare_expiry(is_first_run, now)).await?;
+    let snapshot = writer.snapshot();
+    let expiry = Arc::new(ExpiryClock::new(snapshot.expiry, now));
+
+    // Start the shards, which recover the partitions.
+    let config = Arc::new(config.inheriting(&snapshot.inherited_settings)?);
+    let plan = StartupPlan {
+        config: config.clone(),
+        catalog: snapshot,
+        data_dir: volume.root().to_owned(),
+        last_run,
+        limits,
+        reserve: reserve.clone(),
+        expiry: expiry.clone(),
+    };
+    let begin_epoch = async |logs| {
+        let start = Start { config: &config, is_first_run, at: started_at, logs };
+        writer.change_unpublished(|draft| draft.record_start(start)).await?;
+        Ok(writer.snapshot())
+    };
+    let shards = ShardSet::start(plan, launch, begin_epoch, &volume, rng).await?;
+
+    spawn_local(super::expiry::watch_clock(expiry.clone(), clock, catalog.clone()));
+    spawn_local(reserve.clone().top_up_forever(volume.clone()));
+    // The trash is listed before any request is served, since a backup keeps its links there.
+    let trash = volume.list_if_exists(layout::TRASH_DIR).await;
+    spawn_local(empty_trash(volume.clone(), trash));
+    Ok(RecoveredBroker { shards, catalog, writer, reserve, volume, expiry, started_at })
 }
 
 /// Removes the files of deleted partitions that earlier runs left behind.

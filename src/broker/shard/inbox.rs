@@ -43,6 +43,11 @@ impl Inboxes {
         let _ = self.0[shard].send(Box::new(job)).await;
     }
 
+    /// Starts `task` on `shard`, and does not wait for it to end.
+    pub async fn spawn(&self, shard: usize, task: impl AsyncFnOnce(Rc<Shard>) + Send + 'static) {
+        self.send(shard, |shard| drop(spawn_local(task(shard.clone())))).await;
+    }
+
     /// Runs `task` on `shard` and returns its result, or `None` if the shard has stopped.
     pub async fn ask<T: Send + 'static>(
         &self,
@@ -50,8 +55,7 @@ impl Inboxes {
         task: impl AsyncFnOnce(Rc<Shard>) -> T + Send + 'static,
     ) -> Option<T> {
         let (sender, receiver) = oneshot::channel();
-        let answer = async |shard| drop(sender.send(task(shard).await));
-        self.send(shard, |shard| drop(spawn_local(answer(shard.clone())))).await;
+        self.spawn(shard, async |shard| drop(sender.send(task(shard).await))).await;
         receiver.await.ok()
     }
 

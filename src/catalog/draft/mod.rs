@@ -8,7 +8,7 @@ mod start;
 mod topics;
 
 pub use self::security::SecurityLimitError;
-pub use self::start::{RecoveredLogs, time_left_in_epoch};
+pub use self::start::{RecoveredLogs, Start, time_left_in_epoch};
 use super::record::CatalogRecord;
 use super::snapshot::{Snapshot, Topic};
 use crate::base::config::{BrokerConfig, DynamicScope, Overrides};

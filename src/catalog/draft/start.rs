@@ -36,6 +36,15 @@ const MAX_SKIPPED_PRODUCER_IDS: i64 = 1 << 42;
 /// The offsets that each recovered partition's segments span, or `None` if its end is unknown.
 pub type RecoveredLogs = BTreeMap<PartitionId, Option<Range<Offset>>>;
 
+/// One start of the broker, once it has recovered.
+pub struct Start<'a> {
+    /// The broker's settings, with those that it has inherited.
+    pub config: &'a BrokerConfig,
+    pub is_first_run: bool,
+    pub at: Timestamp,
+    pub logs: RecoveredLogs,
+}
+
 /// How long a broker that started at `started_at` must keep clients waiting, so that any later
 /// start has a greater leader epoch than they see.
 pub fn time_left_in_epoch(started_at: Timestamp, now: Timestamp) -> Duration {
@@ -84,28 +93,23 @@ impl CatalogDraft<'_> {
         }));
     }
 
-    /// Begins a leader epoch in every partition, and notes the settings of `config` for a restore.
+    /// Begins a leader epoch in every partition, and notes the settings for a restore.
     /// The first run of a new broker has epoch 0, as on Kafka.
-    pub fn start(
-        &mut self,
-        config: &BrokerConfig,
-        (is_first_run, now): (bool, Timestamp),
-        recovered: &RecoveredLogs,
-    ) {
+    pub fn record_start(&mut self, start: Start<'_>) {
         let partitions = self.snapshot.topics().flat_map(|topic| &topic.partitions);
         let highest = partitions.map(|partition| partition.leadership.epochs.current).max();
         let (leader_epoch, epoch_lead) = match highest {
-            None if is_first_run => (0, 0),
+            None if start.is_first_run => (0, 0),
             _ => {
                 let highest = highest.unwrap_or(0).max(self.snapshot.leader_epoch);
-                next_epoch(highest, self.snapshot.epoch_lead, now)
+                next_epoch(highest, self.snapshot.epoch_lead, start.at)
             }
         };
         // A partition that no checkpoint has was never made, so its log is empty.
-        let log_of = |id| recovered.get(&id).cloned().unwrap_or(Some(Offset(0)..Offset(0)));
+        let log_of = |id| start.logs.get(&id).cloned().unwrap_or(Some(Offset(0)..Offset(0)));
         let logs_of = |topic: &Topic| topic.partition_ids().map(log_of).collect();
         let logs = self.snapshot.topics().map(|topic| (topic.id, logs_of(topic))).collect();
-        let settings = config.inheritable();
+        let settings = start.config.inheritable();
         self.apply(CatalogRecord::Started { settings, leader_epoch, epoch_lead, logs });
     }
 
