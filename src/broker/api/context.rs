@@ -4,10 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{Mutex, SetOnce};
+use tokio::time::{Instant, sleep_until};
 
-use super::authentication::{Login, SaslListener};
+use super::login::{Login, SaslListener};
 use super::stopwatch::Stopwatch;
 use super::throttle::Throttle;
 use super::transactions::VerifiedPartitions;
@@ -15,7 +17,10 @@ use crate::base::config::{BrokerConfig, Endpoint};
 use crate::broker::shard::Shard;
 use crate::catalog::Catalog;
 use crate::security::Principal;
-use crate::security::quota::TokenBuckets;
+use crate::security::quota::{QuotaType, TokenBuckets};
+
+/// How often a throttled connection looks whether its quota has changed.
+const QUOTA_RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The parts of the broker that all connections share.
 #[derive(Clone)]
@@ -70,7 +75,7 @@ impl Context {
         peer: PeerInfo,
     ) -> Self {
         shard.stats.connections.add(1);
-        let (rebalancing, ending, stopwatch, admitted, has_been_denied) = Default::default();
+        let (rebalancing, closing, stopwatch, admitted, has_been_denied) = Default::default();
         Self {
             shard,
             config,
@@ -82,11 +87,46 @@ impl Context {
             login: Login::new(peer.principal, peer.sasl),
             throttle: Throttle::new(buckets),
             rebalancing,
-            closing: ending,
+            closing,
             stopwatch,
             admitted,
             has_been_denied,
         }
+    }
+
+    /// Finds the bucket that the next request is charged to. `client_id` is called only if there
+    /// are quotas.
+    pub(super) fn choose_bucket(&self, kind: QuotaType, client_id: impl FnOnce() -> String) {
+        let Some(quotas) = self.shard.quotas() else { return self.throttle.clear(kind) };
+        self.throttle.choose(kind, quotas, self.login.principal().user(), client_id());
+    }
+
+    /// Waits until the last throttle time has passed. Returns `false` if the connection began to
+    /// close first.
+    pub async fn wait_for_quota(&self, kind: QuotaType) -> bool {
+        if !self.throttle.is_throttled(kind) {
+            return true;
+        }
+        let waiting = async {
+            while let Some(deadline) = self.throttle.deadline(kind)
+                && !self.closing.initialized()
+            {
+                sleep_until(deadline.min(Instant::now() + QUOTA_RECHECK_INTERVAL)).await;
+                self.choose_bucket(kind, || self.throttle.client_id(kind));
+            }
+        };
+        self.shard.stats.throttled[kind as usize].add(1);
+        match kind {
+            QuotaType::Produce => Box::pin(waiting).await,
+            QuotaType::Fetch => Box::pin(self.stopwatch.not_counting(waiting)).await,
+        }
+        !self.throttle.is_throttled(kind)
+    }
+}
+
+impl Throttle {
+    pub async fn wait(&self, cx: &Context, kind: QuotaType) -> bool {
+        cx.wait_for_quota(kind).await
     }
 }
 

@@ -24,7 +24,7 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Disconnect>
     let version = call.header.version;
     let api = APIS.iter().find(|api| api.key == call.header.api_key);
     let api = *api.ok_or(Disconnect::Unsupported(call.header))?;
-    authentication::check_logged_in(cx, api)?;
+    cx.login.check_request(api).map_err(|why| authentication::fail(cx, why))?;
     let handled = match api {
         ApiVersionsRequest::API if !api.supports(version) => {
             // Any client can read version 0, and learns from it which version to ask in.

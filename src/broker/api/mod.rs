@@ -3,7 +3,7 @@
 //! Every request takes these steps, on the shard of its connection:
 //!
 //! 1. `server/connection.rs` reads a frame, and calls [`handle`] in `dispatch.rs`.
-//! 2. [`handle`] reads the header, checks that the client has logged in (`authentication.rs`), and
+//! 2. [`handle`] reads the header, checks that the client has logged in (`login.rs`), and
 //!    picks the handler. A handler has the request's name: OffsetFetch's is `offset_fetch`.
 //! 3. `IncomingRequest::accept` decodes the body, and applies the request's rule in
 //!    `authorization/`.
@@ -27,6 +27,7 @@ mod fetch;
 mod find_coordinator;
 mod groups;
 mod list_offsets;
+mod login;
 mod metadata;
 mod produce;
 mod reply;
@@ -36,7 +37,7 @@ mod stopwatch;
 mod throttle;
 mod transactions;
 
-pub use self::authentication::{MAX_LOGIN_BYTES, SaslListener};
 pub use self::context::{Context, PeerInfo, Services};
 pub use self::dispatch::handle;
+pub use self::login::{MAX_LOGIN_BYTES, SaslListener};
 pub use self::reply::{Arrival, Disconnect, Egress, Reply, Response};

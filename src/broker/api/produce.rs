@@ -28,7 +28,7 @@ const YIELD_AFTER_BYTES: usize = 1 << 20;
 /// It is not an `async fn`, which would copy the call into and out of its future for each request.
 pub fn produce(call: IncomingRequest<'_>) -> Result<impl Future<Output = Reply>, Rejection> {
     let IncomingRequest { cx, header, .. } = call;
-    cx.throttle.choose_bucket(cx, QuotaType::Produce, || call.client_id());
+    cx.choose_bucket(QuotaType::Produce, || call.client_id());
     let throttle_time_ms = cx.throttle.charge(QuotaType::Produce, call.frame_bytes());
     let (request, accepted) = call.accept()?;
     Ok(start_appends(cx, request, accepted, header.version, throttle_time_ms))
@@ -106,9 +106,9 @@ async fn start_appends(
             &topics,
             &transactional,
         );
-        let admitted = Box::pin(asking).await;
+        let verified = Box::pin(asking).await;
         for TransactionalBatch { place, route, batch } in transactional {
-            match admitted {
+            match verified {
                 Ok(()) => appends.push(route.owner, place, (route.id, batch)),
                 Err(error) => topics[place.topic].partitions[place.partition].error = error,
             }
@@ -165,6 +165,6 @@ fn record_outcome(answer: &mut ProducedPartition, outcome: AppendOutcome, versio
 fn unacknowledged(response: ProduceResponse) -> Response {
     let answers = response.topics.iter().flat_map(|topic| &topic.partitions);
     let error = answers.map(|answer| answer.error).find(|error| error.is_error());
-    let hangup = error.map(Disconnect::UnacknowledgedFailure);
-    Response { errors: Vec::from_iter(error), disconnect: hangup, ..Response::default() }
+    let disconnect = error.map(Disconnect::UnacknowledgedFailure);
+    Response { errors: Vec::from_iter(error), disconnect, ..Response::default() }
 }

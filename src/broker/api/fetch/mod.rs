@@ -71,10 +71,10 @@ struct Round {
 pub fn fetch(call: IncomingRequest<'_>) -> Handled {
     let cx = call.cx.clone();
     let version = call.header.version;
-    cx.throttle.choose_bucket(&cx, QuotaType::Fetch, || call.client_id());
+    cx.choose_bucket(QuotaType::Fetch, || call.client_id());
     let (request, accepted) = call.accept::<FetchRequest>()?;
     let fetching = async move {
-        if !cx.throttle.wait(&cx, QuotaType::Fetch).await {
+        if !cx.wait_for_quota(QuotaType::Fetch).await {
             return Default::default();
         }
         let session = match cx.shard.sessions.take(cx.id, &request, version >= TOPIC_IDS_FROM) {
