@@ -46,6 +46,8 @@ mod write;
 #[cfg(test)]
 mod tests;
 
+#[cfg(test)]
+pub use checkpoint::Checkpoint;
 pub use env::StoreEnv;
 pub use error::{AppendError, ProducerError, ReadError, Refusal, StorageError};
 pub use log::{FormerProducers, ProducerState, TransactionGrant};

@@ -1,21 +1,13 @@
 //! Backups and exports that a crash cuts short, and snapshots that outlast retention and
 //! compaction.
 
-use std::time::Duration;
-
-use tokio::time::{sleep, timeout};
-
-use super::rig::{CHECK_INTERVAL, Machine, Node, decode, fill, write};
-use crate::base::Timestamp;
-use crate::base::config::LogConfig;
-use crate::disk::SyncPoint;
-use crate::storage::StorageError;
+use super::*;
 use crate::storage::layout::{self, DataDirState, STATE_DIR};
 use crate::storage::offline::transfer::{
     BackupSource, Exporter, Generation, KafkaLog, LinkSnapshot, Staging, copy_logs, finish_commit,
 };
 
-/// An original, and the directory of its backup.
+/// Returns a machine to back up, and one whose directory is the target.
 async fn machines(seed: u64, settings: &[(&str, &str)]) -> (Machine, Machine) {
     let machine = Machine::new(seed, [LogConfig::with(settings)]);
     machine.disk.make_moves_atomic();
@@ -60,7 +52,7 @@ async fn add(original: &Machine, batches: usize, stops: bool) -> Vec<u8> {
         if stops {
             node.close().await;
         }
-        node.read_all(0).await.unwrap()
+        node.log().await
     });
     run.await
 }
@@ -78,8 +70,9 @@ async fn generations(copy: &Machine) -> Option<Vec<(u64, Vec<u8>)>> {
     Some(all)
 }
 
-/// How many seeds end with generations 1 and 2, with 2 and 3, and with anything else. The third
-/// backup moves the second out of its way, and removes the first.
+/// Cuts the power during a third backup, which moves the second out of its way and removes the
+/// first. Returns how many seeds end with generations 1 and 2, with 2 and 3, and with anything
+/// else.
 async fn cut_the_third_backup_short(skipped: Option<SyncPoint>) -> [u32; 3] {
     let mut counts = [0; 3];
     for seed in 0..150 {
@@ -189,20 +182,17 @@ async fn a_snapshot_outlasts_compaction_and_a_compacted_segment_is_not_added_to(
                 write(node, entries).await;
             }
             let snapshot = link_snapshot(node, 1).await;
-            let linked = node.read_all(0).await.unwrap();
+            let linked = node.log().await;
             for _ in 0..later_writes {
                 write(node, "b=2 c=2").await;
             }
             sleep(10 * CHECK_INTERVAL).await;
             back_up(&original, &copy, snapshot).await.unwrap();
-            let mut kept = Vec::new();
-            for path in copy.files(0, "log").await {
-                kept.extend(copy.volume.read(&path).await.unwrap());
-            }
+            let kept = copy.contents(names::LOG).await.concat();
             assert_eq!(decode(&kept).last(), decode(&linked).last());
             assert!(decode(&kept).iter().any(|record| record.key.as_deref() == Some(b"b")));
             back_up(&original, &copy, link_snapshot(node, 2).await).await.unwrap();
-            node.read_all(0).await.unwrap()
+            node.log().await
         });
         let log = run.await;
         let copy = Machine { cleaner_backoff: None, ..copy.clone() };

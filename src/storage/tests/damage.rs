@@ -1,18 +1,10 @@
 //! Damaged files. What can be rebuilt is rebuilt. Otherwise the partition fails, or the reads that
 //! touch the damage do, and nothing is cut.
 
-use std::time::Duration;
-
-use bytes::Bytes;
 use futures_util::future::try_join_all;
-use tokio::time::sleep;
 
-use super::rig::{Machine, Node, batch, fill};
-use crate::base::clock::SimulatedClock;
-use crate::base::config::LogConfig;
-use crate::base::{Offset, Timestamp};
-use crate::disk::{BLOCK, SyncPoint};
-use crate::kafka::format::names;
+use super::*;
+use crate::disk::BLOCK;
 
 const BATCHES: usize = 50;
 const BATCH_BYTES: usize = 1070;
@@ -22,18 +14,9 @@ const BATCH_BYTES: usize = 1070;
 async fn stopped_machine() -> (Machine, Vec<u8>) {
     let config = LogConfig::with(&[("segment.bytes", "20000")]);
     let machine = Machine::new(1, [config.clone(), config]);
-    let run = machine.run(async |node| {
-        let log = fill(node, BATCHES, 1000).await;
-        node.close().await;
-        log
-    });
-    let log = run.await;
+    let log = machine.run_and_stop(async |node| fill(node, BATCHES, 1000).await).await;
     assert_eq!(log.len(), BATCHES * BATCH_BYTES);
     (machine, log)
-}
-
-async fn contents(machine: &Machine, paths: &[String]) -> Vec<Bytes> {
-    try_join_all(paths.iter().map(|path| machine.volume.read(path))).await.unwrap()
 }
 
 async fn look_up_everything(node: &Node, log: &[u8]) {
@@ -51,7 +34,8 @@ async fn f08_indexes_that_are_missing_short_long_or_wrong_are_rebuilt_as_they_we
         let mut paths = machine.files(0, names::INDEX).await;
         paths.extend(machine.files(0, names::TIME_INDEX).await);
         let volume = &machine.volume;
-        let originals = contents(&machine, &paths).await;
+        let contents = async || try_join_all(paths.iter().map(|path| volume.read(path))).await;
+        let originals = contents().await.unwrap();
         for (path, original) in paths.iter().zip(&originals) {
             match damage {
                 "missing" => volume.remove(path).await.unwrap(),
@@ -62,8 +46,8 @@ async fn f08_indexes_that_are_missing_short_long_or_wrong_are_rebuilt_as_they_we
         }
         let run = machine.run(async |node| {
             look_up_everything(node, &log).await;
-            sleep(Duration::from_secs(1)).await;
-            assert_eq!(contents(&machine, &paths).await, originals, "{damage}");
+            sleep(SECOND).await;
+            assert_eq!(contents().await.unwrap(), originals, "{damage}");
         });
         run.await;
     }
@@ -72,17 +56,16 @@ async fn f08_indexes_that_are_missing_short_long_or_wrong_are_rebuilt_as_they_we
 #[tokio::test(start_paused = true)]
 async fn f05_f06_no_flipped_bit_in_a_batch_is_served() {
     let (machine, log) = stopped_machine().await;
-    let path = &machine.files(0, names::LOG).await[0];
     let run = machine.run(async |node| {
         for bit in (0..80 * 8).map(|bit| BATCH_BYTES * 8 + bit) {
-            machine.flip_bit(path, bit).await;
+            machine.flip_bit(SEGMENT, bit).await;
             let before = node.read(0, Offset(0), 100_000).await.unwrap();
             assert!(before.pieces.concat() == log[..BATCH_BYTES], "bit {bit}");
             assert!(node.read(0, Offset(1), 100_000).await.is_err(), "bit {bit}");
-            machine.flip_bit(path, bit).await;
+            machine.flip_bit(SEGMENT, bit).await;
         }
         assert!(node.specs[0].status.has_fault());
-        assert!(node.read_all(0).await.unwrap() == log);
+        assert!(node.log().await == log);
     });
     run.await;
 }
@@ -132,19 +115,18 @@ async fn f18_journaled_records_wait_for_a_lost_segment_to_be_restored() {
         run.await;
     }
     machine.volume.replace(path, backup).await.unwrap();
-    assert!(machine.run(async |node| node.read_all(0).await.unwrap()).await == log);
+    assert!(machine.read_log().await == log);
 }
 
 #[tokio::test(start_paused = true)]
 async fn f07_a_bad_last_frame_is_kept_aside_and_a_lost_journal_file_stops_start_up() {
-    let machine = Machine::new(1, [LogConfig::with(&[])]);
+    let machine = Machine::with(&[]);
     machine.run(async |node| fill(node, 3, 10).await).await;
-    let path = ".sapwood/journal/0-0";
-    machine.volume.rename(path, "elsewhere").await.unwrap();
+    machine.volume.rename(JOURNAL, "elsewhere").await.unwrap();
     assert!(machine.until_killed(machine.boot(1)).await.is_err());
-    machine.volume.rename("elsewhere", path).await.unwrap();
+    machine.volume.rename("elsewhere", JOURNAL).await.unwrap();
 
-    machine.flip_bit(path, (2 * BLOCK + 50) * 8).await;
+    machine.flip_bit(JOURNAL, (2 * BLOCK + 50) * 8).await;
     let run = machine.run(async |node| node.envs[0].stats.bytes_set_aside.get());
     assert_eq!(run.await, BLOCK as u64);
     assert!(machine.holds(".sapwood/aside", &[2; 10]).await);
@@ -156,7 +138,7 @@ async fn f07_a_torn_end_is_cut_and_kept_aside() {
     let path = &machine.files(0, names::LOG).await[2];
     let whole = machine.volume.read(path).await.unwrap();
     machine.volume.replace(path, [&whole, &b"torn"[..]].concat().into()).await.unwrap();
-    assert!(machine.run(async |node| node.read_all(0).await.unwrap()).await == log);
+    assert!(machine.read_log().await == log);
     assert_eq!(machine.volume.read(path).await.unwrap(), whole);
     let kept = &machine.volume.list(".sapwood/aside").await.unwrap()[0].name;
     assert_eq!(machine.volume.read(&format!(".sapwood/aside/{kept}")).await.unwrap(), "torn");
@@ -175,7 +157,7 @@ async fn a_log_file_of_zeros_costs_nothing_at_the_end_of_the_log_inside_it_or_be
         machine.volume.replace(&active, torn.into()).await.unwrap();
         for end in [53, 54] {
             let run = machine.run(async |node| {
-                assert!(node.read_all(0).await.unwrap().starts_with(&log), "{offset}");
+                assert!(node.log().await.starts_with(&log), "{offset}");
                 assert_eq!(node.append(0, batch(1, 10)).await.unwrap().base_offset, Offset(end));
             });
             run.await;
@@ -185,13 +167,12 @@ async fn a_log_file_of_zeros_costs_nothing_at_the_end_of_the_log_inside_it_or_be
 
 #[tokio::test(start_paused = true)]
 async fn a_new_partition_never_takes_over_records_that_it_finds() {
-    let machine = Machine::new(1, [LogConfig::with(&[])]);
-    let path = "t-0/00000000000000000000.log";
+    let machine = Machine::with(&[]);
     machine.volume.create_dir("t-0").await.unwrap();
     machine.volume.sync_dir("", SyncPoint::Probe).await.unwrap();
-    machine.volume.replace(path, "someone's records".into()).await.unwrap();
+    machine.volume.replace(SEGMENT, "someone's records".into()).await.unwrap();
     assert!(machine.run(async |node| node.append(0, batch(1, 10)).await).await.is_err());
-    assert_eq!(machine.volume.read(path).await.unwrap(), "someone's records");
+    assert_eq!(machine.volume.read(SEGMENT).await.unwrap(), "someone's records");
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,21 +1,9 @@
 //! The sequence at which a producer that a partition does not know may start.
 
-use std::time::Duration;
-
 use rustix::io::Errno;
-use tokio::time::sleep;
 
-use super::rig::{Machine, Node, keyed, write};
-use crate::base::Offset;
-use crate::base::config::LogConfig;
-use crate::disk::DiskCall;
-use crate::kafka::format::batch::{Batch, Producer};
-use crate::kafka::format::compression::Codec;
-use crate::storage::{AppendError, ProducerError};
-
-fn machine() -> Machine {
-    Machine::new(1, [LogConfig::with(&[])])
-}
+use super::*;
+use crate::storage::ProducerError;
 
 fn five_records(node: &Node, epoch: i16, base_sequence: i32) -> Batch {
     keyed("a b c d e", node.now(), Codec::None, Producer { id: 7, epoch, base_sequence })
@@ -35,52 +23,52 @@ async fn assert_waits_for_0(node: &Node, found: i32) {
 
 #[tokio::test(start_paused = true)]
 async fn a_batch_that_overtakes_the_first_on_a_new_partition_waits_for_it_across_a_restart() {
-    let machine = machine();
+    let machine = Machine::with(&[]);
     machine.run(async |node| assert_waits_for_0(node, 5).await).await;
-    let life = machine.run(async |node| {
+    let run = machine.run(async |node| {
         assert_waits_for_0(node, 5).await;
         assert_eq!(send(node, 0, 0).await.unwrap(), 0);
         assert_eq!(send(node, 0, 5).await.unwrap(), 5);
     });
-    life.await;
+    run.await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_later_batch_that_is_refused_for_now_does_not_take_the_place_of_the_first() {
-    let machine = machine();
-    let life = machine.run(async |node| {
+    let machine = Machine::with(&[]);
+    let run = machine.run(async |node| {
         node.store(0).appender.await_retry(&node.partition(0), &five_records(node, 0, 5).header);
         machine.disk.faults().next_failure = Some((DiskCall::Write, ".log", Errno::MFILE));
         assert!(matches!(send(node, 0, 0).await, Err(AppendError::Storage(_))));
         assert_waits_for_0(node, 5).await;
-        sleep(Duration::from_secs(1)).await;
+        sleep(SECOND).await;
         assert_eq!(send(node, 0, 0).await.unwrap(), 0);
     });
-    life.await;
+    run.await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_producer_goes_on_with_a_new_epoch_or_once_another_has_written() {
-    let life = async |node: &Node| {
+    let with_new_epoch = async |node: &Node| {
         assert_waits_for_0(node, 500).await;
         assert_eq!(send(node, 1, 0).await.unwrap(), 0);
     };
-    machine().run(life).await;
-    let life = async |node: &Node| {
+    Machine::with(&[]).run(with_new_epoch).await;
+    let after_another = async |node: &Node| {
         assert_waits_for_0(node, 500).await;
         write(node, "another").await;
         assert_eq!(send(node, 0, 500).await.unwrap(), 1);
     };
-    machine().run(life).await;
+    Machine::with(&[]).run(after_another).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_partition_that_has_been_emptied_takes_any_sequence_after_a_restart_too() {
-    let machine = machine();
-    let life = machine.run(async |node| {
+    let machine = Machine::with(&[]);
+    let run = machine.run(async |node| {
         write(node, "gone").await;
         node.delete_before(0, Offset(1)).await;
     });
-    life.await;
+    run.await;
     machine.run(async |node| assert_eq!(send(node, 0, 500).await.unwrap(), 1)).await;
 }

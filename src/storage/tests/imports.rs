@@ -2,15 +2,11 @@
 
 use std::ops::Range;
 
-use super::rig::{Machine, batch, decode};
-use crate::base::clock::{Clock, SimulatedClock};
-use crate::base::config::LogConfig;
-use crate::base::{Offset, Position, Timestamp};
-use crate::disk::{Sharing, SyncPoint};
-use crate::kafka::format::{index, names};
-use crate::storage::StorageError;
-use crate::storage::layout::{Run, STATE_DIR};
-use crate::storage::offline::repair::{RepairPlan, VerifyReport};
+use super::*;
+use crate::base::Position;
+use crate::disk::Sharing;
+use crate::kafka::format::index;
+use crate::storage::layout::STATE_DIR;
 use crate::storage::offline::transfer::{Importer, KafkaLog, Staging, commit_import};
 
 const BATCH_BYTES: usize = 170;
@@ -34,7 +30,7 @@ fn batches(offsets: impl IntoIterator<Item = i64>) -> Vec<u8> {
 
 impl ImportRig {
     async fn new(files: &[(i64, &str, Vec<u8>)]) -> Self {
-        let machine = Machine::new(1, [LogConfig::with(&[("retention.ms", "-1")])]);
+        let machine = Machine::with(&[("retention.ms", "-1")]);
         let kafka = machine.at("kafka").await;
         let ours = machine.at("ours").await;
         kafka.volume.create_dir("t-0").await.unwrap();
@@ -51,6 +47,7 @@ impl ImportRig {
         Self { kafka, ours }
     }
 
+    /// Imports the log once `edit` has set its offsets, cuts the power, and verifies the result.
     async fn import(
         &mut self,
         edit: impl FnOnce(&mut KafkaLog),
@@ -71,24 +68,17 @@ impl ImportRig {
         self.ours.epochs = imported.epochs.clone();
         commit_import(&staging, [(spec.id, imported)]).await?;
         self.ours.disk.cut_power();
-        assert!(self.audit().await.1.damage.is_empty());
+        assert!(self.ours.verify().await.1.damage.is_empty());
         Ok(offsets.start.0..offsets.end.0)
     }
 
-    async fn audit(&self) -> (RepairPlan, VerifyReport) {
-        let specs = self.ours.specs().into_iter().map(|spec| (spec.id, spec)).collect();
-        let mut report = VerifyReport::default();
-        (RepairPlan::verify(&self.ours.volume, &specs, &mut report, &()).await.unwrap(), report)
-    }
-
     async fn repair(&self) {
-        let (audit, report) = self.audit().await;
+        let report = self.ours.repair().await;
         assert!(!report.damage.is_empty() && report.losses.is_empty(), "{:?}", report.losses);
-        audit.apply(&self.ours.volume, self.ours.clock.now(), &()).await.unwrap();
     }
 
     async fn offsets(&self) -> Vec<i64> {
-        let log = self.ours.run(async |node| node.read_all(0).await.unwrap()).await;
+        let log = self.ours.read_log().await;
         decode(&log).iter().map(|record| record.offset.0).collect()
     }
 }
@@ -208,8 +198,8 @@ async fn an_unread_segment_may_have_gaps_and_a_followers_index() {
     each_offset_is_found().await;
     ours.flip_bit(&index, 3).await;
     each_offset_is_found().await;
-    ours.run(async |node| node.close().await).await;
-    ours.volume.remove(&Run::last(&ours.volume).await.unwrap().checkpoint(0)).await.unwrap();
+    ours.run_and_stop(async |_| ()).await;
+    ours.lose_checkpoint().await;
     rig.repair().await;
     each_offset_is_found().await;
 }

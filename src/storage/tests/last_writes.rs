@@ -1,30 +1,15 @@
-//! Damage to the last writes before a crash costs only what it struck, if a later write shows that they
-//! were acknowledged. If none does, they are kept aside.
+//! Damage to the last writes before a crash costs only the damaged batches, if a later write shows
+//! that they were acknowledged. If none does, they are cut off and set aside.
 
-use std::time::Duration;
+use super::*;
+use crate::disk::BLOCK;
 
-use tokio::time::sleep;
-
-use super::rig::{Machine, Node, batch, decode, fill};
-use crate::base::Offset;
-use crate::base::config::LogConfig;
-use crate::disk::{BLOCK, Mode, SyncPoint};
-use crate::kafka::format::names;
-
-/// Large enough to go straight to the segment.
-const LARGE: usize = 200_000;
-const SEGMENT: &str = "t-0/00000000000000000000.log";
-const JOURNAL: &str = ".sapwood/journal/0-0";
+/// After this long without a commit, the journal has confirmed the last one.
 const UNTIL_CONFIRMED: Duration = Duration::from_millis(400);
 
-/// No test writes enough to bring on a checkpoint.
+/// A machine whose journal is so large that no test brings on a checkpoint.
 fn machine() -> Machine {
     Machine { journal_bytes: 5 << 20, ..Machine::new(1, vec![LogConfig::with(&[]); 3]) }
-}
-
-async fn overwrite(machine: &Machine, path: &str, at: usize, bytes: Vec<u8>) {
-    let file = machine.volume.open(path, Mode::BUFFERED).await.unwrap();
-    file.write_durably(at as u64, vec![bytes.into()], SyncPoint::Probe).await.unwrap();
 }
 
 /// The position of the first of eight bytes of `fill` in a row.
@@ -33,9 +18,11 @@ async fn position_of(machine: &Machine, path: &str, fill: u8) -> usize {
     bytes.windows(8).position(|window| window == [fill; 8]).unwrap()
 }
 
-/// The end of partition 0, and the offsets that give an error. Every other must give its own record.
+/// Returns the end of partition 0, and the offsets whose reads fail. Every other offset must have
+/// its own record.
 async fn survey(node: &Node) -> (i64, Vec<i64>) {
-    let (end, mut failing) = (node.partition(0).bounds().unwrap().high_watermark.0, Vec::new());
+    let end = node.bounds(0).high_watermark.0;
+    let mut failing = Vec::new();
     for offset in 0..end {
         match node.read(0, Offset(offset), 1).await {
             Ok(fetched) => {
@@ -48,33 +35,32 @@ async fn survey(node: &Node) -> (i64, Vec<i64>) {
     (end, failing)
 }
 
-/// Through two starts, and then through a repair that loses no more.
+/// Checks that only the `lost` offsets are unreadable: at two starts, and then after a repair.
 async fn expect_contained(machine: &Machine, end: i64, lost: &[i64]) {
     for _ in 0..2 {
         assert_eq!(machine.run(survey).await, (end, lost.to_vec()));
     }
     machine.repair().await;
-    let life = machine.run(async |node| {
-        let found =
-            decode(&node.read_all(0).await.unwrap()).into_iter().map(|record| record.offset.0);
+    let run = machine.run(async |node| {
+        let found = decode(&node.log().await).into_iter().map(|record| record.offset.0);
         assert!(found.eq((0..end).filter(|offset| !lost.contains(offset))));
         assert_eq!(node.append(0, batch(1, 10)).await.unwrap().base_offset, Offset(end));
     });
-    life.await;
+    run.await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn f07_a_flipped_bit_in_any_large_batch_but_the_last_costs_that_batch() {
-    for struck in [0, 1, 10, 18] {
+    for damaged in [0, 1, 10, 18] {
         let machine = machine();
         let size = machine.run(async |node| fill(node, 20, LARGE).await).await.len() / 20;
-        machine.flip_bit(SEGMENT, (struck * size + 1000) * 8).await;
-        expect_contained(&machine, 20, &[struck as i64]).await;
+        machine.flip_bit(SEGMENT, (damaged * size + 1000) * 8).await;
+        expect_contained(&machine, 20, &[damaged as i64]).await;
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn f07_other_damage_to_large_batches_costs_those_that_it_struck() {
+async fn f07_other_damage_to_large_batches_costs_those_that_it_hit() {
     let size = batch(0, LARGE).size();
     let cases: [(usize, Vec<u8>, &[i64]); 5] = [
         (size + 7, vec![9], &[]),
@@ -86,7 +72,7 @@ async fn f07_other_damage_to_large_batches_costs_those_that_it_struck() {
     for (at, bytes, lost) in cases {
         let machine = machine();
         machine.run(async |node| fill(node, 8, LARGE).await).await;
-        overwrite(&machine, SEGMENT, at, bytes).await;
+        machine.overwrite(SEGMENT, at, bytes).await;
         expect_contained(&machine, 8, lost).await;
     }
 }
@@ -98,23 +84,20 @@ async fn f07_a_repair_before_any_start_cuts_no_acknowledged_batch_either() {
     machine.flip_bit(SEGMENT, (size + 1000) * 8).await;
     let losses = machine.repair().await.losses;
     assert_eq!(Vec::from_iter(losses.into_iter().map(|loss| loss.offsets)), [Offset(1)..Offset(2)]);
-    let life = machine.run(async |node| decode(&node.read_all(0).await.unwrap()).len());
-    assert_eq!(life.await, 7);
+    assert_eq!(decode(&machine.read_log().await).len(), 7);
 }
 
 #[tokio::test(start_paused = true)]
 async fn f07_the_last_large_batch_is_contained_once_it_is_confirmed_and_kept_aside_until_then() {
-    for (pause, expected) in [
-        (Duration::ZERO, (3, vec![])),
-        (UNTIL_CONFIRMED, (4, vec![3])),
-        (Duration::from_secs(3), (4, vec![3])),
-    ] {
+    for (pause, expected) in
+        [(Duration::ZERO, (3, vec![])), (UNTIL_CONFIRMED, (4, vec![3])), (3 * SECOND, (4, vec![3]))]
+    {
         let machine = machine();
-        let life = machine.run(async |node| {
+        let run = machine.run(async |node| {
             fill(node, 4, LARGE).await;
             sleep(pause).await;
         });
-        life.await;
+        run.await;
         machine.flip_bit(SEGMENT, position_of(&machine, SEGMENT, 3).await * 8).await;
         assert_eq!(machine.run(survey).await, expected);
         assert!(machine.holds(".sapwood/aside", &[3; 1000]).await);
@@ -124,11 +107,11 @@ async fn f07_the_last_large_batch_is_contained_once_it_is_confirmed_and_kept_asi
 #[tokio::test(start_paused = true)]
 async fn f07_a_segment_that_has_lost_its_confirmed_end_gives_no_offset_out_again() {
     let machine = machine();
-    let life = machine.run(async |node| {
+    let run = machine.run(async |node| {
         fill(node, 5, LARGE).await;
         sleep(UNTIL_CONFIRMED).await;
     });
-    life.await;
+    run.await;
     let kept = machine.volume.read(SEGMENT).await.unwrap().slice(..2 * batch(0, LARGE).size());
     machine.volume.replace(SEGMENT, kept).await.unwrap();
     expect_contained(&machine, 5, &[2, 3, 4]).await;
@@ -140,7 +123,7 @@ async fn f07_a_recovery_that_is_cut_short_contains_the_same() {
         let machine = machine();
         let size = machine.run(async |node| fill(node, 4, LARGE).await).await.len() / 4;
         machine.flip_bit(SEGMENT, (size + 1000) * 8).await;
-        let booting = tokio::time::timeout(Duration::from_millis(millis), machine.boot(1));
+        let booting = timeout(Duration::from_millis(millis), machine.boot(1));
         let has_booted = machine.until_killed(booting).await.is_ok();
         machine.disk.cut_power();
         assert_eq!(machine.run(survey).await, (4, vec![1]), "after {millis} ms");
@@ -150,15 +133,16 @@ async fn f07_a_recovery_that_is_cut_short_contains_the_same() {
     }
 }
 
-/// Ten small batches in partition 0, and then one in partition 1. Partition 2 is idle.
+/// Appends ten small batches to partition 0 and one to partition 1, and cuts the power after
+/// `pause`. Partition 2 is idle.
 async fn journaled(pause: Duration) -> Machine {
     let machine = machine();
-    let life = machine.run(async |node| {
+    let run = machine.run(async |node| {
         fill(node, 10, 10).await;
         node.append(1, batch(77, 10)).await.unwrap();
         sleep(pause).await;
     });
-    life.await;
+    run.await;
     machine
 }
 
@@ -180,7 +164,7 @@ async fn f07_a_lost_frame_takes_an_idle_partition_offline_only_until_it_is_confi
     for (pause, is_idle_served) in [(Duration::ZERO, false), (UNTIL_CONFIRMED, true)] {
         let machine = journaled(pause).await;
         let frame = position_of(&machine, JOURNAL, 8).await / BLOCK * BLOCK;
-        overwrite(&machine, JOURNAL, frame, vec![0xa5; BLOCK]).await;
+        machine.overwrite(JOURNAL, frame, vec![0xa5; BLOCK]).await;
         for _ in 0..2 {
             assert_eq!(served(&machine).await, [true, true, is_idle_served]);
         }
@@ -193,36 +177,24 @@ async fn f07_a_garbled_last_frame_never_goes_unnoticed() {
     for (pause, end) in [(Duration::ZERO, 0), (UNTIL_CONFIRMED, 1)] {
         let machine = journaled(pause).await;
         let frame = position_of(&machine, JOURNAL, 77).await / BLOCK * BLOCK;
-        overwrite(&machine, JOURNAL, frame, vec![0xa5; BLOCK]).await;
-        let life = machine.run(async |node| {
-            assert_eq!(node.partition(1).bounds().unwrap().high_watermark, Offset(end));
-            (
-                node.envs[0].stats.bytes_set_aside.get() > 0,
-                u64::from(node.specs[1].status.has_fault()),
-            )
+        machine.overwrite(JOURNAL, frame, vec![0xa5; BLOCK]).await;
+        let run = machine.run(async |node| {
+            assert_eq!(node.bounds(1).high_watermark, Offset(end));
+            (node.envs[0].stats.bytes_set_aside.get() > 0, node.specs[1].status.has_fault())
         });
-        assert_eq!(life.await, (end == 0, end as u64));
+        assert_eq!(run.await, (end == 0, end == 1));
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_the_checkpoint_lost_deleted_records_stay_deleted_and_a_lost_newest_segment_is_reported()
- {
-    let machine = Machine::new(1, [LogConfig::with(&[("segment.bytes", "400")])]);
-    let life = machine.run(async |node| {
-        fill(node, 12, 10).await;
-        node.close().await;
-    });
-    life.await;
+async fn without_a_checkpoint_deleted_records_stay_deleted_and_a_lost_last_segment_is_reported() {
+    let machine = Machine::with(&[("segment.bytes", "400")]);
+    machine.run_and_stop(async |node| fill(node, 12, 10).await).await;
     machine.run(async |node| node.delete_before(0, Offset(3)).await).await;
     machine.volume.remove(".sapwood/checkpoints/2-0").await.unwrap();
     machine.volume.remove(machine.files(0, names::LOG).await.last().unwrap()).await.unwrap();
-    let report = machine.repair().await;
-    assert!(
-        report.losses.iter().any(|loss| loss.offsets.contains(&Offset(11))),
-        "{:?}",
-        report.losses
-    );
-    let bounds = machine.run(async |node| node.partition(0).bounds().unwrap()).await;
+    let losses = machine.repair().await.losses;
+    assert!(losses.iter().any(|loss| loss.offsets.contains(&Offset(11))), "{losses:?}");
+    let bounds = machine.run(async |node| node.bounds(0)).await;
     assert!(bounds.start == Offset(3) && bounds.high_watermark >= Offset(12));
 }

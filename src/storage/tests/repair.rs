@@ -1,59 +1,35 @@
 //! Repairs after a crash, and on a disk that cannot read.
 
 use std::ops::Range;
-use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use super::*;
+use crate::disk::Mode;
+use crate::storage::offline::repair::RepairPlan;
 
-use super::rig::{CHECK_INTERVAL, Machine, decode, fill, write};
-use crate::base::clock::Clock;
-use crate::base::config::LogConfig;
-use crate::disk::{Mode, SyncPoint};
-use crate::kafka::format::names;
-use crate::storage::StorageError;
-use crate::storage::layout::Run;
-use crate::storage::offline::repair::{RepairPlan, VerifyReport};
-
-const LARGE: usize = 200_000;
-
-/// Ten batches of `bytes` each are in the checkpoint. `later` more follow them, and then a power
-/// cut.
+/// Appends ten batches of `bytes` each, and stops cleanly. Then appends `later` more, and cuts the
+/// power.
 async fn filled(bytes: usize, later: usize) -> Machine {
-    let machine = Machine::new(1, [LogConfig::with(&[])]);
-    let first_run = machine.run(async |node| {
-        fill(node, 10, bytes).await;
-        node.close().await;
-    });
-    first_run.await;
+    let machine = Machine::with(&[]);
+    machine.run_and_stop(async |node| fill(node, 10, bytes).await).await;
     if later > 0 {
         machine.run(async |node| fill(node, later, bytes).await).await;
     }
     machine
 }
 
-async fn lose_checkpoint(Machine { volume, .. }: &Machine) {
-    volume.remove(&Run::last(volume).await.unwrap().checkpoint(0)).await.unwrap();
-}
-
-pub(super) async fn verify(machine: &Machine) -> (RepairPlan, VerifyReport) {
-    let specs = machine.specs().into_iter().map(|spec| (spec.id, spec)).collect();
-    let mut report = VerifyReport::default();
-    (RepairPlan::verify(&machine.volume, &specs, &mut report, &()).await.unwrap(), report)
-}
-
 async fn apply(machine: &Machine, plan: RepairPlan) -> Result<(), StorageError> {
     plan.apply(&machine.volume, machine.clock.now(), &()).await
 }
 
-/// On a disk that reads again, all offsets below `end` but the `lost` have their records, and none
-/// is given out again.
+/// Mends the disk, and checks that all offsets below `end` but the `lost` have their records, and
+/// that none would be given out again.
 async fn check(machine: &Machine, end: i64, lost: Range<i64>) {
     machine.disk.faults().bad_sector = None;
     let checking = machine.run(async |node| {
-        let found = decode(&node.read_all(0).await.unwrap());
+        let found = decode(&node.log().await);
         let found = Vec::from_iter(found.iter().map(|record| record.offset.0));
         assert_eq!(found, Vec::from_iter((0..end).filter(|offset| !lost.contains(offset))));
-        assert!(node.partition(0).bounds().unwrap().high_watermark.0 >= end);
+        assert!(node.bounds(0).high_watermark.0 >= end);
     });
     checking.await
 }
@@ -61,11 +37,8 @@ async fn check(machine: &Machine, end: i64, lost: Range<i64>) {
 #[tokio::test(start_paused = true)]
 async fn f03_a_garbled_block_astride_the_checkpoint_costs_only_the_batches_in_it() {
     let machine = filled(LARGE, 3).await;
-    let checkpointed = verify(&machine).await.1.bytes;
-    let path = &machine.files(0, names::LOG).await[0];
-    let file = machine.volume.open(path, Mode::BUFFERED).await.unwrap();
-    let garble = vec![vec![0xa5; 512].into()];
-    file.write_durably(checkpointed - 256, garble, SyncPoint::Probe).await.unwrap();
+    let checkpointed = machine.verify().await.1.bytes;
+    machine.overwrite(SEGMENT, checkpointed as usize - 256, vec![0xa5; 512]).await;
     machine.repair().await;
     check(&machine, 13, 9..11).await;
 }
@@ -90,7 +63,7 @@ async fn an_unreadable_sector_of_the_journal_costs_its_frame() {
 async fn a_repair_that_would_lose_more_than_it_said_stops() {
     let machine = filled(LARGE, 0).await;
     machine.flip_bit(&machine.files(0, names::INDEX).await[0], 0).await;
-    let (plan, report) = verify(&machine).await;
+    let (plan, report) = machine.verify().await;
     assert_eq!((report.damage.len(), report.losses), (1, Vec::new()));
     machine.disk.faults().bad_sector = Some((".log", 250_000));
     assert!(apply(&machine, plan).await.is_err());
@@ -100,7 +73,7 @@ async fn a_repair_that_would_lose_more_than_it_said_stops() {
 #[tokio::test(start_paused = true)]
 async fn f18_a_journal_file_that_is_cut_short_stops_start_up() {
     let machine = filled(10, 5).await;
-    let file = machine.volume.open(".sapwood/journal/0-0", Mode::DIRECT).await.unwrap();
+    let file = machine.volume.open(JOURNAL, Mode::DIRECT).await.unwrap();
     file.set_len(3 * 4096).await.unwrap();
     let refusal = machine.until_killed(machine.boot(1)).await.err().unwrap();
     assert!(matches!(refusal, StorageError::Damaged { position: 12_288, .. }), "{refusal}");
@@ -120,8 +93,8 @@ async fn a_repair_that_is_cut_short_keeps_the_end_of_an_empty_log_without_a_chec
         });
         emptying.await;
         assert_eq!(machine.files(0, names::LOG).await, ["t-0/00000000000000000010.log"]);
-        lose_checkpoint(&machine).await;
-        let plan = verify(&machine).await.0;
+        machine.lose_checkpoint().await;
+        let plan = machine.verify().await.0;
         let is_over = timeout(Duration::from_millis(millis), apply(&machine, plan)).await.is_ok();
         machine.repair().await;
         check(&machine, 10, 0..10).await;
@@ -142,7 +115,7 @@ async fn a_swap_that_a_power_cut_has_scrambled_loses_nothing_without_its_checkpo
                 for key in keys.chars() {
                     write(node, &format!("{key}={key}")).await;
                 }
-                sleep(Duration::from_secs(2)).await;
+                sleep(2 * SECOND).await;
                 if keys == "aab" {
                     node.compact_now(0).await;
                 }
@@ -154,9 +127,9 @@ async fn a_swap_that_a_power_cut_has_scrambled_loses_nothing_without_its_checkpo
             }
         });
         compacting.await;
-        lose_checkpoint(&machine).await;
+        machine.lose_checkpoint().await;
         assert_eq!(machine.repair().await.losses, [], "seed {seed}");
-        let found = machine.run(async |node| decode(&node.read_all(0).await.unwrap())).await;
+        let found = decode(&machine.read_log().await);
         let mut keys = Vec::from_iter(found.into_iter().flat_map(|record| record.key).flatten());
         keys.dedup();
         assert_eq!(keys, b"abcdef", "seed {seed}");

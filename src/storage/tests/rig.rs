@@ -4,38 +4,32 @@ use std::cell::RefCell;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use kafka_protocol::records::RecordBatchDecoder;
+use futures_util::future::try_join_all;
 use tokio::task::LocalSet;
 
-use crate::base::clock::{Clock, SimulatedClock};
-use crate::base::config::LogConfig;
+use super::*;
 use crate::base::expiry::{ClockReading, ExpiryClock, ExpiryState};
 use crate::base::memory::Memory;
 use crate::base::worker::Worker;
-use crate::base::{Offset, PartitionId, Timestamp, Uuid};
-use crate::disk::{Mode, Simulated, SpacePriority, SyncPoint, Volume};
-use crate::kafka::format::batch::{Batch, Producer};
-use crate::kafka::format::compression::{Codec, Decompressor};
+use crate::base::{PartitionId, Uuid};
+use crate::disk::{Mode, Simulated, SpacePriority, Volume};
+use crate::kafka::format::compression::Decompressor;
 use crate::kafka::format::epochs::LeaderEpochs;
-use crate::kafka::format::names;
-use crate::kafka::format::record::Record;
 use crate::storage::layout::{self, Run};
-use crate::storage::offline::repair;
+use crate::storage::offline::repair::{RepairPlan, VerifyReport};
 use crate::storage::*;
 
-/// Of both retention and compaction.
-pub const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 const TOPIC: Uuid = Uuid([7; 16]);
 
+/// What outlasts a crash: the disk, the clock, and the settings of the next start.
 #[derive(Clone)]
 pub struct Machine {
     pub disk: Simulated,
     pub volume: Volume,
     pub clock: Rc<SimulatedClock>,
-    /// Those of partitions 0, 1 and so on, of the topic `t`.
+    /// The settings of partitions 0, 1 and so on, of the topic `t`.
     pub configs: Vec<Arc<LogConfig>>,
     pub memory_bytes: usize,
     pub journal_bytes: u64,
@@ -47,6 +41,7 @@ pub struct Machine {
     pub expiry: ExpiryState,
 }
 
+/// The storage of one start of a [`Machine`], with a store for each shard.
 pub struct Node {
     stores: Vec<Rc<Store>>,
     pub specs: Vec<PartitionSpec>,
@@ -71,19 +66,34 @@ impl Machine {
         }
     }
 
-    /// Runs `life`, and then kills every task that it started.
-    pub async fn until_killed<T>(&self, life: impl Future<Output = T>) -> T {
-        LocalSet::new().run_until(life).await
+    /// A machine with one partition, which has these topic settings.
+    pub fn with(settings: &[(&str, &str)]) -> Self {
+        Self::new(1, [LogConfig::with(settings)])
     }
 
-    /// Boots one shard, runs `life`, and cuts the power.
-    pub async fn run<T>(&self, life: impl AsyncFnOnce(&Node) -> T) -> T {
-        let result = self.until_killed(async { life(&self.boot(1).await.unwrap()).await }).await;
+    /// Runs `work`, and then kills every task that it started.
+    pub async fn until_killed<T>(&self, work: impl Future<Output = T>) -> T {
+        LocalSet::new().run_until(work).await
+    }
+
+    /// Boots one shard, runs `work`, and cuts the power.
+    pub async fn run<T>(&self, work: impl AsyncFnOnce(&Node) -> T) -> T {
+        let result = self.until_killed(async { work(&self.boot(1).await.unwrap()).await }).await;
         self.disk.cut_power();
         result
     }
 
-    /// The steps of the daemon's start, with the shards taking turns.
+    /// Like [`Self::run`], with a clean stop before the power is cut.
+    pub async fn run_and_stop<T>(&self, work: impl AsyncFnOnce(&Node) -> T) -> T {
+        self.run(async |node| (work(node).await, node.close().await)).await.0
+    }
+
+    /// Boots, and returns the batches of partition 0.
+    pub async fn read_log(&self) -> Vec<u8> {
+        self.run(async |node| node.log().await).await
+    }
+
+    /// Takes the steps of the daemon's start, with the shards taking turns.
     pub async fn boot(&self, shards: usize) -> Result<Node, StorageError> {
         if !layout::is_formatted(&self.volume).await? {
             layout::format(&self.volume).await?;
@@ -100,16 +110,16 @@ impl Machine {
                 assigned[partition.id().index as usize % shards].push(partition);
             }
         }
-        let (run, mut opened) = (last.next(shards), Vec::new());
+        let run = last.next(shards);
+        let mut opened = Vec::new();
         for (shard, (env, partitions)) in envs.iter().zip(assigned).enumerate() {
             opened.push(Store::open(env.clone(), run, shard, !shard as u64, partitions).await?);
         }
         run.begin(&self.volume).await?;
         let stores: Vec<_> = opened.into_iter().map(|store| store.start()).collect();
-        specs
-            .iter()
-            .filter(|spec| !spec.is_deleted)
-            .for_each(|spec| stores[spec.id.index as usize % shards].add(spec.clone()));
+        for spec in specs.iter().filter(|spec| !spec.is_deleted) {
+            stores[spec.id.index as usize % shards].add(spec.clone());
+        }
         Ok(Node { stores, specs, envs })
     }
 
@@ -162,12 +172,9 @@ impl Machine {
     pub async fn holds(&self, dir: &str, text: &[u8]) -> bool {
         for entry in self.volume.list(dir).await.unwrap() {
             let path = Path::new(dir).join(entry.name).into_os_string().into_string().unwrap();
+            let has_text = |file: Bytes| file.windows(text.len()).any(|bytes| bytes == text);
             let found = match entry.len {
-                Some(_) => self
-                    .volume
-                    .read(&path)
-                    .await
-                    .is_ok_and(|bytes| bytes.windows(text.len()).any(|bytes| bytes == text)),
+                Some(_) => self.volume.read(&path).await.is_ok_and(has_text),
                 None => Box::pin(self.holds(&path, text)).await,
             };
             if found {
@@ -177,14 +184,33 @@ impl Machine {
         false
     }
 
-    /// Gives what it found.
-    pub async fn repair(&self) -> repair::VerifyReport {
+    /// The contents of the files that [`Self::files`] lists for partition 0.
+    pub async fn contents(&self, extension: &str) -> Vec<Bytes> {
+        let paths = self.files(0, extension).await;
+        try_join_all(paths.iter().map(|path| self.volume.read(path))).await.unwrap()
+    }
+
+    pub async fn verify(&self) -> (RepairPlan, VerifyReport) {
         let specs = self.specs().into_iter().map(|spec| (spec.id, spec)).collect();
-        let mut report = repair::VerifyReport::default();
-        let repair =
-            repair::RepairPlan::verify(&self.volume, &specs, &mut report, &()).await.unwrap();
-        repair.apply(&self.volume, self.clock.now(), &()).await.unwrap();
+        let mut report = VerifyReport::default();
+        (RepairPlan::verify(&self.volume, &specs, &mut report, &()).await.unwrap(), report)
+    }
+
+    /// Verifies and repairs the logs, and returns what verifying found.
+    pub async fn repair(&self) -> VerifyReport {
+        let (plan, report) = self.verify().await;
+        plan.apply(&self.volume, self.clock.now(), &()).await.unwrap();
         report
+    }
+
+    pub async fn lose_checkpoint(&self) {
+        self.volume.remove(&Run::last(&self.volume).await.unwrap().checkpoint(0)).await.unwrap();
+    }
+
+    /// Durably writes `bytes` at position `at` of a file.
+    pub async fn overwrite(&self, path: &str, at: usize, bytes: Vec<u8>) {
+        let file = self.volume.open(path, Mode::BUFFERED.or_create()).await.unwrap();
+        file.write_durably(at as u64, vec![bytes.into()], SyncPoint::Probe).await.unwrap();
     }
 
     pub async fn flip_bit(&self, path: &str, bit: usize) {
@@ -202,6 +228,10 @@ impl Node {
 
     pub fn partition(&self, index: usize) -> Rc<Partition> {
         self.store(index).partition(self.specs[index].id).unwrap()
+    }
+
+    pub fn bounds(&self, index: usize) -> Bounds {
+        self.partition(index).bounds().unwrap()
     }
 
     pub fn now(&self) -> Timestamp {
@@ -225,7 +255,7 @@ impl Node {
         self.store(index).remove(vec![self.specs[index].clone()]).await.unwrap();
     }
 
-    /// The append is made at once, and the future gives its outcome.
+    /// Starts the append at once, and returns a future for its outcome.
     pub fn append(
         &self,
         partition: usize,
@@ -251,21 +281,28 @@ impl Node {
         self.store(index).reader.read_committed(&self.partition(index), from, limit).await.unwrap()
     }
 
-    /// Also checks that the status shows the partition's bounds.
+    /// Reads a partition from its start to its high watermark. Also checks that its published
+    /// status has those bounds.
     pub async fn read_all(&self, partition: usize) -> Result<Vec<u8>, ReadError> {
         let Bounds { start, high_watermark, .. } = self.partition(partition).bounds()?;
         let published = self.specs[partition].status.bounds();
         assert_eq!((published.start, published.high_watermark), (start, high_watermark));
-        let (mut next, mut all) = (start, Vec::new());
+        let mut next = start;
+        let mut all = Vec::new();
         while next < self.partition(partition).bounds()?.high_watermark {
             let fetched = self.read(partition, next, 100_000).await?;
             all.extend(fetched.pieces.concat());
             next = fetched.next;
             if fetched.bytes == 0 {
-                tokio::time::sleep(Duration::from_millis(1)).await;
+                sleep(Duration::from_millis(1)).await;
             }
         }
         Ok(all)
+    }
+
+    /// The batches of partition 0, which must all be readable.
+    pub async fn log(&self) -> Vec<u8> {
+        self.read_all(0).await.unwrap()
     }
 
     pub async fn find_time(&self, index: usize, time: Timestamp) -> Option<(Timestamp, Offset)> {
@@ -282,44 +319,8 @@ impl Node {
     }
 }
 
-/// One record of `bytes` bytes, each of them `fill`.
-pub fn batch(fill: u8, bytes: usize) -> Batch {
-    dated(&vec![fill; bytes], Timestamp(SimulatedClock::START.0 + i64::from(fill)))
-}
-
-pub fn dated(value: &[u8], time: Timestamp) -> Batch {
-    Batch::build(&[Record::new(0, None, Some(value))], time, Codec::None, Producer::NONE)
-}
-
-/// A record as a consumer sees it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Plain {
-    pub offset: Offset,
-    pub timestamp: Timestamp,
-    pub key: Option<Vec<u8>>,
-    pub value: Option<Vec<u8>>,
-}
-
-/// With an independent decoder, which also checks each CRC and record count.
-pub fn decode(batches: &[u8]) -> Vec<Plain> {
-    let batches = RecordBatchDecoder::decode_all(&mut Bytes::copy_from_slice(batches)).unwrap();
-    let records = batches.into_iter().flat_map(|batch| batch.records).map(|record| Plain {
-        offset: Offset(record.offset),
-        timestamp: Timestamp(record.timestamp),
-        key: record.key.map(Vec::from),
-        value: record.value.map(Vec::from),
-    });
-    records.collect()
-}
-
-/// The batch as the log holds it at `offset`.
-pub fn stored(batch: &Batch, offset: Offset) -> Bytes {
-    let mut batch = batch.clone();
-    (batch.header.base_offset, batch.header.leader_epoch) = (offset, 0);
-    batch.to_bytes()
-}
-
-/// Appends `count` batches to partition 0, one at a time. Gives the log that they should make.
+/// Appends `count` batches to partition 0, one at a time. Returns the bytes that they should add to
+/// its log.
 pub async fn fill(node: &Node, count: usize, bytes: usize) -> Vec<u8> {
     let mut log = Vec::new();
     for number in 0..count {
@@ -330,15 +331,7 @@ pub async fn fill(node: &Node, count: usize, bytes: usize) -> Vec<u8> {
     log
 }
 
-/// `entries` reads like `a=1 b`, where a key alone is a tombstone.
-pub fn keyed(entries: &str, now: Timestamp, codec: Codec, producer: Producer) -> Batch {
-    let records = (0..).zip(entries.split(' ')).map(|(delta, entry)| {
-        let (key, value) = entry.split_once('=').map_or((entry, None), |(k, v)| (k, Some(v)));
-        Record::new(delta, Some(key.as_bytes()), value.map(str::as_bytes))
-    });
-    Batch::build(&records.collect::<Vec<_>>(), now, codec, producer)
-}
-
+/// Appends one [`keyed`] batch to partition 0.
 pub async fn write(node: &Node, entries: &str) {
     node.append(0, keyed(entries, node.now(), Codec::None, Producer::NONE)).await.unwrap();
 }

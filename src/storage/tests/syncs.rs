@@ -1,19 +1,13 @@
-//! Syncs whose absence takes so rare a crash to show that it is staged here.
+//! Syncs that only a rare crash shows to be needed. The simulator seldom finds such a crash, so
+//! each is staged here.
 
-use std::time::Duration;
-
-use tokio::time::sleep;
-
-use super::rig::{Machine, fill};
-use crate::base::config::LogConfig;
-use crate::disk::{Mode, SyncPoint};
-use crate::kafka::format::names;
-use crate::storage::offline::repair::{RepairPlan, VerifyReport};
+use super::*;
 use crate::storage::state_log::{StateLog, StateMachine};
 
 const SEEDS: u64 = 100;
-const PATH: &str = "ledger";
+const PATH: &str = "state";
 
+/// A state machine that keeps its last record.
 #[derive(Default)]
 struct Last(u8);
 
@@ -29,9 +23,9 @@ impl StateMachine for Last {
     }
 }
 
-/// `ends_well` must hold for every seed with the sync, and not without.
-async fn is_needed(barrier: SyncPoint, ends_well: impl AsyncFn(&Machine) -> bool) {
-    for skipped in [None, Some(barrier)] {
+/// Checks that `ends_well` holds for every seed, and fails for some seed once the sync is skipped.
+async fn is_needed(sync_point: SyncPoint, ends_well: impl AsyncFn(&Machine) -> bool) {
+    for skipped in [None, Some(sync_point)] {
         let mut failures = 0;
         for seed in 0..SEEDS {
             let machine = Machine::new(seed, [LogConfig::with(&[("segment.ms", "5000")])]);
@@ -42,11 +36,11 @@ async fn is_needed(barrier: SyncPoint, ends_well: impl AsyncFn(&Machine) -> bool
     }
 }
 
-/// Unless the disk is so quick that the work ends first.
-async fn killed_at(machine: &Machine, barrier: SyncPoint, work: impl Future) {
+/// Drops `work` when it reaches the sync, unless the disk is so quick that the work ends first.
+async fn killed_at(machine: &Machine, sync_point: SyncPoint, work: impl Future) {
     tokio::select! {
         biased;
-        () = machine.disk.reached(barrier) => {}
+        () = machine.disk.reached(sync_point) => {}
         _ = work => {}
     }
 }
@@ -94,21 +88,11 @@ async fn what_looks_like_a_commit_inside_a_torn_one_never_follows_the_next() {
 #[tokio::test(start_paused = true)]
 async fn index_entries_that_recovery_has_cut_stay_out_of_the_closed_segment() {
     let ends_well = async |machine: &Machine| {
-        let life = machine.run(async |node| {
-            fill(node, 1, 10).await;
-            node.close().await;
-            node.specs[0].clone()
-        });
-        let spec = life.await;
-        let path = names::segment_file(Default::default(), names::INDEX);
-        let index = machine.volume.open(&format!("t-0/{path}"), Mode::BUFFERED.or_create()).await;
-        index.unwrap().write_durably(0, vec![vec![1; 8].into()], SyncPoint::Probe).await.unwrap();
-        machine.run(async |_| sleep(Duration::from_secs(6)).await).await;
-
-        let mut report = VerifyReport::default();
-        RepairPlan::verify(&machine.volume, &[(spec.id, spec)].into(), &mut report, &())
-            .await
-            .unwrap();
+        machine.run_and_stop(async |node| fill(node, 1, 10).await).await;
+        let path = names::segment_path("t-0", Offset(0), names::INDEX);
+        machine.overwrite(&path, 0, vec![1; 8]).await;
+        machine.run(async |_| sleep(6 * SECOND).await).await;
+        let (_, report) = machine.verify().await;
         !report.damage.iter().any(|damage| damage.path.ends_with(&path))
     };
     is_needed(SyncPoint::TornEnd, ends_well).await;

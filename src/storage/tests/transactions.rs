@@ -1,56 +1,44 @@
 //! What transactions do to a partition: what it takes, shows, expires, compacts and repairs.
 
-use std::time::Duration;
-
-use tokio::time::sleep;
-
-use super::rig::{Machine, Node, decode, keyed, write};
-use crate::base::Offset;
-use crate::base::clock::Clock;
-use crate::base::config::LogConfig;
-use crate::client::batches_of;
-use crate::kafka::format::batch::{self, Producer};
-use crate::kafka::format::compression::Codec;
-use crate::kafka::format::names;
+use super::*;
+use crate::kafka::format::batch::{self, HEADER_BYTES};
 use crate::kafka::format::transaction::Decision::{self, Abort, Commit};
-use crate::kafka::format::transaction::{Marker, ProducerIdentity};
-use crate::kafka::protocol::Records;
-use crate::kafka::protocol::messages::fetch::{AbortedTransaction, FetchedPartition};
-use crate::storage::offline::repair::{RepairPlan, VerifyReport};
-use crate::storage::{AppendError, AppendOutcome, PartitionSpec, ProducerError, TransactionGrant};
+use crate::kafka::format::transaction::{AbortedTxn, Marker, ProducerIdentity};
+use crate::storage::{AppendOutcome, ProducerError, TransactionGrant};
 
-const SECOND: Duration = Duration::from_secs(1);
 /// Each batch gets a segment of its own.
 const TINY_SEGMENTS: (&str, &str) = ("segment.bytes", "14");
 
-fn machine(settings: &[(&str, &str)]) -> Machine {
-    Machine::new(1, [LogConfig::with(settings)])
+/// A transactional producer of partition 0. Each of its transactions has an epoch of its own.
+struct TxnProducer<'a> {
+    node: &'a Node,
+    identity: ProducerIdentity,
 }
 
-/// Each of its transactions has an epoch of its own, and one batch unless it is told otherwise.
-struct Writer<'a>(&'a Node, ProducerIdentity);
-
-impl<'a> Writer<'a> {
+impl<'a> TxnProducer<'a> {
     fn new(node: &'a Node, id: i64) -> Self {
-        Self(node, ProducerIdentity { id, epoch: 0 })
+        Self { node, identity: ProducerIdentity { id, epoch: 0 } }
+    }
+
+    fn batch(&self, entries: &str, base_sequence: i32) -> Batch {
+        let producer = Producer { base_sequence, ..self.identity.into() };
+        keyed(entries, self.node.now(), Codec::None, producer)
     }
 
     async fn try_write(&self, entries: &str, base_sequence: i32) -> AppendOutcome {
-        let producer = Producer { base_sequence, ..self.1.into() };
-        self.0.append(0, keyed(entries, self.0.now(), Codec::None, producer).in_transaction()).await
+        self.node.append(0, self.batch(entries, base_sequence).in_transaction()).await
     }
 
     async fn begin(&self, entries: &str) {
-        self.0.partition(0).grant(TransactionGrant { producer: self.1, starts_at_zero: true });
+        let grant = TransactionGrant { producer: self.identity, starts_at_zero: true };
+        self.node.partition(0).grant(grant);
         self.try_write(entries, 0).await.unwrap();
     }
 
     fn end(&mut self, decision: Decision) -> impl Future<Output = AppendOutcome> + use<> {
-        self.1.epoch += 1;
-        self.0.append(
-            0,
-            Marker { producer: self.1, decision, coordinator_epoch: 0 }.to_batch(self.0.now()),
-        )
+        self.identity.epoch += 1;
+        let marker = Marker { producer: self.identity, decision, coordinator_epoch: 0 };
+        self.node.append(0, marker.to_batch(self.node.now()))
     }
 
     async fn transact(&mut self, entries: &str, decision: Decision) {
@@ -59,196 +47,177 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// The values that a consumer of what is committed sees.
+/// The values that a `read_committed` consumer sees. A fetch tells it only where each aborted
+/// transaction begins, and it takes the producer's next abort marker for the end.
 async fn committed(node: &Node) -> String {
-    let (mut next, mut values) = (node.partition(0).bounds().unwrap().start, Vec::new());
-    while next < node.partition(0).bounds().unwrap().last_stable {
-        let fetched = node.read_committed(0, next).await;
-        let listed = fetched.aborted.iter().map(|entry| AbortedTransaction {
-            producer_id: entry.producer_id,
-            first_offset: entry.first_offset,
-        });
-        let (records, aborted_transactions) =
-            (Records(vec![fetched.pieces.concat().into()]), Some(listed.collect()));
-        let batches =
-            batches_of(&FetchedPartition { records, aborted_transactions, ..Default::default() });
-        let shown =
-            batches.iter().filter(|batch| batch.is_data).flat_map(|batch| decode(&batch.bytes));
-        values.extend(shown.map(|record| String::from_utf8(record.value.unwrap()).unwrap()));
+    let mut next = node.bounds(0).start;
+    let mut records = Vec::new();
+    while next < node.bounds(0).last_stable {
+        let mut fetched = node.read_committed(0, next).await;
+        for (header, bytes) in batch::split(&fetched.pieces.concat()) {
+            let has_begun = |txn: &AbortedTxn| {
+                txn.producer_id == header.producer.id && txn.first_offset <= header.last_offset()
+            };
+            let is_aborted = header.is_transactional() && fetched.aborted.iter().any(has_begun);
+            match Marker::of(&header, &bytes[HEADER_BYTES..]).map(|marker| marker.decision) {
+                Some(Abort) => fetched.aborted.retain(|txn| !has_begun(txn)),
+                None if !is_aborted => records.extend(decode(bytes)),
+                _ => {}
+            }
+        }
         next = fetched.next;
     }
-    values.join(" ")
+    let values = records.into_iter().map(|record| String::from_utf8(record.value.unwrap()));
+    Vec::from_iter(values.map(Result::unwrap)).join(" ")
 }
 
 /// The offsets of the batches that have a record, markers included.
 async fn stored(node: &Node) -> Vec<i64> {
-    let log = node.read_all(0).await.unwrap();
-    batch::split(&log)
-        .filter(|(header, _)| header.record_count > 0)
-        .map(|(header, _)| header.base_offset.0)
-        .collect()
+    let log = node.log().await;
+    let kept = batch::split(&log).filter(|(header, _)| header.record_count > 0);
+    kept.map(|(header, _)| header.base_offset.0).collect()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_batch_is_taken_only_between_its_enrolment_and_its_marker() {
+async fn a_batch_is_taken_only_between_its_grant_and_its_marker() {
     let refusal = |outcome: AppendOutcome| match outcome {
         Err(AppendError::Producer(why)) => why,
         other => panic!("{other:?}"),
     };
-    let machine = machine(&[]);
-    let life = machine.run(async |node| {
-        let writer = Writer::new(node, 1);
-        assert_eq!(refusal(writer.try_write("k=early", 0).await), ProducerError::NotInTransaction);
-        writer.begin("k=1").await;
-        let plain = keyed(
-            "k=plain",
-            node.now(),
-            Codec::None,
-            Producer { base_sequence: 1, ..writer.1.into() },
+    let machine = Machine::with(&[]);
+    let run = machine.run(async |node| {
+        let producer = TxnProducer::new(node, 1);
+        assert_eq!(
+            refusal(producer.try_write("k=early", 0).await),
+            ProducerError::NotInTransaction
         );
+        producer.begin("k=1").await;
+        let plain = producer.batch("k=plain", 1);
         assert_eq!(refusal(node.append(0, plain).await), ProducerError::TransactionOpen);
-        let marker = Marker { producer: writer.1, decision: Commit, coordinator_epoch: 0 };
-        let (ending, late) =
-            (node.append(0, marker.to_batch(node.now())), writer.try_write("k=late", 1));
+        let marker = Marker { producer: producer.identity, decision: Commit, coordinator_epoch: 0 };
+        let ending = node.append(0, marker.to_batch(node.now()));
+        let late = producer.try_write("k=late", 1);
         assert_eq!(refusal(late.await), ProducerError::NotInTransaction);
         ending.await.unwrap();
         assert_eq!(stored(node).await, [0, 1]);
     });
-    life.await;
+    run.await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_transaction_holds_back_what_follows_it_until_its_marker_is_durable() {
-    let machine = machine(&[]);
-    let life = machine.run(async |node| {
+    let machine = Machine::with(&[]);
+    let run = machine.run(async |node| {
         write(node, "k=before").await;
-        Writer::new(node, 1).begin("k=inside").await;
+        TxnProducer::new(node, 1).begin("k=inside").await;
         write(node, "k=after").await;
         assert_eq!(committed(node).await, "before");
     });
-    life.await;
-    let life = machine.run(async |node| {
+    run.await;
+    let run = machine.run(async |node| {
         assert_eq!(committed(node).await, "before");
-        let ending = Writer::new(node, 1).end(Commit);
-        assert_eq!(node.partition(0).bounds().unwrap().last_stable, Offset(1));
+        let ending = TxnProducer::new(node, 1).end(Commit);
+        assert_eq!(node.bounds(0).last_stable, Offset(1));
         ending.await.unwrap();
         assert_eq!(committed(node).await, "before inside after");
     });
-    life.await;
+    run.await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_consumer_that_stands_before_markers_and_aborted_records_is_not_behind() {
-    let machine = machine(&[]);
-    let life = machine.run(async |node| {
-        let (mut writer, partition) = (Writer::new(node, 1), node.partition(0));
-        writer.transact("k=1", Commit).await;
+    let machine = Machine::with(&[]);
+    let age = |node: &Node| node.now().since(node.partition(0).appended_at(Offset(1)).unwrap());
+    let run = machine.run_and_stop(async |node| {
+        let mut producer = TxnProducer::new(node, 1);
+        producer.transact("k=1", Commit).await;
         sleep(100 * SECOND).await;
-        writer.begin("k=2").await;
-        assert_eq!(partition.bounds().unwrap().records_end, Offset(3));
-        writer.end(Abort).await.unwrap();
-        assert_eq!(partition.bounds().unwrap().records_end, Offset(1));
+        producer.begin("k=2").await;
+        assert_eq!(node.bounds(0).records_end, Offset(3));
+        producer.end(Abort).await.unwrap();
+        assert_eq!(node.bounds(0).records_end, Offset(1));
         sleep(100 * SECOND).await;
         write(node, "k=3").await;
-        assert!(node.now().since(partition.appended_at(Offset(1)).unwrap()) < 1000);
-        node.close().await;
+        assert!(age(node) < 1000);
     });
-    life.await;
-    machine
-        .run(async |node| {
-            assert!(node.now().since(node.partition(0).appended_at(Offset(1)).unwrap()) < 5000)
-        })
-        .await;
+    run.await;
+    assert!(machine.run(async |node| age(node)).await < 5000);
 }
 
 #[tokio::test(start_paused = true)]
 async fn retention_waits_for_an_open_transaction() {
-    let machine = machine(&[TINY_SEGMENTS, ("retention.bytes", "0")]);
-    let life = machine.run(async |node| {
-        let (mut writer, start) =
-            (Writer::new(node, 1), || node.partition(0).bounds().unwrap().start);
+    let machine = Machine::with(&[TINY_SEGMENTS, ("retention.bytes", "0")]);
+    let run = machine.run(async |node| {
+        let mut producer = TxnProducer::new(node, 1);
         write(node, "k=before").await;
-        writer.begin("k=inside").await;
+        producer.begin("k=inside").await;
         write(node, "k=after").await;
         sleep(60 * SECOND).await;
-        assert_eq!(start(), Offset(1));
-        writer.end(Commit).await.unwrap();
+        assert_eq!(node.bounds(0).start, Offset(1));
+        producer.end(Commit).await.unwrap();
         sleep(2 * SECOND).await;
-        assert_eq!(start(), Offset(4));
+        assert_eq!(node.bounds(0).start, Offset(4));
     });
-    life.await;
+    run.await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn compaction_drops_what_is_aborted_spares_what_is_open_and_lets_markers_age() {
-    let eager = ("min.cleanable.dirty.ratio", "0");
-    let machine = machine(&[
+    let machine = Machine::with(&[
         ("cleanup.policy", "compact"),
         ("segment.ms", "1000"),
         ("delete.retention.ms", "60000"),
-        eager,
+        ("min.cleanable.dirty.ratio", "0"),
     ]);
-    let life = machine.run(async |node| {
-        let (mut first, mut second) = (Writer::new(node, 1), Writer::new(node, 2));
+    let run = machine.run(async |node| {
+        let mut first = TxnProducer::new(node, 1);
+        let mut second = TxnProducer::new(node, 2);
         first.transact("a=committed", Commit).await;
         first.transact("a=aborted", Abort).await;
         sleep(3 * SECOND).await;
         second.begin("a=open").await;
         write(node, "b=plain").await;
         sleep(3 * SECOND).await;
-        assert_eq!(
-            (stored(node).await, committed(node).await),
-            (vec![0, 1, 3, 4, 5], "committed".into())
-        );
+        assert_eq!(stored(node).await, [0, 1, 3, 4, 5]);
+        assert_eq!(committed(node).await, "committed");
         assert_eq!(machine.files(0, names::TXN_INDEX).await, [""; 0]);
 
         second.end(Commit).await.unwrap();
         sleep(3 * SECOND).await;
-        assert_eq!(
-            (stored(node).await, committed(node).await),
-            (vec![1, 3, 4, 5, 6], "open plain".into())
-        );
+        assert_eq!(stored(node).await, [1, 3, 4, 5, 6]);
+        assert_eq!(committed(node).await, "open plain");
         sleep(70 * SECOND).await;
         assert_eq!(stored(node).await, [4, 5, 6]);
     });
-    life.await;
+    run.await;
 }
 
 /// One producer's transaction is aborted two segments after it began, and its next is committed.
-async fn with_an_abort(settings: &[(&str, &str)]) -> (Machine, PartitionSpec) {
-    let machine = machine(settings);
-    let life = machine.run(async |node| {
-        let mut writer = Writer::new(node, 1);
-        writer.begin("k=aborted").await;
+async fn with_an_abort(settings: &[(&str, &str)]) -> Machine {
+    let machine = Machine::with(settings);
+    let run = machine.run_and_stop(async |node| {
+        let mut producer = TxnProducer::new(node, 1);
+        producer.begin("k=aborted").await;
         write(node, "k=plain").await;
-        writer.end(Abort).await.unwrap();
-        writer.transact("k=committed", Commit).await;
-        node.close().await;
-        node.specs[0].clone()
+        producer.end(Abort).await.unwrap();
+        producer.transact("k=committed", Commit).await;
     });
-    let spec = life.await;
-    (machine, spec)
-}
-
-async fn repair(machine: &Machine, spec: &PartitionSpec) {
-    let (specs, mut report) = ([(spec.id, spec.clone())].into(), VerifyReport::default());
-    let audit = RepairPlan::verify(&machine.volume, &specs, &mut report, &()).await.unwrap();
-    assert!(!report.damage.is_empty());
-    audit.apply(&machine.volume, machine.clock.now(), &()).await.unwrap();
+    run.await;
+    machine
 }
 
 #[tokio::test(start_paused = true)]
 async fn f08_a_lost_txnindex_is_rebuilt_from_earlier_segments_by_the_daemon_and_by_a_repair() {
     for is_repaired in [false, true] {
-        let (machine, spec) = with_an_abort(&[TINY_SEGMENTS]).await;
+        let machine = with_an_abort(&[TINY_SEGMENTS]).await;
         let [path] = &machine.files(0, names::TXN_INDEX).await[..] else { panic!("expected one") };
         let original = machine.volume.read(path).await.unwrap();
         machine.volume.remove(path).await.unwrap();
         if is_repaired {
-            repair(&machine, &spec).await;
+            assert!(!machine.repair().await.damage.is_empty());
             assert_eq!(machine.volume.read(path).await.unwrap(), original);
         }
-        machine.run(async |node| assert_eq!(committed(node).await, "plain committed")).await;
+        assert_eq!(machine.run(committed).await, "plain committed");
         assert_eq!(machine.volume.read(path).await.unwrap(), original);
     }
 }
@@ -256,23 +225,22 @@ async fn f08_a_lost_txnindex_is_rebuilt_from_earlier_segments_by_the_daemon_and_
 #[tokio::test(start_paused = true)]
 async fn a_repair_keeps_the_outcome_of_a_transaction_whose_marker_is_damaged() {
     for marker in [2, 4] {
-        let (machine, spec) = with_an_abort(&[]).await;
-        let path = &machine.files(0, names::LOG).await[0];
-        let log = machine.volume.read(path).await.unwrap();
+        let machine = with_an_abort(&[]).await;
+        let log = machine.volume.read(SEGMENT).await.unwrap();
         let end: usize = batch::split(&log).take(marker + 1).map(|(_, bytes)| bytes.len()).sum();
-        machine.flip_bit(path, 8 * (end - 1)).await;
-        repair(&machine, &spec).await;
-        machine.run(async |node| assert_eq!(committed(node).await, "plain committed")).await;
+        machine.flip_bit(SEGMENT, 8 * (end - 1)).await;
+        assert!(!machine.repair().await.damage.is_empty());
+        assert_eq!(machine.run(committed).await, "plain committed");
     }
 }
 
-/// Producers 1 and 2 have transactions open. The first aborts, and that marker is harmed before any
+/// Producers 1 and 2 have transactions open. The first aborts, and that marker is damaged before any
 /// checkpoint has it. Then the first commits another, and the second commits.
-async fn harm_an_abort_marker(harm: impl Fn(&mut [u8])) -> Machine {
-    const JOURNAL: &str = ".sapwood/journal/0-0";
-    let machine = machine(&[]);
-    let life = machine.run(async |node| {
-        let (mut first, mut second) = (Writer::new(node, 1), Writer::new(node, 2));
+async fn damage_an_abort_marker(damage: impl Fn(&mut [u8])) -> Machine {
+    let machine = Machine::with(&[]);
+    let run = machine.run(async |node| {
+        let mut first = TxnProducer::new(node, 1);
+        let mut second = TxnProducer::new(node, 2);
         second.begin("b=second").await;
         first.transact("a=aborted", Abort).await;
         first.transact("a=next", Commit).await;
@@ -280,14 +248,13 @@ async fn harm_an_abort_marker(harm: impl Fn(&mut [u8])) -> Machine {
         write(node, "c=plain").await;
         sleep(2 * SECOND).await;
     });
-    life.await;
-    let segment = machine.files(0, names::LOG).await.remove(0);
-    let log = machine.volume.read(&segment).await.unwrap();
+    run.await;
+    let log = machine.volume.read(SEGMENT).await.unwrap();
     let (_, marker) = batch::split(&log).nth(2).unwrap();
-    for path in [&*segment, JOURNAL] {
+    for path in [SEGMENT, JOURNAL] {
         let mut bytes = machine.volume.read(path).await.unwrap().to_vec();
         let at = bytes.windows(marker.len()).position(|bytes| bytes == marker).unwrap();
-        harm(&mut bytes[at..at + marker.len()]);
+        damage(&mut bytes[at..at + marker.len()]);
         machine.volume.replace(path, bytes.into()).await.unwrap();
     }
     machine
@@ -296,14 +263,14 @@ async fn harm_an_abort_marker(harm: impl Fn(&mut [u8])) -> Machine {
 #[tokio::test(start_paused = true)]
 async fn one_flipped_bit_in_a_marker_costs_nothing() {
     for byte in [18, 22, 50, 69] {
-        let machine = harm_an_abort_marker(|marker| marker[byte] ^= 1).await;
+        let machine = damage_an_abort_marker(|marker| marker[byte] ^= 1).await;
         assert_eq!(machine.run(committed).await, "second next plain");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_transaction_whose_marker_is_lost_never_shares_the_outcome_of_the_next() {
-    let machine = harm_an_abort_marker(|marker| marker[40..].fill(0xa5)).await;
+    let machine = damage_an_abort_marker(|marker| marker[40..].fill(0xa5)).await;
     assert!(machine.run(async |node| node.partition(0).bounds().is_err()).await);
     let report = machine.repair().await;
     assert!(report.losses.iter().any(|loss| loss.aborts_open_transactions));

@@ -2,13 +2,8 @@
 
 use bytes::Bytes;
 
-use super::repair::verify;
-use super::rig::{Machine, decode, keyed};
-use crate::base::Offset;
-use crate::base::clock::SimulatedClock;
-use crate::base::config::LogConfig;
-use crate::kafka::format::batch::{Batch, FRAMING_BYTES, Producer};
-use crate::kafka::format::compression::Codec;
+use super::*;
+use crate::kafka::format::batch::FRAMING_BYTES;
 use crate::storage::offline::repair::VerifyReport;
 
 fn sound(codec: Codec) -> Batch {
@@ -27,17 +22,16 @@ fn spoiled(codec: Codec, spoil: impl FnOnce(&[u8]) -> Vec<u8>) -> Batch {
 /// Stores `batch` between two sound ones, and repairs the log. Returns the report, and the offsets
 /// of the records that are then read.
 async fn repair_around(batch: Batch) -> (VerifyReport, Vec<i64>) {
-    let machine = Machine::new(1, [LogConfig::with(&[])]);
-    let appending = machine.run(async |node| {
+    let machine = Machine::with(&[]);
+    let appending = machine.run_and_stop(async |node| {
         for batch in [sound(Codec::None), batch, sound(Codec::None)] {
             node.append(0, batch).await.unwrap();
         }
-        node.close().await;
     });
     appending.await;
     let report = machine.repair().await;
-    assert!(verify(&machine).await.1.damage.is_empty());
-    let records = decode(&machine.run(async |node| node.read_all(0).await.unwrap()).await);
+    assert!(machine.verify().await.1.damage.is_empty());
+    let records = decode(&machine.read_log().await);
     assert!(records.iter().all(|each| each.value == Some(vec![b'1' + each.offset.0 as u8 % 2])));
     (report, records.iter().map(|record| record.offset.0).collect())
 }
