@@ -121,11 +121,6 @@ impl StorageError {
         }
     }
 
-    /// Whether this is a [`Refusal`], whose message already ends in its remedy.
-    pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::Refused { .. })
-    }
-
     /// Whether the fault lies in what is stored, so that trying again would not help. That is so of
     /// damage and of refusals, but not of a shortage of space, memory or descriptors.
     pub fn is_damage(&self) -> bool {

@@ -5,14 +5,15 @@ use std::path::PathBuf;
 
 use crate::base::Timestamp;
 use crate::base::config::ConfigValues;
-use crate::broker::observer;
+use crate::broker::observer::PlannerHistory;
 use crate::catalog::{CatalogState, Snapshot, check_not_older_than_copy};
 use crate::disk::{DiskError, Volume};
+use crate::storage::StorageError;
+use crate::storage::aside::AsideWriter;
 use crate::storage::layout::{self, CATALOG, CATALOG_COPY, PLANNER_HISTORY};
 use crate::storage::offline::repair::RepairPlan;
 pub use crate::storage::offline::repair::{Damage, Loss, Progress, VerifyReport};
 use crate::storage::state_log::StateLog;
-use crate::storage::{StorageError, aside};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RepairError {
@@ -41,24 +42,24 @@ impl Verification {
     /// Reads everything, and changes nothing.
     pub async fn run(volume: &Volume, progress: &dyn Progress) -> Result<Self, RepairError> {
         let mut report = VerifyReport::default();
-        let mut history = report.read::<CatalogState>(volume, CATALOG).await?;
+        let mut state = report.read::<CatalogState>(volume, CATALOG).await?;
         if volume.exists(CATALOG_COPY).await?
             && let Some(copy) = report.read(volume, CATALOG_COPY).await?
         {
-            let catalog = history.get_or_insert_with(|| CatalogState::clone(&copy));
+            let catalog = state.get_or_insert_with(|| CatalogState::clone(&copy));
             if let Err(error) = check_not_older_than_copy(volume, catalog, &copy) {
                 report.note(error)?;
                 *catalog = copy;
             }
         }
         if volume.exists(PLANNER_HISTORY).await? {
-            report.read::<observer::PlannerHistory>(volume, PLANNER_HISTORY).await?;
+            report.read::<PlannerHistory>(volume, PLANNER_HISTORY).await?;
         }
-        let Some(history) = history else { return Ok(Self { report, plan: None }) };
-        let catalog = Snapshot::new(history.clone(), ConfigValues::default());
+        let Some(state) = state else { return Ok(Self { report, plan: None }) };
+        let catalog = Snapshot::new(state.clone(), ConfigValues::default());
         let specs = catalog.stored_partitions().map(|spec| (spec.id, spec)).collect();
         let logs = RepairPlan::verify(volume, &specs, &mut report, progress).await?;
-        Ok(Self { report, plan: Some((history, logs)) })
+        Ok(Self { report, plan: Some((state, logs)) })
     }
 
     /// Fails if the operator has to act before a repair can be made.
@@ -79,7 +80,7 @@ impl Verification {
         progress: &dyn Progress,
     ) -> Result<(), RepairError> {
         self.check_repairable(volume)?;
-        let Self { report, plan: Some((history, logs)) } = self else { return Ok(()) };
+        let Self { report, plan: Some((state, logs)) } = self else { return Ok(()) };
         layout::upgrade_format(volume).await?;
         for path in [CATALOG, CATALOG_COPY, PLANNER_HISTORY] {
             if !report.damage.iter().any(|damage| damage.path == volume.path(path)) {
@@ -87,13 +88,11 @@ impl Verification {
             }
             if let Ok(bytes) = volume.read(path).await {
                 let name = layout::file_name(path);
-                aside::AsideWriter::new(now, format_args!("repair-{name}"))
-                    .add(volume, bytes)
-                    .await?;
+                AsideWriter::new(now, format_args!("repair-{name}")).add(volume, bytes).await?;
             }
             match path {
                 PLANNER_HISTORY => volume.remove(path).await?,
-                _ => drop(StateLog::create(volume, path, history.clone()).await?),
+                _ => drop(StateLog::create(volume, path, state.clone()).await?),
             }
         }
         Ok(logs.apply(volume, now, progress).await?)

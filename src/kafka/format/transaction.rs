@@ -120,13 +120,9 @@ impl AbortedTxn {
 
     pub fn parse(entry: &[u8; ABORTED_ENTRY_BYTES]) -> Self {
         let mut fields = &entry[2..];
-        let [producer_id, first, marker, stable] = std::array::from_fn(|_| fields.get_i64());
-        Self {
-            producer_id,
-            first_offset: Offset(first),
-            marker_offset: Offset(marker),
-            last_stable: Offset(stable),
-        }
+        let producer_id = fields.get_i64();
+        let [first_offset, marker_offset, last_stable] = [(); 3].map(|()| Offset(fields.get_i64()));
+        Self { producer_id, first_offset, marker_offset, last_stable }
     }
 
     /// The entries of `index` whose markers are at or after `from`.
@@ -151,10 +147,9 @@ impl AbortedTxns {
     pub fn of(&self, header: &Header) -> Option<&AbortedTxn> {
         let id = header.producer.id;
         let offset = header.base_offset;
-        let next =
-            self.0.get(self.0.partition_point(|entry| {
-                (entry.producer_id, entry.marker_offset) < (id, offset)
-            }))?;
+        let is_before =
+            |entry: &AbortedTxn| (entry.producer_id, entry.marker_offset) < (id, offset);
+        let next = self.0.get(self.0.partition_point(is_before))?;
         (header.is_transactional() && next.producer_id == id && next.first_offset <= offset)
             .then_some(next)
     }

@@ -158,11 +158,8 @@ impl<'a> Salvage<'a> {
         }
         self.at += size;
         self.next = header.last_offset().next();
-        Ok(Some(Salvaged::Batch {
-            batch: Batch { header, records },
-            at,
-            is_mended: header != found,
-        }))
+        let batch = Batch { header, records };
+        Ok(Some(Salvaged::Batch { batch, at, is_mended: header != found }))
     }
 
     /// The true base offset of the next batch, which matches its CRC. Returns `None` if its header

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::base::config::{ConfigValues, DEFAULT_TOKEN_FILE};
 use crate::broker::data_dir::read_catalog;
-use crate::broker::observer;
+use crate::broker::observer::PlannerHistory;
 use crate::catalog::{self, CatalogState, Snapshot};
 use crate::disk::Volume;
 use crate::storage::StorageError;
@@ -20,10 +20,8 @@ pub async fn stage_catalog(
 ) -> Result<Staging, StorageError> {
     let staging = Staging::begin(target).await?;
     catalog::create_with_copy(&staging.volume, catalog).await?;
-    if let Ok((state, _)) =
-        StateLog::<observer::PlannerHistory>::check(source, PLANNER_HISTORY).await
-    {
-        StateLog::create(&staging.volume, PLANNER_HISTORY, state).await?;
+    if let Ok((history, _)) = StateLog::<PlannerHistory>::check(source, PLANNER_HISTORY).await {
+        StateLog::create(&staging.volume, PLANNER_HISTORY, history).await?;
     }
     // With a new token for its metrics, a restored broker would shut out its Prometheus.
     if let Some(token) = source.read_if_exists(DEFAULT_TOKEN_FILE).await? {

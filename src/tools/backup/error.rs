@@ -8,7 +8,7 @@ use crate::storage::StorageError;
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
     #[error(transparent)]
-    Take(#[from] DataDirError),
+    DataDir(#[from] DataDirError),
     #[error("{0}{remedy}", remedy = remedy(.0))]
     Storage(#[from] StorageError),
     #[error("a sapwood is using the target {0:?}; the directory to back up goes in --data-dir")]
@@ -40,7 +40,7 @@ fn remedy(error: &StorageError) -> &'static str {
         StorageError::Disk(error) if !error.is_missing() => {
             "; check the disk, the path and its owner"
         }
-        _ if error.is_refusal() => "",
+        StorageError::Refused { .. } => "",
         _ => "; `sapwood verify` lists what is damaged",
     }
 }

@@ -11,7 +11,7 @@ use crate::storage::StorageError;
 #[derive(Debug, thiserror::Error)]
 pub enum MigrationError {
     #[error(transparent)]
-    Take(#[from] DataDirError),
+    DataDir(#[from] DataDirError),
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error("{0}{remedy}", remedy = remedy(.0))]

@@ -13,7 +13,7 @@ use crate::broker::data_dir::{self, DataDir, DataDirError, read_catalog};
 use crate::catalog::{Snapshot, Topic, is_internal};
 use crate::disk::{Blocking, SyncPoint};
 use crate::storage::offline::transfer::{Exporter, KafkaLog, each_partition, has_been_served};
-use crate::storage::{PartitionSpec, layout};
+use crate::storage::{PartitionSpec, StorageError, layout};
 use crate::tools::repair::Progress;
 
 /// Kafka does not start while a log directory holds a directory that is not a partition's. So with
@@ -69,13 +69,7 @@ pub async fn export(
         let topic = spec.topic_name.to_string();
         let partition = spec.id.index;
         let bytes = exporter.size_bytes(spec.id);
-        Ok::<_, MigrationError>(MovedPartition {
-            topic,
-            partition,
-            offsets,
-            bytes,
-            linked_bytes: 0,
-        })
+        Ok::<_, StorageError>(MovedPartition { topic, partition, offsets, bytes, linked_bytes: 0 })
     };
     let mut moved = each_partition(&pairs, export).await?;
     moved.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));

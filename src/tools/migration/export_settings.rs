@@ -26,12 +26,12 @@ pub struct ExportSettings {
 
 impl ExportSettings {
     pub fn of(catalog: &Snapshot, has_been_served: bool) -> Self {
-        let given = if catalog.is_new_import {
+        let settings = if catalog.is_new_import {
             &catalog.inherited_settings
         } else {
             &catalog.last_settings
         };
-        let mut defaults = Defaults::default().inheriting(given);
+        let mut defaults = Defaults::default().inheriting(settings);
         for scope in [DynamicScope::Cluster, DynamicScope::Broker] {
             defaults = defaults.with(scope, catalog.defaults.dynamic(scope).clone());
         }
@@ -40,7 +40,7 @@ impl ExportSettings {
         let is_known =
             catalog.is_new_import || (has_been_served && catalog.expiry.stored_at.is_some());
         let expires = is_known && catalog.expiry.reason().is_none();
-        let has_cleaner = given.get("log.cleaner.enable").is_none_or(|value| value != "false");
+        let has_cleaner = settings.get("log.cleaner.enable").is_none_or(|value| value != "false");
         Self { defaults, expires, compacts: expires && has_cleaner }
     }
 

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::error::MigrationError;
 use super::image::read_records;
-use super::topics::KafkaTopic;
+use super::topics::{KafkaPartition, KafkaTopic};
 use crate::base::{Offset, PartitionId};
 use crate::catalog::TRANSACTIONS_TOPIC;
 use crate::kafka::format::record::Record;
@@ -31,9 +31,9 @@ pub async fn notes(
     }
     let pending = pending_markers(topics).await?;
     let mut notes = Vec::new();
-    for topic @ KafkaTopic { name, .. } in topics {
-        for id @ PartitionId { index, .. } in topic.partitions.iter().map(|partition| partition.id)
-        {
+    for KafkaTopic { name, partitions, .. } in topics {
+        for &KafkaPartition { id, .. } in partitions {
+            let index = id.index;
             let is_hanging =
                 |(producer, _): &_| !pending.contains(&(*producer, name.clone(), index));
             notes.extend(logs[&id].open_transactions().filter(is_hanging).map(|(_, first)| {

@@ -64,8 +64,8 @@ impl Import<'_> {
         let mut translator = SettingsTranslator::new(&node, config);
         translator.broker_wide()?.into_iter().for_each(|record| state.apply(record));
         if let Some(image) = &node.image {
-            let changes = security::translate(image, &mut notes)?;
-            changes.into_iter().for_each(|change| state.apply(CatalogRecord::Security(change)));
+            let records = security::translate(image, &mut notes)?;
+            records.into_iter().for_each(|record| state.apply(CatalogRecord::Security(record)));
         }
         for topic in &mut topics {
             topic.overrides = translator.of_topic(topic)?;

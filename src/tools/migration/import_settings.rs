@@ -50,20 +50,20 @@ impl<'a> SettingsTranslator<'a> {
     /// Returns the catalog records for the settings of the broker and of groups.
     pub fn broker_wide(&mut self) -> Result<Vec<CatalogRecord>, MigrationError> {
         let mut records = vec![CatalogRecord::Inherited { settings: self.inherited()? }];
-        for ((kind, name), given) in self.node.image.iter().flat_map(|image| &image.settings) {
+        for ((kind, name), in_kafka) in self.node.image.iter().flat_map(|image| &image.settings) {
             match (*kind, name.parse().ok()) {
                 (BROKER, node_id) if node_id.is_none_or(|id| id == self.node.id()) => {
                     let overrides =
-                        self.translate(ConfigResourceType::Broker, "the broker", given)?;
+                        self.translate(ConfigResourceType::Broker, "the broker", in_kafka)?;
                     records.push(CatalogRecord::BrokerConfigured { node_id, overrides });
                 }
                 (GROUP, _) => {
                     let owner = format!("group {name:?}");
-                    let overrides = self.translate(ConfigResourceType::Group, &owner, given)?;
+                    let overrides = self.translate(ConfigResourceType::Group, &owner, in_kafka)?;
                     records.push(CatalogRecord::GroupConfigured { group: name.clone(), overrides });
                 }
                 (TOPIC | BROKER, _) => {}
-                _ => self.left_out.extend(given.keys().cloned()),
+                _ => self.left_out.extend(in_kafka.keys().cloned()),
             }
         }
         Ok(records)
@@ -78,8 +78,8 @@ impl<'a> SettingsTranslator<'a> {
             // Kafka 4 lowered the limit on future timestamps from none to an hour.
             let key = format!("log.{TIME_DIFFERENCE}");
             let difference = self.config.and_then(|file| file.given(&key)).unwrap_or(FOREVER);
-            let given = [(key, difference.to_owned())].into();
-            for (key, value) in self.translate(ConfigResourceType::Broker, "the broker", &given)? {
+            let limit = [(key, difference.to_owned())].into();
+            for (key, value) in self.translate(ConfigResourceType::Broker, "the broker", &limit)? {
                 settings.entry(key).or_insert(value);
             }
         }
@@ -95,7 +95,7 @@ impl<'a> SettingsTranslator<'a> {
         let likely_policy =
             if has_been_compacted || is_internal(name) { "compact" } else { "delete" };
         let mut own = match self.node.image.as_ref().map(|image| image.settings_of(TOPIC, name)) {
-            Some(given) => self.translate(ConfigResourceType::Topic, &owner, given)?,
+            Some(in_kafka) => self.translate(ConfigResourceType::Topic, &owner, in_kafka)?,
             // Without metadata the topic gets a policy of its own, since it may not have followed
             // the broker's default.
             None => [(POLICY.into(), likely_policy.into())].into(),
@@ -156,25 +156,25 @@ impl<'a> SettingsTranslator<'a> {
         own.get(POLICY).or_else(|| self.node.image.as_ref().and_then(dynamic)).map(String::as_str)
     }
 
-    /// Keeps those of `given` that can be set here, and notes the rest. `owner` is for messages.
+    /// Keeps those of `in_kafka` that can be set here, and notes the rest. `owner` is for messages.
     fn translate(
         &mut self,
-        subject: ConfigResourceType,
+        resource_type: ConfigResourceType,
         owner: &str,
-        given: &Overrides,
+        in_kafka: &Overrides,
     ) -> Result<Overrides, MigrationError> {
-        let mut given = given.clone();
-        let prefix = if subject == ConfigResourceType::Broker { "log." } else { "" };
+        let mut in_kafka = in_kafka.clone();
+        let prefix = if resource_type == ConfigResourceType::Broker { "log." } else { "" };
         if self.node.is_before_kafka_4()
-            && let Some(difference) = given.remove(&format!("{prefix}{TIME_DIFFERENCE}"))
+            && let Some(difference) = in_kafka.remove(&format!("{prefix}{TIME_DIFFERENCE}"))
         {
             for key in [TIME_BEFORE, TIME_AFTER] {
-                given.entry(format!("{prefix}{key}")).or_insert(difference.clone());
+                in_kafka.entry(format!("{prefix}{key}")).or_insert(difference.clone());
             }
         }
         let mut overrides = Overrides::new();
-        for (key, value) in given {
-            match AlterConfigOp::Set(value).apply(subject, &key, &mut overrides) {
+        for (key, value) in in_kafka {
+            match AlterConfigOp::Set(value).apply(resource_type, &key, &mut overrides) {
                 Ok(()) => {}
                 Err(AlterConfigError::Unknown { .. } | AlterConfigError::Static(_)) => {
                     self.left_out.extend([key])

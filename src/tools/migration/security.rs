@@ -11,23 +11,23 @@ use crate::security::quota::{QuotaEntity, QuotaType, Rates};
 use crate::security::scram::Credential;
 use crate::security::{self, SecurityRecord};
 
-/// Returns the changes that give a new catalog what `image` has. Adds notes on what is left out.
+/// Returns the records that give a new catalog what `image` has. Adds notes on what is left out.
 pub fn translate(
     image: &MetadataImage,
     notes: &mut Vec<String>,
 ) -> Result<Vec<SecurityRecord>, MigrationError> {
-    let mut changes = users(image, notes);
+    let mut records = users(image, notes);
     for acl in image.acls.values() {
         // Even an ACL that CreateAcls would refuse here is kept, since it may be a denial.
         let unknown = |_| MigrationError::UnknownAcl(acl.name.clone());
-        changes.push(SecurityRecord::AclCreated(Acl::from_wire(acl.clone()).map_err(unknown)?));
+        records.push(SecurityRecord::AclCreated(Acl::from_wire(acl.clone()).map_err(unknown)?));
     }
     if !image.acls.is_empty() {
         let note = "the ACLs are in force only if the broker is given authorizer.class.name";
         notes.push(note.into());
     }
-    changes.extend(quotas(image, notes));
-    Ok(changes)
+    records.extend(quotas(image, notes));
+    Ok(records)
 }
 
 fn users(image: &MetadataImage, notes: &mut Vec<String>) -> Vec<SecurityRecord> {
@@ -59,16 +59,14 @@ fn quotas(image: &MetadataImage, notes: &mut Vec<String>) -> Vec<SecurityRecord>
     let mut left_out = BTreeSet::new();
     for ((parts, key), value) in &image.quotas {
         match (QuotaEntity::from_parts(parts.clone()), QuotaType::from_key(key)) {
-            (Some(entity), Some(traffic)) => {
-                quotas.entry(entity).or_default()[traffic as usize] =
+            (Some(entity), Some(quota_type)) => {
+                quotas.entry(entity).or_default()[quota_type as usize] =
                     NonZero::new(value.ceil() as u64);
             }
             _ => left_out.extend([key.clone()]),
         }
     }
-    notes.extend(listing(
-        &Vec::from_iter(left_out),
-        "left out, since there are no such quotas here:",
-    ));
+    let note = "left out, since there are no such quotas here:";
+    notes.extend(listing(&Vec::from_iter(left_out), note));
     quotas.into_iter().map(|(entity, rates)| SecurityRecord::Quota { entity, rates }).collect()
 }

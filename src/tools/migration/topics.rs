@@ -115,10 +115,8 @@ pub async fn gather(
     notes.extend(losses.check(node, accepted)?);
     let left_over =
         Vec::from_iter(left_over.keys().map(|(name, index)| names::partition_dir(name, *index)));
-    notes.extend(listing(
-        &left_over,
-        "left out, since they are of deleted topics or of share groups:",
-    ));
+    let note = "left out, since they are of deleted topics or of share groups:";
+    notes.extend(listing(&left_over, note));
     // A description, unlike a metadata log, may be out of date or of only some topics.
     if !node.identity.is_kraft && node.image.is_some() {
         refuse_any(left_over, MigrationError::Undescribed)?;

@@ -223,19 +223,15 @@ impl PartitionVerifier<'_, '_> {
     /// Finds the `.log` files that are not empty, are not in the checkpoint, and are not being
     /// removed by retention or a swap. Unless the partition `is_recorded`, none is its own.
     async fn find_strays(&mut self, is_recorded: bool) -> Result<Vec<String>, StorageError> {
-        let first = self
-            .saved
-            .log
-            .segments()
-            .map(|segment| segment.base)
-            .fold(self.saved.log.start, Ord::min);
+        let log = &self.saved.log;
+        let first = log.segments().map(|segment| segment.base).fold(log.start, Ord::min);
         let is_ours = |base| {
             let has_base = self.partition.log().segment_of(base).base == base;
             is_recorded && (base < first || has_base || self.is_swapping(base))
         };
         let logs = self.entries.iter().filter(|entry| entry.len != Some(0));
         let bases = logs.filter_map(|entry| names::segment_base(&entry.name, names::LOG));
-        let end = self.saved.log.active().next;
+        let end = log.active().next;
         let mut strays = Vec::new();
         for base in Vec::from_iter(bases.filter(|base| !is_ours(*base))) {
             let path = self.partition.path(base, names::LOG);

@@ -151,13 +151,14 @@ impl ShardPlan {
 
     /// Moves the journal's entries into the checkpoint, which then has no more need of it.
     async fn read_journal(&mut self, verifier: &mut Verifier<'_>) -> Result<(), StorageError> {
+        let volume = verifier.volume;
         // Check that each file can be read whole, and go on with those that can be opened.
         let mut is_whole = true;
         let files = std::mem::take(&mut self.checkpoint.journal_files);
         for number in files.numbers {
             let checked = async {
                 let path = layout::journal_file(self.index, number);
-                let file = verifier.volume.open(&path, Mode::DIRECT).await?;
+                let file = volume.open(&path, Mode::DIRECT).await?;
                 self.checkpoint.journal_files.numbers.insert(number);
                 for part in parts(0..file.opened_len()) {
                     file.read(part).await?;
@@ -172,14 +173,9 @@ impl ShardPlan {
 
         let mut findings = self.checkpoint.journal_findings();
         let Checkpoint { journal, journal_files, partitions } = &mut self.checkpoint;
-        let mut reader = JournalReader::open(
-            verifier.volume,
-            self.index,
-            journal_files,
-            *journal,
-            BadBlocks::ReadAsZeros,
-        )
-        .await?;
+        let bad_blocks = BadBlocks::ReadAsZeros;
+        let mut reader =
+            JournalReader::open(volume, self.index, journal_files, *journal, bad_blocks).await?;
         while let Some(found) = reader.next().await? {
             findings.note(&found);
             match found {

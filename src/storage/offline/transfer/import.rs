@@ -247,10 +247,8 @@ impl LogImport<'_> {
             Some(flaw) => return Err(damage(&file, &walker, flaw)),
         }
         if self.epochs.len() > MAX_EPOCHS {
-            return Err(inconsistent(
-                file.path(),
-                "has more leader epochs than any broker gives out",
-            ));
+            let what = "has more leader epochs than any broker gives out";
+            return Err(inconsistent(file.path(), what));
         }
         if let Some(target) = target {
             target.finish(walker.position).await?;

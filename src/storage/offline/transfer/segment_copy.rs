@@ -122,10 +122,7 @@ impl SegmentCopy<'_> {
             let digest = segment.indexes[kind];
             let check = async |file: &File| copy::read_open_index(file, digest).await.map(drop);
             if !(is_unchanged && self.reuse(kind.extension(), digest.bytes, check).await?) {
-                let is_read = kind == IndexKind::Gaps;
-                let entries =
-                    if is_read { self.gaps.clone() } else { self.read_index(kind).await? };
-                indexes.push((self.path(kind.extension()), entries));
+                indexes.push((self.path(kind.extension()), self.read_index(kind).await?));
             }
         }
         Ok(write_synced(&self.context.staging.volume, indexes).await?)
