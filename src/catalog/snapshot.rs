@@ -16,7 +16,7 @@ use super::state::CatalogState;
 use crate::base::config::{ConfigValues, Defaults, DynamicScope, LogConfig, Overrides};
 use crate::base::metrics::PartitionStats;
 use crate::base::{PartitionId, Uuid};
-use crate::disk::SpacePriority;
+use crate::disk::SpacePriority::{Maintenance, Ordinary};
 use crate::storage::state_log::StateMachine;
 use crate::storage::{Bounds, PartitionSpec, PartitionStatus};
 
@@ -117,10 +117,8 @@ impl Snapshot {
 
     /// The partitions of the topics that clients see.
     pub fn specs(&self) -> BTreeMap<PartitionId, PartitionSpec> {
-        self.stored_partitions()
-            .filter(|spec| !spec.is_deleted)
-            .map(|spec| (spec.id, spec))
-            .collect()
+        let visible = self.stored_partitions().filter(|spec| !spec.is_deleted);
+        visible.map(|spec| (spec.id, spec)).collect()
     }
 
     /// A partition's slot and spec, even if its topic is being deleted.
@@ -133,19 +131,14 @@ impl Snapshot {
 
     /// Applies `record` to the state, and derives again the part of the view that depends on it.
     pub(super) fn apply(&mut self, record: CatalogRecord) {
-        let (topics, changes_defaults) = match record {
-            CatalogRecord::TopicCreated { id, .. }
-            | CatalogRecord::PartitionsAdded { id, .. }
-            | CatalogRecord::TopicConfigured { id, .. }
-            | CatalogRecord::TopicDeleted { id }
-            | CatalogRecord::TopicPurged { id } => (vec![id], false),
-            CatalogRecord::Started { ref logs, .. } => {
-                (logs.iter().map(|(id, _)| *id).collect(), false)
-            }
-            CatalogRecord::Identity { .. }
-            | CatalogRecord::BrokerConfigured { .. }
-            | CatalogRecord::Inherited { .. } => (Vec::new(), true),
-            _ => (Vec::new(), false),
+        use CatalogRecord::*;
+        let changes_defaults =
+            matches!(record, Identity { .. } | BrokerConfigured { .. } | Inherited { .. });
+        let topics = match &record {
+            TopicCreated { id, .. } | TopicDeleted { id } | TopicPurged { id } => vec![*id],
+            PartitionsAdded { id, .. } | TopicConfigured { id, .. } => vec![*id],
+            Started { logs, .. } => logs.iter().map(|(id, _)| *id).collect(),
+            _ => Vec::new(),
         };
         self.state.apply(record);
         self.records_applied += 1;
@@ -239,7 +232,7 @@ impl Topic {
 
     /// What storage needs to know of partition `index`, if the topic has one.
     pub fn spec(&self, index: i32) -> Option<PartitionSpec> {
-        let is_internal = is_internal(&self.name);
+        let space_priority = if is_internal(&self.name) { Maintenance } else { Ordinary };
         self.partition(index).map(|partition| PartitionSpec {
             id: PartitionId { topic: self.id, index },
             topic_name: self.name.clone(),
@@ -248,11 +241,7 @@ impl Topic {
             stats: partition.stats.clone(),
             status: partition.status.clone(),
             is_deleted: false,
-            space_priority: if is_internal {
-                SpacePriority::Maintenance
-            } else {
-                SpacePriority::Ordinary
-            },
+            space_priority,
         })
     }
 }

@@ -13,7 +13,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::names::{check_topic_name, collision_key};
-use super::record::{CatalogRecord, Leadership};
+use super::record::CatalogRecord::{self, *};
+use super::record::Leadership;
 use crate::base::Uuid;
 use crate::base::config::{ConfigResourceType, DynamicScope, Overrides, can_inherit};
 use crate::base::expiry::ExpiryState;
@@ -66,7 +67,7 @@ pub(super) struct TopicState {
     pub is_deleted: bool,
     /// Topics are written back in the order of their creation, so that a start deals their
     /// partitions out to the shards evenly.
-    creation_order: usize,
+    order: usize,
 }
 
 impl CatalogState {
@@ -105,6 +106,16 @@ impl CatalogState {
         self.topic_state(*self.taken_names.get(&collision_key(name))?)
     }
 
+    fn create_topic(&mut self, id: Uuid, name: Arc<str>, overrides: Arc<Overrides>) {
+        // Only a damaged file repeats an id. The counts must stay right even then.
+        self.remove_topic(id);
+        self.taken_names.insert(collision_key(&name), id);
+        let order = self.topics_created;
+        let topic = TopicState { name, overrides, partitions: vec![], is_deleted: false, order };
+        self.topics.insert(id, topic.into());
+        self.topics_created += 1;
+    }
+
     fn edit_topic(&mut self, id: Uuid, edit: impl FnOnce(&mut TopicState)) {
         self.topics.entry(id).and_modify(|topic| edit(Arc::make_mut(topic)));
     }
@@ -127,77 +138,54 @@ impl StateMachine for CatalogState {
 
     fn is_sound(record: &CatalogRecord) -> bool {
         match record {
-            CatalogRecord::TopicCreated { name, overrides, .. } => {
+            TopicCreated { name, overrides, .. } => {
                 check_topic_name(name).is_ok() && ConfigResourceType::Topic.can_have(overrides)
             }
-            CatalogRecord::TopicConfigured { overrides, .. } => {
-                ConfigResourceType::Topic.can_have(overrides)
-            }
-            CatalogRecord::BrokerConfigured { overrides, .. } => {
-                ConfigResourceType::Broker.can_have(overrides)
-            }
-            CatalogRecord::GroupConfigured { overrides, .. } => {
-                ConfigResourceType::Group.can_have(overrides)
-            }
-            CatalogRecord::Inherited { settings } | CatalogRecord::Started { settings, .. } => {
-                can_inherit(settings)
-            }
-            CatalogRecord::Expiry(state) => state.lag_ms >= 0,
-            CatalogRecord::Security(change) => change.is_sound(),
+            TopicConfigured { overrides, .. } => ConfigResourceType::Topic.can_have(overrides),
+            BrokerConfigured { overrides, .. } => ConfigResourceType::Broker.can_have(overrides),
+            GroupConfigured { overrides, .. } => ConfigResourceType::Group.can_have(overrides),
+            Inherited { settings } | Started { settings, .. } => can_inherit(settings),
+            Expiry(state) => state.lag_ms >= 0,
+            Security(change) => change.is_sound(),
             _ => true,
         }
     }
 
     fn apply(&mut self, record: CatalogRecord) {
         match record {
-            CatalogRecord::Identity { cluster_id, node_id } => {
+            Identity { cluster_id, node_id } => {
                 self.cluster_id = cluster_id;
                 self.node_id = node_id;
             }
-            CatalogRecord::TopicCreated { name, id, overrides, partitions } => {
-                // Only a damaged file repeats an id. The counts must stay right even then.
-                self.remove_topic(id);
-                self.taken_names.insert(collision_key(&name), id);
-                let topic = TopicState {
-                    name: name.into(),
-                    overrides: overrides.into(),
-                    partitions: Vec::new(),
-                    is_deleted: false,
-                    creation_order: self.topics_created,
-                };
-                self.topics.insert(id, topic.into());
-                self.topics_created += 1;
+            TopicCreated { name, id, overrides, partitions } => {
+                self.create_topic(id, name.into(), overrides.into());
                 self.add_partitions(id, partitions);
             }
-            CatalogRecord::ProducerIds { next } => self.next_producer_id = Some(next),
-            CatalogRecord::TopicDeleted { id } => {
-                self.edit_topic(id, |topic| topic.is_deleted = true)
-            }
-            CatalogRecord::TopicPurged { id } => self.remove_topic(id),
-            CatalogRecord::PartitionsAdded { id, partitions } => {
-                self.add_partitions(id, partitions)
-            }
-            CatalogRecord::TopicConfigured { id, overrides } => {
+            ProducerIds { next } => self.next_producer_id = Some(next),
+            TopicDeleted { id } => self.edit_topic(id, |topic| topic.is_deleted = true),
+            TopicPurged { id } => self.remove_topic(id),
+            PartitionsAdded { id, partitions } => self.add_partitions(id, partitions),
+            TopicConfigured { id, overrides } => {
                 self.edit_topic(id, |topic| topic.overrides = overrides.into());
             }
-            CatalogRecord::BrokerConfigured { node_id, overrides } => {
+            BrokerConfigured { node_id, overrides } => {
                 Arc::make_mut(&mut self.broker_overrides).insert(node_id, overrides);
             }
-            CatalogRecord::GroupConfigured { group, overrides } if overrides.is_empty() => {
+            GroupConfigured { group, overrides } if overrides.is_empty() => {
                 Arc::make_mut(&mut self.group_overrides).remove(&group);
             }
-            CatalogRecord::GroupConfigured { group, overrides } => {
+            GroupConfigured { group, overrides } => {
                 Arc::make_mut(&mut self.group_overrides).insert(group, overrides);
             }
-            CatalogRecord::Revision { number } => self.revision = number,
-            CatalogRecord::Security(change) => self.security.apply(change),
-            CatalogRecord::Inherited { settings } => {
+            Revision { number } => self.revision = number,
+            Security(change) => self.security.apply(change),
+            Inherited { settings } => {
                 self.inherited_settings = settings.into();
                 self.has_inherited = true;
             }
-            CatalogRecord::Expiry(state) => self.expiry = state,
-            CatalogRecord::Imported => self.is_new_import = true,
-            CatalogRecord::Started { settings, leader_epoch, epoch_lead, logs } => {
+            Expiry(state) => self.expiry = state,
+            Imported => self.is_new_import = true,
+            Started { settings, leader_epoch, epoch_lead, logs } => {
                 self.last_settings = settings.into();
                 self.leader_epoch = leader_epoch;
                 self.epoch_lead = epoch_lead;
@@ -216,50 +204,40 @@ impl StateMachine for CatalogState {
     }
 
     fn into_records(self) -> Vec<CatalogRecord> {
-        let Self { cluster_id, node_id, leader_epoch, epoch_lead, .. } = self;
+        let Self { cluster_id, node_id, leader_epoch, epoch_lead, revision, .. } = self;
         let has_identity = !cluster_id.is_empty() || node_id != 0;
-        let mut records =
-            Vec::from_iter(has_identity.then_some(CatalogRecord::Identity { cluster_id, node_id }));
+        let mut records = Vec::from_iter(has_identity.then_some(Identity { cluster_id, node_id }));
         if self.has_inherited {
-            records.push(CatalogRecord::Inherited {
-                settings: Arc::unwrap_or_clone(self.inherited_settings),
-            });
+            records.push(Inherited { settings: Arc::unwrap_or_clone(self.inherited_settings) });
         }
         if self.expiry != ExpiryState::default() {
-            records.push(CatalogRecord::Expiry(self.expiry));
+            records.push(Expiry(self.expiry));
         }
         if self.has_started {
             // The epochs that it began are in each topic's record.
             let settings = Arc::unwrap_or_clone(self.last_settings);
-            records.push(CatalogRecord::Started {
-                settings,
-                leader_epoch,
-                epoch_lead,
-                logs: Vec::new(),
-            });
+            records.push(Started { settings, leader_epoch, epoch_lead, logs: Vec::new() });
         }
-        records.extend(self.is_new_import.then_some(CatalogRecord::Imported));
+        records.extend(self.is_new_import.then_some(Imported));
         for (node_id, overrides) in Arc::unwrap_or_clone(self.broker_overrides) {
-            records.push(CatalogRecord::BrokerConfigured { node_id, overrides });
+            records.push(BrokerConfigured { node_id, overrides });
         }
         for (group, overrides) in Arc::unwrap_or_clone(self.group_overrides) {
-            records.push(CatalogRecord::GroupConfigured { group, overrides });
+            records.push(GroupConfigured { group, overrides });
         }
-        records.extend(self.security.changes().map(CatalogRecord::Security));
+        records.extend(self.security.changes().map(Security));
         let mut topics = Vec::from_iter(self.topics);
-        topics.sort_unstable_by_key(|(_, topic)| topic.creation_order);
+        topics.sort_unstable_by_key(|(_, topic)| topic.order);
         for (id, topic) in topics {
             let topic = Arc::unwrap_or_clone(topic);
             let overrides = Arc::unwrap_or_clone(topic.overrides);
             let partitions = topic.partitions.into_iter().map(Arc::unwrap_or_clone).collect();
             let name = topic.name.to_string();
-            records.push(CatalogRecord::TopicCreated { name, id, overrides, partitions });
-            records.extend(topic.is_deleted.then_some(CatalogRecord::TopicDeleted { id }));
+            records.push(TopicCreated { name, id, overrides, partitions });
+            records.extend(topic.is_deleted.then_some(TopicDeleted { id }));
         }
-        records.extend(self.next_producer_id.map(|next| CatalogRecord::ProducerIds { next }));
-        records.extend(
-            (self.revision > 0).then_some(CatalogRecord::Revision { number: self.revision }),
-        );
+        records.extend(self.next_producer_id.map(|next| ProducerIds { next }));
+        records.extend((revision > 0).then_some(Revision { number: revision }));
         records
     }
 }
@@ -273,14 +251,9 @@ mod tests {
     fn a_name_or_a_value_that_would_have_been_refused_is_not_sound() {
         let is_sound = |name: &str, retention: &str| {
             let overrides = [("retention.ms".into(), retention.into())].into();
-            let name = name.into();
-            let id = Uuid::ZERO;
-            CatalogState::is_sound(&CatalogRecord::TopicCreated {
-                name,
-                id,
-                overrides,
-                partitions: vec![],
-            })
+            let record =
+                TopicCreated { name: name.into(), id: Uuid::ZERO, overrides, partitions: vec![] };
+            CatalogState::is_sound(&record)
         };
         assert!(is_sound("t", "1") && !is_sound("../t", "1") && !is_sound("t", "1\x10"));
     }
@@ -295,26 +268,21 @@ mod tests {
             let name = format!("t{round}");
             let overrides = Overrides::from([("segment.ms".into(), round.to_string())]);
             let records = [
-                CatalogRecord::TopicCreated {
-                    name,
-                    id,
-                    overrides: [].into(),
-                    partitions: leadership(),
-                },
-                CatalogRecord::PartitionsAdded { id, partitions: leadership() },
-                CatalogRecord::TopicConfigured { id, overrides: overrides.clone() },
-                CatalogRecord::BrokerConfigured { node_id: None, overrides },
-                CatalogRecord::TopicDeleted { id },
-                CatalogRecord::TopicPurged { id },
+                TopicCreated { name, id, overrides: [].into(), partitions: leadership() },
+                PartitionsAdded { id, partitions: leadership() },
+                TopicConfigured { id, overrides: overrides.clone() },
+                BrokerConfigured { node_id: None, overrides },
+                TopicDeleted { id },
+                TopicPurged { id },
             ];
             let happened = if round == 7 { 5 } else { 6 };
             records.into_iter().take(happened).for_each(|record| state.apply(record));
         }
         let records = state.into_records();
         let [
-            CatalogRecord::BrokerConfigured { overrides: defaults, .. },
-            CatalogRecord::TopicCreated { name, overrides, partitions, .. },
-            CatalogRecord::TopicDeleted { .. },
+            BrokerConfigured { overrides: defaults, .. },
+            TopicCreated { name, overrides, partitions, .. },
+            TopicDeleted { .. },
         ] = &records[..]
         else {
             panic!("{records:?}")

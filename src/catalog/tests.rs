@@ -1,8 +1,6 @@
 //! Deletions whose files do not go at the first attempt.
 
 use std::cell::{Cell, RefCell};
-use std::path::Path;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +13,7 @@ use crate::storage::{StorageError, layout};
 
 struct Fixture {
     disk: Simulated,
+    volume: Volume,
     removal_fails: Cell<bool>,
     /// The names of the topics being deleted, in each snapshot that was published.
     published: RefCell<Vec<String>>,
@@ -23,8 +22,8 @@ struct Fixture {
 impl Fixture {
     /// Starts with a topic `a.b` that is deleted, but whose files could not be removed.
     async fn run(first: impl AsyncFnOnce(&Self, &Catalog)) -> Self {
-        let disk = Simulated::new(1);
-        let fixture = Self { disk, removal_fails: true.into(), published: RefCell::default() };
+        let (disk, volume) = Simulated::with_volume(1);
+        let fixture = Self { disk, volume, removal_fails: true.into(), published: vec![].into() };
         let delete = |draft: &mut CatalogDraft<'_>| {
             let topic = draft.snapshot().topic("a.b").unwrap().clone();
             draft.delete_topic(&topic).unwrap();
@@ -40,7 +39,6 @@ impl Fixture {
 
     /// Opens the catalog, runs `body` beside its writer, and ends with a power cut.
     async fn run_writer(&self, body: impl AsyncFnOnce(&Catalog)) {
-        let volume = Volume::new(Rc::new(self.disk.clone()), Path::new(Simulated::ROOT));
         let config = Arc::new(BrokerConfig::check(&Config::new(), &mut Vec::new()).unwrap());
         let publish = async |snapshot: Arc<Snapshot>| {
             let deleting = snapshot.deleting().map(|topic| &*topic.name);
@@ -49,9 +47,9 @@ impl Fixture {
         };
         let running = async {
             let mut rng = fastrand::Rng::new();
-            layout::format(&volume).await.unwrap();
-            CatalogWriter::format(&volume, &config, &mut rng).await.unwrap();
-            let (writer, catalog) = CatalogWriter::open(&volume, config, rng).await.unwrap();
+            layout::format(&self.volume).await.unwrap();
+            CatalogWriter::format(&self.volume, &config, &mut rng).await.unwrap();
+            let (writer, catalog) = CatalogWriter::open(&self.volume, config, rng).await.unwrap();
             tokio::select! {
                 () = writer.run(publish) => unreachable!("a handle is alive"),
                 () = body(&catalog) => {}

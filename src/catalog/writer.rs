@@ -63,13 +63,11 @@ impl Catalog {
     /// has undone.
     pub async fn new_producer_id(&self) -> Result<i64, StorageError> {
         let mut ids = self.producer_ids.lock().await;
-        loop {
-            if let Some(id) = ids.next() {
-                return Ok(id);
-            }
+        if ids.is_empty() {
             let is_first = ids.end == 0;
             *ids = self.change(move |draft| draft.reserve_producer_ids(is_first)).await?;
         }
+        Ok(ids.next().expect("a new block is not empty"))
     }
 }
 
@@ -97,10 +95,8 @@ impl CatalogWriter {
         if !volume.exists(CATALOG).await? {
             let mut state = CatalogState::default();
             let node_id = config.node_id.unwrap_or(DEFAULT_NODE_ID);
-            state.apply(CatalogRecord::Identity {
-                cluster_id: Uuid::random(rng).to_string(),
-                node_id,
-            });
+            let cluster_id = Uuid::random(rng).to_string();
+            state.apply(CatalogRecord::Identity { cluster_id, node_id });
             StateLog::create(volume, CATALOG, state).await?;
         }
         Ok(())

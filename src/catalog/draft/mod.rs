@@ -66,10 +66,8 @@ impl<'a> CatalogDraft<'a> {
     /// Changes the node's id, unless it has partitions, whose records name the old one.
     pub fn renumber_unused_node(&mut self, node_id: i32) {
         if self.snapshot.partition_count == 0 && self.snapshot.node_id != node_id {
-            self.apply(CatalogRecord::Identity {
-                cluster_id: self.snapshot.cluster_id.clone(),
-                node_id,
-            });
+            let cluster_id = self.snapshot.cluster_id.clone();
+            self.apply(CatalogRecord::Identity { cluster_id, node_id });
         }
     }
 

@@ -1,7 +1,7 @@
 //! Planning a change to users, ACLs or quotas.
 
 use super::CatalogDraft;
-use crate::catalog::record::CatalogRecord;
+use crate::catalog::record::CatalogRecord::Security;
 use crate::security::acl::Acl;
 use crate::security::quota::{QuotaEntity, Rates};
 use crate::security::scram::Credential;
@@ -28,13 +28,10 @@ impl CatalogDraft<'_> {
             return Err(SecurityLimitError("users"));
         }
         if !users.has_decoy_key() {
-            self.apply(CatalogRecord::Security(SecurityRecord::DecoyKey(security::random())));
+            self.apply(Security(SecurityRecord::DecoyKey(security::random())));
         }
         credentials.sort_by_key(|credential| credential.hash);
-        self.apply(CatalogRecord::Security(SecurityRecord::User {
-            name: name.into(),
-            credentials,
-        }));
+        self.apply(Security(SecurityRecord::User { name: name.into(), credentials }));
         Ok(())
     }
 
@@ -42,13 +39,13 @@ impl CatalogDraft<'_> {
         match &self.snapshot.security.acls {
             acls if acls.contains(&acl) => {}
             acls if acls.count() >= MAX_ENTRIES => return Err(SecurityLimitError("ACLs")),
-            _ => self.apply(CatalogRecord::Security(SecurityRecord::AclCreated(acl))),
+            _ => self.apply(Security(SecurityRecord::AclCreated(acl))),
         }
         Ok(())
     }
 
     pub fn delete_acl(&mut self, acl: Acl) {
-        self.apply(CatalogRecord::Security(SecurityRecord::AclDeleted(acl)));
+        self.apply(Security(SecurityRecord::AclDeleted(acl)));
     }
 
     /// Replaces all of an entity's rates. With none, its quota is deleted.
@@ -63,7 +60,7 @@ impl CatalogDraft<'_> {
             [None, None] if quotas.iter().len() >= MAX_ENTRIES => {
                 return Err(SecurityLimitError("quotas"));
             }
-            _ => self.apply(CatalogRecord::Security(SecurityRecord::Quota { entity, rates })),
+            _ => self.apply(Security(SecurityRecord::Quota { entity, rates })),
         }
         Ok(())
     }

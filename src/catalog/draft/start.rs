@@ -86,11 +86,8 @@ impl CatalogDraft<'_> {
 
     /// Lifts any hold on expiry, and sets the expiry clock to the wall clock.
     pub fn resume_expiry(&mut self, now: ClockReading) {
-        self.apply(CatalogRecord::Expiry(ExpiryState {
-            hold: None,
-            stored_at: Some(now),
-            lag_ms: 0,
-        }));
+        let state = ExpiryState { hold: None, stored_at: Some(now), lag_ms: 0 };
+        self.apply(CatalogRecord::Expiry(state));
     }
 
     /// Begins a leader epoch in every partition, and notes the settings for a restore.
