@@ -6,12 +6,12 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+/// The error for a path that names another machine. Its text follows the path in a message.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "is a URL or a remote path, and sapwood takes only local ones. Mount the storage and give its \
      mount point, or put ./ before a local name that has a colon"
 )]
-/// The error for a path that names another machine. Its text follows the path in a message.
 pub struct NotLocal;
 
 /// Refuses a colon before the first slash, as in a URL and in the paths of `scp`, `rsync` and

@@ -188,13 +188,13 @@ impl Volume {
 
     /// Replaces a file durably. A crash leaves all of the old contents or all of the new.
     pub async fn replace(&self, path: &str, contents: Bytes) -> Result<(), DiskError> {
-        let draft = format!("{path}.{TEMP_SUFFIX}");
-        let drafted = async { self.write(&draft, contents).await?.sync(SyncPoint::TempFile).await };
-        if let Err(error) = drafted.await {
-            let _ = self.remove(&draft).await;
+        let temp = format!("{path}.{TEMP_SUFFIX}");
+        let written = async { self.write(&temp, contents).await?.sync(SyncPoint::TempFile).await };
+        if let Err(error) = written.await {
+            let _ = self.remove(&temp).await;
             return Err(error);
         }
-        self.rename(&draft, path).await?;
+        self.rename(&temp, path).await?;
         self.sync_parent(path, SyncPoint::Replacement).await
     }
 

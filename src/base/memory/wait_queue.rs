@@ -61,9 +61,8 @@ impl WaitQueue {
     fn admit(self: &Arc<Self>) {
         let next = || self.state().next_that_fits();
         while let Some(Waiter { bytes, sender }) = next() {
-            if let Err(mut unwanted) =
-                sender.send(MemoryPermit { queue: Some(self.clone()), bytes })
-            {
+            let permit = MemoryPermit { queue: Some(self.clone()), bytes };
+            if let Err(mut unwanted) = sender.send(permit) {
                 // The waiter has gone. Dropping a live permit here would recurse.
                 unwanted.queue = None;
                 self.state().taken -= bytes;
@@ -139,9 +138,8 @@ mod tests {
         }));
         let opening = async {
             sleep(Duration::from_millis(1)).await;
-            assert!(
-                [1, CAPACITY].iter().all(|bytes| queue.acquire(*bytes).now_or_never().is_none())
-            );
+            let must_wait = |bytes| queue.acquire(bytes).now_or_never().is_none();
+            assert!(must_wait(1) && must_wait(CAPACITY));
             drop(first);
         };
         let (waited, ()) = tokio::join!(waiters, opening);

@@ -77,11 +77,8 @@ mod tests {
         let Distribution { cumulative, count, sum } = Sizes::merge(&parts);
         assert_eq!((count, sum), (values.len() as u64, values.iter().sum()));
         for (bound, count) in cumulative {
-            assert_eq!(
-                count as usize,
-                values.iter().filter(|value| **value <= bound).count(),
-                "{bound}"
-            );
+            let expected = values.iter().filter(|value| **value <= bound).count();
+            assert_eq!(count as usize, expected, "{bound}");
         }
     }
 }

@@ -83,10 +83,7 @@ impl Auth {
         // The file is read for each request, so that a new token needs no restart.
         let token = spawn_blocking(move || read_secret(&file)).await.map_err(internal_error)?;
         let token = token.inspect_err(|error| tracing::warn!("{error}")).map_err(|_| refusal())?;
-        if constant_time_eq(token.as_bytes(), shown.trim().as_bytes()) {
-            Ok(())
-        } else {
-            Err(refusal())
-        }
+        let is_right = constant_time_eq(token.as_bytes(), shown.trim().as_bytes());
+        if is_right { Ok(()) } else { Err(refusal()) }
     }
 }

@@ -59,11 +59,7 @@ pub fn add_to(page: &mut Page, sources: &PageSources, space: Option<Space>) {
     add_identity(page, sources);
     add_disk(page, sources, space);
     let partitions = sources.catalog.topics().flat_map(|topic| &topic.partitions);
-    page.add(
-        OFFLINE,
-        &[],
-        partitions.map(|partition| u64::from(partition.status.has_fault())).sum::<u64>(),
-    );
+    page.add(OFFLINE, &[], partitions.filter(|partition| partition.status.has_fault()).count());
     let reason = sources.expiry.state(&SystemClock).reason();
     for hold in Hold::ALL {
         page.add(HOLD, &[("reason", hold.name().into())], u64::from(reason == Some(hold)));
@@ -104,11 +100,8 @@ fn add_disk(page: &mut Page, sources: &PageSources, space: Option<Space>) {
     }
     page.add(BALLAST, &[], sources.reserve.bytes());
     for (index, stats) in sources.stats().enumerate() {
-        page.add_histogram(
-            SYNCS,
-            &[("shard", index.into())],
-            Latencies::merge([&stats.disk.syncs]),
-        );
+        let syncs = Latencies::merge([&stats.disk.syncs]);
+        page.add_histogram(SYNCS, &[("shard", index.into())], syncs);
     }
     let disks = sources.stats().map(|stats| &stats.disk).chain([&sources.control_disk_stats]);
     let mut add_errors = |op: &str, count: fn(&DiskStats) -> &Count| {

@@ -56,7 +56,7 @@ pub fn add_to(page: &mut Page, survey: &LagSurvey, observed: &Observations, conf
     for (name, group) in named() {
         for lags in group.partitions.chunk_by(|a, b| a.topic == b.topic) {
             let topic = &*lags[0].topic;
-            let lost = group.losses.total(topic, lags.iter().map(|lag| lag.gap).sum());
+            let lost = group.lost_records.total(topic, lags.iter().map(|lag| lag.gap).sum());
             page.add(LOST, &[name, ("topic", topic.into())], lost);
         }
     }

@@ -31,7 +31,7 @@ pub struct GroupLag {
     pub rebalances: u64,
     /// The member that reads each partition. It is empty unless the detail is [`Detail::Advice`].
     pub owners: BTreeMap<PartitionId, ConsumerId>,
-    pub losses: LostRecords,
+    pub lost_records: LostRecords,
     /// Sorted by topic, and then by index.
     pub partitions: Vec<PartitionLag>,
 }
@@ -80,7 +80,7 @@ pub async fn survey(inboxes: &Inboxes, catalog: &Snapshot, detail: Detail) -> La
 /// Works out a group's lag in records. A partition with a negative offset is left out, since that
 /// is how clients say that they have committed nothing.
 fn group_lag(catalog: &Snapshot, report: GroupReport) -> GroupLag {
-    let GroupReport { group, members, rebalances, offsets, owners, lost_records: losses } = report;
+    let GroupReport { group, members, rebalances, offsets, owners, lost_records } = report;
     let partitions = offsets.into_iter().filter_map(|(topic, index, committed)| {
         let found = catalog.topic(&topic)?;
         let bounds = found.partition(index)?.bounds();
@@ -91,5 +91,5 @@ fn group_lag(catalog: &Snapshot, report: GroupReport) -> GroupLag {
         let millis = (records == 0).then_some(0);
         Some(PartitionLag { topic, id, committed, records, gap, bytes: 0, millis })
     });
-    GroupLag { group, members, rebalances, owners, losses, partitions: partitions.collect() }
+    GroupLag { group, members, rebalances, owners, lost_records, partitions: partitions.collect() }
 }

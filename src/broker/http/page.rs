@@ -64,12 +64,8 @@ impl Page {
     }
 
     /// Adds the series of one histogram: its buckets, its sum and its count.
-    pub fn add_histogram(
-        &mut self,
-        family: Family,
-        labels: &[Label<'_>],
-        Distribution { cumulative, count, sum }: Distribution,
-    ) {
+    pub fn add_histogram(&mut self, family: Family, labels: &[Label<'_>], values: Distribution) {
+        let Distribution { cumulative, count, sum } = values;
         // Durations are counted in nanoseconds, and shown in seconds.
         let unit = if family.0.ends_with("_seconds") { 1e9 } else { 1.0 };
         let scaled = |value: u64| Value::Fraction(value as f64 / unit);

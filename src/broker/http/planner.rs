@@ -52,12 +52,12 @@ pub fn readers<'a>(
     observed: &Observations,
 ) -> impl Iterator<Item = (&'a str, ObservedGroup<'a>)> {
     survey.groups.iter().flat_map(move |group| {
-        let standing = observed.groups.get(&group.group).copied().unwrap_or_default();
+        let estimate = observed.groups.get(&group.group).copied().unwrap_or_default();
         group.partitions.chunk_by(|a, b| a.topic == b.topic).map(move |lags| {
             let behind = lags.iter().filter(|lag| lag.records > 0);
             let waited = behind.map(|lag| lag.millis.unwrap_or(0)).max();
-            let mut capacity = standing.capacity_or_reason(waited.map(Duration::from_millis));
-            let mut floor = standing.floor;
+            let mut capacity = estimate.capacity_or_reason(waited.map(Duration::from_millis));
+            let mut floor = estimate.floor;
             // The group's rates may have been measured on its other topics, so scale them to the
             // size of this topic's records.
             let reads_others = lags.len() < group.partitions.len();

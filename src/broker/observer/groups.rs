@@ -30,31 +30,23 @@ impl Observer {
 
         let mut unreported = std::mem::take(&mut self.estimators);
         for (group, activity) in activities {
-            let GroupActivity {
-                has_moved,
-                has_members,
-                keeps_up,
-                under_backlog: members,
-                throughputs,
-            } = activity;
-            let members = samples(members, &mut sizes);
-            let throughputs = samples(throughputs, &mut sizes);
-            let round = GroupWindow { has_moved, has_members, keeps_up, members, throughputs };
+            let GroupActivity { has_moved, has_members, keeps_up, .. } = activity;
+            let members = samples(activity.under_backlog, &mut sizes);
+            let throughputs = samples(activity.throughputs, &mut sizes);
+            let window = GroupWindow { has_moved, has_members, keeps_up, members, throughputs };
             let mut estimator = unreported.remove(&group).unwrap_or_default();
-            estimator.add(round, self.config.window, now);
+            estimator.add(window, self.config.window, now);
             self.estimators.insert(group, estimator);
         }
         // A group is known to be gone only if every coordinator has answered.
         if unanswered > 0 {
             self.estimators.append(&mut unreported);
         }
-        self.estimators
-            .values_mut()
-            .for_each(|estimator| estimator.expire(now, self.config.history));
+        self.estimators.values_mut().for_each(|each| each.expire(now, self.config.history));
 
-        let standings = self.estimators.iter().map(|(group, known)| (group, known.estimate));
+        let estimates = self.estimators.iter().map(|(group, known)| (group, known.estimate));
         let gone = unreported.keys().map(|group| (group, CapacityEstimate::default()));
-        for (group, CapacityEstimate { capacity, floor, .. }) in standings.chain(gone) {
+        for (group, CapacityEstimate { capacity, floor, .. }) in estimates.chain(gone) {
             if self.history.state.capacities.get(&**group) != capacity.as_ref() {
                 self.history.add(Record::Capacity(group.to_string(), capacity));
             }
@@ -65,22 +57,17 @@ impl Observer {
     }
 }
 
-/// Each member's id, and its sample for this window if it has one.
+/// Each member's id, and its sample for this window. It takes one of `sizes` for each range of the
+/// member's period. There is no sample if a size is unknown, or their total is zero.
 fn samples(
     periods: Vec<(ConsumerId, Option<WorkPeriod>)>,
     sizes: &mut impl Iterator<Item = Option<u64>>,
 ) -> Vec<(u64, Option<Sample>)> {
-    let mut sample_of = |period: Option<WorkPeriod>| sample(period?, sizes);
-    periods.into_iter().map(|(member, period)| (member.0, sample_of(period))).collect()
-}
-
-/// Takes one of `sizes` for each range of the period. Returns `None` if a size is unknown, or the
-/// total is zero.
-fn sample(
-    WorkPeriod { time, ranges }: WorkPeriod,
-    sizes: &mut impl Iterator<Item = Option<u64>>,
-) -> Option<Sample> {
-    let bytes: Option<u64> = Vec::from_iter(sizes.take(ranges.len())).into_iter().sum();
-    let records = ranges.iter().map(|(_, range)| (range.end - range.start) as u64).sum();
-    Some(Sample { time, records, bytes: bytes.filter(|bytes| *bytes > 0)? })
+    let mut sample = |WorkPeriod { time, ranges }| {
+        // Collecting first takes all of this period's sizes, even after an unknown one.
+        let bytes: Option<u64> = Vec::from_iter(sizes.take(ranges.len())).into_iter().sum();
+        let records = ranges.iter().map(|(_, range)| (range.end - range.start) as u64).sum();
+        Some(Sample { time, records, bytes: bytes.filter(|bytes| *bytes > 0)? })
+    };
+    periods.into_iter().map(|(member, period)| (member.0, period.and_then(&mut sample))).collect()
 }

@@ -22,12 +22,8 @@ struct ExpectedCluster {
 
 impl ExpectedCluster {
     fn by_setting(id: &Option<ClusterId>) -> Option<Self> {
-        let id = id.as_ref()?;
-        Some(Self {
-            id: id.as_str().into(),
-            setting: id.setting().clone(),
-            remedy: "remove the setting",
-        })
+        let remedy = "remove the setting";
+        id.as_ref().map(|id| Self { id: id.as_str().into(), setting: id.setting().clone(), remedy })
     }
 
     /// Reads the id file. Returns `None` if none is configured, or if it has yet to be written.
@@ -37,12 +33,11 @@ impl ExpectedCluster {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read.map_err(|error| file.error(format!("cannot be read: {error}")))?,
         };
-        match encoding_rs::UTF_8.decode(&bytes).0.trim() {
-            "" => Err(file.error("is empty; put the cluster's id in it, or delete it")),
-            id => {
-                Ok(Some(Self { id: id.into(), setting: file.clone(), remedy: "delete that file" }))
-            }
+        let id = encoding_rs::UTF_8.decode(&bytes).0.trim().to_owned();
+        if id.is_empty() {
+            return Err(file.error("is empty; put the cluster's id in it, or delete it"));
         }
+        Ok(Some(Self { id, setting: file.clone(), remedy: "delete that file" }))
     }
 }
 

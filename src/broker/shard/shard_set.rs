@@ -213,9 +213,9 @@ impl ShardSet {
     }
 }
 
-fn log_progress(catalog: &Snapshot, gauges: &[(Arc<ShardStats>, Memory)]) {
+fn log_progress(catalog: &Snapshot, shards: &[(Arc<ShardStats>, Memory)]) {
     let total = |count: fn(&RecoveryStats) -> &Count| -> u64 {
-        gauges.iter().map(|(stats, _)| count(&stats.recovery).get()).sum()
+        shards.iter().map(|(stats, _)| count(&stats.recovery).get()).sum()
     };
     tracing::info!(
         "recovering {} partitions: {} examined, {} MB of journal replayed, {} finished",

@@ -52,12 +52,7 @@ const INTERRUPTIONS: u32 = 64;
 
 impl Faults {
     /// Returns the error with which this call is to fail, if any.
-    pub(super) fn maybe_fail(
-        &mut self,
-        call: DiskCall,
-        path: &Path,
-        rng: &mut Rng,
-    ) -> io::Result<()> {
+    pub(super) fn inject(&mut self, call: DiskCall, path: &Path, rng: &mut Rng) -> io::Result<()> {
         let is_aimed = |(kind, part, _): &mut (_, &str, _)| {
             *kind == call && path.to_string_lossy().contains(*part)
         };

@@ -42,7 +42,7 @@ struct State {
 
 impl State {
     fn maybe_fail(&mut self, call: DiskCall, path: &Path) -> io::Result<()> {
-        self.faults.maybe_fail(call, path, &mut self.rng)
+        self.faults.inject(call, path, &mut self.rng)
     }
 
     /// Gives back the blocks of whatever is at `path`.
