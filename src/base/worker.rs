@@ -53,3 +53,19 @@ impl Worker {
         result.await.expect("the thread outlives its handles, unless a job has panicked")
     }
 }
+
+#[tokio::test]
+async fn a_job_is_skipped_if_its_caller_has_gone_before_its_turn() {
+    use futures_util::FutureExt;
+
+    let worker = Worker::start("test", Priority::Normal).unwrap();
+    let (release, released) = crossbeam_channel::bounded(0);
+    let (ran, has_run) = crossbeam_channel::unbounded();
+    let mut ahead = std::pin::pin!(worker.execute(move || released.recv()));
+    assert_eq!(ahead.as_mut().now_or_never(), None);
+    // This queues the job, and drops its future.
+    assert_eq!(worker.execute(move || ran.send(())).now_or_never(), None);
+    release.send(()).unwrap();
+    assert_eq!((ahead.await, worker.execute(|| 7).await), (Ok(()), 7));
+    assert!(has_run.is_empty());
+}
