@@ -78,6 +78,10 @@ impl Deref for Snapshot {
 
 impl Snapshot {
     /// The view of `state` on a node that was started with `static_config`.
+    ///
+    /// It is built from the fewest records that give `state`, and not from those in the file. So
+    /// even an odd file, such as one that purges a topic before deleting it, cannot trip the
+    /// assertions of `derive_topic`.
     pub fn new(state: CatalogState, static_config: ConfigValues) -> Self {
         let mut snapshot = Self { static_config: static_config.into(), ..Self::default() };
         snapshot.derive_defaults();

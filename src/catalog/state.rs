@@ -52,9 +52,9 @@ pub struct CatalogState {
     broker_overrides: Arc<BTreeMap<Option<i32>, Overrides>>,
     group_overrides: Arc<BTreeMap<String, Overrides>>,
     /// Every topic that has not been purged.
-    topics: FxHashMap<Uuid, Arc<TopicState>>,
+    topics: Arc<FxHashMap<Uuid, Arc<TopicState>>>,
     /// The same topics, by the `collision_key` of their names.
-    taken_names: HashMap<Arc<str>, Uuid>,
+    taken_names: Arc<HashMap<Arc<str>, Uuid>>,
     topics_created: usize,
 }
 
@@ -109,26 +109,26 @@ impl CatalogState {
     fn create_topic(&mut self, id: Uuid, name: Arc<str>, overrides: Arc<Overrides>) {
         // Only a damaged file repeats an id. The counts must stay right even then.
         self.remove_topic(id);
-        self.taken_names.insert(collision_key(&name), id);
+        Arc::make_mut(&mut self.taken_names).insert(collision_key(&name), id);
         let order = self.topics_created;
         let topic = TopicState { name, overrides, partitions: vec![], is_deleted: false, order };
-        self.topics.insert(id, topic.into());
+        Arc::make_mut(&mut self.topics).insert(id, topic.into());
         self.topics_created += 1;
     }
 
     fn edit_topic(&mut self, id: Uuid, edit: impl FnOnce(&mut TopicState)) {
-        self.topics.entry(id).and_modify(|topic| edit(Arc::make_mut(topic)));
+        Arc::make_mut(&mut self.topics).entry(id).and_modify(|topic| edit(Arc::make_mut(topic)));
     }
 
     fn add_partitions(&mut self, id: Uuid, partitions: Vec<Leadership>) {
-        let Some(topic) = self.topics.get_mut(&id) else { return };
+        let Some(topic) = Arc::make_mut(&mut self.topics).get_mut(&id) else { return };
         self.partition_count += partitions.len();
         Arc::make_mut(topic).partitions.extend(partitions.into_iter().map(Arc::new));
     }
 
     fn remove_topic(&mut self, id: Uuid) {
-        let Some(topic) = self.topics.remove(&id) else { return };
-        self.taken_names.remove(&collision_key(&topic.name));
+        let Some(topic) = Arc::make_mut(&mut self.topics).remove(&id) else { return };
+        Arc::make_mut(&mut self.taken_names).remove(&collision_key(&topic.name));
         self.partition_count -= topic.partitions.len();
     }
 }
@@ -226,7 +226,7 @@ impl StateMachine for CatalogState {
             records.push(GroupConfigured { group, overrides });
         }
         records.extend(self.security.changes().map(Security));
-        let mut topics = Vec::from_iter(self.topics);
+        let mut topics = Vec::from_iter(Arc::unwrap_or_clone(self.topics));
         topics.sort_unstable_by_key(|(_, topic)| topic.order);
         for (id, topic) in topics {
             let topic = Arc::unwrap_or_clone(topic);
