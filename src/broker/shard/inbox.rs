@@ -4,11 +4,13 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 
 use super::{Coordinator, Shard};
 use crate::coordinator::CoordinatorContext;
+use crate::storage::StorageError;
 
 const INBOX_JOBS: usize = 1024;
 
@@ -57,6 +59,15 @@ impl Inboxes {
         let (sender, receiver) = oneshot::channel();
         self.spawn(shard, async |shard| drop(sender.send(task(shard).await))).await;
         receiver.await.ok()
+    }
+
+    /// Runs `task` on all shards at once, and waits for them all. It fails if one has stopped.
+    pub(super) async fn ask_all<T: Send + 'static>(
+        &self,
+        task: impl AsyncFnOnce(Rc<Shard>) -> T + Clone + Send + 'static,
+    ) -> Result<Vec<T>, StorageError> {
+        let asking = (0..self.count()).map(|shard| self.ask(shard, task.clone()));
+        join_all(asking).await.into_iter().collect::<Option<_>>().ok_or(StorageError::Closed)
     }
 
     /// Asks each of a shard's coordinators of kind `C`. Returns a channel for each answer, which is

@@ -10,8 +10,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Barrier, SetOnce};
 
 use super::{Inboxes, Shard};
 use crate::storage::StorageError;
@@ -20,15 +19,25 @@ use crate::storage::offline::transfer::LinkSnapshot;
 /// The longest that a shard blocks for the others. It takes microseconds, unless one has stalled.
 const BARRIER_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// A barrier between threads that, unlike the standard one, gives up after a time.
-struct TimedBarrier {
+/// Brings all the shards to one instant.
+struct Rendezvous {
+    /// Each shard waits here first, and goes on serving meanwhile.
+    ready: Barrier,
+    /// Set when any shard has returned. If one gives up, the others stop waiting at `ready`.
+    is_over: SetOnce<()>,
+    /// How many shards have yet to block. The standard library's barrier cannot time out.
     missing: Mutex<usize>,
     arrived: Condvar,
 }
 
-impl TimedBarrier {
-    /// Blocks the thread. Returns whether every shard arrived in time.
-    fn wait(&self) -> bool {
+impl Rendezvous {
+    /// Returns whether every shard has arrived in time. The last part blocks the thread.
+    async fn wait(&self) -> bool {
+        tokio::select! {
+            biased;
+            _ = self.ready.wait() => {}
+            _ = self.is_over.wait() => return false,
+        }
         let Ok(mut missing) = self.missing.lock() else { return false };
         *missing -= 1;
         self.arrived.notify_all();
@@ -41,33 +50,16 @@ impl Inboxes {
     /// Returns `false` if a shard was not ready in time, and the caller should try again. Whatever
     /// the outcome, the caller must [release](Self::release_snapshot) the snapshot.
     pub async fn link_snapshot(&self, snapshot: LinkSnapshot) -> Result<bool, StorageError> {
-        let barrier = TimedBarrier { missing: Mutex::new(self.count()), arrived: Condvar::new() };
-        let barrier = Arc::new(barrier);
-        let (ready, mut ready_shards) = mpsc::unbounded_channel();
-        let (go, all_ready) = watch::channel(false);
-        let linking = Vec::from_iter((0..self.count()).map(|index| {
-            let barrier = barrier.clone();
-            let ready = ready.clone();
-            let mut all_ready = all_ready.clone();
-            self.ask(index, async move |shard: Rc<Shard>| {
-                let instant = async {
-                    // The sender is dropped here, so that `start` ends if another shard gives up.
-                    let _ = { ready }.send(());
-                    all_ready.wait_for(|go| *go).await.is_ok() && barrier.wait()
-                };
-                snapshot.take(&shard.store, index, instant).await
-            })
-        }));
-        drop(ready);
-        let start = async move {
-            for _ in 0..self.count() {
-                ready_shards.recv().await?;
-            }
-            go.send(true).ok()
+        let (is_over, arrived) = Default::default();
+        let ready = Barrier::new(self.count());
+        let missing = Mutex::new(self.count());
+        let rendezvous = Arc::new(Rendezvous { ready, is_over, missing, arrived });
+        let link = async move |shard: Rc<Shard>| {
+            let outcome = snapshot.take(&shard.store, shard.index, rendezvous.wait()).await;
+            let _ = rendezvous.is_over.set(());
+            outcome
         };
-        let (outcomes, _) = tokio::join!(join_all(linking), start);
-        let all = |all, outcome: Option<_>| Ok(all & outcome.unwrap_or(Err(StorageError::Closed))?);
-        outcomes.into_iter().try_fold(true, all)
+        self.ask_all(link).await?.into_iter().try_fold(true, |all, linked| Ok(all & linked?))
     }
 
     /// Has each shard delete its links in the background.

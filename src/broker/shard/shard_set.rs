@@ -3,18 +3,16 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use rustix::io::Errno;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
+use super::Inboxes;
 use super::init::{Command, Progress, ShardInit, SharedState};
-use super::{Inboxes, Shard};
 use crate::base::config::{BrokerConfig, IoBackend};
 use crate::base::expiry::ExpiryClock;
 use crate::base::memory::Memory;
@@ -193,23 +191,15 @@ impl ShardSet {
     /// can route a request to them. On `Ok`, the partitions of deleted topics are gone for good.
     pub async fn publish(&self, catalog: Arc<Snapshot>) -> Result<(), StorageError> {
         let new = catalog.clone();
-        self.on_each(async move |shard| shard.adopt(&new, Some(&shard.catalog()))).await?;
-        self.on_each(async move |shard| shard.switch_to(catalog)).await?;
-        self.on_each(async |shard| shard.remove_deleted().await).await?.into_iter().collect()
+        self.inboxes.ask_all(async move |shard| shard.adopt(&new, Some(&shard.catalog()))).await?;
+        self.inboxes.ask_all(async move |shard| shard.switch_to(catalog)).await?;
+        let removals = self.inboxes.ask_all(async |shard| shard.remove_deleted().await).await?;
+        removals.into_iter().collect()
     }
 
     /// Closes every shard's store. The threads go on until the set is dropped.
     pub async fn close(&self) -> Result<(), StorageError> {
-        self.on_each(async |shard| shard.store.close().await).await?.into_iter().collect()
-    }
-
-    /// Runs `task` on all shards at once, and waits for them all. It fails if one has stopped.
-    async fn on_each<T: Send + 'static>(
-        &self,
-        task: impl AsyncFnOnce(Rc<Shard>) -> T + Clone + Send + 'static,
-    ) -> Result<Vec<T>, StorageError> {
-        let asking = (0..self.inboxes.count()).map(|shard| self.inboxes.ask(shard, task.clone()));
-        join_all(asking).await.into_iter().collect::<Option<_>>().ok_or(StorageError::Closed)
+        self.inboxes.ask_all(async |shard| shard.store.close().await).await?.into_iter().collect()
     }
 }
 
