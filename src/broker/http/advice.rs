@@ -3,8 +3,7 @@
 use hyper::StatusCode;
 
 use super::lag::{self, Detail};
-use super::scrape::in_the_background;
-use super::{HttpError, PageSources, planner};
+use super::{HttpError, PageSources, in_the_background, planner};
 use crate::catalog::is_internal;
 use crate::planner::advice::{Advice, Assumptions};
 use crate::planner::{Multiplier, ParseError, syntax};

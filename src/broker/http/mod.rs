@@ -16,6 +16,7 @@ mod planner;
 mod requests;
 mod scrape;
 mod security;
+mod sources;
 mod transactions;
 
 use std::cell::RefCell;
@@ -44,9 +45,10 @@ use tokio::time::timeout;
 use self::advice::AdviceQuery;
 pub use self::auth::Auth;
 use self::connections::{HttpConnections, UnsentBytes};
-pub use self::scrape::PageSources;
+pub use self::sources::PageSources;
 use crate::base::config::METRICS_LISTENER;
 use crate::base::metrics::Count;
+use crate::base::worker::{Priority, Worker};
 use crate::catalog::Snapshot;
 use crate::security::Stream;
 
@@ -198,6 +200,14 @@ impl HttpServer {
         unsent.set(page.len());
         Ok(page.into())
     }
+}
+
+/// Makes a page at low priority. Each page gets a new thread, so an idle broker keeps none for
+/// this.
+async fn in_the_background(
+    make: impl FnOnce() -> Vec<u8> + Send + 'static,
+) -> Result<Vec<u8>, HttpError> {
+    Ok(Worker::start("scrape", Priority::Low).map_err(internal_error)?.execute(make).await)
 }
 
 fn accepts_gzip(headers: &HeaderMap) -> bool {

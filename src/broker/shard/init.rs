@@ -7,6 +7,7 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -15,15 +16,43 @@ use tokio::sync::mpsc;
 
 use super::coordinators::{Coordinators, SharedUsage};
 use super::inbox::{Forwarder, Inbox};
-use super::{Inboxes, Shard, ShardSetError, StartupPlan};
+use super::{Inboxes, Shard, ShardSetError};
 use crate::base::clock::Clock;
+use crate::base::config::BrokerConfig;
+use crate::base::expiry::ExpiryClock;
 use crate::base::memory::Memory;
 use crate::base::metrics::ShardStats;
 use crate::base::worker::Worker;
 use crate::catalog::Snapshot;
-use crate::disk::{Disk, Volume};
+use crate::disk::{Disk, SpaceReserve, Volume};
 use crate::kafka::format::compression::Decompressor;
+use crate::storage::layout::Run;
 use crate::storage::{FormerProducers, RecoveredPartition, Store, StoreEnv, recover_shard};
+
+/// What the broker may use of the machine.
+#[derive(Clone, Copy)]
+pub struct ResourceLimits {
+    pub shards: usize,
+    /// Each shard's memory, in bytes.
+    pub shard_memory: usize,
+    /// How many segment files each shard may keep open.
+    pub shard_descriptors: usize,
+    /// The full size of the disk's space reserve.
+    pub reserve_bytes: u64,
+}
+
+/// What every shard starts from.
+pub struct StartupPlan {
+    pub config: Arc<BrokerConfig>,
+    /// The catalog as the last run left it.
+    pub catalog: Arc<Snapshot>,
+    pub data_dir: PathBuf,
+    /// The run to recover. A run is the time from one start of the broker to the next.
+    pub last_run: Run,
+    pub limits: ResourceLimits,
+    pub reserve: Arc<SpaceReserve>,
+    pub expiry: Arc<ExpiryClock>,
+}
 
 /// A shard's disk, clock and worker thread, which are real in the daemon and simulated in tests.
 pub struct ShardEnv {

@@ -14,6 +14,7 @@
 //! its jobs, and `shard_set.rs` is the control thread's handle on all of them.
 
 mod coordinators;
+mod error;
 mod fetch_sessions;
 mod inbox;
 mod init;
@@ -28,12 +29,13 @@ use std::sync::Arc;
 
 use self::coordinators::Coordinators;
 pub use self::coordinators::{Coordinator, TxnMessage, TxnResponse};
+pub use self::error::{ShardSetError, ring_remedy};
 pub use self::fetch_sessions::FetchSession;
 use self::fetch_sessions::FetchSessions;
 use self::inbox::Forwarder;
 pub use self::inbox::Inboxes;
-pub use self::init::{ShardEnv, ShardInit};
-pub use self::shard_set::{ResourceLimits, ShardSet, ShardSetError, StartupPlan, ring_remedy};
+pub use self::init::{ResourceLimits, ShardEnv, ShardInit, StartupPlan};
+pub use self::shard_set::ShardSet;
 pub use self::thread::ShardLauncher;
 use crate::base::clock::Clock;
 use crate::base::expiry::ExpiryClock;

@@ -2,78 +2,26 @@
 //! each new catalog, and stops them. Each shard's side of start-up is in `init.rs`.
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use rustix::io::Errno;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::Inboxes;
-use super::init::{Command, Progress, ShardInit, SharedState};
-use crate::base::config::{BrokerConfig, IoBackend};
-use crate::base::expiry::ExpiryClock;
+use super::error::{ShardSetError, ring_remedy};
+use super::init::{Command, Progress, ShardInit, SharedState, StartupPlan};
+use crate::base::config::IoBackend;
 use crate::base::memory::Memory;
 use crate::base::metrics::{Count, RecoveryStats, ShardStats};
 use crate::catalog::{RecoveredLogs, Snapshot};
-use crate::disk::{SpaceReserve, Volume};
+use crate::disk::Volume;
 use crate::storage::StorageError;
-use crate::storage::layout::Run;
 
 /// A recovery that takes longer than this logs its progress.
 const FIRST_PROGRESS: Duration = Duration::from_secs(2);
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
-
-/// What the broker may use of the machine.
-#[derive(Clone, Copy)]
-pub struct ResourceLimits {
-    pub shards: usize,
-    /// Each shard's memory, in bytes.
-    pub shard_memory: usize,
-    /// How many segment files each shard may keep open.
-    pub shard_descriptors: usize,
-    /// The full size of the disk's space reserve.
-    pub reserve_bytes: u64,
-}
-
-/// What every shard starts from.
-pub struct StartupPlan {
-    pub config: Arc<BrokerConfig>,
-    /// The catalog as the last run left it.
-    pub catalog: Arc<Snapshot>,
-    pub data_dir: PathBuf,
-    /// The run to recover. A run is the time from one start of the broker to the next.
-    pub last_run: Run,
-    pub limits: ResourceLimits,
-    pub reserve: Arc<SpaceReserve>,
-    pub expiry: Arc<ExpiryClock>,
-}
-
-/// Why the shards could not start.
-#[derive(Debug, thiserror::Error)]
-pub enum ShardSetError {
-    #[error("{0}{remedy}", remedy = .0.remedy())]
-    Storage(#[from] StorageError),
-    #[error("cannot start a shard's thread: {0}; lower --shards, or check sapwood.cpus")]
-    Thread(io::Error),
-    #[error("io_uring is refused: {0}. {remedy}, or set sapwood.io.backend=auto", remedy = ring_remedy(.0))]
-    Ring(io::Error),
-}
-
-/// What an operator can do about this refusal of io_uring.
-pub fn ring_remedy(error: &io::Error) -> &'static str {
-    match Errno::from_io_error(error) {
-        Some(Errno::NOMEM) => "Raise the memlock limit (ulimit -l, or LimitMEMLOCK in systemd)",
-        Some(Errno::PERM | Errno::ACCESS | Errno::NOSYS) => {
-            "In a container, use the seccomp profile in deploy/seccomp.json, which allows \
-             io_uring_setup, io_uring_enter and io_uring_register. On the host, set the sysctl \
-             kernel.io_uring_disabled to 0"
-        }
-        _ => "It needs Linux 5.6 or later",
-    }
-}
 
 /// The control thread's handle on the shards. Dropping it stops their threads, and waits for them.
 pub struct ShardSet {
