@@ -188,7 +188,7 @@ async fn read_requests(
         if cx.login.has_failed() {
             return Ok(());
         }
-        cx.throttle.wait(cx, QuotaType::Produce).await;
+        cx.wait_for_quota(QuotaType::Produce).await;
         let reply = api::handle(cx, requests.next().await?).await?;
         // A request whose work has not started keeps its frame in memory until its turn comes.
         let keeps_its_frame = !reply.only_waits;
