@@ -1,8 +1,9 @@
 //! The running node: its listeners, its requests, its HTTP routes and its shards.
 //!
-//! A broker has one *control thread*, and one *shard* for each CPU. The control thread accepts
-//! connections, writes the catalog and serves HTTP. A shard is a pinned thread that serves some of
-//! the connections and owns some of the partitions. No record passes through the control thread.
+//! A broker has one *control thread*, and one *shard* for each CPU. A shard is a pinned thread that
+//! serves some of the connections and owns some of the partitions. The control thread accepts
+//! connections, serves HTTP, and writes the *catalog*, which is the stored list of topics, settings
+//! and users. No record passes through the control thread.
 //!
 //! # A Produce, from the socket to the disk
 //!
@@ -14,9 +15,10 @@
 //!    while this one waits for the disk.
 //! 4. The owner calls `Appender::append` in `storage/write/append.rs`, which gives the batch its
 //!    offsets and copies it to the partition's tail in memory.
-//! 5. The owner's group commit, in `storage/write/commit.rs`, writes and syncs all that has been
-//!    appended, through [`crate::disk::File`]. Then it completes the appends, which makes the reply
-//!    ready.
+//! 5. The owner's group commit, in `storage/write/commit.rs`, makes the new bytes durable through
+//!    [`crate::disk::File`]. A small commit is an entry in a frame of the shard's *journal*, a file
+//!    that all its partitions share, and reaches the segment later. A large commit writes and syncs
+//!    the segment itself. Either then completes the appends, which makes the reply ready.
 //! 6. The connection's `write_responses` takes replies from `server/replies.rs` in the order of
 //!    their requests, and `server/responses.rs` writes them to the socket.
 //!
@@ -25,9 +27,15 @@
 //! 1. [`server::Broker::start`] checks the settings, and starts the control thread.
 //! 2. `server/run.rs` locks the data directory and binds the sockets.
 //! 3. `server/startup.rs` opens the catalog.
-//! 4. `shard/shard_set.rs` starts the shards, and leads them through recovery in step. Each shard's
-//!    side of that is in `shard/init.rs`, which calls `storage::recover_shard`.
-//! 5. `server/run.rs` begins to accept connections.
+//! 4. `shard/shard_set.rs` starts the shards, and leads them through the next three steps together.
+//!    Each shard's side of that is in `shard/init.rs`.
+//! 5. The shards recover the last run's partitions from its checkpoints and journals, with
+//!    `storage::recover_shard`.
+//! 6. The catalog stores a new leader epoch, which begins where each log now ends. Each shard then
+//!    writes a new checkpoint for the partitions that it owns in this run.
+//! 7. `Run::begin` switches the *manifest*, the file that names the run to recover. This is the
+//!    commit point: a crash before it only repeats the recovery of the last run.
+//! 8. `server/run.rs` begins to accept connections.
 
 pub mod api;
 pub mod data_dir;

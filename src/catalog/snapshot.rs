@@ -1,8 +1,9 @@
 //! This node's view of the catalog at one moment.
 //!
 //! A snapshot adds to the [`CatalogState`] what is local to a node, and is never stored: each
-//! partition's slot and counters, and settings as resolved against the node's own file. It does
-//! not interpret records. It lets the state apply one, and then derives again what that touched.
+//! partition's placement and counters, and settings as resolved against the node's own file. It
+//! does not interpret records. It lets the state apply one, and then derives again what that
+//! touched.
 
 use std::collections::BTreeMap;
 use std::ops::{Bound, Deref};
@@ -34,7 +35,7 @@ pub struct Snapshot {
     pub topic_changes: u64,
     /// Rises whenever a topic is deleted.
     pub topic_deletions: u64,
-    next_slot: usize,
+    next_placement: usize,
     by_name: BTreeMap<Arc<str>, Arc<Topic>>,
     by_id: FxHashMap<Uuid, Arc<Topic>>,
     /// Deleted topics that have not been purged. They are in neither of the maps above.
@@ -125,7 +126,7 @@ impl Snapshot {
         visible.map(|spec| (spec.id, spec)).collect()
     }
 
-    /// A partition's slot and spec, even if its topic is being deleted.
+    /// A partition's placement and spec, even if its topic is being deleted.
     pub fn find_stored(&self, id: PartitionId) -> Option<(usize, PartitionSpec)> {
         let deleted = self.deleting_topics.get(&id.topic);
         let topic = deleted.or_else(|| self.topic_by_id(id.topic))?;
@@ -158,7 +159,7 @@ impl Snapshot {
     }
 
     /// Brings the view of one topic into line with the state. Partitions that the view has already
-    /// keep their slots and counters, and new ones take the next slots.
+    /// keep their placements and counters, and new ones take the next placements.
     fn derive_topic(&mut self, id: Uuid) {
         let old = self.by_id.remove(&id);
         let Some(stored) = self.state.topic_state(id) else {
@@ -183,8 +184,9 @@ impl Snapshot {
                 partitions.push(PartitionInfo { leadership, ..known.clone() });
             } else {
                 let (stats, status) = Default::default();
-                partitions.push(PartitionInfo { leadership, stats, status, slot: self.next_slot });
-                self.next_slot += 1;
+                let placement = self.next_placement;
+                partitions.push(PartitionInfo { leadership, stats, status, slot: placement });
+                self.next_placement += 1;
             }
         }
         let overrides = stored.overrides.clone();

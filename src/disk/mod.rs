@@ -1,7 +1,7 @@
 //! All of the daemon's file I/O.
 //!
 //! Callers use [`Volume`] for a directory and [`File`] for an open file. Those finish short
-//! transfers, name the file in each error, and draw on the [`SpaceReserve`] when the disk is full.
+//! transfers, name the file in each error, and draw on the [`Ballast`] when the disk is full.
 //! Below them is a back end, which implements [`Disk`] and [`Handle`]:
 //!
 //! | Back end | Used for |
@@ -19,6 +19,7 @@
 //! directories are created for their owner alone.
 
 mod aligned;
+mod ballast;
 mod blocking;
 mod error;
 mod file;
@@ -28,7 +29,6 @@ mod ring;
 #[cfg(any(test, fuzzing))]
 mod simulated;
 mod space;
-mod space_reserve;
 pub mod sync_point;
 mod uring;
 mod volume;
@@ -44,6 +44,7 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 
 pub use aligned::{AlignedBuf, BLOCK};
+pub use ballast::{Ballast, SpacePriority};
 pub use blocking::Blocking;
 pub use error::DiskError;
 pub use file::File;
@@ -53,7 +54,6 @@ pub use simulated::Simulated;
 #[cfg(test)]
 pub use simulated::{DiskCall, Faults};
 pub use space::Space;
-pub use space_reserve::{SpacePriority, SpaceReserve};
 pub use sync_point::SyncPoint;
 pub use uring::Uring;
 pub use volume::{TEMP_SUFFIX, Volume};

@@ -80,8 +80,8 @@ sync_points! {
     /// The name of such a copy and of its directory, before the bytes are cut.
     AsideName,
 
-    /// The space reserve, which a start after a power cut may need.
-    SpaceReserve,
+    /// The ballast, which a start after a power cut may need.
+    Ballast,
 
     /// All that a backup, an import or an export has written, before it counts.
     Staged,

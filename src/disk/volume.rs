@@ -1,5 +1,5 @@
 //! A directory as the daemon uses it. Every error names its file, and work that finds the disk full
-//! draws on the space reserve.
+//! draws on the ballast.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -12,8 +12,8 @@ use tokio::time::Instant;
 
 use super::error::is_full;
 use super::{
-    BLOCK, Disk, DiskError, Entry, File, Mode, NameChange, Pending, Sharing, SpacePriority,
-    SpaceReserve, SyncPoint,
+    BLOCK, Ballast, Disk, DiskError, Entry, File, Mode, NameChange, Pending, Sharing,
+    SpacePriority, SyncPoint,
 };
 use crate::base::metrics::DiskStats;
 
@@ -29,15 +29,15 @@ pub struct Volume {
     pub(super) disk: Rc<dyn Disk>,
     root: Rc<Path>,
     pub(super) stats: Arc<DiskStats>,
-    reserve: Option<Arc<SpaceReserve>>,
-    /// How much of the reserve this volume's calls may use, and those of the files that it opens.
+    ballast: Option<Arc<Ballast>>,
+    /// How much of the ballast this volume's calls may use, and those of the files that it opens.
     pub(super) priority: SpacePriority,
 }
 
 impl Volume {
     pub fn new(disk: Rc<dyn Disk>, root: &Path) -> Self {
         let priority = SpacePriority::Maintenance;
-        Self { disk, root: root.into(), stats: Arc::default(), reserve: None, priority }
+        Self { disk, root: root.into(), stats: Arc::default(), ballast: None, priority }
     }
 
     /// Has the volume count its syncs and errors in `stats`.
@@ -45,9 +45,9 @@ impl Volume {
         Self { stats, ..self }
     }
 
-    /// Has the volume draw on `reserve` when the disk is full.
-    pub fn with_reserve(self, reserve: Arc<SpaceReserve>) -> Self {
-        Self { reserve: Some(reserve), ..self }
+    /// Has the volume draw on `ballast` when the disk is full.
+    pub fn with_ballast(self, ballast: Arc<Ballast>) -> Self {
+        Self { ballast: Some(ballast), ..self }
     }
 
     /// The same volume, for work of another priority.
@@ -60,9 +60,9 @@ impl Volume {
         Self { root: self.path(dir).into(), ..self.clone() }
     }
 
-    /// The same volume without a reserve, for work on the reserve's own file.
-    pub(super) fn without_reserve(&self) -> Self {
-        Self { reserve: None, ..self.clone() }
+    /// The same volume without a ballast, for work on the ballast's own file.
+    pub(super) fn without_ballast(&self) -> Self {
+        Self { ballast: None, ..self.clone() }
     }
 
     pub fn root(&self) -> &Path {
@@ -210,21 +210,21 @@ impl Volume {
     }
 
     /// Makes a call that may take `bytes` of disk space. While the disk is full, it releases more
-    /// and more of the reserve and calls again, as far as `priority` allows.
+    /// and more of the ballast and calls again, as far as `priority` allows.
     pub(super) async fn allocate<T>(
         &self,
         priority: SpacePriority,
         bytes: u64,
         call: impl Fn() -> Pending<T>,
     ) -> io::Result<T> {
-        let Some(reserve) = &self.reserve else { return call().await };
-        if priority == SpacePriority::Ordinary && reserve.is_depleted() {
+        let Some(ballast) = &self.ballast else { return call().await };
+        if priority == SpacePriority::Ordinary && ballast.is_depleted() {
             return Err(Errno::NOSPC.into());
         }
         let mut wanted = bytes + METADATA_BYTES;
         loop {
             match call().await {
-                Err(error) if is_full(&error) && reserve.release(self, priority, wanted).await => {
+                Err(error) if is_full(&error) && ballast.release(self, priority, wanted).await => {
                     wanted = wanted.saturating_mul(2);
                 }
                 result => return result,

@@ -58,17 +58,17 @@ impl PageSources {
                 None => return Err((StatusCode::NOT_FOUND, format!("there is no topic {name:?}"))),
             },
         };
-        let (survey, observations) = tokio::join!(
-            lag::survey(&self.inboxes, &self.catalog, Detail::Advice),
+        let (report, observations) = tokio::join!(
+            lag::gather(&self.inboxes, &self.catalog, Detail::Advice),
             self.observations()
         );
         // Advice that left out a group would be wrong without looking wrong.
-        let Some(observations) = observations.filter(|_| survey.unanswered == 0) else {
+        let Some(observations) = observations.filter(|_| report.unanswered == 0) else {
             let why = "its history or some of its groups cannot be read just now";
             return Err((StatusCode::SERVICE_UNAVAILABLE, why.into()));
         };
         let make = move || {
-            let topics = planner::topics(topics.iter(), &survey, &observations);
+            let topics = planner::topics(topics.iter(), &report, &observations);
             let topics = topics.map(|topic| topic.advise(&query.assumed)).collect();
             serde_json::to_vec(&Advice { topics }).expect("every map in it has text for keys")
         };

@@ -98,7 +98,7 @@ fn add_disk(page: &mut Page, sources: &PageSources, space: Option<Space>) {
         page.add(FREE, &[("dir", (*dir).into())], usable_bytes);
         page.add(SIZE, &[("dir", (*dir).into())], total_bytes);
     }
-    page.add(BALLAST, &[], sources.reserve.bytes());
+    page.add(BALLAST, &[], sources.ballast.bytes());
     for (index, stats) in sources.stats().enumerate() {
         let syncs = Latencies::merge([&stats.disk.syncs]);
         page.add_histogram(SYNCS, &[("shard", index.into())], syncs);

@@ -1,6 +1,6 @@
 //! The metrics of consumer groups, under our names and kafka_exporter's.
 
-use super::lag::{GroupLag, LagSurvey, PartitionLag};
+use super::lag::{GroupLag, LagReport, PartitionLag};
 use super::page::Kind::Gauge;
 use super::page::{Family, Label, Page, Value, families};
 use super::planner;
@@ -42,11 +42,11 @@ const SUMS: [Column; 2] = [
 ];
 
 /// Adds the groups' series. They must come last on the page, since they put a limit on its size.
-pub fn add_to(page: &mut Page, survey: &LagSurvey, observed: &Observations, config: MetricsConfig) {
-    page.add(UNAVAILABLE, &[], survey.unanswered);
+pub fn add_to(page: &mut Page, report: &LagReport, observed: &Observations, config: MetricsConfig) {
+    page.add(UNAVAILABLE, &[], report.unanswered);
     page.limit_growth(MAX_BYTES);
     let has_exporters = config.exporter_names >= ExporterNames::Basic;
-    let named = || survey.groups.iter().map(|group| (group_label(&group.group), group));
+    let named = || report.groups.iter().map(|group| (group_label(&group.group), group));
     for (name, group) in named() {
         page.add(REBALANCES, &[name], group.rebalances);
     }
@@ -60,12 +60,12 @@ pub fn add_to(page: &mut Page, survey: &LagSurvey, observed: &Observations, conf
             page.add(LOST, &[name, ("topic", topic.into())], lost);
         }
     }
-    add_columns(page, &OURS, &survey.groups, config.per_partition);
+    add_columns(page, &OURS, &report.groups, config.per_partition);
     if has_exporters {
-        add_columns(page, &EXPORTERS, &survey.groups, config.per_partition);
-        add_columns(page, &SUMS, &survey.groups, false);
+        add_columns(page, &EXPORTERS, &report.groups, config.per_partition);
+        add_columns(page, &SUMS, &report.groups, false);
     }
-    for (topic, reader) in planner::readers(survey, observed) {
+    for (topic, reader) in planner::readers(report, observed) {
         if let Ok(capacity) = reader.capacity {
             let labels = [group_label(reader.group), ("topic", topic.into())];
             page.add(CAPACITY, &labels, capacity.bytes_per_second.round());

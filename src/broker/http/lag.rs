@@ -10,7 +10,7 @@ use crate::catalog::Snapshot;
 use crate::coordinator::{ConsumerId, GroupReport, LostRecords};
 use crate::storage::Partition;
 
-/// How much a survey finds out.
+/// How much [`gather`] finds out.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
     Metrics,
@@ -19,7 +19,7 @@ pub enum Detail {
 }
 
 /// Every group's lag, sorted by the group's name.
-pub struct LagSurvey {
+pub struct LagReport {
     pub groups: Vec<GroupLag>,
     /// How many coordinators did not answer. A whole shard that did not counts as one.
     pub unanswered: usize,
@@ -50,7 +50,7 @@ pub struct PartitionLag {
     pub millis: Option<u64>,
 }
 
-pub async fn survey(inboxes: &Inboxes, catalog: &Snapshot, detail: Detail) -> LagSurvey {
+pub async fn gather(inboxes: &Inboxes, catalog: &Snapshot, detail: Detail) -> LagReport {
     let asking = inboxes.survey_groups(move |groups, cx| {
         groups.reports((detail == Detail::Advice).then_some(cx.catalog)).collect()
     });
@@ -74,7 +74,7 @@ pub async fn survey(inboxes: &Inboxes, catalog: &Snapshot, detail: Detail) -> La
         lag.millis = Some(appended_at.map_or(0, |then| now.since(then).max(0) as u64));
         lag.bytes = bytes;
     }
-    LagSurvey { groups, unanswered }
+    LagReport { groups, unanswered }
 }
 
 /// Works out a group's lag in records. A partition with a negative offset is left out, since that

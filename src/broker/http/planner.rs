@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::lag::{GroupLag, LagSurvey, PartitionLag};
+use super::lag::{GroupLag, LagReport, PartitionLag};
 use super::page::Kind::Gauge;
 use super::page::{Family, Page};
 use crate::base::PartitionId;
@@ -17,9 +17,9 @@ use crate::planner::forecast::Backlog;
 #[rustfmt::skip]
 const RECOMMENDED: Family = Family("sapwood_topic_recommended_partitions", Gauge, "Partitions that the topic's neediest group needs, by the planner's defaults.");
 
-pub fn add_to(page: &mut Page, catalog: &Snapshot, survey: &LagSurvey, observed: &Observations) {
+pub fn add_to(page: &mut Page, catalog: &Snapshot, report: &LagReport, observed: &Observations) {
     let assumed = Assumptions::default();
-    for topic in topics(catalog.topics(), survey, observed) {
+    for topic in topics(catalog.topics(), report, observed) {
         if let Some(Ok(best)) = topic.recommend(&assumed) {
             let labels = [("topic", topic.name.into()), ("basis", best.basis().into())];
             page.add(RECOMMENDED, &labels, u64::from(best.plan.partitions));
@@ -30,11 +30,11 @@ pub fn add_to(page: &mut Page, catalog: &Snapshot, survey: &LagSurvey, observed:
 /// The planner's view of each `wanted` topic, with the groups that have an offset in it.
 pub fn topics<'a>(
     wanted: impl Iterator<Item = &'a Arc<catalog::Topic>>,
-    survey: &'a LagSurvey,
+    report: &'a LagReport,
     observed: &Observations,
 ) -> impl Iterator<Item = ObservedTopic<'a>> {
     let mut by_topic = BTreeMap::<&str, Vec<_>>::new();
-    for (topic, reader) in readers(survey, observed) {
+    for (topic, reader) in readers(report, observed) {
         by_topic.entry(topic).or_default().push(reader);
     }
     wanted.map(move |topic| ObservedTopic {
@@ -48,10 +48,10 @@ pub fn topics<'a>(
 
 /// A reader for each pair of a group and a topic that it has an offset in, with the topic's name.
 pub fn readers<'a>(
-    survey: &'a LagSurvey,
+    report: &'a LagReport,
     observed: &Observations,
 ) -> impl Iterator<Item = (&'a str, ObservedGroup<'a>)> {
-    survey.groups.iter().flat_map(move |group| {
+    report.groups.iter().flat_map(move |group| {
         let estimate = observed.groups.get(&group.group).copied().unwrap_or_default();
         group.partitions.chunk_by(|a, b| a.topic == b.topic).map(move |lags| {
             let behind = lags.iter().filter(|lag| lag.records > 0);

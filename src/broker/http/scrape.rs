@@ -17,9 +17,9 @@ impl PageSources {
     /// Makes the page of metrics. Whatever a stuck disk or shard has not answered in time is left
     /// out.
     pub async fn scrape(self, gzip: bool) -> Result<Vec<u8>, HttpError> {
-        let (survey, space, observations) = tokio::join!(
-            lag::survey(&self.inboxes, &self.catalog, Detail::Metrics),
-            timeout(Inboxes::SURVEY_TIMEOUT, Space::of(self.data_dir.clone())),
+        let (report, space, observations) = tokio::join!(
+            lag::gather(&self.inboxes, &self.catalog, Detail::Metrics),
+            timeout(Inboxes::GATHER_TIMEOUT, Space::of(self.data_dir.clone())),
             self.observations()
         );
         let observations = observations.unwrap_or_default();
@@ -32,8 +32,8 @@ impl PageSources {
             let process = ProcessCollector::for_self().collect();
             page.add_text(&TextEncoder::new().encode_to_string(&process).unwrap_or_default());
             partitions::add_to(&mut page, &self.catalog, self.config);
-            planner::add_to(&mut page, &self.catalog, &survey, &observations);
-            groups::add_to(&mut page, &survey, &observations, self.config);
+            planner::add_to(&mut page, &self.catalog, &report, &observations);
+            groups::add_to(&mut page, &report, &observations, self.config);
             page.finish()
         };
         in_the_background(make).await

@@ -13,7 +13,7 @@ use crate::base::metrics::{Count, DiskStats, ShardStats};
 use crate::broker::observer::Observations;
 use crate::broker::shard::Inboxes;
 use crate::catalog::Snapshot;
-use crate::disk::SpaceReserve;
+use crate::disk::Ballast;
 
 /// The parts of a running broker from which the HTTP pages are made.
 #[derive(Clone)]
@@ -32,7 +32,7 @@ pub struct PageSources {
     pub data_dir: PathBuf,
     /// The counters of the control thread's own file I/O, such as the catalog's.
     pub control_disk_stats: Arc<DiskStats>,
-    pub reserve: Arc<SpaceReserve>,
+    pub ballast: Arc<Ballast>,
     pub expiry: Arc<ExpiryClock>,
     pub observations: watch::Receiver<Option<Arc<Observations>>>,
     /// The name of each listener that has a certificate, and when that expires, in Unix seconds.
@@ -44,7 +44,7 @@ impl PageSources {
     /// this waits a little, and then returns `None`.
     pub(super) async fn observations(&self) -> Option<Arc<Observations>> {
         let mut observations = self.observations.clone();
-        let first = timeout(Inboxes::SURVEY_TIMEOUT, observations.wait_for(Option::is_some));
+        let first = timeout(Inboxes::GATHER_TIMEOUT, observations.wait_for(Option::is_some));
         first.await.ok()?.ok()?.clone()
     }
 

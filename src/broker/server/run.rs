@@ -28,9 +28,9 @@ use crate::security;
 
 /// How long clients get to read their last responses when the broker stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
-/// The space reserve takes at most the filesystem's size divided by this, so that a small
+/// The ballast takes at most the filesystem's size divided by this, so that a small
 /// filesystem is still of use.
-const MAX_RESERVE_DIVISOR: u64 = 8;
+const MAX_BALLAST_DIVISOR: u64 = 8;
 
 /// Where the first Kafka listener and the HTTP listener are bound.
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +59,7 @@ pub async fn run(
     let http = start_http(&config, &dir.volume).await?;
 
     let launcher = ShardLauncher { cpus: resources.cpus.clone(), direct_io, io_lock };
-    let RecoveredBroker { shards, catalog, writer, reserve, volume, expiry, .. } =
+    let RecoveredBroker { shards, catalog, writer, ballast, volume, expiry, .. } =
         start_shards(&config, &dir.volume, &resources, launcher).await?;
     let inboxes = &shards.inboxes;
 
@@ -83,7 +83,7 @@ pub async fn run(
         direct_io,
         data_dir: dir.volume.root().into(),
         control_disk_stats: stats,
-        reserve,
+        ballast,
         expiry,
         observations,
         certificates: certificates.chain(http.certificate()).collect(),
@@ -150,7 +150,8 @@ async fn start_http(config: &BrokerConfig, volume: &Volume) -> Result<Rc<HttpSer
     Ok(HttpServer::start(sockets.into_iter().map(|socket| socket.listener).collect(), auth))
 }
 
-/// Starts the shards' threads, which recover the data directory. Returns once clients may be let in.
+/// Starts the shards' threads, which recover the data directory, and returns once clients may be
+/// let in.
 async fn start_shards(
     config: &Arc<BrokerConfig>,
     volume: &Volume,
@@ -158,9 +159,9 @@ async fn start_shards(
     launcher: ShardLauncher,
 ) -> Result<RecoveredBroker, Cause> {
     let disk_bytes = Space::of(volume.root().into()).await.map_or(u64::MAX, |all| all.total_bytes);
-    let reserve_bytes = config.ballast_bytes.min(disk_bytes / MAX_RESERVE_DIVISOR);
+    let ballast = config.ballast_bytes.min(disk_bytes / MAX_BALLAST_DIVISOR);
     let Resources { shards, shard_memory, shard_descriptors, .. } = *resources;
-    let limits = ResourceLimits { shards, shard_memory, shard_descriptors, reserve_bytes };
+    let limits = ResourceLimits { shards, shard_memory, shard_descriptors, reserve_bytes: ballast };
     let launcher = Arc::new(launcher);
     let launch = |init| launcher.clone().launch(init).map(Some);
     let rng = &mut fastrand::Rng::with_seed(u64::from_le_bytes(security::random()));

@@ -19,7 +19,7 @@ use crate::broker::data_dir::format_if_new;
 pub use crate::broker::shard::ResourceLimits;
 use crate::broker::shard::{ShardInit, ShardSet, StartupPlan};
 use crate::catalog::{Catalog, CatalogWriter, Start};
-use crate::disk::{DiskError, Entry, SpacePriority, SpaceReserve, Volume};
+use crate::disk::{Ballast, DiskError, Entry, SpacePriority, Volume};
 use crate::storage::layout::{self, Run};
 
 /// A broker that has recovered, and has no sockets yet.
@@ -28,8 +28,8 @@ pub struct RecoveredBroker {
     pub catalog: Catalog,
     /// The catalog's writer. The caller runs it, and has it publish each change to the shards.
     pub writer: CatalogWriter,
-    pub reserve: Arc<SpaceReserve>,
-    /// The data directory, which draws on `reserve` when the disk is full.
+    pub ballast: Arc<Ballast>,
+    /// The data directory, which draws on `ballast` when the disk is full.
     pub volume: Volume,
     pub expiry: Arc<ExpiryClock>,
     /// The time from which this run's leader epoch was taken.
@@ -63,11 +63,11 @@ pub async fn recover(
 ) -> Result<RecoveredBroker, Cause> {
     let started_at = clock.now();
     format_if_new(volume, config, rng).await?;
-    let reserve = Arc::new(SpaceReserve::new(layout::BALLAST, limits.reserve_bytes));
-    let volume = volume.with_priority(SpacePriority::Critical).with_reserve(reserve.clone());
+    let ballast = Arc::new(Ballast::new(layout::BALLAST, limits.reserve_bytes));
+    let volume = volume.with_priority(SpacePriority::Critical).with_ballast(ballast.clone());
     let last_run = Run::last(&volume).await?;
     let is_first_run = last_run.number == 0;
-    reserve.top_up(&volume).await;
+    ballast.top_up(&volume).await;
 
     // Read the catalog, and check that the directory belongs to this node.
     let (mut writer, catalog) = CatalogWriter::open(&volume, config.clone(), rng.fork()).await?;
@@ -98,7 +98,7 @@ pub async fn recover(
         data_dir: volume.root().to_owned(),
         last_run,
         limits,
-        reserve: reserve.clone(),
+        ballast: ballast.clone(),
         expiry: expiry.clone(),
     };
     let begin_epoch = async |logs| {
@@ -109,11 +109,11 @@ pub async fn recover(
     let shards = ShardSet::start(plan, launch, begin_epoch, &volume, rng).await?;
 
     spawn_local(super::expiry::watch_clock(expiry.clone(), clock, catalog.clone()));
-    spawn_local(reserve.clone().top_up_forever(volume.clone()));
+    spawn_local(ballast.clone().top_up_forever(volume.clone()));
     // The trash is listed before any request is served, since a backup keeps its links there.
     let trash = volume.list_if_exists(layout::TRASH_DIR).await;
     spawn_local(empty_trash(volume.clone(), trash));
-    Ok(RecoveredBroker { shards, catalog, writer, reserve, volume, expiry, started_at })
+    Ok(RecoveredBroker { shards, catalog, writer, ballast, volume, expiry, started_at })
 }
 
 /// Removes the files of deleted partitions that earlier runs left behind.

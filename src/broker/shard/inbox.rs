@@ -33,10 +33,10 @@ impl Inboxes {
         self.0.len()
     }
 
-    /// The shard that owns the partition with this slot. Slots are dealt out in turn, so a topic's
-    /// partitions spread evenly.
-    pub fn owner(&self, slot: usize) -> usize {
-        slot % self.count()
+    /// The shard that owns the partition with this placement. Placements are consecutive numbers,
+    /// so a topic's partitions spread evenly.
+    pub fn owner(&self, placement: usize) -> usize {
+        placement % self.count()
     }
 
     /// Queues `job` for `shard`, and waits if its inbox is full. The job is dropped if the shard

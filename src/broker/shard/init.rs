@@ -24,7 +24,7 @@ use crate::base::memory::Memory;
 use crate::base::metrics::ShardStats;
 use crate::base::worker::Worker;
 use crate::catalog::Snapshot;
-use crate::disk::{Disk, SpaceReserve, Volume};
+use crate::disk::{Ballast, Disk, Volume};
 use crate::kafka::format::compression::Decompressor;
 use crate::storage::layout::Run;
 use crate::storage::{FormerProducers, RecoveredPartition, Store, StoreEnv, recover_shard};
@@ -37,7 +37,7 @@ pub struct ResourceLimits {
     pub shard_memory: usize,
     /// How many segment files each shard may keep open.
     pub shard_descriptors: usize,
-    /// The full size of the disk's space reserve.
+    /// The full size of the disk's ballast.
     pub reserve_bytes: u64,
 }
 
@@ -50,7 +50,7 @@ pub struct StartupPlan {
     /// The run to recover. A run is the time from one start of the broker to the next.
     pub last_run: Run,
     pub limits: ResourceLimits,
-    pub reserve: Arc<SpaceReserve>,
+    pub ballast: Arc<Ballast>,
     pub expiry: Arc<ExpiryClock>,
 }
 
@@ -114,12 +114,12 @@ impl ShardInit {
     /// Returns early, with `Ok`, if another shard has failed to start.
     async fn recover_and_serve(mut self, env: ShardEnv) -> Result<(), ShardSetError> {
         let ShardEnv { disk, ring_refused, clock, worker } = env;
-        let StartupPlan { config, data_dir, last_run, limits, reserve, expiry, .. } = &*self.plan;
+        let StartupPlan { config, data_dir, last_run, limits, ballast, expiry, .. } = &*self.plan;
         self.stats.runtime.get_or_init(|| Handle::current().metrics());
         let max_expanded_bytes = config.max_expanded_bytes.min(self.memory.max_expanded_bytes());
         let volume = Volume::new(disk, data_dir).with_stats(self.stats.disk.clone());
         let env = StoreEnv {
-            volume: volume.with_reserve(reserve.clone()),
+            volume: volume.with_ballast(ballast.clone()),
             clock: clock.clone(),
             expiry: expiry.clone(),
             memory: self.memory.clone(),

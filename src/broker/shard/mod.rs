@@ -16,11 +16,11 @@
 mod coordinators;
 mod error;
 mod fetch_sessions;
+mod gather;
 mod inbox;
 mod init;
 mod link_snapshot;
 mod shard_set;
-mod survey;
 mod thread;
 
 use std::cell::RefCell;
@@ -81,10 +81,10 @@ impl Shard {
         (quotas.iter().len() > 0).then(|| quotas.clone())
     }
 
-    /// The index of the shard that owns the partition with this slot. A slot is the number that the
-    /// catalog gives a partition to place it.
-    pub fn owner(&self, slot: usize) -> usize {
-        self.inboxes.owner(slot)
+    /// The index of the shard that owns the partition with this placement, which is a number that
+    /// the catalog gives it.
+    pub fn owner(&self, placement: usize) -> usize {
+        self.inboxes.owner(placement)
     }
 
     /// Runs `job` on shard `owner`, after the jobs of earlier calls. If that is this shard, it runs

@@ -116,10 +116,10 @@ impl ShardSet {
         let catalog = begin_epoch(logs.collect()).await?;
         let mut by_owner: Vec<_> = (0..shards).map(|_| Vec::new()).collect();
         for mut partition in recovered {
-            let (slot, spec) =
+            let (placement, spec) =
                 catalog.find_stored(partition.id()).expect("recovery found it there");
             partition.set_spec(spec);
-            by_owner[set.inboxes.owner(slot)].push(partition);
+            by_owner[set.inboxes.owner(placement)].push(partition);
         }
         for (shard, partitions) in set.commands.iter().zip(by_owner) {
             let _ = shard.send(Command::Open(catalog.clone(), partitions));

@@ -1,5 +1,5 @@
-//! Questions for many groups or partitions at once, as metrics and the planner ask them. A survey
-//! has a timeout, and leaves out whatever a stuck shard has not answered by then.
+//! Gathers answers from many groups or partitions at once, for metrics and the planner. Whatever a
+//! stuck shard has not answered within a timeout is left out.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,8 +17,8 @@ use crate::storage::Partition;
 const PARTITIONS_AT_ONCE: usize = 256;
 
 impl Inboxes {
-    /// How long a survey waits for a shard.
-    pub const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
+    /// How long to wait for a shard's answers.
+    pub const GATHER_TIMEOUT: Duration = Duration::from_secs(2);
 
     /// Asks every group coordinator. Returns all their answers, and how many coordinators did not
     /// answer. A whole shard that did not answer counts as one.
@@ -26,7 +26,7 @@ impl Inboxes {
         &self,
         ask: impl Fn(&mut GroupCoordinator, CoordinatorContext<'_>) -> Vec<T> + Copy + Send + 'static,
     ) -> (Vec<T>, usize) {
-        let deadline = Instant::now() + Self::SURVEY_TIMEOUT;
+        let deadline = Instant::now() + Self::GATHER_TIMEOUT;
         let ask_shard = |shard| timeout_at(deadline, self.ask_coordinators(shard, ask));
         let mut found = Vec::new();
         let mut unanswered = 0;
@@ -72,7 +72,7 @@ impl Inboxes {
                 }
                 found
             });
-            timeout(Self::SURVEY_TIMEOUT, asking)
+            timeout(Self::GATHER_TIMEOUT, asking)
         });
         for (at, answer) in join_all(asking).await.into_iter().flatten().flatten().flatten() {
             answers[at] = answer;

@@ -1,10 +1,10 @@
-//! Disk space that is held back, so that a full disk stops producers and nothing else. The
-//! settings, the metrics and the file's name call it the *ballast*.
+//! The *ballast*: disk space that is held back, so that a full disk stops producers and nothing
+//! else.
 //!
-//! The reserve is a file without holes: preallocated, or written out where the filesystem cannot
+//! It is a file without holes: preallocated, or written out where the filesystem cannot
 //! preallocate. When essential work finds the disk full, it truncates the file by as much as it
 //! needs. Until the file is whole again ordinary work is refused, so space that comes free goes to
-//! the reserve first.
+//! the ballast first.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,24 +18,24 @@ use tokio::sync::Mutex;
 use super::{DiskError, File, Mode, SyncPoint, Volume};
 
 const TOP_UP_EVERY: Duration = Duration::from_millis(500);
-/// The first step by which a depleted reserve grows. Each later step is twice the one before.
+/// The first step by which a depleted ballast grows. Each later step is twice the one before.
 const FIRST_STEP_BYTES: u64 = 64 << 10;
 const WRITE_BYTES: u64 = 1 << 20;
 
-/// How much of the reserve some work may use when the disk is full.
+/// How much of the ballast some work may use when the disk is full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SpacePriority {
-    /// Work that can wait, and may use none of the reserve: producers' records, and their
+    /// Work that can wait, and may use none of the ballast: producers' records, and their
     /// compaction.
     Ordinary,
-    /// Offset commits and segment rolls, which may use half of the reserve.
+    /// Offset commits and segment rolls, which may use half of the ballast.
     Maintenance,
-    /// Start-up and the records that decide deletions, which may use all of the reserve.
+    /// Start-up and the records that decide deletions, which may use all of the ballast.
     Critical,
 }
 
-/// The reserve of one data directory, which all shards share.
-pub struct SpaceReserve {
+/// The ballast of one data directory, which all shards share.
+pub struct Ballast {
     path: &'static str,
     full_bytes: u64,
     bytes: AtomicU64,
@@ -45,12 +45,12 @@ pub struct SpaceReserve {
     resizing: Mutex<()>,
 }
 
-impl SpaceReserve {
+impl Ballast {
     pub fn new(path: &'static str, full_bytes: u64) -> Self {
         Self { path, full_bytes, bytes: 0.into(), is_depleted: false.into(), resizing: ().into() }
     }
 
-    /// The space that the reserve holds now.
+    /// The space that the ballast holds now.
     pub fn bytes(&self) -> u64 {
         self.bytes.load(SeqCst)
     }
@@ -78,7 +78,7 @@ impl SpaceReserve {
         }
         self.note_shortage(volume);
         let left = self.bytes().saturating_sub(bytes).max(floor);
-        let volume = volume.without_reserve();
+        let volume = volume.without_ballast();
         let cut = async { volume.open(self.path, Mode::BUFFERED).await?.set_len(left).await };
         Box::pin(cut).await.map(|()| self.bytes.store(left, SeqCst)).is_ok()
     }
@@ -95,7 +95,7 @@ impl SpaceReserve {
     /// Grows the file to its full size, or as far as the free space allows.
     pub async fn top_up(&self, volume: &Volume) {
         let _resizing = self.resizing.lock().await;
-        match self.grow(&volume.without_reserve()).await {
+        match self.grow(&volume.without_ballast()).await {
             Err(error) if error.is_full() => self.note_shortage(volume),
             Err(error) => tracing::warn!("{error}; a full disk may stop more than producers"),
             Ok(()) if self.is_depleted.swap(false, SeqCst) => {
@@ -139,8 +139,8 @@ impl SpaceReserve {
         }
         // Sync even if the file has not grown, since the run that made it may have been killed
         // before its own sync.
-        file.sync(SyncPoint::SpaceReserve).await?;
-        volume.sync_parent(self.path, SyncPoint::SpaceReserve).await
+        file.sync(SyncPoint::Ballast).await?;
+        volume.sync_parent(self.path, SyncPoint::Ballast).await
     }
 
     fn note_shortage(&self, volume: &Volume) {
@@ -169,7 +169,7 @@ async fn extend(file: &File, range: Range<u64>) -> Result<(), DiskError> {
         file.write(at, vec![Bytes::from(noise)]).await?;
     }
     // A network filesystem may find only now that it is full.
-    file.sync(SyncPoint::SpaceReserve).await
+    file.sync(SyncPoint::Ballast).await
 }
 
 #[cfg(test)]
@@ -187,7 +187,7 @@ mod tests {
         Reservations::Ignored,
     ];
 
-    /// A disk with an empty reserve file, and so many free blocks.
+    /// A disk with an empty ballast, and so many free blocks.
     async fn disk(reservations: Reservations, free_blocks: u64) -> (Simulated, Volume) {
         let (disk, volume) = Simulated::with_volume(1);
         volume.write("ballast", Bytes::new()).await.unwrap();
@@ -196,10 +196,10 @@ mod tests {
         (disk, volume)
     }
 
-    async fn started(volume: &Volume) -> SpaceReserve {
-        let reserve = SpaceReserve::new("ballast", FULL_BYTES);
-        reserve.top_up(volume).await;
-        reserve
+    async fn started(volume: &Volume) -> Ballast {
+        let ballast = Ballast::new("ballast", FULL_BYTES);
+        ballast.top_up(volume).await;
+        ballast
     }
 
     #[tokio::test(start_paused = true)]
@@ -207,12 +207,12 @@ mod tests {
         for reservations in ALL_RESERVATIONS {
             let (_, volume) = disk(reservations, FULL_BLOCKS).await;
             started(&volume).await;
-            let reserve = started(&volume).await;
-            assert_eq!((reserve.bytes(), reserve.is_depleted()), (FULL_BYTES, false));
+            let ballast = started(&volume).await;
+            assert_eq!((ballast.bytes(), ballast.is_depleted()), (FULL_BYTES, false));
 
-            assert!(reserve.release(&volume, SpacePriority::Critical, 100 * BLOCK as u64).await);
-            reserve.top_up(&volume).await;
-            assert_eq!((reserve.bytes(), reserve.is_depleted()), (FULL_BYTES, false));
+            assert!(ballast.release(&volume, SpacePriority::Critical, 100 * BLOCK as u64).await);
+            ballast.top_up(&volume).await;
+            assert_eq!((ballast.bytes(), ballast.is_depleted()), (FULL_BYTES, false));
         }
     }
 
@@ -223,13 +223,13 @@ mod tests {
                 let (disk, volume) = disk(reservations, free).await;
                 let file = volume.open("ballast", Mode::BUFFERED).await.unwrap();
                 file.set_len(found_len).await.unwrap();
-                let reserve = started(&volume).await;
-                reserve.top_up(&volume).await;
+                let ballast = started(&volume).await;
+                ballast.top_up(&volume).await;
 
                 let taken = free - disk.faults().free_blocks.unwrap();
-                assert_eq!(reserve.bytes(), taken * BLOCK as u64, "{reservations:?}");
-                assert!(taken > 0 && reserve.is_depleted() == (free < FULL_BLOCKS));
-                assert_eq!(reserve.is_depleted(), taken < FULL_BLOCKS);
+                assert_eq!(ballast.bytes(), taken * BLOCK as u64, "{reservations:?}");
+                assert!(taken > 0 && ballast.is_depleted() == (free < FULL_BLOCKS));
+                assert_eq!(ballast.is_depleted(), taken < FULL_BLOCKS);
             }
         }
     }
@@ -238,9 +238,9 @@ mod tests {
     async fn one_that_a_killed_run_left_unsynced_outlasts_a_power_cut_in_the_next() {
         for seed in 0..20 {
             let (disk, volume) = Simulated::with_volume(seed);
-            for skipped in [Some(SyncPoint::SpaceReserve), None] {
+            for skipped in [Some(SyncPoint::Ballast), None] {
                 disk.skip(skipped);
-                SpaceReserve::new("ballast", 1 << 20).top_up(&volume).await;
+                Ballast::new("ballast", 1 << 20).top_up(&volume).await;
             }
             disk.cut_power();
             assert_eq!(volume.open("ballast", Mode::DIRECT).await.unwrap().opened_len(), 1 << 20);
