@@ -33,10 +33,9 @@ pub fn describe_acls(cx: &Context, request: DescribeAclsRequest) -> DescribeAcls
 }
 
 pub async fn create_acls(cx: &Context, request: CreateAclsRequest) -> CreateAclsResponse {
-    let asked = Vec::from_iter(
-        request.acls.into_iter().map(|asked| check_enabled(cx).and(parse_acl(asked))),
-    );
-    let count = asked.len();
+    let count = request.acls.len();
+    let parse = |asked| check_enabled(cx).and(parse_acl(asked));
+    let asked = Vec::from_iter(request.acls.into_iter().map(parse));
     let create = |draft: &mut CatalogDraft<'_>| {
         asked.into_iter().map(|acl| Ok(draft.create_acl(acl?)?)).collect()
     };
@@ -51,9 +50,8 @@ pub async fn delete_acls(cx: &Context, request: DeleteAclsRequest) -> DeleteAcls
         ..=MAX_FILTERS => check_enabled(cx),
         _ => Err(Refusal::invalid(format!("Give at most {MAX_FILTERS} filters at a time."))),
     };
-    let asked = Vec::from_iter(
-        request.filters.into_iter().map(|asked| fits.clone().and(parse_filter(asked))),
-    );
+    let parse = |asked| fits.clone().and(parse_filter(asked));
+    let asked = Vec::from_iter(request.filters.into_iter().map(parse));
     let delete = |draft: &mut CatalogDraft<'_>| {
         let mut left = Vec::from_iter(draft.snapshot().security.acls.iter());
         let each = |filter: Result<AclBindingFilter, Refusal>| {
@@ -84,16 +82,6 @@ fn parse_acl(asked: NewAcl) -> Result<Acl, Refusal> {
 }
 
 fn parse_filter(asked: AclFilter) -> Result<AclBindingFilter, Refusal> {
-    fn unless_any<T>(
-        what: &str,
-        number: i8,
-        find: fn(i8) -> Option<T>,
-    ) -> Result<Option<T>, Refusal> {
-        (number != ANY)
-            .then(|| parse_code(what, number, find))
-            .transpose()
-            .map_err(Refusal::invalid)
-    }
     let AclFilter { resource_type, name, pattern_type, principal, host, operation, permission } =
         asked;
     let finds_covering = pattern_type == MATCH;
@@ -108,6 +96,11 @@ fn parse_filter(asked: AclFilter) -> Result<AclBindingFilter, Refusal> {
         principal,
         host,
     })
+}
+
+/// Parses a code of a filter, where `None` matches anything.
+fn unless_any<T>(what: &str, code: i8, find: fn(i8) -> Option<T>) -> Result<Option<T>, Refusal> {
+    (code != ANY).then(|| parse_code(what, code, find)).transpose().map_err(Refusal::invalid)
 }
 
 /// The wire form of an ACL. DescribeAcls takes its fields from this too.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::config_resources::Resource;
 use super::{Context, Refusal, change_each, code_and_message};
+use crate::base::config::ConfigResourceType::{Broker, Group, Topic};
 use crate::base::config::{
     AlterConfigError, AlterConfigOp, ConfigResourceType, Defaults, DynamicScope, Overrides,
     check_compaction_lags,
@@ -18,8 +19,9 @@ use crate::kafka::protocol::messages::configs::*;
 const MAX_CONFIGURED_GROUPS: usize = 10_000;
 const MAX_CONFIGURED_NAME_BYTES: usize = 1024;
 
-#[derive(Clone, Copy)]
-struct AlterOptions {
+/// What a request asks of one resource.
+struct Alteration {
+    edits: BTreeMap<String, AlterConfigOp>,
     /// Whether the settings that the request does not name keep their values.
     incremental: bool,
     validate_only: bool,
@@ -32,30 +34,30 @@ pub async fn alter_configs(cx: &Context, request: AlterConfigsRequest) -> AlterC
         name: resource.name,
         edits: resource.configs.into_iter().map(set).collect(),
     });
-    let options = AlterOptions { incremental: false, validate_only: request.validate_only };
-    alter_all(cx, resources, options).await
+    let resources = resources.collect();
+    let validate_only = request.validate_only;
+    alter_all(cx, IncrementalAlterConfigsRequest { resources, validate_only }, false).await
 }
 
 pub async fn incremental_alter_configs(
     cx: &Context,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
-    let options = AlterOptions { incremental: true, validate_only: request.validate_only };
-    alter_all(cx, request.resources.into_iter(), options).await
+    alter_all(cx, request, true).await
 }
 
 async fn alter_all(
     cx: &Context,
-    resources: impl Iterator<Item = ResourceEdits>,
-    options: AlterOptions,
+    IncrementalAlterConfigsRequest { resources, validate_only }: IncrementalAlterConfigsRequest,
+    incremental: bool,
 ) -> AlterConfigsResponse {
-    let asked = resources.map(|resource| ((resource.resource_type, resource.name), resource.edits));
+    let asked = resources.into_iter().map(|asked| ((asked.resource_type, asked.name), asked.edits));
     let alter = move |draft: &mut CatalogDraft<'_>, (resource_type, name): &(i8, String), edits| {
-        let edits = parse(edits)?;
+        let alteration = Alteration { edits: parse(edits)?, incremental, validate_only };
         match Resource::parse(*resource_type, name, draft.snapshot().node_id)? {
-            Resource::Topic => alter_topic(draft, name, &edits, options),
-            Resource::Group => alter_group(draft, name, &edits, options),
-            Resource::Broker(scope) => alter_broker(draft, scope, &edits, options),
+            Resource::Topic => alteration.topic(draft, name),
+            Resource::Group => alteration.group(draft, name),
+            Resource::Broker(scope) => alteration.broker(draft, scope),
             Resource::Unsupported(kind) => {
                 let why = format!("sapwood has no settings for {kind}.");
                 Err(Refusal::new(ErrorCode::INVALID_CONFIG, why))
@@ -69,9 +71,9 @@ async fn alter_all(
     AlterConfigsResponse { throttle_time_ms: 0, resources: resources.collect() }
 }
 
-fn parse(given: Vec<ConfigEdit>) -> Result<BTreeMap<String, AlterConfigOp>, Refusal> {
+fn parse(asked: Vec<ConfigEdit>) -> Result<BTreeMap<String, AlterConfigOp>, Refusal> {
     let mut edits = BTreeMap::new();
-    for ConfigEdit { name, operation, value } in given {
+    for ConfigEdit { name, operation, value } in asked {
         let edit = match (operation, value) {
             _ if edits.contains_key(&name) => Err(format!("Duplicate config key {name}")),
             (operation::DELETE, _) => Ok(AlterConfigOp::Delete),
@@ -86,86 +88,69 @@ fn parse(given: Vec<ConfigEdit>) -> Result<BTreeMap<String, AlterConfigOp>, Refu
     Ok(edits)
 }
 
-fn alter_topic(
-    draft: &mut CatalogDraft<'_>,
-    name: &str,
-    edits: &BTreeMap<String, AlterConfigOp>,
-    options: AlterOptions,
-) -> Result<(), Refusal> {
-    let topic = draft.snapshot().topic(name).cloned();
-    let old = topic.as_ref().filter(|_| options.incremental).map(|topic| &*topic.overrides);
-    // As in Kafka, a bad setting is reported before a missing topic.
-    let overrides = apply(ConfigResourceType::Topic, old, edits)?;
-    check_compaction_lags(&overrides, &draft.snapshot().defaults)
-        .map_err(refuse(ConfigResourceType::Topic))?;
-    let topic = topic.ok_or_else(|| Refusal::unknown_topic(name))?;
-    if is_internal(name) && overrides.get("cleanup.policy").is_none_or(|policy| policy != "compact")
-    {
-        let why = format!("{name} must keep cleanup.policy=compact, or its state would be lost.");
-        return Err(Refusal::new(ErrorCode::INVALID_CONFIG, why));
+impl Alteration {
+    fn topic(&self, draft: &mut CatalogDraft<'_>, name: &str) -> Result<(), Refusal> {
+        let topic = draft.snapshot().topic(name).cloned();
+        // As in Kafka, a bad setting is reported before a missing topic.
+        let overrides = self.apply(Topic, topic.as_ref().map(|topic| &*topic.overrides))?;
+        check_compaction_lags(&overrides, &draft.snapshot().defaults).map_err(refuse(Topic))?;
+        let topic = topic.ok_or_else(|| Refusal::unknown_topic(name))?;
+        let only_compacts = overrides.get("cleanup.policy").is_some_and(|value| value == "compact");
+        if is_internal(name) && !only_compacts {
+            let why =
+                format!("{name} must keep cleanup.policy=compact, or its state would be lost.");
+            return Err(Refusal::new(ErrorCode::INVALID_CONFIG, why));
+        }
+        if !self.validate_only {
+            draft.configure_topic(&topic, overrides);
+        }
+        Ok(())
     }
-    if !options.validate_only {
-        draft.configure_topic(&topic, overrides);
-    }
-    Ok(())
-}
 
-fn alter_group(
-    draft: &mut CatalogDraft<'_>,
-    group: &str,
-    edits: &BTreeMap<String, AlterConfigOp>,
-    options: AlterOptions,
-) -> Result<(), Refusal> {
-    let catalog = draft.snapshot();
-    let old = catalog.group_overrides(group);
-    let overrides = apply(ConfigResourceType::Group, options.incremental.then_some(old), edits)?;
-    draft.config.groups.check_overrides(&overrides).map_err(refuse(ConfigResourceType::Group))?;
-    if old.is_empty() && !overrides.is_empty() {
-        let names = catalog.configured_groups();
-        if names.len() >= MAX_CONFIGURED_GROUPS || group.len() > MAX_CONFIGURED_NAME_BYTES {
+    fn group(&self, draft: &mut CatalogDraft<'_>, group: &str) -> Result<(), Refusal> {
+        let old = draft.snapshot().group_overrides(group);
+        let overrides = self.apply(Group, Some(old))?;
+        draft.config.groups.check_overrides(&overrides).map_err(refuse(Group))?;
+        let is_first = old.is_empty() && !overrides.is_empty();
+        let is_full = draft.snapshot().configured_groups().len() >= MAX_CONFIGURED_GROUPS;
+        if is_first && (is_full || group.len() > MAX_CONFIGURED_NAME_BYTES) {
             let why = format!(
                 "At most {MAX_CONFIGURED_GROUPS} groups, with names of up to \
                  {MAX_CONFIGURED_NAME_BYTES} bytes, can have settings of their own."
             );
             return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, why));
         }
+        if !self.validate_only {
+            draft.configure_group(group, overrides);
+        }
+        Ok(())
     }
-    if !options.validate_only {
-        draft.configure_group(group, overrides);
+
+    fn broker(&self, draft: &mut CatalogDraft<'_>, scope: DynamicScope) -> Result<(), Refusal> {
+        let defaults = Defaults::clone(&draft.snapshot().defaults);
+        let overrides = self.apply(Broker, Some(defaults.dynamic(scope)))?;
+        let defaults = defaults.with(scope, overrides.clone());
+        check_compaction_lags(&Overrides::new(), &defaults).map_err(refuse(Broker))?;
+        if !self.validate_only {
+            draft.configure_broker(scope, overrides);
+        }
+        Ok(())
     }
-    Ok(())
+
+    /// Returns the overrides that the resource has after the edits, given its `old` ones.
+    fn apply(
+        &self,
+        kind: ConfigResourceType,
+        old: Option<&Overrides>,
+    ) -> Result<Overrides, Refusal> {
+        let mut overrides = old.filter(|_| self.incremental).cloned().unwrap_or_default();
+        for (key, edit) in &self.edits {
+            edit.apply(kind, key, &mut overrides).map_err(refuse(kind))?;
+        }
+        Ok(overrides)
+    }
 }
 
-fn alter_broker(
-    draft: &mut CatalogDraft<'_>,
-    scope: DynamicScope,
-    edits: &BTreeMap<String, AlterConfigOp>,
-    options: AlterOptions,
-) -> Result<(), Refusal> {
-    let defaults = Defaults::clone(&draft.snapshot().defaults);
-    let old = options.incremental.then(|| defaults.dynamic(scope));
-    let overrides = apply(ConfigResourceType::Broker, old, edits)?;
-    check_compaction_lags(&Overrides::new(), &defaults.with(scope, overrides.clone()))
-        .map_err(refuse(ConfigResourceType::Broker))?;
-    if !options.validate_only {
-        draft.configure_broker(scope, overrides);
-    }
-    Ok(())
-}
-
-/// Returns the overrides that result from applying `edits` to `old`.
-fn apply(
-    subject: ConfigResourceType,
-    old: Option<&Overrides>,
-    edits: &BTreeMap<String, AlterConfigOp>,
-) -> Result<Overrides, Refusal> {
-    let mut overrides = old.cloned().unwrap_or_default();
-    for (key, edit) in edits {
-        edit.apply(subject, key, &mut overrides).map_err(refuse(subject))?;
-    }
-    Ok(overrides)
-}
-
-fn refuse(subject: ConfigResourceType) -> impl Fn(AlterConfigError) -> Refusal {
-    move |error| Refusal::new(error_codes::for_config_error(&error, subject), error)
+fn refuse(kind: ConfigResourceType) -> impl Fn(AlterConfigError) -> Refusal {
+    move |error| Refusal::new(error_codes::for_config_error(&error, kind), error)
 }

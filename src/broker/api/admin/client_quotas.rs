@@ -35,16 +35,10 @@ pub fn describe_client_quotas(
     let catalog = cx.shard.catalog();
     let all = catalog.security.quotas.iter().map(|(entity, rates)| (parts(entity), rates));
     let entries = all.filter(|(parts, _)| is_wanted(parts)).map(|(parts, rates)| {
-        let value = |traffic: QuotaType| {
-            Some(QuotaValue {
-                key: traffic.key().into(),
-                value: rates[traffic as usize]?.get() as f64,
-            })
-        };
-        DescribedQuotas {
-            entity: to_wire(parts),
-            values: QuotaType::ALL.into_iter().filter_map(value).collect(),
-        }
+        let values = QuotaType::ALL.into_iter().filter_map(|kind| {
+            Some(QuotaValue { key: kind.key().into(), value: rates[kind as usize]?.get() as f64 })
+        });
+        DescribedQuotas { entity: to_wire(parts), values: values.collect() }
     });
     let entries = checked.is_ok().then(|| entries.collect());
     let (error, error_message) = code_and_message(checked);
@@ -90,7 +84,7 @@ fn edited(mut rates: Rates, edits: Vec<QuotaEdit>) -> Result<Rates, Refusal> {
     let mut seen = BTreeSet::new();
     for QuotaEdit { key, value, removes } in edits {
         let unknown = "sapwood has only the quotas producer_byte_rate and consumer_byte_rate.";
-        let traffic = QuotaType::from_key(&key).ok_or_else(|| Refusal::invalid(unknown))?;
+        let kind = QuotaType::from_key(&key).ok_or_else(|| Refusal::invalid(unknown))?;
         let rate =
             NonZero::new(value as u64).filter(|_| value.fract() == 0.0 && value <= i64::MAX as f64);
         if !removes && rate.is_none() {
@@ -100,7 +94,7 @@ fn edited(mut rates: Rates, edits: Vec<QuotaEdit>) -> Result<Rates, Refusal> {
         if !seen.insert(key) {
             return Err(Refusal::invalid("The request has a quota more than once."));
         }
-        rates[traffic as usize] = rate.filter(|_| !removes);
+        rates[kind as usize] = rate.filter(|_| !removes);
     }
     Ok(rates)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Context, Refusal};
 use crate::base::config::DynamicScope;
-use crate::catalog::{Snapshot, check_topic_name};
+use crate::catalog::check_topic_name;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::configs::resource::*;
 use crate::kafka::protocol::messages::configs::*;
@@ -55,17 +55,13 @@ pub fn list_config_resources(
     }
     let catalog = cx.shard.catalog();
     let resources = types.into_iter().flat_map(|resource_type| {
-        let resource = move |name| ConfigResource { name, resource_type };
-        names(&catalog, resource_type).into_iter().map(resource)
+        let names = match resource_type {
+            TOPIC => catalog.topics().map(|topic| topic.name.to_string()).collect(),
+            GROUP => catalog.configured_groups().cloned().collect(),
+            BROKER | BROKER_LOGGER => vec![catalog.node_id.to_string()],
+            _ => Vec::new(),
+        };
+        names.into_iter().map(move |name| ConfigResource { name, resource_type })
     });
     ListConfigResourcesResponse { resources: resources.collect(), ..Default::default() }
-}
-
-fn names(catalog: &Snapshot, resource_type: i8) -> Vec<String> {
-    match resource_type {
-        TOPIC => catalog.topics().map(|topic| topic.name.to_string()).collect(),
-        GROUP => catalog.configured_groups().cloned().collect(),
-        BROKER | BROKER_LOGGER => vec![catalog.node_id.to_string()],
-        _ => Vec::new(),
-    }
 }

@@ -16,12 +16,14 @@ use crate::kafka::protocol::messages::topics::*;
 /// more topics than this.
 const MAX_TOPICS_DESCRIBED: usize = 1000;
 
-/// What the response says of a topic that was created, or that passed `validate_only`.
-struct CreatedInfo {
+/// A topic that has passed the checks. Its id stays zero until it has been created.
+struct TopicPlan {
     id: Uuid,
     partitions: usize,
     overrides: Overrides,
 }
+
+type Outcome = Result<TopicPlan, Refusal>;
 
 /// Creates the topics. The returned future describes them.
 pub async fn create_topics(
@@ -30,8 +32,15 @@ pub async fn create_topics(
 ) -> impl Future<Output = CreateTopicsResponse> + use<> {
     let node_id = cx.shard.catalog().node_id;
     let check = |topic: NewTopic| (topic.name.clone(), check(&topic, &cx.config, node_id));
-    let create = move |draft: &mut CatalogDraft<'_>, name: &String, verdict| {
-        create(draft, name, verdict, request.validate_only)
+    let create = move |draft: &mut CatalogDraft<'_>, name: &String, checked: Outcome| {
+        // As in Kafka, a bad or taken name is reported before anything else.
+        draft.check_new_topic(name, checked.as_ref().map_or(0, |plan| plan.partitions))?;
+        let mut plan = checked?;
+        check_compaction_lags(&plan.overrides, &draft.snapshot().defaults).map_err(bad_setting)?;
+        if !request.validate_only {
+            plan.id = draft.create_topic(name, plan.partitions, plan.overrides.clone())?;
+        }
+        Ok(plan)
     };
     let outcomes: Vec<_> =
         change_each(&cx, request.topics.into_iter().map(check), create).await.collect();
@@ -45,21 +54,15 @@ pub async fn create_topics(
     }
 }
 
-/// Makes the checks that need no catalog. Returns the partition count and the settings.
-fn check(
-    topic: &NewTopic,
-    config: &BrokerConfig,
-    node_id: i32,
-) -> Result<(usize, Overrides), Refusal> {
-    let given =
-        topic.configs.iter().map(|setting| (setting.name.as_str(), setting.value.as_deref()));
-    let overrides =
-        check_overrides(given).map_err(|why| Refusal::new(ErrorCode::INVALID_CONFIG, why))?;
+/// Makes the checks that need no catalog.
+fn check(topic: &NewTopic, config: &BrokerConfig, node_id: i32) -> Outcome {
+    let settings = topic.configs.iter().map(|setting| (&*setting.name, setting.value.as_deref()));
+    let overrides = check_overrides(settings).map_err(bad_setting)?;
+    let accept = |partitions| Ok(TopicPlan { id: Uuid::ZERO, partitions, overrides });
     let refuse = |code, why: &str| Err(Refusal::new(code, why));
 
     if !topic.assignments.is_empty() {
-        let mut indexes: Vec<_> =
-            topic.assignments.iter().map(|assignment| assignment.partition).collect();
+        let mut indexes = Vec::from_iter(topic.assignments.iter().map(|asked| asked.partition));
         indexes.sort_unstable();
         return if (topic.partitions, topic.replication_factor) != (-1, -1) {
             let why = "With an assignment, the partition count and replication factor must be -1.";
@@ -70,7 +73,7 @@ fn check(
             let why = "Partitions must be numbered from 0 without gaps or repeats.";
             refuse(ErrorCode::INVALID_REPLICA_ASSIGNMENT, why)
         } else {
-            Ok((indexes.len(), overrides))
+            accept(indexes.len())
         };
     }
     match (topic.replication_factor, topic.partitions) {
@@ -87,38 +90,19 @@ fn check(
             "One broker keeps one copy. Ask for a replication factor of 1, or set \
              sapwood.single.copy.accepted=true on the broker to accept any and still keep one.",
         ),
-        (_, -1) => Ok((config.default_partitions as usize, overrides)),
-        (_, partitions) => Ok((partitions as usize, overrides)),
+        (_, -1) => accept(config.default_partitions as usize),
+        (_, partitions) => accept(partitions as usize),
     }
 }
 
-fn create(
-    draft: &mut CatalogDraft<'_>,
-    name: &str,
-    verdict: Result<(usize, Overrides), Refusal>,
-    validate_only: bool,
-) -> Result<CreatedInfo, Refusal> {
-    // As in Kafka, a bad or taken name is reported before anything else.
-    draft.check_new_topic(name, verdict.as_ref().map_or(0, |(count, _)| *count))?;
-    let (partitions, overrides) = verdict?;
-    check_compaction_lags(&overrides, &draft.snapshot().defaults)
-        .map_err(|why| Refusal::new(ErrorCode::INVALID_CONFIG, why))?;
-    let id = if validate_only {
-        Uuid::ZERO
-    } else {
-        draft.create_topic(name, partitions, overrides.clone())?
-    };
-    Ok(CreatedInfo { id, partitions, overrides })
+fn bad_setting(why: impl ToString) -> Refusal {
+    Refusal::new(ErrorCode::INVALID_CONFIG, why)
 }
 
 /// Without `defaults`, the answer lists no settings.
-fn answer(
-    name: String,
-    outcome: Result<CreatedInfo, Refusal>,
-    defaults: Option<&Defaults>,
-) -> CreatedTopic {
-    let CreatedInfo { id, partitions, overrides } = match outcome {
-        Ok(accepted) => accepted,
+fn answer(name: String, outcome: Outcome, defaults: Option<&Defaults>) -> CreatedTopic {
+    let TopicPlan { id, partitions, overrides } = match outcome {
+        Ok(plan) => plan,
         Err(Refusal(error, why)) => {
             return CreatedTopic { name, error, error_message: Some(why), ..Default::default() };
         }

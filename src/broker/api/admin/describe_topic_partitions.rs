@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Context;
-use crate::catalog::{Snapshot, Topic, check_topic_name, is_internal};
+use crate::catalog::{Topic, check_topic_name, is_internal};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::partitions::*;
 use crate::security::acl::Resource;
@@ -20,22 +20,14 @@ pub fn describe_topic_partitions(
     }
     let catalog = cx.shard.catalog();
     let cursor = request.cursor.unwrap_or_default();
-    let limit = request.partition_limit.clamp(1, MAX_PAGE_PARTITIONS) as usize;
-    if names.is_empty() {
-        let all = catalog.topics_from(&cursor.topic).map(|topic| &*topic.name);
-        return page(cx, &catalog, all, &cursor, limit);
-    }
-    page(cx, &catalog, names.range(cursor.topic.as_str()..).copied(), &cursor, limit)
-}
+    let from = cursor.topic.as_str();
+    let names: Box<dyn Iterator<Item = &str>> = if names.is_empty() {
+        Box::new(catalog.topics_from(from).map(|topic| &*topic.name))
+    } else {
+        Box::new(names.range(from..).copied())
+    };
 
-/// Describes the topics in `names`, from `cursor` on, until `room` partitions have been described.
-fn page<'a>(
-    cx: &Context,
-    catalog: &Snapshot,
-    names: impl Iterator<Item = &'a str>,
-    cursor: &Cursor,
-    mut room: usize,
-) -> DescribeTopicPartitionsResponse {
+    let mut room = request.partition_limit.clamp(1, MAX_PAGE_PARTITIONS) as usize;
     let mut response = DescribeTopicPartitionsResponse::default();
     let next = |name: &str, index| Some(Cursor { topic: name.into(), partition: index as i32 });
     for name in names {

@@ -26,23 +26,18 @@ pub async fn describe_log_dirs(
     }
     cx.shard.memory.responses.room().await;
     let catalog = cx.shard.catalog();
-    dir.topics = match request.topics {
-        None => {
-            catalog.topics().map(|topic| sizes(topic, 0..topic.partitions.len() as i32)).collect()
+    if let Some(asked) = request.topics {
+        let mut unique = BTreeMap::<_, BTreeSet<_>>::new();
+        for topic in asked {
+            unique.entry(topic.name).or_default().extend(topic.partitions);
         }
-        Some(asked) => {
-            let mut unique = BTreeMap::<_, BTreeSet<_>>::new();
-            for topic in asked {
-                unique.entry(topic.name).or_default().extend(topic.partitions);
-            }
-            let known = |(name, indexes): (String, _)| Some(sizes(catalog.topic(&name)?, indexes));
-            unique
-                .into_iter()
-                .filter_map(known)
-                .filter(|topic| !topic.partitions.is_empty())
-                .collect()
-        }
-    };
+        let known = |(name, indexes): (String, _)| Some(sizes(catalog.topic(&name)?, indexes));
+        dir.topics.extend(unique.into_iter().filter_map(known));
+        dir.topics.retain(|topic| !topic.partitions.is_empty());
+    } else {
+        let whole = |topic: &Topic| sizes(topic, 0..topic.partitions.len() as i32);
+        dir.topics.extend(catalog.topics().map(|topic| whole(topic)));
+    }
     DescribeLogDirsResponse { dirs: vec![dir], ..Default::default() }
 }
 
@@ -77,6 +72,6 @@ pub fn alter_replica_log_dirs(
 
 /// The data directory as Kafka would name it: absolute, with no trailing slash.
 fn data_dir(cx: &Context) -> PathBuf {
-    let given = &cx.config.data_dir;
-    std::path::absolute(given).as_ref().unwrap_or(given).components().collect()
+    let configured = &cx.config.data_dir;
+    std::path::absolute(configured).as_ref().unwrap_or(configured).components().collect()
 }
