@@ -83,7 +83,7 @@ impl From<&TopicError> for ErrorCode {
 
 /// The code for a refused change of settings. Kafka calls a bad value for a broker a bad request,
 /// and one for a topic or a group a bad setting.
-pub fn for_config_error(error: &AlterConfigError, subject: ConfigResourceType) -> ErrorCode {
+pub fn for_config_error(error: &AlterConfigError, kind: ConfigResourceType) -> ErrorCode {
     match error {
         AlterConfigError::Unknown { .. } | AlterConfigError::NotAList(_) => {
             ErrorCode::INVALID_CONFIG
@@ -95,7 +95,7 @@ pub fn for_config_error(error: &AlterConfigError, subject: ConfigResourceType) -
         | AlterConfigError::Static(_)
         | AlterConfigError::LagsCross { .. }
         | AlterConfigError::OutOfBounds { .. }
-        | AlterConfigError::SlowHeartbeat => match subject {
+        | AlterConfigError::SlowHeartbeat => match kind {
             ConfigResourceType::Topic | ConfigResourceType::Group => ErrorCode::INVALID_CONFIG,
             ConfigResourceType::Broker => ErrorCode::INVALID_REQUEST,
         },

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::Context;
-use crate::base::Uuid;
 use crate::base::config::Overrides;
 use crate::catalog::{
     CatalogDraft, METADATA_TOPIC, Snapshot, Topic, TopicError, check_topic_name, is_internal,
@@ -24,8 +23,7 @@ pub async fn metadata(
     // Repeats are dropped, or a short request could ask for a large topic's description without
     // end.
     let mut seen = BTreeSet::new();
-    let key =
-        |query: &TopicQuery| (query.id, query.name.clone().filter(|_| query.id == Uuid::ZERO));
+    let key = |query: &TopicQuery| (query.id, query.by_name().map(String::from));
     queries.iter_mut().for_each(|queries| queries.retain(|query| seen.insert(key(query))));
 
     let mut refusals = BTreeMap::new();
@@ -35,19 +33,14 @@ pub async fn metadata(
     async move {
         cx.shard.memory.responses.room().await;
         let catalog = cx.shard.catalog();
+        let answer = |query| answer(&catalog, query, &refusals, version);
         let mut topics: Vec<_> = match queries {
             None => catalog.topics().map(|topic| describe(topic)).collect(),
-            Some(queries) => queries
-                .into_iter()
-                .map(|query| answer(&catalog, query, &refusals, version))
-                .collect(),
+            Some(queries) => queries.into_iter().map(answer).collect(),
         };
-        if request.include_topic_operations {
-            for topic in topics.iter_mut() {
-                topic.operations = topic
-                    .name
-                    .as_ref()
-                    .map_or(NOT_ASKED, |name| cx.operations(Resource::Topic(name)));
+        for topic in topics.iter_mut().filter(|_| request.include_topic_operations) {
+            if let Some(name) = &topic.name {
+                topic.operations = cx.operations(Resource::Topic(name));
             }
         }
         let broker = BrokerMetadata {
@@ -70,9 +63,8 @@ pub async fn metadata(
 /// The operations on the cluster that the client is allowed, as a response lists them.
 pub fn cluster_operations(cx: &Context, is_asked: bool) -> i32 {
     if !is_asked {
-        return NOT_ASKED;
-    }
-    if cx.may(Operation::Describe, Resource::Cluster) {
+        NOT_ASKED
+    } else if cx.may(Operation::Describe, Resource::Cluster) {
         cx.operations(Resource::Cluster)
     } else {
         0
@@ -83,13 +75,10 @@ pub fn cluster_operations(cx: &Context, is_asked: bool) -> i32 {
 /// created.
 async fn create_missing(cx: &Context, queries: &[TopicQuery]) -> BTreeMap<String, ErrorCode> {
     let catalog = cx.shard.catalog();
-    let names = queries
-        .iter()
-        .filter(|query| query.id == Uuid::ZERO)
-        .filter_map(|query| query.name.as_ref());
-    let creatable = |name: &&String| check_topic_name(name).is_ok() && *name != METADATA_TOPIC;
-    let missing: Vec<_> =
-        names.filter(|name| catalog.topic(name).is_none()).filter(creatable).cloned().collect();
+    let names = queries.iter().filter_map(TopicQuery::by_name);
+    let missing = names.filter(|name| catalog.topic(name).is_none());
+    let creatable = |name: &&str| check_topic_name(name).is_ok() && *name != METADATA_TOPIC;
+    let missing = Vec::from_iter(missing.filter(creatable).map(String::from));
     if missing.is_empty() {
         return BTreeMap::new();
     }
@@ -110,21 +99,20 @@ async fn create_missing(cx: &Context, queries: &[TopicQuery]) -> BTreeMap<String
 
 fn answer(
     catalog: &Snapshot,
-    TopicQuery { id, name }: TopicQuery,
+    query: TopicQuery,
     refusals: &BTreeMap<String, ErrorCode>,
     version: i16,
 ) -> TopicMetadata {
-    let (found, error) = match name.as_deref().filter(|_| id == Uuid::ZERO) {
-        None => (catalog.topic_by_id(id), ErrorCode::UNKNOWN_TOPIC_ID),
+    let (found, error) = match query.by_name() {
+        None => (catalog.topic_by_id(query.id), ErrorCode::UNKNOWN_TOPIC_ID),
         Some(name) if check_topic_name(name).is_err() => (None, ErrorCode::INVALID_TOPIC_EXCEPTION),
         Some(name) => {
             let refusal = refusals.get(name).copied();
             (catalog.topic(name), refusal.unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION))
         }
     };
-    let name = name.or_else(|| (version < NULL_NAMES_FROM).then(String::new));
-    let is_internal = name.as_deref().is_some_and(is_internal);
-    let missing = || TopicMetadata { error, name, id, is_internal, ..Default::default() };
+    let is_internal = query.name.as_deref().is_some_and(is_internal);
+    let missing = || TopicMetadata { is_internal, ..query.refuse(error, version) };
     found.map_or_else(missing, |topic| describe(topic))
 }
 

@@ -42,7 +42,7 @@ pub struct Response {
 /// What a Fetch response carries from one partition.
 pub struct Egress {
     pub(super) stats: Arc<PartitionStats>,
-    pub(super) bytes: u64,
+    pub(super) bytes: usize,
     pub(super) records: u64,
 }
 
@@ -70,7 +70,7 @@ impl Response {
 impl Egress {
     /// Adds the records to their partition's metrics.
     pub fn count(self) {
-        self.stats.egress_bytes.add(self.bytes);
+        self.stats.egress_bytes.add(self.bytes as u64);
         self.stats.egress_records.add(self.records);
     }
 }

@@ -62,7 +62,7 @@ pub struct ShardPart<T> {
     pub items: Vec<T>,
 }
 
-/// A request's work, with one [`Part`] for each shard that has any.
+/// A request's work, with one [`ShardPart`] for each shard that has any.
 pub struct Scatter<T>(pub Vec<ShardPart<T>>);
 
 impl<T> Scatter<T> {

@@ -88,10 +88,8 @@ impl Authorize for OffsetFetchRequest {
             };
             amend(&mut response.topics, denied_topics);
             for answer in response.groups.iter_mut().filter(|answer| !answer.error.is_error()) {
-                amend(
-                    &mut answer.topics,
-                    denied_by_group.remove(&answer.group).unwrap_or_default(),
-                );
+                let denied = denied_by_group.remove(&answer.group).unwrap_or_default();
+                amend(&mut answer.topics, denied);
             }
             response.groups.extend(denied_groups);
         })
@@ -147,12 +145,12 @@ impl Authorize for ConsumerGroupDescribeRequest {
         // see.
         Verdict::amend(move |cx, response: &mut Self::Response| {
             for group in &mut response.groups {
-                let mut topics = group.members.iter().flat_map(|member| {
-                    member.assignment.topics.iter().chain(&member.target.topics)
-                });
-                if let Some(error) =
-                    topics.find_map(|topic| cx.denial(Describe, Topic(&topic.name)))
-                {
+                let members = group.members.iter();
+                let assignments = members.flat_map(|member| [&member.assignment, &member.target]);
+                let denial = assignments
+                    .flat_map(|assignment| &assignment.topics)
+                    .find_map(|topic| cx.denial(Describe, Topic(&topic.name)));
+                if let Some(error) = denial {
                     *group = deny(&group.group, error);
                 }
             }

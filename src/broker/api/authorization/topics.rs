@@ -13,24 +13,22 @@ impl Authorize for MetadataRequest {
         else {
             // The request is for all topics, so the hidden ones are left out without an error.
             return Verdict::amend(|cx, response: &mut Self::Response| {
-                response
-                    .topics
-                    .retain(|topic| topic.name.as_ref().is_some_and(|name| cx.may_see_topic(name)));
+                let may_see = |name: &String| cx.may_see_topic(name);
+                response.topics.retain(|topic| topic.name.as_ref().is_some_and(may_see));
             });
         };
         let needs_create =
             self.allow_auto_creation && cx.config.auto_create_topics && !cx.may(Create, Cluster);
         let catalog = cx.shard.catalog();
-        let denied = take_denied(queries, |TopicQuery { id, name }| {
-            let error = match name.as_ref().filter(|_| *id == Uuid::ZERO) {
+        let denied = take_denied(queries, |query| {
+            let error = match query.by_name() {
                 Some(name) if needs_create && catalog.topic(name).is_none() => {
                     cx.denial(Describe, Topic(name)).or_else(|| cx.denial(Create, Topic(name)))?
                 }
                 Some(name) => cx.denial(Describe, Topic(name))?,
-                None => cx.denial(Describe, Topic(&catalog.topic_by_id(*id)?.name))?,
+                None => cx.denial(Describe, Topic(&catalog.topic_by_id(query.id)?.name))?,
             };
-            let name = name.clone().or_else(|| (version < NULL_NAMES_FROM).then(String::new));
-            Some(TopicMetadata { error, name, id: *id, ..Default::default() })
+            Some(query.refuse(error, version))
         });
         // In version 0, the handler takes a list that has been emptied as a request for all topics.
         let wants_none = queries.is_empty();
@@ -102,10 +100,8 @@ impl Authorize for DeleteTopicsRequest {
         let deny = |TopicToDelete { name, id }: &_| {
             let (name, error) = match (name.as_deref(), *id != Uuid::ZERO) {
                 (Some(name), false) => {
-                    let missing = catalog
-                        .topic(name)
-                        .is_none()
-                        .then_some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+                    let is_missing = catalog.topic(name).is_none();
+                    let missing = is_missing.then_some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
                     let error = cx.denial(Describe, Topic(name)).or(missing);
                     (Some(name), error.or_else(|| cx.denial(Delete, Topic(name)))?)
                 }
@@ -145,12 +141,8 @@ fn config_resource(resource_type: i8, name: &str) -> Resource<'_> {
 
 fn deny_altering(cx: &Context, resource_type: i8, name: &str) -> Option<AlteredResource> {
     let error = cx.denial(AlterConfigs, config_resource(resource_type, name))?;
-    Some(AlteredResource {
-        error,
-        error_message: denial_message(),
-        resource_type,
-        name: name.into(),
-    })
+    let error_message = denial_message();
+    Some(AlteredResource { error, error_message, resource_type, name: name.into() })
 }
 
 impl Authorize for DescribeConfigsRequest {
@@ -159,13 +151,7 @@ impl Authorize for DescribeConfigsRequest {
             let error = cx.denial(DescribeConfigs, config_resource(resource_type, name))?;
             let name = name.clone();
             let error_message = denial_message();
-            Some(DescribedResource {
-                error,
-                error_message,
-                resource_type,
-                name,
-                configs: Vec::new(),
-            })
+            Some(DescribedResource { error, error_message, resource_type, name, configs: vec![] })
         };
         Verdict::deny_items(&mut self.resources, deny, |response| &mut response.resources)
     }

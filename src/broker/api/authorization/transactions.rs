@@ -35,13 +35,12 @@ impl Authorize for AddPartitionsToTxnRequest {
         // As in Kafka, no partition is added if any is denied.
         let catalog = cx.shard.catalog();
         let topics = TopicErrors::for_each(self.topics.clone(), |name, index| {
-            id_denial.unwrap_or_else(|| {
-                match catalog.topic(name).and_then(|topic| topic.partition(index)) {
-                    _ if !cx.may(Write, Topic(name)) => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
-                    None => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-                    Some(_) => ErrorCode::OPERATION_NOT_ATTEMPTED,
-                }
-            })
+            match (id_denial, catalog.topic(name).and_then(|topic| topic.partition(index))) {
+                (Some(error), _) => error,
+                _ if !cx.may(Write, Topic(name)) => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
+                (_, None) => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+                (_, Some(_)) => ErrorCode::OPERATION_NOT_ATTEMPTED,
+            }
         });
         Verdict::Deny(AddPartitionsToTxnResponse { topics, throttle_time_ms: 0 })
     }
@@ -78,10 +77,8 @@ impl Authorize for DescribeProducersRequest {
         let deny = |TopicPartitions { name, partitions }: &_| {
             let error = cx.denial(Read, Topic(name))?;
             let answer = |&index| PartitionProducers { index, error, ..Default::default() };
-            Some(TopicProducers {
-                name: name.clone(),
-                partitions: partitions.iter().map(answer).collect(),
-            })
+            let partitions = partitions.iter().map(answer).collect();
+            Some(TopicProducers { name: name.clone(), partitions })
         };
         Verdict::deny_items(&mut self.topics, deny, |response| &mut response.topics)
     }

@@ -291,11 +291,7 @@ impl Fetch<'_> {
             let topic = self.find_topic(&catalog, &self.request.topics[place.topic]);
             if let Some(partition) = topic.and_then(|topic| topic.partition(answer.index)) {
                 let stats = partition.stats.clone();
-                egress.push(Egress {
-                    stats,
-                    bytes: fetched.bytes as u64,
-                    records: fetched.records,
-                });
+                egress.push(Egress { stats, bytes: fetched.bytes, records: fetched.records });
             }
         }
         if let Some(mut session) = self.session {

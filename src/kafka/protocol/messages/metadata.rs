@@ -58,3 +58,16 @@ messages! {
         offline_replicas: Vec<i32> [5..],
     }
 }
+
+impl TopicQuery {
+    /// The topic's name, unless the query has an id, which takes precedence.
+    pub fn by_name(&self) -> Option<&str> {
+        self.name.as_deref().filter(|_| self.id == Uuid::ZERO)
+    }
+
+    /// The answer that has only `error`.
+    pub fn refuse(&self, error: ErrorCode, version: i16) -> TopicMetadata {
+        let name = self.name.clone().or_else(|| (version < NULL_NAMES_FROM).then(String::new));
+        TopicMetadata { error, name, id: self.id, ..Default::default() }
+    }
+}

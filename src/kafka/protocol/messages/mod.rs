@@ -30,28 +30,12 @@ pub mod transactions;
 #[cfg(test)]
 mod tests;
 
-pub use self::acls::*;
-pub use self::api_versions::*;
-pub use self::classic_group::*;
-pub use self::client_quotas::*;
-pub use self::cluster::*;
-pub use self::committed_offsets::*;
-pub use self::configs::*;
-pub use self::consumer_group::*;
-pub use self::fetch::*;
-pub use self::find_coordinator::*;
-pub use self::groups::*;
-pub use self::list_offsets::*;
-pub use self::log_dirs::*;
-pub use self::metadata::*;
-pub use self::partitions::*;
-pub use self::produce::*;
-pub use self::replicas::*;
-pub use self::retention::*;
-pub use self::sasl::*;
-pub use self::scram_credentials::*;
-pub use self::topics::*;
-pub use self::transactions::*;
+pub use self::{
+    acls::*, api_versions::*, classic_group::*, client_quotas::*, cluster::*, committed_offsets::*,
+    configs::*, consumer_group::*, fetch::*, find_coordinator::*, groups::*, list_offsets::*,
+    log_dirs::*, metadata::*, partitions::*, produce::*, replicas::*, retention::*, sasl::*,
+    scram_credentials::*, topics::*, transactions::*,
+};
 use super::{Api, Request};
 
 /// Lets a fuzz target do the same thing for every type of request.
