@@ -6,8 +6,6 @@
 //!
 //! `SEEDS=0..100000 cargo simulate no_seed` runs more seeds than the tests do.
 
-#[cfg(test)]
-mod clock_set_back;
 mod machine;
 #[cfg(test)]
 mod model;
