@@ -10,24 +10,17 @@ use crate::security::{SecurityRecord, SecurityState};
 const NONCE: &str = "ours";
 
 fn login() -> SaslCredentials {
-    SaslCredentials {
-        mechanism: SaslMechanism::Plain,
-        user: "a,=b".into(),
-        password: "pencil".into(),
-    }
-}
-
-/// One user, with a password that no sample has.
-fn policy() -> SecurityState {
-    let mut policy = SecurityState::default();
-    let salted = SaltedPassword::new(b"other", ScramHash::Sha256, vec![1], 1);
-    policy
-        .apply(SecurityRecord::User { name: login().user, credentials: vec![salted.credential()] });
-    policy
+    let mechanism = SaslMechanism::Plain;
+    SaslCredentials { mechanism, user: "a,=b".into(), password: "pencil".into() }
 }
 
 pub fn run(input: &[u8]) {
-    let users = policy().users;
+    // There is one user, with a password that no sample has.
+    let salted = SaltedPassword::new(b"other", ScramHash::Sha256, vec![1], 1);
+    let mut state = SecurityState::default();
+    state
+        .apply(SecurityRecord::User { name: login().user, credentials: vec![salted.credential()] });
+    let users = state.users;
     let mut lines = input.splitn(2, |byte| *byte == b'\n');
     let first = lines.next().unwrap_or_default();
     let last = lines.next().unwrap_or_default();

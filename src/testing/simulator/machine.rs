@@ -34,7 +34,7 @@ pub struct Machine {
     pub disk: Simulated,
     pub volume: Volume,
     pub clock: Rc<SimulatedClock>,
-    pub allowance: ResourceLimits,
+    pub limits: ResourceLimits,
     config: Arc<BrokerConfig>,
 }
 
@@ -52,15 +52,14 @@ impl Machine {
         let disk = Simulated::new(seed);
         let volume =
             Volume::new(Rc::new(disk.clone()), &Path::new(Simulated::ROOT).join("srv/data"));
-        let ballast_bytes = config.ballast_bytes;
-        let allowance = ResourceLimits {
+        let limits = ResourceLimits {
             shards: 1,
             shard_memory: 8 << 20,
             shard_descriptors: 64,
-            reserve_bytes: ballast_bytes,
+            reserve_bytes: config.ballast_bytes,
         };
         let clock = Rc::new(SimulatedClock::new());
-        Self { disk, volume, clock, allowance, config: Arc::new(config) }
+        Self { disk, volume, clock, limits, config: Arc::new(config) }
     }
 
     /// Runs `run`, and then kills every task that it started.
@@ -84,13 +83,13 @@ impl Machine {
             spawn_local(init.run(Ok(env)));
             Ok(None)
         };
-        let allowance = ResourceLimits { shards, ..self.allowance };
+        let limits = ResourceLimits { shards, ..self.limits };
         let mut rng = fastrand::Rng::new();
         self.volume.create_root().await.map_err(|error| error.to_string())?;
         let started = RecoveredBroker::start(
             &self.config,
             (&self.volume, self.clock.clone()),
-            allowance,
+            limits,
             launch,
             &mut rng,
         )

@@ -74,11 +74,11 @@ impl Client<'_> {
     /// the other kind stops.
     pub async fn produce(self) -> Verdict {
         if self.log().batches.is_empty() && self.log().producer_id.is_none() && !one_in(4) {
-            let given = self.node.call(&InitProducerIdRequest::default()).await;
-            if self.has_worked("InitProducerId", given.error)? {
-                let is_new = self.world.producer_ids.borrow_mut().insert(given.producer_id);
-                ensure(is_new, "a producer id was given out twice")?;
-                self.log().producer_id = Some(given.producer_id);
+            let answer = self.node.call(&InitProducerIdRequest::default()).await;
+            if self.has_worked("InitProducerId", answer.error)? {
+                let is_new = self.world.producer_ids.borrow_mut().insert(answer.producer_id);
+                ensure(is_new, "a producer id was answer out twice")?;
+                self.log().producer_id = Some(answer.producer_id);
             }
         }
         let is_idempotent = self.log().producer_id.is_some();

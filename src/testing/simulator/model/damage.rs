@@ -1,7 +1,7 @@
 //! Damaging one stored file. The broker must serve nothing wrong, `verify` must name the file, and
 //! `repair` must lose only what it says and reuse no offset.
 
-use std::path::Path;
+use std::time::Duration;
 
 use tokio::time::timeout;
 
@@ -23,7 +23,7 @@ const MOST_RECORDS_IN_A_BATCH: i64 = 4;
 /// How long the journal may take to confirm the last writes. It includes the timeout of the
 /// transactions that are left open, and is less than the time after which a segment's padding is
 /// cut.
-const CONFIRMED_WITHIN: std::time::Duration = std::time::Duration::from_millis(1100);
+const CONFIRMED_WITHIN: Duration = Duration::from_millis(1100);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Corruption {
@@ -137,11 +137,8 @@ impl World {
     ) -> Verdict {
         let volume = &self.machine.volume;
         let report = Verification::run(volume, &()).await.map_err(text)?.report;
-        let damage = report
-            .damage
-            .iter()
-            .filter(|found| found.path.ends_with(path) || !is_torn_header(found));
-        let named: Vec<&Path> = damage.map(|found| &*found.path).collect();
+        let counts = |found: &&Damage| found.path.ends_with(path) || !is_torn_header(found);
+        let named = Vec::from_iter(report.damage.iter().filter(counts).map(|found| &*found.path));
         // What a kill has left may be of no more use, or not yet acknowledged.
         if is_killed && named.is_empty() {
             return self.machine.until_killed(self.check_whole_or_set_aside(is_confirmed)).await;
@@ -163,12 +160,12 @@ impl World {
             self.machine.disk.cut_power();
         }
         if path.contains("checkpoints") || path.ends_with("run") {
-            self.partitions()
-                .iter()
-                .for_each(|partition| partition.log.borrow_mut().forget_start());
+            for partition in self.partitions() {
+                partition.log.borrow_mut().forget_start();
+            }
         }
         if one_in(2) {
-            let cut_short = std::time::Duration::from_millis(fastrand::u64(..1500));
+            let cut_short = Duration::from_millis(fastrand::u64(..1500));
             timeout(cut_short, self.repair()).await.unwrap_or(Ok(()))?;
             self.machine.disk.cut_power();
         }
@@ -200,10 +197,10 @@ impl World {
     async fn repair(&self) -> Verdict {
         let volume = &self.machine.volume;
         let now = self.machine.clock.now();
-        let examination = Verification::run(volume, &()).await.map_err(text)?;
-        self.note_losses(&examination.report);
-        self.note_transaction_losses(&examination.report);
-        examination.repair(volume, now, &()).await.map_err(text)
+        let verification = Verification::run(volume, &()).await.map_err(text)?;
+        self.note_losses(&verification.report);
+        self.note_transaction_losses(&verification.report);
+        verification.repair(volume, now, &()).await.map_err(text)
     }
 
     /// Tells the model what a repair has said that it loses.

@@ -25,6 +25,10 @@ pub enum FaultMode {
 }
 
 impl FaultMode {
+    pub fn random() -> Self {
+        pick(&[Self::None, Self::None, Self::DiskFull, Self::IoErrors, Self::DiskFullAndIoErrors])
+    }
+
     pub fn is_none(self) -> bool {
         self == Self::None
     }
@@ -93,8 +97,11 @@ impl World {
         }
     }
 
-    /// After a while, moves the wall clock by some seconds, or else lets it leap.
-    pub async fn jump_the_clock(&self) {
+    /// In some runs, moves the wall clock by seconds after a while, or else lets it leap.
+    pub async fn maybe_jump_the_clock(&self) {
+        if !one_in(4) {
+            return;
+        }
         pause(1500).await;
         if one_in(3) {
             return self.leap_the_clock();

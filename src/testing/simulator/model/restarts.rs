@@ -47,24 +47,15 @@ pub struct SeedOptions<'a> {
 }
 
 /// Simulates one seed, and returns the fingerprint of the disk at its end.
-pub async fn simulate(
-    seed: u64,
-    SeedOptions { crash_points, skipped }: SeedOptions<'_>,
-) -> Verdict<u64> {
+pub async fn simulate(seed: u64, options: SeedOptions<'_>) -> Verdict<u64> {
     let world = World::new(seed);
-    world.machine.disk.skip(skipped);
-    let usual_faults = pick(&[
-        FaultMode::None,
-        FaultMode::None,
-        FaultMode::DiskFull,
-        FaultMode::IoErrors,
-        FaultMode::DiskFullAndIoErrors,
-    ]);
+    world.machine.disk.skip(options.skipped);
+    let usual_faults = FaultMode::random();
     let snapshot_after = fastrand::usize(..4 * RUNS);
     let mut snapshot = None;
     for run in 0..RUNS {
         world.faults.set(if one_in(4) { FaultMode::None } else { usual_faults });
-        let verdict = world.run_until_crash(crash_points).await;
+        let verdict = world.run_until_crash(options.crash_points).await;
         verdict.map_err(|why| format!("in run {run}, {:?}: {why}", world.faults.get()))?;
         world.clear_faults();
         if !one_in(3) {
@@ -93,8 +84,8 @@ pub async fn simulate(
 impl World {
     fn new(seed: u64) -> Self {
         let mut machine = Machine::new(seed, SETTINGS);
-        machine.allowance.shard_memory = pick(&[256 << 10, 8 << 20]);
-        machine.allowance.shard_descriptors = pick(&[8, 64]);
+        machine.limits.shard_memory = pick(&[256 << 10, 8 << 20]);
+        machine.limits.shard_descriptors = pick(&[8, 64]);
         Self {
             machine,
             topics: [
@@ -143,12 +134,7 @@ impl World {
             let may_fill = self.has_booted.get();
             let awaits_resumption = faults == FaultMode::DiskFull && one_in(4);
             let injecting = async {
-                let jumping = async {
-                    if one_in(4) {
-                        self.jump_the_clock().await
-                    }
-                };
-                tokio::join!(biased; self.inject_disk_faults(may_fill), jumping);
+                tokio::join!(biased; self.inject_disk_faults(may_fill), self.maybe_jump_the_clock());
                 if awaits_resumption { self.check_resumption().await } else { pending().await }
             };
             tokio::select! {
@@ -188,11 +174,10 @@ impl World {
 
     /// Runs every partition's clients, for ever.
     pub async fn work(&self, node: &Node) -> Verdict {
-        let partitions = self
-            .topics
-            .iter()
-            .flat_map(|topic| (0..MOST_PARTITIONS).map(move |index| (topic, index)));
-        let serving = try_join_all(partitions.map(|(topic, index)| topic.serve(self, node, index)));
+        let serving =
+            try_join_all(self.topics.iter().flat_map(|topic| {
+                (0..MOST_PARTITIONS).map(|index| topic.serve(self, node, index))
+            }));
         let transacting = async {
             if self.has_transactions { self.run_transactions(node).await } else { Ok(()) }
         };
@@ -300,10 +285,8 @@ impl World {
 
         let mut dirs = self.machine.volume.list("").await.map_err(text)?;
         dirs.retain(|entry| entry.name != layout::STATE_DIR);
-        ensure(
-            dirs.len() == catalog.stored_partitions().count(),
-            "a deleted topic's directory is left",
-        )?;
+        let expected = catalog.stored_partitions().count();
+        ensure(dirs.len() == expected, "a deleted topic's directory is left")?;
         for topic in &self.topics {
             let count = topic.partitions.borrow().len();
             try_join_all((0..count).map(|index| self.check_files(topic, index))).await?;

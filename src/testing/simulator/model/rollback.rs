@@ -1,5 +1,5 @@
 //! Rolling the data directory back to a snapshot, with nothing in it to show that. No producer id
-//! or leader epoch of the runs that were undone may be given out again.
+//! or leader epoch of the runs that were undone may be answer out again.
 
 use std::time::Duration;
 
@@ -75,26 +75,26 @@ impl World {
     }
 
     async fn check_new_producer_ids(&self, node: &Node) -> Verdict {
-        let given = node.call(&InitProducerIdRequest::default()).await;
-        self.has_worked("InitProducerId", given.error)?;
-        let is_known = self.producer_ids.borrow().contains(&given.producer_id);
-        ensure(!is_known, "a producer id was given out twice")?;
+        let answer = node.call(&InitProducerIdRequest::default()).await;
+        self.has_worked("InitProducerId", answer.error)?;
+        let is_known = self.producer_ids.borrow().contains(&answer.producer_id);
+        ensure(!is_known, "a producer id was answer out twice")?;
         if node.catalog().topic(crate::catalog::TRANSACTIONS_TOPIC).is_none() {
             return Ok(());
         }
         let request = requests::init_producer_id(&super::transactions::transactional_id(0), 1000);
-        let given = loop {
+        let answer = loop {
             match node.call(&request).await {
-                given if given.error != ErrorCode::CONCURRENT_TRANSACTIONS => break given,
+                answer if answer.error != ErrorCode::CONCURRENT_TRANSACTIONS => break answer,
                 _ => sleep(Duration::from_millis(100)).await,
             }
         };
-        self.has_worked("InitProducerId", given.error)?;
-        let is_known = self.identities.borrow().iter().any(|(id, _)| *id == given.producer_id);
-        ensure(!is_known, "a transactional producer's id was given out twice")
+        self.has_worked("InitProducerId", answer.error)?;
+        let is_known = self.identities.borrow().iter().any(|(id, _)| *id == answer.producer_id);
+        ensure(!is_known, "a transactional producer's id was answer out twice")
     }
 
-    /// A consumer from the undone lives asks where its epoch ended, and must be told the restored
+    /// A consumer from the undone runs asks where its epoch ended, and must be told the restored
     /// end.
     async fn check_new_epoch(&self, node: &Node, id: PartitionId, promised: Offset) -> Verdict {
         let catalog = node.catalog();

@@ -11,6 +11,7 @@ use super::log::{AllowedDeletions, Log, RETENTION_MS, TOMBSTONE_MS};
 use super::{Verdict, World, ensure, one_in, pause, pick};
 use crate::base::Uuid;
 use crate::base::config::Overrides;
+use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 use crate::testing::simulator::{Node, requests};
 
@@ -169,17 +170,10 @@ impl Topic {
         settings
     }
 
-    /// Changes the topic to `state`, which is in doubt until `request` returns that it was
-    /// acknowledged.
-    async fn change(
-        &self,
-        state: Option<TopicState>,
-        request: impl Future<Output = Verdict<bool>>,
-    ) -> Verdict {
-        self.in_doubt.replace(Some(state.clone()));
-        if request.await? {
-            self.in_doubt.take();
-            self.set_state(state);
+    /// Makes the change that is in doubt, if its request has worked.
+    fn conclude_change(&self, world: &World, what: &str, error: ErrorCode) -> Verdict {
+        if world.has_worked(what, error)? {
+            self.set_state(self.in_doubt.take().expect("a change was asked for"));
         }
         Ok(())
     }
@@ -190,34 +184,28 @@ impl Topic {
         let settings = self.propose(world, &self.some_settings());
         let pairs = Vec::from_iter(settings.iter().map(|(key, value)| (&**key, &**value)));
         let request = requests::create_topic(self.name, partitions as i32, &pairs);
-        let request = async {
-            let answer = node.call(&request).await;
-            self.id.set(answer.topics[0].id);
-            world.has_worked("CreateTopics", answer.topics[0].error)
-        };
-        self.change(Some(TopicState { partitions, settings }), request).await
+        self.in_doubt.replace(Some(Some(TopicState { partitions, settings })));
+        let answer = node.call(&request).await;
+        self.id.set(answer.topics[0].id);
+        self.conclude_change(world, "CreateTopics", answer.topics[0].error)
     }
 
     async fn delete(&self, world: &World, node: &Node) -> Verdict {
         for partition in self.partitions.borrow().iter() {
             partition.existence.set(Existence::Deleting);
         }
-        let request = async {
-            let topics = vec![TopicToDelete { name: None, id: self.id.get() }];
-            let answer = node.call(&DeleteTopicsRequest { topics, ..Default::default() }).await;
-            world.has_worked("DeleteTopics", answer.topics[0].error)
-        };
-        self.change(None, request).await
+        self.in_doubt.replace(Some(None));
+        let topics = vec![TopicToDelete { name: None, id: self.id.get() }];
+        let answer = node.call(&DeleteTopicsRequest { topics, ..Default::default() }).await;
+        self.conclude_change(world, "DeleteTopics", answer.topics[0].error)
     }
 
     async fn grow(&self, world: &World, node: &Node, state: TopicState) -> Verdict {
-        let request = async {
-            let count = MOST_PARTITIONS as i32;
-            let topics = vec![TopicToGrow { name: self.name.into(), count, assignments: None }];
-            let answer = node.call(&CreatePartitionsRequest { topics, ..Default::default() }).await;
-            world.has_worked("CreatePartitions", answer.topics[0].error)
-        };
-        self.change(Some(TopicState { partitions: MOST_PARTITIONS, ..state }), request).await
+        self.in_doubt.replace(Some(Some(TopicState { partitions: MOST_PARTITIONS, ..state })));
+        let count = MOST_PARTITIONS as i32;
+        let topics = vec![TopicToGrow { name: self.name.into(), count, assignments: None }];
+        let answer = node.call(&CreatePartitionsRequest { topics, ..Default::default() }).await;
+        self.conclude_change(world, "CreatePartitions", answer.topics[0].error)
     }
 
     pub async fn configure(&self, world: &World, node: &Node, chosen: &[(&str, &str)]) -> Verdict {
@@ -227,10 +215,8 @@ impl Topic {
         let configs = settings.clone().into_iter().map(config).collect();
         let name = self.name.into();
         let resources = vec![ResourceConfigs { resource_type: resource::TOPIC, name, configs }];
-        let request = async {
-            let answer = node.call(&AlterConfigsRequest { resources, validate_only: false }).await;
-            world.has_worked("AlterConfigs", answer.resources[0].error)
-        };
-        self.change(Some(TopicState { settings, ..state }), request).await
+        self.in_doubt.replace(Some(Some(TopicState { settings, ..state })));
+        let answer = node.call(&AlterConfigsRequest { resources, validate_only: false }).await;
+        self.conclude_change(world, "AlterConfigs", answer.resources[0].error)
     }
 }

@@ -64,10 +64,8 @@ impl History {
             Status::InDoubt => true,
             Status::Decided(earlier) => earlier == decision,
         };
-        ensure(
-            agrees,
-            format_args!("transaction {transaction} is {was:?}, and shows as {decision:?}"),
-        )
+        let why = format_args!("transaction {transaction} is {was:?}, and shows as {decision:?}");
+        ensure(agrees, why)
     }
 
     /// Records a write, and returns its number, with which the record's value must start.
@@ -125,10 +123,10 @@ impl History {
                 && (other.offset.is_none() || other.offset > write.offset)
                 && may_commit.contains(&self.statuses[other.transaction])
         };
-        let is_in = |range: &Range<_>| write.offset.is_some_and(|offset| range.contains(&offset));
-        self.declared_lost
-            .iter()
-            .any(|(partition, range)| *partition == write.partition && is_in(range))
+        let covers = |(partition, range): &(usize, Range<_>)| {
+            *partition == write.partition && write.offset.is_some_and(|at| range.contains(&at))
+        };
+        self.declared_lost.iter().any(covers)
             || (write.partition >= FIRST_COMPACTED && self.writes.iter().any(supersedes))
     }
 }

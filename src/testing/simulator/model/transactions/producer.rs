@@ -1,9 +1,9 @@
 //! A transactional producer, of either protocol. It outlives the broker's runs, and now and then
 //! one of its requests comes late or crosses another.
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 
-use super::history::{PARTITIONS, Status};
+use super::history::{History, PARTITIONS, Status};
 use super::{GROUP, TIMEOUT_MS};
 use crate::base::Offset;
 use crate::base::clock::Clock;
@@ -65,6 +65,10 @@ impl Producer<'_> {
         }
     }
 
+    fn history(&self) -> RefMut<'_, History> {
+        self.world.transactions.history.borrow_mut()
+    }
+
     fn id(&self) -> String {
         super::transactional_id(self.index)
     }
@@ -100,19 +104,13 @@ impl Producer<'_> {
         self.world.check_offset_in_transaction(self.node, self.index).await?;
         let identity = ProducerIdentity { id, epoch };
         let sequences = Default::default();
-        Ok(Some(ProducerState {
-            identity,
-            is_v2: fastrand::bool(),
-            sequences,
-            open: None,
-            former: None,
-        }))
+        let is_v2 = fastrand::bool();
+        Ok(Some(ProducerState { identity, is_v2, sequences, open: None, former: None }))
     }
 
     async fn write(&self, mut state: ProducerState) -> Verdict<Option<ProducerState>> {
-        let begin = || self.world.transactions.history.borrow_mut().begin(Status::Open);
         let open = *state.open.get_or_insert_with(|| OpenTransaction {
-            number: begin(),
+            number: self.history().begin(Status::Open),
             began: self.world.age_ms(),
             leaps_ahead: self.world.leaps_ahead.get(),
             ending: None,
@@ -149,16 +147,15 @@ impl Producer<'_> {
         self.has_worked("AddPartitionsToTxn", open, error)
     }
 
-    /// Writes one record. With [`Identity::NONE`], it is written outside any transaction.
+    /// Writes one record. With [`ProducerIdentity::NONE`], it is written outside any transaction.
     async fn produce(
         &self,
         state: ProducerState,
         transaction: usize,
         partition: usize,
     ) -> Verdict<ErrorCode> {
-        let history = &self.world.transactions.history;
         let key = fastrand::u8(..pick(&[3, 200]));
-        let write = history.borrow_mut().write(transaction, partition, key);
+        let write = self.history().write(transaction, partition, key);
         let value = write.to_be_bytes().repeat(fastrand::usize(1..40));
         let producer =
             batch::Producer { base_sequence: state.sequences[partition], ..state.identity.into() };
@@ -174,7 +171,7 @@ impl Producer<'_> {
         let answer = self.node.call_in(if state.is_v2 { 12 } else { 10 }, &request).await;
         let ProducedPartition { error, base_offset, .. } = answer.topics[0].partitions[0];
         if !error.is_error() {
-            history.borrow_mut().place(write, base_offset)?;
+            self.history().place(write, base_offset)?;
         }
         Ok(error)
     }
@@ -210,7 +207,7 @@ impl Producer<'_> {
         let has_worked =
             self.has_worked("TxnOffsetCommit", open, answer.topics[0].partitions[0].error)?;
         if has_worked {
-            self.world.transactions.history.borrow_mut().note_commit(self.index, open.number);
+            self.history().note_commit(self.index, open.number);
         }
         Ok(has_worked)
     }
@@ -220,11 +217,10 @@ impl Producer<'_> {
         mut state: ProducerState,
         open: OpenTransaction,
     ) -> Verdict<Option<ProducerState>> {
-        let history = &self.world.transactions.history;
         let partition = fastrand::usize(..PARTITIONS.len());
         let decision = open.ending.unwrap_or(Decision::commit_if(!one_in(3)));
         if decision == Decision::Commit {
-            history.borrow_mut().ask_to_commit(open.number);
+            self.history().ask_to_commit(open.number);
         }
         state.open = Some(OpenTransaction { ending: Some(decision), ..open });
         let crosses_a_write = decision == Decision::Abort && one_in(3);
@@ -244,7 +240,7 @@ impl Producer<'_> {
             let may_retry = answer.error == ErrorCode::CONCURRENT_TRANSACTIONS && !crosses_a_write;
             return Ok(may_retry.then_some(state));
         }
-        history.borrow_mut().decide(open.number, decision)?;
+        self.history().decide(open.number, decision)?;
         if state.is_v2 {
             state.former = Some(state.identity);
             state.identity =
@@ -263,17 +259,14 @@ impl Producer<'_> {
     }
 
     async fn produce_plainly(&self, state: ProducerState, partition: usize) -> Verdict {
-        let alone =
-            self.world.transactions.history.borrow_mut().begin(Status::Decided(Decision::Commit));
-        self.produce(ProducerState { identity: ProducerIdentity::NONE, ..state }, alone, partition)
-            .await
-            .map(drop)
+        let alone = self.history().begin(Status::Decided(Decision::Commit));
+        let anonymous = ProducerState { identity: ProducerIdentity::NONE, ..state };
+        self.produce(anonymous, alone, partition).await.map(drop)
     }
 
     /// Sends requests of an earlier transaction in the middle of this one. They must be refused.
     async fn send_late_requests(&self, former: ProducerState, partition: usize) -> Verdict {
-        let never =
-            self.world.transactions.history.borrow_mut().begin(Status::Decided(Decision::Abort));
+        let never = self.history().begin(Status::Decided(Decision::Abort));
         ensure(self.produce(former, never, partition).await?.is_error(), "a late write was taken")?;
         let late = self.end_txn(former, Decision::commit_if(fastrand::bool())).await;
         ensure(late.error.is_error(), "a late EndTxn was taken")
