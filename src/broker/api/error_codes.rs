@@ -1,8 +1,6 @@
 //! Our errors as Kafka's error codes. The matches list every variant, so that a new one has to
 //! choose its code.
 
-use std::cmp::Ordering;
-
 use crate::base::config::{AlterConfigError, ConfigResourceType};
 use crate::catalog::TopicError;
 use crate::kafka::format::validate::BatchError;
@@ -104,15 +102,4 @@ pub fn for_config_error(error: &AlterConfigError, kind: ConfigResourceType) -> E
 
 pub fn isolation(level: i8) -> Isolation {
     if level == READ_COMMITTED { Isolation::ReadCommitted } else { Isolation::ReadUncommitted }
-}
-
-/// Compares the leader epoch that a client sent with the partition's. A client that knows none
-/// sends −1.
-pub fn check_leader_epoch(sent: i32, actual: i32) -> Result<(), ErrorCode> {
-    match sent.cmp(&actual) {
-        _ if sent == -1 => Ok(()),
-        Ordering::Equal => Ok(()),
-        Ordering::Less => Err(ErrorCode::FENCED_LEADER_EPOCH),
-        Ordering::Greater => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
-    }
 }

@@ -1,10 +1,10 @@
-//! Kafka's requests: from a request's frame to its response's frame. Nothing here touches a socket.
+//! Kafka's requests: from a request's bytes to its response's. Nothing here touches a socket.
 //!
 //! Every request takes these steps, on the shard of its connection:
 //!
-//! 1. `server/connection.rs` reads a frame, and calls [`handle`] in `dispatch.rs`.
-//! 2. [`handle`] reads the header, checks that the client has logged in (`login.rs`), and
-//!    picks the handler. A handler has the request's name: OffsetFetch's is `offset_fetch`.
+//! 1. `server/connection.rs` reads the request, and calls [`handle`] in `dispatch.rs`.
+//! 2. [`handle`] reads the header, checks that the client has logged in (`login.rs`), and picks the
+//!    handler. A handler has the request's name: OffsetFetch's is `offset_fetch`.
 //! 3. `IncomingRequest::accept` decodes the body, and applies the request's rule in
 //!    `authorization/`.
 //! 4. The handler does at once whatever the connection's later requests must find done, such as
@@ -14,6 +14,9 @@
 //!    all earlier requests have been answered, and writes its [`Response`] to the socket.
 //!
 //! `produce.rs` follows a Produce from step 4 into storage.
+//!
+//! A *frame* here is one request or response as it is on the wire, after its length. It has nothing
+//! to do with the journal's frames.
 
 mod admin;
 mod api_versions;

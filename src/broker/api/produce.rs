@@ -9,7 +9,7 @@
 //!    [`Reply`] waits for those of every owner, and then encodes the response.
 
 use super::request::{AcceptedRequest, IncomingRequest, Rejection};
-use super::scatter::{Place, Scatter, ShardPart, route};
+use super::scatter::{ANY_EPOCH, Place, Scatter, ShardPart, route};
 use super::transactions::{self, TransactionalBatch, WriteRequest};
 use super::{Context, Disconnect, Reply, Response};
 use crate::catalog::is_internal;
@@ -45,8 +45,8 @@ async fn start_appends(
     let shard = &cx.shard;
     let catalog = shard.catalog();
     let now = shard.clock.now();
-    // A topic's own codec can make a batch far larger than it came, so the total growth has a
-    // limit.
+    // A topic's own codec can make a batch far larger than it came. A batch whose size changes is a
+    // copy, so all of it counts against this limit.
     let mut room_to_grow = shard.memory.max_request_bytes();
     let mut topics = Vec::with_capacity(request.topics.len());
     let mut appends = Scatter::new();
@@ -61,7 +61,7 @@ async fn start_appends(
             let place = Place { topic: topics.len(), partition: answers.len() };
             answers.push(ProducedPartition { index, ..Default::default() });
             let answer = &mut answers[place.partition];
-            let routed = match (route(shard, topic, index, -1), topic) {
+            let routed = match (route(shard, topic, index, ANY_EPOCH), topic) {
                 _ if !(-1..=1).contains(&request.acks) => Err(ErrorCode::INVALID_REQUIRED_ACKS),
                 _ if is_internal(&name) => Err(ErrorCode::INVALID_TOPIC_EXCEPTION),
                 (Ok(route), Some(topic)) => Ok((route, &topic.config)),

@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::error_codes::check_leader_epoch;
 use crate::base::PartitionId;
 use crate::broker::shard::Shard;
 use crate::catalog::Topic;
@@ -25,6 +24,9 @@ pub struct Place {
     pub partition: usize,
 }
 
+/// The leader epoch of a client that knows none, or of a request that has none. It is not checked.
+pub const ANY_EPOCH: i32 = -1;
+
 /// Where a partition is.
 #[derive(Clone, Copy)]
 pub struct Route {
@@ -34,8 +36,7 @@ pub struct Route {
     pub leader_epoch: i32,
 }
 
-/// Finds a partition in the catalog, and checks the leader epoch that the client sent. An epoch of
-/// −1 is not checked.
+/// Finds a partition in the catalog, and checks the leader epoch that the client sent.
 pub fn route(
     shard: &Shard,
     topic: Option<&Arc<Topic>>,
@@ -45,7 +46,11 @@ pub fn route(
     let found = topic.and_then(|topic| Some((topic.id, topic.partition(index)?)));
     let (topic, partition) = found.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
     let leader_epoch = partition.leadership.epochs.current;
-    check_leader_epoch(client_epoch, leader_epoch)?;
+    if client_epoch > leader_epoch {
+        return Err(ErrorCode::UNKNOWN_LEADER_EPOCH);
+    } else if client_epoch < leader_epoch && client_epoch != ANY_EPOCH {
+        return Err(ErrorCode::FENCED_LEADER_EPOCH);
+    }
     Ok(Route { id: PartitionId { topic, index }, owner: shard.owner(partition.slot), leader_epoch })
 }
 

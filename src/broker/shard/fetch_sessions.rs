@@ -59,18 +59,12 @@ struct Entry {
     topic: TopicKey,
     /// What the consumer last asked of the partition.
     asked: FetchPartition,
-    state: EntryState,
+    /// The subscription that will mark an idle partition ready. It is `None` while the partition is
+    /// due.
+    idle: Option<Arc<Subscription>>,
     /// The log start, the last stable offset and the high watermark that the consumer was last
     /// sent.
     sent_bounds: Option<[Offset; 3]>,
-}
-
-enum EntryState {
-    Due,
-    /// Dropping the subscription would cancel it.
-    Idle {
-        _subscription: Arc<Subscription>,
-    },
 }
 
 impl FetchSessions {
@@ -176,7 +170,7 @@ impl FetchSession {
         let key = (topic.clone(), asked.index);
         let name_bytes = topic.0.len();
         let old_capacity = self.entries.capacity();
-        let entry = Entry { topic, asked, state: EntryState::Due, sent_bounds: None };
+        let entry = Entry { topic, asked, idle: None, sent_bounds: None };
         let slot = self.entries.insert(entry);
         self.charge.grow(name_bytes + (self.entries.capacity() - old_capacity) * ENTRY_BYTES);
         self.slots.insert(key, slot);
@@ -185,10 +179,7 @@ impl FetchSession {
 
     /// The slot may be vacant, since a partition can be forgotten after it was listed as ready.
     fn mark_due(&mut self, slot: usize) {
-        if let Some(Entry { state: state @ EntryState::Idle { .. }, .. }) =
-            self.entries.get_mut(slot)
-        {
-            *state = EntryState::Due;
+        if self.entries.get_mut(slot).and_then(|entry| entry.idle.take()).is_some() {
             self.due.push(slot);
         }
     }
@@ -223,7 +214,7 @@ impl FetchSession {
     /// idle.
     pub fn keep_subscription(&mut self, subscription: Arc<Subscription>) {
         if let Some(slot) = subscription.slot() {
-            self.entries[slot].state = EntryState::Idle { _subscription: subscription };
+            self.entries[slot].idle = Some(subscription);
         }
     }
 
@@ -238,7 +229,7 @@ impl FetchSession {
                 let slot = slots.next().expect("each answer is for a partition that was due");
                 let entry = &mut self.entries[slot];
                 let has_records = !answer.records.0.is_empty();
-                if matches!(entry.state, EntryState::Due) {
+                if entry.idle.is_none() {
                     let queue = if has_records { &mut served } else { &mut self.due };
                     queue.push(slot);
                 }

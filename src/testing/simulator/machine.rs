@@ -17,8 +17,8 @@ use crate::base::clock::SimulatedClock;
 use crate::base::config::{BrokerConfig, Config, Endpoint};
 use crate::base::worker::Worker;
 use crate::broker::api::{self, Context, PeerInfo, Services};
-use crate::broker::server::startup::{RecoveredBroker, ResourceLimits};
-use crate::broker::shard::{Shard, ShardEnv, ShardInit, ShardSet};
+use crate::broker::server::startup::{RecoveredBroker, recover};
+use crate::broker::shard::{ResourceLimits, Shard, ShardEnv, ShardInit, ShardSet};
 use crate::catalog::Snapshot;
 use crate::disk::{Simulated, Volume};
 use crate::kafka::protocol::{Reader, Request, decode_response, encode_request};
@@ -86,14 +86,8 @@ impl Machine {
         let limits = ResourceLimits { shards, ..self.limits };
         let mut rng = fastrand::Rng::new();
         self.volume.create_root().await.map_err(|error| error.to_string())?;
-        let started = RecoveredBroker::start(
-            &self.config,
-            (&self.volume, self.clock.clone()),
-            limits,
-            launch,
-            &mut rng,
-        )
-        .await;
+        let clock = self.clock.clone();
+        let started = recover(&self.config, &self.volume, clock, limits, launch, &mut rng).await;
         let RecoveredBroker { shards: shard_set, catalog, writer, .. } =
             started.map_err(|error| error.to_string())?;
         let shard_set = Rc::new(shard_set);

@@ -38,15 +38,12 @@ pub fn describe_quorum(cx: &Context, request: DescribeQuorumRequest) -> Describe
     let partitions = vec![QuorumPartitionQuery { index: 0 }];
     if request.topics != [QuorumQuery { name: METADATA_TOPIC.into(), partitions }] {
         let error = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
-        let unknown = |&QuorumPartitionQuery { index }: &_| QuorumPartition {
-            index,
-            error,
-            ..Default::default()
-        };
+        let unknown = |index| QuorumPartition { index, error, ..Default::default() };
         // A partition's answer is twenty times the size of its query, so only the first of each
         // topic is answered.
         let topics = request.topics.into_iter().map(|QuorumQuery { name, partitions }| {
-            QuorumTopic { name, partitions: partitions.iter().take(1).map(unknown).collect() }
+            let first = partitions.first().map(|query| unknown(query.index));
+            QuorumTopic { name, partitions: Vec::from_iter(first) }
         });
         return DescribeQuorumResponse { topics: topics.collect(), ..Default::default() };
     }

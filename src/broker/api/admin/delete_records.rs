@@ -4,7 +4,7 @@ use futures_util::{StreamExt, stream};
 
 use super::Context;
 use crate::base::{Offset, PartitionId};
-use crate::broker::api::scatter::{Place, Scatter, gather, owned_partition, route};
+use crate::broker::api::scatter::{ANY_EPOCH, Place, Scatter, gather, owned_partition, route};
 use crate::broker::shard::Shard;
 use crate::catalog::is_internal;
 use crate::kafka::protocol::ErrorCode;
@@ -25,7 +25,7 @@ pub async fn delete_records(cx: &Context, request: DeleteRecordsRequest) -> Dele
         for PartitionToTrim { index, offset } in partitions {
             let place = Place { topic: topics.len(), partition: answers.len() };
             let mut answer = TrimmedPartition { index, ..Default::default() };
-            match route(&cx.shard, topic, index, -1) {
+            match route(&cx.shard, topic, index, ANY_EPOCH) {
                 Ok(_) if is_internal(&name) => answer.error = ErrorCode::INVALID_TOPIC_EXCEPTION,
                 Ok(_) if only_compacts => answer.error = ErrorCode::POLICY_VIOLATION,
                 Ok(route) => trims.push(route.owner, place, (route.id, offset)),

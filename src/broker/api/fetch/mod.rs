@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use self::read::{PartitionQuery, PartitionRead, RoundReader};
 use super::error_codes::isolation;
 use super::request::{Handled, IncomingRequest};
-use super::scatter::{Place, Scatter, ShardPart, gather, route};
+use super::scatter::{ANY_EPOCH, Place, Scatter, ShardPart, gather, route};
 use super::{Context, Egress, Response};
 use crate::base::PartitionId;
 use crate::base::memory::{Budget, Charge, MemoryPermit};
@@ -177,8 +177,8 @@ impl Fetch<'_> {
                 let FetchPartition { index, current_leader_epoch, offset, max_bytes, .. } = *wanted;
                 let place = Place { topic: topics.len(), partition: partitions.len() };
                 let slot = slots.next();
-                let error = match route(&self.cx.shard, topic, index, current_leader_epoch.max(-1))
-                {
+                let epoch = current_leader_epoch.max(ANY_EPOCH);
+                let error = match route(&self.cx.shard, topic, index, epoch) {
                     _ if is_denied => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
                     Err(_) if topic.is_none() && uses_topic_ids => ErrorCode::UNKNOWN_TOPIC_ID,
                     Err(error) => error,

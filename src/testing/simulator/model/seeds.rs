@@ -71,10 +71,8 @@ fn f02_a_power_cut_during_a_commit_takes_nothing_acknowledged() {
 
 #[test]
 fn f12_nothing_relies_on_a_name_that_a_power_cut_can_undo() {
-    passes(
-        2000..2020,
-        &[RootName, StateName, Replacement, JournalName, PartitionName, PartitionRemoved],
-    );
+    let syncs = [RootName, StateName, Replacement, JournalName, PartitionName, PartitionRemoved];
+    passes(2000..2020, &syncs);
 }
 
 #[test]
