@@ -18,6 +18,19 @@
 //!
 //! [`planner`] has the formula behind `sapwood plan`.
 
+// To find your way in, read `broker/mod.rs`, which follows a Produce and a start-up file by file.
+// Each of these folders uses only those on later lines:
+//
+//   testing             the simulator and the fuzz targets
+//   cli, tools          the commands, and what they do
+//   broker              the running node: listeners, requests, HTTP and shards
+//   coordinator         groups and transactions
+//   catalog             topics, settings, users, ACLs and quotas
+//   storage, client     partition logs; the Kafka client of the commands
+//   security, planner   TLS, SASL and ACL decisions; the sizing formula
+//   disk, kafka         file I/O; Kafka's bytes on the wire and on disk
+//   base                ids, settings, counters, memory budgets and clocks
+
 mod base;
 mod broker;
 mod catalog;

@@ -37,7 +37,9 @@ pub struct StoreEnv {
 }
 
 impl StoreEnv {
-    /// The date to put on what is written now.
+    /// The append time of what is written now, which the code calls its *date*. Rolls, retention
+    /// and lag go by it. It is the wall clock's time, except just after that has been set back: see
+    /// [`ExpiryClock::date`].
     pub fn date(&self) -> Timestamp {
         self.expiry.date(&*self.clock)
     }

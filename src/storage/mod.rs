@@ -20,6 +20,22 @@
 //! | `log` | One log's state in memory, without I/O |
 //! | `segment` | What is known of a segment, and the checked reading of its file |
 //!
+//! These words mean one thing throughout:
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | Run | The time from one start of the broker to the next. The *manifest* names the last one |
+//! | Tail | The latest bytes of a log, in memory |
+//! | Head | What a log's batches add up to: its active segment, producers and open transactions |
+//! | Marks | How far a log's bytes are submitted, written, synced and durable |
+//! | Frame | One write to the journal. It has an *entry* for each partition in it |
+//! | Direct commit | One that writes and syncs the segment, and does not use the journal |
+//! | Trailer | The end of a write's padding, which says how much was durable before that write |
+//! | Date | The broker's time when a batch was appended |
+//! | Stall | Appended bytes cannot be written for want of space, until a retry succeeds |
+//! | Swap | Putting compacted or repaired segments in the place of the old ones |
+//! | Aside | Where recovery and repair keep the bytes that they take out of a log |
+//!
 //! Run a store's futures to their end. Dropping one frees its locks while its writes go on.
 
 pub mod aside;

@@ -13,7 +13,7 @@ use super::maintenance::{Compactor, FileDeleter, PassContext, Retention, Upkeep,
 use super::partition::writer::has_text_files;
 use super::partition::{Files, Partition, PartitionSpec, PartitionTable, State, Writer};
 use super::read::{Indexes, Reader};
-use super::recovery::{Findings, RecoveredPartition};
+use super::recovery::{PartitionFaults, RecoveredPartition};
 use super::state_log::StateLog;
 use super::tasks::{FOREGROUND, run_all};
 use super::write::{Appender, Committer, Roller, TailCache};
@@ -50,7 +50,7 @@ pub struct Store {
 /// the manifest names the new run.
 pub struct OpenedStore {
     store: Rc<Store>,
-    recovered: Vec<(Rc<Partition>, Findings)>,
+    recovered: Vec<(Rc<Partition>, PartitionFaults)>,
 }
 
 impl Store {
@@ -70,12 +70,12 @@ impl Store {
         let volume = env.volume.with_priority(SpacePriority::Critical);
         let file = StateLog::create(&volume, &run.checkpoint(shard), first).await?;
         let store = Rc::new(Self::assemble(Rc::new(env), Rc::new(journal), file));
-        let take_over = |RecoveredPartition { spec, saved, findings }| {
+        let take_over = |RecoveredPartition { spec, saved, faults }| {
             let partition = store.partitions.insert(Partition::new(spec, saved.log, State::READY));
-            if findings.interrupted_roll {
+            if faults.interrupted_roll {
                 partition.state_mut().begin_roll(None);
             }
-            (partition, findings)
+            (partition, faults)
         };
         Ok(OpenedStore { recovered: recovered.into_iter().map(take_over).collect(), store })
     }
@@ -151,7 +151,7 @@ impl Store {
             return partition.log_mut().configure(spec.config);
         }
         let partition = Partition::new(spec, LogState::default(), State::Uncreated);
-        self.upkeep.check(&self.partitions.insert(partition), self.env.clock.now(), 0);
+        self.upkeep.check(&self.partitions.insert(partition), self.env.date(), 0);
     }
 
     /// Removes the partitions of a deleted topic. On `Ok` they are gone for good, though their space
@@ -213,19 +213,24 @@ impl Store {
     async fn tick(self: Rc<Self>) {
         let mut steadiness = JumpDetector::new(&*self.env.clock);
         while !self.partitions.is_closing() {
-            let now = self.env.clock.now();
+            let date = self.env.date();
             steadiness.detect_jump(&*self.env.clock);
-            self.partitions.for_each(|each| self.upkeep.check(each, now, each.tick()));
+            self.partitions.for_each(|each| self.upkeep.check(each, date, each.tick()));
             self.committer.confirm(&self.partitions);
-            self.appender.forget_silent_producers(now, steadiness.ms_since_jump());
+            self.appender.forget_silent_producers(steadiness.ms_since_jump());
             self.reader.drop_unused();
             self.tails.wake();
             tokio::time::sleep(TICK).await;
         }
     }
 
-    /// Mends the faults that recovery has found, and that serving did not need to wait for.
-    async fn mend(&self, partition: &Rc<Partition>, found: Findings) -> Result<(), StorageError> {
+    /// Removes the expired files and rebuilds the bad indexes that recovery has found. Serving did
+    /// not need to wait for that.
+    async fn clean_up(
+        &self,
+        partition: &Rc<Partition>,
+        found: PartitionFaults,
+    ) -> Result<(), StorageError> {
         let _maintenance = partition.locks.maintenance.lock().await;
         if partition.state().check_not_failed().is_err() {
             return Ok(());
@@ -256,10 +261,10 @@ impl OpenedStore {
     /// Starts the store's tasks on this thread.
     pub fn start(self) -> Rc<Store> {
         let Self { store, mut recovered } = self;
-        for (partition, findings) in &mut recovered {
-            if let Some(error) = findings.fatal.take() {
+        for (partition, faults) in &mut recovered {
+            if let Some(error) = faults.fatal.take() {
                 partition.take_offline(error);
-            } else if let Some(error) = findings.damage.take() {
+            } else if let Some(error) = faults.damage.take() {
                 partition.report_damage(&error);
             }
         }
@@ -269,16 +274,16 @@ impl OpenedStore {
         spawn_local(store.checkpointer.clone().run());
         spawn_local(store.clone().tick());
         let journal = store.journal.clone();
-        spawn_local(async move { journal.files.wipe_overdue().await });
+        spawn_local(async move { journal.pool.wipe_overdue().await });
         spawn_local(store.retention.clone().run(store.partitions.clone()));
         if let Some(backoff) = store.env.cleaner_backoff {
             spawn_local(store.compactor.clone().run(backoff));
         }
         spawn_local(store.deleter.clone().run());
-        let mender = store.clone();
+        let cleaner = store.clone();
         spawn_local(async move {
-            for (partition, findings) in recovered {
-                match mender.mend(&partition, findings).await {
+            for (partition, faults) in recovered {
+                match cleaner.clean_up(&partition, faults).await {
                     Err(error) if error.is_damage() => partition.report_damage(&error),
                     Err(error) => partition.warn(&error),
                     Ok(()) => {}

@@ -91,7 +91,7 @@ impl Checkpointer {
     }
 
     fn is_due(&self) -> bool {
-        self.journal.files.is_half_full() || self.direct_bytes.get() >= self.max_direct_bytes
+        self.journal.pool.is_half_full() || self.direct_bytes.get() >= self.max_direct_bytes
     }
 
     /// The task that takes a checkpoint whenever one is due by bytes, and at least every 10 seconds.
@@ -102,7 +102,7 @@ impl Checkpointer {
                 continue;
             }
             let result = self.checkpoint().await;
-            let was_failing = self.journal.files.checkpoint_ended(result.is_err());
+            let was_failing = self.journal.pool.checkpoint_ended(result.is_err());
             if let Err(error) = result {
                 if !was_failing {
                     tracing::warn!("the journal cannot be freed: {error}; trying again");
@@ -119,7 +119,7 @@ impl Checkpointer {
             self.push(CheckpointRecord::JournalFile(number));
             self.commit().await
         };
-        self.journal.files.supply(record).await;
+        self.journal.pool.supply(record).await;
     }
 
     pub async fn checkpoint(&self) -> Result<(), StorageError> {

@@ -10,7 +10,7 @@
 //!
 //! 1. The checkpointer notes the journal's end, 500, and takes its list of dirty partitions.
 //! 2. It copies the head of `orders-0`, which has reached 12,040 by now, then writes and syncs the
-//!    segment. That sync may well cover 12,090. The idle partitions cost nothing.
+//!    segment. Later appends wait for the next checkpoint. The idle partitions cost nothing.
 //! 3. It commits `Head(orders-0, 12,040)` and `Journal(500)` together, and frees the journal files
 //!    that hold only frames before 500.
 //!

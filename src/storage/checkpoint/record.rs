@@ -48,14 +48,16 @@ pub enum CheckpointRecord {
 /// What may lie past a log's recorded end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
-    /// Acknowledged records, in the segment or in the journal.
+    /// The log was open for appends, so acknowledged records may follow, in the segment or the
+    /// journal.
     #[default]
     Open,
     /// Nothing, because the daemon was stopped cleanly.
     Exact,
     /// Acknowledged records that damage to the journal has taken. Their offsets must not be reused.
     Lost,
-    /// This is a backup, and a later one that was not finished may have added to the file.
+    /// Nothing that counts, because this is a backup. Any further bytes come from a later backup
+    /// that was not finished, and are cut.
     Copied,
 }
 

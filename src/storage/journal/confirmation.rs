@@ -1,4 +1,5 @@
-//! A frame that says how far each partition is durable. One follows every commit within 250 ms.
+//! A frame that says how far each partition is durable. If the journal can be written, one follows
+//! each commit at the store's next tick, which comes every 250 ms.
 //!
 //! The last write before a crash may be torn, so recovery cuts it off if it is bad. A confirmation
 //! shows that a write was not the last, so a bad one is damage and must not be cut. It also shows

@@ -13,7 +13,7 @@ use crate::disk::{DiskError, SyncPoint, Volume};
 /// Its counters are sequence numbers of frames. The last two never pass `durable_below`, which
 /// never passes `next_sequence`.
 pub struct Journal {
-    pub files: FilePool,
+    pub pool: FilePool,
     id: u64,
     next_sequence: Cell<u64>,
     /// Every frame before this has been written and synced.
@@ -27,7 +27,7 @@ pub struct Journal {
 impl Journal {
     pub fn new(volume: Volume, shard: usize, id: u64, limit_bytes: u64) -> Self {
         Self {
-            files: FilePool::new(volume, shard, limit_bytes),
+            pool: FilePool::new(volume, shard, limit_bytes),
             id,
             next_sequence: Cell::new(0),
             durable_below: Cell::new(0),
@@ -72,7 +72,7 @@ impl Journal {
         let sequence = self.next_sequence.replace(self.next_sequence.get() + 1);
         assert_eq!(frame.sequence(), sequence, "frames are written out of order");
         let frame = frame.finish();
-        let (file, at) = self.files.allocate(sequence, frame.len() as u64);
+        let (file, at) = self.pool.allocate(sequence, frame.len() as u64);
         async move { file.write_durably(at, vec![frame], SyncPoint::JournalFrame).await }
     }
 
@@ -81,9 +81,9 @@ impl Journal {
     pub fn complete(&self, written: &Result<(), DiskError>) -> bool {
         assert!(self.durable_below.get() < self.next_sequence.get(), "no frame is in flight");
         if let Err(error) = written {
-            self.files.give_up(error);
+            self.pool.give_up(error);
         }
-        let counts = !self.files.is_broken();
+        let counts = !self.pool.is_broken();
         self.durable_below.update(|sequence| sequence + u64::from(counts));
         counts
     }
@@ -95,13 +95,13 @@ impl Journal {
 
     /// Whether a checkpoint that covers the frames before `end` would free nothing new.
     pub fn is_released_to(&self, end: JournalPosition) -> bool {
-        self.released_below.get() == end.sequence && !self.files.can_release(end.sequence)
+        self.released_below.get() == end.sequence && !self.pool.can_release(end.sequence)
     }
 
     /// Frees the files that a durable checkpoint of the frames before `end` has made needless.
     pub fn release(&self, end: JournalPosition) {
         let released = self.released_below.replace(end.sequence);
         assert!((released..=self.durable_below.get()).contains(&end.sequence), "a stray release");
-        self.files.release(end.sequence);
+        self.pool.release(end.sequence);
     }
 }

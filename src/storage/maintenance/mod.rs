@@ -1,4 +1,5 @@
-//! The work that no request waits for: timed rolls, retention, compaction, and deleting files.
+//! The work on logs beside appends and reads: timed rolls, retention, compaction, and deleting
+//! files.
 //!
 //! Each change to a log's files is decided by one durable record, and the files follow it. After a
 //! crash, recovery finishes what was decided and undoes the rest.

@@ -23,7 +23,7 @@ pub type AppendOutcome = Result<Appended, AppendError>;
 /// Validated batches for the partitions of one shard. It can be sent there from any other.
 pub struct AppendRequest {
     batches: Vec<(PartitionId, Batch)>,
-    reply: oneshot::Sender<Vec<Option<AppendOutcome>>>,
+    reply: oneshot::Sender<Vec<AppendOutcome>>,
 }
 
 /// The duty to tell one batch's outcome. Dropping it acknowledges nothing.
@@ -33,9 +33,9 @@ pub struct AppendCompletion {
 }
 
 struct PendingRequest {
-    outcomes: Vec<Option<AppendOutcome>>,
+    outcomes: Vec<AppendOutcome>,
     missing: usize,
-    reply: Option<oneshot::Sender<Vec<Option<AppendOutcome>>>>,
+    reply: Option<oneshot::Sender<Vec<AppendOutcome>>>,
 }
 
 impl AppendRequest {
@@ -46,11 +46,8 @@ impl AppendRequest {
     ) -> (Self, impl Future<Output = impl Iterator<Item = AppendOutcome>> + Send) {
         let (reply, answer) = oneshot::channel();
         let count = batches.len();
-        let outcomes = async move {
-            // There is no answer if the shard stops first.
-            let outcomes = answer.await.unwrap_or_else(|_| vec![None; count]).into_iter();
-            outcomes.map(|outcome| outcome.unwrap_or_else(|| Err(StorageError::Closed.into())))
-        };
+        // There is no answer if the shard stops first.
+        let outcomes = async move { answer.await.unwrap_or_else(|_| refusals(count)).into_iter() };
         (Self { batches, reply }, outcomes)
     }
 
@@ -59,7 +56,7 @@ impl AppendRequest {
         self,
     ) -> impl Iterator<Item = (PartitionId, Batch, AppendCompletion)> {
         let missing = self.batches.len();
-        let outcomes = vec![None; missing];
+        let outcomes = refusals(missing);
         let request = Rc::new(PendingRequest { outcomes, missing, reply: Some(self.reply) }.into());
         self.batches.into_iter().enumerate().map(move |(index, (id, batch))| {
             (id, batch, AppendCompletion { request: Rc::clone(&request), index })
@@ -70,11 +67,16 @@ impl AppendRequest {
 impl AppendCompletion {
     pub fn complete(self, outcome: AppendOutcome) {
         let request = &mut *self.request.borrow_mut();
-        request.outcomes[self.index] = Some(outcome);
+        request.outcomes[self.index] = outcome;
         request.missing -= 1;
         if let Some(reply) = request.reply.take_if(|_| request.missing == 0) {
             // The client may have gone.
             let _ = reply.send(std::mem::take(&mut request.outcomes));
         }
     }
+}
+
+/// The outcomes of `count` batches of which nothing has been heard.
+fn refusals(count: usize) -> Vec<AppendOutcome> {
+    vec![Err(StorageError::Closed.into()); count]
 }

@@ -1,7 +1,7 @@
 //! One partition on its shard: its log, its state, its files, and who is waiting on it.
 //!
 //! A [`Partition`] tells producers and readers about each change to its log that concerns them. It
-//! does no I/O itself: a [`Writer`] makes every change to its active segment's files.
+//! does no I/O itself: while it is served, a [`Writer`] makes every change to its active segment.
 
 mod completion;
 mod files;

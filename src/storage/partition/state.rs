@@ -1,8 +1,8 @@
 //! What a partition may do at the moment, and the changes of that. Nothing here does I/O.
 //!
 //! ```text
-//! Uncreated ──► Recording ──► Ready ──► Rolling ─┐       any state ──► Failed ──► Offline
-//!                   ▲                            │       any state ─────────────► Offline
+//! Uncreated ──► Recording ──► Ready ──► Rolling ─┐       any of these ──► Failed ──► Offline
+//!                   ▲                            │       any of these ─────────────► Offline
 //!                   └────────────────────────────┘
 //! ```
 //!

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use crate::base::{Offset, Timestamp};
 use crate::storage::log::Log;
 
-/// The offsets that matter to a consumer, from the lowest to the highest.
+/// The offsets that matter to a consumer. None of them passes the high watermark.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bounds {
     /// Between here and `start`, only markers and aborted records were deleted. A consumer that
@@ -91,7 +91,7 @@ impl PartitionStatus {
     pub fn set_bounds(&self, bounds: Bounds) {
         let Bounds { deleted_end, start, last_stable, records_end, high_watermark } = bounds;
         let offsets = [deleted_end, start, last_stable, records_end, high_watermark];
-        // The highest goes first, so that a reader, which takes it last, finds them in order.
+        // The high watermark is stored first and read last, so a reader finds no offset past it.
         for (shared, offset) in self.bounds.iter().zip(offsets).rev() {
             shared.store(offset.0, Release);
         }

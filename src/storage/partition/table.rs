@@ -35,8 +35,7 @@ impl PartitionTable {
 
     pub fn insert(&self, partition: Partition) -> Rc<Partition> {
         let partition = Rc::new(partition);
-        let earlier = self.by_id.borrow_mut().insert(partition.id, partition.clone());
-        assert!(earlier.is_none(), "{} would have two owners", partition.name);
+        self.by_id.borrow_mut().insert(partition.id, partition.clone());
         partition
     }
 

@@ -1,4 +1,4 @@
-//! Every change to a partition's active segment on disk.
+//! Every change to the files of a served partition's active segment.
 //!
 //! A partition has one [`Writer`] at a time, so two writes of the last block never overlap, and a
 //! cut never overlaps a write. Appends go on into the tail meanwhile.

@@ -3,8 +3,8 @@
 //!
 //! [`recover_shard`] takes every partition through three steps:
 //!
-//! 1. **Examine.** Compare the directory with the checkpoint, and take in the intact batches that
-//!    follow the recorded end of the active segment.
+//! 1. **Reconcile.** Clear up what a crash left half done, compare the directory with the checkpoint,
+//!    and take in the intact batches that follow the recorded end of the active segment.
 //! 2. **Replay.** Append the journal's batches that the segment lacks.
 //! 3. **Finish.** Deal with a bad batch or a gap, if there was one, then write and sync the segment.
 //!
@@ -13,14 +13,14 @@
 //!
 //! | Step | Finds | The log then ends at |
 //! |---|---|---|
-//! | Examine | Good batches for offsets 100 to 119, up to byte 60,000, then padding, which it cuts | 120 |
+//! | Reconcile | Good batches for offsets 100 to 119, up to byte 60,000, then padding, which it cuts | 120 |
 //! | Replay | Entries for 100 to 119, which it skips, and 120 to 149, which it appends to the tail | 150 |
 //! | Finish | No gap. It writes the tail, and syncs the file | 150 |
 //!
 //! If the journal also had an entry at 400, a direct commit of 150 to 399 was lost in the crash. That
 //! was not durable, so 400 was never acknowledged either: it is set aside, and the log ends at 150.
 //!
-//! Recovery only adds what the journal holds, contains what is damaged, and cuts what may never have
+//! Recovery only adds what the journal holds, isolates what is damaged, and cuts what may never have
 //! been acknowledged. The old checkpoint stays in force until the new run has begun, so a crash in
 //! the middle only means that it is done again.
 
@@ -33,6 +33,6 @@ mod survey;
 mod torn_end;
 
 pub(super) use self::leftovers::finish_swap;
-pub(super) use self::recovered::Findings;
+pub(super) use self::recovered::PartitionFaults;
 pub use self::recovered::RecoveredPartition;
 pub use self::shard::recover_shard;

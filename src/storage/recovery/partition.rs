@@ -1,9 +1,9 @@
-//! The steps that one partition goes through in recovery: `examine`, then `replay` for each of its
+//! The steps that one partition goes through in recovery: `reconcile`, then `replay` for each of its
 //! entries in the journal, and then `finish`.
 
 use super::dates;
 use super::leftovers::{finish_swap, move_blank_strays, remove_orphans};
-use super::recovered::{Findings, RecoveredPartition};
+use super::recovered::{PartitionFaults, RecoveredPartition};
 use super::survey::Survey;
 use super::torn_end::SegmentEnd;
 use crate::base::PartitionId;
@@ -31,16 +31,17 @@ pub struct RecoveryContext<'a> {
 pub struct RecoveringPartition<'a> {
     context: &'a RecoveryContext<'a>,
     spec: PartitionSpec,
-    /// The partition as the checkpoint has it. If recovery fails, this is what the new run records.
+    /// The partition as the checkpoint has it, with what has since been learnt of how far it was
+    /// acknowledged. If recovery fails, this is what the new run records.
     saved: SavedPartition,
     /// The partition as it is being brought up to date.
     partition: Partition,
     survey: Survey,
-    findings: Findings,
+    faults: PartitionFaults,
     /// The active segment's file has changed, or holds bytes that may not be synced.
     needs_sync: bool,
-    /// Once the log has run into a bad batch or a gap, its journal entries wait here. Whether
-    /// acknowledged records are missing is known only when the whole journal has been read.
+    /// `Some` once the log has run into a bad batch or a gap. Its journal entries then wait here,
+    /// because only the whole journal can show whether acknowledged records are missing.
     deferred: Option<Vec<Entry>>,
 }
 
@@ -51,21 +52,14 @@ impl<'a> RecoveringPartition<'a> {
         saved: SavedPartition,
     ) -> Self {
         let partition = Partition::new(spec.clone(), saved.log.clone(), State::READY);
-        let (survey, findings) = Default::default();
-        Self {
-            context,
-            spec,
-            saved,
-            partition,
-            survey,
-            findings,
-            needs_sync: false,
-            deferred: None,
-        }
+        let (survey, faults) = Default::default();
+        Self { context, spec, saved, partition, survey, faults, needs_sync: false, deferred: None }
     }
 
-    /// Compares the files with the checkpoint, and takes in the batches past its recorded end.
-    pub async fn examine(&mut self) -> Result<(), StorageError> {
+    /// Brings the files and the checkpoint into line. It finishes or undoes interrupted work, cuts
+    /// indexes back to their recorded lengths, takes in the batches past the recorded end, and
+    /// replays the entries that an earlier recovery had to hold.
+    pub async fn reconcile(&mut self) -> Result<(), StorageError> {
         let RecoveryContext { env, run, files, .. } = self.context;
         let partition = &self.partition;
         if self.spec.is_deleted {
@@ -78,7 +72,7 @@ impl<'a> RecoveringPartition<'a> {
         self.saved.swapping = None;
         let listing = move_blank_strays(env, partition, *run, listing).await?;
         remove_orphans(&env.volume, partition, &listing).await?;
-        (self.survey, self.findings) = Survey::take(&env.volume, partition, &listing)?;
+        (self.survey, self.faults) = Survey::take(&env.volume, partition, &listing)?;
 
         // Index entries that the checkpoint does not know are made again as their batches are read.
         let writer = Writer::lock(files, partition).await?;
@@ -89,12 +83,13 @@ impl<'a> RecoveringPartition<'a> {
             env.volume.remove(path).await?;
         }
         let recorded_len = self.saved.log.active().size.into();
-        if self.survey.active_len > recorded_len && self.saved.ending == Ending::Copied {
+        let has_unrecorded_bytes = self.survey.active_len > recorded_len;
+        if has_unrecorded_bytes && self.saved.ending == Ending::Copied {
             writer.cut(names::LOG, recorded_len).await?;
         }
         drop(writer);
-        if self.survey.active_len > recorded_len && self.saved.ending != Ending::Copied {
-            self.examine_end().await?;
+        if has_unrecorded_bytes && self.saved.ending != Ending::Copied {
+            self.adopt_unrecorded_batches().await?;
         }
         for HeldEntry { time, offset, batches } in self.saved.held.clone() {
             self.replay(Entry { partition: self.spec.id, time, offset, batches }).await?;
@@ -104,7 +99,7 @@ impl<'a> RecoveringPartition<'a> {
 
     /// Takes in the intact batches past the recorded end. What follows those is cut now if it is only
     /// padding. Anything else is left for [`finish`](Self::finish) to judge.
-    async fn examine_end(&mut self) -> Result<(), StorageError> {
+    async fn adopt_unrecorded_batches(&mut self) -> Result<(), StorageError> {
         self.needs_sync = true;
         let file_len = self.survey.active_len;
         let segment = segment_end(self.context, &self.partition);
@@ -114,13 +109,17 @@ impl<'a> RecoveringPartition<'a> {
             return Ok(());
         }
         let mut window = segment.window().await?;
-        let acknowledged = &mut self.saved.acknowledged;
-        *acknowledged =
-            window.durable_end(self.spec.id, self.context.journal_id).await?.max(*acknowledged);
-        if next >= *acknowledged && window.is_blank(at..file_len).await? {
+        // Three things can show that the log had got further than `next`. The first is the trailer of
+        // the last write.
+        let by_trailer = window.durable_end(self.spec.id, self.context.journal_id).await?;
+        self.saved.acknowledged = self.saved.acknowledged.max(by_trailer);
+        if next >= self.saved.acknowledged && window.is_blank(at..file_len).await? {
             return segment.cut().await;
         }
-        *acknowledged = self.survey.rolled_at.unwrap_or_default().max(*acknowledged);
+        // The second is a roll, which syncs a segment before it makes the next. The third is the
+        // journal, so the decision waits until that has been read.
+        let by_roll = self.survey.rolled_at.unwrap_or_default();
+        self.saved.acknowledged = self.saved.acknowledged.max(by_roll);
         self.deferred = Some(Vec::new());
         Ok(())
     }
@@ -179,7 +178,7 @@ impl<'a> RecoveringPartition<'a> {
     pub async fn finish(&mut self) -> Result<(), StorageError> {
         let RecoveryContext { env, files, .. } = self.context;
         if self.deferred.is_some() || self.partition.log().end().offset < self.saved.acknowledged {
-            self.mend().await?;
+            self.resolve_deferred().await?;
         }
         if self.needs_sync {
             let writer = Writer::lock(files, &self.partition).await?;
@@ -189,7 +188,7 @@ impl<'a> RecoveringPartition<'a> {
         }
         // An empty segment right after the recovered one is what a crash in a roll leaves.
         let end = self.partition.log().end().offset;
-        self.findings.interrupted_roll = self.survey.empty_successor == Some(end);
+        self.faults.interrupted_roll = self.survey.empty_successor == Some(end);
         if let Some(base) = self.survey.empty_successor.filter(|base| *base != end) {
             let path = self.partition.path(base, names::LOG);
             env.volume.remove(&path).await?;
@@ -207,7 +206,7 @@ impl<'a> RecoveringPartition<'a> {
 
     /// Gets the log past a bad batch or a gap, as far as it can. Entries that still lie behind a gap
     /// then were never acknowledged, and are set aside.
-    async fn mend(&mut self) -> Result<(), StorageError> {
+    async fn resolve_deferred(&mut self) -> Result<(), StorageError> {
         self.write_tail().await?;
         self.needs_sync = true;
         let entries = self.deferred.take().unwrap_or_default();
@@ -224,8 +223,9 @@ impl<'a> RecoveringPartition<'a> {
             )
         };
         let segment = segment_end(self.context, partition);
-        let damage = segment.mend(&journaled, self.saved.acknowledged, aside(names::LOG)).await?;
-        self.findings.damage = self.findings.damage.take().or(damage);
+        let damage =
+            segment.extend_and_cut(&journaled, self.saved.acknowledged, aside(names::LOG)).await?;
+        self.faults.damage = self.faults.damage.take().or(damage);
 
         let mut unacknowledged = aside("journaled");
         for entry in entries {
@@ -239,11 +239,11 @@ impl<'a> RecoveringPartition<'a> {
 
     /// Gives up on the partition, which will be offline. The first reason is the one that is kept.
     pub fn fail(&mut self, error: StorageError) {
-        self.findings.fatal.get_or_insert(error);
+        self.faults.fatal.get_or_insert(error);
     }
 
     pub fn has_failed(&self) -> bool {
-        self.findings.fatal.is_some()
+        self.faults.fatal.is_some()
     }
 
     pub fn must_hold_entries(&self) -> bool {
@@ -258,12 +258,12 @@ impl<'a> RecoveringPartition<'a> {
     }
 
     pub fn into_recovered(self) -> RecoveredPartition {
-        let Self { spec, mut saved, partition, findings, .. } = self;
-        if findings.fatal.is_none() {
+        let Self { spec, mut saved, partition, faults, .. } = self;
+        if faults.fatal.is_none() {
             let log = partition.into_log();
             saved = SavedPartition { log, held: Vec::new(), ending: Ending::Open, ..saved };
         }
-        RecoveredPartition { spec, saved, findings }
+        RecoveredPartition { spec, saved, faults }
     }
 
     fn inconsistent(&self, what: &'static str) -> StorageError {

@@ -9,7 +9,7 @@ use crate::storage::partition::PartitionSpec;
 
 /// What recovery has found in a partition, and left to the shard that takes it over.
 #[derive(Default)]
-pub struct Findings {
+pub struct PartitionFaults {
     /// The end of the log is unknown, so nothing may be read or appended.
     pub fatal: Option<StorageError>,
     /// Some batches cannot be read. The others are served.
@@ -26,7 +26,7 @@ pub struct Findings {
 pub struct RecoveredPartition {
     pub(in crate::storage) spec: PartitionSpec,
     pub(in crate::storage) saved: SavedPartition,
-    pub(in crate::storage) findings: Findings,
+    pub(in crate::storage) faults: PartitionFaults,
 }
 
 impl RecoveredPartition {
@@ -38,7 +38,7 @@ impl RecoveredPartition {
     pub fn offsets(&self) -> Option<Range<Offset>> {
         let log = &self.saved.log;
         let first = log.closed.first().unwrap_or(log.active());
-        self.findings.fatal.is_none().then_some(first.base..log.end().offset)
+        self.faults.fatal.is_none().then_some(first.base..log.end().offset)
     }
 
     /// Replaces its spec by one that has the leader epoch which begins after recovery.

@@ -44,7 +44,7 @@ pub async fn recover_shard(
     }
     let progress = &env.stats.recovery;
     for_each(&mut partitions, async |partition| {
-        partition.examine().await.inspect(|()| progress.partitions_examined.add(1))
+        partition.reconcile().await.inspect(|()| progress.partitions_examined.add(1))
     })
     .await;
 

@@ -1,6 +1,6 @@
 //! Compares a partition's directory with its checkpoint, by the names and lengths of files alone.
 
-use super::recovered::Findings;
+use super::recovered::PartitionFaults;
 use crate::base::Offset;
 use crate::disk::{Entry, Volume};
 use crate::kafka::format::names;
@@ -29,7 +29,7 @@ impl Survey {
         volume: &Volume,
         partition: &Partition,
         listing: &[Entry],
-    ) -> Result<(Self, Findings), StorageError> {
+    ) -> Result<(Self, PartitionFaults), StorageError> {
         let len = |base, extension| {
             let name = names::segment_file(base, extension);
             listing[listing.binary_search_by(|entry| entry.name.cmp(&name)).ok()?].len
@@ -37,16 +37,16 @@ impl Survey {
         let log_path = |base| volume.path(&partition.path(base, names::LOG));
         let inconsistent = |base, what| StorageError::Inconsistent { path: log_path(base), what };
         let mut survey = Self::default();
-        let mut findings = Findings::default();
+        let mut faults = PartitionFaults::default();
         let log = partition.log();
         for segment @ &Segment { base, size, indexes, .. } in &log.closed {
             let is_wrong =
                 |kind: IndexKind| len(base, kind.extension()) != Some(indexes[kind].bytes);
             if len(base, names::LOG) != Some(size.into()) {
                 let what = "is missing, or is not the length that it closed at";
-                findings.damage.get_or_insert(inconsistent(base, what));
+                faults.damage.get_or_insert(inconsistent(base, what));
             } else if segment.index_kinds().any(is_wrong) {
-                findings.bad_indexes.push(base);
+                faults.bad_indexes.push(base);
             }
         }
 
@@ -63,7 +63,7 @@ impl Survey {
                 }
                 Some(len) if len == recorded => {}
                 Some(len) if len > recorded => survey.overlong_indexes.push((kind, recorded)),
-                _ => findings.bad_indexes.push(base),
+                _ => faults.bad_indexes.push(base),
             }
         }
 
@@ -72,7 +72,7 @@ impl Survey {
             let deleted = names::without_suffix(&entry.name, names::DELETED);
             let file = Segment::parse_name(deleted.unwrap_or(&entry.name));
             if file.is_some_and(|(base, _)| deleted.is_some() || base < first_base) {
-                findings.expired_files.push(entry.name.clone());
+                faults.expired_files.push(entry.name.clone());
                 continue;
             }
             let Some(found) = names::segment_base(&entry.name, names::LOG) else { continue };
@@ -83,6 +83,6 @@ impl Survey {
                 return Err(Refusal::ForeignSegment.at(log_path(found)));
             }
         }
-        Ok((survey, findings))
+        Ok((survey, faults))
     }
 }

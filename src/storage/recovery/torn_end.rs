@@ -37,7 +37,7 @@ pub struct SegmentEnd<'a> {
 /// What stands in the place of an acknowledged batch that cannot be read.
 enum Diagnosis {
     /// The damage can be undone, which gives this batch.
-    Mendable(Batch),
+    Correctable(Batch),
     /// These bytes are lost, and the log goes on after them with this offset.
     Bytes(Range<u64>, Offset),
     /// No later batch in the file can be trusted.
@@ -72,7 +72,7 @@ impl SegmentEnd<'_> {
     /// Extends the log as far as its file and the `journaled` batches go, and at least to
     /// `acknowledged`, with placeholders for what is lost. Then it cuts the rest of the file. Gives
     /// the first damage that has cost records.
-    pub async fn mend(
+    pub async fn extend_and_cut(
         &self,
         journaled: &[(Header, &[u8])],
         acknowledged: Offset,
@@ -99,7 +99,7 @@ impl SegmentEnd<'_> {
                 return self.cut().await.map(|()| damage);
             }
             let (junk, resumes_at) = match self.diagnose(acknowledged).await? {
-                Diagnosis::Mendable(batch) => {
+                Diagnosis::Correctable(batch) => {
                     self.overwrite(at, &batch.to_bytes()).await?;
                     tracing::warn!("mended the batch at offset {next} of {}", self.partition.name);
                     continue;
@@ -131,7 +131,7 @@ impl SegmentEnd<'_> {
             SegmentFacts { base, recorded_end: None, limit, epochs, gaps: Gaps::None, index: None };
         let mut salvage = Salvage::new(window, &evidence, len).starting_at(at, next);
         let (diagnosis, may_hold_marker) = match salvage.next().await? {
-            Some(Salvaged::Batch { batch, .. }) => (Diagnosis::Mendable(batch), false),
+            Some(Salvaged::Batch { batch, .. }) => (Diagnosis::Correctable(batch), false),
             Some(Salvaged::Damaged(junk))
                 if (next.next()..=acknowledged).contains(&salvage.next_offset())
                     && (HEADER_BYTES as u64..=MAX_BYTES as u64).contains(&(junk.end - at)) =>

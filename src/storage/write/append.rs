@@ -41,8 +41,11 @@ enum Obstacle {
 }
 
 enum Attempt {
-    /// The log has the batch. Acknowledge it when every offset before this one is durable.
-    Appended(Offset, Appended),
+    /// The log has the batch. Give the `answer` when every offset before `next` is durable.
+    InLog {
+        next: Offset,
+        answer: Appended,
+    },
     Blocked(Obstacle),
 }
 
@@ -86,7 +89,9 @@ impl Appender {
                 continue;
             }
             match self.attempt(&partition, &mut batch, now) {
-                Ok(Attempt::Appended(next, at)) => partition.acknowledge_at(next, at, completion),
+                Ok(Attempt::InLog { next, answer }) => {
+                    partition.acknowledge_at(next, answer, completion)
+                }
                 Ok(Attempt::Blocked(_)) => {
                     self.backlogs.borrow_mut().insert(id, [(batch, completion)].into());
                     spawn_local(self.clone().work_off_backlog(partition));
@@ -114,7 +119,7 @@ impl Appender {
     ) -> Result<(Offset, Appended), AppendError> {
         loop {
             match self.attempt(partition, batch, self.env.date())? {
-                Attempt::Appended(next, appended) => return Ok((next, appended)),
+                Attempt::InLog { next, answer } => return Ok((next, answer)),
                 Attempt::Blocked(obstacle) => {
                     let cleared = self.clear(partition, obstacle).await;
                     cleared.inspect_err(|error| partition.warn(error))?;
@@ -152,10 +157,10 @@ impl Appender {
             partition.state_mut().begin_roll(Some(reason));
         }
         if let Some(original) = log.check(&batch.header)? {
-            let appended = appended(original.base_offset, original.max_timestamp);
-            return Ok(Attempt::Appended(original.next_offset(), appended));
+            let answer = appended(original.base_offset, original.max_timestamp);
+            return Ok(Attempt::InLog { next: original.next_offset(), answer });
         }
-        if self.has_overtaken_first(partition, &log, &batch.header) {
+        if self.skips_first_batch(partition, &log, &batch.header) {
             let found = batch.header.producer.base_sequence;
             return Err(ProducerError::OutOfOrder { expected: 0, found }.into());
         }
@@ -176,7 +181,7 @@ impl Appender {
         partition.count_append(&header);
         self.tails.add(partition, chunk);
         self.committer.enqueue(partition, base_offset);
-        Ok(Attempt::Appended(header.last_offset().next(), appended(base_offset, now)))
+        Ok(Attempt::InLog { next: header.offsets().end, answer: appended(base_offset, now) })
     }
 
     fn obstacle(&self, partition: &Partition, log: &Log, header: &Header) -> Option<Obstacle> {
@@ -230,7 +235,7 @@ impl Appender {
     pub fn await_retry(&self, partition: &Partition, header: &Header) {
         let mut log = partition.log_mut();
         let is_first =
-            log.head.producers.is_new(header) && !self.has_overtaken_first(partition, &log, header);
+            log.head.producers.is_new(header) && !self.skips_first_batch(partition, &log, header);
         if is_first && self.has_room_for_producer() {
             log.await_retry(header, self.env.date());
             self.producer_count.update(|count| count + 1);
@@ -238,7 +243,7 @@ impl Appender {
     }
 
     /// Whether taking this batch would shut out an earlier one that its producer has yet to retry.
-    fn has_overtaken_first(&self, partition: &Partition, log: &Log, header: &Header) -> bool {
+    fn skips_first_batch(&self, partition: &Partition, log: &Log, header: &Header) -> bool {
         log.lacks_first_batch_of(header.producer)
             && !self.env.former_producers.continues(&partition.name, header.producer)
     }
@@ -251,7 +256,8 @@ impl Appender {
     ///
     /// They must go even while expiry is on hold, or new ones would be refused in the end. The wall
     /// clock will do for that, as far back as it has run without a jump, which is `steady_ms`.
-    pub(in crate::storage) fn forget_silent_producers(&self, now: Timestamp, steady_ms: i64) {
+    pub(in crate::storage) fn forget_silent_producers(&self, steady_ms: i64) {
+        let now = self.env.clock.now();
         let is_crowded = self.producer_count.get() > self.env.memory.max_producers() / 8 * 7;
         let longest_ms = if is_crowded { SILENCE_WHEN_CROWDED_MS } else { i64::MAX };
         let expiry = self.env.expiry_time();

@@ -1,11 +1,11 @@
 //! Group commit: making what has been appended durable.
 //!
 //! There is no timer. Whatever has arrived is committed as soon as a write can start, so batches
-//! that arrive during one write share the next. A partition's commit takes one of two paths:
+//! that arrive during one write share the next. Each partition's commit takes one [`Route`]: a small
+//! one shares a journal frame with other partitions, and a large one goes to the segment itself.
 //!
-//! - Under 128 KiB, it is an entry in a journal frame, which it shares with other partitions.
-//! - From 128 KiB, it is a *direct commit*: the segment itself is written and synced. Copying that
-//!   much to the journal too would halve the disk's rate.
+//! While the journal's next file is being made or freed, all commits wait for it. If the journal has
+//! failed or cannot grow, all go to their segments.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -31,40 +31,53 @@ use crate::storage::read::ReadThrottle;
 
 const FRAMES_IN_FLIGHT: usize = 3;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Route {
+    /// A journal entry carries the batches. This is for less than 128 KiB, since copying more to
+    /// the journal too would halve the disk's rate.
+    Journal,
+    /// The segment is written and synced.
+    Direct,
+    /// An entry without batches records their append time, and then they go direct. A segment file
+    /// does not say when it was appended to, and rolls, retention and lag need that after a crash.
+    /// So a segment's first direct commit takes this route, and after that one in each second.
+    TimeThenDirect,
+}
+
 /// The commit of one partition's latest batches.
 struct Commit {
     partition: Rc<Partition>,
     span: Span,
     time: Timestamp,
-    /// Whether a journal entry carries the batches. If not, an entry at most records their time, and
-    /// a direct commit follows it.
-    is_journaled: bool,
+    route: Route,
 }
 
 impl Commit {
     /// Plans the commit of all the partition's batches that no commit has taken.
-    fn of(partition: Rc<Partition>, time: Timestamp) -> Self {
-        let span = partition.log().unsubmitted();
-        let is_journaled =
-            span.bytes() < MAX_ENTRY_BYTES && partition.log().tail().holds(span.from.position);
-        Self { partition, span, time, is_journaled }
+    fn plan(partition: Rc<Partition>, time: Timestamp, has_frame: bool) -> Self {
+        let log = partition.log();
+        let span = log.unsubmitted();
+        let has_recent_time = (0..DATE_EVERY_MS).contains(&time.since(log.marks().last_dated()));
+        let route = if !has_frame || span.bytes() == 0 {
+            Route::Direct
+        } else if span.bytes() < MAX_ENTRY_BYTES && log.tail().holds(span.from.position) {
+            Route::Journal
+        } else if span.from.position == Position::START || !has_recent_time {
+            Route::TimeThenDirect
+        } else {
+            Route::Direct
+        };
+        drop(log);
+        Self { partition, span, time, route }
     }
 
-    /// A segment has no record of when its batches were appended. So a direct commit gets an entry
-    /// without batches if it is the segment's first, or the last entry is a second old.
-    fn needs_entry(&self) -> bool {
-        let since_dated = self.time.since(self.partition.log().marks().last_dated());
-        let needs_date = self.span.from.position == Position::START
-            || !(0..DATE_EVERY_MS).contains(&since_dated);
-        self.span.bytes() > 0 && (self.is_journaled || needs_date)
-    }
-
-    fn journaled_bytes(&self) -> usize {
-        if self.is_journaled { self.span.bytes() } else { 0 }
-    }
-
+    /// The bytes that it takes in a frame.
     fn entry_bytes(&self) -> usize {
-        ENTRY_HEADER_BYTES + self.journaled_bytes()
+        match self.route {
+            Route::Journal => ENTRY_HEADER_BYTES + self.span.bytes(),
+            Route::TimeThenDirect => ENTRY_HEADER_BYTES,
+            Route::Direct => 0,
+        }
     }
 }
 
@@ -105,7 +118,8 @@ impl Committer {
         }
     }
 
-    /// Has the batch at `offset`, which has just been appended, committed and then checkpointed.
+    /// Queues the partition for a commit and for the next checkpoint. Its batch at `offset` has
+    /// just been appended.
     pub(super) fn enqueue(&self, partition: &Rc<Partition>, offset: Offset) {
         self.checkpointer.mark_dirty(partition);
         // If an earlier batch is still unsubmitted, the partition is in the queue already.
@@ -129,7 +143,7 @@ impl Committer {
                 biased;
                 Some((commits, written)) = in_flight.next() => self.finish_frame(commits, written),
                 () = self.has_work.notified() => {}
-                () = self.journal.files.room_changed() => {}
+                () = self.journal.pool.room_changed() => {}
             }
         }
     }
@@ -141,7 +155,7 @@ impl Committer {
         } else if self.confirmation.borrow().is_none() {
             return None;
         }
-        let room = self.journal.files.room();
+        let room = self.journal.pool.room();
         self.checkpointer.wake_if_due();
         let room = match room {
             Room::Bytes(bytes) => Some(bytes),
@@ -162,7 +176,7 @@ impl Committer {
         let entry_bytes = commits.iter().map(Commit::entry_bytes).sum();
         let mut frame = self.journal.entries_frame(now, entry_bytes);
         for commit @ Commit { partition, span: Span { from, .. }, .. } in &commits {
-            let bytes = commit.journaled_bytes();
+            let bytes = commit.entry_bytes() - ENTRY_HEADER_BYTES;
             let log = partition.log();
             let batches = log.tail().slices(from.position..from.position + bytes);
             frame.add(partition.id, from.offset, bytes, batches);
@@ -170,43 +184,43 @@ impl Committer {
         Some((commits, frame))
     }
 
-    /// Takes partitions from the queue until the frame's `room` is used up, and gives the commits
-    /// that have an entry in it. The others start as direct commits, as all do if there is no frame.
-    fn submit(&self, mut room: Option<usize>, now: Timestamp) -> Vec<Commit> {
+    /// Takes partitions from the queue until the frame's `room` is used up, or all of them if there
+    /// is no frame. Starts the direct commits, and gives those that have an entry in the frame.
+    fn submit(&self, room: Option<usize>, now: Timestamp) -> Vec<Commit> {
         let mut queue = self.queue.borrow_mut();
-        let mut commits = Vec::with_capacity(queue.len());
+        let mut in_frame = Vec::with_capacity(queue.len());
+        let mut bytes_left = room.unwrap_or(0);
         while let Some(partition) = queue.pop_front() {
-            let commit = Commit::of(partition, now);
-            let room = room.as_mut().filter(|_| commit.needs_entry());
-            if room.as_deref().is_some_and(|room| commit.entry_bytes() > *room) {
+            let commit = Commit::plan(partition, now, room.is_some());
+            if commit.entry_bytes() > bytes_left {
                 queue.push_front(commit.partition);
                 break;
             }
+            bytes_left -= commit.entry_bytes();
             commit.partition.log_mut().submit();
-            match room {
-                Some(room) => {
-                    *room -= commit.entry_bytes();
-                    commits.push(commit);
-                }
-                None => self.commit_directly(commit),
+            match commit.route {
+                Route::Direct => self.commit_directly(commit),
+                Route::Journal | Route::TimeThenDirect => in_frame.push(commit),
             }
         }
-        commits
+        in_frame
     }
 
     fn finish_frame(&self, commits: Vec<Commit>, written: Result<(), DiskError>) {
         let is_durable = self.journal.complete(&written);
         for commit in commits {
-            // Noted only now, since a later commit that goes without an entry relies on this one.
+            // The time is noted only now, because direct commits rely on its being in the journal.
+            // If the frame has failed, the journal is given up and nothing asks for it again.
             commit.partition.log_mut().dated_in_journal(commit.time);
-            match &written {
-                Err(error) if commit.is_journaled && !error.is_shortage() => {
-                    commit.partition.fail(error.clone().into());
-                }
-                _ if commit.is_journaled && is_durable => {
+            match (commit.route, &written) {
+                (Route::Journal, _) if is_durable => {
                     commit.partition.advance(|log| log.journaled(commit.span));
                     self.tails.write_behind(commit.partition);
                 }
+                (Route::Journal, Err(error)) if !error.is_shortage() => {
+                    commit.partition.fail(error.clone().into());
+                }
+                // This is a large commit's second step, or a small one's way round a lost journal.
                 _ => self.commit_directly(commit),
             }
         }
@@ -228,8 +242,8 @@ impl Committer {
         });
     }
 
-    /// Has the next frame say how far each partition is durable, if any has moved on since the last
-    /// such frame. See [`Confirmation`].
+    /// Queues a [`Confirmation`] of how far each partition is durable, if any has moved on since
+    /// the last.
     pub fn confirm(&self, table: &PartitionTable) {
         if self.confirmation.borrow().is_some() {
             return;

@@ -110,7 +110,7 @@ impl TailCache {
         Ok(())
     }
 
-    /// Has the task look for chunks to evict.
+    /// Wakes the task that evicts chunks.
     pub fn wake(&self) {
         self.eviction_wanted.notify_one();
     }

@@ -50,7 +50,9 @@ impl Compactor {
                 continue;
             }
             for partition in partitions.all() {
-                if let Ok(_compacting) = partition.locks.compaction.try_lock() {
+                if partition.log().config().compact
+                    && let Ok(_compacting) = partition.locks.compaction.try_lock()
+                {
                     has_more |= self.compact(&partition, env.memory.max_key_map_bytes()).await;
                 }
             }
