@@ -124,12 +124,6 @@ impl Context {
     }
 }
 
-impl Throttle {
-    pub async fn wait(&self, cx: &Context, kind: QuotaType) -> bool {
-        cx.wait_for_quota(kind).await
-    }
-}
-
 impl Drop for Context {
     fn drop(&mut self) {
         self.shard.stats.connections.subtract(1);
