@@ -58,6 +58,25 @@ fn input_with_a_byte_order_mark_is_written_as_utf8() {
 }
 
 #[test]
+fn malformed_utf16_is_refused_at_its_line() {
+    let home = Home::new();
+    let daemon = home.start(&[]);
+    // A replacement character that the input really has is no error, and U+0A00 is no line feed.
+    let [_, little_endian, big_endian] = with_each_mark("\u{fffd}\u{a00}\u{100}\u{a00}\n");
+    let lone_surrogate = [&little_endian[..], b"\0\xd8\n\0x\0\n\0"].concat();
+    let cut_short = [&big_endian[..], b"\0x\0"].concat();
+    for input in [lone_surrogate, cut_short] {
+        let (code, _, stderr) = run(&home, &daemon, &["produce", "t"], &input);
+        assert!(code == 1 && stderr.contains("line 2 is not valid UTF-16"), "{stderr}");
+    }
+    for empty in with_each_mark("") {
+        assert_eq!(run(&home, &daemon, &["produce", "t"], &empty).0, 0);
+    }
+    let written = run(&home, &daemon, READ_ALL, b"").1;
+    assert_eq!(written, "\u{fffd}\u{a00}\u{100}\u{a00}\n".repeat(2));
+}
+
+#[test]
 fn binary_input_is_written_byte_for_byte() {
     let home = Home::new();
     let daemon = home.start(&[]);
