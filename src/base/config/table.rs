@@ -74,62 +74,66 @@ macro_rules! settings {
 pub const TOPIC: &[Setting] = settings! {
     // Kafka 4.1 raised the minimum to 1 MiB. We keep the old one, for watching segments roll.
     "segment.bytes": Int(14, MAX) = "1073741824", [same("log.segment.bytes")]
-        => "A segment closes before it would pass this size. A larger batch gets one of its own.";
+        => "A segment closes before it would pass this size. A larger batch gets its own segment.";
     "segment.ms": Long(1) = "604800000", [same("log.roll.ms"), hours("log.roll.hours", "168")]
         => "A segment closes this long after its first append, or when its records' timestamps \
-            would span more.";
+            would span more than this.";
     "segment.jitter.ms": Long(0) = "0",
         [same("log.roll.jitter.ms"), hours("log.roll.jitter.hours", "0")]
-        => "Each segment's `segment.ms` is shortened by a random time up to this.";
+        => "Each segment's `segment.ms` is shortened by a random time of up to this much.";
     "segment.index.bytes": Int(4, MAX) = "10485760", [same("log.index.size.max.bytes")]
         => "A segment closes when one of its indexes reaches this size.";
     "index.interval.bytes": Int(0, MAX) = "4096", [same("log.index.interval.bytes")]
-        => "A batch is indexed when more than this lies between it and the last indexed one.";
+        => "A batch is indexed when more than this many bytes follow the last indexed batch.";
     "max.message.bytes": Int(0, MAX) = "1048588", [same("message.max.bytes")]
-        => "The largest batch, as compressed. None may exceed 128 MiB.";
+        => "A batch may be at most this large, as compressed, and never more than 128 MiB.";
     "max.decompressed.message.bytes": Int(1, MAX - 8) = "2147483639",
         [same("max.decompressed.message.bytes")]
-        => "The largest record in a compressed batch.";
+        => "A record in a compressed batch may be at most this large once decompressed.";
     "message.timestamp.type": OneOf(&["CreateTime", "LogAppendTime"]) = "CreateTime",
         [same("log.message.timestamp.type")]
-        => "Whether records carry the producer's time or the broker's.";
+        => "Records carry the producer's time (`CreateTime`) or the broker's (`LogAppendTime`).";
     "message.timestamp.before.max.ms": Long(0) = FOREVER,
         [same("log.message.timestamp.before.max.ms")]
-        => "Refuses a producer's timestamp that is further in the past.";
+        => "The broker refuses a producer's timestamp that is more than this far in the past.";
     "message.timestamp.after.max.ms": Long(0) = "3600000",
         [same("log.message.timestamp.after.max.ms")]
-        => "Refuses a producer's timestamp that is further in the future.";
+        => "The broker refuses a producer's timestamp that is more than this far in the future.";
     "compression.type": OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"])
         = "producer", [same("compression.type")]
-        => "The codec that batches are stored under. `producer` keeps each as it came.";
+        => "Batches are stored with this codec. `producer` keeps each batch as it was sent.";
     "compression.gzip.level": Int(-1, 9) = "-1", [same("compression.gzip.level")]
-        => "The level when `compression.type` recompresses to gzip; -1 is gzip's default.";
+        => "When `compression.type` recompresses to gzip, it uses this level; -1 is gzip's default.";
     "compression.zstd.level": Int(-131072, 22) = "3", [same("compression.zstd.level")]
-        => "The level when `compression.type` recompresses to zstd.";
+        => "When `compression.type` recompresses to zstd, it uses this level.";
     "cleanup.policy": AnyOf(&["compact", "delete"]) = "delete", [same("log.cleanup.policy")]
-        => "`delete` removes old segments. `compact` keeps each key's latest record, and needs keys.";
+        => "`delete` removes old segments. `compact` keeps the latest record of each key, and \
+            requires records to have keys.";
     "flush.messages": Long(1) = FOREVER, [same("log.flush.interval.messages")]
-        => "Always met: every acknowledged record is on disk.";
+        => "Any flush interval is always met, because every acknowledged record is on disk.";
     "flush.ms": Long(0) = FOREVER,
         [same("log.flush.interval.ms"), same("log.flush.scheduler.interval.ms")]
-        => "Always met, likewise.";
+        => "Any flush interval is always met, because every acknowledged record is on disk.";
     "min.insync.replicas": Int(1, MAX) = "1", [same("min.insync.replicas")]
-        => "Always met: as in Kafka, it is capped at the number of replicas.";
+        => "This minimum is always met because, as in Kafka, it is capped at the replica count.";
     "retention.ms": Long(-1) = "604800000", [
         same("log.retention.ms"),
         minutes("log.retention.minutes"),
         hours("log.retention.hours", "168")
-    ] => "Under `delete`, a segment goes when its newest record is this old; -1 keeps it.";
+    ] => "Under the `delete` policy, a segment is deleted when its newest record is this old; -1 \
+            sets no limit.";
     "retention.bytes": Long(ANY) = "-1", [same("log.retention.bytes")]
-        => "Under `delete`, the oldest segment goes if the partition holds this much without it.";
+        => "Under the `delete` policy, the oldest segment is deleted if the partition holds this \
+            many bytes without it.";
     "file.delete.delay.ms": Long(0) = "60000", [same("log.segment.delete.delay.ms")]
-        => "How long an expired segment's files stay, renamed to `.deleted`.";
+        => "An expired segment's files are renamed to `.deleted`, and removed this much later.";
     "delete.retention.ms": Long(0) = "86400000", [same("log.cleaner.delete.retention.ms")]
-        => "How long a tombstone stays after compaction first passes it.";
+        => "A tombstone is kept for this long after compaction first passes it.";
     "min.compaction.lag.ms": Long(0) = "0", [same("log.cleaner.min.compaction.lag.ms")]
-        => "A segment with a younger record is not compacted.";
+        => "A segment is not compacted while it has a record that is younger than this.";
     "max.compaction.lag.ms": Long(1) = FOREVER, [same("log.cleaner.max.compaction.lag.ms")]
-        => "An older record is compacted whatever the ratio. Also caps `segment.ms`.";
+        => "A record older than this is compacted whatever `min.cleanable.dirty.ratio` says. On a \
+            compacted topic, it also caps `segment.ms`.";
     "min.cleanable.dirty.ratio": Ratio = "0.5", [same("log.cleaner.min.cleanable.ratio")]
         => "Compaction starts when more than this share of the closed segments is uncompacted.";
 
@@ -151,189 +155,229 @@ pub const TOPIC: &[Setting] = settings! {
 /// The broker's settings, less the synonyms of topic settings.
 pub const BROKER: &[Setting] = settings! {
     "log.dirs": List("one directory")
-        => "The data directory; `./data` unless this or `log.dir` is set. Flag: `--data-dir`.";
-    "log.dir": List("one directory") => "Stands in for `log.dirs`.";
+        => "The broker keeps its data in this directory, or in `./data` if neither this nor \
+            `log.dir` is set. Flag: `--data-dir`.";
+    "log.dir": List("one directory")
+        => "The broker keeps its data in this directory if `log.dirs` is not set.";
     "cluster.id": Text("an id")
-        => "Start-up stops unless the data directory [holds this cluster](deployment.md#a-missing-volume).";
+        => "The broker starts only if the data directory [holds the cluster with this \
+            id](deployment.md#a-missing-volume).";
     "sapwood.cluster.id.file": Text("a path")
-        => "A file outside the data directory. The first start writes the cluster's id there, and \
-            later ones take it for `cluster.id`.";
+        => "The first start writes the cluster's id to this file, outside the data directory, and \
+            later starts use that id as `cluster.id`.";
     "sapwood.initial.cluster.id": Text("an id")
-        => "The id that a new data directory gets; by default a random one. One in use must have it.";
+        => "A new data directory gets this cluster id, or a random one by default. A directory \
+            that is already in use must have this id.";
     "sapwood.temporary.storage": Word(&["auto", "accept", "refuse"]) = "auto"
-        => "Whether the data may be [where it will not last](deployment.md#temporary-storage).";
+        => "This decides whether the data may be on [storage that will not \
+            last](deployment.md#temporary-storage).";
     "listeners": List("a list of `NAME://host:port`") = "PLAINTEXT://localhost:9092"
-        => "Where clients connect. An empty host means every interface. Flag: `--listen`.";
+        => "Clients connect to these addresses. An empty host means every interface. Flag: \
+            `--listen`.";
     "advertised.listeners": List("a list of `NAME://host:port`")
-        => "The address that each listener gives to clients. By default its own or, on every \
-            interface, the one that the client reached, or [a name in the certificate](security.md#tls). Flag: `--advertise`.";
+        => "Each listener tells clients to connect to its address in this list. The default is the \
+            listener's own address. For a listener on every interface, it is the address that the \
+            client reached, or [a name in the certificate](security.md#tls). Flag: `--advertise`.";
     "listener.security.protocol.map": Text("a list of `NAME:PROTOCOL`")
-        => "Each listener's protocol, unless that is its name: `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or \
-            `SASL_SSL`. See [security](security.md).";
+        => "This gives each listener its [security protocol](security.md), unless it is named \
+            after one: `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`.";
     "authorizer.class.name": Text("a class's name")
-        => "`org.apache.kafka.metadata.authorizer.StandardAuthorizer` turns [ACLs](security.md#acls) on.";
-    "super.users": Text("a list such as `User:a;User:b`") => "Those whom no ACL binds.";
-    "allow.everyone.if.no.acl.found": Bool = "false" => "Whether a resource that has no ACL is open to all.";
+        => "Setting this to `org.apache.kafka.metadata.authorizer.StandardAuthorizer` turns on \
+            [ACLs](security.md#acls).";
+    "super.users": Text("a list such as `User:a;User:b`")
+        => "These users may do everything, whatever the ACLs say.";
+    "allow.everyone.if.no.acl.found": Bool = "false"
+        => "If true, everyone may use a resource that has no ACL.";
     "connection.failed.authentication.delay.ms": Int(0, MAX) = "100"
-        => "A failed SASL login is answered this long after its last message.";
+        => "The broker answers a failed SASL login this long after the client's last message.";
     "node.id": Int(0, MAX)
-        => "The broker's id; 1 unless set. Fixed when the data directory is first used.";
-    "broker.id": Int(-1, MAX) => "Stands in for `node.id`.";
-    "broker.rack": Text("text") => "The rack that Metadata reports.";
+        => "The broker has this id, or 1 by default. It is fixed at the data directory's first use.";
+    "broker.id": Int(-1, MAX) => "The broker has this id if `node.id` is not set.";
+    "broker.rack": Text("text") => "Metadata responses report that the broker is in this rack.";
     "auto.create.topics.enable": Bool = "true"
-        => "Whether a Metadata request may create the topics that it names.";
-    "delete.topic.enable": Bool = "true" => "Whether DeleteTopics is served.";
-    "num.partitions": Int(1, MAX) = "1" => "Partitions of a topic created without a count.";
+        => "If true, a Metadata request may create the topics that it names.";
+    "delete.topic.enable": Bool = "true" => "If false, the broker refuses DeleteTopics requests.";
+    "num.partitions": Int(1, MAX) = "1"
+        => "A topic that is created without a partition count gets this many partitions.";
     "default.replication.factor": Int(1, 32767) = "1"
-        => "Above 1, needs `sapwood.single.copy.accepted`.";
+        => "A topic that is created without a replication factor gets this one. A value above 1 \
+            needs `sapwood.single.copy.accepted`.";
     "socket.request.max.bytes": Int(1, MAX) = "104857600"
-        => "The largest request. So is a quarter of a shard's memory, if that is less.";
+        => "A request may be at most this large, and at most a quarter of a shard's memory.";
     "fetch.max.bytes": Int(1024, MAX) = "57671680"
-        => "The most that a Fetch returns, beyond its first batch.";
+        => "A Fetch response holds at most this many bytes, though its first batch may be larger.";
     "connections.max.idle.ms": Long(-1) = "600000"
-        => "A silent connection is closed after this long; -1 never does.";
+        => "The broker closes a connection that is silent for this long; -1 sets no limit.";
     "max.connections": Int(0, MAX) = "2147483647"
-        => "Further connections are closed at once, as are those that the descriptor limit has \
-            no room for.";
+        => "The broker closes a new connection at once if it already has this many, or if the \
+            limit on file descriptors leaves no room.";
     "producer.id.expiration.ms": Int(1, MAX) = "86400000"
-        => "How long a partition remembers an idempotent producer after its last batch.";
+        => "A partition remembers an idempotent producer for this long after its last batch.";
     "log.retention.check.interval.ms": Long(1) = "300000"
-        => "How often expired segments are looked for.";
+        => "The broker looks for expired segments this often.";
     "log.cleaner.backoff.ms": Long(0) = "15000"
-        => "How often partitions are checked for compaction.";
-    "log.cleaner.enable": Bool = "true" => "Whether compaction runs at all.";
+        => "The broker looks for partitions that need compaction this often.";
+    "log.cleaner.enable": Bool = "true" => "If false, no topic is compacted.";
 
     "group.min.session.timeout.ms": Int(0, MAX) = "6000"
-        => "The shortest session that a classic member may ask for.";
-    "group.max.session.timeout.ms": Int(0, MAX) = "1800000" => "The longest.";
+        => "A member of a classic group must ask for a session timeout of at least this.";
+    "group.max.session.timeout.ms": Int(0, MAX) = "1800000"
+        => "A member of a classic group may ask for a session timeout of at most this.";
     "group.initial.rebalance.delay.ms": Int(0, MAX) = "3000"
-        => "An empty classic group's first rebalance ends when nobody has joined for this long.";
+        => "An empty classic group's first rebalance ends when no member has joined for this long.";
     "group.max.size": Int(1, MAX) = "2147483647"
-        => "The most members of a classic group. None takes more than 10,000.";
-    "group.consumer.max.size": Int(1, MAX) = "2147483647" => "Likewise for a consumer group.";
+        => "A classic group may have at most this many members, and never more than 10,000.";
+    "group.consumer.max.size": Int(1, MAX) = "2147483647"
+        => "A consumer group may have at most this many members, and never more than 10,000.";
     "group.consumer.session.timeout.ms": Int(1, MAX) = "45000"
-        => "The default for a group's `consumer.session.timeout.ms`.";
-    "group.consumer.min.session.timeout.ms": Int(1, MAX) = "45000" => "Its least value.";
-    "group.consumer.max.session.timeout.ms": Int(1, MAX) = "60000" => "Its greatest value.";
+        => "A group that does not set `consumer.session.timeout.ms` uses this value.";
+    "group.consumer.min.session.timeout.ms": Int(1, MAX) = "45000"
+        => "A group's `consumer.session.timeout.ms` must be at least this.";
+    "group.consumer.max.session.timeout.ms": Int(1, MAX) = "60000"
+        => "A group's `consumer.session.timeout.ms` may be at most this.";
     "group.consumer.heartbeat.interval.ms": Int(1, MAX) = "5000"
-        => "The default for a group's `consumer.heartbeat.interval.ms`.";
-    "group.consumer.min.heartbeat.interval.ms": Int(1, MAX) = "5000" => "Its least value.";
-    "group.consumer.max.heartbeat.interval.ms": Int(1, MAX) = "15000" => "Its greatest value.";
+        => "A group that does not set `consumer.heartbeat.interval.ms` uses this value.";
+    "group.consumer.min.heartbeat.interval.ms": Int(1, MAX) = "5000"
+        => "A group's `consumer.heartbeat.interval.ms` must be at least this.";
+    "group.consumer.max.heartbeat.interval.ms": Int(1, MAX) = "15000"
+        => "A group's `consumer.heartbeat.interval.ms` may be at most this.";
     "group.consumer.assignors": List("`uniform`, `range` or both") = "uniform,range"
-        => "The assignors that members may ask for. The first is the default.";
+        => "Members of a consumer group may ask for these assignors. The first is the default.";
     "group.consumer.migration.policy": Word(&["bidirectional", "upgrade", "downgrade", "disabled"])
-        = "bidirectional" => "Which way a live group may change between the two protocols.";
+        = "bidirectional"
+        => "A live group may change from the classic protocol to the consumer protocol \
+            (`upgrade`), the other way (`downgrade`), both ways or neither.";
     "offset.metadata.max.bytes": Int(0, MAX) = "4096"
-        => "The most characters of metadata in a committed offset.";
+        => "The metadata of a committed offset may have at most this many characters.";
     "offsets.retention.minutes": Int(1, MAX) = "10080"
-        => "How long offsets outlast their use; see [groups](groups.md#expiry).";
+        => "Committed offsets [expire](groups.md#expiry) when they have been unused for this long.";
     "offsets.retention.check.interval.ms": Long(1) = "600000"
-        => "How often expired offsets and groups are looked for.";
+        => "The broker looks for expired offsets and groups this often.";
     "offsets.topic.num.partitions": Int(1, 10000) = "50"
-        => "Partitions of `__consumer_offsets`, when it is created.";
+        => "`__consumer_offsets` is created with this many partitions.";
     // Kafka's 100 MiB would let the active segments alone take 5 GiB, all of it read at start-up.
     "offsets.topic.segment.bytes": Int(1024, MAX) = "524288"
-        => "Its `segment.bytes`, likewise. Start-up reads about this much of each partition.";
+        => "`__consumer_offsets` is created with this `segment.bytes`. Start-up reads about this \
+            much of each of its partitions.";
 
     "transaction.max.timeout.ms": Int(1, MAX) = "900000"
-        => "The longest `transaction.timeout.ms` that a producer may ask for.";
+        => "A producer may ask for a `transaction.timeout.ms` of at most this.";
     "transactional.id.expiration.ms": Int(1, MAX) = "604800000"
         => "A transactional id is forgotten this long after its last transaction.";
     "transaction.remove.expired.transaction.cleanup.interval.ms": Int(1, MAX) = "3600000"
-        => "How often such ids are looked for.";
+        => "The broker looks for expired transactional ids this often.";
     "transaction.state.log.num.partitions": Int(1, 10000) = "50"
-        => "Partitions of `__transaction_state`, when it is created.";
+        => "`__transaction_state` is created with this many partitions.";
     "transaction.state.log.segment.bytes": Int(1024, MAX) = "524288"
-        => "Its `segment.bytes`, likewise. Start-up reads about this much of each partition.";
+        => "`__transaction_state` is created with this `segment.bytes`. Start-up reads about this \
+            much of each of its partitions.";
 
     "sapwood.shards": Int(1, 1024)
-        => "Threads that own partitions; by default one for each CPU that affinity and cgroup \
-            quota allow. May change between runs. Flag: `--shards`.";
+        => "This many threads own partitions. The default is one for each CPU that the affinity \
+            mask and the cgroup's quota allow. It may change between runs. Flag: `--shards`.";
     "sapwood.cpus": Text("a list such as `0-3,8`")
-        => "The CPUs to pin shards to. By default the affinity mask, unless a quota allows fewer.";
+        => "Shards are pinned to these CPUs. The default is those in the affinity mask, unless a \
+            quota allows fewer.";
     "sapwood.memory.bytes": Long(16 << 20)
-        => "Memory for requests, responses, caches and compaction, shared equally among the shards and \
-            taken on demand. By default 256 MiB a shard, up to a quarter of the machine or cgroup.";
+        => "The shards share this much memory equally, and take it on demand for requests, \
+            responses, caches and compaction. The default is 256 MiB a shard, up to a quarter of \
+            the machine's or the cgroup's memory.";
     "sapwood.journal.bytes": Long(1 << 20) = "268435456"
-        => "The most that each shard's journal grows to. It also bounds what recovery reads.";
+        => "Each shard's journal grows to at most this size, which also bounds what recovery reads.";
     "sapwood.disk.ballast.bytes": Long(0) = "67108864"
-        => "Space held back for what must work on a [full disk](durability.md#a-full-disk). At most an \
-            eighth of the filesystem.";
+        => "The broker holds back this much space, but at most an eighth of the filesystem, for \
+            what must still work on a [full disk](durability.md#a-full-disk).";
     "sapwood.io.backend": Word(&["auto", "uring", "blocking"]) = "auto"
-        => "`auto` uses io_uring and falls back to a thread pool; `uring` fails instead.";
+        => "`auto` uses io_uring for file I/O, and falls back to a thread pool. `uring` fails \
+            instead of falling back, and `blocking` always uses the pool.";
     "sapwood.metrics.listen": Text("`host:port`, or empty for none") = "127.0.0.1:9308"
-        => "Where `/metrics`, `/advice`, `/healthz` and `/readyz` are served. Flag: `--metrics-listen`.";
+        => "The broker serves `/metrics`, `/advice`, `/healthz` and `/readyz` at this address. \
+            Flag: `--metrics-listen`.";
     "sapwood.metrics.tls": Bool = "false"
-        => "Serves those over HTTPS, with the settings of a listener named `METRICS`. `/healthz` and \
-            `/readyz` answer plain HTTP too.";
+        => "If true, the metrics listener serves HTTPS, with the settings of a listener named \
+            `METRICS`. `/healthz` and `/readyz` answer plain HTTP too.";
     "sapwood.metrics.access": Word(&["auto", "token", "open"])
-        => "Whether `/metrics` and `/advice` [need a token](security.md#http). By default `token` if \
-            a token file is set, else `auto`.";
+        => "This decides whether `/metrics` and `/advice` [need a token](security.md#http). The \
+            default is `token` if a token file is set, and `auto` otherwise.";
     "sapwood.metrics.token.file": Text("a path")
-        => "Holds that bearer token, and is read for each request. By default the broker makes one, \
-            in `.sapwood/metrics.token`.";
+        => "The metrics listener reads its bearer token from this file for each request. By \
+            default the broker makes a token in `.sapwood/metrics.token`.";
     "sapwood.login.timeout.ms": Int(1, MAX) = "10000"
-        => "A connection that has not finished TLS's handshake and SASL's by then is closed.";
+        => "A connection is closed unless it finishes its TLS and SASL handshakes within this time.";
     "sapwood.metrics.detail": Word(&["partition", "topic"]) = "partition"
-        => "`topic` gives each topic one series in place of one for each partition.";
+        => "With `topic`, metrics have one series for each topic, not one for each partition.";
     "sapwood.metrics.kafka.exporter": Word(&["basic", "full", "off"]) = "basic"
-        => "Which of [kafka_exporter's names](monitoring.md#kafka_exporters-names) are served.";
+        => "This chooses which of [kafka_exporter's metric \
+            names](monitoring.md#kafka_exporters-names) are served.";
     "sapwood.planner.window.ms": Int(100, MAX) = "60000"
-        => "The [planner](partition-planning.md#advise) takes rates over windows this long.";
+        => "The [planner](partition-planning.md#advise) measures rates over windows this long.";
     "sapwood.planner.history.ms": Long(500) = "604800000"
-        => "How long it keeps them, and what it has measured of each group. At least five windows.";
+        => "The planner keeps its windows, and what it has measured of each group, for this long. \
+            It must be at least five windows.";
     "sapwood.logging.format": Word(&["text", "json"]) = "text"
-        => "`json` writes the log as an object on each line. Flag: `--log-format`.";
+        => "With `json`, each line of the broker's log is a JSON object. Flag: `--log-format`.";
     "sapwood.logging.level": Word(&["error", "warn", "info"]) = "info"
-        => "The least that is logged.";
+        => "The broker logs only messages that are at least this severe.";
     "sapwood.batch.expanded.max.bytes": Int(1024, MAX) = "33554432"
-        => "The most that a compressed batch may expand to. So is an eighth of a shard's memory, \
-            if that is less.";
+        => "A compressed batch may expand to at most this size, and at most an eighth of a shard's \
+            memory.";
     "sapwood.partitions.max": Int(1, MAX) = "100000"
-        => "The most partitions that the broker takes, over all topics.";
-    "sapwood.groups.max": Int(1, MAX) = "100000" => "The most groups that the broker takes.";
+        => "The broker holds at most this many partitions, over all topics.";
+    "sapwood.groups.max": Int(1, MAX) = "100000" => "The broker holds at most this many groups.";
     "sapwood.groups.memory.bytes": Long(1 << 20) = "268435456"
-        => "Memory for all groups, their members and their offsets, taken on demand. New groups \
-            are refused once three quarters are in use.";
+        => "All groups, with their members and offsets, may take this much memory on demand. New \
+            groups are refused once three quarters of it are in use.";
     "sapwood.transactions.memory.bytes": Long(1 << 20) = "134217728"
-        => "Memory for all transactional ids and the partitions in their transactions, taken on \
-            demand. New ids are refused once three quarters are in use.";
+        => "All transactional ids, with the partitions in their transactions, may take this much \
+            memory on demand. New ids are refused once three quarters of it are in use.";
     "sapwood.single.copy.accepted": Bool = "false"
-        => "Accepts any replication factor, for tools that insist on 3. There is still one copy.";
+        => "If true, the broker accepts any replication factor, for tools that insist on 3. It \
+            still keeps only one copy.";
 };
 
 /// Broker settings that may also be given for one listener, after `listener.name.NAME.`.
 pub const LISTENER: &[Setting] = settings! {
     "ssl.keystore.location": Text("a path")
-        => "A PEM file with the key, its certificate and that one's issuers. It is reloaded when it changes.";
-    "sapwood.ssl.key.location": Text("a path") => "The key, if it has a file of its own.";
-    "ssl.keystore.key": Text("PEM") => "The key itself, in place of a file.";
-    "ssl.keystore.certificate.chain": Text("PEM") => "The certificates themselves.";
+        => "This PEM file holds the listener's private key, its certificate and the certificate's \
+            issuers. It is reloaded when it changes.";
+    "sapwood.ssl.key.location": Text("a path")
+        => "This PEM file holds the listener's private key, if that is in a file of its own.";
+    "ssl.keystore.key": Text("PEM")
+        => "This gives the listener's private key as text, in place of a file.";
+    "ssl.keystore.certificate.chain": Text("PEM")
+        => "This gives the listener's certificate and its issuers as text, in place of a file.";
     "ssl.client.auth": Word(&["none", "requested", "required"]) = "none"
-        => "Whether clients show a certificate. A `SASL_SSL` listener heeds only its own setting.";
+        => "This decides whether clients are asked for a certificate, and must show one. A \
+            `SASL_SSL` listener uses only its own `listener.name.NAME.ssl.client.auth`.";
     "ssl.truststore.location": Text("a path")
-        => "A PEM file with the authorities of clients' certificates. It is reloaded too.";
-    "ssl.truststore.certificates": Text("PEM") => "Those certificates themselves.";
+        => "This PEM file holds the authorities that issue clients' certificates. It is reloaded \
+            when it changes.";
+    "ssl.truststore.certificates": Text("PEM")
+        => "This gives the authorities of clients' certificates as text, in place of a file.";
     "ssl.principal.mapping.rules": Text("rules") = "DEFAULT"
-        => "How a certificate's subject becomes a [user's name](security.md#client-certificates).";
-    "ssl.enabled.protocols": List("`TLSv1.2`, `TLSv1.3` or both") = "TLSv1.2,TLSv1.3" => "The versions of TLS.";
-    "ssl.cipher.suites": List("Java's names of suites") => "Narrows the suites, which all have forward secrecy and AEAD.";
+        => "These rules turn the subject of a client's certificate into a [user's \
+            name](security.md#client-certificates).";
+    "ssl.enabled.protocols": List("`TLSv1.2`, `TLSv1.3` or both") = "TLSv1.2,TLSv1.3"
+        => "The listener accepts these versions of TLS.";
+    "ssl.cipher.suites": List("Java's names of suites")
+        => "The listener accepts only these cipher suites. All that sapwood supports have forward \
+            secrecy and AEAD.";
     "sasl.enabled.mechanisms": List("any of `PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512`") = "SCRAM-SHA-256,SCRAM-SHA-512"
-        => "What a SASL listener offers.";
+        => "A SASL listener offers these mechanisms.";
     "plain.sasl.jaas.config": Text("a JAAS entry")
-        => "Its `user_NAME=\"PASSWORD\"` options are users of PLAIN, beside the stored ones.";
+        => "Each `user_NAME=\"PASSWORD\"` option in this entry adds a PLAIN user to the stored ones.";
     "connections.max.reauth.ms": Long(0) = "0"
-        => "A SASL client must log in again this often, on the same connection; 0 never asks.";
+        => "A SASL client must log in again this often, on the same connection; 0 means never.";
 };
 
 /// What `kafka-configs` can set for one group. Classic members bring their own timeouts.
 pub const GROUP: &[Setting] = settings! {
     "consumer.session.timeout.ms": Int(1, MAX) = "45000",
         [same("group.consumer.session.timeout.ms")]
-        => "A member that is silent for this long is removed.";
+        => "A member that is silent for this long is removed from the group.";
     "consumer.heartbeat.interval.ms": Int(1, MAX) = "5000",
         [same("group.consumer.heartbeat.interval.ms")]
-        => "How often members are told to send a heartbeat.";
+        => "The group's members are told to send a heartbeat this often.";
 };
 
 /// `kafka-reassign-partitions --throttle` sets these. One node copies nothing, so they do nothing.
