@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{ClientError, Cluster, Connection, Security};
+use super::{ClientError, Cluster, Connection, Result, Security};
 use crate::base::Uuid;
 use crate::base::config::Endpoint;
 use crate::kafka::protocol::Request;
@@ -24,10 +24,10 @@ impl Brokers {
     }
 
     /// Opens a connection to `broker`, unless there is one already.
-    pub async fn connect(&mut self, broker: &Endpoint) -> Result<(), ClientError> {
+    pub async fn connect(&mut self, broker: &Endpoint) -> Result<()> {
         if !self.connections.contains_key(broker) {
-            self.connections
-                .insert(broker.clone(), Connection::open(broker, &self.security).await?);
+            let connection = Connection::open(broker, &self.security).await?;
+            self.connections.insert(broker.clone(), connection);
         }
         Ok(())
     }
@@ -40,7 +40,7 @@ impl Brokers {
         &mut self,
         broker: &Endpoint,
         request: &R,
-    ) -> Result<R::Response, ClientError> {
+    ) -> Result<R::Response> {
         self.connect(broker).await?;
         let (broker, mut connection) = self.connections.remove_entry(broker).expect("it is open");
         let response = connection.call(request).await?;
@@ -49,7 +49,7 @@ impl Brokers {
     }
 
     /// Sends a request to the first bootstrap broker that can be reached.
-    pub async fn call_any<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
+    pub async fn call_any<R: Request>(&mut self, request: &R) -> Result<R::Response> {
         for _ in 1..self.bootstrap.len() {
             match self.call(&self.bootstrap[0].clone(), request).await {
                 // The broker goes to the back, so that later requests do not wait for it again.
@@ -65,7 +65,7 @@ impl Brokers {
         &mut self,
         names: Option<&[&str]>,
         allow_auto_creation: bool,
-    ) -> Result<MetadataResponse, ClientError> {
+    ) -> Result<MetadataResponse> {
         let query = |&name: &&str| TopicQuery { id: Uuid::ZERO, name: Some(name.into()) };
         let topics = names.map(|names| names.iter().map(query).collect());
         self.call_any(&MetadataRequest { topics, allow_auto_creation, ..Default::default() }).await

@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::sasl::log_in;
-use super::{ClientError, Security};
+use super::{ClientError, Result, Security};
 use crate::base::config::Endpoint;
 use crate::kafka::protocol::messages::api_versions::{ApiRange, ApiVersionsRequest};
 use crate::kafka::protocol::messages::classic_group::{JoinGroupRequest, SyncGroupRequest};
@@ -39,7 +39,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn open(broker: &Endpoint, security: &Security) -> Result<Self, ClientError> {
+    pub async fn open(broker: &Endpoint, security: &Security) -> Result<Self> {
         let connecting = TcpStream::connect((broker.host.as_str(), broker.port));
         let stream = with_timeout(connecting).await.map_err(ClientError::of_io(broker))?;
         let _ = stream.set_nodelay(true);
@@ -67,13 +67,13 @@ impl Connection {
         self.stream.into_inner()
     }
 
-    pub async fn call<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
+    pub async fn call<R: Request>(&mut self, request: &R) -> Result<R::Response> {
         self.send(request).await?;
         self.receive::<R>().await
     }
 
     /// Sends a request without waiting for its response, so that several can be in flight.
-    pub async fn send<R: Request>(&mut self, request: &R) -> Result<(), ClientError> {
+    pub async fn send<R: Request>(&mut self, request: &R) -> Result<()> {
         self.sent = self.sent.wrapping_add(1);
         let pieces = encode_request(request, self.version::<R>()?, self.sent);
         let mut slices: Vec<_> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
@@ -89,7 +89,7 @@ impl Connection {
     }
 
     /// Waits for the response to the oldest request in flight, which must be an `R`.
-    pub async fn receive<R: Request>(&mut self) -> Result<R::Response, ClientError> {
+    pub async fn receive<R: Request>(&mut self) -> Result<R::Response> {
         let version = self.version::<R>()?;
         let broker = &self.broker;
         let failed = ClientError::of_io(broker);
@@ -122,7 +122,7 @@ impl Connection {
 
     /// The newest version of `R` that both sides have. Brokers do not advertise sapwood's own
     /// requests, so those are always sent in the newest version.
-    fn version<R: Request>(&self) -> Result<i16, ClientError> {
+    fn version<R: Request>(&self) -> Result<i16> {
         let theirs = self.apis.iter().find(|api| api.key == R::API.key);
         let newest = theirs.map(|api| (api.min_version, api.max_version.min(R::API.max_version)));
         match newest {

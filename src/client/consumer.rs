@@ -6,7 +6,7 @@ use std::iter;
 
 use super::fetch::{FetchedBatch, batches_of, fetch_request};
 use super::leaders::Leaders;
-use super::{ClientError, Cluster, Offsets};
+use super::{ClientError, Cluster, Offsets, Result};
 use crate::base::{Offset, Timestamp};
 use crate::kafka::format::batch;
 use crate::kafka::format::compression::Decompressor;
@@ -52,7 +52,7 @@ impl Consumer {
         topic: String,
         start: Start,
         stop_at_end: bool,
-    ) -> Result<Self, ClientError> {
+    ) -> Result<Self> {
         Ok(Self {
             leaders: Leaders::find(cluster, topic, false).await?,
             start,
@@ -70,7 +70,7 @@ impl Consumer {
 
     /// Assigns one partition, or all of them if that is `None`. This is for a consumer without a
     /// group.
-    pub async fn assign_one_or_all(&mut self, partition: Option<i32>) -> Result<(), ClientError> {
+    pub async fn assign_one_or_all(&mut self, partition: Option<i32>) -> Result<()> {
         let indexes: Vec<_> = match partition {
             Some(index) => self.leaders.check_partition(index).map(|()| vec![index])?,
             None => (0..self.leaders.partition_count()).collect(),
@@ -80,7 +80,7 @@ impl Consumer {
 
     /// Replaces the assignment. A partition in `resume` goes on from that offset, or from the
     /// nearest one that the log still has. The others begin at the consumer's `Start`.
-    pub async fn assign(&mut self, indexes: &[i32], resume: &Offsets) -> Result<(), ClientError> {
+    pub async fn assign(&mut self, indexes: &[i32], resume: &Offsets) -> Result<()> {
         let leaders = &mut self.leaders;
         for &index in indexes {
             leaders.await_partition(index).await?;
@@ -119,10 +119,7 @@ impl Consumer {
 
     /// Calls `visit` with the partition, offset and content of some records, after one fetch at
     /// most. Returns `false` once every partition has reached its end.
-    pub async fn poll(
-        &mut self,
-        mut visit: impl FnMut(i32, Offset, Record<'_>),
-    ) -> Result<bool, ClientError> {
+    pub async fn poll(&mut self, mut visit: impl FnMut(i32, Offset, Record<'_>)) -> Result<bool> {
         if self.fetched.is_empty() {
             let mut unfinished = self.positions.clone();
             unfinished.retain(|index, next| *next < self.end_of(*index));
@@ -167,7 +164,7 @@ async fn list_offsets(
     leaders: &mut Leaders,
     indexes: &[i32],
     timestamp: Timestamp,
-) -> Result<Offsets, ClientError> {
+) -> Result<Offsets> {
     let attempt = async |leaders: &mut Leaders| {
         let mut offsets = Offsets::new();
         for (broker, partitions) in leaders.by_leader(indexes.iter().copied()) {
@@ -180,10 +177,7 @@ async fn list_offsets(
 }
 
 /// Sends one Fetch to each leader. An error in any partition fails them all.
-async fn fetch(
-    leaders: &mut Leaders,
-    positions: &Offsets,
-) -> Result<Vec<FetchedPartition>, ClientError> {
+async fn fetch(leaders: &mut Leaders, positions: &Offsets) -> Result<Vec<FetchedPartition>> {
     let by_leader = leaders.by_leader(positions.keys().copied());
     let mut answers = Vec::new();
     for (broker, indexes) in &by_leader {

@@ -7,6 +7,8 @@ use crate::base::Offset;
 use crate::base::config::Endpoint;
 use crate::kafka::protocol::{DecodeError, ErrorCode};
 
+pub type Result<T, E = ClientError> = std::result::Result<T, E>;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error(
@@ -118,7 +120,7 @@ impl ClientError {
         code: ErrorCode,
         message: Option<String>,
         subject: impl FnOnce() -> String,
-    ) -> Result<(), Self> {
+    ) -> Result<()> {
         if code.is_error() {
             Err(Self::Refused { subject: subject(), code, message })
         } else {

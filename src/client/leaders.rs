@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::brokers::{Brokers, endpoint_of};
-use super::{ClientError, Cluster, retry};
+use super::{ClientError, Cluster, Result, retry};
 use crate::base::Uuid;
 use crate::base::config::Endpoint;
 use crate::kafka::protocol::ErrorCode;
@@ -20,11 +20,7 @@ pub struct Leaders {
 
 impl Leaders {
     /// Looks up the leaders, and waits until every partition has one.
-    pub async fn find(
-        cluster: Cluster,
-        topic: String,
-        may_create: bool,
-    ) -> Result<Self, ClientError> {
+    pub async fn find(cluster: Cluster, topic: String, may_create: bool) -> Result<Self> {
         let mut leaders = Self {
             topic,
             topic_id: Uuid::ZERO,
@@ -49,14 +45,14 @@ impl Leaders {
         self.by_partition.len() as i32
     }
 
-    pub fn check_partition(&self, index: i32) -> Result<(), ClientError> {
+    pub fn check_partition(&self, index: i32) -> Result<()> {
         let count = self.partition_count();
         (0..count).contains(&index).then_some(()).ok_or(ClientError::NoPartition { index, count })
     }
 
     /// Waits until the metadata has a partition that another client has seen, since the topic may
     /// have grown.
-    pub async fn await_partition(&mut self, index: i32) -> Result<(), ClientError> {
+    pub async fn await_partition(&mut self, index: i32) -> Result<()> {
         let is_known = async |leaders: &mut Self| {
             if index < leaders.partition_count() {
                 return leaders.check_partition(index);
@@ -78,8 +74,8 @@ impl Leaders {
     /// Runs `attempt` under the retry policy, and refreshes the leaders before each new try.
     pub async fn retry<T>(
         &mut self,
-        mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, ClientError>,
-    ) -> Result<T, ClientError> {
+        mut attempt: impl AsyncFnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let mut is_stale = false;
         let result = retry(async || {
             if std::mem::replace(&mut is_stale, true) {
@@ -94,17 +90,15 @@ impl Leaders {
     }
 
     /// Sends Metadata. The leaders stay as they were unless every partition has one.
-    async fn refresh(&mut self) -> Result<(), ClientError> {
+    async fn refresh(&mut self) -> Result<()> {
         let mut response = self.brokers.metadata(Some(&[&self.topic]), self.may_create).await?;
         let mut topic = response.topics.pop().unwrap_or_default();
         if topic.error == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION && !self.may_create {
             return Err(ClientError::NoTopic(self.topic.clone()));
         }
         topic.partitions.sort_by_key(|partition| partition.index);
-        let leaders = topic
-            .partitions
-            .iter()
-            .map(|partition| endpoint_of(partition.leader, &response.brokers));
+        let nodes = topic.partitions.iter().map(|partition| partition.leader);
+        let leaders = nodes.map(|node| endpoint_of(node, &response.brokers));
         let leaders = leaders.collect::<Option<Vec<_>>>().unwrap_or_default();
         if !topic.error.is_error() && leaders.len() < self.by_partition.len().max(1) {
             topic.error = ErrorCode::LEADER_NOT_AVAILABLE;

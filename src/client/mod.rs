@@ -26,7 +26,7 @@ pub use admin::{Admin, ConfigChange, PartitionLag, ResetTarget, source_name};
 pub use cluster::{Cluster, Security};
 pub use connection::Connection;
 pub use consumer::{Consumer, Start};
-pub use error::ClientError;
+pub use error::{ClientError, Result};
 #[cfg(test)]
 pub use fetch::batches_of;
 pub use group::{Commit, Group, GroupDescription, Member, TopicPartition};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::ClientError;
 use super::brokers::Brokers;
+use super::{ClientError, Result};
 use crate::base::config::Endpoint;
 use crate::base::{Offset, Timestamp};
 use crate::kafka::protocol::messages::list_offsets::*;
@@ -24,7 +24,7 @@ impl Brokers {
         led: &TopicPartitions,
         timestamp: Timestamp,
         offsets: &mut Offsets,
-    ) -> Result<(), ClientError> {
+    ) -> Result<()> {
         let partition = |&index| ListOffsetsPartition { index, timestamp, ..Default::default() };
         let partitions = led.partitions.iter().map(partition).collect();
         let topics = vec![ListOffsetsTopic { name: led.name.clone(), partitions }];

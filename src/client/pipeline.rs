@@ -5,7 +5,7 @@ use bytes::Bytes;
 
 use super::leaders::Leaders;
 use super::producer::produce_request;
-use super::{ClientError, Cluster, Connection};
+use super::{ClientError, Cluster, Connection, Result};
 use crate::kafka::protocol::messages::produce::*;
 
 pub struct Pipeline {
@@ -17,11 +17,7 @@ pub struct Pipeline {
 impl Pipeline {
     /// Opens a pipeline to each partition of `topic`. Each writes the batch `first`, with retries,
     /// since the leader of a new partition may not be ready at once.
-    pub async fn open_all(
-        cluster: Cluster,
-        topic: &str,
-        first: &Bytes,
-    ) -> Result<Vec<Self>, ClientError> {
+    pub async fn open_all(cluster: Cluster, topic: &str, first: &Bytes) -> Result<Vec<Self>> {
         let mut leaders = Leaders::find(cluster, topic.into(), false).await?;
         let mut pipelines = Vec::new();
         for index in 0..leaders.partition_count() {
@@ -37,13 +33,13 @@ impl Pipeline {
         Ok(pipelines)
     }
 
-    pub async fn send(&mut self, batch: Bytes) -> Result<(), ClientError> {
+    pub async fn send(&mut self, batch: Bytes) -> Result<()> {
         let request = produce_request(&self.topic, std::iter::once((self.index, batch)));
         self.connection.send(&request).await
     }
 
     /// Waits until the oldest batch in flight is acknowledged.
-    pub async fn acknowledged(&mut self) -> Result<(), ClientError> {
+    pub async fn acknowledged(&mut self) -> Result<()> {
         let response = self.connection.receive::<ProduceRequest>().await?;
         let subject = || format!("a batch for partition {} of {:?}", self.index, self.topic);
         let answer = response.topics.into_iter().flat_map(|topic| topic.partitions).next();

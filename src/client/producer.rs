@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::leaders::Leaders;
-use super::{ClientError, Cluster};
+use super::{ClientError, Cluster, Result};
 use crate::base::clock::{Clock, SystemClock};
 use crate::kafka::format::batch::{self, Batch, advance_sequence};
 use crate::kafka::format::compression::Codec;
@@ -44,7 +44,7 @@ impl Producer {
         topic: String,
         partition: Option<i32>,
         codec: Codec,
-    ) -> Result<Self, ClientError> {
+    ) -> Result<Self> {
         let mut leaders = Leaders::find(cluster, topic, true).await?;
         partition.map_or(Ok(()), |index| leaders.check_partition(index))?;
         let init_producer_id = leaders.retry(async |leaders| {
@@ -58,7 +58,7 @@ impl Producer {
     }
 
     /// Sends one batch to each partition concerned, and returns once all are acknowledged.
-    pub async fn produce(&mut self, messages: &[Message]) -> Result<(), ClientError> {
+    pub async fn produce(&mut self, messages: &[Message]) -> Result<()> {
         let mut unsent = self.batches(messages);
         let attempt = async |leaders: &mut Leaders| {
             let mut result = Ok(());

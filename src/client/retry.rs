@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::ClientError;
+use super::{ClientError, Result};
 
 /// Retries go on for long enough that a broker can restart.
 const RETRY_FOR: Duration = Duration::from_secs(30);
@@ -12,9 +12,7 @@ pub const RETRY_EVERY: Duration = Duration::from_millis(100);
 
 /// Runs `attempt` until it succeeds, fails with an error that is not retriable, or has been failing
 /// for `RETRY_FOR`.
-pub async fn retry<T>(
-    mut attempt: impl AsyncFnMut() -> Result<T, ClientError>,
-) -> Result<T, ClientError> {
+pub async fn retry<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let mut failing_since = None;
     loop {
         let result = attempt().await;

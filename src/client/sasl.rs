@@ -1,15 +1,12 @@
 //! Logs in on a new connection with SaslHandshake and SaslAuthenticate, by PLAIN or SCRAM.
 
-use super::{ClientError, Connection};
+use super::{ClientError, Connection, Result};
 use crate::base::config::{SaslCredentials, SaslMechanism};
 use crate::kafka::protocol::messages::sasl::*;
 use crate::security::sasl::client::{ScramClient, plain};
 use crate::security::sasl::new_nonce;
 
-pub async fn log_in(
-    connection: &mut Connection,
-    login: &SaslCredentials,
-) -> Result<(), ClientError> {
+pub async fn log_in(connection: &mut Connection, login: &SaslCredentials) -> Result<()> {
     let mechanism = login.mechanism.name();
     let handshake = connection.call(&SaslHandshakeRequest { mechanism: mechanism.into() }).await?;
     let offer = match &handshake.mechanisms[..] {

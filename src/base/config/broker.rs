@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::data_dir::data_dir;
 use super::listeners::{self, Endpoint, Listener};
 use super::{
-    Config, ConfigEntry, ConfigError, ConfigValues, DataDirConfig, Defaults, GroupsConfig,
-    LoggingConfig, MetricsConfig, Overrides, PlannerConfig, SecurityConfig, TransactionsConfig,
+    Config, ConfigEntry, ConfigValues, DataDirConfig, Defaults, GroupsConfig, LoggingConfig,
+    MetricsConfig, Overrides, PlannerConfig, Result, SecurityConfig, TransactionsConfig,
     check_compaction_lags,
 };
 
@@ -69,16 +69,16 @@ pub struct BrokerConfig {
 
 impl BrokerConfig {
     /// Checks `config`. Whatever deserves a word but does not stop start-up goes to `warnings`.
-    pub fn check(config: &Config, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
+    pub fn check(config: &Config, warnings: &mut Vec<String>) -> Result<Self> {
         Self::resolve(config.check(warnings)?, warnings)
     }
 
     /// These settings, with the `inherited` ones in place of any that were not given.
-    pub fn inheriting(&self, inherited: &Overrides) -> Result<Self, ConfigError> {
+    pub fn inheriting(&self, inherited: &Overrides) -> Result<Self> {
         Self::resolve(self.values.inheriting(inherited), &mut Vec::new())
     }
 
-    fn resolve(values: ConfigValues, warnings: &mut Vec<String>) -> Result<Self, ConfigError> {
+    fn resolve(values: ConfigValues, warnings: &mut Vec<String>) -> Result<Self> {
         let single_copy_accepted: bool = values.get("sapwood.single.copy.accepted");
         if values.get::<i32>("default.replication.factor") > 1 && !single_copy_accepted {
             let problem = "asks for more copies than one node keeps; set it to 1, or set \
@@ -135,13 +135,13 @@ impl BrokerConfig {
 }
 
 /// `None` if the entry is empty, which turns the HTTP listener off.
-fn metrics_listen(entry: &ConfigEntry) -> Result<Option<Endpoint>, ConfigError> {
+fn metrics_listen(entry: &ConfigEntry) -> Result<Option<Endpoint>> {
     let endpoint = (!entry.value.is_empty()).then(|| entry.value.parse());
     endpoint.transpose().map_err(|why| entry.invalid(why))
 }
 
 /// Parses a list such as `0-3,8` into sorted numbers. `None` if it is empty.
-fn cpus(entry: &ConfigEntry) -> Result<Option<Vec<usize>>, ConfigError> {
+fn cpus(entry: &ConfigEntry) -> Result<Option<Vec<usize>>> {
     let number = |text: &str| text.trim().parse::<usize>().ok().filter(|cpu| *cpu < MAX_CPUS);
     let mut cpus = BTreeSet::new();
     for item in entry.items() {

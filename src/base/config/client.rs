@@ -6,7 +6,9 @@ use std::path::Path;
 use super::sasl::Protocol;
 use super::unknown_keys::starts_with_any;
 use super::values::ListenerValues;
-use super::{ClientTls, Config, ConfigEntry, ConfigError, ConfigValues, SaslMechanism, jaas};
+use super::{
+    ClientTls, Config, ConfigEntry, ConfigError, ConfigValues, Result, SaslMechanism, jaas,
+};
 
 /// The file that a command's `--command-config` names.
 #[derive(Default)]
@@ -21,13 +23,13 @@ pub struct SaslCredentials {
 }
 
 impl ClientConfig {
-    pub fn read(path: &Path) -> Result<Self, ConfigError> {
+    pub fn read(path: &Path) -> Result<Self> {
         let mut config = Config::new();
         config.read_file(path).map(|()| Self::from(config))
     }
 
     /// The settings of TLS and of SASL, each if `security.protocol` asks for it.
-    pub fn security(&self) -> Result<(Option<ClientTls>, Option<SaslCredentials>), ConfigError> {
+    pub fn security(&self) -> Result<(Option<ClientTls>, Option<SaslCredentials>)> {
         let Some(entry) = self.settings().find("security.protocol") else {
             // Kafka's tools would go ahead without TLS or SASL, and wait for ever.
             let stray = self.0.all().find(|entry| starts_with_any(&entry.key, "ssl. sasl."));
@@ -42,12 +44,12 @@ impl ClientConfig {
     }
 
     /// The settings of TLS, whatever `security.protocol` says.
-    pub fn tls(&self) -> Result<ClientTls, ConfigError> {
+    pub fn tls(&self) -> Result<ClientTls> {
         ClientTls::resolve(self.settings())
     }
 
     /// `protocol` is the entry that asks for SASL. Errors about a missing setting name it.
-    fn login(&self, protocol: &ConfigEntry) -> Result<SaslCredentials, ConfigError> {
+    fn login(&self, protocol: &ConfigEntry) -> Result<SaslCredentials> {
         let find = |key| self.settings().find(key);
         let missing = || protocol.error("needs sasl.mechanism, such as SCRAM-SHA-512");
         let entry = find("sasl.mechanism").or(find("sasl.mechanisms")).ok_or_else(missing)?;

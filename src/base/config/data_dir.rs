@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use super::{ConfigEntry, ConfigError, ConfigValues, Origin};
+use super::{ConfigEntry, ConfigValues, Origin, Result};
 use crate::base::local_path;
 
 /// Kafka's own ids have 22 characters, but it takes any word.
@@ -39,10 +39,7 @@ pub enum TemporaryStorage {
 pub struct ClusterId(ConfigEntry);
 
 impl DataDirConfig {
-    pub(super) fn resolve(
-        values: &ConfigValues,
-        data_dir: ConfigEntry,
-    ) -> Result<Self, ConfigError> {
+    pub(super) fn resolve(values: &ConfigValues, data_dir: ConfigEntry) -> Result<Self> {
         let given = |key| values.find(key).filter(|entry| !entry.value.is_empty()).cloned();
         let id = |key| given(key).map(ClusterId::new).transpose();
         let temporary_storage = match values.given("sapwood.temporary.storage") {
@@ -63,7 +60,7 @@ impl DataDirConfig {
 }
 
 impl ClusterId {
-    fn new(entry: ConfigEntry) -> Result<Self, ConfigError> {
+    fn new(entry: ConfigEntry) -> Result<Self> {
         let is_word = entry.value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
         if !is_word || entry.value.len() > MAX_CLUSTER_ID_BYTES {
             return Err(entry.invalid("expected one word of letters, digits, - and _"));
@@ -81,7 +78,7 @@ impl ClusterId {
 }
 
 /// The data directory, and the entry that names it.
-pub(super) fn data_dir(values: &ConfigValues) -> Result<(PathBuf, ConfigEntry), ConfigError> {
+pub(super) fn data_dir(values: &ConfigValues) -> Result<(PathBuf, ConfigEntry)> {
     let Some(entry) = values.under_any_name("log.dirs").next() else {
         return Ok(("data".into(), ConfigEntry::new("log.dirs", "data", Origin::Default)));
     };

@@ -2,7 +2,7 @@
 //! images of Kafka. Many variables with the same prefixes are no settings, and are left alone.
 
 use super::unknown_keys::{KeyClass, classify, starts_with_any};
-use super::{Config, ConfigError, Endpoint, Origin, table};
+use super::{Config, ConfigError, Endpoint, Origin, Result, table};
 
 const OUR_PREFIX: &str = "SAPWOOD_";
 const FALLBACK_PREFIX: &str = "SAPWOOD_FALLBACK_";
@@ -38,7 +38,7 @@ impl Config {
     pub(crate) fn read_environment(
         &mut self,
         variables: impl Iterator<Item = (String, String)>,
-    ) -> Result<(), ConfigError> {
+    ) -> Result<()> {
         let mut variables =
             Vec::from_iter(variables.filter(|(name, value)| !is_service_link(name, value)));
         variables.sort_by_key(|(name, _)| (name.starts_with(BITNAMI_PREFIX), name.clone()));
@@ -63,7 +63,7 @@ impl Config {
 
     /// Adds the settings in `KAFKA_*`. Unless one of them is a broker setting, the environment may
     /// be a developer's shell, so those that look like a client's are left alone.
-    fn read_kafka_variables(&mut self, variables: &[(String, String)]) -> Result<(), ConfigError> {
+    fn read_kafka_variables(&mut self, variables: &[(String, String)]) -> Result<()> {
         let mut settings = Vec::new();
         for (name, value) in variables {
             settings.extend(kafka_setting(name, value)?.map(|setting| (name, setting)));
@@ -126,7 +126,7 @@ impl Config {
 
 /// The key and value that a variable of one of Kafka's images stands for. `None` if it is not a
 /// setting.
-fn kafka_setting(name: &str, value: &str) -> Result<Option<(String, String)>, ConfigError> {
+fn kafka_setting(name: &str, value: &str) -> Result<Option<(String, String)>> {
     if let Some(rest) = name.strip_prefix(BITNAMI_PREFIX) {
         return Ok(Some((key_of(rest), value.into())));
     }

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use super::Origin;
 
+pub type Result<T, E = ConfigError> = std::result::Result<T, E>;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error("cannot read the settings file {path:?}: {error}")]
@@ -13,12 +15,11 @@ pub enum ConfigError {
     Syntax { origin: Origin, problem: &'static str },
     #[error("{origin}: {key}={value:?} {problem}")]
     BadValue { origin: Origin, key: String, value: String, problem: String },
-    /// The value is left out, since it may be a secret.
+    /// A security setting that sapwood lacks. The value is left out, since it may be a secret.
     #[error(
         "{origin}: {key:?} cannot be honoured: sapwood has no plug-ins, Kerberos, OAuth, delegation \
          tokens or limits by address, and would leave open what it is meant to close. See docs/security.md, and remove it"
     )]
-    /// A security setting that sapwood lacks. The value is left out, since it may be a secret.
     Insecure { origin: Origin, key: String },
     #[error("{origin}: {problem}")]
     Unknown { origin: Origin, problem: String },

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::{AlterConfigError, ConfigEntry, ConfigError, ConfigValues, Overrides};
+use super::{AlterConfigError, ConfigEntry, ConfigValues, Overrides, Result};
 
 const SESSION: &str = "consumer.session.timeout.ms";
 const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
@@ -65,7 +65,7 @@ struct BoundedSetting {
 }
 
 impl GroupsConfig {
-    pub(super) fn resolve(values: &ConfigValues) -> Result<Self, ConfigError> {
+    pub(super) fn resolve(values: &ConfigValues) -> Result<Self> {
         let session_ms = BoundedSetting::resolve(values, SESSION)?;
         let heartbeat_ms = BoundedSetting::resolve(values, HEARTBEAT)?;
         if heartbeat_ms.default >= session_ms.default {
@@ -117,7 +117,7 @@ impl GroupsConfig {
 }
 
 impl BoundedSetting {
-    fn resolve(values: &ConfigValues, key: &'static str) -> Result<Self, ConfigError> {
+    fn resolve(values: &ConfigValues, key: &'static str) -> Result<Self> {
         let bounds = bounds(values, "group.consumer", key.trim_start_matches("consumer."))?;
         let broker_key = format!("group.{key}");
         let default = values.get(&broker_key);
@@ -142,11 +142,7 @@ impl BoundedSetting {
 }
 
 /// The range from `FAMILY.min.NAME` to `FAMILY.max.NAME`.
-fn bounds(
-    values: &ConfigValues,
-    family: &str,
-    name: &str,
-) -> Result<RangeInclusive<i32>, ConfigError> {
+fn bounds(values: &ConfigValues, family: &str, name: &str) -> Result<RangeInclusive<i32>> {
     let [min_key, max_key] = ["min", "max"].map(|end| format!("{family}.{end}.{name}"));
     let bounds = values.get(&min_key)..=values.get(&max_key);
     if bounds.is_empty() {
@@ -155,7 +151,7 @@ fn bounds(
     Ok(bounds)
 }
 
-fn assignors(entry: &ConfigEntry) -> Result<Vec<Assignor>, ConfigError> {
+fn assignors(entry: &ConfigEntry) -> Result<Vec<Assignor>> {
     const PACKAGE: &str = "org.apache.kafka.coordinator.group.assignor.";
     let parse = |name: &str| match name.trim_start_matches(PACKAGE) {
         "uniform" | "UniformAssignor" => Some(Assignor::Uniform),

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use super::{
     BrokerConfig, Config, ConfigEntry, ConfigError, ConfigType, ConfigValues, Defaults, LogConfig,
-    Origin, Overrides, table,
+    Origin, Overrides, Result, table,
 };
 
 /// The settings that are inherited besides the defaults of topic settings.
@@ -33,7 +33,7 @@ pub struct KafkaConfig {
 
 impl KafkaConfig {
     /// Reads the file, and refuses it if it is not that of the node with this id.
-    pub fn read(path: &Path, node_id: i32) -> Result<Self, ConfigError> {
+    pub fn read(path: &Path, node_id: i32) -> Result<Self> {
         let mut config = Config::new();
         config.read_file(path)?;
         let values = config.unchecked();

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{ConfigEntry, ConfigError};
+use super::{ConfigEntry, Result};
 
 /// The options in `entry`, by name. There are none if it was not given.
-pub fn options(entry: Option<ConfigEntry>) -> Result<BTreeMap<String, String>, ConfigError> {
+pub fn options(entry: Option<ConfigEntry>) -> Result<BTreeMap<String, String>> {
     let Some(entry) = entry else { return Ok(BTreeMap::new()) };
     let expected = r#"expected a login module, required, its options as name="value", and ;"#;
     parse(&entry.value).ok_or_else(|| entry.invalid(expected))

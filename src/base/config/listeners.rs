@@ -8,8 +8,7 @@ use super::kind::list;
 use super::sasl::Protocol;
 use super::values::is_same_listener;
 use super::{
-    ConfigError, ConfigValues, METRICS_LISTENER, Origin, SaslConfig, SaslMechanism, ServerTls,
-    table,
+    ConfigValues, METRICS_LISTENER, Origin, Result, SaslConfig, SaslMechanism, ServerTls, table,
 };
 
 const LISTENERS: &str = "listeners";
@@ -93,10 +92,7 @@ impl Listener {
 }
 
 /// The listeners that serve clients. A KRaft controller's are left out.
-pub(super) fn resolve(
-    values: &ConfigValues,
-    warnings: &mut Vec<String>,
-) -> Result<Vec<Listener>, ConfigError> {
+pub(super) fn resolve(values: &ConfigValues, warnings: &mut Vec<String>) -> Result<Vec<Listener>> {
     let controllers = values.given("controller.listener.names").unwrap_or_default().to_uppercase();
     let for_clients = |key| {
         let mut named = parse(values, key)?;
@@ -169,7 +165,7 @@ fn find<'a>(named: &'a [(String, Endpoint)], wanted: &str) -> Option<&'a Endpoin
 
 /// Parses the list of `NAME://host:port` under `key`. Names are put in upper case, and an item
 /// without one is `PLAINTEXT`.
-fn parse(values: &ConfigValues, key: &str) -> Result<Vec<(String, Endpoint)>, ConfigError> {
+fn parse(values: &ConfigValues, key: &str) -> Result<Vec<(String, Endpoint)>> {
     let invalid = |why: &str| values.entry(key).invalid(why);
     let mut named = Vec::new();
     for item in list(&values.optional::<String>(key).unwrap_or_default()) {
@@ -188,7 +184,7 @@ fn parse(values: &ConfigValues, key: &str) -> Result<Vec<(String, Endpoint)>, Co
 
 /// The listener's security protocol: the one that the map gives it, else the one that it is named
 /// after.
-fn protocol(values: &ConfigValues, name: &str) -> Result<Protocol, ConfigError> {
+fn protocol(values: &ConfigValues, name: &str) -> Result<Protocol> {
     let map = values.given(PROTOCOLS).unwrap_or_default().to_uppercase();
     let mut mapped = None;
     for item in list(&map) {

@@ -51,6 +51,7 @@ pub use data_dir::{ClusterId, DataDirConfig, TemporaryStorage};
 pub use defaults::{ConfigDescription, ConfigSource, Defaults, DynamicScope, Overrides};
 pub use entry::{ConfigEntry, is_secret};
 pub use error::ConfigError;
+use error::Result;
 pub use groups::{Assignor, GroupsConfig, MemberTimeouts};
 pub use inherited::{KafkaConfig, can_inherit};
 pub use kind::ConfigType;

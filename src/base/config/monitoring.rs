@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracing::Level;
 
-use super::{ConfigError, ConfigValues};
+use super::{ConfigValues, Result};
 
 #[derive(Clone, Copy)]
 pub struct MetricsConfig {
@@ -39,7 +39,7 @@ impl PlannerConfig {
     /// With fewer windows than this, a rate cannot be called stable.
     pub const MIN_WINDOWS: u32 = 5;
 
-    pub(super) fn resolve(values: &ConfigValues) -> Result<Self, ConfigError> {
+    pub(super) fn resolve(values: &ConfigValues) -> Result<Self> {
         const WINDOW: &str = "sapwood.planner.window.ms";
         const HISTORY: &str = "sapwood.planner.history.ms";
         let [window, history] = [WINDOW, HISTORY].map(|key| values.millis(key));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::values::ListenerValues;
-use super::{ConfigError, jaas};
+use super::{Result, jaas};
 
 /// The hash function of a SCRAM mechanism, with Kafka's number for it. The catalog stores it by its
 /// position in this list.
@@ -77,7 +77,7 @@ impl Protocol {
 }
 
 impl SaslConfig {
-    pub(super) fn resolve(settings: ListenerValues<'_>) -> Result<Self, ConfigError> {
+    pub(super) fn resolve(settings: ListenerValues<'_>) -> Result<Self> {
         let enabled = settings.entry("sasl.enabled.mechanisms");
         let mechanisms: Option<Vec<_>> = enabled.items().map(SaslMechanism::from_name).collect();
         let Some(mechanisms) = mechanisms.filter(|all| !all.is_empty()) else {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::data_dir::data_dir;
-use super::{Config, ConfigEntry, ConfigError, ConfigValues, Origin, ServerTls};
+use super::{Config, ConfigEntry, ConfigValues, Origin, Result, ServerTls};
 
 /// The name under which the HTTP listener takes `listener.name.NAME.` settings.
 pub const METRICS_LISTENER: &str = "METRICS";
@@ -52,7 +52,7 @@ impl SecurityConfig {
         values: &ConfigValues,
         authenticates: bool,
         warnings: &mut Vec<String>,
-    ) -> Result<Self, ConfigError> {
+    ) -> Result<Self> {
         let metrics = values.for_listener(METRICS_LISTENER);
         let enables_tls = metrics.find("sapwood.metrics.tls").filter(|entry| entry.value == "true");
         let authorizer = AuthorizerConfig::resolve(values, warnings)?;
@@ -70,12 +70,12 @@ impl SecurityConfig {
 
 impl Config {
     /// The token file of a broker with these settings. The other settings are not checked.
-    pub(crate) fn metrics_token_file(&self) -> Result<ConfigEntry, ConfigError> {
+    pub(crate) fn metrics_token_file(&self) -> Result<ConfigEntry> {
         token_file(&self.unchecked())
     }
 }
 
-fn token_file(values: &ConfigValues) -> Result<ConfigEntry, ConfigError> {
+fn token_file(values: &ConfigValues) -> Result<ConfigEntry> {
     let entry = values.entry(TOKEN_FILE);
     match values.given(TOKEN_FILE) {
         Some("") => Err(entry.error("names no file; give one, or remove the setting")),
@@ -93,7 +93,7 @@ fn token_file(values: &ConfigValues) -> Result<ConfigEntry, ConfigError> {
 impl MetricsAccess {
     /// Unless the broker `is_restricted`, by authentication or by ACLs, its clients can list the
     /// names anyway.
-    fn resolve(values: &ConfigValues, is_restricted: bool) -> Result<Self, ConfigError> {
+    fn resolve(values: &ConfigValues, is_restricted: bool) -> Result<Self> {
         const ACCESS: &str = "sapwood.metrics.access";
         let has_file = !matches!(values.origin(TOKEN_FILE), Origin::Default | Origin::Fallback(_));
         match values.given(ACCESS).unwrap_or(if has_file { "token" } else { "auto" }) {
@@ -108,10 +108,7 @@ impl MetricsAccess {
 }
 
 impl AuthorizerConfig {
-    fn resolve(
-        values: &ConfigValues,
-        warnings: &mut Vec<String>,
-    ) -> Result<Option<Self>, ConfigError> {
+    fn resolve(values: &ConfigValues, warnings: &mut Vec<String>) -> Result<Option<Self>> {
         const USERS: &str = "super.users";
         const OPEN: &str = "allow.everyone.if.no.acl.found";
         // They are separated by semicolons, since a certificate's subject has commas in it.

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use super::kind::list;
 use super::{
-    ConfigEntry, ConfigError, ConfigValues, Origin, properties, read_small_file, table,
+    ConfigEntry, ConfigError, ConfigValues, Origin, Result, properties, read_small_file, table,
     unknown_keys,
 };
 
@@ -64,14 +64,14 @@ impl Config {
         names.find(|name| !controllers().any(|controller| controller.eq_ignore_ascii_case(name)))
     }
 
-    pub(crate) fn read_file(&mut self, path: &Path) -> Result<(), ConfigError> {
+    pub(crate) fn read_file(&mut self, path: &Path) -> Result<()> {
         let bytes = read_small_file(path)
             .map_err(|error| ConfigError::Unreadable { path: path.into(), error })?;
         self.read_properties(&bytes, path)
     }
 
     /// Reads the contents of a properties file. `path` is only for errors.
-    pub(crate) fn read_properties(&mut self, bytes: &[u8], path: &Path) -> Result<(), ConfigError> {
+    pub(crate) fn read_properties(&mut self, bytes: &[u8], path: &Path) -> Result<()> {
         let at = |line| Origin::File { path: path.into(), line };
         let properties = properties::parse(bytes)
             .map_err(|bad| ConfigError::Syntax { origin: at(bad.line), problem: bad.problem })?;
@@ -93,7 +93,7 @@ impl Config {
 
     /// Checks each entry against the table, and normalises its value. What is merely odd goes to
     /// `warnings`.
-    pub(super) fn check(&self, warnings: &mut Vec<String>) -> Result<ConfigValues, ConfigError> {
+    pub(super) fn check(&self, warnings: &mut Vec<String>) -> Result<ConfigValues> {
         let mut values = ConfigValues::default();
         let mut without_effect = Vec::new();
         let given = self.unchecked();
@@ -125,7 +125,7 @@ impl Config {
 
 /// Where a setting has several names, the first that is given counts, as in Kafka, whichever source
 /// has it. That would let a file quietly beat a variable or a flag, so such a pair is refused.
-fn check_not_shadowed(entry: &ConfigEntry, given: &ConfigValues) -> Result<(), ConfigError> {
+fn check_not_shadowed(entry: &ConfigEntry, given: &ConfigValues) -> Result<()> {
     match given.under_any_name(&entry.key).next() {
         Some(ConfigEntry { key, origin, .. }) if origin.strength() < entry.origin.strength() => {
             let remedy = "give it under that name, or remove one of the two";

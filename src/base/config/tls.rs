@@ -2,7 +2,7 @@
 //! here reads the keys and certificates that they name.
 
 use super::values::ListenerValues;
-use super::{ConfigEntry, ConfigError};
+use super::{ConfigEntry, Result};
 
 /// An entry that gives PEM text, as the path of a file or as its own value.
 #[derive(Clone)]
@@ -75,7 +75,7 @@ impl PemSource {
 
 impl TlsIdentity {
     /// `ssl.key.location` and `ssl.certificate.location` are librdkafka's, for a client's file.
-    fn find(settings: ListenerValues<'_>) -> Result<Option<Self>, ConfigError> {
+    fn find(settings: ListenerValues<'_>) -> Result<Option<Self>> {
         const STORE: &str = "ssl.keystore.location";
         let key_files = ["sapwood.ssl.key.location", "ssl.key.location", STORE];
         let key = PemSource::find(settings, "ssl.keystore.key", &key_files);
@@ -108,7 +108,7 @@ impl ServerTls {
         settings: ListenerValues<'_>,
         enabled_by: Option<ConfigEntry>,
         has_other_auth: bool,
-    ) -> Result<Option<Self>, ConfigError> {
+    ) -> Result<Option<Self>> {
         const NO_TLS: &str = "is for a listener without TLS; turn that on, or remove it";
         const NO_KEY: &str =
             "needs ssl.keystore.location: a PEM file with a key and its certificate";
@@ -134,7 +134,7 @@ impl ServerTls {
 }
 
 impl ClientTls {
-    pub(super) fn resolve(settings: ListenerValues<'_>) -> Result<Self, ConfigError> {
+    pub(super) fn resolve(settings: ListenerValues<'_>) -> Result<Self> {
         let algorithm = settings.values.given("ssl.endpoint.identification.algorithm");
         Ok(Self {
             tls: TlsConfig::resolve(settings),

@@ -6,7 +6,7 @@
 //! setting that sapwood lacks. Any other unknown key in a file or a variable gets a warning.
 
 use super::table::{self, Setting};
-use super::{ConfigEntry, ConfigError, Origin};
+use super::{ConfigEntry, ConfigError, Origin, Result};
 
 /// Kafka 3's and 4's broker settings that we have no use for.
 const NO_EFFECT: &str = "
@@ -137,7 +137,7 @@ pub fn is_kafka_setting(key: &str) -> bool {
 
 /// Checks an entry whose key is not in the table. Returns a warning if the key is unknown but need
 /// not stop start-up, and `None` if it is one of Kafka's that has no effect here.
-pub fn check(entry: &ConfigEntry) -> Result<Option<String>, ConfigError> {
+pub fn check(entry: &ConfigEntry) -> Result<Option<String>> {
     let ConfigEntry { key, value, origin } = entry.clone();
     let problem = match classify(&key, &value) {
         KeyClass::NoEffect => return Ok(None),

@@ -1,7 +1,7 @@
 //! Reads and changes a topic's settings.
 
 use super::{Admin, check, only};
-use crate::client::ClientError;
+use crate::client::Result;
 use crate::kafka::protocol::messages::configs::*;
 
 /// The protocol's number for a value that is set on the topic itself.
@@ -24,10 +24,7 @@ pub fn source_name(source: i8) -> &'static str {
 
 impl Admin {
     /// All of a topic's settings, in order of name.
-    pub async fn describe_configs(
-        &mut self,
-        name: &str,
-    ) -> Result<Vec<DescribedConfig>, ClientError> {
+    pub async fn describe_configs(&mut self, name: &str) -> Result<Vec<DescribedConfig>> {
         let resources =
             vec![ConfigQuery { resource_type: resource::TOPIC, name: name.into(), keys: None }];
         let request = DescribeConfigsRequest { resources, ..Default::default() };
@@ -42,7 +39,7 @@ impl Admin {
         &mut self,
         name: &str,
         changes: &[ConfigChange],
-    ) -> Result<(), ClientError> {
+    ) -> Result<()> {
         let edit = |(name, value): ConfigChange| {
             let operation = if value.is_some() { operation::SET } else { operation::DELETE };
             ConfigEdit { name, operation, value }

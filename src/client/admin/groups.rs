@@ -7,7 +7,7 @@ use super::Admin;
 use crate::base::config::Endpoint;
 use crate::client::brokers::endpoint_of;
 use crate::client::group::describe_groups;
-use crate::client::{ClientError, retry};
+use crate::client::{ClientError, Result, retry};
 use crate::kafka::protocol::messages::groups::{ListGroupsRequest, ListedGroup};
 
 /// A description holds every member's subscription, so this bounds the size of a response.
@@ -39,7 +39,7 @@ impl Admin {
         &mut self,
         broker: &Endpoint,
         groups: &mut BTreeMap<String, GroupListing>,
-    ) -> Result<(), ClientError> {
+    ) -> Result<()> {
         for listed in self.list_groups(broker).await?.chunks(GROUPS_PER_DESCRIBE) {
             let ids = listed.iter().map(|listed| listed.group.clone()).collect();
             let mut described = describe_groups(&mut self.brokers, broker, ids).await?;
@@ -60,7 +60,7 @@ impl Admin {
 
     /// Sends ListGroups. It waits for a broker that is loading its groups, but not for one that is
     /// down.
-    async fn list_groups(&mut self, broker: &Endpoint) -> Result<Vec<ListedGroup>, ClientError> {
+    async fn list_groups(&mut self, broker: &Endpoint) -> Result<Vec<ListedGroup>> {
         let attempt = async || {
             // The connection's own error is the attempt's value, so that it is not retried.
             let response = self.brokers.call(broker, &ListGroupsRequest::default()).await;

@@ -19,7 +19,7 @@ pub use self::configs::{ConfigChange, source_name};
 pub use self::lag::PartitionLag;
 pub use self::reset::ResetTarget;
 use super::brokers::{Brokers, endpoint_of};
-use super::{ClientError, Cluster};
+use super::{ClientError, Cluster, Result};
 use crate::kafka::protocol::messages::metadata::*;
 use crate::kafka::protocol::{ErrorCode, Request};
 
@@ -38,7 +38,7 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub async fn connect(cluster: Cluster) -> Result<Self, ClientError> {
+    pub async fn connect(cluster: Cluster) -> Result<Self> {
         let mut admin =
             Self { brokers: Brokers::new(cluster), nodes: Vec::new(), controller_id: -1 };
         admin.metadata(Some(&[])).await?;
@@ -46,14 +46,14 @@ impl Admin {
     }
 
     /// The metadata of all topics, in order of name.
-    pub async fn topics(&mut self) -> Result<Vec<TopicMetadata>, ClientError> {
+    pub async fn topics(&mut self) -> Result<Vec<TopicMetadata>> {
         let mut topics = self.metadata(None).await?;
         topics.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(topics)
     }
 
     /// The metadata of one topic, with its partitions in order.
-    pub async fn topic(&mut self, name: &str) -> Result<TopicMetadata, ClientError> {
+    pub async fn topic(&mut self, name: &str) -> Result<TopicMetadata> {
         let mut topic = only(name, self.metadata(Some(&[name])).await?)?;
         check(name, topic.error, None)?;
         topic.partitions.sort_by_key(|partition| partition.index);
@@ -61,10 +61,7 @@ impl Admin {
     }
 
     /// Sends Metadata, and keeps its list of brokers and its controller.
-    async fn metadata(
-        &mut self,
-        names: Option<&[&str]>,
-    ) -> Result<Vec<TopicMetadata>, ClientError> {
+    async fn metadata(&mut self, names: Option<&[&str]>) -> Result<Vec<TopicMetadata>> {
         let response = self.brokers.metadata(names, false).await?;
         ClientError::check(response.error, None, || "the cluster's metadata".into())?;
         self.nodes = response.brokers;
@@ -74,10 +71,7 @@ impl Admin {
 
     /// Sends a request to the controller, since under ZooKeeper no other broker takes changes. A
     /// lone broker is asked at the address that is known to work, whatever it advertises.
-    async fn call_controller<R: Request>(
-        &mut self,
-        request: &R,
-    ) -> Result<R::Response, ClientError> {
+    async fn call_controller<R: Request>(&mut self, request: &R) -> Result<R::Response> {
         match endpoint_of(self.controller_id, &self.nodes).filter(|_| self.nodes.len() > 1) {
             // KRaft names any broker as the controller, perhaps one that has just died. Any other
             // will do as well.
@@ -99,12 +93,12 @@ impl Admin {
 }
 
 /// Takes the single answer out of a response to a request about one topic.
-fn only<T>(topic: &str, mut answers: Vec<T>) -> Result<T, ClientError> {
+fn only<T>(topic: &str, mut answers: Vec<T>) -> Result<T> {
     answers.pop().ok_or_else(|| ClientError::Unanswered(format!("topic {topic:?}")))
 }
 
 /// Turns a topic's error code into the most specific `ClientError`.
-fn check(topic: &str, code: ErrorCode, message: Option<String>) -> Result<(), ClientError> {
+fn check(topic: &str, code: ErrorCode, message: Option<String>) -> Result<()> {
     match code {
         ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => Err(ClientError::NoTopic(topic.into())),
         ErrorCode::TOPIC_ALREADY_EXISTS => Err(ClientError::TopicExists(topic.into())),

@@ -6,7 +6,7 @@ use super::Admin;
 use crate::base::Timestamp;
 use crate::base::config::Endpoint;
 use crate::client::brokers::endpoint_of;
-use crate::client::{ClientError, Offsets};
+use crate::client::{ClientError, Offsets, Result};
 use crate::kafka::protocol::messages::list_offsets::{EARLIEST, LATEST};
 use crate::kafka::protocol::messages::log_dirs::DescribeLogDirsRequest;
 use crate::kafka::protocol::messages::metadata::TopicMetadata;
@@ -89,7 +89,7 @@ impl Admin {
         led: &TopicPartitions,
         timestamp: Timestamp,
         offsets: &mut Offsets,
-    ) -> Result<(), ClientError> {
+    ) -> Result<()> {
         let mut result = Ok(());
         let answers = async |admin: &mut Self| {
             result = admin.brokers.list_offsets(broker, led, timestamp, offsets).await;
@@ -105,7 +105,7 @@ impl Admin {
         broker: &Endpoint,
         led: TopicPartitions,
         bytes: &mut BTreeMap<i32, i64>,
-    ) -> Result<(), ClientError> {
+    ) -> Result<()> {
         let request = DescribeLogDirsRequest { topics: Some(vec![led]) };
         let response = self.brokers.call(broker, &request).await?;
         ClientError::check(response.error, None, || "its log directories".into())?;

@@ -1,16 +1,13 @@
 //! The request for the hold on expiry, which only sapwood has.
 
 use super::Admin;
-use crate::client::ClientError;
+use crate::client::{ClientError, Result};
 use crate::kafka::protocol::Request;
 use crate::kafka::protocol::messages::retention::*;
 
 impl Admin {
     /// Asks what the hold is keeping from deletion. With `resume`, the broker then lifts the hold.
-    pub async fn sapwood_retention(
-        &mut self,
-        resume: bool,
-    ) -> Result<SapwoodRetentionResponse, ClientError> {
+    pub async fn sapwood_retention(&mut self, resume: bool) -> Result<SapwoodRetentionResponse> {
         let api = SapwoodRetentionRequest::API.name;
         let response = match self.brokers.call_any(&SapwoodRetentionRequest { resume }).await {
             // The broker has just answered Metadata on this connection, so it is up. Brokers close

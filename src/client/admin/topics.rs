@@ -2,7 +2,7 @@
 
 use super::{Admin, TIMEOUT_MS, check, only};
 use crate::base::Uuid;
-use crate::client::ClientError;
+use crate::client::Result;
 use crate::kafka::protocol::messages::topics::*;
 
 impl Admin {
@@ -13,7 +13,7 @@ impl Admin {
         partitions: Option<i32>,
         replication_factor: Option<i16>,
         settings: Vec<(String, String)>,
-    ) -> Result<(), ClientError> {
+    ) -> Result<()> {
         let config = |(name, value)| NewTopicConfig { name, value: Some(value) };
         let topics = vec![NewTopic {
             name: name.into(),
@@ -36,7 +36,7 @@ impl Admin {
         name: &str,
         count: i32,
         validate_only: bool,
-    ) -> Result<(), ClientError> {
+    ) -> Result<()> {
         let topics = vec![TopicToGrow { name: name.into(), count, assignments: None }];
         let request = CreatePartitionsRequest { topics, timeout_ms: TIMEOUT_MS, validate_only };
         let answer = only(name, self.call_controller(&request).await?.topics)?;
@@ -47,7 +47,7 @@ impl Admin {
         Ok(())
     }
 
-    pub async fn delete_topics(&mut self, name: &str) -> Result<(), ClientError> {
+    pub async fn delete_topics(&mut self, name: &str) -> Result<()> {
         let request = DeleteTopicsRequest {
             topics: vec![TopicToDelete { name: Some(name.into()), id: Uuid::ZERO }],
             names: vec![name.into()],

@@ -2,7 +2,7 @@
 
 use super::Admin;
 use crate::base::config::ScramHash;
-use crate::client::ClientError;
+use crate::client::{ClientError, Result};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::scram_credentials::*;
 use crate::security::scram::SaltedPassword;
@@ -13,25 +13,20 @@ impl Admin {
     pub async fn describe_user_scram_credentials(
         &mut self,
         name: Option<&str>,
-    ) -> Result<Vec<DescribedUser>, ClientError> {
+    ) -> Result<Vec<DescribedUser>> {
         let users = name.map(|name| vec![UserName { name: name.into() }]);
-        let mut response =
-            self.brokers.call_any(&DescribeUserScramCredentialsRequest { users }).await?;
+        let request = DescribeUserScramCredentialsRequest { users };
+        let mut response = self.brokers.call_any(&request).await?;
         ClientError::check(response.error, response.error_message, || "its users".into())?;
         response.users.retain(|user| user.error != ErrorCode::RESOURCE_NOT_FOUND);
-        response
-            .users
-            .iter()
-            .try_for_each(|user| check(&user.name, user.error, &user.error_message))?;
+        for user in &response.users {
+            check(&user.name, user.error, &user.error_message)?;
+        }
         Ok(response.users)
     }
 
     /// Gives a user a credential, in place of any that it has for the same mechanism.
-    pub async fn upsert_credential(
-        &mut self,
-        name: &str,
-        salted: SaltedPassword,
-    ) -> Result<(), ClientError> {
+    pub async fn upsert_credential(&mut self, name: &str, salted: SaltedPassword) -> Result<()> {
         let upsertion = NewCredential {
             name: name.into(),
             mechanism: salted.hash as i8,
@@ -42,11 +37,7 @@ impl Admin {
         self.alter_user_scram_credentials(vec![upsertion], Vec::new()).await
     }
 
-    pub async fn delete_credential(
-        &mut self,
-        name: &str,
-        hash: ScramHash,
-    ) -> Result<(), ClientError> {
+    pub async fn delete_credential(&mut self, name: &str, hash: ScramHash) -> Result<()> {
         let deletion = CredentialToDelete { name: name.into(), mechanism: hash as i8 };
         self.alter_user_scram_credentials(Vec::new(), vec![deletion]).await
     }
@@ -56,7 +47,7 @@ impl Admin {
         &mut self,
         upsertions: Vec<NewCredential>,
         deletions: Vec<CredentialToDelete>,
-    ) -> Result<(), ClientError> {
+    ) -> Result<()> {
         let request = AlterUserScramCredentialsRequest { upsertions, deletions };
         let altered = self.call_controller(&request).await?.users.pop();
         let altered = altered.ok_or_else(|| ClientError::Unanswered("the user".into()))?;
@@ -64,6 +55,6 @@ impl Admin {
     }
 }
 
-fn check(name: &str, code: ErrorCode, message: &Option<String>) -> Result<(), ClientError> {
+fn check(name: &str, code: ErrorCode, message: &Option<String>) -> Result<()> {
     ClientError::check(code, message.clone(), || format!("user {name:?}"))
 }

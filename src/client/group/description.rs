@@ -5,8 +5,8 @@ use std::iter::repeat;
 
 use super::{Group, TopicPartition, check};
 use crate::base::config::Endpoint;
-use crate::client::ClientError;
 use crate::client::brokers::Brokers;
+use crate::client::{ClientError, Result};
 use crate::kafka::protocol::messages::classic_group::{Assignment, CONSUMER_PROTOCOL};
 use crate::kafka::protocol::messages::consumer_group::*;
 use crate::kafka::protocol::messages::groups::*;
@@ -39,17 +39,14 @@ pub struct MemberDescription {
 impl GroupDescription {
     /// The member to which each partition is assigned.
     pub fn owners(&self) -> HashMap<&TopicPartition, &MemberDescription> {
-        let each = self
-            .members
-            .iter()
-            .map(|member| member.partitions.iter().flatten().zip(repeat(member)));
-        each.flatten().collect()
+        let members = self.members.iter();
+        members.flat_map(|member| member.partitions.iter().flatten().zip(repeat(member))).collect()
     }
 }
 
 impl Group {
     /// Describes the group, with its members in order of id.
-    pub async fn describe(&mut self) -> Result<GroupDescription, ClientError> {
+    pub async fn describe(&mut self) -> Result<GroupDescription> {
         let attempt = async |group: &mut Self| {
             let coordinator = group.find_coordinator().await?;
             let ids = vec![group.id.clone()];
@@ -71,7 +68,7 @@ pub async fn describe_groups(
     brokers: &mut Brokers,
     coordinator: &Endpoint,
     groups: Vec<String>,
-) -> Result<HashMap<String, Result<GroupDescription, ClientError>>, ClientError> {
+) -> Result<HashMap<String, Result<GroupDescription>>> {
     let request = ConsumerGroupDescribeRequest { groups, include_operations: false };
     let described = match brokers.call(coordinator, &request).await {
         Err(ClientError::Unsupported { .. }) => Vec::new(),
@@ -95,9 +92,7 @@ pub async fn describe_groups(
     Ok(answers)
 }
 
-fn from_consumer_group_describe(
-    group: DescribedConsumers,
-) -> Result<GroupDescription, ClientError> {
+fn from_consumer_group_describe(group: DescribedConsumers) -> Result<GroupDescription> {
     check(&group.group, group.error, group.error_message)?;
     let member = |member: DescribedConsumer| MemberDescription {
         id: member.member_id,
@@ -117,7 +112,7 @@ fn from_consumer_group_describe(
     })
 }
 
-fn from_describe_groups(group: DescribedGroup) -> Result<GroupDescription, ClientError> {
+fn from_describe_groups(group: DescribedGroup) -> Result<GroupDescription> {
     check(&group.group, group.error, group.error_message)?;
     if group.state == DEAD {
         return Err(ClientError::NoGroup(group.group));

@@ -10,7 +10,7 @@ use super::offsets::topic_commit;
 use super::range::{self, PartitionCounts};
 use super::{Group, first_error};
 use crate::client::retry::{RETRY_EVERY, retry};
-use crate::client::{ClientError, Offsets};
+use crate::client::{ClientError, Offsets, Result};
 use crate::kafka::protocol::messages::classic_group::*;
 use crate::kafka::protocol::messages::committed_offsets::OffsetCommitRequest;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
@@ -40,19 +40,12 @@ pub struct Member {
 
 impl Member {
     pub fn new(group: Group, topic: String) -> Self {
-        let recount_at = Instant::now();
-        Self {
-            group,
-            topic,
-            id: String::new(),
-            generation: -1,
-            counts: PartitionCounts::new(),
-            recount_at,
-        }
+        let counts = PartitionCounts::new();
+        Self { group, topic, id: String::new(), generation: -1, counts, recount_at: Instant::now() }
     }
 
     /// Takes part in a rebalance, and returns the partitions that are now this member's.
-    pub async fn join(&mut self) -> Result<Vec<i32>, ClientError> {
+    pub async fn join(&mut self) -> Result<Vec<i32>> {
         loop {
             let error = match self.join_and_sync().await {
                 Err(error) if error.demands_rejoin() => error,
@@ -66,13 +59,13 @@ impl Member {
     }
 
     /// The group's committed offsets, for those of `partitions` that have one.
-    pub async fn committed(&mut self, partitions: &[i32]) -> Result<Offsets, ClientError> {
+    pub async fn committed(&mut self, partitions: &[i32]) -> Result<Offsets> {
         let topic = TopicPartitions { name: self.topic.clone(), partitions: partitions.into() };
         let commits = self.group.offset_fetch(Some(vec![topic]), true).await?;
         Ok(commits.into_iter().map(|((_, index), commit)| (index, commit.offset)).collect())
     }
 
-    pub async fn commit(&mut self, offsets: &Offsets) -> Result<(), ClientError> {
+    pub async fn commit(&mut self, offsets: &Offsets) -> Result<()> {
         let request = OffsetCommitRequest {
             group: self.group.id.clone(),
             member_epoch: self.generation,
@@ -91,8 +84,8 @@ impl Member {
     pub async fn heartbeat_during<T>(
         &mut self,
         work: impl Future<Output = T>,
-        mut on_heartbeat: impl AsyncFnMut(&mut Self) -> Result<(), ClientError>,
-    ) -> Result<Option<T>, ClientError> {
+        mut on_heartbeat: impl AsyncFnMut(&mut Self) -> Result<()>,
+    ) -> Result<Option<T>> {
         let mut work = pin!(work);
         loop {
             tokio::select! {
@@ -114,7 +107,7 @@ impl Member {
     }
 
     /// Leaves the group, so that the others need not wait for this member's session to time out.
-    pub async fn leave_group(self) -> Result<(), ClientError> {
+    pub async fn leave_group(self) -> Result<()> {
         let Self { mut group, id, .. } = self;
         if id.is_empty() {
             return Ok(());
@@ -131,7 +124,7 @@ impl Member {
         }
     }
 
-    async fn join_and_sync(&mut self) -> Result<Vec<i32>, ClientError> {
+    async fn join_and_sync(&mut self) -> Result<Vec<i32>> {
         let mut joined = self.join_group().await?;
         if joined.error == ErrorCode::MEMBER_ID_REQUIRED {
             joined = self.join_group().await?;
@@ -140,7 +133,7 @@ impl Member {
     }
 
     /// Sends SyncGroup, with everyone's assignments if this member is the leader, and returns its own.
-    async fn sync_group(&mut self, joined: JoinGroupResponse) -> Result<Vec<i32>, ClientError> {
+    async fn sync_group(&mut self, joined: JoinGroupResponse) -> Result<Vec<i32>> {
         self.generation = joined.generation;
         // Only the leader is told the members, so a follower counts and assigns nothing.
         let topics = joined.members.iter().flat_map(range::topics_of);
@@ -165,7 +158,7 @@ impl Member {
 
     /// Sends JoinGroup. `MEMBER_ID_REQUIRED` is no error for a new member: it brings the id to join
     /// with.
-    async fn join_group(&mut self) -> Result<JoinGroupResponse, ClientError> {
+    async fn join_group(&mut self) -> Result<JoinGroupResponse> {
         let subscription = Subscription { topics: vec![self.topic.clone()], ..Default::default() };
         let metadata = subscription.encode(range::VERSION);
         let request = JoinGroupRequest {
@@ -186,7 +179,7 @@ impl Member {
         Ok(response)
     }
 
-    async fn heartbeat(&mut self) -> Result<(), ClientError> {
+    async fn heartbeat(&mut self) -> Result<()> {
         let request = HeartbeatRequest {
             group: self.group.id.clone(),
             generation: self.generation,
@@ -196,16 +189,13 @@ impl Member {
         self.group.call(&request, |response| response.error).await.map(drop)
     }
 
-    async fn topics_have_changed(&mut self) -> Result<bool, ClientError> {
+    async fn topics_have_changed(&mut self) -> Result<bool> {
         let is_due = Instant::now() >= self.recount_at;
         Ok(is_due && self.count_partitions(self.counts.clone()).await? != self.counts)
     }
 
     /// Brings `counts` up to date. A topic that does not exist has no partitions.
-    async fn count_partitions(
-        &mut self,
-        mut counts: PartitionCounts,
-    ) -> Result<PartitionCounts, ClientError> {
+    async fn count_partitions(&mut self, mut counts: PartitionCounts) -> Result<PartitionCounts> {
         self.recount_at = Instant::now() + RECOUNT_EVERY;
         if counts.is_empty() {
             return Ok(counts);

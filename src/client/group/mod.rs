@@ -11,7 +11,7 @@ pub(super) use self::description::describe_groups;
 pub use self::member::Member;
 pub use self::offsets::{Commit, TopicPartition};
 use super::brokers::Brokers;
-use super::{ClientError, Cluster, retry};
+use super::{ClientError, Cluster, Result, retry};
 use crate::base::config::Endpoint;
 use crate::kafka::protocol::messages::find_coordinator::FindCoordinatorRequest;
 use crate::kafka::protocol::messages::groups::DeleteGroupsRequest;
@@ -26,7 +26,7 @@ pub struct Group {
 
 impl Group {
     /// Checks that the cluster can be reached. The group need not exist.
-    pub async fn connect(cluster: Cluster, id: String) -> Result<Self, ClientError> {
+    pub async fn connect(cluster: Cluster, id: String) -> Result<Self> {
         let mut group = Self { id, brokers: Brokers::new(cluster), coordinator: None };
         match group.find_coordinator().await {
             // A refusal is left to later retries, since Kafka has no coordinator until its first
@@ -37,11 +37,10 @@ impl Group {
     }
 
     /// Deletes the group, with all of its offsets.
-    pub async fn delete_groups(&mut self) -> Result<(), ClientError> {
+    pub async fn delete_groups(&mut self) -> Result<()> {
         let request = DeleteGroupsRequest { groups: vec![self.id.clone()] };
-        self.call(&request, |response| first_error(&response.groups, |group| group.error))
-            .await
-            .map(drop)
+        self.call(&request, |response| first_error(&response.groups, |group| group.error)).await?;
+        Ok(())
     }
 
     /// Sends a request to the coordinator, with retries. `error` finds the error code in the
@@ -50,7 +49,7 @@ impl Group {
         &mut self,
         request: &R,
         error: impl Fn(&R::Response) -> ErrorCode,
-    ) -> Result<R::Response, ClientError> {
+    ) -> Result<R::Response> {
         let attempt = async |group: &mut Self| {
             let coordinator = group.find_coordinator().await?;
             let response = group.brokers.call(&coordinator, request).await?;
@@ -62,8 +61,8 @@ impl Group {
     /// Runs `attempt` under the retry policy, and forgets the coordinator before each new try.
     async fn retry<T>(
         &mut self,
-        mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, ClientError>,
-    ) -> Result<T, ClientError> {
+        mut attempt: impl AsyncFnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let attempt = async || {
             let result = attempt(self).await;
             self.coordinator.take_if(|_| result.as_ref().is_err_and(ClientError::is_retriable));
@@ -73,7 +72,7 @@ impl Group {
     }
 
     /// The coordinator's address. FindCoordinator is sent only if that is not known.
-    async fn find_coordinator(&mut self) -> Result<Endpoint, ClientError> {
+    async fn find_coordinator(&mut self) -> Result<Endpoint> {
         if let Some(known) = &self.coordinator {
             return Ok(known.clone());
         }
@@ -97,7 +96,7 @@ fn first_error<T>(parts: &[T], code: impl Fn(&T) -> ErrorCode) -> ErrorCode {
 }
 
 /// Turns a group's error code into the most specific `ClientError`.
-fn check(group: &str, code: ErrorCode, message: Option<String>) -> Result<(), ClientError> {
+fn check(group: &str, code: ErrorCode, message: Option<String>) -> Result<()> {
     match code {
         ErrorCode::GROUP_ID_NOT_FOUND => Err(ClientError::NoGroup(group.into())),
         ErrorCode::NON_EMPTY_GROUP => Err(ClientError::GroupInUse(group.into())),

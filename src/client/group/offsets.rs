@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Group, first_error};
 use crate::base::Offset;
-use crate::client::{ClientError, Offsets};
+use crate::client::{ClientError, Offsets, Result};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::committed_offsets::*;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
@@ -19,7 +19,7 @@ pub struct Commit {
 
 impl Group {
     /// Every offset that the group has committed.
-    pub async fn commits(&mut self) -> Result<BTreeMap<TopicPartition, Commit>, ClientError> {
+    pub async fn commits(&mut self) -> Result<BTreeMap<TopicPartition, Commit>> {
         self.offset_fetch(None, false).await
     }
 
@@ -29,7 +29,7 @@ impl Group {
         &mut self,
         topics: Option<Vec<TopicPartitions>>,
         require_stable: bool,
-    ) -> Result<BTreeMap<TopicPartition, Commit>, ClientError> {
+    ) -> Result<BTreeMap<TopicPartition, Commit>> {
         let group = self.id.clone();
         let query =
             CommitsQuery { group: group.clone(), topics: topics.clone(), ..Default::default() };
@@ -53,7 +53,7 @@ impl Group {
     }
 
     /// Commits offsets from outside the group, which a broker allows only while it has no members.
-    pub async fn reset(&mut self, topics: &BTreeMap<String, Offsets>) -> Result<(), ClientError> {
+    pub async fn reset(&mut self, topics: &BTreeMap<String, Offsets>) -> Result<()> {
         let topics = topics.iter().map(|(name, offsets)| topic_commit(name, offsets)).collect();
         let request = OffsetCommitRequest { group: self.id.clone(), topics, ..Default::default() };
         match self.offset_commit(&request).await {
@@ -62,14 +62,11 @@ impl Group {
         }
     }
 
-    pub(super) async fn offset_commit(
-        &mut self,
-        request: &OffsetCommitRequest,
-    ) -> Result<(), ClientError> {
+    pub(super) async fn offset_commit(&mut self, request: &OffsetCommitRequest) -> Result<()> {
         self.call(request, |response| partition_error(&response.topics)).await.map(drop)
     }
 
-    pub async fn offset_delete(&mut self, topic: &TopicPartitions) -> Result<(), ClientError> {
+    pub async fn offset_delete(&mut self, topic: &TopicPartitions) -> Result<()> {
         let request = OffsetDeleteRequest { group: self.id.clone(), topics: vec![topic.clone()] };
         let error = |response: &OffsetDeleteResponse| match response.error {
             ErrorCode::NONE => partition_error(&response.topics),
@@ -93,10 +90,8 @@ pub(super) fn topic_commit(name: &str, offsets: &Offsets) -> TopicCommit {
 /// The error code and topics of the one group that was asked for. Newer versions answer with a list
 /// of groups.
 fn only_group(response: &OffsetFetchResponse) -> (ErrorCode, &[CommittedTopic]) {
-    response
-        .groups
-        .first()
-        .map_or((response.error, &response.topics), |group| (group.error, &group.topics))
+    let listed = response.groups.first();
+    listed.map_or((response.error, &response.topics), |group| (group.error, &group.topics))
 }
 
 fn partition_error(topics: &[TopicErrors]) -> ErrorCode {

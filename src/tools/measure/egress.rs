@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::payload::Payload;
 use super::{Meter, Settings, ingress};
-use crate::client::{ClientError, Consumer, Pipeline, Start};
+use crate::client::{Consumer, Pipeline, Result, Start};
 
 /// The most that is written to all partitions together. A consumer that reaches the end starts
 /// again, so it never runs dry.
@@ -35,7 +35,7 @@ pub async fn run(
     workers: u32,
     processing_time: Duration,
     meter: &Meter,
-) -> Result<(), ClientError> {
+) -> Result<()> {
     let payload = &Payload::new(settings);
     let mut pipelines =
         Pipeline::open_all(settings.cluster.clone(), topic, &payload.batch()).await?;
@@ -43,10 +43,8 @@ pub async fn run(
     let batch_bytes = payload.batch().len() as f64;
     let most = MAX_BACKLOG_BYTES / batch_bytes / pipelines.len() as f64;
     let batches = (needed / payload.records as f64).min(most).ceil() as u64;
-    try_join_all(
-        pipelines.iter_mut().map(|pipeline| ingress::write(pipeline, payload, batches, drop)),
-    )
-    .await?;
+    let writers = pipelines.iter_mut().map(|each| ingress::write(each, payload, batches, drop));
+    try_join_all(writers).await?;
 
     let mut consumers = Vec::new();
     for (index, _closed) in (0..).zip(pipelines) {
@@ -67,11 +65,7 @@ pub async fn run(
 }
 
 /// Keeps a partition's queue full. It ends only if it fails, or the workers are gone.
-async fn fetch(
-    mut consumer: Consumer,
-    index: i32,
-    sender: mpsc::Sender<Fetched>,
-) -> Result<(), ClientError> {
+async fn fetch(mut consumer: Consumer, index: i32, sender: mpsc::Sender<Fetched>) -> Result<()> {
     while let Ok(room) = sender.reserve().await {
         let mut records = 0;
         if !consumer.poll(|_, _, _| records += 1).await? {

@@ -8,12 +8,12 @@ use tokio::time::Instant;
 
 use super::payload::Payload;
 use super::{Meter, Settings};
-use crate::client::{ClientError, Pipeline};
+use crate::client::{Pipeline, Result};
 
 /// The most requests that an idempotent producer may have in flight.
 const IN_FLIGHT: usize = 5;
 
-pub async fn run(settings: &Settings, topic: &str, meter: &Meter) -> Result<(), ClientError> {
+pub async fn run(settings: &Settings, topic: &str, meter: &Meter) -> Result<()> {
     let payload = &Payload::new(settings);
     let mut pipelines =
         Pipeline::open_all(settings.cluster.clone(), topic, &payload.batch()).await?;
@@ -29,7 +29,7 @@ pub async fn write(
     payload: &Payload,
     mut batches: u64,
     acknowledged: impl Fn(Instant),
-) -> Result<(), ClientError> {
+) -> Result<()> {
     let mut in_flight = VecDeque::new();
     loop {
         while in_flight.len() < IN_FLIGHT && batches > 0 {

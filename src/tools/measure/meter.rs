@@ -7,7 +7,7 @@ use hdrhistogram::Histogram;
 use tokio::time::{Instant, timeout_at};
 
 use super::Settings;
-use crate::client::ClientError;
+use crate::client::Result;
 
 pub struct Meter {
     window: Duration,
@@ -35,10 +35,7 @@ impl Meter {
 
     /// Starts the clock, and runs `work` through all the windows. The work ends early only if it
     /// fails.
-    pub(super) async fn run_windows<T>(
-        &self,
-        work: impl Future<Output = Result<T, ClientError>>,
-    ) -> Result<(), ClientError> {
+    pub(super) async fn run_windows<T>(&self, work: impl Future<Output = Result<T>>) -> Result<()> {
         let began = Instant::now();
         self.began.set(Some(began));
         let end = began + self.window * self.records.borrow().len() as u32;
@@ -58,10 +55,8 @@ impl Meter {
     }
 
     pub(super) fn records_per_second(&self) -> Vec<f64> {
-        self.records.borrow()[1..]
-            .iter()
-            .map(|count| *count as f64 / self.window.as_secs_f64())
-            .collect()
+        let rate = |count: &u64| *count as f64 / self.window.as_secs_f64();
+        self.records.borrow()[1..].iter().map(rate).collect()
     }
 
     pub(super) fn latency(&self, quantile: f64) -> Option<Duration> {

@@ -16,7 +16,7 @@ use std::time::Duration;
 pub use self::meter::Meter;
 pub use self::topic::{ScratchTopic, check_reachable};
 pub use self::verdict::{Outcome, Step};
-use crate::client::{ClientError, Cluster};
+use crate::client::{Cluster, Result};
 
 /// A result from shorter windows is reported as non-standard.
 pub const STANDARD_WINDOW: Duration = Duration::from_secs(60);
@@ -124,12 +124,7 @@ impl Load {
     }
 
     /// Puts this load on `topic`, and returns when the meter's last window is over.
-    pub async fn run(
-        &self,
-        settings: &Settings,
-        topic: &str,
-        meter: &Meter,
-    ) -> Result<(), ClientError> {
+    pub async fn run(&self, settings: &Settings, topic: &str, meter: &Meter) -> Result<()> {
         match self.processing_time {
             None => ingress::run(settings, topic, meter).await,
             Some(time) => egress::run(settings, topic, self.workers, time, meter).await,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::Settings;
-use crate::client::{Admin, ClientError, Cluster, retry};
+use crate::client::{Admin, ClientError, Cluster, Result, retry};
 
 const PREFIX: &str = "sapwood-measure-";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -20,7 +20,7 @@ const RETENTION_BYTES: u64 = 512 << 20;
 const RETENTION: Duration = Duration::from_secs(3600);
 
 /// Fails early, before any topic is created, if no broker answers.
-pub async fn check_reachable(cluster: &Cluster) -> Result<(), ClientError> {
+pub async fn check_reachable(cluster: &Cluster) -> Result<()> {
     let broker = cluster.bootstrap[0].clone();
     let timed_out = |_| ClientError::Unreachable { broker, cause: ErrorKind::TimedOut.into() };
     timeout(CONNECT_TIMEOUT, Admin::connect(cluster.clone())).await.map_err(timed_out)?.map(drop)
@@ -38,7 +38,7 @@ impl<'a> ScratchTopic<'a> {
         Self { name: format!("{PREFIX}{:016x}", fastrand::u64(..)), settings, may_exist: false }
     }
 
-    pub async fn create(&mut self, partitions: u32) -> Result<(), ClientError> {
+    pub async fn create(&mut self, partitions: u32) -> Result<()> {
         let settings = [
             ("segment.bytes", SEGMENT_BYTES.to_string()),
             ("retention.bytes", (RETENTION_BYTES / u64::from(partitions)).to_string()),
@@ -56,14 +56,14 @@ impl<'a> ScratchTopic<'a> {
     }
 
     /// Deletes the topic if it may exist, and waits for a broker that is restarting.
-    pub async fn remove(&self) -> Result<(), ClientError> {
+    pub async fn remove(&self) -> Result<()> {
         if !self.may_exist {
             return Ok(());
         }
         let cluster = &self.settings.cluster;
-        match retry(async || Admin::connect(cluster.clone()).await?.delete_topics(&self.name).await)
-            .await
-        {
+        let delete =
+            async || Admin::connect(cluster.clone()).await?.delete_topics(&self.name).await;
+        match retry(delete).await {
             Err(ClientError::NoTopic(_)) => Ok(()),
             result => result,
         }

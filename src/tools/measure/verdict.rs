@@ -100,13 +100,8 @@ mod tests {
         let settings = &Settings { cluster, record_bytes, batch_bytes, window, windows };
         let steps = experiment.loads().into_iter().zip(steps).map(|(load, &(mean, cv, p99))| {
             let p99 = Some(Duration::from_millis(p99));
-            Step {
-                load,
-                windows: Vec::new(),
-                spread: Spread { mean, cv: Some(cv) },
-                p50: None,
-                p99,
-            }
+            let spread = Spread { mean, cv: Some(cv) };
+            Step { load, windows: Vec::new(), spread, p50: None, p99 }
         });
         let outcome = Outcome { settings, experiment, steps: steps.collect() };
         outcome.chosen().map(|step| (step.load.count(), step.rate_each()))
