@@ -75,12 +75,10 @@ impl Backup {
 
 impl Restore {
     pub async fn run(self) -> Result<(), Failure> {
-        let Some(data_dir) = &self.data_dir else {
-            return self.list().await;
-        };
+        let Some(data_dir) = &self.data_dir else { return self.list().await };
+        let Self { backup, generation, .. } = &self;
         let (generation, copied) =
-            backup::restore(&self.backup, self.generation, data_dir, &BytesBar::new("restoring"))
-                .await?;
+            backup::restore(backup, *generation, data_dir, &BytesBar::new("restoring")).await?;
         let fields = [
             field("generation", generation.number),
             field("taken", generation.taken),
@@ -95,28 +93,26 @@ impl Restore {
     async fn list(&self) -> Result<(), Failure> {
         let generations = backup::list(&self.backup).await?;
         self.format.print(|out| {
-            out.table("generations")?;
-            generations.iter().try_for_each(|(generation, catalog)| {
+            out.table("generations", &generations, |(generation, catalog)| {
                 let topics = catalog.as_ref().map(|catalog| {
                     Vec::from_iter(catalog.topics().map(|topic| &*topic.name)).join(",")
                 });
                 let number = field("generation", generation.number);
-                out.row(&[number, field("taken", generation.taken), field("topics", topics)])
+                [number, field("taken", generation.taken), field("topics", topics)]
             })
         })
     }
 }
 
 fn print_dropped(out: &mut Report<'_>, all: &[Dropped]) -> Result<(), Failure> {
-    out.table("dropped")?;
-    all.iter().try_for_each(|dropped| {
+    out.table("dropped", all, |dropped| {
         let (kind, name, offsets) = match dropped {
             Dropped::Topic(name) => ("topic", name.clone(), None),
             Dropped::Records { topic, offsets } => ("records", topic.clone(), Some(*offsets)),
             Dropped::User(name) => ("user", name.clone(), None),
             Dropped::Acl(acl) => ("acl", describe(acl), None),
         };
-        out.row(&[field("kind", kind), field("name", name), field("offsets", offsets)])
+        [field("kind", kind), field("name", name), field("offsets", offsets)]
     })
 }
 

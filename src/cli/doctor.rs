@@ -26,10 +26,7 @@ impl Doctor {
         let config = BrokerConfig::check(&self.settings.gather()?, &mut warnings)?;
         let findings = LocalSet::new().run_until(doctor::examine(&config, warnings)).await;
         if self.format.is_json() {
-            self.format.print(|report| {
-                report.table("checks")?;
-                findings.iter().try_for_each(|finding| report.row(&row(finding)))
-            })?;
+            self.format.print(|report| report.table("checks", &findings, row))?;
         } else {
             print(findings.iter().map(lines).collect::<String>())?;
         }

@@ -133,25 +133,23 @@ fn print_partitions(
     all: &[MovedPartition],
     is_json: bool,
 ) -> Result<(), Failure> {
-    out.table("topics")?;
-    all.chunk_by(|a, b| a.topic == b.topic).try_for_each(|topic| {
-        out.row(&[
+    out.table("topics", all.chunk_by(|a, b| a.topic == b.topic), |topic| {
+        [
             field("topic", &*topic[0].topic),
             field("partitions", topic.len()),
             field("bytes", topic.iter().map(|moved| moved.bytes).sum::<u64>()),
-        ])
+        ]
     })?;
     if !is_json {
         return Ok(());
     }
-    out.table("partitions")?;
-    all.iter().try_for_each(|moved| {
-        out.row(&[
+    out.table("partitions", all, |moved| {
+        [
             field("topic", &*moved.topic),
             field("partition", moved.partition),
             field("start_offset", moved.offsets.start),
             field("end_offset", moved.offsets.end),
             field("bytes", moved.bytes),
-        ])
+        ]
     })
 }

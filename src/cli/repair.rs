@@ -85,12 +85,8 @@ impl Repair {
         });
         // If a reader such as `head` has closed the pipe, the exit code must not suggest that the
         // repair was made.
-        match printed {
-            Err(cause) if self.apply => {
-                Err(Failure::new("nothing was repaired").after(Some(cause)))
-            }
-            printed => printed,
-        }?;
+        let unrepaired = |cause| Failure::new("nothing was repaired").after(Some(cause));
+        printed.map_err(|cause| if self.apply { unrepaired(cause) } else { cause })?;
         let count = Plural(found.damage.len(), "damaged file");
         if found.losses.iter().any(|loss| loss.aborts_open_transactions) {
             report::note(
@@ -111,12 +107,10 @@ impl Repair {
         if found.damage.is_empty() {
             report::note("nothing is damaged");
         } else if self.apply {
-            verification
-                .repair(&data_dir.volume, SystemClock.now(), &BytesBar::new("repairing"))
-                .await?;
-            report::note(format!(
-                "repaired {count}, {cost}; what was damaged is in .sapwood/aside"
-            ));
+            let now = SystemClock.now();
+            verification.repair(&data_dir.volume, now, &BytesBar::new("repairing")).await?;
+            let done = format!("repaired {count}, {cost}; what was damaged is in .sapwood/aside");
+            report::note(done);
         } else {
             report::note(format!("nothing was changed; --apply would repair {count}, {cost}"));
         }
@@ -125,33 +119,28 @@ impl Repair {
 }
 
 fn print_damage(out: &mut Report<'_>, found: &repair::VerifyReport) -> Result<(), Failure> {
-    out.table("damage")?;
-    found.damage.iter().try_for_each(|Damage { path, position, problem }| {
-        out.row(&[
-            field("file", &*path.to_string_lossy()),
-            field("position", *position),
-            field("problem", &**problem),
-        ])
+    out.table("damage", &found.damage, |Damage { path, position, problem }| {
+        let file = path.display().to_string();
+        [field("file", file), field("position", *position), field("problem", &**problem)]
     })
 }
 
 fn print_losses(out: &mut Report<'_>, losses: &[Loss]) -> Result<(), Failure> {
-    out.table("losses")?;
-    losses.iter().try_for_each(|loss @ Loss { offsets, .. }| {
+    out.table("losses", losses, |loss @ Loss { offsets, .. }| {
         let offset = |offset| (!offsets.is_empty()).then_some(offset);
         let effect = match loss {
             Loss { is_precaution: true, .. } => "skipped, since the log's end is unknown",
             _ if offsets.is_empty() => "bytes that are no part of the log",
             _ => "lost",
         };
-        out.row(&[
+        [
             field("partition", &*loss.partition),
             field("first_offset", offset(offsets.start)).titled("first offset"),
             field("last_offset", offset(offsets.end + -1)).titled("last offset"),
             field("bytes_set_aside", loss.bytes).titled("bytes set aside"),
             field("effect", effect),
             field("aborts_open_transactions", loss.aborts_open_transactions).json_only(),
-        ])
+        ]
     })
 }
 

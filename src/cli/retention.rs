@@ -84,9 +84,8 @@ fn print(report: &mut Report<'_>, status: &SapwoodRetentionResponse) -> Result<(
         ]
     });
     report.object("hold", hold.as_ref().map(|fields| &fields[..]))?;
-    report.table("topics")?;
-    for topic in &status.topics {
-        report.row(&[
+    report.table("topics", &status.topics, |topic| {
+        [
             field("topic", &*topic.name),
             field("retention_ms", topic.retention_ms),
             field("retention_bytes", topic.retention_bytes),
@@ -94,10 +93,9 @@ fn print(report: &mut Report<'_>, status: &SapwoodRetentionResponse) -> Result<(
             field("records_to_go", topic.records),
             field("bytes_to_go", Quantity::Bytes(topic.bytes as u64)),
             field("records_left", topic.records_left),
-        ])?;
-    }
-    report.table("groups")?;
-    status.groups.iter().try_for_each(|group| {
-        report.row(&[field("group", &*group.name), field("offsets_to_go", group.offsets)])
+        ]
+    })?;
+    report.table("groups", &status.groups, |group| {
+        [field("group", &*group.name), field("offsets_to_go", group.offsets)]
     })
 }

@@ -102,29 +102,28 @@ impl Capacity {
 
 impl CapacityEstimator {
     /// Takes in one window. The samples of members that have gone are dropped.
-    pub fn add(&mut self, round: GroupWindow, window: Duration, now: Timestamp) {
+    pub fn add(&mut self, seen: GroupWindow, window: Duration, now: Timestamp) {
         let mut known = std::mem::take(&mut self.samples);
-        let has_new_sample = round.members.iter().any(|(_, sample)| sample.is_some());
-        if !round.members.is_empty() {
-            self.estimate.keeps_up = round.keeps_up;
+        let has_new_sample = seen.members.iter().any(|(_, sample)| sample.is_some());
+        if !seen.members.is_empty() {
+            self.estimate.keeps_up = seen.keeps_up;
         }
-        for (member, sample) in round.members {
+        for (member, sample) in seen.members {
             let mut samples = known.remove(&member).unwrap_or_default();
             samples.extend(sample);
             samples.drain(..samples.len().saturating_sub(SAMPLES_KEPT));
             self.samples.extend((!samples.is_empty()).then_some((member, samples)));
         }
-        let longest =
-            self.samples.values().flatten().map(|sample| sample.time).max().unwrap_or_default();
+        let longest = self.samples.values().flatten().map(|sample| sample.time).max();
         let extend_if = |goes_on, time| if goes_on { time + window } else { Duration::ZERO };
-        let standing = &mut self.estimate;
-        standing.still_for = extend_if(!round.has_moved, standing.still_for);
-        standing.stuck_for = extend_if(!round.has_moved && round.has_members, standing.stuck_for);
-        standing.stall_timeout = (window * MIN_WINDOWS).max(longest * 2);
+        let estimate = &mut self.estimate;
+        estimate.still_for = extend_if(!seen.has_moved, estimate.still_for);
+        estimate.stuck_for = extend_if(!seen.has_moved && seen.has_members, estimate.stuck_for);
+        estimate.stall_timeout = (window * MIN_WINDOWS).max(longest.unwrap_or_default() * 2);
         if has_new_sample {
             self.update_capacity(window, now);
         }
-        let floors = [self.estimate.floor, self.throughputs.add(round.throughputs, window, now)];
+        let floors = [self.estimate.floor, self.throughputs.add(seen.throughputs, window, now)];
         self.estimate.floor = floors.into_iter().flatten().reduce(SustainedRate::higher);
     }
 
@@ -208,53 +207,45 @@ mod tests {
     const LONG: Option<Duration> = Some(Duration::MAX);
 
     /// Adds a sample that lasts `windows` for each member, at these rates in records a second.
-    fn work(gauge: &mut CapacityEstimator, rates: &[u64], windows: u32) {
+    fn work(estimator: &mut CapacityEstimator, rates: &[u64], windows: u32) {
         let time = WINDOW * windows;
         let sample = |records| Some(Sample { time, records, bytes: 100 * records });
         let members =
             Vec::from_iter((0..).zip(rates.iter().map(|rate| sample(rate * time.as_secs()))));
-        let round = GroupWindow { throughputs: members.clone(), members, ..GroupWindow::default() };
-        gauge.add(
-            GroupWindow { has_moved: true, has_members: true, ..round },
-            WINDOW,
-            Timestamp(0),
-        );
+        let mut seen = GroupWindow { has_moved: true, has_members: true, ..Default::default() };
+        seen.throughputs.clone_from(&members);
+        estimator.add(GroupWindow { members, ..seen }, WINDOW, Timestamp(0));
     }
 
     /// Adds windows in which no commit moves.
-    fn rest(gauge: &mut CapacityEstimator, windows: u32, has_members: bool) {
+    fn rest(estimator: &mut CapacityEstimator, windows: u32, has_members: bool) {
         for _ in 0..windows {
-            let round =
-                GroupWindow { has_members, members: vec![(0, None)], ..GroupWindow::default() };
-            gauge.add(round, WINDOW, Timestamp(0));
+            let seen = GroupWindow { has_members, members: vec![(0, None)], ..Default::default() };
+            estimator.add(seen, WINDOW, Timestamp(0));
         }
     }
 
     /// Adds a window without a backlog at each of these rates, in bytes a second. Returns the
     /// floor.
-    fn keep_up(gauge: &mut CapacityEstimator, rates: &[u64]) -> Option<f64> {
+    fn keep_up(estimator: &mut CapacityEstimator, rates: &[u64]) -> Option<f64> {
         for rate in rates {
             let bytes = rate * WINDOW.as_secs();
             let throughputs = vec![(0, Some(Sample { time: WINDOW, records: bytes / 100, bytes }))];
-            let round = GroupWindow {
-                keeps_up: true,
-                members: vec![(0, None)],
-                throughputs,
-                ..GroupWindow::default()
-            };
-            gauge.add(round, WINDOW, Timestamp(0));
+            let members = vec![(0, None)];
+            let seen = GroupWindow { keeps_up: true, members, throughputs, ..Default::default() };
+            estimator.add(seen, WINDOW, Timestamp(0));
         }
-        gauge.estimate.floor.map(|floor| floor.bytes_per_second)
+        estimator.estimate.floor.map(|floor| floor.bytes_per_second)
     }
 
     #[test]
     fn five_windows_of_keeping_up_set_a_floor_that_outlasts_a_lull_until_it_is_old() {
-        let mut gauge = CapacityEstimator::default();
-        assert_eq!(keep_up(&mut gauge, &[2000; 4]), None);
-        assert_eq!(keep_up(&mut gauge, &[2000]), Some(2000.0));
-        assert_eq!(keep_up(&mut gauge, &[100; 30]), Some(2000.0));
-        gauge.expire(Timestamp(60_000), WINDOW);
-        assert_eq!(keep_up(&mut gauge, &[100]), Some(100.0));
+        let mut estimator = CapacityEstimator::default();
+        assert_eq!(keep_up(&mut estimator, &[2000; 4]), None);
+        assert_eq!(keep_up(&mut estimator, &[2000]), Some(2000.0));
+        assert_eq!(keep_up(&mut estimator, &[100; 30]), Some(2000.0));
+        estimator.expire(Timestamp(60_000), WINDOW);
+        assert_eq!(keep_up(&mut estimator, &[100]), Some(100.0));
     }
 
     #[test]
@@ -265,35 +256,35 @@ mod tests {
 
     #[test]
     fn a_backlog_that_shows_a_slower_member_lowers_the_floor() {
-        let mut gauge = CapacityEstimator::default();
-        keep_up(&mut gauge, &[90_000; 5]);
-        (1..=5).for_each(|swing| work(&mut gauge, &[10 * swing], 1));
-        assert_eq!(records(&gauge), Err(UnmeasuredReason::Unstable));
-        assert_eq!(gauge.estimate.floor.map(|floor| floor.records_per_second), Some(30.0));
+        let mut estimator = CapacityEstimator::default();
+        keep_up(&mut estimator, &[90_000; 5]);
+        (1..=5).for_each(|swing| work(&mut estimator, &[10 * swing], 1));
+        assert_eq!(records(&estimator), Err(UnmeasuredReason::Unstable));
+        assert_eq!(estimator.estimate.floor.map(|floor| floor.records_per_second), Some(30.0));
     }
 
-    fn records(gauge: &CapacityEstimator) -> Result<f64, UnmeasuredReason> {
-        gauge.estimate.capacity_or_reason(LONG).map(|capacity| capacity.records_per_second)
+    fn records(estimator: &CapacityEstimator) -> Result<f64, UnmeasuredReason> {
+        estimator.estimate.capacity_or_reason(LONG).map(|capacity| capacity.records_per_second)
     }
 
     #[test]
     fn it_takes_five_windows_and_gives_the_median_member() {
-        let mut gauge = CapacityEstimator::default();
-        (0..4).for_each(|_| work(&mut gauge, &[90, 10, 50], 1));
-        assert_eq!(records(&gauge), Err(UnmeasuredReason::TooFewWindows));
-        assert_eq!(gauge.estimate.capacity_or_reason(None), Err(UnmeasuredReason::NoBacklog));
-        work(&mut gauge, &[90, 10, 50], 1);
+        let mut estimator = CapacityEstimator::default();
+        (0..4).for_each(|_| work(&mut estimator, &[90, 10, 50], 1));
+        assert_eq!(records(&estimator), Err(UnmeasuredReason::TooFewWindows));
+        assert_eq!(estimator.estimate.capacity_or_reason(None), Err(UnmeasuredReason::NoBacklog));
+        work(&mut estimator, &[90, 10, 50], 1);
         let Capacity { bytes_per_second, records_per_second, cv, windows, .. } =
-            gauge.estimate.capacity_or_reason(None).unwrap();
+            estimator.estimate.capacity_or_reason(None).unwrap();
         assert_eq!((bytes_per_second, records_per_second, cv, windows), (5000.0, 50.0, 0.0, 5));
     }
 
     #[test]
     fn records_of_another_size_come_no_faster_in_bytes_or_in_number() {
-        let mut gauge = CapacityEstimator::default();
-        (0..5).for_each(|_| work(&mut gauge, &[50], 1));
+        let mut estimator = CapacityEstimator::default();
+        (0..5).for_each(|_| work(&mut estimator, &[50], 1));
         let rates = [10.0, 1000.0].map(|bytes| {
-            let capacity = gauge.estimate.capacity.unwrap().for_records_of(bytes);
+            let capacity = estimator.estimate.capacity.unwrap().for_records_of(bytes);
             (capacity.bytes_per_second, capacity.records_per_second)
         });
         assert_eq!(rates, [(500.0, 50.0), (5000.0, 5.0)]);
@@ -301,44 +292,48 @@ mod tests {
 
     #[test]
     fn one_long_interval_is_not_many_stable_windows_nor_is_the_next_a_stall() {
-        let mut gauge = CapacityEstimator::default();
-        work(&mut gauge, &[50], 10);
-        rest(&mut gauge, 9, true);
-        assert_eq!(records(&gauge), Err(UnmeasuredReason::TooFewWindows));
-        (0..2).for_each(|_| work(&mut gauge, &[50], 10));
-        assert_eq!(records(&gauge), Ok(50.0));
+        let mut estimator = CapacityEstimator::default();
+        work(&mut estimator, &[50], 10);
+        rest(&mut estimator, 9, true);
+        assert_eq!(records(&estimator), Err(UnmeasuredReason::TooFewWindows));
+        (0..2).for_each(|_| work(&mut estimator, &[50], 10));
+        assert_eq!(records(&estimator), Ok(50.0));
     }
 
     #[test]
     fn a_change_of_speed_is_unstable_until_the_old_samples_are_gone() {
-        let mut gauge = CapacityEstimator::default();
-        (0..10).for_each(|_| work(&mut gauge, &[50], 1));
-        (0..10).for_each(|_| work(&mut gauge, &[20], 1));
-        assert_eq!(records(&gauge), Err(UnmeasuredReason::Unstable));
-        (0..10).for_each(|_| work(&mut gauge, &[20], 1));
-        assert_eq!(records(&gauge), Ok(20.0));
+        let mut estimator = CapacityEstimator::default();
+        (0..10).for_each(|_| work(&mut estimator, &[50], 1));
+        (0..10).for_each(|_| work(&mut estimator, &[20], 1));
+        assert_eq!(records(&estimator), Err(UnmeasuredReason::Unstable));
+        (0..10).for_each(|_| work(&mut estimator, &[20], 1));
+        assert_eq!(records(&estimator), Ok(20.0));
     }
 
     #[test]
     fn one_steady_member_does_not_speak_for_two_that_are_not() {
-        let mut gauge = CapacityEstimator::default();
-        (1..=6).for_each(|swing| work(&mut gauge, &[50, 10 * swing, 20 * swing], 1));
-        assert_eq!(records(&gauge), Err(UnmeasuredReason::Unstable));
+        let mut estimator = CapacityEstimator::default();
+        (1..=6).for_each(|swing| work(&mut estimator, &[50, 10 * swing, 20 * swing], 1));
+        assert_eq!(records(&estimator), Err(UnmeasuredReason::Unstable));
     }
 
     #[test]
     fn a_stall_hides_the_figure_and_a_stop_keeps_it_until_it_is_old() {
-        let mut gauge = CapacityEstimator::default();
-        (0..5).for_each(|_| work(&mut gauge, &[50], 1));
-        rest(&mut gauge, 5, true);
-        assert_eq!(records(&gauge), Err(UnmeasuredReason::Stalled));
-        let verdict = gauge.estimate.capacity_or_reason(Some(WINDOW));
-        assert!(verdict.is_ok(), "an idle topic has just had a record");
-        rest(&mut gauge, 50, false);
-        assert_eq!(records(&gauge), Ok(50.0));
-        rest(&mut gauge, 4, true);
-        assert_eq!(records(&gauge), Ok(50.0), "a member that has come back gets time to commit");
-        gauge.expire(Timestamp(60_000), WINDOW);
-        assert_eq!(gauge.estimate.capacity_or_reason(LONG), Err(UnmeasuredReason::Stalled));
+        let mut estimator = CapacityEstimator::default();
+        (0..5).for_each(|_| work(&mut estimator, &[50], 1));
+        rest(&mut estimator, 5, true);
+        assert_eq!(records(&estimator), Err(UnmeasuredReason::Stalled));
+        let capacity = estimator.estimate.capacity_or_reason(Some(WINDOW));
+        assert!(capacity.is_ok(), "an idle topic has just had a record");
+        rest(&mut estimator, 50, false);
+        assert_eq!(records(&estimator), Ok(50.0));
+        rest(&mut estimator, 4, true);
+        assert_eq!(
+            records(&estimator),
+            Ok(50.0),
+            "a member that has come back gets time to commit"
+        );
+        estimator.expire(Timestamp(60_000), WINDOW);
+        assert_eq!(estimator.estimate.capacity_or_reason(LONG), Err(UnmeasuredReason::Stalled));
     }
 }

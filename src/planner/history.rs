@@ -100,14 +100,10 @@ fn sum_is_plausible(counts: impl IntoIterator<Item = u64>) -> bool {
 impl History {
     /// Whether a history that was read from disk is safe to add up.
     pub fn is_plausible(&self) -> bool {
-        sum_is_plausible(self.0.iter().flat_map(|period| {
-            period.by_partition.iter().copied().chain([
-                period.windows,
-                period.millis,
-                period.records,
-                period.bytes,
-            ])
-        }))
+        let totals =
+            |period: &Period| [period.windows, period.millis, period.records, period.bytes];
+        let by_partition = self.0.iter().flat_map(|period| period.by_partition.iter().copied());
+        sum_is_plausible(self.0.iter().flat_map(totals).chain(by_partition))
     }
 
     /// Adds a window to the last period, or starts a new period if that one is full or too old.

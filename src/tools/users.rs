@@ -32,10 +32,9 @@ impl UserStore {
             Self::Running(admin) => {
                 for user in admin.describe_user_scram_credentials(only).await? {
                     for credential in user.credentials {
-                        let Some(hash) = ScramHash::from_number(credential.mechanism) else {
-                            continue;
-                        };
-                        add(&user.name, hash, credential.iterations);
+                        if let Some(hash) = ScramHash::from_number(credential.mechanism) {
+                            add(&user.name, hash, credential.iterations);
+                        }
                     }
                 }
             }

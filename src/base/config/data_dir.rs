@@ -39,18 +39,18 @@ pub enum TemporaryStorage {
 pub struct ClusterId(ConfigEntry);
 
 impl DataDirConfig {
-    pub(super) fn resolve(values: &ConfigValues, data_dir: ConfigEntry) -> Result<Self> {
+    pub(super) fn resolve(values: &ConfigValues, entry: ConfigEntry) -> Result<Self> {
         let given = |key| values.find(key).filter(|entry| !entry.value.is_empty()).cloned();
         let id = |key| given(key).map(ClusterId::new).transpose();
         let temporary_storage = match values.given("sapwood.temporary.storage") {
             Some("accept") => TemporaryStorage::Accept,
             Some("refuse") => TemporaryStorage::Refuse,
             // A program that embeds the broker for its tests gives it a temporary directory.
-            None if data_dir.origin == Origin::Program => TemporaryStorage::Accept,
+            None if entry.origin == Origin::Program => TemporaryStorage::Accept,
             _ => TemporaryStorage::Auto,
         };
         Ok(Self {
-            entry: data_dir,
+            entry,
             temporary_storage,
             cluster_id: id("cluster.id")?,
             initial_cluster_id: id("sapwood.initial.cluster.id")?,

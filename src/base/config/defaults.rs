@@ -151,14 +151,11 @@ impl Defaults {
 
     /// The value that one layer has under `name`, if any.
     fn layer(&self, source: ConfigSource, name: &'static str) -> Option<ConfigSynonym<'_>> {
+        let dynamic = |scope| self.dynamic(scope).get(name).map(String::as_str);
         let value = match source {
             ConfigSource::Topic | ConfigSource::Group => None,
-            ConfigSource::Broker => {
-                self.dynamic(DynamicScope::Broker).get(name).map(String::as_str)
-            }
-            ConfigSource::Cluster => {
-                self.dynamic(DynamicScope::Cluster).get(name).map(String::as_str)
-            }
+            ConfigSource::Broker => dynamic(DynamicScope::Broker),
+            ConfigSource::Cluster => dynamic(DynamicScope::Cluster),
             ConfigSource::Static => self.static_config.given(name),
             ConfigSource::Default => table::broker(name)?.default,
         };

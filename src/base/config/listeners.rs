@@ -83,11 +83,8 @@ impl Listener {
 
     /// Whether clients may send their passwords unencrypted, by PLAIN without TLS.
     pub fn sends_cleartext_passwords(&self) -> bool {
-        self.tls.is_none()
-            && self
-                .sasl
-                .as_ref()
-                .is_some_and(|sasl| sasl.mechanisms.contains(&SaslMechanism::Plain))
+        let has_plain = |sasl: &SaslConfig| sasl.mechanisms.contains(&SaslMechanism::Plain);
+        self.tls.is_none() && self.sasl.as_ref().is_some_and(has_plain)
     }
 }
 

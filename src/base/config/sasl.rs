@@ -91,7 +91,7 @@ impl SaslConfig {
             |(name, password): (String, _)| Some((name.strip_prefix("user_")?.into(), password));
         let passwords = jaas::options(entry)?.into_iter().filter_map(user).collect();
         let session_ms = settings.entry("connections.max.reauth.ms").value.parse().ok();
-        let session = session_ms.filter(|millis| *millis > 0).map(Duration::from_millis);
-        Ok(Self { mechanisms, passwords, max_session: session })
+        let max_session = session_ms.filter(|millis| *millis > 0).map(Duration::from_millis);
+        Ok(Self { mechanisms, passwords, max_session })
     }
 }

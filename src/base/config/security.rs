@@ -82,10 +82,8 @@ fn token_file(values: &ConfigValues) -> Result<ConfigEntry> {
         Some(_) => Ok(entry),
         None => {
             let (data_dir, _) = data_dir(values)?;
-            Ok(ConfigEntry {
-                value: data_dir.join(DEFAULT_TOKEN_FILE).to_string_lossy().into(),
-                ..entry
-            })
+            let value = data_dir.join(DEFAULT_TOKEN_FILE).to_string_lossy().into();
+            Ok(ConfigEntry { value, ..entry })
         }
     }
 }
@@ -130,9 +128,8 @@ impl AuthorizerConfig {
         }
         if values.given(OPEN) == Some("false") {
             let remedy = format!("set {AUTHORIZER}={STANDARD}, or remove it");
-            return Err(
-                values.error(OPEN, format!("closes nothing without an authorizer; {remedy}"))
-            );
+            let problem = format!("closes nothing without an authorizer; {remedy}");
+            return Err(values.error(OPEN, problem));
         }
         if !super_users.is_empty() {
             let warning =

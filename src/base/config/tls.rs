@@ -120,14 +120,14 @@ impl ServerTls {
             return stray.map_or(Ok(None), |entry| Err(entry.error(NO_TLS)));
         };
         let client_auth = client_auth.filter(|entry| !has_other_auth || entry.is_per_listener());
-        let clients = client_auth.map(|entry| {
+        let client_auth = client_auth.map(|entry| {
             let trust = PemSource::trust(settings).ok_or_else(|| entry.error(NO_TRUST))?;
             Ok(ClientAuth { trust, is_required: entry.value == "required" })
         });
         Ok(Some(Self {
             tls: TlsConfig::resolve(settings),
             identity: TlsIdentity::find(settings)?.ok_or_else(|| enabled_by.error(NO_KEY))?,
-            client_auth: clients.transpose()?,
+            client_auth: client_auth.transpose()?,
             principal_rules: settings.entry("ssl.principal.mapping.rules"),
         }))
     }

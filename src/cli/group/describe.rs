@@ -60,12 +60,11 @@ fn print(
         field("lost_records", sum(PartitionLag::lost)).titled("lost"),
     ];
     report.object("group", Some(&summary))?;
-    report.table("partitions")?;
     let owners = group.owners();
-    for (partition @ (topic, index), row) in lags {
+    report.table("partitions", lags, |(partition @ (topic, index), row)| {
         let owner = owners.get(partition);
         let commit = row.commit.as_ref();
-        report.row(&[
+        [
             field("topic", &**topic),
             field("partition", *index),
             field("committed_offset", commit.map(|commit| commit.offset)),
@@ -77,16 +76,15 @@ fn print(
             field("host", owner.map(|member| &*member.host)),
             field("member_id", owner.map(|member| &*member.id)),
             field("metadata", commit.and_then(|commit| commit.metadata.as_deref())).json_only(),
-        ])?;
-    }
-    report.table("members")?;
-    group.members.iter().try_for_each(|member| {
-        report.row(&[
+        ]
+    })?;
+    report.table("members", &group.members, |member| {
+        [
             field("member_id", &*member.id),
             field("instance_id", member.instance_id.as_deref()),
             field("client_id", &*member.client_id),
             field("host", &*member.host),
             field("partitions", member.partitions.as_ref().map(Vec::len)),
-        ])
+        ]
     })
 }

@@ -39,15 +39,14 @@ impl List {
             });
         }
         self.format.print(|report| {
-            report.table("groups")?;
-            groups.iter().try_for_each(|(id, group)| {
-                report.row(&[
+            report.table("groups", &groups, |(id, group)| {
+                [
                     field("id", &**id),
                     field("type", if_any(&group.group_type)),
                     field("protocol_type", if_any(&group.protocol_type)),
                     field("state", if_any(&group.state)),
                     field("members", group.members),
-                ])
+                ]
             })
         })?;
         Failure::of_each(errors)

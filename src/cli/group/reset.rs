@@ -1,6 +1,7 @@
 //! `sapwood group reset`.
 
 use std::collections::BTreeMap;
+use std::iter::repeat;
 
 use super::selection::Selection;
 use crate::base::clock::{Clock, SystemClock};
@@ -114,19 +115,16 @@ impl Reset {
         } else {
             note("nothing is changed without --execute");
         }
+        let rows = new.iter().flat_map(|(name, offsets)| repeat(name).zip(offsets));
         format.print(|report| {
-            report.table("offsets")?;
-            for (name, offsets) in &new {
-                for (index, offset) in offsets {
-                    report.row(&[
-                        field("topic", &**name),
-                        field("partition", *index),
-                        field("old_offset", old[name].get(index).copied()),
-                        field("new_offset", *offset),
-                    ])?;
-                }
-            }
-            Ok(())
+            report.table("offsets", rows, |(name, (index, offset))| {
+                [
+                    field("topic", &**name),
+                    field("partition", *index),
+                    field("old_offset", old[name].get(index).copied()),
+                    field("new_offset", *offset),
+                ]
+            })
         })
     }
 }

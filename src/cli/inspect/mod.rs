@@ -47,7 +47,7 @@ impl Inspect {
 }
 
 fn segments(report: &mut Report, segments: &[Segment]) -> Result<(), Failure> {
-    report.table("segments")?;
+    report.start_table("segments")?;
     let mut errors = Vec::new();
     for segment in segments {
         let (summary, result) = Summary::read(segment);
@@ -62,7 +62,7 @@ fn segments(report: &mut Report, segments: &[Segment]) -> Result<(), Failure> {
 fn batches(report: &mut Report, segment: &Segment) -> Result<(), Failure> {
     let mut log = LogReader::open(segment)?;
     let mut end = 0;
-    report.table("batches")?;
+    report.start_table("batches")?;
     while let Some(batch) = log.next()? {
         report.row(&rows::batch(&batch))?;
         end = batch.end();
@@ -75,7 +75,7 @@ fn batches(report: &mut Report, segment: &Segment) -> Result<(), Failure> {
 }
 
 fn records(report: &mut Report, segments: &[Segment]) -> Result<(), Failure> {
-    report.table("records")?;
+    report.start_table("records")?;
     for segment in segments {
         let mut log = match LogReader::open(segment) {
             Err(error) if error.is_missing_file() && segments.len() > 1 => {
@@ -101,7 +101,7 @@ fn entries(report: &mut Report, segment: &Segment, kind: Kind) -> Result<(), Fai
         note("compaction has replaced the log, and has yet to replace this file");
         log = None;
     }
-    report.table("entries")?;
+    report.start_table("entries")?;
     while let Some(entry) = index.next()? {
         report.row(&rows::entry(&entry))?;
         if log.as_mut().map(|log| log.seek(&entry)).transpose()? == Some(false) {

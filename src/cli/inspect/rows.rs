@@ -26,7 +26,7 @@ pub fn batch(batch: &StoredBatch) -> Vec<Field<'static>> {
     let header @ Header { producer, .. } = &batch.header;
     let if_idempotent = |number: i64| producer.is_idempotent().then_some(number);
     let horizon = header.delete_horizon();
-    let notes = [
+    let flags: [Option<String>; 4] = [
         header.is_transactional().then(|| "transactional".into()),
         header.is_control().then(|| "control".into()),
         header.has_log_append_time().then(|| "log_append_time".into()),
@@ -49,7 +49,8 @@ pub fn batch(batch: &StoredBatch) -> Vec<Field<'static>> {
         field("control", header.is_control()).json_only(),
         field("log_append_time", header.has_log_append_time()).json_only(),
         field("delete_horizon", horizon).json_only(),
-        Field::text_only("flags", notes.into_iter().flatten().collect::<Vec<_>>().join(",")),
+        field("flags", flags.into_iter().flatten().reduce(|all, next| all + "," + &next))
+            .text_only(),
     ]
 }
 

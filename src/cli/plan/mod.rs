@@ -164,8 +164,7 @@ impl Calculation<'_> {
     }
 
     fn growth(&self) -> Vec<Growth> {
-        self.flags
-            .current
-            .map_or(Vec::new(), |current| Growth::options(current, self.plan.partitions))
+        let Some(current) = self.flags.current else { return Vec::new() };
+        Growth::options(current, self.plan.partitions)
     }
 }

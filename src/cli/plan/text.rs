@@ -66,13 +66,10 @@ impl Calculation<'_> {
     /// The line that derives the egress, or `None` if it was given directly or is the default.
     fn egress(&self) -> Option<String> {
         let flags = self.flags;
+        let default = default_unless(flags.sizing.egress.is_some());
         let each = match &flags.processing_time {
             Some(time) => format!("{} / {time}", self.record_size()),
-            None => format!(
-                "{}{}",
-                self.sequential_egress,
-                default_unless(flags.sizing.egress.is_some())
-            ),
+            None => format!("{}{default}", self.sequential_egress),
         };
         let parallel = flags.workers.zip(flags.efficiency.as_ref());
         let parallel = parallel

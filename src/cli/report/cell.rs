@@ -22,8 +22,6 @@ pub enum Cell<'a> {
     Numbers(&'a [i32]),
     Quantity(Quantity),
     Text(Cow<'a, str>),
-    /// Text that is shown in a table, and left out of JSON.
-    TextOnly(String),
     /// A date in a table, and milliseconds in JSON.
     Time(Timestamp),
     /// A user's bytes. In JSON, `{"text": ...}` if they are UTF-8 and `{"base64": ...}` if not.
@@ -99,7 +97,6 @@ impl fmt::Display for Cell<'_> {
             }
             Self::Text(text) if text.is_empty() => f.write_str("\"\""),
             Self::Text(text) => write_escaped(f, text.as_bytes(), false),
-            Self::TextOnly(text) => f.write_str(if text.is_empty() { "-" } else { text }),
             Self::Time(time) => match jiff::Timestamp::from_millisecond(time.0) {
                 Ok(date) => write!(f, "{date:.3}"),
                 Err(_) => write!(f, "{time}"),
@@ -131,7 +128,7 @@ impl fmt::Display for Cell<'_> {
 impl Serialize for Cell<'_> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         match self {
-            Self::Null | Self::TextOnly(_) => to.serialize_none(),
+            Self::Null => to.serialize_none(),
             Self::Bool(value) => value.serialize(to),
             Self::Number(number) => number.serialize(to),
             Self::Numbers(numbers) => numbers.serialize(to),

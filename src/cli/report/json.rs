@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::Serializer;
 
 use super::cell::is_unprintable;
-use super::{Cell, Field, Style};
+use super::{Field, Style};
 
 pub struct Json<W> {
     out: W,
@@ -30,7 +30,7 @@ impl<W: Write> Json<W> {
     }
 
     fn fields(&mut self, fields: &[Field<'_>]) -> io::Result<()> {
-        let fields = fields.iter().filter(|field| !matches!(field.cell, Cell::TextOnly(_)));
+        let fields = fields.iter().filter(|field| field.in_json);
         let mut json = serde_json::Serializer::with_formatter(&mut self.out, SafeForTerminals);
         Ok(json.collect_map(fields.map(|field| (field.name, &field.cell)))?)
     }

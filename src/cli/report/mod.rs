@@ -24,10 +24,11 @@ pub struct Field<'a> {
     title: &'static str,
     cell: Cell<'a>,
     in_text: bool,
+    in_json: bool,
 }
 
 pub fn field<'a>(name: &'static str, cell: impl Into<Cell<'a>>) -> Field<'a> {
-    Field { name, title: name, cell: cell.into(), in_text: true }
+    Field { name, title: name, cell: cell.into(), in_text: true, in_json: true }
 }
 
 impl Field<'_> {
@@ -36,9 +37,9 @@ impl Field<'_> {
         Self { in_text: false, ..self }
     }
 
-    /// A field that is left out of JSON, for a column that sums up such detail.
-    pub fn text_only(name: &'static str, text: String) -> Self {
-        field(name, Cell::TextOnly(text))
+    /// Leaves the field out of JSON, for a column that sums up such detail.
+    pub fn text_only(self) -> Self {
+        Self { in_json: false, ..self }
     }
 
     /// Gives the field a shorter name for tables, where the value shows its unit.
@@ -106,8 +107,19 @@ impl Report<'_> {
         self.0.object(name, fields).map_err(Failure::stdout)
     }
 
-    /// Starts a section of rows, which all have the same fields.
-    pub fn table(&mut self, name: &'static str) -> Result<(), Failure> {
+    /// Adds a section with a row for each item. All rows have the same fields.
+    pub fn table<'a, T, Row: AsRef<[Field<'a>]>>(
+        &mut self,
+        name: &'static str,
+        items: impl IntoIterator<Item = T>,
+        row: impl Fn(T) -> Row,
+    ) -> Result<(), Failure> {
+        self.start_table(name)?;
+        items.into_iter().try_for_each(|item| self.row(row(item).as_ref()))
+    }
+
+    /// Starts such a section, for a caller that adds each [`Self::row`] as it comes.
+    pub fn start_table(&mut self, name: &'static str) -> Result<(), Failure> {
         self.0.table(name).map_err(Failure::stdout)
     }
 

@@ -67,10 +67,8 @@ impl<W: Write> Style for Text<W> {
         self.end_table()?;
         self.has_sections = true;
         write!(self.out, "{}:", name.replace('_', " "))?;
-        for Field { title, cell, .. } in
-            fields.unwrap_or_default().iter().filter(|field| field.in_text)
-        {
-            write!(self.out, " {title}={cell}")?;
+        for field in fields.unwrap_or_default().iter().filter(|field| field.in_text) {
+            write!(self.out, " {}={}", field.title, field.cell)?;
         }
         writeln!(self.out, "{}", if fields.is_some() { "" } else { " none" })
     }

@@ -44,9 +44,7 @@ pub struct Top {
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
     let millis = values::duration(text).ok().filter(|millis| *millis >= SHORTEST_INTERVAL_MS);
-    millis
-        .map(|millis| Duration::from_millis(millis as u64))
-        .ok_or("expected 100ms or more, such as 2s")
+    Ok(Duration::from_millis(millis.ok_or("expected 100ms or more, such as 2s")? as u64))
 }
 
 impl Top {

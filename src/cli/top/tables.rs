@@ -85,11 +85,10 @@ pub fn fill(report: &mut Report, activity: &Activity, layout: Layout) -> Result<
     ];
     report.object("disk", Some(&disk))?;
 
-    report.table("shards")?;
-    for (index, shard) in activity.shards.iter().take(shards) {
+    report.table("shards", activity.shards.iter().take(shards), |(index, shard)| {
         let Shard { busy_seconds, syncs, sync_seconds, .. } = *shard;
         let sync_time = (syncs > 0.0).then(|| Quantity::Seconds(sync_seconds / syncs));
-        report.row(&[
+        [
             field("shard", *index),
             field("busy_ratio", Quantity::Ratio(busy_seconds)).titled("busy"),
             field("syncs_per_second", Quantity::Rate(syncs)).titled("syncs/s"),
@@ -97,30 +96,27 @@ pub fn fill(report: &mut Report, activity: &Activity, layout: Layout) -> Result<
             field("memory_used_bytes", Quantity::Bytes(shard.memory_used_bytes)).titled("memory"),
             field("memory_budget_bytes", Quantity::Bytes(shard.memory_budget_bytes))
                 .titled("budget"),
-        ])?;
-    }
-    report.table("topics")?;
-    for (topic, traffic) in activity.topics.iter().take(topics) {
-        report.row(&with_traffic(vec![field("topic", beside_traffic(topic))], traffic))?;
-    }
-    report.table("partitions")?;
-    for ((topic, index), traffic) in activity.partitions.iter().take(partitions) {
-        let name =
-            vec![field("topic", beside_traffic(topic)), field("partition", *index).titled("part")];
-        report.row(&with_traffic(name, traffic))?;
-    }
-    report.table("groups")?;
-    for GroupActivity { group, topic, members, lag } in activity.groups.iter().take(groups) {
-        report.row(&[
+        ]
+    })?;
+    report.table("topics", activity.topics.iter().take(topics), |(topic, traffic)| {
+        with_traffic(vec![field("topic", beside_traffic(topic))], traffic)
+    })?;
+    let partitions = activity.partitions.iter().take(partitions);
+    report.table("partitions", partitions, |((topic, index), traffic)| {
+        let partition = field("partition", *index).titled("part");
+        with_traffic(vec![field("topic", beside_traffic(topic)), partition], traffic)
+    })?;
+    let groups = activity.groups.iter().take(groups);
+    report.table("groups", groups, |GroupActivity { group, topic, members, lag }| {
+        [
             field("group", beside_lag(group)),
             field("topic", beside_lag(topic)),
             field("members", *members),
             field("lag_records", lag.records).titled("lag"),
             field("lag_seconds", Quantity::Seconds(lag.seconds)).titled("behind"),
             field("lost_records", lag.lost_records).titled("lost"),
-        ])?;
-    }
-    Ok(())
+        ]
+    })
 }
 
 fn with_traffic<'a>(mut fields: Vec<Field<'a>>, traffic: &Traffic) -> Vec<Field<'a>> {

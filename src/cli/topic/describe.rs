@@ -28,18 +28,16 @@ impl Describe {
         let stats = admin.partition_stats(&self.topic, &topic).await;
         self.format.print(|report| {
             report.object("topic", Some(&list::row(&topic)))?;
-            report.table("settings")?;
-            for setting in &settings {
-                report.row(&[
+            report.table("settings", &settings, |setting| {
+                [
                     field("name", &*setting.name),
                     field("source", source_name(setting.source)),
                     field("value", setting.value.as_deref()),
-                ])?;
-            }
-            report.table("partitions")?;
-            for partition in &topic.partitions {
+                ]
+            })?;
+            report.table("partitions", &topic.partitions, |partition| {
                 let index = &partition.index;
-                report.row(&[
+                [
                     field("partition", *index),
                     field("leader", Some(partition.leader).filter(|node| *node >= 0)),
                     field("replicas", &partition.replicas[..]),
@@ -47,9 +45,8 @@ impl Describe {
                     field("start_offset", stats.start_offsets.get(index).copied()),
                     field("end_offset", stats.end_offsets.get(index).copied()),
                     field("bytes", stats.bytes.get(index).copied()),
-                ])?;
-            }
-            Ok(())
+                ]
+            })
         })?;
         if let Some(error) = stats.size_error {
             note(format_args!("sizes are missing: {error}"));

@@ -18,10 +18,7 @@ pub struct List {
 impl List {
     pub async fn run(self) -> Result<(), Failure> {
         let topics = self.bootstrap.admin().await?.topics().await?;
-        self.format.print(|report| {
-            report.table("topics")?;
-            topics.iter().try_for_each(|topic| report.row(&row(topic)))
-        })
+        self.format.print(|report| report.table("topics", &topics, row))
     }
 }
 

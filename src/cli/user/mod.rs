@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::Failure;
 use super::bootstrap::Bootstrap;
-use super::report::{self, Format, field};
+use super::report::{self, Field, Format, field};
 use crate::base::config::{SaslMechanism, ScramHash};
 use crate::broker::data_dir::OfflineCatalog;
 use crate::security::MAX_USER_BYTES;
@@ -94,27 +94,14 @@ impl User {
                 let salt =
                     |hash| SaltedPassword::with_new_salt(password.as_bytes(), hash, iterations);
                 let new = hashes.into_iter().map(salt).collect();
-                let existed = store.open(true).await?.replace(&name, new).await;
-                let done = if existed.map_err(Failure::new)? {
-                    "changed the password of"
-                } else {
-                    "added"
-                };
+                let store = store.open(true).await?;
+                let existed = store.replace(&name, new).await.map_err(Failure::new)?;
+                let done = if existed { "changed the password of" } else { "added" };
                 report::print(format!("{done} user {name:?}\n"))
             }
             Self::List { store, format } => {
                 let credentials = store.open(false).await?.list(None).await?;
-                format.print(|report| {
-                    report.table("users")?;
-                    credentials.iter().try_for_each(|CredentialInfo { user, hash, iterations }| {
-                        let mechanism = field("mechanism", SaslMechanism::Scram(*hash).name());
-                        report.row(&[
-                            field("name", &**user),
-                            mechanism,
-                            field("iterations", *iterations),
-                        ])
-                    })
-                })
+                format.print(|report| report.table("users", &credentials, row))
             }
             Self::Delete { name, store } => {
                 let existed = store.open(false).await?.replace(&name, Vec::new()).await;
@@ -126,4 +113,9 @@ impl User {
             }
         }
     }
+}
+
+fn row(CredentialInfo { user, hash, iterations }: &CredentialInfo) -> [Field<'_>; 3] {
+    let mechanism = SaslMechanism::Scram(*hash).name();
+    [field("name", &**user), field("mechanism", mechanism), field("iterations", *iterations)]
 }

@@ -12,7 +12,7 @@ use super::costs::Growth;
 use super::exact::Exact;
 use super::figures::{Figure, Percent, Throughput};
 use super::floor::SustainedRate;
-use super::forecast::{Backlog, Forecast, count_members, forecast};
+use super::forecast::{Backlog, count_members, forecast};
 use super::history::Traffic;
 use super::hot_key::{HotKey, SkewedPlan};
 use super::stability::MIN_WINDOWS;
@@ -137,7 +137,7 @@ impl Recommendation<'_> {
     }
 
     fn is_measured(&self) -> bool {
-        self.set_by.is_some_and(|reader| reader.capacity.is_ok())
+        self.set_by.is_some_and(|group| group.capacity.is_ok())
     }
 }
 
@@ -155,11 +155,11 @@ impl ObservedTopic<'_> {
             (partitions, found.is_beyond_help, consumer_partitions, found.is_measured())
         };
         // A count that is too large to have outranks all others.
-        each.filter_map(|reader| self.plan_for(reader, hot_key, assumed))
+        each.filter_map(|group| self.plan_for(group, hot_key, assumed))
             .max_by_key(|found| found.as_ref().map_or((u32::MAX, false, 0, false), rank))
     }
 
-    /// The whole advice for this topic: the recommendation, each group's outlook, and the warnings.
+    /// The whole advice for this topic: the recommendation, each group's catch-up, and the warnings.
     pub fn advise(&self, assumed: &Assumptions) -> TopicAdvice {
         let Traffic { windows, millis, peak, .. } = self.traffic;
         let outcome = self.recommend(assumed);
@@ -181,7 +181,7 @@ impl ObservedTopic<'_> {
             )
         }));
         let inflows = self.inflows();
-        let advise = |reader| self.advise_group(reader, hot_key, &inflows, assumed);
+        let advise = |group| self.advise_group(group, hot_key, &inflows, assumed);
         let groups: Vec<_> = self.groups.iter().map(advise).collect();
         warnings.extend(groups.iter().filter_map(|group| outrun_by_hot_key(group, &inflows)));
         let best = outcome.and_then(Result::ok);
@@ -192,7 +192,7 @@ impl ObservedTopic<'_> {
             partitions,
             basis: best.as_ref().map(|best| best.basis().into()),
             limited_by: best.as_ref().map(|best| best.limited_by().into()),
-            set_by: best.and_then(|best| best.set_by).map(|reader| reader.group.into()),
+            set_by: best.and_then(|best| best.set_by).map(|group| group.group.into()),
             windows,
             observed_seconds: millis as f64 / 1e3,
             avg_bytes_per_second: self.avg().map(|avg| avg.bytes_per_second()),
@@ -208,33 +208,31 @@ impl ObservedTopic<'_> {
 
     fn advise_group(
         &self,
-        reader: &ObservedGroup<'_>,
+        group: &ObservedGroup<'_>,
         hot_key: Option<HotKey>,
         inflows: &[f64],
         assumed: &Assumptions,
     ) -> GroupAdvice {
-        let ObservedGroup { group, backlogs, capacity, floor } = reader;
+        let ObservedGroup { backlogs, capacity, floor, .. } = group;
         let lag_records = backlogs.values().map(|backlog| backlog.records).sum();
         let measured = capacity.ok().filter(|_| lag_records > 0 && !inflows.is_empty());
         let forecast =
             measured.map(|capacity| forecast(backlogs, inflows, capacity.bytes_per_second));
-        let (catch_up, catch_up_seconds) = match forecast {
+        let (catch_up, catch_up_seconds) = match forecast.map(|forecast| forecast.seconds) {
             _ if lag_records == 0 => (CatchUp::CaughtUp, Some(0.0)),
-            Some(Forecast { seconds, .. }) if seconds.is_finite() => {
-                (CatchUp::Expected, Some(seconds))
-            }
+            Some(seconds) if seconds.is_finite() => (CatchUp::Expected, Some(seconds)),
             Some(_) => (CatchUp::Never, None),
             None => (CatchUp::Unknown, None),
         };
-        let needs = self.plan_for(Some(reader), hot_key, assumed).and_then(Result::ok);
+        let needs = self.plan_for(Some(group), hot_key, assumed).and_then(Result::ok);
         GroupAdvice {
-            group: group.to_string(),
+            group: group.group.into(),
             members: count_members(backlogs),
             measured: capacity.is_ok(),
             reason: capacity.err(),
             capacity: capacity.ok(),
             sustained_bytes_per_second: floor.map(|floor| floor.bytes_per_second),
-            egress_bytes_per_second: self.egress(Some(reader), assumed).bytes_per_second(),
+            egress_bytes_per_second: self.egress(Some(group), assumed).bytes_per_second(),
             lag_records,
             lag_bytes: backlogs.values().map(|backlog| backlog.bytes).sum(),
             catch_up,
@@ -298,13 +296,12 @@ impl ObservedTopic<'_> {
 
     /// A member's measured capacity, or else the higher of what it has sustained and what is
     /// assumed.
-    fn egress(&self, reader: Option<&ObservedGroup<'_>>, assumed: &Assumptions) -> Rate {
+    fn egress(&self, group: Option<&ObservedGroup<'_>>, assumed: &Assumptions) -> Rate {
         let rate = |bytes: f64| Rate(Exact::ratio((bytes * 1e3).round() as u128, 1000));
-        if let Some(capacity) = reader.and_then(|reader| reader.capacity.ok()) {
+        if let Some(capacity) = group.and_then(|group| group.capacity.ok()) {
             return rate(capacity.bytes_per_second);
         }
-        let floor =
-            reader.and_then(|reader| reader.floor).map_or(0.0, |floor| floor.bytes_per_second);
+        let floor = group.and_then(|group| group.floor).map_or(0.0, |floor| floor.bytes_per_second);
         self.in_bytes(&assumed.egress, DEFAULT_EGRESS).max(rate(floor))
     }
 

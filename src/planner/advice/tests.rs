@@ -2,7 +2,7 @@ use super::*;
 use crate::base::Timestamp;
 
 /// A group whose members and lag are spread evenly over 24 partitions.
-fn reader(group: &str, members: usize, lag_bytes: u64, rate: Option<f64>) -> ObservedGroup<'_> {
+fn observed(group: &str, members: usize, lag_bytes: u64, rate: Option<f64>) -> ObservedGroup<'_> {
     let capacity = rate.ok_or(UnmeasuredReason::NoBacklog).map(|bytes_per_second| Capacity {
         bytes_per_second,
         records_per_second: bytes_per_second / 500.0,
@@ -16,26 +16,16 @@ fn reader(group: &str, members: usize, lag_bytes: u64, rate: Option<f64>) -> Obs
         records: bytes.div_ceil(500),
         bytes,
     };
-    ObservedGroup {
-        group,
-        backlogs: (0..24).map(|at| (at, backlog(at))).collect(),
-        capacity,
-        floor: None,
-    }
+    let backlogs = (0..24).map(|index| (index, backlog(index))).collect();
+    ObservedGroup { group, backlogs, capacity, floor: None }
 }
 
 /// A topic of 24 partitions that takes 2 MB/s in 500-byte records.
-fn orders(windows: u64, readers: Vec<ObservedGroup<'_>>) -> ObservedTopic<'_> {
+fn orders(windows: u64, groups: Vec<ObservedGroup<'_>>) -> ObservedTopic<'_> {
     let bytes = windows * 120_000_000;
     let traffic = Traffic { windows, millis: windows * 60_000, bytes, ..Traffic::default() };
     let traffic = Traffic { records: bytes / 500, peak: 6_000_000, ..traffic };
-    ObservedTopic {
-        name: "orders",
-        partitions: 24,
-        traffic,
-        present_inflows: Vec::new(),
-        groups: readers,
-    }
+    ObservedTopic { name: "orders", partitions: 24, traffic, present_inflows: Vec::new(), groups }
 }
 
 fn advise(topic: &ObservedTopic<'_>) -> TopicAdvice {
@@ -44,8 +34,8 @@ fn advise(topic: &ObservedTopic<'_>) -> TopicAdvice {
 
 #[test]
 fn the_neediest_group_sets_the_count_and_its_basis() {
-    let billing = || reader("billing", 12, 900_000_000, Some(250_000.0));
-    let advice = advise(&orders(5, vec![reader("audit", 4, 0, None), billing()]));
+    let billing = || observed("billing", 12, 900_000_000, Some(250_000.0));
+    let advice = advise(&orders(5, vec![observed("audit", 4, 0, None), billing()]));
     let summary = |advice: &TopicAdvice| {
         (advice.partitions, advice.set_by.clone().unwrap(), advice.basis.clone().unwrap())
     };
@@ -56,9 +46,8 @@ fn the_neediest_group_sets_the_count_and_its_basis() {
     };
     assert_eq!(needs(audit), (Some(100), CatchUp::CaughtUp, Some(0.0)));
     assert_eq!(needs(behind), (Some(40), CatchUp::Expected, Some(900.0)));
-    assert!(
-        advice.warnings.is_empty() && advice.growth.iter().map(|growth| growth.to).eq([100, 120])
-    );
+    assert!(advice.warnings.is_empty());
+    assert!(advice.growth.iter().map(|growth| growth.to).eq([100, 120]));
 
     let advice = advise(&orders(5, vec![billing()]));
     assert_eq!(summary(&advice), (Some(40), "billing".into(), "measured".into()));
@@ -66,16 +55,16 @@ fn the_neediest_group_sets_the_count_and_its_basis() {
 
 #[test]
 fn catching_up_is_never_without_headway_and_unknown_without_a_capacity() {
-    let readers = [("a", 6, Some(250_000.0)), ("b", 0, Some(1e9)), ("c", 9, None)];
-    let readers = readers.map(|(group, members, rate)| reader(group, members, 500, rate)).into();
-    let advice = advise(&orders(5, readers));
-    let outlooks = advice.groups.iter().map(|group| group.catch_up);
-    assert!(outlooks.eq([CatchUp::Never, CatchUp::Never, CatchUp::Unknown]));
+    let groups = [("a", 6, Some(250_000.0)), ("b", 0, Some(1e9)), ("c", 9, None)];
+    let groups = groups.map(|(group, members, rate)| observed(group, members, 500, rate)).into();
+    let advice = advise(&orders(5, groups));
+    let catch_ups = advice.groups.iter().map(|group| group.catch_up);
+    assert!(catch_ups.eq([CatchUp::Never, CatchUp::Never, CatchUp::Unknown]));
 }
 
 #[test]
 fn there_is_no_count_from_four_windows_and_a_hot_partition_is_named() {
-    let young = advise(&orders(4, vec![reader("a", 1, 0, None)]));
+    let young = advise(&orders(4, vec![observed("a", 1, 0, None)]));
     assert_eq!((young.partitions, young.groups[0].partitions), (None, None));
     assert!(young.warnings[0].contains("it has 4"));
 
@@ -93,7 +82,7 @@ fn a_rate_in_records_is_taken_at_the_topics_own_size() {
 /// A topic that takes 200 records a second on six partitions, of which one key brings 70% to
 /// partition 3. Two members, which manage `rate` records a second, have three partitions each.
 fn skewed(rate: f64) -> ObservedTopic<'static> {
-    let mut billing = reader("billing", 0, 0, Some(rate * 500.0));
+    let mut billing = observed("billing", 0, 0, Some(rate * 500.0));
     let owned = |index: i32| Backlog { owner: Some(index as u64 / 3), ..Backlog::default() };
     billing.backlogs = (0..6).map(|index| (index, owned(index))).collect();
     billing.backlogs.insert(3, Backlog { owner: Some(1), records: 4000, bytes: 2_000_000 });
@@ -144,16 +133,12 @@ fn a_key_that_has_only_just_turned_hot_decides_the_forecast() {
 #[test]
 fn what_a_member_has_sustained_is_a_floor_under_any_assumption_but_not_under_a_measurement() {
     let count = |rate, egress: Option<u64>| {
-        let floor = Some(SustainedRate {
-            bytes_per_second: 2e5,
-            records_per_second: 400.0,
-            seen_at: Timestamp(0),
-        });
+        let seen_at = Timestamp(0);
+        let floor = SustainedRate { bytes_per_second: 2e5, records_per_second: 400.0, seen_at };
         let egress = egress.map(|records| Flow::Records(records.into()));
         let assumed = Assumptions { egress, ..Assumptions::default() };
-        orders(5, vec![ObservedGroup { floor, ..reader("a", 1, 0, rate) }])
-            .advise(&assumed)
-            .partitions
+        let group = ObservedGroup { floor: Some(floor), ..observed("a", 1, 0, rate) };
+        orders(5, vec![group]).advise(&assumed).partitions
     };
     assert_eq!(count(None, None), Some(50));
     assert_eq!(count(None, Some(20)), Some(50));

@@ -37,9 +37,8 @@ fn scale(prefix: &str) -> Option<u64> {
     const BINARY: [&str; 6] = ["", "ki", "mi", "gi", "ti", "pi"];
     let power =
         |names: [&str; 6]| names.iter().position(|name| *name == prefix).map(|at| at as u32);
-    power(DECIMAL)
-        .map(|power| 1000_u64.pow(power))
-        .or(power(BINARY).map(|power| 1024_u64.pow(power)))
+    let decimal = power(DECIMAL).map(|power| 1000_u64.pow(power));
+    decimal.or(power(BINARY).map(|power| 1024_u64.pow(power)))
 }
 
 pub fn seconds_in(unit: &str) -> Result<Exact, Problem> {

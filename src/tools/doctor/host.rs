@@ -48,10 +48,8 @@ fn ring(wanted: IoBackend) -> Finding {
 
 fn cpus(Resources { shards, usable_cpus, cpus, .. }: &Resources) -> Finding {
     let pinning = if cpus.is_some() { "pinned" } else { "not pinned, as a quota shares the CPUs" };
-    let finding = Finding::ok(
-        "cpus",
-        format!("{usable_cpus} usable; {}, {pinning}", Plural(*shards, "shard")),
-    );
+    let found = format!("{usable_cpus} usable; {}, {pinning}", Plural(*shards, "shard"));
+    let finding = Finding::ok("cpus", found);
     if shards > usable_cpus {
         let why = "shards that share a CPU delay each other";
         return finding.warn(format!("Lower --shards to {usable_cpus}: {why}"));
@@ -60,10 +58,10 @@ fn cpus(Resources { shards, usable_cpus, cpus, .. }: &Resources) -> Finding {
         .warn_if(cpus.is_none(), "Give it whole CPUs with a cpuset, or name some in sapwood.cpus")
 }
 
-fn memory(Resources { shard_memory: memory_each, .. }: &Resources) -> Finding {
+fn memory(Resources { shard_memory, .. }: &Resources) -> Finding {
     let remedy = "Raise sapwood.memory.bytes or the cgroup's limit, or lower --shards";
-    let found = format!("{} MiB for each shard", memory_each >> 20);
-    Finding::ok("memory", found).warn_if(*memory_each < AMPLE_MEMORY_EACH, remedy)
+    let found = format!("{} MiB for each shard", shard_memory >> 20);
+    Finding::ok("memory", found).warn_if(*shard_memory < AMPLE_MEMORY_EACH, remedy)
 }
 
 fn descriptors(Resources { descriptor_limit, connections, .. }: &Resources) -> Finding {

@@ -6,6 +6,8 @@ use crate::base::config::{BrokerConfig, METRICS_LISTENER, MetricsAccess, Origin}
 use crate::security::read_secret;
 use crate::security::tls::ReloadingAcceptor;
 
+const MEND_IT: &str = "Mend the file or the setting";
+
 pub fn examine(config: &BrokerConfig) -> impl Iterator<Item = Finding> {
     let listeners = config.listeners.iter().map(|listener| (listener.name.as_str(), &listener.tls));
     let listeners = listeners.chain([(METRICS_LISTENER, &config.security.metrics_tls)]);
@@ -13,7 +15,7 @@ pub fn examine(config: &BrokerConfig) -> impl Iterator<Item = Finding> {
         let expiry = ReloadingAcceptor::load(tls.as_ref()?)
             .map(|tls| jiff::Timestamp::from_second(tls.expiry.get() as i64).unwrap_or_default());
         Some(match expiry {
-            Err(error) => Finding::ok("certificates", error).fail("Mend the file or the setting"),
+            Err(error) => Finding::ok("certificates", error).fail(MEND_IT),
             Ok(expiry) => {
                 let found =
                     Finding::ok("certificates", format!("{name}'s is valid until {expiry}"));
@@ -26,7 +28,5 @@ pub fn examine(config: &BrokerConfig) -> impl Iterator<Item = Finding> {
     let is_read =
         file.origin != Origin::Default && config.security.metrics_access != MetricsAccess::Open;
     let token = is_read.then(|| read_secret(file).err()).flatten();
-    certificates.chain(
-        token.map(|error| Finding::ok("settings", error).fail("Mend the file or the setting")),
-    )
+    certificates.chain(token.map(|error| Finding::ok("settings", error).fail(MEND_IT)))
 }

@@ -67,9 +67,9 @@ impl Delivery {
 
     /// Stops the lines written so far from holding back the chosen partitions.
     pub fn release(&mut self, is_released: impl Fn(i32) -> bool) {
-        self.unconfirmed
-            .iter_mut()
-            .for_each(|written| written.holds_back &= !is_released(written.line.partition));
+        for written in &mut self.unconfirmed {
+            written.holds_back &= !is_released(written.line.partition);
+        }
     }
 }
 
