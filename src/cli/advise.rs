@@ -3,7 +3,7 @@
 use super::http::HttpFlags;
 use super::report::{self, Cell, Format, field};
 use super::sizing::Sizing;
-use super::{Failure, values};
+use super::{Result, values};
 use crate::base::clock::{Clock, SystemClock};
 use crate::base::metrics::units::{Bytes, Plural};
 use crate::client::HttpError;
@@ -33,7 +33,7 @@ pub struct Advise {
 }
 
 impl Advise {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         self.sizing.multiplier()?;
         let http = self.http.client()?;
         let page = http.get(&format!("/advice?{}", self.query())).await?;
@@ -65,7 +65,7 @@ impl Advise {
 }
 
 /// The text for one topic. `assumed` is `given` or `default`: where an unmeasured egress came from.
-fn describe(topic: &TopicAdvice, assumed: &str) -> Result<String, Failure> {
+fn describe(topic: &TopicAdvice, assumed: &str) -> Result<String> {
     let mut lines = vec![headline(topic, assumed)];
     if let (Some(avg), Some(peak)) = (topic.avg_bytes_per_second, topic.peak_bytes_per_second) {
         let [avg, peak] = [avg, peak as f64].map(Throughput);

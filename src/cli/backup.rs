@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
-use super::Failure;
+use super::Result;
 use super::progress::BytesBar;
 use super::report::{self, Format, Report, field};
 use crate::base::clock::{Clock, SystemClock};
@@ -51,7 +51,7 @@ pub struct Restore {
 }
 
 impl Backup {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let Self { data_dir, target_dir, keep, .. } = &self;
         let now = SystemClock.now();
         let summary = back_up(data_dir, target_dir, *keep, now, &BytesBar::new("copying")).await?;
@@ -74,7 +74,7 @@ impl Backup {
 }
 
 impl Restore {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let Some(data_dir) = &self.data_dir else { return self.list().await };
         let Self { backup, generation, .. } = &self;
         let (generation, copied) =
@@ -90,7 +90,7 @@ impl Restore {
         printed
     }
 
-    async fn list(&self) -> Result<(), Failure> {
+    async fn list(&self) -> Result<()> {
         let generations = backup::list(&self.backup).await?;
         self.format.print(|out| {
             out.table("generations", &generations, |(generation, catalog)| {
@@ -104,7 +104,7 @@ impl Restore {
     }
 }
 
-fn print_dropped(out: &mut Report<'_>, all: &[Dropped]) -> Result<(), Failure> {
+fn print_dropped(out: &mut Report<'_>, all: &[Dropped]) -> Result<()> {
     out.table("dropped", all, |dropped| {
         let (kind, name, offsets) = match dropped {
             Dropped::Topic(name) => ("topic", name.clone(), None),

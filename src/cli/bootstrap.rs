@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Failure;
+use super::Result;
 use crate::base::config::Endpoint;
 use crate::client::{Admin, Cluster, Security};
 
@@ -29,17 +29,17 @@ pub struct CommandConfig {
 }
 
 impl Bootstrap {
-    pub fn cluster(&self) -> Result<Cluster, Failure> {
+    pub fn cluster(&self) -> Result<Cluster> {
         self.config.cluster(&self.brokers)
     }
 
-    pub async fn admin(&self) -> Result<Admin, Failure> {
+    pub async fn admin(&self) -> Result<Admin> {
         Ok(Admin::connect(self.cluster()?).await?)
     }
 }
 
 impl CommandConfig {
-    pub fn cluster(&self, bootstrap: &[Endpoint]) -> Result<Cluster, Failure> {
+    pub fn cluster(&self, bootstrap: &[Endpoint]) -> Result<Cluster> {
         let security = self.command_config.as_deref().map(Security::read).transpose()?;
         Ok(Cluster { bootstrap: bootstrap.into(), security: security.unwrap_or_default() })
     }

@@ -3,7 +3,7 @@
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Arguments, Failure, report};
+use super::{Arguments, Result, report};
 
 /// Print a script that completes sapwood's commands in a shell
 ///
@@ -15,7 +15,7 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> Result<(), Failure> {
+    pub fn run(self) -> Result<()> {
         // The script goes into memory first, because the generator panics if a write fails.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Arguments::command(), "sapwood", &mut script);

@@ -2,9 +2,9 @@
 
 use tokio::task::LocalSet;
 
-use super::Failure;
 use super::report::{Cell, Field, Format, field, print};
 use super::settings::Settings;
+use super::{Failure, Result};
 use crate::base::config::BrokerConfig;
 use crate::tools::doctor::{self, Finding, Verdict};
 
@@ -21,7 +21,7 @@ pub struct Doctor {
 }
 
 impl Doctor {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let mut warnings = Vec::new();
         let config = BrokerConfig::check(&self.settings.gather()?, &mut warnings)?;
         let findings = LocalSet::new().run_until(doctor::examine(&config, warnings)).await;

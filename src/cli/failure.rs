@@ -16,6 +16,8 @@ use crate::tools::inspect::InspectError;
 use crate::tools::migration::MigrationError;
 use crate::tools::repair::RepairError;
 
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
 pub struct Failure {
     messages: Vec<String>,
     code: u8,
@@ -48,7 +50,7 @@ impl Failure {
     }
 
     /// Fails if there are any errors. This is for a command that carries on past them.
-    pub fn of_each(errors: Vec<impl Display>) -> Result<(), Self> {
+    pub fn of_each(errors: Vec<impl Display>) -> Result<()> {
         if errors.is_empty() { Ok(()) } else { Err(errors.into()) }
     }
 

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::Failure;
 use super::settings::read_environment;
+use super::{Failure, Result};
 use crate::base::config::{ClientConfig, Config, ConfigEntry, Origin};
 use crate::client::{HttpClient, Url};
 use crate::security::read_secret;
@@ -24,7 +24,7 @@ pub struct HttpFlags {
 }
 
 impl HttpFlags {
-    pub fn client(&self) -> Result<HttpClient, Failure> {
+    pub fn client(&self) -> Result<HttpClient> {
         let config =
             self.command_config.as_deref().map(ClientConfig::read).transpose()?.unwrap_or_default();
         let tls = self.url.has_tls.then(|| Connector::load(&config.tls()?)).transpose()?;

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use clap::CommandFactory;
 
-use super::{Arguments, Failure, report};
+use super::{Arguments, Failure, Result, report};
 
 const EXIT_STATUS: &str = ".SH \"EXIT STATUS\"\n0 on success, 1 on failure and 2 on bad usage.\n";
 
@@ -15,7 +15,7 @@ const EXIT_STATUS: &str = ".SH \"EXIT STATUS\"\n0 on success, 1 on failure and 2
 pub struct Man {}
 
 impl Man {
-    pub fn run(self) -> Result<(), Failure> {
+    pub fn run(self) -> Result<()> {
         report::print(page().map_err(Failure::new)?)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Failure;
+use super::Result;
 use super::progress::BytesBar;
 use super::report::{self, Format, Report, field};
 use crate::base::clock::{Clock, SystemClock};
@@ -69,7 +69,7 @@ pub struct Export {
 }
 
 impl Import {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let import = migration::Import {
             log_dirs: &self.log_dirs,
             data_dir: &self.data_dir,
@@ -108,7 +108,7 @@ impl Import {
 }
 
 impl Export {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         if self.print_topics {
             let TopicsToCreate { lines, expire } =
                 migration::topics_to_create(&self.data_dir).await?;
@@ -128,11 +128,7 @@ impl Export {
 }
 
 /// Prints a row for each topic, and in JSON also one for each partition. `all` is sorted by topic.
-fn print_partitions(
-    out: &mut Report<'_>,
-    all: &[MovedPartition],
-    is_json: bool,
-) -> Result<(), Failure> {
+fn print_partitions(out: &mut Report<'_>, all: &[MovedPartition], is_json: bool) -> Result<()> {
     out.table("topics", all.chunk_by(|a, b| a.topic == b.topic), |topic| {
         [
             field("topic", &*topic[0].topic),

@@ -37,7 +37,7 @@ use std::process::ExitCode;
 use clap::builder::{PathBufValueParser, TypedValueParser, ValueParser};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use self::failure::Failure;
+use self::failure::{Failure, Result};
 use crate::base::local_path;
 
 /// A Kafka-compatible log broker that has every acknowledged record on disk
@@ -100,7 +100,7 @@ fn with_local_paths(command: clap::Command) -> clap::Command {
     command.mut_args(checked).mut_subcommands(with_local_paths)
 }
 
-fn run(command: Command) -> Result<(), Failure> {
+fn run(command: Command) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(Failure::new)?.block_on(async {
         match command {

@@ -5,8 +5,8 @@ use std::fmt::Display;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use tokio::sync::mpsc;
 
-use super::Failure;
 use super::bootstrap::Bootstrap;
+use super::{Failure, Result};
 use crate::client::Producer;
 use crate::kafka::format::compression::Codec;
 use crate::tools::lines::{Chunk, LineReader};
@@ -37,7 +37,7 @@ fn codecs() -> impl TypedValueParser<Value = Codec> {
 }
 
 impl Produce {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let Self { topic, bootstrap, key_separator, partition, compression } = self;
         let mut producer =
             Producer::connect(bootstrap.cluster()?, topic, partition, compression).await?;

@@ -3,9 +3,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Failure;
 use super::progress::BytesBar;
 use super::report::{self, Format, Report, field};
+use super::{Failure, Result};
 use crate::base::clock::{Clock, SystemClock};
 use crate::base::metrics::units::Plural;
 use crate::broker::data_dir::DataDir;
@@ -55,7 +55,7 @@ impl DirArgument {
 }
 
 impl Verify {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let dir = self.dir.path();
         let data_dir = DataDir::open(dir, false).await?;
         let verification = Verification::run(&data_dir.volume, &BytesBar::new("checking")).await?;
@@ -74,7 +74,7 @@ impl Verify {
 }
 
 impl Repair {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let data_dir = DataDir::open(self.dir.path(), self.apply).await?;
         let verification = Verification::run(&data_dir.volume, &BytesBar::new("checking")).await?;
         let found = &verification.report;
@@ -118,14 +118,14 @@ impl Repair {
     }
 }
 
-fn print_damage(out: &mut Report<'_>, found: &repair::VerifyReport) -> Result<(), Failure> {
+fn print_damage(out: &mut Report<'_>, found: &repair::VerifyReport) -> Result<()> {
     out.table("damage", &found.damage, |Damage { path, position, problem }| {
         let file = path.display().to_string();
         [field("file", file), field("position", *position), field("problem", &**problem)]
     })
 }
 
-fn print_losses(out: &mut Report<'_>, losses: &[Loss]) -> Result<(), Failure> {
+fn print_losses(out: &mut Report<'_>, losses: &[Loss]) -> Result<()> {
     out.table("losses", losses, |loss @ Loss { offsets, .. }| {
         let offset = |offset| (!offsets.is_empty()).then_some(offset);
         let effect = match loss {
@@ -144,7 +144,7 @@ fn print_losses(out: &mut Report<'_>, losses: &[Loss]) -> Result<(), Failure> {
     })
 }
 
-fn print_summary(out: &mut Report<'_>, found: &repair::VerifyReport) -> Result<(), Failure> {
+fn print_summary(out: &mut Report<'_>, found: &repair::VerifyReport) -> Result<()> {
     let fields = [
         field("partitions", found.partitions),
         field("partitions_to_recover", found.unclean_partitions),

@@ -2,9 +2,9 @@
 
 use std::io::{self, IsTerminal};
 
-use super::Failure;
 use super::bootstrap::Bootstrap;
 use super::report::{self, Format, Quantity, Report, field};
+use super::{Failure, Result};
 use crate::base::expiry::Hold;
 use crate::base::metrics::units::Plural;
 use crate::kafka::protocol::messages::retention::SapwoodRetentionResponse;
@@ -38,7 +38,7 @@ pub struct Common {
 }
 
 impl Retention {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let (Self::Status(common) | Self::Resume { common, .. }) = &self;
         let mut admin = common.bootstrap.admin().await?;
         let status = admin.sapwood_retention(false).await?;
@@ -67,14 +67,14 @@ impl Retention {
     }
 }
 
-fn is_confirmed() -> Result<bool, Failure> {
+fn is_confirmed() -> Result<bool> {
     eprint!("Lift the hold? [y/N] ");
     let mut answer = String::new();
     io::stdin().read_line(&mut answer).map_err(Failure::new)?;
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
-fn print(report: &mut Report<'_>, status: &SapwoodRetentionResponse) -> Result<(), Failure> {
+fn print(report: &mut Report<'_>, status: &SapwoodRetentionResponse) -> Result<()> {
     let hold = status.hold.as_deref().map(|reason| {
         [
             field("reason", reason),

@@ -3,10 +3,10 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use super::Failure;
 use super::logging::LogLimiter;
 use super::settings::Settings;
 use super::signals::StopSignals;
+use super::{Failure, Result};
 use crate::base::config::{BrokerConfig, Config};
 use crate::{Broker, Error};
 
@@ -20,7 +20,7 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         // Signals are caught first, so that one during recovery also ends in a clean stop.
         let stop = StopSignals::catch()?;
         let config = self.settings.gather()?;

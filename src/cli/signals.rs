@@ -7,7 +7,7 @@ use procfs::process::Process;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::Instant;
 
-use super::Failure;
+use super::{Failure, Result};
 
 /// Signals this close to the first count as the same request, since `timeout` and closing terminals
 /// send two at once.
@@ -24,18 +24,18 @@ pub struct StopSignals {
 impl StopSignals {
     /// Catches SIGTERM and SIGINT, which from now on no longer end the process. Every `StopSignals`
     /// hears of each signal.
-    pub fn catch() -> Result<Self, Failure> {
+    pub fn catch() -> Result<Self> {
         Self::of(&[SignalKind::terminate(), SignalKind::interrupt()])
     }
 
     /// Also catches SIGQUIT (Ctrl-\), and SIGHUP unless `nohup` has asked for that to be ignored.
-    pub fn catch_all() -> Result<Self, Failure> {
+    pub fn catch_all() -> Result<Self> {
         let mut kinds = vec![SignalKind::terminate(), SignalKind::interrupt(), SignalKind::quit()];
         kinds.extend(Some(SignalKind::hangup()).filter(|kind| !is_ignored(*kind)));
         Self::of(&kinds)
     }
 
-    fn of(kinds: &[SignalKind]) -> Result<Self, Failure> {
+    fn of(kinds: &[SignalKind]) -> Result<Self> {
         let signals = kinds.iter().map(|kind| signal(*kind).map_err(Failure::new));
         Ok(Self { signals: signals.collect::<Result<_, _>>()?, first_at: None, is_pending: false })
     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::Failure;
 use super::values::{Typed, typed};
+use super::{Failure, Result};
 use crate::planner::Multiplier;
 use crate::planner::syntax::{self, Flow};
 
@@ -27,7 +27,7 @@ pub struct Sizing {
 }
 
 impl Sizing {
-    pub fn multiplier(&self) -> Result<Multiplier, Failure> {
+    pub fn multiplier(&self) -> Result<Multiplier> {
         let Some(multiplier) = &self.multiplier else {
             let value = |flag: &Option<Typed<Duration>>| Some(flag.as_ref()?.value);
             return Ok(Multiplier::or_default(value(&self.downtime), value(&self.catch_up)));

@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::print_records;
-use crate::cli::Failure;
 use crate::cli::report::note;
 use crate::cli::signals::StopSignals;
+use crate::cli::{Failure, Result};
 use crate::client::{ClientError, Consumer, Member, Offsets};
 use crate::tools::printer::Printer;
 
@@ -17,7 +17,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(8);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 const REPEATS: &str = "the group may read the last records again";
 
-pub async fn run(member: Member, consumer: Consumer, printer: Printer) -> Result<(), Failure> {
+pub async fn run(member: Member, consumer: Consumer, printer: Printer) -> Result<()> {
     let stop = StopSignals::catch()?;
     let mut deadline = StopSignals::catch()?;
     let group_consumer =
@@ -49,7 +49,7 @@ enum Next {
 }
 
 impl GroupConsumer {
-    async fn read_and_leave(mut self) -> Result<(), Failure> {
+    async fn read_and_leave(mut self) -> Result<()> {
         let mut result = Ok(Next::Rejoin);
         while let Ok(Next::Rejoin) = result {
             result = self.read_one_generation().await;
@@ -61,7 +61,7 @@ impl GroupConsumer {
     }
 
     /// Joins, prints until a rebalance, a signal or the end, and then commits.
-    async fn read_one_generation(&mut self) -> Result<Next, Failure> {
+    async fn read_one_generation(&mut self) -> Result<Next> {
         let Self { member, consumer, printer, stop, committed } = self;
         tokio::select! {
             is_ready = take_partitions(member, consumer, printer, committed) => if !is_ready? {
@@ -100,7 +100,7 @@ async fn take_partitions(
     consumer: &mut Consumer,
     printer: &Printer,
     committed: &mut Offsets,
-) -> Result<bool, Failure> {
+) -> Result<bool> {
     let partitions = member.join().await?;
     let found = member.committed(&partitions).await?;
     let seeking = async {

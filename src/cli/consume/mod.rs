@@ -3,7 +3,7 @@
 mod in_group;
 
 use super::bootstrap::Bootstrap;
-use super::{Failure, values};
+use super::{Failure, Result, values};
 use crate::base::{Offset, Timestamp};
 use crate::client::{Consumer, Group, Member, Start};
 use crate::tools::printer::Printer;
@@ -49,7 +49,7 @@ pub struct Consume {
 }
 
 impl Consume {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let start = match (self.offset, self.time) {
             (Some(offset), _) => Start::Offset(Offset(offset)),
             (_, Some(time)) => Start::Time(time),
@@ -76,7 +76,7 @@ impl Consume {
 
 /// Polls and prints until the consumer reaches its end, enough records are printed, or stdout
 /// closes.
-async fn print_records(consumer: &mut Consumer, printer: &Printer) -> Result<(), Failure> {
+async fn print_records(consumer: &mut Consumer, printer: &Printer) -> Result<()> {
     while let Some(mut page) = printer.new_page() {
         let polled = tokio::select! {
             polled = consumer.poll(|index, offset, record| page.add(index, offset, record)) => polled,

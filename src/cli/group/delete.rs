@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::selection::{Indexes, Selection};
 use crate::cli::bootstrap::Bootstrap;
-use crate::cli::{Failure, report, values};
+use crate::cli::{Failure, Result, report, values};
 use crate::client::Group;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
 
@@ -23,7 +23,7 @@ pub struct Delete {
 }
 
 impl Delete {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let cluster = self.bootstrap.cluster()?;
         let topics = self.selection.merged();
         let mut failure = None;
@@ -54,7 +54,7 @@ async fn delete(
     id: &str,
     topics: &BTreeMap<String, Indexes>,
     done: &mut String,
-) -> Result<(), Failure> {
+) -> Result<()> {
     if topics.is_empty() {
         group.delete_groups().await?;
         *done += &format!("deleted group {id:?}\n");

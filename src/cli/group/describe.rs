@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::if_any;
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::report::{Format, Report, field};
-use crate::cli::{Failure, values};
+use crate::cli::{Failure, Result, values};
 use crate::client::{Admin, Group, GroupDescription, PartitionLag, TopicPartition};
 
 /// Show a group's members, and each partition's offset, lag and owner
@@ -24,7 +24,7 @@ pub struct Describe {
 }
 
 impl Describe {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let cluster = self.bootstrap.cluster()?;
         let mut group = Group::connect(cluster.clone(), self.group.clone()).await?;
         let description = group.describe().await?;
@@ -47,7 +47,7 @@ fn print(
     id: &str,
     group: &GroupDescription,
     lags: &BTreeMap<TopicPartition, PartitionLag>,
-) -> Result<(), Failure> {
+) -> Result<()> {
     let sum = |value: fn(_) -> _| lags.values().filter_map(value).reduce(i64::saturating_add);
     let summary = [
         field("id", id),

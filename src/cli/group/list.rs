@@ -1,9 +1,9 @@
 //! `sapwood group list`.
 
 use super::if_any;
-use crate::cli::Failure;
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::report::{Format, field};
+use crate::cli::{Failure, Result};
 
 const STATES: [&str; 8] = [
     "Empty",
@@ -31,7 +31,7 @@ pub struct List {
 }
 
 impl List {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let (mut groups, errors) = self.bootstrap.admin().await?.groups().await;
         if !self.states.is_empty() {
             groups.retain(|_, group| {

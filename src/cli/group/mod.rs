@@ -6,7 +6,7 @@ mod list;
 mod reset;
 mod selection;
 
-use super::Failure;
+use super::Result;
 
 /// List, describe, reset and delete consumer groups
 #[derive(clap::Subcommand)]
@@ -18,7 +18,7 @@ pub enum Group {
 }
 
 impl Group {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         match self {
             Self::List(list) => list.run().await,
             Self::Describe(describe) => describe.run().await,

@@ -8,7 +8,7 @@ use crate::base::clock::{Clock, SystemClock};
 use crate::base::{Offset, Timestamp};
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::report::{Format, field, note};
-use crate::cli::{Failure, values};
+use crate::cli::{Failure, Result, values};
 use crate::client::{Admin, ClientError, Group, Offsets, ResetTarget};
 
 /// Move a group's offsets: all that it has committed, or those of --topic
@@ -70,7 +70,7 @@ impl TargetFlags {
 }
 
 impl Reset {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let Self { group: id, bootstrap, selection, target, execute, format } = self;
         let mut topics = selection.merged();
         let target = target.target();

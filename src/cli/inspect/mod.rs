@@ -5,7 +5,7 @@ mod rows;
 use std::path::{Path, PathBuf};
 
 use super::report::{Cell, Format, Report, field, note};
-use super::{Failure, values};
+use super::{Failure, Result, values};
 use crate::base::{Offset, Timestamp};
 use crate::tools::inspect::{
     IndexReader, Kind, LogReader, Query, Segment, Summary, Target, Trace, look_up,
@@ -33,7 +33,7 @@ pub struct Inspect {
 }
 
 impl Inspect {
-    pub fn run(self) -> Result<(), Failure> {
+    pub fn run(self) -> Result<()> {
         let target = Target::find(&self.path)?;
         let query = self.offset.map(Offset).map(Query::Offset).or(self.time.map(Query::Time));
         self.format.print(|report| match (target, query) {
@@ -46,7 +46,7 @@ impl Inspect {
     }
 }
 
-fn segments(report: &mut Report, segments: &[Segment]) -> Result<(), Failure> {
+fn segments(report: &mut Report, segments: &[Segment]) -> Result<()> {
     report.start_table("segments")?;
     let mut errors = Vec::new();
     for segment in segments {
@@ -59,7 +59,7 @@ fn segments(report: &mut Report, segments: &[Segment]) -> Result<(), Failure> {
     Failure::of_each(errors)
 }
 
-fn batches(report: &mut Report, segment: &Segment) -> Result<(), Failure> {
+fn batches(report: &mut Report, segment: &Segment) -> Result<()> {
     let mut log = LogReader::open(segment)?;
     let mut end = 0;
     report.start_table("batches")?;
@@ -74,7 +74,7 @@ fn batches(report: &mut Report, segment: &Segment) -> Result<(), Failure> {
     Ok(())
 }
 
-fn records(report: &mut Report, segments: &[Segment]) -> Result<(), Failure> {
+fn records(report: &mut Report, segments: &[Segment]) -> Result<()> {
     report.start_table("records")?;
     for segment in segments {
         let mut log = match LogReader::open(segment) {
@@ -92,7 +92,7 @@ fn records(report: &mut Report, segments: &[Segment]) -> Result<(), Failure> {
     Ok(())
 }
 
-fn entries(report: &mut Report, segment: &Segment, kind: Kind) -> Result<(), Failure> {
+fn entries(report: &mut Report, segment: &Segment, kind: Kind) -> Result<()> {
     let mut index = IndexReader::open(segment, kind)?;
     // Positions are checked against the log, if it is there and has come that far.
     let mut log =
@@ -113,7 +113,7 @@ fn entries(report: &mut Report, segment: &Segment, kind: Kind) -> Result<(), Fai
 }
 
 /// Prints each step of a look-up, and the record that it finds.
-fn trace(report: &mut Report, path: &Path, target: Target, query: Query) -> Result<(), Failure> {
+fn trace(report: &mut Report, path: &Path, target: Target, query: Query) -> Result<()> {
     let found = match look_up(&target.segments(), query) {
         // Compaction may have merged a segment into another since they were listed.
         Err(error) if error.is_missing_file() => look_up(&Target::find(path)?.segments(), query),

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::base::config::Endpoint;
-use crate::cli::Failure;
 use crate::cli::bootstrap::CommandConfig;
 use crate::cli::report::Format;
+use crate::cli::{Failure, Result};
 use crate::planner::stability::MIN_WINDOWS;
 use crate::planner::{ParseError, syntax};
 use crate::tools::measure::{Experiment, Parallelism, Settings};
@@ -96,7 +96,7 @@ pub struct Common {
 }
 
 impl Measure {
-    pub(super) fn experiment(self) -> Result<(Experiment, Common), Failure> {
+    pub(super) fn experiment(self) -> Result<(Experiment, Common)> {
         Ok(match self {
             Self::Ingress { common, partitions, max_latency } => {
                 (Experiment::Ingress { partitions: rising(partitions), max_latency }, common)
@@ -124,7 +124,7 @@ impl Measure {
 }
 
 impl Common {
-    pub fn settings(&self) -> Result<Settings, Failure> {
+    pub fn settings(&self) -> Result<Settings> {
         if self.bootstrap.is_empty() {
             let why = "--bootstrap is missing; name the broker to load, such as --bootstrap localhost:9092";
             return Err(Failure::usage(why));

@@ -10,13 +10,13 @@ pub use self::flags::Measure;
 use self::plot::PlotFile;
 use self::progress::Progress;
 use super::signals::StopSignals;
-use super::{Failure, report};
+use super::{Failure, Result, report};
 use crate::tools::measure::{
     Experiment, Meter, Outcome, ScratchTopic, Settings, Step, check_reachable,
 };
 
 impl Measure {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let (experiment, common) = self.experiment()?;
         let settings = common.settings()?;
         let plot = common.plot.as_deref().map(PlotFile::check).transpose()?;
@@ -44,7 +44,7 @@ impl Measure {
 
 /// Runs each step on a topic of its own, and adds it to `outcome`. The topic is deleted even after
 /// a failure or a signal.
-async fn run_steps(outcome: &mut Outcome<'_>) -> Result<(), Failure> {
+async fn run_steps(outcome: &mut Outcome<'_>) -> Result<()> {
     let settings = outcome.settings;
     let loads = outcome.experiment.loads();
     let mut signals = StopSignals::catch_all()?;
@@ -79,7 +79,7 @@ async fn remove(
     topic: &ScratchTopic<'_>,
     settings: &Settings,
     signals: &mut StopSignals,
-) -> Result<(), Failure> {
+) -> Result<()> {
     let why = match signals.outlast(topic.remove()).await {
         Some(Ok(())) => return Ok(()),
         Some(Err(error)) => error.to_string(),

@@ -11,7 +11,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::text;
-use crate::cli::Failure;
+use crate::cli::{Failure, Result};
 use crate::planner::figures::Figure;
 use crate::tools::measure::{Experiment, Outcome, Step};
 
@@ -41,7 +41,7 @@ struct Panel {
 impl<'a> PlotFile<'a> {
     /// Checks that the file can be written, so that a wrong path shows before the experiment and
     /// not after. It leaves the file as it was.
-    pub fn check(path: &'a Path) -> Result<Self, Failure> {
+    pub fn check(path: &'a Path) -> Result<Self> {
         let writable = match fs::File::create_new(path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 fs::File::options().append(true).open(path).map(drop)
@@ -53,7 +53,7 @@ impl<'a> PlotFile<'a> {
         writable.map(|()| Self(path)).map_err(refuse).map_err(Failure::usage)
     }
 
-    pub fn write(self, outcome: &Outcome<'_>) -> Result<(), Failure> {
+    pub fn write(self, outcome: &Outcome<'_>) -> Result<()> {
         let title = format!("sapwood measure {}", outcome.experiment.name());
         let mut page = String::new();
         draw(&mut page, &title, outcome).map_err(Failure::new)?;

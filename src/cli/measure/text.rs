@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::metrics::units::Plural;
-use crate::cli::Failure;
+use crate::cli::Result;
 use crate::cli::report::{self, Field, Quantity, field};
 use crate::planner::figures::{Figure, Span, Throughput};
 use crate::tools::measure::{Experiment, Outcome, Parallelism, Settings, Step};
@@ -40,7 +40,7 @@ pub fn conditions(Outcome { settings, experiment, .. }: &Outcome<'_>) -> [String
     ]
 }
 
-pub fn of(outcome: &Outcome<'_>) -> Result<String, Failure> {
+pub fn of(outcome: &Outcome<'_>) -> Result<String> {
     let table = report::render(|report| {
         outcome.steps.iter().try_for_each(|step| report.row(&row(outcome, step)))
     })?;

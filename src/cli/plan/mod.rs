@@ -5,10 +5,10 @@ mod text;
 
 use std::time::Duration;
 
-use super::Failure;
 use super::report::{self, Format};
 use super::sizing::Sizing;
 use super::values::{Typed, typed};
+use super::{Failure, Result};
 use crate::planner::costs::{Growth, TIERS, Tier};
 use crate::planner::exact::Exact;
 use crate::planner::syntax::{self, Flow};
@@ -72,7 +72,7 @@ fn tier(text: &str) -> Result<Tier, &'static str> {
 }
 
 impl Plan {
-    pub fn run(self) -> Result<(), Failure> {
+    pub fn run(self) -> Result<()> {
         let calculation = self.calculate()?;
         if self.format.is_json() {
             return report::print_json(&json::of(&calculation));
@@ -80,7 +80,7 @@ impl Plan {
         report::print(text::of(&calculation))
     }
 
-    fn calculate(&self) -> Result<Calculation<'_>, Failure> {
+    fn calculate(&self) -> Result<Calculation<'_>> {
         let record_bytes = self.record_size.clone().unwrap_or(DEFAULT_RECORD_BYTES.into());
         let rate =
             |flag: &Option<Typed<Flow>>| Some(Rate(flag.as_ref()?.value.bytes(&record_bytes)));
@@ -112,7 +112,7 @@ impl Plan {
     }
 
     /// The factor by which parallel workers multiply the egress: workers × efficiency.
-    fn speed_up(&self) -> Result<Exact, Failure> {
+    fn speed_up(&self) -> Result<Exact> {
         match (self.workers, &self.efficiency) {
             (Some(workers), Some(share)) => Ok(&share.value * &u64::from(workers).into()),
             (None, None) => Ok(1.into()),

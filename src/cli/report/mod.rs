@@ -16,7 +16,7 @@ use self::json::Json;
 pub use self::quantity::Quantity;
 use self::text::Text;
 pub use self::text::fitting;
-use super::Failure;
+use super::{Failure, Result};
 
 /// A named value in a row or an object. `name` is its JSON key, and `title` its heading in a table.
 pub struct Field<'a> {
@@ -71,26 +71,20 @@ impl Format {
 
     /// Prints the report that `fill` writes. If that fails, what it wrote before is printed too,
     /// and is still well-formed JSON.
-    pub fn print(
-        &self,
-        fill: impl FnOnce(&mut Report) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
+    pub fn print(&self, fill: impl FnOnce(&mut Report) -> Result<()>) -> Result<()> {
         let out = BufWriter::new(io::stdout().lock());
         if self.json { write(Json::new(out), fill) } else { write(Text::new(out), fill) }
     }
 }
 
 /// Returns a report's tables as text, for a caller that lays out more around them.
-pub fn render(fill: impl FnOnce(&mut Report) -> Result<(), Failure>) -> Result<String, Failure> {
+pub fn render(fill: impl FnOnce(&mut Report) -> Result<()>) -> Result<String> {
     let mut text = Vec::new();
     write(Text::new(&mut text), fill)?;
     Ok(String::from_utf8_lossy(&text).into_owned())
 }
 
-fn write(
-    mut style: impl Style,
-    fill: impl FnOnce(&mut Report) -> Result<(), Failure>,
-) -> Result<(), Failure> {
+fn write(mut style: impl Style, fill: impl FnOnce(&mut Report) -> Result<()>) -> Result<()> {
     fill(&mut Report(&mut style)).and(style.finish().map_err(Failure::stdout))
 }
 
@@ -99,11 +93,7 @@ pub struct Report<'a>(&'a mut dyn Style);
 
 impl Report<'_> {
     /// Adds a section that describes one thing or, with `None`, says that there is none.
-    pub fn object(
-        &mut self,
-        name: &'static str,
-        fields: Option<&[Field<'_>]>,
-    ) -> Result<(), Failure> {
+    pub fn object(&mut self, name: &'static str, fields: Option<&[Field<'_>]>) -> Result<()> {
         self.0.object(name, fields).map_err(Failure::stdout)
     }
 
@@ -113,29 +103,29 @@ impl Report<'_> {
         name: &'static str,
         items: impl IntoIterator<Item = T>,
         row: impl Fn(T) -> Row,
-    ) -> Result<(), Failure> {
+    ) -> Result<()> {
         self.start_table(name)?;
         items.into_iter().try_for_each(|item| self.row(row(item).as_ref()))
     }
 
     /// Starts such a section, for a caller that adds each [`Self::row`] as it comes.
-    pub fn start_table(&mut self, name: &'static str) -> Result<(), Failure> {
+    pub fn start_table(&mut self, name: &'static str) -> Result<()> {
         self.0.table(name).map_err(Failure::stdout)
     }
 
-    pub fn row(&mut self, fields: &[Field<'_>]) -> Result<(), Failure> {
+    pub fn row(&mut self, fields: &[Field<'_>]) -> Result<()> {
         self.0.row(fields).map_err(Failure::stdout)
     }
 }
 
 /// Prints a result that is not a table.
-pub fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
+pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
     let mut out = io::stdout().lock();
     out.write_all(text.as_ref()).and_then(|()| out.flush()).map_err(Failure::stdout)
 }
 
 /// Prints JSON that nests more deeply than a report can.
-pub fn print_json(value: &serde_json::Value) -> Result<(), Failure> {
+pub fn print_json(value: &serde_json::Value) -> Result<()> {
     print(format!("{value}\n"))
 }
 

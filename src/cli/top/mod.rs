@@ -9,7 +9,7 @@ use std::time::Duration;
 use self::tables::{Layout, Order};
 use super::http::HttpFlags;
 use super::report::Format;
-use super::{Failure, values};
+use super::{Failure, Result, values};
 use crate::client::{HttpClient, HttpError};
 use crate::tools::top::{Activity, Scrape};
 
@@ -48,7 +48,7 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Top {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let http = self.http.client()?;
         let first = self.scrape(&http).await?;
         if let Some(topic) = self.topic.as_ref().filter(|_| !first.has_partitions()) {

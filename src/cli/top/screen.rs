@@ -11,9 +11,9 @@ use futures_util::{StreamExt, stream};
 
 use super::Top;
 use super::tables::{self, Layout, Order};
-use crate::cli::Failure;
 use crate::cli::report::{Cell, fitting, render};
 use crate::cli::signals::StopSignals;
+use crate::cli::{Failure, Result};
 use crate::client::HttpClient;
 use crate::tools::top::{Activity, Scrape};
 
@@ -23,7 +23,7 @@ const DEFAULT_SIZE: (u16, u16) = (80, 24);
 type Line = StyledContent<String>;
 
 /// Redraws after each scrape, key or resize, until the user quits. `last` is the first scrape.
-pub async fn show(top: &Top, http: &HttpClient, mut last: Scrape) -> Result<(), Failure> {
+pub async fn show(top: &Top, http: &HttpClient, mut last: Scrape) -> Result<()> {
     let mut stop = StopSignals::catch()?;
     let screen = Screen::enter().map_err(Failure::stdout)?;
     let mut events = EventStream::new();
@@ -75,7 +75,7 @@ fn tabulate(
     order: Order,
     (width, height): (u16, u16),
     most_rows: Option<usize>,
-) -> Result<Vec<Line>, Failure> {
+) -> Result<Vec<Line>> {
     activity.sort(|traffic| order.key(traffic));
     let most_rows = most_rows.unwrap_or(usize::MAX);
     let layout = Layout::fitting(activity, width.into(), usize::from(height) - 1, most_rows);

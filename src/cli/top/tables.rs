@@ -2,7 +2,7 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::cli::Failure;
+use crate::cli::Result;
 use crate::cli::report::{Field, Quantity, Report, field, fitting};
 use crate::tools::top::{Activity, GroupActivity, Shard, Traffic};
 
@@ -65,7 +65,7 @@ fn shorten(name: &str, width: usize) -> String {
     fitting(name.chars(), width / 2).chain(['~']).chain(end.into_iter().rev()).collect()
 }
 
-pub fn fill(report: &mut Report, activity: &Activity, layout: Layout) -> Result<(), Failure> {
+pub fn fill(report: &mut Report, activity: &Activity, layout: Layout) -> Result<()> {
     let broker = &activity.broker;
     let [shards, topics, partitions, groups] = layout.rows;
     let beside_traffic = |name| shorten(name, layout.width.saturating_sub(TRAFFIC_WIDTH));

@@ -3,7 +3,7 @@
 use super::check_distinct;
 use crate::base::config::table;
 use crate::cli::bootstrap::Bootstrap;
-use crate::cli::{Failure, report, values};
+use crate::cli::{Failure, Result, report, values};
 use crate::client::{ClientError, ConfigChange};
 use crate::kafka::protocol::messages::configs::DescribedConfig;
 
@@ -33,7 +33,7 @@ pub struct Alter {
 }
 
 impl Alter {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let Self { topic, bootstrap, partitions, settings, deletions, if_exists } = self;
         let settings = settings.into_iter().map(|(key, value)| (key, Some(value)));
         let changes: Vec<ConfigChange> =
@@ -69,7 +69,7 @@ impl Alter {
 }
 
 /// Refuses to delete a setting that a topic does not have, and suggests the nearest name.
-fn check_known(changes: &[ConfigChange], settings: &[DescribedConfig]) -> Result<(), Failure> {
+fn check_known(changes: &[ConfigChange], settings: &[DescribedConfig]) -> Result<()> {
     let names = || settings.iter().map(|setting| &*setting.name);
     let mut deleted = changes.iter().filter(|(_, value)| value.is_none());
     let Some((key, _)) = deleted.find(|(key, _)| names().all(|name| name != key)) else {

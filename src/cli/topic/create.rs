@@ -2,7 +2,7 @@
 
 use super::check_distinct;
 use crate::cli::bootstrap::Bootstrap;
-use crate::cli::{Failure, report, values};
+use crate::cli::{Result, report, values};
 use crate::client::ClientError;
 
 /// Create a topic
@@ -28,7 +28,7 @@ pub struct Create {
 }
 
 impl Create {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let Self { topic, bootstrap, partitions, replication_factor, settings, .. } = self;
         check_distinct(settings.iter().map(|(key, _)| key))?;
         let mut admin = bootstrap.admin().await?;

@@ -1,7 +1,7 @@
 //! `sapwood topic delete`.
 
 use crate::cli::bootstrap::Bootstrap;
-use crate::cli::{Failure, report, values};
+use crate::cli::{Result, report, values};
 use crate::client::ClientError;
 
 /// Delete a topic and all of its records
@@ -18,7 +18,7 @@ pub struct Delete {
 }
 
 impl Delete {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         match self.bootstrap.admin().await?.delete_topics(&self.topic).await {
             Ok(()) => report::print(format!("deleted topic {:?}\n", self.topic)),
             Err(ClientError::NoTopic(_)) if self.if_exists => Ok(()),

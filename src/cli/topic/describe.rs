@@ -3,7 +3,7 @@
 use super::list;
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::report::{Format, field, note};
-use crate::cli::{Failure, values};
+use crate::cli::{Failure, Result, values};
 use crate::client::source_name;
 
 /// Show a topic's settings, and each partition's offsets and size
@@ -21,7 +21,7 @@ pub struct Describe {
 }
 
 impl Describe {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let mut admin = self.bootstrap.admin().await?;
         let topic = admin.topic(&self.topic).await?;
         let settings = admin.describe_configs(&self.topic).await?;

@@ -1,7 +1,7 @@
 //! `sapwood topic list`.
 
 use crate::base::Uuid;
-use crate::cli::Failure;
+use crate::cli::Result;
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::report::{Field, Format, field};
 use crate::kafka::protocol::messages::metadata::TopicMetadata;
@@ -16,7 +16,7 @@ pub struct List {
 }
 
 impl List {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         let topics = self.bootstrap.admin().await?.topics().await?;
         self.format.print(|report| report.table("topics", &topics, row))
     }

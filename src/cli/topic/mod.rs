@@ -6,7 +6,7 @@ mod delete;
 mod describe;
 mod list;
 
-use super::Failure;
+use super::{Failure, Result};
 
 /// Create, list, describe, alter and delete topics
 #[derive(clap::Subcommand)]
@@ -19,7 +19,7 @@ pub enum Topic {
 }
 
 impl Topic {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         match self {
             Self::Create(create) => create.run().await,
             Self::List(list) => list.run().await,
@@ -31,7 +31,7 @@ impl Topic {
 }
 
 /// Refuses a key that is named twice, since brokers differ on which one counts.
-fn check_distinct<'a>(mut keys: impl Iterator<Item = &'a String>) -> Result<(), Failure> {
+fn check_distinct<'a>(mut keys: impl Iterator<Item = &'a String>) -> Result<()> {
     let mut seen = std::collections::HashSet::new();
     match keys.find(|key| !seen.insert(*key)) {
         Some(key) => Err(Failure::usage(format!("the setting {key:?} is named twice; keep one"))),

@@ -4,9 +4,9 @@ mod password;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::Failure;
 use super::bootstrap::Bootstrap;
 use super::report::{self, Field, Format, field};
+use super::{Failure, Result};
 use crate::base::config::{SaslMechanism, ScramHash};
 use crate::broker::data_dir::OfflineCatalog;
 use crate::security::MAX_USER_BYTES;
@@ -62,7 +62,7 @@ pub struct StoreFlags {
 }
 
 impl StoreFlags {
-    async fn open(self, may_create: bool) -> Result<UserStore, Failure> {
+    async fn open(self, may_create: bool) -> Result<UserStore> {
         let Some(dir) = self.data_dir else {
             return Ok(UserStore::Running(self.bootstrap.admin().await?.into()));
         };
@@ -86,7 +86,7 @@ fn hash() -> impl TypedValueParser<Value = ScramHash> {
 }
 
 impl User {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<()> {
         match self {
             Self::Add { name, store, password_stdin, mechanism, iterations } => {
                 let password = if password_stdin { password::read()? } else { password::ask()? };

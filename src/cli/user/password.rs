@@ -3,13 +3,13 @@
 
 use std::io::{self, IsTerminal, Read};
 
-use crate::cli::Failure;
+use crate::cli::{Failure, Result};
 
 const MAX_BYTES: usize = 1024;
 
 /// Reads the password from stdin: UTF-8, or UTF-16 with a byte order mark. Line endings after it are
 /// dropped.
-pub fn read() -> Result<String, Failure> {
+pub fn read() -> Result<String> {
     let mut bytes = Vec::new();
     // The limit leaves room for the longest password in UTF-16, with its mark and line ending.
     io::stdin().take(4 * MAX_BYTES as u64).read_to_end(&mut bytes).map_err(unreadable)?;
@@ -22,7 +22,7 @@ pub fn read() -> Result<String, Failure> {
 }
 
 /// Asks for the password twice on the terminal, without showing it.
-pub fn ask() -> Result<String, Failure> {
+pub fn ask() -> Result<String> {
     if !io::stdin().is_terminal() {
         return Err(Failure::usage(
             "there is no terminal to ask for the password on; pass --password-stdin",
@@ -34,7 +34,7 @@ pub fn ask() -> Result<String, Failure> {
     if is_same { Ok(password) } else { Err(Failure::new("the passwords differ; try again")) }
 }
 
-fn check(password: String) -> Result<String, Failure> {
+fn check(password: String) -> Result<String> {
     if !(1..=MAX_BYTES).contains(&password.len()) || password.contains(char::is_control) {
         return Err(Failure::new(format!("a password is one line of 1 to {MAX_BYTES} bytes")));
     }
