@@ -103,6 +103,7 @@ pub fn plan(inputs: &Inputs) -> Result<Plan, PlanError> {
     let consumer_partitions = checked(needed(&consumer_requirement, egress), Side::Consumer)?;
     let producer_partitions = checked(needed(peak, ingress), Side::Producer)?;
     let partitions = producer_partitions.max(consumer_partitions).max(1);
+    let to_keep_up = needed(peak, egress);
     let producers_need_more = producer_partitions > consumer_partitions;
     Ok(Plan {
         partitions,
@@ -110,8 +111,7 @@ pub fn plan(inputs: &Inputs) -> Result<Plan, PlanError> {
         producer_partitions,
         consumer_partitions,
         consumer_requirement,
-        partitions_to_keep_up: Some(needed(peak, egress))
-            .filter(|count| *count > partitions.into()),
+        partitions_to_keep_up: (to_keep_up > partitions.into()).then_some(to_keep_up),
     })
 }
 

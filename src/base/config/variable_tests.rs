@@ -54,11 +54,9 @@ fn the_variables_that_the_images_scripts_translate_apply_too() {
 
     let bitnami = "KAFKA_CFG_LISTENERS=SSL://:1 KAFKA_CFG_SSL_KEYSTORE_LOCATION=key \
                    KAFKA_TLS_TRUSTSTORE_FILE=trust";
-    assert!(!checked("", bitnami).listeners[0].allows_anonymous());
-    assert!(
-        checked("", &format!("{bitnami} KAFKA_TLS_CLIENT_AUTH=none")).listeners[0]
-            .allows_anonymous()
-    );
+    let allows_anonymous = |variables: &str| checked("", variables).listeners[0].allows_anonymous();
+    assert!(!allows_anonymous(bitnami));
+    assert!(allows_anonymous(&format!("{bitnami} KAFKA_TLS_CLIENT_AUTH=none")));
 
     let advertised = "KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://kafka:29092";
     assert_eq!(listeners(&gather("", advertised).unwrap()), ["localhost:29092 as kafka:29092"]);
@@ -131,10 +129,8 @@ fn a_file_beats_the_images_defaults() {
     let pod = "SAPWOOD_FALLBACK_ADVERTISED_LISTENERS=PLAINTEXT://pod:9092";
     let config = checked(file, &format!("{} {pod}", image()));
     let [listener] = &config.listeners[..] else { panic!() };
-    assert_eq!(
-        (listener.advertise.to_string(), listener.allows_anonymous()),
-        (":9093".into(), false)
-    );
+    assert_eq!(listener.advertise.to_string(), ":9093");
+    assert!(!listener.allows_anonymous());
     assert_eq!((config.data_dir.to_str(), config.metrics_listen), (Some("/a"), None));
 
     let config = checked("", &format!("{} KAFKA_LOG_DIRS=/b", image()));
