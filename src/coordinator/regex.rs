@@ -9,8 +9,6 @@ use regex_automata::nfa::thompson;
 use regex_automata::util::{start, syntax};
 use regex_automata::{Anchored, MatchKind};
 
-use crate::security::regex::error_cause;
-
 /// An automaton of this size holds a list of some 150 names.
 const MAX_AUTOMATON_BYTES: usize = 2 << 20;
 /// This many steps take some tenths of a second, for a pattern that is made to be slow.
@@ -21,7 +19,10 @@ pub struct Regex(dense::DFA<Vec<u32>>);
 impl Regex {
     pub fn compile(text: &str) -> Result<Self, String> {
         build(&unquote(text)).map(Self).map_err(|error| {
-            let cause = error_cause(&*error);
+            let causes = std::iter::successors(Some(&*error), |&error| error.source());
+            let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+            // A syntax error begins with a picture of the pattern.
+            let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
             format!("the pattern cannot be used ({cause}); write a simpler one, in RE2's syntax")
         })
     }

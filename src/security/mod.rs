@@ -10,7 +10,6 @@ mod hasher;
 mod pem;
 mod principal;
 pub mod quota;
-pub mod regex;
 pub mod sasl;
 pub mod scram;
 mod state;

@@ -3,10 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use regex_lite::Regex;
 use x509_cert::attr::AttributeTypeAndValue;
 use x509_cert::der::{Decode, Encode};
-
-use super::regex::Regex;
 
 const USER_PREFIX: &str = "User:";
 /// The attributes that Java has a keyword for, by OID. It writes the others in hexadecimal.
@@ -56,6 +55,11 @@ impl fmt::Debug for Principal {
 pub struct PrincipalMapper(Vec<Option<Rewrite>>);
 
 /// A `RULE:pattern/replacement/`, and the change of case that follows it.
+///
+/// The pattern must match what it does in Java, or a client would get another principal: `\d`, `\w`,
+/// `\s`, `\b` and `(?i)` know only ASCII, while `.` and `[^,]` take a whole character. `regex-lite`
+/// behaves so. `regex-automata`, which bounds the patterns that clients send, can do either but not
+/// both.
 struct Rewrite {
     pattern: Regex,
     replacement: String,
@@ -71,21 +75,22 @@ impl PrincipalMapper {
         let mut rules = Vec::new();
         while !text.trim().is_empty() {
             let found = rule.captures(text).ok_or(EXPECTED)?;
-            let group = |index| found.get_group(index).map_or("", |span| &text[span]);
-            let rewrite = found.get_group(1).map(|_| {
-                let pattern = Regex::new(&format!("^(?:{})$", group(1)))?;
-                // Java ends a group's number at its last digit, so `$1x` is written as `${1}x`.
-                let replacement =
-                    escape.replace_all(&reference.replace_all(group(2), "$${$1}"), "$1");
-                let case = match group(3) {
-                    "L" => str::to_lowercase,
-                    "U" => str::to_uppercase,
-                    _ => str::to_owned,
-                };
-                Ok::<_, String>(Rewrite { pattern, replacement, case })
-            });
-            rules.push(rewrite.transpose()?);
-            text = &text[group(0).len()..];
+            text = &text[found[0].len()..];
+            let Some(pattern) = found.get(1) else {
+                rules.push(None);
+                continue;
+            };
+            let pattern = format!("^(?:{})$", pattern.as_str());
+            let pattern = Regex::new(&pattern).map_err(|error| error.to_string())?;
+            // Java ends a group's number at its last digit, so `$1x` is written as `${1}x`.
+            let replacement = reference.replace_all(&found[2], "$${$1}");
+            let replacement = escape.replace_all(&replacement, "$1").into();
+            let case = match &found[3] {
+                "L" => str::to_lowercase,
+                "U" => str::to_uppercase,
+                _ => str::to_owned,
+            };
+            rules.push(Some(Rewrite { pattern, replacement, case }));
         }
         if rules.is_empty() { Err(EXPECTED.into()) } else { Ok(Self(rules)) }
     }
@@ -100,12 +105,9 @@ impl PrincipalMapper {
     pub(super) fn of_subject(&self, subject: &str) -> Option<Principal> {
         self.0.iter().find_map(|rule| {
             let Some(rule) = rule else { return Some(Principal::new(subject)) };
-            let groups = rule.pattern.captures(subject)?;
-            // A pattern such as `a)|(b` escapes the anchors, and only its match is replaced.
-            let mut user = subject.to_owned();
-            let replacement = groups.interpolate_string(subject, &rule.replacement);
-            user.replace_range(groups.get_match()?.range(), &replacement);
-            Some(Principal::new(&(rule.case)(&user)))
+            let Rewrite { pattern, replacement, case } = rule;
+            let user = pattern.is_match(subject).then(|| pattern.replace(subject, replacement))?;
+            Some(Principal::new(&case(&user)))
         })
     }
 }

@@ -99,18 +99,35 @@ fn an_unknown_user_gets_a_salt_of_its_own_that_looks_real_and_stays() {
     }
 }
 
+fn mapped(rules: &str, subject: &str) -> Option<String> {
+    Some(PrincipalMapper::parse(rules).unwrap().of_subject(subject)?.user().into())
+}
+
 #[test]
 fn mapping_rules_rewrite_the_first_subject_that_they_match_whole() {
     let rules = r"RULE:^CN=(.*?),OU=Staff.*$/$1x/, RULE:CN=([^,]*),O=(a\/b)/$1@$2/U";
-    let name = |rules: &str, subject| {
-        Some(PrincipalMapper::parse(rules).unwrap().of_subject(subject)?.user().to_owned())
-    };
-    assert_eq!(name(rules, "CN=ann,OU=Staff,O=a/b").unwrap(), "annx");
-    assert_eq!(name(rules, "CN=ann,O=a/b").unwrap(), "ANN@A/B");
-    assert_eq!(name(rules, "CN=ann,O=a/b,C=NO"), None);
-    assert_eq!(name(&format!("{rules},DEFAULT"), "CN=ann").unwrap(), "CN=ann");
+    assert_eq!(mapped(rules, "CN=ann,OU=Staff,O=a/b").unwrap(), "annx");
+    assert_eq!(mapped(rules, "CN=ann,O=a/b").unwrap(), "ANN@A/B");
+    assert_eq!(mapped(rules, "CN=ann,O=a/b,C=NO"), None);
+    assert_eq!(mapped(&format!("{rules},DEFAULT"), "CN=ann").unwrap(), "CN=ann");
     let malformed = ["", "RULE:a/b", "RULE:(/b/", "DEFAULT DEFAULT"];
     assert!(malformed.iter().all(|rules| PrincipalMapper::parse(rules).is_err()));
+}
+
+#[test]
+fn in_a_rule_a_dot_takes_a_whole_character_and_only_ascii_has_classes_and_case() {
+    let groups = |pattern, subject| mapped(&format!("RULE:{pattern}/$1|$2/"), subject).unwrap();
+    assert_eq!(groups("(.{2})(.{2}).{2}", "Jürgen"), "Jü|rg");
+    assert_eq!(groups(r"(\w+).(\w+)", "Jürgen"), "J|rgen");
+    assert_eq!(groups(r".([à-ö\u00fc]+).([à-ö]+)", "ßäü÷é"), "äü|é");
+    assert_eq!(groups("(?i)([ké]+).*?([ké]+)", "K\u{212a}Éé"), "K|é");
+}
+
+#[test]
+fn a_rule_may_name_a_whole_alphabet_or_put_a_quantifier_after_flags() {
+    let alphabet = String::from_iter('А'..='я');
+    assert_eq!(mapped(&format!("RULE:CN=([{alphabet}]+)/$1/"), "CN=Иван").unwrap(), "Иван");
+    assert_eq!(mapped("RULE:CN=(a(?i)+b)/$1/", "CN=aB").unwrap(), "aB");
 }
 
 fn any_acl() -> impl Strategy<Value = Acl> {
