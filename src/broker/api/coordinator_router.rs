@@ -46,9 +46,8 @@ impl<'a> CoordinatorRouter<'a, TransactionCoordinator> {
     /// response.
     pub async fn send(self, build: impl FnOnce(i32) -> TxnMessage) -> TxnResponse {
         let (owner, partition) = self.route?;
-        PendingAnswer(Ok(self.cx.shard.send_message(owner, build(partition)).await))
-            .answer()
-            .await?
+        let response = self.cx.shard.send_message(owner, build(partition)).await;
+        PendingAnswer(Ok(response)).answer().await?
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::oneshot::{self, Receiver};
 
 use super::rig::*;
-use crate::coordinator::transaction::{TransactionVersion, *};
+use crate::coordinator::transaction::*;
 use crate::kafka::format::transaction::Decision::{self, Abort, Commit};
 use crate::kafka::format::transaction::{Marker, ProducerIdentity};
 use crate::kafka::protocol::ErrorCode;
@@ -56,8 +56,8 @@ impl Rig<TransactionCoordinator> {
 
     fn add(&mut self, producer: ProducerIdentity) -> Result<(), ErrorCode> {
         let topics = vec![TopicPartitions { name: "t".into(), partitions: vec![0, 1] }];
-        let request =
-            AddPartitions::for_write("x".into(), producer, topics, TransactionVersion::V2);
+        let for_write = Some(TransactionVersion::V2);
+        let request = AddPartitions { id: "x".into(), producer, topics, for_write };
         self.run(|owner, cx| owner.add_partitions(cx, &request)).map(drop)
     }
 

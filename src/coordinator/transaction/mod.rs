@@ -1,13 +1,11 @@
 //! The transaction coordinator: the transactional ids of one partition of `__transaction_state`.
 //!
-//! A transaction is decided by one durable record. The driver then
-//! [takes](Transactions::take_markers) its markers, writes them, and
-//! [reports](Transactions::markers_written) those that failed, until all are written. A coordinator
-//! that is loaded with a decided transaction starts that over.
+//! A transaction is decided by one durable record. The driver then takes its markers with
+//! [`TransactionCoordinator::take_markers`], writes them, and reports those that failed to
+//! [`TransactionCoordinator::markers_written`], until all are written. A coordinator that is loaded
+//! with a decided transaction starts that over.
 
-mod filter;
 mod state;
-mod stored;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,11 +13,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub use self::filter::Filter;
-pub use self::state::{LAST_EPOCH, TransactionVersion};
-use self::state::{State, Transaction};
-pub use self::stored::TransactionLoader;
-use self::stored::key_of;
+pub use self::state::{Filter, LAST_EPOCH, ProducerResult, TransactionLoader, TransactionVersion};
+use self::state::{State, Transaction, key_of};
 use super::memory::ENTRY_BYTES;
 use super::timers::Timers;
 use super::{CoordinatorContext, CoordinatorState, Headroom, MemoryUse, Outbox, Reply};
@@ -32,10 +27,6 @@ use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 
 const RETRY_MARKERS_AFTER: Duration = Duration::from_millis(500);
-
-/// The answer to InitProducerId or EndTxn: the id and epoch that the producer is to use from now
-/// on.
-pub type ProducerResult = Result<ProducerIdentity, ErrorCode>;
 
 /// A partition that is in a transaction, and how to reach it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,33 +47,15 @@ impl TxnPartition {
     }
 }
 
-type Topics = Vec<TopicPartitions>;
-
 /// A request that a producer be allowed to write to some partitions in its transaction.
 pub struct AddPartitions {
     pub id: String,
     pub producer: ProducerIdentity,
-    topics: Topics,
-    pub protocol: TransactionVersion,
-    /// Whether the partitions must be in the transaction already, as in KIP-890's verification.
-    verify_only: bool,
-}
-
-impl AddPartitions {
-    /// For AddPartitionsToTxn and AddOffsetsToTxn, which only [`Protocol::V1`] has.
-    pub fn explicit(id: String, producer: ProducerIdentity, topics: Topics) -> Self {
-        Self { id, producer, topics, protocol: TransactionVersion::V1, verify_only: false }
-    }
-
-    /// For a write. That adds its partitions under V2, but under V1 must find them added.
-    pub fn for_write(
-        id: String,
-        producer: ProducerIdentity,
-        topics: Topics,
-        protocol: TransactionVersion,
-    ) -> Self {
-        Self { id, producer, topics, protocol, verify_only: protocol == TransactionVersion::V1 }
-    }
+    pub topics: Vec<TopicPartitions>,
+    /// The version of the write that is asking. Under V2 a write adds its partitions, but under V1
+    /// it must find them added, as in KIP-890's verification. This is `None` for AddPartitionsToTxn
+    /// and AddOffsetsToTxn, with which a producer adds them under V1.
+    pub for_write: Option<TransactionVersion>,
 }
 
 /// The markers that a decided transaction still needs.
@@ -133,21 +106,17 @@ impl CoordinatorState for TransactionCoordinator {
         loader.replay(record.key.unwrap_or_default(), record.value).is_ok()
     }
 
-    fn load(
-        TransactionLoader(stored): TransactionLoader,
-        cx: CoordinatorContext<'_>,
-        rng: fastrand::Rng,
-    ) -> Self {
+    fn load(loader: TransactionLoader, cx: CoordinatorContext<'_>, rng: fastrand::Rng) -> Self {
         let (outbox, entries, markers, bytes) = Default::default();
         let timers = Timers::new(cx.now, cx.config.transactions.expiry_check_interval);
         let stats = cx.transaction_stats.clone();
         let mut loaded = Self { outbox, entries, timers, markers, bytes, stats, rng };
-        for (id, transaction) in stored {
+        for (id, transaction) in loader.0 {
             let id = Arc::from(id);
             // After a restore, an ongoing transaction is aborted at once. Its producer may have
             // ended it since the backup, and would take it for its next one.
-            if transaction.state == State::Ongoing && cx.catalog.expiry.hold == Some(Hold::Restore)
-            {
+            let (state, _) = transaction.status();
+            if state == State::Ongoing && cx.catalog.expiry.hold == Some(Hold::Restore) {
                 loaded.timers.wake_by(&id, cx.now);
             }
             loaded.insert(&id, transaction);
@@ -185,8 +154,8 @@ impl CoordinatorState for TransactionCoordinator {
         }
         if self.timers.start_sweep(cx.now) {
             let expired = self.entries.extract_if(.., |_, entry| {
-                let Transaction { state, updated, .. } = entry.transaction;
-                !state.is_open() && cx.expiry.age_ms(updated) >= cx.config.transactions.id_expiry_ms
+                let idle_ms = entry.transaction.idle_since().map(|time| cx.expiry.age_ms(time));
+                idle_ms.is_some_and(|idle_ms| idle_ms >= cx.config.transactions.id_expiry_ms)
             });
             for (id, entry) in expired {
                 self.bytes -= entry.bytes;
@@ -219,7 +188,7 @@ impl TransactionCoordinator {
         } else if cx.headroom.allows_new_id {
             self.insert(&id.into(), Transaction::new(spare_id, timeout_ms));
             self.store(cx, id);
-            self.outbox.reply(reply, Ok(self.entries[id].transaction.producer));
+            self.outbox.reply(reply, Ok(ProducerIdentity { id: spare_id, epoch: 0 }));
         } else {
             self.outbox.reply(reply, Err(ErrorCode::POLICY_VIOLATION));
         }
@@ -247,12 +216,12 @@ impl TransactionCoordinator {
         }
         if new.is_empty() {
             return Ok(all);
-        } else if request.verify_only {
+        } else if request.for_write == Some(TransactionVersion::V1) {
             return Err(ErrorCode::TRANSACTION_ABORTABLE);
         } else if new.len() * ENTRY_BYTES > cx.headroom.for_growth {
             return Err(ErrorCode::POLICY_VIOLATION);
         }
-        transaction.add(new, request.protocol, cx.time);
+        transaction.add(new, request.for_write.unwrap_or(TransactionVersion::V1), cx.time);
         self.store(cx, &request.id);
         Ok(all)
     }
@@ -307,10 +276,9 @@ impl TransactionCoordinator {
     pub fn list(&self, cx: CoordinatorContext<'_>, filter: &Filter) -> Vec<ListedTransaction> {
         let all = self.entries.iter().map(|(id, entry)| (id, &entry.transaction));
         let found = all.filter(|(id, transaction)| filter.matches(id, transaction, cx.time));
-        let listed = found.map(|(id, transaction)| ListedTransaction {
-            id: id.to_string(),
-            producer_id: transaction.producer.id,
-            state: transaction.state.name().into(),
+        let listed = found.map(|(id, transaction)| {
+            let (state, ProducerIdentity { id: producer_id, .. }) = transaction.status();
+            ListedTransaction { id: id.to_string(), producer_id, state: state.name().into() }
         });
         listed.collect()
     }
@@ -332,11 +300,11 @@ impl TransactionCoordinator {
         let Some(entry) = self.entries.get_mut(id) else {
             return self.outbox.reply(reply, Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING));
         };
-        let Transaction { state, producer, .. } = entry.transaction;
+        let before = entry.transaction.status();
         let answer = transition(&mut entry.transaction);
-        if entry.transaction.state == state && entry.transaction.producer == producer {
+        if entry.transaction.status() == before {
             self.outbox.reply(reply, answer);
-        } else if let State::Prepare(_) = entry.transaction.state {
+        } else if let (State::Prepare(_), _) = entry.transaction.status() {
             entry.waiting = Some((reply, answer));
             self.store(cx, id);
         } else {
@@ -347,30 +315,26 @@ impl TransactionCoordinator {
 
     fn store(&mut self, cx: CoordinatorContext<'_>, id: &str) {
         let entry = self.entries.get_mut(id).expect("the caller has found it");
-        entry.transaction.updated = cx.time;
         self.outbox.allow_split();
-        self.outbox.store(key_of(id), Some(entry.transaction.encode()));
+        self.outbox.store(key_of(id), Some(entry.transaction.touch_and_encode(cx.time)));
         self.act_on_state(cx, id);
     }
 
-    /// Follows a transaction that has been stored or loaded: counts it, and starts its timeout if
-    /// it has just begun, or its markers if it has just been decided.
+    /// Call this when a transaction has been stored or loaded. It counts the transaction, and
+    /// starts its timeout if it has just begun, or its markers if it has just been decided.
     fn act_on_state(&mut self, cx: CoordinatorContext<'_>, id: &str) {
         let entry = self.entries.get_mut(id).expect("the caller has found it");
-        let Transaction { state, producer, timeout_ms, began, .. } = entry.transaction;
+        let (state, producer) = entry.transaction.status();
         self.bytes -= std::mem::replace(&mut entry.bytes, entry.transaction.footprint(id));
         self.bytes += entry.bytes;
         let was_open = std::mem::replace(&mut entry.is_open, state.is_open());
         self.stats.open.add(u64::from(state.is_open()).wrapping_sub(was_open.into()));
         if state == State::Ongoing && !was_open {
-            let left_ms = i64::from(timeout_ms).saturating_sub(cx.time.since(began).max(0));
-            self.timers.wake_by(&entry.id, cx.now + Duration::from_millis(left_ms.max(0) as u64));
+            self.timers.wake_by(&entry.id, cx.now + entry.transaction.time_left(cx.time));
         } else if let State::Prepare(decision) = state {
             // A topic that has been deleted needs no markers.
-            let partitions = entry.transaction.topics.iter().flat_map(|(name, indexes)| {
-                indexes.iter().filter_map(|index| TxnPartition::find(cx.catalog, name, *index))
-            });
-            let partitions = partitions.collect();
+            let find = |(name, index)| TxnPartition::find(cx.catalog, name, index);
+            let partitions = entry.transaction.partitions().filter_map(find).collect();
             let token = self.rng.u64(..);
             assert!(entry.token.replace(token).is_none(), "a transaction was decided twice");
             self.timers.cancel(id);

@@ -17,7 +17,7 @@ use crate::kafka::protocol::messages::*;
 const INIT_FENCED_FROM: i16 = 4;
 /// From this version on, the other requests here know it.
 const FENCED_FROM: i16 = 2;
-/// From this version on, EndTxn speaks [`Protocol::V2`].
+/// From this version on, EndTxn speaks [`TransactionVersion::V2`].
 const END_RAISES_EPOCH_FROM: i16 = 5;
 
 fn code_for<T>(outcome: &Result<T, ErrorCode>, knows_fenced: bool) -> ErrorCode {
@@ -37,7 +37,7 @@ pub async fn init_producer_id(
     request: InitProducerIdRequest,
     version: i16,
 ) -> InitProducerIdResponse {
-    let given = async {
+    let identity = async {
         if (request.producer_id == -1) != (request.producer_epoch == -1) {
             return Err(ErrorCode::INVALID_REQUEST);
         }
@@ -50,10 +50,10 @@ pub async fn init_producer_id(
             .post(move |owner, cx, reply| owner.init_producer_id(cx, &request, new_id, reply));
         pending.await.answer().await?
     };
-    let given = given.await;
+    let identity = identity.await;
     let ProducerIdentity { id: producer_id, epoch: producer_epoch } =
-        given.unwrap_or(ProducerIdentity::NONE);
-    let error = code_for(&given, version >= INIT_FENCED_FROM);
+        identity.unwrap_or(ProducerIdentity::NONE);
+    let error = code_for(&identity, version >= INIT_FENCED_FROM);
     InitProducerIdResponse { error, producer_id, producer_epoch, throttle_time_ms: 0 }
 }
 
@@ -69,8 +69,8 @@ pub async fn add_partitions_to_txn(
         |topic: &TopicPartitions| topic.partitions.iter().all(|&index| exists(&topic.name, index));
     let mut added = Err(ErrorCode::OPERATION_NOT_ATTEMPTED);
     if request.topics.iter().all(all_exist) {
-        let add =
-            AddPartitions::explicit(request.transactional_id, producer, request.topics.clone());
+        let topics = request.topics.clone();
+        let add = AddPartitions { id: request.transactional_id, producer, topics, for_write: None };
         added = add_partitions(cx, add, None).await;
     }
     let error = code_for(&added, version >= FENCED_FROM);
@@ -95,8 +95,8 @@ pub async fn add_offsets_to_txn(
 ) -> AddOffsetsToTxnResponse {
     let producer = ProducerIdentity { id: request.producer_id, epoch: request.producer_epoch };
     let topics = offsets_partition(cx, &request.group).await;
-    let add =
-        topics.map(|topics| AddPartitions::explicit(request.transactional_id, producer, topics));
+    let id = request.transactional_id;
+    let add = topics.map(|topics| AddPartitions { id, producer, topics, for_write: None });
     let added = async { add_partitions(cx, add?, None).await }.await;
     AddOffsetsToTxnResponse { error: code_for(&added, version >= FENCED_FROM), throttle_time_ms: 0 }
 }
@@ -118,7 +118,7 @@ pub async fn txn_offset_commit(
             return Err(ErrorCode::INVALID_GROUP_ID);
         }
         let topics = offsets_partition(cx, &offsets.group).await?;
-        let request = AddPartitions::for_write(id, producer, topics, writer.protocol());
+        let request = AddPartitions { id, producer, topics, for_write: Some(writer.protocol()) };
         add_partitions(cx, request, Some(offsets)).await
     };
     let mut staged = staged.await.map(Vec::into_iter);
@@ -130,11 +130,7 @@ pub async fn txn_offset_commit(
 }
 
 pub async fn end_txn(cx: &Context, request: EndTxnRequest, version: i16) -> EndTxnResponse {
-    let protocol = if version >= END_RAISES_EPOCH_FROM {
-        TransactionVersion::V2
-    } else {
-        TransactionVersion::V1
-    };
+    let protocol = TransactionVersion::v2_if(version >= END_RAISES_EPOCH_FROM);
     let ended = async {
         let is_exhausted = request.producer_epoch >= LAST_EPOCH - 1;
         let spare_id = if is_exhausted { Some(new_producer_id(cx).await?) } else { None };

@@ -31,7 +31,7 @@ pub enum WriteRequest {
 impl WriteRequest {
     pub fn protocol(self) -> TransactionVersion {
         let is_v2 = matches!(self, Self::Produce(12..) | Self::TxnOffsetCommit(5..));
-        if is_v2 { TransactionVersion::V2 } else { TransactionVersion::V1 }
+        TransactionVersion::v2_if(is_v2)
     }
 
     /// Translates an error into one that a client of this request and version knows what to do
@@ -109,7 +109,8 @@ pub async fn verify_batches(
     });
     let writer = WriteRequest::Produce(version);
     let protocol = writer.protocol();
-    let request = AddPartitions::for_write(id, producer, named.collect(), protocol);
+    let request =
+        AddPartitions { id, producer, topics: named.collect(), for_write: Some(protocol) };
     let Err(error) = add_partitions(cx, request, None).await else {
         remember(cx, producer, new.iter().map(|write| write.route.id));
         return Ok(());

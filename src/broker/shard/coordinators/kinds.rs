@@ -6,7 +6,9 @@ use std::rc::Rc;
 use super::Coordinators;
 use crate::broker::shard::Shard;
 use crate::catalog::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::coordinator::transaction::PendingMarkers;
 use crate::coordinator::{CoordinatorState, GroupCoordinator, TransactionCoordinator};
+use crate::kafka::format::transaction::Marker;
 use crate::storage::PartitionSpec;
 
 pub trait Coordinator: CoordinatorState + Sized + 'static {
@@ -39,12 +41,22 @@ impl Coordinator for TransactionCoordinator {
         &shard.transactions
     }
 
+    /// Makes one attempt at the markers of each decided transaction, once the decision is durable,
+    /// and reports back to the coordinator.
     fn after_event(&mut self, shard: &Rc<Shard>, own: &PartitionSpec) {
-        for markers in self.take_markers() {
+        for mut markers in self.take_markers() {
+            let PendingMarkers { producer, decision, .. } = markers;
+            let marker = Marker { producer, decision, coordinator_epoch: own.epochs.current };
             let shard = shard.clone();
             let index = own.id.index;
-            let epoch = own.epochs.current;
-            self.outbox().when_durable(move || shard.complete_transaction(index, epoch, markers));
+            self.outbox().when_durable(move || {
+                // They are sent here, and not in the task, to keep their place among the messages.
+                let failed = shard.write_markers(marker, &markers.partitions);
+                tokio::task::spawn_local(async move {
+                    markers.partitions = failed.await;
+                    shard.transactions.post(index, |owner, cx| owner.markers_written(cx, markers));
+                });
+            });
         }
     }
 }

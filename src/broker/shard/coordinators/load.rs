@@ -25,11 +25,8 @@ pub async fn load<C: Coordinator>(
     let mut loader = C::Loader::default();
     let mut unreadable = 0;
     while offset < high_watermark {
-        let fetched = shard
-            .store
-            .reader
-            .read_listing_aborts(partition, offset..high_watermark, READ_LIMIT)
-            .await?;
+        let rest = offset..high_watermark;
+        let fetched = shard.store.reader.read_listing_aborts(partition, rest, READ_LIMIT).await?;
         if fetched.next == offset {
             tokio::time::sleep(WAIT_FOR_MEMORY).await;
         }

@@ -14,15 +14,13 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use futures_util::future::join_all;
+use futures_util::future::{FutureExt, join_all};
 use tokio::sync::oneshot::{self, Receiver};
 use tokio::task::spawn_local;
 
 use crate::base::PartitionId;
 use crate::broker::shard::Shard;
-use crate::coordinator::transaction::{
-    AddPartitions, PendingMarkers, TransactionVersion, TxnPartition,
-};
+use crate::coordinator::transaction::{AddPartitions, TransactionVersion, TxnPartition};
 use crate::coordinator::{CoordinatorState, Reply};
 use crate::kafka::format::batch::Header;
 use crate::kafka::format::transaction::{Marker, ProducerIdentity};
@@ -135,22 +133,20 @@ impl Shard {
         added: &[TxnPartition],
         reply: TxnReply,
     ) {
-        let starts_at_zero = request.protocol == TransactionVersion::V2;
+        let starts_at_zero = request.for_write == Some(TransactionVersion::V2);
         let grant = TransactionGrant { producer: request.producer, starts_at_zero };
-        let mut owners = self.by_owner(added).into_iter();
-        let mut responses = Vec::new();
-        while let Some((owner, owned)) = owners.next() {
-            let message = TxnMessage::Grant { grant, partitions: ids_of(&owned) };
-            if responses.is_empty() && owners.len() == 0 {
-                // A Produce may be waiting, so a sole owner answers it directly, which saves a hop.
-                return self.forward_message(owner, message, reply);
-            }
-            responses.push(self.request(owner, message));
+        let owners = self.by_owner(added).into_iter();
+        let mut messages = owners
+            .map(|(owner, owned)| (owner, TxnMessage::Grant { grant, partitions: ids_of(&owned) }));
+        // A Produce may be waiting, so a sole owner answers it directly, which saves a hop.
+        if messages.len() == 1
+            && let Some((owner, message)) = messages.next()
+        {
+            return self.forward_message(owner, message, reply);
         }
-        spawn_local(async {
-            join_all(responses).await;
-            let _ = reply.send(Ok(Vec::new()));
-        });
+        // `join_all` drains the iterator, so every grant is sent before this returns.
+        let responses = join_all(messages.map(|(owner, message)| self.request(owner, message)));
+        spawn_local(responses.map(|_| reply.send(Ok(Vec::new()))));
     }
 
     /// Sends a marker to each partition before it returns. The future gives the partitions that
@@ -178,24 +174,6 @@ impl Shard {
             }
             failed
         }
-    }
-
-    /// Tries once to write the markers of a decided transaction, and reports back to its
-    /// coordinator on this shard. The leader epoch of that coordinator's partition is its
-    /// `coordinator_epoch`.
-    pub(super) fn complete_transaction(
-        self: Rc<Self>,
-        coordinator: i32,
-        coordinator_epoch: i32,
-        mut markers: PendingMarkers,
-    ) {
-        let PendingMarkers { producer, decision, .. } = markers;
-        let marker = Marker { producer, decision, coordinator_epoch };
-        let failed = self.write_markers(marker, &markers.partitions);
-        spawn_local(async move {
-            markers.partitions = failed.await;
-            self.transactions.post(coordinator, |owner, cx| owner.markers_written(cx, markers));
-        });
     }
 
     /// Like [`Self::forward_message`], for a sender that waits for the response itself.

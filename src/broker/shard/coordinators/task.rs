@@ -30,7 +30,7 @@ pub struct Task<C> {
     spec: PartitionSpec,
     partition: Rc<Partition>,
     jobs: mpsc::UnboundedReceiver<Job<C>>,
-    /// This coordinator's part of the broker's [`super::Usage`].
+    /// This coordinator's part of the broker's [`super::SharedUsage`].
     usage: MemoryUse,
     compaction: Option<JoinHandle<()>>,
     /// How many segments the partition had when it was last looked at.

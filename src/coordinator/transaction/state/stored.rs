@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::state::{IdOrigin, State, Transaction, TransactionVersion};
+use super::{IdOrigin, State, Transaction, TransactionVersion};
+use crate::base::Timestamp;
 use crate::kafka::format::transaction::Decision::{Abort, Commit};
 use crate::kafka::format::transaction::ProducerIdentity;
 use crate::kafka::protocol::messages::*;
@@ -45,7 +46,7 @@ pub fn key_of(id: &str) -> Bytes {
 
 /// Collects the latest value of each id. Nothing else counts, so compaction changes nothing here.
 #[derive(Default)]
-pub struct TransactionLoader(pub(super) BTreeMap<String, Transaction>);
+pub struct TransactionLoader(pub(in crate::coordinator) BTreeMap<String, Transaction>);
 
 impl TransactionLoader {
     /// Takes the next record of the log, and skips it if its key is of an unknown version.
@@ -63,20 +64,22 @@ impl TransactionLoader {
 }
 
 impl Transaction {
-    pub fn encode(&self) -> Bytes {
+    /// Dates the id, which puts off its expiry, and returns the value to store.
+    pub fn touch_and_encode(&mut self, time: Timestamp) -> Bytes {
+        self.updated = time;
+        let is_v2 = self.protocol == TransactionVersion::V2;
         let last_id = self.last.map(|last| last.id);
         let value = TransactionValue {
             producer_id: self.producer.id,
             producer_epoch: self.producer.epoch,
             timeout_ms: self.timeout_ms,
             state: self.state.number() as i8,
-            topics: (self.state != State::Empty).then(|| self.partitions()),
+            topics: (self.state != State::Empty).then(|| self.topic_list()),
             updated: self.updated,
             began: self.began,
             previous_producer_id: last_id.filter(|id| *id != self.producer.id),
             next_producer_id: self.next_id,
-            protocol: (self.protocol == TransactionVersion::V2)
-                .then_some(TransactionVersion::V2 as i16),
+            protocol: is_v2.then_some(TransactionVersion::V2 as i16),
             last_epoch: self.last.map(|last| last.epoch),
         };
         value.encode(VALUE_VERSION)
@@ -94,7 +97,7 @@ impl Transaction {
             last: value.last_epoch.map(|epoch| ProducerIdentity { id: last_id, epoch }),
             next_id: value.next_producer_id.filter(|id| *id >= 0),
             state: STATES.get(usize::try_from(value.state).ok()?)?.1?,
-            protocol: if is_v2 { TransactionVersion::V2 } else { TransactionVersion::V1 },
+            protocol: TransactionVersion::v2_if(is_v2),
             topics: topics.collect(),
             timeout_ms: value.timeout_ms,
             began: value.began,
@@ -111,11 +114,11 @@ impl Transaction {
             began: self.began,
             producer_id: self.producer.id,
             producer_epoch: self.producer.epoch,
-            topics: self.partitions(),
+            topics: self.topic_list(),
         }
     }
 
-    fn partitions(&self) -> Vec<TopicPartitions> {
+    fn topic_list(&self) -> Vec<TopicPartitions> {
         let topics = self.topics.iter().map(|(name, partitions)| TopicPartitions {
             name: name.to_string(),
             partitions: partitions.iter().copied().collect(),

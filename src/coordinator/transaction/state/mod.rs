@@ -6,10 +6,15 @@
 //!           is added                 is durable
 //! ```
 
+mod filter;
+mod stored;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::ProducerResult;
+pub use self::filter::Filter;
+pub use self::stored::{TransactionLoader, key_of};
 use crate::base::Timestamp;
 use crate::coordinator::memory::ENTRY_BYTES;
 use crate::kafka::format::transaction::{Decision, ProducerIdentity};
@@ -19,6 +24,10 @@ use crate::kafka::protocol::ErrorCode;
 pub const LAST_EPOCH: i16 = i16::MAX;
 /// What a transactional id counts for, besides its name and its partitions.
 const TRANSACTIONAL_ID_BYTES: usize = 512;
+
+/// The answer to InitProducerId or EndTxn: the id and epoch that the producer is to use from now
+/// on.
+pub type ProducerResult = Result<ProducerIdentity, ErrorCode>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -45,9 +54,15 @@ pub enum TransactionVersion {
     V2 = 2,
 }
 
+impl TransactionVersion {
+    pub fn v2_if(is_v2: bool) -> Self {
+        if is_v2 { Self::V2 } else { Self::V1 }
+    }
+}
+
 /// Where a transactional id's producer id comes from. This is not stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum IdOrigin {
+enum IdOrigin {
     /// It was given out since the coordinator was loaded.
     New,
     /// It was read from the log. If the log has been rolled back to a snapshot, the next epochs of
@@ -58,23 +73,23 @@ pub enum IdOrigin {
     Replaced(i64),
 }
 
-/// A transactional id. Its state and its producer change only through the methods here.
+/// What the coordinator knows of one transactional id.
 pub struct Transaction {
-    pub producer: ProducerIdentity,
+    producer: ProducerIdentity,
     /// The producer as it was before the last change of epoch, if it may not have heard of that
     /// change. A request that comes with this identity is taken for a retry.
-    pub last: Option<ProducerIdentity>,
+    last: Option<ProducerIdentity>,
     /// The producer id that takes over on completion, when the epochs have run out.
-    pub next_id: Option<i64>,
-    pub state: State,
-    pub protocol: TransactionVersion,
-    pub topics: BTreeMap<Arc<str>, BTreeSet<i32>>,
-    pub timeout_ms: i32,
+    next_id: Option<i64>,
+    state: State,
+    protocol: TransactionVersion,
+    topics: BTreeMap<Arc<str>, BTreeSet<i32>>,
+    timeout_ms: i32,
     /// When its first partition was added.
-    pub began: Timestamp,
+    began: Timestamp,
     /// When it was last stored. The id expires by this date.
-    pub updated: Timestamp,
-    pub origin: IdOrigin,
+    updated: Timestamp,
+    origin: IdOrigin,
 }
 
 impl Transaction {
@@ -91,6 +106,27 @@ impl Transaction {
             updated: Timestamp::NONE,
             origin: IdOrigin::New,
         }
+    }
+
+    /// The state, and the producer that holds the id. A change to either must be stored.
+    pub fn status(&self) -> (State, ProducerIdentity) {
+        (self.state, self.producer)
+    }
+
+    /// When the id was last used, or `None` if it is in use and so cannot expire.
+    pub fn idle_since(&self) -> Option<Timestamp> {
+        (!self.state.is_open()).then_some(self.updated)
+    }
+
+    /// How long an ongoing transaction has until it times out.
+    pub fn time_left(&self, now: Timestamp) -> Duration {
+        let left_ms = i64::from(self.timeout_ms).saturating_sub(now.since(self.began).max(0));
+        Duration::from_millis(left_ms.max(0) as u64)
+    }
+
+    /// The transaction's partitions, each as a topic's name and an index.
+    pub fn partitions(&self) -> impl Iterator<Item = (&str, i32)> {
+        self.topics.iter().flat_map(|(name, set)| set.iter().map(|&index| (&**name, index)))
     }
 
     pub fn footprint(&self, id: &str) -> usize {

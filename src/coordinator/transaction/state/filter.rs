@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::state::Transaction;
+use super::Transaction;
 use super::stored::is_state;
 use crate::base::Timestamp;
 use crate::coordinator::regex::Regex;
@@ -33,7 +33,12 @@ impl Filter {
         self.states.iter().filter(|name| !is_state(name)).cloned().collect()
     }
 
-    pub(super) fn matches(&self, id: &str, transaction: &Transaction, now: Timestamp) -> bool {
+    pub(in crate::coordinator) fn matches(
+        &self,
+        id: &str,
+        transaction: &Transaction,
+        now: Timestamp,
+    ) -> bool {
         let Transaction { state, producer, began, .. } = *transaction;
         (self.states.is_empty() || self.states.contains(state.name()))
             && (self.producer_ids.is_empty() || self.producer_ids.contains(&producer.id))
