@@ -1,9 +1,9 @@
 //! The group and transaction coordinators, as state machines without I/O or a clock.
 //!
-//! A [`GroupCoordinator`](Groups) holds the groups of one partition of `__consumer_offsets`, and a
-//! [`TransactionCoordinator`](Transactions) the transactional ids of one partition of
-//! `__transaction_state`. Each call takes a [`CoordinatorContext`], changes the state at once, and
-//! leaves records and replies in the [`Outbox`].
+//! A [`GroupCoordinator`] holds the groups of one partition of `__consumer_offsets`, and a
+//! [`TransactionCoordinator`] the transactional ids of one partition of `__transaction_state`. Each
+//! call takes a [`CoordinatorContext`], changes the state at once, and leaves records and replies
+//! in the [`Outbox`].
 //!
 //! The driver, in `broker/shard/coordinators`, makes the records durable, in order, before it sends
 //! the replies that follow them. If an append fails, the state is ahead of the log, so the driver

@@ -96,22 +96,21 @@ impl<'a> Resource<'a> {
     /// The operations that a response's `authorized_operations` reports on.
     pub fn operations(self) -> &'static [Operation] {
         use Operation::*;
-        const CLUSTER: &[Operation] = &[
-            Create,
-            Alter,
-            Describe,
-            ClusterAction,
-            DescribeConfigs,
-            AlterConfigs,
-            IdempotentWrite,
-        ];
         match self {
             Self::Topic(_) => {
                 &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs]
             }
             Self::Group(_) => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
             Self::TransactionalId(_) => &[Write, Describe],
-            Self::Cluster => CLUSTER,
+            Self::Cluster => &[
+                Create,
+                Alter,
+                Describe,
+                ClusterAction,
+                DescribeConfigs,
+                AlterConfigs,
+                IdempotentWrite,
+            ],
         }
     }
 }
@@ -135,13 +134,8 @@ impl Acl {
         let pattern = parse_code("pattern type", acl.pattern_type, PatternType::from_number)?;
         let operation = parse_code("operation", acl.operation, Operation::from_number)?;
         let permission = parse_code("permission type", acl.permission, Permission::from_number)?;
-        Ok(Self {
-            kind,
-            pattern,
-            name,
-            principal,
-            rule: AccessControlEntry { host, operation, permission },
-        })
+        let rule = AccessControlEntry { host, operation, permission };
+        Ok(Self { kind, pattern, name, principal, rule })
     }
 
     /// Checks that the ACL could ever apply. The error is sent to the client.

@@ -15,7 +15,7 @@ impl PasswordHasher {
     }
 
     /// Checks the password against its user's stored hash, and returns the user's name.
-    pub async fn verify(&self, password: PlainMessage) -> Result<String, SaslError> {
-        self.0.execute(|| password.verify()).await
+    pub async fn verify(&self, message: PlainMessage) -> Result<String, SaslError> {
+        self.0.execute(|| message.verify()).await
     }
 }

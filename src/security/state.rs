@@ -43,8 +43,8 @@ impl SecurityRecord {
 }
 
 impl SecurityState {
-    pub fn apply(&mut self, change: SecurityRecord) {
-        match change {
+    pub fn apply(&mut self, record: SecurityRecord) {
+        match record {
             SecurityRecord::User { name, credentials } => {
                 Arc::make_mut(&mut self.users).set(name, credentials)
             }

@@ -17,15 +17,14 @@ use super::*;
 use crate::base::config::{AuthorizerConfig, SaslCredentials, SaslMechanism, ScramHash};
 
 fn with_user(name: &str, salted: &SaltedPassword) -> SecurityState {
-    let mut policy = SecurityState::default();
-    policy.apply(SecurityRecord::DecoyKey([7; 32]));
-    policy
-        .apply(SecurityRecord::User { name: name.into(), credentials: vec![salted.credential()] });
-    policy
+    let mut state = SecurityState::default();
+    state.apply(SecurityRecord::DecoyKey([7; 32]));
+    state.apply(SecurityRecord::User { name: name.into(), credentials: vec![salted.credential()] });
+    state
 }
 
 fn log_in(
-    policy: &SecurityState,
+    state: &SecurityState,
     user: &str,
     password: &str,
     hash: ScramHash,
@@ -35,11 +34,11 @@ fn log_in(
         user: user.into(),
         password: password.into(),
     };
-    let scram = ScramClient::new(&login, hash, sasl::new_nonce());
-    let (challenge, asked) =
-        ScramServer::new(scram.client_first().as_bytes(), hash, &policy.users, &sasl::new_nonce())?;
-    let (proof, expected) = scram.client_final(asked.as_bytes()).unwrap();
-    let (user, signature) = challenge.verify(proof.as_bytes())?;
+    let client = ScramClient::new(&login, hash, sasl::new_nonce());
+    let (server, challenge) =
+        ScramServer::new(client.client_first().as_bytes(), hash, &state.users, &sasl::new_nonce())?;
+    let (proof, expected) = client.client_final(challenge.as_bytes()).unwrap();
+    let (user, signature) = server.verify(proof.as_bytes())?;
     assert_eq!(signature, expected);
     Ok(user)
 }
@@ -49,12 +48,12 @@ fn scram_gives_the_figures_of_rfc_7677() {
     let theirs = "rOprNGfwEbeRWgbNEkqO";
     let ours = "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
     let salt = BASE64_STANDARD.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap();
-    let policy = with_user("user", &SaltedPassword::new(b"pencil", ScramHash::Sha256, salt, 4096));
+    let state = with_user("user", &SaltedPassword::new(b"pencil", ScramHash::Sha256, salt, 4096));
     let answer = |nonce: &str, last: &str| {
         let first = format!("n,,n=user,r={theirs}");
-        let (challenge, _) =
-            ScramServer::new(first.as_bytes(), ScramHash::Sha256, &policy.users, nonce)?;
-        challenge.verify(last.as_bytes())
+        let (server, _) =
+            ScramServer::new(first.as_bytes(), ScramHash::Sha256, &state.users, nonce)?;
+        server.verify(last.as_bytes())
     };
     let last = format!("c=biws,r={theirs}{ours},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=");
     let signature = "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
@@ -65,15 +64,15 @@ fn scram_gives_the_figures_of_rfc_7677() {
 
 #[test]
 fn only_the_right_password_lets_a_user_in_and_only_as_itself() {
-    let policy = with_user(
+    let state = with_user(
         "a=2C,b",
         &SaltedPassword::with_new_salt("pä ss".as_bytes(), ScramHash::Sha512, 4096),
     );
     let wrong = || Err(SaslError::WrongPassword("a=2C,b".into()));
-    assert_eq!(log_in(&policy, "a=2C,b", "pä ss", ScramHash::Sha512), Ok("a=2C,b".into()));
-    assert_eq!(log_in(&policy, "a=2C,b", "pä s", ScramHash::Sha512), wrong());
-    assert_eq!(log_in(&policy, "a=2C,b", "pä ss", ScramHash::Sha256), Err(SaslError::UnknownUser));
-    let plain = |message: &str| PlainMessage::parse(message.as_bytes(), &policy.users)?.verify();
+    assert_eq!(log_in(&state, "a=2C,b", "pä ss", ScramHash::Sha512), Ok("a=2C,b".into()));
+    assert_eq!(log_in(&state, "a=2C,b", "pä s", ScramHash::Sha512), wrong());
+    assert_eq!(log_in(&state, "a=2C,b", "pä ss", ScramHash::Sha256), Err(SaslError::UnknownUser));
+    let plain = |message: &str| PlainMessage::parse(message.as_bytes(), &state.users)?.verify();
     assert_eq!(plain("\0a=2C,b\0pä ss"), Ok("a=2C,b".into()));
     assert_eq!(plain("\0a=2C,b\0pä"), wrong());
     assert_eq!(plain("\0c\0pä ss"), Err(SaslError::UnknownUser));
@@ -83,16 +82,16 @@ fn only_the_right_password_lets_a_user_in_and_only_as_itself() {
 
 #[test]
 fn an_unknown_user_gets_a_salt_of_its_own_that_looks_real_and_stays() {
-    let policy = with_user("real", &SaltedPassword::with_new_salt(b"p", ScramHash::Sha256, 8192));
+    let state = with_user("real", &SaltedPassword::with_new_salt(b"p", ScramHash::Sha256, 8192));
     let mut reloaded = SecurityState::default();
-    policy.changes().for_each(|change| reloaded.apply(change));
-    let shown = |policy: &SecurityState, name| {
-        policy.users.credential_or_decoy(name, Some(ScramHash::Sha256)).0
+    state.changes().for_each(|record| reloaded.apply(record));
+    let shown = |state: &SecurityState, name| {
+        state.users.credential_or_decoy(name, Some(ScramHash::Sha256)).0
     };
-    assert_eq!(shown(&policy, "a"), shown(&reloaded, "a"));
-    assert_eq!(policy.users.credential_or_decoy("a", Some(ScramHash::Sha512)).0.iterations, 8192);
-    assert_ne!(shown(&policy, "a").salt, shown(&policy, "b").salt);
-    for credential in ["a", "real"].map(|name| shown(&policy, name)) {
+    assert_eq!(shown(&state, "a"), shown(&reloaded, "a"));
+    assert_eq!(state.users.credential_or_decoy("a", Some(ScramHash::Sha512)).0.iterations, 8192);
+    assert_ne!(shown(&state, "a").salt, shown(&state, "b").salt);
+    for credential in ["a", "real"].map(|name| shown(&state, name)) {
         assert!(credential.salt.iter().all(u8::is_ascii_alphanumeric));
         assert!((18..=26).contains(&credential.salt.len()));
         assert_eq!(credential.iterations, 8192);
@@ -167,8 +166,8 @@ proptest! {
         use Operation::*;
         let is_allowed = has(Permission::Allow, &[All, Read, Write, Describe]) && !has(Permission::Deny, &[All, Describe]);
         let config = AuthorizerConfig { allows_without_acls, ..Default::default() };
-        let asker = AclRequester { config: &config, principal: &Principal::new("a"), address: [10, 1, 2, 3].into() };
-        prop_assert_eq!(acls.allows(asker, Describe, Resource::Topic(&name)), is_allowed || (all.is_empty() && allows_without_acls));
+        let requester = AclRequester { config: &config, principal: &Principal::new("a"), address: [10, 1, 2, 3].into() };
+        prop_assert_eq!(acls.allows(requester, Describe, Resource::Topic(&name)), is_allowed || (all.is_empty() && allows_without_acls));
         prop_assert_eq!(acls.count(), acls.iter().count());
     }
 }
@@ -191,8 +190,8 @@ fn quotas_apply_in_kafkas_order_and_are_shared_by_those_they_name() {
     for (rate, (user, client)) in (1..).filter_map(NonZero::new).zip(weakest_first) {
         let sharers = (user.as_ref().map(|_| "u"), client.as_ref().map(|_| "c"));
         quotas.set(QuotaEntity { user, client }, [Some(rate), None]);
-        let share = quotas.resolve(QuotaType::Produce, "u", "c").unwrap();
-        assert_eq!((share.rate, (share.user, share.client)), (rate, sharers));
+        let key = quotas.resolve(QuotaType::Produce, "u", "c").unwrap();
+        assert_eq!((key.rate, (key.user, key.client)), (rate, sharers));
     }
     assert_eq!(quotas.resolve(QuotaType::Fetch, "u", "c"), None);
 }

@@ -57,7 +57,7 @@ pub struct GroupReport {
     pub members: usize,
     /// How many rebalances it has completed since it was loaded.
     pub rebalances: u64,
-    /// Each committed offset, after its topic and partition.
+    /// The topic, partition and offset of each commit.
     pub offsets: Vec<(Arc<str>, i32, Offset)>,
     /// The consumer that has each partition. It is empty unless the caller asked for it.
     pub owners: BTreeMap<PartitionId, ConsumerId>,

@@ -35,17 +35,9 @@ impl LostRecords {
         self.0.get(topic).map_or(gaps, |carried| carried.saturating_add(gaps)).max(0) as u64
     }
 
-    /// Carries over the gap that is closed when a partition's committed offset changes. `None`
-    /// stands for no offset.
-    pub(super) fn carry_over(
-        &mut self,
-        topic: &Arc<str>,
-        bounds: Bounds,
-        old: Option<Offset>,
-        new: Option<Offset>,
-    ) {
-        let gap = |offset: Option<Offset>| offset.map_or(0, |offset| Self::gap(offset, bounds));
-        let closed = gap(old) - gap(new);
+    /// Carries over the gap that is closed when a partition's committed offset changes.
+    pub(super) fn carry_over(&mut self, topic: &Arc<str>, log: Bounds, old: Offset, new: Offset) {
+        let closed = Self::gap(old, log) - Self::gap(new, log);
         if closed != 0 {
             let carried = self.0.entry(topic.clone()).or_default();
             *carried = carried.saturating_add(closed);

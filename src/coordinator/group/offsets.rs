@@ -20,6 +20,9 @@ use crate::kafka::protocol::group_records::*;
 use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{ErrorCode, Versioned};
 
+/// Like any negative offset, this says that nothing is committed.
+const NO_OFFSET: Offset = Offset(-1);
+
 #[derive(Default)]
 pub struct Offsets {
     by_topic: BTreeMap<Arc<str>, BTreeMap<i32, CommitValue>>,
@@ -164,7 +167,7 @@ impl Offsets {
                 transactional.push((key, Some(value.encode(version))));
             } else {
                 cx.outbox.store(key, Some(value.encode(version)));
-                self.count_losses(cx.catalog, topic, *partition, Some(value.offset));
+                self.count_losses(cx.catalog, topic, *partition, value.offset);
             }
             self.insert(producer.map(|producer| producer.id), commit);
         }
@@ -186,17 +189,17 @@ impl Offsets {
 
     pub fn apply_marker(&mut self, catalog: &Snapshot, marker: Marker) {
         for commit in self.pending.complete(marker.producer.id, marker.decision) {
-            self.count_losses(catalog, &commit.topic, commit.partition, Some(commit.value.offset));
+            self.count_losses(catalog, &commit.topic, commit.partition, commit.value.offset);
             self.put(commit);
         }
     }
 
-    /// Call this just before the partition's offset changes to `new`, or with `None` is deleted.
-    fn count_losses(&mut self, catalog: &Snapshot, name: &str, index: i32, new: Option<Offset>) {
+    /// Call this just before the partition's offset changes to `new`.
+    fn count_losses(&mut self, catalog: &Snapshot, name: &str, index: i32, new: Offset) {
         if let Some(topic) = catalog.topic(name)
             && let Some(partition) = topic.partition(index)
         {
-            let old = self.get(name, index).map(|value| value.offset);
+            let old = self.get(name, index).map_or(NO_OFFSET, |value| value.offset);
             self.lost_records.carry_over(&topic.name, partition.bounds(), old, new);
         }
     }
@@ -227,7 +230,7 @@ impl Offsets {
 
     /// Removes a partition's offset, and stores its tombstone.
     pub fn delete(&mut self, cx: &mut GroupContext<'_>, topic: &str, partition: i32) {
-        self.count_losses(cx.catalog, topic, partition, None);
+        self.count_losses(cx.catalog, topic, partition, NO_OFFSET);
         if self.remove(topic, partition) {
             // One event can delete more offsets than a batch holds.
             cx.outbox.allow_split();
@@ -313,7 +316,7 @@ impl Offsets {
         topics
     }
 
-    /// Each committed offset, after its topic and partition.
+    /// The topic, partition and offset of each commit.
     pub fn list(&self) -> Vec<(Arc<str>, i32, Offset)> {
         self.iter().map(|(topic, index, value)| (topic.clone(), index, value.offset)).collect()
     }

@@ -17,7 +17,7 @@ pub struct Commit {
     pub value: CommitValue,
 }
 
-/// One partition's pending offsets, each after its producer's id, in the order of the log.
+/// One partition's pending offsets, each with its producer's id, in the order of the log.
 type Queue = Vec<(i64, Commit)>;
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl PendingOffsets {
         self.count > 0 && self.queues.contains_key(&(topic.into(), partition))
     }
 
-    /// Each offset, after its producer's id.
+    /// Each offset, with its producer's id.
     pub fn iter(&self) -> impl Iterator<Item = &(i64, Commit)> {
         self.queues.values().flatten()
     }

@@ -154,15 +154,8 @@ impl LastCommit {
 impl MemberTimes {
     fn new(epoch: i32, now: Instant) -> Self {
         let (period, backlog_time, behind, has_caught_up) = Default::default();
-        Self {
-            epoch,
-            period,
-            backlog_time,
-            last_commit: now,
-            behind,
-            has_caught_up,
-            busy: now..now,
-        }
+        let busy = now..now;
+        Self { epoch, period, backlog_time, last_commit: now, behind, has_caught_up, busy }
     }
 
     fn busy_time(&self) -> Duration {

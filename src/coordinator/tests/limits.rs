@@ -13,9 +13,7 @@ use crate::kafka::protocol::messages::*;
 const MEMORY: usize = 1 << 20;
 
 fn small_rig() -> Rig {
-    let mut rig = GroupRig::new(&[("sapwood.groups.memory.bytes", &MEMORY.to_string())]);
-    rig.world.create_topic("t", 4);
-    rig
+    GroupRig::new(&[("sapwood.groups.memory.bytes", &MEMORY.to_string())]).with_topic("t", 4)
 }
 
 fn assigned(response: &ConsumerGroupHeartbeatResponse) -> usize {
@@ -24,8 +22,7 @@ fn assigned(response: &ConsumerGroupHeartbeatResponse) -> usize {
 
 #[test]
 fn past_the_limit_on_groups_only_new_ones_are_refused() {
-    let mut rig = GroupRig::new(&[("sapwood.groups.max", "1")]);
-    rig.world.create_topic("t", 2);
+    let mut rig = GroupRig::new(&[("sapwood.groups.max", "1")]).with_topic("t", 2);
     assert_eq!(rig.commit(commit_of("a", "t", 0, 1)), ErrorCode::NONE);
     assert_eq!(rig.commit(commit_of("b", "t", 0, 1)), ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
     let refused = rig.heartbeat(join_heartbeat("b", "m", &["t"]));
@@ -65,8 +62,7 @@ fn when_memory_is_full_members_still_grow_and_offsets_still_move() {
 
 #[test]
 fn a_topic_too_wide_for_the_room_waits_while_the_others_are_read() {
-    let mut rig = small_rig();
-    rig.world.create_topic("wide", MEMORY / ENTRY_BYTES * 2 / 3);
+    let mut rig = small_rig().with_topic("wide", MEMORY / ENTRY_BYTES * 2 / 3);
     rig.heartbeat(join_heartbeat("first", "m", &["wide"]));
     let request = join_heartbeat("second", "m", &["t", "wide"]);
     let joined = rig.heartbeat(request.clone());
@@ -106,8 +102,7 @@ fn a_group_takes_only_so_many_patterns_and_forgets_unused_ones() {
 
 #[test]
 fn a_large_group_is_assigned_once_a_second_at_most() {
-    let mut rig = GroupRig::new(&[]);
-    rig.world.create_topic("t", 10_000);
+    let mut rig = GroupRig::new(&[]).with_topic("t", 10_000);
     let epoch = rig.heartbeat(join_heartbeat("g", "a", &["t"])).member_epoch;
     let second = join_heartbeat("g", "b", &["t"]);
     let joined = rig.heartbeat(second.clone());
@@ -146,8 +141,7 @@ fn a_member_cannot_outgrow_the_limit_by_rejoining_under_a_longer_name() {
 
 #[test]
 fn a_large_commit_is_stored_whole_or_not_at_all() {
-    let mut rig = GroupRig::new(&[]);
-    rig.world.create_topic("t", 200);
+    let mut rig = GroupRig::new(&[]).with_topic("t", 200);
     let mut request = commit_of("g", "t", 0, 1);
     let metadata = Some("m".repeat(4096));
     let commit =

@@ -10,8 +10,7 @@ use crate::storage::Bounds;
 /// The records of both partitions of `t` end at 1,000, and a marker follows. Group `g` is at 10 in
 /// each.
 fn rig() -> Rig {
-    let mut rig = GroupRig::new(&[]);
-    rig.world.create_topic("t", 2);
+    let mut rig = GroupRig::new(&[]).with_topic("t", 2);
     for partition in &rig.world.catalog.topic("t").unwrap().partitions {
         let bounds = Bounds { records_end: Offset(1000), ..Bounds::default() };
         partition.status.set_bounds(Bounds { high_watermark: Offset(1001), ..bounds });

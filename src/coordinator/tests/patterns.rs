@@ -25,26 +25,16 @@ struct Consumer {
 }
 
 fn right_to_read(user: &str, topic: &str) -> Acl {
-    let rule = AccessControlEntry {
-        host: "*".into(),
-        operation: Operation::Read,
-        permission: Permission::Allow,
-    };
+    let permission = Permission::Allow;
+    let rule = AccessControlEntry { host: "*".into(), operation: Operation::Read, permission };
     let principal = format!("User:{user}");
-    Acl {
-        kind: ResourceType::Topic,
-        pattern: PatternType::Literal,
-        name: topic.into(),
-        principal,
-        rule,
-    }
+    let name = topic.into();
+    Acl { kind: ResourceType::Topic, pattern: PatternType::Literal, name, principal, rule }
 }
 
 impl Consumers {
     fn new(users: &[&'static str]) -> Self {
-        let mut rig = GroupRig::new(&[]);
-        rig.world.create_topic("orders-eu", 2);
-        rig.world.create_topic("orders-us", 2);
+        let mut rig = GroupRig::new(&[]).with_topic("orders-eu", 2).with_topic("orders-us", 2);
         rig.world.config.security.authorizer = Some(AuthorizerConfig::default());
         Self { rig, members: users.iter().map(|&user| (user, Consumer::default())).collect() }
     }
@@ -73,7 +63,7 @@ impl Consumers {
                 }
                 request.member_epoch = member.epoch;
                 request.owned = Some(member.owned.clone());
-                let response = self.rig.heartbeat_as(requester(Principal::new(name)), request);
+                let response = self.rig.heartbeat_as(Principal::new(name), request);
                 assert_eq!(response.error, ErrorCode::NONE);
                 member.epoch = response.member_epoch;
                 if let Some(assignment) = response.assignment {

@@ -31,7 +31,7 @@ pub struct Rig<C = GroupCoordinator> {
     pub log: Vec<(Vec<u8>, Option<Vec<u8>>)>,
 }
 
-/// What a coordinator is told of in its context.
+/// What the [`CoordinatorContext`] is made from.
 pub struct World {
     pub config: BrokerConfig,
     pub catalog: Snapshot,
@@ -80,6 +80,11 @@ impl<C: CoordinatorState> Rig<C> {
         let (catalog, elapsed, stats) = Default::default();
         let world = World { config, catalog, elapsed, started: Instant::now(), stats };
         Self { coordinator: world.load(Default::default()), world, log: Vec::new() }
+    }
+
+    pub fn with_topic(mut self, name: &str, partitions: usize) -> Self {
+        self.world.create_topic(name, partitions);
+        self
     }
 
     /// Loses whatever has not been stored.
@@ -147,15 +152,15 @@ impl Rig {
     }
 
     pub fn heartbeat(&mut self, request: BeatRequest) -> BeatResponse {
-        self.heartbeat_as(requester(Principal::anonymous()), request)
+        self.heartbeat_as(Principal::anonymous(), request)
     }
 
     pub fn heartbeat_at(&mut self, member_epoch: i32, request: BeatRequest) -> BeatResponse {
         self.heartbeat(BeatRequest { member_epoch, ..request })
     }
 
-    pub fn heartbeat_as(&mut self, requester: Requester, request: BeatRequest) -> BeatResponse {
-        let beat = Heartbeat { request, version: 1, client: ClientInfo::default(), requester };
+    pub fn heartbeat_as(&mut self, principal: Principal, request: BeatRequest) -> BeatResponse {
+        let beat = heartbeat_from(principal, request);
         self.run(|groups, cx| groups.consumer_group_heartbeat(cx, &beat))
     }
 
@@ -168,8 +173,9 @@ impl Rig {
     }
 }
 
-pub fn requester(principal: Principal) -> Requester {
-    Requester { principal, address: Ipv4Addr::LOCALHOST.into() }
+pub fn heartbeat_from(principal: Principal, request: BeatRequest) -> Heartbeat {
+    let requester = Requester { principal, address: Ipv4Addr::LOCALHOST.into() };
+    Heartbeat { request, version: 1, client: ClientInfo::default(), requester }
 }
 
 /// A commit of one offset from outside the group.

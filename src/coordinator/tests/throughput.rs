@@ -12,8 +12,7 @@ const SECOND: Duration = Duration::from_secs(1);
 
 /// Both partitions of topic `t` end at 1,000.
 fn rig() -> Rig {
-    let mut rig = GroupRig::new(&[]);
-    rig.world.create_topic("t", 2);
+    let rig = GroupRig::new(&[]).with_topic("t", 2);
     (0..2).for_each(|index| extend(&rig, index, 1000));
     rig
 }
@@ -83,19 +82,19 @@ fn a_consumer_that_reaches_what_was_there_at_its_last_commit_shows_nothing() {
         extend(&rig, 0, end + 50);
         commit(&mut rig, &[(0, end as i64)]);
     }
-    let GroupActivity { has_moved, keeps_up, under_backlog: members, .. } = activity(&mut rig);
-    assert!(has_moved && keeps_up && members == [(ConsumerId(0), None)]);
+    let GroupActivity { has_moved, keeps_up, under_backlog, .. } = activity(&mut rig);
+    assert!(has_moved && keeps_up && under_backlog == [(ConsumerId(0), None)]);
 }
 
 #[test]
-fn nor_does_one_that_commits_its_partitions_in_turn_and_so_always_has_one_behind() {
+fn a_consumer_that_commits_its_partitions_in_turn_and_so_has_one_behind_shows_nothing() {
     let mut rig = rig();
     for (end, index) in (1000..1500).step_by(50).zip([0, 1].into_iter().cycle()) {
         extend(&rig, index, end + 10);
         commit(&mut rig, &[(index as i32, end as i64)]);
     }
-    let GroupActivity { keeps_up, under_backlog: members, .. } = activity(&mut rig);
-    assert!(keeps_up && members == [(ConsumerId(0), None)]);
+    let GroupActivity { keeps_up, under_backlog, .. } = activity(&mut rig);
+    assert!(keeps_up && under_backlog == [(ConsumerId(0), None)]);
 }
 
 #[test]

@@ -15,9 +15,7 @@ const TIMEOUT_MS: i32 = 10_000;
 
 /// The coordinator of transactional id `x`, with a topic `t` of two partitions.
 fn rig(settings: &[(&str, &str)]) -> Rig<TransactionCoordinator> {
-    let mut rig = Rig::new(settings);
-    rig.world.create_topic("t", 2);
-    rig
+    Rig::new(settings).with_topic("t", 2)
 }
 
 impl Rig<TransactionCoordinator> {
@@ -179,6 +177,7 @@ fn made_up_ids_cannot_fill_memory_or_stop_those_that_are_there() {
 
 #[test]
 fn of_two_commits_the_later_in_the_log_counts_whichever_is_decided_first() {
+    let producer = |id| ProducerIdentity { id, epoch: 0 };
     // Producer 0 stands for a commit outside any transaction.
     for (written, decided, expected) in [
         ([1, 2], [(2, Commit), (1, Commit)], 2),
@@ -187,24 +186,17 @@ fn of_two_commits_the_later_in_the_log_counts_whichever_is_decided_first() {
         ([1, 0], [(1, Commit), (2, Abort)], 0),
         ([0, 1], [(1, Commit), (2, Abort)], 1),
     ] {
-        let mut rig = GroupRig::new(&[]);
-        rig.world.create_topic("t", 1);
+        let mut rig = GroupRig::new(&[]).with_topic("t", 1);
         for id in written {
             let request = commit_of("g", "t", 0, id);
             if id == 0 {
                 rig.commit(request);
             } else {
-                rig.run(|owner, cx| {
-                    owner.txn_offset_commit(cx, request, ProducerIdentity { id, epoch: 0 })
-                });
+                rig.run(|owner, cx| owner.txn_offset_commit(cx, request, producer(id)));
             }
         }
         for (id, decision) in decided {
-            let marker = Marker {
-                producer: ProducerIdentity { id, epoch: 0 },
-                decision,
-                coordinator_epoch: 0,
-            };
+            let marker = Marker { producer: producer(id), decision, coordinator_epoch: 0 };
             rig.run(|owner, cx| owner.complete_transaction(cx, marker));
         }
         assert_eq!(rig.committed("g"), [("t".into(), 0, expected)], "{written:?} {decided:?}");

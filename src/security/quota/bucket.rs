@@ -69,20 +69,20 @@ impl TokenBucket {
 
 impl TokenBuckets {
     /// The bucket for this key. Now and then it also drops the buckets that are unused and full.
-    pub fn get_or_create(&self, share: &BucketKey<'_>) -> Arc<TokenBucket> {
+    pub fn get_or_create(&self, key: &BucketKey<'_>) -> Arc<TokenBucket> {
         let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
         let Table { buckets, swept } = &mut *table;
         if swept.is_none_or(|at| at.elapsed() >= SWEEP_EVERY) {
             buckets.retain(|_, bucket| Arc::strong_count(bucket) > 1 || !bucket.is_full());
             *swept = Some(Instant::now());
         }
-        let mut key = self.hasher.hash_one(share);
-        if buckets.len() >= MAX_BUCKETS && !buckets.contains_key(&key) {
-            key = self.hasher.hash_one(BucketKey { user: None, client: None, ..*share });
+        let mut hash = self.hasher.hash_one(key);
+        if buckets.len() >= MAX_BUCKETS && !buckets.contains_key(&hash) {
+            hash = self.hasher.hash_one(BucketKey { user: None, client: None, ..*key });
         }
         let new = || {
-            Arc::new(TokenBucket { rate: share.rate, began: Instant::now(), paid_until: 0.into() })
+            Arc::new(TokenBucket { rate: key.rate, began: Instant::now(), paid_until: 0.into() })
         };
-        buckets.entry(key).or_insert_with(new).clone()
+        buckets.entry(hash).or_insert_with(new).clone()
     }
 }

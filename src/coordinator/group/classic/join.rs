@@ -39,7 +39,7 @@ impl ClassicGroup {
 
         let version = join.version;
         let mut member = Member::new(cx, join);
-        let immediate_response = match replaced_id.and_then(|id| self.members.remove_entry(&id)) {
+        match replaced_id.and_then(|id| self.members.remove_entry(&id)) {
             None => {
                 self.leader.get_or_insert_with(|| id.clone());
                 self.members.insert(id.clone(), member);
@@ -48,7 +48,6 @@ impl ClassicGroup {
                 {
                     *end = cx.deadline(cx.config.groups.initial_delay);
                 }
-                None
             }
             Some((old_id, mut old)) if old_id == id => {
                 let is_unchanged = old.protocols == member.protocols;
@@ -59,7 +58,9 @@ impl ClassicGroup {
                 // again is asking for a rebalance.
                 let is_follower = self.is_stable() && !self.is_leader(&id);
                 let may_repeat = is_follower || self.state == State::CompletingRebalance;
-                (is_unchanged && may_repeat).then(|| self.join_response(&id))
+                if is_unchanged && may_repeat {
+                    return cx.outbox.reply(reply, self.join_response(&id));
+                }
             }
             Some((old_id, mut old)) => {
                 member.take_over(cx, &mut old);
@@ -70,16 +71,11 @@ impl ClassicGroup {
                     self.leader = Some(id.clone());
                 }
                 // A static member that restarts gets its old assignment, and disturbs nobody.
-                (is_unchanged && self.is_stable() && self.elect_protocol() == self.protocol).then(
-                    || {
-                        self.store(cx);
-                        self.static_rejoin_response(&id, old_id, version)
-                    },
-                )
+                if is_unchanged && self.is_stable() && self.elect_protocol() == self.protocol {
+                    self.store(cx);
+                    return cx.outbox.reply(reply, self.static_response(&id, old_id, version));
+                }
             }
-        };
-        if let Some(response) = immediate_response {
-            return cx.outbox.reply(reply, response);
         }
         self.members.entry(id).and_modify(|member| member.awaiting_join = Some(reply));
         self.prepare_rebalance(cx);
@@ -122,7 +118,7 @@ impl ClassicGroup {
     }
 
     /// The response to a static member that has replaced `old_id` without a rebalance.
-    fn static_rejoin_response(&self, id: &str, old_id: String, version: i16) -> JoinGroupResponse {
+    fn static_response(&self, id: &str, old_id: String, version: i16) -> JoinGroupResponse {
         let response = self.join_response(id);
         if version < SKIPS_ASSIGNMENT_FROM && self.is_leader(id) {
             // An older client that was told that it leads would assign, to no effect.

@@ -125,11 +125,8 @@ impl ClassicGroup {
     /// Finds the sender of a request, which must be in the present generation.
     pub fn current_member(&mut self, sender: MemberRef<'_>) -> Result<&mut Member, ErrorCode> {
         let member = sender.find(&mut self.members)?;
-        if sender.epoch == self.generation {
-            Ok(member)
-        } else {
-            Err(ErrorCode::ILLEGAL_GENERATION)
-        }
+        let is_current = sender.epoch == self.generation;
+        if is_current { Ok(member) } else { Err(ErrorCode::ILLEGAL_GENERATION) }
     }
 
     pub fn heartbeat(
@@ -234,7 +231,8 @@ impl ClassicGroup {
         }
     }
 
-    /// Gives way to a consumer group. Members that wait for a response are told to join again.
+    /// Call this when a consumer group replaces this one. It tells members that wait for a response
+    /// to join again, and deletes the record.
     pub fn hand_over(&mut self, cx: &mut GroupContext<'_>) {
         for (id, member) in &mut self.members {
             member.refuse_awaited(cx, id, ErrorCode::REBALANCE_IN_PROGRESS);

@@ -117,7 +117,7 @@ impl ClassicGroup {
     fn check_sync(&mut self, request: &SyncGroupRequest) -> Result<(), ErrorCode> {
         let SyncGroupRequest { member_id, instance_id, protocol_type, protocol, .. } = request;
         self.current_member(MemberRef::new(member_id, instance_id, request.generation))?;
-        if protocol_type.as_ref().is_some_and(|given| *given != self.protocol_type)
+        if protocol_type.as_ref().is_some_and(|sent| *sent != self.protocol_type)
             || (protocol.is_some() && *protocol != self.protocol)
         {
             return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
@@ -132,9 +132,9 @@ impl ClassicGroup {
 
     /// Stores the leader's assignment and sends it to the members, or rebalances if it is too
     /// large.
-    fn assign(&mut self, cx: &mut GroupContext<'_>, given: &[MemberAssignment]) {
-        let given = BTreeMap::from_iter(given.iter().map(|one| (&one.member_id, &one.assignment)));
-        let assignment_of = |id: &String| given.get(id).map_or(&[][..], |bytes| bytes);
+    fn assign(&mut self, cx: &mut GroupContext<'_>, sent: &[MemberAssignment]) {
+        let sent = BTreeMap::from_iter(sent.iter().map(|one| (&one.member_id, &one.assignment)));
+        let assignment_of = |id: &String| sent.get(id).map_or(&[][..], |bytes| bytes);
         let new_bytes: usize = self.members.keys().map(|id| assignment_of(id).len()).sum();
         let old_bytes: usize = self.members.values().map(|member| member.assignment.len()).sum();
         if new_bytes > old_bytes + cx.member_headroom(self.footprint()).for_growth {

@@ -9,8 +9,9 @@ use crate::kafka::protocol::group_records::*;
 use crate::kafka::protocol::messages::classic_group::{CONSUMER_PROTOCOL, Protocol};
 
 impl ClassicGroup {
-    /// Builds a group from its record. Nothing is asserted of that. Every member gets a new
-    /// session, so that none loses its place by a restart.
+    /// Builds a group from its record, which may break the rules that transitions assert: its
+    /// leader need not be a member, for example. Every member gets a new session, so that none
+    /// loses its place by a restart.
     pub fn restore(cx: &mut GroupContext<'_>, value: ClassicGroupValue) -> Self {
         let name = value.protocol.clone().unwrap_or_default();
         let members = value.members.into_iter().map(|stored| {
@@ -72,7 +73,7 @@ impl ClassicGroup {
 }
 
 impl Member {
-    /// Returns the member after its id.
+    /// Returns the member's id, and the member.
     pub fn restore(
         cx: &mut GroupContext<'_>,
         value: ClassicMemberValue,

@@ -78,7 +78,7 @@ impl ConsumerGroup {
         let protocol_type = request.protocol_type.clone();
         let protocol = request.protocol.clone();
         let joined_with = member.protocols().and_then(|all| Some(&all.first()?.name));
-        if protocol_type.as_ref().is_some_and(|given| given != CONSUMER_PROTOCOL)
+        if protocol_type.as_ref().is_some_and(|sent| sent != CONSUMER_PROTOCOL)
             || (protocol.is_some() && protocol.as_ref() != joined_with)
         {
             return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);

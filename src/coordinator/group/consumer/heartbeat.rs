@@ -157,10 +157,9 @@ impl ConsumerGroup {
         let old = replaced_id.as_ref().map(|id| self.members[id].metadata.clone());
         let metadata = beat.apply_to(old.unwrap_or_default());
         let new_pattern = self.patterns.compile_if_new(metadata.pattern.as_deref())?;
-        let given_id = &beat.request.member_id;
-        let id = match given_id.trim() {
+        let id = match beat.request.member_id.trim() {
             "" => Uuid::random(cx.rng).to_string(),
-            _ => given_id.clone(),
+            _ => beat.request.member_id.clone(),
         };
         let requester = metadata.pattern.as_ref().map(|_| beat.requester.clone());
         let update = MemberUpdate { id, replaced_id, metadata, new_pattern, requester };

@@ -224,13 +224,12 @@ impl Member {
     /// Refuses any epoch but the member's own, with the code that its protocol knows.
     fn check_epoch(&self, epoch: i32) -> Result<(), ErrorCode> {
         if epoch == self.current.epoch {
-            return Ok(());
-        }
-        Err(if self.is_classic() {
-            ErrorCode::ILLEGAL_GENERATION
+            Ok(())
+        } else if self.is_classic() {
+            Err(ErrorCode::ILLEGAL_GENERATION)
         } else {
-            ErrorCode::STALE_MEMBER_EPOCH
-        })
+            Err(ErrorCode::STALE_MEMBER_EPOCH)
+        }
     }
 
     fn renew_session(&mut self, cx: &mut GroupContext<'_>) {

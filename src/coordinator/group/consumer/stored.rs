@@ -87,10 +87,9 @@ impl ConsumerGroup {
     /// that follow from the members are not stored, so they are counted here.
     pub(super) fn insert_existing(&mut self, id: String, member: Member) {
         self.owners.add(&member.current);
-        member
-            .target
-            .iter()
-            .for_each(|partition| *self.topics.entry(partition.topic).or_default() += 1);
+        for partition in &member.target {
+            *self.topics.entry(partition.topic).or_default() += 1;
+        }
         self.members.insert(id, member);
     }
 
@@ -154,9 +153,8 @@ impl Member {
 }
 
 impl From<ProgressValue> for CurrentAssignment {
-    fn from(
-        ProgressValue { epoch, previous_epoch, state, assigned, revoking }: ProgressValue,
-    ) -> Self {
+    fn from(value: ProgressValue) -> Self {
+        let ProgressValue { epoch, previous_epoch, state, assigned, revoking } = value;
         let with_epochs = |HeldPartitions { topic, partitions, since_epochs }| {
             // Older records do not say when each partition was assigned.
             let since = since_epochs.into_iter().flatten().flatten();

@@ -186,12 +186,9 @@ impl ConsumerGroup {
             return self.topics.contains_key(&topic.id);
         };
         cx.config.security.authorizer.as_ref().is_none_or(|config| {
-            let asker = AclRequester { config, principal, address: *address };
-            cx.catalog.security.acls.allows(
-                asker,
-                Operation::Describe,
-                Resource::Topic(&topic.name),
-            )
+            let requester = AclRequester { config, principal, address: *address };
+            let acls = &cx.catalog.security.acls;
+            acls.allows(requester, Operation::Describe, Resource::Topic(&topic.name))
         })
     }
 }

@@ -11,7 +11,7 @@ use futures_util::future::LocalBoxFuture;
 use tokio::sync::oneshot;
 
 use super::{GROUP, SESSION};
-use crate::coordinator::group::{Heartbeat, Join};
+use crate::coordinator::group::Join;
 use crate::coordinator::tests::rig::*;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
@@ -104,10 +104,9 @@ fn deliver(groups: &mut GroupCoordinator, cx: CoordinatorContext<'_>, request: R
         start(reply);
         Box::pin(answer.map(move |answer| answer.map_or(Response::Failed, wrap)))
     }
-    let client = ClientInfo::default();
     let response = match request {
         Request::Join(request, version) => {
-            let join = Join { request, version, client };
+            let join = Join { request, version, client: ClientInfo::default() };
             return later(Response::Join, |reply| groups.join_group(cx, join, reply));
         }
         Request::Sync(request) => {
@@ -116,8 +115,7 @@ fn deliver(groups: &mut GroupCoordinator, cx: CoordinatorContext<'_>, request: R
         Request::Heartbeat(request) => Response::Heartbeat(groups.heartbeat(cx, &request)),
         Request::Leave(leaver) => Response::Heartbeat(groups.leave_group(cx, GROUP, &[leaver])[0]),
         Request::ConsumerHeartbeat(request) => {
-            let requester = requester(Principal::anonymous());
-            let beat = Heartbeat { request, version: 1, client, requester };
+            let beat = heartbeat_from(Principal::anonymous(), request);
             Response::ConsumerHeartbeat(groups.consumer_group_heartbeat(cx, &beat))
         }
         Request::Commit(request) => {

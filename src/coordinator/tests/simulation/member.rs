@@ -77,11 +77,8 @@ impl Member {
     pub fn stop(mut self, link: Option<&mut Link>, model: &mut Model) {
         self.start_over(model);
         if let Some(link) = link {
-            link.send(if self.kind == ClientKind::Consumer {
-                self.leave_heartbeat()
-            } else {
-                self.leave()
-            });
+            let is_classic = self.kind != ClientKind::Consumer;
+            link.send(if is_classic { self.leave() } else { self.leave_heartbeat() });
         }
     }
 

@@ -17,7 +17,8 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use self::link::Link;
-use self::member::{ClientKind, Member};
+use self::member::ClientKind::{self, Consumer, Cooperative, Eager};
+use self::member::Member;
 use self::model::Model;
 use super::rig::{CoordinatorState, GroupRig, MemoryUse, Rig};
 
@@ -73,11 +74,8 @@ impl Simulation {
         (0..CLIENTS).for_each(|client| self.stop_member(client, false));
         self.run_for(TIME_TO_STABILISE);
         self.rig.pass(Duration::from_secs(8 * 24 * 3600));
-        assert_eq!(
-            (self.rig.coordinator.usage(), self.rig.compact()),
-            (MemoryUse::default(), 0),
-            "something is left"
-        );
+        let left = (self.rig.coordinator.usage(), self.rig.compact());
+        assert_eq!(left, (MemoryUse::default(), 0), "something is left");
     }
 
     fn run_for(&mut self, time: Duration) {
@@ -194,20 +192,15 @@ fn simulate(kinds: &'static [ClientKind]) {
 
 #[test]
 fn a_classic_group_never_shares_a_partition_and_becomes_stable() {
-    simulate(&[ClientKind::Eager, ClientKind::Cooperative]);
+    simulate(&[Eager, Cooperative]);
 }
 
 #[test]
 fn a_consumer_group_never_shares_a_partition_and_becomes_stable() {
-    simulate(&[ClientKind::Consumer]);
+    simulate(&[Consumer]);
 }
 
 #[test]
 fn a_group_that_migrates_to_and_fro_never_shares_a_partition_and_becomes_stable() {
-    simulate(&[
-        ClientKind::Eager,
-        ClientKind::Cooperative,
-        ClientKind::Cooperative,
-        ClientKind::Consumer,
-    ]);
+    simulate(&[Eager, Cooperative, Cooperative, Consumer]);
 }

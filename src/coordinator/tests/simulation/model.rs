@@ -73,9 +73,6 @@ impl Model {
         for (partition, offset) in self.acknowledged.iter().filter(|(one, _)| self.exists(one)) {
             assert!(stored.get(partition) >= Some(offset), "{partition:?} went back from {offset}");
         }
-        assert!(
-            stored.keys().all(|partition| self.exists(partition)),
-            "offsets outlived their topic"
-        );
+        assert!(stored.keys().all(|one| self.exists(one)), "offsets outlived their topic");
     }
 }
