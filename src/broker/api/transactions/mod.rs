@@ -3,8 +3,8 @@
 mod admin;
 mod producers;
 mod verification;
+mod verified;
 
-pub use self::verification::{
-    TransactionalBatch, VerifiedPartitions, WriteRequest, verify_batches,
-};
+pub use self::verification::{TransactionalBatch, WriteRequest, verify_batches};
+pub use self::verified::VerifiedPartitions;
 pub use self::{admin::*, producers::*};

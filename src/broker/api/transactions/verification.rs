@@ -4,22 +4,15 @@
 //! gives the partition a [`TransactionGrant`](crate::storage::TransactionGrant), which lasts until
 //! the marker. Later batches go straight to the partition, which checks them against the grant.
 
-use rustc_hash::FxHashSet;
-
-use crate::base::PartitionId;
-use crate::base::memory::Charge;
+use super::VerifiedPartitions;
 use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::CoordinatorRouter;
 use crate::broker::api::scatter::{Place, Route};
 use crate::broker::shard::{TxnMessage, TxnResponse};
 use crate::coordinator::transaction::{AddPartitions, TransactionVersion};
 use crate::kafka::format::batch::Batch;
-use crate::kafka::format::transaction::ProducerIdentity;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
-
-/// The memory of one verified partition, with its share of the table's spare capacity.
-const PARTITION_BYTES: usize = 48;
 
 /// A request that writes in a transaction, with its version.
 #[derive(Clone, Copy)]
@@ -63,14 +56,6 @@ pub struct TransactionalBatch {
     pub batch: Batch,
 }
 
-/// The partitions that have been verified for a connection's producer at its present epoch. From
-/// then on, each of them knows by itself whether it is in the transaction.
-pub struct VerifiedPartitions {
-    producer: ProducerIdentity,
-    partitions: FxHashSet<PartitionId>,
-    charge: Charge,
-}
-
 /// Asks the coordinator to add or verify partitions, and returns once they take the producer's
 /// batches. With `offsets`, it returns once those are stored, with an error code for each.
 pub async fn add_partitions(
@@ -96,7 +81,7 @@ pub async fn verify_batches(
         return Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
     }
     let is_new = |write: &&TransactionalBatch| match &*cx.admitted.borrow() {
-        Some(known) => known.producer != producer || !known.partitions.contains(&write.route.id),
+        Some(known) => !known.is_for(producer) || !known.contains(write.route.id),
         None => true,
     };
     let new: Vec<_> = writes.iter().filter(is_new).collect();
@@ -112,7 +97,11 @@ pub async fn verify_batches(
     let request =
         AddPartitions { id, producer, topics: named.collect(), for_write: Some(protocol) };
     let Err(error) = add_partitions(cx, request, None).await else {
-        remember(cx, producer, new.iter().map(|write| write.route.id));
+        let budget = &cx.shard.memory.sessions;
+        let mut known = cx.admitted.borrow_mut();
+        known.take_if(|known| !known.is_for(producer));
+        let known = known.get_or_insert_with(|| VerifiedPartitions::new(producer, budget));
+        known.extend(budget, new.iter().map(|write| write.route.id));
         return Ok(());
     };
     // The producer will send these batches again, and its later ones must not overtake them. Under
@@ -124,25 +113,4 @@ pub async fn verify_batches(
         }
     }
     Err(writer.code_for(error))
-}
-
-/// Notes that the partitions are verified. If there is no memory for that, they are verified again.
-fn remember(
-    cx: &Context,
-    producer: ProducerIdentity,
-    partitions: impl Iterator<Item = PartitionId>,
-) {
-    let budget = &cx.shard.memory.sessions;
-    let mut verified = cx.admitted.borrow_mut();
-    verified.take_if(|known| known.producer != producer);
-    let fresh = || VerifiedPartitions {
-        producer,
-        partitions: FxHashSet::default(),
-        charge: budget.charge(0),
-    };
-    let verified = verified.get_or_insert_with(fresh);
-    for id in partitions.take_while(|_| budget.has_room()) {
-        verified.partitions.insert(id);
-        verified.charge.grow(PARTITION_BYTES);
-    }
 }
