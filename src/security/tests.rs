@@ -200,7 +200,7 @@ fn quotas_apply_in_kafkas_order_and_are_shared_by_those_they_name() {
 async fn a_bucket_saves_up_one_second_and_remembers_a_debt_without_its_clients() {
     let buckets = TokenBuckets::default();
     let rate = NonZero::new(1000).unwrap();
-    let key = BucketKey { traffic: QuotaType::Fetch, rate, user: None, client: Some("c") };
+    let key = BucketKey { kind: QuotaType::Fetch, rate, user: None, client: Some("c") };
     let take = |bytes| buckets.get_or_create(&key).take(bytes).as_millis();
     assert_eq!([take(1000), take(500), take(30_000)], [0, 500, 30_500]);
     tokio::time::sleep(Duration::from_secs(20)).await;

@@ -43,7 +43,7 @@ pub struct Quotas(BTreeMap<QuotaEntity, Rates>);
 /// `client` is `None` if the quota does not go by it.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct BucketKey<'a> {
-    pub traffic: QuotaType,
+    pub kind: QuotaType,
     pub rate: NonZero<u64>,
     pub user: Option<&'a str>,
     pub client: Option<&'a str>,
@@ -105,7 +105,7 @@ impl Quotas {
     /// decides likewise.
     pub fn resolve<'a>(
         &self,
-        traffic: QuotaType,
+        kind: QuotaType,
         user: &'a str,
         client: &'a str,
     ) -> Option<BucketKey<'a>> {
@@ -115,9 +115,9 @@ impl Quotas {
             choices(client).map(|client| QuotaEntity { user: user.clone(), client })
         });
         entities.find_map(|entity| {
-            let rate = self.rates(&entity)[traffic as usize]?;
+            let rate = self.rates(&entity)[kind as usize]?;
             let user = entity.user.and(Some(user));
-            Some(BucketKey { traffic, rate, user, client: entity.client.and(Some(client)) })
+            Some(BucketKey { kind, rate, user, client: entity.client.and(Some(client)) })
         })
     }
 }
