@@ -16,8 +16,7 @@ use crate::base::clock::Clock;
 use crate::base::config::BrokerConfig;
 use crate::base::expiry::{ClockReading, ExpiryClock};
 use crate::broker::data_dir::format_if_new;
-pub use crate::broker::shard::ResourceLimits;
-use crate::broker::shard::{ShardInit, ShardSet, StartupPlan};
+use crate::broker::shard::{ResourceLimits, ShardInit, ShardSet, StartupPlan};
 use crate::catalog::{Catalog, CatalogWriter, Start};
 use crate::disk::{Ballast, DiskError, Entry, SpacePriority, Volume};
 use crate::storage::layout::{self, Run};
@@ -34,20 +33,6 @@ pub struct RecoveredBroker {
     pub expiry: Arc<ExpiryClock>,
     /// The time from which this run's leader epoch was taken.
     pub started_at: Timestamp,
-}
-
-#[cfg(any(test, fuzzing))]
-#[allow(dead_code)]
-impl RecoveredBroker {
-    pub async fn start(
-        config: &Arc<BrokerConfig>,
-        (volume, clock): (&Volume, Rc<dyn Clock>),
-        limits: ResourceLimits,
-        launch: impl Fn(ShardInit) -> io::Result<Option<JoinHandle<()>>>,
-        rng: &mut fastrand::Rng,
-    ) -> Result<Self, Cause> {
-        recover(config, volume, clock, limits, launch, rng).await
-    }
 }
 
 /// Formats the data directory if it is new, and recovers it. The caller has locked it.
