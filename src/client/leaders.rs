@@ -30,7 +30,7 @@ impl Leaders {
         };
         match leaders.refresh().await {
             // A new topic takes a moment to get its leaders. A wrong address should fail at once.
-            Err(ClientError::Refused { .. }) => leaders.retry(Self::refresh).await?,
+            Err(ClientError::Refused { .. }) => leaders.await_partition(0).await?,
             found => found?,
         }
         Ok(leaders)
