@@ -66,7 +66,7 @@ pub struct PartitionInfo {
     pub status: Arc<PartitionStatus>,
     /// The partition's number among all on this node, which decides its shard. It is fixed for a
     /// run.
-    pub slot: usize,
+    pub placement: usize,
 }
 
 impl Deref for Snapshot {
@@ -131,7 +131,7 @@ impl Snapshot {
         let deleted = self.deleting_topics.get(&id.topic);
         let topic = deleted.or_else(|| self.topic_by_id(id.topic))?;
         let spec = PartitionSpec { is_deleted: deleted.is_some(), ..topic.spec(id.index)? };
-        Some((topic.partition(id.index)?.slot, spec))
+        Some((topic.partition(id.index)?.placement, spec))
     }
 
     /// Applies `record` to the state, and derives again the part of the view that depends on it.
@@ -185,7 +185,7 @@ impl Snapshot {
             } else {
                 let (stats, status) = Default::default();
                 let placement = self.next_placement;
-                partitions.push(PartitionInfo { leadership, stats, status, slot: placement });
+                partitions.push(PartitionInfo { leadership, stats, status, placement });
                 self.next_placement += 1;
             }
         }

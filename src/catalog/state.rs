@@ -225,7 +225,7 @@ impl StateMachine for CatalogState {
         for (group, overrides) in Arc::unwrap_or_clone(self.group_overrides) {
             records.push(GroupConfigured { group, overrides });
         }
-        records.extend(self.security.changes().map(Security));
+        records.extend(self.security.records().map(Security));
         let mut topics = Vec::from_iter(Arc::unwrap_or_clone(self.topics));
         topics.sort_unstable_by_key(|(_, topic)| topic.order);
         for (id, topic) in topics {

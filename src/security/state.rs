@@ -58,7 +58,7 @@ impl SecurityState {
     }
 
     /// The fewest records that add up to this state.
-    pub fn changes(&self) -> impl Iterator<Item = SecurityRecord> {
+    pub fn records(&self) -> impl Iterator<Item = SecurityRecord> {
         let user = |(name, all): (&str, &[_])| SecurityRecord::User {
             name: name.into(),
             credentials: all.into(),

@@ -84,7 +84,7 @@ fn only_the_right_password_lets_a_user_in_and_only_as_itself() {
 fn an_unknown_user_gets_a_salt_of_its_own_that_looks_real_and_stays() {
     let state = with_user("real", &SaltedPassword::with_new_salt(b"p", ScramHash::Sha256, 8192));
     let mut reloaded = SecurityState::default();
-    state.changes().for_each(|record| reloaded.apply(record));
+    state.records().for_each(|record| reloaded.apply(record));
     let shown = |state: &SecurityState, name| {
         state.users.credential_or_decoy(name, Some(ScramHash::Sha256)).0
     };

@@ -63,7 +63,7 @@ pub struct Context {
     pub closing: SetOnce<()>,
     pub stopwatch: Stopwatch,
     /// The partitions in which the connection's transactional producer is known to be allowed.
-    pub(super) admitted: RefCell<Option<VerifiedPartitions>>,
+    pub(super) verified_partitions: RefCell<Option<VerifiedPartitions>>,
     /// Whether the ACLs have denied the connection anything yet.
     pub(super) has_been_denied: Cell<bool>,
 }
@@ -89,7 +89,7 @@ impl Context {
             rebalancing,
             closing,
             stopwatch,
-            admitted,
+            verified_partitions: admitted,
             has_been_denied,
         }
     }

@@ -57,7 +57,7 @@ impl<'a, C: Coordinator> CoordinatorRouter<'a, C> {
     pub fn new(cx: &'a Context, id: &str) -> Self {
         let route = cx.shard.catalog().topic(C::TOPIC).map(|topic| {
             let index = partition_of(id, topic.partitions.len());
-            (cx.shard.owner(topic.partitions[index].slot), index as i32)
+            (cx.shard.owner(topic.partitions[index].placement), index as i32)
         });
         Self { cx, route: route.ok_or(ErrorCode::NOT_COORDINATOR), kind: PhantomData }
     }

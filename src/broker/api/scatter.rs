@@ -51,7 +51,11 @@ pub fn route(
     } else if client_epoch < leader_epoch && client_epoch != ANY_EPOCH {
         return Err(ErrorCode::FENCED_LEADER_EPOCH);
     }
-    Ok(Route { id: PartitionId { topic, index }, owner: shard.owner(partition.slot), leader_epoch })
+    Ok(Route {
+        id: PartitionId { topic, index },
+        owner: shard.owner(partition.placement),
+        leader_epoch,
+    })
 }
 
 /// Finds a partition in storage. It must be called on the partition's owner.

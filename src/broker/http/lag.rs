@@ -51,7 +51,7 @@ pub struct PartitionLag {
 }
 
 pub async fn gather(inboxes: &Inboxes, catalog: &Snapshot, detail: Detail) -> LagReport {
-    let asking = inboxes.survey_groups(move |groups, cx| {
+    let asking = inboxes.gather_from_groups(move |groups, cx| {
         groups.reports((detail == Detail::Advice).then_some(cx.catalog)).collect()
     });
     let (reports, unanswered) = asking.await;
@@ -67,7 +67,7 @@ pub async fn gather(inboxes: &Inboxes, catalog: &Snapshot, detail: Detail) -> La
         let unread = bounds.map(|bounds| bounds.start.max(offset)..bounds.records_end);
         (partition.appended_at(offset), unread.map_or(0, |range| partition.bytes_in(range)))
     };
-    let found = inboxes.survey_partitions(catalog, offsets, look).await;
+    let found = inboxes.gather_from_partitions(catalog, offsets, look).await;
     let now = SystemClock.now();
     for (lag, found) in behind.into_iter().zip(found) {
         let Some((appended_at, bytes)) = found else { continue };

@@ -17,7 +17,8 @@ impl Observer {
     pub(super) async fn estimate_groups(&mut self, catalog: &Snapshot, now: Timestamp) {
         // A period of work ends on a commit, so it may fall a little short of its window.
         let at_least = self.config.window / 2;
-        let asking = self.inboxes.survey_groups(move |all, cx| all.take_activity(cx, at_least));
+        let asking =
+            self.inboxes.gather_from_groups(move |all, cx| all.take_activity(cx, at_least));
         let (activities, unanswered) = asking.await;
 
         // Ask the partitions for the size of every range. `samples` takes the sizes in this order.
@@ -25,7 +26,7 @@ impl Observer {
             activities.iter().flat_map(|(_, all)| all.under_backlog.iter().chain(&all.throughputs));
         let periods = members.flat_map(|(_, period)| period);
         let ranges = periods.flat_map(|period| period.ranges.iter().cloned());
-        let asking = self.inboxes.survey_partitions(catalog, ranges, Partition::bytes_in);
+        let asking = self.inboxes.gather_from_partitions(catalog, ranges, Partition::bytes_in);
         let mut sizes = asking.await.into_iter();
 
         let mut unreported = std::mem::take(&mut self.estimators);

@@ -161,7 +161,7 @@ async fn start_shards(
     let disk_bytes = Space::of(volume.root().into()).await.map_or(u64::MAX, |all| all.total_bytes);
     let ballast = config.ballast_bytes.min(disk_bytes / MAX_BALLAST_DIVISOR);
     let Resources { shards, shard_memory, shard_descriptors, .. } = *resources;
-    let limits = ResourceLimits { shards, shard_memory, shard_descriptors, reserve_bytes: ballast };
+    let limits = ResourceLimits { shards, shard_memory, shard_descriptors, ballast_bytes: ballast };
     let launcher = Arc::new(launcher);
     let launch = |init| launcher.clone().launch(init).map(Some);
     let rng = &mut fastrand::Rng::with_seed(u64::from_le_bytes(security::random()));

@@ -48,7 +48,7 @@ pub async fn recover(
 ) -> Result<RecoveredBroker, Cause> {
     let started_at = clock.now();
     format_if_new(volume, config, rng).await?;
-    let ballast = Arc::new(Ballast::new(layout::BALLAST, limits.reserve_bytes));
+    let ballast = Arc::new(Ballast::new(layout::BALLAST, limits.ballast_bytes));
     let volume = volume.with_priority(SpacePriority::Critical).with_ballast(ballast.clone());
     let last_run = Run::last(&volume).await?;
     let is_first_run = last_run.number == 0;

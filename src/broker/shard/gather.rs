@@ -22,7 +22,7 @@ impl Inboxes {
 
     /// Asks every group coordinator. Returns all their answers, and how many coordinators did not
     /// answer. A whole shard that did not answer counts as one.
-    pub async fn survey_groups<T: Send + 'static>(
+    pub async fn gather_from_groups<T: Send + 'static>(
         &self,
         ask: impl Fn(&mut GroupCoordinator, CoordinatorContext<'_>) -> Vec<T> + Copy + Send + 'static,
     ) -> (Vec<T>, usize) {
@@ -45,7 +45,7 @@ impl Inboxes {
 
     /// Calls `answer` for each question, on the shard that owns its partition. The answers are in
     /// the order of the questions, with `None` for a partition that is gone, offline or too slow.
-    pub async fn survey_partitions<Q: Send + 'static, T: Send + 'static>(
+    pub async fn gather_from_partitions<Q: Send + 'static, T: Send + 'static>(
         &self,
         catalog: &Snapshot,
         questions: impl Iterator<Item = (PartitionId, Q)>,
@@ -56,7 +56,10 @@ impl Inboxes {
         for (at, (id, question)) in questions.enumerate() {
             let topic = catalog.topic_by_id(id.topic);
             if let Some(partition) = topic.and_then(|topic| topic.partition(id.index)) {
-                by_shard.entry(self.owner(partition.slot)).or_default().push((at, id, question));
+                by_shard
+                    .entry(self.owner(partition.placement))
+                    .or_default()
+                    .push((at, id, question));
             }
             answers.push(None);
         }

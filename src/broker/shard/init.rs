@@ -38,7 +38,7 @@ pub struct ResourceLimits {
     /// How many segment files each shard may keep open.
     pub shard_descriptors: usize,
     /// The full size of the disk's ballast.
-    pub reserve_bytes: u64,
+    pub ballast_bytes: u64,
 }
 
 /// What every shard starts from.

@@ -146,7 +146,7 @@ impl Shard {
     }
 
     fn own_partitions(&self, topic: &Topic) -> impl Iterator<Item = PartitionSpec> {
-        let owners = topic.partitions.iter().map(|partition| self.owner(partition.slot));
+        let owners = topic.partitions.iter().map(|partition| self.owner(partition.placement));
         let own = (0..).zip(owners).filter(|(_, owner)| *owner == self.index);
         own.filter_map(|(index, _)| topic.spec(index))
     }

@@ -43,7 +43,11 @@ impl TxnPartition {
     pub fn find(catalog: &Snapshot, name: &str, index: i32) -> Option<Self> {
         let topic = catalog.topic(name)?;
         let id = PartitionId { topic: topic.id, index };
-        Some(Self { id, slot: topic.partition(index)?.slot, holds_offsets: name == OFFSETS_TOPIC })
+        Some(Self {
+            id,
+            slot: topic.partition(index)?.placement,
+            holds_offsets: name == OFFSETS_TOPIC,
+        })
     }
 }
 

@@ -56,7 +56,7 @@ impl Machine {
             shards: 1,
             shard_memory: 8 << 20,
             shard_descriptors: 64,
-            reserve_bytes: config.ballast_bytes,
+            ballast_bytes: config.ballast_bytes,
         };
         let clock = Rc::new(SimulatedClock::new());
         Self { disk, volume, clock, limits, config: Arc::new(config) }

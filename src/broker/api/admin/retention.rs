@@ -18,7 +18,7 @@ pub async fn sapwood_retention(
     // The preview goes by the wall clock, as expiry would once the hold is lifted.
     let expiry = ExpiryTime::at(now.wall);
     let (topics, silent_partitions) = expiring_topics(cx, &shard.catalog(), expiry).await;
-    let asking = shard.inboxes.survey_groups(move |groups, context| {
+    let asking = shard.inboxes.gather_from_groups(move |groups, context| {
         groups.expired_offsets(CoordinatorContext { expiry, ..context })
     });
     let (mut groups, silent_coordinators) = asking.await;
@@ -57,7 +57,7 @@ async fn expiring_topics(
     let ids = topics().flat_map(|topic| topic.partition_ids()).map(|id| (id, ()));
     let inboxes = &cx.shard.inboxes;
     let answers = inboxes
-        .survey_partitions(catalog, ids, move |partition, ()| Expiring::of(partition, expiry))
+        .gather_from_partitions(catalog, ids, move |partition, ()| Expiring::of(partition, expiry))
         .await;
     let silent = answers.iter().filter(|answer| answer.is_none()).count();
 

@@ -80,7 +80,7 @@ pub async fn verify_batches(
     if writes.iter().any(|write| write.batch.header.producer.identity() != producer) {
         return Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
     }
-    let is_new = |write: &&TransactionalBatch| match &*cx.admitted.borrow() {
+    let is_new = |write: &&TransactionalBatch| match &*cx.verified_partitions.borrow() {
         Some(known) => !known.is_for(producer) || !known.contains(write.route.id),
         None => true,
     };
@@ -98,7 +98,7 @@ pub async fn verify_batches(
         AddPartitions { id, producer, topics: named.collect(), for_write: Some(protocol) };
     let Err(error) = add_partitions(cx, request, None).await else {
         let budget = &cx.shard.memory.sessions;
-        let mut known = cx.admitted.borrow_mut();
+        let mut known = cx.verified_partitions.borrow_mut();
         known.take_if(|known| !known.is_for(producer));
         let known = known.get_or_insert_with(|| VerifiedPartitions::new(producer, budget));
         known.extend(budget, new.iter().map(|write| write.route.id));
