@@ -20,7 +20,6 @@ mod offsets;
 mod pipeline;
 mod producer;
 mod retry;
-mod sasl;
 
 pub use admin::{Admin, ConfigChange, PartitionLag, ResetTarget, source_name};
 pub use cluster::{Cluster, Security};

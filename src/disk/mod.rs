@@ -19,10 +19,8 @@
 //! directories are created for their owner alone.
 
 mod aligned;
-mod ballast;
 mod blocking;
 mod error;
-mod file;
 mod lock;
 pub mod permissions;
 mod ring;
@@ -44,10 +42,8 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 
 pub use aligned::{AlignedBuf, BLOCK};
-pub use ballast::{Ballast, SpacePriority};
 pub use blocking::Blocking;
 pub use error::DiskError;
-pub use file::File;
 pub use lock::FileLock;
 #[cfg(any(test, fuzzing))]
 pub use simulated::Simulated;
@@ -56,7 +52,7 @@ pub use simulated::{DiskCall, Faults};
 pub use space::Space;
 pub use sync_point::SyncPoint;
 pub use uring::Uring;
-pub use volume::{TEMP_SUFFIX, Volume};
+pub use volume::{Ballast, File, SpacePriority, TEMP_SUFFIX, Volume};
 
 /// The smallest unit that a device writes atomically.
 const SECTOR: usize = 512;

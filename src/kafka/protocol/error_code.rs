@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use super::wire::{DecodeError, Reader, Wire, Writer};
-
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct ErrorCode(pub i16);
 
@@ -137,18 +135,5 @@ impl ErrorCode {
 impl fmt::Debug for ErrorCode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-impl Wire for ErrorCode {
-    fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
-        reader.read().map(Self)
-    }
-
-    fn write(&self, writer: &mut Writer) {
-        if self.is_error() && !writer.errors.contains(self) {
-            writer.errors.push(*self);
-        }
-        self.0.write(writer);
     }
 }

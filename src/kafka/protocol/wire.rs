@@ -240,6 +240,19 @@ impl Writer {
     }
 }
 
+impl Wire for ErrorCode {
+    fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
+        reader.read().map(Self)
+    }
+
+    fn write(&self, writer: &mut Writer) {
+        if self.is_error() && !writer.errors.contains(self) {
+            writer.errors.push(*self);
+        }
+        self.0.write(writer);
+    }
+}
+
 /// Implements [`Wire`] for types of a fixed size, each from how it is read and how it is written.
 macro_rules! fixed_size {
     ($($type:ty: |$bytes:ident| $read:expr, |$value:ident, $out:ident| $write:expr;)*) => {$(

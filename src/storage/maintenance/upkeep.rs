@@ -55,7 +55,7 @@ impl Upkeep {
         }
         let job = if partition.state().needs_segment() {
             Job::PrepareSegment
-        } else if partition.state().is_stalled() {
+        } else if partition.state().stall().is_some() {
             Job::RetryFlush
         } else if idle_ticks >= QUIET_TICKS && !partition.are_files_exact() {
             Job::MakeFilesExact

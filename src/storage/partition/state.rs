@@ -50,8 +50,9 @@ impl State {
         matches!(self, Self::Uncreated | Self::Recording | Self::Rolling { .. })
     }
 
-    pub fn is_stalled(&self) -> bool {
-        matches!(self, Self::Ready { stall: Some(_) } | Self::Rolling { stall: Some(_), .. })
+    pub fn stall(&self) -> Option<&StorageError> {
+        let (Self::Ready { stall } | Self::Rolling { stall, .. }) = self else { return None };
+        stall.as_ref()
     }
 
     pub fn is_removed(&self) -> bool {
@@ -60,12 +61,7 @@ impl State {
 
     /// Fails if the partition refuses appends.
     pub fn check_appendable(&self) -> Result<(), StorageError> {
-        match self {
-            Self::Ready { stall: Some(cause) } | Self::Rolling { stall: Some(cause), .. } => {
-                Err(cause.clone())
-            }
-            _ => self.check_not_failed(),
-        }
+        self.stall().cloned().map_or_else(|| self.check_not_failed(), Err)
     }
 
     /// Fails if the partition's files must be left as they are.

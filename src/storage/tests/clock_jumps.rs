@@ -22,6 +22,20 @@ async fn f22_records_expire_neither_early_nor_never_however_the_clock_jumps() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn f22_a_clock_that_is_set_back_rolls_no_segment_before_that_is_stored() {
+    let machine = Machine::with(&[("segment.ms", "60000")]);
+    let run = machine.run(async |node| {
+        machine.clock.jump(-YEAR_MS);
+        for _ in 0..3 {
+            write(node, "a=1").await;
+            sleep(SECOND).await;
+        }
+        assert_eq!(machine.files(0, names::LOG).await.len(), 1);
+    });
+    run.await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn f22_a_jump_ahead_forgets_no_producer_and_drops_no_tombstone() {
     let machine = Machine::with(&[
         ("cleanup.policy", "compact"),

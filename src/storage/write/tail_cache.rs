@@ -159,7 +159,8 @@ impl TailCache {
     /// Sends the chunks of partitions that cannot be written to the back, so that others can go.
     fn pass_over_stalled(&self) {
         let mut chunks = self.chunks.borrow_mut();
-        let stalled = chunks.iter().take_while(|old| old.partition.state().is_stalled()).count();
+        let stalled =
+            chunks.iter().take_while(|old| old.partition.state().stall().is_some()).count();
         chunks.rotate_left(stalled);
     }
 }

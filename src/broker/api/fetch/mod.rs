@@ -219,11 +219,12 @@ impl Fetch<'_> {
     /// Keeps the batches of a round that has found too little. Returns the round's subscriptions,
     /// which the caller must hold while it waits.
     ///
-    /// Waiting fetches may hold only a quarter of the budget for responses, so that they never keep
-    /// another fetch from reading. Beyond that, a fetch keeps nothing and later reads it again.
+    /// Waiting fetches may hold only an eighth of the budget for responses. That is half of what
+    /// counts as a shortage, so they do not hold other fetches back. Beyond it, a fetch keeps
+    /// nothing and later reads it again.
     fn keep(&mut self, round: Round) -> Vec<Arc<Subscription>> {
         let budget = &self.cx.shard.memory.responses;
-        let has_room = !is_busy(budget);
+        let has_room = budget.used() < budget.limit() / 8;
         if !has_room {
             self.kept.clear();
         }
@@ -321,10 +322,6 @@ fn non_negative(number: i32) -> usize {
     number.max(0) as usize
 }
 
-fn is_busy(budget: &Budget) -> bool {
-    budget.used() >= budget.limit() / 4
-}
-
 /// Waits until there is memory for a response. While memory is short, fetches read one at a time,
 /// and the caller gets a permit to hold while it reads.
 async fn wait_for_memory(budget: &Budget) -> Option<MemoryPermit> {
@@ -334,7 +331,7 @@ async fn wait_for_memory(budget: &Budget) -> Option<MemoryPermit> {
     let permit = budget.wait_queue.acquire(usize::MAX).await;
     budget.room().await;
     // If every waiter kept its permit, a steady load would keep fetches in single file for ever.
-    is_busy(budget).then_some(permit)
+    (budget.used() >= budget.limit() / 4).then_some(permit)
 }
 
 /// Returns once the fetch has had its guaranteed wait and the memory for requests has run out.

@@ -15,24 +15,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::Mutex;
 
-use super::{DiskError, File, Mode, SyncPoint, Volume};
+use super::{File, SpacePriority, Volume};
+use crate::disk::{DiskError, Mode, SyncPoint};
 
 const TOP_UP_EVERY: Duration = Duration::from_millis(500);
 /// The first step by which a depleted ballast grows. Each later step is twice the one before.
 const FIRST_STEP_BYTES: u64 = 64 << 10;
 const WRITE_BYTES: u64 = 1 << 20;
-
-/// How much of the ballast some work may use when the disk is full.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SpacePriority {
-    /// Work that can wait, and may use none of the ballast: producers' records, and their
-    /// compaction.
-    Ordinary,
-    /// Offset commits and segment rolls, which may use half of the ballast.
-    Maintenance,
-    /// Start-up and the records that decide deletions, which may use all of the ballast.
-    Critical,
-}
 
 /// The ballast of one data directory, which all shards share.
 pub struct Ballast {

@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 
 use bytes::{Buf, Bytes};
 
-use super::{
-    AlignedBuf, BLOCK, DiskError, FileStat, Handle, Mode, SECTOR, SpacePriority, SyncPoint, Volume,
-};
+use super::{SpacePriority, Volume};
+use crate::disk::{AlignedBuf, BLOCK, DiskError, FileStat, Handle, Mode, SECTOR, SyncPoint};
 
 /// The most pieces that one system call takes, which is Linux's `IOV_MAX`.
 const MAX_PIECES: usize = 1024;

@@ -1,6 +1,9 @@
 //! A directory as the daemon uses it. Every error names its file, and work that finds the disk full
 //! draws on the ballast.
 
+mod ballast;
+mod file;
+
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -10,11 +13,10 @@ use bytes::Bytes;
 use rustix::io::Errno;
 use tokio::time::Instant;
 
+pub use self::ballast::Ballast;
+pub use self::file::File;
 use super::error::is_full;
-use super::{
-    BLOCK, Ballast, Disk, DiskError, Entry, File, Mode, NameChange, Pending, Sharing,
-    SpacePriority, SyncPoint,
-};
+use super::{BLOCK, Disk, DiskError, Entry, Mode, NameChange, Pending, Sharing, SyncPoint};
 use crate::base::metrics::DiskStats;
 
 /// The suffix of a temporary file that is about to replace another.
@@ -23,15 +25,27 @@ pub const TEMP_SUFFIX: &str = "tmp";
 /// extents.
 const METADATA_BYTES: u64 = 2 * BLOCK as u64;
 
+/// How much of the ballast some work may use when the disk is full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SpacePriority {
+    /// Work that can wait, and may use none of the ballast: producers' records, and their
+    /// compaction.
+    Ordinary,
+    /// Offset commits and segment rolls, which may use half of the ballast.
+    Maintenance,
+    /// Start-up and the records that decide deletions, which may use all of the ballast.
+    Critical,
+}
+
 /// A directory on a back end, given by its absolute path. Other paths are relative to it.
 #[derive(Clone)]
 pub struct Volume {
-    pub(super) disk: Rc<dyn Disk>,
+    disk: Rc<dyn Disk>,
     root: Rc<Path>,
-    pub(super) stats: Arc<DiskStats>,
+    stats: Arc<DiskStats>,
     ballast: Option<Arc<Ballast>>,
     /// How much of the ballast this volume's calls may use, and those of the files that it opens.
-    pub(super) priority: SpacePriority,
+    priority: SpacePriority,
 }
 
 impl Volume {
@@ -61,7 +75,7 @@ impl Volume {
     }
 
     /// The same volume without a ballast, for work on the ballast's own file.
-    pub(super) fn without_ballast(&self) -> Self {
+    fn without_ballast(&self) -> Self {
         Self { ballast: None, ..self.clone() }
     }
 
@@ -211,7 +225,7 @@ impl Volume {
 
     /// Makes a call that may take `bytes` of disk space. While the disk is full, it releases more
     /// and more of the ballast and calls again, as far as `priority` allows.
-    pub(super) async fn allocate<T>(
+    async fn allocate<T>(
         &self,
         priority: SpacePriority,
         bytes: u64,
@@ -233,7 +247,7 @@ impl Volume {
     }
 
     /// Awaits `sync`, and records how long it took.
-    pub(super) async fn timed<T>(&self, sync: impl Future<Output = T>) -> T {
+    async fn timed<T>(&self, sync: impl Future<Output = T>) -> T {
         let began = Instant::now();
         let _pending = self.stats.stall.begin();
         let outcome = sync.await;
