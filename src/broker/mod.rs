@@ -16,13 +16,16 @@
 //! 4. The owner calls `Appender::append` in `storage/write/append.rs`, which gives the batch its
 //!    offsets and copies it to the partition's tail in memory.
 //! 5. The owner's group commit, in `storage/write/commit.rs`, makes the new bytes durable through
-//!    [`crate::disk::File`]. A small commit is an entry in a frame of the shard's *journal*, a file
-//!    that all its partitions share, and reaches the segment later. A large commit writes and syncs
-//!    the segment itself. Either then completes the appends, which makes the reply ready.
+//!    [`crate::disk::File`]. If a partition has less than 128 KiB waiting, that goes into the shard's
+//!    *journal*, a file that all its partitions share, and reaches the segment later. Otherwise the
+//!    segment itself is written and synced. `Partition::advance`, in `storage/partition/handle.rs`,
+//!    completes an append once it and all before it are durable, which makes the reply ready.
 //! 6. The connection's `write_responses` takes replies from `server/replies.rs` in the order of
 //!    their requests, and `server/responses.rs` writes them to the socket.
 //!
 //! # Start-up and recovery
+//!
+//! A *run* lasts from one start of the broker to the next.
 //!
 //! 1. [`server::Broker::start`] checks the settings, and starts the control thread.
 //! 2. `server/run.rs` locks the data directory and binds the sockets.
@@ -33,9 +36,11 @@
 //!    `storage::recover_shard`.
 //! 6. The catalog stores a new leader epoch, which begins where each log now ends. Each shard then
 //!    writes a new checkpoint for the partitions that it owns in this run.
-//! 7. `Run::begin` switches the *manifest*, the file that names the run to recover. This is the
-//!    commit point: a crash before it only repeats the recovery of the last run.
-//! 8. `server/run.rs` begins to accept connections.
+//! 7. `Run::begin`, in `storage/layout.rs`, switches the *manifest*, the file that names the run to
+//!    recover. This is the commit point: a crash before it only repeats the last run's recovery.
+//! 8. Each shard calls `OpenedStore::start`, in `storage/store.rs`. Its partitions now take appends,
+//!    except those that recovery gave up on, which are offline.
+//! 9. `server/run.rs` begins to accept connections.
 
 pub mod api;
 pub mod data_dir;

@@ -29,6 +29,8 @@
 //! | Head | What a log's batches add up to: its active segment, producers and open transactions |
 //! | Marks | How far a log's bytes are submitted, written, synced and durable |
 //! | Frame | One write to the journal. It has an *entry* for each partition in it |
+//! | Confirmation | A frame that says how far each partition is durable, to tell damage from a torn write |
+//! | Held entry | An entry that an offline partition could not replay, kept in the checkpoint |
 //! | Direct commit | One that writes and syncs the segment, and does not use the journal |
 //! | Trailer | The end of a write's padding, which says how much was durable before that write |
 //! | Date | The broker's time when a batch was appended |

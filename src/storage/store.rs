@@ -280,10 +280,10 @@ impl OpenedStore {
             spawn_local(store.compactor.clone().run(backoff));
         }
         spawn_local(store.deleter.clone().run());
-        let cleaner = store.clone();
+        let this = store.clone();
         spawn_local(async move {
             for (partition, faults) in recovered {
-                match cleaner.clean_up(&partition, faults).await {
+                match this.clean_up(&partition, faults).await {
                     Err(error) if error.is_damage() => partition.report_damage(&error),
                     Err(error) => partition.warn(&error),
                     Ok(()) => {}

@@ -343,9 +343,9 @@ impl Log {
         self.state.timeline.cut_at(self.state.end().offset);
     }
 
-    /// See [`Producers::await_retry`].
-    pub fn await_retry(&mut self, header: &Header, now: Timestamp) {
-        self.state.head.producers.await_retry(header, now);
+    /// See [`Producers::expect_retry`].
+    pub fn expect_retry(&mut self, header: &Header, now: Timestamp) {
+        self.state.head.producers.expect_retry(header, now);
     }
 
     /// See [`head::LogHead::forget_producers`].

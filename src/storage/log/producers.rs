@@ -159,7 +159,7 @@ impl Producers {
 
     /// Notes that a batch could not be stored. If it was its producer's first, the producer is
     /// remembered as being at that sequence, so that no later batch can overtake the retry.
-    pub(super) fn await_retry(&mut self, header: &Header, now: Timestamp) {
+    pub(super) fn expect_retry(&mut self, header: &Header, now: Timestamp) {
         let Producer { id, epoch, base_sequence: next_sequence } = header.producer;
         if self.is_new(header) {
             let known = KnownProducer { epoch, next_sequence, ..KnownProducer::default() };
@@ -261,7 +261,7 @@ mod tests {
     #[test]
     fn no_batch_passes_a_first_one_that_could_not_be_stored() {
         let mut producers = Producers::default();
-        (5..7).for_each(|sequence| producers.await_retry(&header(1, sequence), Timestamp(0)));
+        (5..7).for_each(|sequence| producers.expect_retry(&header(1, sequence), Timestamp(0)));
         let gap = ProducerError::OutOfOrder { expected: 5, found: 6 };
         assert_eq!(producers.check(&header(1, 6)), Err(gap));
         assert_eq!(producers.check(&header(1, 5)), Ok(None));

@@ -1,7 +1,7 @@
 //! The end of the active segment, in memory.
 //!
 //! An append copies its batch here once. That one copy is the source of the journal's entry, the
-//! buffer of the direct write, and the cache that tailing consumers read.
+//! buffer of the `O_DIRECT` write, and the cache that tailing consumers read.
 //!
 //! The tail mirrors the file in chunks of whole 4,096-byte blocks. For example, a segment has 5,000
 //! bytes on disk and an empty tail, and then takes a batch of 6,000 bytes:
@@ -13,7 +13,7 @@
 //!                    |read back|------ the batch --------|  room
 //! ```
 //!
-//! 1. A direct write must start on a block, so the 904 bytes from 4,096 are first read back.
+//! 1. An `O_DIRECT` write must start on a block, so the 904 bytes from 4,096 are first read back.
 //! 2. The batch fills that chunk with 3,192 bytes. Its other 2,808 start a second one, twice as big.
 //! 3. The write covers 4,096 to 12,288. It shares the first chunk, and takes a padded copy of the
 //!    last block, since later appends go on filling the original.
@@ -133,7 +133,7 @@ impl Tail {
         })
     }
 
-    /// The whole blocks that cover `range`, for a direct write. The last is a copy, padded with
+    /// The whole blocks that cover `range`, for an `O_DIRECT` write. The last is a copy, padded with
     /// zeros, and its last bytes are `trailer`.
     pub fn blocks(&self, range: Range<Position>, trailer: &[u8]) -> Vec<Bytes> {
         let last_block = range.end.floor(BLOCK);

@@ -17,8 +17,9 @@
 //! | Replay | Entries for 100 to 119, which it skips, and 120 to 149, which it appends to the tail | 150 |
 //! | Finish | No gap. It writes the tail, and syncs the file | 150 |
 //!
-//! If the journal also had an entry at 400, a direct commit of 150 to 399 was lost in the crash. That
-//! was not durable, so 400 was never acknowledged either: it is set aside, and the log ends at 150.
+//! If the journal also had an entry at 400, the direct commit of 150 to 399 would be missing. Unless
+//! something shows that it was durable (see `torn_end.rs`), 400 was never acknowledged either. It is
+//! set aside, and the log ends at 150.
 //!
 //! Recovery only adds what the journal holds, isolates what is damaged, and cuts what may never have
 //! been acknowledged. The old checkpoint stays in force until the new run has begun, so a crash in

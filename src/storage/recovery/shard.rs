@@ -17,8 +17,8 @@ use crate::storage::{StorageError, StoreEnv};
 
 type Partitions<'a> = BTreeMap<PartitionId, RecoveringPartition<'a>>;
 
-/// Recovers the partitions that `shard` owned in the past `run`. A fault in one partition is noted in
-/// its result. Only one in the checkpoint or the journal's files fails the whole call.
+/// Recovers the partitions that `shard` owned in the past `run`. A fault in one partition is noted
+/// in its result. The call itself fails only if the checkpoint or the journal's files are at fault.
 pub async fn recover_shard(
     env: &StoreEnv,
     run: Run,

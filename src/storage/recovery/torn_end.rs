@@ -1,11 +1,12 @@
 //! The bytes past a segment's recorded end. Intact batches there stay. A bad one is either damaged
 //! or torn, and the two must be told apart.
 //!
-//! It is *damaged* if a later write shows that it was acknowledged: the trailer at the end of the
-//! file, or a frame of the journal. Then it costs only itself. For example, batch 1 of 20 is bad,
-//! and the trailer says that 19 were durable. The bad bytes are copied aside and get a
-//! placeholder's header. Reads of those offsets fail until a repair, and the later batches are
-//! served.
+//! It is *damaged* if a trailer, a roll or the journal shows that it was durable. If it cannot be
+//! corrected, its bytes are copied aside and a *placeholder*, a header with an inverted checksum,
+//! stands for its offsets. Later batches are served if they can be found. For example, batch 1 of
+//! 20 is bad, and the trailer says that 19 were durable: reads of batch 1 fail until a repair, and
+//! the others work. If an open transaction may have lost its marker, the partition goes offline
+//! instead.
 //!
 //! With no such evidence it may be *torn*: a write that the crash cut short, and that was never
 //! acknowledged. Nothing after it may survive it, so the rest of the file is copied aside and cut.

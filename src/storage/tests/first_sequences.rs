@@ -37,7 +37,7 @@ async fn a_batch_that_overtakes_the_first_on_a_new_partition_waits_for_it_across
 async fn a_later_batch_that_is_refused_for_now_does_not_take_the_place_of_the_first() {
     let machine = Machine::with(&[]);
     let run = machine.run(async |node| {
-        node.store(0).appender.await_retry(&node.partition(0), &five_records(node, 0, 5).header);
+        node.store(0).appender.expect_retry(&node.partition(0), &five_records(node, 0, 5).header);
         machine.disk.faults().next_failure = Some((DiskCall::Write, ".log", Errno::MFILE));
         assert!(matches!(send(node, 0, 0).await, Err(AppendError::Storage(_))));
         assert_waits_for_0(node, 5).await;

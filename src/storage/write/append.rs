@@ -156,6 +156,7 @@ impl Appender {
         if let Some(reason) = log.head.active.must_roll(&batch.header, log.config(), now, seed) {
             partition.state_mut().begin_roll(Some(reason));
         }
+        // A retry gets the offsets of its original, and is not appended again.
         if let Some(original) = log.check(&batch.header)? {
             let answer = appended(original.base_offset, original.max_timestamp);
             return Ok(Attempt::InLog { next: original.next_offset(), answer });
@@ -225,19 +226,19 @@ impl Appender {
         completion: AppendCompletion,
     ) {
         if matches!(error, AppendError::Storage(_)) {
-            self.await_retry(partition, header);
+            self.expect_retry(partition, header);
         }
         completion.complete(Err(error));
     }
 
     /// Notes that a batch has been refused with an error that its producer will retry. If it is the
     /// producer's first, no later batch may overtake it.
-    pub fn await_retry(&self, partition: &Partition, header: &Header) {
+    pub fn expect_retry(&self, partition: &Partition, header: &Header) {
         let mut log = partition.log_mut();
         let is_first =
             log.head.producers.is_new(header) && !self.skips_first_batch(partition, &log, header);
         if is_first && self.has_room_for_producer() {
-            log.await_retry(header, self.env.date());
+            log.expect_retry(header, self.env.date());
             self.producer_count.update(|count| count + 1);
         }
     }

@@ -54,11 +54,12 @@ struct Commit {
 
 impl Commit {
     /// Plans the commit of all the partition's batches that no commit has taken.
-    fn plan(partition: Rc<Partition>, time: Timestamp, has_frame: bool) -> Self {
+    fn plan(partition: Rc<Partition>, time: Timestamp, has_journal: bool) -> Self {
         let log = partition.log();
+        // The span is empty if a flush has covered these batches since the partition was queued.
         let span = log.unsubmitted();
         let has_recent_time = (0..DATE_EVERY_MS).contains(&time.since(log.marks().last_dated()));
-        let route = if !has_frame || span.bytes() == 0 {
+        let route = if !has_journal || span.bytes() == 0 {
             Route::Direct
         } else if span.bytes() < MAX_ENTRY_BYTES && log.tail().holds(span.from.position) {
             Route::Journal

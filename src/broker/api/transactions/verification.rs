@@ -108,7 +108,7 @@ pub async fn verify_batches(
     // V2 they cannot, since a first batch must have sequence 0.
     if protocol == TransactionVersion::V1 && writer.code_for(error).is_retriable() {
         for TransactionalBatch { route, batch, .. } in writes {
-            let message = TxnMessage::AwaitRetry { partition: route.id, header: batch.header };
+            let message = TxnMessage::ExpectRetry { partition: route.id, header: batch.header };
             let _response = cx.shard.send_message(route.owner, message).await;
         }
     }

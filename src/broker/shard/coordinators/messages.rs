@@ -38,7 +38,7 @@ pub enum TxnMessage {
     Grant { grant: TransactionGrant, partitions: Vec<PartitionId> },
     /// Tells a partition that a batch was refused with a retriable error before it got there, so
     /// that the producer's later batches must not overtake it.
-    AwaitRetry { partition: PartitionId, header: Header },
+    ExpectRetry { partition: PartitionId, header: Header },
     /// Appends a marker to partitions. It is answered once they are durable.
     WriteMarkers { marker: Marker, partitions: Vec<PartitionId> },
     /// Has a group coordinator store offsets that take effect if the producer's transaction
@@ -97,9 +97,9 @@ impl Shard {
                 partitions.for_each(|partition| partition.grant(grant));
                 let _ = reply.send(Ok(Vec::new()));
             }
-            TxnMessage::AwaitRetry { partition, header } => {
+            TxnMessage::ExpectRetry { partition, header } => {
                 if let Some(partition) = self.store.partition(partition) {
-                    self.store.appender.await_retry(&partition, &header);
+                    self.store.appender.expect_retry(&partition, &header);
                 }
                 let _ = reply.send(Ok(Vec::new()));
             }
