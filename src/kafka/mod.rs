@@ -1,4 +1,4 @@
-//! Kafka's bytes: [`protocol`] on the wire, and [`format`] on disk. Nothing here does I/O.
+//! Kafka's bytes: [`protocol`] on the wire, and [`format`](mod@format) on disk. Nothing here does I/O.
 
 pub mod format;
 pub mod protocol;

@@ -52,6 +52,7 @@ pub async fn recover_shard(
         || JournalReader::open(&env.volume, shard, &journal_files, journal, BadBlocks::Fail);
     let mut reader = open_journal().await?;
     replay_journal(env, &mut reader, findings, &mut partitions).await?;
+    // Keep a copy of the frames that were damaged, or in flight at the crash.
     let mut torn =
         AsideWriter::new(env.clock.now(), format_args!("{}-journal-{shard}", run.number));
     for frame in reader.left_out() {

@@ -50,16 +50,20 @@ async fn load(machine: &Machine) -> u8 {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_rename_that_a_kill_left_unsynced_stands_once_it_has_been_seen() {
-    let ends_well = async |machine: &Machine| {
-        let create = |value| StateLog::create(&machine.volume, PATH, Last(value));
-        create(0).await.unwrap();
-        killed_at(machine, SyncPoint::Replacement, create(1)).await;
-        let seen = load(machine).await;
-        machine.disk.cut_power();
-        load(machine).await == seen
-    };
-    is_needed(SyncPoint::InheritedName, ends_well).await;
+async fn a_rename_or_a_commit_that_a_kill_left_unsynced_stands_once_it_has_been_seen() {
+    use SyncPoint::{InheritedName, InheritedRecords, Records, Replacement};
+    for (needed, cut_short) in [(InheritedName, Replacement), (InheritedRecords, Records)] {
+        let ends_well = async |machine: &Machine| {
+            let create = |value| StateLog::create(&machine.volume, PATH, Last(value));
+            let log = create(0).await.unwrap();
+            log.push(&1);
+            killed_at(machine, cut_short, async { (log.commit().await, create(2).await) }).await;
+            let seen = load(machine).await;
+            machine.disk.cut_power();
+            load(machine).await == seen
+        };
+        is_needed(needed, ends_well).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,5 +1,5 @@
 //! `sapwood backup` and `sapwood restore`, for a whole data directory. The catalog is copied here,
-//! and the logs by [`transfer`](crate::storage::offline::transfer).
+//! and the logs by [`transfer`].
 
 mod catalog_copy;
 mod dropped;

@@ -14,7 +14,8 @@ use crate::disk::SyncPoint::{self, *};
 const NOT_FOR_SAFETY: &[SyncPoint] = &[JournalWipe, Trash, Probe];
 /// Random seeds hardly ever need these, so `syncs.rs` and `backups.rs` in `storage/tests` stage
 /// their crashes.
-const STAGED: &[SyncPoint] = &[InheritedName, RecordsCut, TornEnd, Staged, Arrival];
+const STAGED: &[SyncPoint] =
+    &[InheritedName, InheritedRecords, RecordsCut, TornEnd, Staged, Arrival];
 const USUAL: SeedOptions<'_> = SeedOptions { crash_points: SyncPoint::ALL, skipped: None };
 
 /// The seeds that the variable `SEEDS` names, or else the usual ones.
