@@ -9,6 +9,7 @@ use clap::error::{ContextKind, ErrorKind};
 
 use crate::base::config::ConfigError;
 use crate::broker::data_dir::DataDirError;
+use crate::broker::server;
 use crate::client::{ClientError, HttpError};
 use crate::planner::syntax::flow;
 use crate::tools::backup::BackupError;
@@ -84,8 +85,8 @@ impl Failure {
     }
 }
 
-impl From<crate::Error> for Failure {
-    fn from(error: crate::Error) -> Self {
+impl From<server::Error> for Failure {
+    fn from(error: server::Error) -> Self {
         if error.is_usage() { Self::usage(error) } else { Self::new(error) }
     }
 }
@@ -98,7 +99,7 @@ impl<E: Display> From<Vec<E>> for Failure {
 
 impl From<ConfigError> for Failure {
     fn from(error: ConfigError) -> Self {
-        crate::Error::new(error).into()
+        server::Error::new(error).into()
     }
 }
 

@@ -8,7 +8,7 @@ use super::settings::Settings;
 use super::signals::StopSignals;
 use super::{Failure, Result};
 use crate::base::config::{BrokerConfig, Config};
-use crate::{Broker, Error};
+use crate::broker::server::{Broker, Error};
 
 /// Run the broker until SIGTERM or Ctrl-C
 ///

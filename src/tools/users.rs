@@ -4,6 +4,7 @@ use std::error::Error;
 
 use crate::base::config::ScramHash;
 use crate::broker::data_dir::OfflineCatalog;
+use crate::broker::server;
 use crate::client::{Admin, ClientError};
 use crate::security::scram::SaltedPassword;
 
@@ -75,7 +76,7 @@ impl UserStore {
                 let new = new.iter().map(SaltedPassword::credential).collect();
                 let changed =
                     catalog.writer.change_unpublished(|draft| draft.configure_user(user, new));
-                changed.await.map_err(crate::Error::new)??;
+                changed.await.map_err(server::Error::new)??;
             }
         }
         Ok(existed)

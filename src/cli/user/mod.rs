@@ -9,6 +9,7 @@ use super::report::{self, Field, Format, field};
 use super::{Failure, Result};
 use crate::base::config::{SaslMechanism, ScramHash};
 use crate::broker::data_dir::OfflineCatalog;
+use crate::broker::server;
 use crate::security::MAX_USER_BYTES;
 use crate::security::scram::{MAX_ITERATIONS, MIN_ITERATIONS, SaltedPassword};
 use crate::tools::users::{CredentialInfo, UserStore};
@@ -66,7 +67,7 @@ impl StoreFlags {
         let Some(dir) = self.data_dir else {
             return Ok(UserStore::Running(self.bootstrap.admin().await?.into()));
         };
-        let catalog = OfflineCatalog::open(&dir, may_create).await.map_err(crate::Error::new)?;
+        let catalog = OfflineCatalog::open(&dir, may_create).await.map_err(server::Error::new)?;
         Ok(UserStore::Stopped(catalog.into()))
     }
 }
