@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 from pathlib import Path
+from time import time_ns
 
 import pytest
 from confluent_kafka import Producer
@@ -135,7 +136,8 @@ def test_inspect_agrees_with_kafka_on_compacted_transactions(tmp_path):
 
         wait_for("the last marker", lambda: has_marker("abort"))
         with kafka.connect() as connection:
-            rolls = encode_batch([Record(b"last", b"v")], [YESTERDAY + 24 * 3_600_000 + 1_800_000])
+            in_half_an_hour = time_ns() // 1_000_000 + 1_800_000
+            rolls = encode_batch([Record(b"last", b"v")], [in_half_an_hour])
             assert api.produce(connection, topic, rolls).error == Error.NONE
         checkpoint = kafka.data_dir / "cleaner-offset-checkpoint"
         active = int(segment_files(directory, ".log")[-1].stem)
