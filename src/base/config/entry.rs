@@ -1,9 +1,10 @@
 //! One setting as it was given, for code that checks it later and must say where it came from.
 
 use std::fmt::Display;
+use std::io;
 
 use super::kind::list;
-use super::{ConfigError, Origin, table};
+use super::{ConfigError, Origin, file_access, table};
 
 #[derive(Clone)]
 pub struct ConfigEntry {
@@ -45,6 +46,12 @@ impl ConfigEntry {
     /// An error that says why the value is not valid.
     pub fn invalid(&self, why: impl Display) -> ConfigError {
         self.error(format!("is not valid: {why}"))
+    }
+
+    /// An error that says why the file that the value names cannot be read, and what to do.
+    pub fn unreadable(&self, error: &io::Error) -> ConfigError {
+        let remedy = file_access::remedy(self.value.as_ref(), error);
+        self.error(format!("cannot be read: {error}; {remedy}"))
     }
 }
 

@@ -1,16 +1,18 @@
 //! What can be wrong with a configuration.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::Origin;
 
 pub type Result<T, E = ConfigError> = std::result::Result<T, E>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error("cannot read the settings file {path:?}: {error}")]
-    Unreadable { path: PathBuf, error: io::Error },
+    Unreadable { path: PathBuf, error: Arc<io::Error> },
     #[error("{origin}: {problem}")]
     Syntax { origin: Origin, problem: &'static str },
     #[error("{origin}: {key}={value:?} {problem}")]
@@ -29,17 +31,62 @@ pub enum ConfigError {
     NoRoots,
     #[error("{0:?} has no log.dirs or node.id; give the server.properties that Kafka ran with")]
     NotServerProperties(PathBuf),
+    /// Two or more of the others, which are displayed one to a line.
+    #[error("{}", Vec::from_iter(.0.iter().map(ToString::to_string)).join("\n"))]
+    Several(Vec<ConfigError>),
 }
 
 impl ConfigError {
-    /// Whether the mistake is on the command line rather than in a file or the environment.
-    pub fn is_usage(&self) -> bool {
+    /// One error that has each of `errors` once, or `None` if there are none.
+    pub fn of_each(errors: impl IntoIterator<Item = Self>) -> Option<Self> {
+        let mut errors = Vec::from_iter(errors.into_iter().flat_map(Self::into_each));
+        let mut seen = HashSet::new();
+        errors.retain(|error| seen.insert(error.to_string()));
+        if errors.len() > 1 { Some(Self::Several(errors)) } else { errors.pop() }
+    }
+
+    /// The single errors that this one is made of.
+    pub fn into_each(self) -> Vec<Self> {
         match self {
-            Self::Unreadable { .. } | Self::NoRoots | Self::NotServerProperties(_) => false,
+            Self::Several(errors) => errors,
+            error => vec![error],
+        }
+    }
+
+    /// Where the mistake is, if it is in one entry.
+    pub fn origin(&self) -> Option<&Origin> {
+        match self {
             Self::Syntax { origin, .. }
             | Self::BadValue { origin, .. }
             | Self::Insecure { origin, .. }
-            | Self::Unknown { origin, .. } => matches!(origin, Origin::Flag(_)),
+            | Self::Unknown { origin, .. } => Some(origin),
+            _ => None,
         }
     }
+
+    /// Whether there is a mistake on the command line, and not only in a file or the environment.
+    pub fn is_usage(&self) -> bool {
+        match self {
+            Self::Several(errors) => errors.iter().any(Self::is_usage),
+            error => matches!(error.origin(), Some(Origin::Flag(_))),
+        }
+    }
+}
+
+/// The outcomes of two independent checks. If both have failed, the error has both causes.
+pub fn both<A, B>(first: Result<A>, second: Result<B>) -> Result<(A, B)> {
+    match (first, second) {
+        (Ok(first), Ok(second)) => Ok((first, second)),
+        (first, second) => {
+            let errors = first.err().into_iter().chain(second.err());
+            Err(ConfigError::of_each(errors).expect("one of them has failed"))
+        }
+    }
+}
+
+/// Like [`both`], for any number of checks.
+pub fn all<T>(checks: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
+    let mut passed = Vec::new();
+    let failed = checks.into_iter().filter_map(|check| check.map(|value| passed.push(value)).err());
+    ConfigError::of_each(failed).map_or(Ok(passed), Err)
 }

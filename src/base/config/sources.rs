@@ -66,7 +66,7 @@ impl Config {
 
     pub(crate) fn read_file(&mut self, path: &Path) -> Result<()> {
         let bytes = read_small_file(path)
-            .map_err(|error| ConfigError::Unreadable { path: path.into(), error })?;
+            .map_err(|error| ConfigError::Unreadable { path: path.into(), error: error.into() })?;
         self.read_properties(&bytes, path)
     }
 

@@ -31,7 +31,7 @@ impl ExpectedCluster {
         let Some(file) = &config.data_dir_config.cluster_id_file else { return Ok(None) };
         let bytes = match read_small_file(file.value.as_ref()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => read.map_err(|error| file.error(format!("cannot be read: {error}")))?,
+            read => read.map_err(|error| file.unreadable(&error))?,
         };
         let id = encoding_rs::UTF_8.decode(&bytes).0.trim().to_owned();
         if id.is_empty() {
