@@ -148,6 +148,7 @@ pub async fn mark_formatted(volume: &Volume) -> Result<(), StorageError> {
 pub async fn upgrade_format(volume: &Volume) -> Result<(), StorageError> {
     if volume.read(FORMAT).await?.trim_ascii() != FORMAT_VERSION.to_string().as_bytes() {
         mark_formatted(volume).await?;
+        tracing::info!("raised the data directory to format {FORMAT_VERSION}");
     }
     Ok(())
 }

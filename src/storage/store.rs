@@ -70,7 +70,7 @@ impl Store {
         let volume = env.volume.with_priority(SpacePriority::Critical);
         let file = StateLog::create(&volume, &run.checkpoint(shard), first).await?;
         let store = Rc::new(Self::assemble(Rc::new(env), Rc::new(journal), file));
-        let take_over = |RecoveredPartition { spec, saved, faults }| {
+        let take_over = |RecoveredPartition { spec, saved, faults, .. }| {
             let partition = store.partitions.insert(Partition::new(spec, saved.log, State::READY));
             if faults.interrupted_roll {
                 partition.state_mut().begin_roll(None);

@@ -17,7 +17,7 @@ use crate::base::memory::Memory;
 use crate::base::metrics::{Count, RecoveryStats, ShardStats};
 use crate::catalog::{RecoveredLogs, Snapshot};
 use crate::disk::Volume;
-use crate::storage::StorageError;
+use crate::storage::{StorageError, log_recovery};
 
 /// A recovery that takes longer than this logs its progress.
 const FIRST_PROGRESS: Duration = Duration::from_secs(2);
@@ -55,6 +55,7 @@ impl ShardSet {
         volume: &Volume,
         rng: &mut fastrand::Rng,
     ) -> Result<Self, ShardSetError> {
+        let started = Instant::now();
         let plan = Arc::new(plan);
         let shards = plan.limits.shards;
         let (inboxes, receivers) = Inboxes::new(shards);
@@ -82,7 +83,7 @@ impl ShardSet {
             set.threads.extend(launch(init).map_err(ShardSetError::Thread)?);
         }
         drop(progress);
-        let mut ticks = interval_at(Instant::now() + FIRST_PROGRESS, PROGRESS_EVERY);
+        let mut ticks = interval_at(started + FIRST_PROGRESS, PROGRESS_EVERY);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut next_report = async || loop {
             tokio::select! {
@@ -101,6 +102,8 @@ impl ShardSet {
                 refusals.extend(ring_refused);
             }
         }
+        let set_aside = set.stats.iter().map(|(stats, _)| stats.bytes_set_aside.get()).sum();
+        log_recovery(&recovered, started.elapsed(), set_aside);
         if let Some(error) = refusals.first() {
             let remedy = ring_remedy(error);
             tracing::warn!(

@@ -12,10 +12,11 @@ use tokio::time::{Instant, sleep};
 use super::file_deleter::FileDeleter;
 use crate::base::Offset;
 use crate::base::expiry::ExpiryTime;
+use crate::base::metrics::units::Plural;
 use crate::storage::checkpoint::{CheckpointRecord, Checkpointer};
 use crate::storage::log::ExpiryReason;
 use crate::storage::partition::{Files, Partition, PartitionTable, Writer};
-use crate::storage::segment::RollReason;
+use crate::storage::segment::{RollReason, Segment};
 use crate::storage::tasks::{BACKGROUND, PartitionTasks};
 use crate::storage::write::Roller;
 use crate::storage::{ReadError, StorageError, StoreEnv};
@@ -144,7 +145,9 @@ impl Retention {
         let mut expired = expired();
         expired.truncate(partition.log().closed.len());
         let Some((last, _)) = expired.last() else { return Ok(()) };
+        let old_start = partition.log().start;
         let has_moved = self.raise_start(partition, last.next).await?;
+        log_expired(partition, old_start, &expired);
 
         let readers_gone = partition.locks.closed_segments.write().await;
         partition.change_closed(|log| log.drop_oldest(expired.len()));
@@ -164,5 +167,30 @@ impl Retention {
             result = result.and(self.deleter.discard(partition, segment, delay).await);
         }
         Ok(result?)
+    }
+}
+
+/// Logs a line for each run of segments that expired for one reason, with the setting behind it.
+/// Those before the log's start get none, since their records had gone already.
+fn log_expired(partition: &Partition, old_start: Offset, expired: &[(Segment, ExpiryReason)]) {
+    let config = partition.log().config().clone();
+    for run in expired.chunk_by(|(_, one), (_, next)| one == next) {
+        let (first, reason) = &run[0];
+        let (last, _) = &run[run.len() - 1];
+        let (retention_ms, retention_bytes) = match reason {
+            ExpiryReason::BeforeStart => continue,
+            ExpiryReason::Time => (config.retention_ms, None),
+            ExpiryReason::Size => (None, config.retention_bytes),
+        };
+        tracing::info!(
+            partition = %partition.name,
+            first_offset = first.base.max(old_start).0,
+            last_offset = last.next.0 - 1,
+            size_bytes = run.iter().map(|(segment, _)| u64::from(segment.size)).sum::<u64>(),
+            retention_ms,
+            retention_bytes,
+            "retention deleted {}",
+            Plural(run.len(), "segment"),
+        );
     }
 }

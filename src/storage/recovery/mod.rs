@@ -30,6 +30,7 @@ mod leftovers;
 mod partition;
 mod recovered;
 mod shard;
+mod summary;
 mod survey;
 mod torn_end;
 
@@ -37,3 +38,4 @@ pub(super) use self::leftovers::finish_swap;
 pub(super) use self::recovered::PartitionFaults;
 pub use self::recovered::RecoveredPartition;
 pub use self::shard::recover_shard;
+pub use self::summary::log_recovery;

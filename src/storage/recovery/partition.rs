@@ -259,11 +259,15 @@ impl<'a> RecoveringPartition<'a> {
 
     pub fn into_recovered(self) -> RecoveredPartition {
         let Self { spec, mut saved, partition, faults, .. } = self;
+        let mut records_past_checkpoint = None;
         if faults.fatal.is_none() {
             let log = partition.into_log();
+            if saved.ending == Ending::Open {
+                records_past_checkpoint = Some(log.end().offset - saved.log.end().offset);
+            }
             saved = SavedPartition { log, held: Vec::new(), ending: Ending::Open, ..saved };
         }
-        RecoveredPartition { spec, saved, faults }
+        RecoveredPartition { spec, saved, faults, records_past_checkpoint }
     }
 
     fn inconsistent(&self, what: &'static str) -> StorageError {

@@ -27,6 +27,8 @@ pub struct RecoveredPartition {
     pub(in crate::storage) spec: PartitionSpec,
     pub(in crate::storage) saved: SavedPartition,
     pub(in crate::storage) faults: PartitionFaults,
+    /// It is `None` if the last run closed the partition, or if recovery has failed.
+    pub(super) records_past_checkpoint: Option<i64>,
 }
 
 impl RecoveredPartition {

@@ -44,6 +44,8 @@ pub struct Pass<'a> {
     /// `None` only while the worker thread has it.
     filter: Option<Box<RecordFilter>>,
     emptied: EmptiedRanges,
+    /// By how much its swaps have shrunk the log.
+    freed_bytes: u64,
 }
 
 /// Looks for a record in a chunk, from an offset on.
@@ -55,7 +57,7 @@ impl<'a> Pass<'a> {
         let env = &context.env;
         let filter = RecordFilter::new(&env.memory, key_bytes, env.max_expanded_bytes);
         let emptied = EmptiedRanges::new(&partition.log().timeline);
-        Self { context, partition, config, filter: Some(Box::new(filter)), emptied }
+        Self { context, partition, config, filter: Some(Box::new(filter)), emptied, freed_bytes: 0 }
     }
 
     /// Compacts the log up to the end of `dirty`. Says whether it stopped short of that, for want of
@@ -84,6 +86,14 @@ impl<'a> Pass<'a> {
         checkpointer.push(CheckpointRecord::CleanBelow(self.partition.id, mapped_below));
         self.partition.log_mut().compacted_below(mapped_below);
         env.stats.compactions.add(1);
+        if self.freed_bytes > 0 {
+            tracing::info!(
+                partition = %self.partition.name,
+                last_offset = mapped_below.0 - 1,
+                freed_bytes = self.freed_bytes,
+                "compaction removed records",
+            );
+        }
         checkpointer.commit().await.map(|()| mapped_below < dirty.end)
     }
 
@@ -140,7 +150,10 @@ impl<'a> Pass<'a> {
         }
         let swap = Swap { partition, partitions, files, checkpointer, deleter };
         let replaced = match written {
-            Ok(Some(outputs)) => swap.run(&inputs, &outputs).await,
+            Ok(Some(outputs)) => {
+                self.freed_bytes += size_bytes(&inputs).saturating_sub(size_bytes(&outputs));
+                swap.run(&inputs, &outputs).await
+            }
             unfinished => output.abandon().await.and(unfinished.map(drop)),
         };
         replaced.map(|()| Some(end))
@@ -244,4 +257,8 @@ impl<'a> Pass<'a> {
         let path = || env.volume.path(&self.partition.path(segment.base, names::LOG));
         result.map_err(|Unreadable| Refusal::ExpansionLimit.at(path()))
     }
+}
+
+fn size_bytes(segments: &[Segment]) -> u64 {
+    segments.iter().map(|segment| u64::from(segment.size)).sum()
 }
