@@ -3,6 +3,7 @@
 //! defaults, the static settings and the table's defaults.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::ConfigValues;
 use super::table::{self, Setting};
@@ -70,6 +71,21 @@ impl Defaults {
 
     pub fn producer_expiry_ms(&self) -> i64 {
         self.static_config.get("producer.id.expiration.ms")
+    }
+
+    pub fn retention_check_interval(&self) -> Duration {
+        self.static_config.millis("log.retention.check.interval.ms")
+    }
+
+    /// How often compaction looks for work, or `None` if it is turned off.
+    pub fn cleaner_backoff(&self) -> Option<Duration> {
+        let has_cleaner: bool = self.static_config.get("log.cleaner.enable");
+        has_cleaner.then(|| self.static_config.millis("log.cleaner.backoff.ms"))
+    }
+
+    /// The most that one shard's journal takes.
+    pub fn journal_bytes(&self) -> u64 {
+        self.static_config.get("sapwood.journal.bytes")
     }
 
     /// The settings that requests have made for `scope`.
