@@ -8,6 +8,7 @@ pub mod local_path;
 pub mod lru;
 pub mod memory;
 pub mod metrics;
+pub mod printable;
 pub mod worker;
 
 pub use ids::{Offset, PartitionId, Position, Timestamp, Uuid};
