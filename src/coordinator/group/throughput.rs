@@ -11,7 +11,8 @@
 //!
 //! Such intervals are summed into a *period*. The backlog must also last through the whole period,
 //! since a member that commits its partitions in turn is always a few records behind on one of
-//! them.
+//! them. And it must be in a partition whose offset has moved in the period, since a member that has
+//! paused a partition does no work on it, however many records wait there.
 //!
 //! Apart from that, all of a member's work is summed as its throughput, with or without a backlog.
 //! That shows the least that the member can do.
@@ -139,10 +140,6 @@ enum Interval {
 impl LastCommit {
     fn is_behind(&self) -> bool {
         self.offset < self.end
-    }
-
-    fn has_been_behind_throughout(&self, period: u64) -> bool {
-        if self.period == period { self.offset < self.period_goal } else { self.is_behind() }
     }
 
     /// The range of the last `records` before the offset.
@@ -281,8 +278,8 @@ impl ThroughputTracker {
             };
             let total = totals.entry(commit.by.id).or_default();
             total.behind += usize::from(commit.is_behind());
-            total.has_had_backlog |= commit.has_been_behind_throughout(member.period);
             if commit.period == member.period && commit.period_records > 0 {
+                total.has_had_backlog |= commit.offset < commit.period_goal;
                 total.under_backlog.push((partition, commit.last(commit.period_records)));
             }
             if commit.unreported_records > 0 && member.busy_time() >= at_least {

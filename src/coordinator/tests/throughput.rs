@@ -177,3 +177,22 @@ fn throughput_leaves_out_records_that_were_deleted_under_the_member() {
     commit(&mut rig, &[(0, 550), (0, 600)]);
     assert_eq!(throughput(&mut rig), [(3, 50)]);
 }
+
+#[test]
+fn a_paused_partition_is_no_backlog_for_a_member_that_keeps_up_with_its_others() {
+    let mut rig = rig();
+    commit(&mut rig, &[(0, 100)]);
+    for end in (1000..1500).step_by(50) {
+        extend(&rig, 1, end + 50);
+        commit(&mut rig, &[(0, 100), (1, end as i64)]);
+    }
+    let GroupActivity { keeps_up, under_backlog, .. } = activity(&mut rig);
+    assert_eq!((keeps_up, under_backlog), (true, vec![(ConsumerId(0), None)]));
+}
+
+#[test]
+fn a_paused_partition_does_not_hide_work_on_anothers_backlog() {
+    let mut rig = rig();
+    commit(&mut rig, &[(0, 100), (1, 0), (1, 50), (1, 100)]);
+    assert_eq!(work(&mut rig), [(2, 100)]);
+}
