@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Result;
 use super::progress::BytesBar;
-use super::report::{self, Format, Report, field};
+use super::report::{self, Cell, Format, Report, field};
 use crate::base::clock::{Clock, SystemClock};
 use crate::base::metrics::units::Plural;
 use crate::security::acl::{AccessControlEntry, Acl};
@@ -59,7 +59,7 @@ impl Backup {
             field("broker", if summary.was_running { "running" } else { "stopped" }),
             field("generation", summary.generation),
             field("partitions", summary.copied.partitions),
-            field("bytes", summary.copied.bytes),
+            field("size_bytes", summary.copied.bytes).titled("bytes"),
             field("copied_bytes", summary.copied.copied_bytes),
         ];
         let printed = self.format.print(|out| {
@@ -81,9 +81,9 @@ impl Restore {
             backup::restore(backup, *generation, data_dir, &BytesBar::new("restoring")).await?;
         let fields = [
             field("generation", generation.number),
-            field("taken", generation.taken),
+            field("timestamp", generation.taken).titled("taken"),
             field("partitions", copied.partitions),
-            field("bytes", copied.bytes),
+            field("size_bytes", copied.bytes).titled("bytes"),
         ];
         let printed = self.format.print(|out| out.object("summary", Some(&fields)));
         report::note("the broker will delete nothing until you run `sapwood retention resume`");
@@ -95,10 +95,13 @@ impl Restore {
         self.format.print(|out| {
             out.table("generations", &generations, |(generation, catalog)| {
                 let topics = catalog.as_ref().map(|catalog| {
-                    Vec::from_iter(catalog.topics().map(|topic| &*topic.name)).join(",")
+                    Cell::Texts(catalog.topics().map(|topic| &*topic.name).collect())
                 });
-                let number = field("generation", generation.number);
-                [number, field("taken", generation.taken), field("topics", topics)]
+                [
+                    field("generation", generation.number),
+                    field("timestamp", generation.taken).titled("taken"),
+                    field("topic_names", topics).titled("topics"),
+                ]
             })
         })
     }
@@ -112,7 +115,7 @@ fn print_dropped(out: &mut Report<'_>, all: &[Dropped]) -> Result<()> {
             Dropped::User(name) => ("user", name.clone(), None),
             Dropped::Acl(acl) => ("acl", describe(acl), None),
         };
-        [field("kind", kind), field("name", name), field("offsets", offsets)]
+        [field("kind", kind), field("resource", name).titled("name"), field("offsets", offsets)]
     })
 }
 

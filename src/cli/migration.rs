@@ -90,7 +90,8 @@ impl Import {
             field("cluster_id", &*catalog.cluster_id),
             field("node_id", catalog.node_id),
             field("partitions", partitions.len()),
-            field("bytes", partitions.iter().map(|moved| moved.bytes).sum::<u64>()),
+            field("size_bytes", partitions.iter().map(|moved| moved.bytes).sum::<u64>())
+                .titled("bytes"),
             field("linked_bytes", partitions.iter().map(|moved| moved.linked_bytes).sum::<u64>()),
             field("users", catalog.security.users.iter().len()),
             field("acls", catalog.security.acls.count()),
@@ -133,7 +134,7 @@ fn print_partitions(out: &mut Report<'_>, all: &[MovedPartition], is_json: bool)
         [
             field("topic", &*topic[0].topic),
             field("partitions", topic.len()),
-            field("bytes", topic.iter().map(|moved| moved.bytes).sum::<u64>()),
+            field("size_bytes", topic.iter().map(|moved| moved.bytes).sum::<u64>()).titled("bytes"),
         ]
     })?;
     if !is_json {
@@ -145,7 +146,7 @@ fn print_partitions(out: &mut Report<'_>, all: &[MovedPartition], is_json: bool)
             field("partition", moved.partition),
             field("start_offset", moved.offsets.start),
             field("end_offset", moved.offsets.end),
-            field("bytes", moved.bytes),
+            field("size_bytes", moved.bytes).titled("bytes"),
         ]
     })
 }

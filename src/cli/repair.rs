@@ -9,6 +9,7 @@ use super::{Failure, Result};
 use crate::base::clock::{Clock, SystemClock};
 use crate::base::metrics::units::Plural;
 use crate::broker::data_dir::DataDir;
+use crate::kafka::format::names::partition_of;
 use crate::tools::repair::{self, Damage, Loss, Verification};
 
 /// Check every checksum, offset, index and journal of a stopped broker's data
@@ -128,13 +129,16 @@ fn print_damage(out: &mut Report<'_>, found: &repair::VerifyReport) -> Result<()
 fn print_losses(out: &mut Report<'_>, losses: &[Loss]) -> Result<()> {
     out.table("losses", losses, |loss @ Loss { offsets, .. }| {
         let offset = |offset| (!offsets.is_empty()).then_some(offset);
+        let (topic, index) = partition_of(&loss.partition).unzip();
         let effect = match loss {
             Loss { is_precaution: true, .. } => "skipped, since the log's end is unknown",
             _ if offsets.is_empty() => "bytes that are no part of the log",
             _ => "lost",
         };
         [
-            field("partition", &*loss.partition),
+            field("partition", &*loss.partition).text_only(),
+            field("topic", topic).json_only(),
+            field("partition", index).json_only(),
             field("first_offset", offset(offsets.start)).titled("first offset"),
             field("last_offset", offset(offsets.end + -1)).titled("last offset"),
             field("bytes_set_aside", loss.bytes).titled("bytes set aside"),
@@ -150,7 +154,7 @@ fn print_summary(out: &mut Report<'_>, found: &repair::VerifyReport) -> Result<(
         field("partitions_to_recover", found.unclean_partitions),
         field("segments", found.segments),
         field("batches", found.batches),
-        field("bytes", found.bytes),
+        field("size_bytes", found.bytes).titled("bytes"),
         field("damaged_files", found.damage.len()),
     ];
     out.object("summary", Some(&fields))

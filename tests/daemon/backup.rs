@@ -98,7 +98,7 @@ fn a_topic_deleted_by_mistake_is_named_and_restored_from_the_generation_before()
     delete_topic(&home, &daemon, "lost");
     daemon.client().produce("kept", 0, plain_batch(&value(8))).unwrap();
     let (second, notes) = report(&home, BACK_UP);
-    assert_eq!(second["dropped"], json!([{"kind": "topic", "name": "lost", "offsets": null}]));
+    assert_eq!(second["dropped"], json!([{"kind": "topic", "resource": "lost", "offsets": null}]));
     assert_eq!(second["summary"]["copied_bytes"], plain_batch(&value(8)).len());
     assert!(notes.contains("--generation 1"), "{notes}");
 
@@ -137,8 +137,8 @@ fn deleted_records_and_a_topic_made_anew_are_named_too() {
     let create = format!("topic create reborn --bootstrap {}", daemon.address);
     eventually("the name is free", || run(&home, &create).0 == 0);
     let dropped = json!([
-        {"kind": "topic", "name": "reborn", "offsets": null},
-        {"kind": "records", "name": "trimmed", "offsets": 6},
+        {"kind": "topic", "resource": "reborn", "offsets": null},
+        {"kind": "records", "resource": "trimmed", "offsets": 6},
     ]);
     assert_eq!(report(&home, BACK_UP).0["dropped"], dropped);
     report(&home, "restore copy --generation 1 --data-dir first");

@@ -92,11 +92,14 @@ fn a_partition_is_a_table_of_its_segments_in_every_state() {
     let closed = json!({
         "file": "00000000000000000100.log", "base_offset": 100, "state": "closed",
         "first_offset": 100, "last_offset": 106, "first_timestamp": 100_000,
-        "max_timestamp": 106_000, "bytes": 4 * BATCH, "index_entries": 2, "time_entries": 2,
+        "max_timestamp": 106_000, "size_bytes": 4 * BATCH, "index_entries": 2, "time_entries": 2,
         "gap_entries": 2,
     });
     assert_eq!(segments[1], closed);
-    assert_eq!((&segments[4]["bytes"], &segments[4]["last_offset"]), (&json!(0), &json!(null)));
+    assert_eq!(
+        (&segments[4]["size_bytes"], &segments[4]["last_offset"]),
+        (&json!(0), &json!(null))
+    );
     let records = &json(&home, &["t-0", "--records"])["records"];
     assert_eq!(column(records, "offset"), json!([100, 101, 105, 106, 120]));
 }
@@ -143,7 +146,7 @@ fn an_active_segment_may_be_padded_and_its_indexes_out_of_step() {
     edit(&home, TIME_INDEX, |bytes| bytes.truncate(12));
     edit(&home, INDEX, |bytes| bytes.extend(entries(&[(9, 5 * BATCH)])));
     let segment = &json(&home, &["t-0"])["segments"][0];
-    assert_eq!((&segment["bytes"], &segment["max_timestamp"]), (&json!(276), &json!(106_000)));
+    assert_eq!((&segment["size_bytes"], &segment["max_timestamp"]), (&json!(276), &json!(106_000)));
     assert_eq!(column(&json(&home, &[INDEX])["entries"], "offset"), json!([101, 106, 109]));
     let (code, _, stderr) = inspect(&home, &[LOG]);
     assert!(code == 0 && stderr.contains("3820 bytes of padding"), "{stderr}");
@@ -169,7 +172,10 @@ fn every_codec_and_every_kind_of_batch_is_read() {
     let batches = &json(&home, &[LOG])["batches"];
     let codecs = json!(["gzip", "snappy", "lz4", "zstd", "zstd", "none", "none"]);
     assert_eq!(column(batches, "codec"), codecs);
-    assert_eq!((&batches[4]["records"], &batches[5]["delete_horizon"]), (&json!(0), &json!(5000)));
+    assert_eq!(
+        (&batches[4]["records"], &batches[5]["delete_horizon_timestamp"]),
+        (&json!(0), &json!(5000))
+    );
     assert!(inspect(&home, &[LOG]).1.ends_with("transactional,control\n"));
     let records = &json(&home, &[LOG, "--records"])["records"];
     assert_eq!(column(records, "offset"), json!([100, 101, 102, 103, 105, 106]));

@@ -166,7 +166,7 @@ fn f05_a_flip_is_named_and_costs_its_batch_only_once_repair_is_told_to() {
         (&json!(FIRST_SEGMENT), &json!(position))
     );
     let loss = json!({
-        "partition": "t-0", "first_offset": 2, "last_offset": 2,
+        "topic": "t", "partition": 0, "first_offset": 2, "last_offset": 2,
         "bytes_set_aside": batch_bytes(), "effect": "lost", "aborts_open_transactions": false,
     });
     assert_eq!(report(&home, "repair", 0)["losses"], json!([loss]));

@@ -26,7 +26,7 @@ fn json(daemon: &Daemon, words: &str) -> Value {
 /// A setting's source and value, from the output of `describe`.
 fn setting(described: &Value, name: &str) -> Value {
     let mut settings = described["settings"].as_array().unwrap().iter();
-    let setting = settings.find(|setting| setting["name"] == name).unwrap();
+    let setting = settings.find(|setting| setting["setting"] == name).unwrap();
     json!([setting["source"], setting["value"]])
 }
 
@@ -41,7 +41,7 @@ fn created_topics_are_listed_by_name() {
     succeed(&daemon, "create a --partitions 5 --if-not-exists");
     let topics = &json(&daemon, "list")["topics"];
     assert_eq!(
-        (column(topics, "name"), column(topics, "partitions")),
+        (column(topics, "topic"), column(topics, "partitions")),
         (json!(["a", "b"]), json!([2, 12]))
     );
     let table = "NAME  PARTITIONS  REPLICATION_FACTOR  INTERNAL  ID\n\
@@ -65,7 +65,7 @@ fn describe_shows_sources_offsets_and_sizes() {
     let node = &described["partitions"][0]["leader"];
     let expected = json!({
         "partition": 1, "leader": node, "replicas": [node], "in_sync_replicas": [node],
-        "start_offset": 0, "end_offset": 1, "bytes": plain_batch(b"v").len(),
+        "start_offset": 0, "end_offset": 1, "size_bytes": plain_batch(b"v").len(),
     });
     assert_eq!(described["partitions"][1], expected);
 }
@@ -100,7 +100,7 @@ fn delete_removes_only_the_topic_named() {
     for words in ["create a.c", "create abc", "delete a.c", "delete a.c --if-exists"] {
         succeed(&daemon, words);
     }
-    assert_eq!(column(&json(&daemon, "list")["topics"], "name"), json!(["abc"]));
+    assert_eq!(column(&json(&daemon, "list")["topics"], "topic"), json!(["abc"]));
 }
 
 #[test]
@@ -126,5 +126,5 @@ fn mistakes_get_a_message_and_an_exit_code_and_create_nothing() {
         let (code, _, stderr) = topic(&daemon, words);
         assert!(code == expected && stderr.contains(message), "{words:.60}: {code} {stderr}");
     }
-    assert_eq!(column(&json(&daemon, "list")["topics"], "name"), json!(["t"]));
+    assert_eq!(column(&json(&daemon, "list")["topics"], "topic"), json!(["t"]));
 }

@@ -164,7 +164,7 @@ def test_backups_under_load_restore_with_nothing_acknowledged_missing(tmp_path, 
                 check_restored(copy, acknowledged)
         load.close()
         assert {it["broker"] for it in summaries} == {"running"}
-        assert summaries[-1]["copied_bytes"] < summaries[-1]["bytes"]
+        assert summaries[-1]["copied_bytes"] < summaries[-1]["size_bytes"]
         metrics = broker.metrics()
         assert metrics.total("sapwood_compactions_total") > rounds
         assert moves.logs(broker)["expiring", 0].start > 0
@@ -226,7 +226,7 @@ def test_deleted_users_and_acls_are_named(tmp_path):
         call(connection, "AlterUserScramCredentials", 0, Deletions=alice)
         call(connection, "DeleteAcls", 3, Filters=[ANY_ACL])
         dropped = sapwood(*command, broker.data_dir).report["dropped"]
-    assert sorted((it["kind"], it["name"]) for it in dropped) == [
+    assert sorted((it["kind"], it["resource"]) for it in dropped) == [
         ("acl", "Allow User:alice from * to Read Prefixed Topic co"),
         ("acl", "Deny User:alice from * to All Literal Topic compacted"),
         ("user", "alice"),

@@ -51,10 +51,10 @@ def dump(paths: list[Path]) -> dict[str, list[dict[str, str]]]:
 
 
 def our_batch(batch):
-    names = "position bytes base_offset last_offset records max_timestamp crc leader_epoch codec"
+    names = "position size_bytes base_offset last_offset records max_timestamp crc leader_epoch"
     flags = [batch["transactional"], batch["control"]]
-    optional = [batch["producer_id"], batch["delete_horizon"]]
-    return [str(batch[name]) for name in names.split()], flags, optional
+    optional = [batch["producer_id"], batch["delete_horizon_timestamp"]]
+    return [str(batch[name]) for name in [*names.split(), "codec"]], flags, optional
 
 
 def their_batch(line):
@@ -87,7 +87,7 @@ def compare_with_dump_log(directory: Path) -> None:
         assert [*map(our_batch, report("inspect", log)["batches"])] == [*map(their_batch, batches)]
         ours = report("inspect", log, "--records")["records"]
         assert [*map(our_record, ours)] == [*map(their_record, records)]
-        assert segment["bytes"] == log.stat().st_size
+        assert segment["size_bytes"] == log.stat().st_size
         assert segment["last_offset"] == (int(batches[-1]["lastOffset"]) if batches else None)
         times = [int(batch["CreateTime"]) for batch in batches]
         assert segment["max_timestamp"] == max(times, default=None)
@@ -147,7 +147,7 @@ def test_inspect_agrees_with_kafka_on_compacted_transactions(tmp_path):
     compare_with_dump_log(directory)
     logs = segment_files(directory, ".log")
     batches = [batch for log in logs for batch in report("inspect", log)["batches"]]
-    assert any(batch["delete_horizon"] for batch in batches)
+    assert any(batch["delete_horizon_timestamp"] for batch in batches)
     assert any(batch["records"] == 0 for batch in batches)
     assert report("inspect", directory, "--offset", 9)["record"]["offset"] == 12
 
@@ -162,14 +162,14 @@ def test_topic_takes_a_topic_through_its_life(broker):
 
     def describe():
         described = report("topic", "describe", topic, "--bootstrap", at)
-        own = {it["name"]: it["value"] for it in described["settings"] if it["source"] == "topic"}
+        own = {it["setting"]: it["value"] for it in described["settings"] if it["source"] == "topic"}
         extents = [
-            (it["start_offset"], it["end_offset"], it["bytes"]) for it in described["partitions"]
+            (it["start_offset"], it["end_offset"], it["size_bytes"]) for it in described["partitions"]
         ]
         return own, extents
 
     def is_listed():
-        return topic in [it["name"] for it in report("topic", "list", "--bootstrap", at)["topics"]]
+        return topic in [it["topic"] for it in report("topic", "list", "--bootstrap", at)["topics"]]
 
     topic_command(at, f"create {topic} --partitions 2 --config segment.ms=60000")
     assert describe() == ({"segment.ms": "60000"}, [(0, 0, 0)] * 2)
@@ -196,7 +196,7 @@ def test_topic_asks_each_leader_and_outlasts_the_loss_of_one(tmp_path):
             assert "ReplicationFactor: 2" in tool("kafka-topics", first.bootstrap, "--describe")
             topic_command(first.bootstrap, "create t --partitions 2")
             described = report("topic", "describe", "t", "--bootstrap", first.bootstrap)
-            ends = {it["leader"]: (it["end_offset"], it["bytes"]) for it in described["partitions"]}
+            ends = {it["leader"]: (it["end_offset"], it["size_bytes"]) for it in described["partitions"]}
             assert ends == {1: (0, 0), 2: (0, 0)}
             second.kill()
 

@@ -15,7 +15,7 @@ pub fn segment(segment: &Segment, summary: &Summary, is_damaged: bool) -> Vec<Fi
         field("last_offset", summary.last_offset),
         field("first_timestamp", summary.first_timestamp),
         field("max_timestamp", summary.max_timestamp),
-        field("bytes", summary.log_bytes),
+        field("size_bytes", summary.log_bytes).titled("bytes"),
         field("index_entries", summary.index_entries),
         field("time_entries", summary.time_index_entries),
         field("gap_entries", summary.gaps_entries).json_only(),
@@ -34,7 +34,7 @@ pub fn batch(batch: &StoredBatch) -> Vec<Field<'static>> {
     ];
     vec![
         field("position", batch.position),
-        field("bytes", header.size()),
+        field("size_bytes", header.size()).titled("bytes"),
         field("base_offset", header.base_offset),
         field("last_offset", header.last_offset()),
         field("records", header.record_count),
@@ -48,7 +48,7 @@ pub fn batch(batch: &StoredBatch) -> Vec<Field<'static>> {
         field("transactional", header.is_transactional()).json_only(),
         field("control", header.is_control()).json_only(),
         field("log_append_time", header.has_log_append_time()).json_only(),
-        field("delete_horizon", horizon).json_only(),
+        field("delete_horizon_timestamp", horizon).json_only(),
         field("flags", flags.into_iter().flatten().reduce(|all, next| all + "," + &next))
             .text_only(),
     ]

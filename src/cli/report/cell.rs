@@ -22,6 +22,7 @@ pub enum Cell<'a> {
     Numbers(&'a [i32]),
     Quantity(Quantity),
     Text(Cow<'a, str>),
+    Texts(Vec<&'a str>),
     /// A date in a table, and milliseconds in JSON.
     Time(Timestamp),
     /// A user's bytes. In JSON, `{"text": ...}` if they are UTF-8 and `{"base64": ...}` if not.
@@ -97,6 +98,8 @@ impl fmt::Display for Cell<'_> {
             }
             Self::Text(text) if text.is_empty() => f.write_str("\"\""),
             Self::Text(text) => write_escaped(f, text.as_bytes(), false),
+            Self::Texts(texts) if texts.is_empty() => f.write_str("-"),
+            Self::Texts(texts) => write_escaped(f, texts.join(",").as_bytes(), false),
             Self::Time(time) => match jiff::Timestamp::from_millisecond(time.0) {
                 Ok(date) => write!(f, "{date:.3}"),
                 Err(_) => write!(f, "{time}"),
@@ -134,6 +137,7 @@ impl Serialize for Cell<'_> {
             Self::Numbers(numbers) => numbers.serialize(to),
             Self::Quantity(quantity) => quantity.serialize(to),
             Self::Text(text) => text.serialize(to),
+            Self::Texts(texts) => texts.serialize(to),
             Self::Time(time) => time.0.serialize(to),
             Self::Bytes(bytes) => match str::from_utf8(bytes) {
                 Ok(text) => to.collect_map([("text", text)]),

@@ -2,7 +2,7 @@
 //!
 //! Rows are written as they come, so a report of any length takes little memory. The names of
 //! sections and fields are the JSON's keys. Scripts rely on those, so add to them, but never change
-//! one.
+//! one. A thing has the same name in every command, as `tests/interop/test_json_names.py` checks.
 
 mod cell;
 mod json;
@@ -42,7 +42,7 @@ impl Field<'_> {
         Self { in_json: false, ..self }
     }
 
-    /// Gives the field a shorter name for tables, where the value shows its unit.
+    /// Gives the field a shorter name for tables, where the value or its place says the rest.
     pub fn titled(self, title: &'static str) -> Self {
         Self { title, ..self }
     }

@@ -30,7 +30,7 @@ impl Describe {
             report.object("topic", Some(&list::row(&topic)))?;
             report.table("settings", &settings, |setting| {
                 [
-                    field("name", &*setting.name),
+                    field("setting", &*setting.name).titled("name"),
                     field("source", source_name(setting.source)),
                     field("value", setting.value.as_deref()),
                 ]
@@ -44,7 +44,7 @@ impl Describe {
                     field("in_sync_replicas", &partition.in_sync_replicas[..]),
                     field("start_offset", stats.start_offsets.get(index).copied()),
                     field("end_offset", stats.end_offsets.get(index).copied()),
-                    field("bytes", stats.bytes.get(index).copied()),
+                    field("size_bytes", stats.bytes.get(index).copied()).titled("bytes"),
                 ]
             })
         })?;

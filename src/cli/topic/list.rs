@@ -30,10 +30,10 @@ pub fn row(topic: &TopicMetadata) -> [Field<'_>; 5] {
     // Kafka before 2.8 has no topic ids.
     let id = (topic.id != Uuid::ZERO).then(|| topic.id.to_string());
     [
-        field("name", topic.name.as_deref()),
+        field("topic", topic.name.as_deref()).titled("name"),
         field("partitions", topic.partitions.len()),
         field("replication_factor", replication_factor),
         field("internal", topic.is_internal),
-        field("id", id),
+        field("topic_id", id).titled("id"),
     ]
 }

@@ -118,5 +118,9 @@ impl User {
 
 fn row(CredentialInfo { user, hash, iterations }: &CredentialInfo) -> [Field<'_>; 3] {
     let mechanism = SaslMechanism::Scram(*hash).name();
-    [field("name", &**user), field("mechanism", mechanism), field("iterations", *iterations)]
+    [
+        field("user", &**user).titled("name"),
+        field("mechanism", mechanism),
+        field("iterations", *iterations),
+    ]
 }
