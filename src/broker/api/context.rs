@@ -30,6 +30,12 @@ pub struct Services {
     pub buckets: Arc<TokenBuckets>,
 }
 
+impl Services {
+    pub fn new(config: Arc<BrokerConfig>, catalog: Catalog) -> Self {
+        Self { config, catalog, buckets: Arc::default() }
+    }
+}
+
 /// What is known of a client before its first request.
 pub struct PeerInfo {
     pub address: IpAddr,

@@ -96,7 +96,7 @@ impl Machine {
         let publisher = shard_set.clone();
         spawn_local(writer.run(async move |snapshot| publisher.publish(snapshot).await));
 
-        let services = Services { config: self.config.clone(), catalog, buckets: Arc::default() };
+        let services = Services::new(self.config.clone(), catalog);
         let connect = |shard| {
             let address = Ipv4Addr::LOCALHOST.into();
             let advertised = Endpoint { host: "localhost".into(), port: 9092 };
