@@ -134,6 +134,13 @@ impl Partition {
         self.log().bytes_in(offsets)
     }
 
+    /// The bytes of the part of the log that compaction has been through.
+    pub fn compacted_bytes(&self) -> u64 {
+        let log = self.log();
+        let clean = log.closed.iter().take_while(|segment| segment.next <= log.clean_below);
+        clean.map(|segment| u64::from(segment.size)).sum()
+    }
+
     /// Whether an append that has failed, or is not yet durable, may still become visible.
     pub fn has_appends_in_doubt(&self) -> bool {
         self.log().marks().high_watermark().offset < self.log().end().offset
