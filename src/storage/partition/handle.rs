@@ -116,6 +116,12 @@ impl Partition {
         self.log().head.transactions.of(producer_id).map(|open| (open.epoch, open.first))
     }
 
+    /// The id of the producer whose open transaction is the oldest.
+    pub fn oldest_open_producer(&self) -> Option<i64> {
+        let log = self.log();
+        log.head.transactions.iter().min_by_key(|(_, open)| open.first).map(|(id, _)| id)
+    }
+
     pub fn producers(&self) -> Vec<ProducerState> {
         let head = &self.log().head;
         head.producers.describe(&head.transactions)
@@ -127,6 +133,13 @@ impl Partition {
         let Bounds { start, high_watermark, .. } = self.bounds().ok()?;
         let offset = Some(offset.max(start)).filter(|offset| *offset < high_watermark)?;
         self.log().timeline.appended_at(offset)
+    }
+
+    /// About how many records have been appended since `time`.
+    pub fn records_since(&self, time: Timestamp) -> u64 {
+        let log = self.log();
+        let earlier = log.timeline.buckets().take_while(|bucket| bucket.midpoint() < time).last();
+        (log.timeline.end() - earlier.map_or(log.start, |bucket| bucket.end)).max(0) as u64
     }
 
     /// Estimates the bytes that the records at `offsets` take, without reading them.

@@ -6,6 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use crate::base::{Offset, Timestamp};
 use crate::storage::log::Log;
 
+/// The end of a transaction is remembered only if it was open for this long, so that the short ones
+/// which follow do not replace it.
+const LONG_TRANSACTION_MS: i64 = 2000;
+
 /// The offsets that matter to a consumer. None of them passes the high watermark.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bounds {
@@ -57,6 +61,10 @@ pub struct PartitionStatus {
     bounds: [AtomicI64; 5],
     /// When the oldest open transaction first appended, or 0 if none is open.
     open_since: AtomicI64,
+    /// See [`Self::held_from`].
+    held_from: AtomicI64,
+    /// The offset and the time of [`Self::last_release`].
+    last_release: [AtomicI64; 2],
     size_bytes: AtomicU64,
     segment_count: AtomicU64,
     has_fault: AtomicBool,
@@ -72,6 +80,19 @@ impl PartitionStatus {
     /// When the oldest open transaction first appended to the partition.
     pub fn open_since(&self) -> Option<Timestamp> {
         Some(Timestamp(self.open_since.load(Relaxed))).filter(|since| since.0 > 0)
+    }
+
+    /// While a transaction is open, a `read_committed` consumer that has reached this offset has
+    /// nothing left to read. Markers and aborted records may lie between it and the last stable
+    /// offset.
+    pub fn held_from(&self) -> Offset {
+        Offset(self.held_from.load(Relaxed))
+    }
+
+    /// The offset from which the last long transaction held consumers back, and when it ended.
+    pub fn last_release(&self) -> (Offset, Timestamp) {
+        let [offset, time] = self.last_release.each_ref().map(|part| part.load(Relaxed));
+        (Offset(offset), Timestamp(time))
     }
 
     pub fn size_bytes(&self) -> u64 {
@@ -98,8 +119,30 @@ impl PartitionStatus {
     }
 
     pub(super) fn publish_offsets(&self, log: &Log) {
-        self.set_bounds(Bounds::of(log));
-        self.open_since.store(log.head.transactions.open_since().map_or(0, |time| time.0), Relaxed);
+        let bounds = Bounds::of(log);
+        let open_since = log.head.transactions.open_since();
+        if open_since != self.open_since() {
+            self.publish_oldest_transaction(log, bounds.last_stable, open_since);
+        }
+        self.set_bounds(bounds);
+    }
+
+    /// Call this when the oldest open transaction has changed, before the new bounds are set.
+    fn publish_oldest_transaction(&self, log: &Log, last_stable: Offset, since: Option<Timestamp>) {
+        if let Some((began, ended)) = self.open_since().zip(log.timeline.last_append())
+            && ended.since(began) >= LONG_TRANSACTION_MS
+        {
+            self.last_release[0].store(self.held_from().0, Relaxed);
+            self.last_release[1].store(ended.0, Relaxed);
+        }
+        let before = self.bounds();
+        let first = log.head.transactions.first_open().unwrap_or(last_stable);
+        // Unless the log ended where the transaction begins, it is not known where the last record
+        // before it is. Allow for one marker then.
+        let held_from =
+            if before.high_watermark == first { before.records_end } else { first + -1 };
+        self.held_from.store(held_from.0, Relaxed);
+        self.open_since.store(since.map_or(0, |time| time.0), Relaxed);
     }
 
     pub(super) fn publish_segments(&self, log: &Log) {
