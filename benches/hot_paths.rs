@@ -43,8 +43,11 @@ fn validation(criterion: &mut Criterion) {
 /// A Produce request for sixteen partitions, and its response.
 fn codec(criterion: &mut Criterion) {
     let partition = |index| ProducePartition { index, records: Some(batch(1, Codec::None)) };
-    let topics =
-        vec![ProduceTopic { name: "keyed".into(), partitions: (0..16).map(partition).collect() }];
+    let topics = vec![ProduceTopic {
+        name: "keyed".into(),
+        partitions: (0..16).map(partition).collect(),
+        ..Default::default()
+    }];
     let request = ProduceRequest { topics, ..Default::default() };
     let version = ProduceRequest::API.max_version;
     let frame = Bytes::from(encode_request(&request, version, 0).concat()).slice(4..);
@@ -57,7 +60,7 @@ fn codec(criterion: &mut Criterion) {
 
     let partitions =
         (0..16).map(|index| ProducedPartition { index, ..Default::default() }).collect();
-    let topics = vec![ProducedTopic { name: "keyed".into(), partitions }];
+    let topics = vec![ProducedTopic { name: "keyed".into(), partitions, ..Default::default() }];
     let response = ProduceResponse { topics, throttle_time_ms: 0 };
     let (header, _) = decode();
     criterion.bench_function("encode its response", |bencher| {

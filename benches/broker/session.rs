@@ -132,7 +132,11 @@ pub async fn produce(
 ) -> Result<()> {
     let partitions =
         partitions.map(|index| ProducePartition { index, records: Some(batch.clone()) });
-    let topics = vec![ProduceTopic { name: topic.into(), partitions: partitions.collect() }];
+    let topics = vec![ProduceTopic {
+        name: topic.into(),
+        partitions: partitions.collect(),
+        ..Default::default()
+    }];
     check(
         &connection
             .call(&ProduceRequest { acks: -1, timeout_ms: 30_000, topics, ..Default::default() })

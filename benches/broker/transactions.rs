@@ -128,7 +128,11 @@ impl Client {
             index: index % PARTITIONS,
             records: Some(batch.clone()),
         });
-        let topics = vec![ProduceTopic { name: TOPIC.into(), partitions: partitions.collect() }];
+        let topics = vec![ProduceTopic {
+            name: TOPIC.into(),
+            partitions: partitions.collect(),
+            ..Default::default()
+        }];
         let write = ProduceRequest {
             transactional_id: Some(self.id.clone()),
             acks: -1,

@@ -49,8 +49,11 @@ impl Writers {
         for _ in workload.written_partitions() {
             let partition = |index| ProducePartition { index, records: Some(topic.batch.clone()) };
             let partitions = indexes.by_ref().take(workload.batches_per_request).map(partition);
-            let topics =
-                vec![ProduceTopic { name: workload.name.into(), partitions: partitions.collect() }];
+            let topics = vec![ProduceTopic {
+                name: workload.name.into(),
+                partitions: partitions.collect(),
+                ..Default::default()
+            }];
             let request =
                 ProduceRequest { acks: -1, timeout_ms: 30_000, topics, ..Default::default() };
             frames.push(encode_request(&request, VERSION, 0).concat().into());

@@ -29,6 +29,8 @@ impl Limiter {
     /// Counts the event, and says whether it is to be written.
     pub fn admits(&self, event: &Event<'_>) -> bool {
         let most = match *event.metadata().level() {
+            // The requests' handlers limit these for each client, so that one cannot hide another.
+            _ if event.metadata().target() == "refusals" => return true,
             Level::ERROR => MAX_ERRORS,
             Level::WARN => MAX_WARNINGS,
             _ => return true,
