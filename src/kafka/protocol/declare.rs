@@ -52,8 +52,16 @@ macro_rules! messages {
                 writer.count_tags(0 $(+ u32::from(self.$tagged.is_some()))*);
                 $(self.$tagged.iter().for_each(|value| writer.tag($tag, value));)*
             }
+
+            $(messages!(@getter $field);)*
         }
     )*};
+    (@getter throttle_time_ms) => {
+        fn throttle_time_ms(&self) -> i32 {
+            self.throttle_time_ms
+        }
+    };
+    (@getter $other:ident) => {};
     (@default) => { Default::default() };
     (@default $default:expr) => { $default };
     (@has $version:expr) => { true };

@@ -35,9 +35,9 @@ impl Api {
 }
 
 /// The body of a request. The table in `messages/mod.rs` implements this for each.
-pub trait Request: Wire {
+pub trait Request: Wire + Clone + Send + Sync + 'static {
     const API: Api;
-    type Response: Wire;
+    type Response: Wire + Send;
 
     /// Decodes the rest of a frame whose [`RequestHeader`] has been read.
     fn decode(reader: &mut Reader, version: i16) -> Result<Self, DecodeError> {

@@ -38,6 +38,11 @@ impl From<bytes::TryGetError> for DecodeError {
 pub trait Wire: Sized {
     fn read(reader: &mut Reader) -> Result<Self, DecodeError>;
     fn write(&self, writer: &mut Writer);
+
+    /// How long a response asks its client to wait: its field of this name, if it has one.
+    fn throttle_time_ms(&self) -> i32 {
+        0
+    }
 }
 
 /// How a classic version encodes a length: in 16 bits or in 32. Flexible versions use a varint for
