@@ -64,6 +64,17 @@ impl QuotaEntity {
         }
         Some(entity).filter(|entity| *entity != Self::default())
     }
+
+    /// The entities whose quotas apply to this user and client id, strongest first. As in Kafka, a
+    /// quota for the user beats one for the default user, which beats one for no user. Within each,
+    /// the client id decides likewise.
+    pub fn by_precedence(user: &str, client: &str) -> impl Iterator<Item = Self> {
+        let choices =
+            |name: &str| [Some(EntityName::Exact(name.into())), Some(EntityName::Default), None];
+        choices(user)
+            .into_iter()
+            .flat_map(move |user| choices(client).map(|client| Self { user: user.clone(), client }))
+    }
 }
 
 impl QuotaType {
@@ -100,21 +111,14 @@ impl Quotas {
         }
     }
 
-    /// The quota that applies to this user and client id, if any. As in Kafka, a quota for the user
-    /// beats one for the default user, which beats one for no user. Within each, the client id
-    /// decides likewise.
+    /// The quota that applies to this user and client id, if any.
     pub fn resolve<'a>(
         &self,
         kind: QuotaType,
         user: &'a str,
         client: &'a str,
     ) -> Option<BucketKey<'a>> {
-        let choices =
-            |name: &str| [Some(EntityName::Exact(name.into())), Some(EntityName::Default), None];
-        let mut entities = choices(user).into_iter().flat_map(|user| {
-            choices(client).map(|client| QuotaEntity { user: user.clone(), client })
-        });
-        entities.find_map(|entity| {
+        QuotaEntity::by_precedence(user, client).find_map(|entity| {
             let rate = self.rates(&entity)[kind as usize]?;
             let user = entity.user.and(Some(user));
             Some(BucketKey { kind, rate, user, client: entity.client.and(Some(client)) })
