@@ -105,7 +105,11 @@ impl Producer {
 /// A Produce with `acks=all`, and one batch for each of some partitions.
 pub fn produce_request(topic: &str, batches: impl Iterator<Item = (i32, Bytes)>) -> ProduceRequest {
     let partitions = batches.map(|(index, batch)| ProducePartition { index, records: Some(batch) });
-    let topics = vec![ProduceTopic { name: topic.into(), partitions: partitions.collect() }];
+    let topics = vec![ProduceTopic {
+        name: topic.into(),
+        partitions: partitions.collect(),
+        ..Default::default()
+    }];
     ProduceRequest { transactional_id: None, acks: ALL_REPLICAS, timeout_ms: TIMEOUT_MS, topics }
 }
 
