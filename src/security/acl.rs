@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::kafka::protocol::messages::acls::NewAcl;
 
 pub const WILDCARD: &str = "*";
+pub const EVERY_USER: &str = "User:*";
 pub const CLUSTER_NAME: &str = "kafka-cluster";
 const MAX_TEXT_BYTES: usize = 1024;
 
@@ -21,8 +22,10 @@ macro_rules! numbered {
         }
 
         impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
             pub fn from_number(number: i8) -> Option<Self> {
-                [$(Self::$variant,)*].into_iter().find(|variant| *variant as i8 == number)
+                Self::ALL.iter().copied().find(|variant| *variant as i8 == number)
             }
         }
     )*};
@@ -159,7 +162,7 @@ impl Acl {
     }
 
     /// Whether the ACL's pattern matches the resource called `name`.
-    fn covers(&self, name: &str) -> bool {
+    pub fn covers(&self, name: &str) -> bool {
         match self.pattern {
             PatternType::Literal => self.name == name || self.name == WILDCARD,
             PatternType::Prefixed => name.starts_with(&self.name),

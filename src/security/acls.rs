@@ -7,11 +7,10 @@ use std::ops::Bound;
 
 use super::Principal;
 use super::acl::{
-    AccessControlEntry, Acl, Operation, PatternType, Permission, Resource, ResourceType, WILDCARD,
+    AccessControlEntry, Acl, EVERY_USER, Operation, PatternType, Permission, Resource,
+    ResourceType, WILDCARD,
 };
 use crate::base::config::AuthorizerConfig;
-
-const EVERY_USER: &str = "User:*";
 
 type ByPrincipal = BTreeMap<String, BTreeSet<AccessControlEntry>>;
 type ByName = BTreeMap<String, ByPrincipal>;
