@@ -30,6 +30,8 @@ pub struct GroupsConfig {
     pub topic_segment_bytes: usize,
     pub max_groups: usize,
     pub memory_bytes: usize,
+    /// How late a consumer must be before its lag is given a cause.
+    pub lag_threshold: Duration,
     session_ms: BoundedSetting,
     heartbeat_ms: BoundedSetting,
 }
@@ -88,6 +90,7 @@ impl GroupsConfig {
             topic_segment_bytes: values.get("offsets.topic.segment.bytes"),
             max_groups: values.get("sapwood.groups.max"),
             memory_bytes: values.get("sapwood.groups.memory.bytes"),
+            lag_threshold: values.millis("sapwood.groups.lag.threshold.ms"),
             session_ms,
             heartbeat_ms,
         })

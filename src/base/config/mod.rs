@@ -66,6 +66,6 @@ pub use security::{
 };
 pub use small_file::read_small_file;
 pub use sources::Config;
-pub use tls::{ClientTls, PemSource, ServerTls, TlsConfig, TlsIdentity};
+pub use tls::*;
 pub use transactions::TransactionsConfig;
 pub use values::ConfigValues;

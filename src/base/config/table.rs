@@ -327,6 +327,9 @@ pub const BROKER: &[Setting] = settings! {
     "sapwood.groups.memory.bytes": Long(1 << 20) = "268435456"
         => "All groups, with their members and offsets, may take this much memory on demand. New \
             groups are refused once three quarters of it are in use.";
+    "sapwood.groups.lag.threshold.ms": Int(1000, 3_600_000) = "10000"
+        => "A group's consumers count as behind, and the lag gets a cause, once records have waited \
+            this much longer than the time between the group's commits.";
     "sapwood.transactions.memory.bytes": Long(1 << 20) = "134217728"
         => "All transactional ids, with the partitions in their transactions, may take this much \
             memory on demand. New ids are refused once three quarters of it are in use.";
@@ -338,8 +341,15 @@ pub const BROKER: &[Setting] = settings! {
 /// Broker settings that may also be given for one listener, after `listener.name.NAME.`.
 pub const LISTENER: &[Setting] = settings! {
     "ssl.keystore.location": Text("a path")
-        => "This PEM file holds the listener's private key, its certificate and the certificate's \
-            issuers. It is reloaded when it changes.";
+        => "This JKS, PKCS #12 or PEM file holds the listener's private key, its certificate and the \
+            certificate's issuers. It is reloaded when it changes.";
+    "ssl.keystore.password": Text("a password") => "This opens a JKS or PKCS #12 key store.";
+    "ssl.key.password": Text("a password")
+        => "This decrypts the private key. Without it, the key store's password is used.";
+    "sapwood.ssl.keystore.password.file": Text("a path")
+        => "This file holds `ssl.keystore.password`, and is reloaded with the store.";
+    "sapwood.ssl.key.password.file": Text("a path")
+        => "This file holds `ssl.key.password`, and is reloaded with the store.";
     "sapwood.ssl.key.location": Text("a path")
         => "This PEM file holds the listener's private key, if that is in a file of its own.";
     "ssl.keystore.key": Text("PEM")
@@ -350,8 +360,13 @@ pub const LISTENER: &[Setting] = settings! {
         => "This decides whether clients are asked for a certificate, and must show one. A \
             `SASL_SSL` listener uses only its own `listener.name.NAME.ssl.client.auth`.";
     "ssl.truststore.location": Text("a path")
-        => "This PEM file holds the authorities that issue clients' certificates. It is reloaded \
-            when it changes.";
+        => "This JKS, PKCS #12 or PEM file holds the authorities that issue clients' certificates, \
+            or those certificates themselves. It is reloaded when it changes.";
+    "ssl.truststore.password": Text("a password")
+        => "This opens a PKCS #12 trust store. A JKS one opens without it, and is checked against it \
+            if it is set.";
+    "sapwood.ssl.truststore.password.file": Text("a path")
+        => "This file holds `ssl.truststore.password`, and is reloaded with the store.";
     "ssl.truststore.certificates": Text("PEM")
         => "This gives the authorities of clients' certificates as text, in place of a file.";
     "ssl.principal.mapping.rules": Text("rules") = "DEFAULT"
@@ -366,6 +381,9 @@ pub const LISTENER: &[Setting] = settings! {
         => "A SASL listener offers these mechanisms.";
     "plain.sasl.jaas.config": Text("a JAAS entry")
         => "Each `user_NAME=\"PASSWORD\"` option in this entry adds a PLAIN user to the stored ones.";
+    "java.security.auth.login.config": Text("a path")
+        => "This [JAAS file](security.md#users) gives PLAIN's users, unless \
+            `plain.sasl.jaas.config` is set. `KAFKA_OPTS` can name it, as for Kafka.";
     "connections.max.reauth.ms": Long(0) = "0"
         => "A SASL client must log in again this often, on the same connection; 0 means never.";
 };

@@ -134,7 +134,7 @@ fn security_that_cannot_be_honoured_stops_start_up_and_shows_no_secret() {
         assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
     }
     let (_, warnings) =
-        accepted(&from_file("MIIEvQIBADANBgkqhkiG9w0BAQEFAASC\nssl.key.password=MIIEv"));
+        accepted(&from_file("MIIEvQIBADANBgkqhkiG9w0BAQEFAASC\nssl.keystore.type=MIIEv"));
     assert!(warnings.len() == 2 && !warnings.concat().contains("MIIEv"), "{warnings:?}");
     let off = "authorizer.class.name=\nsecurity.inter.broker.protocol=PLAINTEXT";
     assert_eq!(accepted(&from_file(off)).1.len(), 1);

@@ -63,9 +63,8 @@ const NO_EFFECT_SUFFIXES: &str = "
     sasl.mechanism.controller.protocol sasl.mechanism.inter.broker.protocol
     sasl.server.max.receive.size scram-sha-256.sasl.jaas.config scram-sha-512.sasl.jaas.config
     scram.sha.256.sasl.jaas.config scram.sha.512.sasl.jaas.config ssl.allow.dn.changes
-    ssl.allow.san.changes ssl.endpoint.identification.algorithm ssl.key.password
-    ssl.keymanager.algorithm ssl.keystore.password ssl.keystore.type ssl.protocol
-    ssl.secure.random.implementation ssl.trustmanager.algorithm ssl.truststore.password
+    ssl.allow.san.changes ssl.endpoint.identification.algorithm ssl.keymanager.algorithm
+    ssl.keystore.type ssl.protocol ssl.secure.random.implementation ssl.trustmanager.algorithm
     ssl.truststore.type
 ";
 

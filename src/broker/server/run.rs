@@ -107,7 +107,7 @@ pub async fn run(
         }
         published
     });
-    let services = Services { config, catalog, buckets: Arc::default() };
+    let services = Services::new(config, catalog);
     let acceptor = Acceptor::new(services, users, inboxes.clone(), resources.connections);
     let _ = ready.send(Addresses { clients, metrics: http.address });
 
