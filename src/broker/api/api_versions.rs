@@ -4,6 +4,15 @@ use crate::coordinator::transaction::TransactionVersion;
 use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{Api, ErrorCode, Request};
 
+/// The features in force, each with its level. None can be changed. Consoles take the release from
+/// `metadata.version`, whose level 30 is Kafka's `4.3-IV0`. `group.version` 1 is the consumer
+/// protocol of KIP-848. Like Kafka, the broker leaves out the features that are off.
+const FEATURES: [(&str, i16); 3] = [
+    ("group.version", 1),
+    ("metadata.version", 30),
+    ("transaction.version", TransactionVersion::V2 as i16),
+];
+
 pub fn api_versions(_: ApiVersionsRequest) -> ApiVersionsResponse {
     response(ErrorCode::NONE, APIS)
 }
@@ -14,19 +23,28 @@ pub fn unsupported_version() -> ApiVersionsResponse {
 }
 
 fn response(error: ErrorCode, apis: &[Api]) -> ApiVersionsResponse {
-    let range =
-        |&Api { key, min_version, max_version, .. }| ApiRange { key, min_version, max_version };
-    let name = || "transaction.version".into();
-    let level = TransactionVersion::V2 as i16;
-    let supported = SupportedFeature { name: name(), min_level: level, max_level: level };
-    let finalized = FinalizedFeature { name: name(), min_level: level, max_level: level };
+    let range = |api: &Api| ApiRange {
+        key: api.key,
+        min_version: api.min_version,
+        max_version: api.max_served_version,
+    };
+    let supported = FEATURES.map(|(name, level)| SupportedFeature {
+        name: name.into(),
+        min_level: level,
+        max_level: level,
+    });
+    let finalized = FEATURES.map(|(name, level)| FinalizedFeature {
+        name: name.into(),
+        min_level: level,
+        max_level: level,
+    });
     ApiVersionsResponse {
         error,
         apis: apis.iter().filter(|api| api.is_kafkas()).map(range).collect(),
         throttle_time_ms: 0,
-        supported_features: Some(vec![supported]),
+        supported_features: Some(supported.into()),
         // The features never change while the broker runs.
         features_epoch: Some(0),
-        finalized_features: Some(vec![finalized]),
+        finalized_features: Some(finalized.into()),
     }
 }

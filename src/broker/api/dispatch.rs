@@ -69,12 +69,10 @@ async fn handle_other(call: IncomingRequest<'_>, api: Api, version: i16) -> Hand
             call.submit(|cx, body| groups::leave_group(cx, body, version)).await
         }
         ConsumerGroupHeartbeatRequest::API => groups::consumer_group_heartbeat(call).await,
-        OffsetCommitRequest::API => {
-            call.submit(|cx, body| groups::offset_commit(cx, body, version)).await
-        }
+        OffsetCommitRequest::API => groups::offset_commit(call).await,
         OffsetDeleteRequest::API => call.submit(groups::offset_delete).await,
         DeleteGroupsRequest::API => call.submit(groups::delete_groups).await,
-        OffsetFetchRequest::API => call.defer(|cx, body| groups::offset_fetch(cx, body, version)),
+        OffsetFetchRequest::API => groups::offset_fetch(call),
         ListGroupsRequest::API => call.defer(groups::list_groups),
         DescribeGroupsRequest::API => {
             call.defer(|cx, body| groups::describe_groups(cx, body, version))

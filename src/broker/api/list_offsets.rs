@@ -70,6 +70,7 @@ fn is_known(timestamp: Timestamp, version: i16) -> bool {
         MAX_TIMESTAMP => version >= 7,
         EARLIEST_LOCAL => version >= 8,
         LATEST_TIERED => version >= 9,
+        EARLIEST_PENDING_UPLOAD => version >= 11,
         _ => timestamp >= EARLIEST,
     }
 }
@@ -132,7 +133,8 @@ async fn look_up(shard: &Shard, route: Route, timestamp: Timestamp, isolation: I
         let found = match timestamp {
             LATEST => return Ok(Some((Timestamp::NONE, end))),
             EARLIEST | EARLIEST_LOCAL => return Ok(Some((Timestamp::NONE, bounds.start))),
-            LATEST_TIERED => return Ok(None),
+            // There is no tiered storage.
+            LATEST_TIERED | EARLIEST_PENDING_UPLOAD => return Ok(None),
             MAX_TIMESTAMP => search.largest().await,
             _ => search.first_from(timestamp).await,
         };

@@ -51,8 +51,10 @@ async fn start_appends(
     let mut topics = Vec::with_capacity(request.topics.len());
     let mut appends = Scatter::new();
     let mut transactional = Vec::new();
-    for ProduceTopic { name, partitions } in request.topics {
-        let topic = catalog.topic(&name);
+    for ProduceTopic { name, id, partitions } in request.topics {
+        let is_by_id = version >= PRODUCES_BY_ID_FROM;
+        let topic = if is_by_id { catalog.topic_by_id(id) } else { catalog.topic(&name) };
+        let known_name = topic.map_or(&*name, |topic| &topic.name);
         let mut answers = Vec::with_capacity(partitions.len());
         for ProducePartition { index, records } in partitions {
             if shard.decompressor.borrow_mut().has_expanded(YIELD_AFTER_BYTES) {
@@ -63,8 +65,9 @@ async fn start_appends(
             let answer = &mut answers[place.partition];
             let routed = match (route(shard, topic, index, ANY_EPOCH), topic) {
                 _ if !(-1..=1).contains(&request.acks) => Err(ErrorCode::INVALID_REQUIRED_ACKS),
-                _ if is_internal(&name) => Err(ErrorCode::INVALID_TOPIC_EXCEPTION),
+                _ if is_internal(known_name) => Err(ErrorCode::INVALID_TOPIC_EXCEPTION),
                 (Ok(route), Some(topic)) => Ok((route, &topic.config)),
+                (_, None) if is_by_id => Err(ErrorCode::UNKNOWN_TOPIC_ID),
                 _ => Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
             };
             let Ok((route, config)) = routed.inspect_err(|error| answer.error = *error) else {
@@ -94,7 +97,7 @@ async fn start_appends(
                 appends.push(route.owner, place, (route.id, batch));
             }
         }
-        topics.push(ProducedTopic { name, partitions: answers });
+        topics.push(ProducedTopic { name, id, partitions: answers });
     }
 
     if !transactional.is_empty() {
@@ -103,7 +106,7 @@ async fn start_appends(
         let asking = transactions::verify_batches(
             cx,
             (request.transactional_id, version),
-            &topics,
+            &catalog,
             &transactional,
         );
         let verified = Box::pin(asking).await;

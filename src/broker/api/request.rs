@@ -40,7 +40,7 @@ pub struct AcceptedRequest<R: Request> {
     frame: Option<Bytes>,
     /// The memory for what the request is turned into, until it is answered.
     pub charge: Charge,
-    /// What authorization has yet to do to the response.
+    /// What authorization and translation have yet to do to the response.
     amendment: Option<(Rc<Context>, Amendment<R::Response>)>,
 }
 
@@ -81,16 +81,28 @@ impl<'a> IncomingRequest<'a> {
     }
 
     /// Decodes the body, and takes out of it whatever the ACLs deny.
-    pub fn accept<R: Authorize>(mut self) -> Result<(R, AcceptedRequest<R>), Rejection> {
+    pub fn accept<R: Authorize>(self) -> Result<(R, AcceptedRequest<R>), Rejection> {
+        self.accept_translated(|_, _| None)
+    }
+
+    /// Like [`Self::accept`], but `translate` first puts the request into the form that its rule and
+    /// its handler know. The amendment that it returns is the last to see the response.
+    pub fn accept_translated<R: Authorize>(
+        mut self,
+        translate: impl FnOnce(&Context, &mut R) -> Option<Amendment<R::Response>>,
+    ) -> Result<(R, AcceptedRequest<R>), Rejection> {
         let Self { cx, header, .. } = self;
         let allowance = self.reader.allowance();
         let mut request = R::decode(&mut self.reader, header.version)?;
         let decoded_bytes = allowance - self.reader.allowance();
         let mut accepted = self.into_accepted(decoded_bytes);
+        if let Some(translate_back) = translate(cx, &mut request) {
+            accepted.amend_first(cx, translate_back);
+        }
         if cx.config.security.authorizer.is_some() {
             match request.authorize(cx, header.version) {
                 Verdict::Allow => {}
-                Verdict::Amend(amendment) => accepted.amendment = Some((cx.clone(), amendment)),
+                Verdict::Amend(amendment) => accepted.amend_first(cx, amendment),
                 Verdict::Deny(denial) => {
                     return Err(Rejection::Denied(accepted.answer(ready(denial))));
                 }
@@ -165,6 +177,18 @@ impl<'a> IncomingRequest<'a> {
 }
 
 impl<R: Authorize> AcceptedRequest<R> {
+    /// Has `amendment` made to the response, before the one that is already due.
+    fn amend_first(&mut self, cx: &Rc<Context>, amendment: Amendment<R::Response>) {
+        let both: Amendment<R::Response> = match self.amendment.take() {
+            None => amendment,
+            Some((_, later)) => Box::new(|cx, response| {
+                amendment(cx, response);
+                later(cx, response);
+            }),
+        };
+        self.amendment = Some((cx.clone(), both));
+    }
+
     /// Lets go of the frame, for a request whose work has all been started. Its reply then
     /// [only waits](Reply::only_waits).
     pub fn release_frame(self) -> Self {

@@ -12,7 +12,11 @@ pub struct Api {
     pub key: i16,
     pub name: &'static str,
     pub min_version: i16,
+    /// The newest version that our own client sends. It stops short of the versions that identify
+    /// topics by id alone, and of those that only brokers may send.
     pub max_version: i16,
+    /// The newest version that the broker serves.
+    pub max_served_version: i16,
     /// The first version with the flexible encoding: varint lengths, and tagged fields (KIP-482).
     pub flexible_from: i16,
 }
@@ -25,7 +29,7 @@ impl Api {
     }
 
     pub fn supports(&self, version: i16) -> bool {
-        (self.min_version..=self.max_version).contains(&version)
+        (self.min_version..=self.max_served_version).contains(&version)
     }
 
     /// ApiVersions always answers with the classic header, so that any client can read an error.

@@ -1,6 +1,7 @@
 //! The input is a request's frame. One that decodes is also served, by a broker that has a topic, a
 //! record and a transactional id.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -78,7 +79,9 @@ struct Samples(Vec<Vec<u8>>);
 
 impl Samples {
     fn add<R: Request>(&mut self, request: &R) {
-        for version in [R::API.min_version, R::API.max_version] {
+        for version in
+            BTreeSet::from([R::API.min_version, R::API.max_version, R::API.max_served_version])
+        {
             self.0.push(encode_request(request, version, 0).concat().split_off(4));
         }
     }

@@ -25,7 +25,7 @@ pub fn create_topic(name: &str, partitions: i32, settings: &[(&str, &str)]) -> C
 /// A Produce of one batch, with `acks=all`.
 pub fn produce(topic: &str, index: i32, batch: Bytes) -> ProduceRequest {
     let partitions = vec![ProducePartition { index, records: Some(batch) }];
-    let topics = vec![ProduceTopic { name: topic.into(), partitions }];
+    let topics = vec![ProduceTopic { name: topic.into(), partitions, ..Default::default() }];
     ProduceRequest { acks: -1, topics, ..Default::default() }
 }
 

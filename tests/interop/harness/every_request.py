@@ -52,7 +52,7 @@ def every_request(ids: Mapping[str, bytes]) -> dict[str, list[Message]]:
                 "TransactionalId": None,
                 "Acks": -1,
                 "TimeoutMs": 9000,
-                "TopicData": topics("Name", "PartitionData", batch),
+                "TopicData": topics("Name", "PartitionData", batch, by_id=True),
             }
         ],
         "Fetch": [{"Topics": topics("Topic", "Partitions", {"PartitionMaxBytes": 1}, by_id=True)}],
@@ -69,11 +69,14 @@ def every_request(ids: Mapping[str, bytes]) -> dict[str, list[Message]]:
             {"Topics": None},
             {"Topics": []},
         ],
-        "OffsetCommit": each("GroupId", Topics=offsets),
+        "OffsetCommit": each("GroupId", Topics=topics("Name", "Partitions", first, by_id=True)),
         "OffsetFetch": [
-            {"GroupId": it, "Topics": named, "Groups": each("GroupId", Topics=named)}
+            {"GroupId": it, "Topics": named, "Groups": each("GroupId", Topics=with_ids)}
             for it in OWNERS
-            for named in (indexes, None)
+            for named, with_ids in (
+                (indexes, topics("Name", "PartitionIndexes", 0, by_id=True)),
+                (None, None),
+            )
         ],
         "FindCoordinator": [
             it | {"KeyType": kind} for kind in (0, 1) for it in each("Key", CoordinatorKeys=owners)
@@ -103,6 +106,9 @@ def every_request(ids: Mapping[str, bytes]) -> dict[str, list[Message]]:
             "V3AndBelowTransactionalId",
             V3AndBelowProducerId=10**9,
             V3AndBelowTopics=topics("Name", "Partitions", 0),
+            Transactions=each(
+                "TransactionalId", ProducerId=10**9, Topics=topics("Name", "Partitions", 0)
+            ),
         ),
         "AddOffsetsToTxn": pairs,
         "EndTxn": each("TransactionalId", ProducerId=10**9),

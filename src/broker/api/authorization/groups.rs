@@ -68,7 +68,7 @@ impl Authorize for OffsetFetchRequest {
         }
         let denied_groups = take_denied(&mut self.groups, |CommitsQuery { group, .. }| {
             let error = cx.denial(Describe, Group(group))?;
-            Some(CommittedGroup { group: group.clone(), error, topics: Vec::new() })
+            Some(CommittedGroup { group: group.clone(), error, ..Default::default() })
         });
         let deny = |topic: &TopicPartitions| {
             Some(CommittedTopic::refusing(topic, cx.denial(Describe, Topic(&topic.name))?))

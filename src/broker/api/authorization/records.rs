@@ -1,6 +1,7 @@
 //! The rules for writing, reading and deleting records.
 
 use super::{Authorize, Context, Verdict};
+use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 use crate::security::acl::Operation::*;
 use crate::security::acl::Resource::{Cluster, Topic, TransactionalId};
@@ -29,11 +30,26 @@ macro_rules! deny_topics {
 }
 
 impl Authorize for ProduceRequest {
-    fn authorize(&mut self, cx: &Context, _: i16) -> Verdict<Self::Response> {
+    fn authorize(&mut self, cx: &Context, version: i16) -> Verdict<Self::Response> {
         let id = self.transactional_id.as_ref();
         let id_denial = id.and_then(|id| cx.denial(Write, TransactionalId(id)));
-        let denial = |name: &str| id_denial.or_else(|| cx.denial(Write, Topic(name)));
-        deny_topics!(self, denial, ProducedTopic, ProducedPartition)
+        let topic_denial = |asked: &ProduceTopic| {
+            if version < PRODUCES_BY_ID_FROM {
+                return cx.denial(Write, Topic(&asked.name));
+            }
+            // An unknown id is refused here, so that the handler cannot find it in a later catalog.
+            match cx.shard.catalog().topic_by_id(asked.id) {
+                Some(topic) => cx.denial(Write, Topic(&topic.name)),
+                None => Some(ErrorCode::UNKNOWN_TOPIC_ID),
+            }
+        };
+        let deny = |asked: &ProduceTopic| {
+            let error = id_denial.or_else(|| topic_denial(asked))?;
+            let answer = |index| ProducedPartition { index, error, ..Default::default() };
+            let partitions = asked.partitions.iter().map(|asked| answer(asked.index)).collect();
+            Some(ProducedTopic { name: asked.name.clone(), id: asked.id, partitions })
+        };
+        Verdict::deny_items(&mut self.topics, deny, |response| &mut response.topics)
     }
 }
 

@@ -26,7 +26,11 @@ fn offsets_denial(cx: &Context, id: &str, group: &str) -> Option<ErrorCode> {
 }
 
 impl Authorize for AddPartitionsToTxnRequest {
-    fn authorize(&mut self, cx: &Context, _: i16) -> Verdict<Self::Response> {
+    fn authorize(&mut self, cx: &Context, version: i16) -> Verdict<Self::Response> {
+        if version >= ADDS_MANY_FROM {
+            let Some(error) = cx.denial(ClusterAction, Cluster) else { return Verdict::Allow };
+            return Verdict::Deny(AddPartitionsToTxnResponse { error, ..Default::default() });
+        }
         let id_denial = cx.denial(Write, TransactionalId(&self.transactional_id));
         let is_denied = |topic: &TopicPartitions| cx.denies(Write, Topic(&topic.name));
         if id_denial.is_none() && !self.topics.iter().any(is_denied) {
@@ -42,7 +46,7 @@ impl Authorize for AddPartitionsToTxnRequest {
                 (_, Some(_)) => ErrorCode::OPERATION_NOT_ATTEMPTED,
             }
         });
-        Verdict::Deny(AddPartitionsToTxnResponse { topics, throttle_time_ms: 0 })
+        Verdict::Deny(AddPartitionsToTxnResponse { topics, ..Default::default() })
     }
 }
 

@@ -4,5 +4,6 @@
 mod listing;
 mod members;
 mod offsets;
+mod topic_ids;
 
 pub use self::{listing::*, members::*, offsets::*};

@@ -2,30 +2,50 @@
 
 use std::rc::Rc;
 
+use super::topic_ids::{commit_by_name, fetch_by_name};
 use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::{CoordinatorRouter, ask_each};
+use crate::broker::api::request::{Handled, IncomingRequest};
 use crate::coordinator::{ConsumerId, GroupCoordinator};
+use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 
-pub async fn offset_commit(
-    cx: &Context,
-    request: OffsetCommitRequest,
-    version: i16,
-) -> impl Future<Output = OffsetCommitResponse> + use<> {
+pub async fn offset_commit(call: IncomingRequest<'_>) -> Handled {
+    let cx = call.cx;
+    let version = call.header.version;
+    let (request, accepted) = call.accept_translated::<OffsetCommitRequest>(|cx, request| {
+        (version >= OFFSETS_BY_ID_FROM).then(|| commit_by_name(cx, request))
+    })?;
     // The response must list the partitions even if the coordinator never answers.
     let named = request.partitions();
     let connection = ConsumerId(cx.id);
     let router = CoordinatorRouter::<GroupCoordinator>::new(cx, &request.group);
-    let pending =
-        router.ask(move |groups, cx| groups.offset_commit(cx, request, version, connection)).await;
-    async move {
+    let pending = router.ask(move |groups, cx| {
+        // A topic has been deleted since its id was translated, and its name may be another's by
+        // now. The client retries, and is then told which id is unknown.
+        if request.topics_by_id.iter().any(|topic| cx.catalog.topic_by_id(topic.id).is_none()) {
+            return Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
+        }
+        Ok(groups.offset_commit(cx, request, version, connection))
+    });
+    let pending = pending.await;
+    Ok(accepted.release_frame().answer(async move {
         let refuse = |error| TopicErrors::for_each(named, |_, _| error);
-        let topics = pending.answer().await.unwrap_or_else(refuse);
+        let topics = pending.answer().await.flatten().unwrap_or_else(refuse);
         OffsetCommitResponse { topics, ..Default::default() }
-    }
+    }))
 }
 
-pub async fn offset_fetch(
+pub fn offset_fetch(call: IncomingRequest<'_>) -> Handled {
+    let cx = call.cx.clone();
+    let version = call.header.version;
+    let (request, accepted) = call.accept_translated(|cx, request| {
+        (version >= OFFSETS_BY_ID_FROM).then(|| fetch_by_name(cx, request))
+    })?;
+    Ok(accepted.answer(fetch_offsets(cx, request, version)))
+}
+
+async fn fetch_offsets(
     cx: Rc<Context>,
     OffsetFetchRequest { group, topics, groups: mut queries, require_stable }: OffsetFetchRequest,
     version: i16,
@@ -46,7 +66,7 @@ pub async fn offset_fetch(
             Ok(topics) => CommittedGroup { group, topics, ..Default::default() },
             Err(error) => {
                 let topics = named.iter().map(|topic| CommittedTopic::refusing(topic, error));
-                CommittedGroup { group, topics: topics.collect(), error }
+                CommittedGroup { group, topics: topics.collect(), error, ..Default::default() }
             }
         });
     }

@@ -1,6 +1,7 @@
 //! The requests of operators' tools: ListTransactions, DescribeTransactions, DescribeProducers and
 //! WriteTxnMarkers.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use crate::broker::api::coordinator_router::{ask_all, ask_each};
 use crate::broker::api::scatter::{Place, Scatter, gather, owned_partition, route};
 use crate::broker::shard::Shard;
 use crate::coordinator::TransactionCoordinator;
-use crate::coordinator::transaction::{Filter, TxnPartition};
+use crate::coordinator::transaction::{Filter, TransactionVersion, TxnPartition};
 use crate::kafka::format::transaction::{Decision, Marker, ProducerIdentity};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
@@ -115,6 +116,7 @@ pub async fn write_txn_markers(
         let producer = ProducerIdentity { id: producer_id, epoch: asked.producer_epoch };
         let decision = Decision::commit_if(asked.is_committed);
         let marker = Marker { producer, decision, coordinator_epoch };
+        let raises_epoch = asked.transaction_version >= TransactionVersion::V2 as i8;
         let mut topics =
             TopicErrors::for_each(asked.topics, |_, _| ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
         for TopicErrors { name, partitions } in &mut topics {
@@ -122,7 +124,8 @@ pub async fn write_txn_markers(
                 let Some(found) = TxnPartition::find(&cx.shard.catalog(), name, *index) else {
                     continue;
                 };
-                let ending = async move |shard| end_by_hand(shard, marker, found).await;
+                let ending =
+                    async move |shard| end_by_hand(shard, marker, raises_epoch, found).await;
                 let ended = cx.shard.ask(cx.shard.owner(found.slot), ending).await;
                 *error = ended.unwrap_or(ErrorCode::NOT_LEADER_OR_FOLLOWER);
                 if !error.is_error() {
@@ -136,12 +139,21 @@ pub async fn write_txn_markers(
     WriteTxnMarkersResponse { markers }
 }
 
-/// Writes the marker if the partition has an open transaction of that producer and epoch.
-async fn end_by_hand(owner: Rc<Shard>, marker: Marker, target: TxnPartition) -> ErrorCode {
+/// Writes the marker if the partition has an open transaction of that producer. The marker must have
+/// the transaction's epoch or, if it `raises_epoch`, a later one.
+async fn end_by_hand(
+    owner: Rc<Shard>,
+    marker: Marker,
+    raises_epoch: bool,
+    target: TxnPartition,
+) -> ErrorCode {
+    let expected = if raises_epoch { Ordering::Greater } else { Ordering::Equal };
     let partition = owner.store.partition(target.id);
     match partition.and_then(|partition| partition.open_transaction(marker.producer.id)) {
         None => ErrorCode::INVALID_TXN_STATE,
-        Some((epoch, _)) if epoch != marker.producer.epoch => ErrorCode::INVALID_PRODUCER_EPOCH,
+        Some((epoch, _)) if marker.producer.epoch.cmp(&epoch) != expected => {
+            ErrorCode::INVALID_PRODUCER_EPOCH
+        }
         Some(_) if owner.write_markers(marker, &[target]).await.is_empty() => ErrorCode::NONE,
         Some(_) => ErrorCode::KAFKA_STORAGE_ERROR,
     }

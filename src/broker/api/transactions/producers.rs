@@ -62,22 +62,62 @@ pub async fn add_partitions_to_txn(
     request: AddPartitionsToTxnRequest,
     version: i16,
 ) -> AddPartitionsToTxnResponse {
-    let producer = ProducerIdentity { id: request.producer_id, epoch: request.producer_epoch };
+    let mut response = AddPartitionsToTxnResponse::default();
+    if version < ADDS_MANY_FROM {
+        let AddPartitionsToTxnRequest {
+            transactional_id, producer_id, producer_epoch, topics, ..
+        } = request;
+        let asked = PartitionsToAdd {
+            transactional_id,
+            producer_id,
+            producer_epoch,
+            topics,
+            verify_only: false,
+        };
+        response.topics = add_or_verify(cx, &asked, version).await;
+        return response;
+    }
+    for asked in request.transactions {
+        let topics = add_or_verify(cx, &asked, version).await;
+        response
+            .transactions
+            .push(AddedPartitions { transactional_id: asked.transactional_id, topics });
+    }
+    response
+}
+
+/// Serves one transaction of an AddPartitionsToTxn. It does nothing unless all partitions exist.
+async fn add_or_verify(cx: &Context, asked: &PartitionsToAdd, version: i16) -> Vec<TopicErrors> {
     let catalog = cx.shard.catalog();
     let exists = |name: &str, index| TxnPartition::find(&catalog, name, index).is_some();
     let all_exist =
         |topic: &TopicPartitions| topic.partitions.iter().all(|&index| exists(&topic.name, index));
-    let mut added = Err(ErrorCode::OPERATION_NOT_ATTEMPTED);
-    if request.topics.iter().all(all_exist) {
-        let topics = request.topics.clone();
-        let add = AddPartitions { id: request.transactional_id, producer, topics, for_write: None };
-        added = add_partitions(cx, add, None).await;
+    // A broker asks on behalf of a write, which adds its partition under V2 and must find it under V1.
+    let for_write =
+        (version >= ADDS_MANY_FROM).then(|| TransactionVersion::v2_if(!asked.verify_only));
+    let ask = async |topics| {
+        let producer = ProducerIdentity { id: asked.producer_id, epoch: asked.producer_epoch };
+        let add = AddPartitions { id: asked.transactional_id.clone(), producer, topics, for_write };
+        code_for(&add_partitions(cx, add, None).await, version >= FENCED_FROM)
+    };
+    let mut error = ErrorCode::OPERATION_NOT_ATTEMPTED;
+    if asked.topics.iter().all(all_exist) {
+        error = ask(asked.topics.clone()).await;
     }
-    let error = code_for(&added, version >= FENCED_FROM);
-    let topics = TopicErrors::for_each(request.topics, |name, index| {
+    let mut topics = TopicErrors::for_each(asked.topics.clone(), |name, index| {
         if exists(name, index) { error } else { ErrorCode::UNKNOWN_TOPIC_OR_PARTITION }
     });
-    AddPartitionsToTxnResponse { topics, throttle_time_ms: 0 }
+    if asked.verify_only && error == ErrorCode::TRANSACTION_ABORTABLE {
+        // Some partition is not in the transaction, and only such partitions get the error.
+        for TopicErrors { name, partitions } in &mut topics {
+            for PartitionError { index, error } in partitions {
+                *error =
+                    ask(vec![TopicPartitions { name: name.clone(), partitions: vec![*index] }])
+                        .await;
+            }
+        }
+    }
+    topics
 }
 
 /// The partition of `__consumer_offsets` that holds the group's offsets, as a list of one.

@@ -9,6 +9,7 @@ use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::CoordinatorRouter;
 use crate::broker::api::scatter::{Place, Route};
 use crate::broker::shard::{TxnMessage, TxnResponse};
+use crate::catalog::Snapshot;
 use crate::coordinator::transaction::{AddPartitions, TransactionVersion};
 use crate::kafka::format::batch::Batch;
 use crate::kafka::protocol::ErrorCode;
@@ -68,11 +69,11 @@ pub async fn add_partitions(
 }
 
 /// Makes sure that the partitions of a Produce request's transactional batches are in the
-/// transaction. `writes` must not be empty, and `topics` are those of the request.
+/// transaction. `writes` must not be empty, and `catalog` is the one that routed them.
 pub async fn verify_batches(
     cx: &Context,
     (id, version): (Option<String>, i16),
-    topics: &[ProducedTopic],
+    catalog: &Snapshot,
     writes: &[TransactionalBatch],
 ) -> Result<(), ErrorCode> {
     let id = id.ok_or(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED)?;
@@ -89,7 +90,7 @@ pub async fn verify_batches(
         return Ok(());
     }
     let named = new.chunk_by(|a, b| a.place.topic == b.place.topic).map(|run| TopicPartitions {
-        name: topics[run[0].place.topic].name.clone(),
+        name: catalog.topic_by_id(run[0].route.id.topic).expect("it was routed").name.to_string(),
         partitions: run.iter().map(|write| write.route.id.index).collect(),
     });
     let writer = WriteRequest::Produce(version);

@@ -1,7 +1,8 @@
 //! OffsetCommit, OffsetFetch and OffsetDelete: a group's committed offsets.
 
+use super::consumer_group::IdPartitions;
 use super::partitions::TopicPartitions;
-use crate::base::Offset;
+use crate::base::{Offset, Uuid};
 use crate::kafka::protocol::ErrorCode;
 
 pub const NOT_COMMITTED: Offset = Offset(-1);
@@ -11,6 +12,8 @@ pub const GROUP_ERROR_FROM: i16 = 2;
 pub const FETCHES_MANY_FROM: i16 = 8;
 /// From this version on, OffsetCommit knows of the consumer protocol.
 pub const COMMITS_BY_EPOCH_FROM: i16 = 9;
+/// From this version on, OffsetCommit and OffsetFetch identify a topic by its id.
+pub const OFFSETS_BY_ID_FROM: i16 = 10;
 
 messages! {
     struct OffsetCommitRequest {
@@ -21,7 +24,13 @@ messages! {
         member_id: String,
         instance_id: Option<String> [7..],
         retention_ms: i64 [..=4] = -1,
-        topics: Vec<TopicCommit>,
+        topics: Vec<TopicCommit> [..OFFSETS_BY_ID_FROM],
+        topics_by_id: Vec<TopicIdCommit> [OFFSETS_BY_ID_FROM..],
+    }
+
+    struct TopicIdCommit {
+        id: Uuid,
+        partitions: Vec<PartitionCommit>,
     }
 
     struct TopicCommit {
@@ -38,7 +47,13 @@ messages! {
 
     struct OffsetCommitResponse {
         throttle_time_ms: i32 [3..],
-        topics: Vec<TopicErrors>,
+        topics: Vec<TopicErrors> [..OFFSETS_BY_ID_FROM],
+        topics_by_id: Vec<TopicIdErrors> [OFFSETS_BY_ID_FROM..],
+    }
+
+    struct TopicIdErrors {
+        id: Uuid,
+        partitions: Vec<PartitionError>,
     }
 
     struct TopicErrors {
@@ -62,8 +77,9 @@ messages! {
         group: String,
         member_id: Option<String> [9..],
         member_epoch: i32 [9..] = -1,
-        /// Null means all topics.
-        topics: Option<Vec<TopicPartitions>>,
+        /// Null means all topics, here and in `topics_by_id`.
+        topics: Option<Vec<TopicPartitions>> [..OFFSETS_BY_ID_FROM],
+        topics_by_id: Option<Vec<IdPartitions>> [OFFSETS_BY_ID_FROM..],
     }
 
     struct OffsetFetchResponse {
@@ -75,8 +91,14 @@ messages! {
 
     struct CommittedGroup {
         group: String,
-        topics: Vec<CommittedTopic>,
+        topics: Vec<CommittedTopic> [..OFFSETS_BY_ID_FROM],
+        topics_by_id: Vec<CommittedTopicId> [OFFSETS_BY_ID_FROM..],
         error: ErrorCode,
+    }
+
+    struct CommittedTopicId {
+        id: Uuid,
+        partitions: Vec<CommittedPartition>,
     }
 
     struct CommittedTopic {

@@ -9,6 +9,7 @@ pub const EARLIEST: Timestamp = Timestamp(-2);
 pub const MAX_TIMESTAMP: Timestamp = Timestamp(-3);
 pub const EARLIEST_LOCAL: Timestamp = Timestamp(-4);
 pub const LATEST_TIERED: Timestamp = Timestamp(-5);
+pub const EARLIEST_PENDING_UPLOAD: Timestamp = Timestamp(-6);
 
 messages! {
     struct ListOffsetsRequest {

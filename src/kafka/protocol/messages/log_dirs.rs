@@ -21,6 +21,8 @@ messages! {
         topics: Vec<LogDirTopic>,
         total_bytes: i64 [4..] = -1,
         usable_bytes: i64 [4..] = -1,
+        /// Whether the directory takes no new partitions.
+        is_cordoned: bool [5..],
     }
 
     struct LogDirTopic {

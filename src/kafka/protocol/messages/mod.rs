@@ -45,10 +45,10 @@ pub trait RequestVisitor {
 }
 
 /// Declares each request: its key, its name, the versions that we speak, the first version with the
-/// flexible encoding, and its two types.
+/// flexible encoding, and its two types. `client N` keeps our own client from going beyond version N.
 macro_rules! apis {
-    ($($key:literal $name:ident $min:literal..=$max:literal flexible $flexible:literal:
-        $request:ident, $response:ident;)*) => {
+    ($($key:literal $name:ident $min:literal..=$max:literal $(client $client:literal)?
+        flexible $flexible:literal: $request:ident, $response:ident;)*) => {
         /// Every request that the broker serves.
         pub const APIS: &[Api] = &[$($request::API,)*];
 
@@ -62,7 +62,8 @@ macro_rules! apis {
                 key: $key,
                 name: stringify!($name),
                 min_version: $min,
-                max_version: $max,
+                max_version: [$($client,)? $max][0],
+                max_served_version: $max,
                 flexible_from: $flexible,
             };
             type Response = $response;
@@ -76,15 +77,17 @@ macro_rules! apis {
     };
 }
 
+// The ranges are those of Kafka 4.3. They must rise together: a client that has inferred a release
+// from some of them may send that release's versions of the others without looking.
 apis! {
     // Produce 0 to 2 are listed but not served: librdkafka before 2.11.1 turns off gzip, snappy
     // and lz4 without them.
-    0 Produce 0..=12 flexible 9: ProduceRequest, ProduceResponse;
-    1 Fetch 4..=17 flexible 12: FetchRequest, FetchResponse;
-    2 ListOffsets 1..=10 flexible 6: ListOffsetsRequest, ListOffsetsResponse;
+    0 Produce 0..=13 client 12 flexible 9: ProduceRequest, ProduceResponse;
+    1 Fetch 4..=18 flexible 12: FetchRequest, FetchResponse;
+    2 ListOffsets 1..=11 flexible 6: ListOffsetsRequest, ListOffsetsResponse;
     3 Metadata 0..=13 flexible 9: MetadataRequest, MetadataResponse;
-    8 OffsetCommit 2..=9 flexible 8: OffsetCommitRequest, OffsetCommitResponse;
-    9 OffsetFetch 1..=9 flexible 6: OffsetFetchRequest, OffsetFetchResponse;
+    8 OffsetCommit 2..=10 client 9 flexible 8: OffsetCommitRequest, OffsetCommitResponse;
+    9 OffsetFetch 1..=10 client 9 flexible 6: OffsetFetchRequest, OffsetFetchResponse;
     10 FindCoordinator 0..=6 flexible 3: FindCoordinatorRequest, FindCoordinatorResponse;
     11 JoinGroup 0..=9 flexible 6: JoinGroupRequest, JoinGroupResponse;
     12 Heartbeat 0..=4 flexible 4: HeartbeatRequest, HeartbeatResponse;
@@ -99,10 +102,10 @@ apis! {
     21 DeleteRecords 0..=2 flexible 2: DeleteRecordsRequest, DeleteRecordsResponse;
     22 InitProducerId 0..=5 flexible 2: InitProducerIdRequest, InitProducerIdResponse;
     23 OffsetForLeaderEpoch 2..=4 flexible 4: OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse;
-    24 AddPartitionsToTxn 0..=3 flexible 3: AddPartitionsToTxnRequest, AddPartitionsToTxnResponse;
+    24 AddPartitionsToTxn 0..=5 client 3 flexible 3: AddPartitionsToTxnRequest, AddPartitionsToTxnResponse;
     25 AddOffsetsToTxn 0..=4 flexible 3: AddOffsetsToTxnRequest, AddOffsetsToTxnResponse;
     26 EndTxn 0..=5 flexible 3: EndTxnRequest, EndTxnResponse;
-    27 WriteTxnMarkers 1..=1 flexible 1: WriteTxnMarkersRequest, WriteTxnMarkersResponse;
+    27 WriteTxnMarkers 1..=2 flexible 1: WriteTxnMarkersRequest, WriteTxnMarkersResponse;
     28 TxnOffsetCommit 0..=5 flexible 3: TxnOffsetCommitRequest, TxnOffsetCommitResponse;
     29 DescribeAcls 1..=3 flexible 2: DescribeAclsRequest, DescribeAclsResponse;
     30 CreateAcls 1..=3 flexible 2: CreateAclsRequest, CreateAclsResponse;
@@ -110,7 +113,7 @@ apis! {
     32 DescribeConfigs 1..=4 flexible 4: DescribeConfigsRequest, DescribeConfigsResponse;
     33 AlterConfigs 0..=2 flexible 2: AlterConfigsRequest, AlterConfigsResponse;
     34 AlterReplicaLogDirs 1..=2 flexible 2: AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse;
-    35 DescribeLogDirs 1..=4 flexible 2: DescribeLogDirsRequest, DescribeLogDirsResponse;
+    35 DescribeLogDirs 1..=5 flexible 2: DescribeLogDirsRequest, DescribeLogDirsResponse;
     36 SaslAuthenticate 0..=2 flexible 2: SaslAuthenticateRequest, SaslAuthenticateResponse;
     37 CreatePartitions 0..=3 flexible 2: CreatePartitionsRequest, CreatePartitionsResponse;
     42 DeleteGroups 0..=2 flexible 2: DeleteGroupsRequest, DeleteGroupsResponse;

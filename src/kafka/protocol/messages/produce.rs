@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::base::{Offset, Timestamp};
+use crate::base::{Offset, Timestamp, Uuid};
 use crate::kafka::protocol::ErrorCode;
 
 /// The first version that is served. Earlier ones carry message formats that Kafka 4 has dropped
@@ -10,6 +10,8 @@ use crate::kafka::protocol::ErrorCode;
 pub const SERVED_FROM: i16 = 3;
 /// The first version that may carry batches compressed with zstd.
 pub const ZSTD_FROM: i16 = 7;
+/// From this version on, a topic is identified by its id and not by its name.
+pub const PRODUCES_BY_ID_FROM: i16 = 13;
 
 messages! {
     struct ProduceRequest {
@@ -20,7 +22,8 @@ messages! {
     }
 
     struct ProduceTopic {
-        name: String,
+        name: String [..PRODUCES_BY_ID_FROM],
+        id: Uuid [PRODUCES_BY_ID_FROM..],
         partitions: Vec<ProducePartition>,
     }
 
@@ -35,7 +38,8 @@ messages! {
     }
 
     struct ProducedTopic {
-        name: String,
+        name: String [..PRODUCES_BY_ID_FROM],
+        id: Uuid [PRODUCES_BY_ID_FROM..],
         partitions: Vec<ProducedPartition>,
     }
 

@@ -2,7 +2,7 @@
 
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages as theirs;
-use kafka_protocol::protocol::{Decodable, Encodable};
+use kafka_protocol::protocol::{Decodable, Encodable, Message};
 use proptest::prelude::*;
 
 use super::*;
@@ -17,10 +17,10 @@ fn encode(message: &impl Wire, api: Api, version: i16) -> Bytes {
 }
 
 /// In every version, the crate must decode what we encode and encode it to the same bytes, and so
-/// must we.
-fn agree<Theirs: Decodable + Encodable, Ours: Wire>(api: Api, ours: Ours) {
+/// must we. The interoperability suite checks the versions that are newer than the crate.
+fn agree<Theirs: Decodable + Encodable + Message, Ours: Wire>(api: Api, ours: Ours) {
     let first = if api.key == 0 { SERVED_FROM } else { api.min_version };
-    for version in first..=api.max_version {
+    for version in first..=api.max_served_version.min(Theirs::VERSIONS.max) {
         let place = format!("{} version {version}", std::any::type_name::<Ours>());
         let bytes = encode(&ours, api, version);
         let mut again = BytesMut::new();
@@ -60,7 +60,7 @@ fn reads_and_writes_match_an_independent_codec_in_every_version() {
     let name = || "topic".to_owned();
     let records = with!(ProducePartition, records = Some(vec![1; 5000].into()));
     let produced = vec![with!(ProducedPartition, record_errors = one())];
-    exchange!(ProduceRequest(topics = vec![ProduceTopic { name: name(), partitions: vec![records] }]) =>
+    exchange!(ProduceRequest(topics = vec![with!(ProduceTopic, name = name(), partitions = vec![records])]) =>
         ProduceResponse(topics = vec![with!(ProducedTopic, partitions = produced)]));
     let topics = vec![with!(FetchTopic, name = name(), partitions = one())];
     let forgotten = vec![with!(ForgottenTopic, partitions = one())];
@@ -164,11 +164,13 @@ fn group_membership_matches_an_independent_codec_in_every_version() {
 fn commits_and_group_administration_match_an_independent_codec_in_every_version() {
     let errors = || vec![with!(TopicErrors, partitions = one())];
     let partitions = || vec![with!(TopicPartitions, partitions = one())];
-    exchange!(OffsetCommitRequest(topics = vec![with!(TopicCommit, partitions = one())]) =>
-        OffsetCommitResponse(topics = errors()));
+    let by_id = vec![with!(TopicIdCommit, partitions = one())];
+    exchange!(OffsetCommitRequest(topics = vec![with!(TopicCommit, partitions = one())], topics_by_id = by_id) =>
+        OffsetCommitResponse(topics = errors(), topics_by_id = vec![with!(TopicIdErrors, partitions = one())]));
     let committed = || vec![with!(CommittedTopic, partitions = one())];
-    let asked = vec![with!(CommitsQuery, topics = Some(partitions()))];
-    let groups = vec![with!(CommittedGroup, topics = committed())];
+    let asked = vec![with!(CommitsQuery, topics = Some(partitions()), topics_by_id = Some(one()))];
+    let by_id = vec![with!(CommittedTopicId, partitions = one())];
+    let groups = vec![with!(CommittedGroup, topics = committed(), topics_by_id = by_id)];
     exchange!(OffsetFetchRequest(topics = Some(partitions()), groups = asked) =>
         OffsetFetchResponse(topics = committed(), groups = groups));
     exchange!(OffsetDeleteRequest(topics = partitions()) =>
@@ -188,8 +190,9 @@ fn transactions_match_an_independent_codec_in_every_version() {
     let errors = || vec![with!(TopicErrors, partitions = one())];
     let partitions = || vec![with!(TopicPartitions, partitions = one())];
     exchange!(InitProducerIdRequest => InitProducerIdResponse);
-    exchange!(AddPartitionsToTxnRequest(topics = partitions()) =>
-        AddPartitionsToTxnResponse(topics = errors()));
+    let transactions = vec![with!(PartitionsToAdd, topics = partitions())];
+    exchange!(AddPartitionsToTxnRequest(topics = partitions(), transactions = transactions) =>
+        AddPartitionsToTxnResponse(topics = errors(), transactions = vec![with!(AddedPartitions, topics = errors())]));
     exchange!(AddOffsetsToTxnRequest => AddOffsetsToTxnResponse);
     exchange!(EndTxnRequest => EndTxnResponse);
     exchange!(TxnOffsetCommitRequest(topics = vec![with!(TxnTopicCommit, partitions = one())]) =>
@@ -237,7 +240,7 @@ proptest! {
     #[test]
     fn noise_is_decoded_or_refused_and_what_decodes_encodes_stably(
         noise in prop::collection::vec(prop_oneof![0u8..4, any::<u8>()], 0..200),
-        version in 4i16..=11,
+        version in 4i16..=13,
     ) {
         fn attempt<R: Request + PartialEq + std::fmt::Debug>(noise: &[u8], version: i16) {
             let mut reader = Reader::new([&[0, 0], noise].concat().into(), 1 << 20);

@@ -5,7 +5,9 @@ use super::partitions::TopicPartitions;
 use crate::base::{Offset, Timestamp};
 use crate::kafka::protocol::ErrorCode;
 
-pub type TxnOffsetCommitResponse = AddPartitionsToTxnResponse;
+/// From this version on, AddPartitionsToTxn is for brokers, and has a list of transactions.
+pub const ADDS_MANY_FROM: i16 = 4;
+
 messages! {
     struct InitProducerIdRequest {
         transactional_id: Option<String>,
@@ -22,14 +24,31 @@ messages! {
     }
 
     struct AddPartitionsToTxnRequest {
+        transactions: Vec<PartitionsToAdd> [ADDS_MANY_FROM..],
+        transactional_id: String [..ADDS_MANY_FROM],
+        producer_id: i64 [..ADDS_MANY_FROM],
+        producer_epoch: i16 [..ADDS_MANY_FROM],
+        topics: Vec<TopicPartitions> [..ADDS_MANY_FROM],
+    }
+
+    struct PartitionsToAdd {
         transactional_id: String,
         producer_id: i64,
         producer_epoch: i16,
+        /// Whether to ask if the partitions are in the transaction, and add none.
+        verify_only: bool,
         topics: Vec<TopicPartitions>,
     }
 
     struct AddPartitionsToTxnResponse {
         throttle_time_ms: i32,
+        error: ErrorCode [ADDS_MANY_FROM..],
+        transactions: Vec<AddedPartitions> [ADDS_MANY_FROM..],
+        topics: Vec<TopicErrors> [..ADDS_MANY_FROM],
+    }
+
+    struct AddedPartitions {
+        transactional_id: String,
         topics: Vec<TopicErrors>,
     }
 
@@ -82,6 +101,11 @@ messages! {
         metadata: Option<String>,
     }
 
+    struct TxnOffsetCommitResponse {
+        throttle_time_ms: i32,
+        topics: Vec<TopicErrors>,
+    }
+
     struct WriteTxnMarkersRequest {
         markers: Vec<MarkerToWrite>,
     }
@@ -92,6 +116,8 @@ messages! {
         is_committed: bool,
         topics: Vec<TopicPartitions>,
         coordinator_epoch: i32,
+        /// At 2, the marker's epoch is the one after the transaction's.
+        transaction_version: i8 [2..],
     }
 
     struct WriteTxnMarkersResponse {

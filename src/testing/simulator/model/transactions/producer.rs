@@ -141,8 +141,13 @@ impl Producer<'_> {
         let ProducerIdentity { id: producer_id, epoch: producer_epoch } = state.identity;
         let topics = vec![TopicPartitions { name: name.into(), partitions: vec![index] }];
         let transactional_id = self.id();
-        let request =
-            AddPartitionsToTxnRequest { transactional_id, producer_id, producer_epoch, topics };
+        let request = AddPartitionsToTxnRequest {
+            transactional_id,
+            producer_id,
+            producer_epoch,
+            topics,
+            ..Default::default()
+        };
         let error = self.node.call(&request).await.topics[0].partitions[0].error;
         self.has_worked("AddPartitionsToTxn", open, error)
     }
