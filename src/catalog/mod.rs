@@ -26,6 +26,6 @@ pub use names::{
     METADATA_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicError, check_topic_name, is_internal,
 };
 pub use record::{CatalogRecord, Leadership};
-pub use snapshot::{PartitionInfo, Snapshot, Topic};
+pub use snapshot::{MIN_INSYNC_REPLICAS, PartitionInfo, Snapshot, Topic};
 pub use state::CatalogState;
 pub use writer::{Catalog, CatalogWriter};

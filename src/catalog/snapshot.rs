@@ -14,12 +14,14 @@ use rustc_hash::FxHashMap;
 use super::names::is_internal;
 use super::record::{CatalogRecord, Leadership};
 use super::state::CatalogState;
-use crate::base::config::{ConfigValues, Defaults, DynamicScope, LogConfig, Overrides};
+use crate::base::config::{ConfigValues, Defaults, DynamicScope, LogConfig, Overrides, table};
 use crate::base::metrics::PartitionStats;
 use crate::base::{PartitionId, Uuid};
 use crate::disk::SpacePriority::{Maintenance, Ordinary};
 use crate::storage::state_log::StateMachine;
 use crate::storage::{Bounds, PartitionSpec, PartitionStatus};
+
+pub const MIN_INSYNC_REPLICAS: &str = "min.insync.replicas";
 
 /// The catalog as shards read it. It dereferences to the state, which cannot be changed that way.
 #[derive(Clone, Default)]
@@ -29,6 +31,10 @@ pub struct Snapshot {
     static_config: Arc<ConfigValues>,
     /// Those settings, between the inherited ones below and the dynamic ones above.
     pub defaults: Arc<Defaults>,
+    /// The same settings, with the sources that clients are told. Kafka gives every cluster a dynamic
+    /// default for [`MIN_INSYNC_REPLICAS`], so this has one. It is not stored, since it would still
+    /// be 1 when the node has joined a cluster, whose default must be a majority.
+    pub described_defaults: Arc<Defaults>,
     /// How many records it took to get here, counting from the folded file at start-up.
     pub records_applied: i64,
     /// Rises whenever a topic is created, grown or deleted.
@@ -201,9 +207,14 @@ impl Snapshot {
     /// that shards leave the rest alone.
     fn derive_defaults(&mut self) {
         let mut defaults = Defaults::new(self.static_config.inheriting(&self.inherited_settings));
+        let setting = table::topic(MIN_INSYNC_REPLICAS).expect("it is a topic's setting");
+        let (min_insync_replicas, _) = defaults.lookup(&Overrides::new(), setting);
         for scope in [DynamicScope::Cluster, DynamicScope::Broker] {
             defaults = defaults.with(scope, self.broker_overrides(scope).clone());
         }
+        let mut cluster = self.broker_overrides(DynamicScope::Cluster).clone();
+        cluster.entry(MIN_INSYNC_REPLICAS.into()).or_insert(min_insync_replicas);
+        self.described_defaults = defaults.clone().with(DynamicScope::Cluster, cluster).into();
         self.defaults = defaults.into();
         for topic in self.topics().cloned().collect::<Vec<_>>() {
             let config = LogConfig::resolve(&topic.overrides, &self.defaults);

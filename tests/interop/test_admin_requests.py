@@ -63,9 +63,7 @@ def test_every_topic_setting_is_described_alike(kafka, sapwood):
             return admin.describe_configs(connection, (admin.TOPIC, topic))[1]
 
     theirs, ours = described(kafka), described(sapwood)
-    # Kafka gives every new cluster a dynamic default for this, which cannot be removed.
-    assert theirs.pop("min.insync.replicas").source == Source.CLUSTER
-    assert ours.pop("min.insync.replicas").source == Source.DEFAULT
+    assert ours["min.insync.replicas"].source == Source.CLUSTER
     assert ours == theirs
 
 
@@ -73,8 +71,8 @@ def test_the_broker_settings_that_both_have_are_described_alike(kafka, sapwood):
     with kafka.connect() as one, sapwood.connect() as other:
         theirs, ours = (admin.describe_configs(it, BROKER)[1] for it in (one, other))
     assert {name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]} == {
-        # Set by the harness, or by Kafka itself.
-        *("listeners", "log.dirs", "node.id", "broker.id", "min.insync.replicas"),
+        # Set by the harness.
+        *("listeners", "log.dirs", "node.id", "broker.id"),
         # Kafka's defaults name its TLS protocols and /tmp.
         *("listener.security.protocol.map", "log.dir"),
         # Kafka's defaults are empty, and GSSAPI.

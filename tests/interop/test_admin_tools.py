@@ -12,14 +12,12 @@ from harness.batches import YESTERDAY, encode_batch
 from harness.broker import Broker, fresh_topic_name
 from harness.errors import Error
 from harness.kafka import Kafka
+from harness.process import run
 from harness.records import Record
-from harness.tools import refusal, tool
+from harness.tools import java, refusal, tool
 
 # A difference is a pattern, and what its matches are replaced with before the comparison.
 TOPIC_ID = (r"TopicId: \S+", "TopicId: ?")
-# Kafka gives every new cluster a dynamic default for this, and the tools show what is not built in.
-MIN_ISR = (r"min\.insync\.replicas=1,?", "")
-MIN_ISR_LINE = (r"  min\.insync\.replicas=.*\n", "")
 BATCH = encode_batch([Record(None, b"ash")] * 3, [YESTERDAY, YESTERDAY + 20, YESTERDAY + 10])
 
 
@@ -100,7 +98,7 @@ def test_broker_wide_defaults_reach_topics_and_survive_a_kill(private):
     cluster = "--entity-type brokers --entity-default"
 
     def configs(arguments):
-        return private.agree("kafka-configs", arguments, MIN_ISR_LINE)
+        return private.agree("kafka-configs", arguments)
 
     # With only hours or minutes set, Kafka converts the value and lists no synonym.
     assert "segment.ms=18000000 sensitive=false synonyms={}" in configs(f"{topic} --describe --all")
@@ -128,14 +126,17 @@ def test_a_topics_life(both):
     name = fresh_topic_name()
 
     def topics(arguments):
-        return both.agree("kafka-topics", f"--topic {name} {arguments}", TOPIC_ID, MIN_ISR)
+        return both.agree("kafka-topics", f"--topic {name} {arguments}", TOPIC_ID)
 
     topics("--create --partitions 2 --config segment.ms=60000")
     assert topics("--list") == f"{name}\n"
     topics("--alter --partitions 3")
     both.brokers[0].await_topic(name, 3)
     described = topics("--describe --partition-size-limit-per-response 2")
-    assert "PartitionCount: 3\tReplicationFactor: 1\tConfigs: segment.ms=60000" in described
+    assert (
+        "PartitionCount: 3\tReplicationFactor: 1\tConfigs: min.insync.replicas=1,segment.ms=60000"
+        in described
+    )
     assert len(described.splitlines()) == 4
     topics("--delete")
     assert topics("--list") == "\n"
@@ -180,10 +181,21 @@ def test_api_versions_are_among_kafkas(both):
     assert len({output.splitlines()[0].split(" ", 1)[1] for output in outputs}) == 1
     theirs, ours = map(ranges, outputs)
     assert {"DeleteTopics", "DescribeQuorum", "IncrementalAlterConfigs"} < ours.keys()
-    # sapwood lacks some APIs, and the newest versions of others.
-    for name, (first, last) in ours.items():
-        assert first == theirs[name][0], name
-        assert last <= theirs[name][1], name
+    # Kafka 4.4 has added a version to each of these.
+    for name in "ApiVersions", "TxnOffsetCommit", "DeleteGroups":
+        theirs[name] = theirs[name][0], theirs[name][1] - 1
+    assert ours == {name: theirs[name] for name in ours}
+
+
+def test_features_are_described(both):
+    def levels(broker):
+        command = java("org.apache.kafka.tools.FeatureCommand")
+        output = run([*command, "--bootstrap-server", broker.bootstrap, "describe"]).stdout.decode()
+        return dict(re.findall(r"Feature: (\S+).*FinalizedVersionLevel: (\S+)", output))
+
+    theirs, ours = map(levels, both.brokers)
+    assert ours.pop("metadata.version") == "4.3-IV0"
+    assert ours == {name: theirs[name] for name in ("group.version", "transaction.version")}
 
 
 def test_leader_election_is_not_needed(both):

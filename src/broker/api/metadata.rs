@@ -13,7 +13,7 @@ use crate::kafka::protocol::messages::metadata::*;
 use crate::security::acl::{Operation, Resource};
 
 /// Creates the topics that are missing, if that is allowed. The returned future describes the
-/// catalog as it is when the reply is due.
+/// catalog as it is when the reply is due, apart from those topics.
 pub async fn metadata(
     cx: Rc<Context>,
     request: MetadataRequest,
@@ -71,8 +71,10 @@ pub fn cluster_operations(cx: &Context, is_asked: bool) -> i32 {
     }
 }
 
-/// Creates the named topics that do not exist. Returns the error for each that could not be
-/// created.
+/// Creates the named topics that do not exist, and returns the error to answer each with.
+///
+/// As in Kafka, even a topic that has been created is unknown until the client asks again. A client
+/// that checks whether its deletion has worked would otherwise find the topic still there.
 async fn create_missing(cx: &Context, queries: &[TopicQuery]) -> BTreeMap<String, ErrorCode> {
     let catalog = cx.shard.catalog();
     let names = queries.iter().filter_map(TopicQuery::by_name);
@@ -84,11 +86,13 @@ async fn create_missing(cx: &Context, queries: &[TopicQuery]) -> BTreeMap<String
     }
     let partitions = cx.config.default_partitions as usize;
     let create = move |draft: &mut CatalogDraft<'_>| {
-        let refusals = missing.into_iter().filter_map(|name| {
+        let refusals = missing.into_iter().map(|name| {
             draft.create_coordinators_topic(&name);
             match draft.create_topic(&name, partitions, Overrides::new()) {
-                Ok(_) | Err(TopicError::Exists(_) | TopicError::BeingDeleted(_)) => None,
-                Err(error) => Some((name, ErrorCode::from(&error))),
+                Ok(_) | Err(TopicError::Exists(_) | TopicError::BeingDeleted(_)) => {
+                    (name, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+                }
+                Err(error) => (name, ErrorCode::from(&error)),
             }
         });
         refusals.collect()
@@ -106,10 +110,10 @@ fn answer(
     let (found, error) = match query.by_name() {
         None => (catalog.topic_by_id(query.id), ErrorCode::UNKNOWN_TOPIC_ID),
         Some(name) if check_topic_name(name).is_err() => (None, ErrorCode::INVALID_TOPIC_EXCEPTION),
-        Some(name) => {
-            let refusal = refusals.get(name).copied();
-            (catalog.topic(name), refusal.unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION))
-        }
+        Some(name) => match refusals.get(name) {
+            Some(&error) => (None, error),
+            None => (catalog.topic(name), ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+        },
     };
     let is_internal = query.name.as_deref().is_some_and(is_internal);
     let missing = || TopicMetadata { is_internal, ..query.refuse(error, version) };

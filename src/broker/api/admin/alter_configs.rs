@@ -10,7 +10,7 @@ use crate::base::config::{
     check_compaction_lags,
 };
 use crate::broker::api::error_codes;
-use crate::catalog::{CatalogDraft, is_internal};
+use crate::catalog::{CatalogDraft, MIN_INSYNC_REPLICAS, is_internal};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::configs::*;
 
@@ -128,7 +128,17 @@ impl Alteration {
 
     fn broker(&self, draft: &mut CatalogDraft<'_>, scope: DynamicScope) -> Result<(), Refusal> {
         let defaults = Defaults::clone(&draft.snapshot().defaults);
-        let overrides = self.apply(Broker, Some(defaults.dynamic(scope)))?;
+        let stored = defaults.dynamic(scope);
+        let mut overrides = self.apply(Broker, Some(stored))?;
+        // A client that replaces all settings sends back those that it was told of, and this one
+        // may have been described without being stored.
+        let described = draft.snapshot().described_defaults.dynamic(scope);
+        if !self.incremental
+            && !stored.contains_key(MIN_INSYNC_REPLICAS)
+            && overrides.get(MIN_INSYNC_REPLICAS) == described.get(MIN_INSYNC_REPLICAS)
+        {
+            overrides.remove(MIN_INSYNC_REPLICAS);
+        }
         let defaults = defaults.with(scope, overrides.clone());
         check_compaction_lags(&Overrides::new(), &defaults).map_err(refuse(Broker))?;
         if !self.validate_only {

@@ -55,6 +55,9 @@ fn check_filters(filters: &[QuotaFilter]) -> Result<(), Refusal> {
             _ if !seen.insert(entity_type) => {
                 Err(Refusal::invalid("The filter has an entity type more than once."))
             }
+            _ if entity_type == IP && filters.len() > 1 => {
+                Err(Refusal::invalid("A filter by ip cannot also have a user or a client-id."))
+            }
             (EXACT_NAME, Some(_)) | (DEFAULT_NAME | ANY_NAME, None) => Ok(()),
             _ => Err(Refusal::invalid("An exact match needs a name, and no other may have one.")),
         }
@@ -68,7 +71,14 @@ pub async fn alter_client_quotas(
     let asked = request.entries.into_iter().map(|QuotaEdits { entity, edits }| {
         (Parts::from_iter(entity.into_iter().map(|part| (part.entity_type, part.name))), edits)
     });
-    let alter = move |draft: &mut CatalogDraft<'_>, parts: &Parts, edits| {
+    let alter = move |draft: &mut CatalogDraft<'_>, parts: &Parts, edits: Vec<QuotaEdit>| {
+        if is_address(parts) {
+            // The edits are checked, but an address has no quota to remove.
+            return match edits.iter().find(|edit| !edit.removes) {
+                Some(edit) => Err(unknown_quota(&edit.key)),
+                None => edited(Rates::default(), edits).map(drop),
+            };
+        }
         let entity = entity(parts)?;
         let rates = edited(draft.snapshot().security.quotas.rates(&entity), edits)?;
         if request.validate_only { Ok(()) } else { Ok(draft.configure_quota(entity, rates)?) }
@@ -80,23 +90,40 @@ pub async fn alter_client_quotas(
     AlterClientQuotasResponse { entries: entries.collect(), throttle_time_ms: 0 }
 }
 
+/// As in Kafka, any key may be removed. Operators remove each quota that they do not set.
 fn edited(mut rates: Rates, edits: Vec<QuotaEdit>) -> Result<Rates, Refusal> {
     let mut seen = BTreeSet::new();
-    for QuotaEdit { key, value, removes } in edits {
-        let unknown = "sapwood has only the quotas producer_byte_rate and consumer_byte_rate.";
-        let kind = QuotaType::from_key(&key).ok_or_else(|| Refusal::invalid(unknown))?;
-        let rate =
-            NonZero::new(value as u64).filter(|_| value.fract() == 0.0 && value <= i64::MAX as f64);
-        if !removes && rate.is_none() {
-            let why = format!("{key} must be a whole number of bytes a second, above 0.");
-            return Err(Refusal::invalid(why));
-        }
+    for QuotaEdit { key, value, removes } in &edits {
         if !seen.insert(key) {
             return Err(Refusal::invalid("The request has a quota more than once."));
         }
-        rates[kind as usize] = rate.filter(|_| !removes);
+        match QuotaType::from_key(key) {
+            Some(kind) if *removes => rates[kind as usize] = None,
+            Some(kind) => rates[kind as usize] = Some(parse_rate(key, *value)?),
+            None if *removes => {}
+            None => return Err(unknown_quota(key)),
+        }
     }
     Ok(rates)
+}
+
+fn parse_rate(key: &str, value: f64) -> Result<NonZero<u64>, Refusal> {
+    let is_whole = value.fract() == 0.0 && value <= i64::MAX as f64;
+    let invalid =
+        || Refusal::invalid(format!("{key} must be a whole number of bytes a second, above 0."));
+    NonZero::new(value as u64).filter(|_| is_whole).ok_or_else(invalid)
+}
+
+/// A quota that would not be enforced is refused, so that nobody relies on it.
+fn unknown_quota(key: &str) -> Refusal {
+    Refusal::invalid(format!(
+        "Leave out {key}. sapwood has only the quotas producer_byte_rate and consumer_byte_rate, \
+         for users and client ids."
+    ))
+}
+
+fn is_address(parts: &Parts) -> bool {
+    matches!(&parts[..], [(kind, _)] if kind == IP)
 }
 
 fn entity(parts: &Parts) -> Result<QuotaEntity, Refusal> {

@@ -47,7 +47,7 @@ pub async fn create_topics(
     async move {
         cx.shard.memory.responses.room().await;
         let described = outcomes.len() <= MAX_TOPICS_DESCRIBED;
-        let defaults = described.then(|| cx.shard.catalog().defaults.clone());
+        let defaults = described.then(|| cx.shard.catalog().described_defaults.clone());
         let answer = |(name, outcome)| answer(name, outcome, defaults.as_deref());
         let topics = outcomes.into_iter().map(answer).collect();
         CreateTopicsResponse { throttle_time_ms: 0, topics }

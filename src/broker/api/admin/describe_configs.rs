@@ -61,7 +61,7 @@ fn settings(
     let keys = keys.as_deref().unwrap_or_default();
     let wanted =
         |setting: &&table::Setting| keys.is_empty() || keys.iter().any(|key| key == setting.name);
-    let defaults = &catalog.defaults;
+    let defaults = &catalog.described_defaults;
     let entry = |description| entry(description, request);
     let own = |source, overrides, settings: &'static [table::Setting]| {
         let settings = settings.iter().filter(wanted);

@@ -94,8 +94,9 @@ fn credential(hash: ScramHash, new: NewCredential) -> Result<Credential, Refusal
         salt: new.salt.to_vec(),
         key: new.salted_password.to_vec(),
     };
-    if !salted.has_right_length() {
-        return Err(unacceptable("The salted password does not fit the mechanism."));
+    // Both stored keys are HMACs under this one, so any length will do, as in Kafka.
+    if salted.key.is_empty() {
+        return Err(unacceptable("The salted password is empty."));
     }
     let credential = salted.credential();
     credential.check().map(|()| credential).map_err(unacceptable)
