@@ -7,18 +7,20 @@ use super::{Result, values};
 use crate::base::clock::{Clock, SystemClock};
 use crate::base::metrics::units::{Bytes, Plural};
 use crate::client::HttpError;
+use crate::planner::advice::disk::{BrokerDisk, TopicDisk};
 use crate::planner::advice::{Advice, CatchUp, GroupAdvice, HOT_KEY, TopicAdvice};
 use crate::planner::capacity::Capacity;
-use crate::planner::figures::{Span, Throughput};
+use crate::planner::figures::{Figure, Span, Throughput};
 
 /// A measurement that is older than this is shown with its age.
 const FRESH_MS: i64 = 3_600_000;
 
-/// Ask a running broker how many partitions its topics need
+/// Ask a running broker how many partitions and how much disk its topics need
 ///
 /// The broker applies the formula of `sapwood plan` to each topic's history, and to the rate at
 /// which each group's members have processed a backlog. For a group that has not been measured, it
-/// uses --egress, or the rate that a member has sustained if that is higher. Nothing is changed.
+/// uses --egress, or the rate that a member has sustained if that is higher. The disk follows from
+/// each topic's own settings. Nothing is changed.
 #[derive(clap::Args)]
 pub struct Advise {
     /// Advise on this topic only [default: all but the internal topics]
@@ -45,12 +47,16 @@ impl Advise {
         }
         let assumed = if self.sizing.egress.is_some() { "given" } else { "default" };
         let topics = advice.topics.iter().map(|topic| describe(topic, assumed));
-        let text = topics.collect::<Result<Vec<_>, _>>()?.join("\n");
-        report::print(if text.is_empty() { "no topics\n" } else { &text })
+        let mut parts = topics.collect::<Result<Vec<_>, _>>()?;
+        if parts.is_empty() {
+            return report::print("no topics\n");
+        }
+        parts.extend(advice.disk.as_ref().map(broker_disk));
+        report::print(parts.join("\n"))
     }
 
     fn query(&self) -> String {
-        let Sizing { ingress, egress, downtime, catch_up, multiplier } = &self.sizing;
+        let Sizing { ingress, egress, downtime, catch_up, multiplier, headroom } = &self.sizing;
         let given = [
             ("topic", self.topic.clone()),
             ("ingress", ingress.as_ref().map(ToString::to_string)),
@@ -58,6 +64,7 @@ impl Advise {
             ("downtime", downtime.as_ref().map(ToString::to_string)),
             ("catch_up", catch_up.as_ref().map(ToString::to_string)),
             ("multiplier", multiplier.as_ref().map(ToString::to_string)),
+            ("headroom", headroom.as_ref().map(ToString::to_string)),
         ];
         let given = given.into_iter().filter_map(|(name, value)| Some((name, value?)));
         form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish()
@@ -73,6 +80,7 @@ fn describe(topic: &TopicAdvice, assumed: &str) -> Result<String> {
         let history = Span(topic.observed_seconds);
         lines.push(format!("ingress avg {avg}, peak {peak}{skew}, from {history} of history"));
     }
+    lines.extend(topic.disk.as_ref().map(topic_disk));
     let table = report::render(|report| {
         topic.groups.iter().try_for_each(|group| {
             report.row(&[
@@ -88,8 +96,36 @@ fn describe(topic: &TopicAdvice, assumed: &str) -> Result<String> {
     lines.extend(table.lines().map(String::from));
     let growth: Vec<_> = topic.growth.iter().map(ToString::to_string).collect();
     lines.extend((!growth.is_empty()).then(|| growth.join("; ")));
-    lines.extend(topic.warnings.iter().map(|text| format!("warning: {}", Cell::from(&**text))));
+    lines.extend(warnings(&topic.warnings));
     Ok(lines.join("\n") + "\n")
+}
+
+fn warnings(texts: &[String]) -> impl Iterator<Item = String> {
+    texts.iter().map(|text| format!("warning: {}", Cell::from(&**text)))
+}
+
+fn topic_disk(disk: &TopicDisk) -> String {
+    let now = format!("disk {} now", Bytes(disk.size_bytes));
+    let Some((bytes, limit)) = disk.copy_bytes.zip(disk.limited_by) else {
+        let growth = |bytes| format!(", with no limit: it grows by {} a day", Bytes(bytes));
+        return now + &disk.daily_bytes.map(growth).unwrap_or_default();
+    };
+    let grown = |bytes| format!(", or {} with the recommended count", Bytes(bytes));
+    let grown = disk.grown_copy_bytes.map(grown).unwrap_or_default();
+    format!("{now}, up to {} (set by {}){grown}", Bytes(bytes), limit.name())
+}
+
+fn broker_disk(disk: &BrokerDisk) -> String {
+    let has = disk.filesystem_bytes.map(|bytes| format!(", and has {}", Bytes(bytes)));
+    let mut lines = vec![format!(
+        "The broker's logs hold {}. It needs {} of disk with {}% free{}",
+        Bytes(disk.size_bytes),
+        Bytes(disk.broker_bytes),
+        Figure(disk.headroom_ratio * 100.0),
+        has.unwrap_or_default(),
+    )];
+    lines.extend(warnings(&disk.warnings));
+    lines.join("\n") + "\n"
 }
 
 /// A topic's first line: its count, the recommended one, and what decides that.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::values::{Typed, typed};
 use super::{Failure, Result};
 use crate::planner::Multiplier;
+use crate::planner::disk::DEFAULT_HEADROOM;
 use crate::planner::syntax::{self, Flow};
 
 #[derive(clap::Args)]
@@ -24,9 +25,16 @@ pub struct Sizing {
     /// 1 + downtime / catch-up; an alternative to those two flags
     #[arg(long, value_name = "N", allow_hyphen_values = true, value_parser = typed(str::parse::<Multiplier>))]
     pub multiplier: Option<Typed<Multiplier>>,
+    /// The share of each disk to leave free [default: 15%]
+    #[arg(long, value_name = "SHARE", allow_hyphen_values = true, value_parser = typed(syntax::headroom))]
+    pub headroom: Option<Typed<f64>>,
 }
 
 impl Sizing {
+    pub fn headroom(&self) -> f64 {
+        self.headroom.as_ref().map_or(DEFAULT_HEADROOM, |flag| flag.value)
+    }
+
     pub fn multiplier(&self) -> Result<Multiplier> {
         let Some(multiplier) = &self.multiplier else {
             let value = |flag: &Option<Typed<Duration>>| Some(flag.as_ref()?.value);

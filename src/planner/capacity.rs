@@ -39,7 +39,7 @@ pub struct Capacity {
     pub cv: f64,
     /// How many windows the samples cover.
     pub windows: u64,
-    #[serde(rename = "measured_at_ms")]
+    #[serde(rename = "measured_timestamp")]
     pub measured_at: Timestamp,
 }
 

@@ -6,16 +6,15 @@ use std::fmt;
 use num_integer::gcd;
 use serde::{Deserialize, Serialize};
 
+use super::disk::EMPTY_PARTITION_BYTES;
 use super::exact::Exact;
 use super::figures::Percent;
 use super::{Inputs, Plan, Rate};
 
 /// Each partition has a `.log` and its two indexes, a `partition.metadata` and an epoch file.
 const FILES_EACH: u64 = 5;
-/// Memory and disk are from the benchmark of 10,000 partitions in `docs/performance.md`, rounded
-/// up.
+/// This is from the benchmark of 10,000 partitions in `docs/performance.md`, rounded up.
 const MEMORY_BYTES_EACH: u64 = 13_000;
-const DISK_BYTES_EACH: u64 = 20_000;
 const SERIES_EACH: u64 = 8;
 
 /// What a topic takes on sapwood before it has records, with one segment in each partition.
@@ -30,7 +29,7 @@ pub struct Footprint {
 impl Footprint {
     pub fn of(partitions: u32) -> Self {
         let [files, memory_bytes, disk_bytes, metric_series] =
-            [FILES_EACH, MEMORY_BYTES_EACH, DISK_BYTES_EACH, SERIES_EACH]
+            [FILES_EACH, MEMORY_BYTES_EACH, EMPTY_PARTITION_BYTES, SERIES_EACH]
                 .map(|each| each * u64::from(partitions));
         Self { files, memory_bytes, disk_bytes, metric_series }
     }
@@ -39,9 +38,12 @@ impl Footprint {
 /// A rise in a topic's count, under a partitioner that takes a key's hash modulo the count.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Growth {
+    #[serde(rename = "current_partitions")]
     pub from: u32,
+    #[serde(rename = "partitions")]
     pub to: u32,
     /// The share of keys that go to another partition than before, from 0 to 1.
+    #[serde(rename = "keys_moved_ratio")]
     pub keys_moved: f64,
 }
 

@@ -70,6 +70,16 @@ pub struct Traffic {
 }
 
 impl Traffic {
+    /// Each partition's share, if the topic has had its `partitions` since they were counted.
+    pub fn shares_among(&self, partitions: u32) -> Option<&[f64]> {
+        Some(&self.shares[..]).filter(|shares| shares.len() == partitions as usize)
+    }
+
+    /// One partition's share, or an even one if that is not known.
+    pub fn share_of(&self, index: usize, partitions: u32) -> f64 {
+        self.shares_among(partitions).map_or(1.0 / f64::from(partitions), |shares| shares[index])
+    }
+
     /// The busiest partition's bytes over the mean.
     pub fn skew(&self) -> Option<f64> {
         let busiest = self.shares.iter().copied().reduce(f64::max)?;

@@ -20,19 +20,21 @@
 //! # }
 //! ```
 
-// Nothing here does I/O or reads a clock. `formula` and `terms` are the public API. `history`,
-// `capacity` and `floor` digest what a broker observes, and `advice` applies the formula to that.
+// Nothing here does I/O or reads a clock. `formula` and `terms` are the public API, and `disk`
+// sizes the disk. `history`, `capacity` and `floor` digest what a broker observes, and `advice`
+// applies the formula and `disk` to that.
 
 pub(crate) mod advice;
 pub(crate) mod capacity;
 pub(crate) mod costs;
+pub(crate) mod disk;
 pub(crate) mod exact;
 pub(crate) mod figures;
 pub(crate) mod floor;
 pub(crate) mod forecast;
 mod formula;
 pub(crate) mod history;
-mod hot_key;
+pub(crate) mod hot_key;
 pub(crate) mod sample;
 pub(crate) mod stability;
 pub(crate) mod syntax;

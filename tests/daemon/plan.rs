@@ -52,9 +52,18 @@ fn the_json_says_where_each_input_came_from_and_what_the_count_costs() {
         ("/producer_partitions", json!(1)),
         ("/consumer_partitions", json!(100)),
         ("/budget_seconds", json!(0.05)),
-        ("/inputs/avg", json!({ "value": 2e6, "unit": "bytes/s", "source": "given" })),
-        ("/inputs/downtime", json!({ "value": 345_600.0, "unit": "s", "source": "default" })),
-        ("/growth/1", json!({ "from": 24, "to": 120, "keys_moved": 0.8 })),
+        (
+            "/inputs/avg_bytes_per_second",
+            json!({ "value": 2e6, "unit": "bytes/s", "source": "given" }),
+        ),
+        (
+            "/inputs/downtime_seconds",
+            json!({ "value": 345_600.0, "unit": "s", "source": "default" }),
+        ),
+        (
+            "/growth/1",
+            json!({ "current_partitions": 24, "partitions": 120, "keys_moved_ratio": 0.8 }),
+        ),
         ("/cost/files", json!(500)),
         ("/hosted/units", json!(1)),
     ] {

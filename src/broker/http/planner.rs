@@ -1,21 +1,23 @@
 //! Combines the groups' lag with the observer's results into the planner's inputs, for `/advice`
-//! and for the metric of recommended partitions.
+//! and for the planner's metrics.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::lag::{GroupLag, LagReport, PartitionLag};
-use super::page::Kind::Gauge;
-use super::page::{Family, Page};
+use super::page::{Family, Page, families};
 use crate::base::PartitionId;
 use crate::broker::observer::Observations;
 use crate::catalog::{self, Snapshot};
 use crate::planner::advice::{Assumptions, ObservedGroup, ObservedTopic};
 use crate::planner::forecast::Backlog;
 
-#[rustfmt::skip]
-const RECOMMENDED: Family = Family("sapwood_topic_recommended_partitions", Gauge, "Partitions that the topic's neediest group needs, by the planner's defaults.");
+families! {
+    RECOMMENDED = Gauge("sapwood_topic_recommended_partitions", "Partitions that the topic's neediest group needs, by the planner's defaults.");
+    CAPACITY = Gauge("sapwood_consumergroup_member_capacity_bytes_per_second", "What the median member has processed under backlog, over all of the group's topics.");
+    NEEDED = Gauge("sapwood_consumergroup_recommended_partitions", "Partitions of the topic that the group needs, at its measured capacity.");
+}
 
 pub fn add_to(page: &mut Page, catalog: &Snapshot, report: &LagReport, observed: &Observations) {
     let assumed = Assumptions::default();
@@ -23,6 +25,30 @@ pub fn add_to(page: &mut Page, catalog: &Snapshot, report: &LagReport, observed:
         if let Some(Ok(best)) = topic.recommend(&assumed) {
             let labels = [("topic", topic.name.into()), ("basis", best.basis().into())];
             page.add(RECOMMENDED, &labels, u64::from(best.plan.partitions));
+        }
+    }
+}
+
+/// Adds the series of the groups whose capacity has been measured. A member's capacity is shared by
+/// all that it reads, so a group has one series for it, and a sum counts it once.
+pub fn add_groups_to(
+    page: &mut Page,
+    catalog: &Snapshot,
+    report: &LagReport,
+    observed: &Observations,
+) {
+    for group in &report.groups {
+        let Some(estimate) = observed.groups.get(&group.group) else { continue };
+        if let Ok(capacity) = estimate.capacity_or_reason(longest_wait(&group.partitions)) {
+            let labels = [("consumergroup", (*group.group).into())];
+            page.add(CAPACITY, &labels, capacity.bytes_per_second.round());
+        }
+    }
+    let assumed = Assumptions::default();
+    for topic in topics(catalog.topics(), report, observed) {
+        for (group, partitions) in topic.measured_needs(&assumed) {
+            let labels = [("consumergroup", group.into()), ("topic", topic.name.into())];
+            page.add(NEEDED, &labels, u64::from(partitions));
         }
     }
 }
@@ -54,9 +80,7 @@ pub fn readers<'a>(
     report.groups.iter().flat_map(move |group| {
         let estimate = observed.groups.get(&group.group).copied().unwrap_or_default();
         group.partitions.chunk_by(|a, b| a.topic == b.topic).map(move |lags| {
-            let behind = lags.iter().filter(|lag| lag.records > 0);
-            let waited = behind.map(|lag| lag.millis.unwrap_or(0)).max();
-            let mut capacity = estimate.capacity_or_reason(waited.map(Duration::from_millis));
+            let mut capacity = estimate.capacity_or_reason(longest_wait(lags));
             let mut floor = estimate.floor;
             // The group's rates may have been measured on its other topics, so scale them to the
             // size of this topic's records.
@@ -71,6 +95,12 @@ pub fn readers<'a>(
             (&*lags[0].topic, ObservedGroup { group: &group.group, backlogs, capacity, floor })
         })
     })
+}
+
+/// How long the oldest uncommitted record has waited, if there is one.
+fn longest_wait(lags: &[PartitionLag]) -> Option<Duration> {
+    let behind = lags.iter().filter(|lag| lag.records > 0);
+    behind.map(|lag| Duration::from_millis(lag.millis.unwrap_or(0))).max()
 }
 
 /// The backlog of each partition of one topic, by index. `lags` are the group's in that topic. A

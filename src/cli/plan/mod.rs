@@ -1,10 +1,12 @@
 //! `sapwood plan`.
 
+mod disk;
 mod json;
 mod text;
 
 use std::time::Duration;
 
+use self::disk::{DiskFlags, DiskPlan};
 use super::report::{self, Format};
 use super::sizing::Sizing;
 use super::values::{Typed, typed};
@@ -12,10 +14,10 @@ use super::{Failure, Result};
 use crate::planner::costs::{Growth, TIERS, Tier};
 use crate::planner::exact::Exact;
 use crate::planner::syntax::{self, Flow};
-use crate::planner::terms::DEFAULT_RECORD_BYTES;
+use crate::planner::terms::{DEFAULT_DOWNTIME, DEFAULT_RECORD_BYTES};
 use crate::planner::{self, Inputs, PlanError, Rate, Side};
 
-/// Work out how many partitions a topic needs
+/// Work out how many partitions and how much disk a topic needs
 ///
 /// partitions = ceil(max(peak / ingress, avg × multiplier / egress)). It needs no broker. A RATE is
 /// 2MB/s, 500kB/s, 2MiB/s or 400rec/s, and a bare number is MB/s.
@@ -53,6 +55,8 @@ pub struct Plan {
     tier: Option<Tier>,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    disk: DiskFlags,
 }
 
 /// A plan, with everything that is needed to show how it came about.
@@ -63,6 +67,7 @@ struct Calculation<'a> {
     record_bytes: Exact,
     /// The egress of one worker.
     sequential_egress: Rate,
+    disk: DiskPlan,
     warnings: Vec<String>,
 }
 
@@ -106,9 +111,32 @@ impl Plan {
             keep_up_at_peak: self.keep_up_at_peak,
         };
         let plan = planner::plan(&inputs).map_err(|error| self.explain(error, &inputs))?;
-        let warnings =
+        let partitions = self.final_count(&plan);
+        let disk = self.disk.plan(&inputs, partitions, self.sizing.headroom())?;
+        let mut warnings =
             plan.warnings(self.current.unwrap_or(0), ", and --keep-up-at-peak plans for that");
-        Ok(Calculation { flags: self, inputs, plan, record_bytes, sequential_egress, warnings })
+        warnings.extend(self.downtime().and_then(|time| disk.loss_during(time, partitions)));
+        Ok(Calculation {
+            flags: self,
+            inputs,
+            plan,
+            record_bytes,
+            sequential_egress,
+            disk,
+            warnings,
+        })
+    }
+
+    /// The number of partitions that the topic will have. It is never below the current one, since
+    /// a count cannot fall.
+    fn final_count(&self, plan: &planner::Plan) -> u32 {
+        plan.partitions.max(self.current.unwrap_or(0))
+    }
+
+    /// The outage to plan for. A multiplier that is given directly does not say how long it is.
+    fn downtime(&self) -> Option<Duration> {
+        let downtime = self.sizing.downtime.as_ref().map_or(DEFAULT_DOWNTIME, |flag| flag.value);
+        self.sizing.multiplier.is_none().then_some(downtime)
     }
 
     /// The factor by which parallel workers multiply the egress: workers × efficiency.
@@ -157,10 +185,8 @@ impl Calculation<'_> {
         (&self.record_bytes / &self.sequential_egress.0).approximate()
     }
 
-    /// The number of partitions that the topic will have. It is never below the current one, since
-    /// a count cannot fall.
     fn final_count(&self) -> u32 {
-        self.plan.partitions.max(self.flags.current.unwrap_or(0))
+        self.flags.final_count(&self.plan)
     }
 
     fn growth(&self) -> Vec<Growth> {

@@ -5,10 +5,12 @@ use std::time::Duration;
 use unicode_width::UnicodeWidthStr;
 
 use super::Calculation;
+use super::disk::Need;
 use crate::base::metrics::units::{Bytes, Plural};
 use crate::cli::values::Typed;
 use crate::planner::costs::{Footprint, TIERS_YEAR, Tier};
-use crate::planner::figures::{Figure, Span};
+use crate::planner::disk::Limit;
+use crate::planner::figures::{Figure, Span, Throughput};
 use crate::planner::terms::{DEFAULT_CATCH_UP, DEFAULT_DOWNTIME};
 
 pub fn of(calculation: &Calculation<'_>) -> String {
@@ -25,6 +27,7 @@ pub fn of(calculation: &Calculation<'_>) -> String {
         ("budget", calculation.budget()),
     ]);
     lines.extend(flags.current.map(|current| ("keys", calculation.keys(current))));
+    lines.extend(calculation.disk());
     lines.push(("cost", cost(Footprint::of(calculation.final_count()))));
     lines.extend(flags.tier.map(|tier| ("hosted", calculation.hosted(tier))));
     lines.extend(warnings.iter().map(|text| ("warning", text.clone())));
@@ -39,11 +42,15 @@ fn default_unless(is_given: bool) -> &'static str {
     if is_given { "" } else { " (default)" }
 }
 
-fn cost(Footprint { files, memory_bytes, disk_bytes, metric_series }: Footprint) -> String {
-    let [memory, disk] = [memory_bytes, disk_bytes].map(Bytes);
+fn cost(Footprint { files, memory_bytes, metric_series, .. }: Footprint) -> String {
+    let memory = Bytes(memory_bytes);
     format!(
-        "{files} files, {memory} of memory, {disk} of disk and {metric_series} metric series, before any traffic"
+        "{files} files, {memory} of memory and {metric_series} metric series, before any traffic"
     )
+}
+
+fn size(bytes: f64) -> Bytes {
+    Bytes(bytes.round() as u64)
 }
 
 impl Calculation<'_> {
@@ -112,6 +119,60 @@ impl Calculation<'_> {
             bytes @ ..1e3 => format!("{} B", Figure(bytes)),
             bytes @ ..1e6 => format!("{} kB", Figure(bytes / 1e3)),
             bytes => format!("{} MB", Figure(bytes / 1e6)),
+        }
+    }
+
+    /// The lines that lead from the retention to the size of the disks.
+    fn disk(&self) -> Vec<(&'static str, String)> {
+        let Some(need) = self.disk.need else {
+            let daily = size(self.disk.daily_bytes());
+            let copies = self.copies();
+            return vec![("disk", format!("no limit: it grows by {daily} a day, for {copies}"))];
+        };
+        let copy = format!(
+            "{} + {} awaiting cleanup + {} of indexes and reserved space = {}",
+            size(need.copy.retained),
+            size(need.copy.awaiting_cleanup),
+            size(need.copy.overhead),
+            size(need.copy.total()),
+        );
+        vec![("retention", self.retention(need)), ("one copy", copy), ("disk", self.disks(need))]
+    }
+
+    fn retention(&self, Need { copy, .. }: Need) -> String {
+        let Self { flags, disk, .. } = self;
+        let compressed = if disk.compression_ratio < 1.0 { " after compression" } else { "" };
+        let kept = match copy.limited_by {
+            Limit::Time => {
+                let seconds = disk.config.retention_ms.unwrap_or_default() as f64 / 1e3;
+                let default = default_unless(flags.disk.retention.is_some());
+                // Over less than a day, the rate is somewhere from the average to the peak.
+                let rate = if seconds > 0.0 { copy.retained / seconds } else { disk.ingress.peak };
+                format!("{}{default} × {}{compressed}", Span(seconds), Throughput(rate))
+            }
+            Limit::Size => {
+                let each = Bytes(disk.config.retention_bytes.unwrap_or_default());
+                format!("{each} × {}", Plural(self.final_count() as usize, "partition"))
+            }
+            Limit::Compaction => format!("the latest record of each key{compressed}"),
+        };
+        format!("{kept} = {}", size(copy.retained))
+    }
+
+    fn copies(&self) -> String {
+        let count = self.disk.replication_factor;
+        let default = default_unless(self.flags.disk.replication_factor.is_some());
+        format!("{count} {}{default}", if count == 1 { "copy" } else { "copies" })
+    }
+
+    fn disks(&self, Need { total_bytes, broker_bytes, .. }: Need) -> String {
+        let Self { flags, disk, .. } = self;
+        let free = Figure(disk.headroom * 100.0);
+        let default = default_unless(flags.sizing.headroom.is_some());
+        let all = format!("{} for {} with {free}% free{default}", size(total_bytes), self.copies());
+        match disk.brokers {
+            1 => all,
+            brokers => format!("{all}: {} on each of {brokers} brokers", size(broker_bytes)),
         }
     }
 

@@ -3,10 +3,13 @@
 //! `Advice` and the types in it are the JSON of `/advice` and of `sapwood advise`. Scripts rely on
 //! that, so add fields, but never change one.
 
+pub mod disk;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use self::disk::{BrokerDisk, TopicDisk};
 use super::capacity::{Capacity, UnmeasuredReason};
 use super::costs::Growth;
 use super::exact::Exact;
@@ -65,6 +68,8 @@ pub struct Recommendation<'a> {
 #[derive(Serialize, Deserialize)]
 pub struct Advice {
     pub topics: Vec<TopicAdvice>,
+    /// The whole broker's disk. It is `None` in the advice on one topic.
+    pub disk: Option<BrokerDisk>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -89,6 +94,8 @@ pub struct TopicAdvice {
     pub multiplier: f64,
     pub groups: Vec<GroupAdvice>,
     pub growth: Vec<Growth>,
+    /// The caller adds this, from [`disk::StoredTopic::advise`].
+    pub disk: Option<TopicDisk>,
     pub warnings: Vec<String>,
 }
 
@@ -159,6 +166,16 @@ impl ObservedTopic<'_> {
             .max_by_key(|found| found.as_ref().map_or((u32::MAX, false, 0, false), rank))
     }
 
+    /// The count that each measured group needs, whatever is assumed of the others.
+    pub fn measured_needs(&self, assumed: &Assumptions) -> impl Iterator<Item = (&str, u32)> {
+        let hot_key = self.hot_key();
+        let measured = self.groups.iter().filter(|group| group.capacity.is_ok());
+        measured.filter_map(move |group| {
+            let needs = self.plan_for(Some(group), hot_key, assumed)?.ok()?;
+            Some((group.group, needs.plan.partitions))
+        })
+    }
+
     /// The whole advice for this topic: the recommendation, each group's catch-up, and the warnings.
     pub fn advise(&self, assumed: &Assumptions) -> TopicAdvice {
         let Traffic { windows, millis, peak, .. } = self.traffic;
@@ -202,6 +219,7 @@ impl ObservedTopic<'_> {
             multiplier: assumed.multiplier.value(),
             groups,
             growth: partitions.map_or(Vec::new(), |to| Growth::options(self.partitions, to)),
+            disk: None,
             warnings,
         }
     }
@@ -267,14 +285,8 @@ impl ObservedTopic<'_> {
         Some(planned.map(recommend))
     }
 
-    /// Each partition's share of the traffic. Shares from before the topic last grew say nothing of
-    /// its partitions now, and give `None`.
-    fn shares(&self) -> Option<&[f64]> {
-        Some(&self.traffic.shares[..]).filter(|shares| shares.len() == self.partitions as usize)
-    }
-
     fn hot_key(&self) -> Option<HotKey> {
-        HotKey::among(self.shares()?)
+        HotKey::among(self.traffic.shares_among(self.partitions)?)
     }
 
     /// The ingress that each partition is expected to take while a group catches up, in bytes per
@@ -282,8 +294,7 @@ impl ObservedTopic<'_> {
     fn inflows(&self) -> Vec<f64> {
         let Some(avg) = self.avg().map(|avg| avg.bytes_per_second()) else { return Vec::new() };
         let inflow = |index: usize| {
-            let share =
-                self.shares().map_or(1.0 / f64::from(self.partitions), |shares| shares[index]);
+            let share = self.traffic.share_of(index, self.partitions);
             (avg * share).max(self.present_inflows.get(index).copied().unwrap_or(0.0))
         };
         (0..self.partitions as usize).map(inflow).collect()

@@ -54,6 +54,13 @@ fn the_neediest_group_sets_the_count_and_its_basis() {
 }
 
 #[test]
+fn a_measured_groups_need_is_known_beside_a_larger_guess() {
+    let groups = vec![observed("audit", 4, 0, None), observed("billing", 12, 0, Some(250_000.0))];
+    let assumed = Assumptions::default();
+    assert!(orders(5, groups).measured_needs(&assumed).eq([("billing", 40)]));
+}
+
+#[test]
 fn catching_up_is_never_without_headway_and_unknown_without_a_capacity() {
     let groups = [("a", 6, Some(250_000.0)), ("b", 0, Some(1e9)), ("c", 9, None)];
     let groups = groups.map(|(group, members, rate)| observed(group, members, 500, rate)).into();

@@ -60,13 +60,7 @@ pub fn byte_rate(text: &str) -> Result<Exact, ParseError> {
 
 /// Parses a size above zero. A bare number is bytes.
 pub fn size(text: &str) -> Result<Exact, ParseError> {
-    expecting("a size such as 5kB or 500B", || match above_zero(text)? {
-        (bytes, "") => Ok(bytes),
-        (count, unit) => match amount(unit)? {
-            Amount::Bytes(each) => Ok(count * &each),
-            Amount::Records(_) => Err(NO_SUCH_UNIT),
-        },
-    })
+    expecting("a size such as 5kB or 500B", || read_size(text))
 }
 
 /// Parses a duration such as `1h30m`. A day is 24 hours, and only zero needs no unit.
@@ -86,14 +80,38 @@ pub fn multiplier(text: &str) -> Result<Exact, ParseError> {
     })
 }
 
+/// Parses a share above 0 and at most 1.
 pub fn efficiency(text: &str) -> Result<Exact, ParseError> {
     expecting("a share such as 0.8 or 80%", || {
-        let share = match above_zero(text)? {
-            (share, "") => share,
-            (percent, "%") => percent / &100.into(),
-            _ => return Err(NO_SUCH_UNIT),
-        };
+        let share = read_share(above_zero(text)?)?;
         if share > 1.into() { Err("it is above 1") } else { Ok(share) }
+    })
+}
+
+/// Parses the share of a disk to leave free, which may be 0.
+pub fn headroom(text: &str) -> Result<f64, ParseError> {
+    expecting("a share such as 0.15 or 15%", || {
+        let share = read_share(leading_number(text)?)?.approximate();
+        if share < 1.0 { Ok(share) } else { Err("it leaves no room for records") }
+    })
+}
+
+/// Parses how long records are kept. It is `None` if that is for ever.
+pub fn time_limit(text: &str) -> Result<Option<Duration>, ParseError> {
+    let expected = "a duration such as 12h or 7d, or unlimited";
+    (!is_unlimited(text)).then(|| expecting(expected, || read_duration(text))).transpose()
+}
+
+/// Parses how many bytes are kept. It is `None` if there is no limit.
+pub fn size_limit(text: &str) -> Result<Option<Exact>, ParseError> {
+    let expected = "a size such as 10GB or 500MiB, or unlimited";
+    (!is_unlimited(text)).then(|| expecting(expected, || read_size(text))).transpose()
+}
+
+/// Parses the size of a segment, whose positions Kafka counts in an `i32`.
+pub fn segment_size(text: &str) -> Result<usize, ParseError> {
+    expecting("a size under 2GiB, such as 1GiB or 100MB", || {
+        Ok(i32::try_from(read_size(text)?.ceil()).map_err(|_| TOO_LARGE)? as usize)
     })
 }
 
@@ -117,6 +135,29 @@ fn expecting<T>(
 
 fn above_zero(text: &str) -> Result<(Exact, &str), Problem> {
     Some(leading_number(text)?).filter(|(number, _)| !number.is_zero()).ok_or(ZERO)
+}
+
+/// Kafka's settings say -1 for this.
+fn is_unlimited(text: &str) -> bool {
+    ["unlimited", "forever", "-1"].iter().any(|word| word.eq_ignore_ascii_case(text.trim()))
+}
+
+fn read_share((number, unit): (Exact, &str)) -> Result<Exact, Problem> {
+    match unit {
+        "" => Ok(number),
+        "%" => Ok(number / &100.into()),
+        _ => Err(NO_SUCH_UNIT),
+    }
+}
+
+fn read_size(text: &str) -> Result<Exact, Problem> {
+    match above_zero(text)? {
+        (bytes, "") => Ok(bytes),
+        (count, unit) => match amount(unit)? {
+            Amount::Bytes(each) => Ok(count * &each),
+            Amount::Records(_) => Err(NO_SUCH_UNIT),
+        },
+    }
 }
 
 fn read_flow(text: &str) -> Result<Flow, Problem> {
