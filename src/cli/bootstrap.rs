@@ -41,6 +41,6 @@ impl Bootstrap {
 impl CommandConfig {
     pub fn cluster(&self, bootstrap: &[Endpoint]) -> Result<Cluster> {
         let security = self.command_config.as_deref().map(Security::read).transpose()?;
-        Ok(Cluster { bootstrap: bootstrap.into(), security: security.unwrap_or_default() })
+        Ok(Cluster::new(bootstrap.into(), security.unwrap_or_default()))
     }
 }

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
 
+use super::logging::journal_prefix;
 use crate::base::config::ConfigError;
 use crate::broker::data_dir::DataDirError;
 use crate::broker::server;
@@ -78,8 +79,10 @@ impl Failure {
 
     /// Prints the messages, and returns the exit code.
     pub fn report(self) -> ExitCode {
+        let priority = journal_prefix(tracing::Level::ERROR);
         for message in self.messages {
-            let _ = writeln!(io::stderr(), "error: {message}");
+            let message = message.replace('\n', &format!("\n{priority}"));
+            let _ = writeln!(io::stderr(), "{priority}error: {message}");
         }
         ExitCode::from(self.code)
     }

@@ -1,6 +1,7 @@
 //! What the client needs to reach a cluster: its bootstrap brokers, and the TLS and SASL settings.
 
 use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::base::config::{ClientConfig, ConfigError, Endpoint, SaslCredentials};
 use crate::security::tls::Connector;
@@ -10,6 +11,9 @@ pub struct Cluster {
     /// The brokers that are asked first. A client needs at least one.
     pub bootstrap: Vec<Endpoint>,
     pub security: Security,
+    /// The brokers that Metadata last named. Clones share this, so a client that a command makes
+    /// later does not depend on the bootstrap brokers either.
+    learnt: Arc<Mutex<Vec<Endpoint>>>,
 }
 
 /// How connections are encrypted and authenticated. The default is plaintext with no login.
@@ -17,6 +21,16 @@ pub struct Cluster {
 pub struct Security {
     pub(super) tls: Option<Connector>,
     pub(super) login: Option<SaslCredentials>,
+}
+
+impl Cluster {
+    pub fn new(bootstrap: Vec<Endpoint>, security: Security) -> Self {
+        Self { bootstrap, security, learnt: Arc::default() }
+    }
+
+    pub(super) fn learnt(&self) -> MutexGuard<'_, Vec<Endpoint>> {
+        self.learnt.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Security {

@@ -2,23 +2,35 @@
 
 use std::io;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
 
 use crate::base::Offset;
 use crate::base::config::Endpoint;
+use crate::base::printable::is_unprintable;
 use crate::kafka::protocol::{DecodeError, ErrorCode};
 
 pub type Result<T, E = ClientError> = std::result::Result<T, E>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum ClientError {
     #[error(
         "cannot reach a broker at {broker}: {cause}; check that it is running, and --bootstrap"
     )]
-    Unreachable { broker: Endpoint, cause: io::Error },
+    Unreachable { broker: Endpoint, cause: Arc<io::Error> },
+    #[error(
+        "{broker} has not answered {api} in {} seconds; look for the cause in its log", .waited.as_secs()
+    )]
+    Silent { broker: Endpoint, api: &'static str, waited: Duration },
+    #[error(
+        "{0} closed the connection during the TLS handshake; check that the broker is running, and that this listener has TLS, as security.protocol in --command-config says"
+    )]
+    ClosedInHandshake(Endpoint),
+    /// A certificate was refused, or the two sides have no TLS in common.
     #[error(
         "no TLS connection could be made to {broker}: {cause}; check security.protocol and the ssl settings in --command-config"
     )]
-    Tls { broker: Endpoint, cause: io::Error },
+    Tls { broker: Endpoint, cause: Arc<io::Error> },
     #[error("{0} closed the connection; if it asks for a login, give one with --command-config")]
     ClosedBeforeLogin(Endpoint),
     /// The server's last SCRAM message, or its first, was not what a holder of the password would
@@ -29,6 +41,10 @@ pub enum ClientError {
         "{broker} is not a plaintext Kafka listener: {cause}; if it has TLS, pass --command-config"
     )]
     NotKafka { broker: Endpoint, cause: DecodeError },
+    #[error("{broker} sent a response that cannot be read: {cause}")]
+    BadResponse { broker: Endpoint, cause: DecodeError },
+    #[error("there is no broker {id} that is up; those that are have the ids {up:?}")]
+    NoBroker { id: i32, up: Vec<i32> },
     #[error("{broker} has no version of {api} in common with this client")]
     Unsupported { broker: Endpoint, api: &'static str },
     #[error("the broker's answer leaves out {0}")]
@@ -54,6 +70,14 @@ pub enum ClientError {
     NothingToShift { topic: String, index: i32 },
     #[error("the batch at offset {offset} of partition {index} is damaged, or too large to expand")]
     BadBatch { index: i32, offset: Offset },
+    #[error(
+        "partition {index} has message format {magic} at offset {offset}, from before Kafka 0.11, which sapwood does not read; start after those records with --offset, or copy them with Kafka's own tools"
+    )]
+    OldFormat { index: i32, offset: Offset, magic: i8 },
+    #[error(
+        "topic {0:?} was deleted and created again while it was being read; run again to read the new topic"
+    )]
+    TopicReplaced(String),
     #[error("there is no consumer group {0:?}; check the name with `sapwood group list`")]
     NoGroup(String),
     #[error(
@@ -74,7 +98,7 @@ pub enum ClientError {
 
 /// The broker's own message, with control characters blanked so that it cannot drive the terminal.
 fn detail(message: &Option<String>) -> String {
-    message.iter().map(|text| format!(": {}", text.replace(char::is_control, " "))).collect()
+    message.iter().map(|text| format!(": {}", text.replace(is_unprintable, " "))).collect()
 }
 
 /// Advice for the codes that come without a message, and that the user can do something about.
@@ -98,20 +122,33 @@ fn remedy(code: ErrorCode) -> &'static str {
         | ErrorCode::ILLEGAL_SASL_STATE => "; check the file in --command-config",
         ErrorCode::TOPIC_AUTHORIZATION_FAILED
         | ErrorCode::GROUP_AUTHORIZATION_FAILED
-        | ErrorCode::CLUSTER_AUTHORIZATION_FAILED => {
-            "; grant the right with kafka-acls, or log in as another user with --command-config"
+        | ErrorCode::CLUSTER_AUTHORIZATION_FAILED
+        | ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED => {
+            "; grant the right with `sapwood acl add`, or log in as another user with --command-config"
+        }
+        ErrorCode::SECURITY_DISABLED => {
+            "; to use ACLs, set authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer on the broker"
+        }
+        ErrorCode::THROTTLING_QUOTA_EXCEEDED => {
+            "; try again later, or raise this client's controller_mutation_rate"
         }
         _ => "",
     }
 }
 
 impl ClientError {
-    /// Makes a function that classifies the I/O errors of a connection to `broker`. rustls reports
-    /// a TLS failure as invalid data, and a refusal of our certificate shows only at the next read.
-    pub(super) fn of_io(broker: &Endpoint) -> impl Fn(io::Error) -> Self {
-        |cause| match cause.kind() {
-            io::ErrorKind::InvalidData => Self::Tls { broker: broker.clone(), cause },
-            _ => Self::Unreachable { broker: broker.clone(), cause },
+    pub(super) fn unreachable(broker: &Endpoint, cause: io::Error) -> Self {
+        Self::Unreachable { broker: broker.clone(), cause: cause.into() }
+    }
+
+    /// Classifies a failure of the TLS handshake. Only one of the protocol or of a certificate is
+    /// final. A forwarder whose broker is restarting accepts the connection, and then closes it.
+    pub(super) fn of_handshake(broker: &Endpoint, cause: io::Error) -> Self {
+        use io::ErrorKind::*;
+        match cause.kind() {
+            InvalidData => Self::Tls { broker: broker.clone(), cause: cause.into() },
+            UnexpectedEof | ConnectionReset | BrokenPipe => Self::ClosedInHandshake(broker.clone()),
+            _ => Self::unreachable(broker, cause),
         }
     }
 
@@ -146,9 +183,19 @@ impl ClientError {
     /// Whether the same request may succeed later, as after a restart or a change of leader.
     pub fn is_retriable(&self) -> bool {
         match self {
-            Self::Unreachable { .. } | Self::ClosedBeforeLogin(_) => true,
             Self::Refused { code, .. } => code.is_retriable(),
-            _ => false,
+            _ => self.unreachable_broker().is_some(),
+        }
+    }
+
+    /// The broker, if the error is that it is down, silent, or closed the connection.
+    pub fn unreachable_broker(&self) -> Option<&Endpoint> {
+        match self {
+            Self::Unreachable { broker, .. }
+            | Self::Silent { broker, .. }
+            | Self::ClosedInHandshake(broker)
+            | Self::ClosedBeforeLogin(broker) => Some(broker),
+            _ => None,
         }
     }
 }

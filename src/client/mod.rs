@@ -1,12 +1,12 @@
 //! The thin Kafka client behind the commands. It works with any Kafka-compatible broker.
 //!
-//! `Connection` speaks to one broker, and `Brokers` keeps a connection to each. On those stand
-//! `Producer` and `Consumer` for one topic's records, `Group` and `Member` for one group, and
-//! `Admin` for the rest. A function that sends a request has the spec's name for it, such as
-//! `offset_fetch`, and handles one topic, group or user even where the name is plural. `HttpClient`
-//! reads sapwood's metrics listener.
+//! `Connection` speaks to one broker, `Pipeline` keeps several requests in flight on one, and
+//! `Brokers` knows the cluster and retries. On those stand `Producer` and `Consumer` for one
+//! topic's records, `Group` and `Member` for one group, and `Admin` for the rest. A function that
+//! sends a request has the spec's name for it, such as `offset_fetch`, and handles one topic, group
+//! or user even where the name is plural. `HttpClient` reads sapwood's metrics listener.
 
-mod admin;
+pub mod admin;
 mod brokers;
 mod cluster;
 mod connection;
@@ -17,9 +17,12 @@ mod group;
 mod http;
 mod leaders;
 mod offsets;
+mod partition_writer;
 mod pipeline;
 mod producer;
+mod race;
 mod retry;
+mod socket;
 
 pub use admin::{Admin, ConfigChange, PartitionLag, ResetTarget, source_name};
 pub use cluster::{Cluster, Security};
@@ -31,6 +34,7 @@ pub use fetch::batches_of;
 pub use group::{Commit, Group, GroupDescription, Member, TopicPartition};
 pub use http::{HttpClient, HttpError, Url};
 pub use offsets::Offsets;
-pub use pipeline::Pipeline;
+pub use partition_writer::{Acknowledgement, PartitionWriter};
+use pipeline::{Pending, Pipeline};
 pub use producer::{Message, Producer};
 pub use retry::retry;

@@ -115,13 +115,14 @@ def measure(broker: Broker, arguments: str) -> Json:
 
 
 def check_step(step: Json) -> None:
-    mean = statistics.mean(step["windows"])
+    rates = step["window_bytes_per_second"]
+    mean = statistics.mean(rates)
     count = step.get("partitions") or step.get("workers") or step.get("members") or 1
-    assert len(step["windows"]) == 5
+    assert len(rates) == 5
     assert step["bytes_per_second"] == pytest.approx(mean)
     assert step["bytes_per_second_each"] == pytest.approx(mean / count)
     assert step["records_per_second"] == pytest.approx(mean / RECORD_BYTES)
-    cv = statistics.stdev(step["windows"]) / mean if mean else None
+    cv = statistics.stdev(rates) / mean if mean else None
     assert step["cv"] == pytest.approx(cv, abs=1e-9)
     assert step["stable"] == (cv is not None and round(cv, 9) <= 0.15)
     assert step["passed"] <= step["stable"]
@@ -157,7 +158,7 @@ def test_egress_has_no_end_of_backlog_and_no_handler_is_faster_than_its_time(
     steps = measure(broker, "egress --processing-time 0ms,1ms,10ms --window 500ms")["steps"]
     assert [it["processing_seconds"] for it in steps] == [0, 0.001, 0.01]
     for step in steps:
-        assert step["windows"][-1] > 0
+        assert step["window_bytes_per_second"][-1] > 0
         # At worst the warm-up's work, too, is done late.
         assert step["records_per_second"] * step["processing_seconds"] <= 6 / 5
         assert step["passed"] == step["stable"]

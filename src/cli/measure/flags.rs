@@ -25,20 +25,20 @@ const HOUR: Duration = Duration::from_secs(3600);
 ///
 /// An experiment is a series of steps. Each step creates a topic named sapwood-measure-<random>,
 /// and deletes it however the step ends. A step counts only if its windows' rates have a
-/// coefficient of variation of 0.15 or less.
+/// coefficient of variation of 0.15 or less, and no quota has throttled it.
 #[derive(clap::Subcommand)]
 pub enum Measure {
     /// Measure write throughput and latency, as partitions are added
     ///
-    /// It writes as fast as the broker acknowledges, so use a broker that has disk space and speed
-    /// to spare.
+    /// It writes as fast as the broker acknowledges within --max-latency, so use a broker that has
+    /// disk space and speed to spare.
     Ingress {
         #[command(flatten)]
         common: Common,
         /// The partition counts to step through
         #[arg(long, value_name = "N,...", default_value = "1,2,4,8,16", value_delimiter = ',', allow_hyphen_values = true, value_parser = count_up_to(MAX_PARTITIONS))]
         partitions: Vec<u32>,
-        /// A step fails if its p99 latency is above this
+        /// The load is paced to keep p99 latency within this, and a step fails if it is not
         #[arg(long, value_name = "DURATION", default_value = "100ms", allow_hyphen_values = true, value_parser = syntax::nonzero_duration)]
         max_latency: Duration,
     },

@@ -34,18 +34,22 @@ pub fn of(outcome: &Outcome<'_>) -> Value {
         "settings": settings,
         "steps": Vec::from_iter(steps.iter().map(|each| step(outcome, each))),
         "complete": outcome.is_complete(),
+        "throttled": outcome.fastest_throttled().is_some(),
         "result": outcome.chosen().map(|chosen| step(outcome, chosen)),
     })
 }
 
 fn step(outcome: &Outcome<'_>, step: &Step) -> Value {
     let mut fields = json!({
-        "windows": step.windows,
+        "window_bytes_per_second": step.windows,
         "bytes_per_second": step.spread.mean,
         "bytes_per_second_each": step.rate_each(),
         "records_per_second": step.spread.mean / outcome.settings.record_bytes as f64,
         "cv": step.spread.cv,
         "stable": step.spread.is_stable(),
+        "throttled": step.is_throttled,
+        "throttled_ratio": step.throttled_ratio,
+        "reason": outcome.rejection(step),
         "passed": outcome.rejection(step).is_none(),
         "chosen": outcome.is_chosen(step),
     });
@@ -55,9 +59,10 @@ fn step(outcome: &Outcome<'_>, step: &Step) -> Value {
             fields["partitions"] = json!(step.load.count());
             fields["p50_seconds"] = seconds(step.p50);
             fields["p99_seconds"] = seconds(step.p99);
+            fields["interruptions"] = json!(step.interruptions);
         }
         Experiment::Egress { .. } => {
-            fields["processing_seconds"] = seconds(step.load.processing_time);
+            fields["processing_seconds"] = seconds(step.load.processing_time());
         }
         Experiment::Scaling { by, .. } => {
             fields[by.name()] = json!(step.load.count());

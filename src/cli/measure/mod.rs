@@ -37,7 +37,7 @@ impl Measure {
         } else {
             text::of(&outcome).and_then(report::print)
         };
-        let chosen = outcome.chosen().map(drop).ok_or_else(|| no_result(&experiment));
+        let chosen = outcome.chosen().map(drop).ok_or_else(|| no_result(&outcome));
         finished.and(plotted).and(printed).and(chosen)
     }
 }
@@ -95,8 +95,19 @@ fn interrupted() -> Failure {
     Failure::new("interrupted")
 }
 
-fn no_result(experiment: &Experiment) -> Failure {
-    Failure::new(match experiment {
+fn no_result(outcome: &Outcome<'_>) -> Failure {
+    if outcome.fastest_throttled().is_some() {
+        let quota = match outcome.experiment {
+            Experiment::Ingress { .. } => "producer_byte_rate",
+            _ => "consumer_byte_rate",
+        };
+        return Failure::new(format!(
+            "the broker throttled this client, so what a partition sustains was not found; raise \
+             its {quota} or request_percentage with `sapwood quota`, or log in as a user without a \
+             quota with --command-config"
+        ));
+    }
+    Failure::new(match outcome.experiment {
         Experiment::Ingress { .. } => {
             "no step was both stable and within --max-latency; try a longer --window, or a smaller --batch-size"
         }

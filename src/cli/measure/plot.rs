@@ -16,7 +16,8 @@ use crate::planner::figures::Figure;
 use crate::tools::measure::{Experiment, Outcome, Step};
 
 const WIDTH: u32 = 720;
-const HEAD_HEIGHT: u32 = 84;
+const TITLE_HEIGHT: u32 = 44;
+const LINE_HEIGHT: u32 = 20;
 const PANEL_HEIGHT: u32 = 320;
 const FONT: &str = "sans-serif";
 const PASSED: RGBColor = RGBColor(0, 90, 160);
@@ -92,13 +93,15 @@ fn panels(experiment: &Experiment) -> (&'static str, Vec<Panel>) {
 
 fn draw(svg: &mut String, title: &str, outcome: &Outcome<'_>) -> Drawn {
     let (x_axis, panels) = panels(outcome.experiment);
-    let size = (WIDTH, HEAD_HEIGHT + PANEL_HEIGHT * panels.len() as u32);
+    let lines = [text::conditions(outcome).into(), text::remarks(outcome)].concat();
+    let head_height = TITLE_HEIGHT + LINE_HEIGHT * lines.len() as u32;
+    let size = (WIDTH, head_height + PANEL_HEIGHT * panels.len() as u32);
     let whole = SVGBackend::with_string(svg, size).into_drawing_area();
     whole.fill(&WHITE)?;
-    let (head, body) = whole.split_vertically(HEAD_HEIGHT);
+    let (head, body) = whole.split_vertically(head_height);
     head.draw_text(title, &(FONT, 22).into(), (20, 14))?;
-    for (line, y) in text::conditions(outcome).iter().zip([44, 62]) {
-        head.draw_text(line, &(FONT, 14).into(), (20, y))?;
+    for (row, line) in (0..).zip(&lines) {
+        head.draw_text(line, &(FONT, 14).into(), (20, (TITLE_HEIGHT + LINE_HEIGHT * row) as i32))?;
     }
     for (area, panel) in body.split_evenly((panels.len(), 1)).iter().zip(&panels) {
         panel.draw(area, x_axis, outcome)?;

@@ -13,7 +13,7 @@ pub fn forecast(experiment: &Experiment, settings: &Settings) -> String {
     let steps = experiment.loads().len();
     let disk = match experiment {
         Experiment::Ingress { .. } => {
-            ". A step writes at full speed, and all of it may stay on disk until the step ends"
+            ". A step writes as fast as the broker allows, and all of it may stay on disk until the step ends"
         }
         _ => "",
     };
@@ -46,13 +46,32 @@ pub fn of(outcome: &Outcome<'_>) -> Result<String> {
     })?;
     let advice = |step| format!("Use: sapwood plan {} --avg <rate>\n", plan_flags(outcome, step));
     let advice = outcome.chosen().map(advice);
-    Ok(format!("{}\n{table}{}", conditions(outcome).join("\n"), advice.unwrap_or_default()))
+    let remarks: String = remarks(outcome).iter().map(|remark| format!("{remark}\n")).collect();
+    let conditions = conditions(outcome).join("\n");
+    Ok(format!("{conditions}\n{table}{remarks}{}", advice.unwrap_or_default()))
+}
+
+/// Says what, other than the broker's speed, has shaped the figures. Each remark is a short line.
+pub fn remarks(outcome: &Outcome<'_>) -> Vec<String> {
+    let mut remarks = Vec::new();
+    if let Some(step) = outcome.fastest_throttled() {
+        let rate = Figure(step.spread.mean / 1e6);
+        remarks.push(format!(
+            "A quota throttled this client to {rate} MB/s in all. That is not a partition's capacity."
+        ));
+    }
+    let interruptions: u32 = outcome.steps.iter().map(|step| step.interruptions).sum();
+    if interruptions > 0 {
+        let times = Plural(interruptions as usize, "time");
+        remarks.push(format!("Writes broke off {times}, as when a leader moves, and went on."));
+    }
+    remarks
 }
 
 /// The value that sets a step apart from the others: its count or its processing time.
 pub fn label(experiment: &Experiment, step: &Step) -> String {
     match experiment {
-        Experiment::Egress { .. } => span(step.load.processing_time.unwrap_or_default()),
+        Experiment::Egress { .. } => span(step.load.processing_time().unwrap_or_default()),
         _ => step.load.count().to_string(),
     }
 }

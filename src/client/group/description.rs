@@ -9,6 +9,7 @@ use crate::client::brokers::Brokers;
 use crate::client::{ClientError, Result};
 use crate::kafka::protocol::messages::classic_group::{Assignment, CONSUMER_PROTOCOL};
 use crate::kafka::protocol::messages::consumer_group::*;
+use crate::kafka::protocol::messages::find_coordinator::GROUP;
 use crate::kafka::protocol::messages::groups::*;
 use crate::kafka::protocol::{ErrorCode, Versioned};
 
@@ -47,14 +48,13 @@ impl GroupDescription {
 impl Group {
     /// Describes the group, with its members in order of id.
     pub async fn describe(&mut self) -> Result<GroupDescription> {
-        let attempt = async |group: &mut Self| {
-            let coordinator = group.find_coordinator().await?;
-            let ids = vec![group.id.clone()];
-            let mut answers = describe_groups(&mut group.brokers, &coordinator, ids).await?;
-            let unanswered = || ClientError::Unanswered(format!("group {:?}", group.id));
-            answers.remove(&group.id).ok_or_else(unanswered)?
+        let attempt = async |brokers: &mut Brokers| {
+            let coordinator = brokers.find_coordinator(GROUP, &self.id).await?;
+            let mut answers = describe_groups(brokers, &coordinator, vec![self.id.clone()]).await?;
+            let unanswered = || ClientError::Unanswered(format!("group {:?}", self.id));
+            answers.remove(&self.id).ok_or_else(unanswered)?
         };
-        let mut description = self.retry(attempt).await?;
+        let mut description = self.brokers.retry(attempt).await?;
         description.members.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(description)
     }

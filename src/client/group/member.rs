@@ -9,7 +9,6 @@ use tokio::time::{Instant, sleep};
 use super::offsets::topic_commit;
 use super::range::{self, PartitionCounts};
 use super::{Group, first_error};
-use crate::client::retry::{RETRY_EVERY, retry};
 use crate::client::{ClientError, Offsets, Result};
 use crate::kafka::protocol::messages::classic_group::*;
 use crate::kafka::protocol::messages::committed_offsets::OffsetCommitRequest;
@@ -19,6 +18,7 @@ use crate::kafka::protocol::{ErrorCode, Versioned};
 /// The Java client's default, which every broker allows.
 const SESSION_TIMEOUT_MS: i32 = 45_000;
 const REBALANCE_TIMEOUT_MS: i32 = 60_000;
+const REJOIN_AFTER: Duration = Duration::from_millis(100);
 /// Heartbeats are frequent because only they tell of a rebalance, and the whole group waits until
 /// this member has heard.
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
@@ -49,12 +49,15 @@ impl Member {
         loop {
             let error = match self.join_and_sync().await {
                 Err(error) if error.demands_rejoin() => error,
+                // Other members may have a longer rebalance timeout than ours. A broker that has
+                // hung fails in another way, when the next connection is opened.
+                Err(error @ ClientError::Silent { .. }) => error,
                 done => return done,
             };
             if error.code() == Some(ErrorCode::UNKNOWN_MEMBER_ID) {
                 self.id.clear();
             }
-            sleep(RETRY_EVERY).await;
+            sleep(REJOIN_AFTER).await;
         }
     }
 
@@ -201,8 +204,7 @@ impl Member {
             return Ok(counts);
         }
         let names: Vec<_> = counts.keys().map(String::as_str).collect();
-        let response =
-            retry(async || self.group.brokers.metadata(Some(&names), false).await).await?;
+        let response = self.group.brokers.metadata(Some(&names), false).await?;
         for topic in response.topics {
             counts.extend(topic.name.map(|name| (name, topic.partitions.len() as i32)));
         }

@@ -5,15 +5,18 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use tokio::sync::{Mutex, mpsc};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
+use super::pacer::Pacer;
 use super::payload::Payload;
 use super::{Meter, Settings, ingress};
-use crate::client::{Consumer, Pipeline, Result, Start};
+use crate::client::{Consumer, PartitionWriter, Result, Start};
 
 /// The most that is written to all partitions together. A consumer that reaches the end starts
 /// again, so it never runs dry.
 const MAX_BACKLOG_BYTES: f64 = 128e6;
+/// The backlog is made do with after this long, which a slow link or a quota on writes may bring.
+const MAX_BACKLOG_TIME: Duration = Duration::from_secs(15);
 /// How many polls may wait for the workers. Real clients, too, fetch while the application works.
 const FETCHES_AHEAD: usize = 2;
 
@@ -36,18 +39,10 @@ pub async fn run(
     processing_time: Duration,
     meter: &Meter,
 ) -> Result<()> {
-    let payload = &Payload::new(settings);
-    let mut pipelines =
-        Pipeline::open_all(settings.cluster.clone(), topic, &payload.batch()).await?;
-    let needed = settings.step_time().div_duration_f64(processing_time) * f64::from(workers);
-    let batch_bytes = payload.batch().len() as f64;
-    let most = MAX_BACKLOG_BYTES / batch_bytes / pipelines.len() as f64;
-    let batches = (needed / payload.records as f64).min(most).ceil() as u64;
-    let writers = pipelines.iter_mut().map(|each| ingress::write(each, payload, batches, drop));
-    try_join_all(writers).await?;
-
+    let records_each = settings.step_time().div_duration_f64(processing_time) * f64::from(workers);
+    let partitions = write_backlog(settings, topic, records_each).await?;
     let mut consumers = Vec::new();
-    for (index, _closed) in (0..).zip(pipelines) {
+    for index in 0..partitions {
         let connecting =
             Consumer::connect(settings.cluster.clone(), topic.into(), Start::Beginning, true);
         consumers.push((index, connecting.await?));
@@ -62,6 +57,22 @@ pub async fn run(
         }
     });
     meter.run_windows(try_join_all(consuming)).await
+}
+
+/// Writes up to this many records to each partition, and returns the number of partitions.
+async fn write_backlog(settings: &Settings, topic: &str, records_each: f64) -> Result<i32> {
+    let payload = &Payload::new(settings);
+    let mut writers = PartitionWriter::open_all(&settings.cluster, topic, &payload.batch()).await?;
+    let most = MAX_BACKLOG_BYTES / payload.batch().len() as f64 / writers.len() as f64;
+    let batches = (records_each / payload.records as f64).min(most).ceil() as u64;
+    // What is in flight when the time is up would compete with the reads, so it is kept short.
+    let pacer = &Pacer::new(ingress::IN_FLIGHT * writers.len(), Duration::from_secs(1));
+    let writing =
+        writers.iter_mut().map(|writer| ingress::write(writer, pacer, payload, batches, drop));
+    if let Ok(written) = timeout(MAX_BACKLOG_TIME, try_join_all(writing)).await {
+        written?;
+    }
+    Ok(writers.len() as i32)
 }
 
 /// Keeps a partition's queue full. It ends only if it fails, or the workers are gone.

@@ -7,6 +7,7 @@
 mod egress;
 mod ingress;
 mod meter;
+mod pacer;
 mod payload;
 mod topic;
 mod verdict;
@@ -63,8 +64,15 @@ pub struct Load {
     pub partitions: u32,
     /// The number of workers in each partition's consumer.
     pub workers: u32,
-    /// How long a worker takes over each record, or `None` if the step measures writes.
-    pub processing_time: Option<Duration>,
+    pub work: Work,
+}
+
+#[derive(Clone, Copy)]
+pub enum Work {
+    /// Writes, paced to stay within this latency.
+    Write { max_latency: Duration },
+    /// Reads, by workers that take this long over each record.
+    Read { processing_time: Duration },
 }
 
 impl Settings {
@@ -97,19 +105,20 @@ impl Experiment {
 
     /// The load of each step, in order.
     pub fn loads(&self) -> Vec<Load> {
-        let load =
-            |partitions, workers, processing_time| Load { partitions, workers, processing_time };
+        let load = |partitions, workers, work| Load { partitions, workers, work };
+        let read = |&processing_time| Work::Read { processing_time };
         match self {
-            Self::Ingress { partitions, .. } => {
-                partitions.iter().map(|count| load(*count, 1, None)).collect()
+            Self::Ingress { partitions, max_latency } => {
+                let write = Work::Write { max_latency: *max_latency };
+                partitions.iter().map(|count| load(*count, 1, write)).collect()
             }
             Self::Egress { processing_times } => {
-                processing_times.iter().map(|time| load(1, 1, Some(*time))).collect()
+                processing_times.iter().map(|time| load(1, 1, read(time))).collect()
             }
             Self::Scaling { processing_time, by, counts } => {
                 let load = |&count| match by {
-                    Parallelism::Workers => load(1, count, Some(*processing_time)),
-                    Parallelism::Members => load(count, 1, Some(*processing_time)),
+                    Parallelism::Workers => load(1, count, read(processing_time)),
+                    Parallelism::Members => load(count, 1, read(processing_time)),
                 };
                 counts.iter().map(load).collect()
             }
@@ -123,11 +132,21 @@ impl Load {
         self.partitions * self.workers
     }
 
+    /// How long a worker takes over each record, or `None` if the step measures writes.
+    pub fn processing_time(&self) -> Option<Duration> {
+        match self.work {
+            Work::Write { .. } => None,
+            Work::Read { processing_time } => Some(processing_time),
+        }
+    }
+
     /// Puts this load on `topic`, and returns when the meter's last window is over.
     pub async fn run(&self, settings: &Settings, topic: &str, meter: &Meter) -> Result<()> {
-        match self.processing_time {
-            None => ingress::run(settings, topic, meter).await,
-            Some(time) => egress::run(settings, topic, self.workers, time, meter).await,
+        match self.work {
+            Work::Write { max_latency } => ingress::run(settings, topic, max_latency, meter).await,
+            Work::Read { processing_time } => {
+                egress::run(settings, topic, self.workers, processing_time, meter).await
+            }
         }
     }
 }

@@ -1,16 +1,12 @@
 //! The topic that each step creates for itself and then deletes. Its retention bounds the disk that
 //! it takes.
 
-use std::io::ErrorKind;
 use std::time::Duration;
-
-use tokio::time::timeout;
 
 use super::Settings;
 use crate::client::{Admin, ClientError, Cluster, Result, retry};
 
 const PREFIX: &str = "sapwood-measure-";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Hosted clusters refuse segments under 50 MB.
 const SEGMENT_BYTES: u64 = 64 << 20;
 /// The limit for the whole topic. Each partition keeps its active segment too.
@@ -21,9 +17,7 @@ const RETENTION: Duration = Duration::from_secs(3600);
 
 /// Fails early, before any topic is created, if no broker answers.
 pub async fn check_reachable(cluster: &Cluster) -> Result<()> {
-    let broker = cluster.bootstrap[0].clone();
-    let timed_out = |_| ClientError::Unreachable { broker, cause: ErrorKind::TimedOut.into() };
-    timeout(CONNECT_TIMEOUT, Admin::connect(cluster.clone())).await.map_err(timed_out)?.map(drop)
+    Admin::connect(cluster.clone()).await.map(drop)
 }
 
 pub struct ScratchTopic<'a> {
@@ -52,7 +46,14 @@ impl<'a> ScratchTopic<'a> {
             admin.create_topics(&self.name, Some(partitions as i32), None, settings).await;
         // After a timeout or a lost answer, the topic may have been created all the same.
         self.may_exist = created.as_ref().err().is_none_or(ClientError::is_retriable);
-        created
+        match created {
+            // The name is random, so this is the work of a try whose answer was lost.
+            Err(ClientError::TopicExists(_)) => {
+                self.may_exist = true;
+                Ok(())
+            }
+            created => created,
+        }
     }
 
     /// Deletes the topic if it may exist, and waits for a broker that is restarting.

@@ -8,6 +8,9 @@ use crate::planner::stability::Spread;
 /// An ingress step that gains less than this over the one before has found the broker's limit, and
 /// no longer a partition's.
 const MIN_GAIN: f64 = 1.1;
+/// Workers that reach this share of what their processing time allows were not kept waiting, even
+/// if the fetches that run ahead of them were throttled.
+const FULLY_BUSY: f64 = 0.98;
 
 /// What one step measured. Rates are in bytes of the records' values per second.
 pub struct Step {
@@ -17,6 +20,12 @@ pub struct Step {
     pub spread: Spread,
     pub p50: Option<Duration>,
     pub p99: Option<Duration>,
+    /// The share of the time for which the broker told each connection to wait, on average.
+    pub throttled_ratio: f64,
+    /// Whether a quota set the step's rate, which then says nothing of what a partition sustains.
+    pub is_throttled: bool,
+    /// How often a partition's writes broke off and had to find their leader again.
+    pub interruptions: u32,
 }
 
 /// An experiment, with the steps that have finished so far.
@@ -31,7 +40,19 @@ impl Step {
         let rates = meter.records_per_second().into_iter();
         let windows: Vec<_> = rates.map(|rate| rate * settings.record_bytes as f64).collect();
         let spread = Spread::of(windows.iter().map(|rate| (*rate, 1.0)));
-        Self { load, windows, spread, p50: meter.latency(0.5), p99: meter.latency(0.99) }
+        let throttled_ratio = meter.throttled_ratio(load.partitions);
+        let records_each = spread.mean / settings.record_bytes as f64 / f64::from(load.count());
+        let busy = load.processing_time().map_or(0.0, |time| time.as_secs_f64() * records_each);
+        Self {
+            load,
+            windows,
+            spread,
+            p50: meter.latency(0.5),
+            p99: meter.latency(0.99),
+            throttled_ratio,
+            is_throttled: throttled_ratio > 0.0 && busy < FULLY_BUSY,
+            interruptions: meter.interruptions(),
+        }
     }
 
     /// The mean rate of each partition, worker or member.
@@ -44,6 +65,7 @@ impl Outcome<'_> {
     /// Why a step does not pass, or `None` if it does.
     pub fn rejection(&self, step: &Step) -> Option<&'static str> {
         match self.experiment {
+            _ if step.is_throttled => Some("throttled"),
             _ if !step.spread.is_stable() => Some("unstable"),
             Experiment::Ingress { max_latency, .. } if step.p99 > Some(*max_latency) => {
                 Some("p99 too high")
@@ -56,10 +78,17 @@ impl Outcome<'_> {
     }
 
     /// A step's rate for each worker or member, as a share of the first step's. It is `None` if the
-    /// first step was not stable.
+    /// first step was throttled, or not stable.
     pub fn efficiency(&self, step: &Step) -> Option<f64> {
-        let alone = self.steps.first().filter(|first| first.spread.is_stable())?;
+        let alone =
+            self.steps.first().filter(|first| first.spread.is_stable() && !first.is_throttled)?;
         Some(step.rate_each() / alone.rate_each())
+    }
+
+    /// The fastest of the steps that a quota held back.
+    pub fn fastest_throttled(&self) -> Option<&Step> {
+        let throttled = self.steps.iter().filter(|step| step.is_throttled);
+        throttled.max_by(|a, b| a.spread.mean.total_cmp(&b.spread.mean))
     }
 
     pub fn is_complete(&self) -> bool {
@@ -93,16 +122,24 @@ mod tests {
     use super::*;
     use crate::tools::measure::Parallelism;
 
+    const THROTTLED: u64 = 1;
+
     /// Returns the chosen step's count and `rate_each`, given each step's rate, CV and p99 in
-    /// milliseconds.
+    /// milliseconds. A step with a p99 of `THROTTLED` was throttled.
     fn choice(experiment: &Experiment, steps: &[(f64, f64, u64)]) -> Option<(u32, f64)> {
         let (cluster, record_bytes, batch_bytes, window, windows) = Default::default();
         let settings = &Settings { cluster, record_bytes, batch_bytes, window, windows };
-        let steps = experiment.loads().into_iter().zip(steps).map(|(load, &(mean, cv, p99))| {
-            let p99 = Some(Duration::from_millis(p99));
-            let spread = Spread { mean, cv: Some(cv) };
-            Step { load, windows: Vec::new(), spread, p50: None, p99 }
-        });
+        let steps =
+            experiment.loads().into_iter().zip(steps).map(|(load, &(mean, cv, p99))| Step {
+                load,
+                windows: Vec::new(),
+                spread: Spread { mean, cv: Some(cv) },
+                p50: None,
+                p99: Some(Duration::from_millis(p99)),
+                throttled_ratio: 0.0,
+                is_throttled: p99 == THROTTLED,
+                interruptions: 0,
+            });
         let outcome = Outcome { settings, experiment, steps: steps.collect() };
         outcome.chosen().map(|step| (step.load.count(), step.rate_each()))
     }
@@ -126,6 +163,19 @@ mod tests {
         assert_eq!(choice(&ingress, &[(40.0, 0.01, 6), (41.0, 0.01, 6)]), Some((1, 40.0)));
         assert_eq!(choice(&ingress, &[(40.0, 0.5, 6), (41.0, 0.01, 6)]), Some((2, 20.5)));
         assert_eq!(choice(&ingress, &[(40.0, 0.5, 6), (80.0, 0.01, 600)]), None);
+    }
+
+    #[test]
+    fn a_throttled_step_is_never_the_result_or_a_baseline() {
+        let max_latency = Duration::from_millis(100);
+        let ingress = Experiment::Ingress { partitions: vec![1, 2], max_latency };
+        let throttled = (20.0, 0.01, THROTTLED);
+        assert_eq!(choice(&ingress, &[throttled, throttled]), None);
+        assert_eq!(choice(&ingress, &[(12.0, 0.01, 6), throttled]), Some((1, 12.0)));
+        let by = Parallelism::Members;
+        let scaling =
+            Experiment::Scaling { processing_time: Duration::ZERO, by, counts: vec![1, 4] };
+        assert_eq!(choice(&scaling, &[throttled, (40.0, 0.01, 0)]), None);
     }
 
     #[test]
