@@ -18,7 +18,7 @@ pub struct Daemon {
     command: Command,
     child: Child,
     pub address: String,
-    metrics_address: String,
+    pub metrics_address: String,
     /// The time from the start of the process until it served.
     pub start_up: Duration,
     dir: TempDir,
@@ -69,11 +69,13 @@ impl Daemon {
             let addresses = line.split([' ', '/']).filter(|word| word.starts_with("127.0.0.1:"));
             match addresses.collect::<Vec<_>>()[..] {
                 [clients, metrics] => break (clients.into(), metrics.into()),
+                _ if line.contains(" INFO ") => {}
                 _ => eprintln!("{line}"),
             }
         };
         self.start_up = started.elapsed();
-        std::thread::spawn(|| log.map_while(|line| line.ok()).for_each(|line| eprintln!("{line}")));
+        let troubles = log.map_while(|line| line.ok()).filter(|line| !line.contains(" INFO "));
+        std::thread::spawn(|| troubles.for_each(|line| eprintln!("{line}")));
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 //! the rest. The disk's speed drifts, so cases take turns, and each figure is a median.
 
 mod closed_loop;
+mod commands;
 mod daemon;
 mod fio;
 mod groups;
@@ -73,7 +74,7 @@ fn main() -> Result<()> {
     } else {
         (groups::Scale::FULL, versus::Scale::full(turn))
     };
-    let parts: [(&str, &dyn Fn() -> Result<()>); 9] = [
+    let parts: [(&str, &dyn Fn() -> Result<()>); 10] = [
         ("versus", &|| versus::run(scratch, size, &is_named)),
         ("scaling", &|| versus::run_scaling(scratch, size)),
         ("idle", &|| idle::run(scratch)),
@@ -82,6 +83,7 @@ fn main() -> Result<()> {
         ("groups", &|| groups::run(scratch, turn, scale)),
         ("transactions", &|| transactions::run(scratch, turn, scale)),
         ("transfer", &|| transfer::run(scratch, is_named("quick"))),
+        ("commands", &|| commands::run(scratch, &is_named)),
         ("scrape", &|| scrape::run(scratch, turn)),
     ];
     let none_named = !parts.iter().any(|(name, _)| is_named(name));
