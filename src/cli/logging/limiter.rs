@@ -13,6 +13,8 @@ use super::line::Line;
 const MAX_WARNINGS: u64 = 20;
 /// The same limit for errors. It is high because each may name a different file to restore.
 const MAX_ERRORS: u64 = 1000;
+/// The same limit for what coordinators expire, which may be thousands of groups at once.
+const MAX_DECISIONS: u64 = 100;
 
 #[derive(Default)]
 pub struct Limiter(Mutex<HashMap<Identifier, Repeats>>);
@@ -20,19 +22,27 @@ pub struct Limiter(Mutex<HashMap<Identifier, Repeats>>);
 #[derive(Default)]
 struct Repeats {
     written: u64,
-    left_out: u64,
-    /// The first event that was left out, as an example of the rest.
-    example: String,
+    left_out: Option<LeftOut>,
+}
+
+/// The events of one place in the code that were over its limit.
+pub struct LeftOut {
+    pub count: u64,
+    pub level: Level,
+    /// The first of them.
+    pub example: String,
 }
 
 impl Limiter {
     /// Counts the event, and says whether it is to be written.
     pub fn admits(&self, event: &Event<'_>) -> bool {
-        let most = match *event.metadata().level() {
+        let level = *event.metadata().level();
+        let most = match level {
             // The requests' handlers limit these for each client, so that one cannot hide another.
             _ if event.metadata().target() == "refusals" => return true,
             Level::ERROR => MAX_ERRORS,
             Level::WARN => MAX_WARNINGS,
+            _ if event.metadata().target() == "coordinator" => MAX_DECISIONS,
             _ => return true,
         };
         let mut callsites = self.callsites();
@@ -41,17 +51,14 @@ impl Limiter {
             repeats.written += 1;
             return true;
         }
-        if repeats.left_out == 0 {
-            repeats.example = Line::of(event).body();
-        }
-        repeats.left_out += 1;
+        let first = || LeftOut { count: 0, level, example: Line::of(event).body() };
+        repeats.left_out.get_or_insert_with(first).count += 1;
         false
     }
 
-    /// Starts the next window. Gives the count and an example of each kind that was left out.
-    pub fn end_window(&self) -> impl Iterator<Item = (u64, String)> {
-        let counts = std::mem::take(&mut *self.callsites()).into_values();
-        counts.map(|repeats| (repeats.left_out, repeats.example)).filter(|(count, _)| *count > 0)
+    /// Starts the next window, and gives what was left out of this one.
+    pub fn end_window(&self) -> impl Iterator<Item = LeftOut> {
+        std::mem::take(&mut *self.callsites()).into_values().filter_map(|repeats| repeats.left_out)
     }
 
     fn callsites(&self) -> MutexGuard<'_, HashMap<Identifier, Repeats>> {

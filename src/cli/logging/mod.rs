@@ -16,7 +16,7 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
-use self::limiter::Limiter;
+use self::limiter::{LeftOut, Limiter};
 use self::line::Line;
 use self::stderr::Stderr;
 use crate::base::config::LoggingConfig;
@@ -64,8 +64,12 @@ impl Log {
 
     /// Logs what was left out in this window, and starts the next.
     pub fn end_window(&self) {
-        for (left_out, example) in self.limiter.end_window() {
-            tracing::warn!(left_out, "left out more like this: {example}");
+        for LeftOut { count, level, example } in self.limiter.end_window() {
+            if level == Level::INFO {
+                tracing::info!(left_out = count, "left out more like this: {example}");
+            } else {
+                tracing::warn!(left_out = count, "left out more like this: {example}");
+            }
         }
         let left_out = self.stderr.take_dropped();
         if left_out > 0 {
