@@ -7,14 +7,16 @@
 pub mod acl;
 mod acls;
 mod hasher;
-mod pem;
+mod keystore;
 mod principal;
 pub mod quota;
 pub mod sasl;
 pub mod scram;
+mod secret;
 mod state;
 mod stream;
 pub mod tls;
+mod tls_error;
 mod users;
 
 #[cfg(test)]
@@ -22,8 +24,8 @@ mod tests;
 
 pub use acls::{AclRequester, Acls};
 pub use hasher::PasswordHasher;
-pub use pem::read_secret;
 pub use principal::{Principal, PrincipalMapper};
+pub use secret::read_secret;
 pub use state::{SecurityRecord, SecurityState};
 pub use stream::Stream;
 pub use users::{MAX_USER_BYTES, Users};

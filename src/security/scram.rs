@@ -65,11 +65,6 @@ impl SaltedPassword {
         Credential { hash, iterations, salt: salt.clone(), stored_key, server_key }
     }
 
-    /// Whether the key, which a client may have sent, is as long as the hash's output.
-    pub fn has_right_length(&self) -> bool {
-        self.key.len() == digest_len(self.hash)
-    }
-
     /// The RFC's `ClientProof`.
     pub(super) fn proof(&self, auth_message: &str) -> Vec<u8> {
         self.credential().mask(&self.client_key(), auth_message)

@@ -9,6 +9,8 @@ use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
+use super::tls_error;
+
 pub enum Stream {
     Plain(TcpStream),
     Tls(Box<TlsStream<TcpStream>>),
@@ -50,7 +52,17 @@ impl Stream {
 }
 
 impl AsyncRead for Stream {
-    delegate!(poll_read(buf: &mut ReadBuf<'_>) -> io::Result<()>);
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match self.get_mut() {
+            Self::Plain(stream) => Pin::new(stream).poll_read(cx, buf),
+            // Under TLS 1.3, a client learns only here that its certificate was refused.
+            Self::Tls(stream) => Pin::new(stream).poll_read(cx, buf).map_err(tls_error::explain),
+        }
+    }
 }
 
 impl AsyncWrite for Stream {

@@ -115,63 +115,7 @@ def test_keys_may_be_in_the_settings_or_in_a_file_of_their_own(tmp_path, authori
             lax["ssl.truststore.location"] = Authority(
                 tmp_path / f"other{number}", "CN=other"
             ).certificate
-            assert b"UnknownIssuer" in run([*command, visit.write(lax)], exit_code=1).stderr
-
-
-def test_a_store_that_cannot_be_used_is_named_with_its_remedy(tmp_path, authority):
-    issued, other = authority.issue("CN=broker"), authority.issue("CN=other")
-    pkcs12, jks, encrypted, mixed = (
-        tmp_path / it for it in ("a.p12", "a.jks", "locked.pem", "mixed.pem")
-    )
-    run(
-        [
-            "openssl",
-            "pkcs12",
-            "-export",
-            "-in",
-            issued.store,
-            "-out",
-            pkcs12,
-            "-passout",
-            "pass:secret",
-        ]
-    )
-    stores = (
-        "-srckeystore",
-        pkcs12,
-        "-srcstorepass",
-        "secret",
-        "-destkeystore",
-        jks,
-        "-deststorepass",
-        "secret",
-    )
-    run(["keytool", "-importkeystore", *stores, "-deststoretype", "JKS"])
-    locked = run(
-        ["openssl", "pkey", "-in", issued.key, "-aes256", "-passout", "pass:secret"]
-    ).stdout
-    encrypted.write_bytes(locked + issued.certificate.read_bytes())
-    mixed.write_bytes(other.key.read_bytes() + issued.certificate.read_bytes())
-    for path, remedy in [
-        (pkcs12, "openssl pkcs12 -nodes"),
-        (jks, "keytool -importkeystore"),
-        (encrypted, "openssl pkey"),
-        (mixed, "the key's certificate"),
-        (issued.key, "has no BEGIN CERTIFICATE"),
-        (tmp_path / "missing", "cannot be read"),
-    ]:
-        message = Sapwood(
-            tmp_path / "broker", {"ssl.keystore.location": path}, protocols=["SSL"]
-        ).failed_start(exit_code=2)
-        assert remedy in message
-        assert path.name in message
-
-    converted = tmp_path / "store.pem"
-    run(["openssl", "pkcs12", "-nodes", "-in", pkcs12, "-out", converted, "-passin", "pass:secret"])
-    with Sapwood(
-        tmp_path / "broker", {"ssl.keystore.location": converted}, protocols=["SSL"]
-    ) as broker:
-        assert shown_name(authority, broker.ports["SSL"]) == "broker"
+            assert b"is not trusted" in run([*command, visit.write(lax)], exit_code=1).stderr
 
 
 def test_doctor_finds_an_expired_certificate(tmp_path, authority):

@@ -23,9 +23,12 @@ pub struct SaslCredentials {
 }
 
 impl ClientConfig {
+    /// Reads the file, and notes the JAAS file that `KAFKA_OPTS` names.
     pub fn read(path: &Path) -> Result<Self> {
         let mut config = Config::new();
-        config.read_file(path).map(|()| Self::from(config))
+        config.read_file(path)?;
+        config.read_java_options(&std::env::var(jaas::JAVA_OPTIONS).unwrap_or_default());
+        Ok(Self::from(config))
     }
 
     /// The settings of TLS and of SASL, each if `security.protocol` asks for it.
@@ -55,11 +58,23 @@ impl ClientConfig {
         let entry = find("sasl.mechanism").or(find("sasl.mechanisms")).ok_or_else(missing)?;
         let unknown = || entry.error(format!("cannot be used: {}", SaslMechanism::EXPECTED));
         let mechanism = SaslMechanism::from_name(&entry.value).ok_or_else(unknown)?;
-        let mut options = jaas::options(find("sasl.jaas.config"))?;
+        // As in Java, the JAAS file counts only if the properties give no login.
+        let file = find(jaas::FILE).filter(|_| find("sasl.username").is_none());
+        let mut options = match (find("sasl.jaas.config"), file) {
+            (Some(entry), _) => jaas::options(&entry)?,
+            (None, Some(file)) => {
+                jaas::options_in_file(&file, &["KafkaClient"], mechanism.login_module())?
+            }
+            (None, None) => jaas::Options::new(),
+        };
         let mut take = |option, key| options.remove(option).or(find(key).map(|entry| entry.value));
         match (take("username", "sasl.username"), take("password", "sasl.password")) {
             (Some(user), Some(password)) => Ok(SaslCredentials { mechanism, user, password }),
-            _ => Err(protocol.error("needs a username and a password, in sasl.jaas.config or as sasl.username and sasl.password")),
+            _ => Err(protocol.error(format!(
+                "needs a username and a password: in sasl.jaas.config, as sasl.username and \
+                 sasl.password, or under {} in the KafkaClient section of a JAAS file",
+                mechanism.login_module()
+            ))),
         }
     }
 

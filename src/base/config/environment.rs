@@ -2,15 +2,16 @@
 //! images of Kafka. Many variables with the same prefixes are no settings, and are left alone.
 
 use super::unknown_keys::{KeyClass, classify, starts_with_any};
-use super::{Config, ConfigError, Endpoint, Origin, Result, table};
+use super::{Config, ConfigError, Endpoint, Origin, Result, jaas, table};
 
 const OUR_PREFIX: &str = "SAPWOOD_";
 const FALLBACK_PREFIX: &str = "SAPWOOD_FALLBACK_";
 const KAFKA_PREFIX: &str = "KAFKA_";
 const BITNAMI_PREFIX: &str = "KAFKA_CFG_";
+const BITNAMI_PASSWORD: &str = "KAFKA_CERTIFICATE_PASSWORD";
 const ADVERTISED: &str = "KAFKA_ADVERTISED_LISTENERS";
 const INITIAL_CLUSTER_ID: &str = "sapwood.initial.cluster.id";
-/// Where the Apache and Confluent images look for a store that is given by its file's name.
+/// Where the Apache and Confluent images look for a store or a password that is given by its file's name.
 const SECRETS_DIR: &str = "/etc/kafka/secrets";
 
 /// What follows `KAFKA_` in variables that are not settings: those of Java, of the images' scripts,
@@ -19,9 +20,8 @@ const IMAGE_VARIABLES: &str = "
     BASE_DIR CERTIFICATE_PASSWORD CERTS_DIR CLIENT_LISTENER_NAME CONF_ CONTROLLER_PASSWORD
     CONTROLLER_USER DAEMON_ DEBUG GC_LOG_OPTS HEAP_OPTS HOME INITIAL_CONTROLLERS INITSCRIPTS_DIR
     INTER_BROKER_PASSWORD INTER_BROKER_USER JMX_ JVM_ KRAFT_VERSION LOG4J_ MOUNTED_CONF_DIR OPTS
-    SKIP_KRAFT_STORAGE_INIT SSL_KEYSTORE_CREDENTIALS SSL_KEY_CREDENTIALS SSL_TRUSTSTORE_CREDENTIALS
-    TLS_TYPE TOOLS_ VERSION VOLUME_DIR ZOOKEEPER_PASSWORD ZOOKEEPER_PROTOCOL ZOOKEEPER_TLS_
-    ZOOKEEPER_USER
+    SKIP_KRAFT_STORAGE_INIT TLS_TYPE TOOLS_ VERSION VOLUME_DIR ZOOKEEPER_PASSWORD
+    ZOOKEEPER_PROTOCOL ZOOKEEPER_TLS_ ZOOKEEPER_USER
 ";
 
 /// What applications call their own Kafka settings, which a developer's shell may well have.
@@ -34,7 +34,7 @@ const CLIENT_KEYS: &str = "
 impl Config {
     /// Adds the settings among `variables`. Call it after reading the file. From weakest to
     /// strongest, the sources are then `SAPWOOD_FALLBACK_*`, the file, `KAFKA_*`, `KAFKA_CFG_*` and
-    /// `SAPWOOD_*`.
+    /// `SAPWOOD_*`. A variable that is refused does not keep the others from being added.
     pub(crate) fn read_environment(
         &mut self,
         variables: impl Iterator<Item = (String, String)>,
@@ -43,7 +43,7 @@ impl Config {
             Vec::from_iter(variables.filter(|(name, value)| !is_service_link(name, value)));
         variables.sort_by_key(|(name, _)| (name.starts_with(BITNAMI_PREFIX), name.clone()));
 
-        self.read_kafka_variables(&variables)?;
+        let outcome = self.read_kafka_variables(&variables);
         for (name, value) in &variables {
             if let Some(rest) = name.strip_prefix(FALLBACK_PREFIX) {
                 self.insert_fallback(&our_key(rest), value, name);
@@ -52,7 +52,14 @@ impl Config {
             }
         }
         self.listen_where_advertised();
-        Ok(())
+        outcome
+    }
+
+    /// Adds the JAAS file that a value of `KAFKA_OPTS` names. Java's other options mean nothing here.
+    pub(super) fn read_java_options(&mut self, options: &str) {
+        if let Some(entry) = jaas::file_in(options) {
+            self.entries.add(entry);
+        }
     }
 
     fn insert_fallback(&mut self, key: &str, value: &str, variable: &str) {
@@ -65,8 +72,12 @@ impl Config {
     /// be a developer's shell, so those that look like a client's are left alone.
     fn read_kafka_variables(&mut self, variables: &[(String, String)]) -> Result<()> {
         let mut settings = Vec::new();
+        let mut refusals = Vec::new();
         for (name, value) in variables {
-            settings.extend(kafka_setting(name, value)?.map(|setting| (name, setting)));
+            match kafka_setting(name, value) {
+                Ok(setting) => settings.extend(setting.map(|setting| (name, setting))),
+                Err(refusal) => refusals.push(refusal),
+            }
         }
         let is_for_a_broker = settings.iter().any(|(_, (key, _))| table::find(key).is_some());
         // Other software has a CLUSTER_ID too, so it counts only beside a broker's settings.
@@ -80,6 +91,14 @@ impl Config {
         if variables.iter().any(|(name, _)| name == "KAFKA_CFG_LISTENERS") {
             self.insert_fallback("ssl.client.auth", "required", "KAFKA_TLS_CLIENT_AUTH");
         }
+        for (name, value) in variables {
+            if name == jaas::JAVA_OPTIONS {
+                self.read_java_options(value);
+            } else if name == BITNAMI_PASSWORD {
+                self.insert_fallback("ssl.keystore.password", value, name);
+                self.insert_fallback("ssl.truststore.password", value, name);
+            }
+        }
         for (name, (key, value)) in settings {
             let origin = Origin::Environment(name.clone());
             let is_for_a_client = CLIENT_KEYS.split_whitespace().any(|known| known == key)
@@ -88,13 +107,12 @@ impl Config {
             if value.is_empty() && self.entries.given(&key).is_some_and(|old| !old.is_empty()) {
                 let problem = "it is empty, and would cancel the setting of the same name; give it \
                                a value, or unset it";
-                return Err(ConfigError::Syntax { origin, problem });
-            }
-            if is_for_a_broker || !is_for_a_client {
+                refusals.push(ConfigError::Syntax { origin, problem });
+            } else if is_for_a_broker || !is_for_a_client {
                 self.insert(&key, &value, origin);
             }
         }
-        Ok(())
+        ConfigError::of_each(refusals).map_or(Ok(()), Err)
     }
 
     /// The Apache and Confluent images take the listeners' names and ports from the advertised
@@ -138,6 +156,10 @@ fn kafka_setting(name: &str, value: &str) -> Result<Option<(String, String)>> {
         ("CLUSTER_ID" | "KRAFT_CLUSTER_ID", _) => (INITIAL_CLUSTER_ID.into(), value),
         ("SSL_KEYSTORE_FILENAME", _) => ("ssl.keystore.location".into(), &*in_secrets),
         ("SSL_TRUSTSTORE_FILENAME", _) => ("ssl.truststore.location".into(), &*in_secrets),
+        ("SSL_KEYSTORE_CREDENTIALS" | "SSL_KEY_CREDENTIALS" | "SSL_TRUSTSTORE_CREDENTIALS", _) => (
+            format!("sapwood.{}", key_of(rest).replace("credentials", "password.file")),
+            &*in_secrets,
+        ),
         ("TLS_TRUSTSTORE_FILE", _) => ("ssl.truststore.location".into(), value),
         ("TLS_CLIENT_AUTH", _) => ("ssl.client.auth".into(), value),
         (_, Some(name)) => {

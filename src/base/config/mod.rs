@@ -66,6 +66,6 @@ pub use security::{
 };
 pub use small_file::read_small_file;
 pub use sources::Config;
-pub use tls::*;
+pub use tls::{ClientAuth, ClientTls, ServerTls, Source, Store, TlsConfig, TlsIdentity};
 pub use transactions::TransactionsConfig;
 pub use values::ConfigValues;

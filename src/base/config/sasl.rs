@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::values::ListenerValues;
-use super::{Result, jaas};
+use super::{Result, both, jaas};
 
 /// The hash function of a SCRAM mechanism, with Kafka's number for it. The catalog stores it by its
 /// position in this list.
@@ -33,7 +33,7 @@ pub(super) struct Protocol {
 #[derive(Clone)]
 pub struct SaslConfig {
     pub mechanisms: Vec<SaslMechanism>,
-    /// The passwords of the users that PLAIN's JAAS entry adds to those in the catalog.
+    /// The passwords of the users that JAAS adds, for PLAIN, to those in the catalog.
     pub passwords: BTreeMap<String, String>,
     /// How soon a client must authenticate again. `None` if it never has to.
     pub max_session: Option<Duration>,
@@ -59,6 +59,14 @@ impl SaslMechanism {
         }
     }
 
+    /// The class, without its package, under which a JAAS file has this mechanism's options.
+    pub(super) fn login_module(self) -> &'static str {
+        match self {
+            Self::Plain => "PlainLoginModule",
+            Self::Scram(_) => "ScramLoginModule",
+        }
+    }
+
     pub fn from_name(name: &str) -> Option<Self> {
         let mut all = ScramHash::ALL.map(Self::Scram).into_iter().chain([Self::Plain]);
         all.find(|mechanism| mechanism.name().eq_ignore_ascii_case(name))
@@ -79,19 +87,37 @@ impl Protocol {
 impl SaslConfig {
     pub(super) fn resolve(settings: ListenerValues<'_>) -> Result<Self> {
         let enabled = settings.entry("sasl.enabled.mechanisms");
-        let mechanisms: Option<Vec<_>> = enabled.items().map(SaslMechanism::from_name).collect();
-        let Some(mechanisms) = mechanisms.filter(|all| !all.is_empty()) else {
-            return Err(enabled.error(format!("cannot be honoured: {}", SaslMechanism::EXPECTED)));
-        };
-        let entry = settings.find("plain.sasl.jaas.config");
-        if let Some(entry) = entry.as_ref().filter(|entry| entry.value.contains("${")) {
-            return Err(entry.error("has a ${placeholder}, which would become the password: sapwood has no config.providers. Use `sapwood user add`"));
-        }
-        let user =
-            |(name, password): (String, _)| Some((name.strip_prefix("user_")?.into(), password));
-        let passwords = jaas::options(entry)?.into_iter().filter_map(user).collect();
+        let named = Vec::from_iter(enabled.items().map(SaslMechanism::from_name));
+        let has_plain = named.contains(&Some(SaslMechanism::Plain));
+        let unknown = || enabled.error(format!("cannot be honoured: {}", SaslMechanism::EXPECTED));
+        let mechanisms: Option<Vec<_>> = named.into_iter().collect();
+        let mechanisms = mechanisms.filter(|all| !all.is_empty()).ok_or_else(unknown);
+        let (mechanisms, passwords) = both(mechanisms, plain_passwords(settings, has_plain))?;
         let session_ms = settings.entry("connections.max.reauth.ms").value.parse().ok();
         let max_session = session_ms.filter(|millis| *millis > 0).map(Duration::from_millis);
         Ok(Self { mechanisms, passwords, max_session })
     }
+}
+
+/// The `user_NAME` options of the first that the listener has of these, as in Kafka: its
+/// `plain.sasl.jaas.config`, its own section of the JAAS file, and the section for all listeners.
+fn plain_passwords(
+    settings: ListenerValues<'_>,
+    has_plain: bool,
+) -> Result<BTreeMap<String, String>> {
+    const PLACEHOLDER: &str = "has a ${placeholder}, which would become the password: sapwood has \
+                               no config.providers. Use `sapwood user add`";
+    let options = if let Some(entry) = settings.find("plain.sasl.jaas.config") {
+        if entry.value.contains("${") {
+            return Err(entry.error(PLACEHOLDER));
+        }
+        jaas::options(&entry)?
+    } else if let Some(file) = settings.find(jaas::FILE).filter(|_| has_plain) {
+        let own = format!("{}.KafkaServer", settings.listener.to_lowercase());
+        jaas::options_in_file(&file, &[&own, "KafkaServer"], SaslMechanism::Plain.login_module())?
+    } else {
+        jaas::Options::new()
+    };
+    let user = |(name, password): (String, _)| Some((name.strip_prefix("user_")?.into(), password));
+    Ok(options.into_iter().filter_map(user).collect())
 }

@@ -17,7 +17,7 @@ pub struct ConfigValues {
 #[derive(Clone, Copy)]
 pub(super) struct ListenerValues<'a> {
     pub values: &'a ConfigValues,
-    listener: &'a str,
+    pub listener: &'a str,
 }
 
 impl ConfigValues {

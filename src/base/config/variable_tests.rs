@@ -50,6 +50,10 @@ fn the_variables_that_the_images_scripts_translate_apply_too() {
     );
     let expected = [("own", Some(false)), ("/etc/kafka/secrets/key.pem", Some(true))];
     assert_eq!(tls_settings(&config), expected);
+    let password = &config.listeners[1].tls.as_ref().unwrap().identity.key.password;
+    assert!(
+        matches!(password, Some(Source::File(file)) if file.value == "/etc/kafka/secrets/creds")
+    );
     assert_eq!(config.data_dir_config.initial_cluster_id.unwrap().as_str(), "abc");
 
     let bitnami = "KAFKA_CFG_LISTENERS=SSL://:1 KAFKA_CFG_SSL_KEYSTORE_LOCATION=key \
@@ -62,6 +66,27 @@ fn the_variables_that_the_images_scripts_translate_apply_too() {
     assert_eq!(listeners(&gather("", advertised).unwrap()), ["localhost:29092 as kafka:29092"]);
     let in_image = gather("", &format!("{} {advertised}", image())).unwrap();
     assert_eq!(listeners(&in_image), [":29092 as kafka:29092"]);
+}
+
+#[test]
+fn bitnamis_password_opens_the_stores_that_have_none_of_their_own() {
+    let file = "listeners=SSL://:1\nssl.keystore.location=k\nssl.truststore.location=t\n\
+                ssl.client.auth=required\nsapwood.ssl.truststore.password.file=own";
+    let tls = checked(file, "KAFKA_CERTIFICATE_PASSWORD=shared").listeners.remove(0).tls.unwrap();
+    let passwords = [tls.identity.key.password, tls.client_auth.unwrap().trust.password];
+    assert_eq!(passwords.map(|source| source.unwrap().setting().value.clone()), ["shared", "own"]);
+}
+
+#[test]
+fn the_jaas_file_is_named_as_for_java_and_read_only_for_plain() {
+    let option = "KAFKA_OPTS=-Djava.security.auth.login.config";
+    let listener = "listeners=SASL_PLAINTEXT://:1";
+    let plain = format!("{listener}\nsasl.enabled.mechanisms=PLAIN");
+    for form in ["=/no/jaas", "==/no/jaas", "=file:/no/jaas", "=file:///no/jaas", "='/no/jaas'"] {
+        assert_refused(&plain, &format!("{option}{form}"), r#"="/no/jaas" cannot be read"#);
+    }
+    let config = checked(listener, &format!("{option}=/no/jaas"));
+    assert!(config.listeners[0].sasl.as_ref().unwrap().passwords.is_empty());
 }
 
 #[test]

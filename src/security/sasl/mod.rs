@@ -6,6 +6,9 @@ pub mod server;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
+use super::Users;
+use crate::base::config::{BrokerConfig, SaslMechanism};
+
 /// Why authentication failed. The text is for the log: a client is told the same whatever the
 /// cause.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,4 +45,21 @@ impl<'a> Fields<'a> {
 
 pub fn new_nonce() -> String {
     BASE64.encode(super::random::<24>())
+}
+
+/// Warns of each listener on which nobody can log in with PLAIN. The broker still starts, as Kafka
+/// does, since a user can be added through another listener.
+pub fn warn_of_listeners_without_users(config: &BrokerConfig, stored: &Users) {
+    for listener in &config.listeners {
+        let Some(sasl) = &listener.sasl else { continue };
+        let has_users = !sasl.passwords.is_empty() || stored.iter().next().is_some();
+        if sasl.mechanisms.contains(&SaslMechanism::Plain) && !has_users {
+            tracing::warn!(
+                "listener {} has no users, so every login will fail. Add one with `sapwood user \
+                 add`, or give user_NAME options of PlainLoginModule in a JAAS file that \
+                 KAFKA_OPTS=-Djava.security.auth.login.config=FILE names",
+                listener.name
+            );
+        }
+    }
 }

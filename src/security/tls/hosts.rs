@@ -2,15 +2,16 @@
 
 use std::net::IpAddr;
 
-use x509_cert::Certificate;
-use x509_cert::ext::pkix::SubjectAltName;
-use x509_cert::ext::pkix::name::GeneralName;
+use rustls::CertificateError;
+use rustls::pki_types::ServerName;
+
+use super::certificate::Certificate;
 
 const LOCALHOST: &str = "localhost";
 
-#[derive(Default)]
+#[derive(Debug)]
 pub struct Hosts {
-    /// The DNS names, in lower case. One may start with `*.`.
+    /// The DNS names, in lower case. One may have a `*` in its first label.
     names: Vec<String>,
     addresses: Vec<IpAddr>,
     /// This machine's own name, which Kafka would advertise.
@@ -20,28 +21,22 @@ pub struct Hosts {
 impl Hosts {
     pub fn new(certificate: &Certificate) -> Self {
         let machine = rustix::system::uname().nodename().to_string_lossy().to_lowercase();
-        let mut hosts = Self { machine, ..Self::default() };
-        let certificate = certificate.tbs_certificate();
-        let alternatives = certificate.get_extension::<SubjectAltName>().ok().flatten();
-        for name in alternatives.into_iter().flat_map(|(_, names)| names.0) {
-            match name {
-                GeneralName::DnsName(name) => hosts.names.push(name.as_str().to_lowercase()),
-                GeneralName::IpAddress(bytes) => {
-                    let v4 = <[u8; 4]>::try_from(bytes.as_bytes()).map(IpAddr::from);
-                    let v6 = <[u8; 16]>::try_from(bytes.as_bytes()).map(IpAddr::from);
-                    hosts.addresses.extend(v4.or(v6));
-                }
-                _ => {}
-            }
+        Self { names: certificate.dns_names(), addresses: certificate.addresses(), machine }
+    }
+
+    /// Checks that the certificate is valid for the `host` that a client has connected to.
+    pub fn check(&self, host: &ServerName<'_>) -> Result<(), CertificateError> {
+        let is_valid = match host {
+            ServerName::IpAddress(address) => self.addresses.contains(&(*address).into()),
+            name => self.covers(name.to_str().to_ascii_lowercase().trim_end_matches('.')),
+        };
+        if is_valid {
+            return Ok(());
         }
-        // Without a DNS name among the alternatives, Java and OpenSSL go by the common name.
-        if hosts.names.is_empty()
-            && let Ok(Some(name)) = certificate.subject().common_name()
-        {
-            let name = name.value().to_lowercase();
-            hosts.names.extend(Some(name).filter(|name| !name.contains(char::is_whitespace)));
-        }
-        hosts
+        let names = self.names.iter().map(|name| format!("DNS:{name}"));
+        let addresses = self.addresses.iter().map(|address| format!("IP:{address}"));
+        let presented = names.chain(addresses).collect();
+        Err(CertificateError::NotValidForNameContext { expected: host.to_owned(), presented })
     }
 
     /// The name to advertise to a client that has `reached` this address, and `asked` for a name in
@@ -57,7 +52,7 @@ impl Hosts {
         // Java sends no SNI for a name without a dot, so its client may well have used one of
         // these.
         let local = reached.is_loopback().then_some(LOCALHOST);
-        let listed = self.names.iter().map(String::as_str).filter(|name| !name.starts_with('*'));
+        let listed = self.names.iter().map(String::as_str).filter(|name| !name.contains('*'));
         let is_this_machines = |name: &&str| name.split('.').next() == Some(&self.machine);
         let mut candidates = (local.into_iter().chain([&*self.machine]))
             .chain(listed.clone().filter(is_this_machines))
@@ -66,13 +61,17 @@ impl Hosts {
         candidates.find(|name| self.covers(name)).map(Into::into)
     }
 
-    /// Whether the certificate is valid for `host`. A wildcard stands for exactly one label.
-    fn covers(&self, host: &str) -> bool {
-        let domain = host.split_once('.').map(|(_, domain)| domain);
-        self.names.iter().any(|name| match name.strip_prefix("*.") {
-            Some(wildcard) => domain == Some(wildcard),
-            None => name == host,
-        })
+    /// Whether the certificate is valid for the name `host`. A wildcard stands for the first label,
+    /// or for a part of it.
+    pub fn covers(&self, host: &str) -> bool {
+        let matches_wildcard = |name: &str| {
+            let (pattern, domain) = name.split_once('.')?;
+            let (before, after) = pattern.split_once('*')?;
+            let label = host.strip_suffix(domain)?.strip_suffix('.')?;
+            let wild = label.strip_prefix(before)?.strip_suffix(after)?;
+            Some(!wild.contains('.'))
+        };
+        self.names.iter().any(|name| name == host || matches_wildcard(name) == Some(true))
     }
 }
 
@@ -87,6 +86,11 @@ mod tests {
             ("a.example b.example", far, Some("b.example"), Some("b.example")),
             ("*.example", far, Some("b.example"), Some("b.example")),
             ("*.example", far, Some("c.b.example"), None),
+            ("*.example", far, Some("example"), None),
+            ("*", far, Some("example"), None),
+            ("a.*", far, Some("a.example"), None),
+            ("b-*.example", far, Some("b-1.example"), Some("b-1.example")),
+            ("b-*.example", far, Some("c-1.example"), None),
             ("*.example", far, None, None),
             ("a.example localhost", "127.0.0.1", None, Some("localhost")),
             ("localhost a.example", far, None, Some("a.example")),

@@ -9,18 +9,19 @@ use rustls::ServerConfig;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
-use rustls::sign::SingleCertAndKey;
 use tokio::net::TcpStream;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
-use x509_cert::der::Decode;
 
-use super::hosts::Hosts;
-use super::{builder, certified, roots, unusable};
-use crate::base::config::{ConfigError, ServerTls};
+use super::certificate::Role;
+use super::identity::Identities;
+use super::provider::builder;
+use super::verifier::ClientVerifier;
+use crate::base::config::{ConfigError, ServerTls, both};
 use crate::base::metrics::Count;
-use crate::security::{Principal, PrincipalMapper, Stream, pem};
+use crate::security::{Principal, PrincipalMapper, Stream, secret, tls_error};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -30,7 +31,7 @@ pub struct Acceptor {
     tls: TlsAcceptor,
     verifier: Arc<dyn ClientCertVerifier>,
     mapper: Arc<PrincipalMapper>,
-    hosts: Arc<Hosts>,
+    identities: Arc<Identities>,
     /// When the broker's certificate expires, in seconds since 1970.
     expiry: u64,
 }
@@ -49,40 +50,39 @@ pub struct ReloadingAcceptor {
     config: Arc<ServerTls>,
     current: watch::Sender<Acceptor>,
     /// The contents of the files at start-up.
-    loaded_from: Vec<Option<String>>,
+    loaded_from: Vec<Option<Vec<u8>>>,
     /// The metric of when the certificate in use expires, in seconds since 1970.
     pub expiry: Arc<Count>,
+    /// Makes `watch_files` reload at once, whether or not a file has changed.
+    pub reload_requested: Arc<Notify>,
 }
 
 impl Acceptor {
     fn load(config: &ServerTls) -> Result<Self, ConfigError> {
-        let builder = builder(&config.tls, ServerConfig::builder_with_provider)?;
-        let key = certified(&config.identity)?;
-        let mut verifier = WebPkiClientVerifier::no_client_auth();
-        if let Some(auth) = &config.client_auth {
-            let roots = roots(&auth.trust)?.into();
-            let provider = builder.crypto_provider().clone();
-            let strict = WebPkiClientVerifier::builder_with_provider(roots, provider);
-            let chosen = if auth.is_required { strict } else { strict.allow_unauthenticated() };
-            verifier = chosen.build().map_err(|why| unusable(&auth.trust, why))?;
-        }
-        let own = x509_cert::Certificate::from_der(&key.cert[0]).ok();
-        let hosts = own.as_ref().map(Hosts::new).unwrap_or_default().into();
-        let not_after = own.map(|own| own.tbs_certificate().validity().not_after);
-        let expiry = not_after.map_or(0, |time| time.to_unix_duration().as_secs());
+        let builder = builder(&config.tls, ServerConfig::builder_with_provider);
+        let identities = Identities::load(&config.identity, Role::Server).map(Arc::new);
+        let verifier = config.client_auth.as_ref().map(ClientVerifier::load).transpose();
+        let rules = &config.principal_rules;
+        let mapper = PrincipalMapper::parse(&rules.value).map_err(|why| rules.invalid(why));
+        let ((builder, identities), (verifier, mapper)) =
+            both(both(builder, identities), both(verifier, mapper))?;
+        let verifier = match verifier {
+            Some(verifier) => Arc::new(verifier),
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
+        let expiry = identities.for_host(None).certificate.expiry();
         let mut tls = builder
             .with_client_cert_verifier(verifier.clone())
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(key)));
+            .with_cert_resolver(identities.clone());
         // A resumed session would skip the check of a client's certificate, which may have expired.
         tls.session_storage = Arc::new(NoServerSessionStorage {});
         tls.send_tls13_tickets = 0;
-        let rules = &config.principal_rules;
-        let mapper = PrincipalMapper::parse(&rules.value).map_err(|why| rules.invalid(why))?.into();
-        Ok(Self { tls: Arc::new(tls).into(), verifier, mapper, hosts, expiry })
+        Ok(Self { tls: Arc::new(tls).into(), verifier, mapper: mapper.into(), identities, expiry })
     }
 
     pub async fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
-        Ok(Stream::Tls(Box::new(self.tls.accept(socket).await?.into())))
+        let stream = self.tls.accept(socket).await.map_err(tls_error::explain)?;
+        Ok(Stream::Tls(Box::new(stream.into())))
     }
 
     /// The principal that the client's certificate maps to. It is anonymous if the client has shown
@@ -95,7 +95,8 @@ impl Acceptor {
     /// The name to advertise in place of the address that the client has `reached`, if the
     /// certificate is not valid for that address.
     pub fn name_for(&self, reached: IpAddr, stream: &Stream) -> Option<String> {
-        self.hosts.name_for(reached, stream.server_name())
+        let asked = stream.server_name();
+        self.identities.for_host(asked).hosts.name_for(reached, asked)
     }
 }
 
@@ -124,13 +125,14 @@ impl ClientChain {
 
 impl ReloadingAcceptor {
     pub fn load(config: &ServerTls) -> Result<Self, ConfigError> {
-        // The texts are read first, so that a change in between is noticed.
-        let loaded_from = texts(config);
+        // The contents are read first, so that a change in between is noticed.
+        let loaded_from = contents(config);
         let acceptor = Acceptor::load(config)?;
         let expiry = Arc::<Count>::default();
         expiry.set(acceptor.expiry);
         let current = watch::Sender::new(acceptor);
-        Ok(Self { config: config.clone().into(), current, loaded_from, expiry })
+        let reload_requested = Arc::default();
+        Ok(Self { config: config.clone().into(), current, loaded_from, expiry, reload_requested })
     }
 
     pub fn current(&self) -> Acceptor {
@@ -147,11 +149,12 @@ impl ReloadingAcceptor {
     pub async fn watch_files(&self, listener: &str) {
         let mut last = self.loaded_from.clone();
         loop {
-            tokio::time::sleep(POLL_INTERVAL).await;
+            let is_requested =
+                timeout(POLL_INTERVAL, self.reload_requested.notified()).await.is_ok();
             let config = self.config.clone();
             let poll = spawn_blocking(move || {
-                let now = texts(&config);
-                ((now != last).then(|| Acceptor::load(&config)), now)
+                let now = contents(&config);
+                ((is_requested || now != last).then(|| Acceptor::load(&config)), now)
             });
             let Ok((loaded, now)) = poll.await else { return };
             last = now;
@@ -168,9 +171,7 @@ impl ReloadingAcceptor {
     }
 }
 
-/// The PEM text of the key, the chain and the trust store. One that cannot be read is `None`.
-fn texts(ServerTls { identity, client_auth, .. }: &ServerTls) -> Vec<Option<String>> {
-    let trust = client_auth.iter().map(|auth| &auth.trust);
-    let sources = [&identity.key, &identity.chain].into_iter().chain(trust);
-    sources.map(|source| pem::text(source).ok()).collect()
+/// The contents of the stores and of their passwords. One that cannot be read is `None`.
+fn contents(config: &ServerTls) -> Vec<Option<Vec<u8>>> {
+    config.sources().map(|source| secret::read(source).ok()).collect()
 }
