@@ -6,9 +6,11 @@
 //! - A [`Snapshot`] holds that state, and what this node derives from it: each partition's shard
 //!   and counters, and each topic's settings as resolved against this node's own file.
 //! - A [`CatalogDraft`] checks a requested change against a snapshot, and turns it into records.
+//!   It also describes each as a [`Change`], for the log.
 //! - The one [`CatalogWriter`] makes those records durable, and then publishes the new snapshot.
 //!   A published snapshot is immutable, so every shard reads it without a lock.
 
+mod change;
 mod copy;
 mod draft;
 mod names;
@@ -20,6 +22,7 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
+pub use change::Change;
 pub use copy::{check_not_older_than_copy, create_with_copy};
 pub use draft::{CatalogDraft, RecoveredLogs, SecurityLimitError, Start, time_left_in_epoch};
 pub use names::{

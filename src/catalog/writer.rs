@@ -10,6 +10,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
+use super::change::Change;
 use super::copy::CatalogCopy;
 use super::draft::CatalogDraft;
 use super::record::CatalogRecord;
@@ -50,10 +51,26 @@ impl Catalog {
         &self,
         plan: impl FnOnce(&mut CatalogDraft<'_>) -> T + Send + 'static,
     ) -> Result<T, StorageError> {
+        self.change_and_report(plan, drop).await
+    }
+
+    /// Like [`Self::change`], and passes `report` each change that has become durable. The writer
+    /// calls it, so a change is reported even if its caller has gone by then.
+    pub async fn change_and_report<T: Send + 'static>(
+        &self,
+        plan: impl FnOnce(&mut CatalogDraft<'_>) -> T + Send + 'static,
+        report: impl FnMut(Change) + Send + 'static,
+    ) -> Result<T, StorageError> {
         let (sender, receiver) = oneshot::channel();
         let change: PlanChange = Box::new(|draft| {
             let planned = plan(draft);
-            Box::new(|outcome| drop(sender.send(outcome.map(|()| planned))))
+            let changes = draft.take_changes();
+            Box::new(|outcome| {
+                if outcome.is_ok() {
+                    changes.into_iter().for_each(report);
+                }
+                let _ = sender.send(outcome.map(|()| planned));
+            })
         });
         self.changes.send(change).await.map_err(|_| StorageError::Closed)?;
         receiver.await.map_err(|_| StorageError::Closed)?

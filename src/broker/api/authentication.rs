@@ -33,7 +33,10 @@ pub fn sasl_handshake(call: IncomingRequest<'_>) -> Handled {
         cx.login.begin_exchange(mechanism, is_bare);
         (ErrorCode::NONE, None)
     } else {
-        let why = "it asks for a mechanism that is not in sasl.enabled.mechanisms";
+        let why = format!(
+            "it asks for the mechanism {:?}, which is not in sasl.enabled.mechanisms",
+            request.mechanism
+        );
         (ErrorCode::UNSUPPORTED_SASL_MECHANISM, Some(fail(cx, why)))
     };
     let mechanisms = offered.iter().map(|mechanism| mechanism.name().into()).collect();

@@ -1,6 +1,6 @@
 //! What a handler can see of the broker and of its request's connection.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,15 +9,21 @@ use std::time::Duration;
 use tokio::sync::{Mutex, SetOnce};
 use tokio::time::{Instant, sleep_until};
 
+use super::caller::{Caller, ChangeLog, ClientNotes};
 use super::login::{Login, SaslListener};
+use super::refusal_log::RefusalLog;
+use super::remedies::remedy;
 use super::stopwatch::Stopwatch;
 use super::throttle::Throttle;
 use super::transactions::VerifiedPartitions;
 use crate::base::config::{BrokerConfig, Endpoint};
 use crate::broker::shard::Shard;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, CatalogDraft};
+use crate::kafka::protocol::messages::find_api;
+use crate::kafka::protocol::{ErrorCode, Refusal};
 use crate::security::Principal;
 use crate::security::quota::{QuotaType, TokenBuckets};
+use crate::storage::StorageError;
 
 /// How often a throttled connection looks whether its quota has changed.
 const QUOTA_RECHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -28,11 +34,12 @@ pub struct Services {
     pub config: Arc<BrokerConfig>,
     pub catalog: Catalog,
     pub buckets: Arc<TokenBuckets>,
+    pub refusals: Arc<RefusalLog>,
 }
 
 impl Services {
     pub fn new(config: Arc<BrokerConfig>, catalog: Catalog) -> Self {
-        Self { config, catalog, buckets: Arc::default() }
+        Self { config, catalog, buckets: Arc::default(), refusals: Arc::default() }
     }
 }
 
@@ -52,8 +59,10 @@ pub struct Context {
     /// The shard that serves the connection. It need not own the partitions that a request names.
     pub shard: Rc<Shard>,
     pub config: Arc<BrokerConfig>,
-    /// The handle for changing the catalog. To read it, use `shard.catalog()`.
-    pub catalog: Catalog,
+    /// It is private, so that every change goes through [`Self::change_catalog`]. To read the
+    /// catalog, use `shard.catalog()`.
+    catalog: Catalog,
+    refusals: Arc<RefusalLog>,
     pub peer: IpAddr,
     pub listener: usize,
     /// A random number that identifies the connection.
@@ -70,22 +79,22 @@ pub struct Context {
     pub stopwatch: Stopwatch,
     /// The partitions in which the connection's transactional producer is known to be allowed.
     pub(super) verified_partitions: RefCell<Option<VerifiedPartitions>>,
-    /// Whether the ACLs have denied the connection anything yet.
-    pub(super) has_been_denied: Cell<bool>,
+    pub(super) client: ClientNotes,
 }
 
 impl Context {
     pub fn new(
         shard: Rc<Shard>,
-        Services { config, catalog, buckets }: Services,
+        Services { config, catalog, buckets, refusals }: Services,
         peer: PeerInfo,
     ) -> Self {
         shard.stats.connections.add(1);
-        let (rebalancing, closing, stopwatch, admitted, has_been_denied) = Default::default();
+        let (rebalancing, closing, stopwatch, admitted, client) = Default::default();
         Self {
             shard,
             config,
             catalog,
+            refusals,
             peer: peer.address,
             listener: peer.listener,
             id: fastrand::u64(..),
@@ -96,7 +105,48 @@ impl Context {
             closing,
             stopwatch,
             verified_partitions: admitted,
-            has_been_denied,
+            client,
+        }
+    }
+
+    pub fn caller(&self) -> Caller {
+        Caller {
+            principal: self.login.has_succeeded().then(|| self.login.principal().clone()),
+            address: self.peer,
+            client_id: self.client.client_id(),
+        }
+    }
+
+    /// The log for the changes of the request that is being started.
+    pub(super) fn change_log(&self) -> ChangeLog {
+        ChangeLog { caller: self.caller(), request: self.client.latest_request() }
+    }
+
+    /// Runs `plan` on the catalog's writer for the request that is being started, and logs each
+    /// change that it makes.
+    pub(super) async fn change_catalog<T: Send + 'static>(
+        &self,
+        plan: impl FnOnce(&mut CatalogDraft<'_>) -> T + Send + 'static,
+    ) -> Result<T, StorageError> {
+        let log = self.change_log();
+        self.catalog.change_and_report(plan, move |change| log.write(change)).await
+    }
+
+    pub(super) async fn new_producer_id(&self) -> Result<i64, ErrorCode> {
+        self.catalog.new_producer_id().await.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)
+    }
+
+    /// Logs that `request` is refused, or the part of it that is about `name`.
+    pub(super) fn log_refusal(&self, request: &'static str, name: Option<&str>, refusal: &Refusal) {
+        self.refusals.refused(self.caller(), request, name, refusal);
+    }
+
+    /// Logs an error code of a response, if it is one that `remedies.rs` explains.
+    pub fn log_error_code(&self, api_key: i16, error: ErrorCode) {
+        if let Some(api) = find_api(api_key)
+            && let Some(why) = remedy(api, error)
+        {
+            self.log_refusal(api.name, None, &Refusal::new(error, why));
         }
     }
 

@@ -113,13 +113,14 @@ pub async fn ask_each<C: Coordinator, Q: Send + 'static, T: Send + 'static>(
     cx: &Context,
     queries: Vec<Q>,
     id_of: fn(&Q) -> String,
-    job: impl Fn(&mut C, CoordinatorContext<'_>, Q) -> T + Copy + Send + 'static,
+    job: impl Fn(&mut C, CoordinatorContext<'_>, Q) -> T + Clone + Send + 'static,
 ) -> Vec<(String, PendingAnswer<T>)> {
     let mut seen = BTreeSet::new();
     let mut pending = Vec::new();
     for query in queries.into_iter().filter(|query| seen.insert(id_of(query))) {
         let id = id_of(&query);
         let router = CoordinatorRouter::new(cx, &id);
+        let job = job.clone();
         pending.push((id, router.ask(move |owner, context| job(owner, context, query)).await));
     }
     pending

@@ -22,8 +22,7 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Disconnect>
     }
     let mut call = IncomingRequest::new(cx, frame)?;
     let version = call.header.version;
-    let api = APIS.iter().find(|api| api.key == call.header.api_key);
-    let api = *api.ok_or(Disconnect::Unsupported(call.header))?;
+    let api = find_api(call.header.api_key).ok_or(Disconnect::Unsupported(call.header))?;
     cx.login.check_request(api).map_err(|why| authentication::fail(cx, why))?;
     let handled = match api {
         ApiVersionsRequest::API if !api.supports(version) => {
@@ -49,6 +48,7 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Disconnect>
 /// The other requests of producers and consumers. `IncomingRequest` explains `run_now`, `defer` and
 /// the other ways to run a handler.
 async fn handle_other(call: IncomingRequest<'_>, api: Api, version: i16) -> Handled {
+    call.cx.client.note_api(api);
     match api {
         ApiVersionsRequest::API => call.defer(|_, body| ready(api_versions::api_versions(body))),
         SaslHandshakeRequest::API => authentication::sasl_handshake(call),

@@ -30,5 +30,5 @@ pub async fn find_coordinator(
 /// on first use, so that a broker without groups or transactions has none of its partitions.
 pub async fn ensure_topic(cx: &Context, name: &'static str) -> bool {
     let create = |draft: &mut CatalogDraft<'_>| draft.create_coordinators_topic(name);
-    cx.shard.catalog().topic(name).is_some() || cx.catalog.change(create).await.is_ok()
+    cx.shard.catalog().topic(name).is_some() || cx.change_catalog(create).await.is_ok()
 }

@@ -8,8 +8,8 @@ use crate::base::config::Overrides;
 use crate::catalog::{
     CatalogDraft, METADATA_TOPIC, Snapshot, Topic, TopicError, check_topic_name, is_internal,
 };
-use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::metadata::*;
+use crate::kafka::protocol::{ErrorCode, Refusal, Request};
 use crate::security::acl::{Operation, Resource};
 
 /// Creates the topics that are missing, if that is allowed. The returned future describes the
@@ -86,19 +86,27 @@ async fn create_missing(cx: &Context, queries: &[TopicQuery]) -> BTreeMap<String
     }
     let partitions = cx.config.default_partitions as usize;
     let create = move |draft: &mut CatalogDraft<'_>| {
-        let refusals = missing.into_iter().map(|name| {
+        let outcomes = missing.into_iter().map(|name| {
             draft.create_coordinators_topic(&name);
             match draft.create_topic(&name, partitions, Overrides::new()) {
-                Ok(_) | Err(TopicError::Exists(_) | TopicError::BeingDeleted(_)) => {
-                    (name, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
-                }
-                Err(error) => (name, ErrorCode::from(&error)),
+                Ok(_) | Err(TopicError::Exists(_) | TopicError::BeingDeleted(_)) => (name, None),
+                Err(error) => (name, Some(Refusal::from(error))),
             }
         });
-        refusals.collect()
+        Vec::from_iter(outcomes)
     };
     // If the catalog cannot be written, the topics are unknown, and clients ask again.
-    cx.catalog.change(create).await.unwrap_or_default()
+    let mut errors = BTreeMap::new();
+    for (name, refusal) in cx.change_catalog(create).await.unwrap_or_default() {
+        if let Some(refusal) = &refusal {
+            cx.log_refusal(MetadataRequest::API.name, Some(&name), refusal);
+        }
+        errors.insert(
+            name,
+            refusal.map_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, |refusal| refusal.0),
+        );
+    }
+    errors
 }
 
 fn answer(

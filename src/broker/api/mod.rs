@@ -15,6 +15,8 @@
 //!
 //! `produce.rs` follows a Produce from step 4 into storage.
 //!
+//! The log tells who changed what (`caller.rs`), and who was refused (`refusal_log.rs`).
+//!
 //! A *frame* here is one request or response as it is on the wire, after its length. It has nothing
 //! to do with the journal's frames.
 
@@ -22,6 +24,7 @@ mod admin;
 mod api_versions;
 mod authentication;
 mod authorization;
+mod caller;
 mod context;
 pub mod coordinator_router;
 mod dispatch;
@@ -33,6 +36,8 @@ mod list_offsets;
 mod login;
 mod metadata;
 mod produce;
+mod refusal_log;
+mod remedies;
 mod reply;
 mod request;
 mod scatter;
@@ -40,6 +45,7 @@ mod stopwatch;
 mod throttle;
 mod transactions;
 
+pub use self::caller::Caller;
 pub use self::context::{Context, PeerInfo, Services};
 pub use self::dispatch::handle;
 pub use self::login::{MAX_LOGIN_BYTES, SaslListener};

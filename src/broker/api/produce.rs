@@ -8,14 +8,15 @@
 //! 4. Storage sends the outcomes back once the batches are durable, whatever `acks` says. The
 //!    [`Reply`] waits for those of every owner, and then encodes the response.
 
+use super::remedies::explain_batch;
 use super::request::{AcceptedRequest, IncomingRequest, Rejection};
 use super::scatter::{ANY_EPOCH, Place, Scatter, ShardPart, route};
 use super::transactions::{self, TransactionalBatch, WriteRequest};
 use super::{Context, Disconnect, Reply, Response};
 use crate::catalog::is_internal;
 use crate::kafka::format::validate::{self, BatchError, validate};
-use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::produce::*;
+use crate::kafka::protocol::{ErrorCode, Refusal, Request};
 use crate::security::quota::QuotaType;
 use crate::storage::{AppendOutcome, AppendRequest};
 
@@ -82,7 +83,8 @@ async fn start_appends(
                 Ok(_) => Err(BatchError::Expands { limit: room_to_grow }),
                 Err(error) => Err(error),
             };
-            let Ok(batch) = batch.inspect_err(|error| refuse_batch(answer, error)) else {
+            let Ok(batch) = batch.inspect_err(|error| refuse_batch(cx, known_name, answer, error))
+            else {
                 continue;
             };
             if batch.size() != sent_bytes {
@@ -139,9 +141,12 @@ async fn start_appends(
     })
 }
 
-fn refuse_batch(answer: &mut ProducedPartition, error: &BatchError) {
+#[cold]
+fn refuse_batch(cx: &Context, topic: &str, answer: &mut ProducedPartition, error: &BatchError) {
     answer.error = error.into();
     answer.error_message = Some(error.to_string());
+    let refusal = Refusal(answer.error, explain_batch(error));
+    cx.log_refusal(ProduceRequest::API.name, Some(topic), &refusal);
     if let BatchError::InvalidRecord { index, .. } | BatchError::TimestampOutOfRange { index, .. } =
         *error
     {

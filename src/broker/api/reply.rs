@@ -7,6 +7,7 @@ use futures_util::future::LocalBoxFuture;
 use tokio::time::Instant;
 
 use crate::base::metrics::PartitionStats;
+use crate::kafka::protocol::messages::{ProduceRequest, SERVED_FROM, find_api};
 use crate::kafka::protocol::{DecodeError, ErrorCode, Request, RequestHeader, encode_response};
 
 /// A response to come. A connection queues its replies, and awaits them in order.
@@ -51,12 +52,38 @@ pub struct Egress {
 pub enum Disconnect {
     #[error("a request is malformed: {0}")]
     Malformed(#[from] DecodeError),
-    #[error("version {} of request {} is not served", .0.version, .0.api_key)]
+    #[error("{}", explain_unsupported(*.0))]
     Unsupported(RequestHeader),
     #[error("a write with acks=0 failed with {0}, and there is no other way to say so")]
     UnacknowledgedFailure(ErrorCode),
     #[error("its login has failed: {0}")]
     LoginFailed(Box<str>),
+}
+
+fn explain_unsupported(RequestHeader { api_key, version, .. }: RequestHeader) -> String {
+    let Some(api) = find_api(api_key) else {
+        // These are the keys of Kafka's other requests for clients.
+        let feature = match api_key {
+            38..=41 => "delegation tokens",
+            57 => "changes of feature levels",
+            64 | 80 | 81 | 94 => "changes to the cluster's nodes",
+            71 | 72 => "client metrics",
+            76..=79 | 90..=92 => "share groups",
+            88 | 89 | 93 => "streams groups",
+            _ => "such request; check that it is a Kafka client, and its security.protocol",
+        };
+        return format!("it sent request {api_key}, and sapwood has no {feature}");
+    };
+    let oldest = if api == ProduceRequest::API { SERVED_FROM } else { api.min_version };
+    let remedy = if version < oldest {
+        "upgrade the client, or set it to Kafka 2.1 or later"
+    } else {
+        "set the client to Kafka 4.3 or earlier, or let it ask for the versions"
+    };
+    format!(
+        "it sent version {version} of {}, and versions {oldest} to {} are served; {remedy}",
+        api.name, api.max_served_version
+    )
 }
 
 impl Response {

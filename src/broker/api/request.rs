@@ -63,7 +63,9 @@ impl From<DecodeError> for Rejection {
 impl<'a> IncomingRequest<'a> {
     pub fn new(cx: &'a Rc<Context>, frame: Bytes) -> Result<Self, DecodeError> {
         let mut reader = Reader::new(frame.clone(), cx.shard.memory.max_decoded_bytes());
-        Ok(Self { cx, header: reader.read()?, arrived_at: cx.stopwatch.now(), reader, frame })
+        let header: RequestHeader = reader.read()?;
+        cx.client.note_header(header.api_key, reader.peek_string());
+        Ok(Self { cx, header, arrived_at: cx.stopwatch.now(), reader, frame })
     }
 
     pub fn frame_bytes(&self) -> usize {

@@ -44,7 +44,10 @@ impl<'a> ResponseWriter<'a> {
     /// Buffers a response, without copying it.
     pub fn push(&mut self, arrival: Arrival, response: Response) {
         let stats = self.cx.shard.stats.requests.of(arrival.api_key);
-        response.errors.iter().for_each(|error| stats.errors(error.0).add(1));
+        for &error in &response.errors {
+            stats.errors(error.0).add(1);
+            self.cx.log_error_code(arrival.api_key, error);
+        }
         if response.pieces.is_empty() {
             // A Produce with `acks=0` has no response, so it is finished now.
             stats.durations.observe_time(self.cx.stopwatch.now() - arrival.at);

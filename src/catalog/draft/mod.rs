@@ -9,6 +9,7 @@ mod topics;
 
 pub use self::security::SecurityLimitError;
 pub use self::start::{RecoveredLogs, Start, time_left_in_epoch};
+use super::change::{Change, describe};
 use super::record::CatalogRecord;
 use super::snapshot::{Snapshot, Topic};
 use crate::base::config::{BrokerConfig, DynamicScope, Overrides};
@@ -18,6 +19,8 @@ use crate::base::config::{BrokerConfig, DynamicScope, Overrides};
 pub struct CatalogDraft<'a> {
     snapshot: Snapshot,
     records: Vec<CatalogRecord>,
+    /// What the records since the last `take_changes` do.
+    changes: Vec<Change>,
     pub config: &'a BrokerConfig,
     rng: &'a mut fastrand::Rng,
 }
@@ -28,12 +31,17 @@ impl<'a> CatalogDraft<'a> {
         config: &'a BrokerConfig,
         rng: &'a mut fastrand::Rng,
     ) -> Self {
-        Self { snapshot: base.clone(), records: Vec::new(), config, rng }
+        Self { snapshot: base.clone(), records: Vec::new(), changes: Vec::new(), config, rng }
     }
 
     /// Returns the planned records, and the snapshot that they lead to.
     pub(super) fn finish(self) -> (Vec<CatalogRecord>, Snapshot) {
         (self.records, self.snapshot)
+    }
+
+    /// Describes what has been planned since the last call.
+    pub(super) fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
     }
 
     /// The catalog with the changes so far applied.
@@ -80,6 +88,7 @@ impl<'a> CatalogDraft<'a> {
     }
 
     fn apply(&mut self, record: CatalogRecord) {
+        self.changes.extend(describe(&self.snapshot, &record));
         self.snapshot.apply(record.clone());
         self.records.push(record);
     }

@@ -99,6 +99,16 @@ impl Reader {
         Ok(None)
     }
 
+    /// Looks at the bytes of the string that comes next, in the classic encoding. A null or a
+    /// malformed string has none.
+    pub fn peek_string(&self) -> &[u8] {
+        let string = || {
+            let (length, rest) = self.bytes.split_first_chunk()?;
+            rest.get(..usize::try_from(i16::from_be_bytes(*length)).ok()?)
+        };
+        string().unwrap_or_default()
+    }
+
     pub(super) fn skip_string(&mut self) -> Result<(), DecodeError> {
         self.length(Prefix::Short).map(|length| self.bytes.advance(length.unwrap_or(0)))
     }

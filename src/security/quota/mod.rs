@@ -49,7 +49,25 @@ pub struct BucketKey<'a> {
     pub client: Option<&'a str>,
 }
 
+/// Names an entity by its parts, such as "user=alice, default client-id".
+pub fn describe_entity<'a>(parts: impl Iterator<Item = (&'a str, Option<&'a str>)>) -> String {
+    let describe = |(kind, name)| match name {
+        Some(name) => format!("{kind}={name}"),
+        None => format!("default {kind}"),
+    };
+    Vec::from_iter(parts.map(describe)).join(", ")
+}
+
 impl QuotaEntity {
+    /// Each part's type, and its name unless it is the default.
+    pub fn parts(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        let parts = [(USER, &self.user), (CLIENT, &self.client)].into_iter();
+        parts.filter_map(|(kind, name)| match name.as_ref()? {
+            EntityName::Default => Some((kind, None)),
+            EntityName::Exact(name) => Some((kind, Some(name.as_str()))),
+        })
+    }
+
     /// Builds an entity from each part's type and name, where `None` is the default. Returns `None`
     /// if there is no part, or one has an unknown or repeated type.
     pub fn from_parts(parts: impl IntoIterator<Item = (String, Option<String>)>) -> Option<Self> {

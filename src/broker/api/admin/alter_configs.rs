@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::config_resources::Resource;
-use super::{Context, Refusal, change_each, code_and_message};
+use super::{Context, Key, Refusal, change_each, code_and_message};
 use crate::base::config::ConfigResourceType::{Broker, Group, Topic};
 use crate::base::config::{
     AlterConfigError, AlterConfigOp, ConfigResourceType, Defaults, DynamicScope, Overrides,
@@ -25,6 +25,13 @@ struct Alteration {
     /// Whether the settings that the request does not name keep their values.
     incremental: bool,
     validate_only: bool,
+}
+
+/// A resource's type and name.
+impl Key for (i8, String) {
+    fn name(&self) -> String {
+        self.1.clone()
+    }
 }
 
 pub async fn alter_configs(cx: &Context, request: AlterConfigsRequest) -> AlterConfigsResponse {

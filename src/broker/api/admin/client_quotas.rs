@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::num::NonZero;
 
-use super::{Context, Refusal, change_each, code_and_message};
+use super::{Context, Key, Refusal, change_each, code_and_message};
 use crate::catalog::CatalogDraft;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::client_quotas::*;
 use crate::security::MAX_USER_BYTES;
-use crate::security::quota::{CLIENT, EntityName, QuotaEntity, QuotaType, Rates, USER};
+use crate::security::quota::{CLIENT, QuotaEntity, QuotaType, Rates, USER, describe_entity};
 
 /// Kafka's third type of entity. The broker has no quotas by address, but tools ask for them all
 /// the same.
@@ -16,6 +16,12 @@ const IP: &str = "ip";
 
 /// An entity as requests have it: each part's type, and its name unless it is the default.
 type Parts = Vec<(String, Option<String>)>;
+
+impl Key for Parts {
+    fn name(&self) -> String {
+        describe_entity(self.iter().map(|(kind, name)| (kind.as_str(), name.as_deref())))
+    }
+}
 
 pub fn describe_client_quotas(
     cx: &Context,
@@ -134,12 +140,8 @@ fn entity(parts: &Parts) -> Result<QuotaEntity, Refusal> {
     QuotaEntity::from_parts(parts.clone()).ok_or_else(invalid)
 }
 
-fn parts(QuotaEntity { user, client }: &QuotaEntity) -> Parts {
-    let part = |(kind, name): (&str, &Option<EntityName>)| match name.clone()? {
-        EntityName::Default => Some((kind.into(), None)),
-        EntityName::Exact(name) => Some((kind.into(), Some(name))),
-    };
-    [(USER, user), (CLIENT, client)].into_iter().filter_map(part).collect()
+fn parts(entity: &QuotaEntity) -> Parts {
+    entity.parts().map(|(kind, name)| (kind.into(), name.map(Into::into))).collect()
 }
 
 fn to_wire(parts: Parts) -> Vec<EntityPart> {

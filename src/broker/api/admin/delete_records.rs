@@ -4,9 +4,10 @@ use futures_util::{StreamExt, stream};
 
 use super::Context;
 use crate::base::{Offset, PartitionId};
+use crate::broker::api::caller::ChangeLog;
 use crate::broker::api::scatter::{ANY_EPOCH, Place, Scatter, gather, owned_partition, route};
 use crate::broker::shard::Shard;
-use crate::catalog::is_internal;
+use crate::catalog::{Change, is_internal};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::partitions::*;
 
@@ -35,8 +36,9 @@ pub async fn delete_records(cx: &Context, request: DeleteRecordsRequest) -> Dele
         }
         topics.push(TrimmedTopic { name, partitions: answers });
     }
-    let trim_all = async |shard: &Shard, trims: Vec<_>| {
-        let trims = stream::iter(trims).map(|(id, offset)| trim(shard, id, offset));
+    let log = cx.change_log();
+    let trim_all = async move |shard: &Shard, trims: Vec<_>| {
+        let trims = stream::iter(trims).map(|(id, offset)| trim(shard, id, offset, &log));
         trims.buffered(CONCURRENT_TRIMS).collect().await
     };
     for (place, start) in gather(&cx.shard, &trims.0, trim_all).await {
@@ -50,12 +52,20 @@ pub async fn delete_records(cx: &Context, request: DeleteRecordsRequest) -> Dele
 }
 
 /// Deletes the records before `offset`, and returns the new log start offset.
-async fn trim(shard: &Shard, id: PartitionId, offset: Offset) -> Result<Offset, ErrorCode> {
+async fn trim(
+    shard: &Shard,
+    id: PartitionId,
+    offset: Offset,
+    log: &ChangeLog,
+) -> Result<Offset, ErrorCode> {
     let partition = owned_partition(shard, id)?;
-    let trimmed = async {
-        let end = partition.bounds()?.high_watermark;
-        let offset = if offset == HIGH_WATERMARK { end } else { offset };
-        shard.store.retention.delete_before(&partition, offset).await
-    };
-    trimmed.await.map_err(|error| ErrorCode::from(&error))
+    let before = partition.bounds().map_err(|error| ErrorCode::from(&error))?;
+    let offset = if offset == HIGH_WATERMARK { before.high_watermark } else { offset };
+    let trimmed = shard.store.retention.delete_before(&partition, offset).await;
+    let start = trimmed.map_err(|error| ErrorCode::from(&error))?;
+    if offset > before.start {
+        let change = Change::of("deleted records", &partition.name);
+        log.write(change.was(before.start).is(offset));
+    }
+    Ok(start)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Context, Refusal, change_each, code_and_message};
+use super::{Context, Key, Refusal, change_each, code_and_message};
 use crate::base::Uuid;
 use crate::catalog::{CatalogDraft, Snapshot, Topic};
 use crate::kafka::protocol::ErrorCode;
@@ -14,6 +14,13 @@ const DISABLED_CODE_FROM: i16 = 3;
 
 /// How the request identifies a topic. One of the two should be null or zero.
 type NameOrId = (Option<String>, Uuid);
+
+impl Key for NameOrId {
+    fn name(&self) -> String {
+        let (name, id) = self;
+        name.clone().unwrap_or_else(|| id.to_string())
+    }
+}
 
 pub async fn delete_topics(
     cx: &Context,

@@ -2,7 +2,7 @@
 //!
 //! A request that only asks reads the shard's snapshot of the catalog. One that makes a change
 //! sends a closure to the catalog's one writer, which runs it on a draft and makes the result
-//! durable.
+//! durable. `change_each` and `change_all` do that, and log each change and each refusal.
 
 mod acls;
 mod alter_configs;
@@ -60,6 +60,18 @@ fn code_and_message<T>(outcome: Result<T, Refusal>) -> (ErrorCode, Option<String
     outcome.err().map_or((ErrorCode::NONE, None), |Refusal(code, why)| (code, Some(why)))
 }
 
+/// What identifies an item of a request.
+trait Key {
+    /// The item's name in the log.
+    fn name(&self) -> String;
+}
+
+impl Key for String {
+    fn name(&self) -> String {
+        self.clone()
+    }
+}
+
 /// Applies `plan` to each item, in one commit of the catalog. Each item has a key, such as a
 /// topic's name, and the outcomes come in the order of the keys. A key that comes twice is refused,
 /// with one outcome.
@@ -69,7 +81,7 @@ async fn change_each<K, I, T>(
     plan: impl Fn(&mut CatalogDraft<'_>, &K, I) -> Result<T, Refusal> + Send + 'static,
 ) -> impl Iterator<Item = (K, Result<T, Refusal>)>
 where
-    K: Clone + Ord + Send + 'static,
+    K: Key + Clone + Ord + Send + 'static,
     I: Send + 'static,
     T: Send + 'static,
 {
@@ -83,19 +95,51 @@ where
         let each = |(key, item): (K, Option<I>)| plan(draft, &key, item.ok_or_else(repeated)?);
         unique.into_iter().map(each).collect::<Vec<_>>()
     };
-    let outcomes = change_all(cx, keys.len(), plan_all).await;
+    let outcomes = commit(cx, keys.len(), plan_all).await;
+    for (key, outcome) in keys.iter().zip(&outcomes) {
+        if let Err(refusal) = outcome {
+            log_refusal(cx, Some(&key.name()), refusal);
+        }
+    }
     keys.into_iter().zip(outcomes)
 }
 
-/// Runs `plan` in one commit of the catalog. It must return `count` outcomes. If the commit fails,
-/// they all become that failure.
+/// Like [`change_each`], for items that have no key. `plan` must return `count` outcomes.
 async fn change_all<T: Send + 'static>(
     cx: &Context,
     count: usize,
     plan: impl FnOnce(&mut CatalogDraft<'_>) -> Vec<Result<T, Refusal>> + Send + 'static,
 ) -> Vec<Result<T, Refusal>> {
-    let outcomes = cx.catalog.change(plan).await;
+    let outcomes = commit(cx, count, plan).await;
+    let refusals = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+    refusals.for_each(|refusal| log_refusal(cx, None, refusal));
+    outcomes
+}
+
+/// Runs `plan` in one commit of the catalog. If the commit fails, each of the `count` outcomes
+/// becomes that failure.
+async fn commit<T: Send + 'static>(
+    cx: &Context,
+    count: usize,
+    plan: impl FnOnce(&mut CatalogDraft<'_>) -> Vec<Result<T, Refusal>> + Send + 'static,
+) -> Vec<Result<T, Refusal>> {
+    let outcomes = cx.change_catalog(plan).await;
     outcomes.unwrap_or_else(|error| {
         (0..count).map(|_| Err(Refusal::new((&error).into(), &error))).collect()
     })
+}
+
+/// Applications create and delete without looking first. So a refusal is not logged if it only says
+/// that something is there already, or is not there.
+fn log_refusal(cx: &Context, name: Option<&str>, refusal: &Refusal) {
+    let is_routine = matches!(
+        refusal.0,
+        ErrorCode::TOPIC_ALREADY_EXISTS
+            | ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+            | ErrorCode::UNKNOWN_TOPIC_ID
+            | ErrorCode::RESOURCE_NOT_FOUND
+    );
+    if !is_routine {
+        cx.log_refusal(cx.client.latest_request(), name, refusal);
+    }
 }

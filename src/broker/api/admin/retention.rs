@@ -26,7 +26,7 @@ pub async fn sapwood_retention(
 
     let mut resumed = Ok(());
     if request.resume {
-        let stored = cx.catalog.change(move |draft| draft.resume_expiry(now)).await;
+        let stored = cx.change_catalog(move |draft| draft.resume_expiry(now)).await;
         resumed = stored.map(|()| shard.expiry.resume(&*shard.clock));
     }
     let (error, error_message) =

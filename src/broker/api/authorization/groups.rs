@@ -149,7 +149,7 @@ impl Authorize for ConsumerGroupDescribeRequest {
                 let assignments = members.flat_map(|member| [&member.assignment, &member.target]);
                 let denial = assignments
                     .flat_map(|assignment| &assignment.topics)
-                    .find_map(|topic| cx.denial(Describe, Topic(&topic.name)));
+                    .find_map(|topic| cx.denial_in::<Self>(Describe, Topic(&topic.name)));
                 if let Some(error) = denial {
                     *group = deny(&group.group, error);
                 }

@@ -30,7 +30,7 @@ mod transactions;
 
 use super::Context;
 use crate::kafka::protocol::messages::{PartitionError, TopicErrors};
-use crate::kafka::protocol::{ErrorCode, Request};
+use crate::kafka::protocol::{ErrorCode, Refusal, Request};
 use crate::security::AclRequester;
 use crate::security::acl::{Operation, Resource};
 
@@ -97,28 +97,47 @@ impl Context {
         })
     }
 
-    /// Whether the ACLs deny an operation that the client has asked for. Every denial is counted.
-    /// Only a connection's first is logged, since a client may repeat it without pause.
-    pub(super) fn denies(&self, operation: Operation, resource: Resource<'_>) -> bool {
-        if self.may(operation, resource) {
-            return false;
-        }
-        self.shard.stats.denials.add(1);
-        if !self.has_been_denied.replace(true) {
-            let principal = self.login.principal();
-            tracing::warn!("denied {operation:?} on {resource} to {principal:?} at {}", self.peer);
-        }
-        true
+    /// Whether the ACLs deny an operation that the request being started has asked for.
+    fn denies(&self, operation: Operation, resource: Resource<'_>) -> bool {
+        self.denial(operation, resource).is_some()
     }
 
     /// Like [`Self::denies`], but returns the error code for a denial on that type of resource.
     fn denial(&self, operation: Operation, resource: Resource<'_>) -> Option<ErrorCode> {
-        self.denies(operation, resource).then_some(match resource {
+        let is_denied = !self.may(operation, resource);
+        is_denied.then(|| self.deny(self.client.latest_request(), operation, resource))
+    }
+
+    /// Like [`Self::denial`], for a request `R` that is checked after later ones have been started.
+    pub(super) fn denial_in<R: Request>(
+        &self,
+        operation: Operation,
+        resource: Resource<'_>,
+    ) -> Option<ErrorCode> {
+        let is_denied = !self.may(operation, resource);
+        is_denied.then(|| self.deny(R::API.name, operation, resource))
+    }
+
+    /// Counts and logs a denial, and returns its error code.
+    fn deny(
+        &self,
+        request: &'static str,
+        operation: Operation,
+        resource: Resource<'_>,
+    ) -> ErrorCode {
+        let error = match resource {
             Resource::Cluster => ErrorCode::CLUSTER_AUTHORIZATION_FAILED,
             Resource::Topic(_) => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
             Resource::Group(_) => ErrorCode::GROUP_AUTHORIZATION_FAILED,
             Resource::TransactionalId(_) => ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-        })
+        };
+        self.shard.stats.denials.add(1);
+        let (kind, name) = resource.kind_and_name();
+        let why = format!(
+            "The ACLs do not allow {operation:?} on this {kind:?}. Grant it with `sapwood acl`."
+        );
+        self.log_refusal(request, Some(name), &Refusal(error, why));
+        error
     }
 
     /// The operations that the client is allowed on `resource`, as a response lists them: a bit for

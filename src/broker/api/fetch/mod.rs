@@ -170,8 +170,9 @@ impl Fetch<'_> {
             let topic = self.find_topic(&catalog, asked);
             // Each round is authorized, since a session and a long poll outlast a change of ACLs.
             let name = topic.map(|topic| &*topic.name).or((!uses_topic_ids).then_some(&asked.name));
-            let is_denied =
-                name.is_some_and(|name| self.cx.denies(Operation::Read, Resource::Topic(name)));
+            let denial = name.and_then(|name| {
+                self.cx.denial_in::<FetchRequest>(Operation::Read, Resource::Topic(name))
+            });
             let mut partitions = Vec::with_capacity(asked.partitions.len());
             for wanted in &asked.partitions {
                 let FetchPartition { index, current_leader_epoch, offset, max_bytes, .. } = *wanted;
@@ -179,7 +180,7 @@ impl Fetch<'_> {
                 let slot = slots.next();
                 let epoch = current_leader_epoch.max(ANY_EPOCH);
                 let error = match route(&self.cx.shard, topic, index, epoch) {
-                    _ if is_denied => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
+                    _ if denial.is_some() => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
                     Err(_) if topic.is_none() && uses_topic_ids => ErrorCode::UNKNOWN_TOPIC_ID,
                     Err(error) => error,
                     Ok(route) => {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::{ask_all, ask_each};
+use crate::catalog::Change;
 use crate::coordinator::GroupCoordinator;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
@@ -92,10 +93,19 @@ pub async fn delete_groups(
     cx: &Context,
     request: DeleteGroupsRequest,
 ) -> impl Future<Output = DeleteGroupsResponse> + use<> {
-    let pending =
-        ask_each(cx, request.groups, String::clone, |groups: &mut GroupCoordinator, cx, id| {
-            groups.delete_group(cx, &id)
-        });
+    let log = cx.change_log();
+    let pending = ask_each(
+        cx,
+        request.groups,
+        String::clone,
+        move |groups: &mut GroupCoordinator, cx, id| {
+            let error = groups.delete_group(cx, &id);
+            if !error.is_error() {
+                log.write(Change::of("deleted a group", id));
+            }
+            error
+        },
+    );
     let pending = pending.await;
     async {
         let mut groups = Vec::new();

@@ -3,6 +3,7 @@
 
 mod listing;
 mod members;
+mod offset_changes;
 mod offsets;
 mod topic_ids;
 

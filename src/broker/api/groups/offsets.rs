@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::offset_changes::OffsetWatch;
 use super::topic_ids::{commit_by_name, fetch_by_name};
 use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::{CoordinatorRouter, ask_each};
@@ -19,6 +20,7 @@ pub async fn offset_commit(call: IncomingRequest<'_>) -> Handled {
     // The response must list the partitions even if the coordinator never answers.
     let named = request.partitions();
     let connection = ConsumerId(cx.id);
+    let watch = OffsetWatch::for_commit(cx, &request);
     let router = CoordinatorRouter::<GroupCoordinator>::new(cx, &request.group);
     let pending = router.ask(move |groups, cx| {
         // A topic has been deleted since its id was translated, and its name may be another's by
@@ -26,7 +28,12 @@ pub async fn offset_commit(call: IncomingRequest<'_>) -> Handled {
         if request.topics_by_id.iter().any(|topic| cx.catalog.topic_by_id(topic.id).is_none()) {
             return Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
         }
-        Ok(groups.offset_commit(cx, request, version, connection))
+        let commit =
+            |groups: &mut GroupCoordinator| groups.offset_commit(cx, request, version, connection);
+        Ok(match watch {
+            Some(watch) => watch.around(groups, commit),
+            None => commit(groups),
+        })
     });
     let pending = pending.await;
     Ok(accepted.release_frame().answer(async move {
@@ -80,7 +87,10 @@ pub async fn offset_delete(
     request: OffsetDeleteRequest,
 ) -> impl Future<Output = OffsetDeleteResponse> + use<> {
     let router = CoordinatorRouter::for_group(cx, &request.group);
-    let pending = router.ask(|groups, cx| groups.offset_delete(cx, request)).await;
+    let watch = OffsetWatch::for_deletion(cx, &request);
+    let pending = router
+        .ask(|groups, cx| watch.around(groups, |groups| groups.offset_delete(cx, request)))
+        .await;
     async {
         match pending.answer().await.flatten() {
             Ok(topics) => OffsetDeleteResponse { topics, ..Default::default() },

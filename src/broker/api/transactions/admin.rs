@@ -11,6 +11,7 @@ use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::{ask_all, ask_each};
 use crate::broker::api::scatter::{Place, Scatter, gather, owned_partition, route};
 use crate::broker::shard::Shard;
+use crate::catalog::Change;
 use crate::coordinator::TransactionCoordinator;
 use crate::coordinator::transaction::{Filter, TransactionVersion, TxnPartition};
 use crate::kafka::format::transaction::{Decision, Marker, ProducerIdentity};
@@ -124,14 +125,23 @@ pub async fn write_txn_markers(
                 let Some(found) = TxnPartition::find(&cx.shard.catalog(), name, *index) else {
                     continue;
                 };
-                let ending =
-                    async move |shard| end_by_hand(shard, marker, raises_epoch, found).await;
+                let log = cx.change_log();
+                let action = if asked.is_committed {
+                    "committed a transaction by hand"
+                } else {
+                    "aborted a transaction by hand"
+                };
+                let change = Change::of(action, format!("{name}-{index}"))
+                    .was(format!("producer {producer_id}"));
+                let ending = async move |shard| {
+                    let error = end_by_hand(shard, marker, raises_epoch, found).await;
+                    if !error.is_error() {
+                        log.write(change);
+                    }
+                    error
+                };
                 let ended = cx.shard.ask(cx.shard.owner(found.slot), ending).await;
                 *error = ended.unwrap_or(ErrorCode::NOT_LEADER_OR_FOLLOWER);
-                if !error.is_error() {
-                    let what = format!("producer {producer_id}'s transaction in {name}-{index}");
-                    tracing::warn!("{} ended {what} by hand: {decision:?}", cx.peer);
-                }
             }
         }
         markers.push(WrittenMarker { producer_id, topics });

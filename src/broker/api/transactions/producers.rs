@@ -4,7 +4,7 @@ use super::verification::{WriteRequest, add_partitions};
 use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::CoordinatorRouter;
 use crate::broker::api::find_coordinator::ensure_topic;
-use crate::catalog::OFFSETS_TOPIC;
+use crate::catalog::{Change, OFFSETS_TOPIC};
 use crate::coordinator::partition_of;
 use crate::coordinator::transaction::{
     AddPartitions, LAST_EPOCH, TransactionVersion, TxnPartition,
@@ -28,10 +28,6 @@ fn code_for<T>(outcome: &Result<T, ErrorCode>, knows_fenced: bool) -> ErrorCode 
     }
 }
 
-async fn new_producer_id(cx: &Context) -> Result<i64, ErrorCode> {
-    cx.catalog.new_producer_id().await.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)
-}
-
 pub async fn init_producer_id(
     cx: &Context,
     request: InitProducerIdRequest,
@@ -41,13 +37,24 @@ pub async fn init_producer_id(
         if (request.producer_id == -1) != (request.producer_epoch == -1) {
             return Err(ErrorCode::INVALID_REQUEST);
         }
-        let new_id = new_producer_id(cx).await?;
+        let new_id = cx.new_producer_id().await?;
         // A producer that is only idempotent needs no coordinator.
         let Some(id) = &request.transactional_id else {
             return Ok(ProducerIdentity { id: new_id, epoch: 0 });
         };
-        let pending = CoordinatorRouter::for_transaction(cx, id)
-            .post(move |owner, cx, reply| owner.init_producer_id(cx, &request, new_id, reply));
+        let log = cx.change_log();
+        let is_operator = cx.client.is_operator();
+        let pending = CoordinatorRouter::for_transaction(cx, id).post(move |owner, cx, reply| {
+            let id = request.transactional_id.as_deref().unwrap_or_default();
+            // A producer that only asks for its own next epoch fences nobody.
+            let before = owner.describe(id).filter(|_| request.producer_id == -1);
+            owner.init_producer_id(cx, &request, new_id, reply);
+            if let Some((before, after)) = before.zip(owner.describe(id)) {
+                describe_fencing(&before, &after, is_operator)
+                    .into_iter()
+                    .for_each(|change| log.write(change));
+            }
+        });
         pending.await.answer().await?
     };
     let identity = identity.await;
@@ -55,6 +62,27 @@ pub async fn init_producer_id(
         identity.unwrap_or(ProducerIdentity::NONE);
     let error = code_for(&identity, version >= INIT_FENCED_FROM);
     InitProducerIdResponse { error, producer_id, producer_epoch, throttle_time_ms: 0 }
+}
+
+/// What an InitProducerId has done to the id's earlier producer. Every start of an application
+/// fences one, so that is told only if it aborts a transaction, or if an operator has asked for it.
+fn describe_fencing(
+    before: &DescribedTransaction,
+    after: &DescribedTransaction,
+    is_operator: bool,
+) -> Option<Change> {
+    let producer = |state: &DescribedTransaction| {
+        format!("producer {} epoch {}", state.producer_id, state.producer_epoch)
+    };
+    let action = if before.state == "Ongoing" {
+        "aborted a transaction and fenced its producer"
+    } else if is_operator {
+        "fenced a producer"
+    } else {
+        return None;
+    };
+    let change = Change::of(action, &before.id).was(producer(before)).is(producer(after));
+    (change.old != change.new).then_some(change)
 }
 
 pub async fn add_partitions_to_txn(
@@ -173,7 +201,7 @@ pub async fn end_txn(cx: &Context, request: EndTxnRequest, version: i16) -> EndT
     let protocol = TransactionVersion::v2_if(version >= END_RAISES_EPOCH_FROM);
     let ended = async {
         let is_exhausted = request.producer_epoch >= LAST_EPOCH - 1;
-        let spare_id = if is_exhausted { Some(new_producer_id(cx).await?) } else { None };
+        let spare_id = if is_exhausted { Some(cx.new_producer_id().await?) } else { None };
         let pending = CoordinatorRouter::for_transaction(cx, &request.transactional_id)
             .post(move |owner, cx, reply| owner.end_txn(cx, &request, protocol, spare_id, reply));
         pending.await.answer().await?

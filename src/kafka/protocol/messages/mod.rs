@@ -38,6 +38,11 @@ pub use self::{
 };
 use super::{Api, Request};
 
+/// The request with this key, if the broker serves it.
+pub fn find_api(key: i16) -> Option<Api> {
+    APIS.iter().find(|api| api.key == key).copied()
+}
+
 /// Lets a fuzz target do the same thing for every type of request.
 #[cfg(any(test, fuzzing))]
 pub trait RequestVisitor {
