@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::{Add, Sub};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -101,6 +102,11 @@ impl Timestamp {
     /// Milliseconds since `earlier`; negative if it is later.
     pub fn since(self, earlier: Self) -> i64 {
         self.0.saturating_sub(earlier.0)
+    }
+
+    /// The time since `earlier`, or zero if that is later.
+    pub fn duration_since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.since(earlier).max(0) as u64)
     }
 }
 

@@ -10,6 +10,7 @@
 //! drops it with its replies and loads it again.
 
 pub mod group;
+pub mod lag;
 mod memory;
 mod outbox;
 mod regex;

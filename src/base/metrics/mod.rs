@@ -3,6 +3,7 @@
 //! Each partition owns plain atomics. The `prometheus` crate's vectors would cost a look-up, and
 //! they key on label values joined with no separator, which merges `orders`/11 with `orders1`/1.
 
+pub mod clients;
 mod histogram;
 mod requests;
 mod stall;

@@ -13,16 +13,19 @@ const FEATURES: [(&str, i16); 3] = [
     ("transaction.version", TransactionVersion::V2 as i16),
 ];
 
-pub fn api_versions(_: ApiVersionsRequest) -> ApiVersionsResponse {
-    response(ErrorCode::NONE, APIS)
+/// Only sapwood's own client is told of our own requests. It must ask, since Kafka closes the
+/// connection, and logs an error, on a request that it does not know.
+pub fn api_versions(request: ApiVersionsRequest) -> ApiVersionsResponse {
+    let is_ours = request.client_software_name == OWN_SOFTWARE_NAME;
+    response(ErrorCode::NONE, APIS.iter().filter(|api| is_ours || api.is_kafkas()))
 }
 
 /// The answer to a version of ApiVersions that is too new. It lists the versions that are served.
 pub fn unsupported_version() -> ApiVersionsResponse {
-    response(ErrorCode::UNSUPPORTED_VERSION, &[ApiVersionsRequest::API])
+    response(ErrorCode::UNSUPPORTED_VERSION, [ApiVersionsRequest::API].iter())
 }
 
-fn response(error: ErrorCode, apis: &[Api]) -> ApiVersionsResponse {
+fn response<'a>(error: ErrorCode, apis: impl Iterator<Item = &'a Api>) -> ApiVersionsResponse {
     let range = |api: &Api| ApiRange {
         key: api.key,
         min_version: api.min_version,
@@ -40,7 +43,7 @@ fn response(error: ErrorCode, apis: &[Api]) -> ApiVersionsResponse {
     });
     ApiVersionsResponse {
         error,
-        apis: apis.iter().filter(|api| api.is_kafkas()).map(range).collect(),
+        apis: apis.map(range).collect(),
         throttle_time_ms: 0,
         supported_features: Some(supported.into()),
         // The features never change while the broker runs.

@@ -17,7 +17,7 @@ use super::stopwatch::Stopwatch;
 use super::throttle::Throttle;
 use super::transactions::VerifiedPartitions;
 use crate::base::config::{BrokerConfig, Endpoint};
-use crate::broker::shard::Shard;
+use crate::broker::shard::{Client, Shard};
 use crate::catalog::{Catalog, CatalogDraft};
 use crate::kafka::protocol::messages::find_api;
 use crate::kafka::protocol::{ErrorCode, Refusal};
@@ -70,6 +70,8 @@ pub struct Context {
     /// The address that this connection's client should use. It is never a wildcard.
     pub advertised: Endpoint,
     pub login: Login,
+    /// What the metrics know of the client.
+    pub client: Rc<Client>,
     pub throttle: Throttle,
     /// It is held by the connection's one JoinGroup or SyncGroup in progress, whose response may be
     /// large.
@@ -79,7 +81,7 @@ pub struct Context {
     pub stopwatch: Stopwatch,
     /// The partitions in which the connection's transactional producer is known to be allowed.
     pub(super) verified_partitions: RefCell<Option<VerifiedPartitions>>,
-    pub(super) client: ClientNotes,
+    pub(super) notes: ClientNotes,
 }
 
 impl Context {
@@ -89,7 +91,9 @@ impl Context {
         peer: PeerInfo,
     ) -> Self {
         shard.stats.connections.add(1);
-        let (rebalancing, closing, stopwatch, admitted, client) = Default::default();
+        let id = fastrand::u64(..);
+        let client = shard.clients.connect(id, peer.address, config.groups.lag_threshold);
+        let (rebalancing, closing, stopwatch, admitted, notes) = Default::default();
         Self {
             shard,
             config,
@@ -97,15 +101,16 @@ impl Context {
             refusals,
             peer: peer.address,
             listener: peer.listener,
-            id: fastrand::u64(..),
+            id,
             advertised: peer.advertised,
             login: Login::new(peer.principal, peer.sasl),
-            throttle: Throttle::new(buckets),
+            throttle: Throttle::new(buckets, client.clone()),
+            client,
             rebalancing,
             closing,
             stopwatch,
             verified_partitions: admitted,
-            client,
+            notes,
         }
     }
 
@@ -113,13 +118,13 @@ impl Context {
         Caller {
             principal: self.login.has_succeeded().then(|| self.login.principal().clone()),
             address: self.peer,
-            client_id: self.client.client_id(),
+            client_id: self.notes.client_id(),
         }
     }
 
     /// The log for the changes of the request that is being started.
     pub(super) fn change_log(&self) -> ChangeLog {
-        ChangeLog { caller: self.caller(), request: self.client.latest_request() }
+        ChangeLog { caller: self.caller(), request: self.notes.latest_request() }
     }
 
     /// Runs `plan` on the catalog's writer for the request that is being started, and logs each
@@ -184,5 +189,6 @@ impl Drop for Context {
     fn drop(&mut self) {
         self.shard.stats.connections.subtract(1);
         self.shard.sessions.close(self.id);
+        self.shard.clients.disconnect(self.id);
     }
 }

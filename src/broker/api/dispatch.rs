@@ -20,6 +20,9 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Disconnect>
     if cx.login.expects_bare_message() {
         return Ok(Box::pin(authentication::take_bare_message(cx, frame)).await);
     }
+    if cx.login.has_succeeded() {
+        cx.shard.clients.count_request(&cx.client, cx.login.principal().user(), &frame);
+    }
     let mut call = IncomingRequest::new(cx, frame)?;
     let version = call.header.version;
     let api = find_api(call.header.api_key).ok_or(Disconnect::Unsupported(call.header))?;
@@ -48,7 +51,7 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Disconnect>
 /// The other requests of producers and consumers. `IncomingRequest` explains `run_now`, `defer` and
 /// the other ways to run a handler.
 async fn handle_other(call: IncomingRequest<'_>, api: Api, version: i16) -> Handled {
-    call.cx.client.note_api(api);
+    call.cx.notes.note_api(api);
     match api {
         ApiVersionsRequest::API => call.defer(|_, body| ready(api_versions::api_versions(body))),
         SaslHandshakeRequest::API => authentication::sasl_handshake(call),
@@ -78,6 +81,7 @@ async fn handle_other(call: IncomingRequest<'_>, api: Api, version: i16) -> Hand
             call.defer(|cx, body| groups::describe_groups(cx, body, version))
         }
         ConsumerGroupDescribeRequest::API => call.defer(groups::consumer_group_describe),
+        SapwoodGroupLagRequest::API => call.defer(groups::sapwood_group_lag),
 
         // These run at once, because a producer has one under way at a time and its writes depend
         // on it.

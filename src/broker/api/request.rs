@@ -64,7 +64,7 @@ impl<'a> IncomingRequest<'a> {
     pub fn new(cx: &'a Rc<Context>, frame: Bytes) -> Result<Self, DecodeError> {
         let mut reader = Reader::new(frame.clone(), cx.shard.memory.max_decoded_bytes());
         let header: RequestHeader = reader.read()?;
-        cx.client.note_header(header.api_key, reader.peek_string());
+        cx.notes.note_header(header.api_key, reader.peek_string());
         Ok(Self { cx, header, arrived_at: cx.stopwatch.now(), reader, frame })
     }
 

@@ -3,11 +3,13 @@
 //! request.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::broker::shard::Client;
 use crate::security::quota::{QuotaType, Quotas, TokenBucket, TokenBuckets};
 
 /// The longest throttle time. A throttled connection is not read, so this is also how long it may
@@ -16,6 +18,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 pub struct Throttle {
     buckets: Arc<TokenBuckets>,
+    /// It is told of each wait, for the metrics.
+    client: Rc<Client>,
     /// One for Produce and one for Fetch.
     meters: [RefCell<Meter>; 2],
 }
@@ -31,8 +35,8 @@ struct Meter {
 }
 
 impl Throttle {
-    pub(super) fn new(buckets: Arc<TokenBuckets>) -> Self {
-        Self { buckets, meters: Default::default() }
+    pub(super) fn new(buckets: Arc<TokenBuckets>, client: Rc<Client>) -> Self {
+        Self { buckets, client, meters: Default::default() }
     }
 
     /// Finds the bucket that the next request is charged to.
@@ -50,8 +54,11 @@ impl Throttle {
             return;
         }
         let key = quotas.resolve(kind, user, &client_id);
-        let bucket = key.map(|key| self.buckets.get_or_create(&key));
+        let bucket = key.as_ref().map(|key| self.buckets.get_or_create(key));
         let is_same = bucket.as_ref().map(Arc::as_ptr) == meter.bucket.as_ref().map(Arc::as_ptr);
+        if kind == QuotaType::Fetch && !is_same {
+            self.client.set_fetch_quota(key.as_ref());
+        }
         // A change of quota ends the wait, but a client cannot end it by changing its id.
         let throttled_until =
             meter.throttled_until.filter(|_| is_same || client_id != meter.client_id);
@@ -60,7 +67,9 @@ impl Throttle {
 
     /// Forgets the bucket and the throttle time.
     pub(super) fn clear(&self, kind: QuotaType) {
-        self.meters[kind as usize].take();
+        if self.meters[kind as usize].take().bucket.is_some() && kind == QuotaType::Fetch {
+            self.client.set_fetch_quota(None);
+        }
     }
 
     /// The client id by which the bucket was chosen.
@@ -80,7 +89,16 @@ impl Throttle {
         let meter = &mut *self.meters[kind as usize].borrow_mut();
         let Some(bucket) = meter.bucket.as_ref().filter(|_| bytes > 0) else { return 0 };
         let wait = bucket.take(bytes).min(LONGEST_WAIT);
-        meter.throttled_until = (wait.as_millis() > 0).then(|| Instant::now() + wait);
+        let earlier = meter.throttled_until.take();
+        if wait.as_millis() > 0 {
+            let until = *meter.throttled_until.insert(Instant::now() + wait);
+            // The waits of pipelined requests overlap, and that time is counted once.
+            let added = earlier.map_or(wait, |earlier| wait.min(until - earlier));
+            self.client.count_throttling(added);
+            if kind == QuotaType::Fetch {
+                self.client.note_fetch_throttled(added, until);
+            }
+        }
         wait.as_millis() as i32
     }
 

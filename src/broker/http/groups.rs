@@ -1,11 +1,15 @@
 //! The metrics of consumer groups, under our names and kafka_exporter's.
 
+use std::sync::Arc;
+
 use super::lag::{GroupLag, LagReport, PartitionLag};
 use super::page::Kind::Gauge;
 use super::page::{Family, Label, Page, Value, families};
 use super::planner;
 use crate::base::config::{ExporterNames, MetricsConfig};
 use crate::broker::observer::Observations;
+use crate::catalog::Snapshot;
+use crate::coordinator::lag::{Finding, Findings};
 
 /// The most text that the groups' series may take. Clients choose how many offsets there are and
 /// how long the groups' names are, so there has to be a limit.
@@ -17,8 +21,9 @@ type Column = (Family, fn(&[PartitionLag]) -> Option<Value<'static>>);
 families! {
     UNAVAILABLE = Gauge("sapwood_coordinators_unavailable", "Coordinators whose groups are missing from this page.");
     MEMBERS = Gauge("kafka_consumergroup_members", "Members of the group.");
-    CAPACITY = Gauge("sapwood_consumergroup_member_capacity_bytes_per_second", "What the median member has processed under backlog.");
     LOST = Counter("sapwood_consumergroup_lost_records_total", "Records that were deleted before the group had committed them.");
+    CAUSE = Gauge("sapwood_consumergroup_lag_cause", "1 for each cause for which the group is behind.");
+    UNCOMMITTED = Gauge("sapwood_consumergroup_uncommitted_partitions", "Assigned partitions that hold records, and have no committed offset.");
     REBALANCES = Counter("sapwood_consumergroup_rebalances_total", "Assignments that have been made.");
 }
 
@@ -42,7 +47,14 @@ const SUMS: [Column; 2] = [
 ];
 
 /// Adds the groups' series. They must come last on the page, since they put a limit on its size.
-pub fn add_to(page: &mut Page, report: &LagReport, observed: &Observations, config: MetricsConfig) {
+pub fn add_to(
+    page: &mut Page,
+    catalog: &Snapshot,
+    report: &LagReport,
+    findings: &[Arc<Findings>],
+    observed: &Observations,
+    config: MetricsConfig,
+) {
     page.add(UNAVAILABLE, &[], report.unanswered);
     page.limit_growth(MAX_BYTES);
     let has_exporters = config.exporter_names >= ExporterNames::Basic;
@@ -51,7 +63,7 @@ pub fn add_to(page: &mut Page, report: &LagReport, observed: &Observations, conf
         page.add(REBALANCES, &[name], group.rebalances);
     }
     for (name, group) in named().filter(|_| has_exporters) {
-        page.add(MEMBERS, &[name], group.members);
+        page.add(MEMBERS, &[name], group.consumers.members.len());
     }
     for (name, group) in named() {
         for lags in group.partitions.chunk_by(|a, b| a.topic == b.topic) {
@@ -60,22 +72,44 @@ pub fn add_to(page: &mut Page, report: &LagReport, observed: &Observations, conf
             page.add(LOST, &[name, ("topic", topic.into())], lost);
         }
     }
+    for ((name, _), findings) in named().zip(findings) {
+        add_causes(page, name, findings);
+    }
+    for (name, group) in named() {
+        for run in group.uncommitted.chunk_by(|a, b| !config.per_partition && a.0 == b.0) {
+            let (topic, id) = &run[0];
+            let labels =
+                [name, ("topic", (**topic).into()), ("partition", (id.index as u64).into())];
+            page.add(UNCOMMITTED, &labels[..if config.per_partition { 3 } else { 2 }], run.len());
+        }
+    }
     add_columns(page, &OURS, &report.groups, config.per_partition);
     if has_exporters {
         add_columns(page, &EXPORTERS, &report.groups, config.per_partition);
         add_columns(page, &SUMS, &report.groups, false);
     }
-    for (topic, reader) in planner::readers(report, observed) {
-        if let Ok(capacity) = reader.capacity {
-            let labels = [group_label(reader.group), ("topic", topic.into())];
-            page.add(CAPACITY, &labels, capacity.bytes_per_second.round());
-        }
-    }
+    planner::add_groups_to(page, catalog, report, observed);
     if page.is_full() {
         tracing::warn!(
             "the groups' metrics pass {MAX_BYTES} bytes, and the rest are left out; delete unused \
              groups, or set sapwood.metrics.detail=topic"
         );
+    }
+}
+
+fn add_causes(page: &mut Page, group: Label<'_>, findings: &Findings) {
+    for (topic, findings) in findings {
+        for Finding { reason, subject, client_id, .. } in findings {
+            let Some(cause) = reason.cause() else { continue };
+            let labels = [
+                group,
+                ("topic", (**topic).into()),
+                ("cause", cause.name().into()),
+                ("subject", subject.as_str().into()),
+                ("client_id", client_id.as_str().into()),
+            ];
+            page.add(CAUSE, &labels, 1_u64);
+        }
     }
 }
 

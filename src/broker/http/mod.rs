@@ -7,9 +7,9 @@
 mod advice;
 mod auth;
 mod broker;
+mod clients;
 mod connections;
 mod groups;
-mod lag;
 mod page;
 mod partitions;
 mod planner;
@@ -44,11 +44,13 @@ use tokio::time::timeout;
 
 use self::advice::AdviceQuery;
 pub use self::auth::Auth;
+use self::clients::ClientMetrics;
 use self::connections::{HttpConnections, UnsentBytes};
 pub use self::sources::PageSources;
 use crate::base::config::METRICS_LISTENER;
 use crate::base::metrics::Count;
 use crate::base::worker::{Priority, Worker};
+use crate::broker::observer::lag;
 use crate::catalog::Snapshot;
 use crate::security::Stream;
 
@@ -74,6 +76,7 @@ pub struct HttpServer {
     /// Held while a page is being made.
     page_lock: Arc<Mutex<()>>,
     connections: HttpConnections,
+    clients: ClientMetrics,
 }
 
 impl HttpServer {
@@ -81,8 +84,8 @@ impl HttpServer {
     /// is given its sources.
     pub fn start(listeners: Vec<TcpListener>, auth: Auth) -> Rc<Self> {
         let address = listeners.first().and_then(|first| first.local_addr().ok());
-        let (sources, page_lock, connections) = Default::default();
-        let server = Rc::new(Self { address, sources, auth, page_lock, connections });
+        let (sources, page_lock, connections, clients) = Default::default();
+        let server = Rc::new(Self { address, sources, auth, page_lock, connections, clients });
         for listener in listeners {
             spawn_local(server.clone().accept(listener));
         }
@@ -169,7 +172,8 @@ impl HttpServer {
     }
 
     async fn metrics(&self, gzip: bool, unsent: &UnsentBytes) -> Result<HttpResponse, HttpError> {
-        let scrape = async move |sources: PageSources| sources.scrape(gzip).await;
+        let clients = self.clients.clone();
+        let scrape = async move |sources: PageSources| sources.scrape(&clients, gzip).await;
         let mut response = response(StatusCode::OK, EXPOSITION, self.page(unsent, scrape).await?);
         response.headers_mut().insert(VARY, ACCEPT_ENCODING.into());
         if gzip {

@@ -7,6 +7,7 @@
 mod groups;
 mod history;
 mod inflows;
+pub mod lag;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -9,6 +9,7 @@ use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::future::poll_immediate;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -161,7 +162,7 @@ async fn serve_requests(
             ended => Ok(ended),
         }
     };
-    let writing = write_responses(&replies, ResponseWriter::new(stream, cx));
+    let writing = write_responses(cx, &replies, ResponseWriter::new(stream, cx));
     let can_be_revoked = credentials.can_be_revoked();
     let login_timeout = async {
         sleep_until(login_deadline).await;
@@ -202,6 +203,7 @@ async fn read_requests(
 /// Awaits each reply in order, and sends its response. Responses are buffered for as long as the
 /// next is ready at once, so the acknowledgements of one group commit go out in one write.
 async fn write_responses(
+    cx: &Context,
     replies: &ReplyQueue,
     mut responses: ResponseWriter<'_>,
 ) -> Result<(), CloseReason> {
@@ -223,6 +225,7 @@ async fn write_responses(
         };
         replies.note_answered();
         let reason = response.disconnect.take();
+        cx.client.count_response(response.pieces.iter().map(Bytes::len).sum());
         responses.push(arrival, response);
         if let Some(reason) = reason {
             // The reason is logged even if the client has gone by now.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Inboxes;
+use super::{Coordinator, Inboxes, Shard};
 use crate::base::PartitionId;
 use crate::catalog::Snapshot;
 use crate::coordinator::{CoordinatorContext, GroupCoordinator};
@@ -26,6 +26,14 @@ impl Inboxes {
         &self,
         ask: impl Fn(&mut GroupCoordinator, CoordinatorContext<'_>) -> Vec<T> + Copy + Send + 'static,
     ) -> (Vec<T>, usize) {
+        self.gather_from_coordinators(ask).await
+    }
+
+    /// Like [`Self::gather_from_groups`], for the coordinators of either kind.
+    pub async fn gather_from_coordinators<C: Coordinator, T: Send + 'static>(
+        &self,
+        ask: impl Fn(&mut C, CoordinatorContext<'_>) -> Vec<T> + Copy + Send + 'static,
+    ) -> (Vec<T>, usize) {
         let deadline = Instant::now() + Self::GATHER_TIMEOUT;
         let ask_shard = |shard| timeout_at(deadline, self.ask_coordinators(shard, ask));
         let mut found = Vec::new();
@@ -41,6 +49,18 @@ impl Inboxes {
             }
         }
         (found, unanswered)
+    }
+
+    /// Runs `ask` on every shard, and returns the answers that came in time.
+    pub async fn gather_from_shards<T: Send + 'static>(
+        &self,
+        ask: impl FnOnce(&Shard) -> T + Clone + Send + 'static,
+    ) -> Vec<T> {
+        let asking = (0..self.count()).map(|shard| {
+            let ask = ask.clone();
+            timeout(Self::GATHER_TIMEOUT, self.ask(shard, async move |shard| ask(&shard)))
+        });
+        join_all(asking).await.into_iter().flatten().flatten().collect()
     }
 
     /// Calls `answer` for each question, on the shard that owns its partition. The answers are in

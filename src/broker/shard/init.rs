@@ -155,6 +155,7 @@ impl ShardInit {
             index: self.index,
             store: opened.start(),
             sessions: super::FetchSessions::new(self.memory.sessions.clone()),
+            clients: Default::default(),
             memory: self.memory,
             stats: self.stats,
             clock,

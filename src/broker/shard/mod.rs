@@ -13,6 +13,7 @@
 //! `thread.rs` makes a shard's thread, `init.rs` takes it through recovery to the loop that runs
 //! its jobs, and `shard_set.rs` is the control thread's handle on all of them.
 
+mod clients;
 mod coordinators;
 mod error;
 mod fetch_sessions;
@@ -27,6 +28,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use self::clients::Clients;
+pub use self::clients::{Client, ClientReport, Delivery, FetchQuota, Tallies, shortened};
 use self::coordinators::Coordinators;
 pub use self::coordinators::{Coordinator, TxnMessage, TxnResponse};
 pub use self::error::{ShardSetError, ring_remedy};
@@ -63,6 +66,8 @@ pub struct Shard {
     pub transactions: Coordinators<TransactionCoordinator>,
     /// The fetch sessions of this shard's connections.
     pub sessions: FetchSessions,
+    /// The clients of this shard's connections.
+    pub clients: Clients,
     /// Every shard's inbox, including this one's.
     pub inboxes: Inboxes,
     forwarder: Forwarder,

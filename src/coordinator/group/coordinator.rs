@@ -12,11 +12,11 @@ use super::limits::{ENTRY_BYTES, GROUP_BYTES};
 use super::member::{MemberRef, sync_refusal};
 use super::membership::Membership;
 use super::offsets::{CommitOrigin, Offsets, ParsedCommit};
+use super::report::{ConsumersReport, GroupReport};
 use super::state::Group;
-use super::{ConsumerId, GroupActivity, GroupLoader, Heartbeat, Join, LostRecords};
+use super::{ConsumerId, GroupActivity, GroupLoader, Heartbeat, Join, decisions};
 use crate::base::config::BrokerConfig;
-use crate::base::{Offset, PartitionId};
-use crate::catalog::Snapshot;
+use crate::coordinator::lag::LastFindings;
 use crate::coordinator::timers::Timers;
 use crate::coordinator::{
     CoordinatorContext, CoordinatorState, Headroom, MemoryUse, Outbox, Reply,
@@ -49,19 +49,7 @@ struct Entry {
     /// The members' footprint. It is cached because adding it up visits every member.
     members_bytes: usize,
     rebalances: u64,
-}
-
-/// One group, as the metrics and the planner see it.
-pub struct GroupReport {
-    pub group: Arc<str>,
-    pub members: usize,
-    /// How many rebalances it has completed since it was loaded.
-    pub rebalances: u64,
-    /// The topic, partition and offset of each commit.
-    pub offsets: Vec<(Arc<str>, i32, Offset)>,
-    /// The consumer that has each partition. It is empty unless the caller asked for it.
-    pub owners: BTreeMap<PartitionId, ConsumerId>,
-    pub lost_records: LostRecords,
+    last_findings: Arc<LastFindings>,
 }
 
 impl Entry {
@@ -69,6 +57,26 @@ impl Entry {
         let Self { name, group, members_bytes, .. } = self;
         let contents = members_bytes + group.offsets.footprint(name) + group.throughput.footprint();
         GROUP_BYTES + name.len() + contents
+    }
+
+    fn report(&self, cx: CoordinatorContext<'_>, with_owners: bool) -> GroupReport {
+        let Group { members, offsets, pace, .. } = &self.group;
+        GroupReport {
+            group: self.name.clone(),
+            rebalances: self.rebalances,
+            offsets: offsets.reports(cx.time),
+            owners: if with_owners { self.group.owners(cx.catalog) } else { BTreeMap::new() },
+            lost_records: offsets.lost_records().clone(),
+            consumers: ConsumersReport {
+                members: members.reports(cx.catalog),
+                has_only_offsets: members.has_only_offsets(),
+                rebalancing: members.rebalancing_since().map(|since| cx.time.duration_since(since)),
+                started: cx.time.duration_since(pace.started()),
+                commit_interval: pace.commit_interval(),
+                lag_threshold: cx.config.groups.lag_threshold,
+                last_findings: self.last_findings.clone(),
+            },
+        }
     }
 }
 
@@ -90,7 +98,10 @@ impl CoordinatorState for GroupCoordinator {
             let entry = Box::new(Entry { name: name.as_str().into(), ..Entry::default() });
             groups.bytes += entry.footprint();
             groups.entries.insert(entry.name.clone(), entry);
-            groups.update(cx, &name, |group, cx| *group = stored.restore(cx));
+            groups.update(cx, &name, |group, cx| {
+                *group = stored.restore(cx);
+                group.pace.start(cx.time);
+            });
         }
         groups
     }
@@ -127,7 +138,7 @@ impl CoordinatorState for GroupCoordinator {
             for name in Vec::from_iter(self.entries.keys().cloned()) {
                 self.update(cx, &name, Group::expire_offsets);
                 if self.find(&name).is_some_and(Group::is_unused) {
-                    self.delete_group(cx, &name);
+                    self.remove(cx, &name, decisions::removed_group);
                 }
             }
         }
@@ -284,11 +295,19 @@ impl GroupCoordinator {
         match self.find(name) {
             None => return ErrorCode::GROUP_ID_NOT_FOUND,
             Some(group) if group.members.count() > 0 => return ErrorCode::NON_EMPTY_GROUP,
-            Some(_) => self.update(cx, name, Group::store_tombstones),
+            Some(_) => self.remove(cx, name, |_| ()),
         }
-        self.bytes -= self.entries.remove(name).expect("it was found above").footprint();
-        self.timers.cancel(name);
         ErrorCode::NONE
+    }
+
+    /// Removes a group that exists. `then` runs after its tombstones have been queued.
+    fn remove(&mut self, cx: CoordinatorContext<'_>, name: &str, then: fn(&mut GroupContext<'_>)) {
+        self.update(cx, name, |group, cx| {
+            group.store_tombstones(cx);
+            then(cx);
+        });
+        self.bytes -= self.entries.remove(name).expect("the caller has found it").footprint();
+        self.timers.cancel(name);
     }
 
     /// The groups with offsets that have expired by `cx.expiry`, and how many each has. Nothing is
@@ -323,16 +342,13 @@ impl GroupCoordinator {
         }
     }
 
-    /// A report for each group. They name each partition's owner only if `catalog` is given.
-    pub fn reports(&self, catalog: Option<&Snapshot>) -> impl Iterator<Item = GroupReport> {
-        self.entries.values().map(move |entry| GroupReport {
-            group: entry.name.clone(),
-            members: entry.group.members.count(),
-            rebalances: entry.rebalances,
-            offsets: entry.group.offsets.list(),
-            owners: catalog.map(|catalog| entry.group.owners(catalog)).unwrap_or_default(),
-            lost_records: entry.group.offsets.lost_records().clone(),
-        })
+    /// A report for each group. They name each partition's owner only if asked to.
+    pub fn reports(&self, cx: CoordinatorContext<'_>, with_owners: bool) -> Vec<GroupReport> {
+        self.entries.values().map(|entry| entry.report(cx, with_owners)).collect()
+    }
+
+    pub fn report(&self, cx: CoordinatorContext<'_>, name: &str) -> Option<GroupReport> {
+        Some(self.entries.get(name)?.report(cx, false))
     }
 
     /// What each group has done since the last call. Work that has lasted less than `at_least` is
@@ -380,12 +396,17 @@ impl GroupCoordinator {
             members_changed: false,
             rebalances: 0,
         };
+        let members_before = entry.group.members.count();
         let outcome = event(&mut entry.group, &mut cx);
         if old_bytes.is_none() && entry.group.is_unused() {
             return outcome;
         }
 
         entry.rebalances += cx.rebalances;
+        if old_bytes.is_none() || cx.rebalances > 0 || entry.group.members.count() != members_before
+        {
+            entry.group.pace.start(cx.time);
+        }
         if cx.members_changed {
             entry.members_bytes = entry.group.members.footprint(group_id);
         }

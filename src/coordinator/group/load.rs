@@ -47,8 +47,12 @@ impl GroupLoader {
         let StoredGroup { offsets, classic, consumer } = entry.get_mut();
         let topic = topic.into();
         let replayed = match (kind, value.map(Bytes::copy_from_slice)) {
-            (kind::OLD_COMMIT | kind::COMMIT, Some(value)) => CommitValue::decode(&value)
-                .map(|value| offsets.insert(open_producer, Commit { topic, partition, value })),
+            (kind::OLD_COMMIT | kind::COMMIT, Some(value)) => {
+                CommitValue::decode(&value).map(|value| {
+                    offsets
+                        .insert(open_producer, Commit { topic, partition, value, standalone: None })
+                })
+            }
             (kind::OLD_COMMIT | kind::COMMIT, None) => {
                 offsets.remove(&topic, partition);
                 Ok(())

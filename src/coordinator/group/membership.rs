@@ -10,6 +10,8 @@ use super::classic::ClassicGroup;
 use super::consumer::{ConsumerGroup, Heartbeat};
 use super::context::GroupContext;
 use super::member::{Join, join_refusal};
+use super::report::MemberReport;
+use crate::base::Timestamp;
 use crate::catalog::Snapshot;
 use crate::coordinator::Reply;
 use crate::kafka::protocol::messages::*;
@@ -39,6 +41,26 @@ impl Membership {
         match self {
             Self::Classic(group) => group.members().keys().map(ConsumerId::member).collect(),
             Self::Consumer(group) => group.member_ids().map(ConsumerId::member).collect(),
+        }
+    }
+
+    pub fn reports(&self, catalog: &Snapshot) -> Vec<MemberReport> {
+        match self {
+            Self::Classic(group) => group.member_reports(catalog),
+            Self::Consumer(group) => group.member_reports(),
+        }
+    }
+
+    pub fn has_only_offsets(&self) -> bool {
+        matches!(self, Self::Classic(group) if group.protocol_type().is_empty())
+    }
+
+    /// When a classic group began to wait for its members to join or to sync. A consumer group
+    /// never stops as a whole.
+    pub fn rebalancing_since(&self) -> Option<Timestamp> {
+        match self {
+            Self::Classic(group) => group.rebalancing_since(),
+            Self::Consumer(_) => None,
         }
     }
 

@@ -7,13 +7,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::context::GroupContext;
+use super::decisions::{self, Deleted};
 use super::limits::{ENTRY_BYTES, MAX_COMMIT_BYTES, TOPIC_BYTES};
 use super::lost_records::LostRecords;
 use super::pending_offsets::{Commit, PendingOffsets};
+use super::report::OffsetReport;
 use super::throughput::{ConsumerId, ConsumerPosition};
 use crate::base::{Offset, PartitionId, Timestamp, Uuid};
 use crate::catalog::Snapshot;
 use crate::coordinator::CoordinatorContext;
+use crate::coordinator::lag::Progress;
 use crate::coordinator::outbox::batch_of;
 use crate::kafka::format::transaction::{Marker, ProducerIdentity};
 use crate::kafka::protocol::group_records::*;
@@ -25,13 +28,21 @@ const NO_OFFSET: Offset = Offset(-1);
 
 #[derive(Default)]
 pub struct Offsets {
-    by_topic: BTreeMap<Arc<str>, BTreeMap<i32, CommitValue>>,
+    by_topic: BTreeMap<Arc<str>, BTreeMap<i32, Committed>>,
     /// The number of offsets in `by_topic`.
     count: usize,
     /// The length of those offsets' metadata and topic names.
     text_bytes: usize,
     pending: PendingOffsets,
     lost_records: LostRecords,
+}
+
+/// A partition's offset, and what is known of it only in memory.
+struct Committed {
+    value: CommitValue,
+    /// When the offset last changed.
+    moved: Timestamp,
+    standalone: Option<ConsumerId>,
 }
 
 /// How a commit reached the coordinator.
@@ -67,6 +78,7 @@ impl ParsedCommit {
             -1 => Timestamp::NONE,
             retention_ms => Timestamp(cx.time.0.saturating_add(retention_ms)),
         };
+        let standalone = (request.member_epoch < 0).then_some(origin.connection);
         let mut commits = Vec::new();
         let mut positions = Vec::new();
         let mut response = Vec::new();
@@ -84,7 +96,12 @@ impl ParsedCommit {
                 let time = cx.time;
                 let topic_id = Some(topic.id);
                 let value = CommitValue { offset, leader_epoch, metadata, time, expires, topic_id };
-                commits.push(Commit { topic: topic.name.clone(), partition: index, value });
+                commits.push(Commit {
+                    topic: topic.name.clone(),
+                    partition: index,
+                    value,
+                    standalone,
+                });
                 let partition = PartitionId { topic: topic.id, index };
                 if offset.0 >= 0 {
                     positions.push(ConsumerPosition { partition, offset, bounds });
@@ -150,7 +167,7 @@ impl Offsets {
         let bytes_before = self.footprint(group_id);
         let mut transactional = Vec::new();
         for (commit, answer) in commits.into_iter().zip(answers) {
-            let Commit { topic, partition, value } = &commit;
+            let Commit { topic, partition, value, .. } = &commit;
             let old_size = self.get(topic, *partition).map(|old| size(topic, old));
             // A transaction's offset is kept beside the old one until its marker comes.
             let freed = old_size.filter(|_| producer.is_none()).unwrap_or(0);
@@ -204,13 +221,16 @@ impl Offsets {
         }
     }
 
-    fn put(&mut self, Commit { topic, partition, value }: Commit) {
+    fn put(&mut self, Commit { topic, partition, value, standalone }: Commit) {
         let name_bytes = topic.len();
         self.count += 1;
         self.text_bytes += name_bytes + value.metadata.len();
-        if let Some(old) = self.by_topic.entry(topic).or_default().insert(partition, value) {
+        let partitions = self.by_topic.entry(topic).or_default();
+        let same = partitions.get(&partition).filter(|old| old.value.offset == value.offset);
+        let moved = same.map_or(value.time, |old| old.moved);
+        if let Some(old) = partitions.insert(partition, Committed { value, moved, standalone }) {
             self.count -= 1;
-            self.text_bytes -= name_bytes + old.metadata.len();
+            self.text_bytes -= name_bytes + old.value.metadata.len();
         }
     }
 
@@ -224,7 +244,7 @@ impl Offsets {
             self.lost_records.forget(topic);
         }
         self.count -= 1;
-        self.text_bytes -= topic.len() + old.metadata.len();
+        self.text_bytes -= topic.len() + old.value.metadata.len();
         true
     }
 
@@ -249,7 +269,7 @@ impl Offsets {
             return;
         }
         for (topic, partitions) in &mut self.by_topic {
-            for (partition, value) in partitions {
+            for (partition, Committed { value, .. }) in partitions {
                 if value.expires == Timestamp::NONE && test(topic, value) {
                     value.time = cx.time;
                     // A renewal moves no offset, so it need not share a batch with any other.
@@ -262,21 +282,26 @@ impl Offsets {
     }
 
     /// Deletes the offsets of each partition whose committed or pending offset passes `test`.
-    pub fn delete_where(&mut self, cx: &mut GroupContext<'_>, test: impl OffsetFilter) {
+    pub fn delete_where(&mut self, cx: &mut GroupContext<'_>, test: impl OffsetFilter) -> Deleted {
         let pending = self.pending.iter().map(|(_, one)| (&one.topic, one.partition, &one.value));
         let found = self.iter().chain(pending).filter(|(topic, _, value)| test(topic, value));
         let found: Vec<_> = found.map(|(topic, index, _)| (topic.clone(), index)).collect();
-        found.into_iter().for_each(|(topic, index)| self.delete(cx, &topic, index));
+        found.iter().for_each(|(topic, index)| self.delete(cx, topic, *index));
+        Deleted {
+            offsets: found.len(),
+            topics: found.into_iter().map(|(topic, _)| topic).collect(),
+        }
     }
 
     /// Deletes the offsets of deleted topics. The id tells a topic from a later one of the same
     /// name.
     pub fn delete_orphans(&mut self, cx: &mut GroupContext<'_>) {
         let catalog = cx.catalog;
-        self.delete_where(cx, |name, value| {
+        let deleted = self.delete_where(cx, |name, value| {
             let id = value.topic_id.filter(|id| *id != Uuid::ZERO);
             catalog.topic(name).is_none_or(|topic| id.is_some_and(|id| id != topic.id))
         });
+        decisions::deleted_orphans(cx, deleted);
     }
 
     /// Answers OffsetFetch for the partitions `asked`, or with `None` for all. An offset is given
@@ -298,7 +323,7 @@ impl Offsets {
             let (key, values) = self.by_topic.get_key_value(name.as_str()).unzip();
             let mut partitions = Vec::new();
             for index in indexes {
-                let value = values.and_then(|values| values.get(&index));
+                let value = values.and_then(|values| Some(&values.get(&index)?.value));
                 let mut answer = CommittedPartition { index, ..Default::default() };
                 if value.is_some() && !answered.insert((key, index)) {
                     continue;
@@ -316,18 +341,34 @@ impl Offsets {
         topics
     }
 
-    /// The topic, partition and offset of each commit.
-    pub fn list(&self) -> Vec<(Arc<str>, i32, Offset)> {
-        self.iter().map(|(topic, index, value)| (topic.clone(), index, value.offset)).collect()
+    pub fn reports(&self, now: Timestamp) -> Vec<OffsetReport> {
+        let mut reports = Vec::with_capacity(self.count);
+        for (topic, partitions) in &self.by_topic {
+            for (&index, &Committed { ref value, moved, standalone }) in partitions {
+                let committed = now.duration_since(value.time);
+                let progress = Progress { committed, moved: now.duration_since(moved) };
+                let topic = topic.clone();
+                reports.push(OffsetReport {
+                    topic,
+                    index,
+                    offset: value.offset,
+                    progress,
+                    standalone,
+                });
+            }
+        }
+        reports
     }
 
-    fn get(&self, topic: &str, partition: i32) -> Option<&CommitValue> {
-        self.by_topic.get(topic)?.get(&partition)
+    pub fn get(&self, topic: &str, partition: i32) -> Option<&CommitValue> {
+        Some(&self.by_topic.get(topic)?.get(&partition)?.value)
     }
 
     fn iter(&self) -> impl Iterator<Item = (&Arc<str>, i32, &CommitValue)> {
         let topics = self.by_topic.iter();
-        topics.flat_map(|(topic, values)| values.iter().map(move |(&at, value)| (topic, at, value)))
+        topics.flat_map(|(topic, values)| {
+            values.iter().map(move |(&at, one)| (topic, at, &one.value))
+        })
     }
 }
 

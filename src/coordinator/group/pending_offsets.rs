@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::throughput::ConsumerId;
 use crate::kafka::format::transaction::Decision;
 use crate::kafka::protocol::group_records::CommitValue;
 
@@ -15,6 +16,8 @@ pub struct Commit {
     pub topic: Arc<str>,
     pub partition: i32,
     pub value: CommitValue,
+    /// The connection or the producer that sent it, if that was no member. This is not stored.
+    pub standalone: Option<ConsumerId>,
 }
 
 /// One partition's pending offsets, each with its producer's id, in the order of the log.

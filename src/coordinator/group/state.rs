@@ -4,9 +4,11 @@
 use std::collections::BTreeMap;
 
 use super::context::GroupContext;
+use super::decisions;
 use super::member::MemberRef;
 use super::membership::Membership;
 use super::offsets::{Offsets, ParsedCommit};
+use super::pace::Pace;
 use super::throughput::{ConsumerId, MemberEpoch, ThroughputTracker};
 use crate::base::{PartitionId, Timestamp};
 use crate::catalog::Snapshot;
@@ -20,6 +22,7 @@ pub struct Group {
     pub members: Membership,
     pub offsets: Offsets,
     pub throughput: ThroughputTracker,
+    pub pace: Pace,
 }
 
 impl Group {
@@ -57,6 +60,7 @@ impl Group {
         if let Err(error) = allowed {
             return commit.refuse(error);
         }
+        self.note_pace(cx.time, &commit);
         let positions = std::mem::take(&mut commit.positions);
         let topics = self.offsets.commit(cx, commit);
         if topics.iter().flat_map(|topic| &topic.partitions).all(|one| !one.error.is_error()) {
@@ -65,6 +69,19 @@ impl Group {
             self.throughput.record(**cx, MemberEpoch { id, epoch: sender.epoch }, &positions);
         }
         topics
+    }
+
+    /// Call this just before `commit` is stored.
+    fn note_pace(&mut self, now: Timestamp, commit: &ParsedCommit) {
+        let mut previous = Timestamp::NONE;
+        for new in &commit.commits {
+            let Some(old) = self.offsets.get(&new.topic, new.partition) else { continue };
+            if new.value.offset < old.offset {
+                return self.pace.start(now);
+            }
+            previous = previous.max(old.time);
+        }
+        self.pace.record(now, previous);
     }
 
     /// The consumer that has each partition.
@@ -104,7 +121,8 @@ impl Group {
 
     pub fn expire_offsets(&mut self, cx: &mut GroupContext<'_>) {
         if let Some(has_expired) = self.expiry_rule(**cx) {
-            self.offsets.delete_where(cx, has_expired);
+            let deleted = self.offsets.delete_where(cx, has_expired);
+            decisions::expired_offsets(cx, deleted);
         }
         // A consumer group does not record when it became empty, so its offsets age from their
         // commit. Unless they were renewed, the reader of a topic that has been idle for a week

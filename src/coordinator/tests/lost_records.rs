@@ -30,11 +30,10 @@ fn delete_before(rig: &Rig, index: usize, start: i64) {
 }
 
 fn lost(rig: &Rig) -> u64 {
-    let report = rig.coordinator.reports(None).next().unwrap();
+    let report = rig.reports().remove(0);
     let topic = rig.world.catalog.topic("t").unwrap();
     let bounds = |index| topic.partition(index).unwrap().bounds();
-    let gaps =
-        report.offsets.iter().map(|(_, index, offset)| LostRecords::gap(*offset, bounds(*index)));
+    let gaps = report.offsets.iter().map(|one| LostRecords::gap(one.offset, bounds(one.index)));
     report.lost_records.total("t", gaps.sum())
 }
 

@@ -142,6 +142,10 @@ impl Rig {
         topics[0].partitions[0].error
     }
 
+    pub fn reports(&self) -> Vec<GroupReport> {
+        self.coordinator.reports(self.world.context(Headroom::default()), false)
+    }
+
     pub fn committed(&mut self, group: &str) -> Vec<(String, i32, i64)> {
         let query = CommitsQuery { group: group.into(), ..Default::default() };
         let topics = self.start(|groups, _| groups.offset_fetch(query, false)).unwrap().into_iter();

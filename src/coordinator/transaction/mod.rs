@@ -151,9 +151,19 @@ impl CoordinatorState for TransactionCoordinator {
             if let Some(markers) = entry.retry.take() {
                 self.markers.push(markers);
             } else {
+                let (_, ProducerIdentity { id: producer_id, .. }) = entry.transaction.status();
+                let timeout_ms = entry.transaction.timeout_ms();
                 entry.transaction.time_out();
                 self.stats.timed_out.add(1);
                 self.store(cx, &id);
+                let is_restored = cx.catalog.expiry.hold == Some(Hold::Restore);
+                let why = if is_restored { "timed out or was restored" } else { "timed out" };
+                self.outbox.when_durable(move || {
+                    tracing::info!(
+                        target: "coordinator", transactional_id = &*id, producer_id, timeout_ms,
+                        "aborted a transaction that {why}"
+                    );
+                });
             }
         }
         if self.timers.start_sweep(cx.now) {
@@ -161,10 +171,23 @@ impl CoordinatorState for TransactionCoordinator {
                 let idle_ms = entry.transaction.idle_since().map(|time| cx.expiry.age_ms(time));
                 idle_ms.is_some_and(|idle_ms| idle_ms >= cx.config.transactions.id_expiry_ms)
             });
+            let mut transactional_ids = 0_usize;
+            let mut example = None;
             for (id, entry) in expired {
                 self.bytes -= entry.bytes;
                 self.outbox.allow_split();
                 self.outbox.store(key_of(&id), None);
+                transactional_ids += 1;
+                example.get_or_insert(id);
+            }
+            // Some applications use a new id for each transaction, so a sweep gets only one line.
+            if let Some(example) = example {
+                self.outbox.when_durable(move || {
+                    tracing::info!(
+                        target: "coordinator", transactional_ids, example = &*example,
+                        "unused transactional ids expired"
+                    );
+                });
             }
         }
     }
@@ -285,6 +308,12 @@ impl TransactionCoordinator {
             ListedTransaction { id: id.to_string(), producer_id, state: state.name().into() }
         });
         listed.collect()
+    }
+
+    /// The producer id and the transactional id of each open transaction.
+    pub fn open_transactions(&self) -> Vec<(i64, Arc<str>)> {
+        let open = self.entries.values().filter(|entry| entry.is_open);
+        open.map(|entry| (entry.transaction.status().1.id, entry.id.clone())).collect()
     }
 
     fn insert(&mut self, id: &Arc<str>, transaction: Transaction) {

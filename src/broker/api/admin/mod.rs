@@ -140,6 +140,6 @@ fn log_refusal(cx: &Context, name: Option<&str>, refusal: &Refusal) {
             | ErrorCode::RESOURCE_NOT_FOUND
     );
     if !is_routine {
-        cx.log_refusal(cx.client.latest_request(), name, refusal);
+        cx.log_refusal(cx.notes.latest_request(), name, refusal);
     }
 }

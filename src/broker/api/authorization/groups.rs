@@ -159,6 +159,18 @@ impl Authorize for ConsumerGroupDescribeRequest {
     }
 }
 
+impl Authorize for SapwoodGroupLagRequest {
+    fn authorize(&mut self, cx: &Context, _: i16) -> Verdict<Self::Response> {
+        if let Some(error) = cx.denial(Describe, Group(&self.group)) {
+            return Verdict::Deny(SapwoodGroupLagResponse { error, ..Default::default() });
+        }
+        // The handler leaves out the transactional ids and the quotas that the client may not see.
+        Verdict::amend(|cx, response: &mut Self::Response| {
+            response.causes.retain(|cause| cx.may_see_topic(&cause.topic))
+        })
+    }
+}
+
 impl Authorize for DeleteGroupsRequest {
     fn authorize(&mut self, cx: &Context, _: i16) -> Verdict<Self::Response> {
         let deny = |group: &String| {

@@ -105,7 +105,7 @@ impl Context {
     /// Like [`Self::denies`], but returns the error code for a denial on that type of resource.
     fn denial(&self, operation: Operation, resource: Resource<'_>) -> Option<ErrorCode> {
         let is_denied = !self.may(operation, resource);
-        is_denied.then(|| self.deny(self.client.latest_request(), operation, resource))
+        is_denied.then(|| self.deny(self.notes.latest_request(), operation, resource))
     }
 
     /// Like [`Self::denial`], for a request `R` that is checked after later ones have been started.

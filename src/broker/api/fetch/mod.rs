@@ -104,6 +104,7 @@ impl Fetch<'_> {
         let began = Instant::now();
         let max_wait = Duration::from_millis(non_negative(self.request.max_wait_ms) as u64);
         let mut deadline = began + max_wait;
+        cx.client.note_fetch(isolation(self.request.isolation_level), deadline);
         let min_bytes = non_negative(self.request.min_bytes).min(self.max_bytes.max(1));
         let ready_set = self.session.as_ref().map_or_else(Arc::default, FetchSession::ready_set);
         loop {
@@ -184,6 +185,7 @@ impl Fetch<'_> {
                     Err(_) if topic.is_none() && uses_topic_ids => ErrorCode::UNKNOWN_TOPIC_ID,
                     Err(error) => error,
                     Ok(route) => {
+                        self.cx.client.note_topic(route.id.topic);
                         // The topic may have been deleted and created again since the last round.
                         if self.kept.get(&place).is_some_and(|kept| kept.id != route.id) {
                             self.kept.remove(&place);
@@ -255,7 +257,7 @@ impl Fetch<'_> {
         reads.sort_by_key(|(place, _)| *place);
         for (place, read) in reads {
             let answer = &mut response.topics[place.topic].partitions[place.partition];
-            let PartitionRead { bounds, mut fetched, subscription, .. } = match read {
+            let PartitionRead { id, bounds, mut fetched, subscription, .. } = match read {
                 Ok(read) => read,
                 Err(ErrorCode::KAFKA_STORAGE_ERROR) if self.version < STORAGE_ERROR_FROM => {
                     answer.error = ErrorCode::NOT_LEADER_OR_FOLLOWER;
@@ -283,6 +285,7 @@ impl Fetch<'_> {
                 continue;
             }
             total += fetched.bytes;
+            self.cx.client.note_delivery(id, fetched.next);
             answer.records = Records(fetched.pieces);
             if let Some(listed) = &mut answer.aborted_transactions {
                 listed.extend(fetched.aborted.iter().map(|aborted| AbortedTransaction {

@@ -87,6 +87,7 @@ pub async fn heartbeat(
     cx: &Context,
     request: HeartbeatRequest,
 ) -> impl Future<Output = HeartbeatResponse> + use<> {
+    cx.client.note_member(&request.member_id);
     let router = CoordinatorRouter::for_group(cx, &request.group);
     let pending = router.ask(move |groups, cx| groups.heartbeat(cx, &request)).await;
     async {
@@ -125,6 +126,7 @@ pub async fn consumer_group_heartbeat(call: IncomingRequest<'_>) -> Handled {
     let IncomingRequest { cx, header, .. } = call;
     let client = call.client();
     let (request, open) = call.accept::<ConsumerGroupHeartbeatRequest>()?;
+    cx.client.note_member(&request.member_id);
     let router = CoordinatorRouter::<GroupCoordinator>::new(cx, &request.group);
     let requester = Requester { principal: cx.login.principal().clone(), address: cx.peer };
     let beat = Heartbeat { request, version: header.version, client, requester };

@@ -28,7 +28,7 @@ impl OffsetWatch {
             log: cx.change_log(),
             group: request.group.clone(),
             partitions: request.partitions(),
-            logs_advances: cx.client.note_outside_commit() || cx.client.is_operator(),
+            logs_advances: cx.notes.note_outside_commit() || cx.notes.is_operator(),
         })
     }
 

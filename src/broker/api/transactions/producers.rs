@@ -43,7 +43,7 @@ pub async fn init_producer_id(
             return Ok(ProducerIdentity { id: new_id, epoch: 0 });
         };
         let log = cx.change_log();
-        let is_operator = cx.client.is_operator();
+        let is_operator = cx.notes.is_operator();
         let pending = CoordinatorRouter::for_transaction(cx, id).post(move |owner, cx, reply| {
             let id = request.transactional_id.as_deref().unwrap_or_default();
             // A producer that only asks for its own next epoch fences nobody.

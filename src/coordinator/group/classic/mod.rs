@@ -15,14 +15,17 @@ mod rebalance;
 mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::{repeat, zip};
 
 use bytes::Bytes;
 use hashlink::LinkedHashMap;
 use tokio::time::Instant;
 
 use super::context::GroupContext;
+use super::decisions::{self, Missed};
 use super::limits::{ENTRY_BYTES, MEMBER_BYTES};
 use super::member::*;
+use super::report::MemberReport;
 use crate::base::{PartitionId, Timestamp};
 use crate::catalog::Snapshot;
 use crate::coordinator::Reply;
@@ -116,6 +119,10 @@ impl ClassicGroup {
         (self.state == State::Empty).then_some(self.state_since)
     }
 
+    pub fn rebalancing_since(&self) -> Option<Timestamp> {
+        (!matches!(self.state, State::Empty | State::Stable)).then_some(self.state_since)
+    }
+
     pub fn footprint(&self) -> usize {
         let pending = self.pending_members.keys().map(|id| ENTRY_BYTES + id.len());
         let members = self.members.iter().map(|(id, member)| id.len() + member.footprint());
@@ -173,6 +180,12 @@ impl ClassicGroup {
     pub fn expire(&mut self, cx: &mut GroupContext<'_>) {
         self.pending_members.retain(|_, lapses| *lapses > cx.now);
         let overdue = self.ids_where(|member| member.deadlines().any(|due| due <= cx.now));
+        for id in &overdue {
+            let member = &self.members[id];
+            let has_not_synced = member.sync_deadline.is_some_and(|due| due <= cx.now);
+            let is_late = has_not_synced || member.is_new;
+            member.log_removal(cx, id, if is_late { Missed::Rebalance } else { Missed::Session });
+        }
         self.remove_and_rebalance(cx, &overdue);
     }
 
@@ -191,16 +204,33 @@ impl ClassicGroup {
         Some(topics.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
-    /// Each assigned partition, with its member's id. A leader may assign anything, so partitions
-    /// that do not exist are left out.
+    /// Each assigned partition, with its member's id.
     pub fn owned_partitions(&self, catalog: &Snapshot) -> Vec<(PartitionId, &str)> {
-        let mut owned = Vec::new();
-        for (id, member) in self.members.iter().filter(|_| self.protocol_type == CONSUMER_PROTOCOL)
-        {
-            let topics = Assignment::decode(&member.assignment).unwrap_or_default().topics;
-            owned.extend(existing_partitions(catalog, &topics).map(|one| (one, id.as_str())));
+        let members = self.members.iter();
+        members
+            .flat_map(|(id, one)| zip(self.assigned(one, catalog), repeat(id.as_str())))
+            .collect()
+    }
+
+    pub fn member_reports(&self, catalog: &Snapshot) -> Vec<MemberReport> {
+        let is_joining = matches!(self.state, State::PreparingRebalance { .. });
+        let report = |(id, member): (&String, &Member)| MemberReport {
+            id: id.clone(),
+            client_id: member.client.id.clone(),
+            host: member.client.host.clone(),
+            partitions: self.assigned(member, catalog),
+            is_awaited: is_joining && member.awaiting_join.is_none(),
+        };
+        self.members.iter().map(report).collect()
+    }
+
+    /// A leader may assign anything, so partitions that do not exist are left out.
+    fn assigned(&self, member: &Member, catalog: &Snapshot) -> Vec<PartitionId> {
+        if self.protocol_type != CONSUMER_PROTOCOL {
+            return Vec::new();
         }
-        owned
+        let topics = Assignment::decode(&member.assignment).unwrap_or_default().topics;
+        existing_partitions(catalog, &topics).collect()
     }
 
     /// The member's subscription, if its metadata is in the layout of Kafka's consumers.
@@ -263,6 +293,10 @@ impl ClassicGroup {
 }
 
 impl Member {
+    fn log_removal(&self, cx: &mut GroupContext<'_>, id: &str, missed: Missed) {
+        decisions::removed_member(cx, id, (&self.client.id, &self.client.host), missed);
+    }
+
     fn footprint(&self) -> usize {
         member_bytes(&self.client, self.instance_id(), &self.protocols) + self.assignment.len()
     }

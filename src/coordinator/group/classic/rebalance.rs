@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::{ClassicGroup, State};
 use crate::coordinator::Reply;
-use crate::coordinator::group::{context::GroupContext, member::*};
+use crate::coordinator::group::{context::GroupContext, decisions::Missed, member::*};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 
@@ -46,6 +46,7 @@ impl ClassicGroup {
 
         // An absent static member stays until its session ends, but cannot lead.
         let absent = self.ids_where(|one| one.awaiting_join.is_none() && one.instance_id.is_none());
+        absent.iter().for_each(|id| self.members[id].log_removal(cx, id, Missed::Rebalance));
         self.remove(cx, &absent);
         let has_joined = |id: &&String| {
             self.members.get(*id).is_some_and(|member| member.awaiting_join.is_some())

@@ -27,10 +27,12 @@ use self::reconciliation::{CurrentAssignment, MemberState, OwnerCounts};
 pub use self::stored::StoredConsumerGroup;
 use self::target::CatalogVersion;
 use super::context::GroupContext;
+use super::decisions::{self, Missed};
 use super::limits::{ENTRY_BYTES, MEMBER_BYTES};
 use super::member::{MemberRef, StaticMember, protocols_bytes};
 use super::offsets::ParsedCommit;
 use super::pending_offsets::Commit;
+use super::report::MemberReport;
 use crate::base::{PartitionId, Uuid};
 use crate::catalog::Snapshot;
 use crate::coordinator::CoordinatorContext;
@@ -95,6 +97,20 @@ impl ConsumerGroup {
         members.flat_map(|(id, member)| member.current.owned().map(|owned| (owned, id.as_str())))
     }
 
+    pub fn member_reports(&self) -> Vec<MemberReport> {
+        let report = |(id, member): (&String, &Member)| {
+            let coming = member.target.iter().filter(|partition| self.owners.is_free(partition));
+            MemberReport {
+                id: id.clone(),
+                client_id: member.metadata.client_id.clone(),
+                host: member.metadata.client_host.clone(),
+                partitions: member.current.owned().chain(coming.copied()).collect(),
+                is_awaited: false,
+            }
+        };
+        self.members.iter().map(report).collect()
+    }
+
     pub fn footprint(&self, group_id: &str) -> usize {
         let members =
             self.members.iter().map(|(id, one)| member_bytes(group_id, id, &one.metadata));
@@ -137,6 +153,12 @@ impl ConsumerGroup {
     pub fn expire(&mut self, cx: &mut GroupContext<'_>) {
         let overdue = self.members.iter().filter(|(_, member)| member.deadline() <= cx.now);
         let overdue: Vec<_> = overdue.map(|(id, _)| id.clone()).collect();
+        for id in &overdue {
+            let Member { metadata, session_deadline, .. } = &self.members[id];
+            let missed =
+                if *session_deadline <= cx.now { Missed::Session } else { Missed::Rebalance };
+            decisions::removed_member(cx, id, (&metadata.client_id, &metadata.client_host), missed);
+        }
         self.remove_and_bump_epoch(cx, &overdue);
     }
 

@@ -109,6 +109,10 @@ impl CurrentAssignment {
 pub struct OwnerCounts(FxHashMap<PartitionId, u32>);
 
 impl OwnerCounts {
+    pub fn is_free(&self, partition: &PartitionId) -> bool {
+        !self.0.contains_key(partition)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -160,8 +160,12 @@ impl Simulation {
     fn check_stable(&mut self) -> Vec<String> {
         let members: Vec<_> =
             self.clients.iter().filter_map(|(_, member)| member.as_ref()).collect();
-        let report = self.rig.coordinator.reports(None).next();
-        assert_eq!(report.map_or(0, |report| report.members), members.len(), "members");
+        let report = self.rig.reports().pop();
+        assert_eq!(
+            report.map_or(0, |report| report.consumers.members.len()),
+            members.len(),
+            "members"
+        );
         let is_stable =
             self.rig.coordinator.list_groups().iter().all(|group| group.state == "Stable");
         assert!(is_stable || members.is_empty(), "{:?}", self.rig.coordinator.list_groups());

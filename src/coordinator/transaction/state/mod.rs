@@ -113,6 +113,10 @@ impl Transaction {
         (self.state, self.producer)
     }
 
+    pub fn timeout_ms(&self) -> i32 {
+        self.timeout_ms
+    }
+
     /// When the id was last used, or `None` if it is in use and so cannot expire.
     pub fn idle_since(&self) -> Option<Timestamp> {
         (!self.state.is_open()).then_some(self.updated)

@@ -2,6 +2,9 @@
 
 use crate::kafka::protocol::ErrorCode;
 
+/// The software name with which sapwood's client asks to be told of sapwood's own requests too.
+pub const OWN_SOFTWARE_NAME: &str = "sapwood";
+
 messages! {
     struct ApiVersionsRequest {
         client_software_name: String [3..],

@@ -14,6 +14,7 @@ pub mod configs;
 pub mod consumer_group;
 pub mod fetch;
 pub mod find_coordinator;
+pub mod group_lag;
 pub mod groups;
 pub mod list_offsets;
 pub mod log_dirs;
@@ -32,9 +33,9 @@ mod tests;
 
 pub use self::{
     acls::*, api_versions::*, classic_group::*, client_quotas::*, cluster::*, committed_offsets::*,
-    configs::*, consumer_group::*, fetch::*, find_coordinator::*, groups::*, list_offsets::*,
-    log_dirs::*, metadata::*, partitions::*, produce::*, replicas::*, retention::*, sasl::*,
-    scram_credentials::*, topics::*, transactions::*,
+    configs::*, consumer_group::*, fetch::*, find_coordinator::*, group_lag::*, groups::*,
+    list_offsets::*, log_dirs::*, metadata::*, partitions::*, produce::*, replicas::*,
+    retention::*, sasl::*, scram_credentials::*, topics::*, transactions::*,
 };
 use super::{Api, Request};
 
@@ -140,7 +141,8 @@ apis! {
     69 ConsumerGroupDescribe 0..=1 flexible 0: ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse;
     74 ListConfigResources 0..=1 flexible 0: ListConfigResourcesRequest, ListConfigResourcesResponse;
     75 DescribeTopicPartitions 0..=0 flexible 0: DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse;
-    // Our own request. Its key is far above Kafka's, and modulo 128 it collides with none of them
-    // in the metrics' table.
+    // Our own requests. Their keys are far above Kafka's, and modulo 128 they collide with none of
+    // those in the metrics' table.
+    10110 SapwoodGroupLag 0..=0 flexible 0: SapwoodGroupLagRequest, SapwoodGroupLagResponse;
     10111 SapwoodRetention 0..=0 flexible 0: SapwoodRetentionRequest, SapwoodRetentionResponse;
 }

@@ -1,12 +1,14 @@
-//! How far behind each group is. This is the only part of a scrape that asks the shards.
+//! Each group's lag in records, in seconds and in bytes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::base::clock::{Clock, SystemClock};
 use crate::base::{Offset, PartitionId};
 use crate::broker::shard::Inboxes;
 use crate::catalog::Snapshot;
+use crate::coordinator::group::{ConsumersReport, OffsetReport};
+use crate::coordinator::lag::Progress;
 use crate::coordinator::{ConsumerId, GroupReport, LostRecords};
 use crate::storage::Partition;
 
@@ -27,13 +29,16 @@ pub struct LagReport {
 
 pub struct GroupLag {
     pub group: Arc<str>,
-    pub members: usize,
     pub rebalances: u64,
     /// The member that reads each partition. It is empty unless the detail is [`Detail::Advice`].
     pub owners: BTreeMap<PartitionId, ConsumerId>,
     pub lost_records: LostRecords,
     /// Sorted by topic, and then by index.
     pub partitions: Vec<PartitionLag>,
+    /// The assigned partitions that hold records and have no offset, so that their lag is unknown.
+    /// They are sorted likewise.
+    pub uncommitted: Vec<(Arc<str>, PartitionId)>,
+    pub consumers: ConsumersReport,
 }
 
 pub struct PartitionLag {
@@ -48,15 +53,27 @@ pub struct PartitionLag {
     /// How long the oldest uncommitted record has waited, or `None` if the partition's shard has
     /// not answered.
     pub millis: Option<u64>,
+    pub(super) progress: Progress,
+    /// The connection or the producer that committed the offset, if that was no member.
+    pub(super) standalone: Option<ConsumerId>,
 }
 
 pub async fn gather(inboxes: &Inboxes, catalog: &Snapshot, detail: Detail) -> LagReport {
-    let asking = inboxes.gather_from_groups(move |groups, cx| {
-        groups.reports((detail == Detail::Advice).then_some(cx.catalog)).collect()
-    });
-    let (reports, unanswered) = asking.await;
+    let with_owners = detail == Detail::Advice;
+    let asking = inboxes.gather_from_groups(move |groups, cx| groups.reports(cx, with_owners));
+    let (mut reports, unanswered) = asking.await;
+    reports.sort_unstable_by(|a, b| a.group.cmp(&b.group));
+    LagReport { groups: measure(inboxes, catalog, reports, detail).await, unanswered }
+}
+
+/// The lag of each of these groups.
+pub async fn measure(
+    inboxes: &Inboxes,
+    catalog: &Snapshot,
+    reports: Vec<GroupReport>,
+    detail: Detail,
+) -> Vec<GroupLag> {
     let mut groups = Vec::from_iter(reports.into_iter().map(|report| group_lag(catalog, report)));
-    groups.sort_unstable_by(|a, b| a.group.cmp(&b.group));
 
     // Only a partition's own shard knows when a record was appended, and how large the rest are.
     let lags = groups.iter_mut().flat_map(|group| &mut group.partitions);
@@ -74,14 +91,15 @@ pub async fn gather(inboxes: &Inboxes, catalog: &Snapshot, detail: Detail) -> La
         lag.millis = Some(appended_at.map_or(0, |then| now.since(then).max(0) as u64));
         lag.bytes = bytes;
     }
-    LagReport { groups, unanswered }
+    groups
 }
 
 /// Works out a group's lag in records. A partition with a negative offset is left out, since that
 /// is how clients say that they have committed nothing.
 fn group_lag(catalog: &Snapshot, report: GroupReport) -> GroupLag {
-    let GroupReport { group, members, rebalances, offsets, owners, lost_records } = report;
-    let partitions = offsets.into_iter().filter_map(|(topic, index, committed)| {
+    let GroupReport { group, rebalances, offsets, owners, lost_records, consumers } = report;
+    let partitions = offsets.into_iter().filter_map(|report| {
+        let OffsetReport { topic, index, offset: committed, progress, standalone } = report;
         let found = catalog.topic(&topic)?;
         let bounds = found.partition(index)?.bounds();
         let records =
@@ -89,7 +107,29 @@ fn group_lag(catalog: &Snapshot, report: GroupReport) -> GroupLag {
         let gap = LostRecords::gap(committed, bounds);
         let id = PartitionId { topic: found.id, index };
         let millis = (records == 0).then_some(0);
-        Some(PartitionLag { topic, id, committed, records, gap, bytes: 0, millis })
+        let bytes = 0;
+        Some(PartitionLag {
+            topic,
+            id,
+            committed,
+            records,
+            gap,
+            bytes,
+            millis,
+            progress,
+            standalone,
+        })
     });
-    GroupLag { group, members, rebalances, owners, lost_records, partitions: partitions.collect() }
+    let partitions: Vec<_> = partitions.collect();
+
+    let assigned = consumers.members.iter().flat_map(|member| &member.partitions);
+    let uncommitted = assigned.filter_map(|id| {
+        let topic = catalog.topic_by_id(id.topic)?;
+        let bounds = topic.partition(id.index)?.bounds();
+        let place = (&topic.name, id.index);
+        let lag = partitions.binary_search_by_key(&place, |lag| (&lag.topic, lag.id.index));
+        (lag.is_err() && bounds.start < bounds.records_end).then(|| (topic.name.clone(), *id))
+    });
+    let uncommitted = Vec::from_iter(BTreeSet::from_iter(uncommitted));
+    GroupLag { group, rebalances, owners, lost_records, partitions, uncommitted, consumers }
 }

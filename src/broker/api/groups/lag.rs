@@ -1,0 +1,56 @@
+//! SapwoodGroupLag, which says why a group is behind.
+
+use std::rc::Rc;
+
+use crate::broker::api::Context;
+use crate::broker::api::coordinator_router::CoordinatorRouter;
+use crate::broker::observer::lag::{self, Detail, Explanation};
+use crate::coordinator::lag::{Cause, Finding};
+use crate::kafka::protocol::messages::group_lag::*;
+use crate::security::acl::{Operation, Resource};
+
+pub async fn sapwood_group_lag(
+    cx: Rc<Context>,
+    SapwoodGroupLagRequest { group }: SapwoodGroupLagRequest,
+) -> SapwoodGroupLagResponse {
+    let shard = &cx.shard;
+    let _permit = shard.groups.admit_query(&shard.memory).await;
+    let router = CoordinatorRouter::for_group(&cx, &group);
+    let report = match router.ask(move |groups, cx| groups.report(cx, &group)).await.answer().await
+    {
+        Ok(report) => report,
+        Err(error) => return SapwoodGroupLagResponse { error, ..Default::default() },
+    };
+    let catalog = shard.catalog();
+    let lags =
+        lag::measure(&shard.inboxes, &catalog, Vec::from_iter(report), Detail::Metrics).await;
+    let explanation = lag::explain(&shard.inboxes, &catalog, &lags).await;
+
+    let mut causes = Vec::new();
+    for (topic, findings) in explanation.findings.iter().flat_map(|findings| findings.iter()) {
+        for finding in findings {
+            let mut cause = finding.clone().into_message(topic);
+            if !may_see_subject(&cx, finding, &explanation) {
+                cause.subject.clear();
+            }
+            causes.push(cause);
+        }
+    }
+    SapwoodGroupLagResponse { causes, ..Default::default() }
+}
+
+/// The right to describe a group does not reveal other people's transactional ids or user names.
+fn may_see_subject(cx: &Context, finding: &Finding, explanation: &Explanation) -> bool {
+    let subject = finding.subject.as_str();
+    match finding.reason.cause() {
+        Some(Cause::OpenTransaction) => {
+            cx.may(Operation::Describe, Resource::TransactionalId(subject))
+        }
+        Some(Cause::Quota) => {
+            let user = explanation.quota_users.get(subject);
+            user.is_some_and(|user| **user == *cx.login.principal().user())
+                || cx.may(Operation::DescribeConfigs, Resource::Cluster)
+        }
+        _ => true,
+    }
+}

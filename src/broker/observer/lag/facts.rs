@@ -1,0 +1,224 @@
+//! Turns what the broker knows of a group into the facts that `coordinator/lag` judges.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::cases::{Case, held_since};
+use super::measure::{GroupLag, PartitionLag};
+use super::readers::Readers;
+use crate::base::{Offset, PartitionId, Timestamp, Uuid};
+use crate::broker::shard::{ClientReport, Delivery, FetchQuota};
+use crate::catalog::Topic;
+use crate::coordinator::ConsumerId;
+use crate::coordinator::lag::*;
+use crate::storage::Isolation;
+
+/// What the shards have told of all cases together.
+pub struct Evidence<'a> {
+    pub readers: Readers<'a>,
+    /// The name of the oldest open transaction in each partition where a group stands at one.
+    pub transactions: BTreeMap<PartitionId, String>,
+    pub now: Instant,
+    pub time: Timestamp,
+}
+
+/// Who a partition's consumer is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Reader {
+    /// The member at this place in the group's report.
+    Member(usize),
+    /// The consumer that commits on this connection, and is no member.
+    Standalone(ConsumerId),
+    Unseen,
+}
+
+/// What is needed of a group for each of its topics.
+pub struct GroupFacts<'a> {
+    group: &'a GroupLag,
+    /// The member that each assigned partition belongs to.
+    members: HashMap<PartitionId, usize>,
+    lags: HashMap<PartitionId, &'a PartitionLag>,
+    /// How long ago each consumer last moved an offset.
+    moved: BTreeMap<Reader, Duration>,
+    awaited: Option<usize>,
+}
+
+impl<'a> GroupFacts<'a> {
+    pub fn new(group: &'a GroupLag) -> Self {
+        let mut members = HashMap::new();
+        for (at, member) in group.consumers.members.iter().enumerate() {
+            members.extend(member.partitions.iter().map(|id| (*id, at)));
+        }
+        let mut moved = BTreeMap::<_, Duration>::new();
+        for lag in &group.partitions {
+            let member = members.get(&lag.id).copied().map(Reader::Member);
+            if let Some(reader) = member.or(lag.standalone.map(Reader::Standalone)) {
+                let least = moved.entry(reader).or_insert(Duration::MAX);
+                *least = lag.progress.moved.min(*least);
+            }
+        }
+        let lags = group.partitions.iter().map(|lag| (lag.id, lag)).collect();
+        let awaited = group.consumers.members.iter().position(|member| member.is_awaited);
+        Self { group, members, lags, moved, awaited }
+    }
+
+    pub fn judge<'b>(
+        &self,
+        cases: impl Iterator<Item = Case<'b>>,
+        evidence: &mut Evidence<'_>,
+    ) -> Findings {
+        let last = self.group.consumers.last_findings.get(evidence.now);
+        let mut all = Findings::new();
+        for case in cases {
+            let name = case.topic.name.clone();
+            let previous = last.as_ref().and_then(|last| last.get(&name));
+            let findings = judge(&self.facts(case, evidence), previous.map_or(&[], Vec::as_slice));
+            all.extend((!findings.is_empty()).then_some((name, findings)));
+        }
+        all
+    }
+
+    fn facts(&self, case: Case<'_>, evidence: &mut Evidence<'_>) -> Facts {
+        let Case { topic, lags, held_from_start, traffic, .. } = case;
+        let report = &self.group.consumers;
+        let mut consumers = Vec::new();
+        let mut places = BTreeMap::new();
+        let mut place_of = |reader, evidence: &mut Evidence<'_>| {
+            *places.entry(reader).or_insert_with(|| {
+                consumers.push(self.consumer(reader, topic.id, evidence)?);
+                Some(consumers.len() - 1)
+            })
+        };
+
+        let mut partitions = Vec::new();
+        let committed = lags.iter().map(|lag| (lag.id.index, Some(lag)));
+        for (index, lag) in committed.chain(held_from_start.into_iter().map(|index| (index, None)))
+        {
+            let id = PartitionId { topic: topic.id, index };
+            let standalone = lag.and_then(|lag| lag.standalone);
+            let owner = if let Some(&member) = self.members.get(&id) {
+                place_of(Reader::Member(member), evidence).map(Owner::Consumer)
+            } else if !report.members.is_empty() {
+                report.rebalancing.map(|_| Owner::Undecided)
+            } else if standalone.is_some() || report.has_only_offsets {
+                let known = standalone.and_then(|by| place_of(Reader::Standalone(by), evidence));
+                let unseen = || place_of(Reader::Unseen, evidence).map(Owner::Unseen);
+                known.map(Owner::Consumer).or_else(unseen)
+            } else {
+                None
+            };
+            partitions.push(PartitionFacts {
+                index,
+                owner: owner.unwrap_or(Owner::Nobody),
+                has_lost: lag.is_some_and(|lag| lag.gap > 0),
+                backlog: self.backlog(topic, index, lag, evidence),
+            });
+        }
+        let awaited = self.awaited.and_then(|member| place_of(Reader::Member(member), evidence));
+        Facts {
+            threshold: report.lag_threshold,
+            commit_interval: report.commit_interval,
+            awaited: awaited.zip(report.rebalancing),
+            consumers,
+            partitions,
+            traffic,
+        }
+    }
+
+    /// `lag` is `None` for a partition without an offset.
+    fn backlog(
+        &self,
+        topic: &Topic,
+        index: i32,
+        lag: Option<&PartitionLag>,
+        evidence: &Evidence<'_>,
+    ) -> Option<Backlog> {
+        let age = |time| evidence.time.duration_since(time);
+        let offset = lag.map_or(Offset(0), |lag| lag.committed);
+        let transaction = held_since(topic, index, offset).map(|since| {
+            let name = evidence.transactions.get(&PartitionId { topic: topic.id, index });
+            BlockingTransaction { name: name.cloned().unwrap_or_default(), opened: age(since) }
+        });
+        let Some(lag) = lag else {
+            // Its position is unknown, so only the transaction can be held against it.
+            return Some(Backlog { transaction, ..Backlog::default() });
+        };
+        if lag.records == 0 {
+            return None;
+        }
+        let appended = Duration::from_millis(lag.millis.unwrap_or(0));
+        let report = &self.group.consumers;
+        let started = if report.rebalancing.is_some() { Duration::ZERO } else { report.started };
+        let (released_from, released_at) = topic.partition(index)?.status.last_release();
+        let released = if offset >= released_from { age(released_at) } else { Duration::MAX };
+        let readable = appended.min(started).min(released);
+        Some(Backlog { appended, readable, progress: Some(lag.progress), transaction })
+    }
+
+    /// It is `None` if the reader is no member, and no connection of its reads the topic.
+    fn consumer(
+        &self,
+        reader: Reader,
+        topic: Uuid,
+        evidence: &mut Evidence<'_>,
+    ) -> Option<Consumer> {
+        let moved = self.moved.get(&reader).copied().unwrap_or(Duration::MAX);
+        let now = evidence.now;
+        let readers = &mut evidence.readers;
+        let consumer = match reader {
+            Reader::Member(at) => {
+                let member = &self.group.consumers.members[at];
+                let seen = self.seen_on(&readers.of_member(member, topic), now);
+                Consumer { id: member.id.clone(), client_id: member.client_id.clone(), ..seen }
+            }
+            Reader::Standalone(connection) => {
+                let connections = readers.beside(readers.connection(connection)?, topic);
+                let client = connections.first()?;
+                let client_id = client.name.id.to_string();
+                let id = format!("{client_id}@{}", client.address);
+                Consumer { id, client_id, ..self.seen_on(&connections, now) }
+            }
+            Reader::Unseen => {
+                let connections = readers.outside_groups(topic);
+                let first = connections.first()?;
+                let is_first = |other: &&ClientReport| {
+                    other.name == first.name && other.address == first.address
+                };
+                if connections.iter().all(is_first) {
+                    // It is only a guess that this client reads for the group, so it is not named.
+                    Consumer { has_stopped_fetching: false, ..self.seen_on(&connections, now) }
+                } else if connections.iter().any(|client| client.quota.is_some()) {
+                    Consumer { throttling: Throttling::Unknown, ..Consumer::default() }
+                } else {
+                    Consumer::default()
+                }
+            }
+        };
+        Some(Consumer { moved, ..consumer })
+    }
+
+    /// What these connections show of the consumer that fetches on one or more of them.
+    fn seen_on(&self, connections: &[&ClientReport], now: Instant) -> Consumer {
+        let mut levels =
+            connections.iter().map(|client| client.isolation == Some(Isolation::ReadCommitted));
+        let quotas = connections.iter().filter_map(|client| client.quota.as_ref());
+        let tightest = quotas.max_by(|a, b| a.share.total_cmp(&b.share));
+        Consumer {
+            has_stopped_fetching: !connections.iter().any(|client| client.is_fetching),
+            reads_committed: levels.next().filter(|first| levels.all(|other| other == *first)),
+            throttling: tightest.map_or(Throttling::NoQuota, |quota| self.throttling(quota, now)),
+            ..Consumer::default()
+        }
+    }
+
+    fn throttling(&self, quota: &FetchQuota, now: Instant) -> Throttling {
+        let unprocessed = quota.deliveries.iter().find_map(|Delivery { partition, next, at }| {
+            let lag =
+                self.lags.get(partition).filter(|lag| lag.records > 0 && lag.committed < *next)?;
+            Some(Unprocessed { delivered: now - *at, committed: lag.progress.committed })
+        });
+        Throttling::Quota { entity: quota.entity.to_string(), share: quota.share, unprocessed }
+    }
+}

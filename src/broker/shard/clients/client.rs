@@ -1,0 +1,190 @@
+//! The client of one connection.
+
+use std::cell::{Cell, RefCell};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::throttling::{FetchQuota, FetchThrottling};
+use crate::base::metrics::clients::{ClientName, Usage};
+use crate::base::{Offset, PartitionId, Uuid};
+use crate::coordinator::ConsumerId;
+use crate::security::quota::BucketKey;
+use crate::storage::Isolation;
+
+/// A client id may have 32 KiB, and only this much of a name is kept.
+const MAX_NAME_BYTES: usize = 256;
+/// Where a request's client id begins: after its key, its version and its correlation id.
+const CLIENT_ID_AT: usize = 8;
+/// The length that precedes each request on the wire.
+const LENGTH_BYTES: usize = 4;
+
+pub struct Client {
+    connection: u64,
+    address: IpAddr,
+    lag_threshold: Duration,
+    /// It is `None` until the client has logged in and sent a request.
+    names: RefCell<Option<Names>>,
+    /// What has been counted under the present names, and not yet taken.
+    usage: RefCell<Usage>,
+    member: Cell<Option<ConsumerId>>,
+    last_fetch: Cell<Option<(Isolation, Instant)>>,
+    topics: Cell<TopicSet>,
+    /// It is `None` unless a quota applies to the client's fetches.
+    throttling: RefCell<Option<Box<FetchThrottling>>>,
+}
+
+/// The user and the client id of the last request.
+struct Names {
+    sent_user: Box<str>,
+    sent_id: Box<[u8]>,
+    shown: ClientName,
+}
+
+/// Some topics, with a bit for each. Ids are random, so two topics share a bit once in 128 times.
+#[derive(Clone, Copy, Default)]
+struct TopicSet(u128);
+
+/// A connection's client, as another thread sees it.
+pub struct ClientReport {
+    pub connection: u64,
+    pub name: ClientName,
+    pub address: IpAddr,
+    /// The group member that last spoke to its coordinator on this connection.
+    pub member: Option<ConsumerId>,
+    /// The isolation level of its last fetch, if it has fetched.
+    pub isolation: Option<Isolation>,
+    /// Whether it has a fetch under way, has just had one, or is waiting for its quota.
+    pub is_fetching: bool,
+    pub quota: Option<FetchQuota>,
+    topics: TopicSet,
+}
+
+impl Client {
+    pub(super) fn new(connection: u64, address: IpAddr, lag_threshold: Duration) -> Self {
+        let (names, usage, member, last_fetch, topics, throttling) = Default::default();
+        Self {
+            connection,
+            address,
+            lag_threshold,
+            names,
+            usage,
+            member,
+            last_fetch,
+            topics,
+            throttling,
+        }
+    }
+
+    /// If the request has other names than the last, this returns the usage under those.
+    pub(super) fn count_request(&self, user: &str, frame: &[u8]) -> Option<(ClientName, Usage)> {
+        let id = client_id(frame);
+        let is_same = |names: &Names| *names.sent_id == *id && *names.sent_user == *user;
+        let mut earlier = None;
+        if !self.names.borrow().as_ref().is_some_and(is_same) {
+            earlier = self.take_usage();
+            let shown = ClientName { user: shortened(user.as_bytes()), id: shortened(id) };
+            self.names.replace(Some(Names { sent_user: user.into(), sent_id: id.into(), shown }));
+        }
+        let mut usage = self.usage.borrow_mut();
+        usage.requests += 1;
+        usage.received_bytes += (LENGTH_BYTES + frame.len()) as u64;
+        earlier
+    }
+
+    pub fn count_response(&self, bytes: usize) {
+        self.usage.borrow_mut().sent_bytes += bytes as u64;
+    }
+
+    pub fn count_throttling(&self, wait: Duration) {
+        self.usage.borrow_mut().throttled += wait;
+    }
+
+    /// Notes a request from a group's member. Consumers fetch on other connections, and this tells
+    /// which user to look for there.
+    pub fn note_member(&self, member_id: &str) {
+        self.member.set(Some(ConsumerId::member(member_id)));
+    }
+
+    /// Notes a fetch that may wait for records until `deadline`.
+    pub fn note_fetch(&self, isolation: Isolation, deadline: Instant) {
+        self.last_fetch.set(Some((isolation, deadline)));
+    }
+
+    /// Notes that a fetch has asked for the topic.
+    pub fn note_topic(&self, topic: Uuid) {
+        self.topics.update(|topics| TopicSet(topics.0 | TopicSet::bit(topic)));
+    }
+
+    /// Notes that the client is being sent the partition's records before `next`.
+    pub fn note_delivery(&self, partition: PartitionId, next: Offset) {
+        if let Some(throttling) = &mut *self.throttling.borrow_mut() {
+            throttling.note_delivery(partition, next);
+        }
+    }
+
+    /// Call this when another quota, or none, begins to apply to the client's fetches.
+    pub fn set_fetch_quota(&self, quota: Option<&BucketKey<'_>>) {
+        let new = |quota| Box::new(FetchThrottling::new(quota, self.lag_threshold));
+        self.throttling.replace(quota.map(new));
+    }
+
+    /// Notes that the client's next fetch must wait for `wait` more, which ends at `until`.
+    pub fn note_fetch_throttled(&self, wait: Duration, until: Instant) {
+        if let Some(throttling) = &mut *self.throttling.borrow_mut() {
+            throttling.note_wait(wait, until);
+        }
+    }
+
+    /// The usage since the last call, unless there has been none or the client has no name yet.
+    pub(super) fn take_usage(&self) -> Option<(ClientName, Usage)> {
+        let usage = Some(self.usage.take()).filter(|usage| *usage != Usage::default())?;
+        Some((self.names.borrow().as_ref()?.shown.clone(), usage))
+    }
+
+    pub(super) fn report(&self) -> Option<ClientReport> {
+        let now = Instant::now();
+        let throttling = self.throttling.borrow();
+        let (isolation, deadline) = self.last_fetch.get().unzip();
+        let busy_until = deadline.max(throttling.as_ref().map(|throttling| throttling.until()));
+        Some(ClientReport {
+            connection: self.connection,
+            name: self.names.borrow().as_ref()?.shown.clone(),
+            address: self.address,
+            member: self.member.get(),
+            isolation,
+            is_fetching: busy_until.is_some_and(|until| now < until + self.lag_threshold / 2),
+            quota: throttling.as_ref().map(|throttling| throttling.report(now)),
+            topics: self.topics.get(),
+        })
+    }
+}
+
+impl ClientReport {
+    /// Whether it may have fetched from the topic. A no is certain.
+    pub fn reads(&self, topic: Uuid) -> bool {
+        self.topics.0 & TopicSet::bit(topic) != 0
+    }
+}
+
+impl TopicSet {
+    fn bit(Uuid([.., last]): Uuid) -> u128 {
+        1 << (u32::from(last) % u128::BITS)
+    }
+}
+
+/// The start of a request's client id. It is empty if that is null or cut short.
+fn client_id(frame: &[u8]) -> &[u8] {
+    let field = frame.get(CLIENT_ID_AT..).and_then(<[u8]>::split_first_chunk);
+    let id = field.and_then(|(length, rest)| {
+        rest.get(..usize::try_from(i16::from_be_bytes(*length)).ok()?.min(MAX_NAME_BYTES))
+    });
+    id.unwrap_or_default()
+}
+
+/// A name as it is shown and compared.
+pub fn shortened(name: &[u8]) -> Arc<str> {
+    String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)]).into()
+}

@@ -1,0 +1,266 @@
+//! The rules by which a partition's lag gets a cause.
+//!
+//! Lag alone does not show that a consumer is behind: one that commits every minute has up to a
+//! minute of it. So a consumer is *late* only in one of two ways.
+//!
+//! - Its last commit left a record that had already waited for the threshold and a commit interval.
+//! - It has committed nothing for the threshold and two commit intervals, while a record waited.
+//!
+//! With a threshold of 10 s and a commit every 5 s, a commit at 12:00:30 is late if it leaves a
+//! record from before 12:00:15. Otherwise the consumer is not late until 12:00:50, and then only if
+//! it has not committed again.
+//!
+//! The last findings keep a cause steady. A partition that has one keeps it down to half of each
+//! limit, and through a rebalance, until its new owner has had the time to show its own pace.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::facts::*;
+use super::finding::{Cause, Finding, Reason};
+use crate::planner::hot_key::HotKey;
+
+/// The default of `sapwood.groups.lag.threshold.ms`.
+pub const DEFAULT_THRESHOLD: Duration = Duration::from_secs(10);
+/// Until a group's commit interval has been seen, a consumer that goes on fetching may be silent
+/// for this many thresholds. By default that outlasts the 60 s after which Kafka Connect commits.
+const THRESHOLDS_FOR_FIRST_COMMIT: u32 = 7;
+/// A quota is the cause if the consumer waits for it at least this share of the time.
+const THROTTLED_SHARE: f64 = 0.5;
+/// A partition with this share of another's traffic is about as busy.
+const COMPARABLE_TRAFFIC: f64 = 2.0 / 3.0;
+
+/// A reason, its subject and the consumer's client id.
+type Verdict = (Reason, String, String);
+
+/// Whether a partition that has a consumer, and whose oldest record was `appended` this long ago,
+/// can have a cause. If none can, the other facts need not be gathered.
+pub fn may_be_late(appended: Duration, threshold: Duration) -> bool {
+    appended >= threshold / 2
+}
+
+/// The time over which to take [`Facts::traffic`], given the age of the oldest waiting record. It
+/// reaches back beyond that record, so that a producer that fills its partitions in turn does not
+/// make the last one look hot.
+pub fn traffic_window(appended: Duration, threshold: Duration) -> Duration {
+    2 * appended + 3 * threshold
+}
+
+/// Says why a group is behind in a topic, given the `previous` findings for both. The result is in
+/// the order of the causes, and is empty if the group keeps up.
+pub fn judge(facts: &Facts, previous: &[Finding]) -> Vec<Finding> {
+    let mean_traffic = facts.traffic.iter().sum::<f64>() / facts.traffic.len().max(1) as f64;
+    let mut judge = Judge { facts, previous: BTreeMap::new(), hot_from: None, mean_traffic };
+    let mut lost_before = BTreeSet::<i32>::new();
+    for finding in previous {
+        if finding.reason == Reason::RecordsLost {
+            lost_before.extend(&finding.partitions);
+        } else {
+            judge.previous.extend(finding.partitions.iter().map(|index| (*index, finding)));
+        }
+    }
+    judge.hot_from = judge.least_hot_traffic();
+
+    let mut findings = BTreeMap::<_, Finding>::new();
+    let mut add = |(reason, subject, client_id): Verdict, index| {
+        let key = (reason.cause().ok_or(reason), subject.clone(), client_id.clone());
+        let new = || Finding { reason, subject, client_id, partitions: Vec::new() };
+        let finding = findings.entry(key).or_insert_with(new);
+        finding.reason = finding.reason.min(reason);
+        finding.partitions.push(index);
+    };
+    for partition in &facts.partitions {
+        let verdict = judge.partition(partition);
+        // A running consumer skips what was deleted within seconds. The loss stays a cause for as
+        // long as that consumer is late, since more is then likely to go.
+        let is_still_losing = verdict.is_some() && lost_before.contains(&partition.index);
+        if partition.has_lost || is_still_losing {
+            add(without_subject(Reason::RecordsLost), partition.index);
+        }
+        verdict.into_iter().for_each(|verdict| add(verdict, partition.index));
+    }
+    findings.into_values().collect()
+}
+
+fn without_subject(reason: Reason) -> Verdict {
+    (reason, String::new(), String::new())
+}
+
+struct Judge<'a> {
+    facts: &'a Facts,
+    /// Each partition's previous finding, other than a loss.
+    previous: BTreeMap<i32, &'a Finding>,
+    /// The traffic from which a partition is hot, if any is.
+    hot_from: Option<f64>,
+    mean_traffic: f64,
+}
+
+impl Judge<'_> {
+    fn partition(&self, partition: &PartitionFacts) -> Option<Verdict> {
+        let backlog = partition.backlog.as_ref()?;
+        let fresh = self.afresh(partition, backlog);
+        let Some(&previous) = self.previous.get(&partition.index) else { return fresh };
+
+        let Facts { threshold, .. } = *self.facts;
+        let grace = match partition.owner {
+            Owner::Nobody => threshold,
+            _ => 2 * (threshold + self.commit_interval()),
+        };
+        let is_changing_hands = backlog.readable < grace.min(backlog.appended)
+            && may_be_late(backlog.appended, threshold);
+        let may_still_apply = match previous.reason {
+            Reason::NoMember => false,
+            Reason::OpenTransaction => backlog.transaction.is_some(),
+            _ => true,
+        };
+        let is_from_the_change = fresh.as_ref().is_none_or(|(reason, ..)| {
+            matches!(reason, Reason::NoMember | Reason::DelaysRebalance | Reason::Rebalancing)
+        });
+        if is_changing_hands && may_still_apply && is_from_the_change {
+            return Some((previous.reason, previous.subject.clone(), previous.client_id.clone()));
+        }
+        fresh
+    }
+
+    fn afresh(&self, partition: &PartitionFacts, backlog: &Backlog) -> Option<Verdict> {
+        let Facts { threshold, consumers, awaited, .. } = self.facts;
+        if let Some((member, waited)) = *awaited
+            && waited.min(backlog.appended) >= *threshold
+            && backlog
+                .progress
+                .is_some_and(|last| last.moved >= *threshold + self.commit_interval())
+        {
+            let Consumer { id, client_id, .. } = consumers[member].clone();
+            return Some((Reason::DelaysRebalance, id, client_id));
+        }
+        let consumer = match partition.owner {
+            Owner::Nobody => return Some(without_subject(Reason::NoMember)),
+            Owner::Undecided => {
+                return (backlog.appended >= *threshold)
+                    .then(|| without_subject(Reason::Rebalancing));
+            }
+            Owner::Consumer(at) | Owner::Unseen(at) => &consumers[at],
+        };
+        let (reason, subject) = self.blame(partition, backlog, consumer)?;
+        Some((reason, subject, consumer.client_id.clone()))
+    }
+
+    /// Why a partition that `consumer` reads is behind, with the subject.
+    fn blame(
+        &self,
+        partition: &PartitionFacts,
+        backlog: &Backlog,
+        consumer: &Consumer,
+    ) -> Option<(Reason, String)> {
+        let previous = self.previous.get(&partition.index).and_then(|found| found.reason.cause());
+        let is = |cause| previous == Some(cause);
+        let threshold = self.threshold_for(partition);
+
+        if let Some(transaction) = &backlog.transaction
+            && consumer.reads_committed != Some(false)
+        {
+            // If it might read uncommitted records, it needs the time to commit past this point.
+            let doubt = consumer.reads_committed.map_or(self.commit_interval(), |_| Duration::ZERO);
+            let is_long = transaction.opened >= threshold + doubt;
+            return is_long.then(|| (Reason::OpenTransaction, transaction.name.clone()));
+        }
+        let Some(Progress { committed, moved }) = backlog.progress else {
+            let is_old = backlog.readable >= threshold;
+            return is_old.then(|| (Reason::NoCommitSeen, consumer.id.clone()));
+        };
+        if !self.is_late(backlog.readable, committed, consumer, threshold) {
+            return None;
+        }
+
+        let silence_limit = self.silence_limit(consumer);
+        let stands_still = backlog.readable.min(moved) >= silence_limit;
+        match &consumer.throttling {
+            _ if stands_still && matches!(partition.owner, Owner::Unseen(_)) => {
+                return Some((Reason::NoMember, String::new()));
+            }
+            Throttling::Unknown => return Some((Reason::SlowOrThrottled, consumer.id.clone())),
+            Throttling::Quota { entity, share, unprocessed } => {
+                let least = if is(Cause::Quota) { THROTTLED_SHARE / 2.0 } else { THROTTLED_SHARE };
+                let was_slow = is(Cause::SlowMember) || is(Cause::HotPartition);
+                let threshold = self.facts.threshold / if was_slow { 2 } else { 1 };
+                let has_enough_to_do = unprocessed.is_some_and(|records| {
+                    self.is_late(records.delivered, records.committed, consumer, threshold)
+                });
+                if *share >= least && !has_enough_to_do {
+                    return Some((Reason::Quota, entity.clone()));
+                }
+            }
+            Throttling::NoQuota => {}
+        }
+
+        let has_just_moved = moved <= committed;
+        let is_worked_on = !stands_still && (has_just_moved || is(Cause::HotPartition));
+        if is_worked_on && self.is_hot(partition.index, is(Cause::HotPartition)) {
+            return Some((Reason::HotPartition, partition.index.to_string()));
+        }
+        let reason = if !stands_still {
+            Reason::Slow
+        } else if consumer.moved >= silence_limit {
+            Reason::Stuck
+        } else {
+            Reason::Paused
+        };
+        Some((reason, consumer.id.clone()))
+    }
+
+    /// Whether `consumer` is late with a record that it has been able to read for `waited`.
+    fn is_late(
+        &self,
+        waited: Duration,
+        committed: Duration,
+        consumer: &Consumer,
+        threshold: Duration,
+    ) -> bool {
+        waited.saturating_sub(committed) >= threshold + self.commit_interval()
+            || waited.min(committed) >= self.silence_limit(consumer)
+    }
+
+    /// How long `consumer` may go without a commit while records wait.
+    fn silence_limit(&self, consumer: &Consumer) -> Duration {
+        let Facts { threshold, commit_interval, .. } = *self.facts;
+        match commit_interval {
+            Some(interval) => threshold + 2 * interval,
+            None if consumer.has_stopped_fetching => threshold,
+            None => threshold * THRESHOLDS_FOR_FIRST_COMMIT,
+        }
+    }
+
+    fn threshold_for(&self, partition: &PartitionFacts) -> Duration {
+        let previous = self.previous.get(&partition.index).and_then(|found| found.reason.cause());
+        let was_late = previous.is_some_and(|cause| cause != Cause::NoMember);
+        self.facts.threshold / if was_late { 2 } else { 1 }
+    }
+
+    fn commit_interval(&self) -> Duration {
+        self.facts.commit_interval.unwrap_or_default()
+    }
+
+    fn traffic(&self, index: i32) -> f64 {
+        self.facts.traffic.get(index as usize).copied().unwrap_or(0.0)
+    }
+
+    fn is_hot(&self, index: i32, was_hot: bool) -> bool {
+        let traffic = self.traffic(index);
+        self.hot_from.is_some_and(|least| traffic >= least)
+            || (was_hot && traffic * COMPARABLE_TRAFFIC > self.mean_traffic)
+    }
+
+    /// If the planner finds a hot key, each partition that is about as busy as that one is hot. But
+    /// traffic is no excuse if the group keeps up with about as much in another partition.
+    fn least_hot_traffic(&self) -> Option<f64> {
+        let busiest = self.traffic(HotKey::among(&self.facts.traffic)?.partition);
+        let keeps_up = |partition: &&PartitionFacts| {
+            let waited = partition.backlog.as_ref().map(|backlog| backlog.appended);
+            waited.is_none_or(|waited| waited < self.facts.threshold / 2 + self.commit_interval())
+        };
+        let kept_up = self.facts.partitions.iter().filter(keeps_up);
+        let most_kept_up =
+            kept_up.map(|partition| self.traffic(partition.index)).fold(0.0, f64::max);
+        Some((busiest * COMPARABLE_TRAFFIC).max(most_kept_up / COMPARABLE_TRAFFIC))
+    }
+}
