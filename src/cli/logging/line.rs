@@ -10,6 +10,8 @@ use serde_json::Value;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level};
 
+use crate::base::printable::is_unprintable;
+
 /// The journal splits a line of more than 48 KiB, and a line has several values.
 const MAX_VALUE_BYTES: usize = 4096;
 
@@ -113,8 +115,7 @@ fn shorten(text: &str) -> String {
 fn escape(text: &str, write: impl Fn(&mut String, char)) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
-        let moves_text = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || moves_text {
+        if is_unprintable(character) {
             write(&mut escaped, character);
         } else {
             escaped.push(character);
