@@ -34,7 +34,14 @@ fn a_healthy_run_logs_its_start_and_its_end_and_tells_systemd_of_both() {
     client.find_coordinator();
     client.commit("g", "t", 0, 1);
     let log = daemon.stop();
-    assert!(log.lines().count() == 1 && log.ends_with("INFO stopped\n"), "{log}");
+    let expected = [
+        "INFO created a topic name=t ",
+        "INFO created a topic name=__consumer_offsets ",
+        "INFO set a group's offset from outside name=g key=t-0 new=1 ",
+        "INFO stopped",
+    ];
+    assert_eq!(log.lines().count(), expected.len(), "{log}");
+    assert!(log.lines().zip(expected).all(|(line, text)| line.contains(text)), "{log}");
     assert_eq!(told(), "STOPPING=1");
 }
 
