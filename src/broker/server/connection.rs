@@ -23,7 +23,7 @@ use super::responses::ResponseWriter;
 use super::revocation::{Credentials, Revoked};
 use super::shared_stream::SharedStream;
 use crate::base::config::BrokerConfig;
-use crate::broker::api::{self, Context, Disconnect, PeerInfo, Reply, Services};
+use crate::broker::api::{self, Caller, Context, Disconnect, PeerInfo, Reply, Services};
 use crate::broker::shard::Shard;
 use crate::security::quota::QuotaType;
 use crate::security::{Stream, Users, tls};
@@ -68,6 +68,8 @@ pub async fn serve(shard: Rc<Shard>, accepted: AcceptedConnection) {
     // The permit stays behind in `accepted`, until this function returns.
     let Ok(socket) = TcpStream::from_std(socket) else { return };
     let login_deadline = Instant::now() + services.config.security.login_timeout;
+    let refusals = services.refusals.clone();
+    let mut caller = Caller::at(peer.address);
     let served = async {
         let (stream, chain) = match tls {
             None => (Stream::Plain(socket), None),
@@ -91,10 +93,11 @@ pub async fn serve(shard: Rc<Shard>, accepted: AcceptedConnection) {
         if let Err(CloseReason::LoginTimeout | CloseReason::Read(LargeBeforeLogin(_))) = ended {
             cx.shard.stats.failed_logins.add(1);
         }
+        caller = cx.caller();
         ended
     };
     if let Some(why) = served.await.err().filter(|why| !why.is_routine()) {
-        tracing::warn!("closed the connection from {address}: {why}");
+        refusals.closed(caller, address, why);
     }
 }
 
