@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
+use super::{ClientError, Result};
 use crate::base::{Offset, Uuid};
-use crate::kafka::format::batch::{self, HEADER_BYTES, Header};
+use crate::kafka::format::batch::{self, FRAMING_BYTES, HEADER_BYTES, Header, MAGIC, MAGIC_AT};
 use crate::kafka::format::transaction::{Decision, Marker};
 use crate::kafka::protocol::messages::fetch::*;
 
@@ -32,8 +33,9 @@ pub fn fetch_request(
     FetchRequest { max_bytes: MAX_FETCH_BYTES, topics: vec![topic], ..Default::default() }
 }
 
-/// Splits a partition's records into batches. The response lists where each aborted transaction
-/// begins, and the producer's next abort marker ends it.
+/// Splits a partition's records into batches, up to the first that is cut short or in another
+/// format. The response lists where each aborted transaction begins, and the producer's next abort
+/// marker ends it.
 pub fn batches_of(answer: &FetchedPartition) -> Vec<FetchedBatch> {
     let mut listed = answer.aborted_transactions.clone().unwrap_or_default();
     listed.sort_unstable_by_key(|aborted| aborted.first_offset);
@@ -42,7 +44,7 @@ pub fn batches_of(answer: &FetchedPartition) -> Vec<FetchedBatch> {
     let mut aborting = BTreeSet::new();
     let mut received = Vec::new();
     for piece in &answer.records.0 {
-        for (header, bytes) in batch::split(piece) {
+        for (header, bytes) in batch::split(piece).take_while(|(header, _)| header.magic == MAGIC) {
             while let Some(begun) = listed.next_if(|next| next.first_offset <= header.last_offset())
             {
                 aborting.insert(begun.producer_id);
@@ -57,4 +59,19 @@ pub fn batches_of(answer: &FetchedPartition) -> Vec<FetchedBatch> {
         }
     }
     received
+}
+
+/// Checks what follows the first `whole_bytes` of a partition's records, and so begins at `offset`.
+/// It may be a batch that the size limit has cut short, which the next fetch gets. Anything else
+/// would be fetched again for ever.
+pub fn check_rest(answer: &FetchedPartition, whole_bytes: usize, offset: Offset) -> Result<()> {
+    let index = answer.index;
+    let rest = answer.records.0.first().and_then(|records| records.get(whole_bytes..));
+    let Some(rest) = rest.filter(|rest| rest.len() > MAGIC_AT) else { return Ok(()) };
+    let length = (&rest[size_of::<Offset>()..]).get_i32();
+    match rest[MAGIC_AT] as i8 {
+        magic @ 0..MAGIC => Err(ClientError::OldFormat { index, offset, magic }),
+        MAGIC if length >= (HEADER_BYTES - FRAMING_BYTES) as i32 => Ok(()),
+        _ => Err(ClientError::BadBatch { index, offset }),
+    }
 }

@@ -22,12 +22,13 @@ mod pipeline;
 mod producer;
 mod race;
 mod retry;
+mod routes;
 mod socket;
 
 pub use admin::{Admin, ConfigChange, PartitionLag, ResetTarget, source_name};
 pub use cluster::{Cluster, Security};
 pub use connection::Connection;
-pub use consumer::{Consumer, Start};
+pub use consumer::{Consumer, Start, Until};
 pub use error::{ClientError, Result};
 #[cfg(test)]
 pub use fetch::batches_of;

@@ -111,20 +111,14 @@ async fn take_partitions(
         let mut resume = found.clone();
         resume.extend(printer.written().into_iter().filter(|(index, _)| is_untouched(index)));
         consumer.assign(&partitions, &resume).await?;
-        for (index, position) in consumer.positions() {
-            if let Some(offset) = resume.get(index).filter(|offset| *offset != position) {
-                note(format_args!(
-                    "partition {index} has no offset {offset}; going on from {position}"
-                ));
-            }
-        }
+        consumer.take_notices().into_iter().for_each(note);
         Ok::<_, Failure>(())
     };
     if member.heartbeat_during(seeking, async |_| Ok(())).await?.transpose()?.is_none() {
         return Ok(false);
     }
     // Starting points are committed too, or the next owner of a partition would start at a later end.
-    printer.start_from(consumer.positions());
+    printer.start_from(&consumer.positions());
     *committed = found;
     Ok(true)
 }

@@ -81,6 +81,21 @@ pub fn advance_sequence(sequence: i32, steps: i32) -> i32 {
 }
 
 impl Header {
+    /// The header of a new batch, before it has records, a length or a checksum.
+    pub(super) const BLANK: Self = Self {
+        base_offset: Offset(0),
+        length: 0,
+        leader_epoch: -1,
+        magic: MAGIC,
+        crc: 0,
+        attributes: 0,
+        last_offset_delta: -1,
+        base_timestamp: Timestamp::NONE,
+        max_timestamp: Timestamp::NONE,
+        producer: Producer::NONE,
+        record_count: 0,
+    };
+
     /// Reads the header at the front of `bytes`, if there is room for one. Checks nothing.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let mut bytes = &bytes.first_chunk::<HEADER_BYTES>()?[..];
@@ -168,6 +183,14 @@ impl Header {
         self.base_offset + record.offset_delta.into()
     }
 
+    /// The CRC of a batch with this header and these records.
+    pub(super) fn crc_with(&self, records: &[u8]) -> u32 {
+        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+        digest.update(&self.to_bytes()[CRC_FROM..]);
+        digest.update(records);
+        digest.finalize() as u32
+    }
+
     /// The timestamp that a consumer sees on `record`.
     pub fn timestamp_of(&self, record: &Record<'_>) -> Timestamp {
         if self.has_log_append_time() {
@@ -222,17 +245,12 @@ impl Batch {
         records.iter().for_each(|record| record.encode(&mut plain));
         let latest = records.iter().map(|record| record.timestamp_delta).max().unwrap_or(0);
         let header = Header {
-            base_offset: Offset(0),
-            length: 0,
-            leader_epoch: -1,
-            magic: MAGIC,
-            crc: 0,
-            attributes: 0,
             last_offset_delta: records.len() as i32 - 1,
             base_timestamp: base,
             max_timestamp: Timestamp(base.0 + latest),
             producer,
             record_count: records.len() as i32,
+            ..Header::BLANK
         };
         Self::compress(header, &plain, codec, Levels::default())
     }
@@ -301,10 +319,7 @@ impl Batch {
 
     /// Computes the CRC anew, after a change to anything that it covers.
     pub fn renew_crc(&mut self) {
-        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-        digest.update(&self.header.to_bytes()[CRC_FROM..]);
-        digest.update(&self.records);
-        self.header.crc = digest.finalize() as u32;
+        self.header.crc = self.header.crc_with(&self.records);
     }
 
     pub fn to_bytes(&self) -> Bytes {

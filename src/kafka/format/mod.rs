@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod check;
 pub mod compression;
+pub mod draft;
 pub mod epochs;
 pub mod index;
 pub mod names;

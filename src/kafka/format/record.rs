@@ -8,6 +8,11 @@
 
 use crate::kafka::varint::{INT_BYTES, LONG_BYTES, put_signed, signed_size, take_signed};
 
+/// [`Record::headers`](Record#structfield.headers) for a record that has none.
+pub const NO_HEADERS: &[u8] = &[0];
+/// The most that a record takes besides its key, its value and its headers.
+pub const MAX_FRAMING_BYTES: usize = 1 + LONG_BYTES + 4 * INT_BYTES;
+
 /// One record, borrowed from its batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
@@ -21,7 +26,7 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     pub fn new(offset_delta: i32, key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Self {
-        Self { timestamp_delta: 0, offset_delta, key, value, headers: &[0] }
+        Self { timestamp_delta: 0, offset_delta, key, value, headers: NO_HEADERS }
     }
 
     /// Takes one record off the front of `bytes`; `None` if it is malformed.
@@ -56,6 +61,7 @@ impl<'a> Record<'a> {
         body.is_empty().then_some(record)
     }
 
+    #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
         let nullable_size = |bytes: Option<&[u8]>| {
             bytes.map_or(1, |bytes| signed_size(bytes.len() as i64) + bytes.len())
@@ -73,6 +79,13 @@ impl<'a> Record<'a> {
         put_nullable(out, self.key);
         put_nullable(out, self.value);
         out.extend_from_slice(self.headers);
+    }
+
+    /// The size of the key, the value and the encoded headers together.
+    #[inline]
+    pub fn content_bytes(&self) -> usize {
+        let length = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+        length(self.key) + length(self.value) + self.headers.len()
     }
 
     /// Each header's key and value, in order. Keys may repeat.
@@ -103,14 +116,34 @@ pub fn check_count<'a>(
 pub fn encode_headers<'a>(
     headers: impl IntoIterator<Item = (&'a [u8], Option<&'a [u8]>)>,
 ) -> Vec<u8> {
-    let headers = Vec::from_iter(headers);
-    let mut out = Vec::new();
-    put_signed(&mut out, headers.len() as i64);
-    for (key, value) in headers {
-        put_nullable(&mut out, Some(key));
-        put_nullable(&mut out, value);
+    let mut encoder = HeaderEncoder::default();
+    headers.into_iter().for_each(|(key, value)| encoder.push(key, value));
+    encoder.finish().to_vec()
+}
+
+/// Encodes the headers of record after record, reusing its memory.
+#[derive(Default)]
+pub struct HeaderEncoder {
+    count: i64,
+    /// The keys and values so far. They wait here because their count comes before them.
+    entries: Vec<u8>,
+    encoded: Vec<u8>,
+}
+
+impl HeaderEncoder {
+    pub fn push(&mut self, key: &[u8], value: Option<&[u8]>) {
+        self.count += 1;
+        put_nullable(&mut self.entries, Some(key));
+        put_nullable(&mut self.entries, value);
     }
-    out
+
+    /// Encodes the headers that were pushed since the last call.
+    pub fn finish(&mut self) -> &[u8] {
+        self.encoded.clear();
+        put_signed(&mut self.encoded, std::mem::take(&mut self.count));
+        self.encoded.append(&mut self.entries);
+        &self.encoded
+    }
 }
 
 fn take_header<'a, const MAX: usize>(bytes: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
@@ -126,6 +159,7 @@ fn take_nullable<'a, const MAX: usize>(bytes: &mut &'a [u8]) -> Option<Option<&'
     }
 }
 
+#[inline]
 fn put_nullable(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
     put_signed(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
     out.extend_from_slice(bytes.unwrap_or_default());

@@ -5,7 +5,9 @@
 //! consumer hands it one page of lines at a time.
 
 mod delivery;
+mod json;
 mod page;
+mod pipe;
 mod writer;
 
 use std::io;
@@ -15,6 +17,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+pub use self::json::JsonLayout;
+pub use self::page::Layout;
 use self::page::{Page, PageBuilder};
 use self::writer::{Progress, Writer};
 use crate::client::Offsets;
@@ -24,7 +28,7 @@ const GRACE: Duration = Duration::from_secs(1);
 
 /// The consumer's handle on the writing thread. It is idle while the thread has no page.
 pub struct Printer {
-    key_separator: Option<String>,
+    layout: Layout,
     max_records: u64,
     pages: mpsc::Sender<Page>,
     progress: watch::Sender<Progress>,
@@ -32,30 +36,33 @@ pub struct Printer {
 
 impl Printer {
     /// Starts the thread. With `is_in_group`, it also tracks what a pipe's reader has had.
-    pub fn start(key_separator: Option<String>, max_records: u64, is_in_group: bool) -> Self {
+    pub fn start(layout: Layout, max_records: u64, is_in_group: bool) -> Self {
         let (pages, inbox) = mpsc::channel();
         let progress = watch::Sender::default();
         let writer = Writer::new(progress.clone(), is_in_group);
         std::thread::spawn(move || writer.run(inbox));
-        Self { key_separator, max_records, pages, progress }
+        Self { layout, max_records, pages, progress }
     }
 
-    /// Starts a page, or returns `None` once enough records have been printed. The printer must be
-    /// idle.
-    pub fn new_page(&self) -> Option<PageBuilder<'_>> {
+    /// How many more records are to be printed. The printer must be idle.
+    pub fn records_left(&self) -> u64 {
         assert!(!self.progress.borrow().is_busy, "a page is still being printed");
-        let room = self.max_records - self.progress.borrow().records;
-        (room > 0).then(|| PageBuilder::new(self.key_separator.as_deref(), room))
+        self.max_records - self.progress.borrow().records
     }
 
-    /// Prints a page and waits until that is done. Printing goes on if the future is dropped.
-    pub async fn print(&self, page: Page) -> io::Result<()> {
+    /// Starts a page. It can be filled while the last one is being written.
+    pub fn new_page(&self) -> PageBuilder<'_> {
+        PageBuilder::new(&self.layout)
+    }
+
+    /// Hands a page to the thread. The printer must be idle.
+    pub fn print(&self, page: Page) {
         self.progress.send_modify(|progress| {
+            assert!(!progress.is_busy, "a page is still being printed");
             progress.is_busy = true;
             progress.stop_by = None;
         });
-        self.pages.send(page).map_err(io::Error::other)?;
-        self.finish().await
+        assert!(self.pages.send(page).is_ok(), "the thread runs as long as the printer");
     }
 
     /// Waits until the printer is idle, and returns the error that stdout gave, if any.

@@ -1,8 +1,22 @@
-//! Formats the records of one poll as lines of text.
+//! Formats the records of one poll as lines.
 
+use super::json::JsonLayout;
 use crate::base::Offset;
 use crate::client::Offsets;
+use crate::kafka::format::batch::Header;
 use crate::kafka::format::record::Record;
+
+/// Room for what one poll usually gives, so that a page is seldom moved as it grows.
+const PAGE_BYTES: usize = 2 << 20;
+
+/// How a record is printed.
+pub enum Layout {
+    /// The value, after the key and this separator if there is one.
+    Text {
+        key_separator: Option<String>,
+    },
+    Json(JsonLayout),
+}
 
 /// Where a record came from, and how many bytes its line takes.
 #[derive(Clone, Copy)]
@@ -13,52 +27,49 @@ pub struct Line {
 }
 
 /// The records of one poll, ready to be written.
-#[derive(Default)]
 pub struct Page {
     pub text: Vec<u8>,
     pub lines: Vec<Line>,
-    /// Each partition's next offset once the whole page is written. It is empty if records were
-    /// left out.
+    /// Each partition's next offset once the whole page is written.
     pub positions: Offsets,
 }
 
 pub struct PageBuilder<'a> {
-    key_separator: Option<&'a str>,
-    /// How many more records are wanted.
-    room: u64,
-    /// Whether a record was left out because there was no room.
-    has_overflowed: bool,
-    page: Page,
+    layout: &'a Layout,
+    text: Vec<u8>,
+    lines: Vec<Line>,
 }
 
 impl<'a> PageBuilder<'a> {
-    pub fn new(key_separator: Option<&'a str>, room: u64) -> Self {
-        Self { key_separator, room, has_overflowed: false, page: Page::default() }
+    pub fn new(layout: &'a Layout) -> Self {
+        Self { layout, text: Vec::with_capacity(PAGE_BYTES), lines: Vec::new() }
     }
 
-    pub fn add(&mut self, partition: i32, offset: Offset, record: Record<'_>) {
-        if self.room == 0 {
-            self.has_overflowed = true;
-            return;
-        }
-        self.room -= 1;
-        let text = &mut self.page.text;
+    /// Adds a record of the batch that has this `header`.
+    #[inline]
+    pub fn add(&mut self, partition: i32, header: &Header, record: Record<'_>) {
+        let text = &mut self.text;
         let start = text.len();
-        if let Some(separator) = self.key_separator {
-            text.extend_from_slice(record.key.unwrap_or(b"null"));
-            text.extend_from_slice(separator.as_bytes());
+        let offset = header.offset_of(&record);
+        match self.layout {
+            Layout::Text { key_separator } => {
+                if let Some(separator) = key_separator {
+                    text.extend_from_slice(record.key.unwrap_or(b"null"));
+                    text.extend_from_slice(separator.as_bytes());
+                }
+                text.extend_from_slice(record.value.unwrap_or(b"null"));
+            }
+            Layout::Json(json) => {
+                json.write(text, partition, offset, header.timestamp_of(&record), record)
+            }
         }
-        text.extend_from_slice(record.value.unwrap_or(b"null"));
         text.push(b'\n');
-        self.page.lines.push(Line { partition, offset, bytes: text.len() - start });
+        self.lines.push(Line { partition, offset, bytes: text.len() - start });
     }
 
     /// Ends the page. The consumer's `positions` are also past any transaction markers, which would
     /// otherwise show as lag for ever.
-    pub fn finish(mut self, positions: &Offsets) -> Page {
-        if !self.has_overflowed {
-            self.page.positions.clone_from(positions);
-        }
-        self.page
+    pub fn finish(self, positions: Offsets) -> Page {
+        Page { text: self.text, lines: self.lines, positions }
     }
 }

@@ -1,22 +1,23 @@
 //! The thread that writes stdout. It keeps count of what has been written and delivered, and notices
 //! a reader that has gone even when there is nothing to write.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{FileType, fstat};
 use rustix::io::{ioctl_fionread, retry_on_intr};
+use rustix::pipe::{fcntl_getpipe_size, fcntl_setpipe_size};
 use tokio::sync::watch;
 
 use super::delivery::Delivery;
 use super::page::{Line, Page};
+use super::pipe::{PAGE_BYTES, PipeRoom};
 use crate::client::Offsets;
 
-/// The most that is written at once: `PIPE_BUF`. A pipe takes this much whole or not at all, so a
-/// write that is still waiting when the command stops leaves no part of a line behind.
-const PIECE_BYTES: usize = 4096;
+/// The most that is written to a file at once. It is also the size that a pipe is given, so that
+/// its reader is woken less often.
+const PIECE_BYTES: usize = 1 << 20;
 /// No event tells that a pipe has become empty, so the thread polls. Its pauses double from the
 /// shortest to the longest.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(50);
@@ -43,6 +44,8 @@ pub struct Writer {
     /// Whether stdout is a pipe and the consumer is in a group. Otherwise a write counts as a
     /// delivery.
     tracks_delivery: bool,
+    /// This is `None` unless stdout is a pipe.
+    pipe: Option<PipeRoom>,
 }
 
 /// The state of stdout to wait for.
@@ -54,11 +57,15 @@ enum Until {
 
 impl Writer {
     pub fn new(progress: watch::Sender<Progress>, is_in_group: bool) -> Self {
-        let file_type = fstat(io::stdout()).map(|stat| FileType::from_raw_mode(stat.st_mode));
-        Self { progress, tracks_delivery: is_in_group && file_type.is_ok_and(FileType::is_fifo) }
+        // In a group, what the pipe holds may be printed again, so it stays small.
+        if !is_in_group {
+            let _ = fcntl_setpipe_size(io::stdout(), PIECE_BYTES);
+        }
+        let pipe = fcntl_getpipe_size(io::stdout()).ok().map(PipeRoom::new);
+        Self { progress, tracks_delivery: is_in_group && pipe.is_some(), pipe }
     }
 
-    pub fn run(self, pages: Receiver<Page>) {
+    pub fn run(mut self, pages: Receiver<Page>) {
         loop {
             match pages.recv_timeout(LONGEST_PAUSE) {
                 Ok(page) => {
@@ -81,15 +88,18 @@ impl Writer {
 
     /// Writes a page in pieces. The last line goes alone into an empty pipe, so that its read
     /// proves the delivery of all. If the page is cut short, the next line serves as the last.
-    fn write_page(&self, page: Page) -> io::Result<()> {
+    fn write_page(&mut self, page: Page) -> io::Result<()> {
         let mut text = &page.text[..];
         let mut lines = &page.lines[..];
         while !lines.is_empty() {
             let is_last = lines.len() == 1 || self.progress.borrow().stop_by.is_some();
-            let count = if is_last { 1 } else { lines_in_a_piece(&lines[..lines.len() - 1]) };
             if (is_last && !self.wait(Until::Empty)?) || !self.wait(Until::Writable)? {
                 return Ok(());
             }
+            let room = self.room()?;
+            let held_back = usize::from(self.tracks_delivery);
+            let count =
+                if is_last { 1 } else { lines_that_fit(&lines[..lines.len() - held_back], room) };
             let piece = lines.split_off(..count).expect("a piece is part of what is left");
             self.write_piece(piece, &mut text)?;
             if is_last {
@@ -102,19 +112,33 @@ impl Writer {
         self.wait(Until::Empty).map(drop)
     }
 
+    /// How many bytes to write at once, now that stdout can be written.
+    fn room(&mut self) -> io::Result<usize> {
+        match &mut self.pipe {
+            Some(pipe) => Ok(pipe.free_bytes(ioctl_fionread(io::stdout())? as usize)),
+            // A terminal is slow, and should stop soon when it is told to.
+            None if io::stdout().is_terminal() => Ok(PAGE_BYTES),
+            None => Ok(PIECE_BYTES),
+        }
+    }
+
     /// Writes these lines, taking their bytes from the front of `text`.
-    fn write_piece(&self, lines: &[Line], text: &mut &[u8]) -> io::Result<()> {
+    fn write_piece(&mut self, lines: &[Line], text: &mut &[u8]) -> io::Result<()> {
         let bytes: usize = lines.iter().map(|line| line.bytes).sum();
         let mut out = io::stdout().lock();
         out.write_all(text.split_off(..bytes).expect("a page has the text of its lines"))?;
         out.flush()?;
+        if let Some(pipe) = &mut self.pipe {
+            pipe.note_written(bytes);
+        }
         self.update(|progress| {
             progress.records += lines.len() as u64;
-            for &line in lines {
-                progress.written.insert(line.partition, line.offset.next());
-                if self.tracks_delivery {
-                    progress.delivery.note_written(line);
-                }
+            for run in lines.chunk_by(|line, next| line.partition == next.partition) {
+                let last = run[run.len() - 1];
+                progress.written.insert(last.partition, last.offset.next());
+            }
+            if self.tracks_delivery {
+                lines.iter().for_each(|line| progress.delivery.note_written(*line));
             }
         });
         Ok(())
@@ -169,12 +193,12 @@ impl Writer {
     }
 }
 
-/// How many of the first lines fit `PIECE_BYTES`. A longer line is a piece on its own.
-fn lines_in_a_piece(lines: &[Line]) -> usize {
+/// How many of the first lines fit `room`. A longer line is a piece on its own.
+fn lines_that_fit(lines: &[Line], room: usize) -> usize {
     let mut bytes = 0;
     let fitting = lines.iter().take_while(|line| {
         bytes += line.bytes;
-        bytes <= PIECE_BYTES
+        bytes <= room
     });
     fitting.count().max(1)
 }

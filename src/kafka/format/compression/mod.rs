@@ -139,6 +139,11 @@ impl Decompressor {
         self.decode(codec, records).map(|(plain, _)| plain)
     }
 
+    /// What the last batch expanded to, if it was compressed.
+    pub fn last_output(&self) -> &[u8] {
+        &self.out.bytes
+    }
+
     /// Decompresses a batch's `records`, and also returns how well they were framed.
     pub fn decode<'a>(
         &'a mut self,
