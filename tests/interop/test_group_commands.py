@@ -241,21 +241,26 @@ def test_mistakes_are_told_their_cause_and_change_nothing(broker, group):
 
 def test_records_deleted_unread_stop_it_and_the_next_run_goes_on(broker, group):
     topic = broker.create_topic()
-    lines = fill(broker, topic, range(30_000))
+    # This is more than it fetches ahead.
+    with broker.connect() as connection:
+        for _ in range(40):
+            large = encode_batch([Record(None, b"x" * 1_000_000)])
+            assert api.produce(connection, topic, large).error == Error.NONE
+    lines = fill(broker, topic, range(10))
     words = command(broker, "consume", topic, "--group", group, "--from-beginning")
     with running(words, stderr=subprocess.PIPE) as ours:
-        # It now waits for the pipe, with the rest of its first fetch in hand.
+        # It now waits for the pipe.
         ours.stdout.raw.read(1)
-        lines += fill(broker, topic, range(30_000, 30_010))
         with broker.connect() as connection:
-            admin.delete_records(connection, topic, 30_005)
-        _, errors = ours.communicate(timeout=PATIENCE_SECONDS)
+            admin.delete_records(connection, topic, 45)
+        output, errors = ours.communicate(timeout=PATIENCE_SECONDS)
+        printed = output.count(b"\n")
         assert ours.returncode == 1
-        assert b"no longer has offset 30000" in errors
-    assert column(broker, group, "lost_records") == [5]
+        assert b"no longer has offset %d," % printed in errors
+    assert column(broker, group, "lost_records") == [45 - printed]
     done = run([*words, "--exit-at-end"])
-    assert done.stdout.decode().split() == lines[30_005:]
-    assert b"no offset 30000; going on from 30005" in done.stderr
+    assert done.stdout.decode().split() == lines[5:]
+    assert b"no offset %d; going on from 45" % printed in done.stderr
 
 
 def test_a_commit_past_the_end_has_no_lag_and_its_text_is_escaped(broker, group):
