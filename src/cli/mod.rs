@@ -3,10 +3,13 @@
 //!
 //! The doc comments on the clap structs are the commands' help and man page.
 
+mod acl;
 mod advise;
 mod backup;
 mod bootstrap;
 mod completions;
+mod config;
+mod confirm;
 mod consume;
 mod doctor;
 mod failure;
@@ -20,6 +23,7 @@ mod migration;
 mod plan;
 mod produce;
 mod progress;
+mod quota;
 mod repair;
 mod report;
 mod retention;
@@ -29,6 +33,7 @@ mod signals;
 mod sizing;
 mod top;
 mod topic;
+mod transaction;
 mod user;
 mod values;
 
@@ -59,6 +64,14 @@ enum Command {
     Group(group::Group),
     #[command(subcommand)]
     User(user::User),
+    #[command(subcommand)]
+    Acl(acl::AclCommand),
+    #[command(subcommand)]
+    Quota(quota::Quota),
+    #[command(subcommand)]
+    Config(config::Config),
+    #[command(subcommand)]
+    Transaction(transaction::TransactionCommand),
     #[command(subcommand)]
     Retention(retention::Retention),
     Produce(produce::Produce),
@@ -110,6 +123,10 @@ fn run(command: Command) -> Result<()> {
             Command::Topic(topic) => topic.run().await,
             Command::Group(group) => group.run().await,
             Command::User(user) => user.run().await,
+            Command::Acl(acl) => acl.run().await,
+            Command::Quota(quota) => quota.run().await,
+            Command::Config(config) => config.run().await,
+            Command::Transaction(transaction) => transaction.run().await,
             Command::Retention(retention) => retention.run().await,
             Command::Produce(produce) => produce.run().await,
             Command::Consume(consume) => consume.run().await,

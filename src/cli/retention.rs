@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use super::bootstrap::Bootstrap;
+use super::confirm::is_confirmed;
 use super::report::{self, Format, Quantity, Report, field};
 use super::{Failure, Result};
 use crate::base::expiry::Hold;
@@ -57,7 +58,7 @@ impl Retention {
         printed.map_err(|failure| Failure::new("the hold stays").after(Some(failure)))?;
         if status.hold.is_none() {
             report::note("expiry is not on hold");
-        } else if yes || !io::stdin().is_terminal() || is_confirmed()? {
+        } else if yes || !io::stdin().is_terminal() || is_confirmed("Lift the hold?")? {
             admin.sapwood_retention(true).await?;
             report::note("the hold is lifted; what has expired goes at the next check");
         } else {
@@ -65,13 +66,6 @@ impl Retention {
         }
         Ok(())
     }
-}
-
-fn is_confirmed() -> Result<bool> {
-    eprint!("Lift the hold? [y/N] ");
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer).map_err(Failure::new)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 fn print(report: &mut Report<'_>, status: &SapwoodRetentionResponse) -> Result<()> {

@@ -7,6 +7,7 @@ use clap::builder::{StringValueParser, TypedValueParser};
 
 use crate::base::Timestamp;
 use crate::planner::{ParseError, syntax};
+use crate::security::MAX_USER_BYTES;
 
 pub fn timestamp(text: &str) -> Result<Timestamp, &'static str> {
     let date = || text.trim().parse::<jiff::Timestamp>().ok().map(|date| date.as_millisecond());
@@ -53,15 +54,35 @@ pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.into(), value.into()))
 }
 
-/// Accepts a name or a setting that fits a request. Older versions of the protocol count its bytes
-/// in an i16.
+/// Accepts a name or a setting that fits a request.
 pub fn wire_text() -> impl TypedValueParser<Value = String> {
-    StringValueParser::new().try_map(|text| {
-        let fits = text.len() <= i16::MAX as usize;
-        if fits { Ok(text) } else { Err("longer than the 32,767 bytes that a broker takes") }
-    })
+    StringValueParser::new().try_map(|text| check_fits(&text).map(|()| text))
+}
+
+/// Older versions of the protocol count a string's bytes in an i16.
+pub fn check_fits(text: &str) -> Result<(), &'static str> {
+    let fits = text.len() <= i16::MAX as usize;
+    if fits { Ok(()) } else { Err("longer than the 32,767 bytes that a broker takes") }
 }
 
 pub fn setting() -> impl TypedValueParser<Value = (String, String)> {
     wire_text().try_map(|text| key_and_value(&text))
+}
+
+pub fn user(text: &str) -> Result<String, String> {
+    match text {
+        _ if text.starts_with("User:") => Err("give the name without User:".into()),
+        _ if (1..=MAX_USER_BYTES).contains(&text.len()) => Ok(text.into()),
+        _ => Err(format!("expected 1 to {MAX_USER_BYTES} bytes")),
+    }
+}
+
+/// Accepts a name that is not empty, as one from an unset shell variable would be.
+pub fn name() -> impl TypedValueParser<Value = String> {
+    wire_text().try_map(|text| if text.is_empty() { Err("expected a name") } else { Ok(text) })
+}
+
+/// Accepts the number of a partition or of a broker.
+pub fn index() -> impl TypedValueParser<Value = i32> {
+    clap::value_parser!(i32).range(0..)
 }

@@ -162,9 +162,12 @@ def test_topic_takes_a_topic_through_its_life(broker):
 
     def describe():
         described = report("topic", "describe", topic, "--bootstrap", at)
-        own = {it["setting"]: it["value"] for it in described["settings"] if it["source"] == "topic"}
+        own = {
+            it["setting"]: it["value"] for it in described["settings"] if it["source"] == "topic"
+        }
         extents = [
-            (it["start_offset"], it["end_offset"], it["size_bytes"]) for it in described["partitions"]
+            (it["start_offset"], it["end_offset"], it["size_bytes"])
+            for it in described["partitions"]
         ]
         return own, extents
 
@@ -196,7 +199,9 @@ def test_topic_asks_each_leader_and_outlasts_the_loss_of_one(tmp_path):
             assert "ReplicationFactor: 2" in tool("kafka-topics", first.bootstrap, "--describe")
             topic_command(first.bootstrap, "create t --partitions 2")
             described = report("topic", "describe", "t", "--bootstrap", first.bootstrap)
-            ends = {it["leader"]: (it["end_offset"], it["size_bytes"]) for it in described["partitions"]}
+            ends = {
+                it["leader"]: (it["end_offset"], it["size_bytes"]) for it in described["partitions"]
+            }
             assert ends == {1: (0, 0), 2: (0, 0)}
             second.kill()
 

@@ -8,6 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde::{Serialize, Serializer};
 
 use super::Quantity;
+use crate::base::printable::is_unprintable;
 use crate::base::{Offset, Position, Timestamp};
 use crate::kafka::format::record::Record;
 
@@ -65,22 +66,20 @@ impl<'a, T: Into<Cell<'a>>> From<Option<T>> for Cell<'a> {
     }
 }
 
-/// Whether `c` must be escaped on a terminal: a control character, or one that reorders or hides
-/// text.
-pub fn is_unprintable(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
-}
-
 /// Writes bytes as text, and escapes what is unprintable or not UTF-8. Inside quotes, it escapes
 /// quotes and backslashes too.
 fn write_escaped(f: &mut fmt::Formatter<'_>, bytes: &[u8], is_quoted: bool) -> fmt::Result {
+    let is_escaped = |c| is_unprintable(c) || (is_quoted && matches!(c, '"' | '\\'));
     for chunk in bytes.utf8_chunks() {
-        for c in chunk.valid().chars() {
-            let is_escaped = is_unprintable(c) || (is_quoted && matches!(c, '"' | '\\'));
-            if is_escaped { write!(f, "{}", c.escape_debug()) } else { f.write_char(c) }?;
+        let mut rest = chunk.valid();
+        while let Some((at, c)) = rest.char_indices().find(|(_, c)| is_escaped(*c)) {
+            write!(f, "{}{}", &rest[..at], c.escape_debug())?;
+            rest = &rest[at + c.len_utf8()..];
         }
-        write!(f, "{}", chunk.invalid().escape_ascii())?;
+        f.write_str(rest)?;
+        if !chunk.invalid().is_empty() {
+            write!(f, "{}", chunk.invalid().escape_ascii())?;
+        }
     }
     Ok(())
 }

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use serde::Serializer;
 
-use super::cell::is_unprintable;
 use super::{Field, Style};
+use crate::base::printable::is_unprintable;
 
 pub struct Json<W> {
     out: W,

@@ -18,6 +18,9 @@ use self::text::Text;
 pub use self::text::fitting;
 use super::{Failure, Result};
 
+/// As much as a pipe holds.
+const BUFFER_BYTES: usize = 64 << 10;
+
 /// A named value in a row or an object. `name` is its JSON key, and `title` its heading in a table.
 pub struct Field<'a> {
     name: &'static str,
@@ -72,7 +75,7 @@ impl Format {
     /// Prints the report that `fill` writes. If that fails, what it wrote before is printed too,
     /// and is still well-formed JSON.
     pub fn print(&self, fill: impl FnOnce(&mut Report) -> Result<()>) -> Result<()> {
-        let out = BufWriter::new(io::stdout().lock());
+        let out = BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock());
         if self.json { write(Json::new(out), fill) } else { write(Text::new(out), fill) }
     }
 }

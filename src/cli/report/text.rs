@@ -1,5 +1,6 @@
 //! Writes a report as aligned tables, with a line of `name=value` pairs for each object.
 
+use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
@@ -10,7 +11,8 @@ use super::{Cell, Field, Style};
 const ROWS_HELD: usize = 1000;
 /// A column is padded no wider than this, so that one long value does not push the rest of every
 /// row off the screen.
-const MAX_PADDED_WIDTH: usize = 64;
+const MAX_PADDED_WIDTH: usize = SPACES.len();
+const SPACES: &str = "                                                                ";
 
 #[derive(Default)]
 struct Column {
@@ -25,30 +27,57 @@ pub struct Text<W> {
     /// The name of the open table, if there is one.
     table: Option<&'static str>,
     columns: Vec<Column>,
-    /// Rows that wait to be written until the columns' widths are known.
-    held: Vec<Vec<String>>,
+    /// The text of the cells that wait to be written until the columns' widths are known.
+    held: String,
+    held_cells: Vec<HeldCell>,
+}
+
+struct HeldCell {
+    /// Where the cell's text ends in `held`.
+    end: usize,
+    width: usize,
 }
 
 impl<W: Write> Text<W> {
     pub fn new(out: W) -> Self {
-        Self { out, has_sections: false, table: None, columns: Vec::new(), held: Vec::new() }
+        Self {
+            out,
+            has_sections: false,
+            table: None,
+            columns: Vec::new(),
+            held: String::new(),
+            held_cells: Vec::new(),
+        }
     }
 
-    fn hold(&mut self, row: Vec<String>) {
-        for (column, text) in self.columns.iter_mut().zip(&row) {
-            column.width = column.width.max(text.width().min(MAX_PADDED_WIDTH));
-        }
-        self.held.push(row);
+    /// Adds the next cell, which is in this column.
+    fn hold(&mut self, column: usize, text: impl Display) {
+        let start = self.held.len();
+        write!(self.held, "{text}").expect("a String takes any text");
+        let text = &self.held[start..];
+        let width = if text.is_ascii() { text.len() } else { text.width() };
+        let column = &mut self.columns[column];
+        column.width = column.width.max(width.min(MAX_PADDED_WIDTH));
+        self.held_cells.push(HeldCell { end: self.held.len(), width });
     }
 
     fn write_held(&mut self) -> io::Result<()> {
-        for row in self.held.drain(..) {
-            let padded = self.columns.iter().zip(row).map(|(column, text)| {
-                let padding = " ".repeat(column.width.saturating_sub(text.width()));
-                if column.has_numbers { padding + &text + "  " } else { text + &padding + "  " }
-            });
-            writeln!(self.out, "{}", padded.collect::<String>().trim_end())?;
+        let mut line = String::new();
+        let mut start = 0;
+        for row in self.held_cells.chunks(self.columns.len().max(1)) {
+            line.clear();
+            for (column, cell) in self.columns.iter().zip(row) {
+                let text = &self.held[start..cell.end];
+                let padding = &SPACES[..column.width.saturating_sub(cell.width)];
+                let [left, right] =
+                    if column.has_numbers { [padding, text] } else { [text, padding] };
+                line.extend([left, right, "  "]);
+                start = cell.end;
+            }
+            writeln!(self.out, "{}", line.trim_end())?;
         }
+        self.held.clear();
+        self.held_cells.clear();
         Ok(())
     }
 
@@ -83,13 +112,17 @@ impl<W: Write> Style for Text<W> {
         let shown = || fields.iter().filter(|field| field.in_text);
         if self.columns.is_empty() {
             self.columns = shown().map(|_| Column::default()).collect();
-            self.hold(shown().map(|field| heading(field.title)).collect());
+            for (column, field) in shown().enumerate() {
+                self.hold(column, heading(field.title));
+            }
         }
-        for (column, field) in self.columns.iter_mut().zip(shown()) {
-            column.has_numbers |= matches!(field.cell, Cell::Number(_) | Cell::Quantity(_));
+        for (column, field) in shown().enumerate() {
+            let is_number = matches!(field.cell, Cell::Number(_) | Cell::Quantity(_));
+            self.columns[column].has_numbers |= is_number;
+            self.hold(column, &field.cell);
         }
-        self.hold(shown().map(|field| field.cell.to_string()).collect());
-        if self.held.len() >= ROWS_HELD { self.write_held() } else { Ok(()) }
+        let is_full = self.held_cells.len() >= ROWS_HELD * self.columns.len();
+        if is_full { self.write_held() } else { Ok(()) }
     }
 
     fn finish(&mut self) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! `sapwood topic create`.
 
-use super::check_distinct;
 use crate::cli::bootstrap::Bootstrap;
+use crate::cli::config::check_distinct;
 use crate::cli::{Result, report, values};
 use crate::client::ClientError;
 

@@ -2,9 +2,10 @@
 
 use super::list;
 use crate::cli::bootstrap::Bootstrap;
+use crate::cli::config::setting_fields;
 use crate::cli::report::{Format, field, note};
 use crate::cli::{Failure, Result, values};
-use crate::client::source_name;
+use crate::client::admin::ConfigOwner;
 
 /// Show a topic's settings, and each partition's offsets and size
 ///
@@ -24,17 +25,11 @@ impl Describe {
     pub async fn run(self) -> Result<()> {
         let mut admin = self.bootstrap.admin().await?;
         let topic = admin.topic(&self.topic).await?;
-        let settings = admin.describe_configs(&self.topic).await?;
-        let stats = admin.partition_stats(&self.topic, &topic).await;
+        let settings = admin.describe_configs(&ConfigOwner::Topic(self.topic)).await?;
+        let stats = admin.partition_stats(&topic).await;
         self.format.print(|report| {
             report.object("topic", Some(&list::row(&topic)))?;
-            report.table("settings", &settings, |setting| {
-                [
-                    field("setting", &*setting.name).titled("name"),
-                    field("source", source_name(setting.source)),
-                    field("value", setting.value.as_deref()),
-                ]
-            })?;
+            report.table("settings", &settings, setting_fields)?;
             report.table("partitions", &topic.partitions, |partition| {
                 let index = &partition.index;
                 [

@@ -6,7 +6,7 @@ mod delete;
 mod describe;
 mod list;
 
-use super::{Failure, Result};
+use super::Result;
 
 /// Create, list, describe, alter and delete topics
 #[derive(clap::Subcommand)]
@@ -27,14 +27,5 @@ impl Topic {
             Self::Alter(alter) => alter.run().await,
             Self::Delete(delete) => delete.run().await,
         }
-    }
-}
-
-/// Refuses a key that is named twice, since brokers differ on which one counts.
-fn check_distinct<'a>(mut keys: impl Iterator<Item = &'a String>) -> Result<()> {
-    let mut seen = std::collections::HashSet::new();
-    match keys.find(|key| !seen.insert(*key)) {
-        Some(key) => Err(Failure::usage(format!("the setting {key:?} is named twice; keep one"))),
-        None => Ok(()),
     }
 }

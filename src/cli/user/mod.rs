@@ -6,11 +6,10 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::bootstrap::Bootstrap;
 use super::report::{self, Field, Format, field};
-use super::{Failure, Result};
+use super::{Failure, Result, values};
 use crate::base::config::{SaslMechanism, ScramHash};
 use crate::broker::data_dir::OfflineCatalog;
 use crate::broker::server;
-use crate::security::MAX_USER_BYTES;
 use crate::security::scram::{MAX_ITERATIONS, MIN_ITERATIONS, SaltedPassword};
 use crate::tools::users::{CredentialInfo, UserStore};
 
@@ -20,7 +19,7 @@ pub enum User {
     /// Add a user, or change a user's password, which closes that user's connections
     Add {
         /// The user's name, without User:
-        #[arg(value_parser = name)]
+        #[arg(value_parser = values::user)]
         name: String,
         #[command(flatten)]
         store: StoreFlags,
@@ -45,7 +44,7 @@ pub enum User {
     /// Delete a user, and close its connections. Its ACLs and quotas stay
     Delete {
         /// The user's name, without User:
-        #[arg(value_parser = name)]
+        #[arg(value_parser = values::user)]
         name: String,
         #[command(flatten)]
         store: StoreFlags,
@@ -69,14 +68,6 @@ impl StoreFlags {
         };
         let catalog = OfflineCatalog::open(&dir, may_create).await.map_err(server::Error::new)?;
         Ok(UserStore::Stopped(catalog.into()))
-    }
-}
-
-fn name(text: &str) -> Result<String, String> {
-    match text {
-        _ if text.starts_with("User:") => Err("give the name without User:".into()),
-        _ if (1..=MAX_USER_BYTES).contains(&text.len()) => Ok(text.into()),
-        _ => Err(format!("expected 1 to {MAX_USER_BYTES} bytes")),
     }
 }
 

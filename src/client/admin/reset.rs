@@ -36,7 +36,7 @@ impl Admin {
             topic.partitions.retain(|partition| chosen.contains(&partition.index));
         }
         let mut offsets_at = async |timestamp| {
-            let (offsets, errors) = self.list_offsets(name, &topic, timestamp).await;
+            let (offsets, errors) = self.offsets_at(&topic, timestamp).await;
             if errors.is_empty() { Ok(offsets) } else { Err(errors) }
         };
         let starts = offsets_at(EARLIEST).await?;

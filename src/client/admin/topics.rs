@@ -1,8 +1,9 @@
 //! Creates a topic, adds partitions to it, and deletes it.
 
-use super::{Admin, TIMEOUT_MS, check, only};
+use super::{Admin, TIMEOUT_MS, Target, check, only};
 use crate::base::Uuid;
 use crate::client::Result;
+use crate::kafka::protocol::messages::metadata::{MetadataRequest, TopicMetadata, TopicQuery};
 use crate::kafka::protocol::messages::topics::*;
 
 impl Admin {
@@ -23,9 +24,12 @@ impl Admin {
             configs: settings.into_iter().map(config).collect(),
         }];
         let request = CreateTopicsRequest { topics, timeout_ms: TIMEOUT_MS, validate_only: false };
-        let answer = only(name, self.call_controller(&request).await?.topics)?;
-        check(name, answer.error, answer.error_message)?;
-        self.await_partitions(name, 1).await;
+        let read = |response: CreateTopicsResponse| {
+            let answer = only(name, response.topics)?;
+            check(name, answer.error, answer.error_message)
+        };
+        self.brokers.ask(Target::Controller, &request, read).await?;
+        self.await_topic(name, |topic| !topic.partitions.is_empty()).await;
         Ok(())
     }
 
@@ -39,10 +43,13 @@ impl Admin {
     ) -> Result<()> {
         let topics = vec![TopicToGrow { name: name.into(), count, assignments: None }];
         let request = CreatePartitionsRequest { topics, timeout_ms: TIMEOUT_MS, validate_only };
-        let answer = only(name, self.call_controller(&request).await?.topics)?;
-        check(name, answer.error, answer.error_message)?;
+        let read = |response: CreatePartitionsResponse| {
+            let answer = only(name, response.topics)?;
+            check(name, answer.error, answer.error_message)
+        };
+        self.brokers.ask(Target::Controller, &request, read).await?;
         if !validate_only {
-            self.await_partitions(name, count as usize).await;
+            self.await_topic(name, |topic| topic.partitions.len() >= count as usize).await;
         }
         Ok(())
     }
@@ -53,21 +60,20 @@ impl Admin {
             names: vec![name.into()],
             timeout_ms: TIMEOUT_MS,
         };
-        let answer = only(name, self.call_controller(&request).await?.topics)?;
-        check(name, answer.error, answer.error_message)?;
-        // Another id means that a producer has already made the topic anew.
-        let is_gone = async |admin: &mut Self| {
-            !admin.topic(name).await.is_ok_and(|topic| topic.id == answer.id)
+        let read = |response: DeleteTopicsResponse| {
+            let answer = only(name, response.topics)?;
+            check(name, answer.error, answer.error_message).map(|()| answer.id)
         };
-        self.await_propagation(is_gone).await;
+        let id = self.brokers.ask(Target::Controller, &request, read).await?;
+        // Another id means that a producer has already made the topic anew.
+        self.await_topic(name, |topic| topic.error.is_error() || topic.id != id).await;
         Ok(())
     }
 
-    /// Waits until the metadata shows at least `count` partitions.
-    async fn await_partitions(&mut self, name: &str, count: usize) {
-        let shows = async |admin: &mut Self| {
-            admin.topic(name).await.is_ok_and(|topic| topic.partitions.len() >= count)
-        };
-        self.await_propagation(shows).await;
+    /// Waits until `shows` holds for the topic in every broker's metadata.
+    async fn await_topic(&mut self, name: &str, shows: impl Fn(&TopicMetadata) -> bool) {
+        let topics = Some(vec![TopicQuery { id: Uuid::ZERO, name: Some(name.into()) }]);
+        let request = MetadataRequest { topics, allow_auto_creation: false, ..Default::default() };
+        self.await_everywhere(&request, |response| response.topics.iter().all(&shows)).await;
     }
 }
