@@ -3,9 +3,9 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use super::logging::LogLimiter;
-use super::settings::Settings;
-use super::signals::StopSignals;
+use super::logging::Log;
+use super::settings::{Settings, environment};
+use super::signals::{DaemonSignals, Request};
 use super::{Failure, Result};
 use crate::base::config::{BrokerConfig, Config};
 use crate::broker::server::{Broker, Error};
@@ -13,6 +13,7 @@ use crate::broker::server::{Broker, Error};
 /// Run the broker until SIGTERM or Ctrl-C
 ///
 /// Flags override SAPWOOD_* variables, which override KAFKA_* variables, which override the file.
+/// SIGHUP reloads the certificates.
 #[derive(clap::Args)]
 pub struct Serve {
     #[command(flatten)]
@@ -21,27 +22,39 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
-        // Signals are caught first, so that one during recovery also ends in a clean stop.
-        let stop = StopSignals::catch()?;
-        let config = self.settings.gather()?;
-        // Only the logging settings are needed here. If any are wrong, the broker says so when it
-        // starts, after its warnings.
-        let checked = BrokerConfig::check(&config, &mut Vec::new());
-        let logging = checked.map(|config| config.logging).unwrap_or_default();
-        let log = LogLimiter::start(logging);
+        // Signals are caught first. One that comes during recovery is acted on when that is over.
+        let signals = DaemonSignals::catch()?;
+        let config = self.settings.gather(environment())?;
+        // Only the logging settings are needed here. The broker reports what is wrong with any.
+        let logging = BrokerConfig::draft(&config).0.logging;
+        let log = Log::start(logging);
 
-        let served = serve(&config, stop).await.map_err(Failure::from);
-        log.end_window();
-        served.map_err(|failure| if logging.json { failure.logged() } else { failure })?;
-        tracing::info!("stopped");
-        Ok(())
+        let served = serve(&config, signals).await.map_err(Failure::from);
+        let served =
+            served.map_err(|failure| if logging.json { failure.logged() } else { failure });
+        if served.is_ok() {
+            tracing::info!("stopped");
+        }
+        log.finish();
+        served
     }
 }
 
-async fn serve(config: &Config, mut stop: StopSignals) -> Result<(), Error> {
+async fn serve(config: &Config, mut signals: DaemonSignals) -> Result<(), Error> {
     let broker = Broker::start(config)?;
     notify_systemd("READY=1");
-    stop.received().await;
+    loop {
+        match signals.next().await {
+            Request::Stop => break,
+            Request::Reload => {
+                tracing::info!("received SIGHUP, which reloads certificates and no other setting");
+                if broker.reload_certificates() == 0 {
+                    tracing::info!("no listener has TLS, so there is nothing to reload");
+                }
+            }
+            Request::Nothing(name) => tracing::warn!("ignoring {name}; SIGTERM stops the broker"),
+        }
+    }
     notify_systemd("STOPPING=1");
     broker.stop()
 }

@@ -7,6 +7,7 @@ use tempfile::TempDir;
 
 use crate::client::plain_batch;
 use crate::daemon::{Daemon, Home, outcome, sapwood};
+use crate::doctor::FREE_PORTS;
 use crate::start_up::refused;
 
 const REMEMBER: [&str; 2] = ["--set", "sapwood.cluster.id.file=cluster.id"];
@@ -31,8 +32,15 @@ fn a_remembered_cluster_is_not_replaced_by_a_missing_empty_or_foreign_directory(
     fs::create_dir(home.path("data")).unwrap();
     refused(&home, &REMEMBER, 2, &["holds no data"]);
     assert_eq!(home.names("data", ""), [""; 0]);
-    let doctor =
-        || outcome(sapwood(&["doctor"]).args(REMEMBER).current_dir(home.path("")).output());
+    let doctor = || {
+        outcome(
+            sapwood(&["doctor"])
+                .args(FREE_PORTS)
+                .args(REMEMBER)
+                .current_dir(home.path(""))
+                .output(),
+        )
+    };
     let (code, report, _) = doctor();
     assert!(code == 1 && report.contains("holds no data"), "{report}");
 

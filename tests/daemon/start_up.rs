@@ -5,7 +5,7 @@ use std::fs;
 use kafka_protocol::messages::MetadataRequest;
 
 use crate::client::plain_batch;
-use crate::daemon::{Daemon, Home, outcome};
+use crate::daemon::{Daemon, Home, outcome, sapwood};
 
 /// Insists on exit code `code` and on each of `words` in the message.
 pub fn refused(home: &Home, arguments: &[&str], code: i32, words: &[&str]) {
@@ -87,4 +87,69 @@ fn a_bad_setting_names_its_source_and_a_bad_flag_is_bad_usage() {
     refused(&home, &["--listen", "SSL://127.0.0.1:0"], 2, &["SSL"]);
     refused(&home, &["--shards", "8", "--set", "sapwood.memory.bytes=16777216"], 2, &["8 shards"]);
     assert_eq!(home.names("", ""), ["server.properties"]);
+}
+
+#[test]
+fn one_start_and_one_doctor_report_every_refused_setting() {
+    let home = Home::new();
+    let stranger = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let listeners = format!("listeners=SASL_SSL://{}", stranger.local_addr().unwrap());
+    let lines = [
+        ("log.retention.hour=720", "did you mean log.retention.hours?"),
+        ("ssl.keystore.location=absent.jks", "give the path in full"),
+        ("sasl.enabled.mechanisms=GSSAPI", "only PLAIN"),
+        ("principal.builder.class=com.example.Builder", "remove it"),
+        (r"broker.rack=C:\users", "for a backslash"),
+        ("num.partitions=many", "expected a whole number"),
+        ("default.replication.factor=3", "sapwood.single.copy.accepted"),
+        ("sapwood.metrics.token.file=/absent/token", "check the path"),
+        ("sapwood.cpus=1023", "may not use"),
+    ];
+    let file = Vec::from_iter(lines.iter().map(|(line, _)| *line).chain([&*listeners]));
+    fs::write(home.path("file"), file.join("\r\n")).unwrap();
+    let of_lines =
+        lines.iter().zip(1..).map(|((_, remedy), n)| (format!("file line {n}:"), *remedy));
+    let mut expected = Vec::from_iter(of_lines);
+    expected.push(("$KAFKA_CLIENT_USERS:".into(), "sapwood user add"));
+    expected.push(("$SAPWOOD_SHARDS:".into(), "expected a whole number"));
+    expected.push(("(file line 10):".into(), "another program is listening"));
+    let run = |subcommand| {
+        let mut command = sapwood(&[subcommand, "file", "--metrics-listen", "127.0.0.1:0"]);
+        command.env("KAFKA_CLIENT_USERS", "oak").env("SAPWOOD_SHARDS", "0");
+        outcome(command.current_dir(home.path("")).output())
+    };
+    let is_about = |line: &str, (place, remedy): &(String, &str)| {
+        line.contains(place) && line.contains(remedy)
+    };
+
+    let (code, _, log) = run("serve");
+    let errors = Vec::from_iter(log.lines());
+    assert_eq!((code, errors.len()), (1, expected.len()), "{log}");
+    for (error, mistake) in errors.iter().zip(&expected) {
+        assert!(error.starts_with("error: ") && is_about(error, mistake), "{mistake:?} in {log}");
+    }
+
+    let (code, report, _) = run("doctor");
+    let failures = Vec::from_iter(report.lines().filter(|line| line.starts_with("fail")));
+    assert_eq!((code, failures.len()), (1, expected.len()), "{report}");
+    for mistake in &expected {
+        assert!(failures.iter().any(|line| is_about(line, mistake)), "{mistake:?} in {report}");
+    }
+    assert_eq!(home.names("", ""), ["file"]);
+}
+
+#[test]
+fn an_embedded_broker_reports_every_refused_setting_too() {
+    let home = Home::new();
+    let config = sapwood::Config::new()
+        .set("log.dirs", home.path("data").display())
+        .set("listeners", "SSL://127.0.0.1:0")
+        .set("sapwood.metrics.listen", "")
+        .set("num.partitions", "many")
+        .set("num.partitons", 3)
+        .set("ssl.keystore.location", home.path("absent.jks").display());
+    let error = sapwood::Broker::start(&config).unwrap_err().to_string();
+    let [value, name, file] = Vec::from_iter(error.lines())[..] else { panic!("{error}") };
+    assert!(value.contains("many") && name.contains("did you mean") && file.contains("absent.jks"));
+    assert_eq!(home.names("", ""), [""; 0]);
 }

@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 from harness.confine import confined
+from harness.namespace import private_namespace
 from harness.paths import sapwood_binary
 from harness.process import Command, run
+from harness.sapwood import Sapwood
 from test_fallbacks import NOBODY, USUAL_MEMLOCK_BYTES, nobodys_home, ramfs, root
 
 # The fixtures, which pytest finds by name.
@@ -18,12 +20,14 @@ __all__ = ["nobodys_home", "ramfs", "root"]
 pytestmark = [pytest.mark.quick, pytest.mark.sapwood_only]
 
 AS_NOBODY = confined("--user", NOBODY, "--memlock", USUAL_MEMLOCK_BYTES)
+FREE_PORTS = ("--set=listeners=127.0.0.1:0", "--set=sapwood.metrics.listen=127.0.0.1:0")
 
 
 def examine(
     program: Command, data_dir: Path, *flags: str, exit_code: int = 0
 ) -> dict[str, dict[str, str]]:
-    done = run([*program, "doctor", "--json", "--data-dir", data_dir, *flags], exit_code=exit_code)
+    command = [*program, "doctor", "--json", "--data-dir", data_dir, *FREE_PORTS, *flags]
+    done = run(command, exit_code=exit_code)
     checks = json.loads(done.stdout)["checks"]
     assert all(bool(it["remedy"]) == (it["verdict"] != "ok") for it in checks), checks
     return {it["check"]: it for it in checks}
@@ -74,3 +78,45 @@ def test_a_low_descriptor_limit_and_shared_cpus_are_warned_of(tmp_path: Path) ->
     checks = examine(["prlimit", "--nofile=1024", sapwood_binary()], tmp_path, f"--shards={shards}")
     assert (checks["descriptors"]["verdict"], checks["cpus"]["verdict"]) == ("warn", "warn")
     assert "limit 1024" in checks["descriptors"]["found"]
+
+
+@pytest.mark.parametrize("flag", ["--listen", "--metrics-listen"])
+@pytest.mark.parametrize(
+    ("address", "remedy"),
+    [
+        ("localhost:80", "CAP_NET_BIND_SERVICE"),
+        ("broker.invalid:9092", "/etc/hosts"),
+        ("192.0.2.1:9092", "an empty host"),
+    ],
+)
+def test_an_address_that_stops_serve_fails_with_the_same_words(
+    nobodys_home: Path, flag: str, address: str, remedy: str
+) -> None:
+    data_dir = nobodys_home / "data"
+    with private_namespace() as enter:
+        program = [*enter, *AS_NOBODY, nobodys_home / "sapwood"]
+        finding = examine(program, data_dir, flag, address, exit_code=1)["listeners"]
+        serve = [*program, "serve", "--data-dir", data_dir, flag, address]
+        refusal = run(serve, exit_code=1).stderr.decode()
+    assert (finding["verdict"], remedy in finding["remedy"]) == ("fail", True)
+    assert f"{finding['found']}; {finding['remedy']}".lower() in refusal.lower()
+
+
+@pytest.mark.parametrize("name", [".sapwood/catalog", ".sapwood/lock", ".sapwood/journal"])
+def test_a_file_that_root_has_left_in_the_data_directory_fails(
+    nobodys_home: Path, name: str
+) -> None:
+    data_dir, binary = nobodys_home / "data", nobodys_home / "sapwood"
+    with Sapwood(nobodys_home, launcher=AS_NOBODY, binary=binary) as broker:
+        broker.stop()
+    examine([*AS_NOBODY, binary], data_dir)
+    os.chown(data_dir / name, 0, 0)
+    assert name in examine([*AS_NOBODY, binary], data_dir, exit_code=1)["data directory"]["found"]
+    assert "Permission denied" in broker.failed_start()
+
+
+def test_localhost_needs_no_hosts_file(tmp_path: Path) -> None:
+    with private_namespace() as enter:
+        run([*enter, "mount", "--bind", "/dev/null", "/etc/hosts"])
+        checks = examine([*enter, sapwood_binary()], tmp_path, "--listen=localhost:9092")
+    assert checks["listeners"]["verdict"] == "ok"

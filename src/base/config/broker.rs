@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::data_dir::data_dir;
+use super::data_dir::{data_dir, default_data_dir};
 use super::listeners::{self, Endpoint, Listener};
 use super::{
     Config, ConfigEntry, ConfigValues, DataDirConfig, Defaults, GroupsConfig, LoggingConfig,
-    MetricsConfig, Overrides, PlannerConfig, Result, SecurityConfig, TransactionsConfig,
-    check_compaction_lags,
+    METRICS_LISTENER, MetricsConfig, Overrides, PlannerConfig, Result, Review, SecurityConfig,
+    ServerTls, Source, TransactionsConfig, check_compaction_lags, jaas,
 };
 
 /// The size of the kernel's CPU mask, as the C library declares it.
@@ -68,39 +68,75 @@ pub struct BrokerConfig {
 }
 
 impl BrokerConfig {
-    /// Checks `config`. Whatever deserves a word but does not stop start-up goes to `warnings`.
+    /// Checks `config`, and fails with everything that is wrong in it. Whatever deserves a word but
+    /// does not stop start-up goes to `warnings`.
     pub fn check(config: &Config, warnings: &mut Vec<String>) -> Result<Self> {
-        Self::resolve(config.check(warnings)?, warnings)
+        let (draft, mut review) = Self::draft(config);
+        warnings.append(&mut review.warnings);
+        review.verdict().map(|()| draft)
+    }
+
+    /// Checks `config`, and leaves out whatever is refused, so that the checks of files and of the
+    /// host can go on. A draft whose review has a refusal must never be served, since it may lack a
+    /// listener's TLS or the authorizer.
+    pub fn draft(config: &Config) -> (Self, Review) {
+        let (values, mut review) = config.check();
+        (Self::resolve(values, &mut review), review)
     }
 
     /// These settings, with the `inherited` ones in place of any that were not given.
     pub fn inheriting(&self, inherited: &Overrides) -> Result<Self> {
-        Self::resolve(self.values.inheriting(inherited), &mut Vec::new())
+        let mut review = Review::default();
+        let config = Self::resolve(self.values.inheriting(inherited), &mut review);
+        review.verdict().map(|()| config)
     }
 
-    fn resolve(values: ConfigValues, warnings: &mut Vec<String>) -> Result<Self> {
+    /// The settings of each listener that has TLS, by its name. The HTTP listener is among them.
+    pub fn tls_listeners(&self) -> impl Iterator<Item = (&str, &ServerTls)> {
+        let listeners = self.listeners.iter().map(|listener| (&*listener.name, &listener.tls));
+        let listeners = listeners.chain([(METRICS_LISTENER, &self.security.metrics_tls)]);
+        listeners.filter_map(|(name, tls)| Some((name, tls.as_ref()?)))
+    }
+
+    /// The entries that name the files of keys, certificates, passwords and the token.
+    pub fn secret_files(&self) -> impl Iterator<Item = &ConfigEntry> {
+        let sources = self.tls_listeners().flat_map(|(_, tls)| tls.sources());
+        let of_tls =
+            sources.filter(|source| matches!(source, Source::File(_))).map(Source::setting);
+        let has_sasl = self.listeners.iter().any(|listener| listener.sasl.is_some());
+        let of_jaas =
+            self.values.all().filter(move |entry| has_sasl && entry.key.ends_with(jaas::FILE));
+        of_tls.chain(of_jaas).chain(self.values.find("sapwood.metrics.token.file"))
+    }
+
+    fn resolve(values: ConfigValues, review: &mut Review) -> Self {
         let single_copy_accepted: bool = values.get("sapwood.single.copy.accepted");
         if values.get::<i32>("default.replication.factor") > 1 && !single_copy_accepted {
             let problem = "asks for more copies than one node keeps; set it to 1, or set \
                            sapwood.single.copy.accepted=true";
-            return Err(values.error("default.replication.factor", problem));
+            review.refuse(values.error("default.replication.factor", problem));
         }
-        check_compaction_lags(&Overrides::new(), &Defaults::new(values.clone()))
-            .map_err(|why| values.entry("log.cleaner.min.compaction.lag.ms").invalid(why))?;
+        if let Err(why) = check_compaction_lags(&Overrides::new(), &Defaults::new(values.clone())) {
+            review.refuse(values.entry("log.cleaner.min.compaction.lag.ms").invalid(why));
+        }
         let broker_id = values.optional("broker.id").filter(|id| *id >= 0);
-        let (data_dir, data_dir_entry) = data_dir(&values)?;
-        let listeners = listeners::resolve(&values, warnings)?;
+        let (data_dir, data_dir_entry) = data_dir(&values).unwrap_or_else(|error| {
+            review.discard("log.dirs", error);
+            default_data_dir()
+        });
+        let listeners = listeners::resolve(&values, review);
         let authenticates = listeners.iter().any(|listener| !listener.allows_anonymous());
+        let metrics_listen = metrics_listen(&values.entry("sapwood.metrics.listen"));
         let has_cleaner: bool = values.get("log.cleaner.enable");
-        Ok(Self {
+        Self {
             data_dir,
-            data_dir_config: DataDirConfig::resolve(&values, data_dir_entry)?,
-            security: SecurityConfig::resolve(&values, authenticates, warnings)?,
+            data_dir_config: DataDirConfig::resolve(&values, data_dir_entry, review),
+            security: SecurityConfig::resolve(&values, authenticates, review),
             listeners,
-            metrics_listen: metrics_listen(&values.entry("sapwood.metrics.listen"))?,
+            metrics_listen: review.keep(metrics_listen).flatten(),
             metrics: MetricsConfig::resolve(&values),
             logging: LoggingConfig::resolve(&values),
-            planner: PlannerConfig::resolve(&values)?,
+            planner: or_defaults(&values, review, PlannerConfig::resolve),
             node_id: values.optional("node.id").or(broker_id),
             rack: values.optional("broker.rack").filter(|rack: &String| !rack.is_empty()),
             auto_create_topics: values.get("auto.create.topics.enable"),
@@ -117,10 +153,10 @@ impl BrokerConfig {
             producer_expiry_ms: values.get("producer.id.expiration.ms"),
             retention_check_interval: values.millis("log.retention.check.interval.ms"),
             cleaner_backoff: has_cleaner.then(|| values.millis("log.cleaner.backoff.ms")),
-            groups: GroupsConfig::resolve(&values)?,
+            groups: or_defaults(&values, review, GroupsConfig::resolve),
             transactions: TransactionsConfig::resolve(&values),
             shards: values.optional("sapwood.shards"),
-            cpus: cpus(&values.entry("sapwood.cpus"))?,
+            cpus: review.keep(cpus(&values.entry("sapwood.cpus"))).flatten(),
             memory_bytes: values.optional("sapwood.memory.bytes"),
             journal_bytes: values.get("sapwood.journal.bytes"),
             ballast_bytes: values.get("sapwood.disk.ballast.bytes"),
@@ -130,8 +166,18 @@ impl BrokerConfig {
                 _ => IoBackend::Auto,
             },
             values,
-        })
+        }
     }
+}
+
+/// Resolves one area's settings. If they are refused, that area's defaults take their place.
+fn or_defaults<T>(
+    values: &ConfigValues,
+    review: &mut Review,
+    resolve: fn(&ConfigValues) -> Result<T>,
+) -> T {
+    let resolved = review.keep(resolve(values));
+    resolved.unwrap_or_else(|| resolve(&ConfigValues::default()).expect("the defaults are valid"))
 }
 
 /// `None` if the entry is empty, which turns the HTTP listener off.

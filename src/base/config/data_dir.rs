@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use super::{ConfigEntry, ConfigValues, Origin, Result};
+use super::{ConfigEntry, ConfigValues, Origin, Result, Review};
 use crate::base::local_path;
 
 /// Kafka's own ids have 22 characters, but it takes any word.
@@ -39,9 +39,9 @@ pub enum TemporaryStorage {
 pub struct ClusterId(ConfigEntry);
 
 impl DataDirConfig {
-    pub(super) fn resolve(values: &ConfigValues, entry: ConfigEntry) -> Result<Self> {
+    pub(super) fn resolve(values: &ConfigValues, entry: ConfigEntry, review: &mut Review) -> Self {
         let given = |key| values.find(key).filter(|entry| !entry.value.is_empty()).cloned();
-        let id = |key| given(key).map(ClusterId::new).transpose();
+        let mut id = |key| review.keep(ClusterId::new(given(key)?));
         let temporary_storage = match values.given("sapwood.temporary.storage") {
             Some("accept") => TemporaryStorage::Accept,
             Some("refuse") => TemporaryStorage::Refuse,
@@ -49,13 +49,13 @@ impl DataDirConfig {
             None if entry.origin == Origin::Program => TemporaryStorage::Accept,
             _ => TemporaryStorage::Auto,
         };
-        Ok(Self {
+        Self {
             entry,
             temporary_storage,
-            cluster_id: id("cluster.id")?,
-            initial_cluster_id: id("sapwood.initial.cluster.id")?,
+            cluster_id: id("cluster.id"),
+            initial_cluster_id: id("sapwood.initial.cluster.id"),
             cluster_id_file: given("sapwood.cluster.id.file"),
-        })
+        }
     }
 }
 
@@ -77,10 +77,14 @@ impl ClusterId {
     }
 }
 
+pub(super) fn default_data_dir() -> (PathBuf, ConfigEntry) {
+    ("data".into(), ConfigEntry::new("log.dirs", "data", Origin::Default))
+}
+
 /// The data directory, and the entry that names it.
 pub(super) fn data_dir(values: &ConfigValues) -> Result<(PathBuf, ConfigEntry)> {
     let Some(entry) = values.under_any_name("log.dirs").next() else {
-        return Ok(("data".into(), ConfigEntry::new("log.dirs", "data", Origin::Default)));
+        return Ok(default_data_dir());
     };
     let value = &entry.value;
     if value.contains(char::is_control) {

@@ -5,13 +5,16 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Origin;
+use super::{Origin, file_access};
 
 pub type Result<T, E = ConfigError> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ConfigError {
-    #[error("cannot read the settings file {path:?}: {error}")]
+    #[error(
+        "cannot read the settings file {path:?}: {error}; {}",
+        file_access::remedy(path, error)
+    )]
     Unreadable { path: PathBuf, error: Arc<io::Error> },
     #[error("{origin}: {problem}")]
     Syntax { origin: Origin, problem: &'static str },
@@ -82,11 +85,4 @@ pub fn both<A, B>(first: Result<A>, second: Result<B>) -> Result<(A, B)> {
             Err(ConfigError::of_each(errors).expect("one of them has failed"))
         }
     }
-}
-
-/// Like [`both`], for any number of checks.
-pub fn all<T>(checks: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
-    let mut passed = Vec::new();
-    let failed = checks.into_iter().filter_map(|check| check.map(|value| passed.push(value)).err());
-    ConfigError::of_each(failed).map_or(Ok(passed), Err)
 }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::{AlterConfigError, ConfigEntry, ConfigValues, Overrides, Result};
+use super::{AlterConfigError, ConfigEntry, ConfigValues, Overrides, Result, both};
 
 const SESSION: &str = "consumer.session.timeout.ms";
 const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
@@ -68,19 +68,17 @@ struct BoundedSetting {
 
 impl GroupsConfig {
     pub(super) fn resolve(values: &ConfigValues) -> Result<Self> {
-        let session_ms = BoundedSetting::resolve(values, SESSION)?;
-        let heartbeat_ms = BoundedSetting::resolve(values, HEARTBEAT)?;
-        if heartbeat_ms.default >= session_ms.default {
-            let problem = format!("must be less than group.{SESSION}");
-            return Err(values.error(&format!("group.{HEARTBEAT}"), problem));
-        }
+        let classic_session_ms = bounds(values, "group", "session.timeout.ms");
+        let assignors = assignors(&values.entry("group.consumer.assignors"));
+        let ((session_ms, heartbeat_ms), (classic_session_ms, assignors)) =
+            both(member_timeouts(values), both(classic_session_ms, assignors))?;
         let policy = values.get::<String>("group.consumer.migration.policy");
         Ok(Self {
-            classic_session_ms: bounds(values, "group", "session.timeout.ms")?,
+            classic_session_ms,
             classic_max_size: values.get("group.max.size"),
             initial_delay: values.millis("group.initial.rebalance.delay.ms"),
             consumer_max_size: values.get("group.consumer.max.size"),
-            assignors: assignors(&values.entry("group.consumer.assignors"))?,
+            assignors,
             upgrades: matches!(&*policy, "bidirectional" | "upgrade"),
             downgrades: matches!(&*policy, "bidirectional" | "downgrade"),
             max_commit_metadata: values.get("offset.metadata.max.bytes"),
@@ -121,12 +119,14 @@ impl GroupsConfig {
 
 impl BoundedSetting {
     fn resolve(values: &ConfigValues, key: &'static str) -> Result<Self> {
-        let bounds = bounds(values, "group.consumer", key.trim_start_matches("consumer."))?;
+        let name = key.trim_start_matches("consumer.");
+        let bounds = bounds(values, "group.consumer", name)?;
         let broker_key = format!("group.{key}");
         let default = values.get(&broker_key);
         if !bounds.contains(&default) {
             let (min, max) = bounds.into_inner();
-            let remedy = "move its group.consumer.min or group.consumer.max setting too";
+            let end = if default < min { "min" } else { "max" };
+            let remedy = format!("move group.consumer.{end}.{name} too");
             return Err(values.error(&broker_key, format!("is not from {min} to {max}; {remedy}")));
         }
         Ok(Self { key, default, bounds })
@@ -142,6 +142,17 @@ impl BoundedSetting {
         let value = self.overridden(overrides).unwrap_or(self.default);
         value.clamp(*self.bounds.start(), *self.bounds.end())
     }
+}
+
+/// The session timeout and the heartbeat interval of the consumer protocol.
+fn member_timeouts(values: &ConfigValues) -> Result<(BoundedSetting, BoundedSetting)> {
+    let (session_ms, heartbeat_ms) =
+        both(BoundedSetting::resolve(values, SESSION), BoundedSetting::resolve(values, HEARTBEAT))?;
+    if heartbeat_ms.default >= session_ms.default {
+        let problem = format!("must be less than group.{SESSION}");
+        return Err(values.error(&format!("group.{HEARTBEAT}"), problem));
+    }
+    Ok((session_ms, heartbeat_ms))
 }
 
 /// The range from `FAMILY.min.NAME` to `FAMILY.max.NAME`.

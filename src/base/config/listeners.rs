@@ -1,5 +1,6 @@
 //! Where the broker listens, and what it tells clients to connect to.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
@@ -8,7 +9,8 @@ use super::kind::list;
 use super::sasl::Protocol;
 use super::values::is_same_listener;
 use super::{
-    ConfigValues, METRICS_LISTENER, Origin, Result, SaslConfig, SaslMechanism, ServerTls, table,
+    ConfigValues, METRICS_LISTENER, Origin, Result, Review, SaslConfig, SaslMechanism, ServerTls,
+    table,
 };
 
 const LISTENERS: &str = "listeners";
@@ -88,28 +90,55 @@ impl Listener {
     }
 }
 
+/// The addresses in a list of listeners, by name.
+type Named = Vec<(String, Endpoint)>;
+
 /// The listeners that serve clients. A KRaft controller's are left out.
-pub(super) fn resolve(values: &ConfigValues, warnings: &mut Vec<String>) -> Result<Vec<Listener>> {
+pub(super) fn resolve(values: &ConfigValues, review: &mut Review) -> Vec<Listener> {
     let controllers = values.given("controller.listener.names").unwrap_or_default().to_uppercase();
-    let for_clients = |key| {
-        let mut named = parse(values, key)?;
+    let [bound, advertised] = [LISTENERS, ADVERTISED].map(|key| {
+        let mut named = parse(values, key, review);
         named.retain(|(name, _)| !list(&controllers).any(|controller| controller == name));
-        Ok(named)
-    };
-    let bound = for_clients(LISTENERS)?;
-    let mut advertised = for_clients(ADVERTISED)?;
+        named
+    });
     if bound.is_empty() {
-        let problem = "has no listener for clients; add PLAINTEXT://host:port";
-        return Err(values.error(LISTENERS, problem));
+        if !review.is_in_doubt(LISTENERS) {
+            let problem = "has no listener for clients; add PLAINTEXT://host:port";
+            review.discard(LISTENERS, values.error(LISTENERS, problem));
+        }
+        return Vec::new();
     }
+    let advertised = match_advertised(values, &bound, advertised, review);
+
+    let mut names = Vec::from_iter(list(&controllers).chain([METRICS_LISTENER]));
+    names.extend(bound.iter().map(|(name, _)| name.as_str()));
+    check_prefixes(values, &names, review);
+
+    let listeners = bound.iter().map(|(name, bind)| {
+        let mut advertise = find(&advertised, name).unwrap_or(bind).clone();
+        if advertise.is_wildcard() {
+            advertise.host.clear();
+        }
+        let (tls, sasl) = security(values, name, review);
+        Listener { name: name.clone(), bind: bind.clone(), advertise, tls, sasl }
+    });
+    listeners.collect()
+}
+
+/// Fits the `advertised` addresses to the `bound` listeners, of which there is at least one.
+fn match_advertised(
+    values: &ConfigValues,
+    bound: &Named,
+    mut advertised: Named,
+    review: &mut Review,
+) -> Named {
     if advertised.iter().any(|(_, to)| to.is_wildcard() && !to.host.is_empty()) {
         let problem = "is a wildcard, which no client can connect to; give this machine's name";
-        return Err(values.error(ADVERTISED, problem));
+        review.refuse(values.error(ADVERTISED, problem));
     }
-
     if matches!(values.origin(ADVERTISED), Origin::Fallback(_)) {
         // It was written for the fallback's listeners, and the operator may have given others.
-        advertised.retain(|(name, to)| find(&bound, name).is_some_and(|at| at.port == to.port));
+        advertised.retain(|(name, to)| find(bound, name).is_some_and(|at| at.port == to.port));
     }
     let from_flag = |key| matches!(values.origin(key), Origin::Flag("--listen" | "--advertise"));
     if from_flag(ADVERTISED) || from_flag(LISTENERS) {
@@ -121,62 +150,83 @@ pub(super) fn resolve(values: &ConfigValues, warnings: &mut Vec<String>) -> Resu
         && matches!(values.origin(ADVERTISED), Origin::File { .. })
         && let Some((_, stale)) = advertised.pop_if(|(_, to)| to.port != bound[0].1.port)
     {
-        warnings.push(format!(
+        review.warn(format!(
             "--listen moves the port, so the file's {stale} is not advertised; pass --advertise \
              to keep it"
         ));
     }
-    if let Some((name, _)) = advertised.iter().find(|(name, _)| find(&bound, name).is_none()) {
-        return Err(values.error(ADVERTISED, format!("names {name}, which is not in listeners")));
+    let names = advertised.iter().map(|(name, _)| name.as_str());
+    let strays = Vec::from_iter(names.filter(|name| find(bound, name).is_none()));
+    if !strays.is_empty() {
+        let problem = format!(
+            "names {}, which is not in listeners; correct the name, or remove it",
+            strays.join(" and ")
+        );
+        review.refuse(values.error(ADVERTISED, problem));
     }
+    advertised
+}
 
-    let mut names = Vec::from_iter(list(&controllers).chain([METRICS_LISTENER]));
-    names.extend(bound.iter().map(|(name, _)| name.as_str()));
+/// Refuses each `listener.name.NAME.` entry whose listener is not among `names`. A typo in the name
+/// would leave a listener without the security that was meant for it.
+fn check_prefixes(values: &ConfigValues, names: &[&str], review: &mut Review) {
     for entry in values.all() {
-        // A typo in the name would leave a listener without the security that was meant for it.
-        let Some((named, _)) = table::split_listener_key(&entry.key) else { continue };
+        let Some((named, setting)) = table::split_listener_key(&entry.key) else { continue };
         if !names.iter().any(|name| is_same_listener(name, named)) {
             let problem =
                 "is for a listener that is not in listeners; correct its name, or remove it";
-            return Err(entry.error(problem));
+            review.refuse(entry.error(problem));
+            review.doubt(setting.name);
         }
     }
-
-    let listeners = bound.iter().map(|(name, bind)| {
-        let Protocol { has_tls, has_sasl } = protocol(values, name)?;
-        let settings = values.for_listener(name);
-        let tls = ServerTls::resolve(settings, has_tls.then(|| values.entry(LISTENERS)), has_sasl)?;
-        let sasl = has_sasl.then(|| SaslConfig::resolve(settings)).transpose()?;
-        let mut advertise = find(&advertised, name).unwrap_or(bind).clone();
-        if advertise.is_wildcard() {
-            advertise.host.clear();
-        }
-        Ok(Listener { name: name.clone(), bind: bind.clone(), advertise, tls, sasl })
-    });
-    listeners.collect()
 }
 
-fn find<'a>(named: &'a [(String, Endpoint)], wanted: &str) -> Option<&'a Endpoint> {
+/// The TLS and the SASL of the listener `name`. Each is `None` if it is off, or has been refused.
+fn security(
+    values: &ConfigValues,
+    name: &str,
+    review: &mut Review,
+) -> (Option<ServerTls>, Option<SaslConfig>) {
+    let Some(Protocol { has_tls, has_sasl }) = review.keep(protocol(values, name)) else {
+        return (None, None);
+    };
+    let settings = values.for_listener(name);
+    let tls = ServerTls::resolve(settings, has_tls.then(|| values.entry(LISTENERS)), has_sasl);
+    let sasl = has_sasl.then(|| SaslConfig::resolve(settings)).transpose();
+    (review.keep(tls).flatten(), review.keep(sasl).flatten())
+}
+
+fn find<'a>(named: &'a Named, wanted: &str) -> Option<&'a Endpoint> {
     named.iter().find(|(name, _)| name == wanted).map(|(_, endpoint)| endpoint)
 }
 
 /// Parses the list of `NAME://host:port` under `key`. Names are put in upper case, and an item
 /// without one is `PLAINTEXT`.
-fn parse(values: &ConfigValues, key: &str) -> Result<Vec<(String, Endpoint)>> {
-    let invalid = |why: &str| values.entry(key).invalid(why);
-    let mut named = Vec::new();
+fn parse(values: &ConfigValues, key: &str, review: &mut Review) -> Named {
+    let mut problems = BTreeSet::new();
+    let mut named = Named::new();
     for item in list(&values.optional::<String>(key).unwrap_or_default()) {
         let (name, endpoint) = item.split_once("://").unwrap_or((PLAINTEXT, item));
         let name = name.trim().to_uppercase();
         if !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
-            return Err(invalid("expected NAME://host:port, such as PLAINTEXT://localhost:9092"));
+            problems.insert("expected NAME://host:port, such as PLAINTEXT://localhost:9092");
+            continue;
         }
-        if find(&named, &name).is_some() {
-            return Err(invalid("each listener needs a name of its own"));
+        // A listener with a bad address is kept, so that its other settings are still checked.
+        let endpoint = endpoint.parse().unwrap_or_else(|why| {
+            problems.insert(why);
+            Endpoint { host: String::new(), port: 0 }
+        });
+        if find(&named, &name).is_none() {
+            named.push((name, endpoint));
+        } else if problems.is_empty() {
+            problems.insert("each listener needs a name of its own");
         }
-        named.push((name, endpoint.parse().map_err(invalid)?));
     }
-    Ok(named)
+    for why in problems {
+        review.discard(key, values.entry(key).invalid(why));
+    }
+    named
 }
 
 /// The listener's security protocol: the one that the map gives it, else the one that it is named

@@ -6,7 +6,7 @@
 //! 4. A topic's [`Overrides`] on top of the defaults give its [`LogConfig`].
 //!
 //! Every entry keeps its [`Origin`], so that an error can name the line, variable or flag to
-//! correct.
+//! correct. A [`Review`] gathers those errors, so that one start reports them all.
 
 mod broker;
 mod change;
@@ -26,6 +26,7 @@ mod log;
 mod monitoring;
 mod origin;
 pub mod properties;
+mod review;
 mod sasl;
 mod security;
 mod small_file;
@@ -38,6 +39,8 @@ mod values;
 
 #[cfg(test)]
 mod mistake_tests;
+#[cfg(test)]
+mod review_tests;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]
@@ -52,7 +55,7 @@ pub use data_dir::{ClusterId, DataDirConfig, TemporaryStorage};
 pub use defaults::{ConfigDescription, ConfigSource, Defaults, DynamicScope, Overrides};
 pub use entry::{ConfigEntry, is_secret};
 use error::Result;
-pub use error::{ConfigError, all, both};
+pub use error::{ConfigError, both};
 pub use groups::{Assignor, GroupsConfig, MemberTimeouts};
 pub use inherited::{KafkaConfig, can_inherit};
 pub use kind::ConfigType;
@@ -60,6 +63,7 @@ pub use listeners::Endpoint;
 pub use log::LogConfig;
 pub use monitoring::{ExporterNames, LoggingConfig, MetricsConfig, PlannerConfig};
 pub use origin::Origin;
+pub use review::Review;
 pub use sasl::{SaslConfig, SaslMechanism, ScramHash};
 pub use security::{
     AuthorizerConfig, DEFAULT_TOKEN_FILE, METRICS_LISTENER, MetricsAccess, SecurityConfig,

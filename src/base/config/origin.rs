@@ -32,6 +32,11 @@ impl Origin {
             Self::Flag(_) | Self::Program => 3,
         }
     }
+
+    /// Orders entries as they are read: by source, and then by line.
+    pub(super) fn position(&self) -> (u8, usize) {
+        (self.strength(), if let Self::File { line, .. } = self { *line } else { 0 })
+    }
 }
 
 impl fmt::Display for Origin {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::data_dir::data_dir;
-use super::{Config, ConfigEntry, ConfigValues, Origin, Result, ServerTls};
+use super::{Config, ConfigEntry, ConfigValues, Origin, Result, Review, ServerTls};
 
 /// The name under which the HTTP listener takes `listener.name.NAME.` settings.
 pub const METRICS_LISTENER: &str = "METRICS";
@@ -48,23 +48,21 @@ pub struct AuthorizerConfig {
 
 impl SecurityConfig {
     /// `authenticates` says that some listener admits only clients that prove who they are.
-    pub(super) fn resolve(
-        values: &ConfigValues,
-        authenticates: bool,
-        warnings: &mut Vec<String>,
-    ) -> Result<Self> {
+    pub(super) fn resolve(values: &ConfigValues, authenticates: bool, review: &mut Review) -> Self {
         let metrics = values.for_listener(METRICS_LISTENER);
         let enables_tls = metrics.find("sapwood.metrics.tls").filter(|entry| entry.value == "true");
-        let authorizer = AuthorizerConfig::resolve(values, warnings)?;
+        let authorizer = AuthorizerConfig::resolve(values, review);
         let is_restricted = authorizer.is_some() || authenticates;
-        Ok(Self {
+        let access = review.keep(MetricsAccess::resolve(values, is_restricted));
+        let token_file = review.keep(token_file(values));
+        Self {
             authorizer,
-            metrics_access: MetricsAccess::resolve(values, is_restricted)?,
+            metrics_access: access.unwrap_or(MetricsAccess::Token),
             failure_delay: values.millis("connection.failed.authentication.delay.ms"),
             login_timeout: values.millis("sapwood.login.timeout.ms"),
-            metrics_tls: ServerTls::resolve(metrics, enables_tls, true)?,
-            metrics_token_file: token_file(values)?,
-        })
+            metrics_tls: review.keep(ServerTls::resolve(metrics, enables_tls, true)).flatten(),
+            metrics_token_file: token_file.unwrap_or_else(|| ConfigEntry::default_for(TOKEN_FILE)),
+        }
     }
 }
 
@@ -106,7 +104,7 @@ impl MetricsAccess {
 }
 
 impl AuthorizerConfig {
-    fn resolve(values: &ConfigValues, warnings: &mut Vec<String>) -> Result<Option<Self>> {
+    fn resolve(values: &ConfigValues, review: &mut Review) -> Option<Self> {
         const USERS: &str = "super.users";
         const OPEN: &str = "allow.everyone.if.no.acl.found";
         // They are separated by semicolons, since a certificate's subject has commas in it.
@@ -116,26 +114,25 @@ impl AuthorizerConfig {
         let is_one =
             |user: &String| user.starts_with("User:") && !user.replace(' ', "").contains(",User:");
         if !super_users.iter().all(is_one) {
-            return Err(values.entry(USERS).invalid("expected a list such as User:alice;User:bob"));
+            let expected = "expected a list such as User:alice;User:bob";
+            review.refuse(values.entry(USERS).invalid(expected));
         }
         let class = values.given(AUTHORIZER).unwrap_or_default();
         if class == STANDARD || class == ZOOKEEPERS {
-            return Ok(Some(Self { super_users, allows_without_acls: values.get(OPEN) }));
+            return Some(Self { super_users, allows_without_acls: values.get(OPEN) });
         }
         if !class.is_empty() {
             let problem = "cannot be honoured: sapwood runs no plug-ins";
-            return Err(values.error(AUTHORIZER, format!("{problem}. For ACLs, give {STANDARD}")));
-        }
-        if values.given(OPEN) == Some("false") {
+            review
+                .refuse(values.error(AUTHORIZER, format!("{problem}. For ACLs, give {STANDARD}")));
+        } else if values.given(OPEN) == Some("false") {
             let remedy = format!("set {AUTHORIZER}={STANDARD}, or remove it");
             let problem = format!("closes nothing without an authorizer; {remedy}");
-            return Err(values.error(OPEN, problem));
+            review.refuse(values.error(OPEN, problem));
+        } else if !super_users.is_empty() {
+            review
+                .warn(format!("without {AUTHORIZER} everyone may do everything, not only {USERS}"));
         }
-        if !super_users.is_empty() {
-            let warning =
-                format!("without {AUTHORIZER} everyone may do everything, not only {USERS}");
-            warnings.push(warning);
-        }
-        Ok(None)
+        None
     }
 }

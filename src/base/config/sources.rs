@@ -7,9 +7,11 @@ use std::fmt;
 use std::path::Path;
 
 use super::kind::list;
+use super::properties::SyntaxError;
+use super::table::Setting;
 use super::{
-    ConfigEntry, ConfigError, ConfigValues, Origin, Result, properties, read_small_file, table,
-    unknown_keys,
+    ConfigEntry, ConfigError, ConfigValues, Origin, Result, Review, properties, read_small_file,
+    table, unknown_keys,
 };
 
 /// A broker's settings, by the names in `docs/configuration.md`. They are checked when the broker
@@ -18,6 +20,8 @@ use super::{
 pub struct Config {
     /// The entries so far, which have not been checked.
     pub(super) entries: ConfigValues,
+    /// Has the lines and the variables that could not be made into entries.
+    review: Review,
 }
 
 /// Shows only the names, since a value may be a secret.
@@ -64,19 +68,38 @@ impl Config {
         names.find(|name| !controllers().any(|controller| controller.eq_ignore_ascii_case(name)))
     }
 
+    /// Reads a file whose entries will not all be checked, such as a client's. It fails with every
+    /// bad line.
     pub(crate) fn read_file(&mut self, path: &Path) -> Result<()> {
+        self.read_broker_file(path)?;
+        self.review.verdict()
+    }
+
+    /// Like [`Self::read_properties`], for the file at `path`.
+    pub(crate) fn read_broker_file(&mut self, path: &Path) -> Result<()> {
         let bytes = read_small_file(path)
             .map_err(|error| ConfigError::Unreadable { path: path.into(), error: error.into() })?;
         self.read_properties(&bytes, path)
     }
 
-    /// Reads the contents of a properties file. `path` is only for errors.
+    /// Reads the contents of a properties file, and fails only if they are not text. Bad lines are
+    /// reported when the settings are checked. `path` is only for errors.
     pub(crate) fn read_properties(&mut self, bytes: &[u8], path: &Path) -> Result<()> {
         let at = |line| Origin::File { path: path.into(), line };
-        let properties = properties::parse(bytes)
-            .map_err(|bad| ConfigError::Syntax { origin: at(bad.line), problem: bad.problem })?;
-        properties.iter().for_each(|found| self.insert(&found.key, &found.value, at(found.line)));
+        let refusal =
+            |bad: &SyntaxError| ConfigError::Syntax { origin: at(bad.line), problem: bad.problem };
+        for parsed in properties::parse_each(bytes).map_err(|bad| refusal(&bad))? {
+            match parsed {
+                Ok(found) => self.insert(&found.key, &found.value, at(found.line)),
+                Err(bad) => self.review.discard(&bad.key, refusal(&bad)),
+            }
+        }
         Ok(())
+    }
+
+    /// Keeps a mistake in one of the sources, to be reported when the settings are checked.
+    pub(crate) fn refuse(&mut self, error: ConfigError) {
+        self.review.refuse(error);
     }
 
     /// The entries as they are, less each fallback whose setting is given under another name.
@@ -91,36 +114,46 @@ impl Config {
         values
     }
 
-    /// Checks each entry against the table, and normalises its value. What is merely odd goes to
-    /// `warnings`.
-    pub(super) fn check(&self, warnings: &mut Vec<String>) -> Result<ConfigValues> {
+    /// Checks each entry against the table. Returns those that pass, with their values normalised.
+    pub(super) fn check(&self) -> (ConfigValues, Review) {
+        let mut review = self.review.clone();
         let mut values = ConfigValues::default();
         let mut without_effect = Vec::new();
         let given = self.unchecked();
         for entry in given.all() {
-            let mut checked = entry.clone();
             let setting = table::find(&entry.key);
-            if let Some(table::Setting { kind, .. }) = setting {
-                let has_comment = entry.value.contains('#');
-                let hint = if has_comment { " (a comment needs its own line)" } else { "" };
-                let invalid = || entry.invalid(format!("expected {kind}{hint}"));
-                checked.value = kind.normalise(&entry.value).ok_or_else(invalid)?;
-                check_not_shadowed(&checked, &given)?;
-            } else if let Some(warning) = unknown_keys::check(entry)? {
-                warnings.push(warning);
-                continue;
-            }
+            let accepted = match setting {
+                Some(setting) => check_value(entry, setting, &given)
+                    .map_err(|error| review.discard(setting.name, error))
+                    .ok(),
+                None => unknown_keys::check(entry, &mut review).then(|| entry.clone()),
+            };
+            let Some(accepted) = accepted else { continue };
             if setting.is_none_or(|setting| setting.effect.is_none()) {
                 without_effect.push(entry.key.as_str());
             }
-            values.add(checked);
+            values.add(accepted);
         }
         if !without_effect.is_empty() {
             let names = without_effect.join(", ");
-            warnings.push(format!("these settings have no effect here: {}", names.escape_debug()));
+            let warning = format!("these settings have no effect here: {}", names.escape_debug());
+            review.warnings.push(warning);
         }
-        Ok(values)
+        (values, review)
     }
+}
+
+/// Returns `entry` with its value in normal form. `given` has all the entries.
+fn check_value(
+    entry: &ConfigEntry,
+    setting: &Setting,
+    given: &ConfigValues,
+) -> Result<ConfigEntry> {
+    let hint = if entry.value.contains('#') { " (a comment needs its own line)" } else { "" };
+    let invalid = || entry.invalid(format!("expected {}{hint}", setting.kind));
+    let value = setting.kind.normalise(&entry.value).ok_or_else(invalid)?;
+    let checked = ConfigEntry { value, ..entry.clone() };
+    check_not_shadowed(&checked, given).map(|()| checked)
 }
 
 /// Where a setting has several names, the first that is given counts, as in Kafka, whichever source

@@ -382,13 +382,13 @@ pub const LISTENER: &[Setting] = settings! {
     "plain.sasl.jaas.config": Text("a JAAS entry")
         => "Each `user_NAME=\"PASSWORD\"` option in this entry adds a PLAIN user to the stored ones.";
     "java.security.auth.login.config": Text("a path")
-        => "This [JAAS file](security.md#users) gives PLAIN's users, unless \
+        => "This [JAAS file](security.md#users-in-a-jaas-file) gives PLAIN's users, unless \
             `plain.sasl.jaas.config` is set. `KAFKA_OPTS` can name it, as for Kafka.";
     "connections.max.reauth.ms": Long(0) = "0"
         => "A SASL client must log in again this often, on the same connection; 0 means never.";
 };
 
-/// What `kafka-configs` can set for one group. Classic members bring their own timeouts.
+/// What `sapwood config` can set for one group. Classic members bring their own timeouts.
 pub const GROUP: &[Setting] = settings! {
     "consumer.session.timeout.ms": Int(1, MAX) = "45000",
         [same("group.consumer.session.timeout.ms")]

@@ -6,7 +6,7 @@
 //! setting that sapwood lacks. Any other unknown key in a file or a variable gets a warning.
 
 use super::table::{self, Setting};
-use super::{ConfigEntry, ConfigError, Origin, Result};
+use super::{ConfigEntry, ConfigError, Origin, Review};
 
 /// Kafka 3's and 4's broker settings that we have no use for.
 const NO_EFFECT: &str = "
@@ -134,24 +134,30 @@ pub fn is_kafka_setting(key: &str) -> bool {
     matches!(classify(key, ""), KeyClass::NoEffect)
 }
 
-/// Checks an entry whose key is not in the table. Returns a warning if the key is unknown but need
-/// not stop start-up, and `None` if it is one of Kafka's that has no effect here.
-pub fn check(entry: &ConfigEntry) -> Result<Option<String>> {
+/// Checks an entry whose key is not in the table. Returns true if it is one of Kafka's that has no
+/// effect here. Any other gets a warning or a refusal in `review`.
+pub fn check(entry: &ConfigEntry, review: &mut Review) -> bool {
     let ConfigEntry { key, value, origin } = entry.clone();
-    let problem = match classify(&key, &value) {
-        KeyClass::NoEffect => return Ok(None),
-        KeyClass::Insecure => return Err(ConfigError::Insecure { origin, key }),
-        KeyClass::Misspelt { meant } => describe_unknown(&key, Some(meant)),
+    let unknown = |problem| ConfigError::Unknown { origin: origin.clone(), problem };
+    match classify(&key, &value) {
+        KeyClass::NoEffect => return true,
+        KeyClass::Insecure => review.refuse(ConfigError::Insecure { origin, key }),
+        KeyClass::Misspelt { meant } => {
+            review.discard(meant, unknown(describe_unknown(&key, Some(meant))));
+        }
         KeyClass::TopicSetting { meant } => {
-            format!("{key} is a topic's setting; did you mean {meant}?")
+            let problem = format!("{key} is a topic's setting; did you mean {meant}?");
+            review.discard(meant, unknown(problem));
         }
         // It may be a plug-in's, in a file or an environment that works on Kafka.
         KeyClass::Unknown { meant } if !matches!(origin, Origin::Flag(_) | Origin::Program) => {
-            return Ok(Some(format!("{origin}: {}", describe_unknown(&key, meant))));
+            review.warnings.push(format!("{origin}: {}", describe_unknown(&key, meant)));
         }
-        KeyClass::Unknown { meant } => describe_unknown(&key, meant),
-    };
-    Err(ConfigError::Unknown { origin, problem })
+        KeyClass::Unknown { meant } => {
+            review.discard(meant.unwrap_or(&key), unknown(describe_unknown(&key, meant)));
+        }
+    }
+    false
 }
 
 /// Classifies a `key` that is not in the table.
@@ -176,7 +182,8 @@ pub fn classify(key: &str, value: &str) -> KeyClass {
         let is_off = |(setting, off): &(&str, &str)| {
             key.ends_with(setting) && off.eq_ignore_ascii_case(value)
         };
-        return match nearest.filter(|meant| table::broker(meant).is_some()) {
+        let meant = nearest.or_else(|| self::nearest(without_listener(&name)));
+        return match meant.filter(|meant| table::broker(meant).is_some()) {
             _ if value.is_empty() || SECURITY_OFF.iter().any(is_off) => KeyClass::NoEffect,
             Some(meant) => KeyClass::Misspelt { meant },
             None => KeyClass::Insecure,
@@ -244,12 +251,17 @@ fn is_critical(setting: &Setting) -> bool {
 /// `listener.name.internal.`.
 fn asks_for_security(name: &str) -> bool {
     const WORDS: [&str; 5] = ["ssl", "tls", "sasl", "delegation", "authorizer"];
-    let of_listener = name.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
-    let setting = of_listener.map_or(name, |(_, setting)| setting);
+    let setting = without_listener(name);
     name.split('.').any(|word| WORDS.contains(&word))
         || ends_with_any(name, SECURITY)
         || table::closest(setting, SECURITY.split_whitespace()).is_some()
         || table::closest(setting, table::LISTENER.iter().map(|setting| setting.name)).is_some()
+}
+
+/// `name` without any `listener.name.NAME.` before it.
+fn without_listener(name: &str) -> &str {
+    let of_listener = name.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
+    of_listener.map_or(name, |(_, setting)| setting)
 }
 
 /// Whether `name` starts with one of `prefixes`, which are separated by white space.

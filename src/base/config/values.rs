@@ -85,7 +85,8 @@ impl ConfigValues {
         Duration::from_millis(self.get(key))
     }
 
-    pub(super) fn origin(&self, key: &str) -> &Origin {
+    /// Where the setting was given.
+    pub fn origin(&self, key: &str) -> &Origin {
         self.find(key).map_or(&Origin::Default, |entry| &entry.origin)
     }
 

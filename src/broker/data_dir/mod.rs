@@ -17,4 +17,6 @@ mod open;
 pub use self::backup_hold::BackupHold;
 pub use self::error::DataDirError;
 pub use self::offline_catalog::OfflineCatalog;
-pub use self::open::{DaemonDir, DataDir, for_reading, format_if_new, read_catalog};
+pub use self::open::{
+    DaemonDir, DataDir, check_servable, for_reading, format_if_new, read_catalog,
+};

@@ -125,9 +125,7 @@ impl DaemonDir {
         volume.create_root().await?;
         volume.list("").await?;
         // Refuse a directory that is not ours before adding anything to it, even a lock.
-        if layout::state(&volume).await? != DataDirState::Committing {
-            layout::is_formatted(&volume).await?;
-        }
+        check_servable(&volume).await?;
         volume.create_dir(layout::STATE_DIR).await?;
         let mut dir = DataDir::lock(volume, Taker::Daemon).await?;
         let io_lock = dir.locks.pop().expect("a writer takes both locks");
@@ -145,6 +143,15 @@ impl DaemonDir {
         }
         Ok(Self { dir, io_lock, stats, direct_io })
     }
+}
+
+/// Refuses a directory that the daemon could neither serve nor make its own.
+pub async fn check_servable(volume: &Volume) -> Result<DataDirState, StorageError> {
+    let state = layout::state(volume).await?;
+    if state != DataDirState::Committing {
+        layout::is_formatted(volume).await?;
+    }
+    Ok(state)
 }
 
 /// Gives a locked directory its layout and an empty catalog, unless it has them.

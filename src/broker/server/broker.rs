@@ -8,7 +8,7 @@ use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::oneshot;
 
 use super::error::{Cause, Error};
-use super::run::{self, Addresses};
+use super::run::{self, Serving};
 use crate::base::config::{BrokerConfig, Config};
 use crate::disk::Blocking;
 
@@ -19,18 +19,17 @@ type ControlThread = JoinHandle<Result<(), Cause>>;
 /// It logs through `tracing`, and raises the process's soft limit on open files to the hard one.
 #[derive(Debug)]
 pub struct Broker {
-    addresses: Addresses,
+    serving: Serving,
     /// The sender whose drop stops the control thread, and that thread. `None` once it has stopped.
     control: Option<(oneshot::Sender<()>, ControlThread)>,
 }
 
 impl Broker {
     /// Checks `config`, recovers the data directory, and returns once clients are being served.
+    /// If settings are refused, the error names them all.
     pub fn start(config: &Config) -> Result<Self, Error> {
-        let mut warnings = Vec::new();
-        let config = BrokerConfig::check(config, &mut warnings);
-        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let config = config.map_err(Error::new)?;
+        let (config, review) = BrokerConfig::draft(config);
+        review.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
         let (ready, became_ready) = crossbeam_channel::bounded(1);
         let (stop, stopped) = oneshot::channel();
@@ -39,24 +38,31 @@ impl Broker {
             let runtime = builder.enable_all().thread_name("control-pool");
             let runtime = runtime.build_local(LocalOptions::default()).map_err(Cause::Thread)?;
             runtime.spawn_local(Blocking::keep_a_thread());
-            runtime.block_on(run::run(config, ready, stopped))
+            runtime.block_on(run::run(config, review, ready, stopped))
         };
         let thread = std::thread::Builder::new().name("control".into()).spawn(control);
         let thread = thread.map_err(|error| Error::new(Cause::Thread(error)))?;
         match became_ready.recv() {
-            Ok(addresses) => Ok(Self { addresses, control: Some((stop, thread)) }),
+            Ok(serving) => Ok(Self { serving, control: Some((stop, thread)) }),
             Err(_) => Err(join(thread).err().unwrap_or_else(ended_early)),
         }
     }
 
     /// Where the first listener is bound. Listen on port 0 to be given a free one.
     pub fn address(&self) -> SocketAddr {
-        self.addresses.clients
+        self.serving.clients
     }
 
     /// Where `/metrics` is served, unless `sapwood.metrics.listen` is empty.
     pub fn metrics_address(&self) -> Option<SocketAddr> {
-        self.addresses.metrics
+        self.serving.metrics
+    }
+
+    /// Has each listener with TLS read its keys and certificates again, and log the outcome. One
+    /// whose new files are unusable keeps the old. Returns how many such listeners there are.
+    pub fn reload_certificates(&self) -> usize {
+        self.serving.reloads.iter().for_each(|reload| reload.notify_one());
+        self.serving.reloads.len()
     }
 
     /// Answers the requests that have been read, trims the segments, and ends the threads.

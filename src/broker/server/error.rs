@@ -3,13 +3,15 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::base::config::{ConfigError, Endpoint};
+use super::sockets::ListenError;
+use crate::base::config::{ConfigError, Origin, file_access};
 use crate::broker::data_dir::DataDirError;
 use crate::broker::shard::ShardSetError;
 use crate::disk::DiskError;
 use crate::storage::StorageError;
 
-/// A failure to start or stop a [`Broker`](crate::Broker). Its text names the cause and the remedy.
+/// A failure to start or stop a [`Broker`](crate::Broker). Its text has a line for each cause,
+/// with the remedy.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Box<Cause>);
@@ -29,10 +31,37 @@ pub(crate) enum Cause {
     InUse(PathBuf),
     #[error(transparent)]
     Take(DataDirError),
-    #[error("cannot listen on {endpoint}: {cause}; pass another address with {flag}")]
-    Listen { endpoint: Endpoint, flag: &'static str, cause: io::Error },
+    #[error("{0}; {remedy}", remedy = .0.remedy())]
+    Listen(#[from] ListenError),
+    #[error("{0}; {remedy}", remedy = .0.remedy())]
+    Access(#[from] AccessError),
     #[error("the broker's thread could not run: {0}")]
     Thread(io::Error),
+    /// Everything that one start has found, displayed one to a line.
+    #[error("{}", Vec::from_iter(.0.iter().map(ToString::to_string)).join("\n"))]
+    Several(Vec<Cause>),
+}
+
+/// A file or a directory that this process may not use as the broker has to.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {path:?} ({origin}): {cause}")]
+pub(crate) struct AccessError {
+    pub path: PathBuf,
+    /// Where the setting that leads to the path was given.
+    pub origin: Origin,
+    pub cause: io::Error,
+}
+
+impl AccessError {
+    pub fn remedy(&self) -> String {
+        file_access::remedy(&self.path, &self.cause)
+    }
+}
+
+impl From<Vec<ListenError>> for Cause {
+    fn from(errors: Vec<ListenError>) -> Self {
+        Self::Several(errors.into_iter().map(Self::from).collect())
+    }
 }
 
 impl From<DataDirError> for Cause {
@@ -53,8 +82,26 @@ impl Error {
         Self(Box::new(cause.into()))
     }
 
-    /// Whether the mistake is on the command line.
+    /// Whether there is a mistake on the command line.
     pub(crate) fn is_usage(&self) -> bool {
-        matches!(&*self.0, Cause::Config(error) if error.is_usage())
+        self.causes().iter().any(|cause| matches!(cause, Cause::Config(error) if error.is_usage()))
+    }
+
+    /// The message of each cause.
+    pub(crate) fn messages(&self) -> Vec<String> {
+        let each = self.causes().iter().flat_map(|cause| match cause {
+            Cause::Config(ConfigError::Several(all)) => {
+                all.iter().map(ToString::to_string).collect()
+            }
+            cause => vec![cause.to_string()],
+        });
+        each.collect()
+    }
+
+    fn causes(&self) -> &[Cause] {
+        match &*self.0 {
+            Cause::Several(causes) => causes,
+            cause => std::slice::from_ref(cause),
+        }
     }
 }

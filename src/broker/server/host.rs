@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::base::config::{BrokerConfig, ConfigError};
+use crate::base::config::{BrokerConfig, ConfigError, both};
 
 const DEFAULT_SHARD_MEMORY: usize = 256 << 20;
 /// With less memory, a shard could not take a batch of the default largest size.
@@ -40,10 +40,7 @@ impl Resources {
         let allowed: Vec<_> = cores.iter().map(|core| core.id).collect();
         // The standard library counts the cgroup's quota too.
         let usable_cpus = std::thread::available_parallelism().map_or(1, NonZero::get);
-        if config.cpus.iter().flatten().any(|cpu| !allowed.contains(cpu)) {
-            let problem = format!("names a CPU that this process may not use; it has {allowed:?}");
-            return Err(config.values.error("sapwood.cpus", problem));
-        }
+        let pinnable = check_cpus(config, &allowed);
         let shards = config.shards.or(config.cpus.as_ref().map(Vec::len)).unwrap_or(usable_cpus);
         // Under a quota the CPUs are shared, and every such process would pin itself to the same
         // first few. So shards are pinned by default only if all of the allowed CPUs are usable.
@@ -53,11 +50,7 @@ impl Resources {
             Some(bytes) => bytes / shards,
             None => (memory_limit() / 4 / shards).clamp(MIN_SHARD_MEMORY, DEFAULT_SHARD_MEMORY),
         };
-        if shard_memory < MIN_SHARD_MEMORY {
-            let least = MIN_SHARD_MEMORY * shards;
-            let problem = format!("is too little for {shards} shards; give {least} or more");
-            return Err(config.values.error("sapwood.memory.bytes", problem));
-        }
+        both(pinnable, check_memory(config, shards, shard_memory))?;
 
         // Connections get only what storage leaves, so a roll or a sync never lacks a descriptor.
         let descriptor_limit = raise_descriptor_limit();
@@ -74,6 +67,24 @@ impl Resources {
             connections: (spare - shard_descriptors * shards).max(1).min(config.max_connections),
         })
     }
+}
+
+fn check_cpus(config: &BrokerConfig, allowed: &[usize]) -> Result<(), ConfigError> {
+    if config.cpus.iter().flatten().all(|cpu| allowed.contains(cpu)) {
+        return Ok(());
+    }
+    let problem = format!("names a CPU that this process may not use; it has {allowed:?}");
+    Err(config.values.error("sapwood.cpus", problem))
+}
+
+fn check_memory(config: &BrokerConfig, shards: usize, each: usize) -> Result<(), ConfigError> {
+    if each >= MIN_SHARD_MEMORY {
+        return Ok(());
+    }
+    let least = MIN_SHARD_MEMORY * shards;
+    let problem =
+        format!("is too little for {shards} shards; give {least} or more, or lower sapwood.shards");
+    Err(config.values.error("sapwood.memory.bytes", problem))
 }
 
 /// Raises the soft limit on open files to the hard one, and returns the limit that then holds.

@@ -3,60 +3,49 @@
 
 use std::cell::Cell;
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
+use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SetOnce, watch};
 
 use super::connection::{self, AcceptedConnection};
 use super::error::Cause;
-use crate::base::config::{BrokerConfig, Endpoint};
+use super::sockets::BoundSocket;
+use crate::base::config::BrokerConfig;
 use crate::base::metrics::Count;
 use crate::broker::api::{PeerInfo, SaslListener, Services};
 use crate::broker::shard::Inboxes;
 use crate::security::tls::ReloadingAcceptor;
 use crate::security::{PasswordHasher, Principal, Users};
 
-/// The kernel lowers this to `net.core.somaxconn`.
-const BACKLOG: u32 = 4096;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
-
-pub struct BoundSocket {
-    pub listener: TcpListener,
-    pub address: SocketAddr,
-}
-
-impl BoundSocket {
-    /// Whether other machines may be able to reach this socket.
-    pub fn is_exposed(&self) -> bool {
-        !self.address.ip().to_canonical().is_loopback()
-    }
-}
 
 /// One of the settings' listeners, bound and with its certificates loaded.
 pub struct BoundListener {
     /// The listener's index in `BrokerConfig::listeners`.
     index: usize,
     pub sockets: Vec<BoundSocket>,
-    tls: Option<ReloadingAcceptor>,
+    pub tls: Option<ReloadingAcceptor>,
     sasl: Option<Arc<SaslListener>>,
 }
 
 impl BoundListener {
-    /// Binds every listener in the settings, and warns of those that are exposed without
-    /// protection.
-    pub async fn bind_all(config: &BrokerConfig) -> Result<Vec<Self>, Cause> {
+    /// Sets up each listener in the settings on its `sockets`, and warns of those that are exposed
+    /// without protection.
+    pub fn load_all(
+        config: &BrokerConfig,
+        sockets: Vec<Vec<BoundSocket>>,
+    ) -> Result<Vec<Self>, Cause> {
         let has_sasl = config.listeners.iter().any(|listener| listener.sasl.is_some());
         let hasher = has_sasl.then(PasswordHasher::start).transpose().map_err(Cause::Thread)?;
         let mut listeners = Vec::new();
-        for (index, listener) in config.listeners.iter().enumerate() {
+        for (index, (listener, sockets)) in config.listeners.iter().zip(sockets).enumerate() {
             let tls = listener.tls.as_ref().map(ReloadingAcceptor::load).transpose()?;
             let sasl = listener.sasl.clone().zip(hasher.clone());
             let sasl = sasl.map(|(config, hasher)| Arc::new(SaslListener { config, hasher }));
-            let sockets = bind(&listener.bind, "--listen").await?;
             let name = &listener.name;
             match sockets.iter().find(|socket| socket.is_exposed()).map(|socket| socket.address) {
                 Some(address) if listener.allows_anonymous() => tracing::warn!(
@@ -76,45 +65,6 @@ impl BoundListener {
     pub fn certificate(&self, config: &BrokerConfig) -> Option<(String, Arc<Count>)> {
         Some((config.listeners[self.index].name.clone(), self.tls.as_ref()?.expiry.clone()))
     }
-}
-
-/// Binds every address that the endpoint's host resolves to, since clients differ on which
-/// `localhost` to try. `flag` is the option that an error tells the operator to change.
-pub async fn bind(endpoint: &Endpoint, flag: &'static str) -> Result<Vec<BoundSocket>, Cause> {
-    let failed = |cause| Cause::Listen { endpoint: endpoint.clone(), flag, cause };
-    let every_interface = endpoint.host.is_empty();
-    let mut addresses: Vec<SocketAddr> = if every_interface {
-        vec![(Ipv4Addr::UNSPECIFIED, 0).into(), (Ipv6Addr::UNSPECIFIED, 0).into()]
-    } else {
-        lookup_host((endpoint.host.as_str(), 0)).await.map_err(failed)?.collect()
-    };
-    addresses.sort_unstable();
-    addresses.dedup();
-
-    let mut sockets = Vec::<BoundSocket>::new();
-    let mut last_error = io::ErrorKind::AddrNotAvailable.into();
-    for mut address in addresses {
-        // If the kernel has chosen the first port, the other addresses take the same.
-        address.set_port(sockets.first().map_or(endpoint.port, |first| first.address.port()));
-        match listen(address, every_interface) {
-            Ok(socket) => sockets.push(socket),
-            Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => return Err(failed(cause)),
-            // This machine may have no IPv6.
-            Err(cause) => last_error = cause,
-        }
-    }
-    if sockets.is_empty() { Err(failed(last_error)) } else { Ok(sockets) }
-}
-
-fn listen(address: SocketAddr, is_ipv6_only: bool) -> io::Result<BoundSocket> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
-    if address.is_ipv6() && is_ipv6_only {
-        rustix::net::sockopt::set_ipv6_v6only(&socket, true)?;
-    }
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    let listener = socket.listen(BACKLOG)?;
-    Ok(BoundSocket { address: listener.local_addr()?, listener })
 }
 
 /// Accepts the connections of all listeners, up to one limit for the broker.

@@ -6,16 +6,17 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Notify, oneshot, watch};
 use tokio::task::spawn_local;
 
 use super::error::Cause;
 use super::host::Resources;
-use super::listener::{Acceptor, BoundListener, BoundSocket, bind};
+use super::listener::{Acceptor, BoundListener};
+use super::sockets::{BoundSocket, Sockets};
 use super::startup::{self, RecoveredBroker};
-use super::{aside_expiry, backups, cluster_id, temporary_storage};
+use super::{aside_expiry, backups, preflight};
 use crate::base::clock::{Clock, SystemClock};
-use crate::base::config::BrokerConfig;
+use crate::base::config::{BrokerConfig, Review};
 use crate::base::metrics::units::Plural;
 use crate::broker::api::Services;
 use crate::broker::data_dir::DaemonDir;
@@ -32,31 +33,41 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// filesystem is still of use.
 const MAX_BALLAST_DIVISOR: u64 = 8;
 
-/// Where the first Kafka listener and the HTTP listener are bound.
-#[derive(Clone, Copy, Debug)]
-pub struct Addresses {
+/// What the control thread hands back once clients are being served.
+#[derive(Debug)]
+pub struct Serving {
+    /// Where the first Kafka listener is bound.
     pub clients: SocketAddr,
     pub metrics: Option<SocketAddr>,
+    /// Each makes one listener with TLS reload its certificates.
+    pub reloads: Vec<Arc<Notify>>,
 }
 
 /// Runs a broker until `stop` is sent or dropped. It sends to `ready` once clients are being
-/// served.
+/// served. `config` is a draft, which is served only if `review` stays free of refusals.
 pub async fn run(
     config: BrokerConfig,
-    ready: crossbeam_channel::Sender<Addresses>,
+    review: Review,
+    ready: crossbeam_channel::Sender<Serving>,
     stop: oneshot::Receiver<()>,
 ) -> Result<(), Cause> {
+    let variables = Vec::from_iter(config.values.kafka_variables());
+    if !variables.is_empty() {
+        tracing::info!("taking settings from {}", variables.join(", ").escape_debug());
+    }
+    let resources = preflight::check(&config, review).await?;
     let config = Arc::new(config);
-    let resources = Resources::decide(&config)?;
-    check_before_opening(&config).await?;
     // `dir` holds the lock on the data directory until this function returns.
     let DaemonDir { dir, io_lock, stats, direct_io } = DaemonDir::open(&config.data_dir).await?;
 
     // The sockets are bound before recovery, so that a taken port fails at once and `/healthz`
     // answers meanwhile.
-    let listeners = BoundListener::bind_all(&config).await?;
+    let sockets = Sockets::bind(&config).await?;
+    let listeners = BoundListener::load_all(&config, sockets.clients)?;
     let clients = listeners[0].sockets[0].address;
-    let http = start_http(&config, &dir.volume).await?;
+    let with_tls = listeners.iter().filter_map(|listener| listener.tls.as_ref());
+    let mut reloads = Vec::from_iter(with_tls.map(|tls| tls.reload_requested.clone()));
+    let http = start_http(&config, sockets.metrics, &dir.volume, &mut reloads).await?;
 
     let launcher = ShardLauncher { cpus: resources.cpus.clone(), direct_io, io_lock };
     let RecoveredBroker { shards, catalog, writer, ballast, volume, expiry, .. } =
@@ -88,6 +99,7 @@ pub async fn run(
         observations,
         certificates: certificates.chain(http.certificate()).collect(),
     }));
+    security::sasl::warn_of_listeners_without_users(&config, &writer.snapshot().security.users);
     tracing::info!(
         "serving {:?} on {clients} with {} as cluster {}{}",
         dir.volume.root(),
@@ -109,7 +121,7 @@ pub async fn run(
     });
     let services = Services::new(config, catalog);
     let acceptor = Acceptor::new(services, users, inboxes.clone(), resources.connections);
-    let _ = ready.send(Addresses { clients, metrics: http.address });
+    let _ = ready.send(Serving { clients, metrics: http.address, reloads });
 
     // Serve until told to stop. Then drain the connections, and close the stores.
     let serving = async {
@@ -129,24 +141,17 @@ pub async fn run(
     Ok(shards.close().await?)
 }
 
-/// Refuses a data directory that will not last, or that lacks the expected cluster, before anything
-/// is created in it.
-async fn check_before_opening(config: &BrokerConfig) -> Result<(), Cause> {
-    let variables = Vec::from_iter(config.values.kafka_variables());
-    if !variables.is_empty() {
-        tracing::info!("taking settings from {}", variables.join(", ").escape_debug());
-    }
-    temporary_storage::check(config)?;
-    cluster_id::check_not_missing(config).await
-}
-
-async fn start_http(config: &BrokerConfig, volume: &Volume) -> Result<Rc<HttpServer>, Cause> {
-    let sockets = match &config.metrics_listen {
-        Some(endpoint) => bind(endpoint, "--metrics-listen").await?,
-        None => Vec::new(),
-    };
+/// `reloads` gets the request by which the listener's certificates are reloaded, if it has any.
+async fn start_http(
+    config: &BrokerConfig,
+    sockets: Vec<BoundSocket>,
+    volume: &Volume,
+    reloads: &mut Vec<Arc<Notify>>,
+) -> Result<Rc<HttpServer>, Cause> {
     let is_exposed = sockets.iter().any(BoundSocket::is_exposed);
     let auth = Auth::load::<Cause>(config, volume, is_exposed).await?;
+    let tls = auth.tls.as_ref().filter(|_| !sockets.is_empty());
+    reloads.extend(tls.map(|tls| tls.reload_requested.clone()));
     Ok(HttpServer::start(sockets.into_iter().map(|socket| socket.listener).collect(), auth))
 }
 

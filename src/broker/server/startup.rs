@@ -9,8 +9,8 @@ use std::thread::JoinHandle;
 
 use tokio::task::spawn_local;
 
-use super::cluster_id;
 use super::error::Cause;
+use super::identity;
 use crate::base::Timestamp;
 use crate::base::clock::Clock;
 use crate::base::config::BrokerConfig;
@@ -56,17 +56,7 @@ pub async fn recover(
 
     // Read the catalog, and check that the directory belongs to this node.
     let (mut writer, catalog) = CatalogWriter::open(&volume, config.clone(), rng.fork()).await?;
-    if let Some(node_id) = config.node_id.filter(|_| is_first_run) {
-        // `sapwood user add` may have made the directory, without knowing the settings.
-        writer.change_unpublished(|draft| draft.renumber_unused_node(node_id)).await?;
-    }
-    cluster_id::establish_cluster_id(config, &mut writer, last_run).await?;
-    let stored_id = writer.snapshot().node_id;
-    if config.node_id.is_some_and(|id| id != stored_id) {
-        let key = config.values.given("node.id").map_or("broker.id", |_| "node.id");
-        let problem = format!("differs from {stored_id}, which {:?} was made with", volume.root());
-        return Err(config.values.error(key, problem).into());
-    }
+    identity::establish(config, &mut writer, last_run).await?;
     layout::upgrade_format(&volume).await?;
 
     // Decide how much of the downtime counts towards expiry, before anything can expire.

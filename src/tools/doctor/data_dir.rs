@@ -5,12 +5,12 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::Finding;
-use crate::base::config::BrokerConfig;
+use super::systemd::Unit;
+use crate::base::config::{BrokerConfig, Review};
 use crate::base::metrics::units::{Bytes, Seconds};
-use crate::broker::data_dir::read_catalog;
-use crate::broker::server::{TemporaryLocation, check_cluster, check_not_missing};
+use crate::broker::server::{Cause, TemporaryLocation, preflight};
 use crate::disk::{AlignedBuf, BLOCK, Blocking, DiskError, Mode, Space, SyncPoint, Volume};
-use crate::storage::{StorageError, layout};
+use crate::storage::layout::{self, DataDirState};
 
 /// The latency probe stops after this many writes, or after `SYNCING_TIME`.
 const SYNCS: usize = 200;
@@ -20,42 +20,40 @@ const SYNCING_TIME: Duration = Duration::from_secs(2);
 const SLOW_SYNC: Duration = Duration::from_millis(5);
 /// With less free space than this, there is no room for the journal's first files and a checkpoint.
 const LEAST_FREE_BYTES: u64 = 64 << 20;
-const OWN_IT: &str = "Give the directory to the user who runs the broker, creating it if need be, \
-                      and check as that user; or pass another --data-dir";
 const GOOD_DISK: &str = "Put the data on ext4 or XFS, on a local SSD or a block volume";
 
-pub async fn examine(config: &BrokerConfig) -> Vec<Finding> {
+pub async fn examine(config: &BrokerConfig, review: &Review, unit: Option<&Unit>) -> Vec<Finding> {
     let path = std::path::absolute(&config.data_dir).unwrap_or(config.data_dir.clone());
-    let dir = path.ancestors().find(|dir| dir.exists()).unwrap_or(&path);
     let of_dir = |found: String| Finding::ok("data directory", found);
-    if !dir.is_dir() {
-        return vec![of_dir(format!("{dir:?} is not a directory")).fail("Pass another --data-dir")];
+    let causes = preflight::data_dir(config, review).await;
+    let failures = causes.iter().filter_map(|cause| match cause {
+        Cause::Access(error) if unit.is_some_and(|unit| unit.will_create(&error.path)) => None,
+        Cause::Access(error) => Some(of_dir(error.to_string()).fail(error.remedy())),
+        cause => Some(of_dir(cause.to_string()).fail("Mend the directory, or edit the settings")),
+    });
+    let failures = Vec::from_iter(failures);
+    if !failures.is_empty() {
+        return failures;
     }
-    let volume = Volume::new(Rc::new(Blocking::new(false)), dir);
-    let probe = format!(".sapwood-doctor-{}", std::process::id());
-    let is_formatted = if dir == path { layout::is_formatted(&volume).await } else { Ok(false) };
-    let identity = match read_catalog(&volume).await {
-        Ok(catalog) if dir == path => check_cluster(config, &catalog.cluster_id),
-        _ => check_not_missing(config).await,
-    };
-    if let Err(error) = identity
-        && is_formatted.is_ok()
-    {
-        return vec![of_dir(error.to_string()).fail("Mount the volume, or edit the settings")];
+    if unit.is_some_and(|unit| unit.will_create(&path)) {
+        return vec![of_dir(format!("{path:?} will be created by systemd"))];
     }
-    let state = match is_formatted {
-        Ok(true) => "holds sapwood's data",
-        Ok(false) if dir == path => "has no data yet",
-        Ok(false) => "will be created",
-        Err(error @ StorageError::Disk(_)) => return vec![of_dir(error.to_string()).fail(OWN_IT)],
-        Err(error) => return vec![of_dir(error.to_string()).fail("Pass another --data-dir")],
-    };
 
+    let dir = path.ancestors().find(|dir| dir.exists()).unwrap_or(&path);
+    let volume = Volume::new(Rc::new(Blocking::new(false)), dir);
+    let state = match layout::state(&volume).await {
+        _ if dir != path => "will be created",
+        Ok(DataDirState::New) => "has no data yet",
+        _ => "holds sapwood's data",
+    };
+    let probe = format!(".sapwood-doctor-{}", std::process::id());
     let probed = probe_disk(&volume, &probe).await;
     let _ = volume.remove(&probe).await;
     let mut findings = match probed {
         Ok([direct, syncs]) => vec![of_dir(format!("{path:?} {state}")), direct, syncs],
-        Err(error) => vec![of_dir(error.to_string()).fail(OWN_IT)],
+        Err(error) => {
+            vec![of_dir(error.to_string()).fail("Check the disk, or pass another --data-dir")]
+        }
     };
     findings.extend(match TemporaryLocation::of(&path) {
         Some(place) if place.is_refused(config.data_dir_config.temporary_storage) => {

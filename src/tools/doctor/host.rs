@@ -12,14 +12,12 @@ const IO_URING_KERNEL: [u32; 2] = [5, 6];
 const AMPLE_DESCRIPTORS: usize = 16_384;
 const AMPLE_MEMORY_EACH: usize = 64 << 20;
 
-pub fn examine(config: &BrokerConfig) -> Vec<Finding> {
+/// `resources` is `None` if the settings do not fit the machine.
+pub fn examine(config: &BrokerConfig, resources: Option<&Resources>) -> Vec<Finding> {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     let mut findings = vec![kernel(&release), ring(config.io_backend)];
-    match Resources::decide(config) {
-        Ok(resources) => {
-            findings.extend([cpus, memory, descriptors].map(|check| check(&resources)))
-        }
-        Err(error) => findings.push(Finding::ok("settings", error).fail("Edit the settings")),
+    if let Some(resources) = resources {
+        findings.extend([cpus, memory, descriptors].map(|check| check(resources)));
     }
     findings
 }

@@ -1,60 +1,57 @@
-//! The checks of `sapwood doctor`. They make the same calls that the broker would make, so they
-//! find what it would meet.
+//! The checks of `sapwood doctor`. Whatever would stop the broker is found by the broker's own
+//! [`preflight`] checks. The rest are about how well it would serve.
 
 mod data_dir;
+mod finding;
 mod host;
 mod security;
+pub mod systemd;
 
-use crate::base::config::BrokerConfig;
+pub use self::finding::{Finding, Verdict};
+use self::systemd::Unit;
+use crate::base::config::{BrokerConfig, ConfigError, Review};
+use crate::broker::server::{BindFailure, ListenError, preflight};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Ok,
-    /// The broker would serve, but slowly or not for long.
-    Warn,
-    /// The broker would not serve, or would lose data.
-    Fail,
-}
+const EDIT: &str = "Edit the settings";
 
-impl Verdict {
-    pub fn name(self) -> &'static str {
-        ["ok", "warn", "fail"][self as usize]
+/// Runs every check on a [draft](BrokerConfig::draft) of the settings. `unit` is the systemd unit
+/// that will run the broker, if this process is outside that unit's sandbox.
+pub async fn examine(
+    config: &BrokerConfig,
+    mut review: Review,
+    unit: Option<&Unit>,
+) -> Vec<Finding> {
+    let resources = preflight::settings(config, &mut review);
+    let mut findings = Vec::from_iter(unit.map(Unit::outside_finding));
+    let warnings = review.warnings.iter().map(|text| Finding::ok("settings", text).warn(EDIT));
+    findings.extend(warnings);
+    let refusals = review.take_refusals().into_iter();
+    findings.extend(refusals.map(|refusal| Finding::ok("settings", refusal).fail(EDIT)));
+    findings.extend(unit.into_iter().flat_map(|unit| unit.examine_paths(config, &review)));
+    findings.extend(security::examine(config, &mut review));
+    findings.extend(listeners(config, &review, unit).await);
+    findings.extend(host::examine(config, resources.as_ref()));
+    if !review.is_in_doubt("log.dirs") {
+        findings.extend(data_dir::examine(config, &review, unit).await);
     }
-}
-
-/// The result of one check. It starts as `ok`, and `warn` or `fail` adds a remedy.
-pub struct Finding {
-    pub check: &'static str,
-    pub verdict: Verdict,
-    pub found: String,
-    pub remedy: Option<String>,
-}
-
-impl Finding {
-    fn ok(check: &'static str, found: impl ToString) -> Self {
-        Self { check, verdict: Verdict::Ok, found: found.to_string(), remedy: None }
-    }
-
-    fn warn(self, remedy: impl ToString) -> Self {
-        Self { verdict: Verdict::Warn, remedy: Some(remedy.to_string()), ..self }
-    }
-
-    fn warn_if(self, is_poor: bool, remedy: impl ToString) -> Self {
-        if is_poor { self.warn(remedy) } else { self }
-    }
-
-    fn fail(self, remedy: impl ToString) -> Self {
-        Self { verdict: Verdict::Fail, ..self.warn(remedy) }
-    }
-}
-
-/// Runs every check. `warnings` are those that reading the settings gave.
-pub async fn examine(config: &BrokerConfig, warnings: Vec<String>) -> Vec<Finding> {
-    let settings =
-        warnings.iter().map(|text| Finding::ok("settings", text).warn("Edit the settings"));
-    let mut findings: Vec<_> = settings.collect();
-    findings.extend(security::examine(config));
-    findings.extend(host::examine(config));
-    findings.extend(data_dir::examine(config).await);
     findings
+}
+
+/// The only finding if the settings cannot even be read.
+pub fn unreadable(error: &ConfigError) -> Finding {
+    Finding::ok("settings", error).fail("Give a properties file that the broker's user can read")
+}
+
+async fn listeners(config: &BrokerConfig, review: &Review, unit: Option<&Unit>) -> Vec<Finding> {
+    let mut errors = preflight::ports(config, review).await;
+    if unit.is_some_and(Unit::may_bind_low_ports) {
+        errors.retain(|error| !matches!(error.cause, BindFailure::Privileged));
+    }
+    if errors.is_empty() && !review.is_in_doubt("listeners") {
+        let endpoints = config.listeners.iter().map(|listener| &listener.bind);
+        let endpoints = endpoints.chain(&config.metrics_listen).map(ToString::to_string);
+        return vec![Finding::ok("listeners", Vec::from_iter(endpoints).join(", "))];
+    }
+    let failure = |error: &ListenError| Finding::ok("listeners", error).fail(error.remedy());
+    errors.iter().map(failure).collect()
 }

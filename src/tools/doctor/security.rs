@@ -1,32 +1,19 @@
-//! Checks that the keys, the certificates and the metrics token can be read, and that no
-//! certificate has expired.
+//! Checks that the keys and the certificates can be loaded, and that no certificate has expired.
+
+use jiff::Timestamp;
 
 use super::Finding;
-use crate::base::config::{BrokerConfig, METRICS_LISTENER, MetricsAccess, Origin};
-use crate::security::read_secret;
-use crate::security::tls::ReloadingAcceptor;
+use crate::base::config::{BrokerConfig, Review};
+use crate::broker::server::preflight;
 
-const MEND_IT: &str = "Mend the file or the setting";
+const CHECK: &str = "certificates";
 
-pub fn examine(config: &BrokerConfig) -> impl Iterator<Item = Finding> {
-    let listeners = config.listeners.iter().map(|listener| (listener.name.as_str(), &listener.tls));
-    let listeners = listeners.chain([(METRICS_LISTENER, &config.security.metrics_tls)]);
-    let certificates = listeners.filter_map(|(name, tls)| {
-        let expiry = ReloadingAcceptor::load(tls.as_ref()?)
-            .map(|tls| jiff::Timestamp::from_second(tls.expiry.get() as i64).unwrap_or_default());
-        Some(match expiry {
-            Err(error) => Finding::ok("certificates", error).fail(MEND_IT),
-            Ok(expiry) => {
-                let found =
-                    Finding::ok("certificates", format!("{name}'s is valid until {expiry}"));
-                if expiry > jiff::Timestamp::now() { found } else { found.fail("Renew it") }
-            }
-        })
+pub fn examine(config: &BrokerConfig, review: &mut Review) -> Vec<Finding> {
+    let loaded = preflight::certificates(config, review).into_iter().map(|(listener, tls)| {
+        let expiry = Timestamp::from_second(tls.expiry.get() as i64).unwrap_or_default();
+        let found = Finding::ok(CHECK, format!("{listener}'s is valid until {expiry}"));
+        if expiry > Timestamp::now() { found } else { found.fail("Renew it") }
     });
-    // The default token file is not checked, since the broker creates it.
-    let file = &config.security.metrics_token_file;
-    let is_read =
-        file.origin != Origin::Default && config.security.metrics_access != MetricsAccess::Open;
-    let token = is_read.then(|| read_secret(file).err()).flatten();
-    certificates.chain(token.map(|error| Finding::ok("settings", error).fail(MEND_IT)))
+    let failure = |refusal| Finding::ok(CHECK, refusal).fail("Mend the file or the setting");
+    loaded.chain(review.take_refusals().into_iter().map(failure)).collect()
 }

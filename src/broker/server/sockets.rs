@@ -1,0 +1,196 @@
+//! Binding the addresses that the settings give, and saying why one cannot be bound.
+
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use tokio::net::{TcpListener, TcpSocket, lookup_host};
+
+use crate::base::config::{BrokerConfig, Endpoint, Origin};
+
+/// The kernel lowers this to `net.core.somaxconn`.
+const BACKLOG: u32 = 4096;
+
+pub struct BoundSocket {
+    pub listener: TcpListener,
+    pub address: SocketAddr,
+}
+
+impl BoundSocket {
+    /// Whether other machines may be able to reach this socket.
+    pub fn is_exposed(&self) -> bool {
+        !self.address.ip().to_canonical().is_loopback()
+    }
+}
+
+/// All the sockets of a broker.
+pub struct Sockets {
+    /// Those of each of `BrokerConfig::listeners`.
+    pub clients: Vec<Vec<BoundSocket>>,
+    /// Empty if HTTP is not served.
+    pub metrics: Vec<BoundSocket>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {endpoint} ({origin}): {cause}")]
+pub struct ListenError {
+    pub endpoint: Endpoint,
+    /// The setting that gives the endpoint.
+    pub key: &'static str,
+    /// The flag that overrides that setting.
+    flag: &'static str,
+    origin: Origin,
+    pub cause: BindFailure,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BindFailure {
+    #[error("the host does not resolve: {0}")]
+    Unresolved(io::Error),
+    #[error("another listener of this broker has that address")]
+    Repeated,
+    #[error("another program is listening there")]
+    Taken,
+    #[error("this user may not use that port")]
+    Privileged,
+    #[error("this machine has no such address")]
+    Foreign,
+    #[error(transparent)]
+    Other(io::Error),
+}
+
+impl ListenError {
+    pub fn remedy(&self) -> String {
+        let place = format!("in {} or with {}", self.key, self.flag);
+        match self.cause {
+            BindFailure::Unresolved(_) => {
+                format!("add the name to DNS or /etc/hosts, or give another {place}")
+            }
+            BindFailure::Repeated => format!("give each a port of its own {place}"),
+            BindFailure::Taken => format!("stop that program, or give another port {place}"),
+            BindFailure::Privileged => format!(
+                "give a port above 1023 {place}, or grant CAP_NET_BIND_SERVICE as \
+                 docs/deployment.md shows"
+            ),
+            BindFailure::Foreign => format!(
+                "give one of its own {place}, or an empty host for all of them. An address behind \
+                 NAT belongs in advertised.listeners"
+            ),
+            BindFailure::Other(_) => format!("give another address {place}"),
+        }
+    }
+}
+
+impl From<io::Error> for BindFailure {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::AddrInUse => Self::Taken,
+            ErrorKind::PermissionDenied => Self::Privileged,
+            ErrorKind::AddrNotAvailable => Self::Foreign,
+            _ => Self::Other(error),
+        }
+    }
+}
+
+impl Sockets {
+    /// Binds every address in the settings, or fails with each that cannot be bound.
+    pub async fn bind(config: &BrokerConfig) -> Result<Self, Vec<ListenError>> {
+        let mut binder = Binder { config, claimed: Vec::new(), errors: Vec::new() };
+        let mut sockets = Self { clients: Vec::new(), metrics: Vec::new() };
+        for listener in &config.listeners {
+            sockets.clients.push(binder.bind(&listener.bind, "listeners", "--listen").await);
+        }
+        if let Some(endpoint) = &config.metrics_listen {
+            sockets.metrics =
+                binder.bind(endpoint, "sapwood.metrics.listen", "--metrics-listen").await;
+        }
+        if binder.errors.is_empty() { Ok(sockets) } else { Err(binder.errors) }
+    }
+}
+
+/// Binds one endpoint after another, and goes on past those that fail.
+struct Binder<'a> {
+    config: &'a BrokerConfig,
+    /// The addresses of the endpoints so far, whether or not they could be bound.
+    claimed: Vec<SocketAddr>,
+    errors: Vec<ListenError>,
+}
+
+impl Binder<'_> {
+    /// Returns no sockets if it fails.
+    async fn bind(
+        &mut self,
+        endpoint: &Endpoint,
+        key: &'static str,
+        flag: &'static str,
+    ) -> Vec<BoundSocket> {
+        self.try_bind(endpoint).await.unwrap_or_else(|cause| {
+            let origin = self.config.values.origin(key).clone();
+            self.errors.push(ListenError { endpoint: endpoint.clone(), key, flag, origin, cause });
+            Vec::new()
+        })
+    }
+
+    /// Binds every address that the endpoint's host resolves to, since clients differ on which
+    /// `localhost` to try.
+    async fn try_bind(&mut self, endpoint: &Endpoint) -> Result<Vec<BoundSocket>, BindFailure> {
+        let addresses = resolve(endpoint).await.map_err(BindFailure::Unresolved)?;
+        let is_claimed = |address| self.claimed.iter().any(|claimed| overlap(claimed, address));
+        if addresses.iter().any(is_claimed) {
+            return Err(BindFailure::Repeated);
+        }
+        self.claimed.extend(&addresses);
+
+        let mut sockets = Vec::<BoundSocket>::new();
+        let mut first_failure = None;
+        for mut address in addresses {
+            // If the kernel has chosen the first port, the other addresses take the same.
+            address.set_port(sockets.first().map_or(endpoint.port, |first| first.address.port()));
+            match listen(address, endpoint.host.is_empty()).map_err(BindFailure::from) {
+                Ok(socket) => sockets.push(socket),
+                Err(BindFailure::Taken) => return Err(BindFailure::Taken),
+                // This machine may have no IPv6, whose addresses come last.
+                Err(failure) => first_failure = first_failure.or(Some(failure)),
+            }
+        }
+        if sockets.is_empty() {
+            return Err(first_failure.unwrap_or(BindFailure::Foreign));
+        }
+        Ok(sockets)
+    }
+}
+
+/// The distinct addresses of an endpoint, with those of IPv4 first.
+async fn resolve(Endpoint { host, port }: &Endpoint) -> io::Result<Vec<SocketAddr>> {
+    let of_both = |v4: Ipv4Addr, v6: Ipv6Addr| vec![(v4, *port).into(), (v6, *port).into()];
+    if host.is_empty() {
+        return Ok(of_both(Ipv4Addr::UNSPECIFIED, Ipv6Addr::UNSPECIFIED));
+    }
+    let mut addresses = match lookup_host((host.as_str(), *port)).await {
+        Ok(found) => found.collect(),
+        // A minimal system has no /etc/hosts, and RFC 6761 lets a program know this name itself.
+        Err(_) if host == "localhost" => of_both(Ipv4Addr::LOCALHOST, Ipv6Addr::LOCALHOST),
+        Err(error) => return Err(error),
+    };
+    addresses.sort_unstable();
+    addresses.dedup();
+    Ok(addresses)
+}
+
+/// Whether the kernel would refuse to bind both addresses.
+fn overlap(one: &SocketAddr, other: &SocketAddr) -> bool {
+    let covers_all = one.ip().is_unspecified() || other.ip().is_unspecified();
+    one.port() != 0
+        && one.port() == other.port()
+        && (one == other || (covers_all && one.is_ipv4() == other.is_ipv4()))
+}
+
+fn listen(address: SocketAddr, is_ipv6_only: bool) -> io::Result<BoundSocket> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    if address.is_ipv6() && is_ipv6_only {
+        rustix::net::sockopt::set_ipv6_v6only(&socket, true)?;
+    }
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    let listener = socket.listen(BACKLOG)?;
+    Ok(BoundSocket { address: listener.local_addr()?, listener })
+}

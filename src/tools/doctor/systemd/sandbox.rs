@@ -1,0 +1,159 @@
+//! What a unit lets the broker do, worked out from outside its sandbox. This knows the restrictions
+//! of the packaged unit, and the settings that lift them.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::{CHECK, Unit};
+use crate::base::config::file_access::{HOME_DIRS, TEMP_DIRS};
+use crate::base::config::{BrokerConfig, ConfigEntry, Review};
+use crate::tools::doctor::Finding;
+
+const BIND_CAPABILITY: &str = "CAP_NET_BIND_SERVICE";
+const MOUNTS: [&str; 5] =
+    ["ReadWritePaths", "ReadOnlyPaths", "InaccessiblePaths", "BindPaths", "BindReadOnlyPaths"];
+/// The settings that have systemd make a directory for the service, and where it makes each.
+const OWN_DIRS: [(&str, &str); 4] = [
+    ("StateDirectory", "/var/lib"),
+    ("CacheDirectory", "/var/cache"),
+    ("LogsDirectory", "/var/log"),
+    ("RuntimeDirectory", "/run"),
+];
+
+impl Unit {
+    /// Finds the files in the settings that the unit hides, and those that the broker has to write
+    /// and the unit makes read-only.
+    pub fn examine_paths(&self, config: &BrokerConfig, review: &Review) -> Vec<Finding> {
+        let settings = &config.data_dir_config;
+        let data_dir = Some(&settings.entry).filter(|_| !review.is_in_doubt("log.dirs"));
+        let of_data = data_dir.and_then(|entry| self.check_writable(entry, &config.data_dir));
+        let of_id = settings.cluster_id_file.as_ref().and_then(|entry| {
+            let file = Path::new(&entry.value);
+            if file.exists() {
+                self.check_visible(entry, file)
+            } else {
+                self.check_writable(entry, file.parent()?)
+            }
+        });
+        // Listeners often share a store.
+        let files = BTreeMap::from_iter(config.secret_files().map(|entry| (&entry.key, entry)));
+        let of_others =
+            files.into_values().filter_map(|entry| self.check_visible(entry, entry.value.as_ref()));
+        of_data.into_iter().chain(of_id).chain(of_others).collect()
+    }
+
+    /// Fails for the first path that systemd has to mount for the unit, and that does not exist.
+    pub fn examine_mounts(&self) -> Option<Finding> {
+        let is_missing = |word: &String| {
+            let path = word.trim_start_matches('+').split(':').next().unwrap_or_default();
+            // A `-` marks a path that may be missing.
+            !word.starts_with('-')
+                && matches!(Path::new(path).try_exists(), Ok(false))
+                && !self.will_create(path.as_ref())
+        };
+        let mut paths = MOUNTS
+            .into_iter()
+            .flat_map(|key| self.list(key).into_iter().map(move |word| (key, word)));
+        let (key, path) = paths.find(|(_, word)| is_missing(word))?;
+        let found = format!("{} has {key}={path}, which does not exist", self.name);
+        Some(Finding::ok(CHECK, found).fail("Create it or mount it, or take it out of the unit"))
+    }
+
+    /// Whether the unit lets the broker listen on a port below 1024.
+    pub fn may_bind_low_ports(&self) -> bool {
+        let has =
+            |key| self.list(key).iter().any(|word| word.eq_ignore_ascii_case(BIND_CAPABILITY));
+        let is_bounded = self.settings.iter().any(|(key, _)| key == "CapabilityBoundingSet");
+        has("AmbientCapabilities") && (has("CapabilityBoundingSet") || !is_bounded)
+    }
+
+    /// Whether `path` is in a directory that is missing, and that systemd makes at each start.
+    pub fn will_create(&self, path: &Path) -> bool {
+        self.own_dirs().any(|dir| path.starts_with(&dir) && !dir.exists())
+    }
+
+    fn check_visible(&self, entry: &ConfigEntry, path: &Path) -> Option<Finding> {
+        let (dir, setting) = self.hidden_dirs().find(|(dir, _)| is_within(path, dir))?;
+        let mut mounts = self.paths("BindPaths").chain(self.paths("BindReadOnlyPaths"));
+        if mounts.any(|mount| is_within(path, &mount)) {
+            return None;
+        }
+        let problem = format!("is in {}, which {} hides with {setting}=", dir.display(), self.name);
+        let remedy =
+            "Move it: keys and other settings to /etc/sapwood, and data to a disk of its own";
+        Some(Finding::ok(CHECK, entry.error(problem)).fail(remedy))
+    }
+
+    fn check_writable(&self, entry: &ConfigEntry, dir: &Path) -> Option<Finding> {
+        if let Some(hidden) = self.check_visible(entry, dir) {
+            return Some(hidden);
+        }
+        let protected: &[&str] = match self.value("ProtectSystem") {
+            Some("strict") => &["/"],
+            Some("full") => &["/usr", "/boot", "/etc"],
+            _ if self.is_on("ProtectSystem") => &["/usr", "/boot"],
+            _ => &[],
+        };
+        let read_only = protected.iter().map(PathBuf::from).chain(self.paths("ReadOnlyPaths"));
+        let writable =
+            self.own_dirs().chain(self.paths("ReadWritePaths")).chain(self.paths("BindPaths"));
+        // Of the rules that cover the directory, the one with the longest path counts.
+        let rules = read_only.map(|top| (top, false)).chain(writable.map(|top| (top, true)));
+        let covering = rules.filter(|(top, _)| is_within(dir, top));
+        let (_, is_writable) = covering.max_by_key(|(top, _)| top.components().count())?;
+        let problem = format!("is outside the directories that {} may write to", self.name);
+        let remedy = if dir.is_relative() {
+            format!("Give the path in full, since it is taken from {:?}", self.working_dir())
+        } else {
+            let line = format!("ReadWritePaths={}", real_path(dir).display());
+            format!("Add {line} under [Service] with `systemctl edit {}`", self.name)
+        };
+        (!is_writable).then(|| Finding::ok(CHECK, entry.error(problem)).fail(remedy))
+    }
+
+    /// Each directory whose contents the broker does not see, with the setting that hides it.
+    fn hidden_dirs(&self) -> impl Iterator<Item = (PathBuf, &'static str)> {
+        let hides_homes = self.is_on("ProtectHome") || self.value("ProtectHome") == Some("tmpfs");
+        let homes = HOME_DIRS
+            .into_iter()
+            .filter(move |_| hides_homes)
+            .map(|dir| (dir.into(), "ProtectHome"));
+        let temps = TEMP_DIRS
+            .into_iter()
+            .filter(|_| self.is_on("PrivateTmp"))
+            .map(|dir| (dir.into(), "PrivateTmp"));
+        homes
+            .chain(temps)
+            .chain(self.paths("InaccessiblePaths").map(|dir| (dir, "InaccessiblePaths")))
+    }
+
+    fn own_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        let in_base =
+            |(key, base)| self.list(key).into_iter().map(move |name| Path::new(base).join(name));
+        OWN_DIRS.into_iter().flat_map(in_base)
+    }
+
+    /// The paths in a list. Of a mount, which reads `SOURCE:TARGET:OPTIONS`, it gives the target.
+    fn paths(&self, key: &str) -> impl Iterator<Item = PathBuf> + use<> {
+        self.list(key).into_iter().map(|word| {
+            let path = word.trim_start_matches(['-', '+']);
+            path.split(':').nth(1).unwrap_or(path).into()
+        })
+    }
+
+    fn is_on(&self, key: &str) -> bool {
+        let is_yes = |value: &str| matches!(&*value.to_lowercase(), "1" | "yes" | "true" | "on");
+        self.value(key).is_some_and(is_yes)
+    }
+}
+
+fn is_within(path: &Path, dir: &Path) -> bool {
+    real_path(path).starts_with(real_path(dir))
+}
+
+/// The path in full, with the links followed as far as it exists.
+fn real_path(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_default();
+    let resolve = |dir: &Path| Some(dir.canonicalize().ok()?.join(path.strip_prefix(dir).ok()?));
+    path.ancestors().find_map(resolve).map_or(path.clone(), |real| real.components().collect())
+}
