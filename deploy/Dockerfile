@@ -8,13 +8,17 @@ COPY benches benches
 COPY src src
 RUN cargo build --release --locked
 
+# To use a binary that is already built, add `--build-context build=DIR`, where DIR has it as
+# src/target/release/sapwood.
 FROM debian:12-slim
+# The commands need the authorities to reach a hosted cluster, and the health check needs curl. The
+# data is in root's group, since OpenShift runs an image as an arbitrary user in that group.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends curl \
+    && apt-get install --yes --no-install-recommends ca-certificates curl \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 sapwood \
     && useradd --uid 10001 --gid 10001 --home-dir /var/lib/sapwood --no-create-home sapwood \
-    && install -d -o sapwood -g sapwood -m 0750 /var/lib/sapwood
+    && install -d -o sapwood -g root -m 0770 /var/lib/sapwood
 COPY LICENSE deploy/seccomp.json /usr/share/sapwood/
 COPY --from=build /src/target/release/sapwood /usr/local/bin/
 

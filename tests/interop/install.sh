@@ -20,11 +20,17 @@ apt_install() {
     fi
 }
 
-# when_changed STEP INPUT...: runs the function STEP unless it last ran on the same inputs.
+# when_changed STEP INPUT...: runs the function STEP unless it last ran with the same code, and on
+# the same input files.
 when_changed() {
-    local step=$1 stamp=$peers/stamps/$1 digest
+    local step=$1 stamp=$peers/stamps/$1 digest input
     shift
-    digest=$(cd "$suite" && find install.sh "$@" -type f -exec sha256sum {} + | sort | sha256sum)
+    digest=$({
+        declare -f "$step"
+        for input in "$@"; do
+            (cd "$suite" && find -L "$input" -type f -exec sha256sum {} + | sort)
+        done
+    } | sha256sum)
     if [[ ! -f $stamp || $(<"$stamp") != "$digest" ]]; then
         echo "interop: ${step//_/ }" >&2
         rm -f "$stamp"
@@ -94,6 +100,33 @@ install_compose() {
     micromamba create --quiet --yes --prefix "$peers/compose" -c conda-forge docker-compose=5.5.1
 }
 
+# Makes two trees of this machine's release of Debian, since the binary needs its C library. `base`
+# stands for the image's base, and `machine` can be booted. apt works in both without a network, from
+# the packages in their /srv/packages.
+bootstrap_debian() {
+    local base=$peers/debian/base machine=$peers/debian/machine release mirror
+    local for_image=(ca-certificates curl) for_machine=(dbus systemd systemd-sysv)
+    release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+    apt-get update -qq
+    # shellcheck disable=SC2016 # apt expands it.
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' "Codename: $release" "Component: main" | sed -n 1p)
+    rm -rf --one-file-system "$peers/debian"
+    mkdir "$peers/debian"
+    debootstrap --variant=minbase "$release" "$base" "${mirror:?apt has no mirror of $release}" >/dev/null
+
+    mkdir -p "$base/srv/packages/partial"
+    apt-get install -qq -y --download-only --no-install-recommends -o APT::Sandbox::User=root \
+        -o Dir::State::status="$base/var/lib/dpkg/status" -o Dir::Cache::pkgcache= \
+        -o Dir::Cache::archives="$base/srv/packages" "${for_image[@]}" "${for_machine[@]}"
+    (cd "$base/srv/packages" && dpkg-scanpackages . >Packages 2>/dev/null)
+    echo "deb [trusted=yes] file:/srv/packages ./" >"$base/etc/apt/sources.list"
+    rm -r "$base"/var/cache/apt/archives/*.deb "$base"/var/lib/apt/lists/* "$base"/usr/share/{doc,locale,man}/*
+
+    cp -a "$base" "$machine"
+    unshare --net chroot "$machine" env DEBIAN_FRONTEND=noninteractive sh -c \
+        'apt-get update -qq && apt-get install -qq -y --no-install-recommends "$@"' - "${for_machine[@]}" >/dev/null
+}
+
 install_peers() (
     # `run` and `lint` may start together.
     exec 9>"$peers/lock"
@@ -112,4 +145,12 @@ install_peers() (
     if command -v micromamba >/dev/null; then
         when_changed install_compose
     fi
+)
+
+# What it takes to boot the package and to run the image, which --quick leaves out.
+install_hosts() (
+    exec 9>"$peers/lock"
+    flock 9
+    apt_install debootstrap:debootstrap systemd-nspawn:systemd-container podman:podman runc:runc
+    when_changed bootstrap_debian /etc/os-release
 )

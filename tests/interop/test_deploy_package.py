@@ -1,6 +1,7 @@
 """The Debian package, installed with dpkg in a scratch root."""
 
 import gzip
+import json
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,10 +10,10 @@ import pytest
 
 from harness.dashboards import NAMES
 from harness.namespace import private_namespace
-from harness.paths import REPO, sapwood_binary
+from harness.paths import REPO
 from harness.process import Command, run
 from harness.scratch_root import ScratchRoot
-from harness.shipped import DEPLOY, Shipped, unit_setting
+from harness.shipped import DEPLOY, Shipped, build_package, unit_setting
 
 pytestmark = [pytest.mark.quick, pytest.mark.sapwood_only, pytest.mark.timeout(300)]
 
@@ -30,8 +31,7 @@ SERVICE = (
 
 @pytest.fixture(scope="module")
 def package(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    command = [BUILD, "--binary", sapwood_binary(), "--output", tmp_path_factory.mktemp("deb")]
-    return Path(run(command, timeout=240).stdout.decode().strip())
+    return build_package(tmp_path_factory.mktemp("deb"))
 
 
 @pytest.fixture
@@ -114,6 +114,25 @@ def test_the_service_refuses_a_directory_that_systemd_empties_at_each_stop(
     assert "log.dirs" in refusal
     assert "emptied at each stop" in refusal
     assert list(private.iterdir()) == []
+
+
+def test_doctor_goes_by_the_units_files_where_no_systemd_runs(root: ScratchRoot) -> None:
+    def failures(*flags: str, exit_code: int = 1) -> list[str]:
+        report = root.run("sapwood", "doctor", "--json", CONFFILE, *flags, exit_code=exit_code)
+        checks = json.loads(report)["checks"]
+        return [f"{it['found']} {it['remedy']}" for it in checks if it["verdict"] == "fail"]
+
+    root.run(*INSTALL)
+    root.run("install", "-d", "-o", "sapwood", "/srv/data")
+    root.write(CONFFILE, "log.dirs=/srv/data\nlisteners=PLAINTEXT://localhost:80\n")
+    directory, port = failures()
+    assert "ReadWritePaths=/srv/data " in directory
+    assert "CAP_NET_BIND_SERVICE" in port
+    assert failures("--no-unit", exit_code=0) == []
+
+    root.run("mkdir", "/etc/systemd/system/sapwood.service.d")
+    root.write("/etc/systemd/system/sapwood.service.d/data.conf", "[Service]\nReadWritePaths=/srv")
+    assert failures() == [port]
 
 
 def test_only_root_and_the_broker_can_read_the_settings(root: ScratchRoot) -> None:

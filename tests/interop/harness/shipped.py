@@ -6,10 +6,22 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness.broker import Broker
-from harness.paths import REPO, sapwood_binary
+from harness.paths import PEERS, REPO, sapwood_binary
 from harness.process import Command, run
 
 DEPLOY = REPO / "deploy"
+
+
+def build_package(directory: Path) -> Path:
+    command = [DEPLOY / "debian/build", "--binary", sapwood_binary(), "--output", directory]
+    return Path(run(command, timeout=240).stdout.decode().strip())
+
+
+def debian_tree(name: str) -> Path:
+    """One of the trees that install.sh makes for the full suite."""
+    tree = PEERS / "debian" / name
+    assert tree.exists(), f"{tree} is missing: start the suite with tests/interop/run"
+    return tree
 
 
 def unit_setting(name: str) -> str:
