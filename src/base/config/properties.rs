@@ -18,19 +18,24 @@ pub struct Property {
 #[derive(Debug, PartialEq, Eq)]
 pub struct SyntaxError {
     pub line: usize,
-    /// The entry's key, as far as it can be read.
-    pub key: String,
     pub problem: &'static str,
+}
+
+/// An entry that cannot be read.
+pub struct BadProperty {
+    /// The key as it stands in the file.
+    pub key: String,
+    pub error: SyntaxError,
 }
 
 /// Parses a file that has to be free of mistakes.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, SyntaxError> {
-    parse_each(bytes)?.into_iter().collect()
+    parse_each(bytes)?.into_iter().map(|parsed| parsed.map_err(|bad| bad.error)).collect()
 }
 
 /// Parses a file in UTF-8, or in UTF-16 with a byte order mark. A comment may hold any bytes. A bad
 /// entry spoils only itself, and the outer error is for a file that is not text at all.
-pub fn parse_each(bytes: &[u8]) -> Result<Vec<Result<Property, SyntaxError>>, SyntaxError> {
+pub fn parse_each(bytes: &[u8]) -> Result<Vec<Result<Property, BadProperty>>, SyntaxError> {
     let (text, _, had_errors) = encoding_rs::UTF_8.decode(bytes);
     let text = text.replace("\r\n", "\n");
     // Joining two files leaves the second one's byte order mark at the start of a line.
@@ -49,13 +54,13 @@ pub fn parse_each(bytes: &[u8]) -> Result<Vec<Result<Property, SyntaxError>>, Sy
             logical.push_str(next);
         }
         let (key, value) = split(&logical);
-        let bad = |problem| SyntaxError { line, key: key.into(), problem };
+        let bad = |problem| BadProperty { key: key.into(), error: SyntaxError { line, problem } };
         // Lines that are comments in other formats set nothing, so they may hold anything.
         let is_setting = !logical.starts_with([';', '/']);
         // UTF-16 without a mark is valid UTF-8 that is full of NULs. Its names would all be
         // unknown, and so be ignored.
         if is_setting && logical.contains('\0') {
-            return Err(bad(NOT_TEXT));
+            return Err(SyntaxError { line, problem: NOT_TEXT });
         }
         let is_garbled = is_setting && had_errors && logical.contains('\u{fffd}');
         properties.push(match unescape(key).zip(unescape(value)) {
@@ -151,8 +156,7 @@ mod tests {
 
     #[test]
     fn a_broken_unicode_escape_or_a_setting_that_is_not_text_names_its_line() {
-        let parse = |bytes: &[u8]| parse(bytes).map_err(|bad| (bad.line, bad.problem));
-        let on_line_2 = |problem| Err((2, problem));
+        let on_line_2 = |problem| Err(SyntaxError { line: 2, problem });
         assert_eq!(parse(b"a=1\nlog.dirs=C:\\users"), on_line_2(BAD_ESCAPE));
         assert_eq!(parse(b"; caf\xe9\npassword=caf\xe9"), on_line_2(NOT_TEXT));
         assert_eq!(parse(&utf16("# no mark\nlog.dirs=/a")), on_line_2(NOT_TEXT));

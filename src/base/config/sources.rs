@@ -87,11 +87,11 @@ impl Config {
     pub(crate) fn read_properties(&mut self, bytes: &[u8], path: &Path) -> Result<()> {
         let at = |line| Origin::File { path: path.into(), line };
         let refusal =
-            |bad: &SyntaxError| ConfigError::Syntax { origin: at(bad.line), problem: bad.problem };
-        for parsed in properties::parse_each(bytes).map_err(|bad| refusal(&bad))? {
+            |bad: SyntaxError| ConfigError::Syntax { origin: at(bad.line), problem: bad.problem };
+        for parsed in properties::parse_each(bytes).map_err(refusal)? {
             match parsed {
                 Ok(found) => self.insert(&found.key, &found.value, at(found.line)),
-                Err(bad) => self.review.discard(&bad.key, refusal(&bad)),
+                Err(bad) => self.review.discard(&bad.key, refusal(bad.error)),
             }
         }
         Ok(())
