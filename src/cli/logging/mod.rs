@@ -34,8 +34,6 @@ pub struct Log {
     stderr: Arc<Stderr>,
 }
 
-pub type LogLimiter = Log;
-
 impl Log {
     /// Sends the process's `tracing` events to stderr from now on.
     pub fn start(LoggingConfig { json, level }: LoggingConfig) -> Self {
@@ -63,7 +61,7 @@ impl Log {
     }
 
     /// Logs what was left out in this window, and starts the next.
-    pub fn end_window(&self) {
+    fn end_window(&self) {
         for LeftOut { count, level, example } in self.limiter.end_window() {
             if level == Level::INFO {
                 tracing::info!(left_out = count, "left out more like this: {example}");
