@@ -133,7 +133,7 @@ class Stores:
         for alias, holder in enumerate([expired, root, ec]):
             shop.convert(shop.pkcs12(holder, f"-name {alias}"), "JKS", into=several)
         # Kafka cannot read these, or would show any one of the keys.
-        self.more_keys = {
+        self.more_keys: dict[str, Settings] = {
             "PKCS8_AES": encrypted(ec, "pkcs8 -topk8"),
             "PKCS8_SCRYPT": encrypted(ec, "pkcs8 -topk8 -scrypt"),
             "TRADITIONAL_RSA": encrypted(rsa, "rsa -traditional -des3"),
