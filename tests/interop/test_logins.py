@@ -347,4 +347,5 @@ def test_the_first_user_is_made_before_the_first_start_and_all_outlasts_a_kill(t
             errors = [api.list_offset(connection, it, api.LATEST).error for it in (topic, "other")]
         assert errors == [Error.NONE, Error.TOPIC_AUTHORIZATION_FAILED]
         assert broker.metrics().total("sapwood_acl_denials_total") == 1
-        assert 'denied Describe on Topic "other" to "User:first"' in broker.log()
+        assert "do not allow Describe on this Topic" in broker.log()
+        assert "name=other request=ListOffsets principal=User:first" in broker.log()

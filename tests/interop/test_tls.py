@@ -185,11 +185,13 @@ def test_prometheus_and_the_commands_read_https_with_the_token_only(tmp_path, au
 def test_the_manuals_set_up_works_as_it_stands(tmp_path):
     """In a network of its own, which has only loopback."""
     manual = (REPO / "docs/security.md").read_text()
-    serve, use = re.findall(r"(?s)```sh\n(.*?)```", manual)[:2]
+    serve, use, grant = re.findall(r"(?s)```sh\n(.*?)```", manual)[:3]
+    grant = grant.replace("add shop", "add shop --password-stdin < admin.password")
     script = f"""set -e; ip link set lo up; real={sapwood_binary()}
         sapwood() {{ if [ $1 = serve ]; then $real "$@" 2>log & else $real "$@"; fi; }}
         {serve} trap 'kill $!' EXIT; until grep -qs serving log; do kill -0 $!; sleep 0.1; done
         {use}
+        ({grant}) >&2
         # It ends by itself, since the port of its metrics is taken.
         $real serve --data-dir open --listen 0.0.0.0:1 2>open.log || true"""
     script = script.replace("broker.example.com", "localhost")
