@@ -80,7 +80,6 @@ fn describe(topic: &TopicAdvice, assumed: &str) -> Result<String> {
         let history = Span(topic.observed_seconds);
         lines.push(format!("ingress avg {avg}, peak {peak}{skew}, from {history} of history"));
     }
-    lines.extend(topic.disk.as_ref().map(topic_disk));
     let table = report::render(|report| {
         topic.groups.iter().try_for_each(|group| {
             report.row(&[
@@ -96,6 +95,7 @@ fn describe(topic: &TopicAdvice, assumed: &str) -> Result<String> {
     lines.extend(table.lines().map(String::from));
     let growth: Vec<_> = topic.growth.iter().map(ToString::to_string).collect();
     lines.extend((!growth.is_empty()).then(|| growth.join("; ")));
+    lines.extend(topic.disk.as_ref().map(topic_disk));
     lines.extend(warnings(&topic.warnings));
     Ok(lines.join("\n") + "\n")
 }

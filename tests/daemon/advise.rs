@@ -100,10 +100,18 @@ fn a_topic_that_is_made_again_starts_without_history() {
 fn the_route_names_a_bad_parameter_and_the_command_a_broker_that_is_gone() {
     let home = Home::new();
     let daemon = home.start(&[]);
-    assert_eq!(daemon.get("/advice"), (200, r#"{"topics":[]}"#.into()));
-    for (query, named) in
-        [("egress=2Mb/s", "2Mb/s"), ("egres=1", "egres"), ("multiplier=2&downtime=1d", "not both")]
-    {
+    let (status, page) = daemon.get("/advice");
+    let advice: Value = serde_json::from_str(&page).unwrap();
+    assert_eq!(
+        (status, &advice["topics"], &advice["disk"]["size_bytes"]),
+        (200, &json!([]), &json!(0))
+    );
+    for (query, named) in [
+        ("egress=2Mb/s", "2Mb/s"),
+        ("headroom=1", "headroom"),
+        ("egres=1", "egres"),
+        ("multiplier=2&downtime=1d", "not both"),
+    ] {
         let (status, why) = daemon.get(&format!("/advice?{query}"));
         assert!(status == 400 && why.contains(named), "{why}");
     }

@@ -71,6 +71,60 @@ fn the_json_says_where_each_input_came_from_and_what_the_count_costs() {
     }
 }
 
+/// A field of the plan's `disk`, in GB.
+fn gigabytes(flags: &str, field: &str) -> Option<u64> {
+    Some(plan(flags)["disk"][field].as_u64()? / 1_000_000_000)
+}
+
+#[test]
+fn fifty_megabytes_a_second_for_the_default_week_are_thirty_terabytes_a_copy() {
+    assert_eq!(gigabytes("--avg 50", "retained_bytes"), Some(30_240));
+    // Each of the 2,500 partitions has one more GiB, and six minutes bring 18 GB.
+    assert_eq!(gigabytes("--avg 50", "awaiting_cleanup_bytes"), Some(2702));
+    let copy = gigabytes("--avg 50", "copy_bytes").unwrap();
+    let spread = "--avg 50 --replication-factor 3 --brokers 6 --headroom 25%";
+    let total = gigabytes(spread, "total_bytes").unwrap();
+    assert_eq!((total / 4, gigabytes(spread, "broker_bytes")), (copy, Some(total / 6)));
+}
+
+#[test]
+fn each_flag_for_the_disk_has_its_effect() {
+    for (flags, field, expected) in [
+        ("--retention 30d", "retained_bytes", Some(5184)),
+        ("--retention 1h --peak 10", "retained_bytes", Some(36)),
+        ("--retention-bytes 2GB", "retained_bytes", Some(200)),
+        ("--retention-bytes 2GB --current 150", "retained_bytes", Some(300)),
+        ("--retention-bytes 2TB", "retained_bytes", Some(1209)),
+        ("--compression-ratio 25%", "retained_bytes", Some(302)),
+        ("--compacted 5TB", "retained_bytes", Some(5000)),
+        ("--compacted 5TB --retention 7d", "retained_bytes", Some(1209)),
+        ("--segment-bytes 100MB", "awaiting_cleanup_bytes", Some(10)),
+        ("--segment-time 1h", "awaiting_cleanup_bytes", Some(7)),
+        ("--retention -1", "total_bytes", None),
+        ("--retention unlimited --replication-factor 3", "daily_bytes", Some(518)),
+    ] {
+        assert_eq!(gigabytes(&format!("--avg 2 {flags}"), field), expected, "{flags}");
+    }
+}
+
+#[test]
+fn a_partition_is_never_split_between_brokers() {
+    let disk = &plan("--avg 0.02 --brokers 4")["disk"];
+    assert_eq!(disk["broker_bytes"], disk["total_bytes"]);
+}
+
+#[test]
+fn a_retention_that_is_shorter_than_the_outage_gets_a_warning() {
+    for (flags, named) in [("--retention 3d", "retention.ms"), ("--retention-bytes 1GB", "13h 53m")]
+    {
+        assert!(plan(&format!("--avg 2 {flags}"))["warnings"].to_string().contains(named));
+        assert_eq!(
+            plan(&format!("--avg 2 {flags} --downtime 1h --current 100"))["warnings"],
+            json!([])
+        );
+    }
+}
+
 #[test]
 fn the_manuals_examples_are_what_it_prints() {
     let manual = include_str!("../../docs/partition-planning.md");
@@ -93,6 +147,8 @@ fn bad_input_gets_one_line_with_the_flag_and_the_value() {
         ("plan --avg 2 --workers 4".into(), vec!["--workers 4", "--efficiency"]),
         ("plan --avg 2 --efficiency 0.5".into(), vec!["--efficiency 0.5", "--workers"]),
         ("plan --avg 50000000".into(), vec!["--avg 50000000", "2,147,483,647"]),
+        ("plan --avg 2 --replication-factor 3 --brokers 2".into(), vec!["factor 3", "--brokers 2"]),
+        ("plan --avg 1e12 --ingress 1e12 --egress 1e12".into(), vec!["--avg", "18,000 PB"]),
         ("plan --avg 2 MB/s".into(), vec!["MB/s", "quote"]),
         ("measure egress".into(), vec!["--bootstrap", "localhost:9092"]),
         ("measure scaling --workers 2,4 --members 3".into(), vec!["--workers 2,4", "--members 3"]),
@@ -109,6 +165,16 @@ fn bad_input_gets_one_line_with_the_flag_and_the_value() {
         ("plan --avg 2", "--multiplier", &["0.99"]),
         ("plan --avg 2 --workers 2", "--efficiency", &["0", "1.01"]),
         ("plan --avg 2", "--current", &["0", "1.5", "2147483648"]),
+        ("plan --avg 2", "--retention", &["604800000", "-2", "1M", "1e18d"]),
+        ("plan --avg 2", "--retention-bytes", &["0", "1Gb", "-2", "5rec"]),
+        ("plan --avg 2", "--compacted", &["0", "yes"]),
+        ("plan --avg 2", "--segment-bytes", &["0", "2GiB"]),
+        ("plan --avg 2", "--segment-time", &["0s"]),
+        ("plan --avg 2", "--compression-ratio", &["0", "4"]),
+        ("plan --avg 2", "--replication-factor", &["0", "-1"]),
+        ("plan --avg 2", "--brokers", &["0"]),
+        ("plan --avg 2", "--headroom", &["15", "100%", "0.99999999999999999999"]),
+        ("advise", "--headroom", &["-5%"]),
         ("plan --avg 2", "--tier", &["gold"]),
         ("measure ingress", "--partitions", &["0", "257"]),
         ("measure egress", "--processing-time", &["0"]),

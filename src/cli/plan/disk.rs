@@ -31,7 +31,7 @@ pub struct DiskFlags {
     pub segment_time: Option<Duration>,
     /// The size of records after compression, as a share of what --avg and --compacted count. A
     /// Java producer reports it as compression-rate-avg [default: 1]
-    #[arg(long, value_name = "SHARE", allow_hyphen_values = true, value_parser = typed(syntax::efficiency))]
+    #[arg(long, value_name = "SHARE", allow_hyphen_values = true, value_parser = typed(syntax::share))]
     pub compression_ratio: Option<Typed<Exact>>,
     /// How many copies of each partition are kept [default: 1]
     #[arg(long, value_name = "N", allow_hyphen_values = true, value_parser = syntax::count)]

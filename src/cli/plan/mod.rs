@@ -42,7 +42,7 @@ pub struct Plan {
     #[arg(long, value_name = "N", allow_hyphen_values = true, value_parser = syntax::count)]
     workers: Option<u32>,
     /// Each worker's rate, as a share of a lone worker's; see `sapwood measure scaling`
-    #[arg(long, value_name = "SHARE", allow_hyphen_values = true, value_parser = typed(syntax::efficiency))]
+    #[arg(long, value_name = "SHARE", allow_hyphen_values = true, value_parser = typed(syntax::share))]
     efficiency: Option<Typed<Exact>>,
     /// Size consumers so that lag does not grow even at the peak
     #[arg(long)]

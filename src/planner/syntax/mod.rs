@@ -81,7 +81,7 @@ pub fn multiplier(text: &str) -> Result<Exact, ParseError> {
 }
 
 /// Parses a share above 0 and at most 1.
-pub fn efficiency(text: &str) -> Result<Exact, ParseError> {
+pub fn share(text: &str) -> Result<Exact, ParseError> {
     expecting("a share such as 0.8 or 80%", || {
         let share = read_share(above_zero(text)?)?;
         if share > 1.into() { Err("it is above 1") } else { Ok(share) }

@@ -79,7 +79,7 @@ fn each_kind_of_mistake_is_named() {
         assert!(problem(duration(text)).contains(words), "{text}: {:?}", duration(text));
     }
     assert!(nonzero_duration("0s").is_err() && multiplier("0.99").is_err());
-    assert!(efficiency("0").is_err() && efficiency("1.01").is_err() && efficiency("80").is_err());
+    assert!(share("0").is_err() && share("1.01").is_err() && share("80").is_err());
     assert!(count("1.5").is_err() && count("2147483648").is_err());
 }
 
@@ -100,7 +100,7 @@ fn durations_sizes_and_shares_are_exact() {
     assert_eq!([duration("0"), duration("0ms")], [Ok(Duration::ZERO), Ok(Duration::ZERO)]);
     assert_eq!(duration("0.25ms"), duration("250us"));
     assert_eq!([size("5 kB"), size("5000"), size("5kb")], [(); 3].map(|()| Ok(5000.into())));
-    assert_eq!(efficiency("80%"), Ok(Exact::ratio(4, 5)));
+    assert_eq!(share("80%"), Ok(Exact::ratio(4, 5)));
     assert_eq!(count("1,000"), Ok(1000));
 }
 
