@@ -3,8 +3,12 @@ groups:
   - name: sapwood-health
     rules:
       - alert: SapwoodDown
-        # A target that service discovery has dropped has no `up` to be 0.
-        expr: up{job="sapwood"} == 0 or absent(up{job="sapwood"})
+        # A target that service discovery has dropped has no `up` to be 0. It is missed by name for
+        # an hour, and after that only if it was the last.
+        expr: |
+          up{job="sapwood"} == 0
+            or (last_over_time(up{job="sapwood"}[1h]) unless on (job, instance) up{job="sapwood"})
+            or absent_over_time(up{job="sapwood"}[1h])
         for: 1m
         labels:
           severity: critical
@@ -138,8 +142,14 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.consumergroup }} is {{ $value | humanizeDuration }} behind on {{ $labels.topic }}"
-          action: Compare its commit rate with the produce rate on the groups dashboard.
+          summary: "{{ $labels.consumergroup }} is {{ $value | humanizeDuration }} behind on {{ $labels.topic }} on {{ $labels.instance }}"
+          # As a label, a change of cause would end the alert and start its 10 minutes again.
+          cause: &cause >-
+            {{ range $index, $found :=
+              printf "group by (cause) (sapwood_consumergroup_lag_cause{job=%q, instance=%q, consumergroup=%q, topic=%q})"
+                $labels.job $labels.instance $labels.consumergroup $labels.topic | query | sortByLabel "cause"
+            }}{{ if $index }}, {{ end }}{{ $found.Labels.cause }}{{ else }}unknown{{ end }}
+          action: Run sapwood group describe, which gives the cause and its remedy.
           runbook: docs/operations.md#sapwoodgroupbehind
 
       - alert: SapwoodGroupStalled
@@ -153,9 +163,40 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.consumergroup }} has left records of {{ $labels.topic }} uncommitted for 10 minutes"
+          summary: "{{ $labels.consumergroup }} has left records of {{ $labels.topic }} on {{ $labels.instance }} uncommitted for 10 minutes"
+          cause: *cause
           action: Run sapwood group describe, to see whether the partitions have an owner.
           runbook: docs/operations.md#sapwoodgroupstalled
+
+      # A consumer that begins at the end of a quiet partition has nothing to commit. So a partition
+      # counts only if it was read as it was assigned, or has received records since. It then goes
+      # on counting until the group commits. Under sapwood.metrics.detail=topic, partitions cannot
+      # be told apart, so a topic counts only if the group has no offset in it at all.
+      - record: sapwood:partitions_awaiting_first_commit
+        expr: |
+          sapwood_consumergroup_uncommitted_partitions
+            and (
+              (sapwood_consumergroup_uncommitted_partitions unless sapwood_consumergroup_uncommitted_partitions offset 2m)
+                and ignoring (consumergroup) increase(sapwood_partition_egress_records_total[2m]) > 0
+              or sapwood_consumergroup_uncommitted_partitions offset 2m
+                and ignoring (consumergroup) increase(sapwood_partition_ingress_records_total[2m]) > 0
+              or last_over_time(sapwood:partitions_awaiting_first_commit[10m])
+            )
+            unless sapwood_consumergroup_lag_records
+
+      - alert: SapwoodGroupNeverCommits
+        # With `for`, a member that keeps crashing and rejoining would never be reported.
+        expr: |
+          sum by (job, instance, consumergroup, topic) (
+            sapwood:partitions_awaiting_first_commit
+              and last_over_time(sapwood:partitions_awaiting_first_commit[10m] offset 10m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.consumergroup }} has never committed in {{ $value }} of its partitions of {{ $labels.topic }} on {{ $labels.instance }}"
+          action: Read its members' logs, and check that they commit their offsets.
+          runbook: docs/operations.md#sapwoodgroupnevercommits
 
       - alert: SapwoodGroupLostRecords
         # The second part is for a series that is above 0 from its first scrape, as after a long outage.
@@ -168,7 +209,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "Records of {{ $labels.topic }} were deleted before {{ $labels.consumergroup }} had committed them"
+          summary: "Records of {{ $labels.topic }} on {{ $labels.instance }} were deleted before {{ $labels.consumergroup }} had committed them"
           action: Raise the topic's retention so that no more go, then find why the group is behind.
           runbook: docs/operations.md#sapwoodgrouplostrecords
 
@@ -179,7 +220,7 @@ groups:
           severity: critical
         annotations:
           summary: "A transaction on {{ $labels.instance }} has been open for {{ $value | humanizeDuration }}"
-          action: Check for offline partitions, then run kafka-transactions find-hanging.
+          action: Check for offline partitions, then run sapwood transaction find-hanging.
           runbook: docs/operations.md#sapwoodtransactionhanging
 
       - alert: SapwoodCertificateExpiring
@@ -227,16 +268,16 @@ groups:
           runbook: docs/operations.md#sapwooddescriptorshigh
 
       - alert: SapwoodTooFewPartitions
-        # A count that rests on the default egress is a guess. Internal topics must not grow.
+        # Only measured groups have this series. Internal topics must not grow.
         expr: |
-          sapwood_topic_recommended_partitions{basis="measured", topic!~"__consumer_offsets|__transaction_state"}
-            > ignoring (basis) kafka_topic_partitions
+          sapwood_consumergroup_recommended_partitions{topic!~"__consumer_offsets|__transaction_state"}
+            > ignoring (consumergroup) group_left kafka_topic_partitions
         for: 1h
         labels:
           severity: info
         annotations:
-          summary: '{{ $labels.topic }} needs {{ $value | printf "%.0f" }} partitions, which is more than it has'
-          action: Run sapwood advise on the topic, to see which group sets the count.
+          summary: '{{ $labels.consumergroup }} needs {{ $value | printf "%.0f" }} partitions of {{ $labels.topic }} on {{ $labels.instance }}, which is more than it has'
+          action: Run sapwood advise on the topic, to see what the count rests on.
           runbook: docs/operations.md#sapwoodtoofewpartitions
 
       - alert: SapwoodPartitionSkew
@@ -249,7 +290,7 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: "A partition of {{ $labels.topic }} takes {{ $value | humanize }} times the mean"
+          summary: "A partition of {{ $labels.topic }} on {{ $labels.instance }} takes {{ $value | humanize }} times the mean"
           action: Find the partition on the topics dashboard, and look for a hot key in it.
           runbook: docs/operations.md#sapwoodpartitionskew
 

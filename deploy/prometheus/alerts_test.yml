@@ -25,6 +25,27 @@ tests:
               action: Read the end of the broker's log, and let a recovery finish.
               runbook: docs/operations.md#sapwooddown
 
+  - name: one target of several disappears, and comes back under its name
+    interval: 1m
+    input_series:
+      - series: up{job="sapwood", instance="bad", node="a"}
+        values: 1 1 stale
+      - series: up{job="sapwood", instance="bad", node="b"}
+        values: _x5 1x5
+      - series: up{job="sapwood", instance="good", node="a"}
+        values: 1x10
+    alert_rule_test:
+      - {eval_time: 2m, alertname: SapwoodDown, exp_alerts: []}
+      - eval_time: 3m
+        alertname: SapwoodDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: sapwood, instance: bad, node: a}
+            exp_annotations:
+              summary: bad is not being scraped
+              action: Read the end of the broker's log, and let a recovery finish.
+              runbook: docs/operations.md#sapwooddown
+      - {eval_time: 5m, alertname: SapwoodDown, exp_alerts: []}
+
   - name: the last target disappears
     interval: 1m
     input_series:
@@ -33,6 +54,14 @@ tests:
     alert_rule_test:
       - {eval_time: 2m, alertname: SapwoodDown, exp_alerts: []}
       - eval_time: 3m
+        alertname: SapwoodDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: sapwood, instance: bad}
+            exp_annotations:
+              summary: bad is not being scraped
+              action: Read the end of the broker's log, and let a recovery finish.
+              runbook: docs/operations.md#sapwooddown
+      - eval_time: 65m
         alertname: SapwoodDown
         exp_alerts:
           - exp_labels: {severity: critical, job: sapwood}
@@ -265,6 +294,17 @@ tests:
         values: 299x20
       - series: sapwood_consumergroup_lag_seconds{job="sapwood", instance="good", consumergroup="billing", topic="orders", partition="1"}
         values: 299x20
+      # Its causes change, and the alert is no later for that.
+      - series: sapwood_consumergroup_lag_cause{job="sapwood", instance="bad", consumergroup="billing", topic="orders", cause="no_member"}
+        values: 1x4 stale
+      - series: sapwood_consumergroup_lag_cause{job="sapwood", instance="bad", consumergroup="billing", topic="orders", cause="slow_member", subject="a"}
+        values: _x5 1x15
+      - series: sapwood_consumergroup_lag_cause{job="sapwood", instance="bad", consumergroup="billing", topic="orders", cause="slow_member", subject="b"}
+        values: _x5 1x15
+      - series: sapwood_consumergroup_lag_cause{job="sapwood", instance="bad", consumergroup="billing", topic="orders", cause="quota", subject="user=etl"}
+        values: _x5 1x15
+      - series: sapwood_consumergroup_lag_cause{job="sapwood", instance="good", consumergroup="billing", topic="orders", cause="hot_partition", subject="1"}
+        values: 1x20
     alert_rule_test:
       - {eval_time: 9m, alertname: SapwoodGroupBehind, exp_alerts: []}
       - eval_time: 10m
@@ -272,8 +312,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
             exp_annotations:
-              summary: billing is 5m 1s behind on orders
-              action: Compare its commit rate with the produce rate on the groups dashboard.
+              summary: billing is 5m 1s behind on orders on bad
+              cause: quota, slow_member
+              action: Run sapwood group describe, which gives the cause and its remedy.
               runbook: docs/operations.md#sapwoodgroupbehind
 
   - name: a group stalls on one partition
@@ -309,7 +350,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
             exp_annotations:
-              summary: billing has left records of orders uncommitted for 10 minutes
+              summary: billing has left records of orders on bad uncommitted for 10 minutes
+              cause: unknown
               action: Run sapwood group describe, to see whether the partitions have an owner.
               runbook: docs/operations.md#sapwoodgroupstalled
 
@@ -326,10 +368,80 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
             exp_annotations:
-              summary: billing has left records of orders uncommitted for 10 minutes
+              summary: billing has left records of orders on bad uncommitted for 10 minutes
+              cause: unknown
               action: Run sapwood group describe, to see whether the partitions have an owner.
               runbook: docs/operations.md#sapwoodgroupstalled
       - {eval_time: 11m, alertname: SapwoodGroupStalled, exp_alerts: []}
+
+  - name: a group never commits
+    interval: 1m
+    input_series:
+      # It reads what there is, and nothing more arrives. Its member is away for three minutes.
+      - series: sapwood_consumergroup_uncommitted_partitions{job="sapwood", instance="bad", consumergroup="billing", topic="orders", partition="0"}
+        values: _x5 1x3 stale _x2 1x28 stale
+      - series: sapwood_partition_egress_records_total{job="sapwood", instance="bad", topic="orders", partition="0"}
+        values: 0x4 100x45
+      # It begins at the end, and one record arrives later.
+      - series: sapwood_consumergroup_uncommitted_partitions{job="sapwood", instance="bad", consumergroup="billing", topic="orders", partition="1"}
+        values: _x5 1x35 stale
+      - series: sapwood_partition_ingress_records_total{job="sapwood", instance="bad", topic="orders", partition="1"}
+        values: 100x19 101x30
+      # It begins at the end just after the last record, and another group reads that later.
+      - series: sapwood_consumergroup_uncommitted_partitions{job="sapwood", instance="good", consumergroup="billing", topic="orders", partition="0"}
+        values: _x5 1x45
+      - series: sapwood_partition_ingress_records_total{job="sapwood", instance="good", topic="orders", partition="0"}
+        values: 0x4 100x45
+      - series: sapwood_partition_egress_records_total{job="sapwood", instance="good", topic="orders", partition="0"}
+        values: 0x19 100x30
+      # Its first commit takes eight minutes.
+      - series: sapwood_consumergroup_uncommitted_partitions{job="sapwood", instance="good", consumergroup="billing", topic="orders", partition="1"}
+        values: _x5 1x7 stale
+      - series: sapwood_partition_egress_records_total{job="sapwood", instance="good", topic="orders", partition="1"}
+        values: 0+100x50
+    alert_rule_test:
+      - {eval_time: 14m, alertname: SapwoodGroupNeverCommits, exp_alerts: []}
+      - eval_time: 16m
+        alertname: SapwoodGroupNeverCommits
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
+            exp_annotations:
+              summary: billing has never committed in 1 of its partitions of orders on bad
+              action: Read its members' logs, and check that they commit their offsets.
+              runbook: docs/operations.md#sapwoodgroupnevercommits
+      - eval_time: 40m
+        alertname: SapwoodGroupNeverCommits
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
+            exp_annotations:
+              summary: billing has never committed in 2 of its partitions of orders on bad
+              action: Read its members' logs, and check that they commit their offsets.
+              runbook: docs/operations.md#sapwoodgroupnevercommits
+      - {eval_time: 42m, alertname: SapwoodGroupNeverCommits, exp_alerts: []}
+
+  - name: a group never commits under sapwood.metrics.detail=topic
+    interval: 1m
+    input_series:
+      - series: sapwood_consumergroup_uncommitted_partitions{job="sapwood", instance="bad", consumergroup="billing", topic="orders"}
+        values: 3x20
+      - series: sapwood_partition_ingress_records_total{job="sapwood", instance="bad", topic="orders"}
+        values: 0+100x20
+      # It commits where the records arrive.
+      - series: sapwood_consumergroup_uncommitted_partitions{job="sapwood", instance="good", consumergroup="billing", topic="orders"}
+        values: 2x20
+      - series: sapwood_partition_ingress_records_total{job="sapwood", instance="good", topic="orders"}
+        values: 0+100x20
+      - series: sapwood_consumergroup_lag_records{job="sapwood", instance="good", consumergroup="billing", topic="orders"}
+        values: 0x20
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: SapwoodGroupNeverCommits
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
+            exp_annotations:
+              summary: billing has never committed in 3 of its partitions of orders on bad
+              action: Read its members' logs, and check that they commit their offsets.
+              runbook: docs/operations.md#sapwoodgroupnevercommits
 
   - name: records are deleted before a group has committed them
     interval: 1m
@@ -346,7 +458,7 @@ tests:
         exp_alerts: &lost
           - exp_labels: {severity: critical, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
             exp_annotations:
-              summary: Records of orders were deleted before billing had committed them
+              summary: Records of orders on bad were deleted before billing had committed them
               action: Raise the topic's retention so that no more go, then find why the group is behind.
               runbook: docs/operations.md#sapwoodgrouplostrecords
       - {eval_time: 185m, alertname: SapwoodGroupLostRecords, exp_alerts: *lost}
@@ -473,7 +585,7 @@ tests:
           - exp_labels: {severity: critical, job: sapwood, instance: bad}
             exp_annotations:
               summary: A transaction on bad has been open for 25m 0s
-              action: Check for offline partitions, then run kafka-transactions find-hanging.
+              action: Check for offline partitions, then run sapwood transaction find-hanging.
               runbook: docs/operations.md#sapwoodtransactionhanging
 
   - name: a certificate enters its last week
@@ -521,11 +633,14 @@ tests:
   - name: a topic has fewer partitions than a measured group needs
     interval: 1m
     input_series:
-      - series: sapwood_topic_recommended_partitions{job="sapwood", instance="bad", topic="orders", basis="measured"}
+      - series: sapwood_consumergroup_recommended_partitions{job="sapwood", instance="bad", consumergroup="billing", topic="orders"}
         values: 25x61
+      # Another group has not been measured, and is assumed to need more.
+      - series: sapwood_topic_recommended_partitions{job="sapwood", instance="bad", topic="orders", basis="default"}
+        values: 100x61
       - series: kafka_topic_partitions{job="sapwood", instance="bad", topic="orders"}
         values: 24x60 48
-      - series: sapwood_topic_recommended_partitions{job="sapwood", instance="good", topic="orders", basis="measured"}
+      - series: sapwood_consumergroup_recommended_partitions{job="sapwood", instance="good", consumergroup="billing", topic="orders"}
         values: 24x61
       - series: kafka_topic_partitions{job="sapwood", instance="good", topic="orders"}
         values: 24x61
@@ -535,11 +650,11 @@ tests:
       - series: kafka_topic_partitions{job="sapwood", instance="good", topic="guessed"}
         values: 24x61
       # Enough for a minute.
-      - series: sapwood_topic_recommended_partitions{job="sapwood", instance="good", topic="brief", basis="measured"}
+      - series: sapwood_consumergroup_recommended_partitions{job="sapwood", instance="good", consumergroup="billing", topic="brief"}
         values: 25x29 24 25x30
       - series: kafka_topic_partitions{job="sapwood", instance="good", topic="brief"}
         values: 24x61
-      - series: sapwood_topic_recommended_partitions{job="sapwood", instance="good", topic="__consumer_offsets", basis="measured"}
+      - series: sapwood_consumergroup_recommended_partitions{job="sapwood", instance="good", consumergroup="billing", topic="__consumer_offsets"}
         values: 100x61
       - series: kafka_topic_partitions{job="sapwood", instance="good", topic="__consumer_offsets"}
         values: 50x61
@@ -548,10 +663,10 @@ tests:
       - eval_time: 60m
         alertname: SapwoodTooFewPartitions
         exp_alerts:
-          - exp_labels: {severity: info, job: sapwood, instance: bad, topic: orders}
+          - exp_labels: {severity: info, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
             exp_annotations:
-              summary: orders needs 25 partitions, which is more than it has
-              action: Run sapwood advise on the topic, to see which group sets the count.
+              summary: billing needs 25 partitions of orders on bad, which is more than it has
+              action: Run sapwood advise on the topic, to see what the count rests on.
               runbook: docs/operations.md#sapwoodtoofewpartitions
       # It has been given more.
       - {eval_time: 61m, alertname: SapwoodTooFewPartitions, exp_alerts: []}
@@ -588,7 +703,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, job: sapwood, instance: bad, topic: orders}
             exp_annotations:
-              summary: A partition of orders takes 2.1 times the mean
+              summary: A partition of orders on bad takes 2.1 times the mean
               action: Find the partition on the topics dashboard, and look for a hot key in it.
               runbook: docs/operations.md#sapwoodpartitionskew
 

@@ -76,7 +76,8 @@ def test_panels_have_their_own_id_and_place(board):
 def test_panels_have_a_description_a_unit_and_the_chosen_data_source(board):
     for panel in dashboards.panels(board):
         assert panel["description"], panel["title"]
-        assert panel["fieldConfig"]["defaults"]["unit"] in UNITS, panel["title"]
+        if panel["type"] != "table":
+            assert panel["fieldConfig"]["defaults"]["unit"] in UNITS, panel["title"]
         assert panel["datasource"] == DATASOURCE, panel["title"]
         ids = [target["refId"] for target in panel["targets"]]
         assert len(set(ids)) == len(ids) > 0, panel["title"]
@@ -85,6 +86,34 @@ def test_panels_have_a_description_a_unit_and_the_chosen_data_source(board):
     for variable in others:
         if variable["name"] not in dashboards.inputs(board):
             assert variable["datasource"] == DATASOURCE, variable["name"]
+
+
+def test_a_table_has_a_unit_on_each_column_of_values_and_on_no_other(board):
+    """Given a unit, Grafana formats any text that looks like a number, such as a group's name."""
+    for table in (it for it in dashboards.panels(board) if it["type"] == "table"):
+        assert table["fieldConfig"]["defaults"] == {}, table["title"]
+        units = {}
+        for override in table["fieldConfig"]["overrides"]:
+            assert override["matcher"]["id"] == "byName", table["title"]
+            for unit in (it for it in override["properties"] if it["id"] == "unit"):
+                units[override["matcher"]["options"]] = unit["value"]
+        hidden = dashboards.arrangement(table)["excludeByName"].keys()
+        assert units.keys() == dashboards.value_columns(table) - hidden, table["title"]
+        assert set(units.values()) <= UNITS | {"none"}, table["title"]
+
+
+def test_every_choice_starts_at_all(board):
+    for name, variable in dashboards.variables(board).items():
+        if variable["type"] == "query":
+            assert variable["includeAll"], name
+            assert variable["current"]["value"] == "$__all", name
+            # Any job would also be other programs', which have `up` and `process_*` too.
+            assert variable.get("allValue") == (None if name == "job" else ".*"), name
+
+
+def test_a_single_figure_is_shown_beside_its_brokers_name(board):
+    for stat in (it for it in dashboards.panels(board) if it["type"] == "stat"):
+        assert stat["options"]["textMode"] in ("value_and_name", "name"), stat["title"]
 
 
 def test_the_planning_inputs_start_at_the_planners_defaults() -> None:
@@ -139,7 +168,9 @@ def test_links_lead_to_a_dashboard_and_its_variables(board):
     assert len(links) == json.dumps(board).count('"url"') > 0
     for name, query in links:
         passed = set(re.findall(r"\$\{(\w+):queryparam\}", query))
-        assert {"datasource", "job", "instance"} <= passed <= set(dashboards.variables(board))
+        assert {"datasource", "job"} <= passed <= set(dashboards.variables(board))
+        # A link leads to the broker of the line or the row that was clicked.
+        assert re.search(r"var-instance=\$\{__[\w.]+\.instance:percentencode\}", query)
         named = passed | set(re.findall(r"var-(\w+)=", query))
         assert named <= set(dashboards.variables(dashboards.load(name)))
 

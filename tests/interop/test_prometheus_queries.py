@@ -16,7 +16,7 @@ from harness.clients import CONFLUENT_KAFKA
 from harness.dashboards_load import BACKLOG, PARTITIONS, SLOW_RECORDS_A_SECOND, STUCK_AT, load
 from harness.errors import Error
 from harness.process import run, wait_for
-from harness.prometheus import PROMTOOL, Prometheus, check_queries, shipped_alerts
+from harness.prometheus import PROMTOOL, Prometheus, check_queries, shipped_alerts, shipped_rules
 from harness.records import Record
 from harness.sapwood import Sapwood
 from harness.segments import settled_batches
@@ -52,6 +52,10 @@ SIGNS_OF_LOAD = (
     "rate(sapwood_cache_hits_total{HERE}[5m]) > 0",
     'sapwood_topic_recommended_partitions{HERE, topic="orders", basis="default"}',
     'sapwood_topic_recommended_partitions{HERE, topic="backlog", basis="measured"}',
+    'sapwood_consumergroup_lag_cause{HERE, consumergroup="stuck"}',
+    'sapwood:partitions_awaiting_first_commit{HERE, consumergroup="silent"}',
+    'absent(sapwood_consumergroup_uncommitted_partitions{HERE, consumergroup="live"})',
+    'rate(sapwood_client_requests_total{HERE, client_id="rdkafka"}[5m]) > 0',
     f"{ORDERS_BY_WINDOW} > 0",
     f"count_over_time({ORDERS_BY_WINDOW}[5m:{WINDOW}]) >= 5",
 )
@@ -103,20 +107,31 @@ class Scrape(NamedTuple):
         return {series.labels.get(label): series.value for series in found}
 
 
-def scrape_with(prometheus, broker, *conditions):
-    def attempt():
-        up = f'up{{instance="{broker.instance}"}}'
-        for latest in prometheus.query(f"timestamp({up}) and {up} == 1"):
-            scrape = Scrape(prometheus, broker, latest.value)
-            if all(map(scrape.query, conditions)):
-                return scrape
-        return None
+def scrapes_with(prometheus, brokers, *conditions):
+    """What was known of each broker at one time, at which the conditions held for them all."""
 
-    return wait_for(f"a scrape with {conditions}", attempt)
+    def attempt():
+        ups = [prometheus.query(f'timestamp(up{{instance="{it.instance}"}})') for it in brokers]
+        if not all(ups):
+            return None
+        # No scrape from before this is still under way.
+        time = min(latest.value for (latest,) in ups)
+        found = [Scrape(prometheus, broker, time) for broker in brokers]
+        wanted = ("up{HERE} == 1", *conditions)
+        return found if all(it.query(each) for it in found for each in wanted) else None
+
+    return wait_for(f"scrapes with {conditions}", attempt)
 
 
 @pytest.fixture(scope="module")
-def scrapes(tmp_path_factory):
+def second(tmp_path_factory):
+    """The second of the three brokers, which is killed once it has been scraped."""
+    with Scraped(tmp_path_factory.mktemp("second"), shards=1) as broker:
+        yield broker
+
+
+@pytest.fixture(scope="module")
+def scrapes(tmp_path_factory, second):
     with ExitStack() as stack:
         brokers = []
         for detail in DETAILS:
@@ -126,11 +141,15 @@ def scrapes(tmp_path_factory):
             home = tmp_path_factory.mktemp(detail)
             brokers.append(stack.enter_context(Scraped(home, settings, shards=2)))
         home = tmp_path_factory.mktemp("prometheus")
-        prometheus = stack.enter_context(Prometheus(home, [it.instance for it in brokers]))
+        targets = [it.instance for it in (brokers[0], second, brokers[1])]
+        prometheus = stack.enter_context(Prometheus(home, targets))
         with ExitStack() as loads:
             for broker in brokers:
                 loads.enter_context(load(broker))
-            found = [scrape_with(prometheus, broker, *SIGNS_OF_LOAD) for broker in brokers]
+            scrapes_with(prometheus, [second])
+            second.kill()
+            is_down = f'up{{instance="{second.instance}"}} == 0'
+            found = scrapes_with(prometheus, brokers, is_down, *SIGNS_OF_LOAD)
         yield dict(zip(DETAILS, found, strict=True))
 
 
@@ -165,16 +184,17 @@ def test_every_panel_has_finite_values_and_the_labels_that_it_uses(scrape, name)
             used |= set(re.findall(r"__(?:field\.labels|data\.fields)\.(\w+)", str(panel)))
             if scrape.detail == "topic":
                 used.discard("partition")
+            used.discard("client_id")  # The series of all other clients has none.
             assert all(used <= series.labels.keys() for series in found), (panel["title"], found)
 
 
 @pytest.mark.parametrize("name", dashboards.NAMES)
-def test_every_variable_offers_what_there_is(scrapes, scrape, name):
+def test_every_variable_offers_what_there_is(scrapes, second, scrape, name):
     expected = {
         "job": {"sapwood"},
-        "instance": {it.broker.instance for it in scrapes.values()},
+        "instance": {it.broker.instance for it in scrapes.values()} | {second.instance},
         "topic": {"orders", "backlog"},
-        "consumergroup": {"live", "slow", "stuck"},
+        "consumergroup": {"live", "slow", "stuck"} | ({"silent"} if name == "groups" else set()),
     }
     board = dashboards.load(name)
     _, *variables = dashboards.variables(board).values()
@@ -204,12 +224,72 @@ def test_the_groups_dashboard_tells_a_stuck_group_from_a_slow_one(scrape):
     assert by_group("Lag in records")["stuck"] == BACKLOG - STUCK_AT
     assert by_group("Lag in seconds")["stuck"] > 0
     assert by_group("Worst partitions", target=2)["stuck"] == STUCK_AT
-    assert by_group("Members") == {"live": 1, "slow": 0, "stuck": 0}
+    assert by_group("Members") == {"live": 1, "silent": 1, "slow": 0, "stuck": 0}
     assert by_group("Behind, with no members") == {None: 2}
     committed = by_group("Commit rate against produce rate")
     assert committed["slow"] > committed["stuck"] == 0
     assert by_group("Commit rate against produce rate", target=1)["live"] > 0
     assert by_group("Time to catch up", topic="backlog").keys() == {"slow"}
+    assert scrape.shown("groups", "Causes", "cause", consumergroup="stuck") == {"no_member": 1}
+
+
+def test_a_group_that_never_commits_is_shown_and_alerted_on(scrape: Scrape) -> None:
+    assert scrape.shown("groups", "Partitions without a commit", "consumergroup").keys() == {
+        "silent"
+    }
+    # promtool's cases have the ten minutes' wait.
+    at_once = shipped_alerts()["SapwoodGroupNeverCommits"]["expr"].replace(" offset 10m", "")
+    alerted = [it.labels for it in scrape.query(at_once)]
+    here = [it for it in alerted if it["instance"] == scrape.broker.instance]
+    assert [(it["consumergroup"], it["topic"]) for it in here] == [("silent", "orders")]
+
+
+def test_the_overview_names_the_busiest_users_and_clients(scrape: Scrape) -> None:
+    users = scrape.shown("overview", "Bytes from each user", "user")
+    assert users["ANONYMOUS"] > users["(others)"] == 0
+    assert scrape.shown("overview", "Bytes to each client", "client_id")["rdkafka"] > 0
+
+
+@pytest.mark.parametrize("name", dashboards.NAMES)
+def test_of_three_brokers_the_second_is_shown_down(scrapes, second, name):
+    shown = scrapes["partition"].shown(name, "Brokers", "instance", **dashboards.defaults(name))
+    assert shown == {it.broker.instance: 1 for it in scrapes.values()} | {second.instance: 0}
+    (mapping,) = dashboards.panel(name, "Brokers")["fieldConfig"]["defaults"]["mappings"]
+    assert mapping["options"][f"{shown[second.instance]:g}"] == {"text": "Down"}
+
+
+def test_of_three_brokers_only_the_second_is_alerted_on_as_down(scrapes, second):
+    alerted = scrapes["partition"].query(shipped_alerts()["SapwoodDown"]["expr"])
+    assert [it.labels["instance"] for it in alerted] == [second.instance]
+
+
+@pytest.mark.parametrize("name", dashboards.NAMES)
+def test_each_panel_shows_of_all_brokers_what_it_shows_of_each_under_its_own_name(
+    scrapes, second, name
+):
+    """The live brokers have topics, groups and clients of the same names."""
+    scrape = scrapes["partition"]
+    instances = [second.instance, *(it.broker.instance for it in scrapes.values())]
+
+    def values(target, instance):
+        found = scrape.query(scrape.substitute(name, target["expr"], instance=instance))
+        return [(frozenset(labels.items()), value) for labels, value in found]
+
+    for panel in dashboards.panels(dashboards.load(name)):
+        legends = []
+        for target in panel["targets"]:
+            together = dict(values(target, dashboards.defaults(name)["instance"]))
+            apart = [series for instance in instances for series in values(target, instance)]
+            assert len(apart) == len(together), panel["title"]
+            assert together == pytest.approx(dict(apart), nan_ok=True), panel["title"]
+            for labels in map(dict, together):
+                if panel["type"] == "table":
+                    columns = dashboards.arrangement(panel)["indexByName"]
+                    assert {"instance"} <= labels.keys() <= columns.keys(), panel["title"]
+                else:
+                    legends.append(dashboards.legend(target, labels))
+                    assert labels["instance"] in legends[-1], panel["title"]
+        assert len(set(legends)) == len(legends), panel["title"]
 
 
 def test_the_topics_dashboard_has_partitions_or_else_whole_topics(scrape):
@@ -231,7 +311,9 @@ def test_the_planning_dashboard_tells_a_measurement_from_a_default(scrape: Scrap
     assert shown("Too few, on a default") == {None: 0}
     alerted = scrape.query(shipped_alerts()["SapwoodTooFewPartitions"]["expr"])
     here = [it for it in alerted if it.labels["instance"] == scrape.broker.instance]
-    assert {it.labels["topic"]: it.value for it in here} == shown(counts, topic="backlog")
+    needs = shown("What measured groups need", "consumergroup", topic="backlog")
+    assert needs == {"slow": shown(counts, topic="backlog")["backlog"]}
+    assert {it.labels["consumergroup"]: it.value for it in here} == needs
 
     capacity = shown("Capacity per member", "consumergroup", topic="backlog")
     (size,) = scrape.query('sapwood_partition_size_bytes{HERE, topic="backlog"}')
@@ -339,11 +421,11 @@ def test_a_dashboard_for_kafka_exporter_has_values(scrapes, query):
 
 def test_the_alerts_load_and_read_series_that_exist(scrape):
     """promtool's cases make up their series, so they would pass with a wrong name."""
-    assert scrape.prometheus.rule_names() == shipped_alerts().keys()
-    for name, rule in shipped_alerts().items():
+    assert scrape.prometheus.rule_names() == shipped_rules().keys()
+    for name, rule in shipped_rules().items():
         if name == "SapwoodCertificateExpiring":
             continue  # test_tls.py has it fire, on a broker with a certificate.
-        selectors = re.findall(r"\b((?:sapwood|kafka|process)_\w+|up)\b(\{.*?\})?", rule["expr"])
+        selectors = re.findall(r"\b((?:sapwood|kafka|process)[_:]\w+|up)\b(\{.*?\})?", rule["expr"])
         assert selectors, name
         for metric, matchers in selectors:
             # A healthy broker has nothing for a negative matcher to find.
@@ -378,7 +460,7 @@ def test_counters_equal_what_the_clients_sent_and_received(scrape):
     }
 
     (now,) = prometheus.query("vector(time())")
-    later = scrape_with(prometheus, broker, f"timestamp(up{{HERE}}) > {now.value}")
+    (later,) = scrapes_with(prometheus, [broker], f"timestamp(up{{HERE}}) > {now.value}")
     assert expected == {
         name: later.query(f'sum(sapwood_partition_{name}_total{{HERE, topic="{topic}"}})')[0].value
         for name in expected

@@ -9,7 +9,7 @@ from harness import dashboards
 from harness.errors import Error
 from harness.paths import REPO
 from harness.process import run
-from harness.prometheus import PROMTOOL, SHIPPED, read_yaml, shipped_alerts
+from harness.prometheus import PROMTOOL, SHIPPED, read_yaml, shipped_alerts, shipped_rules
 
 pytestmark = [pytest.mark.quick, pytest.mark.sapwood_only]
 
@@ -21,7 +21,7 @@ def manual_entries():
 
 def test_promtool_accepts_the_configuration_and_finds_the_rules():
     done = run([PROMTOOL, "check", "config", "prometheus.yml"], cwd=SHIPPED)
-    assert f"{len(shipped_alerts())} rules found" in done.stdout.decode()
+    assert f"{len(shipped_rules())} rules found" in done.stdout.decode()
 
 
 def test_promtool_accepts_the_rules():
@@ -48,6 +48,14 @@ def test_each_alert_points_to_its_entry():
         assert annotations["summary"], name
         assert annotations["action"], name
         assert annotations["runbook"] == f"docs/operations.md#{name.lower()}"
+
+
+def test_each_alert_names_its_broker_and_mixes_it_with_no_other() -> None:
+    for name, rule in shipped_alerts().items():
+        assert "$labels.instance" in rule["annotations"]["summary"], name
+    for name, rule in shipped_rules().items():
+        for kept in re.findall(r"\b(?:sum|min|max|avg|count|group|on)\b(.*?\))", rule["expr"]):
+            assert re.match(r" (by )?\(job, instance\b", kept), name
 
 
 def test_the_alert_the_dashboard_and_the_manual_agree_on_the_routine_codes():

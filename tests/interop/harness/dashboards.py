@@ -47,10 +47,26 @@ def expression(name: str, title: str, target: int = 0) -> str:
 
 
 def defaults(name: str) -> dict[str, str]:
-    """A variable that has an All is at All."""
+    """A variable whose All is a pattern is at All. That of `job` lists the jobs that there are."""
     dashboard = load(name)
     choices = variables(dashboard).items()
-    return inputs(dashboard) | {key: it["allValue"] for key, it in choices if it.get("includeAll")}
+    return inputs(dashboard) | {key: it["allValue"] for key, it in choices if "allValue" in it}
+
+
+def legend(target: Json, labels: Mapping[str, str]) -> str:
+    return re.sub(r"\{\{(\w+)\}\}", lambda match: labels.get(match[1], ""), target["legendFormat"])
+
+
+def value_columns(table: Json) -> set[str]:
+    """Grafana names the column of a query's values after the query only if there are several."""
+    targets = table["targets"]
+    return {f"Value #{it['refId']}" for it in targets} if len(targets) > 1 else {"Value"}
+
+
+def arrangement(table: Json) -> Json:
+    """Which columns a table leaves out, and the order of the rest."""
+    (found,) = (it["options"] for it in table["transformations"] if it["id"] == "organize")
+    return dict(found)
 
 
 def substitute(query: str, values: Mapping[str, str]) -> str:

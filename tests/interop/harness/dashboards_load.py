@@ -15,7 +15,7 @@ from harness.feed import Feed
 from harness.groups_admin import find_coordinator
 from harness.groups_classic import Identity
 from harness.groups_offsets import Committed, commit
-from harness.members import Member
+from harness.members import Member, Settings
 from harness.records import Record
 from harness.wire import Connection
 
@@ -24,11 +24,18 @@ BACKLOG = 20_000
 STUCK_AT = 1000
 SLOW_RECORDS_A_SECOND = 100
 _ROUND_SECONDS = 0.25
+_READERS: dict[str, Settings] = {
+    "live": {"auto.commit.interval.ms": 200},
+    "silent": {"enable.auto.commit": "false"},
+}
 
 
 @contextmanager
 def load(broker: Broker) -> Iterator[None]:
-    """`live` follows the topic `orders`. On `backlog`, `stuck` stands still and `slow` creeps."""
+    """`live` follows the topic `orders`, and so does `silent`, which never commits.
+
+    On `backlog`, `stuck` stands still and `slow` creeps.
+    """
     broker.create_topic(name="orders", partitions=PARTITIONS)
     broker.create_topic(name="backlog")
     with broker.connect() as connection:
@@ -39,18 +46,18 @@ def load(broker: Broker) -> Iterator[None]:
 
     with ExitStack() as stack:
         stack.callback(Feed(broker, "orders", PARTITIONS).stop)
-        member = Member(
-            [*CONFLUENT_KAFKA.program, "group", broker.bootstrap, "orders", "live"],
-            {"auto.commit.interval.ms": 200},
-            broker.home / "live.txt",
-        )
-        stack.callback(member.kill)
+        members = []
+        for group, settings in _READERS.items():
+            command = [*CONFLUENT_KAFKA.program, "group", broker.bootstrap, "orders", group]
+            members.append(Member(command, settings, broker.home / f"{group}.txt"))
+            stack.callback(members[-1].kill)
         stopping = Event()
         rounds = stack.enter_context(ThreadPoolExecutor(1)).submit(_rounds, broker, stopping)
         stack.callback(rounds.result)
         stack.callback(stopping.set)
         yield
-        member.check_running()
+        for member in members:
+            member.check_running()
 
 
 def _rounds(broker: Broker, stopping: Event) -> None:

@@ -32,9 +32,14 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return dict(yaml.safe_load(path.read_text()))
 
 
-def shipped_alerts() -> dict[str, Any]:
+def shipped_rules() -> dict[str, Any]:
+    """The alerts, and the series that are recorded for them."""
     groups = read_yaml(SHIPPED / "alerts.yml")["groups"]
-    return {rule["alert"]: rule for group in groups for rule in group["rules"]}
+    return {it.get("alert") or it["record"]: it for group in groups for it in group["rules"]}
+
+
+def shipped_alerts() -> dict[str, Any]:
+    return {name: rule for name, rule in shipped_rules().items() if "alert" in rule}
 
 
 def check_queries(
