@@ -1,5 +1,7 @@
 """A refused client is logged by name and request, with the remedy, and cannot flood the log."""
 
+import socket
+import ssl
 import subprocess
 
 import pytest
@@ -7,15 +9,17 @@ import pytest
 from harness import api
 from harness.batches import Producer, encode_batch
 from harness.broker import fresh_topic_name
+from harness.certificates import Authority
 from harness.encoding import Writer
 from harness.errors import Error
-from harness.process import wait_for
+from harness.process import PATIENCE_SECONDS, wait_for
 from harness.records import Record
 from harness.request_log import NamedConnection, lines, logging_sapwood
 from harness.sapwood import Sapwood
 from harness.schemas import call
 from harness.security import say_password
 from harness.tools import java
+from harness.wire import HOST
 
 pytestmark = pytest.mark.sapwood_only
 
@@ -139,6 +143,21 @@ def test_a_request_that_is_not_served(broker, client, key, version, said):
     (line,) = wait_for("the line", lambda: refusals(broker, client))
     assert said in line["message"]
     assert (line["principal"], line["address"]) == ("User:admin", "127.0.0.1")
+
+
+@pytest.mark.quick
+def test_a_failed_handshake_is_logged_with_its_address(tmp_path):
+    store = Authority(tmp_path / "authority").issue("CN=broker").store
+    settings = {"ssl.keystore.location": store, "sapwood.logging.format": "json"}
+    with Sapwood(tmp_path, settings, protocols=["SSL"]) as broker:
+        # This client trusts no authority.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        with socket.create_connection((HOST, broker.ports["SSL"]), PATIENCE_SECONDS) as plain:
+            port = plain.getsockname()[1]
+            with pytest.raises(ssl.SSLCertVerificationError):
+                context.wrap_socket(plain, server_hostname=HOST)
+        (line,) = wait_for("the line", lambda: lines(broker, level="WARN", address=HOST))
+    assert f"from {HOST}:{port}: its TLS handshake has failed" in line["message"]
 
 
 @pytest.mark.quick

@@ -82,7 +82,7 @@ impl RefusalLog {
         }
         if is_first {
             let log = Arc::downgrade(self);
-            tokio::task::spawn_local(async move {
+            tokio::spawn(async move {
                 tokio::time::sleep(WINDOW).await;
                 log.upgrade().inspect(|log| log.end_window());
             });
