@@ -55,7 +55,7 @@ fn records_deleted_unread_are_shown_and_counted_even_after_a_restart() {
     assert_eq!((lost(&daemon, "behind"), lost(&daemon, "ahead")), (390.0, 0.0));
     let report = described(&daemon, "behind");
     let row = &report["partitions"][0];
-    assert_eq!([&row["start_offset"], &row["lost_records"], &row["lag"]], [400, 390, 490]);
+    assert_eq!([&row["start_offset"], &row["lost_records"], &row["lag_records"]], [400, 390, 490]);
     assert_eq!(described(&daemon, "ahead")["group"]["lost_records"], 0);
     let text =
         printed(&["group", "describe", "behind", "--bootstrap", &daemon.address.to_string()]);

@@ -91,6 +91,9 @@ fn the_manual_has_every_metric_with_its_type_and_labels_and_no_other() {
     served.retain(|family| !family.starts_with("process_"));
     // This series needs a certificate, so the interop suite checks it.
     served.insert("sapwood_certificate_expiry_timestamp_seconds gauge listener".into());
+    // This one needs a member, which `test_lag_causes.py` has.
+    let uncommitted = "sapwood_consumergroup_uncommitted_partitions";
+    served.insert(format!("{uncommitted} gauge consumergroup, topic, partition"));
 
     let rows = include_str!("../../docs/monitoring.md").lines();
     let rows = rows.filter(|row| row.starts_with("| `sapwood_") || row.starts_with("| `kafka_"));

@@ -85,7 +85,9 @@ def await_members(broker: Broker, group: str, shares: list[int]) -> Any:
 
     def settled() -> Any:
         time.sleep(0.1)
-        if group not in [it["id"] for it in report(broker, "list", "--state", "stable")["groups"]]:
+        if group not in [
+            it["group"] for it in report(broker, "list", "--state", "stable")["groups"]
+        ]:
             return None
         described = report(broker, "describe", group)
         return sorted(it["partitions"] for it in described["members"]) == shares and described
@@ -143,12 +145,13 @@ def test_a_group_is_read_reset_and_deleted(broker, group):
     consume = ["consume", topic, "--group", group]
     assert lines_of(broker, *consume, "--from-beginning", "--max-records", 4) == lines[:4]
     described = report(broker, "describe", group)
-    listed = {"id": group, "type": "classic", "protocol_type": "consumer", "state": "Empty"}
+    listed = {"group": group, "type": "classic", "protocol_type": "consumer", "state": "Empty"}
     assert described["group"] == listed | {
         "members": 0,
         "assignor": None,
-        "lag": 6,
+        "lag_records": 6,
         "lost_records": 0,
+        "cause": "no_member",
     }
     assert listed | {"members": 0} in report(broker, "list", "--state", "empty")["groups"]
 
@@ -195,7 +198,7 @@ def test_describe_agrees_with_kafkas_tool_and_live_members_are_spared(broker, gr
         described = await_members(broker, group, [0, 1])
         assignor = {"classic": "range", "consumer": "uniform"}[protocol]
         assert (described["group"]["type"], described["group"]["assignor"]) == (protocol, assignor)
-        names = "topic partition committed_offset end_offset lag member_id host client_id"
+        names = "topic partition committed_offset end_offset lag_records member_id host client_id"
         theirs = kafkas_rows(broker, group, f"--describe --group {group}")
         assert rows(described["partitions"], names) == theirs
         theirs = kafkas_rows(broker, group, f"--describe --group {group} --members")
@@ -203,7 +206,7 @@ def test_describe_agrees_with_kafkas_tool_and_live_members_are_spared(broker, gr
         [theirs] = kafkas_rows(broker, group, f"--describe --group {group} --state")
         assert rows([described["group"]], "assignor state members") == [theirs[-3:]]
         [[kind, state]] = kafkas_rows(broker, group, "--list --type --state")
-        listed = [it for it in report(broker, "list")["groups"] if it["id"] == group]
+        listed = [it for it in report(broker, "list")["groups"] if it["group"] == group]
         assert rows(listed, "type state members") == [[kind.lower(), state, "2"]]
 
         assert "live members" in refusal(broker, "group", "reset", group, "--to-latest")
@@ -271,7 +274,7 @@ def test_a_commit_past_the_end_has_no_lag_and_its_text_is_escaped(broker, group)
         errors = commit(connection, Identity(group), {(topic, 0): Committed(99, metadata)})
     assert errors == {(topic, 0): Error.NONE}
     [row] = report(broker, "describe", group)["partitions"]
-    assert (row["committed_offset"], row["lag"], row["metadata"]) == (99, 0, metadata)
+    assert (row["committed_offset"], row["lag_records"], row["metadata"]) == (99, 0, metadata)
     for words in [["list"], ["describe", group], ["describe", group, "--json"]]:
         assert all(line.isprintable() for line in lines_of(broker, "group", *words))
     done = run(command(broker, "consume", topic, "--group", group, "--exit-at-end"))
@@ -389,9 +392,9 @@ def test_groups_are_found_on_each_of_two_kafka_nodes(tmp_path):
             # Their hashes are odd and even.
             for group in "ab":
                 report(first, "reset", group, "--topic", "t", "--to-latest", "--execute")
-                assert column(second, group, "lag") == [0, 0]
+                assert column(second, group, "lag_records") == [0, 0]
                 assert lines_of(second, "consume", "t", "--group", group, "--exit-at-end") == []
-            assert [it["id"] for it in report(second, "list")["groups"]] == ["a", "b"]
+            assert [it["group"] for it in report(second, "list")["groups"]] == ["a", "b"]
         done = subprocess.run(command(first, "group", "list", "--json"), capture_output=True)
         assert len(json.loads(done.stdout)["groups"]) == 1
 

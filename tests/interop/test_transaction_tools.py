@@ -90,7 +90,8 @@ def test_sapwoods_commands_leave_out_what_is_aborted(broker):
     topic = broker.create_topic()
 
     def lag():
-        return json.loads(command(broker, "group", "describe", topic, "--json"))["group"]["lag"]
+        described = json.loads(command(broker, "group", "describe", topic, "--json"))
+        return described["group"]["lag_records"]
 
     with Transactor(broker, v2=True) as producer:
         commit_then_abort(producer, topic)

@@ -41,7 +41,7 @@ impl List {
         self.format.print(|report| {
             report.table("groups", &groups, |(id, group)| {
                 [
-                    field("id", &**id),
+                    field("group", &**id).titled("id"),
                     field("type", if_any(&group.group_type)),
                     field("protocol_type", if_any(&group.protocol_type)),
                     field("state", if_any(&group.state)),

@@ -1,10 +1,12 @@
 //! `sapwood group`. Its flags are spelled as in `kafka-consumer-groups`.
 
+mod causes;
 mod delete;
 mod describe;
 mod list;
 mod reset;
 mod selection;
+mod watch;
 
 use super::Result;
 

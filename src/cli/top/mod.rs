@@ -15,7 +15,7 @@ use crate::tools::top::{Activity, Scrape};
 
 const SHORTEST_INTERVAL_MS: i64 = 100;
 
-/// Show a broker's traffic, lag, load and disk, live
+/// Show a broker's traffic, lag and its causes, busiest clients, load and disk, live
 ///
 /// Press i, o or s to sort by ingress, egress or size, and q to quit. Without a terminal, it prints
 /// one interval and exits.

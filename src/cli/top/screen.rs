@@ -87,7 +87,7 @@ fn tabulate(
     let mut lines: Vec<_> = summary
         .map(|(line, alarm)| if alarm { line.red().bold() } else { line.stylize() })
         .collect();
-    for ((mut table, count), shown) in sections.zip(activity.counts()).zip(layout.rows) {
+    for (mut table, (shown, count)) in sections.zip(layout.shown(activity)) {
         let cut = if shown < count { format!("{shown} of {count}:") } else { String::new() };
         lines.push(cut.dim());
         lines.extend(table.next().map(Stylize::bold));

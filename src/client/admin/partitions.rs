@@ -61,29 +61,6 @@ impl Admin {
         let errors = self.ask_leaders(slice::from_ref(topic), ask).await;
         (offsets, errors)
     }
-
-    pub(super) async fn list_offsets(
-        &mut self,
-        _: &str,
-        topic: &TopicMetadata,
-        timestamp: Timestamp,
-    ) -> (Offsets, Vec<ClientError>) {
-        self.offsets_at(topic, timestamp).await
-    }
-
-    pub(super) fn by_leader(
-        &self,
-        _: &str,
-        topic: &TopicMetadata,
-        _: &mut Vec<ClientError>,
-    ) -> Vec<(Endpoint, crate::kafka::protocol::messages::TopicPartitions)> {
-        let leaders = super::leaders::by_leader(slice::from_ref(topic)).into_values();
-        let locate = |mut led: Led| {
-            let broker = crate::client::brokers::endpoint_of(led.node_id, self.brokers.nodes());
-            broker.zip(led.topics.pop())
-        };
-        leaders.filter_map(locate).collect()
-    }
 }
 
 /// Adds the sizes of these partitions to `bytes`.

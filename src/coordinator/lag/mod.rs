@@ -13,6 +13,6 @@ mod last_findings;
 mod tests;
 
 pub use self::facts::*;
-pub use self::finding::{Cause, Finding, Reason};
+pub use self::finding::{Cause, Finding};
 pub use self::judgement::{DEFAULT_THRESHOLD, judge, may_be_late, traffic_window};
 pub use self::last_findings::{Findings, LastFindings};

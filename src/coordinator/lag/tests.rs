@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Reason::*;
+use super::finding::Reason::{self, *};
 use super::*;
 
 /// A case's name, what it changes in [`healthy`], and the findings that it expects.

@@ -3,6 +3,7 @@
 mod limits;
 mod lost_records;
 mod offsets;
+mod pace;
 mod patterns;
 mod rig;
 mod simulation;

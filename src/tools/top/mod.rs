@@ -4,9 +4,9 @@ mod scrape;
 
 use std::collections::BTreeMap;
 
-pub use self::scrape::{Broker, Lag, Scrape, Shard, Traffic};
+pub use self::scrape::{Broker, Lag, LagCause, Scrape, Shard, Traffic, Usage};
 
-/// One interval's figures. The counters in `Shard` and `Traffic` are rates per second here.
+/// One interval's figures. The counters in `Shard`, `Traffic` and `Usage` are rates per second here.
 pub struct Activity {
     pub broker: Broker,
     /// The length of the interval.
@@ -16,6 +16,17 @@ pub struct Activity {
     pub partitions: Vec<((String, i32), Traffic)>,
     /// Groups that have lost records come first, and then those that are furthest behind.
     pub groups: Vec<GroupActivity>,
+    /// The users that have been active. The busiest comes first, here and in `clients`.
+    pub users: Vec<ClientActivity>,
+    pub clients: Vec<ClientActivity>,
+}
+
+/// The traffic of a user, or of one of a user's client ids.
+pub struct ClientActivity {
+    /// It is `None` for all those together that have no series of their own.
+    pub user: Option<String>,
+    pub client_id: Option<String>,
+    pub usage: Usage,
 }
 
 /// One group's lag on one topic.
@@ -55,15 +66,37 @@ impl Activity {
             sum.size_bytes = sum.size_bytes.saturating_add(new.size_bytes);
         }
 
-        let groups = now.lags.iter().map(|((group, topic), &lag)| {
+        let groups = now.lags.iter().map(|((group, topic), lag)| {
             let members = now.members.get(group).copied();
-            GroupActivity { group: group.clone(), topic: topic.clone(), members, lag }
+            GroupActivity { group: group.clone(), topic: topic.clone(), members, lag: lag.clone() }
         });
         let mut groups: Vec<_> = groups.collect();
         groups.sort_by(|a, b| {
             let has_lost = |group: &GroupActivity| group.lag.lost_records > 0;
-            has_lost(b).cmp(&has_lost(a)).then(b.lag.seconds.total_cmp(&a.lag.seconds))
+            let seconds = |group: &GroupActivity| group.lag.seconds.unwrap_or(0.0);
+            has_lost(b).cmp(&has_lost(a)).then(seconds(b).total_cmp(&seconds(a)))
         });
+
+        let mut users = Vec::new();
+        let mut clients = Vec::new();
+        for (key @ (user, client_id), new) in &now.clients {
+            let old = then.clients.get(key).copied().unwrap_or_default();
+            let usage = Usage {
+                received_bytes: rate(old.received_bytes, new.received_bytes),
+                sent_bytes: rate(old.sent_bytes, new.sent_bytes),
+                requests: rate(old.requests, new.requests),
+                throttled_seconds: rate(old.throttled_seconds, new.throttled_seconds),
+            };
+            if usage != Usage::default() {
+                let list = if client_id.is_some() { &mut clients } else { &mut users };
+                let user = Some(user.clone()).filter(|user| !user.is_empty());
+                let client_id = client_id.clone().filter(|_| user.is_some());
+                list.push(ClientActivity { user, client_id, usage });
+            }
+        }
+        let bytes = |one: &ClientActivity| one.usage.received_bytes + one.usage.sent_bytes;
+        users.sort_by(|a, b| bytes(b).total_cmp(&bytes(a)));
+        clients.sort_by(|a, b| bytes(b).total_cmp(&bytes(a)));
         Self {
             broker: now.broker.clone(),
             seconds,
@@ -71,12 +104,16 @@ impl Activity {
             topics: topics.into_iter().collect(),
             partitions,
             groups,
+            users,
+            clients,
         }
     }
 
-    /// The numbers of shards, topics, partitions and groups, in that order.
-    pub fn counts(&self) -> [usize; 4] {
-        [self.shards.len(), self.topics.len(), self.partitions.len(), self.groups.len()]
+    /// Each cause of each group's lag, in the order of the groups.
+    pub fn causes(&self) -> impl Iterator<Item = (&GroupActivity, &LagCause)> {
+        self.groups
+            .iter()
+            .flat_map(|group| group.lag.causes.iter().map(move |cause| (group, cause)))
     }
 
     /// Sorts topics and partitions by `key`, highest first. Ties go by size, and then by name.

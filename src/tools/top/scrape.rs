@@ -7,6 +7,8 @@ use prometheus_parse::{Sample, Value};
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
+use crate::coordinator::lag::Cause;
+
 /// The broker's gauges and counters at one moment.
 pub struct Scrape {
     pub(super) at: Instant,
@@ -18,6 +20,8 @@ pub struct Scrape {
     pub(super) lags: BTreeMap<(String, String), Lag>,
     /// The number of members in each group.
     pub(super) members: BTreeMap<String, u64>,
+    /// Keyed by user and client id. A user's total has no client id.
+    pub(super) clients: BTreeMap<(String, Option<String>), Usage>,
 }
 
 #[derive(Clone, Default)]
@@ -49,20 +53,40 @@ pub struct Traffic {
 }
 
 /// How far a group is behind on one topic.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Lag {
-    pub records: u64,
+    /// It is `None` if the group has committed nothing, and so is `seconds`.
+    pub records: Option<u64>,
     /// Records that were deleted before the group had read them.
     pub lost_records: u64,
     /// The age of the oldest uncommitted record in any of the partitions.
-    pub seconds: f64,
+    pub seconds: Option<f64>,
+    /// In the order of the causes.
+    pub causes: Vec<LagCause>,
+}
+
+#[derive(Clone)]
+pub struct LagCause {
+    pub cause: Cause,
+    pub subject: String,
+    pub client_id: String,
+}
+
+/// What a user or a client has asked of the broker.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Usage {
+    pub received_bytes: f64,
+    pub sent_bytes: f64,
+    pub requests: f64,
+    pub throttled_seconds: f64,
 }
 
 impl Scrape {
     /// Returns `None` if the page is not sapwood's. Lines that cannot be parsed are skipped.
     pub fn parse(page: &str, only_topic: Option<&str>) -> Option<Self> {
-        let (broker, shards, partitions, lags, members) = Default::default();
-        let mut scrape = Self { at: Instant::now(), broker, shards, partitions, lags, members };
+        let (broker, shards, partitions, lags, members, clients) = Default::default();
+        let mut scrape =
+            Self { at: Instant::now(), broker, shards, partitions, lags, members, clients };
         // Up to half of a large page is `kafka_exporter`'s series, of which only one family is
         // needed.
         let is_needed = |line: &&str| {
@@ -105,9 +129,23 @@ impl Scrape {
         } else if let Some(name) = name.strip_prefix("consumergroup_") {
             let lag = self.lags.entry((text("consumergroup")?, text("topic")?)).or_default();
             match name {
-                "lag_records" => lag.records = lag.records.saturating_add(whole),
-                "lag_seconds" => lag.seconds = lag.seconds.max(value),
+                "lag_records" => lag.records = Some(whole.saturating_add(lag.records.unwrap_or(0))),
+                "lag_seconds" => lag.seconds = Some(value.max(lag.seconds.unwrap_or(0.0))),
                 "lost_records_total" => lag.lost_records = whole,
+                "lag_cause" => lag.causes.push(LagCause {
+                    cause: Cause::from_name(labels.get("cause")?)?,
+                    subject: text("subject")?,
+                    client_id: text("client_id")?,
+                }),
+                _ => {}
+            }
+        } else if let Some(name) = name.strip_prefix("user_").or(name.strip_prefix("client_")) {
+            let usage = self.clients.entry((text("user")?, text("client_id"))).or_default();
+            match name {
+                "received_bytes_total" => usage.received_bytes = value,
+                "sent_bytes_total" => usage.sent_bytes = value,
+                "requests_total" => usage.requests = value,
+                "throttled_seconds_total" => usage.throttled_seconds = value,
                 _ => {}
             }
         } else if let Some(index) = labels.get("shard") {

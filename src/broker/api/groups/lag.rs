@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::CoordinatorRouter;
-use crate::broker::observer::lag::{self, Detail, Explanation};
+use crate::broker::observer::lag::{self, Detail, Explanation, PartitionLag};
+use crate::catalog::Snapshot;
 use crate::coordinator::lag::{Cause, Finding};
-use crate::kafka::protocol::messages::group_lag::*;
+use crate::kafka::protocol::messages::*;
 use crate::security::acl::{Operation, Resource};
 
 pub async fn sapwood_group_lag(
@@ -36,7 +37,30 @@ pub async fn sapwood_group_lag(
             causes.push(cause);
         }
     }
-    SapwoodGroupLagResponse { causes, ..Default::default() }
+    let lags = lags.first().map_or(&[][..], |group| &group.partitions);
+    let only_markers_left = only_markers_left(&cx, &catalog, lags);
+    SapwoodGroupLagResponse { causes, only_markers_left, ..Default::default() }
+}
+
+fn only_markers_left(
+    cx: &Context,
+    catalog: &Snapshot,
+    lags: &[PartitionLag],
+) -> Vec<TopicPartitions> {
+    let of_topic = |lags: &[PartitionLag]| {
+        let topic = catalog.topic_by_id(lags[0].id.topic)?;
+        let indexes = lags.iter().filter_map(|lag| {
+            let bounds = topic.partition(lag.id.index)?.bounds();
+            (bounds.records_end..bounds.high_watermark)
+                .contains(&lag.committed)
+                .then_some(lag.id.index)
+        });
+        let found = TopicPartitions { name: topic.name.to_string(), partitions: indexes.collect() };
+        let is_listed = !found.partitions.is_empty()
+            && cx.may(Operation::Describe, Resource::Topic(&topic.name));
+        is_listed.then_some(found)
+    };
+    lags.chunk_by(|a, b| a.id.topic == b.id.topic).filter_map(of_topic).collect()
 }
 
 /// The right to describe a group does not reveal other people's transactional ids or user names.

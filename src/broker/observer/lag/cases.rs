@@ -1,13 +1,12 @@
 //! Picks out the topics in which a group may be behind, and asks the shards about them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::measure::{GroupLag, PartitionLag};
 use crate::base::clock::{Clock, SystemClock};
 use crate::base::{Offset, PartitionId, Timestamp};
-use crate::broker::shard::Inboxes;
+use crate::broker::shard::{Inboxes, shortened};
 use crate::catalog::{Snapshot, Topic};
 use crate::coordinator::TransactionCoordinator;
 use crate::coordinator::lag::{may_be_late, traffic_window};
@@ -79,7 +78,10 @@ pub async fn name_transactions(
         .gather_from_coordinators(|all: &mut TransactionCoordinator, _| all.open_transactions());
     let ids = BTreeMap::from_iter(asking.await.0);
     // No coordinator knows of a hanging transaction.
-    let name = |producer| ids.get(&producer).map_or(format!("producer {producer}"), Arc::to_string);
+    let name = |producer| match ids.get(&producer) {
+        Some(id) => shortened(id.as_bytes()).to_string(),
+        None => format!("producer {producer}"),
+    };
     held.into_iter()
         .zip(producers)
         .filter_map(|(id, producer)| Some((id, name(producer??))))

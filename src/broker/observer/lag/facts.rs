@@ -1,19 +1,19 @@
 //! Turns what the broker knows of a group into the facts that `coordinator/lag` judges.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
 use super::cases::{Case, held_since};
 use super::measure::{GroupLag, PartitionLag};
-use super::readers::Readers;
+use super::readers::{Fetches, Readers};
 use crate::base::{Offset, PartitionId, Timestamp, Uuid};
-use crate::broker::shard::{ClientReport, Delivery, FetchQuota};
+use crate::broker::shard::{Delivery, FetchQuota, shortened};
 use crate::catalog::Topic;
 use crate::coordinator::ConsumerId;
 use crate::coordinator::lag::*;
-use crate::storage::Isolation;
 
 /// What the shards have told of all cases together.
 pub struct Evidence<'a> {
@@ -38,8 +38,8 @@ enum Reader {
 pub struct GroupFacts<'a> {
     group: &'a GroupLag,
     /// The member that each assigned partition belongs to.
-    members: HashMap<PartitionId, usize>,
-    lags: HashMap<PartitionId, &'a PartitionLag>,
+    members: FxHashMap<PartitionId, usize>,
+    lags: FxHashMap<PartitionId, &'a PartitionLag>,
     /// How long ago each consumer last moved an offset.
     moved: BTreeMap<Reader, Duration>,
     awaited: Option<usize>,
@@ -47,7 +47,7 @@ pub struct GroupFacts<'a> {
 
 impl<'a> GroupFacts<'a> {
     pub fn new(group: &'a GroupLag) -> Self {
-        let mut members = HashMap::new();
+        let mut members = FxHashMap::default();
         for (at, member) in group.consumers.members.iter().enumerate() {
             members.extend(member.partitions.iter().map(|id| (*id, at)));
         }
@@ -170,45 +170,41 @@ impl<'a> GroupFacts<'a> {
         let consumer = match reader {
             Reader::Member(at) => {
                 let member = &self.group.consumers.members[at];
-                let seen = self.seen_on(&readers.of_member(member, topic), now);
-                Consumer { id: member.id.clone(), client_id: member.client_id.clone(), ..seen }
+                let seen = match readers.of_member(member, topic) {
+                    Some(fetches) => self.unnamed(fetches, now),
+                    None => Consumer { has_stopped_fetching: true, ..Consumer::default() },
+                };
+                let [id, client_id] = [&member.id, &member.client_id]
+                    .map(|name| shortened(name.as_bytes()).to_string());
+                Consumer { id, client_id, ..seen }
             }
             Reader::Standalone(connection) => {
-                let connections = readers.beside(readers.connection(connection)?, topic);
-                let client = connections.first()?;
+                let client = readers.connection(connection)?;
                 let client_id = client.name.id.to_string();
                 let id = format!("{client_id}@{}", client.address);
-                Consumer { id, client_id, ..self.seen_on(&connections, now) }
+                Consumer { id, client_id, ..self.unnamed(readers.beside(client, topic)?, now) }
             }
+            // It is only a guess that any of these reads for the group, so none is named.
             Reader::Unseen => {
-                let connections = readers.outside_groups(topic);
-                let first = connections.first()?;
-                let is_first = |other: &&ClientReport| {
-                    other.name == first.name && other.address == first.address
-                };
-                if connections.iter().all(is_first) {
-                    // It is only a guess that this client reads for the group, so it is not named.
-                    Consumer { has_stopped_fetching: false, ..self.seen_on(&connections, now) }
-                } else if connections.iter().any(|client| client.quota.is_some()) {
-                    Consumer { throttling: Throttling::Unknown, ..Consumer::default() }
-                } else {
-                    Consumer::default()
+                let fetches = readers.of_non_members(topic)?;
+                let mut seen =
+                    Consumer { has_stopped_fetching: false, ..self.unnamed(fetches, now) };
+                if fetches.quota.is_some() && !fetches.are_one_client {
+                    seen.throttling = Throttling::Unknown;
                 }
+                seen
             }
         };
         Some(Consumer { moved, ..consumer })
     }
 
-    /// What these connections show of the consumer that fetches on one or more of them.
-    fn seen_on(&self, connections: &[&ClientReport], now: Instant) -> Consumer {
-        let mut levels =
-            connections.iter().map(|client| client.isolation == Some(Isolation::ReadCommitted));
-        let quotas = connections.iter().filter_map(|client| client.quota.as_ref());
-        let tightest = quotas.max_by(|a, b| a.share.total_cmp(&b.share));
+    fn unnamed(&self, fetches: Fetches<'_>, now: Instant) -> Consumer {
         Consumer {
-            has_stopped_fetching: !connections.iter().any(|client| client.is_fetching),
-            reads_committed: levels.next().filter(|first| levels.all(|other| other == *first)),
-            throttling: tightest.map_or(Throttling::NoQuota, |quota| self.throttling(quota, now)),
+            has_stopped_fetching: !fetches.any_is_active,
+            reads_committed: fetches.reads_committed,
+            throttling: fetches
+                .quota
+                .map_or(Throttling::NoQuota, |quota| self.throttling(quota, now)),
             ..Consumer::default()
         }
     }

@@ -4,58 +4,73 @@
 //! two have the same address, client id and user. Several consumers may share all three, as
 //! librdkafka's do by default, so only the connections that read the topic in question count.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use crate::base::Uuid;
-use crate::broker::shard::{ClientReport, shortened};
+use crate::broker::shard::{ClientReport, FetchQuota, shortened};
 use crate::coordinator::ConsumerId;
 use crate::coordinator::group::MemberReport;
-
-/// A client's id and address.
-type Origin = (Arc<str>, IpAddr);
+use crate::storage::Isolation;
 
 pub struct Readers<'a> {
-    /// The connections that have fetched.
-    by_origin: HashMap<Origin, Vec<&'a ClientReport>>,
     /// Each connection under its own id, and under that of the member which uses it.
     by_consumer: HashMap<ConsumerId, &'a ClientReport>,
-    /// The connections that have fetched, and are no member's.
-    outside_groups: Vec<&'a ClientReport>,
-    /// Those of them that read each topic that has been asked about.
-    outsiders_by_topic: BTreeMap<Uuid, Arc<[&'a ClientReport]>>,
+    /// The connections that have fetched. Each is in several lists.
+    fetchers: HashMap<Owner, Vec<&'a ClientReport>>,
+    /// The answers so far, since thousands of consumers may be alike.
+    known: HashMap<(Owner, Uuid), Option<Fetches<'a>>>,
+}
+
+/// Whose connections are meant.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Owner {
+    /// A `user` of `None` stands for any.
+    Client { user: Option<Arc<str>>, id: Arc<str>, address: IpAddr },
+    /// All clients that are no group's members.
+    NonMembers,
+}
+
+/// What some connections that read a topic have in common.
+#[derive(Clone, Copy)]
+pub struct Fetches<'a> {
+    /// Whether they all have one user, client id and address.
+    pub are_one_client: bool,
+    pub any_is_active: bool,
+    /// It is `None` if they differ.
+    pub reads_committed: Option<bool>,
+    /// The quota of the one that is throttled most.
+    pub quota: Option<&'a FetchQuota>,
+}
+
+impl Owner {
+    fn of(client: &ClientReport, with_user: bool) -> Self {
+        let user = with_user.then(|| client.name.user.clone());
+        Self::Client { user, id: client.name.id.clone(), address: client.address }
+    }
 }
 
 impl<'a> Readers<'a> {
     pub fn new(clients: &'a [ClientReport]) -> Self {
-        let mut by_origin = HashMap::<_, Vec<_>>::new();
         let mut by_consumer = HashMap::new();
         let mut members = HashSet::new();
         for client in clients {
             by_consumer.insert(ConsumerId(client.connection), client);
             if let Some(member) = client.member {
                 by_consumer.insert(member, client);
-                members.insert((&client.name, client.address));
-            }
-            if client.isolation.is_some() {
-                by_origin.entry((client.name.id.clone(), client.address)).or_default().push(client);
+                members.insert(Owner::of(client, true));
             }
         }
-        let fetching = clients.iter().filter(|client| client.isolation.is_some());
-        let outside = fetching.filter(|client| !members.contains(&(&client.name, client.address)));
-        let outside_groups = outside.collect();
-        Self { by_origin, by_consumer, outside_groups, outsiders_by_topic: BTreeMap::new() }
-    }
-
-    /// The connections on which the member may be reading the topic.
-    pub fn of_member(&self, member: &MemberReport, topic: Uuid) -> Vec<&'a ClientReport> {
-        if let Some(client) = self.connection(ConsumerId::member(&member.id)) {
-            return self.beside(client, topic);
+        let mut fetchers = HashMap::<_, Vec<_>>::new();
+        for client in clients.iter().filter(|client| client.isolation.is_some()) {
+            let own = Owner::of(client, true);
+            let outside = (!members.contains(&own)).then_some(Owner::NonMembers);
+            for owner in [own, Owner::of(client, false)].into_iter().chain(outside) {
+                fetchers.entry(owner).or_default().push(client);
+            }
         }
-        // Its user is unknown until its next heartbeat.
-        let Ok(address) = member.host.trim_start_matches('/').parse() else { return Vec::new() };
-        self.reading(&(shortened(member.client_id.as_bytes()), address), topic).collect()
+        Self { by_consumer, fetchers, known: HashMap::new() }
     }
 
     /// The connection on which a consumer speaks to its coordinator, if that is still open.
@@ -63,24 +78,41 @@ impl<'a> Readers<'a> {
         self.by_consumer.get(&consumer).copied()
     }
 
-    /// The connections on which the same client reads the topic.
-    pub fn beside(&self, client: &ClientReport, topic: Uuid) -> Vec<&'a ClientReport> {
-        let alike = self.reading(&(client.name.id.clone(), client.address), topic);
-        alike.filter(|other| other.name.user == client.name.user).collect()
+    /// How the member reads the topic. Like the next two, it is `None` if no connection does.
+    pub fn of_member(&mut self, member: &MemberReport, topic: Uuid) -> Option<Fetches<'a>> {
+        if let Some(client) = self.connection(ConsumerId::member(&member.id)) {
+            return self.beside(client, topic);
+        }
+        // Its user is unknown until its next heartbeat.
+        let address = member.host.trim_start_matches('/').parse().ok()?;
+        let id = shortened(member.client_id.as_bytes());
+        self.of(Owner::Client { user: None, id, address }, topic)
     }
 
-    /// The connections that read the topic, and are no member's.
-    pub fn outside_groups(&mut self, topic: Uuid) -> Arc<[&'a ClientReport]> {
-        let reading = self.outside_groups.iter().copied().filter(|client| client.reads(topic));
-        self.outsiders_by_topic.entry(topic).or_insert_with(|| reading.collect()).clone()
+    /// How the same client reads the topic, on this connection or on others.
+    pub fn beside(&mut self, client: &ClientReport, topic: Uuid) -> Option<Fetches<'a>> {
+        self.of(Owner::of(client, true), topic)
     }
 
-    fn reading(
-        &self,
-        origin: &Origin,
-        topic: Uuid,
-    ) -> impl Iterator<Item = &'a ClientReport> + use<'a, '_> {
-        let alike = self.by_origin.get(origin).into_iter().flatten();
-        alike.copied().filter(move |client| client.reads(topic))
+    pub fn of_non_members(&mut self, topic: Uuid) -> Option<Fetches<'a>> {
+        self.of(Owner::NonMembers, topic)
+    }
+
+    fn of(&mut self, owner: Owner, topic: Uuid) -> Option<Fetches<'a>> {
+        *self.known.entry((owner, topic)).or_insert_with_key(|(owner, _)| {
+            let all = self.fetchers.get(owner)?.iter().copied();
+            let reading = Vec::from_iter(all.filter(|client| client.reads(topic)));
+            let first = reading.first()?;
+            let is_first =
+                |other: &&ClientReport| other.name == first.name && other.address == first.address;
+            let agree = reading.iter().all(|other| other.isolation == first.isolation);
+            let quotas = reading.iter().filter_map(|client| client.quota.as_ref());
+            Some(Fetches {
+                are_one_client: reading.iter().all(is_first),
+                any_is_active: reading.iter().any(|client| client.is_fetching),
+                reads_committed: agree.then_some(first.isolation == Some(Isolation::ReadCommitted)),
+                quota: quotas.max_by(|a, b| a.share.total_cmp(&b.share)),
+            })
+        })
     }
 }

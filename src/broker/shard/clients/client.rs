@@ -43,7 +43,8 @@ struct Names {
     shown: ClientName,
 }
 
-/// Some topics, with a bit for each. Ids are random, so two topics share a bit once in 128 times.
+/// Some topics, as a Bloom filter. Ids are random, so three of an id's bytes choose its bits. A set
+/// of one topic seems to hold another once in 100,000 times, and a set of ten once in a hundred.
 #[derive(Clone, Copy, Default)]
 struct TopicSet(u128);
 
@@ -115,7 +116,7 @@ impl Client {
 
     /// Notes that a fetch has asked for the topic.
     pub fn note_topic(&self, topic: Uuid) {
-        self.topics.update(|topics| TopicSet(topics.0 | TopicSet::bit(topic)));
+        self.topics.update(|topics| TopicSet(topics.0 | TopicSet::of(topic).0));
     }
 
     /// Notes that the client is being sent the partition's records before `next`.
@@ -165,13 +166,14 @@ impl Client {
 impl ClientReport {
     /// Whether it may have fetched from the topic. A no is certain.
     pub fn reads(&self, topic: Uuid) -> bool {
-        self.topics.0 & TopicSet::bit(topic) != 0
+        TopicSet::of(topic).0 & !self.topics.0 == 0
     }
 }
 
 impl TopicSet {
-    fn bit(Uuid([.., last]): Uuid) -> u128 {
-        1 << (u32::from(last) % u128::BITS)
+    fn of(Uuid([.., a, b, c]): Uuid) -> Self {
+        let bit = |byte: u8| 1 << (u32::from(byte) % u128::BITS);
+        Self(bit(a) | bit(b) | bit(c))
     }
 }
 

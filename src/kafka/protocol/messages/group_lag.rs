@@ -1,5 +1,6 @@
 //! SapwoodGroupLag, our own request for why a group is behind. Kafka has nothing like it.
 
+use super::partitions::TopicPartitions;
 use crate::kafka::protocol::ErrorCode;
 
 messages! {
@@ -11,6 +12,8 @@ messages! {
     struct SapwoodGroupLagResponse {
         error: ErrorCode,
         causes: Vec<LagCause>,
+        /// The partitions in which only markers and aborted records follow the group's offset.
+        only_markers_left: Vec<TopicPartitions>,
     }
 
     struct LagCause {
