@@ -90,7 +90,7 @@ impl Failure {
 
 impl From<server::Error> for Failure {
     fn from(error: server::Error) -> Self {
-        if error.is_usage() { Self::usage(error) } else { Self::new(error) }
+        Self { messages: error.messages(), code: if error.is_usage() { 2 } else { 1 } }
     }
 }
 
