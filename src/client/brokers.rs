@@ -1,7 +1,8 @@
 //! A cluster's brokers: which there are, which of them a request goes to, and a connection to each.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
+use super::contact::Contact;
 use super::race::first_success;
 use super::retry::Backoff;
 use super::{ClientError, Cluster, Connection, Pending, Pipeline, Result, Security};
@@ -10,10 +11,6 @@ use crate::base::config::Endpoint;
 use crate::kafka::protocol::messages::find_coordinator::{FindCoordinatorRequest, GROUP};
 use crate::kafka::protocol::messages::metadata::*;
 use crate::kafka::protocol::{ErrorCode, Request};
-
-/// After this many refusals, another broker is asked about the cluster. One that has lost its
-/// controller goes on answering with what it last knew.
-const REFUSALS_PER_CONTACT: u32 = 6;
 
 /// The broker that a request is for.
 #[derive(Clone, Copy)]
@@ -27,8 +24,6 @@ pub enum Target<'a> {
 }
 
 pub struct Brokers {
-    /// The isolation level that Fetch and ListOffsets are sent with.
-    pub isolation_level: i8,
     pub security: Security,
     cluster: Cluster,
     /// The brokers that were up at the last Metadata response.
@@ -37,12 +32,7 @@ pub struct Brokers {
     /// Whether `nodes` and `controller_id` must be asked for before they are relied on.
     is_stale: bool,
     coordinators: HashMap<(i8, String), Endpoint>,
-    /// The broker that gets the requests that any could answer, for as long as it does answer.
-    contact: Option<Endpoint>,
-    /// The last broker to fail. It is the last choice for a new contact.
-    suspect: Option<Endpoint>,
-    refusals: u32,
-    has_connected: bool,
+    contact: Contact,
     /// At most one connection to each broker, opened when first needed.
     pipelines: HashMap<Endpoint, Pipeline>,
 }
@@ -51,17 +41,13 @@ impl Brokers {
     pub fn new(cluster: Cluster) -> Self {
         assert!(!cluster.bootstrap.is_empty(), "a client needs a bootstrap broker");
         Self {
-            isolation_level: 0,
             security: cluster.security.clone(),
             cluster,
             nodes: Vec::new(),
             controller_id: -1,
             is_stale: true,
             coordinators: HashMap::new(),
-            contact: None,
-            suspect: None,
-            refusals: 0,
-            has_connected: false,
+            contact: Contact::default(),
             pipelines: HashMap::new(),
         }
     }
@@ -103,9 +89,9 @@ impl Brokers {
         error: ClientError,
         backoff: &mut Backoff,
     ) -> Result<()> {
-        // To one that has had no answer yet, a closed connection says that it lacks a login.
+        // Before any Metadata, a connection that opens and is then closed lacks a login.
         let was_reached = !self.cluster.learnt().is_empty()
-            || self.has_connected && !matches!(error, ClientError::ClosedBeforeLogin(_));
+            || self.contact.has_connected() && !matches!(error, ClientError::ClosedBeforeLogin(_));
         if !was_reached || !error.is_retriable() {
             return Err(error);
         }
@@ -115,17 +101,16 @@ impl Brokers {
 
     /// Stops relying on whatever may have led to a retriable error.
     pub fn learn_from(&mut self, error: &ClientError) {
-        self.is_stale = true;
         self.coordinators.clear();
+        let code = error.code().unwrap_or_default();
+        self.is_stale |= code.needs_metadata() || code == ErrorCode::NOT_CONTROLLER;
         if let Some(broker) = error.unreachable_broker() {
+            self.is_stale = true;
             self.pipelines.remove(broker);
-            self.contact.take_if(|contact| contact == broker);
-            self.suspect = Some(broker.clone());
-            return;
+            self.contact.note_failure(broker);
+        } else {
+            self.contact.note_refusal(self.nodes.len());
         }
-        self.refusals += 1;
-        let has_had_its_turn = self.refusals.is_multiple_of(REFUSALS_PER_CONTACT);
-        self.suspect = self.contact.take_if(|_| has_had_its_turn && self.nodes.len() > 1);
     }
 
     /// Sends Metadata for the named topics, or for all topics if `names` is `None`, with retries.
@@ -152,7 +137,7 @@ impl Brokers {
             self.nodes.clear();
             self.cluster.learnt().clear();
             self.pipelines.clear();
-            self.contact = None;
+            self.contact.forget();
             response = self.call_any(&request).await?;
         }
         ClientError::check(response.error, None, || "the cluster's metadata".into())?;
@@ -221,12 +206,6 @@ impl Brokers {
         response
     }
 
-    /// Checks that `broker` answers.
-    pub async fn connect(&mut self, broker: &Endpoint) -> Result<()> {
-        let request = MetadataRequest { topics: Some(Vec::new()), ..Default::default() };
-        self.call(broker, &request).await.map(drop)
-    }
-
     /// Sends a request to `broker` once without waiting, so that several brokers can work at once.
     pub fn send<R: Request>(&mut self, broker: &Endpoint, request: R) -> Pending<R::Response> {
         let pipeline = self.take_pipeline(broker);
@@ -237,19 +216,19 @@ impl Brokers {
 
     /// Sends a request once, to any broker that can be reached.
     pub async fn call_any<R: Request>(&mut self, request: &R) -> Result<R::Response> {
-        let contact = match &self.contact {
+        let contact = match self.contact.current() {
             Some(contact) => contact.clone(),
             None => self.choose_contact().await?,
         };
         let response = self.call(&contact, request).await;
         if response.as_ref().is_err_and(|error| error.unreachable_broker().is_some()) {
-            self.suspect = self.contact.take();
+            self.contact.note_failure(&contact);
         }
         response
     }
 
     async fn choose_contact(&mut self) -> Result<Endpoint> {
-        let candidates = self.candidates();
+        let candidates = self.contact.candidates(&self.cluster);
         let attempts = candidates.iter().map(|broker| Connection::open(broker, &self.security));
         let connection = first_success(attempts.collect()).await?;
         let contact = connection.broker().clone();
@@ -257,28 +236,8 @@ impl Brokers {
         if self.pipelines.get(&contact).is_none_or(Pipeline::has_failed) {
             self.pipelines.insert(contact.clone(), Pipeline::on(connection, &self.security));
         }
-        self.has_connected = true;
-        Ok(self.contact.insert(contact).clone())
-    }
-
-    /// The brokers that may become the contact, the best first.
-    ///
-    /// Once one of several brokers has failed, the others come first, and the bootstrap list is for
-    /// when all of them are gone. Until then it leads, since what a broker advertises may be out of
-    /// reach from here.
-    fn candidates(&self) -> Vec<Endpoint> {
-        let mut learnt = self.cluster.learnt().clone();
-        fastrand::shuffle(&mut learnt);
-        let prefers_learnt = self.suspect.is_some() && learnt.len() > 1;
-        let mut lists = [self.cluster.bootstrap.clone(), learnt];
-        if prefers_learnt {
-            lists.reverse();
-        }
-        for list in &mut lists {
-            list.sort_by_key(|broker| self.suspect.as_ref() == Some(broker));
-        }
-        let mut seen = HashSet::new();
-        lists.into_iter().flatten().filter(|broker| seen.insert(broker.clone())).collect()
+        self.contact.choose(contact.clone());
+        Ok(contact)
     }
 
     /// The controller's address, or `None` if the contact should be asked instead.
@@ -287,8 +246,7 @@ impl Brokers {
         // A lone broker is asked at the address that is known to work, whatever it advertises. And
         // KRaft names any broker as the controller, perhaps one that has just died.
         let controller = endpoint_of(self.controller_id, &self.nodes);
-        Ok(controller
-            .filter(|broker| self.nodes.len() > 1 && self.suspect.as_ref() != Some(broker)))
+        Ok(controller.filter(|broker| self.nodes.len() > 1 && !self.contact.suspects(broker)))
     }
 
     async fn find_node(&mut self, id: i32) -> Result<Endpoint> {

@@ -98,7 +98,8 @@ pub enum ClientError {
 
 /// The broker's own message, with control characters blanked so that it cannot drive the terminal.
 fn detail(message: &Option<String>) -> String {
-    message.iter().map(|text| format!(": {}", text.replace(is_unprintable, " "))).collect()
+    let said = message.iter().filter(|text| !text.is_empty());
+    said.map(|text| format!(": {}", text.replace(is_unprintable, " "))).collect()
 }
 
 /// Advice for the codes that come without a message, and that the user can do something about.

@@ -1,6 +1,5 @@
-//! Tracks which broker leads each partition of one topic, and looks again after a failure.
+//! Tracks which broker leads each partition of one topic.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -46,8 +45,17 @@ impl Leaders {
             by_partition: Vec::new(),
             missing_since: None,
         };
+        let mut backoff = Backoff::default();
         // A new topic takes a moment to get its partitions.
-        leaders.await_partition(0).await?;
+        while let Err(error) = leaders.refresh().await {
+            let waited = leaders.brokers.prepare_retry(error, &mut backoff).await;
+            waited.map_err(|error| match error.code() {
+                Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => {
+                    ClientError::NoTopic(leaders.topic.clone())
+                }
+                _ => error,
+            })?;
+        }
         Ok(leaders)
     }
 
@@ -58,77 +66,6 @@ impl Leaders {
 
     pub fn partition_count(&self) -> i32 {
         self.by_partition.len() as i32
-    }
-
-    pub fn check_partition(&self, index: i32) -> Result<()> {
-        let count = self.partition_count();
-        (0..count).contains(&index).then_some(()).ok_or(ClientError::NoPartition { index, count })
-    }
-
-    /// Waits until the metadata has a partition that another client has seen, since the topic may
-    /// have grown.
-    pub async fn await_partition(&mut self, index: i32) -> Result<()> {
-        if index < self.partition_count() {
-            return self.check_partition(index);
-        }
-        let is_known = async |leaders: &mut Self| {
-            let missing = || ClientError::no_leader(format!("partition {index}"));
-            leaders.check_partition(index).map_err(|_| missing())
-        };
-        self.retry_from(true, is_known).await
-    }
-
-    /// Groups these partitions by the broker that leads them.
-    pub fn by_leader(&self, partitions: impl Iterator<Item = i32>) -> HashMap<Endpoint, Vec<i32>> {
-        let mut groups = HashMap::<_, Vec<_>>::new();
-        let nodes = self.brokers.nodes();
-        for index in partitions {
-            // Any broker refuses a partition that has no leader, and that is retried.
-            let any = || endpoint_of(nodes.first()?.node_id, nodes);
-            let leader = self.leader(index).map(|leader| leader.endpoint.clone()).or_else(any);
-            groups.entry(leader.expect("a broker has answered")).or_default().push(index);
-        }
-        groups
-    }
-
-    /// Runs `attempt` under the retry policy, and refreshes the leaders before each new try.
-    pub async fn retry<T>(
-        &mut self,
-        attempt: impl AsyncFnMut(&mut Self) -> Result<T>,
-    ) -> Result<T> {
-        self.retry_from(false, attempt).await
-    }
-
-    async fn retry_from<T>(
-        &mut self,
-        mut is_stale: bool,
-        mut attempt: impl AsyncFnMut(&mut Self) -> Result<T>,
-    ) -> Result<T> {
-        let mut backoff = Backoff::default();
-        loop {
-            let outcome = async {
-                if is_stale {
-                    self.refresh().await?;
-                }
-                attempt(self).await
-            };
-            match outcome.await {
-                Ok(value) => return Ok(value),
-                Err(error) => {
-                    let waiting = self.brokers.prepare_retry(error, &mut backoff);
-                    waiting.await.map_err(|error| self.explain(error))?;
-                }
-            }
-            is_stale = true;
-        }
-    }
-
-    /// Names the topic as missing, if that is what the error says.
-    fn explain(&self, error: ClientError) -> ClientError {
-        match error.code() {
-            Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => ClientError::NoTopic(self.topic.clone()),
-            _ => error,
-        }
     }
 
     /// Sends Metadata once. The leaders stay as they were if that fails.

@@ -28,12 +28,7 @@ impl Brokers {
         let partition = |&index| ListOffsetsPartition { index, timestamp, ..Default::default() };
         let partitions = led.partitions.iter().map(partition).collect();
         let topics = vec![ListOffsetsTopic { name: led.name.clone(), partitions }];
-        let request = ListOffsetsRequest {
-            topics,
-            isolation_level: self.isolation_level,
-            timeout_ms: TIMEOUT_MS,
-            ..Default::default()
-        };
+        let request = ListOffsetsRequest { topics, timeout_ms: TIMEOUT_MS, ..Default::default() };
         let response = self.call(leader, &request).await?;
         let mut result = Ok(());
         for answer in response.topics.into_iter().flat_map(|topic| topic.partitions) {

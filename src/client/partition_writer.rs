@@ -39,24 +39,27 @@ impl PartitionWriter {
     /// Opens a writer to each partition of a new topic. Each writes the batch `first`, since a new
     /// partition's leader may not be ready at once.
     pub async fn open_all(cluster: &Cluster, topic: &str, first: &Bytes) -> Result<Vec<Self>> {
-        let find = async || match Leaders::find(cluster.clone(), topic.into(), false).await {
-            // The broker that is asked may not have heard of the topic yet.
-            Err(ClientError::NoTopic(_)) => Err(ClientError::no_leader(format!("topic {topic:?}"))),
-            found => found,
+        let find = async || {
+            let leaders = match Leaders::find(cluster.clone(), topic.into(), false).await {
+                // The broker that is asked may not have heard of the topic yet.
+                Err(ClientError::NoTopic(_)) => Err(ClientError::no_leader(format!("{topic:?}"))),
+                found => found,
+            }?;
+            let pipelines =
+                (0..leaders.partition_count()).map(|index| pipeline_to(&leaders, index));
+            Ok((pipelines.collect::<Result<Vec<_>>>()?, leaders))
         };
-        let leaders = retry(find).await?;
-        let count = leaders.partition_count();
+        let (pipelines, leaders) = retry(find).await?;
         let topic_id = leaders.topic_id;
         let leaders = Rc::new(Mutex::new(leaders));
         let mut writers = Vec::new();
-        for index in 0..count {
-            let connect = async |leaders: &mut Leaders| pipeline_to(leaders, index);
+        for (index, pipeline) in (0..).zip(pipelines) {
             let mut writer = Self {
                 leaders: leaders.clone(),
                 topic: topic.into(),
                 topic_id,
                 index,
-                pipeline: leaders.lock().await.retry(connect).await?,
+                pipeline,
                 in_flight: VecDeque::new(),
                 backoff: Backoff::default(),
             };

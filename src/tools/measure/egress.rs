@@ -15,10 +15,12 @@ use crate::client::{Consumer, PartitionWriter, Result, Start};
 /// The most that is written to all partitions together. A consumer that reaches the end starts
 /// again, so it never runs dry.
 const MAX_BACKLOG_BYTES: f64 = 128e6;
-/// The backlog is made do with after this long, which a slow link or a quota on writes may bring.
+/// On a slow link, or under a quota on writes, the backlog is what has been written by this time.
 const MAX_BACKLOG_TIME: Duration = Duration::from_secs(15);
 /// How many polls may wait for the workers. Real clients, too, fetch while the application works.
 const FETCHES_AHEAD: usize = 2;
+/// A throttled fetch may have no records, so a poll could outlast the step without telling of it.
+const THROTTLE_CHECK: Duration = Duration::from_millis(50);
 
 /// How many records one poll gave, and when.
 struct Fetched {
@@ -52,7 +54,7 @@ pub async fn run(
         let queue =
             Mutex::new(Queue { current: Fetched { records: 0, at: Instant::now() }, later });
         tokio::select! {
-            failed = fetch(consumer, index, sender) => failed,
+            failed = fetch(consumer, index, sender, meter) => failed,
             _ = join_all((0..workers).map(|_| work(&queue, processing_time, meter))) => Ok(()),
         }
     });
@@ -76,13 +78,24 @@ async fn write_backlog(settings: &Settings, topic: &str, records_each: f64) -> R
 }
 
 /// Keeps a partition's queue full. It ends only if it fails, or the workers are gone.
-async fn fetch(mut consumer: Consumer, index: i32, sender: mpsc::Sender<Fetched>) -> Result<()> {
+async fn fetch(
+    mut consumer: Consumer,
+    index: i32,
+    sender: mpsc::Sender<Fetched>,
+    meter: &Meter,
+) -> Result<()> {
+    let mut throttled = Duration::ZERO;
     while let Ok(room) = sender.reserve().await {
         let mut records = 0;
-        if !consumer.poll(|_, _, _| records += 1).await? {
+        let polled = timeout(THROTTLE_CHECK, consumer.poll(|_, _, _| records += 1)).await;
+        meter.count_throttle(consumer.throttled() - throttled);
+        throttled = consumer.throttled();
+        if !polled.unwrap_or(Ok(true))? {
             consumer.assign_one_or_all(Some(index)).await?;
         }
-        room.send(Fetched { records, at: Instant::now() });
+        if records > 0 {
+            room.send(Fetched { records, at: Instant::now() });
+        }
     }
     Ok(())
 }

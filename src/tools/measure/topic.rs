@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::Settings;
-use crate::client::{Admin, ClientError, Cluster, Result, retry};
+use crate::client::{Admin, ClientError, Cluster, Result};
 
 const PREFIX: &str = "sapwood-measure-";
 /// Hosted clusters refuse segments under 50 MB.
@@ -44,16 +44,13 @@ impl<'a> ScratchTopic<'a> {
         self.may_exist = true;
         let created =
             admin.create_topics(&self.name, Some(partitions as i32), None, settings).await;
+        // The name is random, so a topic that has it is the work of a try whose answer was lost.
+        if matches!(created, Err(ClientError::TopicExists(_))) {
+            return Ok(());
+        }
         // After a timeout or a lost answer, the topic may have been created all the same.
         self.may_exist = created.as_ref().err().is_none_or(ClientError::is_retriable);
-        match created {
-            // The name is random, so this is the work of a try whose answer was lost.
-            Err(ClientError::TopicExists(_)) => {
-                self.may_exist = true;
-                Ok(())
-            }
-            created => created,
-        }
+        created
     }
 
     /// Deletes the topic if it may exist, and waits for a broker that is restarting.
@@ -61,10 +58,8 @@ impl<'a> ScratchTopic<'a> {
         if !self.may_exist {
             return Ok(());
         }
-        let cluster = &self.settings.cluster;
-        let delete =
-            async || Admin::connect(cluster.clone()).await?.delete_topics(&self.name).await;
-        match retry(delete).await {
+        let mut admin = Admin::connect(self.settings.cluster.clone()).await?;
+        match admin.delete_topics(&self.name).await {
             Err(ClientError::NoTopic(_)) => Ok(()),
             result => result,
         }
