@@ -21,12 +21,15 @@ from harness.groups_admin import Topic
 from harness.paths import sapwood_binary
 from harness.planner_advice import Json
 from harness.process import PATIENCE_SECONDS, environment, run, wait_for
+from harness.proxy import Proxy
 from harness.records import Record
 from harness.sapwood import Sapwood
+from harness.schemas import call
 from harness.terminal import Terminal
 
 PREFIX = "sapwood-measure-"
 RECORD_BYTES = 5000
+SLOW_RATE = 6e6
 KEPT = [Record(b"key", b"a bystander's record")]
 BAR = re.compile(r"\[[#-]{20}\] step \d/\d")
 SVG = "{http://www.w3.org/2000/svg}"
@@ -35,8 +38,9 @@ QUICK_ON_SAPWOOD = pytest.mark.parametrize(
 )
 
 
-def command(broker: Broker, arguments: str) -> list[str]:
-    words = [sapwood_binary(), "measure", *arguments.split(), "--bootstrap", broker.bootstrap]
+def command(broker: Broker, arguments: str, through: str | None = None) -> list[str]:
+    bootstrap = through or broker.bootstrap
+    words = [sapwood_binary(), "measure", *arguments.split(), "--bootstrap", bootstrap]
     # Under `nohup` the command would rightly ignore SIGHUP.
     return ["env", "--default-signal=HUP", "TERM=xterm", *map(str, words)]
 
@@ -89,11 +93,11 @@ def under_way(broker: Broker, arguments: str) -> Iterator[subprocess.Popen[bytes
             process.kill()
 
 
-def measure(broker: Broker, arguments: str) -> Json:
+def measure(broker: Broker, arguments: str, through: str | None = None) -> Json:
     """Checks what holds for every experiment, whether or not a step passes."""
     with leaving_no_trace(broker):
         done = subprocess.run(
-            command(broker, f"{arguments} --json"),
+            command(broker, f"{arguments} --json", through),
             capture_output=True,
             text=True,
             env=environment(),
@@ -184,8 +188,8 @@ def test_ingress_chooses_the_last_passing_step_that_added_a_tenth(broker: Broker
 
 
 def test_ingress_has_no_result_if_no_step_is_within_the_latency(broker: Broker) -> None:
-    # No broker takes in five such batches within a millisecond.
-    arguments = "ingress --partitions 1 --window 200ms --batch-size 1MB --max-latency 1ms"
+    # No broker takes in such a batch within a tenth of a millisecond.
+    arguments = "ingress --partitions 1 --window 200ms --batch-size 1MB --max-latency 0.1ms"
     report = measure(broker, arguments)
     assert report["result"] is None
     assert [it["passed"] for it in report["steps"]] == [False]
@@ -222,13 +226,61 @@ def test_a_signal_leaves_no_topic(broker: Broker, stop: signal.Signals, argument
 
 
 @pytest.mark.sapwood_only
-def test_a_broker_that_dies_and_comes_back_is_left_no_topic(tmp_path: Path) -> None:
-    with Sapwood(tmp_path) as broker, under_way(broker, "ingress --partitions 2") as process:
+def test_a_run_rides_out_a_restart(tmp_path: Path) -> None:
+    arguments = "ingress --partitions 2 --batch-size 5kB --window 1s"
+    with Sapwood(tmp_path) as broker, under_way(broker, arguments) as process:
         broker.kill()
         broker.start()
         stdout, stderr = process.communicate(timeout=PATIENCE_SECONDS)
+    assert b"verdict" in stdout.lower(), stderr
+    assert (process.returncode == 0) == (b"chosen" in stdout), stderr
+
+
+@pytest.mark.sapwood_only
+def test_a_broker_that_dies_and_comes_back_is_left_no_topic(tmp_path: Path) -> None:
+    with Sapwood(tmp_path) as broker, under_way(broker, "ingress --partitions 2") as process:
+        broker.kill()
+        process.terminate()
+        broker.start()
+        stdout, stderr = process.communicate(timeout=PATIENCE_SECONDS)
     assert (process.returncode, stdout) == (1, b""), stderr
-    assert broker.bootstrap.encode() in stderr
+    assert b"interrupted" in stderr
+
+
+def test_ingress_finds_the_rate_of_a_slow_link_without_queueing_on_it(broker: Broker) -> None:
+    # A batch takes 167 ms of the link, so five in flight are too many.
+    arguments = "ingress --partitions 1,4 --window 3s --batch-size 1MB --max-latency 800ms"
+    with Proxy(broker, rate=SLOW_RATE) as link:
+        report = measure(broker, arguments, link.bootstrap)
+    print(
+        [(it["bytes_per_second"], it["p50_seconds"], it["p99_seconds"]) for it in report["steps"]]
+    )
+    assert all(it["p50_seconds"] < 0.8 for it in report["steps"])
+    assert not report["throttled"]
+    assert 0.7 * SLOW_RATE < report["result"]["bytes_per_second"] < 1.05 * SLOW_RATE
+
+
+@pytest.mark.quick
+@pytest.mark.sapwood_only
+def test_a_quota_is_named_and_never_given_as_capacity(tmp_path: Path) -> None:
+    quotas = {"ingress": "producer_byte_rate", "egress": "consumer_byte_rate"}
+    arguments = {"ingress": "--partitions 1", "egress": "--processing-time 5ms"}
+    with Sapwood(tmp_path) as broker, broker.connect() as connection:
+        for experiment, key in quotas.items():
+            # The handler could take 1 MB/s. Each run has only its own quota.
+            edits = [{"Key": it, "Value": 100_000, "Remove": it != key} for it in quotas.values()]
+            entry = {"Entity": [{"EntityType": "client-id", "EntityName": "sapwood"}], "Ops": edits}
+            answer = call(connection, "AlterClientQuotas", 1, Entries=[entry])
+            assert answer["Entries"][0]["ErrorCode"] == Error.NONE
+            plot = tmp_path / "plot.svg"
+            flags = f"{arguments[experiment]} --batch-size 50kB --window 300ms --plot {plot}"
+            done = run(command(broker, f"{experiment} {flags}"), exit_code=1)
+            for text in done.stdout.decode(), plot.read_text():
+                assert "A quota throttled this client" in text
+                assert "chosen" not in text
+                assert "Use:" not in text
+            assert key.encode() in done.stderr
+            assert b"sapwood quota" in done.stderr
 
 
 def test_output_that_nobody_reads_leaves_no_topic(sapwood: Broker) -> None:

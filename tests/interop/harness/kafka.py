@@ -8,7 +8,7 @@ from typing import Self
 
 from harness import api
 from harness.broker import Broker, free_port
-from harness.process import Command, run
+from harness.process import Command, run, wait_for
 from harness.tools import java
 from harness.wire import HOST
 
@@ -119,3 +119,46 @@ class Kafka3OnZooKeeper(Kafka3):
         super().__exit__(failure)
         self._zookeeper.kill()
         self._zookeeper.wait()
+
+
+class QuorumNode(Kafka):
+    """One of several nodes that are each both broker and controller."""
+
+    # Three of these share a small machine.
+    _HEAP = "-Xmx384m"
+
+    def __init__(
+        self,
+        home: Path,
+        node_id: int,
+        controllers: Mapping[int, int],
+        settings: Mapping[str, object],
+        *,
+        protocols: Sequence[str] = (),
+    ) -> None:
+        """`controllers` has the port of each node's controller listener."""
+        self.node_id, self._controllers = node_id, controllers
+        super().__init__(home, settings, protocols=protocols)
+
+    def _prepare(self, properties: Mapping[str, object]) -> None:
+        self.voters = ",".join(f"{node}@{HOST}:{it}" for node, it in self._controllers.items())
+        own = {
+            "node.id": self.node_id,
+            "controller.quorum.voters": self.voters,
+            "listeners": f"{self._listeners},CONTROLLER://{HOST}:{self._controllers[self.node_id]}",
+        }
+        super()._prepare({**properties, **own})
+
+    def await_ready(self) -> None:
+        """For a node that was spawned."""
+        wait_for(f"node {self.node_id}", lambda: self._running() and self._is_ready())
+
+    def _command(self) -> Command:
+        return [self._HEAP if str(it).startswith("-Xmx") else it for it in super()._command()]
+
+    def _is_ready(self) -> bool:
+        try:
+            with self.connect() as connection:
+                return api.broker_count(connection) == len(self._controllers)
+        except ConnectionError:
+            return False
