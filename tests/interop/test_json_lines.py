@@ -222,6 +222,7 @@ def test_records_that_the_targets_retention_would_delete_are_pointed_out_once(br
 TYPED = [
     ('{"value":"plain"}', Record(None, b"plain")),
     (' { "value" : null , "key" : "k\\u00e9" } ', Record("ké".encode(), None)),
+    ('{"value":"","partition":0.0,"timestamp":1.5e12}', Record(None, b"")),
     ('{"value":{"base64":""},"partition":null,"headers":null}', Record(None, b"")),
     (
         '{"value":"","headers":{"a":"1","b":null,"a":{"base64":"/w=="}}}',

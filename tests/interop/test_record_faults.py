@@ -1,4 +1,4 @@
-"""`sapwood produce` and `sapwood consume` get past what Java's clients do, and say what they cannot."""
+"""`sapwood produce` and `sapwood consume` get past the faults that Java's clients get past."""
 
 import json
 import random
@@ -202,11 +202,7 @@ def with_produce_faults(faults):
 def test_the_producer_writes_each_record_once_and_in_order_through_errors(broker, client):
     topic = broker.create_topic()
     lines = [f"{number:0999}" for number in range(15_000 if client == "sapwood" else 1000)]
-    faults = list(PRODUCE_FAULTS.values())
-    if client == "java":
-        # It takes an UNKNOWN_PRODUCER_ID without a log start offset for a broken answer.
-        faults.remove(59)
-    handler, script = with_produce_faults(faults)
+    handler, script = with_produce_faults(PRODUCE_FAULTS.values())
     with Meddler(broker, Produce=handler) as proxy:
         if client == "java":
             JAVA.produce(proxy, topic, [Record(None, it.encode()) for it in lines])

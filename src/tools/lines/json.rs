@@ -14,7 +14,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde::de::{
-    DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Unexpected, Visitor,
+    DeserializeSeed, Deserializer, Error, Expected, IgnoredAny, MapAccess, SeqAccess, Unexpected,
+    Visitor,
 };
 
 use super::Parsed;
@@ -164,6 +165,13 @@ impl<'a, V: Visitor<'a>> DeserializeSeed<'a> for Any<V> {
     }
 }
 
+/// Takes a number such as `3.0`, as pandas writes a column that has gaps, if it is exact.
+fn whole_number<E: Error>(number: f64, expected: &dyn Expected) -> Result<u64, E> {
+    let whole = number as u64;
+    let is_exact = whole as f64 == number && whole < 1 << f64::MANTISSA_DIGITS;
+    is_exact.then_some(whole).ok_or_else(|| E::invalid_value(Unexpected::Float(number), expected))
+}
+
 struct PartitionVisitor;
 
 impl Visitor<'_> for PartitionVisitor {
@@ -181,6 +189,11 @@ impl Visitor<'_> for PartitionVisitor {
         let too_large =
             |_| E::custom(format_args!("no topic has a partition {number}; correct it"));
         number.try_into().map(Some).map_err(too_large)
+    }
+
+    fn visit_f64<E: Error>(self, number: f64) -> Result<Option<i32>, E> {
+        let whole = whole_number(number, &self)?;
+        self.visit_u64(whole)
     }
 }
 
@@ -204,6 +217,11 @@ impl Visitor<'_> for TimeVisitor {
     fn visit_u64<E: Error>(self, millis: u64) -> Result<Timestamp, E> {
         let invalid = |_| E::invalid_value(Unexpected::Unsigned(millis), &self);
         millis.try_into().map(Timestamp).map_err(invalid)
+    }
+
+    fn visit_f64<E: Error>(self, millis: f64) -> Result<Timestamp, E> {
+        let whole = whole_number(millis, &self)?;
+        self.visit_u64(whole)
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Timestamp, E> {
