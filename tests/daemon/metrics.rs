@@ -78,7 +78,7 @@ fn the_manual_has_every_metric_with_its_type_and_labels_and_no_other() {
     eventually("a record a millisecond is measured", || {
         client.commit("g", "b", 0, began.elapsed().as_millis() as i64);
         page = daemon.get("/metrics").1;
-        page.contains("capacity_bytes_per_second{")
+        page.contains("sapwood_consumergroup_recommended_partitions{")
     });
     let mut served = BTreeSet::new();
     let mut lines = page.lines();

@@ -17,10 +17,13 @@ import pytest
 from harness import admin
 from harness.broker import Broker
 from harness.errors import Error
+from harness.groups_classic import Identity
+from harness.groups_offsets import Committed, commit
 from harness.lagging import SLOW_SECONDS, Cause, Scene, set_quota, top, top_text
 from harness.paths import sapwood_binary
 from harness.process import run, wait_for
 from harness.sapwood import Sapwood
+from harness.schemas import call
 from harness.security import PASSWORD, Acl, Kind, Operation, grant, guarded
 from harness.tools import tool_command
 from harness.wire import HOST
@@ -344,6 +347,23 @@ def test_a_group_that_never_commits_has_a_series_and_no_false_lag(daemon):
         assert own == [(labels, 1)]
         (row,) = [it for it in top(daemon)["groups"] if it["group"] == scene.group]
         assert (row["members"], row["lag_records"], row["cause"]) == (1, None, None)
+
+
+@pytest.mark.quick
+def test_an_old_marker_does_not_make_a_new_record_look_late(daemon):
+    with ExitStack() as stack:
+        scene = Scene(daemon, stack)
+        assert scene.open_transaction().end(commits=True) == Error.NONE
+        connection = stack.enter_context(daemon.connect())
+        call(connection, "FindCoordinator", 1, Key=scene.group, KeyType=0)
+        # As many clients do, it commits the offset after its last record, which is the marker's.
+        errors = commit(connection, Identity(scene.group), {(scene.topic, 0): Committed(1)})
+        assert set(errors.values()) == {Error.NONE}
+        time.sleep(2)
+        began = time.monotonic()
+        scene.write(1)
+        age = daemon.metrics().value("sapwood_consumergroup_lag_seconds", consumergroup=scene.group)
+        assert age <= time.monotonic() - began + 1
 
 
 def test_a_cause_holds_through_rebalances_and_ends_when_the_group_has_caught_up(daemon):

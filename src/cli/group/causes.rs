@@ -44,14 +44,19 @@ fn merged(causes: &[LagCause]) -> impl Iterator<Item = Vec<&LagCause>> {
     merged.into_values()
 }
 
-/// Such as `orders:0,1 (member-1, client etl)`.
+/// Such as `orders:0,1 (partition 1, client etl)`.
 fn heading(same: &[&LagCause]) -> String {
     let places = same.iter().map(|one| {
         format!("{}:{}", one.topic, some_of(one.partitions.iter().map(i32::to_string), ","))
     });
     let LagCause { cause, subject, client_id, .. } = same[0];
-    let is_a_partition = Cause::from_name(cause) == Some(Cause::HotPartition);
-    let subject = (!subject.is_empty() && !is_a_partition).then(|| subject.clone());
+    let kind = match Cause::from_name(cause) {
+        Some(Cause::OpenTransaction) => "transaction",
+        Some(Cause::Quota) => "quota of",
+        Some(Cause::HotPartition) => "partition",
+        _ => "consumer",
+    };
+    let subject = (!subject.is_empty()).then(|| format!("{kind} {subject}"));
     let client = (!client_id.is_empty()).then(|| format!("client {client_id}"));
     let names = Vec::from_iter(subject.into_iter().chain(client)).join(", ");
     let names = if names.is_empty() { names } else { format!(" ({names})") };

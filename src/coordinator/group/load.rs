@@ -49,8 +49,10 @@ impl GroupLoader {
         let replayed = match (kind, value.map(Bytes::copy_from_slice)) {
             (kind::OLD_COMMIT | kind::COMMIT, Some(value)) => {
                 CommitValue::decode(&value).map(|value| {
-                    offsets
-                        .insert(open_producer, Commit { topic, partition, value, standalone: None })
+                    offsets.insert(
+                        open_producer,
+                        Commit { topic, partition, value, circumstances: Default::default() },
+                    )
                 })
             }
             (kind::OLD_COMMIT | kind::COMMIT, None) => {

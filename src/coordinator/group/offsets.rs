@@ -10,7 +10,7 @@ use super::context::GroupContext;
 use super::decisions::{self, Deleted};
 use super::limits::{ENTRY_BYTES, MAX_COMMIT_BYTES, TOPIC_BYTES};
 use super::lost_records::LostRecords;
-use super::pending_offsets::{Commit, PendingOffsets};
+use super::pending_offsets::{Circumstances, Commit, PendingOffsets};
 use super::report::OffsetReport;
 use super::throughput::{ConsumerId, ConsumerPosition};
 use crate::base::{Offset, PartitionId, Timestamp, Uuid};
@@ -37,12 +37,11 @@ pub struct Offsets {
     lost_records: LostRecords,
 }
 
-/// A partition's offset, and what is known of it only in memory.
 struct Committed {
     value: CommitValue,
     /// When the offset last changed.
     moved: Timestamp,
-    standalone: Option<ConsumerId>,
+    circumstances: Circumstances,
 }
 
 /// How a commit reached the coordinator.
@@ -96,11 +95,14 @@ impl ParsedCommit {
                 let time = cx.time;
                 let topic_id = Some(topic.id);
                 let value = CommitValue { offset, leader_epoch, metadata, time, expires, topic_id };
+                let has_read_all = offset >= bounds.records_end;
+                let markers_end = if has_read_all { bounds.high_watermark } else { Offset(0) };
+                let circumstances = Circumstances { standalone, markers_end };
                 commits.push(Commit {
                     topic: topic.name.clone(),
                     partition: index,
                     value,
-                    standalone,
+                    circumstances,
                 });
                 let partition = PartitionId { topic: topic.id, index };
                 if offset.0 >= 0 {
@@ -221,14 +223,14 @@ impl Offsets {
         }
     }
 
-    fn put(&mut self, Commit { topic, partition, value, standalone }: Commit) {
+    fn put(&mut self, Commit { topic, partition, value, circumstances }: Commit) {
         let name_bytes = topic.len();
         self.count += 1;
         self.text_bytes += name_bytes + value.metadata.len();
         let partitions = self.by_topic.entry(topic).or_default();
         let same = partitions.get(&partition).filter(|old| old.value.offset == value.offset);
         let moved = same.map_or(value.time, |old| old.moved);
-        if let Some(old) = partitions.insert(partition, Committed { value, moved, standalone }) {
+        if let Some(old) = partitions.insert(partition, Committed { value, moved, circumstances }) {
             self.count -= 1;
             self.text_bytes -= name_bytes + old.value.metadata.len();
         }
@@ -344,7 +346,7 @@ impl Offsets {
     pub fn reports(&self, now: Timestamp) -> Vec<OffsetReport> {
         let mut reports = Vec::with_capacity(self.count);
         for (topic, partitions) in &self.by_topic {
-            for (&index, &Committed { ref value, moved, standalone }) in partitions {
+            for (&index, &Committed { ref value, moved, circumstances }) in partitions {
                 let committed = now.duration_since(value.time);
                 let progress = Progress { committed, moved: now.duration_since(moved) };
                 let topic = topic.clone();
@@ -352,8 +354,9 @@ impl Offsets {
                     topic,
                     index,
                     offset: value.offset,
+                    next_record: value.offset.max(circumstances.markers_end),
                     progress,
-                    standalone,
+                    standalone: circumstances.standalone,
                 });
             }
         }

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::throughput::ConsumerId;
+use crate::base::Offset;
 use crate::kafka::format::transaction::Decision;
 use crate::kafka::protocol::group_records::CommitValue;
 
@@ -16,8 +17,16 @@ pub struct Commit {
     pub topic: Arc<str>,
     pub partition: i32,
     pub value: CommitValue,
-    /// The connection or the producer that sent it, if that was no member. This is not stored.
+    pub circumstances: Circumstances,
+}
+
+/// What is known of a commit only in memory, for the cause of the group's lag.
+#[derive(Clone, Copy, Default)]
+pub struct Circumstances {
+    /// The connection or the producer that sent it, if that was no member.
     pub standalone: Option<ConsumerId>,
+    /// Where the log ended, if only markers and aborted records followed the offset. Otherwise 0.
+    pub markers_end: Offset,
 }
 
 /// One partition's pending offsets, each with its producer's id, in the order of the log.

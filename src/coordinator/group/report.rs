@@ -25,6 +25,9 @@ pub struct OffsetReport {
     pub topic: Arc<str>,
     pub index: i32,
     pub offset: Offset,
+    /// Up to here, only markers and aborted records are known to follow the offset. Many clients
+    /// never commit past those, and their age says nothing of the group.
+    pub next_record: Offset,
     pub progress: Progress,
     /// The connection or the producer that committed it, if that was no member.
     pub standalone: Option<ConsumerId>,

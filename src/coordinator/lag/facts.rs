@@ -67,7 +67,7 @@ pub struct PartitionFacts {
     pub backlog: Option<Backlog>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Owner {
     Nobody,
     Consumer(usize),

@@ -116,7 +116,9 @@ impl Reason {
             Self::NoMember => "no consumer is reading for the group",
             Self::OpenTransaction => "the group stands at the start of an open transaction",
             Self::Quota => "the consumer spends most of its time waiting for its quota",
-            Self::HotPartition => "the partition takes far more records than the topic's others",
+            Self::HotPartition => {
+                "one partition takes far more records than the others, and swamps its consumer"
+            }
             Self::DelaysRebalance => {
                 "a rebalance is waiting for the member, which is stuck or dead"
             }

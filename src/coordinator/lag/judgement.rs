@@ -10,8 +10,8 @@
 //! record from before 12:00:15. Otherwise the consumer is not late until 12:00:50, and then only if
 //! it has not committed again.
 //!
-//! The last findings keep a cause steady. A partition that has one keeps it down to half of each
-//! limit, and through a rebalance, until its new owner has had the time to show its own pace.
+//! The last findings keep a cause steady. A partition that has one keeps it down to half of the
+//! threshold, and through a rebalance, until its new owner has had the time to show its own pace.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -33,8 +33,8 @@ const COMPARABLE_TRAFFIC: f64 = 2.0 / 3.0;
 /// A reason, its subject and the consumer's client id.
 type Verdict = (Reason, String, String);
 
-/// Whether a partition that has a consumer, and whose oldest record was `appended` this long ago,
-/// can have a cause. If none can, the other facts need not be gathered.
+/// Whether a consumer can be late with a record that was `appended` this long ago. If it cannot,
+/// [`Facts::traffic`] is not needed.
 pub fn may_be_late(appended: Duration, threshold: Duration) -> bool {
     appended >= threshold / 2
 }
@@ -69,8 +69,9 @@ pub fn judge(facts: &Facts, previous: &[Finding]) -> Vec<Finding> {
         finding.reason = finding.reason.min(reason);
         finding.partitions.push(index);
     };
-    for partition in &facts.partitions {
-        let verdict = judge.partition(partition);
+    let mut verdicts = Vec::from_iter(facts.partitions.iter().map(|one| judge.partition(one)));
+    blame_hot_neighbours(facts, &mut verdicts);
+    for (partition, verdict) in facts.partitions.iter().zip(verdicts) {
         // A running consumer skips what was deleted within seconds. The loss stays a cause for as
         // long as that consumer is late, since more is then likely to go.
         let is_still_losing = verdict.is_some() && lost_before.contains(&partition.index);
@@ -80,6 +81,24 @@ pub fn judge(facts: &Facts, previous: &[Finding]) -> Vec<Finding> {
         verdict.into_iter().for_each(|verdict| add(verdict, partition.index));
     }
     findings.into_values().collect()
+}
+
+/// A consumer that is swamped by a hot partition falls behind in its others too, and is not slow.
+fn blame_hot_neighbours(facts: &Facts, verdicts: &mut [Option<Verdict>]) {
+    let owners = || facts.partitions.iter().map(|partition| partition.owner);
+    let mut hot = BTreeMap::new();
+    for (owner, verdict) in owners().zip(&*verdicts) {
+        if let Some(verdict @ (Reason::HotPartition, ..)) = verdict {
+            hot.entry(owner).or_insert_with(|| verdict.clone());
+        }
+    }
+    for (owner, verdict) in owners().zip(verdicts) {
+        if let Some(verdict @ (Reason::Slow | Reason::Paused, ..)) = verdict
+            && let Some(hot) = hot.get(&owner)
+        {
+            verdict.clone_from(hot);
+        }
+    }
 }
 
 fn without_subject(reason: Reason) -> Verdict {
@@ -96,6 +115,7 @@ struct Judge<'a> {
 }
 
 impl Judge<'_> {
+    /// The partition's verdict, which is its previous one while it changes hands.
     fn partition(&self, partition: &PartitionFacts) -> Option<Verdict> {
         let backlog = partition.backlog.as_ref()?;
         let fresh = self.afresh(partition, backlog);
@@ -111,7 +131,7 @@ impl Judge<'_> {
         let may_still_apply = match previous.reason {
             Reason::NoMember => false,
             Reason::OpenTransaction => backlog.transaction.is_some(),
-            _ => true,
+            reason => reason.cause().is_some(),
         };
         let is_from_the_change = fresh.as_ref().is_none_or(|(reason, ..)| {
             matches!(reason, Reason::NoMember | Reason::DelaysRebalance | Reason::Rebalancing)
@@ -122,6 +142,7 @@ impl Judge<'_> {
         fresh
     }
 
+    /// What the present facts say of the partition.
     fn afresh(&self, partition: &PartitionFacts, backlog: &Backlog) -> Option<Verdict> {
         let Facts { threshold, consumers, awaited, .. } = self.facts;
         if let Some((member, waited)) = *awaited
@@ -153,8 +174,8 @@ impl Judge<'_> {
         consumer: &Consumer,
     ) -> Option<(Reason, String)> {
         let previous = self.previous.get(&partition.index).and_then(|found| found.reason.cause());
-        let is = |cause| previous == Some(cause);
-        let threshold = self.threshold_for(partition);
+        let was_late = previous.is_some_and(|cause| cause != Cause::NoMember);
+        let threshold = self.threshold(was_late);
 
         if let Some(transaction) = &backlog.transaction
             && consumer.reads_committed != Some(false)
@@ -179,23 +200,16 @@ impl Judge<'_> {
                 return Some((Reason::NoMember, String::new()));
             }
             Throttling::Unknown => return Some((Reason::SlowOrThrottled, consumer.id.clone())),
-            Throttling::Quota { entity, share, unprocessed } => {
-                let least = if is(Cause::Quota) { THROTTLED_SHARE / 2.0 } else { THROTTLED_SHARE };
-                let was_slow = is(Cause::SlowMember) || is(Cause::HotPartition);
-                let threshold = self.facts.threshold / if was_slow { 2 } else { 1 };
-                let has_enough_to_do = unprocessed.is_some_and(|records| {
-                    self.is_late(records.delivered, records.committed, consumer, threshold)
-                });
-                if *share >= least && !has_enough_to_do {
-                    return Some((Reason::Quota, entity.clone()));
-                }
+            Throttling::Quota { entity, .. } if self.waits_for_quota(consumer, previous) => {
+                return Some((Reason::Quota, entity.clone()));
             }
-            Throttling::NoQuota => {}
+            Throttling::Quota { .. } | Throttling::NoQuota => {}
         }
 
         let has_just_moved = moved <= committed;
-        let is_worked_on = !stands_still && (has_just_moved || is(Cause::HotPartition));
-        if is_worked_on && self.is_hot(partition.index, is(Cause::HotPartition)) {
+        let was_hot = previous == Some(Cause::HotPartition);
+        let is_worked_on = !stands_still && (has_just_moved || was_hot);
+        if is_worked_on && self.is_hot(partition.index, was_hot) {
             return Some((Reason::HotPartition, partition.index.to_string()));
         }
         let reason = if !stands_still {
@@ -206,6 +220,20 @@ impl Judge<'_> {
             Reason::Paused
         };
         Some((reason, consumer.id.clone()))
+    }
+
+    /// Whether `consumer` is throttled much of the time, and keeps up with what it is sent.
+    fn waits_for_quota(&self, consumer: &Consumer, previous: Option<Cause>) -> bool {
+        let Throttling::Quota { share, unprocessed, .. } = consumer.throttling else {
+            return false;
+        };
+        let was_throttled = previous == Some(Cause::Quota);
+        let least = if was_throttled { THROTTLED_SHARE / 2.0 } else { THROTTLED_SHARE };
+        let was_slow = matches!(previous, Some(Cause::SlowMember | Cause::HotPartition));
+        let has_enough_to_do = unprocessed.is_some_and(|Unprocessed { delivered, committed }| {
+            self.is_late(delivered, committed, consumer, self.threshold(was_slow))
+        });
+        share >= least && !has_enough_to_do
     }
 
     /// Whether `consumer` is late with a record that it has been able to read for `waited`.
@@ -230,10 +258,8 @@ impl Judge<'_> {
         }
     }
 
-    fn threshold_for(&self, partition: &PartitionFacts) -> Duration {
-        let previous = self.previous.get(&partition.index).and_then(|found| found.reason.cause());
-        let was_late = previous.is_some_and(|cause| cause != Cause::NoMember);
-        self.facts.threshold / if was_late { 2 } else { 1 }
+    fn threshold(&self, was_exceeded: bool) -> Duration {
+        if was_exceeded { self.facts.threshold / 2 } else { self.facts.threshold }
     }
 
     fn commit_interval(&self) -> Duration {

@@ -128,6 +128,7 @@ fn each_cause_names_what_is_at_fault() {
         ("no member", |it| it.partitions[1].owner = Owner::Nobody, &[(NoMember, "", &[1])]),
         ("assign(), long ago", |it| { it.partitions[0].owner = Owner::Unseen(0); waits(it, 0, [60; 3]); }, &[(NoMember, "", &[0])]),
         ("a hot partition", |it| { it.traffic[1] = 900.0; trails(it, 1) }, &[(HotPartition, "1", &[1])]),
+        ("its member's other partitions", |it| { it.traffic[1] = 900.0; trails(it, 0); trails(it, 1) }, &[(HotPartition, "1", &[0, 1])]),
         ("two hot partitions", |it| { it.traffic = vec![900.0, 9.0, 800.0, 9.0]; trails(it, 0); trails(it, 2) }, &[(HotPartition, "0", &[0]), (HotPartition, "2", &[2])]),
         ("a hot partition beside a slow member", |it| { it.traffic[1] = 900.0; trails(it, 1); trails(it, 2) }, &[(HotPartition, "1", &[1]), (Slow, "b", &[2])]),
         ("a quota", |it| { is_throttled(it, 0.9, 4); trails(it, 0) }, &[(Quota, "user=u", &[0])]),
@@ -176,6 +177,7 @@ fn a_cause_holds_steady_and_then_ends() {
         ("when the new owner is slow too", |it| { trails(it, 0); it.partitions[0].owner = Owner::Consumer(1) }, &[(Slow, "b", &[0])]),
     ], &[(Slow, "a")]);
     check(&[("a member has joined", |it| changed_hands(it, Owner::Consumer(0), 1), &[])], &[(NoMember, "")]);
+    check(&[("the rebalance is over", |it| changed_hands(it, Owner::Consumer(0), 1), &[])], &[(Rebalancing, "")]);
     check(&[("it has ended", |it| waits(it, 0, [600; 3]).readable = seconds(1), &[])], &[(OpenTransaction, "tx")]);
     check(&[("a lull", |it| { is_throttled(it, 0.3, 4); trails(it, 0) }, &[(Quota, "user=u", &[0])])], &[(Quota, "user=u")]);
     check(&[("a little cooler", |it| { it.traffic[0] = 250.0; trails(it, 0) }, &[(HotPartition, "0", &[0])])], &[(HotPartition, "0")]);

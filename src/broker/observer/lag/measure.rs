@@ -53,6 +53,8 @@ pub struct PartitionLag {
     /// How long the oldest uncommitted record has waited, or `None` if the partition's shard has
     /// not answered.
     pub millis: Option<u64>,
+    /// The offset whose age that is. It skips the markers that the group has no need to read.
+    next_record: Offset,
     pub(super) progress: Progress,
     /// The connection or the producer that committed the offset, if that was no member.
     pub(super) standalone: Option<ConsumerId>,
@@ -78,7 +80,7 @@ pub async fn measure(
     // Only a partition's own shard knows when a record was appended, and how large the rest are.
     let lags = groups.iter_mut().flat_map(|group| &mut group.partitions);
     let behind: Vec<_> = lags.filter(|lag| lag.records > 0).collect();
-    let offsets = behind.iter().map(|lag| (lag.id, lag.committed));
+    let offsets = behind.iter().map(|lag| (lag.id, lag.next_record));
     let look = move |partition: &Partition, offset| {
         let bounds = partition.bounds().ok().filter(|_| detail == Detail::Advice);
         let unread = bounds.map(|bounds| bounds.start.max(offset)..bounds.records_end);
@@ -99,7 +101,8 @@ pub async fn measure(
 fn group_lag(catalog: &Snapshot, report: GroupReport) -> GroupLag {
     let GroupReport { group, rebalances, offsets, owners, lost_records, consumers } = report;
     let partitions = offsets.into_iter().filter_map(|report| {
-        let OffsetReport { topic, index, offset: committed, progress, standalone } = report;
+        let OffsetReport { topic, index, offset: committed, next_record, progress, standalone } =
+            report;
         let found = catalog.topic(&topic)?;
         let bounds = found.partition(index)?.bounds();
         let records =
@@ -116,6 +119,7 @@ fn group_lag(catalog: &Snapshot, report: GroupReport) -> GroupLag {
             gap,
             bytes,
             millis,
+            next_record,
             progress,
             standalone,
         })
