@@ -162,10 +162,11 @@ def test_an_acl_opens_and_closes_a_topic_as_soon_as_the_command_returns(broker, 
     denial = "--deny-principal User:alice --topic top --resource-pattern-type prefixed"
     succeed(broker, f"acl add {denial} --deny-host 192.0.2.1 --operation Write")
     write(0)
-    succeed(broker, f"acl add {denial} --deny-host 127.0.0.1 --operation Write")
-    assert b"authorization failed" in write(1).stderr
-    succeed(broker, f"acl delete {denial} --deny-host 127.0.0.1 --operation Write")
-    write(0)
+    for host in "127.0.0.1", "127.0.0.0/8":
+        succeed(broker, f"acl add {denial} --deny-host {host} --operation Write")
+        assert b"authorization failed" in write(1).stderr
+        succeed(broker, f"acl delete {denial} --deny-host {host} --operation Write")
+        write(0)
 
     module = "org.apache.kafka.common.security.plain.PlainLoginModule"
     jaas = f'sasl.jaas.config={module} required username="alice" password="{PASSWORD}";'

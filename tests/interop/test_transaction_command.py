@@ -50,6 +50,8 @@ def test_list_describe_and_producers_show_an_open_transaction(broker):
         assert rows(broker, f"{ours} --state empty", *fields) == [idle_row]
         assert rows(broker, f"{ours} --longer-than 0", *fields) == [open_row]
         assert rows(broker, f"{ours} --longer-than 1h") == []
+        assert rows(broker, f"{ours} --transactional-id-pattern {idle.name}", *fields) == [idle_row]
+        assert rows(broker, f"{ours} --transactional-id-pattern trans") == []
 
         described = report(broker, f"transaction describe {busy.name}")
         expected = {"timeout_seconds": 60, "producer_epoch": busy.epoch, "coordinator": 1}
@@ -98,8 +100,9 @@ def test_the_values_are_those_of_kafka_transactions(broker):
             ours = as_text(rows(broker, f"transaction {words}", *names))
             assert ours == table(broker, arguments, *names.values()) != []
         producer.end(commits=False)
-    ours = as_text(rows(broker, "transaction list", "transactional_id", "producer_id"))
-    assert ours == table(broker, "list", "TransactionalId", "ProducerId")
+    words = "list --transactional-id-pattern transactor.*"
+    ours = as_text(rows(broker, f"transaction {words}", "transactional_id", "producer_id"))
+    assert ours == table(broker, words, "TransactionalId", "ProducerId") != []
 
 
 @quick
@@ -187,6 +190,7 @@ def test_mistakes_are_named_and_change_nothing(broker):
         ("terminate misspelt", 1, "sapwood transaction list"),
         ("terminate ''", 2, "expected a name"),
         ("list --state open", 2, "Ongoing"),
+        ("list --transactional-id-pattern 'a)(b'", 2, "regular expression"),
         ("list --longer-than 15", 2, "no unit"),
         ("producers --topic absent", 1, 'no topic "absent"'),
         ("find-hanging --partition 0", 2, "--topic"),

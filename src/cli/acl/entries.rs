@@ -20,13 +20,13 @@ pub struct EntryFlags {
     /// Allow this principal, such as User:alice, or User:* for all
     #[arg(long = "allow-principal", value_name = "PRINCIPAL", value_parser = names::principal)]
     allowed_principals: Vec<String>,
-    /// Allow it only from this IP address
+    /// Allow it only from this IP address or network
     #[arg(long = "allow-host", value_name = "ADDRESS", value_parser = values::name())]
     allowed_hosts: Vec<String>,
     /// Deny this principal, whatever else allows it
     #[arg(long = "deny-principal", value_name = "PRINCIPAL", value_parser = names::principal)]
     denied_principals: Vec<String>,
-    /// Deny it only from this IP address
+    /// Deny it only from this IP address or network
     #[arg(long = "deny-host", value_name = "ADDRESS", value_parser = values::name())]
     denied_hosts: Vec<String>,
     /// Operations such as Read, Write, Describe or All, separated by commas

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use regex_lite::Regex;
+
 use super::{millis_since, seconds};
 use crate::cli::bootstrap::Bootstrap;
 use crate::cli::report::{self, Field, Format, field};
@@ -32,6 +34,9 @@ pub struct List {
     /// List only those of these producers, separated by commas
     #[arg(long = "producer-id", value_name = "N", value_delimiter = ',', allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(0..))]
     producer_ids: Vec<i64>,
+    /// List only the ids that this regular expression matches as a whole
+    #[arg(long = "transactional-id-pattern", value_name = "REGEX", value_parser = whole_match)]
+    pattern: Option<Regex>,
     #[command(flatten)]
     bootstrap: Bootstrap,
     #[command(flatten)]
@@ -71,6 +76,10 @@ impl List {
         let states = STATES.into_iter().filter(is_given).map(String::from).collect();
         let mut admin = self.bootstrap.admin().await?;
         let (mut transactions, errors) = admin.list_transactions(states, self.producer_ids).await;
+        // Older brokers have neither of these filters.
+        if let Some(pattern) = self.pattern {
+            transactions.retain(|id, _| pattern.is_match(id));
+        }
         if let Some(least) = self.longer_than {
             transactions.retain(|_, found| found.open_since().map(millis_since) >= Some(least));
         }
@@ -102,6 +111,12 @@ impl Terminate {
         let outcome = if transaction.open_since().is_some() { "has ended" } else { "had ended" };
         report::print(format!("fenced the producer of {id:?}; its last transaction {outcome}\n"))
     }
+}
+
+fn whole_match(text: &str) -> Result<Regex, String> {
+    // It is first checked alone, since the group around it could balance a stray bracket.
+    let anchored = Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$")));
+    anchored.map_err(|error| format!("expected a regular expression, such as 'orders-.*': {error}"))
 }
 
 async fn find(admin: &mut Admin, id: &str) -> Result<Transaction> {

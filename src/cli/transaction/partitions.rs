@@ -121,10 +121,10 @@ impl Abort {
     pub async fn run(self) -> Result<()> {
         let Self { topic: name, partition, start_offset, force, bootstrap } = self;
         let mut admin = bootstrap.admin().await?;
-        let topic = [chosen(&mut admin, &name, Some(partition)).await?];
+        let topic = chosen(&mut admin, &name, Some(partition)).await?;
         let place = format!("offset {start_offset} of partition {partition} of {name:?}");
         let find = async |admin: &mut Admin| {
-            let (producers, errors) = admin.describe_producers(&topic).await;
+            let (producers, errors) = admin.describe_producers(slice::from_ref(&topic)).await;
             Failure::of_each(errors)?;
             let starts_there =
                 |producer: &PartitionProducer| producer.open_from() == Some(Offset(start_offset));

@@ -2,6 +2,7 @@
 //! no coordinator will ever end it there.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::slice;
 
 use super::Admin;
 use super::leaders::Led;
@@ -130,7 +131,7 @@ impl Admin {
     /// Aborts a producer's open transaction in one partition, which is all that `topic` has.
     pub async fn write_txn_markers(
         &mut self,
-        topic: &[TopicMetadata],
+        topic: &TopicMetadata,
         producer: &DescribedProducer,
     ) -> Vec<ClientError> {
         let ask = async |brokers: &mut Brokers, broker: &Endpoint, led: &Led| {
@@ -151,7 +152,7 @@ impl Admin {
             let answer = answer.ok_or_else(|| ClientError::Unanswered(subject()))?;
             ClientError::check(answer.error, None, subject)
         };
-        self.ask_leaders(topic, ask).await
+        self.ask_leaders(slice::from_ref(topic), ask).await
     }
 }
 
