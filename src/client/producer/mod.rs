@@ -1,9 +1,9 @@
 //! An idempotent producer for one topic: a retry never repeats or reorders a record.
 //!
 //! [`Producer::push`] encodes a record into its partition's `Queue`. While one of the asynchronous
-//! methods is awaited, the producer hands batches to its `Links` to the leaders, and the answers back
-//! to the queues. There is no timer: a leader with nothing in flight gets what there is at once,
-//! and batches grow while it is busy.
+//! methods is awaited, the producer sends the queues' batches over its `Links`, and gives the
+//! answers back to the queues. There is no timer: a leader with nothing in flight gets what there
+//! is at once, and batches grow while it is busy.
 //!
 //! Each record comes with the number of its input line, so that a failure can say what was written.
 

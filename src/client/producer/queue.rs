@@ -1,4 +1,5 @@
-//! One partition's batches, from their first record to their acknowledgement. Nothing here does I/O.
+//! One partition's batches, from their first record to their acknowledgement. Nothing here does
+//! I/O.
 //!
 //! The broker takes a producer's batches only in the order of their sequence numbers. So when one
 //! fails, those behind it fail too, and only the first error counts. The queue waits until all have

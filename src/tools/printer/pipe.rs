@@ -6,8 +6,8 @@
 
 use std::collections::VecDeque;
 
-/// A pipe that can be written at all takes this much whole: `PIPE_BUF`.
-pub const PAGE_BYTES: usize = 4096;
+/// The unit in which a pipe keeps its bytes. One that can be written at all takes this much whole.
+pub const PIPE_PAGE_BYTES: usize = 4096;
 
 pub struct PipeRoom {
     capacity_pages: usize,
@@ -21,7 +21,7 @@ pub struct PipeRoom {
 impl PipeRoom {
     pub fn new(capacity_bytes: usize) -> Self {
         Self {
-            capacity_pages: capacity_bytes / PAGE_BYTES,
+            capacity_pages: capacity_bytes / PIPE_PAGE_BYTES,
             writes: VecDeque::new(),
             bytes: 0,
             pages: 0,
@@ -31,7 +31,7 @@ impl PipeRoom {
     pub fn note_written(&mut self, bytes: usize) {
         self.writes.push_back(bytes);
         self.bytes += bytes;
-        self.pages += bytes.div_ceil(PAGE_BYTES);
+        self.pages += bytes.div_ceil(PIPE_PAGE_BYTES);
     }
 
     /// How many bytes fit a writable pipe that holds `unread_bytes`.
@@ -40,11 +40,11 @@ impl PipeRoom {
             self.writes.pop_front_if(|oldest| self.bytes - *oldest >= unread_bytes)
         {
             self.bytes -= read;
-            self.pages -= read.div_ceil(PAGE_BYTES);
+            self.pages -= read.div_ceil(PIPE_PAGE_BYTES);
         }
-        let pages_read_of_oldest = self.bytes.saturating_sub(unread_bytes) / PAGE_BYTES;
+        let pages_read_of_oldest = self.bytes.saturating_sub(unread_bytes) / PIPE_PAGE_BYTES;
         let used_pages = self.pages - pages_read_of_oldest;
-        self.capacity_pages.saturating_sub(used_pages).max(1) * PAGE_BYTES
+        self.capacity_pages.saturating_sub(used_pages).max(1) * PIPE_PAGE_BYTES
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::delivery::Delivery;
 use super::page::{Line, Page};
-use super::pipe::{PAGE_BYTES, PipeRoom};
+use super::pipe::{PIPE_PAGE_BYTES, PipeRoom};
 use crate::client::Offsets;
 
 /// The most that is written to a file at once. It is also the size that a pipe is given, so that
@@ -117,7 +117,7 @@ impl Writer {
         match &mut self.pipe {
             Some(pipe) => Ok(pipe.free_bytes(ioctl_fionread(io::stdout())? as usize)),
             // A terminal is slow, and should stop soon when it is told to.
-            None if io::stdout().is_terminal() => Ok(PAGE_BYTES),
+            None if io::stdout().is_terminal() => Ok(PIPE_PAGE_BYTES),
             None => Ok(PIECE_BYTES),
         }
     }
