@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::contact::Contact;
 use super::race::first_success;
 use super::retry::Backoff;
-use super::{ClientError, Cluster, Connection, Pending, Pipeline, Result, Security};
+use super::{ClientError, Cluster, Connection, Pipeline, Result, Security};
 use crate::base::Uuid;
 use crate::base::config::Endpoint;
 use crate::kafka::protocol::messages::find_coordinator::{FindCoordinatorRequest, GROUP};
@@ -200,18 +200,11 @@ impl Brokers {
         broker: &Endpoint,
         request: &R,
     ) -> Result<R::Response> {
-        let pipeline = self.take_pipeline(broker);
+        let sound = self.pipelines.remove(broker).filter(|pipeline| !pipeline.has_failed());
+        let pipeline = sound.unwrap_or_else(|| Pipeline::new(broker, &self.security));
         let response = pipeline.send(request.clone()).await;
         self.pipelines.insert(broker.clone(), pipeline);
         response
-    }
-
-    /// Sends a request to `broker` once without waiting, so that several brokers can work at once.
-    pub fn send<R: Request>(&mut self, broker: &Endpoint, request: R) -> Pending<R::Response> {
-        let pipeline = self.take_pipeline(broker);
-        let pending = pipeline.send(request);
-        self.pipelines.insert(broker.clone(), pipeline);
-        pending
     }
 
     /// Sends a request once, to any broker that can be reached.
@@ -232,10 +225,7 @@ impl Brokers {
         let attempts = candidates.iter().map(|broker| Connection::open(broker, &self.security));
         let connection = first_success(attempts.collect()).await?;
         let contact = connection.broker().clone();
-        // A connection that is there already may have requests in flight.
-        if self.pipelines.get(&contact).is_none_or(Pipeline::has_failed) {
-            self.pipelines.insert(contact.clone(), Pipeline::on(connection, &self.security));
-        }
+        self.pipelines.insert(contact.clone(), Pipeline::on(connection, &self.security));
         self.contact.choose(contact.clone());
         Ok(contact)
     }
@@ -260,11 +250,6 @@ impl Brokers {
             self.try_metadata(Some(&[]), false).await?;
         }
         Ok(())
-    }
-
-    fn take_pipeline(&mut self, broker: &Endpoint) -> Pipeline {
-        let sound = self.pipelines.remove(broker).filter(|pipeline| !pipeline.has_failed());
-        sound.unwrap_or_else(|| Pipeline::new(broker, &self.security))
     }
 }
 
