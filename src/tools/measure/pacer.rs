@@ -129,7 +129,7 @@ impl Limit {
         self.unloaded = self.unloaded.min(median);
         let next = self.next(median, slowest).clamp(1, self.most);
         if self.is_on_trial {
-            self.proven = next.min(self.batches);
+            self.proven = if next < self.batches { self.proven.min(next) } else { self.batches };
         }
         self.batches = next;
     }
@@ -143,14 +143,19 @@ impl Limit {
         // At worst, latency grows in proportion to the batches in flight. This many would then use
         // half of what is allowed.
         let safe = (batches * 0.5 / used) as usize;
+        // The nearer that latency comes to what is allowed, the less of a queue is put up with.
+        let is_too_high = used > 0.5 && waiting > 0.8
+            || used > 0.9 && waiting > 0.25 * batches
+            || used > 1.0 && waiting > 0.05 * batches;
         let doubled = 2 * self.batches;
         if safe > self.batches {
             safe.min(doubled)
-        } else if used > 0.5 && waiting > 0.8 || used > 0.9 && waiting > 0.25 * batches {
+        } else if is_too_high {
             self.batches - (waiting / 2.0).ceil() as usize
         } else if waiting > 0.1 * batches {
             self.batches
         } else if self.is_on_trial {
+            // Nothing waits, so the latency is that of distance, and more may fit into it.
             self.batches + self.batches.div_ceil(2)
         } else {
             doubled.min(self.proven).max(self.batches)
@@ -212,7 +217,7 @@ mod tests {
             if link.latency(1) > 90.0 {
                 continue;
             }
-            for (most, warm_up) in [(5, 1000), (5, 1005), (80, 2000), (80, 2017)] {
+            for (most, warm_up) in [5, 80].into_iter().cycle().zip((2000..2200).step_by(7)) {
                 let mut limit = link.warmed_up(most, warm_up);
                 assert!(link.carry(&mut limit, 2000) <= 100.0, "{link:?}");
                 let within = (1..=most).filter(|count| link.latency(*count) <= 90.0);
