@@ -29,7 +29,7 @@ mod socket;
 pub use admin::{Admin, PartitionLag, ResetTarget};
 pub use cluster::{Cluster, Security};
 pub use connection::Connection;
-pub use consumer::{Consumer, Start, Until};
+pub use consumer::{Consumer, ReadEpochs, Start, Until};
 pub use error::{ClientError, Result};
 #[cfg(test)]
 pub use fetch::batches_of;

@@ -28,6 +28,8 @@ from harness.record_commands import (
 )
 from harness.records import Record
 from harness.sapwood import Sapwood
+from harness.schemas import call
+from harness.tools import tool
 
 pytestmark = pytest.mark.sapwood_only
 
@@ -316,6 +318,43 @@ def test_after_a_restore_it_goes_back_to_where_the_logs_part(tmp_path, new_recor
             reader.send_signal(signal.SIGCONT)
             assert read_lines(reader, len(new)) == new
             assert b"going back from 4 to 1" in reader.stderr.readline()
+
+
+@pytest.mark.parametrize("client", ["sapwood", "java"])
+def test_a_group_finds_that_its_commit_is_from_a_log_that_has_been_replaced(tmp_path, client):
+    """The group's commit is put back after the restore, as if another broker had kept it."""
+    with Sapwood(tmp_path / "broker", {"group.initial.rebalance.delay.ms": 0}) as broker:
+        topic, options = broker.create_topic(), ["--group", "g", *ALL]
+        append(broker, topic, ["kept"])
+        moves.sapwood("backup", tmp_path / "backup", "--data-dir", broker.data_dir)
+        append(broker, topic, ["undone"] * 3)
+        assert len(consume(broker, topic, *options)) == 4
+        with broker.connect() as connection:
+            (found,) = call(connection, "OffsetFetch", 7, GroupId="g", Topics=None)["Topics"]
+        names = ("PartitionIndex", "CommittedOffset", "CommittedLeaderEpoch")
+        commit = {name: found["Partitions"][0][name] for name in names}
+
+        broker.kill()
+        shutil.rmtree(broker.data_dir)
+        moves.sapwood("restore", tmp_path / "backup", "--data-dir", broker.data_dir)
+        broker.start()
+        new = [f"new {it}" for it in range(5)]
+        append(broker, topic, new)
+        with broker.connect() as connection:
+            call(connection, "FindCoordinator", 3, Key="g")
+            topics = [{"Name": topic, "Partitions": [commit]}]
+            answer = call(connection, "OffsetCommit", 8, GroupId="g", Topics=topics)
+        assert answer["Topics"][0]["Partitions"][0]["ErrorCode"] == Error.NONE
+
+        if client == "sapwood":
+            assert consume(broker, topic, *options) == new
+        else:
+            printed = tool(
+                "kafka-console-consumer",
+                broker.bootstrap,
+                f"--topic {topic} --group g --max-messages 1",
+            )
+            assert printed.split() == ["new", "0"]
 
 
 def test_a_topic_that_is_created_again_is_read_from_its_start(broker):

@@ -6,10 +6,11 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::print_records;
+use crate::base::Offset;
 use crate::cli::report::note;
 use crate::cli::signals::StopSignals;
 use crate::cli::{Failure, Result};
-use crate::client::{ClientError, Consumer, Member, Offsets};
+use crate::client::{ClientError, Consumer, Member, Offsets, ReadEpochs};
 use crate::tools::printer::Printer;
 
 /// The longest time from a signal to the exit. Docker sends SIGKILL after ten seconds.
@@ -69,16 +70,18 @@ impl GroupConsumer {
             },
             () = stop.received() => return Ok(Next::Exit),
         }
+        let epochs = consumer.epochs();
         let printing = async {
             tokio::select! {
                 result = print_records(consumer, printer) => result,
                 () = stop.received() => Ok(()),
             }
         };
-        let on_heartbeat = async |member: &mut Member| commit(member, printer, committed).await;
+        let on_heartbeat =
+            async |member: &mut Member| commit(member, printer, &epochs, committed).await;
         let printed = member.heartbeat_during(printing, on_heartbeat).await;
         printer.interrupt().await;
-        match (printed?, commit(member, printer, committed).await) {
+        match (printed?, commit(member, printer, &epochs, committed).await) {
             (None, Ok(())) => Ok(Next::Rejoin),
             (Some(printed), Ok(())) => printed.map(|()| Next::Exit),
             (None, Err(error)) if error.demands_rejoin() => {
@@ -102,7 +105,8 @@ async fn take_partitions(
     committed: &mut Offsets,
 ) -> Result<bool> {
     let partitions = member.join().await?;
-    let found = member.committed(&partitions).await?;
+    let commits = member.committed(&partitions).await?;
+    let found: Offsets = commits.iter().map(|(index, commit)| (*index, commit.offset)).collect();
     let seeking = async {
         printer.finish().await.map_err(Failure::stdout)?;
         // What was printed but could not be committed is not repeated, unless another member has
@@ -110,6 +114,9 @@ async fn take_partitions(
         let is_untouched = |index: &i32| found.get(index) == committed.get(index);
         let mut resume = found.clone();
         resume.extend(printer.written().into_iter().filter(|(index, _)| is_untouched(index)));
+        for (&index, commit) in commits.iter().filter(|(index, _)| resume[index] == found[index]) {
+            consumer.epochs().note(index, Offset(commit.offset.0 - 1), commit.leader_epoch);
+        }
         consumer.assign(&partitions, &resume).await?;
         consumer.take_notices().into_iter().for_each(note);
         Ok::<_, Failure>(())
@@ -127,12 +134,13 @@ async fn take_partitions(
 async fn commit(
     member: &mut Member,
     printer: &Printer,
+    epochs: &ReadEpochs,
     committed: &mut Offsets,
 ) -> Result<(), ClientError> {
     let mut moved = printer.delivered();
     moved.retain(|index, offset| committed.get(index) != Some(offset));
     if !moved.is_empty() {
-        member.commit(&moved).await?;
+        member.commit(&moved, epochs).await?;
         committed.extend(moved);
     }
     Ok(())

@@ -50,10 +50,10 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    pub fn new(index: i32, resume: Option<Offset>) -> Self {
+    pub fn new(index: i32) -> Self {
         Self {
             index,
-            resume,
+            resume: None,
             position: None,
             fetch_from: Offset(0),
             end: None,
@@ -65,6 +65,11 @@ impl Cursor {
             served_in_turn: 0,
             has_told_of_wait: false,
         }
+    }
+
+    /// A cursor that goes on from `offset`. The record before that had `last_epoch`.
+    pub fn resuming(index: i32, offset: Offset, last_epoch: i32) -> Self {
+        Self { resume: Some(offset), last_epoch, ..Self::new(index) }
     }
 
     /// The next offset to visit.
@@ -123,13 +128,11 @@ impl Cursor {
             (Some(offset), _) if offset < bounds.first => {
                 return Err(ClientError::OffsetDeleted { index, offset });
             }
-            (Some(offset), _) => {
-                let kept =
-                    offset.min(bounds.high_watermark).min(bounds.epoch_end.unwrap_or(offset));
-                let why = "has lost records that were already read, as after a restore or an unclean election";
-                let notice =
-                    || format!("partition {index} {why}; going back from {offset} to {kept}");
-                (kept, (kept < offset).then(notice))
+            (Some(offset), _) => check_kept(index, offset, bounds),
+            (None, Some(offset))
+                if bounds.epoch_end.is_some_and(|end| end < offset) && offset > bounds.first =>
+            {
+                check_kept(index, offset, bounds)
             }
             (None, Some(offset)) => {
                 let nearest = offset.clamp(bounds.first, bounds.high_watermark);
@@ -139,7 +142,7 @@ impl Cursor {
             }
             (None, None) => (self.start_in(bounds, selection.start)?, None),
         };
-        if self.position != Some(position) {
+        if self.position.or(self.resume) != Some(position) || self.last_epoch < 0 {
             self.last_epoch = bounds.leader_epoch;
         }
         self.position = Some(position);
@@ -234,4 +237,14 @@ impl Cursor {
             self.state = State::Idle;
         }
     }
+}
+
+/// Where to go on, given that a partition has been read up to `offset`, and a notice if the log has
+/// lost some of that since.
+fn check_kept(index: i32, offset: Offset, bounds: Bounds) -> (Offset, Option<String>) {
+    let kept =
+        offset.min(bounds.high_watermark).min(bounds.epoch_end.unwrap_or(offset)).max(bounds.first);
+    let why = "has lost records that were already read, as after a restore or an unclean election";
+    let notice = || format!("partition {index} {why}; going back from {offset} to {kept}");
+    (kept, (kept < offset).then(notice))
 }

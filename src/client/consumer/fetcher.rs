@@ -8,6 +8,7 @@ use tokio::time::sleep;
 use super::buffer::{Allowance, Buffer};
 use super::calls::{Call, Calls, Reply};
 use super::cursor::{Cursor, Need};
+use super::epochs::ReadEpochs;
 use super::selection::{Selection, Start};
 use super::survey::{Bounds, Survey, Surveyed};
 use crate::base::clock::{Clock, SystemClock};
@@ -35,6 +36,7 @@ const CLOCK_CHECK_MS: i64 = 1000;
 
 pub struct Fetcher {
     pub selection: Selection,
+    pub epochs: ReadEpochs,
     routes: Routes,
     /// The id of the topic that the cursors belong to.
     topic_id: Uuid,
@@ -61,6 +63,7 @@ impl Fetcher {
     pub fn new(routes: Routes, selection: Selection) -> Self {
         Self {
             selection,
+            epochs: ReadEpochs::default(),
             topic_id: routes.topic_id,
             is_topic_missing: false,
             routes,
@@ -89,7 +92,12 @@ impl Fetcher {
     }
 
     pub fn assign(&mut self, indexes: &[i32], resume: &Offsets) {
-        let cursor = |&index: &i32| (index, Cursor::new(index, resume.get(&index).copied()));
+        let cursor = |&index: &i32| match resume.get(&index) {
+            Some(&offset) => {
+                (index, Cursor::resuming(index, offset, self.epochs.before(index, offset)))
+            }
+            None => (index, Cursor::new(index)),
+        };
         self.cursors = indexes.iter().map(cursor).collect();
         self.calls.cancel();
         self.buffer = Buffer::new();
@@ -312,6 +320,7 @@ impl Fetcher {
         let mut whole_bytes = 0;
         for batch in batches_of(answer) {
             whole_bytes += batch.bytes.len();
+            self.epochs.note(index, batch.header.base_offset, batch.header.leader_epoch);
             cursor.note_fetched(&batch.header, self.turn);
             self.buffer.push(index, batch);
         }
@@ -385,7 +394,7 @@ impl Fetcher {
         }
         if self.follows_all && !self.is_bounded() {
             for index in 0..count {
-                self.cursors.entry(index).or_insert_with(|| Cursor::new(index, Some(Offset(0))));
+                self.cursors.entry(index).or_insert_with(|| Cursor::resuming(index, Offset(0), -1));
             }
         }
     }

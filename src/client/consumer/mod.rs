@@ -7,6 +7,7 @@
 mod buffer;
 mod calls;
 mod cursor;
+mod epochs;
 mod fetcher;
 mod selection;
 mod survey;
@@ -17,6 +18,7 @@ use tokio::task::yield_now;
 use tokio::time::timeout;
 
 use self::buffer::Allowance;
+pub use self::epochs::ReadEpochs;
 use self::fetcher::Fetcher;
 use self::selection::Selection;
 pub use self::selection::{Start, Until};
@@ -101,6 +103,12 @@ impl Consumer {
     /// and past any markers and gaps that follow them.
     pub fn positions(&self) -> Offsets {
         self.fetcher.positions()
+    }
+
+    /// The epochs of what has been read. An offset to resume from is checked against the log if the
+    /// epoch before it has been noted there.
+    pub fn epochs(&self) -> ReadEpochs {
+        self.fetcher.epochs.clone()
     }
 
     /// Takes what the user should be told.

@@ -1,15 +1,16 @@
 //! A member of a group under the classic protocol. It subscribes to one topic and offers the
 //! `range` assignor.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::offsets::topic_commit;
+use super::offsets::{Commit, topic_commit};
 use super::range::{self, PartitionCounts};
 use super::{Group, first_error};
-use crate::client::{ClientError, Offsets, Result};
+use crate::client::{ClientError, Offsets, ReadEpochs, Result};
 use crate::kafka::protocol::messages::classic_group::*;
 use crate::kafka::protocol::messages::committed_offsets::OffsetCommitRequest;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
@@ -61,19 +62,23 @@ impl Member {
         }
     }
 
-    /// The group's committed offsets, for those of `partitions` that have one.
-    pub async fn committed(&mut self, partitions: &[i32]) -> Result<Offsets> {
+    /// The group's commits, for those of `partitions` that have one.
+    pub async fn committed(&mut self, partitions: &[i32]) -> Result<BTreeMap<i32, Commit>> {
         let topic = TopicPartitions { name: self.topic.clone(), partitions: partitions.into() };
         let commits = self.group.offset_fetch(Some(vec![topic]), true).await?;
-        Ok(commits.into_iter().map(|((_, index), commit)| (index, commit.offset)).collect())
+        Ok(commits.into_iter().map(|((_, index), commit)| (index, commit)).collect())
     }
 
-    pub async fn commit(&mut self, offsets: &Offsets) -> Result<()> {
+    pub async fn commit(&mut self, offsets: &Offsets, epochs: &ReadEpochs) -> Result<()> {
+        let mut topic = topic_commit(&self.topic, offsets);
+        for partition in &mut topic.partitions {
+            partition.leader_epoch = epochs.before(partition.index, partition.offset);
+        }
         let request = OffsetCommitRequest {
             group: self.group.id.clone(),
             member_epoch: self.generation,
             member_id: self.id.clone(),
-            topics: vec![topic_commit(&self.topic, offsets)],
+            topics: vec![topic],
             ..Default::default()
         };
         self.group.offset_commit(&request).await

@@ -14,6 +14,8 @@ pub type TopicPartition = (String, i32);
 
 pub struct Commit {
     pub offset: Offset,
+    /// The leader epoch of the record before `offset`, or −1.
+    pub leader_epoch: i32,
     pub metadata: Option<String>,
 }
 
@@ -44,8 +46,11 @@ impl Group {
         let mut commits = BTreeMap::new();
         for topic in only_group(&response).1 {
             for partition in topic.partitions.iter().filter(|partition| partition.offset.0 >= 0) {
-                let commit =
-                    Commit { offset: partition.offset, metadata: partition.metadata.clone() };
+                let commit = Commit {
+                    offset: partition.offset,
+                    leader_epoch: partition.leader_epoch,
+                    metadata: partition.metadata.clone(),
+                };
                 commits.insert((topic.name.clone(), partition.index), commit);
             }
         }
