@@ -11,6 +11,7 @@ import pytest
 
 from harness import admin, api, filled_kafka, groups_offsets, moves
 from harness.batches import HOUR_MS, YESTERDAY, Producer, encode_batch
+from harness.commands import succeed
 from harness.errors import Error
 from harness.kafka import Kafka, Kafka3, Kafka3OnZooKeeper, SecondNode
 from harness.moves import refusal, sapwood
@@ -134,7 +135,7 @@ def test_kafka_3(kind, tmp_path):
         assert policies == ["compact", "compact"]
         assert moves.settings(broker, "codecs")["retention.ms"] == str(720 * HOUR_MS)
         assert errors_of_future_writes(broker) == future_errors
-        tool("kafka-transactions", broker.bootstrap, re.search(r"abort --topic[^`]*", notes)[0])
+        succeed(broker, re.search(r"`sapwood (transaction abort[^`]*)", notes)[1])
         assert moves.logs(broker)["open", 0].stable == 1
 
 

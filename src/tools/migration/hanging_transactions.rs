@@ -40,7 +40,7 @@ pub async fn notes(
                 format!(
                     "{name}-{index} has a hanging transaction from offset {first}. Kafka's retention went past \
                      it; here retention stops there, as compaction and read_committed consumers do in both. \
-                     Once sapwood serves, end it with `kafka-transactions --bootstrap-server HOST:PORT abort \
+                     Once sapwood serves, end it with `sapwood transaction abort \
                      --topic {name} --partition {index} --start-offset {first}`"
                 )
             }));
