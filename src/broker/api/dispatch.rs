@@ -20,9 +20,6 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Disconnect>
     if cx.login.expects_bare_message() {
         return Ok(Box::pin(authentication::take_bare_message(cx, frame)).await);
     }
-    if cx.login.has_succeeded() {
-        cx.shard.clients.count_request(&cx.client, cx.login.principal().user(), &frame);
-    }
     let mut call = IncomingRequest::new(cx, frame)?;
     let version = call.header.version;
     let api = find_api(call.header.api_key).ok_or(Disconnect::Unsupported(call.header))?;

@@ -64,7 +64,12 @@ impl<'a> IncomingRequest<'a> {
     pub fn new(cx: &'a Rc<Context>, frame: Bytes) -> Result<Self, DecodeError> {
         let mut reader = Reader::new(frame.clone(), cx.shard.memory.max_decoded_bytes());
         let header: RequestHeader = reader.read()?;
-        cx.notes.note_header(header.api_key, reader.peek_string());
+        let client_id = reader.peek_string();
+        cx.notes.note_header(header.api_key, client_id);
+        if cx.login.has_succeeded() {
+            let principal = cx.login.principal();
+            cx.shard.clients.count_request(&cx.client, principal.user(), client_id, frame.len());
+        }
         Ok(Self { cx, header, arrived_at: cx.stopwatch.now(), reader, frame })
     }
 

@@ -16,8 +16,6 @@ use crate::storage::Isolation;
 
 /// A client id may have 32 KiB, and only this much of a name is kept.
 const MAX_NAME_BYTES: usize = 256;
-/// Where a request's client id begins: after its key, its version and its correlation id.
-const CLIENT_ID_AT: usize = 8;
 /// The length that precedes each request on the wire.
 const LENGTH_BYTES: usize = 4;
 
@@ -80,8 +78,13 @@ impl Client {
     }
 
     /// If the request has other names than the last, this returns the usage under those.
-    pub(super) fn count_request(&self, user: &str, frame: &[u8]) -> Option<(ClientName, Usage)> {
-        let id = client_id(frame);
+    pub(super) fn count_request(
+        &self,
+        user: &str,
+        id: &[u8],
+        bytes: usize,
+    ) -> Option<(ClientName, Usage)> {
+        let id = &id[..id.len().min(MAX_NAME_BYTES)];
         let is_same = |names: &Names| *names.sent_id == *id && *names.sent_user == *user;
         let mut earlier = None;
         if !self.names.borrow().as_ref().is_some_and(is_same) {
@@ -91,7 +94,7 @@ impl Client {
         }
         let mut usage = self.usage.borrow_mut();
         usage.requests += 1;
-        usage.received_bytes += (LENGTH_BYTES + frame.len()) as u64;
+        usage.received_bytes += (LENGTH_BYTES + bytes) as u64;
         earlier
     }
 
@@ -175,15 +178,6 @@ impl TopicSet {
         let bit = |byte: u8| 1 << (u32::from(byte) % u128::BITS);
         Self(bit(a) | bit(b) | bit(c))
     }
-}
-
-/// The start of a request's client id. It is empty if that is null or cut short.
-fn client_id(frame: &[u8]) -> &[u8] {
-    let field = frame.get(CLIENT_ID_AT..).and_then(<[u8]>::split_first_chunk);
-    let id = field.and_then(|(length, rest)| {
-        rest.get(..usize::try_from(i16::from_be_bytes(*length)).ok()?.min(MAX_NAME_BYTES))
-    });
-    id.unwrap_or_default()
 }
 
 /// A name as it is shown and compared.

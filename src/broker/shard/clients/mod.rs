@@ -48,9 +48,9 @@ impl Clients {
         self.tally(client.and_then(|client| client.take_usage()));
     }
 
-    /// Counts a request of a client that has logged in. `frame` comes without its length.
-    pub fn count_request(&self, client: &Client, user: &str, frame: &[u8]) {
-        self.tally(client.count_request(user, frame));
+    /// Counts a request of a client that has logged in. `bytes` is the size of its frame.
+    pub fn count_request(&self, client: &Client, user: &str, client_id: &[u8], bytes: usize) {
+        self.tally(client.count_request(user, client_id, bytes));
     }
 
     /// All usage since the last call.
