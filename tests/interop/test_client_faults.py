@@ -263,7 +263,8 @@ def test_each_connection_logs_in_again_before_its_session_ends(sapwood_type, tmp
     settings = guarded(["alice"]) | {
         "allow.everyone.if.no.acl.found": "true",
         "connections.max.reauth.ms": 2000,
-        "group.initial.rebalance.delay.ms": 0,
+        # So JoinGroup waits for longer than a login lasts.
+        "group.initial.rebalance.delay.ms": 2500,
     }
     with (
         sapwood_type(tmp_path, settings, protocols=["SASL_PLAINTEXT"]) as broker,
@@ -293,3 +294,9 @@ def test_each_connection_logs_in_again_before_its_session_ends(sapwood_type, tmp
             pipelined.process.wait(PATIENCE_SECONDS)
             assert json.loads(pipelined.stdout())["complete"], pipelined.stderr()
             assert consumer.stdout().split() == lines
+    waited = proxy.requests("JoinGroup")[-1]
+    after = [
+        it.api for it in proxy.seen if it.connection == waited.connection and it.at > waited.at
+    ]
+    assert after[0] == "SaslHandshake"
+    assert "SyncGroup" in after
