@@ -28,7 +28,8 @@
 //! A *run* lasts from one start of the broker to the next.
 //!
 //! 1. [`server::Broker::start`] checks the settings, and starts the control thread.
-//! 2. `server/run.rs` locks the data directory and binds the sockets.
+//! 2. `server/run.rs` makes the checks in `server/preflight/`, which `doctor` shares. Then it locks the
+//!    data directory and binds the sockets.
 //! 3. `server/startup.rs` opens the catalog.
 //! 4. `shard/shard_set.rs` starts the shards, and leads them through the next three steps together.
 //!    Each shard's side of that is in `shard/init.rs`.

@@ -75,5 +75,5 @@ pub use partition::{
     AppendOutcome, AppendRequest, Bounds, Isolation, Partition, PartitionSpec, PartitionStatus,
 };
 pub use read::{Fetched, ReadLimit, TimeSearch};
-pub use recovery::{RecoveredPartition, log_recovery, recover_shard};
+pub use recovery::{RecoveredPartition, check_shard, log_recovery, recover_shard};
 pub use store::Store;

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use crate::client::plain_batch;
 use crate::daemon::{Home, outcome, sapwood};
 use crate::start_up::refused;
 
@@ -44,11 +45,30 @@ fn it_checks_everything_and_leaves_nothing_behind_even_beside_a_running_broker()
     assert_eq!(home.names("data", ""), [".sapwood"]);
 }
 
+/// The binary under a limit on open files.
+fn with_descriptors(limit: usize, arguments: &[&str]) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" "$@""#)]);
+    command.arg(env!("CARGO_BIN_EXE_sapwood")).args(arguments);
+    command
+}
+
+#[test]
+fn too_few_descriptors_to_serve_fail_as_they_stop_serve() {
+    let home = Home::new();
+    let (code, checks) = examine(&home, with_descriptors(100, &["doctor", "--shards=8"]));
+    assert!(code == 1 && checks["settings"].starts_with("fail"), "{checks:?}");
+    let mut serve = with_descriptors(100, &["serve", "--shards=8"]);
+    let (code, _, refusal) = outcome(serve.args(FREE_PORTS).current_dir(home.path("")).output());
+    assert!(code == 1 && refusal.contains("LimitNOFILE"), "{refusal}");
+}
+
 #[test]
 fn too_little_of_anything_gets_a_warning_with_its_remedy() {
-    let mut command = Command::new("sh");
-    command.args(["-c", r#"ulimit -n 1024 && exec "$0" "$@""#, env!("CARGO_BIN_EXE_sapwood")]);
-    command.args(["doctor", "--shards", "1000", "--set", "sapwood.memory.bytes=6000000000"]);
+    let shards = std::thread::available_parallelism().unwrap().get() + 1;
+    let mut command = with_descriptors(500 + 20 * shards, &["doctor"]);
+    command.arg(format!("--shards={shards}"));
+    command.arg(format!("--set=sapwood.memory.bytes={}", shards << 24));
     let (code, checks) = examine(&Home::new(), command);
     for (check, remedy) in
         [("descriptors", "LimitNOFILE"), ("cpus", "--shards"), ("memory", "sapwood.memory.bytes")]
@@ -93,8 +113,11 @@ fn a_taken_port_fails_unless_the_broker_of_this_directory_has_it() {
 #[test]
 fn stored_data_that_stops_serve_fails_in_the_same_words() {
     let home = Home::new();
-    home.start(&[]).stop();
-    let both_refuse = |flags: &[&str], code, words| {
+    home.start(&["--shards=1"]).client_with(|client| {
+        client.create("t", 1, &[]);
+        client.produce("t", 0, plain_batch(b"x")).unwrap();
+    });
+    let both_refuse = |flags: &[&str], code, words: &str| {
         refused(&home, flags, code, &[words]);
         let mut doctor = sapwood(&["doctor"]);
         let (code, text, _) =
@@ -104,9 +127,10 @@ fn stored_data_that_stops_serve_fails_in_the_same_words() {
     both_refuse(&["--set=node.id=2"], 2, "differs from 1");
     both_refuse(&["--set=sapwood.initial.cluster.id=other"], 2, "expects cluster other");
     both_refuse(&["--set=sapwood.cluster.id.file=absent/id"], 1, "cannot use \"absent/id\"");
-    fs::write(home.path("data/.sapwood/run"), "garbage").unwrap();
-    both_refuse(&[], 1, ".sapwood/run");
-    fs::remove_file(home.path("data/.sapwood/catalog")).unwrap();
-    fs::remove_file(home.path("data/.sapwood/run")).unwrap();
-    both_refuse(&[], 1, "sapwood repair");
+    // Each loss is met before the earlier ones.
+    let losses = ["journal/0-0", "checkpoints/1-0", "catalog", "run"];
+    for name in losses.map(|name| format!(".sapwood/{name}")) {
+        fs::remove_file(home.path("data").join(&name)).unwrap();
+        both_refuse(&[], 1, &name);
+    }
 }

@@ -104,6 +104,7 @@ fn one_start_and_one_doctor_report_every_refused_setting() {
         ("default.replication.factor=3", "sapwood.single.copy.accepted"),
         ("sapwood.metrics.token.file=/absent/token", "check the path"),
         ("sapwood.cpus=1023", "may not use"),
+        ("listener.name.sasl_ssl.ssl.client.auth=required", "needs ssl.truststore.location"),
     ];
     let file = Vec::from_iter(lines.iter().map(|(line, _)| *line).chain([&*listeners]));
     fs::write(home.path("file"), file.join("\r\n")).unwrap();
@@ -112,7 +113,7 @@ fn one_start_and_one_doctor_report_every_refused_setting() {
     let mut expected = Vec::from_iter(of_lines);
     expected.push(("$KAFKA_CLIENT_USERS:".into(), "sapwood user add"));
     expected.push(("$SAPWOOD_SHARDS:".into(), "expected a whole number"));
-    expected.push(("(file line 10):".into(), "another program is listening"));
+    expected.push(("(file line 11):".into(), "another program is listening"));
     let run = |subcommand| {
         let mut command = sapwood(&[subcommand, "file", "--metrics-listen", "127.0.0.1:0"]);
         command.env("KAFKA_CLIENT_USERS", "oak").env("SAPWOOD_SHARDS", "0");

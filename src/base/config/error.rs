@@ -34,6 +34,12 @@ pub enum ConfigError {
     NoRoots,
     #[error("{0:?} has no log.dirs or node.id; give the server.properties that Kafka ran with")]
     NotServerProperties(PathBuf),
+    #[error(
+        "the limit of {limit} open files leaves none for clients, since a broker with sapwood.shards={shards} \
+         keeps {kept}. Raise it with ulimit -Hn, LimitNOFILE in systemd or --ulimit nofile, or lower \
+         sapwood.shards"
+    )]
+    FewDescriptors { limit: usize, shards: usize, kept: usize },
     /// Two or more of the others, which are displayed one to a line.
     #[error("{}", Vec::from_iter(.0.iter().map(ToString::to_string)).join("\n"))]
     Several(Vec<ConfigError>),

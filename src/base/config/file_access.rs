@@ -1,12 +1,19 @@
-//! What to tell an operator when the broker cannot get at a file that a setting names.
+//! Where a path in the settings leads, and what to tell an operator if the broker cannot get there.
 
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The directories that `ProtectHome` hides from a systemd unit.
 pub const HOME_DIRS: [&str; 3] = ["/home", "/root", "/run/user"];
 /// The directories that `PrivateTmp` replaces with empty ones.
 pub const TEMP_DIRS: [&str; 2] = ["/tmp", "/var/tmp"];
+
+/// The path in full. It may not exist yet, so links are followed as far as it does.
+pub fn real_path(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_default();
+    let resolve = |dir: &Path| Some(dir.canonicalize().ok()?.join(path.strip_prefix(dir).ok()?));
+    path.ancestors().find_map(resolve).map_or(path.clone(), |real| real.components().collect())
+}
 
 /// The remedy for an `error` in reading or writing `path`.
 pub fn remedy(path: &Path, error: &io::Error) -> String {

@@ -191,9 +191,10 @@ fn security(
         return (None, None);
     };
     let settings = values.for_listener(name);
-    let tls = ServerTls::resolve(settings, has_tls.then(|| values.entry(LISTENERS)), has_sasl);
+    let enables_tls = has_tls.then(|| values.entry(LISTENERS));
+    let tls = ServerTls::resolve(settings, enables_tls, has_sasl, review);
     let sasl = has_sasl.then(|| SaslConfig::resolve(settings)).transpose();
-    (review.keep(tls).flatten(), review.keep(sasl).flatten())
+    (tls, review.keep(sasl).flatten())
 }
 
 fn find<'a>(named: &'a Named, wanted: &str) -> Option<&'a Endpoint> {

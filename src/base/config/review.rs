@@ -72,7 +72,7 @@ impl Review {
 
     /// Takes the refusals so far: the file's from top to bottom, then the variables' and the flags'.
     pub fn take_refusals(&mut self) -> Vec<ConfigError> {
-        self.refusals.sort_by_key(|error| error.origin().map(Origin::position));
+        self.refusals.sort_by_key(|error| error.origin().map_or((u8::MAX, 0), Origin::position));
         let distinct = ConfigError::of_each(self.refusals.drain(..));
         distinct.map(ConfigError::into_each).unwrap_or_default()
     }

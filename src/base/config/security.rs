@@ -60,7 +60,7 @@ impl SecurityConfig {
             metrics_access: access.unwrap_or(MetricsAccess::Token),
             failure_delay: values.millis("connection.failed.authentication.delay.ms"),
             login_timeout: values.millis("sapwood.login.timeout.ms"),
-            metrics_tls: review.keep(ServerTls::resolve(metrics, enables_tls, true)).flatten(),
+            metrics_tls: ServerTls::resolve(metrics, enables_tls, true, review),
             metrics_token_file: token_file.unwrap_or_else(|| ConfigEntry::default_for(TOKEN_FILE)),
         }
     }

@@ -2,7 +2,7 @@
 //! here reads the keys and certificates that they name.
 
 use super::values::ListenerValues;
-use super::{ConfigEntry, Origin, Result, both};
+use super::{ConfigEntry, Origin, Result, Review};
 
 /// An entry that gives a store or a password, as the path of a file or as its own value.
 #[derive(Clone)]
@@ -156,7 +156,8 @@ impl ServerTls {
         settings: ListenerValues<'_>,
         enabled_by: Option<ConfigEntry>,
         has_other_auth: bool,
-    ) -> Result<Option<Self>> {
+        review: &mut Review,
+    ) -> Option<Self> {
         const NO_TLS: &str = "is for a listener without TLS; turn that on in listener.security.protocol.map \
                               or with sapwood.metrics.tls, or remove it";
         const NO_KEY: &str = "needs ssl.keystore.location: a JKS, PKCS #12 or PEM file with a key \
@@ -165,8 +166,9 @@ impl ServerTls {
                                 clients' authorities";
         let client_auth = settings.find("ssl.client.auth").filter(|entry| entry.value != "none");
         let Some(enabled_by) = enabled_by else {
-            let stray = client_auth.filter(ConfigEntry::is_per_listener);
-            return stray.map_or(Ok(None), |entry| Err(entry.error(NO_TLS)));
+            let stray = client_auth.filter(ConfigEntry::is_per_listener)?;
+            review.refuse(stray.error(NO_TLS));
+            return None;
         };
         let client_auth = client_auth.filter(|entry| !has_other_auth || entry.is_per_listener());
         let client_auth = client_auth.map(|entry| {
@@ -175,13 +177,14 @@ impl ServerTls {
         });
         let identity = TlsIdentity::find(settings)
             .and_then(|identity| identity.ok_or_else(|| enabled_by.error(NO_KEY)));
-        let (identity, client_auth) = both(identity, client_auth.transpose())?;
-        Ok(Some(Self {
+        // The key store is still loaded and checked if the clients' authorities are refused.
+        let client_auth = client_auth.and_then(|client_auth| review.keep(client_auth));
+        Some(Self {
             tls: TlsConfig::resolve(settings),
-            identity,
+            identity: review.keep(identity)?,
             client_auth,
             principal_rules: settings.entry("ssl.principal.mapping.rules"),
-        }))
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::DataDirError;
-use crate::base::config::{BrokerConfig, ConfigValues};
+use crate::base::config::{BrokerConfig, ConfigValues, file_access};
 use crate::base::metrics::DiskStats;
 use crate::catalog::{self, Snapshot};
 use crate::disk::{Blocking, DiskError, FileLock, Volume};
@@ -201,9 +201,7 @@ async fn check_target(volume: &Volume) -> Result<DataDirState, DataDirError> {
 /// Refuses a `path` that lies inside a source or contains one. Returns it as an absolute path.
 fn check_no_overlap(path: &Path, sources: &[&Path]) -> Result<PathBuf, DataDirError> {
     let path = absolute(path)?;
-    // The path may not exist yet, so follow the links of its nearest ancestor that does.
-    let resolve = |dir: &Path| Some(dir.canonicalize().ok()?.join(path.strip_prefix(dir).ok()?));
-    let resolved = path.ancestors().find_map(resolve).unwrap_or(path.clone());
+    let resolved = file_access::real_path(&path);
     for source in sources.iter().filter_map(|source| source.canonicalize().ok()) {
         if resolved.starts_with(&source) || source.starts_with(&resolved) {
             return Err(DataDirError::Overlap(path, source));

@@ -40,22 +40,19 @@ impl Resources {
         let allowed: Vec<_> = cores.iter().map(|core| core.id).collect();
         // The standard library counts the cgroup's quota too.
         let usable_cpus = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let pinnable = check_cpus(config, &allowed);
         let shards = config.shards.or(config.cpus.as_ref().map(Vec::len)).unwrap_or(usable_cpus);
-        // Under a quota the CPUs are shared, and every such process would pin itself to the same
-        // first few. So shards are pinned by default only if all of the allowed CPUs are usable.
-        let own_cpus = Some(allowed).filter(|allowed| (1..=usable_cpus).contains(&allowed.len()));
-
         let shard_memory = match config.memory_bytes {
             Some(bytes) => bytes / shards,
             None => (memory_limit() / 4 / shards).clamp(MIN_SHARD_MEMORY, DEFAULT_SHARD_MEMORY),
         };
-        both(pinnable, check_memory(config, shards, shard_memory))?;
-
-        // Connections get only what storage leaves, so a roll or a sync never lacks a descriptor.
         let descriptor_limit = raise_descriptor_limit();
-        let spare =
-            descriptor_limit.saturating_sub(PROCESS_DESCRIPTORS + shards * SHARD_DESCRIPTORS);
+        let fits = both(check_cpus(config, &allowed), check_memory(config, shards, shard_memory));
+        let (_, spare) = both(fits, spare_descriptors(descriptor_limit, shards))?;
+
+        // Under a quota the CPUs are shared, and every such process would pin itself to the same
+        // first few. So shards are pinned by default only if all of the allowed CPUs are usable.
+        let own_cpus = Some(allowed).filter(|allowed| (1..=usable_cpus).contains(&allowed.len()));
+        // Connections get only what storage leaves, so a roll or a sync never lacks a descriptor.
         let shard_descriptors = (spare / 2 / shards).min(MAX_SEGMENT_DESCRIPTORS);
         Ok(Self {
             usable_cpus,
@@ -64,7 +61,7 @@ impl Resources {
             cpus: config.cpus.clone().or(own_cpus),
             shard_memory,
             shard_descriptors,
-            connections: (spare - shard_descriptors * shards).max(1).min(config.max_connections),
+            connections: (spare - shard_descriptors * shards).min(config.max_connections),
         })
     }
 }
@@ -85,6 +82,13 @@ fn check_memory(config: &BrokerConfig, shards: usize, each: usize) -> Result<(),
     let problem =
         format!("is too little for {shards} shards; give {least} or more, or lower sapwood.shards");
     Err(config.values.error("sapwood.memory.bytes", problem))
+}
+
+/// How many descriptors are left for segments and connections. There is at least one.
+fn spare_descriptors(limit: usize, shards: usize) -> Result<usize, ConfigError> {
+    let kept = PROCESS_DESCRIPTORS + shards * SHARD_DESCRIPTORS;
+    let spare = limit.checked_sub(kept).filter(|spare| *spare > 0);
+    spare.ok_or(ConfigError::FewDescriptors { limit, shards, kept })
 }
 
 /// Raises the soft limit on open files to the hard one, and returns the limit that then holds.

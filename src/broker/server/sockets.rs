@@ -80,11 +80,11 @@ impl ListenError {
     }
 }
 
-impl From<io::Error> for BindFailure {
-    fn from(error: io::Error) -> Self {
+impl BindFailure {
+    fn of(error: io::Error, port: u16) -> Self {
         match error.kind() {
             ErrorKind::AddrInUse => Self::Taken,
-            ErrorKind::PermissionDenied => Self::Privileged,
+            ErrorKind::PermissionDenied if (1..1024).contains(&port) => Self::Privileged,
             ErrorKind::AddrNotAvailable => Self::Foreign,
             _ => Self::Other(error),
         }
@@ -145,7 +145,8 @@ impl Binder<'_> {
         for mut address in addresses {
             // If the kernel has chosen the first port, the other addresses take the same.
             address.set_port(sockets.first().map_or(endpoint.port, |first| first.address.port()));
-            match listen(address, endpoint.host.is_empty()).map_err(BindFailure::from) {
+            let socket = listen(address, endpoint.host.is_empty());
+            match socket.map_err(|error| BindFailure::of(error, endpoint.port)) {
                 Ok(socket) => sockets.push(socket),
                 Err(BindFailure::Taken) => return Err(BindFailure::Taken),
                 // This machine may have no IPv6, whose addresses come last.

@@ -37,5 +37,5 @@ mod torn_end;
 pub(super) use self::leftovers::finish_swap;
 pub(super) use self::recovered::PartitionFaults;
 pub use self::recovered::RecoveredPartition;
-pub use self::shard::recover_shard;
+pub use self::shard::{check_shard, recover_shard};
 pub use self::summary::log_recovery;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::partition::{RecoveringPartition, RecoveryContext};
 use super::recovered::RecoveredPartition;
 use crate::base::PartitionId;
-use crate::disk::SpacePriority;
+use crate::disk::{SpacePriority, Volume};
 use crate::storage::aside::AsideWriter;
 use crate::storage::checkpoint::Checkpoint;
 use crate::storage::journal::{BadBlocks, JournalFindings, JournalItem, JournalReader};
@@ -16,6 +16,28 @@ use crate::storage::tasks::{FOREGROUND, run_all};
 use crate::storage::{StorageError, StoreEnv};
 
 type Partitions<'a> = BTreeMap<PartitionId, RecoveringPartition<'a>>;
+
+/// Fails if [`recover_shard`] would find the checkpoint or the journal's files at fault. It changes
+/// nothing, and replays nothing.
+pub async fn check_shard(
+    volume: &Volume,
+    run: Run,
+    shard: usize,
+    is_in_catalog: impl Fn(PartitionId) -> bool,
+) -> Result<(), StorageError> {
+    let path = run.checkpoint(shard);
+    let (Checkpoint { journal, journal_files, partitions }, _) =
+        StateLog::check(volume, &path).await?;
+    if !partitions.into_keys().all(is_in_catalog) {
+        return Err(unknown_topic(volume, &path));
+    }
+    JournalReader::open(volume, shard, &journal_files, journal, BadBlocks::Fail).await.map(drop)
+}
+
+fn unknown_topic(volume: &Volume, checkpoint: &str) -> StorageError {
+    let what = "names a topic that the catalog lacks";
+    StorageError::Inconsistent { path: volume.path(checkpoint), what }
+}
 
 /// Recovers the partitions that `shard` owned in the past `run`. A fault in one partition is noted
 /// in its result. The call itself fails only if the checkpoint or the journal's files are at fault.
@@ -36,10 +58,7 @@ pub async fn recover_shard(
 
     let mut partitions = Partitions::new();
     for (id, saved) in saved {
-        let Some(spec) = spec_of(id) else {
-            let what = "names a topic that the catalog lacks";
-            return Err(StorageError::Inconsistent { path: env.volume.path(&path), what });
-        };
+        let spec = spec_of(id).ok_or_else(|| unknown_topic(&env.volume, &path))?;
         partitions.insert(id, RecoveringPartition::new(&context, spec, saved));
     }
     let progress = &env.stats.recovery;

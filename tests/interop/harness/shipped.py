@@ -13,7 +13,13 @@ DEPLOY = REPO / "deploy"
 
 
 def build_package(directory: Path) -> Path:
-    command = [DEPLOY / "debian/build", "--binary", sapwood_binary(), "--output", directory]
+    command: Command = [
+        DEPLOY / "debian/build",
+        "--binary",
+        sapwood_binary(),
+        "--output",
+        directory,
+    ]
     return Path(run(command, timeout=240).stdout.decode().strip())
 
 

@@ -10,7 +10,9 @@ use crate::base::config::{BrokerConfig, ConfigEntry, Review};
 use crate::broker::data_dir::{check_servable, for_reading, read_catalog};
 use crate::broker::server::error::{AccessError, Cause};
 use crate::broker::server::identity;
+use crate::disk::FileLock;
 use crate::kafka::format::names;
+use crate::storage::check_shard;
 use crate::storage::layout::{DataDirState, IO_LOCK, PROCESS_LOCK, Run, STATE_DIR};
 
 const FULL_ACCESS: Access = Access::READ_OK.union(Access::WRITE_OK).union(Access::EXEC_OK);
@@ -18,18 +20,18 @@ const FULL_ACCESS: Access = Access::READ_OK.union(Access::WRITE_OK).union(Access
 /// Checks the directory and what is stored in it, short of recovering the logs. It takes no lock, so
 /// a broker may be running there.
 pub async fn data_dir(config: &BrokerConfig, review: &Review) -> Vec<Cause> {
-    if review.is_in_doubt("log.dirs") {
-        return Vec::new();
-    }
-    let mut causes = check_place(config).await;
-    if causes.is_empty() {
+    let mut causes = check_place(config, review).await;
+    if causes.is_empty() && !review.is_in_doubt("log.dirs") {
         causes.extend(check_contents(config).await.err());
     }
     causes
 }
 
 /// The checks that read none of the stored data.
-pub(super) async fn check_place(config: &BrokerConfig) -> Vec<Cause> {
+pub(super) async fn check_place(config: &BrokerConfig, review: &Review) -> Vec<Cause> {
+    if review.is_in_doubt("log.dirs") {
+        return Vec::new();
+    }
     let settings = &config.data_dir_config;
     let usable = check_creatable(&config.data_dir);
     let mut checks = vec![usable.map_err(|cause| denied(&config.data_dir, &settings.entry, cause))];
@@ -54,12 +56,19 @@ async fn check_contents(config: &BrokerConfig) -> Result<(), Cause> {
     if check_servable(&volume).await? != DataDirState::Formatted {
         return Ok(());
     }
+    let last_run = Run::last(&volume).await?;
     let catalog = read_catalog(&volume).await?;
-    identity::check_stored(config, &catalog, Run::last(&volume).await?)?;
+    identity::check_stored(config, &catalog, last_run)?;
     config.inheriting(&catalog.inherited_settings)?;
     for topic in catalog.topics() {
         for id in topic.partition_ids() {
             check_tree(&root.join(names::partition_dir(&topic.name, id.index))).map_err(denied)?;
+        }
+    }
+    // A running broker replaces its checkpoints and its journals' files as it goes.
+    if !FileLock::is_held(&root.join(PROCESS_LOCK)) {
+        for shard in 0..last_run.shards {
+            check_shard(&volume, last_run, shard, |id| catalog.find_stored(id).is_some()).await?;
         }
     }
     Ok(())

@@ -28,16 +28,14 @@ pub(super) async fn check(config: &BrokerConfig, mut review: Review) -> Result<R
         review.keep(temporary_storage::check(config));
     }
     let mut causes = Vec::from_iter(review.take_refusals().into_iter().map(Cause::from));
+    let of_place = data_dir::check_place(config, &review).await;
     // A start that may succeed leaves the ports and the stored files until it has locked the data
     // directory, since a broker that is just ending may still have them.
-    if let Some(resources) = resources
-        && causes.is_empty()
-        && data_dir::check_place(config).await.is_empty()
-    {
+    if let Some(resources) = resources.filter(|_| causes.is_empty() && of_place.is_empty()) {
         return Ok(resources);
     }
     causes.extend(ports(config, &review).await.into_iter().map(Cause::from));
-    causes.extend(data_dir(config, &review).await);
+    causes.extend(if of_place.is_empty() { data_dir(config, &review).await } else { of_place });
     Err(Cause::Several(causes))
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::{CHECK, Unit};
-use crate::base::config::file_access::{HOME_DIRS, TEMP_DIRS};
+use crate::base::config::file_access::{HOME_DIRS, TEMP_DIRS, real_path};
 use crate::base::config::{BrokerConfig, ConfigEntry, Review};
 use crate::tools::doctor::Finding;
 
@@ -149,11 +149,4 @@ impl Unit {
 
 fn is_within(path: &Path, dir: &Path) -> bool {
     real_path(path).starts_with(real_path(dir))
-}
-
-/// The path in full, with the links followed as far as it exists.
-fn real_path(path: &Path) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or_default();
-    let resolve = |dir: &Path| Some(dir.canonicalize().ok()?.join(path.strip_prefix(dir).ok()?));
-    path.ancestors().find_map(resolve).map_or(path.clone(), |real| real.components().collect())
 }
