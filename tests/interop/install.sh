@@ -151,6 +151,6 @@ install_peers() (
 install_hosts() (
     exec 9>"$peers/lock"
     flock 9
-    apt_install debootstrap:debootstrap systemd-nspawn:systemd-container podman:podman runc:runc
+    apt_install debootstrap:debootstrap systemd-nspawn:systemd-container podman:podman runc:runc ps:procps
     when_changed bootstrap_debian /etc/os-release
 )
