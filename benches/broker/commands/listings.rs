@@ -145,8 +145,7 @@ async fn add_to_catalog(connection: &mut Connection, names: &[String]) -> Result
 /// Commits offset 0 for the first `partitions` of `wide`, so that the group is behind on each.
 async fn commit(connection: &mut Connection, group: &str, partitions: i32) -> Result<()> {
     let partitions = (0..partitions).map(|index| PartitionCommit { index, ..Default::default() });
-    let topic =
-        TopicCommit { name: "wide".into(), partitions: partitions.collect(), ..Default::default() };
+    let topic = TopicCommit { name: "wide".into(), partitions: partitions.collect() };
     let request =
         OffsetCommitRequest { group: group.into(), topics: vec![topic], ..Default::default() };
     until("a commit", async || {

@@ -1,7 +1,7 @@
 //! `produce`, `consume` and the JSON copy, beside `kcat` on the same broker.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use super::time;
@@ -85,7 +85,7 @@ fn ours(Shape { partitions, codec, .. }: Shape) -> [String; JOBS.len()] {
         format!("{produce} source {keys} < input"),
         format!("{consume} {keys} > output"),
         format!("{consume} {keys} | cat > /dev/null"),
-        format!("{consume} --format json > output.json"),
+        format!("{consume} --format json | wc -l > lines"),
         format!("{consume} --format json | {produce} copy --format json"),
     ]
 }
@@ -99,7 +99,7 @@ fn kcats(Shape { partitions, codec, .. }: Shape) -> [String; JOBS.len()] {
         format!("{produce} -t source < input"),
         format!("{consume} {keys} > output"),
         format!("{consume} {keys} | cat > /dev/null"),
-        format!("{consume} -J > output.json"),
+        format!("{consume} -J | wc -l > lines"),
         format!("{consume} {keys} | {produce} -t copy"),
     ]
 }
@@ -121,14 +121,13 @@ fn take_turn(daemon: &Daemon, shape: Shape, lines: &[String; JOBS.len()]) -> Res
     }
 
     let mut is_whole = fs::metadata(path("output"))?.len() == fs::metadata(path("input"))?.len()
-        && BufReader::new(File::open(path("output.json"))?).lines().count() == shape.records;
+        && fs::read_to_string(path("lines"))?.trim() == shape.records.to_string();
     for (name, id) in topics {
         let ends = runtime.block_on(session::ends(&mut connection, name, shape.partitions))?;
         is_whole &= ends.iter().sum::<i64>() == shape.records as i64;
         runtime.block_on(session::delete(&daemon.address, id))?;
     }
     fs::remove_file(path("output"))?;
-    fs::remove_file(path("output.json"))?;
     if is_whole { Ok(turn) } else { Err(format!("records went missing in {lines:?}").into()) }
 }
 
