@@ -171,21 +171,25 @@ impl Acl {
 }
 
 impl AccessControlEntry {
-    /// Whether this entry decides a request for `asked` from `address`. As in Kafka, allowing an
-    /// operation also allows describing, but denying it does not deny that.
-    pub(super) fn applies(&self, asked: Operation, address: IpAddr) -> bool {
+    /// Whether this entry bears on the operation `asked`. As in Kafka, allowing an operation also
+    /// allows describing, but denying it does not deny that.
+    pub fn covers(&self, asked: Operation) -> bool {
         use Operation::*;
         let is_implied = matches!(
             (self.operation, asked),
             (Read | Write | Delete | Alter, Describe) | (AlterConfigs, DescribeConfigs)
         );
-        let is_meant = [All, asked].contains(&self.operation)
-            || (is_implied && self.permission == Permission::Allow);
+        [All, asked].contains(&self.operation)
+            || (is_implied && self.permission == Permission::Allow)
+    }
+
+    /// Whether this entry decides a request for `asked` from `address`.
+    pub(super) fn applies(&self, asked: Operation, address: IpAddr) -> bool {
         let is_within = |(base, ignored): (IpAddr, u32)| {
             let prefix = |address| bits(address).checked_shr(ignored);
             base.is_ipv4() == address.is_ipv4() && prefix(base) == prefix(address)
         };
-        is_meant && (self.host == WILDCARD || network(&self.host).is_some_and(is_within))
+        self.covers(asked) && (self.host == WILDCARD || network(&self.host).is_some_and(is_within))
     }
 }
 
