@@ -5,7 +5,7 @@
 //! does not interpret records. It lets the state apply one, and then derives again what that
 //! touched.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Deref};
 use std::sync::Arc;
 
@@ -22,6 +22,8 @@ use crate::storage::state_log::StateMachine;
 use crate::storage::{Bounds, PartitionSpec, PartitionStatus};
 
 pub const MIN_INSYNC_REPLICAS: &str = "min.insync.replicas";
+/// The most names of deleted topics that are remembered.
+const MAX_DELETED_NAMES: usize = 10_000;
 
 /// The catalog as shards read it. It dereferences to the state, which cannot be changed that way.
 #[derive(Clone, Default)]
@@ -46,6 +48,8 @@ pub struct Snapshot {
     by_id: FxHashMap<Uuid, Arc<Topic>>,
     /// Deleted topics that have not been purged. They are in neither of the maps above.
     deleting_topics: FxHashMap<Uuid, Arc<Topic>>,
+    /// The names of the topics that have been deleted in this run.
+    deleted_names: Arc<BTreeSet<Arc<str>>>,
 }
 
 /// A topic as this node serves it. Any change to its partitions or to its `config` makes a new
@@ -120,6 +124,12 @@ impl Snapshot {
         self.deleting_topics.values()
     }
 
+    /// Whether a topic of this name has been deleted in this run. After very many deletions, it is
+    /// true of any name.
+    pub fn may_have_deleted(&self, name: &str) -> bool {
+        self.deleted_names.len() >= MAX_DELETED_NAMES || self.deleted_names.contains(name)
+    }
+
     /// Every partition that may have files, with those of topics that are being deleted.
     pub fn stored_partitions(&self) -> impl Iterator<Item = PartitionSpec> {
         let ids = self.topics().chain(self.deleting()).flat_map(|topic| topic.partition_ids());
@@ -178,6 +188,9 @@ impl Snapshot {
             self.topic_changes += 1;
             self.topic_deletions += 1;
             self.by_name.remove(&topic.name);
+            if !self.may_have_deleted(&topic.name) {
+                Arc::make_mut(&mut self.deleted_names).insert(topic.name.clone());
+            }
             self.deleting_topics.insert(id, topic);
             return;
         }

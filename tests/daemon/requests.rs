@@ -101,14 +101,14 @@ fn metadata_creates_a_topic_only_if_both_sides_allow_it() {
         let home = Home::new();
         let daemon = home.start(&["--set", settings]);
         let request = metadata_for(&[topic, topic]).with_allow_auto_topic_creation(allow);
-        let topics = [(); 2].map(|()| daemon.client().call(&request, 12).topics).concat();
+        let topics = daemon.client().call(&request, 12).topics;
         topics.iter().map(|topic| (topic.error_code, topic.partitions.len())).collect::<Vec<_>>()
     };
-    assert_eq!(codes("num.partitions=3", true, "t"), [(3, 0), (0, 3)]);
-    assert_eq!(codes("num.partitions=3", false, "t"), [(3, 0); 2]);
-    assert_eq!(codes("auto.create.topics.enable=false", true, "t"), [(3, 0); 2]);
-    assert_eq!(codes("num.partitions=3", true, "../t"), [(17, 0); 2]);
-    assert_eq!(codes("num.partitions=100001", true, "t"), [(44, 0); 2]);
+    assert_eq!(codes("num.partitions=3", true, "t"), [(0, 3)]);
+    assert_eq!(codes("num.partitions=3", false, "t"), [(3, 0)]);
+    assert_eq!(codes("auto.create.topics.enable=false", true, "t"), [(3, 0)]);
+    assert_eq!(codes("num.partitions=3", true, "../t"), [(17, 0)]);
+    assert_eq!(codes("num.partitions=100001", true, "t"), [(44, 0)]);
 }
 
 #[test]

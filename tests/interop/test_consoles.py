@@ -109,6 +109,14 @@ def test_a_deleted_topic_is_unknown_to_the_metadata_request_that_creates_it_agai
     wait_for("the new topic", lambda: error(creates=False) == Error.NONE)
 
 
+@pytest.mark.sapwood_only
+def test_a_new_topic_is_in_the_response_that_creates_it_so_its_first_write_does_not_wait(sapwood):
+    with sapwood.connect() as connection:
+        assert admin.delete_topics(connection, sapwood.create_topic()) == [Error.NONE]
+        (topic,) = call(connection, "Metadata", 12, Topics=[{"Name": fresh_topic_name()}])["Topics"]
+    assert (topic["ErrorCode"], len(topic["Partitions"])) == (Error.NONE, 1)
+
+
 def test_the_cluster_has_a_default_for_the_minimum_of_replicas(connection):
     found = admin.describe_configs(connection, CLUSTER)[1][MIN_ISR]
     assert (found.value, found.synonyms) == ("1", [(MIN_ISR, "1", Source.CLUSTER)])

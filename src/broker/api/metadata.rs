@@ -13,7 +13,7 @@ use crate::kafka::protocol::{ErrorCode, Refusal, Request};
 use crate::security::acl::{Operation, Resource};
 
 /// Creates the topics that are missing, if that is allowed. The returned future describes the
-/// catalog as it is when the reply is due, apart from those topics.
+/// catalog as it is when the reply is due.
 pub async fn metadata(
     cx: Rc<Context>,
     request: MetadataRequest,
@@ -71,10 +71,12 @@ pub fn cluster_operations(cx: &Context, is_asked: bool) -> i32 {
     }
 }
 
-/// Creates the named topics that do not exist, and returns the error to answer each with.
+/// Creates the named topics that do not exist, and returns the error for each that the response is
+/// not to describe.
 ///
-/// As in Kafka, even a topic that has been created is unknown until the client asks again. A client
-/// that checks whether its deletion has worked would otherwise find the topic still there.
+/// In Kafka, a topic that has just been created is unknown until the client asks again. A client
+/// that checks whether its deletion has worked relies on that, so it is the answer for a name that
+/// has been deleted. For a new name it would only delay the first write.
 async fn create_missing(cx: &Context, queries: &[TopicQuery]) -> BTreeMap<String, ErrorCode> {
     let catalog = cx.shard.catalog();
     let names = queries.iter().filter_map(TopicQuery::by_name);
@@ -84,27 +86,26 @@ async fn create_missing(cx: &Context, queries: &[TopicQuery]) -> BTreeMap<String
     if missing.is_empty() {
         return BTreeMap::new();
     }
+    let deleted = missing.iter().filter(|name| catalog.may_have_deleted(name));
+    let mut errors = BTreeMap::from_iter(
+        deleted.map(|name| (name.clone(), ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)),
+    );
     let partitions = cx.config.default_partitions as usize;
     let create = move |draft: &mut CatalogDraft<'_>| {
-        let outcomes = missing.into_iter().map(|name| {
+        let mut refusals = Vec::new();
+        for name in missing {
             draft.create_coordinators_topic(&name);
             match draft.create_topic(&name, partitions, Overrides::new()) {
-                Ok(_) | Err(TopicError::Exists(_) | TopicError::BeingDeleted(_)) => (name, None),
-                Err(error) => (name, Some(Refusal::from(error))),
+                Ok(_) | Err(TopicError::Exists(_) | TopicError::BeingDeleted(_)) => {}
+                Err(error) => refusals.push((name, Refusal::from(error))),
             }
-        });
-        Vec::from_iter(outcomes)
+        }
+        refusals
     };
     // If the catalog cannot be written, the topics are unknown, and clients ask again.
-    let mut errors = BTreeMap::new();
     for (name, refusal) in cx.change_catalog(create).await.unwrap_or_default() {
-        if let Some(refusal) = &refusal {
-            cx.log_refusal(MetadataRequest::API.name, Some(&name), refusal);
-        }
-        errors.insert(
-            name,
-            refusal.map_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, |refusal| refusal.0),
-        );
+        cx.log_refusal(MetadataRequest::API.name, Some(&name), &refusal);
+        errors.insert(name, refusal.0);
     }
     errors
 }
