@@ -15,6 +15,7 @@ from harness.errors import Error
 from harness.paths import PEERS
 from harness.process import wait_for
 from harness.records import Record
+from harness.sapwood import Sapwood
 from harness.schemas import advertised, call
 from harness.transactions import Transactor
 
@@ -163,6 +164,18 @@ def test_a_deleted_topics_id_does_not_reach_its_successor(broker, connection):
         old: [(Error.UNKNOWN_TOPIC_ID, -1)],
         new: [(Error.NONE, -1)],
     }
+
+
+@pytest.mark.sapwood_only
+def test_the_names_behind_ids_count_against_a_requests_memory(tmp_path):
+    with Sapwood(tmp_path, {"sapwood.memory.bytes": 128 << 20}, shards=1) as broker:
+        with broker.connect() as connection:
+            short, long = (id_of(connection, broker.create_topic(name="t" * it)) for it in (1, 249))
+            await_coordinator(connection, "g")
+            assert fetch_offsets(connection, "g", [short] * 20_000).keys() == {short}
+            with pytest.raises(ConnectionError):
+                fetch_offsets(connection, "g", [long] * 20_000)
+        wait_for("the reason", lambda: "within the memory limit" in broker.log())
 
 
 def test_no_offset_is_pending_upload(broker, connection):

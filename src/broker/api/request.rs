@@ -53,6 +53,8 @@ pub enum Rejection {
 }
 
 pub type Handled = Result<Reply, Rejection>;
+/// What translates the response back, if the request has needed translating.
+pub type Translated<R> = Result<Option<Amendment<<R as Request>::Response>>, DecodeError>;
 
 impl From<DecodeError> for Rejection {
     fn from(error: DecodeError) -> Self {
@@ -89,21 +91,23 @@ impl<'a> IncomingRequest<'a> {
 
     /// Decodes the body, and takes out of it whatever the ACLs deny.
     pub fn accept<R: Authorize>(self) -> Result<(R, AcceptedRequest<R>), Rejection> {
-        self.accept_translated(|_, _| None)
+        self.accept_translated(|_, _, _| Ok(None))
     }
 
-    /// Like [`Self::accept`], but `translate` first puts the request into the form that its rule and
-    /// its handler know. The amendment that it returns is the last to see the response.
+    /// Like [`Self::accept`], but `translate` first puts the request into the form that its rule
+    /// and its handler know. It spends what that takes from the reader's allowance. The amendment
+    /// that it returns is the last to see the response.
     pub fn accept_translated<R: Authorize>(
         mut self,
-        translate: impl FnOnce(&Context, &mut R) -> Option<Amendment<R::Response>>,
+        translate: impl FnOnce(&Context, &mut R, &mut Reader) -> Translated<R>,
     ) -> Result<(R, AcceptedRequest<R>), Rejection> {
         let Self { cx, header, .. } = self;
         let allowance = self.reader.allowance();
         let mut request = R::decode(&mut self.reader, header.version)?;
+        let translate_back = translate(cx, &mut request, &mut self.reader)?;
         let decoded_bytes = allowance - self.reader.allowance();
         let mut accepted = self.into_accepted(decoded_bytes);
-        if let Some(translate_back) = translate(cx, &mut request) {
+        if let Some(translate_back) = translate_back {
             accepted.amend_first(cx, translate_back);
         }
         if cx.config.security.authorizer.is_some() {

@@ -161,7 +161,7 @@ impl Reader {
     }
 
     /// Takes `bytes` off the allowance, before they are allocated.
-    fn spend(&mut self, bytes: usize) -> Result<(), DecodeError> {
+    pub fn spend(&mut self, bytes: usize) -> Result<(), DecodeError> {
         self.allowance = self.allowance.checked_sub(bytes).ok_or(DecodeError::TooManyElements)?;
         Ok(())
     }

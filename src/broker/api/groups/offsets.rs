@@ -14,9 +14,11 @@ use crate::kafka::protocol::messages::*;
 pub async fn offset_commit(call: IncomingRequest<'_>) -> Handled {
     let cx = call.cx;
     let version = call.header.version;
-    let (request, accepted) = call.accept_translated::<OffsetCommitRequest>(|cx, request| {
-        (version >= OFFSETS_BY_ID_FROM).then(|| commit_by_name(cx, request))
-    })?;
+    let (request, accepted) = if version >= OFFSETS_BY_ID_FROM {
+        call.accept_translated(commit_by_name)?
+    } else {
+        call.accept()?
+    };
     // The response must list the partitions even if the coordinator never answers.
     let named = request.partitions();
     let connection = ConsumerId(cx.id);
@@ -46,9 +48,11 @@ pub async fn offset_commit(call: IncomingRequest<'_>) -> Handled {
 pub fn offset_fetch(call: IncomingRequest<'_>) -> Handled {
     let cx = call.cx.clone();
     let version = call.header.version;
-    let (request, accepted) = call.accept_translated(|cx, request| {
-        (version >= OFFSETS_BY_ID_FROM).then(|| fetch_by_name(cx, request))
-    })?;
+    let (request, accepted) = if version >= OFFSETS_BY_ID_FROM {
+        call.accept_translated(fetch_by_name)?
+    } else {
+        call.accept()?
+    };
     Ok(accepted.answer(fetch_offsets(cx, request, version)))
 }
 

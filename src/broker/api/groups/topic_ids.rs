@@ -9,9 +9,10 @@ use std::mem::take;
 
 use crate::base::Uuid;
 use crate::broker::api::Context;
-use crate::broker::api::authorization::Amendment;
-use crate::kafka::protocol::ErrorCode;
+use crate::broker::api::request::Translated;
+use crate::catalog::Snapshot;
 use crate::kafka::protocol::messages::*;
+use crate::kafka::protocol::{ErrorCode, Reader};
 use crate::security::acl::{Operation, Resource};
 
 /// Moves the commits from `topics_by_id` to `topics`. The known ids stay behind, so that the
@@ -19,8 +20,10 @@ use crate::security::acl::{Operation, Resource};
 pub fn commit_by_name(
     cx: &Context,
     request: &mut OffsetCommitRequest,
-) -> Amendment<OffsetCommitResponse> {
+    reader: &mut Reader,
+) -> Translated<OffsetCommitRequest> {
     let catalog = cx.shard.catalog();
+    reader.spend(request.topics_by_id.iter().map(|asked| name_bytes(&catalog, asked.id)).sum())?;
     let mut ids = BTreeMap::new();
     let mut unknown = Vec::new();
     request.topics_by_id.retain_mut(|TopicIdCommit { id, partitions }| {
@@ -41,22 +44,24 @@ pub fn commit_by_name(
         request.topics.push(TopicCommit { name: topic.name.to_string(), partitions });
         true
     });
-    Box::new(move |_, response| {
+    Ok(Some(Box::new(move |_, response| {
         let by_id =
             |TopicErrors { name, partitions }| TopicIdErrors { id: ids[&*name], partitions };
         response.topics_by_id = response.topics.drain(..).map(by_id).chain(unknown).collect();
-    })
+    })))
 }
 
 /// Fills in each query's `topics` from its `topics_by_id`.
 pub fn fetch_by_name(
     cx: &Context,
     request: &mut OffsetFetchRequest,
-) -> Amendment<OffsetFetchResponse> {
+    reader: &mut Reader,
+) -> Translated<OffsetFetchRequest> {
     let catalog = cx.shard.catalog();
     let mut unknown_by_group = BTreeMap::new();
     for query in &mut request.groups {
         let Some(asked) = query.topics_by_id.take() else { continue };
+        reader.spend(asked.iter().map(|asked| name_bytes(&catalog, asked.topic)).sum())?;
         let named = query.topics.insert(Vec::new());
         let mut unknown = Vec::new();
         for IdPartitions { topic: id, partitions } in asked {
@@ -70,7 +75,7 @@ pub fn fetch_by_name(
         // A group that is named twice is answered for its first query.
         unknown_by_group.entry(query.group.clone()).or_insert(unknown);
     }
-    Box::new(move |cx, response| {
+    Ok(Some(Box::new(move |cx, response| {
         let latest = cx.shard.catalog();
         let by_id = |CommittedTopic { name, partitions }| {
             let id = catalog.topic(&name).or_else(|| latest.topic(&name))?.id;
@@ -85,7 +90,12 @@ pub fn fetch_by_name(
             answer.topics_by_id =
                 answer.topics.drain(..).filter_map(by_id).chain(unknown).collect();
         }
-    })
+    })))
+}
+
+/// A name can be many times as long as its id, and a request may repeat the id.
+fn name_bytes(catalog: &Snapshot, id: Uuid) -> usize {
+    catalog.topic_by_id(id).map_or(0, |topic| topic.name.len())
 }
 
 fn unknown_topic(id: Uuid, indexes: impl IntoIterator<Item = i32>) -> CommittedTopicId {
