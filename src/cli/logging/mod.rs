@@ -37,7 +37,7 @@ pub struct Log {
 impl Log {
     /// Sends the process's `tracing` events to stderr from now on.
     pub fn start(LoggingConfig { json, level }: LoggingConfig) -> Self {
-        let log = Self { json, limiter: Arc::default(), stderr: Arc::default() };
+        let log = Self { json, limiter: Arc::default(), stderr: Stderr::new().into() };
         let level = LevelFilter::from_level(level);
         tracing_subscriber::registry().with(log.clone()).with(level).init();
 
