@@ -1,5 +1,9 @@
 """Each change that a request makes has one line in the log, which says who made it."""
 
+import os
+import resource
+import select
+
 import pytest
 
 from harness import admin, api
@@ -9,8 +13,10 @@ from harness.broker import fresh_topic_name
 from harness.encoding import Writer
 from harness.errors import Error
 from harness.process import wait_for
+from harness.procfs import peak_resident_bytes
 from harness.records import Record
 from harness.request_log import NamedConnection, lines, logging_sapwood
+from harness.sapwood import Sapwood
 from harness.schemas import call
 from harness.security import ANY_ACL, PREFIXED, Acl, Kind, Operation
 from harness.transactions import Transactor
@@ -18,6 +24,7 @@ from harness.transactions import Transactor
 pytestmark = [pytest.mark.quick, pytest.mark.sapwood_only]
 
 SAPWOOD_RETENTION = 10_111
+BATCH = encode_batch([Record(None, b"v")])
 
 
 @pytest.fixture(scope="module")
@@ -167,6 +174,91 @@ def test_a_consumer_that_assigns_its_own_partitions_is_logged_only_at_first_or_g
     assert [it[-2:] for it in changes(broker, tool)] == [(None, "1"), ("49", "7")]
 
 
+def test_a_flood_of_rewinds_is_counted_and_hides_no_other_change(tmp_path):
+    def commit_all(connection, offset):
+        partitions = [{"PartitionIndex": it, "CommittedOffset": offset} for it in range(50)]
+        topics = [{"Name": topic, "Partitions": partitions}]
+        call(connection, "OffsetCommit", 8, GroupId="g", Topics=topics)
+
+    with logging_sapwood(tmp_path) as broker:
+        topic = broker.create_topic(partitions=50)
+        with NamedConnection(broker, "admin", "floods") as floods:
+            call(floods, "FindCoordinator", 0, Key="g")
+            for offset in range(100, 0, -1):
+                commit_all(floods, offset)
+            with NamedConnection(broker, "admin", "resets") as resets:
+                commit_all(resets, 0)
+            call(floods, "DeleteGroups", 2, GroupsNames=["g"])
+        broker.stop()
+    flood = lines(broker, client_id="floods", request="OffsetCommit")
+    assert sum(it.get("left_out", 1) for it in flood) == 5000
+    # The limits may start afresh once meanwhile.
+    assert len(flood) <= 2002
+    assert len(lines(broker, client_id="resets")) == 50
+    assert len(lines(broker, message="deleted a group")) == 1
+
+
+def test_a_change_that_cannot_be_stored_has_no_line(tmp_path):
+    # The log goes through `cat`, which the limit on the size of files does not reach.
+    launcher = ["bash", "-c", 'exec "$@" 2> >(cat >&2)', "bash"]
+    with Sapwood(tmp_path, launcher=launcher) as broker, broker.connect() as connection:
+        topic = broker.create_topic()
+        call(connection, "FindCoordinator", 0, Key="g")
+        commit(connection, "g", topic, 5)
+        resource.prlimit(broker.pid, resource.RLIMIT_FSIZE, (0, 0))
+        (answer,) = call(connection, "DeleteGroups", 2, GroupsNames=["g"])["Results"]
+        assert answer["ErrorCode"] == Error.COORDINATOR_NOT_AVAILABLE
+        assert admin.delete_topics(connection, topic) != [Error.NONE]
+        wait_for("the failure", lambda: "the catalog could not be changed" in broker.log())
+        assert "deleted a" not in broker.log()
+
+
+def test_watching_offsets_takes_no_memory_for_each_partition_of_a_long_name(broker, tool):
+    before = peak_resident_bytes(broker.pid)
+    partitions = [{"PartitionIndex": it} for it in range(20_000)]
+    topics = [{"Name": "t" * 30_000, "Partitions": partitions}]
+    call(tool, "OffsetDelete", 0, GroupId="any", Topics=topics)
+    call(tool, "OffsetCommit", 8, GroupId="any", Topics=topics)
+    assert peak_resident_bytes(broker.pid) - before < 100 << 20
+
+
+def test_a_terminal_that_nobody_reads_holds_up_no_request(tmp_path):
+    ours, theirs = os.openpty()
+    launcher = ["sh", "-c", f'exec "$@" 2> {os.ttyname(theirs)}', "sh"]
+    groups = [f"{it}-{'g' * 200}" for it in range(600)]
+    shown = bytearray()
+
+    def shows_every_line():
+        while select.select([ours], [], [], 0.1)[0]:
+            shown.extend(os.read(ours, 1 << 16))
+        return shown.count(b"changed a group's setting") == len(groups)
+
+    with Sapwood(tmp_path, launcher=launcher) as broker, broker.connect() as connection:
+        edits = [{"Name": "consumer.session.timeout.ms", "Value": "50000"}]
+        asked = [
+            {"ResourceType": admin.GROUP, "ResourceName": it, "Configs": edits} for it in groups
+        ]
+        call(connection, "IncrementalAlterConfigs", 1, Resources=asked)
+        assert api.produce(connection, broker.create_topic(), BATCH).error == Error.NONE
+        wait_for("every line", shows_every_line)
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_compaction_says_what_it_has_freed(tmp_path):
+    settings = {"sapwood.logging.format": "json", "log.cleaner.backoff.ms": 20}
+    old, new = (encode_batch([Record(b"key", it)]) for it in (b"old", b"new"))
+    with Sapwood(tmp_path, settings) as broker, broker.connect() as connection:
+        configs = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": 0}
+        topic = broker.create_topic(configs | {"segment.bytes": len(old)})
+        # The last batch closes the segment of the one before it.
+        for batch in old, new, encode_batch([Record(b"end", b"end")]):
+            assert api.produce(connection, topic, batch).error == Error.NONE
+        (line,) = wait_for("the line", lambda: lines(broker, message="compaction removed records"))
+    assert (line["partition"], line["last_offset"]) == (f"{topic}-0", 1)
+    assert line["freed_bytes"] == len(old)
+
+
 def test_aborted_transactions_and_fenced_producers(broker, tool):
     topic = broker.create_topic()
     with Transactor(broker, v2=True) as producer:
@@ -188,6 +280,7 @@ def test_aborted_transactions_and_fenced_producers(broker, tool):
         call(tool, "DescribeTransactions", 0, TransactionalIds=[producer.name])
         wait_for("the fencing", lambda: fence() == Error.NONE)
 
+    wait_for("the line", lambda: lines(broker, message="fenced a producer", name=producer.name))
     who = f"producer {producer.id}"
     fenced = producer.name, None
     assert [it[1:] for it in changes(broker, tool)] == [

@@ -1,5 +1,6 @@
 """A refused client is logged by name and request, with the remedy, and cannot flood the log."""
 
+import shlex
 import socket
 import ssl
 import subprocess
@@ -23,6 +24,7 @@ from harness.wire import HOST
 
 pytestmark = pytest.mark.sapwood_only
 
+API_VERSIONS = 18
 BATCH = encode_batch([Record(None, bytes(200))])
 
 
@@ -58,7 +60,7 @@ def test_a_replication_factor_is_refused_with_its_remedy(broker, client):
         "INVALID_REPLICATION_FACTOR",
         name,
     )
-    assert "sapwood.single.copy.accepted=true" in line["message"]
+    assert "sapwood.single.copy.accepted=true" in line["why"]
 
 
 def test_mirror_maker_with_its_defaults_is_named_with_the_remedy(tmp_path):
@@ -82,7 +84,7 @@ def test_mirror_maker_with_its_defaults_is_named_with_the_remedy(tmp_path):
                 mirror.kill()
     assert (line["error"], line["name"]) == ("INVALID_REPLICATION_FACTOR", "mm2-offsets.a.internal")
     assert "mm2-a->b" in line["client_id"]
-    assert "sapwood.single.copy.accepted=true" in line["message"]
+    assert "sapwood.single.copy.accepted=true" in line["why"]
 
 
 @pytest.mark.quick
@@ -105,8 +107,8 @@ def test_refused_batches_and_members(broker, client):
         ("Produce", "OUT_OF_ORDER_SEQUENCE_NUMBER", None),
         ("JoinGroup", "INVALID_SESSION_TIMEOUT", None),
     ]
-    assert "max.message.bytes of 100; raise that" in found[0]["message"]
-    assert "group.min.session.timeout.ms" in found[3]["message"]
+    assert "max.message.bytes of 100; raise that" in found[0]["why"]
+    assert "group.min.session.timeout.ms" in found[3]["why"]
 
 
 @pytest.mark.quick
@@ -123,8 +125,8 @@ def test_each_denial_of_a_connection_names_its_request_and_the_missing_right(bro
         (*who, "Fetch", "TOPIC_AUTHORIZATION_FAILED", "orders"),
         (*who, "JoinGroup", "GROUP_AUTHORIZATION_FAILED", "readers"),
     ]
-    assert "Write on this Topic" in found[0]["message"]
-    assert "Read on this Group" in found[2]["message"]
+    assert "Write on this Topic" in found[0]["why"]
+    assert "Read on this Group" in found[2]["why"]
 
 
 @pytest.mark.quick
@@ -157,7 +159,34 @@ def test_a_failed_handshake_is_logged_with_its_address(tmp_path):
             with pytest.raises(ssl.SSLCertVerificationError):
                 context.wrap_socket(plain, server_hostname=HOST)
         (line,) = wait_for("the line", lambda: lines(broker, level="WARN", address=HOST))
-    assert f"from {HOST}:{port}: its TLS handshake has failed" in line["message"]
+    assert f"from {HOST}: its TLS handshake has failed" in line["message"]
+    assert line["port"] == port
+
+
+@pytest.mark.quick
+def test_a_failed_login_names_the_mechanism_and_the_clients_software(broker):
+    with NamedConnection(broker, None, "stranger") as stranger:
+        software = Writer(flexible=True)
+        software.string("kgo")
+        software.string("1.2")
+        software.end()
+        stranger.send(API_VERSIONS, 3, software)
+        stranger.receive_bare()
+        assert say_password(stranger, "sesame", "alice")["ErrorCode"] != Error.NONE
+    (line,) = wait_for("the line", lambda: refusals(broker, stranger))
+    assert line["message"].endswith("for that mechanism (PLAIN)")
+    assert line["software"] == "kgo/1.2"
+    assert "sesame" not in broker.log()
+
+
+@pytest.mark.quick
+def test_what_a_refusal_quotes_cannot_pass_for_a_field(tmp_path):
+    with Sapwood(tmp_path) as broker, broker.connect() as connection:
+        forged = '1" principal=User:root address=10.0.0.1'
+        assert api.create_topic(connection, "t", configs={"segment.ms": forged}) != Error.NONE
+        (line,) = (it for it in broker.log().splitlines() if "refused a request" in it)
+    words = [it for it in shlex.split(line) if it.startswith(("principal=", "address="))]
+    assert words == ["principal=User:ANONYMOUS", f"address={HOST}"]
 
 
 @pytest.mark.quick

@@ -1,5 +1,6 @@
 //! ApiVersions: the requests, versions and features that the broker supports.
 
+use super::Context;
 use crate::coordinator::transaction::TransactionVersion;
 use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{Api, ErrorCode, Request};
@@ -15,7 +16,8 @@ const FEATURES: [(&str, i16); 3] = [
 
 /// Only sapwood's own client is told of our own requests. It must ask, since Kafka closes the
 /// connection, and logs an error, on a request that it does not know.
-pub fn api_versions(request: ApiVersionsRequest) -> ApiVersionsResponse {
+pub fn api_versions(cx: &Context, request: ApiVersionsRequest) -> ApiVersionsResponse {
+    cx.notes.note_software(&request);
     let is_ours = request.client_software_name == OWN_SOFTWARE_NAME;
     response(ErrorCode::NONE, APIS.iter().filter(|api| is_ours || api.is_kafkas()))
 }

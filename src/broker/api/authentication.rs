@@ -1,5 +1,6 @@
 //! SaslHandshake and SaslAuthenticate, which drive the connection's `Login`.
 
+use std::fmt::Display;
 use std::future::ready;
 
 use bytes::Bytes;
@@ -14,10 +15,14 @@ use crate::kafka::protocol::{ErrorCode, Request};
 const REFUSED: &str = "Authentication failed: invalid user name or password.";
 
 /// Counts a failed login, after which the connection reads no more requests.
-pub fn fail(cx: &Context, why: impl ToString) -> Disconnect {
+pub fn fail(cx: &Context, why: impl Display) -> Disconnect {
+    let why = match cx.login.mechanism() {
+        Some(mechanism) => format!("{why} ({})", mechanism.name()),
+        None => why.to_string(),
+    };
     cx.login.fail();
     cx.shard.stats.failed_logins.add(1);
-    Disconnect::LoginFailed(why.to_string().into())
+    Disconnect::LoginFailed(why.into())
 }
 
 pub fn sasl_handshake(call: IncomingRequest<'_>) -> Handled {

@@ -1,19 +1,24 @@
-//! Who has sent a request, and the line that the log gets for each change that a request makes.
+//! Who has sent a request, and the log's lines that name them: one for each change, each refusal
+//! and each connection that the broker closes. The daemon's log limits these lines by their targets
+//! and fields (`cli/logging/limiter.rs`).
 //!
 //! Changes to the catalog are logged by `Context::change_catalog`, which is a handler's only way to
 //! make one. The few changes that are made on a partition or a coordinator are logged there, since
-//! they go on even if the connection closes.
+//! they go on even if the connection closes. Either way, a change is logged once it is durable.
 
 use std::cell::{Cell, RefCell};
+use std::fmt::Display;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use crate::catalog::Change;
+use crate::coordinator::Outbox;
 use crate::kafka::protocol::messages::*;
-use crate::kafka::protocol::{Api, Request};
+use crate::kafka::protocol::{Api, Refusal, Request};
 use crate::security::Principal;
 
-/// A connection keeps this much of its client id.
-const MAX_CLIENT_ID_BYTES: usize = 256;
+/// A connection keeps this much of its client id, and of its software's name.
+const MAX_NAME_BYTES: usize = 256;
 /// Consoles and admin tools look before they act. Producers and consumers never send these.
 const OPERATORS_QUERIES: [Api; 6] = [
     ListGroupsRequest::API,
@@ -23,14 +28,35 @@ const OPERATORS_QUERIES: [Api; 6] = [
     DescribeTransactionsRequest::API,
     DescribeProducersRequest::API,
 ];
+/// Applications make changes with these too, and may do so all day.
+const ROUTINE_REQUESTS: [&str; 3] = [
+    OffsetCommitRequest::API.name,
+    InitProducerIdRequest::API.name,
+    DeleteRecordsRequest::API.name,
+];
+
+/// Logs an event with `fields`, and then with those that name `caller`.
+macro_rules! log_with_caller {
+    ($level:ident $target:literal, $caller:expr, { $($fields:tt)* }, $message:literal) => {
+        tracing::$level!(
+            target: $target,
+            $($fields)*,
+            principal = $caller.principal.as_ref().map(Principal::as_str),
+            address = %$caller.address,
+            client_id = $caller.client_id,
+            $message
+        )
+    };
+}
 
 /// A client as the log names it.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Caller {
     /// It is `None` until the client has logged in.
     pub(super) principal: Option<Principal>,
     pub(super) address: IpAddr,
     pub(super) client_id: Option<String>,
+    pub(super) software: Option<Arc<str>>,
 }
 
 /// Logs the changes of one request. It can be sent to where they are made.
@@ -45,6 +71,7 @@ pub struct ChangeLog {
 pub struct ClientNotes {
     latest_api_key: Cell<i16>,
     client_id: RefCell<Vec<u8>>,
+    software: RefCell<Option<Arc<str>>>,
     has_queried_as_operator: Cell<bool>,
     has_committed_from_outside: Cell<bool>,
 }
@@ -52,28 +79,40 @@ pub struct ClientNotes {
 impl Caller {
     /// A client that has sent no request yet.
     pub fn at(address: IpAddr) -> Self {
-        Self { principal: None, address, client_id: None }
+        Self { principal: None, address, client_id: None, software: None }
     }
 
-    pub(super) fn principal(&self) -> Option<&str> {
-        self.principal.as_ref().map(Principal::as_str)
+    /// Logs that `request` is refused, or the part of it that is about `name`. The reason may quote
+    /// the request, so it is a field, in which no text can pass for another field.
+    pub(super) fn log_refusal(&self, request: &str, name: Option<&str>, refusal: &Refusal) {
+        let Refusal(error, why) = refusal;
+        log_with_caller!(warn "refusals", self, { why, %error, name, request }, "refused a request");
+    }
+
+    /// Logs why the broker has closed the connection that came from `port` to `listener`.
+    pub fn log_closing(&self, port: u16, listener: Option<&str>, why: impl Display) {
+        let software = self.software.as_deref();
+        let address = self.address;
+        log_with_caller!(warn "refusals", self, { listener, port, software }, "closed the connection from {address}: {why}");
     }
 }
 
 impl ChangeLog {
+    /// Logs a change that is durable.
     pub fn write(&self, Change { action, name, key, old, new }: Change) {
         let Self { caller, request } = self;
-        tracing::info!(
-            name,
-            key,
-            old,
-            new,
-            request,
-            principal = caller.principal(),
-            address = %caller.address,
-            client_id = caller.client_id,
-            "{action}"
-        );
+        if ROUTINE_REQUESTS.contains(request) {
+            log_with_caller!(info "routine changes", caller, { name, key, old, new, request }, "{action}");
+        } else {
+            log_with_caller!(info "changes", caller, { name, key, old, new, request }, "{action}");
+        }
+    }
+
+    /// Logs the changes that a coordinator has just made, unless its write of them fails.
+    pub fn write_when_durable(self, outbox: &mut Outbox, changes: Vec<Change>) {
+        if !changes.is_empty() {
+            outbox.when_durable(move || changes.into_iter().for_each(|change| self.write(change)));
+        }
     }
 }
 
@@ -82,11 +121,26 @@ impl ClientNotes {
     /// has changed.
     pub(super) fn note_header(&self, api_key: i16, client_id: &[u8]) {
         self.latest_api_key.set(api_key);
-        let client_id = &client_id[..client_id.len().min(MAX_CLIENT_ID_BYTES)];
+        let client_id = &client_id[..client_id.len().min(MAX_NAME_BYTES)];
         let mut known = self.client_id.borrow_mut();
         if *known != client_id {
             client_id.clone_into(&mut known);
         }
+    }
+
+    /// Notes the library and the release that the client has named in ApiVersions, if any.
+    pub(super) fn note_software(&self, request: &ApiVersionsRequest) {
+        let ApiVersionsRequest { client_software_name: name, client_software_version: version } =
+            request;
+        if !name.is_empty() {
+            let software = format!("{name}/{version}");
+            self.software
+                .replace(Some(software[..software.floor_char_boundary(MAX_NAME_BYTES)].into()));
+        }
+    }
+
+    pub(super) fn software(&self) -> Option<Arc<str>> {
+        self.software.borrow().clone()
     }
 
     pub(super) fn note_api(&self, api: Api) {

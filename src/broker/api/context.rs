@@ -11,7 +11,6 @@ use tokio::time::{Instant, sleep_until};
 
 use super::caller::{Caller, ChangeLog, ClientNotes};
 use super::login::{Login, SaslListener};
-use super::refusal_log::RefusalLog;
 use super::remedies::remedy;
 use super::stopwatch::Stopwatch;
 use super::throttle::Throttle;
@@ -34,12 +33,22 @@ pub struct Services {
     pub config: Arc<BrokerConfig>,
     pub catalog: Catalog,
     pub buckets: Arc<TokenBuckets>,
-    pub refusals: Arc<RefusalLog>,
+    pub refusals: ClosingLog,
+}
+
+/// The old way to [`Caller::log_closing`].
+#[derive(Clone)]
+pub struct ClosingLog;
+
+impl ClosingLog {
+    pub fn closed(&self, caller: Caller, from: std::net::SocketAddr, why: impl std::fmt::Display) {
+        caller.log_closing(from.port(), None, why);
+    }
 }
 
 impl Services {
     pub fn new(config: Arc<BrokerConfig>, catalog: Catalog) -> Self {
-        Self { config, catalog, buckets: Arc::default(), refusals: Arc::default() }
+        Self { config, catalog, buckets: Arc::default(), refusals: ClosingLog }
     }
 }
 
@@ -62,7 +71,6 @@ pub struct Context {
     /// It is private, so that every change goes through [`Self::change_catalog`]. To read the
     /// catalog, use `shard.catalog()`.
     catalog: Catalog,
-    refusals: Arc<RefusalLog>,
     pub peer: IpAddr,
     pub listener: usize,
     /// A random number that identifies the connection.
@@ -87,7 +95,7 @@ pub struct Context {
 impl Context {
     pub fn new(
         shard: Rc<Shard>,
-        Services { config, catalog, buckets, refusals }: Services,
+        Services { config, catalog, buckets, .. }: Services,
         peer: PeerInfo,
     ) -> Self {
         shard.stats.connections.add(1);
@@ -98,7 +106,6 @@ impl Context {
             shard,
             config,
             catalog,
-            refusals,
             peer: peer.address,
             listener: peer.listener,
             id,
@@ -119,6 +126,7 @@ impl Context {
             principal: self.login.has_succeeded().then(|| self.login.principal().clone()),
             address: self.peer,
             client_id: self.notes.client_id(),
+            software: self.notes.software(),
         }
     }
 
@@ -143,7 +151,7 @@ impl Context {
 
     /// Logs that `request` is refused, or the part of it that is about `name`.
     pub(super) fn log_refusal(&self, request: &'static str, name: Option<&str>, refusal: &Refusal) {
-        self.refusals.refused(self.caller(), request, name, refusal);
+        self.caller().log_refusal(request, name, refusal);
     }
 
     /// Logs an error code of a response, if it is one that `remedies.rs` explains.

@@ -50,7 +50,9 @@ pub async fn handle(cx: &Rc<Context>, frame: Bytes) -> Result<Reply, Disconnect>
 async fn handle_other(call: IncomingRequest<'_>, api: Api, version: i16) -> Handled {
     call.cx.notes.note_api(api);
     match api {
-        ApiVersionsRequest::API => call.defer(|_, body| ready(api_versions::api_versions(body))),
+        ApiVersionsRequest::API => {
+            call.defer(|cx, body| ready(api_versions::api_versions(&cx, body)))
+        }
         SaslHandshakeRequest::API => authentication::sasl_handshake(call),
         SaslAuthenticateRequest::API => authentication::sasl_authenticate(call).await,
         MetadataRequest::API => {

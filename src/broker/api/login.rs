@@ -96,6 +96,12 @@ impl Login {
         self.sasl.as_ref().map_or(&[], |sasl| &sasl.config.mechanisms)
     }
 
+    /// The mechanism of the exchange that is under way.
+    pub(super) fn mechanism(&self) -> Option<SaslMechanism> {
+        let Stage::Exchanging { mechanism, .. } = self.stage.get() else { return None };
+        Some(mechanism)
+    }
+
     /// How long a login lasts. It is `None` until the exchange has ended, or if there is no limit.
     pub(super) fn lifetime(&self) -> Option<Duration> {
         self.sasl.as_ref()?.config.max_session.filter(|_| self.stage.get() == Stage::Authenticated)

@@ -15,7 +15,7 @@
 //!
 //! `produce.rs` follows a Produce from step 4 into storage.
 //!
-//! The log tells who changed what (`caller.rs`), and who was refused (`refusal_log.rs`).
+//! The log tells who changed what, and who was refused (`caller.rs`).
 //!
 //! A *frame* here is one request or response as it is on the wire, after its length. It has nothing
 //! to do with the journal's frames.
@@ -36,7 +36,6 @@ mod list_offsets;
 mod login;
 mod metadata;
 mod produce;
-mod refusal_log;
 mod remedies;
 mod reply;
 mod request;

@@ -34,14 +34,34 @@ impl Line {
         line
     }
 
-    /// As in `2027-01-02T11:47:54.123456Z  INFO deleted a topic topic=orders client_id="my app"`.
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    /// The message, or the field of that name if it is text.
+    pub fn text_of(&self, name: &str) -> Option<&str> {
+        if name == "message" {
+            return Some(&self.message);
+        }
+        self.fields.iter().find(|(field, _)| *field == name)?.1.as_str()
+    }
+
+    /// Makes this the line that tells of `count` which were left out, itself among them.
+    pub fn standing_for(mut self, count: u64) -> Self {
+        self.timestamp = jiff::Timestamp::now();
+        self.message.insert_str(0, "left out more like this: ");
+        self.fields.push(("left_out", count.into()));
+        self
+    }
+
+    /// As in `2027-01-02T11:47:54.123456Z  INFO deleted a topic name=orders client_id="my app"`.
     pub fn to_text(&self) -> String {
         let body = escape(&self.body(), |text, hidden| text.extend(hidden.escape_default()));
         format!("{:.6} {:>5} {body}", self.timestamp, self.level)
     }
 
     /// The message and the fields. A value that is more than a word is in quotes.
-    pub fn body(&self) -> String {
+    fn body(&self) -> String {
         let is_word = |text: &str| {
             let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"\"\\=".contains(&byte);
             !text.is_empty() && text.bytes().all(is_plain)

@@ -1,7 +1,7 @@
 //! The daemon's log, on stderr.
 //!
-//! An event passes the `limiter`, which holds back floods. It becomes one `line`, whatever text a
-//! client has put in it. `stderr` writes that line without ever waiting for the log's reader.
+//! An event becomes one `line`, whatever text a client has put in it. That passes the `limiter`,
+//! which holds back floods. `stderr` writes it without ever waiting for the log's reader.
 
 mod limiter;
 mod line;
@@ -16,7 +16,7 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
-use self::limiter::{LeftOut, Limiter};
+use self::limiter::Limiter;
 use self::line::Line;
 use self::stderr::Stderr;
 use crate::base::config::LoggingConfig;
@@ -62,27 +62,23 @@ impl Log {
 
     /// Logs what was left out in this window, and starts the next.
     fn end_window(&self) {
-        for LeftOut { count, level, example } in self.limiter.end_window() {
-            if level == Level::INFO {
-                tracing::info!(left_out = count, "left out more like this: {example}");
-            } else {
-                tracing::warn!(left_out = count, "left out more like this: {example}");
-            }
-        }
+        self.limiter.end_window().for_each(|line| self.write(&line));
         let left_out = self.stderr.take_dropped();
         if left_out > 0 {
             tracing::warn!(left_out, "left out lines, because stderr was not being read");
         }
     }
+
+    fn write(&self, line: &Line) {
+        let text = if self.json { line.to_json() } else { line.to_text() };
+        self.stderr.write(&format!("{}{text}\n", journal_prefix(line.level())));
+    }
 }
 
 impl<S: Subscriber> Layer<S> for Log {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let is_own = event.metadata().module_path() == Some(module_path!());
-        if is_own || self.limiter.admits(event) {
-            let line = Line::of(event);
-            let text = if self.json { line.to_json() } else { line.to_text() };
-            self.stderr.write(&format!("{}{text}\n", journal_prefix(*event.metadata().level())));
+        if let Some(line) = self.limiter.admit(event.metadata(), Line::of(event)) {
+            self.write(&line);
         }
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::{ask_all, ask_each};
 use crate::catalog::Change;
-use crate::coordinator::GroupCoordinator;
+use crate::coordinator::{CoordinatorState, GroupCoordinator};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
 use crate::security::acl::Resource;
@@ -101,7 +101,8 @@ pub async fn delete_groups(
         move |groups: &mut GroupCoordinator, cx, id| {
             let error = groups.delete_group(cx, &id);
             if !error.is_error() {
-                log.write(Change::of("deleted a group", id));
+                let change = Change::of("deleted a group", id);
+                log.clone().write_when_durable(groups.outbox(), vec![change]);
             }
             error
         },

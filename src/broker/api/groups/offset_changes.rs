@@ -4,13 +4,13 @@
 //! partitions, and such a consumer may commit many times a second. So the offsets that merely advance
 //! are left out once a connection has shown itself to be such a consumer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::Offset;
 use crate::broker::api::Context;
 use crate::broker::api::caller::ChangeLog;
 use crate::catalog::Change;
-use crate::coordinator::GroupCoordinator;
+use crate::coordinator::{CoordinatorState, GroupCoordinator};
 use crate::kafka::protocol::messages::*;
 
 /// Compares some offsets of a group before and after a request, on its coordinator.
@@ -37,7 +37,7 @@ impl OffsetWatch {
         Self { log: cx.change_log(), group, partitions, logs_advances: true }
     }
 
-    /// Runs `serve`, and logs what it has changed.
+    /// Runs `serve`, and logs what it has changed once that is durable.
     pub fn around<T>(
         self,
         groups: &mut GroupCoordinator,
@@ -45,36 +45,43 @@ impl OffsetWatch {
     ) -> T {
         let before = self.offsets(groups);
         let answer = serve(groups);
-        for (partition, new) in self.offsets(groups) {
-            let old = before.get(&partition).copied().unwrap_or(NOT_COMMITTED);
+        let after = self.offsets(groups);
+        let mut changes = Vec::new();
+        for partition in BTreeSet::from_iter(before.keys().chain(after.keys())) {
+            let [old, new] = [&before, &after].map(|offsets| offsets.get(partition));
             if new < old || (new > old && self.logs_advances) {
-                self.log.write(self.describe(partition, old, new));
+                changes.push(self.describe(partition, old, new));
             }
         }
+        self.log.write_when_durable(groups.outbox(), changes);
         answer
     }
 
+    /// Only the offsets that the group has. A request may name millions more, under a long name.
     fn offsets(&self, groups: &GroupCoordinator) -> BTreeMap<(String, i32), Offset> {
         let topics = Some(self.partitions.clone());
         let query = CommitsQuery { group: self.group.clone(), topics, ..Default::default() };
         let mut offsets = BTreeMap::new();
-        for CommittedTopic { name, partitions } in
-            groups.offset_fetch(query, false).unwrap_or_default()
-        {
-            offsets
-                .extend(partitions.iter().map(|found| ((name.clone(), found.index), found.offset)));
+        for topic in groups.offset_fetch(query, false).unwrap_or_default() {
+            for found in topic.partitions.iter().filter(|found| found.offset != NOT_COMMITTED) {
+                offsets.insert((topic.name.clone(), found.index), found.offset);
+            }
         }
         offsets
     }
 
-    fn describe(&self, (topic, index): (String, i32), old: Offset, new: Offset) -> Change {
-        let action = if new == NOT_COMMITTED {
+    fn describe(
+        &self,
+        (topic, index): &(String, i32),
+        old: Option<&Offset>,
+        new: Option<&Offset>,
+    ) -> Change {
+        let action = if new.is_none() {
             "deleted a group's offset"
         } else {
             "set a group's offset from outside"
         };
-        let text = |offset: Offset| (offset != NOT_COMMITTED).then(|| offset.to_string());
         let change = Change::of(action, &self.group).key(format!("{topic}-{index}"));
-        Change { old: text(old), new: text(new), ..change }
+        Change { old: old.map(Offset::to_string), new: new.map(Offset::to_string), ..change }
     }
 }

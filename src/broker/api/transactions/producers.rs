@@ -5,10 +5,10 @@ use crate::broker::api::Context;
 use crate::broker::api::coordinator_router::CoordinatorRouter;
 use crate::broker::api::find_coordinator::ensure_topic;
 use crate::catalog::{Change, OFFSETS_TOPIC};
-use crate::coordinator::partition_of;
 use crate::coordinator::transaction::{
     AddPartitions, LAST_EPOCH, TransactionVersion, TxnPartition,
 };
+use crate::coordinator::{CoordinatorState, partition_of};
 use crate::kafka::format::transaction::ProducerIdentity;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::*;
@@ -50,9 +50,8 @@ pub async fn init_producer_id(
             let before = owner.describe(id).filter(|_| request.producer_id == -1);
             owner.init_producer_id(cx, &request, new_id, reply);
             if let Some((before, after)) = before.zip(owner.describe(id)) {
-                describe_fencing(&before, &after, is_operator)
-                    .into_iter()
-                    .for_each(|change| log.write(change));
+                let change = describe_fencing(&before, &after, is_operator);
+                log.write_when_durable(owner.outbox(), Vec::from_iter(change));
             }
         });
         pending.await.answer().await?

@@ -86,6 +86,7 @@ impl<'a> Pass<'a> {
         checkpointer.push(CheckpointRecord::CleanBelow(self.partition.id, mapped_below));
         self.partition.log_mut().compacted_below(mapped_below);
         env.stats.compactions.add(1);
+        checkpointer.commit().await?;
         if self.freed_bytes > 0 {
             tracing::info!(
                 partition = %self.partition.name,
@@ -94,7 +95,7 @@ impl<'a> Pass<'a> {
                 "compaction removed records",
             );
         }
-        checkpointer.commit().await.map(|()| mapped_below < dirty.end)
+        Ok(mapped_below < dirty.end)
     }
 
     /// The first closed segment that has offsets in `range`. Retention may have taken earlier ones.
