@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::contact::Contact;
 use super::race::first_success;
 use super::retry::Backoff;
-use super::{ClientError, Cluster, Connection, Pipeline, Result, Security};
+use super::{ClientError, Cluster, Connection, Pipeline, Result, RetryPolicy, Security};
 use crate::base::Uuid;
 use crate::base::config::Endpoint;
 use crate::kafka::protocol::messages::find_coordinator::{FindCoordinatorRequest, GROUP};
@@ -57,6 +57,10 @@ impl Brokers {
         &self.nodes
     }
 
+    pub fn retry_policy(&self) -> RetryPolicy {
+        self.cluster.retry
+    }
+
     /// Sends a request with retries, and finds the target anew for each. `check` turns the error
     /// codes in the response into errors, so that those are retried too.
     pub async fn ask<R: Request, T>(
@@ -73,7 +77,7 @@ impl Brokers {
         &mut self,
         mut attempt: impl AsyncFnMut(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let mut backoff = Backoff::default();
+        let mut backoff = Backoff::new(self.retry_policy());
         loop {
             match attempt(self).await {
                 Ok(value) => return Ok(value),

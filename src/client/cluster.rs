@@ -1,8 +1,10 @@
-//! What the client needs to reach a cluster: its bootstrap brokers, and the TLS and SASL settings.
+//! What the client needs to reach a cluster: its bootstrap brokers, the TLS and SASL settings, and
+//! how long to keep trying.
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::RetryPolicy;
 use crate::base::config::{ClientConfig, ConfigError, Endpoint, SaslCredentials};
 use crate::security::tls::Connector;
 
@@ -11,6 +13,7 @@ pub struct Cluster {
     /// The brokers that are asked first. A client needs at least one.
     pub bootstrap: Vec<Endpoint>,
     pub security: Security,
+    pub retry: RetryPolicy,
     /// The brokers that Metadata last named. Clones share this, so a client that a command makes
     /// later does not depend on the bootstrap brokers either.
     learnt: Arc<Mutex<Vec<Endpoint>>>,
@@ -24,8 +27,8 @@ pub struct Security {
 }
 
 impl Cluster {
-    pub fn new(bootstrap: Vec<Endpoint>, security: Security) -> Self {
-        Self { bootstrap, security, learnt: Arc::default() }
+    pub fn new(bootstrap: Vec<Endpoint>, security: Security, retry: RetryPolicy) -> Self {
+        Self { bootstrap, security, retry, learnt: Arc::default() }
     }
 
     pub(super) fn learnt(&self) -> MutexGuard<'_, Vec<Endpoint>> {

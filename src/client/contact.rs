@@ -85,7 +85,8 @@ mod tests {
     }
 
     fn cluster(bootstrap: &[u16], learnt: &[u16]) -> Cluster {
-        let cluster = Cluster::new(bootstrap.iter().copied().map(at).collect(), Default::default());
+        let mut cluster = Cluster::default();
+        cluster.bootstrap.extend(bootstrap.iter().copied().map(at));
         cluster.learnt().extend(learnt.iter().copied().map(at));
         cluster
     }

@@ -14,6 +14,9 @@ use crate::kafka::protocol::ErrorCode;
 /// A topic that has been seen counts as deleted once Metadata has lacked it for this long. Until
 /// then, the broker that is asked may just be behind the others.
 const DELETED_AFTER: Duration = Duration::from_secs(2);
+/// How long a topic that is being created may take to show. A broker that does not create topics
+/// answers just as one that is doing so.
+const CREATED_WITHIN: Duration = Duration::from_secs(30);
 
 #[derive(Clone, PartialEq)]
 pub struct Leader {
@@ -28,6 +31,8 @@ pub struct Leaders {
     pub brokers: Brokers,
     /// Whether Metadata asks the broker to create the topic if it is missing.
     may_create: bool,
+    /// How long Metadata may lack the topic before there counts as none.
+    may_be_missing_for: Duration,
     /// Each partition's leader, if it has one. It never shrinks, so an index that was valid stays
     /// valid.
     by_partition: Vec<Option<Leader>>,
@@ -37,26 +42,49 @@ pub struct Leaders {
 impl Leaders {
     /// Looks up the topic's partitions. Some of them may have no leader.
     pub async fn find(cluster: Cluster, topic: String, may_create: bool) -> Result<Self> {
-        let mut leaders = Self {
+        let may_be_missing_for = if may_create { CREATED_WITHIN } else { Duration::ZERO };
+        Self::new(cluster, topic, may_create, may_be_missing_for).first_refresh().await
+    }
+
+    /// As [`Self::find`], for a topic that has just been created. The broker that is asked may not
+    /// have heard of it yet.
+    pub async fn find_new(cluster: Cluster, topic: String) -> Result<Self> {
+        Self::new(cluster, topic, false, CREATED_WITHIN).first_refresh().await
+    }
+
+    fn new(
+        cluster: Cluster,
+        topic: String,
+        may_create: bool,
+        may_be_missing_for: Duration,
+    ) -> Self {
+        Self {
             topic,
             topic_id: Uuid::ZERO,
             brokers: Brokers::new(cluster),
             may_create,
+            may_be_missing_for,
             by_partition: Vec::new(),
             missing_since: None,
-        };
-        let mut backoff = Backoff::default();
+        }
+    }
+
+    async fn first_refresh(mut self) -> Result<Self> {
+        let mut backoff = Backoff::new(self.brokers.retry_policy());
         // A new topic takes a moment to get its partitions.
-        while let Err(error) = leaders.refresh().await {
-            let waited = leaders.brokers.prepare_retry(error, &mut backoff).await;
+        while let Err(error) = self.refresh().await {
+            let waited = self.brokers.prepare_retry(error, &mut backoff).await;
             waited.map_err(|error| match error.code() {
                 Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => {
-                    ClientError::NoTopic(leaders.topic.clone())
+                    ClientError::NoTopic(self.topic.clone())
                 }
                 _ => error,
             })?;
         }
-        Ok(leaders)
+        if !self.may_create {
+            self.may_be_missing_for = DELETED_AFTER;
+        }
+        Ok(self)
     }
 
     /// The leader of a partition, or `None` while it has none that is up.
@@ -73,9 +101,9 @@ impl Leaders {
         let names = [self.topic.as_str()];
         let mut response = self.brokers.try_metadata(Some(&names), self.may_create).await?;
         let mut topic = response.topics.pop().unwrap_or_default();
-        if topic.error == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION && !self.may_create {
+        if topic.error == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION {
             let missing_for = self.missing_since.get_or_insert_with(Instant::now).elapsed();
-            if self.by_partition.is_empty() || missing_for >= DELETED_AFTER {
+            if missing_for >= self.may_be_missing_for {
                 return Err(ClientError::NoTopic(self.topic.clone()));
             }
         } else {

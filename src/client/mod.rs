@@ -39,3 +39,4 @@ pub use offsets::Offsets;
 pub use partition_writer::{Acknowledgement, PartitionWriter};
 use pipeline::{Pending, Pipeline};
 pub use producer::{Message, Producer};
+pub use retry::RetryPolicy;

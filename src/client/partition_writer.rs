@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use super::leaders::Leaders;
 use super::pipeline::Timed;
 use super::producer::produce_request;
-use super::retry::{Backoff, retry};
+use super::retry::Backoff;
 use super::{ClientError, Cluster, Pending, Pipeline, Result};
 use crate::base::Uuid;
 use crate::kafka::protocol::messages::produce::ProduceResponse;
@@ -39,29 +39,25 @@ impl PartitionWriter {
     /// Opens a writer to each partition of a new topic. Each writes the batch `first`, since a new
     /// partition's leader may not be ready at once.
     pub async fn open_all(cluster: &Cluster, topic: &str, first: &Bytes) -> Result<Vec<Self>> {
-        let find = async || {
-            let leaders = match Leaders::find(cluster.clone(), topic.into(), false).await {
-                // The broker that is asked may not have heard of the topic yet.
-                Err(ClientError::NoTopic(_)) => Err(ClientError::no_leader(format!("{topic:?}"))),
-                found => found,
-            }?;
-            let pipelines =
-                (0..leaders.partition_count()).map(|index| pipeline_to(&leaders, index));
-            Ok((pipelines.collect::<Result<Vec<_>>>()?, leaders))
-        };
-        let (pipelines, leaders) = retry(find).await?;
-        let topic_id = leaders.topic_id;
+        let leaders = Leaders::find_new(cluster.clone(), topic.into()).await?;
+        let count = leaders.partition_count();
         let leaders = Rc::new(Mutex::new(leaders));
         let mut writers = Vec::new();
-        for (index, pipeline) in (0..).zip(pipelines) {
+        for index in 0..count {
+            let mut backoff = Backoff::new(cluster.retry);
+            let known = pipeline_to(&*leaders.lock().await, index);
+            let pipeline = match known {
+                Ok(pipeline) => pipeline,
+                Err(error) => await_leader(&leaders, index, &mut backoff, error).await?,
+            };
             let mut writer = Self {
                 leaders: leaders.clone(),
                 topic: topic.into(),
-                topic_id,
+                topic_id: leaders.lock().await.topic_id,
                 index,
                 pipeline,
                 in_flight: VecDeque::new(),
-                backoff: Backoff::default(),
+                backoff,
             };
             writer.send(first.clone());
             while let Err(error) = writer.acknowledged().await {
@@ -89,26 +85,34 @@ impl PartitionWriter {
         let answer = response.topics.into_iter().flat_map(|topic| topic.partitions).next();
         let answer = answer.ok_or_else(|| ClientError::Unanswered(subject()))?;
         ClientError::check(answer.error, answer.error_message, subject)?;
-        self.backoff = Backoff::default();
+        self.backoff.reset();
         let throttle_time = Duration::from_millis(response.throttle_time_ms.max(0) as u64);
         Ok(Acknowledgement { latency, throttle_time })
     }
 
     /// Forgets the batches in flight, and turns to the partition's present leader. It fails if
     /// `error` is final, or if nothing has been acknowledged for too long.
-    pub async fn recover(&mut self, mut error: ClientError) -> Result<()> {
+    pub async fn recover(&mut self, error: ClientError) -> Result<()> {
         self.in_flight.clear();
-        loop {
-            self.backoff.wait(error.clone()).await?;
-            let mut leaders = self.leaders.lock().await;
-            leaders.brokers.learn_from(&error);
-            match leaders.refresh().await.and_then(|()| pipeline_to(&leaders, self.index)) {
-                Ok(pipeline) => {
-                    self.pipeline = pipeline;
-                    return Ok(());
-                }
-                Err(next) => error = next,
-            }
+        self.pipeline = await_leader(&self.leaders, self.index, &mut self.backoff, error).await?;
+        Ok(())
+    }
+}
+
+/// Looks up the leaders after `error`, until the partition has one.
+async fn await_leader(
+    leaders: &Mutex<Leaders>,
+    index: i32,
+    backoff: &mut Backoff,
+    mut error: ClientError,
+) -> Result<Pipeline> {
+    loop {
+        backoff.wait(error.clone()).await?;
+        let mut leaders = leaders.lock().await;
+        leaders.brokers.learn_from(&error);
+        match leaders.refresh().await.and_then(|()| pipeline_to(&leaders, index)) {
+            Ok(pipeline) => return Ok(pipeline),
+            Err(next) => error = next,
         }
     }
 }

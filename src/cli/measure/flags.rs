@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::base::config::Endpoint;
-use crate::cli::bootstrap::CommandConfig;
+use crate::cli::bootstrap::ClientFlags;
 use crate::cli::report::Format;
 use crate::cli::{Failure, Result};
 use crate::planner::stability::MIN_WINDOWS;
@@ -75,7 +75,7 @@ pub struct Common {
     #[arg(long, alias = "bootstrap-server", value_name = "HOST:PORT", value_delimiter = ',')]
     bootstrap: Vec<Endpoint>,
     #[command(flatten)]
-    config: CommandConfig,
+    client: ClientFlags,
     /// The size of each record's value, which is random
     #[arg(long, value_name = "SIZE", default_value = "5kB", allow_hyphen_values = true, value_parser = bytes)]
     record_size: usize,
@@ -130,7 +130,7 @@ impl Common {
             return Err(Failure::usage(why));
         }
         Ok(Settings {
-            cluster: self.config.cluster(&self.bootstrap)?,
+            cluster: self.client.cluster(&self.bootstrap)?,
             record_bytes: self.record_size,
             batch_bytes: self.batch_size,
             window: self.window,
