@@ -72,6 +72,24 @@ impl Brokers {
         self.retry(async |brokers| check(brokers.call_to(target, request).await?)).await
     }
 
+    /// As [`Self::ask`], for a request that a broker refuses once it has been carried out, such as
+    /// a deletion. `request` and `check` are told whether an earlier try may have done that.
+    pub async fn change<R: Request, T>(
+        &mut self,
+        target: Target<'_>,
+        request: impl Fn(bool) -> R,
+        check: impl Fn(R::Response, bool) -> Result<T>,
+    ) -> Result<T> {
+        let mut is_repeat = false;
+        let attempt = async |brokers: &mut Self| {
+            let response = brokers.call_to(target, &request(is_repeat)).await;
+            let outcome = response.and_then(|response| check(response, is_repeat));
+            is_repeat |= outcome.as_ref().is_err_and(ClientError::leaves_doubt);
+            outcome
+        };
+        self.retry(attempt).await
+    }
+
     /// Runs `attempt` under the retry policy.
     pub async fn retry<T>(
         &mut self,

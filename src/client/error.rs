@@ -189,6 +189,17 @@ impl ClientError {
         }
     }
 
+    /// Whether the broker may have carried out the request all the same.
+    pub(super) fn leaves_doubt(&self) -> bool {
+        match self {
+            Self::Refused { code, .. } => {
+                matches!(*code, ErrorCode::REQUEST_TIMED_OUT | ErrorCode::NETWORK_EXCEPTION)
+            }
+            Self::Unreachable { cause, .. } => cause.kind() != io::ErrorKind::ConnectionRefused,
+            _ => matches!(self, Self::Silent { .. } | Self::ClosedBeforeLogin(_)),
+        }
+    }
+
     /// The broker, if the error is that it is down, silent, or closed the connection.
     pub fn unreachable_broker(&self) -> Option<&Endpoint> {
         match self {

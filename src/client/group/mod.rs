@@ -32,8 +32,23 @@ impl Group {
     /// Deletes the group, with all of its offsets.
     pub async fn delete_groups(&mut self) -> Result<()> {
         let request = DeleteGroupsRequest { groups: vec![self.id.clone()] };
-        self.call(&request, |response| first_error(&response.groups, |group| group.error)).await?;
-        Ok(())
+        self.delete(&request, |response| first_error(&response.groups, |group| group.error)).await
+    }
+
+    /// As [`Self::call`], for a request after which the group may be gone. That is no error if an
+    /// earlier try may be the cause.
+    async fn delete<R: Request>(
+        &mut self,
+        request: &R,
+        error: impl Fn(&R::Response) -> ErrorCode,
+    ) -> Result<()> {
+        let checked = |response, is_repeat| match error(&response) {
+            ErrorCode::GROUP_ID_NOT_FOUND if is_repeat => Ok(()),
+            code => check(&self.id, code, None),
+        };
+        self.brokers
+            .change(Target::Coordinator(GROUP, &self.id), |_| request.clone(), checked)
+            .await
     }
 
     /// Sends a request to the coordinator, with retries. `error` finds the error code in the

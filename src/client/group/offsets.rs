@@ -77,11 +77,11 @@ impl Group {
             ErrorCode::NONE => partition_error(&response.topics),
             error => error,
         };
-        match self.call(&request, error).await {
+        match self.delete(&request, error).await {
             Err(error) if error.code() == Some(ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC) => {
                 Err(ClientError::TopicInUse { group: request.group, topic: topic.name.clone() })
             }
-            result => result.map(drop),
+            result => result,
         }
     }
 }
