@@ -245,7 +245,8 @@ impl Brokers {
     async fn choose_contact(&mut self) -> Result<Endpoint> {
         let candidates = self.contact.candidates(&self.cluster);
         let attempts = candidates.iter().map(|broker| Connection::open(broker, &self.security));
-        let connection = first_success(attempts.collect()).await?;
+        // A wrong address in the list must not end the wait for a broker that is restarting.
+        let connection = first_success(attempts.collect(), ClientError::is_retriable).await?;
         let contact = connection.broker().clone();
         self.pipelines.insert(contact.clone(), Pipeline::on(connection, &self.security));
         self.contact.choose(contact.clone());

@@ -68,7 +68,9 @@ impl Connection {
         }
         let attempts: Vec<_> =
             addresses.into_iter().map(|address| Self::open_at(address, broker, security)).collect();
-        let mut connection = first_success(attempts).await?;
+        // `localhost` has two addresses, and a broker often listens on only one of them.
+        let has_answered = |error: &_| !matches!(error, ClientError::Unreachable { .. });
+        let mut connection = first_success(attempts, has_answered).await?;
         connection.log_in().await?;
         Ok(connection)
     }

@@ -16,8 +16,11 @@ const HEAD_START: Duration = Duration::from_secs(1);
 /// returns the first to succeed. There must be at least one.
 ///
 /// An error that another candidate would repeat, such as a wrong password, ends the race. If all
-/// fail, the error is that of the first in order.
-pub async fn first_success<T>(attempts: Vec<impl Future<Output = Result<T>>>) -> Result<T> {
+/// fail, the error is the first in order that `is_telling`, or else the first.
+pub async fn first_success<T>(
+    attempts: Vec<impl Future<Output = Result<T>>>,
+    is_telling: fn(&ClientError) -> bool,
+) -> Result<T> {
     let mut waiting = attempts.into_iter().enumerate();
     let mut running = FuturesUnordered::new();
     let mut errors = Vec::new();
@@ -34,8 +37,8 @@ pub async fn first_success<T>(attempts: Vec<impl Future<Output = Result<T>>>) ->
             Err(_slow) => {}
         }
     }
-    let (_, first) = errors.into_iter().min_by_key(|(place, _)| *place).expect("one was tried");
-    Err(first)
+    let best = errors.into_iter().min_by_key(|(place, error)| (!is_telling(error), *place));
+    Err(best.expect("one was tried").1)
 }
 
 fn may_differ_elsewhere(error: &ClientError) -> bool {
@@ -56,7 +59,7 @@ mod tests {
             sleep(Duration::from_secs(seconds)).await;
             outcome
         });
-        let outcome = first_success(attempts.collect()).await;
+        let outcome = first_success(attempts.collect(), ClientError::is_retriable).await;
         (outcome.map_or_else(|error| error.to_string(), String::from), began.elapsed().as_secs())
     }
 

@@ -2,7 +2,10 @@
 
 import json
 import socket
+import socketserver
+import threading
 from collections import Counter
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -50,6 +53,10 @@ def await_end(broker, topic, offset):
             f"offset {offset}",
             lambda: api.list_offset(connection, topic, api.LATEST).offset == offset,
         )
+
+
+def await_note(running):
+    wait_for("a note", lambda: running.is_running() and "note: still trying" in running.stderr())
 
 
 def failing(code):
@@ -203,22 +210,69 @@ def test_a_long_throttle_time_is_waited_out_on_the_same_connection(sapwood):
     assert second.connection == first.connection
 
 
-@pytest.mark.quick
-def test_each_address_of_a_name_is_tried(sapwood, tmp_path):
-    topic, port = sapwood.create_topic(), free_port()
+def list_topics_by_name(tmp_path, port, exit_code=0):
+    """The broker's name has the addresses 127.0.0.1, 127.0.0.2 and 127.0.0.9."""
     hosts = tmp_path / "hosts"
-    # The first is silent, the second refuses, and the third is the broker.
     hosts.write_text("".join(f"127.0.0.{it} kafka.test\n" for it in (1, 2, 9)))
     script = 'mount --bind "$0" /etc/hosts && RESOLV_MULTI=on exec "$@"'
     listing = [sapwood_binary(), "topic", "list", "--bootstrap", f"kafka.test:{port}"]
+    return run(["unshare", "--mount", "sh", "-c", script, hosts, *listing], exit_code=exit_code)
+
+
+@pytest.mark.quick
+def test_each_address_of_a_name_is_tried(sapwood, tmp_path):
+    topic, port = sapwood.create_topic(), free_port()
+    # The first is silent, the second refuses, and the third is the broker.
     with (
         socket.create_server((HOST, port)) as silent,
         Forwarder(sapwood.port, host="127.0.0.9", port=port),
     ):
-        done = run(["unshare", "--mount", "sh", "-c", script, hosts, *listing])
+        done = list_topics_by_name(tmp_path, port)
         silent.settimeout(PATIENCE_SECONDS)
         silent.accept()[0].close()
     assert topic in done.stdout.decode()
+
+
+@contextmanager
+def not_kafka(host=HOST):
+    """Gives the port of a server that answers as a TLS listener does to plain text."""
+
+    class Alert(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.sendall(bytes.fromhex("15030300020250"))
+            with suppress(OSError):
+                while self.request.recv(1024):
+                    pass
+
+    with socketserver.ThreadingTCPServer((host, free_port()), Alert) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.quick
+def test_the_error_is_that_of_the_address_that_answered(tmp_path):
+    with not_kafka("127.0.0.9") as port:
+        done = list_topics_by_name(tmp_path, port, exit_code=1)
+    assert b"not a plaintext Kafka listener" in done.stderr
+
+
+@pytest.mark.quick
+@pytest.mark.sapwood_only
+def test_a_wrong_bootstrap_address_does_not_end_the_wait_for_a_restart(tmp_path):
+    with Sapwood(tmp_path) as broker, not_kafka() as port:
+        topic = broker.create_topic()
+        at = ["--bootstrap", f"{HOST}:{port},{broker.bootstrap}"]
+        command("produce", topic, *at, stdin="ash")
+        with Running("consume", topic, "--group", "g", "--from-beginning", *at) as consumer:
+            consumer.await_line("ash")
+            broker.stop()
+            await_note(consumer)
+            broker.start()
+            command("produce", topic, *at, stdin="beech")
+            consumer.await_line("beech")
 
 
 @pytest.mark.quick
