@@ -4,7 +4,7 @@ import json
 import socket
 import socketserver
 import threading
-from collections import Counter
+from collections import Counter, deque
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -194,6 +194,41 @@ def test_a_request_that_is_never_answered_is_sent_again_on_a_new_connection(sapw
             consumer.await_line("ash")
         assert proxy.is_spent()
     assert records_of(sapwood, topic) == ["ash"]
+
+
+def test_a_join_that_is_never_answered_is_sent_again_however_short_the_retries(sapwood):
+    topic = sapwood.create_topic()
+    command("produce", topic, "--bootstrap", sapwood.bootstrap, stdin="ash")
+    words = ["--group", topic, "--from-beginning", "--exit-at-end", "--retry-for", "0s"]
+    with Proxy(sapwood) as proxy:
+        proxy.answers["JoinGroup"].append(None)
+        with Running("consume", topic, *words, "--bootstrap", proxy.bootstrap) as consumer:
+            assert consumer.finish() == "ash\n"
+    unanswered, again, *_ = proxy.requests("JoinGroup")
+    # A rebalance may take a minute, which is longer than any other request gets.
+    assert again.at - unanswered.at > 60
+    assert again.connection != unanswered.connection
+
+
+@pytest.mark.quick
+def test_a_command_says_once_that_it_waits_and_stops_when_told_to(sapwood):
+    topic = fresh_topic_name()
+    with Proxy(sapwood) as proxy:
+        creating = ["topic", "create", topic, "--bootstrap", proxy.bootstrap]
+        proxy.answers["CreateTopics"] += [{"Topics": [{"Name": topic, "ErrorCode": 41}]}] * 1000
+        assert "NOT_CONTROLLER" in command(*creating, "--retry-for", "0s", exit_code=1)
+        assert len(proxy.requests("CreateTopics")) == 1
+        assert "30s" in command(*creating, "--retry-for", "30", exit_code=2)
+        with Running(*creating) as creator:
+            await_note(creator)
+            tries = len(proxy.requests("CreateTopics"))
+            wait_for("more tries", lambda: len(proxy.requests("CreateTopics")) > tries + 1)
+            proxy.answers["CreateTopics"] = deque()
+            creator.finish()
+            (note,) = creator.stderr().splitlines()
+    assert note.startswith("note: still trying for another 1m")
+    assert "NOT_CONTROLLER" in note
+    sapwood.await_topic(topic)
 
 
 def test_a_long_throttle_time_is_waited_out_on_the_same_connection(sapwood):

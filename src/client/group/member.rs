@@ -14,7 +14,7 @@ use crate::client::{ClientError, Offsets, ReadEpochs, Result};
 use crate::kafka::protocol::messages::classic_group::*;
 use crate::kafka::protocol::messages::committed_offsets::OffsetCommitRequest;
 use crate::kafka::protocol::messages::partitions::TopicPartitions;
-use crate::kafka::protocol::{ErrorCode, Versioned};
+use crate::kafka::protocol::{ErrorCode, Request, Versioned};
 
 /// The Java client's default, which every broker allows.
 const SESSION_TIMEOUT_MS: i32 = 45_000;
@@ -52,7 +52,11 @@ impl Member {
                 Err(error) if error.demands_rejoin() => error,
                 // Other members may have a longer rebalance timeout than ours. A broker that has
                 // hung fails in another way, when the next connection is opened.
-                Err(error @ ClientError::Silent { .. }) => error,
+                Err(error @ ClientError::Silent { api, .. })
+                    if api == JoinGroupRequest::API.name =>
+                {
+                    error
+                }
                 done => return done,
             };
             if error.code() == Some(ErrorCode::UNKNOWN_MEMBER_ID) {
