@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use super::leaders::Leaders;
 use super::pipeline::Timed;
@@ -27,6 +28,7 @@ pub struct PartitionWriter {
     pipeline: Pipeline,
     in_flight: VecDeque<Pending<ProduceResponse>>,
     backoff: Backoff,
+    throttled_until: Instant,
 }
 
 pub struct Acknowledgement {
@@ -58,6 +60,7 @@ impl PartitionWriter {
                 pipeline,
                 in_flight: VecDeque::new(),
                 backoff,
+                throttled_until: Instant::now(),
             };
             writer.send(first.clone());
             while let Err(error) = writer.acknowledged().await {
@@ -67,6 +70,11 @@ impl PartitionWriter {
             writers.push(writer);
         }
         Ok(writers)
+    }
+
+    /// What is left of the last acknowledgement's throttle time.
+    pub fn throttle_time_left(&self) -> Duration {
+        self.throttled_until.saturating_duration_since(Instant::now())
     }
 
     pub fn send(&mut self, batch: Bytes) {
@@ -87,6 +95,7 @@ impl PartitionWriter {
         ClientError::check(answer.error, answer.error_message, subject)?;
         self.backoff.reset();
         let throttle_time = Duration::from_millis(response.throttle_time_ms.max(0) as u64);
+        self.throttled_until = Instant::now() + throttle_time;
         Ok(Acknowledgement { latency, throttle_time })
     }
 

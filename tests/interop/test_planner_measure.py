@@ -283,6 +283,29 @@ def test_a_quota_is_named_and_never_given_as_capacity(tmp_path: Path) -> None:
             assert b"sapwood quota" in done.stderr
 
 
+@pytest.mark.quick
+def test_a_run_that_is_throttled_throughout_gives_a_lower_bound_to_plan_with(
+    sapwood: Broker,
+) -> None:
+    arguments = "ingress --partitions 1,2 --batch-size 50kB --window 200ms"
+    with Proxy(sapwood) as proxy:
+        proxy.edits["Produce"] += [lambda response: response.update(ThrottleTimeMs=50)] * 10_000
+        text = run(command(sapwood, arguments, proxy.bootstrap), exit_code=1).stdout.decode()
+    rates = re.findall(r"^ +\d +[\d.]+ +([\d.]+) .* throttled$", text, re.MULTILINE)
+    (suggested,) = re.findall(r"at least .* use: sapwood (plan .*)$", text, re.MULTILINE)
+    assert suggested == f"plan --ingress {max(rates, key=float)} --avg <rate>"
+    run([sapwood_binary(), *suggested.replace("<rate>", "2").split()])
+
+
+@pytest.mark.quick
+def test_a_throttle_from_before_the_first_window_is_named(sapwood: Broker) -> None:
+    with Proxy(sapwood) as proxy:
+        proxy.edits["Produce"].append(lambda response: response.update(ThrottleTimeMs=600_000))
+        report = measure(sapwood, "ingress --partitions 1 --window 100ms", proxy.bootstrap)
+    assert [it["reason"] for it in report["steps"]] == ["throttled"]
+    assert report["lower_bound_bytes_per_second"] is None
+
+
 def test_output_that_nobody_reads_leaves_no_topic(sapwood: Broker) -> None:
     with under_way(sapwood, "egress --processing-time 10ms,20ms --window 200ms") as process:
         assert process.stdout

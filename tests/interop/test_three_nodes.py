@@ -63,6 +63,7 @@ def check_is_throttled(report, measuring, quota):
     assert (step["throttled"], step["passed"], step["reason"]) == (True, False, "throttled")
     # Each node has a quota of its own, and lets a newcomer use some seconds of it at once.
     assert 0 < step["bytes_per_second"] < 1.5 * QUOTA
+    assert report["lower_bound_bytes_per_second"] == step["bytes_per_second_each"]
     assert quota in measuring.stderr()
 
 

@@ -35,6 +35,7 @@ pub fn of(outcome: &Outcome<'_>) -> Value {
         "steps": Vec::from_iter(steps.iter().map(|each| step(outcome, each))),
         "complete": outcome.is_complete(),
         "throttled": outcome.fastest_throttled().is_some(),
+        "lower_bound_bytes_per_second": outcome.lower_bound().map(Step::rate_each),
         "result": outcome.chosen().map(|chosen| step(outcome, chosen)),
     })
 }

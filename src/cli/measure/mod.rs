@@ -102,9 +102,9 @@ fn no_result(outcome: &Outcome<'_>) -> Failure {
             _ => "consumer_byte_rate",
         };
         return Failure::new(format!(
-            "the broker throttled this client, so what a partition sustains was not found; raise \
-             its {quota} or request_percentage with `sapwood quota`, or log in as a user without a \
-             quota with --command-config"
+            "the broker throttled this client, so the most that a partition sustains was not \
+             found; plan with the rate that it did reach, raise its {quota} or request_percentage \
+             with `sapwood quota`, or log in as a user without a quota with --command-config"
         ));
     }
     Failure::new(match outcome.experiment {

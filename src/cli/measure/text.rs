@@ -44,8 +44,16 @@ pub fn of(outcome: &Outcome<'_>) -> Result<String> {
     let table = report::render(|report| {
         outcome.steps.iter().try_for_each(|step| report.row(&row(outcome, step)))
     })?;
-    let advice = |step| format!("Use: sapwood plan {} --avg <rate>\n", plan_flags(outcome, step));
-    let advice = outcome.chosen().map(advice);
+    let plan = |step: &Step| format!("sapwood plan {} --avg <rate>", plan_flags(outcome, step));
+    let cautious = |step: &Step| {
+        let rate = Throughput(step.rate_each());
+        format!(
+            "A partition sustains at least {rate}. To err towards more partitions, use: {}\n",
+            plan(step)
+        )
+    };
+    let advice = outcome.chosen().map(|step| format!("Use: {}\n", plan(step)));
+    let advice = advice.or_else(|| outcome.lower_bound().map(cautious));
     let remarks: String = remarks(outcome).iter().map(|remark| format!("{remark}\n")).collect();
     let conditions = conditions(outcome).join("\n");
     Ok(format!("{conditions}\n{table}{remarks}{}", advice.unwrap_or_default()))
@@ -111,13 +119,13 @@ fn row(outcome: &Outcome<'_>, step: &Step) -> Vec<Field<'static>> {
     fields
 }
 
-/// The flags that pass the chosen step's result to `sapwood plan`.
+/// The flags that pass a step's result to `sapwood plan`.
 fn plan_flags(outcome: &Outcome<'_>, step: &Step) -> String {
     let megabytes = |rate| Throughput(rate).megabytes();
     let size = format!("--record-size {}", outcome.settings.record_bytes);
     match outcome.experiment {
         Experiment::Ingress { .. } => format!("--ingress {}", megabytes(step.rate_each())),
-        Experiment::Scaling { by: Parallelism::Workers, .. } => format!(
+        Experiment::Scaling { by: Parallelism::Workers, .. } if !step.is_throttled => format!(
             "--egress {} {size} --workers {} --efficiency {}",
             megabytes(outcome.steps[0].rate_each()),
             step.load.count(),

@@ -24,6 +24,8 @@ pub async fn run(
 ) -> Result<()> {
     let payload = &Payload::new(settings);
     let mut writers = PartitionWriter::open_all(&settings.cluster, topic, &payload.batch()).await?;
+    // Under a low quota, the wait after a writer's first batch can outlast the step.
+    writers.iter().for_each(|writer| meter.count_throttle(writer.throttle_time_left()));
     let pacer = &Pacer::new(IN_FLIGHT * writers.len(), max_latency);
     let count = |event| match event {
         Event::Acknowledged(Acknowledgement { latency, throttle_time }) => {

@@ -91,6 +91,24 @@ impl Outcome<'_> {
         throttled.max_by(|a, b| a.spread.mean.total_cmp(&b.spread.mean))
     }
 
+    /// For a run that a quota has left without a result, the step that comes nearest to one. A
+    /// partition sustains at least its `rate_each`.
+    pub fn lower_bound(&self) -> Option<&Step> {
+        let mut throttled =
+            self.steps.iter().filter(|step| step.is_throttled && step.spread.mean > 0.0);
+        let step = match self.experiment {
+            Experiment::Ingress { .. } => {
+                throttled.max_by(|a, b| a.rate_each().total_cmp(&b.rate_each()))
+            }
+            // A faster handler's rate would be too high for the slowest.
+            Experiment::Egress { .. } => {
+                throttled.min_by(|a, b| a.rate_each().total_cmp(&b.rate_each()))
+            }
+            Experiment::Scaling { .. } => throttled.find(|step| step.load.count() == 1),
+        };
+        step.filter(|_| self.is_complete() && self.chosen().is_none())
+    }
+
     pub fn is_complete(&self) -> bool {
         self.steps.len() == self.experiment.loads().len()
     }
