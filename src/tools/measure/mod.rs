@@ -6,6 +6,7 @@
 
 mod egress;
 mod ingress;
+mod limit;
 mod meter;
 mod pacer;
 mod payload;
