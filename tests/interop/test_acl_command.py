@@ -7,7 +7,9 @@ from contextlib import ExitStack
 import pytest
 
 from harness.commands import command, failure, rows, succeed
+from harness.errors import Error
 from harness.kafka import Kafka
+from harness.meddler import Meddler
 from harness.paths import sapwood_binary
 from harness.process import run, wait_for
 from harness.schemas import call
@@ -133,6 +135,8 @@ def test_list_shows_every_acl_that_applies(broker):
         "--topic a --topic orders-eu-1": ["*", "ord", "orders-eu"],
         "--topic orders --principal User:a": ["orders", "ord"],
         "--topic orders --operation write": ["*", "ord"],
+        "--topic orders --principal User:a --operation Describe": ["orders", "ord"],
+        "--topic orders --operation Describe --resource-pattern-type literal": [],
         "--topic orders --resource-pattern-type literal": ["orders"],
         "--topic ord --resource-pattern-type any": ["ord", "ord"],
         "--group 'two\nlines'": ["two\nlines"],
@@ -211,12 +215,101 @@ def test_an_ipv6_host_is_spelt_as_kafka_compares_it(broker):
     assert stored(broker) == set()
 
 
-def test_thousands_of_acls_come_and_go_in_one_command(broker):
-    topics = " ".join(f"--topic t{n}" for n in range(4000))
-    succeed(broker, f"acl add --allow-principal User:a --producer {topics}")
-    assert len(stored(broker)) == len(listed(broker)) == 12_000
-    succeed(broker, "acl delete --principal User:a --yes")
+@quick
+def test_a_slip_in_one_of_several_names_deletes_nothing(broker):
+    flags = "--allow-principal User:a --topic t --operation Read"
+    succeed(broker, f"acl add {flags} --allow-host 192.0.2.1")
+    delete = f"acl delete {flags} --allow-host 192.0.2.1"
+    for words, absent in {
+        f"{delete} --topic tt": 'topic "tt"',
+        f"{delete} --group t": 'group "t"',
+        f"{delete} --allow-principal User:aa": '"User:aa"',
+        f"{delete} --allow-host 192.0.2.11": '"192.0.2.11"',
+        f"{delete} --operation Write": "Write",
+        "acl delete --principal User:a --principal User:aa --yes": '"User:aa"',
+    }.items():
+        assert f"no such ACL for {absent};" in failure(broker, words), words
+    assert len(stored(broker)) == 1
+    succeed(broker, f"{delete} --topic tt --if-exists")
     assert stored(broker) == set()
+
+
+def many(flag, count):
+    return " ".join(flag.format(n) for n in range(count))
+
+
+@pytest.mark.parametrize(
+    ("added", "count", "chosen", "filter_count"),
+    [
+        (
+            f"--allow-principal User:a --producer {many('--topic t{}', 4000)}",
+            12_000,
+            "--principal User:a",
+            3,
+        ),
+        # Kafka deletes at most 10,000 for one request.
+        (
+            f"--allow-principal User:a --operation All {many('--topic t{}', 10_020)}",
+            10_020,
+            "--principal User:a",
+            21,
+        ),
+        (
+            f"--topic t0 --operation Write {many('--allow-principal User:u{}', 2000)}",
+            2000,
+            "--topic t0",
+            1,
+        ),
+    ],
+    ids=["many topics", "too many for one filter", "many users"],
+)
+def test_thousands_of_acls_go_by_a_few_filters(broker, added, count, chosen, filter_count):
+    grant(broker, Acl("b", Operation.WRITE, Kind.TOPIC, "t1"))
+    others, filters = stored(broker), []
+
+    def note(request, forward):
+        filters.extend(request["Filters"])
+        return forward()
+
+    succeed(broker, f"acl add {added}")
+    assert len(stored(broker)) == len(listed(broker)) == count + 1
+    with Meddler(broker, DeleteAcls=note) as meddler:
+        assert len(rows(meddler, f"acl delete {chosen} --yes")) == count
+    assert (stored(broker), len(filters)) == (others, filter_count)
+
+
+def test_an_acl_that_is_added_while_the_user_is_asked_stays(broker):
+    succeed(broker, f"acl add --allow-principal User:a --producer {many('--topic t{}', 400)}")
+    late = [Acl("a", Operation.WRITE, Kind.TOPIC, "late")]
+
+    def add_afterwards(_, forward):
+        response = forward()
+        if late:
+            grant(broker, late.pop())
+        return response
+
+    with (
+        Meddler(broker, DescribeAcls=add_afterwards) as meddler,
+        Terminal(command(meddler, "acl delete --principal User:a")) as terminal,
+    ):
+        terminal.press("y\n")
+        assert terminal.await_exit() == 0
+    assert rows(broker, "acl list", "resource") == [("late",)]
+
+
+@quick
+def test_a_change_that_fails_part_way_says_how_far_it_came(broker):
+    def refuse_last(_, forward):
+        response = forward()
+        results = response.get("Results") or response["FilterResults"]
+        results[-1]["ErrorCode"] = Error.POLICY_VIOLATION
+        return response
+
+    flags = "--allow-principal User:a --producer --topic t"
+    with Meddler(broker, CreateAcls=refuse_last, DeleteAcls=refuse_last) as meddler:
+        assert "only 2 of the 3 ACLs were added" in failure(meddler, f"acl add {flags}")
+        wait_for("the ACLs", lambda: len(stored(broker)) == 3)
+        assert "only 2 of the 3 ACLs were deleted" in failure(meddler, f"acl delete {flags}")
 
 
 @quick
@@ -230,6 +323,8 @@ def test_an_acl_that_could_never_apply_is_refused_with_all_beside_it(broker):
         f"add {good} --operation Read --deny-principal bob": "such as User:alice",
         f"add {good} --operation Read --deny-principal user:bob": "would match nobody",
         f"add {good} --operation Read --deny-principal User:": "would match nobody",
+        f"add {good} --operation Read --deny-principal User:b,User:c": "repeat the flag",
+        f"add {good} --operation Read --deny-principal User:team-*": "repeat the flag",
         f"add {good} --operation Read --deny-host 192.0.2.1": "a --deny-principal for",
         f"add {good} --operation Read --allow-host example.com": "IP address",
         f"add {good} --operation Write --group g": "a group has no Write",

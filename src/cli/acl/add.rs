@@ -1,7 +1,7 @@
 //! `sapwood acl add`.
 
 use super::entries::EntryFlags;
-use super::names::{listed, snake_case};
+use super::names::{listed, noun};
 use super::resources::{Pattern, ResourceFlags};
 use crate::catalog::check_topic_name;
 use crate::cli::bootstrap::Bootstrap;
@@ -37,7 +37,16 @@ impl Add {
     pub async fn run(self) -> Result<()> {
         let acls = self.entries.acls(&self.resources.named(), self.pattern)?;
         acls.iter().try_for_each(check).map_err(Failure::usage)?;
-        self.bootstrap.admin().await?.create_acls(&acls).await?;
+        let mut admin = self.bootstrap.admin().await?;
+        if let Some(network) = acls.iter().map(|acl| &acl.rule.host).find(|host| host.contains('/'))
+            && !admin.has_networks_in_acls().await?
+        {
+            return Err(Failure::new(format!(
+                "{network:?} would match nobody, since Kafka has networks in ACLs only from 4.4 on; give each address"
+            )));
+        }
+        let created = admin.create_acls(&acls).await;
+        created.map_err(|failed| super::unfinished(failed, acls.len(), "added"))?;
         super::print(&self.format, &acls)
     }
 }
@@ -46,7 +55,6 @@ impl Add {
 /// it were in force.
 fn check(acl: &Acl) -> Result<(), String> {
     let Acl { kind, pattern, name, principal, rule } = acl;
-    let what = || snake_case(kind).replace('_', " ");
     let host = &rule.host;
     acl.check().map_err(|why| format!("{principal:?} from {host:?} can have no ACL. {why}"))?;
     let (principal_type, user) = principal.split_once(':').unwrap_or_default();
@@ -55,10 +63,19 @@ fn check(acl: &Acl) -> Result<(), String> {
     if is_miscased || user.is_empty() || user.trim() != user {
         return Err(format!("{principal:?} would match nobody; write it like User:alice"));
     }
+    if user.contains(",User:") || (user.ends_with(WILDCARD) && user != WILDCARD) {
+        return Err(format!(
+            "{principal:?} is taken as one name, not as a list or a pattern; repeat the flag for each user"
+        ));
+    }
     let operations = operations_of(*kind);
     if !operations.contains(&rule.operation) {
         let operation = rule.operation;
-        return Err(format!("a {} has no {operation:?}; it has {}", what(), listed(&operations)));
+        return Err(format!(
+            "a {} has no {operation:?}; it has {}",
+            noun(*kind),
+            listed(&operations)
+        ));
     }
     match name.strip_suffix(WILDCARD) {
         Some("") if *pattern == PatternType::Literal => Ok(()),

@@ -34,7 +34,7 @@ pub struct Delete {
     /// Delete a filter's matches without asking
     #[arg(long, short, alias = "force")]
     yes: bool,
-    /// Succeed if there is no such ACL
+    /// Succeed if there is no such ACL, or none for some of the names
     #[arg(long)]
     if_exists: bool,
     #[command(flatten)]
@@ -63,6 +63,7 @@ impl Delete {
             principals: principals.into_iter().collect(),
             clients: entries.clients(),
             operations: entries.operations,
+            is_wide: false,
         };
 
         let mut admin = bootstrap.admin().await?;
@@ -72,32 +73,27 @@ impl Delete {
         };
         let (chosen, others): (BTreeSet<_>, BTreeSet<_>) =
             admin.describe_acls().await?.into_iter().partition(is_chosen);
-        if chosen.is_empty() && !if_exists {
-            return Err(Failure::new(
-                "there is no such ACL; `sapwood acl list` shows the pattern, host and operation of each",
-            ));
+        // A slip in one of several names would leave a right in place, and look like a success.
+        let absent = filter.absent_from(&chosen).map(|absent| format!(" for {absent}"));
+        if (chosen.is_empty() || absent.is_some()) && !if_exists {
+            return Err(Failure::new(format!(
+                "nothing was deleted, since there is no such ACL{}; check the flags with `sapwood acl list`, or pass --if-exists",
+                absent.filter(|_| !chosen.is_empty()).unwrap_or_default()
+            )));
         }
-        let count = Plural(chosen.len(), "ACL");
-        if is_exact || yes || chosen.is_empty() {
-            admin.delete_acls(&chosen).await?;
+        let must_ask = !(is_exact || yes || chosen.is_empty());
+        if must_ask {
+            confirm(&format, &chosen)?;
+        }
+        let deleted = admin.delete_acls(&chosen, filter.open_parts()).await;
+        deleted.map_err(|failed| super::unfinished(failed, chosen.len(), "deleted"))?;
+        if !must_ask {
             super::print(&format, &chosen)?;
-        } else {
-            // A closed pipe is an error here, or exit code 0 would say that they had been deleted.
-            let kept = || Failure::new("nothing was deleted");
-            super::print(&format, &chosen).map_err(|failure| kept().after(Some(failure)))?;
-            if !io::stdin().is_terminal() {
-                let why = format!("nothing was deleted; to delete the {count} above, add --yes");
-                return Err(Failure::new(why));
-            }
-            if !is_confirmed(&format!("Delete {count}?"))? {
-                return Err(kept());
-            }
-            admin.delete_acls(&chosen).await?;
         }
-        note(format_args!("deleted {count}"));
+        note(format_args!("deleted {}", Plural(chosen.len(), "ACL")));
 
         // Whoever takes a right away should know if another ACL gives it too.
-        let wider = Filter { pattern: Pattern::Match, ..filter }.widened();
+        let wider = Filter { pattern: Pattern::Match, is_wide: true, ..filter };
         let left = others.iter().filter(|acl| wider.matches(acl)).count();
         if left > 0 {
             let left = Plural(left, "other ACL");
@@ -105,6 +101,19 @@ impl Delete {
         }
         Ok(())
     }
+}
+
+/// Shows the ACLs, and fails unless the user agrees to their deletion.
+fn confirm(format: &Format, acls: &BTreeSet<Acl>) -> Result<()> {
+    let count = Plural(acls.len(), "ACL");
+    let kept = || Failure::new("nothing was deleted");
+    // A closed pipe is an error here, or exit code 0 would say that they had been deleted.
+    super::print(format, acls).map_err(|failure| kept().after(Some(failure)))?;
+    if !io::stdin().is_terminal() {
+        let why = format!("nothing was deleted; to delete the {count} above, add --yes");
+        return Err(Failure::new(why));
+    }
+    if is_confirmed(&format!("Delete {count}?"))? { Ok(()) } else { Err(kept()) }
 }
 
 fn with_canonical_host(acl: &Acl) -> Acl {

@@ -147,7 +147,7 @@ impl EntryFlags {
             let shorthand = if self.producer { "--producer" } else { "--consumer" };
             return Err(Failure::usage(format!(
                 "{shorthand} gives no right on a {}; leave that out, or give it an --operation in a command of its own",
-                names::snake_case(&kind).replace('_', " ")
+                names::noun(kind)
             )));
         }
         Ok(operations)

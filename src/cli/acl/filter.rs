@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 
 use super::entries::Clients;
-use super::names::canonical_host;
+use super::names::{self, canonical_host};
 use super::resources::{Pattern, Resources};
+use crate::client::admin::OpenParts;
 use crate::security::acl::{Acl, EVERY_USER, Operation, PatternType, ResourceType, WILDCARD};
 
 /// A part that is empty matches anything.
@@ -17,37 +18,60 @@ pub struct Filter {
     pub principals: BTreeSet<String>,
     pub clients: Vec<Clients>,
     pub operations: Vec<Operation>,
+    /// Whether it also matches the ACLs for every user and every host, and those whose operation
+    /// includes one of its own.
+    pub is_wide: bool,
 }
 
 impl Filter {
     pub fn matches(&self, acl: &Acl) -> bool {
-        let has_client = |Clients { permission, principals, hosts }: &Clients| {
-            *permission == acl.rule.permission
-                && is_among(&acl.principal, principals)
-                && is_among(&canonical_host(&acl.rule.host), hosts)
+        let Acl { principal, rule, .. } = acl;
+        let is_among = |text: &str, wanted: &BTreeSet<String>, wildcard: &str| {
+            wanted.is_empty() || wanted.contains(text) || (self.is_wide && text == wildcard)
         };
+        let has_client = |Clients { permission, principals, hosts }: &Clients| {
+            *permission == rule.permission
+                && is_among(principal, principals, EVERY_USER)
+                && is_among(&canonical_host(&rule.host), hosts, WILDCARD)
+        };
+        let has_operation =
+            |&wanted: &Operation| wanted == rule.operation || (self.is_wide && rule.covers(wanted));
         self.has_resource(acl)
-            && is_among(&acl.principal, &self.principals)
+            && is_among(principal, &self.principals, EVERY_USER)
             && (self.clients.is_empty() || self.clients.iter().any(has_client))
-            && (self.operations.is_empty() || self.operations.contains(&acl.rule.operation))
+            && (self.operations.is_empty() || self.operations.iter().any(has_operation))
     }
 
-    /// Makes it also match the ACLs for every user, every host and all operations.
-    pub fn widened(mut self) -> Self {
-        let widen = |set: &mut BTreeSet<String>, all: &str| {
-            if !set.is_empty() {
-                set.insert(all.into());
-            }
-        };
-        widen(&mut self.principals, EVERY_USER);
-        for clients in &mut self.clients {
-            widen(&mut clients.principals, EVERY_USER);
-            widen(&mut clients.hosts, WILDCARD);
+    pub fn open_parts(&self) -> OpenParts {
+        OpenParts {
+            name: self.resources.is_empty(),
+            principal: self.named_principals().next().is_none(),
         }
-        if !self.operations.is_empty() {
-            self.operations.push(Operation::All);
-        }
-        self
+    }
+
+    /// Names a resource, principal, host or operation of the filter that none of `acls` has.
+    pub fn absent_from(&self, acls: &BTreeSet<Acl>) -> Option<String> {
+        let resources = BTreeSet::from_iter(acls.iter().map(|acl| (acl.kind, &acl.name)));
+        let principals = BTreeSet::from_iter(acls.iter().map(|acl| &acl.principal));
+        let hosts = BTreeSet::from_iter(acls.iter().map(|acl| canonical_host(&acl.rule.host)));
+        let operations = BTreeSet::from_iter(acls.iter().map(|acl| acl.rule.operation));
+
+        // With `Match`, a resource finds ACLs of other names than its own.
+        let named = self.resources.iter().filter(|_| self.pattern != Pattern::Match);
+        let named = named.flat_map(|(kind, names)| names.iter().map(|name| (*kind, name)));
+        let resource = named.filter(|resource| !resources.contains(resource));
+        let principal = self.named_principals().filter(|given| !principals.contains(given));
+        let host = self.clients.iter().flat_map(|clients| clients.hosts.difference(&hosts));
+        let operation = self.operations.iter().filter(|given| !operations.contains(given));
+        let resource = resource.map(|(kind, name)| format!("{} {name:?}", names::noun(kind)));
+        resource
+            .chain(principal.chain(host).map(|text| format!("{text:?}")))
+            .chain(operation.map(|operation| format!("{operation:?}")))
+            .next()
+    }
+
+    fn named_principals(&self) -> impl Iterator<Item = &String> {
+        self.principals.iter().chain(self.clients.iter().flat_map(|clients| &clients.principals))
     }
 
     fn has_resource(&self, acl: &Acl) -> bool {
@@ -70,8 +94,4 @@ impl Filter {
         has_pattern
             && (self.resources.is_empty() || self.resources.get(&acl.kind).is_some_and(has_name))
     }
-}
-
-fn is_among(text: &str, wanted: &BTreeSet<String>) -> bool {
-    wanted.is_empty() || wanted.contains(text)
 }

@@ -10,7 +10,8 @@ use crate::security::acl::Operation;
 
 /// List all ACLs, or those that apply to some resources or principals
 ///
-/// By default it includes the ACLs that apply through a prefix, or through *, User:* or All.
+/// By default it includes the ACLs that apply through a prefix, through *, User:* or All, or through
+/// an operation that implies another, as Read does Describe.
 #[derive(clap::Args)]
 pub struct List {
     /// List only the ACLs of this principal, such as User:alice; may be repeated
@@ -40,8 +41,9 @@ impl List {
         let Self { principals, operations, pattern, bootstrap, format, resources } = self;
         let resources = resources.named();
         let principals = principals.into_iter().collect();
-        let filter = Filter { resources, pattern, principals, clients: Vec::new(), operations };
-        let filter = if pattern == Pattern::Match { filter.widened() } else { filter };
+        let is_wide = pattern == Pattern::Match;
+        let filter =
+            Filter { resources, pattern, principals, clients: Vec::new(), operations, is_wide };
         let mut acls = bootstrap.admin().await?.describe_acls().await?;
         acls.retain(|acl| filter.matches(acl));
         super::print(&format, &acls)

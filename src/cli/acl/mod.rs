@@ -14,8 +14,9 @@ mod resources;
 use std::collections::BTreeSet;
 
 use self::names::snake_case;
-use super::Result;
 use super::report::{Format, field};
+use super::{Failure, Result};
+use crate::client::admin::Unfinished;
 use crate::security::acl::Acl;
 
 /// Add, list and delete the rules that say who may do what
@@ -34,6 +35,15 @@ impl AclCommand {
             Self::Delete(delete) => delete.run().await,
         }
     }
+}
+
+/// Says why a change of `count` ACLs has failed, and how many were `changed` all the same.
+fn unfinished(Unfinished { done, error }: Unfinished, count: usize, changed: &str) -> Failure {
+    if done == 0 {
+        return error.into();
+    }
+    let part = format!("only {done} of the {count} ACLs were {changed}; see `sapwood acl list`");
+    Failure::new(part).after(Some(error.into()))
 }
 
 fn print(format: &Format, acls: &BTreeSet<Acl>) -> Result<()> {

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::net::Ipv6Addr;
 
 use crate::cli::values;
-use crate::security::acl::Operation;
+use crate::security::acl::{Operation, ResourceType};
 
 /// The broker's name for a variant, such as `TransactionalId`, as `transactional_id`.
 pub fn snake_case(variant: &impl Debug) -> String {
@@ -16,6 +16,11 @@ pub fn snake_case(variant: &impl Debug) -> String {
         name.push(c.to_ascii_lowercase());
     }
     name
+}
+
+/// A type of resource, as it is written in a sentence.
+pub fn noun(kind: ResourceType) -> String {
+    snake_case(&kind).replace('_', " ")
 }
 
 pub fn listed(operations: &[Operation]) -> String {

@@ -19,6 +19,7 @@ mod topics;
 mod transactions;
 mod users;
 
+pub use self::acls::{OpenParts, Unfinished};
 pub use self::configs::{ConfigChange, ConfigOwner, source_name};
 pub use self::lag::PartitionLag;
 pub use self::producers::PartitionProducer;
@@ -27,8 +28,9 @@ pub use self::reset::ResetTarget;
 pub use self::transactions::Transaction;
 use super::brokers::{Brokers, Target};
 use super::{ClientError, Cluster, Result};
-use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::api_versions::*;
 use crate::kafka::protocol::messages::metadata::*;
+use crate::kafka::protocol::{ErrorCode, Request};
 
 /// How long a broker may work on a request. It is less than a connection waits for a response.
 const TIMEOUT_MS: i32 = 25_000;
@@ -59,6 +61,21 @@ impl Admin {
     /// The metadata of one topic, with its partitions in order.
     pub async fn topic(&mut self, name: &str) -> Result<TopicMetadata> {
         self.brokers.retry(async |brokers| try_topic(brokers, name).await).await
+    }
+
+    /// What the broker serves. sapwood lists its own requests too, for a client of this name.
+    async fn api_versions(&mut self) -> Result<ApiVersionsResponse> {
+        let request = ApiVersionsRequest {
+            client_software_name: OWN_SOFTWARE_NAME.into(),
+            client_software_version: env!("CARGO_PKG_VERSION").into(),
+        };
+        self.brokers.ask(Target::Any, &request, Ok).await
+    }
+
+    /// Whether the broker has one of sapwood's own requests. Kafka would close the connection on
+    /// it, and log an error.
+    async fn serves<R: Request>(&mut self) -> Result<bool> {
+        Ok(self.api_versions().await?.apis.iter().any(|api| api.key == R::API.key))
     }
 
     /// A lone broker is asked at the address that is known to work, whatever it advertises.
