@@ -42,6 +42,11 @@ impl Retention {
     pub async fn run(self) -> Result<()> {
         let (Self::Status(common) | Self::Resume { common, .. }) = &self;
         let mut admin = common.bootstrap.admin().await?;
+        if !admin.has_retention_hold().await? {
+            return Err(Failure::new(
+                "the broker lacks the request SapwoodRetention, since only sapwood has a hold on expiry; check --bootstrap",
+            ));
+        }
         let status = admin.sapwood_retention(false).await?;
         let printed = common.format.print(|report| print(report, &status));
         if status.unanswered > 0 {
