@@ -127,12 +127,13 @@ def test_transactions_outlast_a_coordinator_or_a_leader_that_loads_or_moves(prox
         outlast(
             proxied,
             [
-                ("transaction list", "ListTransactions", "", LOADING),
+                ("transaction list", "ListTransactions", "", HANG_UP, LOADING),
                 ("transaction list", "DescribeTransactions", "TransactionStates", *codes),
                 ("transaction describe x", "FindCoordinator", "Coordinators", NOT_AVAILABLE),
                 ("transaction describe x", "DescribeTransactions", "TransactionStates", *codes),
-                ("group list", "ListGroups", "", LOADING),
+                ("group list", "ListGroups", "", HANG_UP, LOADING),
                 (f"topic describe {topic}", "ListOffsets", "Topics Partitions", NOT_LEADER),
+                (f"topic describe {topic}", "ListOffsets", "", HANG_UP),
                 ("transaction find-hanging", "DescribeProducers", "Topics Partitions", NOT_LEADER),
                 ("transaction terminate x", "InitProducerId", "", *codes, CONCURRENT, HANG_UP),
             ],

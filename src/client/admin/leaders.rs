@@ -1,4 +1,4 @@
-//! Asks many brokers at once: the leaders of some partitions, or all coordinators.
+//! Asks many brokers for the parts of one answer: the leaders of some partitions, or all coordinators.
 //!
 //! A broker that fails costs only its own part of the answer. The brokers are asked again while a
 //! failure may pass, as when a leader has moved, or has died and has a replica to take over.
@@ -70,17 +70,20 @@ impl Admin {
         mut ask: impl AsyncFnMut(&mut Brokers, &Endpoint, &Led) -> Result<()>,
     ) -> Vec<ClientError> {
         let mut errors = Vec::new();
+        let mut has_asked = false;
         let round = async |brokers: &mut Brokers| {
             errors.clear();
             let mut passing = Ok(());
-            for led in locate(brokers).await?.into_values() {
+            let leaders = locate(brokers).await?;
+            let is_first = !std::mem::replace(&mut has_asked, true);
+            for led in leaders.into_values() {
                 let Some(broker) = endpoint_of(led.node_id, brokers.nodes()) else {
                     errors.extend(led.topics.iter().map(leaderless));
                     continue;
                 };
                 match ask(brokers, &broker, &led).await {
                     Ok(()) => {}
-                    Err(error) if passing.is_ok() && led.may_recover(&error) => {
+                    Err(error) if passing.is_ok() && led.may_recover(&error, is_first) => {
                         passing = Err(error)
                     }
                     Err(error) => errors.push(error),
@@ -115,7 +118,12 @@ async fn refresh_leaders(brokers: &mut Brokers, topics: &mut [TopicMetadata]) ->
 }
 
 impl Led {
-    fn may_recover(&self, error: &ClientError) -> bool {
+    fn may_recover(&self, error: &ClientError, is_first: bool) -> bool {
+        // Only the connection may have closed. If a lone broker is restarting, the next round waits
+        // for its metadata.
+        if is_first && matches!(error, ClientError::Unreachable { .. }) {
+            return true;
+        }
         // A broker that is down, or whose disk has failed, may stay so for hours.
         let is_lost = error.code().is_none_or(|code| code == ErrorCode::KAFKA_STORAGE_ERROR);
         error.is_retriable() && (self.can_fail_over || !is_lost)
