@@ -8,10 +8,11 @@ from harness import moves
 from harness.commands import failure, report, rows, succeed
 from harness.errors import Error
 from harness.kafka import Kafka
+from harness.meddler import Meddler
 from harness.paths import sapwood_binary
 from harness.process import run, wait_for
 from harness.sapwood import Sapwood
-from harness.security import PASSWORD, Acl, Kind, Operation, grant, guarded
+from harness.security import DENY, PASSWORD, PREFIXED, Acl, Kind, Operation, grant, guarded
 from harness.tools import tool
 from harness.transactions import Transactor, read_with_kcat
 
@@ -114,7 +115,7 @@ def test_terminate_frees_readers_and_fences_the_producer_and_abort_defers_to_it(
         producer.send((topic, 0), b"open")
         write(broker, topic, b"behind")
         abort = f"transaction abort --topic {topic} --partition 0 --start-offset 0"
-        assert f'transaction terminate "{producer.name}"' in failure(broker, abort)
+        assert f'terminate` on the transactional id "{producer.name}"' in failure(broker, abort)
         assert read_with_kcat(broker, topic) == []
         succeed(broker, f"transaction terminate {producer.name}")
         assert producer.state_in((topic, 0))[2] == -1
@@ -129,30 +130,87 @@ def test_terminate_frees_readers_and_fences_the_producer_and_abort_defers_to_it(
 
 
 @quick
+def test_an_abort_whose_answer_is_lost_spares_the_next_transaction(broker):
+    topic = broker.create_topic()
+    with Transactor(broker, v2=False) as producer:
+        producer.init()
+        producer.send((topic, 0), b"first")
+        markers = []
+
+        def lose_answer(request, forward):
+            markers.append(request)
+            response = forward()
+            if len(markers) > 1:
+                return response
+            producer.end(commits=False)
+            producer.send((topic, 0), b"next")
+            raise ConnectionError
+
+        with Meddler(broker, WriteTxnMarkers=lose_answer) as meddler:
+            place = f"--topic {topic} --partition 0 --start-offset 0"
+            succeed(meddler, f"transaction abort {place} --force")
+        assert (len(markers), producer.end(commits=True)) == (1, Error.NONE)
+    assert wait_for("the reader", lambda: read_with_kcat(broker, topic)) == ["next"]
+
+
+@quick
+def test_find_hanging_fails_if_it_has_missed_a_partition(sapwood):
+    topic = sapwood.create_topic(partitions=2)
+    refusals = [Error.POLICY_VIOLATION]
+
+    def refuse_once(_, forward):
+        response = forward()
+        for it in response["Topics"][0]["Partitions"]:
+            if it["PartitionIndex"] == 1 and refusals:
+                it["ErrorCode"] = refusals.pop()
+        return response
+
+    def forget(_, forward):
+        return forward() | {"TransactionStates": []}
+
+    with (
+        Transactor(sapwood, v2=True) as producer,
+        Meddler(sapwood, DescribeProducers=refuse_once, ListTransactions=forget) as meddler,
+    ):
+        producer.init()
+        producer.send((topic, 0))
+        said = failure(meddler, f"transaction find-hanging --topic {topic}")
+        producer.end(commits=False)
+    assert "--partition 0 --start-offset 0" in said
+    assert "POLICY_VIOLATION for partition 1" in said
+
+
+@quick
 @pytest.mark.timeout(300)
 def test_hanging_transactions_are_found_and_aborted(tmp_path):
     """Kafka leaves them hanging without its check, and an import brings one to sapwood."""
-    settings = guarded(["alice"])
+    settings = guarded(["alice", "bob"])
     unverified = {
         "transaction.partition.verification.enable": "false",
         "transaction.state.log.num.partitions": 1,
     }
     module = "org.apache.kafka.common.security.plain.PlainLoginModule"
-    (tmp_path / "alice").write_text(
-        "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\n"
-        f'sasl.jaas.config={module} required username="alice" password="{PASSWORD}";'
-    )
+
+    def refusal(broker, user, words):
+        (tmp_path / user).write_text(
+            "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\n"
+            f'sasl.jaas.config={module} required username="{user}" password="{PASSWORD}";'
+        )
+        address = f"127.0.0.1:{broker.ports['SASL_PLAINTEXT']}"
+        login = ["--bootstrap", address, "--command-config", tmp_path / user]
+        done = run([sapwood_binary(), "transaction", *words.split(), *login], exit_code=1)
+        assert b"Describe on all" in done.stderr
+        return done.stdout
 
     def abort_first(broker, hanging):
         topic = hanging[0][0]
         assert rows(broker, "transaction find-hanging", *PLACE) == hanging
         assert rows(broker, "transaction find-hanging --broker 1", *PLACE) == hanging
         assert rows(broker, "transaction find-hanging --longer-than 30d") == []
-        # Alice sees no coordinator's transactions, so to her they would all seem to hang.
-        address = f"127.0.0.1:{broker.ports['SASL_PLAINTEXT']}"
-        login = ["--bootstrap", address, "--command-config", tmp_path / "alice"]
-        done = run([sapwood_binary(), "transaction", "find-hanging", *login], exit_code=1)
-        assert (done.stdout, b"Describe on all" in done.stderr) == (b"no transactions\n", True)
+        # Alice sees no coordinator's transactions and Bob only some, so others would seem to hang.
+        for user in "alice", "bob":
+            assert refusal(broker, user, "find-hanging") == b"no transactions\n"
+        assert refusal(broker, "bob", "abort --topic c --partition 0 --start-offset 0") == b""
 
         assert read_with_kcat(broker, topic) == []
         done = run(
@@ -164,7 +222,13 @@ def test_hanging_transactions_are_found_and_aborted(tmp_path):
 
     hanging = [("a", 0, 0), ("b", 0, 0)]
     with Kafka(tmp_path / "kafka", settings | unverified, protocols=["SASL_PLAINTEXT"]) as kafka:
-        grant(kafka, Acl("alice", Operation.READ, Kind.TOPIC, "*"))
+        grant(
+            kafka,
+            Acl("*", Operation.READ, Kind.TOPIC, "*"),
+            Acl("bob", Operation.ALTER, Kind.CLUSTER, "kafka-cluster"),
+            Acl("bob", Operation.DESCRIBE, Kind.TRANSACTIONAL_ID, "*"),
+            Acl("bob", Operation.DESCRIBE, Kind.TRANSACTIONAL_ID, "transactor", PREFIXED, DENY),
+        )
         with Transactor(kafka, v2=False) as lost, Transactor(kafka, v2=False) as ongoing:
             assert lost.init() == ongoing.init(timeout_ms=900_000) == Error.NONE
             for topic in "ab":

@@ -108,7 +108,7 @@ impl FindHanging {
         self.format.print(|report| report.table("transactions", &hanging, row))?;
         if let Some(first @ PartitionProducer { topic, partition, .. }) = hanging.first() {
             note(format_args!(
-                "to end the first, run `sapwood transaction abort --topic {} --partition {partition} --start-offset {}`",
+                "to end the first, run `sapwood transaction abort --topic={} --partition {partition} --start-offset {}`",
                 topic.escape_debug(),
                 first.state.open_from
             ));
@@ -123,33 +123,32 @@ impl Abort {
         let mut admin = bootstrap.admin().await?;
         let topic = chosen(&mut admin, &name, Some(partition)).await?;
         let place = format!("offset {start_offset} of partition {partition} of {name:?}");
-        let find = async |admin: &mut Admin| {
-            let (producers, errors) = admin.describe_producers(slice::from_ref(&topic)).await;
-            Failure::of_each(errors)?;
-            let starts_there =
-                |producer: &PartitionProducer| producer.open_from() == Some(Offset(start_offset));
-            producers.into_iter().find(starts_there).ok_or_else(|| {
-                Failure::new(format!(
-                    "no open transaction starts at {place}; `sapwood transaction producers` shows the open ones"
-                ))
-            })
+        let not_open = || {
+            Failure::new(format!(
+                "no open transaction starts at {place}; `sapwood transaction producers` shows the open ones"
+            ))
         };
-        let mut producer = find(&mut admin).await?;
+        let (producers, errors) = admin.describe_producers(slice::from_ref(&topic)).await;
+        Failure::of_each(errors)?;
+        let starts_there =
+            |producer: &PartitionProducer| producer.open_from() == Some(Offset(start_offset));
+        let producer = producers.into_iter().find(starts_there).ok_or_else(not_open)?;
         if !force {
             let ids = admin.coordinated(slice::from_ref(&producer)).await.map_err(|errors| {
                 let why =
                     "nothing was aborted, since it may not hang; to abort it anyway, add --force";
                 Failure::new(why).after(Some(errors.into()))
             })?;
+            // A client chose the id, so it stays out of a command that would be pasted into a shell.
             if let [Some(id)] = &ids[..] {
                 return Err(Failure::new(format!(
-                    "the transaction at {place} does not hang, and could still commit elsewhere; to abort all of it, run `sapwood transaction terminate {id:?}`"
+                    "the transaction at {place} does not hang, and could still commit elsewhere; to abort all of it, use `sapwood transaction terminate` on the transactional id {id:?}"
                 )));
             }
-            // If it has just ended by itself, the marker could abort its producer's next one.
-            producer = find(&mut admin).await?;
         }
-        Failure::of_each(admin.write_txn_markers(&topic, &producer.state).await)?;
+        if !admin.abort_transaction(&topic, &producer.state).await? {
+            return Err(not_open());
+        }
         report::print(format!("aborted the transaction at {place}\n"))
     }
 }

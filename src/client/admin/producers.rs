@@ -17,6 +17,9 @@ use crate::kafka::protocol::messages::transactions::*;
 /// A partition may have thousands of producers, so this bounds the size of a response.
 const PARTITIONS_PER_DESCRIBE: usize = 500;
 
+/// By topic and partition.
+type Producers = BTreeMap<(String, i32), Vec<DescribedProducer>>;
+
 /// One producer's state in one partition.
 pub struct PartitionProducer {
     pub topic: String,
@@ -43,21 +46,9 @@ impl Admin {
         &mut self,
         topics: &[TopicMetadata],
     ) -> (Vec<PartitionProducer>, Vec<ClientError>) {
-        let mut found = BTreeMap::new();
+        let mut found = Producers::new();
         let ask = async |brokers: &mut Brokers, broker: &Endpoint, led: &Led| {
-            let mut result = Ok(());
-            for topics in in_requests(&led.topics) {
-                let response = brokers.call(broker, &DescribeProducersRequest { topics }).await?;
-                for TopicProducers { name, partitions } in response.topics {
-                    for PartitionProducers { index, error, error_message, producers } in partitions
-                    {
-                        let subject = || format!("partition {index} of {name:?}");
-                        result = result.and(ClientError::check(error, error_message, subject));
-                        found.insert((name.clone(), index), producers);
-                    }
-                }
-            }
-            result
+            add_producers(brokers, broker, led, &mut found).await
         };
         let errors = self.ask_leaders(topics, ask).await;
         let mut all = Vec::new();
@@ -87,12 +78,10 @@ impl Admin {
                 open.clear();
             }
         }
-        if open.is_empty() {
-            return (open, errors);
-        }
         // A transaction may have ended between the two questions. A coordinator forgets a partition
         // only after it has the marker, so one that is still open now does hang.
-        let (now, errors) = self.describe_producers(topics).await;
+        let (now, more) = self.describe_producers(&with_only(topics, &open)).await;
+        errors.extend(more);
         let still_open = BTreeSet::from_iter(now.iter().map(PartitionProducer::transaction));
         open.retain(|producer| still_open.contains(&producer.transaction()));
         (open, errors)
@@ -129,12 +118,22 @@ impl Admin {
     }
 
     /// Aborts a producer's open transaction in one partition, which is all that `topic` has.
-    pub async fn write_txn_markers(
+    /// Returns whether it was still open.
+    pub async fn abort_transaction(
         &mut self,
         topic: &TopicMetadata,
-        producer: &DescribedProducer,
-    ) -> Vec<ClientError> {
+        open: &DescribedProducer,
+    ) -> Result<bool, Vec<ClientError>> {
+        let mut was_open = false;
         let ask = async |brokers: &mut Brokers, broker: &Endpoint, led: &Led| {
+            // A marker ends whichever transaction its producer has open. This one may have ended
+            // since, by itself or by an attempt whose answer was lost, so each attempt looks again.
+            let mut found = Producers::new();
+            add_producers(brokers, broker, led, &mut found).await?;
+            let is_same =
+                |now: &DescribedProducer| now.id == open.id && now.open_from == open.open_from;
+            let Some(producer) = found.into_values().flatten().find(is_same) else { return Ok(()) };
+            was_open = true;
             let marker = MarkerToWrite {
                 producer_id: producer.id,
                 producer_epoch: producer.epoch as i16,
@@ -152,8 +151,42 @@ impl Admin {
             let answer = answer.ok_or_else(|| ClientError::Unanswered(subject()))?;
             ClientError::check(answer.error, None, subject)
         };
-        self.ask_leaders(slice::from_ref(topic), ask).await
+        let errors = self.ask_leaders(slice::from_ref(topic), ask).await;
+        if errors.is_empty() { Ok(was_open) } else { Err(errors) }
     }
+}
+
+/// Adds the producers of the partitions that one broker leads to `found`.
+async fn add_producers(
+    brokers: &mut Brokers,
+    broker: &Endpoint,
+    led: &Led,
+    found: &mut Producers,
+) -> Result<()> {
+    let mut result = Ok(());
+    for topics in in_requests(&led.topics) {
+        let response = brokers.call(broker, &DescribeProducersRequest { topics }).await?;
+        for TopicProducers { name, partitions } in response.topics {
+            for PartitionProducers { index, error, error_message, producers } in partitions {
+                let subject = || format!("partition {index} of {name:?}");
+                result = result.and(ClientError::check(error, error_message, subject));
+                found.insert((name.clone(), index), producers);
+            }
+        }
+    }
+    result
+}
+
+/// The topics, with only the partitions that these producers are in.
+fn with_only(topics: &[TopicMetadata], producers: &[PartitionProducer]) -> Vec<TopicMetadata> {
+    let wanted = producers.iter().map(|producer| (Some(&*producer.topic), producer.partition));
+    let wanted = BTreeSet::from_iter(wanted);
+    let mut topics = topics.to_vec();
+    topics.retain_mut(|TopicMetadata { name, partitions, .. }| {
+        partitions.retain(|partition| wanted.contains(&(name.as_deref(), partition.index)));
+        !partitions.is_empty()
+    });
+    topics
 }
 
 /// Splits partitions into the topics of several requests.

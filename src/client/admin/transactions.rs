@@ -1,6 +1,6 @@
 //! What the coordinators know of transactions: lists and describes them, and has one aborted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::leaders::Led;
 use super::{Admin, TIMEOUT_MS, Target};
@@ -9,9 +9,10 @@ use crate::base::config::Endpoint;
 use crate::client::brokers::{Brokers, endpoint_of};
 use crate::client::{ClientError, Result};
 use crate::kafka::protocol::ErrorCode;
+use crate::kafka::protocol::messages::acls::AclFilter;
 use crate::kafka::protocol::messages::find_coordinator::TRANSACTION;
 use crate::kafka::protocol::messages::transactions::*;
-use crate::security::acl::WILDCARD;
+use crate::security::acl::{Acl, PatternType, ResourceType, WILDCARD};
 
 const STATE_TOPIC: &str = "__transaction_state";
 /// A description holds every partition of its transaction, so this bounds the size of a response.
@@ -28,7 +29,8 @@ impl Transaction {
     /// When the transaction began, unless it has ended.
     pub fn open_since(&self) -> Option<Timestamp> {
         let state = &self.described.state;
-        Some(self.described.began).filter(|_| state == "Ongoing" || state.starts_with("Prepare"))
+        let is_open = state == "Ongoing" || state.starts_with("Prepare");
+        Some(self.described.began).filter(|began| is_open && *began != Timestamp::NONE)
     }
 
     /// The partitions that the coordinator has yet to write a marker to.
@@ -99,19 +101,47 @@ impl Admin {
         self.brokers.ask(Target::Coordinator(TRANSACTION, id), &request, read).await
     }
 
-    /// Fails unless this user may describe every transactional id. A list leaves out the others
-    /// without a word.
+    /// Fails unless this user would see every transaction. A list leaves out the ids that it may
+    /// not describe, without a word.
     pub(super) async fn check_sees_all_transactions(&mut self) -> Result<()> {
-        // Only an ACL for all ids covers this one. Any broker checks that before all else.
-        let request = DescribeTransactionsRequest { ids: vec![WILDCARD.into()] };
+        // Only this topic's metadata shows that a coordinator is missing.
+        match self.topic(STATE_TOPIC).await {
+            Ok(_) | Err(ClientError::NoTopic(_)) => {}
+            Err(error) => return Err(error),
+        }
         let read = |response: DescribeTransactionsResponse| {
-            let mut codes = response.transactions.iter().map(|answer| answer.error);
-            let denial =
-                codes.find(|code| *code == ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED);
             let why = "it takes Describe on all of them to tell that a transaction hangs";
-            ClientError::check(denial.unwrap_or_default(), Some(why.into()), || about(WILDCARD))
+            let answers = response.transactions.into_iter();
+            let mut denied = answers
+                .filter(|answer| answer.error == ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED);
+            denied.try_for_each(|answer| {
+                ClientError::check(answer.error, Some(why.into()), || about(&answer.id))
+            })
         };
-        self.brokers.ask(Target::Any, &request, read).await
+        for ids in self.an_id_for_each_acl().await?.chunks(IDS_PER_DESCRIBE) {
+            // Any broker checks the right before it looks for the id.
+            let request = DescribeTransactionsRequest { ids: ids.into() };
+            self.brokers.ask(Target::Any, &request, read).await?;
+        }
+        Ok(())
+    }
+
+    /// Transactional ids that together meet every ACL. An ACL for only some ids can hide those,
+    /// as a denial or under `allow.everyone.if.no.acl.found`.
+    async fn an_id_for_each_acl(&mut self) -> Result<Vec<String>> {
+        let resource_type = ResourceType::TransactionalId as i8;
+        let acls = match self.find_acls(&AclFilter { resource_type, ..Default::default() }).await {
+            Ok(acls) => acls,
+            // There are no ACLs, or the user may not read them and so may not abort either.
+            Err(error @ ClientError::Refused { .. }) if !error.is_retriable() => BTreeSet::new(),
+            Err(error) => return Err(error),
+        };
+        let id_for = |Acl { pattern, name, .. }| match pattern {
+            PatternType::Literal => name,
+            PatternType::Prefixed => name + WILDCARD,
+        };
+        let ids = BTreeSet::from_iter(acls.into_iter().map(id_for).chain([WILDCARD.into()]));
+        Ok(Vec::from_iter(ids))
     }
 }
 
