@@ -66,7 +66,16 @@ pub fn check_fits(text: &str) -> Result<(), &'static str> {
 }
 
 pub fn setting() -> impl TypedValueParser<Value = (String, String)> {
-    wire_text().try_map(|text| key_and_value(&text))
+    wire_text().try_map(|text| {
+        let setting = key_and_value(&text).ok().filter(|(key, _)| is_setting_name(key));
+        setting.ok_or("expected KEY=VALUE, such as retention.ms=60000")
+    })
+}
+
+/// Whether a setting or a logger could have this name. Kafka stores any text as a broker's.
+pub fn is_setting_name(key: &str) -> bool {
+    key.starts_with(char::is_alphabetic)
+        && key.chars().all(|c| c.is_alphanumeric() || matches!(c, '.' | '_' | '-' | '$'))
 }
 
 pub fn user(text: &str) -> Result<String, String> {

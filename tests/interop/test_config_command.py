@@ -6,9 +6,9 @@ from harness import admin, api
 from harness.admin import Source
 from harness.batches import encode_batch
 from harness.broker import fresh_topic_name
-from harness.commands import failure, report, rows, succeed
+from harness.commands import command, failure, report, rows, succeed
 from harness.errors import Error
-from harness.process import wait_for
+from harness.process import run, wait_for
 from harness.records import Record
 from harness.sapwood import Sapwood
 from harness.security import PASSWORD, guarded
@@ -120,6 +120,18 @@ def test_kafkas_secrets_loggers_and_client_metrics(kafka):
     assert ("client_metrics", "m", "interval.ms", "9000") in rows(kafka, "config list", *LISTED)
     succeed(kafka, "config alter --client-metrics m --delete-config interval.ms")
 
+    plugins = "config alter --broker 1 --config com.example.audit.topic=t"
+    assert b"only a plugin" in run(command(kafka, plugins)).stderr
+    succeed(kafka, "config alter --broker 1 --delete-config com.example.audit.topic")
+    throttle = "leader.replication.throttled.rate"
+    assert run(command(kafka, f"config alter --broker 1 --config {throttle}=9000000")).stderr == b""
+    succeed(kafka, f"config alter --broker 1 --delete-config {throttle}")
+
+    before = described(kafka, (admin.BROKER_LOGGER, "1"))["root"].value
+    for level in "TRACE", before:
+        succeed(kafka, f"config alter --broker-logger 1 --config root={level}")
+        assert described(kafka, (admin.BROKER_LOGGER, "1"))["root"].value == level
+    assert "LOUD" in failure(kafka, "config alter --broker-logger 1 --config root=LOUD")
     theirs = described(kafka, (admin.BROKER_LOGGER, "1"))
     ours = rows(kafka, "config describe --broker-logger 1", "setting", "value")
     assert dict(ours) == {name: it.value for name, it in theirs.items()}
@@ -137,6 +149,8 @@ def test_mistakes_are_named_and_change_nothing(broker, tmp_path):
     topic = broker.create_topic()
     (tmp_path / "empty").write_text("# nothing\n")
     (tmp_path / "latin").write_bytes(b"segment.ms=90000\nx=caf\xe9\n")
+    pem = "-----BEGIN PRIVATE KEY-----\nc2VjcmV0\n-----END PRIVATE KEY-----\n"
+    (tmp_path / "pasted").write_text(f"listener.name.unused.ssl.keystore.key={pem}")
     on_topic, on_cluster = f"alter --topic {topic}", f"alter --cluster --config {KEY}=93000000"
     before = rows(broker, "config list", *LISTED)
     for words, exit_code, message in [
@@ -147,6 +161,9 @@ def test_mistakes_are_named_and_change_nothing(broker, tmp_path):
         (f"{on_topic} --config-file {tmp_path / 'absent'}", 2, "cannot read"),
         (f"{on_topic} --config-file {tmp_path / 'empty'}", 2, "has no settings"),
         (f"{on_topic} --config-file {tmp_path / 'latin'}", 2, "line 2"),
+        (f"alter --broker 1 --config-file {tmp_path / 'pasted'}", 2, "line 3: expected KEY=VALUE"),
+        (f"{on_cluster} --config =1", 2, "expected KEY=VALUE"),
+        (f"{on_cluster} --config leader.replication.throttle.rate=1", 1, "throttled.rate?"),
         (f"{on_topic} --config segment.ms=90000 --config retention.ms=soon", 1, "retention.ms"),
         (f"{on_topic} --delete-config retension.ms", 1, "did you mean retention.ms"),
         (f"{on_cluster} --config log.retension.ms=1", 1, "did you mean log.retention.ms"),

@@ -10,6 +10,12 @@ use crate::client::admin::{Admin, ConfigChange, ConfigOwner};
 
 /// A broker's unknown setting is taken for a slip if it is this few edits from a known one.
 const MAX_SLIP_EDITS: usize = 2;
+/// Kafka knows these settings of a broker, but describes them only once they are set.
+const UNDESCRIBED: [&str; 3] = [
+    "follower.replication.throttled.rate",
+    "leader.replication.throttled.rate",
+    "replica.alter.log.dirs.io.max.bytes.per.second",
+];
 
 // The command declares the group "change".
 #[derive(clap::Args)]
@@ -47,6 +53,12 @@ fn read_file(path: &Path) -> Result<Vec<(String, String)>> {
     }
     let setting = |Property { line, key, value }| {
         values::check_fits(&key).and(values::check_fits(&value)).map_err(|why| at(line, why))?;
+        // Each line of a pasted private key would become a setting's name, and those are shown.
+        if !values::is_setting_name(&key) {
+            let why =
+                r"expected KEY=VALUE; to continue a value, end each line but its last with \n\";
+            return Err(at(line, why));
+        }
         // Brokers ignore the spaces that an editor leaves after a value, but would store them.
         Ok((key, value.trim_end_matches([' ', '\t']).to_owned()))
     };
@@ -64,23 +76,26 @@ pub fn check_distinct<'a>(mut keys: impl Iterator<Item = &'a String>) -> Result<
 
 /// Refuses a misspelt key that would look like a success. Brokers accept any name in a deletion.
 /// Kafka also accepts any for a broker, since it may be a plugin's, so there only a likely slip is
-/// refused.
+/// refused, and the other unknown keys are returned.
 pub async fn check_known(
     admin: &mut Admin,
     owner: &ConfigOwner,
     changes: &[ConfigChange],
-) -> Result<()> {
+) -> Result<Vec<String>> {
     let is_broker = is_broker(owner);
     let unchecked = changes.iter().filter(|(_, value)| is_broker || value.is_none());
     let unchecked = Vec::from_iter(unchecked.map(|(key, _)| key));
     if unchecked.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let names = known_names(admin, owner).await?;
-    let mut unknowns = unchecked.into_iter().filter(|key| !names.contains(*key));
-    match unknowns.find(|key| !is_broker || is_slip(key, &names)) {
+    // A listener's setting is described only once it is set.
+    let is_known =
+        |key: &String| names.contains(key) || (is_broker && key.starts_with("listener.name."));
+    let unknowns = Vec::from_iter(unchecked.into_iter().filter(|key| !is_known(key)).cloned());
+    match unknowns.iter().find(|key| !is_broker || is_slip(key, &names)) {
         Some(key) => Err(unknown(owner, key, &names)),
-        None => Ok(()),
+        None => Ok(unknowns),
     }
 }
 
@@ -91,12 +106,13 @@ pub async fn known_names(admin: &mut Admin, owner: &ConfigOwner) -> Result<BTree
     if *owner == ConfigOwner::Cluster {
         settings.extend(admin.describe_any_broker().await?);
     }
-    Ok(settings.into_iter().map(|setting| setting.name).collect())
+    let undescribed = UNDESCRIBED.into_iter().filter(|_| is_broker(owner)).map(String::from);
+    Ok(settings.into_iter().map(|setting| setting.name).chain(undescribed).collect())
 }
 
 pub fn unknown(owner: &ConfigOwner, key: &str, names: &BTreeSet<String>) -> Failure {
     let meant = broker_name_of(key).filter(|_| is_broker(owner)).or_else(|| closest(key, names));
-    let hint = meant.map(|meant| format!("did you mean {meant}?"));
+    let hint = meant.map(|meant| format!("did you mean {}?", meant.escape_debug()));
     let hint = hint.unwrap_or("`sapwood config describe` lists them".into());
     Failure::new(format!("there is no setting {key:?} for {owner}; {hint}"))
 }
@@ -108,10 +124,7 @@ fn is_broker(owner: &ConfigOwner) -> bool {
 fn is_slip(key: &str, names: &BTreeSet<String>) -> bool {
     let plain = key.to_lowercase().replace(['_', '-'], ".");
     let is_near = |meant| strsim::damerau_levenshtein(&plain, meant) <= MAX_SLIP_EDITS;
-    // The settings of two listeners may differ by one letter.
-    let is_misspelt =
-        !key.starts_with("listener.name.") && closest(key, names).is_some_and(is_near);
-    is_misspelt || broker_name_of(key).is_some()
+    closest(key, names).is_some_and(is_near) || broker_name_of(key).is_some()
 }
 
 /// If `key` is a topic's name for a setting, the other name that it has for a broker.

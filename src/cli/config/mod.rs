@@ -65,8 +65,13 @@ impl Config {
                 let owner = owner.chosen();
                 let changes = changes.read()?;
                 let mut admin = bootstrap.admin().await?;
-                check_known(&mut admin, &owner, &changes).await?;
+                let unknown = check_known(&mut admin, &owner, &changes).await?;
                 admin.incremental_alter_configs(&owner, &changes).await?;
+                for key in unknown {
+                    report::note(format_args!(
+                        "{key:?} is not one of the broker's own settings, so only a plugin can use it"
+                    ));
+                }
                 report::print(format!("altered {owner}\n"))
             }
         }

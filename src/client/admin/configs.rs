@@ -92,6 +92,11 @@ impl ConfigOwner {
     fn check(&self, code: ErrorCode, message: Option<String>) -> Result<()> {
         match self {
             Self::Topic(name) => super::check(name, code, message),
+            // An older Kafka says only that the request is malformed.
+            Self::Group(_) if code == ErrorCode::INVALID_REQUEST => {
+                let subject = || format!("{self} (Kafka has settings for groups from 4.0 on)");
+                ClientError::check(code, message, subject)
+            }
             _ => ClientError::check(code, message, || self.to_string()),
         }
     }
