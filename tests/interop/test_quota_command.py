@@ -143,6 +143,9 @@ def test_kafkas_other_quotas_are_set_there_and_refused_by_name_here(kafka, sapwo
             (None, 100_000),
             ("192.0.2.1", 7),
         ]
+        # Kafka keeps the spelling of an address, so that is what must be deleted.
+        succeed(kafka, "quota set --ip 2001:db8:0:0:0:0:0:1 --connection-creation-rate 7")
+        assert frozenset({("ip", "2001:db8:0:0:0:0:0:1")}) in stored(kafka)
     finally:
         clear(kafka)
     before = stored(sapwood)
@@ -166,6 +169,8 @@ def test_mistakes_are_named_and_set_nothing(broker):
         f"{good} --user-defaults": "cannot be used with",
         f"{good} --ip 192.0.2.1": "cannot be used with",
         f"{good} --client ''": "expected a name",
+        "set --user '*' --producer-byte-rate 1MB/s": "--user-defaults",
+        f"{good} --client '*'": "--client-defaults",
         "set --user User:u --producer-byte-rate 1MB/s": "without User:",
         "set --ip 192.0.2.1 --producer-byte-rate 1MB/s": "--connection-creation-rate",
         "delete": "--user",

@@ -1,10 +1,9 @@
 //! Whom a quota is for, in flags and in a report.
 
-use std::net::IpAddr;
-
 use crate::cli::report::{Field, field};
-use crate::cli::values;
+use crate::cli::{Failure, Result, values};
 use crate::client::admin::Entity;
+use crate::security::acl::WILDCARD;
 use crate::security::quota::EntityName;
 
 #[derive(clap::Args)]
@@ -21,9 +20,9 @@ pub struct EntityFlags {
     /// The default for client ids
     #[arg(long, conflicts_with = "client")]
     client_defaults: bool,
-    /// An IP address, on Kafka
-    #[arg(long, value_name = "ADDRESS", conflicts_with_all = USERS_AND_CLIENTS)]
-    ip: Option<IpAddr>,
+    /// An IP address, on Kafka, which stores it as it is spelt
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = USERS_AND_CLIENTS, value_parser = values::name())]
+    ip: Option<String>,
     /// The default for addresses, on Kafka
     #[arg(long, conflicts_with = "ip", conflicts_with_all = USERS_AND_CLIENTS)]
     ip_defaults: bool,
@@ -39,8 +38,20 @@ impl EntityFlags {
         Entity {
             user: part(self.user, self.user_defaults),
             client: part(self.client, self.client_defaults),
-            ip: part(self.ip.map(|address| address.to_string()), self.ip_defaults),
+            ip: part(self.ip, self.ip_defaults),
         }
+    }
+}
+
+/// Refuses a quota for `*`. That stands for everyone in an ACL, but here it would limit nobody.
+pub fn check_is_no_wildcard(entity: &Entity) -> Result<()> {
+    let wildcard = Some(EntityName::Exact(WILDCARD.into()));
+    let parts = [("user", &entity.user), ("client", &entity.client), ("ip", &entity.ip)];
+    match parts.into_iter().find(|(_, part)| **part == wildcard) {
+        Some((flag, _)) => {
+            Err(Failure::usage(format!("a quota has no wildcard; use --{flag}-defaults")))
+        }
+        None => Ok(()),
     }
 }
 

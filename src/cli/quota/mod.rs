@@ -72,6 +72,7 @@ impl Quota {
         match self {
             Self::Set { entity, limits, bootstrap } => {
                 let entity = entity.chosen();
+                entity::check_is_no_wildcard(&entity)?;
                 let changes = limits.changes(&entity)?;
                 bootstrap.admin().await?.alter_client_quotas(&entity, &changes).await?;
                 let set = changes.iter().filter_map(|(key, limit)| {
