@@ -43,7 +43,7 @@ impl Advise {
         let advice: Advice = serde_json::from_str(&page).map_err(not_sapwood)?;
         if self.format.is_json() {
             // The page is printed as it came, since a newer broker may have more fields.
-            return report::print(page + "\n");
+            return report::print_json(&page);
         }
         let assumed = if self.sizing.egress.is_some() { "given" } else { "default" };
         let topics = advice.topics.iter().map(|topic| describe(topic, assumed));

@@ -1,6 +1,6 @@
 """Every command's JSON takes its names from one vocabulary, in which a thing has one name.
 
-A new field goes in `VOCABULARY`, unless a name that is there already says the same thing.
+A new field goes in the manual and in `VOCABULARY`, unless a name there already says the same thing.
 """
 
 import json
@@ -14,7 +14,7 @@ import pytest
 from harness.batches import YESTERDAY
 from harness.commands import succeed
 from harness.kafka import Kafka
-from harness.paths import sapwood_binary
+from harness.paths import REPO, sapwood_binary
 from harness.planner_advice import Observed
 from harness.process import PATIENCE_SECONDS, environment, run, wait_for
 from harness.sapwood import Sapwood
@@ -88,6 +88,9 @@ VOCABULARY = {
     "the value of a setting or of an input": (TEXT | NUMBER, "value"),
 }
 TYPES = {name: types for types, names in VOCABULARY.values() for name in names.split()}
+# The planner's commands have layouts of their own, on another page.
+PLANNER = {"plan", "measure", "advise"}
+MANUAL = "".join(it.read_text() for it in (REPO / "docs").glob("*commands.md"))
 NEED_KAFKA = {"import", "export"}
 
 
@@ -115,6 +118,14 @@ def strays(report):
     }
 
 
+def names_in_manual(command):
+    """The words in code under the command's heading. `topic` shares a table with `config`."""
+    wanted = {command, "config"} if command == "topic" else {command}
+    sections = (it.partition("\n") for it in MANUAL.split("\n## "))
+    text = "".join(body for heading, _, body in sections if wanted & set(heading.split()))
+    return set(re.findall(r'(?<=[`"])\w+(?=[`"])', text))
+
+
 def commands_with_json(*words):
     text = run([sapwood_binary(), *words, "--help"]).stdout.decode()
     listing = text.partition("Commands:\n")[2].partition("\n\n")[0]
@@ -136,6 +147,9 @@ class Reports:
         assert done.stdout, done.stderr
         report = json.loads(done.stdout)
         assert strays(report) == set(), f"{command} {arguments}"
+        if (name := command.split()[0]) not in PLANNER:
+            missing = {it for it, _ in fields(report)} - names_in_manual(name)
+            assert missing == set(), f"the manual lacks fields of {command}"
         self.checked.add(command)
         return report
 
@@ -198,6 +212,10 @@ def check_running(reports, broker, topic):
     # Its rows are those of `producers`.
     reports.check("transaction find-hanging", at)
     wait_for("advice", lambda: reports.check("advise", f"{topic} {url}")["topics"][0]["groups"])
+    # A terminal may take U+009B for the start of a command.
+    succeed(broker, f"group reset '\x9b2J' --topic {topic} --to-earliest --execute")
+    advise = [sapwood_binary(), "advise", topic, *url.split(), "--json"]
+    wait_for("the name", lambda: rb'"\u009b2J"' in run(advise).stdout)
     lines = succeed(broker, f"consume {topic} --from-beginning --max-records 1 --format json")
     assert strays(json.loads(lines)) == set()
 

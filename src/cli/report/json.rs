@@ -76,12 +76,18 @@ impl serde_json::ser::Formatter for SafeForTerminals {
         out: &mut W,
         text: &str,
     ) -> io::Result<()> {
-        let mut written = 0;
-        for (at, found) in text.match_indices(is_unprintable) {
-            out.write_all(&text.as_bytes()[written..at])?;
-            found.encode_utf16().try_for_each(|unit| write!(out, "\\u{unit:04x}"))?;
-            written = at + found.len();
-        }
-        out.write_all(&text.as_bytes()[written..])
+        write_escaped(out, text)
     }
+}
+
+/// Writes a part of some JSON, and escapes the unprintable characters that JSON itself need not.
+/// They can only be inside its strings.
+pub fn write_escaped<W: Write + ?Sized>(out: &mut W, json: &str) -> io::Result<()> {
+    let mut written = 0;
+    for (at, found) in json.match_indices(|c| c >= ' ' && is_unprintable(c)) {
+        out.write_all(&json.as_bytes()[written..at])?;
+        found.encode_utf16().try_for_each(|unit| write!(out, "\\u{unit:04x}"))?;
+        written = at + found.len();
+    }
+    out.write_all(&json.as_bytes()[written..])
 }

@@ -9,6 +9,7 @@ mod json;
 mod quantity;
 mod text;
 
+use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
 pub use self::cell::Cell;
@@ -128,11 +129,13 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
 }
 
 /// Prints JSON that nests more deeply than a report can.
-pub fn print_json(value: &serde_json::Value) -> Result<()> {
-    print(format!("{value}\n"))
+pub fn print_json(json: &impl Display) -> Result<()> {
+    let mut escaped = Vec::new();
+    json::write_escaped(&mut escaped, &format!("{json}\n")).map_err(Failure::stdout)?;
+    print(escaped)
 }
 
 /// Prints a remark on stderr, so that it stays out of the results.
-pub fn note(text: impl std::fmt::Display) {
+pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "note: {text}");
 }
