@@ -69,6 +69,10 @@ def test_settings(broker):
     sources = ["topic", "dynamic_broker", "dynamic_cluster", "default"]
     assert [it["source"] for it in synonyms] == sources
     assert "did you mean" in failure(broker, "config alter --cluster --config log.retension.ms=1")
+    throttle = "leader.replication.throttled.rate"
+    assert (throttle,) not in rows(broker, "config describe --broker 1", "setting")
+    slip = f"config alter --broker 1 --config {throttle.replace('throttled', 'throttle')}=1"
+    assert f"did you mean {throttle}" in failure(broker, slip)
     assert "4.0" in failure(broker, "config describe --group g")
     for flags, key in owners.items():
         succeed(broker, f"config alter {flags} --delete-config {key}")

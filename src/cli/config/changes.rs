@@ -10,7 +10,7 @@ use crate::client::admin::{Admin, ConfigChange, ConfigOwner};
 
 /// A broker's unknown setting is taken for a slip if it is this few edits from a known one.
 const MAX_SLIP_EDITS: usize = 2;
-/// Kafka knows these settings of a broker, but describes them only once they are set.
+/// Kafka 3 knows these settings of a broker, but describes them only once they are set.
 const UNDESCRIBED: [&str; 3] = [
     "follower.replication.throttled.rate",
     "leader.replication.throttled.rate",
