@@ -4,6 +4,10 @@
 //! The broker takes a producer's batches only in the order of their sequence numbers. So when one
 //! fails, those behind it fail too, and only the first error counts. The queue waits until all have
 //! been answered, deals with that error, and sends again from its front.
+//!
+//! Kafka remembers only a producer's last batch across a restart, and calls a repeat of an earlier
+//! one out of order. A new epoch would write that batch twice. So the queue first sets it aside, and
+//! tries the others that are in doubt: the broker knows the last of them that it has.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -75,6 +79,8 @@ pub struct Queue {
     /// The oldest comes first.
     closed: VecDeque<ClosedBatch>,
     closed_bytes: usize,
+    /// Batches in doubt that come before those, and are written if the first of those is.
+    set_aside: Vec<ClosedBatch>,
     open: Option<OpenBatch>,
     /// The size of the last batch, from which the next one's is guessed.
     last_batch_bytes: usize,
@@ -93,6 +99,7 @@ impl Queue {
         Self {
             closed: VecDeque::new(),
             closed_bytes: 0,
+            set_aside: Vec::new(),
             open: None,
             last_batch_bytes: 0,
             producer,
@@ -208,15 +215,14 @@ impl Queue {
             flight.answered += 1;
         } else {
             flight.sent -= 1;
-            let records = self.remove(0).lines.len() as i32;
-            self.producer.base_sequence = advance_sequence(self.producer.base_sequence, records);
+            self.drop_first();
             self.acknowledged_at = Some(Instant::now());
-            self.failing_since = None;
         }
         if flight.answered < flight.sent {
             self.flight = Some(flight);
             return None;
         }
+        self.drop_written();
         flight.first_error.map(|error| self.fail(error, limits))
     }
 
@@ -228,7 +234,6 @@ impl Queue {
         }
         self.acknowledged_at = None;
         let batch = &self.closed[0];
-        let line = batch.first_line();
         let code = error.code().unwrap_or_default();
         let is_too_large = matches!(code, E::MESSAGE_TOO_LARGE | E::RECORD_LIST_TOO_LARGE);
         let blames_a_record = matches!(code, E::INVALID_RECORD | E::INVALID_TIMESTAMP);
@@ -239,17 +244,33 @@ impl Queue {
         }
 
         let has_time = self.failing_since.get_or_insert_with(Instant::now).elapsed() < RETRY_FOR;
-        let is_forgotten = matches!(code, E::OUT_OF_ORDER_SEQUENCE_NUMBER | E::UNKNOWN_PRODUCER_ID);
         self.state = State::AwaitingLeaders;
-        if has_time && is_forgotten && self.producer.epoch < i16::MAX {
-            self.start_new_epoch();
-            Setback::NewEpoch(error)
-        } else if has_time && error.is_retriable() {
-            Setback::Retry(error)
-        } else {
-            self.state = State::GivenUp;
-            Setback::GiveUp { line, error }
+        let may_be_old_repeat = code == E::OUT_OF_ORDER_SEQUENCE_NUMBER
+            && batch.fate == Fate::InDoubt
+            && self.closed.get(1).is_some_and(|next| next.fate != Fate::Unwritten);
+        if may_be_old_repeat {
+            let batch = self.pass_first();
+            self.set_aside.push(batch);
+            self.drop_written();
+            return Setback::Retry(error);
         }
+        if has_time && error.is_retriable() {
+            return Setback::Retry(error);
+        }
+
+        while let Some(batch) = self.set_aside.pop() {
+            self.insert(0, batch);
+        }
+        let is_forgotten = matches!(code, E::OUT_OF_ORDER_SEQUENCE_NUMBER | E::UNKNOWN_PRODUCER_ID);
+        let is_overtaken = self.closed.iter().any(|batch| batch.fate == Fate::Written);
+        if has_time && is_forgotten && !is_overtaken && self.producer.epoch < i16::MAX {
+            // As in Java's producer, the next epoch counts from sequence number 0.
+            let epoch = self.producer.epoch + 1;
+            self.producer = Producer { epoch, base_sequence: 0, ..self.producer };
+            return Setback::NewEpoch(error);
+        }
+        self.state = State::GivenUp;
+        Setback::GiveUp { line: self.closed[0].first_line(), error }
     }
 
     /// Goes on after the leaders have been looked up.
@@ -259,13 +280,27 @@ impl Queue {
         }
     }
 
-    /// Counts from sequence number 0 in the next epoch, as Java's producer does. The broker cannot
-    /// tell repeats across epochs, so what is known to be written is not sent again.
-    fn start_new_epoch(&mut self) {
-        self.producer =
-            Producer { epoch: self.producer.epoch + 1, base_sequence: 0, ..self.producer };
-        self.closed.retain(|batch| batch.fate != Fate::Written);
-        self.closed_bytes = self.closed.iter().map(ClosedBatch::memory_bytes).sum();
+    /// Drops the first batches if they were acknowledged while an earlier one was in doubt. Nothing
+    /// may be in flight.
+    fn drop_written(&mut self) {
+        while self.closed.front().is_some_and(|batch| batch.fate == Fate::Written) {
+            self.drop_first();
+        }
+    }
+
+    /// Drops the first batch, which has been written.
+    fn drop_first(&mut self) {
+        self.pass_first();
+        self.set_aside.clear();
+        self.failing_since = None;
+    }
+
+    /// Takes out the first batch, and moves on to the sequence number of the next.
+    fn pass_first(&mut self) -> ClosedBatch {
+        let batch = self.remove(0);
+        let records = batch.lines.len() as i32;
+        self.producer.base_sequence = advance_sequence(self.producer.base_sequence, records);
+        batch
     }
 
     fn sent(&self) -> usize {

@@ -68,6 +68,11 @@ impl Log {
         self.recent.drain(..self.recent.len().saturating_sub(MAX_IN_FLIGHT));
         Answer::Written
     }
+
+    /// Kafka's snapshot of a producer has only its last batch.
+    fn restart(&mut self) {
+        self.recent.drain(..self.recent.len().saturating_sub(1));
+    }
 }
 
 #[test]
@@ -81,11 +86,15 @@ fn through_any_failures_each_line_before_an_invalid_one_is_written_once_and_in_o
         let mut limits = LIMITS;
         while !queue.is_settled(limits) {
             let mut answers = Vec::new();
+            if random.u8(..4) == 0 {
+                log.restart();
+            }
+            let loses_answers = random.u8(..8) == 0;
             while queue.next(Some(&leader()), limits).is_some() {
                 let batch = queue.send(&leader(), limits).seal();
                 answers.push(match random.u8(..10) {
                     0 => failed(ErrorCode::NOT_ENOUGH_REPLICAS, Fate::Unwritten),
-                    1 => {
+                    fault if fault == 1 || loses_answers => {
                         log.append(&batch);
                         failed(ErrorCode::REQUEST_TIMED_OUT, Fate::InDoubt)
                     }
@@ -115,6 +124,45 @@ fn answered(mut queue: Queue, answer: Answer) -> Queue {
     queue.send(&leader(), LIMITS);
     queue.answer(answer, LIMITS);
     queue
+}
+
+/// A queue of lines 1 to 3, a batch for each, of which the last two have had these answers in one
+/// flight.
+fn after_flight(answers: [Answer; 2]) -> Queue {
+    let mut queue = answered(queue_of([1]), Answer::Written);
+    for line in [2, 3] {
+        queue.push(line, Timestamp(0), Record::new(0, None, None), LIMITS);
+        queue.send(&leader(), LIMITS);
+    }
+    answers.into_iter().for_each(|answer| _ = queue.answer(answer, LIMITS));
+    queue
+}
+
+/// Sends the next batch, and has it refused as out of order. Returns the epoch and the sequence
+/// number that it had.
+fn out_of_order(queue: &mut Queue) -> ((i16, i32), Option<Setback>) {
+    queue.resume();
+    let producer = Header::parse(&queue.send(&leader(), LIMITS).seal()).unwrap().producer;
+    let answer = failed(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER, Fate::Unwritten);
+    ((producer.epoch, producer.base_sequence), queue.answer(answer, LIMITS))
+}
+
+#[test]
+fn a_new_epoch_starts_only_when_the_broker_knows_none_of_the_batches_in_doubt() {
+    let lost = || failed(ErrorCode::NETWORK_EXCEPTION, Fate::InDoubt);
+    let mut queue = after_flight([lost(), lost()]);
+    assert!(matches!(out_of_order(&mut queue), ((0, 1), Some(Setback::Retry(_)))));
+    assert!(matches!(out_of_order(&mut queue), ((0, 2), Some(Setback::NewEpoch(_)))));
+    assert_eq!(Vec::from_iter(queue.batches().map(|batch| batch.first_line())), [2, 3]);
+    assert_eq!(out_of_order(&mut queue).0, (1, 0));
+}
+
+#[test]
+fn a_batch_that_a_later_one_has_overtaken_is_not_written_out_of_order() {
+    let refused = failed(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, Fate::Unwritten);
+    let mut queue = after_flight([refused, Answer::Written]);
+    assert!(matches!(out_of_order(&mut queue).1, Some(Setback::GiveUp { line: 2, .. })));
+    assert!(report(2, &[queue]).contains("and also line 3. Nothing else"));
 }
 
 fn report(line: u64, queues: &[Queue]) -> String {
