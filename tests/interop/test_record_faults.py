@@ -1,5 +1,6 @@
 """`sapwood produce` and `sapwood consume` get past the faults that Java's clients get past."""
 
+import fcntl
 import json
 import random
 import re
@@ -228,6 +229,41 @@ def test_a_producer_that_the_broker_has_lost_track_of_starts_a_new_epoch(broker,
     assert writer.returncode == 0
     assert b"partition 0 no longer has the last records" in notes
     assert stored_values(broker, topic) == ["first", "second"]
+
+
+def test_a_failed_look_up_for_one_line_does_not_hold_up_the_retry_of_another(sapwood):
+    topic, is_retrying, is_mended = sapwood.create_topic(), threading.Event(), threading.Event()
+    refusals = []
+
+    def refusing(request, forward):
+        if is_mended.is_set():
+            return forward()
+        refusals.append(request)
+        return refusal_of(request, Error.NOT_LEADER_OR_FOLLOWER)
+
+    def failing(_, forward):
+        response = forward()
+        if refusals:
+            is_retrying.set()
+            assert is_mended.wait(PATIENCE_SECONDS)
+            response["Topics"][0]["ErrorCode"] = Error.LEADER_NOT_AVAILABLE
+        return response
+
+    with (
+        Meddler(sapwood, Produce=refusing, Metadata=failing) as proxy,
+        running("produce", proxy, topic, "--format", "json") as writer,
+    ):
+        writer.stdin.write(b'{"value":"first"}\n')
+        writer.stdin.flush()
+        assert is_retrying.wait(PATIENCE_SECONDS)
+        # This is more than the pipe holds, so the command has read line 2 when the write ends.
+        pipe_bytes = fcntl.fcntl(writer.stdin, fcntl.F_GETPIPE_SZ)
+        writer.stdin.write(b'{"value":"","partition":1}\n' + b"\n" * pipe_bytes)
+        writer.stdin.flush()
+        is_mended.set()
+        _, error = writer.communicate(timeout=PATIENCE_SECONDS)
+    assert b"line 2 is for partition 1, which cannot be looked up" in error
+    assert stored_values(sapwood, topic) == ["first"]
 
 
 def test_a_duplicate_counts_as_written_and_an_unknown_outcome_is_called_so(sapwood):

@@ -119,8 +119,10 @@ impl Producer {
     pub async fn check_partition(&mut self, index: i32) -> Result<()> {
         if index >= self.partition_count() {
             self.routes.mark_due();
-            self.routes.refreshed().await?;
+            let refreshed = self.routes.refreshed().await;
+            // Queues may have been waiting for this look-up, and must go on even if it has failed.
             self.follow_leaders();
+            refreshed?;
         }
         self.routes.check_partition(index)
     }
