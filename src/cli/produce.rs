@@ -72,9 +72,6 @@ impl Produce {
         }
         let finished = feed.producer.finish().await;
         feed.producer.take_notices().into_iter().for_each(note);
-        if feed.expired_before.is_some() && feed.producer.has_replaced_timestamps() {
-            note("the topic has LogAppendTime, so the broker has replaced the lines' timestamps");
-        }
         finished.map_err(Failure::new)
     }
 }
@@ -184,10 +181,13 @@ impl Feed {
             let [kind, policy, retention] =
                 keys.map(|key| settings.get(key).map_or("", String::as_str));
             if kind == "LogAppendTime" {
-                let topic = &self.flags.topic;
-                return Err(format!(
-                    "has a timestamp, which topic {topic:?} would replace, since it has LogAppendTime; run `sapwood topic alter {topic} --config message.timestamp.type=CreateTime`, or pass --ignore timestamp"
-                ));
+                let why = self.producer.explain_append_time();
+                return Err(format!("has a timestamp that would be replaced, since {why}"));
+            }
+            self.producer.keep_timestamps_from(self.line);
+            if kind.is_empty() {
+                // The broker will not tell its settings, so only the answer to a write can.
+                self.producer.try_next_alone();
             }
             let retention =
                 retention.parse::<i64>().ok().filter(|ms| *ms >= 0 && policy.contains("delete"));

@@ -11,7 +11,9 @@ import pytest
 from harness.batches import YESTERDAY, encode_batch
 from harness.clients import CONFLUENT_KAFKA, JAVA
 from harness.compression import CODECS
+from harness.errors import Error
 from harness.filled_kafka import write
+from harness.meddler import Meddler
 from harness.paths import sapwood_binary
 from harness.process import PATIENCE_SECONDS, run
 from harness.record_commands import (
@@ -209,6 +211,42 @@ def test_a_target_that_would_replace_the_times_is_refused_unless_they_may_go(bro
     records = [json.loads(it) for it in consume(broker, target, *JSON, *ALL)]
     assert [it["value"]["text"] for it in records] == ["1", "2"]
     assert all(it["timestamp"] >= before for it in records)
+
+
+def without_settings(_, forward):
+    """A DescribeConfigs handler that answers as to a user who may only write."""
+    response = forward()
+    for result in response["Results"]:
+        result |= {"ErrorCode": Error.TOPIC_AUTHORIZATION_FAILED, "Configs": []}
+    return response
+
+
+@pytest.mark.quick
+def test_without_the_right_to_see_settings_a_copy_stops_at_the_first_replaced_time(broker):
+    kept = broker.create_topic()
+    replaced = broker.create_topic({"message.timestamp.type": "LogAppendTime"})
+    stdin = as_input(json.dumps({"value": f"{it}", "timestamp": at(it)}) for it in range(3))
+    with Meddler(broker, DescribeConfigs=without_settings) as proxy:
+        assert produce(proxy, kept, stdin, *JSON) == ""
+        error = produce(proxy, replaced, stdin, *JSON, exit_code=1)
+    assert error.startswith("error: line 1 was written with the broker's time")
+    assert error.endswith("or pass --ignore timestamp. Nothing else was written\n")
+    assert [it.timestamp for it in stored(broker, kept)] == [at(0), at(1), at(2)]
+    assert stored_values(broker, replaced) == ["0"]
+
+
+@pytest.mark.quick
+def test_the_answer_to_a_repeated_batch_is_not_taken_for_a_replaced_time(broker):
+    """Kafka gives an append time for a repeat, even on a topic with CreateTime."""
+
+    def twice(_, forward):
+        forward()
+        return forward()
+
+    topic = broker.create_topic()
+    with Meddler(broker, Produce=twice) as proxy:
+        assert produce(proxy, topic, b'{"value":"v","timestamp":%d}' % at(1), *JSON) == ""
+    assert [it.timestamp for it in stored(broker, topic)] == [at(1)]
 
 
 def test_records_that_the_targets_retention_would_delete_are_pointed_out_once(broker):

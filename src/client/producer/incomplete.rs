@@ -17,6 +17,8 @@ pub struct Incomplete {
     line: u64,
     /// What is wrong, in words that name the line.
     problem: String,
+    /// Whether any line at all is known to be written.
+    has_written: bool,
     written_later: Lines,
     in_doubt: Lines,
 }
@@ -57,23 +59,23 @@ impl Incomplete {
         in_doubt.runs = runs.map(|run| run[0]..=run[run.len() - 1]).collect();
 
         let end = queues.iter().map(Queue::last_written).max().unwrap_or(0) + 1;
-        unconfirmed.retain(|line| *line < end);
-        unconfirmed.push(end);
+        unconfirmed.extend([line, end]);
+        unconfirmed.retain(|line| *line <= end);
         unconfirmed.sort_unstable();
         let gaps = unconfirmed.windows(2).map(|pair| pair[0] + 1..=pair[1] - 1);
         written_later.runs = gaps.filter(|gap| !gap.is_empty()).collect();
-        Self { line, problem, written_later, in_doubt }
+        Self { line, problem, has_written: end > 1, written_later, in_doubt }
     }
 }
 
 impl fmt::Display for Incomplete {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { line, problem, written_later, in_doubt } = self;
+        let Self { line, problem, has_written, written_later, in_doubt } = self;
         f.write_str(problem)?;
+        if !has_written && in_doubt.runs.is_empty() {
+            return f.write_str(". Nothing was written");
+        }
         match (*line > 1, written_later.runs.is_empty()) {
-            (false, true) if in_doubt.runs.is_empty() => {
-                return f.write_str(". Nothing was written");
-            }
             (false, true) => {}
             (false, false) => write!(f, ". The broker wrote {written_later}")?,
             (true, true) => f.write_str(". The lines before it were written")?,

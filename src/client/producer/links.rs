@@ -18,7 +18,6 @@ use crate::kafka::protocol::messages::produce::ProduceResponse;
 pub struct Links {
     security: Security,
     by_leader: HashMap<Endpoint, Link>,
-    has_seen_append_time: bool,
 }
 
 /// A request moves from `unsent` to `sent`. Each list has the oldest first.
@@ -32,17 +31,12 @@ struct Link {
 
 impl Links {
     pub fn new(security: Security) -> Self {
-        Self { security, by_leader: HashMap::new(), has_seen_append_time: false }
+        Self { security, by_leader: HashMap::new() }
     }
 
     /// How many requests for this leader await their response.
     pub fn unanswered(&self, leader: &Endpoint) -> usize {
         self.by_leader.get(leader).map_or(0, |link| link.partitions.len())
-    }
-
-    /// Whether any response has said that the broker stamped the records itself.
-    pub fn has_seen_append_time(&self) -> bool {
-        self.has_seen_append_time
     }
 
     /// Queues a request that has a batch for each of these partitions.
@@ -81,7 +75,6 @@ impl Links {
         let indexes = link.partitions.pop_front().expect("a response has a request");
         let parts = response.topics.into_iter().flat_map(|topic| topic.partitions);
         let mut parts: HashMap<_, _> = parts.map(|part| (part.index, part)).collect();
-        self.has_seen_append_time |= parts.values().any(|part| part.log_append_time.0 >= 0);
         indexes.into_iter().map(|index| (index, judge(index, parts.remove(&index)))).collect()
     }
 

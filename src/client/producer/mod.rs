@@ -24,8 +24,8 @@ use self::incomplete::Incomplete;
 use self::links::Links;
 use self::pending::{LINE_BYTES, size_of_record};
 use self::queue::{Answer, Limits, MAX_IN_FLIGHT, Queue, Setback};
-pub use self::request::produce_request;
 use self::request::{compressed_request, explain};
+pub use self::request::produce_request;
 use super::brokers::Target;
 use super::leaders::Leaders;
 use super::routes::Routes;
@@ -69,14 +69,16 @@ pub struct Producer {
     /// The partition for records without a key. It moves on with each batch.
     sticky: i32,
     limits: Limits,
-    /// Why `limits.stop_line` could not be written.
-    failure: Option<String>,
+    /// The earliest line that has failed, and why.
+    failure: Option<(u64, String)>,
+    /// The first line whose timestamp the broker must not replace.
+    first_timed_line: u64,
     buffered_bytes: usize,
     /// The size of the largest record so far, or of a full batch.
     largest_bytes: usize,
-    /// Whether that record awaits its answer. No input is taken meanwhile, so that nothing after it
-    /// is written if the broker finds it too large.
-    is_trying_largest: bool,
+    /// Whether no input is taken until all has been answered. That follows a record that may well
+    /// fail, such as the largest so far, so that nothing after it is written if it does.
+    is_on_trial: bool,
     links: Links,
     notices: Vec<String>,
 }
@@ -102,9 +104,10 @@ impl Producer {
             routes,
             limits: Limits { batch_bytes: BATCH_BYTES, stop_line: u64::MAX },
             failure: None,
+            first_timed_line: u64::MAX,
             buffered_bytes: 0,
             largest_bytes: BATCH_BYTES,
-            is_trying_largest: false,
+            is_on_trial: false,
             notices: Vec::new(),
         };
         producer.follow_leaders();
@@ -142,7 +145,7 @@ impl Producer {
     /// Whether [`Self::push`] may be called.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.buffered_bytes < BUFFER_BYTES && !self.is_trying_largest && !self.has_failed()
+        self.buffered_bytes < BUFFER_BYTES && !self.is_on_trial && !self.has_failed()
     }
 
     /// Whether a line cannot be written. [`Self::finish`] then says why.
@@ -150,9 +153,22 @@ impl Producer {
         self.failure.is_some()
     }
 
-    /// Whether the broker has put its own time on any record.
-    pub fn has_replaced_timestamps(&self) -> bool {
-        self.links.has_seen_append_time()
+    /// Makes it a failure if the broker puts its own time on this line or a later one.
+    pub fn keep_timestamps_from(&mut self, line: u64) {
+        self.first_timed_line = line;
+    }
+
+    /// Says why a topic replaces the timestamps of lines, and what to do about it.
+    pub fn explain_append_time(&self) -> String {
+        let topic = &self.routes.topic;
+        format!(
+            "topic {topic:?} has LogAppendTime; run `sapwood topic alter {topic} --config message.timestamp.type=CreateTime`, or pass --ignore timestamp"
+        )
+    }
+
+    /// Takes no message after the next one until that has been answered.
+    pub fn try_next_alone(&mut self) {
+        self.is_on_trial = true;
     }
 
     /// Takes what the user should be told.
@@ -173,17 +189,15 @@ impl Producer {
         self.buffered_bytes += size + LINE_BYTES;
         if size > self.largest_bytes {
             self.largest_bytes = size;
-            self.is_trying_largest = true;
+            self.is_on_trial = true;
         }
     }
 
     /// Writes no line from this one on, if it can still be helped. `problem` says why, and names
     /// the line. Of several problems, that of the earliest line is reported.
     pub fn stop_at(&mut self, line: u64, problem: String) {
-        if line < self.limits.stop_line {
-            self.limits.stop_line = line;
-            self.failure = Some(problem);
-        }
+        self.limits.stop_line = self.limits.stop_line.min(line);
+        self.note_failure(line, problem);
     }
 
     /// Sends what is due, and deals with one answer. Nothing is lost if the future is dropped.
@@ -215,8 +229,14 @@ impl Producer {
             }
             self.handle_event().await;
         }
-        let Some(problem) = self.failure.clone() else { return Ok(()) };
-        Err(Incomplete::new(self.limits.stop_line, problem, &self.queues))
+        let Some((line, problem)) = self.failure.clone() else { return Ok(()) };
+        Err(Incomplete::new(line, problem, &self.queues))
+    }
+
+    fn note_failure(&mut self, line: u64, problem: String) {
+        if self.failure.as_ref().is_none_or(|(earliest, _)| line < *earliest) {
+            self.failure = Some((line, problem));
+        }
     }
 
     /// Stays with one partition until its batch is full or sent, and then takes the next that works.
@@ -306,7 +326,7 @@ impl Producer {
             _ = self.routes.refreshed() => self.follow_leaders(),
         }
         self.buffered_bytes = self.queues.iter().map(Queue::memory_bytes).sum();
-        self.is_trying_largest &= self.buffered_bytes > 0;
+        self.is_on_trial &= self.buffered_bytes > 0;
     }
 
     fn follow_leaders(&mut self) {
@@ -317,9 +337,23 @@ impl Producer {
 
     fn handle_answers(&mut self, answers: Vec<(i32, Answer)>) {
         for (index, answer) in answers {
+            if let Answer::Written { append_time } = answer {
+                self.check_timestamps(index, append_time);
+            }
             if let Some(setback) = self.queues[index as usize].answer(answer, self.limits) {
                 self.handle_setback(index, setback);
             }
+        }
+    }
+
+    /// Stops after the batch that has just been acknowledged, if it has lost its timestamps.
+    fn check_timestamps(&mut self, index: i32, append_time: Timestamp) {
+        let batch = self.queues[index as usize].awaited();
+        let line = batch.last_line();
+        if line >= self.first_timed_line && batch.is_restamped(append_time) {
+            let why = self.explain_append_time();
+            self.limits.stop_line = self.limits.stop_line.min(line + 1);
+            self.note_failure(line, format!("line {line} was written with the broker's time, since {why}"));
         }
     }
 

@@ -66,6 +66,12 @@ impl ClosedBatch {
         self.lines[self.lines.len() - 1]
     }
 
+    /// Whether a response with this `append_time` shows that the broker has put its own time on the
+    /// records. Kafka answers a repeat with the batch's largest timestamp, on any topic.
+    pub fn is_restamped(&self, append_time: Timestamp) -> bool {
+        append_time.0 >= 0 && append_time != self.draft.max_timestamp()
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.draft.size() + LINE_BYTES * self.lines.len()
     }

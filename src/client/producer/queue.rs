@@ -41,7 +41,8 @@ pub struct Limits {
 
 /// The broker's answer to one batch, or the failure of its connection.
 pub enum Answer {
-    Written,
+    /// `append_time` is the response's, which is negative if the broker gave none.
+    Written { append_time: Timestamp },
     Failed { error: ClientError, fate: Fate },
 }
 
@@ -195,6 +196,11 @@ impl Queue {
         let draft = &mut self.closed[at].draft;
         draft.set_producer(Producer { base_sequence, ..self.producer });
         draft
+    }
+
+    /// The oldest batch that awaits an answer. There must be one.
+    pub fn awaited(&self) -> &ClosedBatch {
+        &self.closed[self.flight.as_ref().map_or(0, |flight| flight.answered)]
     }
 
     /// Takes the answer to the oldest batch that awaits one.

@@ -6,6 +6,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::pending::Fate;
 use super::queue::Answer;
+use crate::base::Timestamp;
 use crate::client::ClientError;
 use crate::kafka::format::compression::Codec;
 use crate::kafka::format::draft::Draft;
@@ -46,7 +47,7 @@ pub fn judge(index: i32, answer: Option<ProducedPartition>) -> Answer {
         return Answer::Failed { error, fate: Fate::InDoubt };
     };
     let fate = match answer.error {
-        E::DUPLICATE_SEQUENCE_NUMBER => return Answer::Written,
+        E::DUPLICATE_SEQUENCE_NUMBER => return Answer::Written { append_time: Timestamp::NONE },
         // A broker may give these after it has appended the batch.
         E::NOT_ENOUGH_REPLICAS_AFTER_APPEND
         | E::NOT_LEADER_OR_FOLLOWER
@@ -59,7 +60,7 @@ pub fn judge(index: i32, answer: Option<ProducedPartition>) -> Answer {
     // Kafka gives the reason for a record, and only a summary for the batch.
     let reason = answer.record_errors.into_iter().find_map(|record| record.message);
     match ClientError::check(answer.error, reason.or(answer.error_message), subject) {
-        Ok(()) => Answer::Written,
+        Ok(()) => Answer::Written { append_time: answer.log_append_time },
         Err(error) => Answer::Failed { error, fate },
     }
 }

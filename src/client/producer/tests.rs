@@ -13,6 +13,7 @@ use crate::kafka::format::record::{self, Record};
 use crate::kafka::protocol::ErrorCode;
 
 const LIMITS: Limits = Limits { batch_bytes: 1000, stop_line: u64::MAX };
+const WRITTEN: Answer = Answer::Written { append_time: Timestamp::NONE };
 
 fn leader() -> Endpoint {
     Endpoint { host: "leader".into(), port: 1 }
@@ -55,7 +56,7 @@ impl Log {
             return failed(ErrorCode::INVALID_RECORD, Fate::Unwritten);
         }
         if self.recent.contains(&header) {
-            return Answer::Written;
+            return WRITTEN;
         }
         // A producer that the log does not know may start anywhere.
         let expected =
@@ -66,7 +67,7 @@ impl Log {
         self.lines.extend(lines);
         self.recent.push_back(header);
         self.recent.drain(..self.recent.len().saturating_sub(MAX_IN_FLIGHT));
-        Answer::Written
+        WRITTEN
     }
 
     /// Kafka's snapshot of a producer has only its last batch.
@@ -129,7 +130,7 @@ fn answered(mut queue: Queue, answer: Answer) -> Queue {
 /// A queue of lines 1 to 3, a batch for each, of which the last two have had these answers in one
 /// flight.
 fn after_flight(answers: [Answer; 2]) -> Queue {
-    let mut queue = answered(queue_of([1]), Answer::Written);
+    let mut queue = answered(queue_of([1]), WRITTEN);
     for line in [2, 3] {
         queue.push(line, Timestamp(0), Record::new(0, None, None), LIMITS);
         queue.send(&leader(), LIMITS);
@@ -160,7 +161,7 @@ fn a_new_epoch_starts_only_when_the_broker_knows_none_of_the_batches_in_doubt() 
 #[test]
 fn a_batch_that_a_later_one_has_overtaken_is_not_written_out_of_order() {
     let refused = failed(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, Fate::Unwritten);
-    let mut queue = after_flight([refused, Answer::Written]);
+    let mut queue = after_flight([refused, WRITTEN]);
     assert!(matches!(out_of_order(&mut queue).1, Some(Setback::GiveUp { line: 2, .. })));
     assert!(report(2, &[queue]).contains("and also line 3. Nothing else"));
 }
@@ -177,7 +178,7 @@ fn a_failure_lists_the_later_lines_that_were_written_or_may_have_been() {
 
     let queues = [
         refused(vec![3, 4, 8]),
-        answered(queue_of([1, 2, 5, 6, 7, 11]), Answer::Written),
+        answered(queue_of([1, 2, 5, 6, 7, 11]), WRITTEN),
         answered(queue_of([9, 10]), failed(ErrorCode::REQUEST_TIMED_OUT, Fate::InDoubt)),
     ];
     assert_eq!(
@@ -186,7 +187,7 @@ fn a_failure_lists_the_later_lines_that_were_written_or_may_have_been() {
          The broker may have written lines 9 to 10, but did not say so. Nothing else was written"
     );
 
-    let odd = answered(queue_of((1..40).step_by(2)), Answer::Written);
+    let odd = answered(queue_of((1..40).step_by(2)), WRITTEN);
     assert_eq!(
         report(2, &[refused((2..40).step_by(2).collect()), odd]),
         "no. The lines before it were written, and also partition 1's share of lines 3 to 39. \

@@ -58,6 +58,10 @@ impl Draft {
         self.bytes.len()
     }
 
+    pub fn max_timestamp(&self) -> Timestamp {
+        self.header.max_timestamp
+    }
+
     pub fn records(&self) -> impl Iterator<Item = (Timestamp, Record<'_>)> {
         let records = record::iter(&self.bytes[HEADER_BYTES..]);
         records.map(|record| (self.header.timestamp_of(&record), record))
