@@ -26,6 +26,7 @@ use crate::kafka::format::record::{HeaderEncoder, Record};
 /// An error may quote the line. This many characters are kept at each end of a long one.
 const KEPT_CHARACTERS: usize = 150;
 const EXAMPLE: &str = r#"{"key":"k","value":"v"}"#;
+const CUT_SHORT: &str = "ends before its record does; check that the program that wrote it was not stopped, or use `jq -c` to keep each record on one line";
 
 #[derive(Default)]
 pub struct JsonParser {
@@ -45,6 +46,9 @@ impl JsonParser {
     /// Returns `None` for a blank line. An error is the rest of a sentence that names the line.
     pub fn parse<'a>(&'a mut self, line: &'a [u8]) -> Result<Option<Parsed<'a>>, String> {
         let line = str::from_utf8(line).map_err(|error| {
+            if error.error_len().is_none() {
+                return CUT_SHORT.into();
+            }
             let remedy = r#"save the input as UTF-8, and give binary data as {"base64":"..."}"#;
             format!("is not UTF-8 at column {}; {remedy}", error.valid_up_to() + 1)
         })?;
@@ -73,7 +77,7 @@ impl JsonParser {
 /// Words an error on one short line that is safe to print.
 fn explain(error: &serde_json::Error) -> String {
     if error.is_eof() {
-        return "ends before its record does; complete it, or use `jq -c` to keep each record on one line".into();
+        return CUT_SHORT.into();
     }
     let text = error.to_string();
     let text = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);

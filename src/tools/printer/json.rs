@@ -186,6 +186,17 @@ mod tests {
         assert!(json_of(&[b'"'; 1 << 20])["text"].is_string());
     }
 
+    #[test]
+    fn produce_refuses_a_line_that_is_cut_short_at_any_byte() {
+        let headers = encode_headers([(&b"h"[..], None)]);
+        let record = Record::new(0, Some(b"\xff\xfe"), Some("}\"\u{1}größe 🌲".as_bytes()));
+        let line = line_of(Timestamp(1234), Record { headers: &headers, ..record });
+        for length in 1..line.len() {
+            let problem = Parser::json().parse(&line.as_bytes()[..length]).unwrap_err();
+            assert!(problem.starts_with("ends before its record does"), "{length}: {problem}");
+        }
+    }
+
     fn data() -> impl Strategy<Value = Vec<u8>> {
         prop_oneof![any::<Vec<u8>>(), "(?s).*".prop_map(String::into_bytes)]
     }
