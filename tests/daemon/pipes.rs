@@ -1,9 +1,11 @@
 //! `sapwood consume` into a pipe: when it ends, and what it commits.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, ChildStdout, Stdio};
 
 use kafka_protocol::records::Compression;
+use rustix::io::{ioctl_fionbio, ioctl_fionread};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::client::*;
@@ -16,16 +18,24 @@ struct Consume(Child);
 
 impl Consume {
     fn start(daemon: &Daemon, flags: &[&str]) -> (Self, BufReader<ChildStdout>) {
+        let mut consume = Self::start_into(daemon, flags, Stdio::piped());
+        let pipe = BufReader::new(consume.0.stdout.take().unwrap());
+        (consume, pipe)
+    }
+
+    fn start_into(daemon: &Daemon, flags: &[&str], stdout: impl Into<Stdio>) -> Self {
         let address = daemon.address.to_string();
         let mut command = sapwood(&["consume", "t", "--from-beginning", "--bootstrap", &address]);
-        let mut child = command.args(flags).stdout(Stdio::piped()).spawn().unwrap();
-        let pipe = BufReader::new(child.stdout.take().unwrap());
-        (Self(child), pipe)
+        Self(command.args(flags).stdout(stdout).spawn().unwrap())
+    }
+
+    fn await_exit(&mut self) -> Option<i32> {
+        eventually("consume has exited", || self.0.try_wait().unwrap().is_some());
+        self.0.wait().unwrap().code()
     }
 
     fn await_success(&mut self) {
-        eventually("consume has exited", || self.0.try_wait().unwrap().is_some());
-        assert!(self.0.wait().unwrap().success());
+        assert_eq!(self.await_exit(), Some(0));
     }
 }
 
@@ -38,12 +48,16 @@ impl Drop for Consume {
 
 /// Topic `t` has this many records.
 fn filled(home: &Home, records: usize) -> Daemon {
+    filled_with(home, records, b"ten bytes")
+}
+
+fn filled_with(home: &Home, records: usize, value: &[u8]) -> Daemon {
     let daemon = home.start(&["--set", "group.initial.rebalance.delay.ms=0"]);
     let mut client = daemon.client();
     client.create("t", 1, &[]);
     client.find_coordinator();
     client
-        .produce("t", 0, batch(&vec![&b"ten bytes"[..]; records], None, Compression::None))
+        .produce("t", 0, batch(&vec![value; records], None, Compression::None))
         .unwrap();
     daemon
 }
@@ -108,4 +122,41 @@ fn lines_that_are_still_in_the_pipe_at_a_signal_are_not_committed() {
     kill_process(Pid::from_child(&consume.0), Signal::TERM).unwrap();
     consume.await_success();
     assert_eq!(committed(&daemon), 1);
+}
+
+#[test]
+fn a_signal_leaves_part_of_a_line_only_if_it_is_longer_than_the_pipe_and_then_it_is_a_failure() {
+    for (value_bytes, code) in [(25_000, 0), (200_000, 1)] {
+        let home = Home::new();
+        let daemon = filled_with(&home, 5, &vec![b'x'; value_bytes]);
+        let (mut consume, mut pipe) = Consume::start(&daemon, IN_GROUP);
+        eventually("the pipe is full", || ioctl_fionread(pipe.get_ref()).unwrap() > 50_000);
+        kill_process(Pid::from_child(&consume.0), Signal::TERM).unwrap();
+        assert_eq!(consume.await_exit(), Some(code));
+        let mut text = String::new();
+        pipe.read_to_string(&mut text).unwrap();
+        assert_eq!(text.ends_with('\n'), code == 0);
+        assert_eq!(committed(&daemon), 0);
+    }
+}
+
+#[test]
+fn a_stdout_that_does_not_block_gets_every_line() {
+    let home = Home::new();
+    let daemon = filled_with(&home, 3, &vec![b'x'; 300_000]);
+    let (mut reader, writer) = std::io::pipe().unwrap();
+    ioctl_fionbio(&writer, true).unwrap();
+    let mut consume = Consume::start_into(&daemon, &["--group", "g", "--exit-at-end"], writer);
+    assert_eq!(reader.read_to_end(&mut Vec::new()).unwrap(), 900_003);
+    consume.await_success();
+}
+
+#[test]
+fn nothing_is_committed_if_stdout_is_not_open_for_writing() {
+    let home = Home::new();
+    let daemon = filled(&home, 100);
+    let read_only = File::open("/dev/null").unwrap();
+    let mut consume = Consume::start_into(&daemon, &["--group", "g", "--exit-at-end"], read_only);
+    assert_eq!(consume.await_exit(), Some(1));
+    assert_eq!(committed(&daemon), 0);
 }

@@ -58,6 +58,12 @@ impl GroupConsumer {
         if !matches!(timeout(LEAVE_TIMEOUT, self.member.leave_group()).await, Ok(Ok(()))) {
             note("could not leave the group, which will wait for this member's session to end");
         }
+        if self.printer.is_writing() {
+            let failure = Failure::new(
+                "stopped while stdout was blocked, so its last line may be cut short; discard that line, which the group will read again",
+            );
+            return Err(failure.after(result.err()));
+        }
         result.map(drop)
     }
 

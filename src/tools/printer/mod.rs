@@ -85,6 +85,11 @@ impl Printer {
         let _ = timeout(GRACE, self.until(|progress| !progress.is_busy)).await;
     }
 
+    /// Whether an exit now might leave part of a line on stdout.
+    pub fn is_writing(&self) -> bool {
+        self.progress.borrow().is_writing
+    }
+
     /// For each partition, the offset before which every record has been written to stdout.
     pub fn written(&self) -> Offsets {
         self.progress.borrow().written.clone()

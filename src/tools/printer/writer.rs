@@ -1,12 +1,12 @@
 //! The thread that writes stdout. It keeps count of what has been written and delivered, and notices
 //! a reader that has gone even when there is nothing to write.
 
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, ErrorKind, IsTerminal};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{ioctl_fionread, retry_on_intr};
+use rustix::io::{Errno, ioctl_fionread, retry_on_intr, write};
 use rustix::pipe::{fcntl_getpipe_size, fcntl_setpipe_size};
 use tokio::sync::watch;
 
@@ -33,6 +33,8 @@ pub struct Progress {
     pub delivery: Delivery,
     /// Whether the thread has a page that it has not finished.
     pub is_busy: bool,
+    /// Whether the thread is within a write, which may have stopped in the middle of a line.
+    pub is_writing: bool,
     /// The printer sets this to cut the page short. The thread stops waiting for the reader at this
     /// time.
     pub stop_by: Option<Instant>,
@@ -97,6 +99,11 @@ impl Writer {
                 return Ok(());
             }
             let room = self.room()?;
+            // A group's member exits cleanly at a signal, so it does not start a line that the pipe
+            // could take whole later.
+            if self.tracks_delivery && lines[0].bytes > room && !self.wait(Until::Empty)? {
+                return Ok(());
+            }
             let held_back = usize::from(self.tracks_delivery);
             let count =
                 if is_last { 1 } else { lines_that_fit(&lines[..lines.len() - held_back], room) };
@@ -125,9 +132,10 @@ impl Writer {
     /// Writes these lines, taking their bytes from the front of `text`.
     fn write_piece(&mut self, lines: &[Line], text: &mut &[u8]) -> io::Result<()> {
         let bytes: usize = lines.iter().map(|line| line.bytes).sum();
-        let mut out = io::stdout().lock();
-        out.write_all(text.split_off(..bytes).expect("a page has the text of its lines"))?;
-        out.flush()?;
+        self.update(|progress| progress.is_writing = true);
+        let written = write_all(text.split_off(..bytes).expect("a page has the text of its lines"));
+        self.update(|progress| progress.is_writing = false);
+        written?;
         if let Some(pipe) = &mut self.pipe {
             pipe.note_written(bytes);
         }
@@ -191,6 +199,23 @@ impl Writer {
             false
         });
     }
+}
+
+/// Writes to stdout itself, since `std` would take a descriptor that cannot be written for one that
+/// takes everything.
+fn write_all(mut bytes: &[u8]) -> io::Result<()> {
+    let stdout = io::stdout();
+    while !bytes.is_empty() {
+        match write(&stdout, bytes) {
+            Ok(0) => return Err(ErrorKind::WriteZero.into()),
+            Ok(written) => bytes = &bytes[written..],
+            Err(Errno::INTR) => {}
+            // Whoever shares stdout may have made it non-blocking.
+            Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&stdout, PollFlags::OUT)], None),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
 }
 
 /// How many of the first lines fit `room`. A longer line is a piece on its own.
