@@ -329,6 +329,7 @@ def test_what_cannot_be_read_is_refused_by_name_after_the_records_before_it(sapw
 
     with Meddler(sapwood, Fetch=extended) as proxy:
         done = run(words("consume", proxy, topic, "--from-beginning"), exit_code=1)
+        assert consume(proxy, topic, "--from-beginning", "--max-records", 1) == ["good"]
     assert done.stdout == b"good\n"
     assert cause in done.stderr.decode()
 

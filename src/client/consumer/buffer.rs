@@ -60,6 +60,10 @@ impl Buffer {
     ) -> Result<bool> {
         let &(index, FetchedBatch { header, .. }) = self.batches.front().expect("there is a batch");
         let damaged = || ClientError::BadBatch { index, offset: header.base_offset };
+        // A marker is passed even so, or a group would show it as lag.
+        if allowance.records == 0 && !header.is_control() {
+            return Ok(false);
+        }
         let is_wanted = header.base_offset < cursor.end();
         let (plain, visited) =
             if is_wanted { self.open_batch().ok_or_else(damaged)? } else { (&[][..], 0) };
