@@ -132,6 +132,22 @@ def test_a_range_has_exactly_its_records_when_timestamps_are_out_of_order(broker
     assert consume(broker, source, "--partition", 0, "--until", at(10)) == ["1", "9", "2"]
 
 
+def test_with_a_grace_period_a_range_does_not_read_the_rest_of_a_long_partition(broker):
+    topic = broker.create_topic()
+    stamped(broker, topic, [1, 14, 2, 15, 3])
+    for _ in range(40):
+        write(broker, topic, encode_batch([Record(None, bytes(1_000_000))], [at(99)]))
+    offsets = []
+
+    def noting(request, forward):
+        offsets.append(request["Topics"][0]["Partitions"][0]["FetchOffset"])
+        return forward()
+
+    with Meddler(broker, Fetch=noting) as proxy:
+        assert consume(proxy, topic, "--until", at(10), "--grace", "5s") == ["1", "2"]
+    assert max(offsets) < 25
+
+
 def test_a_range_that_ends_in_the_future_is_followed_until_then(broker):
     topic = broker.create_topic()
     stamped(broker, topic, [1])

@@ -42,6 +42,11 @@ pub struct Consume {
     /// [default start: the oldest record]
     #[arg(long, value_name = "TIME", value_parser = values::timestamp)]
     until: Option<Timestamp>,
+    /// Stop a partition at its first record this long after --until, and miss any of the range that
+    /// follow it [default: read to the end]
+    #[arg(long, value_name = "DURATION", requires = "until", conflicts_with = "group")]
+    #[arg(allow_hyphen_values = true, value_parser = values::duration)]
+    grace: Option<i64>,
     /// How to print each record
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -119,7 +124,7 @@ impl Consume {
             consumer.read_until(if is_in_group {
                 Until::FirstRecord(time)
             } else {
-                Until::Filter(time)
+                Until::Filter { time, grace_ms: self.grace }
             });
         }
         // A copy into a topic with too few partitions is then refused before anything is written.

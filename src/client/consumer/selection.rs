@@ -15,9 +15,11 @@ pub enum Start {
 /// where its log does then.
 #[derive(Clone, Copy)]
 pub enum Until {
-    /// Reads to the end and leaves out every record outside the range, which begins at a
-    /// [`Start::Time`]. Producers choose timestamps, so one in the range may follow any other.
-    Filter(Timestamp),
+    /// Leaves out every record outside the range, which begins at a [`Start::Time`]. Producers
+    /// choose timestamps, so one in the range may follow any other, and no request can tell whether
+    /// one does. A partition is therefore read to its end, or to its first record that is
+    /// `grace_ms` or more past the range.
+    Filter { time: Timestamp, grace_ms: Option<i64> },
     /// Ends each partition at its first record of this time or later. That leaves nothing out
     /// before the consumer's position, so a group can commit it.
     FirstRecord(Timestamp),
@@ -43,15 +45,18 @@ pub enum Verdict {
 
 impl Selection {
     pub fn until_time(&self) -> Option<Timestamp> {
-        self.until.map(|(Until::Filter(time) | Until::FirstRecord(time))| time)
+        self.until.map(|(Until::Filter { time, .. } | Until::FirstRecord(time))| time)
     }
 
     #[inline]
     pub fn judge(&self, timestamp: Timestamp) -> Verdict {
         match (self.until, self.start) {
             (Some(Until::FirstRecord(until)), _) if timestamp >= until => Verdict::EndPartition,
-            (Some(Until::Filter(until)), _) if timestamp >= until => Verdict::Skip,
-            (Some(Until::Filter(_)), Start::Time(from)) if timestamp < from => Verdict::Skip,
+            (Some(Until::Filter { time, grace_ms }), _) if timestamp >= time => {
+                let is_past_grace = grace_ms.is_some_and(|grace| timestamp.since(time) >= grace);
+                if is_past_grace { Verdict::EndPartition } else { Verdict::Skip }
+            }
+            (Some(Until::Filter { .. }), Start::Time(from)) if timestamp < from => Verdict::Skip,
             _ => Verdict::Visit,
         }
     }
