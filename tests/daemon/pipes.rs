@@ -56,9 +56,7 @@ fn filled_with(home: &Home, records: usize, value: &[u8]) -> Daemon {
     let mut client = daemon.client();
     client.create("t", 1, &[]);
     client.find_coordinator();
-    client
-        .produce("t", 0, batch(&vec![value; records], None, Compression::None))
-        .unwrap();
+    client.produce("t", 0, batch(&vec![value; records], None, Compression::None)).unwrap();
     daemon
 }
 

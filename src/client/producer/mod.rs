@@ -353,7 +353,10 @@ impl Producer {
         if line >= self.first_timed_line && batch.is_restamped(append_time) {
             let why = self.explain_append_time();
             self.limits.stop_line = self.limits.stop_line.min(line + 1);
-            self.note_failure(line, format!("line {line} was written with the broker's time, since {why}"));
+            self.note_failure(
+                line,
+                format!("line {line} was written with the broker's time, since {why}"),
+            );
         }
     }
 

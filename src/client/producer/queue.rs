@@ -42,8 +42,13 @@ pub struct Limits {
 /// The broker's answer to one batch, or the failure of its connection.
 pub enum Answer {
     /// `append_time` is the response's, which is negative if the broker gave none.
-    Written { append_time: Timestamp },
-    Failed { error: ClientError, fate: Fate },
+    Written {
+        append_time: Timestamp,
+    },
+    Failed {
+        error: ClientError,
+        fate: Fate,
+    },
 }
 
 /// What the producer must do about a batch that failed.

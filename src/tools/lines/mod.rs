@@ -4,11 +4,15 @@
 
 mod blocks;
 mod json;
+mod printed;
+mod string;
 
 use memchr::memmem::Finder;
 
 pub use self::blocks::{Block, read_stdin};
 use self::json::JsonParser;
+use self::printed::PrintedParser;
+pub use self::string::escape;
 use crate::base::Timestamp;
 use crate::kafka::format::record::Record;
 
@@ -31,7 +35,7 @@ pub enum Parser {
     Value,
     /// The line is a key, this separator, and a value.
     KeyAndValue(Box<Finder<'static>>),
-    Json(JsonParser),
+    Json(Box<PrintedParser>, Box<JsonParser>),
 }
 
 impl Parser {
@@ -41,11 +45,11 @@ impl Parser {
     }
 
     pub fn json() -> Self {
-        Self::Json(JsonParser::default())
+        Self::Json(Box::default(), Box::default())
     }
 
     pub fn max_line_bytes(&self) -> usize {
-        if matches!(self, Self::Json(_)) { MAX_JSON_LINE_BYTES } else { MAX_RECORD_BYTES }
+        if matches!(self, Self::Json(..)) { MAX_JSON_LINE_BYTES } else { MAX_RECORD_BYTES }
     }
 
     /// Reads a line that has no ending. Returns `None` if there is nothing to write, as for a blank
@@ -68,10 +72,13 @@ impl Parser {
                     return Err(format!("has no {separator:?} after a key; {remedy}"));
                 }
             },
-            Self::Json(json) => match json.parse(line)? {
-                Some(parsed) => parsed,
-                None => return Ok(None),
-            },
+            Self::Json(printed, general) => {
+                let parsed = printed.parse(line).map(Some);
+                let Some(parsed) = parsed.map_or_else(|| general.parse(line), Ok)? else {
+                    return Ok(None);
+                };
+                parsed
+            }
         };
         if parsed.record.content_bytes() >= MAX_RECORD_BYTES {
             return Err("has a record of 100 MiB or more, which no broker takes; split it".into());

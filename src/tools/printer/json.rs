@@ -1,14 +1,14 @@
 //! Writes a record as a line of JSON, in the form that `sapwood inspect --records --json` has.
 //!
-//! This is written by hand because it runs for every record, and serde_json would escape neither
-//! the characters that terminals obey, nor eight bytes at a time.
+//! This is written by hand because it runs for every record, and serde_json would not escape the
+//! characters that terminals obey.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::base::printable::is_unprintable;
 use crate::base::{Offset, Timestamp};
 use crate::kafka::format::record::Record;
+use crate::tools::lines::escape;
 
 /// Text may take this many bytes once it is escaped, which any 64 KiB do, or else twice its size.
 /// Beyond that it is mostly control characters, and base64 keeps its line short.
@@ -66,7 +66,7 @@ fn write_data(out: &mut Vec<u8>, data: Option<&[u8]>) {
     let Some(bytes) = data else { return out.extend_from_slice(b"null") };
     let start = out.len();
     out.extend_from_slice(br#"{"text":""#);
-    if write_text(out, bytes).is_none() {
+    if escape(bytes, ALWAYS_ALLOWED_BYTES.max(2 * bytes.len()), out).is_none() {
         out.truncate(start);
         out.extend_from_slice(br#"{"base64":""#);
         let start = out.len();
@@ -76,84 +76,13 @@ fn write_data(out: &mut Vec<u8>, data: Option<&[u8]>) {
     out.extend_from_slice(br#""}"#);
 }
 
-/// Appends the inside of a JSON string. Returns `None`, with part of it written, if the bytes are
-/// not UTF-8 or would grow too much.
-fn write_text(out: &mut Vec<u8>, mut rest: &[u8]) -> Option<()> {
-    let limit = out.len() + ALWAYS_ALLOWED_BYTES.max(2 * rest.len());
-    loop {
-        out.extend_from_slice(rest.split_off(..count_plain(rest))?);
-        if out.len() > limit {
-            return None;
-        }
-        match rest.first() {
-            None => return Some(()),
-            Some(&byte) if byte.is_ascii() => {
-                write_escaped(out, byte.into());
-                rest = &rest[1..];
-            }
-            Some(_) => {
-                let run = rest.iter().position(u8::is_ascii).unwrap_or(rest.len());
-                let mut text = str::from_utf8(rest.split_off(..run)?).ok()?;
-                while let Some((at, found)) = text.char_indices().find(|(_, c)| is_unprintable(*c))
-                {
-                    out.extend_from_slice(&text.as_bytes()[..at]);
-                    write_escaped(out, found);
-                    text = &text[at + found.len_utf8()..];
-                }
-                out.extend_from_slice(text.as_bytes());
-            }
-        }
-    }
-}
-
-/// Every character that is escaped is below U+10000, and so takes one `\u`.
-#[inline]
-fn write_escaped(out: &mut Vec<u8>, character: char) {
-    let letter = match character {
-        '"' => b'"',
-        '\\' => b'\\',
-        '\n' => b'n',
-        '\r' => b'r',
-        '\t' => b't',
-        _ => {
-            let [.., high, low] = u32::from(character).to_be_bytes();
-            let digits = [high >> 4, high & 15, low >> 4, low & 15];
-            out.extend_from_slice(b"\\u");
-            return out.extend_from_slice(&digits.map(|digit| b"0123456789abcdef"[digit as usize]));
-        }
-    };
-    out.extend_from_slice(&[b'\\', letter]);
-}
-
-/// How many of the first bytes are printable ASCII, and neither a quote nor a backslash.
-#[inline]
-fn count_plain(bytes: &[u8]) -> usize {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    let each = |byte: u8| ONES * u64::from(byte);
-    let (words, tail) = bytes.as_chunks::<8>();
-    for (place, word) in words.iter().enumerate() {
-        // Each term sets the top bit of a byte of one kind. A carry or a borrow may set others, but
-        // only after the first such byte.
-        let word = u64::from_le_bytes(*word);
-        let controls = word.wrapping_sub(each(b' '));
-        let quotes = (word ^ each(b'"')).wrapping_sub(ONES);
-        let backslashes = (word ^ each(b'\\')).wrapping_sub(ONES);
-        let above_tilde = word | word.wrapping_add(ONES);
-        let found = (controls | quotes | backslashes | above_tilde) & each(0x80);
-        if found != 0 {
-            return 8 * place + found.trailing_zeros() as usize / 8;
-        }
-    }
-    let is_plain = |byte: &&u8| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\');
-    8 * words.len() + tail.iter().take_while(is_plain).count()
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::base::printable::is_unprintable;
     use crate::kafka::format::record::encode_headers;
     use crate::tools::lines::{Parsed, Parser};
 
@@ -170,9 +99,9 @@ mod tests {
     }
 
     #[test]
-    fn every_character_is_read_back_by_serde_json_wherever_it_falls_in_a_word() {
+    fn every_character_is_read_back_by_serde_json_wherever_it_falls_in_a_block() {
         for character in ('\0'..'\u{2100}').chain(['\u{feff}', char::MAX]) {
-            for before in 0..9 {
+            for before in [0, 7, 33, 62, 63, 64] {
                 let text = format!("{}{character} and more", "x".repeat(before));
                 assert_eq!(json_of(text.as_bytes()), json!({ "text": text }));
             }
