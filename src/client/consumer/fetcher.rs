@@ -11,6 +11,7 @@ use super::cursor::{Cursor, Need};
 use super::epochs::ReadEpochs;
 use super::selection::{Selection, Start};
 use super::survey::{Bounds, Survey, Surveyed};
+use super::window::Window;
 use crate::base::clock::{Clock, SystemClock};
 use crate::base::config::Endpoint;
 use crate::base::{Offset, Uuid};
@@ -23,14 +24,9 @@ use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::fetch::*;
 
 const MAX_WAIT_MS: i32 = 500;
-/// Fetches start small, so that the first record comes soon, and double up to the largest size.
-const FIRST_FETCH_BYTES: i32 = 1 << 20;
-const MAX_FETCH_BYTES: i32 = 8 << 20;
 /// The least that is asked of a partition. It holds any batch under the default
 /// `max.message.bytes`.
 const MIN_PARTITION_BYTES: i32 = 2 << 20;
-/// No call starts while the buffer has this much.
-const BUFFER_BYTES: usize = 16 << 20;
 /// How often the time of day is read while it is awaited, since it can jump.
 const CLOCK_CHECK_MS: i64 = 1000;
 
@@ -46,7 +42,7 @@ pub struct Fetcher {
     follows_all: bool,
     calls: Calls,
     buffer: Buffer,
-    fetch_bytes: i32,
+    window: Window,
     /// Counts the partitions' parts of all responses.
     turn: u64,
     /// Whether the clock has reached the selection's `until`.
@@ -71,7 +67,7 @@ impl Fetcher {
             follows_all: false,
             calls: Calls::default(),
             buffer: Buffer::new(),
-            fetch_bytes: FIRST_FETCH_BYTES,
+            window: Window::new(),
             turn: 0,
             is_time_up: false,
             throttled: Duration::ZERO,
@@ -190,7 +186,7 @@ impl Fetcher {
     /// Starts a call to each idle leader. Returns `true` if it found a partition without a leader,
     /// which is an event in itself.
     fn start_calls(&mut self) -> bool {
-        let is_full = self.buffer.bytes() >= BUFFER_BYTES;
+        let is_full = self.buffer.bytes() >= self.window.buffer_bytes();
         let mut needs = HashMap::<Endpoint, Vec<(i32, Need)>>::new();
         let mut leaderless = Vec::new();
         for (&index, cursor) in &mut self.cursors {
@@ -241,8 +237,7 @@ impl Fetcher {
     /// A broker returns a batch over the limits only to the first partition that has records. So
     /// those that have waited longest come first, and a busy one cannot starve another.
     fn fetch(&mut self, indexes: &[i32]) -> Call {
-        let max_bytes = self.fetch_bytes;
-        self.fetch_bytes = (2 * max_bytes).min(MAX_FETCH_BYTES);
+        let max_bytes = self.window.next_fetch_bytes();
         let share = (max_bytes / indexes.len() as i32).max(MIN_PARTITION_BYTES);
         let mut indexes = indexes.to_vec();
         if self.selection.is_highest_first {
@@ -276,7 +271,8 @@ impl Fetcher {
         match reply {
             Err(error) => self.fail(indexes, error),
             Ok(Reply::Survey(findings)) => {
-                for (index, found) in findings {
+                self.window.note_round_trip(findings.round_trip);
+                for (index, found) in findings.bounds {
                     if let Err(error) = self.apply_survey(index, found) {
                         self.fail(&[index], error);
                     }

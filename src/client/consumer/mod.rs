@@ -11,6 +11,7 @@ mod epochs;
 mod fetcher;
 mod selection;
 mod survey;
+mod window;
 
 use std::time::Duration;
 
@@ -134,13 +135,6 @@ impl Consumer {
         records: u64,
         mut visit: impl FnMut(i32, &Header, Record<'_>),
     ) -> Result<bool> {
-        // The calls get their turn even while the buffer has records. The runtime looks at the
-        // sockets only when this task yields.
-        tokio::select! {
-            biased;
-            () = self.fetch_ahead() => {}
-            () = yield_now() => {}
-        }
         while !self.fetcher.has_batches() {
             self.fetcher.take_failure()?;
             if self.fetcher.is_finished() {
@@ -150,6 +144,13 @@ impl Consumer {
                 return Ok(true);
             }
             self.fetcher.work().await;
+        }
+        // The next fetch is sent first, so that the leader works while the records are visited. The
+        // runtime looks at the sockets only when this task yields.
+        tokio::select! {
+            biased;
+            () = self.fetch_ahead() => {}
+            () = yield_now() => {}
         }
         self.fetcher.visit(Allowance { records, bytes: POLL_BYTES }, &mut visit).map(|()| true)
     }

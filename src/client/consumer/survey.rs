@@ -2,6 +2,7 @@
 //! change of leader, and when its offset is out of range.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use crate::base::{Offset, Timestamp};
 use crate::client::{ClientError, Pipeline, Result};
@@ -45,8 +46,12 @@ pub struct Bounds {
     pub epoch_end: Option<Offset>,
 }
 
-/// A partition's bounds, or the first error code that it was given.
-pub type Findings = BTreeMap<i32, Result<Bounds, ErrorCode>>;
+pub struct Findings {
+    /// Each partition's bounds, or the first error code that it was given.
+    pub bounds: BTreeMap<i32, Result<Bounds, ErrorCode>>,
+    /// How long the leader took over a small request.
+    pub round_trip: Duration,
+}
 
 /// One request's answer for each partition. An offset is negative if there is none.
 type Answers = BTreeMap<i32, (ErrorCode, Offset)>;
@@ -60,7 +65,10 @@ impl Survey {
         if self.is_read_committed {
             stable_ends = self.list_offsets(pipeline, LATEST, READ_COMMITTED).await?;
         }
+        // The connection is open by now.
+        let asked_at = Instant::now();
         let ends = self.list_offsets(pipeline, LATEST, READ_UNCOMMITTED).await?;
+        let round_trip = asked_at.elapsed();
         let mut at_time = Answers::new();
         if let Some(time) = self.time {
             at_time = self.list_offsets(pipeline, time, READ_UNCOMMITTED).await?;
@@ -84,7 +92,8 @@ impl Survey {
                 epoch_end: optional(&epoch_ends)?,
             })
         };
-        Ok(self.partitions.iter().map(|partition| (partition.index, bounds(partition))).collect())
+        let bounds = self.partitions.iter().map(|partition| (partition.index, bounds(partition)));
+        Ok(Findings { bounds: bounds.collect(), round_trip })
     }
 
     async fn list_offsets(
