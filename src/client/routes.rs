@@ -8,7 +8,7 @@ use futures_util::future::LocalBoxFuture;
 use tokio::time::{Instant, sleep_until};
 
 use super::leaders::{Leader, Leaders};
-use super::retry::Backoff;
+use super::retry::{Pauses, RetryPolicy};
 use super::{ClientError, Result, Security};
 use crate::base::Uuid;
 use crate::kafka::protocol::Request;
@@ -16,14 +16,14 @@ use crate::kafka::protocol::Request;
 /// How often the leaders are looked up when nothing fails, to notice new partitions. It is Java's
 /// default `metadata.max.age.ms`.
 const MAX_AGE: Duration = Duration::from_secs(300);
-/// Failures this far apart are not part of one run. It is also the pause between look-ups once a
-/// run has outlasted its `Backoff`, since the caller decides when to give up.
+/// Failures this far apart are not part of one run.
 const QUIET_TIME: Duration = Duration::from_secs(1);
 
 pub struct Routes {
     pub topic: String,
     pub topic_id: Uuid,
     pub security: Security,
+    pub retry: RetryPolicy,
     by_partition: Vec<Option<Leader>>,
     /// This is `None` while `refresh` has it.
     leaders: Option<Leaders>,
@@ -32,7 +32,7 @@ pub struct Routes {
     due_at: Instant,
     /// The failure that has brought the next look-up forward.
     cause: Option<ClientError>,
-    backoff: Backoff,
+    pauses: Pauses,
 }
 
 impl Routes {
@@ -41,6 +41,7 @@ impl Routes {
             topic: leaders.topic.clone(),
             topic_id: leaders.topic_id,
             security: leaders.brokers.security.clone(),
+            retry: leaders.brokers.retry_policy(),
             by_partition: (0..leaders.partition_count())
                 .map(|index| leaders.leader(index).cloned())
                 .collect(),
@@ -49,7 +50,7 @@ impl Routes {
             refreshed_at: Instant::now(),
             due_at: Instant::now() + MAX_AGE,
             cause: None,
-            backoff: Backoff::default(),
+            pauses: Pauses::default(),
         }
     }
 
@@ -73,11 +74,9 @@ impl Routes {
             return;
         }
         if self.refreshed_at.elapsed() >= QUIET_TIME {
-            self.backoff = Backoff::default();
+            self.pauses = Pauses::default();
         }
-        // The caller may retry errors that are final for others, so the backoff gets a neutral one.
-        let retry_at = self.backoff.after(ClientError::no_leader(String::new()));
-        self.due_at = self.due_at.min(retry_at.unwrap_or_else(|_| Instant::now() + QUIET_TIME));
+        self.due_at = self.due_at.min(self.pauses.next_time());
     }
 
     /// Makes the next look-up due at once.
@@ -103,7 +102,7 @@ impl Routes {
             looking_up.boxed_local()
         });
         let (leaders, result) = refresh.await;
-        *self = Self { backoff: std::mem::take(&mut self.backoff), ..Self::new(leaders) };
+        *self = Self { pauses: std::mem::take(&mut self.pauses), ..Self::new(leaders) };
         result
     }
 

@@ -35,6 +35,7 @@ from harness.tools import tool
 pytestmark = pytest.mark.sapwood_only
 
 ALL = ["--from-beginning", "--exit-at-end"]
+BRIEFLY = ["--retry-for", "2s"]
 
 
 def append(broker, topic, values, partition=0) -> None:
@@ -103,10 +104,10 @@ def test_a_partition_that_never_gets_a_leader_is_named_once_the_others_are_done(
     lines = [json.dumps({"partition": it, "value": "new"}) for it in (1, 0, 1, 1)]
     with (
         Meddler(sapwood, Metadata=without_leader(0, threading.Event())) as proxy,
-        running("consume", proxy, topic, *ALL) as reader,
+        running("consume", proxy, topic, *ALL, *BRIEFLY) as reader,
     ):
         assert read_lines(reader, 1) == ["old"]
-        error = produce(proxy, topic, as_input(lines), "--format", "json", exit_code=1)
+        error = produce(proxy, topic, as_input(lines), "--format", "json", *BRIEFLY, exit_code=1)
         assert "line 2: the broker answered LEADER_NOT_AVAILABLE for partition 0" in error
         assert "The lines before it were written, and also lines 3 to 4. Nothing else" in error
         assert reader.wait(PATIENCE_SECONDS) == 1

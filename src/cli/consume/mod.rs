@@ -91,7 +91,9 @@ impl Consume {
         if self.time.zip(self.until).is_some_and(|(time, until)| until <= time) {
             return Err(Failure::usage("the range is empty; give an --until that is after --time"));
         }
-        let cluster = self.bootstrap.cluster()?;
+        let has_end = self.exit_at_end || self.until.is_some() || self.max_records.is_some();
+        let cluster =
+            if has_end { self.bootstrap.cluster()? } else { self.bootstrap.patient_cluster()? };
         let mut consumer = self.connect(cluster.clone()).await?;
         let layout = match self.format {
             Format::Text => Layout::Text { key_separator: self.key_separator },

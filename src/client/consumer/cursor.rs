@@ -10,7 +10,6 @@ use tokio::time::Instant;
 use super::selection::{Selection, Start};
 use super::survey::Bounds;
 use crate::base::Offset;
-use crate::client::retry::RETRY_FOR;
 use crate::client::{ClientError, Result};
 use crate::kafka::format::batch::Header;
 
@@ -205,7 +204,7 @@ impl Cursor {
             && (Offset(0)..=self.fetch_from).contains(&last_stable)
     }
 
-    /// Returns `true` once for each wait, so that the user is told of it once.
+    /// Returns `true` the first time, so that the user is told of a transaction once.
     pub fn first_tells_of_wait(&mut self) -> bool {
         !std::mem::replace(&mut self.has_told_of_wait, true)
     }
@@ -217,18 +216,11 @@ impl Cursor {
     }
 
     pub fn forget_failures(&mut self) {
-        if self.failing_since.take().is_some() {
-            self.has_told_of_wait = false;
-        }
+        self.failing_since = None;
     }
 
-    pub fn is_failing(&self) -> bool {
-        self.failing_since.is_some()
-    }
-
-    /// Whether the partition has been failing for as long as the client retries.
-    pub fn is_overdue(&self) -> bool {
-        self.failing_since.is_some_and(|since| since.elapsed() >= RETRY_FOR)
+    pub fn failing_since(&self) -> Option<Instant> {
+        self.failing_since
     }
 
     /// Goes on after the leaders have been looked up.

@@ -17,7 +17,7 @@ use crate::base::config::Endpoint;
 use crate::base::{Offset, Uuid};
 use crate::client::fetch::{batches_of, check_rest, fetch_request};
 use crate::client::routes::Routes;
-use crate::client::{ClientError, Offsets, Result};
+use crate::client::{ClientError, Offsets, Result, RetryPolicy};
 use crate::kafka::format::batch::Header;
 use crate::kafka::format::record::Record;
 use crate::kafka::protocol::ErrorCode;
@@ -108,7 +108,8 @@ impl Fetcher {
 
     /// Whether some partition has neither found its start nor failed to.
     pub fn is_finding_starts(&self) -> bool {
-        let is_untried = |cursor: &Cursor| cursor.position().is_none() && !cursor.is_failing();
+        let is_untried =
+            |cursor: &Cursor| cursor.position().is_none() && cursor.failing_since().is_none();
         !self.has_failed() && self.cursors.values().any(is_untried)
     }
 
@@ -344,19 +345,19 @@ impl Fetcher {
         }
         self.routes.mark_stale(error.clone());
         indexes.iter().for_each(|index| self.cursor(*index).note_failure());
-        if !indexes.iter().any(|index| self.cursors[index].is_overdue()) {
-            return;
-        }
-        if self.cursors.values().all(|cursor| cursor.is_fetched() || cursor.is_overdue()) {
-            let missing = self.is_topic_missing.then(|| self.routes.topic.clone());
-            self.failure.get_or_insert(missing.map_or(error, ClientError::NoTopic));
-            return;
-        }
-        for &index in indexes {
-            let cursor = self.cursor(index);
-            if cursor.is_overdue() && cursor.first_tells_of_wait() {
-                self.notify(format!("still waiting for partition {index}: {error}"));
-            }
+        let missing = self.is_topic_missing.then(|| self.routes.topic.clone());
+        let error = missing.map_or(error, ClientError::NoTopic);
+        let retry = self.routes.retry;
+        let since = indexes.iter().filter_map(|index| self.cursors[index].failing_since()).min();
+        let Some(since) = since else { return };
+        let is_overdue =
+            |cursor: &Cursor| cursor.failing_since().is_some_and(|since| !retry.has_time(since));
+        if retry.has_time(since) {
+            retry.report(since, &error);
+        } else if self.cursors.values().all(|cursor| cursor.is_fetched() || is_overdue(cursor)) {
+            self.failure.get_or_insert(error);
+        } else {
+            RetryPolicy { limit: None, ..retry }.report(since, &error);
         }
     }
 

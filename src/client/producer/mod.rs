@@ -24,8 +24,8 @@ use self::incomplete::Incomplete;
 use self::links::Links;
 use self::pending::{LINE_BYTES, size_of_record};
 use self::queue::{Answer, Limits, MAX_IN_FLIGHT, Queue, Setback};
-use self::request::{compressed_request, explain};
 pub use self::request::produce_request;
+use self::request::{compressed_request, explain};
 use super::brokers::Target;
 use super::leaders::Leaders;
 use super::routes::Routes;
@@ -101,8 +101,8 @@ impl Producer {
             queues: Vec::new(),
             sticky: fastrand::i32(0..routes.partition_count()),
             links: Links::new(routes.security.clone()),
+            limits: Limits { batch_bytes: BATCH_BYTES, stop_line: u64::MAX, retry: routes.retry },
             routes,
-            limits: Limits { batch_bytes: BATCH_BYTES, stop_line: u64::MAX },
             failure: None,
             first_timed_line: u64::MAX,
             buffered_bytes: 0,

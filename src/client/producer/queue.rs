@@ -18,7 +18,7 @@ use super::pending::{ClosedBatch, Fate, LINE_BYTES, OpenBatch, size_of_record};
 use crate::base::Timestamp;
 use crate::base::config::Endpoint;
 use crate::client::ClientError;
-use crate::client::retry::RETRY_FOR;
+use crate::client::retry::RetryPolicy;
 use crate::kafka::format::batch::{HEADER_BYTES, Producer, advance_sequence};
 use crate::kafka::format::draft::Draft;
 use crate::kafka::format::record::Record;
@@ -37,6 +37,7 @@ pub struct Limits {
     pub batch_bytes: usize,
     /// No line from this one on is sent, unless it has been sent before.
     pub stop_line: u64,
+    pub retry: RetryPolicy,
 }
 
 /// The broker's answer to one batch, or the failure of its connection.
@@ -254,7 +255,8 @@ impl Queue {
             return if is_too_large { Setback::Shrink { batch_bytes } } else { Setback::Split };
         }
 
-        let has_time = self.failing_since.get_or_insert_with(Instant::now).elapsed() < RETRY_FOR;
+        let failing_since = *self.failing_since.get_or_insert_with(Instant::now);
+        let has_time = limits.retry.has_time(failing_since);
         self.state = State::AwaitingLeaders;
         let may_be_old_repeat = code == E::OUT_OF_ORDER_SEQUENCE_NUMBER
             && batch.fate == Fate::InDoubt
@@ -266,6 +268,7 @@ impl Queue {
             return Setback::Retry(error);
         }
         if has_time && error.is_retriable() {
+            limits.retry.report(failing_since, &error);
             return Setback::Retry(error);
         }
 

@@ -7,12 +7,13 @@ use super::pending::Fate;
 use super::queue::{Answer, Limits, MAX_IN_FLIGHT, Queue, Setback};
 use crate::base::Timestamp;
 use crate::base::config::Endpoint;
-use crate::client::ClientError;
+use crate::client::{ClientError, RetryPolicy};
 use crate::kafka::format::batch::{HEADER_BYTES, Header, Producer};
 use crate::kafka::format::record::{self, Record};
 use crate::kafka::protocol::ErrorCode;
 
-const LIMITS: Limits = Limits { batch_bytes: 1000, stop_line: u64::MAX };
+const RETRY: RetryPolicy = RetryPolicy { limit: None, on_wait: |_, _| {} };
+const LIMITS: Limits = Limits { batch_bytes: 1000, stop_line: u64::MAX, retry: RETRY };
 const WRITTEN: Answer = Answer::Written { append_time: Timestamp::NONE };
 
 fn leader() -> Endpoint {
