@@ -1,8 +1,12 @@
 //! Creates a topic, adds partitions to it, and deletes it.
+//!
+//! A broker refuses each of these the second time. So after a try whose answer was lost, a refusal
+//! may mean that the change has been made.
 
 use super::{Admin, TIMEOUT_MS, Target, check, only};
 use crate::base::Uuid;
 use crate::client::Result;
+use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::metadata::{MetadataRequest, TopicMetadata, TopicQuery};
 use crate::kafka::protocol::messages::topics::*;
 
@@ -24,11 +28,15 @@ impl Admin {
             configs: settings.into_iter().map(config).collect(),
         }];
         let request = CreateTopicsRequest { topics, timeout_ms: TIMEOUT_MS, validate_only: false };
-        let read = |response: CreateTopicsResponse| {
+        let was_absent = self.look_up(name).await?.error == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
+        let read = |response: CreateTopicsResponse, is_repeat| {
             let answer = only(name, response.topics)?;
-            check(name, answer.error, answer.error_message)
+            match answer.error {
+                ErrorCode::TOPIC_ALREADY_EXISTS if is_repeat && was_absent => Ok(()),
+                code => check(name, code, answer.error_message),
+            }
         };
-        self.brokers.ask(Target::Controller, &request, read).await?;
+        self.brokers.change(Target::Controller, |_| request.clone(), read).await?;
         self.await_topic(name, |topic| !topic.partitions.is_empty()).await;
         Ok(())
     }
@@ -43,31 +51,64 @@ impl Admin {
     ) -> Result<()> {
         let topics = vec![TopicToGrow { name: name.into(), count, assignments: None }];
         let request = CreatePartitionsRequest { topics, timeout_ms: TIMEOUT_MS, validate_only };
-        let read = |response: CreatePartitionsResponse| {
+        let read = |response: CreatePartitionsResponse, is_repeat| {
             let answer = only(name, response.topics)?;
-            check(name, answer.error, answer.error_message)
+            let checked = check(name, answer.error, answer.error_message);
+            if is_repeat && answer.error == ErrorCode::INVALID_PARTITIONS {
+                Ok(checked.err())
+            } else {
+                checked.map(|()| None)
+            }
         };
-        self.brokers.ask(Target::Controller, &request, read).await?;
+        let refusal = self.brokers.change(Target::Controller, |_| request.clone(), read).await?;
         if !validate_only {
             self.await_topic(name, |topic| topic.partitions.len() >= count as usize).await;
         }
-        Ok(())
+        // A count that is too low or too high has the same code as one that the topic has.
+        match refusal {
+            Some(error) if self.look_up(name).await?.partitions.len() != count as usize => {
+                Err(error)
+            }
+            _ => Ok(()),
+        }
     }
 
     pub async fn delete_topics(&mut self, name: &str) -> Result<()> {
-        let request = DeleteTopicsRequest {
-            topics: vec![TopicToDelete { name: Some(name.into()), id: Uuid::ZERO }],
-            names: vec![name.into()],
-            timeout_ms: TIMEOUT_MS,
+        let before = self.look_up(name).await?;
+        let existed = before.error != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
+        let request = |is_repeat| {
+            // A producer may have made the topic anew since the first try, and that one must stay.
+            let topic = if is_repeat && before.id != Uuid::ZERO {
+                TopicToDelete { name: None, id: before.id }
+            } else {
+                TopicToDelete { name: Some(name.into()), id: Uuid::ZERO }
+            };
+            DeleteTopicsRequest {
+                topics: vec![topic],
+                names: vec![name.into()],
+                timeout_ms: TIMEOUT_MS,
+            }
         };
-        let read = |response: DeleteTopicsResponse| {
+        let read = |response: DeleteTopicsResponse, is_repeat| {
             let answer = only(name, response.topics)?;
-            check(name, answer.error, answer.error_message).map(|()| answer.id)
+            match answer.error {
+                ErrorCode::UNKNOWN_TOPIC_ID | ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+                    if is_repeat && existed =>
+                {
+                    Ok(before.id)
+                }
+                code => check(name, code, answer.error_message).map(|()| answer.id),
+            }
         };
-        let id = self.brokers.ask(Target::Controller, &request, read).await?;
+        let id = self.brokers.change(Target::Controller, request, read).await?;
         // Another id means that a producer has already made the topic anew.
         self.await_topic(name, |topic| topic.error.is_error() || topic.id != id).await;
         Ok(())
+    }
+
+    /// The topic's entry in Metadata, whatever its error code.
+    async fn look_up(&mut self, name: &str) -> Result<TopicMetadata> {
+        only(name, self.brokers.metadata(Some(&[name]), false).await?.topics)
     }
 
     /// Waits until `shows` holds for the topic in every broker's metadata.

@@ -45,12 +45,15 @@ impl Admin {
         deletions: Vec<CredentialToDelete>,
     ) -> Result<()> {
         let request = AlterUserScramCredentialsRequest { upsertions, deletions };
-        let read = |mut response: AlterUserScramCredentialsResponse| {
+        let read = |mut response: AlterUserScramCredentialsResponse, is_repeat| {
             let altered = response.users.pop();
             let altered = altered.ok_or_else(|| ClientError::Unanswered("the user".into()))?;
-            check(&altered.name, altered.error, &altered.error_message)
+            match altered.error {
+                ErrorCode::RESOURCE_NOT_FOUND if is_repeat => Ok(()),
+                code => check(&altered.name, code, &altered.error_message),
+            }
         };
-        self.brokers.ask(Target::Controller, &request, read).await
+        self.brokers.change(Target::Controller, |_| request.clone(), read).await
     }
 
     /// Waits until every broker has a credential of so many iterations, or none for `None`.
