@@ -74,7 +74,8 @@ fn describe(error: &Error) -> String {
     }
 }
 
-fn describe_certificate(error: &CertificateError) -> String {
+/// What follows "its certificate".
+pub fn describe_certificate(error: &CertificateError) -> String {
     let date = |time: &UnixTime| {
         jiff::Timestamp::from_second(time.as_secs() as i64).unwrap_or(jiff::Timestamp::MAX)
     };

@@ -186,8 +186,14 @@ class Peers:
         def below(*extensions: x509.ExtensionType, days: tuple[int, int] = (-10, 2)) -> Holder:
             return shop.issue("middle", root, *extensions, days=days)
 
+        def within(domain: str) -> x509.NameConstraints:
+            return x509.NameConstraints([x509.DNSName(domain)], None)
+
         def only_for(domain: str) -> Holder:
-            return below(AUTHORITY, x509.NameConstraints([x509.DNSName(domain)], None))
+            return below(AUTHORITY, within(domain))
+
+        def policy(*qualifiers: str) -> x509.CertificatePolicies:
+            return x509.CertificatePolicies([x509.PolicyInformation(unknown.oid, qualifiers)])
 
         stranger = shop.issue("stranger", None, AUTHORITY)
         old_root = shop.issue_version_1("old-root", None)
@@ -197,6 +203,15 @@ class Peers:
         code_signing = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CODE_SIGNING])
         any_usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE])
         unknown = x509.UnrecognizedExtension(x509.ObjectIdentifier("1.3.6.1.4.1.32473.1"), b"\5\0")
+        for_tls = x509.ExtendedKeyUsage(
+            [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+        )
+        for_mail = x509.UnrecognizedExtension(
+            x509.ObjectIdentifier("2.16.840.1.113730.1.1"), bytes.fromhex("03020520")
+        )
+        endless = x509.BasicConstraints(ca=True, path_length=2**31 - 1)
+        endless_root = shop.issue("endless-root", None, endless)
+        narrow_root = shop.issue("narrow-root", None, AUTHORITY, within("example.com"))
         one_by_one = {
             "SELF_SIGNED_AUTHORITY": shop.self_sign("localhost"),
             "SELF_SIGNED": issue(None, NO_AUTHORITY),
@@ -210,6 +225,9 @@ class Peers:
             "THROUGH_MIDDLE": version_1(last_authority),
             "WITHIN_CONSTRAINTS": version_1(only_for("localhost")),
             "ANY_USAGE": issue(root, any_usage),
+            "OF_AN_AUTHORITY_FOR_TLS": issue(below(AUTHORITY, for_tls), for_tls),
+            "OF_AN_ENDLESS_ROOT": issue(endless_root),
+            "CRITICAL_POLICY": issue(root, policy()),
         }
         self.bad = {
             "UNKNOWN_SELF_SIGNED": shop.self_sign("localhost"),
@@ -227,22 +245,29 @@ class Peers:
             "FOR_CODE": issue(root, code_signing),
             "NOT_FOR_SIGNING": issue(root, key_usage("key_agreement")),
             "UNKNOWN_EXTENSION": issue(root, unknown),
+            "QUALIFIED_POLICY": issue(root, policy("https://example.com/terms")),
+            "FOR_MAIL": shop.issue("localhost", root, for_mail, are_critical=False),
         }
         self.taken_only_by_java = {
             "TRUSTED_BUT_EXPIRED": issue(None, NO_AUTHORITY, days=(-10, -1)),
             "OF_A_TRUSTED_VERSION_1_LEAF": issue(trusted_old_leaf),
+            "TRUSTED_BUT_FOR_CODE": issue(None, code_signing),
+            "OF_AN_AUTHORITY_FOR_CODE": issue(below(AUTHORITY, code_signing)),
             "SHA_1": version_1(root, "-sha1"),
         }
+        self.only_as_client = {"OUTSIDE_ITS_ROOTS_CONSTRAINTS": issue(narrow_root)}
         elsewhere = x509.SubjectAlternativeName([x509.DNSName("example.com")])
         self.named = {
             "OTHER_COMMON_NAME": shop.issue_version_1("example.com", root),
             "OTHER_DNS_NAME": issue(root, elsewhere),
             "ADDRESS_AND_COMMON_NAME": issue(root, THIS_HOST),
+            "DNS_NAME": issue(root, x509.SubjectAlternativeName([x509.DNSName("localhost")])),
         }
-        self.all = self.good | self.bad | self.taken_only_by_java
-        trusted = root, old_root, trusted_leaf, trusted_old_leaf, *one_by_one.values()
-        expired = self.taken_only_by_java["TRUSTED_BUT_EXPIRED"]
-        self.trust = trust_store(shop.join(*(it.certificate for it in (*trusted, expired))))
+        self.all = self.good | self.bad | self.taken_only_by_java | self.only_as_client
+        trusted = [root, old_root, endless_root, narrow_root, trusted_leaf, trusted_old_leaf]
+        trusted += one_by_one.values()
+        trusted += (it for name, it in self.all.items() if name.startswith("TRUSTED_BUT"))
+        self.trust = trust_store(shop.join(*(it.certificate for it in trusted)))
 
 
 @dataclass
@@ -423,7 +448,8 @@ def test_a_clients_certificate_is_judged_as_in_kafka(
         for name, holder in peers.all.items()
         if is_admitted(port, world.stores.root, world.shop.pem_store(holder), newest=version)
     }
-    assert admitted == {*peers.good, *(peers.taken_only_by_java if broker is world.kafka else ())}
+    more = peers.taken_only_by_java if broker is world.kafka else {}
+    assert admitted == {*peers.good, *peers.only_as_client, *more}
     assert "Other" not in world.sapwood.log()
 
 
@@ -446,7 +472,7 @@ def test_the_commands_judge_a_brokers_certificate_as_java_does(world: World) -> 
     bad = {*peers.bad, "OTHER_COMMON_NAME", "OTHER_DNS_NAME"}
     assert set(failures(by_java(topic, clients))) == bad
     refused = failures(by_command(topic, clients))
-    assert set(refused) == {*bad, *peers.taken_only_by_java}
+    assert set(refused) == {*bad, *peers.taken_only_by_java, *peers.only_as_client}
     assert [it for it in refused.values() if "its certificate" not in it or "Other" in it] == []
     for name, cause in {
         "UNKNOWN_SELF_SIGNED": "signature that does not verify",
@@ -456,10 +482,23 @@ def test_the_commands_judge_a_brokers_certificate_as_java_does(world: World) -> 
         "OF_A_LEAF": "may not issue it",
         "OUTSIDE_CONSTRAINTS": "may not certify",
         "FOR_CODE": "serverAuth",
+        "OF_AN_AUTHORITY_FOR_CODE": "an issuer whose extended key usage",
+        "FOR_MAIL": "nsCertType",
         "SHA_1": "SHA-1",
         "OTHER_DNS_NAME": 'not valid for name "localhost", only for ["DNS:example.com"]',
     }.items():
         assert cause in refused[name]
+
+
+def test_the_systems_authorities_vouch_for_no_common_name(
+    world: World, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("SSL_CERT_FILE", str(world.stores.root.certificate))
+    names = "DNS_NAME", "ADDRESS_AND_COMMON_NAME", "VERSION_1"
+    clients = {it: world.client(world.sapwood, it, {}) for it in names}
+    refused = failures(by_command(world.sapwood.create_topic(), clients))
+    assert list(refused) == ["ADDRESS_AND_COMMON_NAME", "VERSION_1"]
+    assert all("only as its common name" in it for it in refused.values())
 
 
 def test_of_several_keys_each_side_shows_the_one_that_the_other_asks_for(world: World) -> None:

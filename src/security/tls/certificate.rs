@@ -9,23 +9,26 @@ use std::net::IpAddr;
 use der::asn1::{BitString, ObjectIdentifier as Oid, OctetString};
 use der::{Any, Decode, Encode, Sequence, Tag, TagNumber, Tagged};
 use rustls::CertificateError;
-use rustls::pki_types::{CertificateDer, SignatureVerificationAlgorithm, UnixTime};
+use rustls::pki_types::{CertificateDer, UnixTime};
 use x509_cert::Version;
-use x509_cert::ext::pkix::{BasicConstraints, KeyUsage};
+use x509_cert::ext::pkix::KeyUsage;
 use x509_cert::name::Name;
 use x509_cert::time::Validity;
 
+use super::provider::ALGORITHMS;
 use crate::security::tls_error::refusal;
 
 const COMMON_NAME: Oid = Oid::new_unwrap("2.5.4.3");
 const KEY_USAGE: Oid = Oid::new_unwrap("2.5.29.15");
 const ALTERNATIVE_NAMES: Oid = Oid::new_unwrap("2.5.29.17");
 const BASIC_CONSTRAINTS: Oid = Oid::new_unwrap("2.5.29.19");
+const NAME_CONSTRAINTS: Oid = Oid::new_unwrap("2.5.29.30");
 const POLICIES: Oid = Oid::new_unwrap("2.5.29.32");
 const EXTENDED_KEY_USAGE: Oid = Oid::new_unwrap("2.5.29.37");
 const ANY_USAGE: Oid = Oid::new_unwrap("2.5.29.37.0");
 const SERVER_AUTH: Oid = Oid::new_unwrap("1.3.6.1.5.5.7.3.1");
 const CLIENT_AUTH: Oid = Oid::new_unwrap("1.3.6.1.5.5.7.3.2");
+const NETSCAPE_TYPE: Oid = Oid::new_unwrap("2.16.840.1.113730.1.1");
 
 /// The tags of two kinds of alternative name.
 const DNS_NAME: Tag = Tag::ContextSpecific { constructed: false, number: TagNumber(2) };
@@ -86,11 +89,10 @@ struct PublicKey {
     bits: BitString,
 }
 
-#[derive(Clone, Debug, Sequence)]
+#[derive(Clone, Debug, PartialEq, Sequence)]
 struct Extension {
     id: Any,
-    #[asn1(default = "Default::default")]
-    is_critical: bool,
+    is_critical: Option<bool>,
     value: OctetString,
 }
 
@@ -138,15 +140,11 @@ impl Certificate {
         PublicKey::from_der(info).is_ok_and(|key| key.bits == self.body.key.bits)
     }
 
-    /// Whether `issuer`'s key has signed this, by one of `algorithms`.
-    pub fn is_signed_by(
-        &self,
-        issuer: &Self,
-        algorithms: &[&dyn SignatureVerificationAlgorithm],
-    ) -> bool {
+    /// Whether `issuer`'s key has signed this. It only helps to put our own chain in order.
+    pub fn is_signed_by(&self, issuer: &Self) -> bool {
         let Ok(body) = self.signed.body.to_der() else { return false };
         let Some(signature) = self.signed.signature.as_bytes() else { return false };
-        algorithms.iter().any(|algorithm| {
+        ALGORITHMS.all.iter().any(|algorithm| {
             *algorithm.signature_alg_id() == *self.signed.algorithm.value()
                 && algorithm.verify_signature(issuer.public_key(), &body, signature).is_ok()
         })
@@ -157,9 +155,11 @@ impl Certificate {
         if self.body.version != Version::V3 {
             return self.is_self_issued();
         }
-        let constraints = self.extension::<BasicConstraints>(BASIC_CONSTRAINTS);
-        matches!(constraints, Ok(Some(BasicConstraints { ca: true, .. })))
-            && self.allows(KeyUsage::key_cert_sign)
+        self.extensions().any(Extension::says_authority) && self.allows(KeyUsage::key_cert_sign)
+    }
+
+    pub fn constrains_names(&self) -> bool {
+        self.extensions().any(|extension| is_oid(&extension.id, NAME_CONSTRAINTS))
     }
 
     /// When this expires, in seconds since 1970. It is 0 if that cannot be read.
@@ -180,9 +180,9 @@ impl Certificate {
 
     /// Checks that the issuer has not ruled out this `role` in a handshake.
     pub fn check_usage(&self, role: Role) -> Result<(), CertificateError> {
-        let (wanted, name) = match role {
-            Role::Server => (SERVER_AUTH, "serverAuth"),
-            Role::Client => (CLIENT_AUTH, "clientAuth"),
+        let (wanted, name, netscapes_bit) = match role {
+            Role::Server => (SERVER_AUTH, "serverAuth", 1),
+            Role::Client => (CLIENT_AUTH, "clientAuth", 0),
         };
         let lacks = |what| Err(refusal(format!("lacks {what}; issue it again with that")));
         let fits = |usage: &Any| is_oid(usage, wanted) || is_oid(usage, ANY_USAGE);
@@ -192,6 +192,10 @@ impl Certificate {
         }
         if !self.allows(KeyUsage::digital_signature) {
             return lacks("the key usage digitalSignature".into());
+        }
+        let types = self.extension::<BitString>(NETSCAPE_TYPE)?;
+        if types.is_some_and(|types| types.bits().nth(netscapes_bit) != Some(true)) {
+            return Err(refusal(format!("has an nsCertType that rules out {name}; drop that")));
         }
         Ok(())
     }
@@ -214,24 +218,28 @@ impl Certificate {
     }
 
     /// This certificate, rewritten to say to webpki what it says to Java when a peer shows it as
-    /// its own:
+    /// its own. `None` if it says that already.
     ///
-    /// - It is of version 3, since webpki reads no other.
-    /// - It has no basic constraints and no policies, which do not limit a peer.
-    /// - A common name that serves as a host's is among the alternative names, so that the issuers'
-    ///   name constraints apply to it.
-    pub fn restated(&self) -> Result<Restated, CertificateError> {
-        let replaced = [BASIC_CONSTRAINTS, POLICIES, ALTERNATIVE_NAMES];
-        let is_kept =
-            |extension: &&Extension| !replaced.iter().any(|id| is_oid(&extension.id, *id));
-        let mut extensions = Vec::from_iter(self.extensions().filter(is_kept).cloned());
+    /// - It is of version 3 and has no unique ids, since webpki reads no other.
+    /// - It lacks `CA:TRUE`, any extended key usage that allows all, and critical policies. None of
+    ///   them limits a peer.
+    /// - If it is `with_common_name`, one that serves as a host's is among the alternative names,
+    ///   so that the issuers' name constraints apply to it.
+    pub fn restated(&self, with_common_name: bool) -> Result<Option<Restated>, CertificateError> {
+        let kept = self.extensions().filter(|extension| !extension.stops_only_webpki());
+        let mut extensions = Vec::from_iter(kept.cloned());
         let names = self.names()?;
-        if !names.is_empty() {
+        if with_common_name && names != self.alternative_names()? {
             let value = names.to_der().and_then(OctetString::new).map_err(malformed)?;
             let id = Any::encode_from(&ALTERNATIVE_NAMES).map_err(malformed)?;
-            extensions.push(Extension { id, is_critical: false, value });
+            extensions.retain(|extension| extension.id != id);
+            extensions.push(Extension { id, is_critical: None, value });
         }
-        self.with_extensions(Some(extensions)).map_err(malformed)
+        let has_ids = self.body.issuer_id.is_some() || self.body.subject_id.is_some();
+        if self.body.version == Version::V3 && !has_ids && self.extensions().eq(&extensions) {
+            return Ok(None);
+        }
+        self.with_extensions(Some(extensions)).map(Some).map_err(malformed)
     }
 
     /// A certificate of version 3 from which rustls can take this one's key.
@@ -251,9 +259,13 @@ impl Certificate {
         })
     }
 
+    fn alternative_names(&self) -> Result<Vec<Any>, CertificateError> {
+        self.extension(ALTERNATIVE_NAMES).map(Option::unwrap_or_default)
+    }
+
     /// The alternative names, and the common name if it serves as a host's.
     fn names(&self) -> Result<Vec<Any>, CertificateError> {
-        let mut names = self.extension::<Vec<Any>>(ALTERNATIVE_NAMES)?.unwrap_or_default();
+        let mut names = self.alternative_names()?;
         if !names.iter().any(|name| name.tag() == DNS_NAME) {
             names.extend(self.common_name_as_host());
         }
@@ -266,7 +278,8 @@ impl Certificate {
         let name = subject.iter().filter(|part| part.oid == COMMON_NAME).last()?.value.value();
         let is_host =
             name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-._*".contains(byte));
-        Any::new(DNS_NAME, name).ok().filter(|_| is_host && !name.is_empty())
+        let is_address = name.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');
+        Any::new(DNS_NAME, name).ok().filter(|_| is_host && !is_address)
     }
 
     fn validity(&self) -> Result<(UnixTime, UnixTime), CertificateError> {
@@ -293,8 +306,32 @@ impl Certificate {
     }
 }
 
+impl Extension {
+    /// Whether this says `CA:TRUE`. The path length after that may be any number.
+    fn says_authority(&self) -> bool {
+        let is_true = |field: &Any| field.tag() == Tag::Boolean && field.value() != [0];
+        self.fields_of(BASIC_CONSTRAINTS).is_some_and(|fields| fields.first().is_some_and(is_true))
+    }
+
+    /// Whether webpki refuses a peer's certificate for this extension, and Java does not.
+    fn stops_only_webpki(&self) -> bool {
+        let has_any = |usages: Vec<Any>| usages.iter().any(|usage| is_oid(usage, ANY_USAGE));
+        // A qualifier after a policy's id is for a person to read, so Java refuses a critical one.
+        let is_bare = |policy: &Any| policy.decode_as::<Vec<Any>>().is_ok_and(|all| all.len() == 1);
+        let are_bare = |policies: Vec<Any>| policies.iter().all(is_bare);
+        self.says_authority()
+            || self.fields_of(EXTENDED_KEY_USAGE).is_some_and(has_any)
+            || (self.is_critical == Some(true) && self.fields_of(POLICIES).is_some_and(are_bare))
+    }
+
+    /// The fields of the sequence that is this extension's value, if the extension has this `id`.
+    fn fields_of(&self, id: Oid) -> Option<Vec<Any>> {
+        is_oid(&self.id, id).then(|| Vec::from_der(self.value.as_bytes()).ok())?
+    }
+}
+
 fn is_oid(value: &Any, oid: Oid) -> bool {
-    value.value() == oid.as_bytes()
+    value.tag() == Tag::ObjectIdentifier && value.value() == oid.as_bytes()
 }
 
 fn malformed<E>(_: E) -> CertificateError {

@@ -57,7 +57,7 @@ impl Identities {
         let mut failure = None;
         for key in &keys {
             match pair(key, &certificates, provider) {
-                Ok((key, own)) => all.push(Identity::new(key, own, &certificates, provider)),
+                Ok((key, own)) => all.push(Identity::new(key, own, &certificates)),
                 Err(why) => failure = Some(why),
             }
         }
@@ -130,19 +130,13 @@ impl ResolvesClientCert for Identities {
 impl Identity {
     /// Builds the chain of `own` from the certificates in its `store`. An authority that has been
     /// renewed may be there twice, so the issuer is the one whose key fits and that lasts longest.
-    fn new(
-        key: Arc<dyn SigningKey>,
-        own: &Certificate,
-        store: &[Certificate],
-        provider: &CryptoProvider,
-    ) -> Self {
-        let algorithms = provider.signature_verification_algorithms.all;
+    fn new(key: Arc<dyn SigningKey>, own: &Certificate, store: &[Certificate]) -> Self {
         let mut chain = vec![own];
         let mut last = own;
         while !last.is_self_issued() && chain.len() < MAX_CHAIN {
             let is_new = |other: &&Certificate| chain.iter().all(|seen| seen.der() != other.der());
             let mut others = store.iter().filter(is_new);
-            let has_signed = |other: &Certificate| last.is_signed_by(other, algorithms);
+            let has_signed = |other: &Certificate| last.is_signed_by(other);
             let named = others.clone().filter(|other| other.subject() == last.issuer());
             let named = named.max_by_key(|other| (has_signed(other), other.expiry()));
             // Java also takes a name that is spelt with another of X.509's types of string.

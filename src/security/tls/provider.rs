@@ -1,13 +1,17 @@
 //! The cryptography that TLS uses, and the versions and cipher suites that the settings leave of it.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use rustls::SupportedCipherSuite as Suite;
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring};
 use rustls::version::{TLS12, TLS13};
 use rustls::{ConfigBuilder, ConfigSide, WantsVerifier, WantsVersions};
 
 use crate::base::config::{ConfigError, TlsConfig};
+
+/// The ways of signing that are accepted, in certificates and in the handshake.
+pub static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
+    LazyLock::new(|| provider().signature_verification_algorithms);
 
 #[expect(
     deprecated,

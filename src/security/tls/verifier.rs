@@ -1,14 +1,13 @@
 //! What rustls asks about the other side of a handshake, answered from a trust store.
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 
 use super::certificate::{Certificate, Role};
-use super::hosts::Hosts;
-use super::provider::provider;
+use super::provider::ALGORITHMS;
 use super::trust::Trust;
 use crate::base::config::{ClientAuth, ClientTls, ConfigError};
 
@@ -17,7 +16,6 @@ use crate::base::config::{ClientAuth, ClientTls, ConfigError};
 pub struct ClientVerifier {
     trust: Trust,
     issuers: Vec<DistinguishedName>,
-    algorithms: WebPkiSupportedAlgorithms,
     is_required: bool,
 }
 
@@ -25,7 +23,6 @@ pub struct ClientVerifier {
 #[derive(Debug)]
 pub struct ServerVerifier {
     trust: Trust,
-    algorithms: WebPkiSupportedAlgorithms,
     checks_host_name: bool,
 }
 
@@ -39,11 +36,11 @@ macro_rules! verify_handshake_signatures {
             own: &CertificateDer<'_>,
             signed: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            $method(message, &Certificate::parse(own)?.for_its_key()?, signed, &self.algorithms)
+            $method(message, &Certificate::parse(own)?.for_its_key()?, signed, &ALGORITHMS)
         })*
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            self.algorithms.supported_schemes()
+            ALGORITHMS.supported_schemes()
         }
     };
 }
@@ -51,8 +48,7 @@ macro_rules! verify_handshake_signatures {
 impl ClientVerifier {
     pub fn load(config: &ClientAuth) -> Result<Self, ConfigError> {
         let trust = Trust::load(&config.trust)?;
-        let algorithms = provider().signature_verification_algorithms;
-        Ok(Self { issuers: trust.issuers(), trust, algorithms, is_required: config.is_required })
+        Ok(Self { issuers: trust.issuers(), trust, is_required: config.is_required })
     }
 }
 
@@ -60,7 +56,6 @@ impl ServerVerifier {
     pub fn load(config: &ClientTls) -> Result<Self, ConfigError> {
         Ok(Self {
             trust: config.trust.as_ref().map_or_else(Trust::of_system, Trust::load)?,
-            algorithms: provider().signature_verification_algorithms,
             checks_host_name: config.checks_host_name,
         })
     }
@@ -81,8 +76,7 @@ impl ClientCertVerifier for ClientVerifier {
         issuers: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        let own = Certificate::parse(own)?;
-        self.trust.check(&own, issuers, Role::Client, now, self.algorithms.all)?;
+        self.trust.check(own, issuers, Role::Client, None, now)?;
         Ok(ClientCertVerified::assertion())
     }
 
@@ -98,11 +92,7 @@ impl ServerCertVerifier for ServerVerifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let own = Certificate::parse(own)?;
-        self.trust.check(&own, issuers, Role::Server, now, self.algorithms.all)?;
-        if self.checks_host_name {
-            Hosts::new(&own).check(host)?;
-        }
+        self.trust.check(own, issuers, Role::Server, self.checks_host_name.then_some(host), now)?;
         Ok(ServerCertVerified::assertion())
     }
 

@@ -93,6 +93,7 @@ class Workshop:
         *extensions: x509.ExtensionType,
         days: tuple[int, int] = (-10, 2),
         is_rsa: bool = False,
+        are_critical: bool = True,
     ) -> Holder:
         """A certificate of version 3, self-signed if it has no `issuer`."""
         key = (
@@ -115,7 +116,7 @@ class Workshop:
             end,
         )
         for extension in extensions:
-            builder = builder.add_extension(extension, critical=True)
+            builder = builder.add_extension(extension, critical=are_critical)
         pem = serialization.Encoding.PEM
         secret = key.private_bytes(
             pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
