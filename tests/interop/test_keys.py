@@ -24,6 +24,7 @@ from harness.key_stores import (
     THIS_HOST,
     Holder,
     Workshop,
+    as_ber,
     key_usage,
 )
 from harness.paths import sapwood_binary
@@ -119,6 +120,12 @@ class Stores:
             "RC2_128": key_store(
                 shop.pkcs12(ec, "-legacy -certpbe PBE-SHA1-RC2-128 -macalg sha512")
             ),
+            "RC4": key_store(
+                shop.pkcs12(ec, "-legacy -certpbe PBE-SHA1-RC4-40 -keypbe PBE-SHA1-RC4-128")
+            ),
+            "BER": key_store(shop.write(as_ber(shop.pkcs12(ec, "-nomac -certpbe aes128").read_bytes()))),
+            "JKS_AND_NEWLINE": key_store(shop.write(self.jks.read_bytes() + b"\n"), "JKS", KEY_PASSWORD),
+            "PKCS12_AND_NEWLINE": key_store(shop.write(self.pkcs12.read_bytes() + b"\n")),
             "PKCS8_3DES": encrypted(rsa, "pkcs8 -topk8 -v1 PBE-SHA1-3DES"),
             "PKCS8_DES": encrypted(
                 ec, "pkcs8 -topk8 -v1 PBE-MD5-DES -provider legacy -provider default"

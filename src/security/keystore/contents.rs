@@ -1,9 +1,10 @@
 //! What a store of any format holds, with its keys still encrypted. They may have another password
 //! than the store, and a trust store's are never needed.
 
-use der::Decode;
-use pkcs12::pbe_params::EncryptedPrivateKeyInfo;
+use der::asn1::OctetString;
+use der::{Decode, Sequence};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use x509_cert::spki::AlgorithmIdentifierOwned;
 
 use super::encryption::{self, PemEncryption};
 use super::error::StoreError;
@@ -31,6 +32,12 @@ pub enum StoredKey {
     Traditional(PemEncryption, Vec<u8>),
 }
 
+#[derive(Sequence)]
+struct EncryptedPrivateKeyInfo {
+    algorithm: AlgorithmIdentifierOwned,
+    encrypted: OctetString,
+}
+
 impl StoredKey {
     pub fn is_encrypted(&self) -> bool {
         !matches!(self, Self::Clear(_))
@@ -41,8 +48,7 @@ impl StoredKey {
             Self::Clear(der) => der,
             Self::Encrypted(der) => {
                 let info = EncryptedPrivateKeyInfo::from_der(&der)?;
-                let encrypted = info.encrypted_data.as_bytes();
-                encryption::decrypt(&info.encryption_algorithm, password, encrypted)?
+                encryption::decrypt(&info.algorithm, password, info.encrypted.as_bytes())?
             }
             Self::Traditional(encryption, encrypted) => encryption.decrypt(password, &encrypted)?,
         };

@@ -1,37 +1,43 @@
 //! The ways in which stores encrypt with a password. Each derives a key from the password and a
-//! salt, and all but JKS's then use a block cipher.
+//! salt, and most then use a block cipher.
 //!
 //! | Scheme | Written by |
 //! |---|---|
 //! | PBES2 | Today's keytool and OpenSSL 3, and OpenSSL 1.1 for a PEM key |
-//! | PKCS #12's own, with 3DES and RC2 | Older keytool and OpenSSL 1 |
+//! | PKCS #12's own, with 3DES, RC2 and RC4 | Older keytool, OpenSSL 1, Windows, Bouncy Castle and NSS |
 //! | PBES1, with MD5 and DES | OpenSSL 1.0 for a PEM key |
 //! | Sun's two | keytool, for a key in JKS and in JCEKS |
 //! | OpenSSL's traditional one | `openssl rsa` and `openssl ec` |
 
 use cbc::cipher::block_padding::Pkcs7;
 use cbc::cipher::{BlockCipherDecrypt, BlockModeDecrypt, InnerIvInit, KeyInit};
+use der::AnyRef;
 use der::asn1::ObjectIdentifier as Oid;
-use der::{AnyRef, Decode, Tag, Tagged};
 use md5::{Digest, Md5};
 use pkcs5::pbes2;
-use pkcs12::kdf::{Pkcs12KeyType, derive_key};
-use pkcs12::pbe_params::Pkcs12PbeParams;
+use rc4::{Rc4, StreamCipher};
 use sha1::Sha1;
 use x509_cert::spki::AlgorithmIdentifierOwned;
 
+use super::ber;
 use super::error::StoreError;
+use super::password::{Purpose, Salted, check_iterations, utf16};
 
 const PBES1_MD5_DES: Oid = Oid::new_unwrap("1.2.840.113549.1.5.3");
+const PKCS12_RC4_128: Oid = Oid::new_unwrap("1.2.840.113549.1.12.1.1");
+const PKCS12_RC4_40: Oid = Oid::new_unwrap("1.2.840.113549.1.12.1.2");
+const PKCS12_TRIPLE_DES: Oid = Oid::new_unwrap("1.2.840.113549.1.12.1.3");
+const PKCS12_TWO_KEY_DES: Oid = Oid::new_unwrap("1.2.840.113549.1.12.1.4");
+const PKCS12_RC2_128: Oid = Oid::new_unwrap("1.2.840.113549.1.12.1.5");
+const PKCS12_RC2_40: Oid = Oid::new_unwrap("1.2.840.113549.1.12.1.6");
 const JKS: Oid = Oid::new_unwrap("1.3.6.1.4.1.42.2.17.1.1");
 const JCEKS: Oid = Oid::new_unwrap("1.3.6.1.4.1.42.2.19.1");
 
-/// This is Java's limit too. It keeps a damaged count from holding up the start for hours.
-const MAX_ITERATIONS: u32 = 5_000_000;
+const SEQUENCE: u8 = 0x30;
 /// The most that scrypt's N × r × p may be, which takes up to 256 MiB. OpenSSL's default is 2^17.
 const MAX_SCRYPT_COST: u64 = 1 << 21;
 
-/// A block cipher in CBC mode.
+/// RC4, or a block cipher in CBC mode.
 #[derive(Clone, Copy)]
 enum Cipher {
     Aes128,
@@ -41,6 +47,7 @@ enum Cipher {
     TwoKeyDes,
     TripleDes,
     Rc2 { key_bytes: usize },
+    Rc4 { key_bytes: usize },
 }
 
 /// What the `DEK-Info` header of a traditional PEM key says.
@@ -49,7 +56,7 @@ pub struct PemEncryption {
     iv: Vec<u8>,
 }
 
-/// Decrypts a key, or a part of a PKCS #12 store.
+/// Decrypts a key, or a part of a PKCS #12 store, and returns its DER.
 pub fn decrypt(
     algorithm: &AlgorithmIdentifierOwned,
     password: &str,
@@ -57,46 +64,32 @@ pub fn decrypt(
 ) -> Result<Vec<u8>, StoreError> {
     let parameters = || algorithm.parameters.as_ref().ok_or(StoreError::Damaged);
     let salted = || {
-        let salted: Pkcs12PbeParams = parameters()?.decode_as()?;
+        let salted: Salted = parameters()?.decode_as()?;
         check_iterations(salted.iterations).map(|()| salted)
     };
     let pkcs12 = |cipher| decrypt_pkcs12(cipher, &salted()?, password, encrypted);
     let decrypted = match algorithm.oid {
         pbes2::PBES2_OID => decrypt_pbes2(parameters()?.into(), password, encrypted),
-        pkcs12::PKCS_12_PBE_WITH_SHAAND3_KEY_TRIPLE_DES_CBC => pkcs12(Cipher::TripleDes),
-        pkcs12::PKCS_12_PBE_WITH_SHAAND2_KEY_TRIPLE_DES_CBC => pkcs12(Cipher::TwoKeyDes),
-        pkcs12::PKCS_12_PBE_WITH_SHAAND128_BIT_RC2_CBC => pkcs12(Cipher::Rc2 { key_bytes: 16 }),
-        pkcs12::PKCS_12_PBEWITH_SHAAND40_BIT_RC2_CBC => pkcs12(Cipher::Rc2 { key_bytes: 5 }),
+        PKCS12_TRIPLE_DES => pkcs12(Cipher::TripleDes),
+        PKCS12_TWO_KEY_DES => pkcs12(Cipher::TwoKeyDes),
+        PKCS12_RC2_128 => pkcs12(Cipher::Rc2 { key_bytes: 16 }),
+        PKCS12_RC2_40 => pkcs12(Cipher::Rc2 { key_bytes: 5 }),
+        PKCS12_RC4_128 => pkcs12(Cipher::Rc4 { key_bytes: 16 }),
+        PKCS12_RC4_40 => pkcs12(Cipher::Rc4 { key_bytes: 5 }),
         PBES1_MD5_DES => decrypt_pbes1(&salted()?, password, encrypted),
         JKS => decrypt_jks(password, encrypted),
         JCEKS => decrypt_jceks(&salted()?, password, encrypted),
         other => Err(StoreError::Unsupported(format!("the encryption {other}"))),
     };
-    decrypted.and_then(check_is_der)
+    decrypted.and_then(sequence_in)
 }
 
-pub fn check_iterations(count: impl TryInto<u32>) -> Result<(), StoreError> {
-    match count.try_into() {
-        Ok(1..=MAX_ITERATIONS) => Ok(()),
-        Ok(0) | Err(_) => Err(StoreError::Damaged),
-        Ok(count) => Err(StoreError::Unsupported(format!("{count} rounds of hashing"))),
-    }
-}
-
-/// A password as Java's stores hash it.
-pub fn utf16(password: &str) -> Vec<u8> {
-    password.encode_utf16().flat_map(u16::to_be_bytes).collect()
-}
-
-/// A password as PKCS #12 hashes it.
-pub fn terminated_utf16(password: &str) -> Vec<u8> {
-    [utf16(password), vec![0, 0]].concat()
-}
-
-/// One wrong password in 256 gives valid padding, so the result is checked too.
-fn check_is_der(decrypted: Vec<u8>) -> Result<Vec<u8>, StoreError> {
-    let is_der = AnyRef::from_der(&decrypted).is_ok_and(|value| value.tag() == Tag::Sequence);
-    if is_der { Ok(decrypted) } else { Err(StoreError::WrongPassword) }
+/// One wrong password in 256 gives valid padding, and RC4 has none, so the result must also be one
+/// whole sequence.
+fn sequence_in(decrypted: Vec<u8>) -> Result<Vec<u8>, StoreError> {
+    let mut rest = &decrypted[..];
+    let der = ber::take(&mut rest).ok().filter(|der| der[0] == SEQUENCE && rest.is_empty());
+    der.ok_or(StoreError::WrongPassword)
 }
 
 fn decrypt_pbes2(
@@ -121,21 +114,18 @@ fn decrypt_pbes2(
 
 fn decrypt_pkcs12(
     cipher: Cipher,
-    Pkcs12PbeParams { salt, iterations }: &Pkcs12PbeParams,
+    salted: &Salted,
     password: &str,
     encrypted: &[u8],
 ) -> Result<Vec<u8>, StoreError> {
-    let password = terminated_utf16(password);
-    let derive =
-        |what, length| derive_key::<Sha1>(&password, salt.as_bytes(), what, *iterations, length);
-    let key = derive(Pkcs12KeyType::EncryptionKey, cipher.key_bytes())?;
-    let iv = derive(Pkcs12KeyType::Iv, cipher.block_bytes())?;
+    let key = salted.derive_for_pkcs12::<Sha1>(password, Purpose::Key, cipher.key_bytes());
+    let iv = salted.derive_for_pkcs12::<Sha1>(password, Purpose::Iv, cipher.block_bytes());
     cipher.decrypt(&key, &iv, encrypted)
 }
 
 /// The repeated hash of the password and the salt is the key and then the IV.
 fn decrypt_pbes1(
-    Pkcs12PbeParams { salt, iterations }: &Pkcs12PbeParams,
+    Salted { salt, iterations }: &Salted,
     password: &str,
     encrypted: &[u8],
 ) -> Result<Vec<u8>, StoreError> {
@@ -148,7 +138,7 @@ fn decrypt_pbes1(
 /// Each half of the salt is hashed repeatedly with the password. Together, the two results are the
 /// key and then the IV.
 fn decrypt_jceks(
-    Pkcs12PbeParams { salt, iterations }: &Pkcs12PbeParams,
+    Salted { salt, iterations }: &Salted,
     password: &str,
     encrypted: &[u8],
 ) -> Result<Vec<u8>, StoreError> {
@@ -200,7 +190,7 @@ impl PemEncryption {
         let hash = |last: &[u8]| Md5::digest([last, password.as_bytes(), &self.iv[..8]].concat());
         let hashes = std::iter::successors(Some(hash(&[])), |last| Some(hash(last)));
         let key = Vec::from_iter(hashes.flatten().take(self.cipher.key_bytes()));
-        self.cipher.decrypt(&key, &self.iv, encrypted).and_then(check_is_der)
+        self.cipher.decrypt(&key, &self.iv, encrypted).and_then(sequence_in)
     }
 }
 
@@ -211,7 +201,7 @@ impl Cipher {
             Self::Aes128 | Self::TwoKeyDes => 16,
             Self::Aes192 | Self::TripleDes => 24,
             Self::Aes256 => 32,
-            Self::Rc2 { key_bytes } => key_bytes,
+            Self::Rc2 { key_bytes } | Self::Rc4 { key_bytes } => key_bytes,
         }
     }
 
@@ -228,6 +218,7 @@ impl Cipher {
             Self::TwoKeyDes => decrypt_cbc::<des::TdesEde2>,
             Self::TripleDes => decrypt_cbc::<des::TdesEde3>,
             Self::Rc2 { .. } => decrypt_cbc::<rc2::Rc2>,
+            Self::Rc4 { .. } => decrypt_rc4,
         };
         decrypt(key, iv, encrypted).ok_or(StoreError::WrongPassword)
     }
@@ -240,4 +231,10 @@ fn decrypt_cbc<C: KeyInit + BlockCipherDecrypt>(
 ) -> Option<Vec<u8>> {
     let decryptor = cbc::Decryptor::inner_iv_slice_init(C::new_from_slice(key).ok()?, iv).ok()?;
     decryptor.decrypt_padded_vec::<Pkcs7>(encrypted).ok()
+}
+
+fn decrypt_rc4(key: &[u8], _iv: &[u8], encrypted: &[u8]) -> Option<Vec<u8>> {
+    let mut decrypted = encrypted.to_vec();
+    Rc4::new_from_slice(key).ok()?.apply_keystream(&mut decrypted);
+    Some(decrypted)
 }

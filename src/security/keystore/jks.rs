@@ -15,8 +15,8 @@ use rustls::pki_types::CertificateDer;
 use sha1::{Digest, Sha1};
 
 use super::contents::{Contents, KeyEntry, StoredKey};
-use super::encryption::utf16;
 use super::error::StoreError;
+use super::password::utf16;
 
 const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 const JCEKS_MAGIC: [u8; 4] = [0xce; 4];
@@ -32,10 +32,13 @@ pub fn is_one(bytes: &[u8]) -> bool {
 }
 
 /// Certificates are not encrypted, so without a `password` only the hash goes unchecked, as in Java.
+/// Java also ignores what follows the hash, such as a line break that a script has added.
 pub fn parse(bytes: &[u8], password: Option<&str>) -> Result<Contents, StoreError> {
-    let (hashed, expected) = bytes.split_last_chunk::<20>().ok_or(StoreError::Damaged)?;
     // The entries come first, so that a file that is cut short is not blamed on the password.
-    let contents = Reader::new(hashed)?.entries()?;
+    let mut reader = Reader::new(bytes)?;
+    let contents = reader.entries()?;
+    let hashed = &bytes[..bytes.len() - reader.rest.len()];
+    let expected = reader.rest.first_chunk::<20>().ok_or(StoreError::Damaged)?;
     if let Some(password) = password {
         let hash = Sha1::new().chain_update(utf16(password)).chain_update(HASHED_WORDS);
         if hash.chain_update(hashed).finalize()[..] != *expected {
@@ -57,7 +60,7 @@ impl<'a> Reader<'a> {
         if matches!(version, 1 | 2) { Ok(Self { rest, version }) } else { Err(StoreError::Damaged) }
     }
 
-    fn entries(mut self) -> Result<Contents, StoreError> {
+    fn entries(&mut self) -> Result<Contents, StoreError> {
         let mut contents = Contents::default();
         for _ in 0..self.rest.try_get_u32()? {
             let kind = self.rest.try_get_u32()?;
@@ -80,7 +83,7 @@ impl<'a> Reader<'a> {
             contents.trusted.extend(chain.first().cloned());
             contents.certificates.extend(chain);
         }
-        if self.rest.is_empty() { Ok(contents) } else { Err(StoreError::Damaged) }
+        Ok(contents)
     }
 
     fn certificate(&mut self) -> Result<CertificateDer<'static>, StoreError> {

@@ -4,10 +4,12 @@
 //! PKCS #12 file under the type JKS, and the reverse. A password is read only if the store needs
 //! it. Keys and certificates come out in DER, and `tls` makes sense of them.
 
+mod ber;
 mod contents;
 mod encryption;
 mod error;
 mod jks;
+mod password;
 mod pem;
 mod pkcs12;
 

@@ -1,6 +1,7 @@
 """Certificates of every kind, and the stores that keytool and openssl make of them."""
 
 import itertools
+import re
 import shlex
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -25,6 +26,32 @@ def key_usage(*allowed: str) -> x509.KeyUsage:
     names = """digital_signature content_commitment key_encipherment data_encipherment
         key_agreement key_cert_sign crl_sign encipher_only decipher_only"""
     return x509.KeyUsage(**{it: it in allowed for it in names.split()})
+
+
+def as_ber(der: bytes) -> bytes:
+    """A PKCS #12 store without a MAC, as Bouncy Castle and NSS would write it: values have an end
+    in place of a length, and long strings of bytes come in pieces. Certificates stay as they are.
+    """
+    ber = b""
+    while der:
+        tag, length, start = der[0], der[1], 2
+        if length > 0x80:
+            start += length - 0x80
+            length = int.from_bytes(der[2:start])
+        whole, der = der[: start + length], der[start + length :]
+        contents = whole[start:]
+        if tag & 0x20:
+            ber += bytes([tag, 0x80]) + as_ber(contents) + b"\0\0"
+        elif tag in (0x04, 0x80) and length > 100:
+            # A list of parts or of bags starts with two sequences and an OID.
+            if re.match(rb"(0(\x81.|\x82..)){2}\x06", contents, re.DOTALL):
+                contents = as_ber(contents)
+            pieces = (contents[at : at + 100] for at in range(0, len(contents), 100))
+            joined = b"".join(bytes([0x04, len(it)]) + it for it in pieces)
+            ber += bytes([tag | 0x20, 0x80]) + joined + b"\0\0"
+        else:
+            ber += whole
+    return ber
 
 
 @dataclass(frozen=True)
