@@ -102,7 +102,8 @@ pub fn describe_certificate(error: &CertificateError) -> String {
         CertificateError::BadEncoding => "is not valid X.509; issue it again".into(),
         CertificateError::Other(OtherError(why)) if why.is::<Refusal>() => why.to_string(),
         CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
-            "has a key that is not RSA, P-256, P-384 or Ed25519; issue it again with one".into()
+            "has a key that is not RSA, P-256, P-384, P-521 or Ed25519; issue it again with one"
+                .into()
         }
         _ => "cannot be verified; issue it again".into(),
     }

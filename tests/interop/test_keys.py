@@ -115,6 +115,7 @@ class Stores:
             "PKCS12_AS_JKS": key_store(self.pkcs12),
             "OLD_KEYTOOL_PKCS12": key_store(self.old_pkcs12, "PKCS12"),
             "JCEKS": key_store(shop.convert(self.pkcs12, "JCEKS"), "JCEKS"),
+            "P521": key_store(shop.pkcs12(shop.issue_version_1("localhost", root, curve="P-521"))),
             "OPENSSL_3": key_store(shop.pkcs12(ec), "PKCS12"),
             "OPENSSL_1": key_store(shop.pkcs12(rsa, "-legacy"), "PKCS12"),
             "RC2_128": key_store(
@@ -123,8 +124,12 @@ class Stores:
             "RC4": key_store(
                 shop.pkcs12(ec, "-legacy -certpbe PBE-SHA1-RC4-40 -keypbe PBE-SHA1-RC4-128")
             ),
-            "BER": key_store(shop.write(as_ber(shop.pkcs12(ec, "-nomac -certpbe aes128").read_bytes()))),
-            "JKS_AND_NEWLINE": key_store(shop.write(self.jks.read_bytes() + b"\n"), "JKS", KEY_PASSWORD),
+            "BER": key_store(
+                shop.write(as_ber(shop.pkcs12(ec, "-nomac -certpbe aes-128-cbc").read_bytes()))
+            ),
+            "JKS_AND_NEWLINE": key_store(
+                shop.write(self.jks.read_bytes() + b"\n"), "JKS", KEY_PASSWORD
+            ),
             "PKCS12_AND_NEWLINE": key_store(shop.write(self.pkcs12.read_bytes() + b"\n")),
             "PKCS8_3DES": encrypted(rsa, "pkcs8 -topk8 -v1 PBE-SHA1-3DES"),
             "PKCS8_DES": encrypted(
@@ -219,6 +224,8 @@ class Peers:
         endless = x509.BasicConstraints(ca=True, path_length=2**31 - 1)
         endless_root = shop.issue("endless-root", None, endless)
         narrow_root = shop.issue("narrow-root", None, AUTHORITY, within("example.com"))
+        p384_root = shop.issue_version_1("p384-root", None, curve="P-384")
+        p521_root = shop.issue_version_1("p521-root", None, curve="P-521")
         one_by_one = {
             "SELF_SIGNED_AUTHORITY": shop.self_sign("localhost"),
             "SELF_SIGNED": issue(None, NO_AUTHORITY),
@@ -234,12 +241,18 @@ class Peers:
             "ANY_USAGE": issue(root, any_usage),
             "OF_AN_AUTHORITY_FOR_TLS": issue(below(AUTHORITY, for_tls), for_tls),
             "OF_AN_ENDLESS_ROOT": issue(endless_root),
+            "P256_SHA512": version_1(old_root, "-sha512"),
+            "P384_SHA512": version_1(p384_root, "-sha512"),
+            "P521_SHA256": version_1(p521_root, "-sha256"),
+            "P521_SHA384": version_1(p521_root, "-sha384"),
+            "P521_SHA512": shop.issue_version_1("localhost", p521_root, "-sha512", "P-521"),
             "CRITICAL_POLICY": issue(root, policy()),
         }
         self.bad = {
             "UNKNOWN_SELF_SIGNED": shop.self_sign("localhost"),
             "ANOTHER_OF_THE_STRANGERS": issue(stranger),
             "FORGED_1": version_1(shop.issue("root", None, AUTHORITY, is_rsa=True)),
+            "FORGED_P521": version_1(shop.issue_version_1("p521-root", None, curve="P-521")),
             "EXPIRED_1": version_1(root, "-days -1"),
             "NOT_YET_VALID": issue(root, days=(1, 2)),
             "EXPIRED_MIDDLE": version_1(below(AUTHORITY, days=(-10, -1))),
@@ -272,7 +285,7 @@ class Peers:
         }
         self.all = self.good | self.bad | self.taken_only_by_java | self.only_as_client
         trusted = [root, old_root, endless_root, narrow_root, trusted_leaf, trusted_old_leaf]
-        trusted += one_by_one.values()
+        trusted += p384_root, p521_root, *one_by_one.values()
         trusted += (it for name, it in self.all.items() if name.startswith("TRUSTED_BUT"))
         self.trust = trust_store(shop.join(*(it.certificate for it in trusted)))
 
@@ -583,7 +596,7 @@ def test_a_client_is_disconnected_when_its_own_certificate_leaves_the_trust_stor
 def test_a_store_that_cannot_be_used_is_named_with_its_remedy(world: World, tmp_path: Path) -> None:
     shop, stores, ec = world.shop, world.stores, world.stores.ec
     wrong: Settings = {"ssl.keystore.password": "wrong-hunter2"}
-    p521 = shop.openssl("genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-521")
+    odd_curve = shop.openssl("genpkey -algorithm EC -pkeyopt ec_paramgen_curve:secp256k1")
     camellia = shop.openssl(f"pkcs8 -topk8 -v2 camellia128 -in {ec.key} -passout pass:")
     asks = stores.keys["OPENSSL_3"] | {"ssl.client.auth": "required"}
     cases: list[tuple[Settings, str]] = [
@@ -609,7 +622,7 @@ def test_a_store_that_cannot_be_used_is_named_with_its_remedy(world: World, tmp_
         (key_store(shop.write(stores.jks.read_bytes()[:-30])), "cut short"),
         (key_store(shop.write(stores.pkcs12.read_bytes()[:-30])), "cut short"),
         (key_store(shop.join(camellia, ec.certificate)), "cannot read"),
-        (key_store(shop.join(p521, ec.certificate)), "P-256, P-384 or Ed25519"),
+        (key_store(shop.join(odd_curve, ec.certificate)), "P-256, P-384, P-521 or Ed25519"),
         (key_store(shop.join(ec.key, stores.root.certificate)), "lacks the key's certificate"),
         (key_store(ec.key), "has no certificate"),
         (key_store(ec.certificate), "has no private key"),

@@ -2,23 +2,19 @@
 
 use std::sync::Arc;
 
-use der::asn1::{BitStringRef, ObjectIdentifier as Oid, OctetStringRef};
-use der::{Any, AnyRef, Decode, Encode, Sequence};
+use der::{AnyRef, Decode};
 use rustls::SignatureScheme;
 use rustls::client::ResolvesClientCert;
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::{PrivateKeyDer, UnixTime};
+use rustls::pki_types::UnixTime;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::{CertifiedKey, SigningKey};
 
 use super::certificate::{Certificate, Role};
 use super::hosts::Hosts;
-use super::provider::provider;
+use super::provider::signing_key;
 use crate::base::config::{ConfigError, TlsIdentity};
 use crate::security::keystore::{Key, KeyStore};
 
-const P256: Oid = Oid::new_unwrap("1.2.840.10045.3.1.7");
-const P384: Oid = Oid::new_unwrap("1.3.132.0.34");
 /// Java refuses a longer chain.
 const MAX_CHAIN: usize = 10;
 
@@ -47,7 +43,6 @@ enum Unusable {
 impl Identities {
     /// A key that cannot be used, such as an old DSA one, is passed over if there is another.
     pub fn load(config: &TlsIdentity, role: Role) -> Result<Self, ConfigError> {
-        let provider = &provider();
         let KeyStore { keys, certificates } = KeyStore::read(config)?;
         let chain_error = |problem| config.chain.setting().error(problem);
         let certificates: Vec<_> = (certificates.iter().map(|der| Certificate::parse(der)))
@@ -56,7 +51,7 @@ impl Identities {
         let mut all = Vec::new();
         let mut failure = None;
         for key in &keys {
-            match pair(key, &certificates, provider) {
+            match pair(key, &certificates) {
                 Ok((key, own)) => all.push(Identity::new(key, own, &certificates)),
                 Err(why) => failure = Some(why),
             }
@@ -67,8 +62,8 @@ impl Identities {
                 Err(chain_error("lacks the key's certificate; give the one issued for this key"))
             }
             Some(Unusable::Algorithm) => Err(config.key.setting().error(
-                "has no key that is RSA of 2,048 to 4,096 bits, P-256, P-384 or Ed25519; make one, \
-                 such as with keytool's -keyalg RSA",
+                "has no key that is RSA of 2,048 to 4,096 bits, P-256, P-384, P-521 or Ed25519; \
+                 make one, such as with keytool's -keyalg RSA",
             )),
         }
     }
@@ -164,48 +159,10 @@ impl Identity {
 fn pair<'a>(
     key: &Key,
     store: &'a [Certificate],
-    provider: &CryptoProvider,
 ) -> Result<(Arc<dyn SigningKey>, &'a Certificate), Unusable> {
-    let load = |der| provider.key_provider.load_private_key(der).ok();
+    let loaded = signing_key(&key.der).ok_or(Unusable::Algorithm)?;
+    let public = loaded.public_key().ok_or(Unusable::Algorithm)?;
     let filed = store.iter().filter(|own| key.certificate.as_ref() == Some(own.der()));
-    let mut candidates = filed.chain(store);
-    let found = if let Some(loaded) = load(key.der.clone_key()) {
-        let public = loaded.public_key().ok_or(Unusable::Algorithm)?;
-        candidates.find(|own| own.has_key(&public)).map(|own| (loaded.clone(), own))
-    } else {
-        // Java leaves the public half out of an EC key, and ring needs it. ring checks that the
-        // two halves belong together, so only the key's own certificate can supply it.
-        let secret = ec_secret(&key.der).ok_or(Unusable::Algorithm)?;
-        candidates.find_map(|own| Some((load(ec_key(&secret, own.public_key()).ok()?)?, own)))
-    };
-    found.ok_or(Unusable::NoCertificate)
-}
-
-/// The secret number of a P-256 or P-384 key in PKCS #8, padded to the curve's size.
-fn ec_secret(key: &PrivateKeyDer<'_>) -> Option<Vec<u8>> {
-    let fields = |der| Vec::<Any>::from_der(der).ok();
-    let info = fields(key.secret_der())?;
-    let [_version, algorithm, inner, ..] = &info[..] else { return None };
-    let size = match algorithm.decode_as::<Vec<Oid>>().ok()?[..] {
-        [_, P256] => 32,
-        [_, P384] => 48,
-        _ => return None,
-    };
-    let inner = fields(inner.value())?;
-    let padded = [&vec![0; size], inner.get(1)?.value()].concat();
-    Some(padded[padded.len() - size..].into())
-}
-
-/// An EC key in the form of SEC 1.
-fn ec_key(secret: &[u8], public: &[u8]) -> der::Result<PrivateKeyDer<'static>> {
-    #[derive(Sequence)]
-    struct EcPrivateKey<'a> {
-        version: u8,
-        secret: &'a OctetStringRef,
-        #[asn1(context_specific = "1")]
-        public: BitStringRef<'a>,
-    }
-    let secret = OctetStringRef::new(secret)?;
-    let key = EcPrivateKey { version: 1, secret, public: BitStringRef::from_bytes(public)? };
-    Ok(PrivateKeyDer::Sec1(key.to_der()?.into()))
+    let own = filed.chain(store).find(|own| own.has_key(&public)).ok_or(Unusable::NoCertificate)?;
+    Ok((loaded.clone(), own))
 }

@@ -4,6 +4,7 @@
 
 mod certificate;
 mod client;
+mod ecdsa;
 mod hosts;
 mod identity;
 mod provider;

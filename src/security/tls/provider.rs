@@ -4,21 +4,45 @@ use std::sync::{Arc, LazyLock};
 
 use rustls::SupportedCipherSuite as Suite;
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring};
+use rustls::pki_types::PrivateKeyDer;
+use rustls::sign::SigningKey;
 use rustls::version::{TLS12, TLS13};
 use rustls::{ConfigBuilder, ConfigSide, WantsVerifier, WantsVersions};
 
+use super::ecdsa;
 use crate::base::config::{ConfigError, TlsConfig};
 
 /// The ways of signing that are accepted, in certificates and in the handshake.
-pub static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
-    LazyLock::new(|| provider().signature_verification_algorithms);
+pub static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> = LazyLock::new(|| {
+    let WebPkiSupportedAlgorithms { all, mapping } = provider().signature_verification_algorithms;
+    let all = [all, &ecdsa::VERIFICATIONS].concat().leak();
+    let schemes = mapping.iter().map(|(scheme, algorithms)| (*scheme, algorithms[0]));
+    // TLS 1.3 takes only a scheme's first algorithm. In TLS 1.2 a scheme does not fix the curve.
+    let mapping =
+        schemes.chain([(ecdsa::SCHEME, ecdsa::VERIFICATIONS[0])]).map(|(scheme, first)| {
+            let other_curves = all.iter().copied().filter(|other| {
+                other.signature_alg_id() == first.signature_alg_id()
+                    && other.public_key_alg_id() != first.public_key_alg_id()
+            });
+            (scheme, &*Vec::from_iter([first].into_iter().chain(other_curves)).leak())
+        });
+    WebPkiSupportedAlgorithms { mapping: Vec::from_iter(mapping).leak(), all }
+});
 
 #[expect(
     deprecated,
     reason = "it lacks only post-quantum key exchange, and builds far faster than AWS-LC"
 )]
-pub fn provider() -> CryptoProvider {
+fn provider() -> CryptoProvider {
     ring::default_provider()
+}
+
+/// `None` if the key is of a kind or a size that cannot be used.
+pub fn signing_key(key: &PrivateKeyDer<'_>) -> Option<Arc<dyn SigningKey>> {
+    let load = |key| provider().key_provider.load_private_key(key).ok();
+    load(key.clone_key())
+        .or_else(|| load(ecdsa::with_public_half(key)?))
+        .or_else(|| ecdsa::p521_key(key))
 }
 
 /// Begins a client's or a server's configuration, with the versions and suites that `config`

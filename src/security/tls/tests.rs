@@ -13,7 +13,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ClientConnection, Connection, Error, ServerConnection};
 
 use super::certificate::{Certificate, Role};
-use super::provider::{builder, provider};
+use super::provider::{builder, signing_key};
 use super::trust::Trust;
 use super::verifier::{ClientVerifier, ServerVerifier};
 use crate::base::config::{ClientAuth, ClientConfig, ClientTls, Config};
@@ -89,7 +89,7 @@ fn handshake(version: &str, certificate: &[u8], keys: [&[u8]; 2]) -> Result<(), 
     let auth = ClientAuth { trust: config.trust.clone().unwrap(), is_required: true };
     let [clients, servers] = keys.map(|key| {
         let key = PrivateKeyDer::Pkcs8(key.to_vec().into());
-        let key = provider().key_provider.load_private_key(key).unwrap();
+        let key = signing_key(&key).unwrap();
         Arc::new(SingleCertAndKey::from(CertifiedKey::new(vec![certificate.to_vec().into()], key)))
     });
     let client = (builder(&config.tls, rustls::ClientConfig::builder_with_provider).unwrap())

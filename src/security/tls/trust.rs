@@ -262,7 +262,7 @@ fn translate(error: webpki::Error) -> CertificateError {
         Error::UnsupportedSignatureAlgorithmContext(_)
         | Error::UnsupportedSignatureAlgorithmForPublicKeyContext(_) => refusal(
             "or an issuer's is signed in a way that sapwood does not accept, such as SHA-1; sign it \
-             again with SHA-256 and an RSA, P-256 or P-384 key",
+             again with SHA-256 and an RSA or P-256 key",
         ),
         Error::MaximumSignatureChecksExceeded
         | Error::MaximumPathBuildCallsExceeded

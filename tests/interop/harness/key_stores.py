@@ -151,9 +151,11 @@ class Workshop:
         certificate = builder.sign(signer, hashes.SHA256()).public_bytes(pem)
         return Holder(self.write(secret), self.write(certificate), issuer)
 
-    def issue_version_1(self, name: str, issuer: Holder | None, flags: str = "") -> Holder:
+    def issue_version_1(
+        self, name: str, issuer: Holder | None, flags: str = "", curve: str = "P-256"
+    ) -> Holder:
         """As `openssl x509 -req` signs when it is given no extensions."""
-        key = self.openssl("genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256")
+        key = self.openssl(f"genpkey -algorithm EC -pkeyopt ec_paramgen_curve:{curve}")
         request = self.openssl(f"req -new -key {key} -subj /CN={name}")
         signer = f"-CA {issuer.certificate} -CAkey {issuer.key}" if issuer else f"-signkey {key}"
         holder = Holder(key, self.openssl(f"x509 -req -in {request} {signer} {flags}"), issuer)
