@@ -711,3 +711,17 @@ def test_a_bad_jaas_file_stops_the_start_and_a_listener_without_users_is_named(
     with broker:
         wait_for("the warning", lambda: warning in broker.log())
         assert "hunter2" not in broker.log()
+
+
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-512"])
+def test_doctor_names_a_listener_until_it_has_a_user(tmp_path: Path, mechanism: str) -> None:
+    def examine() -> str:
+        command = sapwood_binary(), "doctor", "--listen", f"SASL_PLAINTEXT://{HOST}:0"
+        settings = f"--set=sasl.enabled.mechanisms={mechanism}", "--set=sapwood.metrics.listen="
+        return run([*command, *settings], cwd=tmp_path).stdout.decode()
+
+    assert "listener SASL_PLAINTEXT has no users" in examine()
+    assert list(tmp_path.iterdir()) == []
+    add = sapwood_binary(), "user", "add", "alice", "--data-dir", "data", "--password-stdin"
+    run(add, b"hunter2", cwd=tmp_path)
+    assert "has no users" not in examine()

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
 use super::Users;
-use crate::base::config::{BrokerConfig, SaslMechanism};
+use crate::base::config::{BrokerConfig, SaslConfig, SaslMechanism};
 
 /// Why authentication failed. The text is for the log: a client is told the same whatever the
 /// cause.
@@ -47,19 +47,28 @@ pub fn new_nonce() -> String {
     BASE64.encode(super::random::<24>())
 }
 
-/// Warns of each listener on which nobody can log in with PLAIN. The broker still starts, as Kafka
-/// does, since a user can be added through another listener.
+/// What to do about a listener that has no users.
+pub const ADD_A_USER: &str = "Add one with `sapwood user add`, through another listener or with \
+                              --data-dir while the broker is stopped. PLAIN also takes those of a \
+                              JAAS file that KAFKA_OPTS=-Djava.security.auth.login.config=FILE names";
+
+/// A sentence about each listener on which nobody can log in.
+pub fn listeners_without_users(config: &BrokerConfig, stored: &Users) -> Vec<String> {
+    let has_users = |sasl: &SaslConfig| {
+        let has_plain = sasl.mechanisms.contains(&SaslMechanism::Plain);
+        stored.iter().next().is_some() || (has_plain && !sasl.passwords.is_empty())
+    };
+    let listeners = config.listeners.iter();
+    (listeners.filter(|listener| !listener.sasl.as_ref().is_none_or(has_users)))
+        .map(|listener| {
+            format!("listener {} has no users, so every login will fail", listener.name)
+        })
+        .collect()
+}
+
+/// The broker still starts, as Kafka does, since a user can be added through another listener.
 pub fn warn_of_listeners_without_users(config: &BrokerConfig, stored: &Users) {
-    for listener in &config.listeners {
-        let Some(sasl) = &listener.sasl else { continue };
-        let has_users = !sasl.passwords.is_empty() || stored.iter().next().is_some();
-        if sasl.mechanisms.contains(&SaslMechanism::Plain) && !has_users {
-            tracing::warn!(
-                "listener {} has no users, so every login will fail. Add one with `sapwood user \
-                 add`, or give user_NAME options of PlainLoginModule in a JAAS file that \
-                 KAFKA_OPTS=-Djava.security.auth.login.config=FILE names",
-                listener.name
-            );
-        }
+    for problem in listeners_without_users(config, stored) {
+        tracing::warn!("{problem}. {ADD_A_USER}");
     }
 }
