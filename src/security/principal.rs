@@ -114,7 +114,7 @@ impl PrincipalMapper {
 
 /// The certificate's subject as Java writes it under RFC 2253, since ACLs that were made for Kafka
 /// have that form.
-fn subject(certificate: &[u8]) -> Option<String> {
+pub(super) fn subject(certificate: &[u8]) -> Option<String> {
     let certificate = x509_cert::Certificate::from_der(certificate).ok()?;
     let mut parts = Vec::new();
     for part in certificate.tbs_certificate().subject().iter_rdn() {

@@ -18,7 +18,7 @@ use tokio_rustls::TlsAcceptor;
 use super::certificate::Role;
 use super::identity::Identities;
 use super::provider::builder;
-use super::verifier::ClientVerifier;
+use super::verifier::{ClientVerifier, naming_refused};
 use crate::base::config::{ConfigError, ServerTls, both};
 use crate::base::metrics::Count;
 use crate::security::{Principal, PrincipalMapper, Stream, secret, tls_error};
@@ -81,7 +81,8 @@ impl Acceptor {
     }
 
     pub async fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
-        let stream = self.tls.accept(socket).await.map_err(tls_error::explain)?;
+        let handshake = async { self.tls.accept(socket).await.map_err(tls_error::explain) };
+        let stream = naming_refused(handshake).await?;
         Ok(Stream::Tls(Box::new(stream.into())))
     }
 

@@ -1,5 +1,8 @@
 //! What rustls asks about the other side of a handshake, answered from a trust store.
 
+use std::cell::Cell;
+use std::io;
+
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -10,6 +13,27 @@ use super::certificate::{Certificate, Role};
 use super::provider::ALGORITHMS;
 use super::trust::Trust;
 use crate::base::config::{ClientAuth, ClientTls, ConfigError};
+use crate::security::principal::subject;
+
+/// A stranger chooses the subject, so only this much of it goes into the log.
+const MAX_SUBJECT_CHARS: usize = 256;
+
+tokio::task_local! {
+    /// The subject of the certificate that the handshake under way has refused. rustls forgets the
+    /// certificate, and an error of our own would change the alert that the client gets.
+    static REFUSED_SUBJECT: Cell<Option<String>>;
+}
+
+/// Runs the broker's side of a handshake. If that refuses the client's certificate, the error names
+/// it, since behind a load balancer nothing else tells who the client is.
+pub async fn naming_refused<T>(handshake: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    let name = |error: io::Error| {
+        let Some(subject) = REFUSED_SUBJECT.with(Cell::take) else { return error };
+        let subject = String::from_iter(subject.chars().take(MAX_SUBJECT_CHARS));
+        io::Error::new(error.kind(), format!("{error} (subject {subject:?})"))
+    };
+    REFUSED_SUBJECT.scope(Cell::default(), async { handshake.await.map_err(name) }).await
+}
 
 /// The broker's check of its clients.
 #[derive(Debug)]
@@ -76,7 +100,10 @@ impl ClientCertVerifier for ClientVerifier {
         issuers: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.trust.check(own, issuers, Role::Client, None, now)?;
+        self.trust.check(own, issuers, Role::Client, None, now).inspect_err(|_| {
+            // There is no handshake when a new trust store is applied to open connections.
+            let _ = REFUSED_SUBJECT.try_with(|refused| refused.set(subject(own)));
+        })?;
         Ok(ClientCertVerified::assertion())
     }
 
