@@ -144,7 +144,8 @@ impl Parser<'_> {
                 .rest
                 .trim_start_matches(|next: char| next.is_whitespace() || next == '\u{feff}');
             let after = if let Some(comment) = text.strip_prefix("/*") {
-                comment.split_once("*/").map_or("", |(_, after)| after)
+                // One that is never closed stays, and is refused. It may be part of a password.
+                comment.split_once("*/").map_or(text, |(_, after)| after)
             } else if text.starts_with('/') {
                 text.trim_start_matches(|next| next != '\n')
             } else {
@@ -202,7 +203,9 @@ mod tests {
         let expected = [r#"user_a|p;= "q"#, r#"user_b c|x""#, "user_d|bare"];
         assert_eq!(listed(&lone_module(text).unwrap()), expected);
         let bad_options = ["M required a=\"b;", "M required a=“b”;", "M required a=b; N required;"];
-        for text in ["", "a.Module", "a.Module a=b;"].into_iter().chain(bad_options) {
+        for text in
+            ["", "a.Module", "a.Module a=b;", "M required a=b/*c;"].into_iter().chain(bad_options)
+        {
             assert_eq!(lone_module(text), None, "{text}");
         }
     }
