@@ -192,8 +192,9 @@ def test_the_manuals_set_up_works_as_it_stands(tmp_path):
         {serve} trap 'kill $!' EXIT; until grep -qs serving log; do kill -0 $!; sleep 0.1; done
         {use}
         ({grant}) >&2
-        # It ends by itself, since the port of its metrics is taken.
-        $real serve --data-dir open --listen 0.0.0.0:1 2>open.log || true"""
+        kill $!
+        $real serve --data-dir open --listen 0.0.0.0:1 --metrics-listen {HOST}:2 2>open.log &
+        until grep -qs serving open.log; do kill -0 $!; sleep 0.1; done"""
     script = script.replace("broker.example.com", "localhost")
     assert run(["unshare", "--net", "sh", "-c", script], cwd=tmp_path).stdout.endswith(b"hello\n")
     assert "WARN" not in (tmp_path / "log").read_text()
