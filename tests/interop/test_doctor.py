@@ -3,11 +3,13 @@
 import errno
 import json
 import os
+import socket
 from pathlib import Path
 
 import pytest
 
 from harness.confine import confined
+from harness.kafka import Kafka
 from harness.namespace import private_namespace
 from harness.paths import sapwood_binary
 from harness.process import Command, run
@@ -113,6 +115,32 @@ def test_a_file_that_root_has_left_in_the_data_directory_fails(
     os.chown(data_dir / name, 0, 0)
     assert name in examine([*AS_NOBODY, binary], data_dir, exit_code=1)["data directory"]["found"]
     assert "Permission denied" in broker.failed_start()
+
+
+def test_kafkas_own_settings_pass_beside_it_whoever_asks(kafka: Kafka, nobodys_home: Path) -> None:
+    settings = nobodys_home / "server.properties"
+    settings.write_text(kafka.properties.read_text())
+    settings.chmod(0o644)
+    flags: Command = ["--data-dir", nobodys_home / "data", "--metrics-listen="]
+    for user in [], AS_NOBODY:
+        report = run([*user, nobodys_home / "sapwood", "doctor", "--json", settings, *flags]).stdout
+        findings = [it for it in json.loads(report)["checks"] if it["check"] == "listeners"]
+        assert {(it["verdict"], "Stop Kafka" in it["remedy"]) for it in findings} == {
+            ("warn", True)
+        }
+
+    # Kafka answers only for the ports that it has.
+    with socket.create_server(("127.0.0.1", 0)) as stranger:
+        listen = f"--listen=127.0.0.1:{stranger.getsockname()[1]}"
+        checks = examine([sapwood_binary()], nobodys_home / "data", listen, exit_code=1)
+    assert "another program" in checks["listeners"]["found"]
+
+
+def test_every_ipv6_interface_takes_the_port_from_ipv4_too(tmp_path: Path) -> None:
+    with private_namespace() as enter:
+        flags = "--listen=[::]:9092", "--metrics-listen=0.0.0.0:9092"
+        checks = examine([*enter, sapwood_binary()], tmp_path, *flags, exit_code=1)
+    assert "a port of its own" in checks["listeners"]["remedy"]
 
 
 def test_localhost_needs_no_hosts_file(tmp_path: Path) -> None:

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use rustix::net::sockopt;
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 
 use crate::base::config::{BrokerConfig, Endpoint, Origin};
@@ -50,6 +51,8 @@ pub enum BindFailure {
     Repeated,
     #[error("another program is listening there")]
     Taken,
+    #[error("Kafka is listening there")]
+    TakenByKafka,
     #[error("this user may not use that port")]
     Privileged,
     #[error("this machine has no such address")]
@@ -67,6 +70,9 @@ impl ListenError {
             }
             BindFailure::Repeated => format!("give each a port of its own {place}"),
             BindFailure::Taken => format!("stop that program, or give another port {place}"),
+            BindFailure::TakenByKafka => {
+                format!("stop Kafka before you start sapwood, or give another port {place}")
+            }
             BindFailure::Privileged => format!(
                 "give a port above 1023 {place}, or grant CAP_NET_BIND_SERVICE as \
                  docs/deployment.md shows"
@@ -94,35 +100,47 @@ impl BindFailure {
 impl Sockets {
     /// Binds every address in the settings, or fails with each that cannot be bound.
     pub async fn bind(config: &BrokerConfig) -> Result<Self, Vec<ListenError>> {
-        let mut binder = Binder { config, claimed: Vec::new(), errors: Vec::new() };
-        let mut sockets = Self { clients: Vec::new(), metrics: Vec::new() };
-        for listener in &config.listeners {
-            sockets.clients.push(binder.bind(&listener.bind, "listeners", "--listen").await);
-        }
-        if let Some(endpoint) = &config.metrics_listen {
-            sockets.metrics =
-                binder.bind(endpoint, "sapwood.metrics.listen", "--metrics-listen").await;
-        }
-        if binder.errors.is_empty() { Ok(sockets) } else { Err(binder.errors) }
+        let mut binder = Binder::new(config, listen);
+        let (clients, metrics) = binder.bind_all().await;
+        if binder.errors.is_empty() { Ok(Self { clients, metrics }) } else { Err(binder.errors) }
+    }
+
+    /// Finds what [`Self::bind`] would fail with. It never listens, so it takes no client's
+    /// connection, and no port from a broker that is just starting.
+    pub async fn probe(config: &BrokerConfig) -> Vec<ListenError> {
+        let mut binder = Binder::new(config, Ok);
+        binder.bind_all().await;
+        binder.errors
     }
 }
 
 /// Binds one endpoint after another, and goes on past those that fail.
-struct Binder<'a> {
+struct Binder<'a, S> {
     config: &'a BrokerConfig,
+    /// What is done with each socket once it is bound.
+    finish: fn(TcpSocket) -> io::Result<S>,
     /// The addresses of the endpoints so far, whether or not they could be bound.
     claimed: Vec<SocketAddr>,
     errors: Vec<ListenError>,
 }
 
-impl Binder<'_> {
+impl<'a, S> Binder<'a, S> {
+    fn new(config: &'a BrokerConfig, finish: fn(TcpSocket) -> io::Result<S>) -> Self {
+        Self { config, finish, claimed: Vec::new(), errors: Vec::new() }
+    }
+
+    /// Returns the sockets of each listener for clients, and those of HTTP.
+    async fn bind_all(&mut self) -> (Vec<Vec<S>>, Vec<S>) {
+        let mut clients = Vec::new();
+        for listener in &self.config.listeners {
+            clients.push(self.bind(&listener.bind, "listeners", "--listen").await);
+        }
+        let Some(endpoint) = &self.config.metrics_listen else { return (clients, Vec::new()) };
+        (clients, self.bind(endpoint, "sapwood.metrics.listen", "--metrics-listen").await)
+    }
+
     /// Returns no sockets if it fails.
-    async fn bind(
-        &mut self,
-        endpoint: &Endpoint,
-        key: &'static str,
-        flag: &'static str,
-    ) -> Vec<BoundSocket> {
+    async fn bind(&mut self, endpoint: &Endpoint, key: &'static str, flag: &'static str) -> Vec<S> {
         self.try_bind(endpoint).await.unwrap_or_else(|cause| {
             let origin = self.config.values.origin(key).clone();
             self.errors.push(ListenError { endpoint: endpoint.clone(), key, flag, origin, cause });
@@ -132,20 +150,28 @@ impl Binder<'_> {
 
     /// Binds every address that the endpoint's host resolves to, since clients differ on which
     /// `localhost` to try.
-    async fn try_bind(&mut self, endpoint: &Endpoint) -> Result<Vec<BoundSocket>, BindFailure> {
+    async fn try_bind(&mut self, endpoint: &Endpoint) -> Result<Vec<S>, BindFailure> {
         let addresses = resolve(endpoint).await.map_err(BindFailure::Unresolved)?;
+        let mut covered = addresses.clone();
+        if endpoint.host.parse() == Ok(Ipv6Addr::UNSPECIFIED) && is_dual_stack() {
+            covered.push((Ipv4Addr::UNSPECIFIED, endpoint.port).into());
+        }
         let is_claimed = |address| self.claimed.iter().any(|claimed| overlap(claimed, address));
-        if addresses.iter().any(is_claimed) {
+        if covered.iter().any(is_claimed) {
             return Err(BindFailure::Repeated);
         }
-        self.claimed.extend(&addresses);
+        self.claimed.extend(covered);
 
-        let mut sockets = Vec::<BoundSocket>::new();
+        let mut sockets = Vec::new();
+        let mut port = endpoint.port;
         let mut first_failure = None;
         for mut address in addresses {
-            // If the kernel has chosen the first port, the other addresses take the same.
-            address.set_port(sockets.first().map_or(endpoint.port, |first| first.address.port()));
-            let socket = listen(address, endpoint.host.is_empty());
+            address.set_port(port);
+            let socket = bind(address, endpoint.host.is_empty()).and_then(|socket| {
+                // If the kernel has chosen the first port, the other addresses take the same.
+                port = socket.local_addr()?.port();
+                (self.finish)(socket)
+            });
             match socket.map_err(|error| BindFailure::of(error, endpoint.port)) {
                 Ok(socket) => sockets.push(socket),
                 Err(BindFailure::Taken) => return Err(BindFailure::Taken),
@@ -185,13 +211,22 @@ fn overlap(one: &SocketAddr, other: &SocketAddr) -> bool {
         && (one == other || (covers_all && one.is_ipv4() == other.is_ipv4()))
 }
 
-fn listen(address: SocketAddr, is_ipv6_only: bool) -> io::Result<BoundSocket> {
+/// Whether a socket that is bound to `::` takes IPv4 too.
+fn is_dual_stack() -> bool {
+    TcpSocket::new_v6().is_ok_and(|socket| sockopt::ipv6_v6only(socket) == Ok(false))
+}
+
+fn bind(address: SocketAddr, is_ipv6_only: bool) -> io::Result<TcpSocket> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
     if address.is_ipv6() && is_ipv6_only {
-        rustix::net::sockopt::set_ipv6_v6only(&socket, true)?;
+        sockopt::set_ipv6_v6only(&socket, true)?;
     }
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
+    Ok(socket)
+}
+
+fn listen(socket: TcpSocket) -> io::Result<BoundSocket> {
     let listener = socket.listen(BACKLOG)?;
     Ok(BoundSocket { address: listener.local_addr()?, listener })
 }

@@ -52,6 +52,14 @@ async fn listeners(config: &BrokerConfig, review: &Review, unit: Option<&Unit>) 
         let endpoints = endpoints.chain(&config.metrics_listen).map(ToString::to_string);
         return vec![Finding::ok("listeners", Vec::from_iter(endpoints).join(", "))];
     }
-    let failure = |error: &ListenError| Finding::ok("listeners", error).fail(error.remedy());
-    errors.iter().map(failure).collect()
+    let finding = |error: &ListenError| {
+        let found = Finding::ok("listeners", error);
+        // A move from Kafka begins with a check of its settings, while it still serves.
+        if matches!(error.cause, BindFailure::TakenByKafka) {
+            found.warn(error.remedy())
+        } else {
+            found.fail(error.remedy())
+        }
+    };
+    errors.iter().map(finding).collect()
 }
