@@ -34,15 +34,15 @@ pub(super) async fn check_place(config: &BrokerConfig, review: &Review) -> Vec<C
     }
     let settings = &config.data_dir_config;
     let usable = check_creatable(&config.data_dir);
-    let mut checks = vec![usable.map_err(|cause| denied(&config.data_dir, &settings.entry, cause))];
-    if let Some(file) = &settings.cluster_id_file {
+    let of_dir = usable.map_err(|cause| denied(&config.data_dir, &settings.entry, cause));
+    let of_id_file = settings.cluster_id_file.as_ref().map_or(Ok(()), |file| {
         let path = Path::new(&file.value);
-        checks.push(check_id_file(path).map_err(|cause| denied(path, file, cause)));
-    }
-    if checks.iter().all(Result::is_ok) {
-        checks.push(identity::check_not_missing(config).await);
-    }
-    checks.into_iter().filter_map(Result::err).collect()
+        check_id_file(path).map_err(|cause| denied(path, file, cause))
+    });
+    // A volume that has failed to mount often leaves a directory that is closed to the broker.
+    let of_cluster =
+        if of_id_file.is_ok() { identity::check_not_missing(config).await } else { of_id_file };
+    [of_cluster, of_dir].into_iter().filter_map(Result::err).collect()
 }
 
 async fn check_contents(config: &BrokerConfig) -> Result<(), Cause> {
