@@ -9,7 +9,7 @@ use super::settings::{Settings, environment};
 use super::{Failure, Result};
 use crate::base::config::BrokerConfig;
 use crate::tools::doctor::systemd::{PACKAGED_UNIT, Unit};
-use crate::tools::doctor::{self, Finding, Verdict};
+use crate::tools::doctor::{self, Finding, Report, Verdict};
 
 /// Check that this host can run the broker well, and say what to change
 ///
@@ -31,16 +31,9 @@ pub struct Doctor {
     format: Format,
 }
 
-/// What the checks have found.
-struct Outcome {
-    findings: Vec<Finding>,
-    /// Whether a flag has been refused.
-    is_usage: bool,
-}
-
 impl Doctor {
     pub async fn run(self) -> Result<()> {
-        let Outcome { findings, is_usage } = match self.find_unit()? {
+        let Report { checks: findings, is_usage } = match self.find_unit()? {
             Some((unit, its_settings)) => {
                 let settings = self.settings.with_absolute_file().over(its_settings);
                 examine_as(&unit, &settings).await?
@@ -91,10 +84,10 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
 }
 
 /// Makes the checks as nearly as this user can in the way that `unit` runs the broker.
-async fn examine_as(unit: &Unit, settings: &Settings) -> Result<Outcome> {
-    let without_sandbox = unit.examine_mounts().map(|failure| vec![failure]);
-    if let Some(findings) = without_sandbox.or_else(|| unit.rerun(&settings.words())) {
-        return Ok(Outcome { findings, is_usage: false });
+async fn examine_as(unit: &Unit, settings: &Settings) -> Result<Report> {
+    let without_sandbox = unit.examine_needed_paths().map(Report::from);
+    if let Some(report) = without_sandbox.or_else(|| unit.rerun(&settings.words())) {
+        return Ok(report);
     }
     let dir = unit.working_dir();
     std::env::set_current_dir(dir).map_err(|error| {
@@ -111,16 +104,12 @@ async fn examine(
     settings: &Settings,
     variables: impl Iterator<Item = (String, String)>,
     unit: Option<&Unit>,
-) -> Outcome {
+) -> Report {
     let (config, review) = match settings.gather(variables) {
         Ok(config) => BrokerConfig::draft(&config),
-        Err(error) => {
-            return Outcome { findings: vec![doctor::unreadable(&error)], is_usage: false };
-        }
+        Err(error) => return doctor::unreadable(&error).into(),
     };
-    let is_usage = review.is_usage();
-    let findings = LocalSet::new().run_until(doctor::examine(&config, review, unit)).await;
-    Outcome { findings, is_usage }
+    LocalSet::new().run_until(doctor::examine(&config, review, unit)).await
 }
 
 fn row(Finding { check, verdict, found, remedy }: &Finding) -> [Field<'_>; 4] {

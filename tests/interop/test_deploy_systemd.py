@@ -168,6 +168,9 @@ def test_a_missing_volume_stops_the_service_and_fails_doctor(machine: Machine) -
     machine.run("systemctl", "start", "sapwood")
     machine.run("systemctl", "stop", "sapwood")
     machine.run("mv", "/var/lib/sapwood", "/srv/sapwood")
+    for launcher in (), AS_SAPWOOD:
+        assert "holds no data" in str(doctor(machine, *launcher, exit_code=1))
+    machine.run("test", "!", "-e", "/var/lib/sapwood")
     failed_start(machine)
     logged(machine, "holds no data")
     for launcher in (), AS_SAPWOOD:
@@ -236,9 +239,10 @@ def test_as_root_doctor_meets_all_that_the_unit_sets(machine: Machine, tmp_path:
         EnvironmentFile=/etc/default/sapwood
         Environment=SAPWOOD_METRICS_LISTEN=127.0.0.1:9999
         ExecStart=
-        ExecStart=/usr/bin/sapwood serve /etc/sapwood/server.properties $FLAGS
+        ExecStart=/usr/bin/sapwood serve /etc/sapwood/server.properties $FLAGS \\
+            --set ssl.keystore.location=${CREDENTIALS_DIRECTORY}/key
     """
-    configure(machine, f"{TLS}/run/credentials/sapwood.service/key", drop_in)
+    configure(machine, f"{TLS}/absent", drop_in)
     # This stands for a new release, which lies where the unit sees nothing.
     machine.run("cp", "/usr/bin/sapwood", "/root/sapwood")
     for program, action in ("sapwood", "start"), ("/root/sapwood", "stop"):
@@ -250,6 +254,35 @@ def test_as_root_doctor_meets_all_that_the_unit_sets(machine: Machine, tmp_path:
         assert "1 shard," in found["cpus"]
         assert "127.0.0.1:9999" in found["listeners"]
         machine.run("systemctl", action, "sapwood")
+
+
+def test_as_root_doctor_changes_nothing_and_logs_no_password(machine: Machine) -> None:
+    def files() -> str:
+        return machine.run(
+            "find", "/var/lib/sapwood", "/var/lib/sapwood-id", "-printf", "%p %u %m\n"
+        )
+
+    machine.run("systemctl", "start", "sapwood")
+    before = files()
+    # systemd passes over a setting that it does not know, but refuses one from `systemd-run`.
+    configure(machine, "", "StateDirectoryMode=0755\nX-Owner=oak")
+    report = machine.run("sapwood", "doctor", CONFFILE, "--set=ssl.key.password=acorn")
+    assert "inside its sandbox" in report
+    assert "acorn" not in machine.run("journalctl", "--all")
+
+    # The next start would give the files to this user, but the running broker still needs them.
+    configure(machine, "", "User=nobody")
+    machine.succeeds("sapwood", "doctor", CONFFILE)
+    assert files() == before
+    kcat(machine, "-P", stdin="oak\n")
+
+
+def test_doctor_knows_that_a_start_takes_a_new_disk_from_root(machine: Machine) -> None:
+    machine.run("chown", "root:root", "/var/lib/sapwood")
+    for launcher in (), AS_SAPWOOD:
+        doctor(machine, *launcher)
+    assert machine.run("stat", "--format=%U", "/var/lib/sapwood") == "root\n"
+    machine.run("systemctl", "start", "sapwood")
 
 
 def test_doctor_fails_for_a_sandbox_that_systemd_cannot_make(machine: Machine) -> None:

@@ -27,7 +27,7 @@ pub async fn examine(config: &BrokerConfig, review: &Review, unit: Option<&Unit>
     let of_dir = |found: String| Finding::ok("data directory", found);
     let causes = preflight::data_dir(config, review).await;
     let failures = causes.iter().filter_map(|cause| match cause {
-        Cause::Access(error) if unit.is_some_and(|unit| unit.will_create(&error.path)) => None,
+        Cause::Access(error) if unit.is_some_and(|unit| unit.will_prepare(&error.path)) => None,
         Cause::Access(error) => Some(of_dir(error.to_string()).fail(error.remedy())),
         cause => Some(of_dir(cause.to_string()).fail("Mend the directory, or edit the settings")),
     });
@@ -35,8 +35,8 @@ pub async fn examine(config: &BrokerConfig, review: &Review, unit: Option<&Unit>
     if !failures.is_empty() {
         return failures;
     }
-    if unit.is_some_and(|unit| unit.will_create(&path)) {
-        return vec![of_dir(format!("{path:?} will be created by systemd"))];
+    if unit.is_some_and(|unit| unit.will_prepare(&path)) {
+        return vec![of_dir(format!("{path:?} will be made ready by systemd"))];
     }
 
     let dir = path.ancestors().find(|dir| dir.exists()).unwrap_or(&path);
@@ -66,7 +66,8 @@ pub async fn examine(config: &BrokerConfig, review: &Review, unit: Option<&Unit>
     findings
 }
 
-/// Writes the file `name` to check O_DIRECT and the latency of a sync. The caller removes it.
+/// Writes the file `name` to check O_DIRECT and the latency of a sync. After a failure, the caller
+/// removes it.
 async fn probe_disk(volume: &Volume, name: &str) -> Result<[Finding; 2], DiskError> {
     let path = volume.path(name);
     let block = AlignedBuf::padded(&[1; BLOCK]);
@@ -79,6 +80,8 @@ async fn probe_disk(volume: &Volume, name: &str) -> Result<[Finding; 2], DiskErr
     // The probe writes as the journal does: durably, over blocks that the file already has.
     let volume = Volume::new(Rc::new(Blocking::new(direct)), &volume.path(""));
     let file = volume.open(name, Mode::DIRECT).await?;
+    // From here on, an interrupted check leaves nothing behind.
+    volume.remove(name).await?;
     let began = Instant::now();
     let mut times = Vec::new();
     while times.is_empty() || (times.len() < SYNCS && began.elapsed() < SYNCING_TIME) {

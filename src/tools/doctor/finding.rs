@@ -1,4 +1,4 @@
-//! The result of one check.
+//! The results of the checks.
 
 use serde::Deserialize;
 
@@ -47,5 +47,21 @@ impl Finding {
 
     pub(super) fn fail(self, remedy: impl ToString) -> Self {
         Self { verdict: Verdict::Fail, ..self.warn(remedy) }
+    }
+}
+
+/// What all the checks have found. It can be read back from `doctor --json`.
+#[derive(Deserialize)]
+pub struct Report {
+    pub checks: Vec<Finding>,
+    /// Whether a flag has been refused.
+    #[serde(skip)]
+    pub is_usage: bool,
+}
+
+/// The report of a failure that keeps the other checks from being made.
+impl From<Finding> for Report {
+    fn from(failure: Finding) -> Self {
+        Self { checks: vec![failure], is_usage: false }
     }
 }

@@ -7,7 +7,7 @@ mod host;
 mod security;
 pub mod systemd;
 
-pub use self::finding::{Finding, Verdict};
+pub use self::finding::{Finding, Report, Verdict};
 use self::systemd::Unit;
 use crate::base::config::{BrokerConfig, ConfigError, Review};
 use crate::broker::server::{BindFailure, ListenError, preflight};
@@ -16,11 +16,8 @@ const EDIT: &str = "Edit the settings";
 
 /// Runs every check on a [draft](BrokerConfig::draft) of the settings. `unit` is the systemd unit
 /// that will run the broker, if this process is outside that unit's sandbox.
-pub async fn examine(
-    config: &BrokerConfig,
-    mut review: Review,
-    unit: Option<&Unit>,
-) -> Vec<Finding> {
+pub async fn examine(config: &BrokerConfig, mut review: Review, unit: Option<&Unit>) -> Report {
+    let is_usage = review.is_usage();
     let resources = preflight::settings(config, &mut review);
     let mut findings = Vec::from_iter(unit.map(Unit::outside_finding));
     let warnings = review.warnings.iter().map(|text| Finding::ok("settings", text).warn(EDIT));
@@ -34,7 +31,7 @@ pub async fn examine(
     if !review.is_in_doubt("log.dirs") {
         findings.extend(data_dir::examine(config, &review, unit).await);
     }
-    findings
+    Report { checks: findings, is_usage }
 }
 
 /// The only finding if the settings cannot even be read.

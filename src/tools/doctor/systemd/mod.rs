@@ -4,7 +4,7 @@
 //! capabilities, and hides most files or makes them read-only. So a check that passes in a shell says
 //! little. There are two ways to do better:
 //!
-//! - Root can have systemd run the checks inside the unit's sandbox, which is exact: see `rerun.rs`.
+//! - Root can have systemd run the checks inside the unit's sandbox: see `rerun.rs`.
 //! - Anyone can read the unit's files, and apply the commonest restrictions: see `sandbox.rs`.
 
 mod rerun;
@@ -13,6 +13,7 @@ mod syntax;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::Finding;
@@ -31,6 +32,13 @@ const UNIT_DIRS: [&str; 7] = [
     "/usr/local/lib/systemd/system",
     "/usr/lib/systemd/system",
     "/lib/systemd/system",
+];
+/// The settings that have systemd make a directory for the service, and where it makes each.
+const OWN_DIRS: [(&str, &str); 4] = [
+    ("StateDirectory", "/var/lib"),
+    ("CacheDirectory", "/var/cache"),
+    ("LogsDirectory", "/var/log"),
+    ("RuntimeDirectory", "/run"),
 ];
 
 /// A systemd service that runs `sapwood serve`.
@@ -86,8 +94,13 @@ impl Unit {
     pub fn variables(&self) -> BTreeMap<String, String> {
         let assignments = self.list("Environment");
         let pairs = assignments.iter().filter_map(|assignment| assignment.split_once('='));
-        let mut variables =
-            BTreeMap::from_iter(pairs.map(|(name, value)| (name.into(), value.into())));
+        let state_dirs =
+            self.list("StateDirectory").into_iter().map(|dir| format!("/var/lib/{dir}"));
+        let mut variables = BTreeMap::from([
+            ("CREDENTIALS_DIRECTORY".into(), format!("/run/credentials/{}", self.name)),
+            ("STATE_DIRECTORY".into(), Vec::from_iter(state_dirs).join(":")),
+        ]);
+        variables.extend(pairs.map(|(name, value)| (name.into(), value.into())));
         for path in self.list("EnvironmentFile") {
             let bytes = read_small_file(path.trim_start_matches('-').as_ref()).unwrap_or_default();
             variables.extend(syntax::environment_file(&String::from_utf8_lossy(&bytes)));
@@ -101,10 +114,38 @@ impl Unit {
         dir.unwrap_or("/").as_ref()
     }
 
+    /// Whether `path` is in a directory that the next start will create, or will take from root for
+    /// the broker's user, as it does with a disk that has just been mounted.
+    pub(super) fn will_prepare(&self, path: &Path) -> bool {
+        let is_unprepared = |dir: &Path| match dir.metadata() {
+            Ok(metadata) => metadata.uid() == 0 && self.user().is_some(),
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        };
+        self.own_dirs().any(|dir| path.starts_with(&dir) && is_unprepared(&dir))
+    }
+
     /// The finding that says how the unit was taken into account, if its sandbox was not entered.
     pub(super) fn outside_finding(&self) -> Finding {
-        let found = "checked against its files; as root, `doctor` runs inside its sandbox";
-        Finding::ok(CHECK, format!("{}, {found}", self.name))
+        Finding::ok(CHECK, format!("{}, checked against its files", self.name))
+    }
+
+    /// The broker's user, unless that is root.
+    fn user(&self) -> Option<&str> {
+        self.value("User").filter(|user| !matches!(*user, "root" | "0"))
+    }
+
+    /// The directories that systemd makes for the broker. A name may be followed by `:LINK`.
+    fn own_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        OWN_DIRS.into_iter().flat_map(|(key, base)| {
+            let in_base =
+                move |word: String| Path::new(base).join(word.split(':').next().unwrap_or(""));
+            self.list(key).into_iter().map(in_base)
+        })
+    }
+
+    fn is_on(&self, key: &str) -> bool {
+        let is_yes = |value: &str| matches!(&*value.to_lowercase(), "1" | "yes" | "true" | "on");
+        self.value(key).is_some_and(is_yes)
     }
 
     /// The value of a setting that has one, which the last assignment gives.

@@ -4,20 +4,21 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::syntax::quoted;
 use super::{CHECK, Unit};
 use crate::base::config::file_access::{HOME_DIRS, TEMP_DIRS, real_path};
 use crate::base::config::{BrokerConfig, ConfigEntry, Review};
 use crate::tools::doctor::Finding;
 
 const BIND_CAPABILITY: &str = "CAP_NET_BIND_SERVICE";
-const MOUNTS: [&str; 5] =
-    ["ReadWritePaths", "ReadOnlyPaths", "InaccessiblePaths", "BindPaths", "BindReadOnlyPaths"];
-/// The settings that have systemd make a directory for the service, and where it makes each.
-const OWN_DIRS: [(&str, &str); 4] = [
-    ("StateDirectory", "/var/lib"),
-    ("CacheDirectory", "/var/cache"),
-    ("LogsDirectory", "/var/log"),
-    ("RuntimeDirectory", "/run"),
+/// The settings whose paths have to exist before the unit can start.
+const NEEDED_PATHS: [&str; 6] = [
+    "ReadWritePaths",
+    "ReadOnlyPaths",
+    "InaccessiblePaths",
+    "BindPaths",
+    "BindReadOnlyPaths",
+    "EnvironmentFile",
 ];
 
 impl Unit {
@@ -42,16 +43,16 @@ impl Unit {
         of_data.into_iter().chain(of_id).chain(of_others).collect()
     }
 
-    /// Fails for the first path that systemd has to mount for the unit, and that does not exist.
-    pub fn examine_mounts(&self) -> Option<Finding> {
+    /// Fails for the first path that systemd needs for the unit, and that does not exist.
+    pub fn examine_needed_paths(&self) -> Option<Finding> {
         let is_missing = |word: &String| {
             let path = word.trim_start_matches('+').split(':').next().unwrap_or_default();
             // A `-` marks a path that may be missing.
             !word.starts_with('-')
                 && matches!(Path::new(path).try_exists(), Ok(false))
-                && !self.will_create(path.as_ref())
+                && !self.will_prepare(path.as_ref())
         };
-        let mut paths = MOUNTS
+        let mut paths = NEEDED_PATHS
             .into_iter()
             .flat_map(|key| self.list(key).into_iter().map(move |word| (key, word)));
         let (key, path) = paths.find(|(_, word)| is_missing(word))?;
@@ -65,11 +66,6 @@ impl Unit {
             |key| self.list(key).iter().any(|word| word.eq_ignore_ascii_case(BIND_CAPABILITY));
         let is_bounded = self.settings.iter().any(|(key, _)| key == "CapabilityBoundingSet");
         has("AmbientCapabilities") && (has("CapabilityBoundingSet") || !is_bounded)
-    }
-
-    /// Whether `path` is in a directory that is missing, and that systemd makes at each start.
-    pub fn will_create(&self, path: &Path) -> bool {
-        self.own_dirs().any(|dir| path.starts_with(&dir) && !dir.exists())
     }
 
     fn check_visible(&self, entry: &ConfigEntry, path: &Path) -> Option<Finding> {
@@ -105,7 +101,7 @@ impl Unit {
         let remedy = if dir.is_relative() {
             format!("Give the path in full, since it is taken from {:?}", self.working_dir())
         } else {
-            let line = format!("ReadWritePaths={}", real_path(dir).display());
+            let line = format!("ReadWritePaths={}", quoted(real_path(dir)).replace('%', "%%"));
             format!("Add {line} under [Service] with `systemctl edit {}`", self.name)
         };
         (!is_writable).then(|| Finding::ok(CHECK, entry.error(problem)).fail(remedy))
@@ -127,23 +123,12 @@ impl Unit {
             .chain(self.paths("InaccessiblePaths").map(|dir| (dir, "InaccessiblePaths")))
     }
 
-    fn own_dirs(&self) -> impl Iterator<Item = PathBuf> {
-        let in_base =
-            |(key, base)| self.list(key).into_iter().map(move |name| Path::new(base).join(name));
-        OWN_DIRS.into_iter().flat_map(in_base)
-    }
-
     /// The paths in a list. Of a mount, which reads `SOURCE:TARGET:OPTIONS`, it gives the target.
     fn paths(&self, key: &str) -> impl Iterator<Item = PathBuf> + use<> {
         self.list(key).into_iter().map(|word| {
             let path = word.trim_start_matches(['-', '+']);
             path.split(':').nth(1).unwrap_or(path).into()
         })
-    }
-
-    fn is_on(&self, key: &str) -> bool {
-        let is_yes = |value: &str| matches!(&*value.to_lowercase(), "1" | "yes" | "true" | "on");
-        self.value(key).is_some_and(is_yes)
     }
 }
 

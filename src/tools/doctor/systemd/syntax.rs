@@ -1,6 +1,7 @@
 //! The syntax of a unit's files, as systemd.syntax(7) and systemd.service(5) give it.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 /// The assignments in the `[Service]` sections of a file of the service `stem`, in order.
 pub fn service_settings(text: &str, stem: &str) -> Vec<(String, String)> {
@@ -78,6 +79,15 @@ pub fn words(value: &str) -> Vec<String> {
     words
 }
 
+/// Writes `path` as one word of a list of paths.
+pub fn quoted(path: impl AsRef<Path>) -> String {
+    let path = path.as_ref().to_string_lossy();
+    if path.contains(|c: char| c.is_whitespace() || r#""':\"#.contains(c)) {
+        return format!("\"{}\"", path.replace('\\', r"\\").replace('"', "\\\""));
+    }
+    path.into()
+}
+
 /// Puts `variables` into a command line. `$NAME` alone gives any number of words, and `${NAME}` a
 /// part of one.
 pub fn expand(command: Vec<String>, variables: &BTreeMap<String, String>) -> Vec<String> {
@@ -109,6 +119,13 @@ mod tests {
             let settings =
                 Vec::from_iter(settings.iter().map(|(key, value)| format!("{key}|{value}")));
             assert_eq!(settings, ["User|a", "ExecStart|x  two/%i"]);
+        }
+    }
+
+    #[test]
+    fn a_quoted_path_stays_one_word() {
+        for path in ["/srv/data", "/srv/my data", r#"/a"b\c'd"#] {
+            assert_eq!(words(&quoted(path)), [path]);
         }
     }
 
