@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.certificates import Authority
-from harness.namespace import private_namespace
-from harness.podman import IMAGE, Podman
+from harness.podman import IMAGE, Podman, private_podman
 from harness.process import run, wait_for
 from harness.shipped import DEPLOY
 
@@ -29,8 +28,7 @@ HARDENED = (
 
 @pytest.fixture(scope="module")
 def podman(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Podman]:
-    with private_namespace() as enter:
-        podman = Podman(tmp_path_factory.mktemp("podman"), enter)
+    with private_podman(tmp_path_factory.mktemp("podman")) as podman:
         podman.build_image()
         yield podman
 
@@ -91,6 +89,10 @@ def test_it_serves_on_io_uring_with_no_privileges_and_keeps_its_data(
         assert 'backend="uring"' in metrics
         assert "trees" in podman("exec", NAME, "sapwood", "top", "--once", "--interval=100ms")
         assert "holds sapwood's data" in podman("exec", NAME, "sapwood", "doctor")
+        # The volume's top directory is open to group 0, but nothing in it is.
+        inside = ("find", DATA, "-mindepth", "1", "-maxdepth", "1")
+        assert "trees-0" in podman("exec", "--user=1234:0", NAME, *inside)
+        assert podman("exec", "--user=1234:0", NAME, *inside, "-readable") == ""
         # The first process of a container gets only the signals that it catches.
         podman("kill", "--signal=HUP", NAME)
         wait_for("the reload", lambda: "received SIGHUP" in podman.log(NAME))

@@ -26,8 +26,10 @@ class Machine:
 
     @contextmanager
     def booted(self) -> Iterator[None]:
+        # systemd-nspawn leaves its locks in /run, so it gets a /run of its own.
+        command = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /run && exec "$@"', "-"]
         # The machine shuts down if the suite dies.
-        command = ["setpriv", "--pdeathsig", "TERM", "systemd-nspawn", "--boot"]
+        command += ["setpriv", "--pdeathsig", "TERM", "systemd-nspawn", "--boot"]
         command += ["--directory", str(self.root), "--machine", f"sapwood-{os.getpid()}"]
         command += ["--private-network", "--register=no", "--keep-unit", "--link-journal=no"]
         with (
@@ -43,7 +45,11 @@ class Machine:
                 yield
             finally:
                 nspawn.terminate()
-                nspawn.wait(PATIENCE_SECONDS)
+                try:
+                    nspawn.wait(PATIENCE_SECONDS)
+                finally:
+                    # A second signal kills a machine that has not shut down.
+                    nspawn.terminate()
 
     def _find_init(self, nspawn: subprocess.Popen[bytes]) -> int | None:
         assert nspawn.poll() is None, self._console.read_text()
