@@ -57,7 +57,13 @@ impl ConfigEntry {
 
 /// Whether a setting's value is to be kept out of errors and DescribeConfigs.
 pub fn is_secret(key: &str) -> bool {
-    let endings =
-        [".password", ".jaas.config", ".keystore.key", ".certificate.chain", ".certificates"];
+    let endings = [
+        ".password",
+        ".jaas.config",
+        ".keystore.key",
+        ".key.pem",
+        ".certificate.chain",
+        ".certificates",
+    ];
     endings.iter().any(|ending| key.ends_with(ending))
 }

@@ -29,6 +29,7 @@ pub async fn examine(config: &BrokerConfig, mut review: Review, unit: Option<&Un
     findings.extend(listeners(config, &review, unit).await);
     findings.extend(host::examine(config, resources.as_ref()));
     if !review.is_in_doubt("log.dirs") {
+        findings.extend(security::users(config).await);
         findings.extend(data_dir::examine(config, &review, unit).await);
     }
     Report { checks: findings, is_usage }
