@@ -70,16 +70,17 @@ impl Leaders {
     }
 
     async fn first_refresh(mut self) -> Result<Self> {
-        let mut backoff = Backoff::new(self.brokers.retry_policy());
+        let policy = self.brokers.retry_policy();
+        let mut backoff = Backoff::new(policy);
+        let mut while_missing = Backoff::new(policy.at_most(self.may_be_missing_for));
         // A new topic takes a moment to get its partitions.
         while let Err(error) = self.refresh().await {
-            let waited = self.brokers.prepare_retry(error, &mut backoff).await;
-            waited.map_err(|error| match error.code() {
-                Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => {
-                    ClientError::NoTopic(self.topic.clone())
-                }
-                _ => error,
-            })?;
+            if error.code() == Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) {
+                let waited = self.brokers.prepare_retry(error, &mut while_missing).await;
+                waited.map_err(|_| ClientError::NoTopic(self.topic.clone()))?;
+            } else {
+                self.brokers.prepare_retry(error, &mut backoff).await?;
+            }
         }
         if !self.may_create {
             self.may_be_missing_for = DELETED_AFTER;

@@ -29,6 +29,11 @@ impl Default for RetryPolicy {
 }
 
 impl RetryPolicy {
+    /// The same policy, for a failure that is final after this long.
+    pub fn at_most(self, most: Duration) -> Self {
+        Self { limit: Some(self.limit.map_or(most, |limit| limit.min(most))), ..self }
+    }
+
     /// Whether a run of failures that began at this time may go on.
     pub fn has_time(&self, failing_since: Instant) -> bool {
         self.limit.is_none_or(|limit| failing_since.elapsed() < limit)

@@ -1,6 +1,7 @@
 """The client behind the commands outlasts errors, closed connections and silent brokers."""
 
 import json
+import re
 import socket
 import socketserver
 import threading
@@ -229,6 +230,15 @@ def test_a_command_says_once_that_it_waits_and_stops_when_told_to(sapwood):
     assert note.startswith("note: still trying for another 1m")
     assert "NOT_CONTROLLER" in note
     sapwood.await_topic(topic)
+
+
+@pytest.mark.sapwood_only
+def test_a_topic_that_the_broker_does_not_create_is_waited_for_less_than_a_fault(tmp_path):
+    with Sapwood(tmp_path, {"auto.create.topics.enable": "false"}) as broker:
+        at = ["--bootstrap", broker.bootstrap, "--retry-for", "unlimited"]
+        note, error = command("produce", "absent", *at, exit_code=1).splitlines()
+    assert re.match(r"note: still trying for another \d+s: ", note)
+    assert 'there is no topic "absent"' in error
 
 
 def test_a_long_throttle_time_is_waited_out_on_the_same_connection(sapwood):

@@ -71,7 +71,8 @@ pub fn remarks(outcome: &Outcome<'_>) -> Vec<String> {
     let interruptions: u32 = outcome.steps.iter().map(|step| step.interruptions).sum();
     if interruptions > 0 {
         let times = Plural(interruptions as usize, "time");
-        remarks.push(format!("Writes broke off {times}, as when a leader moves, and went on."));
+        remarks
+            .push(format!("Writes broke off {times}, as when a leader moves or a broker stops."));
     }
     remarks
 }
