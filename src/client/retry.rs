@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{ClientError, Result};
 
 /// Retries go on for long enough that a broker can restart: Java's `delivery.timeout.ms`.
-pub const RETRY_FOR: Duration = Duration::from_secs(120);
+const RETRY_FOR: Duration = Duration::from_secs(120);
 /// A leader's move takes less than this, and the user need not hear of it.
 const REPORT_AFTER: Duration = Duration::from_secs(5);
 /// The pause doubles from the first to the longest.
@@ -64,7 +64,6 @@ impl Pauses {
 }
 
 /// One run of failures.
-#[derive(Default)]
 pub struct Backoff {
     policy: RetryPolicy,
     failing_since: Option<Instant>,
@@ -81,20 +80,15 @@ impl Backoff {
         *self = Self::new(self.policy);
     }
 
-    /// Says when to try again after `error`. It gives the error back if that is not retriable, or
-    /// if the run has had its time.
-    pub fn after(&mut self, error: ClientError) -> Result<Instant> {
+    /// Waits until the next try after `error` is due. It gives the error back if that is not
+    /// retriable, or if the run has had its time.
+    pub async fn wait(&mut self, error: ClientError) -> Result<()> {
         let since = *self.failing_since.get_or_insert_with(Instant::now);
         if !error.is_retriable() || !self.policy.has_time(since) {
             return Err(error);
         }
         self.policy.report(since, &error);
-        Ok(self.pauses.next_time())
-    }
-
-    /// As [`Self::after`], and waits until then.
-    pub async fn wait(&mut self, error: ClientError) -> Result<()> {
-        sleep_until(self.after(error)?).await;
+        sleep_until(self.pauses.next_time()).await;
         Ok(())
     }
 }
