@@ -164,6 +164,27 @@ def test_a_failed_handshake_is_logged_with_its_address(tmp_path):
 
 
 @pytest.mark.quick
+def test_a_refused_certificate_is_named_by_its_subject(tmp_path):
+    authority = Authority(tmp_path / "authority")
+    settings = {
+        "ssl.keystore.location": authority.issue("CN=broker").store,
+        "ssl.truststore.location": authority.certificate,
+        "ssl.client.auth": "required",
+        "sapwood.logging.format": "json",
+    }
+    context = ssl.create_default_context(cafile=authority.certificate)
+    context.load_cert_chain(authority.issue("CN=checkout,O=shop", days=-1).store)
+    with (
+        Sapwood(tmp_path, settings, protocols=["SSL"]) as broker,
+        socket.create_connection((HOST, broker.ports["SSL"]), PATIENCE_SECONDS) as plain,
+    ):
+        with pytest.raises(ssl.SSLError, match="EXPIRED"):
+            context.wrap_socket(plain, server_hostname=HOST).recv(1)
+        (line,) = wait_for("the line", lambda: lines(broker, level="WARN", address=HOST))
+    assert line["message"].endswith('renew it (subject "CN=checkout,O=shop")')
+
+
+@pytest.mark.quick
 def test_a_failed_login_names_the_mechanism_and_the_clients_software(broker):
     with NamedConnection(broker, None, "stranger") as stranger:
         software = Writer(flexible=True)
