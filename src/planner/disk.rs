@@ -25,6 +25,9 @@ const BATCH_HEADER_BYTES: usize = 61;
 /// The most that the broker reserves past the end of an active segment.
 const RESERVED_AHEAD_BYTES: f64 = (32 << 20) as f64;
 
+/// Java's `Long.MAX_VALUE`. Operators and applications write it, as well as -1, for "for ever".
+const NO_LIMIT: i64 = i64::MAX;
+
 /// A write rate, in bytes per second as stored, which is after compression.
 #[derive(Clone, Copy)]
 pub struct Ingress {
@@ -69,10 +72,18 @@ impl Ingress {
         Self { avg: self.avg * factor, peak: self.peak * factor }
     }
 
-    /// The most that arrives in `seconds`. Traffic is taken to rise and fall within a day, so a
-    /// shorter time may be all peak, but brings no more than a whole day does.
+    /// The most that arrives in `seconds`. Traffic is taken to rise and fall within a day, so whole
+    /// days bring the average. The rest may be all peak, but brings no more than a whole day does.
     pub fn bytes_in(self, seconds: f64) -> f64 {
-        (self.peak * seconds).min(self.avg * seconds.max(DAY_SECONDS))
+        let rest = seconds % DAY_SECONDS;
+        self.avg * (seconds - rest) + (self.peak * rest).min(self.avg * DAY_SECONDS)
+    }
+
+    /// The least time in which `bytes` arrive. It is the inverse of [`Self::bytes_in`].
+    pub fn seconds_for(self, bytes: f64) -> f64 {
+        let daily = self.avg * DAY_SECONDS;
+        let whole_days = ((bytes / daily).ceil() - 1.0).max(0.0);
+        whole_days * DAY_SECONDS + (bytes - whole_days * daily) / self.peak
     }
 }
 
@@ -121,6 +132,11 @@ impl<'a> Cleanup<'a> {
         }
     }
 
+    /// How long records are kept, if `retention.ms` applies.
+    pub fn retention_seconds(&self) -> Option<f64> {
+        self.topic.retention_ms.filter(|millis| *millis < NO_LIMIT).map(seconds)
+    }
+
     /// What a partition takes under the tightest of its limits, or `None` if nothing limits it.
     /// `live_bytes` is the size of the latest record of each of its keys, for compaction.
     pub fn usage(&self, ingress: Ingress, live_bytes: f64) -> Option<Usage> {
@@ -130,10 +146,11 @@ impl<'a> Cleanup<'a> {
             Usage { limited_by, retained, awaiting_cleanup, overhead }
         };
         let expired = segment + ingress.bytes_in(self.deletion_delay);
-        let for_time = |millis| usage(Limit::Time, ingress.bytes_in(seconds(millis)), expired);
+        let retention_bytes = self.topic.retention_bytes.filter(|bytes| *bytes < NO_LIMIT as u64);
         let limits = [
-            self.topic.retention_ms.map(for_time),
-            self.topic.retention_bytes.map(|bytes| usage(Limit::Size, bytes as f64, expired)),
+            self.retention_seconds()
+                .map(|kept| usage(Limit::Time, ingress.bytes_in(kept), expired)),
+            retention_bytes.map(|bytes| usage(Limit::Size, bytes as f64, expired)),
             self.superseded_bytes(ingress, live_bytes)
                 .map(|superseded| usage(Limit::Compaction, live_bytes, superseded)),
         ];
@@ -157,7 +174,7 @@ impl<'a> Cleanup<'a> {
         let backoff = self.cleaner_backoff.filter(|_| self.topic.compact)?;
         let by_ratio =
             (min_dirty_ratio < 1.0).then(|| live_bytes * min_dirty_ratio / (1.0 - min_dirty_ratio));
-        let by_age = (max_compaction_lag_ms < i64::MAX)
+        let by_age = (max_compaction_lag_ms < NO_LIMIT)
             .then(|| ingress.bytes_in(seconds(max_compaction_lag_ms)));
         let before_a_pass = by_ratio.into_iter().chain(by_age).reduce(f64::min)?;
         // The roll that makes a pass due may overshoot by a segment, and a pass never touches the
@@ -205,12 +222,20 @@ mod tests {
     }
 
     #[test]
-    fn a_short_retention_may_be_all_peak_and_a_longer_one_never_keeps_less() {
-        let kept = [1, 8, 23, 24, 48].map(|hours: u64| {
+    fn a_part_of_a_day_may_be_all_peak_and_a_longer_retention_never_keeps_less() {
+        let kept = [1, 8, 23, 24, 25, 36, 48].map(|hours: u64| {
             let millis = (hours * 3_600_000).to_string();
             usage(&[("retention.ms", &millis)], 2.0, 6.0).unwrap().1 / 3600.0
         });
-        assert_eq!(kept, [6.0, 48.0, 48.0, 48.0, 96.0]);
+        assert_eq!(kept, [6.0, 48.0, 48.0, 48.0, 54.0, 96.0, 96.0]);
+    }
+
+    #[test]
+    fn a_size_limit_fills_soonest_at_the_peak() {
+        let ingress = Ingress { avg: 2.0, peak: 6.0 };
+        let hours = [0.0, 1.0, 8.0, 25.0, 32.0];
+        let filled = hours.map(|hours| ingress.seconds_for(ingress.bytes_in(hours * 3600.0)));
+        assert_eq!(filled.map(|seconds| seconds / 3600.0), hours);
     }
 
     #[test]
@@ -224,7 +249,14 @@ mod tests {
         let both = [("cleanup.policy", "compact,delete")];
         assert_eq!(limit(&both, 1e3), Some(Limit::Time));
         assert_eq!(limit(&both, 1e6), Some(Limit::Compaction));
-        assert_eq!(limit(&[("retention.ms", "-1")], 1.0), None);
+    }
+
+    #[test]
+    fn minus_one_and_the_largest_long_are_no_limit() {
+        for endless in ["-1", "9223372036854775807"] {
+            let settings = [("retention.ms", endless), ("retention.bytes", endless)];
+            assert_eq!(usage(&settings, 1.0, 1.0), None);
+        }
     }
 
     #[test]

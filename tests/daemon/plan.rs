@@ -92,6 +92,7 @@ fn each_flag_for_the_disk_has_its_effect() {
     for (flags, field, expected) in [
         ("--retention 30d", "retained_bytes", Some(5184)),
         ("--retention 1h --peak 10", "retained_bytes", Some(36)),
+        ("--retention 25h --peak 10", "retained_bytes", Some(208)),
         ("--retention-bytes 2GB", "retained_bytes", Some(200)),
         ("--retention-bytes 2GB --current 150", "retained_bytes", Some(300)),
         ("--retention-bytes 2TB", "retained_bytes", Some(1209)),
@@ -126,6 +127,12 @@ fn a_retention_that_is_shorter_than_the_outage_gets_a_warning() {
 }
 
 #[test]
+fn an_outage_at_the_peak_may_fill_a_size_limit() {
+    let flags = "--avg 2 --peak 20 --current 200 --retention-bytes 180MB --downtime 1h";
+    assert!(plan(flags)["warnings"].to_string().contains("keeps records for 30m"));
+}
+
+#[test]
 fn the_manuals_examples_are_what_it_prints() {
     let manual = include_str!("../../docs/partition-planning.md");
     let examples: Vec<_> = manual.split("\n$ sapwood plan ").skip(1).collect();
@@ -149,6 +156,7 @@ fn bad_input_gets_one_line_with_the_flag_and_the_value() {
         ("plan --avg 50000000".into(), vec!["--avg 50000000", "2,147,483,647"]),
         ("plan --avg 2 --replication-factor 3 --brokers 2".into(), vec!["factor 3", "--brokers 2"]),
         ("plan --avg 1e12 --ingress 1e12 --egress 1e12".into(), vec!["--avg", "18,000 PB"]),
+        ("plan --avg 1e9 --ingress 1e9 --egress 1e9 --retention -1".into(), vec!["18,000 PB"]),
         ("plan --avg 2 MB/s".into(), vec!["MB/s", "quote"]),
         ("measure egress".into(), vec!["--bootstrap", "localhost:9092"]),
         ("measure scaling --workers 2,4 --members 3".into(), vec!["--workers 2,4", "--members 3"]),

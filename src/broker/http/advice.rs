@@ -126,9 +126,13 @@ impl PageSources {
         traffic: &'a Traffic,
         compacted: &FxHashMap<PartitionId, u64>,
     ) -> StoredTopic<'a> {
-        let stored = |(id, partition): (PartitionId, &PartitionInfo)| StoredPartition {
-            size_bytes: partition.status.size_bytes(),
-            compacted_bytes: compacted.get(&id).copied().unwrap_or(0),
+        let stored = |(id, partition): (PartitionId, &PartitionInfo)| {
+            let bounds = partition.bounds();
+            StoredPartition {
+                size_bytes: partition.status.size_bytes(),
+                compacted_bytes: compacted.get(&id).copied().unwrap_or(0),
+                offsets: bounds.high_watermark.0.abs_diff(bounds.start.0),
+            }
         };
         let replicas = topic.partitions.iter().map(|partition| partition.leadership.replicas.len());
         StoredTopic {

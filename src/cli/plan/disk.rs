@@ -50,6 +50,8 @@ pub struct DiskPlan {
     pub headroom: f64,
     /// The whole topic's write rate, as stored.
     pub ingress: Ingress,
+    /// What all copies gain in a day, until they reach their limit.
+    pub daily_bytes: f64,
     /// It is `None` if nothing limits the topic's size.
     pub need: Option<Need>,
 }
@@ -95,7 +97,8 @@ impl DiskFlags {
                 broker_bytes: disk_for(replicas.div_ceil(brokers.into())),
             }
         });
-        if need.is_some_and(|need| need.total_bytes >= u64::MAX as f64) {
+        let daily_bytes = ingress.avg * DAY_SECONDS * f64::from(replication_factor);
+        if need.map_or(0.0, |need| need.total_bytes).max(daily_bytes) >= u64::MAX as f64 {
             return Err(Failure::usage(format!(
                 "at --avg {}, the topic would take over 18,000 PB of disk; check the rate, the \
                  retention and the copies, or plan one part of the traffic at a time",
@@ -109,6 +112,7 @@ impl DiskFlags {
             brokers,
             headroom,
             ingress,
+            daily_bytes,
             need,
         })
     }
@@ -135,15 +139,10 @@ impl DiskFlags {
 }
 
 impl DiskPlan {
-    /// What all copies gain in a day, until they reach their limit.
-    pub fn daily_bytes(&self) -> f64 {
-        self.ingress.avg * DAY_SECONDS * f64::from(self.replication_factor)
-    }
-
     /// A warning, if retention deletes records before consumers are back from their outage.
     pub fn loss_during(&self, downtime: Duration, partitions: u32) -> Option<String> {
         let by_time = self.config.retention_ms.map(|millis| (millis as f64 / 1e3, Limit::Time));
-        let lasts = |bytes: u64| bytes as f64 * f64::from(partitions) / self.ingress.avg;
+        let lasts = |bytes: u64| self.ingress.seconds_for(bytes as f64 * f64::from(partitions));
         let by_size = self.config.retention_bytes.map(|bytes| (lasts(bytes), Limit::Size));
         let (kept, limit) =
             by_time.into_iter().chain(by_size).min_by(|a, b| a.0.total_cmp(&b.0))?;

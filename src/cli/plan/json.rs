@@ -53,7 +53,7 @@ fn disk_of(disk: &DiskPlan) -> Value {
         "copy_bytes": copy.map(|copy| whole(copy.total())),
         "total_bytes": disk.need.map(|need| whole(need.total_bytes)),
         "broker_bytes": disk.need.map(|need| whole(need.broker_bytes)),
-        "daily_bytes": whole(disk.daily_bytes()),
+        "daily_bytes": whole(disk.daily_bytes),
     })
 }
 

@@ -125,7 +125,7 @@ impl Calculation<'_> {
     /// The lines that lead from the retention to the size of the disks.
     fn disk(&self) -> Vec<(&'static str, String)> {
         let Some(need) = self.disk.need else {
-            let daily = size(self.disk.daily_bytes());
+            let daily = size(self.disk.daily_bytes);
             let copies = self.copies();
             return vec![("disk", format!("no limit: it grows by {daily} a day, for {copies}"))];
         };
@@ -146,7 +146,7 @@ impl Calculation<'_> {
             Limit::Time => {
                 let seconds = disk.config.retention_ms.unwrap_or_default() as f64 / 1e3;
                 let default = default_unless(flags.disk.retention.is_some());
-                // Over less than a day, the rate is somewhere from the average to the peak.
+                // Over a part of a day, the rate is somewhere from the average to the peak.
                 let rate = if seconds > 0.0 { copy.retained / seconds } else { disk.ingress.peak };
                 format!("{}{default} × {}{compressed}", Span(seconds), Throughput(rate))
             }

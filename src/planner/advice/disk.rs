@@ -21,6 +21,8 @@ pub struct StoredPartition {
     pub size_bytes: u64,
     /// The part of the log that compaction has been through, or 0 if there is none.
     pub compacted_bytes: u64,
+    /// The offsets from the log's start to its end, with those that compaction has removed.
+    pub offsets: u64,
 }
 
 /// A topic's sizes. All but the first two are `None` while there is too little history, and the
@@ -36,7 +38,7 @@ pub struct TopicDisk {
     pub limited_by: Option<Limit>,
     /// The records that the settings ask one copy to keep.
     pub retained_bytes: Option<u64>,
-    /// The most that one copy takes.
+    /// The most that one copy takes, which is never less than it holds now.
     pub copy_bytes: Option<u64>,
     /// The same, if the topic grows to the recommended count.
     pub grown_copy_bytes: Option<u64>,
@@ -57,13 +59,6 @@ pub struct BrokerDisk {
     pub warnings: Vec<String>,
 }
 
-impl StoredPartition {
-    /// The size of each key's latest record. Before the first pass, any record may be one.
-    fn live_bytes(&self) -> f64 {
-        (if self.compacted_bytes > 0 { self.compacted_bytes } else { self.size_bytes }) as f64
-    }
-}
-
 impl StoredTopic<'_> {
     pub fn advise(&self, recommended: Option<u32>, headroom: f64) -> TopicDisk {
         let whole = |bytes: f64| bytes.round() as u64;
@@ -73,6 +68,7 @@ impl StoredTopic<'_> {
         let largest = usages.iter().flatten().max_by(|a, b| a.total().total_cmp(&b.total()));
         let copy = sum(Usage::total);
         let grown = recommended.filter(|count| *count as usize > self.partitions.len());
+        let grown_copy = grown.and_then(|count| Some(self.spread_over(count)?.max(copy?)));
         TopicDisk {
             size_bytes: self.size_bytes(),
             replication_factor: self.replication_factor,
@@ -80,7 +76,7 @@ impl StoredTopic<'_> {
             limited_by: largest.map(|usage| usage.limited_by),
             retained_bytes: sum(|usage| usage.retained).map(whole),
             copy_bytes: copy.map(whole),
-            grown_copy_bytes: grown.and_then(|count| self.spread_over(count)).map(whole),
+            grown_copy_bytes: grown_copy.map(whole),
             total_bytes: copy.map(|bytes| whole(with_headroom(bytes * copies, headroom))),
         }
     }
@@ -96,13 +92,33 @@ impl StoredTopic<'_> {
             .then(|| Ingress { avg: bytes as f64 * 1e3 / millis as f64, peak: peak as f64 })
     }
 
-    /// What each partition takes, at its own share of the traffic.
+    fn share_of(&self, index: usize) -> f64 {
+        self.traffic.share_of(index, self.partitions.len() as u32)
+    }
+
+    /// The size that the latest records of a partition's keys will come to.
+    ///
+    /// Before the first pass, any record may be one. Under `compact,delete`, keys often go on
+    /// arriving until they begin to expire, as those of a windowed store do. So if the log spans
+    /// one day's offsets, and records are kept for a week, there will be seven times as many.
+    fn live_bytes(&self, index: usize) -> f64 {
+        let StoredPartition { size_bytes, compacted_bytes, offsets } = self.partitions[index];
+        let live_now = if compacted_bytes > 0 { compacted_bytes } else { size_bytes };
+        let Traffic { records, millis, .. } = *self.traffic;
+        let records_per_second = records as f64 * 1e3 / millis as f64 * self.share_of(index);
+        let offsets_kept = self.cleanup.retention_seconds().unwrap_or(0.0) * records_per_second;
+        live_now as f64 * (offsets_kept / offsets.max(1) as f64).max(1.0)
+    }
+
+    /// What each partition takes, at its own share of the traffic. One may hold more than that
+    /// traffic explains, as after an import or a load that is older than the history.
     fn usages(&self) -> Option<Vec<Usage>> {
         let ingress = self.ingress()?;
-        let count = self.partitions.len() as u32;
         let usage = |(index, partition): (usize, &StoredPartition)| {
-            let own = ingress.times(self.traffic.share_of(index, count));
-            self.cleanup.usage(own, partition.live_bytes())
+            let own = ingress.times(self.share_of(index));
+            let usage = self.cleanup.usage(own, self.live_bytes(index))?;
+            let surplus = partition.size_bytes as f64 - usage.retained;
+            Some(Usage { awaiting_cleanup: usage.awaiting_cleanup.max(surplus), ..usage })
         };
         self.partitions.iter().enumerate().map(usage).collect()
     }
@@ -110,23 +126,23 @@ impl StoredTopic<'_> {
     /// What one copy would take if `count` partitions shared the traffic and the keys evenly.
     fn spread_over(&self, count: u32) -> Option<f64> {
         let count = f64::from(count);
-        let live_bytes: f64 = self.partitions.iter().map(StoredPartition::live_bytes).sum();
-        let each = self.cleanup.usage(self.ingress()?.times(1.0 / count), live_bytes / count)?;
+        let ingress = self.ingress()?;
+        let live_bytes: f64 = (0..self.partitions.len()).map(|index| self.live_bytes(index)).sum();
+        let each = self.cleanup.usage(ingress.times(1.0 / count), live_bytes / count)?;
         Some(each.total() * count)
     }
 }
 
 impl BrokerDisk {
-    /// `other_bytes` is what the broker keeps beside its logs. A topic counts for at least what it
-    /// holds now, and one without an estimate for just that.
+    /// `other_bytes` is what the broker keeps beside its logs. A topic without an estimate counts
+    /// for what it holds now.
     pub fn of<'a>(
         topics: impl Iterator<Item = &'a TopicDisk> + Clone,
         other_bytes: u64,
         headroom: f64,
         filesystem_bytes: Option<u64>,
     ) -> Self {
-        let largest =
-            |topic: &TopicDisk| topic.copy_bytes.unwrap_or(0).max(topic.size_bytes) as f64;
+        let largest = |topic: &TopicDisk| topic.copy_bytes.unwrap_or(topic.size_bytes) as f64;
         let logs: f64 = topics.clone().map(largest).sum();
         let broker_bytes = with_headroom(logs + other_bytes as f64, headroom).round() as u64;
 
@@ -167,20 +183,25 @@ mod tests {
 
     const GB: u64 = 1_000_000_000;
 
-    /// Advice on three copies of two partitions, which have taken 900 and 100 kB/s. Each holds 5 GB,
-    /// and the first has been compacted to 1 GB.
+    /// Advice on three copies of two partitions, which have taken 900 and 100 records of 1 kB a
+    /// second for a day. Each holds 5 GB, and the first has been compacted to 1 GB.
     fn advise(settings: &[(&str, &str)], windows: u64, recommended: u32) -> TopicDisk {
         let config = LogConfig::with(settings);
         let millis = windows * 60_000;
         let shares = vec![0.9, 0.1];
+        let records = millis;
         let traffic =
-            Traffic { windows, millis, records: 1, bytes: millis * 1000, peak: 1_000_000, shares };
-        let stored = |compacted_bytes| StoredPartition { size_bytes: 5 * GB, compacted_bytes };
+            Traffic { windows, millis, records, bytes: records * 1000, peak: 1_000_000, shares };
+        let stored = |compacted_bytes, rate: u64| StoredPartition {
+            size_bytes: 5 * GB,
+            compacted_bytes,
+            offsets: rate * 86_400,
+        };
         let topic = StoredTopic {
             cleanup: Cleanup::new(&config, &Defaults::default()),
             traffic: &traffic,
             replication_factor: 3,
-            partitions: vec![stored(GB), stored(0)],
+            partitions: vec![stored(GB, 900), stored(0, 100)],
         };
         topic.advise(Some(recommended), 0.25)
     }
@@ -201,17 +222,35 @@ mod tests {
     }
 
     #[test]
+    fn keys_that_expire_go_on_arriving_until_the_log_spans_its_retention() {
+        let retained = |days: u64| {
+            let millis = (days * 86_400_000).to_string();
+            let settings = [("cleanup.policy", "compact,delete"), ("retention.ms", &*millis)];
+            advise(&settings, 5, 2).retained_bytes.unwrap()
+        };
+        // Compaction limits the first partition, and retention the second.
+        assert_eq!([1, 7].map(retained), [GB + 8_640_000_000, 7 * (GB + 8_640_000_000)]);
+    }
+
+    #[test]
+    fn no_estimate_is_below_what_the_topic_holds_now() {
+        let disk = advise(&[("retention.ms", "1000")], 5, 10);
+        let sizes = [disk.copy_bytes, disk.grown_copy_bytes, disk.total_bytes];
+        assert_eq!(sizes.map(|bytes| bytes.unwrap() / GB), [10, 10, 40]);
+    }
+
+    #[test]
     fn the_broker_counts_what_has_no_estimate_as_it_is_and_says_so() {
         let brief = advise(&[("retention.ms", "1000")], 5, 2);
         let topics = [brief, advise(&[("retention.ms", "-1")], 5, 2), advise(&[], 4, 2)];
         let disk = BrokerDisk::of(topics.iter(), 10 * GB, 0.5, Some(79 * GB));
-        assert_eq!((disk.size_bytes, disk.broker_bytes), (30 * GB, 80 * GB));
+        assert_eq!((disk.size_bytes, disk.broker_bytes / GB), (30 * GB, 80));
         let [too_small, unlimited, young] = &disk.warnings[..] else {
             panic!("{:?}", disk.warnings)
         };
         assert!(too_small.contains("79.0 GB cannot hold this with 50% free"), "{too_small}");
         assert!(unlimited.contains("86.4 GB a day for 1 topic"), "{unlimited}");
         assert!(young.contains("1 topic with too little history"), "{young}");
-        assert!(BrokerDisk::of(topics[..1].iter(), 0, 0.5, Some(20 * GB)).warnings.is_empty());
+        assert!(BrokerDisk::of(topics[..1].iter(), 0, 0.5, Some(21 * GB)).warnings.is_empty());
     }
 }
