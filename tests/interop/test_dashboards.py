@@ -150,6 +150,12 @@ def test_queries_keep_to_the_chosen_brokers(board):
         assert unmatched <= dashboards.inputs(board).keys(), expression
 
 
+def test_no_query_mixes_brokers_or_jobs(board):
+    for expression in expressions(board):
+        for kept in re.findall(r"\b(?:sum|min|max|avg|count|group|topk|on)\b(.*?\))", expression):
+            assert re.match(r" (by )?\(job, instance\b", kept), expression
+
+
 def test_rates_follow_the_zoom_and_quantiles_sum_by_bucket(board):
     # The planner's figures are defined over windows of one length.
     usual = "[$window]" if board["uid"] == "sapwood-planning" else "[$__rate_interval]"

@@ -328,11 +328,11 @@ def check_planning(
     home: Path, rates: Sequence[float], expected: dict[str, float | None], **chosen: object
 ) -> None:
     """A topic takes each of `rates`, in MB/s, for a minute: a quarter on one of two partitions."""
-    interval, labels = 15, 'instance="broker", topic="orders"'
+    interval, labels = 15, 'job="sapwood", instance="broker", topic="orders"'
     # The last scrape keeps the ends of the time range off the ends of the windows.
     steps = [round(rate * 1e6 * interval / 4) for rate in rates for _ in range(60 // interval)]
     series = {
-        f'sapwood_partition_ingress_bytes_total{{job="sapwood", {labels}, partition="{index}"}}': [
+        f'sapwood_partition_ingress_bytes_total{{{labels}, partition="{index}"}}': [
             total * quarters for total in accumulate([0, *steps, steps[-1]])
         ]
         for index, quarters in enumerate((1, 3))
@@ -407,6 +407,28 @@ def test_the_busiest_partition_is_a_share_of_the_baseline(tmp_path: Path) -> Non
     query = dashboards.expression("planning", "Busiest partition against the baseline")
     check_planning(tmp_path, [4, 4], {f"round(100 * ({query}))": 50})
     check_planning(tmp_path, [4, 4], {f"round(100 * ({query}))": 150}, ingress=2)
+
+
+def test_a_broker_that_two_jobs_scrape_is_not_counted_twice(tmp_path: Path) -> None:
+    brokers = [f'{{job="{job}", instance="broker"}}' for job in ("pods", "services")]
+    series = {f"sapwood_partition_size_bytes{labels}": [7] for labels in brokers}
+    values = dashboards.defaults("topics") | {"job": "pods|services"}
+    query = dashboards.substitute(dashboards.expression("topics", "Size"), values)
+    check_queries(tmp_path, series, {query: dict.fromkeys(brokers, 7)}, interval=15)
+
+
+def test_the_produce_rate_outlasts_a_change_of_a_targets_labels(tmp_path: Path) -> None:
+    broker = 'job="sapwood", instance="broker"'
+    partition = f'{broker}, topic="orders", partition="0"'
+    series = {
+        f'sapwood_partition_ingress_records_total{{{partition}, node="a"}}': [0, 0],
+        f'sapwood_partition_ingress_records_total{{{partition}, node="b"}}': [0] * 5,
+        f'sapwood_consumergroup_lag_records{{{partition}, node="b", consumergroup="g"}}': [1],
+    }
+    values = dashboards.defaults("groups") | {"job": "sapwood"}
+    query = dashboards.expression("groups", "Commit rate against produce rate", 1)
+    expected = {dashboards.substitute(query, values): {f'{{{broker}, consumergroup="g"}}': 0}}
+    check_queries(tmp_path, series, expected, interval=15)
 
 
 def test_the_overview_tells_failures_from_routine_codes(scrape):
