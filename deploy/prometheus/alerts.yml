@@ -3,12 +3,7 @@ groups:
   - name: sapwood-health
     rules:
       - alert: SapwoodDown
-        # A target that service discovery has dropped has no `up` to be 0. It is missed by name for
-        # an hour, and after that only if it was the last.
-        expr: |
-          up{job="sapwood"} == 0
-            or (last_over_time(up{job="sapwood"}[1h]) unless on (job, instance) up{job="sapwood"})
-            or absent_over_time(up{job="sapwood"}[1h])
+        expr: up{job="sapwood"} == 0 or absent(up{job="sapwood"})
         for: 1m
         labels:
           severity: critical
@@ -16,6 +11,20 @@ groups:
           summary: '{{ or $labels.instance "The job sapwood" }} is not being scraped'
           action: Read the end of the broker's log, and let a recovery finish.
           runbook: docs/operations.md#sapwooddown
+
+      - alert: SapwoodBrokerGone
+        # A target that service discovery has dropped has no `up` to be 0. If there are as many
+        # targets as before, it has only changed its name or its address.
+        expr: |
+          (last_over_time(up{job="sapwood"}[1h]) unless on (job, instance) up{job="sapwood"})
+            and on (job) count by (job) (up{job="sapwood"}) < count by (job) (up{job="sapwood"} offset 1h)
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} is no longer a target"
+          action: Unless it was retired, find out why its pod or its host has not come back.
+          runbook: docs/operations.md#sapwoodbrokergone
 
       - alert: SapwoodPartitionsOffline
         expr: sapwood_partitions_offline > 0
@@ -185,14 +194,15 @@ groups:
             unless sapwood_consumergroup_lag_records
 
       - alert: SapwoodGroupNeverCommits
-        # With `for`, a member that keeps crashing and rejoining would never be reported.
+        # With `for`, a member that keeps crashing and rejoining would never be reported. The groups
+        # that Kafka's console consumer and Spark name for themselves are not meant to commit.
         expr: |
           sum by (job, instance, consumergroup, topic) (
-            sapwood:partitions_awaiting_first_commit
+            sapwood:partitions_awaiting_first_commit{consumergroup!~"console-consumer-[0-9]+|spark-kafka-(source|relation)-.+"}
               and last_over_time(sapwood:partitions_awaiting_first_commit[10m] offset 10m)
           )
         labels:
-          severity: warning
+          severity: info
         annotations:
           summary: "{{ $labels.consumergroup }} has never committed in {{ $value }} of its partitions of {{ $labels.topic }} on {{ $labels.instance }}"
           action: Read its members' logs, and check that they commit their offsets.

@@ -29,22 +29,35 @@ tests:
     interval: 1m
     input_series:
       - series: up{job="sapwood", instance="bad", node="a"}
-        values: 1 1 stale
+        values: 1x61 stale
       - series: up{job="sapwood", instance="bad", node="b"}
-        values: _x5 1x5
+        values: _x70 1x5
       - series: up{job="sapwood", instance="good", node="a"}
-        values: 1x10
+        values: 1x75
     alert_rule_test:
-      - {eval_time: 2m, alertname: SapwoodDown, exp_alerts: []}
-      - eval_time: 3m
-        alertname: SapwoodDown
+      - {eval_time: 66m, alertname: SapwoodBrokerGone, exp_alerts: []}
+      - eval_time: 67m
+        alertname: SapwoodBrokerGone
         exp_alerts:
-          - exp_labels: {severity: critical, job: sapwood, instance: bad, node: a}
+          - exp_labels: {severity: warning, job: sapwood, instance: bad, node: a}
             exp_annotations:
-              summary: bad is not being scraped
-              action: Read the end of the broker's log, and let a recovery finish.
-              runbook: docs/operations.md#sapwooddown
-      - {eval_time: 5m, alertname: SapwoodDown, exp_alerts: []}
+              summary: bad is no longer a target
+              action: Unless it was retired, find out why its pod or its host has not come back.
+              runbook: docs/operations.md#sapwoodbrokergone
+      - {eval_time: 67m, alertname: SapwoodDown, exp_alerts: []}
+      - {eval_time: 70m, alertname: SapwoodBrokerGone, exp_alerts: []}
+
+  - name: a broker is renamed while Prometheus restarts, so that both names overlap
+    interval: 1m
+    input_series:
+      - series: up{job="sapwood", instance="10.0.0.7:9308"}
+        values: 1x61
+      - series: up{job="sapwood", instance="live/sapwood-0"}
+        values: _x62 1x70
+    alert_rule_test:
+      - {eval_time: 75m, alertname: SapwoodDown, exp_alerts: []}
+      - {eval_time: 75m, alertname: SapwoodBrokerGone, exp_alerts: []}
+      - {eval_time: 127m, alertname: SapwoodBrokerGone, exp_alerts: []}
 
   - name: the last target disappears
     interval: 1m
@@ -55,20 +68,13 @@ tests:
       - {eval_time: 2m, alertname: SapwoodDown, exp_alerts: []}
       - eval_time: 3m
         alertname: SapwoodDown
-        exp_alerts:
-          - exp_labels: {severity: critical, job: sapwood, instance: bad}
-            exp_annotations:
-              summary: bad is not being scraped
-              action: Read the end of the broker's log, and let a recovery finish.
-              runbook: docs/operations.md#sapwooddown
-      - eval_time: 65m
-        alertname: SapwoodDown
-        exp_alerts:
+        exp_alerts: &none
           - exp_labels: {severity: critical, job: sapwood}
             exp_annotations:
               summary: The job sapwood is not being scraped
               action: Read the end of the broker's log, and let a recovery finish.
               runbook: docs/operations.md#sapwooddown
+      - {eval_time: 65m, alertname: SapwoodDown, exp_alerts: *none}
 
   - name: a partition has failed
     interval: 1m
@@ -394,6 +400,11 @@ tests:
         values: 0x4 100x45
       - series: sapwood_partition_egress_records_total{job="sapwood", instance="good", topic="orders", partition="0"}
         values: 0x19 100x30
+      # Tools that never commit read a busy partition.
+      - series: sapwood_consumergroup_uncommitted_partitions{job="sapwood", instance="good", consumergroup="console-consumer-4711", topic="orders", partition="1"}
+        values: _x5 1x45
+      - series: sapwood_consumergroup_uncommitted_partitions{job="sapwood", instance="good", consumergroup="spark-kafka-source-1f-2-driver-0", topic="orders", partition="1"}
+        values: _x5 1x45
       # Its first commit takes eight minutes.
       - series: sapwood_consumergroup_uncommitted_partitions{job="sapwood", instance="good", consumergroup="billing", topic="orders", partition="1"}
         values: _x5 1x7 stale
@@ -404,7 +415,7 @@ tests:
       - eval_time: 16m
         alertname: SapwoodGroupNeverCommits
         exp_alerts:
-          - exp_labels: {severity: warning, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
+          - exp_labels: {severity: info, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
             exp_annotations:
               summary: billing has never committed in 1 of its partitions of orders on bad
               action: Read its members' logs, and check that they commit their offsets.
@@ -412,7 +423,7 @@ tests:
       - eval_time: 40m
         alertname: SapwoodGroupNeverCommits
         exp_alerts:
-          - exp_labels: {severity: warning, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
+          - exp_labels: {severity: info, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
             exp_annotations:
               summary: billing has never committed in 2 of its partitions of orders on bad
               action: Read its members' logs, and check that they commit their offsets.
@@ -437,7 +448,7 @@ tests:
       - eval_time: 15m
         alertname: SapwoodGroupNeverCommits
         exp_alerts:
-          - exp_labels: {severity: warning, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
+          - exp_labels: {severity: info, job: sapwood, instance: bad, consumergroup: billing, topic: orders}
             exp_annotations:
               summary: billing has never committed in 3 of its partitions of orders on bad
               action: Read its members' logs, and check that they commit their offsets.

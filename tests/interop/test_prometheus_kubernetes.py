@@ -73,10 +73,14 @@ def test_a_replaced_pod_keeps_its_name_and_one_that_is_gone_is_missed(tmp_path: 
         discover([*targets_of("live", old), *targets_of("test", old), *stranger])
         both = {"live/sapwood-0": 1, "test/sapwood-0": 1}
         wait_for("both pods", lambda: by_name(brokers) == both)
+        (before,) = prometheus.query("vector(time())")
 
         discover(targets_of("live", new))
         wait_for("the new pod", lambda: by_name('kafka_broker_info{id="2"}'))
         wait_for("a pod to be gone", lambda: by_name(brokers) == both | {"test/sapwood-0": -1})
-        down = shipped_alerts()["SapwoodDown"]["expr"]
-        wait_for("an alert for it alone", lambda: by_name(down).keys() == {"test/sapwood-0"})
+        gone = shipped_alerts()["SapwoodBrokerGone"]["expr"].replace(
+            "offset 1h", f"@ {before.value}"
+        )
+        wait_for("an alert for it alone", lambda: by_name(gone).keys() == {"test/sapwood-0"})
+        assert not by_name(shipped_alerts()["SapwoodDown"]["expr"])
         assert set(prometheus.label_values("up", "instance")) == both.keys()

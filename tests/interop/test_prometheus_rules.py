@@ -53,8 +53,10 @@ def test_each_alert_points_to_its_entry():
 def test_each_alert_names_its_broker_and_mixes_it_with_no_other() -> None:
     for name, rule in shipped_alerts().items():
         assert "$labels.instance" in rule["annotations"]["summary"], name
+    # `SapwoodBrokerGone` counts the job's brokers.
     for name, rule in shipped_rules().items():
-        for kept in re.findall(r"\b(?:sum|min|max|avg|count|group|on)\b(.*?\))", rule["expr"]):
+        expression = re.sub(r"and on \(job\) count by \(job\) \(up.*", "", rule["expr"])
+        for kept in re.findall(r"\b(?:sum|min|max|avg|count|group|on)\b(.*?\))", expression):
             assert re.match(r" (by )?\(job, instance\b", kept), name
 
 
