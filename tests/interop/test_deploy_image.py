@@ -70,7 +70,8 @@ def container(podman: Podman, *arguments: str) -> Iterator[None]:
 
 
 def inspect(podman: Podman) -> dict[str, object]:
-    return json.loads(podman("inspect", "--format={{json .State}}", NAME))
+    state: dict[str, object] = json.loads(podman("inspect", "--format={{json .State}}", NAME))
+    return state
 
 
 def kcat(podman: Podman, *arguments: str, stdin: str = "") -> str:

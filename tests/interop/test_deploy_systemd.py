@@ -91,7 +91,8 @@ def logged(machine: Machine, text: str, times: int = 1) -> set[int]:
 def doctor(machine: Machine, *launcher: str, exit_code: int = 0) -> list[dict[str, str]]:
     command = [*launcher, "sapwood", "doctor", "--json", "server.properties"]
     report = machine.run("env", "--chdir=/etc/sapwood", *command, exit_code=exit_code)
-    return json.loads(report)["checks"]
+    checks: list[dict[str, str]] = json.loads(report)["checks"]
+    return checks
 
 
 def failed_start(machine: Machine) -> None:
