@@ -45,7 +45,7 @@ struct Seen {
     /// The name of the transaction at which each of some of those stands.
     transactions: BTreeMap<TopicPartition, String>,
     /// The records that each partition has taken lately, by topic.
-    traffic: BTreeMap<String, Vec<f64>>,
+    traffic: BTreeMap<String, Traffic>,
     /// The client ids that may have a quota, or `None` if any may.
     throttled_ids: Option<BTreeSet<String>>,
 }
@@ -67,7 +67,7 @@ impl Watch<'_> {
         let mut causes = Vec::new();
         for lags in Vec::from_iter(self.lags).chunk_by(|a, b| a.0.0 == b.0.0) {
             let topic = &lags[0].0.0;
-            let traffic = seen.traffic.remove(topic).unwrap_or_default();
+            let traffic = seen.traffic.remove(topic).unwrap_or_default().into();
             let mut facts = Facts { threshold: DEFAULT_THRESHOLD, traffic, ..Facts::default() };
             for (partition, lag) in lags.iter().filter(|(_, lag)| lag.lag().is_some()) {
                 let owner = match self.owner(partition, &owners) {
@@ -182,7 +182,7 @@ impl Watch<'_> {
 
     /// Counts each partition's records over ever longer windows, until one reaches well beyond the
     /// oldest record that waits in the topic.
-    async fn traffic(&mut self, late: &Late) -> BTreeMap<String, Vec<f64>> {
+    async fn traffic(&mut self, late: &Late) -> BTreeMap<String, Traffic> {
         let mut waiting = BTreeMap::<&str, Vec<_>>::new();
         for (partition, _) in late.iter().filter(|(_, has_moved)| **has_moved) {
             waiting.entry(&partition.0).or_default().push(partition);

@@ -1,7 +1,10 @@
 //! What is known of a group's progress in one topic. Each `Duration` is an age: how long ago
 //! something happened.
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use super::traffic::Traffic;
 
 #[derive(Clone, Default)]
 pub struct Facts {
@@ -14,9 +17,7 @@ pub struct Facts {
     /// The member that a rebalance is waiting for, and how long that has been under way.
     pub awaited: Option<(usize, Duration)>,
     pub partitions: Vec<PartitionFacts>,
-    /// How many records each of the topic's partitions has taken lately, by index. It is empty if
-    /// that is not known.
-    pub traffic: Vec<f64>,
+    pub traffic: Arc<Traffic>,
 }
 
 /// A member, or a consumer that commits for the group and assigns itself its partitions.

@@ -18,7 +18,6 @@ use std::time::Duration;
 
 use super::facts::*;
 use super::finding::{Cause, Finding, Reason};
-use crate::planner::hot_key::HotKey;
 
 /// The default of `sapwood.groups.lag.threshold.ms`.
 pub const DEFAULT_THRESHOLD: Duration = Duration::from_secs(10);
@@ -39,18 +38,10 @@ pub fn may_be_late(appended: Duration, threshold: Duration) -> bool {
     appended >= threshold / 2
 }
 
-/// The time over which to take [`Facts::traffic`], given the age of the oldest waiting record. It
-/// reaches back beyond that record, so that a producer that fills its partitions in turn does not
-/// make the last one look hot.
-pub fn traffic_window(appended: Duration, threshold: Duration) -> Duration {
-    2 * appended + 3 * threshold
-}
-
 /// Says why a group is behind in a topic, given the `previous` findings for both. The result is in
 /// the order of the causes, and is empty if the group keeps up.
 pub fn judge(facts: &Facts, previous: &[Finding]) -> Vec<Finding> {
-    let mean_traffic = facts.traffic.iter().sum::<f64>() / facts.traffic.len().max(1) as f64;
-    let mut judge = Judge { facts, previous: BTreeMap::new(), hot_from: None, mean_traffic };
+    let mut judge = Judge { facts, previous: BTreeMap::new(), hot_from: None };
     let mut lost_before = BTreeSet::<i32>::new();
     for finding in previous {
         if finding.reason == Reason::RecordsLost {
@@ -111,7 +102,6 @@ struct Judge<'a> {
     previous: BTreeMap<i32, &'a Finding>,
     /// The traffic from which a partition is hot, if any is.
     hot_from: Option<f64>,
-    mean_traffic: f64,
 }
 
 impl Judge<'_> {
@@ -267,19 +257,19 @@ impl Judge<'_> {
     }
 
     fn traffic(&self, index: i32) -> f64 {
-        self.facts.traffic.get(index as usize).copied().unwrap_or(0.0)
+        self.facts.traffic.of(index)
     }
 
     fn is_hot(&self, index: i32, was_hot: bool) -> bool {
         let traffic = self.traffic(index);
         self.hot_from.is_some_and(|least| traffic >= least)
-            || (was_hot && traffic * COMPARABLE_TRAFFIC > self.mean_traffic)
+            || (was_hot && traffic * COMPARABLE_TRAFFIC > self.facts.traffic.mean())
     }
 
     /// If the planner finds a hot key, each partition that is about as busy as that one is hot. But
     /// traffic is no excuse if the group keeps up with about as much in another partition.
     fn least_hot_traffic(&self) -> Option<f64> {
-        let busiest = self.traffic(HotKey::among(&self.facts.traffic)?.partition);
+        let busiest = self.facts.traffic.hottest()?;
         let keeps_up = |partition: &&PartitionFacts| {
             let waited = partition.backlog.as_ref().map(|backlog| backlog.appended);
             waited.is_none_or(|waited| waited < self.facts.threshold / 2 + self.commit_interval())

@@ -8,11 +8,13 @@ mod facts;
 mod finding;
 mod judgement;
 mod last_findings;
+mod traffic;
 
 #[cfg(test)]
 mod tests;
 
 pub use self::facts::*;
 pub use self::finding::{Cause, Finding};
-pub use self::judgement::{DEFAULT_THRESHOLD, judge, may_be_late, traffic_window};
+pub use self::judgement::{DEFAULT_THRESHOLD, judge, may_be_late};
 pub use self::last_findings::{Findings, LastFindings};
+pub use self::traffic::Traffic;

@@ -1,5 +1,6 @@
 //! Each case is a situation, and the answer that an operator should get. Times are in seconds.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::finding::Reason::{self, *};
@@ -31,10 +32,16 @@ fn healthy() -> Facts {
         consumers: vec![consumer("a"), consumer("b")],
         awaited: None,
         partitions: (0..4).map(partition).collect(),
-        traffic: vec![100.0; 4],
+        traffic: Default::default(),
     };
+    takes(&mut facts, &[100; 4]);
     (0..4).for_each(|index| _ = waits(&mut facts, index, [3, 3, 3]));
     facts
+}
+
+/// Sets each partition's traffic.
+fn takes(facts: &mut Facts, records: &[u32]) {
+    facts.traffic = Traffic::from_iter(records.iter().copied().map(f64::from)).into();
 }
 
 /// Sets the ages of a partition's oldest record, of its last commit, and of its last move.
@@ -102,7 +109,7 @@ fn a_group_that_keeps_up_has_no_cause() {
         ("batches that take a minute", |it| { it.commit_interval = Some(seconds(60)); waits(it, 0, [115, 55, 55]); }, &[]),
         ("a first commit that is a minute away", |it| { it.commit_interval = None; is_silent(it, 62) }, &[]),
         ("a first record after a quiet day", |it| _ = waits(it, 0, [4, 86_400, 86_400]), &[]),
-        ("a hot partition", |it| it.traffic[0] = 5000.0, &[]),
+        ("a hot partition", |it| takes(it, &[5000, 100, 100, 100]), &[]),
         ("a quota", |it| is_throttled(it, 0.9, 0), &[]),
         ("a short transaction", |it| is_held(it, 8, Some(true)), &[]),
         ("read_uncommitted, between two commits", |it| is_held(it, 14, Some(false)), &[]),
@@ -127,10 +134,10 @@ fn each_cause_names_what_is_at_fault() {
         ("a rebalance that waits for a member", |it| { it.awaited = Some((1, seconds(30))); waits(it, 0, [30; 3]).readable = seconds(0) }, &[(DelaysRebalance, "b", &[0])]),
         ("no member", |it| it.partitions[1].owner = Owner::Nobody, &[(NoMember, "", &[1])]),
         ("assign(), long ago", |it| { it.partitions[0].owner = Owner::Unseen(0); waits(it, 0, [60; 3]); }, &[(NoMember, "", &[0])]),
-        ("a hot partition", |it| { it.traffic[1] = 900.0; trails(it, 1) }, &[(HotPartition, "1", &[1])]),
-        ("its member's other partitions", |it| { it.traffic[1] = 900.0; trails(it, 0); trails(it, 1) }, &[(HotPartition, "1", &[0, 1])]),
-        ("two hot partitions", |it| { it.traffic = vec![900.0, 9.0, 800.0, 9.0]; trails(it, 0); trails(it, 2) }, &[(HotPartition, "0", &[0]), (HotPartition, "2", &[2])]),
-        ("a hot partition beside a slow member", |it| { it.traffic[1] = 900.0; trails(it, 1); trails(it, 2) }, &[(HotPartition, "1", &[1]), (Slow, "b", &[2])]),
+        ("a hot partition", |it| { takes(it, &[100, 900, 100, 100]); trails(it, 1) }, &[(HotPartition, "1", &[1])]),
+        ("its member's other partitions", |it| { takes(it, &[100, 900, 100, 100]); trails(it, 0); trails(it, 1) }, &[(HotPartition, "1", &[0, 1])]),
+        ("two hot partitions", |it| { takes(it, &[900, 9, 800, 9]); trails(it, 0); trails(it, 2) }, &[(HotPartition, "0", &[0]), (HotPartition, "2", &[2])]),
+        ("a hot partition beside a slow member", |it| { takes(it, &[100, 900, 100, 100]); trails(it, 1); trails(it, 2) }, &[(HotPartition, "1", &[1]), (Slow, "b", &[2])]),
         ("a quota", |it| { is_throttled(it, 0.9, 4); trails(it, 0) }, &[(Quota, "user=u", &[0])]),
         ("an open transaction", |it| is_held(it, 11, Some(true)), &[(OpenTransaction, "tx", &[0])]),
         ("a loss, with its own cause", |it| { it.partitions[0].has_lost = true; it.partitions[0].owner = Owner::Nobody }, &[(RecordsLost, "", &[0]), (NoMember, "", &[0])]),
@@ -146,10 +153,10 @@ fn what_is_merely_present_is_not_blamed() {
         ("a quota that rarely bites", |it| { is_throttled(it, 0.2, 4); trails(it, 0) }, &[(Slow, "a", &[0])]),
         ("a quota, if the member sits on what it has fetched", |it| { is_throttled(it, 0.9, 30); trails(it, 0) }, &[(Slow, "a", &[0])]),
         ("another member's quota", |it| { is_throttled(it, 0.9, 4); trails(it, 2) }, &[(Slow, "b", &[2])]),
-        ("a hot partition, if its member is stuck", |it| { it.traffic[0] = 900.0; is_silent(it, 60) }, &[(Stuck, "a", &[0, 1])]),
-        ("a hot partition, if a quota holds it back", |it| { it.traffic[0] = 900.0; is_throttled(it, 0.9, 4); trails(it, 0) }, &[(Quota, "user=u", &[0])]),
-        ("a hot partition, if another member copes with as much", |it| { it.traffic = vec![900.0, 0.0, 850.0, 0.0]; trails(it, 0) }, &[(Slow, "a", &[0])]),
-        ("a topic's only partition", |it| { it.partitions.truncate(1); it.traffic.truncate(1); trails(it, 0) }, &[(Slow, "a", &[0])]),
+        ("a hot partition, if its member is stuck", |it| { takes(it, &[900, 100, 100, 100]); is_silent(it, 60) }, &[(Stuck, "a", &[0, 1])]),
+        ("a hot partition, if a quota holds it back", |it| { takes(it, &[900, 100, 100, 100]); is_throttled(it, 0.9, 4); trails(it, 0) }, &[(Quota, "user=u", &[0])]),
+        ("a hot partition, if another member copes with as much", |it| { takes(it, &[900, 0, 850, 0]); trails(it, 0) }, &[(Slow, "a", &[0])]),
+        ("a topic's only partition", |it| { it.partitions.truncate(1); takes(it, &[100]); trails(it, 0) }, &[(Slow, "a", &[0])]),
     ], &[]);
 }
 
@@ -180,9 +187,17 @@ fn a_cause_holds_steady_and_then_ends() {
     check(&[("the rebalance is over", |it| changed_hands(it, Owner::Consumer(0), 1), &[])], &[(Rebalancing, "")]);
     check(&[("it has ended", |it| waits(it, 0, [600; 3]).readable = seconds(1), &[])], &[(OpenTransaction, "tx")]);
     check(&[("a lull", |it| { is_throttled(it, 0.3, 4); trails(it, 0) }, &[(Quota, "user=u", &[0])])], &[(Quota, "user=u")]);
-    check(&[("a little cooler", |it| { it.traffic[0] = 250.0; trails(it, 0) }, &[(HotPartition, "0", &[0])])], &[(HotPartition, "0")]);
+    check(&[("a little cooler", |it| { takes(it, &[250, 100, 100, 100]); trails(it, 0) }, &[(HotPartition, "0", &[0])])], &[(HotPartition, "0")]);
     check(&[
         ("the gap is skipped", |it| trails(it, 0), &[(RecordsLost, "", &[0]), (Slow, "a", &[0])]),
         ("caught up after a loss", |_| (), &[]),
     ], &[(RecordsLost, ""), (Slow, "a")]);
+}
+
+#[test]
+fn the_groups_of_a_topic_have_few_windows_of_traffic_among_them() {
+    let window = |age| Traffic::window(seconds(age), DEFAULT_THRESHOLD);
+    let ages = (0..86_400).step_by(7);
+    assert!(ages.clone().all(|age| window(age) > seconds(2 * age)));
+    assert!(BTreeSet::from_iter(ages.map(window)).len() < 20);
 }

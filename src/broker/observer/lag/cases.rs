@@ -1,6 +1,7 @@
 //! Picks out the topics in which a group may be behind, and asks the shards about them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::measure::{GroupLag, PartitionLag};
@@ -9,7 +10,7 @@ use crate::base::{Offset, PartitionId, Timestamp};
 use crate::broker::shard::{Inboxes, shortened};
 use crate::catalog::{Snapshot, Topic};
 use crate::coordinator::TransactionCoordinator;
-use crate::coordinator::lag::{may_be_late, traffic_window};
+use crate::coordinator::lag::{Traffic, may_be_late};
 use crate::storage::Partition;
 
 /// A group's place in one topic in which it may be behind.
@@ -20,13 +21,18 @@ pub struct Case<'a> {
     pub lags: &'a [PartitionLag],
     /// The partitions without an offset in which an open transaction holds back every record.
     pub held_from_start: Vec<i32>,
-    pub traffic: Vec<f64>,
+    pub traffic: Arc<Traffic>,
 }
 
 /// The topics in which the group at `at` has anything left to read.
 pub fn cases<'a>(catalog: &'a Snapshot, groups: &'a [GroupLag], at: usize) -> Vec<Case<'a>> {
-    let new =
-        |topic, lags| Case { group: at, topic, lags, held_from_start: vec![], traffic: vec![] };
+    let new = |topic, lags| Case {
+        group: at,
+        topic,
+        lags,
+        held_from_start: vec![],
+        traffic: Arc::default(),
+    };
     let mut cases = BTreeMap::new();
     for lags in groups[at].partitions.chunk_by(|a, b| a.id.topic == b.id.topic) {
         if let Some(topic) = catalog.topic_by_id(lags[0].id.topic)
@@ -88,7 +94,8 @@ pub async fn name_transactions(
         .collect()
 }
 
-/// Fills in the traffic of the cases in which a partition may be hot.
+/// Fills in the traffic of the cases in which a partition may be hot. Each topic is counted once for
+/// each window, however many groups read it.
 pub async fn add_traffic(
     inboxes: &Inboxes,
     catalog: &Snapshot,
@@ -96,7 +103,7 @@ pub async fn add_traffic(
     cases: &mut [Case<'_>],
 ) {
     let now = SystemClock.now();
-    let mut wanted = Vec::new();
+    let mut wanted = BTreeMap::<_, Vec<_>>::new();
     for case in cases.iter_mut().filter(|case| case.topic.partitions.len() > 1) {
         let consumers = &groups[case.group].consumers;
         let oldest = case.lags.iter().filter_map(|lag| lag.millis).max().unwrap_or(0);
@@ -104,17 +111,20 @@ pub async fn add_traffic(
         // A group that has never committed twice, and has no member, has nobody to overload.
         let is_read = !consumers.members.is_empty() || consumers.commit_interval.is_some();
         if is_read && may_be_late(oldest, consumers.lag_threshold) {
-            let window = traffic_window(oldest, consumers.lag_threshold);
-            wanted.push((Timestamp(now.0.saturating_sub(window.as_millis() as i64)), case));
+            let window = Traffic::window(oldest, consumers.lag_threshold);
+            let since = Timestamp(now.0.saturating_sub(window.as_millis() as i64));
+            wanted.entry((case.topic.id, since)).or_default().push(case);
         }
     }
-    let questions = wanted
-        .iter()
-        .flat_map(|(since, case)| case.topic.partition_ids().zip(std::iter::repeat(*since)));
+    let questions = wanted.iter().flat_map(|((_, since), cases)| {
+        cases[0].topic.partition_ids().zip(std::iter::repeat(*since))
+    });
     let questions = Vec::from_iter(questions).into_iter();
     let found = inboxes.gather_from_partitions(catalog, questions, Partition::records_since).await;
     let mut found = found.into_iter().map(|records| records.unwrap_or(0) as f64);
-    for (_, case) in wanted {
-        case.traffic.extend(found.by_ref().take(case.topic.partitions.len()));
+    for cases in wanted.into_values() {
+        let partitions = cases[0].topic.partitions.len();
+        let traffic = Arc::new(Traffic::from_iter(found.by_ref().take(partitions)));
+        cases.into_iter().for_each(|case| case.traffic = traffic.clone());
     }
 }
