@@ -108,6 +108,15 @@ def hot_partition(broker: Broker, stack: ExitStack) -> Staged:
     return Staged(scene, [Cause("hot_partition", "1")], "far more records")
 
 
+def hot_partition_and_its_neighbour(broker: Broker, stack: ExitStack) -> Staged:
+    """One member reads both, a few records of each in turn."""
+    scene = Scene(broker, stack, partitions=2)
+    for partition, records in enumerate([BACKLOG, 4 * BACKLOG]):
+        scene.write(records, partition, age_ms=OLD)
+    scene.read({"max.partition.fetch.bytes": 200}).handling_seconds = SLOW_SECONDS / 2
+    return Staged(scene, [Cause("hot_partition", "1")], "far more records")
+
+
 def no_member(broker: Broker, stack: ExitStack) -> Staged:
     scene = Scene(broker, stack)
     member = scene.read()
@@ -223,7 +232,7 @@ def clients_quota(broker: Broker, stack: ExitStack) -> Staged:
 
 STAGES: list[Stage] = [
     *(slow_member, stuck_member, paused_partition, held_up_rebalance, hot_partition),
-    *(no_member, records_lost, users_quota, clients_quota),
+    *(hot_partition_and_its_neighbour, no_member, records_lost, users_quota, clients_quota),
     *(slow_member_beside_anothers_quota, slow_member_that_is_throttled_too),
     *(open_transaction, transaction_before_any_commit),
     *(uncommitted_reader_that_keeps_up, uncommitted_reader_stuck_at_a_transaction),
@@ -413,7 +422,7 @@ def test_javas_consumer_is_seen_to_wait_for_its_quota_and_for_a_transaction(daem
 @pytest.mark.quick
 def test_on_kafka_it_gives_what_the_protocol_shows_and_claims_no_more(kafka):
     certain: list[Stage] = [slow_member, hot_partition, no_member, records_lost, open_transaction]
-    certain += [uncommitted_reader_that_keeps_up]
+    certain += [uncommitted_reader_that_keeps_up, hot_partition_and_its_neighbour]
     doubts: dict[Stage, str] = {
         clients_quota: "whether a quota is holding it back",
         stuck_member: "stuck, gone, or only commits rarely",

@@ -69,12 +69,17 @@ impl Watch<'_> {
             let topic = &lags[0].0.0;
             let traffic = seen.traffic.remove(topic).unwrap_or_default().into();
             let mut facts = Facts { threshold: DEFAULT_THRESHOLD, traffic, ..Facts::default() };
+            let mut places = BTreeMap::new();
             for (partition, lag) in lags.iter().filter(|(_, lag)| lag.lag().is_some()) {
+                let mut place_of = |member| {
+                    *places.entry(member).or_insert_with(|| {
+                        facts.consumers.push(self.consumer(member, &seen));
+                        facts.consumers.len() - 1
+                    })
+                };
                 let owner = match self.owner(partition, &owners) {
-                    Owner::Consumer(at) => {
-                        Owner::Consumer(self.add_consumer(&mut facts, Some(at), &seen))
-                    }
-                    Owner::Unseen(_) => Owner::Unseen(self.add_consumer(&mut facts, None, &seen)),
+                    Owner::Consumer(at) => Owner::Consumer(place_of(Some(at))),
+                    Owner::Unseen(_) => Owner::Unseen(place_of(None)),
                     other => other,
                 };
                 let backlog = (lag.lag() > Some(0)).then(|| seen.backlog(partition));
@@ -103,19 +108,18 @@ impl Watch<'_> {
         }
     }
 
-    /// Adds a member, or else a consumer of which nothing is known, and returns its place.
-    fn add_consumer(&self, facts: &mut Facts, member: Option<usize>, seen: &Seen) -> usize {
+    /// A member, or else a consumer of which nothing is known.
+    fn consumer(&self, member: Option<usize>, seen: &Seen) -> Consumer {
         let member = member.map(|at| &self.description.members[at]);
         let is_free = seen.throttled_ids.as_ref().is_some_and(|ids| {
             member.map_or(ids.is_empty(), |member| !ids.contains(&member.client_id))
         });
-        facts.consumers.push(Consumer {
+        Consumer {
             id: member.map(|member| member.id.clone()).unwrap_or_default(),
             client_id: member.map(|member| member.client_id.clone()).unwrap_or_default(),
             throttling: if is_free { Throttling::NoQuota } else { Throttling::Unknown },
             ..Consumer::default()
-        });
-        facts.consumers.len() - 1
+        }
     }
 
     /// Watches the partitions in which an old record waits, until none does or the time is up.

@@ -26,6 +26,8 @@ pub const DEFAULT_THRESHOLD: Duration = Duration::from_secs(10);
 const THRESHOLDS_FOR_FIRST_COMMIT: u32 = 7;
 /// A quota is the cause if the consumer waits for it at least this share of the time.
 const THROTTLED_SHARE: f64 = 0.5;
+/// Hot partitions are the cause only if they bring at least this share of their consumer's records.
+const HOT_SHARE: f64 = 0.5;
 /// A partition with this share of another's traffic is about as busy.
 const COMPARABLE_TRAFFIC: f64 = 2.0 / 3.0;
 
@@ -61,7 +63,13 @@ pub fn judge(facts: &Facts, previous: &[Finding]) -> Vec<Finding> {
         finding.partitions.push(index);
     };
     let mut verdicts = Vec::from_iter(facts.partitions.iter().map(|one| judge.partition(one)));
-    blame_hot_neighbours(facts, &mut verdicts);
+    let mut by_owner = BTreeMap::<_, Vec<_>>::new();
+    for (partition, verdict) in facts.partitions.iter().zip(&mut verdicts) {
+        if let Owner::Consumer(_) | Owner::Unseen(_) = partition.owner {
+            by_owner.entry(partition.owner).or_default().push((partition, verdict));
+        }
+    }
+    by_owner.into_values().for_each(|owned| judge.blame_hot_partitions(owned));
     for (partition, verdict) in facts.partitions.iter().zip(verdicts) {
         // A running consumer skips what was deleted within seconds. The loss stays a cause for as
         // long as that consumer is late, since more is then likely to go.
@@ -72,24 +80,6 @@ pub fn judge(facts: &Facts, previous: &[Finding]) -> Vec<Finding> {
         verdict.into_iter().for_each(|verdict| add(verdict, partition.index));
     }
     findings.into_values().collect()
-}
-
-/// A consumer that is swamped by a hot partition falls behind in its others too, and is not slow.
-fn blame_hot_neighbours(facts: &Facts, verdicts: &mut [Option<Verdict>]) {
-    let owners = || facts.partitions.iter().map(|partition| partition.owner);
-    let mut hot = BTreeMap::new();
-    for (owner, verdict) in owners().zip(&*verdicts) {
-        if let Some(verdict @ (Reason::HotPartition, ..)) = verdict {
-            hot.entry(owner).or_insert_with(|| verdict.clone());
-        }
-    }
-    for (owner, verdict) in owners().zip(verdicts) {
-        if let Some(verdict @ (Reason::Slow | Reason::Paused, ..)) = verdict
-            && let Some(hot) = hot.get(&owner)
-        {
-            verdict.clone_from(hot);
-        }
-    }
 }
 
 fn without_subject(reason: Reason) -> Verdict {
@@ -163,7 +153,7 @@ impl Judge<'_> {
         backlog: &Backlog,
         consumer: &Consumer,
     ) -> Option<(Reason, String)> {
-        let previous = self.previous.get(&partition.index).and_then(|found| found.reason.cause());
+        let previous = self.previous_cause(partition.index);
         let was_late = previous.is_some_and(|cause| cause != Cause::NoMember);
         let threshold = self.threshold(was_late);
 
@@ -196,12 +186,6 @@ impl Judge<'_> {
             Throttling::Quota { .. } | Throttling::NoQuota => {}
         }
 
-        let has_just_moved = moved <= committed;
-        let was_hot = previous == Some(Cause::HotPartition);
-        let is_worked_on = !stands_still && (has_just_moved || was_hot);
-        if is_worked_on && self.is_hot(partition.index, was_hot) {
-            return Some((Reason::HotPartition, partition.index.to_string()));
-        }
         let reason = if !stands_still {
             Reason::Slow
         } else if consumer.moved >= silence_limit {
@@ -210,6 +194,45 @@ impl Judge<'_> {
             Reason::Paused
         };
         Some((reason, consumer.id.clone()))
+    }
+
+    /// Takes all of one consumer's partitions. If it is swamped by hot ones, it falls behind in its
+    /// others too, and is not slow.
+    ///
+    /// Java's consumer works through what it has fetched of one partition before it turns to the
+    /// next. So the others may be late before the hot one is, and any of them may stand still for a
+    /// while.
+    fn blame_hot_partitions(&self, owned: Vec<(&PartitionFacts, &mut Option<Verdict>)>) {
+        let is_working =
+            owned.iter().any(|(_, verdict)| matches!(verdict, Some((Reason::Slow, ..))));
+        let was_hot = |index| self.previous_cause(index) == Some(Cause::HotPartition);
+        let mut hot = BTreeSet::new();
+        for (PartitionFacts { index, backlog, .. }, verdict) in &owned {
+            let is_worked_on = match verdict {
+                None | Some((Reason::Slow, ..)) => true,
+                Some((Reason::Paused, ..)) => is_working,
+                Some(_) => false,
+            };
+            let has_waited = backlog
+                .as_ref()
+                .is_some_and(|backlog| may_be_late(backlog.readable, self.facts.threshold));
+            if is_worked_on && has_waited && self.is_hot(*index, was_hot(*index)) {
+                hot.insert(*index);
+            }
+        }
+        let Some(&first) = hot.first() else { return };
+        let hot_load: f64 = hot.iter().map(|index| self.traffic(*index)).sum();
+        let load: f64 = owned.iter().map(|(partition, _)| self.traffic(partition.index)).sum();
+        let least = if was_hot(first) { HOT_SHARE / 2.0 } else { HOT_SHARE };
+        if hot_load < least * load {
+            return;
+        }
+        for (partition, verdict) in owned {
+            if let Some((reason @ (Reason::Slow | Reason::Paused), subject, _)) = verdict {
+                *reason = Reason::HotPartition;
+                *subject = hot.get(&partition.index).unwrap_or(&first).to_string();
+            }
+        }
     }
 
     /// Whether `consumer` is throttled much of the time, and keeps up with what it is sent.
@@ -246,6 +269,10 @@ impl Judge<'_> {
             None if consumer.has_stopped_fetching => threshold,
             None => threshold * THRESHOLDS_FOR_FIRST_COMMIT,
         }
+    }
+
+    fn previous_cause(&self, index: i32) -> Option<Cause> {
+        self.previous.get(&index)?.reason.cause()
     }
 
     fn threshold(&self, was_exceeded: bool) -> Duration {

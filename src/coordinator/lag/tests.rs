@@ -136,6 +136,8 @@ fn each_cause_names_what_is_at_fault() {
         ("assign(), long ago", |it| { it.partitions[0].owner = Owner::Unseen(0); waits(it, 0, [60; 3]); }, &[(NoMember, "", &[0])]),
         ("a hot partition", |it| { takes(it, &[100, 900, 100, 100]); trails(it, 1) }, &[(HotPartition, "1", &[1])]),
         ("its member's other partitions", |it| { takes(it, &[100, 900, 100, 100]); trails(it, 0); trails(it, 1) }, &[(HotPartition, "1", &[0, 1])]),
+        ("those, before the hot one is late", |it| { takes(it, &[100, 900, 100, 100]); trails(it, 0); waits(it, 1, [12, 3, 3]); }, &[(HotPartition, "1", &[0])]),
+        ("those, while the hot one waits its turn", |it| { takes(it, &[100, 900, 100, 100]); trails(it, 0); waits(it, 1, [60, 3, 25]); }, &[(HotPartition, "1", &[0, 1])]),
         ("two hot partitions", |it| { takes(it, &[900, 9, 800, 9]); trails(it, 0); trails(it, 2) }, &[(HotPartition, "0", &[0]), (HotPartition, "2", &[2])]),
         ("a hot partition beside a slow member", |it| { takes(it, &[100, 900, 100, 100]); trails(it, 1); trails(it, 2) }, &[(HotPartition, "1", &[1]), (Slow, "b", &[2])]),
         ("a quota", |it| { is_throttled(it, 0.9, 4); trails(it, 0) }, &[(Quota, "user=u", &[0])]),
@@ -156,6 +158,8 @@ fn what_is_merely_present_is_not_blamed() {
         ("a hot partition, if its member is stuck", |it| { takes(it, &[900, 100, 100, 100]); is_silent(it, 60) }, &[(Stuck, "a", &[0, 1])]),
         ("a hot partition, if a quota holds it back", |it| { takes(it, &[900, 100, 100, 100]); is_throttled(it, 0.9, 4); trails(it, 0) }, &[(Quota, "user=u", &[0])]),
         ("a hot partition, if another member copes with as much", |it| { takes(it, &[900, 0, 850, 0]); trails(it, 0) }, &[(Slow, "a", &[0])]),
+        ("a hot partition that is paused", |it| { takes(it, &[900, 100, 100, 100]); waits(it, 0, [60, 3, 60]); }, &[(Paused, "a", &[0])]),
+        ("a hot partition that is a small part of its member's work", |it| { takes(it, &[350, 200, 200, 100, 0, 0, 0]); (0..4).for_each(|index| { it.partitions[index].owner = Owner::Consumer(0); trails(it, index) }) }, &[(Slow, "a", &[0, 1, 2, 3])]),
         ("a topic's only partition", |it| { it.partitions.truncate(1); takes(it, &[100]); trails(it, 0) }, &[(Slow, "a", &[0])]),
     ], &[]);
 }
