@@ -53,6 +53,15 @@ impl Bounds {
     }
 }
 
+/// When the last long transaction in a partition ended, and how long it had held records back.
+#[derive(Clone, Copy)]
+struct Hold {
+    ended: Timestamp,
+    /// Several producers may end their transactions one after another, so this is no less than the
+    /// previous hold's, less the time between the two ends.
+    held_ms: i64,
+}
+
 /// A partition's state as its shard last published it. Requests, coordinators and metrics on any
 /// thread read it without a lock. Each value is read on its own, so two may be a moment apart.
 #[derive(Debug, Default)]
@@ -63,8 +72,8 @@ pub struct PartitionStatus {
     open_since: AtomicI64,
     /// See [`Self::held_from`].
     held_from: AtomicI64,
-    /// The offset and the time of [`Self::last_release`].
-    last_release: [AtomicI64; 2],
+    /// The fields of [`Hold`], in order.
+    last_hold: [AtomicI64; 2],
     size_bytes: AtomicU64,
     segment_count: AtomicU64,
     has_fault: AtomicBool,
@@ -89,10 +98,11 @@ impl PartitionStatus {
         Offset(self.held_from.load(Relaxed))
     }
 
-    /// The offset from which the last long transaction held consumers back, and when it ended.
-    pub fn last_release(&self) -> (Offset, Timestamp) {
-        let [offset, time] = self.last_release.each_ref().map(|part| part.load(Relaxed));
-        (Offset(offset), Timestamp(time))
+    /// The latest time at which a `read_committed` consumer could first have read a record that was
+    /// `appended` then, as far as recent transactions show.
+    pub fn readable_at(&self, appended: Timestamp) -> Timestamp {
+        let Hold { ended, held_ms } = self.last_hold();
+        Timestamp(appended.0.saturating_add(held_ms)).min(ended).max(appended)
     }
 
     pub fn size_bytes(&self) -> u64 {
@@ -132,8 +142,11 @@ impl PartitionStatus {
         if let Some((began, ended)) = self.open_since().zip(log.timeline.last_append())
             && ended.since(began) >= LONG_TRANSACTION_MS
         {
-            self.last_release[0].store(self.held_from().0, Relaxed);
-            self.last_release[1].store(ended.0, Relaxed);
+            let previous = self.last_hold();
+            let held_ms =
+                ended.since(began).max(previous.held_ms - ended.since(previous.ended).max(0));
+            self.last_hold[0].store(ended.0, Relaxed);
+            self.last_hold[1].store(held_ms, Relaxed);
         }
         let before = self.bounds();
         let first = log.head.transactions.first_open().unwrap_or(last_stable);
@@ -143,6 +156,11 @@ impl PartitionStatus {
             if before.high_watermark == first { before.records_end } else { first + -1 };
         self.held_from.store(held_from.0, Relaxed);
         self.open_since.store(since.map_or(0, |time| time.0), Relaxed);
+    }
+
+    fn last_hold(&self) -> Hold {
+        let [ended, held_ms] = self.last_hold.each_ref().map(|part| part.load(Relaxed));
+        Hold { ended: Timestamp(ended), held_ms }
     }
 
     pub(super) fn publish_segments(&self, log: &Log) {

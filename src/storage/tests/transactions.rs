@@ -145,6 +145,30 @@ async fn a_consumer_that_stands_before_markers_and_aborted_records_is_not_behind
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_record_is_readable_from_the_end_of_the_transactions_that_held_it_back() {
+    let machine = Machine::with(&[]);
+    let run = machine.run(async |node| {
+        let status = &node.specs[0].status;
+        let seconds_readable = |appended| node.now().since(status.readable_at(appended)) / 1000;
+        let long_before = node.now();
+        write(node, "k=before").await;
+        sleep(100 * SECOND).await;
+        let began = node.now();
+        let mut producers = [1, 2].map(|id| TxnProducer::new(node, id));
+        for producer in &producers {
+            producer.begin("k=inside").await;
+            sleep(20 * SECOND).await;
+        }
+        for producer in &mut producers {
+            producer.end(Commit).await.unwrap();
+        }
+        sleep(3 * SECOND).await;
+        assert_eq!([long_before, began, node.now()].map(seconds_readable), [103, 3, 0]);
+    });
+    run.await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn retention_waits_for_an_open_transaction() {
     let machine = Machine::with(&[TINY_SEGMENTS, ("retention.bytes", "0")]);
     let run = machine.run(async |node| {

@@ -151,9 +151,8 @@ impl<'a> GroupFacts<'a> {
         let appended = Duration::from_millis(lag.millis.unwrap_or(0));
         let report = &self.group.consumers;
         let started = if report.rebalancing.is_some() { Duration::ZERO } else { report.started };
-        let (released_from, released_at) = topic.partition(index)?.status.last_release();
-        let released = if offset >= released_from { age(released_at) } else { Duration::MAX };
-        let readable = appended.min(started).min(released);
+        let appended_at = Timestamp(evidence.time.0 - appended.as_millis() as i64);
+        let readable = age(topic.partition(index)?.status.readable_at(appended_at)).min(started);
         Some(Backlog { appended, readable, progress: Some(lag.progress), transaction })
     }
 
