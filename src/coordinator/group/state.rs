@@ -73,15 +73,17 @@ impl Group {
 
     /// Call this just before `commit` is stored.
     fn note_pace(&mut self, now: Timestamp, commit: &ParsedCommit) {
-        let mut previous = Timestamp::NONE;
+        let mut previous = None;
         for new in &commit.commits {
             let Some(old) = self.offsets.get(&new.topic, new.partition) else { continue };
             if new.value.offset < old.offset {
                 return self.pace.start(now);
             }
-            previous = previous.max(old.time);
+            previous = previous.max(Some(old.time));
         }
-        self.pace.record(now, previous);
+        if let Some(previous) = previous {
+            self.pace.record(now, previous);
+        }
     }
 
     /// The consumer that has each partition.

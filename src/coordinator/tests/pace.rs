@@ -26,14 +26,32 @@ fn the_interval_outlasts_an_extra_commit_and_leaves_out_rewinds_and_restarts() {
     let mut rig = GroupRig::new(&[]).with_topic("t", 1);
     commit(&mut rig, &[(1, 10)]);
     assert_eq!(pace(&rig), (None, 0));
-    commit(&mut rig, &[(60, 20), (1, 30)]);
-    assert_eq!(pace(&rig), (Some(45), 61));
+    commit(&mut rig, &[(60, 15), (60, 20), (1, 30)]);
+    assert_eq!(pace(&rig), (Some(45), 121));
     commit(&mut rig, &[(200, 5)]);
     assert_eq!(pace(&rig), (Some(45), 0));
     rig.pass(100 * SECOND);
     rig.restart();
     commit(&mut rig, &[(2, 40)]);
     assert_eq!(pace(&rig), (None, 2));
+}
+
+#[test]
+fn a_quiet_spell_is_no_interval_but_two_long_gaps_in_a_row_are() {
+    let mut rig = GroupRig::new(&[]).with_topic("t", 2);
+    let mut interval_after = |seconds: u32| {
+        rig.pass(seconds * SECOND);
+        let offset = rig.world.elapsed.as_secs() as i64;
+        for index in 0..2 {
+            assert_eq!(rig.commit(commit_of("g", "t", index, offset)), ErrorCode::NONE);
+        }
+        pace(&rig).0
+    };
+    assert_eq!([1, 200].map(&mut interval_after), [None, Some(30)]);
+    (0..50).for_each(|_| _ = interval_after(5));
+    assert_eq!([200, 5, 5].map(&mut interval_after), [Some(5); 3]);
+    (0..50).for_each(|_| _ = interval_after(5));
+    assert_eq!([120, 120].map(&mut interval_after), [Some(5), Some(120)]);
 }
 
 #[test]
