@@ -375,6 +375,24 @@ def test_an_old_marker_does_not_make_a_new_record_look_late(daemon):
         assert age <= time.monotonic() - began + 1
 
 
+@pytest.mark.quick
+def test_a_partition_that_changes_hands_has_not_lost_its_member(tmp_path):
+    settings = {"sapwood.groups.lag.threshold.ms": 3_600_000}
+    with Sapwood(tmp_path, settings) as daemon, ExitStack() as stack:
+        scene = Scene(daemon, stack, partitions=2)
+        leaving, staying = scene.members(2, {"group.protocol": "consumer"})
+        scene.write(1)
+        scene.await_commit()
+        leaving.stop()
+        scene.write(1)
+
+        def has_taken_over() -> bool:
+            assert scene.in_metrics() == []
+            return staying.handled > 0
+
+        wait_for("the other member", has_taken_over)
+
+
 def test_a_cause_holds_through_rebalances_and_ends_when_the_group_has_caught_up(daemon):
     with ExitStack() as stack:
         scene = Scene(daemon, stack)

@@ -136,6 +136,9 @@ impl Judge<'_> {
         }
         let consumer = match partition.owner {
             Owner::Nobody => return Some(without_subject(Reason::NoMember)),
+            Owner::Undecided if self.previous_cause(partition.index) == Some(Cause::NoMember) => {
+                return Some(without_subject(Reason::NoMember));
+            }
             Owner::Undecided => {
                 return (backlog.appended >= *threshold)
                     .then(|| without_subject(Reason::Rebalancing));

@@ -187,7 +187,10 @@ fn a_cause_holds_steady_and_then_ends() {
         ("until the new owner has shown its pace", |it| changed_hands(it, Owner::Consumer(1), 12), &[(Slow, "a", &[0])]),
         ("when the new owner is slow too", |it| { trails(it, 0); it.partitions[0].owner = Owner::Consumer(1) }, &[(Slow, "b", &[0])]),
     ], &[(Slow, "a")]);
-    check(&[("a member has joined", |it| changed_hands(it, Owner::Consumer(0), 1), &[])], &[(NoMember, "")]);
+    check(&[
+        ("the others rebalance", |it| changed_hands(it, Owner::Undecided, 0), &[(NoMember, "", &[0])]),
+        ("a member has joined", |it| changed_hands(it, Owner::Consumer(0), 1), &[]),
+    ], &[(NoMember, "")]);
     check(&[("the rebalance is over", |it| changed_hands(it, Owner::Consumer(0), 1), &[])], &[(Rebalancing, "")]);
     check(&[("it has ended", |it| waits(it, 0, [600; 3]).readable = seconds(1), &[])], &[(OpenTransaction, "tx")]);
     check(&[("a lull", |it| { is_throttled(it, 0.3, 4); trails(it, 0) }, &[(Quota, "user=u", &[0])])], &[(Quota, "user=u")]);

@@ -101,7 +101,10 @@ impl<'a> GroupFacts<'a> {
             let owner = if let Some(&member) = self.members.get(&id) {
                 place_of(Reader::Member(member), evidence).map(Owner::Consumer)
             } else if !report.members.is_empty() {
-                report.rebalancing.map(|_| Owner::Undecided)
+                // Under KIP-848 and cooperative assignors, a partition that changes hands has no
+                // owner for a heartbeat or two.
+                let is_settling = report.started < report.lag_threshold;
+                (is_settling || report.rebalancing.is_some()).then_some(Owner::Undecided)
             } else if standalone.is_some() || report.has_only_offsets {
                 let known = standalone.and_then(|by| place_of(Reader::Standalone(by), evidence));
                 let unseen = || place_of(Reader::Unseen, evidence).map(Owner::Unseen);
