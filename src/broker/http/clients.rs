@@ -1,13 +1,16 @@
 //! The metrics of the busiest users and clients.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
 
 use tokio::time::Instant;
 
 use super::page::Kind::Counter;
 use super::page::{Family, Page, Value};
 use crate::base::metrics::clients::{Busiest, ClientName, Usage};
-use crate::broker::shard::{Inboxes, Tallies};
+use crate::broker::shard::{Inboxes, Shard, Tallies};
 
 /// The metric for users, the one for clients, their help text, and how to read them.
 type Column = (&'static str, &'static str, &'static str, fn(&Usage) -> Value<'static>);
@@ -21,17 +24,14 @@ const COLUMNS: [Column; 4] = [
 ];
 
 /// The counters that last from one scrape to the next.
-#[derive(Clone, Default)]
-pub struct ClientMetrics(Arc<Mutex<State>>);
-
-#[derive(Default)]
-struct State {
-    /// The shards put their tallies here themselves, so that those of one that answers too late for
-    /// a scrape are in the next.
-    handed_in: Tallies,
-    last_collected: Option<Instant>,
-    users: Busiest<Arc<str>>,
-    clients: Busiest<ClientName>,
+pub struct ClientMetrics {
+    /// The shards send their tallies here, so that those of one that answers too late for a scrape
+    /// are in the next.
+    sender: Sender<Tallies>,
+    receiver: Receiver<Tallies>,
+    last_collected: Cell<Option<Instant>>,
+    users: RefCell<Busiest<Arc<str>>>,
+    clients: RefCell<Busiest<ClientName>>,
 }
 
 /// The counters at one scrape.
@@ -40,26 +40,33 @@ pub struct ClientTotals {
     clients: Vec<(ClientName, Usage)>,
 }
 
+impl Default for ClientMetrics {
+    fn default() -> Self {
+        let (sender, receiver) = mpsc::channel();
+        let (last_collected, users, clients) = Default::default();
+        Self { sender, receiver, last_collected, users, clients }
+    }
+}
+
 impl ClientMetrics {
     pub async fn collect(&self, inboxes: &Inboxes) -> ClientTotals {
-        let metrics = self.clone();
-        let asking = inboxes.gather_from_shards(move |shard| {
-            let tallies = shard.clients.take_usage();
-            metrics.state().handed_in.merge(tallies);
-        });
-        asking.await;
+        let sender = self.sender.clone();
+        let hand_in =
+            async move |shard: Rc<Shard>| _ = sender.send(shard.clients.take_usage().await);
+        inboxes.gather_from_shards(hand_in).await;
 
-        let state = &mut *self.state();
+        let mut all = Tallies::default();
+        for Tallies { users, clients } in self.receiver.try_iter() {
+            all.users.merge(users);
+            all.clients.merge(clients);
+        }
         let now = Instant::now();
-        let elapsed = state.last_collected.replace(now).map(|then| now - then);
-        let Tallies { users, clients } = std::mem::take(&mut state.handed_in);
-        state.users.add(users, elapsed);
-        state.clients.add(clients, elapsed);
-        ClientTotals { users: state.users.totals(), clients: state.clients.totals() }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        let elapsed = self.last_collected.replace(Some(now)).map(|then| now - then);
+        let mut users = self.users.borrow_mut();
+        let mut clients = self.clients.borrow_mut();
+        users.add(all.users, elapsed);
+        clients.add(all.clients, elapsed);
+        ClientTotals { users: users.totals(), clients: clients.totals() }
     }
 }
 

@@ -76,7 +76,7 @@ pub struct HttpServer {
     /// Held while a page is being made.
     page_lock: Arc<Mutex<()>>,
     connections: HttpConnections,
-    clients: ClientMetrics,
+    clients: Rc<ClientMetrics>,
 }
 
 impl HttpServer {

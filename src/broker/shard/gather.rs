@@ -2,6 +2,7 @@
 //! stuck shard has not answered within a timeout is left out.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -54,12 +55,10 @@ impl Inboxes {
     /// Runs `ask` on every shard, and returns the answers that came in time.
     pub async fn gather_from_shards<T: Send + 'static>(
         &self,
-        ask: impl FnOnce(&Shard) -> T + Clone + Send + 'static,
+        ask: impl AsyncFnOnce(Rc<Shard>) -> T + Clone + Send + 'static,
     ) -> Vec<T> {
-        let asking = (0..self.count()).map(|shard| {
-            let ask = ask.clone();
-            timeout(Self::GATHER_TIMEOUT, self.ask(shard, async move |shard| ask(&shard)))
-        });
+        let asking = (0..self.count())
+            .map(|shard| timeout(Self::GATHER_TIMEOUT, self.ask(shard, ask.clone())));
         join_all(asking).await.into_iter().flatten().flatten().collect()
     }
 

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::measure::{GroupLag, PartitionLag};
 use crate::base::clock::{Clock, SystemClock};
 use crate::base::{Offset, PartitionId, Timestamp};
@@ -24,8 +26,26 @@ pub struct Case<'a> {
     pub traffic: Arc<Traffic>,
 }
 
-/// The topics in which the group at `at` has anything left to read.
+impl Case<'_> {
+    /// Whether any connection may be reading for the group.
+    pub fn may_be_read(&self, group: &GroupLag) -> bool {
+        !group.consumers.members.is_empty()
+            || group.consumers.has_only_offsets
+            || self.lags.iter().any(|lag| lag.standalone.is_some())
+    }
+}
+
+/// The topics in which the group at `at` may be behind. Nearly every group has some lag, but one
+/// with members gets no new cause until a record has waited for the threshold.
 pub fn cases<'a>(catalog: &'a Snapshot, groups: &'a [GroupLag], at: usize) -> Vec<Case<'a>> {
+    let consumers = &groups[at].consumers;
+    let last = consumers.last_findings.get(Instant::now()).unwrap_or_default();
+    let is_suspect = |lag: &PartitionLag| {
+        let is_old = Duration::from_millis(lag.millis.unwrap_or(0)) >= consumers.lag_threshold;
+        let may_have_cause =
+            || is_old || consumers.members.is_empty() || last.contains_key(&lag.topic);
+        lag.gap > 0 || (lag.records > 0 && may_have_cause())
+    };
     let new = |topic, lags| Case {
         group: at,
         topic,
@@ -36,7 +56,7 @@ pub fn cases<'a>(catalog: &'a Snapshot, groups: &'a [GroupLag], at: usize) -> Ve
     let mut cases = BTreeMap::new();
     for lags in groups[at].partitions.chunk_by(|a, b| a.id.topic == b.id.topic) {
         if let Some(topic) = catalog.topic_by_id(lags[0].id.topic)
-            && lags.iter().any(|lag| lag.records > 0 || lag.gap > 0)
+            && lags.iter().any(is_suspect)
         {
             cases.insert(topic.id, new(topic, lags));
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use tokio::task::coop::consume_budget;
 use tokio::time::Instant;
 
 use super::cases::{Case, held_since};
@@ -64,7 +65,7 @@ impl<'a> GroupFacts<'a> {
         Self { group, members, lags, moved, awaited }
     }
 
-    pub fn judge<'b>(
+    pub async fn judge<'b>(
         &self,
         cases: impl Iterator<Item = Case<'b>>,
         evidence: &mut Evidence<'_>,
@@ -76,6 +77,7 @@ impl<'a> GroupFacts<'a> {
             let previous = last.as_ref().and_then(|last| last.get(&name));
             let findings = judge(&self.facts(case, evidence), previous.map_or(&[], Vec::as_slice));
             all.extend((!findings.is_empty()).then_some((name, findings)));
+            consume_budget().await;
         }
         all
     }

@@ -2,9 +2,11 @@
 //! or a request asks, and costs nothing otherwise.
 //!
 //! 1. `measure.rs` compares the groups' offsets with their partitions.
-//! 2. `cases.rs` picks the topics in which a group has anything left to read.
+//! 2. `cases.rs` picks the topics in which a group may be behind.
 //! 3. `readers.rs` finds the connections on which the group's consumers fetch.
 //! 4. `facts.rs` puts all that into the form that `coordinator/lag` judges.
+//!
+//! A request does all this on a shard, so each loop over connections or topics yields as it goes.
 
 mod cases;
 mod facts;
@@ -12,6 +14,7 @@ mod measure;
 mod readers;
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -21,7 +24,7 @@ use self::facts::{Evidence, GroupFacts};
 pub use self::measure::{Detail, GroupLag, LagReport, PartitionLag, gather, measure};
 use self::readers::Readers;
 use crate::base::clock::{Clock, SystemClock};
-use crate::broker::shard::Inboxes;
+use crate::broker::shard::{Inboxes, Shard};
 use crate::catalog::Snapshot;
 use crate::coordinator::lag::Findings;
 
@@ -36,15 +39,15 @@ pub struct Explanation {
 pub async fn explain(inboxes: &Inboxes, catalog: &Snapshot, groups: &[GroupLag]) -> Explanation {
     let mut cases: Vec<_> = (0..groups.len()).flat_map(|at| cases(catalog, groups, at)).collect();
     let mut clients = Vec::new();
-    if !cases.is_empty() {
-        let reports = inboxes.gather_from_shards(|shard| shard.clients.reports()).await;
-        clients.extend(reports.into_iter().flatten());
+    if cases.iter().any(|case| case.may_be_read(&groups[case.group])) {
+        let report = async |shard: Rc<Shard>| shard.clients.reports().await;
+        clients.extend(inboxes.gather_from_shards(report).await.into_iter().flatten());
     }
     let transactions = name_transactions(inboxes, catalog, &cases).await;
     add_traffic(inboxes, catalog, groups, &mut cases).await;
 
     let now = Instant::now();
-    let readers = Readers::new(&clients);
+    let readers = Readers::new(&clients).await;
     let mut evidence = Evidence { readers, transactions, now, time: SystemClock.now() };
     let mut cases = cases.into_iter().peekable();
     let mut all = Vec::with_capacity(groups.len());
@@ -53,9 +56,7 @@ pub async fn explain(inboxes: &Inboxes, catalog: &Snapshot, groups: &[GroupLag])
         let mut findings = keeps_up.clone();
         if cases.peek().is_some_and(|case| case.group == at) {
             let own = std::iter::from_fn(|| cases.next_if(|case| case.group == at));
-            findings = Arc::new(GroupFacts::new(group).judge(own, &mut evidence));
-            // Whoever asks about thousands of groups shares a thread with other work.
-            tokio::task::coop::consume_budget().await;
+            findings = Arc::new(GroupFacts::new(group).judge(own, &mut evidence).await);
         }
         group.consumers.last_findings.set(now, &findings);
         all.push(findings);

@@ -8,6 +8,8 @@ use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use tokio::task::coop::consume_budget;
+
 use crate::base::Uuid;
 use crate::broker::shard::{ClientReport, FetchQuota, shortened};
 use crate::coordinator::ConsumerId;
@@ -52,7 +54,7 @@ impl Owner {
 }
 
 impl<'a> Readers<'a> {
-    pub fn new(clients: &'a [ClientReport]) -> Self {
+    pub async fn new(clients: &'a [ClientReport]) -> Self {
         let mut by_consumer = HashMap::new();
         let mut members = HashSet::new();
         for client in clients {
@@ -61,6 +63,7 @@ impl<'a> Readers<'a> {
                 by_consumer.insert(member, client);
                 members.insert(Owner::of(client, true));
             }
+            consume_budget().await;
         }
         let mut fetchers = HashMap::<_, Vec<_>>::new();
         for client in clients.iter().filter(|client| client.isolation.is_some()) {
@@ -69,6 +72,7 @@ impl<'a> Readers<'a> {
             for owner in [own, Owner::of(client, false)].into_iter().chain(outside) {
                 fetchers.entry(owner).or_default().push(client);
             }
+            consume_budget().await;
         }
         Self { by_consumer, fetchers, known: HashMap::new() }
     }

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use tokio::task::coop::consume_budget;
 
 pub use self::client::{Client, ClientReport, shortened};
 pub use self::throttling::{Delivery, FetchQuota};
@@ -54,13 +55,24 @@ impl Clients {
     }
 
     /// All usage since the last call.
-    pub fn take_usage(&self) -> Tallies {
-        self.by_connection.borrow().values().for_each(|client| self.tally(client.take_usage()));
+    pub async fn take_usage(&self) -> Tallies {
+        self.visit(|client| self.tally(client.take_usage())).await;
         self.uncollected.take()
     }
 
-    pub fn reports(&self) -> Vec<ClientReport> {
-        self.by_connection.borrow().values().filter_map(|client| client.report()).collect()
+    pub async fn reports(&self) -> Vec<ClientReport> {
+        let mut reports = Vec::new();
+        self.visit(|client| reports.extend(client.report())).await;
+        reports
+    }
+
+    /// Calls `look` for each client, and lets the shard serve requests in between.
+    async fn visit(&self, mut look: impl FnMut(&Client)) {
+        let clients = Vec::from_iter(self.by_connection.borrow().values().cloned());
+        for client in clients {
+            look(&client);
+            consume_budget().await;
+        }
     }
 
     fn tally(&self, usage: Option<(ClientName, Usage)>) {
@@ -72,9 +84,25 @@ impl Clients {
     }
 }
 
-impl Tallies {
-    pub fn merge(&mut self, other: Self) {
-        self.users.merge(other.users);
-        self.clients.merge(other.clients);
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+    use std::pin::pin;
+
+    use futures_util::future::poll_immediate;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_walk_over_many_connections_makes_way_for_requests() {
+        let clients = Clients::default();
+        for connection in 0..1000 {
+            let client = clients.connect(connection, Ipv4Addr::LOCALHOST.into(), Duration::MAX);
+            clients.count_request(&client, "user", b"id", 0);
+        }
+        let mut walk = pin!(clients.reports());
+        assert!(poll_immediate(&mut walk).await.is_none());
+        clients.disconnect(0);
+        assert_eq!(walk.await.len(), 1000);
     }
 }
