@@ -452,14 +452,21 @@ def test_on_kafka_it_gives_what_the_protocol_shows_and_claims_no_more(kafka):
             scene, causes, _ = staged[stage]
             scene.await_commit()
             if stage in certain:
-                settle(scene.described, causes)
+                settle(lambda: scene.described("--wait"), causes)
                 return
 
             def owns_up() -> bool:
-                text, notes = scene.describe()
+                text, notes = scene.describe("--wait")
                 assert "cause=-" in text
                 return doubts[stage] in notes
 
             wait_for(f"the note on {stage}", owns_up)
 
         list(threads.map(check, staged))
+
+        # A script is not kept waiting.
+        text, notes = staged[slow_member].scene.describe()
+        assert "cause=-" in text
+        assert "add --wait" in notes
+        scene, causes, _ = staged[records_lost]
+        assert scene.described() == causes

@@ -1,6 +1,7 @@
 //! `sapwood group describe`.
 
 use std::collections::HashMap;
+use std::io::IsTerminal;
 
 use super::watch::Watch;
 use super::{causes, if_any};
@@ -14,14 +15,17 @@ use crate::kafka::protocol::messages::{LagCause, TopicPartitions};
 
 /// Show a group's members, each partition's offset, lag and owner, and why the group is behind
 ///
-/// LOST is the part of the lag that has been deleted, and that the group can no longer read. On a
-/// broker other than sapwood, it watches a group that may be late for up to 6 seconds. If a
+/// LOST is the part of the lag that has been deleted, and that the group can no longer read. If a
 /// partition's leader does not answer, it prints the rest and exits 1.
 #[derive(clap::Args)]
 pub struct Describe {
     /// The group to show
     #[arg(value_parser = values::wire_text())]
     group: String,
+    /// On a broker other than sapwood, watch a group that may be late for up to 6 seconds, to find
+    /// the cause. This is the default if stdout is a terminal
+    #[arg(long)]
+    wait: bool,
     #[command(flatten)]
     bootstrap: Bootstrap,
     #[command(flatten)]
@@ -50,10 +54,16 @@ impl Describe {
             }
             Ok(None) => {
                 admin.skip_markers(&topics, &mut lags).await;
-                let (admin, group) = (&mut admin, &mut group);
-                Watch { admin, group, description: &description, topics: &topics, lags: &lags }
-                    .causes()
-                    .await
+                let watch = Watch {
+                    admin: &mut admin,
+                    group: &mut group,
+                    description: &description,
+                    topics: &topics,
+                    lags: &lags,
+                    // A script may describe thousands of groups in turn.
+                    may_wait: self.wait || std::io::stdout().is_terminal(),
+                };
+                watch.causes().await
             }
             Err(error) => Err(error),
         };

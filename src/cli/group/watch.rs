@@ -33,6 +33,8 @@ pub struct Watch<'a> {
     pub description: &'a GroupDescription,
     pub topics: &'a [TopicMetadata],
     pub lags: &'a Lags,
+    /// If it may not, it gives only the causes that one look shows.
+    pub may_wait: bool,
 }
 
 /// The partitions that stayed behind, each with whether its offset moved meanwhile.
@@ -138,6 +140,13 @@ impl Watch<'_> {
                     old_end.filter(|_| lag.next_record() < old_end).map(|end| (partition, end)),
                 );
             }
+        }
+        if !goals.is_empty() && !self.may_wait {
+            let seconds = DEFAULT_THRESHOLD.as_secs();
+            note(format_args!(
+                "records over {seconds} s old are waiting; add --wait to look for the cause"
+            ));
+            goals.clear();
         }
         if !goals.is_empty() && std::io::stderr().is_terminal() {
             note(format_args!("watching the group for up to {} s", WATCH_FOR.as_secs()));
