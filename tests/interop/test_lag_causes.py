@@ -411,18 +411,38 @@ def test_a_cause_holds_through_rebalances_and_ends_when_the_group_has_caught_up(
         settle(scene.in_metrics, [])
 
 
+def start_java(scene: Scene, *flags: str, stdout: int) -> subprocess.Popen[bytes]:
+    command = [*tool_command("kafka-console-consumer"), "--bootstrap-server", scene.broker.bootstrap]
+    command += ["--topic", scene.topic, "--group", scene.group, "--from-beginning", *flags]
+    java = scene.stack.enter_context(subprocess.Popen([str(it) for it in command], stdout=stdout))
+    scene.stack.callback(java.kill)
+    return java
+
+
+def test_javas_consumer_is_seen_to_be_swamped_while_the_hot_partition_waits_its_turn(daemon):
+    with ExitStack() as stack:
+        scene = Scene(daemon, stack, partitions=2)
+        for partition, records in enumerate([BACKLOG, 4 * BACKLOG]):
+            scene.write(records, partition, size=1000)
+        settings = ["client.id=swamped", "max.poll.records=5", "auto.commit.interval.ms=200"]
+        flags = [f"--consumer-property={it}" for it in settings]
+        printed = start_java(scene, *flags, stdout=subprocess.PIPE).stdout
+        assert printed
+
+        def handle_some() -> list[Cause]:
+            assert len(printed.read(10_000)) == 10_000
+            return scene.in_metrics()
+
+        settle(handle_some, [Cause("hot_partition", "1")])
+
+
 def test_javas_consumer_is_seen_to_wait_for_its_quota_and_for_a_transaction(daemon):
     with ExitStack() as stack:
         scene = Scene(daemon, stack)
         set_quota(daemon, {"client-id": "console-consumer"}, "consumer_byte_rate", 20_000)
         scene.write(BACKLOG, size=1000)
         transactor = scene.open_transaction()
-        command = [*tool_command("kafka-console-consumer"), "--bootstrap-server", daemon.bootstrap]
-        command += ["--topic", scene.topic, "--group", scene.group, "--from-beginning"]
-        command += ["--isolation-level", "read_committed"]
-        java = subprocess.Popen([str(it) for it in command], stdout=subprocess.DEVNULL)
-        stack.callback(java.wait)
-        stack.callback(java.kill)
+        start_java(scene, "--isolation-level", "read_committed", stdout=subprocess.DEVNULL)
         settle(scene.in_metrics, [Cause("quota", "client-id=console-consumer")])
         set_quota(daemon, {"client-id": "console-consumer"}, "consumer_byte_rate", None)
         settle(scene.in_metrics, [Cause("open_transaction", transactor.name)])
