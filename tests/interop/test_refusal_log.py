@@ -160,7 +160,7 @@ def test_a_failed_handshake_is_logged_with_its_address(tmp_path):
                 context.wrap_socket(plain, server_hostname=HOST)
         (line,) = wait_for("the line", lambda: lines(broker, level="WARN", address=HOST))
     assert f"from {HOST}: its TLS handshake has failed" in line["message"]
-    assert line["port"] == port
+    assert (line["port"], line["listener"]) == (port, "SSL")
 
 
 @pytest.mark.quick

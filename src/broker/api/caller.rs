@@ -90,7 +90,7 @@ impl Caller {
     }
 
     /// Logs why the broker has closed the connection that came from `port` to `listener`.
-    pub fn log_closing(&self, port: u16, listener: Option<&str>, why: impl Display) {
+    pub fn log_closing(&self, port: u16, listener: &str, why: impl Display) {
         let software = self.software.as_deref();
         let address = self.address;
         log_with_caller!(warn "refusals", self, { listener, port, software }, "closed the connection from {address}: {why}");

@@ -33,22 +33,11 @@ pub struct Services {
     pub config: Arc<BrokerConfig>,
     pub catalog: Catalog,
     pub buckets: Arc<TokenBuckets>,
-    pub refusals: ClosingLog,
-}
-
-/// The old way to [`Caller::log_closing`].
-#[derive(Clone)]
-pub struct ClosingLog;
-
-impl ClosingLog {
-    pub fn closed(&self, caller: Caller, from: std::net::SocketAddr, why: impl std::fmt::Display) {
-        caller.log_closing(from.port(), None, why);
-    }
 }
 
 impl Services {
     pub fn new(config: Arc<BrokerConfig>, catalog: Catalog) -> Self {
-        Self { config, catalog, buckets: Arc::default(), refusals: ClosingLog }
+        Self { config, catalog, buckets: Arc::default() }
     }
 }
 
@@ -95,7 +84,7 @@ pub struct Context {
 impl Context {
     pub fn new(
         shard: Rc<Shard>,
-        Services { config, catalog, buckets, .. }: Services,
+        Services { config, catalog, buckets }: Services,
         peer: PeerInfo,
     ) -> Self {
         shard.stats.connections.add(1);

@@ -68,7 +68,8 @@ pub async fn serve(shard: Rc<Shard>, accepted: AcceptedConnection) {
     // The permit stays behind in `accepted`, until this function returns.
     let Ok(socket) = TcpStream::from_std(socket) else { return };
     let login_deadline = Instant::now() + services.config.security.login_timeout;
-    let refusals = services.refusals.clone();
+    let config = services.config.clone();
+    let listener = &config.listeners[peer.listener].name;
     let mut caller = Caller::at(peer.address);
     let served = async {
         let (stream, chain) = match tls {
@@ -97,7 +98,7 @@ pub async fn serve(shard: Rc<Shard>, accepted: AcceptedConnection) {
         ended
     };
     if let Some(why) = served.await.err().filter(|why| !why.is_routine()) {
-        refusals.closed(caller, address, why);
+        caller.log_closing(address.port(), listener, why);
     }
 }
 
