@@ -15,7 +15,6 @@ use crate::base::{Offset, Timestamp};
 use crate::client::brokers::Brokers;
 use crate::client::fetch::{batches_of, fetch_request};
 use crate::client::{ClientError, Commit, Offsets, Result, TopicPartition};
-use crate::kafka::protocol::Request;
 use crate::kafka::protocol::messages::find_coordinator::GROUP;
 use crate::kafka::protocol::messages::*;
 
@@ -180,12 +179,7 @@ impl Admin {
         &mut self,
         group: &str,
     ) -> Result<Option<SapwoodGroupLagResponse>> {
-        let request = ApiVersionsRequest {
-            client_software_name: OWN_SOFTWARE_NAME.into(),
-            client_software_version: env!("CARGO_PKG_VERSION").into(),
-        };
-        let apis = self.brokers.ask(Target::Any, &request, |response| Ok(response.apis)).await?;
-        if !apis.iter().any(|api| api.key == SapwoodGroupLagRequest::API.key) {
+        if !self.serves::<SapwoodGroupLagRequest>().await? {
             return Ok(None);
         }
         let request = SapwoodGroupLagRequest { group: group.into() };
