@@ -412,7 +412,11 @@ def test_a_cause_holds_through_rebalances_and_ends_when_the_group_has_caught_up(
 
 
 def start_java(scene: Scene, *flags: str, stdout: int) -> subprocess.Popen[bytes]:
-    command = [*tool_command("kafka-console-consumer"), "--bootstrap-server", scene.broker.bootstrap]
+    command = [
+        *tool_command("kafka-console-consumer"),
+        "--bootstrap-server",
+        scene.broker.bootstrap,
+    ]
     command += ["--topic", scene.topic, "--group", scene.group, "--from-beginning", *flags]
     java = scene.stack.enter_context(subprocess.Popen([str(it) for it in command], stdout=stdout))
     scene.stack.callback(java.kill)
