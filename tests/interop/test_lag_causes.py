@@ -18,6 +18,7 @@ from harness import admin
 from harness.broker import Broker
 from harness.errors import Error
 from harness.groups_classic import Identity
+from harness.groups_fixtures import await_coordinator
 from harness.groups_offsets import Committed, commit
 from harness.lagging import SLOW_SECONDS, Cause, Scene, set_quota, top, top_text
 from harness.paths import sapwood_binary
@@ -470,6 +471,7 @@ def test_on_kafka_it_gives_what_the_protocol_shows_and_claims_no_more(kafka):
         stuck_member: "stuck, gone, or only commits rarely",
         assigner_that_has_gone: "stuck, gone, or only commits rarely",
     }
+    await_coordinator(kafka)
     with staging(kafka, [*certain, *doubts]) as staged, ThreadPoolExecutor(len(staged)) as threads:
 
         def check(stage: Stage) -> None:
