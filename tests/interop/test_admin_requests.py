@@ -70,6 +70,8 @@ def test_every_topic_setting_is_described_alike(kafka, sapwood):
 def test_the_broker_settings_that_both_have_are_described_alike(kafka, sapwood):
     with kafka.connect() as one, sapwood.connect() as other:
         theirs, ours = (admin.describe_configs(it, BROKER)[1] for it in (one, other))
+    passwords = ("ssl.key.password", "ssl.keystore.password", "ssl.truststore.password")
+    assert all(ours[name] == theirs[name]._replace(read_only=True) for name in passwords)
     assert {name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]} == {
         # Set by the harness.
         *("listeners", "log.dirs", "node.id", "broker.id"),
@@ -82,6 +84,7 @@ def test_the_broker_settings_that_both_have_are_described_alike(kafka, sapwood):
         *("ssl.cipher.suites", "ssl.client.auth", "ssl.enabled.protocols"),
         *("ssl.keystore.location", "ssl.keystore.key", "ssl.keystore.certificate.chain"),
         *("ssl.truststore.location", "ssl.truststore.certificates"),
+        *passwords,
         # Smaller on purpose, so that there is little to read at start-up.
         *("offsets.topic.segment.bytes", "transaction.state.log.segment.bytes"),
     }
