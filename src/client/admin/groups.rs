@@ -29,7 +29,12 @@ impl Admin {
     /// Returns the groups by id, and the errors of the brokers whose groups are missing.
     pub async fn groups(&mut self) -> (BTreeMap<String, GroupListing>, Vec<ClientError>) {
         let mut groups = BTreeMap::new();
-        let ask = async |brokers: &mut Brokers, broker: &Endpoint, _: &Led| {
+        let ask = async |brokers: &mut Brokers, broker: &Endpoint, led: &Led| {
+            if !led.probe_ids.is_empty() {
+                let probed = describe_groups(brokers, broker, led.probe_ids.clone()).await?;
+                let mut errors = probed.into_values().filter_map(Result::err);
+                errors.find(ClientError::is_retriable).map_or(Ok(()), Err)?;
+            }
             add_groups(brokers, broker, &mut groups).await
         };
         let errors = self.ask_coordinators(STATE_TOPIC, ask).await;

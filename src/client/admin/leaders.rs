@@ -19,6 +19,10 @@ use crate::kafka::protocol::messages::partitions::TopicPartitions;
 pub(super) struct Led {
     pub node_id: i32,
     pub topics: Vec<TopicPartitions>,
+    /// A group or transactional id for each partition that it may just have taken over. Kafka names
+    /// a new coordinator a moment before that one knows, and its lists then lack the partition
+    /// without an error. A question about one id gets an error until it is ready.
+    pub probe_ids: Vec<String>,
     /// Whether another broker takes over some of them if this one is down.
     can_fail_over: bool,
 }
@@ -50,9 +54,17 @@ impl Admin {
         state_topic: &str,
         ask: impl AsyncFnMut(&mut Brokers, &Endpoint, &Led) -> Result<()>,
     ) -> Vec<ClientError> {
+        let mut is_first = true;
         let locate = async |brokers: &mut Brokers| {
             let metadata = brokers.try_metadata(Some(&[state_topic]), false).await?;
             let mut leaders = by_leader(&metadata.topics);
+            if !std::mem::take(&mut is_first) {
+                let partitions = metadata.topics.first().map_or(&[][..], |topic| &topic.partitions);
+                for partition in partitions {
+                    let id = id_in_partition(partition.index, partitions.len());
+                    leaders.entry(partition.leader).and_modify(|led| led.probe_ids.extend(id));
+                }
+            }
             // The topic may not exist, or be hidden from this user. If it is known, a broker that
             // leads none of it loses nothing by dying, and is soon dropped from the metadata.
             let can_fail_over = !leaders.is_empty();
@@ -95,6 +107,13 @@ impl Admin {
         errors.extend(last.err());
         errors
     }
+}
+
+/// An id that hashes to this one of a state topic's `count` partitions. Java's hash of a single
+/// UTF-16 unit is its value.
+fn id_in_partition(index: i32, count: usize) -> Option<String> {
+    let unit = usize::from(b'A').next_multiple_of(count) + usize::try_from(index).ok()?;
+    String::from_utf16(&[unit.try_into().ok()?]).ok()
 }
 
 /// Brings the partitions' leaders up to date. A deleted topic is an error if it is the only one,

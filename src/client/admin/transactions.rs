@@ -51,6 +51,12 @@ impl Admin {
         let request = ListTransactionsRequest { states, producer_ids, ..Default::default() };
         let mut found = BTreeMap::new();
         let ask = async |brokers: &mut Brokers, broker: &Endpoint, led: &Led| {
+            if !led.probe_ids.is_empty() {
+                let probe = DescribeTransactionsRequest { ids: led.probe_ids.clone() };
+                let probed = brokers.call(broker, &probe).await?.transactions.into_iter();
+                let mut errors = probed.map(if_found).filter_map(Result::err);
+                errors.find(ClientError::is_retriable).map_or(Ok(()), Err)?;
+            }
             let response = brokers.call(broker, &request).await?;
             ClientError::check(response.error, None, || format!("the transactions at {broker}"))?;
             for listed in response.transactions.chunks(IDS_PER_DESCRIBE) {
