@@ -18,7 +18,7 @@ pub fn remedy(api: Api, error: ErrorCode) -> Option<&'static str> {
             "Only the broker may change an internal topic. Use another topic."
         }
         (ProduceRequest::API, Code::KAFKA_STORAGE_ERROR) => {
-            "The disk is full, or the partition is offline. An earlier error in this log says which."
+            "The disk is full, or the partition is offline. An earlier line in this log says which."
         }
         (ProduceRequest::API, Code::POLICY_VIOLATION) => {
             "The broker has no room for another producer. Reuse producers, or raise \
