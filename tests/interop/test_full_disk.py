@@ -125,7 +125,8 @@ def squatted(sapwood, disk, ledger):
 def assert_writes_resume(sapwood, ledger):
     began = time.monotonic()
     # A write may get through before that, in space that its partition had reserved.
-    wait_for("room", lambda: (log := sapwood.log()).rfind("has room again") >= log.rfind("is full"))
+    full, room = "producers are refused until", "has room again"
+    wait_for("room", lambda: (log := sapwood.log()).rfind(room) >= log.rfind(full))
     wait_for("writes to resume", lambda: ledger.produce("other", LARGE))
     print(f"writes resumed after {time.monotonic() - began:.2f} s")
     for size in (SMALL, LARGE) * 6:
