@@ -283,8 +283,8 @@ def test_a_failed_login_is_logged_though_its_client_resets(tmp_path):
         connection = stranger(broker)
         call(connection, "SaslHandshake", 1, Mechanism="PLAIN")
         connection.send(36, 1, request)
-        closed = f"from 127.0.0.1:{connection.reset()}: its login has failed"
-        wait_for("the log", lambda: closed in broker.log())
+        closed = rf"from 127.0.0.1: its login has failed.* port={connection.reset()} "
+        wait_for("the log", lambda: re.search(closed, broker.log()))
 
 
 @pytest.mark.sapwood_only
