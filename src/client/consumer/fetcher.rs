@@ -238,7 +238,7 @@ impl Fetcher {
     /// A broker returns a batch over the limits only to the first partition that has records. So
     /// those that have waited longest come first, and a busy one cannot starve another.
     fn fetch(&mut self, indexes: &[i32]) -> Call {
-        let max_bytes = self.window.next_fetch_bytes();
+        let max_bytes = self.window.next_fetch_bytes(indexes.len());
         let share = (max_bytes / indexes.len() as i32).max(MIN_PARTITION_BYTES);
         let mut indexes = indexes.to_vec();
         if self.selection.is_highest_first {
