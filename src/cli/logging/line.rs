@@ -10,7 +10,7 @@ use serde_json::Value;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level};
 
-use crate::base::printable::is_unprintable;
+use crate::base::printable::{printable_json, printable_text};
 
 /// The journal splits a line of more than 48 KiB, and a line has several values.
 const MAX_VALUE_BYTES: usize = 4096;
@@ -56,8 +56,7 @@ impl Line {
 
     /// As in `2027-01-02T11:47:54.123456Z  INFO deleted a topic name=orders client_id="my app"`.
     pub fn to_text(&self) -> String {
-        let body = escape(&self.body(), |text, hidden| text.extend(hidden.escape_default()));
-        format!("{:.6} {:>5} {body}", self.timestamp, self.level)
+        format!("{:.6} {:>5} {}", self.timestamp, self.level, printable_text(&self.body()))
     }
 
     /// The message and the fields. A value that is more than a word is in quotes.
@@ -85,9 +84,7 @@ impl Line {
             let _ = write!(json, r#","{name}":{value}"#);
         }
         json.push('}');
-        escape(&json, |text, hidden| {
-            let _ = write!(text, "\\u{:04x}", u32::from(hidden));
-        })
+        printable_json(&json).into()
     }
 }
 
@@ -128,20 +125,6 @@ fn shorten(text: &str) -> String {
     let head = text.floor_char_boundary(MAX_VALUE_BYTES / 2);
     let tail = text.ceil_char_boundary(text.len() - MAX_VALUE_BYTES / 2);
     format!("{}[{} bytes left out]{}", &text[..head], tail - head, &text[tail..])
-}
-
-/// Has `write` spell out each character that would end a line, drive a terminal, or change the
-/// direction of the text after it.
-fn escape(text: &str, write: impl Fn(&mut String, char)) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
-        if is_unprintable(character) {
-            write(&mut escaped, character);
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::Serializer;
 
 use super::{Field, Style};
-use crate::base::printable::is_unprintable;
+use crate::base::printable::printable_json;
 
 pub struct Json<W> {
     out: W,
@@ -76,18 +76,6 @@ impl serde_json::ser::Formatter for SafeForTerminals {
         out: &mut W,
         text: &str,
     ) -> io::Result<()> {
-        write_escaped(out, text)
+        out.write_all(printable_json(text).as_bytes())
     }
-}
-
-/// Writes a part of some JSON, and escapes the unprintable characters that JSON itself need not.
-/// They can only be inside its strings.
-pub fn write_escaped<W: Write + ?Sized>(out: &mut W, json: &str) -> io::Result<()> {
-    let mut written = 0;
-    for (at, found) in json.match_indices(|c| c >= ' ' && is_unprintable(c)) {
-        out.write_all(&json.as_bytes()[written..at])?;
-        found.encode_utf16().try_for_each(|unit| write!(out, "\\u{unit:04x}"))?;
-        written = at + found.len();
-    }
-    out.write_all(&json.as_bytes()[written..])
 }

@@ -18,6 +18,7 @@ pub use self::quantity::Quantity;
 use self::text::Text;
 pub use self::text::fitting;
 use super::{Failure, Result};
+use crate::base::printable::printable_json;
 
 /// As much as a pipe holds.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -130,9 +131,7 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
 
 /// Prints JSON that nests more deeply than a report can.
 pub fn print_json(json: &impl Display) -> Result<()> {
-    let mut escaped = Vec::new();
-    json::write_escaped(&mut escaped, &format!("{json}\n")).map_err(Failure::stdout)?;
-    print(escaped)
+    print(printable_json(&format!("{json}\n")).as_bytes())
 }
 
 /// Prints a remark on stderr, so that it stays out of the results.
