@@ -48,6 +48,8 @@ pub struct Writer {
     tracks_delivery: bool,
     /// This is `None` unless stdout is a pipe.
     pipe: Option<PipeRoom>,
+    /// The most that is written at once to anything but a pipe.
+    piece_bytes: usize,
 }
 
 /// The state of stdout to wait for.
@@ -64,7 +66,9 @@ impl Writer {
             let _ = fcntl_setpipe_size(io::stdout(), PIECE_BYTES);
         }
         let pipe = fcntl_getpipe_size(io::stdout()).ok().map(PipeRoom::new);
-        Self { progress, tracks_delivery: is_in_group && pipe.is_some(), pipe }
+        // A terminal is slow, and should stop soon when it is told to.
+        let piece_bytes = if io::stdout().is_terminal() { PIPE_PAGE_BYTES } else { PIECE_BYTES };
+        Self { progress, tracks_delivery: is_in_group && pipe.is_some(), pipe, piece_bytes }
     }
 
     pub fn run(mut self, pages: Receiver<Page>) {
@@ -123,9 +127,7 @@ impl Writer {
     fn room(&mut self) -> io::Result<usize> {
         match &mut self.pipe {
             Some(pipe) => Ok(pipe.free_bytes(ioctl_fionread(io::stdout())? as usize)),
-            // A terminal is slow, and should stop soon when it is told to.
-            None if io::stdout().is_terminal() => Ok(PIPE_PAGE_BYTES),
-            None => Ok(PIECE_BYTES),
+            None => Ok(self.piece_bytes),
         }
     }
 
