@@ -106,6 +106,14 @@ impl Daemon {
         self.dir.path()
     }
 
+    /// Waits until the files of deleted topics are gone. The daemon frees them in the background.
+    pub fn await_deletions(&self) -> Result<()> {
+        while std::fs::read_dir(self.dir().join("data/.sapwood/trash"))?.next().is_some() {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok(())
+    }
+
     pub fn disk_bytes(&self) -> Result<u64> {
         Ok(usage::bytes_under(self.dir(), "")?)
     }

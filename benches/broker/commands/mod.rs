@@ -15,7 +15,7 @@ pub fn run(scratch: &Path, is_named: &dyn Fn(&str) -> bool) -> Result<()> {
     let turns = if is_quick { 1 } else { TURNS };
     let is_wanted = |name| is_named(name) || !(is_named("records") || is_named("listings"));
     if is_wanted("records") {
-        records::run(scratch, turns, is_quick)?;
+        records::run(scratch, is_named)?;
     }
     if is_wanted("listings") {
         listings::run(scratch, turns, is_quick)?;

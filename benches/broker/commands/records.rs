@@ -14,6 +14,8 @@ use crate::{Result, median, range, session};
 const KCAT_CONSUME: &str = "kcat -b $broker -C -q -e -X fetch.wait.max.ms=2 \
     -X queued.min.messages=10000000 -X queued.max.messages.kbytes=2097151";
 const KCAT_PRODUCE: &str = "kcat -b $broker -P";
+/// Many jobs take a tenth of a second, so they need more turns than the other benchmarks.
+const TURNS: usize = 9;
 
 #[derive(Clone, Copy)]
 struct Shape {
@@ -42,10 +44,13 @@ const JOBS: [&str; 5] = ["produce", "consume", "consume, piped", "consume JSON",
 /// The seconds that each of `JOBS` took.
 type Turn = [f64; JOBS.len()];
 
-pub fn run(scratch: &Path, turns: usize, is_quick: bool) -> Result<()> {
+pub fn run(scratch: &Path, is_named: &dyn Fn(&str) -> bool) -> Result<()> {
+    let is_quick = is_named("quick");
+    let turns = if is_quick { 1 } else { TURNS };
+    let is_any_named = SHAPES.iter().any(|shape| is_named(shape.name));
     println!("| Records | Job | sapwood, ms | kcat, ms | Speed, of kcat's | Range | Of a tenth |");
     println!("|---|---|---|---|---|---|---|");
-    for shape in SHAPES {
+    for shape in SHAPES.into_iter().filter(|shape| !is_any_named || is_named(shape.name)) {
         let tenth_of = |shape: Shape| Shape { records: shape.records.div_ceil(10), ..shape };
         let shape = if is_quick { tenth_of(tenth_of(tenth_of(shape))) } else { shape };
         let daemon = Daemon::start(scratch, &[])?;
@@ -128,6 +133,8 @@ fn take_turn(daemon: &Daemon, shape: Shape, lines: &[String; JOBS.len()]) -> Res
         runtime.block_on(session::delete(&daemon.address, id))?;
     }
     fs::remove_file(path("output"))?;
+    // Otherwise that work would fall on the next turn's `consume` if its `produce` is quick.
+    daemon.await_deletions()?;
     if is_whole { Ok(turn) } else { Err(format!("records went missing in {lines:?}").into()) }
 }
 
