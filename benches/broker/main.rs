@@ -12,6 +12,7 @@ mod groups;
 mod idle;
 mod java;
 mod kafka;
+mod limits;
 mod maintenance;
 mod partitions;
 mod process;
@@ -74,7 +75,7 @@ fn main() -> Result<()> {
     } else {
         (groups::Scale::FULL, versus::Scale::full(turn))
     };
-    let parts: [(&str, &dyn Fn() -> Result<()>); 10] = [
+    let parts: [(&str, &dyn Fn() -> Result<()>); 11] = [
         ("versus", &|| versus::run(scratch, size, &is_named)),
         ("scaling", &|| versus::run_scaling(scratch, size)),
         ("idle", &|| idle::run(scratch)),
@@ -84,6 +85,7 @@ fn main() -> Result<()> {
         ("transactions", &|| transactions::run(scratch, turn, scale)),
         ("transfer", &|| transfer::run(scratch, is_named("quick"))),
         ("commands", &|| commands::run(scratch, &is_named)),
+        ("limits", &|| limits::run(scratch, &is_named)),
         ("scrape", &|| scrape::run(scratch, turn)),
     ];
     let none_named = !parts.iter().any(|(name, _)| is_named(name));

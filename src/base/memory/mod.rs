@@ -24,6 +24,14 @@ pub struct Memory {
     pub responses: Arc<Budget>,
     /// Fetch sessions. This budget comes on top of `total`.
     pub sessions: Arc<Budget>,
+    /// The windows and buffers of codecs, while they work on a batch.
+    pub codecs: Arc<Budget>,
+    /// The keys and buffers of compaction.
+    pub compaction: Arc<Budget>,
+    /// What is remembered for clients: producers, transactional ids, groups and their offsets.
+    pub state: Arc<Budget>,
+    /// The figures and pages of scrapes, until they have been sent.
+    pub scrapes: Arc<Budget>,
 }
 
 impl Memory {
@@ -37,6 +45,10 @@ impl Memory {
             reads: eighths(2),
             responses: eighths(1),
             sessions: Budget::new(total / 16, 0),
+            codecs: eighths(1),
+            compaction: eighths(2),
+            state: eighths(4),
+            scrapes: eighths(1),
         }
     }
 
@@ -123,6 +135,18 @@ impl Budget {
                 freed.await;
             }
         }
+    }
+
+    /// Waits until `bytes` may be taken, and counts them. One who needs more than the limit is
+    /// admitted alone.
+    pub async fn reserve(self: &Arc<Self>, bytes: usize) -> Charge {
+        self.room().await;
+        self.charge(bytes)
+    }
+
+    /// Counts `bytes` if they may be taken now.
+    pub fn try_reserve(self: &Arc<Self>, bytes: usize) -> Option<Charge> {
+        (self.used() + bytes <= self.limit).then(|| self.charge(bytes))
     }
 
     /// Counts `bytes` against the budget, whether or not it has room.

@@ -1,0 +1,5 @@
+//! One change among many topics or ACLs.
+
+use super::case::Case;
+
+pub const CASES: &[Case] = &[];

@@ -1,0 +1,5 @@
+//! As many connections as there are descriptors.
+
+use super::case::Case;
+
+pub const CASES: &[Case] = &[];

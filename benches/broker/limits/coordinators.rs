@@ -1,0 +1,5 @@
+//! Many transactional ids, committed offsets and patterns.
+
+use super::case::Case;
+
+pub const CASES: &[Case] = &[];

@@ -1,0 +1,5 @@
+//! Many partitions that are hardly used.
+
+use super::case::Case;
+
+pub const CASES: &[Case] = &[];

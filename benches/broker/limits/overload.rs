@@ -1,0 +1,5 @@
+//! Slow clients, and more of them than memory holds.
+
+use super::case::Case;
+
+pub const CASES: &[Case] = &[];

@@ -1,0 +1,5 @@
+//! Many idempotent producers and open transactions.
+
+use super::case::Case;
+
+pub const CASES: &[Case] = &[];
