@@ -318,9 +318,9 @@ pub const BROKER: &[Setting] = settings! {
         => "With `json`, each line of the broker's log is a JSON object. Flag: `--log-format`.";
     "sapwood.logging.level": Word(&["error", "warn", "info"]) = "info"
         => "The broker logs only messages that are at least this severe.";
-    "sapwood.batch.expanded.max.bytes": Int(1024, MAX) = "33554432"
-        => "A compressed batch may expand to at most this size, and at most an eighth of a shard's \
-            memory.";
+    "sapwood.batch.expanded.max.bytes": Long(1024) = FOREVER
+        => "A produced batch is refused if its records expand to more than this. Expanding takes \
+            time but little memory, so by default there is no limit, as in Kafka.";
     "sapwood.partitions.max": Int(1, MAX) = "100000"
         => "The broker holds at most this many partitions, over all topics.";
     "sapwood.groups.max": Int(1, MAX) = "100000" => "The broker holds at most this many groups.";
