@@ -347,6 +347,26 @@ impl GroupCoordinator {
         self.entries.values().map(|entry| entry.report(cx, with_owners)).collect()
     }
 
+    /// The reports of the groups that follow `after`, until they hold `limit` items or there are no
+    /// more groups.
+    pub fn reports_after(
+        &self,
+        cx: CoordinatorContext<'_>,
+        after: Option<&str>,
+        limit: usize,
+        with_owners: bool,
+    ) -> Vec<GroupReport> {
+        use std::ops::Bound::{Excluded, Unbounded};
+        let rest = self.entries.range::<str, _>((after.map_or(Unbounded, Excluded), Unbounded));
+        let mut items = 0;
+        let reports = rest.map_while(|(_, entry)| {
+            let report = (items < limit).then(|| entry.report(cx, with_owners))?;
+            items += 1 + report.offsets.len() + report.consumers.members.len();
+            Some(report)
+        });
+        reports.collect()
+    }
+
     pub fn report(&self, cx: CoordinatorContext<'_>, name: &str) -> Option<GroupReport> {
         Some(self.entries.get(name)?.report(cx, false))
     }
