@@ -71,6 +71,10 @@ pub trait Disk {
     fn change_name(&self, path: PathBuf, change: NameChange) -> Pending<()>;
     /// On `Ok`, the changes to the names in `dir` that completed before this call are durable.
     fn sync_dir(&self, dir: PathBuf) -> Pending<()>;
+    /// What may still be written to the filesystem that holds `dir`.
+    fn usable_bytes(&self, dir: PathBuf) -> Pending<u64> {
+        Box::pin(async { Ok(Space::of(dir).await?.usable_bytes) })
+    }
     /// Whether to make the sync at this point. Only the simulated disk ever says no, to prove that
     /// the tests notice a missing sync.
     fn should_sync(&self, _: SyncPoint) -> bool {

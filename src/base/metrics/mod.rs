@@ -61,6 +61,7 @@ pub struct ShardStats {
     pub deleted_by_size: Count,
     pub deleted_by_time: Count,
     pub compactions: Count,
+    pub compaction_spilled_bytes: Count,
     pub bytes_set_aside: Count,
     pub transactions: Arc<TransactionStats>,
     pub cache_hits: Count,

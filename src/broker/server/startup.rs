@@ -91,11 +91,16 @@ pub async fn recover(
     Ok(RecoveredBroker { shards, catalog, writer, ballast, volume, expiry, started_at })
 }
 
-/// Removes the files of deleted partitions that earlier runs left behind.
+/// Removes the deleted partitions and compaction's spill files that earlier runs left behind.
 async fn empty_trash(volume: Volume, trash: Result<Vec<Entry>, DiskError>) {
     let emptied = async {
-        for Entry { name, .. } in trash? {
-            volume.remove_dir(&format!("{}/{name}", layout::TRASH_DIR)).await?;
+        for Entry { name, len } in trash? {
+            let path = format!("{}/{name}", layout::TRASH_DIR);
+            if len.is_some() {
+                volume.remove(&path).await
+            } else {
+                volume.remove_dir(&path).await
+            }?;
         }
         Ok(())
     };

@@ -84,6 +84,7 @@ impl Handle for SimulatedFile {
             // A write that fails may have got part of the way.
             let done =
                 if outcome.is_ok() { len } else { state.rng.usize(..=len) / SECTOR * SECTOR };
+            state.bytes_written += done;
             let change = (done > 0).then(|| contents.write(at as usize, submitted.slice(..done)));
             outcome.map(|()| change.unwrap_or_default())
         });

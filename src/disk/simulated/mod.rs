@@ -24,7 +24,7 @@ pub use self::faults::Reservations;
 pub use self::faults::{DiskCall, Faults};
 use self::file::SimulatedFile;
 use self::names::{Names, Node};
-use super::{Disk, Entry, Handle, Mode, NameChange, Pending, Sharing, SyncPoint, Volume};
+use super::{BLOCK, Disk, Entry, Handle, Mode, NameChange, Pending, Sharing, SyncPoint, Volume};
 
 #[derive(Clone)]
 pub struct Simulated(Rc<RefCell<State>>);
@@ -38,6 +38,7 @@ struct State {
     /// The sync that a test is waiting for. Dropping the sender wakes the test.
     awaited: Option<(SyncPoint, oneshot::Sender<()>)>,
     bytes_read: usize,
+    bytes_written: usize,
 }
 
 impl State {
@@ -59,7 +60,8 @@ impl Simulated {
     pub fn new(seed: u64) -> Self {
         let (names, faults, skipped, awaited, bytes_read) = Default::default();
         let rng = Rng::with_seed(seed);
-        Self(Rc::new(RefCell::new(State { rng, names, faults, skipped, awaited, bytes_read })))
+        let state = State { rng, names, faults, skipped, awaited, bytes_read, bytes_written: 0 };
+        Self(Rc::new(RefCell::new(state)))
     }
 
     /// A new disk, and a volume at its root.
@@ -99,6 +101,10 @@ impl Simulated {
 
     pub fn bytes_read(&self) -> usize {
         self.0.borrow().bytes_read
+    }
+
+    pub fn bytes_written(&self) -> usize {
+        self.0.borrow().bytes_written
     }
 
     /// A number that differs between two runs which have made different calls.
@@ -190,6 +196,11 @@ impl Disk for Simulated {
             state.maybe_fail(DiskCall::Sync, &dir)?;
             state.names.sync(&dir, before)
         })
+    }
+
+    fn usable_bytes(&self, _: PathBuf) -> Pending<u64> {
+        let bytes = |blocks| blocks * BLOCK as u64;
+        self.run(move |state| Ok(state.faults.free_blocks.map_or(u64::MAX, bytes)))
     }
 
     fn should_sync(&self, point: SyncPoint) -> bool {

@@ -143,6 +143,11 @@ impl Volume {
         Ok(entries)
     }
 
+    /// What may still be written to the volume's filesystem.
+    pub async fn usable_bytes(&self) -> Result<u64, DiskError> {
+        self.disk.usable_bytes(self.path("")).await.map_err(self.failed("examine", ""))
+    }
+
     /// Creates a directory, or succeeds if it already exists.
     pub async fn create_dir(&self, dir: &str) -> Result<(), DiskError> {
         let created = self.add_name(dir, NameChange::CreateDir).await;
