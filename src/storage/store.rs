@@ -91,7 +91,12 @@ impl Store {
         let indexes = Rc::new(Indexes::new(env.clone(), files.clone(), checkpointer.clone()));
         let reader = Reader::new(env.clone(), files.clone(), indexes.clone());
         let tails = Rc::new(TailCache::new(env.memory.tails.clone(), files.clone()));
-        let roller = Rc::new(Roller::new(files.clone(), checkpointer.clone(), env.stats.clone()));
+        let roller = Rc::new(Roller::new(
+            partitions.clone(),
+            files.clone(),
+            checkpointer.clone(),
+            env.stats.clone(),
+        ));
         let committer = Rc::new(Committer::new(
             env.clone(),
             journal.clone(),
@@ -119,6 +124,7 @@ impl Store {
             )),
             retention: Rc::new(Retention::new(
                 env.clone(),
+                partitions.clone(),
                 files.clone(),
                 checkpointer.clone(),
                 roller.clone(),
@@ -148,7 +154,8 @@ impl Store {
     /// made in the background.
     pub fn add(&self, spec: PartitionSpec) {
         if let Some(partition) = self.partition(spec.id) {
-            return partition.log_mut().configure(spec.config);
+            partition.log_mut().configure(spec.config);
+            return self.partitions.note_for_compaction(&partition);
         }
         let partition = Partition::new(spec, LogState::default(), State::Uncreated);
         self.upkeep.check(&self.partitions.insert(partition), self.env.date(), 0);
@@ -275,7 +282,7 @@ impl OpenedStore {
         spawn_local(store.clone().tick());
         let journal = store.journal.clone();
         spawn_local(async move { journal.pool.wipe_overdue().await });
-        spawn_local(store.retention.clone().run(store.partitions.clone()));
+        spawn_local(store.retention.clone().run());
         if let Some(backoff) = store.env.cleaner_backoff {
             spawn_local(store.compactor.clone().run(backoff));
         }

@@ -53,7 +53,7 @@ impl LogState {
     }
 
     pub fn size_bytes(&self) -> u64 {
-        self.segments().map(|segment| u64::from(segment.size)).sum()
+        Segment::total_bytes(self.segments())
     }
 
     /// Estimates the bytes that the records at `offsets` take, as if all the records of a segment

@@ -61,6 +61,9 @@ impl FileDeleter {
                 renamed.push((deleted, bytes));
             }
         }
+        if renamed.is_empty() {
+            return Ok(());
+        }
         let deleter = self.clone();
         spawn_local(async move {
             sleep(delay).await;

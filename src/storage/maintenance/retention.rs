@@ -44,6 +44,7 @@ impl Expiring {
 
 pub struct Retention {
     env: Rc<StoreEnv>,
+    partitions: Rc<PartitionTable>,
     files: Rc<Files>,
     checkpointer: Rc<Checkpointer>,
     roller: Rc<Roller>,
@@ -56,13 +57,23 @@ pub struct Retention {
 impl Retention {
     pub(in crate::storage) fn new(
         env: Rc<StoreEnv>,
+        partitions: Rc<PartitionTable>,
         files: Rc<Files>,
         checkpointer: Rc<Checkpointer>,
         roller: Rc<Roller>,
         deleter: Rc<FileDeleter>,
     ) -> Self {
         let permits = Semaphore::new(BACKGROUND);
-        Self { env, files, checkpointer, roller, deleter, tasks: Default::default(), permits }
+        Self {
+            env,
+            partitions,
+            files,
+            checkpointer,
+            roller,
+            deleter,
+            tasks: Default::default(),
+            permits,
+        }
     }
 
     /// Serves DeleteRecords: raises the log's start to `offset`, durably, and gives the start. The
@@ -93,6 +104,7 @@ impl Retention {
         self.checkpointer.push(CheckpointRecord::Start(partition.id, to));
         self.checkpointer.commit().await?;
         partition.advance_start(to);
+        self.partitions.note_for_compaction(partition);
         Ok(true)
     }
 
@@ -105,15 +117,15 @@ impl Retention {
     }
 
     /// The task that looks for expired segments, every `log.retention.check.interval.ms`.
-    pub(in crate::storage) async fn run(self: Rc<Self>, partitions: Rc<PartitionTable>) {
+    pub(in crate::storage) async fn run(self: Rc<Self>) {
         let interval = self.env.retention_check_interval;
         sleep(interval.min(FIRST_CHECK_AFTER)).await;
         let mut last_check = Instant::now();
-        while !partitions.is_closing() {
+        while !self.partitions.is_closing() {
             let next_check = sleep(interval);
             let now = self.env.expiry_time();
             let passed = std::mem::replace(&mut last_check, Instant::now()).elapsed();
-            for partition in partitions.all() {
+            for partition in self.partitions.all() {
                 partition.log_mut().grow_older(passed.as_millis() as i64);
                 if partition.log().expired(now).next().is_some() {
                     let retention = self.clone();
@@ -152,6 +164,7 @@ impl Retention {
         let readers_gone = partition.locks.closed_segments.write().await;
         partition.change_closed(|log| log.drop_oldest(expired.len()));
         drop(readers_gone);
+        self.partitions.note_for_compaction(partition);
         if has_moved {
             self.write_epoch_file(partition).await;
         }
@@ -186,7 +199,7 @@ fn log_expired(partition: &Partition, old_start: Offset, expired: &[(Segment, Ex
             partition = %partition.name,
             first_offset = first.base.max(old_start).0,
             last_offset = last.next.0 - 1,
-            size_bytes = run.iter().map(|(segment, _)| u64::from(segment.size)).sum::<u64>(),
+            size_bytes = Segment::total_bytes(run.iter().map(|(segment, _)| segment)),
             retention_ms,
             retention_bytes,
             "retention deleted {}",

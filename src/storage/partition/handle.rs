@@ -151,7 +151,7 @@ impl Partition {
     pub fn compacted_bytes(&self) -> u64 {
         let log = self.log();
         let clean = log.closed.iter().take_while(|segment| segment.next <= log.clean_below);
-        clean.map(|segment| u64::from(segment.size)).sum()
+        Segment::total_bytes(clean)
     }
 
     /// Whether an append that has failed, or is not yet durable, may still become visible.

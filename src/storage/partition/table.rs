@@ -1,6 +1,7 @@
 //! The partitions that one shard owns.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -11,6 +12,7 @@ use crate::base::PartitionId;
 #[derive(Default)]
 pub struct PartitionTable {
     by_id: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
+    compaction_candidates: RefCell<BTreeSet<PartitionId>>,
     is_closing: Cell<bool>,
 }
 
@@ -36,11 +38,27 @@ impl PartitionTable {
     pub fn insert(&self, partition: Partition) -> Rc<Partition> {
         let partition = Rc::new(partition);
         self.by_id.borrow_mut().insert(partition.id, partition.clone());
+        self.note_for_compaction(&partition);
         partition
     }
 
     pub fn remove(&self, id: PartitionId) {
         self.by_id.borrow_mut().remove(&id);
+        self.compaction_candidates.borrow_mut().remove(&id);
+    }
+
+    /// Notes a change to the partition's settings, start or closed segments, any of which may make
+    /// a pass of compaction due.
+    pub fn note_for_compaction(&self, partition: &Partition) {
+        let log = partition.log();
+        if log.config().compact && !log.closed.is_empty() && !partition.state().is_removed() {
+            self.compaction_candidates.borrow_mut().insert(partition.id);
+        }
+    }
+
+    /// The partitions that have been inserted or noted since the last call.
+    pub fn take_compaction_candidates(&self) -> Vec<Rc<Partition>> {
+        self.compaction_candidates.take().into_iter().filter_map(|id| self.get(id)).collect()
     }
 
     /// Whether the shard is shutting down. Appends are then refused, and background work stops.

@@ -60,6 +60,11 @@ impl Segment {
         Self::ALL_EXTENSIONS.into_iter().find_map(parse)
     }
 
+    /// The length of all the batches in `segments`.
+    pub fn total_bytes<'a>(segments: impl IntoIterator<Item = &'a Self>) -> u64 {
+        segments.into_iter().map(|segment| u64::from(segment.size)).sum()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.size == Position::START
     }

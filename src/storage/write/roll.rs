@@ -6,18 +6,24 @@ use std::sync::Arc;
 use crate::base::metrics::ShardStats;
 use crate::storage::StorageError;
 use crate::storage::checkpoint::{CheckpointRecord, Checkpointer};
-use crate::storage::partition::{Files, Partition, State, Writer};
+use crate::storage::partition::{Files, Partition, PartitionTable, State, Writer};
 use crate::storage::segment::RollReason;
 
 pub struct Roller {
+    partitions: Rc<PartitionTable>,
     files: Rc<Files>,
     checkpointer: Rc<Checkpointer>,
     stats: Arc<ShardStats>,
 }
 
 impl Roller {
-    pub fn new(files: Rc<Files>, checkpointer: Rc<Checkpointer>, stats: Arc<ShardStats>) -> Self {
-        Self { files, checkpointer, stats }
+    pub fn new(
+        partitions: Rc<PartitionTable>,
+        files: Rc<Files>,
+        checkpointer: Rc<Checkpointer>,
+        stats: Arc<ShardStats>,
+    ) -> Self {
+        Self { partitions, files, checkpointer, stats }
     }
 
     /// Creates the partition or finishes its roll, if it needs either. The checkpoint records the
@@ -51,6 +57,7 @@ impl Roller {
         let closed = partition.roll();
         self.checkpointer.push(CheckpointRecord::Closed(partition.id, closed.into()));
         self.files.close(partition, closed.base);
+        self.partitions.note_for_compaction(partition);
         match reason {
             Some(RollReason::Size) => self.stats.rolls_by_size.add(1),
             Some(RollReason::Time) => self.stats.rolls_by_time.add(1),
