@@ -9,6 +9,7 @@ pub mod lru;
 pub mod memory;
 pub mod metrics;
 pub mod printable;
+pub mod shared_map;
 pub mod worker;
 
 pub use ids::{Offset, PartitionId, Position, Timestamp, Uuid};

@@ -9,26 +9,37 @@
 //!   It also describes each as a [`Change`], for the log.
 //! - The one [`CatalogWriter`] makes those records durable, and then publishes the new snapshot.
 //!   A published snapshot is immutable, so every shard reads it without a lock.
+//! - Those who derive something from the catalog ask a snapshot what has changed since a
+//!   [`Version`], so that they too pay only for the change.
 
 mod change;
 mod copy;
 mod draft;
+mod limits;
 mod names;
+mod recent;
 mod record;
 mod snapshot;
 mod state;
+mod topic;
+mod topic_table;
 mod writer;
 
+#[cfg(test)]
+mod large_tests;
 #[cfg(test)]
 mod tests;
 
 pub use change::Change;
 pub use copy::{check_not_older_than_copy, create_with_copy};
-pub use draft::{CatalogDraft, RecoveredLogs, SecurityLimitError, Start, time_left_in_epoch};
+pub use draft::{CatalogDraft, RecoveredLogs, Start, time_left_in_epoch};
+pub use limits::{EntryKind, EntryLimitError, max_entry_bytes};
 pub use names::{
     METADATA_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicError, check_topic_name, is_internal,
 };
+pub use recent::{TopicChange, TopicEvent, Version};
 pub use record::{CatalogRecord, Leadership};
-pub use snapshot::{MIN_INSYNC_REPLICAS, PartitionInfo, Snapshot, Topic};
+pub use snapshot::{MIN_INSYNC_REPLICAS, Snapshot};
 pub use state::CatalogState;
+pub use topic::{PartitionInfo, Topic};
 pub use writer::{Catalog, CatalogWriter};

@@ -4,22 +4,27 @@
 //! partition's placement and counters, and settings as resolved against the node's own file. It
 //! does not interpret records. It lets the state apply one, and then derives again what that
 //! touched.
+//!
+//! Every commit makes a new snapshot, which shares with the last one all that has not changed. So a
+//! change costs the same however large the catalog is.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::{Bound, Deref};
+use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
-use super::names::is_internal;
-use super::record::{CatalogRecord, Leadership};
+use super::names::INTERNAL_TOPICS;
+use super::recent::{RecentChanges, TopicChange, TopicEvent, Version};
+use super::record::CatalogRecord;
 use super::state::CatalogState;
+use super::topic::{PartitionInfo, Topic};
+use super::topic_table::TopicTable;
 use crate::base::config::{ConfigValues, Defaults, DynamicScope, LogConfig, Overrides, table};
-use crate::base::metrics::PartitionStats;
+use crate::base::shared_map::SharedMap;
 use crate::base::{PartitionId, Uuid};
-use crate::disk::SpacePriority::{Maintenance, Ordinary};
+use crate::security::acl::Acl;
+use crate::security::{SecurityRecord, UserWatchers};
+use crate::storage::PartitionSpec;
 use crate::storage::state_log::StateMachine;
-use crate::storage::{Bounds, PartitionSpec, PartitionStatus};
 
 pub const MIN_INSYNC_REPLICAS: &str = "min.insync.replicas";
 /// The most names of deleted topics that are remembered.
@@ -43,40 +48,18 @@ pub struct Snapshot {
     pub topic_changes: u64,
     /// Rises whenever a topic is deleted.
     pub topic_deletions: u64,
+    /// The connections that want to know when a user changes. All snapshots of a run share them.
+    pub user_watchers: Arc<UserWatchers>,
+    /// The settings in force for every topic that has none of its own, once there is such a topic.
+    default_config: Option<Arc<LogConfig>>,
     next_placement: usize,
-    by_name: BTreeMap<Arc<str>, Arc<Topic>>,
-    by_id: FxHashMap<Uuid, Arc<Topic>>,
-    /// Deleted topics that have not been purged. They are in neither of the maps above.
-    deleting_topics: FxHashMap<Uuid, Arc<Topic>>,
+    visible: TopicTable,
+    /// Deleted topics that have not been purged.
+    deleting_topics: SharedMap<Uuid, Arc<Topic>>,
     /// The names of the topics that have been deleted in this run.
-    deleted_names: Arc<BTreeSet<Arc<str>>>,
-}
-
-/// A topic as this node serves it. Any change to its partitions or to its `config` makes a new
-/// `Arc<Topic>`, so a shard finds the topics that have changed by comparing pointers.
-#[derive(Clone)]
-pub struct Topic {
-    pub name: Arc<str>,
-    pub id: Uuid,
-    /// The settings that were made for this topic.
-    pub overrides: Arc<Overrides>,
-    /// The settings in force: `overrides`, and the snapshot's `defaults` for the rest.
-    pub config: Arc<LogConfig>,
-    pub partitions: Vec<PartitionInfo>,
-}
-
-/// A partition as this node serves it.
-#[derive(Clone)]
-pub struct PartitionInfo {
-    /// The replicated part, which is shared with the state.
-    pub leadership: Arc<Leadership>,
-    /// Live counters, which the partition's shard writes. All snapshots of a run share them.
-    pub stats: Arc<PartitionStats>,
-    /// The log's bounds and size, which the shard publishes and all snapshots share likewise.
-    pub status: Arc<PartitionStatus>,
-    /// The partition's number among all on this node, which decides its shard. It is fixed for a
-    /// run.
-    pub placement: usize,
+    deleted_names: SharedMap<Arc<str>, ()>,
+    recent_topics: RecentChanges<TopicChange>,
+    recent_acls: RecentChanges<Arc<Acl>>,
 }
 
 impl Deref for Snapshot {
@@ -102,32 +85,69 @@ impl Snapshot {
 
     /// The topics that clients see, in the order of their names.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
-        self.by_name.values()
+        self.topics_from("")
     }
 
     /// The topics whose names are `name` or come after it.
     pub fn topics_from(&self, name: &str) -> impl Iterator<Item = &Arc<Topic>> + use<'_> {
-        let names = (Bound::Included(name), Bound::Unbounded);
-        self.by_name.range::<str, _>(names).map(|(_, topic)| topic)
+        self.visible.starting_at(name)
+    }
+
+    pub fn topic_count(&self) -> usize {
+        self.visible.len()
+    }
+
+    /// The partitions that count against `sapwood.partitions.max`: all but those of the broker's own
+    /// topics, with those that are being deleted.
+    pub fn client_partition_count(&self) -> usize {
+        let internal = INTERNAL_TOPICS.iter().filter_map(|name| self.topic(name));
+        self.partition_count - internal.map(|topic| topic.partitions.len()).sum::<usize>()
     }
 
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
-        self.by_name.get(name)
+        self.visible.by_name(name)
     }
 
     pub fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
-        self.by_id.get(&id)
+        self.visible.by_id(id)
+    }
+
+    /// The topics that are new since the earlier snapshot `known`, or have other partitions or
+    /// settings. Since the default snapshot, that is all of them.
+    pub fn topics_changed_since(
+        &self,
+        known: &Self,
+    ) -> impl Iterator<Item = &Arc<Topic>> + use<'_> {
+        self.visible.inserted_since(&known.visible)
+    }
+
+    pub fn version(&self) -> Version {
+        Version(self.records_applied)
+    }
+
+    /// Each creation, growth and deletion of a topic after `version`, oldest first. It is `None` if
+    /// there have been too many to remember.
+    pub fn topic_changes_since(
+        &self,
+        version: Version,
+    ) -> Option<impl Iterator<Item = &TopicChange>> {
+        self.recent_topics.since(version)
+    }
+
+    /// Like [`Self::topic_changes_since`], for the ACLs that have been created or deleted.
+    pub fn acl_changes_since(&self, version: Version) -> Option<impl Iterator<Item = &Acl>> {
+        Some(self.recent_acls.since(version)?.map(Arc::as_ref))
     }
 
     /// Deleted topics whose files may remain.
     pub fn deleting(&self) -> impl Iterator<Item = &Arc<Topic>> {
-        self.deleting_topics.values()
+        self.deleting_topics.into_iter().map(|(_, topic)| topic)
     }
 
     /// Whether a topic of this name has been deleted in this run. After very many deletions, it is
     /// true of any name.
     pub fn may_have_deleted(&self, name: &str) -> bool {
-        self.deleted_names.len() >= MAX_DELETED_NAMES || self.deleted_names.contains(name)
+        self.deleted_names.len() >= MAX_DELETED_NAMES || self.deleted_names.get(name).is_some()
     }
 
     /// Every partition that may have files, with those of topics that are being deleted.
@@ -161,8 +181,12 @@ impl Snapshot {
             Started { logs, .. } => logs.iter().map(|(id, _)| *id).collect(),
             _ => Vec::new(),
         };
-        self.state.apply(record);
         self.records_applied += 1;
+        if let Security(SecurityRecord::AclCreated(acl) | SecurityRecord::AclDeleted(acl)) = &record
+        {
+            self.recent_acls.push(self.version(), Arc::new(acl.clone()));
+        }
+        self.state.apply(record);
         topics.into_iter().for_each(|id| self.derive_topic(id));
         if changes_defaults {
             self.derive_defaults();
@@ -177,26 +201,25 @@ impl Snapshot {
     /// Brings the view of one topic into line with the state. Partitions that the view has already
     /// keep their placements and counters, and new ones take the next placements.
     fn derive_topic(&mut self, id: Uuid) {
-        let old = self.by_id.remove(&id);
+        let old = self.visible.by_id(id).cloned();
         let Some(stored) = self.state.topic_state(id) else {
             assert!(old.is_none(), "a topic is deleted before it is purged");
-            self.deleting_topics.remove(&id);
+            self.deleting_topics.remove_cow(&id);
             return;
         };
         if stored.is_deleted {
             let Some(topic) = old else { return };
-            self.topic_changes += 1;
+            self.note_change(topic.name.clone(), id, TopicEvent::Deleted);
             self.topic_deletions += 1;
-            self.by_name.remove(&topic.name);
+            self.visible.remove(&topic.name);
             if !self.may_have_deleted(&topic.name) {
-                Arc::make_mut(&mut self.deleted_names).insert(topic.name.clone());
+                self.deleted_names.insert_cow(topic.name.clone(), ());
             }
-            self.deleting_topics.insert(id, topic);
+            self.deleting_topics.insert_cow(id, topic);
             return;
         }
         let known = old.as_ref().map_or(&[][..], |old| &old.partitions);
         assert!(known.len() <= stored.partitions.len(), "a topic never loses partitions");
-        self.topic_changes += u64::from(known.len() < stored.partitions.len());
         let mut partitions = Vec::with_capacity(stored.partitions.len());
         for (index, leadership) in stored.partitions.iter().cloned().enumerate() {
             if let Some(known) = known.get(index) {
@@ -208,12 +231,32 @@ impl Snapshot {
                 self.next_placement += 1;
             }
         }
+        let name = stored.name.clone();
         let overrides = stored.overrides.clone();
+        if known.len() < partitions.len() {
+            let event = if old.is_some() { TopicEvent::Grown } else { TopicEvent::Created };
+            self.note_change(name.clone(), id, event);
+        }
         let config = match old {
             Some(old) if old.overrides == overrides => old.config.clone(),
-            _ => LogConfig::resolve(&overrides, &self.defaults).into(),
+            _ => self.resolve(&overrides),
         };
-        self.insert_topic(Topic { name: stored.name.clone(), id, overrides, config, partitions });
+        self.visible.insert(Topic { name, id, overrides, config, partitions });
+    }
+
+    fn note_change(&mut self, name: Arc<str>, id: Uuid, event: TopicEvent) {
+        self.topic_changes += 1;
+        self.recent_topics.push(self.version(), TopicChange { name, id, event });
+    }
+
+    /// The settings in force for a topic with these overrides.
+    fn resolve(&mut self, overrides: &Overrides) -> Arc<LogConfig> {
+        let resolve = || Arc::new(LogConfig::resolve(overrides, &self.defaults));
+        if overrides.is_empty() {
+            self.default_config.get_or_insert_with(resolve).clone()
+        } else {
+            resolve()
+        }
     }
 
     /// Layers the broker-wide settings anew. Only the topics whose settings change are replaced, so
@@ -229,50 +272,13 @@ impl Snapshot {
         cluster.entry(MIN_INSYNC_REPLICAS.into()).or_insert(min_insync_replicas);
         self.described_defaults = defaults.clone().with(DynamicScope::Cluster, cluster).into();
         self.defaults = defaults.into();
+        self.default_config = None;
         for topic in self.topics().cloned().collect::<Vec<_>>() {
-            let config = LogConfig::resolve(&topic.overrides, &self.defaults);
-            if config != *topic.config {
-                self.insert_topic(Topic { config: config.into(), ..Topic::clone(&topic) });
+            let config = self.resolve(&topic.overrides);
+            if config != topic.config {
+                self.visible.insert(Topic { config, ..Topic::clone(&topic) });
             }
         }
-    }
-
-    fn insert_topic(&mut self, topic: Topic) {
-        let topic = Arc::new(topic);
-        self.by_name.insert(topic.name.clone(), topic.clone());
-        self.by_id.insert(topic.id, topic);
-    }
-}
-
-impl PartitionInfo {
-    /// The log's bounds, as the partition's shard last published them.
-    pub fn bounds(&self) -> Bounds {
-        self.status.bounds()
-    }
-}
-
-impl Topic {
-    pub fn partition(&self, index: i32) -> Option<&PartitionInfo> {
-        self.partitions.get(usize::try_from(index).ok()?)
-    }
-
-    pub fn partition_ids(&self) -> impl Iterator<Item = PartitionId> {
-        (0..self.partitions.len() as i32).map(|index| PartitionId { topic: self.id, index })
-    }
-
-    /// What storage needs to know of partition `index`, if the topic has one.
-    pub fn spec(&self, index: i32) -> Option<PartitionSpec> {
-        let space_priority = if is_internal(&self.name) { Maintenance } else { Ordinary };
-        self.partition(index).map(|partition| PartitionSpec {
-            id: PartitionId { topic: self.id, index },
-            topic_name: self.name.clone(),
-            epochs: partition.leadership.epochs.clone(),
-            config: self.config.clone(),
-            stats: partition.stats.clone(),
-            status: partition.status.clone(),
-            is_deleted: false,
-            space_priority,
-        })
     }
 }
 

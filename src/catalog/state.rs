@@ -5,12 +5,10 @@
 //! `apply` takes a log entry, and `into_records` makes a snapshot. Applying never fails. A record
 //! for a topic that does not exist changes nothing.
 //!
-//! Each commit clones the state, so its large parts are shared, and are copied when they change.
+//! Each commit clones the state, so its large parts are maps that share what has not changed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
-
-use rustc_hash::FxHashMap;
 
 use super::names::{check_topic_name, collision_key};
 use super::record::CatalogRecord::{self, *};
@@ -18,9 +16,13 @@ use super::record::Leadership;
 use crate::base::Uuid;
 use crate::base::config::{ConfigResourceType, DynamicScope, Overrides, can_inherit};
 use crate::base::expiry::ExpiryState;
+use crate::base::shared_map::SharedMap;
 use crate::security::SecurityState;
 use crate::storage::layout::FIRST_PRODUCER_ID;
 use crate::storage::state_log::StateMachine;
+
+/// The memory of a group's overrides beyond their text. Most of it is one node of a `BTreeMap`.
+const CONFIGURED_GROUP_BYTES: usize = 750;
 
 static NO_OVERRIDES: Overrides = Overrides::new();
 
@@ -50,11 +52,13 @@ pub struct CatalogState {
     next_producer_id: Option<i64>,
     /// The dynamic settings of each node and, under `None`, the cluster's defaults.
     broker_overrides: Arc<BTreeMap<Option<i32>, Overrides>>,
-    group_overrides: Arc<BTreeMap<String, Overrides>>,
+    group_overrides: SharedMap<Arc<str>, Arc<Overrides>>,
+    /// The memory that `group_overrides` takes.
+    pub(super) group_overrides_bytes: usize,
     /// Every topic that has not been purged.
-    topics: Arc<FxHashMap<Uuid, Arc<TopicState>>>,
+    topics: SharedMap<Uuid, Arc<TopicState>>,
     /// The same topics, by the `collision_key` of their names.
-    taken_names: Arc<HashMap<Arc<str>, Uuid>>,
+    taken_names: SharedMap<Arc<str>, Uuid>,
     topics_created: usize,
 }
 
@@ -77,12 +81,12 @@ impl CatalogState {
     }
 
     pub fn group_overrides(&self, group: &str) -> &Overrides {
-        self.group_overrides.get(group).unwrap_or(&NO_OVERRIDES)
+        self.group_overrides.get(group).map_or(&NO_OVERRIDES, Arc::as_ref)
     }
 
     /// The groups that have overrides.
-    pub fn configured_groups(&self) -> impl ExactSizeIterator<Item = &String> {
-        self.group_overrides.keys()
+    pub fn configured_groups(&self) -> impl Iterator<Item = &str> {
+        self.group_overrides.into_iter().map(|(group, _)| &**group)
     }
 
     /// The dynamic settings of this node, or the cluster's defaults.
@@ -109,28 +113,45 @@ impl CatalogState {
     fn create_topic(&mut self, id: Uuid, name: Arc<str>, overrides: Arc<Overrides>) {
         // Only a damaged file repeats an id. The counts must stay right even then.
         self.remove_topic(id);
-        Arc::make_mut(&mut self.taken_names).insert(collision_key(&name), id);
+        self.taken_names.insert_cow(collision_key(&name), id);
         let order = self.topics_created;
         let topic = TopicState { name, overrides, partitions: vec![], is_deleted: false, order };
-        Arc::make_mut(&mut self.topics).insert(id, topic.into());
+        self.topics.insert_cow(id, topic.into());
         self.topics_created += 1;
     }
 
     fn edit_topic(&mut self, id: Uuid, edit: impl FnOnce(&mut TopicState)) {
-        Arc::make_mut(&mut self.topics).entry(id).and_modify(|topic| edit(Arc::make_mut(topic)));
+        if let Some(topic) = self.topics.get_mut_cow(&id) {
+            edit(Arc::make_mut(topic));
+        }
     }
 
     fn add_partitions(&mut self, id: Uuid, partitions: Vec<Leadership>) {
-        let Some(topic) = Arc::make_mut(&mut self.topics).get_mut(&id) else { return };
+        let Some(topic) = self.topics.get_mut_cow(&id) else { return };
         self.partition_count += partitions.len();
         Arc::make_mut(topic).partitions.extend(partitions.into_iter().map(Arc::new));
     }
 
     fn remove_topic(&mut self, id: Uuid) {
-        let Some(topic) = Arc::make_mut(&mut self.topics).remove(&id) else { return };
-        Arc::make_mut(&mut self.taken_names).remove(&collision_key(&topic.name));
+        let Some(topic) = self.topics.remove_cow(&id) else { return };
+        self.taken_names.remove_cow(&collision_key(&topic.name));
         self.partition_count -= topic.partitions.len();
     }
+
+    fn configure_group(&mut self, group: &str, overrides: Overrides) {
+        if let Some(old) = self.group_overrides.remove_cow(group) {
+            self.group_overrides_bytes -= group_footprint(group, &old);
+        }
+        if !overrides.is_empty() {
+            self.group_overrides_bytes += group_footprint(group, &overrides);
+            self.group_overrides.insert_cow(group.into(), overrides.into());
+        }
+    }
+}
+
+fn group_footprint(group: &str, overrides: &Overrides) -> usize {
+    let texts: usize = overrides.iter().map(|(key, value)| key.len() + value.len()).sum();
+    CONFIGURED_GROUP_BYTES + group.len() + texts
 }
 
 impl StateMachine for CatalogState {
@@ -171,12 +192,7 @@ impl StateMachine for CatalogState {
             BrokerConfigured { node_id, overrides } => {
                 Arc::make_mut(&mut self.broker_overrides).insert(node_id, overrides);
             }
-            GroupConfigured { group, overrides } if overrides.is_empty() => {
-                Arc::make_mut(&mut self.group_overrides).remove(&group);
-            }
-            GroupConfigured { group, overrides } => {
-                Arc::make_mut(&mut self.group_overrides).insert(group, overrides);
-            }
+            GroupConfigured { group, overrides } => self.configure_group(&group, overrides),
             Revision { number } => self.revision = number,
             Security(change) => self.security.apply(change),
             Inherited { settings } => {
@@ -222,14 +238,15 @@ impl StateMachine for CatalogState {
         for (node_id, overrides) in Arc::unwrap_or_clone(self.broker_overrides) {
             records.push(BrokerConfigured { node_id, overrides });
         }
-        for (group, overrides) in Arc::unwrap_or_clone(self.group_overrides) {
-            records.push(GroupConfigured { group, overrides });
+        for (group, overrides) in &self.group_overrides {
+            let overrides = Overrides::clone(overrides);
+            records.push(GroupConfigured { group: group.to_string(), overrides });
         }
         records.extend(self.security.records().map(Security));
-        let mut topics = Vec::from_iter(Arc::unwrap_or_clone(self.topics));
+        let mut topics = Vec::from_iter(&self.topics);
         topics.sort_unstable_by_key(|(_, topic)| topic.order);
-        for (id, topic) in topics {
-            let topic = Arc::unwrap_or_clone(topic);
+        for (&id, topic) in topics {
+            let topic = TopicState::clone(topic);
             let overrides = Arc::unwrap_or_clone(topic.overrides);
             let partitions = topic.partitions.into_iter().map(Arc::unwrap_or_clone).collect();
             let name = topic.name.to_string();

@@ -13,12 +13,15 @@ use tokio::time::{Instant, sleep_until};
 use super::change::Change;
 use super::copy::CatalogCopy;
 use super::draft::CatalogDraft;
+use super::limits::{self, MIN_ENTRY_BYTES};
 use super::record::CatalogRecord;
 use super::snapshot::Snapshot;
 use super::state::CatalogState;
 use crate::base::Uuid;
 use crate::base::config::BrokerConfig;
+use crate::base::memory::{Budget, Charge};
 use crate::disk::Volume;
+use crate::security::SecurityRecord;
 use crate::storage::StorageError;
 use crate::storage::layout::CATALOG;
 use crate::storage::state_log::{StateLog, StateMachine};
@@ -100,6 +103,11 @@ pub struct CatalogWriter {
     changes: mpsc::Receiver<PlanChange>,
     /// When to try again to purge deleted topics.
     retry_at: Option<Instant>,
+    /// The users who have changed since a snapshot was last published.
+    changed_users: Vec<String>,
+    max_entry_bytes: usize,
+    /// The snapshot's memory, once the writer has been given a budget.
+    memory: Option<Charge>,
 }
 
 impl CatalogWriter {
@@ -131,7 +139,27 @@ impl CatalogWriter {
         let snapshot = Arc::new(Snapshot::new(state, config.values.clone()));
         let (sender, changes) = mpsc::channel(QUEUED_CHANGES);
         let catalog = Catalog { changes: sender, producer_ids: Arc::default() };
-        Ok((Self { log, copy, revision, snapshot, config, rng, changes, retry_at: None }, catalog))
+        let writer = Self {
+            log,
+            copy,
+            revision,
+            snapshot,
+            config,
+            rng,
+            changes,
+            retry_at: None,
+            changed_users: Vec::new(),
+            max_entry_bytes: MIN_ENTRY_BYTES,
+            memory: None,
+        };
+        Ok((writer, catalog))
+    }
+
+    /// Counts the catalog against `state` from now on, and lets each kind of entry take
+    /// `max_entry_bytes`.
+    pub fn with_memory(self, state: &Arc<Budget>, max_entry_bytes: usize) -> Self {
+        let charge = state.charge(limits::footprint(&self.snapshot));
+        Self { memory: Some(charge), max_entry_bytes, ..self }
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
@@ -185,7 +213,8 @@ impl CatalogWriter {
         &mut self,
         plan: impl FnOnce(&mut CatalogDraft<'_>),
     ) -> Result<bool, StorageError> {
-        let mut draft = CatalogDraft::new(&self.snapshot, &self.config, &mut self.rng);
+        let mut draft =
+            CatalogDraft::new(&self.snapshot, &self.config, self.max_entry_bytes, &mut self.rng);
         plan(&mut draft);
         let (mut records, mut snapshot) = draft.finish();
         if records.is_empty() {
@@ -197,6 +226,16 @@ impl CatalogWriter {
         records.iter().for_each(|record| self.log.push(record));
         self.log.commit().await.inspect_err(|_| self.log.discard_uncommitted())?;
         self.copy.append(&records).await;
+        for record in records {
+            if let CatalogRecord::Security(SecurityRecord::User { name, .. }) = record {
+                self.changed_users.push(name);
+            }
+        }
+        if let Some(charge) = &mut self.memory {
+            let [old, new] = [&*self.snapshot, &snapshot].map(limits::footprint);
+            charge.grow(new.saturating_sub(old));
+            charge.shrink(old.saturating_sub(new));
+        }
         self.snapshot = Arc::new(snapshot);
         Ok(true)
     }
@@ -213,6 +252,8 @@ impl CatalogWriter {
             Ok::<_, StorageError>(())
         };
         let purged = purged.await;
+        // Connections recheck their logins only now that every shard has the new users.
+        self.changed_users.drain(..).for_each(|user| self.snapshot.user_watchers.wake(&user));
         if let (Err(error), None) = (&purged, self.retry_at) {
             tracing::error!("deleted topics keep their names until their files can go: {error}");
         }

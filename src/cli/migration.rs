@@ -93,7 +93,7 @@ impl Import {
             field("size_bytes", partitions.iter().map(|moved| moved.bytes).sum::<u64>())
                 .titled("bytes"),
             field("linked_bytes", partitions.iter().map(|moved| moved.linked_bytes).sum::<u64>()),
-            field("users", catalog.security.users.iter().len()),
+            field("users", catalog.security.users.count()),
             field("acls", catalog.security.acls.count()),
         ];
         let printed = self.format.print(|out| {

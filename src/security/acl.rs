@@ -2,10 +2,10 @@
 //! protocol.
 
 use std::fmt;
-use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::network::Network;
 use crate::kafka::protocol::messages::acls::NewAcl;
 
 pub const WILDCARD: &str = "*";
@@ -150,7 +150,7 @@ impl Acl {
             Err("The only name for the cluster is kafka-cluster.")
         } else if !principal.contains(':') {
             Err("A principal has a type and a name, such as User:alice.")
-        } else if host != WILDCARD && network(host).is_none() {
+        } else if host != WILDCARD && Network::parse(host).is_none() {
             // Kafka would store such a host, and a denial for it would then never apply.
             Err("A host is an IP address, a network such as 10.0.0.0/8, or *. Names are not \
                  resolved.")
@@ -174,39 +174,22 @@ impl AccessControlEntry {
     /// Whether this entry bears on the operation `asked`. As in Kafka, allowing an operation also
     /// allows describing, but denying it does not deny that.
     pub fn covers(&self, asked: Operation) -> bool {
+        match self.permission {
+            Permission::Allow => self.operation.allows(asked),
+            Permission::Deny => [Operation::All, asked].contains(&self.operation),
+        }
+    }
+}
+
+impl Operation {
+    /// Whether a grant of this operation allows `asked`.
+    pub(super) fn allows(self, asked: Self) -> bool {
         use Operation::*;
         let is_implied = matches!(
-            (self.operation, asked),
+            (self, asked),
             (Read | Write | Delete | Alter, Describe) | (AlterConfigs, DescribeConfigs)
         );
-        [All, asked].contains(&self.operation)
-            || (is_implied && self.permission == Permission::Allow)
-    }
-
-    /// Whether this entry decides a request for `asked` from `address`.
-    pub(super) fn applies(&self, asked: Operation, address: IpAddr) -> bool {
-        let is_within = |(base, ignored): (IpAddr, u32)| {
-            let prefix = |address| bits(address).checked_shr(ignored);
-            base.is_ipv4() == address.is_ipv4() && prefix(base) == prefix(address)
-        };
-        self.covers(asked) && (self.host == WILDCARD || network(&self.host).is_some_and(is_within))
-    }
-}
-
-/// Parses an address or a network, and returns the address and how many of its last bits do not
-/// count.
-fn network(host: &str) -> Option<(IpAddr, u32)> {
-    let (address, length) = host.split_once('/').unzip();
-    let address: IpAddr = address.unwrap_or(host).parse().ok()?;
-    let width: u32 = if address.is_ipv4() { 32 } else { 128 };
-    let ignored = length.map_or(Some(0), |bits| width.checked_sub(bits.parse().ok()?))?;
-    Some((if ignored <= 32 { address.to_canonical() } else { address }, ignored))
-}
-
-fn bits(address: IpAddr) -> u128 {
-    match address {
-        IpAddr::V4(v4) => v4.to_bits().into(),
-        IpAddr::V6(v6) => v6.to_bits(),
+        is_implied || [All, asked].contains(&self)
     }
 }
 

@@ -5,9 +5,11 @@
 //! [`SecurityState`], which the catalog stores. The broker's request handlers do the asking.
 
 pub mod acl;
+mod acl_rules;
 mod acls;
 mod hasher;
 mod keystore;
+mod network;
 mod principal;
 pub mod quota;
 pub mod sasl;
@@ -17,6 +19,7 @@ mod state;
 mod stream;
 pub mod tls;
 mod tls_error;
+mod user_watchers;
 mod users;
 
 #[cfg(test)]
@@ -28,6 +31,7 @@ pub use principal::{Principal, PrincipalMapper};
 pub use secret::read_secret;
 pub use state::{SecurityRecord, SecurityState};
 pub use stream::Stream;
+pub use user_watchers::UserWatchers;
 pub use users::{MAX_USER_BYTES, Users};
 
 /// Returns up to 32 secure random bytes, from the operating system.

@@ -9,8 +9,8 @@ use super::quota::{QuotaEntity, Quotas, Rates};
 use super::scram::Credential;
 use super::{Acls, Users};
 
-/// Each part is copied only when it changes, so a reader can tell that it has by comparing
-/// pointers.
+/// Each part gets a new address when it changes, so a reader can tell that it has by comparing
+/// pointers. The new part shares with the old all the entries that have not changed.
 #[derive(Clone, Default)]
 pub struct SecurityState {
     pub users: Arc<Users>,

@@ -170,6 +170,38 @@ proptest! {
         prop_assert_eq!(acls.allows(requester, Describe, Resource::Topic(&name)), is_allowed || (all.is_empty() && allows_without_acls));
         prop_assert_eq!(acls.count(), acls.iter().count());
     }
+
+    #[test]
+    fn a_search_finds_what_a_walk_over_every_acl_does_and_a_clone_keeps_its_own(
+        all in proptest::collection::btree_set(any_acl(), 0..80),
+        name in proptest::option::of("[aéè]{0,3}|\\*"),
+        principal in proptest::option::of("User:[ac*]"),
+        pattern in proptest::option::of(select(PatternType::ALL)),
+        finds_covering: bool,
+    ) {
+        let mut acls = Acls::default();
+        all.iter().for_each(|acl| acls.insert(acl.clone()));
+        let mut emptied = acls.clone();
+        all.iter().for_each(|acl| emptied.remove(acl));
+        let filter = AclBindingFilter { name, principal, pattern, finds_covering, ..AclBindingFilter::default() };
+        prop_assert_eq!(acls.matching(&filter), Vec::from_iter(all.iter().filter(|acl| filter.matches(acl))));
+        prop_assert_eq!((emptied.matching(&filter).len(), emptied.footprint()), (0, 0));
+    }
+
+    #[test]
+    fn some_topic_is_allowed_if_any_name_is(
+        all in proptest::collection::vec(any_acl(), 0..16),
+        allows_without_acls: bool,
+    ) {
+        let mut acls = Acls::default();
+        all.iter().for_each(|acl| acls.insert(acl.clone()));
+        let config = AuthorizerConfig { allows_without_acls, ..Default::default() };
+        let requester = AclRequester { config: &config, principal: &Principal::new("a"), address: [10, 1, 2, 3].into() };
+        let names = all.iter().flat_map(|acl| [acl.name.clone(), format!("{}z", acl.name)]);
+        let is_allowed = |name: String| acls.allows(requester, Operation::Write, Resource::Topic(&name));
+        let any = names.chain(["z".into()]).any(is_allowed);
+        prop_assert_eq!(acls.allows_for_some_topic(requester, Operation::Write), any);
+    }
 }
 
 #[test]
@@ -194,6 +226,14 @@ fn quotas_apply_in_kafkas_order_and_are_shared_by_those_they_name() {
         assert_eq!((key.rate, (key.user, key.client)), (rate, sharers));
     }
     assert_eq!(quotas.resolve(QuotaType::Fetch, "u", "c"), None);
+
+    let rate = |(_, rates): (_, &Rates)| rates[0].unwrap().get();
+    assert!(quotas.of_user(EntityName::Exact("u".into())).map(rate).eq([6, 7, 8]));
+    assert!(quotas.of_client(EntityName::Default).map(rate).eq([1, 4, 7]));
+    for entity in Vec::from_iter(quotas.iter().map(|(entity, _)| entity.clone())) {
+        quotas.set(entity, Rates::default());
+    }
+    assert_eq!((quotas.of_client(EntityName::Default).count(), quotas.footprint()), (0, 0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,10 +4,12 @@ use std::cell::{Cell, Ref, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::base::config::{SaslConfig, SaslMechanism};
 use crate::broker::shard::Shard;
+use crate::catalog::Snapshot;
 use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{Api, Request};
 use crate::security::sasl::server::{PlainMessage, ScramServer};
@@ -33,6 +35,7 @@ pub struct Login {
     credential: RefCell<Option<Credential>>,
     /// It stays set while the client logs in again.
     has_succeeded: Cell<bool>,
+    logged_in: Notify,
     stage: Cell<Stage>,
     /// The state between the two messages of a SCRAM exchange.
     challenge: Cell<Option<Box<ScramServer>>>,
@@ -61,6 +64,7 @@ impl Login {
         let stage = if sasl.is_some() { Stage::Unauthenticated } else { Stage::Authenticated };
         Self {
             has_succeeded: sasl.is_none().into(),
+            logged_in: Notify::new(),
             sasl,
             principal: principal.into(),
             credential: RefCell::default(),
@@ -78,9 +82,26 @@ impl Login {
         self.stage.get() == Stage::Failed
     }
 
-    /// Whether the client logged in with a credential that has since been changed or deleted.
-    pub fn is_revoked(&self, users: &Users) -> bool {
-        is_revoked(users, self.principal().user(), self.credential.borrow().as_ref())
+    /// Returns once the client has logged in, and the credential that it used has since been changed
+    /// or deleted. Changes to other users do not wake it.
+    pub async fn revoked(&self, shard: &Shard) {
+        while !self.has_succeeded() {
+            self.logged_in.notified().await;
+        }
+        loop {
+            let Some(change) = self.next_change(&shard.catalog()) else { return };
+            change.await;
+        }
+    }
+
+    /// A future for the next change to the client's user, or `None` if its credential is revoked.
+    /// No change is missed, since it is announced only after every shard has it in its catalog.
+    fn next_change(&self, catalog: &Snapshot) -> Option<impl Future<Output = ()> + use<>> {
+        let principal = self.principal();
+        let user = principal.user();
+        let is_valid =
+            !is_revoked(&catalog.security.users, user, self.credential.borrow().as_ref());
+        is_valid.then(|| catalog.user_watchers.next_change(user))
     }
 
     pub(super) fn principal(&self) -> Ref<'_, Principal> {
@@ -178,6 +199,7 @@ impl Login {
         self.principal.replace(Principal::new(&user));
         self.credential.replace(credential);
         self.has_succeeded.set(true);
+        self.logged_in.notify_waiters();
         self.stage.set(Stage::Authenticated);
         self.expires_at.set(self.lifetime().and_then(|span| Instant::now().checked_add(span)));
         Ok(())

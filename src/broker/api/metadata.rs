@@ -35,7 +35,10 @@ pub async fn metadata(
         let catalog = cx.shard.catalog();
         let answer = |query| answer(&catalog, query, &refusals, version);
         let mut topics: Vec<_> = match queries {
-            None => catalog.topics().map(|topic| describe(topic)).collect(),
+            None => {
+                let visible = catalog.topics().filter(|topic| cx.may_see_topic(&topic.name));
+                visible.map(|topic| describe(topic)).collect()
+            }
             Some(queries) => queries.into_iter().map(answer).collect(),
         };
         for topic in topics.iter_mut().filter(|_| request.include_topic_operations) {

@@ -1,7 +1,6 @@
 //! Detects that a connection would no longer be let in: its password has been changed or deleted,
 //! or the authority behind its certificate has left the trust store.
 
-use std::future::pending;
 use std::sync::Arc;
 
 use futures_util::future::Either;
@@ -37,13 +36,9 @@ impl Credentials {
     /// Returns when the credentials are no longer valid, whether the connection is busy, idle or
     /// waiting in a fetch. It may be polled only if [`Self::can_be_revoked`] is true.
     pub async fn revoked(self, cx: &Context) -> Revoked {
-        let password = self.users.map(async |mut users| {
-            while users.changed().await.is_ok() {
-                if cx.login.is_revoked(&cx.shard.catalog().security.users) {
-                    return Revoked::Password;
-                }
-            }
-            pending().await
+        let password = self.users.map(async |_| {
+            cx.login.revoked(&cx.shard).await;
+            Revoked::Password
         });
         let certificate = self.chain.map(|chain| chain.distrusted().map(|()| Revoked::Certificate));
         // Polling a channel takes a lock that the shards share. The set polls these only when they

@@ -83,7 +83,7 @@ impl Shard {
     /// The quotas, or `None` if there are none. The common case thus touches no shared counter.
     pub fn quotas(&self) -> Option<Arc<Quotas>> {
         let quotas = &self.catalog.borrow().security.quotas;
-        (quotas.iter().len() > 0).then(|| quotas.clone())
+        (!quotas.is_empty()).then(|| quotas.clone())
     }
 
     /// The index of the shard that owns the partition with this placement, which is a number that
@@ -122,11 +122,7 @@ impl Shard {
     /// Starts serving this shard's partitions of the topics in `catalog` that are new or changed
     /// since the catalog `known`.
     fn adopt(self: &Rc<Self>, catalog: &Snapshot, known: Option<&Snapshot>) {
-        let is_known = |topic: &Arc<Topic>| {
-            let known = known.and_then(|known| known.topic_by_id(topic.id));
-            known.is_some_and(|known| Arc::ptr_eq(known, topic))
-        };
-        let changed = catalog.topics().filter(|topic| !is_known(topic));
+        let changed = catalog.topics_changed_since(known.unwrap_or(&Snapshot::default()));
         for spec in changed.flat_map(|topic| self.own_partitions(topic)) {
             self.groups.start(self, &spec);
             self.transactions.start(self, &spec);

@@ -7,11 +7,12 @@ mod security;
 mod start;
 mod topics;
 
-pub use self::security::SecurityLimitError;
 pub use self::start::{RecoveredLogs, Start, time_left_in_epoch};
 use super::change::{Change, describe};
+use super::limits::{EntryKind, EntryLimitError};
 use super::record::CatalogRecord;
-use super::snapshot::{Snapshot, Topic};
+use super::snapshot::Snapshot;
+use super::topic::Topic;
 use crate::base::config::{BrokerConfig, DynamicScope, Overrides};
 
 /// The changes of one commit, while they are planned. Each is applied to a private snapshot at
@@ -22,6 +23,8 @@ pub struct CatalogDraft<'a> {
     /// What the records since the last `take_changes` do.
     changes: Vec<Change>,
     pub config: &'a BrokerConfig,
+    /// The memory that each kind of entry may take.
+    max_entry_bytes: usize,
     rng: &'a mut fastrand::Rng,
 }
 
@@ -29,9 +32,11 @@ impl<'a> CatalogDraft<'a> {
     pub(super) fn new(
         base: &Snapshot,
         config: &'a BrokerConfig,
+        max_entry_bytes: usize,
         rng: &'a mut fastrand::Rng,
     ) -> Self {
-        Self { snapshot: base.clone(), records: Vec::new(), changes: Vec::new(), config, rng }
+        let snapshot = base.clone();
+        Self { snapshot, records: Vec::new(), changes: Vec::new(), config, max_entry_bytes, rng }
     }
 
     /// Returns the planned records, and the snapshot that they lead to.
@@ -47,6 +52,11 @@ impl<'a> CatalogDraft<'a> {
     /// The catalog with the changes so far applied.
     pub fn snapshot(&self) -> &Snapshot {
         &self.snapshot
+    }
+
+    /// Checks that there is room for one more entry of this kind.
+    pub fn check_room_for(&self, kind: EntryKind) -> Result<(), EntryLimitError> {
+        kind.check_room(&self.snapshot, self.max_entry_bytes)
     }
 
     /// Replaces all of the topic's overrides.
@@ -103,7 +113,7 @@ impl Snapshot {
         plan: impl FnOnce(&mut CatalogDraft<'_>) -> T,
     ) -> T {
         let rng = &mut fastrand::Rng::with_seed(self.records_applied as u64);
-        let mut draft = CatalogDraft::new(self, config, rng);
+        let mut draft = CatalogDraft::new(self, config, super::limits::MIN_ENTRY_BYTES, rng);
         let planned = plan(&mut draft);
         draft.purge_deleted();
         *self = draft.snapshot;

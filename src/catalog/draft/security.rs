@@ -1,20 +1,12 @@
 //! Planning a change to users, ACLs or quotas.
 
 use super::CatalogDraft;
+use crate::catalog::limits::{EntryKind, EntryLimitError};
 use crate::catalog::record::CatalogRecord::Security;
 use crate::security::acl::Acl;
 use crate::security::quota::{QuotaEntity, Rates};
 use crate::security::scram::Credential;
 use crate::security::{self, SecurityRecord};
-
-/// The most users, the most ACLs, and the most quotas. They are all in memory, and a change copies
-/// all those of its kind.
-const MAX_ENTRIES: usize = 100_000;
-
-/// The limit on users, ACLs or quotas has been reached. The text is sent to the client.
-#[derive(Debug, thiserror::Error)]
-#[error("The broker has {MAX_ENTRIES} {0}, and takes no more. Delete some first.")]
-pub struct SecurityLimitError(&'static str);
 
 impl CatalogDraft<'_> {
     /// Replaces all of a user's credentials. With none, the user is deleted.
@@ -22,10 +14,10 @@ impl CatalogDraft<'_> {
         &mut self,
         name: &str,
         mut credentials: Vec<Credential>,
-    ) -> Result<(), SecurityLimitError> {
+    ) -> Result<(), EntryLimitError> {
         let users = &self.snapshot.security.users;
-        if users.credentials(name).is_empty() && users.iter().len() >= MAX_ENTRIES {
-            return Err(SecurityLimitError("users"));
+        if users.credentials(name).is_empty() {
+            self.check_room_for(EntryKind::Users)?;
         }
         if !users.has_decoy_key() {
             self.apply(Security(SecurityRecord::DecoyKey(security::random())));
@@ -35,11 +27,10 @@ impl CatalogDraft<'_> {
         Ok(())
     }
 
-    pub fn create_acl(&mut self, acl: Acl) -> Result<(), SecurityLimitError> {
-        match &self.snapshot.security.acls {
-            acls if acls.contains(&acl) => {}
-            acls if acls.count() >= MAX_ENTRIES => return Err(SecurityLimitError("ACLs")),
-            _ => self.apply(Security(SecurityRecord::AclCreated(acl))),
+    pub fn create_acl(&mut self, acl: Acl) -> Result<(), EntryLimitError> {
+        if !self.snapshot.security.acls.contains(&acl) {
+            self.check_room_for(EntryKind::Acls)?;
+            self.apply(Security(SecurityRecord::AclCreated(acl)));
         }
         Ok(())
     }
@@ -53,15 +44,14 @@ impl CatalogDraft<'_> {
         &mut self,
         entity: QuotaEntity,
         rates: Rates,
-    ) -> Result<(), SecurityLimitError> {
-        let quotas = &self.snapshot.security.quotas;
-        match quotas.rates(&entity) {
-            old if old == rates => {}
-            [None, None] if quotas.iter().len() >= MAX_ENTRIES => {
-                return Err(SecurityLimitError("quotas"));
-            }
-            _ => self.apply(Security(SecurityRecord::Quota { entity, rates })),
+    ) -> Result<(), EntryLimitError> {
+        let old = self.snapshot.security.quotas.rates(&entity);
+        if old == rates {
+            return Ok(());
+        } else if old == Rates::default() {
+            self.check_room_for(EntryKind::Quotas)?;
         }
+        self.apply(Security(SecurityRecord::Quota { entity, rates }));
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ use crate::base::config::BrokerConfig;
 use crate::base::expiry::{ClockReading, ExpiryState, Hold};
 use crate::base::{Offset, PartitionId, Timestamp};
 use crate::catalog::record::CatalogRecord;
-use crate::catalog::snapshot::Topic;
+use crate::catalog::topic::Topic;
 use crate::storage::layout::FIRST_PRODUCER_ID;
 
 /// The start of 2026, when the clock's leader epoch was 0.

@@ -7,7 +7,7 @@ use crate::catalog::names::{
     OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicError, check_topic_name, collision_key, is_internal,
 };
 use crate::catalog::record::{CatalogRecord, Leadership};
-use crate::catalog::snapshot::Topic;
+use crate::catalog::topic::Topic;
 use crate::kafka::format::names::partition_dir;
 
 /// Linux's `NAME_MAX`, which the name of a partition's directory must fit.
@@ -41,7 +41,8 @@ impl CatalogDraft<'_> {
 
     /// Checks the limits on a topic that `has` some partitions, and is to have `total`.
     fn check_room(&self, name: &str, has: usize, total: usize) -> Result<(), TopicError> {
-        let room = self.config.max_partitions.saturating_sub(self.snapshot.partition_count);
+        let room =
+            self.config.max_partitions.saturating_sub(self.snapshot.client_partition_count());
         if total - has > room {
             return Err(TopicError::TooManyPartitions { room });
         }

@@ -2,16 +2,19 @@
 
 mod bucket;
 
-use std::collections::BTreeMap;
 use std::num::NonZero;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::bucket::{TokenBucket, TokenBuckets};
+use crate::base::shared_map::SharedMap;
 
 /// Kafka's names for the parts of an entity.
 pub const USER: &str = "user";
 pub const CLIENT: &str = "client-id";
+/// The memory of a quota, beyond its names.
+const QUOTA_BYTES: usize = 240;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum QuotaType {
@@ -37,7 +40,13 @@ pub enum EntityName {
 }
 
 #[derive(Clone, Default)]
-pub struct Quotas(BTreeMap<QuotaEntity, Rates>);
+pub struct Quotas {
+    /// The entities of one user are next to each other.
+    by_user: SharedMap<Arc<QuotaEntity>, Rates>,
+    /// The same entities, under their client id and then their user.
+    by_client: SharedMap<Arc<[Option<EntityName>; 2]>, Arc<QuotaEntity>>,
+    bytes: usize,
+}
 
 /// The quota that applies to a client. Clients with equal keys share one token bucket. `user` or
 /// `client` is `None` if the quota does not go by it.
@@ -112,20 +121,52 @@ impl QuotaType {
 }
 
 impl Quotas {
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&QuotaEntity, &Rates)> {
-        self.0.iter()
+    pub fn is_empty(&self) -> bool {
+        self.by_user.len() == 0
+    }
+
+    /// The memory that the quotas take.
+    pub fn footprint(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&QuotaEntity, &Rates)> {
+        self.by_user.into_iter().map(|(entity, rates)| (&**entity, rates))
+    }
+
+    /// The quotas whose entities have exactly this user, with any client id or none.
+    pub fn of_user(&self, user: EntityName) -> impl Iterator<Item = (&QuotaEntity, &Rates)> {
+        let first = QuotaEntity { user: Some(user), client: None };
+        let found = self.by_user.range(first.clone()..).map(|(entity, rates)| (&**entity, rates));
+        found.take_while(move |(entity, _)| entity.user == first.user)
+    }
+
+    /// The quotas whose entities have exactly this client id, with any user or none.
+    pub fn of_client(&self, client: EntityName) -> impl Iterator<Item = (&QuotaEntity, &Rates)> {
+        let client = Some(client);
+        let found = self.by_client.range([client.clone(), None]..).map(|(_, entity)| &**entity);
+        let found = found.take_while(move |entity| entity.client == client);
+        found.map(|entity| (entity, &self.by_user[entity]))
     }
 
     /// The rates that are set for exactly this entity.
     pub fn rates(&self, entity: &QuotaEntity) -> Rates {
-        self.0.get(entity).copied().unwrap_or_default()
+        self.by_user.get(entity).copied().unwrap_or_default()
     }
 
     pub(super) fn set(&mut self, entity: QuotaEntity, rates: Rates) {
-        if rates == Rates::default() {
-            self.0.remove(&entity);
-        } else {
-            self.0.insert(entity, rates);
+        let names: usize = entity.parts().filter_map(|(_, name)| name).map(str::len).sum();
+        let footprint = QUOTA_BYTES + 2 * names;
+        let client_first = [entity.client.clone(), entity.user.clone()];
+        if self.by_user.remove_cow(&entity).is_some() {
+            self.by_client.remove_cow(&client_first);
+            self.bytes -= footprint;
+        }
+        if rates != Rates::default() {
+            let entity = Arc::new(entity);
+            self.by_user.insert_cow(entity.clone(), rates);
+            self.by_client.insert_cow(client_first.into(), entity);
+            self.bytes += footprint;
         }
     }
 

@@ -8,21 +8,20 @@ use crate::security::acl::{
     Acl, AclBindingFilter, Operation, PatternType, Permission, ResourceType, parse_code,
 };
 
-/// The most filters in one DeleteAcls. Each is tried on every ACL, and holds up the catalog's one
-/// writer meanwhile.
-const MAX_FILTERS: usize = 1000;
+/// The most filters in one DeleteAcls that name neither a resource nor a principal. Each is tried on
+/// every ACL, and holds up the catalog's one writer meanwhile.
+const MAX_BROAD_FILTERS: usize = 1000;
 
 pub fn describe_acls(cx: &Context, request: DescribeAclsRequest) -> DescribeAclsResponse {
     let filter = check_enabled(cx).and(parse_filter(request));
     let catalog = cx.shard.catalog();
-    let is_wanted = |acl: &Acl| filter.as_ref().is_ok_and(|filter| filter.matches(acl));
-    let acls = Vec::from_iter(catalog.security.acls.iter().filter(is_wanted));
+    let acls = filter.as_ref().map_or(Vec::new(), |filter| catalog.security.acls.matching(filter));
     // The ACLs of one resource pattern are next to each other.
     let runs = acls.chunk_by(|a, b| (a.kind, a.pattern, &a.name) == (b.kind, b.pattern, &b.name));
     let resources = runs.map(|run| {
         let DeletedAcl { resource_type, name, pattern_type, .. } = to_wire(run[0].clone());
-        let acls = run.iter().cloned().map(|acl| {
-            let DeletedAcl { principal, host, operation, permission, .. } = to_wire(acl);
+        let acls = run.iter().map(|&acl| {
+            let DeletedAcl { principal, host, operation, permission, .. } = to_wire(acl.clone());
             AclEntry { principal, host, operation, permission }
         });
         ResourceAcls { resource_type, name, pattern_type, acls: acls.collect() }
@@ -46,17 +45,21 @@ pub async fn create_acls(cx: &Context, request: CreateAclsRequest) -> CreateAcls
 
 pub async fn delete_acls(cx: &Context, request: DeleteAclsRequest) -> DeleteAclsResponse {
     let count = request.filters.len();
-    let fits = match count {
-        ..=MAX_FILTERS => check_enabled(cx),
-        _ => Err(Refusal::invalid(format!("Give at most {MAX_FILTERS} filters at a time."))),
+    let is_broad = |filter: &&AclFilter| filter.name.is_none() && filter.principal.is_none();
+    let fits = match request.filters.iter().filter(is_broad).count() {
+        ..=MAX_BROAD_FILTERS => check_enabled(cx),
+        _ => Err(Refusal::invalid(format!(
+            "Give at most {MAX_BROAD_FILTERS} filters at a time that name neither a resource nor \
+             a principal."
+        ))),
     };
     let parse = |asked| fits.clone().and(parse_filter(asked));
     let asked = Vec::from_iter(request.filters.into_iter().map(parse));
     let delete = |draft: &mut CatalogDraft<'_>| {
-        let mut left = Vec::from_iter(draft.snapshot().security.acls.iter());
         let each = |filter: Result<AclBindingFilter, Refusal>| {
             let filter = filter?;
-            let found = Vec::from_iter(left.extract_if(.., |acl| filter.matches(acl)));
+            let found = draft.snapshot().security.acls.matching(&filter);
+            let found = Vec::from_iter(found.into_iter().cloned());
             found.iter().for_each(|acl| draft.delete_acl(acl.clone()));
             Ok(found)
         };

@@ -10,14 +10,9 @@ use crate::base::config::{
     check_compaction_lags,
 };
 use crate::broker::api::error_codes;
-use crate::catalog::{CatalogDraft, MIN_INSYNC_REPLICAS, is_internal};
+use crate::catalog::{CatalogDraft, EntryKind, MIN_INSYNC_REPLICAS, is_internal};
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::configs::*;
-
-/// A group need not exist to have settings, and they stay until they are removed. So their number
-/// and the length of their names have limits.
-const MAX_CONFIGURED_GROUPS: usize = 10_000;
-const MAX_CONFIGURED_NAME_BYTES: usize = 1024;
 
 /// What a request asks of one resource.
 struct Alteration {
@@ -118,14 +113,8 @@ impl Alteration {
         let old = draft.snapshot().group_overrides(group);
         let overrides = self.apply(Group, Some(old))?;
         draft.config.groups.check_overrides(&overrides).map_err(refuse(Group))?;
-        let is_first = old.is_empty() && !overrides.is_empty();
-        let is_full = draft.snapshot().configured_groups().len() >= MAX_CONFIGURED_GROUPS;
-        if is_first && (is_full || group.len() > MAX_CONFIGURED_NAME_BYTES) {
-            let why = format!(
-                "At most {MAX_CONFIGURED_GROUPS} groups, with names of up to \
-                 {MAX_CONFIGURED_NAME_BYTES} bytes, can have settings of their own."
-            );
-            return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, why));
+        if old.is_empty() && !overrides.is_empty() {
+            draft.check_room_for(EntryKind::GroupSettings)?;
         }
         if !self.validate_only {
             draft.configure_group(group, overrides);

@@ -8,7 +8,9 @@ use crate::catalog::CatalogDraft;
 use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::client_quotas::*;
 use crate::security::MAX_USER_BYTES;
-use crate::security::quota::{CLIENT, QuotaEntity, QuotaType, Rates, USER, describe_entity};
+use crate::security::quota::{
+    CLIENT, EntityName, QuotaEntity, QuotaType, Quotas, Rates, USER, describe_entity,
+};
 
 /// Kafka's third type of entity. The broker has no quotas by address, but tools ask for them all
 /// the same.
@@ -39,7 +41,8 @@ pub fn describe_client_quotas(
             && (!request.is_strict || request.filters.len() == parts.len())
     };
     let catalog = cx.shard.catalog();
-    let all = catalog.security.quotas.iter().map(|(entity, rates)| (parts(entity), rates));
+    let all = candidates(&catalog.security.quotas, &request.filters);
+    let all = all.map(|(entity, rates)| (parts(entity), rates));
     let entries = all.filter(|(parts, _)| is_wanted(parts)).map(|(parts, rates)| {
         let values = QuotaType::ALL.into_iter().filter_map(|kind| {
             Some(QuotaValue { key: kind.key().into(), value: rates[kind as usize]?.get() as f64 })
@@ -49,6 +52,26 @@ pub fn describe_client_quotas(
     let entries = checked.is_ok().then(|| entries.collect());
     let (error, error_message) = code_and_message(checked);
     DescribeClientQuotasResponse { error, error_message, entries, throttle_time_ms: 0 }
+}
+
+/// The quotas among which are all that match `filters`. A filter by one name leaves few.
+fn candidates<'a>(
+    quotas: &'a Quotas,
+    filters: &[QuotaFilter],
+) -> Box<dyn Iterator<Item = (&'a QuotaEntity, &'a Rates)> + 'a> {
+    let named = |kind| {
+        let filter = filters.iter().find(|filter| filter.entity_type == kind)?;
+        let name = filter.name.clone().map_or(EntityName::Default, EntityName::Exact);
+        (filter.match_type != ANY_NAME).then_some(name)
+    };
+    match (named(USER), named(CLIENT)) {
+        (Some(user), _) => Box::new(quotas.of_user(user)),
+        (None, Some(client)) => Box::new(quotas.of_client(client)),
+        (None, None) if filters.iter().any(|filter| filter.entity_type == IP) => {
+            Box::new(std::iter::empty())
+        }
+        (None, None) => Box::new(quotas.iter()),
+    }
 }
 
 fn check_filters(filters: &[QuotaFilter]) -> Result<(), Refusal> {

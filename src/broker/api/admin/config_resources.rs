@@ -57,7 +57,7 @@ pub fn list_config_resources(
     let resources = types.into_iter().flat_map(|resource_type| {
         let names = match resource_type {
             TOPIC => catalog.topics().map(|topic| topic.name.to_string()).collect(),
-            GROUP => catalog.configured_groups().cloned().collect(),
+            GROUP => catalog.configured_groups().map(String::from).collect(),
             BROKER | BROKER_LOGGER => vec![catalog.node_id.to_string()],
             _ => Vec::new(),
         };

@@ -29,7 +29,7 @@ pub use self::{
     scram_credentials::*,
 };
 use super::Context;
-use crate::catalog::{CatalogDraft, SecurityLimitError, TopicError};
+use crate::catalog::{CatalogDraft, EntryLimitError, TopicError};
 use crate::kafka::protocol::{ErrorCode, Refusal};
 
 impl Refusal {
@@ -49,8 +49,8 @@ impl From<TopicError> for Refusal {
     }
 }
 
-impl From<SecurityLimitError> for Refusal {
-    fn from(error: SecurityLimitError) -> Self {
+impl From<EntryLimitError> for Refusal {
+    fn from(error: EntryLimitError) -> Self {
         Self::new(ErrorCode::POLICY_VIOLATION, error)
     }
 }

@@ -104,8 +104,7 @@ impl Context {
 
     /// Like [`Self::denies`], but returns the error code for a denial on that type of resource.
     fn denial(&self, operation: Operation, resource: Resource<'_>) -> Option<ErrorCode> {
-        let is_denied = !self.may(operation, resource);
-        is_denied.then(|| self.deny(self.notes.latest_request(), operation, resource))
+        self.check(|| self.notes.latest_request(), operation, resource)
     }
 
     /// Like [`Self::denial`], for a request `R` that is checked after later ones have been started.
@@ -114,17 +113,19 @@ impl Context {
         operation: Operation,
         resource: Resource<'_>,
     ) -> Option<ErrorCode> {
-        let is_denied = !self.may(operation, resource);
-        is_denied.then(|| self.deny(R::API.name, operation, resource))
+        self.check(|| R::API.name, operation, resource)
     }
 
-    /// Counts and logs a denial, and returns its error code.
-    fn deny(
+    /// If the ACLs deny the operation, counts and logs that, and returns its error code.
+    fn check(
         &self,
-        request: &'static str,
+        request: impl FnOnce() -> &'static str,
         operation: Operation,
         resource: Resource<'_>,
-    ) -> ErrorCode {
+    ) -> Option<ErrorCode> {
+        if self.may(operation, resource) {
+            return None;
+        }
         let error = match resource {
             Resource::Cluster => ErrorCode::CLUSTER_AUTHORIZATION_FAILED,
             Resource::Topic(_) => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
@@ -136,8 +137,8 @@ impl Context {
         let why = format!(
             "The ACLs do not allow {operation:?} on this {kind:?}. Grant it with `sapwood acl`."
         );
-        self.log_refusal(request, Some(name), &Refusal(error, why));
-        error
+        self.log_refusal(request(), Some(name), &Refusal(error, why));
+        Some(error)
     }
 
     /// The operations that the client is allowed on `resource`, as a response lists them: a bit for
@@ -148,7 +149,7 @@ impl Context {
         allowed.map(|operation| 1 << *operation as i32).sum()
     }
 
-    fn may_see_topic(&self, name: &str) -> bool {
+    pub(super) fn may_see_topic(&self, name: &str) -> bool {
         self.may(Operation::Describe, Resource::Topic(name))
     }
 

@@ -11,11 +11,8 @@ impl Authorize for MetadataRequest {
     fn authorize(&mut self, cx: &Context, version: i16) -> Verdict<Self::Response> {
         let Some(queries) = self.topics.as_mut().filter(|topics| version > 0 || !topics.is_empty())
         else {
-            // The request is for all topics, so the hidden ones are left out without an error.
-            return Verdict::amend(|cx, response: &mut Self::Response| {
-                let may_see = |name: &String| cx.may_see_topic(name);
-                response.topics.retain(|topic| topic.name.as_ref().is_some_and(may_see));
-            });
+            // The request is for all topics, and the handler describes only the visible ones.
+            return Verdict::Allow;
         };
         let needs_create =
             self.allow_auto_creation && cx.config.auto_create_topics && !cx.may(Create, Cluster);
