@@ -55,7 +55,7 @@ const TOTALS: [(Family, Option<&str>, Total); 8] = [
     (Family("sapwood_recovery_set_aside_bytes_total", Counter, "Bytes of unfinished writes that start-up left out, and copied aside."), None, |stats| &stats.bytes_set_aside),
 ];
 
-pub fn add_to(page: &mut Page, sources: &PageSources, space: Option<Space>) {
+pub fn add_to(page: &mut Page, sources: &PageSources, space: Option<&Space>) {
     add_identity(page, sources);
     add_disk(page, sources, space);
     let partitions = sources.catalog.topics().flat_map(|topic| &topic.partitions);
@@ -92,8 +92,8 @@ fn add_identity(page: &mut Page, sources: &PageSources) {
     }
 }
 
-fn add_disk(page: &mut Page, sources: &PageSources, space: Option<Space>) {
-    if let Some(Space { total_bytes, usable_bytes }) = space {
+fn add_disk(page: &mut Page, sources: &PageSources, space: Option<&Space>) {
+    if let Some(&Space { total_bytes, usable_bytes }) = space {
         let dir = sources.data_dir.to_string_lossy();
         page.add(FREE, &[("dir", (*dir).into())], usable_bytes);
         page.add(SIZE, &[("dir", (*dir).into())], total_bytes);

@@ -1,44 +1,96 @@
-//! The open HTTP connections. When they are too many or hold too much, the oldest is closed, so
-//! that stalled clients keep out neither a scraper nor a health probe.
+//! The open HTTP connections. When they are too many, the one that has gone longest without
+//! progress is closed, so that stalled clients keep out neither a scraper nor a health probe.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::task::{AbortHandle, spawn_local};
+use tokio::time::{Instant, sleep, sleep_until};
 
-const MAX_CONNECTIONS: usize = 16;
-const MAX_UNSENT_BYTES: usize = 128 << 20;
+pub const MAX_CONNECTIONS: usize = 128;
+/// A connection that takes nothing for this long is closed.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// The same, for one that holds memory which another is waiting for.
+const STALL_TIMEOUT_UNDER_PRESSURE: Duration = Duration::from_secs(1);
+const RECHECK_EVERY: Duration = Duration::from_millis(100);
 
-/// The size of the page that a connection is sending.
-pub type UnsentBytes = Rc<Cell<usize>>;
+/// What one connection is doing. Its clones share that.
+#[derive(Clone)]
+pub struct Activity(Rc<State>);
 
-/// Each connection's task and the size of its page, oldest first.
-#[derive(Default)]
-pub struct HttpConnections(RefCell<VecDeque<(AbortHandle, UnsentBytes)>>);
+struct State {
+    /// When it was accepted, or last took a piece of its response.
+    progressed_at: Cell<Instant>,
+    /// The memory of figures that only its own response is made from.
+    own_bytes: Cell<usize>,
+}
 
-impl HttpConnections {
-    /// Spawns the task that `serve` makes, after closing the oldest connection if there are too
-    /// many.
-    pub fn admit<F: Future<Output = ()> + 'static>(&self, serve: impl FnOnce(UnsentBytes) -> F) {
-        let mut open = self.0.borrow_mut();
-        let unsent = UnsentBytes::default();
-        open.retain(|(task, _)| !task.is_finished());
-        if open.len() >= MAX_CONNECTIONS {
-            open.pop_front().into_iter().for_each(|(oldest, _)| oldest.abort());
-        }
-        open.push_back((spawn_local(serve(unsent.clone())).abort_handle(), unsent));
+pub struct HttpConnections {
+    open: RefCell<Vec<(AbortHandle, Activity)>>,
+    pub limit: Cell<usize>,
+}
+
+impl Activity {
+    pub fn note_progress(&self) {
+        self.0.progressed_at.set(Instant::now());
     }
 
-    /// Makes room for one more page of `bytes`, by closing the oldest connections that are still
-    /// sending theirs.
-    pub fn make_room(&self, bytes: usize) {
-        let mut total = bytes;
-        for (task, unsent) in self.0.borrow().iter().rev().filter(|(task, _)| !task.is_finished()) {
-            total += unsent.get();
-            if total > MAX_UNSENT_BYTES && unsent.get() > 0 {
-                task.abort();
-            }
+    /// Notes that the connection holds `bytes` of its own from now until it closes.
+    pub fn hold(&self, bytes: usize) {
+        self.note_progress();
+        self.0.own_bytes.set(bytes);
+    }
+
+    /// Returns once the connection has stalled for too long.
+    pub async fn stalled(&self) {
+        while self.idle_for() < STALL_TIMEOUT {
+            sleep_until(self.0.progressed_at.get() + STALL_TIMEOUT).await;
         }
+    }
+
+    fn idle_for(&self) -> Duration {
+        self.0.progressed_at.get().elapsed()
+    }
+}
+
+impl Default for HttpConnections {
+    fn default() -> Self {
+        Self { open: RefCell::default(), limit: MAX_CONNECTIONS.into() }
+    }
+}
+
+impl HttpConnections {
+    /// Spawns the task that `serve` makes, after closing another connection if there are too many.
+    pub fn admit<F: Future<Output = ()> + 'static>(&self, serve: impl FnOnce(Activity) -> F) {
+        let mut open = self.open.borrow_mut();
+        open.retain(|(task, _)| !task.is_finished());
+        if open.len() >= self.limit.get() {
+            open.sort_by_key(|(_, activity)| activity.0.progressed_at.get());
+            open.remove(0).0.abort();
+        }
+        let state = State { progressed_at: Instant::now().into(), own_bytes: 0.into() };
+        let activity = Activity(Rc::new(state));
+        open.push((spawn_local(serve(activity.clone())).abort_handle(), activity));
+    }
+
+    /// Waits until the connections hold less than `bytes` of their own. Meanwhile it closes those
+    /// that hold any and have stalled.
+    pub async fn make_room(&self, bytes: usize) {
+        while self.own_bytes() >= bytes {
+            for (task, activity) in self.open.borrow().iter() {
+                let is_stalled = activity.idle_for() >= STALL_TIMEOUT_UNDER_PRESSURE;
+                if is_stalled && activity.0.own_bytes.get() > 0 {
+                    task.abort();
+                }
+            }
+            sleep(RECHECK_EVERY).await;
+        }
+    }
+
+    fn own_bytes(&self) -> usize {
+        let open = self.open.borrow();
+        let running = open.iter().filter(|(task, _)| !task.is_finished());
+        running.map(|(_, activity)| activity.0.own_bytes.get()).sum()
     }
 }

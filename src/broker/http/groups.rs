@@ -1,145 +1,145 @@
 //! The metrics of consumer groups, under our names and kafka_exporter's.
 
-use std::sync::Arc;
+use std::ops::ControlFlow::Continue;
 
-use super::lag::{GroupLag, LagReport, PartitionLag};
-use super::page::Kind::Gauge;
-use super::page::{Family, Label, Page, Value, families};
-use super::planner;
+use self::Series::{Causes, OfGroup, OfOffset, OfTopic, Uncommitted};
+use super::group_figures::{CauseFigures, GroupFigures, OffsetFigures, PackedGroups, TopicFigures};
+use super::page::Kind::{Counter, Gauge};
+use super::page::{Family, Page, Place, Progress, Value, families};
 use crate::base::config::{ExporterNames, MetricsConfig};
-use crate::broker::observer::Observations;
-use crate::catalog::Snapshot;
-use crate::coordinator::lag::{Finding, Findings};
 
-/// The most text that the groups' series may take. Clients choose how many offsets there are and
-/// how long the groups' names are, so there has to be a limit.
-const MAX_BYTES: usize = 128 << 20;
+/// A metric, and how to read its series.
+pub type Column = (Family, Series);
 
-/// A metric, and how to compute it for one partition or for all of a topic's.
-type Column = (Family, fn(&[PartitionLag]) -> Option<Value<'static>>);
+/// A series is left out if its value is `None`.
+#[derive(Clone, Copy)]
+pub enum Series {
+    OfGroup(fn(&GroupFigures<'_>) -> Option<Value<'static>>),
+    OfTopic(fn(&TopicFigures<'_>) -> Option<Value<'static>>),
+    /// It is taken over the whole topic if partitions have no series of their own.
+    OfOffset(fn(OffsetFigures) -> Option<Value<'static>>),
+    Uncommitted,
+    Causes,
+}
 
 families! {
     UNAVAILABLE = Gauge("sapwood_coordinators_unavailable", "Coordinators whose groups are missing from this page.");
-    MEMBERS = Gauge("kafka_consumergroup_members", "Members of the group.");
-    LOST = Counter("sapwood_consumergroup_lost_records_total", "Records that were deleted before the group had committed them.");
-    CAUSE = Gauge("sapwood_consumergroup_lag_cause", "1 for each cause for which the group is behind.");
-    UNCOMMITTED = Gauge("sapwood_consumergroup_uncommitted_partitions", "Assigned partitions that hold records, and have no committed offset.");
-    REBALANCES = Counter("sapwood_consumergroup_rebalances_total", "Assignments that have been made.");
 }
 
 #[rustfmt::skip]
 const LAG: &str = "Records from the committed offset to the last one that is neither a marker nor aborted.";
 
+/// A member's capacity is shared by all that it reads, so a group has one series for it, and a sum
+/// counts it once.
 #[rustfmt::skip]
-const OURS: [Column; 2] = [
-    (Family("sapwood_consumergroup_lag_records", Gauge, LAG), records),
-    (Family("sapwood_consumergroup_lag_seconds", Gauge, "Time since the oldest uncommitted record was appended."), seconds),
-];
-#[rustfmt::skip]
-const EXPORTERS: [Column; 2] = [
-    (Family("kafka_consumergroup_lag", Gauge, LAG), records),
-    (Family("kafka_consumergroup_current_offset", Gauge, "The committed offset."), offsets),
-];
-#[rustfmt::skip]
-const SUMS: [Column; 2] = [
-    (Family("kafka_consumergroup_lag_sum", Gauge, "The lag in records, over a topic's partitions."), records),
-    (Family("kafka_consumergroup_current_offset_sum", Gauge, "The sum of a topic's committed offsets."), offsets),
+const OURS: [Column; 8] = [
+    (Family("sapwood_consumergroup_rebalances_total", Counter, "Assignments that have been made."), OfGroup(|group| Some(group.rebalances.into()))),
+    (Family("sapwood_consumergroup_lost_records_total", Counter, "Records that were deleted before the group had committed them."), OfTopic(|topic| Some(topic.lost_records?.into()))),
+    (Family("sapwood_consumergroup_lag_cause", Gauge, "1 for each cause for which the group is behind."), Causes),
+    (Family("sapwood_consumergroup_uncommitted_partitions", Gauge, "Assigned partitions that hold records, and have no committed offset."), Uncommitted),
+    (Family("sapwood_consumergroup_lag_records", Gauge, LAG), OfOffset(records)),
+    (Family("sapwood_consumergroup_lag_seconds", Gauge, "Time since the oldest uncommitted record was appended."), OfOffset(seconds)),
+    (Family("sapwood_consumergroup_member_capacity_bytes_per_second", Gauge, "What the median member has processed under backlog, over all of the group's topics."), OfGroup(|group| Some(group.capacity?.round().into()))),
+    (Family("sapwood_consumergroup_recommended_partitions", Gauge, "Partitions of the topic that the group needs, at its measured capacity."), OfTopic(|topic| Some(u64::from(topic.needed_partitions?).into()))),
 ];
 
-/// Adds the groups' series. They must come last on the page, since they put a limit on its size.
+#[rustfmt::skip]
+const EXPORTERS: [Column; 5] = [
+    (Family("kafka_consumergroup_members", Gauge, "Members of the group."), OfGroup(|group| Some(group.members.into()))),
+    (Family("kafka_consumergroup_lag", Gauge, LAG), OfOffset(records)),
+    (Family("kafka_consumergroup_current_offset", Gauge, "The committed offset."), OfOffset(committed)),
+    (Family("kafka_consumergroup_lag_sum", Gauge, "The lag in records, over a topic's partitions."), OfTopic(|topic| records(topic.total()?))),
+    (Family("kafka_consumergroup_current_offset_sum", Gauge, "The sum of a topic's committed offsets."), OfTopic(|topic| committed(topic.total()?))),
+];
+
+pub fn add_unavailable(page: &mut Page, coordinators: usize) {
+    page.add(UNAVAILABLE, &[], coordinators);
+}
+
+/// The metrics that are served.
+pub fn columns(config: MetricsConfig) -> impl Iterator<Item = Column> {
+    let exporters = (config.exporter_names >= ExporterNames::Basic).then_some(EXPORTERS);
+    OURS.into_iter().chain(exporters.into_iter().flatten())
+}
+
+/// Adds one metric's series, until the piece is full.
 pub fn add_to(
     page: &mut Page,
-    catalog: &Snapshot,
-    report: &LagReport,
-    findings: &[Arc<Findings>],
-    observed: &Observations,
+    groups: &PackedGroups,
     config: MetricsConfig,
-) {
-    page.add(UNAVAILABLE, &[], report.unanswered);
-    page.limit_growth(MAX_BYTES);
-    let has_exporters = config.exporter_names >= ExporterNames::Basic;
-    let named = || report.groups.iter().map(|group| (group_label(&group.group), group));
-    for (name, group) in named() {
-        page.add(REBALANCES, &[name], group.rebalances);
-    }
-    for (name, group) in named().filter(|_| has_exporters) {
-        page.add(MEMBERS, &[name], group.consumers.members.len());
-    }
-    for (name, group) in named() {
-        for lags in group.partitions.chunk_by(|a, b| a.topic == b.topic) {
-            let topic = &*lags[0].topic;
-            let lost = group.lost_records.total(topic, lags.iter().map(|lag| lag.gap).sum());
-            page.add(LOST, &[name, ("topic", topic.into())], lost);
+    column: Column,
+    from: &Place,
+) -> Progress {
+    let start = Place::default();
+    for group in groups.starting_at(&from.group) {
+        let from = if group.name == from.group { from } else { &start };
+        page.stop_if_full(group.name, &from.topic, from.partition)?;
+        if let (family, OfGroup(value)) = column {
+            page.add_if_any(family, &[("consumergroup", group.name.into())], value(&group));
+            continue;
+        }
+        for topic in group.topics().skip_while(|topic| topic.name < from.topic.as_str()) {
+            let first = if topic.name == from.topic { from.partition } else { 0 };
+            add_topic(page, group.name, &topic, config, column, first)?;
         }
     }
-    for ((name, _), findings) in named().zip(findings) {
-        add_causes(page, name, findings);
-    }
-    for (name, group) in named() {
-        for run in group.uncommitted.chunk_by(|a, b| !config.per_partition && a.0 == b.0) {
-            let (topic, id) = &run[0];
-            let labels =
-                [name, ("topic", (**topic).into()), ("partition", (id.index as u64).into())];
-            page.add(UNCOMMITTED, &labels[..if config.per_partition { 3 } else { 2 }], run.len());
-        }
-    }
-    add_columns(page, &OURS, &report.groups, config.per_partition);
-    if has_exporters {
-        add_columns(page, &EXPORTERS, &report.groups, config.per_partition);
-        add_columns(page, &SUMS, &report.groups, false);
-    }
-    planner::add_groups_to(page, catalog, report, observed);
-    if page.is_full() {
-        tracing::warn!(
-            "the groups' metrics pass {MAX_BYTES} bytes, and the rest are left out; delete unused \
-             groups, or set sapwood.metrics.detail=topic"
-        );
-    }
+    Continue(())
 }
 
-fn add_causes(page: &mut Page, group: Label<'_>, findings: &Findings) {
-    for (topic, findings) in findings {
-        for Finding { reason, subject, client_id, .. } in findings {
-            let Some(cause) = reason.cause() else { continue };
-            let labels = [
-                group,
-                ("topic", (**topic).into()),
-                ("cause", cause.name().into()),
-                ("subject", subject.as_str().into()),
-                ("client_id", client_id.as_str().into()),
-            ];
-            page.add(CAUSE, &labels, 1_u64);
+/// Adds a group's series in one topic, from those of partition `first` on.
+fn add_topic(
+    page: &mut Page,
+    group: &str,
+    topic: &TopicFigures<'_>,
+    config: MetricsConfig,
+    (family, series): Column,
+    first: i32,
+) -> Progress {
+    page.stop_if_full(group, topic.name, first)?;
+    let labels = [("consumergroup", group.into()), ("topic", topic.name.into())];
+    let mut add_partition = |index: i32, value| {
+        if index >= first {
+            page.stop_if_full(group, topic.name, index)?;
+            let partition = ("partition", (index as u64).into());
+            page.add_if_any(family, &[labels[0], labels[1], partition], value);
         }
-    }
-}
-
-/// Adds each column's series for every group: one for each partition, or else one for each topic.
-fn add_columns(page: &mut Page, columns: &[Column], groups: &[GroupLag], per_partition: bool) {
-    for (family, value) in columns {
-        for group in groups {
-            for lags in group.partitions.chunk_by(|a, b| !per_partition && a.topic == b.topic) {
-                let Some(value) = value(lags) else { continue };
-                let topic = ("topic", (*lags[0].topic).into());
-                let partition = ("partition", (lags[0].id.index as u64).into());
-                let labels = [group_label(&group.group), topic, partition];
-                page.add(*family, &labels[..if per_partition { 3 } else { 2 }], value);
+        Continue(())
+    };
+    match series {
+        OfOffset(value) if config.per_partition => {
+            topic
+                .offsets()
+                .try_for_each(|offset| add_partition(offset.partition, value(offset)))?;
+        }
+        Uncommitted if config.per_partition => {
+            topic.uncommitted().try_for_each(|index| add_partition(index, Some(1_u64.into())))?;
+        }
+        OfOffset(value) => page.add_if_any(family, &labels, topic.total().and_then(value)),
+        Uncommitted => {
+            let count = Some(topic.uncommitted().count()).filter(|count| *count > 0);
+            page.add_if_any(family, &labels, count.map(Value::from));
+        }
+        OfTopic(value) => page.add_if_any(family, &labels, value(topic)),
+        Causes => {
+            for CauseFigures { cause, subject, client_id } in topic.causes() {
+                let own = [("cause", cause), ("subject", subject), ("client_id", client_id)];
+                let own = own.map(|(label, text)| (label, text.into()));
+                page.add(family, &[&labels[..], &own].concat(), 1_u64);
             }
         }
+        OfGroup(_) => {}
     }
+    Continue(())
 }
 
-fn group_label(group: &str) -> Label<'_> {
-    ("consumergroup", group.into())
+fn records(offset: OffsetFigures) -> Option<Value<'static>> {
+    Some(offset.lag_records.into())
 }
 
-fn records(lags: &[PartitionLag]) -> Option<Value<'static>> {
-    Some(lags.iter().map(|lag| lag.records).sum::<u64>().into())
+fn committed(offset: OffsetFigures) -> Option<Value<'static>> {
+    Some(offset.committed.into())
 }
 
-fn offsets(lags: &[PartitionLag]) -> Option<Value<'static>> {
-    Some(lags.iter().map(|lag| lag.committed.0 as u64).fold(0, u64::saturating_add).into())
-}
-
-fn seconds(lags: &[PartitionLag]) -> Option<Value<'static>> {
-    Some((lags.iter().filter_map(|lag| lag.millis).max()? as f64 / 1e3).into())
+fn seconds(offset: OffsetFigures) -> Option<Value<'static>> {
+    Some((offset.lag_millis? as f64 / 1e3).into())
 }

@@ -3,13 +3,21 @@
 //!
 //! To add a metric, count it in `base/metrics`. Then declare its family, and add it to the page, in
 //! the file here for its subject. `scrape.rs` puts the page together.
+//!
+//! No page is ever in memory as a whole. `figures.rs` first gathers what is not in a counter. Then
+//! `body.rs` has the page written a piece at a time, as fast as its client reads it.
 
 mod advice;
 mod auth;
+mod body;
 mod broker;
 mod clients;
 mod connections;
+mod figures;
+mod group_figures;
 mod groups;
+mod gzip;
+mod limits;
 mod page;
 mod partitions;
 mod planner;
@@ -22,12 +30,11 @@ mod transactions;
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::Full;
+use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::header::{
     ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue, VARY,
@@ -37,6 +44,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::net::sockopt::set_socket_send_buffer_size;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
@@ -44,8 +52,11 @@ use tokio::time::timeout;
 
 use self::advice::AdviceQuery;
 pub use self::auth::Auth;
-use self::clients::ClientMetrics;
-use self::connections::{HttpConnections, UnsentBytes};
+use self::body::{Body, Sender};
+pub use self::connections::MAX_CONNECTIONS;
+use self::connections::{Activity, HttpConnections};
+use self::figures::Gatherer;
+use self::scrape::Scrape;
 pub use self::sources::PageSources;
 use crate::base::config::METRICS_LISTENER;
 use crate::base::metrics::Count;
@@ -56,14 +67,19 @@ use crate::security::Stream;
 
 /// A client that takes longer over its TLS handshake, or over its headers, is disconnected.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
-/// A connection ends after one response, so this bounds a client that does not read it.
-const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
+/// The most that is buffered of a request, and of a response before the next piece has to wait.
+const BUFFER_BYTES: usize = 32 << 10;
+/// Linux doubles this. Left alone, it would take megabytes for each client that does not read, and
+/// that much of its page would be made for nothing.
+const SOCKET_BUFFER_BYTES: usize = 128 << 10;
+/// Further requests for advice wait while the responses under way hold this much of their inputs.
+const MAX_ADVICE_BYTES: usize = 8 << 20;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json";
 const EXPOSITION: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-type HttpResponse = Response<Full<Bytes>>;
+type HttpResponse = Response<Body>;
 /// The status of a request that has failed, and a line of text for the response's body.
 type HttpError = (StatusCode, String);
 
@@ -73,10 +89,12 @@ pub struct HttpServer {
     /// `None` until recovery is done, and again during shutdown.
     sources: RefCell<Option<PageSources>>,
     auth: Auth,
-    /// Held while a page is being made.
-    page_lock: Arc<Mutex<()>>,
     connections: HttpConnections,
-    clients: Rc<ClientMetrics>,
+    figures: Gatherer,
+    /// Held while the inputs of advice are being gathered.
+    advice_turn: Mutex<()>,
+    /// The thread that makes pages. It ends with the last response, so an idle broker has none.
+    worker: RefCell<Weak<Worker>>,
 }
 
 impl HttpServer {
@@ -84,13 +102,19 @@ impl HttpServer {
     /// is given its sources.
     pub fn start(listeners: Vec<TcpListener>, auth: Auth) -> Rc<Self> {
         let address = listeners.first().and_then(|first| first.local_addr().ok());
-        let (sources, page_lock, connections, clients) = Default::default();
-        let server = Rc::new(Self { address, sources, auth, page_lock, connections, clients });
+        let (sources, connections, figures, advice_turn, worker) = Default::default();
+        let server =
+            Rc::new(Self { address, sources, auth, connections, figures, advice_turn, worker });
         for listener in listeners {
             spawn_local(server.clone().accept(listener));
         }
         spawn_local(server.clone().reload_certificates());
         server
+    }
+
+    /// Holds fewer connections than [`MAX_CONNECTIONS`], where descriptors are short.
+    pub fn limit_connections(&self, limit: usize) {
+        self.connections.limit.set(limit.clamp(1, MAX_CONNECTIONS));
     }
 
     /// Makes the broker ready or, with `None`, no longer ready.
@@ -124,7 +148,7 @@ impl HttpServer {
         loop {
             match listener.accept().await {
                 Ok((socket, _)) => {
-                    self.connections.admit(|unsent| self.clone().serve(socket, unsent))
+                    self.connections.admit(|activity| self.clone().serve(socket, activity))
                 }
                 Err(_) => tokio::time::sleep(PAUSE_AFTER_FAILURE).await,
             }
@@ -132,26 +156,32 @@ impl HttpServer {
     }
 
     /// Answers one request, and closes the connection.
-    async fn serve(self: Rc<Self>, socket: TcpStream, unsent: UnsentBytes) {
+    async fn serve(self: Rc<Self>, socket: TcpStream, activity: Activity) {
+        let _ = set_socket_send_buffer_size(&socket, SOCKET_BUFFER_BYTES);
+        let _ = socket.set_nodelay(true);
         let Ok(Some(stream)) = timeout(HEADER_TIMEOUT, self.auth.accept(socket)).await else {
             return;
         };
         let has_tls = matches!(stream, Stream::Tls(_));
         let respond = async |request| {
-            let routed = self.route(&request, has_tls, &unsent).await;
+            let routed = self.route(&request, has_tls, &activity).await;
             Ok::<_, Infallible>(routed.unwrap_or_else(|(status, why)| plain(status, &why)))
         };
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).keep_alive(false);
+        http.max_buf_size(BUFFER_BYTES);
         let connection = http.serve_connection(TokioIo::new(stream), service_fn(&respond));
-        let _ = timeout(CONNECTION_TIMEOUT, connection).await;
+        tokio::select! {
+            _ = connection => {}
+            () = activity.stalled() => {}
+        }
     }
 
     async fn route(
         &self,
         request: &Request<Incoming>,
         has_tls: bool,
-        unsent: &UnsentBytes,
+        activity: &Activity,
     ) -> Result<HttpResponse, HttpError> {
         if ![Method::GET, Method::HEAD].contains(request.method()) {
             return Err((StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served".into()));
@@ -165,16 +195,19 @@ impl HttpServer {
             _ => self.auth.check(has_tls, request.headers()).await?,
         }
         match request.uri().path() {
-            "/metrics" => self.metrics(accepts_gzip(request.headers()), unsent).await,
-            "/advice" => self.advice(request.uri().query().unwrap_or_default(), unsent).await,
+            "/metrics" => self.metrics(accepts_gzip(request.headers()), activity).await,
+            "/advice" => self.advice(request.uri().query().unwrap_or_default(), activity).await,
             _ => Err((StatusCode::NOT_FOUND, "try /metrics, /advice, /healthz or /readyz".into())),
         }
     }
 
-    async fn metrics(&self, gzip: bool, unsent: &UnsentBytes) -> Result<HttpResponse, HttpError> {
-        let clients = self.clients.clone();
-        let scrape = async move |sources: PageSources| sources.scrape(&clients, gzip).await;
-        let mut response = response(StatusCode::OK, EXPOSITION, self.page(unsent, scrape).await?);
+    async fn metrics(&self, gzip: bool, activity: &Activity) -> Result<HttpResponse, HttpError> {
+        let sources = self.sources()?;
+        let sender = self.sender(&sources, activity)?;
+        let figures =
+            self.figures.refresh(&self.sources, &sender.worker).await.ok_or_else(not_ready)?;
+        let page = sender.stream(Scrape::new(sources, figures, gzip));
+        let mut response = response(StatusCode::OK, EXPOSITION, page);
         response.headers_mut().insert(VARY, ACCEPT_ENCODING.into());
         if gzip {
             response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
@@ -182,36 +215,28 @@ impl HttpServer {
         Ok(response)
     }
 
-    async fn advice(&self, query: &str, unsent: &UnsentBytes) -> Result<HttpResponse, HttpError> {
+    async fn advice(&self, query: &str, activity: &Activity) -> Result<HttpResponse, HttpError> {
         let query = AdviceQuery::parse(query).map_err(|why| (StatusCode::BAD_REQUEST, why))?;
-        let page = self.page(unsent, async |sources| sources.advise(query).await).await?;
-        Ok(response(StatusCode::OK, JSON, page))
+        let _turn = self.advice_turn.lock().await;
+        self.connections.make_room(MAX_ADVICE_BYTES).await;
+        let sources = self.sources()?;
+        let sender = self.sender(&sources, activity)?;
+        let page = sources.advise(query).await?;
+        activity.hold(page.bytes);
+        Ok(response(StatusCode::OK, JSON, sender.stream(page)))
     }
 
-    /// Makes a page with `make`. Only one is made at a time, which bounds the CPU and the memory
-    /// that scrapers can take.
-    async fn page(
-        &self,
-        unsent: &UnsentBytes,
-        make: impl AsyncFnOnce(PageSources) -> Result<Vec<u8>, HttpError> + 'static,
-    ) -> Result<Bytes, HttpError> {
-        let guard = self.page_lock.clone().lock_owned().await;
-        let sources = self.sources.borrow().clone().ok_or_else(not_ready)?;
-        // The task keeps the lock until the page is made, even if the client goes away.
-        let making = spawn_local(async move { (make(sources).await, guard).0 });
-        let page = making.await.map_err(internal_error)??;
-        self.connections.make_room(page.len());
-        unsent.set(page.len());
-        Ok(page.into())
+    fn sources(&self) -> Result<PageSources, HttpError> {
+        self.sources.borrow().clone().ok_or_else(not_ready)
     }
-}
 
-/// Makes a page at low priority. Each page gets a new thread, so an idle broker keeps none for
-/// this.
-async fn in_the_background(
-    make: impl FnOnce() -> Vec<u8> + Send + 'static,
-) -> Result<Vec<u8>, HttpError> {
-    Ok(Worker::start("scrape", Priority::Low).map_err(internal_error)?.execute(make).await)
+    fn sender(&self, sources: &PageSources, activity: &Activity) -> Result<Sender, HttpError> {
+        let running = self.worker.borrow().upgrade();
+        let start = || Worker::start("scrape", Priority::Low).map(Rc::new);
+        let worker = running.map_or_else(start, Ok).map_err(internal_error)?;
+        self.worker.replace(Rc::downgrade(&worker));
+        Ok(Sender { worker, budget: sources.budget().clone(), activity: activity.clone() })
+    }
 }
 
 fn accepts_gzip(headers: &HeaderMap) -> bool {
@@ -232,7 +257,7 @@ fn internal_error(cause: impl std::fmt::Display) -> HttpError {
 }
 
 fn plain(status: StatusCode, line: &str) -> HttpResponse {
-    let mut response = response(status, PLAIN_TEXT, format!("{line}\n").into());
+    let mut response = response(status, PLAIN_TEXT, Either::Left(Full::from(format!("{line}\n"))));
     // The line may quote the request, so no browser must take it for HTML.
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     if status == StatusCode::UNAUTHORIZED {
@@ -241,8 +266,8 @@ fn plain(status: StatusCode, line: &str) -> HttpResponse {
     response
 }
 
-fn response(status: StatusCode, content_type: &'static str, body: Bytes) -> HttpResponse {
-    let mut response = Response::new(Full::new(body));
+fn response(status: StatusCode, content_type: &'static str, body: Body) -> HttpResponse {
+    let mut response = Response::new(body);
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response

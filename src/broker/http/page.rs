@@ -1,15 +1,10 @@
-//! Prometheus's text format, written straight from the counters and compressed as it goes. The
-//! `prometheus` crate's encoder would first allocate a struct for each series and each label.
+//! Prometheus's text format, written straight from the counters. The `prometheus` crate's encoder
+//! would first allocate a struct for each series and each label.
 
 use std::fmt::Write as _;
-use std::io::Write as _;
-
-use flate2::Compression;
-use flate2::write::GzEncoder;
+use std::ops::ControlFlow;
 
 use crate::base::metrics::Distribution;
-
-const COMPRESS_FROM_BYTES: usize = 64 << 10;
 
 /// Declares a constant [`Family`] for each line, as in `NAME = Gauge("metric_name", "Help.");`.
 macro_rules! families {
@@ -40,27 +35,40 @@ pub enum Value<'a> {
 
 pub type Label<'a> = (&'static str, Value<'a>);
 
-/// The body of a response to `/metrics`, as it is being written.
+/// A place among a family's series, which are in the order of these fields. It is made of names, so
+/// it still holds when groups and offsets have come and gone. The default comes before all series.
+#[derive(Default)]
+pub struct Place {
+    pub group: String,
+    pub topic: String,
+    pub partition: i32,
+}
+
+/// Whether a part of the page is complete, or else the place at which it is to go on.
+pub type Progress = ControlFlow<Place>;
+
+/// The piece of the page that is being written.
 pub struct Page {
     text: String,
-    gzip: Option<GzEncoder<Vec<u8>>>,
-    /// How much text has gone into `gzip`.
-    compressed_bytes: usize,
-    /// The size, before compression, from which further series are left out.
+    /// The length at which the piece is full.
     limit: usize,
-    /// The family whose help text was written last.
+    /// The family whose help text was written last, in this piece or an earlier one.
     family: &'static str,
 }
 
 impl Page {
-    pub fn new(gzip: bool) -> Self {
-        let gzip = gzip.then(|| GzEncoder::new(Vec::new(), Compression::fast()));
-        Self { text: String::new(), gzip, compressed_bytes: 0, limit: usize::MAX, family: "" }
+    pub fn new(piece_bytes: usize) -> Self {
+        Self { text: String::new(), limit: piece_bytes, family: "" }
     }
 
     /// Adds one series. All the series of a family must be added one after another.
     pub fn add(&mut self, family: Family, labels: &[Label<'_>], value: impl Into<Value<'static>>) {
         self.line(family, "", labels, value.into());
+    }
+
+    /// Like [`Self::add`], for a series that is left out if it has no value.
+    pub fn add_if_any(&mut self, family: Family, labels: &[Label<'_>], value: Option<Value<'_>>) {
+        value.into_iter().for_each(|value| self.line(family, "", labels, value));
     }
 
     /// Adds the series of one histogram: its buckets, its sum and its count.
@@ -82,27 +90,25 @@ impl Page {
         self.text.push_str(lines);
     }
 
-    /// Leaves out all series that are added once the page has grown by another `bytes`.
-    pub fn limit_growth(&mut self, bytes: usize) {
-        self.limit = self.compressed_bytes + self.text.len() + bytes;
-    }
-
     pub fn is_full(&self) -> bool {
-        self.compressed_bytes + self.text.len() >= self.limit
+        self.text.len() >= self.limit
     }
 
-    pub fn finish(mut self) -> Vec<u8> {
-        self.compress();
-        match self.gzip {
-            Some(gzip) => gzip.finish().expect("it writes to memory"),
-            None => self.text.into_bytes(),
+    /// Stops at this place if the piece is full.
+    pub fn stop_if_full(&self, group: &str, topic: &str, partition: i32) -> Progress {
+        if self.is_full() {
+            ControlFlow::Break(Place { group: group.into(), topic: topic.into(), partition })
+        } else {
+            ControlFlow::Continue(())
         }
+    }
+
+    /// Ends the piece, and begins the next.
+    pub fn take_piece(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.text).into_bytes()
     }
 
     fn line(&mut self, family: Family, suffix: &str, labels: &[Label<'_>], value: Value<'_>) {
-        if self.is_full() {
-            return;
-        }
         let Family(name, kind, help) = family;
         let text = &mut self.text;
         if std::mem::replace(&mut self.family, name) != name {
@@ -117,17 +123,6 @@ impl Page {
         text.push_str(if labels.is_empty() { " " } else { "\"} " });
         value.write(text);
         text.push('\n');
-        if text.len() >= COMPRESS_FROM_BYTES {
-            self.compress();
-        }
-    }
-
-    fn compress(&mut self) {
-        if let Some(gzip) = &mut self.gzip {
-            gzip.write_all(self.text.as_bytes()).expect("it writes to memory");
-            self.compressed_bytes += self.text.len();
-            self.text.clear();
-        }
     }
 }
 

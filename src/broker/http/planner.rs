@@ -2,99 +2,164 @@
 //! and for the planner's metrics.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow::Continue;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::lag::{GroupLag, LagReport, PartitionLag};
-use super::page::{Family, Page, families};
-use crate::base::PartitionId;
+use rustc_hash::FxHashMap;
+
+use super::lag::{GroupLag, PartitionLag};
+use super::page::{Family, Page, Place, Progress, families};
+use crate::base::{PartitionId, Uuid};
 use crate::broker::observer::Observations;
-use crate::catalog::{self, Snapshot};
-use crate::planner::advice::{Assumptions, ObservedGroup, ObservedTopic};
+use crate::catalog::{Snapshot, Topic};
+use crate::planner::advice::{Assumptions, Need, ObservedGroup, ObservedTopic, basis};
+use crate::planner::capacity::{Capacity, CapacityEstimate, UnmeasuredReason};
+use crate::planner::floor::SustainedRate;
 use crate::planner::forecast::Backlog;
 
 families! {
     RECOMMENDED = Gauge("sapwood_topic_recommended_partitions", "Partitions that the topic's neediest group needs, by the planner's defaults.");
-    CAPACITY = Gauge("sapwood_consumergroup_member_capacity_bytes_per_second", "What the median member has processed under backlog, over all of the group's topics.");
-    NEEDED = Gauge("sapwood_consumergroup_recommended_partitions", "Partitions of the topic that the group needs, at its measured capacity.");
 }
 
-pub fn add_to(page: &mut Page, catalog: &Snapshot, report: &LagReport, observed: &Observations) {
-    let assumed = Assumptions::default();
-    for topic in topics(catalog.topics(), report, observed) {
-        if let Some(Ok(best)) = topic.recommend(&assumed) {
-            let labels = [("topic", topic.name.into()), ("basis", best.basis().into())];
-            page.add(RECOMMENDED, &labels, u64::from(best.plan.partitions));
+/// A group that has an offset in a topic.
+pub struct Reader {
+    pub group: Arc<str>,
+    pub backlogs: BTreeMap<i32, Backlog>,
+    capacity: Result<Capacity, UnmeasuredReason>,
+    floor: Option<SustainedRate>,
+}
+
+/// What the planner makes of one group.
+pub struct GroupPlans {
+    /// What a member has been measured to process, in bytes a second.
+    pub capacity: Option<f64>,
+    /// The partitions that it needs of each topic for which it has been measured.
+    pub needed_partitions: BTreeMap<Arc<str>, u32>,
+}
+
+/// What the groups that have been added need of each topic that they read.
+#[derive(Default)]
+pub struct TopicNeeds(FxHashMap<Uuid, TopicNeed>);
+
+#[derive(Clone, Copy, Default)]
+struct TopicNeed {
+    /// The greatest need among the groups of whose speed anything is known.
+    greatest: Option<Need>,
+    /// Whether there are other groups. They all need the same, so that is worked out only once.
+    has_others: bool,
+}
+
+impl TopicNeeds {
+    pub fn add(
+        &mut self,
+        catalog: &Snapshot,
+        observed: &Observations,
+        group: &GroupLag,
+    ) -> GroupPlans {
+        let estimate = estimate(observed, group);
+        let assumed = Assumptions::default();
+        let mut needed_partitions = BTreeMap::new();
+        for (topic, lags) in topics_read(catalog, group) {
+            let all = self.0.entry(topic.id).or_default();
+            if estimate.capacity.is_none() && estimate.floor.is_none() {
+                all.has_others = true;
+                continue;
+            }
+            let reader = &mut [Reader::new(observed, group, topic, lags)];
+            let alone = observed_topic(topic, reader, observed);
+            all.greatest = all.greatest.max(need(&alone));
+            let measured = alone.measured_needs(&assumed);
+            needed_partitions.extend(measured.map(|(_, count)| (topic.name.clone(), count)));
         }
+        let capacity = estimate.capacity_or_reason(longest_wait(&group.partitions)).ok();
+        GroupPlans { capacity: capacity.map(|own| own.bytes_per_second), needed_partitions }
     }
 }
 
-/// Adds the series of the groups whose capacity has been measured. A member's capacity is shared by
-/// all that it reads, so a group has one series for it, and a sum counts it once.
-pub fn add_groups_to(
+/// Adds each topic's recommended count, until the piece is full.
+pub fn add_to(
     page: &mut Page,
     catalog: &Snapshot,
-    report: &LagReport,
     observed: &Observations,
-) {
-    for group in &report.groups {
-        let Some(estimate) = observed.groups.get(&group.group) else { continue };
-        if let Ok(capacity) = estimate.capacity_or_reason(longest_wait(&group.partitions)) {
-            let labels = [("consumergroup", (*group.group).into())];
-            page.add(CAPACITY, &labels, capacity.bytes_per_second.round());
+    needs: &TopicNeeds,
+    from: &Place,
+) -> Progress {
+    for topic in catalog.topics_from(&from.topic) {
+        page.stop_if_full("", &topic.name, 0)?;
+        let TopicNeed { mut greatest, has_others } =
+            needs.0.get(&topic.id).copied().unwrap_or_default();
+        if has_others || greatest.is_none() {
+            greatest = greatest.max(need(&observed_topic(topic, &mut [], observed)));
+        }
+        if let Some(Need::Count { partitions, is_measured, .. }) = greatest {
+            let labels = [("topic", (*topic.name).into()), ("basis", basis(is_measured).into())];
+            page.add(RECOMMENDED, &labels, u64::from(partitions));
         }
     }
-    let assumed = Assumptions::default();
-    for topic in topics(catalog.topics(), report, observed) {
-        for (group, partitions) in topic.measured_needs(&assumed) {
-            let labels = [("consumergroup", group.into()), ("topic", topic.name.into())];
-            page.add(NEEDED, &labels, u64::from(partitions));
-        }
-    }
+    Continue(())
 }
 
-/// The planner's view of each `wanted` topic, with the groups that have an offset in it.
-pub fn topics<'a>(
-    wanted: impl Iterator<Item = &'a Arc<catalog::Topic>>,
-    report: &'a LagReport,
+/// The need by the planner's defaults, or `None` while there is too little history.
+fn need(topic: &ObservedTopic<'_>) -> Option<Need> {
+    topic.recommend(&Assumptions::default()).as_ref().map(Need::of)
+}
+
+/// The planner's view of a topic. It takes the readers' backlogs.
+pub fn observed_topic<'a>(
+    topic: &'a Topic,
+    readers: &'a mut [Reader],
     observed: &Observations,
-) -> impl Iterator<Item = ObservedTopic<'a>> {
-    let mut by_topic = BTreeMap::<&str, Vec<_>>::new();
-    for (topic, reader) in readers(report, observed) {
-        by_topic.entry(topic).or_default().push(reader);
-    }
-    wanted.map(move |topic| ObservedTopic {
+) -> ObservedTopic<'a> {
+    let groups = readers.iter_mut().map(|Reader { group, backlogs, capacity, floor }| {
+        let backlogs = std::mem::take(backlogs);
+        ObservedGroup { group, backlogs, capacity: *capacity, floor: *floor }
+    });
+    ObservedTopic {
         name: &topic.name,
         partitions: topic.partitions.len() as u32,
-        traffic: observed.topics.get(&topic.id).cloned().unwrap_or_default(),
+        traffic: observed.topics.traffic(topic),
         present_inflows: observed.inflows.get(&topic.id).cloned().unwrap_or_default(),
-        groups: by_topic.remove(&*topic.name).unwrap_or_default(),
-    })
+        groups: groups.collect(),
+    }
 }
 
-/// A reader for each pair of a group and a topic that it has an offset in, with the topic's name.
-pub fn readers<'a>(
-    report: &'a LagReport,
-    observed: &Observations,
-) -> impl Iterator<Item = (&'a str, ObservedGroup<'a>)> {
-    report.groups.iter().flat_map(move |group| {
-        let estimate = observed.groups.get(&group.group).copied().unwrap_or_default();
-        group.partitions.chunk_by(|a, b| a.topic == b.topic).map(move |lags| {
-            let mut capacity = estimate.capacity_or_reason(longest_wait(lags));
-            let mut floor = estimate.floor;
-            // The group's rates may have been measured on its other topics, so scale them to the
-            // size of this topic's records.
-            let reads_others = lags.len() < group.partitions.len();
-            let traffic = observed.topics.get(&lags[0].id.topic);
-            if let Some(traffic) = traffic.filter(|traffic| reads_others && traffic.records > 0) {
-                let record_bytes = traffic.bytes as f64 / traffic.records as f64;
-                capacity = capacity.map(|own| own.for_records_of(record_bytes));
-                floor = floor.map(|own| own.for_records_of(record_bytes));
-            }
-            let backlogs = backlogs(group, lags);
-            (&*lags[0].topic, ObservedGroup { group: &group.group, backlogs, capacity, floor })
-        })
-    })
+/// Each topic that the group has an offset in, with its lags there.
+pub fn topics_read<'a>(
+    catalog: &'a Snapshot,
+    group: &'a GroupLag,
+) -> impl Iterator<Item = (&'a Topic, &'a [PartitionLag])> {
+    let runs = group.partitions.chunk_by(|a, b| a.id.topic == b.id.topic);
+    runs.filter_map(|lags| Some((&**catalog.topic_by_id(lags[0].id.topic)?, lags)))
+}
+
+impl Reader {
+    /// `lags` are the group's in `topic`.
+    pub fn new(
+        observed: &Observations,
+        group: &GroupLag,
+        topic: &Topic,
+        lags: &[PartitionLag],
+    ) -> Self {
+        let estimate = estimate(observed, group);
+        let mut capacity = estimate.capacity_or_reason(longest_wait(lags));
+        let mut floor = estimate.floor;
+        // The group's rates may have been measured on its other topics, so scale them to the size
+        // of this topic's records.
+        let reads_others = lags.len() < group.partitions.len();
+        let has_rates = capacity.is_ok() || floor.is_some();
+        let traffic = (reads_others && has_rates).then(|| observed.topics.traffic(topic));
+        if let Some(traffic) = traffic.filter(|traffic| traffic.records > 0) {
+            let record_bytes = traffic.bytes as f64 / traffic.records as f64;
+            capacity = capacity.map(|own| own.for_records_of(record_bytes));
+            floor = floor.map(|own| own.for_records_of(record_bytes));
+        }
+        Self { group: group.group.clone(), backlogs: backlogs(group, lags), capacity, floor }
+    }
+}
+
+fn estimate(observed: &Observations, group: &GroupLag) -> CapacityEstimate {
+    observed.groups.get(&group.group).copied().unwrap_or_default()
 }
 
 /// How long the oldest uncommitted record has waited, if there is one.

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use crate::base::config::{Endpoint, MetricsConfig};
 use crate::base::expiry::ExpiryClock;
-use crate::base::memory::Memory;
+use crate::base::memory::{Budget, Memory};
 use crate::base::metrics::{Count, DiskStats, ShardStats};
 use crate::broker::observer::Observations;
 use crate::broker::shard::Inboxes;
@@ -28,6 +28,9 @@ pub struct PageSources {
     /// How many of the shards have a ring.
     pub rings: usize,
     pub max_connections: usize,
+    pub max_partitions: usize,
+    /// The memory that each kind of entry in the catalog may take.
+    pub max_entry_bytes: usize,
     pub direct_io: bool,
     pub data_dir: PathBuf,
     /// The counters of the control thread's own file I/O, such as the catalog's.
@@ -46,6 +49,11 @@ impl PageSources {
         let mut observations = self.observations.clone();
         let first = timeout(Inboxes::GATHER_TIMEOUT, observations.wait_for(Option::is_some));
         first.await.ok()?.ok()?.clone()
+    }
+
+    /// The budget for figures and unsent pieces. The control thread borrows the first shard's.
+    pub fn budget(&self) -> &Arc<Budget> {
+        &self.shards[0].1.scrapes
     }
 
     /// Each shard's counters.

@@ -7,6 +7,7 @@
 mod groups;
 mod history;
 mod inflows;
+mod intakes;
 pub mod lag;
 
 use std::collections::BTreeMap;
@@ -17,22 +18,22 @@ use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 pub use self::history::PlannerHistory;
-use self::history::{HistoryStore, Record};
+use self::history::{HistoryStore, Record, TopicHistories};
 use self::inflows::RecentRates;
+use self::intakes::Intakes;
 use crate::base::Uuid;
 use crate::base::clock::{Clock, SystemClock};
 use crate::base::config::PlannerConfig;
 use crate::broker::shard::Inboxes;
-use crate::catalog::{Snapshot, Topic};
+use crate::catalog::Snapshot;
 use crate::disk::Volume;
 use crate::planner::capacity::{CapacityEstimate, CapacityEstimator};
-use crate::planner::history::{Traffic, Window, WindowIngress};
+use crate::planner::history::Window;
 
 /// What the observer knows at the end of the last window. `/advice` and `/metrics` read it.
 #[derive(Default)]
 pub struct Observations {
-    /// Each topic's traffic over its whole history.
-    pub topics: FxHashMap<Uuid, Traffic>,
+    pub topics: TopicHistories,
     /// Each partition's present rate, in bytes a second.
     pub inflows: FxHashMap<Uuid, Vec<f64>>,
     /// What is known of each group's speed.
@@ -43,8 +44,7 @@ struct Observer {
     config: PlannerConfig,
     inboxes: Inboxes,
     history: HistoryStore,
-    /// Each topic's counters at the end of the last window.
-    last_counts: FxHashMap<Uuid, WindowIngress>,
+    intakes: Intakes,
     inflows: RecentRates,
     /// The estimator of each group's speed, by the group's name.
     estimators: BTreeMap<Arc<str>, CapacityEstimator>,
@@ -69,8 +69,8 @@ pub async fn run(
     for (group, floor) in &history.state.floors {
         estimators.entry(group.as_str().into()).or_default().estimate.floor = Some(*floor);
     }
-    let (last_counts, inflows) = Default::default();
-    let mut observer = Observer { config, inboxes, history, last_counts, inflows, estimators };
+    let (intakes, inflows) = Default::default();
+    let mut observer = Observer { config, inboxes, history, intakes, inflows, estimators };
     let mut ticks = interval_at(began + config.window, config.window);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -84,7 +84,9 @@ pub async fn run(
             planned_millis: config.window.as_millis() as u64,
             history_millis: config.history.as_millis() as u64,
         };
-        let intakes = observer.take_intakes(&catalog);
+        observer.history.retain_topics(|id| catalog.topic_by_id(id).is_some());
+        let known = &observer.history.state.topics;
+        let intakes = observer.intakes.take(&catalog, |id| known.contains(id)).await;
         observer.inflows.add(&intakes, window.millis);
         observer.history.add(Record::Window(window, intakes));
         observer.estimate_groups(&catalog, window.end).await;
@@ -95,31 +97,10 @@ pub async fn run(
 }
 
 impl Observer {
-    /// What each topic has taken in since the last call. A topic or partition that is new since
-    /// then needs no special case, because its counters started at zero.
-    fn take_intakes(&mut self, catalog: &Snapshot) -> Vec<(Uuid, WindowIngress)> {
-        let before = std::mem::take(&mut self.last_counts);
-        let since = |topic: &Arc<Topic>| {
-            let stats = || topic.partitions.iter().map(|partition| &partition.stats);
-            let mut intake = WindowIngress {
-                records: stats().map(|stats| stats.ingress_records.get()).sum(),
-                bytes: stats().map(|stats| stats.ingress_bytes.get()).collect(),
-            };
-            self.last_counts.insert(topic.id, intake.clone());
-            if let Some(before) = before.get(&topic.id) {
-                intake.records -= before.records;
-                intake.bytes.iter_mut().zip(&before.bytes).for_each(|(now, then)| *now -= then);
-            }
-            (topic.id, intake)
-        };
-        catalog.topics().map(since).collect()
-    }
-
     fn observations(&self) -> Observations {
-        let topics = self.history.state.topics.iter();
         let groups = self.estimators.iter();
         Observations {
-            topics: topics.map(|(id, history)| (*id, history.traffic())).collect(),
+            topics: self.history.state.topics.clone(),
             inflows: self.inflows.present(),
             groups: groups.map(|(group, estimator)| (group.clone(), estimator.estimate)).collect(),
         }

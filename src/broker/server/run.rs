@@ -73,10 +73,12 @@ pub async fn run(
     let RecoveredBroker { shards, catalog, writer, ballast, volume, expiry, .. } =
         start_shards(&config, &dir.volume, &resources, launcher).await?;
     let inboxes = &shards.inboxes;
+    let max_entry_bytes = catalog::max_entry_bytes(resources.shards * resources.shard_memory);
+    let writer = writer.with_memory(&shards.stats[0].1.state, max_entry_bytes);
 
     // Set up the control thread's lasting work. The futures run in the `select!` at the end.
     let (new_catalog, catalogs) = watch::channel(writer.snapshot());
-    let (new_users, users) = watch::channel(writer.snapshot().security.users.clone());
+    let (_, users) = watch::channel(writer.snapshot().security.users.clone());
     let (observed, observations) = watch::channel(None);
     let interval = config.retention_check_interval;
     spawn_local(aside_expiry::run(volume.clone(), catalogs.clone(), expiry.clone(), interval));
@@ -91,6 +93,8 @@ pub async fn run(
         shards: shards.stats.clone(),
         rings: shards.rings,
         max_connections: resources.connections,
+        max_partitions: config.max_partitions,
+        max_entry_bytes,
         direct_io,
         data_dir: dir.volume.root().into(),
         control_disk_stats: stats,
@@ -111,13 +115,7 @@ pub async fn run(
     let writing = writer.run(async |catalog: Arc<Snapshot>| {
         http.set_catalog(catalog.clone());
         new_catalog.send_replace(catalog.clone());
-        let users = catalog.security.users.clone();
-        let published = shards.publish(catalog).await;
-        // Connections recheck their logins only now that every shard has the new users.
-        if !Arc::ptr_eq(&new_users.borrow(), &users) {
-            new_users.send_replace(users);
-        }
-        published
+        shards.publish(catalog).await
     });
     let services = Services::new(config, catalog);
     let acceptor = Acceptor::new(services, users, inboxes.clone(), resources.connections);

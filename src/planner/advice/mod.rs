@@ -65,6 +65,19 @@ pub struct Recommendation<'a> {
     pub set_by: Option<&'a ObservedGroup<'a>>,
 }
 
+/// What ranks one group's recommendation against another's.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    Count {
+        partitions: u32,
+        is_beyond_help: bool,
+        consumer_partitions: u32,
+        is_measured: bool,
+    },
+    /// A count that is too large to have outranks all others.
+    TooLarge,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Advice {
     pub topics: Vec<TopicAdvice>,
@@ -134,9 +147,25 @@ pub enum CatchUp {
     Unknown,
 }
 
+/// The word for what a count rests on.
+pub fn basis(is_measured: bool) -> &'static str {
+    if is_measured { "measured" } else { "default" }
+}
+
+impl Need {
+    pub fn of(outcome: &Result<Recommendation<'_>, PlanError>) -> Self {
+        outcome.as_ref().map_or(Self::TooLarge, |found| Self::Count {
+            partitions: found.plan.partitions,
+            is_beyond_help: found.is_beyond_help,
+            consumer_partitions: found.plan.consumer_partitions,
+            is_measured: found.is_measured(),
+        })
+    }
+}
+
 impl Recommendation<'_> {
     pub fn basis(&self) -> &'static str {
-        if self.is_measured() { "measured" } else { "default" }
+        basis(self.is_measured())
     }
 
     fn limited_by(&self) -> &'static str {
@@ -157,13 +186,7 @@ impl ObservedTopic<'_> {
         let unread = self.groups.is_empty().then_some(None);
         let hot_key = self.hot_key();
         let each = self.groups.iter().map(Some).chain(unread);
-        let rank = |found: &Recommendation<'_>| {
-            let Plan { partitions, consumer_partitions, .. } = found.plan;
-            (partitions, found.is_beyond_help, consumer_partitions, found.is_measured())
-        };
-        // A count that is too large to have outranks all others.
-        each.filter_map(|group| self.plan_for(group, hot_key, assumed))
-            .max_by_key(|found| found.as_ref().map_or((u32::MAX, false, 0, false), rank))
+        each.filter_map(|group| self.plan_for(group, hot_key, assumed)).max_by_key(Need::of)
     }
 
     /// The count that each measured group needs, whatever is assumed of the others.

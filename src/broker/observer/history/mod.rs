@@ -2,16 +2,19 @@
 //! floor. All of it can be observed again, so a file that is damaged or cannot be written is worth
 //! a warning and no more.
 
-use std::collections::BTreeMap;
+mod topics;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::topics::TopicHistories;
 use crate::base::{Timestamp, Uuid};
 use crate::disk::{SpacePriority, Volume};
 use crate::planner::capacity::Capacity;
 use crate::planner::floor::SustainedRate;
-use crate::planner::history::{History, Window, WindowIngress};
+use crate::planner::history::{History, StandaloneHistory, Timeline, Window, WindowIngress};
 use crate::storage::StorageError;
 use crate::storage::layout::PLANNER_HISTORY;
 use crate::storage::state_log::{StateLog, StateMachine};
@@ -20,7 +23,7 @@ const PAUSE_AFTER_SHORTAGE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
 pub struct PlannerHistory {
-    pub topics: BTreeMap<Uuid, History>,
+    pub topics: TopicHistories,
     /// What a member of each group gets through when it has a backlog, by the group's name.
     pub capacities: BTreeMap<String, Capacity>,
     /// The least that a member of each group is known to get through, by the group's name.
@@ -30,15 +33,22 @@ pub struct PlannerHistory {
 /// One change in the file. This is stored, so a new variant goes at the end.
 #[derive(Serialize, Deserialize)]
 pub enum Record {
-    /// One window's intake for every topic that exists. A topic that it leaves out has been
-    /// deleted.
-    Window(Window, Vec<(Uuid, WindowIngress)>),
-    /// All of a topic's windows, summed. It takes their place when the file is written anew.
-    Topic(Uuid, History),
+    /// From release 0.1: one window's intake for every topic that exists. A topic that it leaves
+    /// out has been deleted.
+    FullWindow(Window, Vec<(Uuid, WindowIngress)>),
+    /// From release 0.1: all of a topic's windows, summed.
+    StandaloneTopic(Uuid, StandaloneHistory),
     /// A group's new capacity, or `None` to forget it.
     Capacity(String, Option<Capacity>),
     /// A group's new floor, or `None` to forget it.
     Floor(String, Option<SustainedRate>),
+    /// One window's intake for the topics that are new or were written to.
+    Window(Window, Vec<(Uuid, WindowIngress)>),
+    /// All windows, in periods. With each `Topic`, it takes their place when the file is written
+    /// anew.
+    Timeline(Timeline),
+    /// A topic's windows, summed.
+    Topic(Uuid, History),
 }
 
 impl StateMachine for PlannerHistory {
@@ -46,25 +56,30 @@ impl StateMachine for PlannerHistory {
 
     fn is_sound(record: &Record) -> bool {
         match record {
-            Record::Window(window, intakes) => {
+            Record::Window(window, intakes) | Record::FullWindow(window, intakes) => {
                 window.is_plausible() && intakes.iter().all(|(_, intake)| intake.is_plausible())
             }
             Record::Topic(_, history) => history.is_plausible(),
+            Record::StandaloneTopic(_, history) => history.is_plausible(),
+            Record::Timeline(timeline) => timeline.is_plausible(),
             Record::Capacity(..) | Record::Floor(..) => true,
         }
     }
 
     fn apply(&mut self, record: Record) {
         match record {
-            Record::Window(window, intakes) => {
-                let mut known = std::mem::take(&mut self.topics);
-                for (id, intake) in intakes {
-                    let mut history = known.remove(&id).unwrap_or_default();
-                    history.add(window, intake);
-                    self.topics.insert(id, history);
-                }
+            Record::Window(window, intakes) => self.topics.add(window, intakes),
+            Record::Timeline(timeline) => self.topics.timeline = timeline,
+            Record::Topic(id, history) => drop(self.topics.by_id.insert_cow(id, history.into())),
+            Record::FullWindow(window, intakes) => {
+                let listed = BTreeSet::from_iter(intakes.iter().map(|(id, _)| *id));
+                self.topics.retain(|id| listed.contains(&id));
+                self.topics.add(window, intakes);
             }
-            Record::Topic(id, history) => drop(self.topics.insert(id, history)),
+            Record::StandaloneTopic(id, history) => {
+                let history = self.topics.timeline.adopt(history);
+                self.apply(Record::Topic(id, history));
+            }
             Record::Capacity(group, Some(new)) => drop(self.capacities.insert(group, new)),
             Record::Capacity(group, None) => drop(self.capacities.remove(&group)),
             Record::Floor(group, Some(new)) => drop(self.floors.insert(group, new)),
@@ -73,7 +88,10 @@ impl StateMachine for PlannerHistory {
     }
 
     fn into_records(self) -> Vec<Record> {
-        let topics = self.topics.into_iter().map(|(id, history)| Record::Topic(id, history));
+        let TopicHistories { timeline, by_id } = self.topics;
+        let topics =
+            by_id.into_iter().map(|(id, history)| Record::Topic(*id, History::clone(history)));
+        let topics = [Record::Timeline(timeline)].into_iter().chain(topics);
         let capacity = |(group, capacity)| Record::Capacity(group, Some(capacity));
         let floors = self.floors.into_iter().map(|(name, floor)| Record::Floor(name, Some(floor)));
         topics.chain(self.capacities.into_iter().map(capacity)).chain(floors).collect()
@@ -83,8 +101,7 @@ impl StateMachine for PlannerHistory {
 impl PlannerHistory {
     /// Forgets what is older than `history`.
     pub fn expire(&mut self, now: Timestamp, history: Duration) {
-        let millis = history.as_millis() as u64;
-        self.topics.values_mut().for_each(|topic| topic.expire(now, millis));
+        self.topics.timeline.expire(now, history.as_millis() as u64);
         self.capacities.retain(|_, capacity| !capacity.is_older_than(history, now));
         self.floors.retain(|_, floor| !floor.is_older_than(history, now));
     }
@@ -128,18 +145,22 @@ impl HistoryStore {
 
     /// Applies `record` in memory. [`Self::store`] makes it durable.
     pub fn add(&mut self, record: Record) {
-        if let Record::Window(_, intakes) = &record {
-            let known = &self.state.topics;
-            if known.is_empty() && intakes.is_empty() {
-                return;
-            }
-            // If a topic has been deleted, the file is written anew, so that its history goes too.
-            let remaining = intakes.iter().filter(|(id, _)| known.contains_key(id)).count();
-            self.log.take_if(|_| remaining < known.len());
+        let has_topics = self.state.topics.by_id.len() > 0;
+        if !has_topics && matches!(&record, Record::Window(_, intakes) if intakes.is_empty()) {
+            return;
         }
         self.log.iter().for_each(|log| log.push(&record));
         self.state.apply(record);
         self.is_dirty = true;
+    }
+
+    /// Forgets the topics that have been deleted. The file is then written anew, so that their
+    /// history goes from there too.
+    pub fn retain_topics(&mut self, exists: impl Fn(Uuid) -> bool) {
+        if self.state.topics.retain(exists) {
+            self.log = None;
+            self.is_dirty = true;
+        }
     }
 
     /// Writes what has changed. After a failure, the next call writes the whole file anew.

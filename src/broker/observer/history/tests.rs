@@ -1,5 +1,6 @@
 use super::*;
 use crate::disk::{Mode, Simulated, SyncPoint};
+use crate::planner::history::Traffic;
 use crate::storage::layout::STATE_DIR;
 
 const HOUR_MS: u64 = 3_600_000;
@@ -15,23 +16,47 @@ fn topic(number: usize) -> Uuid {
     Uuid((number as u128 | 0xabcd << 112).to_be_bytes())
 }
 
-/// Adds and stores window `number`. Each window is so long that it is a period of its own in a
-/// week's history.
-async fn observe(history: &mut HistoryStore, number: u64, topics: &[usize], bytes: &[u64]) {
-    let window = Window {
+/// Each window is so long that it is a period of its own in a week's history.
+fn window(number: u64) -> Window {
+    Window {
         end: Timestamp((1_800_000_000_000 + number * 6 * HOUR_MS) as i64),
         millis: 6 * HOUR_MS,
         planned_millis: 6 * HOUR_MS,
         history_millis: 7 * 24 * HOUR_MS,
-    };
+    }
+}
+
+/// Adds and stores window `number`, in which only these `topics` exist.
+async fn observe(history: &mut HistoryStore, number: u64, topics: &[usize], bytes: &[u64]) {
     let intake = WindowIngress { records: bytes[0] / 100, bytes: bytes.into() };
     let intakes = topics.iter().map(|number| (topic(*number), intake.clone())).collect();
-    history.add(Record::Window(window, intakes));
+    let ids = BTreeSet::from_iter(topics.iter().copied().map(topic));
+    history.retain_topics(|id| ids.contains(&id));
+    history.add(Record::Window(window(number), intakes));
     history.store().await;
 }
 
 fn windows(history: &HistoryStore) -> Vec<u64> {
-    history.state.topics.values().map(|topic| topic.traffic().windows).collect()
+    let topics = &history.state.topics;
+    topics.by_id.into_iter().map(|(_, all)| all.traffic(&topics.timeline, 1).windows).collect()
+}
+
+/// The traffic of a topic with two partitions.
+fn traffic(history: &HistoryStore, number: usize) -> Option<Traffic> {
+    history.state.topics.traffic_of(topic(number), 2)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_window_in_which_ten_thousand_topics_are_idle_stores_a_few_bytes_and_counts_for_each() {
+    let (_, volume) = fresh(0).await;
+    let mut history = HistoryStore::open(volume.clone()).await;
+    let len = async || volume.read(PLANNER_HISTORY).await.unwrap().len();
+    observe(&mut history, 0, &Vec::from_iter(0..10_000), &[10]).await;
+    let before = len().await;
+    history.add(Record::Window(window(1), Vec::new()));
+    history.store().await;
+    assert!(len().await - before < 50);
+    assert_eq!(windows(&HistoryStore::open(volume.clone()).await), vec![2; 10_000]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -46,7 +71,7 @@ async fn every_stored_window_survives_a_power_cut() {
             }
             disk.cut_power();
         }
-        let traffic = HistoryStore::open(volume).await.state.topics[&topic(2)].traffic();
+        let traffic = traffic(&HistoryStore::open(volume).await, 2).unwrap();
         assert_eq!((traffic.bytes, traffic.skew()), (12 * 40, Some(1.5)));
     }
 }
@@ -81,8 +106,8 @@ async fn a_flip_of_any_byte_costs_the_history_or_nothing_and_never_gives_wrong_f
         file.write(at, vec![vec![byte ^ 4].into()]).await.unwrap();
 
         let mut reopened = HistoryStore::open(volume.clone()).await;
-        let found = reopened.state.topics.get(&topic(1)).map(History::traffic);
-        assert!(found.is_none_or(|found| found == history.state.topics[&topic(1)].traffic()));
+        let found = traffic(&reopened, 1);
+        assert!(found.is_none() || found == traffic(&history, 1));
         observe(&mut reopened, 2, &[1], &[10, 30]).await;
         assert_eq!(windows(&HistoryStore::open(volume).await), windows(&reopened));
     }

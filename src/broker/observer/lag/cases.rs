@@ -81,37 +81,49 @@ pub fn held_since(topic: &Topic, index: i32, offset: Offset) -> Option<Timestamp
     status.open_since().filter(|_| stands_at_it && bounds.last_stable < bounds.high_watermark)
 }
 
-/// The name of the oldest open transaction in each partition where a group stands at one.
-pub async fn name_transactions(
-    inboxes: &Inboxes,
-    catalog: &Snapshot,
-    cases: &[Case<'_>],
-) -> BTreeMap<PartitionId, String> {
-    let mut held = BTreeSet::new();
-    for Case { topic, lags, held_from_start, .. } in cases {
-        let waiting =
-            lags.iter().filter(|lag| held_since(topic, lag.id.index, lag.committed).is_some());
-        held.extend(waiting.map(|lag| lag.id));
-        held.extend(held_from_start.iter().map(|&index| PartitionId { topic: topic.id, index }));
+/// The id of each open transaction, by its producer, once the coordinators have been asked.
+#[derive(Default)]
+pub struct TransactionNames(Option<BTreeMap<i64, Arc<str>>>);
+
+impl TransactionNames {
+    /// The name of the oldest open transaction in each partition where a group stands at one.
+    pub async fn of(
+        &mut self,
+        inboxes: &Inboxes,
+        catalog: &Snapshot,
+        cases: &[Case<'_>],
+    ) -> BTreeMap<PartitionId, String> {
+        let mut held = BTreeSet::new();
+        for Case { topic, lags, held_from_start, .. } in cases {
+            let waiting =
+                lags.iter().filter(|lag| held_since(topic, lag.id.index, lag.committed).is_some());
+            held.extend(waiting.map(|lag| lag.id));
+            held.extend(
+                held_from_start.iter().map(|&index| PartitionId { topic: topic.id, index }),
+            );
+        }
+        if held.is_empty() {
+            return BTreeMap::new();
+        }
+        let questions = held.iter().map(|id| (*id, ()));
+        let oldest = |partition: &Partition, ()| partition.oldest_open_producer();
+        let producers = inboxes.gather_from_partitions(catalog, questions, oldest).await;
+        if self.0.is_none() {
+            let asking = inboxes.gather_from_coordinators(|all: &mut TransactionCoordinator, _| {
+                all.open_transactions()
+            });
+            self.0 = Some(BTreeMap::from_iter(asking.await.0));
+        }
+        // No coordinator knows of a hanging transaction.
+        let name = |producer| match self.0.as_ref().and_then(|ids| ids.get(&producer)) {
+            Some(id) => shortened(id.as_bytes()).to_string(),
+            None => format!("producer {producer}"),
+        };
+        held.into_iter()
+            .zip(producers)
+            .filter_map(|(id, producer)| Some((id, name(producer??))))
+            .collect()
     }
-    if held.is_empty() {
-        return BTreeMap::new();
-    }
-    let questions = held.iter().map(|id| (*id, ()));
-    let oldest = |partition: &Partition, ()| partition.oldest_open_producer();
-    let producers = inboxes.gather_from_partitions(catalog, questions, oldest).await;
-    let asking = inboxes
-        .gather_from_coordinators(|all: &mut TransactionCoordinator, _| all.open_transactions());
-    let ids = BTreeMap::from_iter(asking.await.0);
-    // No coordinator knows of a hanging transaction.
-    let name = |producer| match ids.get(&producer) {
-        Some(id) => shortened(id.as_bytes()).to_string(),
-        None => format!("producer {producer}"),
-    };
-    held.into_iter()
-        .zip(producers)
-        .filter_map(|(id, producer)| Some((id, name(producer??))))
-        .collect()
 }
 
 /// Fills in the traffic of the cases in which a partition may be hot. Each topic is counted once for

@@ -18,7 +18,7 @@ use crate::coordinator::lag::*;
 
 /// What the shards have told of all cases together.
 pub struct Evidence<'a> {
-    pub readers: Readers<'a>,
+    pub readers: &'a mut Readers,
     /// The name of the oldest open transaction in each partition where a group stands at one.
     pub transactions: BTreeMap<PartitionId, String>,
     pub now: Instant,
@@ -175,7 +175,7 @@ impl<'a> GroupFacts<'a> {
             Reader::Member(at) => {
                 let member = &self.group.consumers.members[at];
                 let seen = match readers.of_member(member, topic) {
-                    Some(fetches) => self.unnamed(fetches, now),
+                    Some(fetches) => self.unnamed(&fetches, now),
                     None => Consumer { has_stopped_fetching: true, ..Consumer::default() },
                 };
                 let [id, client_id] = [&member.id, &member.client_id]
@@ -186,14 +186,14 @@ impl<'a> GroupFacts<'a> {
                 let client = readers.connection(connection)?;
                 let client_id = client.name.id.to_string();
                 let id = format!("{client_id}@{}", client.address);
-                Consumer { id, client_id, ..self.unnamed(readers.beside(client, topic)?, now) }
+                Consumer { id, client_id, ..self.unnamed(&readers.beside(&client, topic)?, now) }
             }
             // It is only a guess that any of these reads for the group, so none is named.
             Reader::Unseen => {
                 let fetches = readers.of_non_members(topic)?;
                 let mut seen =
-                    Consumer { has_stopped_fetching: false, ..self.unnamed(fetches, now) };
-                if fetches.quota.is_some() && !fetches.are_one_client {
+                    Consumer { has_stopped_fetching: false, ..self.unnamed(&fetches, now) };
+                if fetches.quota().is_some() && !fetches.are_one_client {
                     seen.throttling = Throttling::Unknown;
                 }
                 seen
@@ -202,12 +202,12 @@ impl<'a> GroupFacts<'a> {
         Some(Consumer { moved, ..consumer })
     }
 
-    fn unnamed(&self, fetches: Fetches<'_>, now: Instant) -> Consumer {
+    fn unnamed(&self, fetches: &Fetches, now: Instant) -> Consumer {
         Consumer {
             has_stopped_fetching: !fetches.any_is_active,
             reads_committed: fetches.reads_committed,
             throttling: fetches
-                .quota
+                .quota()
                 .map_or(Throttling::NoQuota, |quota| self.throttling(quota, now)),
             ..Consumer::default()
         }

@@ -12,19 +12,12 @@ use crate::coordinator::lag::Progress;
 use crate::coordinator::{ConsumerId, GroupReport, LostRecords};
 use crate::storage::Partition;
 
-/// How much [`gather`] finds out.
+/// How much [`measure`] finds out.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
     Metrics,
     /// Also the lag in bytes and each partition's owner, which only `/advice` needs.
     Advice,
-}
-
-/// Every group's lag, sorted by the group's name.
-pub struct LagReport {
-    pub groups: Vec<GroupLag>,
-    /// How many coordinators did not answer. A whole shard that did not counts as one.
-    pub unanswered: usize,
 }
 
 pub struct GroupLag {
@@ -58,14 +51,6 @@ pub struct PartitionLag {
     pub(super) progress: Progress,
     /// The connection or the producer that committed the offset, if that was no member.
     pub(super) standalone: Option<ConsumerId>,
-}
-
-pub async fn gather(inboxes: &Inboxes, catalog: &Snapshot, detail: Detail) -> LagReport {
-    let with_owners = detail == Detail::Advice;
-    let asking = inboxes.gather_from_groups(move |groups, cx| groups.reports(cx, with_owners));
-    let (mut reports, unanswered) = asking.await;
-    reports.sort_unstable_by(|a, b| a.group.cmp(&b.group));
-    LagReport { groups: measure(inboxes, catalog, reports, detail).await, unanswered }
 }
 
 /// The lag of each of these groups.

@@ -6,6 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use tokio::task::coop::consume_budget;
@@ -16,13 +17,14 @@ use crate::coordinator::ConsumerId;
 use crate::coordinator::group::MemberReport;
 use crate::storage::Isolation;
 
-pub struct Readers<'a> {
+#[derive(Default)]
+pub struct Readers {
     /// Each connection under its own id, and under that of the member which uses it.
-    by_consumer: HashMap<ConsumerId, &'a ClientReport>,
+    by_consumer: HashMap<ConsumerId, Rc<ClientReport>>,
     /// The connections that have fetched. Each is in several lists.
-    fetchers: HashMap<Owner, Vec<&'a ClientReport>>,
+    fetchers: HashMap<Owner, Vec<Rc<ClientReport>>>,
     /// The answers so far, since thousands of consumers may be alike.
-    known: HashMap<(Owner, Uuid), Option<Fetches<'a>>>,
+    known: HashMap<(Owner, Uuid), Option<Fetches>>,
 }
 
 /// Whose connections are meant.
@@ -35,15 +37,22 @@ enum Owner {
 }
 
 /// What some connections that read a topic have in common.
-#[derive(Clone, Copy)]
-pub struct Fetches<'a> {
+#[derive(Clone)]
+pub struct Fetches {
     /// Whether they all have one user, client id and address.
     pub are_one_client: bool,
     pub any_is_active: bool,
     /// It is `None` if they differ.
     pub reads_committed: Option<bool>,
+    /// The one that is throttled most, if any has a quota.
+    most_throttled: Option<Rc<ClientReport>>,
+}
+
+impl Fetches {
     /// The quota of the one that is throttled most.
-    pub quota: Option<&'a FetchQuota>,
+    pub fn quota(&self) -> Option<&FetchQuota> {
+        self.most_throttled.as_ref()?.quota.as_ref()
+    }
 }
 
 impl Owner {
@@ -53,14 +62,15 @@ impl Owner {
     }
 }
 
-impl<'a> Readers<'a> {
-    pub async fn new(clients: &'a [ClientReport]) -> Self {
+impl Readers {
+    pub async fn new(clients: impl Iterator<Item = ClientReport>) -> Self {
+        let clients = Vec::from_iter(clients.map(Rc::new));
         let mut by_consumer = HashMap::new();
         let mut members = HashSet::new();
-        for client in clients {
-            by_consumer.insert(ConsumerId(client.connection), client);
+        for client in &clients {
+            by_consumer.insert(ConsumerId(client.connection), client.clone());
             if let Some(member) = client.member {
-                by_consumer.insert(member, client);
+                by_consumer.insert(member, client.clone());
                 members.insert(Owner::of(client, true));
             }
             consume_budget().await;
@@ -70,7 +80,7 @@ impl<'a> Readers<'a> {
             let own = Owner::of(client, true);
             let outside = (!members.contains(&own)).then_some(Owner::NonMembers);
             for owner in [own, Owner::of(client, false)].into_iter().chain(outside) {
-                fetchers.entry(owner).or_default().push(client);
+                fetchers.entry(owner).or_default().push(client.clone());
             }
             consume_budget().await;
         }
@@ -78,14 +88,19 @@ impl<'a> Readers<'a> {
     }
 
     /// The connection on which a consumer speaks to its coordinator, if that is still open.
-    pub fn connection(&self, consumer: ConsumerId) -> Option<&'a ClientReport> {
-        self.by_consumer.get(&consumer).copied()
+    pub fn connection(&self, consumer: ConsumerId) -> Option<Rc<ClientReport>> {
+        self.by_consumer.get(&consumer).cloned()
+    }
+
+    /// The quotas under which the connections fetch.
+    pub fn quotas(&self) -> impl Iterator<Item = &FetchQuota> {
+        self.by_consumer.values().filter_map(|client| client.quota.as_ref())
     }
 
     /// How the member reads the topic. Like the next two, it is `None` if no connection does.
-    pub fn of_member(&mut self, member: &MemberReport, topic: Uuid) -> Option<Fetches<'a>> {
+    pub fn of_member(&mut self, member: &MemberReport, topic: Uuid) -> Option<Fetches> {
         if let Some(client) = self.connection(ConsumerId::member(&member.id)) {
-            return self.beside(client, topic);
+            return self.beside(&client, topic);
         }
         // Its user is unknown until its next heartbeat.
         let address = member.host.trim_start_matches('/').parse().ok()?;
@@ -94,29 +109,33 @@ impl<'a> Readers<'a> {
     }
 
     /// How the same client reads the topic, on this connection or on others.
-    pub fn beside(&mut self, client: &ClientReport, topic: Uuid) -> Option<Fetches<'a>> {
+    pub fn beside(&mut self, client: &ClientReport, topic: Uuid) -> Option<Fetches> {
         self.of(Owner::of(client, true), topic)
     }
 
-    pub fn of_non_members(&mut self, topic: Uuid) -> Option<Fetches<'a>> {
+    pub fn of_non_members(&mut self, topic: Uuid) -> Option<Fetches> {
         self.of(Owner::NonMembers, topic)
     }
 
-    fn of(&mut self, owner: Owner, topic: Uuid) -> Option<Fetches<'a>> {
-        *self.known.entry((owner, topic)).or_insert_with_key(|(owner, _)| {
-            let all = self.fetchers.get(owner)?.iter().copied();
+    fn of(&mut self, owner: Owner, topic: Uuid) -> Option<Fetches> {
+        let known = self.known.entry((owner, topic)).or_insert_with_key(|(owner, _)| {
+            let all = self.fetchers.get(owner)?.iter();
             let reading = Vec::from_iter(all.filter(|client| client.reads(topic)));
             let first = reading.first()?;
-            let is_first =
-                |other: &&ClientReport| other.name == first.name && other.address == first.address;
+            let is_first = |other: &&Rc<ClientReport>| {
+                other.name == first.name && other.address == first.address
+            };
             let agree = reading.iter().all(|other| other.isolation == first.isolation);
-            let quotas = reading.iter().filter_map(|client| client.quota.as_ref());
+            let shares =
+                reading.iter().filter_map(|&client| Some((client, client.quota.as_ref()?.share)));
+            let most_throttled = shares.max_by(|(_, a), (_, b)| a.total_cmp(b));
             Some(Fetches {
                 are_one_client: reading.iter().all(is_first),
                 any_is_active: reading.iter().any(|client| client.is_fetching),
                 reads_committed: agree.then_some(first.isolation == Some(Isolation::ReadCommitted)),
-                quota: quotas.max_by(|a, b| a.share.total_cmp(&b.share)),
+                most_throttled: most_throttled.map(|(client, _)| client.clone()),
             })
-        })
+        });
+        known.clone()
     }
 }
