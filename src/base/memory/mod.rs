@@ -1,55 +1,119 @@
-//! How a shard's share of `sapwood.memory.bytes` is divided, and how each part is counted.
+//! What `sapwood.memory.bytes` is used for. It is one budget for the process, from which each
+//! shard's uses borrow (`budget.rs`).
+//!
+//! Work reserves its memory before it allocates anything large. A shortage makes it wait, and never
+//! fails it. So that no two can wait for each other, nobody waits for a use while holding some of
+//! the same, and uses are taken in this order: frames, requests, reads, codecs, and then tails or
+//! responses.
 
+mod budget;
+#[cfg(test)]
+mod tests;
 pub mod wait_queue;
+mod waiters;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
 
-use tokio::sync::Notify;
-
+pub use self::budget::{Budget, Charge, SMALL_BYTES};
+use self::budget::{Pool, Share};
 pub use self::wait_queue::{MemoryPermit, WaitQueue};
 
-/// One shard's memory. Each use has a budget of its own, so none can starve another.
-#[derive(Clone)]
-pub struct Memory {
-    pub total: usize,
-    /// Requests that are being read, or are waiting to be served.
-    pub requests: Arc<Budget>,
+/// However many shards there are, one of them may cache this much if the others leave it.
+const LEAST_CACHE_CEILING: usize = 16 << 20;
+/// What a batch needs besides its copies: a codec's usual window, and a frame of the journal.
+const WORKING_BYTES: usize = 12 << 20;
+
+/// Declares [`Memory`] from its uses. Each has its allowance, in percent of what the other uses
+/// leave. A cache also has a ceiling, in eighths of a shard's share.
+macro_rules! uses {
+    ($($(#[$doc:meta])* $name:ident: $percent:literal $(, at most $eighths:literal eighths)?;)*) => {
+        /// One shard's part of each use of memory.
+        #[derive(Clone)]
+        pub struct Memory {
+            pool: Arc<Pool>,
+            pub total: usize,
+            $($(#[$doc])* pub $name: Arc<Budget>,)*
+        }
+
+        impl Memory {
+            /// Makes a budget of `bytes` for the process, and each shard's view of it.
+            pub fn for_shards(bytes: usize, shards: usize) -> Vec<Self> {
+                let ceiling = |eighths: usize| (bytes / shards / 8 * eighths).max(LEAST_CACHE_CEILING);
+                let shares = [$(
+                    Share { percent: $percent, shard_bytes: usize::MAX $(.min(ceiling($eighths)))? }
+                ),*];
+                let pool = Pool::new(bytes, shards, shares.into_iter());
+                let view = |_| {
+                    let mut budgets = (0..).map(|index| pool.budget(index));
+                    $(let $name = budgets.next().expect("the range has no end");)*
+                    Self { pool: pool.clone(), total: bytes / shards, $($name),* }
+                };
+                (0..shards).map(view).collect()
+            }
+
+            fn budgets(&self) -> impl Iterator<Item = &Arc<Budget>> {
+                [$(&self.$name),*].into_iter()
+            }
+        }
+    };
+}
+
+uses! {
+    /// The tasks and TLS buffers of connections. They are charged, and never wait.
+    connections: 12;
+    /// Frames that are still arriving, and that have memory only for what has come so far.
+    growing_frames: 25;
+    /// Frames from clients whose earlier ones came quickly.
+    proven_frames: 20;
+    /// Other frames that have begun to come quickly.
+    quick_frames: 20;
+    /// Frames that would fill one of the other uses for frames.
+    large_frames: 25;
+    /// Frames that come slowly.
+    slow_frames: 50;
+    /// Requests that have arrived, until they have been served.
+    requests: 33;
     /// Recently appended bytes, both unwritten and cached.
-    pub tails: Arc<Budget>,
+    tails: 38, at most 3 eighths;
     /// Bytes read from disk, until they have been sent.
-    pub reads: Arc<Budget>,
-    /// Responses that a client has yet to take.
-    pub responses: Arc<Budget>,
-    /// Fetch sessions. This budget comes on top of `total`.
-    pub sessions: Arc<Budget>,
+    reads: 33, at most 2 eighths;
+    /// Responses that are being made or sent.
+    responses: 33;
+    /// What is left of responses that their clients are slow to take.
+    slow_responses: 12;
+    /// Fetch sessions.
+    sessions: 6;
     /// The windows and buffers of codecs, while they work on a batch.
-    pub codecs: Arc<Budget>,
+    codecs: 25;
     /// The keys and buffers of compaction.
-    pub compaction: Arc<Budget>,
-    /// What is remembered for clients: producers, transactional ids, groups and their offsets.
-    pub state: Arc<Budget>,
+    compaction: 50;
+    /// What is remembered for clients: producers, transactional ids, groups and their offsets. It is
+    /// charged, and never waits.
+    state: 50;
     /// The figures and pages of scrapes, until they have been sent.
-    pub scrapes: Arc<Budget>,
+    scrapes: 12;
 }
 
 impl Memory {
-    /// Divides `total` bytes into eighths. The eighth that no budget gets is for decompression.
-    pub fn new(total: usize) -> Self {
-        let eighths = |count| Budget::new(total / 8 * count, total / 4);
-        Self {
-            total,
-            requests: eighths(1),
-            tails: eighths(3),
-            reads: eighths(2),
-            responses: eighths(1),
-            sessions: Budget::new(total / 16, 0),
-            codecs: eighths(1),
-            compaction: eighths(2),
-            state: eighths(4),
-            scrapes: eighths(1),
-        }
+    /// A budget of `bytes` for a process with one shard.
+    pub fn new(bytes: usize) -> Self {
+        Self::for_shards(bytes, 1).remove(0)
+    }
+
+    /// The least budget that holds a batch of `bytes` on its whole way: in its request, in its tail,
+    /// in a reader's response, and in a codec. The number of shards makes no difference.
+    pub fn needed_for_batch(bytes: usize) -> usize {
+        3 * bytes + WORKING_BYTES
+    }
+
+    /// The process's budget.
+    pub fn whole(&self) -> usize {
+        self.pool.bytes
+    }
+
+    /// The process's budget, divided by the number of shards.
+    pub fn share(&self) -> usize {
+        self.pool.bytes / self.pool.shards
     }
 
     /// The largest request, in bytes, whatever `socket.request.max.bytes` allows.
@@ -83,126 +147,24 @@ impl Memory {
         self.total / 8
     }
 
-    /// How full the fuller of the budgets for requests and responses is. From 1 on, clients wait.
+    /// How full the fullest is of the uses that clients wait for. From 1 on, they do.
     ///
-    /// Tails and reads are left out because caches are normally full. When appends or reads must
-    /// wait for memory, that shows here as requests that pile up.
+    /// Tails and reads are left out because caches are normally full. When appends must wait for
+    /// memory, that shows here as requests that pile up.
     pub fn pressure(&self) -> f64 {
-        let share = |budget: &Budget| budget.used() as f64 / budget.limit() as f64;
-        share(&self.requests).max(share(&self.responses))
+        let frames =
+            [&self.proven_frames, &self.quick_frames, &self.large_frames, &self.slow_frames];
+        let budgets = frames.into_iter().chain([&self.requests, &self.responses]);
+        let fullness = |budget: &Arc<Budget>| {
+            let used = budget.used() as f64;
+            // A limit of nothing means that other shards have far too much.
+            if budget.limit() == 0 { 1.0 } else { used / budget.limit() as f64 }
+        };
+        budgets.map(fullness).fold(0.0, f64::max)
     }
 
+    /// What this shard has of all uses. It is more than its share while it borrows.
     pub fn used(&self) -> usize {
-        self.requests.used() + self.tails.used() + self.reads.used() + self.responses.used()
-    }
-}
-
-/// A soft limit on memory. A user waits until there is any room and then charges all that it needs,
-/// so the limit is exceeded by at most one charge, and nothing is ever too large to be served.
-pub struct Budget {
-    limit: usize,
-    used: AtomicUsize,
-    freed: Notify,
-    /// Admits a few large users at a time, where waking them all would far exceed the limit.
-    pub wait_queue: Arc<WaitQueue>,
-}
-
-impl Budget {
-    /// `overdraft` is how many bytes the wait queue admits at once.
-    fn new(limit: usize, overdraft: usize) -> Arc<Self> {
-        let freed = Notify::new();
-        Arc::new(Self { limit, used: 0.into(), freed, wait_queue: WaitQueue::new(overdraft) })
-    }
-
-    pub fn limit(&self) -> usize {
-        self.limit
-    }
-
-    pub fn used(&self) -> usize {
-        self.used.load(SeqCst)
-    }
-
-    pub fn has_room(&self) -> bool {
-        self.used() < self.limit
-    }
-
-    /// Waits until less than the limit is in use.
-    pub async fn room(&self) {
-        while !self.has_room() {
-            // Another thread may free memory between the test above and the wait.
-            let freed = self.freed.notified();
-            if !self.has_room() {
-                freed.await;
-            }
-        }
-    }
-
-    /// Waits until `bytes` may be taken, and counts them. One who needs more than the limit is
-    /// admitted alone.
-    pub async fn reserve(self: &Arc<Self>, bytes: usize) -> Charge {
-        self.room().await;
-        self.charge(bytes)
-    }
-
-    /// Counts `bytes` if they may be taken now.
-    pub fn try_reserve(self: &Arc<Self>, bytes: usize) -> Option<Charge> {
-        (self.used() + bytes <= self.limit).then(|| self.charge(bytes))
-    }
-
-    /// Counts `bytes` against the budget, whether or not it has room.
-    pub fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
-        let mut charge = Charge { budget: self.clone(), bytes: 0 };
-        charge.grow(bytes);
-        charge
-    }
-}
-
-/// Memory that counts against a budget until this is dropped, on any thread.
-pub struct Charge {
-    budget: Arc<Budget>,
-    bytes: usize,
-}
-
-impl Charge {
-    pub fn grow(&mut self, bytes: usize) {
-        self.bytes += bytes;
-        self.budget.used.fetch_add(bytes, SeqCst);
-    }
-
-    pub fn shrink(&mut self, bytes: usize) {
-        self.bytes -= bytes;
-        let Budget { limit, used, freed, .. } = &*self.budget;
-        let before = used.fetch_sub(bytes, SeqCst);
-        if before >= *limit && before - bytes < *limit {
-            freed.notify_waiters();
-        }
-    }
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.shrink(self.bytes);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::pin::pin;
-
-    use futures_util::FutureExt;
-
-    use super::*;
-
-    #[test]
-    fn a_waiter_goes_on_once_enough_is_given_back() {
-        let budget = Budget::new(100, 0);
-        let small = budget.charge(10);
-        let large = budget.charge(500);
-        let mut room = pin!(budget.room());
-        assert_eq!(room.as_mut().now_or_never(), None);
-        drop(small);
-        assert_eq!(room.as_mut().now_or_never(), None);
-        drop(large);
-        assert_eq!((room.now_or_never(), budget.used()), (Some(()), 0));
+        self.budgets().map(|budget| budget.used()).sum()
     }
 }

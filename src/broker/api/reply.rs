@@ -32,6 +32,8 @@ pub struct Arrival {
 pub struct Response {
     /// The buffers of one whole frame. There are none if the request gets no answer.
     pub pieces: Vec<Bytes>,
+    /// The bytes of `pieces` that already count against the budget for reads.
+    pub precharged_bytes: usize,
     /// The records in the response, which are counted once it has been sent.
     pub egress: Vec<Egress>,
     /// Each error code in the response, once, for the metrics.
@@ -90,7 +92,7 @@ impl Response {
     /// Encodes the response to the request that had `header`.
     pub(super) fn encode<R: Request>(header: RequestHeader, response: &R::Response) -> Self {
         let (pieces, errors) = encode_response::<R>(header, response);
-        Self { pieces, errors, egress: Vec::new(), disconnect: None }
+        Self { pieces, errors, ..Self::default() }
     }
 }
 

@@ -37,7 +37,7 @@ const PER_SHARD: [(Family, OfShard); 7] = [
     (Family("sapwood_memory_pressure_ratio", Gauge, "The fuller of the budgets for requests and for responses."), |_, memory| memory.pressure()),
     (Family("sapwood_shard_busy_seconds_total", Counter, "Time spent working rather than waiting."), |stats, _| stats.busy().as_secs_f64()),
     (Family("sapwood_memory_used_bytes", Gauge, "Memory in use for requests, responses and caches."), |_, memory| memory.used() as f64),
-    (Family("sapwood_memory_budget_bytes", Gauge, "The shard's share of sapwood.memory.bytes."), |_, memory| memory.total as f64),
+    (Family("sapwood_memory_budget_bytes", Gauge, "The shard's share of sapwood.memory.bytes."), |_, memory| memory.share() as f64),
     (Family("sapwood_cache_hits_total", Counter, "Reads served from a partition's tail in memory."), |stats, _| stats.cache_hits.get() as f64),
     (Family("sapwood_cache_misses_total", Counter, "Reads served from disk."), |stats, _| stats.cache_misses.get() as f64),
 ];

@@ -54,9 +54,9 @@ impl<'a> ResponseWriter<'a> {
         } else {
             self.arrivals.push(arrival);
         }
-        let bytes = response.pieces.iter().map(Bytes::len).sum();
+        let bytes: usize = response.pieces.iter().map(Bytes::len).sum();
         self.bytes += bytes;
-        self.charge.grow(bytes);
+        self.charge.grow(bytes.saturating_sub(response.precharged_bytes));
         self.pieces.extend(response.pieces.into_iter().filter(|piece| !piece.is_empty()));
         self.egress.extend(response.egress);
     }
@@ -92,7 +92,8 @@ impl<'a> ResponseWriter<'a> {
         for Arrival { api_key, at } in self.arrivals.drain(..) {
             shard.stats.requests.of(api_key).durations.observe_time(now - at);
         }
-        self.charge.shrink(std::mem::take(&mut self.bytes));
+        self.bytes = 0;
+        self.charge.resize(0);
         Ok(())
     }
 

@@ -33,7 +33,7 @@ use crate::storage::{FormerProducers, RecoveredPartition, Store, StoreEnv, recov
 #[derive(Clone, Copy)]
 pub struct ResourceLimits {
     pub shards: usize,
-    /// Each shard's memory, in bytes.
+    /// The process's memory budget, divided by the number of shards.
     pub shard_memory: usize,
     /// How many segment files each shard may keep open.
     pub shard_descriptors: usize,

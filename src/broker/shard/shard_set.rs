@@ -64,12 +64,13 @@ impl ShardSet {
         let mut set = Self { inboxes, stats: vec![], rings: 0, commands: vec![], threads: vec![] };
         let (progress, mut reports) = mpsc::channel(shards);
         let shared = SharedState::default();
-        for (index, inbox) in receivers.into_iter().enumerate() {
+        let memories = Memory::for_shards(plan.limits.shard_memory * shards, shards);
+        for (index, (inbox, memory)) in receivers.into_iter().zip(memories).enumerate() {
             let (command_sender, commands) = mpsc::unbounded_channel();
             let init = ShardInit {
                 index,
                 plan: plan.clone(),
-                memory: Memory::new(plan.limits.shard_memory),
+                memory,
                 stats: Arc::default(),
                 shared: shared.clone(),
                 journal_seed: rng.u64(..),

@@ -19,4 +19,4 @@ pub use error_code::ErrorCode;
 pub use frame::{Api, Request, RequestHeader, decode_response, encode_request, encode_response};
 pub use refusal::Refusal;
 pub use versioned::{Versioned, version_of};
-pub use wire::{DecodeError, Reader, Records, Wire};
+pub use wire::{DecodeError, Reader, Records, SHARE_FROM_BYTES, Wire};

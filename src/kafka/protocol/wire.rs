@@ -10,7 +10,7 @@ use crate::base::{Offset, Timestamp, Uuid};
 use crate::kafka::varint::{self, INT_BYTES};
 
 /// Records shorter than this are copied into the response: an `iovec` of their own costs more.
-const SHARE_FROM_BYTES: usize = 2048;
+pub const SHARE_FROM_BYTES: usize = 2048;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
