@@ -4,6 +4,7 @@
 //! cuts those beside a peer down to a check that they work. `docs/performance.md` has
 //! the rest. The disk's speed drifts, so cases take turns, and each figure is a median.
 
+mod applications;
 mod closed_loop;
 mod commands;
 mod daemon;

@@ -1,5 +1,7 @@
 //! The commands, timed as a user runs them, from the start of a shell's line to its end.
 
+mod growth;
+mod jobs;
 mod listings;
 mod records;
 
@@ -13,12 +15,16 @@ use crate::{Result, TURNS};
 pub fn run(scratch: &Path, is_named: &dyn Fn(&str) -> bool) -> Result<()> {
     let is_quick = is_named("quick");
     let turns = if is_quick { 1 } else { TURNS };
-    let is_wanted = |name| is_named(name) || !(is_named("records") || is_named("listings"));
+    let is_any_named = ["records", "listings", "jobs"].into_iter().any(is_named);
+    let is_wanted = |name| is_named(name) || !is_any_named;
     if is_wanted("records") {
         records::run(scratch, is_named)?;
     }
     if is_wanted("listings") {
         listings::run(scratch, turns, is_quick)?;
+    }
+    if is_wanted("jobs") {
+        jobs::run(scratch, is_quick)?;
     }
     Ok(())
 }
