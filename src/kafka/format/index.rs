@@ -26,27 +26,32 @@ pub fn put_time_entry(index: &mut Vec<u8>, base: Offset, timestamp: Timestamp, o
     index.put_u32((offset - base) as u32);
 }
 
+/// The last offset and the position in the entry at the front of `entry`.
+pub fn offset_entry(mut entry: &[u8], base: Offset) -> (Offset, Position) {
+    (base + entry.get_u32().into(), Position(entry.get_u32()))
+}
+
+pub fn time_entry(mut entry: &[u8], base: Offset) -> (Timestamp, Offset) {
+    (Timestamp(entry.get_i64()), base + entry.get_u32().into())
+}
+
 /// The last indexed batch that ends at or before `target`: its last offset and its position.
 pub fn offset_floor(index: &[u8], base: Offset, target: Offset) -> Option<(Offset, Position)> {
-    floor::<OFFSET_ENTRY_BYTES, _, _>(index, target, |mut entry| {
-        (base + entry.get_u32().into(), Position(entry.get_u32()))
-    })
+    floor::<OFFSET_ENTRY_BYTES, _, _>(index, target, |entry| offset_entry(entry, base))
 }
 
 /// The offset with which the log goes on at `position`, if a gap lies before it.
 pub fn after_gap(gaps: &[u8], base: Offset, position: Position) -> Option<Offset> {
-    let entry = floor::<OFFSET_ENTRY_BYTES, _, _>(gaps, position, |mut entry| {
-        let offset = base + entry.get_u32().into();
-        (Position(entry.get_u32()), offset)
+    let entry = floor::<OFFSET_ENTRY_BYTES, _, _>(gaps, position, |entry| {
+        let (offset, at) = offset_entry(entry, base);
+        (at, offset)
     });
     entry.filter(|(at, _)| *at == position).map(|(_, offset)| offset)
 }
 
 /// The last entry whose timestamp is at or before `target`.
 pub fn time_floor(index: &[u8], base: Offset, target: Timestamp) -> Option<(Timestamp, Offset)> {
-    floor::<TIME_ENTRY_BYTES, _, _>(index, target, |mut entry| {
-        (Timestamp(entry.get_i64()), base + entry.get_u32().into())
-    })
+    floor::<TIME_ENTRY_BYTES, _, _>(index, target, |entry| time_entry(entry, base))
 }
 
 /// The last of the `N`-byte entries whose key is at or before `target`, as its key and its value.
