@@ -277,6 +277,17 @@ groups:
           action: Look for a client that leaks connections, or else raise the hard limit.
           runbook: docs/operations.md#sapwooddescriptorshigh
 
+      - alert: SapwoodNearLimit
+        # Some limits begin to refuse their heaviest user at seven eighths.
+        expr: sapwood_limit_usage / sapwood_limit_max > 0.7
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its limit on {{ $labels.limit }}"
+          action: Look for a client that leaks them, or else raise the limit.
+          runbook: docs/operations.md#sapwoodnearlimit
+
       - alert: SapwoodTooFewPartitions
         # Only measured groups have this series. Internal topics must not grow.
         expr: |

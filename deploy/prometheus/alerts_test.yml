@@ -718,6 +718,33 @@ tests:
               action: Find the partition on the topics dashboard, and look for a hot key in it.
               runbook: docs/operations.md#sapwoodpartitionskew
 
+  - name: one of a broker's limits fills up
+    interval: 1m
+    input_series:
+      - series: sapwood_limit_usage{job="sapwood", instance="bad", limit="partitions"}
+        values: 71x15
+      - series: sapwood_limit_max{job="sapwood", instance="bad", limit="partitions"}
+        values: 100x15
+      - series: sapwood_limit_usage{job="sapwood", instance="bad", limit="acl_bytes"}
+        values: 690x15
+      - series: sapwood_limit_max{job="sapwood", instance="bad", limit="acl_bytes"}
+        values: 1000x15
+      # Full for a while, until the operator deletes some.
+      - series: sapwood_limit_usage{job="sapwood", instance="good", limit="partitions"}
+        values: 100x8 50x6
+      - series: sapwood_limit_max{job="sapwood", instance="good", limit="partitions"}
+        values: 100x15
+    alert_rule_test:
+      - {eval_time: 9m, alertname: SapwoodNearLimit, exp_alerts: []}
+      - eval_time: 10m
+        alertname: SapwoodNearLimit
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sapwood, instance: bad, limit: partitions}
+            exp_annotations:
+              summary: bad uses 71% of its limit on partitions
+              action: Look for a client that leaks them, or else raise the limit.
+              runbook: docs/operations.md#sapwoodnearlimit
+
   - name: a broker comes back without io_uring
     interval: 1m
     input_series:

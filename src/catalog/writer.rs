@@ -232,9 +232,7 @@ impl CatalogWriter {
             }
         }
         if let Some(charge) = &mut self.memory {
-            let [old, new] = [&*self.snapshot, &snapshot].map(limits::footprint);
-            charge.grow(new.saturating_sub(old));
-            charge.shrink(old.saturating_sub(new));
+            charge.resize(limits::footprint(&snapshot));
         }
         self.snapshot = Arc::new(snapshot);
         Ok(true)

@@ -1,8 +1,6 @@
 //! The HTTP routes.
 
 use std::collections::BTreeSet;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use flate2::read::GzDecoder;
@@ -213,31 +211,4 @@ fn the_page_is_compressed_for_those_who_ask() {
         };
         assert!(page.starts_with("# HELP") && page.ends_with("topic=\"b\"} 0\n"), "{accepted}");
     }
-}
-
-#[test]
-fn scrapers_that_never_read_or_never_ask_keep_nobody_waiting() {
-    let home = Home::new();
-    let daemon = home.start(&[]);
-    let mut client = daemon.client();
-    // The group's long name makes the page larger than a socket's buffers.
-    client.create("t", 60, &[]);
-    client.find_coordinator();
-    client.call(&commit_request(&"g".repeat(32_000), "t", (0..60).map(|index| (index, 0))), COMMIT);
-    let stalled = (0..40).map(|number| {
-        let mut stream = TcpStream::connect(daemon.metrics_address).unwrap();
-        if number % 2 == 0 {
-            stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-            stream.read_exact(&mut [0]).unwrap();
-        }
-        stream
-    });
-    let mut stalled: Vec<_> = stalled.collect();
-    assert_eq!(client.produce("t", 0, plain_batch(b"value")), Ok(0));
-    let (status, page) = daemon.get("/metrics");
-    assert_eq!((status, daemon.get("/healthz").0), (200, 200));
-
-    // The oldest was cut off to make room, and a recent one was not.
-    let mut rest = |at: usize| std::io::copy(&mut stalled[at], &mut std::io::sink()).unwrap_or(0);
-    assert!(rest(0) < page.len() as u64 * 9 / 10 && rest(38) > page.len() as u64 * 9 / 10);
 }

@@ -34,17 +34,17 @@ families! {
 #[rustfmt::skip]
 const PER_SHARD: [(Family, OfShard); 7] = [
     (Family("sapwood_disk_stalled_seconds", Gauge, "Time that writes and syncs have waited with none ending."), |stats, _| stats.disk.stall.length().as_secs_f64()),
-    (Family("sapwood_memory_pressure_ratio", Gauge, "The fuller of the budgets for requests and for responses."), |_, memory| memory.pressure()),
+    (Family("sapwood_memory_pressure_ratio", Gauge, "How full the fullest is of the uses of memory that clients wait for."), |_, memory| memory.pressure()),
     (Family("sapwood_shard_busy_seconds_total", Counter, "Time spent working rather than waiting."), |stats, _| stats.busy().as_secs_f64()),
-    (Family("sapwood_memory_used_bytes", Gauge, "Memory in use for requests, responses and caches."), |_, memory| memory.used() as f64),
-    (Family("sapwood_memory_budget_bytes", Gauge, "The shard's share of sapwood.memory.bytes."), |_, memory| memory.share() as f64),
+    (Family("sapwood_memory_used_bytes", Gauge, "What the shard has of the memory budget, with what it has borrowed."), |_, memory| memory.used() as f64),
+    (Family("sapwood_memory_budget_bytes", Gauge, "sapwood.memory.bytes, divided by the number of shards."), |_, memory| memory.share() as f64),
     (Family("sapwood_cache_hits_total", Counter, "Reads served from a partition's tail in memory."), |stats, _| stats.cache_hits.get() as f64),
     (Family("sapwood_cache_misses_total", Counter, "Reads served from disk."), |stats, _| stats.cache_misses.get() as f64),
 ];
 
 /// Counters that are summed over the shards, each with its `reason` label if it has one.
 #[rustfmt::skip]
-const TOTALS: [(Family, Option<&str>, Total); 8] = [
+const TOTALS: &[(Family, Option<&str>, Total)] = &[
     (Family("sapwood_connections", Gauge, "Open client connections."), None, |stats| &stats.connections),
     (ROLLS, Some("size"), |stats| &stats.rolls_by_size),
     (ROLLS, Some("time"), |stats| &stats.rolls_by_time),
@@ -52,6 +52,7 @@ const TOTALS: [(Family, Option<&str>, Total); 8] = [
     (DELETED, Some("size"), |stats| &stats.deleted_by_size),
     (DELETED, Some("time"), |stats| &stats.deleted_by_time),
     (Family("sapwood_compactions_total", Counter, "Passes of compaction that have been completed."), None, |stats| &stats.compactions),
+    (Family("sapwood_compaction_spilled_bytes_total", Counter, "Bytes that compaction has written to temporary files, because its keys did not fit in memory."), None, |stats| &stats.compaction_spilled_bytes),
     (Family("sapwood_recovery_set_aside_bytes_total", Counter, "Bytes of unfinished writes that start-up left out, and copied aside."), None, |stats| &stats.bytes_set_aside),
 ];
 
@@ -70,7 +71,7 @@ pub fn add_to(page: &mut Page, sources: &PageSources, space: Option<&Space>) {
             page.add(family, &[("shard", index.into())], value(stats, memory));
         }
     }
-    for (family, reason, count) in TOTALS {
+    for (family, reason, count) in TOTALS.iter().copied() {
         let label = reason.map(|reason| ("reason", reason.into()));
         page.add(family, label.as_slice(), sources.total(count));
     }

@@ -1,5 +1,7 @@
 //! The answers to why a group is behind, and the words for them.
 
+use serde::{Deserialize, Serialize};
+
 use crate::kafka::protocol::messages::group_lag::LagCause;
 
 /// The six causes. If a group has several, the first is the one to act on.
@@ -14,7 +16,7 @@ pub enum Cause {
 }
 
 /// What has been observed. Of two reasons with one cause and subject, the first is reported.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Reason {
     RecordsLost,
     NoMember,
@@ -32,7 +34,7 @@ pub enum Reason {
 }
 
 /// One reason, and the partitions of a topic to which it applies.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     pub reason: Reason,
     /// What is at fault: a member's id, a partition's number, a quota's entity or a transactional

@@ -12,6 +12,8 @@ use crate::kafka::protocol::messages::configs::*;
 
 /// Describing thousands of resources without yielding would hold up the shard's appends.
 const YIELD_AFTER_RESOURCES: usize = 32;
+/// The memory of a described setting with a short value and a synonym.
+const USUAL_SETTING_BYTES: usize = 256;
 /// `PASSWORD` in Kafka's `ConfigType`.
 const PASSWORD_TYPE: i8 = 9;
 
@@ -19,13 +21,13 @@ pub async fn describe_configs(
     cx: Rc<Context>,
     request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
-    let budget = &cx.shard.memory.responses;
-    budget.room().await;
+    // A few bytes of request stand for kilobytes of settings, so the total has a limit, and repeats
+    // are dropped. Each GiB of the budget has room for about 80,000 topics.
+    let limit = cx.shard.memory.whole() / 2;
+    let expected = request.resources.iter().map(expected_footprint).sum::<usize>().min(limit);
+    let mut charge = cx.shard.memory.responses.reserve(expected).await;
     let catalog = cx.shard.catalog();
-    let mut charge = budget.charge(0);
-    // A few bytes of request stand for kilobytes of settings, so the total has a limit, and
-    // repeats are dropped. The default has room for 10,000 topics.
-    let mut room = cx.shard.memory.max_request_bytes();
+    let mut bytes = 0;
     let mut seen = BTreeSet::new();
     let mut resources = Vec::new();
     let queries = request.resources.iter();
@@ -33,20 +35,21 @@ pub async fn describe_configs(
         queries.filter(|query| seen.insert((query.resource_type, &query.name, &query.keys)))
     {
         let too_many = "Describe fewer resources at a time, or raise sapwood.memory.bytes.";
-        let mut outcome = match room {
-            0 => Err(Refusal::new(ErrorCode::POLICY_VIOLATION, too_many)),
-            _ => settings(&catalog, query, &request),
+        let mut outcome = if bytes < limit {
+            settings(&catalog, query, &request)
+        } else {
+            Err(Refusal::new(ErrorCode::POLICY_VIOLATION, too_many))
         };
         let configs = outcome.as_mut().map(std::mem::take).unwrap_or_default();
-        let bytes = configs.iter().map(footprint).sum();
-        room = room.saturating_sub(bytes);
-        charge.grow(bytes);
+        bytes += configs.iter().map(footprint).sum::<usize>();
+        charge.resize(bytes.max(expected));
         let (error, error_message) = code_and_message(outcome);
         let ConfigQuery { resource_type, name, .. } = query.clone();
         resources.push(DescribedResource { error, error_message, resource_type, name, configs });
-        // Once the budget is spent the loop no longer yields, so that only one response at a time
-        // can grow beyond it.
-        if resources.len() % YIELD_AFTER_RESOURCES == 0 && budget.has_room() {
+        // A response that has outgrown both its reservation and the budget no longer yields, so that
+        // only one at a time can do so.
+        let fits = bytes <= expected || cx.shard.memory.responses.has_room();
+        if resources.len() % YIELD_AFTER_RESOURCES == 0 && fits {
             tokio::task::yield_now().await;
         }
     }
@@ -117,6 +120,17 @@ fn type_number(kind: ConfigType) -> i8 {
         ConfigType::Ratio => 6,
         ConfigType::AnyOf(_) | ConfigType::List(_) => 7,
     }
+}
+
+/// About the memory that the answer to `query` will take.
+fn expected_footprint(query: &ConfigQuery) -> usize {
+    let all = match query.resource_type {
+        resource::TOPIC => table::TOPIC.len(),
+        resource::GROUP => table::GROUP.len(),
+        _ => table::ALL_BROKER.len(),
+    };
+    let named = query.keys.as_ref().map(Vec::len).filter(|count| *count > 0);
+    named.map_or(all, |named| named.min(all)) * USUAL_SETTING_BYTES
 }
 
 /// The memory that a described setting takes.

@@ -116,7 +116,7 @@ async fn a_flip_of_any_byte_costs_the_history_or_nothing_and_never_gives_wrong_f
 /// The sizes that `docs/partition-planning.md` states. Every partition takes 1 MB/s.
 #[tokio::test(start_paused = true)]
 async fn ten_thousand_partitions_stay_within_the_stated_size() {
-    for (topics, most) in [(100, 8_000_000), (10_000, 40_000_000)] {
+    for (topics, most) in [(100, 8_000_000), (10_000, 20_000_000)] {
         let (_, volume) = fresh(0).await;
         let mut history = HistoryStore::open(volume.clone()).await;
         let ids = Vec::from_iter(0..topics);
