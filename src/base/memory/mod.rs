@@ -126,11 +126,6 @@ impl Memory {
         self.total / 32
     }
 
-    /// The most bytes that a Fetch returns, beyond its first batch.
-    pub fn max_fetch_bytes(&self) -> usize {
-        self.total / 16
-    }
-
     /// The most bytes that compaction's map of keys may borrow from the budget for tails.
     pub fn max_key_map_bytes(&self) -> usize {
         self.total / 8

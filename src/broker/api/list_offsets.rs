@@ -15,6 +15,10 @@ use crate::kafka::protocol::ErrorCode;
 use crate::kafka::protocol::messages::list_offsets::*;
 use crate::storage::{Isolation, ReadError, TimeSearch};
 
+/// How many of a request's partitions a shard searches at one time. A search by time waits for
+/// several reads, one after another.
+const LOOK_UPS_AT_ONCE: usize = 16;
+
 /// The timestamp, offset and leader epoch that a look-up has found, or `None` if no record matches.
 type Found = Result<Option<(Timestamp, Offset, i32)>, ErrorCode>;
 
@@ -51,7 +55,7 @@ pub async fn list_offsets(
     }
     let look_up_all = async |shard: &Shard, queries: Vec<_>| {
         let each = |(route, timestamp, isolation)| look_up(shard, route, timestamp, isolation);
-        stream::iter(queries).then(each).collect().await
+        stream::iter(queries).map(each).buffered(LOOK_UPS_AT_ONCE).collect().await
     };
     for (place, found) in gather(&cx.shard, &queries.0, look_up_all).await {
         let answer = &mut topics[place.topic].partitions[place.partition];

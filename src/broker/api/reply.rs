@@ -6,6 +6,7 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use tokio::time::Instant;
 
+use super::fetch::RecordSource;
 use crate::base::metrics::PartitionStats;
 use crate::kafka::protocol::messages::{ProduceRequest, SERVED_FROM, find_api};
 use crate::kafka::protocol::{DecodeError, ErrorCode, Request, RequestHeader, encode_response};
@@ -47,6 +48,8 @@ pub struct Egress {
     pub(super) stats: Arc<PartitionStats>,
     pub(super) bytes: usize,
     pub(super) records: u64,
+    /// It is `None` if the records are not one run of bytes in one segment.
+    pub(super) source: Option<RecordSource>,
 }
 
 /// Why the broker closes a connection.

@@ -3,7 +3,8 @@
 //!
 //! Each partition of a session is either *due*, and read by the next fetch, or *idle*. An idle
 //! partition is skipped until an append marks it ready or the consumer names it, so a fetch costs
-//! only what its active partitions do.
+//! only what its active partitions do. If far more are due than a response can hold, a fetch reads
+//! only those whose turn is near.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -31,6 +32,9 @@ const ENTRY_BYTES: usize = 320;
 /// from evicting each other in turn when there is not room for them all.
 const EVICT_AFTER: Duration = Duration::from_secs(120);
 
+/// A fetch always reads this many of the partitions that are due.
+const MIN_REACH: usize = 1024;
+
 /// The fetch sessions of one shard's connections. A connection has at most one.
 pub struct FetchSessions {
     budget: Arc<Budget>,
@@ -48,6 +52,8 @@ pub struct FetchSession {
     slots: FxHashMap<(TopicKey, i32), usize>,
     /// The slots that are due, in the order in which they are read.
     due: Vec<usize>,
+    /// How many of those the next fetch reads. It has no limit unless the last response was full.
+    reach: usize,
     ready_set: Arc<ReadySet>,
     charge: Charge,
 }
@@ -111,6 +117,8 @@ impl FetchSessions {
     pub fn put_back(&self, connection: u64, mut session: FetchSession) {
         session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
         self.unused.borrow_mut().insert(connection, (session, Instant::now()));
+        // The limit falls when others need the memory.
+        self.make_room();
     }
 
     pub fn close(&self, connection: u64) {
@@ -133,7 +141,8 @@ impl FetchSession {
     fn new(uses_topic_ids: bool, charge: Charge) -> Self {
         let (entries, slots, due, ready_set) = Default::default();
         let id = fastrand::i32(1..);
-        Self { id, next_epoch: 0, uses_topic_ids, entries, slots, due, ready_set, charge }
+        let reach = usize::MAX;
+        Self { id, next_epoch: 0, uses_topic_ids, entries, slots, due, reach, ready_set, charge }
     }
 
     /// Adds, changes and forgets partitions as the request says. Returns `false` if there is no
@@ -145,7 +154,7 @@ impl FetchSession {
                 if let Some(&slot) = self.slots.get(&(topic.clone(), asked.index)) {
                     self.entries[slot].asked = asked;
                     self.mark_due(slot);
-                } else if make_room() {
+                } else if self.entries.len() < self.entries.capacity() || make_room() {
                     self.add(topic.clone(), asked);
                 } else {
                     return false;
@@ -162,7 +171,9 @@ impl FetchSession {
                 }
             }
         }
-        self.due.retain(|slot| self.entries.contains(*slot));
+        if !request.forgotten_topics.is_empty() {
+            self.due.retain(|slot| self.entries.contains(*slot));
+        }
         true
     }
 
@@ -192,11 +203,12 @@ impl FetchSession {
         self.ready_set.clone()
     }
 
-    /// Makes the `ready_slots` due, after those that already are. Returns all the partitions that
-    /// are due, in the form of a request.
+    /// Makes the `ready_slots` due, after those that already are. Returns the partitions that
+    /// the fetch is to read, in the form of a request.
     pub fn due_topics(&mut self, ready_slots: Vec<usize>) -> Vec<FetchTopic> {
         ready_slots.into_iter().for_each(|slot| self.mark_due(slot));
-        let runs = self.due.chunk_by(|a, b| self.entries[*a].topic == self.entries[*b].topic);
+        let runs =
+            self.due_slots().chunk_by(|a, b| self.entries[*a].topic == self.entries[*b].topic);
         let topic = |slots: &[usize]| {
             let (name, id) = self.entries[slots[0]].topic.as_ref().clone();
             let partitions = slots.iter().map(|slot| self.entries[*slot].asked.clone()).collect();
@@ -207,7 +219,16 @@ impl FetchSession {
 
     /// The slot of each partition of [`Self::due_topics`], in the same order.
     pub fn due_slots(&self) -> &[usize] {
-        &self.due
+        &self.due[..self.due.len().min(self.reach)]
+    }
+
+    /// Whether [`Self::due_topics`] has left out some that are due. The fetch must then not wait.
+    pub fn has_left_out(&self) -> bool {
+        self.due.len() > self.reach
+    }
+
+    pub fn leave_out_none(&mut self) {
+        self.reach = usize::MAX;
     }
 
     /// Takes a subscription from a fetch's last round. If it has a slot, that partition becomes
@@ -222,7 +243,8 @@ impl FetchSession {
     /// not know yet, and works out what is due next.
     pub fn finish_fetch(&mut self, response: &mut FetchResponse) {
         let mut slots = std::mem::take(&mut self.due).into_iter();
-        // Partitions that got records go last, so that a limit on the response starves none.
+        // Partitions that got records or an error go last, so that a limit on the response starves
+        // none.
         let mut served = Vec::new();
         response.topics.retain_mut(|topic| {
             topic.partitions.retain(|answer| {
@@ -230,7 +252,8 @@ impl FetchSession {
                 let entry = &mut self.entries[slot];
                 let has_records = !answer.records.0.is_empty();
                 if entry.idle.is_none() {
-                    let queue = if has_records { &mut served } else { &mut self.due };
+                    let is_served = has_records || answer.error.is_error();
+                    let queue = if is_served { &mut served } else { &mut self.due };
                     queue.push(slot);
                 }
                 let bounds =
@@ -241,7 +264,9 @@ impl FetchSession {
             });
             !topic.partitions.is_empty()
         });
-        self.due.append(&mut served);
+        let was_full = !self.due.is_empty() && !served.is_empty();
+        self.reach = if was_full { MIN_REACH.max(2 * served.len()) } else { usize::MAX };
+        self.due.extend(slots.chain(served));
         response.session_id = self.id;
     }
 }
@@ -250,11 +275,43 @@ impl FetchSession {
 mod tests {
     use super::*;
     use crate::base::memory::Memory;
+    use crate::kafka::protocol::Records;
 
     fn request(session_id: i32, session_epoch: i32, indexes: std::ops::Range<i32>) -> FetchRequest {
         let partitions = indexes.map(|index| FetchPartition { index, ..Default::default() });
         let topics = vec![FetchTopic { partitions: partitions.collect(), ..Default::default() }];
         FetchRequest { session_id, session_epoch, topics, ..Default::default() }
+    }
+
+    /// Serves the first `count` partitions that are due. Returns how many the fetch has read, and the
+    /// indexes of those that it has served.
+    fn serve(session: &mut FetchSession, count: usize) -> (usize, Vec<i32>) {
+        let due = session.due_topics(Vec::new()).remove(0).partitions;
+        let answer = |(at, asked): (usize, &FetchPartition)| {
+            let records = Records(Vec::from_iter((at < count).then(|| "batch".into())));
+            FetchedPartition { index: asked.index, records, ..Default::default() }
+        };
+        let partitions = due.iter().enumerate().map(answer).collect();
+        let topics = vec![FetchedTopic { partitions, ..Default::default() }];
+        session.finish_fetch(&mut FetchResponse { topics, ..Default::default() });
+        (due.len(), due.iter().take(count).map(|asked| asked.index).collect())
+    }
+
+    #[test]
+    fn full_responses_cost_the_same_however_many_partitions_are_due_and_each_gets_its_turn() {
+        let sessions = FetchSessions::new(Memory::new(1 << 30).sessions);
+        let mut session = sessions.take(1, &request(0, 0, 0..100_000), true).unwrap().unwrap();
+        let (read, mut served) = serve(&mut session, 500);
+        assert_eq!(read, 100_000);
+        for _ in 0..200 {
+            let (read, more) = serve(&mut session, 500);
+            assert_eq!(read, MIN_REACH);
+            served.extend(more);
+        }
+        assert!(served.into_iter().eq((0..100_000).chain(0..500)));
+        // The response had room for all that were read, so the next fetch goes further.
+        serve(&mut session, MIN_REACH);
+        assert!(!session.has_left_out());
     }
 
     #[tokio::test(start_paused = true)]

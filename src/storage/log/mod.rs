@@ -56,8 +56,8 @@ pub struct Log {
     /// See [`Bounds::deleted_end`](crate::storage::Bounds::deleted_end).
     deleted_end: Offset,
     known_age: KnownAge,
-    /// Counts the changes to the closed segments. A reader's place in one is valid only for the
-    /// generation in which it was found.
+    /// Counts the times that closed segments have been replaced. A reader's place in one is valid
+    /// only for the generation in which it was found.
     generation: u64,
     /// Whether the head has changed since the checkpointer last took it.
     is_dirty: bool,
@@ -390,7 +390,6 @@ impl Log {
     pub fn drop_oldest(&mut self, count: usize) {
         assert!(self.closed[count - 1].next <= self.start, "a segment is still readable");
         self.state.closed.drain(..count);
-        self.generation += 1;
     }
 
     /// Puts compaction's `outputs` in the place of the closed segments with the same offsets.

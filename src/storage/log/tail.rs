@@ -50,6 +50,8 @@ pub type ChunkSpan = Range<Position>;
 pub struct Slice {
     pub pieces: Vec<Bytes>,
     pub offsets: Range<Offset>,
+    /// Where the first byte is in the segment.
+    pub position: Position,
 }
 
 impl Tail {
@@ -179,6 +181,6 @@ impl Tail {
         } else {
             start_of(self.batches.partition_point(|(_, at)| *at <= most) - 1)
         };
-        Some(Slice { pieces: self.share(from..to), offsets: first..next })
+        Some(Slice { pieces: self.share(from..to), offsets: first..next, position: from })
     }
 }

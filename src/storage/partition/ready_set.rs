@@ -100,6 +100,9 @@ impl Subscribers {
         // Without this, the list of a partition that gets no appends would grow for ever.
         if self.0.len() == self.0.capacity() {
             self.0.retain(|subscriber| subscriber.subscription.strong_count() > 0);
+            // With room for as many again, the next sweep is as many additions away.
+            self.0.shrink_to(2 * self.0.len());
+            self.0.reserve_exact(self.0.len());
         }
         let slot = subscription.slot;
         self.0.push(Subscriber { subscription: Arc::downgrade(subscription), slot });
@@ -127,6 +130,25 @@ mod tests {
     use std::sync::Barrier;
 
     use super::*;
+
+    #[test]
+    fn thousands_of_fetches_that_come_and_go_do_not_each_sweep_the_list() {
+        let set = Arc::new(ReadySet::default());
+        let mut subscribers = Subscribers::default();
+        let mut waiting = std::collections::VecDeque::new();
+        let mut swept = 0;
+        for _ in 0..20_000 {
+            if waiting.len() == 4096 {
+                waiting.pop_front();
+            }
+            if subscribers.0.len() == subscribers.0.capacity() {
+                swept += subscribers.0.len();
+            }
+            waiting.push_back(set.subscription(None));
+            subscribers.add(waiting.back().unwrap());
+        }
+        assert!(swept <= 3 * 20_000 && subscribers.0.capacity() <= 2 * 4096, "{swept}");
+    }
 
     #[test]
     fn an_append_that_races_with_a_reset_is_either_listed_or_counted() {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::base::Timestamp;
+use crate::base::{Offset, Timestamp};
 use crate::kafka::format::transaction::Marker;
 use crate::kafka::format::{index, names};
 use crate::storage::checkpoint::{CheckpointRecord, Checkpointer};
@@ -41,6 +41,9 @@ impl IndexRebuild<'_> {
         let writer = Writer::lock(files, partition).await?;
         writer.write().await?;
         self.index_batches(&mut rebuilt, transactions.as_mut()).await?;
+        if self.has_pending_entry_without_time(base) {
+            rebuilt.index_max_timestamp();
+        }
         partition.log_mut().finish_rebuild(&mut rebuilt);
 
         let mut digests = partition.log().segment_of(base).indexes;
@@ -70,6 +73,20 @@ impl IndexRebuild<'_> {
         checkpointer.mark_dirty(partition);
         drop(writer);
         checkpointer.commit().await
+    }
+
+    /// Whether the first pending entry of the offset index came without one in the time index. It
+    /// then relies on the file's last time entry, which a clean stop may have added and which
+    /// look-ups by time need.
+    fn has_pending_entry_without_time(&self, base: Offset) -> bool {
+        let log = self.partition.log();
+        let pending = &log.head.active.pending;
+        let offsets = &pending[IndexKind::Offset];
+        let times = &pending[IndexKind::Time];
+        log.active().base == base
+            && !offsets.is_empty()
+            && !times.is_empty()
+            && index::offset_entry(offsets, base).0 < index::time_entry(times, base).1
     }
 
     /// Works out the transactions that were open when `segment` began, from the segments before it.

@@ -1,53 +1,52 @@
 //! Finding a record by its timestamp. Each segment's largest timestamp picks the segment, and its
-//! time index picks the place to start reading.
+//! indexes pick the place to start reading, a few KiB before the record.
 //!
-//! A segment's recorded largest timestamp is only an upper bound. The record that had it may lie
-//! before the log's start, or compaction may have removed it and left its batch's header.
+//! A segment's recorded largest timestamp is only an upper bound, and so are its index entries. The
+//! record that had one may lie before the log's start, or compaction may have removed it and left
+//! its batch's header. A search then reads on, and [notes](super::stretches) what it finds.
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::ops::Range;
 use std::rc::Rc;
-use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::fetched::ReadLimit;
+use super::fetched::{ReadKey, ReadLimit};
 use super::reader::Reader;
 use crate::base::{Offset, Timestamp};
-use crate::kafka::format::batch::{self, Header};
+use crate::kafka::format::batch::Header;
 use crate::kafka::format::compression::Decompressor;
-use crate::kafka::format::{index, names, record};
+use crate::kafka::format::{names, record};
 use crate::storage::partition::Partition;
-use crate::storage::segment::{IndexKind, Segment};
+use crate::storage::segment::Segment;
 use crate::storage::{ReadError, Refusal};
 
-const STEP: ReadLimit = ReadLimit { bytes: 128 << 10, at_least_one: true };
-const WAIT_FOR_MEMORY: Duration = Duration::from_millis(5);
+/// With Kafka's default index interval, the first read of a search is its last.
+const FIRST_STEP: ReadLimit = ReadLimit { bytes: 8 << 10, at_least_one: true };
+const STEP: ReadLimit = ReadLimit { bytes: 256 << 10, at_least_one: true };
 
-/// A record's timestamp and offset, if a record was found.
-type Found = Option<(Timestamp, Offset)>;
-/// Orders records as a search for the largest timestamp does: among equals, the first wins.
-type Rank = (Timestamp, Reverse<Offset>);
+/// A record's timestamp and offset.
+type Found = (Timestamp, Offset);
+
+/// What a search for a time has come to, in some range of offsets.
+enum Searched {
+    Found(Found),
+    /// Every record there is earlier, and none is later than this. It is `None` if there are none.
+    AtMost(Option<Timestamp>),
+}
 
 /// The part of a segment that consumers can read.
 struct LiveSegment {
+    base: Offset,
     offsets: Range<Offset>,
     /// No record in it has a later timestamp.
     max_timestamp: Timestamp,
 }
 
-impl LiveSegment {
-    fn best_possible(&self) -> Rank {
-        (self.max_timestamp, Reverse(self.offsets.start))
-    }
-}
-
-/// A batch, and the log's start when it was read. Its records before that are deleted.
-struct LiveBatch {
-    header: Header,
-    bytes: Bytes,
-    log_start: Offset,
+/// Orders records as a search for the largest timestamp does: among equals, the first wins.
+fn rank((timestamp, offset): Found) -> (Timestamp, Reverse<Offset>) {
+    (timestamp, Reverse(offset))
 }
 
 /// Look-ups in one partition. They go by offsets, which stay valid while segments are merged or
@@ -60,51 +59,45 @@ pub struct TimeSearch<'a> {
 
 impl TimeSearch<'_> {
     /// Finds the first readable record whose timestamp is at or after `target`.
-    pub async fn first_from(&self, target: Timestamp) -> Result<Found, ReadError> {
-        for segment in self.segments()?.into_iter().filter(|live| live.max_timestamp >= target) {
-            let mut found = None;
-            let from = self.seek(&segment, target).await?;
-            let visit = |batch: LiveBatch| {
-                if batch.header.max_timestamp >= target {
-                    found = self.best_in(&batch, |time| (time >= target).then_some(()))?;
-                }
-                Ok(found.is_some())
-            };
-            if self.scan_until(from..segment.offsets.end, visit).await? {
-                return Ok(found);
+    pub async fn first_from(&self, target: Timestamp) -> Result<Option<Found>, ReadError> {
+        for segment in self.segments()?.iter().filter(|live| live.max_timestamp >= target) {
+            let from = self.seek(segment, target).await?;
+            if let Searched::Found(found) = self.search(segment, from, target).await? {
+                return Ok(Some(found));
             }
         }
         Ok(None)
     }
 
     /// Finds the first of the readable records that have the largest timestamp.
-    pub async fn largest(&self) -> Result<Found, ReadError> {
+    pub async fn largest(&self) -> Result<Option<Found>, ReadError> {
+        let best_possible = |live: &LiveSegment| rank((live.max_timestamp, live.offsets.start));
         let mut segments = self.segments()?;
-        segments.sort_by_key(|segment| Reverse(segment.best_possible()));
-        let mut best: Option<(Rank, LiveBatch)> = None;
-        for segment in segments {
-            if best.as_ref().is_some_and(|(rank, _)| *rank >= segment.best_possible()) {
+        segments.sort_by_key(|segment| Reverse(best_possible(segment)));
+        let mut best = None;
+        for segment in &segments {
+            if best.map(rank) >= Some(best_possible(segment)) {
                 break;
             }
-            // The index leads straight to the record with the recorded timestamp. Only if that is
-            // gone does the search go on through the segment, and then through its earlier part.
-            let indexed = self.seek(&segment, segment.max_timestamp).await?;
-            for offsets in [indexed..segment.offsets.end, segment.offsets.start..indexed] {
-                let visit = |batch: LiveBatch| {
-                    let Some(time) = self.largest_in(&batch)? else { return Ok(false) };
-                    let rank = (time, Reverse(batch.header.base_offset));
-                    if best.as_ref().is_none_or(|(best, _)| rank > *best) {
-                        best = Some((rank, batch));
-                    }
-                    Ok(time >= segment.max_timestamp)
-                };
-                if self.scan_until(offsets, visit).await? {
-                    break;
-                }
+            let found = self.largest_in(segment).await?;
+            best = best.into_iter().chain(found).max_by_key(|found| rank(*found));
+        }
+        Ok(best)
+    }
+
+    /// The indexes lead straight to the record with the recorded timestamp. If that is gone, each
+    /// search of the whole segment gives a lower bound, until one is a record's.
+    async fn largest_in(&self, segment: &LiveSegment) -> Result<Option<Found>, ReadError> {
+        let mut target = segment.max_timestamp;
+        let mut from = self.seek(segment, target).await?;
+        loop {
+            match self.search(segment, from, target).await? {
+                Searched::Found(found) => return Ok(Some(found)),
+                Searched::AtMost(_) if from > segment.offsets.start => from = segment.offsets.start,
+                Searched::AtMost(Some(bound)) => target = bound,
+                Searched::AtMost(None) => return Ok(None),
             }
         }
-        let Some((_, batch)) = best else { return Ok(None) };
-        self.best_in(&batch, Some)
     }
 
     /// The segments that have readable offsets, oldest first.
@@ -115,6 +108,7 @@ impl TimeSearch<'_> {
         let active =
             Segment { next: end.offset, max_timestamp: end.max_timestamp, ..*log.active() };
         let live = log.closed.iter().chain([&active]).map(|segment| LiveSegment {
+            base: segment.base,
             offsets: segment.base.max(start)..segment.next,
             max_timestamp: segment.max_timestamp,
         });
@@ -124,74 +118,96 @@ impl TimeSearch<'_> {
     /// Gives an offset in `segment`, such that no earlier batch has a timestamp from `target` on.
     async fn seek(&self, segment: &LiveSegment, target: Timestamp) -> Result<Offset, ReadError> {
         let Range { start, end } = segment.offsets;
+        // Records without a timestamp have no entries in the time index.
+        if target <= Timestamp::NONE {
+            return Ok(start);
+        }
         let _segments_stay = self.partition.locks.closed_segments.read().await;
         self.partition.bounds()?;
         let base = self.partition.log().segment_of(start).base;
-        let floor = |entries: &[u8]| index::time_floor(entries, base, target);
-        let entry = self.reader.indexes.search(self.partition, base, IndexKind::Time, floor).await;
-        Ok(entry.map_or(start, |(_, offset)| offset.clamp(start, end)))
+        // Without its indexes, a search starts at the segment's first batch, and is only slower.
+        let indexed = self.reader.indexes.start_for_time(self.partition, base, target).await;
+        let indexed = indexed.inspect_err(|error| self.partition.warn(error));
+        Ok(indexed.map_or(start, |offset| offset.clamp(start, end)))
     }
 
-    /// Shows `visit` each batch that holds one of these offsets, until it answers `true`. Says
-    /// whether it did.
-    async fn scan_until(
+    /// Searches `segment` from the offset `next` on for the first record at or after `target`.
+    async fn search(
         &self,
-        Range { start: mut next, end }: Range<Offset>,
-        mut visit: impl FnMut(LiveBatch) -> Result<bool, ReadError>,
-    ) -> Result<bool, ReadError> {
+        segment: &LiveSegment,
+        mut next: Offset,
+        target: Timestamp,
+    ) -> Result<Searched, ReadError> {
+        let Self { reader, partition, .. } = *self;
+        let end = segment.offsets.end;
+        let mut limit = FIRST_STEP;
+        let mut largest = None;
         loop {
-            let log_start = self.partition.bounds()?.start;
-            next = next.max(log_start);
+            next = next.max(partition.bounds()?.start);
             if next >= end {
-                return Ok(false);
+                return Ok(Searched::AtMost(largest));
             }
-            let fetched = match self.reader.read(self.partition, next, STEP).await {
+            let key = ReadKey::of(partition, segment.base);
+            let known = reader.stretches.at(key, next);
+            if let Some(stretch) = known.filter(|stretch| stretch.max_timestamp < Some(target)) {
+                largest = largest.max(stretch.max_timestamp);
+                next = stretch.end;
+                continue;
+            }
+            let fetched = match reader.read(partition, next, limit).await {
                 // Retention has overtaken the search.
                 Err(ReadError::OutOfRange(_)) => continue,
                 fetched => fetched?,
             };
-            if fetched.bytes == 0 {
-                tokio::time::sleep(WAIT_FOR_MEMORY).await;
-            }
-            let all = Bytes::from(fetched.pieces.concat());
-            for (header, bytes) in batch::split(&all) {
-                let batch = LiveBatch { header, bytes: all.slice_ref(bytes), log_start };
-                if header.base_offset < end && visit(batch)? {
-                    return Ok(true);
+            let mut largest_here = None;
+            let mut stop = fetched.next;
+            for (header, records) in fetched.batches() {
+                if header.base_offset >= end {
+                    stop = end;
+                    break;
+                }
+                match self.search_batch(&header, records, target).await? {
+                    Searched::AtMost(bound) => largest_here = largest_here.max(bound),
+                    found => return Ok(found),
                 }
             }
-            next = fetched.next;
+            // A search that has needed a second read is one that the indexes could not guide.
+            if limit.bytes == STEP.bytes {
+                reader.stretches.note(key, next..stop, largest_here);
+            }
+            largest = largest.max(largest_here);
+            next = stop;
+            limit = STEP;
+            reader.throttle.yield_after(STEP.bytes).await;
         }
     }
 
-    /// The largest timestamp among the batch's records. Only a batch that has lost some of them to
-    /// the log's start is decompressed for that.
-    fn largest_in(&self, batch: &LiveBatch) -> Result<Option<Timestamp>, ReadError> {
-        if batch.header.base_offset >= batch.log_start {
-            return Ok((batch.header.record_count > 0).then_some(batch.header.max_timestamp));
-        }
-        Ok(self.best_in(batch, Some)?.map(|(time, _)| time))
-    }
-
-    /// Among the batch's records that are not deleted, finds the first whose timestamp has the
-    /// highest `score`. One whose score is `None` does not count.
-    fn best_in<S: Ord>(
+    /// Only a batch whose header leaves room for a match is decompressed.
+    async fn search_batch(
         &self,
-        LiveBatch { header, bytes, log_start }: &LiveBatch,
-        score: impl Fn(Timestamp) -> Option<S>,
-    ) -> Result<Found, ReadError> {
-        if header.record_count == 0 {
-            return Ok(None);
+        header: &Header,
+        records: Bytes,
+        target: Timestamp,
+    ) -> Result<Searched, ReadError> {
+        if header.record_count == 0 || header.max_timestamp < target {
+            return Ok(Searched::AtMost((header.record_count > 0).then_some(header.max_timestamp)));
         }
+        let log_start = self.partition.bounds()?.start;
         let mut decompressor = self.decompressor.borrow_mut();
-        let Some(plain) = batch::expand(header, bytes, &mut decompressor) else {
+        let Some(plain) = header.codec().and_then(|codec| decompressor.plain(codec, &records).ok())
+        else {
             let base = self.partition.log().segment_of(header.base_offset).base;
             let path = self.reader.env.volume.path(&self.partition.path(base, names::LOG));
             return Err(Refusal::ExpansionLimit.at(path).into());
         };
-        let all = record::iter(plain)
-            .map(|record| (header.timestamp_of(&record), header.offset_of(&record)));
-        let scored = all.filter(|(time, offset)| offset >= log_start && score(*time).is_some());
-        Ok(scored.max_by_key(|(time, offset)| (score(*time), Reverse(*offset))))
+        let mut largest = None;
+        for record in record::iter(plain).filter(|record| header.offset_of(record) >= log_start) {
+            let time = header.timestamp_of(&record);
+            if time >= target {
+                return Ok(Searched::Found((time, header.offset_of(&record))));
+            }
+            largest = largest.max(Some(time));
+        }
+        Ok(Searched::AtMost(largest))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::base::memory::Budget;
+use crate::base::memory::{Budget, Charge};
 use crate::base::{Offset, Position};
 use crate::disk::{AlignedBuf, BLOCK, DiskError, File};
 use crate::kafka::format::batch::{HEADER_BYTES, Header};
@@ -69,6 +69,39 @@ pub enum Peeked {
     End,
 }
 
+/// Bytes of a file, from a block boundary on.
+#[derive(Clone, Default)]
+pub struct Window {
+    start: Position,
+    bytes: Bytes,
+}
+
+impl Window {
+    /// The memory that it keeps alive.
+    pub fn capacity(&self) -> usize {
+        self.bytes.len().next_multiple_of(BLOCK)
+    }
+
+    /// The bytes that it has from `position` on.
+    pub fn bytes_from(&self, position: Position) -> &[u8] {
+        let bytes = self.bytes.get(position - self.start..).filter(|_| self.start <= position);
+        bytes.unwrap_or_default()
+    }
+
+    /// The [capacity](Self::capacity) that [`Self::copy_from`] would have.
+    pub fn capacity_from(&self, position: Position) -> usize {
+        self.bytes_from(position.floor(BLOCK)).len().next_multiple_of(BLOCK)
+    }
+
+    /// Copies the blocks from the one with `position` on, so that the rest can be freed.
+    pub fn copy_from(&self, position: Position, charge: Charge) -> Self {
+        let start = position.floor(BLOCK);
+        let mut buf = AlignedBuf::charged(self.capacity_from(position), Some(charge));
+        buf.extend(self.bytes_from(start));
+        Self { start, bytes: buf.share() }
+    }
+}
+
 /// A place in a segment's file, with the bytes that have been read ahead of it.
 ///
 /// A fetch drives it by hand, with [`Self::peek`], then [`Self::accept`] or [`Self::skip`], and
@@ -79,33 +112,39 @@ pub struct Scanner {
     expected: ExpectedOffset,
     gaps: Gaps,
     epochs: LeaderEpochs,
-    /// The bytes of the file from `window_start` on, which is a block boundary.
-    window: Bytes,
-    window_start: Position,
+    window: Window,
 }
 
 impl Scanner {
     pub fn new(at: Position, expected: ExpectedOffset, gaps: Gaps, epochs: LeaderEpochs) -> Self {
-        Self { at, expected, gaps, epochs, window: Bytes::new(), window_start: at.floor(BLOCK) }
+        Self { at, expected, gaps, epochs, window: Window::default() }
     }
 
     pub fn position(&self) -> Position {
         self.at
     }
 
+    pub fn expected(&self) -> ExpectedOffset {
+        self.expected
+    }
+
     /// The bytes in memory from the next batch on.
     pub fn ahead(&self) -> &[u8] {
-        self.window.get(self.at - self.window_start..).unwrap_or_default()
+        self.window.bytes_from(self.at)
     }
 
-    pub fn is_loaded(&self) -> bool {
-        !self.window.is_empty()
+    /// Gives the scanner bytes of its file that another has read.
+    pub fn with_window(self, window: Window) -> Self {
+        Self { window, ..self }
     }
 
-    /// Frees the bytes that have been read ahead. The scanner keeps its place.
-    pub fn unload(&mut self) {
-        self.window = Bytes::new();
-        self.window_start = self.at.floor(BLOCK);
+    pub fn into_window(self) -> Window {
+        self.window
+    }
+
+    /// Replaces the gaps, for a caller that lists only those near the scanner's position.
+    pub fn set_gaps(&mut self, gaps: Gaps) {
+        self.gaps = gaps;
     }
 
     /// The offset with which the log goes on, if there is a gap `bytes` further on.
@@ -166,8 +205,8 @@ impl Scanner {
     /// Returns the last `bytes` that were accepted. All of them must have been since the last
     /// refill.
     pub fn behind(&self, bytes: usize) -> Bytes {
-        let end = self.at - self.window_start;
-        self.window.slice(end - bytes..end)
+        let end = self.at - self.window.start;
+        self.window.bytes.slice(end - bytes..end)
     }
 
     /// Returns the records of the batch that has just been accepted.
@@ -175,21 +214,27 @@ impl Scanner {
         self.behind(header.size() - HEADER_BYTES)
     }
 
-    /// Brings `bytes` from the next batch on into memory, or all there are before `end`.
+    /// The memory that [`Self::refill`] takes with these arguments.
+    pub fn memory_to_refill(&self, bytes: usize, end: Position) -> usize {
+        (end.min(self.at + bytes) - self.at.floor(BLOCK)).next_multiple_of(BLOCK)
+    }
+
+    /// Brings `bytes` from the next batch on into memory, or all there are before `end`. Whole
+    /// blocks that it has already are not read again. The new buffer holds `charge`.
     pub async fn refill(
         &mut self,
         file: &File,
         bytes: usize,
         end: Position,
-        budget: &Arc<Budget>,
+        charge: Charge,
     ) -> Result<(), DiskError> {
         let start = self.at.floor(BLOCK);
-        let len = ((self.at + bytes) - start).next_multiple_of(BLOCK).min(end - start);
-        let mut buf = AlignedBuf::charged(len, Some(budget.charge(len.next_multiple_of(BLOCK))));
-        let whole_blocks = self.window.len() / BLOCK * BLOCK;
-        buf.extend(self.window.get(start - self.window_start..whole_blocks).unwrap_or_default());
-        self.window = file.fill(buf, start.into(), len).await?.share().slice(..len);
-        self.window_start = start;
+        let len = self.memory_to_refill(bytes, end).min(end - start);
+        let mut buf = AlignedBuf::charged(len, Some(charge));
+        let known = self.window.bytes_from(start);
+        buf.extend(&known[..known.len() / BLOCK * BLOCK]);
+        let bytes = file.fill(buf, start.into(), len).await?.share().slice(..len);
+        self.window = Window { start, bytes };
         Ok(())
     }
 
@@ -212,7 +257,9 @@ impl Scanner {
                     return Ok(Some(header));
                 }
             };
-            self.refill(file, needed.max(step), extent.end, budget).await?;
+            let bytes = needed.max(step);
+            let charge = budget.charge(self.memory_to_refill(bytes, extent.end));
+            self.refill(file, bytes, extent.end, charge).await?;
         }
     }
 

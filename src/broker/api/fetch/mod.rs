@@ -1,39 +1,45 @@
 //! Fetch: reading in rounds, until there is enough to answer with or the time is up.
 //!
-//! A round asks each owning shard to read its partitions (`read.rs`). If they have less than
-//! `min_bytes`, the fetch keeps what was read, and sleeps on its `ReadySet` until the rest has been
-//! appended. The next round goes on from where this one stopped.
+//! A round asks each owning shard for what its partitions' tails have (`read.rs`), and then for what
+//! else fits the response (`backlog.rs`). If that is less than `min_bytes`, the fetch keeps what was
+//! read, and sleeps on its `ReadySet` until the rest has been appended. The next round goes on from
+//! where this one stopped.
 //!
 //! For example, a fetch wants 1,000 bytes and finds 300 at offsets 10 to 12. It keeps those, sleeps
 //! through an append of 400 bytes, and is woken by the next of 400. It then reads from offset 13.
 
+mod backlog;
 mod read;
+mod source;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use self::read::{PartitionQuery, PartitionRead, RoundReader};
+use self::backlog::read_backlogs;
+use self::read::{PartitionQuery, PartitionRead, ReadOutcome, RoundReader};
+pub use self::source::RecordSource;
 use super::error_codes::isolation;
 use super::request::{Handled, IncomingRequest};
 use super::scatter::{ANY_EPOCH, Place, Scatter, ShardPart, gather, route};
 use super::{Context, Egress, Response};
 use crate::base::PartitionId;
-use crate::base::memory::{Budget, Charge, MemoryPermit};
+use crate::base::memory::Charge;
 use crate::broker::shard::{FetchSession, Shard};
 use crate::catalog::{Snapshot, Topic};
 use crate::kafka::protocol::messages::fetch::*;
-use crate::kafka::protocol::{ErrorCode, Records};
+use crate::kafka::protocol::{ErrorCode, Records, SHARE_FROM_BYTES};
 use crate::security::acl::{Operation, Resource};
 use crate::security::quota::QuotaType;
-use crate::storage::{Fetched, Subscription};
+use crate::storage::{Fetched, ReadySet, Subscription};
 
 /// After this long, a long poll ends early if other requests need the memory that it holds.
 const GUARANTEED_WAIT: Duration = Duration::from_secs(1);
-/// How soon a fetch tries again when there are records but no memory to read them into.
-const MEMORY_RETRY: Duration = Duration::from_millis(5);
 /// Clients of earlier versions do not know KAFKA_STORAGE_ERROR, and would give up rather than
 /// retry.
 const STORAGE_ERROR_FROM: i16 = 6;
@@ -45,8 +51,7 @@ struct Fetch<'a> {
     request: FetchRequest,
     version: i16,
     session: Option<FetchSession>,
-    /// The request's limit, lowered to fit the broker's settings, its memory and the client's
-    /// quota.
+    /// The request's limit, lowered to fit the broker's setting and the client's quota.
     max_bytes: usize,
     /// What earlier rounds have read. A later round only adds partitions at the end of the request,
     /// so a place means the same partition in every round.
@@ -65,7 +70,16 @@ struct Round {
     catalog: Arc<Snapshot>,
     /// It has an entry for each partition, and so far only the errors that need no reading.
     response: FetchResponse,
-    reads: Vec<(Place, Result<PartitionRead, ErrorCode>)>,
+    /// In the order of their places.
+    reads: Vec<(Place, ReadOutcome)>,
+}
+
+/// What the connection needs to know of the records in a response.
+#[derive(Default)]
+struct Carried {
+    egress: Vec<Egress>,
+    /// The bytes that count against the budget for reads, and so need no other charge.
+    precharged_bytes: usize,
 }
 
 pub fn fetch(call: IncomingRequest<'_>) -> Handled {
@@ -79,19 +93,21 @@ pub fn fetch(call: IncomingRequest<'_>) -> Handled {
         }
         let session = match cx.shard.sessions.take(cx.id, &request, version >= TOPIC_IDS_FROM) {
             Ok(session) => session,
-            Err(error) => return (FetchResponse { error, ..Default::default() }, Vec::new()),
+            Err(error) => {
+                return (FetchResponse { error, ..Default::default() }, Carried::default());
+            }
         };
         let max_bytes = non_negative(request.max_bytes)
             .min(cx.config.max_fetch_bytes)
-            .min(cx.shard.memory.max_fetch_bytes())
             .min(cx.throttle.bytes_per_second(QuotaType::Fetch));
         let kept = BTreeMap::new();
         let mut fetch = Fetch { cx: &cx, request, version, session, max_bytes, kept };
         let last_round = fetch.long_poll().await;
         fetch.respond(last_round)
     };
-    Ok(accepted.answer_with(fetching, |header, response, egress| Response {
-        egress,
+    Ok(accepted.answer_with(fetching, |header, response, carried| Response {
+        egress: carried.egress,
+        precharged_bytes: carried.precharged_bytes,
         ..Response::encode::<FetchRequest>(header, &response)
     }))
 }
@@ -100,7 +116,6 @@ impl Fetch<'_> {
     /// Reads round after round, and returns the last.
     async fn long_poll(&mut self) -> Round {
         let cx = self.cx;
-        let budget = &cx.shard.memory.responses;
         let began = Instant::now();
         let max_wait = Duration::from_millis(non_negative(self.request.max_wait_ms) as u64);
         let mut deadline = began + max_wait;
@@ -108,7 +123,6 @@ impl Fetch<'_> {
         let min_bytes = non_negative(self.request.min_bytes).min(self.max_bytes.max(1));
         let ready_set = self.session.as_ref().map_or_else(Arc::default, FetchSession::ready_set);
         loop {
-            let permit = wait_for_memory(budget).await;
             let ready_slots = ready_set.reset(min_bytes);
             if let Some(session) = &mut self.session {
                 self.request.topics = session.due_topics(ready_slots);
@@ -124,23 +138,21 @@ impl Fetch<'_> {
                 // bytes.
                 ready_set.count(min_bytes);
             }
-            let reader = RoundReader {
-                isolation: isolation(self.request.isolation_level),
-                max_bytes: self.max_bytes / parts.len().max(1),
-                budget: budget.clone(),
-                ready_set: ready_set.clone(),
-                shared_subscription: None,
-            };
-            let read = async move |shard: &Shard, queries| reader.read_all(shard, queries).await;
-            round.reads = gather(&cx.shard, &parts, read).await;
-            drop((permit, parts));
+            let kept_bytes = self.kept.values().map(|kept| kept.fetched.bytes).sum();
+            round.reads = self.read(parts, &ready_set, kept_bytes).await;
 
             let reads = || round.reads.iter().flat_map(|(_, read)| read);
-            let kept = self.kept.values().map(|kept| kept.fetched.bytes);
-            let total: usize = reads().map(|read| read.fetched.bytes).chain(kept).sum();
-            let is_behind = reads().any(|read| read.is_behind);
+            let total = kept_bytes + reads().map(|read| read.fetched.bytes).sum::<usize>();
+            let mut is_behind = reads().any(|read| read.is_behind);
+            if let Some(session) = self.session.as_mut().filter(|session| session.has_left_out()) {
+                if total == 0 {
+                    session.leave_out_none();
+                    continue;
+                }
+                is_behind = true;
+            }
             let has_failed = reads().count() < round.reads.len();
-            if is_last || has_failed || total >= min_bytes || (is_behind && total > 0) {
+            if is_last || has_failed || total >= min_bytes || is_behind {
                 return round;
             }
 
@@ -149,15 +161,40 @@ impl Fetch<'_> {
                 tokio::select! {
                     biased;
                     () = ready_set.satisfied() => {}
-                    () = sleep(MEMORY_RETRY), if is_behind => {}
                     () = sleep_until(deadline) => {}
                     () = crowded_out(cx, began), if deadline > began + GUARANTEED_WAIT => deadline = began,
                     _ = cx.closing.wait() => {}
                 }
             };
-            // A wait for memory is the broker's delay, but a wait for records is the client's wish.
-            if is_behind { waiting.await } else { cx.stopwatch.not_counting(waiting).await }
+            // A wait for records is the client's wish, and not the broker's delay.
+            cx.stopwatch.not_counting(waiting).await
         }
+    }
+
+    /// Reads the partitions of one round.
+    async fn read(
+        &self,
+        parts: Vec<ShardPart<PartitionQuery>>,
+        ready_set: &Arc<ReadySet>,
+        kept_bytes: usize,
+    ) -> Vec<(Place, ReadOutcome)> {
+        let Self { cx, max_bytes, .. } = *self;
+        let reader = || RoundReader {
+            isolation: isolation(self.request.isolation_level),
+            max_bytes: max_bytes / parts.len().max(1),
+            has_one_partition: matches!(&parts[..], [part] if part.items.len() == 1),
+            budget: cx.shard.memory.responses.clone(),
+            ready_set: ready_set.clone(),
+            shared_subscription: None,
+        };
+        let tails = reader();
+        let read = async move |shard: &Shard, queries| tails.read_tails(shard, queries).await;
+        let mut reads = gather(&cx.shard, &parts, read).await;
+        reads.sort_by_key(|(place, _)| *place);
+        if reads.iter().flat_map(|(_, read)| read).any(|read| read.unread.is_some()) {
+            Box::pin(read_backlogs(cx, &reader(), &mut reads, kept_bytes, max_bytes)).await;
+        }
+        reads
     }
 
     /// Lays out the response, and works out what to ask of each shard.
@@ -191,12 +228,13 @@ impl Fetch<'_> {
                             self.kept.remove(&place);
                         }
                         let kept = self.kept.get(&place).map(|kept| &kept.fetched);
+                        let kept_bytes = kept.map_or(0, |kept| kept.bytes);
                         let query = PartitionQuery {
                             id: route.id,
                             offset,
                             next: kept.map_or(offset, |kept| kept.next),
-                            kept_bytes: kept.map_or(0, |kept| kept.bytes),
-                            max_bytes: non_negative(max_bytes),
+                            kept_bytes,
+                            max_bytes: non_negative(max_bytes).saturating_sub(kept_bytes),
                             slot,
                         };
                         queries.push(route.owner, place, query);
@@ -222,9 +260,8 @@ impl Fetch<'_> {
     /// Keeps the batches of a round that has found too little. Returns the round's subscriptions,
     /// which the caller must hold while it waits.
     ///
-    /// Waiting fetches may hold only an eighth of the budget for responses. That is half of what
-    /// counts as a shortage, so they do not hold other fetches back. Beyond it, a fetch keeps
-    /// nothing and later reads it again.
+    /// Waiting fetches may hold only an eighth of the budget for responses, so that they do not hold
+    /// other fetches back. Beyond it, a fetch keeps nothing and later reads it again.
     fn keep(&mut self, round: Round) -> Vec<Arc<Subscription>> {
         let budget = &self.cx.shard.memory.responses;
         let has_room = budget.used() < budget.limit() / 8;
@@ -243,21 +280,20 @@ impl Fetch<'_> {
                 // A small piece would pin a whole buffer of the tail or of a disk read for as long
                 // as the client cares to wait, and appends or other reads need that memory.
                 fetched.pieces = vec![fetched.pieces.concat().into()];
-                kept.fetched = join(std::mem::take(&mut kept.fetched), fetched);
+                kept.fetched = std::mem::take(&mut kept.fetched).join(fetched);
             }
         }
         subscriptions
     }
 
     /// Builds the response from what was kept and from the last round, and puts the session back.
-    fn respond(mut self, last_round: Round) -> (FetchResponse, Vec<Egress>) {
-        let Round { catalog, mut response, mut reads } = last_round;
+    fn respond(mut self, last_round: Round) -> (FetchResponse, Carried) {
+        let Round { catalog, mut response, reads } = last_round;
         let mut total = 0;
-        let mut egress = Vec::new();
-        reads.sort_by_key(|(place, _)| *place);
+        let mut carried = Carried::default();
         for (place, read) in reads {
             let answer = &mut response.topics[place.topic].partitions[place.partition];
-            let PartitionRead { id, bounds, mut fetched, subscription, .. } = match read {
+            let PartitionRead { id, bounds, mut fetched, subscription, charge, .. } = match read {
                 Ok(read) => read,
                 Err(ErrorCode::KAFKA_STORAGE_ERROR) if self.version < STORAGE_ERROR_FROM => {
                     answer.error = ErrorCode::NOT_LEADER_OR_FOLLOWER;
@@ -268,8 +304,12 @@ impl Fetch<'_> {
                     continue;
                 }
             };
+            // Shorter pieces are copied into the frame, and their charges end with them.
+            let sizes = fetched.pieces.iter().map(Bytes::len);
+            let precharged: usize =
+                sizes.filter(|size| charge.is_none() && *size >= SHARE_FROM_BYTES).sum();
             if let Some(kept) = self.kept.remove(&place) {
-                fetched = join(kept.fetched, fetched);
+                fetched = kept.fetched.join(fetched);
             }
             if let (Some(session), Some(subscription)) = (&mut self.session, subscription) {
                 session.keep_subscription(subscription);
@@ -279,12 +319,13 @@ impl Fetch<'_> {
             answer.log_start_offset = bounds.start;
             answer.aborted_transactions =
                 (self.request.isolation_level == READ_COMMITTED).then(Vec::new);
-            // Each shard may have read one batch beyond its share, but only the first batch of the
-            // whole response may pass the limit.
+            // Each shard may have taken one batch beyond its share from a tail, but only the first
+            // batch of the whole response may pass the limit.
             if fetched.bytes == 0 || (total > 0 && total + fetched.bytes > self.max_bytes) {
                 continue;
             }
             total += fetched.bytes;
+            carried.precharged_bytes += precharged;
             self.cx.client.note_delivery(id, fetched.next);
             answer.records = Records(fetched.pieces);
             if let Some(listed) = &mut answer.aborted_transactions {
@@ -296,7 +337,10 @@ impl Fetch<'_> {
             let topic = self.find_topic(&catalog, &self.request.topics[place.topic]);
             if let Some(partition) = topic.and_then(|topic| topic.partition(answer.index)) {
                 let stats = partition.stats.clone();
-                egress.push(Egress { stats, bytes: fetched.bytes, records: fetched.records });
+                let owner = self.cx.shard.owner(partition.placement);
+                let source = fetched.origin.map(|origin| RecordSource { id, owner, origin });
+                let Fetched { bytes, records, .. } = fetched;
+                carried.egress.push(Egress { stats, bytes, records, source });
             }
         }
         if let Some(mut session) = self.session {
@@ -304,38 +348,12 @@ impl Fetch<'_> {
             self.cx.shard.sessions.put_back(self.cx.id, session);
         }
         response.throttle_time_ms = self.cx.throttle.charge(QuotaType::Fetch, total);
-        (response, egress)
+        (response, carried)
     }
-}
-
-/// Joins two reads of a partition, of which `second` began where `first` stopped.
-fn join(mut first: Fetched, mut second: Fetched) -> Fetched {
-    if first.bytes == 0 {
-        return second;
-    }
-    // An aborted transaction that has records in both reads is listed in both.
-    second.aborted.retain(|aborted| aborted.first_offset >= first.next);
-    first.aborted.append(&mut second.aborted);
-    first.pieces.append(&mut second.pieces);
-    first.bytes += second.bytes;
-    first.records += second.records;
-    Fetched { next: second.next, ..first }
 }
 
 fn non_negative(number: i32) -> usize {
     number.max(0) as usize
-}
-
-/// Waits until there is memory for a response. While memory is short, fetches read one at a time,
-/// and the caller gets a permit to hold while it reads.
-async fn wait_for_memory(budget: &Budget) -> Option<MemoryPermit> {
-    if budget.has_room() && !budget.wait_queue.has_permits_out() {
-        return None;
-    }
-    let permit = budget.wait_queue.acquire(usize::MAX).await;
-    budget.room().await;
-    // If every waiter kept its permit, a steady load would keep fetches in single file for ever.
-    (budget.used() >= budget.limit() / 4).then_some(permit)
 }
 
 /// Returns once the fetch has had its guaranteed wait and the memory for requests has run out.
