@@ -1,9 +1,11 @@
 //! The work that every request or batch costs: `cargo bench --bench hot_paths`.
 
 use std::hint::black_box;
+use std::pin::pin;
 
 use bytes::Bytes;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use futures_util::FutureExt;
 use sapwood::unstable::messages::produce::*;
 use sapwood::unstable::*;
 
@@ -25,17 +27,29 @@ fn batch(records: i32, codec: Codec) -> Bytes {
 fn validation(criterion: &mut Criterion) {
     let config = LogConfig::resolve(&Default::default(), &Default::default());
     let mut group = criterion.benchmark_group("validate");
-    let mut decompressor = Decompressor::new(32 << 20);
+    let codecs = Default::default();
+    let context = validate::Context {
+        config: &config,
+        now: NOW,
+        zstd_allowed: true,
+        max_expanded_bytes: usize::MAX,
+    };
+    let validate = |batch: &Bytes| {
+        let mut validation = pin!(validate::validate(batch.clone(), context, &codecs));
+        // It yields now and then, as it would to a shard's other tasks.
+        loop {
+            if let Some(outcome) = validation.as_mut().now_or_never() {
+                break outcome.unwrap();
+            }
+        }
+    };
     for (records, codec) in
         [(1, Codec::None)].into_iter().chain(Codec::ALL.map(|codec| (250, codec)))
     {
         let batch = batch(records, codec);
         group.throughput(Throughput::BytesDecimal(records as u64 * RECORD_BYTES as u64));
         group.bench_function(format!("{records} records, {codec:?}"), |bencher| {
-            bencher.iter(|| {
-                let context = validate::Context { config: &config, now: NOW, zstd_allowed: true };
-                validate::validate(batch.clone(), context, &mut decompressor).unwrap()
-            });
+            bencher.iter(|| validate(&batch));
         });
     }
 }

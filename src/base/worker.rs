@@ -52,6 +52,19 @@ impl Worker {
         }));
         result.await.expect("the thread outlives its handles, unless a job has panicked")
     }
+
+    /// Runs a short `job` that a client waits for. It goes to a thread of tokio's pool, so it has
+    /// normal priority and waits for no other job. The pool serves the disk too, so the caller must
+    /// keep such jobs few.
+    pub async fn execute_urgently<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        if self.0.is_none() {
+            return job();
+        }
+        tokio::task::spawn_blocking(job).await.expect("the pool outlives its runtime's tasks")
+    }
 }
 
 #[tokio::test]

@@ -15,7 +15,9 @@ impl From<&BatchError> for ErrorCode {
             BatchError::Invalid(_)
             | BatchError::InvalidRecord { .. }
             | BatchError::Expands { .. } => Self::INVALID_RECORD,
-            BatchError::TooLarge { .. } => Self::MESSAGE_TOO_LARGE,
+            BatchError::TooLarge { .. }
+            | BatchError::GrowsTooLarge { .. }
+            | BatchError::NeedsMemory { .. } => Self::MESSAGE_TOO_LARGE,
             BatchError::TimestampOutOfRange { .. } | BatchError::ClaimsLogAppendTime => {
                 Self::INVALID_TIMESTAMP
             }

@@ -1,7 +1,8 @@
 //! Produce: from a decoded request to storage, and from storage's outcomes to the response.
 //!
 //! 1. On the connection's shard, [`start_appends`] validates each batch and finds its partition's
-//!    owner.
+//!    owner. An ordinary batch is validated at once. While a costly one is, the shard serves its
+//!    other connections, and this one reads no further request, which keeps its batches in order.
 //! 2. It sends each owner its batches in one message. The connection may now read its next request.
 //! 3. On the owner, `Appender::append` takes them. Their way to the disk goes on in
 //!    `storage/write/`.
@@ -10,18 +11,17 @@
 
 use super::remedies::explain_batch;
 use super::request::{AcceptedRequest, IncomingRequest, Rejection};
-use super::scatter::{ANY_EPOCH, Place, Scatter, ShardPart, route};
+use super::scatter::{ANY_EPOCH, Place, Route, Scatter, ShardPart, route};
 use super::transactions::{self, TransactionalBatch, WriteRequest};
 use super::{Context, Disconnect, Reply, Response};
-use crate::catalog::is_internal;
-use crate::kafka::format::validate::{self, BatchError, validate};
+use crate::base::PartitionId;
+use crate::catalog::{Snapshot, is_internal};
+use crate::kafka::format::batch::Batch;
+use crate::kafka::format::validate::{self, BatchError, Validated, validate};
 use crate::kafka::protocol::messages::produce::*;
 use crate::kafka::protocol::{ErrorCode, Refusal, Request};
 use crate::security::quota::QuotaType;
 use crate::storage::{AppendOutcome, AppendRequest};
-
-/// After decompressing this much, a request lets the shard's other tasks run.
-const YIELD_AFTER_BYTES: usize = 1 << 20;
 
 /// Charges the client's quota, and decodes and authorizes the request. The future starts its
 /// appends.
@@ -39,28 +39,23 @@ pub fn produce(call: IncomingRequest<'_>) -> Result<impl Future<Output = Reply>,
 async fn start_appends(
     cx: &Context,
     request: ProduceRequest,
-    mut accepted: AcceptedRequest<ProduceRequest>,
+    accepted: AcceptedRequest<ProduceRequest>,
     version: i16,
     throttle_time_ms: i32,
 ) -> Reply {
     let shard = &cx.shard;
     let catalog = shard.catalog();
     let now = shard.clock.now();
-    // A topic's own codec can make a batch far larger than it came. A batch whose size changes is a
-    // copy, so all of it counts against this limit.
-    let mut room_to_grow = shard.memory.max_request_bytes();
     let mut topics = Vec::with_capacity(request.topics.len());
-    let mut appends = Scatter::new();
-    let mut transactional = Vec::new();
+    let mut appends = Appends::new(cx, &catalog, version);
+    let mut sent_early = Vec::new();
+    let codecs = crate::kafka::format::codecs::Codecs::new(&shard.memory, Default::default());
     for ProduceTopic { name, id, partitions } in request.topics {
         let is_by_id = version >= PRODUCES_BY_ID_FROM;
         let topic = if is_by_id { catalog.topic_by_id(id) } else { catalog.topic(&name) };
         let known_name = topic.map_or(&*name, |topic| &topic.name);
         let mut answers = Vec::with_capacity(partitions.len());
         for ProducePartition { index, records } in partitions {
-            if shard.decompressor.borrow_mut().has_expanded(YIELD_AFTER_BYTES) {
-                tokio::task::yield_now().await;
-            }
             let place = Place { topic: topics.len(), partition: answers.len() };
             answers.push(ProducedPartition { index, ..Default::default() });
             let answer = &mut answers[place.partition];
@@ -75,56 +70,26 @@ async fn start_appends(
                 continue;
             };
 
-            let records = records.unwrap_or_default();
-            let sent_bytes = records.len();
-            let context = validate::Context { config, now, zstd_allowed: version >= ZSTD_FROM };
-            let batch = match validate(records, context, &mut shard.decompressor.borrow_mut()) {
-                Ok(batch) if batch.size() <= sent_bytes + room_to_grow => Ok(batch),
-                Ok(_) => Err(BatchError::Expands { limit: room_to_grow }),
-                Err(error) => Err(error),
-            };
-            let Ok(batch) = batch.inspect_err(|error| refuse_batch(cx, known_name, answer, error))
-            else {
-                continue;
-            };
-            if batch.size() != sent_bytes {
-                room_to_grow = room_to_grow.saturating_sub(batch.size());
-                accepted.charge.grow(batch.size());
-            }
-            shard.stats.batch_bytes.observe(batch.size() as u64);
-            shard.stats.batch_records.observe(batch.header.record_count as u64);
-            if batch.header.is_transactional() {
-                transactional.push(TransactionalBatch { place, route, batch });
-            } else {
-                appends.push(route.owner, place, (route.id, batch));
+            let zstd_allowed = version >= ZSTD_FROM;
+            let max_expanded_bytes = cx.config.max_expanded_bytes;
+            let context = validate::Context { config, now, zstd_allowed, max_expanded_bytes };
+            match validate(records.unwrap_or_default(), context, &codecs).await {
+                Ok(Validated { batch, holds_reservation }) => {
+                    appends.push(place, route, batch);
+                    if holds_reservation {
+                        let id = request.transactional_id.clone();
+                        sent_early.extend(Box::pin(appends.hand_over(id)).await);
+                    }
+                }
+                Err(error) => refuse_batch(cx, known_name, answer, &error),
             }
         }
         topics.push(ProducedTopic { name, id, partitions: answers });
     }
-
-    if !transactional.is_empty() {
-        // The transaction's coordinator must allow these batches first. The connection's next
-        // request waits too, so that no later batch passes them.
-        let asking = transactions::verify_batches(
-            cx,
-            (request.transactional_id, version),
-            &catalog,
-            &transactional,
-        );
-        let verified = Box::pin(asking).await;
-        for TransactionalBatch { place, route, batch } in transactional {
-            match verified {
-                Ok(()) => appends.push(route.owner, place, (route.id, batch)),
-                Err(error) => topics[place.topic].partitions[place.partition].error = error,
-            }
-        }
-    }
-
-    let mut pending = Vec::with_capacity(appends.0.len());
-    for ShardPart { owner, places, items } in appends.0 {
-        let (append, outcomes) = AppendRequest::new(items);
-        pending.push((places, outcomes));
-        shard.tell(owner, move |owner| owner.store.appender.append(append)).await;
+    let mut pending = appends.hand_over(request.transactional_id).await;
+    pending.append(&mut sent_early);
+    for (place, error) in appends.refused {
+        topics[place.topic].partitions[place.partition].error = error;
     }
     let response = async move {
         for (places, outcomes) in pending {
@@ -139,6 +104,64 @@ async fn start_appends(
         0 => unacknowledged(response),
         _ => Response::encode::<ProduceRequest>(header, &response),
     })
+}
+
+/// A request's valid batches, on their way to their owners.
+struct Appends<'a> {
+    cx: &'a Context,
+    catalog: &'a Snapshot,
+    version: i16,
+    ready: Scatter<(PartitionId, Batch)>,
+    transactional: Vec<TransactionalBatch>,
+    /// The batches that their transaction does not allow.
+    refused: Vec<(Place, ErrorCode)>,
+}
+
+impl<'a> Appends<'a> {
+    fn new(cx: &'a Context, catalog: &'a Snapshot, version: i16) -> Self {
+        let ready = Scatter::new();
+        Self { cx, catalog, version, ready, transactional: Vec::new(), refused: Vec::new() }
+    }
+
+    fn push(&mut self, place: Place, route: Route, batch: Batch) {
+        let stats = &self.cx.shard.stats;
+        stats.batch_bytes.observe(batch.size() as u64);
+        stats.batch_records.observe(batch.header.record_count as u64);
+        if batch.header.is_transactional() {
+            self.transactional.push(TransactionalBatch { place, route, batch });
+        } else {
+            self.ready.push(route.owner, place, (route.id, batch));
+        }
+    }
+
+    /// Sends each owner the batches that have been pushed since the last call, in one message. For
+    /// each message, it returns the places of its batches and their future outcomes.
+    async fn hand_over(
+        &mut self,
+        transactional_id: Option<String>,
+    ) -> Vec<(Vec<Place>, impl Future<Output: Iterator<Item = AppendOutcome>> + use<>)> {
+        if !self.transactional.is_empty() {
+            // The transaction's coordinator must allow these batches first. The connection's next
+            // request waits too, so that no later batch passes them.
+            let writer = (transactional_id, self.version);
+            let asking =
+                transactions::verify_batches(self.cx, writer, self.catalog, &self.transactional);
+            let verified = Box::pin(asking).await;
+            for TransactionalBatch { place, route, batch } in self.transactional.drain(..) {
+                match verified {
+                    Ok(()) => self.ready.push(route.owner, place, (route.id, batch)),
+                    Err(error) => self.refused.push((place, error)),
+                }
+            }
+        }
+        let mut pending = Vec::with_capacity(self.ready.0.len());
+        for ShardPart { owner, places, items } in self.ready.0.drain(..) {
+            let (append, outcomes) = AppendRequest::new(items);
+            pending.push((places, outcomes));
+            self.cx.shard.tell(owner, move |owner| owner.store.appender.append(append)).await;
+        }
+        pending
+    }
 }
 
 #[cold]

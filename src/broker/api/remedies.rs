@@ -21,8 +21,8 @@ pub fn remedy(api: Api, error: ErrorCode) -> Option<&'static str> {
             "The disk is full, or the partition is offline. An earlier line in this log says which."
         }
         (ProduceRequest::API, Code::POLICY_VIOLATION) => {
-            "The broker has no room for another producer. Reuse producers, or raise \
-             sapwood.memory.bytes."
+            "The topic has too many idempotent producers. Reuse producers, lower \
+             producer.id.expiration.ms, or raise sapwood.memory.bytes."
         }
         (_, Code::OUT_OF_ORDER_SEQUENCE_NUMBER) => {
             "A batch does not follow its producer's last one. If the producer does not recover by \
@@ -54,7 +54,11 @@ pub fn remedy(api: Api, error: ErrorCode) -> Option<&'static str> {
             | AddOffsetsToTxnRequest::API
             | TxnOffsetCommitRequest::API,
             Code::POLICY_VIOLATION,
-        ) => "The memory for transactions is used up. Raise sapwood.transactions.memory.bytes.",
+        ) => {
+            "The memory for transactions is nearly full, and this application holds much of it. \
+             Reuse transactional ids, lower transactional.id.expiration.ms, or raise \
+             sapwood.transactions.memory.bytes."
+        }
 
         (_, Code::INVALID_GROUP_ID) => "The group's id is empty. Set group.id.",
         (_, Code::INVALID_SESSION_TIMEOUT) => {
@@ -66,8 +70,9 @@ pub fn remedy(api: Api, error: ErrorCode) -> Option<&'static str> {
              partition.assignment.strategy, and that no other application has this group.id."
         }
         (_, Code::GROUP_MAX_SIZE_REACHED) => {
-            "The group is full, or the broker has no room for more. Raise group.max.size, \
-             group.consumer.max.size, sapwood.groups.max or sapwood.groups.memory.bytes."
+            "The group is full, or this application's groups hold too much of the memory for \
+             groups. Reuse group ids, or raise group.max.size, group.consumer.max.size, \
+             sapwood.groups.max or sapwood.groups.memory.bytes."
         }
         (_, Code::FENCED_INSTANCE_ID | Code::UNRELEASED_INSTANCE_ID) => {
             "Another member has the same group.instance.id. Give each member its own."
@@ -82,8 +87,9 @@ pub fn remedy(api: Api, error: ErrorCode) -> Option<&'static str> {
             "Commit less metadata, or raise offset.metadata.max.bytes."
         }
         (_, Code::INVALID_COMMIT_OFFSET_SIZE) => {
-            "The commit is too large, or the broker has no room for more offsets. Commit fewer at a \
-             time, or raise sapwood.groups.max or sapwood.groups.memory.bytes."
+            "The commit is too large, or this application's groups hold too much of the memory for \
+             groups. Reuse group ids, lower offsets.retention.minutes, or raise \
+             sapwood.groups.max or sapwood.groups.memory.bytes."
         }
         (_, Code::NON_EMPTY_GROUP | Code::GROUP_SUBSCRIBED_TO_TOPIC) => {
             "The group has members. Stop them first."
@@ -119,6 +125,7 @@ pub fn remedy(api: Api, error: ErrorCode) -> Option<&'static str> {
 pub fn explain_batch(error: &BatchError) -> String {
     let remedy = match error {
         BatchError::TooLarge { .. } => "raise that, or lower the producer's batch or request size",
+        BatchError::GrowsTooLarge { .. } => "raise that, or set its compression.type to producer",
         BatchError::TimestampOutOfRange { .. } => {
             "check the producer's clock and that it counts milliseconds, or raise that setting"
         }
@@ -128,7 +135,9 @@ pub fn explain_batch(error: &BatchError) -> String {
         | BatchError::Undecodable(_)
         | BatchError::ClaimsLogAppendTime => "check the client library, or upgrade it",
         // These name their own.
-        BatchError::Expands { .. } | BatchError::ZstdTooEarly => return error.to_string(),
+        BatchError::Expands { .. } | BatchError::NeedsMemory { .. } | BatchError::ZstdTooEarly => {
+            return error.to_string();
+        }
     };
     format!("{error}; {remedy}")
 }

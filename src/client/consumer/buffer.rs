@@ -8,11 +8,8 @@ use super::selection::{Selection, Verdict};
 use crate::client::fetch::FetchedBatch;
 use crate::client::{ClientError, Result};
 use crate::kafka::format::batch::{self, HEADER_BYTES, Header};
-use crate::kafka::format::compression::{Codec, Decompressor};
-use crate::kafka::format::record::Record;
-
-/// The largest that one batch may be once it is decompressed.
-const MAX_EXPANDED_BYTES: usize = 256 << 20;
+use crate::kafka::format::reader::RecordReader;
+use crate::kafka::format::record::{MIN_FRAMING_BYTES, Record};
 
 /// How much one poll may still visit.
 pub struct Allowance {
@@ -24,15 +21,14 @@ pub struct Buffer {
     /// Each batch with its partition, in the order of their arrival.
     batches: VecDeque<(i32, FetchedBatch)>,
     bytes: usize,
-    /// How many bytes of the first batch's records have been visited, once it has been opened.
-    visited_bytes: Option<usize>,
-    decompressor: Decompressor,
+    reader: RecordReader,
+    /// Whether the reader stands in the first batch.
+    is_open: bool,
 }
 
 impl Buffer {
     pub fn new() -> Self {
-        let decompressor = Decompressor::new(MAX_EXPANDED_BYTES);
-        Self { batches: VecDeque::new(), bytes: 0, visited_bytes: None, decompressor }
+        Self { batches: VecDeque::new(), bytes: 0, reader: RecordReader::default(), is_open: false }
     }
 
     pub fn bytes(&self) -> usize {
@@ -65,17 +61,17 @@ impl Buffer {
             return Ok(false);
         }
         let is_wanted = header.base_offset < cursor.end();
-        let (plain, visited) =
-            if is_wanted { self.open_batch().ok_or_else(damaged)? } else { (&[][..], 0) };
-        let mut rest = &plain[visited..];
-        while !rest.is_empty() {
-            let unvisited = rest.len();
-            if allowance.bytes == 0 || allowance.records == 0 {
-                self.visited_bytes = Some(plain.len() - unvisited);
+        if is_wanted && !self.is_open {
+            self.open_batch().ok_or_else(damaged)?;
+        }
+        while is_wanted && self.is_open {
+            let is_over = self.reader.records_read() == header.record_count;
+            if !is_over && (allowance.bytes == 0 || allowance.records == 0) {
                 return Ok(false);
             }
-            let record = Record::decode(&mut rest).ok_or_else(damaged)?;
-            allowance.bytes = allowance.bytes.saturating_sub(unvisited - rest.len());
+            let Some(record) = self.reader.next_record().map_err(|_| damaged())? else { break };
+            allowance.bytes =
+                allowance.bytes.saturating_sub(record.content_bytes() + MIN_FRAMING_BYTES);
             let offset = header.offset_of(&record);
             if Some(offset) < cursor.position() || offset >= cursor.end() {
                 continue;
@@ -93,22 +89,22 @@ impl Buffer {
         cursor.note_visited(&header);
         self.batches.pop_front();
         self.bytes -= header.size();
-        self.visited_bytes = None;
+        self.reader.close();
+        self.is_open = false;
         Ok(true)
     }
 
-    /// The first batch's records, and how many of their bytes have been visited. The first call
-    /// checks the batch and decompresses it, and returns `None` if that fails.
-    fn open_batch(&mut self) -> Option<(&[u8], usize)> {
+    /// Checks the first batch, and has the reader start on it if it has records to visit. Returns
+    /// `None` if it is damaged.
+    fn open_batch(&mut self) -> Option<()> {
         let (_, FetchedBatch { header, bytes, is_data }) = self.batches.front()?;
-        let plain = match self.visited_bytes {
-            Some(_) if header.codec() == Some(Codec::None) => &bytes[HEADER_BYTES..],
-            Some(_) => self.decompressor.last_output(),
-            None if !batch::crc_matches(header, bytes) => return None,
-            // Compaction may leave an empty batch that still names its codec.
-            None if !is_data || header.record_count == 0 => &[],
-            None => batch::expand(header, bytes, &mut self.decompressor)?,
-        };
-        Some((plain, self.visited_bytes.unwrap_or(0)))
+        if !batch::crc_matches(header, bytes) {
+            return None;
+        }
+        if *is_data && header.record_count != 0 {
+            self.reader.open(header, bytes.slice(HEADER_BYTES..)).ok()?;
+            self.is_open = true;
+        }
+        Some(())
     }
 }

@@ -180,7 +180,12 @@ impl Header {
     }
 
     pub fn offset_of(&self, record: &Record<'_>) -> Offset {
-        self.base_offset + record.offset_delta.into()
+        self.offset_at(record.offset_delta)
+    }
+
+    #[inline]
+    pub(super) fn offset_at(&self, offset_delta: i32) -> Offset {
+        self.base_offset + offset_delta.into()
     }
 
     /// The CRC of a batch with this header and these records.
@@ -193,10 +198,15 @@ impl Header {
 
     /// The timestamp that a consumer sees on `record`.
     pub fn timestamp_of(&self, record: &Record<'_>) -> Timestamp {
+        self.timestamp_at(record.timestamp_delta)
+    }
+
+    #[inline]
+    pub(super) fn timestamp_at(&self, timestamp_delta: i64) -> Timestamp {
         if self.has_log_append_time() {
             return self.max_timestamp;
         }
-        Timestamp(self.base_timestamp.0.wrapping_add(record.timestamp_delta))
+        Timestamp(self.base_timestamp.0.wrapping_add(timestamp_delta))
     }
 }
 
@@ -212,7 +222,7 @@ pub fn expand<'a>(
     batch: &'a [u8],
     decompressor: &'a mut Decompressor,
 ) -> Option<&'a [u8]> {
-    decompressor.plain(header.codec()?, &batch[HEADER_BYTES..]).ok()
+    decompressor.plain(header.codec()?, &batch[HEADER_BYTES..])
 }
 
 /// The whole batches at the front of `bytes`, going by their length fields alone.
@@ -290,8 +300,12 @@ impl Batch {
 
     /// Builds a batch of the encoded records in `plain`, compressed with `codec`. It keeps the rest
     /// of `header`.
-    pub fn compress(mut header: Header, plain: &[u8], codec: Codec, levels: Levels) -> Self {
-        let records = Bytes::from(codec.compress(plain, levels));
+    pub fn compress(header: Header, plain: &[u8], codec: Codec, levels: Levels) -> Self {
+        Self::of_compressed(header, codec.compress(plain, levels).into(), codec)
+    }
+
+    /// Builds a batch of `records` that are compressed with `codec`. It keeps the rest of `header`.
+    pub(super) fn of_compressed(mut header: Header, records: Bytes, codec: Codec) -> Self {
         header.attributes = header.attributes & !CODEC_BITS | codec as i16;
         header.length = (HEADER_BYTES - FRAMING_BYTES + records.len()) as i32;
         let mut batch = Self { header, records };

@@ -2,14 +2,18 @@
 
 pub mod batch;
 pub mod check;
+pub mod codecs;
 pub mod compression;
 pub mod draft;
 pub mod epochs;
+pub mod head;
 pub mod index;
 pub mod names;
 pub mod producer_snapshot;
 pub mod readability;
+pub mod reader;
 pub mod record;
+pub mod rewrite;
 pub mod trailer;
 pub mod transaction;
 pub mod validate;

@@ -1,12 +1,14 @@
 //! Tells whether Java's consumer can get past a stored batch. A checksum cannot tell that, since a
 //! producer computes it over whatever it sends.
 
+use std::ops::ControlFlow;
+
 use super::batch::{self, Batch};
-use super::compression::{DecompressError, Decompressor, Framing, Levels};
-use super::record::{self, Record, check_count};
+use super::compression::ReadOptions;
+use super::reader::{RecordReader, RecordsError};
+use super::rewrite;
 
 pub enum Readability {
-    /// Java can read the batch, or it expands too far to be checked.
     Readable,
     /// Java cannot read it, but its records can be recovered. This readable batch has the same
     /// ones.
@@ -16,43 +18,26 @@ pub enum Readability {
 }
 
 /// Checks batch after batch, reusing its memory.
-pub struct ReadabilityCheck(Decompressor);
-
-impl Default for ReadabilityCheck {
-    fn default() -> Self {
-        Self(Decompressor::new(batch::MAX_BYTES))
-    }
-}
+#[derive(Default)]
+pub struct ReadabilityCheck(RecordReader);
 
 impl ReadabilityCheck {
     /// Judges a batch that matches its checksum.
-    pub fn of(&mut self, Batch { header, records }: &Batch) -> Readability {
+    pub fn of(&mut self, batch: &Batch) -> Readability {
+        let as_java = ReadOptions { is_strict: true, ..ReadOptions::STORED };
         // A consumer does not open a batch that compaction has emptied.
-        if header.record_count == 0 {
+        if batch.header.record_count == 0 || self.read(batch, as_java).is_ok() {
             return Readability::Readable;
         }
-        let Some(codec) = header.codec() else { return Readability::Unreadable };
-        let (plain, framing) = match self.0.decode(codec, records) {
-            Ok(decoded) => decoded,
-            Err(DecompressError::TooLarge { .. }) => return Readability::Readable,
-            Err(DecompressError::Undecodable) => return Readability::Unreadable,
-        };
-        let count = header.record_count;
-        if framing != Framing::Broken && check_count(plain, count, Record::decode_as_java).is_ok() {
-            return Readability::Readable;
-        }
-        if check_count(plain, count, Record::decode).is_err() {
+        if self.read(batch, ReadOptions::STORED).is_err() {
             return Readability::Unreadable;
         }
-        let mut encoded = Vec::with_capacity(plain.len());
-        for record in record::iter(plain) {
-            let headers = record::encode_headers(record.headers());
-            Record { headers: &headers, ..record }.encode(&mut encoded);
-        }
-        let repacked = Batch::compress(*header, &encoded, codec, Levels::default());
-        if repacked.size() > batch::MAX_BYTES {
-            return Readability::Unreadable;
-        }
-        Readability::Repackable(repacked)
+        let repacked = rewrite::reencode(&mut self.0, batch::MAX_BYTES);
+        repacked.map_or(Readability::Unreadable, Readability::Repackable)
+    }
+
+    fn read(&mut self, batch: &Batch, options: ReadOptions) -> Result<(), RecordsError> {
+        self.0.open_with(&batch.header, batch.records.clone(), options)?;
+        self.0.for_each_head(|_| ControlFlow::<()>::Continue(())).map(drop)
     }
 }

@@ -10,7 +10,8 @@ use crate::kafka::varint::{INT_BYTES, LONG_BYTES, put_signed, signed_size, take_
 
 /// [`Record::headers`](Record#structfield.headers) for a record that has none.
 pub const NO_HEADERS: &[u8] = &[0];
-/// The most that a record takes besides its key, its value and its headers.
+/// The least and the most that a record takes besides its key, its value and its headers.
+pub const MIN_FRAMING_BYTES: usize = 6;
 pub const MAX_FRAMING_BYTES: usize = 1 + LONG_BYTES + 4 * INT_BYTES;
 
 /// One record, borrowed from its batch.
@@ -35,17 +36,9 @@ impl<'a> Record<'a> {
         Self::decode_with::<LONG_BYTES>(bytes)
     }
 
-    /// As `decode`, but a 32-bit number that is padded beyond five bytes is malformed too, as it is
-    /// to Java. A log may hold such a record, so this is for judging records and not for reading
-    /// them.
-    #[inline]
-    pub fn decode_as_java(bytes: &mut &'a [u8]) -> Option<Self> {
-        Self::decode_with::<INT_BYTES>(bytes)
-    }
-
     /// Decodes a record in which a 32-bit number may take up to `MAX` bytes.
     #[inline]
-    fn decode_with<const MAX: usize>(bytes: &mut &'a [u8]) -> Option<Self> {
+    pub(super) fn decode_with<const MAX: usize>(bytes: &mut &'a [u8]) -> Option<Self> {
         let mut body = take_nullable::<MAX>(bytes)??;
         let _attributes = body.split_off_first()?;
         let record = Self {
@@ -66,16 +59,9 @@ impl<'a> Record<'a> {
         let nullable_size = |bytes: Option<&[u8]>| {
             bytes.map_or(1, |bytes| signed_size(bytes.len() as i64) + bytes.len())
         };
-        let size = 1
-            + signed_size(self.timestamp_delta)
-            + signed_size(self.offset_delta.into())
-            + nullable_size(self.key)
-            + nullable_size(self.value)
-            + self.headers.len();
-        put_signed(out, size as i64);
-        out.push(0);
-        put_signed(out, self.timestamp_delta);
-        put_signed(out, self.offset_delta.into());
+        let rest_bytes = nullable_size(self.key) + nullable_size(self.value) + self.headers.len();
+        let Self { timestamp_delta, offset_delta, .. } = *self;
+        RecordFront { timestamp_delta, offset_delta, rest_bytes }.encode(out);
         put_nullable(out, self.key);
         put_nullable(out, self.value);
         out.extend_from_slice(self.headers);
@@ -96,20 +82,43 @@ impl<'a> Record<'a> {
     }
 }
 
+/// What stands before a record's key. The rest can be copied without being understood.
+#[derive(Clone, Copy)]
+pub(super) struct RecordFront {
+    pub timestamp_delta: i64,
+    pub offset_delta: i32,
+    /// The size of the key, the value and the headers, with their lengths.
+    pub rest_bytes: usize,
+}
+
+impl RecordFront {
+    pub const MAX_BYTES: usize = 1 + 3 * LONG_BYTES;
+
+    /// Takes the front of a record off `bytes`, which need not have the rest.
+    pub fn decode(bytes: &mut &[u8]) -> Option<Self> {
+        let length = take_length::<LONG_BYTES>(bytes)??;
+        let before = bytes.len();
+        let _attributes = bytes.split_off_first()?;
+        Some(Self {
+            timestamp_delta: take_signed::<LONG_BYTES>(bytes)?,
+            offset_delta: take_signed::<LONG_BYTES>(bytes)?.try_into().ok()?,
+            rest_bytes: length.checked_sub(before - bytes.len())?,
+        })
+    }
+
+    #[inline]
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let deltas = signed_size(self.timestamp_delta) + signed_size(self.offset_delta.into());
+        put_signed(out, (1 + deltas + self.rest_bytes) as i64);
+        out.push(0);
+        put_signed(out, self.timestamp_delta);
+        put_signed(out, self.offset_delta.into());
+    }
+}
+
 /// The records in `plain`, up to the first malformed one.
 pub fn iter(mut plain: &[u8]) -> impl Iterator<Item = Record<'_>> {
     std::iter::from_fn(move || Record::decode(&mut plain))
-}
-
-/// Checks that `plain` is exactly `count` records that `decode` accepts. If not, returns how many
-/// came before the malformed or surplus one.
-pub fn check_count<'a>(
-    mut plain: &'a [u8],
-    count: i32,
-    decode: impl Fn(&mut &'a [u8]) -> Option<Record<'a>>,
-) -> Result<(), i32> {
-    let found = (0..count).map_while(|_| decode(&mut plain)).count() as i32;
-    if found == count && plain.is_empty() { Ok(()) } else { Err(found) }
 }
 
 /// Encodes keys and values in the form that [`Record::headers`](Record#structfield.headers) has.
@@ -153,10 +162,16 @@ fn take_header<'a, const MAX: usize>(bytes: &mut &'a [u8]) -> Option<(&'a [u8], 
 /// Takes a length and that many bytes. The outer `None` is malformed input, and the inner is null.
 #[inline]
 fn take_nullable<'a, const MAX: usize>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    match usize::try_from(i32::try_from(take_signed::<MAX>(bytes)?).ok()?) {
-        Ok(length) => bytes.split_off(..length).map(Some),
-        Err(_) => Some(None),
+    match take_length::<MAX>(bytes)? {
+        Some(length) => bytes.split_off(..length).map(Some),
+        None => Some(None),
     }
+}
+
+/// Takes a length. The outer `None` is malformed input, and the inner is null.
+#[inline]
+pub(super) fn take_length<const MAX: usize>(bytes: &mut &[u8]) -> Option<Option<usize>> {
+    Some(usize::try_from(i32::try_from(take_signed::<MAX>(bytes)?).ok()?).ok())
 }
 
 #[inline]

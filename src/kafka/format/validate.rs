@@ -1,10 +1,14 @@
 //! The checks that a produced batch must pass, in the order in which Kafka makes them.
 
+use std::ops::ControlFlow;
+
 use bytes::{Buf, Bytes};
 
 use super::batch::{self, Batch, FRAMING_BYTES, HEADER_BYTES, Header, MAGIC, MAGIC_AT};
-use super::compression::{Codec, DecompressError, Decompressor, Framing, Levels};
-use super::record::Record;
+use super::codecs::{Codecs, Recompressed};
+use super::compression::{Codec, DecompressError, Framing, Levels, ReadOptions};
+use super::reader::{RecordHead, RecordsError};
+use super::rewrite::{RewriteError, Target};
 use crate::base::config::LogConfig;
 use crate::base::{Offset, Timestamp};
 
@@ -23,6 +27,16 @@ pub enum BatchError {
     #[error("the batch has {size} bytes, over the topic's max.message.bytes of {max}")]
     TooLarge { size: usize, max: usize },
     #[error(
+        "the batch would be over the topic's max.message.bytes of {max} once it is stored with the \
+         codec {codec}"
+    )]
+    GrowsTooLarge { codec: &'static str, max: usize },
+    #[error(
+        "decompressing the batch needs more than {limit} bytes of memory; send smaller batches or \
+         raise sapwood.memory.bytes"
+    )]
+    NeedsMemory { limit: usize },
+    #[error(
         "the records expand to more than {limit} bytes; send smaller batches or raise \
          sapwood.batch.expanded.max.bytes"
     )]
@@ -37,6 +51,27 @@ pub enum BatchError {
     Undecodable(&'static str),
 }
 
+impl From<RecordsError> for BatchError {
+    fn from(error: RecordsError) -> Self {
+        match error {
+            RecordsError::UnknownCodec => Self::Undecodable("its codec is unknown"),
+            RecordsError::Decompress(DecompressError::Undecodable) => {
+                Self::Undecodable("its compressed stream is broken")
+            }
+            RecordsError::Decompress(DecompressError::TooLarge { limit }) => {
+                Self::Expands { limit }
+            }
+            RecordsError::Decompress(DecompressError::NeedsMemory { limit }) => {
+                Self::NeedsMemory { limit }
+            }
+            RecordsError::Malformed { index } => {
+                Self::InvalidRecord { index, why: "it is malformed" }
+            }
+            RecordsError::Surplus => Self::Invalid("it holds more records than its count"),
+        }
+    }
+}
+
 /// What the checks need besides the batch itself.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
@@ -44,43 +79,66 @@ pub struct Context<'a> {
     pub now: Timestamp,
     /// Whether the request's version is one that may carry zstd.
     pub zstd_allowed: bool,
+    pub max_expanded_bytes: usize,
 }
 
-/// Checks one partition's bytes from a Produce request. Returns the batch as it is to be stored,
-/// but for its offset, leader epoch and append time.
-pub fn validate(
-    bytes: Bytes,
+/// A batch as it is to be stored, but for its offset, leader epoch and append time.
+#[derive(Debug)]
+pub struct Validated {
+    pub batch: Batch,
+    /// Whether the batch must be passed on before another is validated. See [`Recompressed`].
+    pub holds_reservation: bool,
+}
+
+/// Checks one partition's bytes from a Produce request. An ordinary batch is checked at once.
+pub async fn validate(
+    mut bytes: Bytes,
     context: Context<'_>,
-    decompressor: &mut Decompressor,
-) -> Result<Batch, BatchError> {
-    let config = context.config;
-    let (mut header, codec) = check_framing(&bytes, context)?;
+    codecs: &Codecs,
+) -> Result<Validated, BatchError> {
+    let Context { config, max_expanded_bytes, .. } = context;
+    let (header, codec) = check_framing(&bytes, context)?;
     check_header(&header, config)?;
 
-    let records = bytes.slice(HEADER_BYTES..);
-    let (plain, framing) = match decompressor.decode(codec, &records) {
-        Err(DecompressError::TooLarge { limit }) => return Err(BatchError::Expands { limit }),
-        Err(DecompressError::Undecodable) | Ok((_, Framing::Broken)) => {
-            return Err(BatchError::Undecodable("its compressed stream is broken"));
-        }
-        Ok(decoded) => decoded,
+    bytes.advance(HEADER_BYTES);
+    let records = bytes;
+    let max_memory_bytes = codecs.max_memory_bytes();
+    let options = ReadOptions { is_strict: true, max_expanded_bytes, max_memory_bytes };
+    let mut open = codecs.open(&header, &records, options);
+    let mut index = 0;
+    let mut max_timestamp = Timestamp::NONE;
+    let check = |head: RecordHead<'_>| {
+        let checked = check_record(&head, index, codec, &context);
+        index += 1;
+        max_timestamp = max_timestamp.max(head.timestamp);
+        checked.map_or_else(ControlFlow::Break, ControlFlow::Continue)
     };
-    let max_timestamp = check_records(&header, codec, plain, context)?;
+    if let Some(error) = open.for_each_head(check).await? {
+        return Err(error);
+    }
 
     // A stream that only some clients can read is compressed anew, so that all can.
     let wanted = Codec::from_name(config.compression).unwrap_or(codec);
-    let mut batch = if wanted == codec && framing == Framing::Standard {
-        Batch { header, records: records.clone() }
+    let mut validated = if wanted == codec && open.stream().framing() == Some(Framing::Standard) {
+        drop(open);
+        Validated { batch: Batch { header, records }, holds_reservation: false }
     } else {
-        header.max_timestamp = max_timestamp;
         let levels = Levels { gzip: config.gzip_level, zstd: config.zstd_level };
-        Batch::compress(header, plain, wanted, levels)
+        let max = max_batch_bytes(config);
+        let target = Target { codec: wanted, levels, max_bytes: max };
+        let recompressed = Box::pin(open.recompress(target)).await.map_err(|error| match error {
+            RewriteError::Records(error) => error.into(),
+            RewriteError::TooLarge { .. } => {
+                BatchError::GrowsTooLarge { codec: wanted.name(), max }
+            }
+        });
+        let Recompressed { batch, holds_reservation } = recompressed?;
+        Validated { batch, holds_reservation }
     };
-    check_size(batch.size(), config)?;
     if !config.log_append_time {
-        batch.set_max_timestamp(max_timestamp, false);
+        validated.batch.set_max_timestamp(max_timestamp, false);
     }
-    Ok(batch)
+    Ok(validated)
 }
 
 /// Checks that `bytes` are exactly one intact batch.
@@ -103,23 +161,25 @@ fn check_framing(bytes: &[u8], context: Context<'_>) -> Result<(Header, Codec), 
         return Err(Invalid("message formats before version 2 are not supported"));
     }
     let header = Header::parse(bytes).ok_or(Corrupt("its length is too small"))?;
-    let codec = header.codec().ok_or(BatchError::Undecodable("its codec is unknown"))?;
+    let codec = header.codec().ok_or(RecordsError::UnknownCodec)?;
     if codec == Codec::Zstd && !context.zstd_allowed {
         return Err(BatchError::ZstdTooEarly);
     }
     if header.base_offset != Offset(0) {
         return Err(Invalid("its base offset must be 0"));
     }
-    check_size(bytes.len(), context.config)?;
+    let max = max_batch_bytes(context.config);
+    if bytes.len() > max {
+        return Err(BatchError::TooLarge { size: bytes.len(), max });
+    }
     if !batch::crc_matches(&header, bytes) {
         return Err(Corrupt("its checksum does not match"));
     }
     Ok((header, codec))
 }
 
-fn check_size(size: usize, config: &LogConfig) -> Result<(), BatchError> {
-    let max = config.max_message_bytes.min(batch::MAX_BYTES);
-    if size > max { Err(BatchError::TooLarge { size, max }) } else { Ok(()) }
+fn max_batch_bytes(config: &LogConfig) -> usize {
+    config.max_message_bytes.min(batch::MAX_BYTES)
 }
 
 fn check_header(header: &Header, config: &LogConfig) -> Result<(), BatchError> {
@@ -139,49 +199,51 @@ fn check_header(header: &Header, config: &LogConfig) -> Result<(), BatchError> {
     Ok(())
 }
 
-/// Checks each record, and returns the largest timestamp among them.
-fn check_records(
-    header: &Header,
+#[inline]
+fn check_record(
+    head: &RecordHead<'_>,
+    index: i32,
     codec: Codec,
-    mut plain: &[u8],
-    context: Context<'_>,
-) -> Result<Timestamp, BatchError> {
-    let Context { config, now, .. } = context;
-    let mut max_timestamp = Timestamp::NONE;
-    for index in 0..header.record_count {
-        let invalid = |why| BatchError::InvalidRecord { index, why };
-        let before = plain.len();
-        let record =
-            Record::decode_as_java(&mut plain).ok_or_else(|| invalid("it is malformed"))?;
-        if codec != Codec::None && before - plain.len() > config.max_decompressed_record_bytes {
-            return Err(invalid("it is over the topic's max.decompressed.message.bytes"));
-        }
-        if record.offset_delta != index {
-            const WHY: &str = "offset deltas must count from 0";
-            return Err(match codec {
-                Codec::None => invalid(WHY),
-                _ => BatchError::Undecodable(WHY),
-            });
-        }
-        if config.compact && record.key.is_none() {
-            return Err(invalid("a compacted topic needs a key"));
-        }
-        let timestamp = header.timestamp_of(&record);
-        if !config.log_append_time && timestamp != Timestamp::NONE {
-            let outside = |setting| BatchError::TimestampOutOfRange { index, timestamp, setting };
-            if now.since(timestamp) > config.timestamp_before_max_ms {
-                return Err(outside("message.timestamp.before.max.ms"));
-            }
-            if timestamp.since(now) > config.timestamp_after_max_ms {
-                return Err(outside("message.timestamp.after.max.ms"));
-            }
-        }
-        max_timestamp = max_timestamp.max(timestamp);
+    &Context { config, now, .. }: &Context<'_>,
+) -> Result<(), BatchError> {
+    let invalid = |why| BatchError::InvalidRecord { index, why };
+    if codec != Codec::None && head.size > config.max_decompressed_record_bytes {
+        return Err(invalid("it is over the topic's max.decompressed.message.bytes"));
     }
-    if !plain.is_empty() {
-        return Err(BatchError::Invalid("it holds more records than its count"));
+    // The batch's base offset is 0.
+    if head.offset != Offset(index.into()) {
+        const WHY: &str = "offset deltas must count from 0";
+        return Err(if codec == Codec::None { invalid(WHY) } else { BatchError::Undecodable(WHY) });
     }
-    Ok(max_timestamp)
+    if config.compact && head.key.is_none() {
+        return Err(invalid("a compacted topic needs a key"));
+    }
+    let timestamp = head.timestamp;
+    if !config.log_append_time && timestamp != Timestamp::NONE {
+        let outside = |setting| BatchError::TimestampOutOfRange { index, timestamp, setting };
+        if now.since(timestamp) > config.timestamp_before_max_ms {
+            return Err(outside("message.timestamp.before.max.ms"));
+        }
+        if timestamp.since(now) > config.timestamp_after_max_ms {
+            return Err(outside("message.timestamp.after.max.ms"));
+        }
+    }
+    Ok(())
+}
+
+/// Validates a batch away from any shard or runtime.
+#[cfg(any(test, fuzzing))]
+pub fn validate_now(bytes: Bytes, config: &LogConfig, now: Timestamp) -> Result<Batch, BatchError> {
+    use futures_util::FutureExt;
+
+    let context = Context { config, now, zstd_allowed: true, max_expanded_bytes: 8 << 20 };
+    let codecs = Codecs::default();
+    let mut validation = std::pin::pin!(validate(bytes, context, &codecs));
+    loop {
+        if let Some(outcome) = validation.as_mut().now_or_never() {
+            return outcome.map(|validated| validated.batch);
+        }
+    }
 }
 
 #[cfg(test)]
@@ -190,7 +252,8 @@ mod tests {
 
     use super::*;
     use crate::kafka::format::batch::Producer;
-    use crate::kafka::format::record;
+    use crate::kafka::format::reader::RecordReader;
+    use crate::kafka::format::record::Record;
 
     const NOW: Timestamp = Timestamp(1_800_000_000_000);
 
@@ -203,8 +266,7 @@ mod tests {
     }
 
     fn check(bytes: Bytes, settings: &[(&str, &str)]) -> Result<Batch, BatchError> {
-        let context = Context { config: &LogConfig::with(settings), now: NOW, zstd_allowed: true };
-        validate(bytes, context, &mut Decompressor::new(1 << 20))
+        validate_now(bytes, &LogConfig::with(settings), NOW)
     }
 
     #[test]
@@ -232,7 +294,7 @@ mod tests {
     fn size_is_checked_again_after_recompression() {
         let settings = [("compression.type", "uncompressed"), ("max.message.bytes", "200")];
         let refused = check(sample(Codec::Zstd).to_bytes(), &settings).unwrap_err();
-        assert_eq!(refused, BatchError::TooLarge { size: sample(Codec::None).size(), max: 200 });
+        assert_eq!(refused, BatchError::GrowsTooLarge { codec: "none", max: 200 });
     }
 
     /// The sample, with another stream in place of its own and a length and a CRC to match.
@@ -290,9 +352,9 @@ mod tests {
             bytes[17..21].copy_from_slice(&crc.to_be_bytes());
             if let Ok(batch) = check(bytes.into(), &[]) {
                 prop_assert!(batch::crc_matches(&batch.header, &batch.to_bytes()));
-                let mut decompressor = Decompressor::new(1 << 20);
-                let plain = decompressor.plain(batch.header.codec().unwrap(), &batch.records);
-                let deltas = record::iter(plain.unwrap()).map(|record| record.offset_delta);
+                let mut reader = RecordReader::default();
+                reader.open(&batch.header, batch.records).unwrap();
+                let deltas = std::iter::from_fn(|| Some(reader.next_record().unwrap()?.offset_delta));
                 prop_assert!(deltas.eq(0..batch.header.record_count));
             }
         }

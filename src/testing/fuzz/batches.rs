@@ -6,14 +6,15 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 
+use crate::base::Offset;
 use crate::base::clock::SimulatedClock;
 use crate::base::config::{Defaults, LogConfig};
 use crate::kafka::format::batch::{self, Batch, FRAMING_BYTES, HEADER_BYTES, Header, Producer};
-use crate::kafka::format::compression::{Codec, Decompressor};
-use crate::kafka::format::record::{self, Record};
-use crate::kafka::format::validate::{Context, validate};
-
-const EXPANSION: usize = 1 << 20;
+use crate::kafka::format::compression::{Codec, Levels};
+use crate::kafka::format::reader::RecordReader;
+use crate::kafka::format::record::Record;
+use crate::kafka::format::rewrite;
+use crate::kafka::format::validate::validate_now;
 
 static CONFIGS: LazyLock<[LogConfig; 4]> = LazyLock::new(|| {
     let settings = [
@@ -38,17 +39,22 @@ pub fn run(input: &[u8]) {
         bytes = batch.to_bytes();
     }
     let config = &CONFIGS[usize::from(*choice) % CONFIGS.len()];
-    let context = Context { config, now: SimulatedClock::START, zstd_allowed: true };
-    let mut decompressor = Decompressor::new(EXPANSION);
-    let Ok(batch) = validate(bytes, context, &mut decompressor) else { return };
+    let Ok(batch) = validate_now(bytes, config, SimulatedClock::START) else { return };
 
-    // What is accepted must read back.
+    // What is accepted must read back, and so must what compaction leaves of it.
     let stored = batch.to_bytes();
     assert!(batch::crc_matches(&batch.header, &stored) && batch.header.size() == stored.len());
-    let plain = batch::expand(&batch.header, &stored, &mut decompressor).expect("it expands");
-    let deltas = record::iter(plain).map(|record| record.offset_delta);
-    assert!(deltas.eq(0..=batch.header.last_offset_delta));
-    assert_eq!(batch.header.record_count - 1, batch.header.last_offset_delta);
+    let all = 0..=batch.header.last_offset_delta;
+    let mut reader = RecordReader::default();
+    assert!(offset_deltas(&mut reader, &batch).eq(all.clone()));
+    let is_even = |offset: Offset| offset.0 % 2 == 0;
+    let even = rewrite::filter(&mut reader, batch.header, Levels::default(), usize::MAX, is_even);
+    assert!(offset_deltas(&mut reader, &even.expect("it is sound")).eq(all.step_by(2)));
+}
+
+fn offset_deltas(reader: &mut RecordReader, batch: &Batch) -> impl Iterator<Item = i32> {
+    reader.open(&batch.header, batch.records.clone()).expect("its codec is known");
+    std::iter::from_fn(|| Some(reader.next_record().expect("it is sound")?.offset_delta))
 }
 
 pub fn samples() -> Vec<Vec<u8>> {

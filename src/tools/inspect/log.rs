@@ -1,20 +1,23 @@
 //! Streams the batches of a `.log` file, checking each.
 
+use std::ops::ControlFlow;
+
+use bytes::Bytes;
+
 use super::error::{Damage, with_retries};
 use super::window::Window;
 use super::{Entry, InspectError, Kind, Segment};
 use crate::base::Offset;
 use crate::kafka::format::batch::{HEADER_BYTES, Header};
 use crate::kafka::format::check::{BatchCheck, Flaw};
-use crate::kafka::format::compression::Decompressor;
-use crate::kafka::format::record::{self, Record};
+use crate::kafka::format::reader::{RecordHead, RecordReader, RecordsError};
+use crate::kafka::format::record::Record;
 use crate::kafka::format::trailer;
 use crate::kafka::format::transaction::Decision;
 use crate::storage::segment::salvage::MAX_SEGMENT_OFFSETS;
 
 /// Direct I/O pads the active segment to a multiple of this.
 const BLOCK_BYTES: u64 = 4096;
-const MAX_EXPANDED_BYTES: usize = 256 << 20;
 
 /// A batch that has passed its checks, and its position in the file.
 #[derive(Clone, Copy)]
@@ -29,10 +32,52 @@ impl StoredBatch {
     }
 }
 
+/// The records of a batch that has been checked. One at a time is in memory.
+pub struct Records<'a>(&'a mut RecordReader);
+
+impl<'a> Records<'a> {
+    pub fn try_for_each<E>(
+        self,
+        mut each: impl FnMut(Record<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        while let Ok(Some(record)) = self.0.next_record() {
+            each(record)?;
+        }
+        Ok(())
+    }
+
+    /// Whether any record is wanted.
+    pub fn any(&mut self, is_wanted: impl Fn(&RecordHead<'_>) -> bool) -> bool {
+        let visit = |head: RecordHead<'_>| stop_if(is_wanted(&head));
+        matches!(self.0.for_each_head(visit), Ok(Some(())))
+    }
+
+    /// The first record that is wanted. No other is held whole.
+    pub fn find(mut self, is_wanted: impl Fn(&RecordHead<'_>) -> bool) -> Option<Record<'a>> {
+        if !self.any(is_wanted) {
+            return None;
+        }
+        let mut earlier = self.0.records_read() - 1;
+        self.0.rewind();
+        if earlier > 0 {
+            let pass = |_: RecordHead<'_>| {
+                earlier -= 1;
+                stop_if(earlier == 0)
+            };
+            self.0.for_each_head(pass).ok()?;
+        }
+        self.0.next_record().ok()?
+    }
+}
+
+fn stop_if(is_due: bool) -> ControlFlow<()> {
+    if is_due { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+}
+
 pub struct LogReader {
     segment: Segment,
     window: Window,
-    decompressor: Decompressor,
+    records: RecordReader,
     position: u64,
     /// Compaction leaves gaps, so the next batch may start anywhere from here on.
     least_offset: Offset,
@@ -43,7 +88,7 @@ impl LogReader {
         Ok(Self {
             segment: segment.clone(),
             window: Window::open(segment.path(Kind::Log))?,
-            decompressor: Decompressor::new(MAX_EXPANDED_BYTES),
+            records: RecordReader::default(),
             position: 0,
             least_offset: segment.base,
         })
@@ -111,25 +156,25 @@ impl LogReader {
 
     /// Returns the records of a batch that `next` has returned, once all of them are known to be
     /// sound.
-    pub fn records(
-        &mut self,
-        batch: &StoredBatch,
-    ) -> Result<impl Iterator<Item = Record<'_>> + use<'_>, InspectError> {
+    pub fn records(&mut self, batch: &StoredBatch) -> Result<Records<'_>, InspectError> {
         let StoredBatch { position, header } = *batch;
         self.window.read(position, header.size())?;
         let packed =
             self.window.buffered(position, header.size()).get(HEADER_BYTES..).unwrap_or(&[]);
-        let damaged = |damage| self.window.damaged(position, damage);
-        let codec = header.codec().ok_or_else(|| damaged(Damage::Codec))?;
-        // A batch that compaction has emptied keeps its codec, but has no stream.
-        let plain = match packed {
-            [] => packed,
-            _ => self.decompressor.plain(codec, packed).map_err(|error| damaged(error.into()))?,
-        };
+        let opened = self.records.open(&header, Bytes::copy_from_slice(packed));
         let counted = header.record_count;
-        let checked = record::check_count(plain, counted, Record::decode);
-        checked.map_err(|found| damaged(Damage::Records { counted, found }))?;
-        Ok(record::iter(plain))
+        let damage = match opened.and_then(|()| self.records.for_each_head(|_| stop_if(false))) {
+            Ok(_) => {
+                self.records.rewind();
+                return Ok(Records(&mut self.records));
+            }
+            Err(RecordsError::UnknownCodec) => Damage::Codec,
+            Err(RecordsError::Decompress(error)) => error.into(),
+            Err(RecordsError::Malformed { .. } | RecordsError::Surplus) => {
+                Damage::Records { counted, found: self.records.records_read() }
+            }
+        };
+        Err(self.window.damaged(position, damage))
     }
 
     /// Reads the batch at the reader's position, without moving on. Returns `None` at the end.

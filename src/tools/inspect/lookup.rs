@@ -5,7 +5,7 @@ use super::error::with_retries;
 use super::{Entry, IndexReader, InspectError, Kind, LogReader, Segment, StoredBatch, Summary};
 use crate::base::{Offset, Timestamp};
 use crate::kafka::format::batch::Header;
-use crate::kafka::format::record::Record;
+use crate::kafka::format::reader::RecordHead;
 
 /// Asks for the first record at or after an offset or a time.
 #[derive(Clone, Copy)]
@@ -22,10 +22,10 @@ impl Query {
         }
     }
 
-    pub fn is_met_by(self, header: &Header, record: &Record<'_>) -> bool {
+    pub fn is_met_by(self, _: &Header, head: &RecordHead<'_>) -> bool {
         match self {
-            Self::Offset(offset) => header.offset_of(record) >= offset,
-            Self::Time(time) => header.timestamp_of(record) >= time,
+            Self::Offset(offset) => head.offset >= offset,
+            Self::Time(time) => head.timestamp >= time,
         }
     }
 }
@@ -84,8 +84,8 @@ fn search(segment: &Segment, query: Query) -> Result<Option<Trace>, InspectError
     let mut batches_skipped = 0;
     while let Some(batch) = log.next()? {
         let header = &batch.header;
-        let is_wanted = |record| query.is_met_by(header, &record);
-        if query.may_be_in(header) && log.records(&batch)?.any(is_wanted) {
+        if query.may_be_in(header) && log.records(&batch)?.any(|head| query.is_met_by(header, head))
+        {
             let segment = segment.clone();
             let trace = Trace { segment, time_entry, index_entry, batches_skipped, batch, log };
             return Ok(Some(trace));

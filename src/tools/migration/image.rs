@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
+
 use super::error::MigrationError;
 use crate::base::config::Overrides;
 use crate::base::{Offset, Uuid};
 use crate::disk::{File, Mode};
-use crate::kafka::format::batch::{self, Header};
+use crate::kafka::format::batch::{HEADER_BYTES, Header};
 use crate::kafka::format::check::Flaw;
-use crate::kafka::format::compression::Decompressor;
 use crate::kafka::format::names;
-use crate::kafka::format::record::{self, Record};
+use crate::kafka::format::reader::RecordReader;
+use crate::kafka::format::record::Record;
 use crate::kafka::format::walker::BatchWalker;
 use crate::kafka::protocol::DecodeError;
 use crate::kafka::protocol::messages::acls::NewAcl;
@@ -193,15 +195,21 @@ pub async fn read_records(
     from: Offset,
     mut each: impl FnMut(Record<'_>) -> Result<(), DecodeError>,
 ) -> Result<Option<Flaw>, MigrationError> {
-    let mut decompressor = Decompressor::new(batch::MAX_BYTES);
+    let mut reader = RecordReader::default();
+    let mut read_new = |header: &Header, bytes: &[u8]| {
+        let records = Bytes::copy_from_slice(&bytes[HEADER_BYTES..]);
+        reader.open(header, records).map_err(|_| DecodeError::Truncated)?;
+        while let Some(record) = reader.next_record().map_err(|_| DecodeError::Truncated)? {
+            if header.offset_of(&record) >= from {
+                each(record)?;
+            }
+        }
+        Ok(())
+    };
     let mut outcome = Ok(());
     let read_batch = |header: &Header, bytes: &[u8]| {
         if outcome.is_ok() && !header.is_control() && header.last_offset() >= from {
-            let is_new = |record: &Record<'_>| header.offset_of(record) >= from;
-            outcome = match batch::expand(header, bytes, &mut decompressor) {
-                Some(plain) => record::iter(plain).filter(is_new).try_for_each(&mut each),
-                None => Err(DecodeError::Truncated),
-            };
+            outcome = read_new(header, bytes);
         }
     };
     let flaw = read_batches(file, walker, read_batch).await?;

@@ -3,10 +3,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::Coordinator;
 use crate::broker::shard::Shard;
+use crate::kafka::format::batch::{self, HEADER_BYTES};
+use crate::kafka::format::reader::RecordReader;
 use crate::kafka::format::transaction::AbortedTxns;
-use crate::kafka::format::{batch, record};
 use crate::storage::{Bounds, Partition, PartitionSpec, ReadError, ReadLimit};
 
 /// Each read is small, since all of a shard's coordinators load at once.
@@ -23,6 +26,7 @@ pub async fn load<C: Coordinator>(
     let _paused = partition.pause_compaction().await;
     let Bounds { start: mut offset, high_watermark, .. } = partition.bounds()?;
     let mut loader = C::Loader::default();
+    let mut reader = RecordReader::default();
     let mut unreadable = 0;
     while offset < high_watermark {
         let rest = offset..high_watermark;
@@ -31,20 +35,22 @@ pub async fn load<C: Coordinator>(
             tokio::time::sleep(WAIT_FOR_MEMORY).await;
         }
         offset = fetched.next;
-        let mut decompressor = shard.decompressor.borrow_mut();
         let aborts = AbortedTxns::new(fetched.aborted);
-        for (header, bytes) in batch::split(&fetched.pieces.concat()) {
+        let batches = Bytes::from(fetched.pieces.concat());
+        for (header, bytes) in batch::split(&batches) {
             if header.is_control() || aborts.of(&header).is_some() {
                 continue;
             }
             let open = partition.open_transaction(header.producer.id);
             let open = open.filter(|(_, first)| *first <= header.base_offset);
-            let fails =
-                |record: &_| !C::replay(&mut loader, *record, open.map(|_| header.producer.id));
-            unreadable += match batch::expand(&header, bytes, &mut decompressor) {
-                None => header.record_count as usize,
-                Some(plain) => record::iter(plain).filter(fails).count(),
-            };
+            let transaction = open.map(|_| header.producer.id);
+            let mut replayed = 0;
+            if reader.open(&header, batches.slice_ref(&bytes[HEADER_BYTES..])).is_ok() {
+                while let Ok(Some(record)) = reader.next_record() {
+                    replayed += i64::from(C::replay(&mut loader, record, transaction));
+                }
+            }
+            unreadable += i64::from(header.record_count) - replayed;
         }
     }
     if unreadable > 0 {

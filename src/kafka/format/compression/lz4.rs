@@ -9,14 +9,20 @@
 //! Java has a frame reader of its own, which takes only a part of the format, and gives the blocks
 //! to the reference library. This module does the same, so that the two agree on what is readable.
 
-use std::io::{self, Write};
+use std::hash::Hasher;
+use std::io::{Cursor, Read};
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 use twox_hash::XxHash32;
 
 use super::DecompressError::{self, Undecodable};
-use super::{Framing, Output};
+use super::buffer::Buffer;
+use super::{Framing, STEP_BYTES, Step};
+
+pub const ENCODER_BYTES: usize = 256 << 10;
+/// The most that a [`LaxDecoder`] takes, which is two of a legacy frame's blocks.
+const LAX_DECODER_BYTES: usize = 16 << 20;
 
 const MAGIC: [u8; 4] = 0x184D_2204_u32.to_le_bytes();
 /// Version 1 with independent blocks. Java reads neither linked blocks nor a dictionary.
@@ -28,88 +34,125 @@ const STORED_BLOCK: u32 = 1 << 31;
 /// Each further byte of a copy's length adds at most this much to it.
 const MAX_EXPANSION: usize = 255;
 
-pub fn compress(plain: &[u8]) -> io::Result<Vec<u8>> {
-    let frame = FrameInfo::new().block_size(BlockSize::Max64KB);
-    let mut encoder = FrameEncoder::with_frame_info(frame, Vec::new());
-    encoder.write_all(plain)?;
-    Ok(encoder.finish()?)
+pub fn encoder(out: Vec<u8>) -> FrameEncoder<Vec<u8>> {
+    FrameEncoder::with_frame_info(FrameInfo::new().block_size(BlockSize::Max64KB), out)
 }
 
-/// Keeps the room for one decompressed block from one batch to the next.
-#[derive(Default)]
-pub struct Decoder(Vec<u8>);
+/// The most memory that a block of `stream` can need.
+pub fn memory_needed(mut stream: &[u8]) -> usize {
+    FrameHeader::take(&mut stream).map_or(LAX_DECODER_BYTES, |header| header.most_from(stream))
+}
 
+#[derive(Clone, Copy)]
 struct FrameHeader {
     flags: u8,
     max_block_bytes: usize,
     content_bytes: Option<u64>,
 }
 
+/// Reads a frame as Java's consumer does, a block at a time.
+#[derive(Default)]
+pub struct Decoder {
+    header: Option<FrameHeader>,
+    /// The checksum of the content so far, if the frame has one.
+    digest: XxHash32,
+    content_bytes: u64,
+}
+
 impl Decoder {
-    pub fn decompress(
-        &mut self,
-        stream: &[u8],
-        out: &mut Output,
-    ) -> Result<Framing, DecompressError> {
-        match self.read_frame(stream, out) {
-            Err(Undecodable) => {}
-            read => return read,
+    pub fn step(&mut self, rest: &mut &[u8], out: &mut Buffer) -> Step {
+        let header = self.header.or_else(|| FrameHeader::take(rest)).ok_or(Undecodable)?;
+        self.header = Some(header);
+        let word = take_u32(rest)?;
+        let length = (word & !STORED_BLOCK) as usize;
+        if length == 0 {
+            return self.finish(&header, word, rest).map(Some);
         }
-        // Java cannot read the stream, but a repair may want its records. This laxer reader takes
-        // linked blocks, legacy frames, and frames and blocks that end too soon.
-        out.bytes.clear();
-        out.read_all(FrameDecoder::new(stream))?;
-        if out.bytes.is_empty() { Err(Undecodable) } else { Ok(Framing::Broken) }
+        let block = rest.split_off(..length).filter(|_| length <= header.max_block_bytes);
+        let block = block.ok_or(Undecodable)?;
+        if header.flags & BLOCK_CHECKSUMS != 0 && take_u32(rest)? != checksum(block) {
+            return Err(Undecodable);
+        }
+        let is_stored = word & STORED_BLOCK != 0;
+        let plain = if is_stored { out.push(block)? } else { expand(block, &header, out)? };
+        self.content_bytes += plain.len() as u64;
+        if header.flags & CONTENT_CHECKSUM != 0 {
+            self.digest.write(plain);
+        }
+        // Java's consumer takes a block that yields nothing for the end of the stream.
+        Ok(plain.is_empty().then_some(Framing::Tolerated))
     }
 
-    /// Reads a frame as Java's consumer does.
-    fn read_frame(
-        &mut self,
-        mut rest: &[u8],
-        out: &mut Output,
+    /// Judges the frame by its end mark and what follows that.
+    fn finish(
+        &self,
+        header: &FrameHeader,
+        end_mark: u32,
+        rest: &mut &[u8],
     ) -> Result<Framing, DecompressError> {
-        let header = FrameHeader::take(&mut rest).ok_or(Undecodable)?;
-        let end_mark = loop {
-            let word = take_u32(&mut rest)?;
-            let length = (word & !STORED_BLOCK) as usize;
-            if length == 0 {
-                break word;
-            }
-            let block = rest.split_off(..length).filter(|_| length <= header.max_block_bytes);
-            let block = block.ok_or(Undecodable)?;
-            if header.flags & BLOCK_CHECKSUMS != 0 && take_u32(&mut rest)? != checksum(block) {
-                return Err(Undecodable);
-            }
-            let plain = if word & STORED_BLOCK == 0 { self.expand(block, &header)? } else { block };
-            if plain.is_empty() {
-                // Java's consumer takes a block that yields nothing for the end of the stream.
-                return Ok(Framing::Tolerated);
-            }
-            out.check_room(plain.len())?;
-            out.bytes.extend_from_slice(plain);
-        };
         let has_checksum = header.flags & CONTENT_CHECKSUM != 0;
-        let content_checksum = has_checksum.then(|| take_u32(&mut rest)).transpose()?;
+        let content_checksum = has_checksum.then(|| take_u32(rest)).transpose()?;
         if end_mark == STORED_BLOCK {
             // Java takes an empty stored block for the end mark, and others read on.
             return Ok(Framing::Tolerated);
         }
-        if content_checksum.is_some_and(|expected| expected != checksum(&out.bytes))
-            || header.content_bytes.is_some_and(|expected| expected != out.bytes.len() as u64)
+        if content_checksum.is_some_and(|expected| expected != self.digest.finish_32())
+            || header.content_bytes.is_some_and(|expected| expected != self.content_bytes)
         {
             return Ok(Framing::Broken);
         }
         Ok(if rest.is_empty() { Framing::Standard } else { Framing::Tolerated })
     }
+}
 
-    fn expand(&mut self, block: &[u8], header: &FrameHeader) -> Result<&[u8], DecompressError> {
-        // A small block gets little room, even if its frame allows blocks of 4 MiB.
-        let room = header.max_block_bytes.min((block.len() + 1) * MAX_EXPANSION);
-        if self.0.len() < room {
-            self.0 = vec![0; room.next_power_of_two()];
+/// Decompresses one block. A block does not say how large it is, and franz-go's frames declare
+/// 4 MiB for the smallest, so the room grows only while the block turns out not to fit.
+fn expand<'a>(
+    block: &[u8],
+    header: &FrameHeader,
+    out: &'a mut Buffer,
+) -> Result<&'a [u8], DecompressError> {
+    let most = header.most_from(block);
+    let mut room = out.spare_bytes().max(STEP_BYTES).min(most);
+    loop {
+        match lz4::block::decompress_to_buffer(block, Some(room as i32), out.room(room)?) {
+            Ok(length) => return Ok(out.commit(length)),
+            Err(_) if room == most => return Err(Undecodable),
+            Err(_) => room = (room + 1).next_power_of_two().min(most),
         }
-        let length = lz4::block::decompress_to_buffer(block, Some(room as i32), &mut self.0);
-        Ok(&self.0[..length.map_err(|_| Undecodable)?])
+    }
+}
+
+/// Reads a stream that Java cannot, and that release 0.1 may have stored. It takes linked blocks,
+/// legacy frames, and frames and blocks that end too soon.
+pub struct LaxDecoder {
+    frame: FrameDecoder<Cursor<Bytes>>,
+    /// How much of the content [`Decoder`] had yielded before it failed, and is yet to be passed.
+    unwanted_bytes: usize,
+    has_yielded: bool,
+}
+
+impl LaxDecoder {
+    pub fn new(stream: Bytes, skip: usize, out: &Buffer) -> Result<Self, DecompressError> {
+        out.check_memory(LAX_DECODER_BYTES)?;
+        let frame = FrameDecoder::new(Cursor::new(stream));
+        Ok(Self { frame, unwanted_bytes: skip, has_yielded: false })
+    }
+
+    pub fn step(&mut self, out: &mut Buffer) -> Step {
+        let is_wanted = self.unwanted_bytes == 0;
+        let most = if is_wanted { STEP_BYTES } else { self.unwanted_bytes.min(STEP_BYTES) };
+        let count = self.frame.read(out.room(most)?).map_err(|_| Undecodable)?;
+        if count == 0 {
+            return if self.has_yielded { Ok(Some(Framing::Broken)) } else { Err(Undecodable) };
+        }
+        self.has_yielded = true;
+        if is_wanted {
+            out.commit(count);
+        } else {
+            self.unwanted_bytes -= count;
+        }
+        Ok(None)
     }
 }
 
@@ -133,6 +176,11 @@ impl FrameHeader {
         let is_readable =
             flags & !(BLOCK_CHECKSUMS | CONTENT_SIZE | CONTENT_CHECKSUM) == REQUIRED_FLAGS;
         (is_intact && is_readable).then_some(Self { flags, max_block_bytes, content_bytes })
+    }
+
+    /// The most that a block within `compressed` can expand to.
+    fn most_from(&self, compressed: &[u8]) -> usize {
+        self.max_block_bytes.min((compressed.len() + 1) * MAX_EXPANSION)
     }
 }
 
