@@ -61,6 +61,8 @@ impl Worker {
         job: impl FnOnce() -> T + Send + 'static,
     ) -> T {
         if self.0.is_none() {
+            // Other tasks run meanwhile, as they would if there were a thread.
+            tokio::task::yield_now().await;
             return job();
         }
         tokio::task::spawn_blocking(job).await.expect("the pool outlives its runtime's tasks")

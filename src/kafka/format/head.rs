@@ -1,24 +1,19 @@
 //! What is known of a record without holding its value or its headers, and a parser that finds that
 //! in a record which arrives in pieces.
 
-use ring::digest::{Context, SHA256};
-
 use super::batch::Header;
 use super::record::Record;
 use crate::base::{Offset, Timestamp};
 use crate::kafka::varint::{LONG_BYTES, take_signed};
-
-/// The longest key that a [`RecordHead`] has whole.
-pub const MAX_KEY_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RecordHead<'a> {
     pub offset: Offset,
     /// The timestamp that a consumer sees.
     pub timestamp: Timestamp,
-    /// A small batch can hold a key of 2 GB. So a key above [`MAX_KEY_BYTES`] is cut to that, and
-    /// followed by the SHA-256 of all of it. That is longer than any whole key, so it still equals
-    /// only itself.
+    /// A small batch can hold a key of 2 GB. So a key that is longer than the reader's
+    /// [limit](super::reader::RecordReader::with_key_limit) may be cut short, though never to a
+    /// length within that limit.
     pub key: Option<&'a [u8]>,
     pub has_value: bool,
     /// The size of the whole record, uncompressed.
@@ -26,15 +21,12 @@ pub struct RecordHead<'a> {
 }
 
 impl<'a> RecordHead<'a> {
-    /// Takes a record off the front of `bytes`, in which a 32-bit number may take up to `MAX` bytes.
-    /// If it is not whole and plainly sound, this leaves it for a [`HeadParser`].
+    /// Takes a record off the front of `bytes`, in which a 32-bit number may take up to `MAX`
+    /// bytes. If it is cut off or malformed, this leaves it for a [`HeadParser`].
     #[inline]
     pub(super) fn take<const MAX: usize>(header: &Header, bytes: &mut &'a [u8]) -> Option<Self> {
         let mut rest = *bytes;
         let record = Record::decode_with::<MAX>(&mut rest)?;
-        if record.key.is_some_and(|key| key.len() > MAX_KEY_BYTES) {
-            return None;
-        }
         Some(Self {
             offset: header.offset_of(&record),
             timestamp: header.timestamp_of(&record),
@@ -71,8 +63,7 @@ enum Field {
 pub(super) struct HeadParser {
     record: PartialRecord,
     key: Vec<u8>,
-    /// The digest of the key so far, if the key is too long to be kept.
-    key_digest: Option<Box<Context>>,
+    max_key_bytes: usize,
 }
 
 #[derive(Default)]
@@ -90,6 +81,10 @@ struct PartialRecord {
 }
 
 impl HeadParser {
+    pub fn with_key_limit(max_key_bytes: usize) -> Self {
+        Self { max_key_bytes, ..Self::default() }
+    }
+
     #[inline]
     pub fn is_between_records(&self) -> bool {
         self.record.next == Field::Length
@@ -135,32 +130,20 @@ impl HeadParser {
             };
             if self.is_between_records() {
                 self.key.clear();
-                self.key_digest = None;
             }
             self.record.note(number, rest.len() - bytes.len()).ok_or(Malformed)?;
         }
     }
 
     fn add_to_key(&mut self, piece: &[u8]) {
-        let (kept, excess) = piece.split_at(piece.len().min(MAX_KEY_BYTES - self.key.len()));
-        self.key.extend_from_slice(kept);
-        if !excess.is_empty() {
-            let start = || {
-                let mut digest = Box::new(Context::new(&SHA256));
-                digest.update(&self.key);
-                digest
-            };
-            self.key_digest.get_or_insert_with(start).update(excess);
-        }
+        let room = self.max_key_bytes + 1 - self.key.len();
+        self.key.extend_from_slice(&piece[..piece.len().min(room)]);
     }
 
     fn finish(&mut self, header: &Header) -> Result<RecordHead<'_>, Malformed> {
         let record = std::mem::take(&mut self.record);
         if record.unread_bytes > 0 {
             return Err(Malformed);
-        }
-        if let Some(digest) = self.key_digest.take() {
-            self.key.extend_from_slice(digest.finish().as_ref());
         }
         Ok(RecordHead {
             offset: header.offset_at(record.offset_delta),
@@ -233,7 +216,7 @@ mod tests {
 
     /// The first record's head, from a parser that gets `step` more bytes at a time.
     fn in_pieces(bytes: &[u8], step: usize) -> Option<String> {
-        let mut parser = HeadParser::default();
+        let mut parser = HeadParser::with_key_limit(1000);
         let mut taken = 0;
         for end in (step..bytes.len() + step).step_by(step) {
             let piece = &bytes[taken..end.min(bytes.len())];

@@ -6,7 +6,7 @@ pub mod codecs;
 pub mod compression;
 pub mod draft;
 pub mod epochs;
-pub mod head;
+mod head;
 pub mod index;
 pub mod names;
 pub mod producer_snapshot;
@@ -14,6 +14,8 @@ pub mod readability;
 pub mod reader;
 pub mod record;
 pub mod rewrite;
+#[cfg(test)]
+mod tests;
 pub mod trailer;
 pub mod transaction;
 pub mod validate;

@@ -55,12 +55,18 @@ pub struct RecordReader {
 
 impl Default for RecordReader {
     fn default() -> Self {
-        let parser = HeadParser::default();
-        Self { header: Header::BLANK, stream: Decompressor::default(), parser, count: 0 }
+        Self::with_key_limit(0)
     }
 }
 
 impl RecordReader {
+    /// A reader whose heads have every key of up to `bytes` whole. That may take twice as much
+    /// memory on top of [`memory_needed`]. The default reader tells only whether there is a key.
+    pub fn with_key_limit(bytes: usize) -> Self {
+        let parser = HeadParser::with_key_limit(bytes);
+        Self { header: Header::BLANK, stream: Decompressor::default(), parser, count: 0 }
+    }
+
     /// Starts on a stored batch. `records` are its bytes after the header.
     pub fn open(&mut self, header: &Header, records: Bytes) -> Result<(), RecordsError> {
         self.open_with(header, records, ReadOptions::STORED)
@@ -95,8 +101,8 @@ impl RecordReader {
     pub fn close(&mut self) {
         let was_compressed = self.stream.codec() != Codec::None;
         self.stream.close();
-        if was_compressed && self.memory_bytes() > ORDINARY_BYTES {
-            *self = Self::default();
+        if was_compressed && self.stream.memory_bytes() > ORDINARY_BYTES {
+            self.stream = Decompressor::default();
         }
     }
 
