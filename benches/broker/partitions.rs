@@ -40,9 +40,15 @@ pub fn run(scratch: &Path) -> Result<()> {
 }
 
 pub async fn write_to_each(connection: &mut Connection) -> Result<()> {
+    write_to(connection, COUNT).await
+}
+
+/// Writes a record to each of the topic's first `count` partitions.
+pub async fn write_to(connection: &mut Connection, count: i32) -> Result<()> {
     let batch = session::batch(&[None], RECORD_BYTES);
-    for first in (0..COUNT).step_by(PARTITIONS_PER_REQUEST as usize) {
-        session::produce(connection, TOPIC, first..first + PARTITIONS_PER_REQUEST, &batch).await?;
+    for first in (0..count).step_by(PARTITIONS_PER_REQUEST as usize) {
+        let end = count.min(first + PARTITIONS_PER_REQUEST);
+        session::produce(connection, TOPIC, first..end, &batch).await?;
     }
     Ok(())
 }

@@ -10,7 +10,7 @@
 //! |---|---|
 //! | `offline` | Verifying, repairing and copying logs that no shard is serving |
 //! | `store.rs` | One shard's parts, put together |
-//! | `recovery` | Bringing the last run's logs up to date after a crash |
+//! | `recovery` | Bringing the last run's logs up to date after a crash, and checking their files |
 //! | `maintenance` | Timed rolls, retention, compaction and deletion |
 //! | `write` | Appends, group commit, rolls and write-behind |
 //! | `read` | Reads by offset and by time, and the indexes |
@@ -34,6 +34,7 @@
 //! | Direct commit | One that writes and syncs the segment, and does not use the journal |
 //! | Trailer | The end of a write's padding, which says how much was durable before that write |
 //! | Date | The broker's time when a batch was appended |
+//! | At rest | Idle, and as a clean stop would leave it. Other partitions are *awake* |
 //! | Stall | Appended bytes cannot be written for want of space, until a retry succeeds |
 //! | Swap | Putting compacted or repaired segments in the place of the old ones |
 //! | Aside | Where recovery and repair keep the bytes that they take out of a log |

@@ -1,8 +1,11 @@
 //! One shard's storage: putting its parts together, starting their tasks, and closing them.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::mpsc;
+use tokio::task::coop::consume_budget;
 use tokio::task::spawn_local;
 
 use super::checkpoint::{Checkpoint, CheckpointRecord, Checkpointer, Ending};
@@ -10,18 +13,19 @@ use super::journal::Journal;
 use super::layout::{Run, trash_path};
 use super::log::LogState;
 use super::maintenance::{Compactor, FileDeleter, PassContext, Retention, Upkeep, move_to_trash};
-use super::partition::writer::has_text_files;
-use super::partition::{Files, Partition, PartitionSpec, PartitionTable, State, Writer};
+use super::partition::{
+    CheckRequest, Files, Partition, PartitionSpec, PartitionTable, State, Writer,
+};
 use super::read::{Indexes, Reader};
-use super::recovery::{PartitionFaults, RecoveredPartition};
+use super::recovery::{Checker, PartitionFaults, RecoveredPartition};
 use super::state_log::StateLog;
 use super::tasks::{FOREGROUND, run_all};
 use super::write::{Appender, Committer, Roller, TailCache};
 use super::{StorageError, StoreEnv};
 use crate::base::PartitionId;
+use crate::base::config::LogConfig;
 use crate::base::expiry::JumpDetector;
 use crate::disk::SpacePriority;
-use crate::kafka::format::names;
 
 /// How often the store does what no request sets off.
 const TICK: Duration = Duration::from_millis(250);
@@ -42,15 +46,16 @@ pub struct Store {
     committer: Rc<Committer>,
     tails: Rc<TailCache>,
     roller: Rc<Roller>,
-    indexes: Rc<Indexes>,
     upkeep: Rc<Upkeep>,
+    checker: Rc<Checker>,
 }
 
 /// A store whose first checkpoint is written. It may [start](Self::start) once every shard's is, and
 /// the manifest names the new run.
 pub struct OpenedStore {
     store: Rc<Store>,
-    recovered: Vec<(Rc<Partition>, PartitionFaults)>,
+    recovered: Vec<(Rc<Partition>, Option<Box<PartitionFaults>>)>,
+    check_requests: mpsc::UnboundedReceiver<CheckRequest>,
 }
 
 impl Store {
@@ -65,29 +70,46 @@ impl Store {
     ) -> Result<OpenedStore, StorageError> {
         let id = run.journal_id(random);
         let journal = Journal::new(env.volume.clone(), shard, id, env.journal_bytes);
-        let partitions = recovered.iter().map(|each| (each.id(), each.saved.clone())).collect();
+        let partitions = recovered.iter().map(|each| (each.id(), (*each.saved).clone())).collect();
         let first = Checkpoint { journal: journal.durable_end(), partitions, ..Default::default() };
         let volume = env.volume.with_priority(SpacePriority::Critical);
         let file = StateLog::create(&volume, &run.checkpoint(shard), first).await?;
-        let store = Rc::new(Self::assemble(Rc::new(env), Rc::new(journal), file));
+        let store = Rc::new(Self::assemble(Rc::new(env), run, Rc::new(journal), file));
+        let (requests, check_requests) = mpsc::unbounded_channel();
         let take_over = |RecoveredPartition { spec, saved, faults, .. }| {
-            let partition = store.partitions.insert(Partition::new(spec, saved.log, State::READY));
-            if faults.interrupted_roll {
-                partition.state_mut().begin_roll(None);
-            }
+            let state = match &faults {
+                None => State::Unchecked(requests.clone()),
+                Some(faults) if faults.interrupted_roll => {
+                    State::Rolling { reason: None, stall: None }
+                }
+                Some(_) => State::READY,
+            };
+            let partition = store.partitions.insert(Partition::new(spec, saved.log, state));
+            partition.has_old_epoch_file.set(true);
             (partition, faults)
         };
-        Ok(OpenedStore { recovered: recovered.into_iter().map(take_over).collect(), store })
+        let recovered = recovered.into_iter().map(take_over).collect();
+        Ok(OpenedStore { store, recovered, check_requests })
     }
 
     /// Each part is given the parts that it uses, all of which are made before it.
-    fn assemble(env: Rc<StoreEnv>, journal: Rc<Journal>, file: StateLog<Checkpoint>) -> Self {
+    fn assemble(
+        env: Rc<StoreEnv>,
+        run: Run,
+        journal: Rc<Journal>,
+        file: StateLog<Checkpoint>,
+    ) -> Self {
         let partitions = Rc::<PartitionTable>::default();
         let journal_id = journal.durable_end().journal_id;
         let files = Rc::new(Files::new(env.volume.clone(), env.descriptors, Some(journal_id)));
         let deleter = Rc::new(FileDeleter::new(env.volume.clone()));
-        let checkpointer =
-            Rc::new(Checkpointer::new(file, journal.clone(), files.clone(), env.journal_bytes));
+        let checkpointer = Rc::new(Checkpointer::new(
+            file,
+            journal.clone(),
+            partitions.clone(),
+            files.clone(),
+            env.journal_bytes,
+        ));
         let indexes = Rc::new(Indexes::new(env.clone(), files.clone(), checkpointer.clone()));
         let reader = Reader::new(env.clone(), files.clone(), indexes.clone());
         let tails = Rc::new(TailCache::new(env.memory.tails.clone(), files.clone()));
@@ -113,6 +135,14 @@ impl Store {
             checkpointer: checkpointer.clone(),
             deleter: deleter.clone(),
         };
+        let retention = Rc::new(Retention::new(
+            env.clone(),
+            partitions.clone(),
+            files.clone(),
+            checkpointer.clone(),
+            roller.clone(),
+            deleter.clone(),
+        ));
         Self {
             appender: Rc::new(Appender::new(
                 env.clone(),
@@ -122,16 +152,24 @@ impl Store {
                 roller.clone(),
                 committer.clone(),
             )),
-            retention: Rc::new(Retention::new(
+            compactor: Rc::new(Compactor::new(compaction)),
+            upkeep: Rc::new(Upkeep::new(
                 env.clone(),
                 partitions.clone(),
                 files.clone(),
                 checkpointer.clone(),
                 roller.clone(),
+                retention.clone(),
+            )),
+            checker: Rc::new(Checker::new(
+                &env,
+                run,
+                partitions.clone(),
+                files.clone(),
+                indexes,
                 deleter.clone(),
             )),
-            compactor: Rc::new(Compactor::new(compaction)),
-            upkeep: Rc::new(Upkeep::new(files.clone(), checkpointer.clone(), roller.clone())),
+            retention,
             reader,
             env,
             partitions,
@@ -142,7 +180,6 @@ impl Store {
             committer,
             tails,
             roller,
-            indexes,
         }
     }
 
@@ -154,11 +191,24 @@ impl Store {
     /// made in the background.
     pub fn add(&self, spec: PartitionSpec) {
         if let Some(partition) = self.partition(spec.id) {
-            partition.log_mut().configure(spec.config);
-            return self.partitions.note_for_compaction(&partition);
+            return self.configure(&partition, spec.config);
         }
         let partition = Partition::new(spec, LogState::default(), State::Uncreated);
-        self.upkeep.check(&self.partitions.insert(partition), self.env.date(), 0);
+        self.upkeep.check(&self.partitions.insert(partition), self.env.date());
+    }
+
+    fn configure(&self, partition: &Rc<Partition>, config: Arc<LogConfig>) {
+        if !Arc::ptr_eq(partition.log().config(), &config) {
+            partition.log_mut().configure(config);
+            self.upkeep.check(partition, self.env.date());
+            self.retention.reconsider(partition);
+            self.partitions.note_for_compaction(partition);
+        }
+    }
+
+    /// Waits until the files of every recovered partition have been compared with the checkpoint.
+    pub async fn all_checked(&self) {
+        self.checker.all_checked().await;
     }
 
     /// Removes the partitions of a deleted topic. On `Ok` they are gone for good, though their space
@@ -170,6 +220,7 @@ impl Store {
         for partition in specs.iter().filter_map(|spec| self.partition(spec.id)) {
             partition.take_offline(StorageError::Removed);
             self.env.former_producers.remember(&partition.name, partition.producers());
+            consume_budget().await;
         }
         move_to_trash(&specs, &self.partitions, &self.files).await?;
         specs.iter().for_each(|spec| self.checkpointer.push(CheckpointRecord::Removed(spec.id)));
@@ -178,28 +229,31 @@ impl Store {
             self.partitions.remove(spec.id);
             self.compactor.forget(spec.id);
             self.deleter.push_dir(trash_path(spec.id), spec.status.size_bytes());
+            consume_budget().await;
         }
         Ok(())
     }
 
-    /// Refuses further appends, and leaves every file as Kafka's clean shutdown would.
+    /// Refuses further appends, and leaves every file as Kafka's clean shutdown would. Partitions
+    /// at rest are like that already.
     pub async fn close(&self) -> Result<(), StorageError> {
         self.partitions.begin_closing();
-        let mut healthy = self.partitions.all();
-        healthy.retain(|partition| partition.state().check_not_failed().is_ok());
-        let close = async |partition: Rc<Partition>| match self.close_files(&partition).await {
+        let mut open = self.partitions.all();
+        open.retain(|partition| !partition.state().is_at_rest() || partition.log().is_dirty());
+        open.retain(|partition| partition.state().check_not_failed().is_ok());
+        let close = async |partition: &Rc<Partition>| match self.close_files(partition).await {
             Err(StorageError::Removed) => Ok(()),
             // On a full disk, the checkpoint keeps the index entries that the files could not take.
             Err(StorageError::Disk(error)) if error.is_full() && !error.is_failed_sync() => Ok(()),
             closed => closed,
         };
-        let closed = run_all(FOREGROUND, healthy, close).await;
+        let closed = run_all(FOREGROUND, &open, close).await;
         self.checkpointer.checkpoint().await?;
-        self.partitions.for_each(|partition| {
+        for partition in open {
             if partition.state().check_appendable().is_ok() && !partition.log().is_dirty() {
                 self.checkpointer.push(CheckpointRecord::Ending(partition.id, Ending::Exact));
             }
-        });
+        }
         closed.and(self.checkpointer.commit().await)
     }
 
@@ -220,9 +274,8 @@ impl Store {
     async fn tick(self: Rc<Self>) {
         let mut steadiness = JumpDetector::new(&*self.env.clock);
         while !self.partitions.is_closing() {
-            let date = self.env.date();
             steadiness.detect_jump(&*self.env.clock);
-            self.partitions.for_each(|each| self.upkeep.check(each, date, each.tick()));
+            self.upkeep.tick();
             self.committer.confirm(&self.partitions);
             self.appender.forget_silent_producers(steadiness.ms_since_jump());
             self.reader.drop_unused();
@@ -231,50 +284,30 @@ impl Store {
         }
     }
 
-    /// Removes the expired files and rebuilds the bad indexes that recovery has found. Serving did
-    /// not need to wait for that.
-    async fn clean_up(
-        &self,
-        partition: &Rc<Partition>,
-        found: PartitionFaults,
-    ) -> Result<(), StorageError> {
-        let _maintenance = partition.locks.maintenance.lock().await;
-        if partition.state().check_not_failed().is_err() {
-            return Ok(());
+    /// Treats every partition as if it had been idle for long, so that a simulation of a few seconds
+    /// has partitions at rest.
+    #[cfg(test)]
+    pub async fn hasten_rest(&self) {
+        for _ in 0..2 {
+            self.partitions.for_each_awake(|partition| partition.idle_ticks.set(u8::MAX));
+            self.upkeep.tick();
+            let _ = self.checkpointer.checkpoint().await;
         }
-        for name in found.expired_files {
-            // Only `.deleted` names are queued. By the time the deleter gets to a segment's own
-            // name, it could be that of a new topic's segment.
-            let live = names::without_suffix(&name, names::DELETED).unwrap_or(&name);
-            let deleted = format!("{}/{live}.{}", partition.name, names::DELETED);
-            if live == name {
-                self.env.volume.rename(&format!("{}/{name}", partition.name), &deleted).await?;
-            }
-            self.deleter.push_file(deleted, 0);
-        }
-        for base in found.bad_indexes {
-            if partition.log().segment_of(base).base == base {
-                self.indexes.rebuild_if_wrong(partition, base).await?;
-            }
-        }
-        if !has_text_files(&self.env.volume, partition).await {
-            Writer::lock(&self.files, partition).await?.write_text_files().await?;
-        }
-        Ok(())
     }
 }
 
 impl OpenedStore {
     /// Starts the store's tasks on this thread.
     pub fn start(self) -> Rc<Store> {
-        let Self { store, mut recovered } = self;
-        for (partition, faults) in &mut recovered {
-            if let Some(error) = faults.fatal.take() {
-                partition.take_offline(error);
-            } else if let Some(error) = faults.damage.take() {
-                partition.report_damage(&error);
-            }
-        }
+        let Self { store, recovered, check_requests } = self;
+        let report = |(partition, faults): (Rc<Partition>, Option<Box<PartitionFaults>>)| {
+            faults.into_iter().for_each(|faults| store.checker.report(&partition, *faults));
+            partition
+        };
+        let recovered = recovered.into_iter().map(report).collect();
+        spawn_local(store.checker.clone().serve(check_requests));
+        spawn_local(store.checker.clone().sweep(recovered));
+        spawn_local(store.upkeep.clone().run());
         spawn_local(store.committer.clone().run());
         spawn_local(store.checkpointer.clone().supply_journal());
         spawn_local(store.tails.clone().run());
@@ -287,16 +320,6 @@ impl OpenedStore {
             spawn_local(store.compactor.clone().run(backoff));
         }
         spawn_local(store.deleter.clone().run());
-        let this = store.clone();
-        spawn_local(async move {
-            for (partition, faults) in recovered {
-                match this.clean_up(&partition, faults).await {
-                    Err(error) if error.is_damage() => partition.report_damage(&error),
-                    Err(error) => partition.warn(&error),
-                    Ok(()) => {}
-                }
-            }
-        });
         store
     }
 }

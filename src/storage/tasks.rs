@@ -1,12 +1,16 @@
 //! Running background work on many partitions without burying the commits under it.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::future::ready;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use rustc_hash::FxHashSet;
+use tokio::sync::Notify;
+use tokio::task::coop::consume_budget;
 use tokio::task::spawn_local;
 
 use super::StorageError;
@@ -44,6 +48,54 @@ impl PartitionTasks {
                 task.await;
                 running.borrow_mut().remove(&id);
             });
+        }
+    }
+}
+
+/// The partitions that wait for some work, each at most once. However many wait, only a few
+/// [workers](Self::serve) take memory and turns on the thread.
+#[derive(Default)]
+pub struct WorkQueue {
+    waiting: RefCell<VecDeque<PartitionId>>,
+    /// Those that are waiting, or are being worked on.
+    members: RefCell<FxHashSet<PartitionId>>,
+    pushed: Notify,
+}
+
+impl WorkQueue {
+    pub fn push(&self, id: PartitionId) {
+        if self.members.borrow_mut().insert(id) {
+            self.waiting.borrow_mut().push_back(id);
+            self.pushed.notify_one();
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.borrow().is_empty()
+    }
+
+    /// Does `work` for each partition in its turn, [`BACKGROUND`] at a time. It never ends.
+    pub async fn serve(&self, work: impl AsyncFn(PartitionId)) {
+        let worker = async || {
+            loop {
+                let Some(id) = self.waiting.borrow_mut().pop_front() else {
+                    self.free_if_unused();
+                    self.pushed.notified().await;
+                    continue;
+                };
+                work(id).await;
+                self.members.borrow_mut().remove(&id);
+                // The work may have found nothing to wait for.
+                consume_budget().await;
+            }
+        };
+        join_all((0..BACKGROUND).map(|_| worker())).await;
+    }
+
+    fn free_if_unused(&self) {
+        if self.members.borrow().is_empty() {
+            self.members.take();
+            self.waiting.take();
         }
     }
 }

@@ -62,6 +62,8 @@ pub struct ShardStats {
     pub deleted_by_time: Count,
     pub compactions: Count,
     pub compaction_spilled_bytes: Count,
+    /// How often upkeep or retention has looked at a partition. It shows that idle ones cost no time.
+    pub partition_visits: Count,
     pub bytes_set_aside: Count,
     pub transactions: Arc<TransactionStats>,
     pub cache_hits: Count,

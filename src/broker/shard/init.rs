@@ -167,7 +167,7 @@ impl ShardInit {
             catalog: RefCell::new(catalog.clone()),
             inboxes: self.inboxes,
         });
-        shard.adopt(&catalog, None);
+        shard.adopt(&catalog, None).await;
         tokio::task::spawn_local(async move {
             while let Some(job) = self.inbox.recv().await {
                 job(&shard);

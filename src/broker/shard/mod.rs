@@ -28,6 +28,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use tokio::task::coop::consume_budget;
+
 use self::clients::Clients;
 pub use self::clients::{Client, ClientReport, Delivery, FetchQuota, Tallies, shortened};
 use self::coordinators::Coordinators;
@@ -120,13 +122,19 @@ impl Shard {
     }
 
     /// Starts serving this shard's partitions of the topics in `catalog` that are new or changed
-    /// since the catalog `known`.
-    fn adopt(self: &Rc<Self>, catalog: &Snapshot, known: Option<&Snapshot>) {
-        let changed = catalog.topics_changed_since(known.unwrap_or(&Snapshot::default()));
-        for spec in changed.flat_map(|topic| self.own_partitions(topic)) {
+    /// since the catalog `known`. It serves its clients in between, since there may be very many.
+    async fn adopt(self: &Rc<Self>, catalog: &Snapshot, known: Option<&Snapshot>) {
+        let changed =
+            Vec::from_iter(catalog.topics_changed_since(known.unwrap_or(&Snapshot::default())));
+        let specs = || changed.iter().flat_map(|topic| self.own_partitions(topic));
+        for spec in specs() {
+            self.store.add(spec);
+            consume_budget().await;
+        }
+        // A coordinator may write a marker to any of those partitions as soon as it has started.
+        for spec in specs() {
             self.groups.start(self, &spec);
             self.transactions.start(self, &spec);
-            self.store.add(spec);
         }
     }
 

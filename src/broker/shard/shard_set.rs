@@ -143,7 +143,9 @@ impl ShardSet {
     /// can route a request to them. On `Ok`, the partitions of deleted topics are gone for good.
     pub async fn publish(&self, catalog: Arc<Snapshot>) -> Result<(), StorageError> {
         let new = catalog.clone();
-        self.inboxes.ask_all(async move |shard| shard.adopt(&new, Some(&shard.catalog()))).await?;
+        self.inboxes
+            .ask_all(async move |shard| shard.adopt(&new, Some(&shard.catalog())).await)
+            .await?;
         self.inboxes.ask_all(async move |shard| shard.switch_to(catalog)).await?;
         let removals = self.inboxes.ask_all(async |shard| shard.remove_deleted().await).await?;
         removals.into_iter().collect()

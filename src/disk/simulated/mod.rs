@@ -39,10 +39,13 @@ struct State {
     awaited: Option<(SyncPoint, oneshot::Sender<()>)>,
     bytes_read: usize,
     bytes_written: usize,
+    /// The calls on paths outside `.sapwood`, which are those of partitions.
+    partition_calls: usize,
 }
 
 impl State {
     fn maybe_fail(&mut self, call: DiskCall, path: &Path) -> io::Result<()> {
+        self.partition_calls += usize::from(!path.iter().any(|part| part == ".sapwood"));
         self.faults.inject(call, path, &mut self.rng)
     }
 
@@ -60,7 +63,16 @@ impl Simulated {
     pub fn new(seed: u64) -> Self {
         let (names, faults, skipped, awaited, bytes_read) = Default::default();
         let rng = Rng::with_seed(seed);
-        let state = State { rng, names, faults, skipped, awaited, bytes_read, bytes_written: 0 };
+        let state = State {
+            rng,
+            names,
+            faults,
+            skipped,
+            awaited,
+            bytes_read,
+            bytes_written: 0,
+            partition_calls: 0,
+        };
         Self(Rc::new(RefCell::new(state)))
     }
 
@@ -105,6 +117,10 @@ impl Simulated {
 
     pub fn bytes_written(&self) -> usize {
         self.0.borrow().bytes_written
+    }
+
+    pub fn partition_calls(&self) -> usize {
+        self.0.borrow().partition_calls
     }
 
     /// A number that differs between two runs which have made different calls.

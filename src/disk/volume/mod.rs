@@ -79,6 +79,11 @@ impl Volume {
         Self { ballast: None, ..self.clone() }
     }
 
+    /// Whether the disk has been found full, and ordinary work is being refused.
+    pub fn is_full(&self) -> bool {
+        self.ballast.as_ref().is_some_and(|ballast| ballast.is_depleted())
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }

@@ -7,11 +7,12 @@ use std::time::Duration;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{sleep, timeout};
 
-use super::record::CheckpointRecord;
+use super::record::{CheckpointRecord, Ending};
 use super::state::Checkpoint;
 use crate::storage::StorageError;
 use crate::storage::journal::Journal;
-use crate::storage::partition::{Files, Partition, Writer};
+use crate::storage::partition::{Files, Partition, PartitionTable, Writer};
+use crate::storage::segment::ActiveSegment;
 use crate::storage::state_log::StateLog;
 use crate::storage::tasks::{BACKGROUND, RETRY_AFTER, run_all};
 
@@ -23,6 +24,7 @@ const STORE_INDEXES_FROM_BYTES: usize = 2048;
 pub struct Checkpointer {
     file: StateLog<Checkpoint>,
     journal: Rc<Journal>,
+    partitions: Rc<PartitionTable>,
     files: Rc<Files>,
     /// The partitions whose logs are dirty, less those that a running checkpoint has taken.
     dirty: RefCell<Vec<Rc<Partition>>>,
@@ -38,12 +40,14 @@ impl Checkpointer {
     pub fn new(
         file: StateLog<Checkpoint>,
         journal: Rc<Journal>,
+        partitions: Rc<PartitionTable>,
         files: Rc<Files>,
         max_direct_bytes: u64,
     ) -> Self {
         Self {
             file,
             journal,
+            partitions,
             files,
             dirty: RefCell::default(),
             direct_bytes: Cell::new(0),
@@ -64,6 +68,22 @@ impl Checkpointer {
         if let Some(excerpt) = partition.log_mut().take_timeline_changes() {
             self.push(CheckpointRecord::Timeline(partition.id, excerpt));
         }
+    }
+
+    /// Records that nothing follows the end of the log, whose files are as `closed` says. The caller
+    /// is the partition's writer, and the checkpoint has all of its batches.
+    pub fn push_rest(&self, partition: &Partition, closed: ActiveSegment) {
+        let mut head = partition.log().head.to_stored();
+        head.active = closed.into();
+        self.push(CheckpointRecord::Head(partition.id, head));
+        self.push(CheckpointRecord::Ending(partition.id, Ending::Exact));
+        self.partitions.bring_to_rest(partition);
+    }
+
+    /// Takes that back. The partition may be written again once this has been committed.
+    pub fn push_wake(&self, partition: &Partition) {
+        self.push(CheckpointRecord::Head(partition.id, partition.log().head.to_stored()));
+        self.partitions.begin_waking(partition);
     }
 
     /// Makes every record that has been pushed durable.
@@ -156,6 +176,9 @@ impl Checkpointer {
         let writer = Writer::lock(&self.files, partition).await;
         partition.log_mut().set_dirty(false);
         let writer = writer?;
+        if partition.state().is_at_rest() {
+            self.push_wake(partition);
+        }
         writer.store_indexes_from(STORE_INDEXES_FROM_BYTES).await;
         // The head is copied before the flush, so it cannot claim more than the flush makes durable.
         let head = partition.log().head.to_stored();

@@ -52,7 +52,7 @@ pub enum Ending {
     /// journal.
     #[default]
     Open,
-    /// Nothing, because the daemon was stopped cleanly.
+    /// Nothing, because the partition is at rest or the daemon was stopped cleanly.
     Exact,
     /// Acknowledged records that damage to the journal has taken. Their offsets must not be reused.
     Lost,

@@ -4,7 +4,7 @@
 //! A hole casts doubt on every partition, since any of them may have had batches in it. A later
 //! entry or confirmation lifts that doubt by saying where the partition's log had got to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::confirmation::{Confirmation, Confirmed};
@@ -28,7 +28,10 @@ pub struct Hole {
     pub only_partition: Option<PartitionId>,
 }
 
-pub struct JournalFindings(BTreeMap<PartitionId, Finding>);
+pub struct JournalFindings {
+    partitions: BTreeMap<PartitionId, Finding>,
+    has_had_hole: bool,
+}
 
 #[derive(Default)]
 struct Finding {
@@ -40,23 +43,25 @@ struct Finding {
 impl JournalFindings {
     /// Follows these partitions, whose logs may go on past their checkpoint.
     pub fn new(partitions: impl Iterator<Item = PartitionId>) -> Self {
-        Self(partitions.map(|id| (id, Finding::default())).collect())
+        let partitions = partitions.map(|id| (id, Finding::default())).collect();
+        Self { partitions, has_had_hole: false }
     }
 
     /// Takes in an item. It must be given all that the reader finds, in order.
     pub fn note(&mut self, item: &JournalItem) {
         match item {
             JournalItem::Hole(Hole { frames, damage, only_partition }) => {
+                self.has_had_hole = true;
                 let may_have_lost =
                     |id: &PartitionId| only_partition.is_none_or(|only| only == *id);
-                for (_, finding) in self.0.iter_mut().filter(|(id, _)| may_have_lost(id)) {
+                for (_, finding) in self.partitions.iter_mut().filter(|(id, _)| may_have_lost(id)) {
                     finding.hole.get_or_insert((frames.clone(), damage.clone())).0.end = frames.end;
                 }
             }
             JournalItem::Entries(entries) => {
                 for entry in entries {
                     // Whatever the hole held of this partition lies before its next entry.
-                    if let Some(finding) = self.0.get_mut(&entry.partition)
+                    if let Some(finding) = self.partitions.get_mut(&entry.partition)
                         && finding.hole.take().is_some()
                     {
                         finding.acknowledged = finding.acknowledged.max(entry.offset);
@@ -68,14 +73,17 @@ impl JournalFindings {
     }
 
     fn confirm(&mut self, Confirmation { frames, partitions }: &Confirmation) {
-        let mut undecided = Vec::new();
+        let mut undecided = BTreeSet::new();
         for &Confirmed { partition, durable, has_more } in partitions {
-            if let Some(finding) = self.0.get_mut(&partition) {
+            if let Some(finding) = self.partitions.get_mut(&partition) {
                 finding.acknowledged = finding.acknowledged.max(durable);
                 undecided.extend(has_more.then_some(partition));
             }
         }
-        for (id, finding) in &mut self.0 {
+        if !self.has_had_hole {
+            return;
+        }
+        for (id, finding) in &mut self.partitions {
             finding.hole.take_if(|(lost, _)| {
                 frames.start <= lost.start && lost.end <= frames.end && !undecided.contains(id)
             });
@@ -84,11 +92,11 @@ impl JournalFindings {
 
     /// The offsets before this must not be cut from the partition's log, nor given out again.
     pub fn acknowledged(&self, id: PartitionId) -> Offset {
-        self.0.get(&id).map_or(Offset(0), |finding| finding.acknowledged)
+        self.partitions.get(&id).map_or(Offset(0), |finding| finding.acknowledged)
     }
 
     /// The damage that leaves the end of the partition's log unknown, if any does.
     pub fn journal_hole(&self, id: PartitionId) -> Option<&StorageError> {
-        self.0.get(&id)?.hole.as_ref().map(|(_, damage)| damage)
+        self.partitions.get(&id)?.hole.as_ref().map(|(_, damage)| damage)
     }
 }

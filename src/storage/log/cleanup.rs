@@ -32,30 +32,33 @@ pub enum CompactionDue {
 pub struct KnownAge {
     below: Offset,
     millis: i64,
+    /// The uptime at which the log had those records.
+    since_ms: i64,
 }
 
 impl KnownAge {
-    /// What is known after another `millis`. Once the records that it speaks of are gone, it starts
+    /// What is known at this uptime. Once the records that it speaks of are gone, it starts
     /// over with those that the log has now.
-    pub fn after(self, millis: i64, log: &LogState) -> Self {
+    pub fn at(self, uptime_ms: i64, log: &LogState) -> Self {
         let oldest = log.segment_of(log.start);
         if self.below > oldest.base && oldest.next <= self.below {
-            Self { millis: self.millis + millis, ..self }
+            Self { millis: uptime_ms - self.since_ms, ..self }
         } else {
-            Self { below: log.end().offset, millis: 0 }
+            Self { below: log.end().offset, millis: 0, since_ms: uptime_ms }
         }
     }
 }
 
-/// `unstable` is the first offset of the oldest transaction that has not been decided.
+/// `kept_bytes` is the size of the log, and `unstable` is the first offset of the oldest transaction
+/// that has not been decided.
 pub fn expired<'a>(
     log: &'a LogState,
+    mut kept_bytes: u64,
     config: &'a LogConfig,
     now: ExpiryTime,
     unstable: Option<Offset>,
     age: KnownAge,
 ) -> impl Iterator<Item = (&'a Segment, ExpiryReason)> {
-    let mut kept_bytes = log.size_bytes();
     log.segments().map_while(move |segment| {
         let is_active = segment.base == log.active().base;
         let is_older_than = |millis| {
@@ -81,6 +84,25 @@ pub fn expired<'a>(
         };
         Some((segment, reason))
     })
+}
+
+/// A lower bound on the time until the oldest segment expires by its age, or `None` if it never will.
+pub fn expires_in_ms(
+    log: &LogState,
+    config: &LogConfig,
+    now: ExpiryTime,
+    age: KnownAge,
+) -> Option<i64> {
+    let retention_ms = config.retention_ms.filter(|_| !now.is_held())?;
+    match log.closed.first() {
+        None if log.active().is_empty() => None,
+        // Compaction may remove a segment's newest records at any time, which makes it older.
+        Some(_) if config.compact => Some(0),
+        first => {
+            let age_ms = now.age_ms(first.unwrap_or(log.active()).newest()).max(age.millis);
+            Some(retention_ms.saturating_sub(age_ms))
+        }
+    }
 }
 
 /// Only closed segments that end by the last stable offset, `stable`, may be compacted.

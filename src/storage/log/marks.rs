@@ -166,6 +166,11 @@ impl Marks {
         *self = Self { confirmed: self.confirmed, last_dated: self.last_dated, ..Self::at(start) };
     }
 
+    pub(super) fn shrink(&mut self) {
+        self.journaled_ahead.shrink_to_fit();
+        self.being_ended.shrink_to_fit();
+    }
+
     fn make_durable(&mut self, end: Boundary) {
         if end.offset > self.durable.offset {
             self.durable = end;

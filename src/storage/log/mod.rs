@@ -11,6 +11,7 @@
 //! | [`Timeline`] | When each offset was appended, which gives a consumer's lag in seconds |
 
 mod cleanup;
+mod closed_summary;
 mod former_producers;
 mod head;
 mod marks;
@@ -27,6 +28,7 @@ use rustc_hash::FxHashMap;
 
 use self::cleanup::KnownAge;
 pub use self::cleanup::{CompactionDue, ExpiryReason};
+use self::closed_summary::ClosedSummary;
 pub use self::former_producers::FormerProducers;
 pub use self::head::TransactionGrant;
 pub use self::marks::{Marks, Span};
@@ -37,6 +39,7 @@ pub use self::timeline::{Bucket, Timeline};
 pub use self::transactions::Transactions;
 use crate::base::config::LogConfig;
 use crate::base::expiry::ExpiryTime;
+use crate::base::memory::Charge;
 use crate::base::{Offset, Position, Timestamp};
 use crate::kafka::format::batch::{Header, Producer};
 use crate::storage::error::ProducerError;
@@ -49,6 +52,7 @@ use crate::storage::stored::{RecentBatch, TimelineExcerpt};
 pub struct Log {
     state: LogState,
     config: Arc<LogConfig>,
+    closed_summary: ClosedSummary,
     marks: Marks,
     tail: Tail,
     /// By producer id.
@@ -79,6 +83,7 @@ impl Log {
     pub fn new(config: Arc<LogConfig>, state: LogState) -> Self {
         Self {
             config,
+            closed_summary: ClosedSummary::of(&state.closed),
             marks: Marks::at(state.end()),
             tail: Tail::default(),
             grants: FxHashMap::default(),
@@ -117,6 +122,18 @@ impl Log {
 
     pub fn is_dirty(&self) -> bool {
         self.is_dirty
+    }
+
+    /// Like [`LogState::size_bytes`], but it does not add up the segments.
+    pub fn size_bytes(&self) -> u64 {
+        self.closed_summary.bytes() + u64::from(self.active().size)
+    }
+
+    /// The base of the first segment from `offset` on that lists aborted transactions.
+    pub fn next_with_aborts(&self, offset: Offset) -> Option<Offset> {
+        let is_in_active = self.head.active.index_bytes(IndexKind::Aborted) > 0;
+        let closed = self.closed_summary.next_with_aborts(self.segment_of(offset).base);
+        closed.or(is_in_active.then(|| self.active().base))
     }
 
     /// The first offset of the oldest transaction whose marker is not yet below the high watermark.
@@ -161,7 +178,13 @@ impl Log {
 
     /// The oldest segments, for as long as each has expired. The active one may be the last.
     pub fn expired(&self, now: ExpiryTime) -> impl Iterator<Item = (&Segment, ExpiryReason)> {
-        cleanup::expired(self, &self.config, now, self.first_unstable(), self.known_age)
+        let unstable = self.first_unstable();
+        cleanup::expired(self, self.size_bytes(), &self.config, now, unstable, self.known_age)
+    }
+
+    /// No segment expires sooner than this, unless the log or its settings change.
+    pub fn expires_in_ms(&self, now: ExpiryTime) -> Option<i64> {
+        cleanup::expires_in_ms(self, &self.config, now, self.known_age)
     }
 
     pub fn compaction_due(&self, now: ExpiryTime) -> CompactionDue {
@@ -267,6 +290,7 @@ impl Log {
         let closed = *self.active();
         assert_eq!(self.head.active.pending_bytes(), 0, "a segment closes with its indexes");
         self.state.closed.push(closed);
+        self.closed_summary.add(&[closed]);
         self.state.head.active = self.head.new_segment(closed.next);
         self.tail = Tail::default();
         self.marks.roll(closed.size, self.state.end());
@@ -281,6 +305,11 @@ impl Log {
         self.tail.resume(self.state.end().position, last_block)
     }
 
+    /// Counts the chunk that the tail has just taken against a budget, until the tail frees it.
+    pub fn charge_last_chunk(&mut self, charge: Charge) {
+        self.tail.charge_last_chunk(charge);
+    }
+
     /// Frees the tail's chunks that start before `position`.
     pub fn evict_before(&mut self, position: Position) {
         self.tail.evict_before(position);
@@ -290,6 +319,13 @@ impl Log {
     pub fn drop_tail(&mut self) {
         assert_eq!(self.marks.written().position, self.end().position, "the tail is the only copy");
         self.tail = Tail::default();
+    }
+
+    /// Frees the tail, and the room that appends have left in the log's lists.
+    pub fn shrink(&mut self) {
+        self.drop_tail();
+        self.marks.shrink();
+        self.grants.shrink_to_fit();
     }
 
     /// Adds the time index's closing entry, before a roll or a shutdown.
@@ -317,8 +353,13 @@ impl Log {
     /// The index files of the segment at `base` have been replaced.
     pub fn reindexed(&mut self, base: Offset, indexes: Digests) {
         let index = self.index_of(base);
-        let LogState { closed, head, .. } = &mut self.state;
-        closed.get_mut(index).unwrap_or(&mut head.active.segment).indexes = indexes;
+        if let Some(segment) = self.state.closed.get_mut(index) {
+            self.closed_summary.remove(&[*segment]);
+            segment.indexes = indexes;
+            self.closed_summary.add(&[*segment]);
+        } else {
+            self.state.head.active.segment.indexes = indexes;
+        }
     }
 
     /// Notes that the active segment was appended to at `time`. Rolls and retention go by that.
@@ -371,9 +412,9 @@ impl Log {
         self.config = config;
     }
 
-    /// Notes that `millis` have passed by the monotonic clock since the last call.
-    pub fn grow_older(&mut self, millis: i64) {
-        self.known_age = self.known_age.after(millis, self);
+    /// Notes that the monotonic clock has reached `uptime_ms`.
+    pub fn grow_older(&mut self, uptime_ms: i64) {
+        self.known_age = self.known_age.at(uptime_ms, self);
     }
 
     /// Raises the log's start. The checkpoint must already say so.
@@ -389,6 +430,7 @@ impl Log {
     /// Drops the `count` oldest segments, which must lie before the log's start.
     pub fn drop_oldest(&mut self, count: usize) {
         assert!(self.closed[count - 1].next <= self.start, "a segment is still readable");
+        self.closed_summary.remove(&self.state.closed[..count]);
         self.state.closed.drain(..count);
     }
 
@@ -397,6 +439,8 @@ impl Log {
         let offsets = outputs[0].base..outputs[outputs.len() - 1].next;
         let replaced = self.index_of(offsets.start)..self.index_of(offsets.end);
         assert_eq!(self.closed[replaced.start].base..self.closed[replaced.end - 1].next, offsets);
+        self.closed_summary.remove(&self.state.closed[replaced.clone()]);
+        self.closed_summary.add(outputs);
         self.state.closed.splice(replaced, outputs.iter().copied());
         self.generation += 1;
     }

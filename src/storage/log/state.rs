@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::head::LogHead;
 use super::timeline::Timeline;
 use crate::base::Offset;
-use crate::storage::segment::{Boundary, IndexKind, Segment};
+use crate::storage::segment::{Boundary, Segment};
 
 /// What the checkpoint keeps of a log.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -66,12 +66,5 @@ impl LogState {
             Some(records.saturating_mul((*size).into()) / (*next - *base).max(1) as u64)
         });
         parts.sum()
-    }
-
-    /// The base of the first segment from `offset` on that lists aborted transactions.
-    pub fn next_with_aborts(&self, offset: Offset) -> Option<Offset> {
-        let listed = self.segments_from(offset).find(|later| later.has_index(IndexKind::Aborted));
-        let is_pending = !self.head.active.pending[IndexKind::Aborted].is_empty();
-        listed.or(is_pending.then(|| self.active())).map(|segment| segment.base)
     }
 }

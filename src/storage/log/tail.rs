@@ -24,6 +24,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use crate::base::memory::Charge;
 use crate::base::{Offset, Position};
 use crate::disk::{AlignedBuf, BLOCK};
 use crate::kafka::format::batch::Header;
@@ -41,6 +42,9 @@ pub struct Tail {
 struct Chunk {
     start: Position,
     buf: AlignedBuf,
+    /// The charge is here and not in the buffer. A consumer that is slow to take a response keeps
+    /// the buffer alive, and must not hold up producers by that.
+    charge: Option<Charge>,
 }
 
 /// The part of the segment that a chunk has room for.
@@ -97,8 +101,17 @@ impl Tail {
         let mut buf = AlignedBuf::new(capacity);
         buf.extend(first_bytes);
         let span = start..start + buf.capacity();
-        self.chunks.push_back(Chunk { start, buf });
+        self.chunks.push_back(Chunk { start, buf, charge: None });
         span
+    }
+
+    pub(super) fn charge_last_chunk(&mut self, charge: Charge) {
+        self.chunks.back_mut().expect("a chunk has just been taken").charge = Some(charge);
+    }
+
+    pub fn has_chunk(&self, span: &ChunkSpan) -> bool {
+        let found = self.chunks.binary_search_by_key(&span.start, |chunk| chunk.start);
+        found.is_ok_and(|index| self.chunks[index].buf.capacity() == span.end - span.start)
     }
 
     /// Whether the tail has every byte from `position` on.
@@ -129,7 +142,7 @@ impl Tail {
     fn parts(&self, range: Range<Position>) -> impl Iterator<Item = (&AlignedBuf, Range<usize>)> {
         let is_before = |chunk: &Chunk| chunk.start + chunk.buf.len() <= range.start;
         let first = self.chunks.partition_point(is_before);
-        self.chunks.range(first..).map_while(move |Chunk { start, buf }| {
+        self.chunks.range(first..).map_while(move |Chunk { start, buf, .. }| {
             let part = range.start - *start..buf.len().min(range.end - *start);
             (!part.is_empty()).then_some((buf, part))
         })

@@ -5,6 +5,7 @@
 //! crash, recovery finishes what was decided and undoes the rest.
 
 mod compaction;
+mod deadlines;
 mod deletion;
 mod file_deleter;
 mod retention;

@@ -7,12 +7,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep};
+use tokio::task::coop::consume_budget;
+use tokio::time::sleep;
 
+use super::deadlines::Deadlines;
 use super::file_deleter::FileDeleter;
-use crate::base::Offset;
 use crate::base::expiry::ExpiryTime;
 use crate::base::metrics::units::Plural;
+use crate::base::{Offset, Timestamp};
 use crate::storage::checkpoint::{CheckpointRecord, Checkpointer};
 use crate::storage::log::ExpiryReason;
 use crate::storage::partition::{Files, Partition, PartitionTable, Writer};
@@ -49,6 +51,8 @@ pub struct Retention {
     checkpointer: Rc<Checkpointer>,
     roller: Rc<Roller>,
     deleter: Rc<FileDeleter>,
+    /// For the partitions at rest. The others are looked at in every check.
+    deadlines: Deadlines,
     /// Each partition expires in a task of its own, since one may have to wait for its compaction.
     tasks: PartitionTasks,
     permits: Semaphore,
@@ -64,6 +68,7 @@ impl Retention {
         deleter: Rc<FileDeleter>,
     ) -> Self {
         let permits = Semaphore::new(BACKGROUND);
+        let deadlines = Deadlines::new(env.clock.clone(), partitions.clone());
         Self {
             env,
             partitions,
@@ -71,6 +76,7 @@ impl Retention {
             checkpointer,
             roller,
             deleter,
+            deadlines,
             tasks: Default::default(),
             permits,
         }
@@ -86,11 +92,13 @@ impl Retention {
         if !(Offset(0)..=partition.bounds()?.high_watermark).contains(&offset) {
             return Err(ReadError::OutOfRange(offset));
         }
+        partition.checked().await?;
         if offset > partition.log().active().base {
             // Otherwise damage at the journal's end could leave the start beyond the log's end.
             Writer::lock(&self.files, partition).await?.flush().await?;
         }
         if self.raise_start(partition, offset).await? {
+            self.reconsider(partition);
             self.write_epoch_file(partition).await;
         }
         Ok(partition.bounds()?.start)
@@ -116,32 +124,56 @@ impl Retention {
         }
     }
 
+    /// Has the next check look at the partition, whose log or settings have changed.
+    pub(in crate::storage) fn reconsider(&self, partition: &Partition) {
+        if partition.state().is_at_rest() {
+            self.deadlines.set(partition.id, 0);
+        }
+    }
+
     /// The task that looks for expired segments, every `log.retention.check.interval.ms`.
     pub(in crate::storage) async fn run(self: Rc<Self>) {
         let interval = self.env.retention_check_interval;
         sleep(interval.min(FIRST_CHECK_AFTER)).await;
-        let mut last_check = Instant::now();
         while !self.partitions.is_closing() {
             let next_check = sleep(interval);
             let now = self.env.expiry_time();
-            let passed = std::mem::replace(&mut last_check, Instant::now()).elapsed();
-            for partition in self.partitions.all() {
-                partition.log_mut().grow_older(passed.as_millis() as i64);
-                if partition.log().expired(now).next().is_some() {
-                    let retention = self.clone();
-                    self.tasks.spawn_if_idle(partition.id, async move {
-                        let expired = retention.expire(&partition).await;
-                        expired.unwrap_or_else(|error| partition.warn(&error));
-                    });
-                }
+            let due = self.deadlines.take_due((!now.is_held()).then(|| now.age_ms(Timestamp(0))));
+            for partition in due.into_iter().chain(self.partitions.awake()) {
+                self.check(partition);
+                consume_budget().await;
             }
             next_check.await;
+        }
+    }
+
+    fn check(self: &Rc<Self>, partition: Rc<Partition>) {
+        let now = self.env.expiry_time();
+        partition.log_mut().grow_older(self.env.clock.uptime_ms());
+        self.env.stats.partition_visits.add(1);
+        if partition.log().expired(now).next().is_some() {
+            self.reconsider(&partition);
+            let retention = self.clone();
+            self.tasks.spawn_if_idle(partition.id, async move {
+                let expired = retention.expire(&partition).await;
+                expired.unwrap_or_else(|error| partition.warn(&error));
+            });
+        } else if partition.state().is_at_rest()
+            && let Some(wait_ms) = partition.log().expires_in_ms(now)
+        {
+            self.deadlines.set(partition.id, wait_ms);
         }
     }
 
     async fn expire(&self, partition: &Partition) -> Result<(), StorageError> {
         let _maintenance = partition.locks.maintenance.lock().await;
         let _permit = self.permits.acquire().await;
+        // The box keeps a task small while it waits, as those of all partitions may.
+        Box::pin(self.remove_expired(partition)).await
+    }
+
+    async fn remove_expired(&self, partition: &Partition) -> Result<(), StorageError> {
+        partition.checked().await?;
         partition.state().check_not_failed()?;
         let expired = || {
             let log = partition.log();
@@ -149,10 +181,18 @@ impl Retention {
         };
         if expired().len() > partition.log().closed.len() {
             // The active segment has expired too. An empty successor carries the offsets on.
-            partition.state_mut().begin_roll(Some(RollReason::Time));
+            let rolled = async {
+                if partition.state().needs_segment() {
+                    self.roller.prepare_segment(partition).await?;
+                }
+                // An append or a roll may have come during that wait.
+                if expired().len() > partition.log().closed.len() {
+                    partition.state_mut().begin_roll(Some(RollReason::Time));
+                }
+                self.roller.prepare_segment(partition).await
+            };
             // If the disk is too full for that, the closed segments must still go.
-            let rolled = self.roller.prepare_segment(partition).await;
-            rolled.unwrap_or_else(|error| partition.warn(&error));
+            rolled.await.unwrap_or_else(|error| partition.warn(&error));
         }
         let mut expired = expired();
         expired.truncate(partition.log().closed.len());

@@ -11,6 +11,7 @@ use super::handle::Partition;
 use crate::base::{Offset, PartitionId};
 use crate::disk::{DiskError, File, Mode, Volume};
 use crate::kafka::format::names;
+use crate::storage::StorageError;
 
 /// The most partitions that a shard writes, or reads, at one time.
 const MAX_PERMITS: usize = 32;
@@ -51,9 +52,11 @@ impl Files {
         self.readers.acquire().await.expect("the semaphore is never closed")
     }
 
-    /// The `.log` file of the segment at `base`.
-    pub async fn log(&self, partition: &Partition, base: Offset) -> Result<Rc<File>, DiskError> {
-        self.open_log(partition, base, Mode::DIRECT).await
+    /// The `.log` file of the segment at `base`. Every read from disk comes here, so none is served
+    /// before the partition's files have been compared with the checkpoint.
+    pub async fn log(&self, partition: &Partition, base: Offset) -> Result<Rc<File>, StorageError> {
+        partition.checked().await?;
+        Ok(self.open_log(partition, base, Mode::DIRECT).await?)
     }
 
     pub(super) async fn open_log(

@@ -6,11 +6,11 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, MutexGuard, RwLock};
+use tokio::sync::{Mutex, MutexGuard, RwLock, oneshot};
 
 use super::completion::{AppendCompletion, Appended};
 use super::ready_set::{Subscribers, Subscription};
-use super::state::State;
+use super::state::{CheckRequest, State};
 use super::status::{Bounds, PartitionStatus};
 use crate::base::config::LogConfig;
 use crate::base::metrics::PartitionStats;
@@ -94,7 +94,11 @@ pub struct Partition {
     /// reached the offset beside it.
     unacknowledged: RefCell<VecDeque<(Offset, Appended, AppendCompletion)>>,
     subscribers: RefCell<Subscribers>,
-    ticks_since_append: Cell<u8>,
+    /// Its `leader-epoch-checkpoint` may lack this run's epoch. A start leaves the file alone,
+    /// since that epoch has no batches yet.
+    pub(in crate::storage) has_old_epoch_file: Cell<bool>,
+    /// The ticks of the shard's timer since the last append, or since it woke.
+    pub(in crate::storage) idle_ticks: Cell<u8>,
     /// A passing failure has been logged since the last append, so the next one is not.
     has_warned: Cell<bool>,
 }
@@ -189,7 +193,8 @@ impl Partition {
             status: spec.status,
             unacknowledged: RefCell::default(),
             subscribers: RefCell::default(),
-            ticks_since_append: Cell::new(0),
+            has_old_epoch_file: Cell::new(false),
+            idle_ticks: Cell::new(0),
             has_warned: Cell::new(false),
         }
     }
@@ -225,6 +230,23 @@ impl Partition {
         names::cleaned(&self.path(base, extension))
     }
 
+    /// Waits until the partition's files have been compared with the checkpoint. Fails if it is
+    /// offline, which that may be the reason for.
+    pub(in crate::storage) async fn checked(&self) -> Result<(), StorageError> {
+        if let Some(answer) = self.request_check() {
+            answer.await.unwrap_or(Err(StorageError::Closed))?;
+        }
+        self.state().check_online()
+    }
+
+    fn request_check(&self) -> Option<oneshot::Receiver<Result<(), StorageError>>> {
+        let State::Unchecked(requests) = &*self.state() else { return None };
+        let (answer, receiver) = oneshot::channel();
+        // If the shard has stopped, the request is dropped, and the receiver says so.
+        let _ = requests.send(CheckRequest { partition: self.id, answer });
+        Some(receiver)
+    }
+
     /// Gives the bounds, if a read may start at `offset`.
     pub(in crate::storage) fn check_offset(&self, offset: Offset) -> Result<Bounds, ReadError> {
         let bounds = self.bounds()?;
@@ -240,7 +262,9 @@ impl Partition {
     /// Whether its files hold all that has been appended, and no padding.
     pub(in crate::storage) fn are_files_exact(&self) -> bool {
         let active = &self.log().head.active;
-        self.space.get().trimmed_at == active.segment.size && active.pending_bytes() == 0
+        self.space.get().trimmed_at == active.segment.size
+            && active.pending_bytes() == 0
+            && !self.has_old_epoch_file.get()
     }
 
     /// Counts a batch that has just been appended to the log.
@@ -248,14 +272,20 @@ impl Partition {
         self.stats.ingress_bytes.add(header.size() as u64);
         self.stats.ingress_records.add(header.record_count as u64);
         self.status.grow(header.size() as u64, 0);
-        self.ticks_since_append.set(0);
+        self.idle_ticks.set(0);
         self.has_warned.set(false);
     }
 
-    /// Counts a tick of the shard's timer, and gives the number of them since the last append.
-    pub(in crate::storage) fn tick(&self) -> u8 {
-        self.ticks_since_append.update(|ticks| ticks.saturating_add(1));
-        self.ticks_since_append.get()
+    /// Frees what only appends need.
+    pub(super) fn come_to_rest(&self) {
+        self.state_mut().come_to_rest();
+        self.log_mut().shrink();
+        assert!(self.unacknowledged.take().is_empty(), "a durable append is unacknowledged");
+    }
+
+    pub(super) fn begin_waking(&self) {
+        self.state_mut().begin_waking();
+        self.idle_ticks.set(0);
     }
 
     /// Acknowledges an append once every offset before `next` is below the high watermark.
@@ -336,7 +366,7 @@ impl Partition {
     pub(in crate::storage) fn fail(&self, cause: StorageError) {
         if self.state().check_not_failed().is_ok() {
             let has_files = self.state().has_files();
-            self.go_down(State::Failed { cause: cause.clone(), has_files }, &cause);
+            self.go_down(State::Failed { cause: cause.clone().into(), has_files }, &cause);
         }
     }
 
@@ -344,7 +374,7 @@ impl Partition {
     pub(in crate::storage) fn take_offline(&self, cause: StorageError) {
         if !self.state().is_removed() {
             let has_files = self.state().has_files();
-            self.go_down(State::Offline { cause: cause.clone(), has_files }, &cause);
+            self.go_down(State::Offline { cause: cause.clone().into(), has_files }, &cause);
             self.subscribers.borrow_mut().wake_all();
         }
     }

@@ -15,7 +15,7 @@ pub mod writer;
 pub use self::completion::{AppendCompletion, AppendOutcome, AppendRequest, Appended};
 pub use self::files::Files;
 pub use self::handle::{Partition, PartitionSpec};
-pub use self::state::State;
+pub use self::state::{CheckRequest, State};
 pub use self::status::{Bounds, Isolation, PartitionStatus};
 pub use self::table::PartitionTable;
 pub use self::writer::Writer;

@@ -2,35 +2,52 @@
 //!
 //! ```text
 //! Uncreated ──► Recording ──► Ready ──► Rolling ─┐       any of these ──► Failed ──► Offline
-//!                   ▲                            │       any of these ─────────────► Offline
-//!                   └────────────────────────────┘
+//!                ▲     ▲        │                │       any of these ─────────────► Offline
+//!                │     └────────│────────────────┘
+//! Unchecked ──► Resting ◄───────┘
 //! ```
 //!
 //! Only a restart leads out of `Failed` or `Offline`, so they ignore the other transitions. Work
 //! that was in flight when the partition failed may still report those.
 
+use tokio::sync::{mpsc, oneshot};
+
+use crate::base::PartitionId;
 use crate::storage::StorageError;
 use crate::storage::segment::RollReason;
 
+/// Asks that a partition's files be compared with the checkpoint now, and not in their turn.
+pub struct CheckRequest {
+    pub partition: PartitionId,
+    pub answer: oneshot::Sender<Result<(), StorageError>>,
+}
+
 /// A `stall` is the error with which appended bytes could not be written, for want of space or
-/// file descriptors. New appends are refused until a retry of the write succeeds.
+/// file descriptors. New appends are refused until a retry of the write succeeds. Errors are
+/// boxed, since every partition has a state and few have an error.
 #[derive(Clone)]
 pub enum State {
     /// The partition's directory has not been made yet. Appends wait.
     Uncreated,
-    /// A new active segment exists, and the checkpoint record that says so is not durable yet.
-    /// Appends wait, since recovery would not look for them in that segment.
+    /// The last run left the partition at rest, and its files have not been compared with the
+    /// checkpoint yet. Whatever would touch them waits for that, and asks for it on this channel.
+    Unchecked(mpsc::UnboundedSender<CheckRequest>),
+    /// The checkpoint says that nothing follows the log's end, so recovery would not look there.
+    /// Appends wait until that has been taken back. Reads go on.
+    Resting,
+    /// The active segment is new or has been at rest, and the checkpoint record that opens it is
+    /// not durable yet. Appends wait, since recovery would not look for them in that segment.
     Recording,
     /// The partition takes appends.
-    Ready { stall: Option<StorageError> },
+    Ready { stall: Option<Box<StorageError>> },
     /// The active segment must be closed, and appends wait for the next one. The reason is unknown
     /// for a roll that a crash interrupted.
-    Rolling { reason: Option<RollReason>, stall: Option<StorageError> },
+    Rolling { reason: Option<RollReason>, stall: Option<Box<StorageError>> },
     /// A write or a sync has failed. The kernel may have dropped the data, and a retry could still
     /// succeed, so only recovery can tell what the device holds. Reads go on.
-    Failed { cause: StorageError, has_files: bool },
+    Failed { cause: Box<StorageError>, has_files: bool },
     /// Nothing can be read either: recovery or a swap has failed, or the topic is deleted.
-    Offline { cause: StorageError, has_files: bool },
+    Offline { cause: Box<StorageError>, has_files: bool },
 }
 
 impl State {
@@ -40,23 +57,31 @@ impl State {
     pub fn has_files(&self) -> bool {
         match self {
             Self::Uncreated => false,
-            Self::Recording | Self::Ready { .. } | Self::Rolling { .. } => true,
             Self::Failed { has_files, .. } | Self::Offline { has_files, .. } => *has_files,
+            _ => true,
         }
     }
 
-    /// Whether appends wait for a segment to be created or rolled.
+    /// Whether appends wait for a segment to be created, rolled or opened.
     pub fn needs_segment(&self) -> bool {
-        matches!(self, Self::Uncreated | Self::Recording | Self::Rolling { .. })
+        !matches!(self, Self::Ready { .. } | Self::Failed { .. } | Self::Offline { .. })
+    }
+
+    pub fn is_unchecked(&self) -> bool {
+        matches!(self, Self::Unchecked(_))
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        matches!(self, Self::Unchecked(_) | Self::Resting)
     }
 
     pub fn stall(&self) -> Option<&StorageError> {
         let (Self::Ready { stall } | Self::Rolling { stall, .. }) = self else { return None };
-        stall.as_ref()
+        stall.as_deref()
     }
 
     pub fn is_removed(&self) -> bool {
-        matches!(self, Self::Offline { cause: StorageError::Removed, .. })
+        matches!(self, Self::Offline { cause, .. } if matches!(**cause, StorageError::Removed))
     }
 
     /// Fails if the partition refuses appends.
@@ -67,7 +92,7 @@ impl State {
     /// Fails if the partition's files must be left as they are.
     pub fn check_not_failed(&self) -> Result<(), StorageError> {
         match self {
-            Self::Failed { cause, .. } | Self::Offline { cause, .. } => Err(cause.clone()),
+            Self::Failed { cause, .. } | Self::Offline { cause, .. } => Err((**cause).clone()),
             _ => Ok(()),
         }
     }
@@ -75,12 +100,12 @@ impl State {
     /// Fails if the partition refuses reads.
     pub fn check_online(&self) -> Result<(), StorageError> {
         match self {
-            Self::Offline { cause, .. } => Err(cause.clone()),
+            Self::Offline { cause, .. } => Err((**cause).clone()),
             _ => Ok(()),
         }
     }
 
-    /// Starts a roll, unless one is under way or there is no segment to close.
+    /// Starts a roll, unless one is under way or there is no open segment to close.
     pub fn begin_roll(&mut self, reason: Option<RollReason>) {
         if let Self::Ready { stall } = self {
             *self = Self::Rolling { reason, stall: stall.take() };
@@ -103,10 +128,26 @@ impl State {
         }
     }
 
+    pub fn files_checked(&mut self) {
+        if self.is_unchecked() {
+            *self = Self::Resting;
+        }
+    }
+
+    pub(super) fn come_to_rest(&mut self) {
+        assert!(matches!(self, Self::Ready { stall: None }), "a busy partition came to rest");
+        *self = Self::Resting;
+    }
+
+    pub(super) fn begin_waking(&mut self) {
+        assert!(matches!(self, Self::Resting), "a partition woke that was not resting");
+        *self = Self::Recording;
+    }
+
     /// Begins a stall, or with `None` ends it. Only a segment that takes appends can stall.
     pub(super) fn set_stall(&mut self, cause: Option<StorageError>) {
         if let Self::Ready { stall } | Self::Rolling { stall, .. } = self {
-            *stall = cause;
+            *stall = cause.map(Box::new);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The partitions that one shard owns.
+//! The partitions that one shard owns, and the lists that spare its tasks a walk over all of them.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -12,6 +12,8 @@ use crate::base::PartitionId;
 #[derive(Default)]
 pub struct PartitionTable {
     by_id: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
+    /// Those that are not at rest. Only these are looked at regularly.
+    awake: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
     compaction_candidates: RefCell<BTreeSet<PartitionId>>,
     is_closing: Cell<bool>,
 }
@@ -35,15 +37,54 @@ impl PartitionTable {
         self.by_id.borrow().values().for_each(visit);
     }
 
+    pub fn awake_count(&self) -> usize {
+        self.awake.borrow().len()
+    }
+
+    /// A list of the partitions that are not at rest.
+    pub fn awake(&self) -> Vec<Rc<Partition>> {
+        self.awake.borrow().values().cloned().collect()
+    }
+
+    /// Visits those without making a list. `visit` may not wake a partition, or bring one to rest.
+    pub fn for_each_awake(&self, visit: impl FnMut(&Rc<Partition>)) {
+        self.awake.borrow().values().for_each(visit);
+    }
+
+    /// Call this when the record that the partition is at rest has been pushed.
+    pub fn bring_to_rest(&self, partition: &Partition) {
+        partition.come_to_rest();
+        self.remove_from_awake(partition.id);
+    }
+
+    /// Call this when the record that takes that back has been pushed.
+    pub fn begin_waking(&self, partition: &Partition) {
+        partition.begin_waking();
+        self.awake.borrow_mut().extend(self.get(partition.id).map(|found| (found.id, found)));
+    }
+
+    fn remove_from_awake(&self, id: PartitionId) {
+        let mut awake = self.awake.borrow_mut();
+        awake.remove(&id);
+        // A walk over a map costs its capacity, and not its length.
+        if awake.len() < awake.capacity() / 8 {
+            awake.shrink_to_fit();
+        }
+    }
+
     pub fn insert(&self, partition: Partition) -> Rc<Partition> {
         let partition = Rc::new(partition);
         self.by_id.borrow_mut().insert(partition.id, partition.clone());
+        if !partition.state().is_at_rest() {
+            self.awake.borrow_mut().insert(partition.id, partition.clone());
+        }
         self.note_for_compaction(&partition);
         partition
     }
 
     pub fn remove(&self, id: PartitionId) {
         self.by_id.borrow_mut().remove(&id);
+        self.remove_from_awake(id);
         self.compaction_candidates.borrow_mut().remove(&id);
     }
 

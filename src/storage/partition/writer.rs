@@ -15,8 +15,8 @@ use crate::disk::{BLOCK, DiskError, Entry, File, Mode, SpacePriority, SyncPoint,
 use crate::kafka::format::epochs::LeaderEpochs;
 use crate::kafka::format::{names, trailer};
 use crate::storage::log::ChunkSpan;
-use crate::storage::segment::IndexKind;
 use crate::storage::segment::window::is_blank_file;
+use crate::storage::segment::{ActiveSegment, IndexEntries, IndexKind, Segment};
 use crate::storage::{Refusal, StorageError};
 
 /// The most space that is reserved beyond what an append needs.
@@ -25,17 +25,31 @@ const MAX_RESERVED_AHEAD: u64 = 32 << 20;
 pub struct Writer<'a> {
     files: &'a Files,
     partition: &'a Partition,
-    _exclusive: MutexGuard<'a, ()>,
+    exclusive: MutexGuard<'a, ()>,
     _permit: SemaphorePermit<'a>,
 }
 
 impl<'a> Writer<'a> {
     /// Waits to become the partition's writer. Fails if the partition has failed.
     pub async fn lock(files: &'a Files, partition: &'a Partition) -> Result<Self, StorageError> {
+        partition.checked().await?;
+        Self::lock_to_check(files, partition).await
+    }
+
+    /// Like [`Self::lock`], for the one who compares the files with the checkpoint.
+    pub async fn lock_to_check(
+        files: &'a Files,
+        partition: &'a Partition,
+    ) -> Result<Self, StorageError> {
         let exclusive = partition.locks.writer.lock().await;
         let permit = files.write_permit().await;
         partition.state().check_not_failed()?;
-        Ok(Self { files, partition, _exclusive: exclusive, _permit: permit })
+        Ok(Self { files, partition, exclusive, _permit: permit })
+    }
+
+    /// Keeps other writers out of this partition, but lets another partition have the descriptors.
+    pub fn into_lock(self) -> MutexGuard<'a, ()> {
+        self.exclusive
     }
 
     /// Writes all that has been appended to the segment file, without a sync.
@@ -85,7 +99,23 @@ impl<'a> Writer<'a> {
         self.trim().await?;
         self.sync().await?;
         self.partition.state_mut().set_stall(None);
+        self.update_epoch_file().await;
         Ok(self.store_indexes(SpacePriority::Maintenance).await?)
+    }
+
+    /// Adds the time index's closing entry to files that are exact, as a clean stop would. Gives
+    /// the active segment as the files then have it.
+    ///
+    /// The log in memory does not learn of the entry. If appends follow, the next entry is written
+    /// over it, so a pause leaves no trace in an index, as on Kafka.
+    pub async fn close_provisionally(&self) -> Result<ActiveSegment, DiskError> {
+        let mut closed = self.partition.log().head.active.clone();
+        assert_eq!(closed.pending_bytes(), 0, "the index files are behind");
+        closed.index_max_timestamp();
+        let entries = closed.pending.clone();
+        self.write_entries(&closed.segment, &entries, SpacePriority::Ordinary).await?;
+        closed.entries_stored(&entries, closed.segment.size);
+        Ok(closed)
     }
 
     /// Reserves disk space for `bytes` more. To make this rare, it adds as much again as has been
@@ -153,6 +183,18 @@ impl<'a> Writer<'a> {
     pub async fn store_indexes(&self, priority: SpacePriority) -> Result<(), DiskError> {
         let segment = *self.partition.log().active();
         let entries = self.partition.log().head.active.pending.clone();
+        self.write_entries(&segment, &entries, priority).await?;
+        self.partition.log_mut().entries_stored(&entries, segment.size);
+        Ok(())
+    }
+
+    /// Writes `entries` after those that `segment` has on record, durably.
+    async fn write_entries(
+        &self,
+        segment: &Segment,
+        entries: &IndexEntries,
+        priority: SpacePriority,
+    ) -> Result<(), DiskError> {
         let volume = self.files.volume.with_priority(priority);
         let mut has_begun_file = false;
         for kind in IndexKind::ALL.into_iter().filter(|kind| !entries[*kind].is_empty()) {
@@ -166,7 +208,6 @@ impl<'a> Writer<'a> {
         if has_begun_file {
             self.files.volume.sync_dir(&self.partition.name, SyncPoint::IndexName).await?;
         }
-        self.partition.log_mut().entries_stored(&entries, segment.size);
         Ok(())
     }
 
@@ -231,9 +272,18 @@ impl<'a> Writer<'a> {
         self.write_epoch_file().await
     }
 
+    /// Adds this run's epoch to `leader-epoch-checkpoint`, if that may lack it. A failure is
+    /// ignored, since the next start writes the file again.
+    pub async fn update_epoch_file(&self) {
+        if self.partition.has_old_epoch_file.get() {
+            let _ = self.write_epoch_file().await;
+        }
+    }
+
     /// Writes `leader-epoch-checkpoint`, which begins with the log's start. A repair takes the start
     /// from it if the checkpoint is lost, so it is synced while a segment has deleted records.
     pub async fn write_epoch_file(&self) -> Result<(), DiskError> {
+        self.partition.has_old_epoch_file.set(false);
         let [_, (path, epochs)] = text_files_of(self.partition);
         let first_base = self.partition.log().segment_of(Offset(0)).base;
         if self.partition.log().start <= first_base {
@@ -251,7 +301,7 @@ impl<'a> Writer<'a> {
 
     async fn active_file(&self) -> Result<Rc<File>, DiskError> {
         let base = self.partition.log().active().base;
-        self.files.log(self.partition, base).await
+        self.files.open_log(self.partition, base, Mode::DIRECT).await
     }
 
     fn fail_if_sync(&self, error: &DiskError) {
@@ -291,12 +341,25 @@ fn text_files_of(partition: &Partition) -> [(String, String); 2] {
 
 /// Whether the text files are right. They are seldom synced, so a power cut may spoil them.
 pub async fn has_text_files(volume: &Volume, partition: &Partition) -> bool {
-    for (path, contents) in text_files_of(partition) {
-        if !volume.read(&path).await.is_ok_and(|found| found == contents) {
-            return false;
-        }
-    }
-    true
+    let [(metadata_path, metadata), (epochs_path, epochs)] = text_files_of(partition);
+    let end = partition.log().end().offset;
+    volume.read(&metadata_path).await.is_ok_and(|found| found == metadata)
+        && volume
+            .read(&epochs_path)
+            .await
+            .is_ok_and(|found| lists_same_epochs(&found, &epochs, end))
+}
+
+/// Whether two texts of `leader-epoch-checkpoint` agree on the start, and on the epochs that have
+/// batches in a log that ends at `end`. So an idle partition's file outlasts any number of starts.
+fn lists_same_epochs(found: &[u8], expected: &str, end: Offset) -> bool {
+    let at_end = format!(" {end}");
+    let has_batches = |line: &&str| !line.ends_with(&at_end);
+    let found_text = String::from_utf8_lossy(found);
+    let [found_epochs, expected_epochs] =
+        [&*found_text, expected].map(|text| text.lines().skip(2).filter(has_batches));
+    LeaderEpochs::start_in(found) == LeaderEpochs::start_in(expected.as_bytes())
+        && found_epochs.eq(expected_epochs)
 }
 
 /// Whether any `.log` file in `dir` has more than zeros in it.

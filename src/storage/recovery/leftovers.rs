@@ -1,6 +1,6 @@
 //! Clearing up the files of a swap, a roll or a rebuild that a crash has cut short.
 
-use crate::base::PartitionId;
+use crate::base::{Offset, PartitionId};
 use crate::disk::{DiskError, Entry, SyncPoint, TEMP_SUFFIX, Volume};
 use crate::kafka::format::names;
 use crate::storage::StoreEnv;
@@ -72,6 +72,18 @@ pub async fn move_blank_strays(
         }
     }
     if has_changed { volume.list(&partition.name).await } else { Ok(listing) }
+}
+
+/// Removes the empty segment at `base`, which the log has not rolled to.
+pub async fn remove_empty_successor(
+    volume: &Volume,
+    partition: &Partition,
+    base: Offset,
+) -> Result<(), DiskError> {
+    let path = partition.path(base, names::LOG);
+    volume.remove(&path).await?;
+    tracing::warn!("removed {:?}, which was empty and not a segment", volume.path(&path));
+    Ok(())
 }
 
 /// Removes the empty indexes of a segment that was never made, and the drafts of rebuilt files.

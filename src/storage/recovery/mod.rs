@@ -1,7 +1,9 @@
 //! Recovering one shard of the last run. It starts from the checkpoint, and reads only the journal
 //! and whatever lies past each segment's recorded end. No log is read from its start.
 //!
-//! [`recover_shard`] takes every partition through three steps:
+//! A partition that the last run left at rest needs no recovery, and the start does not touch its
+//! files. The [`Checker`] compares them with the checkpoint later. [`recover_shard`] takes every other
+//! partition through three steps:
 //!
 //! 1. **Reconcile.** Clear up what a crash left half done, compare the directory with the checkpoint,
 //!    and take in the intact batches that follow the recorded end of the active segment.
@@ -25,6 +27,7 @@
 //! been acknowledged. The old checkpoint stays in force until the new run has begun, so a crash in
 //! the middle only means that it is done again.
 
+mod checker;
 mod dates;
 mod leftovers;
 mod partition;
@@ -34,6 +37,7 @@ mod summary;
 mod survey;
 mod torn_end;
 
+pub(super) use self::checker::Checker;
 pub(super) use self::leftovers::finish_swap;
 pub(super) use self::recovered::PartitionFaults;
 pub use self::recovered::RecoveredPartition;

@@ -2,7 +2,7 @@
 //! entries in the journal, and then `finish`.
 
 use super::dates;
-use super::leftovers::{finish_swap, move_blank_strays, remove_orphans};
+use super::leftovers::{finish_swap, remove_empty_successor};
 use super::recovered::{PartitionFaults, RecoveredPartition};
 use super::survey::Survey;
 use super::torn_end::SegmentEnd;
@@ -26,6 +26,21 @@ pub struct RecoveryContext<'a> {
     pub run: Run,
     pub journal_id: u64,
     pub files: Files,
+}
+
+/// Whether the checkpoint alone says all that a start needs to know of the partition, and all that
+/// the next stop would have to do for it has been done.
+pub fn is_at_rest(spec: &PartitionSpec, saved: &SavedPartition) -> bool {
+    let SavedPartition { log, swapping, held, ending, acknowledged } = saved;
+    let end = log.end().offset;
+    *ending == Ending::Exact
+        && !spec.is_deleted
+        && swapping.is_none()
+        && held.is_empty()
+        && log.start.max(*acknowledged).max(spec.epochs.current_since()) <= end
+        && log.timeline.end() == end
+        && log.head.active.pending_bytes() == 0
+        && !log.head.active.lacks_closing_entry()
 }
 
 pub struct RecoveringPartition<'a> {
@@ -70,18 +85,8 @@ impl<'a> RecoveringPartition<'a> {
         dates::begin(&mut partition.log_mut());
         let listing = finish_swap(&env.volume, &partition.name, &self.saved).await?;
         self.saved.swapping = None;
-        let listing = move_blank_strays(env, partition, *run, listing).await?;
-        remove_orphans(&env.volume, partition, &listing).await?;
-        (self.survey, self.faults) = Survey::take(&env.volume, partition, &listing)?;
-
-        // Index entries that the checkpoint does not know are made again as their batches are read.
         let writer = Writer::lock(files, partition).await?;
-        for (kind, len) in &self.survey.overlong_indexes {
-            writer.cut(kind.extension(), *len).await?;
-        }
-        for path in &self.survey.unrecorded_indexes {
-            env.volume.remove(path).await?;
-        }
+        (self.survey, self.faults) = Survey::take(env, *run, partition, &writer, listing).await?;
         let recorded_len = self.saved.log.active().size.into();
         let has_unrecorded_bytes = self.survey.active_len > recorded_len;
         if has_unrecorded_bytes && self.saved.ending == Ending::Copied {
@@ -190,10 +195,7 @@ impl<'a> RecoveringPartition<'a> {
         let end = self.partition.log().end().offset;
         self.faults.interrupted_roll = self.survey.empty_successor == Some(end);
         if let Some(base) = self.survey.empty_successor.filter(|base| *base != end) {
-            let path = self.partition.path(base, names::LOG);
-            env.volume.remove(&path).await?;
-            let path = env.volume.path(&path);
-            tracing::warn!("removed {path:?}, which was empty and not a segment");
+            remove_empty_successor(&env.volume, &self.partition, base).await?;
         }
         let mut log = self.partition.log_mut();
         log.drop_tail();
@@ -267,7 +269,8 @@ impl<'a> RecoveringPartition<'a> {
             }
             saved = SavedPartition { log, held: Vec::new(), ending: Ending::Open, ..saved };
         }
-        RecoveredPartition { spec, saved, faults, records_past_checkpoint }
+        let faults = Some(Box::new(faults));
+        RecoveredPartition { spec, saved: Box::new(saved), faults, records_past_checkpoint }
     }
 
     fn inconsistent(&self, what: &'static str) -> StorageError {

@@ -25,13 +25,27 @@ pub struct PartitionFaults {
 /// A partition on its way to the shard that owns it in the new run.
 pub struct RecoveredPartition {
     pub(in crate::storage) spec: PartitionSpec,
-    pub(in crate::storage) saved: SavedPartition,
-    pub(in crate::storage) faults: PartitionFaults,
+    /// The boxes keep lists of these small, which are copied from thread to thread.
+    pub(in crate::storage) saved: Box<SavedPartition>,
+    /// It is `None` if the partition is at rest, and its files have not been looked at.
+    pub(in crate::storage) faults: Option<Box<PartitionFaults>>,
     /// It is `None` if the last run closed the partition, or if recovery has failed.
     pub(super) records_past_checkpoint: Option<i64>,
 }
 
 impl RecoveredPartition {
+    pub(super) fn at_rest(spec: PartitionSpec, saved: SavedPartition) -> Self {
+        Self { spec, saved: Box::new(saved), faults: None, records_past_checkpoint: None }
+    }
+
+    pub(super) fn is_offline(&self) -> bool {
+        self.faults.as_ref().is_some_and(|faults| faults.fatal.is_some())
+    }
+
+    pub(super) fn is_damaged(&self) -> bool {
+        self.faults.as_ref().is_some_and(|faults| faults.damage.is_some())
+    }
+
     pub fn id(&self) -> PartitionId {
         self.spec.id
     }
@@ -40,7 +54,7 @@ impl RecoveredPartition {
     pub fn offsets(&self) -> Option<Range<Offset>> {
         let log = &self.saved.log;
         let first = log.closed.first().unwrap_or(log.active());
-        self.faults.fatal.is_none().then_some(first.base..log.end().offset)
+        (!self.is_offline()).then_some(first.base..log.end().offset)
     }
 
     /// Replaces its spec by one that has the leader epoch which begins after recovery.

@@ -1,21 +1,78 @@
 //! Taking all of one shard's partitions through recovery together, since they share a journal.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::partition::{RecoveringPartition, RecoveryContext};
+use super::partition::{RecoveringPartition, RecoveryContext, is_at_rest};
 use super::recovered::RecoveredPartition;
 use crate::base::PartitionId;
 use crate::disk::{SpacePriority, Volume};
 use crate::storage::aside::AsideWriter;
-use crate::storage::checkpoint::Checkpoint;
-use crate::storage::journal::{BadBlocks, JournalFindings, JournalItem, JournalReader};
+use crate::storage::checkpoint::{Checkpoint, SavedPartition};
+use crate::storage::journal::{BadBlocks, Entry, JournalFindings, JournalItem, JournalReader};
 use crate::storage::layout::Run;
 use crate::storage::partition::{Files, PartitionSpec};
 use crate::storage::state_log::StateLog;
 use crate::storage::tasks::{FOREGROUND, run_all};
 use crate::storage::{StorageError, StoreEnv};
 
-type Partitions<'a> = BTreeMap<PartitionId, RecoveringPartition<'a>>;
+/// The partitions of a shard that is being recovered.
+struct Partitions<'a> {
+    context: &'a RecoveryContext<'a>,
+    recovering: BTreeMap<PartitionId, Box<RecoveringPartition<'a>>>,
+    at_rest: BTreeMap<PartitionId, RecoveredPartition>,
+}
+
+impl Partitions<'_> {
+    fn add(&mut self, spec: PartitionSpec, saved: SavedPartition) {
+        if is_at_rest(&spec, &saved) {
+            self.at_rest.insert(spec.id, RecoveredPartition::at_rest(spec, saved));
+        } else {
+            let id = spec.id;
+            self.recovering.insert(id, RecoveringPartition::new(self.context, spec, saved).into());
+        }
+    }
+
+    /// Replays an entry, and gives the memory that this has taken.
+    async fn replay(&mut self, entry: Entry) -> usize {
+        let id = entry.partition;
+        // A partition wakes before it is written. But if damage has taken the checkpoint's last
+        // commit, the journal may still show that it did.
+        let has_woken = |found: &RecoveredPartition| entry.offset >= found.saved.log.end().offset;
+        if self.at_rest.get(&id).is_some_and(has_woken)
+            && let Some(RecoveredPartition { spec, saved, .. }) = self.at_rest.remove(&id)
+        {
+            let mut woken = RecoveringPartition::new(self.context, spec, *saved);
+            woken.reconcile().await.unwrap_or_else(|error| woken.fail(error));
+            self.recovering.insert(id, woken.into());
+        }
+        // Any other entry belongs to a partition that has since come to rest, or been removed.
+        let Some(partition) = self.recovering.get_mut(&id) else { return 0 };
+        partition.replay(entry).await.map_err(|error| partition.fail(error)).unwrap_or(0)
+    }
+
+    /// Runs `step` on every recovering partition that has not failed. If it fails, so does only
+    /// that partition.
+    async fn for_each(
+        &mut self,
+        step: impl AsyncFn(&mut RecoveringPartition<'_>) -> Result<(), StorageError>,
+    ) {
+        let step = async |partition: &mut RecoveringPartition<'_>| {
+            step(partition).await.unwrap_or_else(|error| partition.fail(error));
+            Ok(())
+        };
+        let healthy = self.recovering.values_mut().filter(|partition| !partition.has_failed());
+        let _ = run_all(FOREGROUND, healthy.map(Box::as_mut), step).await;
+    }
+
+    /// Writes the replayed batches of these partitions to their segments, and frees their memory.
+    async fn write_tails(&mut self, ids: BTreeSet<PartitionId>) {
+        let taken = ids.iter().filter_map(|id| self.recovering.remove_entry(id));
+        let mut chosen =
+            Self { context: self.context, recovering: taken.collect(), at_rest: BTreeMap::new() };
+        chosen.for_each(async |partition| partition.write_tail().await).await;
+        self.recovering.extend(chosen.recovering);
+    }
+}
 
 /// Fails if [`recover_shard`] would find the checkpoint or the journal's files at fault. It changes
 /// nothing, and replays nothing.
@@ -56,16 +113,19 @@ pub async fn recover_shard(
     let files = Files::new(env.volume.clone(), env.descriptors, None);
     let context = RecoveryContext { env, run, journal_id: journal.journal_id, files };
 
-    let mut partitions = Partitions::new();
+    let mut partitions =
+        Partitions { context: &context, recovering: BTreeMap::new(), at_rest: BTreeMap::new() };
     for (id, saved) in saved {
         let spec = spec_of(id).ok_or_else(|| unknown_topic(&env.volume, &path))?;
-        partitions.insert(id, RecoveringPartition::new(&context, spec, saved));
+        partitions.add(spec, saved);
     }
     let progress = &env.stats.recovery;
-    for_each(&mut partitions, async |partition| {
-        partition.reconcile().await.inspect(|()| progress.partitions_examined.add(1))
-    })
-    .await;
+    progress.partitions_examined.add(partitions.at_rest.len() as u64);
+    partitions
+        .for_each(async |partition| {
+            partition.reconcile().await.inspect(|()| progress.partitions_examined.add(1))
+        })
+        .await;
 
     let open_journal =
         || JournalReader::open(&env.volume, shard, &journal_files, journal, BadBlocks::Fail);
@@ -77,36 +137,27 @@ pub async fn recover_shard(
     for frame in reader.left_out() {
         torn.add_unless_full(env, frame).await?;
     }
-    for_each(&mut partitions, async |partition| {
-        partition.finish().await.inspect(|()| progress.partitions_finished.add(1))
-    })
-    .await;
+    progress.partitions_finished.add(partitions.at_rest.len() as u64);
+    partitions
+        .for_each(async |partition| {
+            partition.finish().await.inspect(|()| progress.partitions_finished.add(1))
+        })
+        .await;
 
     // The journal is about to be recycled, and may have the only copy of a failed partition's
     // latest records. They move to the checkpoint.
-    if partitions.values().any(RecoveringPartition::must_hold_entries) {
+    let Partitions { mut recovering, at_rest, .. } = partitions;
+    if recovering.values().any(|partition| partition.must_hold_entries()) {
         let mut reader = open_journal().await?;
         while let Some(item) = reader.next().await? {
             let JournalItem::Entries(entries) = item else { continue };
             for entry in entries {
-                partitions.entry(entry.partition).and_modify(|partition| partition.hold(&entry));
+                recovering.entry(entry.partition).and_modify(|partition| partition.hold(&entry));
             }
         }
     }
-    Ok(partitions.into_values().map(RecoveringPartition::into_recovered).collect())
-}
-
-/// Runs `step` on every partition that has not failed. If it fails, so does only that partition.
-async fn for_each(
-    partitions: &mut Partitions<'_>,
-    step: impl AsyncFn(&mut RecoveringPartition<'_>) -> Result<(), StorageError>,
-) {
-    let step = async |partition: &mut RecoveringPartition<'_>| {
-        step(partition).await.unwrap_or_else(|error| partition.fail(error));
-        Ok(())
-    };
-    let healthy = partitions.values_mut().filter(|partition| !partition.has_failed());
-    let _ = run_all(FOREGROUND, healthy, step).await;
+    let recovered = recovering.into_values().map(|partition| partition.into_recovered());
+    Ok(recovered.chain(at_rest.into_values()).collect())
 }
 
 async fn replay_journal(
@@ -116,6 +167,7 @@ async fn replay_journal(
     partitions: &mut Partitions<'_>,
 ) -> Result<(), StorageError> {
     let mut tail_bytes = 0;
+    let mut with_tails = BTreeSet::new();
     while let Some(item) = reader.next().await? {
         findings.note(&item);
         if let JournalItem::Hole(hole) = &item {
@@ -125,18 +177,14 @@ async fn replay_journal(
         let JournalItem::Entries(entries) = item else { continue };
         for entry in entries {
             env.stats.recovery.journal_bytes_read.add(entry.batches.len() as u64);
-            // An entry without a partition belongs to one that has been removed.
-            let Some(partition) = partitions.get_mut(&entry.partition) else { continue };
-            match partition.replay(entry).await {
-                Ok(bytes) => tail_bytes += bytes,
-                Err(error) => partition.fail(error),
-            }
+            with_tails.insert(entry.partition);
+            tail_bytes += partitions.replay(entry).await;
         }
         if tail_bytes > env.memory.tails.limit() {
-            for_each(partitions, async |partition| partition.write_tail().await).await;
+            partitions.write_tails(std::mem::take(&mut with_tails)).await;
             tail_bytes = 0;
         }
     }
-    partitions.values_mut().for_each(|partition| partition.note_findings(&findings));
+    partitions.recovering.values_mut().for_each(|partition| partition.note_findings(&findings));
     Ok(())
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::recovered::RecoveredPartition;
 use crate::base::metrics::units::{Plural, Seconds};
 
-/// Logs one line, unless the last run closed all of its partitions. Each loss has already had a line
-/// of its own, or gets one when its partition is opened.
+/// Logs one line, unless the last run closed all of its partitions or left them at rest. Each loss
+/// has already had a line of its own, or gets one when its partition is opened.
 pub fn log_recovery(partitions: &[RecoveredPartition], took: Duration, set_aside_bytes: u64) {
     let unclosed = || partitions.iter().filter_map(|partition| partition.records_past_checkpoint);
     if unclosed().next().is_none() {
@@ -16,8 +16,8 @@ pub fn log_recovery(partitions: &[RecoveredPartition], took: Duration, set_aside
     tracing::info!(
         records_past_checkpoint = unclosed().sum::<i64>(),
         set_aside_bytes,
-        partitions_damaged = live().filter(|partition| partition.faults.damage.is_some()).count(),
-        partitions_offline = live().filter(|partition| partition.faults.fatal.is_some()).count(),
+        partitions_damaged = live().filter(|partition| partition.is_damaged()).count(),
+        partitions_offline = live().filter(|partition| partition.is_offline()).count(),
         "recovered {} that the last run did not close, in {}",
         Plural(unclosed().count(), "partition"),
         Seconds(took.as_secs_f64()),

@@ -1,12 +1,14 @@
 //! Compares a partition's directory with its checkpoint, by the names and lengths of files alone.
 
+use super::leftovers::{move_blank_strays, remove_orphans};
 use super::recovered::PartitionFaults;
 use crate::base::Offset;
 use crate::disk::{Entry, Volume};
 use crate::kafka::format::names;
-use crate::storage::partition::Partition;
+use crate::storage::layout::Run;
+use crate::storage::partition::{Partition, Writer};
 use crate::storage::segment::{IndexKind, Segment};
-use crate::storage::{Refusal, StorageError};
+use crate::storage::{Refusal, StorageError, StoreEnv};
 
 /// What the directory has beyond the checkpoint's record of the active segment.
 #[derive(Default)]
@@ -14,9 +16,9 @@ pub struct Survey {
     /// The length of the active segment's `.log` file.
     pub active_len: u64,
     /// Its indexes that are longer than recorded, each with the recorded length.
-    pub overlong_indexes: Vec<(IndexKind, u64)>,
+    overlong_indexes: Vec<(IndexKind, u64)>,
     /// The paths of its indexes that the checkpoint does not know at all.
-    pub unrecorded_indexes: Vec<String>,
+    unrecorded_indexes: Vec<String>,
     /// The base of an empty segment after the active one.
     pub empty_successor: Option<Offset>,
     /// The same, if that segment has the index that a roll makes. The log was synced that far.
@@ -24,8 +26,29 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// `listing` is the partition's directory, sorted by name.
-    pub fn take(
+    /// Clears leftovers out of the partition's directory, compares it with the log, and cuts the
+    /// indexes back to their recorded lengths. `listing` is the directory, sorted by name.
+    pub async fn take(
+        env: &StoreEnv,
+        run: Run,
+        partition: &Partition,
+        writer: &Writer<'_>,
+        listing: Vec<Entry>,
+    ) -> Result<(Self, PartitionFaults), StorageError> {
+        let listing = move_blank_strays(env, partition, run, listing).await?;
+        remove_orphans(&env.volume, partition, &listing).await?;
+        let (survey, faults) = Self::compare(&env.volume, partition, &listing)?;
+        // Index entries that the checkpoint does not know are made again as their batches are read.
+        for (kind, len) in &survey.overlong_indexes {
+            writer.cut(kind.extension(), *len).await?;
+        }
+        for path in &survey.unrecorded_indexes {
+            env.volume.remove(path).await?;
+        }
+        Ok((survey, faults))
+    }
+
+    fn compare(
         volume: &Volume,
         partition: &Partition,
         listing: &[Entry],

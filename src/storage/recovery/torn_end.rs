@@ -205,7 +205,7 @@ impl SegmentEnd<'_> {
     }
 
     /// Writes `bytes` at the position `at`, and leaves the other bytes of their blocks as they are.
-    async fn overwrite(&self, at: u64, bytes: &[u8]) -> Result<(), DiskError> {
+    async fn overwrite(&self, at: u64, bytes: &[u8]) -> Result<(), StorageError> {
         let start = at - at % BLOCK as u64;
         let end = at + bytes.len() as u64;
         let base = self.partition.log().active().base;
@@ -213,11 +213,16 @@ impl SegmentEnd<'_> {
         let mut window = self.window().await?;
         let before = window.read(start..at).await?;
         let after = window.read(end..end.next_multiple_of(BLOCK as u64)).await?;
-        file.write(start, vec![AlignedBuf::padded(&[&before, bytes, &after].concat())]).await
+        let blocks = AlignedBuf::padded(&[&before, bytes, &after].concat());
+        Ok(file.write(start, vec![blocks]).await?)
     }
 
     /// Keeps a copy of these bytes, unless they are only padding.
-    async fn set_aside(&self, bytes: Range<u64>, aside: &mut AsideWriter) -> Result<(), DiskError> {
+    pub async fn set_aside(
+        &self,
+        bytes: Range<u64>,
+        aside: &mut AsideWriter,
+    ) -> Result<(), DiskError> {
         let mut window = self.window().await?;
         for part in parts(bytes) {
             if !window.is_blank(part.clone()).await? {

@@ -120,11 +120,15 @@ impl ActiveSegment {
     /// entry when it closes.
     pub fn index_max_timestamp(&mut self) {
         let Segment { base, max_timestamp, .. } = self.segment;
-        if max_timestamp > self.last_time_entry {
+        if self.lacks_closing_entry() {
             let entries = &mut self.pending[IndexKind::Time];
             index::put_time_entry(entries, base, max_timestamp, self.max_timestamp_at);
             self.last_time_entry = max_timestamp;
         }
+    }
+
+    pub fn lacks_closing_entry(&self) -> bool {
+        self.segment.max_timestamp > self.last_time_entry
     }
 
     /// The size of an index, counting both its file and its pending entries.
@@ -195,10 +199,16 @@ impl ActiveSegment {
 
     /// Whether enough time has passed since its first append for it to roll.
     pub fn is_too_old(&self, config: &LogConfig, now: Timestamp, seed: u64) -> bool {
+        self.rolls_in_ms(config, now, seed).is_some_and(|left_ms| left_ms <= 0)
+    }
+
+    /// How long it has until then. An empty segment never rolls.
+    pub fn rolls_in_ms(&self, config: &LogConfig, now: Timestamp, seed: u64) -> Option<i64> {
         // If a segment spans no more than the retention, its records are gone within twice that.
         let retention = config.retention_ms.unwrap_or(i64::MAX).max(MIN_RETENTION_ROLL_MS);
         let lifetime = self.lifetime_ms(config, seed).min(retention);
-        !self.segment.is_empty() && now.since(self.segment.first_append) >= lifetime
+        let age_ms = now.since(self.segment.first_append);
+        (!self.segment.is_empty()).then_some(lifetime.saturating_sub(age_ms))
     }
 
     fn lifetime_ms(&self, config: &LogConfig, seed: u64) -> i64 {

@@ -13,6 +13,7 @@ use tokio::task::spawn_local;
 use super::commit::Committer;
 use super::roll::Roller;
 use super::tail_cache::TailCache;
+use crate::base::memory::Charge;
 use crate::base::{Offset, PartitionId, Timestamp};
 use crate::disk::SpacePriority;
 use crate::kafka::format::batch::{Batch, Header};
@@ -29,13 +30,13 @@ const SILENCE_WHEN_CROWDED_MS: i64 = 900_000;
 
 /// What a batch has to wait for.
 enum Obstacle {
-    /// The partition's first segment, or its next.
+    /// The partition's first segment or its next, or the end of its rest.
     Segment,
     /// Disk space for this many more bytes. It is reserved first, so that a full disk refuses an
     /// append rather than strand one that the journal has acknowledged.
     Space(usize, SpacePriority),
-    /// Room in the tails' budget.
-    Memory,
+    /// Room in the tails' budget for this many bytes.
+    Memory(usize),
     /// The segment's last block, which an empty tail has to read back.
     LastBlock,
 }
@@ -88,7 +89,7 @@ impl Appender {
                 backlog.push_back((batch, completion));
                 continue;
             }
-            match self.attempt(&partition, &mut batch, now) {
+            match self.attempt(&partition, &mut batch, now, false) {
                 Ok(Attempt::InLog { next, answer }) => {
                     partition.acknowledge_at(next, answer, completion)
                 }
@@ -117,23 +118,26 @@ impl Appender {
         partition: &Rc<Partition>,
         batch: &mut Batch,
     ) -> Result<(Offset, Appended), AppendError> {
+        let mut memory = None;
         loop {
-            match self.attempt(partition, batch, self.env.date())? {
+            match self.attempt(partition, batch, self.env.date(), memory.is_some())? {
                 Attempt::InLog { next, answer } => return Ok((next, answer)),
                 Attempt::Blocked(obstacle) => {
                     let cleared = self.clear(partition, obstacle).await;
-                    cleared.inspect_err(|error| partition.warn(error))?;
+                    memory = cleared.inspect_err(|error| partition.warn(error))?.or(memory);
                 }
             }
         }
     }
 
     /// Appends the batch to the log and hands it to the committer, unless something is in the way.
+    /// With `has_memory`, the caller holds a reservation for it.
     fn attempt(
         &self,
         partition: &Rc<Partition>,
         batch: &mut Batch,
         now: Timestamp,
+        has_memory: bool,
     ) -> Result<Attempt, AppendError> {
         if self.partitions.is_closing() {
             return Err(StorageError::Closed.into());
@@ -169,13 +173,13 @@ impl Appender {
         if is_new_producer && !self.has_room_for_producer() {
             return Err(AppendError::TooManyProducers { limit: self.env.memory.max_producers() });
         }
-        if let Some(obstacle) = self.obstacle(partition, &log, &batch.header) {
+        if let Some(obstacle) = self.obstacle(partition, &log, &batch.header, has_memory) {
             return Ok(Attempt::Blocked(obstacle));
         }
 
         let base_offset = log.end().offset;
         let header = Header { base_offset, leader_epoch: partition.epochs.current, ..batch.header };
-        let chunk_bytes = self.tails.chunk_bytes(self.partitions.count());
+        let chunk_bytes = self.tails.chunk_bytes(self.partitions.awake_count());
         let chunk = log.append(&header, &batch.records, now, chunk_bytes);
         drop(log);
         self.producer_count.update(|count| count + usize::from(is_new_producer));
@@ -185,7 +189,13 @@ impl Appender {
         Ok(Attempt::InLog { next: header.offsets().end, answer: appended(base_offset, now) })
     }
 
-    fn obstacle(&self, partition: &Partition, log: &Log, header: &Header) -> Option<Obstacle> {
+    fn obstacle(
+        &self,
+        partition: &Partition,
+        log: &Log,
+        header: &Header,
+        has_memory: bool,
+    ) -> Option<Obstacle> {
         let end = log.end().position;
         let bytes = header.size() + trailer::BYTES;
         if partition.state().needs_segment() {
@@ -194,8 +204,8 @@ impl Appender {
             // An open transaction holds back retention, so its marker must fit on a full disk.
             let for_marker = header.is_control().then_some(SpacePriority::Maintenance);
             Some(Obstacle::Space(bytes, for_marker.unwrap_or(partition.space_priority)))
-        } else if !self.env.memory.tails.has_room() {
-            Some(Obstacle::Memory)
+        } else if !has_memory && !self.tails.has_room_for(bytes) {
+            Some(Obstacle::Memory(bytes))
         } else if !log.tail().can_append_at(end) {
             Some(Obstacle::LastBlock)
         } else {
@@ -203,19 +213,20 @@ impl Appender {
         }
     }
 
+    /// Gives the memory that it has reserved for the batch, if any.
     async fn clear(
         &self,
         partition: &Rc<Partition>,
         obstacle: Obstacle,
-    ) -> Result<(), StorageError> {
+    ) -> Result<Option<Charge>, StorageError> {
         let writer = || Writer::lock(&self.files, partition);
         match obstacle {
             Obstacle::Segment => self.roller.prepare_segment(partition).await?,
             Obstacle::Space(bytes, priority) => writer().await?.reserve(bytes, priority).await?,
-            Obstacle::Memory => self.env.memory.tails.room().await,
+            Obstacle::Memory(bytes) => return Ok(self.tails.make_room_for(bytes).await),
             Obstacle::LastBlock => self.tails.add(partition, writer().await?.resume_tail().await?),
         }
-        Ok(())
+        Ok(None)
     }
 
     fn refuse(

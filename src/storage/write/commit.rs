@@ -189,7 +189,8 @@ impl Committer {
     /// is no frame. Starts the direct commits, and gives those that have an entry in the frame.
     fn submit(&self, room: Option<usize>, now: Timestamp) -> Vec<Commit> {
         let mut queue = self.queue.borrow_mut();
-        let mut in_frame = Vec::with_capacity(queue.len());
+        let most_entries = room.unwrap_or(0) / ENTRY_HEADER_BYTES;
+        let mut in_frame = Vec::with_capacity(queue.len().min(most_entries));
         let mut bytes_left = room.unwrap_or(0);
         while let Some(partition) = queue.pop_front() {
             let commit = Commit::plan(partition, now, room.is_some());
@@ -250,7 +251,7 @@ impl Committer {
             return;
         }
         let mut partitions = Vec::new();
-        table.for_each(|partition| {
+        table.for_each_awake(|partition| {
             let mut log = partition.log_mut();
             let has_more =
                 log.marks().is_journaled_ahead() && partition.state().check_not_failed().is_ok();

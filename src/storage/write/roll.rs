@@ -1,7 +1,9 @@
-//! Giving a partition a segment to append to: its first, or its next.
+//! Giving a partition a segment to append to: its first, its next, or the one that was at rest.
 
 use std::rc::Rc;
 use std::sync::Arc;
+
+use tokio::sync::Semaphore;
 
 use crate::base::metrics::ShardStats;
 use crate::storage::StorageError;
@@ -9,11 +11,16 @@ use crate::storage::checkpoint::{CheckpointRecord, Checkpointer};
 use crate::storage::partition::{Files, Partition, PartitionTable, State, Writer};
 use crate::storage::segment::RollReason;
 
+/// How many partitions are created at once. One request may append to thousands of new partitions,
+/// and other partitions' commits must not queue for a writer's permit behind all of them.
+const CREATED_AT_ONCE: usize = 16;
+
 pub struct Roller {
     partitions: Rc<PartitionTable>,
     files: Rc<Files>,
     checkpointer: Rc<Checkpointer>,
     stats: Arc<ShardStats>,
+    creations: Semaphore,
 }
 
 impl Roller {
@@ -23,12 +30,14 @@ impl Roller {
         checkpointer: Rc<Checkpointer>,
         stats: Arc<ShardStats>,
     ) -> Self {
-        Self { partitions, files, checkpointer, stats }
+        Self { partitions, files, checkpointer, stats, creations: Semaphore::new(CREATED_AT_ONCE) }
     }
 
-    /// Creates the partition or finishes its roll, if it needs either. The checkpoint records the
-    /// new segment before any append reaches it, so recovery knows where to look for those.
+    /// Creates the partition, wakes it or finishes its roll, if it needs that. The checkpoint
+    /// records the segment before any append reaches it, so recovery knows where to look for those.
     pub async fn prepare_segment(&self, partition: &Partition) -> Result<(), StorageError> {
+        let is_new = !partition.state().has_files();
+        let turn = if is_new { Some(self.creations.acquire().await) } else { None };
         let writer = Writer::lock(&self.files, partition).await?;
         let state = partition.state().clone();
         match state {
@@ -44,10 +53,15 @@ impl Roller {
                 self.close_segment(partition, reason);
                 self.push_new_segment(partition);
             }
-            // An earlier call has pushed the records, and failed to commit them.
+            State::Resting => self.checkpointer.push_wake(partition),
+            State::Unchecked(_) => unreachable!("a writer waits for the check"),
+            // The records have been pushed, and no commit of them is known to have succeeded.
             State::Recording => {}
             State::Ready { .. } | State::Failed { .. } | State::Offline { .. } => return Ok(()),
         }
+        // No file is needed for the commit, so any number of partitions can share it.
+        let _exclusive = writer.into_lock();
+        drop(turn);
         self.checkpointer.commit().await?;
         partition.state_mut().segment_recorded();
         Ok(())

@@ -2,7 +2,8 @@
 //!
 //! A journaled batch is durable, but is not in its segment file yet, so its chunk of the tail is
 //! *dirty*. It is written once its partition has gathered enough for a large write, or when its
-//! memory is needed. A clean chunk stays for a while, for tailing consumers.
+//! memory is needed. A clean chunk stays for a while, for tailing consumers. The budget's limit moves
+//! as other uses take and give back memory, and the cache follows it.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -23,6 +24,8 @@ use crate::storage::tasks::{BACKGROUND, PartitionTasks, run_all};
 /// A consumer that is further behind than this reads from disk.
 const KEPT_FOR: Duration = Duration::from_secs(30);
 const MAX_CHUNK_BYTES: usize = 64 << 10;
+/// A smaller batch needs only some room in the budget, and may exceed the limit by its size.
+const RESERVED_FROM_BYTES: usize = 1 << 20;
 const WRITE_BEHIND_BYTES: usize = 256 << 10;
 /// Write-behind stores this many pending index bytes. Fewer are left to the next checkpoint.
 const STORE_INDEXES_FROM_BYTES: usize = 64 << 10;
@@ -33,7 +36,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(20);
 pub struct TailCache {
     budget: Arc<Budget>,
     files: Rc<Files>,
-    /// The chunks of every tail, oldest first.
+    /// The chunks of every tail, oldest first. A tail may have freed some of them already.
     chunks: RefCell<VecDeque<CachedChunk>>,
     writes: PartitionTasks,
     eviction_wanted: Notify,
@@ -45,16 +48,19 @@ struct CachedChunk {
     segment: Offset,
     span: ChunkSpan,
     since: Instant,
-    /// The charge is here and not in the buffer. A consumer that is slow to take a response keeps
-    /// the buffer alive, and must not hold up producers by that.
-    _charge: Charge,
 }
 
 impl CachedChunk {
+    /// Whether the tail still has it. A roll frees the tail, and so does a pause in appends.
+    fn is_held(&self) -> bool {
+        let log = self.partition.log();
+        log.active().base == self.segment && log.tail().has_chunk(&self.span)
+    }
+
     /// Whether the segment file lacks some of it, and can still be given it.
     fn is_dirty(&self) -> bool {
         let log = self.partition.log();
-        log.active().base == self.segment
+        self.is_held()
             && log.marks().written().position < self.span.end.min(log.end().position)
             && self.partition.state().check_not_failed().is_ok()
     }
@@ -66,19 +72,40 @@ impl TailCache {
         Self { budget, files, chunks, writes, eviction_wanted }
     }
 
-    /// A chunk size at which the half-empty last chunks of this many `partitions` waste little.
+    /// A chunk size at which the half-empty last chunks of this many awake `partitions` waste little.
     pub(super) fn chunk_bytes(&self, partitions: usize) -> usize {
         (self.budget.limit() / 4 / partitions.max(1)).min(MAX_CHUNK_BYTES)
+    }
+
+    /// Whether a batch of `bytes` may be copied into a tail now.
+    pub(super) fn has_room_for(&self, bytes: usize) -> bool {
+        if bytes < RESERVED_FROM_BYTES {
+            self.budget.has_room()
+        } else {
+            self.budget.try_reserve(bytes).is_some()
+        }
+    }
+
+    /// Waits until there is room for a batch of `bytes`. A large batch is given a
+    /// reservation, which the caller holds until the batch is in its tail.
+    pub(super) async fn make_room_for(&self, bytes: usize) -> Option<Charge> {
+        // The limit may have fallen since the last chunk was taken.
+        self.wake();
+        if bytes < RESERVED_FROM_BYTES {
+            self.budget.room().await;
+            return None;
+        }
+        Some(self.budget.reserve(bytes).await)
     }
 
     /// Accounts for the chunk that the partition's tail has just taken, if it has taken one.
     pub(super) fn add(&self, partition: &Rc<Partition>, chunk: Option<ChunkSpan>) {
         let Some(span) = chunk else { return };
+        partition.log_mut().charge_last_chunk(self.budget.charge(span.end - span.start));
         self.chunks.borrow_mut().push_back(CachedChunk {
             segment: partition.log().active().base,
             partition: partition.clone(),
             since: Instant::now(),
-            _charge: self.budget.charge(span.end - span.start),
             span,
         });
         if self.is_crowded() {
@@ -137,10 +164,13 @@ impl TailCache {
             let Some(oldest) = chunks.pop_front_if(|oldest| !oldest.is_dirty()) else {
                 return true;
             };
-            let mut log = oldest.partition.log_mut();
-            if log.active().base == oldest.segment {
-                log.evict_before(oldest.span.end);
+            if oldest.is_held() {
+                oldest.partition.log_mut().evict_before(oldest.span.end);
             }
+        }
+        let len = chunks.len();
+        if len < chunks.capacity() / 8 {
+            chunks.shrink_to(2 * len);
         }
         false
     }

@@ -105,6 +105,9 @@ impl Compactor {
             return Ok(false);
         }
         let due = partition.log().compaction_due(self.context.env.expiry_time());
+        if due != CompactionDue::No {
+            partition.checked().await?;
+        }
         let dirty = match due {
             CompactionDue::No => return Ok(false),
             CompactionDue::Yes(dirty) => dirty,

@@ -165,6 +165,7 @@ impl World {
         tokio::select! {
             biased;
             verdict = async { tokio::try_join!(biased; administering, self.work(&node)) } => verdict.map(drop),
+            () = bring_to_rest(&node), if one_in(2) => Ok(()),
             () = stopping => {
                 let closed = node.shard_set.close().await.map_err(text);
                 if may_fail { Ok(()) } else { closed }
@@ -323,6 +324,17 @@ impl World {
     pub fn clock_error_ms(&self) -> u64 {
         let lost_ms = self.age_ms() - self.machine.clock.now().since(SimulatedClock::START);
         (self.gained_ms.get() + lost_ms) as u64
+    }
+}
+
+/// Again and again brings to rest whichever partitions have a pause in their appends. No run lasts
+/// long enough for that to happen by itself.
+async fn bring_to_rest(node: &Node) {
+    loop {
+        pause(200).await;
+        for shard in 0..node.connections.len() {
+            node.shard_set.inboxes.ask(shard, async |shard| shard.store.hasten_rest().await).await;
+        }
     }
 }
 
