@@ -124,7 +124,8 @@ impl FileDeleter {
         self.backlog_bytes.update(|backlog| backlog - bytes);
     }
 
-    async fn delete(&self, path: &str) -> Result<(), DiskError> {
+    /// Deletes a file now, in steps if it is large.
+    pub async fn delete(&self, path: &str) -> Result<(), DiskError> {
         let opened = self.volume.open(path, Mode::DIRECT).await;
         self.volume.remove(path).await?;
         let Ok(file) = opened else { return Ok(()) };
