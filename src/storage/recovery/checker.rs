@@ -82,7 +82,7 @@ impl Checker {
             });
         };
         let requests = stream::poll_fn(|context| requests.poll_recv(context));
-        requests.for_each_concurrent(FOREGROUND, |request| answer(request)).await;
+        requests.for_each_concurrent(FOREGROUND, &answer).await;
     }
 
     /// The task that checks all the `recovered` partitions, and then tidies their directories.
