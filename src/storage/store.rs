@@ -26,6 +26,7 @@ use crate::base::PartitionId;
 use crate::base::config::LogConfig;
 use crate::base::expiry::JumpDetector;
 use crate::disk::SpacePriority;
+use crate::kafka::format::codecs::Codecs;
 
 /// How often the store does what no request sets off.
 const TICK: Duration = Duration::from_millis(250);
@@ -37,6 +38,8 @@ pub struct Store {
     pub reader: Reader,
     pub retention: Rc<Retention>,
     pub compactor: Rc<Compactor>,
+    /// Reads and recompresses batches for the shard's requests.
+    pub codecs: Codecs,
     pub(super) env: Rc<StoreEnv>,
     pub(super) partitions: Rc<PartitionTable>,
     pub(super) files: Rc<Files>,
@@ -170,6 +173,7 @@ impl Store {
                 deleter.clone(),
             )),
             retention,
+            codecs: Codecs::new(&env.memory, env.worker.clone()),
             reader,
             env,
             partitions,

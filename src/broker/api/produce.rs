@@ -49,7 +49,6 @@ async fn start_appends(
     let mut topics = Vec::with_capacity(request.topics.len());
     let mut appends = Appends::new(cx, &catalog, version);
     let mut sent_early = Vec::new();
-    let codecs = crate::kafka::format::codecs::Codecs::new(&shard.memory, Default::default());
     for ProduceTopic { name, id, partitions } in request.topics {
         let is_by_id = version >= PRODUCES_BY_ID_FROM;
         let topic = if is_by_id { catalog.topic_by_id(id) } else { catalog.topic(&name) };
@@ -73,7 +72,7 @@ async fn start_appends(
             let zstd_allowed = version >= ZSTD_FROM;
             let max_expanded_bytes = cx.config.max_expanded_bytes;
             let context = validate::Context { config, now, zstd_allowed, max_expanded_bytes };
-            match validate(records.unwrap_or_default(), context, &codecs).await {
+            match validate(records.unwrap_or_default(), context, &shard.store.codecs).await {
                 Ok(Validated { batch, holds_reservation }) => {
                     appends.push(place, route, batch);
                     if holds_reservation {
