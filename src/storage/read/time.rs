@@ -194,7 +194,7 @@ impl TimeSearch<'_> {
         }
         let log_start = self.partition.bounds()?.start;
         let mut decompressor = self.decompressor.borrow_mut();
-        let Some(plain) = header.codec().and_then(|codec| decompressor.plain(codec, &records))
+        let Some(plain) = header.codec().and_then(|codec| decompressor.plain(codec, &records).ok())
         else {
             let base = self.partition.log().segment_of(header.base_offset).base;
             let path = self.reader.env.volume.path(&self.partition.path(base, names::LOG));
