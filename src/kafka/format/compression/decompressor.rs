@@ -84,16 +84,12 @@ impl Decompressor {
         }
     }
 
-    pub fn plain<'a>(
-        &'a mut self,
-        codec: Codec,
-        records: &'a [u8],
-    ) -> Result<&'a [u8], DecompressError> {
+    pub fn plain<'a>(&'a mut self, codec: Codec, records: &'a [u8]) -> Option<&'a [u8]> {
         if codec == Codec::None {
-            return Ok(records);
+            return Some(records);
         }
         self.open(codec, Bytes::copy_from_slice(records), self.options);
-        self.peek(usize::MAX)
+        self.peek(usize::MAX).ok()
     }
 
     /// The most memory that `stream` needs, if its reader keeps up. This goes through the headers
