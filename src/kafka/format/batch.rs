@@ -222,7 +222,7 @@ pub fn expand<'a>(
     batch: &'a [u8],
     decompressor: &'a mut Decompressor,
 ) -> Option<&'a [u8]> {
-    decompressor.plain(header.codec()?, &batch[HEADER_BYTES..])
+    decompressor.plain(header.codec()?, &batch[HEADER_BYTES..]).ok()
 }
 
 /// The whole batches at the front of `bytes`, going by their length fields alone.

@@ -84,12 +84,16 @@ impl Decompressor {
         }
     }
 
-    pub fn plain<'a>(&'a mut self, codec: Codec, records: &'a [u8]) -> Option<&'a [u8]> {
+    pub fn plain<'a>(
+        &'a mut self,
+        codec: Codec,
+        records: &'a [u8],
+    ) -> Result<&'a [u8], DecompressError> {
         if codec == Codec::None {
-            return Some(records);
+            return Ok(records);
         }
         self.open(codec, Bytes::copy_from_slice(records), self.options);
-        self.peek(usize::MAX).ok()
+        self.peek(usize::MAX)
     }
 
     /// The most memory that `stream` needs, if its reader keeps up. This goes through the headers
