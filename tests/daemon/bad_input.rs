@@ -116,7 +116,7 @@ fn f24_half_sent_requests_stay_inside_the_budget_and_others_get_through() {
     };
     let _stalled: Vec<_> = (0..6).map(stall).collect();
     eventually("the stalled requests take memory", || used() > 200_000.0);
-    assert!(used() < 8e6);
+    assert!(used() < 12e6);
     assert_eq!(client.produce("t", 0, plain_batch(b"small")), Ok(0));
     assert_eq!(client.produce("t", 0, plain_batch(&[0; 900_000])), Ok(1));
 }
@@ -133,10 +133,10 @@ fn f24_a_large_request_may_not_hold_the_memory_behind_its_own_long_polls() {
     let padded = [frame(&poll, FETCH, 200).split_off(4), vec![0; 3 << 20]].concat();
     hoarder.stream.write_all(&framed(&padded)).unwrap();
     let used = || daemon.metric(r#"sapwood_memory_used_bytes{shard="0"}"#);
-    eventually("the hoarder is closed", || daemon.metric("sapwood_connections") == 1.0);
-    assert!(used() < 1e6);
+    hoarder.receive::<FetchRequest>(FETCH);
+    eventually("the large request is let go", || used() < 1e6);
     assert_eq!(client.produce("t", 0, plain_batch(&[0; 900_000])), Ok(0));
-    assert!(daemon.stop().contains("waited too long while memory is short"));
+    hoarder.receive::<FetchRequest>(FETCH);
 }
 
 #[test]

@@ -19,6 +19,7 @@ mod logs;
 mod lost_records;
 mod metrics;
 mod old_clients;
+mod overload;
 mod pipes;
 mod plan;
 mod privacy;

@@ -99,7 +99,6 @@ impl Pool {
             used: 0.into(),
             used_by_large: 0.into(),
             published: 0.into(),
-            wait_queue: super::WaitQueue::new(share / 4),
         })
     }
 
@@ -174,7 +173,6 @@ pub struct Budget {
     used_by_large: AtomicUsize,
     /// What the pool takes `used` to be.
     published: AtomicUsize,
-    pub wait_queue: Arc<super::WaitQueue>,
 }
 
 impl Budget {

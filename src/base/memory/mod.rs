@@ -9,14 +9,12 @@
 mod budget;
 #[cfg(test)]
 mod tests;
-pub mod wait_queue;
 mod waiters;
 
 use std::sync::Arc;
 
-pub use self::budget::{Budget, Charge, SMALL_BYTES};
+pub use self::budget::{Budget, Charge};
 use self::budget::{Pool, Share};
-pub use self::wait_queue::{MemoryPermit, WaitQueue};
 
 /// However many shards there are, one of them may cache this much if the others leave it.
 const LEAST_CACHE_CEILING: usize = 16 << 20;
@@ -142,14 +140,17 @@ impl Memory {
         self.total / 8
     }
 
+    /// The uses in which a frame waits for the memory of its whole length.
+    pub fn lanes(&self) -> [&Arc<Budget>; 4] {
+        [&self.proven_frames, &self.quick_frames, &self.large_frames, &self.slow_frames]
+    }
+
     /// How full the fullest is of the uses that clients wait for. From 1 on, they do.
     ///
     /// Tails and reads are left out because caches are normally full. When appends must wait for
     /// memory, that shows here as requests that pile up.
     pub fn pressure(&self) -> f64 {
-        let frames =
-            [&self.proven_frames, &self.quick_frames, &self.large_frames, &self.slow_frames];
-        let budgets = frames.into_iter().chain([&self.requests, &self.responses]);
+        let budgets = self.lanes().into_iter().chain([&self.requests, &self.responses]);
         let fullness = |budget: &Arc<Budget>| {
             let used = budget.used() as f64;
             // A limit of nothing means that other shards have far too much.

@@ -4,6 +4,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::runtime::Builder;
 
+use super::budget::SMALL_BYTES;
 use super::*;
 
 const MIB: usize = 1 << 20;

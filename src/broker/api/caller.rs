@@ -9,16 +9,16 @@
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::net::IpAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 
+use crate::broker::shard::{Client, shortened};
 use crate::catalog::Change;
 use crate::coordinator::Outbox;
 use crate::kafka::protocol::messages::*;
 use crate::kafka::protocol::{Api, Refusal, Request};
 use crate::security::Principal;
 
-/// A connection keeps this much of its client id, and of its software's name.
-const MAX_NAME_BYTES: usize = 256;
 /// Consoles and admin tools look before they act. Producers and consumers never send these.
 const OPERATORS_QUERIES: [Api; 6] = [
     ListGroupsRequest::API,
@@ -43,7 +43,7 @@ macro_rules! log_with_caller {
             $($fields)*,
             principal = $caller.principal.as_ref().map(Principal::as_str),
             address = %$caller.address,
-            client_id = $caller.client_id,
+            client_id = $caller.client_id.as_deref(),
             $message
         )
     };
@@ -55,7 +55,7 @@ pub struct Caller {
     /// It is `None` until the client has logged in.
     pub(super) principal: Option<Principal>,
     pub(super) address: IpAddr,
-    pub(super) client_id: Option<String>,
+    pub(super) client_id: Option<Arc<str>>,
     pub(super) software: Option<Arc<str>>,
 }
 
@@ -67,10 +67,10 @@ pub struct ChangeLog {
 }
 
 /// What a connection's requests have shown of its client.
-#[derive(Default)]
 pub struct ClientNotes {
+    /// It has the client id.
+    client: Rc<Client>,
     latest_api_key: Cell<i16>,
-    client_id: RefCell<Vec<u8>>,
     software: RefCell<Option<Arc<str>>>,
     has_queried_as_operator: Cell<bool>,
     has_committed_from_outside: Cell<bool>,
@@ -117,15 +117,21 @@ impl ChangeLog {
 }
 
 impl ClientNotes {
-    /// Notes the header of the request that is being started. It copies the client id only if that
-    /// has changed.
-    pub(super) fn note_header(&self, api_key: i16, client_id: &[u8]) {
-        self.latest_api_key.set(api_key);
-        let client_id = &client_id[..client_id.len().min(MAX_NAME_BYTES)];
-        let mut known = self.client_id.borrow_mut();
-        if *known != client_id {
-            client_id.clone_into(&mut known);
+    pub(super) fn new(client: Rc<Client>) -> Self {
+        let (latest_api_key, software, has_queried_as_operator, has_committed_from_outside) =
+            Default::default();
+        Self {
+            client,
+            latest_api_key,
+            software,
+            has_queried_as_operator,
+            has_committed_from_outside,
         }
+    }
+
+    /// Notes the kind of the request that is being started.
+    pub(super) fn note_api_key(&self, api_key: i16) {
+        self.latest_api_key.set(api_key);
     }
 
     /// Notes the library and the release that the client has named in ApiVersions, if any.
@@ -133,9 +139,7 @@ impl ClientNotes {
         let ApiVersionsRequest { client_software_name: name, client_software_version: version } =
             request;
         if !name.is_empty() {
-            let software = format!("{name}/{version}");
-            self.software
-                .replace(Some(software[..software.floor_char_boundary(MAX_NAME_BYTES)].into()));
+            self.software.replace(Some(shortened(format!("{name}/{version}").as_bytes())));
         }
     }
 
@@ -160,9 +164,8 @@ impl ClientNotes {
         find_api(self.latest_api_key.get()).map_or("", |api| api.name)
     }
 
-    pub(super) fn client_id(&self) -> Option<String> {
-        let client_id = self.client_id.borrow();
-        (!client_id.is_empty()).then(|| String::from_utf8_lossy(&client_id).into())
+    pub(super) fn client_id(&self) -> Option<Arc<str>> {
+        Some(self.client.id()).filter(|id| !id.is_empty())
     }
 
     /// Whether the client behaves as an operator's tool does. An operator resets offsets and fences
@@ -170,6 +173,6 @@ impl ClientNotes {
     /// worth a line each.
     pub(super) fn is_operator(&self) -> bool {
         // Java's admin client names itself so by default.
-        self.has_queried_as_operator.get() || self.client_id.borrow().starts_with(b"adminclient")
+        self.has_queried_as_operator.get() || self.client.id().starts_with("adminclient")
     }
 }

@@ -90,7 +90,7 @@ impl Context {
         shard.stats.connections.add(1);
         let id = fastrand::u64(..);
         let client = shard.clients.connect(id, peer.address, config.groups.lag_threshold);
-        let (rebalancing, closing, stopwatch, admitted, notes) = Default::default();
+        let (rebalancing, closing, stopwatch, admitted) = Default::default();
         Self {
             shard,
             config,
@@ -101,12 +101,12 @@ impl Context {
             advertised: peer.advertised,
             login: Login::new(peer.principal, peer.sasl),
             throttle: Throttle::new(buckets, client.clone()),
+            notes: ClientNotes::new(client.clone()),
             client,
             rebalancing,
             closing,
             stopwatch,
             verified_partitions: admitted,
-            notes,
         }
     }
 

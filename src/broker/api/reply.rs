@@ -1,15 +1,18 @@
 //! What a handler gives back to the connection: a [`Reply`] at once, and from it a [`Response`].
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use tokio::time::Instant;
 
-use super::fetch::RecordSource;
+use super::record_source::RecordSource;
 use crate::base::metrics::PartitionStats;
 use crate::kafka::protocol::messages::{ProduceRequest, SERVED_FROM, find_api};
-use crate::kafka::protocol::{DecodeError, ErrorCode, Request, RequestHeader, encode_response};
+use crate::kafka::protocol::{
+    DecodeError, EncodedResponse, ErrorCode, Request, RequestHeader, encode_response,
+};
 
 /// A response to come. A connection queues its replies, and awaits them in order.
 pub struct Reply {
@@ -18,6 +21,8 @@ pub struct Reply {
     /// The connection may then leave it half-polled while a slow client reads earlier responses.
     pub only_waits: bool,
     pub arrival: Arrival,
+    /// The memory that the request holds until it is answered.
+    pub held_bytes: usize,
 }
 
 /// What the metrics need to know of a request once it has been answered.
@@ -37,6 +42,8 @@ pub struct Response {
     pub precharged_bytes: usize,
     /// The records in the response, which are counted once it has been sent.
     pub egress: Vec<Egress>,
+    /// Where in the frame each of those lies.
+    pub record_ranges: Vec<Range<usize>>,
     /// Each error code in the response, once, for the metrics.
     pub errors: Vec<ErrorCode>,
     /// It is set if the connection must be closed after this response.
@@ -94,12 +101,19 @@ fn explain_unsupported(RequestHeader { api_key, version, .. }: RequestHeader) ->
 impl Response {
     /// Encodes the response to the request that had `header`.
     pub(super) fn encode<R: Request>(header: RequestHeader, response: &R::Response) -> Self {
-        let (pieces, errors) = encode_response::<R>(header, response);
-        Self { pieces, errors, ..Self::default() }
+        let EncodedResponse { pieces, errors, record_ranges } =
+            encode_response::<R>(header, response);
+        Self { pieces, errors, record_ranges, ..Self::default() }
     }
 }
 
 impl Egress {
+    /// Pairs the `range` that the records have in their frame with where they can be read again.
+    pub fn source_of(&self, range: Range<usize>) -> Option<(Range<usize>, RecordSource)> {
+        assert_eq!(range.len(), self.bytes, "each partition with records has its egress, in order");
+        Some((range, self.source?))
+    }
+
     /// Adds the records to their partition's metrics.
     pub fn count(self) {
         self.stats.egress_bytes.add(self.bytes as u64);

@@ -21,6 +21,14 @@ use crate::kafka::protocol::{DecodeError, Reader, Request, RequestHeader};
 /// A request is charged this many times the size of its decoded form, to cover its routing and its
 /// response too.
 const WORKING_COPIES: usize = 4;
+/// The memory of a request's place in its connection's queue, and of its messages to other shards.
+const REPLY_BYTES: usize = 512;
+/// A request's lists and strings may take this many times its length once decoded, which no real
+/// request comes near. A few bytes could otherwise stand for megabytes of empty elements.
+const DECODED_PER_BYTE: usize = 16;
+/// They may always take the least of these. The most holds several hundred thousand topics.
+const LEAST_DECODED_BYTES: usize = 1 << 20;
+const MOST_DECODED_BYTES: usize = 64 << 20;
 
 /// A request whose header has been read, and whose body has not.
 pub struct IncomingRequest<'a> {
@@ -29,15 +37,15 @@ pub struct IncomingRequest<'a> {
     arrived_at: Instant,
     /// It stands at the client id, which follows the header.
     reader: Reader,
-    frame: Bytes,
+    frame_bytes: usize,
 }
 
 /// A request that has been decoded and authorized, at least in part, and is yet to be answered.
 pub struct AcceptedRequest<R: Request> {
     header: RequestHeader,
     arrived_at: Instant,
-    /// Holding the frame holds its memory, including any overdraft by which it was read.
-    frame: Option<Bytes>,
+    /// See [`Reply::only_waits`].
+    only_waits: bool,
     /// The memory for what the request is turned into, until it is answered.
     pub charge: Charge,
     /// What authorization and translation have yet to do to the response.
@@ -64,19 +72,20 @@ impl From<DecodeError> for Rejection {
 
 impl<'a> IncomingRequest<'a> {
     pub fn new(cx: &'a Rc<Context>, frame: Bytes) -> Result<Self, DecodeError> {
-        let mut reader = Reader::new(frame.clone(), cx.shard.memory.max_decoded_bytes());
+        let frame_bytes = frame.len();
+        let allowance = LEAST_DECODED_BYTES + frame_bytes * DECODED_PER_BYTE;
+        let mut reader = Reader::new(frame, allowance.min(MOST_DECODED_BYTES));
         let header: RequestHeader = reader.read()?;
         let client_id = reader.peek_string();
-        cx.notes.note_header(header.api_key, client_id);
-        if cx.login.has_succeeded() {
-            let principal = cx.login.principal();
-            cx.shard.clients.count_request(&cx.client, principal.user(), client_id, frame.len());
-        }
-        Ok(Self { cx, header, arrived_at: cx.stopwatch.now(), reader, frame })
+        cx.notes.note_api_key(header.api_key);
+        let principal = cx.login.principal();
+        let user = cx.login.has_succeeded().then(|| principal.user());
+        cx.shard.clients.count_request(&cx.client, user, client_id, frame_bytes);
+        Ok(Self { cx, header, arrived_at: cx.stopwatch.now(), reader, frame_bytes })
     }
 
     pub fn frame_bytes(&self) -> usize {
-        self.frame.len()
+        self.frame_bytes
     }
 
     /// Decodes the client id. That allocates, so it is done only for the requests that need it.
@@ -181,9 +190,9 @@ impl<'a> IncomingRequest<'a> {
     }
 
     fn into_accepted<R: Request>(self, decoded_bytes: usize) -> AcceptedRequest<R> {
-        let Self { cx, header, arrived_at, frame, .. } = self;
-        let charge = cx.shard.memory.requests.charge(decoded_bytes * WORKING_COPIES);
-        AcceptedRequest { header, arrived_at, frame: Some(frame), charge, amendment: None }
+        let Self { cx, header, arrived_at, .. } = self;
+        let charge = cx.shard.memory.requests.charge(REPLY_BYTES + decoded_bytes * WORKING_COPIES);
+        AcceptedRequest { header, arrived_at, only_waits: false, charge, amendment: None }
     }
 }
 
@@ -200,10 +209,10 @@ impl<R: Authorize> AcceptedRequest<R> {
         self.amendment = Some((cx.clone(), both));
     }
 
-    /// Lets go of the frame, for a request whose work has all been started. Its reply then
+    /// Says that all of the request's work has been started, so that its reply
     /// [only waits](Reply::only_waits).
     pub fn release_frame(self) -> Self {
-        Self { frame: None, ..self }
+        Self { only_waits: true, ..self }
     }
 
     /// Makes the reply that awaits `response`, lets authorization amend it, and encodes it.
@@ -219,16 +228,20 @@ impl<R: Authorize> AcceptedRequest<R> {
         outcome: impl Future<Output = (R::Response, T)> + 'static,
         encode: impl FnOnce(RequestHeader, R::Response, T) -> Response + 'static,
     ) -> Reply {
-        let Self { header, arrived_at, frame, charge, amendment } = self;
+        let Self { header, arrived_at, only_waits, mut charge, amendment } = self;
         let arrival = Arrival { api_key: header.api_key, at: arrived_at };
-        let only_waits = frame.is_none();
+        if !only_waits {
+            // This future has the state of a whole handler.
+            charge.grow(size_of_val(&outcome));
+        }
+        let held_bytes = charge.bytes();
         let response = outcome.map(move |(mut response, extra)| {
             if let Some((cx, amend)) = amendment {
                 amend(&cx, &mut response);
             }
-            let _held_until_encoded = (frame, charge);
+            let _held_until_encoded = charge;
             encode(header, response, extra)
         });
-        Reply { response: Box::pin(response), only_waits, arrival }
+        Reply { response: Box::pin(response), only_waits, arrival, held_bytes }
     }
 }

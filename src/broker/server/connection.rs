@@ -9,7 +9,6 @@ use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::future::poll_immediate;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -17,9 +16,9 @@ use tokio::sync::{OwnedSemaphorePermit, SetOnce, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::replies::ReplyQueue;
-use super::requests::ReadError::{Disconnected, LargeBeforeLogin, MemoryTimeout};
+use super::requests::ReadError::{Disconnected, LargeBeforeLogin};
 use super::requests::{ReadError, RequestReader};
-use super::responses::ResponseWriter;
+use super::responses::{ResponseWriter, WriteError};
 use super::revocation::{Credentials, Revoked};
 use super::shared_stream::SharedStream;
 use crate::base::config::BrokerConfig;
@@ -27,6 +26,11 @@ use crate::broker::api::{self, Caller, Context, Disconnect, PeerInfo, Reply, Ser
 use crate::broker::shard::Shard;
 use crate::security::quota::QuotaType;
 use crate::security::{Stream, Users, tls};
+
+/// The memory of an idle connection: its task, its [`Context`] and its socket's registration.
+const CONNECTION_BYTES: usize = 4 << 10;
+/// What TLS adds to that, with a record that has been read in part.
+const TLS_BYTES: usize = 20 << 10;
 
 /// A connection on its way from the acceptor to its shard.
 pub struct AcceptedConnection {
@@ -52,7 +56,7 @@ enum CloseReason {
     #[error(transparent)]
     Request(#[from] Disconnect),
     #[error(transparent)]
-    Write(#[from] io::Error),
+    Write(#[from] WriteError),
     #[error(transparent)]
     Revoked(#[from] Revoked),
     #[error("its TLS handshake has failed: {0}")]
@@ -71,6 +75,8 @@ pub async fn serve(shard: Rc<Shard>, accepted: AcceptedConnection) {
     let config = services.config.clone();
     let listener = &config.listeners[peer.listener].name;
     let mut caller = Caller::at(peer.address);
+    let tls_bytes = if tls.is_some() { TLS_BYTES } else { 0 };
+    let _charge = shard.memory.connections.charge(CONNECTION_BYTES + tls_bytes);
     let served = async {
         let (stream, chain) = match tls {
             None => (Stream::Plain(socket), None),
@@ -105,10 +111,7 @@ pub async fn serve(shard: Rc<Shard>, accepted: AcceptedConnection) {
 impl CloseReason {
     /// Whether the client has simply gone or been idle, which is not worth a warning.
     fn is_routine(&self) -> bool {
-        match self {
-            Self::Write(error) => error.kind() != io::ErrorKind::TimedOut,
-            _ => matches!(self, Self::Read(Disconnected)),
-        }
+        matches!(self, Self::Read(Disconnected) | Self::Write(WriteError::Disconnected(_)))
     }
 }
 
@@ -159,14 +162,10 @@ async fn serve_requests(
         };
         replies.close();
         let _ = cx.closing.set(());
-        match ended {
-            // The outer error stops the writing too, which frees memory that others wait for.
-            Err(why @ CloseReason::Read(MemoryTimeout)) => Err(why),
-            // Otherwise the requests that were read before a bad one are still answered.
-            ended => Ok(ended),
-        }
+        // This is no error yet, since the requests that were read before a bad one are answered.
+        Ok(ended)
     };
-    let writing = write_responses(cx, &replies, ResponseWriter::new(stream, cx));
+    let writing = write_responses(&replies, ResponseWriter::new(stream, cx, &replies));
     let can_be_revoked = credentials.can_be_revoked();
     let login_timeout = async {
         sleep_until(login_deadline).await;
@@ -194,20 +193,14 @@ async fn read_requests(
             return Ok(());
         }
         cx.wait_for_quota(QuotaType::Produce).await;
-        let reply = api::handle(cx, requests.next().await?).await?;
-        // A request whose work has not started keeps its frame in memory until its turn comes.
-        let keeps_its_frame = !reply.only_waits;
-        replies.push(reply);
-        if keeps_its_frame {
-            requests.wait_while_overdrawn().await?;
-        }
+        let frame = requests.next().await?;
+        replies.push(api::handle(cx, frame).await?);
     }
 }
 
 /// Awaits each reply in order, and sends its response. Responses are buffered for as long as the
 /// next is ready at once, so the acknowledgements of one group commit go out in one write.
 async fn write_responses(
-    cx: &Context,
     replies: &ReplyQueue,
     mut responses: ResponseWriter<'_>,
 ) -> Result<(), CloseReason> {
@@ -215,7 +208,8 @@ async fn write_responses(
         if replies.is_empty() || responses.is_full() {
             responses.flush().await?;
         }
-        let Some(Reply { response: mut reply, only_waits, arrival }) = replies.pop().await else {
+        let Some(Reply { response: mut reply, only_waits, arrival, .. }) = replies.pop().await
+        else {
             return Ok(());
         };
         // Polling any other reply starts its work, which must not then wait for a slow flush.
@@ -229,7 +223,6 @@ async fn write_responses(
         };
         replies.note_answered();
         let reason = response.disconnect.take();
-        cx.client.count_response(response.pieces.iter().map(Bytes::len).sum());
         responses.push(arrival, response);
         if let Some(reason) = reason {
             // The reason is logged even if the client has gone by now.
@@ -237,4 +230,14 @@ async fn write_responses(
             return Err(reason.into());
         }
     }
+}
+
+#[test]
+fn an_idle_connection_takes_no_more_than_it_is_charged() {
+    fn size_of_task<F>(_: fn(Rc<Shard>, AcceptedConnection) -> F) -> usize {
+        size_of::<F>()
+    }
+    let parts =
+        [size_of_task(serve), size_of::<Context>(), size_of::<crate::broker::shard::Client>()];
+    assert!(parts.iter().sum::<usize>() <= CONNECTION_BYTES, "{parts:?}");
 }

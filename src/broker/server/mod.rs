@@ -10,6 +10,7 @@ mod expiry;
 mod host;
 mod identity;
 mod listener;
+mod partial_frame;
 pub(crate) mod preflight;
 mod replies;
 mod requests;
@@ -21,6 +22,7 @@ mod sockets;
 mod stall_timeout;
 pub(crate) mod startup;
 mod temporary_storage;
+mod unsent;
 
 pub use broker::Broker;
 pub(crate) use error::Cause;

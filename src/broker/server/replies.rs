@@ -14,6 +14,8 @@ use crate::broker::api::Reply;
 
 /// With this many replies waiting, the connection reads no more requests.
 const MAX_WAITING: usize = 256;
+/// An idle connection keeps room for this many replies.
+const IDLE_CAPACITY: usize = 64;
 
 #[derive(Default)]
 pub struct ReplyQueue {
@@ -21,8 +23,7 @@ pub struct ReplyQueue {
     /// Replies that are waiting, plus the one that has been popped and is still being awaited.
     unanswered: Cell<usize>,
     is_closed: Cell<bool>,
-    /// The waker of the loop that is waiting. The queue cannot be both full and empty, so only one
-    /// waits.
+    /// The waker of the connection's task, while either of its loops is waiting.
     waker: Cell<Option<Waker>>,
 }
 
@@ -49,6 +50,21 @@ impl ReplyQueue {
     pub fn note_answered(&self) {
         self.unanswered.update(|count| count - 1);
         assert_eq!(self.unanswered.get(), self.waiting.borrow().len());
+        if self.unanswered.get() == 0 {
+            self.waiting.borrow_mut().shrink_to(IDLE_CAPACITY);
+        }
+        self.wake();
+    }
+
+    /// Waits until one more reply has produced its response.
+    pub async fn next_answer(&self) {
+        let before = self.unanswered.get();
+        self.wait_until(|| self.unanswered.get() < before).await
+    }
+
+    /// The memory of the requests whose replies are waiting.
+    pub fn held_bytes(&self) -> usize {
+        self.waiting.borrow().iter().map(|reply| reply.held_bytes).sum()
     }
 
     pub fn unanswered(&self) -> usize {

@@ -1,44 +1,81 @@
 //! Writes a connection's responses to its socket, straight from the buffers that hold the records.
 //! This is the last step of every request.
+//!
+//! A slow reader is not closed to free memory. When others need what its response holds, the
+//! response's records are dropped, and then read again from the log as the socket gets room for them.
 
-use std::collections::VecDeque;
-use std::io::{self, IoSlice};
+use std::future::poll_fn;
+use std::io;
+use std::task::{Context as Task, Poll, ready};
+use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use futures_util::future::poll_immediate;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
+use super::replies::ReplyQueue;
 use super::shared_stream::SharedStream;
-use super::stall_timeout::StallTimeout;
-use crate::base::memory::Charge;
-use crate::broker::api::{Arrival, Context, Egress, Response};
+use super::stall_timeout::{SHORT_PATIENCE, StallTimeout};
+use super::unsent::Unsent;
+use crate::base::memory::{Charge, Memory};
+use crate::broker::api::{Arrival, Context, Egress, RecordSource, Response};
 
 /// Once this much is buffered, it is sent before the next response is made.
 const FULL_BYTES: usize = 64 << 10;
-const PIECES_PER_WRITE: usize = 256;
+/// An idle connection keeps room for this many entries in each list.
+const IDLE_CAPACITY: usize = 64;
+/// How much TLS may keep of what the socket has not taken: usually, and while many clients are slow.
+const TLS_BUFFER_BYTES: usize = 64 << 10;
+const SMALL_TLS_BUFFER_BYTES: usize = 4 << 10;
+/// How often a write that is waiting looks whether others need its memory.
+const CHECK_EVERY: Duration = Duration::from_millis(100);
+/// A client has this long to take records before they may be dropped.
+const RECORDS_KEPT_FOR: Duration = Duration::from_millis(200);
+/// While its records are dropped, how often a client is offered some to learn whether it still reads.
+const PROBE_EVERY: Duration = Duration::from_secs(10);
+/// Dropped records are read again in pieces of the socket's buffer divided by this, within these
+/// bounds. A socket that is reported as writable takes two such pieces.
+const REREAD_DIVISOR: usize = 8;
+const LEAST_REREAD_BYTES: usize = 32 << 10;
+const MOST_REREAD_BYTES: usize = 1 << 20;
+/// Requests that queue behind a slow response are in others' way only if they take more than this.
+const HARMLESS_REQUEST_BYTES: usize = 1 << 20;
+
+/// Why no more responses can be written. In each text, "it" is the client.
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    #[error(transparent)]
+    Disconnected(#[from] io::Error),
+    #[error("it is too slow in reading")]
+    Stalled,
+    #[error(
+        "the records that it was slow to read have been deleted or compacted, or are unreadable"
+    )]
+    RecordsGone,
+}
 
 pub struct ResponseWriter<'a> {
     output: &'a SharedStream,
     cx: &'a Context,
+    replies: &'a ReplyQueue,
+    unsent: Unsent<RecordSource>,
     /// When each buffered response's request arrived, to time it once the response is sent.
     arrivals: Vec<Arrival>,
-    pieces: VecDeque<Bytes>,
-    /// The fetched records in `pieces`, to be counted once they are sent.
+    /// The fetched records in `unsent`, to be counted once they are sent.
     egress: Vec<Egress>,
-    /// The bytes pushed since the last flush, all of which `charge` counts against the budget.
-    bytes: usize,
+    /// What `unsent` holds of the budget for responses.
     charge: Charge,
 }
 
 impl<'a> ResponseWriter<'a> {
-    pub fn new(output: &'a SharedStream, cx: &'a Context) -> Self {
-        let (arrivals, pieces, egress) = Default::default();
+    pub fn new(output: &'a SharedStream, cx: &'a Context, replies: &'a ReplyQueue) -> Self {
+        let (arrivals, egress) = Default::default();
         let charge = cx.shard.memory.responses.charge(0);
-        Self { output, cx, arrivals, pieces, egress, bytes: 0, charge }
+        Self { output, cx, replies, unsent: Unsent::new(), arrivals, egress, charge }
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes >= FULL_BYTES
+        self.unsent.len() >= FULL_BYTES
     }
 
     /// Buffers a response, without copying it.
@@ -55,67 +92,143 @@ impl<'a> ResponseWriter<'a> {
             self.arrivals.push(arrival);
         }
         let bytes: usize = response.pieces.iter().map(Bytes::len).sum();
-        self.bytes += bytes;
+        self.cx.client.count_response(bytes);
         self.charge.grow(bytes.saturating_sub(response.precharged_bytes));
-        self.pieces.extend(response.pieces.into_iter().filter(|piece| !piece.is_empty()));
+        let records = response.record_ranges.into_iter().zip(&response.egress);
+        let records = records.filter_map(|(range, egress)| egress.source_of(range));
+        self.unsent.push(response.pieces, records);
         self.egress.extend(response.egress);
     }
 
-    /// Sends all that is buffered. It fails if the client reads too slowly.
-    pub async fn flush(&mut self) -> io::Result<()> {
-        if self.pieces.is_empty() {
+    /// Sends all that is buffered.
+    pub async fn flush(&mut self) -> Result<(), WriteError> {
+        if self.unsent.is_empty() {
             return Ok(());
         }
         let Context { shard, stopwatch, .. } = self.cx;
-        let mut stall_timeout = StallTimeout::new(&shard.memory.responses, self.bytes);
-        while !self.pieces.is_empty() {
-            // While producers are active, storage has a large response sent in parts, and yields
-            // between them.
-            let slices = first_slices(&self.pieces, shard.store.reader.throttle.step_bytes());
-            let written = timeout(StallTimeout::CHECK_EVERY, self.output.write(&slices)).await;
-            let written = written.unwrap_or(Ok(0))?;
-            self.advance(written);
-            if !self.pieces.is_empty() && stall_timeout.has_expired(written) {
-                return Err(too_slow());
-            }
-            shard.store.reader.throttle.yield_after(written).await;
-        }
-        // TLS may still have the last bytes in its own buffer.
-        while poll_immediate(self.output.flush()).await.transpose()?.is_none() {
-            let flushed = timeout(StallTimeout::CHECK_EVERY, self.output.flush()).await;
-            if flushed.ok().transpose()?.is_none() && stall_timeout.has_expired(0) {
-                return Err(too_slow());
+        let tls_bytes = self.limit_tls_buffer();
+        loop {
+            match poll_immediate(poll_fn(|task| self.poll_write(task))).await.transpose()? {
+                Some(0) if self.unsent.is_empty() => break,
+                Some(written) => self.advance(written).await,
+                // The box keeps the state of that wait out of every connection's task.
+                None => break Box::pin(self.flush_slowly(tls_bytes)).await?,
             }
         }
         self.egress.drain(..).for_each(Egress::count);
+        self.egress.shrink_to(IDLE_CAPACITY);
         let now = stopwatch.now();
         for Arrival { api_key, at } in self.arrivals.drain(..) {
             shard.stats.requests.of(api_key).durations.observe_time(now - at);
         }
-        self.bytes = 0;
         self.charge.resize(0);
         Ok(())
     }
 
-    /// Drops the first `written` bytes of `pieces`.
-    fn advance(&mut self, mut written: usize) {
-        while let Some(piece) = self.pieces.pop_front_if(|piece| piece.len() <= written) {
-            written -= piece.len();
+    /// Sends the rest to a client whose socket is full.
+    async fn flush_slowly(&mut self, tls_bytes: usize) -> Result<(), WriteError> {
+        let memory = &self.cx.shard.memory;
+        let _tls_buffer = memory.slow_responses.charge(tls_bytes);
+        let mut stall_timeout = StallTimeout::new(self.unsent.len());
+        let mut records_since = Some(Instant::now());
+        // The memory for what cannot be read again, once the records have been dropped.
+        let mut set_aside = None;
+        loop {
+            if let Some((source, range)) = self.unsent.gap() {
+                let bytes = self.wait_for_socket(&stall_timeout).await?.min(range.len());
+                let pieces = source.read_again(&self.cx.shard, range.start..range.start + bytes);
+                self.unsent.fill(pieces.await.ok_or(WriteError::RecordsGone)?);
+                records_since = Some(Instant::now());
+            }
+            let written = match timeout(CHECK_EVERY, poll_fn(|task| self.poll_write(task))).await {
+                Ok(Ok(0)) if self.unsent.is_empty() => return Ok(()),
+                Ok(written) => written?,
+                Err(_) => self
+                    .unsent
+                    .with_front(usize::MAX, |front| self.output.write_unprompted(front))?,
+            };
+            self.advance(written).await;
+            stall_timeout.note(written);
+            let is_due =
+                |since: &mut Instant| since.elapsed() >= RECORDS_KEPT_FOR && is_short(memory);
+            if records_since.take_if(is_due).is_some() {
+                let bytes = self.unsent.drop_records();
+                drop(set_aside.take());
+                set_aside = memory.slow_responses.try_reserve(bytes);
+                self.charge.resize(if set_aside.is_some() { 0 } else { bytes });
+            }
+            if stall_timeout.is_silent() {
+                return Err(WriteError::Stalled);
+            }
+            // A client is not closed for memory that it is about to give up.
+            if records_since.is_none() || !is_short(memory) {
+                self.check_progress(&stall_timeout)?;
+            }
         }
-        self.pieces.front_mut().into_iter().for_each(|piece| piece.advance(written));
+    }
+
+    /// Waits until the socket has room or a probe is due. Returns how many bytes to offer it.
+    async fn wait_for_socket(&self, stall_timeout: &StallTimeout) -> Result<usize, WriteError> {
+        let probe_at = Instant::now() + PROBE_EVERY;
+        // Many thousands of clients may be waiting here, and nearly all are in nobody's way.
+        let may_be_in_the_way =
+            self.charge.bytes() > 0 || self.replies.held_bytes() > HARMLESS_REQUEST_BYTES;
+        let check_after = if may_be_in_the_way { CHECK_EVERY } else { PROBE_EVERY };
+        while timeout(check_after, self.output.writable()).await.ok().transpose()?.is_none() {
+            if Instant::now() >= probe_at {
+                return Ok(LEAST_REREAD_BYTES);
+            }
+            self.check_progress(stall_timeout)?;
+        }
+        let bytes = self.output.send_buffer_bytes() / REREAD_DIVISOR;
+        Ok(bytes.clamp(LEAST_REREAD_BYTES, MOST_REREAD_BYTES))
+    }
+
+    /// Fails if the client has fallen behind while others wait for memory that it cannot give up.
+    fn check_progress(&self, stall_timeout: &StallTimeout) -> Result<(), WriteError> {
+        let Memory { requests, responses, .. } = &self.cx.shard.memory;
+        let is_in_the_way = || {
+            (self.charge.bytes() > 0 && responses.is_wanted())
+                || (requests.is_wanted() && self.replies.held_bytes() > HARMLESS_REQUEST_BYTES)
+        };
+        if stall_timeout.is_behind_by(SHORT_PATIENCE) && is_in_the_way() {
+            return Err(WriteError::Stalled);
+        }
+        Ok(())
+    }
+
+    /// Writes the next bytes, and returns how many. With none left, it waits for TLS to send the
+    /// last of its own buffer.
+    fn poll_write(&self, task: &mut Task<'_>) -> Poll<io::Result<usize>> {
+        if self.unsent.is_empty() {
+            return self.output.poll_flush(task).map_ok(|()| 0);
+        }
+        let most = self.cx.shard.store.reader.throttle.step_bytes();
+        let written =
+            ready!(self.unsent.with_front(most, |front| self.output.poll_write(task, front)))?;
+        Poll::Ready(if written == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(written) })
+    }
+
+    /// While producers are active, storage has a large response sent in parts, and yields between
+    /// them.
+    async fn advance(&mut self, written: usize) {
+        self.unsent.advance(written);
+        self.cx.shard.store.reader.throttle.yield_after(written).await;
+    }
+
+    /// Sets how much TLS may buffer, and returns that.
+    fn limit_tls_buffer(&self) -> usize {
+        if !self.output.is_tls() {
+            return 0;
+        }
+        let can_spare = self.cx.shard.memory.slow_responses.can_spare(TLS_BUFFER_BYTES);
+        let bytes = if can_spare { TLS_BUFFER_BYTES } else { SMALL_TLS_BUFFER_BYTES };
+        self.output.limit_tls_buffer(bytes);
+        bytes
     }
 }
 
-fn too_slow() -> io::Error {
-    io::Error::new(io::ErrorKind::TimedOut, "it is too slow in reading")
-}
-
-/// The front of `pieces`, up to `room` bytes, for one vectored write.
-fn first_slices(pieces: &VecDeque<Bytes>, mut room: usize) -> Vec<IoSlice<'_>> {
-    let slices = pieces.iter().take(PIECES_PER_WRITE).map_while(|piece| {
-        let len = piece.len().min(room);
-        room -= len;
-        (len > 0).then(|| IoSlice::new(&piece[..len]))
-    });
-    slices.collect()
+/// Whether others need the memory that records take. Those from disk may be any shard's.
+fn is_short(memory: &Memory) -> bool {
+    memory.reads.is_wanted() || memory.responses.is_wanted() || !memory.responses.has_room()
 }

@@ -1,5 +1,7 @@
 //! Request and response headers, and the length that frames them.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
 use super::ErrorCode;
@@ -63,12 +65,20 @@ messages! {
     }
 }
 
-/// Encodes the response to the request that had `header`. Returns the frame's buffers, and each
-/// error code that is in it.
+pub struct EncodedResponse {
+    /// The buffers of the whole frame.
+    pub pieces: Vec<Bytes>,
+    /// Each error code that is in it, once.
+    pub errors: Vec<ErrorCode>,
+    /// Where in the frame each partition's records lie, for the partitions that have any.
+    pub record_ranges: Vec<Range<usize>>,
+}
+
+/// Encodes the response to the request that had `header`.
 pub fn encode_response<R: Request>(
     header: RequestHeader,
     response: &R::Response,
-) -> (Vec<Bytes>, Vec<ErrorCode>) {
+) -> EncodedResponse {
     let mut writer = Writer::frame(header.version);
     header.correlation_id.write(&mut writer);
     writer.flexible = R::API.has_flexible_response_header(header.version);
@@ -76,7 +86,8 @@ pub fn encode_response<R: Request>(
     writer.flexible = header.version >= R::API.flexible_from;
     response.write(&mut writer);
     let errors = std::mem::take(&mut writer.errors);
-    (writer.finish(), errors)
+    let record_ranges = std::mem::take(&mut writer.record_ranges);
+    EncodedResponse { pieces: writer.finish(), errors, record_ranges }
 }
 
 /// Encodes a whole request frame, for our own client.

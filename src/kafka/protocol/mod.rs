@@ -16,7 +16,9 @@ mod versioned;
 mod wire;
 
 pub use error_code::ErrorCode;
-pub use frame::{Api, Request, RequestHeader, decode_response, encode_request, encode_response};
+pub use frame::{
+    Api, EncodedResponse, Request, RequestHeader, decode_response, encode_request, encode_response,
+};
 pub use refusal::Refusal;
 pub use versioned::{Versioned, version_of};
 pub use wire::{DecodeError, Reader, Records, SHARE_FROM_BYTES, Wire};

@@ -3,6 +3,8 @@
 //! No length from the wire sizes an allocation until it has been checked against the bytes that
 //! are left and against the reader's allowance.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use super::ErrorCode;
@@ -20,7 +22,7 @@ pub enum DecodeError {
     BadLength,
     #[error("it has a string that is not UTF-8")]
     NotUtf8,
-    #[error("it has too many elements to decode within the memory limit")]
+    #[error("it has too many elements to decode")]
     TooManyElements,
     #[error("it has a version that is not known")]
     BadVersion,
@@ -171,18 +173,27 @@ impl Reader {
 pub struct Writer {
     /// The finished buffers, which come before `current`.
     done: Vec<Bytes>,
+    done_bytes: usize,
     current: BytesMut,
     pub(super) version: i16,
     pub(super) flexible: bool,
     /// Each error code that has been written, once. The metrics count these, so no handler can
     /// forget to report an error.
     pub(super) errors: Vec<ErrorCode>,
+    /// Where each [`Records`] that is not empty has been written.
+    pub(super) record_ranges: Vec<Range<usize>>,
 }
 
 impl Writer {
     pub(super) fn new(version: i16, flexible: bool) -> Self {
         let current = BytesMut::with_capacity(256);
-        Self { done: Vec::new(), current, version, flexible, errors: Vec::new() }
+        let (done, done_bytes, errors, record_ranges) = Default::default();
+        Self { done, done_bytes, current, version, flexible, errors, record_ranges }
+    }
+
+    /// How many bytes have been written.
+    fn position(&self) -> usize {
+        self.done_bytes + self.current.len()
     }
 
     /// Starts a frame, leaving room for its length.
@@ -203,8 +214,7 @@ impl Writer {
 
     /// Fills in the length of a [frame](Self::frame), and returns its buffers.
     pub(super) fn finish(mut self) -> Vec<Bytes> {
-        let length = self.done.iter().map(Bytes::len).sum::<usize>() + self.current.len() - 4;
-        let length = (length as i32).to_be_bytes();
+        let length = (self.position() as i32 - 4).to_be_bytes();
         match self.done.first_mut() {
             Some(first) => *first = [&length, &first[4..]].concat().into(),
             None => self.current[..4].copy_from_slice(&length),
@@ -248,6 +258,7 @@ impl Writer {
         if bytes.len() < SHARE_FROM_BYTES {
             return self.current.extend_from_slice(bytes);
         }
+        self.done_bytes = self.position() + bytes.len();
         if !self.current.is_empty() {
             self.done.push(self.current.split().freeze());
         }
@@ -409,6 +420,10 @@ impl Wire for Records {
     /// that.
     fn write(&self, writer: &mut Writer) {
         writer.length(Prefix::Long, Some(self.0.iter().map(Bytes::len).sum()));
+        let start = writer.position();
         self.0.iter().for_each(|piece| writer.share(piece));
+        if writer.position() > start {
+            writer.record_ranges.push(start..writer.position());
+        }
     }
 }

@@ -32,7 +32,7 @@ impl Timer {
         let seconds = started.elapsed().as_secs_f64();
         let header =
             RequestHeader { api_key: R::API.key, version: R::API.max_version, correlation_id: 0 };
-        if let Some(error) = encode_response::<R>(header, &response).1.first() {
+        if let Some(error) = encode_response::<R>(header, &response).errors.first() {
             return Err(format!("{name} failed with {error}").into());
         }
         self.timings.push((name, seconds));

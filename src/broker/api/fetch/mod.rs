@@ -10,7 +10,6 @@
 
 mod backlog;
 mod read;
-mod source;
 #[cfg(test)]
 mod tests;
 
@@ -23,8 +22,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use self::backlog::read_backlogs;
 use self::read::{PartitionQuery, PartitionRead, ReadOutcome, RoundReader};
-pub use self::source::RecordSource;
 use super::error_codes::isolation;
+use super::record_source::RecordSource;
 use super::request::{Handled, IncomingRequest};
 use super::scatter::{ANY_EPOCH, Place, Scatter, ShardPart, gather, route};
 use super::{Context, Egress, Response};

@@ -23,8 +23,7 @@ pub struct Client {
     connection: u64,
     address: IpAddr,
     lag_threshold: Duration,
-    /// It is `None` until the client has logged in and sent a request.
-    names: RefCell<Option<Names>>,
+    names: RefCell<Names>,
     /// What has been counted under the present names, and not yet taken.
     usage: RefCell<Usage>,
     member: Cell<Option<ConsumerId>>,
@@ -35,10 +34,11 @@ pub struct Client {
 }
 
 /// The user and the client id of the last request.
+#[derive(Default)]
 struct Names {
-    sent_user: Box<str>,
-    sent_id: Box<[u8]>,
-    shown: ClientName,
+    /// It is `None` until the client has logged in and sent a request.
+    user: Option<Arc<str>>,
+    id: Arc<str>,
 }
 
 /// Some topics, as a Bloom filter. Ids are random, so three of an id's bytes choose its bits. A set
@@ -80,22 +80,25 @@ impl Client {
     /// If the request has other names than the last, this returns the usage under those.
     pub(super) fn count_request(
         &self,
-        user: &str,
+        user: Option<&str>,
         id: &[u8],
         bytes: usize,
     ) -> Option<(ClientName, Usage)> {
-        let id = &id[..id.len().min(MAX_NAME_BYTES)];
-        let is_same = |names: &Names| *names.sent_id == *id && *names.sent_user == *user;
+        let user = user.map(str::as_bytes);
         let mut earlier = None;
-        if !self.names.borrow().as_ref().is_some_and(is_same) {
+        if !self.names.borrow().are(user, id) {
             earlier = self.take_usage();
-            let shown = ClientName { user: shortened(user.as_bytes()), id: shortened(id) };
-            self.names.replace(Some(Names { sent_user: user.into(), sent_id: id.into(), shown }));
+            self.names.replace(Names { user: user.map(shortened), id: shortened(id) });
         }
         let mut usage = self.usage.borrow_mut();
         usage.requests += 1;
         usage.received_bytes += (LENGTH_BYTES + bytes) as u64;
         earlier
+    }
+
+    /// The client id of the last request.
+    pub fn id(&self) -> Arc<str> {
+        self.names.borrow().id.clone()
     }
 
     pub fn count_response(&self, bytes: usize) {
@@ -145,7 +148,7 @@ impl Client {
     /// The usage since the last call, unless there has been none or the client has no name yet.
     pub(super) fn take_usage(&self) -> Option<(ClientName, Usage)> {
         let usage = Some(self.usage.take()).filter(|usage| *usage != Usage::default())?;
-        Some((self.names.borrow().as_ref()?.shown.clone(), usage))
+        Some((self.names.borrow().shown()?, usage))
     }
 
     pub(super) fn report(&self) -> Option<ClientReport> {
@@ -155,7 +158,7 @@ impl Client {
         let busy_until = deadline.max(throttling.as_ref().map(|throttling| throttling.until()));
         Some(ClientReport {
             connection: self.connection,
-            name: self.names.borrow().as_ref()?.shown.clone(),
+            name: self.names.borrow().shown()?,
             address: self.address,
             member: self.member.get(),
             isolation,
@@ -163,6 +166,22 @@ impl Client {
             quota: throttling.as_ref().map(|throttling| throttling.report(now)),
             topics: self.topics.get(),
         })
+    }
+}
+
+impl Names {
+    fn are(&self, user: Option<&[u8]>, id: &[u8]) -> bool {
+        // Only a name that has been cut or is not UTF-8 differs from its bytes.
+        let is_same = |kept: &str, sent| kept.as_bytes() == sent || *kept == *shortened(sent);
+        let is_same_user = match (&self.user, user) {
+            (Some(kept), Some(sent)) => is_same(kept, sent),
+            (kept, sent) => kept.is_none() && sent.is_none(),
+        };
+        is_same_user && is_same(&self.id, id)
+    }
+
+    fn shown(&self) -> Option<ClientName> {
+        Some(ClientName { user: self.user.clone()?, id: self.id.clone() })
     }
 }
 

@@ -49,8 +49,15 @@ impl Clients {
         self.tally(client.and_then(|client| client.take_usage()));
     }
 
-    /// Counts a request of a client that has logged in. `bytes` is the size of its frame.
-    pub fn count_request(&self, client: &Client, user: &str, client_id: &[u8], bytes: usize) {
+    /// Notes a request's names, and counts the request if it has a `user`, who has logged in. `bytes`
+    /// is the size of its frame.
+    pub fn count_request(
+        &self,
+        client: &Client,
+        user: Option<&str>,
+        client_id: &[u8],
+        bytes: usize,
+    ) {
         self.tally(client.count_request(user, client_id, bytes));
     }
 
@@ -98,7 +105,7 @@ mod tests {
         let clients = Clients::default();
         for connection in 0..1000 {
             let client = clients.connect(connection, Ipv4Addr::LOCALHOST.into(), Duration::MAX);
-            clients.count_request(&client, "user", b"id", 0);
+            clients.count_request(&client, Some("user"), b"id", 0);
         }
         let mut walk = pin!(clients.reports());
         assert!(poll_immediate(&mut walk).await.is_none());
